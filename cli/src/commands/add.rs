@@ -1,0 +1,26 @@
+use super::{Job, report_change};
+use crate::client::Client;
+use crate::plan_args::PlanArgs;
+use crate::{Global, Outcome, show};
+
+#[derive(clap::Args)]
+#[command(after_help = "The plan's units may name the job's own in `needs` and `each`. Its ids must be new.")]
+pub struct Args {
+    #[command(flatten)]
+    job: Job,
+    #[command(flatten)]
+    plan: PlanArgs,
+}
+
+pub fn run(global: &Global, args: &Args) -> Outcome {
+    let client = Client::connect(global)?;
+    let job = client.status(&args.job.job)?.job;
+    let prepared = args.plan.prepare(client.get(&format!("/jobs/{job}/outline"), &[])?)?;
+    if prepared.plan.max_parallel.or(prepared.plan.max_gpus).is_some() {
+        show::notes([
+            &"an added plan's `max_parallel` and `max_gpus` are not used: the job keeps its own".to_owned()
+        ]);
+    }
+    let added = prepared.send(&client, &format!("/jobs/{job}/add"))?;
+    report_change(global, &added, &format!("{job}: added {}\nnext: muster wait {job}", prepared.describe()))
+}

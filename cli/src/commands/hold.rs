@@ -1,0 +1,22 @@
+use muster_proto::api::Changed;
+use muster_proto::text;
+
+use super::{Job, report_change};
+use crate::client::Client;
+use crate::{Global, Outcome};
+
+pub fn hold(global: &Global, args: &Job) -> Outcome {
+    let changed: Changed = Client::connect(global)?.post(&format!("/jobs/{}/hold", args.job), &())?;
+    let (job, units) = (changed.job, text::count(changed.units, "pending unit"));
+    report_change(
+        global,
+        &changed,
+        &format!("{job} is held, with {units}; what runs goes on\nnext: muster resume {job}"),
+    )
+}
+
+pub fn resume(global: &Global, args: &Job) -> Outcome {
+    let changed: Changed = Client::connect(global)?.post(&format!("/jobs/{}/resume", args.job), &())?;
+    let (job, units) = (changed.job, text::count(changed.units, "pending unit"));
+    report_change(global, &changed, &format!("{job} goes on, with {units}\nnext: muster wait {job}"))
+}

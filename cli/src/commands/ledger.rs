@@ -1,0 +1,14 @@
+use crate::client::{self, Client};
+use crate::{Global, Outcome, Verdict};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print every event as JSON Lines, ending in a signed checkpoint
+    Export,
+}
+
+pub fn run(global: &Global, Command::Export: &Command) -> Outcome {
+    let response = Client::connect(global)?.fetch("/ledger", &[])?;
+    std::io::copy(&mut client::reader(response), &mut std::io::stdout().lock())?;
+    Ok(Verdict::Good)
+}

@@ -1,0 +1,93 @@
+//! The local pool: a coordinator on a socket, which keeps one worker running, and exits when it is idle.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use muster_coordinator::home::Home;
+use muster_coordinator::{Bus, Coordinator};
+use muster_proto::{disk, limits, text};
+use rustix::process::{Pid, Signal};
+
+use super::worker::MachineArgs;
+use crate::client::local::STOPPED;
+use crate::{Outcome, serve};
+
+const WORKER: &str = "local";
+const CHECK: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// It exits after this long with no work and no request
+    #[arg(long, env = "MUSTER_IDLE", default_value = "5m", value_parser = text::parse_duration)]
+    idle: u64,
+    #[command(flatten)]
+    machine: MachineArgs,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    // Its own session, so that closing the terminal does not end it.
+    rustix::process::setsid().ok();
+    // Checked here, where the command that started the pool is still listening.
+    args.machine.config(WORKER.parse().map_err(anyhow::Error::msg)?)?;
+    let (root, program, started_in) = (crate::home()?, std::env::current_exe()?, std::env::current_dir()?);
+    let home = Home::lock(&root)?;
+    std::env::set_current_dir(&root)?;
+    disk::if_found(std::fs::remove_file(STOPPED))?;
+    serve::run(async {
+        let signalled = serve::on_signal()?;
+        let coordinator =
+            Coordinator::start(home, Bus::Local, (Ipv4Addr::LOCALHOST, 0).into(), limits::LEASE_MS).await?;
+        tracing::info!("the local pool serves at {}", coordinator.url);
+        tokio::select! {
+            result = keep_a_worker(&root, program, started_in) => result?,
+            () = await_idleness(&coordinator, Duration::from_millis(args.idle)) => tracing::info!("idle, so it stops"),
+            () = coordinator.asked_to_stop() => std::fs::write(STOPPED, "")?,
+            () = signalled => {}
+        }
+        // A command that comes now waits for the lock, and then starts a new pool.
+        coordinator.withdraw();
+        stop_worker(&root).await;
+        coordinator.close().await;
+        Ok(())
+    })
+}
+
+/// The worker of a coordinator that was killed is still there, with its units, and is left to reconnect.
+async fn keep_a_worker(root: &Path, program: PathBuf, started_in: PathBuf) -> std::io::Result<()> {
+    loop {
+        if muster_worker::home::holder(root).is_none() {
+            let mut command = tokio::process::Command::new(&program);
+            // Paths in its environment are relative to where the user was.
+            command.args(["worker", "--local", "--name", WORKER]).current_dir(if started_in.is_dir() {
+                &started_in
+            } else {
+                root
+            });
+            let status = command.stdout(Stdio::null()).spawn()?.wait().await?;
+            tracing::warn!("the worker ended ({status}), and is started again");
+        }
+        tokio::time::sleep(CHECK).await;
+    }
+}
+
+async fn await_idleness(coordinator: &Coordinator, period: Duration) {
+    let mut busy = tokio::time::Instant::now();
+    while busy.elapsed() < period {
+        tokio::time::sleep(CHECK.min(period)).await;
+        if !coordinator.is_idle(CHECK.min(period)).await {
+            busy = tokio::time::Instant::now();
+        }
+    }
+}
+
+async fn stop_worker(root: &Path) {
+    let mut told = None;
+    while let Some(pid) = muster_worker::home::holder(root) {
+        if let Some(process) = Pid::from_raw(pid as i32).filter(|_| told.replace(pid) != Some(pid)) {
+            rustix::process::kill_process(process, Signal::TERM).ok();
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}

@@ -1,0 +1,124 @@
+use std::time::Duration;
+
+use muster_proto::api::{UnitRow, UnitState};
+use muster_proto::{JobId, Refusal};
+use serde_json::json;
+
+use super::{Job, answer, word};
+use crate::client::Client;
+use crate::show::log::Log;
+use crate::show::{self, job};
+use crate::{Global, Outcome, Verdict};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    job: Job,
+    /// A unit's id. A job with one unit needs none
+    #[arg(value_parser = word)]
+    unit: Option<String>,
+    /// Keep printing until the unit has ended
+    #[arg(short, long)]
+    follow: bool,
+    /// An earlier attempt, counted from 1
+    #[arg(long, value_name = "N")]
+    attempt: Option<u32>,
+    /// The log of the plan's `setup` on the unit's worker
+    #[arg(long)]
+    setup: bool,
+    /// The last lines of every failed or blocked unit
+    #[arg(long, conflicts_with_all = ["unit", "follow", "attempt", "setup"])]
+    failed: bool,
+    /// How many lines of each
+    #[arg(short = 'n', long, default_value_t = 20, requires = "failed", value_name = "N")]
+    lines: usize,
+}
+
+pub fn run(global: &Global, args: &Args) -> Outcome {
+    let client = Client::connect(global)?;
+    let job = client.status(&args.job.job)?.job;
+    if args.failed {
+        return failures(global, &client, job, args.lines);
+    }
+    let unit = args.unit.clone().map_or_else(|| only_unit(&client, job), Ok)?;
+    if args.follow {
+        client.wait_until(None);
+    }
+    let log = Log { client: &client, job, unit: &unit, attempt: args.attempt, setup: args.setup };
+    if global.json {
+        let mut bytes = Vec::new();
+        let attempt = log.copy(&mut bytes, &|| args.follow)?;
+        show::json(
+            &json!({"job": job, "unit": unit, "attempt": attempt, "log": String::from_utf8_lossy(&bytes)}),
+        )?;
+    } else if args.follow && args.attempt.is_none() {
+        follow(&client, job, &unit, args.setup)?;
+    } else if log.copy(&mut std::io::stdout(), &|| args.follow)? == 0
+        && row(&client, job, &unit)?.receipt.is_none()
+    {
+        tell!("note: {unit} has not started; `muster why {job} {unit}` says why, and -f waits for it");
+    }
+    Ok(Verdict::Good)
+}
+
+fn only_unit(client: &Client, job: JobId) -> Result<String, Refusal> {
+    match &client.get::<Vec<UnitRow>>(&format!("/jobs/{job}/units"), &[("limit", Some("2".to_owned()))])?[..]
+    {
+        [only] => Ok(only.id.clone()),
+        rows => {
+            let first = rows.first().map_or("UNIT", |row| &row.id);
+            Err(Refusal::bad_input(
+                format!("{job} has several units"),
+                format!("name one, as in `muster logs {job} {first}`, or pass --failed"),
+            ))
+        }
+    }
+}
+
+fn row(client: &Client, job: JobId, unit: &str) -> Result<UnitRow, Refusal> {
+    let mut rows: Vec<UnitRow> =
+        client.get(&format!("/jobs/{job}/units"), &[("unit", Some(unit.to_owned()))])?;
+    rows.pop().ok_or_else(|| {
+        Refusal::not_found(format!("{job} has no unit `{unit}`"), format!("`muster units {job}` lists them"))
+    })
+}
+
+/// Prints a unit's attempts as they come, until it has ended or its job has come to rest.
+pub fn follow(client: &Client, job: JobId, unit: &str, setup: bool) -> anyhow::Result<()> {
+    client.wait_until(None);
+    let is_moving = || client.status(job).is_ok_and(|status| !status.at_rest());
+    let mut log = Log { client, job, unit, attempt: None, setup };
+    loop {
+        let printed = log.copy(&mut std::io::stdout(), &is_moving)?;
+        loop {
+            let (was_moving, row) = (is_moving(), row(client, job, unit)?);
+            if row.attempts > printed {
+                tell!("--- attempt {} ---", printed + 1);
+                log.attempt = Some(printed + 1);
+                break;
+            }
+            if !was_moving || !matches!(row.state, UnitState::Pending | UnitState::Running) {
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_millis(200));
+        }
+    }
+}
+
+fn failures(global: &Global, client: &Client, id: JobId, lines: usize) -> Outcome {
+    let mut rows = job::units_in(client, id, UnitState::Failed, None)?;
+    rows.extend(job::units_in(client, id, UnitState::Blocked, None)?);
+    let described = |row: &UnitRow| {
+        let tail = Log::newest(client, id, &row.id).tail(lines)?;
+        Ok(
+            json!({"unit": row.id, "state": row.state, "params": row.params, "reason": row.reason, "log": tail.join("\n")}),
+        )
+    };
+    let listed = rows.iter().filter(|_| global.json).map(described).collect::<Result<Vec<_>, Refusal>>()?;
+    answer(global, &listed, || {
+        if rows.is_empty() {
+            say!("no unit of {id} has failed")?;
+        }
+        rows.iter().try_for_each(|row| job::failure(client, id, row, lines).and_then(|()| Ok(say!()?)))
+    })
+}

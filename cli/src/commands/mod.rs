@@ -1,0 +1,192 @@
+//! One file for each command. Each has its `Args`, and a `run` that takes them.
+
+mod add;
+mod cancel;
+mod checkout;
+mod completions;
+mod coordinator;
+mod doctor;
+mod drain;
+mod events;
+mod gc;
+mod get;
+mod hold;
+mod ledger;
+mod local_pool;
+mod logs;
+mod receipt;
+mod reproduce;
+mod results;
+mod retry;
+mod run;
+mod status;
+mod stop;
+mod submit;
+mod units;
+mod verify;
+mod wait;
+mod why;
+mod worker;
+mod workers;
+
+use muster_proto::api::Changed;
+
+use crate::{Global, Outcome, Verdict, show};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Submit a plan or a command, show its progress, and print its results
+    Run(Box<run::Args>),
+    /// Submit a plan or a command, and return at once
+    Submit(Box<submit::Args>),
+    /// Wait until a job stops moving
+    Wait(wait::Args),
+    /// Show the jobs and the workers, or one job
+    Status(status::Args),
+    /// List a job's units
+    Units(units::Args),
+    /// Say what a unit waits for, or how it failed
+    Why(Unit),
+    /// Print a unit's output, or the last lines of all failures
+    Logs(logs::Args),
+    /// Print a job's parameters and metrics as a table
+    Results(results::Args),
+    /// Download artifacts
+    Get(get::Args),
+    /// Run failed and blocked units again, in place
+    Retry(retry::Args),
+    /// Cancel a job, or some of its units
+    Cancel(cancel::Args),
+    /// Start no more units of a job. Those that run go on
+    Hold(Job),
+    /// Let a held job go on
+    Resume(Job),
+    /// Add the units of a plan to a job
+    Add(Box<add::Args>),
+    /// Show what an attempt ran, where, and what it made
+    Receipt(receipt::Args),
+    /// Run a unit again from the same bytes, and compare
+    Reproduce(Unit),
+    /// Lay out a unit's code and inputs in a folder, and print its command
+    Checkout(checkout::Args),
+    /// Show the ledger's events
+    Events(events::Args),
+    /// List the workers
+    Workers,
+    /// Give a worker no more units
+    Drain(drain::Args),
+    /// End a worker's drain or quarantine
+    Undrain(drain::Name),
+    /// Export the ledger
+    #[command(subcommand)]
+    Ledger(ledger::Command),
+    /// Check the ledger's chain and signature, and every stored file
+    Verify(verify::Args),
+    /// Remove stored files that nothing needs, or the artifacts of all but a job's best cells
+    Gc(gc::Args),
+    /// Check this machine and the pool for common problems
+    Doctor,
+    /// End the local pool. Its running units are handed back, and go on when it next starts
+    Stop,
+    /// Run a pool's coordinator in the foreground
+    Coordinator(coordinator::Args),
+    /// Run a worker in the foreground
+    Worker(Box<worker::Args>),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
+    /// Print the JSON Schema of a plan, for editors
+    Schema,
+    #[command(name = crate::client::local::COMMAND, hide = true)]
+    LocalPool(local_pool::Args),
+}
+
+impl Command {
+    pub fn run(self, global: &Global) -> Outcome {
+        match self {
+            Command::Run(args) => run::run(global, &args),
+            Command::Submit(args) => submit::run(global, &args),
+            Command::Wait(args) => wait::run(global, &args),
+            Command::Status(args) => status::run(global, &args),
+            Command::Units(args) => units::run(global, args),
+            Command::Why(args) => why::run(global, &args),
+            Command::Logs(args) => logs::run(global, &args),
+            Command::Results(args) => results::run(global, args),
+            Command::Get(args) => get::run(global, &args),
+            Command::Retry(args) => retry::run(global, args),
+            Command::Cancel(args) => cancel::run(global, args),
+            Command::Hold(args) => hold::hold(global, &args),
+            Command::Resume(args) => hold::resume(global, &args),
+            Command::Add(args) => add::run(global, &args),
+            Command::Receipt(args) => receipt::run(global, &args),
+            Command::Reproduce(args) => reproduce::run(global, &args),
+            Command::Checkout(args) => checkout::run(global, &args),
+            Command::Events(args) => events::run(global, &args),
+            Command::Workers => workers::run(global),
+            Command::Drain(args) => drain::drain(global, &args),
+            Command::Undrain(args) => drain::undrain(global, &args),
+            Command::Ledger(command) => ledger::run(global, &command),
+            Command::Verify(args) => verify::run(global, &args),
+            Command::Gc(args) => gc::run(global, &args),
+            Command::Doctor => doctor::run(global),
+            Command::Stop => stop::run(global),
+            Command::Coordinator(args) => coordinator::run(global, args),
+            Command::Worker(args) => worker::run(*args),
+            Command::Completions(args) => completions::run(&args),
+            Command::Schema => Ok(say!("{:#}", muster_proto::plan::schema()).map(|()| Verdict::Good)?),
+            Command::LocalPool(args) => local_pool::run(&args),
+        }
+    }
+}
+
+/// The name of a job, a unit or a worker, which becomes part of a URL.
+fn word(text: &str) -> Result<String, String> {
+    match text.split('.').all(muster_proto::ids::is_name) {
+        true => Ok(text.to_owned()),
+        false => {
+            Err("names have only letters, digits, `_`, `-` and `.`, as in j3, last or train.0".to_owned())
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Job {
+    /// A job's id, or `last`
+    #[arg(value_parser = word)]
+    job: String,
+}
+
+#[derive(clap::Args)]
+pub struct Unit {
+    /// A job's id, or `last`
+    #[arg(value_parser = word)]
+    job: String,
+    /// A unit's id, such as prep or train.0
+    #[arg(value_parser = word)]
+    unit: String,
+}
+
+impl Unit {
+    fn route(&self, what: &str) -> String {
+        format!("/jobs/{}/units/{}/{what}", self.job, self.unit)
+    }
+}
+
+/// Prints `value` with `--json`, and else calls `for_people`.
+fn answer(
+    global: &Global,
+    value: &impl serde::Serialize,
+    for_people: impl FnOnce() -> anyhow::Result<()>,
+) -> Outcome {
+    if global.json {
+        show::json(value)?
+    } else {
+        for_people()?
+    }
+    Ok(Verdict::Good)
+}
+
+fn report_change(global: &Global, changed: &Changed, sentence: &str) -> Outcome {
+    let outcome = answer(global, changed, || Ok(say!("{sentence}")?));
+    show::notes(&changed.notes);
+    outcome
+}

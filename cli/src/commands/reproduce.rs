@@ -1,0 +1,102 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use muster_proto::api::{Recipe, StoredReceipt};
+use muster_proto::plan::{Block, Cells, Plan, Spec};
+use muster_proto::receipt::Receipt;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Unit, answer};
+use crate::client::Client;
+use crate::show::{self, Table, job};
+use crate::{Global, Outcome, Verdict, plan_args};
+
+/// One thing that both attempts report.
+#[derive(Serialize)]
+struct Compared {
+    what: String,
+    first: Option<String>,
+    again: Option<String>,
+    same: bool,
+}
+
+/// Exits with 1 if the ending, a metric, a file or a data set differs. Logs and times are not compared.
+pub fn run(global: &Global, args: &Unit) -> Outcome {
+    let client = Client::connect(global)?;
+    let recipe: Recipe = client.get(&args.route("recipe"), &[])?;
+    let original = format!("{}/{}", recipe.job, recipe.unit);
+    let first: StoredReceipt =
+        client.get(&format!("/jobs/{}/units/{}/receipt", recipe.job, recipe.unit), &[])?;
+    let plan = plan_of(&recipe);
+    let submitted = plan_args::post(&client, "/jobs", &plan, first.receipt.snapshot, None)?;
+    super::run::detach_on_interrupt(submitted.job)?;
+    tell!("{}: running {original} again", submitted.job);
+    show::notes(
+        &first
+            .receipt
+            .resumed_from
+            .map(|_| "the first attempt resumed from a checkpoint; this one starts afresh".to_owned()),
+    );
+    let status = job::await_rest(&client, submitted.job, None, &[])?;
+    let again: StoredReceipt =
+        client.get(&format!("/jobs/{}/units/{}/receipt", status.job, plan.units[0].id), &[])?;
+
+    let (before, after) = (facts(&client, &first.receipt)?, facts(&client, &again.receipt)?);
+    let compare = |what: &String| {
+        let (first, again) = (before.get(what).cloned(), after.get(what).cloned());
+        Compared { what: what.clone(), same: first == again, first, again }
+    };
+    let compared: Vec<Compared> =
+        before.keys().chain(after.keys().filter(|what| !before.contains_key(*what))).map(compare).collect();
+    let differences = compared.iter().filter(|it| !it.same).count();
+    answer(
+        global,
+        &json!({"original": original, "job": status.job, "same": differences == 0, "compared": compared}),
+        || {
+            let mut table = Table::new(["", &original, &status.job.to_string(), ""]);
+            for it in compared.iter().filter(|it| !it.same || compared.len() <= 40) {
+                let shown = |value: &Option<String>| {
+                    value.as_ref().map_or("absent".to_owned(), |value| format!("{value:.24}"))
+                };
+                table.row([
+                    it.what.clone(),
+                    shown(&it.first),
+                    shown(&it.again),
+                    if it.same { "same" } else { "DIFFERS" }.to_owned(),
+                ]);
+            }
+            table.print()?;
+            Ok(match differences {
+                0 => say!("\nreproduced on {}: all {} are the same", again.receipt.worker, compared.len())?,
+                _ => say!(
+                    "\nnot reproduced on {}: {differences} of {} differ",
+                    again.receipt.worker,
+                    compared.len()
+                )?,
+            })
+        },
+    )?;
+    Ok(if differences == 0 { Verdict::Good } else { Verdict::Bad })
+}
+
+/// One unit with the same command and parameters, and its inputs pinned by hash.
+fn plan_of(recipe: &Recipe) -> Plan {
+    let spec = Spec { reuse: false, stop_early: None, retries: 0, ..Spec::clone(&recipe.spec) };
+    let id = recipe.unit.split('.').next().unwrap_or_default().to_owned();
+    let cells = (id != recipe.unit).then(|| Arc::new(Cells::only(&recipe.params, &recipe.absent)));
+    let block = Block { cells, inputs: recipe.inputs, ..Block::new(id, Arc::new(spec)) };
+    Plan {
+        setup: recipe.setup.clone(),
+        ..Plan::new(format!("reproduce {}/{}", recipe.job, recipe.unit), vec![block])
+    }
+}
+
+fn facts(client: &Client, receipt: &Receipt) -> anyhow::Result<BTreeMap<String, String>> {
+    let mut facts = BTreeMap::from([("ending".to_owned(), receipt.ending())]);
+    facts.extend(receipt.metrics.iter().map(|(name, value)| (format!("metric {name}"), value.to_string())));
+    facts.extend(receipt.data.iter().map(|(name, hash)| (format!("data {name}"), hash.to_string())));
+    let files = receipt.files.tree(|hash| client.tree(hash))?.files;
+    facts.extend(files.iter().map(|file| (format!("file {}", file.path), file.sha256.to_string())));
+    Ok(facts)
+}

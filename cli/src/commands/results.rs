@@ -1,0 +1,45 @@
+use muster_proto::api::JobState;
+
+use super::{Job, word};
+use crate::client::Client;
+use crate::show::results::{Layout, Results};
+use crate::show::{self, Format};
+use crate::{Global, Outcome, Verdict};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  muster results last --sort loss
+  muster results last --by lr,width --sort accuracy --desc --format markdown")]
+pub struct Args {
+    #[command(flatten)]
+    job: Job,
+    /// Only this unit, or the cells of this matrix
+    #[arg(value_parser = word)]
+    unit: Option<String>,
+    #[command(flatten)]
+    layout: Layout,
+    /// How to print the table
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+pub fn run(global: &Global, args: Args) -> Outcome {
+    let client = Client::connect(global)?;
+    let status = client.status(&args.job.job)?;
+    let rows = client.get(&format!("/jobs/{}/units", status.job), &[("unit", args.unit)])?;
+    let format = if global.json { Format::Json } else { args.format };
+    // Programs get the cells in their own order, unless they ask for another.
+    let objective = status.objective.filter(|_| matches!(format, Format::Table | Format::Markdown));
+    let results = Results::new(rows, &args.layout, objective)?;
+    match &args.layout.by[..] {
+        [] => results.print_cells(format, usize::MAX)?,
+        by => results.print_groups(by, format, usize::MAX)?,
+    }
+    let is_partial =
+        status.state != JobState::Done || (status.counts.skipped > 0 && !args.layout.by.is_empty());
+    let counted = if args.layout.by.is_empty() { "" } else { "; only cells that are done count" };
+    let partial =
+        is_partial.then(|| format!("{} is {} ({}){counted}", status.job, status.state, status.counts));
+    show::notes(results.caveat().iter().chain(&partial));
+    Ok(Verdict::Good)
+}

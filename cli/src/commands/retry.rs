@@ -1,0 +1,77 @@
+use std::path::{Path, PathBuf};
+
+use muster_proto::api::{Changed, JobStatus, Retry};
+use muster_proto::plan::parse_patch;
+use muster_proto::text;
+
+use super::{Job, report_change, word};
+use crate::client::Client;
+use crate::show::job::here;
+use crate::{Global, Outcome, plan_args, show, snapshot};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  muster retry last --code .
+  muster retry j3 train --set timeout=4h --set vram=20GiB --set env.BATCH=16")]
+pub struct Args {
+    #[command(flatten)]
+    job: Job,
+    /// Only this unit, or the cells of this matrix
+    #[arg(value_parser = word)]
+    unit: Option<String>,
+    /// Take a new snapshot of this folder, for them and for what has not started
+    #[arg(long, value_name = "DIR")]
+    code: Option<PathBuf>,
+    /// Change a field for them, and for pending cells of UNIT
+    #[arg(long, value_name = "FIELD=VALUE")]
+    set: Vec<String>,
+    /// Cancelled units too
+    #[arg(long)]
+    cancelled: bool,
+}
+
+pub fn run(global: &Global, args: Args) -> Outcome {
+    let set = (!args.set.is_empty())
+        .then(|| parse_patch(&args.set))
+        .transpose()
+        .map_err(|error| error.in_file("--set"))?;
+    let taken = args.code.as_deref().map(snapshot::take).transpose()?;
+    let client = Client::connect(global)?;
+    let status = client.status(&args.job.job)?;
+    let job = status.job;
+    taken.iter().try_for_each(|snapshot| client.upload(&snapshot.blobs))?;
+    let retry = Retry {
+        unit: args.unit,
+        cancelled: args.cancelled,
+        snapshot: taken.as_ref().map(|snapshot| snapshot.hash),
+        folder: taken.as_ref().map(|snapshot| snapshot.folder.to_string_lossy().into_owned()),
+        set: set.map(Box::new),
+        shell: plan_args::shell(&client),
+    };
+    let mut changed: Changed = client.post(&format!("/jobs/{job}/retry"), &retry)?;
+    changed.notes.extend(code_note(&status, &retry));
+    show::notes(taken.iter().flat_map(|snapshot| &snapshot.warnings).take(5));
+    let code = retry.snapshot.map_or(String::new(), |hash| format!(", with the code {hash:.8}"));
+    let held = status.held.map_or(String::new(), |_| format!("muster resume {job}; "));
+    report_change(
+        global,
+        &changed,
+        &format!(
+            "{job}: {} will run again{code}\nnext: {held}muster wait {job}",
+            text::count(changed.units, "unit")
+        ),
+    )
+}
+
+/// Says so if the code that will run is not what the user may think.
+fn code_note(status: &JobStatus, retry: &Retry) -> Option<String> {
+    let folder = status.folder.as_ref()?;
+    match (&retry.folder, retry.snapshot) {
+        (_, Some(_)) if retry.snapshot == status.snapshot => Some("the code has not changed since it was submitted".to_owned()),
+        (Some(new), _) => (new != folder).then(|| format!("the job's code came from {folder}, and now comes from {new}")),
+        (None, _) => (snapshot::take(Path::new(folder)).ok()?.hash != status.snapshot?).then(|| {
+            let folder = here(folder);
+            format!("the folder {folder} has changed, but the submitted code runs; `--code {folder}` takes the new code")
+        }),
+    }
+}

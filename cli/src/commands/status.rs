@@ -1,0 +1,67 @@
+use muster_proto::api::{JobStatus, UnitState, WorkerRow};
+use muster_proto::{Timestamp, text};
+use serde_json::json;
+
+use super::{answer, word, workers};
+use crate::client::Client;
+use crate::show::{self, Table, job};
+use crate::{Global, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A job's id, or `last`
+    #[arg(value_parser = word)]
+    job: Option<String>,
+    /// How many of the newest jobs to list, beside all that can still move
+    #[arg(long, default_value_t = 20, value_name = "N")]
+    limit: u64,
+}
+
+pub fn run(global: &Global, args: &Args) -> Outcome {
+    let client = Client::connect(global)?;
+    if let Some(name) = &args.job {
+        let status = client.status(name)?;
+        return answer(global, &status, || one(&client, &status));
+    }
+    let jobs: Vec<JobStatus> = client.get("/jobs", &[("limit", Some(args.limit.to_string()))])?;
+    let rows: Vec<WorkerRow> = client.get("/workers", &[])?;
+    answer(global, &json!({"jobs": jobs, "workers": rows}), || {
+        let mut table = Table::new(["job", "name", "state", "units", "submitted"]);
+        for job in &jobs {
+            let age = text::duration(
+                (Timestamp::now().as_second() - job.submitted.as_second()).max(1) as u64 * 1000,
+            );
+            let state = format!("{}{}", job.state, if job.held.is_some() { " (held)" } else { "" });
+            table.row([
+                job.job.to_string(),
+                job.name.clone(),
+                state,
+                job.counts.to_string(),
+                format!("{age} ago"),
+            ]);
+        }
+        if jobs.is_empty() {
+            say!("no job yet; `muster run PLAN` submits one")?
+        } else {
+            table.print()?
+        }
+        say!()?;
+        workers::print(&rows)
+    })
+}
+
+fn one(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
+    say!("{}", job::headline(status))?;
+    if status.counts.running > 0 {
+        let mut table = Table::new(["running", "worker", "attempt", "parameters"]);
+        for row in job::units_in(client, status.job, UnitState::Running, Some(10))? {
+            let worker = row.worker.map(|worker| worker.to_string()).unwrap_or_default();
+            table.row([row.id, worker, row.attempts.to_string(), show::pairs(&row.params)]);
+        }
+        say!()?;
+        table.print()?;
+    }
+    job::trouble(client, status, true)?;
+    show::notes(&status.notes);
+    Ok(())
+}

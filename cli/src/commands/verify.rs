@@ -1,0 +1,177 @@
+use std::fs;
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use muster_proto::api::{Audit, PoolInfo};
+use muster_proto::ids::PoolKey;
+use muster_proto::ledger::{Entry, Event, Fault, Head, Verified, Verifier};
+use muster_proto::{Code, Refusal, disk, text};
+use serde_json::json;
+
+use super::answer;
+use crate::client::{self, Client};
+use crate::{Global, Outcome};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "A ledger that was changed exits with 7, and a stored file that is missing or altered with 4."
+)]
+pub struct Args {
+    /// An export to check, in place of the pool's ledger and stored files
+    file: Option<PathBuf>,
+    /// The pool's public key, from a source that you trust
+    #[arg(long, value_name = "HEX")]
+    key: Option<PoolKey>,
+    /// A head that the ledger once had, as an earlier `verify` printed it
+    #[arg(long, value_name = "SEQ:HASH")]
+    head: Option<Head>,
+}
+
+pub fn run(global: &Global, args: &Args) -> Outcome {
+    let (verified, head, audit) = match &args.file {
+        Some(path) => (check_file(global, args, path)?, args.head, None),
+        None => check_pool(global, args)?,
+    };
+    let Verified { key, head: newest } = verified;
+    let checked = json!({"key": args.key.is_some(), "head": head, "files": audit.is_some()});
+    answer(
+        global,
+        &json!({"ok": true, "events": newest.seq, "key": key, "head": newest, "checked": checked, "files": audit}),
+        || {
+            say!("chain      intact: {}", text::count(newest.seq, "event"))?;
+            say!("signature  valid, by {key}")?;
+            match args.key {
+                Some(_) => say!("key        is the one given")?,
+                None => say!(
+                    "key        not checked; --key shows that this is your pool's ledger, not a forger's"
+                )?,
+            }
+            match head {
+                Some(head) => say!("head       holds: event {} is as it was remembered", head.seq)?,
+                None => say!("head       not checked; --head shows that no newer event was dropped")?,
+            }
+            match &audit {
+                Some(audit) => say!("files      {}", describe(audit))?,
+                None => {
+                    say!("files      not checked; without FILE, `muster verify` checks them in the pool")?
+                }
+            }
+            Ok(say!(
+                "\nto check a later ledger against this one:\n  muster verify --key {key} --head {newest}"
+            )?)
+        },
+    )
+}
+
+fn describe(audit: &Audit) -> String {
+    let parts = [
+        Some(format!("match their hashes: {} ({})", audit.files, text::bytes(audit.bytes))),
+        (audit.on_workers > 0).then(|| format!("bulky, on workers and not checked: {}", audit.on_workers)),
+        (audit.dropped > 0).then(|| format!("dropped by gc: {}", audit.dropped)),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+/// Also returns the head against which it was checked: the one given, or that of the last check here.
+fn check_pool(global: &Global, args: &Args) -> anyhow::Result<(Verified, Option<Head>, Option<Audit>)> {
+    let client = Client::connect(global)?;
+    let key = client.get::<PoolInfo>("/pool", &[])?.key;
+    let memory = crate::home()?.join("heads").join(key.to_string());
+    let head = args.head.or_else(|| fs::read_to_string(&memory).ok()?.trim().parse().ok());
+    let verified = check(client::reader(client.fetch("/ledger", &[])?), args.key.or(Some(key)), head)?
+        .map_err(rewritten)?;
+    if let Err(error) = disk::private_folder(&memory.with_file_name(""))
+        .and_then(|()| disk::write_durably(&memory, verified.head.to_string().as_bytes()))
+    {
+        tell!("note: this head will not be remembered: {error}");
+    }
+    client.allow_any_time();
+    let audit: Audit = client.get("/audit", &[])?;
+    if let Some(bad) = &audit.first_bad {
+        let (code, fault) = if bad.missing {
+            (Code::EvidenceMissing, "is missing")
+        } else {
+            (Code::EvidenceAltered, "was altered")
+        };
+        let more =
+            if audit.bad > 1 { format!("; {} files are bad in all", audit.bad) } else { String::new() };
+        let remedy = format!(
+            "the ledger itself is intact; put back {} from a copy of the coordinator's home",
+            bad.sha256
+        );
+        return Err(
+            Refusal::new(code, format!("event {}: {} {fault}{more}", bad.event, bad.what), remedy).into()
+        );
+    }
+    Ok((verified, head, Some(audit)))
+}
+
+fn check_file(global: &Global, args: &Args, path: &Path) -> anyhow::Result<Verified> {
+    let unreadable = |error| {
+        Refusal::bad_input(
+            format!("cannot read {}: {error}", path.display()),
+            "`muster ledger export` writes one",
+        )
+    };
+    let open = || fs::File::open(path).map(BufReader::new).map_err(unreadable);
+    match check(open()?, args.key, args.head).map_err(unreadable)? {
+        Ok(verified) => Ok(verified),
+        // Where a chain was recomputed, only a true copy can tell which event was changed first.
+        Err(fault) => {
+            Err(rewritten(match first_difference(global, args.key, open()?).filter(|&seq| seq < fault.seq) {
+                Some(seq) => Fault {
+                    seq,
+                    what: format!(
+                        "it is not as the pool has it, and the chain after it was recomputed ({fault})"
+                    ),
+                },
+                None => fault,
+            })
+            .into())
+        }
+    }
+}
+
+/// The first line at which an export of the pool within reach differs from that pool's own ledger.
+fn first_difference(global: &Global, key: Option<PoolKey>, export: impl BufRead) -> Option<u64> {
+    let has_pool = global.server.is_some() || crate::home().ok()?.join("pool").exists();
+    let client = has_pool.then(|| Client::connect(global).ok())??;
+    let mut export = lines(export).map_while(Result::ok).peekable();
+    let named = serde_json::from_slice::<Entry>(export.peek()?).ok().map(|entry| entry.event);
+    let named = if let Some(Event::PoolCreated { key, .. }) = named { Some(key) } else { None };
+    if key.or(named)? != client.get::<PoolInfo>("/pool", &[]).ok()?.key {
+        return None;
+    }
+    let own = lines(client::reader(client.fetch("/ledger", &[]).ok()?)).map_while(Result::ok);
+    export.zip(own).position(|(given, own)| given != own).map(|at| at as u64 + 1)
+}
+
+/// An editor or a transfer may have added a byte order mark, carriage returns or blank lines. None
+/// of these can be part of an event.
+fn lines(source: impl BufRead) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+    let bare =
+        |line: Vec<u8>| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii_end().to_vec();
+    source.split(b'\n').map(move |line| line.map(bare)).filter(|line| !line.as_ref().is_ok_and(Vec::is_empty))
+}
+
+fn check(
+    source: impl BufRead,
+    key: Option<PoolKey>,
+    head: Option<Head>,
+) -> io::Result<Result<Verified, Fault>> {
+    let (mut verifier, mut lines) = (Verifier::new(key, head), lines(source).peekable());
+    while let Some(line) = lines.next() {
+        if let Err(fault) = verifier.line(&line?, lines.peek().and_then(|next| next.as_deref().ok())) {
+            return lines.next().transpose().map(|_| Err(fault));
+        }
+    }
+    Ok(verifier.finish())
+}
+
+fn rewritten(fault: Fault) -> Refusal {
+    Refusal::new(
+        Code::QueueRewritten,
+        format!("the ledger does not verify: {fault}"),
+        "do not trust it; get another copy, or an older one",
+    )
+}

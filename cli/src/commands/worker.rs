@@ -1,0 +1,159 @@
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use muster_proto::ids::parse_name;
+use muster_proto::machine::Gpu;
+use muster_proto::{Refusal, WorkerName, text};
+use muster_worker::home::Home;
+use muster_worker::{Bus, Config};
+
+use crate::Outcome;
+use crate::serve::{self, NatsArgs};
+
+#[derive(clap::Args)]
+#[command(after_help = "Its files are under MUSTER_HOME, and each worker needs a home of its own.
+TERM or Ctrl-C hands its units back with their checkpoints. A second one stops it at once.")]
+pub struct Args {
+    /// The pool's nats-server, as nats://USER:PASSWORD@HOST:4222
+    #[arg(
+        long,
+        env = "MUSTER_NATS",
+        hide_env_values = true,
+        value_name = "URL",
+        required_unless_present = "local"
+    )]
+    nats: Option<String>,
+    /// Its name in the pool [default: the host's name]
+    #[arg(long)]
+    name: Option<WorkerName>,
+    /// The types of unit that it takes [default: all]
+    #[arg(long, value_delimiter = ',', value_name = "A,B", value_parser = parse_name)]
+    types: Vec<String>,
+    #[command(flatten)]
+    machine: MachineArgs,
+    #[command(flatten)]
+    bus: NatsArgs,
+    /// Be the local pool's worker
+    #[arg(long, hide = true)]
+    local: bool,
+}
+
+/// The local pool takes these from the environment of the command that starts it.
+#[derive(clap::Args)]
+pub struct MachineArgs {
+    /// How many cpus it promises at once [default: one for each core]
+    #[arg(long, env = "MUSTER_SLOTS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    slots: Option<u32>,
+    /// How much memory it promises at once [default: all of the machine's]
+    #[arg(long, env = "MUSTER_MEMORY", value_name = "SIZE", value_parser = text::parse_mib)]
+    memory: Option<u64>,
+    /// A label that `requires` can ask for
+    #[arg(long, env = "MUSTER_LABELS", value_delimiter = ',', value_name = "KEY=VALUE", value_parser = pair)]
+    label: Vec<(String, String)>,
+    /// A data set that `data` can ask for
+    #[arg(long, env = "MUSTER_DATA_SETS", value_delimiter = ',', value_name = "NAME=PATH", value_parser = pair)]
+    data: Vec<(String, String)>,
+    /// Its GPUs as JSON, [{"uuid", "name", "memory_mib"}], in place of what NVML finds
+    #[arg(long, env = "MUSTER_GPU_INVENTORY", value_name = "FILE")]
+    gpu_inventory: Option<PathBuf>,
+    /// The time between TERM and KILL when a unit is stopped
+    #[arg(long, env = "MUSTER_GRACE", default_value = "10s", value_name = "DURATION", value_parser = text::parse_duration)]
+    grace: u64,
+    /// How much it keeps of the snapshots and artifacts that it has fetched
+    #[arg(long, env = "MUSTER_CACHE", default_value = "20GiB", value_name = "SIZE", value_parser = text::parse_mib)]
+    cache: u64,
+}
+
+fn pair(given: &str) -> Result<(String, String), String> {
+    let (key, value) = given.split_once('=').ok_or("it has no `=`")?;
+    Ok((parse_name(key)?, value.to_owned()))
+}
+
+impl MachineArgs {
+    pub fn config(&self, name: WorkerName) -> Result<Config, Refusal> {
+        if self.label.iter().any(|(key, _)| key == "gpu") {
+            return Err(Refusal::bad_input(
+                "`gpu` cannot be a label: it stands for the GPU's model",
+                "choose another key",
+            ));
+        }
+        let place = |(name, path): &(String, String)| {
+            let absent = |error| {
+                Refusal::bad_input(
+                    format!("the data set `{name}` is not at {path}: {error}"),
+                    "correct --data",
+                )
+            };
+            Ok((name.clone(), Path::new(path).canonicalize().map_err(absent)?))
+        };
+        Ok(Config {
+            name,
+            types: Default::default(),
+            slots: self.slots.unwrap_or_else(|| {
+                std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+            }),
+            memory_mib: self.memory.unwrap_or_else(muster_worker::memory_mib),
+            labels: self.label.iter().cloned().collect(),
+            data: self.data.iter().map(place).collect::<Result<BTreeMap<_, _>, Refusal>>()?,
+            inventory: self.gpu_inventory.as_deref().map(inventory).transpose()?,
+            grace: Duration::from_millis(self.grace),
+            cache_bytes: self.cache.saturating_mul(1 << 20),
+            exit_when_alone: None,
+        })
+    }
+}
+
+fn inventory(path: &Path) -> Result<Vec<Gpu>, Refusal> {
+    let wrong = |why: String| {
+        let remedy =
+            r#"write [{"uuid": "GPU-…", "name": "H100", "memory_mib": 81920}]; `nvidia-smi -L` lists UUIDs"#;
+        Refusal::bad_input(format!("the GPU inventory {}: {why}", path.display()), remedy)
+    };
+    let text = std::fs::read_to_string(path).map_err(|error| wrong(error.to_string()))?;
+    let gpus: Vec<Gpu> = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| wrong(error.to_string()))?;
+    let mut seen = HashSet::new();
+    match gpus.iter().find(|gpu| {
+        gpu.uuid.is_empty() || gpu.uuid.contains([',', ' ']) || gpu.memory_mib == 0 || !seen.insert(&gpu.uuid)
+    }) {
+        Some(gpu) => Err(wrong(format!("`{}` is listed twice, has no memory, or is not a UUID", gpu.uuid))),
+        None => Ok(gpus),
+    }
+}
+
+/// The host's name. Several workers on one host have homes of their own, which tell them apart.
+fn default_name(root: &Path, home: &Home) -> Result<WorkerName, String> {
+    let host = muster_worker::host_name();
+    let host = host
+        .split('.')
+        .next()
+        .unwrap_or_default()
+        .replace(|it: char| !it.is_ascii_alphanumeric() && it != '_', "-");
+    match Some(root) == crate::default_home().as_deref() && !host.is_empty() {
+        true => format!("{host:.56}").parse(),
+        false => format!("{host:.56}-{:.4}", home.identity.id).parse(),
+    }
+}
+
+pub fn run(args: Args) -> Outcome {
+    let root = crate::home()?;
+    let home = Home::lock(&root)?;
+    let name = args.name.map_or_else(|| default_name(&root, &home), Ok).map_err(anyhow::Error::msg)?;
+    let mut config = Config { types: args.types.into_iter().collect(), ..args.machine.config(name)? };
+    serve::run(async {
+        let bus = match args.nats.filter(|_| !args.local) {
+            Some(url) => {
+                let (client, connections) =
+                    args.bus.connect(&url, args.bus.pool.inbox(&config.name), None).await?;
+                Bus::Nats { client, connections, subjects: args.bus.pool }
+            }
+            None => {
+                std::env::set_current_dir(&root)?;
+                config.exit_when_alone = Some(Duration::from_secs(20));
+                Bus::Local
+            }
+        };
+        muster_worker::run(config, home, bus).await
+    })
+}

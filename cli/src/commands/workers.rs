@@ -1,0 +1,63 @@
+use muster_proto::api::WorkerRow;
+use muster_proto::text;
+
+use super::answer;
+use crate::client::Client;
+use crate::show::{self, Table};
+use crate::{Global, Outcome};
+
+pub fn run(global: &Global) -> Outcome {
+    let rows: Vec<WorkerRow> = Client::connect(global)?.get("/workers", &[])?;
+    answer(global, &rows, || {
+        print(&rows)?;
+        print_gpus(&rows)
+    })
+}
+
+pub fn print(rows: &[WorkerRow]) -> anyhow::Result<()> {
+    if rows.is_empty() {
+        return Ok(say!("no worker yet; `muster worker --nats URL` starts one")?);
+    }
+    let mut table = Table::new([
+        "worker", "state", "host", "types", "slots", "GPUs", "labels", "data", "running", "reason",
+    ]);
+    for WorkerRow { name, state, units, reason, slots_used, gpu_use, machine, .. } in rows {
+        let busy = gpu_use.iter().filter(|card| card.units > 0).count();
+        table.row([
+            name.to_string(),
+            state.to_string(),
+            machine.host.clone(),
+            if machine.types.is_empty() { "all".to_owned() } else { text::some_of(&machine.types, 6) },
+            format!("{slots_used}/{}", machine.slots),
+            if gpu_use.is_empty() { "none".to_owned() } else { format!("{busy}/{}", gpu_use.len()) },
+            show::pairs(&machine.labels),
+            text::some_of(&machine.data, 6),
+            text::some_of(units, 3),
+            reason.clone().unwrap_or_default(),
+        ]);
+    }
+    Ok(table.print()?)
+}
+
+fn print_gpus(rows: &[WorkerRow]) -> anyhow::Result<()> {
+    let mut table = Table::new(["worker", "GPU", "model", "units", "memory", "promised", "used outside"]);
+    for row in rows {
+        for (gpu, card) in row.machine.gpus.iter().zip(&row.gpu_use) {
+            let sizes = [gpu.memory_mib, card.promised_mib, card.outside_mib].map(text::mib);
+            table.row(
+                [row.name.to_string(), gpu.uuid.clone(), gpu.name.clone(), card.units.to_string()]
+                    .into_iter()
+                    .chain(sizes),
+            );
+        }
+    }
+    if rows.iter().any(|row| !row.gpu_use.is_empty()) {
+        say!()?;
+        table.print()?;
+    }
+    let without = rows
+        .iter()
+        .filter_map(|row| Some(format!("{} has no GPU ({})", row.name, row.machine.no_gpus.as_ref()?)));
+    show::notes(&without.take(5).collect::<Vec<_>>());
+    Ok(())
+}

@@ -1,0 +1,127 @@
+//! The `muster` command: a client of the HTTP API, and the place where a coordinator and a worker are started.
+
+/// Prints a line on standard output. Unlike `println!` it returns an error when the reader has gone.
+macro_rules! say {
+    ($($argument:tt)*) => {{
+        use std::io::Write as _;
+        writeln!(std::io::stdout(), $($argument)*)
+    }};
+}
+
+/// Prints a line on standard error, where it never mixes with results or JSON.
+macro_rules! tell {
+    ($($argument:tt)*) => {{
+        use std::io::Write as _;
+        writeln!(std::io::stderr(), $($argument)*).ok();
+    }};
+}
+
+mod client;
+mod commands;
+mod plan_args;
+mod serve;
+mod show;
+mod snapshot;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use muster_proto::Refusal;
+
+use commands::Command;
+
+const EXAMPLES: &str = "Examples:
+  muster run plan.yaml
+  muster run -m lr=1e-3,3e-4 -m 'seed=range(3)' -- python3 train.py --lr {{lr}} --seed {{seed}}
+  muster results last --by lr
+
+Exit codes:
+  0 success                 3 claim_lost                    6 not allowed
+  1 the work did not succeed  4 evidence missing or altered   7 history rewritten
+  2 bad usage or input        5 wrong state                   8 pool unreachable, or --timeout passed";
+
+/// A worker pool for research experiments: GPUs kept busy, no work lost, results that can be checked.
+#[derive(Parser)]
+#[command(name = "muster", version, after_help = EXAMPLES, max_term_width = 110)]
+struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Global options")]
+struct Global {
+    /// Print one JSON value on standard output, and nothing else
+    #[arg(long, global = true)]
+    json: bool,
+    /// A coordinator's address, with its token in MUSTER_TOKEN [default: the pool on MUSTER_HOME]
+    #[arg(long, global = true, env = "MUSTER_SERVER", value_name = "URL")]
+    server: Option<String>,
+}
+
+/// Whether the work that a command waited for, or checked, went well.
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    Good,
+    Bad,
+}
+
+type Outcome = anyhow::Result<Verdict>;
+
+fn default_home() -> Option<PathBuf> {
+    Some(std::env::home_dir()?.join(".muster"))
+}
+
+/// `MUSTER_HOME`, or else `~/.muster`.
+fn home() -> Result<PathBuf, Refusal> {
+    let named = std::env::var_os("MUSTER_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
+    let home = named.or_else(default_home).and_then(|home| std::path::absolute(home).ok());
+    home.ok_or_else(|| Refusal::bad_input("there is no home folder to keep a pool in", "set MUSTER_HOME"))
+}
+
+pub fn main() -> ExitCode {
+    // Before anything else, so that a keeper stays small and starts fast.
+    if std::env::args_os().nth(1).is_some_and(|first| first == muster_worker::keeper::ARGUMENT) {
+        return ExitCode::from(u8::from(muster_worker::keeper::main().is_err()));
+    }
+    let Cli { global, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error)
+            if error.use_stderr()
+                && std::env::args_os().take_while(|it| it != "--").any(|it| it == "--json") =>
+        {
+            let message = error.to_string().lines().next().unwrap_or_default().replace("error: ", "");
+            return refuse(&Refusal::bad_input(message, "see `muster --help`"), true);
+        }
+        Err(error) => error.exit(),
+    };
+    match command.run(&global) {
+        Ok(verdict) => ExitCode::from(u8::from(verdict == Verdict::Bad)),
+        Err(error)
+            if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            let other = |error| {
+                Refusal::bad_input(
+                    format!("{error:#}"),
+                    "check the path, its permissions and the room on its disk",
+                )
+            };
+            refuse(&error.downcast().unwrap_or_else(other), global.json)
+        }
+    }
+}
+
+fn refuse(refusal: &Refusal, json: bool) -> ExitCode {
+    tell!("error: {}\n  {}", show::plain(&refusal.message), show::plain(&refusal.remedy));
+    if json {
+        say!("{}", serde_json::json!({ "error": refusal })).ok();
+    }
+    ExitCode::from(refusal.code.exit_code())
+}

@@ -1,0 +1,251 @@
+//! A job's results: a row for each cell, or for each group of cells.
+
+use std::cmp::Ordering;
+use std::io;
+
+use indexmap::{IndexMap, IndexSet};
+use muster_proto::api::{UnitRow, UnitState};
+use muster_proto::plan::{Goal, Objective, Params};
+use muster_proto::receipt::{Metric, Metrics};
+use muster_proto::{Hash, Refusal, text};
+use serde::Serialize;
+use serde_json::json;
+
+use super::stats::Spread;
+use super::{Format, Table, number};
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Results")]
+pub struct Layout {
+    /// Group cells by these parameters, and show n, mean, std and the 95% interval
+    #[arg(long, value_delimiter = ',', value_name = "KEY,…")]
+    pub by: Vec<String>,
+    /// Order by this metric, lowest first
+    #[arg(long, value_name = "METRIC")]
+    pub sort: Option<String>,
+    /// Highest first
+    #[arg(long, requires = "sort")]
+    pub desc: bool,
+}
+
+pub struct Results {
+    pub rows: Vec<UnitRow>,
+    keys: IndexSet<String>,
+    metrics: IndexSet<String>,
+    /// Every snapshot that made a row. More than one means that the code was changed by a retry.
+    codes: IndexSet<Option<Hash>>,
+    order: Option<Objective>,
+}
+
+#[derive(Serialize)]
+struct Group<'a> {
+    unit: &'a str,
+    params: Params,
+    /// The cells that are done. Only they count.
+    n: usize,
+    metrics: IndexMap<&'a str, Spread>,
+    snapshots: IndexSet<Option<Hash>>,
+}
+
+/// The id of a row's matrix, or its own.
+pub fn block(row: &UnitRow) -> &str {
+    row.id.split('.').next().unwrap_or_default()
+}
+
+/// For JSON, which has no NaN or infinity.
+pub fn finite(metrics: &Metrics) -> IndexMap<&String, Option<f64>> {
+    metrics.iter().map(|(name, value)| (name, value.finite())).collect()
+}
+
+/// Better first. What is missing or not finite never ranks, and comes last.
+fn compare(goal: Goal, one: Option<f64>, other: Option<f64>) -> Ordering {
+    match (one.filter(|it| it.is_finite()), other.filter(|it| it.is_finite())) {
+        (Some(one), Some(other)) if goal == Goal::Minimize => one.total_cmp(&other),
+        (Some(one), Some(other)) => other.total_cmp(&one),
+        (one, other) => other.is_some().cmp(&one.is_some()),
+    }
+}
+
+fn short(code: &Option<Hash>) -> String {
+    code.map_or("none".to_owned(), |hash| format!("{hash:.8}"))
+}
+
+impl Results {
+    /// Takes the cells, and any other unit with metrics. Unless `layout` says otherwise they are
+    /// ordered by `objective`, if the plan has one.
+    pub fn new(
+        mut rows: Vec<UnitRow>,
+        layout: &Layout,
+        objective: Option<Objective>,
+    ) -> Result<Results, Refusal> {
+        let is_result = |row: &UnitRow| !row.params.is_empty() || !row.metrics.is_empty();
+        if rows.iter().any(is_result) {
+            rows.retain(is_result);
+        }
+        let keys: IndexSet<String> = rows
+            .iter()
+            .flat_map(|row| row.params.keys())
+            .collect::<IndexSet<_>>()
+            .into_iter()
+            .cloned()
+            .collect();
+        let metrics: IndexSet<String> = rows
+            .iter()
+            .flat_map(|row| row.metrics.keys())
+            .collect::<IndexSet<_>>()
+            .into_iter()
+            .cloned()
+            .collect();
+        let unknown = |name: &String, what: &str, known: &IndexSet<String>| {
+            Refusal::bad_input(
+                format!("this job has no {what} `{name}`"),
+                text::suggest(name, known.iter().map(String::as_str)),
+            )
+        };
+        if let Some(key) = layout.by.iter().find(|key| !keys.contains(*key)) {
+            return Err(unknown(key, "parameter", &keys));
+        }
+        if let Some(metric) =
+            layout.sort.as_ref().filter(|metric| !metrics.is_empty() && !metrics.contains(*metric))
+        {
+            return Err(unknown(metric, "metric", &metrics));
+        }
+        let goal = if layout.desc { Goal::Maximize } else { Goal::Minimize };
+        let order = layout.sort.clone().map(|metric| Objective { metric, goal }).or(objective);
+        let codes = rows.iter().map(|row| row.snapshot).collect();
+        if let Some(Objective { metric, goal }) = &order {
+            // A cell that failed or was stopped has not had the same chance.
+            let key = |row: &UnitRow| {
+                (row.metrics.get(metric).and_then(|value| value.finite()), row.state != UnitState::Done)
+            };
+            rows.sort_by(|a, b| {
+                let ((a, a_is_partial), (b, b_is_partial)) = (key(a), key(b));
+                (a.is_none(), a_is_partial).cmp(&(b.is_none(), b_is_partial)).then(compare(*goal, a, b))
+            });
+        }
+        Ok(Results { rows, keys, metrics, codes, order })
+    }
+
+    pub fn has_metrics(&self) -> bool {
+        !self.metrics.is_empty()
+    }
+
+    /// The parameters by which repeats with different seeds would be grouped.
+    pub fn keys_but_seed(&self) -> Option<Vec<String>> {
+        let others: Vec<String> = self.keys.iter().filter(|key| *key != "seed").cloned().collect();
+        (self.keys.contains("seed") && !others.is_empty() && self.has_metrics()).then_some(others)
+    }
+
+    fn value(format: Format, value: f64) -> String {
+        if format == Format::Csv { Metric(value).to_string() } else { number(value) }
+    }
+
+    pub fn print_cells(&self, format: Format, most: usize) -> io::Result<()> {
+        if format == Format::Json {
+            let row = |it: &UnitRow| json!({"unit": it.id, "state": it.state, "params": it.params, "metrics": finite(&it.metrics), "snapshot": it.snapshot});
+            return super::json(&self.rows.iter().map(row).collect::<Vec<_>>());
+        }
+        let has_code = self.codes.len() > 1;
+        let names = self.keys.iter().chain(&self.metrics).map(String::as_str);
+        let mut table =
+            Table::new(["unit"].into_iter().chain(names).chain(["state"]).chain(has_code.then_some("code")));
+        for row in self.rows.iter().take(most) {
+            let params = self.keys.iter().map(|key| row.params.get(key).cloned().unwrap_or_default());
+            let metrics = self
+                .metrics
+                .iter()
+                .map(|name| row.metrics.get(name).map_or(String::new(), |it| Self::value(format, it.0)));
+            let last = [row.state.to_string()].into_iter().chain(has_code.then(|| short(&row.snapshot)));
+            table.row([row.id.clone()].into_iter().chain(params).chain(metrics).chain(last));
+        }
+        table.print_as(format)
+    }
+
+    fn groups(&self, by: &[String]) -> Vec<Group<'_>> {
+        let mut members = IndexMap::<(&str, Vec<&String>), Vec<&UnitRow>>::new();
+        for row in &self.rows {
+            if let Some(values) = by.iter().map(|key| row.params.get(key)).collect() {
+                members
+                    .entry((block(row), values))
+                    .or_default()
+                    .extend((row.state == UnitState::Done).then_some(row));
+            }
+        }
+        let mut groups: Vec<Group<'_>> = Vec::new();
+        for ((unit, values), done) in members {
+            let of = |name: &String| {
+                done.iter().filter_map(|row| row.metrics.get(name)).map(|value| value.0).collect::<Vec<_>>()
+            };
+            let metrics = self
+                .metrics
+                .iter()
+                .map(|name| (name.as_str(), Spread::of(&of(name))))
+                .filter(|(_, it)| it.n > 0)
+                .collect();
+            let params = by.iter().cloned().zip(values.into_iter().cloned()).collect();
+            groups.push(Group {
+                unit,
+                params,
+                n: done.len(),
+                metrics,
+                snapshots: done.iter().map(|row| row.snapshot).collect(),
+            });
+        }
+        if let Some(Objective { metric, goal }) = &self.order {
+            let mean = |group: &Group<'_>| group.metrics.get(metric.as_str()).map(|spread| spread.mean);
+            groups.sort_by(|a, b| compare(*goal, mean(a), mean(b)));
+        }
+        groups
+    }
+
+    pub fn print_groups(&self, by: &[String], format: Format, most: usize) -> io::Result<()> {
+        let groups = self.groups(by);
+        if format == Format::Json {
+            return super::json(&groups);
+        }
+        let (has_unit, has_code) =
+            (groups.iter().any(|group| group.unit != groups[0].unit), self.codes.len() > 1);
+        let shown: Vec<&String> = self
+            .metrics
+            .iter()
+            .filter(|name| groups.iter().any(|it| it.metrics.contains_key(name.as_str())))
+            .collect();
+        let columns = shown.iter().flat_map(|name| match format {
+            Format::Csv => ["mean", "std", "ci95"].map(|part| format!("{name}_{part}")),
+            _ => [format!("{name} mean"), "std".to_owned(), "95%".to_owned()],
+        });
+        let first =
+            has_unit.then(|| "unit".to_owned()).into_iter().chain(by.iter().cloned()).chain(["n".to_owned()]);
+        let mut table = Table::new(first.chain(columns).chain(has_code.then(|| "code".to_owned())));
+        for group in groups.iter().take(most) {
+            let cells = |name: &&String| match group.metrics.get(name.as_str()) {
+                None => Default::default(),
+                Some(it) if it.n == 1 => [Self::value(format, it.mean), String::new(), String::new()],
+                Some(it) if format == Format::Csv => {
+                    [it.mean, it.std, it.ci95].map(|value| Self::value(format, value))
+                }
+                Some(it) => [number(it.mean), rough(it.std), format!("±{}", rough(it.ci95))],
+            };
+            let first =
+                has_unit.then(|| group.unit.to_owned()).into_iter().chain(group.params.values().cloned());
+            let code = has_code.then(|| group.snapshots.iter().map(short).collect::<Vec<_>>().join("+"));
+            table.row(first.chain([group.n.to_string()]).chain(shown.iter().flat_map(cells)).chain(code));
+        }
+        table.print_as(format)
+    }
+
+    /// What a reader must know before comparing rows.
+    pub fn caveat(&self) -> Option<String> {
+        let versions = self.codes.len();
+        (versions > 1).then(|| {
+            format!(
+                "these rows come from {versions} versions of the code; the `code` column says which made each"
+            )
+        })
+    }
+}
+
+/// A spread is not known to more than two digits.
+fn rough(value: f64) -> String {
+    number(format!("{value:.1e}").parse().unwrap_or(value))
+}

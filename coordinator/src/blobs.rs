@@ -1,0 +1,223 @@
+//! Content-addressed storage. Small blobs live in the store and large ones in files.
+//!
+//! A file gets its name only after its bytes have been checked and synced, so a blob that is there
+//! is whole and durable.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use muster_proto::disk::{self, if_found};
+use muster_proto::files::Tree;
+use muster_proto::ids::Hashing;
+use muster_proto::plan::Plan;
+use muster_proto::wire::altered;
+use muster_proto::{Hash, Refusal, WorkerName, limits};
+
+use crate::error::{Error, Result, missing};
+use crate::store::{Batch, Store};
+
+/// An upload that has not grown for this long was given up.
+const ABANDONED: Duration = Duration::from_secs(24 * 3600);
+
+pub trait Source: Read + Seek + Send {}
+impl<T: Read + Seek + Send> Source for T {}
+
+pub struct Blobs {
+    store: Arc<Store>,
+    files: PathBuf,
+    uploads: PathBuf,
+    sealing: Mutex<HashMap<PathBuf, JoinHandle<Result<()>>>>,
+}
+
+impl Blobs {
+    pub fn open(folder: &Path, store: Arc<Store>) -> Result<Blobs> {
+        let (files, uploads) = (folder.join("blobs"), folder.join("uploads"));
+        fs::create_dir_all(&files)?;
+        fs::create_dir_all(&uploads)?;
+        let blobs = Blobs { store, files, uploads, sealing: Mutex::default() };
+        blobs.sweep_uploads()?;
+        Ok(blobs)
+    }
+
+    fn path(&self, hash: Hash) -> PathBuf {
+        self.files.join(format!("{hash:.2}")).join(hash.to_string())
+    }
+
+    /// A blob and its size.
+    pub fn find(&self, hash: Hash) -> Result<Option<(Box<dyn Source>, u64)>> {
+        if let Some(bytes) = self.store.read(|reader| reader.blob(hash))? {
+            let size = bytes.len() as u64;
+            return Ok(Some((Box::new(Cursor::new(bytes)), size)));
+        }
+        let Some(file) = if_found(File::open(self.path(hash)))? else { return Ok(None) };
+        let size = file.metadata()?.len();
+        Ok(Some((Box::new(file), size)))
+    }
+
+    pub fn has(&self, hash: Hash) -> Result<bool> {
+        Ok(self.find(hash)?.is_some())
+    }
+
+    pub fn lacking(&self, hashes: impl IntoIterator<Item = Hash>) -> Result<Vec<Hash>> {
+        hashes
+            .into_iter()
+            .filter_map(|hash| self.has(hash).map(|has| (!has).then_some(hash)).transpose())
+            .collect()
+    }
+
+    /// Up to `most` bytes from `offset` on, and the blob's size.
+    pub fn part(&self, hash: Hash, offset: u64, most: usize) -> Result<(Vec<u8>, u64)> {
+        let (mut source, size) = self.find(hash)?.ok_or_else(|| missing(hash))?;
+        let mut bytes = Vec::with_capacity(most.min(size as usize));
+        source.seek(SeekFrom::Start(offset.min(size)))?;
+        source.take(most as u64).read_to_end(&mut bytes)?;
+        Ok((bytes, size))
+    }
+
+    /// The whole of a list or a plan, checked against its hash.
+    pub fn document(&self, hash: Hash) -> Result<Vec<u8>> {
+        let most = limits::LIST_BYTES.max(limits::RESOLVED_PLAN_BYTES);
+        match self.part(hash, 0, 0)?.1 {
+            size if size > most => {
+                Err(Refusal::bad_input(format!("{hash:.12} is too large for a list"), "split the job").into())
+            }
+            size => Some(self.part(hash, 0, size as usize)?.0)
+                .filter(|it| Hash::of(it) == hash)
+                .ok_or(altered(hash).into()),
+        }
+    }
+
+    pub fn tree(&self, hash: Hash) -> Result<Tree> {
+        Ok(Tree::decode(&self.document(hash)?)
+            .map_err(|why| Refusal::bad_input(why, "take the snapshot with `muster`"))?)
+    }
+
+    pub fn plan(&self, hash: Hash) -> Result<Arc<Plan>> {
+        Ok(Arc::new(Plan::decode(&self.document(hash)?)?))
+    }
+
+    /// Stores blobs whose hashes have been checked.
+    pub fn put(&self, blobs: &[(Hash, &[u8])]) -> Result<()> {
+        let mut batch = Batch::default();
+        for &(hash, bytes) in blobs {
+            match bytes.len() as u64 > limits::SMALL_BLOB_BYTES {
+                true => self.put_stream(hash, bytes)?,
+                false => batch.blobs.push((hash, bytes.to_vec())),
+            }
+        }
+        self.store.commit(&batch)
+    }
+
+    pub fn put_stream(&self, hash: Hash, mut source: impl Read) -> Result<()> {
+        let mut draft = tempfile::NamedTempFile::new_in(&self.uploads)?;
+        let mut hashing = Hashing::new(&mut draft);
+        io::copy(&mut source, &mut hashing)?;
+        if hashing.finish().0 != hash {
+            return Err(altered(hash).into());
+        }
+        Ok(settle(draft.as_file(), draft.path(), &self.path(hash))?)
+    }
+
+    /// Each worker has its own draft of a blob, so that one's fault cannot spoil another's upload.
+    fn draft(&self, worker: &WorkerName, hash: Hash) -> PathBuf {
+        self.uploads.join(format!("{hash}.{worker}"))
+    }
+
+    pub fn put_part(&self, worker: &WorkerName, hash: Hash, offset: u64, bytes: &[u8]) -> Result<()> {
+        let draft = self.draft(worker, hash);
+        // A part that was delayed must not write into a draft that is being checked, or has been.
+        let sealing = self.sealing.lock().unwrap_or_else(PoisonError::into_inner);
+        if sealing.contains_key(&draft) || self.path(hash).exists() {
+            return Ok(());
+        }
+        Ok(File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(draft)?
+            .write_all_at(bytes, offset)?)
+    }
+
+    /// Whether a blob that was sent in parts is durable yet. Checking a large one takes longer than
+    /// a request may, so it goes on between calls.
+    pub fn seal(&self, worker: &WorkerName, hash: Hash) -> Result<bool> {
+        let (draft, place) = (self.draft(worker, hash), self.path(hash));
+        let mut sealing = self.sealing.lock().unwrap_or_else(PoisonError::into_inner);
+        match sealing.remove(&draft) {
+            Some(check) if check.is_finished() => check
+                .join()
+                .unwrap_or_else(|_| Err(Error::Damaged("a check of an upload broke off".to_owned())))
+                .map(|()| true),
+            None if place.exists() => Ok(true),
+            check => {
+                let path = draft.clone();
+                sealing.insert(
+                    draft,
+                    check.unwrap_or_else(|| std::thread::spawn(move || check_draft(hash, &path, &place))),
+                );
+                Ok(false)
+            }
+        }
+    }
+
+    /// Every blob, with its size.
+    pub fn list(&self) -> Result<Vec<(Hash, u64)>> {
+        let mut blobs = self.store.read(|reader| reader.blobs())?;
+        for folder in fs::read_dir(&self.files)? {
+            for entry in fs::read_dir(folder?.path())? {
+                let entry = entry?;
+                let hash = entry.file_name().to_str().and_then(|name| name.parse::<Hash>().ok());
+                blobs.extend(hash.zip(Some(entry.metadata()?.len())));
+            }
+        }
+        Ok(blobs)
+    }
+
+    pub fn remove(&self, hashes: Vec<Hash>) -> Result<()> {
+        for &hash in &hashes {
+            if_found(fs::remove_file(self.path(hash)))?;
+        }
+        self.sweep_uploads()?;
+        self.store.commit(&Batch { dropped_blobs: hashes, ..Batch::default() })
+    }
+
+    fn sweep_uploads(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.uploads)? {
+            let path = entry?.path();
+            if path
+                .metadata()
+                .and_then(|it| it.modified())
+                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > ABANDONED))
+            {
+                if_found(fs::remove_file(path))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_draft(hash: Hash, draft: &Path, place: &Path) -> Result<()> {
+    let Some(file) = if_found(File::open(draft))? else { return Err(altered(hash).into()) };
+    if Hash::of_reader(&file)?.0 != hash {
+        fs::remove_file(draft)?;
+        return Err(altered(hash).into());
+    }
+    Ok(settle(&file, draft, place)?)
+}
+
+/// Gives a checked file its name, durably.
+fn settle(file: &File, draft: &Path, place: &Path) -> io::Result<()> {
+    file.sync_all()?;
+    if let Some(folder) = place.parent().filter(|folder| !folder.exists()) {
+        fs::create_dir_all(folder)?;
+        disk::sync_parent(folder)?;
+    }
+    fs::rename(draft, place)?;
+    disk::sync_parent(place)
+}

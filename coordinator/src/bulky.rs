@@ -1,0 +1,73 @@
+//! Bulky files stay on their worker. When somebody asks for one, that worker is asked to upload it.
+//!
+//! None of this is stored: after a restart, whoever waits asks again.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use muster_proto::wire::SyncReply;
+use muster_proto::{Code, Hash, Refusal, WorkerName, limits};
+
+use crate::error::missing;
+use crate::pool::Pool;
+
+#[derive(Default)]
+struct Wish {
+    wanted: BTreeSet<Hash>,
+    lacks: BTreeSet<Hash>,
+    dropped: Vec<Hash>,
+}
+
+#[derive(Default)]
+pub struct Wishes(Mutex<HashMap<WorkerName, Wish>>);
+
+impl Wishes {
+    fn lock(&self) -> MutexGuard<'_, HashMap<WorkerName, Wish>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes in what a worker lacks, and tells it what to upload and to drop.
+    pub fn exchange(&self, worker: &WorkerName, lacks: Vec<Hash>, reply: &mut SyncReply) {
+        let mut wishes = self.lock();
+        let Some(wish) = wishes.get_mut(worker) else { return };
+        wish.lacks.extend(lacks);
+        reply.wanted =
+            std::mem::take(&mut wish.wanted).into_iter().take(limits::HASHES_PER_REQUEST).collect();
+        reply.dropped = wish.dropped.split_off(wish.dropped.len().saturating_sub(limits::HASHES_PER_REQUEST));
+        reply.more |= !wish.dropped.is_empty();
+    }
+
+    pub fn drop_from(&self, worker: &WorkerName, hashes: Vec<Hash>) {
+        self.lock().entry(worker.clone()).or_default().dropped = hashes;
+    }
+}
+
+impl Pool {
+    /// Whether the pool has a blob yet. If not, `holder` is asked for it; call again until it has.
+    pub async fn summon(self: &Arc<Self>, hash: Hash, holder: Option<WorkerName>) -> Result<bool, Refusal> {
+        if self.blocking(move |pool| pool.blobs.has(hash)).await? {
+            return Ok(true);
+        }
+        let holder = holder.ok_or_else(|| missing(hash))?;
+        let gone = |what: &str, remedy: &str| {
+            Err(Refusal::new(
+                Code::EvidenceMissing,
+                format!("the bulky file {hash:.12} was left on {holder}, {what}"),
+                remedy,
+            ))
+        };
+        let name = holder.clone();
+        if !self.decide(move |turn| Ok(turn.queue.is_present(&name))).await? {
+            return gone("which is not in the pool now", "start that worker, and try again");
+        }
+        let mut wishes = self.wishes.lock();
+        let wish = wishes.entry(holder.clone()).or_default();
+        if wish.lacks.remove(&hash) {
+            return gone("which no longer has it", "`muster reproduce` makes it again");
+        }
+        if wish.wanted.insert(hash) {
+            self.wake(holder);
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,62 @@
+//! The local pool's socket. Only the home's owner can reach it.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
+use muster_proto::wire::local::{SOCKET, WAKE, frame, split};
+use muster_proto::{WorkerName, disk};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use super::{IN_FLIGHT, hear_ping, requests};
+use crate::decider::{Notice, ping_period};
+use crate::pool::Pool;
+
+pub fn serve(pool: Arc<Pool>, mut notices: mpsc::Receiver<Notice>) -> anyhow::Result<()> {
+    disk::if_found(std::fs::remove_file(SOCKET))?;
+    let listener = UnixListener::bind(SOCKET).context("cannot make the local pool's socket")?;
+    let pinged = pool.clone();
+    tokio::spawn(async move {
+        loop {
+            hear_ping(&pinged).await;
+            tokio::time::sleep(ping_period(pinged.lease_ms)).await;
+        }
+    });
+    tokio::spawn(async move {
+        let wake = watch::Sender::new(());
+        loop {
+            tokio::select! {
+                Ok((stream, _)) = listener.accept() => drop(tokio::spawn(converse(pool.clone(), stream, wake.subscribe()))),
+                // There is one worker, so every notice is for it.
+                Some(_) = notices.recv() => wake.send_replace(()),
+            }
+        }
+    });
+    Ok(())
+}
+
+async fn converse(pool: Arc<Pool>, stream: UnixStream, mut wake: watch::Receiver<()>) -> Option<()> {
+    let mut frames = Framed::new(stream, LengthDelimitedCodec::new());
+    let worker: WorkerName = str::from_utf8(&frames.next().await?.ok()?).ok()?.parse().ok()?;
+    let mut answers = JoinSet::new();
+    loop {
+        let answer = tokio::select! {
+            request = frames.next(), if answers.len() < IN_FLIGHT => {
+                let request = request?.ok()?.freeze();
+                let (number, message) = split(&request)?;
+                let answer = requests::answer(pool.clone(), worker.clone(), request.slice_ref(message));
+                // A task of its own, so that it is carried through even if the worker goes.
+                let answer = tokio::spawn(answer);
+                answers.spawn(async move { Some(frame(number, &answer.await.ok()?)) });
+                continue;
+            }
+            Some(answer) = answers.join_next() => answer.ok()??,
+            Ok(()) = wake.changed() => frame(WAKE, &[]),
+        };
+        frames.send(Bytes::from(answer)).await.ok()?;
+    }
+}

@@ -1,0 +1,195 @@
+//! The I/O around a worker's sync: a receipt reaches the engine only if all that it names is stored.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use muster_proto::files::{Artifacts, Tree, to_json};
+use muster_proto::receipt::{Outcome, Receipt};
+use muster_proto::wire::{Confirmation, Hold, Stop, Sync, SyncReply, unpack};
+use muster_proto::{Code, Hash, Refusal, Token, WorkerName, limits};
+
+use crate::error::{Error, Result};
+use crate::live_logs::Attempt;
+use crate::pool::Pool;
+
+type Attached = HashMap<Hash, Vec<u8>>;
+
+pub async fn answer(
+    pool: &Arc<Pool>,
+    worker: WorkerName,
+    mut sync: Sync,
+    bytes: &[u8],
+) -> Result<SyncReply, Refusal> {
+    check_history(pool, &sync)?;
+    let attached: Attached =
+        unpack(&sync.attached, bytes)?.into_iter().map(|(hash, it)| (hash, it.to_vec())).collect();
+    let lacks = std::mem::take(&mut sync.lacks);
+    let names_blobs = |receipt: &Receipt| {
+        receipt.records().any(|hash| !attached.contains_key(&hash))
+            || receipt.checkpoint.is_some()
+            || receipt.files != Artifacts::default()
+    };
+    let needs_disk = sync.reports.iter().any(|it| names_blobs(&it.receipt))
+        || sync.holds.iter().any(|it| it.checkpoint.is_some());
+    let _pinned = if needs_disk || !attached.is_empty() { Some(pool.pins.read().await) } else { None };
+    let (sync, attached, unready) = match needs_disk {
+        true => {
+            pool.blocking(move |pool| {
+                admit(pool, &mut sync, &attached).map(|unready| (sync, attached, unready))
+            })
+            .await?
+        }
+        false => (sync, attached, Vec::new()),
+    };
+    let logged = sync
+        .reports
+        .iter()
+        .filter(|report| report.receipt.log.is_some() || report.receipt.setup_log.is_some());
+    let logged: Vec<_> =
+        logged.map(|it| (it.token, it.receipt.job, it.receipt.unit.clone(), it.receipt.attempt)).collect();
+
+    let name = worker.clone();
+    let (mut reply, finished) = pool
+        .decide(move |turn| {
+            for report in &sync.reports {
+                // A repeated receipt may name a job that has come to rest. One that names no job is refused below.
+                turn.load(report.receipt.job).ok();
+            }
+            let holds = |token| {
+                turn.queue
+                    .holder(&name, token)
+                    .and_then(|(job, unit)| Some(turn.queue.job(job).ok()?.unit_name(unit)))
+            };
+            let finished =
+                logged.into_iter().filter(|(token, _, unit, _)| holds(*token).as_ref() == Some(unit));
+            let finished: Vec<_> =
+                finished.map(|(_, job, unit, number)| Attempt { job, unit, number }).collect();
+            let reply = turn.queue.sync(&name, sync)?;
+            turn.batch.blobs.extend(attached);
+            Ok((reply, finished))
+        })
+        .await?;
+
+    for (token, missing) in unready {
+        let is_lost = reply.stop.contains(&(token, Stop::ClaimLost));
+        reply
+            .confirmed
+            .push((token, if is_lost { Confirmation::ClaimLost } else { Confirmation::Missing(missing) }));
+    }
+    if !finished.is_empty() {
+        let pool = pool.clone();
+        tokio::task::spawn_blocking(move || {
+            finished.iter().try_for_each(|attempt| pool.live_logs.remove(attempt))
+        });
+    }
+    fit_into_a_message(&mut reply);
+    pool.wishes.exchange(&worker, lacks, &mut reply);
+    for job in reply.grants.iter().filter(|_| pool.is_local).map(|grant| grant.job).collect::<BTreeSet<_>>() {
+        reply.shells.extend(pool.store.read(|reader| reader.shell(job))?.map(|shell| (job, Arc::new(shell))));
+    }
+    reply.head = Some(pool.head());
+    Ok(reply)
+}
+
+fn check_history(pool: &Pool, sync: &Sync) -> Result<(), Refusal> {
+    if sync.pool != pool.key {
+        return Err(Refusal::not_found(
+            "this is another pool than the one that the worker joined",
+            "join again",
+        ));
+    }
+    match sync.head {
+        Some(head) if head != pool.head() && !pool.store.read(|reader| reader.contains(head))? => {
+            Err(Refusal::new(
+                Code::QueueRewritten,
+                format!(
+                    "the coordinator's ledger lacks event {} as this worker saw it, so it was rolled back or rewritten",
+                    head.seq
+                ),
+                "put the coordinator's newest home back; to accept the loss instead, remove `worker/heads` from the worker's home",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Turns each report whose blobs are not all here into a mere hold, and returns what those lack.
+fn admit(pool: &Pool, sync: &mut Sync, attached: &Attached) -> Result<Vec<(Token, Vec<Hash>)>> {
+    for hold in &mut sync.holds {
+        if let Some(tree) = hold.checkpoint {
+            let is_whole =
+                lacking(pool, attached, Vec::new(), &[tree]).is_ok_and(|missing| missing.is_empty());
+            hold.checkpoint = is_whole.then_some(tree);
+        }
+    }
+    let (mut unready, mut room) = (Vec::new(), limits::HASHES_PER_REQUEST);
+    for mut report in std::mem::take(&mut sync.reports) {
+        let receipt = &mut report.receipt;
+        let mut missing = match lacking_of(pool, attached, receipt) {
+            Err(Error::Refused(refusal)) => {
+                (receipt.outcome, receipt.files, receipt.checkpoint) =
+                    (Outcome::Failed, Artifacts::default(), None);
+                receipt.error = Some(format!("its files were refused: {}", refusal.message));
+                lacking_of(pool, attached, receipt)?
+            }
+            missing => missing?,
+        };
+        if missing.is_empty() {
+            sync.reports.push(report);
+        } else {
+            missing.truncate(room);
+            room -= missing.len();
+            sync.holds.push(Hold::new(report.token));
+            unready.push((report.token, missing));
+        }
+    }
+    Ok(unready)
+}
+
+fn not_a_list(why: String) -> Error {
+    Refusal::bad_input(why, "run the same release of muster everywhere").into()
+}
+
+fn lacking_of(pool: &Pool, attached: &Attached, receipt: &Receipt) -> Result<Vec<Hash>> {
+    let (mut hashes, mut trees): (Vec<Hash>, Vec<Hash>) =
+        (receipt.records().collect(), receipt.checkpoint.into_iter().collect());
+    match &receipt.files {
+        Artifacts::Stored { tree, .. } => trees.push(*tree),
+        Artifacts::Listed(files) => {
+            Tree { files: files.clone(), ..Tree::default() }.check().map_err(not_a_list)?;
+            hashes.extend(files.iter().filter(|file| !file.bulky).map(|file| file.sha256));
+        }
+    }
+    lacking(pool, attached, hashes, &trees)
+}
+
+/// Those of `hashes`, of `trees` and of the trees' files that are neither attached nor stored.
+fn lacking(pool: &Pool, attached: &Attached, mut hashes: Vec<Hash>, trees: &[Hash]) -> Result<Vec<Hash>> {
+    for &hash in trees {
+        let tree = match attached.get(&hash) {
+            Some(bytes) => Tree::decode(bytes).map_err(not_a_list)?,
+            None if pool.blobs.has(hash)? => pool.blobs.tree(hash)?,
+            None => {
+                hashes.push(hash);
+                continue;
+            }
+        };
+        hashes.extend(tree.files.iter().filter(|file| !file.bulky).map(|file| file.sha256));
+    }
+    pool.blobs
+        .lacking(hashes.into_iter().filter(|hash| !attached.contains_key(hash)).collect::<BTreeSet<_>>())
+}
+
+/// Grants that are left out are repeated, since the worker will not name them.
+fn fit_into_a_message(reply: &mut SyncReply) {
+    // No grant is larger than a unit's settings, its parameters and its setup together.
+    if reply.grants.len() * 3 * limits::UNIT_BYTES <= limits::PART_BYTES {
+        return;
+    }
+    let (mut bytes, all) = (0, reply.grants.len());
+    reply.grants.retain(|grant| {
+        bytes += to_json(grant).len();
+        bytes <= limits::PART_BYTES
+    });
+    reply.more = reply.grants.len() < all;
+}

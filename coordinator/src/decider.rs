@@ -1,0 +1,290 @@
+//! The one thread that owns the queue.
+//!
+//! It takes all waiting tasks, runs them, commits their events in one durable transaction, and only
+//! then lets their answers go. If the commit fails, every task is refused and the queue is read back
+//! from disk, because the commit may have been durable all the same.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ed25519_dalek::SigningKey;
+use muster_engine::queue::{Job, Now, Queue, State};
+use muster_proto::api::JobState;
+use muster_proto::files::to_json;
+use muster_proto::ids::PoolKey;
+use muster_proto::ledger::{Event, Head};
+use muster_proto::wire::Offer;
+use muster_proto::{Code, Hash, JobId, Refusal, Timestamp, WorkerName};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::{mpsc, watch};
+
+use crate::blobs::Blobs;
+use crate::error::{Error, Result};
+use crate::store::{Batch, Store};
+
+/// The tasks of one commit.
+const BATCH: usize = 512;
+/// Jobs at rest that stay in memory, since a user who looked at one will look again.
+const RESTING: usize = 8;
+
+/// Runs against the queue, and returns what to do once the commit's result is known.
+pub type Task = Box<dyn FnOnce(Result<&mut Turn, Refusal>) -> Answer + Send>;
+pub type Answer = Box<dyn FnOnce(Result<Head, Refusal>)>;
+
+/// For workers. One that is dropped costs only time: every heartbeat claims, and learns what to stop.
+pub enum Notice {
+    Offer(Offer),
+    Wake(WorkerName),
+}
+
+/// What others can wait for.
+pub struct Signals {
+    pub head: watch::Sender<Head>,
+    /// A job has come to rest.
+    pub rest: watch::Sender<()>,
+    /// A unit waits for the search for a receipt to reuse.
+    pub unchecked: tokio::sync::Notify,
+    pub notices: mpsc::Sender<Notice>,
+}
+
+/// What a task may touch.
+pub struct Turn {
+    pub queue: Queue,
+    /// Committed together with the events.
+    pub batch: Batch,
+    store: Arc<Store>,
+    blobs: Arc<Blobs>,
+    head: Head,
+    /// As the store has them.
+    live: BTreeSet<JobId>,
+    /// Least recently used first.
+    resting: VecDeque<JobId>,
+    lease_ms: u64,
+    lease_clock: u64,
+    last_ping: Option<Instant>,
+}
+
+fn wall() -> Timestamp {
+    Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default()
+}
+
+fn replay(store: &Store, blobs: &Blobs, id: JobId) -> Result<Option<Job>> {
+    let mut job: Option<Job> = None;
+    store.walk(Some(id), 0, |mut entry| {
+        if let Some(plan) = entry.event.plan_mut() {
+            plan.body = Some(blobs.plan(plan.hash)?);
+        }
+        match &mut job {
+            Some(job) => job.apply(entry.seq, entry.at, &entry.event)?,
+            None => job = Some(Job::submitted(entry.at, &entry.event)?),
+        }
+        Ok(())
+    })?;
+    Ok(job)
+}
+
+impl Turn {
+    /// Reads the pool's record, and replays the jobs that can still move.
+    fn open(store: Arc<Store>, blobs: Arc<Blobs>, key: PoolKey, lease_ms: u64) -> Result<Turn> {
+        let (head, pool, live) = store.read(|it| Ok((it.checkpoint()?.0, it.pool()?, it.live_jobs()?)))?;
+        if head.seq > 0
+            && !store.read(|it| Ok(it.contains(head)? && it.lines(None, head.seq, 1)?.is_empty()))?
+        {
+            return Err(Error::Damaged(format!(
+                "its ledger does not end at event {}, which was signed last",
+                head.seq
+            )));
+        }
+        if pool.key.is_some_and(|own| own != key) {
+            let message = "the file `pool/key` in this home is not the key that signed its ledger";
+            return Err(Refusal::new(Code::QueueRewritten, message, "put the original back").into());
+        }
+        let mut state = State { seq: head.seq, pool, ..State::default() };
+        for &id in &live {
+            state.jobs.extend(replay(&store, &blobs, id)?.map(|job| (id, job)));
+        }
+        let mut queue =
+            Queue::new(state, lease_ms, Now { wall: wall(), lease_clock: 0 }, crate::home::random()?);
+        if head.seq == 0 {
+            queue.create(key);
+        }
+        let (batch, live, resting) = (Batch::default(), live.into_iter().collect(), VecDeque::new());
+        Ok(Turn {
+            queue,
+            batch,
+            store,
+            blobs,
+            head,
+            live,
+            resting,
+            lease_ms,
+            lease_clock: 0,
+            last_ping: None,
+        })
+    }
+
+    /// The id that `name` stands for: `j3`, `3` or `last`.
+    pub fn job_id(&self, name: &str) -> Result<JobId, Refusal> {
+        match (name, self.queue.state().pool.jobs) {
+            ("last", 0) => {
+                Err(Refusal::not_found("this pool has no job yet", "submit one with `muster run PLAN`"))
+            }
+            ("last", newest) => Ok(JobId(newest)),
+            _ => name.parse().map_err(|why| {
+                Refusal::bad_input(why, "`muster status` lists the jobs; `last` is the newest")
+            }),
+        }
+    }
+
+    /// Makes sure that a job is in memory, if there is such a job.
+    pub fn load(&mut self, id: JobId) -> Result<&Job, Refusal> {
+        if self.queue.job(id).is_err()
+            && let Some(job) = replay(&self.store, &self.blobs, id)?
+        {
+            self.queue.load(job);
+        }
+        if !self.live.contains(&id) {
+            self.resting.retain(|other| *other != id);
+            self.resting.push_back(id);
+        }
+        self.queue.job(id)
+    }
+
+    pub fn job(&mut self, name: &str) -> Result<&Job, Refusal> {
+        self.load(self.job_id(name)?)
+    }
+
+    /// Makes a change at most once for each key. A repeat gets the first answer.
+    pub fn once<T: Serialize + DeserializeOwned>(
+        &mut self,
+        key: Option<Hash>,
+        change: impl FnOnce(&mut Turn) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let Some(key) = key else { return change(self) };
+        if let Some(answer) =
+            self.store.read(|reader| reader.outcome(key))?.as_ref().or(self.batch.outcomes.get(&key))
+        {
+            return Ok(serde_json::from_slice(answer).map_err(|error| Error::Damaged(error.to_string()))?);
+        }
+        let answer = change(self)?;
+        self.batch.outcomes.insert(key, to_json(&answer));
+        Ok(answer)
+    }
+
+    /// The coordinator's ping has come back to it. Lease time passes only between pings that follow
+    /// each other closely, so it stands still while the bus, this thread or the whole process does.
+    pub fn hear_ping(&mut self) {
+        let (now, longest) = (Instant::now(), ping_period(self.lease_ms) * 4);
+        let gap = self.last_ping.replace(now).map(|last| now - last).filter(|gap| *gap <= longest);
+        self.lease_clock += gap.map_or(0, |gap| gap.as_millis() as u64);
+        self.set_time();
+        if gap.is_some() { self.queue.tick() } else { self.queue.forgive_gap() }
+    }
+
+    fn set_time(&mut self) {
+        self.queue.at(Now { wall: wall(), lease_clock: self.lease_clock });
+    }
+
+    /// Chains, signs and commits the events of the tasks just run.
+    fn commit(&mut self, key: &SigningKey, signals: &Signals) -> Result<()> {
+        let (mut batch, mut touched) = (std::mem::take(&mut self.batch), BTreeSet::new());
+        let mut stops_attempts = false;
+        for (at, event) in self.queue.take_events() {
+            let line = self.head.append(at, &event);
+            batch.events.push((self.head.seq, event.job(), line));
+            touched.extend(event.job());
+            stops_attempts |= matches!(event, Event::Cancelled { .. } | Event::WorkerDrained { .. });
+            if event.job().is_none() || matches!(event, Event::JobSubmitted { .. }) {
+                batch.pool = Some(to_json(&self.queue.state().pool));
+            }
+        }
+        batch.checkpoint = (!batch.events.is_empty()).then(|| self.head.checkpoint(wall(), key));
+        let mut has_rested = false;
+        for job in touched.iter().filter_map(|&id| self.queue.job(id).ok()) {
+            has_rested |= job.state() != JobState::Running;
+            if !job.is_live() {
+                self.live.remove(&job.id);
+                self.resting.retain(|other| *other != job.id);
+                self.resting.push_back(job.id);
+            } else if !self.live.insert(job.id) {
+                continue;
+            }
+            batch.jobs.push((job.status(), job.is_live()));
+            // It may hold secrets, so it goes as soon as nothing can need it.
+            batch.shells.extend((job.state() == JobState::Done).then_some((job.id, None)));
+        }
+        self.store.commit(&batch)?;
+
+        signals.head.send_if_modified(|head| std::mem::replace(head, self.head) != self.head);
+        signals.rest.send_if_modified(|()| has_rested);
+        if self.queue.unchecked().next().is_some() {
+            signals.unchecked.notify_one();
+        }
+        let wakes = if stops_attempts { self.queue.workers_to_wake() } else { Vec::new() };
+        for notice in
+            wakes.into_iter().map(Notice::Wake).chain(self.queue.offers().into_iter().map(Notice::Offer))
+        {
+            signals.notices.try_send(notice).ok();
+        }
+        self.unload();
+        Ok(())
+    }
+
+    fn unload(&mut self) {
+        let mut excess = self.resting.len().saturating_sub(RESTING);
+        self.resting.retain(|&id| {
+            let goes = excess > 0
+                && (self.queue.unload(id) || self.live.contains(&id) || self.queue.job(id).is_err());
+            excess -= usize::from(goes);
+            !goes
+        });
+    }
+}
+
+pub fn ping_period(lease_ms: u64) -> Duration {
+    Duration::from_millis((lease_ms / 10).clamp(20, 500))
+}
+
+pub struct Decider {
+    pub store: Arc<Store>,
+    pub blobs: Arc<Blobs>,
+    pub key: SigningKey,
+    pub lease_ms: u64,
+    pub signals: Arc<Signals>,
+}
+
+impl Decider {
+    pub fn open(&self) -> Result<Turn> {
+        let key = PoolKey(self.key.verifying_key().to_bytes());
+        let mut turn = Turn::open(self.store.clone(), self.blobs.clone(), key, self.lease_ms)?;
+        turn.commit(&self.key, &self.signals)?;
+        Ok(turn)
+    }
+
+    pub fn run(self, first: Turn, mut tasks: mpsc::Receiver<Task>) {
+        let mut turn: Result<Turn, (Refusal, Instant)> = Ok(first);
+        let mut waiting = Vec::new();
+        while tasks.blocking_recv_many(&mut waiting, BATCH) > 0 {
+            if turn.as_ref().is_err_and(|(_, since)| since.elapsed() > Duration::from_millis(500)) {
+                turn = self
+                    .store
+                    .reopen()
+                    .and_then(|()| self.open())
+                    .map_err(|error| (error.into(), Instant::now()));
+            }
+            turn.iter_mut().for_each(Turn::set_time);
+            let run = |task: Task| task(turn.as_mut().map_err(|(refusal, _)| refusal.clone()));
+            let answers: Vec<Answer> = waiting.drain(..).map(run).collect();
+            if let Ok(Err(error)) = turn.as_mut().map(|turn| turn.commit(&self.key, &self.signals)) {
+                tracing::error!(
+                    "a commit failed, so requests are refused until the store works again: {error}"
+                );
+                turn = Err((error.into(), Instant::now()));
+            }
+            let result = turn.as_ref().map(|turn| turn.head).map_err(|(refusal, _)| refusal.clone());
+            answers.into_iter().for_each(|answer| answer(result.clone()));
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Faults of the disk and the store, as the refusals that users and workers get.
+
+use muster_proto::{Code, Hash, Refusal};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("the coordinator's disk failed: {0}")]
+    Disk(#[from] std::io::Error),
+    #[error("the coordinator's store failed: {0}")]
+    Store(redb::Error),
+    #[error("the coordinator's store is damaged: {0}")]
+    Damaged(String),
+}
+
+macro_rules! from_store {
+    ($($error:ident),*) => {$(
+        impl From<redb::$error> for Error {
+            fn from(error: redb::$error) -> Self {
+                match redb::Error::from(error) {
+                    redb::Error::Corrupted(what) => Error::Damaged(what),
+                    error => Error::Store(error),
+                }
+            }
+        }
+    )*};
+}
+from_store!(DatabaseError, TransactionError, TableError, StorageError, CommitError);
+
+impl From<muster_engine::queue::Broken> for Error {
+    fn from(broken: muster_engine::queue::Broken) -> Self {
+        Error::Damaged(broken.to_string())
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Refusal {
+        match error {
+            Error::Refused(refusal) => refusal,
+            Error::Damaged(_) => Refusal::new(
+                Code::EvidenceAltered,
+                error.to_string(),
+                "stop the coordinator, and put back a copy of the `pool` folder in its home",
+            ),
+            _ => Refusal::unavailable(error.to_string(), "make room on its disk, or mend it, and try again"),
+        }
+    }
+}
+
+pub fn missing(hash: Hash) -> Refusal {
+    Refusal::new(
+        Code::EvidenceMissing,
+        format!("the pool does not have the file {hash:.12}"),
+        "`gc` may have dropped it; `muster verify` says whether any file is lost",
+    )
+}

@@ -1,0 +1,203 @@
+//! Which blobs the ledger names, and which of them the pool still owes.
+
+use std::collections::{HashMap, HashSet};
+
+use muster_proto::files::{Artifacts, Tree};
+use muster_proto::ledger::{Entry, Event, Verdict};
+use muster_proto::receipt::Receipt;
+use muster_proto::{Hash, JobId, WorkerName};
+
+use crate::error::{Error, Result};
+use crate::pool::Pool;
+
+/// Where several events name one blob, the last of these that any of them gives it holds.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Duty {
+    /// `gc` dropped it, or it is a checkpoint that no attempt will be handed.
+    Dropped {
+        artifact: bool,
+        holders: Vec<WorkerName>,
+    },
+    OnWorker,
+    Stored,
+}
+
+pub struct Claim {
+    /// The first event that gave it this duty.
+    pub event: u64,
+    pub duty: Duty,
+}
+
+#[derive(Default)]
+pub struct Claims {
+    pub blobs: HashMap<Hash, Claim>,
+    /// Each job's receipts whose artifacts were dropped.
+    dropped: HashSet<(JobId, u64)>,
+    /// The checkpoint that each unfinished unit would be handed, and the event that saved it.
+    checkpoints: HashMap<(JobId, String), (Hash, u64)>,
+    snapshots: HashSet<Hash>,
+    walked: u64,
+}
+
+/// A list that is missing or altered is reported as a blob like any other. What it named is unknown.
+fn readable<T: Default>(result: Result<T>) -> Result<T> {
+    match result {
+        Err(Error::Refused(_)) => Ok(T::default()),
+        result => result,
+    }
+}
+
+impl Claims {
+    /// Walks the whole ledger, as if the receipts in `dropping` were dropped too.
+    pub fn gather(pool: &Pool, dropping: Vec<(JobId, u64)>) -> Result<Claims> {
+        let mut claims = Claims { dropped: dropping.into_iter().collect(), ..Claims::default() };
+        pool.store.walk(None, 0, |entry| {
+            if let Event::ArtifactsDropped { job, receipts } = entry.event {
+                claims.dropped.extend(receipts.into_iter().map(|seq| (job, seq)));
+            }
+            Ok(())
+        })?;
+        claims.catch_up(pool)?;
+        Ok(claims)
+    }
+
+    /// Adds the claims of the events that were committed since the last walk.
+    pub fn catch_up(&mut self, pool: &Pool) -> Result<()> {
+        self.walked = pool.store.walk(None, self.walked, |entry| self.take(pool, entry))?;
+        for (tree, event) in self.checkpoints.values().copied().collect::<Vec<_>>() {
+            self.claim_tree(pool, tree, event)?;
+        }
+        Ok(())
+    }
+
+    fn claim(&mut self, hash: Hash, event: u64, duty: Duty) {
+        let claim = self.blobs.entry(hash).or_insert_with(|| Claim { event, duty: duty.clone() });
+        match (&mut claim.duty, duty) {
+            (Duty::Dropped { holders, .. }, Duty::Dropped { holders: more, .. }) => {
+                holders.extend(more.into_iter().filter(|it| !holders.contains(it)).collect::<Vec<_>>());
+            }
+            (known, duty) if duty > *known => *claim = Claim { event, duty },
+            _ => {}
+        }
+    }
+
+    fn claim_tree(&mut self, pool: &Pool, tree: Hash, event: u64) -> Result<()> {
+        self.claim(tree, event, Duty::Stored);
+        readable(pool.blobs.tree(tree))?
+            .files
+            .iter()
+            .for_each(|file| self.claim(file.sha256, event, Duty::Stored));
+        Ok(())
+    }
+
+    fn claim_artifacts(
+        &mut self,
+        pool: &Pool,
+        files: &Artifacts,
+        holder: Option<&WorkerName>,
+        event: u64,
+        dropped: bool,
+    ) -> Result<()> {
+        if let Artifacts::Stored { tree, .. } = files {
+            self.claim(*tree, event, Duty::Stored);
+        }
+        for file in readable::<Tree>(files.tree(|hash| pool.blobs.tree(hash)))?.files {
+            let duty = match (dropped, file.bulky) {
+                (true, bulky) => Duty::Dropped {
+                    artifact: true,
+                    holders: holder.filter(|_| bulky).into_iter().cloned().collect(),
+                },
+                (false, true) => Duty::OnWorker,
+                (false, false) => Duty::Stored,
+            };
+            self.claim(file.sha256, event, duty);
+        }
+        Ok(())
+    }
+
+    fn claim_snapshot(&mut self, pool: &Pool, snapshot: Option<Hash>, event: u64) -> Result<()> {
+        snapshot
+            .filter(|&tree| self.snapshots.insert(tree))
+            .map_or(Ok(()), |tree| self.claim_tree(pool, tree, event))
+    }
+
+    fn take(&mut self, pool: &Pool, Entry { seq, event, .. }: Entry) -> Result<()> {
+        match event {
+            Event::JobSubmitted { plan, snapshot, .. } | Event::UnitsAdded { plan, snapshot, .. } => {
+                self.claim(plan.hash, seq, Duty::Stored);
+                let pinned = pool
+                    .blobs
+                    .plan(plan.hash)
+                    .map(|plan| plan.units.iter().filter_map(|it| it.inputs).collect());
+                readable::<Vec<Hash>>(pinned)?
+                    .into_iter()
+                    .for_each(|inputs| self.claim(inputs, seq, Duty::Stored));
+                self.claim_snapshot(pool, snapshot, seq)
+            }
+            Event::Retried { snapshot, .. } => self.claim_snapshot(pool, snapshot, seq),
+            Event::ProgressSaved { job, unit, tree } => {
+                self.checkpoints.insert((job, unit), (tree, seq));
+                Ok(())
+            }
+            Event::Receipt { verdict, receipt, .. } => {
+                receipt.records().for_each(|hash| self.claim(hash, seq, Duty::Stored));
+                let unit = (receipt.job, receipt.unit.clone());
+                match (verdict, receipt.checkpoint) {
+                    (Verdict::Done | Verdict::Skipped, _) => drop(self.checkpoints.remove(&unit)),
+                    (_, Some(tree)) => drop(self.checkpoints.insert(unit, (tree, seq))),
+                    _ => {}
+                }
+                self.claim_artifacts(
+                    pool,
+                    &receipt.files,
+                    Some(&receipt.worker),
+                    seq,
+                    self.dropped.contains(&(receipt.job, seq)),
+                )
+            }
+            Event::Reused { job, receipt: source, .. } => {
+                let receipt = pool.store.read(|reader| reader.receipt(source))?;
+                self.claim_artifacts(
+                    pool,
+                    &receipt.files,
+                    Some(&receipt.worker),
+                    source,
+                    self.dropped.contains(&(job, source)),
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What a blob is to the event that names it, such as `model.pt of j3/train.0`.
+pub fn describe(pool: &Pool, seq: u64, hash: Hash) -> Result<String> {
+    let path_in = |tree| {
+        readable::<Tree>(tree)
+            .map(|tree| tree.files.into_iter().find(|it| it.sha256 == hash).map(|it| it.path.to_string()))
+    };
+    let of_receipt = |receipt: &Receipt| -> Result<String> {
+        let is_log = receipt.log.as_ref().is_some_and(|log| log.sha256 == hash);
+        let path = path_in(receipt.files.tree(|tree| pool.blobs.tree(tree)))?;
+        let what = path.unwrap_or_else(|| if is_log { "the log" } else { "a record" }.to_owned());
+        Ok(format!("{what} of {}/{}", receipt.job, receipt.unit))
+    };
+    let line = pool.store.read(|reader| reader.lines(None, seq - 1, 1))?.pop().unwrap_or_default().1;
+    let entry: Entry = serde_json::from_slice(&line).map_err(|error| Error::Damaged(error.to_string()))?;
+    let job = entry.event.job().map(|job| job.to_string()).unwrap_or_default();
+    Ok(match &entry.event {
+        Event::Receipt { receipt, .. } => of_receipt(receipt)?,
+        Event::JobSubmitted { plan, .. } | Event::UnitsAdded { plan, .. } if plan.hash == hash => {
+            format!("the plan of {job}")
+        }
+        Event::JobSubmitted { snapshot: Some(tree), .. }
+        | Event::UnitsAdded { snapshot: Some(tree), .. }
+        | Event::Retried { snapshot: Some(tree), .. } => {
+            format!(
+                "{} in the snapshot of {job}",
+                path_in(pool.blobs.tree(*tree))?.unwrap_or("the list of files".to_owned())
+            )
+        }
+        _ => format!("a file of {job}"),
+    })
+}

@@ -1,0 +1,103 @@
+//! The blobs that the ledger vouches for: checking them, and dropping what it no longer claims.
+
+mod claims;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use muster_proto::api::{Audit, BadFile, Collect, Collected};
+use muster_proto::{Hash, Refusal, WorkerName};
+
+use crate::error::Result;
+use crate::pool::Pool;
+use claims::{Claims, Duty};
+
+impl Pool {
+    /// Hashes every blob that the ledger names.
+    pub async fn audit(self: &Arc<Self>) -> Result<Audit, Refusal> {
+        let _pinned = self.pins.read().await;
+        self.blocking(audit).await
+    }
+
+    /// Records that the artifacts of some units are dropped, then removes every blob that nothing claims.
+    /// An upload that no receipt names yet may go too; its worker is then asked for it again.
+    pub async fn collect(
+        self: &Arc<Self>,
+        Collect { job, units, dry_run }: Collect,
+    ) -> Result<Collected, Refusal> {
+        let named = units.len() as u64;
+        let (receipts, needed) = self
+            .decide(move |turn| {
+                let Some(job) = job else { return Ok((Vec::new(), 0)) };
+                turn.load(job)?;
+                let (receipts, needed) = turn.queue.droppable(job, &units)?;
+                if !dry_run {
+                    turn.queue.drop_artifacts(job, &receipts);
+                }
+                Ok((receipts.into_iter().map(|seq| (job, seq)).collect(), needed))
+            })
+            .await?;
+        // The long walk holds nobody up. Only what was committed meanwhile is read under the lock.
+        let mut claims = self.blocking(move |pool| Claims::gather(pool, receipts)).await?;
+        let _alone = self.pins.write().await;
+        let collected = Collected { units: named - needed, needed, ..Collected::default() };
+        self.blocking(move |pool| {
+            claims.catch_up(pool)?;
+            sweep(pool, claims, dry_run, collected)
+        })
+        .await
+    }
+}
+
+fn audit(pool: &Pool) -> Result<Audit> {
+    let mut audit = Audit::default();
+    let mut claims: Vec<_> = Claims::gather(pool, Vec::new())?.blobs.into_iter().collect();
+    claims.sort_by_key(|(hash, claim)| (claim.event, *hash));
+    for (sha256, claim) in claims {
+        let found = pool.blobs.find(sha256)?.map(|(source, _)| Hash::of_reader(source)).transpose()?;
+        match (found, &claim.duty) {
+            (_, Duty::Dropped { artifact, .. }) => audit.dropped += u64::from(*artifact),
+            (None, Duty::OnWorker) => audit.on_workers += 1,
+            (Some((hash, size)), _) if hash == sha256 => {
+                (audit.files, audit.bytes) = (audit.files + 1, audit.bytes + size)
+            }
+            _ => {
+                audit.bad += 1;
+                let what = claims::describe(pool, claim.event, sha256)?;
+                audit.first_bad.get_or_insert(BadFile {
+                    event: claim.event,
+                    what,
+                    sha256,
+                    missing: found.is_none(),
+                });
+            }
+        }
+    }
+    Ok(audit)
+}
+
+fn sweep(pool: &Pool, claims: Claims, dry_run: bool, mut collected: Collected) -> Result<Collected> {
+    let mut on_workers = BTreeMap::<WorkerName, Vec<Hash>>::new();
+    let mut kept = HashSet::new();
+    for (hash, claim) in claims.blobs {
+        match claim.duty {
+            Duty::Dropped { holders, .. } => {
+                holders.into_iter().for_each(|it| on_workers.entry(it).or_default().push(hash))
+            }
+            _ => drop(kept.insert(hash)),
+        }
+    }
+    let mut unclaimed = pool.blobs.list()?;
+    unclaimed.retain(|(hash, _)| !kept.contains(hash));
+    collected.files = unclaimed.len() as u64;
+    collected.bytes = unclaimed.iter().map(|(_, size)| size).sum();
+    collected.on_workers = on_workers.values().map(|hashes| hashes.len() as u64).sum();
+    if !dry_run {
+        pool.blobs.remove(unclaimed.into_iter().map(|(hash, _)| hash).collect())?;
+        for (worker, hashes) in on_workers {
+            pool.wishes.drop_from(&worker, hashes);
+            pool.wake(worker);
+        }
+    }
+    Ok(collected)
+}

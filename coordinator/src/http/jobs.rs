@@ -1,0 +1,175 @@
+//! Submitting jobs, watching them and changing them.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use muster_engine::queue::Queue;
+use muster_proto::api::{Cancel, Changed, JobStatus, Retry, Submission};
+use muster_proto::plan::{Outline, Plan};
+use muster_proto::wire::Shell;
+use muster_proto::{Hash, JobId, Refusal, limits, text};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::Shared;
+use super::reply::{Asked, Change, Reply, patience};
+use crate::decider::Turn;
+use crate::error::{Result, missing};
+use crate::pool::Pool;
+
+#[derive(Deserialize)]
+pub struct Listing {
+    /// How many of the newest jobs at rest to list, beside all that are live.
+    limit: Option<u64>,
+}
+
+/// A job at rest need not be replayed to be shown.
+fn status_of(pool: &Pool, turn: &Turn, id: JobId) -> Result<JobStatus, Refusal> {
+    turn.queue.status(id).or_else(|absent| pool.store.read(|reader| reader.status(id))?.ok_or(absent))
+}
+
+pub async fn list(State(pool): Shared, Asked(Listing { limit }): Asked<Listing>) -> Reply<Vec<JobStatus>> {
+    let shared = pool.clone();
+    let list = move |turn: &mut Turn| {
+        let state = turn.queue.state();
+        let first = state.pool.jobs.saturating_sub(limit.unwrap_or(20)) + 1;
+        let older = state.jobs.values().filter(|job| job.id.0 < first && job.is_live()).map(|job| job.id);
+        older.chain((first..=state.pool.jobs).map(JobId)).map(|id| status_of(&shared, turn, id)).collect()
+    };
+    Ok(Json(pool.decide(list).await?))
+}
+
+#[derive(Deserialize)]
+pub struct Waiting {
+    /// How long to wait for the job to come to rest.
+    #[serde(default)]
+    wait_ms: u64,
+}
+
+pub async fn status(
+    State(pool): Shared,
+    Path(job): Path<String>,
+    Asked(waiting): Asked<Waiting>,
+) -> Reply<JobStatus> {
+    let (deadline, mut rest) = (patience(waiting.wait_ms), pool.signals.rest.subscribe());
+    let id = pool.decide(move |turn| turn.job_id(&job)).await?;
+    loop {
+        let shared = pool.clone();
+        let status = pool.decide(move |turn| status_of(&shared, turn, id)).await?;
+        if status.at_rest() || deadline <= tokio::time::Instant::now() {
+            return Ok(Json(status));
+        }
+        tokio::time::timeout_at(deadline, rest.changed()).await.ok();
+    }
+}
+
+pub async fn outline(State(pool): Shared, Path(job): Path<String>) -> Reply<Vec<Outline>> {
+    Ok(Json(pool.decide(move |turn| Ok(turn.job(&job)?.outlines())).await?))
+}
+
+fn check_snapshot(pool: &Pool, snapshot: Option<Hash>) -> Result<()> {
+    let Some(hash) = snapshot else { return Ok(()) };
+    let files = pool.blobs.tree(hash)?.files;
+    if files.iter().fold(0_u64, |sum, file| sum.saturating_add(file.size)) > limits::SNAPSHOT_BYTES {
+        let message = format!("the snapshot is larger than {}", text::bytes(limits::SNAPSHOT_BYTES));
+        return Err(Refusal::bad_input(message, "leave its large files out with .musterignore").into());
+    }
+    pool.blobs
+        .lacking(files.iter().map(|file| file.sha256))?
+        .first()
+        .map_or(Ok(()), |&hash| Err(missing(hash).into()))
+}
+
+/// The plan of a submission, once all that it names is known to be stored.
+async fn stored_plan(pool: &Arc<Pool>, submission: &Submission) -> Result<(Hash, Arc<Plan>), Refusal> {
+    let (hash, snapshot) = (submission.plan, submission.snapshot);
+    pool.blocking(move |pool| {
+        check_snapshot(pool, snapshot)?;
+        let plan = pool.blobs.plan(hash)?;
+        plan.units
+            .iter()
+            .filter_map(|block| block.inputs)
+            .try_for_each(|inputs| pool.stored_inputs(inputs).map(drop))?;
+        Ok((hash, plan))
+    })
+    .await
+}
+
+/// Makes a change once for its key. In a local pool, the job's units then see `shell`.
+async fn change(
+    pool: &Pool,
+    key: Option<Hash>,
+    shell: Option<Shell>,
+    change: impl FnOnce(&mut Turn) -> Result<Changed, Refusal> + Send + 'static,
+) -> Reply<Changed> {
+    let shell = shell.filter(|_| pool.is_local).map(Arc::new);
+    let with_shell = move |turn: &mut Turn| {
+        let changed = change(turn)?;
+        turn.batch.shells.extend(shell.map(|shell| (changed.job, Some(shell))));
+        Ok(changed)
+    };
+    Ok(Json(pool.decide(move |turn| turn.once(key, with_shell)).await?))
+}
+
+/// A change to the job that `name` stands for.
+fn on(
+    name: String,
+    change: impl FnOnce(&mut Queue, JobId) -> Result<Changed, Refusal>,
+) -> impl FnOnce(&mut Turn) -> Result<Changed, Refusal> {
+    move |turn| {
+        let id = turn.job(&name)?.id;
+        change(&mut turn.queue, id)
+    }
+}
+
+pub async fn submit(State(pool): Shared, Change { body, key }: Change<Submission>) -> Reply<Changed> {
+    let _pinned = pool.pins.read().await;
+    let plan = stored_plan(&pool, &body).await?;
+    change(&pool, key, body.shell, move |turn| turn.queue.submit(plan, body.snapshot, body.folder)).await
+}
+
+pub async fn add(
+    State(pool): Shared,
+    Path(job): Path<String>,
+    Change { body, key }: Change<Submission>,
+) -> Reply<Changed> {
+    let _pinned = pool.pins.read().await;
+    let plan = stored_plan(&pool, &body).await?;
+    change(&pool, key, body.shell, on(job, move |queue, id| queue.add(id, plan, body.snapshot))).await
+}
+
+pub async fn retry(
+    State(pool): Shared,
+    Path(job): Path<String>,
+    Change { mut body, key }: Change<Retry>,
+) -> Reply<Changed> {
+    let _pinned = pool.pins.read().await;
+    let snapshot = body.snapshot;
+    pool.blocking(move |pool| check_snapshot(pool, snapshot)).await?;
+    change(&pool, key, body.shell.take(), on(job, move |queue, id| queue.retry(id, body))).await
+}
+
+pub async fn cancel(
+    State(pool): Shared,
+    Path(job): Path<String>,
+    Change { body, key }: Change<Cancel>,
+) -> Reply<Changed> {
+    change(&pool, key, None, on(job, move |queue, id| queue.cancel(id, body.unit))).await
+}
+
+pub async fn hold(
+    State(pool): Shared,
+    Path(job): Path<String>,
+    Change { key, .. }: Change<IgnoredAny>,
+) -> Reply<Changed> {
+    change(&pool, key, None, on(job, move |queue, id| queue.hold(id))).await
+}
+
+pub async fn resume(
+    State(pool): Shared,
+    Path(job): Path<String>,
+    Change { key, .. }: Change<IgnoredAny>,
+) -> Reply<Changed> {
+    change(&pool, key, None, on(job, move |queue, id| queue.resume(id))).await
+}

@@ -1,0 +1,71 @@
+//! The pool and its workers.
+
+use axum::Json;
+use axum::extract::{Path, State};
+use muster_proto::api::{Drain, PoolInfo, WorkerRow};
+use muster_proto::{Code, Hash, Refusal};
+use serde::de::IgnoredAny;
+
+use super::Shared;
+use super::reply::{Change, Reply};
+use crate::decider::Turn;
+use crate::pool::Pool;
+
+pub async fn pool(State(pool): Shared) -> Json<PoolInfo> {
+    let version = env!("CARGO_PKG_VERSION").to_owned();
+    Json(PoolInfo {
+        version,
+        key: pool.key,
+        head: pool.head(),
+        local: pool.is_local,
+        pid: std::process::id(),
+    })
+}
+
+pub async fn stop(State(pool): Shared) -> Reply<()> {
+    if !pool.is_local {
+        let remedy =
+            format!("end its `muster coordinator` (process {}) with Ctrl-C or `kill`", std::process::id());
+        return Err(Refusal::new(
+            Code::NotAllowed,
+            "this is a cluster's coordinator, not the local pool",
+            remedy,
+        )
+        .into());
+    }
+    pool.stop.notify_one();
+    Ok(Json(()))
+}
+
+pub async fn list(State(pool): Shared) -> Reply<Vec<WorkerRow>> {
+    Ok(Json(pool.decide(|turn| Ok(turn.queue.workers())).await?))
+}
+
+async fn set_drain(
+    pool: &Pool,
+    name: String,
+    key: Option<Hash>,
+    drain: Option<bool>,
+) -> Reply<Option<WorkerRow>> {
+    let change = move |turn: &mut Turn| {
+        turn.queue.drain(&name, drain)?;
+        Ok(turn.queue.workers().into_iter().find(|row| row.name.as_str() == name))
+    };
+    Ok(Json(pool.decide(move |turn| turn.once(key, change)).await?))
+}
+
+pub async fn drain(
+    State(pool): Shared,
+    Path(name): Path<String>,
+    change: Change<Drain>,
+) -> Reply<Option<WorkerRow>> {
+    set_drain(&pool, name, change.key, Some(change.body.now)).await
+}
+
+pub async fn undrain(
+    State(pool): Shared,
+    Path(name): Path<String>,
+    change: Change<IgnoredAny>,
+) -> Reply<Option<WorkerRow>> {
+    set_drain(&pool, name, change.key, None).await
+}

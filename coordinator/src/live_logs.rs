@@ -1,0 +1,60 @@
+//! The logs of attempts that have no receipt: those that still run, and those whose worker was lost.
+//! They are not evidence, and are not synced.
+
+use std::io;
+use std::path::PathBuf;
+
+use muster_proto::JobId;
+use muster_proto::disk::if_found;
+use muster_proto::log::{self, LogWriter};
+
+pub struct LiveLogs {
+    root: PathBuf,
+    /// Parts that were repeated may arrive together.
+    writing: std::sync::Mutex<()>,
+}
+
+/// The unit's name is one that the engine gave, so it is safe in a path.
+#[derive(Clone)]
+pub struct Attempt {
+    pub job: JobId,
+    pub unit: String,
+    pub number: u32,
+}
+
+impl LiveLogs {
+    pub fn new(root: PathBuf) -> Self {
+        LiveLogs { root, writing: Default::default() }
+    }
+
+    fn folder(&self, Attempt { job, unit, number }: &Attempt, setup: bool) -> PathBuf {
+        self.root.join(format!("{job}.{unit}.{number}{}", if setup { ".setup" } else { "" }))
+    }
+
+    pub fn write(&self, attempt: &Attempt, setup: bool, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let _alone = self.writing.lock();
+        LogWriter::resume(self.folder(attempt, setup))?.write_at(offset, bytes)
+    }
+
+    pub fn read(
+        &self,
+        attempt: &Attempt,
+        setup: bool,
+        offset: u64,
+        most: usize,
+    ) -> io::Result<(u64, Vec<u8>)> {
+        log::read(&self.folder(attempt, setup), offset, most)
+    }
+
+    pub fn end(&self, attempt: &Attempt, setup: bool) -> io::Result<u64> {
+        Ok(LogWriter::resume(self.folder(attempt, setup))?.end())
+    }
+
+    /// For when the receipt has brought the whole log.
+    pub fn remove(&self, attempt: &Attempt) -> io::Result<()> {
+        let _alone = self.writing.lock();
+        [false, true]
+            .into_iter()
+            .try_for_each(|setup| if_found(std::fs::remove_dir_all(self.folder(attempt, setup))).map(drop))
+    }
+}

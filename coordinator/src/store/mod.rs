@@ -1,0 +1,211 @@
+//! The redb file. The ledger is the authority; the other tables only save replaying it.
+//!
+//! Keys are plain integers or bytes and values are our own JSON, because redb's typed encodings have
+//! changed between its major versions.
+
+mod read;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError, RwLock};
+
+use muster_proto::api::JobStatus;
+use muster_proto::files::to_json;
+use muster_proto::wire::Shell;
+use muster_proto::{Hash, JobId, Refusal};
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+
+pub use read::Reader;
+
+use crate::error::Result;
+
+/// The format of the store. A release reads its own and all earlier ones.
+const FORMAT: u32 = 1;
+/// redb's own default is 1 GiB. The operating system caches the file anyway.
+const CACHE_BYTES: usize = 16 << 20;
+
+const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
+/// The exact bytes of each line of the ledger.
+const EVENTS: TableDefinition<u64, &[u8]> = TableDefinition::new("events");
+/// For each job and commit, the numbers of the job's events. See [`job_key`].
+const JOB_EVENTS: TableDefinition<u128, &[u8]> = TableDefinition::new("job_events");
+/// The status of each job when it last came to rest.
+const JOBS: TableDefinition<u64, &[u8]> = TableDefinition::new("jobs");
+/// The jobs that a start must replay.
+const LIVE: TableDefinition<u64, &[u8]> = TableDefinition::new("live");
+/// For the local pool: the environment of the shell that submitted each unfinished job.
+const SHELLS: TableDefinition<u64, &[u8]> = TableDefinition::new("shells");
+const BLOBS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("blobs");
+/// The answer to each change that carried an idempotency key.
+const OUTCOMES: TableDefinition<&[u8], &[u8]> = TableDefinition::new("outcomes");
+/// For `reuse`: the newest event that made a unit of each fingerprint done.
+const FINGERPRINTS: TableDefinition<&[u8], u64> = TableDefinition::new("fingerprints");
+
+fn job_key(job: JobId, seq: u64) -> u128 {
+    u128::from(job.0) << 64 | u128::from(seq)
+}
+
+/// What one transaction writes.
+#[derive(Default)]
+pub struct Batch {
+    pub events: Vec<(u64, Option<JobId>, Vec<u8>)>,
+    /// The signed line that follows the last of them.
+    pub checkpoint: Option<Vec<u8>>,
+    pub pool: Option<Vec<u8>>,
+    /// Each with whether the job is live.
+    pub jobs: Vec<(JobStatus, bool)>,
+    pub shells: BTreeMap<JobId, Option<Arc<Shell>>>,
+    pub blobs: Vec<(Hash, Vec<u8>)>,
+    pub dropped_blobs: Vec<Hash>,
+    pub outcomes: BTreeMap<Hash, Vec<u8>>,
+    /// New fingerprints, and the event up to which the ledger has been searched for them.
+    pub fingerprints: Option<(Vec<(Hash, u64)>, u64)>,
+}
+
+impl Batch {
+    fn is_empty(&self) -> bool {
+        self.events.is_empty()
+            && self.shells.is_empty()
+            && self.blobs.is_empty()
+            && self.dropped_blobs.is_empty()
+            && self.outcomes.is_empty()
+            && self.fingerprints.is_none()
+    }
+}
+
+pub struct Store {
+    path: PathBuf,
+    /// Absent after a reopening that failed, and once closed.
+    database: RwLock<Option<Database>>,
+}
+
+impl Store {
+    pub fn open(folder: &Path) -> Result<Store> {
+        let store = Store { path: folder.join("store.redb"), database: RwLock::new(None) };
+        store.reopen()?;
+        muster_proto::disk::sync_parent(&store.path)?;
+        Ok(store)
+    }
+
+    /// After a failed write redb refuses all others until it is opened again.
+    pub fn reopen(&self) -> Result<()> {
+        let mut slot = self.database.write().unwrap_or_else(PoisonError::into_inner);
+        *slot = None;
+        let database = Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?;
+        let transaction = database.begin_write()?;
+        prepare(&transaction)?;
+        transaction.commit()?;
+        *slot = Some(database);
+        Ok(())
+    }
+
+    pub fn close(&self) {
+        self.database.write().unwrap_or_else(PoisonError::into_inner).take();
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
+        let closed =
+            || Refusal::unavailable("the coordinator's store is closed", "see its log, and try again");
+        work(self.database.read().unwrap_or_else(PoisonError::into_inner).as_ref().ok_or_else(closed)?)
+    }
+
+    /// Keep `work` short: the file grows for as long as a reader is open.
+    pub fn read<T>(&self, work: impl FnOnce(&Reader) -> Result<T>) -> Result<T> {
+        self.with(|database| work(&Reader(database.begin_read()?)))
+    }
+
+    /// Returns once the batch is durable. If it fails, the batch may be durable all the same.
+    pub fn commit(&self, batch: &Batch) -> Result<()> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        self.with(|database| {
+            let transaction = database.begin_write()?;
+            write_ledger(&transaction, batch)?;
+            write_rest(&transaction, batch)?;
+            Ok(transaction.commit()?)
+        })
+    }
+}
+
+fn prepare(transaction: &WriteTransaction) -> Result<()> {
+    let mut meta = transaction.open_table(META)?;
+    let format = meta.get("format")?.map(|format| String::from_utf8_lossy(format.value()).into_owned());
+    match format {
+        None => drop(meta.insert("format", FORMAT.to_string().as_bytes())?),
+        Some(format) if format == FORMAT.to_string() => {}
+        Some(format) => {
+            let message =
+                format!("this home's store has format {format}, and this release reads up to {FORMAT}");
+            return Err(Refusal::wrong_state(message, "upgrade muster; the store was not changed").into());
+        }
+    }
+    for table in [EVENTS, JOBS, LIVE, SHELLS] {
+        transaction.open_table(table)?;
+    }
+    for table in [BLOBS, OUTCOMES] {
+        transaction.open_table(table)?;
+    }
+    transaction.open_table(JOB_EVENTS)?;
+    transaction.open_table(FINGERPRINTS)?;
+    Ok(())
+}
+
+fn write_ledger(transaction: &WriteTransaction, batch: &Batch) -> Result<()> {
+    let Some(checkpoint) = &batch.checkpoint else { return Ok(()) };
+    let mut events = transaction.open_table(EVENTS)?;
+    let mut by_job = BTreeMap::<JobId, (u64, Vec<u8>)>::new();
+    for (seq, job, line) in &batch.events {
+        events.insert(seq, &line[..])?;
+        if let Some(job) = job {
+            let (last, numbers) = by_job.entry(*job).or_default();
+            *last = *seq;
+            numbers.extend(seq.to_be_bytes());
+        }
+    }
+    let mut index = transaction.open_table(JOB_EVENTS)?;
+    for (job, (last, numbers)) in by_job {
+        index.insert(job_key(job, last), &numbers[..])?;
+    }
+    let mut meta = transaction.open_table(META)?;
+    meta.insert("checkpoint", &checkpoint[..])?;
+    if let Some(pool) = &batch.pool {
+        meta.insert("pool", &pool[..])?;
+    }
+    Ok(())
+}
+
+fn write_rest(transaction: &WriteTransaction, batch: &Batch) -> Result<()> {
+    for (status, is_live) in &batch.jobs {
+        transaction.open_table(JOBS)?.insert(status.job.0, &to_json(status)[..])?;
+        let mut live = transaction.open_table(LIVE)?;
+        drop(if *is_live { live.insert(status.job.0, &[][..])? } else { live.remove(status.job.0)? });
+    }
+    for (job, shell) in &batch.shells {
+        let mut shells = transaction.open_table(SHELLS)?;
+        drop(match shell {
+            Some(shell) => shells.insert(job.0, &to_json(shell)[..])?,
+            None => shells.remove(job.0)?,
+        });
+    }
+    if !(batch.blobs.is_empty() && batch.dropped_blobs.is_empty()) {
+        let mut blobs = transaction.open_table(BLOBS)?;
+        for (hash, bytes) in &batch.blobs {
+            blobs.insert(&hash.0[..], &bytes[..])?;
+        }
+        for hash in &batch.dropped_blobs {
+            blobs.remove(&hash.0[..])?;
+        }
+    }
+    for (key, outcome) in &batch.outcomes {
+        transaction.open_table(OUTCOMES)?.insert(&key.0[..], &outcome[..])?;
+    }
+    if let Some((found, searched)) = &batch.fingerprints {
+        let mut fingerprints = transaction.open_table(FINGERPRINTS)?;
+        for (fingerprint, seq) in found {
+            fingerprints.insert(&fingerprint.0[..], seq)?;
+        }
+        transaction.open_table(META)?.insert("fingerprinted", searched.to_string().as_bytes())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! Reads from one consistent view of the store.
+
+use muster_engine::queue::PoolRecord;
+use muster_proto::api::JobStatus;
+use muster_proto::ledger::{Entry, Event, Head};
+use muster_proto::receipt::Receipt;
+use muster_proto::wire::Shell;
+use muster_proto::{Hash, JobId};
+use redb::{ReadTransaction, ReadableTable};
+use serde::de::DeserializeOwned;
+
+use super::{BLOBS, EVENTS, FINGERPRINTS, JOB_EVENTS, JOBS, LIVE, META, OUTCOMES, SHELLS, Store, job_key};
+use crate::error::{Error, Result};
+
+/// The events that a walk over the ledger reads in one transaction.
+const PAGE: usize = 2_000;
+
+pub struct Reader(pub(super) ReadTransaction);
+
+fn parse<T: DeserializeOwned>(bytes: &[u8], what: impl std::fmt::Display) -> Result<T> {
+    serde_json::from_slice(bytes).map_err(|error| Error::Damaged(format!("{what} cannot be read ({error})")))
+}
+
+impl Reader {
+    fn meta(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.0.open_table(META)?.get(key)?.map(|value| value.value().to_vec()))
+    }
+
+    /// The newest signed checkpoint, and the head that it signs.
+    pub fn checkpoint(&self) -> Result<(Head, Vec<u8>)> {
+        let Some(line) = self.meta("checkpoint")? else { return Ok((Head::EMPTY, Vec::new())) };
+        let entry: Entry = parse(&line, "the checkpoint")?;
+        Ok((Head { seq: entry.seq.saturating_sub(1), hash: entry.prev }, line))
+    }
+
+    pub fn pool(&self) -> Result<PoolRecord> {
+        self.meta("pool")?.map_or(Ok(PoolRecord::default()), |bytes| parse(&bytes, "the list of workers"))
+    }
+
+    /// Whether `head` is an event of this ledger.
+    pub fn contains(&self, head: Head) -> Result<bool> {
+        Ok(self.0.open_table(EVENTS)?.get(head.seq)?.is_some_and(|line| Hash::of(line.value()) == head.hash))
+    }
+
+    /// Up to `most` lines after event `after`: of one job, or of all.
+    pub fn lines(&self, job: Option<JobId>, after: u64, most: usize) -> Result<Vec<(u64, Vec<u8>)>> {
+        let events = self.0.open_table(EVENTS)?;
+        let mut lines = Vec::new();
+        let Some(job) = job else {
+            for entry in events.range(after.saturating_add(1)..)?.take(most) {
+                let (seq, line) = entry?;
+                lines.push((seq.value(), line.value().to_vec()));
+            }
+            return Ok(lines);
+        };
+        let index = self.0.open_table(JOB_EVENTS)?;
+        let (first, last) = (job_key(job, after.saturating_add(1)), job_key(job, u64::MAX));
+        for entry in index.range(first..=last)? {
+            let numbers = entry?.1;
+            for seq in numbers
+                .value()
+                .as_chunks()
+                .0
+                .iter()
+                .map(|seq| u64::from_be_bytes(*seq))
+                .filter(|&seq| seq > after)
+            {
+                if lines.len() == most {
+                    return Ok(lines);
+                }
+                let line = events.get(seq)?.ok_or_else(|| Error::Damaged(format!("event {seq} is gone")))?;
+                lines.push((seq, line.value().to_vec()));
+            }
+        }
+        Ok(lines)
+    }
+
+    pub fn receipt(&self, seq: u64) -> Result<Receipt> {
+        let events = self.0.open_table(EVENTS)?;
+        let line = events.get(seq)?.ok_or_else(|| Error::Damaged(format!("event {seq} is gone")))?;
+        match parse::<Entry>(line.value(), format_args!("event {seq}"))?.event {
+            Event::Receipt { receipt, .. } => Ok(*receipt),
+            _ => Err(Error::Damaged(format!("event {seq} is not a receipt"))),
+        }
+    }
+
+    pub fn live_jobs(&self) -> Result<Vec<JobId>> {
+        self.0.open_table(LIVE)?.iter()?.map(|entry| Ok(JobId(entry?.0.value()))).collect()
+    }
+
+    pub fn status(&self, job: JobId) -> Result<Option<JobStatus>> {
+        self.0
+            .open_table(JOBS)?
+            .get(job.0)?
+            .map(|status| parse(status.value(), format_args!("job {job}")))
+            .transpose()
+    }
+
+    pub fn shell(&self, job: JobId) -> Result<Option<Shell>> {
+        self.0
+            .open_table(SHELLS)?
+            .get(job.0)?
+            .map(|shell| parse(shell.value(), "a job's environment"))
+            .transpose()
+    }
+
+    pub fn outcome(&self, key: Hash) -> Result<Option<Vec<u8>>> {
+        Ok(self.0.open_table(OUTCOMES)?.get(&key.0[..])?.map(|outcome| outcome.value().to_vec()))
+    }
+
+    pub fn blob(&self, hash: Hash) -> Result<Option<Vec<u8>>> {
+        Ok(self.0.open_table(BLOBS)?.get(&hash.0[..])?.map(|bytes| bytes.value().to_vec()))
+    }
+
+    /// The hash and the size of each small blob.
+    pub fn blobs(&self) -> Result<Vec<(Hash, u64)>> {
+        let mut blobs = Vec::new();
+        for entry in self.0.open_table(BLOBS)?.iter()? {
+            let (hash, bytes) = entry?;
+            blobs.extend(hash.value().try_into().ok().map(|hash| (Hash(hash), bytes.value().len() as u64)));
+        }
+        Ok(blobs)
+    }
+
+    pub fn fingerprinted(&self) -> Result<u64> {
+        self.meta("fingerprinted")?.map_or(Ok(0), |bytes| parse(&bytes, "the index of fingerprints"))
+    }
+
+    pub fn fingerprint(&self, fingerprint: Hash) -> Result<Option<u64>> {
+        Ok(self.0.open_table(FINGERPRINTS)?.get(&fingerprint.0[..])?.map(|seq| seq.value()))
+    }
+}
+
+impl Store {
+    /// Visits the events after `after`, of one job or of all, and returns the number of the last.
+    pub fn walk(
+        &self,
+        job: Option<JobId>,
+        mut after: u64,
+        mut visit: impl FnMut(Entry) -> Result<()>,
+    ) -> Result<u64> {
+        loop {
+            let lines = self.read(|reader| reader.lines(job, after, PAGE))?;
+            for (seq, line) in &lines {
+                visit(parse(line, format_args!("event {seq}"))?)?;
+                after = *seq;
+            }
+            if lines.len() < PAGE {
+                return Ok(after);
+            }
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! What users ask of the queue.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use muster_proto::api::{Changed, JobState, Retry, UnitState};
+use muster_proto::ledger::{Event, PlanRef};
+use muster_proto::plan::{Outline, Patch, Plan, Spec};
+use muster_proto::{Hash, JobId, Refusal, WorkerName, text};
+
+use super::{Job, Queue, UnitIndex};
+
+fn count(outlines: &[Outline]) -> u64 {
+    outlines.iter().map(Outline::count).sum()
+}
+
+impl Queue {
+    fn changed(&self, job: JobId, units: u64) -> Changed {
+        Changed { job, units, notes: self.placement_notes(self.loaded(job)) }
+    }
+
+    pub fn submit(
+        &mut self,
+        (hash, plan): (Hash, Arc<Plan>),
+        snapshot: Option<Hash>,
+        folder: Option<String>,
+    ) -> Result<Changed, Refusal> {
+        let units = count(&plan.check(&[])?);
+        let (job, name) = (JobId(self.state.pool.jobs + 1), plan.name.clone());
+        self.emit(Event::JobSubmitted {
+            job,
+            name,
+            units,
+            plan: PlanRef { hash, body: Some(plan) },
+            snapshot,
+            folder,
+        });
+        Ok(self.changed(job, units))
+    }
+
+    pub fn add(
+        &mut self,
+        job: JobId,
+        (hash, plan): (Hash, Arc<Plan>),
+        snapshot: Option<Hash>,
+    ) -> Result<Changed, Refusal> {
+        let existing = self.job(job)?;
+        let units = count(&plan.check(&existing.outlines())?);
+        for block in &plan.units {
+            block.spec.check_cap(existing.plan.max_gpus)?;
+            for name in block.needs.iter().chain(&block.each) {
+                let is_dropped =
+                    |index| existing.receipt(index, None).is_some_and(|seq| existing.has_dropped(seq));
+                if existing.select(name).is_ok_and(|mut units| units.any(is_dropped)) {
+                    let message =
+                        format!("`{}` needs `{name}`, some of whose artifacts `gc` has dropped", block.id);
+                    return Err(Refusal::wrong_state(message, "submit both as a new job"));
+                }
+            }
+        }
+        self.emit(Event::UnitsAdded { job, units, plan: PlanRef { hash, body: Some(plan) }, snapshot });
+        Ok(self.changed(job, units))
+    }
+
+    pub fn retry(&mut self, id: JobId, retry: Retry) -> Result<Changed, Refusal> {
+        let job = self.job(id)?;
+        let Retry { unit, snapshot, folder, set, .. } = retry;
+        // Naming one cancelled unit, or retrying a cancelled job, leaves no doubt about what is meant.
+        let selection = job.selection(unit.as_deref())?;
+        let cancelled = retry.cancelled || (unit.is_some() && selection.len() == 1) || job.cancelled;
+        let is_pending = |index: UnitIndex| job.unit_state(index) == UnitState::Pending;
+        let is_changed = |&index: &UnitIndex| {
+            job.returns_on_retry(index, cancelled) || (unit.is_some() && set.is_some() && is_pending(index))
+        };
+        let changed: Vec<UnitIndex> = selection.into_iter().filter(is_changed).collect();
+        if changed.is_empty() && !(snapshot.is_some() && job.counts.pending > 0) {
+            let subject = unit.map_or(id.to_string(), |unit| format!("{id} {unit}"));
+            let remedy = match job.counts.cancelled {
+                0 => "what is done stays done; `muster reproduce` runs a unit again as a new job",
+                _ => "add --cancelled to run cancelled units again",
+            };
+            return Err(Refusal::wrong_state(
+                format!("nothing of {subject} has failed or is blocked"),
+                remedy,
+            ));
+        }
+        if let Some(patch) = &set {
+            check_patch(job, &changed, patch)?;
+        }
+        self.emit(Event::Retried { job: id, unit, cancelled, snapshot, folder, set });
+        Ok(self.changed(id, changed.len() as u64))
+    }
+
+    pub fn cancel(&mut self, id: JobId, unit: Option<String>) -> Result<Changed, Refusal> {
+        let job = self.job(id)?;
+        let states: Vec<UnitState> =
+            job.selection(unit.as_deref())?.into_iter().map(|it| job.unit_state(it)).collect();
+        let is_open = |state: &&UnitState| {
+            matches!(state, UnitState::Pending | UnitState::Running | UnitState::Blocked)
+        };
+        let units = states.iter().filter(is_open).count() as u64;
+        if units > 0 {
+            self.emit(Event::Cancelled { job: id, unit });
+        } else if !states.contains(&UnitState::Cancelled) {
+            let subject = unit.map_or(id.to_string(), |unit| format!("{id} {unit}"));
+            let remedy = format!("`muster status {id}` shows how it ended");
+            return Err(Refusal::wrong_state(format!("{subject} has already ended"), remedy));
+        }
+        Ok(Changed { job: id, units, notes: Vec::new() })
+    }
+
+    pub fn hold(&mut self, id: JobId) -> Result<Changed, Refusal> {
+        let job = self.job(id)?;
+        let units = job.counts.pending.into();
+        if job.held.is_none() {
+            if job.state() != JobState::Running {
+                let message = format!("{id} is {}, so there is nothing to hold", job.state());
+                return Err(Refusal::wrong_state(message, "only a running job can be held"));
+            }
+            self.emit(Event::Held { job: id, reason: "held by `muster hold`".to_owned(), automatic: false });
+        }
+        Ok(Changed { job: id, units, notes: Vec::new() })
+    }
+
+    pub fn resume(&mut self, id: JobId) -> Result<Changed, Refusal> {
+        let job = self.job(id)?;
+        let units = job.counts.pending.into();
+        match (&job.held, job.state()) {
+            (Some(_), _) => self.emit(Event::Resumed { job: id }),
+            (None, JobState::Running) => {}
+            (None, state) => {
+                let remedy = format!("`muster retry {id}` runs failed and blocked units again");
+                return Err(Refusal::wrong_state(format!("{id} is {state}, and not held"), remedy));
+            }
+        }
+        Ok(self.changed(id, units))
+    }
+
+    /// Drains a worker with `Some(now)`, and ends a drain or a quarantine with `None`.
+    pub fn drain(&mut self, name: &str, drain: Option<bool>) -> Result<(), Refusal> {
+        let workers = &self.state.pool.workers;
+        let Some(worker) = workers.keys().find(|worker| worker.as_str() == name).cloned() else {
+            let remedy = text::suggest(name, workers.keys().map(WorkerName::as_str));
+            return Err(Refusal::not_found(format!("there is no worker `{name}`"), remedy));
+        };
+        self.presence_mut(&worker).streak = Default::default();
+        match drain {
+            Some(now) => self.emit(Event::WorkerDrained { worker, now }),
+            None if self.state.pool.workers[&worker].bar.is_some() => {
+                self.emit(Event::WorkerUndrained { worker })
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// The receipts of `units` whose artifacts may go, and how many units are spared because they are needed.
+    pub fn droppable(&self, id: JobId, units: &[String]) -> Result<(Vec<u64>, u64), Refusal> {
+        let job = self.job(id)?;
+        let (mut receipts, mut needed) = (Vec::new(), 0);
+        for name in units {
+            let index = job.find(name)?;
+            if job.is_still_needed(index) {
+                needed += 1;
+            } else {
+                receipts.extend(job.receipts(index).map(|(_, seq)| seq).filter(|&seq| !job.has_dropped(seq)));
+            }
+        }
+        Ok((receipts, needed))
+    }
+
+    pub fn drop_artifacts(&mut self, job: JobId, receipts: &[u64]) {
+        // In parts, so that each event fits a message.
+        for part in receipts.chunks(10_000) {
+            self.emit(Event::ArtifactsDropped { job, receipts: part.to_vec() });
+        }
+    }
+
+    /// Some units for which an earlier receipt may stand in. Each waits for [`Queue::reuse`].
+    pub fn unchecked(&self) -> impl Iterator<Item = (&Job, UnitIndex)> {
+        let jobs = self.state.jobs.values().filter(|job| job.held.is_none());
+        jobs.flat_map(|job| job.unchecked.iter().map(move |&unit| (job, unit)))
+    }
+
+    /// Settles a search that was made for a unit with this `spec` and `snapshot`. `found` is the
+    /// event, the attempt and the origin of a receipt whose files were verified.
+    pub fn reuse(&mut self, searched: &muster_proto::api::Recipe, found: Option<(u64, u32, String)>) {
+        let Ok((job, index)) = self.job(searched.job).and_then(|job| Ok((job, job.find(&searched.unit)?)))
+        else {
+            return;
+        };
+        if job.unchecked.contains(&index)
+            && *job.spec(index) == searched.spec
+            && job.snapshot(index) == searched.snapshot
+        {
+            let (job, unit) = (searched.job, searched.unit.clone());
+            self.emit(match found {
+                Some((receipt, attempt, from)) => Event::Reused { job, unit, receipt, attempt, from },
+                None => Event::NothingToReuse { job, unit },
+            });
+        }
+    }
+}
+
+fn check_patch(job: &Job, units: &[UnitIndex], patch: &Patch) -> Result<(), Refusal> {
+    let mut seen = HashSet::new();
+    for &index in units.iter().filter(|&&index| seen.insert(Arc::as_ptr(job.spec(index)))) {
+        let mut spec = Spec::clone(job.spec(index));
+        patch.apply(&mut spec);
+        spec.check(job.block_of(index).cells.as_deref())?;
+        spec.check_cap(job.plan.max_gpus)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,110 @@
+//! Recomputes everything that the queue keeps incrementally, and compares. Tests call it after each input.
+
+use std::collections::BTreeSet;
+
+use muster_proto::api::{Counts, UnitState};
+
+use super::job::Ending;
+use super::{Job, Queue};
+
+fn ensure(holds: bool, what: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(what()) }
+}
+
+impl Queue {
+    pub fn check_consistency(&self) -> Result<(), String> {
+        self.state
+            .jobs
+            .values()
+            .try_for_each(|job| job.check_consistency().map_err(|what| format!("{}: {what}", job.id)))?;
+        let leases =
+            || self.state.jobs.values().flat_map(|job| job.leases.values()).map(|leased| &leased.lease);
+        let tokens: BTreeSet<_> = leases().map(|lease| lease.token).collect();
+        ensure(tokens.iter().eq(self.watches.keys()), || "the watched leases are not the leases".to_owned())?;
+        for (name, worker) in &self.state.pool.workers {
+            let own = || leases().filter(|lease| lease.worker == *name);
+            let tokens: BTreeSet<_> = own().map(|lease| lease.token).collect();
+            ensure(tokens == self.presence[name].leases, || {
+                format!("{name} is not known to hold its leases")
+            })?;
+            let asks = tokens
+                .iter()
+                .map(|&token| self.leased(token).1)
+                .filter(|it| !it.lease.ahead)
+                .map(|it| &it.spec.ask);
+            let (cpus, memory) =
+                asks.fold((0, 0), |(cpus, memory), ask| (cpus + ask.cpus, memory + ask.memory_mib));
+            ensure(cpus <= worker.machine.slots && memory <= worker.machine.memory_mib, || {
+                format!("{name} is overbooked")
+            })?;
+            ensure(own().count() <= 1 || own().all(|lease| !lease.alone), || {
+                format!("a last try on {name} has company")
+            })?;
+            for gpu in &worker.machine.gpus {
+                let on_card: Vec<_> = tokens
+                    .iter()
+                    .map(|&it| self.leased(it).1)
+                    .filter(|it| it.lease.gpus.contains(&gpu.uuid))
+                    .collect();
+                let promised: u64 = on_card.iter().filter_map(|leased| leased.lease.vram_mib).sum();
+                let is_whole =
+                    on_card.iter().any(|leased| leased.spec.ask.vram == muster_proto::plan::Vram::Whole);
+                ensure(promised <= gpu.memory_mib && (on_card.len() == 1 || !is_whole), || {
+                    format!("{} is overbooked", gpu.uuid)
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Job {
+    fn check_consistency(&self) -> Result<(), String> {
+        let mut counts = Counts::default();
+        for block in &self.blocks {
+            let mut own = Counts::default();
+            for state in block.unit_indexes().map(|index| self.unit_state(index)) {
+                own[state] += 1;
+                counts[state] += 1;
+            }
+            let open = block
+                .needs
+                .iter()
+                .filter(|&&needed| !self.blocks[needed as usize].satisfies(block.source().when));
+            ensure(own == block.counts && open.count() == block.open_needs as usize, || {
+                format!("{} is miscounted", block.source().id)
+            })?;
+        }
+        let pending: u32 = self.shapes.iter().map(|shape| shape.pending).sum();
+        ensure(counts == self.counts && pending == counts.pending, || "its units are miscounted".to_owned())?;
+
+        let mut waiting = 0;
+        for index in self.unit_indexes() {
+            let (state, leased) = (self.unit_state(index), self.leases.get(&index));
+            let runs = leased.is_some_and(|leased| leased.ending != Some(Ending::Cancelled));
+            ensure(runs == (state == UnitState::Running), || {
+                format!("{} is {state}, against its lease", self.unit_name(index))
+            })?;
+            let could_start = state == UnitState::Pending && leased.is_none() && self.needs_are_met(index);
+            let is_queued = self.unchecked.contains(&index)
+                || self.ready.get(&self.class(index)).is_some_and(|it| it.contains(&index));
+            ensure(could_start == is_queued, || format!("{} is queued wrongly", self.unit_name(index)))?;
+            waiting += usize::from(is_queued);
+        }
+        let queued = self.unchecked.len() + self.ready.values().map(BTreeSet::len).sum::<usize>();
+        ensure(queued == waiting && self.ready.values().all(|units| !units.is_empty()), || {
+            "its queues hold strays".to_owned()
+        })?;
+        let cards: BTreeSet<_> = self
+            .leases
+            .values()
+            .flat_map(|it| it.lease.gpus.iter().map(|uuid| (&it.lease.worker, uuid)))
+            .collect();
+        let is_within = |cap: Option<u32>, used: usize| cap.is_none_or(|cap| used <= cap as usize);
+        ensure(
+            is_within(self.plan.max_parallel, self.leases.len())
+                && is_within(self.plan.max_gpus, cards.len()),
+            || "it is over a cap".to_owned(),
+        )
+    }
+}

@@ -1,0 +1,50 @@
+//! Leases that nobody renewed.
+
+use muster_proto::ledger::{Event, Verdict};
+use muster_proto::{Token, limits};
+
+use super::Queue;
+use super::job::Ending;
+
+impl Queue {
+    /// Ends every lease whose deadline has passed.
+    pub fn tick(&mut self) {
+        let overdue = self.watches.iter().filter(|(_, watch)| watch.deadline < self.now.lease_clock);
+        for token in overdue.map(|(token, _)| *token).collect::<Vec<_>>() {
+            let cause = format!("{} stopped answering while it ran", self.leased(token).1.lease.worker);
+            self.expire(token, &cause);
+        }
+        // Time alone can end a worker's rest, or an invitation that was lost.
+        self.stirred = true;
+    }
+
+    /// After the coordinator could not hear for a while: every worker gets a full period to reconnect.
+    pub fn forgive_gap(&mut self) {
+        let now = self.now.lease_clock;
+        self.watches.values_mut().for_each(|watch| watch.deadline = now + self.lease_ms);
+        for presence in self.presence.values_mut().filter(|presence| now <= presence.heard + self.lease_ms) {
+            (presence.heard, presence.invited) = (now, None);
+        }
+    }
+
+    pub(super) fn expire(&mut self, token: Token, cause: &str) {
+        let (watch, leased) = self.leased(token);
+        let (job, lease) = (self.loaded(watch.job), &leased.lease);
+        // A lease granted ahead may never have started.
+        let counted = leased.ending.is_none() && !lease.ahead;
+        let lost = job.extra(watch.unit).expiries + 1;
+        let (verdict, reason) = match &leased.ending {
+            Some(Ending::Cancelled) => (Verdict::Void, cause.to_owned()),
+            Some(Ending::Outranked(reason)) => (Verdict::Skipped, reason.clone()),
+            None if counted && lost >= limits::EXPIRIES => (
+                Verdict::Blocked,
+                format!("its lease was lost {lost} times, so it may be killing its workers; last, {cause}"),
+            ),
+            None => (Verdict::Again, format!("its lease was lost: {cause}")),
+        };
+        let (unit, attempt, worker) = (job.unit_name(watch.unit), lease.attempt, lease.worker.clone());
+        let event = Event::LeaseExpired { job: job.id, unit, attempt, worker, counted, verdict, reason };
+        self.unwatch(token);
+        self.emit(event);
+    }
+}

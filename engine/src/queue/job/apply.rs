@@ -1,0 +1,395 @@
+//! What each event does to its job. Nothing here may decide: old ledgers are replayed through it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use muster_proto::api::{Counts, UnitState};
+use muster_proto::ledger::{Event, Lease, PlanRef, Verdict};
+use muster_proto::plan::{Patch, Plan, Spec};
+use muster_proto::receipt::{Outcome, Receipt};
+use muster_proto::{Hash, Timestamp, WorkerName};
+
+use super::{Block, Class, Ending, Extra, Job, Leased, Shape, Unit, UnitIndex};
+use crate::queue::Broken;
+
+/// An attempt shorter than this spends much of its slot's time waiting for the next lease.
+const QUICK_MS: u64 = 50;
+
+fn body(plan: &PlanRef) -> Result<&Arc<Plan>, Broken> {
+    plan.body.as_ref().ok_or_else(|| Broken(format!("the plan {} was not loaded", plan.hash)))
+}
+
+impl Job {
+    /// The job that a `job_submitted` event begins.
+    pub fn submitted(at: Timestamp, event: &Event) -> Result<Job, Broken> {
+        let Event::JobSubmitted { job, name, plan, snapshot, folder, .. } = event else {
+            return Err(Broken("a job's first event is not its submission".to_owned()));
+        };
+        let mut job = Job {
+            id: *job,
+            name: name.clone(),
+            submitted: at,
+            updated: at,
+            plan: body(plan)?.clone(),
+            blocks: Vec::new(),
+            blocks_by_id: Arc::default(),
+            units: Vec::new(),
+            extras: Default::default(),
+            specs: Vec::new(),
+            shapes: Vec::new(),
+            shapes_by_ask: HashMap::new(),
+            snapshots: Vec::new(),
+            folder: folder.clone(),
+            counts: Counts::default(),
+            ready: Default::default(),
+            unchecked: Default::default(),
+            leases: Default::default(),
+            turn: 0,
+            turns: Default::default(),
+            holders: Vec::new(),
+            held: None,
+            cancelled: false,
+            dropped: Default::default(),
+            uncollected: None,
+        };
+        job.add(body(plan)?, *snapshot)?;
+        Ok(job)
+    }
+
+    /// Applies one of its later events, which has the number `seq`.
+    pub fn apply(&mut self, seq: u64, at: Timestamp, event: &Event) -> Result<(), Broken> {
+        self.updated = at;
+        match event {
+            Event::UnitsAdded { plan, snapshot, .. } => self.add(body(plan)?, *snapshot)?,
+            Event::Leased { unit, lease, .. } => self.lease(self.named(unit)?, seq, lease)?,
+            Event::LeaseReturned { unit, .. } => {
+                self.end_lease(self.named(unit)?, None, None, |job, index| {
+                    job.unit_mut(index).attempts -= 1;
+                    // It waited too long for a slot, so units of its shape are not all short.
+                    let shape = job.class(index).shape as usize;
+                    job.shapes[shape].quick_runs = 0;
+                })?
+            }
+            Event::LeaseExpired { unit, counted, verdict, reason, .. } => {
+                self.end_lease(self.named(unit)?, Some(*verdict), Some(reason), |job, index| {
+                    let extra = job.extra_mut(index);
+                    extra.lost = true;
+                    extra.expiries += u8::from(*counted);
+                })?;
+            }
+            Event::Receipt { verdict, reason, receipt } => {
+                self.end_lease(self.named(&receipt.unit)?, Some(*verdict), reason.as_ref(), |job, index| {
+                    job.record(index, seq, *verdict, receipt);
+                })?;
+            }
+            Event::ProgressSaved { unit, tree, .. } => {
+                self.extra_mut(self.named(unit)?).checkpoint = Some(*tree)
+            }
+            Event::RungReached { unit, step, value, stop, .. } => {
+                let index = self.named(unit)?;
+                let block = self.unit(index).block as usize;
+                self.blocks[block].rungs.entry(*step).or_default().insert(index, *value);
+                if let Some((leased, reason)) = self.leases.get_mut(&index).zip(stop.clone()) {
+                    leased.ending = Some(Ending::Outranked(reason));
+                }
+            }
+            Event::Reused { unit, receipt, attempt, from, .. } => {
+                let index = self.named(unit)?;
+                self.change(index, UnitState::Done, |job| {
+                    job.push_receipt(index, *attempt, *receipt);
+                    job.extra_mut(index).reason = Some(format!("reused from {from}"));
+                });
+            }
+            Event::NothingToReuse { unit, .. } => {
+                let index = self.named(unit)?;
+                self.change(index, UnitState::Pending, |job| job.unit_mut(index).checked = true);
+            }
+            Event::FailureVoided { unit, worker, .. } => self.void_failure(self.named(unit)?, worker),
+            Event::Retried { unit, cancelled, snapshot, folder, set, .. } => {
+                self.folder = folder.clone().or(self.folder.take());
+                self.retry(self.selected(unit)?, unit.is_some(), *cancelled, *snapshot, set.as_deref());
+            }
+            Event::Cancelled { unit, .. } => {
+                self.cancelled |= unit.is_none();
+                self.selected(unit)?.into_iter().for_each(|index| self.cancel(index));
+            }
+            Event::Held { reason, .. } => self.held = Some(reason.clone()),
+            Event::Resumed { .. } => self.held = None,
+            Event::ArtifactsDropped { receipts, .. } => self.dropped.extend(receipts),
+            other => return Err(Broken(format!("{other:?} is not a later event of a job"))),
+        }
+        Ok(())
+    }
+
+    fn named(&self, unit: &str) -> Result<UnitIndex, Broken> {
+        self.find(unit).map_err(|refusal| Broken(refusal.message))
+    }
+
+    fn selected(&self, unit: &Option<String>) -> Result<Vec<UnitIndex>, Broken> {
+        self.selection(unit.as_deref()).map_err(|refusal| Broken(refusal.message))
+    }
+
+    fn extra_mut(&mut self, index: UnitIndex) -> &mut Extra {
+        self.extras.entry(index).or_default()
+    }
+
+    fn add_spec(&mut self, spec: Arc<Spec>, block: u32) -> u32 {
+        let key = (spec.kind.clone(), spec.ask.clone(), spec.priority);
+        let shape = *self.shapes_by_ask.entry(key).or_insert_with(|| {
+            self.shapes.push(Shape { spec: spec.clone(), block, pending: 0, quick_runs: 0 });
+            self.shapes.len() as u32 - 1
+        });
+        self.specs.push((spec, shape));
+        self.specs.len() as u32 - 1
+    }
+
+    fn add(&mut self, plan: &Arc<Plan>, snapshot: Option<Hash>) -> Result<(), Broken> {
+        let (first_block, first_unit) = (self.blocks.len(), self.units.len());
+        self.snapshots.push(snapshot);
+        self.cancelled = false;
+        let ids = plan.units.iter().map(|source| source.id.clone()).zip(first_block as u32..);
+        Arc::make_mut(&mut self.blocks_by_id).extend(ids);
+        for position in 0..plan.units.len() {
+            let block = self.new_block(plan, position, first_block)?;
+            let spec = self.add_spec(block.source().spec.clone(), self.blocks.len() as u32);
+            let unit = Unit {
+                state: UnitState::Pending,
+                block: self.blocks.len() as u32,
+                spec,
+                snapshot: self.snapshots.len() as u32 - 1,
+                attempts: 0,
+                receipt: None,
+                holder: None,
+                near: None,
+                checked: false,
+            };
+            self.units.resize(block.units.end as usize, unit);
+            self.counts.pending += block.counts.pending;
+            self.shapes[self.specs[spec as usize].1 as usize].pending += block.counts.pending;
+            self.blocks.push(block);
+        }
+        for at in first_block..self.blocks.len() {
+            for needed in self.blocks[at].needs.clone() {
+                let is_open = !self.blocks[needed as usize].satisfies(self.blocks[at].source().when);
+                self.blocks[at].open_needs += u32::from(is_open);
+                self.blocks[needed as usize].dependants.push(at as u32);
+            }
+            if let Some(led) = self.blocks[at].each {
+                self.blocks[led as usize].followers.push(at as u32);
+            }
+        }
+        self.unit_indexes().skip(first_unit).for_each(|index| self.enqueue(index));
+        Ok(())
+    }
+
+    fn new_block(&self, plan: &Arc<Plan>, position: usize, first_block: usize) -> Result<Block, Broken> {
+        let find =
+            |id: &String| self.blocks_by_id.get(id).copied().ok_or_else(|| Broken(format!("no unit `{id}`")));
+        let source = &plan.units[position];
+        // `each` may lead through blocks that come later in the plan.
+        let (mut cells, mut each) = (source.cells.clone(), source.each.as_ref());
+        while let Some(id) = each {
+            let led = find(id)? as usize;
+            (cells, each) = match self.blocks.get(led) {
+                Some(block) => (block.cells.clone(), None),
+                None => {
+                    (plan.units[led - first_block].cells.clone(), plan.units[led - first_block].each.as_ref())
+                }
+            };
+        }
+        let (start, count) =
+            (self.units.len() as u32, cells.as_ref().map_or(1, |cells| cells.count() as u32));
+        Ok(Block {
+            plan: plan.clone(),
+            position: position as u32,
+            cells,
+            units: start..start + count,
+            needs: source.needs.iter().map(find).collect::<Result<_, _>>()?,
+            each: source.each.as_ref().map(find).transpose()?,
+            dependants: Vec::new(),
+            followers: Vec::new(),
+            open_needs: 0,
+            counts: Counts { pending: count, ..Counts::default() },
+            peak_vram_mib: None,
+            rungs: Default::default(),
+            bulkiest: None,
+        })
+    }
+
+    fn lease(&mut self, index: UnitIndex, seq: u64, lease: &Lease) -> Result<(), Broken> {
+        if self.unit(index).state != UnitState::Pending || self.leases.contains_key(&index) {
+            return Err(Broken(format!("{} is leased while it is not free", self.unit_name(index))));
+        }
+        self.turn = seq;
+        self.turns.insert(Class { only: None, ..self.class(index) }, seq);
+        self.change(index, UnitState::Running, |job| {
+            job.unit_mut(index).attempts = lease.attempt;
+            job.leases.insert(
+                index,
+                Leased { lease: lease.clone(), seq, spec: job.spec(index).clone(), ending: None },
+            );
+        });
+        Ok(())
+    }
+
+    /// Ends a lease with a verdict, or with none if nothing was started under it.
+    fn end_lease(
+        &mut self,
+        index: UnitIndex,
+        verdict: Option<Verdict>,
+        reason: Option<&String>,
+        edit: impl FnOnce(&mut Job, UnitIndex),
+    ) -> Result<(), Broken> {
+        let Some(leased) = self.leases.get(&index) else {
+            return Err(Broken(format!("{} has no lease to end", self.unit_name(index))));
+        };
+        let (worker, is_void) = (leased.lease.worker.clone(), leased.ending == Some(Ending::Cancelled));
+        let state = match verdict {
+            _ if is_void => self.unit(index).state,
+            Some(Verdict::Done) => UnitState::Done,
+            Some(Verdict::Failed) => UnitState::Failed,
+            Some(Verdict::Blocked) => UnitState::Blocked,
+            Some(Verdict::Skipped) => UnitState::Skipped,
+            _ => UnitState::Pending,
+        };
+        self.change(index, state, |job| {
+            job.leases.remove(&index);
+            edit(job, index);
+            if let Some(verdict) =
+                verdict.filter(|_| !is_void && (reason.is_some() || job.extras.contains_key(&index)))
+            {
+                job.extra_mut(index).take_verdict(verdict, reason.cloned(), worker);
+            }
+        });
+        Ok(())
+    }
+
+    fn push_receipt(&mut self, index: UnitIndex, attempt: u32, seq: u64) {
+        if let Some(earlier) = self.unit_mut(index).receipt.replace((attempt, seq)) {
+            self.extra_mut(index).earlier_receipts.push(earlier);
+        }
+    }
+
+    /// Keeps what later decisions need of a receipt.
+    fn record(&mut self, index: UnitIndex, seq: u64, verdict: Verdict, receipt: &Receipt) {
+        self.push_receipt(index, receipt.attempt, seq);
+        let is_final = matches!(verdict, Verdict::Done | Verdict::Skipped);
+        if is_final {
+            self.extras.entry(index).and_modify(|extra| extra.checkpoint = None);
+        } else if receipt.checkpoint.is_some() && receipt.snapshot == self.snapshot(index) {
+            self.extra_mut(index).checkpoint = receipt.checkpoint;
+        }
+        let shape = self.class(index).shape as usize;
+        let is_quick = receipt.outcome == Outcome::Succeeded && receipt.duration_ms < QUICK_MS;
+        self.shapes[shape].quick_runs = if is_quick { self.shapes[shape].quick_runs + 1 } else { 0 };
+
+        let at = self.unit(index).block as usize;
+        let peak = receipt.gpus.iter().filter_map(|gpu| gpu.peak_vram_mib).max();
+        // A run that broke off may not have reached its peak, so it can only raise a known one.
+        if is_final || self.blocks[at].peak_vram_mib.is_some() {
+            self.blocks[at].peak_vram_mib = self.blocks[at].peak_vram_mib.max(peak);
+        }
+        if receipt.files.bulky_size() > 0 {
+            let holder =
+                self.holders.iter().position(|holder| *holder == receipt.worker).unwrap_or_else(|| {
+                    self.holders.push(receipt.worker.clone());
+                    self.holders.len() - 1
+                }) as u16;
+            self.unit_mut(index).holder = Some(holder);
+            self.blocks[at].bulkiest =
+                self.blocks[at].bulkiest.max(Some((receipt.files.bulky_size(), holder)));
+        }
+        if verdict == Verdict::Done && self.uncollected.is_none() && !receipt.uncollected.is_empty() {
+            self.uncollected = Some((index, receipt.uncollected.clone()));
+        }
+    }
+
+    fn void_failure(&mut self, index: UnitIndex, worker: &WorkerName) {
+        let state = match self.unit(index).state {
+            UnitState::Failed | UnitState::Blocked => UnitState::Pending,
+            state => state,
+        };
+        self.change(index, state, |job| {
+            let extra = job.extra_mut(index);
+            (extra.failures, extra.free_attempts) = (0, 0);
+            extra.reason =
+                Some(format!("its failure on {worker} does not count: that worker was quarantined"));
+        });
+    }
+
+    fn cancel(&mut self, index: UnitIndex) {
+        if matches!(self.unit(index).state, UnitState::Pending | UnitState::Running | UnitState::Blocked) {
+            self.change(index, UnitState::Cancelled, |job| {
+                job.leases.entry(index).and_modify(|leased| leased.ending = Some(Ending::Cancelled));
+                job.extras.entry(index).and_modify(|extra| extra.reason = None);
+            });
+        }
+    }
+
+    fn retry(
+        &mut self,
+        units: Vec<UnitIndex>,
+        named: bool,
+        cancelled: bool,
+        code: Option<Hash>,
+        set: Option<&Patch>,
+    ) {
+        self.cancelled = false;
+        let mut patched = HashMap::new();
+        for index in units {
+            let returns = self.returns_on_retry(index, cancelled);
+            if !(returns || (named && self.unit(index).state == UnitState::Pending)) {
+                continue;
+            }
+            self.change(index, UnitState::Pending, |job| {
+                if let Some(extra) = job.extras.get_mut(&index).filter(|_| returns) {
+                    let Extra { checkpoint, earlier_receipts, lost, .. } = std::mem::take(extra);
+                    *extra = Extra { checkpoint, earlier_receipts, lost, ..Extra::default() };
+                }
+                let Some(patch) = set else { return };
+                let spec = *patched.entry(job.unit(index).spec).or_insert_with(|| {
+                    let mut spec = Spec::clone(job.spec(index));
+                    patch.apply(&mut spec);
+                    job.add_spec(Arc::new(spec), job.unit(index).block)
+                });
+                (job.unit_mut(index).spec, job.unit_mut(index).checked) = (spec, false);
+            });
+        }
+        if code.is_some() {
+            self.snapshots.push(code);
+            self.unit_indexes().for_each(|index| self.give_newest_code(index));
+        }
+    }
+
+    /// What older code left behind does not carry over.
+    fn give_newest_code(&mut self, index: UnitIndex) {
+        if self.unit(index).state != UnitState::Pending
+            || Some(&self.snapshot(index)) == self.snapshots.last()
+        {
+            return;
+        }
+        self.change(index, UnitState::Pending, |job| {
+            (job.unit_mut(index).snapshot, job.unit_mut(index).checked) =
+                (job.snapshots.len() as u32 - 1, false);
+            job.extras.entry(index).and_modify(|extra| extra.checkpoint = None);
+            let block = job.unit(index).block as usize;
+            for rung in job.blocks[block].rungs.values_mut() {
+                rung.remove(&index);
+            }
+        });
+    }
+}
+
+impl Extra {
+    fn take_verdict(&mut self, verdict: Verdict, reason: Option<String>, worker: WorkerName) {
+        self.reason = reason;
+        self.avoid = (verdict == Verdict::Elsewhere).then_some(worker);
+        match verdict {
+            Verdict::Retry | Verdict::Failed => self.failures += 1,
+            Verdict::Again | Verdict::Elsewhere => self.free_attempts = self.free_attempts.saturating_add(1),
+            Verdict::HandedBack => self.hand_backs = self.hand_backs.saturating_add(1),
+            Verdict::MoreRoom(room) => self.room = Some(room),
+            Verdict::Done | Verdict::Skipped | Verdict::Blocked | Verdict::Void => {}
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! One job, as its own events have made it.
+//!
+//! A unit is a few numbers in a vector. What the cells of a matrix share is kept once, in their
+//! block, and what only troubled units have is kept aside. A need is a counter on a block, not an
+//! edge for each cell.
+
+mod apply;
+mod ready;
+mod view;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use muster_proto::api::{Counts, UnitState};
+use muster_proto::ledger::{Lease, Room};
+use muster_proto::plan::{self, Ask, Cells, Plan, Spec, When};
+use muster_proto::receipt::Metric;
+use muster_proto::{Hash, JobId, Refusal, Timestamp, WorkerName, text};
+
+pub(super) use ready::Class;
+pub use view::Needed;
+
+/// A unit's position in its job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct UnitIndex(pub(super) u32);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub id: JobId,
+    name: String,
+    submitted: Timestamp,
+    updated: Timestamp,
+    /// The plan with which it was submitted. Its caps hold for added units too.
+    pub(super) plan: Arc<Plan>,
+    pub(super) blocks: Vec<Block>,
+    blocks_by_id: Arc<HashMap<String, u32>>,
+    pub(super) units: Vec<Unit>,
+    pub(super) extras: BTreeMap<UnitIndex, Extra>,
+    /// Each with its position in `shapes`.
+    specs: Vec<(Arc<Spec>, u32)>,
+    pub(super) shapes: Vec<Shape>,
+    shapes_by_ask: HashMap<(String, Ask, i32), u32>,
+    /// Oldest first.
+    snapshots: Vec<Option<Hash>>,
+    folder: Option<String>,
+    pub(super) counts: Counts,
+    /// The units that could be granted now.
+    pub(super) ready: BTreeMap<Class, BTreeSet<UnitIndex>>,
+    /// Units that would be ready, but for which an earlier receipt may stand in.
+    pub(super) unchecked: BTreeSet<UnitIndex>,
+    pub(super) leases: BTreeMap<UnitIndex, Leased>,
+    /// The events that last granted it a lease, and each of its classes.
+    pub(super) turn: u64,
+    pub(super) turns: BTreeMap<Class, u64>,
+    /// The workers that hold its bulky files.
+    pub(super) holders: Vec<WorkerName>,
+    pub(super) held: Option<String>,
+    pub(super) cancelled: bool,
+    /// The receipts whose artifacts `gc` dropped.
+    dropped: BTreeSet<u64>,
+    /// The first unit that left files uncollected, and some of them.
+    uncollected: Option<(UnitIndex, Vec<String>)>,
+}
+
+/// One entry of a plan's `units`.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Block {
+    plan: Arc<Plan>,
+    position: u32,
+    pub cells: Option<Arc<Cells>>,
+    pub units: Range<u32>,
+    pub needs: Vec<u32>,
+    pub each: Option<u32>,
+    /// The blocks that name this one in `needs`, and in `each`.
+    dependants: Vec<u32>,
+    followers: Vec<u32>,
+    /// How many of `needs` are not yet satisfied.
+    pub open_needs: u32,
+    pub counts: Counts,
+    /// The most GPU memory that a whole run of one of its cells has used.
+    pub peak_vram_mib: Option<u64>,
+    /// For `stop_early`: by step, the value of each cell that got there.
+    pub rungs: BTreeMap<u64, BTreeMap<UnitIndex, Metric>>,
+    /// Who made its largest bulky output, and the size of that.
+    bulkiest: Option<(u64, u16)>,
+}
+
+impl Block {
+    pub fn source(&self) -> &plan::Block {
+        &self.plan.units[self.position as usize]
+    }
+
+    pub fn unit_indexes(&self) -> impl Iterator<Item = UnitIndex> + use<> {
+        self.units.clone().map(UnitIndex)
+    }
+
+    pub fn satisfies(&self, when: When) -> bool {
+        let accepted = UnitState::ALL.iter().filter(|&&state| satisfies(state, when));
+        accepted.map(|&state| self.counts[state]).sum::<u32>() as usize == self.units.len()
+    }
+}
+
+pub(super) fn satisfies(state: UnitState, when: When) -> bool {
+    match state {
+        UnitState::Done | UnitState::Skipped => true,
+        UnitState::Failed | UnitState::Cancelled => when == When::Finished,
+        UnitState::Pending | UnitState::Running | UnitState::Blocked => false,
+    }
+}
+
+/// A type, resources and a priority that some of a job's units share.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Shape {
+    /// The first spec that had them, and its block.
+    pub spec: Arc<Spec>,
+    pub block: u32,
+    pub pending: u32,
+    /// How many of its attempts in a row were very short.
+    pub quick_runs: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Unit {
+    pub state: UnitState,
+    pub block: u32,
+    spec: u32,
+    snapshot: u32,
+    pub attempts: u32,
+    /// The attempt and the event of its newest receipt.
+    receipt: Option<(u32, u64)>,
+    /// The worker that has its bulky files.
+    holder: Option<u16>,
+    /// While it is ready: the worker that has the bulky files which it needs.
+    near: Option<u16>,
+    /// No earlier receipt could stand in for it.
+    checked: bool,
+}
+
+/// What only a unit with a troubled history has.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Extra {
+    pub reason: Option<String>,
+    pub failures: u16,
+    pub expiries: u8,
+    pub free_attempts: u8,
+    pub hand_backs: u8,
+    /// It has lost a lease, so it is never granted ahead.
+    pub lost: bool,
+    pub avoid: Option<WorkerName>,
+    pub room: Option<Room>,
+    pub checkpoint: Option<Hash>,
+    earlier_receipts: Vec<(u32, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Leased {
+    pub lease: Lease,
+    /// The event that granted it.
+    pub seq: u64,
+    /// As it was then. `retry --set` may have changed the unit's own since.
+    pub spec: Arc<Spec>,
+    pub ending: Option<Ending>,
+}
+
+/// Why a running attempt is being stopped.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Ending {
+    Cancelled,
+    Outranked(String),
+}
+
+impl Job {
+    pub(super) fn unit(&self, index: UnitIndex) -> &Unit {
+        &self.units[index.0 as usize]
+    }
+
+    fn unit_mut(&mut self, index: UnitIndex) -> &mut Unit {
+        &mut self.units[index.0 as usize]
+    }
+
+    pub(super) fn block_of(&self, index: UnitIndex) -> &Block {
+        &self.blocks[self.unit(index).block as usize]
+    }
+
+    pub(super) fn extra(&self, index: UnitIndex) -> &Extra {
+        static NONE: std::sync::LazyLock<Extra> = std::sync::LazyLock::new(Extra::default);
+        self.extras.get(&index).unwrap_or(&NONE)
+    }
+
+    pub fn spec(&self, index: UnitIndex) -> &Arc<Spec> {
+        &self.specs[self.unit(index).spec as usize].0
+    }
+
+    pub fn snapshot(&self, index: UnitIndex) -> Option<Hash> {
+        self.snapshots[self.unit(index).snapshot as usize]
+    }
+
+    pub fn unit_state(&self, index: UnitIndex) -> UnitState {
+        self.unit(index).state
+    }
+
+    pub fn unit_indexes(&self) -> impl Iterator<Item = UnitIndex> + use<> {
+        (0..self.units.len() as u32).map(UnitIndex)
+    }
+
+    pub fn unit_name(&self, index: UnitIndex) -> String {
+        let block = self.block_of(index);
+        match block.cells {
+            Some(_) => format!("{}.{}", block.source().id, index.0 - block.units.start),
+            None => block.source().id.clone(),
+        }
+    }
+
+    /// The units that `name` stands for: one, or all cells of a matrix.
+    pub fn select(
+        &self,
+        name: &str,
+    ) -> Result<impl ExactSizeIterator<Item = UnitIndex> + Clone + use<>, Refusal> {
+        let (id, cell) = name.split_once('.').map_or((name, None), |(id, cell)| (id, Some(cell)));
+        let unknown = |remedy| Refusal::not_found(format!("{} has no unit `{name}`", self.id), remedy);
+        let Some(block) = self.blocks_by_id.get(id).map(|&block| &self.blocks[block as usize]) else {
+            return Err(unknown(text::suggest(id, self.blocks.iter().map(|block| &block.source().id[..]))));
+        };
+        let Range { start, end } = block.units;
+        let range = match cell.map(str::parse::<u32>) {
+            None => start..end,
+            Some(_) if block.cells.is_none() => {
+                return Err(unknown(format!("`{id}` is not a matrix, so write `{id}`")));
+            }
+            Some(Ok(cell)) if cell < end - start => start + cell..start + cell + 1,
+            Some(_) => return Err(unknown(format!("its cells are {id}.0 to {id}.{}", end - start - 1))),
+        };
+        Ok(range.map(UnitIndex))
+    }
+
+    /// The one unit that `name` stands for.
+    pub fn find(&self, name: &str) -> Result<UnitIndex, Refusal> {
+        let mut units = self.select(name)?;
+        match (units.len(), units.next()) {
+            (1, Some(index)) => Ok(index),
+            (count, _) => Err(Refusal::bad_input(
+                format!("`{name}` is a matrix of {count} cells"),
+                format!("name one of them, such as {name}.0; `muster units {}` lists them", self.id),
+            )),
+        }
+    }
+
+    /// Whether any of it can move without a person, or would if it were not held.
+    pub fn is_live(&self) -> bool {
+        !(self.leases.is_empty() && self.ready.is_empty() && self.unchecked.is_empty())
+    }
+}

@@ -1,0 +1,122 @@
+//! Keeps the counts and the ready units of a job true as its units change.
+
+use muster_proto::api::UnitState;
+use muster_proto::plan::{Vram, When};
+
+use super::{Job, UnitIndex, satisfies};
+
+/// Ready units that any worker would treat alike, so that the scheduler looks only at the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Class {
+    pub shape: u32,
+    /// With `vram: auto`, each block has a size of its own.
+    pub measured: Option<u32>,
+    /// The worker that has their bulky inputs, as a position in the job's `holders`.
+    pub near: Option<u16>,
+    /// A unit whose history sets it apart is a class by itself.
+    pub only: Option<UnitIndex>,
+}
+
+impl Job {
+    pub(in crate::queue) fn class(&self, index: UnitIndex) -> Class {
+        let (unit, extra) = (self.unit(index), self.extra(index));
+        let (spec, shape) = &self.specs[unit.spec as usize];
+        Class {
+            shape: *shape,
+            measured: (spec.ask.vram == Vram::Auto).then_some(unit.block),
+            near: unit.near,
+            only: (extra.lost || extra.avoid.is_some() || extra.room.is_some()).then_some(index),
+        }
+    }
+
+    /// The cell that `index` follows with `each`.
+    pub(in crate::queue) fn leader(&self, index: UnitIndex) -> Option<UnitIndex> {
+        let block = self.block_of(index);
+        block.each.map(|led| UnitIndex(self.blocks[led as usize].units.start + index.0 - block.units.start))
+    }
+
+    pub(in crate::queue) fn needs_are_met(&self, index: UnitIndex) -> bool {
+        let block = self.block_of(index);
+        block.open_needs == 0
+            && self.leader(index).is_none_or(|leader| satisfies(self.unit(leader).state, block.source().when))
+    }
+
+    fn dequeue(&mut self, index: UnitIndex) {
+        let class = self.class(index);
+        if self.ready.get_mut(&class).is_some_and(|units| units.remove(&index) && units.is_empty()) {
+            self.ready.remove(&class);
+        }
+        self.unchecked.remove(&index);
+    }
+
+    /// A unit that was cancelled and retried waits until its old attempt is gone.
+    pub(super) fn enqueue(&mut self, index: UnitIndex) {
+        let unit = self.unit(index);
+        if unit.state != UnitState::Pending || !self.needs_are_met(index) || self.leases.contains_key(&index)
+        {
+            return;
+        }
+        if self.spec(index).reuse && !unit.checked {
+            self.unchecked.insert(index);
+            return;
+        }
+        let bulkiest = self
+            .block_of(index)
+            .needs
+            .iter()
+            .filter_map(|&needed| self.blocks[needed as usize].bulkiest)
+            .max();
+        let near =
+            self.leader(index).and_then(|leader| self.unit(leader).holder).or(bulkiest.map(|(_, near)| near));
+        self.unit_mut(index).near = near;
+        self.ready.entry(self.class(index)).or_default().insert(index);
+    }
+
+    fn requeue(&mut self, index: UnitIndex) {
+        self.dequeue(index);
+        self.enqueue(index);
+    }
+
+    /// The one way to change a unit: `edit` may alter anything about it, and it ends in `state`.
+    pub(super) fn change(&mut self, index: UnitIndex, state: UnitState, edit: impl FnOnce(&mut Job)) {
+        let before = self.unit(index).state;
+        self.dequeue(index);
+        let shape = self.class(index).shape as usize;
+        self.shapes[shape].pending -= u32::from(before == UnitState::Pending);
+        edit(self);
+        self.unit_mut(index).state = state;
+        let shape = self.class(index).shape as usize;
+        self.shapes[shape].pending += u32::from(state == UnitState::Pending);
+        self.enqueue(index);
+        if before != state {
+            self.recount(index, before, state);
+        }
+    }
+
+    fn recount(&mut self, index: UnitIndex, before: UnitState, after: UnitState) {
+        let at = self.unit(index).block as usize;
+        let satisfied = |job: &Job| [When::Done, When::Finished].map(|when| job.blocks[at].satisfies(when));
+        let was = satisfied(self);
+        for counts in [&mut self.counts, &mut self.blocks[at].counts] {
+            counts[before] -= 1;
+            counts[after] += 1;
+        }
+        let cell = index.0 - self.blocks[at].units.start;
+        for follower in self.blocks[at].followers.clone() {
+            self.requeue(UnitIndex(self.blocks[follower as usize].units.start + cell));
+        }
+        let is = satisfied(self);
+        if was == is {
+            return;
+        }
+        for dependant in self.blocks[at].dependants.clone() {
+            let block = &mut self.blocks[dependant as usize];
+            let when = usize::from(block.source().when == When::Finished);
+            let open_before = block.open_needs;
+            block.open_needs = block.open_needs + u32::from(was[when]) - u32::from(is[when]);
+            if (open_before == 0) != (block.open_needs == 0) {
+                block.unit_indexes().for_each(|unit| self.requeue(unit));
+            }
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! What a job shows of itself.
+
+use muster_proto::api::{JobState, JobStatus, Recipe, UnitRow, UnitState};
+use muster_proto::plan::{Outline, Params, Setup};
+use muster_proto::{Hash, Refusal, Token, text};
+
+use super::{Ending, Job, UnitIndex, satisfies};
+
+/// A unit whose results another receives.
+#[derive(Clone, Debug)]
+pub struct Needed {
+    pub unit: String,
+    /// Its folder in `$MUSTER_IN`.
+    pub folder: String,
+    pub state: UnitState,
+    pub params: Params,
+    /// The event with its newest receipt.
+    pub receipt: Option<u64>,
+    /// `gc` has dropped its artifacts.
+    pub dropped: bool,
+}
+
+impl Job {
+    pub fn state(&self) -> JobState {
+        let waiting_for_old_attempt =
+            || self.leases.keys().any(|&index| self.unit(index).state == UnitState::Pending);
+        let could_start = !(self.ready.is_empty() && self.unchecked.is_empty()) || waiting_for_old_attempt();
+        if self.counts.running > 0 || (could_start && self.held.is_none()) {
+            JobState::Running
+        } else if self.cancelled {
+            JobState::Cancelled
+        } else if could_start || self.counts.blocked > 0 {
+            JobState::Blocked
+        } else if self.counts.failed > 0 {
+            JobState::Failed
+        } else if self.counts.cancelled > 0 {
+            JobState::Cancelled
+        } else {
+            JobState::Done
+        }
+    }
+
+    /// Its status, less the notes that depend on the pool's workers.
+    pub fn status(&self) -> JobStatus {
+        let uncollected = self.uncollected.iter().map(|(index, files)| {
+            format!(
+                "{} left files that nothing collected ({}); write them to $MUSTER_OUT, or name them in `outputs`",
+                self.unit_name(*index),
+                text::some_of(files, 3)
+            )
+        });
+        JobStatus {
+            job: self.id,
+            name: self.name.clone(),
+            state: self.state(),
+            counts: self.counts,
+            submitted: self.submitted,
+            updated: self.updated,
+            held: self.held.clone(),
+            stopping: self.leases.values().filter(|leased| leased.ending == Some(Ending::Cancelled)).count()
+                as u32,
+            snapshot: self.snapshots.last().copied().flatten(),
+            folder: self.folder.clone(),
+            objective: self.plan.objective.clone(),
+            notes: uncollected.collect(),
+        }
+    }
+
+    /// The units that `name` stands for, or all.
+    pub fn selection(&self, name: Option<&str>) -> Result<Vec<UnitIndex>, Refusal> {
+        Ok(match name {
+            Some(name) => self.select(name)?.collect(),
+            None => self.unit_indexes().collect(),
+        })
+    }
+
+    pub(in crate::queue) fn returns_on_retry(&self, index: UnitIndex, cancelled: bool) -> bool {
+        match self.unit(index).state {
+            UnitState::Failed | UnitState::Blocked => true,
+            state => cancelled && state == UnitState::Cancelled,
+        }
+    }
+
+    pub fn outlines(&self) -> Vec<Outline> {
+        self.blocks
+            .iter()
+            .map(|block| Outline { id: block.source().id.clone(), cells: block.cells.clone() })
+            .collect()
+    }
+
+    pub fn params(&self, index: UnitIndex) -> Params {
+        let block = self.block_of(index);
+        block
+            .cells
+            .as_ref()
+            .map(|cells| cells.params((index.0 - block.units.start).into()))
+            .unwrap_or_default()
+    }
+
+    pub(in crate::queue) fn setup(&self, index: UnitIndex) -> Option<&Setup> {
+        self.block_of(index).plan.setup.as_ref()
+    }
+
+    /// Its `inputs` are those that the plan pins, if any; see [`Job::needed`] for the others.
+    pub fn recipe(&self, index: UnitIndex) -> Recipe {
+        let params = self.params(index);
+        let keys = self.block_of(index).cells.iter().flat_map(|cells| cells.keys());
+        Recipe {
+            absent: keys.filter(|key| !params.contains_key(*key)).map(str::to_owned).collect(),
+            job: self.id,
+            unit: self.unit_name(index),
+            spec: self.spec(index).clone(),
+            params,
+            snapshot: self.snapshot(index),
+            setup: self.setup(index).cloned(),
+            inputs: self.block_of(index).source().inputs,
+        }
+    }
+
+    pub fn needed(&self, index: UnitIndex) -> Vec<Needed> {
+        let needed = |index: UnitIndex, folder: String| {
+            let receipt = self.receipt(index, None);
+            let dropped = receipt.is_some_and(|seq| self.has_dropped(seq));
+            let (unit, state, params) = (self.unit_name(index), self.unit(index).state, self.params(index));
+            Needed { unit, folder, state, params, receipt, dropped }
+        };
+        let leader =
+            self.leader(index).map(|leader| needed(leader, self.block_of(leader).source().id.clone()));
+        let others =
+            self.block_of(index).needs.iter().flat_map(|&block| self.blocks[block as usize].unit_indexes());
+        leader.into_iter().chain(others.map(|index| needed(index, self.unit_name(index)))).collect()
+    }
+
+    /// Whether a unit that may yet run receives this one's artifacts.
+    pub fn is_still_needed(&self, index: UnitIndex) -> bool {
+        let block = self.block_of(index);
+        let may_run = |state| !matches!(state, UnitState::Done | UnitState::Skipped);
+        let cell = |&follower: &u32| {
+            UnitIndex(self.blocks[follower as usize].units.start + index.0 - block.units.start)
+        };
+        block.followers.iter().map(cell).any(|follower| may_run(self.unit(follower).state))
+            || block
+                .dependants
+                .iter()
+                .any(|&it| !self.blocks[it as usize].satisfies(muster_proto::plan::When::Done))
+    }
+
+    /// The attempts that have a receipt, oldest first, each with its event.
+    pub fn receipts(&self, index: UnitIndex) -> impl DoubleEndedIterator<Item = (u32, u64)> {
+        self.extra(index).earlier_receipts.iter().copied().chain(self.unit(index).receipt)
+    }
+
+    /// The event with the receipt of `attempt`, or with the newest.
+    pub fn receipt(&self, index: UnitIndex, attempt: Option<u32>) -> Option<u64> {
+        self.receipts(index)
+            .rfind(|(number, _)| attempt.is_none_or(|attempt| attempt == *number))
+            .map(|(_, seq)| seq)
+    }
+
+    pub fn has_dropped(&self, receipt: u64) -> bool {
+        self.dropped.contains(&receipt)
+    }
+
+    pub fn attempts(&self, index: UnitIndex) -> u32 {
+        self.unit(index).attempts
+    }
+
+    /// The lease under which it runs now.
+    pub fn token(&self, index: UnitIndex) -> Option<Token> {
+        self.leases.get(&index).map(|leased| leased.lease.token)
+    }
+
+    /// The checkpoints that attempts may yet be handed.
+    pub fn checkpoints(&self) -> impl Iterator<Item = Hash> {
+        self.extras.values().filter_map(|extra| extra.checkpoint)
+    }
+
+    /// Its row, less what only its receipt knows.
+    pub fn row(&self, index: UnitIndex) -> UnitRow {
+        let unit = self.unit(index);
+        let waits = (unit.state == UnitState::Pending).then(|| self.unmet_needs(index).next()).flatten();
+        let is_over = !matches!(unit.state, UnitState::Pending | UnitState::Running);
+        UnitRow {
+            id: self.unit_name(index),
+            kind: self.spec(index).kind.clone(),
+            state: unit.state,
+            params: self.params(index),
+            metrics: Default::default(),
+            attempts: unit.attempts,
+            worker: self.leases.get(&index).map(|leased| leased.lease.worker.clone()),
+            reason: waits.or_else(|| self.extra(index).reason.clone()),
+            snapshot: self.snapshot(index),
+            duration_ms: None,
+            receipt: self.receipt(index, None).filter(|_| is_over),
+        }
+    }
+
+    /// In words, each need that it still waits for.
+    pub(in crate::queue) fn unmet_needs(&self, index: UnitIndex) -> impl Iterator<Item = String> {
+        let block = self.block_of(index);
+        let when = block.source().when;
+        let one = |index| format!("waits for {}, which is {}", self.unit_name(index), self.unit(index).state);
+        let leader = self.leader(index).filter(|&leader| !satisfies(self.unit(leader).state, when)).map(one);
+        let open = block
+            .needs
+            .iter()
+            .map(|&needed| &self.blocks[needed as usize])
+            .filter(move |it| !it.satisfies(when));
+        leader.into_iter().chain(open.map(move |needed| match needed.cells {
+            Some(_) => format!("waits for {} ({})", needed.source().id, needed.counts),
+            None => one(UnitIndex(needed.units.start)),
+        }))
+    }
+}

@@ -1,0 +1,128 @@
+//! The queue: jobs, their units, and the leases under which workers run them.
+//!
+//! It holds two kinds of state. [`State`] changes only by applying events, so the ledger rebuilds it,
+//! and a later release with other rules still reads old history. The rest is soft: who was heard
+//! when, what GPUs report, who waits for room. A restart forgets it, and workers' next requests
+//! bring it back.
+//!
+//! Each public method that takes `&mut self` decides. It either refuses and emits nothing, or emits
+//! events, applying each as it goes. The caller takes them with [`Queue::take_events`] and must commit
+//! them before it passes on the answer.
+//!
+//! Only jobs that can still move need to be in memory. The caller loads any other job that an input
+//! names, and may unload it afterwards.
+
+mod changes;
+mod consistency;
+mod expiry;
+mod job;
+mod presence;
+mod quarantine;
+mod reports;
+mod schedule;
+mod state;
+mod stop_early;
+mod sync;
+mod verdict;
+mod why;
+
+use std::collections::BTreeMap;
+
+use muster_proto::ids::PoolKey;
+use muster_proto::ledger::{self, Event};
+use muster_proto::{JobId, Refusal, Timestamp, Token, WorkerName};
+use rand::SeedableRng;
+use rand_chacha::ChaCha20Rng;
+
+pub use job::{Job, Needed, UnitIndex};
+pub use state::{Broken, PoolRecord, State};
+
+use presence::{Presence, Watch};
+
+/// The time of an input.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    /// Only recorded. It decides nothing.
+    pub wall: Timestamp,
+    /// Milliseconds that count only while the coordinator can hear its workers.
+    pub lease_clock: u64,
+}
+
+pub struct Queue {
+    state: State,
+    lease_ms: u64,
+    now: Now,
+    rng: ChaCha20Rng,
+    events: Vec<(Timestamp, Event)>,
+    watches: BTreeMap<Token, Watch>,
+    presence: BTreeMap<WorkerName, Presence>,
+    /// Something changed that may let an idle worker claim.
+    stirred: bool,
+}
+
+impl Queue {
+    /// Takes over `state`. Every lease in it starts a full period, so that workers can reconnect.
+    pub fn new(state: State, lease_ms: u64, now: Now, seed: [u8; 32]) -> Queue {
+        let presence =
+            state.pool.workers.keys().map(|name| (name.clone(), Presence::new(now.lease_clock))).collect();
+        let (rng, events, watches) = (ChaCha20Rng::from_seed(seed), Vec::new(), BTreeMap::new());
+        let mut queue = Queue { state, lease_ms, now, rng, events, watches, presence, stirred: true };
+        let leases = queue.state.jobs.values().flat_map(|job| job.leases.keys().map(|&unit| (job.id, unit)));
+        for (job, unit) in leases.collect::<Vec<_>>() {
+            queue.watch(job, unit);
+        }
+        queue
+    }
+
+    /// Sets the time of the inputs that follow.
+    pub fn at(&mut self, now: Now) -> &mut Self {
+        self.now = now;
+        self
+    }
+
+    /// Writes the first event of a new pool.
+    pub fn create(&mut self, key: PoolKey) {
+        self.emit(Event::PoolCreated { format: ledger::FORMAT, key });
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn take_events(&mut self) -> Vec<(Timestamp, Event)> {
+        std::mem::take(&mut self.events)
+    }
+
+    /// Brings back a job that had come to rest.
+    pub fn load(&mut self, job: Job) {
+        self.state.jobs.entry(job.id).or_insert(job);
+    }
+
+    /// Forgets a job, unless it can still move or may yet have failures struck out.
+    pub fn unload(&mut self, id: JobId) -> bool {
+        let is_needed = self.state.jobs.get(&id).is_some_and(Job::is_live)
+            || self.presence.values().any(|presence| presence.streak.names(id));
+        !is_needed && self.state.jobs.remove(&id).is_some()
+    }
+
+    pub fn job(&self, id: JobId) -> Result<&Job, Refusal> {
+        self.state.jobs.get(&id).ok_or_else(|| {
+            Refusal::not_found(format!("there is no job {id}"), "`muster status` lists the jobs")
+        })
+    }
+
+    /// A job that a lease, a strike or a check just before has shown to be loaded.
+    fn loaded(&self, id: JobId) -> &Job {
+        &self.state.jobs[&id]
+    }
+
+    /// Applies an event that was just decided. One that cannot be applied is a fault of this
+    /// crate, and stops the program before anything is committed.
+    fn emit(&mut self, event: Event) {
+        if let Err(broken) = self.state.apply(self.now.wall, &event) {
+            panic!("{broken}, in {event:?}");
+        }
+        self.events.push((self.now.wall, event));
+        self.stirred = true;
+    }
+}

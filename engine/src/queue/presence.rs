@@ -1,0 +1,152 @@
+//! The soft state of workers and leases: what was heard, and when.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_proto::api::{GpuLoad, WorkerRow, WorkerState};
+use muster_proto::wire::{Intent, LiveVram};
+use muster_proto::{JobId, Token, WorkerName, text};
+
+use super::job::Leased;
+use super::quarantine::Streak;
+use super::schedule::Reservation;
+use super::state::Bar;
+use super::{Queue, UnitIndex};
+
+/// Times are on the lease clock.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Presence {
+    pub heard: u64,
+    /// The newest request of its current incarnation.
+    pub seq: u64,
+    pub intent: Intent,
+    pub leases: BTreeSet<Token>,
+    /// It still runs attempts whose leases are lost, so what it has free is not known.
+    pub has_strays: bool,
+    /// All its slots are taken.
+    pub is_full: bool,
+    pub outside_mib: BTreeMap<String, u64>,
+    pub invited: Option<u64>,
+    /// After a fault of its machine it is granted nothing until then.
+    pub rests_until: u64,
+    pub reservation: Option<Reservation>,
+    pub streak: Streak,
+}
+
+impl Presence {
+    pub fn new(heard: u64) -> Presence {
+        Presence { heard, ..Presence::default() }
+    }
+}
+
+/// One lease, watched for its deadline.
+#[derive(Clone, Debug)]
+pub(super) struct Watch {
+    pub job: JobId,
+    pub unit: UnitIndex,
+    pub since: u64,
+    pub deadline: u64,
+    pub vram: Option<LiveVram>,
+    /// Its worker has been told to stop it, or woken to be told.
+    pub told: bool,
+}
+
+impl Queue {
+    pub(super) fn presence_mut(&mut self, worker: &WorkerName) -> &mut Presence {
+        self.presence.entry(worker.clone()).or_default()
+    }
+
+    /// Starts watching the lease that a unit was just granted.
+    pub(super) fn watch(&mut self, job: JobId, unit: UnitIndex) {
+        let lease = &self.loaded(job).leases[&unit].lease;
+        let (token, worker, since) = (lease.token, lease.worker.clone(), self.now.lease_clock);
+        self.watches.insert(
+            token,
+            Watch { job, unit, since, deadline: since + self.lease_ms, vram: None, told: false },
+        );
+        self.presence_mut(&worker).leases.insert(token);
+    }
+
+    /// Stops watching a lease that is about to end.
+    pub(super) fn unwatch(&mut self, token: Token) {
+        let worker = self.leased(token).1.lease.worker.clone();
+        self.watches.remove(&token);
+        let presence = self.presence_mut(&worker);
+        presence.leases.remove(&token);
+        presence.is_full = false;
+    }
+
+    /// A lease that is being watched.
+    pub(super) fn leased(&self, token: Token) -> (&Watch, &Leased) {
+        let watch = &self.watches[&token];
+        (watch, &self.loaded(watch.job).leases[&watch.unit])
+    }
+
+    /// The unit that `worker` runs under `token`, if that lease still stands.
+    pub fn holder(&self, worker: &WorkerName, token: Token) -> Option<(JobId, UnitIndex)> {
+        let watch = self.watches.get(&token).filter(|_| self.leased(token).1.lease.worker == *worker)?;
+        Some((watch.job, watch.unit))
+    }
+
+    pub fn is_present(&self, worker: &WorkerName) -> bool {
+        let is_heard =
+            |it: &Presence| it.intent != Intent::Leave && self.now.lease_clock <= it.heard + self.lease_ms;
+        self.presence.get(worker).is_some_and(is_heard)
+    }
+
+    /// Whether it takes new work, room permitting.
+    pub(super) fn is_up(&self, worker: &WorkerName) -> bool {
+        self.is_present(worker)
+            && self.presence[worker].intent == Intent::Claim
+            && self.state.pool.workers[worker].bar.is_none()
+    }
+
+    /// Its state, and the reason for any but `up`.
+    pub(super) fn worker_state(&self, worker: &WorkerName) -> (WorkerState, Option<String>) {
+        let presence = &self.presence[worker];
+        let (state, reason) = match (&self.state.pool.workers[worker].bar, presence.intent) {
+            (_, Intent::Leave) => (WorkerState::Lost, "it was stopped".to_owned()),
+            _ if !self.is_present(worker) => (
+                WorkerState::Lost,
+                format!("not heard for {}", text::duration(self.now.lease_clock - presence.heard)),
+            ),
+            (Some(Bar::Quarantined { reason }), _) => (WorkerState::Quarantined, reason.clone()),
+            (Some(Bar::Drained { .. }), _) => {
+                (WorkerState::Draining, format!("until `muster undrain {worker}`"))
+            }
+            (None, Intent::Finish) => (WorkerState::Draining, "it is stopping".to_owned()),
+            (None, Intent::Claim) => return (WorkerState::Up, None),
+        };
+        (state, Some(reason))
+    }
+
+    pub fn workers(&self) -> Vec<WorkerRow> {
+        let row = |name: &WorkerName| {
+            let (machine, leases) = (&self.state.pool.workers[name].machine, &self.presence[name].leases);
+            let ((state, reason), load) = (self.worker_state(name), self.load_of(name, 0));
+            let unit = |token| &self.watches[token];
+            let label =
+                |watch: &Watch| format!("{}/{}", watch.job, self.loaded(watch.job).unit_name(watch.unit));
+            let gpu_use = load.cards.iter().zip(&machine.gpus).map(|(card, gpu)| GpuLoad {
+                units: card.units,
+                promised_mib: if card.is_taken_whole { gpu.memory_mib } else { card.promised_mib },
+                outside_mib: card.outside_mib,
+            });
+            WorkerRow {
+                name: name.clone(),
+                state,
+                running: leases.len() as u32,
+                units: leases.iter().take(64).map(unit).map(label).collect(),
+                reason,
+                slots_used: load.cpus.min(machine.slots),
+                gpu_use: gpu_use.collect(),
+                machine: machine.clone(),
+            }
+        };
+        self.state.pool.workers.keys().map(row).collect()
+    }
+
+    /// Whether nothing runs, and nothing could start on a worker that is here.
+    pub fn is_idle(&self) -> bool {
+        self.watches.is_empty() && !self.state.jobs.values().any(|job| self.could_start(job))
+    }
+}

@@ -1,0 +1,132 @@
+//! Tells a broken worker from broken units.
+//!
+//! After several different units have failed in a row on one worker, one of them is tried elsewhere
+//! for free. Only its success there quarantines the worker, so bad units alone never do. If it fails
+//! there too, the worker is cleared, and it takes twice as many failures to suspect it again.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_proto::api::UnitState;
+use muster_proto::ledger::{Event, Verdict};
+use muster_proto::receipt::Outcome;
+use muster_proto::{JobId, WorkerName};
+
+use super::{Queue, UnitIndex};
+
+const SUSPICIOUS: usize = 3;
+/// The jobs of a streak stay in memory, so only the newest are remembered.
+const JOBS_IN_A_STREAK: usize = 16;
+/// How long a worker rests after a fault, for each in a row. Without it a full disk would use up
+/// every unit's free attempts in a moment.
+const REST_MS: u64 = 2_000;
+
+type Strike = (JobId, UnitIndex);
+
+/// A worker's failures since its last success.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Streak {
+    failures: BTreeMap<JobId, BTreeSet<UnitIndex>>,
+    faults: u64,
+    times_cleared: u32,
+    probe: Option<Strike>,
+}
+
+impl Streak {
+    pub fn names(&self, job: JobId) -> bool {
+        self.failures.contains_key(&job)
+    }
+
+    fn len(&self) -> usize {
+        self.failures.values().map(BTreeSet::len).sum()
+    }
+
+    fn threshold(&self) -> usize {
+        SUSPICIOUS << self.times_cleared.min(20)
+    }
+}
+
+impl Queue {
+    /// Whether a failure of this unit makes its worker suspect, and another worker can tell.
+    pub(super) fn calls_for_probe(&self, worker: &WorkerName, (job, index): Strike) -> bool {
+        let streak = &self.presence[worker].streak;
+        let is_new = !streak.failures.get(&job).is_some_and(|units| units.contains(&index));
+        let is_probing = streak.probe.is_some_and(|(job, index)| {
+            let is_open =
+                |job: &super::Job| matches!(job.unit_state(index), UnitState::Pending | UnitState::Running);
+            self.job(job).is_ok_and(|job| is_open(job) && job.extra(index).avoid.as_ref() == Some(worker))
+        });
+        let job = self.loaded(job);
+        streak.len() + usize::from(is_new) >= streak.threshold()
+            && !is_probing
+            && job.extra(index).avoid.is_none()
+            && self.fits_elsewhere(worker, job.spec(index))
+    }
+
+    pub(super) fn keep_score(
+        &mut self,
+        worker: &WorkerName,
+        (job, index): Strike,
+        outcome: Outcome,
+        verdict: Verdict,
+    ) {
+        let now = self.now.lease_clock;
+        let presence = self.presence_mut(worker);
+        let streak = &mut presence.streak;
+        match verdict {
+            Verdict::Done | Verdict::Skipped => *streak = Streak::default(),
+            Verdict::Failed | Verdict::Retry | Verdict::Elsewhere | Verdict::Blocked => {
+                streak.failures.entry(job).or_default().insert(index);
+                if streak.failures.len() > JOBS_IN_A_STREAK {
+                    streak.failures.pop_first();
+                }
+                streak.probe = (verdict == Verdict::Elsewhere).then_some((job, index)).or(streak.probe);
+            }
+            _ => {}
+        }
+        if outcome == Outcome::Fault {
+            streak.faults += 1;
+            presence.rests_until = now + REST_MS * streak.faults.min(30);
+        }
+    }
+
+    /// A unit that failed on `suspect` has now ended on `witness`.
+    pub(super) fn settle_suspicion(
+        &mut self,
+        suspect: &WorkerName,
+        witness: &WorkerName,
+        probe: Strike,
+        outcome: Outcome,
+    ) {
+        let streak = &mut self.presence_mut(suspect).streak;
+        match outcome {
+            _ if streak.len() < streak.threshold() => {}
+            Outcome::Succeeded => {
+                let (count, failures) = (streak.len(), std::mem::take(streak).failures);
+                let (job, unit) = (probe.0, self.loaded(probe.0).unit_name(probe.1));
+                let reason = format!(
+                    "{count} units failed on it in a row, and {job}/{unit} then succeeded on {witness}"
+                );
+                self.emit(Event::WorkerQuarantined { worker: suspect.clone(), reason });
+                for (job, units) in failures {
+                    units.into_iter().for_each(|index| self.void_failure(suspect, (job, index)));
+                }
+            }
+            Outcome::Failed | Outcome::TimedOut | Outcome::OutOfVram => {
+                *streak = Streak { times_cleared: streak.times_cleared + 1, ..Streak::default() };
+            }
+            Outcome::Stopped | Outcome::HandedBack | Outcome::Fault => {}
+        }
+    }
+
+    fn void_failure(&mut self, worker: &WorkerName, (id, index): Strike) {
+        let job = self.loaded(id);
+        let has_cost = match job.unit_state(index) {
+            UnitState::Failed | UnitState::Blocked => !job.cancelled,
+            UnitState::Pending | UnitState::Running => job.extra(index).failures > 0,
+            _ => false,
+        };
+        if has_cost {
+            self.emit(Event::FailureVoided { job: id, unit: job.unit_name(index), worker: worker.clone() });
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Receipts: at most one counts for each lease, and only from the worker that holds it.
+
+use muster_proto::WorkerName;
+use muster_proto::ledger::{Event, Verdict};
+use muster_proto::receipt::Receipt;
+use muster_proto::wire::{Confirmation, Report};
+
+use super::Queue;
+
+impl Queue {
+    pub(super) fn report(
+        &mut self,
+        worker: &WorkerName,
+        Report { token, mut receipt, rungs }: Report,
+    ) -> Confirmation {
+        let Some((job, index)) = self.holder(worker, token) else {
+            return if self.has_recorded(&receipt) {
+                Confirmation::Recorded
+            } else {
+                Confirmation::ClaimLost
+            };
+        };
+        // The lease, not the worker's word, says whose receipt this is.
+        (receipt.job, receipt.unit, receipt.worker) =
+            (job, self.loaded(job).unit_name(index), worker.clone());
+        receipt.attempt = self.leased(token).1.lease.attempt;
+        self.reach_rungs(job, index, &rungs, false);
+
+        let (verdict, reason) = self.judge(token, &receipt);
+        let suspect = self.loaded(job).extra(index).avoid.clone().filter(|suspect| suspect != worker);
+        let hold = (verdict == Verdict::Done).then(|| self.missing_metric(job, index, &receipt)).flatten();
+        let outcome = receipt.outcome;
+        self.unwatch(token);
+        self.emit(Event::Receipt { verdict, reason, receipt });
+        if let Some(reason) = hold {
+            self.emit(Event::Held { job, reason, automatic: true });
+        }
+        if verdict != Verdict::Void {
+            self.keep_score(worker, (job, index), outcome, verdict);
+            if let Some(suspect) = suspect {
+                self.settle_suspicion(&suspect, worker, (job, index), outcome);
+            }
+        }
+        Confirmation::Recorded
+    }
+
+    /// Whether this is a repeat, after a reply that was lost. An attempt has only one lease.
+    fn has_recorded(&self, receipt: &Receipt) -> bool {
+        let recorded = |job: &super::Job| job.receipt(job.find(&receipt.unit).ok()?, Some(receipt.attempt));
+        self.job(receipt.job).ok().and_then(recorded).is_some()
+    }
+}

@@ -1,0 +1,177 @@
+//! Whether a unit fits a machine: at all, and beside what runs there now.
+
+use muster_proto::machine::{Gpu, Machine};
+use muster_proto::plan::{Ask, Spec, Vram};
+use muster_proto::text;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Demand<'a> {
+    pub ask: &'a Ask,
+    /// What it takes of each of its GPUs. Absent: all.
+    pub share_mib: Option<u64>,
+    /// Nothing else may run on the machine.
+    pub alone: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Card {
+    pub units: u32,
+    pub promised_mib: u64,
+    pub is_taken_whole: bool,
+    pub outside_mib: u64,
+}
+
+/// What a machine has promised.
+#[derive(Clone, Debug, Default)]
+pub struct Load {
+    pub cpus: u32,
+    pub memory_mib: u64,
+    /// In the order of the machine's GPUs.
+    pub cards: Vec<Card>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Placement {
+    pub cpus: u32,
+    pub memory_mib: u64,
+    pub cards: Vec<usize>,
+    /// Absent: the cards are taken whole.
+    pub vram_mib: Option<u64>,
+}
+
+/// What a machine has too little of just now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Short {
+    pub cpus: bool,
+    pub memory: bool,
+    pub gpus: bool,
+}
+
+/// What `max_gpus` leaves a job.
+#[derive(Clone, Debug)]
+pub struct GpuBudget {
+    pub new_cards: usize,
+    /// This machine's cards that it already uses, and which therefore cost nothing.
+    pub own_cards: Vec<usize>,
+}
+
+impl GpuBudget {
+    pub const UNLIMITED: GpuBudget = GpuBudget { new_cards: usize::MAX, own_cards: Vec::new() };
+}
+
+fn suits(gpu: &Gpu, ask: &Ask) -> bool {
+    let is_model = |model: &String| gpu.name.to_lowercase().contains(&model.to_lowercase());
+    ask.requires.get("gpu").is_none_or(|models| models.iter().any(is_model))
+        && !matches!(ask.vram, Vram::Mib(size) if size > gpu.memory_mib)
+        && (ask.gpus == 1 || !gpu.is_slice())
+}
+
+/// Why `machine` can never run units of this spec, as the end of a sentence that begins with its name.
+pub fn misfit(machine: &Machine, spec: &Spec) -> Option<String> {
+    let ask = &spec.ask;
+    let lacks_label = |(key, values): &(&String, &Vec<String>)| {
+        *key != "gpu" && !machine.labels.get(*key).is_some_and(|value| values.contains(value))
+    };
+    if !machine.takes(&spec.kind) {
+        Some(format!("does not take the type `{}`", spec.kind))
+    } else if ask.cpus > machine.slots {
+        Some(format!("has only {}", text::count(machine.slots, "slot")))
+    } else if ask.memory_mib > machine.memory_mib {
+        Some(format!("has only {} of memory", text::mib(machine.memory_mib)))
+    } else if let Some((key, values)) = ask.requires.iter().find(lacks_label) {
+        Some(format!("lacks the label {key}={}", values.join("|")))
+    } else if let Some(name) = ask.data.difference(&machine.data).next() {
+        Some(format!("lacks the data set `{name}`"))
+    } else if machine.gpus.iter().filter(|gpu| suits(gpu, ask)).count() >= ask.gpus as usize {
+        None
+    } else if let Some(gpu) = machine.gpus.first() {
+        let slices =
+            if gpu.is_slice() && ask.gpus > 1 { ", and a unit can use only one MIG slice" } else { "" };
+        Some(format!("has {} × {} with {}{slices}", machine.gpus.len(), gpu.name, text::mib(gpu.memory_mib)))
+    } else {
+        Some(machine.no_gpus.as_ref().map_or("has no GPU".to_owned(), |why| format!("has no GPU ({why})")))
+    }
+}
+
+impl Card {
+    /// A driver or a desktop holds some memory on a card that nobody computes on.
+    pub fn is_used_outside(&self, gpu: &Gpu) -> bool {
+        self.outside_mib > (gpu.memory_mib / 10).clamp(1024, 2048)
+    }
+
+    pub fn free_mib(&self, gpu: &Gpu) -> u64 {
+        if self.is_taken_whole {
+            0
+        } else {
+            gpu.memory_mib.saturating_sub(self.promised_mib + self.outside_mib)
+        }
+    }
+}
+
+impl Load {
+    pub fn add(&mut self, placement: &Placement) {
+        self.cpus += placement.cpus;
+        self.memory_mib += placement.memory_mib;
+        for &at in &placement.cards {
+            let card = &mut self.cards[at];
+            card.units += 1;
+            card.promised_mib += placement.vram_mib.unwrap_or(0);
+            card.is_taken_whole |= placement.vram_mib.is_none();
+        }
+    }
+
+    /// Where on `machine` a unit would go beside this load.
+    pub fn place(
+        &self,
+        machine: &Machine,
+        demand: Demand<'_>,
+        budget: &GpuBudget,
+    ) -> Result<Placement, Short> {
+        let cpus = if demand.alone { machine.slots } else { demand.ask.cpus };
+        let cards = match demand.share_mib {
+            _ if demand.ask.gpus == 0 => Some((Vec::new(), None)),
+            None => self.pick_cards(machine, demand.ask, None, budget),
+            // An idle card is never quite empty, so a share near its full size can only be the whole card.
+            size => (self.pick_cards(machine, demand.ask, size, budget))
+                .or_else(|| self.pick_cards(machine, demand.ask, None, budget)),
+        };
+        let short = Short {
+            cpus: self.cpus + cpus > machine.slots,
+            memory: self.memory_mib + demand.ask.memory_mib > machine.memory_mib,
+            gpus: cards.is_none(),
+        };
+        match cards.filter(|_| short == Short::default()) {
+            Some((cards, vram_mib)) => {
+                Ok(Placement { cpus, memory_mib: demand.ask.memory_mib, cards, vram_mib })
+            }
+            None => Err(short),
+        }
+    }
+
+    /// Shares go to the cards with the fewest units, since units on one card compete for its time.
+    /// Whole cards are taken smallest first, which leaves the large ones for units that need them.
+    fn pick_cards(
+        &self,
+        machine: &Machine,
+        ask: &Ask,
+        size: Option<u64>,
+        budget: &GpuBudget,
+    ) -> Option<(Vec<usize>, Option<u64>)> {
+        let has_room = |&at: &usize| {
+            let (card, gpu) = (&self.cards[at], &machine.gpus[at]);
+            suits(gpu, ask)
+                && size
+                    .map_or(card.units == 0 && !card.is_used_outside(gpu), |size| card.free_mib(gpu) >= size)
+        };
+        let mut cards: Vec<usize> = (0..self.cards.len()).filter(has_room).collect();
+        cards.sort_by_key(|&at| (self.cards[at].units, machine.gpus[at].memory_mib));
+        let mut new_cards = 0;
+        cards.retain(|at| {
+            new_cards += usize::from(!budget.own_cards.contains(at));
+            budget.own_cards.contains(at) || new_cards <= budget.new_cards
+        });
+        cards.truncate(ask.gpus as usize);
+        cards.sort_unstable();
+        (cards.len() == ask.gpus as usize).then_some((cards, size))
+    }
+}

@@ -1,0 +1,95 @@
+//! What leases take of their workers, and what ready units would. `vram: auto` is settled here.
+
+use std::collections::BTreeSet;
+
+use muster_proto::ledger::Room;
+use muster_proto::plan::Vram;
+use muster_proto::{Token, WorkerName, limits};
+
+use super::fit::{Card, Demand, GpuBudget, Load, Placement};
+use crate::queue::{Job, Queue, UnitIndex};
+
+/// A fifth more, for cells that differ a little and for peaks between samples, and a fixed part for
+/// what a small process's allocator may add at once.
+fn with_margin(peak_mib: u64) -> u64 {
+    peak_mib + peak_mib / 5 + 256
+}
+
+impl Queue {
+    /// The peak of a block's cells, once one has finished or its use has stopped growing.
+    pub(in crate::queue) fn measured_peak(&self, job: &Job, index: UnitIndex) -> Option<u64> {
+        let block = job.block_of(index);
+        let siblings = job.leases.range(UnitIndex(block.units.start)..UnitIndex(block.units.end));
+        let live = siblings.filter_map(|(_, leased)| self.watches.get(&leased.lease.token)?.vram);
+        let is_measured = block.peak_vram_mib.is_some() || live.clone().any(|vram| vram.steady);
+        live.map(|vram| vram.peak_mib).chain(block.peak_vram_mib).max().filter(|_| is_measured)
+    }
+
+    fn share_mib(&self, job: &Job, index: UnitIndex, vram: Vram) -> Option<u64> {
+        let share = match vram {
+            Vram::Whole => None,
+            Vram::Mib(size) => Some(size),
+            Vram::Auto => self.measured_peak(job, index).map(with_margin),
+        };
+        match job.extra(index).room {
+            Some(Room::WholeGpu) => None,
+            Some(Room::Mib(size)) => share.max(Some(size)).filter(|_| vram != Vram::Whole),
+            None => share,
+        }
+    }
+
+    pub(in crate::queue) fn demand<'a>(&self, job: &'a Job, index: UnitIndex) -> Demand<'a> {
+        let ask = &job.spec(index).ask;
+        // The last try runs alone, so that a unit which kills its worker takes no neighbour with it.
+        let alone = job.extra(index).expiries + 1 >= limits::EXPIRIES;
+        Demand { ask, share_mib: self.share_mib(job, index, ask.vram), alone }
+    }
+
+    /// A unit that uses more than its share is counted at what it uses. One that was given a whole
+    /// card to be measured on shrinks to its share once that is known.
+    fn placement_of(&self, token: Token) -> Placement {
+        let (watch, leased) = self.leased(token);
+        let (lease, ask) = (&leased.lease, &leased.spec.ask);
+        let machine = &self.state.pool.workers[&lease.worker].machine;
+        let share_mib = match (lease.vram_mib, ask.vram) {
+            (None, Vram::Auto) => self.share_mib(self.loaded(watch.job), watch.unit, Vram::Auto),
+            (share, _) => share,
+        };
+        Placement {
+            cpus: if lease.alone { machine.slots } else { ask.cpus },
+            memory_mib: ask.memory_mib,
+            cards: lease
+                .gpus
+                .iter()
+                .filter_map(|uuid| machine.gpus.iter().position(|gpu| gpu.uuid == *uuid))
+                .collect(),
+            vram_mib: share_mib.map(|share| share.max(watch.vram.map_or(0, |vram| vram.peak_mib))),
+        }
+    }
+
+    /// The load of outsiders, and of the leases granted after event `since`.
+    pub(in crate::queue) fn load_of(&self, worker: &WorkerName, since: u64) -> Load {
+        let presence = &self.presence[worker];
+        let gpus = &self.state.pool.workers[worker].machine.gpus;
+        let outside = gpus.iter().map(|gpu| presence.outside_mib.get(&gpu.uuid).copied().unwrap_or(0));
+        let cards = outside.map(|outside_mib| Card { outside_mib, ..Card::default() }).collect();
+        let mut load = Load { cards, ..Load::default() };
+        for &token in presence.leases.iter().filter(|&&token| self.leased(token).1.seq > since) {
+            load.add(&self.placement_of(token));
+        }
+        load
+    }
+
+    /// `max_gpus` counts cards, however many units share each.
+    pub(in crate::queue) fn gpu_budget(&self, job: &Job, worker: &WorkerName) -> GpuBudget {
+        let Some(cap) = job.plan.max_gpus else { return GpuBudget::UNLIMITED };
+        let leases = job.leases.values().map(|leased| &leased.lease);
+        let used: BTreeSet<_> =
+            leases.flat_map(|lease| lease.gpus.iter().map(|uuid| (&lease.worker, uuid))).collect();
+        let gpus = &self.state.pool.workers[worker].machine.gpus;
+        GpuBudget {
+            new_cards: (cap as usize).saturating_sub(used.len()),
+            own_cards: (0..gpus.len()).filter(|&at| used.contains(&(worker, &gpus[at].uuid))).collect(),
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! Which unit a worker gets next.
+//!
+//! Ready units are ranked by priority, then by how little their job holds already, then by whose turn
+//! it is. The best one that fits is granted. When a better one does not fit yet and a worse one would
+//! overtake it, the worker is reserved for the better one, and from then on others are backfilled
+//! only where they cannot delay it. So a wide unit starts, at the latest, when the units that were
+//! running at that moment have ended, unless one of a higher priority comes.
+
+pub(super) mod fit;
+mod load;
+mod offers;
+
+use std::cmp::Reverse;
+
+use muster_proto::ledger::{Event, Lease};
+use muster_proto::machine::Machine;
+use muster_proto::plan::Spec;
+use muster_proto::{JobId, Token, WorkerName};
+use rand::RngExt;
+
+use super::job::Class;
+use super::{Job, Queue, UnitIndex};
+use fit::{Demand, GpuBudget, Load, Placement};
+
+/// After this many very short attempts in a row, units of a shape are granted ahead.
+const QUICK_RUNS: u32 = 8;
+/// The leases that may wait for each slot.
+const AHEAD_PER_SLOT: u32 = 4;
+
+/// A worker that is being cleared for the first unit of a class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Reservation {
+    pub job: JobId,
+    pub class: Class,
+    /// The newest event when it was made.
+    since: u64,
+}
+
+/// The first unit of a class of ready units.
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    job: &'a Job,
+    class: Class,
+    unit: UnitIndex,
+}
+
+impl<'a> Candidate<'a> {
+    fn spec(&self) -> &'a Spec {
+        self.job.spec(self.unit)
+    }
+
+    fn is(&self, reservation: &Reservation) -> bool {
+        (self.job.id, self.class) == (reservation.job, reservation.class)
+    }
+
+    fn near(&self) -> Option<&'a WorkerName> {
+        self.class.near.map(|at| &self.job.holders[usize::from(at)])
+    }
+
+    /// Lower goes first. Jobs share GPUs by the GPUs that they hold, and slots by their slots.
+    fn rank(&self, worker: &WorkerName) -> impl Ord + use<> {
+        let asks = self.job.leases.values().map(|leased| &leased.spec.ask);
+        let held: u32 = asks.map(|ask| if self.spec().ask.gpus > 0 { ask.gpus } else { ask.cpus }).sum();
+        let turn = self.job.turns.get(&self.class).copied().unwrap_or(0);
+        (
+            Reverse(self.spec().priority),
+            held,
+            self.job.turn,
+            self.job.id,
+            self.near() != Some(worker),
+            turn,
+            self.unit,
+        )
+    }
+
+    /// Whether it may wait on the worker for a slot.
+    fn may_go_ahead(&self) -> bool {
+        let ask = &self.spec().ask;
+        (ask.cpus, ask.gpus, ask.memory_mib, self.class.only) == (1, 0, 0, None)
+            && self.job.shapes[self.class.shape as usize].quick_runs >= QUICK_RUNS
+    }
+}
+
+struct Choice {
+    job: JobId,
+    class: Class,
+    unit: UnitIndex,
+    placement: Placement,
+    ahead: bool,
+}
+
+impl Job {
+    pub(super) fn is_at_cap(&self) -> bool {
+        self.plan.max_parallel.is_some_and(|cap| self.leases.len() >= cap as usize)
+    }
+
+    fn candidates(&self) -> impl Iterator<Item = Candidate<'_>> {
+        let classes = self.ready.iter().filter(|_| self.held.is_none() && !self.is_at_cap());
+        classes.filter_map(|(&class, units)| Some(Candidate { job: self, class, unit: *units.first()? }))
+    }
+}
+
+impl Queue {
+    pub(super) fn machine(&self, worker: &WorkerName) -> &Machine {
+        &self.state.pool.workers[worker].machine
+    }
+
+    fn is_open(&self, worker: &WorkerName) -> bool {
+        let presence = &self.presence[worker];
+        self.is_up(worker) && !presence.has_strays && presence.rests_until <= self.now.lease_clock
+    }
+
+    pub(super) fn fits_elsewhere(&self, worker: &WorkerName, spec: &Spec) -> bool {
+        let fits = |other: &WorkerName| self.is_up(other) && fit::misfit(self.machine(other), spec).is_none();
+        self.state.pool.workers.keys().any(|other| other != worker && fits(other))
+    }
+
+    /// Whether any ready unit of `job` suits a worker that is up.
+    pub(super) fn could_start(&self, job: &Job) -> bool {
+        let workers = || self.state.pool.workers.keys().filter(|worker| self.is_up(worker));
+        let suits = |it: Candidate<'_>| {
+            workers().any(|worker| fit::misfit(self.machine(worker), it.spec()).is_none())
+        };
+        job.candidates().any(suits) || (job.held.is_none() && !job.unchecked.is_empty())
+    }
+
+    /// Grants `worker` all that it has room for.
+    pub(super) fn fill(&mut self, worker: &WorkerName) -> Vec<Token> {
+        let mut granted = Vec::new();
+        loop {
+            let (choice, reservation) = self.choose(worker);
+            self.presence_mut(worker).reservation = reservation;
+            let Some(Choice { job, unit, placement, ahead, .. }) = choice else { break };
+            let token = Token(self.rng.random());
+            let (record, source) = (&self.state.pool.workers[worker], self.loaded(job));
+            let lease = Lease {
+                attempt: source.attempts(unit) + 1,
+                worker: worker.clone(),
+                incarnation: record.incarnation,
+                token,
+                gpus: placement.cards.iter().map(|&at| record.machine.gpus[at].uuid.clone()).collect(),
+                vram_mib: placement.vram_mib,
+                ahead,
+                alone: self.demand(source, unit).alone,
+            };
+            self.emit(Event::Leased { job, unit: source.unit_name(unit), lease });
+            self.watch(job, unit);
+            granted.push(token);
+        }
+        self.presence_mut(worker).is_full = self.load_of(worker, 0).cpus >= self.machine(worker).slots;
+        granted
+    }
+
+    /// What `worker` could ever run of the ready units, best first.
+    fn candidates(&self, worker: &WorkerName) -> Vec<Candidate<'_>> {
+        let is_shunned = |it: &Candidate<'_>| {
+            it.job.extra(it.unit).avoid.as_ref() == Some(worker) && self.fits_elsewhere(worker, it.spec())
+        };
+        let is_better_placed = |it: &Candidate<'_>| {
+            let has_room = |near: &WorkerName| {
+                self.is_open(near)
+                    && self.presence[near].reservation.is_none()
+                    && fit::misfit(self.machine(near), it.spec()).is_none()
+                    && self.place(near, &self.load_of(near, 0), it).is_ok()
+            };
+            it.class.only.is_none() && it.near().is_some_and(|near| near != worker && has_room(near))
+        };
+        let mut candidates: Vec<_> = self.state.jobs.values().flat_map(Job::candidates).collect();
+        candidates.retain(|it| {
+            fit::misfit(self.machine(worker), it.spec()).is_none() && !is_shunned(it) && !is_better_placed(it)
+        });
+        candidates.sort_by_cached_key(|candidate| candidate.rank(worker));
+        candidates
+    }
+
+    fn place(&self, worker: &WorkerName, load: &Load, it: &Candidate<'_>) -> Result<Placement, fit::Short> {
+        load.place(self.machine(worker), self.demand(it.job, it.unit), &self.gpu_budget(it.job, worker))
+    }
+
+    /// Waiting helps only a unit that would fit if the worker's own units ended.
+    fn is_worth_waiting_for(&self, worker: &WorkerName, it: &Candidate<'_>) -> bool {
+        self.place(worker, &self.load_of(worker, u64::MAX), it).is_ok()
+    }
+
+    /// One wide unit clears one worker, not all of them.
+    fn has_enough_reserved(&self, worker: &WorkerName, it: &Candidate<'_>) -> bool {
+        let others = self.presence.iter().filter(|(other, _)| *other != worker && self.is_up(other));
+        others.filter(|(_, other)| other.reservation.is_some_and(|reserved| it.is(&reserved))).count()
+            >= it.job.ready[&it.class].len()
+    }
+
+    /// The next grant for `worker`, and the reservation that it has after that.
+    fn choose(&self, worker: &WorkerName) -> (Option<Choice>, Option<Reservation>) {
+        if !self.is_open(worker) {
+            return (None, None);
+        }
+        let (mut candidates, load) = (self.candidates(worker), self.load_of(worker, 0));
+        // A standing reservation goes before all of its own priority, whatever the shares say by now.
+        let standing = self.presence[worker].reservation.and_then(|reserved| {
+            let at =
+                candidates.iter().position(|it| it.is(&reserved) && self.is_worth_waiting_for(worker, it))?;
+            let first =
+                candidates.iter().position(|it| it.spec().priority == candidates[at].spec().priority)?;
+            candidates[first..=at].rotate_right(1);
+            Some(reserved)
+        });
+        let mut waiting: Option<(Candidate<'_>, Reservation)> = None;
+        let mut kept = standing;
+        for it in candidates {
+            let choice = |placement, ahead| {
+                Some(Choice { job: it.job.id, class: it.class, unit: it.unit, placement, ahead })
+            };
+            match (self.place(worker, &load, &it), &waiting) {
+                (Ok(placement), None) => {
+                    return (choice(placement, false), kept.filter(|reserved| !it.is(reserved)));
+                }
+                (Ok(placement), Some((wide, reserved))) => {
+                    kept = Some(*reserved);
+                    if self.may_backfill(worker, &load, (wide, reserved), &it, &placement) {
+                        return (choice(placement, false), kept);
+                    }
+                }
+                (Err(_), None) if it.may_go_ahead() && self.has_room_ahead(worker, &load) => {
+                    return (choice(Placement::default(), true), kept.filter(|reserved| !it.is(reserved)));
+                }
+                (Err(_), None)
+                    if self.is_worth_waiting_for(worker, &it) && !self.has_enough_reserved(worker, &it) =>
+                {
+                    let new = Reservation { job: it.job.id, class: it.class, since: self.state.seq };
+                    waiting = Some((it, standing.filter(|reserved| it.is(reserved)).unwrap_or(new)));
+                }
+                (Err(_), _) => kept = kept.filter(|reserved| waiting.is_some() || !it.is(reserved)),
+            }
+        }
+        (None, kept)
+    }
+
+    /// Leases wait ahead only behind units that are very short themselves.
+    fn has_room_ahead(&self, worker: &WorkerName, load: &Load) -> bool {
+        let is_quick = |&token: &Token| {
+            let (watch, leased) = self.leased(token);
+            let job = self.loaded(watch.job);
+            !leased.lease.alone && job.shapes[job.class(watch.unit).shape as usize].quick_runs >= QUICK_RUNS
+        };
+        let quick = self.presence[worker].leases.iter().filter(|token| is_quick(token)).count() as u32;
+        let quick_slots = self.machine(worker).slots.saturating_sub(load.cpus.saturating_sub(quick));
+        quick < quick_slots * (1 + AHEAD_PER_SLOT)
+    }
+
+    /// Whether `it` may start although a better unit waits for room on the same worker.
+    fn may_backfill(
+        &self,
+        worker: &WorkerName,
+        load: &Load,
+        (wide, reserved): (&Candidate<'_>, &Reservation),
+        it: &Candidate<'_>,
+        placement: &Placement,
+    ) -> bool {
+        let older = self.presence[worker]
+            .leases
+            .iter()
+            .map(|&token| self.leased(token))
+            .filter(|(_, it)| it.seq <= reserved.since);
+        let first_end =
+            older.map(|(watch, leased)| Some(watch.since + leased.spec.timeout_ms?)).min().flatten();
+        if it
+            .spec()
+            .timeout_ms
+            .zip(first_end)
+            .is_some_and(|(timeout, end)| self.now.lease_clock + timeout <= end)
+        {
+            return true;
+        }
+        let demand: Demand<'_> = self.demand(wide.job, wide.unit);
+        let short = self.place(worker, load, wide).err().unwrap_or_default();
+        let mut newer = self.load_of(worker, reserved.since);
+        newer.add(placement);
+        let takes_what_is_short = short.cpus
+            || (short.memory && placement.memory_mib > 0)
+            || (short.gpus && !placement.cards.is_empty());
+        !takes_what_is_short && newer.place(self.machine(worker), demand, &GpuBudget::UNLIMITED).is_ok()
+    }
+}

@@ -1,0 +1,168 @@
+//! A worker's one request: it renews the leases that it names, reports, and claims.
+
+use muster_proto::ledger::Event;
+use muster_proto::wire::{Grant, Hold, Intent, Stop, Sync, SyncReply};
+use muster_proto::{Code, Refusal, Token, WorkerName};
+
+use super::Queue;
+use super::job::Ending;
+use super::state::Bar;
+
+impl Queue {
+    /// The caller has made sure that every blob which the reports and the holds name is stored.
+    pub fn sync(&mut self, worker: &WorkerName, sync: Sync) -> Result<SyncReply, Refusal> {
+        self.admit(worker, &sync)?;
+        let now = self.now.lease_clock;
+        let presence = self.presence_mut(worker);
+        (presence.heard, presence.seq, presence.intent) = (now, sync.seq, sync.intent);
+        (presence.outside_mib, presence.invited) = (sync.outside_mib, None);
+
+        let mut reply = SyncReply { lease_ms: self.lease_ms, ..SyncReply::default() };
+        for report in sync.reports {
+            reply.confirmed.push((report.token, self.report(worker, report)));
+        }
+        for &token in &sync.returned {
+            if self.holder(worker, token).is_some() {
+                self.take_back(token);
+            }
+        }
+        reply.stop =
+            sync.holds.iter().filter_map(|hold| Some((hold.token, self.renew(worker, hold)?))).collect();
+        self.presence_mut(worker).has_strays = reply.stop.iter().any(|(_, stop)| *stop == Stop::ClaimLost);
+
+        let mut unnamed = self.presence[worker].leases.clone();
+        unnamed.retain(|token| sync.holds.iter().all(|hold| hold.token != *token));
+        for token in unnamed {
+            if self.leased(token).1.lease.incarnation != sync.incarnation {
+                self.expire(token, &format!("{worker} was restarted while it ran"));
+            } else if sync.intent != Intent::Claim || self.stop_for(token).is_some() {
+                self.take_back(token);
+            } else {
+                reply.grants.push(self.grant_of(token));
+            }
+        }
+        let granted = self.fill(worker);
+        reply.grants.extend(granted.into_iter().map(|token| self.grant_of(token)));
+        Ok(reply)
+    }
+
+    /// Refuses a request that was overtaken, or whose name is taken, and records a new incarnation.
+    fn admit(&mut self, worker: &WorkerName, sync: &Sync) -> Result<(), Refusal> {
+        let overtaken =
+            || Err(Refusal::unavailable("this request was overtaken by a later one", "send a new one"));
+        let known = self.state.pool.workers.get(worker);
+        match known {
+            Some(known) if known.home != sync.home && self.is_present(worker) => {
+                let message = format!("another worker is called {worker}, on {}", known.machine.host);
+                return Err(Refusal::wrong_state(
+                    message,
+                    "give this one another --name, or wait until that one is lost",
+                ));
+            }
+            Some(known) if known.home == sync.home && known.incarnation > sync.incarnation => {
+                let message =
+                    format!("a later start of {worker}, on a copy of this home, has taken its place");
+                return Err(Refusal::wrong_state(message, "give each worker a MUSTER_HOME of its own"));
+            }
+            Some(known) if (known.home, known.incarnation) == (sync.home, sync.incarnation) => {
+                return if sync.seq <= self.presence[worker].seq { overtaken() } else { Ok(()) };
+            }
+            _ => {}
+        }
+        let Some(machine) = sync.machine.clone() else {
+            return Err(Refusal::new(
+                Code::NotFound,
+                format!("{worker} has not joined"),
+                "describe its machine",
+            ));
+        };
+        // Incarnations of two homes cannot be compared, so the leases of the other home end here.
+        if known.is_some_and(|known| known.home != sync.home) {
+            for token in self.presence[worker].leases.clone() {
+                self.expire(token, &format!("{worker} was replaced while it ran"));
+            }
+        }
+        let (home, incarnation) = (sync.home, sync.incarnation);
+        self.emit(Event::WorkerJoined {
+            worker: worker.clone(),
+            home,
+            incarnation,
+            machine: Box::new(machine),
+        });
+        let presence = self.presence_mut(worker);
+        (presence.is_full, presence.rests_until) = (false, 0);
+        Ok(())
+    }
+
+    /// Renews a lease and takes in its news. Says so if the attempt must stop.
+    fn renew(&mut self, worker: &WorkerName, hold: &Hold) -> Option<Stop> {
+        let Some((job, index)) = self.holder(worker, hold.token) else { return Some(Stop::ClaimLost) };
+        self.reach_rungs(job, index, &hold.rungs, true);
+        let is_wanted = self.leased(hold.token).1.ending.is_none();
+        if let Some(tree) =
+            hold.checkpoint.filter(|&it| is_wanted && self.loaded(job).extra(index).checkpoint != Some(it))
+        {
+            self.emit(Event::ProgressSaved { job, unit: self.loaded(job).unit_name(index), tree });
+        }
+        let stop = self.stop_for(hold.token);
+        let watch = self.watches.get_mut(&hold.token)?;
+        self.stirred |= watch.vram != hold.vram;
+        (watch.deadline, watch.vram, watch.told) =
+            (self.now.lease_clock + self.lease_ms, hold.vram, stop.is_some());
+        stop
+    }
+
+    pub(super) fn stop_for(&self, token: Token) -> Option<Stop> {
+        let leased = self.leased(token).1;
+        match (&leased.ending, &self.state.pool.workers[&leased.lease.worker].bar) {
+            (Some(Ending::Cancelled), _) => Some(Stop::Cancelled),
+            (Some(Ending::Outranked(_)), _) => Some(Stop::Outranked),
+            (None, Some(Bar::Drained { now: true })) => Some(Stop::HandBack),
+            (None, _) => None,
+        }
+    }
+
+    /// The workers that have an attempt to stop and do not know it yet. Each is named once.
+    pub fn workers_to_wake(&mut self) -> Vec<WorkerName> {
+        let untold =
+            self.watches.iter().filter(|(token, watch)| !watch.told && self.stop_for(**token).is_some());
+        let mut workers = Vec::new();
+        for token in untold.map(|(token, _)| *token).collect::<Vec<_>>() {
+            workers.push(self.leased(token).1.lease.worker.clone());
+            self.watches.entry(token).and_modify(|watch| watch.told = true);
+        }
+        workers.sort();
+        workers.dedup();
+        workers
+    }
+
+    /// Ends a lease under which nothing was started.
+    fn take_back(&mut self, token: Token) {
+        let watch = self.leased(token).0;
+        let event =
+            Event::LeaseReturned { job: watch.job, unit: self.loaded(watch.job).unit_name(watch.unit) };
+        self.unwatch(token);
+        self.emit(event);
+    }
+
+    fn grant_of(&self, token: Token) -> Grant {
+        let (watch, leased) = self.leased(token);
+        let (job, index, lease) = (self.loaded(watch.job), watch.unit, &leased.lease);
+        let source = job.block_of(index).source();
+        Grant {
+            token,
+            job: job.id,
+            unit: job.unit_name(index),
+            attempt: lease.attempt,
+            ahead: lease.ahead,
+            gpus: lease.gpus.clone(),
+            vram_mib: lease.vram_mib,
+            spec: leased.spec.clone(),
+            params: job.params(index),
+            snapshot: job.snapshot(index),
+            setup: job.setup(index).cloned(),
+            has_inputs: source.inputs.is_some() || source.each.is_some() || !source.needs.is_empty(),
+            checkpoint: job.extra(index).checkpoint,
+        }
+    }
+}

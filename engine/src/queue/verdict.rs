@@ -1,0 +1,63 @@
+//! What a receipt means for its unit.
+
+use muster_proto::ledger::{Room, Verdict};
+use muster_proto::receipt::{Outcome, Receipt};
+use muster_proto::{Token, limits, text};
+
+use super::Queue;
+use super::job::Ending;
+use super::state::Bar;
+
+impl Queue {
+    /// The verdict, and the reason that `why` will give.
+    pub(super) fn judge(&self, token: Token, receipt: &Receipt) -> (Verdict, Option<String>) {
+        let (watch, leased) = self.leased(token);
+        let (worker, ending) = (&leased.lease.worker, receipt.ending());
+        let extra = self.loaded(watch.job).extra(watch.unit);
+        let may_go_free = extra.free_attempts < limits::FREE_ATTEMPTS;
+        let is_quarantined = matches!(self.state.pool.workers[worker].bar, Some(Bar::Quarantined { .. }));
+        let was_sharing = receipt.gpus.iter().any(|gpu| gpu.shared);
+        let (verdict, reason) = match (&leased.ending, receipt.outcome) {
+            (Some(Ending::Cancelled), _) => return (Verdict::Void, None),
+            (_, Outcome::Succeeded) => return (Verdict::Done, None),
+            (Some(Ending::Outranked(reason)), _) => (Verdict::Skipped, reason.clone()),
+            (_, Outcome::HandedBack | Outcome::Stopped) if extra.hand_backs < limits::HAND_BACKS => {
+                (Verdict::HandedBack, format!("handed back by {worker}"))
+            }
+            (_, Outcome::HandedBack | Outcome::Stopped) => {
+                (Verdict::Blocked, format!("handed back {} times without finishing", limits::HAND_BACKS))
+            }
+            (_, Outcome::Fault) if !may_go_free => (
+                Verdict::Blocked,
+                format!("machines failed it {} times, last {worker}: {ending}", limits::FREE_ATTEMPTS),
+            ),
+            (_, Outcome::Fault) => {
+                (Verdict::Elsewhere, format!("a fault of {worker}, not of the unit: {ending}"))
+            }
+            (_, Outcome::OutOfVram) if was_sharing && extra.room != Some(Room::WholeGpu) => {
+                more_room(extra.room, leased.lease.vram_mib, receipt)
+            }
+            _ if may_go_free && is_quarantined => {
+                (Verdict::Again, format!("{ending} on {worker}, which is quarantined"))
+            }
+            _ if may_go_free && self.calls_for_probe(worker, (watch.job, watch.unit)) => {
+                (Verdict::Elsewhere, format!("{ending} on {worker}, like the units before it there"))
+            }
+            _ if extra.failures < leased.spec.retries => {
+                (Verdict::Retry, format!("{ending}; retry {} of {}", extra.failures + 1, leased.spec.retries))
+            }
+            _ => (Verdict::Failed, ending),
+        };
+        (verdict, Some(reason))
+    }
+}
+
+/// Twice the room the first time, and the whole GPU the second.
+fn more_room(before: Option<Room>, share_mib: Option<u64>, receipt: &Receipt) -> (Verdict, String) {
+    let used_mib = receipt.gpus.iter().filter_map(|gpu| gpu.peak_vram_mib).max();
+    let (room, amount) = match (before, share_mib.max(used_mib)) {
+        (None, Some(mib)) => (Room::Mib(mib * 2), text::mib(mib * 2)),
+        _ => (Room::WholeGpu, "a GPU to itself".to_owned()),
+    };
+    (Verdict::MoreRoom(room), format!("ran out of GPU memory while sharing, so it gets {amount}"))
+}

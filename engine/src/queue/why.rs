@@ -1,0 +1,221 @@
+//! The queue's decisions in plain words.
+
+use muster_proto::api::{JobState, JobStatus, UnitState, Why};
+use muster_proto::plan::{Spec, Vram};
+use muster_proto::{JobId, Refusal, WorkerName, text};
+
+use super::schedule::fit::{self, Demand, GpuBudget, Load};
+use super::{Job, Queue, UnitIndex};
+
+/// More workers than this are not explained one by one.
+const WORKERS_SHOWN: usize = 12;
+
+impl Queue {
+    pub fn status(&self, id: JobId) -> Result<JobStatus, Refusal> {
+        let job = self.job(id)?;
+        let mut status = job.status();
+        if status.state == JobState::Running {
+            status.notes.extend(self.placement_notes(job));
+        }
+        Ok(status)
+    }
+
+    fn present(&self) -> impl Iterator<Item = &WorkerName> {
+        self.state.pool.workers.keys().filter(|worker| self.is_present(worker))
+    }
+
+    /// Why a worker will not take units of `spec`, however long they wait.
+    fn refusal(&self, worker: &WorkerName, spec: &Spec) -> Option<String> {
+        let barred = || match self.worker_state(worker) {
+            (state, Some(reason)) => Some(format!("is {state} ({reason})")),
+            (_, None) => None,
+        };
+        fit::misfit(self.machine(worker), spec).or_else(barred).map(|why| format!("{worker} {why}"))
+    }
+
+    /// Units that no worker here can take, and GPUs that the job leaves idle.
+    pub(super) fn placement_notes(&self, job: &Job) -> Vec<String> {
+        let shapes = || job.shapes.iter().filter(|shape| shape.pending > 0);
+        if self.present().next().is_none() {
+            let note =
+                "no worker is in the pool, so nothing runs until one joins (`muster worker --nats URL`)";
+            return shapes().next().map(|_| note.to_owned()).into_iter().collect();
+        }
+        let unfit = shapes().filter_map(|shape| {
+            let refusals: Vec<String> =
+                self.present().map(|it| self.refusal(it, &shape.spec)).collect::<Option<_>>()?;
+            let (id, ask) = (&job.blocks[shape.block as usize].source().id, &shape.spec.ask);
+            Some(format!(
+                "no worker here can run `{id}` ({ask}), so it waits: {}",
+                text::some_of(refusals, 3)
+            ))
+        });
+        let mut notes: Vec<String> = unfit.take(5).collect();
+        if job.shapes.iter().all(|shape| shape.spec.ask.gpus == 0) {
+            let cards = self
+                .present()
+                .filter(|worker| self.is_up(worker))
+                .flat_map(|worker| self.load_of(worker, 0).cards);
+            let idle = cards.filter(|card| card.units == 0).count();
+            notes.extend((idle > 0).then(|| {
+                format!("this job asks for no GPU and so sees none, while the pool has {} idle; `gpus: 1` asks for one", idle)
+            }));
+        }
+        notes
+    }
+
+    pub fn why(&self, id: JobId, unit: &str) -> Result<Why, Refusal> {
+        let job = self.job(id)?;
+        let index = job.find(unit)?;
+        let (unit, state, last) =
+            (job.unit_name(index), job.unit_state(index), job.extra(index).reason.clone());
+        let before = last.iter().map(|reason| format!("before: {reason}"));
+        let reasons = match state {
+            UnitState::Pending => self.waits(job, index).into_iter().chain(before).collect(),
+            UnitState::Running => [self.runs(job, index)].into_iter().chain(before).collect(),
+            _ => last.into_iter().collect(),
+        };
+        Ok(Why { job: id, unit, state, attempts: job.attempts(index), reasons })
+    }
+
+    fn runs(&self, job: &Job, index: UnitIndex) -> String {
+        let lease = &job.leases[&index].lease;
+        let time = text::duration(self.now.lease_clock - self.watches[&lease.token].since);
+        let gpus = match (&lease.gpus[..], lease.vram_mib) {
+            ([], _) => String::new(),
+            (gpus, None) => format!(", on {}", gpus.join(", ")),
+            (gpus, Some(share)) => format!(", with {} of {}", text::mib(share), gpus.join(", ")),
+        };
+        format!("attempt {} has been on {} for {time}{gpus}", lease.attempt, lease.worker)
+    }
+
+    fn waits(&self, job: &Job, index: UnitIndex) -> Vec<String> {
+        let mut reasons: Vec<String> = job.unmet_needs(index).take(20).collect();
+        reasons.extend(
+            job.held
+                .iter()
+                .map(|why| format!("its job is held ({why}); `muster resume {}` lets it go on", job.id)),
+        );
+        if let Some(leased) = job.leases.get(&index) {
+            reasons.push(format!("waits until its cancelled attempt on {} has ended", leased.lease.worker));
+        } else if job.unchecked.contains(&index) {
+            reasons.push("the pool is looking for an earlier receipt to reuse".to_owned());
+        } else if reasons.is_empty() && job.is_at_cap() {
+            reasons.push(format!(
+                "its job already runs {}, which is its `max_parallel`",
+                text::count(job.leases.len(), "unit")
+            ));
+        }
+        if !reasons.is_empty() {
+            return reasons;
+        }
+        let demand = self.demand(job, index);
+        reasons.push(format!("waits for a worker with {}", demand.ask));
+        reasons.extend(self.sizing(job, index, demand));
+        reasons.extend(self.queue_before(job, index));
+        reasons.extend(
+            self.present().take(WORKERS_SHOWN).map(|worker| self.wait_on(worker, job, index, demand)),
+        );
+        match self.present().count() {
+            0 => reasons.push("no worker is in the pool".to_owned()),
+            count if count > WORKERS_SHOWN => {
+                reasons.push(format!("and {} more workers", count - WORKERS_SHOWN))
+            }
+            _ => {}
+        }
+        reasons
+    }
+
+    fn sizing(&self, job: &Job, index: UnitIndex, demand: Demand<'_>) -> Option<String> {
+        match (self.measured_peak(job, index), demand.share_mib) {
+            _ if demand.alone => Some("this is its last try, so it needs a worker to itself".to_owned()),
+            _ if demand.ask.vram != Vram::Auto || job.extra(index).room.is_some() => None,
+            (Some(peak), Some(share)) => Some(format!(
+                "cells like it used {} at most, so it is given {}",
+                text::mib(peak),
+                text::mib(share)
+            )),
+            _ => Some("no cell's GPU memory has been measured yet, so it needs a GPU to itself".to_owned()),
+        }
+    }
+
+    fn queue_before(&self, job: &Job, index: UnitIndex) -> Vec<String> {
+        let priority = job.spec(index).priority;
+        let jobs = self.state.jobs.values().filter(|job| job.held.is_none());
+        let classes = jobs.flat_map(|job| {
+            job.ready.iter().map(|(class, units)| (&job.shapes[class.shape as usize].spec, units))
+        });
+        let urgent: usize =
+            classes.filter(|(spec, _)| spec.priority > priority).map(|(_, units)| units.len()).sum();
+        let earlier = job.ready.get(&job.class(index)).map_or(0, |units| units.range(..index).count());
+        let counts =
+            [(urgent, "of a higher priority"), (earlier, "of its own job")].into_iter().filter(|it| it.0 > 0);
+        counts
+            .map(|(count, which)| format!("before it in the queue: {} {which}", text::count(count, "unit")))
+            .collect()
+    }
+
+    fn wait_on(&self, worker: &WorkerName, job: &Job, index: UnitIndex, demand: Demand<'_>) -> String {
+        if let Some(refusal) = self.refusal(worker, job.spec(index)) {
+            return refusal;
+        }
+        let (machine, presence, load) =
+            (self.machine(worker), &self.presence[worker], self.load_of(worker, 0));
+        let reserved = presence.reservation.and_then(|reserved| {
+            let other = self.job(reserved.job).ok()?;
+            let first = *other.ready.get(&reserved.class)?.first()?;
+            Some(match (other.id, first) == (job.id, index) {
+                true => "is being cleared for this unit".to_owned(),
+                false => format!(
+                    "is being cleared for {}/{}, which waited first",
+                    other.id,
+                    other.unit_name(first)
+                ),
+            })
+        });
+        let mut facts: Vec<String> = reserved.into_iter().collect();
+        match load.place(machine, demand, &self.gpu_budget(job, worker)) {
+            _ if job.extra(index).avoid.as_ref() == Some(worker)
+                && self.fits_elsewhere(worker, job.spec(index)) =>
+            {
+                facts.push("is where it failed, and it is to be tried elsewhere".to_owned());
+            }
+            _ if presence.has_strays => {
+                facts.push("is still stopping attempts whose leases were lost".to_owned())
+            }
+            _ if presence.rests_until > self.now.lease_clock => facts.push("rests after a fault".to_owned()),
+            Ok(_) if facts.is_empty() => facts.push("has room, and is about to claim".to_owned()),
+            Ok(_) => {}
+            Err(short) => {
+                let free_memory = machine.memory_mib.saturating_sub(load.memory_mib);
+                facts.extend(short.cpus.then(|| {
+                    format!("has {} of {} slots in use", load.cpus.min(machine.slots), machine.slots)
+                }));
+                facts.extend(
+                    short.memory.then(|| format!("has only {} of memory unpromised", text::mib(free_memory))),
+                );
+                facts.extend(short.gpus.then(|| self.gpu_shortage(worker, &load, demand)));
+            }
+        }
+        format!("{worker} {}", facts.join(", and "))
+    }
+
+    fn gpu_shortage(&self, worker: &WorkerName, load: &Load, demand: Demand<'_>) -> String {
+        let machine = self.machine(worker);
+        if !load.place(machine, demand, &GpuBudget::UNLIMITED).is_err_and(|short| short.gpus) {
+            return "has a GPU for it, but its job is at its `max_gpus`".to_owned();
+        }
+        let cards = load.cards.iter().zip(&machine.gpus).enumerate().map(|(at, (card, gpu))| {
+            let outside = card
+                .is_used_outside(gpu)
+                .then(|| format!(", {} used outside the pool", text::mib(card.outside_mib)));
+            let units = text::count(card.units, "unit");
+            format!(
+                "GPU {at}: {units}, {} free{}",
+                text::mib(card.free_mib(gpu)),
+                outside.unwrap_or_default()
+            )
+        });
+        format!("has too little room on its GPUs ({})", cards.collect::<Vec<_>>().join("; "))
+    }
+}

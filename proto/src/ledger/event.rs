@@ -1,0 +1,276 @@
+//! Every change of a pool's state. An event records a decision, never the rule that led to it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{HomeId, PoolKey, Signature};
+use crate::machine::Machine;
+use crate::plan::{Patch, Plan};
+use crate::receipt::{Metric, Receipt};
+use crate::{Hash, JobId, Token, WorkerName, is_default};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Event {
+    PoolCreated {
+        format: u32,
+        key: PoolKey,
+    },
+    WorkerJoined {
+        worker: WorkerName,
+        home: HomeId,
+        incarnation: u64,
+        machine: Box<Machine>,
+    },
+    WorkerDrained {
+        worker: WorkerName,
+        /// Its running units are handed back, not left to finish.
+        now: bool,
+    },
+    /// Ends a drain or a quarantine.
+    WorkerUndrained {
+        worker: WorkerName,
+    },
+    WorkerQuarantined {
+        worker: WorkerName,
+        reason: String,
+    },
+    JobSubmitted {
+        job: JobId,
+        name: String,
+        units: u64,
+        plan: PlanRef,
+        snapshot: Option<Hash>,
+        /// Where the submitter says that the snapshot was taken.
+        #[serde(default, skip_serializing_if = "is_default")]
+        folder: Option<String>,
+    },
+    UnitsAdded {
+        job: JobId,
+        units: u64,
+        plan: PlanRef,
+        snapshot: Option<Hash>,
+    },
+    Leased {
+        job: JobId,
+        unit: String,
+        #[serde(flatten)]
+        lease: Lease,
+    },
+    /// The worker started nothing under the lease, so the attempt's number is used again.
+    LeaseReturned {
+        job: JobId,
+        unit: String,
+    },
+    LeaseExpired {
+        job: JobId,
+        unit: String,
+        attempt: u32,
+        worker: WorkerName,
+        /// Whether it counts towards blocking the unit.
+        counted: bool,
+        verdict: Verdict,
+        reason: String,
+    },
+    Receipt {
+        verdict: Verdict,
+        #[serde(default, skip_serializing_if = "is_default")]
+        reason: Option<String>,
+        receipt: Box<Receipt>,
+    },
+    /// A running attempt uploaded `$MUSTER_CHECKPOINT`.
+    ProgressSaved {
+        job: JobId,
+        unit: String,
+        tree: Hash,
+    },
+    RungReached {
+        job: JobId,
+        unit: String,
+        step: u64,
+        value: Metric,
+        /// Why it is stopped here, if it is.
+        #[serde(default, skip_serializing_if = "is_default")]
+        stop: Option<String>,
+    },
+    /// The unit is done by the receipt in event `receipt`.
+    Reused {
+        job: JobId,
+        unit: String,
+        receipt: u64,
+        attempt: u32,
+        /// The job and unit that ran.
+        from: String,
+    },
+    NothingToReuse {
+        job: JobId,
+        unit: String,
+    },
+    /// A failure on a worker that turned out to be broken is struck out.
+    FailureVoided {
+        job: JobId,
+        unit: String,
+        worker: WorkerName,
+    },
+    /// Failed and blocked units return to pending: all, or those of `unit`.
+    Retried {
+        job: JobId,
+        #[serde(default, skip_serializing_if = "is_default")]
+        unit: Option<String>,
+        /// Cancelled units return too.
+        #[serde(default, skip_serializing_if = "is_default")]
+        cancelled: bool,
+        /// New code for every unit of the job that is now pending.
+        #[serde(default, skip_serializing_if = "is_default")]
+        snapshot: Option<Hash>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        folder: Option<String>,
+        /// New settings for the units that return, and for the pending ones of `unit`.
+        #[serde(default, skip_serializing_if = "is_default")]
+        set: Option<Box<Patch>>,
+    },
+    /// Pending, running and blocked units are cancelled: all, or those of `unit`.
+    Cancelled {
+        job: JobId,
+        #[serde(default, skip_serializing_if = "is_default")]
+        unit: Option<String>,
+    },
+    Held {
+        job: JobId,
+        reason: String,
+        /// The pool held it, not a person.
+        #[serde(default, skip_serializing_if = "is_default")]
+        automatic: bool,
+    },
+    Resumed {
+        job: JobId,
+    },
+    /// `gc` dropped this job's claim on the artifacts of these receipts.
+    ArtifactsDropped {
+        job: JobId,
+        receipts: Vec<u64>,
+    },
+    /// The last line of an export. It is not part of the stored chain.
+    Checkpoint {
+        key: PoolKey,
+        signature: Signature,
+    },
+}
+
+impl Event {
+    /// The job that it changes. A job's state follows from its own events alone.
+    pub fn job(&self) -> Option<JobId> {
+        match self {
+            Event::PoolCreated { .. }
+            | Event::WorkerJoined { .. }
+            | Event::WorkerDrained { .. }
+            | Event::WorkerUndrained { .. }
+            | Event::WorkerQuarantined { .. }
+            | Event::Checkpoint { .. } => None,
+            Event::Receipt { receipt, .. } => Some(receipt.job),
+            Event::JobSubmitted { job, .. }
+            | Event::UnitsAdded { job, .. }
+            | Event::Leased { job, .. }
+            | Event::LeaseReturned { job, .. }
+            | Event::LeaseExpired { job, .. }
+            | Event::ProgressSaved { job, .. }
+            | Event::RungReached { job, .. }
+            | Event::Reused { job, .. }
+            | Event::NothingToReuse { job, .. }
+            | Event::FailureVoided { job, .. }
+            | Event::Retried { job, .. }
+            | Event::Cancelled { job, .. }
+            | Event::Held { job, .. }
+            | Event::Resumed { job }
+            | Event::ArtifactsDropped { job, .. } => Some(*job),
+        }
+    }
+
+    /// Whether a person should look at it.
+    pub fn needs_attention(&self) -> bool {
+        match self {
+            Event::Receipt { verdict, .. } | Event::LeaseExpired { verdict, .. } => {
+                matches!(verdict, Verdict::Failed | Verdict::Blocked)
+            }
+            Event::Held { automatic, .. } => *automatic,
+            Event::WorkerQuarantined { .. } => true,
+            _ => false,
+        }
+    }
+
+    pub fn plan_mut(&mut self) -> Option<&mut PlanRef> {
+        match self {
+            Event::JobSubmitted { plan, .. } | Event::UnitsAdded { plan, .. } => Some(plan),
+            _ => None,
+        }
+    }
+}
+
+/// A resolved plan. The ledger holds its hash, and whoever replays the event loads the body.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct PlanRef {
+    pub hash: Hash,
+    #[serde(skip)]
+    pub body: Option<Arc<Plan>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    pub attempt: u32,
+    pub worker: WorkerName,
+    pub incarnation: u64,
+    pub token: Token,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gpus: Vec<String>,
+    /// Its share of each GPU. Absent: they are its alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub vram_mib: Option<u64>,
+    /// Granted before a slot was free.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ahead: bool,
+    /// Nothing else runs on the worker meanwhile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub alone: bool,
+}
+
+/// What the end of an attempt means for its unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Done,
+    Failed,
+    Blocked,
+    Skipped,
+    /// Pending again, with one of its `retries` spent.
+    Retry,
+    /// Pending again, with no retry spent. So are the three that follow.
+    Again,
+    HandedBack,
+    /// On another worker, to see whether this one is broken.
+    Elsewhere,
+    MoreRoom(Room),
+    /// The unit was cancelled meanwhile, so the attempt changes nothing.
+    Void,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Room {
+    Mib(u64),
+    WholeGpu,
+}
+
+impl std::fmt::Display for Verdict {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Verdict::Done => "done",
+            Verdict::Failed => "failed",
+            Verdict::Blocked => "blocked",
+            Verdict::Skipped => "skipped",
+            Verdict::Void => "ended, cancelled,",
+            _ => "pending again",
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! The ledger's format: one line of JSON for each event, each naming the hash of the line before.
+
+mod event;
+mod verify;
+
+use std::fmt;
+use std::str::FromStr;
+
+use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
+use serde::{Deserialize, Serialize};
+
+pub use event::{Event, Lease, PlanRef, Room, Verdict};
+pub use verify::{Fault, Verified, Verifier};
+
+use crate::files::to_json;
+use crate::ids::{PoolKey, Signature, serde_as_text};
+use crate::{Hash, Timestamp};
+
+/// The format of events, written in the first of them.
+pub const FORMAT: u32 = 1;
+
+/// The newest event of a ledger, written `SEQ:HASH`. It vouches for all before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Head {
+    pub seq: u64,
+    pub hash: Hash,
+}
+
+impl Head {
+    pub const EMPTY: Head = Head { seq: 0, hash: Hash::ZERO };
+
+    /// The line that `event` becomes after this head, which moves on to it.
+    pub fn append(&mut self, at: Timestamp, event: &Event) -> Vec<u8> {
+        let line = to_json(&Entry { seq: self.seq + 1, at, event, prev: self.hash });
+        *self = Head { seq: self.seq + 1, hash: Hash::of(&line) };
+        line
+    }
+
+    fn signed_text(self, at: Timestamp) -> String {
+        format!("muster checkpoint {} {} {at}", self.seq + 1, self.hash)
+    }
+
+    /// The signed line that ends an export of the ledger up to this head.
+    pub fn checkpoint(mut self, at: Timestamp, key: &SigningKey) -> Vec<u8> {
+        let signature = Signature(key.sign(self.signed_text(at).as_bytes()).to_bytes());
+        self.append(at, &Event::Checkpoint { key: PoolKey(key.verifying_key().to_bytes()), signature })
+    }
+
+    fn is_signed(self, at: Timestamp, key: PoolKey, signature: Signature) -> bool {
+        let signature = ed25519_dalek::Signature::from_bytes(&signature.0);
+        VerifyingKey::from_bytes(&key.0)
+            .is_ok_and(|key| key.verify_strict(self.signed_text(at).as_bytes(), &signature).is_ok())
+    }
+}
+
+impl fmt::Display for Head {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.seq, self.hash)
+    }
+}
+
+impl FromStr for Head {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let wrong = || format!("`{text}` is not a head: write SEQ:HASH, as `muster verify` prints it");
+        let (seq, hash) = text.split_once(':').ok_or_else(wrong)?;
+        Ok(Head { seq: seq.parse().map_err(|_| wrong())?, hash: hash.parse().map_err(|_| wrong())? })
+    }
+}
+
+serde_as_text!(Head);
+
+/// One line of the ledger.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry<E = Event> {
+    pub seq: u64,
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub event: E,
+    pub prev: Hash,
+}

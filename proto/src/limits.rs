@@ -1,0 +1,55 @@
+//! Every limit, with its reason. docs/limits.md lists those that users can meet.
+
+pub const KIB: u64 = 1 << 10;
+pub const MIB: u64 = 1 << 20;
+pub const GIB: u64 = 1 << 30;
+
+/// Names go into NATS subjects and file names.
+pub const NAME_BYTES: usize = 64;
+/// A live job is held in memory, at some tens of bytes a unit.
+pub const UNITS_PER_JOB: u64 = 1_000_000;
+/// A plan file is parsed in memory. This leaves room for 100,000 long, distinct commands.
+pub const PLAN_FILE_BYTES: u64 = 32 * MIB;
+/// A resolved plan spells out every sampled or included cell.
+pub const RESOLVED_PLAN_BYTES: u64 = 256 * MIB;
+/// No plan needs more, and the tree is dropped recursively.
+pub const PLAN_DEPTH: usize = 32;
+/// What YAML aliases may copy in all, so that a small file cannot fill memory.
+pub const ALIAS_BYTES: usize = 128 << 20;
+/// A unit's settings, and a cell's parameters, must fit one message together with others.
+pub const UNIT_BYTES: usize = 64 << 10;
+
+/// A snapshot is copied for each attempt. Data sets belong in `data`.
+pub const SNAPSHOT_BYTES: u64 = 512 * MIB;
+/// The list of a snapshot's or an attempt's files is held in memory.
+pub const FILES: usize = 200_000;
+/// A list of files, or of inputs, is parsed in memory.
+pub const LIST_BYTES: u64 = 256 * MIB;
+/// A receipt with more files than this names their list by hash.
+pub const INLINE_FILES: usize = 16;
+/// A blob up to this size rides with its receipt and lives in the store, not in a file of its own.
+pub const SMALL_BLOB_BYTES: u64 = 16 * KIB;
+/// The payload of one message. NATS allows 1 MiB, and the rest is room for the JSON around it.
+pub const PART_BYTES: usize = 512 << 10;
+/// The hashes that one request names.
+pub const HASHES_PER_REQUEST: usize = 2_000;
+
+/// A log keeps its first segment and its last two.
+pub const LOG_SEGMENT_BYTES: u64 = 4 * MIB;
+/// Longer lines are logged, but not searched for metrics.
+pub const METRIC_LINE_BYTES: usize = 16 << 10;
+/// The last values are part of the receipt, which must fit one message.
+pub const METRICS: usize = 1_000;
+pub const METRIC_NAME_BYTES: usize = 128;
+/// Past this the series stops growing. The last value of each metric still counts.
+pub const SERIES_BYTES: u64 = 64 * MIB;
+
+/// The lease that a unit loses this many times blocks it.
+pub const EXPIRIES: u8 = 3;
+/// Attempts that end through no fault of the unit, before it is blocked.
+pub const FREE_ATTEMPTS: u8 = 10;
+/// A unit that is handed back this often, by drains and stops, is blocked.
+pub const HAND_BACKS: u8 = 200;
+/// Between TERM and KILL, unless the worker is given `--grace`.
+pub const GRACE_MS: u64 = 10_000;
+pub const LEASE_MS: u64 = 30_000;

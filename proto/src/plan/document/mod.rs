@@ -1,0 +1,174 @@
+//! YAML or JSON as a tree in which every value is still the text that was typed, with its line.
+//!
+//! A general parser would turn `1e-4`, `3.10` and `no` into numbers and booleans before anything
+//! knows whether they are a setting or a parameter.
+
+mod json;
+mod yaml;
+
+use super::{PlanError, Result};
+use crate::limits;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub line: u32,
+    pub value: Value,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Text { text: String, quoted: bool },
+    List(Vec<Node>),
+    Map(Vec<Field>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Field {
+    pub key: String,
+    pub line: u32,
+    pub node: Node,
+}
+
+/// Reads a file's bytes. Text that begins with `{` is tried as JSON first.
+pub fn parse(bytes: &[u8], is_json: bool) -> Result<Node> {
+    if bytes.len() as u64 > limits::PLAN_FILE_BYTES {
+        let message = format!("the file is larger than {}", crate::text::bytes(limits::PLAN_FILE_BYTES));
+        return Err(PlanError::new(0, message, "use a `matrix`, or split it into several jobs"));
+    }
+    let text = decode(bytes)?;
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    match text.trim_start().starts_with('{').then(|| json::parse(&text)) {
+        Some(Ok(node)) => Ok(node),
+        Some(Err(error)) if is_json => Err(error),
+        _ => yaml::parse(&text),
+    }
+}
+
+/// UTF-8, or the UTF-16 with a byte order mark that Windows PowerShell writes.
+fn decode(bytes: &[u8]) -> Result<String> {
+    let not_text =
+        |line: usize| PlanError::new(line as u32, "the file is not UTF-8 text", "save it as UTF-8");
+    let from_pair = match bytes {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => {
+            let bad =
+                str::from_utf8(bytes).err().map(|error| error.valid_up_to()).or(memchr::memchr(0, bytes));
+            return match bad {
+                Some(at) => Err(not_text(1 + memchr::memchr_iter(b'\n', &bytes[..at]).count())),
+                None => Ok(String::from_utf8_lossy(bytes).into_owned()),
+            };
+        }
+    };
+    let (pairs, _) = bytes.as_chunks();
+    String::from_utf16(&pairs.iter().copied().map(from_pair).collect::<Vec<_>>()).map_err(|_| not_text(0))
+}
+
+fn too_deep(line: u32) -> PlanError {
+    PlanError::new(line, format!("the file nests deeper than {} levels", limits::PLAN_DEPTH), "flatten it")
+}
+
+fn refuse_duplicates(fields: &[Field]) -> Result<()> {
+    let mut lines = std::collections::HashMap::new();
+    for field in fields {
+        if let Some(first) = lines.insert(&field.key, field.line) {
+            let message = format!("`{}` is given twice, first on line {first}", field.key);
+            return Err(PlanError::new(field.line, message, "remove one of them"));
+        }
+    }
+    Ok(())
+}
+
+impl Node {
+    /// Text that did not come from a file.
+    pub fn text(text: impl Into<String>) -> Node {
+        Node { line: 0, value: Value::Text { text: text.into(), quoted: false } }
+    }
+
+    /// The same, but never read as a range or as nothing.
+    pub fn literal(text: impl Into<String>) -> Node {
+        Node { line: 0, value: Value::Text { text: text.into(), quoted: true } }
+    }
+
+    pub fn list(items: impl IntoIterator<Item = Node>) -> Node {
+        Node { line: 0, value: Value::List(items.into_iter().collect()) }
+    }
+
+    pub fn map<K: Into<String>>(fields: impl IntoIterator<Item = (K, Node)>) -> Node {
+        let field = |(key, node): (K, Node)| Field { key: key.into(), line: node.line, node };
+        Node { line: 0, value: Value::Map(fields.into_iter().map(field).collect()) }
+    }
+
+    pub fn as_text(&self) -> Option<&str> {
+        match &self.value {
+            Value::Text { text, .. } => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(&self.value, Value::Text { text, quoted: false } if matches!(&text[..], "" | "~" | "null"))
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        match &self.value {
+            Value::Map(fields) => fields.iter().find(|field| field.key == key).map(|field| &field.node),
+            _ => None,
+        }
+    }
+
+    /// The refusal of this node where `wanted` was expected.
+    pub fn is_not(&self, wanted: &str) -> PlanError {
+        let (found, remedy) = match &self.value {
+            _ if self.is_null() => ("nothing".to_owned(), "give it a value, or remove it"),
+            Value::Text { text, .. } => (format!("`{text:.60}`"), "correct it"),
+            Value::List(_) => ("a list".to_owned(), "check the brackets and the indentation"),
+            Value::Map(_) => {
+                ("a mapping".to_owned(), "put quotes around text that holds `: ` or begins with `{`")
+            }
+        };
+        PlanError::new(self.line, format!("expected {wanted}, found {found}"), remedy)
+    }
+
+    pub fn fields(&self) -> Result<&[Field]> {
+        match &self.value {
+            Value::Map(fields) => Ok(fields),
+            _ => Err(self.is_not("lines of `key: value`")),
+        }
+    }
+
+    /// Its items, or itself as the only one.
+    pub fn items(&self) -> &[Node] {
+        match &self.value {
+            Value::List(items) => items,
+            _ if self.is_null() => &[],
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// As a parameter: text as typed, and a list or a mapping as JSON.
+    pub fn to_param(&self) -> String {
+        self.as_text().map_or_else(|| self.to_json(), str::to_owned)
+    }
+
+    /// Compact JSON, with numbers spelt as they were typed.
+    pub fn to_json(&self) -> String {
+        let quote = |text: &str| serde_json::Value::from(text).to_string();
+        match &self.value {
+            Value::Text { text, quoted: false } if is_json_scalar(text) => text.clone(),
+            Value::Text { text, .. } => quote(text),
+            Value::List(items) => {
+                format!("[{}]", items.iter().map(Node::to_json).collect::<Vec<_>>().join(","))
+            }
+            Value::Map(fields) => {
+                let pairs =
+                    fields.iter().map(|field| format!("{}:{}", quote(&field.key), field.node.to_json()));
+                format!("{{{}}}", pairs.collect::<Vec<_>>().join(","))
+            }
+        }
+    }
+}
+
+fn is_json_scalar(text: &str) -> bool {
+    matches!(text, "true" | "false" | "null") || serde_json::from_str::<serde_json::Number>(text).is_ok()
+}

@@ -1,0 +1,147 @@
+//! YAML to a tree, from the parser's events: anchors, aliases and merge keys included.
+
+use std::collections::{HashMap, HashSet};
+
+use saphyr_parser::{Event, Parser, ScalarStyle, ScanError};
+
+use super::{Field, Node, PlanError, Result, Value, refuse_duplicates, too_deep};
+use crate::limits;
+
+pub fn parse(text: &str) -> Result<Node> {
+    let mut builder = Builder { budget: limits::ALIAS_BYTES, ..Builder::default() };
+    for event in Parser::new_from_str(text) {
+        let (event, span) = event.map_err(|error| invalid(text, &error))?;
+        builder.take(event, span.start.line() as u32)?;
+    }
+    builder.root.ok_or_else(|| {
+        PlanError::new(0, "the file is empty", "a plan needs `units`, each with `id` and `run`")
+    })
+}
+
+fn invalid(text: &str, error: &ScanError) -> PlanError {
+    let line = error.marker().line();
+    let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    let remedy = if source[..source.len() - source.trim_start().len()].contains(|blank| blank != ' ') {
+        "indent with plain spaces, not tabs or no-break spaces"
+    } else if source.contains("{{") {
+        "put quotes around a value that begins with `{{`, or that holds `{{name}}` inside `[ ]`"
+    } else {
+        "check the indentation, and put quotes around text that holds `: ` or ` #`"
+    };
+    PlanError::new(line as u32, format!("this is not valid YAML: {}", error.info()), remedy)
+}
+
+/// A list or a mapping whose end has not come yet.
+struct Open {
+    line: u32,
+    anchor: usize,
+    is_map: bool,
+    items: Vec<Node>,
+}
+
+#[derive(Default)]
+struct Builder {
+    open: Vec<Open>,
+    anchors: HashMap<usize, Node>,
+    /// The bytes that anchors and aliases may still copy.
+    budget: usize,
+    root: Option<Node>,
+}
+
+impl Builder {
+    fn take(&mut self, event: Event<'_>, line: u32) -> Result<()> {
+        let is_map = matches!(event, Event::MappingStart(..));
+        match event {
+            Event::Scalar(text, style, anchor, tag) => {
+                let quoted = style != ScalarStyle::Plain || tag.is_some_and(|tag| tag.suffix == "str");
+                self.add(Node { line, value: Value::Text { text: text.into_owned(), quoted } }, anchor)
+            }
+            Event::Alias(anchor) => {
+                let circular = || PlanError::new(line, "this alias is inside its own anchor", "remove it");
+                let node = self.anchors.get(&anchor).ok_or_else(circular)?;
+                let node = copy(node, &mut self.budget, self.open.len(), line)?;
+                self.add(node, 0)
+            }
+            Event::SequenceStart(..) | Event::MappingStart(..) if self.open.len() >= limits::PLAN_DEPTH => {
+                Err(too_deep(line))
+            }
+            Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
+                self.open.push(Open { line, anchor, is_map, items: Vec::new() });
+                Ok(())
+            }
+            Event::SequenceEnd | Event::MappingEnd => {
+                let Some(Open { line, anchor, is_map, items }) = self.open.pop() else { return Ok(()) };
+                let value = if is_map { Value::Map(pair_up(items)?) } else { Value::List(items) };
+                self.add(Node { line, value }, anchor)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn add(&mut self, node: Node, anchor: usize) -> Result<()> {
+        if anchor != 0 {
+            self.anchors.insert(anchor, copy(&node, &mut self.budget, 0, node.line)?);
+        }
+        match self.open.last_mut() {
+            Some(open) => open.items.push(node),
+            None if node.is_null() => {}
+            None if self.root.is_none() => self.root = Some(node),
+            None => {
+                let remedy = "remove the `---`, or give each plan its own file";
+                return Err(PlanError::new(node.line, "a second YAML document begins here", remedy));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A copy of `node` that will stand at `depth`, paid for from `budget`.
+fn copy(node: &Node, budget: &mut usize, depth: usize, line: u32) -> Result<Node> {
+    let mut stack = vec![(node, depth)];
+    while let Some((node, depth)) = stack.pop() {
+        let text = match &node.value {
+            _ if depth > limits::PLAN_DEPTH => return Err(too_deep(line)),
+            Value::Text { text, .. } => text.len(),
+            Value::List(items) => {
+                stack.extend(items.iter().map(|item| (item, depth + 1)));
+                0
+            }
+            Value::Map(fields) => {
+                stack.extend(fields.iter().map(|field| (&field.node, depth + 1)));
+                fields.iter().map(|field| field.key.len()).sum()
+            }
+        };
+        *budget = budget.checked_sub(text + size_of::<Field>()).ok_or_else(|| {
+            let message = format!("aliases expand to more than {} MiB", limits::ALIAS_BYTES >> 20);
+            PlanError::new(line, message, "use `defaults` or a `matrix` instead")
+        })?;
+    }
+    Ok(node.clone())
+}
+
+/// Keys and values in turn become fields. Fields of a `<<` count only where the mapping lacks them.
+fn pair_up(items: Vec<Node>) -> Result<Vec<Field>> {
+    let mut fields = Vec::with_capacity(items.len() / 2);
+    let mut items = items.into_iter();
+    while let (Some(key), Some(mut node)) = (items.next(), items.next()) {
+        let Value::Text { text, .. } = key.value else {
+            let message = "YAML reads this as a mapping whose key is a mapping or a list";
+            return Err(PlanError::new(key.line, message, "put quotes around it, as in \"{{name}}\""));
+        };
+        if node.is_null() {
+            node.line = key.line;
+        }
+        fields.push(Field { key: text, line: key.line, node });
+    }
+    refuse_duplicates(&fields)?;
+    if let Some(at) = fields.iter().position(|field| field.key == "<<") {
+        let merge = fields.remove(at).node;
+        let mut seen: HashSet<String> = fields.iter().map(|field| field.key.clone()).collect();
+        let mut merged = Vec::new();
+        for source in merge.items() {
+            merged.extend(source.fields()?.iter().filter(|field| seen.insert(field.key.clone())).cloned());
+        }
+        fields.splice(at..at, merged);
+    }
+    Ok(fields)
+}

@@ -1,0 +1,135 @@
+//! A document to a resolved plan.
+
+use std::sync::Arc;
+
+use super::document::Node;
+use super::fields::{FromNode, given, required};
+use super::matrix::Matrix;
+use super::source::{PlanFile, UnitFields};
+use super::{Block, Command, Flaw, Objective, Outline, Plan, PlanError, Result, Setup, Spec, Vram, wandb};
+
+/// What the command line adds to a plan.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The name of a plan that gives none.
+    pub default_name: String,
+    /// Plan fields that replace the file's own.
+    pub plan: Vec<(&'static str, Node)>,
+    /// Unit fields that replace those of every unit.
+    pub unit: Vec<(&'static str, Node)>,
+    /// How many cells to draw from each matrix, and with which seed.
+    pub count: Option<u32>,
+    pub seed: Option<u64>,
+    /// The units of the job to which the plan is added.
+    pub existing: Vec<Outline>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Code {
+    None,
+    /// Relative to the plan's own folder.
+    Folder(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    pub plan: Plan,
+    pub code: Code,
+    /// The cells of each of the plan's blocks.
+    pub outlines: Vec<Outline>,
+    /// What its author should know, though the plan can run.
+    pub warnings: Vec<String>,
+}
+
+/// Resolves a plan file or a W&B sweep file.
+pub fn resolve(root: &Node, options: &Options) -> Result<Loaded> {
+    let overrides = UnitFields::from_node(&Node::map(options.unit.clone()))?;
+    let mut warnings = Vec::new();
+    let (mut file, blocks, objective) = if wandb::is_sweep(root) {
+        let mut sweep = wandb::import(root, options)?;
+        overrides.clone().move_into(&mut sweep.spec)?;
+        imply_gpu(&mut sweep.spec, overrides.gpus.is_some());
+        warnings = sweep.warnings;
+        let block =
+            Block { cells: Some(Arc::new(sweep.cells)), ..Block::new("sweep".into(), Arc::new(sweep.spec)) };
+        (sweep.file, vec![block], sweep.objective)
+    } else {
+        let mut file = PlanFile::from_node(root)?;
+        let defaults = given(file.defaults.take()).unwrap_or_default();
+        let entries = root.get("units").map_or(&[][..], Node::items);
+        let blocks: Vec<Block> = entries
+            .iter()
+            .map(|entry| block(entry, &defaults, &overrides, options))
+            .collect::<Result<_>>()?;
+        let rule = blocks.iter().find_map(|block| block.spec.stop_early.as_ref());
+        let objective = rule.map(|rule| Objective { metric: rule.metric.clone(), goal: rule.goal });
+        (file, blocks, objective)
+    };
+    let flags = PlanFile::from_node(&Node::map(options.plan.clone()))?;
+    let name = given(flags.name.or(file.name.take())).unwrap_or_else(|| options.default_name.clone());
+    let mut plan = Plan { objective, ..Plan::new(name, blocks) };
+    plan.max_parallel = given(flags.max_parallel.or(file.max_parallel)).map(|cap| cap.0);
+    plan.max_gpus = given(flags.max_gpus.or(file.max_gpus)).map(|cap| cap.0);
+    if let Some(setup) = given(flags.setup.or(file.setup)) {
+        let run = required(setup.run, setup.line, "`setup`", "run")?;
+        plan.setup = Some(Setup {
+            run,
+            files: given(setup.files).unwrap_or_default(),
+            activate: given(setup.activate),
+        });
+    }
+    let outlines = plan.check(&options.existing).map_err(|flaw| locate(root, flaw))?;
+    let code = match given(file.code) {
+        Some(folder) if folder == "none" => Code::None,
+        folder => Code::Folder(folder.unwrap_or_else(|| ".".to_owned())),
+    };
+    Ok(Loaded { plan, code, outlines, warnings })
+}
+
+fn block(entry: &Node, defaults: &UnitFields, overrides: &UnitFields, options: &Options) -> Result<Block> {
+    if let Some(id) = &defaults.id {
+        return Err(PlanError::new(id.line, "`defaults` cannot give an `id`", "move it into a unit"));
+    }
+    let (mut defaults, mut unit) = (defaults.clone(), UnitFields::from_node(entry)?);
+    let gpus_given = [&defaults, &unit, overrides].iter().any(|fields| fields.gpus.is_some());
+    let mut spec = Spec::new(Command::Exec(Vec::new()));
+    for fields in [&mut defaults, &mut unit, &mut overrides.clone()] {
+        fields.move_into(&mut spec)?;
+    }
+    imply_gpu(&mut spec, gpus_given);
+    let id = required(unit.id, entry.line, "this unit", "id")?.0;
+    let each = given(unit.each.or(defaults.each)).map(|name| name.0);
+    let matrix = given(unit.matrix.or(defaults.matrix.filter(|_| each.is_none())));
+    let cells = matrix.map(|matrix| sampled(matrix, options).cells()).transpose()?;
+    // A need from `defaults` applies to every unit but the needed one.
+    let inherited =
+        given(defaults.needs).map(|needs| needs.into_iter().filter(|name| name.0 != id).collect());
+    let mut needs: Vec<String> =
+        given(unit.needs).or(inherited).into_iter().flatten().map(|name| name.0).collect();
+    let mut seen = std::collections::HashSet::new();
+    needs.retain(|name| seen.insert(name.clone()));
+    let when = given(unit.when.or(defaults.when)).unwrap_or_default();
+    Ok(Block { needs, when, each, cells: cells.map(Arc::new), ..Block::new(id, Arc::new(spec)) })
+}
+
+fn imply_gpu(spec: &mut Spec, gpus_given: bool) {
+    if !gpus_given && spec.ask.vram != Vram::Whole {
+        spec.ask.gpus = 1;
+    }
+}
+
+fn sampled(mut matrix: Matrix, options: &Options) -> Matrix {
+    let (count, seed) = matrix.sample.unzip();
+    matrix.sample = options.count.or(count).map(|count| (count, options.seed.or(seed).unwrap_or(0)));
+    matrix
+}
+
+/// The line of the field that a flaw names, in the unit or else in `defaults`.
+fn locate(root: &Node, flaw: Flaw) -> PlanError {
+    let line_in = |node: &Node| Some(node.fields().ok()?.iter().find(|field| field.key == flaw.field)?.line);
+    let line = match flaw.block.and_then(|block| root.get("units")?.items().get(block)) {
+        Some(entry) => line_in(entry).or_else(|| line_in(root.get("defaults")?)).unwrap_or(entry.line),
+        None => line_in(root).unwrap_or(0),
+    };
+    PlanError::new(line, flaw.message, flaw.remedy)
+}

@@ -1,0 +1,233 @@
+//! The fields of a plan file, as users write them.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use schemars::{Schema, SchemaGenerator, json_schema};
+
+use super::document::{self, Node, Value};
+use super::fields::{FromNode, Mib, Millis, Name, Positive, fields, given, required};
+use super::matrix::Matrix;
+use super::{Command, Goal, GpuIds, Patch, PlanError, Result, Spec, StopEarly, Vram, When};
+
+fields! {
+    /// A muster plan: the units of one job.
+    PlanFile ["units"] {
+        /// The job's name. Default: the file's stem.
+        name: String,
+        /// The folder to snapshot, relative to the plan; `none` for no snapshot. Default: the plan's own.
+        code: String,
+        /// Prepares an environment in $MUSTER_ENV, once on each worker for each content of `files`.
+        setup: SetupFields,
+        /// Unit fields for every unit.
+        defaults: UnitFields,
+        /// The most units of this job that run at once.
+        max_parallel: Positive,
+        /// The most GPUs that this job uses at once.
+        max_gpus: Positive,
+        /// What to run.
+        units: Units,
+    }
+}
+
+fields! {
+    /// How to prepare an environment.
+    SetupFields ["run"] {
+        /// The command that fills $MUSTER_ENV.
+        run: Command,
+        /// Globs of the files on which the environment depends.
+        files: Vec<String>,
+        /// A script that is sourced before each unit, as for conda.
+        activate: String,
+    }
+}
+
+fields! {
+    /// One unit, or a matrix of them.
+    UnitFields [] {
+        /// Its name. Cells are named ID.0, ID.1, and so on.
+        id: Name,
+        /// Workers take units by type. Default: run.
+        r#type: Name,
+        /// Text goes to `sh -c`; a list is executed as it is. {{name}} stands for a parameter.
+        run: Command,
+        /// The units that must be done first. A matrix's id means all its cells.
+        needs: Vec<Name>,
+        /// `finished` also accepts needed units that failed or were cancelled.
+        when: When,
+        /// One cell for each cell of that unit, with its parameters, needing only that cell.
+        each: Name,
+        /// Parameters to cross, with `include`, `exclude`, `zip` and `sample`.
+        matrix: Matrix,
+        /// Environment variables.
+        env: IndexMap<String, String>,
+        /// The slots that it takes. Default: 1.
+        cpus: Positive,
+        /// The memory that it is promised, and past which it is stopped.
+        memory: Mib,
+        /// How many GPUs it gets. Default: 0, or 1 if `vram` is given.
+        gpus: u16,
+        /// Its share of each GPU: a size, or `auto` to measure it. Default: the whole GPU.
+        vram: Vram,
+        /// Labels that the worker must have. `gpu` is matched against the GPU's model.
+        requires: Requires,
+        /// Data sets that the worker must have. They appear in $MUSTER_DATA.
+        data: Vec<Name>,
+        /// How long one attempt may run.
+        timeout: Millis,
+        /// How often a failure is tried again. Default: 0.
+        retries: u16,
+        /// Higher runs first. Default: 0.
+        priority: i32,
+        /// Globs in the working folder to keep as artifacts, beside all of $MUSTER_OUT.
+        outputs: Vec<String>,
+        /// Globs of artifacts that are hashed, but stay on the worker until they are asked for.
+        bulky: Vec<String>,
+        /// For each metric, a regular expression whose first group is its value.
+        metrics: IndexMap<String, String>,
+        /// Stops the cells that fall behind, by asynchronous successive halving.
+        stop_early: StopEarlyFields,
+        /// An earlier receipt with the same code, command, parameters and inputs stands in.
+        reuse: bool,
+        /// How often $MUSTER_CHECKPOINT is uploaded while the unit runs.
+        checkpoint_every: Millis,
+        /// `index` puts indexes into CUDA_VISIBLE_DEVICES, for tools that cannot read UUIDs.
+        gpu_ids: GpuIds,
+    }
+}
+
+fields! {
+    /// Cells are compared at step `after`, then at `after` times `eta`, and so on.
+    StopEarlyFields ["metric", "goal"] {
+        /// The metric by which cells are compared.
+        metric: String,
+        /// Which way is better.
+        goal: Goal,
+        /// The first step at which a cell may be stopped. Default: 1.
+        after: Positive,
+        /// The best one in `eta` goes on. Default: 3.
+        eta: Positive,
+    }
+}
+
+/// The entries of `units`. They are read one at a time, since there may be very many.
+#[derive(Clone, Debug)]
+pub struct Units;
+
+impl FromNode for Units {
+    fn from_node(node: &Node) -> Result<Self> {
+        match &node.value {
+            Value::List(_) => Ok(Units),
+            _ => Err(PlanError::new(node.line, "`units` is not a list", "begin each unit with `- id: NAME`")),
+        }
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        let unit = UnitFields::schema(generator);
+        json_schema!({"type": "array", "minItems": 1, "items": {"allOf": [unit], "required": ["id"]}})
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Requires(BTreeMap<String, Vec<String>>);
+
+/// A mapping, or a list of `key=value`.
+impl FromNode for Requires {
+    fn from_node(node: &Node) -> Result<Self> {
+        if let Value::Map(_) = node.value {
+            return Ok(Requires(IndexMap::from_node(node)?.into_iter().collect()));
+        }
+        let mut labels = BTreeMap::<String, Vec<String>>::new();
+        for item in Vec::<String>::from_node(node)? {
+            let remedy =
+                || format!("write `gpu={item}` for a GPU model, or `LABEL={item}` for a worker's label");
+            let wrong = || PlanError::new(node.line, format!("`{item}` is not `key=value`"), remedy());
+            let (key, value) = item.split_once('=').ok_or_else(wrong)?;
+            labels.entry(key.to_owned()).or_default().push(value.to_owned());
+        }
+        Ok(Requires(labels))
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [IndexMap::<String, Vec<String>>::schema(generator), Vec::<String>::schema(generator)]})
+    }
+}
+
+impl UnitFields {
+    /// Takes out the fields that `retry --set` can change too.
+    fn take_patch(&mut self) -> Patch {
+        let vram = given(self.vram.take());
+        Patch {
+            kind: given(self.r#type.take()).map(|name| name.0),
+            run: given(self.run.take()),
+            env: given(self.env.take()).into_iter().flatten().collect(),
+            cpus: given(self.cpus.take()).map(|cpus| cpus.0),
+            memory_mib: given(self.memory.take()).map(|size| size.0),
+            gpus: given(self.gpus.take()).map(u32::from),
+            vram,
+            requires: given(self.requires.take()).map(|labels| labels.0),
+            data: given(self.data.take()).map(|names| names.into_iter().map(|name| name.0).collect()),
+            timeout_ms: given(self.timeout.take()).map(|millis| millis.0),
+            retries: given(self.retries.take()),
+            priority: given(self.priority.take()),
+            outputs: given(self.outputs.take()),
+        }
+    }
+
+    /// Takes out the settings that are given, and writes them over those of `spec`.
+    pub fn move_into(&mut self, spec: &mut Spec) -> Result<()> {
+        self.take_patch().apply(spec);
+        spec.metrics.extend(given(self.metrics.take()).into_iter().flatten());
+        spec.checkpoint_every_ms =
+            given(self.checkpoint_every.take()).map(|it| it.0).or(spec.checkpoint_every_ms);
+        spec.reuse = given(self.reuse.take()).unwrap_or(spec.reuse);
+        spec.gpu_ids = given(self.gpu_ids.take()).unwrap_or(spec.gpu_ids);
+        if let Some(globs) = given(self.bulky.take()) {
+            spec.bulky = globs;
+        }
+        if let Some(rule) = given(self.stop_early.take()) {
+            let eta = given(rule.eta).map_or(3, |eta| eta.0);
+            spec.stop_early = Some(Box::new(StopEarly {
+                metric: required(rule.metric, rule.line, "`stop_early`", "metric")?,
+                goal: required(rule.goal, rule.line, "`stop_early`", "goal")?,
+                rungs: StopEarly::rungs_from(given(rule.after).map_or(1, |after| after.0.into()), eta),
+                eta,
+            }));
+        }
+        Ok(())
+    }
+}
+
+/// The JSON Schema of a plan file.
+pub fn schema() -> serde_json::Value {
+    schemars::generate::SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<PlanFile>()
+        .to_value()
+}
+
+/// Reads the `FIELD=VALUE` pairs of `retry --set`.
+pub fn parse_patch(pairs: &[String]) -> Result<Patch> {
+    const SETTABLE: &[&str] = &[
+        "type", "run", "cpus", "memory", "gpus", "vram", "requires", "data", "timeout", "retries",
+        "priority", "outputs",
+    ];
+    let (mut fields, mut env) = (Vec::new(), Vec::new());
+    for pair in pairs {
+        let no_value =
+            || PlanError::new(0, format!("`{pair}` is not FIELD=VALUE"), "write it as in timeout=2h");
+        let (key, value) = pair.split_once('=').ok_or_else(no_value)?;
+        let is_nested = value.starts_with(['[', '{']) && key != "run";
+        match key.strip_prefix("env.") {
+            Some(name) => env.push((name, Node::literal(value))),
+            None if !SETTABLE.contains(&key) => {
+                let remedy = crate::text::suggest(key, SETTABLE.iter().copied().chain(["env.NAME"]));
+                return Err(PlanError::new(0, format!("`{key}` cannot be set"), remedy));
+            }
+            None if is_nested => fields.push((key, document::parse(value.as_bytes(), false)?)),
+            None => fields.push((key, Node::literal(value))),
+        }
+    }
+    fields.push(("env", Node::map(env)));
+    Ok(UnitFields::from_node(&Node::map(fields))?.take_patch())
+}

@@ -1,0 +1,263 @@
+//! What an attempt reports.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::files::{Artifacts, to_json};
+use crate::plan::{Params, Setup, Spec};
+use crate::{Hash, JobId, Timestamp, WorkerName, is_default, text};
+
+/// A measured value. JSON has no NaN or infinity, so the ledger holds those as text.
+#[derive(Clone, Copy, Debug)]
+pub struct Metric(pub f64);
+
+pub type Metrics = IndexMap<String, Metric>;
+
+impl Metric {
+    /// The value, if it can be ranked.
+    pub fn finite(self) -> Option<f64> {
+        self.0.is_finite().then_some(self.0)
+    }
+}
+
+impl PartialEq for Metric {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0 || (self.0.is_nan() && other.0.is_nan())
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.abs() {
+            size if size.is_nan() => f.write_str("nan"),
+            size if size != 0.0 && !(1e-5..1e16).contains(&size) => write!(f, "{:e}", self.0),
+            _ => write!(f, "{}", self.0),
+        }
+    }
+}
+
+impl Serialize for Metric {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.finite() {
+            Some(value) => serializer.serialize_f64(value),
+            None => serializer.collect_str(self),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Metric {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Stored {
+            Number(f64),
+            Text(String),
+        }
+        match Stored::deserialize(deserializer)? {
+            Stored::Number(value) => Ok(Metric(value)),
+            Stored::Text(text) => text.parse().map(Metric).map_err(serde::de::Error::custom),
+        }
+    }
+}
+
+/// How an attempt ended, as its worker saw it. What follows from that is the engine's decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Succeeded,
+    Failed,
+    TimedOut,
+    /// It failed, and its log says that the GPU's memory ran out.
+    OutOfVram,
+    /// The coordinator asked for it to be stopped.
+    Stopped,
+    /// Its worker was stopped or drained.
+    HandedBack,
+    /// The machine failed it: a full disk, a lost GPU.
+    Fault,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuUse {
+    pub uuid: String,
+    pub model: String,
+    pub driver: Option<String>,
+    pub peak_vram_mib: Option<u64>,
+    /// The card's mean load in percent while the attempt ran, whoever caused it.
+    pub utilisation: Option<f64>,
+    /// The card's energy, split evenly among the attempts that were on it at each moment.
+    pub energy_joules: Option<f64>,
+    /// Whether another attempt was on the card at any time.
+    pub shared: bool,
+}
+
+/// Standard output and standard error together, in the order in which they were read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Log {
+    pub sha256: Hash,
+    /// Of the stored log.
+    pub size: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cut: Option<Cut>,
+}
+
+/// The middle of a long log, for which the stored log holds a one-line mark.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cut {
+    pub at: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub job: JobId,
+    pub unit: String,
+    pub attempt: u32,
+    pub worker: WorkerName,
+    pub host: String,
+    /// As it was executed. A shell command reads the parameters from its environment.
+    pub command: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub params: Params,
+    pub snapshot: Option<Hash>,
+    /// The list of [`Input`]s.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inputs: Option<Hash>,
+    /// The checkpoint that it was handed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resumed_from: Option<Hash>,
+    /// For each data set, a hash of the names and sizes of its files.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub data: BTreeMap<String, Hash>,
+    /// See [`fingerprint`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fingerprint: Option<Hash>,
+    pub outcome: Outcome,
+    pub exit_code: Option<i32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub signal: Option<i32>,
+    /// What went wrong, where the exit code does not say.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+    /// By the worker's clock. The durations come from a clock that cannot jump.
+    pub started: Timestamp,
+    pub duration_ms: u64,
+    pub cpu_ms: u64,
+    /// Of its largest process.
+    pub peak_memory_kib: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gpus: Vec<GpuUse>,
+    #[serde(default)]
+    pub metrics: Metrics,
+    /// Every reported value, as JSON Lines of `{name, step, value}`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub series: Option<Hash>,
+    /// Absent if nothing was printed.
+    pub log: Option<Log>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub setup_log: Option<Log>,
+    #[serde(default)]
+    pub files: Artifacts,
+    /// The checkpoint that it left for the next attempt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checkpoint: Option<Hash>,
+    /// Some of the files that it made and that nothing collected.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uncollected: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
+}
+
+impl Receipt {
+    /// The receipt of an attempt that has not run yet.
+    pub fn blank(job: JobId, unit: String, attempt: u32, worker: WorkerName, started: Timestamp) -> Self {
+        Receipt {
+            job,
+            unit,
+            attempt,
+            worker,
+            host: String::new(),
+            command: Vec::new(),
+            params: Params::new(),
+            snapshot: None,
+            inputs: None,
+            resumed_from: None,
+            data: BTreeMap::new(),
+            fingerprint: None,
+            outcome: Outcome::Fault,
+            exit_code: None,
+            signal: None,
+            error: None,
+            started,
+            duration_ms: 0,
+            cpu_ms: 0,
+            peak_memory_kib: 0,
+            gpus: Vec::new(),
+            metrics: Metrics::new(),
+            series: None,
+            log: None,
+            setup_log: None,
+            files: Artifacts::default(),
+            checkpoint: None,
+            uncollected: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// How the attempt ended, in a few words.
+    pub fn ending(&self) -> String {
+        if let Some(error) = &self.error {
+            return error.clone();
+        }
+        match (self.outcome, self.exit_code, self.signal) {
+            (Outcome::TimedOut, ..) => format!("timed out after {}", text::duration(self.duration_ms)),
+            (Outcome::OutOfVram, ..) => "ran out of GPU memory".to_owned(),
+            (Outcome::Stopped, ..) => "stopped".to_owned(),
+            (Outcome::HandedBack, ..) => format!("handed back by {}", self.worker),
+            (_, Some(code), _) => format!("exit code {code}"),
+            (_, _, Some(9)) => "killed by signal 9, as when the machine runs out of memory".to_owned(),
+            (_, _, Some(signal)) => format!("killed by signal {signal}"),
+            (_, None, None) => "did not start".to_owned(),
+        }
+    }
+
+    /// The blobs that it names directly and that are not lists.
+    pub fn records(&self) -> impl Iterator<Item = Hash> {
+        let logs = [&self.log, &self.setup_log].map(|log| log.as_ref().map(|log| log.sha256));
+        logs.into_iter().chain([self.series, self.inputs]).flatten()
+    }
+}
+
+/// One needed unit, as the unit that needs it receives it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub unit: String,
+    /// Its folder in `$MUSTER_IN`.
+    pub folder: String,
+    pub state: crate::api::UnitState,
+    pub params: Params,
+    pub metrics: Metrics,
+    pub files: Artifacts,
+    /// Who holds its bulky files.
+    pub worker: Option<WorkerName>,
+}
+
+/// A hash of all that decides what an attempt computes. `reuse` looks receipts up by it, so what
+/// only decides where and when a unit runs is left out.
+pub fn fingerprint(
+    spec: &Spec,
+    params: &Params,
+    snapshot: Option<Hash>,
+    setup: Option<&Setup>,
+    inputs: &[Input],
+) -> Hash {
+    let inputs: Vec<_> =
+        inputs.iter().map(|it| (&it.folder, it.state, &it.params, &it.metrics, &it.files)).collect();
+    let params: BTreeMap<_, _> = params.iter().collect();
+    let collected = (&spec.outputs, &spec.bulky, &spec.metrics);
+    let command = (&spec.run, &spec.env, &spec.wandb, spec.ask.gpus, &spec.ask.data);
+    Hash::of(&to_json(&(command, collected, params, snapshot, setup, inputs)))
+}

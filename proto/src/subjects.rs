@@ -1,0 +1,71 @@
+//! The NATS subjects and streams of a pool. Only checked names and hashes go into them.
+
+use std::str::FromStr;
+
+use crate::WorkerName;
+use crate::ids::parse_name;
+
+#[derive(Clone, Debug)]
+pub struct Subjects {
+    pool: String,
+}
+
+impl FromStr for Subjects {
+    type Err = String;
+
+    fn from_str(pool: &str) -> Result<Self, String> {
+        parse_name(pool).map(|pool| Subjects { pool })
+    }
+}
+
+impl Subjects {
+    pub fn pool(&self) -> &str {
+        &self.pool
+    }
+
+    /// Where a worker asks. A message has no sender, so the subject says who it is.
+    pub fn request(&self, worker: &WorkerName) -> String {
+        format!("muster.{}.request.{worker}", self.pool)
+    }
+
+    pub fn all_requests(&self) -> String {
+        format!("muster.{}.request.*", self.pool)
+    }
+
+    /// The worker that sent a request on `subject`.
+    pub fn sender(subject: &str) -> Option<WorkerName> {
+        subject.rsplit('.').next()?.parse().ok()
+    }
+
+    /// Where the answers to a worker go.
+    pub fn inbox(&self, worker: &WorkerName) -> String {
+        format!("muster.{}.inbox.{worker}", self.pool)
+    }
+
+    /// Tells a worker to ask now.
+    pub fn wake(&self, worker: &WorkerName) -> String {
+        format!("muster.{}.wake.{worker}", self.pool)
+    }
+
+    /// Where a coordinator pings itself.
+    pub fn ping(&self) -> String {
+        format!("muster.{}.ping", self.pool)
+    }
+
+    /// Either part may be `*`.
+    pub fn offer(&self, kind: &str, shape: &str) -> String {
+        format!("muster.{}.offer.{kind}.{shape}", self.pool)
+    }
+
+    pub fn offer_stream(&self) -> String {
+        format!("muster-{}-offers", self.pool)
+    }
+
+    pub fn events(&self) -> String {
+        format!("muster.{}.events", self.pool)
+    }
+
+    pub fn event_stream(&self) -> String {
+        format!("muster-{}-events", self.pool)
+    }
+}

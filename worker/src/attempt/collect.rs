@@ -1,0 +1,210 @@
+//! What an attempt has made: artifacts, metrics, its log, and why it failed.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use muster_proto::files::{Artifacts, File, InnerPath, Tree};
+use muster_proto::plan::document::{self, Value};
+use muster_proto::plan::globs;
+use muster_proto::receipt::{Log, Metric, Outcome};
+use muster_proto::{limits, log, text};
+
+use super::workspace::{CHECKPOINT, OUT, WORK, is_executable, list};
+use super::{Attempt, Trouble, checkpoint};
+use crate::keeper::{Ended, is_metric_name};
+use crate::outbox::keep_bulky;
+
+/// How PyTorch, JAX, TensorFlow, CuPy and CUDA's own libraries say it.
+const OUT_OF_VRAM: &[&str] = &[
+    "CUDA out of memory",
+    "CUDA error: out of memory",
+    "CUDA_ERROR_OUT_OF_MEMORY",
+    "cudaErrorMemoryAllocation",
+    "OutOfMemoryError",
+    "RESOURCE_EXHAUSTED",
+    "ResourceExhaustedError",
+    "_STATUS_ALLOC_FAILED",
+];
+/// How much of a log's end is searched for those.
+const TAIL_BYTES: u64 = 32 << 10;
+const METRICS_FILE_BYTES: u64 = 1 << 20;
+
+type Found = BTreeMap<InnerPath, (PathBuf, fs::Metadata)>;
+
+impl Attempt<'_> {
+    pub(super) fn disk_is_full(&self) -> bool {
+        rustix::fs::statvfs(&self.folder).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 16 * limits::MIB)
+    }
+
+    /// Tells, for a command that failed, whether the unit is to blame.
+    pub(super) fn diagnose(&mut self, log_bytes: u64) {
+        let (mut tail, mut offset) = (Vec::new(), log_bytes.saturating_sub(TAIL_BYTES));
+        while let Some((at, part)) =
+            log::read(&self.scratch("log"), offset, TAIL_BYTES as usize).ok().filter(|it| !it.1.is_empty())
+        {
+            offset = at + part.len() as u64;
+            tail.extend(part);
+        }
+        let says = |words: &&str| memchr::memmem::find(&tail, words.as_bytes()).is_some();
+        if self.disk_is_full() {
+            self.fail(&Trouble::Machine("the worker's disk is full".to_owned()));
+        } else if !self.grant.gpus.is_empty() && OUT_OF_VRAM.iter().any(says) {
+            self.receipt.outcome = Outcome::OutOfVram;
+        } else {
+            self.receipt.outcome = Outcome::Failed;
+        }
+    }
+
+    pub(super) fn store_log(&mut self, folder: &Path) -> io::Result<Option<Log>> {
+        if !folder.exists() {
+            return Ok(None);
+        }
+        let joined = self.scratch("joined-log");
+        let cut = log::join(folder, &mut fs::File::create(&joined)?)?;
+        let (sha256, size) = self.parcel.add_file(&joined)?;
+        Ok(Some(Log { sha256, size, cut }))
+    }
+
+    pub(super) fn collect(&mut self, ended: &Ended) -> Result<(), Trouble> {
+        if ended.log_bytes > 0 {
+            self.receipt.log = self.store_log(&self.scratch("log"))?;
+        }
+        if ended.has_series {
+            self.receipt.series = Some(self.parcel.add_file(&self.scratch("series"))?.0);
+        }
+        if self.receipt.outcome != Outcome::Succeeded
+            && self.task.control.stopped() != Some(muster_proto::wire::Stop::Outranked)
+        {
+            self.receipt.checkpoint = checkpoint::pack(&self.folder.join(CHECKPOINT), &mut self.parcel)?;
+        }
+        // Another attempt will make them.
+        if matches!(self.receipt.outcome, Outcome::HandedBack | Outcome::Fault) {
+            return Ok(());
+        }
+        let found = self.find_artifacts()?;
+        if found.len() > limits::FILES {
+            return Err(Trouble::Unit(format!(
+                "it made {} files, and the limit is {}: archive them",
+                found.len(),
+                limits::FILES
+            )));
+        }
+        if let Some((path, _)) =
+            found.iter().find(|(name, _)| name.as_str() == "metrics.json").map(|(_, found)| found)
+        {
+            self.read_metrics(path);
+        }
+        self.receipt.files = self.store(found)?;
+        Ok(())
+    }
+
+    /// All of `$MUSTER_OUT`, and what `outputs` and `bulky` name in the working folder.
+    fn find_artifacts(&mut self) -> Result<Found, Trouble> {
+        let (out, work, grant) = (self.folder.join(OUT), self.folder.join(WORK), self.grant);
+        let (made, left) = (list(&out)?, list(&work)?);
+        let mut found: Found =
+            made.files.into_iter().map(|(name, it)| (name.clone(), (out.join(name), it))).collect();
+        let patterns = [&grant.spec.outputs[..], &grant.spec.bulky[..]].concat();
+        if left.files.is_empty() && patterns.is_empty() && made.others.is_empty() {
+            return Ok(found);
+        }
+        let named = globs(&patterns, &grant.params).map_err(Trouble::Unit)?;
+        let submitted: HashSet<&InnerPath> = self.snapshot.files.iter().map(|file| &file.path).collect();
+        let (mut skipped, mut uncollected) = (made.others, Vec::new());
+        skipped.extend(left.others.into_iter().filter(|name| named.is_match(name)));
+        for (name, metadata) in left.files {
+            match named.is_match(&name) {
+                true if found.contains_key(&name) => {
+                    self.receipt.warnings.push(format!("{name} is taken from $MUSTER_OUT only"))
+                }
+                true => drop(found.insert(name.clone(), (work.join(name), metadata))),
+                false if submitted.contains(&name) || is_litter(name.as_str()) => {}
+                false => uncollected.push(name.to_string()),
+            }
+        }
+        self.receipt.uncollected = uncollected.into_iter().take(10).collect();
+        self.receipt.warnings.truncate(10);
+        if !skipped.is_empty() {
+            let names = text::some_of(&skipped, 3);
+            self.receipt
+                .warnings
+                .push(format!("only regular files with UTF-8 names are artifacts, so not {names}"));
+        }
+        for pattern in grant.spec.outputs.iter().filter(|_| self.receipt.outcome == Outcome::Succeeded) {
+            let one = globs(std::slice::from_ref(pattern), &grant.params).map_err(Trouble::Unit)?;
+            if !found.keys().any(|name| one.is_match(name)) {
+                self.receipt.warnings.push(format!("`{pattern}` in `outputs` matched no file"));
+            }
+        }
+        Ok(found)
+    }
+
+    fn store(&mut self, found: Found) -> Result<Artifacts, Trouble> {
+        let bulky = (!found.is_empty())
+            .then(|| globs(&self.grant.spec.bulky, &self.grant.params))
+            .transpose()
+            .map_err(Trouble::Unit)?;
+        let mut tree = Tree::default();
+        for (path, (source, metadata)) in found {
+            if metadata.permissions().mode() & 0o400 == 0 {
+                fs::set_permissions(&source, fs::Permissions::from_mode(0o600))?;
+            }
+            let bulky = bulky.as_ref().is_some_and(|globs| globs.is_match(&path));
+            let (sha256, size) =
+                if bulky { keep_bulky(&self.worker, &source)? } else { self.parcel.add_file(&source)? };
+            tree.files.push(File { path, sha256, size, executable: is_executable(&metadata), bulky });
+        }
+        tree.check().map_err(|why| Trouble::Unit(format!("its artifacts clash: {why}")))?;
+        if tree.files.len() <= limits::INLINE_FILES {
+            return Ok(Artifacts::Listed(tree.files));
+        }
+        let size_of =
+            |all: bool| tree.files.iter().filter(|file| all || file.bulky).map(|file| file.size).sum();
+        let (count, size, bulky_size) = (tree.files.len() as u64, size_of(true), size_of(false));
+        Ok(Artifacts::Stored { tree: self.parcel.add_bytes(tree.encode())?, count, size, bulky_size })
+    }
+
+    /// The numbers in `metrics.json`, nested ones under dotted names. It is read as a plan is,
+    /// because Python writes `NaN`, which JSON does not have.
+    fn read_metrics(&mut self, path: &Path) {
+        let bytes = path
+            .metadata()
+            .is_ok_and(|it| it.len() <= METRICS_FILE_BYTES)
+            .then(|| fs::read(path).ok())
+            .flatten();
+        let Some(root) =
+            bytes.and_then(|bytes| document::parse(&bytes, false).ok()).filter(|root| root.fields().is_ok())
+        else {
+            return self
+                .receipt
+                .warnings
+                .push("metrics.json was not read: it must be one JSON object of up to 1 MiB".to_owned());
+        };
+        let metrics = &mut self.receipt.metrics;
+        let mut pending = vec![(String::new(), &root)];
+        while let Some((name, node)) = pending.pop() {
+            match &node.value {
+                Value::Map(fields) => {
+                    let dot = if name.is_empty() { "" } else { "." };
+                    pending.extend(
+                        fields.iter().rev().map(|field| (format!("{name}{dot}{}", field.key), &field.node)),
+                    );
+                }
+                Value::Text { text, quoted: false }
+                    if is_metric_name(&name) && metrics.len() < limits::METRICS =>
+                {
+                    metrics.extend(text.parse().ok().map(|value| (name, Metric(value))));
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// What tools leave in any folder in which they run.
+fn is_litter(path: &str) -> bool {
+    path.split('/').any(|part| part.starts_with('.') || part == "__pycache__" || part.ends_with(".egg-info"))
+}

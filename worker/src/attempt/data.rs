@@ -1,0 +1,70 @@
+//! Data sets that stay where they are. A receipt holds a hash of their files' names and sizes.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Instant;
+
+use muster_proto::Hash;
+use muster_proto::ids::Hashing;
+
+use super::{Attempt, Trouble};
+use crate::locks::lock;
+
+/// A fingerprint stands for this many times as long as it took, so that a large data set is not
+/// walked for every attempt while a small one is always current.
+const KEPT_FOR: u32 = 20;
+
+/// Each fingerprint, and until when it stands.
+#[derive(Default)]
+pub struct DataSets(Mutex<HashMap<String, (Hash, Instant)>>);
+
+impl Attempt<'_> {
+    pub(super) fn link_data(&mut self) -> Result<(), Trouble> {
+        for name in &self.grant.spec.ask.data {
+            let unusable =
+                |why: String| Trouble::Machine(format!("the data set `{name}` cannot be read: {why}"));
+            let path =
+                self.worker.config.data.get(name).ok_or_else(|| unusable("it is not declared".to_owned()))?;
+            fs::create_dir_all(self.scratch("data"))?;
+            std::os::unix::fs::symlink(path, self.scratch("data").join(name))?;
+            let mut known = lock(&self.worker.data_sets.0);
+            let started = Instant::now();
+            if known.get(name).is_none_or(|(_, until)| *until <= started) {
+                let hash =
+                    fingerprint(path).map_err(|error| unusable(format!("{}: {error}", path.display())))?;
+                known.insert(name.clone(), (hash, started + started.elapsed() * KEPT_FOR));
+            }
+            self.receipt.data.insert(name.clone(), known[name].0);
+        }
+        Ok(())
+    }
+}
+
+/// Links are followed, since data sets are often made of them, but no folder is entered twice.
+fn fingerprint(root: &Path) -> io::Result<Hash> {
+    root.metadata()?;
+    let mut hashing = Hashing::new(io::sink());
+    let (mut pending, mut entered) = (vec![root.to_owned()], HashSet::new());
+    while let Some(path) = pending.pop() {
+        let Ok(found) = path.metadata() else { continue };
+        if !found.is_dir() {
+            hashing.write_all(path.strip_prefix(root).unwrap_or(&path).as_os_str().as_bytes())?;
+            write!(hashing, "\0{}\0", found.len())?;
+        } else if entered.insert((found.dev(), found.ino())) {
+            // Such as `lost+found`, which no unit can read either.
+            let entries = fs::read_dir(&path)
+                .map(Some)
+                .or_else(|error| if path == root { Err(error) } else { Ok(None) })?;
+            let mut entries: Vec<PathBuf> =
+                entries.into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+            entries.sort_by(|a, b| b.cmp(a));
+            pending.extend(entries);
+        }
+    }
+    Ok(hashing.finish().0)
+}

@@ -1,0 +1,139 @@
+//! The command line and the environment of a unit.
+
+use std::path::Path;
+
+use muster_proto::files::to_json;
+use muster_proto::plan::{GpuIds, template};
+
+use super::workspace::{CHECKPOINT, IN, OUT, WORK};
+use super::{Attempt, Trouble};
+use crate::keeper::{Run, passes_on};
+
+pub fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}
+
+impl Run {
+    pub(super) fn set(&mut self, name: &str, value: impl ToString) {
+        self.env.push((name.to_owned(), value.to_string()));
+    }
+
+    /// A variable as the command would see it now.
+    pub(super) fn get(&self, name: &str) -> Option<String> {
+        let inherited = || match &self.shell {
+            Some(shell) => shell.get(name).cloned(),
+            None => std::env::var(name).ok().filter(|_| passes_on(name)),
+        };
+        self.env.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.clone()).or_else(inherited)
+    }
+
+    pub(super) fn set_default(&mut self, name: &str, value: impl ToString) {
+        if self.get(name).is_none() {
+            self.set(name, value);
+        }
+    }
+
+    pub(super) fn prepend(&mut self, name: &str, folder: &Path) {
+        let rest =
+            self.get(name).filter(|rest| !rest.is_empty()).map_or(String::new(), |rest| format!(":{rest}"));
+        self.set(name, text(folder) + &rest);
+    }
+
+    /// Points the shell, pip and uv at an environment.
+    pub(super) fn enter(&mut self, env: &Path) {
+        self.set_default("PATH", "/usr/local/bin:/usr/bin:/bin");
+        self.prepend("PATH", &env.join("bin"));
+        for name in ["MUSTER_ENV", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"] {
+            self.set(name, text(env));
+        }
+    }
+}
+
+impl Attempt<'_> {
+    /// What a unit and its setup have in common.
+    pub(super) fn base_run(&self, folder: &Path, log: &str) -> Run {
+        let mut run = Run {
+            folder: folder.to_owned(),
+            shell: self.task.shell.clone(),
+            grace_ms: self.worker.config.grace.as_millis() as u64,
+            log: self.scratch(log),
+            env: vec![self.worker.keepers.mark()],
+            ..Run::default()
+        };
+        run.set("PWD", text(folder));
+        run.set("MUSTER_WORKER", &self.worker.config.name);
+        // Without it Python holds its output back, and logs and metrics come only at the end.
+        run.set_default("PYTHONUNBUFFERED", 1);
+        run
+    }
+
+    pub(super) fn command(&mut self, env_folder: Option<&Path>, port: u16) -> Result<Run, Trouble> {
+        let (grant, spec) = (self.grant, &self.grant.spec);
+        let mut run = self.base_run(&self.folder.join(WORK), "log");
+        // Numerical libraries start a thread for every core, however many units share the machine.
+        run.set_default("OMP_NUM_THREADS", spec.ask.cpus);
+        for (name, value) in &spec.env {
+            run.set(name, template::fill(value, &grant.params, str::to_owned));
+        }
+        if let Some(env) = env_folder {
+            run.enter(env);
+            // Units share the environment, so `uv run` must not change it.
+            run.set_default("UV_NO_SYNC", 1);
+        }
+        self.describe_attempt(&mut run, port);
+        let rendered = template::render(&spec.run, &grant.params).map_err(Trouble::Unit)?;
+        run.env.extend(rendered.env);
+        run.argv = match &spec.wandb {
+            Some(launch) => self.launch_as_agent(launch, &rendered.argv, &mut run)?,
+            None => rendered.argv,
+        };
+        self.receipt.command.clone_from(&run.argv);
+        if let Some(activate) = grant.setup.as_ref().and_then(|setup| setup.activate.as_ref()) {
+            run.argv.splice(..0, activation(activate));
+        }
+        run.timeout_ms = spec.timeout_ms;
+        run.memory_mib = Some(spec.ask.memory_mib).filter(|&limit| limit > 0);
+        run.series = Some(self.scratch("series"));
+        run.patterns = spec.metrics.clone().into_iter().collect();
+        run.rungs = spec.stop_early.as_ref().map(|rule| (rule.metric.clone(), rule.rungs.clone()));
+        Ok(run)
+    }
+
+    fn describe_attempt(&self, run: &mut Run, port: u16) {
+        let grant = self.grant;
+        run.set("MUSTER_JOB", grant.job);
+        run.set("MUSTER_UNIT", &grant.unit);
+        run.set("MUSTER_ATTEMPT", grant.attempt);
+        run.set("MUSTER_PARAMS", String::from_utf8_lossy(&to_json(&grant.params)));
+        run.set("MUSTER_PORT", port);
+        for (name, folder) in [("MUSTER_OUT", OUT), ("MUSTER_IN", IN), ("MUSTER_CHECKPOINT", CHECKPOINT)] {
+            run.set(name, text(&self.folder.join(folder)));
+        }
+        if grant.has_inputs {
+            run.set("MUSTER_INPUTS", text(&self.scratch("inputs.json")));
+        }
+        if !grant.spec.ask.data.is_empty() {
+            run.set("MUSTER_DATA", text(&self.scratch("data")));
+        }
+        let mut ids = grant.gpus.clone();
+        if grant.spec.gpu_ids == GpuIds::Index {
+            ids.iter_mut().for_each(|id| *id = self.worker.gpus.found.index(id));
+            run.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+        }
+        run.set("CUDA_VISIBLE_DEVICES", ids.join(","));
+        run.set("MUSTER_GPU_COUNT", ids.len());
+        if let Some(share) = grant.vram_mib {
+            run.set("MUSTER_VRAM_MIB", share);
+        }
+    }
+}
+
+/// The words that run `activate`, a script's path or lines of shell, and then the words after them.
+/// It runs in a function, because conda's scripts would take the command's words as their own.
+fn activation(activate: &str) -> [String; 4] {
+    let source = if activate.trim().contains(char::is_whitespace) { "" } else { ". " };
+    let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "sh" };
+    let script =
+        format!("muster_activate() {{\n{source}{activate}\n}}\nmuster_activate || exit\nexec \"$@\"");
+    [shell.to_owned(), "-c".to_owned(), script, "activate".to_owned()]
+}

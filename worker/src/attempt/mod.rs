@@ -1,0 +1,171 @@
+//! One attempt: prepare its folders, run its command, collect what it made, and upload that.
+
+mod checkpoint;
+mod collect;
+mod data;
+mod environment;
+mod live;
+mod setup;
+mod wandb;
+mod workspace;
+
+use std::fmt;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use muster_proto::files::Tree;
+use muster_proto::receipt::{Outcome, Receipt};
+use muster_proto::wire::{Grant, Report, Stop};
+use muster_proto::{Code, Refusal, Timestamp, text};
+
+pub use data::DataSets;
+pub use setup::Setups;
+
+use crate::Worker;
+use crate::keeper::{Cause, Ended, Run};
+use crate::outbox::{Finished, Parcel};
+use crate::slot::{Slot, Task};
+use crate::transfer::Transfer;
+
+/// Running a shorter attempt again costs less than saving each such receipt to disk.
+const WORTH_SAVING_MS: u64 = 100;
+
+/// Why an attempt cannot go on.
+#[derive(Debug)]
+pub enum Trouble {
+    Stopped,
+    /// It spends a retry.
+    Unit(String),
+    /// It spends none.
+    Machine(String),
+    Refused(Refusal),
+}
+
+impl From<io::Error> for Trouble {
+    fn from(error: io::Error) -> Self {
+        Trouble::Machine(format!("the worker's disk failed: {error}"))
+    }
+}
+
+impl From<Refusal> for Trouble {
+    fn from(refusal: Refusal) -> Self {
+        if refusal.code == Code::ClaimLost { Trouble::Stopped } else { Trouble::Refused(refusal) }
+    }
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Trouble::Stopped => f.write_str("stopped"),
+            Trouble::Unit(why) | Trouble::Machine(why) => f.write_str(why),
+            Trouble::Refused(refusal) => refusal.fmt(f),
+        }
+    }
+}
+
+struct Attempt<'a> {
+    worker: Arc<Worker>,
+    task: &'a Task,
+    grant: &'a Grant,
+    /// The slot's folder. Its entries are named in `workspace`.
+    folder: PathBuf,
+    snapshot: Tree,
+    receipt: Receipt,
+    parcel: Parcel,
+    /// What it is known to have filled.
+    used: Vec<PathBuf>,
+}
+
+/// Makes the attempt and uploads its files. Also returns the folders that it leaves full.
+pub fn make(slot: &mut Slot, task: &Task) -> (Finished, Vec<PathBuf>) {
+    let (worker, grant) = (slot.worker.clone(), &task.grant);
+    let mut receipt =
+        Receipt::blank(grant.job, grant.unit.clone(), grant.attempt, worker.config.name.clone(), now());
+    (receipt.host, receipt.params) = (worker.host.clone(), grant.params.clone());
+    (receipt.snapshot, receipt.resumed_from) = (grant.snapshot, grant.checkpoint);
+    let (parcel, folder) = (Parcel::for_receipt(&worker, grant.token), slot.folder.clone());
+    let mut attempt = Attempt {
+        worker: worker.clone(),
+        task,
+        grant,
+        folder,
+        snapshot: Tree::default(),
+        receipt,
+        parcel,
+        used: Vec::new(),
+    };
+    if let Err(trouble) = attempt.go(slot) {
+        attempt.fail(&trouble);
+    }
+    let Attempt { receipt, parcel, used, .. } = attempt;
+    let is_worth_saving = receipt.duration_ms >= WORTH_SAVING_MS || parcel.has_files();
+    let report = Report { token: grant.token, receipt: Box::new(receipt), rungs: task.control.hold().rungs };
+    let mut finished = Finished { report, parcel, is_saved: false, is_recovered: false };
+    if is_worth_saving && let Err(error) = finished.save() {
+        tracing::warn!("a receipt is kept in memory only: {error}");
+    }
+    task.control.end_work();
+    finished.upload(&Transfer { worker: &worker, gives_up: &|| task.control.is_lost() });
+    (finished, used)
+}
+
+fn now() -> Timestamp {
+    Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default()
+}
+
+impl Attempt<'_> {
+    fn go(&mut self, slot: &mut Slot) -> Result<(), Trouble> {
+        self.prepare()?;
+        let env_folder = self.set_up(slot)?;
+        let run = self.command(env_folder.as_deref(), slot.port()?)?;
+        let ended = self.execute(slot, run)?;
+        if self.task.control.is_lost() {
+            return Err(Trouble::Stopped);
+        }
+        self.collect(&ended)
+    }
+
+    fn execute(&mut self, slot: &mut Slot, run: Run) -> Result<Ended, Trouble> {
+        self.worker.gpus.begin(self.grant, slot.keeper()?.pid());
+        self.receipt.started = now();
+        let ended = self.run_live(slot, run, false);
+        let (gpus, lost_gpu) = self.worker.gpus.end(self.grant);
+        self.receipt.gpus = gpus;
+        let mut ended = ended?;
+        ended.fault = ended.fault.or(lost_gpu.filter(|_| ended.exit_code != Some(0)));
+        self.judge(&ended);
+        let receipt = &mut self.receipt;
+        (receipt.exit_code, receipt.signal) = (ended.exit_code, ended.signal);
+        (receipt.duration_ms, receipt.cpu_ms, receipt.peak_memory_kib) =
+            (ended.duration_ms, ended.cpu_ms, ended.peak_memory_kib);
+        (receipt.metrics, receipt.warnings) =
+            (std::mem::take(&mut ended.metrics), std::mem::take(&mut ended.warnings));
+        Ok(ended)
+    }
+
+    /// A command that was told to stop has not finished, even if it exits with 0.
+    fn judge(&mut self, ended: &Ended) {
+        let memory =
+            || format!("used more than its `memory` of {}", text::mib(self.grant.spec.ask.memory_mib));
+        match (ended.stopped, &ended.fault, &ended.not_started) {
+            (Some(Cause::Ordered), ..) => self.fail(&Trouble::Stopped),
+            (Some(Cause::Timeout), ..) => self.receipt.outcome = Outcome::TimedOut,
+            (Some(Cause::Memory), ..) => self.fail(&Trouble::Unit(memory())),
+            (_, Some(fault), _) => self.fail(&Trouble::Machine(fault.clone())),
+            (_, _, Some(why)) => self.fail(&Trouble::Unit(why.clone())),
+            _ if ended.exit_code == Some(0) => self.receipt.outcome = Outcome::Succeeded,
+            _ => self.diagnose(ended.log_bytes),
+        }
+    }
+
+    fn fail(&mut self, trouble: &Trouble) {
+        self.receipt.error = (!matches!(trouble, Trouble::Stopped)).then(|| trouble.to_string());
+        self.receipt.outcome = match (trouble, self.task.control.stopped()) {
+            (Trouble::Stopped, Some(Stop::HandBack) | None) => Outcome::HandedBack,
+            (Trouble::Stopped, _) => Outcome::Stopped,
+            (Trouble::Machine(_), _) => Outcome::Fault,
+            (Trouble::Unit(_) | Trouble::Refused(_), _) => Outcome::Failed,
+        };
+    }
+}

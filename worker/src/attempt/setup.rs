@@ -1,0 +1,90 @@
+//! A plan's `setup`: an environment that is made once on a worker for each content of its files.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use muster_proto::files::to_json;
+use muster_proto::plan::{Params, Setup, globs, template};
+use muster_proto::{Hash, JobId, disk};
+
+use super::{Attempt, Trouble};
+use crate::home;
+use crate::locks::{Turns, lock};
+use crate::slot::Slot;
+
+#[derive(Default)]
+pub struct Setups {
+    turns: Turns,
+    /// The last failure of each, and the job and attempt number for which it stands. So the cells
+    /// of a matrix do not all repeat it, while a retry does.
+    failures: Mutex<HashMap<Hash, (JobId, u32, String)>>,
+}
+
+impl Attempt<'_> {
+    /// The environment's folder, once it is ready.
+    pub(super) fn set_up(&mut self, slot: &mut Slot) -> Result<Option<PathBuf>, Trouble> {
+        let (worker, grant) = (self.worker.clone(), self.grant);
+        let Some(setup) = &grant.setup else { return Ok(None) };
+        let named = globs(&setup.files, &Params::new()).map_err(Trouble::Unit)?;
+        let files: Vec<_> = self.snapshot.files.iter().filter(|file| named.is_match(&file.path)).collect();
+        let key = Hash::of(&to_json(&(&setup.run, files)));
+        // Short, because the first line of each script in it names this path.
+        let root = worker.home.folder.join("envs").join(format!("{key:.16}"));
+        let _turn = worker
+            .setups
+            .turns
+            .take(key, || self.task.control.stopped().is_some())
+            .ok_or(Trouble::Stopped)?;
+
+        let known = lock(&worker.setups.failures)
+            .get(&key)
+            .filter(|it| (it.0, it.1) == (grant.job, grant.attempt))
+            .cloned();
+        let result = match known {
+            _ if root.join("ready").exists() => Ok(()),
+            Some((.., why)) => Err(Trouble::Unit(why)),
+            None => self.build(slot, setup, &root),
+        };
+        if let Err(Trouble::Unit(why)) = &result {
+            lock(&worker.setups.failures).insert(key, (grant.job, grant.attempt, why.clone()));
+        }
+        self.receipt.setup_log = self.store_log(&root.join("log"))?;
+        result.map(|()| Some(root.join("env")))
+    }
+
+    /// It runs in a copy of the snapshot that is removed afterwards. An editable install of that copy
+    /// then fails to import, where it would otherwise run old code for ever.
+    fn build(&mut self, slot: &mut Slot, setup: &Setup, root: &Path) -> Result<(), Trouble> {
+        let (env, code) = (root.join("env"), root.join("code"));
+        for folder in [root, &env, &code] {
+            home::empty(folder)?;
+        }
+        self.worker.cache.lay_out(&self.worker.home, &self.snapshot, &code, true)?;
+        let mut run = self.base_run(&code, "");
+        (run.argv, run.log) =
+            (template::render(&setup.run, &Params::new()).map_err(Trouble::Unit)?.argv, root.join("log"));
+        run.enter(&env);
+        run.set("CUDA_VISIBLE_DEVICES", self.grant.gpus.join(","));
+        tracing::info!("setting up an environment for {} in {}", self.grant.job, env.display());
+        let ended = self.run_live(slot, run, true)?;
+        home::remove(&code)?;
+        match (ended.stopped, ended.fault, ended.not_started, ended.exit_code) {
+            (Some(_), ..) => Err(Trouble::Stopped),
+            (_, Some(fault), ..) => Err(Trouble::Machine(fault)),
+            (_, _, Some(why), _) => Err(Trouble::Unit(format!("`setup` failed: {why}"))),
+            (.., Some(0)) => {
+                // The mark must not outlive, in a power loss, the files that it stands for.
+                #[cfg(target_os = "linux")]
+                rustix::fs::syncfs(fs::File::open(root)?).map_err(std::io::Error::from)?;
+                Ok(disk::write_durably(&root.join("ready"), b"")?)
+            }
+            _ if self.disk_is_full() => {
+                Err(Trouble::Machine("the worker's disk filled up during `setup`".to_owned()))
+            }
+            (.., Some(code)) => Err(Trouble::Unit(format!("`setup` failed with exit code {code}"))),
+            (.., None) => Err(Trouble::Unit("`setup` was killed by a signal".to_owned())),
+        }
+    }
+}

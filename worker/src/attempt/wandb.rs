@@ -1,0 +1,44 @@
+//! A cell of a W&B sweep, started as `wandb agent` would start it, but with no account.
+
+use std::fs;
+use std::path::Path;
+
+use muster_proto::plan::wandb::Launch;
+
+use super::environment::text;
+use super::{Attempt, Trouble};
+use crate::keeper::Run;
+
+const HOOK: &str = include_str!("wandb_hook.py");
+
+impl Attempt<'_> {
+    /// Prepares the environment, and returns `words` with their macros expanded.
+    pub(super) fn launch_as_agent(
+        &self,
+        launch: &Launch,
+        words: &[String],
+        run: &mut Run,
+    ) -> Result<Vec<String>, Trouble> {
+        let (folder, params) = (self.scratch("wandb"), &self.grant.params);
+        let (hook, config, json) =
+            (folder.join("hook"), folder.join("config.yaml"), folder.join("config.json"));
+        fs::create_dir_all(&hook)?;
+        fs::write(hook.join("sitecustomize.py"), HOOK)?;
+        fs::write(&config, launch.config_file(params))?;
+        fs::write(&json, launch.json(params))?;
+        run.prepend("PYTHONPATH", &hook);
+        run.set("WANDB_SWEEP_PARAM_PATH", text(&config));
+        run.set_default("WANDB_MODE", "offline");
+        run.set_default("WANDB_ERROR_REPORTING", "false");
+        run.set_default("WANDB_DIR", text(&folder));
+        // The agent says `python`, which many systems have only inside a virtual environment.
+        let has_python = run
+            .get("PATH")
+            .unwrap_or_default()
+            .split(':')
+            .any(|folder| Path::new(folder).join("python").is_file());
+        Ok(launch.argv(words, params, if has_python { "python" } else { "python3" }, &text(&json), |name| {
+            run.get(name)
+        }))
+    }
+}

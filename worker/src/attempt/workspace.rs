@@ -1,0 +1,124 @@
+//! The folders of an attempt, and what is put into them before it starts.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use muster_proto::Hash;
+use muster_proto::files::{InnerPath, Tree};
+use muster_proto::receipt::{Input, fingerprint};
+use muster_proto::wire::Request;
+
+use super::{Attempt, Trouble};
+use crate::home;
+use crate::transfer::Transfer;
+
+/// The private copy of the snapshot.
+pub const WORK: &str = "work";
+pub const OUT: &str = "out";
+pub const IN: &str = "in";
+pub const CHECKPOINT: &str = "checkpoint";
+/// The worker's own files for the attempt: its logs, its series, links to data sets.
+pub const SCRATCH: &str = "scratch";
+
+impl Attempt<'_> {
+    pub(super) fn scratch(&self, name: &str) -> PathBuf {
+        self.folder.join(SCRATCH).join(name)
+    }
+
+    pub(super) fn prepare(&mut self) -> Result<(), Trouble> {
+        for name in [WORK, OUT, IN, CHECKPOINT, SCRATCH] {
+            home::empty(&self.folder.join(name))?;
+        }
+        let (worker, grant, control) = (self.worker.clone(), self.grant, self.task.control.clone());
+        let transfer = Transfer { worker: &worker, gives_up: &|| control.stopped().is_some() };
+        if let Some(snapshot) = grant.snapshot {
+            self.snapshot = self.restore(&transfer, snapshot, WORK)?;
+        }
+        if let Some(checkpoint) = grant.checkpoint {
+            self.restore(&transfer, checkpoint, CHECKPOINT)?;
+        }
+        let inputs = if grant.has_inputs { self.fetch_inputs(&transfer)? } else { Vec::new() };
+        self.receipt.fingerprint =
+            Some(fingerprint(&grant.spec, &grant.params, grant.snapshot, grant.setup.as_ref(), &inputs));
+        self.link_data()
+    }
+
+    fn restore(&mut self, transfer: &Transfer<'_>, hash: Hash, name: &str) -> Result<Tree, Trouble> {
+        let (cache, folder) = (&self.worker.cache, self.folder.join(name));
+        let tree = cache.tree(transfer, hash)?;
+        cache.fetch(transfer, tree.files.iter().map(|file| (file, None)))?;
+        self.used.push(folder.clone());
+        cache.lay_out(&self.worker.home, &tree, &folder, true)?;
+        Ok(tree)
+    }
+
+    fn fetch_inputs(&mut self, transfer: &Transfer<'_>) -> Result<Vec<Input>, Trouble> {
+        let (cache, root) = (&transfer.worker.cache, self.folder.join(IN));
+        let (hash, bytes) = transfer.ask::<Hash>(&Request::Inputs { token: self.grant.token })?;
+        let list = if bytes.is_empty() { cache.document(transfer, hash)? } else { bytes.to_vec() };
+        let inputs: Vec<Input> =
+            serde_json::from_slice(&list).map_err(|error| Trouble::Unit(format!("its inputs: {error}")))?;
+        fs::write(self.scratch("inputs.json"), &list)?;
+        self.receipt.inputs = Some(self.parcel.add_bytes(list)?);
+
+        let trees: Vec<Tree> = inputs
+            .iter()
+            .map(|input| input.files.tree(|hash| cache.tree(transfer, hash)))
+            .collect::<Result<_, _>>()?;
+        let files = inputs
+            .iter()
+            .zip(&trees)
+            .flat_map(|(input, tree)| tree.files.iter().map(|file| (file, input.worker.as_ref())));
+        cache.fetch(transfer, files)?;
+        self.used.push(root.clone());
+        for (input, tree) in inputs.iter().zip(&trees) {
+            let folder = root.join(input.folder.parse::<InnerPath>().map_err(Trouble::Unit)?);
+            fs::create_dir(&folder)?;
+            cache.lay_out(&self.worker.home, tree, &folder, false)?;
+            let parents =
+                tree.files.iter().flat_map(|file| Path::new(file.path.as_str()).ancestors().skip(1));
+            for inner in parents.chain([Path::new("")]).collect::<std::collections::BTreeSet<_>>() {
+                fs::set_permissions(folder.join(inner), Permissions::from_mode(0o555))?;
+            }
+        }
+        Ok(inputs)
+    }
+}
+
+/// What is in a folder. Links are not followed.
+#[derive(Default)]
+pub struct Listing {
+    pub files: Vec<(InnerPath, fs::Metadata)>,
+    /// Links, sockets and the like, and names that are not UTF-8.
+    pub others: Vec<String>,
+}
+
+pub fn list(root: &Path) -> std::io::Result<Listing> {
+    let mut listing = Listing::default();
+    // A unit may have removed the folder, or put a link in its place.
+    let mut folders: Vec<PathBuf> =
+        root.symlink_metadata().is_ok_and(|it| it.is_dir()).then(|| root.to_owned()).into_iter().collect();
+    while let Some(folder) = folders.pop() {
+        let entries = fs::read_dir(&folder).or_else(|_| {
+            fs::set_permissions(&folder, Permissions::from_mode(0o700)).and_then(|()| fs::read_dir(&folder))
+        });
+        for entry in entries? {
+            let entry = entry?;
+            let (path, found) = (entry.path(), entry.metadata()?);
+            match InnerPath::below(root, &path) {
+                _ if found.is_dir() => folders.push(path),
+                Ok(inner) if found.is_file() => listing.files.push((inner, found)),
+                _ => listing
+                    .others
+                    .push(path.strip_prefix(root).unwrap_or(&path).to_string_lossy().into_owned()),
+            }
+        }
+    }
+    listing.files.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(listing)
+}
+
+pub fn is_executable(found: &fs::Metadata) -> bool {
+    found.permissions().mode() & 0o100 != 0
+}

@@ -1,0 +1,149 @@
+//! The blobs that this worker has fetched or made, by hash. Units get copies, never links, so that
+//! nothing which they do can change it.
+//!
+//! Its files are not synced. It is emptied after a reboot instead, which is when they could be wrong.
+
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use muster_proto::files::{File, Tree};
+use muster_proto::{Hash, WorkerName, limits};
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
+
+use crate::attempt::Trouble;
+use crate::locks::Turns;
+use crate::transfer::Transfer;
+use crate::{home, os};
+
+/// A file that was used this recently may be about to be copied, and is not evicted.
+const IN_USE: Duration = Duration::from_secs(600);
+
+pub struct Cache {
+    folder: PathBuf,
+    limit: u64,
+    /// The bytes added since its size was last checked.
+    added: AtomicU64,
+    downloads: Turns,
+}
+
+impl Cache {
+    pub fn open(home: &Path, limit: u64) -> io::Result<Cache> {
+        let (folder, stamp) = (home.join("cache"), home.join("boot"));
+        let boot = os::boot_id();
+        if boot.is_none() || fs::read_to_string(&stamp).ok() != boot || !folder.is_dir() {
+            home::empty(&folder)?;
+            fs::write(stamp, boot.unwrap_or_default())?;
+        }
+        Ok(Cache { folder, limit, added: AtomicU64::new(limit), downloads: Turns::default() })
+    }
+
+    fn path(&self, hash: Hash) -> PathBuf {
+        self.folder.join(hash.to_string())
+    }
+
+    /// Whether it has the blob, which then counts as just used.
+    fn touch(&self, hash: Hash) -> bool {
+        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+        let times = Timestamps { last_access: now, last_modification: now };
+        rustix::fs::utimensat(CWD, self.path(hash), &times, AtFlags::empty()).is_ok()
+    }
+
+    /// Moves in a file that is known to have this hash.
+    pub fn adopt(&self, hash: Hash, file: &Path) -> io::Result<()> {
+        let size = file.metadata()?.len();
+        fs::rename(file, self.path(hash))?;
+        self.touch(hash);
+        if self.added.fetch_add(size, Ordering::Relaxed) + size > self.limit / 8 {
+            self.added.store(0, Ordering::Relaxed);
+            self.evict()?;
+        }
+        Ok(())
+    }
+
+    fn evict(&self) -> io::Result<()> {
+        let described = |entry: fs::DirEntry| {
+            entry.metadata().ok().and_then(|it| Some((it.modified().ok()?, it.len(), entry.path())))
+        };
+        let mut files: Vec<_> = fs::read_dir(&self.folder)?.flatten().filter_map(described).collect();
+        let mut total: u64 = files.iter().map(|(_, size, _)| size).sum();
+        files.sort();
+        for (used, size, path) in files {
+            if total <= self.limit || used.elapsed().is_ok_and(|age| age < IN_USE) {
+                break;
+            }
+            home::remove(&path)?;
+            total -= size;
+        }
+        Ok(())
+    }
+
+    fn fill<E: From<io::Error>>(
+        &self,
+        hash: Hash,
+        write: impl FnOnce(&fs::File) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let draft = tempfile::NamedTempFile::new_in(&self.folder)?;
+        write(draft.as_file())?;
+        Ok(self.adopt(hash, draft.path())?)
+    }
+
+    fn fetch_one(
+        &self,
+        transfer: &Transfer<'_>,
+        hash: Hash,
+        holder: Option<&WorkerName>,
+    ) -> Result<(), Trouble> {
+        let _turn = self.downloads.take(hash, transfer.gives_up).ok_or(Trouble::Stopped)?;
+        if self.touch(hash) { Ok(()) } else { self.fill(hash, |file| transfer.download(hash, holder, file)) }
+    }
+
+    /// The bytes of a list of files or of inputs.
+    pub fn document(&self, transfer: &Transfer<'_>, hash: Hash) -> Result<Vec<u8>, Trouble> {
+        self.fetch_one(transfer, hash, None)?;
+        Ok(fs::read(self.path(hash))?)
+    }
+
+    pub fn tree(&self, transfer: &Transfer<'_>, hash: Hash) -> Result<Tree, Trouble> {
+        Tree::decode(&self.document(transfer, hash)?).map_err(Trouble::Unit)
+    }
+
+    /// Gets whatever it lacks of `files`, each with the worker that holds it if it is bulky.
+    pub fn fetch<'a>(
+        &self,
+        transfer: &Transfer<'_>,
+        files: impl Iterator<Item = (&'a File, Option<&'a WorkerName>)>,
+    ) -> Result<(), Trouble> {
+        let is_own = |file: &File| file.bulky && transfer.worker.home.bulky(file.sha256).exists();
+        let lacking = files.filter(|(file, _)| !is_own(file) && !self.touch(file.sha256));
+        let lacking: BTreeMap<Hash, _> =
+            lacking.map(|(file, holder)| (file.sha256, (file, holder))).collect();
+        let mut small = Vec::new();
+        for (hash, (file, holder)) in lacking {
+            match file.bulky || file.size > limits::PART_BYTES as u64 {
+                true => self.fetch_one(transfer, hash, holder.filter(|_| file.bulky))?,
+                false => small.push(hash),
+            }
+        }
+        let Some(&first) = small.first() else { return Ok(()) };
+        let _turn = self.downloads.take(first, transfer.gives_up).ok_or(Trouble::Stopped)?;
+        small.retain(|&hash| !self.touch(hash));
+        transfer.download_small(&small, |hash, bytes| {
+            self.fill(hash, |mut file| io::Write::write_all(&mut file, bytes))
+        })
+    }
+
+    /// Copies a tree that has been fetched into `root`.
+    pub fn lay_out(&self, home: &home::Home, tree: &Tree, root: &Path, writable: bool) -> io::Result<()> {
+        tree.lay_out(root, |file, place| {
+            let own = file.bulky.then(|| home.bulky(file.sha256)).filter(|path| path.exists());
+            fs::copy(own.unwrap_or_else(|| self.path(file.sha256)), place)?;
+            let mode = if file.executable { 0o555 } else { 0o444 } | if writable { 0o200 } else { 0 };
+            fs::set_permissions(place, Permissions::from_mode(mode))
+        })
+    }
+}

@@ -1,0 +1,133 @@
+//! The worker's folder, `$MUSTER_HOME/worker`.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use muster_proto::disk::{self, if_found};
+use muster_proto::files::to_json;
+use muster_proto::ids::{HomeId, PoolKey};
+use muster_proto::ledger::Head;
+use muster_proto::{Hash, Refusal};
+use serde::{Deserialize, Serialize};
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Identity {
+    format: u32,
+    pub id: HomeId,
+    pub incarnation: u64,
+}
+
+/// A home that this process has locked.
+pub struct Home {
+    pub(crate) folder: PathBuf,
+    pub identity: Identity,
+    _lock: File,
+}
+
+/// The process of the worker that runs on `root`.
+pub fn holder(root: &Path) -> Option<u32> {
+    disk::lock_holder(&root.join("worker/lock"))
+}
+
+impl Home {
+    /// Locks the home, and counts one more start on it.
+    pub fn lock(root: &Path) -> anyhow::Result<Home> {
+        let unusable = |error: io::Error| {
+            let message = format!("cannot use {}: {error}", root.join("worker").display());
+            Refusal::bad_input(message, "set MUSTER_HOME to a folder on a local disk that you can write to")
+        };
+        let folder = root.join("worker");
+        let folder = disk::private_folder(&folder).and_then(|()| folder.canonicalize()).map_err(unusable)?;
+        folder.to_str().ok_or_else(|| unusable(io::Error::other("its path is not UTF-8")))?;
+        let lock = disk::lock(&folder.join("lock")).map_err(unusable)?.ok_or_else(|| {
+            let message = format!(
+                "a worker already runs on {} (process {})",
+                root.display(),
+                holder(root).unwrap_or(0)
+            );
+            Refusal::wrong_state(
+                message,
+                "give each worker a MUSTER_HOME of its own; `muster stop` ends the local pool",
+            )
+        })?;
+        for name in ["slots", "outbox", "bulky", "envs", "heads"] {
+            fs::create_dir_all(folder.join(name)).map_err(unusable)?;
+        }
+        let path = folder.join("identity.json");
+        let mut identity = match if_found(fs::read(&path))?
+            .and_then(|bytes| serde_json::from_slice::<Identity>(&bytes).ok())
+        {
+            Some(identity) if identity.format > FORMAT => {
+                return Err(Refusal::wrong_state(
+                    "a later release of muster has used this home",
+                    "upgrade muster",
+                )
+                .into());
+            }
+            Some(identity) => identity,
+            None => Identity {
+                format: FORMAT,
+                id: HomeId(getrandom::u64().map_err(io::Error::other)?.to_be_bytes()),
+                incarnation: 0,
+            },
+        };
+        identity.incarnation += 1;
+        disk::write_durably(&path, &to_json(&identity)).map_err(unusable)?;
+        Ok(Home { folder, identity, _lock: lock })
+    }
+
+    pub(crate) fn clear_slots(&self) -> io::Result<()> {
+        empty(&self.folder.join("slots"))
+    }
+
+    /// Where a bulky file is kept until `gc` drops it.
+    pub(crate) fn bulky(&self, hash: Hash) -> PathBuf {
+        self.folder.join("bulky").join(hash.to_string())
+    }
+
+    /// The newest head that this worker has seen of a pool's ledger.
+    pub(crate) fn head(&self, pool: PoolKey) -> Option<Head> {
+        fs::read_to_string(self.folder.join("heads").join(pool.to_string())).ok()?.trim().parse().ok()
+    }
+
+    pub(crate) fn remember(&self, pool: PoolKey, head: Head) -> io::Result<()> {
+        disk::write_durably(&self.folder.join("heads").join(pool.to_string()), format!("{head}\n").as_bytes())
+    }
+}
+
+/// Removes whatever is at `path`, even where a unit has taken away the permission to.
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
+    match if_found(path.symlink_metadata())? {
+        None => Ok(()),
+        Some(found) if !found.is_dir() => fs::remove_file(path),
+        Some(_) => fs::remove_dir_all(path).or_else(|_| {
+            let mut folders = vec![path.to_owned()];
+            while let Some(folder) = folders.pop() {
+                fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
+                let entries = fs::read_dir(folder)?.flatten();
+                folders.extend(
+                    entries
+                        .filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()))
+                        .map(|entry| entry.path()),
+                );
+            }
+            fs::remove_dir_all(path)
+        }),
+    }
+}
+
+/// Leaves an empty folder at `path`. One that is empty already costs no write.
+pub(crate) fn empty(path: &Path) -> io::Result<()> {
+    let is_plain = path
+        .symlink_metadata()
+        .is_ok_and(|found| found.is_dir() && found.permissions().mode() & 0o700 == 0o700);
+    if is_plain && fs::read_dir(path)?.next().is_none() {
+        return Ok(());
+    }
+    remove(path)?;
+    fs::create_dir_all(path)
+}

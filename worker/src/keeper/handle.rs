@@ -1,0 +1,120 @@
+//! The worker's side of its keepers, and what it does when one of them is lost.
+
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, WaitOptions};
+
+use super::{ARGUMENT, News, Order, send};
+use crate::locks::lock;
+use crate::os;
+
+/// In the environment of keepers and units, so that a later start can find survivors.
+const MARK: &str = "MUSTER_WORKER_HOME";
+
+pub struct Keepers {
+    home: PathBuf,
+    pids: Mutex<Vec<u32>>,
+}
+
+pub struct Keeper {
+    process: Child,
+    pub socket: Arc<UnixStream>,
+    news: BufReader<UnixStream>,
+    line: Vec<u8>,
+}
+
+impl Keepers {
+    /// Ends whatever is left of the attempts of this home's earlier workers.
+    pub fn take_over(home: &Path) -> anyhow::Result<Keepers> {
+        os::adopt_orphans()?;
+        let (entry, deadline) =
+            (format!("{MARK}={}", home.display()), Instant::now() + Duration::from_secs(30));
+        loop {
+            let mut survivors = os::marked_with(entry.as_bytes());
+            if survivors.is_empty() {
+                return Ok(Keepers { home: home.to_owned(), pids: Mutex::default() });
+            }
+            anyhow::ensure!(
+                Instant::now() < deadline,
+                "processes of an earlier attempt cannot be ended: {survivors:?}"
+            );
+            survivors.extend(survivors.clone().into_iter().flat_map(|pid| os::descendants(pid, &[])));
+            os::signal(&survivors, Signal::KILL);
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    pub fn mark(&self) -> (String, String) {
+        (MARK.to_owned(), self.home.display().to_string())
+    }
+
+    pub fn spawn(&self) -> io::Result<Keeper> {
+        let (ours, theirs) = UnixStream::pair()?;
+        // On Linux this is the running binary even after an upgrade has replaced its file.
+        let own = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+        let inherited =
+            std::env::vars_os().filter(|(name, _): &(OsString, _)| super::passes_on(&name.to_string_lossy()));
+        let mut command = Command::new(own);
+        command.arg0("muster").arg(ARGUMENT).env_clear().envs(inherited).env(MARK, &self.home);
+        let mut pids = lock(&self.pids);
+        let process = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+        pids.push(process.id());
+        Ok(Keeper {
+            process,
+            news: BufReader::new(ours.try_clone()?),
+            socket: Arc::new(ours),
+            line: Vec::new(),
+        })
+    }
+
+    /// Ends a keeper that has failed, and its unit's processes, which have become the worker's own.
+    pub fn bury(&self, mut keeper: Keeper) {
+        keeper.process.kill().ok();
+        keeper.process.wait().ok();
+        let mut pids = lock(&self.pids);
+        pids.retain(|pid| *pid != keeper.pid());
+        loop {
+            let strays = os::descendants(std::process::id(), &pids);
+            if strays.is_empty() {
+                return;
+            }
+            os::signal(&strays, Signal::KILL);
+            std::thread::sleep(Duration::from_millis(10));
+            for pid in strays.into_iter().filter_map(|pid| Pid::from_raw(pid as i32)) {
+                rustix::process::waitpid(Some(pid), WaitOptions::NOHANG).ok();
+            }
+        }
+    }
+}
+
+impl Keeper {
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn order(socket: &UnixStream, order: &Order) -> io::Result<()> {
+        send(socket, order)
+    }
+
+    /// Has [`Keeper::news`] give up after `patience`.
+    pub fn set_patience(&self, patience: Duration) -> io::Result<()> {
+        self.socket.set_read_timeout(Some(patience))
+    }
+
+    /// Its next message, or nothing if there was none in time.
+    pub fn news(&mut self) -> io::Result<Option<News>> {
+        match self.news.read_until(b'\n', &mut self.line) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+            Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+            read => read.and_then(|_| Ok(Some(serde_json::from_slice(&std::mem::take(&mut self.line))?))),
+        }
+    }
+}

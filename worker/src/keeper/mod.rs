@@ -1,0 +1,141 @@
+//! The keeper: a small process for each slot that owns the processes of its attempts.
+//!
+//! A process group is not enough, because children call `setsid` and the worker itself can be killed.
+//! The keeper is a subreaper, so whatever a unit starts stays below it. When the unit ends, is stopped
+//! or times out, or when the socket to the worker closes, it sends TERM to all of them, waits out the
+//! grace period, sends KILL, and reaps. It answers only once it has no child left.
+
+mod handle;
+mod metrics;
+mod output;
+mod supervise;
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use muster_proto::files::to_json;
+use muster_proto::receipt::Metrics;
+use muster_proto::wire::{Rung, Shell};
+use serde::{Deserialize, Serialize};
+use signal_hook::consts::{SIGCHLD, SIGTERM};
+
+pub(crate) use handle::{Keeper, Keepers};
+pub(crate) use metrics::is_metric_name;
+
+/// The hidden first argument with which the `muster` binary becomes a keeper.
+pub const ARGUMENT: &str = "__keeper";
+
+/// Whether units inherit a variable. Those of muster and NATS may hold credentials.
+pub fn passes_on(name: &str) -> bool {
+    !(name.starts_with("MUSTER_") || name.starts_with("NATS_"))
+}
+
+/// Both sides are the same binary, so these messages need no version. Each is a line of JSON.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order {
+    Run(Box<Run>),
+    /// Ignored if nothing runs.
+    Stop,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Run {
+    pub argv: Vec<String>,
+    pub folder: PathBuf,
+    /// In place of the keeper's own environment.
+    pub shell: Option<Arc<Shell>>,
+    /// Set over that.
+    pub env: Vec<(String, String)>,
+    pub timeout_ms: Option<u64>,
+    pub grace_ms: u64,
+    pub memory_mib: Option<u64>,
+    pub log: PathBuf,
+    /// Absent: no metrics are read.
+    pub series: Option<PathBuf>,
+    pub patterns: Vec<(String, String)>,
+    /// The metric of `stop_early`, and its rungs.
+    pub rungs: Option<(String, Vec<u64>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum News {
+    Rung(Rung),
+    Ended(Box<Ended>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Cause {
+    Ordered,
+    Timeout,
+    Memory,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Ended {
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    /// Why the keeper stopped it, if it did so before the command had ended by itself.
+    pub stopped: Option<Cause>,
+    /// The command could not be started, through the plan's fault.
+    pub not_started: Option<String>,
+    /// The machine failed.
+    pub fault: Option<String>,
+    pub duration_ms: u64,
+    pub cpu_ms: u64,
+    pub peak_memory_kib: u64,
+    pub log_bytes: u64,
+    pub metrics: Metrics,
+    pub has_series: bool,
+    pub warnings: Vec<String>,
+}
+
+fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    let mut line = to_json(message);
+    line.push(b'\n');
+    socket.write_all(&line)
+}
+
+/// The keeper's side of its socket, and its signals.
+struct Post {
+    orders: BufReader<UnixStream>,
+    /// Readable after SIGCHLD or TERM.
+    signals: UnixStream,
+    terminated: Arc<AtomicBool>,
+}
+
+impl Post {
+    /// Nothing once the worker is gone.
+    fn order(&mut self) -> Option<Order> {
+        let mut line = String::new();
+        self.orders.read_line(&mut line).ok()?;
+        serde_json::from_str(&line).ok()
+    }
+}
+
+/// Obeys the socket on standard input until it closes.
+pub fn main() -> io::Result<()> {
+    // Out of the worker's session, so that Ctrl-C reaches only the worker, which then hands units back.
+    rustix::process::setsid()?;
+    crate::os::adopt_orphans()?;
+    let (signals, alarm) = UnixStream::pair()?;
+    signals.set_nonblocking(true)?;
+    let terminated = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register(SIGTERM, terminated.clone())?;
+    signal_hook::low_level::pipe::register(SIGTERM, alarm.try_clone()?)?;
+    signal_hook::low_level::pipe::register(SIGCHLD, alarm)?;
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut post = Post { orders: BufReader::new(socket), signals, terminated };
+    while let Some(order) = post.order() {
+        if let Order::Run(run) = order {
+            let ended = supervise::run(&run, &mut post);
+            if send(post.orders.get_ref(), &News::Ended(Box::new(ended))).is_err() {
+                break;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,219 @@
+//! One command, from its start until no process of it is left.
+
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, Stdio};
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::Signal;
+
+use super::output::Output;
+use super::{Cause, Ended, News, Order, Post, Run, send};
+use crate::os::{self, Reaped};
+
+/// What a command leaves running may end by itself for this long, as a `tee` does.
+const LINGER: Duration = Duration::from_millis(200);
+const KILL_EVERY: Duration = Duration::from_millis(20);
+const WEIGH_EVERY: Duration = Duration::from_millis(500);
+
+/// The next signal, and when it is due.
+#[derive(Clone, Copy)]
+enum Phase {
+    Running,
+    Term(Instant),
+    Kill(Instant),
+}
+
+struct Supervisor<'a> {
+    run: &'a Run,
+    leader: u32,
+    started: Instant,
+    leader_has_ended: bool,
+    phase: Phase,
+    next_weighing: Option<Instant>,
+    worker_is_gone: bool,
+    cpu_us: u64,
+    ended: Ended,
+}
+
+pub(super) fn run(run: &Run, post: &mut Post) -> Ended {
+    post.terminated.store(false, Ordering::Relaxed);
+    let started = Instant::now();
+    let (leader, pipes) = match spawn(run) {
+        Ok(spawned) => spawned,
+        Err(error) => return not_started(run, &error),
+    };
+    let mut output = Output::new(run, pipes);
+    let mut supervisor = Supervisor {
+        run,
+        leader,
+        started,
+        leader_has_ended: false,
+        phase: Phase::Running,
+        next_weighing: run.memory_mib.map(|_| started + WEIGH_EVERY),
+        worker_is_gone: false,
+        cpu_us: 0,
+        ended: Ended::default(),
+    };
+    while !supervisor.step(post, &mut output) {}
+    output.drain();
+    tell_rungs(post, &mut output);
+    let mut ended = Ended { cpu_ms: supervisor.cpu_us / 1000, ..supervisor.ended };
+    output.finish(&mut ended);
+    ended
+}
+
+fn spawn(run: &Run) -> io::Result<(u32, [Option<OwnedFd>; 2])> {
+    let (program, arguments) = run.argv.split_first().ok_or(io::ErrorKind::NotFound)?;
+    let mut command = Command::new(program);
+    if let Some(shell) = &run.shell {
+        command.env_clear().envs(shell.iter());
+    }
+    command.args(arguments).envs(run.env.iter().cloned()).current_dir(&run.folder).process_group(0);
+    #[allow(clippy::zombie_processes, reason = "`os::reap` collects it, with every other child")]
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    Ok((child.id(), [child.stdout.take().map(Into::into), child.stderr.take().map(Into::into)]))
+}
+
+fn not_started(run: &Run, error: &io::Error) -> Ended {
+    let program = run.argv.first().map_or("", String::as_str);
+    let hint = match error.kind() {
+        io::ErrorKind::NotFound if program.contains('/') => {
+            "it, or the interpreter on its first line, is not there"
+        }
+        io::ErrorKind::NotFound => "it is not on the worker's PATH; for a file of the snapshot, write ./NAME",
+        io::ErrorKind::PermissionDenied => "it is not executable; use chmod +x, or name its interpreter",
+        io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock => {
+            return Ended { fault: Some(format!("no process can be started: {error}")), ..Ended::default() };
+        }
+        _ => &error.to_string(),
+    };
+    Ended { not_started: Some(format!("cannot start `{program:.100}`: {hint}")), ..Ended::default() }
+}
+
+fn tell_rungs(post: &Post, output: &mut Output) {
+    for rung in output.take_rungs() {
+        // A worker that is gone shows as a closed socket.
+        send(post.orders.get_ref(), &News::Rung(rung)).ok();
+    }
+}
+
+impl Supervisor<'_> {
+    /// Waits for something to happen and deals with it. Returns whether all processes are gone.
+    fn step(&mut self, post: &mut Post, output: &mut Output) -> bool {
+        let [has_order, has_signal, readable @ ..] = self.wait(post, output);
+        output.read(readable);
+        tell_rungs(post, output);
+        if has_signal {
+            (&post.signals).read(&mut [0; 64]).ok();
+            if self.reap() {
+                return true;
+            }
+        }
+        if has_order {
+            self.worker_is_gone = !matches!(post.order(), Some(Order::Stop));
+        }
+        if has_order || post.terminated.load(Ordering::Relaxed) {
+            self.stop(Cause::Ordered);
+        }
+        self.keep_time();
+        false
+    }
+
+    fn timeout(&self) -> Option<Instant> {
+        self.run.timeout_ms.and_then(|millis| self.started.checked_add(Duration::from_millis(millis)))
+    }
+
+    /// Which of orders, signals, standard output and standard error can be read.
+    fn wait(&self, post: &Post, output: &Output) -> [bool; 4] {
+        if !post.orders.buffer().is_empty() {
+            return [true, false, false, false];
+        }
+        let due = match self.phase {
+            Phase::Running => self.timeout().into_iter().chain(self.next_weighing).min(),
+            Phase::Term(due) | Phase::Kill(due) => Some(due),
+        };
+        let patience =
+            due.map(|due| due.saturating_duration_since(Instant::now()).min(Duration::from_secs(3600)));
+        let [out, err] = output.pipes();
+        let sources = [
+            (!self.worker_is_gone).then(|| post.orders.get_ref().as_fd()),
+            Some(post.signals.as_fd()),
+            out,
+            err,
+        ];
+        let mut polled: Vec<PollFd<'_>> =
+            sources.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+        // A signal interrupts the wait, and then its pipe ends the next.
+        rustix::event::poll(&mut polled, patience.and_then(|it| Timespec::try_from(it).ok()).as_ref()).ok();
+        let mut events = polled.iter().map(|polled| !polled.revents().is_empty());
+        sources.map(|source| source.is_some() && events.next().unwrap_or(false))
+    }
+
+    /// Returns whether no child is left.
+    fn reap(&mut self) -> bool {
+        loop {
+            let (pid, status) = match os::reap() {
+                Reaped::NoneYet => return false,
+                Reaped::NoChildren => return true,
+                Reaped::Child { pid, status, cpu_us, peak_kib } => {
+                    self.cpu_us += cpu_us;
+                    self.ended.peak_memory_kib = self.ended.peak_memory_kib.max(peak_kib);
+                    (pid, status)
+                }
+            };
+            if pid == self.leader && !std::mem::replace(&mut self.leader_has_ended, true) {
+                (self.ended.exit_code, self.ended.signal) = (status.code(), status.signal());
+                self.ended.duration_ms = self.started.elapsed().as_millis() as u64;
+                if let Phase::Running = self.phase {
+                    self.phase = Phase::Term(Instant::now() + LINGER);
+                }
+                if !cfg!(target_os = "linux") {
+                    os::signal_unit(self.leader, Signal::KILL);
+                }
+            }
+        }
+    }
+
+    fn stop(&mut self, cause: Cause) {
+        if let Phase::Running = self.phase {
+            self.ended.stopped = Some(cause);
+            self.phase = if cause == Cause::Memory {
+                Phase::Kill(Instant::now())
+            } else {
+                Phase::Term(Instant::now())
+            };
+        }
+    }
+
+    fn keep_time(&mut self) {
+        let now = Instant::now();
+        if self.timeout().is_some_and(|timeout| timeout <= now) {
+            self.stop(Cause::Timeout);
+        }
+        if self.next_weighing.is_some_and(|due| due <= now) {
+            let used_mib = os::memory_kib(&os::descendants(std::process::id(), &[])) >> 10;
+            // Weighing a large process takes a while, and holds it up meanwhile.
+            self.next_weighing = Some(Instant::now() + WEIGH_EVERY.max(now.elapsed() * 50));
+            if self.run.memory_mib.is_some_and(|limit| used_mib > limit) {
+                self.stop(Cause::Memory);
+            }
+        }
+        match self.phase {
+            Phase::Term(due) if due <= now => {
+                os::signal_unit(self.leader, Signal::TERM);
+                os::signal_unit(self.leader, Signal::CONT);
+                self.phase = Phase::Kill(now + Duration::from_millis(self.run.grace_ms));
+            }
+            // Again and again, for processes that were started while the last signals were sent.
+            Phase::Kill(due) if due <= now => {
+                os::signal_unit(self.leader, Signal::KILL);
+                self.phase = Phase::Kill(now + KILL_EVERY);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Runs units under leases.
+//!
+//! One async task, the session, talks to the coordinator and never waits for a disk or a unit. Each
+//! slot is a thread with a keeper process: the thread prepares and collects an attempt, and the
+//! keeper owns its processes. A worker shares no files with the coordinator.
+
+mod attempt;
+mod cache;
+pub mod gpu;
+pub mod home;
+pub mod keeper;
+mod link;
+mod locks;
+mod os;
+mod outbox;
+mod session;
+mod slot;
+mod transfer;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_proto::WorkerName;
+use muster_proto::machine::{Gpu, Machine};
+use tokio::sync::Notify;
+
+pub use link::Bus;
+pub use os::{host_name, memory_mib};
+
+pub struct Config {
+    pub name: WorkerName,
+    /// None listed means all.
+    pub types: BTreeSet<String>,
+    pub slots: u32,
+    pub memory_mib: u64,
+    pub labels: BTreeMap<String, String>,
+    pub data: BTreeMap<String, PathBuf>,
+    /// Its GPUs, in place of those that NVML finds.
+    pub inventory: Option<Vec<Gpu>>,
+    /// Between TERM and KILL.
+    pub grace: Duration,
+    pub cache_bytes: u64,
+    /// It exits when it has had no coordinator and no work for this long.
+    pub exit_when_alone: Option<Duration>,
+}
+
+/// What the session and the slots share.
+struct Worker {
+    config: Config,
+    host: String,
+    home: home::Home,
+    link: link::Link,
+    cache: cache::Cache,
+    gpus: Arc<gpu::Monitor>,
+    setups: attempt::Setups,
+    data_sets: attempt::DataSets,
+    keepers: keeper::Keepers,
+    runtime: tokio::runtime::Handle,
+}
+
+impl Worker {
+    fn machine(&self) -> Machine {
+        Machine {
+            host: self.host.clone(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            types: self.config.types.clone(),
+            slots: self.config.slots,
+            memory_mib: self.config.memory_mib,
+            gpus: self.gpus.found.gpus(),
+            no_gpus: self.gpus.found.none_because.clone(),
+            labels: self.config.labels.clone(),
+            data: self.config.data.keys().cloned().collect(),
+        }
+    }
+}
+
+/// Works until TERM or INT, then hands its units back.
+pub async fn run(config: Config, home: home::Home, bus: Bus) -> anyhow::Result<()> {
+    let keepers = keeper::Keepers::take_over(&home.folder)?;
+    home.clear_slots()?;
+    // Anything may ask the session to sync now: an offer, a reconnection, a change on a GPU.
+    let wake = Arc::new(Notify::new());
+    let worker = Worker {
+        host: host_name(),
+        link: link::Link::open(bus, &config, wake.clone()).await?,
+        cache: cache::Cache::open(&home.folder, config.cache_bytes)?,
+        gpus: gpu::Monitor::start(gpu::discover(config.inventory.clone()), wake.clone())?,
+        setups: Default::default(),
+        data_sets: Default::default(),
+        runtime: tokio::runtime::Handle::current(),
+        keepers,
+        config,
+        home,
+    };
+    session::run(Arc::new(worker), wake).await
+}

@@ -1,0 +1,84 @@
+//! What makes an idle worker on NATS claim before its next heartbeat: offers of its types, and wake-ups.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::jetstream::consumer::{DeliverPolicy, push::OrderedConfig};
+use async_nats::{Client, jetstream};
+use futures_util::StreamExt;
+use muster_proto::WorkerName;
+use muster_proto::subjects::Subjects;
+use muster_proto::wire::Offer;
+use tokio::sync::{Notify, watch};
+
+use crate::Config;
+
+pub async fn listen(
+    client: &Client,
+    connections: &watch::Receiver<u64>,
+    subjects: &Subjects,
+    config: &Config,
+    wake: Arc<Notify>,
+) -> anyhow::Result<()> {
+    // One consumer for each type, because nats-server 2.9 ignores a list of filters.
+    let all = config.types.is_empty().then_some("*");
+    for kind in config.types.iter().map(String::as_str).chain(all) {
+        let reader = Reader {
+            client: client.clone(),
+            stream: subjects.offer_stream(),
+            filter: subjects.offer(kind, "*"),
+            name: config.name.clone(),
+            wake: wake.clone(),
+        };
+        tokio::spawn(reader.follow(connections.clone()));
+    }
+    let mut wakes = client.subscribe(subjects.wake(&config.name)).await?;
+    tokio::spawn(async move {
+        while wakes.next().await.is_some() {
+            wake.notify_one();
+        }
+    });
+    Ok(())
+}
+
+struct Reader {
+    client: Client,
+    stream: String,
+    filter: String,
+    name: WorkerName,
+    wake: Arc<Notify>,
+}
+
+impl Reader {
+    /// A consumer that is held across a restart of the server goes silent, so each connection gets a new one.
+    async fn follow(self, mut connections: watch::Receiver<u64>) {
+        loop {
+            tokio::select! {
+                _ = self.read() => tokio::time::sleep(Duration::from_millis(500)).await,
+                Ok(()) = connections.changed() => self.wake.notify_one(),
+            }
+        }
+    }
+
+    async fn read(&self) -> Option<()> {
+        let config = OrderedConfig {
+            deliver_subject: self.client.new_inbox(),
+            filter_subject: self.filter.clone(),
+            deliver_policy: DeliverPolicy::New,
+            ..Default::default()
+        };
+        let consumer =
+            jetstream::new(self.client.clone()).create_consumer_on_stream(config, &self.stream).await.ok()?;
+        let mut offers = consumer.messages().await.ok()?;
+        // For whatever was offered while it had no consumer.
+        self.wake.notify_one();
+        loop {
+            let message = offers.next().await?.ok()?;
+            if serde_json::from_slice::<Offer>(&message.payload)
+                .is_ok_and(|offer| offer.invited.contains(&self.name))
+            {
+                self.wake.notify_one();
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! All that depends on the operating system. Without Linux's `/proc` and subreapers, as on macOS, a
+//! unit's processes are known only by their process group.
+
+use std::collections::HashMap;
+use std::fs;
+
+use rustix::process::{Pid, Signal};
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// The machine's memory, or its container's limit if that is lower.
+#[allow(unsafe_code)]
+pub fn memory_mib() -> u64 {
+    // SAFETY: sysconf takes no pointers.
+    let physical =
+        unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as u64 * libc::sysconf(libc::_SC_PAGESIZE) as u64 };
+    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    let limits = limits.iter().filter_map(|path| fs::read_to_string(path).ok()?.trim().parse::<u64>().ok());
+    limits.fold(physical, u64::min) >> 20
+}
+
+/// Changes with each boot.
+pub fn boot_id() -> Option<String> {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
+}
+
+/// Orphans among this process's descendants become its children, so that none can leave its tree.
+pub fn adopt_orphans() -> std::io::Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    Ok(())
+}
+
+fn processes() -> impl Iterator<Item = u32> {
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+pub fn parent(pid: u32) -> Option<u32> {
+    // The name, in parentheses, may hold anything. The state and the parent follow it.
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let after_name = stat.rsplit(|byte| *byte == b')').next()?;
+    str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
+}
+
+/// The processes below `root`, leaving out the trees of `spared`.
+pub fn descendants(root: u32, spared: &[u32]) -> Vec<u32> {
+    let mut children = HashMap::<u32, Vec<u32>>::new();
+    for (pid, parent) in
+        processes().filter(|pid| !spared.contains(pid)).filter_map(|pid| Some((pid, parent(pid)?)))
+    {
+        children.entry(parent).or_default().push(pid);
+    }
+    let (mut found, mut next) = (children.remove(&root).unwrap_or_default(), 0);
+    while let Some(pid) = found.get(next) {
+        let more = children.remove(pid);
+        found.extend(more.into_iter().flatten());
+        next += 1;
+    }
+    found
+}
+
+/// The other processes that were started with `entry`, a `NAME=value`, in their environment.
+pub fn marked_with(entry: &[u8]) -> Vec<u32> {
+    let is_marked = |pid: &u32| {
+        fs::read(format!("/proc/{pid}/environ"))
+            .is_ok_and(|all| all.split(|byte| *byte == 0).any(|it| it == entry))
+    };
+    processes().filter(|pid| *pid != std::process::id()).filter(is_marked).collect()
+}
+
+pub fn signal(pids: &[u32], signal: Signal) {
+    for pid in pids.iter().filter_map(|&pid| Pid::from_raw(pid as i32)) {
+        // It may have ended meanwhile.
+        rustix::process::kill_process(pid, signal).ok();
+    }
+}
+
+/// Signals every process of a unit. The caller is its keeper, and `leader` its first process.
+pub fn signal_unit(leader: u32, sent: Signal) {
+    match Pid::from_raw(leader as i32).filter(|_| !cfg!(target_os = "linux")) {
+        Some(group) => drop(rustix::process::kill_process_group(group, sent)),
+        None => signal(&descendants(std::process::id(), &[]), sent),
+    }
+}
+
+/// The memory that only these processes keep in use. Pages that they share count once, and mapped
+/// files not at all, since the kernel can drop those.
+pub fn memory_kib(pids: &[u32]) -> u64 {
+    let of = |pid: &u32| {
+        let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap_or_default();
+        let lines =
+            text.lines().filter(|line| line.starts_with("Pss_Anon:") || line.starts_with("Pss_Shmem:"));
+        lines.filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok()).sum::<u64>()
+    };
+    pids.iter().map(of).sum()
+}
+
+pub enum Reaped {
+    Child {
+        pid: u32,
+        status: std::process::ExitStatus,
+        cpu_us: u64,
+        peak_kib: u64,
+    },
+    /// There are children, and all still run.
+    NoneYet,
+    NoChildren,
+}
+
+/// Collects one child that has ended, with what it and its own reaped children used.
+#[allow(unsafe_code)]
+pub fn reap() -> Reaped {
+    use std::os::unix::process::ExitStatusExt;
+    let mut status = 0;
+    // SAFETY: `rusage` is plain integers, for which zero is valid, and both pointers outlive the call.
+    let (pid, usage) = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::wait4(-1, &mut status, libc::WNOHANG, &mut usage), usage)
+    };
+    let micros = |time: libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
+    match pid {
+        0 => Reaped::NoneYet,
+        ..0 => Reaped::NoChildren,
+        _ => Reaped::Child {
+            pid: pid as u32,
+            status: std::process::ExitStatus::from_raw(status),
+            cpu_us: micros(usage.ru_utime) + micros(usage.ru_stime),
+            peak_kib: usage.ru_maxrss as u64 / if cfg!(target_os = "macos") { 1024 } else { 1 },
+        },
+    }
+}

@@ -1,0 +1,185 @@
+//! A slot: a thread, a folder and a keeper, which make one attempt after another.
+
+use std::io;
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use muster_proto::wire::{Grant, Hold, Shell, Stop};
+use muster_proto::{Hash, Token};
+
+use crate::attempt::{self, Trouble};
+use crate::keeper::{Ended, Keeper, News, Order, Run};
+use crate::locks::lock;
+use crate::session::{Event, Events};
+use crate::{Worker, home};
+
+/// Below the range from which the kernel gives ports to connections.
+const PORTS: std::ops::Range<u16> = 20_000..29_000;
+/// A command that runs this long gets helpers that send its log and its checkpoints.
+const SETTLED_IN: Duration = Duration::from_millis(200);
+
+/// What the session and a slot share of one attempt.
+pub struct Control(Mutex<Shared>);
+
+struct Shared {
+    stop: Option<Stop>,
+    /// Set while a command runs.
+    keeper: Option<Arc<UnixStream>>,
+    hold: Hold,
+    /// False once only its upload is left, which a later start of the worker could finish.
+    is_at_work: bool,
+}
+
+impl Control {
+    pub fn new(token: Token) -> Arc<Control> {
+        Arc::new(Control(Mutex::new(Shared {
+            stop: None,
+            keeper: None,
+            hold: Hold::new(token),
+            is_at_work: true,
+        })))
+    }
+
+    /// The first reason stands, unless the lease is lost.
+    pub fn stop(&self, reason: Stop) {
+        let mut shared = lock(&self.0);
+        if shared.stop.is_none() || reason == Stop::ClaimLost {
+            shared.stop = Some(reason);
+        }
+        if let Some(socket) = shared.keeper.take() {
+            // A keeper that is gone is noticed by its slot.
+            Keeper::order(&socket, &Order::Stop).ok();
+        }
+    }
+
+    pub fn stopped(&self) -> Option<Stop> {
+        lock(&self.0).stop
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.stopped() == Some(Stop::ClaimLost)
+    }
+
+    pub fn is_at_work(&self) -> bool {
+        lock(&self.0).is_at_work
+    }
+
+    pub fn end_work(&self) {
+        lock(&self.0).is_at_work = false;
+    }
+
+    pub fn hold(&self) -> Hold {
+        lock(&self.0).hold.clone()
+    }
+
+    pub fn set_checkpoint(&self, tree: Hash) {
+        lock(&self.0).hold.checkpoint = Some(tree);
+    }
+}
+
+pub struct Task {
+    pub grant: Grant,
+    pub shell: Option<Arc<Shell>>,
+    pub control: Arc<Control>,
+}
+
+pub struct Slot {
+    pub worker: Arc<Worker>,
+    pub events: Events,
+    pub folder: PathBuf,
+    keeper: Option<Keeper>,
+    /// The UDP port of the same number is held as a lock against other workers on this machine.
+    port: Option<(u16, UdpSocket)>,
+}
+
+/// Starts slot `number`. It ends when the returned sender is dropped.
+pub fn start(worker: Arc<Worker>, number: usize, events: Events) -> io::Result<mpsc::Sender<Task>> {
+    // The session gives a slot its next task only when it has finished the last.
+    let (sender, tasks) = mpsc::channel::<Task>();
+    let folder = worker.home.folder.join("slots").join(number.to_string());
+    let mut slot = Slot { worker, events, folder, keeper: None, port: None };
+    std::thread::Builder::new().name(format!("slot{number}")).spawn(move || {
+        for task in tasks {
+            let (finished, used) = attempt::make(&mut slot, &task);
+            slot.events.send(Event::Finished(Box::new(finished)));
+            // The next attempt makes sure of its folders itself. This only frees the disk sooner.
+            used.iter().for_each(|folder| drop(home::remove(folder)));
+        }
+    })?;
+    Ok(sender)
+}
+
+impl Slot {
+    /// A TCP port that is free, and that no other slot on this machine hands out.
+    pub fn port(&mut self) -> io::Result<u16> {
+        let is_free = |port: u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+        if let Some((port, _)) = self.port.as_ref().filter(|(port, _)| is_free(*port)) {
+            return Ok(*port);
+        }
+        let skip = getrandom::u32().map_err(io::Error::other)? as usize % PORTS.len();
+        let claim = |port| {
+            UdpSocket::bind((Ipv4Addr::LOCALHOST, port))
+                .ok()
+                .filter(|_| is_free(port))
+                .map(|held| (port, held))
+        };
+        let found = PORTS.cycle().skip(skip).take(PORTS.len()).find_map(claim);
+        Ok(self.port.insert(found.ok_or_else(|| io::Error::other("no port is free for MUSTER_PORT"))?).0)
+    }
+
+    pub fn keeper(&mut self) -> io::Result<&mut Keeper> {
+        match &mut self.keeper {
+            Some(keeper) => Ok(keeper),
+            none => {
+                let keeper = self.worker.keepers.spawn()?;
+                keeper.set_patience(SETTLED_IN)?;
+                Ok(none.insert(keeper))
+            }
+        }
+    }
+
+    /// Runs a command until none of its processes is left. `settled_in` is called once if that takes a while.
+    pub fn run(&mut self, run: Run, control: &Control, settled_in: impl FnOnce()) -> Result<Ended, Trouble> {
+        let ended = self.converse(run, control, settled_in);
+        lock(&control.0).keeper = None;
+        if let Some(keeper) = self.keeper.take_if(|_| ended.is_err()) {
+            self.worker.keepers.bury(keeper);
+        }
+        ended
+            .map_err(|error| Trouble::Machine(format!("its keeper process was lost ({error})")))?
+            .ok_or(Trouble::Stopped)
+    }
+
+    /// Gives nothing if the attempt was stopped before the command started.
+    fn converse(
+        &mut self,
+        run: Run,
+        control: &Control,
+        settled_in: impl FnOnce(),
+    ) -> io::Result<Option<Ended>> {
+        let events = self.events.clone();
+        let keeper = self.keeper()?;
+        {
+            let mut shared = lock(&control.0);
+            if shared.stop.is_some() {
+                return Ok(None);
+            }
+            Keeper::order(&keeper.socket, &Order::Run(Box::new(run)))?;
+            shared.keeper = Some(keeper.socket.clone());
+        }
+        let mut settled_in = Some(settled_in);
+        loop {
+            match keeper.news()? {
+                Some(News::Ended(ended)) => return Ok(Some(*ended)),
+                Some(News::Rung(rung)) => {
+                    lock(&control.0).hold.rungs.push(rung);
+                    events.send(Event::News);
+                }
+                None => settled_in.take().into_iter().for_each(|call| call()),
+            }
+        }
+    }
+}

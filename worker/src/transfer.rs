@@ -1,0 +1,156 @@
+//! Moves blobs to and from the coordinator, from a thread that may block.
+//!
+//! A large blob travels in parts, and each part is repeated until it is answered, so a transfer
+//! goes on where it was after any outage. Memory use does not depend on a blob's size.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use muster_proto::ids::Hashing;
+use muster_proto::limits::{HASHES_PER_REQUEST, PART_BYTES};
+use muster_proto::wire::{Pack, Request, altered, unpack};
+use muster_proto::{Code, Hash, Refusal, WorkerName};
+use serde::de::DeserializeOwned;
+
+use crate::Worker;
+use crate::attempt::Trouble;
+
+/// The parts of one blob that are on their way at once.
+const WINDOW: usize = 4;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Transfer<'a> {
+    pub worker: &'a Worker,
+    /// Says when the transfer is no longer wanted.
+    pub gives_up: &'a dyn Fn() -> bool,
+}
+
+impl Transfer<'_> {
+    async fn pause(&self, millis: u64) -> Result<(), Trouble> {
+        tokio::time::sleep(Duration::from_millis(millis)).await;
+        if (self.gives_up)() { Err(Trouble::Stopped) } else { Ok(()) }
+    }
+
+    async fn insist<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        bytes: &[u8],
+    ) -> Result<(T, Bytes), Trouble> {
+        while !(self.gives_up)() {
+            let permit = self.worker.link.parts.acquire().await;
+            match self.worker.link.ask(request, bytes, PATIENCE).await {
+                Err(Refusal { code: Code::Unavailable | Code::TimedOut, .. }) => drop(permit),
+                answer => return Ok(answer?),
+            }
+            self.pause(250).await?;
+        }
+        Err(Trouble::Stopped)
+    }
+
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<(T, Bytes), Trouble> {
+        self.worker.runtime.block_on(self.insist(request, &[]))
+    }
+
+    /// Uploads those of `hashes` that the pool lacks, each from the file that `path` names.
+    pub fn upload(&self, hashes: &[Hash], path: impl Fn(Hash) -> PathBuf) -> Result<(), Trouble> {
+        self.worker.runtime.block_on(async {
+            for hashes in hashes.chunks(HASHES_PER_REQUEST) {
+                let (missing, _) =
+                    self.insist::<Vec<Hash>>(&Request::Missing { hashes: hashes.to_vec() }, &[]).await?;
+                let (mut pack, mut packed) = (Pack::new(), Vec::new());
+                for hash in missing {
+                    let size = path(hash).metadata()?.len();
+                    if size > PART_BYTES as u64 {
+                        self.upload_parts(hash, &path(hash), size).await?;
+                        continue;
+                    }
+                    if packed.len() + size as usize > PART_BYTES {
+                        let full = Request::PutPack { pack: std::mem::take(&mut pack) };
+                        self.insist::<()>(&full, &std::mem::take(&mut packed)).await?;
+                    }
+                    pack.push((hash, size));
+                    packed.extend(fs::read(path(hash))?);
+                }
+                if !pack.is_empty() {
+                    self.insist::<()>(&Request::PutPack { pack }, &packed).await?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    async fn upload_parts(&self, hash: Hash, path: &Path, size: u64) -> Result<(), Trouble> {
+        let file = &File::open(path)?;
+        let part = |offset: u64| async move {
+            let mut bytes = vec![0; PART_BYTES.min((size - offset) as usize)];
+            file.read_exact_at(&mut bytes, offset)?;
+            self.insist::<()>(&Request::PutPart { hash, offset }, &bytes).await.map(drop)
+        };
+        let send = async || {
+            stream::iter((0..size).step_by(PART_BYTES))
+                .map(part)
+                .buffer_unordered(WINDOW)
+                .try_collect::<()>()
+                .await?;
+            for wait in 1.. {
+                if self.insist::<bool>(&Request::Seal { hash }, &[]).await?.0 {
+                    break;
+                }
+                self.pause((5 * wait).min(250)).await?;
+            }
+            Ok(())
+        };
+        // Parts are not synced, so a power loss at the coordinator can spoil a first try.
+        match send().await {
+            Err(Trouble::Refused(refusal)) if refusal.code == Code::EvidenceAltered => send().await,
+            sent => sent,
+        }
+    }
+
+    /// Fetches small blobs, many to a message, and hands each to `keep`.
+    pub fn download_small(
+        &self,
+        mut hashes: &[Hash],
+        keep: impl Fn(Hash, &[u8]) -> std::io::Result<()>,
+    ) -> Result<(), Trouble> {
+        while let Some(&first) = hashes.first() {
+            let asked = hashes[..hashes.len().min(HASHES_PER_REQUEST)].to_vec();
+            let (pack, bytes) = self.ask::<Pack>(&Request::GetPack { hashes: asked })?;
+            // The list that called it small was wrong about it.
+            hashes = hashes.get(pack.len()..).filter(|_| !pack.is_empty()).ok_or_else(|| altered(first))?;
+            unpack(&pack, &bytes)?.into_iter().try_for_each(|(hash, bytes)| keep(hash, bytes))?;
+        }
+        Ok(())
+    }
+
+    /// Writes a blob of any size to `out`, and checks it. `holder` has it if it is bulky.
+    pub fn download(&self, hash: Hash, holder: Option<&WorkerName>, out: impl Write) -> Result<(), Trouble> {
+        let part = |offset, holder| async move {
+            let request = Request::GetPart { hash, offset, holder };
+            loop {
+                match self.insist::<Option<u64>>(&request, &[]).await? {
+                    (Some(size), bytes) => return Ok::<_, Trouble>((size, bytes)),
+                    (None, _) => self.pause(200).await?,
+                }
+            }
+        };
+        let mut out = Hashing::new(out);
+        self.worker.runtime.block_on(async {
+            let (size, first) = part(0, holder.cloned()).await?;
+            out.write_all(&first)?;
+            let mut rest = stream::iter((0..size).step_by(PART_BYTES).skip(1))
+                .map(|offset| part(offset, None))
+                .buffered(WINDOW);
+            while let Some((_, bytes)) = rest.try_next().await? {
+                out.write_all(&bytes)?;
+            }
+            Ok::<_, Trouble>(())
+        })?;
+        if out.finish().0 == hash { Ok(()) } else { Err(altered(hash).into()) }
+    }
+}
