@@ -71,6 +71,24 @@ impl Blobs {
             .collect()
     }
 
+    /// Those of `hashes` that somebody who has them should upload. A stored copy that has gone bad is
+    /// removed, so that the upload mends it. Only as much is checked as a request has time for.
+    pub fn wanting(&self, hashes: Vec<Hash>) -> Result<Vec<Hash>> {
+        let mut budget = limits::GIB;
+        let mut altered = Vec::new();
+        for &hash in &hashes {
+            if let Some((source, size)) = self.find(hash)?.filter(|(_, size)| *size <= budget) {
+                budget -= size;
+                altered.extend((Hash::of_reader(source)?.0 != hash).then_some(hash));
+            }
+        }
+        if !altered.is_empty() {
+            tracing::warn!("the stored copies of {altered:?} were altered, and are replaced");
+            self.remove(altered)?;
+        }
+        self.lacking(hashes)
+    }
+
     /// Up to `most` bytes from `offset` on, and the blob's size.
     pub fn part(&self, hash: Hash, offset: u64, most: usize) -> Result<(Vec<u8>, u64)> {
         let (mut source, size) = self.find(hash)?.ok_or_else(|| missing(hash))?;

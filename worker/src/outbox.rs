@@ -4,7 +4,7 @@
 //! synced: after a power loss a spoilt file fails its hash, and the unit runs again, as it may before
 //! the pool has acknowledged it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -88,7 +88,9 @@ impl Parcel {
     }
 
     pub fn upload(&self, transfer: &Transfer<'_>) -> Result<(), Trouble> {
-        transfer.upload(&self.files, |hash| self.folder.join(hash.to_string()))
+        // Equal files have one name.
+        let hashes: Vec<Hash> = self.files.iter().copied().collect::<BTreeSet<_>>().into_iter().collect();
+        transfer.upload(&hashes, |hash| self.folder.join(hash.to_string()))
     }
 
     pub fn is_on_disk(&self) -> bool {

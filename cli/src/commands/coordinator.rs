@@ -86,7 +86,7 @@ fn take_home(global: &Global, root: &Path) -> anyhow::Result<Home> {
         };
         match Client::existing(&Global { server: None, ..global.clone() }) {
             Ok(Some(client)) if client.is_local() && stop::running(&client)? == 0 => {
-                drop(stop::stop(&client)?)
+                stop::stop(&client)?;
             }
             Ok(None) | Err(_) if started.elapsed() < Duration::from_secs(3) => {
                 std::thread::sleep(Duration::from_millis(50))

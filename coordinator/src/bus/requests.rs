@@ -47,7 +47,7 @@ async fn dispatch(pool: Arc<Pool>, worker: WorkerName, frame: Bytes) -> Result<V
                 &[],
             )
         }
-        Request::Missing { hashes } => ok(pool.blocking(|pool| pool.blobs.lacking(hashes)).await?, &[]),
+        Request::Missing { hashes } => ok(pool.blocking(|pool| pool.blobs.wanting(hashes)).await?, &[]),
         Request::PutPack { pack } => {
             ok(pool.blocking(move |pool| pool.blobs.put(&unpack(&pack, &bytes)?)).await?, &[])
         }

@@ -21,7 +21,7 @@ fn parse(hash: &str) -> Result<Hash, Refusal> {
 }
 
 pub async fn missing(State(pool): Shared, Change { body, .. }: Change<Vec<Hash>>) -> Reply<Vec<Hash>> {
-    Ok(Json(pool.blocking(|pool| pool.blobs.lacking(body)).await?))
+    Ok(Json(pool.blocking(|pool| pool.blobs.wanting(body)).await?))
 }
 
 /// Many blobs in one commit. The body is a message of the wire format, whose JSON is a [`Pack`].

@@ -19,7 +19,12 @@ pub fn parse(text: &str) -> Result<Node> {
 }
 
 fn invalid(text: &str, error: &ScanError) -> PlanError {
-    let line = error.marker().line();
+    let mut line = error.marker().line();
+    // The parser blames the value that a tab on a later line seemed to continue.
+    if error.info().contains("tab") {
+        let mut later = text.lines().skip(line.saturating_sub(1));
+        line += later.position(|source| source.trim_start_matches(' ').starts_with('\t')).unwrap_or(0);
+    }
     let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
     let remedy = if source[..source.len() - source.trim_start().len()].contains(|blank| blank != ' ') {
         "indent with plain spaces, not tabs or no-break spaces"

@@ -1,0 +1,11 @@
+//! The queue's rules, on a virtual clock.
+#![allow(clippy::unwrap_used)]
+
+mod dependencies;
+mod gpus;
+mod leases;
+mod quarantine;
+mod random;
+mod scheduling;
+mod sim;
+mod sweeps;

@@ -1,0 +1,328 @@
+//! Drives the queue with random inputs. After each, its own counts must hold; at the end, the ledger
+//! must keep the promises, replay to the same state, and let the work finish.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_engine::queue::State;
+use muster_proto::api::{JobState, Retry, UnitState};
+use muster_proto::ledger::{Entry, Event, Verdict};
+use muster_proto::plan::{When, parse_patch};
+use muster_proto::receipt::{Metric, Outcome};
+use muster_proto::wire::{LiveVram, Rung, Sync};
+use muster_proto::{Hash, JobId};
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+
+use crate::sim::*;
+
+const WORKERS: [&str; 3] = ["a", "b", "c"];
+const ASKS: [&str; 10] = [
+    "",
+    "",
+    "cpus: 3,",
+    "memory: 40GiB,",
+    "gpus: 1,",
+    "gpus: 2, timeout: 1m,",
+    "vram: 30GiB, timeout: 1s,",
+    "vram: auto,",
+    "reuse: true,",
+    "retries: 1, priority: 1,",
+];
+const OUTCOMES: [Outcome; 10] = {
+    use Outcome::*;
+    [Succeeded, Succeeded, Succeeded, Succeeded, Failed, Failed, TimedOut, OutOfVram, HandedBack, Fault]
+};
+
+/// What one entry of a plan asks for, how many cells it has, which earlier one it waits for, and how.
+type Block = (&'static str, usize, Option<(Index, u8)>);
+
+#[derive(Clone, Debug)]
+enum Step {
+    Submit(Vec<Block>, &'static str),
+    Add(Index, Block),
+    Sync(&'static str),
+    /// The request arrives, and its reply does not.
+    LoseReply(&'static str),
+    /// An earlier request arrives again.
+    Repeat(Index),
+    End(&'static str, Index, Outcome, bool),
+    News(&'static str, Index, u8),
+    Return(&'static str, Index),
+    Advance(u64),
+    RestartWorker(&'static str),
+    RestartCoordinator,
+    Cancel(Index, Option<Index>),
+    Retry(Index, Option<Index>, u8),
+    Hold(Index, bool),
+    Drain(&'static str, Option<bool>),
+    Reuse(bool),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let block = || (select(&ASKS[..]), prop_oneof![0..4_usize, Just(14)], any::<Option<(Index, u8)>>());
+    let (worker, index) = (|| select(&WORKERS[..]), any::<Index>);
+    let caps = select(&["", "", "max_parallel: 2", "max_gpus: 2"][..]);
+    prop_oneof![
+        3 => (prop::collection::vec(block(), 1..5), caps).prop_map(|(blocks, caps)| Step::Submit(blocks, caps)),
+        1 => (index(), block()).prop_map(|(job, block)| Step::Add(job, block)),
+        10 => worker().prop_map(Step::Sync),
+        2 => worker().prop_map(Step::LoseReply),
+        2 => index().prop_map(Step::Repeat),
+        30 => (worker(), index(), select(&OUTCOMES[..]), any::<bool>()).prop_map(|(w, at, outcome, flag)| Step::End(w, at, outcome, flag)),
+        4 => (worker(), index(), any::<u8>()).prop_map(|(worker, at, value)| Step::News(worker, at, value)),
+        1 => (worker(), index()).prop_map(|(worker, at)| Step::Return(worker, at)),
+        3 => (0..LEASE).prop_map(Step::Advance),
+        2 => worker().prop_map(Step::RestartWorker),
+        1 => Just(Step::RestartCoordinator),
+        2 => any::<(Index, Option<Index>)>().prop_map(|(job, unit)| Step::Cancel(job, unit)),
+        3 => any::<(Index, Option<Index>, u8)>().prop_map(|(job, unit, how)| Step::Retry(job, unit, how)),
+        1 => any::<(Index, bool)>().prop_map(|(job, holds)| Step::Hold(job, holds)),
+        1 => (worker(), any::<Option<bool>>()).prop_map(|(worker, drain)| Step::Drain(worker, drain)),
+        3 => any::<bool>().prop_map(Step::Reuse),
+    ]
+}
+
+/// `earlier` has, for each entry that the job has so far, whether it has cells.
+fn entry((asks, cells, link): &Block, earlier: &mut Vec<bool>) -> String {
+    let link = link.filter(|_| !earlier.is_empty()).map(|(at, how)| (at.index(earlier.len()), how));
+    let follows = link.is_some_and(|(at, how)| earlier[at] && how % 3 == 0);
+    let waits = link.map_or(String::new(), |(at, how)| {
+        format!(
+            "{}: u{at}, when: {},",
+            if follows { "each" } else { "needs" },
+            if how < 80 { "finished" } else { "done" }
+        )
+    });
+    let halves = if *cells == 3 { "stop_early: {metric: m, goal: min, eta: 2}," } else { "" };
+    let matrix = if follows || *cells == 0 {
+        String::new()
+    } else {
+        format!("matrix: {{n: range({cells})}}, {halves}")
+    };
+    earlier.push(follows || *cells > 0);
+    format!("{{id: u{}, {asks} {waits} {matrix} run: x}}", earlier.len() - 1)
+}
+
+struct Driver {
+    sim: Sim,
+    sent: Vec<(&'static str, Sync)>,
+}
+
+impl Driver {
+    fn job(&self, at: Index) -> JobId {
+        JobId(1 + at.index(self.sim.queue.state().pool.jobs.max(1) as usize) as u64)
+    }
+
+    fn unit(&self, job: JobId, at: Option<Index>) -> Option<String> {
+        let job = self.sim.queue.job(job).ok()?;
+        Some(job.unit_name(*at?.get(&job.unit_indexes().collect::<Vec<_>>())))
+    }
+
+    fn held(&self, worker: &str, at: Index) -> Option<usize> {
+        let count = self.sim.workers[worker].held.len();
+        (count > 0).then(|| at.index(count))
+    }
+
+    fn send(&mut self, worker: &'static str, request: Sync) {
+        self.sent.push((worker, request.clone()));
+        self.sim.exchange(worker, request);
+    }
+
+    fn end(&mut self, worker: &'static str, at: usize, outcome: Outcome, flag: bool) {
+        // `report` takes the first of that name.
+        self.sim.workers.get_mut(worker).unwrap().held.swap(0, at);
+        let grant = self.sim.workers[worker].held[0].0.clone();
+        let request = self.sim.report(worker, &grant.unit, outcome, |receipt| {
+            receipt.duration_ms = if grant.spec.ask.cpus > 1 { 500 } else { 1 };
+            receipt.metrics.extend((flag || at > 0).then(|| ("m".to_owned(), Metric(0.1))));
+            receipt.checkpoint = flag.then(|| Hash::of(grant.unit.as_bytes()));
+            if !grant.gpus.is_empty() {
+                used(receipt, 9_000, flag);
+            }
+        });
+        self.send(worker, request);
+    }
+
+    fn settle_reuse(&mut self, is_found: bool) {
+        let searched: Vec<_> = self.sim.queue.unchecked().map(|(job, unit)| job.recipe(unit)).collect();
+        let settle = |queue: &mut muster_engine::queue::Queue| {
+            searched
+                .iter()
+                .for_each(|recipe| queue.reuse(recipe, is_found.then(|| (1, 1, "j0/x".to_owned()))));
+            Ok(())
+        };
+        self.sim.input(settle).unwrap();
+    }
+
+    /// Refusals are part of the game: `Sim::input` checks that they change nothing.
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::Submit(blocks, caps) => {
+                let mut earlier = Vec::new();
+                let entries: Vec<String> = blocks.iter().map(|block| entry(block, &mut earlier)).collect();
+                self.sim.submit(&format!("{caps}\nunits: [{}]", entries.join(", ")));
+            }
+            Step::Add(job, block) => {
+                let job = self.job(job);
+                let outlines = self.sim.queue.job(job).map(|job| job.outlines()).unwrap_or_default();
+                let yaml = format!(
+                    "units: [{}]",
+                    entry(&block, &mut outlines.iter().map(|it| it.cells.is_some()).collect())
+                );
+                let plan = self.sim.plan(&yaml, Some(job)).unwrap();
+                self.sim.input(|queue| queue.add(job, plan, None)).ok();
+            }
+            Step::Sync(worker) => {
+                let request = self.sim.request(worker);
+                self.send(worker, request);
+            }
+            Step::LoseReply(worker) => {
+                let request = self.sim.request(worker);
+                self.sim.deliver(worker, request).unwrap();
+            }
+            Step::Repeat(at) if !self.sent.is_empty() => {
+                let (worker, request) = at.get(&self.sent).clone();
+                self.sim.deliver(worker, request).ok();
+            }
+            Step::Repeat(_) => {}
+            Step::End(worker, at, outcome, flag) => {
+                self.held(worker, at).into_iter().for_each(|at| self.end(worker, at, outcome, flag))
+            }
+            Step::News(worker, at, value) => {
+                if let Some(at) = self.held(worker, at) {
+                    let hold = &mut self.sim.workers.get_mut(worker).unwrap().held[at].1;
+                    hold.rungs
+                        .push(Rung { step: 1 << hold.rungs.len(), value: Metric(f64::from(value) / 7.0) });
+                    hold.vram = Some(LiveVram { peak_mib: 100 * u64::from(value), steady: value % 2 == 0 });
+                    hold.checkpoint = Some(Hash::of(&[value]));
+                }
+            }
+            Step::Return(worker, at) => {
+                let returned = self
+                    .held(worker, at)
+                    .map(|at| self.sim.workers.get_mut(worker).unwrap().held.remove(at).0.token);
+                let request = Sync { returned: returned.into_iter().collect(), ..self.sim.request(worker) };
+                self.send(worker, request);
+            }
+            Step::Advance(millis) => self.sim.advance(millis),
+            Step::RestartWorker(worker) => self.sim.restart_worker(worker),
+            Step::RestartCoordinator => self.sim.restart_coordinator(),
+            Step::Cancel(job, unit) => {
+                let (job, unit) = (self.job(job), self.unit(self.job(job), unit));
+                self.sim.input(|queue| queue.cancel(job, unit)).ok();
+            }
+            Step::Retry(job, unit, how) => {
+                let (job, unit) = (self.job(job), self.unit(self.job(job), unit));
+                let set = (how % 3 == 0).then(|| Box::new(parse_patch(&["cpus=2".to_owned()]).unwrap()));
+                let retry = Retry {
+                    unit,
+                    cancelled: how % 5 == 0,
+                    snapshot: (how % 2 == 0).then(|| Hash::of(&[how])),
+                    set,
+                    ..Retry::default()
+                };
+                self.sim.input(|queue| queue.retry(job, retry)).ok();
+            }
+            Step::Hold(job, holds) => {
+                let job = self.job(job);
+                self.sim.input(|queue| if holds { queue.hold(job) } else { queue.resume(job) }).ok();
+            }
+            Step::Drain(worker, drain) => self.sim.input(|queue| queue.drain(worker, drain)).unwrap(),
+            Step::Reuse(is_found) => self.settle_reuse(is_found),
+        }
+    }
+
+    /// With healthy workers, and a person who retries and resumes, everything must get done.
+    fn heal(&mut self) {
+        let jobs: Vec<JobId> = self.sim.queue.state().jobs.keys().copied().collect();
+        for _ in 0..2_000 {
+            if jobs.iter().all(|&job| self.sim.job_state(job) == JobState::Done) {
+                return;
+            }
+            for &job in &jobs {
+                self.sim.input(|queue| queue.retry(job, Retry { cancelled: true, ..Retry::default() })).ok();
+                self.sim.input(|queue| queue.resume(job)).ok();
+            }
+            self.settle_reuse(false);
+            self.sim.advance(LEASE / 4);
+            for worker in WORKERS {
+                self.take(Step::Drain(worker, None));
+                self.take(Step::Sync(worker));
+                for _ in 0..self.sim.workers[worker].held.len() {
+                    self.end(worker, 0, Outcome::Succeeded, true);
+                }
+            }
+        }
+        panic!(
+            "the work does not finish: {:?}",
+            jobs.iter().map(|&job| self.sim.queue.status(job)).collect::<Vec<_>>()
+        );
+    }
+}
+
+/// Reads the ledger as an outsider would, with the plans and none of the queue's own bookkeeping.
+fn check_promises(sim: &Sim) {
+    let (mut state, mut done, mut leased) = (State::default(), BTreeSet::new(), BTreeMap::new());
+    let mut blocks = BTreeMap::new();
+    for line in &sim.lines {
+        let mut entry: Entry = serde_json::from_slice(line).unwrap();
+        let job = entry.event.job();
+        if let Some(plan) = entry.event.plan_mut() {
+            let body = sim.plans[&plan.hash].clone();
+            blocks.extend(body.units.iter().map(|block| ((job.unwrap(), block.id.clone()), block.clone())));
+            plan.body = Some(body);
+        }
+        match &entry.event {
+            Event::Leased { job, unit, lease } => {
+                assert!(!done.contains(&(*job, unit.clone())), "{unit} is leased after it was done");
+                assert!(
+                    leased.insert((*job, unit.clone()), lease.attempt).is_none(),
+                    "{unit} has two leases"
+                );
+                let (id, cell) = unit.split_once('.').unwrap_or((unit, ""));
+                let (block, job) = (&blocks[&(*job, id.to_owned())], &state.jobs[job]);
+                for name in
+                    block.needs.iter().cloned().chain(block.each.iter().map(|led| format!("{led}.{cell}")))
+                {
+                    for found in job.select(&name).unwrap().map(|needed| job.unit_state(needed)) {
+                        let is_over = matches!(found, UnitState::Failed | UnitState::Cancelled)
+                            && block.when == When::Finished;
+                        assert!(
+                            is_over || matches!(found, UnitState::Done | UnitState::Skipped),
+                            "{unit} started while {name} was {found}"
+                        );
+                    }
+                }
+            }
+            Event::Receipt { verdict, receipt, .. } => {
+                let unit = (receipt.job, receipt.unit.clone());
+                assert_eq!(leased.remove(&unit), Some(receipt.attempt), "a receipt without its lease");
+                assert!(
+                    *verdict != Verdict::Done || (receipt.outcome == Outcome::Succeeded && done.insert(unit))
+                );
+            }
+            Event::LeaseExpired { job, unit, .. } | Event::LeaseReturned { job, unit } => {
+                assert!(leased.remove(&(*job, unit.clone())).is_some())
+            }
+            _ => {}
+        }
+        state.apply(entry.at, &entry.event).unwrap();
+    }
+    assert!(done.iter().all(
+        |(job, unit)| state.jobs[job].unit_state(state.jobs[job].find(unit).unwrap()) == UnitState::Done
+    ));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn random_inputs_keep_the_invariants_and_replay_gives_the_same_state(steps in prop::collection::vec(step(), 1..200)) {
+        let mut driver = Driver { sim: Sim::new([("a", gpus(4, 2)), ("b", gpus(3, 1)), ("c", cpus(2))]), sent: Vec::new() };
+        steps.into_iter().for_each(|step| driver.take(step));
+        prop_assert!(driver.sim.replay() == *driver.sim.queue.state());
+        driver.heal();
+        prop_assert!(driver.sim.replay() == *driver.sim.queue.state());
+        check_promises(&driver.sim);
+    }
+}

@@ -1,0 +1,37 @@
+//! Plans and ledgers, as text.
+#![allow(clippy::unwrap_used)]
+
+mod bad_plans;
+mod ledger;
+mod plans;
+mod sweeps;
+mod templates;
+
+use muster_proto::plan::{self, Options, Plan, PlanError, document};
+
+fn load_with(text: impl AsRef<[u8]>, options: Options) -> Result<Plan, PlanError> {
+    let options = Options { default_name: "test".to_owned(), ..options };
+    Ok(plan::resolve(&document::parse(text.as_ref(), false)?, &options)?.plan)
+}
+
+fn load(text: impl AsRef<[u8]>) -> Result<Plan, PlanError> {
+    load_with(text, Options::default())
+}
+
+/// The cells of a plan's first entry, each as `a=1 b=2`.
+fn cells(plan: &Plan) -> Vec<String> {
+    let cells = plan.units[0].cells.as_ref().unwrap();
+    let shown = |cell| {
+        cells.params(cell).iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
+    };
+    (0..cells.count()).map(shown).collect()
+}
+
+fn matrix(yaml: &str) -> Vec<String> {
+    cells(&load(format!("units: [{{id: t, run: x, matrix: {yaml}}}]")).unwrap())
+}
+
+/// A file in `golden/`. What users have stored looks like these, so they never change.
+fn golden(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/tests/formats/golden/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}

@@ -1,0 +1,142 @@
+//! Snapshots on their way in, and artifacts on their way out.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn a_snapshot_is_the_folder_as_it_is_less_what_is_ignored() {
+    let pool = Sandbox::new();
+    for (name, content) in [
+        (".gitignore", "*.log\n"),
+        (".musterignore", "data/\n"),
+        (".git/HEAD", ""),
+        ("a.log", ""),
+        ("data/x", ""),
+        ("src/é x.sh", "echo ran"),
+    ] {
+        pool.write(name, content);
+    }
+    pool.write("../outside.txt", "taken in\n");
+    fs::set_permissions(pool.project.join("src/é x.sh"), fs::Permissions::from_mode(0o755)).unwrap();
+    fs::create_dir(pool.project.join("empty")).unwrap();
+    symlink(pool.project.join("src"), pool.project.join("inner")).unwrap();
+    symlink("../outside.txt", pool.project.join("outer")).unwrap();
+    pool.finish(r#"units: [{id: a, run: 'find . -mindepth 1 | LC_ALL=C sort | tr "\n" ";"; readlink inner; cat outer; "inner/é x.sh"'}]"#);
+    let listed = "./.gitignore;./.musterignore;./empty;./inner;./outer;./plan.yaml;./src;./src/é x.sh;";
+    assert_eq!(pool.ok("logs last a").out, format!("{listed}./src\ntaken in\nran\n"));
+}
+
+#[test]
+fn a_snapshot_that_is_too_large_names_its_largest_files() {
+    let pool = Sandbox::new();
+    fs::File::create(pool.project.join("weights.bin")).unwrap().set_len(600 << 20).unwrap();
+    pool.run("run -- true").exits(2).says("weights.bin (600 MiB)").says(".musterignore");
+    pool.ok("run --code none -- true");
+}
+
+#[test]
+fn outputs_are_collected_and_the_rest_is_pointed_out() {
+    let pool = Sandbox::new();
+    pool.submit(
+        "units:
+          - id: a
+            matrix: {n: ['[1]']}
+            outputs: ['runs/{{n}}', '*.csv']
+            run: mkdir -p runs/{{n}}; echo m > runs/{{n}}/model; echo > stray.pt; echo o > $MUSTER_OUT/o; ln -s /etc/hostname $MUSTER_OUT/link",
+    );
+    pool.wait(0).says("a.0 left files that nothing collected (stray.pt)");
+    pool.ok("receipt last a.0").says("so not link").says("`*.csv` in `outputs` matched no file");
+    assert_eq!(pool.json("get last -o got")["files"], json!(["got/a.0/o", "got/a.0/runs/[1]/model"]));
+    assert_eq!(pool.read("got/a.0/runs/[1]/model"), "m\n");
+}
+
+#[test]
+fn thousands_of_files_and_a_join_over_hundreds_of_cells_arrive() {
+    let cluster = Cluster::new();
+    let _workers = [cluster.worker("w1", "--types a"), cluster.worker("w2", "--types run")];
+    cluster.finish(
+        "code: none\nunits:
+          - {id: many, type: a, run: 'cd $MUSTER_OUT; seq 5000 | split -l 1 -a 4'}
+          - {id: cells, type: a, matrix: {n: range(300)}, run: 'echo {{n}} > $MUSTER_OUT/n'}
+          - {id: sum, needs: [many, cells], run: 'cat $MUSTER_IN/*/* | awk \"{s += \\$1} END {print s}\"'}",
+    );
+    assert_eq!(cluster.ok("logs last sum").out, format!("{}\n", 5000 * 5001 / 2 + 299 * 300 / 2));
+    assert_eq!(cluster.json("receipt last many")["files"].as_array().unwrap().len(), 5000);
+    cluster.ok("verify");
+}
+
+#[test]
+fn a_bulky_file_stays_on_its_worker_until_it_is_asked_for() {
+    let cluster = Cluster::new();
+    let (mut maker, _other) =
+        (cluster.worker("maker", "--types a,run"), cluster.worker("other", "--types b,run"));
+    cluster.finish(
+        "units:
+          - {id: t, type: a, bulky: ['*.pt'], run: 'for n in 1 2 3; do seq $n 200000 > $MUSTER_OUT/$n.pt; done'}
+          - {id: near, needs: t, run: 'wc -l < $MUSTER_IN/t/1.pt'}
+          - {id: unasked, type: a, bulky: ['*.pt'], run: 'seq 9 > x.pt'}",
+    );
+    assert_eq!(cluster.units("/worker"), ["maker", "maker", "maker"]);
+    assert_eq!(cluster.json("verify")["files"]["on_workers"], 4);
+    cluster.write("more.yaml", "units: [{id: far, type: b, needs: t, run: 'wc -l < $MUSTER_IN/t/2.pt'}]");
+    cluster.ok("add last more.yaml");
+    cluster.wait(0);
+    assert_eq!(cluster.ok("logs last far").out, "199999\n");
+
+    maker.signal(rustix::process::Signal::TERM);
+    maker.await_end();
+    cluster.run("get last unasked -o got").exits(4).says("x.pt").says("start that worker");
+    let _maker = cluster.worker("maker", "");
+    cluster.ok("get last unasked -o got");
+    assert_eq!(cluster.read("got/unasked/x.pt").lines().count(), 9);
+    cluster.ok("gc last --keep-best 0");
+    wait_until("the worker has dropped them", || {
+        fs::read_dir(cluster.path("maker/worker/bulky")).unwrap().next().is_none()
+    });
+    cluster.ok("verify");
+}
+
+#[test]
+fn gc_keeps_the_best_and_what_is_shared_and_verify_still_passes() {
+    let pool = Sandbox::new();
+    pool.finish(
+        "units:
+          - {id: prep, run: 'echo data > $MUSTER_OUT/d'}
+          - {id: t, needs: prep, matrix: {n: [1, 3, 2]}, run: 'seq {{n}} 99999 > $MUSTER_OUT/model; echo same > $MUSTER_OUT/config'}
+          - {id: e, each: t, run: 'echo METRIC acc={{n}}'}",
+    );
+    pool.run("gc last --keep-best 1").exits(2).says("--sort");
+    assert_eq!(pool.json("gc last --keep-best 1 --sort acc --desc --dry-run")["files"], 2);
+    assert_eq!(pool.json("get last -o all")["files"].as_array().unwrap().len(), 7);
+    pool.ok("gc last --keep-best 1 --sort acc --desc").says("removed 2 files");
+    assert_eq!(
+        pool.json("get last -o got")["files"],
+        json!(["got/prep/d", "got/t.1/config", "got/t.1/model"])
+    );
+    pool.run("get last t.0 -o got").exits(4).says("`gc` has dropped");
+    pool.ok("verify").says("dropped by gc: 2");
+    assert_eq!(pool.ok("logs last e.0").out, "METRIC acc=1\n");
+}
+
+#[test]
+fn a_unit_can_be_reproduced_and_checked_out() {
+    let pool = Sandbox::new();
+    pool.write("use.sh", r#"tee "$MUSTER_OUT/y" < "$MUSTER_IN/prep/x"; echo METRIC n=$1"#);
+    pool.finish(
+        "units:
+          - {id: prep, run: 'date +%N%N > $MUSTER_OUT/x'}
+          - {id: use, needs: prep, matrix: {n: [1, 2]}, run: 'sh use.sh {{n}}'}",
+    );
+    pool.write("use.sh", "exit 1");
+    pool.ok("reproduce j1 use.1").says("all 3 are the same");
+    pool.run("reproduce j1 prep").exits(1).says("DIFFERS");
+
+    let script = pool.ok("checkout j1 use.1 debug").out;
+    let ran = Ran::of(std::process::Command::new("sh").args(["-c", &script])).exits(0);
+    assert_eq!(ran.out, pool.ok("logs j1 use.1").out);
+    pool.run("checkout j1 use.1 debug").exits(2).says("not an empty folder");
+}

@@ -1,0 +1,187 @@
+//! Nothing acknowledged is lost, and nothing counts twice.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rustix::process::Signal;
+
+use crate::relay::{self, Fate};
+use crate::support::*;
+
+const MARK: &str = "echo $MUSTER_UNIT >> $MARKS/runs";
+
+fn sorted(mut lines: Vec<String>) -> Vec<String> {
+    lines.sort();
+    lines
+}
+
+#[test]
+fn a_unit_that_runs_for_ten_lease_periods_starts_once() {
+    let cluster = Cluster::hasty();
+    let _workers = [cluster.worker("w1", ""), cluster.worker("w2", "")];
+    cluster.finish(&format!("units: [{{id: a, run: '{MARK}; sleep 20'}}]"));
+    assert_eq!(cluster.marks("runs"), ["a"]);
+}
+
+#[test]
+fn a_frozen_workers_attempt_is_stopped_and_overwrites_nothing() {
+    let cluster = Cluster::hasty();
+    let frozen = cluster.worker("w1", "");
+    // One of its attempts ends while the worker is frozen, and the other would run for ever.
+    cluster.submit(&format!(
+        "units:
+          - id: a
+            matrix: {{ends: [yes, no]}}
+            run: |
+              echo $MUSTER_WORKER > $MUSTER_OUT/by; echo $$ >> $MARKS/$MUSTER_WORKER; {GATE}
+              [ $MUSTER_WORKER-{{{{ends}}}} != w1-no ] || sleep 600"
+    ));
+    let old = cluster.await_marks("w1", 2);
+    frozen.signal(Signal::STOP);
+    cluster.open_gate();
+    let _other = cluster.worker("w2", "");
+    cluster.wait(0);
+    assert_eq!(cluster.worker_states(), ["lost", "up"]);
+
+    frozen.signal(Signal::CONT);
+    wait_until("both are refused", || cluster.read("../w1.log").matches("claim_lost").count() == 2);
+    assert!(old.iter().all(|pid| !is_alive(pid)));
+    assert_eq!(cluster.events("receipt").len(), 2);
+    cluster.ok("get last -o got");
+    assert_eq!([cluster.read("got/a.0/by"), cluster.read("got/a.1/by")], ["w2\n", "w2\n"]);
+}
+
+#[test]
+fn a_unit_that_kills_every_worker_is_blocked_after_three() {
+    let cluster = Cluster::hasty();
+    let mut workers = ["w1", "w2", "w3", "w4"].map(|name| cluster.worker(name, ""));
+    cluster.submit("units: [{id: a, run: 'echo last words; sleep 2; kill -9 $(cat $MUSTER_WORKER_HOME/lock); sleep 600'}]");
+    cluster.wait(1).says("blocked").says("its lease was lost 3 times").says("last words");
+    assert_eq!(workers.iter_mut().filter_map(|worker| worker.has_ended().then_some(())).count(), 3);
+    assert_eq!(cluster.ok("events last --attention --json").out.lines().count(), 1);
+}
+
+#[test]
+fn nothing_runs_again_after_the_coordinator_is_killed() {
+    let mut cluster = Cluster::hasty();
+    let _worker = cluster.worker("w1", "--slots 2");
+    cluster.submit(&format!(
+        "units:
+          - {{id: done, matrix: {{n: [1, 2]}}, run: '{MARK}'}}
+          - {{id: ends, needs: done, run: '{MARK}; {GATE}; sleep 0.2; seq 99999 > $MUSTER_OUT/x; echo > $MARKS/ended'}}
+          - {{id: lasts, needs: done, run: '{MARK}; until [ -e $MARKS/back ]; do sleep 0.05; done'}}
+          - {{id: later, needs: [ends, lasts], run: '{MARK}; test -s $MUSTER_IN/ends/x'}}"
+    ));
+    cluster.await_marks("runs", 4);
+    cluster.coordinator.kill();
+    cluster.run("status").exits(8).says("start `muster coordinator` again");
+    cluster.open_gate();
+    cluster.await_marks("ended", 1);
+    // The outage is the input here: longer than a lease.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    cluster.restart_coordinator();
+    cluster.write("../marks/back", "");
+    cluster.wait(0);
+    assert_eq!(sorted(cluster.marks("runs")), ["done.0", "done.1", "ends", "lasts", "later"]);
+    cluster.ok("verify");
+}
+
+#[test]
+fn no_lease_expires_while_the_coordinator_or_nats_is_frozen() {
+    let cluster = Cluster::hasty();
+    let _worker = cluster.worker("w1", "");
+    cluster.submit(&format!("units: [{{id: a, run: '{MARK}; {GATE}'}}]"));
+    cluster.await_marks("runs", 1);
+    for frozen in [&cluster.coordinator, &cluster.nats] {
+        frozen.signal(Signal::STOP);
+        std::thread::sleep(std::time::Duration::from_secs(5));
+        frozen.signal(Signal::CONT);
+    }
+    cluster.open_gate();
+    cluster.wait(0);
+    assert_eq!((cluster.marks("runs").len(), cluster.events("lease_expired").len()), (1, 0));
+}
+
+#[test]
+fn every_unit_completes_once_after_the_nats_store_is_wiped() {
+    let mut cluster = Cluster::new();
+    cluster.submit(&format!("units: [{{id: a, matrix: {{n: range(6)}}, run: '{MARK}; {GATE}'}}]"));
+    cluster.restart_nats_with_an_empty_store();
+    let _worker = cluster.worker("w1", "--slots 2");
+    cluster.await_marks("runs", 2);
+    cluster.restart_nats_with_an_empty_store();
+    cluster.open_gate();
+    cluster.wait(0);
+    assert_eq!(sorted(cluster.marks("runs")), ["a.0", "a.1", "a.2", "a.3", "a.4", "a.5"]);
+}
+
+/// Decides `fate` for the message that is number `nth`, from 1, of those that hold `words`. Also counts those.
+fn relay(cluster: &Cluster, words: &'static str, nth: usize, fate: fn() -> Fate) -> (u16, Arc<AtomicUsize>) {
+    let seen = Arc::new(AtomicUsize::new(0));
+    let counted = seen.clone();
+    let judge = move |payload: &[u8]| match String::from_utf8_lossy(payload).contains(words) {
+        true if counted.fetch_add(1, Ordering::SeqCst) + 1 == nth => fate(),
+        _ => Fate::Pass,
+    };
+    (relay::start(cluster.nats_port.0, judge), seen)
+}
+
+#[test]
+fn a_unit_runs_once_when_a_grant_a_receipt_or_its_confirmation_is_lost() {
+    for words in [r#""grants""#, r#""reports""#, r#""confirmed""#] {
+        let cluster = Cluster::on(Sandbox::new(), "4s");
+        let (port, seen) = relay(&cluster, words, 1, || Fate::Lose);
+        let _worker = cluster.join("w1", &mut cluster.worker_command("w1", port, ""));
+        cluster.finish(&format!("units: [{{id: a, run: '{MARK}'}}]"));
+        wait_until("it is sent again", || seen.load(Ordering::SeqCst) >= 2);
+        assert_eq!(
+            (cluster.marks("runs").len(), cluster.events("leased").len(), cluster.events("receipt").len()),
+            (1, 1, 1),
+            "{words}"
+        );
+    }
+}
+
+#[test]
+fn a_unit_still_runs_when_its_grant_is_lost_and_its_worker_restarts() {
+    let cluster = Cluster::new();
+    let (port, seen) = relay(&cluster, r#""grants""#, 1, || Fate::Lose);
+    let mut worker = cluster.join("w1", &mut cluster.worker_command("w1", port, ""));
+    cluster.submit(&format!("units: [{{id: a, run: '{MARK}'}}]"));
+    wait_until("the grant is lost", || seen.load(Ordering::SeqCst) >= 1);
+    worker.kill();
+    let _worker = cluster.worker("w1", "");
+    cluster.run("wait last --timeout 25s").exits(0);
+}
+
+const LARGE: &str =
+    "units: [{id: a, run: 'echo a >> $MARKS/runs; head -c 20971520 /dev/urandom > $MUSTER_OUT/x'}]";
+
+#[test]
+fn an_upload_goes_on_where_the_connection_broke() {
+    let cluster = Cluster::new();
+    let (port, parts) = relay(&cluster, "put_part", 30, || Fate::BreakConnection);
+    let _worker = cluster.join("w1", &mut cluster.worker_command("w1", port, ""));
+    cluster.finish(LARGE);
+    assert!(
+        (41..=52).contains(&parts.load(Ordering::SeqCst)),
+        "40 parts, and the few that were on their way: {parts:?}"
+    );
+    assert_eq!(cluster.marks("runs"), ["a"]);
+    cluster.ok("verify");
+}
+
+#[test]
+fn a_worker_that_is_killed_during_an_upload_delivers_it_when_it_is_back() {
+    let cluster = Cluster::new();
+    let (port, parts) = relay(&cluster, "put_part", 1, || Fate::Lose);
+    let mut worker = cluster.join("w1", &mut cluster.worker_command("w1", port, ""));
+    cluster.submit(LARGE);
+    wait_until("the upload has begun", || parts.load(Ordering::SeqCst) > 10);
+    assert_eq!(cluster.units("/state"), ["running"], "it is not done while a file is missing");
+    worker.kill();
+    let _worker = cluster.worker("w1", "");
+    cluster.wait(0);
+    assert_eq!(cluster.marks("runs"), ["a"]);
+    cluster.ok("verify").says("20 MiB");
+}

@@ -1,0 +1,35 @@
+//! The real binary, with real redb, nats-server and processes.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod api;
+mod artifacts;
+mod cluster;
+mod commands;
+mod examples;
+mod faults;
+mod gpus;
+mod inside_a_unit;
+mod ledger;
+mod local_pool;
+mod nvml;
+mod processes;
+mod projects;
+mod relay;
+mod results;
+mod sweeps;
+
+/// A program that `tests/run` installs for the tests, such as a Python with wandb and Hydra.
+fn tool(name: &str) -> String {
+    let path = format!("{}/target/tools/bin/{name}", support::ROOT);
+    assert!(std::path::Path::new(&path).exists(), "{path} is missing: run tests/run, which installs it");
+    path
+}
+
+/// A sandbox whose `python3` and `uv` are those.
+fn with_tools() -> support::Sandbox {
+    let folder = tool("python3").trim_end_matches("/python3").to_owned();
+    support::Sandbox::new().with("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()))
+}
