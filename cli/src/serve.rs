@@ -20,6 +20,13 @@ pub fn run(service: impl Future<Output = anyhow::Result<()>>) -> Outcome {
     let log =
         tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
     log.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
+    // A broken invariant must stop the whole program. A coordinator without its decider, or a worker
+    // without one of its slots, would look alive and hold leases for ever.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
     let result = runtime.block_on(service);

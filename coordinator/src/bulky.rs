@@ -27,13 +27,16 @@ impl Wishes {
     }
 
     /// Takes in what a worker lacks, and tells it what to upload and to drop.
-    pub fn exchange(&self, worker: &WorkerName, lacks: Vec<Hash>, reply: &mut SyncReply) {
+    pub fn exchange(&self, worker: &WorkerName, lacks: Vec<Hash>, brings_bulky: bool, reply: &mut SyncReply) {
         let mut wishes = self.lock();
         let Some(wish) = wishes.get_mut(worker) else { return };
         wish.lacks.extend(lacks);
         reply.wanted =
             std::mem::take(&mut wish.wanted).into_iter().take(limits::HASHES_PER_REQUEST).collect();
         reply.dropped = wish.dropped.split_off(wish.dropped.len().saturating_sub(limits::HASHES_PER_REQUEST));
+        // The worker spares the files of the receipts that it has just brought, but would not later.
+        // What is not dropped now is named again by the next `gc`.
+        wish.dropped.retain(|_| !brings_bulky);
         reply.more |= !wish.dropped.is_empty();
     }
 
@@ -49,21 +52,25 @@ impl Pool {
             return Ok(true);
         }
         let holder = holder.ok_or_else(|| missing(hash))?;
-        let gone = |what: &str, remedy: &str| {
-            Err(Refusal::new(
-                Code::EvidenceMissing,
-                format!("the bulky file {hash:.12} was left on {holder}, {what}"),
-                remedy,
-            ))
+        let gone = |code, what: &str, remedy: &str| {
+            Err(Refusal::new(code, format!("the bulky file {hash:.12} was left on {holder}, {what}"), remedy))
         };
         let name = holder.clone();
         if !self.decide(move |turn| Ok(turn.queue.is_present(&name))).await? {
-            return gone("which is not in the pool now", "start that worker, and try again");
+            return gone(
+                Code::WrongState,
+                "which is not in the pool now",
+                "start that worker, and try again",
+            );
         }
         let mut wishes = self.wishes.lock();
         let wish = wishes.entry(holder.clone()).or_default();
         if wish.lacks.remove(&hash) {
-            return gone("which no longer has it", "`muster reproduce` makes it again");
+            return gone(
+                Code::EvidenceMissing,
+                "which no longer has it",
+                "`muster reproduce` makes it again",
+            );
         }
         if wish.wanted.insert(hash) {
             self.wake(holder);

@@ -212,8 +212,8 @@ impl Turn {
                 continue;
             }
             batch.jobs.push((job.status(), job.is_live()));
-            // It may hold secrets, so it goes as soon as nothing can need it.
-            batch.shells.extend((job.state() == JobState::Done).then_some((job.id, None)));
+            // It may hold secrets, and whatever makes the job move again brings a new one.
+            batch.shells.extend((!job.is_live()).then_some((job.id, None)));
         }
         self.store.commit(&batch)?;
 

@@ -35,6 +35,9 @@ pub struct Pool {
     /// Held for reading from the check that blobs are there until the event that names them is
     /// committed, and for writing while `gc` removes blobs.
     pub pins: RwLock<()>,
+    /// The same for long readers, such as `verify`. `gc` takes this one first, so that it does not
+    /// wait for them while it keeps receipts out.
+    pub long_pins: RwLock<()>,
     pub stop: Notify,
     tasks: mpsc::Sender<Task>,
     last_request: Mutex<Instant>,
@@ -66,14 +69,9 @@ impl Pool {
         };
         let first = decider.open().map_err(Refusal::from)?;
         let (tasks, task_receiver) = mpsc::channel(WAITING_TASKS);
-        std::thread::Builder::new().name("decider".to_owned()).spawn(move || {
-            // A broken invariant must stop the whole coordinator, also in builds that unwind.
-            if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| decider.run(first, task_receiver)))
-                .is_err()
-            {
-                std::process::abort();
-            }
-        })?;
+        std::thread::Builder::new()
+            .name("decider".to_owned())
+            .spawn(move || decider.run(first, task_receiver))?;
         let pool = Pool {
             live_logs: LiveLogs::new(home.folder.join("logs")),
             home,
@@ -86,6 +84,7 @@ impl Pool {
             wishes: Wishes::default(),
             signals,
             pins: RwLock::new(()),
+            long_pins: RwLock::new(()),
             stop: Notify::new(),
             tasks,
             last_request: Mutex::new(Instant::now()),

@@ -29,7 +29,7 @@ pub async fn search(pool: Arc<Pool>) {
 }
 
 async fn settle_some(pool: &Arc<Pool>) -> Result<(), Refusal> {
-    let _pinned = pool.pins.read().await;
+    let _pinned = pool.long_pins.read().await;
     let units: Vec<(Recipe, Vec<Needed>)> = pool
         .decide(|turn| {
             Ok(turn

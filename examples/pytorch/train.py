@@ -71,7 +71,9 @@ def main() -> None:
                 accuracy = (model(inputs[50_000:]).argmax(dim=1) == labels[50_000:]).float().mean()
             print(f"METRIC loss={loss.item():.5f} accuracy={accuracy.item():.4f} step={step}")
         if terminated.is_set():
-            torch.save({"model": model.state_dict(), "optimiser": optimiser.state_dict(), "step": step}, checkpoint)
+            torch.save(
+                {"model": model.state_dict(), "optimiser": optimiser.state_dict(), "step": step}, checkpoint
+            )
             sys.exit(1)
 
     torch.save(model.state_dict(), Path(os.environ.get("MUSTER_OUT", "."), "model.pt"))

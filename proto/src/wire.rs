@@ -213,6 +213,9 @@ pub struct SyncReply {
     pub stop: Vec<(Token, Stop)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub confirmed: Vec<(Token, Confirmation)>,
+    /// Leases whose newest checkpoint the pool does not have whole.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unsaved: Vec<Token>,
     /// Bulky files to upload.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub wanted: Vec<Hash>,

@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::json;
 
+use crate::relay::{self, Fate};
 use crate::support::*;
 
 #[test]
@@ -90,7 +92,11 @@ fn a_bulky_file_stays_on_its_worker_until_it_is_asked_for() {
     maker.signal(rustix::process::Signal::TERM);
     maker.await_end();
     cluster.run("get last unasked -o got").exits(4).says("x.pt").says("start that worker");
+    cluster.write("more.yaml", "units: [{id: patient, type: b, needs: t, run: 'test -s $MUSTER_IN/t/3.pt'}]");
+    cluster.ok("add last more.yaml");
+    wait_until("it waits for the holder", || cluster.units("/state")[4] == "running");
     let _maker = cluster.worker("maker", "");
+    cluster.wait(0);
     cluster.ok("get last unasked -o got");
     assert_eq!(cluster.read("got/unasked/x.pt").lines().count(), 9);
     cluster.ok("gc last --keep-best 0");
@@ -139,4 +145,61 @@ fn a_unit_can_be_reproduced_and_checked_out() {
     let ran = Ran::of(std::process::Command::new("sh").args(["-c", &script])).exits(0);
     assert_eq!(ran.out, pool.ok("logs j1 use.1").out);
     pool.run("checkout j1 use.1 debug").exits(2).says("not an empty folder");
+}
+
+#[test]
+fn gc_spares_the_inputs_of_a_waiting_reproduction() {
+    let pool = Sandbox::new();
+    pool.finish(
+        "units: [{id: a, run: 'seq 9 > $MUSTER_OUT/x'}, {id: b, needs: a, run: 'cat $MUSTER_IN/a/x'}]",
+    );
+    pool.ok("drain local");
+    let mut reproduce = Process::start(&mut pool.command("reproduce j1 b"), &pool.path("reproduce.log"));
+    wait_until("it is submitted", || pool.run("status j2").code == 0);
+    pool.ok("gc j1 --keep-best 0").says("removed 0 files");
+    pool.ok("undrain local");
+    assert_eq!(reproduce.await_end(), Some(0));
+    pool.ok("gc").says("removed 1 file");
+}
+
+#[test]
+fn gc_spares_a_bulky_file_that_an_unconfirmed_receipt_has_made_again() {
+    let cluster = Cluster::new();
+    let is_cut = std::sync::Arc::new(AtomicBool::new(false));
+    let cuts = is_cut.clone();
+    let port = relay::start(cluster.nats_port.0, move |payload| {
+        match payload.windows(8).any(|it| it == b"put_pack") {
+            true if cuts.load(Ordering::SeqCst) => Fate::BreakConnection,
+            _ => Fate::Pass,
+        }
+    });
+    let _worker = cluster.join("w1", &mut cluster.worker_command("w1", port, ""));
+    let plan =
+        "units: [{id: a, bulky: [x.pt], run: 'seq 9 > x.pt; (echo $MUSTER_JOB; seq 9999) > $MUSTER_OUT/y'}]";
+    let kept = || fs::read_dir(cluster.path("w1/worker/bulky")).unwrap().count();
+    cluster.finish(plan);
+    cluster.ok("gc j1 --keep-best 0");
+    wait_until("it is dropped", || kept() == 0);
+
+    is_cut.store(true, Ordering::SeqCst);
+    cluster.submit(plan);
+    wait_until("it is made again", || kept() == 1);
+    cluster.ok("gc").says("1 bulky file on workers");
+    is_cut.store(false, Ordering::SeqCst);
+    cluster.wait(0);
+    cluster.ok("get j2 -o got");
+}
+
+#[test]
+fn inputs_larger_than_the_cache_arrive_and_the_cache_stays_small() {
+    let cluster = Cluster::new();
+    let _workers = [cluster.worker("w1", "--types a"), cluster.worker("w2", "--types run --cache 1MiB")];
+    let plan = "units:
+      - {id: a, type: a, matrix: {n: range(3)}, run: 'head -c 2000000 /dev/urandom > $MUSTER_OUT/x'}
+      - {id: b, needs: a, run: 'test $(cat $MUSTER_IN/*/x | wc -c) = 6000000'}";
+    (0..3).for_each(|_| cluster.finish(plan));
+    let sizes = fs::read_dir(cluster.path("w2/worker/cache"))
+        .unwrap()
+        .map(|file| file.unwrap().metadata().unwrap().len());
+    assert!(sizes.sum::<u64>() < 7_000_000);
 }

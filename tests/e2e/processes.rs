@@ -85,3 +85,20 @@ fn a_unit_that_passes_its_memory_is_stopped() {
     pool.submit(r#"units: [{id: a, memory: 50MiB, run: [python3, -c, "import time; x = b'x' * 200_000_000; time.sleep(600)"]}]"#);
     pool.wait(1).says("used more than its `memory` of 50 MiB");
 }
+
+#[test]
+fn a_term_to_the_whole_service_is_a_hand_back_even_if_the_unit_exits_with_0() {
+    let pool = Sandbox::new();
+    pool.submit(
+        "units: [{id: a, run: 'trap exit TERM; echo $PPID $$ > $MARKS/pids; while [ $MUSTER_ATTEMPT = 1 ]; do sleep 0.05; done'}]",
+    );
+    let pids = pool.await_marks("pids", 1).remove(0);
+    let (keeper, unit) = pids.split_once(' ').unwrap();
+    // Frozen, so that it learns of both at once.
+    signal(keeper.parse().unwrap(), Signal::STOP);
+    [keeper, unit].into_iter().for_each(|pid| signal(pid.parse().unwrap(), Signal::TERM));
+    wait_until("the unit has exited", || !is_alive(unit));
+    signal(keeper.parse().unwrap(), Signal::CONT);
+    pool.wait(0);
+    assert_eq!(pool.json("receipt last a --attempt 1")["outcome"], "handed_back");
+}

@@ -9,19 +9,15 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use muster_proto::files::{File, Tree};
 use muster_proto::{Hash, WorkerName, limits};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 
 use crate::attempt::Trouble;
-use crate::locks::Turns;
+use crate::locks::{Pin, Pins, Turns};
 use crate::transfer::Transfer;
 use crate::{home, os};
-
-/// A file that was used this recently may be about to be copied, and is not evicted.
-const IN_USE: Duration = Duration::from_secs(600);
 
 pub struct Cache {
     folder: PathBuf,
@@ -29,6 +25,8 @@ pub struct Cache {
     /// The bytes added since its size was last checked.
     added: AtomicU64,
     downloads: Turns,
+    /// Also for bulky files.
+    pub pins: Pins,
 }
 
 impl Cache {
@@ -39,7 +37,13 @@ impl Cache {
             home::empty(&folder)?;
             fs::write(stamp, boot.unwrap_or_default())?;
         }
-        Ok(Cache { folder, limit, added: AtomicU64::new(limit), downloads: Turns::default() })
+        Ok(Cache {
+            folder,
+            limit,
+            added: AtomicU64::new(limit),
+            downloads: Turns::default(),
+            pins: Pins::default(),
+        })
     }
 
     fn path(&self, hash: Hash) -> PathBuf {
@@ -72,12 +76,15 @@ impl Cache {
         let mut files: Vec<_> = fs::read_dir(&self.folder)?.flatten().filter_map(described).collect();
         let mut total: u64 = files.iter().map(|(_, size, _)| size).sum();
         files.sort();
-        for (used, size, path) in files {
-            if total <= self.limit || used.elapsed().is_ok_and(|age| age < IN_USE) {
-                break;
+        for (_, size, path) in files {
+            // Drafts have other names.
+            let hash =
+                path.file_name().and_then(|name| name.to_str()?.parse().ok()).filter(|_| total > self.limit);
+            if let Some(removed) = hash.and_then(|hash| self.pins.unless_pinned(hash, || home::remove(&path)))
+            {
+                removed?;
+                total -= size;
             }
-            home::remove(&path)?;
-            total -= size;
         }
         Ok(())
     }
@@ -104,6 +111,7 @@ impl Cache {
 
     /// The bytes of a list of files or of inputs.
     pub fn document(&self, transfer: &Transfer<'_>, hash: Hash) -> Result<Vec<u8>, Trouble> {
+        let _pin = self.pins.pin(vec![hash]);
         self.fetch_one(transfer, hash, None)?;
         Ok(fs::read(self.path(hash))?)
     }
@@ -113,11 +121,13 @@ impl Cache {
     }
 
     /// Gets whatever it lacks of `files`, each with the worker that holds it if it is bulky.
+    /// They stay for as long as the pin does.
     pub fn fetch<'a>(
         &self,
         transfer: &Transfer<'_>,
-        files: impl Iterator<Item = (&'a File, Option<&'a WorkerName>)>,
-    ) -> Result<(), Trouble> {
+        files: impl Iterator<Item = (&'a File, Option<&'a WorkerName>)> + Clone,
+    ) -> Result<Pin, Trouble> {
+        let pin = self.pins.pin(files.clone().map(|(file, _)| file.sha256).collect());
         let is_own = |file: &File| file.bulky && transfer.worker.home.bulky(file.sha256).exists();
         let lacking = files.filter(|(file, _)| !is_own(file) && !self.touch(file.sha256));
         let lacking: BTreeMap<Hash, _> =
@@ -129,12 +139,13 @@ impl Cache {
                 false => small.push(hash),
             }
         }
-        let Some(&first) = small.first() else { return Ok(()) };
+        let Some(&first) = small.first() else { return Ok(pin) };
         let _turn = self.downloads.take(first, transfer.gives_up).ok_or(Trouble::Stopped)?;
         small.retain(|&hash| !self.touch(hash));
         transfer.download_small(&small, |hash, bytes| {
             self.fill(hash, |mut file| io::Write::write_all(&mut file, bytes))
-        })
+        })?;
+        Ok(pin)
     }
 
     /// Copies a tree that has been fetched into `root`.

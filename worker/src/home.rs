@@ -76,7 +76,9 @@ impl Home {
             },
         };
         identity.incarnation += 1;
-        disk::write_durably(&path, &to_json(&identity)).map_err(unusable)?;
+        // What an attempt left may be what fills the disk.
+        let write = || disk::write_durably(&path, &to_json(&identity));
+        write().or_else(|_| empty(&folder.join("slots")).and_then(|()| write())).map_err(unusable)?;
         Ok(Home { folder, identity, _lock: lock })
     }
 

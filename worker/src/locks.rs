@@ -1,7 +1,7 @@
-//! Lets one slot do a piece of work, such as a download, while the others that need it wait.
+//! How slots keep out of each other's way: turns at work that several need, and pins on blobs in use.
 
-use std::collections::HashSet;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use muster_proto::Hash;
@@ -41,5 +41,39 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         lock(&self.0.taken).remove(&self.1);
         self.0.freed.notify_all();
+    }
+}
+
+/// Blobs that must stay on this worker's disk for now, each with how many want that.
+#[derive(Clone, Default)]
+pub struct Pins(Arc<Mutex<HashMap<Hash, u32>>>);
+
+pub struct Pin {
+    pins: Pins,
+    pub hashes: Vec<Hash>,
+}
+
+impl Pins {
+    pub fn pin(&self, hashes: Vec<Hash>) -> Pin {
+        let mut pinned = lock(&self.0);
+        hashes.iter().for_each(|&hash| *pinned.entry(hash).or_default() += 1);
+        Pin { pins: self.clone(), hashes }
+    }
+
+    /// Calls `remove` unless the blob is pinned. It cannot become so meanwhile.
+    pub fn unless_pinned<T>(&self, hash: Hash, remove: impl FnOnce() -> T) -> Option<T> {
+        let pinned = lock(&self.0);
+        (!pinned.contains_key(&hash)).then(remove)
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        let mut pinned = lock(&self.pins.0);
+        for hash in &self.hashes {
+            if let Some(count) = pinned.remove(hash).filter(|&count| count > 1) {
+                pinned.insert(*hash, count - 1);
+            }
+        }
     }
 }

@@ -17,6 +17,7 @@ use muster_proto::wire::{self, Pack, Report};
 use muster_proto::{Hash, Token, limits};
 
 use crate::attempt::Trouble;
+use crate::locks::Pin;
 use crate::transfer::Transfer;
 use crate::{Worker, home};
 
@@ -35,6 +36,8 @@ pub struct Parcel {
     room: usize,
     /// Those that are files in `folder`, named by hash.
     files: Vec<Hash>,
+    /// Until the receipt is confirmed, the pool may still order an earlier copy of these dropped.
+    bulky: Vec<Pin>,
 }
 
 impl Parcel {
@@ -47,7 +50,14 @@ impl Parcel {
 
     /// One that attaches nothing.
     pub fn at(folder: PathBuf) -> Parcel {
-        Parcel { folder, has_folder: false, attached: BTreeMap::new(), room: 0, files: Vec::new() }
+        Parcel {
+            folder,
+            has_folder: false,
+            attached: BTreeMap::new(),
+            room: 0,
+            files: Vec::new(),
+            bulky: Vec::new(),
+        }
     }
 
     fn place(&mut self, name: impl ToString) -> io::Result<PathBuf> {
@@ -80,6 +90,18 @@ impl Parcel {
         let (hash, size) = Hash::of_reader(fs::File::open(path)?)?;
         take(path, &self.place(hash)?)?;
         self.files.push(hash);
+        Ok((hash, size))
+    }
+
+    /// Keeps a bulky file on this worker, durably, and returns its hash and size.
+    pub fn add_bulky(&mut self, worker: &Worker, path: &Path) -> io::Result<(Hash, u64)> {
+        let (hash, size) = Hash::of_reader(fs::File::open(path)?)?;
+        self.bulky.push(worker.cache.pins.pin(vec![hash]));
+        let (draft, place) = (self.place("bulky")?, worker.home.bulky(hash));
+        take(path, &draft)?;
+        fs::File::open(&draft)?.sync_all()?;
+        fs::rename(draft, &place)?;
+        disk::sync_parent(&place)?;
         Ok((hash, size))
     }
 
@@ -119,17 +141,6 @@ fn take(from: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Keeps a bulky file on this worker, durably, and returns its hash and size.
-pub fn keep_bulky(worker: &Worker, path: &Path) -> io::Result<(Hash, u64)> {
-    let (hash, size) = Hash::of_reader(fs::File::open(path)?)?;
-    let (draft, place) = (path.with_extension(format!("{hash:.16}")), worker.home.bulky(hash));
-    take(path, &draft)?;
-    fs::File::open(&draft)?.sync_all()?;
-    fs::rename(draft, &place)?;
-    disk::sync_parent(&place)?;
-    Ok((hash, size))
-}
-
 pub struct Finished {
     pub report: Report,
     pub parcel: Parcel,
@@ -143,10 +154,9 @@ impl Finished {
         let pack: Pack =
             self.parcel.attached.iter().map(|(hash, bytes)| (*hash, bytes.len() as u64)).collect();
         let bytes: Vec<u8> = self.parcel.attached.values().flatten().copied().collect();
-        fs::write(
-            self.parcel.place(RECEIPT_FILE)?,
-            wire::encode(&(&self.report, pack, &self.parcel.files), &bytes),
-        )?;
+        let bulky: Vec<&Hash> = self.parcel.bulky.iter().flat_map(|pin| &pin.hashes).collect();
+        let frame = wire::encode(&(&self.report, pack, &self.parcel.files, bulky), &bytes);
+        fs::write(self.parcel.place(RECEIPT_FILE)?, frame)?;
         self.is_saved = true;
         Ok(())
     }
@@ -155,10 +165,11 @@ impl Finished {
     pub fn recover(worker: &Worker) -> io::Result<Vec<Finished>> {
         let read = |folder: &Path| {
             let frame = fs::read(folder.join(RECEIPT_FILE)).ok()?;
-            let ((report, pack, files), bytes) = wire::decode::<(Report, Pack, Vec<Hash>)>(&frame).ok()?;
+            let ((report, pack, files, bulky), bytes) = wire::decode::<(Report, Pack, _, _)>(&frame).ok()?;
+            let bulky = vec![worker.cache.pins.pin(bulky)];
             let attached =
                 wire::unpack(&pack, bytes).ok()?.into_iter().map(|(hash, it)| (hash, it.to_vec())).collect();
-            let parcel = Parcel { has_folder: true, attached, files, ..Parcel::at(folder.to_owned()) };
+            let parcel = Parcel { has_folder: true, attached, files, bulky, ..Parcel::at(folder.to_owned()) };
             Some(Finished { report, parcel, is_saved: true, is_recovered: true })
         };
         let mut recovered = Vec::new();

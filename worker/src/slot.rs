@@ -10,11 +10,11 @@ use std::time::Duration;
 use muster_proto::wire::{Grant, Hold, Shell, Stop};
 use muster_proto::{Hash, Token};
 
+use crate::Worker;
 use crate::attempt::{self, Trouble};
 use crate::keeper::{Ended, Keeper, News, Order, Run};
 use crate::locks::lock;
 use crate::session::{Event, Events};
-use crate::{Worker, home};
 
 /// Below the range from which the kernel gives ports to connections.
 const PORTS: std::ops::Range<u16> = 20_000..29_000;
@@ -75,8 +75,8 @@ impl Control {
         lock(&self.0).hold.clone()
     }
 
-    pub fn set_checkpoint(&self, tree: Hash) {
-        lock(&self.0).hold.checkpoint = Some(tree);
+    pub fn set_checkpoint(&self, tree: Option<Hash>) {
+        lock(&self.0).hold.checkpoint = tree;
     }
 }
 
@@ -103,10 +103,13 @@ pub fn start(worker: Arc<Worker>, number: usize, events: Events) -> io::Result<m
     let mut slot = Slot { worker, events, folder, keeper: None, port: None };
     std::thread::Builder::new().name(format!("slot{number}")).spawn(move || {
         for task in tasks {
-            let (finished, used) = attempt::make(&mut slot, &task);
+            let finished = attempt::make(&mut slot, &task);
+            let is_trivial = !finished.is_saved && finished.report.receipt.exit_code == Some(0);
             slot.events.send(Event::Finished(Box::new(finished)));
             // The next attempt makes sure of its folders itself. This only frees the disk sooner.
-            used.iter().for_each(|folder| drop(home::remove(folder)));
+            if !is_trivial || task.grant.snapshot.is_some() || task.grant.has_inputs {
+                attempt::clear(&slot.folder).ok();
+            }
         }
     })?;
     Ok(sender)

@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -23,6 +23,8 @@ use crate::attempt::Trouble;
 /// The parts of one blob that are on their way at once.
 const WINDOW: usize = 4;
 const PATIENCE: Duration = Duration::from_secs(30);
+/// How long the worker that holds a bulky file may be away before a unit that needs it fails.
+const HOLDER_RESTART: Duration = Duration::from_secs(120);
 
 pub struct Transfer<'a> {
     pub worker: &'a Worker,
@@ -131,12 +133,17 @@ impl Transfer<'_> {
     /// Writes a blob of any size to `out`, and checks it. `holder` has it if it is bulky.
     pub fn download(&self, hash: Hash, holder: Option<&WorkerName>, out: impl Write) -> Result<(), Trouble> {
         let part = |offset, holder| async move {
+            let mut may_return = Option::is_some(&holder).then(Instant::now);
             let request = Request::GetPart { hash, offset, holder };
             loop {
-                match self.insist::<Option<u64>>(&request, &[]).await? {
-                    (Some(size), bytes) => return Ok::<_, Trouble>((size, bytes)),
-                    (None, _) => self.pause(200).await?,
+                match self.insist::<Option<u64>>(&request, &[]).await {
+                    Ok((Some(size), bytes)) => return Ok((size, bytes)),
+                    Ok((None, _)) => may_return = may_return.map(|_| Instant::now()),
+                    Err(Trouble::Refused(Refusal { code: Code::WrongState, .. }))
+                        if may_return.is_some_and(|since| since.elapsed() < HOLDER_RESTART) => {}
+                    Err(trouble) => return Err(trouble),
                 }
+                self.pause(200).await?;
             }
         };
         let mut out = Hashing::new(out);

@@ -1,22 +1,19 @@
 use muster_proto::api::{Cancel, Changed};
 use muster_proto::text;
 
-use super::{Job, report_change, word};
+use super::{Selection, report_change};
 use crate::client::Client;
 use crate::{Global, Outcome};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    job: Job,
-    /// Only this unit, or the cells of this matrix
-    #[arg(value_parser = word)]
-    unit: Option<String>,
+    of: Selection,
 }
 
 pub fn run(global: &Global, args: Args) -> Outcome {
     let changed: Changed = Client::connect(global)?
-        .post(&format!("/jobs/{}/cancel", args.job.job), &Cancel { unit: args.unit })?;
+        .post(&format!("/jobs/{}/cancel", args.of.job), &Cancel { unit: args.of.unit })?;
     report_change(
         global,
         &changed,

@@ -116,6 +116,7 @@ fn describe(event: &Event) -> String {
             )
         }
         Event::Cancelled { unit, .. } => format!("{} cancelled", of(unit)),
+        Event::Held { automatic: false, .. } => "held".to_owned(),
         Event::Held { reason, .. } => format!("held: {reason}"),
         Event::Resumed { .. } => "resumed".to_owned(),
         Event::ArtifactsDropped { receipts, .. } => {

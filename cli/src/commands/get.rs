@@ -4,17 +4,14 @@ use muster_proto::api::StoredReceipt;
 use muster_proto::{Code, Refusal, text};
 use serde_json::json;
 
-use super::{Job, answer, word};
+use super::{Selection, answer};
 use crate::client::Client;
 use crate::{Global, Outcome, show};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    job: Job,
-    /// Only this unit, or the cells of this matrix
-    #[arg(value_parser = word)]
-    unit: Option<String>,
+    of: Selection,
     /// Files go to DIR/UNIT/… [default: the job's id]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
@@ -22,10 +19,10 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
     let client = Client::connect(global)?;
-    let job = client.status(&args.job.job)?.job;
+    let job = client.status(&args.of.job)?.job;
     let folder = args.output.clone().unwrap_or_else(|| job.to_string().into());
     let receipts: Vec<StoredReceipt> =
-        client.get(&format!("/jobs/{job}/receipts"), &[("unit", args.unit.clone())])?;
+        client.get(&format!("/jobs/{job}/receipts"), &[("unit", args.of.unit.clone())])?;
     let (dropped, kept): (Vec<_>, Vec<_>) = receipts.iter().partition(|stored| stored.dropped);
     if kept.is_empty() {
         let why = if dropped.is_empty() { "no attempt has ended yet" } else { "`gc` has dropped them" };
@@ -54,11 +51,12 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
             .then(|| format!("`gc` has dropped the artifacts of {}", text::count(dropped.len(), "unit"))),
     );
     answer(global, &json!({"job": job, "files": paths, "bytes": bytes}), || {
-        Ok(match paths.len() {
+        match paths.len() {
             0 => say!(
                 "no artifacts: a unit's artifacts are what it writes to $MUSTER_OUT, and what its `outputs` name"
             )?,
             files => say!("{} ({}) in {}", text::count(files, "file"), text::bytes(bytes), folder.display())?,
-        })
+        }
+        Ok(())
     })
 }

@@ -156,6 +156,16 @@ pub struct Job {
 }
 
 #[derive(clap::Args)]
+pub struct Selection {
+    /// A job's id, or `last`
+    #[arg(value_parser = word)]
+    job: String,
+    /// Only this unit, or the cells of this matrix
+    #[arg(value_parser = word)]
+    unit: Option<String>,
+}
+
+#[derive(clap::Args)]
 pub struct Unit {
     /// A job's id, or `last`
     #[arg(value_parser = word)]

@@ -67,14 +67,15 @@ pub fn run(global: &Global, args: &Unit) -> Outcome {
                 ]);
             }
             table.print()?;
-            Ok(match differences {
+            match differences {
                 0 => say!("\nreproduced on {}: all {} are the same", again.receipt.worker, compared.len())?,
                 _ => say!(
                     "\nnot reproduced on {}: {differences} of {} differ",
                     again.receipt.worker,
                     compared.len()
                 )?,
-            })
+            }
+            Ok(())
         },
     )?;
     Ok(if differences == 0 { Verdict::Good } else { Verdict::Bad })

@@ -1,6 +1,6 @@
 use muster_proto::api::JobState;
 
-use super::{Job, word};
+use super::Selection;
 use crate::client::Client;
 use crate::show::results::{Layout, Results};
 use crate::show::{self, Format};
@@ -12,10 +12,7 @@ use crate::{Global, Outcome, Verdict};
   muster results last --by lr,width --sort accuracy --desc --format markdown")]
 pub struct Args {
     #[command(flatten)]
-    job: Job,
-    /// Only this unit, or the cells of this matrix
-    #[arg(value_parser = word)]
-    unit: Option<String>,
+    of: Selection,
     #[command(flatten)]
     layout: Layout,
     /// How to print the table
@@ -25,8 +22,8 @@ pub struct Args {
 
 pub fn run(global: &Global, args: Args) -> Outcome {
     let client = Client::connect(global)?;
-    let status = client.status(&args.job.job)?;
-    let rows = client.get(&format!("/jobs/{}/units", status.job), &[("unit", args.unit)])?;
+    let status = client.status(&args.of.job)?;
+    let rows = client.get(&format!("/jobs/{}/units", status.job), &[("unit", args.of.unit)])?;
     let format = if global.json { Format::Json } else { args.format };
     // Programs get the cells in their own order, unless they ask for another.
     let objective = status.objective.filter(|_| matches!(format, Format::Table | Format::Markdown));

@@ -4,7 +4,7 @@ use muster_proto::api::{Changed, JobStatus, Retry};
 use muster_proto::plan::parse_patch;
 use muster_proto::text;
 
-use super::{Job, report_change, word};
+use super::{Selection, report_change};
 use crate::client::Client;
 use crate::show::job::here;
 use crate::{Global, Outcome, plan_args, show, snapshot};
@@ -15,10 +15,7 @@ use crate::{Global, Outcome, plan_args, show, snapshot};
   muster retry j3 train --set timeout=4h --set vram=20GiB --set env.BATCH=16")]
 pub struct Args {
     #[command(flatten)]
-    job: Job,
-    /// Only this unit, or the cells of this matrix
-    #[arg(value_parser = word)]
-    unit: Option<String>,
+    of: Selection,
     /// Take a new snapshot of this folder, for them and for what has not started
     #[arg(long, value_name = "DIR")]
     code: Option<PathBuf>,
@@ -37,11 +34,11 @@ pub fn run(global: &Global, args: Args) -> Outcome {
         .map_err(|error| error.in_file("--set"))?;
     let taken = args.code.as_deref().map(snapshot::take).transpose()?;
     let client = Client::connect(global)?;
-    let status = client.status(&args.job.job)?;
+    let status = client.status(&args.of.job)?;
     let job = status.job;
     taken.iter().try_for_each(|snapshot| client.upload(&snapshot.blobs))?;
     let retry = Retry {
-        unit: args.unit,
+        unit: args.of.unit,
         cancelled: args.cancelled,
         snapshot: taken.as_ref().map(|snapshot| snapshot.hash),
         folder: taken.as_ref().map(|snapshot| snapshot.folder.to_string_lossy().into_owned()),

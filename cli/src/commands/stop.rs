@@ -15,14 +15,15 @@ pub fn run(global: &Global) -> Outcome {
         global,
         &serde_json::json!({"stopped": handed_back.is_some(), "handed_back": handed_back.unwrap_or(0)}),
         || {
-            Ok(match handed_back {
+            match handed_back {
                 None => say!("no pool runs on this home")?,
                 Some(0) => say!("the local pool has stopped")?,
                 Some(units) => say!(
                     "the local pool has stopped; {} will run again when a command starts it",
                     text::count(units, "unit")
                 )?,
-            })
+            }
+            Ok(())
         },
     )
 }

@@ -1,7 +1,7 @@
 use muster_proto::api::{UnitRow, UnitState};
 use muster_proto::text;
 
-use super::{Job, word};
+use super::Selection;
 use crate::client::Client;
 use crate::show::results::finite;
 use crate::show::{self, Table};
@@ -10,19 +10,15 @@ use crate::{Global, Outcome, Verdict};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    job: Job,
-    /// Only this unit, or the cells of this matrix
-    #[arg(value_parser = word)]
-    unit: Option<String>,
+    of: Selection,
     /// Only units in this state
     #[arg(long)]
     state: Option<UnitState>,
 }
 
 pub fn run(global: &Global, args: Args) -> Outcome {
-    let query = [("unit", args.unit), ("state", args.state.map(|state| state.to_string()))];
-    let rows: Vec<UnitRow> =
-        Client::connect(global)?.get(&format!("/jobs/{}/units", args.job.job), &query)?;
+    let query = [("unit", args.of.unit), ("state", args.state.map(|state| state.to_string()))];
+    let rows: Vec<UnitRow> = Client::connect(global)?.get(&format!("/jobs/{}/units", args.of.job), &query)?;
     if global.json {
         let with_nulls = |row: &UnitRow| {
             let mut value = serde_json::json!(row);

@@ -31,16 +31,24 @@ pub async fn answer(
     };
     let needs_disk = sync.reports.iter().any(|it| names_blobs(&it.receipt))
         || sync.holds.iter().any(|it| it.checkpoint.is_some());
-    let _pinned = if needs_disk || !attached.is_empty() { Some(pool.pins.read().await) } else { None };
-    let (sync, attached, unready) = match needs_disk {
-        true => {
-            pool.blocking(move |pool| {
-                admit(pool, &mut sync, &attached).map(|unready| (sync, attached, unready))
-            })
-            .await?
+    let pinned = pool.pins.try_read();
+    let (sync, attached, unready, unsaved) = match (&pinned, needs_disk) {
+        (Ok(_), true) => {
+            let check = move |pool: &Pool| {
+                let unsaved = admit_checkpoints(pool, &mut sync);
+                admit_reports(pool, &mut sync, &attached).map(|unready| (sync, attached, unready, unsaved))
+            };
+            pool.blocking(check).await?
         }
-        false => (sync, attached, Vec::new()),
+        (Ok(_), false) => (sync, attached, Vec::new(), Vec::new()),
+        // `gc` is removing blobs. Leases are renewed meanwhile, and the worker brings the rest again.
+        (Err(_), _) => {
+            sync.holds.iter_mut().for_each(|hold| hold.checkpoint = None);
+            sync.holds.extend(sync.reports.drain(..).map(|report| Hold::new(report.token)));
+            (sync, Attached::new(), Vec::new(), Vec::new())
+        }
     };
+    let brings_bulky = sync.reports.iter().any(|report| report.receipt.files.bulky_size() > 0);
     let logged = sync
         .reports
         .iter()
@@ -83,7 +91,8 @@ pub async fn answer(
         });
     }
     fit_into_a_message(&mut reply);
-    pool.wishes.exchange(&worker, lacks, &mut reply);
+    reply.unsaved = unsaved;
+    pool.wishes.exchange(&worker, lacks, brings_bulky, &mut reply);
     for job in reply.grants.iter().filter(|_| pool.is_local).map(|grant| grant.job).collect::<BTreeSet<_>>() {
         reply.shells.extend(pool.store.read(|reader| reader.shell(job))?.map(|shell| (job, Arc::new(shell))));
     }
@@ -113,15 +122,15 @@ fn check_history(pool: &Pool, sync: &Sync) -> Result<(), Refusal> {
     }
 }
 
+/// Strikes out each checkpoint that is not whole, as after a `gc` during its upload, and names its lease.
+fn admit_checkpoints(pool: &Pool, sync: &mut Sync) -> Vec<Token> {
+    let is_whole = |tree| lacking(pool, &Attached::new(), Vec::new(), &[tree]).is_ok_and(|it| it.is_empty());
+    let strike = |hold: &mut Hold| hold.checkpoint.take_if(|tree| !is_whole(*tree)).map(|_| hold.token);
+    sync.holds.iter_mut().filter_map(strike).collect()
+}
+
 /// Turns each report whose blobs are not all here into a mere hold, and returns what those lack.
-fn admit(pool: &Pool, sync: &mut Sync, attached: &Attached) -> Result<Vec<(Token, Vec<Hash>)>> {
-    for hold in &mut sync.holds {
-        if let Some(tree) = hold.checkpoint {
-            let is_whole =
-                lacking(pool, attached, Vec::new(), &[tree]).is_ok_and(|missing| missing.is_empty());
-            hold.checkpoint = is_whole.then_some(tree);
-        }
-    }
+fn admit_reports(pool: &Pool, sync: &mut Sync, attached: &Attached) -> Result<Vec<(Token, Vec<Hash>)>> {
     let (mut unready, mut room) = (Vec::new(), limits::HASHES_PER_REQUEST);
     for mut report in std::mem::take(&mut sync.reports) {
         let receipt = &mut report.receipt;

@@ -18,6 +18,8 @@ pub enum Duty {
         artifact: bool,
         holders: Vec<WorkerName>,
     },
+    /// Dropped, but kept if it is still here, because an unfinished `reproduce` receives it.
+    Borrowed,
     OnWorker,
     Stored,
 }
@@ -35,6 +37,8 @@ pub struct Claims {
     dropped: HashSet<(JobId, u64)>,
     /// The checkpoint that each unfinished unit would be handed, and the event that saved it.
     checkpoints: HashMap<(JobId, String), (Hash, u64)>,
+    /// The lists of inputs that plans pin, each with its job and event.
+    pinned: Vec<(JobId, Hash, u64)>,
     snapshots: HashSet<Hash>,
     walked: u64,
 }
@@ -66,6 +70,13 @@ impl Claims {
         self.walked = pool.store.walk(None, self.walked, |entry| self.take(pool, entry))?;
         for (tree, event) in self.checkpoints.values().copied().collect::<Vec<_>>() {
             self.claim_tree(pool, tree, event)?;
+        }
+        let live = pool.store.read(|reader| reader.live_jobs())?;
+        for (_, list, event) in self.pinned.clone().into_iter().filter(|(job, ..)| live.contains(job)) {
+            for input in readable(pool.stored_inputs(list))? {
+                let files = readable::<Tree>(input.files.tree(|hash| pool.blobs.tree(hash)))?.files;
+                files.iter().for_each(|file| self.claim(file.sha256, event, Duty::Borrowed));
+            }
         }
         Ok(())
     }
@@ -123,15 +134,17 @@ impl Claims {
 
     fn take(&mut self, pool: &Pool, Entry { seq, event, .. }: Entry) -> Result<()> {
         match event {
-            Event::JobSubmitted { plan, snapshot, .. } | Event::UnitsAdded { plan, snapshot, .. } => {
+            Event::JobSubmitted { job, plan, snapshot, .. }
+            | Event::UnitsAdded { job, plan, snapshot, .. } => {
                 self.claim(plan.hash, seq, Duty::Stored);
                 let pinned = pool
                     .blobs
                     .plan(plan.hash)
                     .map(|plan| plan.units.iter().filter_map(|it| it.inputs).collect());
-                readable::<Vec<Hash>>(pinned)?
-                    .into_iter()
-                    .for_each(|inputs| self.claim(inputs, seq, Duty::Stored));
+                for list in readable::<Vec<Hash>>(pinned)? {
+                    self.claim(list, seq, Duty::Stored);
+                    self.pinned.push((job, list, seq));
+                }
                 self.claim_snapshot(pool, snapshot, seq)
             }
             Event::Retried { snapshot, .. } => self.claim_snapshot(pool, snapshot, seq),

@@ -15,7 +15,7 @@ use claims::{Claims, Duty};
 impl Pool {
     /// Hashes every blob that the ledger names.
     pub async fn audit(self: &Arc<Self>) -> Result<Audit, Refusal> {
-        let _pinned = self.pins.read().await;
+        let _pinned = self.long_pins.read().await;
         self.blocking(audit).await
     }
 
@@ -39,7 +39,7 @@ impl Pool {
             .await?;
         // The long walk holds nobody up. Only what was committed meanwhile is read under the lock.
         let mut claims = self.blocking(move |pool| Claims::gather(pool, receipts)).await?;
-        let _alone = self.pins.write().await;
+        let _alone = (self.long_pins.write().await, self.pins.write().await);
         let collected = Collected { units: named - needed, needed, ..Collected::default() };
         self.blocking(move |pool| {
             claims.catch_up(pool)?;
@@ -57,6 +57,7 @@ fn audit(pool: &Pool) -> Result<Audit> {
         let found = pool.blobs.find(sha256)?.map(|(source, _)| Hash::of_reader(source)).transpose()?;
         match (found, &claim.duty) {
             (_, Duty::Dropped { artifact, .. }) => audit.dropped += u64::from(*artifact),
+            (None, Duty::Borrowed) => audit.dropped += 1,
             (None, Duty::OnWorker) => audit.on_workers += 1,
             (Some((hash, size)), _) if hash == sha256 => {
                 (audit.files, audit.bytes) = (audit.files + 1, audit.bytes + size)

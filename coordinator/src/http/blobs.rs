@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use futures_util::TryStreamExt;
 use muster_proto::wire::{self, Pack};
-use muster_proto::{Hash, Refusal, WorkerName};
+use muster_proto::{Code, Hash, Refusal, WorkerName};
 use serde::Deserialize;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
@@ -55,7 +55,12 @@ pub async fn get(
     Asked(whence): Asked<Whence>,
 ) -> Result<Response, Refused> {
     let hash = parse(&hash)?;
-    if !pool.summon(hash, whence.holder).await? {
+    // A worker waits for a holder that is away. For a user the file is just not to be had.
+    let absent = |refusal: Refusal| match refusal.code {
+        Code::WrongState => Refusal { code: Code::EvidenceMissing, ..refusal },
+        _ => refusal,
+    };
+    if !pool.summon(hash, whence.holder).await.map_err(absent)? {
         return Ok(StatusCode::ACCEPTED.into_response());
     }
     Ok(streamed(pool, "application/octet-stream", move |pool, out| {

@@ -7,7 +7,7 @@ mod read;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use muster_proto::api::JobStatus;
 use muster_proto::files::to_json;
@@ -77,11 +77,14 @@ pub struct Store {
     path: PathBuf,
     /// Absent after a reopening that failed, and once closed.
     database: RwLock<Option<Database>>,
+    /// Why a write failed since it was opened. Any thread may meet that, and the decider must learn of it.
+    failure: Mutex<Option<Refusal>>,
 }
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Store> {
-        let store = Store { path: folder.join("store.redb"), database: RwLock::new(None) };
+        let store =
+            Store { path: folder.join("store.redb"), database: RwLock::new(None), failure: Mutex::new(None) };
         store.reopen()?;
         muster_proto::disk::sync_parent(&store.path)?;
         Ok(store)
@@ -96,6 +99,7 @@ impl Store {
         prepare(&transaction)?;
         transaction.commit()?;
         *slot = Some(database);
+        self.failure.lock().unwrap_or_else(PoisonError::into_inner).take();
         Ok(())
     }
 
@@ -116,15 +120,17 @@ impl Store {
 
     /// Returns once the batch is durable. If it fails, the batch may be durable all the same.
     pub fn commit(&self, batch: &Batch) -> Result<()> {
+        let failure = || self.failure.lock().unwrap_or_else(PoisonError::into_inner);
         if batch.is_empty() {
-            return Ok(());
+            return failure().clone().map_or(Ok(()), |refusal| Err(refusal.into()));
         }
-        self.with(|database| {
+        let written = self.with(|database| {
             let transaction = database.begin_write()?;
             write_ledger(&transaction, batch)?;
             write_rest(&transaction, batch)?;
             Ok(transaction.commit()?)
-        })
+        });
+        written.map_err(|error| failure().insert(error.into()).clone().into())
     }
 }
 

@@ -117,7 +117,11 @@ impl Queue {
                 let message = format!("{id} is {}, so there is nothing to hold", job.state());
                 return Err(Refusal::wrong_state(message, "only a running job can be held"));
             }
-            self.emit(Event::Held { job: id, reason: "held by `muster hold`".to_owned(), automatic: false });
+            self.emit(Event::Held {
+                job: id,
+                reason: "somebody ran `muster hold`".to_owned(),
+                automatic: false,
+            });
         }
         Ok(Changed { job: id, units, notes: Vec::new() })
     }

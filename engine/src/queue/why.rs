@@ -35,16 +35,19 @@ impl Queue {
 
     /// Units that no worker here can take, and GPUs that the job leaves idle.
     pub(super) fn placement_notes(&self, job: &Job) -> Vec<String> {
-        let shapes = || job.shapes.iter().filter(|shape| shape.pending > 0);
+        let shapes = || (0..).zip(&job.shapes).filter(|(_, shape)| shape.pending > 0);
         if self.present().next().is_none() {
             let note =
                 "no worker is in the pool, so nothing runs until one joins (`muster worker --nats URL`)";
             return shapes().next().map(|_| note.to_owned()).into_iter().collect();
         }
-        let unfit = shapes().filter_map(|shape| {
+        let unfit = shapes().filter_map(|(at, shape)| {
             let refusals: Vec<String> =
                 self.present().map(|it| self.refusal(it, &shape.spec)).collect::<Option<_>>()?;
-            let (id, ask) = (&job.blocks[shape.block as usize].source().id, &shape.spec.ask);
+            let waits = |&index: &UnitIndex| {
+                job.unit_state(index) == UnitState::Pending && job.class(index).shape == at
+            };
+            let (id, ask) = (&job.block_of(job.unit_indexes().find(waits)?).source().id, &shape.spec.ask);
             Some(format!(
                 "no worker here can run `{id}` ({ask}), so it waits: {}",
                 text::some_of(refusals, 3)

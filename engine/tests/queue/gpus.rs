@@ -47,6 +47,17 @@ fn auto_packs_beside_a_long_first_cell_once_its_peak_is_steady() {
 }
 
 #[test]
+fn auto_never_gives_a_card_that_is_smaller_than_the_measured_peak() {
+    let mut small = gpus(8, 1);
+    small.gpus[0].memory_mib = 24 << 10;
+    let mut sim = Sim::new([("w1", gpus(1, 1)), ("v2", small)]);
+    sim.submit("units: [{id: t, matrix: {n: range(9)}, vram: auto, run: x}]");
+    sim.sync("w1");
+    sim.end_with("w1", "t.0", Outcome::Succeeded, |receipt| used(receipt, 40 << 10, false));
+    assert_eq!(sim.claim("v2"), NOTHING);
+}
+
+#[test]
 fn a_cell_that_broke_off_is_no_measure() {
     let mut sim = Sim::new([("w1", gpus(16, 1))]);
     sim.submit("units: [{id: t, matrix: {n: range(20)}, vram: auto, run: x}]");

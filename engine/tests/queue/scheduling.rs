@@ -32,6 +32,16 @@ fn a_worker_gets_only_its_types_labels_and_data() {
 }
 
 #[test]
+fn a_note_names_the_unit_that_waits_not_one_like_it_that_is_done() {
+    let mut sim = Sim::new([("w1", cpus(1))]);
+    sim.submit("units: [{id: a, run: x}, {id: b, run: x}]");
+    sim.sync("w1");
+    sim.input(|queue| queue.drain("w1", Some(false))).unwrap();
+    sim.finish("w1", "a");
+    assert!(sim.queue.status(J1).unwrap().notes[0].contains("can run `b`"));
+}
+
+#[test]
 fn slots_memory_and_max_parallel_are_never_exceeded() {
     let mut sim = Sim::new([("w1", cpus(8))]);
     sim.submit("max_parallel: 1\nunits: [{id: capped, matrix: {n: [1, 2]}, run: x}]");

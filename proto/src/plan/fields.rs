@@ -144,7 +144,9 @@ pub struct Mib(pub u64);
 pub struct Positive(pub u32);
 
 fn whole<T: TryFrom<i128>>(text: &str, least: i128, most: i128) -> Result<T, String> {
-    let number = text.parse().ok().filter(|number| (least..=most).contains(number));
+    // A program that writes a plan may write 2 as 2.0.
+    let number =
+        text.strip_suffix(".0").unwrap_or(text).parse().ok().filter(|number| (least..=most).contains(number));
     number
         .and_then(|number: i128| number.try_into().ok())
         .ok_or_else(|| format!("`{text}` is not allowed here: use a whole number from {least} to {most}"))

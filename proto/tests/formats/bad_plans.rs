@@ -73,6 +73,8 @@ fn what_is_not_a_plan_is_named() {
         (b"# nothing\n".to_vec(), "empty"),
         (b"name: caf\xe9\n".to_vec(), "save it as UTF-8"),
         (b"name: x\n".to_vec(), "no units"),
+        (b"```yaml\nname: x\n```\n".to_vec(), "Markdown"),
+        ("name:\u{a0}x\nunits: []\n".into(), "no-break spaces"),
         (b"print('hello')\n".to_vec(), "expected lines of `key: value`"),
         (format!("units: {}{}", "[".repeat(99), "]".repeat(99)).into_bytes(), "nests deeper"),
         (format!("x-0: &a0 lol\n{aliases}").into_bytes(), "aliases expand"),

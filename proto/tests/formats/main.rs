@@ -6,6 +6,7 @@ mod ledger;
 mod plans;
 mod sweeps;
 mod templates;
+mod wire;
 
 use muster_proto::plan::{self, Options, Plan, PlanError, document};
 

@@ -61,10 +61,14 @@ pub fn save_often(
         if Instant::now() < due {
             continue;
         }
+        // The pool has said that it lacks the last one.
+        if task.control.hold().checkpoint.is_none() {
+            saved.clear();
+        }
         let before = saved.clone();
         match save(&transfer, slot, &mut saved) {
             Ok(Some(tree)) => {
-                task.control.set_checkpoint(tree);
+                task.control.set_checkpoint(Some(tree));
                 events.send(Event::News);
             }
             Ok(None) | Err(Trouble::Stopped) => {}

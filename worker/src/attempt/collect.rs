@@ -15,7 +15,6 @@ use muster_proto::{limits, log, text};
 use super::workspace::{CHECKPOINT, OUT, WORK, is_executable, list};
 use super::{Attempt, Trouble, checkpoint};
 use crate::keeper::{Ended, is_metric_name};
-use crate::outbox::keep_bulky;
 
 /// How PyTorch, JAX, TensorFlow, CuPy and CUDA's own libraries say it.
 const OUT_OF_VRAM: &[&str] = &[
@@ -153,8 +152,11 @@ impl Attempt<'_> {
                 fs::set_permissions(&source, fs::Permissions::from_mode(0o600))?;
             }
             let bulky = bulky.as_ref().is_some_and(|globs| globs.is_match(&path));
-            let (sha256, size) =
-                if bulky { keep_bulky(&self.worker, &source)? } else { self.parcel.add_file(&source)? };
+            let (sha256, size) = if bulky {
+                self.parcel.add_bulky(&self.worker, &source)?
+            } else {
+                self.parcel.add_file(&source)?
+            };
             tree.files.push(File { path, sha256, size, executable: is_executable(&metadata), bulky });
         }
         tree.check().map_err(|why| Trouble::Unit(format!("its artifacts clash: {why}")))?;

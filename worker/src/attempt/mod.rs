@@ -21,6 +21,7 @@ use muster_proto::{Code, Refusal, Timestamp, text};
 
 pub use data::DataSets;
 pub use setup::Setups;
+pub use workspace::clear;
 
 use crate::Worker;
 use crate::keeper::{Cause, Ended, Run};
@@ -73,32 +74,22 @@ struct Attempt<'a> {
     snapshot: Tree,
     receipt: Receipt,
     parcel: Parcel,
-    /// What it is known to have filled.
-    used: Vec<PathBuf>,
 }
 
-/// Makes the attempt and uploads its files. Also returns the folders that it leaves full.
-pub fn make(slot: &mut Slot, task: &Task) -> (Finished, Vec<PathBuf>) {
+/// Makes the attempt and uploads its files.
+pub fn make(slot: &mut Slot, task: &Task) -> Finished {
     let (worker, grant) = (slot.worker.clone(), &task.grant);
     let mut receipt =
         Receipt::blank(grant.job, grant.unit.clone(), grant.attempt, worker.config.name.clone(), now());
     (receipt.host, receipt.params) = (worker.host.clone(), grant.params.clone());
     (receipt.snapshot, receipt.resumed_from) = (grant.snapshot, grant.checkpoint);
     let (parcel, folder) = (Parcel::for_receipt(&worker, grant.token), slot.folder.clone());
-    let mut attempt = Attempt {
-        worker: worker.clone(),
-        task,
-        grant,
-        folder,
-        snapshot: Tree::default(),
-        receipt,
-        parcel,
-        used: Vec::new(),
-    };
+    let mut attempt =
+        Attempt { worker: worker.clone(), task, grant, folder, snapshot: Tree::default(), receipt, parcel };
     if let Err(trouble) = attempt.go(slot) {
         attempt.fail(&trouble);
     }
-    let Attempt { receipt, parcel, used, .. } = attempt;
+    let Attempt { receipt, parcel, .. } = attempt;
     let is_worth_saving = receipt.duration_ms >= WORTH_SAVING_MS || parcel.has_files();
     let report = Report { token: grant.token, receipt: Box::new(receipt), rungs: task.control.hold().rungs };
     let mut finished = Finished { report, parcel, is_saved: false, is_recovered: false };
@@ -107,7 +98,7 @@ pub fn make(slot: &mut Slot, task: &Task) -> (Finished, Vec<PathBuf>) {
     }
     task.control.end_work();
     finished.upload(&Transfer { worker: &worker, gives_up: &|| task.control.is_lost() });
-    (finished, used)
+    finished
 }
 
 fn now() -> Timestamp {

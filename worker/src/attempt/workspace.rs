@@ -21,15 +21,17 @@ pub const CHECKPOINT: &str = "checkpoint";
 /// The worker's own files for the attempt: its logs, its series, links to data sets.
 pub const SCRATCH: &str = "scratch";
 
+pub fn clear(slot: &Path) -> std::io::Result<()> {
+    [WORK, OUT, IN, CHECKPOINT, SCRATCH].into_iter().try_for_each(|name| home::empty(&slot.join(name)))
+}
+
 impl Attempt<'_> {
     pub(super) fn scratch(&self, name: &str) -> PathBuf {
         self.folder.join(SCRATCH).join(name)
     }
 
     pub(super) fn prepare(&mut self) -> Result<(), Trouble> {
-        for name in [WORK, OUT, IN, CHECKPOINT, SCRATCH] {
-            home::empty(&self.folder.join(name))?;
-        }
+        clear(&self.folder)?;
         let (worker, grant, control) = (self.worker.clone(), self.grant, self.task.control.clone());
         let transfer = Transfer { worker: &worker, gives_up: &|| control.stopped().is_some() };
         if let Some(snapshot) = grant.snapshot {
@@ -44,11 +46,10 @@ impl Attempt<'_> {
         self.link_data()
     }
 
-    fn restore(&mut self, transfer: &Transfer<'_>, hash: Hash, name: &str) -> Result<Tree, Trouble> {
+    fn restore(&self, transfer: &Transfer<'_>, hash: Hash, name: &str) -> Result<Tree, Trouble> {
         let (cache, folder) = (&self.worker.cache, self.folder.join(name));
         let tree = cache.tree(transfer, hash)?;
-        cache.fetch(transfer, tree.files.iter().map(|file| (file, None)))?;
-        self.used.push(folder.clone());
+        let _pin = cache.fetch(transfer, tree.files.iter().map(|file| (file, None)))?;
         cache.lay_out(&self.worker.home, &tree, &folder, true)?;
         Ok(tree)
     }
@@ -70,8 +71,7 @@ impl Attempt<'_> {
             .iter()
             .zip(&trees)
             .flat_map(|(input, tree)| tree.files.iter().map(|file| (file, input.worker.as_ref())));
-        cache.fetch(transfer, files)?;
-        self.used.push(root.clone());
+        let _pin = cache.fetch(transfer, files)?;
         for (input, tree) in inputs.iter().zip(&trees) {
             let folder = root.join(input.folder.parse::<InnerPath>().map_err(Trouble::Unit)?);
             fs::create_dir(&folder)?;

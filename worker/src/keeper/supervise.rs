@@ -1,6 +1,6 @@
 //! One command, from its start until no process of it is left.
 
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
@@ -107,16 +107,19 @@ impl Supervisor<'_> {
         let [has_order, has_signal, readable @ ..] = self.wait(post, output);
         output.read(readable);
         tell_rungs(post, output);
+        // First: a TERM to the whole service may already have ended the command, which has then not finished.
+        if post.terminated.load(Ordering::Relaxed) {
+            self.stop(Cause::Ordered);
+        }
         if has_signal {
-            (&post.signals).read(&mut [0; 64]).ok();
+            // The bytes mean nothing. Reading them only resets the alarm.
+            rustix::io::read(&post.signals, &mut [0; 64]).ok();
             if self.reap() {
                 return true;
             }
         }
         if has_order {
             self.worker_is_gone = !matches!(post.order(), Some(Order::Stop));
-        }
-        if has_order || post.terminated.load(Ordering::Relaxed) {
             self.stop(Cause::Ordered);
         }
         self.keep_time();

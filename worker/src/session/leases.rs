@@ -169,6 +169,8 @@ impl Leases {
     /// Takes in a reply. Returns whether there is something new to tell at once.
     pub fn accept(&mut self, reply: SyncReply, returned: &[Token], takes_grants: bool) -> bool {
         self.returned.retain(|token| !returned.contains(token));
+        // First, while the files of the receipts that this reply confirms are still pinned.
+        self.tend_bulky(reply.wanted, reply.dropped);
         for (token, confirmation) in reply.confirmed {
             let Some(finished) = self.finished.remove(&token) else { continue };
             match confirmation {
@@ -203,7 +205,9 @@ impl Leases {
                     .insert(at, (Task { grant, shell, control: Control::new(token) }, Instant::now()));
             }
         }
-        self.tend_bulky(reply.wanted, reply.dropped);
+        for running in reply.unsaved.iter().filter_map(|token| self.running.get(token)) {
+            running.control.set_checkpoint(None);
+        }
         !self.returned.is_empty()
     }
 
@@ -248,8 +252,15 @@ impl Leases {
             return;
         }
         let (worker, events) = (self.worker.clone(), self.events.clone());
+        // Renaming is quick, while removing a large file is not.
+        let set_aside = |hash| {
+            let (kept, aside) =
+                (worker.home.bulky(hash), worker.home.folder.join(format!("slots/dropped-{hash}")));
+            worker.cache.pins.unless_pinned(hash, || std::fs::rename(kept, &aside))?.ok().map(|()| aside)
+        };
+        let dropped: Vec<_> = dropped.into_iter().filter_map(set_aside).collect();
         std::thread::spawn(move || {
-            dropped.into_iter().for_each(|hash| drop(std::fs::remove_file(worker.home.bulky(hash))));
+            dropped.into_iter().for_each(|path| drop(std::fs::remove_file(path)));
             for hash in wanted {
                 let sent = Transfer { worker: &worker, gives_up: &|| false }
                     .upload(&[hash], |hash| worker.home.bulky(hash));

@@ -7,10 +7,10 @@
 mod exchange;
 mod leases;
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use muster_proto::ids::PoolKey;
 use muster_proto::ledger::Head;
 use muster_proto::wire::{Intent, Stop};
@@ -83,7 +83,7 @@ pub async fn run(worker: Arc<Worker>, wake: Arc<Notify>) -> anyhow::Result<()> {
         failures: 0,
         intent: Intent::Claim,
     };
-    let mut asking: Option<Pin<Box<dyn Future<Output = Result<Answer, Refusal>>>>> = None;
+    let mut asking: Option<LocalBoxFuture<'_, Result<Answer, Refusal>>> = None;
     loop {
         session.leases.start_what_fits()?;
         if session.leases.return_stale() {

@@ -133,10 +133,10 @@ impl Job {
         self.extras.entry(index).or_default()
     }
 
-    fn add_spec(&mut self, spec: Arc<Spec>, block: u32) -> u32 {
+    fn add_spec(&mut self, spec: Arc<Spec>) -> u32 {
         let key = (spec.kind.clone(), spec.ask.clone(), spec.priority);
         let shape = *self.shapes_by_ask.entry(key).or_insert_with(|| {
-            self.shapes.push(Shape { spec: spec.clone(), block, pending: 0, quick_runs: 0 });
+            self.shapes.push(Shape { spec: spec.clone(), pending: 0, quick_runs: 0 });
             self.shapes.len() as u32 - 1
         });
         self.specs.push((spec, shape));
@@ -151,7 +151,7 @@ impl Job {
         Arc::make_mut(&mut self.blocks_by_id).extend(ids);
         for position in 0..plan.units.len() {
             let block = self.new_block(plan, position, first_block)?;
-            let spec = self.add_spec(block.source().spec.clone(), self.blocks.len() as u32);
+            let spec = self.add_spec(block.source().spec.clone());
             let unit = Unit {
                 state: UnitState::Pending,
                 block: self.blocks.len() as u32,
@@ -285,6 +285,9 @@ impl Job {
 
         let at = self.unit(index).block as usize;
         let peak = receipt.gpus.iter().filter_map(|gpu| gpu.peak_vram_mib).max();
+        if let (Verdict::MoreRoom(_), Some(peak)) = (verdict, peak) {
+            self.extra_mut(index).outgrown_mib = peak;
+        }
         // A run that broke off may not have reached its peak, so it can only raise a known one.
         if is_final || self.blocks[at].peak_vram_mib.is_some() {
             self.blocks[at].peak_vram_mib = self.blocks[at].peak_vram_mib.max(peak);
@@ -350,7 +353,7 @@ impl Job {
                 let spec = *patched.entry(job.unit(index).spec).or_insert_with(|| {
                     let mut spec = Spec::clone(job.spec(index));
                     patch.apply(&mut spec);
-                    job.add_spec(Arc::new(spec), job.unit(index).block)
+                    job.add_spec(Arc::new(spec))
                 });
                 (job.unit_mut(index).spec, job.unit_mut(index).checked) = (spec, false);
             });

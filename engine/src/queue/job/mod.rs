@@ -112,9 +112,8 @@ pub(super) fn satisfies(state: UnitState, when: When) -> bool {
 /// A type, resources and a priority that some of a job's units share.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Shape {
-    /// The first spec that had them, and its block.
+    /// The first spec that had them.
     pub spec: Arc<Spec>,
-    pub block: u32,
     pub pending: u32,
     /// How many of its attempts in a row were very short.
     pub quick_runs: u32,
@@ -149,6 +148,8 @@ pub(super) struct Extra {
     pub lost: bool,
     pub avoid: Option<WorkerName>,
     pub room: Option<Room>,
+    /// The most GPU memory that it had taken when it ran out.
+    pub outgrown_mib: u64,
     pub checkpoint: Option<Hash>,
     earlier_receipts: Vec<(u32, u64)>,
 }

@@ -9,6 +9,8 @@ pub struct Demand<'a> {
     pub ask: &'a Ask,
     /// What it takes of each of its GPUs. Absent: all.
     pub share_mib: Option<u64>,
+    /// It is known to need this much, so a smaller card will not do even whole.
+    pub least_mib: u64,
     /// Nothing else may run on the machine.
     pub alone: bool,
 }
@@ -130,10 +132,10 @@ impl Load {
         let cpus = if demand.alone { machine.slots } else { demand.ask.cpus };
         let cards = match demand.share_mib {
             _ if demand.ask.gpus == 0 => Some((Vec::new(), None)),
-            None => self.pick_cards(machine, demand.ask, None, budget),
+            None => self.pick_cards(machine, demand, None, budget),
             // An idle card is never quite empty, so a share near its full size can only be the whole card.
-            size => (self.pick_cards(machine, demand.ask, size, budget))
-                .or_else(|| self.pick_cards(machine, demand.ask, None, budget)),
+            size => (self.pick_cards(machine, demand, size, budget))
+                .or_else(|| self.pick_cards(machine, demand, None, budget)),
         };
         let short = Short {
             cpus: self.cpus + cpus > machine.slots,
@@ -153,13 +155,14 @@ impl Load {
     fn pick_cards(
         &self,
         machine: &Machine,
-        ask: &Ask,
+        Demand { ask, least_mib, .. }: Demand<'_>,
         size: Option<u64>,
         budget: &GpuBudget,
     ) -> Option<(Vec<usize>, Option<u64>)> {
         let has_room = |&at: &usize| {
             let (card, gpu) = (&self.cards[at], &machine.gpus[at]);
             suits(gpu, ask)
+                && gpu.memory_mib >= least_mib
                 && size
                     .map_or(card.units == 0 && !card.is_used_outside(gpu), |size| card.free_mib(gpu) >= size)
         };

@@ -42,7 +42,9 @@ impl Queue {
         let ask = &job.spec(index).ask;
         // The last try runs alone, so that a unit which kills its worker takes no neighbour with it.
         let alone = job.extra(index).expiries + 1 >= limits::EXPIRIES;
-        Demand { ask, share_mib: self.share_mib(job, index, ask.vram), alone }
+        let measured = (ask.vram == Vram::Auto).then(|| self.measured_peak(job, index)).flatten();
+        let least_mib = measured.unwrap_or(0).max(job.extra(index).outgrown_mib);
+        Demand { ask, share_mib: self.share_mib(job, index, ask.vram), least_mib, alone }
     }
 
     /// A unit that uses more than its share is counted at what it uses. One that was given a whole

@@ -3,7 +3,7 @@
 //! Ready units are ranked by priority, then by how little their job holds already, then by whose turn
 //! it is. The best one that fits is granted. When a better one does not fit yet and a worse one would
 //! overtake it, the worker is reserved for the better one, and from then on others are backfilled
-//! only where they cannot delay it. So a wide unit starts, at the latest, when the units that were
+//! only where they cannot delay it, or where timeouts say that they will not. So a wide unit starts, at the latest, when the units that were
 //! running at that moment have ended, unless one of a higher priority comes.
 
 pub(super) mod fit;

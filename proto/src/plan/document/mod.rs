@@ -37,7 +37,7 @@ pub fn parse(bytes: &[u8], is_json: bool) -> Result<Node> {
     }
     let text = decode(bytes)?;
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    match text.trim_start().starts_with('{').then(|| json::parse(&text)) {
+    match (is_json || text.trim_start().starts_with('{')).then(|| json::parse(&text)) {
         Some(Ok(node)) => Ok(node),
         Some(Err(error)) if is_json => Err(error),
         _ => yaml::parse(&text),

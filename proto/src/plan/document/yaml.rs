@@ -28,6 +28,10 @@ fn invalid(text: &str, error: &ScanError) -> PlanError {
     let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
     let remedy = if source[..source.len() - source.trim_start().len()].contains(|blank| blank != ' ') {
         "indent with plain spaces, not tabs or no-break spaces"
+    } else if text.lines().any(|source| source.starts_with("```")) {
+        "remove the ``` lines of the Markdown around it"
+    } else if text.contains(":\u{a0}") || text.contains("-\u{a0}") {
+        "replace the no-break spaces after `:` or `-`, as text copied from a web page has, with plain ones"
     } else if source.contains("{{") {
         "put quotes around a value that begins with `{{`, or that holds `{{name}}` inside `[ ]`"
     } else {
