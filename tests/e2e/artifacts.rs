@@ -151,7 +151,7 @@ fn a_unit_can_be_reproduced_and_checked_out() {
 fn gc_spares_the_inputs_of_a_waiting_reproduction() {
     let pool = Sandbox::new();
     pool.finish(
-        "units: [{id: a, run: 'seq 9 > $MUSTER_OUT/x'}, {id: b, needs: a, run: 'cat $MUSTER_IN/a/x'}]",
+        "units: [{id: a, run: 'seq 9 > $MUSTER_OUT/x'}, {id: b, needs: a, run: 'wc < $MUSTER_IN/a/x'}]",
     );
     pool.ok("drain local");
     let mut reproduce = Process::start(&mut pool.command("reproduce j1 b"), &pool.path("reproduce.log"));

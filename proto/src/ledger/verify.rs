@@ -60,7 +60,7 @@ impl Verifier {
     pub fn line(&mut self, line: &[u8], next: Option<&[u8]>) -> Result<(), Fault> {
         let seq = self.head.seq + 1;
         if self.signed_by.is_some() {
-            return fault(seq, "it comes after the signed checkpoint, which must be the last line");
+            return fault(seq + 1, "it comes after the signed checkpoint, which must be the last line");
         }
         let link: Link = match serde_json::from_slice(line) {
             Ok(link) => link,
