@@ -97,7 +97,14 @@ pub fn main() -> ExitCode {
             let message = error.to_string().lines().next().unwrap_or_default().replace("error: ", "");
             return refuse(&Refusal::bad_input(message, "see `muster --help`"), true);
         }
-        Err(error) => error.exit(),
+        Err(error) => {
+            error.print().ok();
+            let takes_a_command = std::env::args_os().any(|it| it == "run" || it == "submit");
+            if takes_a_command && error.kind() == clap::error::ErrorKind::UnknownArgument {
+                tell!("A command to run goes after `--`, as in `muster run -- python3 train.py`.");
+            }
+            return ExitCode::from(error.exit_code() as u8);
+        }
     };
     match command.run(&global) {
         Ok(verdict) => ExitCode::from(u8::from(verdict == Verdict::Bad)),

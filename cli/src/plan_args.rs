@@ -22,8 +22,8 @@ pub struct PlanArgs {
     /// The command to run, in place of a plan. {{KEY}} stands for a parameter
     #[arg(last = true)]
     command: Vec<String>,
-    /// A parameter to cross: KEY=A,B or KEY=range(3)
-    #[arg(short, long, value_name = "KEY=VALUES", requires = "command")]
+    /// A parameter to cross: KEY=A,B or KEY=range(3). With a plan, it replaces that key's values
+    #[arg(short, long, value_name = "KEY=VALUES")]
     matrix: Vec<String>,
     /// Expand the command's Hydra overrides, such as lr=1,2, into cells
     #[arg(long, requires = "command")]
@@ -208,8 +208,10 @@ impl PlanArgs {
         let default_name =
             stem.filter(|stem: &String| !stem.is_empty() && stem != "-").unwrap_or_else(|| "job".to_owned());
         let (plan, unit) = (self.fields.of_plan(), self.fields.of_units()?);
+        let values = self.matrix.iter().filter(|_| self.plan.is_some()).map(|entry| inline::axis(entry));
+        let values = values.collect::<Result<_, _>>().map_err(|error| error.in_file("the command line"))?;
         let options =
-            Options { default_name, plan, unit, count: self.count, seed: self.sample_seed, existing };
+            Options { default_name, plan, unit, values, count: self.count, seed: self.sample_seed, existing };
         let Loaded { plan, code, outlines, warnings } =
             root.and_then(|root| plan::resolve(&root, &options)).map_err(|error| error.in_file(&source))?;
         let beside_plan = self.plan.as_ref().and_then(|path| path.parent()).unwrap_or(Path::new(""));

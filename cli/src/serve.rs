@@ -91,7 +91,8 @@ impl NatsArgs {
             ));
         }
         let (connections, started) = (watch::Sender::new(0), std::time::Instant::now());
-        for round in 0_u32.. {
+        let mut next_warning = Duration::from_secs(1);
+        loop {
             let error =
                 match options(&addresses, inbox.clone(), connections.clone()).connect(&addresses[..]).await {
                     Ok(client) => return Ok((client, connections.subscribe())),
@@ -114,12 +115,12 @@ impl NatsArgs {
                     "start it with `nats-server -js`",
                 ));
             }
-            if round % 600 == 10 {
+            if started.elapsed() > next_warning {
+                next_warning += Duration::from_secs(60);
                 tracing::warn!("cannot reach NATS at {hosts} ({error}); trying again");
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        Err(Refusal::unavailable(format!("cannot reach NATS at {hosts}"), "start it with `nats-server -js`"))
     }
 }
 

@@ -69,7 +69,7 @@ impl Pool {
             return gone(
                 Code::EvidenceMissing,
                 "which no longer has it",
-                "`muster reproduce` makes it again",
+                "`gc` may have dropped it; reproduce the unit that made it",
             );
         }
         if wish.wanted.insert(hash) {

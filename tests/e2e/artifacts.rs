@@ -50,8 +50,8 @@ fn outputs_are_collected_and_the_rest_is_pointed_out() {
             outputs: ['runs/{{n}}', '*.csv']
             run: mkdir -p runs/{{n}}; echo m > runs/{{n}}/model; echo > stray.pt; echo o > $MUSTER_OUT/o; ln -s /etc/hostname $MUSTER_OUT/link",
     );
-    pool.wait(0).says("a.0 left files that nothing collected (stray.pt)");
-    pool.ok("receipt last a.0").says("so not link").says("`*.csv` in `outputs` matched no file");
+    let told = pool.wait(0).says("a.0 left files that nothing collected (stray.pt)");
+    told.says("so not link").says("a.0: `*.csv` in `outputs` matched no file");
     assert_eq!(pool.json("get last -o got")["files"], json!(["got/a.0/o", "got/a.0/runs/[1]/model"]));
     assert_eq!(pool.read("got/a.0/runs/[1]/model"), "m\n");
 }
@@ -138,7 +138,7 @@ fn a_unit_can_be_reproduced_and_checked_out() {
           - {id: use, needs: prep, matrix: {n: [1, 2]}, run: 'sh use.sh {{n}}'}",
     );
     pool.write("use.sh", "exit 1");
-    pool.ok("reproduce j1 use.1").says("all 3 are the same");
+    pool.ok("reproduce j1 use.1").says("0 of 3 differ");
     pool.run("reproduce j1 prep").exits(1).says("DIFFERS");
 
     let script = pool.ok("checkout j1 use.1 debug").out;
@@ -160,6 +160,11 @@ fn gc_spares_the_inputs_of_a_waiting_reproduction() {
     pool.ok("undrain local");
     assert_eq!(reproduce.await_end(), Some(0));
     pool.ok("gc").says("removed 1 file");
+    // The worker's own copy would still do.
+    fs::read_dir(pool.home.join("worker/cache"))
+        .unwrap()
+        .for_each(|file| fs::remove_file(file.unwrap().path()).unwrap());
+    pool.run("reproduce j1 b").exits(4).says("`gc` may have dropped it");
 }
 
 #[test]

@@ -169,6 +169,7 @@ fn a_name_a_home_and_a_pool_can_each_be_taken_only_once() {
         .says("another coordinator");
     cluster.run(&second).exits(5).says("a coordinator already runs");
     cluster.run("stop").exits(6);
+    Ran::of(cluster.command("status").env("MUSTER_HOME", cluster.path("w1"))).exits(8).says("MUSTER_SERVER");
 }
 
 #[test]

@@ -84,6 +84,10 @@ fn a_dry_run_lists_the_units_and_starts_nothing() {
     let pool = nine("false");
     pool.ok("submit plan.yaml --dry-run").says("train.8").says("lr=3 seed=2").says("10 units");
     assert_eq!(pool.json("submit plan.yaml --dry-run")["units"], 10);
+    pool.ok("submit plan.yaml --dry-run -m lr=7").says("lr=7 seed=2").says("4 units");
+    pool.run("submit plan.yaml -m rl=7").exits(2).says("did you mean `lr`?");
+    pool.run("submit plan.yaml -m lr=7,").exits(2).says("remove the comma");
+    pool.run("submit python3 train.py").exits(2).says("goes after `--`");
     assert!(!pool.home.exists());
     assert_eq!(pool.json("submit plan.yaml"), json!({"job": "j1", "units": 10, "notes": []}));
 }

@@ -38,6 +38,7 @@ fn verify_names_an_edited_dropped_swapped_or_cut_off_event() {
     verify(&pool, &lines, &flags).exits(0).says("is the one given").says("as it was remembered");
     pool.write("saved.jsonl", format!("\u{feff}{}\r\n\r\n", lines.join("\r\n")));
     pool.ok("verify saved.jsonl");
+    pool.run("verify plan.yaml").exits(2).says("not a ledger");
 
     let changed = |change: &dyn Fn(&mut Vec<String>)| {
         let mut lines = lines.clone();

@@ -40,3 +40,14 @@ fn users_text_stays_text_in_every_format() {
         assert!(!pool.ok(command).out.contains('\x1b'), "{command}");
     }
 }
+
+#[test]
+fn a_table_hides_neither_a_clash_of_names_nor_the_difference_that_it_is_sorted_by() {
+    let pool = Sandbox::new();
+    pool.finish("units: [{id: t, matrix: {a: [1, 0.9999999]}, run: 'echo METRIC a={{a}}'}]");
+    let table = pool.ok("results last --sort a").out;
+    assert_eq!(
+        table,
+        "unit  a          metric:a   state\nt.1   0.9999999  0.9999999  done\nt.0   1          1          done\n"
+    );
+}

@@ -18,6 +18,7 @@ fn cells_that_fall_behind_are_skipped_and_keep_their_metrics() {
     assert_eq!(pool.units("/state"), ["done", "skipped", "done", "done"]);
     assert_eq!(pool.units("/metrics/loss")[..3], ["2.0", "3.0", "1.0"]);
     pool.ok("why last a.1").says("stopped early at step 2");
+    pool.run("reproduce last a.1").exits(5).says("did not run to its end");
 }
 
 #[test]

@@ -13,6 +13,7 @@ use muster_proto::{Hash, Refusal};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
+const CLUSTER_MARK: &str = "cluster";
 
 #[derive(Serialize, Deserialize)]
 pub struct Identity {
@@ -33,7 +34,17 @@ pub fn holder(root: &Path) -> Option<u32> {
     disk::lock_holder(&root.join("worker/lock"))
 }
 
+/// Whether the worker that runs on `root` is a cluster's, and so no business of the local pool.
+pub fn serves_a_cluster(root: &Path) -> bool {
+    holder(root).is_some() && root.join("worker").join(CLUSTER_MARK).exists()
+}
+
 impl Home {
+    pub fn mark(&self, serves_a_cluster: bool) -> io::Result<()> {
+        let mark = self.folder.join(CLUSTER_MARK);
+        if serves_a_cluster { fs::write(mark, "") } else { if_found(fs::remove_file(mark)).map(drop) }
+    }
+
     /// Locks the home, and counts one more start on it.
     pub fn lock(root: &Path) -> anyhow::Result<Home> {
         let unusable = |error: io::Error| {

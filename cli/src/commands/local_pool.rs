@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use muster_coordinator::home::Home;
 use muster_coordinator::{Bus, Coordinator};
-use muster_proto::{disk, limits, text};
+use muster_proto::{Refusal, disk, limits, text};
 use rustix::process::{Pid, Signal};
 
 use super::worker::MachineArgs;
@@ -32,6 +32,15 @@ pub fn run(args: &Args) -> Outcome {
     // Checked here, where the command that started the pool is still listening.
     args.machine.config(WORKER.parse().map_err(anyhow::Error::msg)?)?;
     let (root, program, started_in) = (crate::home()?, std::env::current_exe()?, std::env::current_dir()?);
+    if muster_worker::home::serves_a_cluster(&root) {
+        let message =
+            format!("{} is the home of a cluster's worker, and no coordinator runs on it", root.display());
+        return Err(Refusal::unavailable(
+            message,
+            "set MUSTER_SERVER and MUSTER_TOKEN to reach that cluster",
+        )
+        .into());
+    }
     let home = Home::lock(&root)?;
     std::env::set_current_dir(&root)?;
     disk::if_found(std::fs::remove_file(STOPPED))?;
@@ -84,7 +93,9 @@ async fn await_idleness(coordinator: &Coordinator, period: Duration) {
 
 async fn stop_worker(root: &Path) {
     let mut told = None;
-    while let Some(pid) = muster_worker::home::holder(root) {
+    while let Some(pid) =
+        muster_worker::home::holder(root).filter(|_| !muster_worker::home::serves_a_cluster(root))
+    {
         if let Some(process) = Pid::from_raw(pid as i32).filter(|_| told.replace(pid) != Some(pid)) {
             rustix::process::kill_process(process, Signal::TERM).ok();
         }

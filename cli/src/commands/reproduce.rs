@@ -3,7 +3,8 @@ use std::sync::Arc;
 
 use muster_proto::api::{Recipe, StoredReceipt};
 use muster_proto::plan::{Block, Cells, Plan, Spec};
-use muster_proto::receipt::Receipt;
+use muster_proto::receipt::{Outcome as Ending, Receipt};
+use muster_proto::{Code, Refusal};
 use serde::Serialize;
 use serde_json::json;
 
@@ -28,6 +29,13 @@ pub fn run(global: &Global, args: &Unit) -> Outcome {
     let original = format!("{}/{}", recipe.job, recipe.unit);
     let first: StoredReceipt =
         client.get(&format!("/jobs/{}/units/{}/receipt", recipe.job, recipe.unit), &[])?;
+    if !matches!(first.receipt.outcome, Ending::Succeeded | Ending::Failed | Ending::OutOfVram) {
+        let message = format!(
+            "{original} did not run to its end ({}), so there is nothing to compare",
+            first.receipt.ending()
+        );
+        return Err(Refusal::wrong_state(message, "`muster checkout` lays it out, to be run by hand").into());
+    }
     let plan = plan_of(&recipe);
     let submitted = plan_args::post(&client, "/jobs", &plan, first.receipt.snapshot, None)?;
     super::run::detach_on_interrupt(submitted.job)?;
@@ -42,6 +50,11 @@ pub fn run(global: &Global, args: &Unit) -> Outcome {
     let again: StoredReceipt =
         client.get(&format!("/jobs/{}/units/{}/receipt", status.job, plan.units[0].id), &[])?;
 
+    if again.receipt.command.is_empty() && !first.receipt.command.is_empty() {
+        let message = format!("{original} could not be started again: {}", again.receipt.ending());
+        let remedy = format!("`muster why {} {}` says more", status.job, plan.units[0].id);
+        return Err(Refusal::new(Code::EvidenceMissing, message, remedy).into());
+    }
     let (before, after) = (facts(&client, &first.receipt)?, facts(&client, &again.receipt)?);
     let compare = |what: &String| {
         let (first, again) = (before.get(what).cloned(), after.get(what).cloned());
@@ -68,7 +81,7 @@ pub fn run(global: &Global, args: &Unit) -> Outcome {
             }
             table.print()?;
             match differences {
-                0 => say!("\nreproduced on {}: all {} are the same", again.receipt.worker, compared.len())?,
+                0 => say!("\nreproduced on {}: 0 of {} differ", again.receipt.worker, compared.len())?,
                 _ => say!(
                     "\nnot reproduced on {}: {differences} of {} differ",
                     again.receipt.worker,

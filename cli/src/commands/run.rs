@@ -105,7 +105,7 @@ fn print_results(client: &Client, status: &JobStatus, layout: &Layout) -> anyhow
     }
     if !results.has_metrics() && results.rows.len() > 1 && status.state == JobState::Done {
         tell!(
-            "note: no unit printed a line `METRIC name=value`; `muster logs {job} {}` shows output",
+            "note: no metrics; a unit reports one by printing `METRIC name=1.5`, and `muster logs {job} {}` shows its output",
             results.rows[0].id
         );
     }

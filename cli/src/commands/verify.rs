@@ -116,6 +116,11 @@ fn check_file(global: &Global, args: &Args, path: &Path) -> anyhow::Result<Verif
     let open = || fs::File::open(path).map(BufReader::new).map_err(unreadable);
     match check(open()?, args.key, args.head).map_err(unreadable)? {
         Ok(verified) => Ok(verified),
+        Err(Fault { seq: 1, .. }) if is_something_else(open()?) => Err(Refusal::bad_input(
+            format!("{} is not a ledger", path.display()),
+            "`muster ledger export` writes one",
+        )
+        .into()),
         // Where a chain was recomputed, only a true copy can tell which event was changed first.
         Err(fault) => {
             Err(rewritten(match first_difference(global, args.key, open()?).filter(|&seq| seq < fault.seq) {
@@ -130,6 +135,11 @@ fn check_file(global: &Global, args: &Args, path: &Path) -> anyhow::Result<Verif
             .into())
         }
     }
+}
+
+fn is_something_else(file: impl BufRead) -> bool {
+    let first: Vec<Vec<u8>> = lines(file).map_while(Result::ok).take(5).collect();
+    !first.is_empty() && first.iter().all(|line| !line.starts_with(b"{"))
 }
 
 /// The first line at which an export of the pool within reach differs from that pool's own ledger.

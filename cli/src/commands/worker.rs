@@ -139,6 +139,7 @@ fn default_name(root: &Path, home: &Home) -> Result<WorkerName, String> {
 pub fn run(args: Args) -> Outcome {
     let root = crate::home()?;
     let home = Home::lock(&root)?;
+    home.mark(!args.local)?;
     let name = args.name.map_or_else(|| default_name(&root, &home), Ok).map_err(anyhow::Error::msg)?;
     let mut config = Config { types: args.types.into_iter().collect(), ..args.machine.config(name)? };
     serve::run(async {

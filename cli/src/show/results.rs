@@ -140,21 +140,39 @@ impl Results {
         if format == Format::Csv { Metric(value).to_string() } else { number(value) }
     }
 
+    /// The metric by which the rows are ordered, if rounding would hide a difference that ordered them.
+    fn blurred_metric(&self) -> Option<&String> {
+        let metric = &self.order.as_ref()?.metric;
+        let values: Vec<&Metric> = self.rows.iter().filter_map(|row| row.metrics.get(metric)).collect();
+        values
+            .windows(2)
+            .any(|pair| pair[0] != pair[1] && number(pair[0].0) == number(pair[1].0))
+            .then_some(metric)
+    }
+
     pub fn print_cells(&self, format: Format, most: usize) -> io::Result<()> {
         if format == Format::Json {
             let row = |it: &UnitRow| json!({"unit": it.id, "state": it.state, "params": it.params, "metrics": finite(&it.metrics), "snapshot": it.snapshot});
             return super::json(&self.rows.iter().map(row).collect::<Vec<_>>());
         }
         let has_code = self.codes.len() > 1;
-        let names = self.keys.iter().chain(&self.metrics).map(String::as_str);
-        let mut table =
-            Table::new(["unit"].into_iter().chain(names).chain(["state"]).chain(has_code.then_some("code")));
+        let is_own = |name: &String| ["unit", "state", "code"].contains(&&name[..]);
+        let heading = |kind: &str, name: &String, clashes: bool| {
+            if clashes { format!("{kind}:{name}") } else { name.clone() }
+        };
+        let keys = self.keys.iter().map(|key| heading("param", key, is_own(key)));
+        let metrics =
+            self.metrics.iter().map(|name| heading("metric", name, is_own(name) || self.keys.contains(name)));
+        let last = ["state"].into_iter().chain(has_code.then_some("code")).map(str::to_owned);
+        let mut table = Table::new(["unit".to_owned()].into_iter().chain(keys).chain(metrics).chain(last));
+        let exact = self.blurred_metric();
         for row in self.rows.iter().take(most) {
             let params = self.keys.iter().map(|key| row.params.get(key).cloned().unwrap_or_default());
-            let metrics = self
-                .metrics
-                .iter()
-                .map(|name| row.metrics.get(name).map_or(String::new(), |it| Self::value(format, it.0)));
+            let metrics = self.metrics.iter().map(|name| match row.metrics.get(name) {
+                None => String::new(),
+                Some(value) if Some(name) == exact => value.to_string(),
+                Some(value) => Self::value(format, value.0),
+            });
             let last = [row.state.to_string()].into_iter().chain(has_code.then(|| short(&row.snapshot)));
             table.row([row.id.clone()].into_iter().chain(params).chain(metrics).chain(last));
         }

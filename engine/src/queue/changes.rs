@@ -35,7 +35,9 @@ impl Queue {
             snapshot,
             folder,
         });
-        Ok(self.changed(job, units))
+        let mut submitted = self.changed(job, units);
+        submitted.notes.extend(self.idle_gpus_note(self.loaded(job)));
+        Ok(submitted)
     }
 
     pub fn add(
@@ -76,6 +78,9 @@ impl Queue {
         if changed.is_empty() && !(snapshot.is_some() && job.counts.pending > 0) {
             let subject = unit.map_or(id.to_string(), |unit| format!("{id} {unit}"));
             let remedy = match job.counts.cancelled {
+                _ if set.is_some() && job.counts.pending > 0 => {
+                    "to change units that wait, name their id after the job"
+                }
                 0 => "what is done stays done; `muster reproduce` runs a unit again as a new job",
                 _ => "add --cancelled to run cancelled units again",
             };

@@ -33,7 +33,7 @@ impl Queue {
         fit::misfit(self.machine(worker), spec).or_else(barred).map(|why| format!("{worker} {why}"))
     }
 
-    /// Units that no worker here can take, and GPUs that the job leaves idle.
+    /// Units that no worker here can take.
     pub(super) fn placement_notes(&self, job: &Job) -> Vec<String> {
         let shapes = || (0..).zip(&job.shapes).filter(|(_, shape)| shape.pending > 0);
         if self.present().next().is_none() {
@@ -53,18 +53,16 @@ impl Queue {
                 text::some_of(refusals, 3)
             ))
         });
-        let mut notes: Vec<String> = unfit.take(5).collect();
-        if job.shapes.iter().all(|shape| shape.spec.ask.gpus == 0) {
-            let cards = self
-                .present()
-                .filter(|worker| self.is_up(worker))
-                .flat_map(|worker| self.load_of(worker, 0).cards);
-            let idle = cards.filter(|card| card.units == 0).count();
-            notes.extend((idle > 0).then(|| {
-                format!("this job asks for no GPU and so sees none, while the pool has {} idle; `gpus: 1` asks for one", idle)
-            }));
-        }
-        notes
+        unfit.take(5).collect()
+    }
+
+    pub(super) fn idle_gpus_note(&self, job: &Job) -> Option<String> {
+        let workers = self.present().filter(|worker| self.is_up(worker));
+        let idle =
+            workers.flat_map(|worker| self.load_of(worker, 0).cards).filter(|card| card.units == 0).count();
+        (idle > 0 && job.shapes.iter().all(|shape| shape.spec.ask.gpus == 0)).then(|| {
+            format!("this job asks for no GPU and so sees none, while the pool has {idle} idle; `gpus: 1` asks for one")
+        })
     }
 
     pub fn why(&self, id: JobId, unit: &str) -> Result<Why, Refusal> {

@@ -114,3 +114,14 @@ fn a_job_without_gpus_is_told_of_idle_ones() {
     let notes = Sim::new([("w1", gpus(8, 2))]).submit("units: [{id: a, run: x}]");
     assert!(notes[0].contains("asks for no GPU") && notes[0].contains("2 idle"), "{notes:?}");
 }
+
+#[test]
+fn a_note_lists_mixed_cards_as_they_are() {
+    let mut mixed = gpus(8, 2);
+    (mixed.gpus[0].name, mixed.gpus[0].memory_mib) = ("RTX 4090".to_owned(), 24 << 10);
+    let notes = Sim::new([("w1", mixed)]).submit("units: [{id: a, gpus: 2, requires: {gpu: H100}, run: x}]");
+    assert!(
+        notes[0].ends_with("has 1 × NVIDIA H100 (80 GiB) and 1 × RTX 4090 (24 GiB), not 2 × H100"),
+        "{notes:?}"
+    );
+}

@@ -26,7 +26,8 @@ pub fn document(words: &[String], matrix: &[String], hydra: bool) -> Result<Node
     Ok(Node::map([("units", Node::list([Node::map(unit)]))]))
 }
 
-fn axis(entry: &str) -> Result<(String, Node)> {
+/// The key and the values of one `-m`.
+pub fn axis(entry: &str) -> Result<(String, Node)> {
     let wrong =
         || PlanError::new(0, format!("`-m {entry}` has no values"), "write -m KEY=A,B or -m 'KEY=range(3)'");
     let (key, values) = entry.split_once('=').ok_or_else(wrong)?;
@@ -39,7 +40,11 @@ fn axis(entry: &str) -> Result<(String, Node)> {
     }
     let node = match split(values)[..] {
         [only] if range::call(only).is_some() => Node::text(only),
-        ref values => Node::list(values.iter().map(|value| Node::literal(unquote(value)))),
+        ref values if values.iter().any(|value| value.trim().is_empty()) => {
+            let remedy = "remove the comma, or write '' for an empty value";
+            return Err(PlanError::new(0, format!("`-m {entry}` has a gap in its values"), remedy));
+        }
+        ref values => Node::list(values.iter().map(|value| Node::literal(unquote(value.trim())))),
     };
     Ok((key.to_owned(), node))
 }

@@ -93,12 +93,21 @@ impl FromNode for Matrix {
     }
 }
 
+fn is_range(node: &Node) -> bool {
+    matches!(&node.value, Value::Text { text, quoted: false } if text.starts_with("range("))
+}
+
 fn values(key: &str, node: &Node) -> Result<Values> {
     match &node.value {
         _ if node.items().is_empty() => Err(PlanError::new(
             node.line,
             format!("`{key}` has no values"),
             "list at least one, as in [1, 2]",
+        )),
+        Value::List(items) if items.iter().any(is_range) => Err(PlanError::new(
+            node.line,
+            format!("`{key}` has a range inside a list"),
+            "remove the brackets around it",
         )),
         Value::List(items) => Ok(Values::Listed(items.iter().map(Node::to_param).collect())),
         Value::Map(fields) if fields.iter().any(|field| field.key == "values") => {

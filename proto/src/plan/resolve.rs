@@ -6,7 +6,8 @@ use super::document::Node;
 use super::fields::{FromNode, given, required};
 use super::matrix::Matrix;
 use super::source::{PlanFile, UnitFields};
-use super::{Block, Command, Flaw, Objective, Outline, Plan, PlanError, Result, Setup, Spec, Vram, wandb};
+use super::{Block, Cells, Command, Flaw, Objective, Outline, Plan, PlanError, Result, Setup, Spec, wandb};
+use crate::text;
 
 /// What the command line adds to a plan.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +18,8 @@ pub struct Options {
     pub plan: Vec<(&'static str, Node)>,
     /// Unit fields that replace those of every unit.
     pub unit: Vec<(&'static str, Node)>,
+    /// Values that replace those of the same key in each matrix.
+    pub values: Vec<(String, Node)>,
     /// How many cells to draw from each matrix, and with which seed.
     pub count: Option<u32>,
     pub seed: Option<u64>,
@@ -44,16 +47,20 @@ pub struct Loaded {
 /// Resolves a plan file or a W&B sweep file.
 pub fn resolve(root: &Node, options: &Options) -> Result<Loaded> {
     let overrides = UnitFields::from_node(&Node::map(options.unit.clone()))?;
+    check_values(root, options)?;
     let mut warnings = Vec::new();
     let (mut file, blocks, objective) = if wandb::is_sweep(root) {
         let mut sweep = wandb::import(root, options)?;
         overrides.clone().move_into(&mut sweep.spec)?;
-        imply_gpu(&mut sweep.spec, overrides.gpus.is_some());
         warnings = sweep.warnings;
         let block =
             Block { cells: Some(Arc::new(sweep.cells)), ..Block::new("sweep".into(), Arc::new(sweep.spec)) };
         (sweep.file, vec![block], sweep.objective)
     } else {
+        if let Some(setup) = root.get("setup").filter(|setup| setup.as_text().is_some() && !setup.is_null()) {
+            let remedy = "write `setup: {run: COMMAND, files: [requirements.txt]}`";
+            return Err(PlanError::new(setup.line, "`setup` is not just a command", remedy));
+        }
         let mut file = PlanFile::from_node(root)?;
         let defaults = given(file.defaults.take()).unwrap_or_default();
         let entries = root.get("units").map_or(&[][..], Node::items);
@@ -91,16 +98,14 @@ fn block(entry: &Node, defaults: &UnitFields, overrides: &UnitFields, options: &
         return Err(PlanError::new(id.line, "`defaults` cannot give an `id`", "move it into a unit"));
     }
     let (mut defaults, mut unit) = (defaults.clone(), UnitFields::from_node(entry)?);
-    let gpus_given = [&defaults, &unit, overrides].iter().any(|fields| fields.gpus.is_some());
     let mut spec = Spec::new(Command::Exec(Vec::new()));
     for fields in [&mut defaults, &mut unit, &mut overrides.clone()] {
         fields.move_into(&mut spec)?;
     }
-    imply_gpu(&mut spec, gpus_given);
     let id = required(unit.id, entry.line, "this unit", "id")?.0;
     let each = given(unit.each.or(defaults.each)).map(|name| name.0);
     let matrix = given(unit.matrix.or(defaults.matrix.filter(|_| each.is_none())));
-    let cells = matrix.map(|matrix| sampled(matrix, options).cells()).transpose()?;
+    let cells = matrix.map(|matrix| cells(matrix, options)).transpose()?;
     // A need from `defaults` applies to every unit but the needed one.
     let inherited =
         given(defaults.needs).map(|needs| needs.into_iter().filter(|name| name.0 != id).collect());
@@ -112,16 +117,28 @@ fn block(entry: &Node, defaults: &UnitFields, overrides: &UnitFields, options: &
     Ok(Block { needs, when, each, cells: cells.map(Arc::new), ..Block::new(id, Arc::new(spec)) })
 }
 
-fn imply_gpu(spec: &mut Spec, gpus_given: bool) {
-    if !gpus_given && spec.ask.vram != Vram::Whole {
-        spec.ask.gpus = 1;
+/// The cells of a matrix, with what the command line says of its values and its sample.
+fn cells(mut matrix: Matrix, options: &Options) -> Result<Cells> {
+    for (key, values) in Matrix::from_node(&Node::map(options.values.clone()))?.keys {
+        matrix.keys.entry(key).and_modify(|own| *own = values);
     }
-}
-
-fn sampled(mut matrix: Matrix, options: &Options) -> Matrix {
     let (count, seed) = matrix.sample.unzip();
     matrix.sample = options.count.or(count).map(|count| (count, options.seed.or(seed).unwrap_or(0)));
-    matrix
+    matrix.cells()
+}
+
+fn check_values(root: &Node, options: &Options) -> Result<()> {
+    let entries = root.get("units").map_or(&[][..], Node::items).iter().chain(root.get("defaults"));
+    let fields = entries.filter_map(|entry| entry.get("matrix")?.fields().ok()).flatten();
+    let keys = || fields.clone().map(|field| &field.key[..]);
+    let Some((key, _)) = options.values.iter().find(|(key, _)| !keys().any(|own| own == key)) else {
+        return Ok(());
+    };
+    Err(PlanError::new(
+        0,
+        format!("-m names `{key}`, which no `matrix` of this plan has"),
+        text::suggest(key, keys()),
+    ))
 }
 
 /// The line of the field that a flaw names, in the unit or else in `defaults`.

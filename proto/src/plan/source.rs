@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use super::document::{self, Node, Value};
-use super::fields::{FromNode, Mib, Millis, Name, Positive, fields, given, required};
+use super::fields::{At, FromNode, Mib, Millis, Name, Positive, fields, given, required};
 use super::matrix::Matrix;
 use super::{Command, Goal, GpuIds, Patch, PlanError, Result, Spec, StopEarly, Vram, When};
 
@@ -156,7 +156,6 @@ impl FromNode for Requires {
 impl UnitFields {
     /// Takes out the fields that `retry --set` can change too.
     fn take_patch(&mut self) -> Patch {
-        let vram = given(self.vram.take());
         Patch {
             kind: given(self.r#type.take()).map(|name| name.0),
             run: given(self.run.take()),
@@ -164,7 +163,7 @@ impl UnitFields {
             cpus: given(self.cpus.take()).map(|cpus| cpus.0),
             memory_mib: given(self.memory.take()).map(|size| size.0),
             gpus: given(self.gpus.take()).map(u32::from),
-            vram,
+            vram: given(self.vram.take()),
             requires: given(self.requires.take()).map(|labels| labels.0),
             data: given(self.data.take()).map(|names| names.into_iter().map(|name| name.0).collect()),
             timeout_ms: given(self.timeout.take()).map(|millis| millis.0),
@@ -176,6 +175,11 @@ impl UnitFields {
 
     /// Takes out the settings that are given, and writes them over those of `spec`.
     pub fn move_into(&mut self, spec: &mut Spec) -> Result<()> {
+        if let (Some(At { value: 0, line }), Some(At { value: Vram::Mib(_) | Vram::Auto, .. })) =
+            (&self.gpus, &self.vram)
+        {
+            return Err(PlanError::new(*line, "`vram` is given with `gpus: 0`", "remove one of them"));
+        }
         self.take_patch().apply(spec);
         spec.metrics.extend(given(self.metrics.take()).into_iter().flatten());
         spec.checkpoint_every_ms =

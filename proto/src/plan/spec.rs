@@ -223,6 +223,9 @@ impl Patch {
         set(&mut spec.ask.memory_mib, &self.memory_mib);
         set(&mut spec.ask.gpus, &self.gpus);
         set(&mut spec.ask.vram, &self.vram);
+        if self.gpus.is_none() && self.vram.is_some_and(|vram| vram != Vram::Whole) {
+            spec.ask.gpus = spec.ask.gpus.max(1);
+        }
         set(&mut spec.ask.requires, &self.requires);
         set(&mut spec.ask.data, &self.data);
         spec.timeout_ms = self.timeout_ms.or(spec.timeout_ms);

@@ -44,6 +44,9 @@ const UNITS: &[(&str, u32, &str)] = &[
     ("- {id: a, run: x, stop_early: {metric: m, goal: min}}", 2, "give it a `matrix`"),
     ("- id: a\n  matrix: {n: ['a[$(x)]']}\n  run: echo $(( {{n}} ))", 4, "not a whole number"),
     ("- id: a\n  matrix: {n: [1]}\n  run: \"cat <<'E'\\n{{n}}\\nE\"", 4, "quoted here-document"),
+    ("- {id: a, run: x, gpus: 0, vram: auto}", 2, "remove one of them"),
+    ("- {id: a, run: x, matrix: {n: [range(3)]}}", 2, "remove the brackets"),
+    ("- {id: a, run: x}\nsetup: pip install x", 3, "setup: {run:"),
     ("  a: {run: x}", 2, "begin each unit with"),
     ("- {id: a, run: x}\n---\nunits: []", 4, "second YAML document"),
 ];

@@ -57,6 +57,19 @@ fn the_last_key_varies_fastest_and_zipped_keys_vary_together() {
 }
 
 #[test]
+fn a_call_with_commas_needs_no_quotes_inside_braces() {
+    assert_eq!(matrix("{a: range(1,3), b: range(0, 3, 3)}"), ["a=1 b=0", "a=2 b=0"]);
+}
+
+#[test]
+fn vram_implies_a_gpu_unless_the_unit_itself_says_none() {
+    let gpus = |plan: &str| load(plan).unwrap().units[0].spec.ask.gpus;
+    assert_eq!(gpus("defaults: {gpus: 0}\nunits: [{id: a, run: x, vram: 8GiB}]"), 1);
+    assert_eq!(gpus("defaults: {gpus: 2}\nunits: [{id: a, run: x, vram: 8GiB}]"), 2);
+    assert_eq!(gpus("defaults: {vram: auto}\nunits: [{id: a, run: x, gpus: 0}]"), 0);
+}
+
+#[test]
 fn include_extends_the_cells_that_it_agrees_with_or_else_adds_one() {
     let cells = matrix(
         "{model: [s, l], opt: [sgd, adam], exclude: [{model: l, opt: sgd}],

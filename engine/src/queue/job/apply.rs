@@ -51,6 +51,7 @@ impl Job {
             cancelled: false,
             dropped: Default::default(),
             uncollected: None,
+            warnings: None,
         };
         job.add(body(plan)?, *snapshot)?;
         Ok(job)
@@ -302,8 +303,12 @@ impl Job {
             self.blocks[at].bulkiest =
                 self.blocks[at].bulkiest.max(Some((receipt.files.bulky_size(), holder)));
         }
-        if verdict == Verdict::Done && self.uncollected.is_none() && !receipt.uncollected.is_empty() {
-            self.uncollected = Some((index, receipt.uncollected.clone()));
+        for (first, found) in
+            [(&mut self.uncollected, &receipt.uncollected), (&mut self.warnings, &receipt.warnings)]
+        {
+            if verdict == Verdict::Done && first.is_none() && !found.is_empty() {
+                *first = Some((index, found.clone()));
+            }
         }
     }
 

@@ -61,6 +61,8 @@ pub struct Job {
     dropped: BTreeSet<u64>,
     /// The first unit that left files uncollected, and some of them.
     uncollected: Option<(UnitIndex, Vec<String>)>,
+    /// The first unit that was done with warnings, and those.
+    warnings: Option<(UnitIndex, Vec<String>)>,
 }
 
 /// One entry of a plan's `units`.

@@ -49,6 +49,9 @@ impl Job {
                 text::some_of(files, 3)
             )
         });
+        let warnings = self.warnings.iter().flat_map(|(index, warnings)| {
+            warnings.iter().take(3).map(|warning| format!("{}: {warning}", self.unit_name(*index)))
+        });
         JobStatus {
             job: self.id,
             name: self.name.clone(),
@@ -62,7 +65,7 @@ impl Job {
             snapshot: self.snapshots.last().copied().flatten(),
             folder: self.folder.clone(),
             objective: self.plan.objective.clone(),
-            notes: uncollected.collect(),
+            notes: uncollected.chain(warnings).collect(),
         }
     }
 

@@ -1,5 +1,7 @@
 //! Whether a unit fits a machine: at all, and beside what runs there now.
 
+use std::collections::BTreeMap;
+
 use muster_proto::machine::{Gpu, Machine};
 use muster_proto::plan::{Ask, Spec, Vram};
 use muster_proto::text;
@@ -86,13 +88,22 @@ pub fn misfit(machine: &Machine, spec: &Spec) -> Option<String> {
         Some(format!("lacks the data set `{name}`"))
     } else if machine.gpus.iter().filter(|gpu| suits(gpu, ask)).count() >= ask.gpus as usize {
         None
-    } else if let Some(gpu) = machine.gpus.first() {
-        let slices =
-            if gpu.is_slice() && ask.gpus > 1 { ", and a unit can use only one MIG slice" } else { "" };
-        Some(format!("has {} × {} with {}{slices}", machine.gpus.len(), gpu.name, text::mib(gpu.memory_mib)))
+    } else if !machine.gpus.is_empty() {
+        Some(wrong_gpus(machine, ask))
     } else {
         Some(machine.no_gpus.as_ref().map_or("has no GPU".to_owned(), |why| format!("has no GPU ({why})")))
     }
+}
+
+fn wrong_gpus(machine: &Machine, ask: &Ask) -> String {
+    let mut models = BTreeMap::<_, u32>::new();
+    machine.gpus.iter().for_each(|gpu| *models.entry((&gpu.name, gpu.memory_mib)).or_default() += 1);
+    let has = models.iter().map(|((name, size), count)| format!("{count} × {name} ({})", text::mib(*size)));
+    let wanted =
+        ask.requires.get("gpu").map(|models| format!(", not {} × {}", ask.gpus, models.join(" or ")));
+    let is_sliced = ask.gpus > 1 && machine.gpus.iter().any(Gpu::is_slice);
+    let slices = if is_sliced { ", and a unit can use only one MIG slice" } else { "" };
+    format!("has {}{}{slices}", has.collect::<Vec<_>>().join(" and "), wanted.unwrap_or_default())
 }
 
 impl Card {

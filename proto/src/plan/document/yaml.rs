@@ -142,6 +142,7 @@ fn pair_up(items: Vec<Node>) -> Result<Vec<Field>> {
         }
         fields.push(Field { key: text, line: key.line, node });
     }
+    rejoin_calls(&mut fields);
     refuse_duplicates(&fields)?;
     if let Some(at) = fields.iter().position(|field| field.key == "<<") {
         let merge = fields.remove(at).node;
@@ -153,4 +154,19 @@ fn pair_up(items: Vec<Node>) -> Result<Vec<Field>> {
         fields.splice(at..at, merged);
     }
     Ok(fields)
+}
+
+/// Inside braces YAML splits `seed: range(1,5)` at the comma, into the value `range(1` and the key `5)`
+/// with no value. Nobody means that, so the pieces are put together again.
+fn rejoin_calls(fields: &mut Vec<Field>) {
+    fields.dedup_by(|piece, call| {
+        let Value::Text { text, quoted: false } = &mut call.node.value else { return false };
+        let is_open =
+            text.split_once('(').is_some_and(|(name, rest)| crate::ids::is_name(name) && !rest.contains(')'));
+        let continues = is_open && piece.line == call.node.line && piece.node.is_null();
+        if continues {
+            *text = format!("{text},{}", piece.key);
+        }
+        continues
+    });
 }
