@@ -38,9 +38,9 @@ const EXAMPLES: &str = "Examples:
   muster results last --by lr
 
 Exit codes:
-  0 success                 3 claim_lost                    6 not allowed
-  1 the work did not succeed  4 evidence missing or altered   7 history rewritten
-  2 bad usage or input        5 wrong state                   8 pool unreachable, or --timeout passed";
+  0 success                    3 claim_lost                    6 not allowed
+  1 the work did not succeed   4 evidence missing or altered   7 history rewritten
+  2 bad usage or input         5 wrong state                   8 unreachable, or timed out";
 
 /// A worker pool for research experiments: GPUs kept busy, no work lost, results that can be checked.
 #[derive(Parser)]

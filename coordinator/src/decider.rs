@@ -278,6 +278,9 @@ impl Decider {
             let run = |task: Task| task(turn.as_mut().map_err(|(refusal, _)| refusal.clone()));
             let answers: Vec<Answer> = waiting.drain(..).map(run).collect();
             if let Ok(Err(error)) = turn.as_mut().map(|turn| turn.commit(&self.key, &self.signals)) {
+                if self.store.is_closed() {
+                    return;
+                }
                 tracing::error!(
                     "a commit failed, so requests are refused until the store works again: {error}"
                 );

@@ -134,3 +134,16 @@ fn a_command_that_cannot_start_says_why() {
         .exits(1)
         .says("cannot start `no-such-program`: it is not on the worker's PATH");
 }
+
+#[test]
+fn a_command_that_its_parameters_make_too_long_fails_and_the_worker_goes_on() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("w1", "");
+    let values = ["x".repeat(60_000), "y".to_owned()];
+    cluster.submit(
+        &json!({"units": [{"id": "a", "matrix": {"v": values}, "run": ["echo", "{{v}}".repeat(30)]}]})
+            .to_string(),
+    );
+    cluster.wait(1).says("exceeds 128 KiB");
+    assert_eq!(cluster.units("/state"), ["failed", "done"]);
+}

@@ -7,6 +7,7 @@ mod read;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use muster_proto::api::JobStatus;
@@ -79,12 +80,17 @@ pub struct Store {
     database: RwLock<Option<Database>>,
     /// Why a write failed since it was opened. Any thread may meet that, and the decider must learn of it.
     failure: Mutex<Option<Refusal>>,
+    is_closed: AtomicBool,
 }
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Store> {
-        let store =
-            Store { path: folder.join("store.redb"), database: RwLock::new(None), failure: Mutex::new(None) };
+        let store = Store {
+            path: folder.join("store.redb"),
+            database: RwLock::new(None),
+            failure: Mutex::new(None),
+            is_closed: AtomicBool::new(false),
+        };
         store.reopen()?;
         muster_proto::disk::sync_parent(&store.path)?;
         Ok(store)
@@ -103,7 +109,13 @@ impl Store {
         Ok(())
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::SeqCst)
+    }
+
+    /// For good.
     pub fn close(&self) {
+        self.is_closed.store(true, Ordering::SeqCst);
         self.database.write().unwrap_or_else(PoisonError::into_inner).take();
     }
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use muster_proto::files::to_json;
+use muster_proto::limits;
 use muster_proto::plan::{GpuIds, template};
 
 use super::workspace::{CHECKPOINT, IN, OUT, WORK};
@@ -87,6 +88,12 @@ impl Attempt<'_> {
             Some(launch) => self.launch_as_agent(launch, &rendered.argv, &mut run)?,
             None => rendered.argv,
         };
+        // A receipt that does not fit a message could never be delivered.
+        if to_json(&run.argv).len() > 2 * limits::UNIT_BYTES {
+            return Err(Trouble::Unit(
+                "with its parameters filled in, its command exceeds 128 KiB".to_owned(),
+            ));
+        }
         self.receipt.command.clone_from(&run.argv);
         if let Some(activate) = grant.setup.as_ref().and_then(|setup| setup.activate.as_ref()) {
             run.argv.splice(..0, activation(activate));
