@@ -60,11 +60,15 @@ impl Coordinator {
         bus.serve(pool.clone(), notices).await?;
         tokio::spawn(reuse::search(pool.clone()));
         tokio::spawn(http::serve(pool.clone(), listener));
-        let url = format!("http://{address}");
-        pool.home
-            .announce(&Endpoint { url: url.clone(), pid: std::process::id() })
-            .context("cannot write to its home")?;
-        Ok(Coordinator { pool, url })
+        let coordinator = Coordinator { pool, url: format!("http://{address}") };
+        coordinator.announce()?;
+        Ok(coordinator)
+    }
+
+    /// Lets commands on its home find it.
+    pub fn announce(&self) -> anyhow::Result<()> {
+        let endpoint = Endpoint { url: self.url.clone(), pid: std::process::id() };
+        self.pool.home.announce(&endpoint).context("cannot write to its home")
     }
 
     pub fn key(&self) -> PoolKey {

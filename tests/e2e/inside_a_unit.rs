@@ -147,3 +147,12 @@ fn a_command_that_its_parameters_make_too_long_fails_and_the_worker_goes_on() {
     cluster.wait(1).says("exceeds 128 KiB");
     assert_eq!(cluster.units("/state"), ["failed", "done"]);
 }
+
+#[test]
+fn run_prints_all_the_output_of_a_unit_that_ends_while_it_is_being_read() {
+    let pool = Sandbox::new();
+    for round in 0..40 {
+        let script = format!("sleep 0.{:03}; echo last words", 85 + round);
+        Ran::of(pool.command("run --code none --").arg(script)).exits(0).says("last words\n");
+    }
+}

@@ -58,9 +58,15 @@ fn broken(error: impl std::fmt::Display) -> Refusal {
 impl Client {
     /// Talks to `--server`, else to the coordinator on this home, else starts the local pool.
     pub fn connect(global: &Global) -> Result<Client, Refusal> {
-        match Self::existing(global)? {
-            Some(client) => Ok(client),
-            None => {
+        // A local pool may exit between being found and being asked.
+        let has_gone = |refusal: &Refusal| {
+            refusal.code == Code::Unavailable
+                && crate::home().is_ok_and(|home| local::running(&home).is_none())
+        };
+        match Self::existing(global) {
+            Ok(Some(client)) => Ok(client),
+            Err(refusal) if !has_gone(&refusal) => Err(refusal),
+            _ => {
                 let client = Self::on_home(local::start(&crate::home()?)?)?;
                 local::await_worker(&client);
                 Ok(client)

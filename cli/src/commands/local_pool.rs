@@ -51,7 +51,7 @@ pub fn run(args: &Args) -> Outcome {
         tracing::info!("the local pool serves at {}", coordinator.url);
         tokio::select! {
             result = keep_a_worker(&root, program, started_in) => result?,
-            () = await_idleness(&coordinator, Duration::from_millis(args.idle)) => tracing::info!("idle, so it stops"),
+            result = await_idleness(&coordinator, Duration::from_millis(args.idle)) => result?,
             () = coordinator.asked_to_stop() => std::fs::write(STOPPED, "")?,
             () = signalled => {}
         }
@@ -81,12 +81,21 @@ async fn keep_a_worker(root: &Path, program: PathBuf, started_in: PathBuf) -> st
     }
 }
 
-async fn await_idleness(coordinator: &Coordinator, period: Duration) {
+async fn await_idleness(coordinator: &Coordinator, period: Duration) -> anyhow::Result<()> {
     let mut busy = tokio::time::Instant::now();
-    while busy.elapsed() < period {
-        tokio::time::sleep(CHECK.min(period)).await;
-        if !coordinator.is_idle(CHECK.min(period)).await {
+    loop {
+        tokio::time::sleep(CHECK).await;
+        if !coordinator.is_idle(CHECK).await {
             busy = tokio::time::Instant::now();
+        } else if busy.elapsed() >= period {
+            // A command that has just found the pool must not leave a job in one that is exiting.
+            coordinator.withdraw();
+            tokio::time::sleep(CHECK * 2).await;
+            if coordinator.is_idle(CHECK * 2).await {
+                tracing::info!("idle, so it stops");
+                return Ok(());
+            }
+            coordinator.announce()?;
         }
     }
 }

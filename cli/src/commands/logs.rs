@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use muster_proto::api::{UnitRow, UnitState};
-use muster_proto::{JobId, Refusal};
+use muster_proto::{Code, JobId, Refusal};
 use serde_json::json;
 
 use super::{Job, answer, word};
@@ -89,7 +89,15 @@ pub fn follow(client: &Client, job: JobId, unit: &str, setup: bool) -> anyhow::R
     let is_moving = || client.status(job).is_ok_and(|status| !status.at_rest());
     let mut log = Log { client, job, unit, attempt: None, setup };
     loop {
-        let printed = log.copy(&mut std::io::stdout(), &is_moving)?;
+        let printed = match (log.copy(&mut std::io::stdout(), &is_moving), log.attempt) {
+            // Its lease was given back before it started, and its number with it.
+            (Err(error), Some(next))
+                if error.downcast_ref().is_some_and(|it: &Refusal| it.code == Code::NotFound) =>
+            {
+                next - 1
+            }
+            (printed, _) => printed?,
+        };
         loop {
             let (was_moving, row) = (is_moving(), row(client, job, unit)?);
             if row.attempts > printed {

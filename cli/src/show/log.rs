@@ -49,10 +49,12 @@ impl<'a> Log<'a> {
     }
 
     /// Writes its exact bytes, and returns the attempt's number, which is 0 before the first.
-    /// `keeps_waiting` is asked whenever a running attempt has nothing new.
+    /// `keeps_waiting` says whether to wait when a running attempt has nothing new.
     pub fn copy(&self, out: &mut dyn Write, keeps_waiting: &dyn Fn() -> bool) -> anyhow::Result<u32> {
         let (mut attempt, mut offset) = (self.attempt, 0);
         loop {
+            // Asked before the read, so that what was written just before the end is not missed.
+            let may_grow = keeps_waiting();
             let part = self.part(attempt, ("offset", offset))?;
             if part.offset > offset && !part.bytes.is_empty() {
                 out.write_all(cut_mark(part.offset - offset).as_bytes())?;
@@ -62,7 +64,7 @@ impl<'a> Log<'a> {
             offset = part.offset + part.bytes.len() as u64;
             // An attempt that has written nothing may yet be given back, and its number with it.
             attempt = attempt.or(Some(part.attempt).filter(|&number| number > 0 && offset > 0));
-            if part.is_last || (part.bytes.is_empty() && !keeps_waiting()) {
+            if part.is_last || (part.bytes.is_empty() && !may_grow) {
                 return Ok(part.attempt);
             }
             if part.bytes.is_empty() {
