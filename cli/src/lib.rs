@@ -18,10 +18,13 @@ macro_rules! tell {
 
 mod client;
 mod commands;
+mod nats;
 mod plan_args;
 mod serve;
 mod show;
 mod snapshot;
+mod telemetry;
+mod tls;
 
 use std::io;
 use std::path::PathBuf;
@@ -58,7 +61,7 @@ struct Global {
     /// Print one JSON value on standard output, and nothing else
     #[arg(long, global = true)]
     json: bool,
-    /// A coordinator's address, with its token in MUSTER_TOKEN [default: the pool on MUSTER_HOME]
+    /// A coordinator's address, with a token in MUSTER_TOKEN [default: the pool on MUSTER_HOME]
     #[arg(long, global = true, env = "MUSTER_SERVER", value_name = "URL")]
     server: Option<String>,
 }

@@ -83,6 +83,9 @@ struct Fields {
     /// An environment variable
     #[arg(short, long, value_name = "NAME=VALUE")]
     env: Vec<String>,
+    /// A variable to take from the worker's environment, and to mask
+    #[arg(long, value_name = "NAME", alias = "secret", value_delimiter = ',')]
+    secrets: Vec<String>,
     /// How long one attempt may run, such as 2h
     #[arg(long, value_name = "DURATION")]
     timeout: Option<String>,
@@ -136,7 +139,12 @@ impl Fields {
             ("retries", &self.retries),
             ("priority", &self.priority),
         ]);
-        let lists = [("requires", &self.requires), ("data", &self.data), ("outputs", &self.outputs)];
+        let lists = [
+            ("requires", &self.requires),
+            ("data", &self.data),
+            ("outputs", &self.outputs),
+            ("secrets", &self.secrets),
+        ];
         given.extend(
             lists
                 .into_iter()
@@ -249,7 +257,7 @@ fn check_setup_files(plan: &Plan, snapshot: Option<&Snapshot>, source: &str) -> 
 pub fn shell(client: &Client) -> Option<Shell> {
     let variables =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    client.is_local().then(|| variables.filter(|(name, _)| muster_worker::keeper::passes_on(name)).collect())
+    client.is_local().then(|| variables.filter(|(name, _)| !plan::is_pool_variable(name)).collect())
 }
 
 /// Uploads a plan and posts it to `route`. The snapshot has been uploaded, or is in the pool already.
@@ -260,6 +268,12 @@ pub fn post(
     snapshot: Option<Hash>,
     folder: Option<String>,
 ) -> anyhow::Result<Changed> {
+    let is_unset =
+        |name: &&String| client.is_local() && std::env::var(name).unwrap_or_default().trim().is_empty();
+    if let Some(name) = plan.units.iter().flat_map(|block| &block.spec.secrets).find(is_unset) {
+        let remedy = "export it first: on the local pool, secrets come from the shell that submits";
+        return Err(Refusal::bad_input(format!("the secret {name} is not set"), remedy).into());
+    }
     let bytes = to_json(plan);
     if bytes.len() as u64 > limits::RESOLVED_PLAN_BYTES {
         let message = format!("with all its cells spelt out the plan is {}", text::bytes(bytes.len() as u64));
@@ -271,6 +285,13 @@ pub fn post(
 }
 
 impl Prepared {
+    pub fn submit(&self, client: &Client) -> anyhow::Result<Changed> {
+        crate::telemetry::submitting(|traceparent| {
+            client.join_trace(traceparent);
+            self.send(client, "/jobs")
+        })
+    }
+
     pub fn send(&self, client: &Client, route: &str) -> anyhow::Result<Changed> {
         let send = || {
             self.snapshot.iter().try_for_each(|snapshot| client.upload(&snapshot.blobs))?;

@@ -4,12 +4,13 @@
 //! then lets their answers go. If the commit fails, every task is refused and the queue is read back
 //! from disk, because the commit may have been durable all the same.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ed25519_dalek::SigningKey;
-use muster_engine::queue::{Job, Now, Queue, State};
+use muster_engine::queue::{Job, Now, PoolRecord, Queue, State};
+use muster_proto::access::Caller;
 use muster_proto::api::JobState;
 use muster_proto::files::to_json;
 use muster_proto::ids::PoolKey;
@@ -22,6 +23,8 @@ use tokio::sync::{mpsc, watch};
 
 use crate::blobs::Blobs;
 use crate::error::{Error, Result};
+use crate::meters::Meters;
+use crate::shells::Withheld;
 use crate::store::{Batch, Store};
 
 /// The tasks of one commit.
@@ -47,6 +50,32 @@ pub struct Signals {
     /// A unit waits for the search for a receipt to reuse.
     pub unchecked: tokio::sync::Notify,
     pub notices: mpsc::Sender<Notice>,
+    /// By the hash of each named token.
+    pub callers: watch::Sender<HashMap<Hash, Caller>>,
+    /// When the pool was last restored.
+    pub restored: watch::Sender<Option<Timestamp>>,
+    pub meters: Meters,
+}
+
+impl Signals {
+    pub fn new(notices: mpsc::Sender<Notice>) -> Signals {
+        Signals {
+            head: watch::Sender::new(Head::EMPTY),
+            rest: watch::Sender::new(()),
+            unchecked: Default::default(),
+            notices,
+            callers: Default::default(),
+            restored: Default::default(),
+            meters: Meters::default(),
+        }
+    }
+
+    fn publish(&self, pool: &PoolRecord) {
+        let tokens = pool.tokens.values().map(|row| &row.token);
+        let callers = tokens.map(|it| (it.sha256, Caller { name: it.name.clone(), role: it.role }));
+        self.callers.send_replace(callers.collect());
+        self.restored.send_replace(pool.restored);
+    }
 }
 
 /// What a task may touch.
@@ -54,6 +83,7 @@ pub struct Turn {
     pub queue: Queue,
     /// Committed together with the events.
     pub batch: Batch,
+    pub withheld: Withheld,
     store: Arc<Store>,
     blobs: Arc<Blobs>,
     head: Head,
@@ -66,11 +96,11 @@ pub struct Turn {
     last_ping: Option<Instant>,
 }
 
-fn wall() -> Timestamp {
+pub fn wall() -> Timestamp {
     Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default()
 }
 
-fn replay(store: &Store, blobs: &Blobs, id: JobId) -> Result<Option<Job>> {
+pub fn replay(store: &Store, blobs: &Blobs, id: JobId) -> Result<Option<Job>> {
     let mut job: Option<Job> = None;
     store.walk(Some(id), 0, |mut entry| {
         if let Some(plan) = entry.event.plan_mut() {
@@ -114,6 +144,7 @@ impl Turn {
         Ok(Turn {
             queue,
             batch,
+            withheld: Withheld::default(),
             store,
             blobs,
             head,
@@ -123,19 +154,6 @@ impl Turn {
             lease_clock: 0,
             last_ping: None,
         })
-    }
-
-    /// The id that `name` stands for: `j3`, `3` or `last`.
-    pub fn job_id(&self, name: &str) -> Result<JobId, Refusal> {
-        match (name, self.queue.state().pool.jobs) {
-            ("last", 0) => {
-                Err(Refusal::not_found("this pool has no job yet", "submit one with `muster run PLAN`"))
-            }
-            ("last", newest) => Ok(JobId(newest)),
-            _ => name.parse().map_err(|why| {
-                Refusal::bad_input(why, "`muster status` lists the jobs; `last` is the newest")
-            }),
-        }
     }
 
     /// Makes sure that a job is in memory, if there is such a job.
@@ -150,10 +168,6 @@ impl Turn {
             self.resting.push_back(id);
         }
         self.queue.job(id)
-    }
-
-    pub fn job(&mut self, name: &str) -> Result<&Job, Refusal> {
-        self.load(self.job_id(name)?)
     }
 
     /// Makes a change at most once for each key. A repeat gets the first answer.
@@ -190,9 +204,9 @@ impl Turn {
     /// Chains, signs and commits the events of the tasks just run.
     fn commit(&mut self, key: &SigningKey, signals: &Signals) -> Result<()> {
         let (mut batch, mut touched) = (std::mem::take(&mut self.batch), BTreeSet::new());
-        let mut stops_attempts = false;
-        for (at, event) in self.queue.take_events() {
-            let line = self.head.append(at, &event);
+        let (events, mut stops_attempts) = (self.queue.take_events(), false);
+        for (at, event) in &events {
+            let line = self.head.append(*at, event);
             batch.events.push((self.head.seq, event.job(), line));
             touched.extend(event.job());
             stops_attempts |= matches!(event, Event::Cancelled { .. } | Event::WorkerDrained { .. });
@@ -212,11 +226,19 @@ impl Turn {
                 continue;
             }
             batch.jobs.push((job.status(), job.is_live()));
-            // It may hold secrets, and whatever makes the job move again brings a new one.
-            batch.shells.extend((!job.is_live()).then_some((job.id, None)));
+            // Until then a retry may come from the dashboard, which has no shell to bring.
+            if job.state() == JobState::Done {
+                batch.shells.insert(job.id, None);
+                self.withheld.forget(job.id);
+            }
         }
+        let started = Instant::now();
         self.store.commit(&batch)?;
 
+        signals.meters.observe(&self.queue, &events, started.elapsed());
+        if batch.pool.is_some() {
+            signals.publish(&self.queue.state().pool);
+        }
         signals.head.send_if_modified(|head| std::mem::replace(head, self.head) != self.head);
         signals.rest.send_if_modified(|()| has_rested);
         if self.queue.unchecked().next().is_some() {
@@ -260,6 +282,7 @@ impl Decider {
         let key = PoolKey(self.key.verifying_key().to_bytes());
         let mut turn = Turn::open(self.store.clone(), self.blobs.clone(), key, self.lease_ms)?;
         turn.commit(&self.key, &self.signals)?;
+        self.signals.publish(&turn.queue.state().pool);
         Ok(turn)
     }
 

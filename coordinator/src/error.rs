@@ -43,7 +43,7 @@ impl From<Error> for Refusal {
             Error::Damaged(_) => Refusal::new(
                 Code::EvidenceAltered,
                 error.to_string(),
-                "stop the coordinator, and put back a copy of the `pool` folder in its home",
+                "stop the coordinator, move `pool` out of its home, and run `muster restore BACKUP`",
             ),
             _ => Refusal::unavailable(error.to_string(), "make room on its disk, or mend it, and try again"),
         }

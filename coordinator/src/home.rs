@@ -10,13 +10,25 @@ use muster_proto::api::Endpoint;
 use muster_proto::files::to_json;
 use muster_proto::{Refusal, disk};
 
+pub(crate) const KEY: &str = "key";
+pub(crate) const TOKEN: &str = "token";
+pub(crate) const TLS_KEY: &str = "tls-key.pem";
+pub(crate) const TLS_CERT: &str = "tls-cert.pem";
+pub(crate) const NATS_COORDINATOR: &str = "nats-coordinator";
+pub(crate) const NATS_FOLLOWER: &str = "nats-follower";
+pub(crate) const INVITES: &str = "invites.json";
+pub(crate) const CLUSTER_MARK: &str = "cluster";
+/// The files that make a pool the same pool to its workers and users. A backup holds them.
+pub(crate) const IDENTITY: [&str; 7] =
+    [KEY, TOKEN, TLS_KEY, NATS_COORDINATOR, NATS_FOLLOWER, INVITES, CLUSTER_MARK];
+
 /// A home that this process has locked.
 pub struct Home {
     pub folder: PathBuf,
     _lock: File,
 }
 
-fn folder(root: &Path) -> PathBuf {
+pub(crate) fn folder(root: &Path) -> PathBuf {
     root.join("pool")
 }
 
@@ -29,7 +41,7 @@ pub fn holder(root: &Path) -> Option<u32> {
 pub fn endpoint(root: &Path) -> Option<(Endpoint, String)> {
     let endpoint: Endpoint =
         serde_json::from_slice(&fs::read(folder(root).join("endpoint.json")).ok()?).ok()?;
-    let token = fs::read_to_string(folder(root).join("token")).ok()?;
+    let token = fs::read_to_string(folder(root).join(TOKEN)).ok()?;
     (holder(root) == Some(endpoint.pid)).then(|| (endpoint, token.trim().to_owned()))
 }
 
@@ -84,7 +96,7 @@ impl Home {
 
     pub(crate) fn signing_key(&self) -> anyhow::Result<SigningKey> {
         let mut seed = [0; 32];
-        hex::decode_to_slice(self.secret("key")?, &mut seed)
+        hex::decode_to_slice(self.secret(KEY)?, &mut seed)
             .context("the pool's key is damaged: put back a copy")?;
         Ok(SigningKey::from_bytes(&seed))
     }

@@ -3,10 +3,12 @@
 //! One thread, the decider, owns the queue. Everything else hands it closures through [`Pool`] and
 //! does its own I/O before or after, so that no upload, log or long listing holds up a heartbeat.
 
+pub mod backup;
 mod blobs;
 pub mod broker;
 mod bulky;
 mod bus;
+pub mod dashboard;
 mod decider;
 mod error;
 mod evidence;
@@ -14,61 +16,103 @@ pub mod home;
 mod http;
 mod inputs;
 mod live_logs;
+mod meters;
 mod pool;
 mod reuse;
+mod shells;
 mod store;
+pub mod tls;
+mod tracer;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use axum::serve::ListenerExt;
 use muster_proto::Refusal;
 use muster_proto::api::Endpoint;
 use muster_proto::ids::PoolKey;
+use muster_proto::trace::Collector;
 use tokio::net::TcpListener;
 
 pub use bus::Bus;
 use home::Home;
 use pool::Pool;
 
+pub struct Settings {
+    pub listen: SocketAddr,
+    /// The name by which other machines reach this one.
+    pub host: String,
+    pub tls: Option<tls::Files>,
+    pub lease_ms: u64,
+    pub broker: Option<Arc<broker::Broker>>,
+    /// It opens `/metrics` and nothing else.
+    pub metrics_token: Option<String>,
+    pub collector: Option<Arc<dyn Collector>>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Settings {
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            host: Ipv4Addr::LOCALHOST.to_string(),
+            tls: None,
+            lease_ms: muster_proto::limits::LEASE_MS,
+            broker: None,
+            metrics_token: None,
+            collector: None,
+        }
+    }
+}
+
 /// A coordinator that is serving. It stops when its runtime is dropped.
 pub struct Coordinator {
     pool: Arc<Pool>,
-    pub url: String,
+    pub endpoint: Endpoint,
+}
+
+fn with_port(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+/// Where to connect to what listens on `address`, with `host` standing for "any".
+fn reachable(address: SocketAddr, host: &str) -> String {
+    if address.ip().is_unspecified() { with_port(host, address.port()) } else { address.to_string() }
 }
 
 impl Coordinator {
-    pub async fn start(
-        home: Home,
-        bus: Bus,
-        listen: SocketAddr,
-        lease_ms: u64,
-    ) -> anyhow::Result<Coordinator> {
-        let listener = TcpListener::bind(listen).await.map_err(|error| {
+    pub async fn start(home: Home, bus: Bus, settings: Settings) -> anyhow::Result<Coordinator> {
+        let acceptor = settings.tls.as_ref().map(tls::acceptor).transpose()?;
+        let listen = settings.listen;
+        let mut listener = TcpListener::bind(listen).await.map_err(|error| {
             Refusal::bad_input(
                 format!("cannot listen on {listen}: {error}"),
                 "choose another address with --listen",
             )
         })?;
-        let mut address = listener.local_addr()?;
-        if address.ip().is_unspecified() {
-            address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
-        }
-        let (pool, notices) = Pool::open(home, lease_ms, matches!(bus, Bus::Local))?;
+        let (pool, notices) = Pool::open(home, settings, matches!(bus, Bus::Local))?;
         pool.mark_home().await?;
         bus.serve(pool.clone(), notices).await?;
         tokio::spawn(reuse::search(pool.clone()));
-        tokio::spawn(http::serve(pool.clone(), listener));
-        let coordinator = Coordinator { pool, url: format!("http://{address}") };
+        tracer::start(&pool);
+        let mut public = None;
+        if let Some(acceptor) = acceptor {
+            public = Some(format!("https://{}", reachable(listener.local_addr()?, &pool.settings.host)));
+            // The certificate need not name this machine as its own commands know it.
+            let secure = std::mem::replace(&mut listener, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?);
+            tokio::spawn(http::serve(pool.clone(), tls::Listener::new(secure, acceptor)));
+        }
+        let url = format!("http://{}", reachable(listener.local_addr()?, "127.0.0.1"));
+        tokio::spawn(http::serve(pool.clone(), listener.tap_io(|stream| drop(stream.set_nodelay(true)))));
+        let coordinator = Coordinator { pool, endpoint: Endpoint { url, public, pid: std::process::id() } };
         coordinator.announce()?;
         Ok(coordinator)
     }
 
     /// Lets commands on its home find it.
     pub fn announce(&self) -> anyhow::Result<()> {
-        let endpoint = Endpoint { url: self.url.clone(), pid: std::process::id() };
-        self.pool.home.announce(&endpoint).context("cannot write to its home")
+        self.pool.home.announce(&self.endpoint).context("cannot write to its home")
     }
 
     pub fn key(&self) -> PoolKey {

@@ -1,4 +1,4 @@
-//! The logs of attempts that have no receipt: those that still run, and those whose worker was lost.
+//! The logs and series of attempts that have no receipt: those that still run, and those whose worker was lost.
 //! They are not evidence, and are not synced.
 
 use std::io;
@@ -22,39 +22,52 @@ pub struct Attempt {
     pub number: u32,
 }
 
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Log,
+    Setup,
+    Series,
+}
+
+impl Stream {
+    pub fn log(of_setup: bool) -> Stream {
+        if of_setup { Stream::Setup } else { Stream::Log }
+    }
+}
+
 impl LiveLogs {
     pub fn new(root: PathBuf) -> Self {
         LiveLogs { root, writing: Default::default() }
     }
 
-    fn folder(&self, Attempt { job, unit, number }: &Attempt, setup: bool) -> PathBuf {
-        self.root.join(format!("{job}.{unit}.{number}{}", if setup { ".setup" } else { "" }))
+    fn folder(&self, Attempt { job, unit, number }: &Attempt, stream: Stream) -> PathBuf {
+        self.root.join(format!("{job}.{unit}.{number}{}", ["", ".setup", ".series"][stream as usize]))
     }
 
-    pub fn write(&self, attempt: &Attempt, setup: bool, offset: u64, bytes: &[u8]) -> io::Result<()> {
+    pub fn write(&self, attempt: &Attempt, stream: Stream, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let _alone = self.writing.lock();
-        LogWriter::resume(self.folder(attempt, setup))?.write_at(offset, bytes)
+        LogWriter::resume(self.folder(attempt, stream))?.write_at(offset, bytes)
     }
 
     pub fn read(
         &self,
         attempt: &Attempt,
-        setup: bool,
+        stream: Stream,
         offset: u64,
         most: usize,
     ) -> io::Result<(u64, Vec<u8>)> {
-        log::read(&self.folder(attempt, setup), offset, most)
+        log::read(&self.folder(attempt, stream), offset, most)
     }
 
-    pub fn end(&self, attempt: &Attempt, setup: bool) -> io::Result<u64> {
-        Ok(LogWriter::resume(self.folder(attempt, setup))?.end())
+    pub fn end(&self, attempt: &Attempt, stream: Stream) -> io::Result<u64> {
+        Ok(LogWriter::resume(self.folder(attempt, stream))?.end())
     }
 
     /// For when the receipt has brought the whole log.
     pub fn remove(&self, attempt: &Attempt) -> io::Result<()> {
         let _alone = self.writing.lock();
-        [false, true]
+        [Stream::Log, Stream::Setup, Stream::Series]
             .into_iter()
-            .try_for_each(|setup| if_found(std::fs::remove_dir_all(self.folder(attempt, setup))).map(drop))
+            .try_for_each(|stream| if_found(std::fs::remove_dir_all(self.folder(attempt, stream))).map(drop))
     }
 }

@@ -6,13 +6,14 @@ use std::time::Instant;
 use muster_proto::ids::PoolKey;
 use muster_proto::ledger::Head;
 use muster_proto::{Refusal, WorkerName, disk};
-use tokio::sync::{Notify, RwLock, mpsc, oneshot, watch};
+use tokio::sync::{Notify, RwLock, mpsc, oneshot};
 
+use crate::Settings;
 use crate::blobs::Blobs;
 use crate::bulky::Wishes;
 use crate::decider::{Decider, Notice, Signals, Task, Turn};
 use crate::error::Result;
-use crate::home::Home;
+use crate::home::{self, Home};
 use crate::live_logs::LiveLogs;
 use crate::store::Store;
 
@@ -25,8 +26,11 @@ pub struct Pool {
     pub home: Home,
     pub key: PoolKey,
     pub token: String,
+    /// An admin's token that ends with this process, for a browser on the local pool. The page goes
+    /// on asking when the pool has exited, and then anyone may be listening on its port.
+    pub visit_token: String,
     pub is_local: bool,
-    pub lease_ms: u64,
+    pub settings: Settings,
     pub store: Arc<Store>,
     pub blobs: Arc<Blobs>,
     pub live_logs: LiveLogs,
@@ -50,21 +54,20 @@ fn stopping() -> Refusal {
 impl Pool {
     pub fn open(
         home: Home,
-        lease_ms: u64,
+        settings: Settings,
         is_local: bool,
     ) -> anyhow::Result<(Arc<Pool>, mpsc::Receiver<Notice>)> {
-        let (signing_key, token) = (home.signing_key()?, home.secret("token")?);
+        let (signing_key, token) = (home.signing_key()?, home.secret(home::TOKEN)?);
         let key = PoolKey(signing_key.verifying_key().to_bytes());
         let store = Arc::new(Store::open(&home.folder).map_err(Refusal::from)?);
         let blobs = Arc::new(Blobs::open(&home.folder, store.clone()).map_err(Refusal::from)?);
         let (notices, notice_receiver) = mpsc::channel(WAITING_NOTICES);
-        let (head, rest) = (watch::Sender::new(Head::EMPTY), watch::Sender::new(()));
-        let signals = Arc::new(Signals { head, rest, unchecked: Notify::new(), notices });
+        let signals = Arc::new(Signals::new(notices));
         let decider = Decider {
             store: store.clone(),
             blobs: blobs.clone(),
             key: signing_key,
-            lease_ms,
+            lease_ms: settings.lease_ms,
             signals: signals.clone(),
         };
         let first = decider.open().map_err(Refusal::from)?;
@@ -77,8 +80,9 @@ impl Pool {
             home,
             key,
             token,
+            visit_token: hex::encode(home::random::<32>()?),
             is_local,
-            lease_ms,
+            settings,
             store,
             blobs,
             wishes: Wishes::default(),
@@ -118,7 +122,7 @@ impl Pool {
     /// A cluster's home is marked as one. While such a home has unfinished jobs it cannot become a
     /// local pool, which would let their leases expire and run them again here.
     pub async fn mark_home(&self) -> anyhow::Result<()> {
-        let mark = self.home.folder.join("cluster");
+        let mark = self.home.folder.join(home::CLUSTER_MARK);
         if !self.is_local {
             return Ok(disk::write_durably(&mark, b"")?);
         }

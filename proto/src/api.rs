@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::{ADMIN, Caller};
 use crate::ids::PoolKey;
-use crate::ledger::Head;
+use crate::ledger::{Head, Times};
 use crate::machine::Machine;
 use crate::plan::{Objective, Params, Patch, Setup, Spec};
 use crate::receipt::{Metrics, Receipt};
+use crate::trace::Trace;
 use crate::wire::Shell;
 use crate::{Hash, JobId, Timestamp, WorkerName, is_default};
 
@@ -47,6 +49,8 @@ macro_rules! states {
         }
     };
 }
+
+pub(crate) use states;
 
 states!(UnitState {
     Pending = "pending",
@@ -124,19 +128,32 @@ pub struct PoolInfo {
     /// It started by itself, and has no workers but its own.
     pub local: bool,
     pub pid: u32,
+    /// When it was last restored from a backup.
+    pub restored: Option<Timestamp>,
+    #[serde(default = "Caller::admin")]
+    pub caller: Caller,
 }
 
 /// What a coordinator leaves in its home, for the commands that run there.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Endpoint {
     pub url: String,
+    /// The address for browsers and other machines, if that has TLS.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub public: Option<String>,
     pub pid: u32,
+}
+
+fn admin() -> String {
+    ADMIN.to_owned()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobStatus {
     pub job: JobId,
     pub name: String,
+    #[serde(default = "admin")]
+    pub owner: String,
     pub state: JobState,
     pub counts: Counts,
     pub submitted: Timestamp,
@@ -150,6 +167,7 @@ pub struct JobStatus {
     pub snapshot: Option<Hash>,
     pub folder: Option<String>,
     pub objective: Option<Objective>,
+    pub trace: Option<Trace>,
     /// What its owner would want to be told.
     pub notes: Vec<String>,
 }
@@ -240,6 +258,8 @@ pub struct StoredReceipt {
     /// `gc` has dropped its artifacts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dropped: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub times: Option<Times>,
     #[serde(flatten)]
     pub receipt: Receipt,
 }
@@ -279,6 +299,9 @@ pub struct GpuLoad {
     pub units: u32,
     pub promised_mib: u64,
     pub outside_mib: u64,
+    /// What NVML last said of the whole card.
+    pub used_mib: Option<u64>,
+    pub utilisation: Option<u32>,
 }
 
 /// The headers that go with a part of a log.

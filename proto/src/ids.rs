@@ -64,6 +64,14 @@ macro_rules! hex_bytes {
 }
 
 hex_bytes!(
+    /// A W3C trace id.
+    TraceId, 16, "a trace id"
+);
+hex_bytes!(
+    /// A W3C span id.
+    SpanId, 8, "a span id"
+);
+hex_bytes!(
     /// The SHA-256 of a blob or of a line of the ledger.
     Hash, 32, "a SHA-256 hash"
 );

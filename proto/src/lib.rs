@@ -3,10 +3,12 @@
 //! Everything here is a format that is stored or sent, or a pure function over one. A field may be
 //! added with a default; none may change its meaning.
 
+pub mod access;
 pub mod api;
 pub mod disk;
 pub mod files;
 pub mod ids;
+pub mod invite;
 pub mod ledger;
 pub mod limits;
 pub mod log;
@@ -16,6 +18,8 @@ pub mod receipt;
 pub mod refusal;
 pub mod subjects;
 pub mod text;
+pub mod trace;
+pub mod views;
 pub mod wire;
 
 pub use ids::{Hash, JobId, Token, WorkerName};

@@ -53,3 +53,8 @@ pub const HAND_BACKS: u8 = 200;
 /// Between TERM and KILL, unless the worker is given `--grace`.
 pub const GRACE_MS: u64 = 10_000;
 pub const LEASE_MS: u64 = 30_000;
+
+/// A shorter secret is masked in logs but not in files, where its bytes could stand by chance.
+pub const SECRET_BYTES_IN_FILES: usize = 6;
+/// Every token is part of the pool's record, which is written whole.
+pub const TOKENS: usize = 1_000;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::is_default;
+use crate::{is_default, text};
 
 /// A card, or one MIG slice of a card.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +29,9 @@ pub struct Machine {
     pub version: String,
     /// The types of unit that it takes. None listed means all.
     pub types: BTreeSet<String>,
+    /// Types that it does not take.
+    #[serde(skip_serializing_if = "is_default")]
+    pub except_types: BTreeSet<String>,
     /// A unit takes as many slots as it has `cpus`.
     pub slots: u32,
     pub memory_mib: u64,
@@ -45,6 +48,15 @@ pub struct Machine {
 
 impl Machine {
     pub fn takes(&self, kind: &str) -> bool {
-        self.types.is_empty() || self.types.contains(kind)
+        (self.types.is_empty() || self.types.contains(kind)) && !self.except_types.contains(kind)
+    }
+
+    /// `run, eval`, `all`, or `all but run`.
+    pub fn describe_types(&self) -> String {
+        match (self.types.is_empty(), self.except_types.is_empty()) {
+            (true, true) => "all".to_owned(),
+            (true, false) => format!("all but {}", text::some_of(&self.except_types, 6)),
+            (false, _) => text::some_of(&self.types, 6),
+        }
     }
 }

@@ -111,6 +111,22 @@ pub struct Cut {
     pub bytes: u64,
 }
 
+/// What an attempt took on its worker besides its command.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Phases {
+    /// From the request that was granted it until a slot took it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub claim_ms: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub fetch_ms: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub setup_ms: u64,
+    /// With the hashing of its files.
+    #[serde(skip_serializing_if = "is_default")]
+    pub upload_ms: u64,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
     pub job: JobId,
@@ -145,6 +161,8 @@ pub struct Receipt {
     /// By the worker's clock. The durations come from a clock that cannot jump.
     pub started: Timestamp,
     pub duration_ms: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub phases: Phases,
     pub cpu_ms: u64,
     /// Of its largest process.
     pub peak_memory_kib: u64,
@@ -193,6 +211,7 @@ impl Receipt {
             error: None,
             started,
             duration_ms: 0,
+            phases: Phases::default(),
             cpu_ms: 0,
             peak_memory_kib: 0,
             gpus: Vec::new(),
@@ -260,4 +279,13 @@ pub fn fingerprint(
     let collected = (&spec.outputs, &spec.bulky, &spec.metrics);
     let command = (&spec.run, &spec.env, &spec.wandb, spec.ask.gpus, &spec.ask.data);
     Hash::of(&to_json(&(command, collected, params, snapshot, setup, inputs)))
+}
+
+/// One line of a receipt's `series`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Point<'a> {
+    #[serde(borrow)]
+    pub name: std::borrow::Cow<'a, str>,
+    pub step: u64,
+    pub value: Metric,
 }

@@ -47,6 +47,11 @@ impl Subjects {
         format!("muster.{}.wake.{worker}", self.pool)
     }
 
+    /// Where the answers to the coordinator's own requests go.
+    pub fn coordinator_inbox(&self) -> String {
+        format!("muster.{}.coordinator", self.pool)
+    }
+
     /// Where a coordinator pings itself.
     pub fn ping(&self) -> String {
         format!("muster.{}.ping", self.pool)
@@ -68,4 +73,24 @@ impl Subjects {
     pub fn event_stream(&self) -> String {
         format!("muster-{}-events", self.pool)
     }
+
+    /// A worker may ask, hear its answers, and read offers. `name` may be `*`.
+    pub fn worker_rights(&self, name: &str) -> Rights {
+        let (pool, stream) = (&self.pool, self.offer_stream());
+        Rights {
+            publish: vec![
+                format!("muster.{pool}.request.{name}"),
+                format!("$JS.API.CONSUMER.CREATE.{stream}"),
+                format!("$JS.API.CONSUMER.CREATE.{stream}.>"),
+                format!("$JS.FC.{stream}.>"),
+            ],
+            subscribe: vec![format!("muster.{pool}.inbox.{name}.>"), format!("muster.{pool}.wake.{name}")],
+        }
+    }
+}
+
+/// The subjects that a NATS user may use.
+pub struct Rights {
+    pub publish: Vec<String>,
+    pub subscribe: Vec<String>,
 }

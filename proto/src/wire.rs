@@ -3,7 +3,7 @@
 //! A worker asks and the coordinator answers. Any request may be lost, delayed or repeated, and each
 //! is safe to repeat. A message is one byte of version, one line of JSON, and then raw bytes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -14,7 +14,8 @@ use crate::ledger::Head;
 use crate::machine::Machine;
 use crate::plan::{Params, Setup, Spec};
 use crate::receipt::{Metric, Receipt};
-use crate::{Code, Hash, JobId, Refusal, Token, WorkerName, is_default};
+use crate::trace::Trace;
+use crate::{Code, Hash, JobId, Refusal, Timestamp, Token, WorkerName, is_default};
 
 pub const VERSION: u8 = 1;
 
@@ -96,6 +97,8 @@ pub enum Request {
     Inputs { token: Token },
     /// The next part of a running attempt's log, in the raw bytes. Answer: nothing.
     Log { token: Token, setup: bool, offset: u64 },
+    /// The same for the series of its metrics.
+    Series { token: Token, offset: u64 },
     /// Answer: those of the hashes that the pool lacks.
     Missing { hashes: Vec<Hash> },
     /// Answer: nothing, once they are durable.
@@ -122,6 +125,9 @@ pub struct Sync {
     /// The pool that the worker believes it is in, and the newest head that it has seen of it.
     pub pool: PoolKey,
     pub head: Option<Head>,
+    /// The newest restore that it has been told of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restored: Option<Timestamp>,
     pub home: HomeId,
     /// Counts the starts of a worker on this home.
     pub incarnation: u64,
@@ -149,6 +155,19 @@ pub struct Sync {
     /// Bulky files that it was asked for and no longer has.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lacks: Vec<Hash>,
+    /// Secrets that units have named and that its environment does not hold.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lacks_secrets: BTreeSet<String>,
+    /// By GPU. They are only shown.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub readings: BTreeMap<String, GpuReading>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuReading {
+    pub used_mib: u64,
+    /// In percent. A MIG slice reports none.
+    pub utilisation: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -230,6 +249,8 @@ pub struct SyncReply {
     pub more: bool,
     pub lease_ms: u64,
     pub head: Option<Head>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub restored: Option<Timestamp>,
 }
 
 /// The environment of a user's shell. It stays out of the ledger.
@@ -282,6 +303,8 @@ pub struct Grant {
     pub has_inputs: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Hash>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trace: Option<Trace>,
 }
 
 /// Says that units can be claimed. It grants nothing, so a stale one is harmless.

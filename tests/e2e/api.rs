@@ -3,37 +3,25 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn call(cluster: &Cluster, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, Value) {
-    let agent: ureq::Agent =
-        ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
-    let request = ureq::http::Request::builder()
-        .method(method)
-        .uri(format!("http://127.0.0.1:{}{path}", cluster.api_port.0));
-    let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-    let mut response = agent.run(request.body(body).unwrap()).unwrap();
-    (
-        response.status().as_u16(),
-        serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap_or_default(),
-    )
-}
-
-fn token(cluster: &Cluster) -> String {
-    cluster.read("../home/pool/token").trim().to_owned()
+    let (status, body) = http(&cluster.api_port, method, path, headers, body);
+    (status, serde_json::from_str(&body).unwrap_or_default())
 }
 
 #[test]
 fn every_route_but_healthz_wants_the_token() {
     let cluster = Cluster::new();
     assert_eq!(call(&cluster, "GET", "/healthz", &[], "").0, 200);
-    for path in ["/api/v1/jobs", "/api/v1/ledger", "/anything"] {
+    for path in ["/api/v1/jobs", "/api/v1/ledger", "/api/v1/backup", "/metrics", "/anything"] {
         assert_eq!(call(&cluster, "GET", path, &[], "").0, 401);
         assert_eq!(
             call(&cluster, "GET", path, &[("authorization", "Bearer wrong")], "").1["error"]["code"],
             "not_allowed"
         );
     }
+    assert_eq!(call(&cluster, "GET", "/", &[], "").0, 401);
     let remote = Sandbox::new().with("MUSTER_SERVER", format!("127.0.0.1:{}", cluster.api_port.0));
     remote.run("status").exits(6).says("MUSTER_TOKEN");
-    let remote = remote.with("MUSTER_TOKEN", token(&cluster));
+    let remote = remote.with("MUSTER_TOKEN", cluster.token());
     remote.ok("submit -- true");
     assert!(!remote.home.exists() && cluster.units("/id") == ["run"]);
     remote.run(&format!("status --server 127.0.0.1:{}", Port::free().0)).exits(8);
@@ -44,7 +32,7 @@ fn a_repeated_change_is_made_once_even_across_a_crash() {
     let mut cluster = Cluster::new();
     cluster.ok("submit --code none -- true");
     let (bearer, body) = (
-        format!("Bearer {}", token(&cluster)),
+        format!("Bearer {}", cluster.token()),
         json!({"plan": cluster.events("job_submitted")[0]["plan"]}).to_string(),
     );
     let submit = |cluster: &Cluster, key| {
@@ -60,7 +48,7 @@ fn a_repeated_change_is_made_once_even_across_a_crash() {
 #[test]
 fn a_job_is_accepted_whole_or_not_at_all() {
     let cluster = Cluster::new();
-    let bearer = format!("Bearer {}", token(&cluster));
+    let bearer = format!("Bearer {}", cluster.token());
     let send = |method, path: &str, body: &str| {
         call(&cluster, method, &format!("/api/v1{path}"), &[("authorization", &bearer)], body)
     };

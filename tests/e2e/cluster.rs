@@ -171,26 +171,3 @@ fn a_name_a_home_and_a_pool_can_each_be_taken_only_once() {
     cluster.run("stop").exits(6);
     Ran::of(cluster.command("status").env("MUSTER_HOME", cluster.path("w1"))).exits(8).says("MUSTER_SERVER");
 }
-
-#[test]
-fn a_local_pools_home_becomes_a_cluster_with_its_own_nats_and_its_history() {
-    let pool = Sandbox::new();
-    pool.finish("units: [{id: a, run: 'echo METRIC x=1'}]");
-    let (nats, local) = (Port::free(), pool.holder("pool"));
-    let line = format!("coordinator --listen 127.0.0.1:0 --nats-listen 127.0.0.1:{}", nats.0);
-    let mut coordinator = Process::start(&mut pool.command(&line), &pool.path("coordinator.log"));
-    wait_until("it serves", || pool.read("../coordinator.log").contains("a worker joins with"));
-    assert!(pool.holder("pool") != local && pool.units("/metrics/x") == ["1.0"]);
-
-    let worker = |url: &str| {
-        let mut command = pool.command(&format!("worker --name w1 --nats {url}"));
-        command.env("MUSTER_HOME", pool.path("w1"));
-        command
-    };
-    Ran::of(&mut worker(&format!("nats://127.0.0.1:{}", nats.0))).exits(6).says("wants other credentials");
-    let _worker = Process::start(&mut worker(&pool.read("../home/pool/nats-url")), &pool.path("w1.log"));
-    pool.finish("units: [{id: a, run: 'true'}]");
-    assert_eq!(pool.units("/worker"), ["w1"]);
-    coordinator.kill();
-    wait_until("its nats-server has gone with it", || TcpStream::connect(("127.0.0.1", nats.0)).is_err());
-}

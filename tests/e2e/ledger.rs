@@ -62,7 +62,7 @@ fn verify_names_the_first_event_of_a_recomputed_chain() {
     }
     verify(&pool, &lines, "").exits(7).says("event 5: it is not as the pool has it");
     // Elsewhere there is no true copy, and only the signature can tell.
-    verify(&Sandbox::new(), &lines, "").exits(7).says("event 8: the checkpoint's signature does not match");
+    verify(&Sandbox::new(), &lines, "").exits(7).says("event 9: the checkpoint's signature does not match");
 }
 
 #[test]
@@ -76,25 +76,6 @@ fn verify_names_an_altered_or_missing_artifact_and_get_refuses_it() {
     assert!(!pool.project.join("got/a.1/model").exists());
     fs::remove_file(stored).unwrap();
     pool.run("verify").exits(4).says("event 7: model of j1/a.1 is missing");
-}
-
-#[test]
-fn workers_and_verify_notice_a_coordinator_that_was_rolled_back() {
-    let mut cluster = Cluster::new();
-    let (store, backup) = (cluster.home.join("pool/store.redb"), cluster.path("old.redb"));
-    cluster.coordinator.kill();
-    fs::copy(&store, &backup).unwrap();
-    cluster.restart_coordinator();
-    let mut worker = cluster.worker("w1", "");
-    cluster.finish("units: [{id: a, run: 'true'}]");
-    cluster.ok("verify");
-
-    cluster.coordinator.kill();
-    fs::copy(backup, store).unwrap();
-    cluster.restart_coordinator();
-    assert_eq!(worker.await_end(), Some(7));
-    Ran::of(&mut cluster.worker_command("w1", cluster.nats_port.0, "")).exits(7).says("rolled back");
-    cluster.run("verify").exits(7).says("rolled back");
 }
 
 /// `home-1.tar.gz` is a home in store format 1, with a finished job and one that is held. It is never

@@ -4,22 +4,31 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod access;
 mod api;
 mod artifacts;
+mod backup;
+mod browser;
 mod cluster;
 mod commands;
+mod dashboard;
 mod examples;
 mod faults;
 mod gpus;
 mod inside_a_unit;
+mod joining;
 mod ledger;
 mod local_pool;
+mod metrics;
 mod nvml;
+mod outside_nats;
 mod processes;
 mod projects;
 mod relay;
 mod results;
+mod secrets;
 mod sweeps;
+mod traces;
 
 /// A program that `tests/run` installs for the tests, such as a Python with wandb and Hydra.
 fn tool(name: &str) -> String {

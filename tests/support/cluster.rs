@@ -2,7 +2,7 @@ use std::net::TcpStream;
 use std::ops::Deref;
 use std::process::Command;
 
-use super::{Port, Process, Sandbox, column, wait_until};
+use super::{Port, Process, Ran, Sandbox, column, wait_until};
 
 /// A nats-server and a coordinator on the sandbox's home. Commands find the coordinator there.
 pub struct Cluster {
@@ -22,10 +22,15 @@ impl Deref for Cluster {
     }
 }
 
-fn start_nats(sandbox: &Sandbox, port: u16) -> Process {
+pub fn nats_server() -> Command {
     let mut command = Command::new("nats-server");
     // Debian puts it where users' PATH does not lead.
     command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
+    command
+}
+
+fn start_nats(sandbox: &Sandbox, port: u16) -> Process {
+    let mut command = nats_server();
     command.args(["-js", "-a", "127.0.0.1", "-p", &port.to_string(), "-sd"]).arg(sandbox.path("nats"));
     let process = Process::start(&mut command, &sandbox.path("nats.txt"));
     wait_until("nats-server listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
@@ -33,15 +38,66 @@ fn start_nats(sandbox: &Sandbox, port: u16) -> Process {
 }
 
 fn start_coordinator(sandbox: &Sandbox, nats: u16, api: u16, lease: &str) -> Process {
-    let line = format!("coordinator --nats nats://127.0.0.1:{nats} --listen 127.0.0.1:{api} --lease {lease}");
-    let mut process = Process::start(&mut sandbox.command(&line), &sandbox.path("coordinator.log"));
-    let announced = format!("\"pid\":{}}}", process.pid());
-    wait_until("the coordinator serves", || {
-        assert!(!process.has_ended(), "the coordinator has ended");
-        std::fs::read_to_string(sandbox.home.join("pool/endpoint.json"))
-            .is_ok_and(|it| it.contains(&announced))
-    });
-    process
+    sandbox.serve(&format!("--nats nats://127.0.0.1:{nats} --listen 127.0.0.1:{api} --lease {lease}"))
+}
+
+impl Sandbox {
+    /// Starts a coordinator on this home, and waits until it serves.
+    pub fn serve(&self, flags: &str) -> Process {
+        let mut process =
+            Process::start(&mut self.command(&format!("coordinator {flags}")), &self.path("coordinator.log"));
+        let announced = format!("\"pid\":{}}}", process.pid());
+        wait_until("the coordinator serves", || {
+            assert!(!process.has_ended(), "the coordinator has ended");
+            std::fs::read_to_string(self.home.join("pool/endpoint.json"))
+                .is_ok_and(|it| it.contains(&announced))
+        });
+        process
+    }
+
+    /// A command on the home `name`, as on another machine.
+    pub fn elsewhere(&self, name: &str, line: &str) -> Command {
+        let mut command = self.command(line);
+        command.env("MUSTER_HOME", self.path(name));
+        command
+    }
+
+    /// Starts a worker, and waits until it has joined.
+    pub fn join(&self, name: &str, command: &mut Command) -> Process {
+        let joins = || self.events("worker_joined").iter().filter(|event| event["worker"] == name).count();
+        let before = joins();
+        let mut process = Process::start(command, &self.path(&format!("{name}.log")));
+        wait_until("the worker joins", || {
+            assert!(!process.has_ended(), "the worker has ended");
+            joins() > before
+        });
+        process
+    }
+
+    pub fn worker_states(&self) -> Vec<String> {
+        column(&self.json("workers"), "/state")
+    }
+
+    /// The admin's.
+    pub fn token(&self) -> String {
+        self.read(self.home.join("pool/token")).trim().to_owned()
+    }
+
+    pub fn new_token(&self, name: &str, role: &str) -> String {
+        self.ok(&format!("token create {name} --role {role}")).out.trim().to_owned()
+    }
+}
+
+/// The status and the body of one request to a port on loopback.
+pub fn http(port: &Port, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
+    let agent: ureq::Agent =
+        ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
+    let request =
+        ureq::http::Request::builder().method(method).uri(format!("http://127.0.0.1:{}{path}", port.0));
+    let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+    let mut response = agent.run(request.body(body).unwrap()).unwrap();
+    let bytes = response.body_mut().with_config().limit(u64::MAX).read_to_vec().unwrap();
+    (response.status().as_u16(), String::from_utf8_lossy(&bytes).into_owned())
 }
 
 impl Cluster {
@@ -75,26 +131,20 @@ impl Cluster {
 
     /// The command of a worker with a home of its own, which reaches NATS at `port`.
     pub fn worker_command(&self, name: &str, port: u16, flags: &str) -> Command {
-        let mut command =
-            self.command(&format!("worker --nats nats://127.0.0.1:{port} --name {name} {flags}"));
-        command.env("MUSTER_HOME", self.path(name));
-        command
-    }
-
-    /// Starts a worker, and waits until it has joined.
-    pub fn join(&self, name: &str, command: &mut Command) -> Process {
-        let joins = || self.events("worker_joined").iter().filter(|event| event["worker"] == name).count();
-        let before = joins();
-        let process = Process::start(command, &self.path(&format!("{name}.log")));
-        wait_until("the worker joins", || joins() > before);
-        process
+        self.elsewhere(name, &format!("worker --nats nats://127.0.0.1:{port} --name {name} {flags}"))
     }
 
     pub fn worker(&self, name: &str, flags: &str) -> Process {
         self.join(name, &mut self.worker_command(name, self.nats_port.0, flags))
     }
 
-    pub fn worker_states(&self) -> Vec<String> {
-        column(&self.json("workers"), "/state")
+    /// A command of the holder of `token`, on another machine.
+    pub fn run_as(&self, token: &str, line: &str) -> Ran {
+        let server = format!("127.0.0.1:{}", self.api_port.0);
+        Ran::of(self.elsewhere("laptop", line).env("MUSTER_SERVER", server).env("MUSTER_TOKEN", token))
+    }
+
+    pub fn call_as(&self, token: &str, method: &str, path: &str, body: &str) -> (u16, String) {
+        http(&self.api_port, method, path, &[("authorization", &format!("Bearer {token}"))], body)
     }
 }

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 #[allow(unused_imports, reason = "each benchmark uses only a part")]
 pub use {
-    cluster::Cluster,
+    cluster::{Cluster, http, nats_server},
     process::{Port, Process, is_alive, signal},
 };
 
@@ -128,8 +128,9 @@ impl Sandbox {
     /// `line` is split at spaces.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("MUSTER_"))
-        {
+        let is_setting =
+            |name: &str| ["MUSTER_", "OTEL_", "TRACEPARENT"].iter().any(|it| name.starts_with(it));
+        for (name, _) in std::env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy())) {
             command.env_remove(name);
         }
         command.args(line.split_whitespace()).current_dir(&self.project).stdin(Stdio::null());

@@ -4,16 +4,20 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use muster_proto::disk::{self, if_found};
 use muster_proto::files::to_json;
 use muster_proto::ids::{HomeId, PoolKey};
-use muster_proto::ledger::Head;
+use muster_proto::ledger::Bookmark;
 use muster_proto::{Hash, Refusal};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
 const CLUSTER_MARK: &str = "cluster";
+/// Touched when the coordinator answers.
+const CONTACT: &str = "contact";
+const INVITE: &str = "invite";
 
 #[derive(Serialize, Deserialize)]
 pub struct Identity {
@@ -32,6 +36,11 @@ pub struct Home {
 /// The process of the worker that runs on `root`.
 pub fn holder(root: &Path) -> Option<u32> {
     disk::lock_holder(&root.join("worker/lock"))
+}
+
+/// How long ago the coordinator last answered the worker on `root`, if it has since its start.
+pub fn last_contact(root: &Path) -> Option<Duration> {
+    Some(root.join("worker").join(CONTACT).metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default())
 }
 
 /// Whether the worker that runs on `root` is a cluster's, and so no business of the local pool.
@@ -68,6 +77,7 @@ impl Home {
         for name in ["slots", "outbox", "bulky", "envs", "heads"] {
             fs::create_dir_all(folder.join(name)).map_err(unusable)?;
         }
+        if_found(fs::remove_file(folder.join(CONTACT))).map_err(unusable)?;
         let path = folder.join("identity.json");
         let mut identity = match if_found(fs::read(&path))?
             .and_then(|bytes| serde_json::from_slice::<Identity>(&bytes).ok())
@@ -103,12 +113,28 @@ impl Home {
     }
 
     /// The newest head that this worker has seen of a pool's ledger.
-    pub(crate) fn head(&self, pool: PoolKey) -> Option<Head> {
+    pub(crate) fn bookmark(&self, pool: PoolKey) -> Option<Bookmark> {
         fs::read_to_string(self.folder.join("heads").join(pool.to_string())).ok()?.trim().parse().ok()
     }
 
-    pub(crate) fn remember(&self, pool: PoolKey, head: Head) -> io::Result<()> {
-        disk::write_durably(&self.folder.join("heads").join(pool.to_string()), format!("{head}\n").as_bytes())
+    pub(crate) fn remember(&self, pool: PoolKey, bookmark: Bookmark) -> io::Result<()> {
+        disk::write_durably(
+            &self.folder.join("heads").join(pool.to_string()),
+            bookmark.to_string().as_bytes(),
+        )
+    }
+
+    pub(crate) fn note_contact(&self) -> io::Result<()> {
+        File::create(self.folder.join(CONTACT))?.set_modified(SystemTime::now())
+    }
+
+    /// The invite with which it last joined.
+    pub fn invite(&self) -> Option<String> {
+        fs::read_to_string(self.folder.join(INVITE)).ok()
+    }
+
+    pub fn keep_invite(&self, invite: &str) -> io::Result<()> {
+        disk::write_durably(&self.folder.join(INVITE), invite.as_bytes())
     }
 }
 

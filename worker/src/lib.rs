@@ -13,8 +13,10 @@ mod link;
 mod locks;
 mod os;
 mod outbox;
+mod secrets;
 mod session;
 mod slot;
+mod stopwatch;
 mod transfer;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,6 +26,7 @@ use std::time::Duration;
 
 use muster_proto::WorkerName;
 use muster_proto::machine::{Gpu, Machine};
+use muster_proto::trace::Collector;
 use tokio::sync::Notify;
 
 pub use link::Bus;
@@ -33,6 +36,7 @@ pub struct Config {
     pub name: WorkerName,
     /// None listed means all.
     pub types: BTreeSet<String>,
+    pub except_types: BTreeSet<String>,
     pub slots: u32,
     pub memory_mib: u64,
     pub labels: BTreeMap<String, String>,
@@ -44,12 +48,16 @@ pub struct Config {
     pub cache_bytes: u64,
     /// It exits when it has had no coordinator and no work for this long.
     pub exit_when_alone: Option<Duration>,
+    /// Variables that only the units which name them get, and that are masked for all.
+    pub secrets: BTreeSet<String>,
+    pub collector: Option<Arc<dyn Collector>>,
 }
 
 /// What the session and the slots share.
 struct Worker {
     config: Config,
     host: String,
+    is_local: bool,
     home: home::Home,
     link: link::Link,
     cache: cache::Cache,
@@ -66,6 +74,7 @@ impl Worker {
             host: self.host.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             types: self.config.types.clone(),
+            except_types: self.config.except_types.clone(),
             slots: self.config.slots,
             memory_mib: self.config.memory_mib,
             gpus: self.gpus.found.gpus(),
@@ -84,6 +93,7 @@ pub async fn run(config: Config, home: home::Home, bus: Bus) -> anyhow::Result<(
     let wake = Arc::new(Notify::new());
     let worker = Worker {
         host: host_name(),
+        is_local: matches!(bus, Bus::Local),
         link: link::Link::open(bus, &config, wake.clone()).await?,
         cache: cache::Cache::open(&home.folder, config.cache_bytes)?,
         gpus: gpu::Monitor::start(gpu::discover(config.inventory.clone()), wake.clone())?,

@@ -18,6 +18,7 @@ use muster_proto::{Hash, Token, limits};
 
 use crate::attempt::Trouble;
 use crate::locks::Pin;
+use crate::stopwatch::Stopwatch;
 use crate::transfer::Transfer;
 use crate::{Worker, home};
 
@@ -147,6 +148,8 @@ pub struct Finished {
     pub is_saved: bool,
     /// It was read back from disk, so its files may not be what their names say.
     pub is_recovered: bool,
+    /// It times the wait for the confirmation.
+    pub stopwatch: Option<Stopwatch>,
 }
 
 impl Finished {
@@ -170,7 +173,7 @@ impl Finished {
             let attached =
                 wire::unpack(&pack, bytes).ok()?.into_iter().map(|(hash, it)| (hash, it.to_vec())).collect();
             let parcel = Parcel { has_folder: true, attached, files, bulky, ..Parcel::at(folder.to_owned()) };
-            Some(Finished { report, parcel, is_saved: true, is_recovered: true })
+            Some(Finished { report, parcel, is_saved: true, is_recovered: true, stopwatch: None })
         };
         let mut recovered = Vec::new();
         for entry in fs::read_dir(worker.home.folder.join("outbox"))? {

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use muster_proto::wire::{Grant, Hold, Shell, Stop};
 use muster_proto::{Hash, Token};
@@ -14,6 +14,7 @@ use crate::Worker;
 use crate::attempt::{self, Trouble};
 use crate::keeper::{Ended, Keeper, News, Order, Run};
 use crate::locks::lock;
+use crate::secrets::Secrets;
 use crate::session::{Event, Events};
 
 /// Below the range from which the kernel gives ports to connections.
@@ -82,7 +83,10 @@ impl Control {
 
 pub struct Task {
     pub grant: Grant,
+    /// When the request that was granted it was sent.
+    pub claimed: Instant,
     pub shell: Option<Arc<Shell>>,
+    pub secrets: Secrets,
     pub control: Arc<Control>,
 }
 

@@ -5,14 +5,17 @@ pub mod local;
 
 use std::cell::{Cell, RefCell};
 use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use muster_proto::api::{JobStatus, PoolInfo};
 use muster_proto::files::to_json;
+use muster_proto::trace::TRACEPARENT;
 use muster_proto::{Code, Refusal};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use ureq::http::Response;
+use ureq::tls::TlsConfig;
 use ureq::{Agent, Body};
 
 pub use blobs::Source;
@@ -41,6 +44,7 @@ pub struct Client {
     reach: Reach,
     patience: Cell<Duration>,
     silence: Cell<Option<Duration>>,
+    traceparent: RefCell<Option<String>>,
 }
 
 #[derive(Deserialize)]
@@ -81,31 +85,42 @@ impl Client {
         };
         let url = match server.split_once("://") {
             None => format!("http://{server}"),
-            Some(("http", _)) => server.to_owned(),
+            Some(("http" | "https", _)) => server.to_owned(),
             Some(_) => {
                 let remedy = "give the coordinator's --listen address, as in http://127.0.0.1:7420";
-                return Err(Refusal::bad_input(format!("`{server}` is not an http:// address"), remedy));
+                return Err(Refusal::bad_input(
+                    format!("`{server}` is not an http:// or https:// address"),
+                    remedy,
+                ));
             }
         };
         let token = std::env::var("MUSTER_TOKEN").unwrap_or_default().trim().to_owned();
-        Ok(Some(Self::new((url.trim_end_matches('/').to_owned(), token), Reach::Server)))
+        let authority = std::env::var_os("MUSTER_CA").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let tls =
+            url.starts_with("https").then(|| crate::tls::for_https(authority.as_deref())).transpose()?;
+        Ok(Some(Self::new((url.trim_end_matches('/').to_owned(), token), Reach::Server, tls)))
     }
 
-    fn new(target: (String, String), reach: Reach) -> Client {
+    fn new(target: (String, String), reach: Reach, tls: Option<TlsConfig>) -> Client {
         // A proxy from the environment must never see the token.
         let config = Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
-        let agent = config.timeout_connect(Some(Duration::from_secs(5))).build().into();
+        let agent = config
+            .tls_config(tls.unwrap_or_default())
+            .timeout_connect(Some(Duration::from_secs(5)))
+            .build()
+            .into();
         Client {
             agent,
             target: RefCell::new(target),
             reach,
             patience: Cell::new(PATIENCE),
             silence: Cell::new(Some(SILENCE)),
+            traceparent: RefCell::new(None),
         }
     }
 
     fn on_home(target: (String, String)) -> Result<Client, Refusal> {
-        let mut client = Self::new(target, Reach::Home);
+        let mut client = Self::new(target, Reach::Home, None);
         if client.get::<PoolInfo>("/pool", &[])?.local {
             client.reach = Reach::Local;
         }
@@ -118,6 +133,14 @@ impl Client {
 
     pub fn url(&self) -> String {
         self.target.borrow().0.clone()
+    }
+
+    pub fn token(&self) -> String {
+        self.target.borrow().1.clone()
+    }
+
+    pub fn join_trace(&self, traceparent: Option<String>) {
+        self.traceparent.replace(traceparent);
     }
 
     /// For a command that waits: it outlasts a restart of the coordinator, but not its own deadline.
@@ -134,6 +157,8 @@ impl Client {
 
     fn prepare<B>(&self, request: ureq::RequestBuilder<B>) -> ureq::RequestBuilder<B> {
         let request = request.header("authorization", format!("Bearer {}", self.target.borrow().1));
+        let request =
+            self.traceparent.borrow().iter().fold(request, |it, context| it.header(TRACEPARENT, context));
         request.config().timeout_recv_response(self.silence.get()).build()
     }
 
@@ -161,9 +186,18 @@ impl Client {
                     format!("cannot ask {url}: {error}"),
                     "check --server and MUSTER_TOKEN",
                 ),
+                Err(error) if error.to_string().contains("certificate") => Refusal::new(
+                    Code::NotAllowed,
+                    format!("{url} is not trusted ({error})"),
+                    "set MUSTER_CA to its authority's certificate, or to a copy of its `pool/tls-cert.pem`, and use the host that it names",
+                ),
                 Err(error) => Refusal::unavailable(
                     format!("no pool answers at {url} ({error})"),
-                    "check that its coordinator runs",
+                    if self.reach == Reach::Server {
+                        "check that its coordinator runs, and whether it speaks http:// or https://"
+                    } else {
+                        "check that its coordinator runs"
+                    },
                 ),
             };
             if refusal.code != Code::Unavailable || started.elapsed() >= self.patience.get() {

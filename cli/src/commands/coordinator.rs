@@ -1,31 +1,52 @@
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use muster_coordinator::broker::Broker;
 use muster_coordinator::home::Home;
-use muster_coordinator::{Bus, Coordinator, broker};
-use muster_proto::text;
+use muster_coordinator::{Bus, Coordinator, Settings, tls};
+use muster_proto::invite::parse_host;
+use muster_proto::{Refusal, text};
 
 use super::stop;
 use crate::client::Client;
-use crate::serve::{self, NatsArgs};
+use crate::nats::{self, NatsArgs, Server};
+use crate::serve::{self, LogArgs};
+use crate::telemetry::Otlp;
 use crate::{Global, Outcome};
 
 #[derive(clap::Args)]
 #[command(after_help = "Its files are under MUSTER_HOME. A local pool's home keeps its history.")]
 pub struct Args {
-    /// A nats-server with JetStream, as nats://USER:PASSWORD@HOST:4222 [default: it runs its own]
+    /// A nats-server with JetStream, as nats://USER:PASSWORD@HOST:4222, or @FILE with that in it [default: it runs its own]
     #[arg(long, env = "MUSTER_NATS", hide_env_values = true, value_name = "URL")]
     nats: Option<String>,
     /// Where its own nats-server listens. Use 0.0.0.0:4222 for workers on other machines
     #[arg(long, default_value = "127.0.0.1:4222", value_name = "ADDR", conflicts_with = "nats")]
     nats_listen: SocketAddr,
-    /// Where the HTTP API listens
+    /// Where the HTTP API and the dashboard listen
     #[arg(long, default_value = "127.0.0.1:7420", value_name = "ADDR")]
     listen: SocketAddr,
     /// How long a worker may be silent before its units go to others
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = lease)]
     lease: u64,
+    /// The name by which other machines reach this one, for invites and its certificate [default: the host's name]
+    #[arg(long, value_parser = parse_host)]
+    host: Option<String>,
+    /// Serve the API over TLS, with the pool's own certificate. Users trust a copy of pool/tls-cert.pem
+    #[arg(long, conflicts_with = "tls_cert")]
+    tls: bool,
+    /// Serve it with this certificate and its chain, as PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The key of that certificate
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// A file with a token that opens /metrics and nothing else
+    #[arg(long, value_name = "FILE")]
+    metrics_token_file: Option<PathBuf>,
+    #[command(flatten)]
+    log: LogArgs,
     #[command(flatten)]
     bus: NatsArgs,
 }
@@ -36,38 +57,65 @@ fn lease(given: &str) -> Result<u64, String> {
         .ok_or_else(|| "a lease is at least 200ms".to_owned())
 }
 
-pub fn run(global: &Global, args: Args) -> Outcome {
-    let root = crate::home()?;
-    let home = take_home(global, &root)?;
-    serve::run(async {
-        let own = match &args.nats {
-            Some(_) => None,
-            None => Some(broker::start(&home, args.nats_listen).await?),
+impl Args {
+    fn settings(&self, home: &Home) -> anyhow::Result<Settings> {
+        let host = self.host.clone().unwrap_or_else(muster_worker::host_name);
+        let tls = match self.tls_cert.clone().zip(self.tls_key.clone()) {
+            Some((cert, key)) => Some(tls::Files { cert, key }),
+            None => self.tls.then(|| tls::Identity::of(home, &host)).transpose()?.map(|own| own.files),
         };
-        let url = args.nats.as_ref().or(own.as_ref().map(|broker| &broker.url)).cloned().unwrap_or_default();
-        let inbox = format!("muster.{}.coordinator", args.bus.pool.pool());
-        let (client, connections) = args.bus.connect(&url, inbox, Some(Duration::from_secs(10))).await?;
-        let bus = Bus::Nats { client, connections, subjects: args.bus.pool.clone() };
-        let signalled = serve::on_signal()?;
-        let coordinator = Coordinator::start(home, bus, args.listen, args.lease).await?;
-        tracing::info!(
-            "serving the pool `{}` at {}; its key is {}",
-            args.bus.pool.pool(),
-            coordinator.url,
-            coordinator.key()
-        );
-        tracing::info!(
-            "commands on other homes need MUSTER_SERVER, and MUSTER_TOKEN from {}",
-            root.join("pool/token").display()
-        );
-        if let Some(broker) = own {
-            tracing::info!(
-                "a worker joins with `muster worker --nats URL`, where URL is in {}",
-                broker.url_file.display()
-            );
+        let metrics_token =
+            self.metrics_token_file.as_deref().map(|path| nats::read(path, "a token")).transpose()?;
+        if metrics_token.as_ref().is_some_and(|token| token.len() < 16) {
+            return Err(Refusal::bad_input(
+                "the token in --metrics-token-file is too short",
+                "use 16 random characters or more",
+            )
+            .into());
         }
-        if !args.listen.ip().is_loopback() {
-            tracing::warn!("the API is plain HTTP: off loopback, use it only on a network that you trust");
+        Ok(Settings {
+            listen: self.listen,
+            host,
+            tls,
+            lease_ms: self.lease,
+            metrics_token,
+            ..Settings::default()
+        })
+    }
+}
+
+pub fn run(global: &Global, args: Args) -> Outcome {
+    let outside = args.nats.as_deref().filter(|url| !url.is_empty()).map(Server::parse).transpose()?;
+    let home = take_home(global, &crate::home()?)?;
+    let mut settings = args.settings(&home)?;
+    let (subjects, has_own_nats) = (args.bus.pool.clone(), outside.is_none());
+    serve::run(args.log, async {
+        let server = match outside {
+            Some(server) => server,
+            None => {
+                let own = Broker::start(&home, args.nats_listen, &settings.host, subjects.clone()).await?;
+                Server::at(&own.url(), Some(settings.broker.insert(own).pin))?
+            }
+        };
+        let (client, connections) =
+            args.bus.connect(&server, subjects.coordinator_inbox(), Some(Duration::from_secs(10))).await?;
+        settings.collector = Otlp::shared(&Otlp::start("muster-coordinator"));
+        let signalled = serve::on_signal()?;
+        let coordinator =
+            Coordinator::start(home, Bus::Nats { client, connections, subjects }, settings).await?;
+        let (endpoint, pool) = (&coordinator.endpoint, args.bus.pool.pool());
+        let url = endpoint.public.as_ref().unwrap_or(&endpoint.url);
+        tracing::info!("serving the pool `{pool}` at {url}; its key is {}", coordinator.key());
+        tracing::info!(
+            "`muster dashboard` prints the page's address, and `muster token create NAME` lets a user in"
+        );
+        if has_own_nats {
+            tracing::info!("a worker joins with the command that `muster invite` prints");
+        }
+        if !args.listen.ip().is_loopback() && endpoint.public.is_none() {
+            tracing::warn!(
+                "the API is plain HTTP and not on loopback; unless you trust the network, add --tls"
+            );
         }
         signalled.await;
         tracing::info!("stopping; running units go on, and report when it is back");

@@ -60,7 +60,7 @@ fn print(line: &[u8]) -> std::io::Result<()> {
     let Ok(Entry { seq, at, event, .. }) = serde_json::from_slice::<Entry>(line) else {
         return say!("{}", String::from_utf8_lossy(line).trim_end());
     };
-    let time = at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string();
+    let time = show::time(at);
     let job = event.job().map_or("pool".to_owned(), |job| job.to_string());
     say!("{seq:>6}  {time}  {job:<5} {}", show::plain(&describe(&event)))
 }
@@ -81,8 +81,17 @@ fn describe(event: &Event) -> String {
         Event::WorkerDrained { worker, .. } => format!("{worker} is drained"),
         Event::WorkerUndrained { worker } => format!("{worker} takes units again"),
         Event::WorkerQuarantined { worker, reason } => format!("{worker} is quarantined: {reason}"),
-        Event::JobSubmitted { name, units, .. } => {
-            format!("submitted as {name}, with {}", text::count(*units, "unit"))
+        Event::Restored { leases } => {
+            format!("restored to the event before this, voiding {}", text::count(*leases, "lease"))
+        }
+        Event::TokenCreated { token } => format!("{} has a token, as {}", token.name, token.role),
+        Event::TokenRevoked { name } => format!("the token of {name} is revoked"),
+        Event::JobSubmitted { name, units, owner, .. } => {
+            let owner = owner.as_ref().map_or(String::new(), |owner| format!(" by {owner}"));
+            format!("submitted{owner} as {name}, with {}", text::count(*units, "unit"))
+        }
+        Event::JobSettled { state, moved_ms, .. } => {
+            format!("the job is {state}, after {}", text::duration(*moved_ms))
         }
         Event::UnitsAdded { units, .. } => format!("{} added", text::count(*units, "unit")),
         Event::Leased { unit, lease, .. } => {
@@ -90,7 +99,7 @@ fn describe(event: &Event) -> String {
         }
         Event::LeaseReturned { unit, .. } => format!("{unit} returned before it started"),
         Event::LeaseExpired { unit, verdict, reason, .. } => format!("{unit} {verdict}: {reason}"),
-        Event::Receipt { verdict, reason, receipt } => {
+        Event::Receipt { verdict, reason, receipt, .. } => {
             let detail = reason.clone().unwrap_or_else(|| show::pairs(receipt.metrics.iter().take(4)));
             let colon = if detail.is_empty() { "" } else { ": " };
             format!(

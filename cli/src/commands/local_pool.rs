@@ -1,18 +1,19 @@
 //! The local pool: a coordinator on a socket, which keeps one worker running, and exits when it is idle.
 
-use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use muster_coordinator::home::Home;
-use muster_coordinator::{Bus, Coordinator};
-use muster_proto::{Refusal, disk, limits, text};
+use muster_coordinator::{Bus, Coordinator, Settings};
+use muster_proto::{Refusal, disk, text};
 use rustix::process::{Pid, Signal};
 
 use super::worker::MachineArgs;
+use crate::Outcome;
 use crate::client::local::STOPPED;
-use crate::{Outcome, serve};
+use crate::serve::{self, LogArgs};
+use crate::telemetry::Otlp;
 
 const WORKER: &str = "local";
 const CHECK: Duration = Duration::from_millis(500);
@@ -24,6 +25,8 @@ pub struct Args {
     idle: u64,
     #[command(flatten)]
     machine: MachineArgs,
+    #[command(flatten)]
+    log: LogArgs,
 }
 
 pub fn run(args: &Args) -> Outcome {
@@ -44,11 +47,12 @@ pub fn run(args: &Args) -> Outcome {
     let home = Home::lock(&root)?;
     std::env::set_current_dir(&root)?;
     disk::if_found(std::fs::remove_file(STOPPED))?;
-    serve::run(async {
+    serve::run(args.log, async {
         let signalled = serve::on_signal()?;
+        let collector = Otlp::shared(&Otlp::start("muster-coordinator"));
         let coordinator =
-            Coordinator::start(home, Bus::Local, (Ipv4Addr::LOCALHOST, 0).into(), limits::LEASE_MS).await?;
-        tracing::info!("the local pool serves at {}", coordinator.url);
+            Coordinator::start(home, Bus::Local, Settings { collector, ..Settings::default() }).await?;
+        tracing::info!("the local pool serves at {}", coordinator.endpoint.url);
         tokio::select! {
             result = keep_a_worker(&root, program, started_in) => result?,
             result = await_idleness(&coordinator, Duration::from_millis(args.idle)) => result?,

@@ -1,27 +1,34 @@
 //! One file for each command. Each has its `Args`, and a `run` that takes them.
 
 mod add;
+mod backup;
 mod cancel;
 mod checkout;
 mod completions;
 mod coordinator;
+mod dashboard;
 mod doctor;
 mod drain;
 mod events;
 mod gc;
 mod get;
+mod health;
 mod hold;
+mod invite;
 mod ledger;
 mod local_pool;
 mod logs;
 mod receipt;
+mod report;
 mod reproduce;
+mod restore;
 mod results;
 mod retry;
 mod run;
 mod status;
 mod stop;
 mod submit;
+mod token;
 mod units;
 mod verify;
 mod wait;
@@ -69,6 +76,10 @@ pub enum Command {
     Reproduce(Unit),
     /// Lay out a unit's code and inputs in a folder, and print its command
     Checkout(checkout::Args),
+    /// Write a job's results, curves, timeline and receipts as one HTML file
+    Report(report::Args),
+    /// Print the address of the live dashboard
+    Dashboard,
     /// Show the ledger's events
     Events(events::Args),
     /// List the workers
@@ -84,12 +95,23 @@ pub enum Command {
     Verify(verify::Args),
     /// Remove stored files that nothing needs, or the artifacts of all but a job's best cells
     Gc(gc::Args),
+    /// Write the pool's keys, ledger and files to one file, while it runs
+    Backup(backup::Args),
+    /// Make this home the pool that a backup holds
+    Restore(restore::Args),
     /// Check this machine and the pool for common problems
     Doctor,
+    /// Exit with 0 if the coordinator or the worker on this home is at work, for a container's health check
+    Health,
     /// End the local pool. Its running units are handed back, and go on when it next starts
     Stop,
     /// Run a pool's coordinator in the foreground
-    Coordinator(coordinator::Args),
+    Coordinator(Box<coordinator::Args>),
+    /// Print the one command that joins a machine to the pool
+    Invite(invite::Args),
+    /// Make, list and revoke users' tokens
+    #[command(subcommand)]
+    Token(token::Command),
     /// Run a worker in the foreground
     Worker(Box<worker::Args>),
     /// Print a completion script for a shell
@@ -98,6 +120,8 @@ pub enum Command {
     Schema,
     #[command(name = crate::client::local::COMMAND, hide = true)]
     LocalPool(local_pool::Args),
+    #[command(name = crate::telemetry::COMMAND, hide = true)]
+    Span { span: String },
 }
 
 impl Command {
@@ -129,7 +153,15 @@ impl Command {
             Command::Gc(args) => gc::run(global, &args),
             Command::Doctor => doctor::run(global),
             Command::Stop => stop::run(global),
-            Command::Coordinator(args) => coordinator::run(global, args),
+            Command::Coordinator(args) => coordinator::run(global, *args),
+            Command::Invite(args) => invite::run(global, args),
+            Command::Token(command) => token::run(global, command),
+            Command::Report(args) => report::run(global, &args),
+            Command::Dashboard => dashboard::run(global),
+            Command::Backup(args) => backup::run(global, &args),
+            Command::Restore(args) => restore::run(global, &args),
+            Command::Health => health::run(global),
+            Command::Span { span } => crate::telemetry::deliver_one(&span),
             Command::Worker(args) => worker::run(*args),
             Command::Completions(args) => completions::run(&args),
             Command::Schema => Ok(say!("{:#}", muster_proto::plan::schema()).map(|()| Verdict::Good)?),

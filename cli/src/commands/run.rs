@@ -31,7 +31,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     let prepared = args.plan.prepare(Vec::new())?;
     check_keys(&prepared, &args.layout)?;
     let client = Client::connect(global)?;
-    let submitted = prepared.send(&client, "/jobs")?;
+    let submitted = prepared.submit(&client)?;
     let job = submitted.job;
     detach_on_interrupt(job)?;
     tell!("{job} ({}): {}", show::plain(&prepared.plan.name), prepared.describe());

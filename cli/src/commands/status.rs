@@ -26,7 +26,8 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     let jobs: Vec<JobStatus> = client.get("/jobs", &[("limit", Some(args.limit.to_string()))])?;
     let rows: Vec<WorkerRow> = client.get("/workers", &[])?;
     answer(global, &json!({"jobs": jobs, "workers": rows}), || {
-        let mut table = Table::new(["job", "name", "state", "units", "submitted"]);
+        let mut table = Table::new(["job", "name", "owner", "state", "units", "submitted"]);
+        let is_shared = jobs.iter().any(|job| job.owner != muster_proto::access::ADMIN);
         for job in &jobs {
             let age = text::duration(
                 (Timestamp::now().as_second() - job.submitted.as_second()).max(1) as u64 * 1000,
@@ -35,6 +36,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
             table.row([
                 job.job.to_string(),
                 job.name.clone(),
+                if is_shared { job.owner.clone() } else { String::new() },
                 state,
                 job.counts.to_string(),
                 format!("{age} ago"),

@@ -22,7 +22,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     if args.dry_run {
         return list(global, &prepared);
     }
-    let submitted = prepared.send(&Client::connect(global)?, "/jobs")?;
+    let submitted = prepared.submit(&Client::connect(global)?)?;
     let (job, name) = (submitted.job, show::plain(&prepared.plan.name));
     report_change(
         global,

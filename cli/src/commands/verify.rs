@@ -1,16 +1,16 @@
 use std::fs;
-use std::io::{self, BufRead, BufReader};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use muster_proto::api::{Audit, PoolInfo};
 use muster_proto::ids::PoolKey;
-use muster_proto::ledger::{Entry, Event, Fault, Head, Verified, Verifier};
-use muster_proto::{Code, Refusal, disk, text};
+use muster_proto::ledger::{Bookmark, Entry, Event, Fault, Head, Verified, check, lines};
+use muster_proto::{Code, Refusal, Timestamp, disk, text};
 use serde_json::json;
 
 use super::answer;
 use crate::client::{self, Client};
-use crate::{Global, Outcome};
+use crate::{Global, Outcome, show};
 
 #[derive(clap::Args)]
 #[command(
@@ -75,13 +75,33 @@ fn describe(audit: &Audit) -> String {
 /// Also returns the head against which it was checked: the one given, or that of the last check here.
 fn check_pool(global: &Global, args: &Args) -> anyhow::Result<(Verified, Option<Head>, Option<Audit>)> {
     let client = Client::connect(global)?;
-    let key = client.get::<PoolInfo>("/pool", &[])?.key;
+    let PoolInfo { key, restored, .. } = client.get("/pool", &[])?;
     let memory = crate::home()?.join("heads").join(key.to_string());
-    let head = args.head.or_else(|| fs::read_to_string(&memory).ok()?.trim().parse().ok());
-    let verified = check(client::reader(client.fetch("/ledger", &[])?), args.key.or(Some(key)), head)?
-        .map_err(rewritten)?;
+    let bookmark = fs::read_to_string(&memory).ok().and_then(|text| text.parse::<Bookmark>().ok());
+    let against = |head| {
+        // Only the signed ledger's own word counts for a restore.
+        let mut recorded = None;
+        let export = lines(client::reader(client.fetch("/ledger", &[])?));
+        let export = export.inspect(|line| recorded = line.as_deref().ok().and_then(restore_in).or(recorded));
+        anyhow::Ok((check(export, args.key.or(Some(key)), head)?, recorded))
+    };
+    let mut head = args.head.or(bookmark.map(|it| it.head));
+    let (mut checked, mut recorded) = against(head)?;
+    if let Some((lost, at)) = bookmark.zip(restored).filter(|_| checked.is_err() && args.head.is_none())
+        && let (Ok(verified), signed) = against(None)?
+        && lost.is_excused_by(signed)
+    {
+        tell!(
+            "note: event {} as it was seen here is gone: the ledger records a restore at {}",
+            lost.head.seq,
+            show::time(at)
+        );
+        (checked, recorded, head) = (Ok(verified), signed, None);
+    }
+    let verified = checked.map_err(rewritten)?;
+    let bookmark = Bookmark { head: verified.head, restored: recorded };
     if let Err(error) = disk::private_folder(&memory.with_file_name(""))
-        .and_then(|()| disk::write_durably(&memory, verified.head.to_string().as_bytes()))
+        .and_then(|()| disk::write_durably(&memory, bookmark.to_string().as_bytes()))
     {
         tell!("note: this head will not be remembered: {error}");
     }
@@ -96,7 +116,7 @@ fn check_pool(global: &Global, args: &Args) -> anyhow::Result<(Verified, Option<
         let more =
             if audit.bad > 1 { format!("; {} files are bad in all", audit.bad) } else { String::new() };
         let remedy = format!(
-            "the ledger itself is intact; put back {} from a copy of the coordinator's home",
+            "the ledger itself is intact; put back {} from a backup, which holds it under blobs/",
             bad.sha256
         );
         return Err(
@@ -104,6 +124,14 @@ fn check_pool(global: &Global, args: &Args) -> anyhow::Result<(Verified, Option<
         );
     }
     Ok((verified, head, Some(audit)))
+}
+
+fn restore_in(line: &[u8]) -> Option<Timestamp> {
+    let entry: Entry = serde_json::from_slice(
+        Some(line).filter(|it| it.len() < 300 && it.windows(8).any(|it| it == b"restored"))?,
+    )
+    .ok()?;
+    matches!(entry.event, Event::Restored { .. }).then_some(entry.at)
 }
 
 fn check_file(global: &Global, args: &Args, path: &Path) -> anyhow::Result<Verified> {
@@ -114,7 +142,7 @@ fn check_file(global: &Global, args: &Args, path: &Path) -> anyhow::Result<Verif
         )
     };
     let open = || fs::File::open(path).map(BufReader::new).map_err(unreadable);
-    match check(open()?, args.key, args.head).map_err(unreadable)? {
+    match check(lines(open()?), args.key, args.head).map_err(unreadable)? {
         Ok(verified) => Ok(verified),
         Err(Fault { seq: 1, .. }) if is_something_else(open()?) => Err(Refusal::bad_input(
             format!("{} is not a ledger", path.display()),
@@ -154,28 +182,6 @@ fn first_difference(global: &Global, key: Option<PoolKey>, export: impl BufRead)
     }
     let own = lines(client::reader(client.fetch("/ledger", &[]).ok()?)).map_while(Result::ok);
     export.zip(own).position(|(given, own)| given != own).map(|at| at as u64 + 1)
-}
-
-/// An editor or a transfer may have added a byte order mark, carriage returns or blank lines. None
-/// of these can be part of an event.
-fn lines(source: impl BufRead) -> impl Iterator<Item = io::Result<Vec<u8>>> {
-    let bare =
-        |line: Vec<u8>| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii_end().to_vec();
-    source.split(b'\n').map(move |line| line.map(bare)).filter(|line| !line.as_ref().is_ok_and(Vec::is_empty))
-}
-
-fn check(
-    source: impl BufRead,
-    key: Option<PoolKey>,
-    head: Option<Head>,
-) -> io::Result<Result<Verified, Fault>> {
-    let (mut verifier, mut lines) = (Verifier::new(key, head), lines(source).peekable());
-    while let Some(line) = lines.next() {
-        if let Err(fault) = verifier.line(&line?, lines.peek().and_then(|next| next.as_deref().ok())) {
-            return lines.next().transpose().map(|_| Err(fault));
-        }
-    }
-    Ok(verifier.finish())
 }
 
 fn rewritten(fault: Fault) -> Refusal {

@@ -1,28 +1,32 @@
 use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use muster_proto::ids::parse_name;
+use muster_proto::invite::Invite;
 use muster_proto::machine::Gpu;
 use muster_proto::{Refusal, WorkerName, text};
 use muster_worker::home::Home;
 use muster_worker::{Bus, Config};
 
 use crate::Outcome;
-use crate::serve::{self, NatsArgs};
+use crate::nats::{NatsArgs, Server};
+use crate::serve::{self, LogArgs};
+use crate::telemetry::Otlp;
+
+const JOIN: &str = "MUSTER_JOIN";
 
 #[derive(clap::Args)]
 #[command(after_help = "Its files are under MUSTER_HOME, and each worker needs a home of its own.
 TERM or Ctrl-C hands its units back with their checkpoints. A second one stops it at once.")]
 pub struct Args {
-    /// The pool's nats-server, as nats://USER:PASSWORD@HOST:4222
-    #[arg(
-        long,
-        env = "MUSTER_NATS",
-        hide_env_values = true,
-        value_name = "URL",
-        required_unless_present = "local"
-    )]
+    /// What `muster invite` printed, or @FILE with that in it. The home remembers it for later starts
+    #[arg(long, env = JOIN, hide_env_values = true, value_name = "INVITE")]
+    join: Option<String>,
+    /// Or an outside nats-server, as nats://USER:PASSWORD@HOST:4222, or @FILE with that in it
+    #[arg(long, env = "MUSTER_NATS", hide_env_values = true, value_name = "URL")]
     nats: Option<String>,
     /// Its name in the pool [default: the host's name]
     #[arg(long)]
@@ -30,8 +34,13 @@ pub struct Args {
     /// The types of unit that it takes [default: all]
     #[arg(long, value_delimiter = ',', value_name = "A,B", value_parser = parse_name)]
     types: Vec<String>,
+    /// Take all types but these
+    #[arg(long, value_delimiter = ',', value_name = "A,B", value_parser = parse_name, conflicts_with = "types")]
+    except_types: Vec<String>,
     #[command(flatten)]
     machine: MachineArgs,
+    #[command(flatten)]
+    log: LogArgs,
     #[command(flatten)]
     bus: NatsArgs,
     /// Be the local pool's worker
@@ -54,6 +63,9 @@ pub struct MachineArgs {
     /// A data set that `data` can ask for
     #[arg(long, env = "MUSTER_DATA_SETS", value_delimiter = ',', value_name = "NAME=PATH", value_parser = pair)]
     data: Vec<(String, String)>,
+    /// A variable that only units which name it in `secrets` get, and that is masked for all
+    #[arg(long, env = "MUSTER_SECRETS", value_delimiter = ',', value_name = "NAME", value_parser = secret)]
+    secret: Vec<String>,
     /// Its GPUs as JSON, [{"uuid", "name", "memory_mib"}], in place of what NVML finds
     #[arg(long, env = "MUSTER_GPU_INVENTORY", value_name = "FILE")]
     gpu_inventory: Option<PathBuf>,
@@ -63,6 +75,11 @@ pub struct MachineArgs {
     /// How much it keeps of the snapshots and artifacts that it has fetched
     #[arg(long, env = "MUSTER_CACHE", default_value = "20GiB", value_name = "SIZE", value_parser = text::parse_mib)]
     cache: u64,
+}
+
+/// An empty one, as a Compose file passes on, names nothing.
+fn secret(given: &str) -> Result<String, String> {
+    if given.is_empty() { Ok(String::new()) } else { parse_name(given) }
 }
 
 fn pair(given: &str) -> Result<(String, String), String> {
@@ -90,6 +107,7 @@ impl MachineArgs {
         Ok(Config {
             name,
             types: Default::default(),
+            except_types: Default::default(),
             slots: self.slots.unwrap_or_else(|| {
                 std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
             }),
@@ -100,6 +118,8 @@ impl MachineArgs {
             grace: Duration::from_millis(self.grace),
             cache_bytes: self.cache.saturating_mul(1 << 20),
             exit_when_alone: None,
+            secrets: self.secret.iter().filter(|name| !name.is_empty()).cloned().collect(),
+            collector: None,
         })
     }
 }
@@ -136,18 +156,65 @@ fn default_name(root: &Path, home: &Home) -> Result<WorkerName, String> {
     }
 }
 
+/// Starts this process again with the invite in its environment, where `ps` does not show it to other users.
+fn hide_invite(invite: &str) {
+    let mut words: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let Some(at) = words.iter().position(|word| word.to_string_lossy().starts_with("--join")) else { return };
+    words.drain(at..at + if words[at] == "--join" { 2 } else { 1 });
+    if let Ok(program) = std::env::current_exe() {
+        // It returns only if it fails, and then this process goes on as it is.
+        _ = std::process::Command::new(program).args(words).env(JOIN, invite).exec();
+    }
+}
+
+impl Args {
+    fn server(&self, home: &Home) -> Result<Option<Server>, Refusal> {
+        if self.local {
+            return Ok(None);
+        }
+        let given = [&self.join, &self.nats].into_iter().flatten().find(|text| !text.is_empty());
+        let nowhere = || {
+            let remedy = "run `muster invite` on the coordinator's machine, and what it prints here; or give --nats URL";
+            Refusal::bad_input("this worker has not been told which pool to join", remedy)
+        };
+        Server::parse(&given.cloned().or_else(|| home.invite()).ok_or_else(nowhere)?).map(Some)
+    }
+
+    fn name(&self, invite: Option<&Invite>, root: &Path, home: &Home) -> anyhow::Result<WorkerName> {
+        match (invite.and_then(|invite| invite.worker.clone()), self.name.clone()) {
+            (Some(invited), Some(given)) if invited != given => {
+                let message = format!("this invite is for the worker {invited}, not {given}");
+                Err(Refusal::bad_input(
+                    message,
+                    format!("leave out --name, or get another with `muster invite {given}`"),
+                )
+                .into())
+            }
+            (Some(name), _) | (_, Some(name)) => Ok(name),
+            (None, None) => default_name(root, home).map_err(anyhow::Error::msg),
+        }
+    }
+}
+
 pub fn run(args: Args) -> Outcome {
+    args.join.iter().for_each(|invite| hide_invite(invite));
     let root = crate::home()?;
     let home = Home::lock(&root)?;
-    home.mark(!args.local)?;
-    let name = args.name.map_or_else(|| default_name(&root, &home), Ok).map_err(anyhow::Error::msg)?;
-    let mut config = Config { types: args.types.into_iter().collect(), ..args.machine.config(name)? };
-    serve::run(async {
-        let bus = match args.nats.filter(|_| !args.local) {
-            Some(url) => {
+    let server = args.server(&home)?;
+    home.mark(server.is_some())?;
+    let invite = server.as_ref().and_then(|server| server.invite.as_ref());
+    let name = args.name(invite, &root, &home)?;
+    let [types, except_types] =
+        [&args.types, &args.except_types].map(|names| names.iter().cloned().collect());
+    let mut config = Config { types, except_types, ..args.machine.config(name)? };
+    serve::run(args.log, async {
+        let bus = match &server {
+            Some(server) => {
+                let subjects = invite.map_or(&args.bus.pool, |invite| &invite.pool).clone();
                 let (client, connections) =
-                    args.bus.connect(&url, args.bus.pool.inbox(&config.name), None).await?;
-                Bus::Nats { client, connections, subjects: args.bus.pool }
+                    args.bus.connect(server, subjects.inbox(&config.name), None).await?;
+                invite.map_or(Ok(()), |invite| home.keep_invite(&invite.to_string()))?;
+                Bus::Nats { client, connections, subjects }
             }
             None => {
                 std::env::set_current_dir(&root)?;
@@ -155,6 +222,10 @@ pub fn run(args: Args) -> Outcome {
                 Bus::Local
             }
         };
-        muster_worker::run(config, home, bus).await
+        let otlp = Otlp::start("muster-worker");
+        config.collector = Otlp::shared(&otlp);
+        let result = muster_worker::run(config, home, bus).await;
+        otlp.iter().for_each(|otlp| otlp.finish());
+        result
     })
 }

@@ -16,7 +16,7 @@ pub fn run(global: &Global) -> Outcome {
 
 pub fn print(rows: &[WorkerRow]) -> anyhow::Result<()> {
     if rows.is_empty() {
-        return Ok(say!("no worker yet; `muster worker --nats URL` starts one")?);
+        return Ok(say!("no worker yet; `muster invite` says how one joins")?);
     }
     let mut table = Table::new([
         "worker", "state", "host", "types", "slots", "GPUs", "labels", "data", "running", "reason",
@@ -27,7 +27,7 @@ pub fn print(rows: &[WorkerRow]) -> anyhow::Result<()> {
             name.to_string(),
             state.to_string(),
             machine.host.clone(),
-            if machine.types.is_empty() { "all".to_owned() } else { text::some_of(&machine.types, 6) },
+            machine.describe_types(),
             format!("{slots_used}/{}", machine.slots),
             if gpu_use.is_empty() { "none".to_owned() } else { format!("{busy}/{}", gpu_use.len()) },
             show::pairs(&machine.labels),

@@ -70,3 +70,8 @@ pub fn number(value: f64) -> String {
         digits.trim_end_matches('0').trim_end_matches('.').to_owned()
     }
 }
+
+/// In the local time zone.
+pub fn time(at: muster_proto::Timestamp) -> String {
+    at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
+}

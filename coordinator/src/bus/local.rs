@@ -23,7 +23,7 @@ pub fn serve(pool: Arc<Pool>, mut notices: mpsc::Receiver<Notice>) -> anyhow::Re
     tokio::spawn(async move {
         loop {
             hear_ping(&pinged).await;
-            tokio::time::sleep(ping_period(pinged.lease_ms)).await;
+            tokio::time::sleep(ping_period(pinged.settings.lease_ms)).await;
         }
     });
     tokio::spawn(async move {

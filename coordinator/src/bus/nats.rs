@@ -28,7 +28,7 @@ pub async fn serve(
     let requests = client.subscribe(subjects.all_requests()).await?;
     let pings = client.subscribe(subjects.ping()).await?;
     client.flush().await?;
-    tokio::spawn(answer_requests(pool.clone(), client.clone(), requests));
+    tokio::spawn(answer_requests(pool.clone(), client.clone(), subjects.clone(), requests));
     tokio::spawn(ping(pool, client.clone(), subjects.ping(), pings));
     tokio::spawn(publish(notices, client, subjects));
     Ok(())
@@ -53,12 +53,18 @@ async fn refuse_unfit_server(client: &Client, subjects: &Subjects) -> anyhow::Re
     Ok(())
 }
 
-async fn answer_requests(pool: Arc<Pool>, client: Client, mut requests: Subscriber) {
+async fn answer_requests(pool: Arc<Pool>, client: Client, subjects: Subjects, mut requests: Subscriber) {
     let room = Arc::new(Semaphore::new(IN_FLIGHT));
     while let Some(request) = requests.next().await {
         let (Some(reply), Some(worker)) = (request.reply, Subjects::sender(&request.subject)) else {
             continue;
         };
+        // NATS lets a sender name any subject for the answer, which would go out with the coordinator's rights.
+        let is_below =
+            |inbox: String| reply.strip_prefix(&inbox[..]).is_some_and(|rest| rest.starts_with('.'));
+        if !is_below(subjects.inbox(&worker)) && !is_below(subjects.coordinator_inbox()) {
+            continue;
+        }
         let (pool, client, permit) = (pool.clone(), client.clone(), room.clone().acquire_owned().await);
         tokio::spawn(async move {
             let answer = requests::answer(pool, worker, request.payload).await;
@@ -72,7 +78,7 @@ async fn answer_requests(pool: Arc<Pool>, client: Client, mut requests: Subscrib
 
 /// One ping is on its way at a time, so that a backlog of them cannot pass for good hearing.
 async fn ping(pool: Arc<Pool>, client: Client, subject: String, mut pings: Subscriber) {
-    let period = ping_period(pool.lease_ms);
+    let period = ping_period(pool.settings.lease_ms);
     for number in 0_u64.. {
         let echo = async {
             client.publish(subject.clone(), number.to_string().into()).await.ok()?;

@@ -9,7 +9,7 @@ use muster_proto::{Code, Hash, Refusal, Token, WorkerName, limits};
 use serde::Serialize;
 
 use crate::decider::Turn;
-use crate::live_logs::Attempt;
+use crate::live_logs::{Attempt, Stream};
 use crate::pool::Pool;
 
 fn ok(answer: impl Serialize, bytes: &[u8]) -> Vec<u8> {
@@ -36,16 +36,10 @@ async fn dispatch(pool: Arc<Pool>, worker: WorkerName, frame: Bytes) -> Result<V
             ok(hash, &bytes)
         }
         Request::Log { token, setup, offset } => {
-            let name = |(job, unit): (&Job, _)| Attempt {
-                job: job.id,
-                unit: job.unit_name(unit),
-                number: job.attempts(unit),
-            };
-            let attempt = pool.decide(move |turn| leased(turn, &worker, token).map(name)).await?;
-            ok(
-                pool.blocking(move |pool| Ok(pool.live_logs.write(&attempt, setup, offset, &bytes)?)).await?,
-                &[],
-            )
+            ok(append(&pool, (worker, token), Stream::log(setup), offset, bytes).await?, &[])
+        }
+        Request::Series { token, offset } => {
+            ok(append(&pool, (worker, token), Stream::Series, offset, bytes).await?, &[])
         }
         Request::Missing { hashes } => ok(pool.blocking(|pool| pool.blobs.wanting(hashes)).await?, &[]),
         Request::PutPack { pack } => {
@@ -70,6 +64,22 @@ async fn dispatch(pool: Arc<Pool>, worker: WorkerName, frame: Bytes) -> Result<V
             }
         }
     })
+}
+
+async fn append(
+    pool: &Arc<Pool>,
+    (worker, token): (WorkerName, Token),
+    stream: Stream,
+    offset: u64,
+    bytes: Bytes,
+) -> Result<(), Refusal> {
+    let name = |(job, unit): (&Job, _)| Attempt {
+        job: job.id,
+        unit: job.unit_name(unit),
+        number: job.attempts(unit),
+    };
+    let attempt = pool.decide(move |turn| leased(turn, &worker, token).map(name)).await?;
+    pool.blocking(move |pool| Ok(pool.live_logs.write(&attempt, stream, offset, &bytes)?)).await
 }
 
 fn leased<'a>(turn: &'a Turn, worker: &WorkerName, token: Token) -> Result<(&'a Job, UnitIndex), Refusal> {

@@ -14,6 +14,7 @@ use crate::pool::Pool;
 
 /// How often the streams are checked for, between reconnections.
 const CHECK: Duration = Duration::from_secs(10);
+const AGAIN: Duration = Duration::from_millis(500);
 /// Events are gathered for this long, so that a busy pool publishes few messages.
 const GATHER: Duration = Duration::from_millis(100);
 /// A stream that lacks more events than this gets only the newest. The ledger has them all.
@@ -26,25 +27,35 @@ pub async fn keep(
     mut connections: watch::Receiver<u64>,
     subjects: Subjects,
 ) -> Result<(), Refusal> {
-    let context = jetstream::new(client);
-    create(&context, &subjects).await.map_err(|error| {
-        Refusal::unavailable(
-            format!("cannot make the pool's JetStream streams: {error}"),
-            "start nats-server with -js",
-        )
-    })?;
+    let server = client.server_info();
+    if !server.jetstream {
+        return Err(Refusal::unavailable("this nats-server has no JetStream", "start it with -js"));
+    }
+    let (context, is_cluster) = (jetstream::new(client), server.cluster.is_some());
+    // A cluster may still be choosing its leader. Until the streams are there, heartbeats claim.
+    let first = create(&context, &subjects, is_cluster).await;
+    let mut pause = first.map_or_else(
+        |error| {
+            tracing::warn!("cannot make the pool's JetStream streams yet ({error}); trying again");
+            AGAIN
+        },
+        |()| CHECK,
+    );
     tokio::spawn(publish_events(pool, context.clone(), subjects.clone()));
     tokio::spawn(async move {
-        let mut pause = CHECK;
         while !matches!(tokio::time::timeout(pause, connections.changed()).await, Ok(Err(_))) {
-            pause =
-                if create(&context, &subjects).await.is_ok() { CHECK } else { Duration::from_millis(500) };
+            pause = if create(&context, &subjects, is_cluster).await.is_ok() { CHECK } else { AGAIN };
         }
     });
     Ok(())
 }
 
-async fn create(context: &Context, subjects: &Subjects) -> Result<(), jetstream::context::CreateStreamError> {
+/// On a cluster each has three copies if there are servers for them, so that it outlasts one.
+async fn create(
+    context: &Context,
+    subjects: &Subjects,
+    is_cluster: bool,
+) -> Result<(), jetstream::context::CreateStreamError> {
     let offers = stream::Config {
         name: subjects.offer_stream(),
         subjects: vec![subjects.offer("*", "*")],
@@ -60,8 +71,13 @@ async fn create(context: &Context, subjects: &Subjects) -> Result<(), jetstream:
         max_age: Duration::from_secs(7 * 24 * 3600),
         ..Default::default()
     };
-    context.get_or_create_stream(offers).await?;
-    context.get_or_create_stream(events).await?;
+    for config in [offers, events] {
+        // One that was made while a server was away has a single copy until it is next made.
+        let copied = stream::Config { num_replicas: 3, ..config.clone() };
+        if !is_cluster || context.get_or_create_stream(copied).await.is_err() {
+            context.get_or_create_stream(config).await?;
+        }
+    }
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use muster_proto::files::{Artifacts, Tree, to_json};
+use muster_proto::ledger::Bookmark;
 use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::wire::{Confirmation, Hold, Stop, Sync, SyncReply, unpack};
 use muster_proto::{Code, Hash, Refusal, Token, WorkerName, limits};
@@ -11,6 +12,7 @@ use muster_proto::{Code, Hash, Refusal, Token, WorkerName, limits};
 use crate::error::{Error, Result};
 use crate::live_logs::Attempt;
 use crate::pool::Pool;
+use crate::shells;
 
 type Attached = HashMap<Hash, Vec<u8>>;
 
@@ -56,8 +58,8 @@ pub async fn answer(
     let logged: Vec<_> =
         logged.map(|it| (it.token, it.receipt.job, it.receipt.unit.clone(), it.receipt.attempt)).collect();
 
-    let name = worker.clone();
-    let (mut reply, finished) = pool
+    let (name, is_local) = (worker.clone(), pool.is_local);
+    let (mut reply, finished, withheld) = pool
         .decide(move |turn| {
             for report in &sync.reports {
                 // A repeated receipt may name a job that has come to rest. One that names no job is refused below.
@@ -74,7 +76,9 @@ pub async fn answer(
                 finished.map(|(_, job, unit, number)| Attempt { job, unit, number }).collect();
             let reply = turn.queue.sync(&name, sync)?;
             turn.batch.blobs.extend(attached);
-            Ok((reply, finished))
+            let jobs = reply.grants.iter().filter(|_| is_local).map(|grant| grant.job);
+            let withheld: HashMap<_, _> = jobs.map(|job| (job, turn.withheld.of(job))).collect();
+            Ok((reply, finished, withheld))
         })
         .await?;
 
@@ -93,8 +97,9 @@ pub async fn answer(
     fit_into_a_message(&mut reply);
     reply.unsaved = unsaved;
     pool.wishes.exchange(&worker, lacks, brings_bulky, &mut reply);
-    for job in reply.grants.iter().filter(|_| pool.is_local).map(|grant| grant.job).collect::<BTreeSet<_>>() {
-        reply.shells.extend(pool.store.read(|reader| reader.shell(job))?.map(|shell| (job, Arc::new(shell))));
+    for (job, withheld) in withheld {
+        let stored = pool.store.read(|reader| reader.shell(job))?;
+        reply.shells.extend(stored.map(|shell| (job, Arc::new(shells::complete(shell, &withheld)))));
     }
     reply.head = Some(pool.head());
     Ok(reply)
@@ -107,15 +112,21 @@ fn check_history(pool: &Pool, sync: &Sync) -> Result<(), Refusal> {
             "join again",
         ));
     }
+    let is_excused =
+        |head| Bookmark { head, restored: sync.restored }.is_excused_by(*pool.signals.restored.borrow());
     match sync.head {
-        Some(head) if head != pool.head() && !pool.store.read(|reader| reader.contains(head))? => {
+        Some(head)
+            if head != pool.head()
+                && !is_excused(head)
+                && !pool.store.read(|reader| reader.contains(head))? =>
+        {
             Err(Refusal::new(
                 Code::QueueRewritten,
                 format!(
                     "the coordinator's ledger lacks event {} as this worker saw it, so it was rolled back or rewritten",
                     head.seq
                 ),
-                "put the coordinator's newest home back; to accept the loss instead, remove `worker/heads` from the worker's home",
+                "put the coordinator's newest home back; to accept the loss instead, stop it and run `muster restore --in-place` there",
             ))
         }
         _ => Ok(()),

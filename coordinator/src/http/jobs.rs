@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
-use axum::Json;
-use axum::extract::{Path, State};
-use muster_engine::queue::Queue;
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::{Extension, Json};
+use muster_engine::queue::{Origin, Queue};
+use muster_proto::access::Caller;
 use muster_proto::api::{Cancel, Changed, JobStatus, Retry, Submission};
 use muster_proto::plan::{Outline, Plan};
+use muster_proto::trace::{TRACEPARENT, Trace, TraceId};
 use muster_proto::wire::Shell;
 use muster_proto::{Hash, JobId, Refusal, limits, text};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::Shared;
+use super::access::{Named, Owned};
 use super::reply::{Asked, Change, Reply, patience};
 use crate::decider::Turn;
 use crate::error::{Result, missing};
@@ -49,11 +53,10 @@ pub struct Waiting {
 
 pub async fn status(
     State(pool): Shared,
-    Path(job): Path<String>,
+    Named { job: id, .. }: Named,
     Asked(waiting): Asked<Waiting>,
 ) -> Reply<JobStatus> {
     let (deadline, mut rest) = (patience(waiting.wait_ms), pool.signals.rest.subscribe());
-    let id = pool.decide(move |turn| turn.job_id(&job)).await?;
     loop {
         let shared = pool.clone();
         let status = pool.decide(move |turn| status_of(&shared, turn, id)).await?;
@@ -64,8 +67,8 @@ pub async fn status(
     }
 }
 
-pub async fn outline(State(pool): Shared, Path(job): Path<String>) -> Reply<Vec<Outline>> {
-    Ok(Json(pool.decide(move |turn| Ok(turn.job(&job)?.outlines())).await?))
+pub async fn outline(State(pool): Shared, Named { job, .. }: Named) -> Reply<Vec<Outline>> {
+    Ok(Json(pool.decide(move |turn| Ok(turn.load(job)?.outlines())).await?))
 }
 
 fn check_snapshot(pool: &Pool, snapshot: Option<Hash>) -> Result<()> {
@@ -103,35 +106,53 @@ async fn change(
     shell: Option<Shell>,
     change: impl FnOnce(&mut Turn) -> Result<Changed, Refusal> + Send + 'static,
 ) -> Reply<Changed> {
-    let shell = shell.filter(|_| pool.is_local).map(Arc::new);
+    let shell = shell.filter(|_| pool.is_local);
     let with_shell = move |turn: &mut Turn| {
         let changed = change(turn)?;
-        turn.batch.shells.extend(shell.map(|shell| (changed.job, Some(shell))));
+        shell.into_iter().for_each(|shell| turn.keep_shell(changed.job, shell));
         Ok(changed)
     };
     Ok(Json(pool.decide(move |turn| turn.once(key, with_shell)).await?))
 }
 
-/// A change to the job that `name` stands for.
+/// A change to a job that may have come to rest.
 fn on(
-    name: String,
+    id: JobId,
     change: impl FnOnce(&mut Queue, JobId) -> Result<Changed, Refusal>,
 ) -> impl FnOnce(&mut Turn) -> Result<Changed, Refusal> {
     move |turn| {
-        let id = turn.job(&name)?.id;
+        turn.load(id)?;
         change(&mut turn.queue, id)
     }
 }
 
-pub async fn submit(State(pool): Shared, Change { body, key }: Change<Submission>) -> Reply<Changed> {
+/// The trace of the request, or else a new one.
+fn trace_of(pool: &Pool, headers: &HeaderMap) -> Option<Trace> {
+    headers.get(TRACEPARENT).and_then(|value| Trace::from_traceparent(value.to_str().ok()?)).or_else(|| {
+        let id = TraceId(crate::home::random().ok()?);
+        Some(Trace {
+            id,
+            parent: None,
+            sampled: pool.settings.collector.as_ref().is_none_or(|it| it.samples(id)),
+        })
+    })
+}
+
+pub async fn submit(
+    State(pool): Shared,
+    Extension(caller): Extension<Caller>,
+    headers: HeaderMap,
+    Change { body, key }: Change<Submission>,
+) -> Reply<Changed> {
     let _pinned = pool.pins.read().await;
     let plan = stored_plan(&pool, &body).await?;
-    change(&pool, key, body.shell, move |turn| turn.queue.submit(plan, body.snapshot, body.folder)).await
+    let origin = Origin { folder: body.folder, owner: Some(caller.name), trace: trace_of(&pool, &headers) };
+    change(&pool, key, body.shell, move |turn| turn.queue.submit(plan, body.snapshot, origin)).await
 }
 
 pub async fn add(
     State(pool): Shared,
-    Path(job): Path<String>,
+    Owned(job): Owned,
     Change { body, key }: Change<Submission>,
 ) -> Reply<Changed> {
     let _pinned = pool.pins.read().await;
@@ -141,7 +162,7 @@ pub async fn add(
 
 pub async fn retry(
     State(pool): Shared,
-    Path(job): Path<String>,
+    Owned(job): Owned,
     Change { mut body, key }: Change<Retry>,
 ) -> Reply<Changed> {
     let _pinned = pool.pins.read().await;
@@ -152,7 +173,7 @@ pub async fn retry(
 
 pub async fn cancel(
     State(pool): Shared,
-    Path(job): Path<String>,
+    Owned(job): Owned,
     Change { body, key }: Change<Cancel>,
 ) -> Reply<Changed> {
     change(&pool, key, None, on(job, move |queue, id| queue.cancel(id, body.unit))).await
@@ -160,7 +181,7 @@ pub async fn cancel(
 
 pub async fn hold(
     State(pool): Shared,
-    Path(job): Path<String>,
+    Owned(job): Owned,
     Change { key, .. }: Change<IgnoredAny>,
 ) -> Reply<Changed> {
     change(&pool, key, None, on(job, move |queue, id| queue.hold(id))).await
@@ -168,7 +189,7 @@ pub async fn hold(
 
 pub async fn resume(
     State(pool): Shared,
-    Path(job): Path<String>,
+    Owned(job): Owned,
     Change { key, .. }: Change<IgnoredAny>,
 ) -> Reply<Changed> {
     change(&pool, key, None, on(job, move |queue, id| queue.resume(id))).await

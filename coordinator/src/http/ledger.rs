@@ -1,18 +1,21 @@
 //! The ledger, and the blobs that it vouches for.
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use muster_proto::access::{Caller, Role};
 use muster_proto::api::{Audit, Collect, Collected, REACHED_HEADER};
-use muster_proto::ledger::Entry;
+use muster_proto::ledger::{self, Entry};
+use muster_proto::views::ChainCheck;
 use serde::Deserialize;
 
 use super::Shared;
+use super::access::{job_id, must_own};
 use super::reply::{Asked, Change, Refused, Reply, patience, streamed};
 
 const JSON_LINES: &str = "application/jsonl";
-/// The events of one answer, or of one read.
+/// The events of one answer.
 const PAGE: usize = 2_000;
 
 #[derive(Deserialize)]
@@ -27,9 +30,16 @@ pub struct Following {
     wait_ms: u64,
 }
 
-pub async fn events(State(pool): Shared, Asked(asked): Asked<Following>) -> Result<Response, Refused> {
+pub async fn events(
+    State(pool): Shared,
+    Extension(caller): Extension<Caller>,
+    Asked(asked): Asked<Following>,
+) -> Result<Response, Refused> {
     let Following { job, after, attention, wait_ms } = asked;
-    let job = pool.decide(move |turn| job.map(|name| turn.job_id(&name)).transpose()).await?;
+    let job = match job {
+        Some(name) => Some(job_id(&pool, &caller, &name).await?),
+        None => None,
+    };
     let mut head = pool.signals.head.subscribe();
     tokio::time::timeout_at(patience(wait_ms), head.wait_for(|head| head.seq > after)).await.ok();
     let read = move |pool: &crate::pool::Pool| {
@@ -53,30 +63,40 @@ pub async fn events(State(pool): Shared, Asked(asked): Asked<Following>) -> Resu
         .into_response())
 }
 
-/// The checkpoint is the one that was signed when its head was committed. Signing now would vouch
-/// for whatever had been done to the store since.
 pub async fn export(State(pool): Shared) -> Response {
     streamed(pool, JSON_LINES, |pool, out| {
-        let (head, checkpoint) = pool.store.read(|reader| reader.checkpoint())?;
-        let mut after = 0;
-        while after < head.seq {
-            let lines = pool.store.read(|reader| reader.lines(None, after, PAGE))?;
-            after = lines.last().map_or(head.seq, |(seq, _)| *seq);
-            for (_, line) in lines.iter().filter(|(seq, _)| *seq <= head.seq) {
-                out.write_all(line)?;
-                out.write_all(b"\n")?;
-            }
+        for lines in pool.store.export()?.1 {
+            lines?.iter().try_for_each(|line| out.write_all(line).and_then(|()| out.write_all(b"\n")))?;
         }
-        out.write_all(&checkpoint)?;
-        Ok(out.write_all(b"\n")?)
+        Ok(())
     })
+}
+
+pub async fn check(State(pool): Shared) -> Reply<ChainCheck> {
+    let check = |pool: &crate::pool::Pool| {
+        let (head, pages) = pool.store.export()?;
+        let lines = pages.flat_map(|page| {
+            page.map_or_else(|error| vec![Err(error)], |it| it.into_iter().map(Ok).collect())
+        });
+        let fault = ledger::check(lines, Some(pool.key), Some(head))?.err();
+        Ok(ChainCheck { head, fault: fault.map(|fault| fault.to_string()) })
+    };
+    Ok(Json(pool.blocking(check).await?))
 }
 
 pub async fn audit(State(pool): Shared) -> Reply<Audit> {
     Ok(Json(pool.audit().await?))
 }
 
-pub async fn collect(State(pool): Shared, Change { body, .. }: Change<Collect>) -> Reply<Collected> {
+pub async fn collect(
+    State(pool): Shared,
+    Extension(caller): Extension<Caller>,
+    Change { body, .. }: Change<Collect>,
+) -> Reply<Collected> {
+    match body.job {
+        Some(job) => must_own(&pool, caller, job).await?,
+        None => caller.must_be(Role::Admin, "sweep the whole pool")?,
+    }
     // A task of its own: were the user to hang up, its lock must not go while blobs are being removed.
     let collected = tokio::spawn(async move { pool.collect(body).await }).await;
     Ok(Json(collected.map_err(|error| muster_proto::Refusal::unavailable(error.to_string(), "try again"))??))

@@ -1,20 +1,21 @@
 //! An attempt's log, in parts. Offsets count the unit's own output, so a reader that follows a live
 //! log goes on in the stored one without a seam.
 
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use muster_proto::api::{UnitState, log_header};
 use muster_proto::log::cut_mark;
 use muster_proto::receipt::{Cut, Log};
-use muster_proto::{Refusal, limits, text};
+use muster_proto::{JobId, Refusal, limits, text};
 use serde::Deserialize;
 
 use super::Shared;
+use super::access::Named;
 use super::reply::{Asked, Refused};
 use crate::decider::Turn;
 use crate::error::Result;
-use crate::live_logs::Attempt;
+use crate::live_logs::{Attempt, Stream};
 use crate::pool::Pool;
 
 #[derive(Clone, Copy, Deserialize)]
@@ -29,9 +30,9 @@ pub struct Wanted {
     setup: bool,
 }
 
-struct Found {
-    attempt: Attempt,
-    receipt: Option<u64>,
+pub struct Found {
+    pub attempt: Attempt,
+    pub receipt: Option<u64>,
     may_grow: bool,
 }
 
@@ -43,10 +44,10 @@ struct Part {
 
 pub async fn part(
     State(pool): Shared,
-    Path((job, unit)): Path<(String, String)>,
+    Named { job, unit }: Named,
     Asked(wanted): Asked<Wanted>,
 ) -> Result<Response, Refused> {
-    let found = pool.decide(move |turn| find(turn, &job, &unit, wanted.attempt)).await?;
+    let found = pool.decide(move |turn| find(turn, job, &unit, wanted.attempt)).await?;
     let number = found.attempt.number;
     let part = pool.blocking(move |pool| read(pool, &found, wanted)).await?;
     let headers = [
@@ -58,8 +59,8 @@ pub async fn part(
     Ok((headers, part.bytes).into_response())
 }
 
-fn find(turn: &mut Turn, job: &str, unit: &str, attempt: Option<u32>) -> Result<Found, Refusal> {
-    let job = turn.job(job)?;
+pub fn find(turn: &mut Turn, job: JobId, unit: &str, attempt: Option<u32>) -> Result<Found, Refusal> {
+    let job = turn.load(job)?;
     let index = job.find(unit)?;
     let (newest, state) = (job.attempts(index), job.unit_state(index));
     if let Some(attempt) = attempt.filter(|attempt| !(1..=newest).contains(attempt)) {
@@ -78,8 +79,9 @@ fn find(turn: &mut Turn, job: &str, unit: &str, attempt: Option<u32>) -> Result<
 fn read(pool: &Pool, found: &Found, wanted: Wanted) -> Result<Part> {
     let start = |end: u64| wanted.tail.map_or(wanted.offset, |tail| end.saturating_sub(tail));
     let Some(seq) = found.receipt else {
-        let from = start(pool.live_logs.end(&found.attempt, wanted.setup)?);
-        let (offset, bytes) = pool.live_logs.read(&found.attempt, wanted.setup, from, limits::PART_BYTES)?;
+        let from = start(pool.live_logs.end(&found.attempt, Stream::log(wanted.setup))?);
+        let (offset, bytes) =
+            pool.live_logs.read(&found.attempt, Stream::log(wanted.setup), from, limits::PART_BYTES)?;
         return Ok(Part { offset, is_last: !found.may_grow && bytes.is_empty(), bytes });
     };
     let receipt = pool.store.read(|reader| reader.receipt(seq))?;

@@ -1,25 +1,25 @@
-//! The HTTP API. Every route but `/healthz` wants the pool's token.
+//! The HTTP API. Every route but `/healthz` wants a token.
 
+mod access;
+mod admin;
 mod blobs;
 mod jobs;
 mod ledger;
 mod logs;
 mod reply;
+mod series;
 mod units;
+mod views;
 mod workers;
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::{StatusCode, header};
-use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::extract::{DefaultBodyLimit, State};
+use axum::middleware;
 use axum::routing::{get, post};
-use axum::serve::ListenerExt;
-use muster_proto::{Code, Refusal};
-use subtle::ConstantTimeEq;
-use tokio::net::TcpListener;
+use axum::serve::Listener;
+use muster_proto::Refusal;
 
 use crate::pool::Pool;
 use reply::Refused;
@@ -29,8 +29,8 @@ const BODY_BYTES: usize = 32 << 20;
 
 type Shared = State<Arc<Pool>>;
 
-pub async fn serve(pool: Arc<Pool>, listener: TcpListener) {
-    let api = Router::new()
+fn api() -> Router<Arc<Pool>> {
+    Router::new()
         .route("/pool", get(workers::pool))
         .route("/stop", post(workers::stop))
         .route("/workers", get(workers::list))
@@ -39,6 +39,9 @@ pub async fn serve(pool: Arc<Pool>, listener: TcpListener) {
         .route("/jobs", get(jobs::list).post(jobs::submit))
         .route("/jobs/{job}", get(jobs::status))
         .route("/jobs/{job}/outline", get(jobs::outline))
+        .route("/jobs/{job}/graph", get(views::graph))
+        .route("/jobs/{job}/progress", get(views::progress))
+        .route("/jobs/{job}/attempts", get(views::attempts))
         .route("/jobs/{job}/add", post(jobs::add))
         .route("/jobs/{job}/retry", post(jobs::retry))
         .route("/jobs/{job}/cancel", post(jobs::cancel))
@@ -50,37 +53,42 @@ pub async fn serve(pool: Arc<Pool>, listener: TcpListener) {
         .route("/jobs/{job}/units/{unit}/receipt", get(units::receipt))
         .route("/jobs/{job}/units/{unit}/recipe", get(units::recipe))
         .route("/jobs/{job}/units/{unit}/log", get(logs::part))
+        .route("/jobs/{job}/units/{unit}/series", get(series::of_attempt))
         .route("/blobs", post(blobs::put_pack))
         .route("/blobs/missing", post(blobs::missing))
         .route("/blobs/{hash}", get(blobs::get).put(blobs::put))
         .route("/events", get(ledger::events))
         .route("/ledger", get(ledger::export))
         .route("/audit", get(ledger::audit))
-        .route("/gc", post(ledger::collect));
+        .route("/chain", get(ledger::check))
+        .route("/gc", post(ledger::collect))
+        .route("/tokens", get(admin::tokens).post(admin::create_token))
+        .route("/tokens/{name}/revoke", post(admin::revoke_token))
+        .route("/visit", get(admin::visit_token))
+        .route("/invites", post(admin::invite))
+        .route("/invites/revoke", post(admin::revoke_invite))
+        .route("/backup", get(admin::backup))
+}
+
+pub async fn serve(pool: Arc<Pool>, listener: impl Listener<Addr = std::net::SocketAddr>) {
     let app = Router::new()
-        .nest("/api/v1", api)
+        .nest("/api/v1", api())
+        .route("/", get(views::page))
+        .route("/metrics", get(views::metrics))
         .fallback(async || Refused(Refusal::not_found("there is no such route", "the API is under /api/v1")))
         .layer(DefaultBodyLimit::max(BODY_BYTES))
-        .layer(middleware::from_fn_with_state(pool.clone(), authorise))
-        .route("/healthz", get(async || "ok\n"))
+        .layer(middleware::from_fn_with_state(pool.clone(), access::guard))
+        .route("/healthz", get(health))
         .with_state(pool);
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     if let Err(error) = axum::serve(listener, app).await {
         tracing::error!("the HTTP API has stopped: {error}");
     }
 }
 
-async fn authorise(State(pool): Shared, request: Request, next: Next) -> Response {
-    let given = request
-        .headers()
-        .get(header::AUTHORIZATION)
-        .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-    if !given.is_some_and(|given| given.ct_eq(pool.token.as_bytes()).into()) {
-        let message = if given.is_some() { "this is not the pool's token" } else { "the pool wants a token" };
-        let remedy = "set MUSTER_TOKEN to what the file `pool/token` in the coordinator's home holds";
-        let refused = Refused(Refusal::new(Code::NotAllowed, message, remedy));
-        return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], refused).into_response();
+/// Whether the decider answers and the store works. It tells a stranger nothing else.
+async fn health(State(pool): Shared) -> (axum::http::StatusCode, &'static str) {
+    match pool.decide(|_| Ok(())).await {
+        Ok(()) => (axum::http::StatusCode::OK, "ok\n"),
+        Err(_) => (axum::http::StatusCode::SERVICE_UNAVAILABLE, "unavailable\n"),
     }
-    pool.note_request();
-    next.run(request).await
 }

@@ -41,7 +41,7 @@ impl IntoResponse for Refused {
     }
 }
 
-fn unreadable(what: impl std::fmt::Display) -> Refused {
+pub fn unreadable(what: impl std::fmt::Display) -> Refused {
     Refused(Refusal::bad_input(format!("the request cannot be read: {what}"), "see docs/http.md"))
 }
 
@@ -59,7 +59,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Asked<T> {
 /// A JSON body, where none stands for `{}`.
 pub struct Change<T> {
     pub body: T,
-    /// Its `Idempotency-Key`, bound to its route and body so that it cannot answer for another request.
+    /// Its `Idempotency-Key`, bound to its caller, route and body so that it cannot answer for another request.
     pub key: Option<Hash>,
 }
 
@@ -67,10 +67,10 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Change<T> {
     type Rejection = Refused;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Refused> {
-        let key = request
-            .headers()
-            .get("idempotency-key")
-            .map(|key| [key.as_bytes(), request.uri().path().as_bytes()].join(&0));
+        let (parts, body) = request.into_parts();
+        let scope = [parts.uri.path(), &super::access::caller_of(&parts).name].join("\0");
+        let key = parts.headers.get("idempotency-key").map(|key| [key.as_bytes(), scope.as_bytes()].join(&0));
+        let request = Request::from_parts(parts, body);
         let bytes = Bytes::from_request(request, state).await.map_err(unreadable)?;
         let body =
             serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes }).map_err(unreadable)?;

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::response::Response;
 use muster_engine::queue::{Job, UnitIndex};
 use muster_proto::api::{Recipe, StoredReceipt, UnitState, Why};
 use muster_proto::files::to_json;
-use muster_proto::{Code, Hash, Refusal, text};
+use muster_proto::{Code, Hash, JobId, Refusal, text};
 use serde::{Deserialize, Serialize};
 
 use super::Shared;
+use super::access::Named;
 use super::reply::{Asked, Refused, Reply, streamed};
 use crate::error::Result;
 use crate::pool::Pool;
@@ -29,11 +30,11 @@ pub struct Selection {
 /// so that a long one does not hold up the decider.
 async fn each_unit<T: Serialize>(
     pool: Arc<Pool>,
-    job: String,
+    job: JobId,
     Selection { unit, state, limit }: Selection,
     item: impl Fn(&Reader, &Job, UnitIndex) -> Result<Option<T>> + Send + 'static,
 ) -> Result<Response, Refused> {
-    let job = pool.decide(move |turn| turn.job(&job).cloned()).await?;
+    let job = pool.decide(move |turn| turn.load(job).cloned()).await?;
     let mut units = job.selection(unit.as_deref())?;
     units.retain(|&index| state.is_none_or(|state| job.unit_state(index) == state));
     units.truncate(limit.unwrap_or(usize::MAX));
@@ -54,7 +55,7 @@ async fn each_unit<T: Serialize>(
 
 pub async fn list(
     State(pool): Shared,
-    Path(job): Path<String>,
+    Named { job, .. }: Named,
     Asked(selection): Asked<Selection>,
 ) -> Result<Response, Refused> {
     each_unit(pool, job, selection, |reader, job, index| {
@@ -70,13 +71,14 @@ pub async fn list(
 
 fn stored(reader: &Reader, job: &Job, index: UnitIndex, event: u64) -> Result<StoredReceipt> {
     let (name, dropped) = (job.unit_name(index), job.has_dropped(event));
-    Ok(StoredReceipt { name, event, dropped, receipt: reader.receipt(event)? })
+    let (receipt, times) = reader.timed_receipt(event)?;
+    Ok(StoredReceipt { name, event, dropped, times, receipt })
 }
 
 /// The newest receipt of each selected unit that has one.
 pub async fn receipts(
     State(pool): Shared,
-    Path(job): Path<String>,
+    Named { job, .. }: Named,
     Asked(selection): Asked<Selection>,
 ) -> Result<Response, Refused> {
     each_unit(pool, job, selection, |reader, job, index| {
@@ -92,12 +94,12 @@ pub struct Which {
 
 pub async fn receipt(
     State(pool): Shared,
-    Path((job, unit)): Path<(String, String)>,
+    Named { job, unit }: Named,
     Asked(Which { attempt }): Asked<Which>,
 ) -> Reply<StoredReceipt> {
     let store = pool.store.clone();
     let find = move |turn: &mut crate::decider::Turn| {
-        let job = turn.job(&job)?;
+        let job = turn.load(job)?;
         let index = job.find(&unit)?;
         let event = job.receipt(index, attempt).ok_or_else(|| {
             let what = attempt.map_or(String::new(), |attempt| format!(" for attempt {attempt}"));
@@ -110,17 +112,17 @@ pub async fn receipt(
     Ok(Json(pool.decide(find).await?))
 }
 
-pub async fn why(State(pool): Shared, Path((job, unit)): Path<(String, String)>) -> Reply<Why> {
+pub async fn why(State(pool): Shared, Named { job, unit }: Named) -> Reply<Why> {
     Ok(Json(
-        pool.decide(move |turn| turn.job(&job).map(|job| job.id).and_then(|id| turn.queue.why(id, &unit)))
+        pool.decide(move |turn| turn.load(job).map(|job| job.id).and_then(|id| turn.queue.why(id, &unit)))
             .await?,
     ))
 }
 
 /// The code and the inputs are those of its newest receipt, if it has ended.
-pub async fn recipe(State(pool): Shared, Path((job, unit)): Path<(String, String)>) -> Reply<Recipe> {
+pub async fn recipe(State(pool): Shared, Named { job, unit }: Named) -> Reply<Recipe> {
     let find = move |turn: &mut crate::decider::Turn| {
-        let job = turn.job(&job)?;
+        let job = turn.load(job)?;
         job.find(&unit).map(|index| (job.recipe(index), job.needed(index), job.row(index).receipt))
     };
     let (mut recipe, needed, receipt) = pool.decide(find).await?;

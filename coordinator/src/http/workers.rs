@@ -1,17 +1,19 @@
 //! The pool and its workers.
 
-use axum::Json;
 use axum::extract::{Path, State};
+use axum::{Extension, Json};
+use muster_proto::access::Caller;
 use muster_proto::api::{Drain, PoolInfo, WorkerRow};
 use muster_proto::{Code, Hash, Refusal};
 use serde::de::IgnoredAny;
 
 use super::Shared;
+use super::access::Admin;
 use super::reply::{Change, Reply};
 use crate::decider::Turn;
 use crate::pool::Pool;
 
-pub async fn pool(State(pool): Shared) -> Json<PoolInfo> {
+pub async fn pool(State(pool): Shared, Extension(caller): Extension<Caller>) -> Json<PoolInfo> {
     let version = env!("CARGO_PKG_VERSION").to_owned();
     Json(PoolInfo {
         version,
@@ -19,10 +21,12 @@ pub async fn pool(State(pool): Shared) -> Json<PoolInfo> {
         head: pool.head(),
         local: pool.is_local,
         pid: std::process::id(),
+        restored: *pool.signals.restored.borrow(),
+        caller,
     })
 }
 
-pub async fn stop(State(pool): Shared) -> Reply<()> {
+pub async fn stop(State(pool): Shared, _: Admin) -> Reply<()> {
     if !pool.is_local {
         let remedy =
             format!("end its `muster coordinator` (process {}) with Ctrl-C or `kill`", std::process::id());
@@ -56,6 +60,7 @@ async fn set_drain(
 
 pub async fn drain(
     State(pool): Shared,
+    _: Admin,
     Path(name): Path<String>,
     change: Change<Drain>,
 ) -> Reply<Option<WorkerRow>> {
@@ -64,6 +69,7 @@ pub async fn drain(
 
 pub async fn undrain(
     State(pool): Shared,
+    _: Admin,
     Path(name): Path<String>,
     change: Change<IgnoredAny>,
 ) -> Reply<Option<WorkerRow>> {

@@ -20,6 +20,7 @@ pub use read::Reader;
 
 use crate::error::Result;
 
+pub const FILE: &str = "store.redb";
 /// The format of the store. A release reads its own and all earlier ones.
 const FORMAT: u32 = 1;
 /// redb's own default is 1 GiB. The operating system caches the file anyway.
@@ -66,6 +67,8 @@ pub struct Batch {
 impl Batch {
     fn is_empty(&self) -> bool {
         self.events.is_empty()
+            && self.checkpoint.is_none()
+            && self.jobs.is_empty()
             && self.shells.is_empty()
             && self.blobs.is_empty()
             && self.dropped_blobs.is_empty()
@@ -86,7 +89,7 @@ pub struct Store {
 impl Store {
     pub fn open(folder: &Path) -> Result<Store> {
         let store = Store {
-            path: folder.join("store.redb"),
+            path: folder.join(FILE),
             database: RwLock::new(None),
             failure: Mutex::new(None),
             is_closed: AtomicBool::new(false),

@@ -2,7 +2,7 @@
 
 use muster_engine::queue::PoolRecord;
 use muster_proto::api::JobStatus;
-use muster_proto::ledger::{Entry, Event, Head};
+use muster_proto::ledger::{Entry, Event, Head, Times};
 use muster_proto::receipt::Receipt;
 use muster_proto::wire::Shell;
 use muster_proto::{Hash, JobId};
@@ -76,10 +76,14 @@ impl Reader {
     }
 
     pub fn receipt(&self, seq: u64) -> Result<Receipt> {
+        Ok(self.timed_receipt(seq)?.0)
+    }
+
+    pub fn timed_receipt(&self, seq: u64) -> Result<(Receipt, Option<Times>)> {
         let events = self.0.open_table(EVENTS)?;
         let line = events.get(seq)?.ok_or_else(|| Error::Damaged(format!("event {seq} is gone")))?;
         match parse::<Entry>(line.value(), format_args!("event {seq}"))?.event {
-            Event::Receipt { receipt, .. } => Ok(*receipt),
+            Event::Receipt { receipt, times, .. } => Ok((*receipt, times)),
             _ => Err(Error::Damaged(format!("event {seq} is not a receipt"))),
         }
     }
@@ -132,6 +136,19 @@ impl Reader {
 }
 
 impl Store {
+    /// The lines of an export, a page at a time, and the head at which it ends. The last line is the
+    /// checkpoint that was signed when that head was committed. Signing now would vouch for whatever
+    /// had been done to the store since.
+    pub fn export(&self) -> Result<(Head, impl Iterator<Item = Result<Vec<Vec<u8>>>>)> {
+        let (head, checkpoint) = self.read(|reader| reader.checkpoint())?;
+        let page = move |after: u64| {
+            let lines = self.read(|reader| reader.lines(None, after, PAGE))?;
+            let last = head.seq.min(after + PAGE as u64);
+            Ok(lines.into_iter().filter(|(seq, _)| *seq <= last).map(|(_, line)| line).collect())
+        };
+        Ok((head, (0..head.seq).step_by(PAGE).map(page).chain([Ok(vec![checkpoint])])))
+    }
+
     /// Visits the events after `after`, of one job or of all, and returns the number of the last.
     pub fn walk(
         &self,

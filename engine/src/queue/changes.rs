@@ -6,9 +6,18 @@ use std::sync::Arc;
 use muster_proto::api::{Changed, JobState, Retry, UnitState};
 use muster_proto::ledger::{Event, PlanRef};
 use muster_proto::plan::{Outline, Patch, Plan, Spec};
+use muster_proto::trace::Trace;
 use muster_proto::{Hash, JobId, Refusal, WorkerName, text};
 
 use super::{Job, Queue, UnitIndex};
+
+/// Where a job comes from.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    pub folder: Option<String>,
+    pub owner: Option<String>,
+    pub trace: Option<Trace>,
+}
 
 fn count(outlines: &[Outline]) -> u64 {
     outlines.iter().map(Outline::count).sum()
@@ -23,7 +32,7 @@ impl Queue {
         &mut self,
         (hash, plan): (Hash, Arc<Plan>),
         snapshot: Option<Hash>,
-        folder: Option<String>,
+        Origin { folder, owner, trace }: Origin,
     ) -> Result<Changed, Refusal> {
         let units = count(&plan.check(&[])?);
         let (job, name) = (JobId(self.state.pool.jobs + 1), plan.name.clone());
@@ -34,6 +43,8 @@ impl Queue {
             plan: PlanRef { hash, body: Some(plan) },
             snapshot,
             folder,
+            owner,
+            trace,
         });
         let mut submitted = self.changed(job, units);
         submitted.notes.extend(self.idle_gpus_note(self.loaded(job)));

@@ -12,7 +12,7 @@ impl Queue {
         let overdue = self.watches.iter().filter(|(_, watch)| watch.deadline < self.now.lease_clock);
         for token in overdue.map(|(token, _)| *token).collect::<Vec<_>>() {
             let cause = format!("{} stopped answering while it ran", self.leased(token).1.lease.worker);
-            self.expire(token, &cause);
+            self.expire(token, &cause, true);
         }
         // Time alone can end a worker's rest, or an invitation that was lost.
         self.stirred = true;
@@ -27,11 +27,21 @@ impl Queue {
         }
     }
 
-    pub(super) fn expire(&mut self, token: Token, cause: &str) {
+    /// Records that the pool has been put back to an earlier state, and voids the leases that it had then.
+    pub fn record_restore(&mut self) -> u64 {
+        let tokens: Vec<Token> = self.watches.keys().copied().collect();
+        let leases = tokens.len() as u64;
+        self.emit(Event::Restored { leases });
+        tokens.into_iter().for_each(|token| self.expire(token, "the pool was restored", false));
+        leases
+    }
+
+    /// `may_count` is whether the unit itself could be the cause.
+    pub(super) fn expire(&mut self, token: Token, cause: &str, may_count: bool) {
         let (watch, leased) = self.leased(token);
         let (job, lease) = (self.loaded(watch.job), &leased.lease);
         // A lease granted ahead may never have started.
-        let counted = leased.ending.is_none() && !lease.ahead;
+        let counted = may_count && leased.ending.is_none() && !lease.ahead;
         let lost = job.extra(watch.unit).expiries + 1;
         let (verdict, reason) = match &leased.ending {
             Some(Ending::Cancelled) => (Verdict::Void, cause.to_owned()),
@@ -43,7 +53,9 @@ impl Queue {
             None => (Verdict::Again, format!("its lease was lost: {cause}")),
         };
         let (unit, attempt, worker) = (job.unit_name(watch.unit), lease.attempt, lease.worker.clone());
-        let event = Event::LeaseExpired { job: job.id, unit, attempt, worker, counted, verdict, reason };
+        let (gpus, times) = (lease.gpus.clone(), Some(leased.times(self.now.wall)));
+        let event =
+            Event::LeaseExpired { job: job.id, unit, attempt, worker, counted, verdict, reason, gpus, times };
         self.unwatch(token);
         self.emit(event);
     }

@@ -12,6 +12,7 @@
 //! Only jobs that can still move need to be in memory. The caller loads any other job that an input
 //! names, and may unload it afterwards.
 
+mod access;
 mod changes;
 mod consistency;
 mod expiry;
@@ -26,14 +27,16 @@ mod sync;
 mod verdict;
 mod why;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use muster_proto::api::JobState;
 use muster_proto::ids::PoolKey;
 use muster_proto::ledger::{self, Event};
 use muster_proto::{JobId, Refusal, Timestamp, Token, WorkerName};
 use rand::SeedableRng;
 use rand_chacha::ChaCha20Rng;
 
+pub use changes::Origin;
 pub use job::{Job, Needed, UnitIndex};
 pub use state::{Broken, PoolRecord, State};
 
@@ -58,6 +61,8 @@ pub struct Queue {
     presence: BTreeMap<WorkerName, Presence>,
     /// Something changed that may let an idle worker claim.
     stirred: bool,
+    /// The jobs that have been running at some time since events were last taken, and have changed.
+    moved: BTreeSet<JobId>,
 }
 
 impl Queue {
@@ -66,7 +71,17 @@ impl Queue {
         let presence =
             state.pool.workers.keys().map(|name| (name.clone(), Presence::new(now.lease_clock))).collect();
         let (rng, events, watches) = (ChaCha20Rng::from_seed(seed), Vec::new(), BTreeMap::new());
-        let mut queue = Queue { state, lease_ms, now, rng, events, watches, presence, stirred: true };
+        let mut queue = Queue {
+            state,
+            lease_ms,
+            now,
+            rng,
+            events,
+            watches,
+            presence,
+            stirred: true,
+            moved: BTreeSet::new(),
+        };
         let leases = queue.state.jobs.values().flat_map(|job| job.leases.keys().map(|&unit| (job.id, unit)));
         for (job, unit) in leases.collect::<Vec<_>>() {
             queue.watch(job, unit);
@@ -90,6 +105,11 @@ impl Queue {
     }
 
     pub fn take_events(&mut self) -> Vec<(Timestamp, Event)> {
+        for id in std::mem::take(&mut self.moved) {
+            if let Some(settled) = self.loaded(id).settling(self.now.wall) {
+                self.emit(settled);
+            }
+        }
         std::mem::take(&mut self.events)
     }
 
@@ -100,7 +120,8 @@ impl Queue {
 
     /// Forgets a job, unless it can still move or may yet have failures struck out.
     pub fn unload(&mut self, id: JobId) -> bool {
-        let is_needed = self.state.jobs.get(&id).is_some_and(Job::is_live)
+        let is_needed = self.moved.contains(&id)
+            || self.state.jobs.get(&id).is_some_and(Job::is_live)
             || self.presence.values().any(|presence| presence.streak.names(id));
         !is_needed && self.state.jobs.remove(&id).is_some()
     }
@@ -119,6 +140,9 @@ impl Queue {
     /// Applies an event that was just decided. One that cannot be applied is a fault of this
     /// crate, and stops the program before anything is committed.
     fn emit(&mut self, event: Event) {
+        let is_running =
+            |job: &JobId| self.state.jobs.get(job).is_none_or(|job| job.state() == JobState::Running);
+        self.moved.extend(event.job().filter(is_running));
         if let Err(broken) = self.state.apply(self.now.wall, &event) {
             panic!("{broken}, in {event:?}");
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::api::{GpuLoad, WorkerRow, WorkerState};
-use muster_proto::wire::{Intent, LiveVram};
+use muster_proto::wire::{GpuReading, Intent, LiveVram};
 use muster_proto::{JobId, Token, WorkerName, text};
 
 use super::job::Leased;
@@ -25,6 +25,8 @@ pub(super) struct Presence {
     /// All its slots are taken.
     pub is_full: bool,
     pub outside_mib: BTreeMap<String, u64>,
+    pub readings: BTreeMap<String, GpuReading>,
+    pub lacks_secrets: BTreeSet<String>,
     pub invited: Option<u64>,
     /// After a fault of its machine it is granted nothing until then.
     pub rests_until: u64,
@@ -126,10 +128,13 @@ impl Queue {
             let unit = |token| &self.watches[token];
             let label =
                 |watch: &Watch| format!("{}/{}", watch.job, self.loaded(watch.job).unit_name(watch.unit));
+            let reading = |uuid| self.presence[name].readings.get(uuid).filter(|_| self.is_present(name));
             let gpu_use = load.cards.iter().zip(&machine.gpus).map(|(card, gpu)| GpuLoad {
                 units: card.units,
                 promised_mib: if card.is_taken_whole { gpu.memory_mib } else { card.promised_mib },
                 outside_mib: card.outside_mib,
+                used_mib: reading(&gpu.uuid).map(|it| it.used_mib),
+                utilisation: reading(&gpu.uuid).and_then(|it| it.utilisation),
             });
             WorkerRow {
                 name: name.clone(),

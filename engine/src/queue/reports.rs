@@ -29,9 +29,9 @@ impl Queue {
         let (verdict, reason) = self.judge(token, &receipt);
         let suspect = self.loaded(job).extra(index).avoid.clone().filter(|suspect| suspect != worker);
         let hold = (verdict == Verdict::Done).then(|| self.missing_metric(job, index, &receipt)).flatten();
-        let outcome = receipt.outcome;
+        let (outcome, times) = (receipt.outcome, Some(self.leased(token).1.times(self.now.wall)));
         self.unwatch(token);
-        self.emit(Event::Receipt { verdict, reason, receipt });
+        self.emit(Event::Receipt { verdict, reason, times, receipt });
         if let Some(reason) = hold {
             self.emit(Event::Held { job, reason, automatic: true });
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use muster_proto::access::{ADMIN, TokenRow};
 use muster_proto::ids::{HomeId, PoolKey};
 use muster_proto::ledger::Event;
 use muster_proto::machine::Machine;
@@ -37,6 +38,16 @@ pub struct PoolRecord {
     pub key: Option<PoolKey>,
     pub jobs: u64,
     pub workers: BTreeMap<WorkerName, Worker>,
+    #[serde(default)]
+    pub tokens: BTreeMap<String, TokenRow>,
+    /// Each owner's newest job, unless that is the pool's newest.
+    #[serde(default)]
+    earlier: BTreeMap<String, JobId>,
+    /// Absent: the admin.
+    #[serde(default)]
+    newest_owner: Option<String>,
+    #[serde(default)]
+    pub restored: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,43 +71,62 @@ impl State {
     /// Applies the next event of the ledger.
     pub fn apply(&mut self, at: Timestamp, event: &Event) -> Result<(), Broken> {
         self.seq += 1;
+        self.pool.apply(at, event)?;
         match (event, event.job()) {
-            (Event::JobSubmitted { job, .. }, _) => {
-                self.pool.jobs = job.0;
-                self.jobs.insert(*job, Job::submitted(at, event)?);
-                Ok(())
-            }
+            (Event::JobSubmitted { job, .. }, _) => drop(self.jobs.insert(*job, Job::submitted(at, event)?)),
             (_, Some(id)) => {
                 let job = self.jobs.get_mut(&id).ok_or_else(|| Broken(format!("there is no job {id}")))?;
-                job.apply(self.seq, at, event)
+                job.apply(self.seq, at, event)?;
             }
-            (_, None) => self.pool.apply(event),
+            (_, None) => {}
         }
+        Ok(())
     }
 }
 
 impl PoolRecord {
-    fn apply(&mut self, event: &Event) -> Result<(), Broken> {
-        let (name, bar) = match event {
-            Event::PoolCreated { key, .. } => {
-                self.key = Some(*key);
-                return Ok(());
+    pub fn newest_of(&self, owner: &str) -> Option<JobId> {
+        let is_newest = self.jobs > 0 && self.newest_owner.as_deref().unwrap_or(ADMIN) == owner;
+        is_newest.then_some(JobId(self.jobs)).or_else(|| self.earlier.get(owner).copied())
+    }
+
+    /// Applies whatever part of an event belongs to no job.
+    pub fn apply(&mut self, at: Timestamp, event: &Event) -> Result<(), Broken> {
+        match event {
+            Event::JobSubmitted { job, owner, .. } => {
+                let before = std::mem::replace(&mut self.newest_owner, owner.clone());
+                let before = before.unwrap_or_else(|| ADMIN.to_owned());
+                self.earlier.extend((self.jobs > 0).then_some((before, JobId(self.jobs))));
+                self.jobs = job.0;
             }
+            Event::Restored { .. } => self.restored = Some(at),
+            Event::TokenCreated { token } => {
+                self.tokens.insert(token.name.clone(), TokenRow { token: token.clone(), created: at });
+            }
+            Event::TokenRevoked { name } => drop(self.tokens.remove(name)),
+            Event::PoolCreated { key, .. } => self.key = Some(*key),
             Event::WorkerJoined { worker, home, incarnation, machine } => {
                 let bar = self.workers.remove(worker).and_then(|before| before.bar);
                 let joined =
                     Worker { home: *home, incarnation: *incarnation, machine: (**machine).clone(), bar };
                 self.workers.insert(worker.clone(), joined);
-                return Ok(());
             }
-            Event::WorkerDrained { worker, now } => (worker, Some(Bar::Drained { now: *now })),
+            Event::WorkerDrained { worker, now } => {
+                self.worker(worker)?.bar = Some(Bar::Drained { now: *now })
+            }
             Event::WorkerQuarantined { worker, reason } => {
-                (worker, Some(Bar::Quarantined { reason: reason.clone() }))
+                self.worker(worker)?.bar = Some(Bar::Quarantined { reason: reason.clone() });
             }
-            Event::WorkerUndrained { worker } => (worker, None),
-            _ => return Err(Broken("a checkpoint stands inside the chain".to_owned())),
-        };
-        self.workers.get_mut(name).ok_or_else(|| Broken(format!("there is no worker {name}")))?.bar = bar;
+            Event::WorkerUndrained { worker } => self.worker(worker)?.bar = None,
+            Event::Checkpoint { .. } => {
+                return Err(Broken("a checkpoint stands inside the chain".to_owned()));
+            }
+            _ => {}
+        }
         Ok(())
+    }
+
+    fn worker(&mut self, name: &WorkerName) -> Result<&mut Worker, Broken> {
+        self.workers.get_mut(name).ok_or_else(|| Broken(format!("there is no worker {name}")))
     }
 }

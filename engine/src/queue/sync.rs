@@ -16,8 +16,10 @@ impl Queue {
         let presence = self.presence_mut(worker);
         (presence.heard, presence.seq, presence.intent) = (now, sync.seq, sync.intent);
         (presence.outside_mib, presence.invited) = (sync.outside_mib, None);
+        (presence.readings, presence.lacks_secrets) = (sync.readings, sync.lacks_secrets);
 
-        let mut reply = SyncReply { lease_ms: self.lease_ms, ..SyncReply::default() };
+        let mut reply =
+            SyncReply { lease_ms: self.lease_ms, restored: self.state.pool.restored, ..SyncReply::default() };
         for report in sync.reports {
             reply.confirmed.push((report.token, self.report(worker, report)));
         }
@@ -34,7 +36,7 @@ impl Queue {
         unnamed.retain(|token| sync.holds.iter().all(|hold| hold.token != *token));
         for token in unnamed {
             if self.leased(token).1.lease.incarnation != sync.incarnation {
-                self.expire(token, &format!("{worker} was restarted while it ran"));
+                self.expire(token, &format!("{worker} was restarted while it ran"), true);
             } else if sync.intent != Intent::Claim || self.stop_for(token).is_some() {
                 self.take_back(token);
             } else {
@@ -79,7 +81,7 @@ impl Queue {
         // Incarnations of two homes cannot be compared, so the leases of the other home end here.
         if known.is_some_and(|known| known.home != sync.home) {
             for token in self.presence[worker].leases.clone() {
-                self.expire(token, &format!("{worker} was replaced while it ran"));
+                self.expire(token, &format!("{worker} was replaced while it ran"), true);
             }
         }
         let (home, incarnation) = (sync.home, sync.incarnation);
@@ -163,6 +165,7 @@ impl Queue {
             setup: job.setup(index).cloned(),
             has_inputs: source.inputs.is_some() || source.each.is_some() || !source.needs.is_empty(),
             checkpoint: job.extra(index).checkpoint,
+            trace: job.trace,
         }
     }
 }

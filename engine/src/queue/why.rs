@@ -4,7 +4,7 @@ use muster_proto::api::{JobState, JobStatus, UnitState, Why};
 use muster_proto::plan::{Spec, Vram};
 use muster_proto::{JobId, Refusal, WorkerName, text};
 
-use super::schedule::fit::{self, Demand, GpuBudget, Load};
+use super::schedule::fit::{Demand, GpuBudget, Load};
 use super::{Job, Queue, UnitIndex};
 
 /// More workers than this are not explained one by one.
@@ -30,15 +30,14 @@ impl Queue {
             (state, Some(reason)) => Some(format!("is {state} ({reason})")),
             (_, None) => None,
         };
-        fit::misfit(self.machine(worker), spec).or_else(barred).map(|why| format!("{worker} {why}"))
+        self.misfit(worker, spec).or_else(barred).map(|why| format!("{worker} {why}"))
     }
 
     /// Units that no worker here can take.
     pub(super) fn placement_notes(&self, job: &Job) -> Vec<String> {
         let shapes = || (0..).zip(&job.shapes).filter(|(_, shape)| shape.pending > 0);
         if self.present().next().is_none() {
-            let note =
-                "no worker is in the pool, so nothing runs until one joins (`muster worker --nats URL`)";
+            let note = "no worker is in the pool, so nothing runs until one joins (`muster invite` says how)";
             return shapes().next().map(|_| note.to_owned()).into_iter().collect();
         }
         let unfit = shapes().filter_map(|(at, shape)| {

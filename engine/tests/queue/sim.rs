@@ -114,7 +114,7 @@ impl Sim {
     /// Returns the notes of the submission.
     pub fn submit(&mut self, yaml: &str) -> Vec<String> {
         let plan = self.plan(yaml, None).unwrap();
-        self.input(|queue| queue.submit(plan, Some(Hash::of(b"first")), None)).unwrap().notes
+        self.input(|queue| queue.submit(plan, Some(Hash::of(b"first")), Default::default())).unwrap().notes
     }
 
     /// The worker's next request, naming all that it holds.
@@ -135,6 +135,9 @@ impl Sim {
             attached: Vec::new(),
             outside_mib: worker.outside_mib.clone(),
             lacks: Vec::new(),
+            restored: None,
+            lacks_secrets: Default::default(),
+            readings: Default::default(),
         }
     }
 

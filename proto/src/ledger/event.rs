@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::NewToken;
+use crate::api::JobState;
 use crate::ids::{HomeId, PoolKey, Signature};
 use crate::machine::Machine;
 use crate::plan::{Patch, Plan};
 use crate::receipt::{Metric, Receipt};
+use crate::trace::Trace;
 use crate::{Hash, JobId, Token, WorkerName, is_default};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +39,18 @@ pub enum Event {
         worker: WorkerName,
         reason: String,
     },
+    /// An operator put back an earlier state. What happened between that and now is lost.
+    Restored {
+        /// The leases that the events after this one void.
+        leases: u64,
+    },
+    TokenCreated {
+        #[serde(flatten)]
+        token: NewToken,
+    },
+    TokenRevoked {
+        name: String,
+    },
     JobSubmitted {
         job: JobId,
         name: String,
@@ -45,6 +60,19 @@ pub enum Event {
         /// Where the submitter says that the snapshot was taken.
         #[serde(default, skip_serializing_if = "is_default")]
         folder: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        owner: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        trace: Option<Trace>,
+    },
+    /// Nothing of the job can move any more.
+    JobSettled {
+        job: JobId,
+        state: JobState,
+        /// From 1. A job that is retried or resumed settles again.
+        round: u32,
+        /// How long it had been moving.
+        moved_ms: u64,
     },
     UnitsAdded {
         job: JobId,
@@ -72,11 +100,17 @@ pub enum Event {
         counted: bool,
         verdict: Verdict,
         reason: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        gpus: Vec<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        times: Option<Times>,
     },
     Receipt {
         verdict: Verdict,
         #[serde(default, skip_serializing_if = "is_default")]
         reason: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        times: Option<Times>,
         receipt: Box<Receipt>,
     },
     /// A running attempt uploaded `$MUSTER_CHECKPOINT`.
@@ -167,10 +201,14 @@ impl Event {
             | Event::WorkerDrained { .. }
             | Event::WorkerUndrained { .. }
             | Event::WorkerQuarantined { .. }
+            | Event::Restored { .. }
+            | Event::TokenCreated { .. }
+            | Event::TokenRevoked { .. }
             | Event::Checkpoint { .. } => None,
             Event::Receipt { receipt, .. } => Some(receipt.job),
             Event::JobSubmitted { job, .. }
             | Event::UnitsAdded { job, .. }
+            | Event::JobSettled { job, .. }
             | Event::Leased { job, .. }
             | Event::LeaseReturned { job, .. }
             | Event::LeaseExpired { job, .. }
@@ -233,6 +271,14 @@ pub struct Lease {
     /// Nothing else runs on the worker meanwhile.
     #[serde(default, skip_serializing_if = "is_default")]
     pub alone: bool,
+}
+
+/// An attempt by the coordinator's clock. Its lease ended with the event that holds these.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Times {
+    /// From when the unit could have started until it was leased.
+    pub waited_ms: u64,
+    pub leased_ms: u64,
 }
 
 /// What the end of an attempt means for its unit.

@@ -9,8 +9,8 @@ use std::str::FromStr;
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 
-pub use event::{Event, Lease, PlanRef, Room, Verdict};
-pub use verify::{Fault, Verified, Verifier};
+pub use event::{Event, Lease, PlanRef, Room, Times, Verdict};
+pub use verify::{Fault, Verified, Verifier, check, lines};
 
 use crate::files::to_json;
 use crate::ids::{PoolKey, Signature, serde_as_text};
@@ -70,6 +70,39 @@ impl FromStr for Head {
 }
 
 serde_as_text!(Head);
+
+/// What is remembered of a pool's ledger, so as to notice when it is rolled back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bookmark {
+    pub head: Head,
+    /// The newest restore that the ledger had recorded by then.
+    pub restored: Option<Timestamp>,
+}
+
+impl Bookmark {
+    /// Whether a ledger whose newest restore is `restored` may lack this head. Each restore excuses
+    /// only once, so that a later rollback is noticed again.
+    pub fn is_excused_by(&self, restored: Option<Timestamp>) -> bool {
+        restored > self.restored
+    }
+}
+
+impl fmt::Display for Bookmark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", self.head)?;
+        self.restored.map_or(Ok(()), |at| writeln!(f, "{at}"))
+    }
+}
+
+impl FromStr for Bookmark {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut words = text.split_whitespace();
+        let head = words.next().unwrap_or_default().parse()?;
+        Ok(Bookmark { head, restored: words.next().and_then(|at| at.parse().ok()) })
+    }
+}
 
 /// One line of the ledger.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! Checks an export line by line, and names the first event that is wrong.
 
 use std::fmt;
+use std::io::{self, BufRead};
 
 use serde::Deserialize;
 
@@ -144,4 +145,27 @@ impl Verifier {
             _ => Ok(Verified { head: self.head, key }),
         }
     }
+}
+
+/// The lines of an export. An editor or a transfer may have added a byte order mark, carriage returns
+/// or blank lines. None of these can be part of an event.
+pub fn lines(source: impl BufRead) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+    let bare =
+        |line: Vec<u8>| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii_end().to_vec();
+    source.split(b'\n').map(move |line| line.map(bare)).filter(|line| !line.as_ref().is_ok_and(Vec::is_empty))
+}
+
+/// Checks a whole export. The outer error is one of reading.
+pub fn check<E>(
+    lines: impl Iterator<Item = Result<Vec<u8>, E>>,
+    key: Option<PoolKey>,
+    head: Option<Head>,
+) -> Result<Result<Verified, Fault>, E> {
+    let (mut verifier, mut lines) = (Verifier::new(key, head), lines.peekable());
+    while let Some(line) = lines.next() {
+        if let Err(fault) = verifier.line(&line?, lines.peek().and_then(|next| next.as_deref().ok())) {
+            return lines.next().transpose().map(|_| Err(fault));
+        }
+    }
+    Ok(verifier.finish())
 }

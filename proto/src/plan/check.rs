@@ -275,6 +275,30 @@ impl Spec {
         flaw("gpus", format!("it asks for {} GPUs, but `max_gpus` is {cap}", self.ask.gpus), "raise the cap")
     }
 
+    fn check_secret(&self, name: &str) -> Result<(), Flaw> {
+        // The text is not repeated, in case it is the secret itself.
+        if !crate::ids::is_name(name) || name.contains('-') {
+            let remedy =
+                "give only names, as in `secrets: [HF_TOKEN]`, and set the values where the worker runs";
+            return flaw("secrets", "an entry of `secrets` is not a variable's name", remedy);
+        }
+        if super::is_pool_variable(name) {
+            return flaw(
+                "secrets",
+                format!("{name} may hold the pool's own credentials"),
+                "use another name",
+            );
+        }
+        match self.env.contains_key(name) {
+            true => flaw(
+                "secrets",
+                format!("{name} is in both `env` and `secrets`"),
+                "remove it from `env`, which is stored",
+            ),
+            false => Ok(()),
+        }
+    }
+
     pub fn check(&self, cells: Option<&Cells>) -> Result<(), Flaw> {
         parsed("type", parse_name(&self.kind))?;
         check_command(&self.run, cells)?;
@@ -291,6 +315,7 @@ impl Spec {
             }
             check_names("env", value, cells)?;
         }
+        self.secrets.iter().try_for_each(|name| self.check_secret(name))?;
         for (field, patterns) in [("outputs", &self.outputs), ("bulky", &self.bulky)] {
             patterns.iter().try_for_each(|pattern| check_names(field, pattern, cells))?;
             parsed(field, globs(patterns, &Params::new()))?;

@@ -34,6 +34,11 @@ use crate::{Hash, Refusal, is_default};
 /// The format of a resolved plan.
 pub const FORMAT: u32 = 1;
 
+/// Units inherit no such variable, since it may hold a credential.
+pub fn is_pool_variable(name: &str) -> bool {
+    name.starts_with("MUSTER_") || name.starts_with("NATS_")
+}
+
 /// A plan in which nothing is left to interpret, so that no later release expands it differently.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {

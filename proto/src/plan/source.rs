@@ -61,6 +61,8 @@ fields! {
         matrix: Matrix,
         /// Environment variables.
         env: IndexMap<String, String>,
+        /// Variables that are taken from the worker's environment, masked in logs, and never stored.
+        secrets: Vec<String>,
         /// The slots that it takes. Default: 1.
         cpus: Positive,
         /// The memory that it is promised, and past which it is stopped.
@@ -160,6 +162,7 @@ impl UnitFields {
             kind: given(self.r#type.take()).map(|name| name.0),
             run: given(self.run.take()),
             env: given(self.env.take()).into_iter().flatten().collect(),
+            secrets: given(self.secrets.take()).map(|names| names.into_iter().collect()),
             cpus: given(self.cpus.take()).map(|cpus| cpus.0),
             memory_mib: given(self.memory.take()).map(|size| size.0),
             gpus: given(self.gpus.take()).map(u32::from),
@@ -214,7 +217,7 @@ pub fn schema() -> serde_json::Value {
 pub fn parse_patch(pairs: &[String]) -> Result<Patch> {
     const SETTABLE: &[&str] = &[
         "type", "run", "cpus", "memory", "gpus", "vram", "requires", "data", "timeout", "retries",
-        "priority", "outputs",
+        "priority", "outputs", "secrets",
     ];
     let (mut fields, mut env) = (Vec::new(), Vec::new());
     for pair in pairs {

@@ -26,6 +26,9 @@ pub struct Spec {
     pub run: Command,
     #[serde(default, skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
+    /// The names of variables that come from the worker.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secrets: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ask: Ask,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -60,6 +63,7 @@ impl Spec {
             kind: DEFAULT_TYPE.to_owned(),
             run,
             env: BTreeMap::new(),
+            secrets: BTreeSet::new(),
             ask: Ask::default(),
             timeout_ms: None,
             retries: 0,
@@ -188,6 +192,8 @@ pub struct Patch {
     #[serde(skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "is_default")]
+    pub secrets: Option<BTreeSet<String>>,
+    #[serde(skip_serializing_if = "is_default")]
     pub cpus: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub memory_mib: Option<u64>,
@@ -219,6 +225,7 @@ impl Patch {
         set(&mut spec.kind, &self.kind);
         set(&mut spec.run, &self.run);
         spec.env.extend(self.env.clone());
+        set(&mut spec.secrets, &self.secrets);
         set(&mut spec.ask.cpus, &self.cpus);
         set(&mut spec.ask.memory_mib, &self.memory_mib);
         set(&mut spec.ask.gpus, &self.gpus);

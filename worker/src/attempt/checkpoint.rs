@@ -12,6 +12,7 @@ use muster_proto::files::{File, InnerPath, Tree};
 use super::Trouble;
 use super::workspace::{CHECKPOINT, SCRATCH, is_executable, list};
 use crate::outbox::Parcel;
+use crate::secrets::Secrets;
 use crate::session::{Event, Events};
 use crate::slot::Task;
 use crate::transfer::Transfer;
@@ -19,9 +20,10 @@ use crate::{Worker, home};
 
 /// Takes the files in `folder`, which nothing writes to any more. Links to files and folders inside
 /// it, such as `latest`, are kept. Gives nothing for an empty one.
-pub fn pack(folder: &Path, parcel: &mut Parcel) -> io::Result<Option<Hash>> {
+pub fn pack(folder: &Path, secrets: &Secrets, parcel: &mut Parcel) -> io::Result<Option<Hash>> {
     let (listing, mut tree) = (list(folder)?, Tree::default());
     for (path, found) in listing.files {
+        secrets.mask_file(&folder.join(&path))?;
         let (sha256, size) = parcel.add_file(&folder.join(&path))?;
         tree.files.push(File { path, sha256, size, executable: is_executable(&found), bulky: false });
     }
@@ -66,7 +68,7 @@ pub fn save_often(
             saved.clear();
         }
         let before = saved.clone();
-        match save(&transfer, slot, &mut saved) {
+        match save(&transfer, slot, &task.secrets, &mut saved) {
             Ok(Some(tree)) => {
                 task.control.set_checkpoint(Some(tree));
                 events.send(Event::News);
@@ -79,7 +81,12 @@ pub fn save_often(
 }
 
 /// Copies the folder, and uploads the copy if the folder stood still meanwhile and is not as in `saved`.
-fn save(transfer: &Transfer<'_>, slot: &Path, saved: &mut Stamps) -> Result<Option<Hash>, Trouble> {
+fn save(
+    transfer: &Transfer<'_>,
+    slot: &Path,
+    secrets: &Secrets,
+    saved: &mut Stamps,
+) -> Result<Option<Hash>, Trouble> {
     let (source, copy) = (slot.join(CHECKPOINT), slot.join(SCRATCH).join("checkpoint"));
     let before = stamps(&source)?;
     if before == *saved {
@@ -99,7 +106,7 @@ fn save(transfer: &Transfer<'_>, slot: &Path, saved: &mut Stamps) -> Result<Opti
         return Ok(None);
     }
     let mut parcel = Parcel::at(slot.join(SCRATCH).join("checkpoint-parcel"));
-    let tree = pack(&copy, &mut parcel)?;
+    let tree = pack(&copy, secrets, &mut parcel)?;
     let uploaded = parcel.upload(transfer);
     parcel.discard(None);
     uploaded?;

@@ -77,7 +77,8 @@ impl Attempt<'_> {
         if self.receipt.outcome != Outcome::Succeeded
             && self.task.control.stopped() != Some(muster_proto::wire::Stop::Outranked)
         {
-            self.receipt.checkpoint = checkpoint::pack(&self.folder.join(CHECKPOINT), &mut self.parcel)?;
+            self.receipt.checkpoint =
+                checkpoint::pack(&self.folder.join(CHECKPOINT), &self.task.secrets, &mut self.parcel)?;
         }
         // Another attempt will make them.
         if matches!(self.receipt.outcome, Outcome::HandedBack | Outcome::Fault) {
@@ -91,6 +92,7 @@ impl Attempt<'_> {
                 limits::FILES
             )));
         }
+        let found = self.make_fit_to_leave(found)?;
         if let Some((path, _)) =
             found.iter().find(|(name, _)| name.as_str() == "metrics.json").map(|(_, found)| found)
         {
@@ -141,6 +143,24 @@ impl Attempt<'_> {
         Ok(found)
     }
 
+    /// Makes each file readable, and masks the secrets in it and in its name.
+    fn make_fit_to_leave(&mut self, found: Found) -> Result<Found, Trouble> {
+        let (secrets, mut fit, mut masked) = (&self.task.secrets, Found::new(), Vec::new());
+        for (path, (source, metadata)) in found {
+            if metadata.permissions().mode() & 0o400 == 0 {
+                fs::set_permissions(&source, fs::Permissions::from_mode(0o600))?;
+            }
+            let name: InnerPath = secrets.mask(path.as_str()).parse().map_err(Trouble::Unit)?;
+            masked.extend((secrets.mask_file(&source)? || name != path).then(|| name.to_string()));
+            if fit.insert(name, (source, metadata)).is_some() {
+                return Err(Trouble::Unit("the names of two artifacts differ only in a secret".to_owned()));
+            }
+        }
+        let warning = format!("a secret was overwritten with `*` in {}", text::some_of(&masked, 3));
+        self.receipt.warnings.extend((!masked.is_empty()).then_some(warning));
+        Ok(fit)
+    }
+
     fn store(&mut self, found: Found) -> Result<Artifacts, Trouble> {
         let bulky = (!found.is_empty())
             .then(|| globs(&self.grant.spec.bulky, &self.grant.params))
@@ -148,9 +168,6 @@ impl Attempt<'_> {
             .map_err(Trouble::Unit)?;
         let mut tree = Tree::default();
         for (path, (source, metadata)) in found {
-            if metadata.permissions().mode() & 0o400 == 0 {
-                fs::set_permissions(&source, fs::Permissions::from_mode(0o600))?;
-            }
             let bulky = bulky.as_ref().is_some_and(|globs| globs.is_match(&path));
             let (sha256, size) = if bulky {
                 self.parcel.add_bulky(&self.worker, &source)?

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use muster_proto::files::to_json;
 use muster_proto::limits;
-use muster_proto::plan::{GpuIds, template};
+use muster_proto::plan::{GpuIds, is_pool_variable, template};
 
 use super::workspace::{CHECKPOINT, IN, OUT, WORK};
 use super::{Attempt, Trouble};
-use crate::keeper::{Run, passes_on};
+use crate::keeper::Run;
 
 pub fn text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
@@ -23,7 +23,7 @@ impl Run {
     pub(super) fn get(&self, name: &str) -> Option<String> {
         let inherited = || match &self.shell {
             Some(shell) => shell.get(name).cloned(),
-            None => std::env::var(name).ok().filter(|_| passes_on(name)),
+            None => std::env::var(name).ok().filter(|_| !is_pool_variable(name)),
         };
         self.env.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.clone()).or_else(inherited)
     }
@@ -59,6 +59,8 @@ impl Attempt<'_> {
             grace_ms: self.worker.config.grace.as_millis() as u64,
             log: self.scratch(log),
             env: vec![self.worker.keepers.mark()],
+            withheld: self.task.secrets.withheld.clone(),
+            secrets: self.task.secrets.values.clone(),
             ..Run::default()
         };
         run.set("PWD", text(folder));
@@ -113,6 +115,10 @@ impl Attempt<'_> {
         run.set("MUSTER_ATTEMPT", grant.attempt);
         run.set("MUSTER_PARAMS", String::from_utf8_lossy(&to_json(&grant.params)));
         run.set("MUSTER_PORT", port);
+        if let Some(trace) = grant.trace {
+            let attempt = trace.attempt(grant.job, &grant.unit, grant.attempt);
+            run.set("TRACEPARENT", trace.traceparent(trace.child(attempt, "execute")));
+        }
         for (name, folder) in [("MUSTER_OUT", OUT), ("MUSTER_IN", IN), ("MUSTER_CHECKPOINT", CHECKPOINT)] {
             run.set(name, text(&self.folder.join(folder)));
         }

@@ -1,5 +1,7 @@
-//! What is sent while a command runs: its log, and its checkpoints.
+//! What is sent while a command runs: its log, its metrics, and its checkpoints.
 
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -19,12 +21,15 @@ const LOG_EVERY: Duration = Duration::from_millis(250);
 impl Attempt<'_> {
     pub(super) fn run_live(&self, slot: &mut Slot, run: Run, is_setup: bool) -> Result<Ended, Trouble> {
         let (log, events, is_over) = (run.log.clone(), slot.events.clone(), AtomicBool::new(false));
+        let series = run.series.clone();
         let (worker, task, folder) = (&*self.worker, self.task, &self.folder);
         let every = self.grant.spec.checkpoint_every_ms.filter(|_| !is_setup).map(Duration::from_millis);
         thread::scope(|scope| {
             let mut helpers = Vec::new();
             let ended = slot.run(run, &task.control, || {
-                helpers.push(scope.spawn(|| send_log(worker, task.grant.token, &log, is_setup, &is_over)));
+                helpers.push(scope.spawn(|| {
+                    send_output(worker, task.grant.token, (&log, is_setup), series.as_deref(), &is_over)
+                }));
                 let (events, is_over) = (&events, &is_over);
                 helpers.extend(every.map(|every| {
                     scope.spawn(move || checkpoint::save_often(worker, task, folder, every, events, is_over))
@@ -37,22 +42,37 @@ impl Attempt<'_> {
     }
 }
 
-/// A part that is lost is sent again later. The receipt brings the whole log in any case.
-fn send_log(worker: &Worker, token: Token, folder: &Path, setup: bool, is_over: &AtomicBool) {
-    let mut sent = 0;
+/// A part that is lost is sent again later. The receipt brings the whole of both in any case.
+fn send_output(
+    worker: &Worker,
+    token: Token,
+    (log, setup): (&Path, bool),
+    series: Option<&Path>,
+    is_over: &AtomicBool,
+) {
+    let send = |request: Request, bytes: &[u8]| {
+        !bytes.is_empty()
+            && worker.runtime.block_on(worker.link.ask::<()>(&request, bytes, Duration::from_secs(5))).is_ok()
+    };
+    let (mut log_sent, mut series_sent) = (0, 0);
     while !is_over.load(Ordering::Relaxed) {
-        if let Some((offset, bytes)) =
-            log::read(folder, sent, limits::PART_BYTES).ok().filter(|(_, bytes)| !bytes.is_empty())
+        if let Ok((offset, bytes)) = log::read(log, log_sent, limits::PART_BYTES)
+            && send(Request::Log { token, setup, offset }, &bytes)
         {
-            let request = Request::Log { token, setup, offset };
-            if worker
-                .runtime
-                .block_on(worker.link.ask::<()>(&request, &bytes, Duration::from_secs(5)))
-                .is_ok()
-            {
-                sent = offset + bytes.len() as u64;
-            }
+            log_sent = offset + bytes.len() as u64;
+        }
+        if let Some(Ok(bytes)) = series.map(|path| part_of(path, series_sent))
+            && send(Request::Series { token, offset: series_sent }, &bytes)
+        {
+            series_sent += bytes.len() as u64;
         }
         thread::park_timeout(LOG_EVERY);
     }
+}
+
+fn part_of(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    file.seek(SeekFrom::Start(offset))?;
+    file.take(limits::PART_BYTES as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

@@ -27,6 +27,7 @@ use crate::Worker;
 use crate::keeper::{Cause, Ended, Run};
 use crate::outbox::{Finished, Parcel};
 use crate::slot::{Slot, Task};
+use crate::stopwatch::Stopwatch;
 use crate::transfer::Transfer;
 
 /// Running a shorter attempt again costs less than saving each such receipt to disk.
@@ -74,6 +75,7 @@ struct Attempt<'a> {
     snapshot: Tree,
     receipt: Receipt,
     parcel: Parcel,
+    stopwatch: Stopwatch,
 }
 
 /// Makes the attempt and uploads its files.
@@ -84,21 +86,28 @@ pub fn make(slot: &mut Slot, task: &Task) -> Finished {
     (receipt.host, receipt.params) = (worker.host.clone(), grant.params.clone());
     (receipt.snapshot, receipt.resumed_from) = (grant.snapshot, grant.checkpoint);
     let (parcel, folder) = (Parcel::for_receipt(&worker, grant.token), slot.folder.clone());
+    let mut stopwatch = Stopwatch::new(&worker.config, grant, task.claimed);
+    receipt.phases.claim_ms = stopwatch.lap("claim");
+    let snapshot = Tree::default();
     let mut attempt =
-        Attempt { worker: worker.clone(), task, grant, folder, snapshot: Tree::default(), receipt, parcel };
+        Attempt { worker: worker.clone(), task, grant, folder, snapshot, receipt, parcel, stopwatch };
     if let Err(trouble) = attempt.go(slot) {
         attempt.fail(&trouble);
     }
-    let Attempt { receipt, parcel, .. } = attempt;
+    let Attempt { mut receipt, parcel, mut stopwatch, .. } = attempt;
+    for text in receipt.warnings.iter_mut().chain(&mut receipt.uncollected).chain(&mut receipt.error) {
+        *text = task.secrets.mask(text);
+    }
     let is_worth_saving = receipt.duration_ms >= WORTH_SAVING_MS || parcel.has_files();
     let report = Report { token: grant.token, receipt: Box::new(receipt), rungs: task.control.hold().rungs };
-    let mut finished = Finished { report, parcel, is_saved: false, is_recovered: false };
+    let mut finished = Finished { report, parcel, is_saved: false, is_recovered: false, stopwatch: None };
     if is_worth_saving && let Err(error) = finished.save() {
         tracing::warn!("a receipt is kept in memory only: {error}");
     }
     task.control.end_work();
     finished.upload(&Transfer { worker: &worker, gives_up: &|| task.control.is_lost() });
-    finished
+    finished.report.receipt.phases.upload_ms = stopwatch.lap("upload");
+    Finished { stopwatch: Some(stopwatch), ..finished }
 }
 
 fn now() -> Timestamp {
@@ -107,10 +116,19 @@ fn now() -> Timestamp {
 
 impl Attempt<'_> {
     fn go(&mut self, slot: &mut Slot) -> Result<(), Trouble> {
-        self.prepare()?;
-        let env_folder = self.set_up(slot)?;
-        let run = self.command(env_folder.as_deref(), slot.port()?)?;
-        let ended = self.execute(slot, run)?;
+        if let Some(name) = self.task.secrets.lacking.first() {
+            return Err(Trouble::Unit(format!(
+                "the secret {name} has no value: export it, and run `muster retry`"
+            )));
+        }
+        let prepared = self.prepare();
+        self.receipt.phases.fetch_ms = self.stopwatch.lap("fetch");
+        let env_folder = prepared.and_then(|()| self.set_up(slot));
+        self.receipt.phases.setup_ms = self.stopwatch.lap("setup");
+        let run = self.command(env_folder?.as_deref(), slot.port()?)?;
+        let ended = self.execute(slot, run);
+        self.stopwatch.lap("execute");
+        let ended = ended?;
         if self.task.control.is_lost() {
             return Err(Trouble::Stopped);
         }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use muster_proto::Token;
 use muster_proto::receipt::GpuUse;
-use muster_proto::wire::{Grant, LiveVram};
+use muster_proto::wire::{GpuReading, Grant, LiveVram};
 use nvml_wrapper::Device;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
@@ -79,6 +79,7 @@ struct Watched {
     energy_mj: Option<u64>,
     sampled: Option<Instant>,
     lost: Option<String>,
+    reading: Option<GpuReading>,
 }
 
 impl Watched {
@@ -112,6 +113,7 @@ impl Watched {
             used.insert(**token, if is_foreign { rest.saturating_sub(self.outside_mib) } else { 0 });
         }
         self.listed = reading.processes.keys().copied().collect();
+        self.reading = Some(GpuReading { used_mib: reading.used_mib, utilisation: reading.utilisation });
 
         let spent = reading.energy_mj.zip(std::mem::replace(&mut self.energy_mj, reading.energy_mj));
         let energy_each =
@@ -191,7 +193,7 @@ impl Monitor {
             }
             // Counted as full, so that nothing more is granted on it.
             Err(error) => {
-                watched.outside_mib = card.gpu.memory_mib;
+                (watched.outside_mib, watched.reading) = (card.gpu.memory_mib, None);
                 watched.lost.replace(format!("the GPU {} does not answer: {error}", card.gpu.uuid)).is_none()
             }
         };
@@ -212,6 +214,11 @@ impl Monitor {
             .map(|card| card.gpu.uuid.clone())
             .zip(self.watched.iter().map(report))
             .collect()
+    }
+
+    pub fn readings(&self) -> BTreeMap<String, GpuReading> {
+        let cards = self.found.cards.iter().zip(&self.watched);
+        cards.filter_map(|(card, watched)| Some((card.gpu.uuid.clone(), lock(watched).reading?))).collect()
     }
 
     pub fn live(&self, token: Token) -> Option<LiveVram> {

@@ -60,8 +60,9 @@ impl Keepers {
         let (ours, theirs) = UnixStream::pair()?;
         // On Linux this is the running binary even after an upgrade has replaced its file.
         let own = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-        let inherited =
-            std::env::vars_os().filter(|(name, _): &(OsString, _)| super::passes_on(&name.to_string_lossy()));
+        let inherited = std::env::vars_os().filter(|(name, _): &(OsString, _)| {
+            !muster_proto::plan::is_pool_variable(&name.to_string_lossy())
+        });
         let mut command = Command::new(own);
         command.arg0("muster").arg(ARGUMENT).env_clear().envs(inherited).env(MARK, &self.home);
         let mut pids = lock(&self.pids);

@@ -7,19 +7,11 @@ use std::path::PathBuf;
 
 use muster_proto::files::to_json;
 use muster_proto::limits;
-use muster_proto::receipt::{Metric, Metrics};
+use muster_proto::receipt::{Metric, Metrics, Point};
 use muster_proto::wire::Rung;
 use regex::bytes::Regex;
-use serde::Serialize;
 
 use super::{Ended, Run};
-
-#[derive(Serialize)]
-struct Point<'a> {
-    name: &'a str,
-    step: u64,
-    value: Metric,
-}
 
 pub(super) struct Reader {
     patterns: Vec<(String, Regex)>,
@@ -133,7 +125,7 @@ impl Reader {
             let passed = ahead.drain(..ahead.partition_point(|&rung| rung <= step)).next_back();
             self.reached.extend(passed.map(|step| Rung { step, value }));
         }
-        if let Err(error) = self.write(&Point { name, step, value }) {
+        if let Err(error) = self.write(&Point { name: name.into(), step, value }) {
             self.fault.get_or_insert(error);
         }
     }
@@ -155,10 +147,15 @@ impl Reader {
         series.write_all(b"\n")
     }
 
+    /// The series is sent to the pool while it grows.
+    pub fn flush(&mut self) {
+        self.fault = self.fault.take().or(self.series.as_mut().and_then(|series| series.flush().err()));
+    }
+
     pub fn finish(mut self, ended: &mut Ended) {
-        let fault = self.series.as_mut().and_then(|series| series.flush().err()).or(self.fault);
+        self.flush();
         ended.fault =
-            ended.fault.take().or(fault.map(|error| format!("its metrics cannot be written: {error}")));
+            ended.fault.take().or(self.fault.map(|error| format!("its metrics cannot be written: {error}")));
         (ended.metrics, ended.has_series) = (self.last, self.series.is_some());
         ended.warnings.extend(self.warning);
     }

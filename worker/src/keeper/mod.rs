@@ -29,11 +29,6 @@ pub(crate) use metrics::is_metric_name;
 /// The hidden first argument with which the `muster` binary becomes a keeper.
 pub const ARGUMENT: &str = "__keeper";
 
-/// Whether units inherit a variable. Those of muster and NATS may hold credentials.
-pub fn passes_on(name: &str) -> bool {
-    !(name.starts_with("MUSTER_") || name.starts_with("NATS_"))
-}
-
 /// Both sides are the same binary, so these messages need no version. Each is a line of JSON.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
@@ -50,6 +45,10 @@ pub(crate) struct Run {
     pub shell: Option<Arc<Shell>>,
     /// Set over that.
     pub env: Vec<(String, String)>,
+    /// Not inherited.
+    pub withheld: Vec<String>,
+    /// What is masked in its output.
+    pub secrets: Vec<String>,
     pub timeout_ms: Option<u64>,
     pub grace_ms: u64,
     pub memory_mib: Option<u64>,

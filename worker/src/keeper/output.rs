@@ -1,4 +1,4 @@
-//! A command's standard output and error: into its log as they are, and line by line to the metrics.
+//! A command's standard output and error: into its log as they are but for secrets, and line by line to the metrics.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -10,6 +10,7 @@ use rustix::io::Errno;
 
 use super::metrics::Reader;
 use super::{Ended, Run};
+use crate::secrets::Masker;
 
 #[derive(Default)]
 struct Stream {
@@ -17,11 +18,13 @@ struct Stream {
     pipe: Option<OwnedFd>,
     /// The line so far. One byte past the limit marks a line that is too long to read.
     line: Vec<u8>,
+    masker: Masker,
 }
 
 pub(super) struct Output {
     /// Standard output, then standard error.
     streams: [Stream; 2],
+    unmasked: Vec<u8>,
     buffer: Vec<u8>,
     log: LogWriter,
     metrics: Option<Reader>,
@@ -31,8 +34,13 @@ pub(super) struct Output {
 impl Output {
     pub fn new(run: &Run, pipes: [Option<OwnedFd>; 2]) -> Output {
         Output {
-            streams: pipes.map(|pipe| Stream { pipe, line: Vec::new() }),
-            buffer: Vec::with_capacity(64 << 10),
+            streams: pipes.map(|pipe| Stream {
+                pipe,
+                line: Vec::new(),
+                masker: Masker::for_text(&run.secrets),
+            }),
+            unmasked: Vec::with_capacity(64 << 10),
+            buffer: Vec::new(),
             log: LogWriter::new(run.log.clone()),
             metrics: run.series.clone().map(|series| Reader::new(run, series)),
             fault: None,
@@ -59,12 +67,14 @@ impl Output {
     fn read_once(&mut self, at: usize) {
         let stream = &mut self.streams[at];
         let Some(pipe) = &stream.pipe else { return };
-        self.buffer.clear();
-        match rustix::io::read(pipe, spare_capacity(&mut self.buffer)) {
+        self.unmasked.clear();
+        match rustix::io::read(pipe, spare_capacity(&mut self.unmasked)) {
             Err(Errno::INTR) => return,
             Ok(0) | Err(_) => stream.pipe = None,
             Ok(_) => {}
         }
+        self.buffer.clear();
+        stream.masker.feed(&self.unmasked, stream.pipe.is_none(), &mut self.buffer);
         // After a failed write the output is still read, so that the command is not blocked.
         if self.fault.is_none() {
             self.fault = self
@@ -78,8 +88,8 @@ impl Output {
         };
         // A progress bar ends its lines with a carriage return.
         let mut start = 0;
-        for end in memchr::memchr2_iter(b'\n', b'\r', &self.buffer).chain(stream.pipe.is_none().then_some(0))
-        {
+        let last = stream.pipe.is_none().then_some(self.buffer.len());
+        for end in memchr::memchr2_iter(b'\n', b'\r', &self.buffer).chain(last) {
             stream.extend(&self.buffer[start..end]);
             if stream.line.len() <= METRIC_LINE_BYTES {
                 metrics.line(&stream.line, at == 0);
@@ -88,6 +98,7 @@ impl Output {
             start = end + 1;
         }
         stream.extend(self.buffer.get(start..).unwrap_or_default());
+        metrics.flush();
     }
 
     pub fn take_rungs(&mut self) -> Vec<Rung> {

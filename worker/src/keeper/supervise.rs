@@ -72,6 +72,7 @@ fn spawn(run: &Run) -> io::Result<(u32, [Option<OwnedFd>; 2])> {
     if let Some(shell) = &run.shell {
         command.env_clear().envs(shell.iter());
     }
+    run.withheld.iter().for_each(|name| _ = command.env_remove(name));
     command.args(arguments).envs(run.env.iter().cloned()).current_dir(&run.folder).process_group(0);
     #[allow(clippy::zombie_processes, reason = "`os::reap` collects it, with every other child")]
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;

@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use muster_proto::ids::PoolKey;
+use muster_proto::ledger::Bookmark;
 use muster_proto::wire::{Hello, Intent, Request, Sync, SyncReply};
 use muster_proto::{Refusal, Token, text};
 use tokio::time::Instant;
 
 use super::Session;
 
-/// The remembered head is written to disk this often at most.
-const SAVE_HEAD: Duration = Duration::from_secs(2);
+/// The bookmark, and the sign of contact, are written to disk this often at most.
+const NOTE_EVERY: Duration = Duration::from_secs(2);
 
 pub enum Answer {
     Greeted(PoolKey),
-    Synced { reply: Box<SyncReply>, intent: Intent, returned: Vec<Token> },
+    Synced { reply: Box<SyncReply>, asked: Instant, intent: Intent, returned: Vec<Token> },
 }
 
 impl Session {
@@ -33,9 +34,9 @@ impl Session {
                     worker.link.ask::<Hello>(&Request::Hello, &[], patience).await?.0.key,
                 ));
             };
-            let (intent, returned) = (sync.intent, sync.returned.clone());
+            let (asked, intent, returned) = (Instant::now(), sync.intent, sync.returned.clone());
             let (reply, _) = worker.link.ask(&Request::Sync(Box::new(sync)), &bytes, patience).await?;
-            Ok(Answer::Synced { reply, intent, returned })
+            Ok(Answer::Synced { reply, asked, intent, returned })
         }
     }
 
@@ -44,7 +45,8 @@ impl Session {
         let identity = &self.worker.home.identity;
         let mut sync = Sync {
             pool,
-            head: self.head,
+            head: self.bookmark.map(|it| it.head),
+            restored: self.bookmark.and_then(|it| it.restored),
             home: identity.id,
             incarnation: identity.incarnation,
             seq: self.seq,
@@ -60,6 +62,8 @@ impl Session {
             attached: Vec::new(),
             outside_mib: self.worker.gpus.outside_mib(),
             lacks: Vec::new(),
+            lacks_secrets: Default::default(),
+            readings: self.worker.gpus.readings(),
         };
         let (bytes, is_all) = self.leases.describe(&mut sync);
         if !is_all {
@@ -70,32 +74,39 @@ impl Session {
 
     /// Returns whether this was the answer to the worker's last request.
     pub(super) fn accept(&mut self, answer: Answer) -> bool {
-        let (reply, intent, returned) = match answer {
+        let (reply, asked, intent, returned) = match answer {
             Answer::Greeted(pool) => {
-                (self.pool, self.head, self.due) = (Some(pool), self.worker.home.head(pool), Instant::now());
+                (self.pool, self.bookmark, self.due) =
+                    (Some(pool), self.worker.home.bookmark(pool), Instant::now());
                 return false;
             }
-            Answer::Synced { reply, intent, returned } => (reply, intent, returned),
+            Answer::Synced { reply, asked, intent, returned } => (reply, asked, intent, returned),
         };
         let is_first = !std::mem::replace(&mut self.has_joined, true);
         if is_first {
             self.introduce();
         }
-        let is_new = std::mem::replace(&mut self.head, reply.head) != reply.head;
-        if let Some((pool, head)) =
-            self.pool.zip(self.head).filter(|_| is_new && (is_first || self.head_saved.elapsed() > SAVE_HEAD))
-        {
-            self.head_saved = Instant::now();
-            let worker = self.worker.clone();
-            tokio::task::spawn_blocking(move || worker.home.remember(pool, head));
+        self.bookmark = reply.head.map(|head| Bookmark { head, restored: reply.restored });
+        if is_first || self.noted.elapsed() > NOTE_EVERY {
+            self.note_contact();
         }
         self.lease_ms = reply.lease_ms;
         let has_more_to_hear = reply.more;
-        let has_more_to_say = self.leases.accept(*reply, &returned, self.intent == Intent::Claim);
+        let has_more_to_say = self.leases.accept(*reply, asked, &returned, self.intent == Intent::Claim);
         let is_urgent =
             has_more_to_hear || has_more_to_say || (self.intent != Intent::Claim && self.leases.is_empty());
         self.due = self.due.min(Instant::now() + if is_urgent { Duration::ZERO } else { self.period() });
         intent == Intent::Leave
+    }
+
+    fn note_contact(&mut self) {
+        let is_new = std::mem::replace(&mut self.bookmark_saved, self.bookmark) != self.bookmark;
+        let (worker, news) = (self.worker.clone(), self.pool.zip(self.bookmark).filter(|_| is_new));
+        self.noted = Instant::now();
+        tokio::task::spawn_blocking(move || {
+            news.map_or(Ok(()), |(pool, bookmark)| worker.home.remember(pool, bookmark))?;
+            worker.home.note_contact()
+        });
     }
 
     fn introduce(&self) {

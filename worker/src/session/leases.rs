@@ -6,13 +6,14 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use muster_proto::files::to_json;
-use muster_proto::wire::{Confirmation, Hold, Stop, Sync, SyncReply};
+use muster_proto::wire::{Confirmation, Grant, Hold, Shell, Stop, Sync, SyncReply};
 use muster_proto::{Hash, Token, limits};
 use tokio::time::Instant;
 
 use super::{Event, Events};
 use crate::Worker;
 use crate::outbox::Finished;
+use crate::secrets::Secrets;
 use crate::slot::{self, Control, Task};
 use crate::transfer::Transfer;
 
@@ -41,6 +42,7 @@ pub struct Leases {
     /// Bulky files that are being uploaded, and those that could not be.
     supplying: BTreeSet<Hash>,
     lacks: Vec<Hash>,
+    lacks_secrets: BTreeSet<String>,
 }
 
 impl Leases {
@@ -59,6 +61,7 @@ impl Leases {
             free_slots: Vec::new(),
             supplying: BTreeSet::new(),
             lacks: Vec::new(),
+            lacks_secrets: BTreeSet::new(),
         })
     }
 
@@ -149,6 +152,7 @@ impl Leases {
         );
         sync.returned.extend(&self.returned);
         sync.lacks = std::mem::take(&mut self.lacks);
+        sync.lacks_secrets.clone_from(&self.lacks_secrets);
         let (mut bytes, mut size) = (Vec::new(), 0);
         for (token, Finished { report, parcel, .. }) in &self.finished {
             size +=
@@ -167,7 +171,13 @@ impl Leases {
     }
 
     /// Takes in a reply. Returns whether there is something new to tell at once.
-    pub fn accept(&mut self, reply: SyncReply, returned: &[Token], takes_grants: bool) -> bool {
+    pub fn accept(
+        &mut self,
+        reply: SyncReply,
+        asked: Instant,
+        returned: &[Token],
+        takes_grants: bool,
+    ) -> bool {
         self.returned.retain(|token| !returned.contains(token));
         // First, while the files of the receipts that this reply confirms are still pinned.
         self.tend_bulky(reply.wanted, reply.dropped);
@@ -196,13 +206,7 @@ impl Leases {
             {
                 let shell =
                     reply.shells.iter().find(|(job, _)| *job == grant.job).map(|(_, shell)| shell.clone());
-                let at = if grant.ahead {
-                    self.waiting.len()
-                } else {
-                    self.waiting.partition_point(|(it, _)| !it.grant.ahead)
-                };
-                self.waiting
-                    .insert(at, (Task { grant, shell, control: Control::new(token) }, Instant::now()));
+                self.take(grant, shell, asked);
             }
         }
         for running in reply.unsaved.iter().filter_map(|token| self.running.get(token)) {
@@ -211,7 +215,36 @@ impl Leases {
         !self.returned.is_empty()
     }
 
-    fn discard(&mut self, Finished { report, parcel, is_recovered, .. }: Finished, is_recorded: bool) {
+    fn take(&mut self, grant: Grant, shell: Option<Arc<Shell>>, asked: Instant) {
+        let secrets = Secrets::find(&grant.spec.secrets, &self.worker.config.secrets, shell.as_deref());
+        // Another worker may have them. In a local pool the next job's shell may, so the attempt fails.
+        if !secrets.lacking.is_empty() && !self.worker.is_local {
+            tracing::warn!(
+                "{}/{} names the secret {}, which is not set here",
+                grant.job,
+                grant.unit,
+                secrets.lacking[0]
+            );
+            self.lacks_secrets.extend(secrets.lacking);
+            self.returned.insert(grant.token);
+            return;
+        }
+        let at = if grant.ahead {
+            self.waiting.len()
+        } else {
+            self.waiting.partition_point(|(it, _)| !it.grant.ahead)
+        };
+        let task =
+            Task { control: Control::new(grant.token), claimed: asked.into_std(), grant, shell, secrets };
+        self.waiting.insert(at, (task, Instant::now()));
+    }
+
+    fn discard(
+        &mut self,
+        Finished { report, parcel, is_recovered, stopwatch, .. }: Finished,
+        is_recorded: bool,
+    ) {
+        stopwatch.filter(|_| is_recorded).map(|mut stopwatch| stopwatch.lap("commit"));
         self.upload_rounds.remove(&report.token);
         let receipt = report.receipt;
         match is_recorded {

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use muster_proto::ids::PoolKey;
-use muster_proto::ledger::Head;
+use muster_proto::ledger::Bookmark;
 use muster_proto::wire::{Intent, Stop};
 use muster_proto::{Code, Hash, Refusal, limits, text};
 use tokio::signal::unix::{SignalKind, signal};
@@ -54,8 +54,10 @@ struct Session {
     /// The pool that it has greeted.
     pool: Option<PoolKey>,
     has_joined: bool,
-    head: Option<Head>,
-    head_saved: Instant,
+    bookmark: Option<Bookmark>,
+    bookmark_saved: Option<Bookmark>,
+    /// When it last wrote to its home that it is in contact.
+    noted: Instant,
     seq: u64,
     lease_ms: u64,
     /// When the next request is to be sent.
@@ -74,8 +76,9 @@ pub async fn run(worker: Arc<Worker>, wake: Arc<Notify>) -> anyhow::Result<()> {
         worker,
         pool: None,
         has_joined: false,
-        head: None,
-        head_saved: now,
+        bookmark: None,
+        bookmark_saved: None,
+        noted: now,
         seq: 0,
         lease_ms: limits::LEASE_MS,
         due: now,
@@ -114,7 +117,7 @@ pub async fn run(worker: Arc<Worker>, wake: Arc<Notify>) -> anyhow::Result<()> {
         }
     }
     session.leases.save_all();
-    session.pool.zip(session.head).map_or(Ok(()), |(pool, head)| session.worker.home.remember(pool, head))?;
+    session.pool.zip(session.bookmark).map_or(Ok(()), |(pool, it)| session.worker.home.remember(pool, it))?;
     Ok(())
 }
 

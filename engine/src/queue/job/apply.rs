@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use muster_proto::api::{Counts, UnitState};
+use muster_proto::access::ADMIN;
+use muster_proto::api::{Counts, JobState, UnitState};
 use muster_proto::ledger::{Event, Lease, PlanRef, Verdict};
 use muster_proto::plan::{Patch, Plan, Spec};
 use muster_proto::receipt::{Outcome, Receipt};
@@ -22,7 +23,7 @@ fn body(plan: &PlanRef) -> Result<&Arc<Plan>, Broken> {
 impl Job {
     /// The job that a `job_submitted` event begins.
     pub fn submitted(at: Timestamp, event: &Event) -> Result<Job, Broken> {
-        let Event::JobSubmitted { job, name, plan, snapshot, folder, .. } = event else {
+        let Event::JobSubmitted { job, name, plan, snapshot, folder, owner, trace, .. } = event else {
             return Err(Broken("a job's first event is not its submission".to_owned()));
         };
         let mut job = Job {
@@ -30,6 +31,10 @@ impl Job {
             name: name.clone(),
             submitted: at,
             updated: at,
+            owner: owner.as_deref().unwrap_or(ADMIN).to_owned(),
+            trace: *trace,
+            rounds: 0,
+            moving_since: Some(at),
             plan: body(plan)?.clone(),
             blocks: Vec::new(),
             blocks_by_id: Arc::default(),
@@ -61,6 +66,7 @@ impl Job {
     pub fn apply(&mut self, seq: u64, at: Timestamp, event: &Event) -> Result<(), Broken> {
         self.updated = at;
         match event {
+            Event::JobSettled { round, .. } => (self.rounds, self.moving_since) = (*round, None),
             Event::UnitsAdded { plan, snapshot, .. } => self.add(body(plan)?, *snapshot)?,
             Event::Leased { unit, lease, .. } => self.lease(self.named(unit)?, seq, lease)?,
             Event::LeaseReturned { unit, .. } => {
@@ -78,7 +84,7 @@ impl Job {
                     extra.expiries += u8::from(*counted);
                 })?;
             }
-            Event::Receipt { verdict, reason, receipt } => {
+            Event::Receipt { verdict, reason, receipt, .. } => {
                 self.end_lease(self.named(&receipt.unit)?, Some(*verdict), reason.as_ref(), |job, index| {
                     job.record(index, seq, *verdict, receipt);
                 })?;
@@ -118,6 +124,9 @@ impl Job {
             Event::Resumed { .. } => self.held = None,
             Event::ArtifactsDropped { receipts, .. } => self.dropped.extend(receipts),
             other => return Err(Broken(format!("{other:?} is not a later event of a job"))),
+        }
+        if self.moving_since.is_none() && self.state() == JobState::Running {
+            self.moving_since = Some(at);
         }
         Ok(())
     }
@@ -163,6 +172,7 @@ impl Job {
                 holder: None,
                 near: None,
                 checked: false,
+                ready_ms: 0,
             };
             self.units.resize(block.units.end as usize, unit);
             self.counts.pending += block.counts.pending;
@@ -225,10 +235,9 @@ impl Job {
         self.turns.insert(Class { only: None, ..self.class(index) }, seq);
         self.change(index, UnitState::Running, |job| {
             job.unit_mut(index).attempts = lease.attempt;
-            job.leases.insert(
-                index,
-                Leased { lease: lease.clone(), seq, spec: job.spec(index).clone(), ending: None },
-            );
+            let (spec, at) = (job.spec(index).clone(), job.updated);
+            let waited_ms = super::millis_since(job.unit(index).ready_ms, at);
+            job.leases.insert(index, Leased { lease: lease.clone(), seq, spec, ending: None, at, waited_ms });
         });
         Ok(())
     }

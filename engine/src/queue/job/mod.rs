@@ -5,6 +5,7 @@
 //! edge for each cell.
 
 mod apply;
+mod picture;
 mod ready;
 mod view;
 
@@ -13,9 +14,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use muster_proto::api::{Counts, UnitState};
-use muster_proto::ledger::{Lease, Room};
+use muster_proto::ledger::{Lease, Room, Times};
 use muster_proto::plan::{self, Ask, Cells, Plan, Spec, When};
 use muster_proto::receipt::Metric;
+use muster_proto::trace::Trace;
 use muster_proto::{Hash, JobId, Refusal, Timestamp, WorkerName, text};
 
 pub(super) use ready::Class;
@@ -31,6 +33,11 @@ pub struct Job {
     name: String,
     submitted: Timestamp,
     updated: Timestamp,
+    pub owner: String,
+    pub(super) trace: Option<Trace>,
+    /// How often it has settled, and when it began to move if it has since.
+    rounds: u32,
+    moving_since: Option<Timestamp>,
     /// The plan with which it was submitted. Its caps hold for added units too.
     pub(super) plan: Arc<Plan>,
     pub(super) blocks: Vec<Block>,
@@ -136,6 +143,8 @@ pub(super) struct Unit {
     near: Option<u16>,
     /// No earlier receipt could stand in for it.
     checked: bool,
+    /// When it last became ready, in milliseconds since 1970.
+    ready_ms: i64,
 }
 
 /// What only a unit with a troubled history has.
@@ -164,6 +173,19 @@ pub(super) struct Leased {
     /// As it was then. `retry --set` may have changed the unit's own since.
     pub spec: Arc<Spec>,
     pub ending: Option<Ending>,
+    pub at: Timestamp,
+    waited_ms: u64,
+}
+
+impl Leased {
+    pub fn times(&self, now: Timestamp) -> Times {
+        Times { waited_ms: self.waited_ms, leased_ms: millis_since(self.at.as_millisecond(), now) }
+    }
+}
+
+/// The wall clock may have been set back.
+fn millis_since(earlier_ms: i64, now: Timestamp) -> u64 {
+    (now.as_millisecond() - earlier_ms).max(0) as u64
 }
 
 /// Why a running attempt is being stopped.

@@ -68,7 +68,7 @@ impl Job {
             .max();
         let near =
             self.leader(index).and_then(|leader| self.unit(leader).holder).or(bulkiest.map(|(_, near)| near));
-        self.unit_mut(index).near = near;
+        (self.unit_mut(index).near, self.unit_mut(index).ready_ms) = (near, self.updated.as_millisecond());
         self.ready.entry(self.class(index)).or_default().insert(index);
     }
 

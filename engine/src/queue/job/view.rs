@@ -1,8 +1,9 @@
 //! What a job shows of itself.
 
 use muster_proto::api::{JobState, JobStatus, Recipe, UnitRow, UnitState};
+use muster_proto::ledger::Event;
 use muster_proto::plan::{Outline, Params, Setup};
-use muster_proto::{Hash, Refusal, Token, text};
+use muster_proto::{Hash, Refusal, Timestamp, Token, text};
 
 use super::{Ending, Job, UnitIndex, satisfies};
 
@@ -40,6 +41,17 @@ impl Job {
         }
     }
 
+    /// The event to emit for a job that was running, if it no longer is.
+    pub(in crate::queue) fn settling(&self, now: Timestamp) -> Option<Event> {
+        let (state, moved_ms) = (self.state(), super::millis_since(self.moving_since?.as_millisecond(), now));
+        (state != JobState::Running).then_some(Event::JobSettled {
+            job: self.id,
+            state,
+            round: self.rounds + 1,
+            moved_ms,
+        })
+    }
+
     /// Its status, less the notes that depend on the pool's workers.
     pub fn status(&self) -> JobStatus {
         let uncollected = self.uncollected.iter().map(|(index, files)| {
@@ -55,6 +67,8 @@ impl Job {
         JobStatus {
             job: self.id,
             name: self.name.clone(),
+            owner: self.owner.clone(),
+            trace: self.trace,
             state: self.state(),
             counts: self.counts,
             submitted: self.submitted,
@@ -158,6 +172,10 @@ impl Job {
         self.receipts(index)
             .rfind(|(number, _)| attempt.is_none_or(|attempt| attempt == *number))
             .map(|(_, seq)| seq)
+    }
+
+    pub fn names_secret(&self, name: &str) -> bool {
+        self.specs.iter().any(|(spec, _)| spec.secrets.contains(name))
     }
 
     pub fn has_dropped(&self, receipt: u64) -> bool {

@@ -105,22 +105,28 @@ impl Queue {
         &self.state.pool.workers[worker].machine
     }
 
+    /// Why `worker` cannot run units of this spec, as the end of a sentence that begins with its name.
+    pub(super) fn misfit(&self, worker: &WorkerName, spec: &Spec) -> Option<String> {
+        fit::misfit(self.machine(worker), spec).or_else(|| {
+            let name = spec.secrets.intersection(&self.presence[worker].lacks_secrets).next()?;
+            Some(format!("lacks the secret {name} in its environment"))
+        })
+    }
+
     fn is_open(&self, worker: &WorkerName) -> bool {
         let presence = &self.presence[worker];
         self.is_up(worker) && !presence.has_strays && presence.rests_until <= self.now.lease_clock
     }
 
     pub(super) fn fits_elsewhere(&self, worker: &WorkerName, spec: &Spec) -> bool {
-        let fits = |other: &WorkerName| self.is_up(other) && fit::misfit(self.machine(other), spec).is_none();
+        let fits = |other: &WorkerName| self.is_up(other) && self.misfit(other, spec).is_none();
         self.state.pool.workers.keys().any(|other| other != worker && fits(other))
     }
 
     /// Whether any ready unit of `job` suits a worker that is up.
     pub(super) fn could_start(&self, job: &Job) -> bool {
         let workers = || self.state.pool.workers.keys().filter(|worker| self.is_up(worker));
-        let suits = |it: Candidate<'_>| {
-            workers().any(|worker| fit::misfit(self.machine(worker), it.spec()).is_none())
-        };
+        let suits = |it: Candidate<'_>| workers().any(|worker| self.misfit(worker, it.spec()).is_none());
         job.candidates().any(suits) || (job.held.is_none() && !job.unchecked.is_empty())
     }
 
@@ -160,14 +166,14 @@ impl Queue {
             let has_room = |near: &WorkerName| {
                 self.is_open(near)
                     && self.presence[near].reservation.is_none()
-                    && fit::misfit(self.machine(near), it.spec()).is_none()
+                    && self.misfit(near, it.spec()).is_none()
                     && self.place(near, &self.load_of(near, 0), it).is_ok()
             };
             it.class.only.is_none() && it.near().is_some_and(|near| near != worker && has_room(near))
         };
         let mut candidates: Vec<_> = self.state.jobs.values().flat_map(Job::candidates).collect();
         candidates.retain(|it| {
-            fit::misfit(self.machine(worker), it.spec()).is_none() && !is_shunned(it) && !is_better_placed(it)
+            self.misfit(worker, it.spec()).is_none() && !is_shunned(it) && !is_better_placed(it)
         });
         candidates.sort_by_cached_key(|candidate| candidate.rank(worker));
         candidates

@@ -1,0 +1,43 @@
+use muster_proto::WorkerName;
+use muster_proto::invite::{Invited, Inviting, parse_host};
+use serde_json::json;
+
+use super::answer;
+use crate::client::Client;
+use crate::{Global, Outcome, show};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "An invite holds a password. Whoever has it can take units, and so read their code and inputs."
+)]
+pub struct Args {
+    /// Make an invite for this one worker, which can be revoked by itself [default: one for any worker]
+    name: Option<WorkerName>,
+    /// The name or address by which the machine reaches the coordinator's
+    #[arg(long, value_parser = parse_host)]
+    host: Option<String>,
+    /// End the invite, and cut off the workers that used it
+    #[arg(long, conflicts_with = "host")]
+    revoke: bool,
+}
+
+pub fn run(global: &Global, Args { name, host, revoke }: Args) -> Outcome {
+    let (client, inviting) = (Client::connect(global)?, Inviting { worker: name.clone(), host });
+    if revoke {
+        client.post::<()>("/invites/revoke", &inviting)?;
+        return answer(global, &json!({"revoked": true, "worker": name}), || {
+            Ok(match &name {
+                Some(name) => {
+                    say!("the invite of {name} is revoked; its units go to others when its lease runs out")?
+                }
+                None => say!(
+                    "the invite for any worker is revoked, and its workers are cut off\nnext: muster invite"
+                )?,
+            })
+        });
+    }
+    let invited: Invited = client.post("/invites", &inviting)?;
+    let outcome = answer(global, &invited, || Ok(say!("{}", invited.command)?));
+    show::notes(&invited.notes);
+    outcome
+}

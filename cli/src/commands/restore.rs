@@ -1,0 +1,76 @@
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use muster_coordinator::backup::{self, Restored};
+use muster_proto::{Refusal, text};
+
+use super::answer;
+use crate::{Global, Outcome, show};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "It works on MUSTER_HOME, with the coordinator stopped. The restore is recorded in the ledger, so that
+workers accept the older history. Units that ran when the backup was taken run again."
+)]
+pub struct Args {
+    /// What `muster backup` wrote; `-` reads standard input
+    #[arg(required_unless_present = "in_place")]
+    file: Option<PathBuf>,
+    /// Only record that this home's `pool` folder was put back by other means
+    #[arg(long, conflicts_with = "file")]
+    in_place: bool,
+    /// Go on even if the backup lacks a whole copy of some files
+    #[arg(long, requires = "file")]
+    force: bool,
+}
+
+fn open(file: &Path) -> Result<Box<dyn Read>, Refusal> {
+    if file == Path::new("-") {
+        return Ok(Box::new(std::io::stdin()));
+    }
+    let unreadable = |error| {
+        Refusal::bad_input(
+            format!("cannot read {}: {error}", file.display()),
+            "name a file that `muster backup` wrote",
+        )
+    };
+    Ok(Box::new(std::fs::File::open(file).map_err(unreadable)?))
+}
+
+pub fn run(global: &Global, args: &Args) -> Outcome {
+    let (root, runtime) =
+        (crate::home()?, tokio::runtime::Builder::new_current_thread().enable_all().build()?);
+    let restored = match &args.file {
+        Some(file) => runtime.block_on(backup::restore(&root, open(file)?, args.force))?,
+        None => runtime.block_on(backup::record_in_place(&root))?,
+    };
+    answer(global, &restored, || {
+        let Restored { taken, head, jobs, leases_voided, tokens, files, is_cluster } = &restored;
+        let when = taken.map_or(String::new(), |at| format!(", as they were at {}", show::time(at)));
+        say!(
+            "{} holds {} and {}{when}",
+            root.display(),
+            text::count(*jobs, "job"),
+            text::count(head.seq, "event")
+        )?;
+        say!(
+            "files match their hashes: {} ({}); missing or altered: {}",
+            files.files,
+            text::bytes(files.bytes),
+            files.bad
+        )?;
+        say!("the restore is recorded, and voids {}", text::count(*leases_voided, "lease"))?;
+        say!(
+            "next: {}",
+            if *is_cluster { "muster coordinator, with the flags that it had" } else { "muster status" }
+        )?;
+        if *is_cluster || !tokens.is_empty() {
+            let names =
+                if tokens.is_empty() { String::new() } else { format!(" ({})", text::some_of(tokens, 20)) };
+            tell!(
+                "note: invites and tokens{names} are as they were then, so revoke again what was revoked since"
+            );
+        }
+        Ok(())
+    })
+}

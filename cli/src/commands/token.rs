@@ -1,0 +1,75 @@
+use muster_proto::Hash;
+use muster_proto::access::{NewToken, Role, TokenRow};
+use muster_proto::ids::parse_name;
+use serde_json::json;
+
+use super::answer;
+use crate::client::Client;
+use crate::show::Table;
+use crate::{Global, Outcome};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a token, and print it. It is not shown again
+    #[command(after_help = "A member or an admin can run any code on the workers.")]
+    Create {
+        /// Whose it is. Jobs are owned under this name
+        #[arg(value_parser = parse_name)]
+        name: String,
+        /// read-only looks; member also submits, and changes its own jobs; admin does everything
+        #[arg(long, default_value = "member")]
+        role: Role,
+    },
+    /// List the named tokens
+    List,
+    /// End a token at once. Its jobs go on
+    Revoke {
+        #[arg(value_parser = parse_name)]
+        name: String,
+    },
+}
+
+pub fn run(global: &Global, command: Command) -> Outcome {
+    let client = Client::connect(global)?;
+    match command {
+        Command::Create { name, role } => create(global, &client, name, role),
+        Command::List => list(global, &client),
+        Command::Revoke { name } => {
+            client.post::<()>(&format!("/tokens/{name}/revoke"), &())?;
+            answer(global, &json!({"name": name, "revoked": true}), || {
+                Ok(say!("the token `{name}` is revoked")?)
+            })
+        }
+    }
+}
+
+/// The pool gets only its hash.
+fn create(global: &Global, client: &Client, name: String, role: Role) -> Outcome {
+    let mut random = [0; 24];
+    getrandom::fill(&mut random).map_err(std::io::Error::other)?;
+    let token = format!("muster_{}", hex::encode(random));
+    client
+        .post::<()>("/tokens", &NewToken { name: name.clone(), role, sha256: Hash::of(token.as_bytes()) })?;
+    answer(global, &json!({"name": name, "role": role, "token": token}), || {
+        say!("{token}")?;
+        let url = super::dashboard::public_url(global, client);
+        tell!(
+            "note: this {role} token is not shown again; {name} uses it as MUSTER_TOKEN, with MUSTER_SERVER={url}"
+        );
+        Ok(())
+    })
+}
+
+fn list(global: &Global, client: &Client) -> Outcome {
+    let rows: Vec<TokenRow> = client.get("/tokens", &[])?;
+    answer(global, &rows, || {
+        if rows.is_empty() {
+            return Ok(say!("no named token yet; `muster token create NAME` makes one")?);
+        }
+        let mut table = Table::new(["name", "role", "created"]);
+        for TokenRow { token, created } in &rows {
+            table.row([token.name.clone(), token.role.to_string(), crate::show::time(*created)]);
+        }
+        Ok(table.print()?)
+    })
+}

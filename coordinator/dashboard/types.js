@@ -1,0 +1,43 @@
+// The API's bodies, as far as the page reads them. `tsc -p .` checks the other files against these.
+
+/**
+ * @typedef {"done"|"skipped"|"failed"|"blocked"|"cancelled"|"running"|"pending"} UnitState
+ * @typedef {Record<UnitState, number>} Counts
+ * @typedef {number|string} Metric A value that is not finite is text.
+ * @typedef {{job: string, name: string, owner: string, state: string, counts: Counts, submitted: string,
+ *   updated: string, held: ?string, snapshot: ?string, notes: string[], trace: ?{id: string},
+ *   objective: ?{metric: string, goal: string}}} JobStatus
+ * @typedef {{keys: string[], rows: (?string)[][]}} Axis
+ * @typedef {{id: string, type: string, needs?: number[], each?: number, cells?: {axes: Axis[]}}} GraphNode
+ * @typedef {[string, number, ?string, string[], number, number, number, string, Record<string, Metric>]} AttemptRow
+ * @typedef {{attempts: AttemptRow[], reached: number, more: boolean}} AttemptPage
+ * @typedef {{now: string, states: [UnitState, number][], running: AttemptRow[]}} Progress
+ * @typedef {Record<string, [number, Metric][]>} Series
+ * @typedef {{uuid: string, name: string, memory_mib: number}} Gpu
+ * @typedef {{units: number, promised_mib: number, outside_mib: number, used_mib: ?number, utilisation: ?number}} GpuLoad
+ * @typedef {{name: string, state: string, host: string, version: string, types: string[], slots: number,
+ *   slots_used: number, memory_mib: number, running: number, units: string[], reason: ?string, gpus: Gpu[],
+ *   gpu_use: GpuLoad[], labels?: Record<string, string>, data?: string[], except_types?: string[]}} WorkerRow
+ * @typedef {{version: string, key: string, head: string, local: boolean, restored: ?string,
+ *   caller: {name: string, role: string}}} PoolInfo
+ * @typedef {{head: string, fault: ?string}} ChainCheck
+ * @typedef {{files: number, bytes: number, on_workers: number, bad: number,
+ *   first_bad: ?{event: number, what: string, missing: boolean}}} Audit
+ * @typedef {{path: string, sha256: string, size: number, bulky?: boolean}} Artifact
+ * @typedef {{uuid: string, model: string, peak_vram_mib: ?number, utilisation: ?number, energy_joules: ?number,
+ *   shared: boolean}} GpuUse
+ * @typedef {{event: number, job: string, unit: string, attempt: number, worker: string, host: string,
+ *   command: string[], snapshot: ?string, inputs?: string, outcome: string, exit_code: ?number, signal?: number,
+ *   error?: string, started: string, duration_ms: number, cpu_ms: number, peak_memory_kib: number, gpus?: GpuUse[],
+ *   metrics: Record<string, Metric>, log: ?{sha256: string, size: number}, dropped?: boolean, warnings?: string[],
+ *   files: Artifact[]|{count: number, size: number}, times?: {waited_ms: number, leased_ms: number},
+ *   phases?: Record<string, number|undefined>}} Receipt
+ * @typedef {{state: UnitState, attempts: number, reasons: string[]}} Why
+ * @typedef {{offset: number, bytes: Uint8Array, complete: boolean}} LogPart
+ * @typedef {{why: Why, receipt: ?Receipt, series: Series, log: {offset: number, text: string}}} UnitDetails
+ * @typedef {{pool: PoolInfo, chain: ChainCheck, status: JobStatus, graph: GraphNode[], progress: Progress,
+ *   attempts: AttemptRow[], workers: WorkerRow[], units: Record<string, UnitDetails>}} Answers
+ * @typedef {Node|string|number|null|undefined|false} Leaf
+ * @typedef {Leaf|Leaf[]|Leaf[][]} Child
+ * @typedef {{el: HTMLElement, update: () => Promise<void>|void}} View
+ */

@@ -1,0 +1,106 @@
+//! Reads a backup from end to end, and checks all of it. No name in the archive becomes a path.
+
+use std::io::{self, Read};
+
+use muster_proto::ledger::{Fault, Verifier};
+use muster_proto::{Code, Hash, Refusal, limits};
+use serde::Serialize;
+
+use super::{END, FORMAT, MANIFEST, Manifest};
+use crate::error::{Error, Result};
+use crate::home;
+
+#[derive(Serialize)]
+pub struct Contents {
+    #[serde(flatten)]
+    pub manifest: Manifest,
+    pub files: u64,
+    pub bytes: u64,
+    /// The files whose bytes do not have their hash.
+    pub altered: u64,
+}
+
+pub(super) enum Part<'a> {
+    Identity(&'static str, Vec<u8>),
+    /// The last of all is the checkpoint.
+    Lines(Vec<&'a [u8]>),
+    /// The taker reads it, and says whether it has that hash.
+    Blob(Hash, u64, &'a mut dyn Read),
+}
+
+pub fn check(archive: impl Read) -> Result<Contents, Refusal> {
+    Ok(walk(archive, |part| match part {
+        Part::Blob(hash, _, content) => Ok(Hash::of_reader(content).map_err(damaged)?.0 == hash),
+        _ => Ok(true),
+    })?)
+}
+
+fn damaged(why: impl std::fmt::Display) -> Error {
+    Refusal::new(
+        Code::EvidenceAltered,
+        format!("the backup is damaged: {why}"),
+        "use another copy of it, or an older one",
+    )
+    .into()
+}
+
+fn rewritten(fault: Fault) -> Error {
+    let message = format!("the backup's ledger does not verify: {fault}");
+    Refusal::new(Code::QueueRewritten, message, "do not trust it; use another copy, or an older one").into()
+}
+
+fn whole(entry: &mut tar::Entry<'_, impl Read>) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    entry.take(limits::GIB).read_to_end(&mut bytes).map_err(damaged)?;
+    if bytes.len() as u64 == entry.size() { Ok(bytes) } else { Err(damaged("it is cut off")) }
+}
+
+fn manifest(first: Option<io::Result<tar::Entry<'_, impl Read>>>) -> Result<Manifest, Refusal> {
+    let entry = first.and_then(Result::ok).filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes());
+    let remedy = "name a file that `muster backup` wrote; if it was compressed, pipe it in and name `-`";
+    let not_one = || Refusal::bad_input("this is not a backup of a pool", remedy);
+    let fields: serde_json::Value =
+        entry.and_then(|it| serde_json::from_reader(it.take(limits::MIB)).ok()).ok_or_else(not_one)?;
+    match fields["format"].as_u64() {
+        Some(format) if format > FORMAT.into() => Err(Refusal::wrong_state(
+            format!("the backup has format {format}, and this release reads up to {FORMAT}"),
+            "upgrade muster",
+        )),
+        _ => serde_json::from_value(fields).map_err(|_| not_one()),
+    }
+}
+
+pub(super) fn walk(archive: impl Read, mut take: impl FnMut(Part<'_>) -> Result<bool>) -> Result<Contents> {
+    let mut archive = tar::Archive::new(io::BufReader::with_capacity(1 << 17, archive));
+    let mut entries = archive.entries().map_err(damaged)?;
+    let mut contents = Contents { manifest: manifest(entries.next())?, files: 0, bytes: 0, altered: 0 };
+    let mut verifier = Verifier::new(Some(contents.manifest.key), Some(contents.manifest.head));
+    for entry in entries {
+        let mut entry = entry.map_err(|_| damaged("it is cut off, or a part of it was overwritten"))?;
+        let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        let stray = || damaged(format!("it holds {path:.100?}, which is no part of a backup"));
+        match path.split_once('/') {
+            None if path == END => return verifier.finish().map(|_| contents).map_err(rewritten),
+            Some(("home", name)) => {
+                let name = home::IDENTITY.into_iter().find(|known| *known == name).ok_or_else(stray)?;
+                take(Part::Identity(name, whole(&mut entry)?))?;
+            }
+            Some(("ledger", _)) => {
+                let bytes = whole(&mut entry)?;
+                let lines: Vec<&[u8]> =
+                    bytes.split(|byte| *byte == b'\n').filter(|it| !it.is_empty()).collect();
+                for (at, line) in lines.iter().enumerate() {
+                    verifier.line(line, lines.get(at + 1).copied()).map_err(rewritten)?;
+                }
+                take(Part::Lines(lines))?;
+            }
+            Some(("blobs", hash)) => {
+                let (hash, size) = (hash.parse().map_err(|_| stray())?, entry.size());
+                contents.altered += u64::from(!take(Part::Blob(hash, size, &mut entry))?);
+                (contents.files, contents.bytes) = (contents.files + 1, contents.bytes + size);
+            }
+            _ => return Err(stray()),
+        }
+    }
+    Err(damaged("it is cut off"))
+}

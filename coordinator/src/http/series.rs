@@ -1,0 +1,94 @@
+//! The curves of an attempt's metrics, while it runs and afterwards.
+
+use std::io::{BufRead, BufReader, Cursor, Read};
+
+use axum::Json;
+use axum::extract::State;
+use muster_proto::limits;
+use muster_proto::receipt::{Metric, Point};
+use muster_proto::views::Series;
+use serde::Deserialize;
+
+use super::Shared;
+use super::access::Named;
+use super::logs::{Found, find};
+use super::reply::{Asked, Reply};
+use crate::error::{Result, missing};
+use crate::live_logs::Stream;
+use crate::pool::Pool;
+
+#[derive(Deserialize)]
+pub struct Wanted {
+    attempt: Option<u32>,
+    /// About how many points of each metric to give.
+    points: Option<usize>,
+}
+
+pub async fn of_attempt(
+    State(pool): Shared,
+    Named { job, unit }: Named,
+    Asked(wanted): Asked<Wanted>,
+) -> Reply<Series> {
+    let found = pool.decide(move |turn| find(turn, job, &unit, wanted.attempt)).await?;
+    let most = wanted.points.unwrap_or(1_000).max(4);
+    Ok(Json(pool.blocking(move |pool| read(source(pool, &found)?, most)).await?))
+}
+
+fn source(pool: &Pool, found: &Found) -> Result<Box<dyn Read>> {
+    if let Some(seq) = found.receipt {
+        let Some(hash) = pool.store.read(|reader| reader.receipt(seq))?.series else {
+            return Ok(Box::new(std::io::empty()));
+        };
+        return Ok(Box::new(pool.blobs.find(hash)?.ok_or_else(|| missing(hash))?.0));
+    }
+    let (mut all, mut offset) = (Vec::new(), 0);
+    loop {
+        let (at, bytes) = pool.live_logs.read(
+            &found.attempt,
+            Stream::Series,
+            offset,
+            limits::LOG_SEGMENT_BYTES as usize,
+        )?;
+        if bytes.is_empty() {
+            return Ok(Box::new(Cursor::new(all)));
+        }
+        offset = at + bytes.len() as u64;
+        all.extend(bytes);
+    }
+}
+
+/// A live series may end in half a line, or lack its middle.
+fn read(source: impl Read, most: usize) -> Result<Series> {
+    let mut series = Series::new();
+    for line in BufReader::new(source).split(b'\n') {
+        if let Ok(Point { name, step, value }) = serde_json::from_slice(&line?) {
+            series.entry(name.into_owned()).or_default().push((step, value));
+        }
+    }
+    series.values_mut().filter(|points| points.len() > most).for_each(|points| *points = thin(points, most));
+    Ok(series)
+}
+
+/// Keeps both ends, and the lowest and the highest of each stretch, so that no spike is lost.
+fn thin(points: &[(u64, Metric)], most: usize) -> Vec<(u64, Metric)> {
+    let (size, by_value) =
+        (points.len().div_ceil(most / 2), |a: &usize, b: &usize| points[*a].1.0.total_cmp(&points[*b].1.0));
+    let stretches = (0..points.len()).step_by(size).map(|start| start..points.len().min(start + size));
+    let extremes =
+        stretches.flat_map(|range| [range.clone().min_by(by_value), range.max_by(by_value)]).flatten();
+    let kept: std::collections::BTreeSet<usize> = extremes.chain([0, points.len() - 1]).collect();
+    kept.into_iter().map(|at| points[at]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn thinning_keeps_the_ends_and_a_spike() {
+        let points: Vec<_> =
+            (0..10_000).map(|step| (step, Metric(if step == 7_777 { 9.0 } else { 1.0 }))).collect();
+        let steps: Vec<u64> = thin(&points, 100).into_iter().map(|(step, _)| step).collect();
+        assert!(steps.len() <= 102 && [0, 7_777, 9_999].iter().all(|step| steps.contains(step)));
+    }
+}

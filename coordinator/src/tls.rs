@@ -1,0 +1,117 @@
+//! The pool's own certificate, and the API's TLS.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use muster_proto::{Hash, Refusal, disk};
+use rcgen::{CertificateParams, DnType, KeyPair, PublicKeyData};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use crate::home::{Home, TLS_CERT, TLS_KEY};
+
+const HANDSHAKE: Duration = Duration::from_secs(10);
+/// Past this many unfinished handshakes, new connections wait.
+const HANDSHAKES: usize = 256;
+
+/// A certificate and its key, as PEM files.
+#[derive(Clone)]
+pub struct Files {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+/// A certificate that the pool has signed itself.
+pub struct Identity {
+    pub files: Files,
+    /// The hash of its public key.
+    pub pin: Hash,
+}
+
+impl Identity {
+    /// The key is made once. The certificate is made at each start, for the names that the machine
+    /// has then; its subject and key stay, so copies of an earlier one still vouch for it.
+    pub fn of(home: &Home, host: &str) -> anyhow::Result<Identity> {
+        let files = Files { cert: home.folder.join(TLS_CERT), key: home.folder.join(TLS_KEY) };
+        if !files.key.exists() {
+            disk::write_durably(&files.key, KeyPair::generate()?.serialize_pem().as_bytes())?;
+        }
+        let key = KeyPair::from_pem(&std::fs::read_to_string(&files.key)?).with_context(|| {
+            format!("{} is damaged: remove it, and invite the workers again", files.key.display())
+        })?;
+        let mut names = ["localhost", "127.0.0.1", "::1"].map(str::to_owned).to_vec();
+        names.extend((host.is_ascii() && !names.iter().any(|name| name == host)).then(|| host.to_owned()));
+        let (mut params, pin) = (CertificateParams::new(names)?, Hash::of(&key.subject_public_key_info()));
+        params.distinguished_name.push(DnType::CommonName, format!("muster pool {pin:.12}"));
+        disk::write_durably(&files.cert, params.self_signed(&key)?.pem().as_bytes())?;
+        Ok(Identity { files, pin })
+    }
+}
+
+#[allow(
+    deprecated,
+    reason = "it lacks post-quantum key exchange, but the other provider is a large C library"
+)]
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+pub fn acceptor(Files { cert, key }: &Files) -> Result<TlsAcceptor, Refusal> {
+    let unusable = |path: &Path, why: String| {
+        let remedy = "give the certificate, with its chain, and its unencrypted key as PEM files";
+        Refusal::bad_input(format!("cannot use {} for TLS: {why}", path.display()), remedy)
+    };
+    let chain = CertificateDer::pem_file_iter(cert).and_then(Iterator::collect);
+    let chain: Vec<_> = chain.map_err(|error| unusable(cert, error.to_string()))?;
+    let private = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, error.to_string()))?;
+    let config = rustls::ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private));
+    Ok(Arc::new(config.map_err(|error| unusable(cert, error.to_string()))?).into())
+}
+
+/// Shakes hands with many at once, so that one slow client holds up no other.
+pub struct Listener {
+    plain: TcpListener,
+    acceptor: TlsAcceptor,
+    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
+}
+
+impl Listener {
+    pub fn new(plain: TcpListener, acceptor: TlsAcceptor) -> Listener {
+        Listener { plain, acceptor, handshakes: JoinSet::new() }
+    }
+}
+
+impl axum::serve::Listener for Listener {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+        loop {
+            tokio::select! {
+                (stream, peer) = axum::serve::Listener::accept(&mut self.plain), if self.handshakes.len() < HANDSHAKES => {
+                    stream.set_nodelay(true).ok();
+                    let handshake = tokio::time::timeout(HANDSHAKE, self.acceptor.accept(stream));
+                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
+                }
+                Some(ended) = self.handshakes.join_next() => {
+                    if let Ok(Some(connection)) = ended {
+                        return connection;
+                    }
+                }
+            }
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<SocketAddr> {
+        self.plain.local_addr()
+    }
+}

@@ -1,0 +1,67 @@
+//! Named tokens, and whose job `last` is.
+
+use muster_proto::access::{ADMIN, Caller, NewToken, Role};
+use muster_proto::ids::parse_name;
+use muster_proto::ledger::Event;
+use muster_proto::{JobId, Refusal, limits, text};
+
+use super::Queue;
+
+impl Queue {
+    pub fn create_token(&mut self, token: NewToken) -> Result<(), Refusal> {
+        let (name, tokens) = (&token.name, &self.state.pool.tokens);
+        parse_name(name).map_err(|why| Refusal::bad_input(why, "name it after its user"))?;
+        if name == ADMIN {
+            return Err(Refusal::bad_input(
+                "`admin` is the token in the coordinator's home",
+                "choose another name",
+            ));
+        }
+        if let Some(twin) =
+            tokens.values().find(|it| it.token.name == *name || it.token.sha256 == token.sha256)
+        {
+            let name = &twin.token.name;
+            let remedy =
+                format!("to replace it, first run `muster token revoke {name}`; its jobs stay with the name");
+            return Err(Refusal::wrong_state(format!("there already is the token `{name}`"), remedy));
+        }
+        if tokens.len() >= limits::TOKENS {
+            return Err(Refusal::wrong_state(
+                format!("the pool has {} tokens", limits::TOKENS),
+                "revoke some",
+            ));
+        }
+        self.emit(Event::TokenCreated { token });
+        Ok(())
+    }
+
+    pub fn revoke_token(&mut self, name: String) -> Result<(), Refusal> {
+        let tokens = &self.state.pool.tokens;
+        if name == ADMIN {
+            let remedy = "remove `pool/token` there and restart the coordinator, which makes a new one";
+            return Err(Refusal::bad_input("`admin` is the token in the coordinator's home", remedy));
+        }
+        if !tokens.contains_key(&name) {
+            let remedy = text::suggest(&name, tokens.keys().map(String::as_str));
+            return Err(Refusal::not_found(format!("there is no token `{name}`"), remedy));
+        }
+        self.emit(Event::TokenRevoked { name });
+        Ok(())
+    }
+
+    /// The caller's newest job. One who cannot submit has none, and means the pool's.
+    pub fn last(&self, caller: &Caller) -> Result<JobId, Refusal> {
+        let pool = &self.state.pool;
+        match (pool.jobs, pool.newest_of(&caller.name)) {
+            (0, _) => {
+                Err(Refusal::not_found("this pool has no job yet", "submit one with `muster run PLAN`"))
+            }
+            (newest, _) if caller.role == Role::ReadOnly => Ok(JobId(newest)),
+            (_, Some(own)) => Ok(own),
+            (newest, None) => Err(Refusal::not_found(
+                format!("`last` is your own newest job, and {} has submitted none", caller.name),
+                format!("name the job: the pool's newest is {}", JobId(newest)),
+            )),
+        }
+    }
+}

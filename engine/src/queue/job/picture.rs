@@ -1,0 +1,65 @@
+//! A whole job at a glance, for the dashboard and for Prometheus.
+
+use std::collections::BTreeMap;
+
+use muster_proto::Timestamp;
+use muster_proto::api::{Counts, UnitState};
+use muster_proto::ledger::Times;
+use muster_proto::views::{AttemptRow, Ending, Node, Progress};
+
+use super::{Block, Job, Leased, UnitIndex};
+
+impl Job {
+    /// Its entries from position `from` on. Those before never change.
+    pub fn graph(&self, from: usize) -> Vec<Node> {
+        let node = |block: &Block| Node {
+            id: block.source().id.clone(),
+            kind: block.source().spec.kind.clone(),
+            needs: block.needs.clone(),
+            each: block.each,
+            cells: block.source().cells.clone(),
+        };
+        self.blocks.iter().skip(from).map(node).collect()
+    }
+
+    pub fn progress(&self, now: Timestamp) -> Progress {
+        let runs = self.units.chunk_by(|a, b| a.state == b.state);
+        let row = |(&index, leased): (&UnitIndex, &Leased)| {
+            let (lease, Times { waited_ms, leased_ms }) = (leased.lease.clone(), leased.times(now));
+            let (unit, worker, start) =
+                (self.unit_name(index), Some(lease.worker), leased.at.as_millisecond());
+            let metrics = Default::default();
+            AttemptRow(
+                unit,
+                lease.attempt,
+                worker,
+                lease.gpus,
+                start,
+                leased_ms,
+                waited_ms,
+                Ending::Running,
+                metrics,
+            )
+        };
+        Progress {
+            now,
+            states: runs.map(|run| (run[0].state, run.len() as u32)).collect(),
+            running: self.leases.iter().map(row).collect(),
+        }
+    }
+
+    /// Adds its units to `counts`, by type.
+    pub fn tally<'a>(&'a self, counts: &mut BTreeMap<&'a str, Counts>) {
+        // Only `retry --set` gives the cells of one matrix different types.
+        if self.specs.len() > self.blocks.len() {
+            for index in self.unit_indexes() {
+                counts.entry(&self.spec(index).kind).or_default()[self.unit_state(index)] += 1;
+            }
+            return;
+        }
+        for block in &self.blocks {
+            let sum = counts.entry(&block.source().spec.kind).or_default();
+            UnitState::ALL.iter().for_each(|&state| sum[state] += block.counts[state]);
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! One trace for each job.
+//!
+//! A span's id is a hash of its place in the job. So the coordinator and the workers name each
+//! other's spans without telling each other, also across restarts.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+pub use crate::ids::{SpanId, TraceId};
+use crate::{Hash, JobId};
+
+/// The header, and in capitals the variable, that carries a W3C trace context.
+pub const TRACEPARENT: &str = "traceparent";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trace {
+    pub id: TraceId,
+    /// The span that submitted the job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<SpanId>,
+    pub sampled: bool,
+}
+
+impl Trace {
+    /// Reads `00-TRACE-SPAN-FLAGS`. The standard has a context that is not valid ignored.
+    pub fn from_traceparent(text: &str) -> Option<Trace> {
+        let parts: Vec<&str> = text.trim().split('-').collect();
+        let [version, id, parent, flags, more @ ..] = &parts[..] else { return None };
+        let byte = |text: &str| u8::from_str_radix(text, 16).ok().filter(|_| text.len() == 2);
+        let (id, parent): (TraceId, SpanId) = (id.parse().ok()?, parent.parse().ok()?);
+        let is_known = matches!((byte(version)?, more), (0, []) | (1..=0xfe, _));
+        let sampled = byte(flags)? & 1 == 1;
+        (is_known && id.0 != [0; 16] && parent.0 != [0; 8]).then_some(Trace {
+            id,
+            parent: Some(parent),
+            sampled,
+        })
+    }
+
+    pub fn traceparent(&self, span: SpanId) -> String {
+        format!("00-{}-{span}-{:02x}", self.id, u8::from(self.sampled))
+    }
+
+    fn derive(&self, parent: &[u8], name: &str) -> SpanId {
+        let hash = Hash::of(&[&self.id.0, parent, name.as_bytes()].concat());
+        SpanId(std::array::from_fn(|at| hash.0[at]))
+    }
+
+    pub fn job(&self, job: JobId) -> SpanId {
+        self.derive(&[], &job.to_string())
+    }
+
+    pub fn attempt(&self, job: JobId, unit: &str, attempt: u32) -> SpanId {
+        self.derive(&[], &format!("{job}/{unit}/{attempt}"))
+    }
+
+    pub fn child(&self, parent: SpanId, name: &str) -> SpanId {
+        self.derive(&parent.0, name)
+    }
+
+    /// The span `name` below `parent`.
+    pub fn span(&self, parent: SpanId, name: &str, start: SystemTime, end: SystemTime) -> Span {
+        Span {
+            trace: self.id,
+            id: self.child(parent, name),
+            parent: Some(parent),
+            name: name.to_owned(),
+            start,
+            end,
+            attributes: Vec::new(),
+            error: None,
+        }
+    }
+}
+
+/// A span that has ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Span {
+    pub trace: TraceId,
+    pub id: SpanId,
+    pub parent: Option<SpanId>,
+    pub name: String,
+    pub start: SystemTime,
+    pub end: SystemTime,
+    pub attributes: Vec<(String, serde_json::Value)>,
+    pub error: Option<String>,
+}
+
+impl Span {
+    pub fn with(mut self, key: &str, value: impl Into<serde_json::Value>) -> Span {
+        self.attributes.push((key.to_owned(), value.into()));
+        self
+    }
+}
+
+/// Where spans go. It keeps OpenTelemetry's crates out of the coordinator and the worker.
+pub trait Collector: Send + Sync {
+    /// Whether a trace that begins here is to be recorded.
+    fn samples(&self, trace: TraceId) -> bool;
+    /// Returns at once. Past a bound, spans that cannot be delivered are dropped.
+    fn queue(&self, span: Span);
+    /// Returns once they are delivered.
+    fn deliver(&self, spans: Vec<Span>) -> Result<(), String>;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_valid_context_is_taken() {
+        let valid = "00-000000000000000000000000000000a1-00000000000000b2-01";
+        let trace = Trace::from_traceparent(valid).unwrap();
+        assert_eq!(trace.traceparent(trace.parent.unwrap()), valid);
+        assert!(!Trace::from_traceparent(&valid.replace("-01", "-02")).unwrap().sampled);
+        for (part, wrong) in [("a1", "00"), ("b2", "00"), ("-01", ""), ("-01", "-01-x"), ("00-0", "ff-0")] {
+            assert_eq!(Trace::from_traceparent(&valid.replacen(part, wrong, 1)), None, "{wrong}");
+        }
+    }
+}
