@@ -1,6 +1,8 @@
 // Metric curves: of one attempt, and of a job's units side by side.
 
 const CHARTS = 12;
+/** After this many entries with no curve, the search for one with curves slows down. */
+const FLAT_ENTRIES = 32;
 
 /**
  * A chart for each metric that has more than one value.
@@ -37,12 +39,20 @@ function curvesView(model) {
    * @type {Map<Attempt, Series>}
    */
   const known = new Map();
+  /**
+   * Entries whose units report each metric only once.
+   * @type {Set<Entry>}
+   */
+  const flat = new Set();
   let [chosenFor, ranked] = ["", /** @type {number[]} */ ([])];
   /** @param {number} unit @returns {Promise<[string, Series]>} */
   const fetchSeries = async (unit) => {
     const ended = model.result(unit);
     const series = (ended && known.get(ended)) ?? (await source.series(model.job, model.name(unit)));
     if (ended) known.set(ended, series);
+    if (ended?.ending === "done" && Object.values(series).every((points) => points.length < 2)) {
+      flat.add(model.entry(unit));
+    }
     return [model.name(unit), series];
   };
   const update = async () => {
@@ -52,15 +62,15 @@ function curvesView(model) {
       .map((word) => matcher(model, word));
     const isWanted = (/** @type {number} */ unit) =>
       tests.every((test) => test(unit)) && (!answers || !!carried(model.name(unit)));
-    if (chosenFor !== `${model.version} ${search.value}`) {
+    if (chosenFor !== `${model.version} ${flat.size} ${search.value}`) {
       const hasMetrics = (/** @type {number} */ unit) =>
-        Object.keys(model.result(unit)?.metrics ?? {}).length > 0;
+        Object.keys(model.result(unit)?.metrics ?? {}).length > 0 && !flat.has(model.entry(unit));
       [ranked, chosenFor] = [
         inChosenOrder(
           model,
           model.select((unit) => hasMetrics(unit) && isWanted(unit)),
         ),
-        `${model.version} ${search.value}`,
+        `${model.version} ${flat.size} ${search.value}`,
       ];
     }
     const running = model.running
@@ -68,7 +78,9 @@ function curvesView(model) {
       .filter(isWanted)
       .slice(0, Math.max(SHADES / 2, SHADES - ranked.length));
     const units = [...ranked.slice(0, SHADES - running.length), ...running];
-    const drawn = drawCurves(charts, await Promise.all(units.map(fetchSeries)), log.checked);
+    const [before, all] = [flat.size, await Promise.all(units.map(fetchSeries))];
+    if (flat.size > before && flat.size < FLAT_ENTRIES) return app.refresh();
+    const drawn = drawCurves(charts, all, log.checked);
     const entry = (/** @type {number} */ unit, /** @type {number} */ at) =>
       h(
         "span",

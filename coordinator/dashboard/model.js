@@ -10,7 +10,7 @@ const [RUNNING, PENDING] = [STATES.indexOf("running"), STATES.indexOf("pending")
 
 /**
  * @typedef {{unit: number, number: number, worker: ?string, gpus: string[], start: number, length: number,
- *   waited: number, ending: string, metrics: Record<string, Metric>}} Attempt
+ *   waited: number, ending: string, metrics: Record<string, Metric>, code: ?string}} Attempt
  * @typedef {{rows: (?string)[][], column: number, stride: number}} Parameter
  * @typedef {GraphNode & {first: number, size: number, isMatrix: boolean, params: Map<string, Parameter>}} Entry
  */
@@ -31,6 +31,7 @@ class Model {
   newest = new Map();
   /** @type {Set<string>} */ keys = new Set();
   /** @type {Set<string>} */ metrics = new Set();
+  /** @type {Set<string>} */ codes = new Set();
   /** Positions in STATES. */ states = new Uint8Array();
   total = 0;
   reached = 0;
@@ -85,7 +86,7 @@ class Model {
   /** @param {AttemptPage} page @param {Progress} progress */
   take(page, progress) {
     /** @type {(row: AttemptRow) => Attempt} */
-    const attempt = ([name, number, worker, gpus, start, length, waited, ending, metrics]) => ({
+    const attempt = ([name, number, worker, gpus, start, length, waited, ending, metrics, code]) => ({
       unit: this.find(name),
       number,
       worker,
@@ -95,10 +96,12 @@ class Model {
       waited,
       ending,
       metrics,
+      code,
     });
     for (const ended of page.attempts.map(attempt)) {
       this.attempts.push(ended);
       this.newest.set(ended.unit, ended);
+      if (ended.code) this.codes.add(ended.code);
       for (const name in ended.metrics) this.metrics.add(name);
     }
     this.states = new Uint8Array(this.total).fill(PENDING);

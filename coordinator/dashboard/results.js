@@ -12,6 +12,7 @@ function resultColumns(model) {
   );
   const length = (/** @type {number} */ unit) =>
     model.result(unit)?.worker ? model.result(unit)?.length : undefined;
+  const codeOf = (/** @type {number} */ unit) => model.result(unit)?.code ?? undefined;
   /** @type {Column[]} */
   const own = [
     { id: "unit", title: "Unit", kind: "", value: (unit) => unit, cell: (unit) => model.anchor(unit) },
@@ -51,6 +52,7 @@ function resultColumns(model) {
     ...[...model.keys].map(ofParam),
     ...metrics.slice(0, METRIC_COLUMNS).map(ofMetric),
     ...own.slice(2),
+    ...(model.codes.size > 1 ? [{ id: "code", title: "Code", kind: "mono", value: codeOf }] : []),
   ];
 }
 
@@ -133,6 +135,8 @@ function resultsView(model, filter) {
     page = to;
     update();
   };
+  /** @param {Column} column */
+  const isUsed = (column) => units.some((unit) => column.value(unit) !== undefined);
   const update = () => {
     const key = JSON.stringify([model.version, search.value, orders.get(model.job)]);
     if (key !== sorted) {
@@ -148,7 +152,10 @@ function resultsView(model, filter) {
         key,
       ];
     }
-    const [columns, last] = [resultColumns(model), Math.max(0, Math.ceil(units.length / PAGE_ROWS) - 1)];
+    const [columns, last] = [
+      resultColumns(model).filter(isUsed),
+      Math.max(0, Math.ceil(units.length / PAGE_ROWS) - 1),
+    ];
     page = Math.min(page, last);
     /** @type {(unit: number) => HTMLElement} */
     const row = (unit) =>

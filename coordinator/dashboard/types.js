@@ -9,7 +9,8 @@
  *   objective: ?{metric: string, goal: string}}} JobStatus
  * @typedef {{keys: string[], rows: (?string)[][]}} Axis
  * @typedef {{id: string, type: string, needs?: number[], each?: number, cells?: {axes: Axis[]}}} GraphNode
- * @typedef {[string, number, ?string, string[], number, number, number, string, Record<string, Metric>]} AttemptRow
+ * @typedef {[string, number, ?string, string[], number, number, number, string, Record<string, Metric>,
+ *   ?string]} AttemptRow
  * @typedef {{attempts: AttemptRow[], reached: number, more: boolean}} AttemptPage
  * @typedef {{now: string, states: [UnitState, number][], running: AttemptRow[]}} Progress
  * @typedef {Record<string, [number, Metric][]>} Series

@@ -44,7 +44,9 @@ function gpuRows(worker, at) {
 function workerCard(worker) {
   const labels = Object.entries(worker.labels ?? {}).map((pair) => pair.join("="));
   const tags = [
-    worker.types.length ? `takes ${worker.types.join(", ")}` : `takes all types${worker.except_types ? ` but ${worker.except_types.join(", ")}` : ""}`,
+    worker.types.length
+      ? `takes ${worker.types.join(", ")}`
+      : `takes all types${worker.except_types ? ` but ${worker.except_types.join(", ")}` : ""}`,
     ...labels,
     ...(worker.data ?? []).map((it) => `data ${it}`),
   ];

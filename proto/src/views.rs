@@ -36,8 +36,8 @@ pub struct Progress {
     pub running: Vec<AttemptRow>,
 }
 
-/// Unit, attempt, worker, GPUs, start and length of its lease, time waited, ending, and metrics.
-/// Times are milliseconds by the coordinator's clock, the start since 1970.
+/// Unit, attempt, worker, GPUs, start and length of its lease, time waited, ending, metrics, and the
+/// start of its snapshot's hash. Times are milliseconds by the coordinator's clock, the start since 1970.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AttemptRow(
     pub String,
@@ -49,6 +49,7 @@ pub struct AttemptRow(
     pub u64,
     pub Ending,
     pub Metrics,
+    pub Option<String>,
 );
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

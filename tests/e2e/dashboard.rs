@@ -1,6 +1,5 @@
 //! The dashboard and the report, in a browser.
 
-use crate::browser::Browser;
 use crate::nvml::with_cards;
 use crate::support::*;
 

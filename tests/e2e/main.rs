@@ -8,7 +8,6 @@ mod access;
 mod api;
 mod artifacts;
 mod backup;
-mod browser;
 mod cluster;
 mod commands;
 mod dashboard;

@@ -1,6 +1,7 @@
 //! The real binary, in folders and on ports of its own. The end-to-end tests and the benchmarks share this.
 #![allow(dead_code, reason = "each benchmark uses only a part")]
 
+mod browser;
 mod cluster;
 mod process;
 
@@ -14,6 +15,7 @@ use serde_json::Value;
 
 #[allow(unused_imports, reason = "each benchmark uses only a part")]
 pub use {
+    browser::Browser,
     cluster::{Cluster, http, nats_server},
     process::{Port, Process, is_alive, signal},
 };

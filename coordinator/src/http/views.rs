@@ -9,7 +9,7 @@ use axum::response::{Html, IntoResponse, Response};
 use muster_proto::ledger::{Times, Verdict};
 use muster_proto::receipt::{Metrics, Outcome};
 use muster_proto::views::{AttemptRow, Attempts, Ending, Node, Progress};
-use muster_proto::{JobId, Refusal, Timestamp, WorkerName};
+use muster_proto::{Hash, JobId, Refusal, Timestamp, WorkerName};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -86,6 +86,7 @@ struct Brief {
     unit: String,
     attempt: u32,
     worker: WorkerName,
+    snapshot: Option<Hash>,
     outcome: Outcome,
     duration_ms: u64,
     #[serde(default)]
@@ -100,7 +101,7 @@ struct Card {
 }
 
 impl<R> Line<R> {
-    fn row(self, ending: Ending, metrics: Metrics) -> Option<AttemptRow> {
+    fn row(self, ending: Ending, metrics: Metrics, code: Option<Hash>) -> Option<AttemptRow> {
         let Times { waited_ms, leased_ms } = self.times.unwrap_or_default();
         let start = self.at.as_millisecond() - leased_ms as i64;
         Some(AttemptRow(
@@ -113,12 +114,14 @@ impl<R> Line<R> {
             waited_ms,
             ending,
             metrics,
+            code.map(|hash| format!("{hash:.8}")),
         ))
     }
 }
 
 fn of_receipt(mut line: Line<Brief>) -> Option<AttemptRow> {
-    let Brief { unit, attempt, worker, outcome, duration_ms, gpus, metrics } = line.receipt.take()?;
+    let Brief { unit, attempt, worker, snapshot, outcome, duration_ms, gpus, metrics } =
+        line.receipt.take()?;
     let ending = match (line.verdict?, outcome) {
         (Verdict::Done, _) => Ending::Done,
         (Verdict::Skipped, _) => Ending::Skipped,
@@ -129,7 +132,7 @@ fn of_receipt(mut line: Line<Brief>) -> Option<AttemptRow> {
     (line.unit, line.attempt, line.worker) = (Some(unit), Some(attempt), Some(worker));
     line.gpus = gpus.into_iter().map(|card| card.uuid).collect();
     line.times.get_or_insert(Times { waited_ms: 0, leased_ms: duration_ms });
-    line.row(ending, metrics)
+    line.row(ending, metrics, snapshot)
 }
 
 /// `kind` is the third field, after a number and a time, so no text of a user can come before it.
@@ -147,10 +150,10 @@ fn ended_after(pool: &Pool, job: JobId, after: u64) -> Result<Attempts> {
                 Some(b"receipt") => serde_json::from_slice(line).ok().and_then(of_receipt),
                 Some(b"lease_expired") => serde_json::from_slice::<Line<IgnoredAny>>(line)
                     .ok()
-                    .and_then(|it| it.row(Ending::Lost, Metrics::new())),
+                    .and_then(|it| it.row(Ending::Lost, Metrics::new(), None)),
                 Some(b"reused") => serde_json::from_slice::<Line<u64>>(line).ok().and_then(|it| {
                     reused.insert(found.attempts.len(), it.receipt?);
-                    it.row(Ending::Reused, Metrics::new())
+                    it.row(Ending::Reused, Metrics::new(), None)
                 }),
                 _ => None,
             };

@@ -39,6 +39,7 @@ impl Job {
                 waited_ms,
                 Ending::Running,
                 metrics,
+                None,
             )
         };
         Progress {

@@ -11,7 +11,7 @@ use base64::Engine;
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 
-use crate::support::{wait_for, wait_until};
+use super::{wait_for, wait_until};
 
 /// It resolves no name, so that neither the page nor the browser itself can reach past loopback.
 const FLAGS: &[&str] = &[
