@@ -18,7 +18,10 @@ x-worker: &worker
   environment:
     <<: *environment
     MUSTER_NATS: "@/run/muster/worker/url"
+    # A link that run-worker makes, to this container's home in the volume.
+    MUSTER_HOME: /tmp/muster-home
   volumes:
+    - workers:/var/lib/muster
     - worker-credentials:/run/muster/worker:ro
   depends_on:
     coordinator:
@@ -88,21 +91,18 @@ services:
 
   worker:
     <<: *worker
-    command: muster worker --types run --slots ${MUSTER_WORKER_SLOTS:-2}
+    command: run-worker worker --types run --slots ${MUSTER_WORKER_SLOTS:-2}
     deploy:
       replicas: 2
 
   other-worker:
     <<: *worker
-    command: muster worker --except-types run --slots 4
+    command: run-worker other-worker --except-types run --slots 4
 
   gpu-worker:
     <<: *worker
     profiles: [gpu]
-    command: muster worker --types run --name gpu-worker
-    volumes:
-      - gpu-worker:/var/lib/muster
-      - worker-credentials:/run/muster/worker:ro
+    command: run-worker gpu-worker --types run
     deploy:
       resources:
         reservations:
@@ -156,7 +156,7 @@ services:
 volumes:
   pool:
   nats:
-  gpu-worker:
+  workers:
   prometheus:
   grafana:
   nats-credentials:

@@ -28,7 +28,7 @@ RUN apt-get update \
 RUN useradd --uid 10001 --create-home --home-dir /var/lib/muster muster \
     && cd /run && install -d -o muster muster/nats muster/coordinator muster/worker muster/metrics muster/grafana
 COPY --from=build /muster /usr/local/bin/muster
-COPY deploy/make-credentials /usr/local/bin/
+COPY deploy/make-credentials deploy/run-worker /usr/local/bin/
 COPY deploy/nats /etc/muster/nats
 RUN chmod -R a+rX /etc/muster /usr/local/bin
 USER muster

@@ -131,24 +131,28 @@ impl NatsArgs {
         patience: Option<Duration>,
     ) -> Result<(Client, watch::Receiver<u64>), Refusal> {
         let (hosts, addresses) = (server.hosts(), &server.addresses[..]);
-        let has_credentials = self.nats_creds.is_some()
-            || self.nats_cert.is_some()
-            || addresses.iter().any(|it| it.username().is_some());
-        if !(self.insecure || has_credentials || addresses.iter().all(is_loopback)) {
+        let may_be_open = self.insecure || self.nats_cert.is_some() || addresses.iter().all(is_loopback);
+        let open = |why: &str| {
             let message = format!(
-                "{hosts} is not on loopback and has no credentials, so anyone there could run code on the workers"
+                "{hosts} is not on loopback and {why}, so anyone there could run code on the workers"
             );
-            return Err(Refusal::new(
+            Err(Refusal::new(
                 Code::NotAllowed,
                 message,
-                "write nats://USER:PASSWORD@HOST, or pass --insecure",
-            ));
+                "give it users and write nats://USER:PASSWORD@HOST, or pass --insecure",
+            ))
+        };
+        if !may_be_open && self.nats_creds.is_none() && addresses.iter().all(|it| it.username().is_none()) {
+            return open("has no credentials");
         }
         let (connections, started) = (watch::Sender::new(0), Instant::now());
         let mut next_warning = Duration::from_secs(1);
         loop {
             let options = keep_alive(self.with_tls(self.credentials(server)?, server)?, connections.clone());
             let error = match options.custom_inbox_prefix(&inbox).connect(addresses).await {
+                Ok(client) if !may_be_open && !client.server_info().auth_required => {
+                    return open("checks no credentials");
+                }
                 Ok(client) => return Ok((client, connections.subscribe())),
                 Err(error) => error,
             };

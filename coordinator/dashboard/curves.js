@@ -1,8 +1,8 @@
 // Metric curves: of one attempt, and of a job's units side by side.
 
 const CHARTS = 12;
-/** After this many entries with no curve, the search for one with curves slows down. */
-const FLAT_ENTRIES = 32;
+/** After this many units with no curve, the search for one with curves slows down. */
+const FLAT_UNITS = 256;
 
 /**
  * A chart for each metric that has more than one value.
@@ -40,19 +40,21 @@ function curvesView(model) {
    */
   const known = new Map();
   /**
-   * Entries whose units report each metric only once.
-   * @type {Set<Entry>}
+   * Units that report each metric only once, and by entry how many, unless one of its units has a curve.
+   * @type {[Set<number>, Map<Entry, number>]}
    */
-  const flat = new Set();
+  const [flat, flatIn] = [new Set(), new Map()];
+  const isFlat = (/** @type {number} */ unit) =>
+    flat.has(unit) || (flatIn.get(model.entry(unit)) ?? 0) >= 2 * SHADES;
   let [chosenFor, ranked] = ["", /** @type {number[]} */ ([])];
   /** @param {number} unit @returns {Promise<[string, Series]>} */
   const fetchSeries = async (unit) => {
     const ended = model.result(unit);
     const series = (ended && known.get(ended)) ?? (await source.series(model.job, model.name(unit)));
     if (ended) known.set(ended, series);
-    if (ended?.ending === "done" && Object.values(series).every((points) => points.length < 2)) {
-      flat.add(model.entry(unit));
-    }
+    const hasCurve = Object.values(series).some((points) => points.length > 1);
+    if (ended && !hasCurve) flat.add(unit);
+    if (ended) flatIn.set(model.entry(unit), hasCurve ? -Infinity : (flatIn.get(model.entry(unit)) ?? 0) + 1);
     return [model.name(unit), series];
   };
   const update = async () => {
@@ -64,7 +66,7 @@ function curvesView(model) {
       tests.every((test) => test(unit)) && (!answers || !!carried(model.name(unit)));
     if (chosenFor !== `${model.version} ${flat.size} ${search.value}`) {
       const hasMetrics = (/** @type {number} */ unit) =>
-        Object.keys(model.result(unit)?.metrics ?? {}).length > 0 && !flat.has(model.entry(unit));
+        Object.keys(model.result(unit)?.metrics ?? {}).length > 0 && !isFlat(unit);
       [ranked, chosenFor] = [
         inChosenOrder(
           model,
@@ -79,7 +81,7 @@ function curvesView(model) {
       .slice(0, Math.max(SHADES / 2, SHADES - ranked.length));
     const units = [...ranked.slice(0, SHADES - running.length), ...running];
     const [before, all] = [flat.size, await Promise.all(units.map(fetchSeries))];
-    if (flat.size > before && flat.size < FLAT_ENTRIES) return app.refresh();
+    if (flat.size > before && flat.size < FLAT_UNITS) return app.refresh();
     const drawn = drawCurves(charts, all, log.checked);
     const entry = (/** @type {number} */ unit, /** @type {number} */ at) =>
       h(

@@ -38,9 +38,13 @@ const kept = {
 /** @param {string} route @param {object} [change] The body, which makes it a POST. */
 async function call(route, change) {
   const headers = { authorization: `Bearer ${kept.get("token")}` };
+  const [isLong, patience] = [/^\/(blobs|chain|audit)/.test(route), new AbortController()];
+  setTimeout(() => patience.abort(), 60000);
   const request = fetch(
     `api/v1${route}`,
-    change ? { method: "POST", headers, body: JSON.stringify(change) } : { headers },
+    change
+      ? { method: "POST", headers, body: JSON.stringify(change) }
+      : { headers, signal: isLong ? null : patience.signal },
   );
   const response = await request.catch(() => {
     throw new Refusal(0, "The coordinator does not answer.", "This page goes on when it is back.");

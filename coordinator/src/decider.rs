@@ -140,11 +140,12 @@ impl Turn {
         if head.seq == 0 {
             queue.create(key);
         }
+        let withheld = Withheld::new(store.read(|reader| reader.secret_names())?);
         let (batch, live, resting) = (Batch::default(), live.into_iter().collect(), VecDeque::new());
         Ok(Turn {
             queue,
             batch,
-            withheld: Withheld::default(),
+            withheld,
             store,
             blobs,
             head,

@@ -3,52 +3,72 @@
 //! It is stored, outside the ledger, so that a queue goes on after a restart. Secrets are only kept
 //! in memory. After a restart they come from the environment of the command that started the pool.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use muster_proto::JobId;
-use muster_proto::wire::Shell;
+use muster_proto::files::to_json;
+use muster_proto::wire::{LOST_VARIABLES, Shell};
+use muster_proto::{JobId, text};
 
 use crate::decider::Turn;
 
 /// Stands in the store for a secret's value. No variable can hold it.
 const WITHHELD: &str = "\0";
-/// A shell holds many secrets that the job at hand does not name.
-const TELLING_WORDS: [&str; 8] =
-    ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "PASS", "CREDENTIALS", "HEADERS"];
 
-#[derive(Default)]
-pub struct Withheld(HashMap<JobId, Arc<Shell>>);
+pub struct Withheld {
+    values: HashMap<JobId, Arc<Shell>>,
+    /// Every name that a plan has called a secret. Later shells hold those too.
+    names: BTreeSet<String>,
+}
 
 impl Withheld {
+    pub fn new(mut names: BTreeSet<String>) -> Withheld {
+        names.extend(std::env::var("MUSTER_SECRETS").unwrap_or_default().split(',').map(str::to_owned));
+        Withheld { values: HashMap::new(), names }
+    }
+
     pub fn of(&self, job: JobId) -> Arc<Shell> {
-        self.0.get(&job).cloned().unwrap_or_default()
+        self.values.get(&job).cloned().unwrap_or_default()
     }
 
     pub fn forget(&mut self, job: JobId) {
-        self.0.remove(&job);
+        self.values.remove(&job);
     }
+}
+
+/// A shell holds many secrets that no plan names. `EOS_TOKEN=</s>` and the path of a key are none.
+fn looks_secret(name: &str, value: &str) -> bool {
+    let has = |words: &[&str]| words.iter().any(|word| name.to_uppercase().contains(word));
+    has(&["PASSWORD", "PASSWD", "SECRET"])
+        || (has(&["KEY", "TOKEN", "CREDENTIAL", "HEADERS"]) && value.len() >= 16 && !value.starts_with('/'))
 }
 
 impl Turn {
     pub fn keep_shell(&mut self, job: JobId, mut shell: Shell) {
-        let is_secret = |name: &str| {
-            name.to_uppercase().split('_').any(|word| TELLING_WORDS.contains(&word))
-                || self.queue.state().jobs.values().any(|job| job.names_secret(name))
-        };
-        let secrets = shell.iter_mut().filter(|(name, _)| is_secret(name));
+        let Withheld { values, names } = &mut self.withheld;
+        names.extend(self.queue.job(job).iter().flat_map(|job| job.secrets()).cloned());
+        let secrets =
+            shell.iter_mut().filter(|(name, value)| names.contains(*name) || looks_secret(name, value));
         let withheld =
             secrets.map(|(name, value)| (name.clone(), std::mem::replace(value, WITHHELD.to_owned())));
-        self.withheld.0.insert(job, Arc::new(withheld.collect()));
+        values.insert(job, Arc::new(withheld.collect()));
+        self.batch.secret_names = Some(to_json(names));
         self.batch.shells.insert(job, Some(Arc::new(shell)));
     }
 }
 
 /// A stored shell, with its secrets put back as far as they are known.
-pub fn complete(stored: Shell, withheld: &Shell) -> Shell {
-    let variable = |(name, value): (String, String)| match value == WITHHELD {
-        true => withheld.get(&name).cloned().or_else(|| std::env::var(&name).ok()).map(|value| (name, value)),
-        false => Some((name, value)),
-    };
-    stored.into_iter().filter_map(variable).collect()
+pub fn complete(mut shell: Shell, withheld: &Shell) -> Shell {
+    let mut lost = Vec::new();
+    shell.retain(|name, value| {
+        let is_withheld = value == WITHHELD;
+        match is_withheld.then(|| withheld.get(name).cloned().or_else(|| std::env::var(name).ok())) {
+            Some(Some(known)) => *value = known,
+            Some(None) => lost.push(name.clone()),
+            None => {}
+        }
+        value != WITHHELD
+    });
+    shell.extend((!lost.is_empty()).then(|| (LOST_VARIABLES.to_owned(), text::some_of(lost, 5))));
+    shell
 }

@@ -203,6 +203,13 @@ pub struct Retry {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
+pub struct Resume {
+    /// Taken only by a job that has none, as after a restore.
+    pub shell: Option<Shell>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Cancel {
     pub unit: Option<String>,
 }

@@ -255,6 +255,8 @@ pub struct SyncReply {
 
 /// The environment of a user's shell. It stays out of the ledger.
 pub type Shell = BTreeMap<String, String>;
+/// The variable of a [`Shell`] that names those of its secrets which a restart has lost.
+pub const LOST_VARIABLES: &str = "MUSTER_LOST_VARIABLES";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -111,7 +111,14 @@ fn a_damaged_backup_is_refused_and_leaves_the_home_empty() {
         restore(&good[..length], "").exits(4).says("the backup is damaged");
     }
     assert_eq!(fs::read_dir(pool.path("new")).unwrap().count(), 0);
+    restore(&changed("seq 9999 > $MUSTER_OUT/model\"}", "seq 1111 > $MUSTER_OUT/model\"}"), "")
+        .exits(4)
+        .says("the plan of j1");
     restore(&changed("\n7777\n", "\n7778\n"), "--force").exits(0).says("missing or altered: 1");
+
+    fs::rename(pool.path("new/pool/store.redb"), pool.path("new/pool/store.old")).unwrap();
+    restore(&good, "").exits(5);
+    assert!(pool.path("new/pool/store.old").exists());
 }
 
 /// `backup-1.tar.gz` is a backup in format 1, with a finished job and one that was running. It is never
@@ -128,6 +135,8 @@ fn a_backup_of_the_first_format_restores_whole() {
     pool.ok("restore old.tar").says("voids 1 lease");
     assert_eq!(column(&pool.json("results j1"), "/metrics/loss"), ["0.1", "0.2"]);
     assert_eq!(column(&pool.json("token list"), "/name"), ["ada"]);
+    pool.wait(1).says("resume it from such a shell");
+    pool.ok("resume last");
     pool.wait(0);
     pool.ok("verify");
 }

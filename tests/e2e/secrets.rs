@@ -34,6 +34,7 @@ fn assert_masked(pool: &Sandbox) {
         "{log}"
     );
     pool.ok("status last").says("a secret was overwritten");
+    pool.ok("receipt last a --attempt 1 --json").says("a checkpoint was not saved");
     pool.ok("get last -o got");
     assert_has(&pool.read("got/a/large"), &format!("WANDB_AUTH={}\n", "*".repeat(SECRET.len())));
     pool.ok("report last");
@@ -64,12 +65,17 @@ fn on_the_local_pool_it_comes_from_the_shell_and_is_not_stored_with_it() {
     Ran::of(pool.command("run plan.yaml").env("WANDB_AUTH", SECRET)).exits(0);
     assert_masked(&pool);
 
-    // One that no plan names is known by its name, and outlasts a restart through the next shell.
-    let pool = pool.with("HF_TOKEN", "not-named-in-any-plan");
+    // Later jobs store neither that one, nor one that only looks like a secret. Both outlast a
+    // restart through the next shell.
+    pool.ok("stop");
+    let pool = pool.with("HF_TOKEN", "not-named-in-any-plan").with("WANDB_AUTH", SECRET);
     pool.submit(&format!("units: [{{id: a, run: 'echo $HF_TOKEN >> $MARKS/runs; {GATE}'}}]"));
     pool.await_marks("runs", 1);
     pool.ok("stop");
-    assert_eq!(files_with(&pool.home, "not-named-in-any-plan"), "");
+    assert_eq!(
+        [files_with(&pool.home, "not-named-in-any-plan"), files_with(&pool.home.join("pool"), SECRET)],
+        ["", ""]
+    );
     pool.open_gate();
     pool.wait(0);
     assert_eq!(pool.marks("runs"), ["not-named-in-any-plan"; 2]);

@@ -45,16 +45,25 @@ impl Secrets {
         String::from_utf8_lossy(&masked).into_owned()
     }
 
+    fn file_masker(&self) -> Masker {
+        let values =
+            self.values.iter().filter(|value| value.len() >= SECRET_BYTES_IN_FILES).cloned().collect();
+        Masker { values, keeps_length: true, ..Masker::default() }
+    }
+
+    pub fn are_in(&self, path: &Path) -> io::Result<bool> {
+        let masker = self.file_masker();
+        Ok(!masker.values.is_empty() && masker.copy(File::open(path)?, &mut io::sink())?)
+    }
+
     /// Overwrites each secret in a file with as many `*`, and says whether there was any.
     pub fn mask_file(&self, path: &Path) -> io::Result<bool> {
-        let long = || self.values.iter().filter(|value| value.len() >= SECRET_BYTES_IN_FILES).cloned();
-        let masker = || Masker { keeps_length: true, ..Masker::for_text(&long().collect::<Vec<_>>()) };
-        if long().next().is_none() || !masker().copy(File::open(path)?, &mut io::sink())? {
+        if !self.are_in(path)? {
             return Ok(false);
         }
         // A new file, since the old one may have other names.
         let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        masker().copy(File::open(path)?, &mut draft)?;
+        self.file_masker().copy(File::open(path)?, &mut draft)?;
         fs::set_permissions(draft.path(), path.metadata()?.permissions())?;
         draft.persist(path)?;
         Ok(true)

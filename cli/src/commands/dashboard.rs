@@ -5,8 +5,8 @@ use super::answer;
 use crate::client::Client;
 use crate::{Global, Outcome};
 
-/// The address to give to a browser or to another user.
-pub fn public_url(global: &Global, client: &Client) -> String {
+/// The address to give to a browser.
+fn public_url(global: &Global, client: &Client) -> String {
     let root = crate::home().ok().filter(|_| global.server.as_deref().is_none_or(str::is_empty));
     let public = root.and_then(|root| muster_coordinator::home::endpoint(&root)?.0.public);
     public.unwrap_or_else(|| client.url())

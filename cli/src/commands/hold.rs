@@ -1,4 +1,4 @@
-use muster_proto::api::Changed;
+use muster_proto::api::{Changed, Resume};
 use muster_proto::text;
 
 use super::{Job, report_change};
@@ -16,7 +16,9 @@ pub fn hold(global: &Global, args: &Job) -> Outcome {
 }
 
 pub fn resume(global: &Global, args: &Job) -> Outcome {
-    let changed: Changed = Client::connect(global)?.post(&format!("/jobs/{}/resume", args.job), &())?;
+    let client = Client::connect(global)?;
+    let resume = Resume { shell: crate::plan_args::shell(&client) };
+    let changed: Changed = client.post(&format!("/jobs/{}/resume", args.job), &resume)?;
     let (job, units) = (changed.job, text::count(changed.units, "pending unit"));
     report_change(global, &changed, &format!("{job} goes on, with {units}\nnext: muster wait {job}"))
 }

@@ -26,14 +26,16 @@ pub fn run(global: &Global, Args { name, host, revoke }: Args) -> Outcome {
     if revoke {
         client.post::<()>("/invites/revoke", &inviting)?;
         return answer(global, &json!({"revoked": true, "worker": name}), || {
-            Ok(match &name {
+            let said = match &name {
                 Some(name) => {
-                    say!("the invite of {name} is revoked; its units go to others when its lease runs out")?
+                    format!("the invite of {name} is revoked; its units go to others when its lease runs out")
                 }
-                None => say!(
+                None => {
                     "the invite for any worker is revoked, and its workers are cut off\nnext: muster invite"
-                )?,
-            })
+                        .to_owned()
+                }
+            };
+            Ok(say!("{said}")?)
         });
     }
     let invited: Invited = client.post("/invites", &inviting)?;

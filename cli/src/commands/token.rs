@@ -52,9 +52,8 @@ fn create(global: &Global, client: &Client, name: String, role: Role) -> Outcome
         .post::<()>("/tokens", &NewToken { name: name.clone(), role, sha256: Hash::of(token.as_bytes()) })?;
     answer(global, &json!({"name": name, "role": role, "token": token}), || {
         say!("{token}")?;
-        let url = super::dashboard::public_url(global, client);
         tell!(
-            "note: this {role} token is not shown again; {name} uses it as MUSTER_TOKEN, with MUSTER_SERVER={url}"
+            "note: this {role} token is not shown again; {name} sets MUSTER_TOKEN to it, and MUSTER_SERVER to the coordinator's --listen address"
         );
         Ok(())
     })

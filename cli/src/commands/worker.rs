@@ -77,7 +77,7 @@ pub struct MachineArgs {
     cache: u64,
 }
 
-/// An empty one, as a Compose file passes on, names nothing.
+/// An empty `MUSTER_SECRETS` names nothing.
 fn secret(given: &str) -> Result<String, String> {
     if given.is_empty() { Ok(String::new()) } else { parse_name(given) }
 }

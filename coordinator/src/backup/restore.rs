@@ -42,7 +42,7 @@ pub struct Restored {
 /// With `force`, a backup is taken even if some of the files that its ledger names are not whole.
 pub async fn restore(root: &Path, archive: impl Read, force: bool) -> anyhow::Result<Restored> {
     let (place, staging) = (home::folder(root), root.join("restoring"));
-    if place.join(store::FILE).exists() || home::holder(root).is_some() {
+    if !is_unused(&place)? || home::holder(root).is_some() {
         let remedy =
             format!("stop it and move {} elsewhere, or restore on another MUSTER_HOME", place.display());
         return Err(Refusal::wrong_state(format!("{} already holds a pool", root.display()), remedy).into());
@@ -53,7 +53,7 @@ pub async fn restore(root: &Path, archive: impl Read, force: bool) -> anyhow::Re
     let home = Home::lock(&staging)?;
     let built = async {
         let taken = unpack(&home, archive).map_err(Refusal::from)?;
-        let restored = Restored { taken: Some(taken), ..record(home).await? };
+        let restored = Restored { taken: Some(taken), ..record(home, true).await? };
         if let Some(bad) = restored.files.first_bad.as_ref().filter(|_| !force) {
             let count = text::count(restored.files.bad, "file");
             let message = format!("the backup lacks a whole copy of {count}, first {}", bad.what);
@@ -64,8 +64,7 @@ pub async fn restore(root: &Path, archive: impl Read, force: bool) -> anyhow::Re
             )
             .into());
         }
-        // A coordinator that could not start leaves keys that have signed nothing.
-        if !place.join(store::FILE).exists() {
+        if is_unused(&place)? {
             disk::if_found(fs::remove_dir_all(&place))?;
         }
         fs::rename(home::folder(&staging), &place)?;
@@ -75,6 +74,16 @@ pub async fn restore(root: &Path, archive: impl Read, force: bool) -> anyhow::Re
     let restored = built.await;
     fs::remove_dir_all(&staging).ok();
     restored
+}
+
+/// Whether it holds no more than a coordinator that could not start leaves: keys that have signed nothing.
+fn is_unused(folder: &Path) -> std::io::Result<bool> {
+    let is_leftover = |name: &str| {
+        home::IDENTITY.contains(&name)
+            || ["lock", "nats", "nats.conf", "nats.log", "nats-url", home::TLS_CERT].contains(&name)
+    };
+    let mut entries = disk::if_found(fs::read_dir(folder))?.into_iter().flatten();
+    Ok(entries.all(|entry| entry.is_ok_and(|entry| entry.file_name().to_str().is_some_and(is_leftover))))
 }
 
 /// For a home whose `pool` folder was put back by other means.
@@ -87,15 +96,18 @@ pub async fn record_in_place(root: &Path) -> anyhow::Result<Restored> {
         )
         .into());
     }
-    record(Home::lock(root)?).await
+    record(Home::lock(root)?, false).await
 }
 
-async fn record(home: Home) -> anyhow::Result<Restored> {
+async fn record(home: Home, is_from_backup: bool) -> anyhow::Result<Restored> {
     let is_cluster = home.folder.join(home::CLUSTER_MARK).exists();
     let (pool, _) = Pool::open(home, Settings::default(), false)?;
     let (head, files) = (pool.head(), pool.audit().await?);
-    let (leases_voided, record) =
-        pool.decide(|turn| Ok((turn.queue.record_restore(), turn.queue.state().pool.clone()))).await?;
+    let (leases_voided, record) = pool
+        .decide(move |turn| {
+            Ok((turn.queue.record_restore(is_from_backup && !is_cluster), turn.queue.state().pool.clone()))
+        })
+        .await?;
     pool.close().await;
     let (jobs, tokens) = (record.jobs, record.tokens.into_keys().collect());
     Ok(Restored { taken: None, head, jobs, leases_voided, tokens, files, is_cluster })
@@ -169,7 +181,11 @@ impl Unpacking {
     /// Replays each job, to learn its status and whether a start must replay it.
     fn index_jobs(&self) -> Result<()> {
         for id in (1..=self.record.jobs).map(JobId) {
-            let job = crate::decider::replay(&self.store, &self.blobs, id)?;
+            let job = match crate::decider::replay(&self.store, &self.blobs, id) {
+                // Its plan is not whole, which the audit will name.
+                Err(Error::Refused(_)) => None,
+                job => job?,
+            };
             let jobs = job.iter().map(|job| (job.status(), job.is_live())).collect();
             self.store.commit(&Batch { jobs, ..Batch::default() })?;
         }

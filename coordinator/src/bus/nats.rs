@@ -16,6 +16,9 @@ use super::{IN_FLIGHT, hear_ping, requests, streams};
 use crate::decider::{Notice, ping_period};
 use crate::pool::Pool;
 
+/// The name under which a coordinator that is starting asks whether there is another.
+const PROBE: &str = "coordinator";
+
 pub async fn serve(
     pool: Arc<Pool>,
     notices: mpsc::Receiver<Notice>,
@@ -40,7 +43,7 @@ async fn refuse_unfit_server(client: &Client, subjects: &Subjects) -> anyhow::Re
         return Err(Refusal::bad_input(message, "remove that setting from its configuration").into());
     }
     let hello = async_nats::Request::new().payload(wire::encode(&Request::Hello, &[]).into());
-    let probe = subjects.request(&"coordinator".parse().map_err(anyhow::Error::msg)?);
+    let probe = subjects.request(&PROBE.parse().map_err(anyhow::Error::msg)?);
     if client.send_request(probe, hello.timeout(Some(Duration::from_secs(1)))).await.is_ok() {
         let message =
             format!("another coordinator already serves the pool `{}` on this NATS", subjects.pool());
@@ -62,7 +65,8 @@ async fn answer_requests(pool: Arc<Pool>, client: Client, subjects: Subjects, mu
         // NATS lets a sender name any subject for the answer, which would go out with the coordinator's rights.
         let is_below =
             |inbox: String| reply.strip_prefix(&inbox[..]).is_some_and(|rest| rest.starts_with('.'));
-        if !is_below(subjects.inbox(&worker)) && !is_below(subjects.coordinator_inbox()) {
+        let is_probe = worker.as_str() == PROBE && is_below(subjects.coordinator_inbox());
+        if !is_below(subjects.inbox(&worker)) && !is_probe {
             continue;
         }
         let (pool, client, permit) = (pool.clone(), client.clone(), room.clone().acquire_owned().await);

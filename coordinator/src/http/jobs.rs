@@ -7,11 +7,11 @@ use axum::http::HeaderMap;
 use axum::{Extension, Json};
 use muster_engine::queue::{Origin, Queue};
 use muster_proto::access::Caller;
-use muster_proto::api::{Cancel, Changed, JobStatus, Retry, Submission};
+use muster_proto::api::{Cancel, Changed, JobStatus, Resume, Retry, Submission};
 use muster_proto::plan::{Outline, Plan};
 use muster_proto::trace::{TRACEPARENT, Trace, TraceId};
 use muster_proto::wire::Shell;
-use muster_proto::{Hash, JobId, Refusal, limits, text};
+use muster_proto::{Code, Hash, JobId, Refusal, limits, text};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -39,7 +39,9 @@ pub async fn list(State(pool): Shared, Asked(Listing { limit }): Asked<Listing>)
         let state = turn.queue.state();
         let first = state.pool.jobs.saturating_sub(limit.unwrap_or(20)) + 1;
         let older = state.jobs.values().filter(|job| job.id.0 < first && job.is_live()).map(|job| job.id);
-        older.chain((first..=state.pool.jobs).map(JobId)).map(|id| status_of(&shared, turn, id)).collect()
+        let all = older.chain((first..=state.pool.jobs).map(JobId)).map(|id| status_of(&shared, turn, id));
+        // A forced restore may have left out a job whose plan was lost.
+        all.filter(|status| !status.as_ref().is_err_and(|it| it.code == Code::NotFound)).collect()
     };
     Ok(Json(pool.decide(list).await?))
 }
@@ -190,7 +192,9 @@ pub async fn hold(
 pub async fn resume(
     State(pool): Shared,
     Owned(job): Owned,
-    Change { key, .. }: Change<IgnoredAny>,
+    Change { body, key }: Change<Option<Resume>>,
 ) -> Reply<Changed> {
-    change(&pool, key, None, on(job, move |queue, id| queue.resume(id))).await
+    let has_shell = pool.blocking(move |pool| pool.store.read(|reader| reader.shell(job))).await?.is_some();
+    let shell = body.and_then(|body| body.shell).filter(|_| !has_shell);
+    change(&pool, key, shell, on(job, move |queue, id| queue.resume(id))).await
 }

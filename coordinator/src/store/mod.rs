@@ -57,6 +57,8 @@ pub struct Batch {
     /// Each with whether the job is live.
     pub jobs: Vec<(JobStatus, bool)>,
     pub shells: BTreeMap<JobId, Option<Arc<Shell>>>,
+    /// The variables that are kept out of those.
+    pub secret_names: Option<Vec<u8>>,
     pub blobs: Vec<(Hash, Vec<u8>)>,
     pub dropped_blobs: Vec<Hash>,
     pub outcomes: BTreeMap<Hash, Vec<u8>>,
@@ -217,6 +219,9 @@ fn write_rest(transaction: &WriteTransaction, batch: &Batch) -> Result<()> {
         for hash in &batch.dropped_blobs {
             blobs.remove(&hash.0[..])?;
         }
+    }
+    if let Some(names) = &batch.secret_names {
+        transaction.open_table(META)?.insert("secret_names", &names[..])?;
     }
     for (key, outcome) in &batch.outcomes {
         transaction.open_table(OUTCOMES)?.insert(&key.0[..], &outcome[..])?;

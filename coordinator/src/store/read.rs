@@ -108,6 +108,11 @@ impl Reader {
             .transpose()
     }
 
+    pub fn secret_names(&self) -> Result<std::collections::BTreeSet<String>> {
+        self.meta("secret_names")?
+            .map_or(Ok(Default::default()), |bytes| parse(&bytes, "the names of secrets"))
+    }
+
     pub fn outcome(&self, key: Hash) -> Result<Option<Vec<u8>>> {
         Ok(self.0.open_table(OUTCOMES)?.get(&key.0[..])?.map(|outcome| outcome.value().to_vec()))
     }

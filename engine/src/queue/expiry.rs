@@ -28,11 +28,18 @@ impl Queue {
     }
 
     /// Records that the pool has been put back to an earlier state, and voids the leases that it had then.
-    pub fn record_restore(&mut self) -> u64 {
+    /// If the shells that submitted its jobs are lost, those are held.
+    pub fn record_restore(&mut self, has_lost_shells: bool) -> u64 {
         let tokens: Vec<Token> = self.watches.keys().copied().collect();
         let leases = tokens.len() as u64;
         self.emit(Event::Restored { leases });
         tokens.into_iter().for_each(|token| self.expire(token, "the pool was restored", false));
+        let unheld =
+            self.state.jobs.values().filter(|job| has_lost_shells && job.is_live() && job.held.is_none());
+        for job in unheld.map(|job| job.id).collect::<Vec<_>>() {
+            let reason = "a backup lacks the environment of the shell that submitted it, so resume it from such a shell";
+            self.emit(Event::Held { job, reason: reason.to_owned(), automatic: true });
+        }
         leases
     }
 

@@ -57,6 +57,9 @@ pub struct Worker {
     pub machine: Machine,
     /// It outlasts a restart of the worker.
     pub bar: Option<Bar>,
+    /// It has not joined since the pool was restored, so another home may take its name at once.
+    #[serde(default)]
+    pub is_from_backup: bool,
 }
 
 /// Why a worker is granted nothing.
@@ -99,7 +102,10 @@ impl PoolRecord {
                 self.earlier.extend((self.jobs > 0).then_some((before, JobId(self.jobs))));
                 self.jobs = job.0;
             }
-            Event::Restored { .. } => self.restored = Some(at),
+            Event::Restored { .. } => {
+                self.restored = Some(at);
+                self.workers.values_mut().for_each(|worker| worker.is_from_backup = true);
+            }
             Event::TokenCreated { token } => {
                 self.tokens.insert(token.name.clone(), TokenRow { token: token.clone(), created: at });
             }
@@ -107,8 +113,13 @@ impl PoolRecord {
             Event::PoolCreated { key, .. } => self.key = Some(*key),
             Event::WorkerJoined { worker, home, incarnation, machine } => {
                 let bar = self.workers.remove(worker).and_then(|before| before.bar);
-                let joined =
-                    Worker { home: *home, incarnation: *incarnation, machine: (**machine).clone(), bar };
+                let joined = Worker {
+                    home: *home,
+                    incarnation: *incarnation,
+                    machine: (**machine).clone(),
+                    bar,
+                    is_from_backup: false,
+                };
                 self.workers.insert(worker.clone(), joined);
             }
             Event::WorkerDrained { worker, now } => {

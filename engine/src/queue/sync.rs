@@ -52,7 +52,7 @@ impl Queue {
     fn admit(&mut self, worker: &WorkerName, sync: &Sync) -> Result<(), Refusal> {
         let overtaken =
             || Err(Refusal::unavailable("this request was overtaken by a later one", "send a new one"));
-        let known = self.state.pool.workers.get(worker);
+        let known = self.state.pool.workers.get(worker).filter(|known| !known.is_from_backup);
         match known {
             Some(known) if known.home != sync.home && self.is_present(worker) => {
                 let message = format!("another worker is called {worker}, on {}", known.machine.host);

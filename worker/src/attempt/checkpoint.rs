@@ -20,10 +20,9 @@ use crate::{Worker, home};
 
 /// Takes the files in `folder`, which nothing writes to any more. Links to files and folders inside
 /// it, such as `latest`, are kept. Gives nothing for an empty one.
-pub fn pack(folder: &Path, secrets: &Secrets, parcel: &mut Parcel) -> io::Result<Option<Hash>> {
+pub fn pack(folder: &Path, parcel: &mut Parcel) -> io::Result<Option<Hash>> {
     let (listing, mut tree) = (list(folder)?, Tree::default());
     for (path, found) in listing.files {
-        secrets.mask_file(&folder.join(&path))?;
         let (sha256, size) = parcel.add_file(&folder.join(&path))?;
         tree.files.push(File { path, sha256, size, executable: is_executable(&found), bulky: false });
     }
@@ -35,6 +34,17 @@ pub fn pack(folder: &Path, secrets: &Secrets, parcel: &mut Parcel) -> io::Result
         );
     }
     (!tree.files.is_empty()).then(|| parcel.add_bytes(tree.encode())).transpose()
+}
+
+/// Why the checkpoint in `folder` is not saved. With a secret overwritten it might no longer load.
+pub fn unfit(folder: &Path, secrets: &Secrets) -> io::Result<Option<String>> {
+    for (path, _) in list(folder)?.files {
+        let name = secrets.mask(path.as_str());
+        if secrets.are_in(&folder.join(&path))? {
+            return Ok(Some(format!("a checkpoint was not saved, because its file {name} holds a secret")));
+        }
+    }
+    Ok(None)
 }
 
 type Stamps = Vec<(InnerPath, u64, Option<SystemTime>)>;
@@ -106,7 +116,12 @@ fn save(
         return Ok(None);
     }
     let mut parcel = Parcel::at(slot.join(SCRATCH).join("checkpoint-parcel"));
-    let tree = pack(&copy, secrets, &mut parcel)?;
+    if let Some(why) = unfit(&copy, secrets)? {
+        tracing::warn!("{why}");
+        *saved = before;
+        return Ok(None);
+    }
+    let tree = pack(&copy, &mut parcel)?;
     let uploaded = parcel.upload(transfer);
     parcel.discard(None);
     uploaded?;

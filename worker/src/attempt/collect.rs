@@ -77,8 +77,11 @@ impl Attempt<'_> {
         if self.receipt.outcome != Outcome::Succeeded
             && self.task.control.stopped() != Some(muster_proto::wire::Stop::Outranked)
         {
-            self.receipt.checkpoint =
-                checkpoint::pack(&self.folder.join(CHECKPOINT), &self.task.secrets, &mut self.parcel)?;
+            let folder = self.folder.join(CHECKPOINT);
+            match checkpoint::unfit(&folder, &self.task.secrets)? {
+                Some(why) => self.receipt.warnings.push(why),
+                None => self.receipt.checkpoint = checkpoint::pack(&folder, &mut self.parcel)?,
+            }
         }
         // Another attempt will make them.
         if matches!(self.receipt.outcome, Outcome::HandedBack | Outcome::Fault) {

@@ -95,6 +95,9 @@ pub fn make(slot: &mut Slot, task: &Task) -> Finished {
         attempt.fail(&trouble);
     }
     let Attempt { mut receipt, parcel, mut stopwatch, .. } = attempt;
+    if let Some(names) = task.shell.as_ref().and_then(|shell| shell.get(muster_proto::wire::LOST_VARIABLES)) {
+        receipt.warnings.push(format!("it ran without {names}: secrets are not stored, and the pool was restarted from a shell without them"));
+    }
     for text in receipt.warnings.iter_mut().chain(&mut receipt.uncollected).chain(&mut receipt.error) {
         *text = task.secrets.mask(text);
     }

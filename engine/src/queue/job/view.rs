@@ -174,8 +174,8 @@ impl Job {
             .map(|(_, seq)| seq)
     }
 
-    pub fn names_secret(&self, name: &str) -> bool {
-        self.specs.iter().any(|(spec, _)| spec.secrets.contains(name))
+    pub fn secrets(&self) -> impl Iterator<Item = &String> {
+        self.specs.iter().flat_map(|(spec, _)| &spec.secrets)
     }
 
     pub fn has_dropped(&self, receipt: u64) -> bool {
