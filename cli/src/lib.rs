@@ -18,8 +18,13 @@ macro_rules! tell {
 
 mod client;
 mod commands;
+mod git;
 mod nats;
+mod outside;
 mod plan_args;
+mod project;
+mod role;
+mod roles_file;
 mod serve;
 mod show;
 mod snapshot;
@@ -71,6 +76,8 @@ struct Global {
 enum Verdict {
     Good,
     Bad,
+    /// It has said why itself.
+    Exit(u8),
 }
 
 type Outcome = anyhow::Result<Verdict>;
@@ -102,6 +109,13 @@ pub fn main() -> ExitCode {
         }
         Err(error) => {
             error.print().ok();
+            if error.use_stderr() && std::env::args_os().nth(1).is_some_and(|first| first == "engine") {
+                let refusal = Refusal::bad_input(
+                    error.to_string().trim_start_matches("error: ").split("\n\n").next().unwrap_or_default(),
+                    "see `muster engine --help`",
+                );
+                say!("{}", muster_proto::study::by_hand::Reply::from(refusal).line).ok();
+            }
             let takes_a_command = std::env::args_os().any(|it| it == "run" || it == "submit");
             if takes_a_command && error.kind() == clap::error::ErrorKind::UnknownArgument {
                 tell!("A command to run goes after `--`, as in `muster run -- python3 train.py`.");
@@ -110,22 +124,20 @@ pub fn main() -> ExitCode {
         }
     };
     match command.run(&global) {
+        Ok(Verdict::Exit(code)) => ExitCode::from(code),
         Ok(verdict) => ExitCode::from(u8::from(verdict == Verdict::Bad)),
         Err(error)
             if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) =>
         {
             ExitCode::SUCCESS
         }
-        Err(error) => {
-            let other = |error| {
-                Refusal::bad_input(
-                    format!("{error:#}"),
-                    "check the path, its permissions and the room on its disk",
-                )
-            };
-            refuse(&error.downcast().unwrap_or_else(other), global.json)
-        }
+        Err(error) => refuse(&as_refusal(error), global.json),
     }
+}
+
+fn as_refusal(error: anyhow::Error) -> Refusal {
+    let remedy = "check the path, its permissions and the room on its disk";
+    error.downcast().unwrap_or_else(|error| Refusal::bad_input(format!("{error:#}"), remedy))
 }
 
 fn refuse(refusal: &Refusal, json: bool) -> ExitCode {

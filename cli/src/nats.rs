@@ -58,8 +58,14 @@ impl Server {
         let given = given
             .strip_prefix('@')
             .map_or(Ok(given.to_owned()), |path| read(path.as_ref(), "the address of NATS"))?;
-        if !given.trim().starts_with(invite::SCHEME) {
-            return Server::at(&given, None);
+        // The whole line that `muster invite` prints will do.
+        let given = given
+            .split_whitespace()
+            .map(|word| word.trim_matches(['\'', '"']))
+            .find(|word| word.starts_with(invite::SCHEME))
+            .unwrap_or(&given);
+        if !given.starts_with(invite::SCHEME) {
+            return Server::at(given, None);
         }
         let wrong = |why| {
             Refusal::bad_input(
@@ -224,6 +230,10 @@ fn keep_alive(options: ConnectOptions, connections: watch::Sender<u64>) -> Conne
                 String::new()
             }
             Event::Disconnected => "the connection to NATS broke; reconnecting".to_owned(),
+            // The client tidies up after a restart. A worker may delete no consumer, and its own expire.
+            Event::ServerError(error) if error.to_string().contains(".CONSUMER.DELETE.") => {
+                return std::future::ready(());
+            }
             // A denied permission looks like a timeout everywhere else.
             Event::ServerError(error) => format!("NATS says: {error}"),
             Event::ClientError(error) if error.to_string().contains("uthoriz") => {

@@ -1,6 +1,5 @@
 //! The plan that a command line names or spells out, and its way to the pool.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +10,8 @@ use muster_proto::plan::{self, Code, Loaded, Options, Outline, Params, Plan, inl
 use muster_proto::wire::Shell;
 use muster_proto::{Hash, Refusal, limits, text};
 
-use crate::client::{Client, Source};
+use crate::client::Client;
+use crate::roles_file::RolesFile;
 use crate::snapshot::{self, Snapshot};
 
 #[derive(clap::Args)]
@@ -34,6 +34,9 @@ pub struct PlanArgs {
     /// The seed of that draw [default: 0]
     #[arg(long, value_name = "N")]
     sample_seed: Option<u64>,
+    /// The plan is a task file of marionette, whose tasks the role `agent` of this file carries out
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "matrix", "count"])]
+    roles: Option<PathBuf>,
     #[command(flatten)]
     fields: Fields,
 }
@@ -172,7 +175,7 @@ pub struct Prepared {
     pub snapshot: Option<Snapshot>,
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, Refusal> {
+pub fn read(path: &Path, what: &str, remedy: &str) -> Result<Vec<u8>, Refusal> {
     let mut bytes = Vec::new();
     let mut read_from =
         |source: Box<dyn Read>| source.take(limits::PLAN_FILE_BYTES + 1).read_to_end(&mut bytes);
@@ -180,9 +183,8 @@ fn read(path: &Path) -> Result<Vec<u8>, Refusal> {
         Some("-") => read_from(Box::new(std::io::stdin())),
         _ => std::fs::File::open(path).and_then(|file| read_from(Box::new(file))),
     };
-    let remedy = "name a plan file, or put `--` before a command, as in `muster run -- python3 train.py`";
     result.map(|_| bytes).map_err(|error| {
-        Refusal::bad_input(format!("cannot read the plan {}: {error}", path.display()), remedy)
+        Refusal::bad_input(format!("cannot read the {what} {}: {error}", path.display()), remedy)
     })
 }
 
@@ -192,7 +194,13 @@ impl PlanArgs {
         let (source, root, named_after) = match (&self.plan, &self.command[..]) {
             (Some(path), []) => {
                 let is_json = path.extension().is_some_and(|extension| extension == "json");
-                (path.display().to_string(), document::parse(&read(path)?, is_json), path.as_path())
+                let remedy =
+                    "name a plan file, or put `--` before a command, as in `muster run -- python3 train.py`";
+                (
+                    path.display().to_string(),
+                    document::parse(&read(path, "plan", remedy)?, is_json),
+                    path.as_path(),
+                )
             }
             (Some(_), _) => {
                 return Err(Refusal::bad_input("both a plan and a command are given", "give one of them"));
@@ -220,8 +228,11 @@ impl PlanArgs {
         let values = values.collect::<Result<_, _>>().map_err(|error| error.in_file("the command line"))?;
         let options =
             Options { default_name, plan, unit, values, count: self.count, seed: self.sample_seed, existing };
-        let Loaded { plan, code, outlines, warnings } =
-            root.and_then(|root| plan::resolve(&root, &options)).map_err(|error| error.in_file(&source))?;
+        let root = root.map_err(|error| error.in_file(&source))?;
+        let Loaded { plan, code, outlines, warnings } = match &self.roles {
+            Some(roles) => self.import_tasks(&root, roles, &options, &source)?,
+            None => plan::resolve(&root, &options).map_err(|error| error.in_file(&source))?,
+        };
         let beside_plan = self.plan.as_ref().and_then(|path| path.parent()).unwrap_or(Path::new(""));
         let folder = match (self.fields.code.as_deref(), code) {
             (Some("none"), _) | (None, Code::None) => None,
@@ -234,6 +245,38 @@ impl PlanArgs {
             warnings.iter().chain(snapshot.iter().flat_map(|snapshot| &snapshot.warnings).take(5)),
         );
         Ok(Prepared { plan, outlines, snapshot })
+    }
+
+    fn import_tasks(
+        &self,
+        root: &Node,
+        roles: &Path,
+        options: &Options,
+        source: &str,
+    ) -> Result<Loaded, Refusal> {
+        let is_given =
+            |(key, node): &&(&str, Node)| *key != "name" && !node.fields().is_ok_and(<[_]>::is_empty);
+        if let Some((key, _)) = options.plan.iter().chain(&options.unit).find(is_given) {
+            return Err(Refusal::bad_input(
+                format!("--{} does not go with --roles", key.replace('_', "-")),
+                format!("put `{key}` into the roles file"),
+            ));
+        }
+        let file = RolesFile::read(roles)?;
+        file.roles
+            .check_cast(&[muster_proto::role::Task::Free])
+            .map_err(|error| error.in_file(&file.name))?;
+        let (mut plan, outlines) =
+            plan::marionette::import(root, &file.roles, &options.default_name, &options.existing)
+                .map_err(|error| error.in_file(source))?;
+        plan.name = self.fields.name.clone().unwrap_or(plan.name);
+        let folder = file.folder.and_then(|folder| std::path::absolute(folder).ok());
+        Ok(Loaded {
+            plan,
+            code: folder.map_or(Code::None, |it| Code::Folder(it.to_string_lossy().into_owned())),
+            outlines,
+            warnings: Vec::new(),
+        })
     }
 }
 
@@ -260,6 +303,19 @@ pub fn shell(client: &Client) -> Option<Shell> {
     client.is_local().then(|| variables.filter(|(name, _)| !plan::is_pool_variable(name)).collect())
 }
 
+pub fn check_secrets<'a>(
+    client: &Client,
+    specs: impl Iterator<Item = &'a plan::Spec>,
+) -> Result<(), Refusal> {
+    let is_unset =
+        |name: &&String| client.is_local() && std::env::var(name).unwrap_or_default().trim().is_empty();
+    let remedy = "export it first: on the local pool, secrets come from the shell that submits";
+    specs
+        .flat_map(|spec| &spec.secrets)
+        .find(is_unset)
+        .map_or(Ok(()), |name| Err(Refusal::bad_input(format!("the secret {name} is not set"), remedy)))
+}
+
 /// Uploads a plan and posts it to `route`. The snapshot has been uploaded, or is in the pool already.
 pub fn post(
     client: &Client,
@@ -268,19 +324,13 @@ pub fn post(
     snapshot: Option<Hash>,
     folder: Option<String>,
 ) -> anyhow::Result<Changed> {
-    let is_unset =
-        |name: &&String| client.is_local() && std::env::var(name).unwrap_or_default().trim().is_empty();
-    if let Some(name) = plan.units.iter().flat_map(|block| &block.spec.secrets).find(is_unset) {
-        let remedy = "export it first: on the local pool, secrets come from the shell that submits";
-        return Err(Refusal::bad_input(format!("the secret {name} is not set"), remedy).into());
-    }
+    check_secrets(client, plan.units.iter().map(|block| &*block.spec))?;
     let bytes = to_json(plan);
     if bytes.len() as u64 > limits::RESOLVED_PLAN_BYTES {
         let message = format!("with all its cells spelt out the plan is {}", text::bytes(bytes.len() as u64));
         return Err(Refusal::bad_input(message, "split it into several jobs").into());
     }
-    let plan = Hash::of(&bytes);
-    client.upload(&BTreeMap::from([(plan, Source::Bytes(bytes))]))?;
+    let plan = client.upload_bytes(bytes)?;
     Ok(client.post(route, &Submission { plan, snapshot, folder, shell: shell(client) })?)
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use muster_proto::files::{File, InnerPath, Link, Tree};
 use muster_proto::{Hash, Refusal, limits, text};
@@ -27,14 +28,32 @@ fn unreadable(what: impl std::fmt::Display) -> Refusal {
     )
 }
 
+/// What else than the ignore files decides what is in a snapshot.
+#[derive(Clone, Default)]
+pub struct Scope {
+    /// Ignore files above the folder do not count, even within a repository.
+    pub stands_alone: bool,
+    pub leaves_out: Option<Arc<Test>>,
+}
+
+pub type Test = dyn Fn(&Path) -> bool + Send + Sync;
+
 pub fn take(folder: &Path) -> Result<Snapshot, Refusal> {
+    take_in(folder, Scope::default())
+}
+
+pub fn take_alone(folder: &Path) -> Result<Snapshot, Refusal> {
+    take_in(folder, Scope { stands_alone: true, leaves_out: None })
+}
+
+pub fn take_in(folder: &Path, scope: Scope) -> Result<Snapshot, Refusal> {
     let root = folder.canonicalize().ok().filter(|root| root.is_dir()).ok_or_else(|| {
         Refusal::bad_input(
             format!("the code folder {} does not exist", folder.display()),
             "name a folder, or `none`",
         )
     })?;
-    let (mut tree, warnings) = list(&root)?;
+    let (mut tree, warnings) = list(&root, scope)?;
     let bytes = tree.files.iter().map(|file| file.size).sum();
     if bytes > limits::SNAPSHOT_BYTES {
         return Err(too_large(
@@ -57,23 +76,24 @@ pub fn take(folder: &Path) -> Result<Snapshot, Refusal> {
     Ok(Snapshot { hash, folder: root, tree, bytes, blobs, warnings })
 }
 
-fn walk(root: &Path) -> ignore::Walk {
+fn walk(root: &Path, scope: Scope) -> ignore::Walk {
     // Above a repository's top, or with no repository, a .gitignore is somebody else's.
-    let in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
+    let in_repository = !scope.stands_alone && root.ancestors().any(|folder| folder.join(".git").exists());
     let home = crate::home().ok().and_then(|home| home.canonicalize().ok());
     let mut walk = ignore::WalkBuilder::new(root);
     walk.standard_filters(false).git_ignore(true).require_git(in_repository).parents(in_repository);
     walk.add_custom_ignore_filename(".musterignore").filter_entry(move |entry| {
         !matches!(entry.file_name().to_str(), Some(".git" | "__pycache__"))
             && Some(entry.path()) != home.as_deref()
+            && !scope.leaves_out.as_ref().is_some_and(|test| test(entry.path()))
     });
     walk.build()
 }
 
 /// The files, not yet hashed.
-fn list(root: &Path) -> Result<(Tree, Vec<String>), Refusal> {
+fn list(root: &Path, scope: Scope) -> Result<(Tree, Vec<String>), Refusal> {
     let (mut tree, mut warnings) = (Tree::default(), Vec::new());
-    for entry in walk(root).skip(1) {
+    for entry in walk(root, scope).skip(1) {
         let entry = entry.map_err(unreadable)?;
         let path = InnerPath::below(root, entry.path()).map_err(unreadable)?;
         let outside = entry

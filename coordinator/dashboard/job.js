@@ -45,6 +45,7 @@ function evidenceView(model) {
 
 /** @type {Record<string, (model: Model, ...rest: string[]) => View>} */
 const JOB_PAGES = {
+  study: studyView,
   overview: overviewView,
   results: (model, filter = "") => resultsView(model, filter),
   curves: curvesView,
@@ -83,14 +84,16 @@ function jobHeading(model) {
 }
 
 /** @param {string} job @param {string} page @param {string[]} rest @returns {View} */
-function jobView(job, page = "overview", ...rest) {
+function jobView(job, page = "", ...rest) {
   const [heading, tabs, body] = [h(".job-head"), h("nav.tabs"), h("div")];
   /** @type {?View} */ let inner = null;
   /** @type {?Model} */ let model = openModel?.job === job ? openModel : null;
   const update = async () => {
     openModel = model ??= new Model(await source.status(job));
     await model.update();
-    const { job: id, name } = model.status;
+    const { job: id, name, study } = model.status;
+    const pages = Object.keys(JOB_PAGES).filter((it) => it !== "units" && (it !== "study" || study));
+    if (page !== "units" && !pages.includes(page)) page = pages[0];
     document.title = `${id} ${name} · muster`;
     fill(heading, jobHeading(model));
     const tab = (/** @type {string} */ it) =>
@@ -100,17 +103,8 @@ function jobView(job, page = "overview", ...rest) {
         it[0].toUpperCase() + it.slice(1),
       );
     const own = page === "units" && h("a.mono", { href: location.hash, "aria-current": "page" }, rest[0]);
-    fill(
-      tabs,
-      Object.keys(JOB_PAGES)
-        .filter((it) => it !== "units")
-        .map(tab),
-      own,
-    );
-    if (!inner)
-      body.append(
-        (inner = (Object.hasOwn(JOB_PAGES, page) ? JOB_PAGES[page] : overviewView)(model, ...rest)).el,
-      );
+    fill(tabs, pages.map(tab), own);
+    if (!inner) body.append((inner = JOB_PAGES[page](model, ...rest)).el);
     await inner.update();
     if (model.isBehind) app.refresh();
   };

@@ -65,6 +65,7 @@ function graphNode(model, entry, style) {
 
 /** @param {Model} model */
 function dependencyGraph(model) {
+  if (!model.total) return nothing("No unit has run on the pool");
   const entries = model.entries.slice(0, GRAPH_NODES);
   const { parents, place, width, height } = layOut(entries);
   if (entries.length > 4 && parents.every((all) => !all.length)) {

@@ -6,7 +6,16 @@
  * @typedef {number|string} Metric A value that is not finite is text.
  * @typedef {{job: string, name: string, owner: string, state: string, counts: Counts, submitted: string,
  *   updated: string, held: ?string, snapshot: ?string, notes: string[], trace: ?{id: string},
- *   objective: ?{metric: string, goal: string}}} JobStatus
+ *   objective: ?{metric: string, goal: string}, study?: {closed: boolean, reason: ?string},
+ *   reviews?: {unit: string, message: string}[]}} JobStatus
+ * @typedef {{role: string, model: ?string, verdict: string, points: string[]}} Said
+ * @typedef {{id: string, status: string, stage: string, cycle: number, claimed_by?: string, result?: string,
+ *   self_reported?: boolean, units?: string[], verdicts?: Said[]}} Step
+ * @typedef {{step: string, unit: ?string, status: string, cells: number, code: string,
+ *   criteria: {metric: string, op: string, threshold: number, mean: ?Metric, met: boolean}[]}} StudyRun
+ * @typedef {{stage: string, cycle: number, max_cycles: number, closed: boolean, accepted: boolean, rating: ?number,
+ *   calibration_gap: ?number, self_rating: ?number, reason: ?string, self_reported: boolean, hypothesis: ?string,
+ *   steps: Step[], runs: StudyRun[]}} Study
  * @typedef {{keys: string[], rows: (?string)[][]}} Axis
  * @typedef {{id: string, type: string, needs?: number[], each?: number, cells?: {axes: Axis[]}}} GraphNode
  * @typedef {[string, number, ?string, string[], number, number, number, string, Record<string, Metric>,
@@ -37,7 +46,7 @@
  * @typedef {{offset: number, bytes: Uint8Array, complete: boolean}} LogPart
  * @typedef {{why: Why, receipt: ?Receipt, series: Series, log: {offset: number, text: string}}} UnitDetails
  * @typedef {{pool: PoolInfo, chain: ChainCheck, status: JobStatus, graph: GraphNode[], progress: Progress,
- *   attempts: AttemptRow[], workers: WorkerRow[], units: Record<string, UnitDetails>}} Answers
+ *   attempts: AttemptRow[], workers: WorkerRow[], units: Record<string, UnitDetails>, study: ?Study}} Answers
  * @typedef {Node|string|number|null|undefined|false} Leaf
  * @typedef {Leaf|Leaf[]|Leaf[][]} Child
  * @typedef {{el: HTMLElement, update: () => Promise<void>|void}} View

@@ -142,19 +142,19 @@ function agreed(question, verb) {
  * @param {string} [unit]
  */
 function actions(model, unit) {
-  const { job, owner, counts, state, held } = model.status;
+  const { job, owner, counts, state, held, study, reviews } = model.status;
   const caller = app.pool?.caller;
   if (answers || !(caller?.role === "admin" || (caller?.role === "member" && caller.name === owner)))
     return null;
   const has = (/** @type {UnitState[]} */ ...states) =>
     states.some((it) => (unit ? model.state(model.find(unit)) === it : counts[it] > 0));
-  /** @type {(label: string, verb: string, result: string) => HTMLElement} */
-  const button = (label, verb, result) => {
+  /** @type {(label: string, verb: string, result: string, body?: object) => HTMLElement} */
+  const button = (label, verb, result, body = { unit }) => {
     const click = async () => {
       const question = `Cancel ${unit ?? "all that is unfinished"} of ${job}? What runs is stopped.`;
       if (verb === "cancel" && !(await agreed(question, "Cancel it"))) return;
       try {
-        const { units } = await (await call(`/jobs/${job}/${verb}`, { unit })).json();
+        const { units } = await (await call(`/jobs/${job}/${verb}`, body)).json();
         toast(`${count(units, "unit")} ${result}`, "done");
       } catch (error) {
         toast(explain(error), "failed");
@@ -163,15 +163,24 @@ function actions(model, unit) {
     };
     return h(verb === "cancel" ? "button.danger" : "button", { click, "data-action": verb }, label);
   };
-  const mayRetry = has("failed", "blocked") || (has("cancelled") && (!!unit || state === "cancelled"));
+  const asking = reviews?.find((it) => it.unit === (unit ?? it.unit))?.unit;
+  const answer = (/** @type {string} */ label, /** @type {string} */ action) =>
+    button(`${label} ${asking}`, `units/${asking}/answer`, `told to ${action}`, { action });
+  const isOpenStudy = !!study && !study.closed && !unit;
+  const mayRetry = study
+    ? isOpenStudy && (!!study.reason || state === "cancelled")
+    : has("failed", "blocked") || (has("cancelled") && (!!unit || state === "cancelled"));
   return h(
     ".actions",
     {},
-    mayRetry && button(unit || state === "cancelled" ? "Retry" : "Retry failed", "retry", "will run again"),
+    asking && [answer("Continue", "continue"), answer("Abort", "abort")],
+    mayRetry &&
+      button(unit || study || state === "cancelled" ? "Retry" : "Retry failed", "retry", "will run again"),
     !unit &&
       (held
         ? button("Resume", "resume", "may start")
         : state === "running" && button("Hold", "hold", "held")),
-    has("running", "pending", "blocked") && button("Cancel", "cancel", "cancelled"),
+    (has("running", "pending", "blocked") || (isOpenStudy && state !== "cancelled")) &&
+      button("Cancel", "cancel", "cancelled"),
   );
 }

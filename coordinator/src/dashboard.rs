@@ -29,6 +29,7 @@ const SCRIPT: &str = joined!(
     "curves.js",
     "receipt.js",
     "unit.js",
+    "study.js",
     "job.js",
     "main.js"
 );

@@ -49,6 +49,10 @@ pub struct Signals {
     pub rest: watch::Sender<()>,
     /// A unit waits for the search for a receipt to reuse.
     pub unchecked: tokio::sync::Notify,
+    /// A study waits to be steered.
+    pub due: tokio::sync::Notify,
+    /// An event waits to be given to a job's `notify`.
+    pub undelivered: tokio::sync::Notify,
     pub notices: mpsc::Sender<Notice>,
     /// By the hash of each named token.
     pub callers: watch::Sender<HashMap<Hash, Caller>>,
@@ -63,6 +67,8 @@ impl Signals {
             head: watch::Sender::new(Head::EMPTY),
             rest: watch::Sender::new(()),
             unchecked: Default::default(),
+            due: Default::default(),
+            undelivered: Default::default(),
             notices,
             callers: Default::default(),
             restored: Default::default(),
@@ -210,11 +216,18 @@ impl Turn {
             let line = self.head.append(*at, event);
             batch.events.push((self.head.seq, event.job(), line));
             touched.extend(event.job());
-            stops_attempts |= matches!(event, Event::Cancelled { .. } | Event::WorkerDrained { .. });
-            if event.job().is_none() || matches!(event, Event::JobSubmitted { .. }) {
+            stops_attempts |= matches!(
+                event,
+                Event::Cancelled { .. } | Event::WorkerDrained { .. } | Event::ReviewAnswered { .. }
+            );
+            batch
+                .to_notify
+                .extend(crate::notify::is_wanted(&self.queue, event).then_some((self.head.seq, true)));
+            if event.job().is_none() || matches!(event, Event::JobSubmitted { .. } | Event::Grouped { .. }) {
                 batch.pool = Some(to_json(&self.queue.state().pool));
             }
         }
+        batch.blobs.extend(self.queue.take_blobs());
         batch.checkpoint = (!batch.events.is_empty()).then(|| self.head.checkpoint(wall(), key));
         let mut has_rested = false;
         for job in touched.iter().filter_map(|&id| self.queue.job(id).ok()) {
@@ -244,6 +257,12 @@ impl Turn {
         signals.rest.send_if_modified(|()| has_rested);
         if self.queue.unchecked().next().is_some() {
             signals.unchecked.notify_one();
+        }
+        if self.queue.due().next().is_some() {
+            signals.due.notify_one();
+        }
+        if !batch.to_notify.is_empty() {
+            signals.undelivered.notify_one();
         }
         let wakes = if stops_attempts { self.queue.workers_to_wake() } else { Vec::new() };
         for notice in

@@ -32,6 +32,11 @@ pub(crate) fn folder(root: &Path) -> PathBuf {
     root.join("pool")
 }
 
+/// Whether `muster coordinator` was the last to use `root`.
+pub fn is_a_clusters(root: &Path) -> bool {
+    folder(root).join(CLUSTER_MARK).exists()
+}
+
 /// The process of the coordinator that runs on `root`.
 pub fn holder(root: &Path) -> Option<u32> {
     disk::lock_holder(&folder(root).join("lock"))
@@ -71,7 +76,7 @@ impl Home {
             );
             Refusal::wrong_state(
                 message,
-                "if it is the local pool, `muster stop` ends it; or use another MUSTER_HOME",
+                "stop it first (`muster stop` ends a local pool), or use another MUSTER_HOME",
             )
         };
         let home = Home { _lock: lock.ok_or_else(taken)?, folder };

@@ -17,9 +17,11 @@ mod http;
 mod inputs;
 mod live_logs;
 mod meters;
+mod notify;
 mod pool;
 mod reuse;
 mod shells;
+mod steering;
 mod store;
 pub mod tls;
 mod tracer;
@@ -95,6 +97,8 @@ impl Coordinator {
         pool.mark_home().await?;
         bus.serve(pool.clone(), notices).await?;
         tokio::spawn(reuse::search(pool.clone()));
+        tokio::spawn(steering::conduct(pool.clone()));
+        tokio::spawn(notify::follow(pool.clone()));
         tracer::start(&pool);
         let mut public = None;
         if let Some(acceptor) = acceptor {

@@ -42,6 +42,8 @@ pub struct Pool {
     /// The same for long readers, such as `verify`. `gc` takes this one first, so that it does not
     /// wait for them while it keeps receipts out.
     pub long_pins: RwLock<()>,
+    /// A job is steered by one task at a time, under the lock that its number picks.
+    pub helms: [tokio::sync::Mutex<()>; 16],
     pub stop: Notify,
     tasks: mpsc::Sender<Task>,
     last_request: Mutex<Instant>,
@@ -89,6 +91,7 @@ impl Pool {
             signals,
             pins: RwLock::new(()),
             long_pins: RwLock::new(()),
+            helms: Default::default(),
             stop: Notify::new(),
             tasks,
             last_request: Mutex::new(Instant::now()),

@@ -97,7 +97,7 @@ fn spans_of(job: &JobStatus, trace: &Trace, Entry { at, event, .. }: Entry) -> V
             let span = span.with("muster.name", &*job.name).with("muster.owner", &*job.owner);
             return vec![span.with("muster.state", state.as_str())];
         }
-        Event::Receipt { verdict, reason, times, receipt } => {
+        Event::Receipt { verdict, reason, times, receipt, .. } => {
             (receipt.unit, receipt.attempt, receipt.worker, verdict, reason, times)
         }
         Event::LeaseExpired { unit, attempt, worker, verdict, reason, times, .. } => {

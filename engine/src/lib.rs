@@ -2,3 +2,8 @@
 //! each input with the time, and stores the events that come out before it acts on the answer.
 
 pub mod queue;
+pub mod study;
+
+mod shelf;
+
+pub use shelf::Shelf;

@@ -1,16 +1,19 @@
 //! The bodies of the HTTP API.
 
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::access::{ADMIN, Caller};
+use crate::attention::OpenReview;
 use crate::ids::PoolKey;
 use crate::ledger::{Head, Times};
 use crate::machine::Machine;
 use crate::plan::{Objective, Params, Patch, Setup, Spec};
 use crate::receipt::{Metrics, Receipt};
+use crate::study::Summary;
 use crate::trace::Trace;
 use crate::wire::Shell;
 use crate::{Hash, JobId, Timestamp, WorkerName, is_default};
@@ -104,7 +107,18 @@ impl IndexMut<UnitState> for Counts {
     }
 }
 
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, more: Counts) {
+        UnitState::ALL.iter().for_each(|&state| self[state] += more[state]);
+    }
+}
+
 impl Counts {
+    /// Whether every unit satisfies a need.
+    pub fn are_all_done(&self) -> bool {
+        self.done + self.skipped == self.total()
+    }
+
     pub fn total(&self) -> u32 {
         UnitState::ALL.iter().map(|&state| self[state]).sum()
     }
@@ -167,6 +181,13 @@ pub struct JobStatus {
     pub snapshot: Option<Hash>,
     pub folder: Option<String>,
     pub objective: Option<Objective>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub study: Option<Summary>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub groups: BTreeMap<String, Counts>,
+    /// Some of the requests that wait for an answer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reviews: Vec<OpenReview>,
     pub trace: Option<Trace>,
     /// What its owner would want to be told.
     pub notes: Vec<String>,
@@ -198,6 +219,8 @@ pub struct Retry {
     pub snapshot: Option<Hash>,
     pub folder: Option<String>,
     pub set: Option<Box<Patch>>,
+    /// For a study: an uploaded roles file that replaces its own.
+    pub roles: Option<Hash>,
     pub shell: Option<Shell>,
 }
 

@@ -57,3 +57,11 @@ pub fn lock_holder(path: &Path) -> Option<u32> {
     let is_locked = matches!(File::open(path).ok()?.try_lock_shared(), Err(TryLockError::WouldBlock));
     is_locked.then(|| fs::read_to_string(path).ok().and_then(|pid| pid.parse().ok()).unwrap_or(0))
 }
+
+/// The binary that this process runs. On Linux that holds even after an upgrade has replaced its file.
+pub fn own_program() -> std::path::PathBuf {
+    match cfg!(target_os = "linux") {
+        true => format!("/proc/{}/exe", std::process::id()).into(),
+        false => std::env::current_exe().unwrap_or_else(|_| "muster".into()),
+    }
+}

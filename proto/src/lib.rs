@@ -5,6 +5,7 @@
 
 pub mod access;
 pub mod api;
+pub mod attention;
 pub mod disk;
 pub mod files;
 pub mod ids;
@@ -16,6 +17,9 @@ pub mod machine;
 pub mod plan;
 pub mod receipt;
 pub mod refusal;
+pub mod role;
+pub mod steering;
+pub mod study;
 pub mod subjects;
 pub mod text;
 pub mod trace;

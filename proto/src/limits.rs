@@ -58,3 +58,19 @@ pub const LEASE_MS: u64 = 30_000;
 pub const SECRET_BYTES_IN_FILES: usize = 6;
 /// Every token is part of the pool's record, which is written whole.
 pub const TOKENS: usize = 1_000;
+
+/// The units that a job's follow-ups may add, unless its plan says otherwise. Agents that keep adding
+/// to their own work cost money.
+pub const FOLLOW_UPS: u32 = 1_000;
+/// A list of follow-ups is resolved while the queue waits.
+pub const FOLLOW_UP_BYTES: u64 = MIB;
+/// The message of a review request or of its answer rides with every heartbeat.
+pub const MESSAGE_BYTES: usize = 4 << 10;
+/// What is uploaded of a review request's artifacts while the unit stands still.
+pub const REVIEW_FILES_BYTES: u64 = 64 * MIB;
+/// A lock's or a group's name.
+pub const LABEL_BYTES: usize = 200;
+/// A role's answer goes into the next role's prompt.
+pub const ANSWER_BYTES: usize = 256 << 10;
+/// An idea or a plan is part of every role's prompt.
+pub const STUDY_TEXT_BYTES: u64 = MIB;

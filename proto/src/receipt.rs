@@ -76,6 +76,8 @@ pub enum Outcome {
     Stopped,
     /// Its worker was stopped or drained.
     HandedBack,
+    /// A role says that it cannot go on without a person.
+    Escalated,
     /// The machine failed it: a full disk, a lost GPU.
     Fault,
 }

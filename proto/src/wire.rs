@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::attention::{Response, Review};
 use crate::ids::{HomeId, PoolKey};
 use crate::ledger::Head;
 use crate::machine::Machine;
@@ -192,11 +193,17 @@ pub struct Hold {
     /// The newest checkpoint that it has uploaded.
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Hash>,
+    /// Named until it is answered.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub review: Option<Review>,
+    /// How long it has printed nothing, in whole seconds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub silent_s: u64,
 }
 
 impl Hold {
     pub fn new(token: Token) -> Self {
-        Hold { token, rungs: Vec::new(), vram: None, checkpoint: None }
+        Hold { token, rungs: Vec::new(), vram: None, checkpoint: None, review: None, silent_s: 0 }
     }
 }
 
@@ -217,6 +224,12 @@ pub struct LiveVram {
 pub struct Report {
     pub token: Token,
     pub receipt: Box<Receipt>,
+    /// A request that the attempt left as it ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub review: Option<Review>,
+    /// The name and the bytes of the artifact that lists its follow-ups. The coordinator reads it.
+    #[serde(skip)]
+    pub next: Option<(String, Vec<u8>)>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub rungs: Vec<Rung>,
 }
@@ -232,6 +245,9 @@ pub struct SyncReply {
     pub stop: Vec<(Token, Stop)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub confirmed: Vec<(Token, Confirmation)>,
+    /// To the request of each number. One that only informs gets no response.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub answers: Vec<(Token, u32, Option<Response>)>,
     /// Leases whose newest checkpoint the pool does not have whole.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unsaved: Vec<Token>,

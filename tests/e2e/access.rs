@@ -142,3 +142,10 @@ fn the_api_speaks_tls_with_its_own_certificate_or_a_given_one() {
     remote("https", "copy.pem").exits(6);
     remote("https", "ca.pem").exits(0).says("j2");
 }
+
+#[test]
+fn a_token_counts_on_the_coordinators_own_home_too() {
+    let cluster = Cluster::new();
+    let token = cluster.new_token("eve", "read-only");
+    Ran::of(cluster.command("token create more").env("MUSTER_TOKEN", token)).exits(6);
+}

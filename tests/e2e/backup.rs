@@ -71,6 +71,7 @@ fn each_rollback_is_noticed_until_a_restore_of_it_is_recorded() {
             .exits(7)
             .says("muster restore --in-place");
         cluster.run("verify").exits(7).says("rolled back");
+        assert_has(&cluster.read(cluster.path("coordinator.log")), "w1 has left, because it has seen events");
 
         cluster.run("restore --in-place").exits(5);
         cluster.coordinator.kill();
@@ -139,4 +140,18 @@ fn a_backup_of_the_first_format_restores_whole() {
     pool.ok("resume last");
     pool.wait(0);
     pool.ok("verify");
+}
+
+#[test]
+fn nothing_but_the_same_pools_backup_replaces_a_backup() {
+    let pool = Sandbox::new();
+    pool.finish("units: [{id: a, run: 'true'}]");
+    pool.ok("backup ../kept.tar");
+    let kept = fs::read(pool.path("kept.tar")).unwrap();
+    Ran::of(&mut pool.elsewhere("typo", "backup ../kept.tar")).exits(2).says("holds no pool");
+    pool.run("report last -o ../kept.tar").exits(2).says("is not a report");
+    let other = Sandbox::new();
+    other.ok("status");
+    Ran::of(other.command("backup").arg(pool.path("kept.tar"))).exits(2).says("a backup of another pool");
+    assert!(fs::read(pool.path("kept.tar")).unwrap() == kept);
 }

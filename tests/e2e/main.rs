@@ -11,6 +11,8 @@ mod backup;
 mod cluster;
 mod commands;
 mod dashboard;
+mod endpoint;
+mod engine;
 mod examples;
 mod faults;
 mod gpus;
@@ -26,7 +28,9 @@ mod projects;
 mod relay;
 mod results;
 mod secrets;
+mod studies;
 mod sweeps;
+mod task_graphs;
 mod traces;
 
 /// A program that `tests/run` installs for the tests, such as a Python with wandb and Hydra.

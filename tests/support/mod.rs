@@ -4,6 +4,7 @@
 mod browser;
 mod cluster;
 mod process;
+mod server;
 
 use std::ffi::OsString;
 use std::fs;
@@ -18,6 +19,7 @@ pub use {
     browser::Browser,
     cluster::{Cluster, http, nats_server},
     process::{Port, Process, is_alive, signal},
+    server::{Server, response},
 };
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");

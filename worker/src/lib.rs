@@ -6,7 +6,9 @@
 
 mod attempt;
 mod cache;
+mod control;
 pub mod gpu;
+pub mod here;
 pub mod home;
 pub mod keeper;
 mod link;

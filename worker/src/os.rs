@@ -21,6 +21,12 @@ pub fn memory_mib() -> u64 {
     limits.fold(physical, u64::min) >> 20
 }
 
+/// Milliseconds on a clock that cannot jump, and that all processes of the machine share.
+pub fn steady_ms() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000 + now.tv_nsec as u64 / 1_000_000
+}
+
 /// Changes with each boot.
 pub fn boot_id() -> Option<String> {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()

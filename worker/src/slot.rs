@@ -2,18 +2,16 @@
 
 use std::io;
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use muster_proto::wire::{Grant, Hold, Shell, Stop};
-use muster_proto::{Hash, Token};
+use muster_proto::wire::{Grant, Shell};
 
 use crate::Worker;
 use crate::attempt::{self, Trouble};
-use crate::keeper::{Ended, Keeper, News, Order, Run};
-use crate::locks::lock;
+use crate::control::Control;
+use crate::keeper::{Ended, Keeper, News, Run};
 use crate::secrets::Secrets;
 use crate::session::{Event, Events};
 
@@ -21,65 +19,6 @@ use crate::session::{Event, Events};
 const PORTS: std::ops::Range<u16> = 20_000..29_000;
 /// A command that runs this long gets helpers that send its log and its checkpoints.
 const SETTLED_IN: Duration = Duration::from_millis(200);
-
-/// What the session and a slot share of one attempt.
-pub struct Control(Mutex<Shared>);
-
-struct Shared {
-    stop: Option<Stop>,
-    /// Set while a command runs.
-    keeper: Option<Arc<UnixStream>>,
-    hold: Hold,
-    /// False once only its upload is left, which a later start of the worker could finish.
-    is_at_work: bool,
-}
-
-impl Control {
-    pub fn new(token: Token) -> Arc<Control> {
-        Arc::new(Control(Mutex::new(Shared {
-            stop: None,
-            keeper: None,
-            hold: Hold::new(token),
-            is_at_work: true,
-        })))
-    }
-
-    /// The first reason stands, unless the lease is lost.
-    pub fn stop(&self, reason: Stop) {
-        let mut shared = lock(&self.0);
-        if shared.stop.is_none() || reason == Stop::ClaimLost {
-            shared.stop = Some(reason);
-        }
-        if let Some(socket) = shared.keeper.take() {
-            // A keeper that is gone is noticed by its slot.
-            Keeper::order(&socket, &Order::Stop).ok();
-        }
-    }
-
-    pub fn stopped(&self) -> Option<Stop> {
-        lock(&self.0).stop
-    }
-
-    pub fn is_lost(&self) -> bool {
-        self.stopped() == Some(Stop::ClaimLost)
-    }
-
-    pub fn is_at_work(&self) -> bool {
-        lock(&self.0).is_at_work
-    }
-
-    pub fn end_work(&self) {
-        lock(&self.0).is_at_work = false;
-    }
-
-    pub fn hold(&self) -> Hold {
-        lock(&self.0).hold.clone()
-    }
-
-    pub fn set_checkpoint(&self, tree: Option<Hash>) {
-        lock(&self.0).hold.checkpoint = tree;
-    }
-}
 
 pub struct Task {
     pub grant: Grant,
@@ -151,7 +90,7 @@ impl Slot {
     /// Runs a command until none of its processes is left. `settled_in` is called once if that takes a while.
     pub fn run(&mut self, run: Run, control: &Control, settled_in: impl FnOnce()) -> Result<Ended, Trouble> {
         let ended = self.converse(run, control, settled_in);
-        lock(&control.0).keeper = None;
+        control.command_has_ended();
         if let Some(keeper) = self.keeper.take_if(|_| ended.is_err()) {
             self.worker.keepers.bury(keeper);
         }
@@ -169,20 +108,15 @@ impl Slot {
     ) -> io::Result<Option<Ended>> {
         let events = self.events.clone();
         let keeper = self.keeper()?;
-        {
-            let mut shared = lock(&control.0);
-            if shared.stop.is_some() {
-                return Ok(None);
-            }
-            Keeper::order(&keeper.socket, &Order::Run(Box::new(run)))?;
-            shared.keeper = Some(keeper.socket.clone());
+        if !control.start(keeper, run)? {
+            return Ok(None);
         }
         let mut settled_in = Some(settled_in);
         loop {
             match keeper.news()? {
                 Some(News::Ended(ended)) => return Ok(Some(*ended)),
                 Some(News::Rung(rung)) => {
-                    lock(&control.0).hold.rungs.push(rung);
+                    control.add_rung(rung);
                     events.send(Event::News);
                 }
                 None => settled_in.take().into_iter().for_each(|call| call()),

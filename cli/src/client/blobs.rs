@@ -54,6 +54,11 @@ impl Client {
         Ok(())
     }
 
+    pub fn upload_bytes(&self, bytes: Vec<u8>) -> anyhow::Result<Hash> {
+        let hash = Hash::of(&bytes);
+        self.upload(&BTreeMap::from([(hash, Source::Bytes(bytes))])).map(|()| hash)
+    }
+
     fn put(&self, hash: Hash, source: &Source) -> Result<(), Refusal> {
         let send = |url| match source {
             Source::Bytes(bytes) => self.prepare(self.agent.put(url)).send(bytes),

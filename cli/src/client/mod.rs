@@ -8,10 +8,10 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use muster_proto::api::{JobStatus, PoolInfo};
+use muster_proto::api::{JobStatus, PoolInfo, REACHED_HEADER};
 use muster_proto::files::to_json;
 use muster_proto::trace::TRACEPARENT;
-use muster_proto::{Code, Refusal};
+use muster_proto::{Code, JobId, Refusal};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use ureq::http::Response;
@@ -52,6 +52,10 @@ struct Refused {
     error: Refusal,
 }
 
+fn given_token() -> Option<String> {
+    std::env::var("MUSTER_TOKEN").ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty())
+}
+
 fn broken(error: impl std::fmt::Display) -> Refusal {
     Refusal::unavailable(
         format!("the pool's answer cannot be read: {error}"),
@@ -71,7 +75,14 @@ impl Client {
             Ok(Some(client)) => Ok(client),
             Err(refusal) if !has_gone(&refusal) => Err(refusal),
             _ => {
-                let client = Self::on_home(local::start(&crate::home()?)?)?;
+                let (root, was_cluster) = crate::home()
+                    .map(|root| (root.clone(), muster_coordinator::home::is_a_clusters(&root)))?;
+                let client = Self::on_home(local::start(&root)?)?;
+                if was_cluster && client.is_local() {
+                    tell!(
+                        "note: this home's coordinator is not running, so its pool goes on as a local pool, on this machine alone"
+                    );
+                }
                 local::await_worker(&client);
                 Ok(client)
             }
@@ -94,10 +105,13 @@ impl Client {
                 ));
             }
         };
-        let token = std::env::var("MUSTER_TOKEN").unwrap_or_default().trim().to_owned();
+        let token = given_token().unwrap_or_default();
         let authority = std::env::var_os("MUSTER_CA").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let tls =
-            url.starts_with("https").then(|| crate::tls::for_https(authority.as_deref())).transpose()?;
+        let tls = url
+            .starts_with("https")
+            .then(|| crate::tls::for_https(authority.as_deref()))
+            .transpose()
+            .map_err(|it| Refusal { remedy: format!("{} in MUSTER_CA", it.remedy), ..it })?;
         Ok(Some(Self::new((url.trim_end_matches('/').to_owned(), token), Reach::Server, tls)))
     }
 
@@ -123,6 +137,15 @@ impl Client {
         let mut client = Self::new(target, Reach::Home, None);
         if client.get::<PoolInfo>("/pool", &[])?.local {
             client.reach = Reach::Local;
+        }
+        match given_token() {
+            Some(_) if client.is_local() => {
+                tell!(
+                    "note: MUSTER_TOKEN is not used: this is the local pool, since MUSTER_SERVER is not set"
+                );
+            }
+            Some(token) => client.target.get_mut().1 = token,
+            None => {}
         }
         Ok(client)
     }
@@ -211,7 +234,9 @@ impl Client {
     fn find_again(&self) -> Result<(), Refusal> {
         let found = match self.reach {
             Reach::Server => None,
-            Reach::Home => local::running(&crate::home()?),
+            Reach::Home => {
+                local::running(&crate::home()?).map(|(url, own)| (url, given_token().unwrap_or(own)))
+            }
             Reach::Local => Some(local::restart(&crate::home()?)?),
         };
         found.into_iter().for_each(|target| *self.target.borrow_mut() = target);
@@ -239,9 +264,30 @@ impl Client {
         })?)
     }
 
+    /// The ledger's lines after event `after`, up to its head.
+    pub fn events(&self, job: Option<JobId>, mut after: u64, attention: bool) -> Result<Vec<u8>, Refusal> {
+        let (head, mut lines) = (self.get::<PoolInfo>("/pool", &[])?.head.seq, Vec::new());
+        while after < head {
+            let query = [
+                ("job", job.map(|job| job.to_string())),
+                ("after", Some(after.to_string())),
+                ("attention", Some(attention.to_string())),
+            ];
+            let response = self.fetch("/events", &query)?;
+            after = header::<u64>(&response, REACHED_HEADER)?.max(after + 1);
+            lines.extend(bytes(response)?);
+        }
+        Ok(lines)
+    }
+
     pub fn status(&self, job: impl std::fmt::Display) -> Result<JobStatus, Refusal> {
         self.get(&format!("/jobs/{job}"), &[])
     }
+}
+
+/// Those of the ledger's lines whose kind this release knows.
+pub fn entries(lines: &[u8]) -> impl Iterator<Item = muster_proto::ledger::Entry> {
+    lines.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok())
 }
 
 pub fn reader(response: Response<Body>) -> impl BufRead {

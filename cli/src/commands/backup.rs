@@ -2,7 +2,9 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Seek};
 use std::path::{Path, PathBuf};
 
-use muster_coordinator::backup::{self, Contents};
+use muster_coordinator::backup::{self, Contents, Manifest};
+use muster_proto::api::PoolInfo;
+use muster_proto::ids::PoolKey;
 use muster_proto::{Code, Refusal, disk, text};
 use serde_json::json;
 
@@ -41,7 +43,23 @@ pub fn run(global: &Global, Args { file }: &Args) -> Outcome {
         )
         .into());
     }
+    if global.server.as_deref().is_none_or(str::is_empty) && !crate::home()?.join("pool").is_dir() {
+        let message = format!("{} holds no pool to back up", crate::home()?.display());
+        return Err(Refusal::bad_input(
+            message,
+            "set MUSTER_HOME to the coordinator's home, or give --server",
+        )
+        .into());
+    }
     let client = Client::connect(global)?;
+    let key = client.get::<PoolInfo>("/pool", &[])?.key;
+    if !is_piped && key_in(file).is_some_and(|other| other != key) {
+        return Err(Refusal::bad_input(
+            format!("{} is a backup of another pool", file.display()),
+            "name a new file",
+        )
+        .into());
+    }
     let mut archive = client::reader(client.fetch("/backup", &[])?);
     if is_piped {
         io::copy(&mut archive, &mut io::stdout().lock()).map_err(broken_off)?;
@@ -81,6 +99,13 @@ fn is_backup(file: &Path) -> bool {
     let read =
         File::open(file).and_then(|file| io::Read::read_to_end(&mut io::Read::take(file, 14), &mut start));
     file.is_file() && read.is_ok() && (start.is_empty() || start == b"manifest.json\0")
+}
+
+/// The manifest is an archive's first file, behind a header of 512 bytes.
+fn key_in(file: &Path) -> Option<PoolKey> {
+    let mut archive = File::open(file).ok()?;
+    archive.seek(io::SeekFrom::Start(512)).ok()?;
+    Some(serde_json::Deserializer::from_reader(archive).into_iter::<Manifest>().next()?.ok()?.key)
 }
 
 fn altered(contents: &Contents, outcome: &str) -> Refusal {

@@ -102,6 +102,13 @@ fn gpus() -> Vec<Finding> {
 }
 
 fn pool(global: &Global) -> Result<Vec<Finding>, Refusal> {
+    if global.server.is_none() && muster_worker::home::serves_a_cluster(&crate::home()?) {
+        return Ok(vec![finding(
+            "pool",
+            Level::Ok,
+            "a cluster's worker runs on this home; `muster health` says whether it is in contact",
+        )]);
+    }
     let Some(client) = Client::existing(global)? else {
         return Ok(vec![finding(
             "pool",

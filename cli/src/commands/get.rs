@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use muster_proto::api::StoredReceipt;
+use muster_proto::api::{JobStatus, StoredReceipt};
 use muster_proto::{Code, Refusal, text};
 use serde_json::json;
 
@@ -19,12 +19,26 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
     let client = Client::connect(global)?;
-    let job = client.status(&args.of.job)?.job;
+    let JobStatus { job, reviews, .. } = client.status(&args.of.job)?;
     let folder = args.output.clone().unwrap_or_else(|| job.to_string().into());
     let receipts: Vec<StoredReceipt> =
         client.get(&format!("/jobs/{job}/receipts"), &[("unit", args.of.unit.clone())])?;
     let (dropped, kept): (Vec<_>, Vec<_>) = receipts.iter().partition(|stored| stored.dropped);
-    if kept.is_empty() {
+    let is_asked_for = |unit: &String| {
+        args.of.unit.as_ref().is_none_or(|asked| unit == asked || unit.starts_with(&format!("{asked}.")))
+    };
+    let shown = reviews
+        .iter()
+        .filter(|open| is_asked_for(&open.unit))
+        .filter_map(|open| Some((&open.unit, open.review.files?)));
+    let mut trees: Vec<_> = kept
+        .iter()
+        .map(|it| Ok((&it.name, it.receipt.files.tree(|hash| client.tree(hash))?, Some(&it.receipt.worker))))
+        .collect::<anyhow::Result<_>>()?;
+    for (unit, tree) in shown {
+        trees.push((unit, client.tree(tree)?, None));
+    }
+    if trees.is_empty() {
         let why = if dropped.is_empty() { "no attempt has ended yet" } else { "`gc` has dropped them" };
         let remedy = if dropped.is_empty() {
             format!("`muster wait {job}` waits")
@@ -39,10 +53,9 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         .into());
     }
     let (mut paths, mut bytes) = (Vec::new(), 0);
-    for StoredReceipt { name, receipt, .. } in kept {
-        let tree = receipt.files.tree(|hash| client.tree(hash))?;
+    for (name, tree, holder) in trees {
         let root = folder.join(name.parse::<muster_proto::files::InnerPath>().map_err(anyhow::Error::msg)?);
-        client.save(&tree, Some(&receipt.worker), &root)?;
+        client.save(&tree, holder, &root)?;
         paths.extend(tree.files.iter().map(|file| root.join(&file.path).to_string_lossy().into_owned()));
         bytes += tree.files.iter().map(|file| file.size).sum::<u64>();
     }

@@ -28,6 +28,11 @@ fn check(global: &Global) -> Result<&'static str, Refusal> {
         return is_heard.then_some("the worker is in contact with its coordinator").ok_or_else(silent);
     }
     let nothing = || Refusal::unavailable(format!("nothing runs on {}", root.display()), "start it");
-    Client::existing(global)?.ok_or_else(nothing)?.get::<Vec<WorkerRow>>("/workers", &[])?;
-    Ok("the coordinator serves")
+    let client = Client::existing(global)?.ok_or_else(nothing)?;
+    client.get::<Vec<WorkerRow>>("/workers", &[])?;
+    Ok(if client.is_local() {
+        "the local pool serves, and takes no other machine's workers"
+    } else {
+        "the coordinator serves"
+    })
 }

@@ -1,6 +1,7 @@
 //! One file for each command. Each has its `Args`, and a `run` that takes them.
 
 mod add;
+mod answer;
 mod backup;
 mod cancel;
 mod checkout;
@@ -9,9 +10,11 @@ mod coordinator;
 mod dashboard;
 mod doctor;
 mod drain;
+mod engine;
 mod events;
 mod gc;
 mod get;
+mod handoff;
 mod health;
 mod hold;
 mod invite;
@@ -27,6 +30,7 @@ mod retry;
 mod run;
 mod status;
 mod stop;
+mod study;
 mod submit;
 mod token;
 mod units;
@@ -70,6 +74,15 @@ pub enum Command {
     Resume(Job),
     /// Add the units of a plan to a job
     Add(Box<add::Args>),
+    /// Answer a unit that waits for a review
+    Answer(answer::Args),
+    /// Print all that a new reviewer needs, as one JSON object
+    Handoff(handoff::Args),
+    /// Have agents take an idea through experiments and reviews
+    #[command(subcommand)]
+    Study(study::Command),
+    /// Drive a study with an agent of your own, one verb at a time
+    Engine(engine::Args),
     /// Show what an attempt ran, where, and what it made
     Receipt(receipt::Args),
     /// Run a unit again from the same bytes, and compare
@@ -122,6 +135,10 @@ pub enum Command {
     LocalPool(local_pool::Args),
     #[command(name = crate::telemetry::COMMAND, hide = true)]
     Span { span: String },
+    #[command(name = muster_proto::role::COMMAND, hide = true)]
+    Role { assignment: std::path::PathBuf },
+    #[command(name = muster_proto::attention::POST_COMMAND, hide = true)]
+    Post,
 }
 
 impl Command {
@@ -160,6 +177,12 @@ impl Command {
             Command::Dashboard => dashboard::run(global),
             Command::Backup(args) => backup::run(global, &args),
             Command::Restore(args) => restore::run(global, &args),
+            Command::Answer(args) => answer::run(global, args),
+            Command::Handoff(args) => handoff::run(global, &args),
+            Command::Study(command) => study::run(global, &command),
+            Command::Engine(args) => engine::run(global, &args),
+            Command::Role { assignment } => crate::role::run(&assignment),
+            Command::Post => crate::outside::post(),
             Command::Health => health::run(global),
             Command::Span { span } => crate::telemetry::deliver_one(&span),
             Command::Worker(args) => worker::run(*args),

@@ -50,12 +50,15 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     workers.retain(|row| used.contains(&row.name));
     client.allow_any_time();
     let (pool, chain): (Value, Value) = (client.get("/pool", &[])?, client.get("/chain", &[])?);
+    let study =
+        status.study.as_ref().map(|_| client.get::<Value>(&format!("/jobs/{job}/study"), &[])).transpose()?;
     let answers = json!({
         "pool": pool, "chain": chain, "status": status, "graph": graph, "progress": progress,
-        "attempts": attempts, "workers": workers, "units": units,
+        "attempts": attempts, "workers": workers, "units": units, "study": study,
     });
     let page = muster_coordinator::dashboard::page(Some(&answers.to_string()));
     let file = args.output.clone().unwrap_or_else(|| format!("{job}.html").into());
+    crate::show::check_replaceable(&file)?;
     std::fs::write(&file, &page).with_context(|| format!("cannot write {}", file.display()))?;
     let summary =
         json!({"job": job, "file": file.to_string_lossy(), "bytes": page.len(), "details": chosen.len()});

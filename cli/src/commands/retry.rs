@@ -6,6 +6,7 @@ use muster_proto::text;
 
 use super::{Selection, report_change};
 use crate::client::Client;
+use crate::roles_file::RolesFile;
 use crate::show::job::here;
 use crate::{Global, Outcome, plan_args, show, snapshot};
 
@@ -25,6 +26,9 @@ pub struct Args {
     /// Cancelled units too
     #[arg(long)]
     cancelled: bool,
+    /// For a study: go on with this roles file
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["code", "set"])]
+    roles: Option<PathBuf>,
 }
 
 pub fn run(global: &Global, args: Args) -> Outcome {
@@ -33,6 +37,7 @@ pub fn run(global: &Global, args: Args) -> Outcome {
         .transpose()
         .map_err(|error| error.in_file("--set"))?;
     let taken = args.code.as_deref().map(snapshot::take).transpose()?;
+    let roles = args.roles.as_deref().map(RolesFile::read).transpose()?;
     let client = Client::connect(global)?;
     let status = client.status(&args.of.job)?;
     let job = status.job;
@@ -43,9 +48,13 @@ pub fn run(global: &Global, args: Args) -> Outcome {
         snapshot: taken.as_ref().map(|snapshot| snapshot.hash),
         folder: taken.as_ref().map(|snapshot| snapshot.folder.to_string_lossy().into_owned()),
         set: set.map(Box::new),
+        roles: roles.map(|file| file.upload(&client, None)).transpose()?,
         shell: plan_args::shell(&client),
     };
     let mut changed: Changed = client.post(&format!("/jobs/{job}/retry"), &retry)?;
+    if status.study.is_some() {
+        return report_change(global, &changed, &format!("{job} goes on\nnext: muster wait {job}"));
+    }
     changed.notes.extend(code_note(&status, &retry));
     show::notes(taken.iter().flat_map(|snapshot| &snapshot.warnings).take(5));
     let code = retry.snapshot.map_or(String::new(), |hash| format!(", with the code {hash:.8}"));

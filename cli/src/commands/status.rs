@@ -1,4 +1,5 @@
 use muster_proto::api::{JobStatus, UnitState, WorkerRow};
+use muster_proto::attention::GroupRow;
 use muster_proto::{Timestamp, text};
 use serde_json::json;
 
@@ -15,10 +16,16 @@ pub struct Args {
     /// How many of the newest jobs to list, beside all that can still move
     #[arg(long, default_value_t = 20, value_name = "N")]
     limit: u64,
+    /// Sum up the groups: of the pool, or of JOB
+    #[arg(long)]
+    groups: bool,
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
     let client = Client::connect(global)?;
+    if args.groups {
+        return groups(global, &client, args.job.as_deref());
+    }
     if let Some(name) = &args.job {
         let status = client.status(name)?;
         return answer(global, &status, || one(&client, &status));
@@ -48,13 +55,21 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
             table.print()?
         }
         say!()?;
-        workers::print(&rows)
+        workers::print(&rows)?;
+        let running = jobs.iter().filter(|it| it.state == muster_proto::api::JobState::Running);
+        show::notes(
+            &running
+                .filter_map(|it| Some(format!("{}: {}", it.job, it.notes.last()?)))
+                .take(5)
+                .collect::<Vec<_>>(),
+        );
+        Ok(())
     })
 }
 
 fn one(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
     say!("{}", job::headline(status))?;
-    if status.counts.running > 0 {
+    if status.counts.running > 0 && status.study.is_none() {
         let mut table = Table::new(["running", "worker", "attempt", "parameters"]);
         for row in job::units_in(client, status.job, UnitState::Running, Some(10))? {
             let worker = row.worker.map(|worker| worker.to_string()).unwrap_or_default();
@@ -66,4 +81,22 @@ fn one(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
     job::trouble(client, status, true)?;
     show::notes(&status.notes);
     Ok(())
+}
+
+fn groups(global: &Global, client: &Client, job: Option<&str>) -> Outcome {
+    let job = job.map(|name| client.status(name)).transpose()?.map(|status| status.job);
+    let mut rows: Vec<GroupRow> = client.get("/groups", &[])?;
+    rows.retain(|row| job.is_none_or(|job| row.jobs.contains(&job)));
+    answer(global, &json!({"groups": rows}), || {
+        let mut table = Table::new(["group", "state", "units", "jobs"]);
+        for row in &rows {
+            table.row([
+                row.group.clone(),
+                row.state.to_string(),
+                row.counts.to_string(),
+                text::some_of(row.jobs.iter().map(ToString::to_string), 8),
+            ]);
+        }
+        Ok(if rows.is_empty() { say!("no unit has a `group`") } else { table.print() }?)
+    })
 }

@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use muster_proto::text;
+use muster_proto::{JobId, text};
 
 use super::{Job, answer};
 use crate::client::Client;
@@ -20,11 +20,22 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     let deadline = args.timeout.and_then(|millis| Instant::now().checked_add(Duration::from_millis(millis)));
     let client = Client::connect(global)?;
     let id = client.status(&args.job.job)?.job;
+    until_rest(global, &client, id, deadline, &[])
+}
+
+/// `told` are the notes that have been shown.
+pub fn until_rest(
+    global: &Global,
+    client: &Client,
+    id: JobId,
+    deadline: Option<Instant>,
+    told: &[String],
+) -> Outcome {
     super::run::detach_on_interrupt(id)?;
-    let status = job::await_rest(&client, id, deadline, &[])?;
+    let status = job::await_rest(client, id, deadline, told)?;
     answer(global, &status, || {
         say!("{}", job::headline(&status))?;
-        job::trouble(&client, &status, true)
+        job::trouble(client, &status, true)
     })?;
     Ok(job::verdict(&status))
 }

@@ -28,7 +28,7 @@ pub struct Args {
     /// Or an outside nats-server, as nats://USER:PASSWORD@HOST:4222, or @FILE with that in it
     #[arg(long, env = "MUSTER_NATS", hide_env_values = true, value_name = "URL")]
     nats: Option<String>,
-    /// Its name in the pool [default: the host's name]
+    /// Its name in the pool [default: the host's name, with a suffix unless its home is ~/.muster]
     #[arg(long)]
     name: Option<WorkerName>,
     /// The types of unit that it takes [default: all]

@@ -11,7 +11,9 @@ use muster_proto::{Code, JobId, Refusal, text};
 use super::log::Log;
 use super::{pairs, plain};
 use crate::client::Client;
+use crate::project::Project;
 use crate::{Verdict, show};
+use muster_proto::ledger::Event;
 
 const FAILURES_SHOWN: usize = 3;
 const LINES_SHOWN: usize = 8;
@@ -41,7 +43,8 @@ pub fn await_rest(
     let bar = bar
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
         .with_finish(indicatif::ProgressFinish::AndClear);
-    let round = Duration::from_millis(if std::io::stderr().is_terminal() { 200 } else { 5_000 });
+    let mut round = Duration::from_millis(if std::io::stderr().is_terminal() { 200 } else { 5_000 });
+    let mut narrated = None;
     let mut told: HashSet<String> = told.iter().map(|note| gist(note)).collect();
     loop {
         client.wait_until(deadline);
@@ -50,6 +53,10 @@ pub fn await_rest(
         let status: JobStatus =
             client.get(&format!("/jobs/{job}"), &[("wait_ms", Some(wait.as_millis().to_string()))])?;
         bar.suspend(|| show::notes(status.notes.iter().filter(|note| told.insert(gist(note)))));
+        if status.study.is_some() {
+            round = round.min(Duration::from_millis(500));
+            narrated = Some(bar.suspend(|| narrate(client, &status, narrated))?);
+        }
         if status.at_rest() {
             return Ok(status);
         }
@@ -66,6 +73,26 @@ pub fn await_rest(
         bar.set_position((status.counts.total() - status.counts.pending - status.counts.running).into());
         bar.set_message(status.counts.to_string());
     }
+}
+
+/// Tells what has been decided since event `after`, and keeps the project's folder current. Gives the last event.
+fn narrate(client: &Client, status: &JobStatus, after: Option<u64>) -> Result<u64, Refusal> {
+    let mut last = after.unwrap_or_default();
+    for entry in crate::client::entries(&client.events(Some(status.job), last, false)?) {
+        if let Event::Steered { notes, .. } = &entry.event
+            && (after.is_some() || !status.at_rest())
+        {
+            for note in notes {
+                tell!("{}", plain(&text::clip(note, 300)));
+            }
+        }
+        last = entry.seq;
+    }
+    let project = (after != Some(last)).then(|| Project::of(client, status)).flatten();
+    if let Some(Err(error)) = project.map(|mut project| project.sync(client, false)) {
+        tell!("note: its project folder is not up to date: {error:#}");
+    }
+    Ok(last)
 }
 
 /// A note without its numbers, which change from moment to moment.
@@ -100,6 +127,13 @@ pub fn failure(client: &Client, job: JobId, row: &UnitRow, lines: usize) -> anyh
 /// The first failures of a job, and the commands to type next.
 pub fn trouble(client: &Client, status: &JobStatus, with_logs: bool) -> anyhow::Result<()> {
     let (job, counts) = (status.job, status.counts);
+    if status.study.is_some() {
+        super::study::print(client, status)?;
+        return Ok(status
+            .held
+            .iter()
+            .try_for_each(|reason| say!("held: {}\nnext: muster resume {job}", plain(reason)))?);
+    }
     let mut rows = units_in(client, job, UnitState::Failed, Some(FAILURES_SHOWN))?;
     rows.extend(units_in(client, job, UnitState::Blocked, Some(FAILURES_SHOWN))?);
     for row in &rows {

@@ -4,6 +4,7 @@ pub mod job;
 pub mod log;
 pub mod results;
 pub mod stats;
+pub mod study;
 mod table;
 
 use std::io::{self, IsTerminal, Write};
@@ -74,4 +75,16 @@ pub fn number(value: f64) -> String {
 /// In the local time zone.
 pub fn time(at: muster_proto::Timestamp) -> String {
     at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
+}
+
+/// A report may replace an earlier one, and nothing else.
+pub fn check_replaceable(file: &std::path::Path) -> Result<(), muster_proto::Refusal> {
+    let is_document = file.extension().is_some_and(|it| it == "html" || it == "htm" || it == "md");
+    match file.metadata().is_ok_and(|found| found.is_file() && found.len() > 0) && !is_document {
+        true => Err(muster_proto::Refusal::bad_input(
+            format!("{} exists, and is not a report", file.display()),
+            "name a new file",
+        )),
+        false => Ok(()),
+    }
 }

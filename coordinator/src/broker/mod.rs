@@ -199,7 +199,7 @@ async fn await_free(listen: SocketAddr) -> Result<(), Refusal> {
 }
 
 fn spawn(program: &Path, folder: &Path) -> std::io::Result<Child> {
-    let mut command = Command::new("sh");
+    let mut command = Command::new("/bin/sh");
     command.args(["-c", TETHER]).arg(program).arg(CONFIG).current_dir(folder).process_group(0);
     command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn()
 }

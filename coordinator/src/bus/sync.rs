@@ -7,7 +7,7 @@ use muster_proto::files::{Artifacts, Tree, to_json};
 use muster_proto::ledger::Bookmark;
 use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::wire::{Confirmation, Hold, Stop, Sync, SyncReply, unpack};
-use muster_proto::{Code, Hash, Refusal, Token, WorkerName, limits};
+use muster_proto::{Code, Hash, Refusal, Token, WorkerName, limits, role};
 
 use crate::error::{Error, Result};
 use crate::live_logs::Attempt;
@@ -22,7 +22,16 @@ pub async fn answer(
     mut sync: Sync,
     bytes: &[u8],
 ) -> Result<SyncReply, Refusal> {
-    check_history(pool, &sync)?;
+    if let Err(refusal) = check_history(pool, &sync) {
+        let why = "it has seen events that this ledger lacks; put the newest home back, or record the loss with `muster restore --in-place`";
+        let name = worker.clone();
+        if refusal.code == Code::QueueRewritten
+            && pool.decide(move |turn| Ok(turn.queue.note_gone(&name, why))).await?
+        {
+            tracing::error!("{worker} has left, because {why}");
+        }
+        return Err(refusal);
+    }
     let attached: Attached =
         unpack(&sync.attached, bytes)?.into_iter().map(|(hash, it)| (hash, it.to_vec())).collect();
     let lacks = std::mem::take(&mut sync.lacks);
@@ -32,7 +41,8 @@ pub async fn answer(
             || receipt.files != Artifacts::default()
     };
     let needs_disk = sync.reports.iter().any(|it| names_blobs(&it.receipt))
-        || sync.holds.iter().any(|it| it.checkpoint.is_some());
+        || sync.reports.iter().any(|it| it.review.is_some())
+        || sync.holds.iter().any(|it| it.checkpoint.is_some() || it.review.is_some());
     let pinned = pool.pins.try_read();
     let (sync, attached, unready, unsaved) = match (&pinned, needs_disk) {
         (Ok(_), true) => {
@@ -45,7 +55,7 @@ pub async fn answer(
         (Ok(_), false) => (sync, attached, Vec::new(), Vec::new()),
         // `gc` is removing blobs. Leases are renewed meanwhile, and the worker brings the rest again.
         (Err(_), _) => {
-            sync.holds.iter_mut().for_each(|hold| hold.checkpoint = None);
+            sync.holds.iter_mut().for_each(|hold| (hold.checkpoint, hold.review) = (None, None));
             sync.holds.extend(sync.reports.drain(..).map(|report| Hold::new(report.token)));
             (sync, Attached::new(), Vec::new(), Vec::new())
         }
@@ -136,6 +146,12 @@ fn check_history(pool: &Pool, sync: &Sync) -> Result<(), Refusal> {
 /// Strikes out each checkpoint that is not whole, as after a `gc` during its upload, and names its lease.
 fn admit_checkpoints(pool: &Pool, sync: &mut Sync) -> Vec<Token> {
     let is_whole = |tree| lacking(pool, &Attached::new(), Vec::new(), &[tree]).is_ok_and(|it| it.is_empty());
+    let reviews = sync
+        .holds
+        .iter_mut()
+        .map(|it| &mut it.review)
+        .chain(sync.reports.iter_mut().map(|it| &mut it.review));
+    reviews.flatten().for_each(|review| _ = review.files.take_if(|tree| !is_whole(*tree)));
     let strike = |hold: &mut Hold| hold.checkpoint.take_if(|tree| !is_whole(*tree)).map(|_| hold.token);
     sync.holds.iter_mut().filter_map(strike).collect()
 }
@@ -155,6 +171,7 @@ fn admit_reports(pool: &Pool, sync: &mut Sync, attached: &Attached) -> Result<Ve
             missing => missing?,
         };
         if missing.is_empty() {
+            report.next = follow_ups(pool, attached, &report.receipt)?;
             sync.reports.push(report);
         } else {
             missing.truncate(room);
@@ -164,6 +181,28 @@ fn admit_reports(pool: &Pool, sync: &mut Sync, attached: &Attached) -> Result<Ve
         }
     }
     Ok(unready)
+}
+
+/// The artifact in which a receipt lists follow-ups. One byte past the limit shows that it is too large.
+fn follow_ups(pool: &Pool, attached: &Attached, receipt: &Receipt) -> Result<Option<(String, Vec<u8>)>> {
+    if receipt.outcome != Outcome::Succeeded {
+        return Ok(None);
+    }
+    let decode = |hash| {
+        attached.get(&hash).map_or_else(|| pool.blobs.tree(hash), |it| Tree::decode(it).map_err(not_a_list))
+    };
+    let files = receipt.files.tree(decode)?.files;
+    let is_role = receipt.command.first().is_some_and(|program| program == role::SHOWN_AS);
+    let names = ["next.yaml", "next.yml", "next.json", role::ANSWER_FILE];
+    let mut named = names[..3 + usize::from(is_role)]
+        .iter()
+        .filter_map(|name| files.iter().find(|it| it.path.as_str() == *name && !it.bulky));
+    let Some(file) = named.next() else { return Ok(None) };
+    let bytes = match attached.get(&file.sha256) {
+        Some(bytes) => bytes.clone(),
+        None => pool.blobs.part(file.sha256, 0, limits::FOLLOW_UP_BYTES as usize + 1)?.0,
+    };
+    Ok(Some((file.path.to_string(), bytes)))
 }
 
 fn not_a_list(why: String) -> Error {

@@ -40,6 +40,7 @@ pub struct Claims {
     /// The lists of inputs that plans pin, each with its job and event.
     pinned: Vec<(JobId, Hash, u64)>,
     snapshots: HashSet<Hash>,
+    only: Option<JobId>,
     walked: u64,
 }
 
@@ -52,10 +53,10 @@ fn readable<T: Default>(result: Result<T>) -> Result<T> {
 }
 
 impl Claims {
-    /// Walks the whole ledger, as if the receipts in `dropping` were dropped too.
-    pub fn gather(pool: &Pool, dropping: Vec<(JobId, u64)>) -> Result<Claims> {
-        let mut claims = Claims { dropped: dropping.into_iter().collect(), ..Claims::default() };
-        pool.store.walk(None, 0, |entry| {
+    /// Walks the events of one job or of all, as if the receipts in `dropping` were dropped too.
+    pub fn gather(pool: &Pool, only: Option<JobId>, dropping: Vec<(JobId, u64)>) -> Result<Claims> {
+        let mut claims = Claims { only, dropped: dropping.into_iter().collect(), ..Claims::default() };
+        pool.store.walk(only, 0, |entry| {
             if let Event::ArtifactsDropped { job, receipts } = entry.event {
                 claims.dropped.extend(receipts.into_iter().map(|seq| (job, seq)));
             }
@@ -67,7 +68,7 @@ impl Claims {
 
     /// Adds the claims of the events that were committed since the last walk.
     pub fn catch_up(&mut self, pool: &Pool) -> Result<()> {
-        self.walked = pool.store.walk(None, self.walked, |entry| self.take(pool, entry))?;
+        self.walked = pool.store.walk(self.only, self.walked, |entry| self.take(pool, entry))?;
         for (tree, event) in self.checkpoints.values().copied().collect::<Vec<_>>() {
             self.claim_tree(pool, tree, event)?;
         }
@@ -148,6 +149,10 @@ impl Claims {
                 self.claim_snapshot(pool, snapshot, seq)
             }
             Event::Retried { snapshot, .. } => self.claim_snapshot(pool, snapshot, seq),
+            Event::Steered { keeps, .. } => self.claim_tree(pool, keeps, seq),
+            Event::ReviewRequested { review, .. } => {
+                review.files.map_or(Ok(()), |tree| self.claim_tree(pool, tree, seq))
+            }
             Event::ProgressSaved { job, unit, tree } => {
                 self.checkpoints.insert((job, unit), (tree, seq));
                 Ok(())

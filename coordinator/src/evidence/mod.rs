@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use muster_proto::api::{Audit, BadFile, Collect, Collected};
-use muster_proto::{Hash, Refusal, WorkerName};
+use muster_proto::views::ChainCheck;
+use muster_proto::{Hash, JobId, Refusal, WorkerName, ledger};
 
 use crate::error::Result;
 use crate::pool::Pool;
@@ -16,7 +17,16 @@ impl Pool {
     /// Hashes every blob that the ledger names.
     pub async fn audit(self: &Arc<Self>) -> Result<Audit, Refusal> {
         let _pinned = self.long_pins.read().await;
-        self.blocking(audit).await
+        self.blocking(|pool| audit(pool, None)).await
+    }
+
+    pub fn check_chain(&self) -> Result<ChainCheck> {
+        let (head, pages) = self.store.export()?;
+        let lines = pages.flat_map(|page| {
+            page.map_or_else(|error| vec![Err(error)], |it| it.into_iter().map(Ok).collect())
+        });
+        let fault = ledger::check(lines, Some(self.key), Some(head))?.err();
+        Ok(ChainCheck { head, fault: fault.map(|fault| fault.to_string()) })
     }
 
     /// Records that the artifacts of some units are dropped, then removes every blob that nothing claims.
@@ -38,7 +48,7 @@ impl Pool {
             })
             .await?;
         // The long walk holds nobody up. Only what was committed meanwhile is read under the lock.
-        let mut claims = self.blocking(move |pool| Claims::gather(pool, receipts)).await?;
+        let mut claims = self.blocking(move |pool| Claims::gather(pool, None, receipts)).await?;
         let _alone = (self.long_pins.write().await, self.pins.write().await);
         let collected = Collected { units: named - needed, needed, ..Collected::default() };
         self.blocking(move |pool| {
@@ -49,9 +59,10 @@ impl Pool {
     }
 }
 
-fn audit(pool: &Pool) -> Result<Audit> {
+/// Of one job's events, or of all.
+pub fn audit(pool: &Pool, job: Option<JobId>) -> Result<Audit> {
     let mut audit = Audit::default();
-    let mut claims: Vec<_> = Claims::gather(pool, Vec::new())?.blobs.into_iter().collect();
+    let mut claims: Vec<_> = Claims::gather(pool, job, Vec::new())?.blobs.into_iter().collect();
     claims.sort_by_key(|(hash, claim)| (claim.event, *hash));
     for (sha256, claim) in claims {
         let found = pool.blobs.find(sha256)?.map(|(source, _)| Hash::of_reader(source)).transpose()?;

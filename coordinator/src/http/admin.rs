@@ -72,7 +72,11 @@ pub async fn revoke_invite(
     Change { body, .. }: Change<Inviting>,
 ) -> Reply<()> {
     let broker = broker(&pool)?;
-    Ok(Json(pool.blocking(move |_| broker.revoke(body.worker.as_ref())).await?))
+    let named = body.worker.clone();
+    pool.blocking(move |_| broker.revoke(body.worker.as_ref())).await?;
+    pool.decide(move |turn| Ok(named.map(|worker| turn.queue.note_gone(&worker, "its invite was revoked"))))
+        .await?;
+    Ok(Json(()))
 }
 
 pub async fn backup(State(pool): Shared, _: Admin) -> Response {

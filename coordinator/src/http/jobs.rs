@@ -6,8 +6,9 @@ use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::{Extension, Json};
 use muster_engine::queue::{Origin, Queue};
-use muster_proto::access::Caller;
-use muster_proto::api::{Cancel, Changed, JobStatus, Resume, Retry, Submission};
+use muster_proto::access::{Caller, Role};
+use muster_proto::api::{Cancel, Changed, Counts, JobState, JobStatus, Resume, Retry, Submission};
+use muster_proto::attention::{GroupRow, GroupState, Notify, Response};
 use muster_proto::plan::{Outline, Plan};
 use muster_proto::trace::{TRACEPARENT, Trace, TraceId};
 use muster_proto::wire::Shell;
@@ -102,7 +103,7 @@ async fn stored_plan(pool: &Arc<Pool>, submission: &Submission) -> Result<(Hash,
 }
 
 /// Makes a change once for its key. In a local pool, the job's units then see `shell`.
-async fn change(
+pub async fn change(
     pool: &Pool,
     key: Option<Hash>,
     shell: Option<Shell>,
@@ -140,6 +141,21 @@ fn trace_of(pool: &Pool, headers: &HeaderMap) -> Option<Trace> {
     })
 }
 
+/// Refuses a plan that the caller may not submit.
+pub fn origin(
+    pool: &Pool,
+    caller: Caller,
+    headers: &HeaderMap,
+    folder: Option<String>,
+    plan: &Plan,
+) -> Result<Origin, Refusal> {
+    if let Some(Notify::Run(_)) = plan.notify {
+        let what = "have the coordinator run a command, as `notify` would; a webhook needs no admin";
+        caller.must_be(Role::Admin, what)?;
+    }
+    Ok(Origin { folder, owner: Some(caller.name), trace: trace_of(pool, headers) })
+}
+
 pub async fn submit(
     State(pool): Shared,
     Extension(caller): Extension<Caller>,
@@ -148,7 +164,7 @@ pub async fn submit(
 ) -> Reply<Changed> {
     let _pinned = pool.pins.read().await;
     let plan = stored_plan(&pool, &body).await?;
-    let origin = Origin { folder: body.folder, owner: Some(caller.name), trace: trace_of(&pool, &headers) };
+    let origin = origin(&pool, caller, &headers, body.folder, &plan.1)?;
     change(&pool, key, body.shell, move |turn| turn.queue.submit(plan, body.snapshot, origin)).await
 }
 
@@ -167,6 +183,9 @@ pub async fn retry(
     Owned(job): Owned,
     Change { mut body, key }: Change<Retry>,
 ) -> Reply<Changed> {
+    if let Some(changed) = super::studies::retry(&pool, job, key, &body).await? {
+        return Ok(Json(changed));
+    }
     let _pinned = pool.pins.read().await;
     let snapshot = body.snapshot;
     pool.blocking(move |pool| check_snapshot(pool, snapshot)).await?;
@@ -197,4 +216,36 @@ pub async fn resume(
     let has_shell = pool.blocking(move |pool| pool.store.read(|reader| reader.shell(job))).await?.is_some();
     let shell = body.and_then(|body| body.shell).filter(|_| !has_shell);
     change(&pool, key, shell, on(job, move |queue, id| queue.resume(id))).await
+}
+
+pub async fn answer(
+    State(pool): Shared,
+    Extension(caller): Extension<Caller>,
+    Owned(job): Owned,
+    Named { unit, .. }: Named,
+    Change { body, key }: Change<Response>,
+) -> Reply<Changed> {
+    change(&pool, key, None, on(job, move |queue, id| queue.answer(id, &unit, body, caller.name))).await
+}
+
+pub async fn groups(State(pool): Shared) -> Reply<Vec<GroupRow>> {
+    let shared = pool.clone();
+    let list = move |turn: &mut Turn| {
+        let row = |(group, jobs): (&String, &std::collections::BTreeMap<JobId, bool>)| {
+            let (mut counts, mut moves) = (Counts::default(), false);
+            for status in jobs.keys().filter_map(|&id| status_of(&shared, turn, id).ok()) {
+                let own = status.groups.get(group).copied().unwrap_or_default();
+                moves |= status.state == JobState::Running && own.pending + own.running > 0;
+                counts += own;
+            }
+            let state = match counts.are_all_done() {
+                true => GroupState::Ready,
+                false if moves && counts.failed + counts.blocked == 0 => GroupState::Active,
+                false => GroupState::Blocked,
+            };
+            GroupRow { group: group.clone(), state, counts, jobs: jobs.keys().copied().collect() }
+        };
+        Ok(turn.queue.state().pool.groups.iter().map(row).collect())
+    };
+    Ok(Json(pool.decide(list).await?))
 }

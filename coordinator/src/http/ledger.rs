@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use muster_proto::access::{Caller, Role};
 use muster_proto::api::{Audit, Collect, Collected, REACHED_HEADER};
-use muster_proto::ledger::{self, Entry};
+use muster_proto::ledger::Entry;
 use muster_proto::views::ChainCheck;
 use serde::Deserialize;
 
@@ -73,15 +73,7 @@ pub async fn export(State(pool): Shared) -> Response {
 }
 
 pub async fn check(State(pool): Shared) -> Reply<ChainCheck> {
-    let check = |pool: &crate::pool::Pool| {
-        let (head, pages) = pool.store.export()?;
-        let lines = pages.flat_map(|page| {
-            page.map_or_else(|error| vec![Err(error)], |it| it.into_iter().map(Ok).collect())
-        });
-        let fault = ledger::check(lines, Some(pool.key), Some(head))?.err();
-        Ok(ChainCheck { head, fault: fault.map(|fault| fault.to_string()) })
-    };
-    Ok(Json(pool.blocking(check).await?))
+    Ok(Json(pool.blocking(|pool| pool.check_chain()).await?))
 }
 
 pub async fn audit(State(pool): Shared) -> Reply<Audit> {

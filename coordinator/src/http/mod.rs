@@ -8,6 +8,7 @@ mod ledger;
 mod logs;
 mod reply;
 mod series;
+mod studies;
 mod units;
 mod views;
 mod workers;
@@ -54,6 +55,10 @@ fn api() -> Router<Arc<Pool>> {
         .route("/jobs/{job}/units/{unit}/recipe", get(units::recipe))
         .route("/jobs/{job}/units/{unit}/log", get(logs::part))
         .route("/jobs/{job}/units/{unit}/series", get(series::of_attempt))
+        .route("/jobs/{job}/units/{unit}/answer", post(jobs::answer))
+        .route("/groups", get(jobs::groups))
+        .route("/studies", post(studies::start))
+        .route("/jobs/{job}/study", get(studies::view).post(studies::verb))
         .route("/blobs", post(blobs::put_pack))
         .route("/blobs/missing", post(blobs::missing))
         .route("/blobs/{hash}", get(blobs::get).put(blobs::put))

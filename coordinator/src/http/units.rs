@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
 use muster_engine::queue::{Job, UnitIndex};
-use muster_proto::api::{Recipe, StoredReceipt, UnitState, Why};
+use muster_proto::api::{Recipe, StoredReceipt, UnitRow, UnitState, Why};
 use muster_proto::files::to_json;
 use muster_proto::{Code, Hash, JobId, Refusal, text};
 use serde::{Deserialize, Serialize};
@@ -26,21 +26,30 @@ pub struct Selection {
     limit: Option<usize>,
 }
 
-/// A JSON array with what `item` makes of each selected unit. It is written from a copy of the job,
+/// A JSON array of the selected `steps`, and what `item` makes of each selected unit. It is written from a copy of the job,
 /// so that a long one does not hold up the decider.
 async fn each_unit<T: Serialize>(
     pool: Arc<Pool>,
     job: JobId,
     Selection { unit, state, limit }: Selection,
+    mut steps: Vec<UnitRow>,
     item: impl Fn(&Reader, &Job, UnitIndex) -> Result<Option<T>> + Send + 'static,
 ) -> Result<Response, Refused> {
     let job = pool.decide(move |turn| turn.load(job).cloned()).await?;
-    let mut units = job.selection(unit.as_deref())?;
+    steps.retain(|step| unit.as_ref().is_none_or(|unit| *unit == step.id));
+    let mut units = job
+        .selection(unit.as_deref())
+        .or_else(|unknown| if steps.is_empty() { Err(unknown) } else { Ok(Vec::new()) })?;
+    steps.retain(|step| state.is_none_or(|state| step.state == state));
     units.retain(|&index| state.is_none_or(|state| job.unit_state(index) == state));
     units.truncate(limit.unwrap_or(usize::MAX));
     Ok(streamed(pool, "application/json", move |pool, out| {
         out.write_all(b"[")?;
         let mut separator = "";
+        for step in steps {
+            out.write_all(std::mem::replace(&mut separator, ",").as_bytes())?;
+            out.write_all(&to_json(&step))?;
+        }
         for page in units.chunks(1_000) {
             let items: Vec<_> =
                 pool.store.read(|reader| page.iter().map(|&index| item(reader, &job, index)).collect())?;
@@ -58,7 +67,12 @@ pub async fn list(
     Named { job, .. }: Named,
     Asked(selection): Asked<Selection>,
 ) -> Result<Response, Refused> {
-    each_unit(pool, job, selection, |reader, job, index| {
+    let is_by_hand = pool
+        .decide(move |turn| Ok(turn.load(job)?.steering.as_ref().is_some_and(|it| it.counts.is_some())))
+        .await?;
+    let steps =
+        if is_by_hand { pool.consult(job, muster_engine::study::claimable).await? } else { Vec::new() };
+    each_unit(pool, job, selection, steps, |reader, job, index| {
         let mut row = job.row(index);
         if let Some(receipt) = row.receipt.map(|seq| reader.receipt(seq)).transpose()? {
             (row.metrics, row.worker) = (receipt.metrics, Some(receipt.worker));
@@ -81,7 +95,7 @@ pub async fn receipts(
     Named { job, .. }: Named,
     Asked(selection): Asked<Selection>,
 ) -> Result<Response, Refused> {
-    each_unit(pool, job, selection, |reader, job, index| {
+    each_unit(pool, job, selection, Vec::new(), |reader, job, index| {
         job.receipt(index, None).map(|event| stored(reader, job, index, event)).transpose()
     })
     .await

@@ -37,6 +37,8 @@ const JOBS: TableDefinition<u64, &[u8]> = TableDefinition::new("jobs");
 const LIVE: TableDefinition<u64, &[u8]> = TableDefinition::new("live");
 /// For the local pool: the environment of the shell that submitted each unfinished job.
 const SHELLS: TableDefinition<u64, &[u8]> = TableDefinition::new("shells");
+/// The events that a job's `notify` has yet to be given.
+const TO_NOTIFY: TableDefinition<u64, &[u8]> = TableDefinition::new("to_notify");
 const BLOBS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("blobs");
 /// The answer to each change that carried an idempotency key.
 const OUTCOMES: TableDefinition<&[u8], &[u8]> = TableDefinition::new("outcomes");
@@ -61,6 +63,8 @@ pub struct Batch {
     pub secret_names: Option<Vec<u8>>,
     pub blobs: Vec<(Hash, Vec<u8>)>,
     pub dropped_blobs: Vec<Hash>,
+    /// Events that come to wait for a `notify`, or no longer do.
+    pub to_notify: Vec<(u64, bool)>,
     pub outcomes: BTreeMap<Hash, Vec<u8>>,
     /// New fingerprints, and the event up to which the ledger has been searched for them.
     pub fingerprints: Option<(Vec<(Hash, u64)>, u64)>,
@@ -74,6 +78,7 @@ impl Batch {
             && self.shells.is_empty()
             && self.blobs.is_empty()
             && self.dropped_blobs.is_empty()
+            && self.to_notify.is_empty()
             && self.outcomes.is_empty()
             && self.fingerprints.is_none()
     }
@@ -163,7 +168,7 @@ fn prepare(transaction: &WriteTransaction) -> Result<()> {
             return Err(Refusal::wrong_state(message, "upgrade muster; the store was not changed").into());
         }
     }
-    for table in [EVENTS, JOBS, LIVE, SHELLS] {
+    for table in [EVENTS, JOBS, LIVE, SHELLS, TO_NOTIFY] {
         transaction.open_table(table)?;
     }
     for table in [BLOBS, OUTCOMES] {
@@ -219,6 +224,10 @@ fn write_rest(transaction: &WriteTransaction, batch: &Batch) -> Result<()> {
         for hash in &batch.dropped_blobs {
             blobs.remove(&hash.0[..])?;
         }
+    }
+    for &(seq, waits) in &batch.to_notify {
+        let mut waiting = transaction.open_table(TO_NOTIFY)?;
+        drop(if waits { waiting.insert(seq, &[][..])? } else { waiting.remove(seq)? });
     }
     if let Some(names) = &batch.secret_names {
         transaction.open_table(META)?.insert("secret_names", &names[..])?;

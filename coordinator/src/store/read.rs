@@ -113,6 +113,17 @@ impl Reader {
             .map_or(Ok(Default::default()), |bytes| parse(&bytes, "the names of secrets"))
     }
 
+    /// Up to `most` of the events after `after` that wait for a `notify`.
+    pub fn to_notify(&self, after: u64, most: usize) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for waiting in self.0.open_table(super::TO_NOTIFY)?.range(after + 1..)?.take(most) {
+            for (seq, line) in self.lines(None, waiting?.0.value() - 1, 1)? {
+                entries.push(parse(&line, format_args!("event {seq}"))?);
+            }
+        }
+        Ok(entries)
+    }
+
     pub fn outcome(&self, key: Hash) -> Result<Option<Vec<u8>>> {
         Ok(self.0.open_table(OUTCOMES)?.get(&key.0[..])?.map(|outcome| outcome.value().to_vec()))
     }

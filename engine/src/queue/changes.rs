@@ -4,10 +4,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use muster_proto::api::{Changed, JobState, Retry, UnitState};
+use muster_proto::files::to_json;
 use muster_proto::ledger::{Event, PlanRef};
 use muster_proto::plan::{Outline, Patch, Plan, Spec};
+use muster_proto::steering::Course;
 use muster_proto::trace::Trace;
-use muster_proto::{Hash, JobId, Refusal, WorkerName, text};
+use muster_proto::{Code, Hash, JobId, Refusal, WorkerName, text};
 
 use super::{Job, Queue, UnitIndex};
 
@@ -19,12 +21,12 @@ pub struct Origin {
     pub trace: Option<Trace>,
 }
 
-fn count(outlines: &[Outline]) -> u64 {
+pub(super) fn count(outlines: &[Outline]) -> u64 {
     outlines.iter().map(Outline::count).sum()
 }
 
 impl Queue {
-    fn changed(&self, job: JobId, units: u64) -> Changed {
+    pub(super) fn changed(&self, job: JobId, units: u64) -> Changed {
         Changed { job, units, notes: self.placement_notes(self.loaded(job)) }
     }
 
@@ -32,23 +34,34 @@ impl Queue {
         &mut self,
         (hash, plan): (Hash, Arc<Plan>),
         snapshot: Option<Hash>,
-        Origin { folder, owner, trace }: Origin,
+        origin: Origin,
     ) -> Result<Changed, Refusal> {
-        let units = count(&plan.check(&[])?);
-        let (job, name) = (JobId(self.state.pool.jobs + 1), plan.name.clone());
-        self.emit(Event::JobSubmitted {
-            job,
-            name,
-            units,
-            plan: PlanRef { hash, body: Some(plan) },
-            snapshot,
-            folder,
-            owner,
-            trace,
-        });
+        let units = count(&check_given(&plan, &[])?);
+        let job = self.emit_submission(PlanRef { hash, body: Some(plan) }, units, snapshot, origin);
         let mut submitted = self.changed(job, units);
         submitted.notes.extend(self.idle_gpus_note(self.loaded(job)));
         Ok(submitted)
+    }
+
+    pub(super) fn emit_submission(
+        &mut self,
+        plan: PlanRef,
+        units: u64,
+        snapshot: Option<Hash>,
+        origin: Origin,
+    ) -> JobId {
+        let (job, Origin { folder, owner, trace }) = (JobId(self.state.pool.jobs + 1), origin);
+        let name = plan.body.as_ref().map(|plan| plan.name.clone()).unwrap_or_default();
+        self.emit(Event::JobSubmitted { job, name, units, plan, snapshot, folder, owner, trace });
+        job
+    }
+
+    /// For a plan that was made here.
+    pub(super) fn store(&mut self, plan: Plan) -> PlanRef {
+        let bytes = to_json(&plan);
+        let hash = Hash::of(&bytes);
+        self.blobs.push((hash, bytes));
+        PlanRef { hash, body: Some(Arc::new(plan)) }
     }
 
     pub fn add(
@@ -58,7 +71,7 @@ impl Queue {
         snapshot: Option<Hash>,
     ) -> Result<Changed, Refusal> {
         let existing = self.job(job)?;
-        let units = count(&plan.check(&existing.outlines())?);
+        let units = count(&check_given(&plan, &existing.outlines())?);
         for block in &plan.units {
             block.spec.check_cap(existing.plan.max_gpus)?;
             for name in block.needs.iter().chain(&block.each) {
@@ -71,13 +84,28 @@ impl Queue {
                 }
             }
         }
-        self.emit(Event::UnitsAdded { job, units, plan: PlanRef { hash, body: Some(plan) }, snapshot });
+        self.emit(Event::UnitsAdded {
+            job,
+            units,
+            plan: PlanRef { hash, body: Some(plan) },
+            snapshot,
+            emitter: None,
+        });
         Ok(self.changed(job, units))
     }
 
     pub fn retry(&mut self, id: JobId, retry: Retry) -> Result<Changed, Refusal> {
         let job = self.job(id)?;
         let Retry { unit, snapshot, folder, set, .. } = retry;
+        if job.steering.is_some() && (snapshot.is_some() || set.is_some()) {
+            let remedy =
+                format!("`muster retry {id} --roles FILE` changes its roles and its experiment's settings");
+            return Err(Refusal::new(
+                Code::NotAllowed,
+                "a study runs only the code that was reviewed, as its roles file says",
+                remedy,
+            ));
+        }
         // Naming one cancelled unit, or retrying a cancelled job, leaves no doubt about what is meant.
         let selection = job.selection(unit.as_deref())?;
         let cancelled = retry.cancelled || (unit.is_some() && selection.len() == 1) || job.cancelled;
@@ -86,11 +114,17 @@ impl Queue {
             job.returns_on_retry(index, cancelled) || (unit.is_some() && set.is_some() && is_pending(index))
         };
         let changed: Vec<UnitIndex> = selection.into_iter().filter(is_changed).collect();
-        if changed.is_empty() && !(snapshot.is_some() && job.counts.pending > 0) {
+        if changed.is_empty()
+            && !(job.cancelled && job.steering.is_some())
+            && !(snapshot.is_some() && job.counts.pending > 0)
+        {
             let subject = unit.map_or(id.to_string(), |unit| format!("{id} {unit}"));
             let remedy = match job.counts.cancelled {
                 _ if set.is_some() && job.counts.pending > 0 => {
                     "to change units that wait, name their id after the job"
+                }
+                _ if job.steering.is_some() => {
+                    "a study deals with its own failures, and is retried only once it is blocked"
                 }
                 0 => "what is done stays done; `muster reproduce` runs a unit again as a new job",
                 _ => "add --cancelled to run cancelled units again",
@@ -115,9 +149,10 @@ impl Queue {
             matches!(state, UnitState::Pending | UnitState::Running | UnitState::Blocked)
         };
         let units = states.iter().filter(is_open).count() as u64;
-        if units > 0 {
+        let is_open_study = unit.is_none() && job.course().is_some_and(|course| course != Course::Ended);
+        if units > 0 || (is_open_study && !job.cancelled) {
             self.emit(Event::Cancelled { job: id, unit });
-        } else if !states.contains(&UnitState::Cancelled) {
+        } else if !is_open_study && !states.contains(&UnitState::Cancelled) {
             let subject = unit.map_or(id.to_string(), |unit| format!("{id} {unit}"));
             let remedy = format!("`muster status {id}` shows how it ended");
             return Err(Refusal::wrong_state(format!("{subject} has already ended"), remedy));
@@ -177,6 +212,12 @@ impl Queue {
     /// The receipts of `units` whose artifacts may go, and how many units are spared because they are needed.
     pub fn droppable(&self, id: JobId, units: &[String]) -> Result<(Vec<u64>, u64), Refusal> {
         let job = self.job(id)?;
+        if job.steering.is_some() && !units.is_empty() {
+            return Err(Refusal::wrong_state(
+                format!("{id} is a study, whose files are its evidence"),
+                "keep large outputs on workers with `bulky`",
+            ));
+        }
         let (mut receipts, mut needed) = (Vec::new(), 0);
         for name in units {
             let index = job.find(name)?;
@@ -219,6 +260,13 @@ impl Queue {
                 None => Event::NothingToReuse { job, unit },
             });
         }
+    }
+}
+
+fn check_given(plan: &Plan, existing: &[Outline]) -> Result<Vec<Outline>, Refusal> {
+    match plan.steered {
+        true => Err(Refusal::bad_input("only a study makes such a plan", "use `muster study start`")),
+        false => Ok(plan.check(existing)?),
     }
 }
 

@@ -21,6 +21,9 @@ impl Queue {
             || self.state.jobs.values().flat_map(|job| job.leases.values()).map(|leased| &leased.lease);
         let tokens: BTreeSet<_> = leases().map(|lease| lease.token).collect();
         ensure(tokens.iter().eq(self.watches.keys()), || "the watched leases are not the leases".to_owned())?;
+        let mut locks = BTreeSet::new();
+        let mut held = tokens.iter().flat_map(|&token| &self.leased(token).1.spec.locks);
+        ensure(held.all(|lock| locks.insert(lock)), || "a lock is held twice".to_owned())?;
         for (name, worker) in &self.state.pool.workers {
             let own = || leases().filter(|lease| lease.worker == *name);
             let tokens: BTreeSet<_> = own().map(|lease| lease.token).collect();

@@ -14,6 +14,7 @@ impl Queue {
             let cause = format!("{} stopped answering while it ran", self.leased(token).1.lease.worker);
             self.expire(token, &cause, true);
         }
+        self.watch_the_clock();
         // Time alone can end a worker's rest, or an invitation that was lost.
         self.stirred = true;
     }
@@ -21,7 +22,9 @@ impl Queue {
     /// After the coordinator could not hear for a while: every worker gets a full period to reconnect.
     pub fn forgive_gap(&mut self) {
         let now = self.now.lease_clock;
-        self.watches.values_mut().for_each(|watch| watch.deadline = now + self.lease_ms);
+        let deadlines: Vec<u64> =
+            self.watches.values().map(|watch| self.deadline(watch.job, watch.unit)).collect();
+        self.watches.values_mut().zip(deadlines).for_each(|(watch, deadline)| watch.deadline = deadline);
         for presence in self.presence.values_mut().filter(|presence| now <= presence.heard + self.lease_ms) {
             (presence.heard, presence.invited) = (now, None);
         }

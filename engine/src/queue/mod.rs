@@ -13,15 +13,18 @@
 //! names, and may unload it afterwards.
 
 mod access;
+mod attention;
 mod changes;
 mod consistency;
 mod expiry;
+mod follow_ups;
 mod job;
 mod presence;
 mod quarantine;
 mod reports;
 mod schedule;
 mod state;
+mod steer;
 mod stop_early;
 mod sync;
 mod verdict;
@@ -32,13 +35,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_proto::api::JobState;
 use muster_proto::ids::PoolKey;
 use muster_proto::ledger::{self, Event};
-use muster_proto::{JobId, Refusal, Timestamp, Token, WorkerName};
+use muster_proto::{Hash, JobId, Refusal, Timestamp, Token, WorkerName};
 use rand::SeedableRng;
 use rand_chacha::ChaCha20Rng;
 
 pub use changes::Origin;
 pub use job::{Job, Needed, UnitIndex};
 pub use state::{Broken, PoolRecord, State};
+pub use steer::Move;
 
 use presence::{Presence, Watch};
 
@@ -63,6 +67,8 @@ pub struct Queue {
     stirred: bool,
     /// The jobs that have been running at some time since events were last taken, and have changed.
     moved: BTreeSet<JobId>,
+    /// Plans that were made here, to be stored with the events that name them.
+    blobs: Vec<(Hash, Vec<u8>)>,
 }
 
 impl Queue {
@@ -81,6 +87,7 @@ impl Queue {
             presence,
             stirred: true,
             moved: BTreeSet::new(),
+            blobs: Vec::new(),
         };
         let leases = queue.state.jobs.values().flat_map(|job| job.leases.keys().map(|&unit| (job.id, unit)));
         for (job, unit) in leases.collect::<Vec<_>>() {
@@ -106,11 +113,16 @@ impl Queue {
 
     pub fn take_events(&mut self) -> Vec<(Timestamp, Event)> {
         for id in std::mem::take(&mut self.moved) {
+            self.regroup(id);
             if let Some(settled) = self.loaded(id).settling(self.now.wall) {
                 self.emit(settled);
             }
         }
         std::mem::take(&mut self.events)
+    }
+
+    pub fn take_blobs(&mut self) -> Vec<(Hash, Vec<u8>)> {
+        std::mem::take(&mut self.blobs)
     }
 
     /// Brings back a job that had come to rest.
@@ -142,7 +154,9 @@ impl Queue {
     fn emit(&mut self, event: Event) {
         let is_running =
             |job: &JobId| self.state.jobs.get(job).is_none_or(|job| job.state() == JobState::Running);
-        self.moved.extend(event.job().filter(is_running));
+        let is_own = matches!(event, Event::Grouped { .. } | Event::Attention { .. });
+        let may_stir = matches!(event, Event::UnitsAdded { .. });
+        self.moved.extend(event.job().filter(|job| !is_own && (may_stir || is_running(job))));
         if let Err(broken) = self.state.apply(self.now.wall, &event) {
             panic!("{broken}, in {event:?}");
         }

@@ -19,6 +19,8 @@ pub(super) struct Presence {
     /// The newest request of its current incarnation.
     pub seq: u64,
     pub intent: Intent,
+    /// Why it has gone, if it was not simply stopped.
+    pub gone_because: Option<String>,
     pub leases: BTreeSet<Token>,
     /// It still runs attempts whose leases are lost, so what it has free is not known.
     pub has_strays: bool,
@@ -50,11 +52,28 @@ pub(super) struct Watch {
     pub vram: Option<LiveVram>,
     /// Its worker has been told to stop it, or woken to be told.
     pub told: bool,
+    /// Its request for a review has just been answered.
+    pub has_news: bool,
 }
 
 impl Queue {
     pub(super) fn presence_mut(&mut self, worker: &WorkerName) -> &mut Presence {
         self.presence.entry(worker.clone()).or_default()
+    }
+
+    /// When a lease that is renewed now runs out. The keeper of a unit with locks counts in real
+    /// time, of which the lease clock can be four pings behind, so that lease is given more.
+    pub(super) fn deadline(&self, job: JobId, unit: UnitIndex) -> u64 {
+        let has_locks = !self.loaded(job).leases[&unit].spec.locks.is_empty();
+        self.now.lease_clock + self.lease_ms + if has_locks { self.lease_ms / 2 } else { 0 }
+    }
+
+    /// A lease that holds one of `locks`, and that lock.
+    pub(super) fn lock_holder<'a>(&self, locks: &'a BTreeSet<String>) -> Option<(&Watch, &'a String)> {
+        let tokens = self.watches.keys().take(if locks.is_empty() { 0 } else { usize::MAX });
+        tokens.map(|&token| self.leased(token)).find_map(|(watch, leased)| {
+            Some((watch, locks.iter().find(|it| leased.spec.locks.contains(*it))?))
+        })
     }
 
     /// Starts watching the lease that a unit was just granted.
@@ -63,7 +82,15 @@ impl Queue {
         let (token, worker, since) = (lease.token, lease.worker.clone(), self.now.lease_clock);
         self.watches.insert(
             token,
-            Watch { job, unit, since, deadline: since + self.lease_ms, vram: None, told: false },
+            Watch {
+                job,
+                unit,
+                since,
+                deadline: self.deadline(job, unit),
+                vram: None,
+                told: false,
+                has_news: false,
+            },
         );
         self.presence_mut(&worker).leases.insert(token);
     }
@@ -95,6 +122,13 @@ impl Queue {
         self.presence.get(worker).is_some_and(is_heard)
     }
 
+    /// For a worker that can no longer take part. Returns whether that is news.
+    pub fn note_gone(&mut self, worker: &WorkerName, why: &str) -> bool {
+        let Some(presence) = self.presence.get_mut(worker) else { return true };
+        presence.intent = Intent::Leave;
+        presence.gone_because.replace(why.to_owned()).is_none()
+    }
+
     /// Whether it takes new work, room permitting.
     pub(super) fn is_up(&self, worker: &WorkerName) -> bool {
         self.is_present(worker)
@@ -106,7 +140,13 @@ impl Queue {
     pub(super) fn worker_state(&self, worker: &WorkerName) -> (WorkerState, Option<String>) {
         let presence = &self.presence[worker];
         let (state, reason) = match (&self.state.pool.workers[worker].bar, presence.intent) {
-            (_, Intent::Leave) => (WorkerState::Lost, "it was stopped".to_owned()),
+            (_, Intent::Leave) => (
+                WorkerState::Lost,
+                presence.gone_because.clone().unwrap_or_else(|| "it was stopped".to_owned()),
+            ),
+            (None, _) if presence.seq == 0 && presence.leases.is_empty() => {
+                (WorkerState::Lost, "not heard since the coordinator started".to_owned())
+            }
             _ if !self.is_present(worker) => (
                 WorkerState::Lost,
                 format!("not heard for {}", text::duration(self.now.lease_clock - presence.heard)),

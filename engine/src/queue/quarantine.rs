@@ -73,6 +73,7 @@ impl Queue {
         let presence = self.presence_mut(worker);
         let streak = &mut presence.streak;
         match verdict {
+            _ if outcome == Outcome::Escalated => {}
             Verdict::Done | Verdict::Skipped => *streak = Streak::default(),
             Verdict::Failed | Verdict::Retry | Verdict::Elsewhere | Verdict::Blocked => {
                 streak.failures.entry(job).or_default().insert(index);
@@ -114,14 +115,14 @@ impl Queue {
             Outcome::Failed | Outcome::TimedOut | Outcome::OutOfVram => {
                 *streak = Streak { times_cleared: streak.times_cleared + 1, ..Streak::default() };
             }
-            Outcome::Stopped | Outcome::HandedBack | Outcome::Fault => {}
+            Outcome::Stopped | Outcome::HandedBack | Outcome::Escalated | Outcome::Fault => {}
         }
     }
 
     fn void_failure(&mut self, worker: &WorkerName, (id, index): Strike) {
         let job = self.loaded(id);
         let has_cost = match job.unit_state(index) {
-            UnitState::Failed | UnitState::Blocked => !job.cancelled,
+            UnitState::Failed | UnitState::Blocked => !job.cancelled && !job.is_steered(index),
             UnitState::Pending | UnitState::Running => job.extra(index).failures > 0,
             _ => false,
         };

@@ -2,7 +2,7 @@
 
 use muster_proto::WorkerName;
 use muster_proto::ledger::{Event, Verdict};
-use muster_proto::receipt::Receipt;
+use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::wire::{Confirmation, Report};
 
 use super::Queue;
@@ -11,7 +11,7 @@ impl Queue {
     pub(super) fn report(
         &mut self,
         worker: &WorkerName,
-        Report { token, mut receipt, rungs }: Report,
+        Report { token, mut receipt, rungs, review, next }: Report,
     ) -> Confirmation {
         let Some((job, index)) = self.holder(worker, token) else {
             return if self.has_recorded(&receipt) {
@@ -26,12 +26,26 @@ impl Queue {
         receipt.attempt = self.leased(token).1.lease.attempt;
         self.reach_rungs(job, index, &rungs, false);
 
-        let (verdict, reason) = self.judge(token, &receipt);
+        review.iter().for_each(|review| _ = self.hear_review(token, review));
+        let (mut verdict, mut reason) = self.judge(token, &receipt);
+        let is_steered = self.loaded(job).is_steered(index);
+        if let Some((name, bytes)) = next.filter(|_| verdict == Verdict::Done && !is_steered)
+            && let Err(why) = self.add_follow_ups(job, index, &name, &bytes)
+        {
+            (receipt.outcome, receipt.error) = (Outcome::Failed, Some(why));
+            (verdict, reason) = self.judge(token, &receipt);
+        }
         let suspect = self.loaded(job).extra(index).avoid.clone().filter(|suspect| suspect != worker);
         let hold = (verdict == Verdict::Done).then(|| self.missing_metric(job, index, &receipt)).flatten();
         let (outcome, times) = (receipt.outcome, Some(self.leased(token).1.times(self.now.wall)));
         self.unwatch(token);
-        self.emit(Event::Receipt { verdict, reason, times, receipt });
+        self.emit(Event::Receipt {
+            verdict,
+            reason,
+            times,
+            handled: is_steered && verdict != Verdict::Done,
+            receipt,
+        });
         if let Some(reason) = hold {
             self.emit(Event::Held { job, reason, automatic: true });
         }

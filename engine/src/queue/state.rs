@@ -48,6 +48,9 @@ pub struct PoolRecord {
     newest_owner: Option<String>,
     #[serde(default)]
     pub restored: Option<Timestamp>,
+    /// For each group, the jobs that have units of it, and whether those are all done.
+    #[serde(default)]
+    pub groups: BTreeMap<String, BTreeMap<JobId, bool>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,6 +111,9 @@ impl PoolRecord {
             }
             Event::TokenCreated { token } => {
                 self.tokens.insert(token.name.clone(), TokenRow { token: token.clone(), created: at });
+            }
+            Event::Grouped { job, group, done } => {
+                _ = self.groups.entry(group.clone()).or_default().insert(*job, *done)
             }
             Event::TokenRevoked { name } => drop(self.tokens.remove(name)),
             Event::PoolCreated { key, .. } => self.key = Some(*key),

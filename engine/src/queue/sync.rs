@@ -15,7 +15,7 @@ impl Queue {
         let now = self.now.lease_clock;
         let presence = self.presence_mut(worker);
         (presence.heard, presence.seq, presence.intent) = (now, sync.seq, sync.intent);
-        (presence.outside_mib, presence.invited) = (sync.outside_mib, None);
+        (presence.outside_mib, presence.invited, presence.gone_because) = (sync.outside_mib, None, None);
         (presence.readings, presence.lacks_secrets) = (sync.readings, sync.lacks_secrets);
 
         let mut reply =
@@ -30,6 +30,15 @@ impl Queue {
         }
         reply.stop =
             sync.holds.iter().filter_map(|hold| Some((hold.token, self.renew(worker, hold)?))).collect();
+        for hold in sync.holds.iter().filter(|hold| reply.stop.iter().all(|(token, _)| *token != hold.token))
+        {
+            let answer = hold
+                .review
+                .as_ref()
+                .and_then(|review| Some((hold.token, review.number, self.hear_review(hold.token, review)?)));
+            reply.answers.extend(answer);
+            self.hear_silence(hold.token, hold.silent_s.saturating_mul(1_000));
+        }
         self.presence_mut(worker).has_strays = reply.stop.iter().any(|(_, stop)| *stop == Stop::ClaimLost);
 
         let mut unnamed = self.presence[worker].leases.clone();
@@ -106,11 +115,11 @@ impl Queue {
         {
             self.emit(Event::ProgressSaved { job, unit: self.loaded(job).unit_name(index), tree });
         }
-        let stop = self.stop_for(hold.token);
+        let (stop, deadline) = (self.stop_for(hold.token), self.deadline(job, index));
         let watch = self.watches.get_mut(&hold.token)?;
         self.stirred |= watch.vram != hold.vram;
-        (watch.deadline, watch.vram, watch.told) =
-            (self.now.lease_clock + self.lease_ms, hold.vram, stop.is_some());
+        (watch.deadline, watch.vram, watch.told, watch.has_news) =
+            (deadline, hold.vram, stop.is_some(), false);
         stop
     }
 
@@ -124,14 +133,17 @@ impl Queue {
         }
     }
 
-    /// The workers that have an attempt to stop and do not know it yet. Each is named once.
+    /// The workers that have an attempt to stop, or an answer to take, and do not know it yet. Each is named once.
     pub fn workers_to_wake(&mut self) -> Vec<WorkerName> {
-        let untold =
-            self.watches.iter().filter(|(token, watch)| !watch.told && self.stop_for(**token).is_some());
+        let untold = self
+            .watches
+            .iter()
+            .filter(|(token, watch)| watch.has_news || (!watch.told && self.stop_for(**token).is_some()));
         let mut workers = Vec::new();
         for token in untold.map(|(token, _)| *token).collect::<Vec<_>>() {
             workers.push(self.leased(token).1.lease.worker.clone());
-            self.watches.entry(token).and_modify(|watch| watch.told = true);
+            let is_stopped = self.stop_for(token).is_some();
+            self.watches.entry(token).and_modify(|watch| (watch.told, watch.has_news) = (is_stopped, false));
         }
         workers.sort();
         workers.dedup();
@@ -150,7 +162,6 @@ impl Queue {
     fn grant_of(&self, token: Token) -> Grant {
         let (watch, leased) = self.leased(token);
         let (job, index, lease) = (self.loaded(watch.job), watch.unit, &leased.lease);
-        let source = job.block_of(index).source();
         Grant {
             token,
             job: job.id,
@@ -163,7 +174,7 @@ impl Queue {
             params: job.params(index),
             snapshot: job.snapshot(index),
             setup: job.setup(index).cloned(),
-            has_inputs: source.inputs.is_some() || source.each.is_some() || !source.needs.is_empty(),
+            has_inputs: job.has_inputs(index),
             checkpoint: job.extra(index).checkpoint,
             trace: job.trace,
         }

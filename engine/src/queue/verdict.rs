@@ -1,5 +1,6 @@
 //! What a receipt means for its unit.
 
+use muster_proto::attention::{Action, Response};
 use muster_proto::ledger::{Room, Verdict};
 use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::{Token, limits, text};
@@ -19,6 +20,11 @@ impl Queue {
         let was_sharing = receipt.gpus.iter().any(|gpu| gpu.shared);
         let (verdict, reason) = match (&leased.ending, receipt.outcome) {
             (Some(Ending::Cancelled), _) => return (Verdict::Void, None),
+            _ if let Some(Response { action: Action::Abort, message }) = &leased.response => (
+                Verdict::Failed,
+                format!("aborted at its review{}{message}", if message.is_empty() { "" } else { ": " }),
+            ),
+            (_, Outcome::Escalated) => (Verdict::Blocked, ending),
             (_, Outcome::Succeeded) => return (Verdict::Done, None),
             (Some(Ending::Outranked(reason)), _) => (Verdict::Skipped, reason.clone()),
             (_, Outcome::HandedBack | Outcome::Stopped) if extra.hand_backs < limits::HAND_BACKS => {

@@ -38,7 +38,15 @@ impl Queue {
         let shapes = || (0..).zip(&job.shapes).filter(|(_, shape)| shape.pending > 0);
         if self.present().next().is_none() {
             let note = "no worker is in the pool, so nothing runs until one joins (`muster invite` says how)";
-            return shapes().next().map(|_| note.to_owned()).into_iter().collect();
+            let gone = self
+                .presence
+                .iter()
+                .find_map(|(name, it)| Some(format!("{name} has gone: {}", it.gone_because.as_ref()?)));
+            return shapes()
+                .next()
+                .into_iter()
+                .flat_map(|_| gone.clone().into_iter().chain([note.to_owned()]))
+                .collect();
         }
         let unfit = shapes().filter_map(|(at, shape)| {
             let refusals: Vec<String> =
@@ -86,7 +94,16 @@ impl Queue {
             (gpus, None) => format!(", on {}", gpus.join(", ")),
             (gpus, Some(share)) => format!(", with {} of {}", text::mib(share), gpus.join(", ")),
         };
-        format!("attempt {} has been on {} for {time}{gpus}", lease.attempt, lease.worker)
+        let review = job.leases[&index]
+            .open_review
+            .as_ref()
+            .map(|(it, _)| format!(", and is frozen until its request is answered: {}", it.message));
+        format!(
+            "attempt {} has been on {} for {time}{gpus}{}",
+            lease.attempt,
+            lease.worker,
+            review.unwrap_or_default()
+        )
     }
 
     fn waits(&self, job: &Job, index: UnitIndex) -> Vec<String> {
@@ -100,6 +117,14 @@ impl Queue {
             reasons.push(format!("waits until its cancelled attempt on {} has ended", leased.lease.worker));
         } else if job.unchecked.contains(&index) {
             reasons.push("the pool is looking for an earlier receipt to reuse".to_owned());
+        } else if let Some((holder, lock)) =
+            self.lock_holder(&job.spec(index).locks).filter(|_| reasons.is_empty())
+        {
+            reasons.push(format!(
+                "waits for the lock `{lock}`, which {}/{} holds",
+                holder.job,
+                self.loaded(holder.job).unit_name(holder.unit)
+            ));
         } else if reasons.is_empty() && job.is_at_cap() {
             reasons.push(format!(
                 "its job already runs {}, which is its `max_parallel`",

@@ -3,9 +3,12 @@
 
 mod dependencies;
 mod gpus;
+mod lab;
 mod leases;
 mod quarantine;
 mod random;
 mod scheduling;
 mod sim;
+mod studies;
 mod sweeps;
+mod task_graphs;

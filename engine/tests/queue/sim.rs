@@ -44,7 +44,7 @@ pub fn gpus(slots: u32, cards: usize) -> Machine {
     Machine { gpus: (0..cards).map(card).collect(), ..cpus(slots) }
 }
 
-fn now(clock: u64) -> Now {
+pub fn now(clock: u64) -> Now {
     Now { wall: Timestamp::from_millisecond(1_800_000_000_000 + clock as i64).unwrap(), lease_clock: clock }
 }
 
@@ -94,6 +94,12 @@ impl Sim {
     pub fn input<T>(&mut self, input: impl FnOnce(&mut Queue) -> Result<T, Refusal>) -> Result<T, Refusal> {
         let answer = input(self.queue.at(now(self.clock)));
         let events = self.queue.take_events();
+        self.plans.extend(
+            self.queue
+                .take_blobs()
+                .into_iter()
+                .map(|(hash, bytes)| (hash, Arc::new(Plan::decode(&bytes).unwrap()))),
+        );
         assert!(answer.is_ok() || events.is_empty(), "a refusal left events: {events:?}");
         self.lines.extend(events.iter().map(|(at, event)| self.head.append(*at, event)));
         self.queue.check_consistency().unwrap();
@@ -192,7 +198,13 @@ impl Sim {
         let mut receipt = Box::new(receipt(name, &grant, outcome));
         edit(&mut receipt);
         Sync {
-            reports: vec![Report { token: grant.token, receipt, rungs: hold.rungs }],
+            reports: vec![Report {
+                token: grant.token,
+                receipt,
+                rungs: hold.rungs,
+                review: hold.review,
+                next: None,
+            }],
             ..self.request(name)
         }
     }

@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::NewToken;
 use crate::api::JobState;
+use crate::attention::{Call, Response, Review};
 use crate::ids::{HomeId, PoolKey, Signature};
 use crate::machine::Machine;
 use crate::plan::{Patch, Plan};
 use crate::receipt::{Metric, Receipt};
+use crate::steering::{Course, Steering};
 use crate::trace::Trace;
 use crate::{Hash, JobId, Token, WorkerName, is_default};
 
@@ -79,6 +81,49 @@ pub enum Event {
         units: u64,
         plan: PlanRef,
         snapshot: Option<Hash>,
+        /// They are the follow-ups of this unit, whose receipt is the next event.
+        #[serde(default, skip_serializing_if = "is_default")]
+        emitter: Option<String>,
+    },
+    Steered {
+        job: JobId,
+        /// What was decided, for people.
+        notes: Vec<String>,
+        #[serde(flatten)]
+        steering: Box<Steering>,
+        /// A tree of the stored files that its state has come to name.
+        keeps: Hash,
+    },
+    ReviewRequested {
+        job: JobId,
+        unit: String,
+        attempt: u32,
+        #[serde(flatten)]
+        review: Box<Review>,
+    },
+    ReviewAnswered {
+        job: JobId,
+        unit: String,
+        #[serde(flatten)]
+        response: Response,
+        /// Absent: the plan's time for an answer ran out.
+        by: Option<String>,
+    },
+    /// It changes no unit.
+    Attention {
+        job: JobId,
+        call: Call,
+        #[serde(default, skip_serializing_if = "is_default")]
+        unit: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        group: Option<String>,
+        message: String,
+    },
+    /// The job has come to have units of `group` that are not done, or no longer has any.
+    Grouped {
+        job: JobId,
+        group: String,
+        done: bool,
     },
     Leased {
         job: JobId,
@@ -111,6 +156,9 @@ pub enum Event {
         reason: Option<String>,
         #[serde(default, skip_serializing_if = "is_default")]
         times: Option<Times>,
+        /// A study deals with what went wrong, so no person need.
+        #[serde(default, skip_serializing_if = "is_default")]
+        handled: bool,
         receipt: Box<Receipt>,
     },
     /// A running attempt uploaded `$MUSTER_CHECKPOINT`.
@@ -209,6 +257,11 @@ impl Event {
             Event::JobSubmitted { job, .. }
             | Event::UnitsAdded { job, .. }
             | Event::JobSettled { job, .. }
+            | Event::Steered { job, .. }
+            | Event::ReviewRequested { job, .. }
+            | Event::ReviewAnswered { job, .. }
+            | Event::Attention { job, .. }
+            | Event::Grouped { job, .. }
             | Event::Leased { job, .. }
             | Event::LeaseReturned { job, .. }
             | Event::LeaseExpired { job, .. }
@@ -228,11 +281,15 @@ impl Event {
     /// Whether a person should look at it.
     pub fn needs_attention(&self) -> bool {
         match self {
-            Event::Receipt { verdict, .. } | Event::LeaseExpired { verdict, .. } => {
+            Event::Receipt { verdict, handled: false, .. } | Event::LeaseExpired { verdict, .. } => {
                 matches!(verdict, Verdict::Failed | Verdict::Blocked)
             }
             Event::Held { automatic, .. } => *automatic,
-            Event::WorkerQuarantined { .. } => true,
+            Event::ReviewRequested { review, .. } => review.pauses(),
+            Event::Steered { steering, notes, .. } => steering.course == Course::Blocked && !notes.is_empty(),
+            // Whatever blocked or cancelled it has had its own event.
+            Event::JobSettled { state, .. } => matches!(state, JobState::Done | JobState::Failed),
+            Event::WorkerQuarantined { .. } | Event::Attention { .. } => true,
             _ => false,
         }
     }

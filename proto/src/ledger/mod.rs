@@ -1,5 +1,6 @@
 //! The ledger's format: one line of JSON for each event, each naming the hash of the line before.
 
+mod describe;
 mod event;
 mod verify;
 

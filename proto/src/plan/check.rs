@@ -70,6 +70,15 @@ impl Plan {
         if self.units.is_empty() {
             return flaw("units", "the plan has no units", "add `units`, each with an `id` and a `run`");
         }
+        self.check_settings()?;
+        self.check_units(existing)
+    }
+
+    /// All but its units.
+    pub fn check_settings(&self) -> Result<(), Flaw> {
+        if let Some(crate::attention::Notify::Run(command)) = &self.notify {
+            check_command(command, None).map_err(|flaw| Flaw { field: "notify", ..flaw })?;
+        }
         if self.name.is_empty() || self.name.len() > 200 || self.name.contains(char::is_control) {
             return flaw(
                 "name",
@@ -84,6 +93,10 @@ impl Plan {
             check_command(&setup.run, None).map_err(|flaw| Flaw { field: "setup", ..flaw })?;
             parsed("setup", globs(&setup.files, &Params::new()))?;
         }
+        Ok(())
+    }
+
+    fn check_units(&self, existing: &[Outline]) -> Result<Vec<Outline>, Flaw> {
         let mut outlines = existing.to_vec();
         outlines.extend(
             self.units.iter().map(|block| Outline { id: block.id.clone(), cells: block.cells.clone() }),
@@ -250,6 +263,24 @@ fn check_names(field: &'static str, text: &str, cells: Option<&Cells>) -> Result
     flaw(field, format!("{{{{{name}}}}} is not a parameter"), remedy)
 }
 
+fn check_label(field: &'static str, name: &str) -> Result<(), Flaw> {
+    if name.trim().is_empty() || name.len() > limits::LABEL_BYTES || name.contains(char::is_control) {
+        return flaw(
+            field,
+            format!("a name in `{field}` is empty, too long or not one line"),
+            "use one line of up to 200 bytes",
+        );
+    }
+    match template::names(name).next() {
+        Some(key) => flaw(
+            field,
+            format!("`{field}` is the same for every cell, so it cannot hold {{{{{key}}}}}"),
+            "write a unit for each value",
+        ),
+        None => Ok(()),
+    }
+}
+
 fn check_command(command: &Command, cells: Option<&Cells>) -> Result<(), Flaw> {
     let words = match command {
         Command::Shell(script) => std::slice::from_ref(script),
@@ -316,6 +347,8 @@ impl Spec {
             check_names("env", value, cells)?;
         }
         self.secrets.iter().try_for_each(|name| self.check_secret(name))?;
+        self.locks.iter().try_for_each(|name| check_label("locks", name))?;
+        self.group.iter().try_for_each(|name| check_label("group", name))?;
         for (field, patterns) in [("outputs", &self.outputs), ("bulky", &self.bulky)] {
             patterns.iter().try_for_each(|pattern| check_names(field, pattern, cells))?;
             parsed(field, globs(patterns, &Params::new()))?;

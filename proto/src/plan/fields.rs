@@ -7,6 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::document::{Field, Node, Value};
 use super::{Command, Goal, GpuIds, PlanError, Result, Vram, When};
+use crate::attention::Action;
 use crate::ids::parse_name;
 use crate::text;
 
@@ -181,6 +182,9 @@ scalar!(f64, "a number", {"type": ["number", "string"]}, |text| {
 scalar!(bool, "true or false", {"type": "boolean"}, |text| choose(text, &[("true", true), ("false", false)]));
 scalar!(When, "done or finished", {"enum": ["done", "finished"]}, |text| {
     choose(text, &[("done", When::Done), ("finished", When::Finished)])
+});
+scalar!(Action, "continue or abort", {"enum": ["continue", "abort"]}, |text| {
+    choose(text, &[("continue", Action::Continue), ("abort", Action::Abort)])
 });
 scalar!(GpuIds, "uuid or index", {"enum": ["uuid", "index"]}, |text| {
     choose(text, &[("uuid", GpuIds::Uuid), ("index", GpuIds::Index)])

@@ -10,9 +10,11 @@ mod distribution;
 pub mod document;
 mod fields;
 pub mod inline;
+pub mod marionette;
 mod matrix;
 mod range;
 mod resolve;
+pub mod roles;
 mod source;
 mod spec;
 pub mod template;
@@ -25,10 +27,11 @@ use serde::{Deserialize, Serialize};
 
 pub use cells::{Axis, Cells, Params};
 pub use check::{Flaw, Outline, globs};
-pub use resolve::{Code, Loaded, Options, resolve};
+pub use resolve::{Code, Loaded, Options, follow_ups, resolve};
 pub use source::{parse_patch, schema};
 pub use spec::{Ask, Command, Goal, GpuIds, Patch, Spec, StopEarly, Vram};
 
+use crate::attention::{Notify, Periods};
 use crate::{Hash, Refusal, is_default};
 
 /// The format of a resolved plan.
@@ -53,12 +56,33 @@ pub struct Plan {
     /// The metric by which its results are best shown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub objective: Option<Objective>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notify: Option<Notify>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attention: Periods,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_follow_ups: Option<u32>,
+    /// A study made it, and deals with its failures. No submitted plan may say so.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub steered: bool,
     pub units: Vec<Block>,
 }
 
 impl Plan {
     pub fn new(name: String, units: Vec<Block>) -> Plan {
-        Plan { format: FORMAT, name, setup: None, max_parallel: None, max_gpus: None, objective: None, units }
+        Plan {
+            format: FORMAT,
+            name,
+            setup: None,
+            max_parallel: None,
+            max_gpus: None,
+            objective: None,
+            notify: None,
+            attention: Periods::default(),
+            max_follow_ups: None,
+            steered: false,
+            units,
+        }
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Plan, Refusal> {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::document::Node;
+use super::document::{Node, Value};
 use super::fields::{FromNode, given, required};
 use super::matrix::Matrix;
 use super::source::{PlanFile, UnitFields};
-use super::{Block, Cells, Command, Flaw, Objective, Outline, Plan, PlanError, Result, Setup, Spec, wandb};
+use super::{Block, Cells, Command, Flaw, Objective, Outline, Plan, PlanError, Result, Spec, wandb};
 use crate::text;
 
 /// What the command line adds to a plan.
@@ -72,25 +72,34 @@ pub fn resolve(root: &Node, options: &Options) -> Result<Loaded> {
         let objective = rule.map(|rule| Objective { metric: rule.metric.clone(), goal: rule.goal });
         (file, blocks, objective)
     };
-    let flags = PlanFile::from_node(&Node::map(options.plan.clone()))?;
-    let name = given(flags.name.or(file.name.take())).unwrap_or_else(|| options.default_name.clone());
-    let mut plan = Plan { objective, ..Plan::new(name, blocks) };
-    plan.max_parallel = given(flags.max_parallel.or(file.max_parallel)).map(|cap| cap.0);
-    plan.max_gpus = given(flags.max_gpus.or(file.max_gpus)).map(|cap| cap.0);
-    if let Some(setup) = given(flags.setup.or(file.setup)) {
-        let run = required(setup.run, setup.line, "`setup`", "run")?;
-        plan.setup = Some(Setup {
-            run,
-            files: given(setup.files).unwrap_or_default(),
-            activate: given(setup.activate),
-        });
-    }
+    let mut plan = Plan { objective, ..Plan::new(options.default_name.clone(), blocks) };
+    file.move_into(&mut plan)?;
+    PlanFile::from_node(&Node::map(options.plan.clone()))?.move_into(&mut plan)?;
     let outlines = plan.check(&options.existing).map_err(|flaw| locate(root, flaw))?;
-    let code = match given(file.code) {
-        Some(folder) if folder == "none" => Code::None,
-        folder => Code::Folder(folder.unwrap_or_else(|| ".".to_owned())),
-    };
-    Ok(Loaded { plan, code, outlines, warnings })
+    Ok(Loaded { plan, code: Code::named(given(file.code)), outlines, warnings })
+}
+
+impl Code {
+    pub(super) fn named(folder: Option<String>) -> Code {
+        match folder {
+            Some(folder) if folder == "none" => Code::None,
+            folder => Code::Folder(folder.unwrap_or_else(|| ".".to_owned())),
+        }
+    }
+}
+
+/// The units of a `next.yaml`: a list, or a list under `units`.
+pub fn follow_ups(root: &Node, existing: Vec<Outline>) -> Result<Vec<Block>> {
+    let list = root.get("units").filter(|_| root.fields().is_ok_and(|all| all.len() == 1)).unwrap_or(root);
+    match &list.value {
+        _ if list.is_null() => Ok(Vec::new()),
+        Value::List(items) if items.is_empty() => Ok(Vec::new()),
+        Value::List(_) => {
+            let options = Options { default_name: "follow-ups".to_owned(), existing, ..Options::default() };
+            Ok(resolve(&Node::map([("units", list.clone())]), &options)?.plan.units)
+        }
+        _ => Err(PlanError::new(list.line, "it is not a list of units", "begin each with `- id: NAME`")),
+    }
 }
 
 fn block(entry: &Node, defaults: &UnitFields, overrides: &UnitFields, options: &Options) -> Result<Block> {
@@ -118,7 +127,7 @@ fn block(entry: &Node, defaults: &UnitFields, overrides: &UnitFields, options: &
 }
 
 /// The cells of a matrix, with what the command line says of its values and its sample.
-fn cells(mut matrix: Matrix, options: &Options) -> Result<Cells> {
+pub(super) fn cells(mut matrix: Matrix, options: &Options) -> Result<Cells> {
     for (key, values) in Matrix::from_node(&Node::map(options.values.clone()))?.keys {
         matrix.keys.entry(key).and_modify(|own| *own = values);
     }

@@ -8,7 +8,8 @@ use schemars::{Schema, SchemaGenerator, json_schema};
 use super::document::{self, Node, Value};
 use super::fields::{At, FromNode, Mib, Millis, Name, Positive, fields, given, required};
 use super::matrix::Matrix;
-use super::{Command, Goal, GpuIds, Patch, PlanError, Result, Spec, StopEarly, Vram, When};
+use super::{Command, Goal, GpuIds, Patch, Plan, PlanError, Result, Setup, Spec, StopEarly, Vram, When};
+use crate::attention::{Action, Notify, Periods, Unanswered};
 
 fields! {
     /// A muster plan: the units of one job.
@@ -25,6 +26,12 @@ fields! {
         max_parallel: Positive,
         /// The most GPUs that this job uses at once.
         max_gpus: Positive,
+        /// A command, or the URL of a webhook, that gets each event which needs a person.
+        notify: Notify,
+        /// After how long a silent unit, or a job in which nothing happens, calls for a person.
+        attention: AttentionFields,
+        /// The most units that follow-ups may add to the job. Default: 1000.
+        max_follow_ups: Positive,
         /// What to run.
         units: Units,
     }
@@ -95,6 +102,98 @@ fields! {
         checkpoint_every: Millis,
         /// `index` puts indexes into CUDA_VISIBLE_DEVICES, for tools that cannot read UUIDs.
         gpu_ids: GpuIds,
+        /// Units that share one of these names never run together, across all jobs.
+        locks: Vec<String>,
+        /// A label that joins units of several jobs into one line of inquiry.
+        group: String,
+        /// How long a request for a review waits, and what happens then. Default: for ever.
+        review: ReviewFields,
+    }
+}
+
+fields! {
+    /// For a review that nobody answers.
+    ReviewFields ["timeout"] {
+        /// How long the unit stays frozen.
+        timeout: Millis,
+        /// The answer that it then gets. Default: abort.
+        then: Action,
+    }
+}
+
+fields! {
+    /// When a person is called.
+    AttentionFields [] {
+        /// An attempt has printed nothing for this long. Default: 30m.
+        idle: Millis,
+        /// The same, for a second call. Default: 2h.
+        stale: Millis,
+        /// Nothing of the job has run for this long, though it could. Default: 2h.
+        stuck: Millis,
+    }
+}
+
+/// A URL or a command, or either under the key `url` or `run`.
+impl FromNode for Notify {
+    fn from_node(node: &Node) -> Result<Self> {
+        let is_url = |text: &&str| text.starts_with("http://") || text.starts_with("https://");
+        let wrong = || {
+            PlanError::new(
+                node.line,
+                "`notify` is neither a URL nor a command",
+                "write `notify: https://…`, or `notify: COMMAND`",
+            )
+        };
+        match &node.value {
+            Value::Map(fields) => match &fields[..] {
+                [only] if only.key == "run" => Command::from_node(&only.node).map(Notify::Run),
+                [only] if ["url", "webhook"].contains(&&only.key[..]) => only
+                    .node
+                    .as_text()
+                    .filter(is_url)
+                    .map(|url| Notify::Url(url.to_owned()))
+                    .ok_or_else(wrong),
+                _ => Err(wrong()),
+            },
+            _ => node.as_text().filter(is_url).map_or_else(
+                || Command::from_node(node).map(Notify::Run),
+                |url| Ok(Notify::Url(url.to_owned())),
+            ),
+        }
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [Command::schema(generator), {"type": "object", "minProperties": 1, "maxProperties": 1}]})
+    }
+}
+
+impl PlanFile {
+    /// Writes the fields that hold for a whole job, where they are given, over those of `plan`.
+    pub fn move_into(&mut self, plan: &mut Plan) -> Result<()> {
+        plan.name = given(self.name.take()).unwrap_or(std::mem::take(&mut plan.name));
+        for (field, cap) in [
+            (&mut self.max_parallel, &mut plan.max_parallel),
+            (&mut self.max_gpus, &mut plan.max_gpus),
+            (&mut self.max_follow_ups, &mut plan.max_follow_ups),
+        ] {
+            *cap = given(field.take()).map(|it| it.0).or(*cap);
+        }
+        plan.notify = given(self.notify.take()).or(plan.notify.take());
+        if let Some(AttentionFields { idle, stale, stuck, .. }) = given(self.attention.take()) {
+            let Periods { idle_ms, stale_ms, stuck_ms } = &mut plan.attention;
+            for (field, period) in [(idle, idle_ms), (stale, stale_ms), (stuck, stuck_ms)] {
+                *period = given(field).map_or(*period, |it| it.0);
+            }
+        }
+        if let Some(setup) = given(self.setup.take()) {
+            let run = required(setup.run, setup.line, "`setup`", "run")?;
+            plan.setup = Some(Setup {
+                run,
+                files: given(setup.files).unwrap_or_default(),
+                activate: given(setup.activate),
+            });
+        }
+        Ok(())
     }
 }
 
@@ -189,6 +288,14 @@ impl UnitFields {
             given(self.checkpoint_every.take()).map(|it| it.0).or(spec.checkpoint_every_ms);
         spec.reuse = given(self.reuse.take()).unwrap_or(spec.reuse);
         spec.gpu_ids = given(self.gpu_ids.take()).unwrap_or(spec.gpu_ids);
+        spec.group = given(self.group.take()).or(spec.group.take());
+        if let Some(locks) = given(self.locks.take()) {
+            spec.locks = locks.into_iter().collect();
+        }
+        if let Some(review) = given(self.review.take()) {
+            let after_ms = required(review.timeout, review.line, "`review`", "timeout")?.0;
+            spec.review = Some(Unanswered { after_ms, then: given(review.then).unwrap_or(Action::Abort) });
+        }
         if let Some(globs) = given(self.bulky.take()) {
             spec.bulky = globs;
         }

@@ -7,6 +7,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::wandb::Launch;
+use crate::attention::Unanswered;
+use crate::role::Assignment;
 use crate::{is_default, text};
 
 const DEFAULT_TYPE: &str = "run";
@@ -17,6 +19,15 @@ const DEFAULT_TYPE: &str = "run";
 pub enum Command {
     Shell(String),
     Exec(Vec<String>),
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Command::Shell(script) => f.write_str(script.trim()),
+            Command::Exec(words) => f.write_str(&words.join(" ")),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,6 +63,16 @@ pub struct Spec {
     pub checkpoint_every_ms: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub gpu_ids: GpuIds,
+    /// Units that share one never run together.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub locks: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub review: Option<Unanswered>,
+    /// It is an agent's or a model's turn. `run` is then only shown.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub role: Option<Box<Assignment>>,
     /// It comes from a W&B sweep file, and is started as `wandb agent` would start it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub wandb: Option<Box<Launch>>,
@@ -75,6 +96,10 @@ impl Spec {
             reuse: false,
             checkpoint_every_ms: None,
             gpu_ids: GpuIds::Uuid,
+            locks: BTreeSet::new(),
+            group: None,
+            review: None,
+            role: None,
             wandb: None,
         }
     }

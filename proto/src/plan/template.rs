@@ -51,6 +51,15 @@ pub fn fill(text: &str, params: &Params, escape: impl Fn(&str) -> String) -> Str
     filled.collect()
 }
 
+/// `text`, written so that its names stay text.
+pub fn escape(text: &str) -> String {
+    let is_name = |rest: &str| rest.split_once("}}").is_some_and(|(inner, _)| is_key(inner.trim()));
+    let mark = |(at, letter): (usize, char)| {
+        (text[..at].ends_with("{{") && is_name(&text[at..])).then_some('!').into_iter().chain([letter])
+    };
+    text.char_indices().flat_map(mark).collect()
+}
+
 /// A command that is ready to be executed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rendered {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use muster_proto::files::{Artifacts, File, InnerPath, Tree};
 use muster_proto::plan::document::{self, Value};
 use muster_proto::plan::globs;
-use muster_proto::receipt::{Log, Metric, Outcome};
+use muster_proto::receipt::{Log, Metric, Metrics, Outcome};
 use muster_proto::{limits, log, text};
 
 use super::workspace::{CHECKPOINT, OUT, WORK, is_executable, list};
@@ -99,7 +99,7 @@ impl Attempt<'_> {
         if let Some((path, _)) =
             found.iter().find(|(name, _)| name.as_str() == "metrics.json").map(|(_, found)| found)
         {
-            self.read_metrics(path);
+            self.receipt.warnings.extend(read_metrics(path, &mut self.receipt.metrics).err());
         }
         self.receipt.files = self.store(found)?;
         Ok(())
@@ -188,42 +188,34 @@ impl Attempt<'_> {
         let (count, size, bulky_size) = (tree.files.len() as u64, size_of(true), size_of(false));
         Ok(Artifacts::Stored { tree: self.parcel.add_bytes(tree.encode())?, count, size, bulky_size })
     }
+}
 
-    /// The numbers in `metrics.json`, nested ones under dotted names. It is read as a plan is,
-    /// because Python writes `NaN`, which JSON does not have.
-    fn read_metrics(&mut self, path: &Path) {
-        let bytes = path
-            .metadata()
-            .is_ok_and(|it| it.len() <= METRICS_FILE_BYTES)
-            .then(|| fs::read(path).ok())
-            .flatten();
-        let Some(root) =
-            bytes.and_then(|bytes| document::parse(&bytes, false).ok()).filter(|root| root.fields().is_ok())
-        else {
-            return self
-                .receipt
-                .warnings
-                .push("metrics.json was not read: it must be one JSON object of up to 1 MiB".to_owned());
-        };
-        let metrics = &mut self.receipt.metrics;
-        let mut pending = vec![(String::new(), &root)];
-        while let Some((name, node)) = pending.pop() {
-            match &node.value {
-                Value::Map(fields) => {
-                    let dot = if name.is_empty() { "" } else { "." };
-                    pending.extend(
-                        fields.iter().rev().map(|field| (format!("{name}{dot}{}", field.key), &field.node)),
-                    );
-                }
-                Value::Text { text, quoted: false }
-                    if is_metric_name(&name) && metrics.len() < limits::METRICS =>
-                {
-                    metrics.extend(text.parse().ok().map(|value| (name, Metric(value))));
-                }
-                _ => {}
+/// Adds the numbers in `metrics.json`, nested ones under dotted names. It is read as a plan is,
+/// because Python writes `NaN`, which JSON does not have.
+pub fn read_metrics(path: &Path, metrics: &mut Metrics) -> Result<(), String> {
+    let bytes =
+        path.metadata().is_ok_and(|it| it.len() <= METRICS_FILE_BYTES).then(|| fs::read(path).ok()).flatten();
+    let root =
+        bytes.and_then(|bytes| document::parse(&bytes, false).ok()).filter(|root| root.fields().is_ok());
+    let root = root.ok_or("metrics.json was not read: it must be one JSON object of up to 1 MiB")?;
+    let mut pending = vec![(String::new(), &root)];
+    while let Some((name, node)) = pending.pop() {
+        match &node.value {
+            Value::Map(fields) => {
+                let dot = if name.is_empty() { "" } else { "." };
+                pending.extend(
+                    fields.iter().rev().map(|field| (format!("{name}{dot}{}", field.key), &field.node)),
+                );
             }
+            Value::Text { text, quoted: false }
+                if is_metric_name(&name) && metrics.len() < limits::METRICS =>
+            {
+                metrics.extend(text.parse().ok().map(|value| (name, Metric(value))));
+            }
+            _ => {}
         }
     }
+    Ok(())
 }
 
 /// What tools leave in any folder in which they run.

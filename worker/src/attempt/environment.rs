@@ -97,6 +97,9 @@ impl Attempt<'_> {
             ));
         }
         self.receipt.command.clone_from(&run.argv);
+        if let Some(role) = &spec.role {
+            (self.receipt.command, run.argv) = (role.shown_command(), self.launch_role(role)?);
+        }
         if let Some(activate) = grant.setup.as_ref().and_then(|setup| setup.activate.as_ref()) {
             run.argv.splice(..0, activation(activate));
         }

@@ -1,4 +1,4 @@
-//! What is sent while a command runs: its log, its metrics, and its checkpoints.
+//! What is sent while a command runs: its log, its metrics, its checkpoints and its requests for a review.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -8,12 +8,13 @@ use std::thread;
 use std::time::Duration;
 
 use muster_proto::wire::Request;
-use muster_proto::{Token, limits, log};
+use muster_proto::{limits, log};
 
+use super::review::Desk;
 use super::{Attempt, Trouble, checkpoint};
 use crate::Worker;
 use crate::keeper::{Ended, Run};
-use crate::slot::Slot;
+use crate::slot::{Slot, Task};
 
 /// One part of a log is sent this often at most. A faster writer's live log skips ahead.
 const LOG_EVERY: Duration = Duration::from_millis(250);
@@ -27,10 +28,12 @@ impl Attempt<'_> {
         thread::scope(|scope| {
             let mut helpers = Vec::new();
             let ended = slot.run(run, &task.control, || {
-                helpers.push(scope.spawn(|| {
-                    send_output(worker, task.grant.token, (&log, is_setup), series.as_deref(), &is_over)
-                }));
+                helpers.push(
+                    scope.spawn(|| send_output(worker, task, (&log, is_setup), series.as_deref(), &is_over)),
+                );
                 let (events, is_over) = (&events, &is_over);
+                let desk = Desk { worker, task, slot: folder, count: &self.reviews, events, is_over };
+                helpers.extend((!is_setup).then(|| scope.spawn(move || _ = desk.attend())));
                 helpers.extend(every.map(|every| {
                     scope.spawn(move || checkpoint::save_often(worker, task, folder, every, events, is_over))
                 }));
@@ -45,7 +48,7 @@ impl Attempt<'_> {
 /// A part that is lost is sent again later. The receipt brings the whole of both in any case.
 fn send_output(
     worker: &Worker,
-    token: Token,
+    task: &Task,
     (log, setup): (&Path, bool),
     series: Option<&Path>,
     is_over: &AtomicBool,
@@ -54,12 +57,16 @@ fn send_output(
         !bytes.is_empty()
             && worker.runtime.block_on(worker.link.ask::<()>(&request, bytes, Duration::from_secs(5))).is_ok()
     };
-    let (mut log_sent, mut series_sent) = (0, 0);
+    let (token, mut log_seen, mut log_sent, mut series_sent) = (task.grant.token, 0, 0, 0);
     while !is_over.load(Ordering::Relaxed) {
-        if let Ok((offset, bytes)) = log::read(log, log_sent, limits::PART_BYTES)
-            && send(Request::Log { token, setup, offset }, &bytes)
-        {
-            log_sent = offset + bytes.len() as u64;
+        if let Ok((offset, bytes)) = log::read(log, log_sent, limits::PART_BYTES) {
+            let end = offset + bytes.len() as u64;
+            if std::mem::replace(&mut log_seen, end) != end {
+                task.control.note_output();
+            }
+            if send(Request::Log { token, setup, offset }, &bytes) {
+                log_sent = end;
+            }
         }
         if let Some(Ok(bytes)) = series.map(|path| part_of(path, series_sent))
             && send(Request::Series { token, offset: series_sent }, &bytes)

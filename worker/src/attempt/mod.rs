@@ -5,6 +5,8 @@ mod collect;
 mod data;
 mod environment;
 mod live;
+mod review;
+mod role;
 mod setup;
 mod wandb;
 mod workspace;
@@ -13,12 +15,14 @@ use std::fmt;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use muster_proto::files::Tree;
 use muster_proto::receipt::{Outcome, Receipt};
-use muster_proto::wire::{Grant, Report, Stop};
+use muster_proto::wire::{Grant, Hold, Report, Stop};
 use muster_proto::{Code, Refusal, Timestamp, text};
 
+pub use collect::read_metrics;
 pub use data::DataSets;
 pub use setup::Setups;
 pub use workspace::clear;
@@ -76,6 +80,8 @@ struct Attempt<'a> {
     receipt: Receipt,
     parcel: Parcel,
     stopwatch: Stopwatch,
+    /// The requests for a review that it has made.
+    reviews: AtomicU32,
 }
 
 /// Makes the attempt and uploads its files.
@@ -89,8 +95,17 @@ pub fn make(slot: &mut Slot, task: &Task) -> Finished {
     let mut stopwatch = Stopwatch::new(&worker.config, grant, task.claimed);
     receipt.phases.claim_ms = stopwatch.lap("claim");
     let snapshot = Tree::default();
-    let mut attempt =
-        Attempt { worker: worker.clone(), task, grant, folder, snapshot, receipt, parcel, stopwatch };
+    let mut attempt = Attempt {
+        worker: worker.clone(),
+        task,
+        grant,
+        folder,
+        snapshot,
+        receipt,
+        parcel,
+        stopwatch,
+        reviews: AtomicU32::new(0),
+    };
     if let Err(trouble) = attempt.go(slot) {
         attempt.fail(&trouble);
     }
@@ -102,7 +117,8 @@ pub fn make(slot: &mut Slot, task: &Task) -> Finished {
         *text = task.secrets.mask(text);
     }
     let is_worth_saving = receipt.duration_ms >= WORTH_SAVING_MS || parcel.has_files();
-    let report = Report { token: grant.token, receipt: Box::new(receipt), rungs: task.control.hold().rungs };
+    let Hold { rungs, review, .. } = task.control.hold();
+    let report = Report { token: grant.token, receipt: Box::new(receipt), rungs, review, next: None };
     let mut finished = Finished { report, parcel, is_saved: false, is_recovered: false, stopwatch: None };
     if is_worth_saving && let Err(error) = finished.save() {
         tracing::warn!("a receipt is kept in memory only: {error}");
@@ -129,13 +145,22 @@ impl Attempt<'_> {
         let env_folder = prepared.and_then(|()| self.set_up(slot));
         self.receipt.phases.setup_ms = self.stopwatch.lap("setup");
         let run = self.command(env_folder?.as_deref(), slot.port()?)?;
+        while !self.grant.spec.locks.is_empty()
+            && !self.task.control.is_renewed()
+            && self.task.control.stopped().is_none()
+        {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
         let ended = self.execute(slot, run);
         self.stopwatch.lap("execute");
         let ended = ended?;
         if self.task.control.is_lost() {
             return Err(Trouble::Stopped);
         }
-        self.collect(&ended)
+        self.take_last_review();
+        let collected = self.collect(&ended);
+        self.trim_role_receipt();
+        collected
     }
 
     fn execute(&mut self, slot: &mut Slot, run: Run) -> Result<Ended, Trouble> {
@@ -162,11 +187,16 @@ impl Attempt<'_> {
             || format!("used more than its `memory` of {}", text::mib(self.grant.spec.ask.memory_mib));
         match (ended.stopped, &ended.fault, &ended.not_started) {
             (Some(Cause::Ordered), ..) => self.fail(&Trouble::Stopped),
+            (Some(Cause::Lapsed), ..) => {
+                let why = "stopped, because it holds locks and its lease could not be renewed";
+                (self.receipt.outcome, self.receipt.error) = (Outcome::HandedBack, Some(why.to_owned()));
+            }
             (Some(Cause::Timeout), ..) => self.receipt.outcome = Outcome::TimedOut,
             (Some(Cause::Memory), ..) => self.fail(&Trouble::Unit(memory())),
             (_, Some(fault), _) => self.fail(&Trouble::Machine(fault.clone())),
             (_, _, Some(why)) => self.fail(&Trouble::Unit(why.clone())),
             _ if ended.exit_code == Some(0) => self.receipt.outcome = Outcome::Succeeded,
+            _ if self.take_role_ending() => {}
             _ => self.diagnose(ended.log_bytes),
         }
     }

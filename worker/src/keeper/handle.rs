@@ -32,6 +32,10 @@ pub struct Keeper {
 }
 
 impl Keepers {
+    pub fn new(home: &Path) -> Keepers {
+        Keepers { home: home.to_owned(), pids: Mutex::default() }
+    }
+
     /// Ends whatever is left of the attempts of this home's earlier workers.
     pub fn take_over(home: &Path) -> anyhow::Result<Keepers> {
         os::adopt_orphans()?;
@@ -40,7 +44,7 @@ impl Keepers {
         loop {
             let mut survivors = os::marked_with(entry.as_bytes());
             if survivors.is_empty() {
-                return Ok(Keepers { home: home.to_owned(), pids: Mutex::default() });
+                return Ok(Keepers::new(home));
             }
             anyhow::ensure!(
                 Instant::now() < deadline,
@@ -58,12 +62,10 @@ impl Keepers {
 
     pub fn spawn(&self) -> io::Result<Keeper> {
         let (ours, theirs) = UnixStream::pair()?;
-        // On Linux this is the running binary even after an upgrade has replaced its file.
-        let own = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
         let inherited = std::env::vars_os().filter(|(name, _): &(OsString, _)| {
             !muster_proto::plan::is_pool_variable(&name.to_string_lossy())
         });
-        let mut command = Command::new(own);
+        let mut command = Command::new(muster_proto::disk::own_program());
         command.arg0("muster").arg(ARGUMENT).env_clear().envs(inherited).env(MARK, &self.home);
         let mut pids = lock(&self.pids);
         let process = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;

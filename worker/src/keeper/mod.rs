@@ -33,8 +33,20 @@ pub const ARGUMENT: &str = "__keeper";
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
     Run(Box<Run>),
-    /// Ignored if nothing runs.
+    /// These are ignored if nothing runs.
     Stop,
+    /// Its timeout stands still meanwhile.
+    Freeze,
+    Thaw,
+    Renew(Lapse),
+}
+
+/// For a unit with locks: when it gets TERM and when KILL, by [`crate::os::steady_ms`], unless its lease
+/// is renewed. The keeper sees to this because the worker itself may be frozen.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Lapse {
+    pub term_ms: u64,
+    pub kill_ms: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -51,6 +63,7 @@ pub(crate) struct Run {
     pub secrets: Vec<String>,
     pub timeout_ms: Option<u64>,
     pub grace_ms: u64,
+    pub lapse: Option<Lapse>,
     pub memory_mib: Option<u64>,
     pub log: PathBuf,
     /// Absent: no metrics are read.
@@ -71,6 +84,7 @@ pub(crate) enum Cause {
     Ordered,
     Timeout,
     Memory,
+    Lapsed,
 }
 
 #[derive(Default, Serialize, Deserialize)]

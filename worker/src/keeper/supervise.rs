@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Signal;
 
 use super::output::Output;
-use super::{Cause, Ended, News, Order, Post, Run, send};
+use super::{Cause, Ended, Lapse, News, Order, Post, Run, send};
 use crate::os::{self, Reaped};
 
 /// What a command leaves running may end by itself for this long, as a `tee` does.
@@ -35,12 +35,18 @@ struct Supervisor<'a> {
     phase: Phase,
     next_weighing: Option<Instant>,
     worker_is_gone: bool,
+    lapse: Option<Lapse>,
+    frozen_since: Option<Instant>,
+    frozen_for: Duration,
     cpu_us: u64,
     ended: Ended,
 }
 
 pub(super) fn run(run: &Run, post: &mut Post) -> Ended {
     post.terminated.store(false, Ordering::Relaxed);
+    if run.lapse.is_some_and(|lapse| lapse.term_ms <= os::steady_ms()) {
+        return Ended { stopped: Some(Cause::Lapsed), ..Ended::default() };
+    }
     let started = Instant::now();
     let (leader, pipes) = match spawn(run) {
         Ok(spawned) => spawned,
@@ -55,6 +61,9 @@ pub(super) fn run(run: &Run, post: &mut Post) -> Ended {
         phase: Phase::Running,
         next_weighing: run.memory_mib.map(|_| started + WEIGH_EVERY),
         worker_is_gone: false,
+        lapse: run.lapse,
+        frozen_since: None,
+        frozen_for: Duration::ZERO,
         cpu_us: 0,
         ended: Ended::default(),
     };
@@ -120,15 +129,42 @@ impl Supervisor<'_> {
             }
         }
         if has_order {
-            self.worker_is_gone = !matches!(post.order(), Some(Order::Stop));
-            self.stop(Cause::Ordered);
+            self.obey(post.order());
         }
         self.keep_time();
         false
     }
 
+    fn obey(&mut self, order: Option<Order>) {
+        match (order, self.phase) {
+            (Some(Order::Renew(lapse)), _) => self.lapse = Some(lapse),
+            (Some(Order::Freeze), Phase::Running) => {
+                self.frozen_since.get_or_insert_with(Instant::now);
+                // Again, for a process that was started while the first signals were sent.
+                (0..3).for_each(|_| os::signal_unit(self.leader, Signal::STOP));
+            }
+            (Some(Order::Freeze), _) => {}
+            (Some(Order::Thaw), _) => {
+                self.frozen_for += self.frozen_since.take().map_or(Duration::ZERO, |since| since.elapsed());
+                os::signal_unit(self.leader, Signal::CONT);
+            }
+            (order, _) => {
+                self.worker_is_gone = !matches!(order, Some(Order::Stop));
+                self.stop(Cause::Ordered);
+            }
+        }
+    }
+
     fn timeout(&self) -> Option<Instant> {
-        self.run.timeout_ms.and_then(|millis| self.started.checked_add(Duration::from_millis(millis)))
+        let millis = self.run.timeout_ms.filter(|_| self.frozen_since.is_none())?;
+        self.started.checked_add(Duration::from_millis(millis) + self.frozen_for)
+    }
+
+    /// When the lapse of its lease next calls for a signal.
+    fn lapse_due(&self) -> Option<Instant> {
+        let lapse = self.lapse?;
+        let due_ms = if matches!(self.phase, Phase::Running) { lapse.term_ms } else { lapse.kill_ms };
+        Some(Instant::now() + Duration::from_millis(due_ms.saturating_sub(os::steady_ms())))
     }
 
     /// Which of orders, signals, standard output and standard error can be read.
@@ -140,6 +176,7 @@ impl Supervisor<'_> {
             Phase::Running => self.timeout().into_iter().chain(self.next_weighing).min(),
             Phase::Term(due) | Phase::Kill(due) => Some(due),
         };
+        let due = due.into_iter().chain(self.lapse_due()).min();
         let patience =
             due.map(|due| due.saturating_duration_since(Instant::now()).min(Duration::from_secs(3600)));
         let [out, err] = output.pipes();
@@ -198,6 +235,12 @@ impl Supervisor<'_> {
         if self.timeout().is_some_and(|timeout| timeout <= now) {
             self.stop(Cause::Timeout);
         }
+        if self.lapse.is_some_and(|lapse| lapse.term_ms <= os::steady_ms()) {
+            self.stop(Cause::Lapsed);
+        }
+        if self.lapse.take_if(|lapse| lapse.kill_ms <= os::steady_ms()).is_some() {
+            self.phase = Phase::Kill(now);
+        }
         if self.next_weighing.is_some_and(|due| due <= now) {
             let used_mib = os::memory_kib(&os::descendants(std::process::id(), &[])) >> 10;
             // Weighing a large process takes a while, and holds it up meanwhile.
@@ -207,7 +250,7 @@ impl Supervisor<'_> {
             }
         }
         match self.phase {
-            Phase::Term(due) if due <= now => {
+            Phase::Term(due) if due <= Instant::now() => {
                 os::signal_unit(self.leader, Signal::TERM);
                 os::signal_unit(self.leader, Signal::CONT);
                 self.phase = Phase::Kill(now + Duration::from_millis(self.run.grace_ms));

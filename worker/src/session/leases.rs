@@ -12,9 +12,10 @@ use tokio::time::Instant;
 
 use super::{Event, Events};
 use crate::Worker;
+use crate::control::Control;
 use crate::outbox::Finished;
 use crate::secrets::Secrets;
-use crate::slot::{self, Control, Task};
+use crate::slot::{self, Task};
 use crate::transfer::Transfer;
 
 /// A lease that was granted ahead and has not started by then is given back for another worker.
@@ -26,6 +27,8 @@ struct Running {
     control: Arc<Control>,
     /// Its slot, and the slots that it counts for. Absent while only its files are uploaded again.
     slot: Option<(usize, u32)>,
+    /// If it has locks: the request that was granted it. Each later one names it.
+    locked_since: Option<std::time::Instant>,
 }
 
 pub struct Leases {
@@ -103,7 +106,11 @@ impl Leases {
             );
             self.running.insert(
                 task.grant.token,
-                Running { control: task.control.clone(), slot: Some((number, cpus)) },
+                Running {
+                    control: task.control.clone(),
+                    slot: Some((number, cpus)),
+                    locked_since: (!task.grant.spec.locks.is_empty()).then_some(task.claimed),
+                },
             );
             self.slots[number].send(task).map_err(|_| io::Error::other("a slot's thread has ended"))?;
         }
@@ -196,6 +203,16 @@ impl Leases {
                 self.returned.insert(token);
             }
         }
+        for running in self.running.values().filter(|it| {
+            it.locked_since.is_some_and(|since| since < asked.into_std()) && !it.control.is_lost()
+        }) {
+            running.control.renew(asked.elapsed(), reply.lease_ms, self.worker.config.grace);
+        }
+        for (token, number, response) in reply.answers {
+            self.running.get(&token).into_iter().for_each(|it| it.control.answer(number, response.clone()));
+        }
+        // A grant may be an old one that is repeated, so a unit with locks starts only on a renewal.
+        let needs_renewal = reply.grants.iter().any(|grant| !grant.spec.locks.is_empty());
         for grant in reply.grants {
             let token = grant.token;
             let is_waiting = self.returned.contains(&token)
@@ -212,7 +229,7 @@ impl Leases {
         for running in reply.unsaved.iter().filter_map(|token| self.running.get(token)) {
             running.control.set_checkpoint(None);
         }
-        !self.returned.is_empty()
+        needs_renewal || !self.returned.is_empty()
     }
 
     fn take(&mut self, grant: Grant, shell: Option<Arc<Shell>>, asked: Instant) {
@@ -272,7 +289,7 @@ impl Leases {
         }
         let (worker, events, control) = (self.worker.clone(), self.events.clone(), Control::new(token));
         control.end_work();
-        self.running.insert(token, Running { control: control.clone(), slot: None });
+        self.running.insert(token, Running { control: control.clone(), slot: None, locked_since: None });
         std::thread::spawn(move || {
             finished.upload(&Transfer { worker: &worker, gives_up: &|| control.is_lost() });
             events.send(Event::Finished(Box::new(finished)));

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use muster_proto::access::ADMIN;
 use muster_proto::api::{Counts, JobState, UnitState};
+use muster_proto::attention::Call;
 use muster_proto::ledger::{Event, Lease, PlanRef, Verdict};
 use muster_proto::plan::{Patch, Plan, Spec};
 use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::{Hash, Timestamp, WorkerName};
 
-use super::{Block, Class, Ending, Extra, Job, Leased, Shape, Unit, UnitIndex};
+use super::{Class, Ending, Extra, Job, Leased, UnitIndex};
 use crate::queue::Broken;
 
 /// An attempt shorter than this spends much of its slot's time waiting for the next lease.
@@ -54,20 +55,49 @@ impl Job {
             holders: Vec::new(),
             held: None,
             cancelled: false,
+            steering: None,
+            steered_open: 0,
+            follow_ups: 0,
+            groups: Default::default(),
+            is_called_stuck: false,
+            undelivered: None,
             dropped: Default::default(),
             uncollected: None,
             warnings: None,
         };
-        job.add(body(plan)?, *snapshot)?;
+        job.snapshots.push(*snapshot);
+        job.add(body(plan)?, 0)?;
         Ok(job)
     }
 
     /// Applies one of its later events, which has the number `seq`.
     pub fn apply(&mut self, seq: u64, at: Timestamp, event: &Event) -> Result<(), Broken> {
-        self.updated = at;
+        if let Event::Attention { call, unit, message, .. } = event {
+            return self.note_call(at, *call, unit.as_deref(), message);
+        }
+        (self.updated, self.is_called_stuck) = (at, false);
         match event {
+            Event::Grouped { .. } => {}
+            Event::Steered { steering, .. } => self.steering = Some((**steering).clone()),
+            Event::ReviewRequested { unit, review, .. } => {
+                let leased = self.leased_mut(unit)?;
+                (leased.reviews, leased.response) = (review.number, None);
+                leased.open_review = review.pauses().then(|| ((**review).clone(), at));
+            }
+            Event::ReviewAnswered { unit, response, .. } => {
+                let leased = self.leased_mut(unit)?;
+                (leased.open_review, leased.response) = (None, Some(response.clone()));
+            }
+            Event::UnitsAdded { plan, emitter: Some(unit), .. } => {
+                let (emitter, first) = (self.named(unit)?, self.blocks.len() as u32);
+                self.add(body(plan)?, self.unit(emitter).snapshot)?;
+                self.follow(emitter, first);
+            }
             Event::JobSettled { round, .. } => (self.rounds, self.moving_since) = (*round, None),
-            Event::UnitsAdded { plan, snapshot, .. } => self.add(body(plan)?, *snapshot)?,
+            Event::UnitsAdded { plan, snapshot, .. } => {
+                self.snapshots.push(*snapshot);
+                self.add(body(plan)?, self.snapshots.len() as u32 - 1)?;
+            }
             Event::Leased { unit, lease, .. } => self.lease(self.named(unit)?, seq, lease)?,
             Event::LeaseReturned { unit, .. } => {
                 self.end_lease(self.named(unit)?, None, None, |job, index| {
@@ -135,96 +165,33 @@ impl Job {
         self.find(unit).map_err(|refusal| Broken(refusal.message))
     }
 
+    fn leased_mut(&mut self, unit: &str) -> Result<&mut Leased, Broken> {
+        let index = self.named(unit)?;
+        self.leases.get_mut(&index).ok_or_else(|| Broken(format!("{unit} has no lease")))
+    }
+
+    fn note_call(
+        &mut self,
+        at: Timestamp,
+        call: Call,
+        unit: Option<&str>,
+        message: &str,
+    ) -> Result<(), Broken> {
+        match (call, unit) {
+            (Call::Idle | Call::Stale, Some(unit)) => self.leased_mut(unit)?.silence = Some((call, at)),
+            (Call::Stuck, _) => self.is_called_stuck = true,
+            (Call::Undelivered, _) => self.undelivered = Some(message.to_owned()),
+            _ => {}
+        }
+        Ok(())
+    }
+
     fn selected(&self, unit: &Option<String>) -> Result<Vec<UnitIndex>, Broken> {
         self.selection(unit.as_deref()).map_err(|refusal| Broken(refusal.message))
     }
 
     fn extra_mut(&mut self, index: UnitIndex) -> &mut Extra {
         self.extras.entry(index).or_default()
-    }
-
-    fn add_spec(&mut self, spec: Arc<Spec>) -> u32 {
-        let key = (spec.kind.clone(), spec.ask.clone(), spec.priority);
-        let shape = *self.shapes_by_ask.entry(key).or_insert_with(|| {
-            self.shapes.push(Shape { spec: spec.clone(), pending: 0, quick_runs: 0 });
-            self.shapes.len() as u32 - 1
-        });
-        self.specs.push((spec, shape));
-        self.specs.len() as u32 - 1
-    }
-
-    fn add(&mut self, plan: &Arc<Plan>, snapshot: Option<Hash>) -> Result<(), Broken> {
-        let (first_block, first_unit) = (self.blocks.len(), self.units.len());
-        self.snapshots.push(snapshot);
-        self.cancelled = false;
-        let ids = plan.units.iter().map(|source| source.id.clone()).zip(first_block as u32..);
-        Arc::make_mut(&mut self.blocks_by_id).extend(ids);
-        for position in 0..plan.units.len() {
-            let block = self.new_block(plan, position, first_block)?;
-            let spec = self.add_spec(block.source().spec.clone());
-            let unit = Unit {
-                state: UnitState::Pending,
-                block: self.blocks.len() as u32,
-                spec,
-                snapshot: self.snapshots.len() as u32 - 1,
-                attempts: 0,
-                receipt: None,
-                holder: None,
-                near: None,
-                checked: false,
-                ready_ms: 0,
-            };
-            self.units.resize(block.units.end as usize, unit);
-            self.counts.pending += block.counts.pending;
-            self.shapes[self.specs[spec as usize].1 as usize].pending += block.counts.pending;
-            self.blocks.push(block);
-        }
-        for at in first_block..self.blocks.len() {
-            for needed in self.blocks[at].needs.clone() {
-                let is_open = !self.blocks[needed as usize].satisfies(self.blocks[at].source().when);
-                self.blocks[at].open_needs += u32::from(is_open);
-                self.blocks[needed as usize].dependants.push(at as u32);
-            }
-            if let Some(led) = self.blocks[at].each {
-                self.blocks[led as usize].followers.push(at as u32);
-            }
-        }
-        self.unit_indexes().skip(first_unit).for_each(|index| self.enqueue(index));
-        Ok(())
-    }
-
-    fn new_block(&self, plan: &Arc<Plan>, position: usize, first_block: usize) -> Result<Block, Broken> {
-        let find =
-            |id: &String| self.blocks_by_id.get(id).copied().ok_or_else(|| Broken(format!("no unit `{id}`")));
-        let source = &plan.units[position];
-        // `each` may lead through blocks that come later in the plan.
-        let (mut cells, mut each) = (source.cells.clone(), source.each.as_ref());
-        while let Some(id) = each {
-            let led = find(id)? as usize;
-            (cells, each) = match self.blocks.get(led) {
-                Some(block) => (block.cells.clone(), None),
-                None => {
-                    (plan.units[led - first_block].cells.clone(), plan.units[led - first_block].each.as_ref())
-                }
-            };
-        }
-        let (start, count) =
-            (self.units.len() as u32, cells.as_ref().map_or(1, |cells| cells.count() as u32));
-        Ok(Block {
-            plan: plan.clone(),
-            position: position as u32,
-            cells,
-            units: start..start + count,
-            needs: source.needs.iter().map(find).collect::<Result<_, _>>()?,
-            each: source.each.as_ref().map(find).transpose()?,
-            dependants: Vec::new(),
-            followers: Vec::new(),
-            open_needs: 0,
-            counts: Counts { pending: count, ..Counts::default() },
-            peak_vram_mib: None,
-            rungs: Default::default(),
-            bulkiest: None,
-        })
     }
 
     fn lease(&mut self, index: UnitIndex, seq: u64, lease: &Lease) -> Result<(), Broken> {
@@ -237,7 +204,21 @@ impl Job {
             job.unit_mut(index).attempts = lease.attempt;
             let (spec, at) = (job.spec(index).clone(), job.updated);
             let waited_ms = super::millis_since(job.unit(index).ready_ms, at);
-            job.leases.insert(index, Leased { lease: lease.clone(), seq, spec, ending: None, at, waited_ms });
+            job.leases.insert(
+                index,
+                Leased {
+                    lease: lease.clone(),
+                    seq,
+                    spec,
+                    ending: None,
+                    at,
+                    waited_ms,
+                    reviews: 0,
+                    open_review: None,
+                    response: None,
+                    silence: None,
+                },
+            );
         });
         Ok(())
     }
@@ -360,8 +341,8 @@ impl Job {
             }
             self.change(index, UnitState::Pending, |job| {
                 if let Some(extra) = job.extras.get_mut(&index).filter(|_| returns) {
-                    let Extra { checkpoint, earlier_receipts, lost, .. } = std::mem::take(extra);
-                    *extra = Extra { checkpoint, earlier_receipts, lost, ..Extra::default() };
+                    let Extra { checkpoint, earlier_receipts, lost, waits, .. } = std::mem::take(extra);
+                    *extra = Extra { checkpoint, earlier_receipts, lost, waits, ..Extra::default() };
                 }
                 let Some(patch) = set else { return };
                 let spec = *patched.entry(job.unit(index).spec).or_insert_with(|| {

@@ -5,6 +5,8 @@
 //! edge for each cell.
 
 mod apply;
+mod follow;
+mod grow;
 mod picture;
 mod ready;
 mod view;
@@ -14,9 +16,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use muster_proto::api::{Counts, UnitState};
+use muster_proto::attention::{Call, Response, Review};
 use muster_proto::ledger::{Lease, Room, Times};
 use muster_proto::plan::{self, Ask, Cells, Plan, Spec, When};
 use muster_proto::receipt::Metric;
+use muster_proto::steering::{Course, Steering};
 use muster_proto::trace::Trace;
 use muster_proto::{Hash, JobId, Refusal, Timestamp, WorkerName, text};
 
@@ -32,14 +36,14 @@ pub struct Job {
     pub id: JobId,
     name: String,
     submitted: Timestamp,
-    updated: Timestamp,
+    pub(super) updated: Timestamp,
     pub owner: String,
     pub(super) trace: Option<Trace>,
     /// How often it has settled, and when it began to move if it has since.
     rounds: u32,
     moving_since: Option<Timestamp>,
     /// The plan with which it was submitted. Its caps hold for added units too.
-    pub(super) plan: Arc<Plan>,
+    pub plan: Arc<Plan>,
     pub(super) blocks: Vec<Block>,
     blocks_by_id: Arc<HashMap<String, u32>>,
     pub(super) units: Vec<Unit>,
@@ -47,7 +51,7 @@ pub struct Job {
     /// Each with its position in `shapes`.
     specs: Vec<(Arc<Spec>, u32)>,
     pub(super) shapes: Vec<Shape>,
-    shapes_by_ask: HashMap<(String, Ask, i32), u32>,
+    shapes_by_ask: HashMap<(String, Ask, i32, BTreeSet<String>), u32>,
     /// Oldest first.
     snapshots: Vec<Option<Hash>>,
     folder: Option<String>,
@@ -64,6 +68,16 @@ pub struct Job {
     pub(super) holders: Vec<WorkerName>,
     pub(super) held: Option<String>,
     pub(super) cancelled: bool,
+    pub steering: Option<Steering>,
+    /// How many of the units that its steering added are pending or running.
+    steered_open: u32,
+    /// How many of its units are follow-ups.
+    pub(super) follow_ups: u64,
+    pub(super) groups: BTreeMap<String, Counts>,
+    /// A person has been told that it is stuck, and nothing has happened since.
+    pub(super) is_called_stuck: bool,
+    /// Why its `notify` failed.
+    pub(super) undelivered: Option<String>,
     /// The receipts whose artifacts `gc` dropped.
     dropped: BTreeSet<u64>,
     /// The first unit that left files uncollected, and some of them.
@@ -84,6 +98,11 @@ pub(super) struct Block {
     /// The blocks that name this one in `needs`, and in `each`.
     dependants: Vec<u32>,
     followers: Vec<u32>,
+    /// The unit whose follow-up it is, and the blocks that are follow-ups of its own units.
+    emitter: Option<UnitIndex>,
+    follow_ups: Vec<u32>,
+    /// Cells that followed its emitter with `each`.
+    waiting_cells: Vec<UnitIndex>,
     /// How many of `needs` are not yet satisfied.
     pub open_needs: u32,
     pub counts: Counts,
@@ -118,7 +137,7 @@ pub(super) fn satisfies(state: UnitState, when: When) -> bool {
     }
 }
 
-/// A type, resources and a priority that some of a job's units share.
+/// A type, resources, a priority and locks that some of a job's units share.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Shape {
     /// The first spec that had them.
@@ -163,6 +182,8 @@ pub(super) struct Extra {
     pub outgrown_mib: u64,
     pub checkpoint: Option<Hash>,
     earlier_receipts: Vec<(u32, u64)>,
+    /// The follow-ups of the cell that it follows.
+    waits: Vec<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -175,6 +196,12 @@ pub(super) struct Leased {
     pub ending: Option<Ending>,
     pub at: Timestamp,
     waited_ms: u64,
+    /// The number of its newest request for a review, that request while it waits, and its answer.
+    pub reviews: u32,
+    pub open_review: Option<(Review, Timestamp)>,
+    pub response: Option<Response>,
+    /// The last call about its silence.
+    pub silence: Option<(Call, Timestamp)>,
 }
 
 impl Leased {
@@ -184,7 +211,7 @@ impl Leased {
 }
 
 /// The wall clock may have been set back.
-fn millis_since(earlier_ms: i64, now: Timestamp) -> u64 {
+pub(super) fn millis_since(earlier_ms: i64, now: Timestamp) -> u64 {
     (now.as_millisecond() - earlier_ms).max(0) as u64
 }
 
@@ -273,6 +300,28 @@ impl Job {
 
     /// Whether any of it can move without a person, or would if it were not held.
     pub fn is_live(&self) -> bool {
+        self.has_work() || self.is_due()
+    }
+
+    pub fn has_work(&self) -> bool {
         !(self.leases.is_empty() && self.ready.is_empty() && self.unchecked.is_empty())
+    }
+
+    pub fn course(&self) -> Option<Course> {
+        self.steering.as_ref().map(|steering| steering.course)
+    }
+
+    /// Whether it waits to be steered.
+    pub fn is_due(&self) -> bool {
+        match self.course().filter(|_| !self.cancelled) {
+            Some(Course::Going) => self.steered_open == 0,
+            Some(Course::Closing) => !self.has_work(),
+            _ => false,
+        }
+    }
+
+    /// Whether a study added this unit.
+    pub fn is_steered(&self, index: UnitIndex) -> bool {
+        self.block_of(index).plan.steered
     }
 }

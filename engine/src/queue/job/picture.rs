@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 
 use muster_proto::Timestamp;
-use muster_proto::api::{Counts, UnitState};
+use muster_proto::api::Counts;
 use muster_proto::ledger::Times;
 use muster_proto::views::{AttemptRow, Ending, Node, Progress};
 
 use super::{Block, Job, Leased, UnitIndex};
 
 impl Job {
-    /// Its entries from position `from` on. Those before never change.
+    /// Its entries from position `from` on. Those before gain at most needs on follow-ups.
     pub fn graph(&self, from: usize) -> Vec<Node> {
         let node = |block: &Block| Node {
             id: block.source().id.clone(),
             kind: block.source().spec.kind.clone(),
-            needs: block.needs.clone(),
+            needs: block.needs.iter().copied().chain(block.emitter.map(|it| self.unit(it).block)).collect(),
             each: block.each,
             cells: block.source().cells.clone(),
         };
@@ -59,8 +59,7 @@ impl Job {
             return;
         }
         for block in &self.blocks {
-            let sum = counts.entry(&block.source().spec.kind).or_default();
-            UnitState::ALL.iter().for_each(|&state| sum[state] += block.counts[state]);
+            *counts.entry(&block.source().spec.kind).or_default() += block.counts;
         }
     }
 }

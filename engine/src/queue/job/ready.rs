@@ -38,6 +38,11 @@ impl Job {
     pub(in crate::queue) fn needs_are_met(&self, index: UnitIndex) -> bool {
         let block = self.block_of(index);
         block.open_needs == 0
+            && self
+                .extra(index)
+                .waits
+                .iter()
+                .all(|&it| self.blocks[it as usize].satisfies(block.source().when))
             && self.leader(index).is_none_or(|leader| satisfies(self.unit(leader).state, block.source().when))
     }
 
@@ -101,6 +106,16 @@ impl Job {
             counts[before] -= 1;
             counts[after] += 1;
         }
+        if let Some(counts) =
+            self.blocks[at].source().spec.group.as_ref().and_then(|group| self.groups.get_mut(group))
+        {
+            counts[before] -= 1;
+            counts[after] += 1;
+        }
+        let is_open = |state| {
+            u32::from(self.is_steered(index) && matches!(state, UnitState::Pending | UnitState::Running))
+        };
+        self.steered_open = self.steered_open + is_open(after) - is_open(before);
         let cell = index.0 - self.blocks[at].units.start;
         for follower in self.blocks[at].followers.clone() {
             self.requeue(UnitIndex(self.blocks[follower as usize].units.start + cell));
@@ -109,6 +124,7 @@ impl Job {
         if was == is {
             return;
         }
+        self.blocks[at].waiting_cells.clone().into_iter().for_each(|cell| self.requeue(cell));
         for dependant in self.blocks[at].dependants.clone() {
             let block = &mut self.blocks[dependant as usize];
             let when = usize::from(block.source().when == When::Finished);

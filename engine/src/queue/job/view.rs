@@ -1,8 +1,10 @@
 //! What a job shows of itself.
 
 use muster_proto::api::{JobState, JobStatus, Recipe, UnitRow, UnitState};
+use muster_proto::attention::OpenReview;
 use muster_proto::ledger::Event;
 use muster_proto::plan::{Outline, Params, Setup};
+use muster_proto::steering::Course;
 use muster_proto::{Hash, Refusal, Timestamp, Token, text};
 
 use super::{Ending, Job, UnitIndex, satisfies};
@@ -30,6 +32,12 @@ impl Job {
             JobState::Running
         } else if self.cancelled {
             JobState::Cancelled
+        } else if let Some(course) = self.course().filter(|_| !could_start) {
+            match course {
+                Course::Ended => JobState::Done,
+                _ if course == Course::Blocked || self.held.is_some() => JobState::Blocked,
+                _ => JobState::Running,
+            }
         } else if could_start || self.counts.blocked > 0 {
             JobState::Blocked
         } else if self.counts.failed > 0 {
@@ -64,13 +72,32 @@ impl Job {
         let warnings = self.warnings.iter().flat_map(|(index, warnings)| {
             warnings.iter().take(3).map(|warning| format!("{}: {warning}", self.unit_name(*index)))
         });
+        let open = self
+            .leases
+            .iter()
+            .filter(|(_, it)| it.ending.is_none())
+            .filter_map(|(&index, it)| Some((index, &it.open_review.as_ref()?.0)));
+        let reviews: Vec<_> = open
+            .take(20)
+            .map(|(index, review)| OpenReview { unit: self.unit_name(index), review: review.clone() })
+            .collect();
+        let ask = |OpenReview { unit, review }: &OpenReview| {
+            format!(
+                "{unit} waits for a review: {}; `muster answer {} {unit} continue` or `abort`",
+                text::clip(&review.message, 300),
+                self.id
+            )
+        };
+        let asking: Vec<String> = reviews.iter().map(ask).collect();
         JobStatus {
             job: self.id,
             name: self.name.clone(),
             owner: self.owner.clone(),
             trace: self.trace,
             state: self.state(),
-            counts: self.counts,
+            counts: self.steering.as_ref().and_then(|it| it.counts).unwrap_or(self.counts),
+            study: self.steering.as_ref().and_then(|it| it.study.clone()),
+            groups: self.groups.clone(),
             submitted: self.submitted,
             updated: self.updated,
             held: self.held.clone(),
@@ -79,7 +106,8 @@ impl Job {
             snapshot: self.snapshots.last().copied().flatten(),
             folder: self.folder.clone(),
             objective: self.plan.objective.clone(),
-            notes: uncollected.chain(warnings).collect(),
+            notes: uncollected.chain(warnings).chain(self.undelivered.clone()).chain(asking).collect(),
+            reviews,
         }
     }
 
@@ -93,7 +121,7 @@ impl Job {
 
     pub(in crate::queue) fn returns_on_retry(&self, index: UnitIndex, cancelled: bool) -> bool {
         match self.unit(index).state {
-            UnitState::Failed | UnitState::Blocked => true,
+            UnitState::Failed | UnitState::Blocked => !self.is_steered(index),
             state => cancelled && state == UnitState::Cancelled,
         }
     }
@@ -134,6 +162,14 @@ impl Job {
         }
     }
 
+    pub fn has_inputs(&self, index: UnitIndex) -> bool {
+        let block = self.block_of(index);
+        block.source().inputs.is_some()
+            || block.each.is_some()
+            || block.emitter.is_some()
+            || !block.needs.is_empty()
+    }
+
     pub fn needed(&self, index: UnitIndex) -> Vec<Needed> {
         let needed = |index: UnitIndex, folder: String| {
             let receipt = self.receipt(index, None);
@@ -143,8 +179,11 @@ impl Job {
         };
         let leader =
             self.leader(index).map(|leader| needed(leader, self.block_of(leader).source().id.clone()));
+        let block = self.block_of(index);
+        let emitter = block.emitter.filter(|&it| !block.needs.contains(&self.unit(it).block));
+        let blocks = block.needs.iter().chain(&self.extra(index).waits);
         let others =
-            self.block_of(index).needs.iter().flat_map(|&block| self.blocks[block as usize].unit_indexes());
+            emitter.into_iter().chain(blocks.flat_map(|&block| self.blocks[block as usize].unit_indexes()));
         leader.into_iter().chain(others.map(|index| needed(index, self.unit_name(index)))).collect()
     }
 
@@ -155,10 +194,16 @@ impl Job {
         let cell = |&follower: &u32| {
             UnitIndex(self.blocks[follower as usize].units.start + index.0 - block.units.start)
         };
-        block.followers.iter().map(cell).any(|follower| may_run(self.unit(follower).state))
+        block
+            .followers
+            .iter()
+            .map(cell)
+            .chain(block.waiting_cells.iter().copied())
+            .any(|follower| may_run(self.unit(follower).state))
             || block
                 .dependants
                 .iter()
+                .chain(&block.follow_ups)
                 .any(|&it| !self.blocks[it as usize].satisfies(muster_proto::plan::When::Done))
     }
 
@@ -209,7 +254,11 @@ impl Job {
             metrics: Default::default(),
             attempts: unit.attempts,
             worker: self.leases.get(&index).map(|leased| leased.lease.worker.clone()),
-            reason: waits.or_else(|| self.extra(index).reason.clone()),
+            reason: waits
+                .or_else(|| {
+                    self.leases.get(&index)?.open_review.as_ref().map(|_| "waits for a review".to_owned())
+                })
+                .or_else(|| self.extra(index).reason.clone()),
             snapshot: self.snapshot(index),
             duration_ms: None,
             receipt: self.receipt(index, None).filter(|_| is_over),
@@ -225,6 +274,7 @@ impl Job {
         let open = block
             .needs
             .iter()
+            .chain(&self.extra(index).waits)
             .map(|&needed| &self.blocks[needed as usize])
             .filter(move |it| !it.satisfies(when));
         leader.into_iter().chain(open.map(move |needed| match needed.cells {

@@ -77,6 +77,7 @@ impl<'a> Candidate<'a> {
     fn may_go_ahead(&self) -> bool {
         let ask = &self.spec().ask;
         (ask.cpus, ask.gpus, ask.memory_mib, self.class.only) == (1, 0, 0, None)
+            && self.spec().locks.is_empty()
             && self.job.shapes[self.class.shape as usize].quick_runs >= QUICK_RUNS
     }
 }
@@ -127,7 +128,7 @@ impl Queue {
     pub(super) fn could_start(&self, job: &Job) -> bool {
         let workers = || self.state.pool.workers.keys().filter(|worker| self.is_up(worker));
         let suits = |it: Candidate<'_>| workers().any(|worker| self.misfit(worker, it.spec()).is_none());
-        job.candidates().any(suits) || (job.held.is_none() && !job.unchecked.is_empty())
+        job.is_due() || job.candidates().any(suits) || (job.held.is_none() && !job.unchecked.is_empty())
     }
 
     /// Grants `worker` all that it has room for.
@@ -173,7 +174,10 @@ impl Queue {
         };
         let mut candidates: Vec<_> = self.state.jobs.values().flat_map(Job::candidates).collect();
         candidates.retain(|it| {
-            self.misfit(worker, it.spec()).is_none() && !is_shunned(it) && !is_better_placed(it)
+            self.misfit(worker, it.spec()).is_none()
+                && self.lock_holder(&it.spec().locks).is_none()
+                && !is_shunned(it)
+                && !is_better_placed(it)
         });
         candidates.sort_by_cached_key(|candidate| candidate.rank(worker));
         candidates

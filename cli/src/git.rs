@@ -1,0 +1,84 @@
+//! git, as a program. Its commits are the same on every machine, and run none of the user's hooks.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+pub struct Git {
+    folder: PathBuf,
+    env: Vec<(&'static str, String)>,
+}
+
+impl Git {
+    /// For a repository of muster's own, which no setting of the machine may touch.
+    pub fn apart(folder: &Path) -> Git {
+        let fixed = [
+            ("GIT_CONFIG_GLOBAL", "/dev/null"),
+            ("GIT_CONFIG_NOSYSTEM", "1"),
+            ("GIT_AUTHOR_NAME", "muster"),
+            ("GIT_AUTHOR_EMAIL", "muster@localhost"),
+            ("GIT_AUTHOR_DATE", "2000-01-01T00:00:00Z"),
+            ("GIT_COMMITTER_NAME", "muster"),
+            ("GIT_COMMITTER_EMAIL", "muster@localhost"),
+            ("GIT_COMMITTER_DATE", "2000-01-01T00:00:00Z"),
+        ];
+        Git { folder: folder.to_owned(), env: fixed.map(|(name, value)| (name, value.to_owned())).into() }
+    }
+
+    /// What it prints, or why it failed.
+    pub fn run(&self, words: &[&str]) -> Result<String, String> {
+        self.feed(words, &[]).map(|out| String::from_utf8_lossy(&out).trim_end().to_owned())
+    }
+
+    pub fn feed(&self, words: &[&str], input: &[u8]) -> Result<Vec<u8>, String> {
+        let mut command = Command::new("git");
+        command
+            .args([
+                "-c",
+                "core.hooksPath=/dev/null",
+                "-c",
+                "core.quotePath=false",
+                "-c",
+                "gc.auto=0",
+                "-c",
+                "commit.gpgSign=false",
+            ])
+            .args(words);
+        ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"].iter().for_each(|name| _ = command.env_remove(name));
+        command
+            .current_dir(&self.folder)
+            .envs(self.env.iter().cloned())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut child =
+            command.spawn().map_err(|error| format!("git cannot be started ({error}); install it"))?;
+        let stdin = child.stdin.take();
+        let output = std::thread::scope(|scope| {
+            scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
+            child.wait_with_output().map_err(|error| error.to_string())
+        })?;
+        match output.status.success() {
+            true => Ok(output.stdout),
+            false => {
+                Err(format!("git {} failed: {}", words[0], String::from_utf8_lossy(&output.stderr).trim()))
+            }
+        }
+    }
+
+    /// Makes the folder a repository with one commit of all that it holds, and gives that commit.
+    pub fn begin(&self) -> Result<String, String> {
+        self.run(&["init", "--quiet", "--initial-branch=work", "--template="])?;
+        for (key, value) in [("user.name", "agent"), ("user.email", "agent@localhost")] {
+            self.run(&["config", key, value])?;
+        }
+        self.run(&["add", "--all", "--force"])?;
+        self.commit("The code as it was given")
+    }
+
+    pub fn commit(&self, message: &str) -> Result<String, String> {
+        self.run(&["add", "--all", "--", ".", ":(exclude,glob)**/__pycache__/**"])?;
+        self.run(&["commit", "--quiet", "--allow-empty", "--message", message])?;
+        self.run(&["rev-parse", "HEAD"])
+    }
+}

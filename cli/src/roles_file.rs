@@ -1,0 +1,71 @@
+//! A roles file as it is on disk, with its prompts and the files beside it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use muster_proto::files::to_json;
+use muster_proto::plan::roles::{PROMPT_BYTES, Roles};
+use muster_proto::plan::{Code, document};
+use muster_proto::{Hash, Refusal};
+
+use crate::client::Client;
+use crate::plan_args::{self, check_secrets};
+use crate::project;
+use crate::snapshot::{self, Scope};
+
+pub struct RolesFile {
+    pub roles: Roles,
+    /// Of its own text.
+    pub hash: Hash,
+    /// The folder of the files that its units get.
+    pub folder: Option<PathBuf>,
+    pub name: String,
+}
+
+/// A prompt in a file that stands beside another.
+pub fn read_prompt(beside: &Path, name: &str) -> Result<String, String> {
+    let text = std::fs::read_to_string(beside.with_file_name("").join(name))
+        .map_err(|error| format!("cannot read {name}: {error}"))?;
+    let is_fit = !text.trim().is_empty() && text.len() <= PROMPT_BYTES && !text.contains('\0');
+    if is_fit { Ok(text) } else { Err(format!("{name} is empty, or longer than 16 KiB")) }
+}
+
+impl RolesFile {
+    pub fn read(path: &Path) -> Result<RolesFile, Refusal> {
+        let (name, bytes) =
+            (path.display().to_string(), plan_args::read(path, "roles file", "docs/studies.md shows one")?);
+        let root = document::parse(&bytes, path.extension().is_some_and(|it| it == "json"));
+        let (mut roles, code) =
+            root.and_then(|root| Roles::read(&root)).map_err(|error| error.in_file(&name))?;
+        for (task, prompt) in &mut roles.prompts {
+            *prompt = read_prompt(path, prompt).map_err(|why| {
+                Refusal::bad_input(
+                    format!("{name}: the prompt of `{task}`: {why}"),
+                    "name a text file beside it",
+                )
+            })?;
+        }
+        let folder = match code {
+            Code::None => None,
+            Code::Folder(folder) => Some(Path::new(".").join(path.with_file_name("")).join(folder)),
+        };
+        Ok(RolesFile { roles, hash: Hash::of(&bytes), folder, name })
+    }
+
+    /// What a study has written into a project's folder is left out, or a blind reviewer would get it.
+    pub fn upload(mut self, client: &Client, project_root: Option<&Path>) -> anyhow::Result<Hash> {
+        let players = self.roles.roles.values().flatten().map(|role| &role.spec);
+        check_secrets(client, players.chain(self.roles.experiments.iter().flatten().map(|it| &it.spec)))?;
+        let root = project_root.and_then(|root| root.canonicalize().ok());
+        let scope = Scope {
+            stands_alone: false,
+            leaves_out: Some(Arc::new(move |path: &Path| project::is_its_own(path, root.as_deref()))),
+        };
+        if let Some(support) = self.folder.map(|folder| snapshot::take_in(&folder, scope)).transpose()? {
+            crate::show::notes(support.warnings.iter().take(5));
+            client.upload(&support.blobs)?;
+            self.roles.support = Some(support.hash);
+        }
+        client.upload_bytes(to_json(&self.roles))
+    }
+}

@@ -1,0 +1,153 @@
+//! When a person is called: for a review, a silent attempt, a job that is stuck, or a group that is done.
+//!
+//! These periods are long and must outlast restarts, so they go by the coordinator's wall clock. A
+//! jump of it calls somebody early, or ends the wait for a review early, and touches no lease.
+
+use muster_proto::api::{Changed, JobState};
+use muster_proto::attention::{Call, Response, Review};
+use muster_proto::ledger::Event;
+use muster_proto::{JobId, Refusal, Token, limits, text};
+
+use super::Queue;
+use super::job::millis_since;
+
+impl Queue {
+    /// Records a request that is new. Returns the answer once there is one, which is empty if it only informs.
+    pub(super) fn hear_review(&mut self, token: Token, review: &Review) -> Option<Option<Response>> {
+        let (watch, leased) = self.leased(token);
+        if review.number > leased.reviews {
+            let (job, unit, attempt) =
+                (watch.job, self.loaded(watch.job).unit_name(watch.unit), leased.lease.attempt);
+            self.emit(Event::ReviewRequested { job, unit, attempt, review: Box::new(review.clone()) });
+        }
+        let leased = self.leased(token).1;
+        leased.open_review.is_none().then(|| leased.response.clone())
+    }
+
+    pub fn answer(
+        &mut self,
+        id: JobId,
+        unit: &str,
+        response: Response,
+        by: String,
+    ) -> Result<Changed, Refusal> {
+        let job = self.job(id)?;
+        let index = job.find(unit)?;
+        if job.leases.get(&index).is_none_or(|leased| leased.open_review.is_none() || leased.ending.is_some())
+        {
+            let message = format!("{id}/{unit} waits for no answer: it is {}", job.unit_state(index));
+            return Err(Refusal::wrong_state(
+                message,
+                format!("`muster status {id}` lists the requests that do"),
+            ));
+        }
+        if response.message.len() > limits::MESSAGE_BYTES {
+            return Err(Refusal::bad_input("the message is longer than 4 KiB", "shorten it"));
+        }
+        let token = job.leases[&index].lease.token;
+        self.emit(Event::ReviewAnswered { job: id, unit: job.unit_name(index), response, by: Some(by) });
+        self.watches.entry(token).and_modify(|watch| watch.has_news = true);
+        Ok(Changed { job: id, units: 1, notes: Vec::new() })
+    }
+
+    pub(super) fn hear_silence(&mut self, token: Token, silent_ms: u64) {
+        let (watch, leased) = self.leased(token);
+        let (job, periods) = (self.loaded(watch.job), self.loaded(watch.job).plan.attention);
+        let level = [(periods.stale_ms, Call::Stale), (periods.idle_ms, Call::Idle)]
+            .into_iter()
+            .find(|(period, _)| silent_ms >= *period);
+        let Some((_, call)) = level.filter(|_| leased.open_review.is_none()) else { return };
+        // It is the same silence if it began before the last call.
+        let is_known = leased.silence.is_some_and(|(called, at)| {
+            called == call && millis_since(at.as_millisecond(), self.now.wall) <= silent_ms
+        });
+        if !is_known {
+            let unit = job.unit_name(watch.unit);
+            let message = format!(
+                "{unit} is {call}: it has printed nothing on {} for {}",
+                leased.lease.worker,
+                text::duration(silent_ms)
+            );
+            self.emit(Event::Attention { job: job.id, call, unit: Some(unit), group: None, message });
+        }
+    }
+
+    /// Calls for what time alone has brought about.
+    pub(super) fn watch_the_clock(&mut self) {
+        let (now, mut events) = (self.now.wall, Vec::new());
+        for job in self.state.jobs.values() {
+            for (&index, leased) in job.leases.iter().filter(|(_, leased)| leased.ending.is_none()) {
+                let waited =
+                    leased.open_review.as_ref().map(|(_, at)| millis_since(at.as_millisecond(), now));
+                if let Some(rule) =
+                    leased.spec.review.filter(|rule| waited.is_some_and(|it| it >= rule.after_ms))
+                {
+                    let response = Response {
+                        action: rule.then,
+                        message: format!("nobody answered within {}", text::duration(rule.after_ms)),
+                    };
+                    events.push(Event::ReviewAnswered {
+                        job: job.id,
+                        unit: job.unit_name(index),
+                        response,
+                        by: None,
+                    });
+                }
+            }
+            let still_ms = millis_since(job.updated.as_millisecond(), now);
+            let waits = job.leases.is_empty() && !job.ready.is_empty() && job.state() == JobState::Running;
+            if waits && !job.is_called_stuck && still_ms >= job.plan.attention.stuck_ms {
+                let why = self
+                    .placement_notes(job)
+                    .into_iter()
+                    .next()
+                    .unwrap_or_else(|| "it waits behind other work".to_owned());
+                let message = format!("nothing of it has run for {}: {why}", text::duration(still_ms));
+                events.push(Event::Attention {
+                    job: job.id,
+                    call: Call::Stuck,
+                    unit: None,
+                    group: None,
+                    message,
+                });
+            }
+        }
+        events.into_iter().for_each(|event| self.emit(event));
+    }
+
+    /// Brings the pool's record of groups up to date with a job that has changed.
+    pub(super) fn regroup(&mut self, job: JobId) {
+        let known =
+            |group: &String| self.state.pool.groups.get(group).and_then(|jobs| jobs.get(&job)).copied();
+        let groups = self.loaded(job).groups.iter().map(|(group, counts)| (group, counts.are_all_done()));
+        let changed: Vec<_> = groups
+            .filter(|(group, done)| known(group) != Some(*done))
+            .map(|(group, done)| (group.clone(), done))
+            .collect();
+        for (group, done) in changed {
+            self.emit(Event::Grouped { job, group: group.clone(), done });
+            let jobs = &self.state.pool.groups[&group];
+            if jobs.values().all(|done| *done) {
+                let message = format!(
+                    "the group {group} is ready for synthesis: all its units in {} are done",
+                    text::some_of(jobs.keys().map(JobId::to_string), 10)
+                );
+                self.emit(Event::Attention {
+                    job,
+                    call: Call::Synthesis,
+                    unit: None,
+                    group: Some(group),
+                    message,
+                });
+            }
+        }
+    }
+
+    /// Records, once for a job, that its `notify` does not work.
+    pub fn note_undelivered(&mut self, job: JobId, why: &str) {
+        if self.job(job).is_ok_and(|job| job.undelivered.is_none()) {
+            let message = format!("`notify` failed: {}", text::clip(why, 500));
+            self.emit(Event::Attention { job, call: Call::Undelivered, unit: None, group: None, message });
+        }
+    }
+}

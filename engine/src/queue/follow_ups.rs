@@ -1,0 +1,75 @@
+//! Units that a unit adds to its own job, with its receipt.
+
+use std::sync::Arc;
+
+use muster_proto::ledger::Event;
+use muster_proto::plan::{self, Plan, PlanError, document, marionette};
+use muster_proto::role::ANSWER_FILE;
+use muster_proto::{JobId, limits};
+
+use super::changes::count;
+use super::{Job, Queue, UnitIndex};
+
+impl Queue {
+    /// Adds all that the artifact `name` lists, or else nothing, and says why.
+    pub(super) fn add_follow_ups(
+        &mut self,
+        id: JobId,
+        emitter: UnitIndex,
+        name: &str,
+        bytes: &[u8],
+    ) -> Result<(), String> {
+        let job = self.loaded(id);
+        let Some((plan, units)) = resolve(job, emitter, name, bytes).map_err(|error| {
+            let refusal = error.in_file(name);
+            format!("its follow-ups were refused: {refusal}")
+        })?
+        else {
+            return Ok(());
+        };
+        let (snapshot, emitter) = (job.snapshot(emitter), Some(job.unit_name(emitter)));
+        let plan = self.store(plan);
+        self.emit(Event::UnitsAdded { job: id, units, plan, snapshot, emitter });
+        Ok(())
+    }
+}
+
+fn resolve(
+    job: &Job,
+    emitter: UnitIndex,
+    name: &str,
+    bytes: &[u8],
+) -> Result<Option<(Plan, u64)>, PlanError> {
+    let refused = |message: String, remedy: &str| PlanError::new(0, message, remedy);
+    if bytes.len() as u64 > limits::FOLLOW_UP_BYTES {
+        return Err(refused("it is larger than 1 MiB".to_owned(), "use a `matrix`"));
+    }
+    let (root, spec) = (document::parse(bytes, name.ends_with(".json"))?, job.spec(emitter));
+    let mut blocks = match name {
+        ANSWER_FILE => marionette::follow_ups(&root, &job.unit_name(emitter), spec)?,
+        _ => plan::follow_ups(&root, job.outlines())?,
+    };
+    if blocks.is_empty() {
+        return Ok(None);
+    }
+    for block in blocks.iter_mut().filter(|block| block.spec.group.is_none() && spec.group.is_some()) {
+        Arc::make_mut(&mut block.spec).group.clone_from(&spec.group);
+    }
+    let (setup, max_gpus) = (job.setup(emitter).cloned(), job.plan.max_gpus);
+    let plan = Plan { setup, max_gpus, ..Plan::new("follow-ups".to_owned(), blocks) };
+    let units = count(&plan.check(&job.outlines()).map_err(|flaw| refused(flaw.message, &flaw.remedy))?);
+    let most = job.plan.max_follow_ups.unwrap_or(limits::FOLLOW_UPS);
+    if job.follow_ups + units > most.into() {
+        let message =
+            format!("the job would have {} follow-ups, and the limit is {most}", job.follow_ups + units);
+        return Err(refused(message, "give its plan a higher `max_follow_ups`"));
+    }
+    let needs = plan.units.iter().flat_map(|block| block.needs.iter().chain(&block.each));
+    match job.waiting_for(emitter, needs) {
+        Some(id) => Err(refused(
+            format!("it needs `{id}`, which would itself wait for these follow-ups"),
+            "remove that need",
+        )),
+        None => Ok(Some((plan, units))),
+    }
+}

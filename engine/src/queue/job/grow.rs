@@ -1,0 +1,102 @@
+//! How a job takes in the units of a plan.
+
+use std::sync::Arc;
+
+use muster_proto::api::{Counts, UnitState};
+use muster_proto::plan::{Plan, Spec};
+
+use super::{Block, Job, Shape, Unit};
+use crate::queue::Broken;
+
+impl Job {
+    pub(super) fn add_spec(&mut self, spec: Arc<Spec>) -> u32 {
+        let key = (spec.kind.clone(), spec.ask.clone(), spec.priority, spec.locks.clone());
+        let shape = *self.shapes_by_ask.entry(key).or_insert_with(|| {
+            self.shapes.push(Shape { spec: spec.clone(), pending: 0, quick_runs: 0 });
+            self.shapes.len() as u32 - 1
+        });
+        self.specs.push((spec, shape));
+        self.specs.len() as u32 - 1
+    }
+
+    /// `snapshot` is a position in `snapshots`.
+    pub(super) fn add(&mut self, plan: &Arc<Plan>, snapshot: u32) -> Result<(), Broken> {
+        let (first_block, first_unit) = (self.blocks.len(), self.units.len());
+        self.cancelled = false;
+        let ids = plan.units.iter().map(|source| source.id.clone()).zip(first_block as u32..);
+        Arc::make_mut(&mut self.blocks_by_id).extend(ids);
+        for position in 0..plan.units.len() {
+            let block = self.new_block(plan, position, first_block)?;
+            let spec = self.add_spec(block.source().spec.clone());
+            let unit = Unit {
+                state: UnitState::Pending,
+                block: self.blocks.len() as u32,
+                spec,
+                snapshot,
+                attempts: 0,
+                receipt: None,
+                holder: None,
+                near: None,
+                checked: false,
+                ready_ms: 0,
+            };
+            self.units.resize(block.units.end as usize, unit);
+            self.counts.pending += block.counts.pending;
+            self.steered_open += if plan.steered { block.counts.pending } else { 0 };
+            if let Some(group) = &block.source().spec.group {
+                self.groups.entry(group.clone()).or_default().pending += block.counts.pending;
+            }
+            self.shapes[self.specs[spec as usize].1 as usize].pending += block.counts.pending;
+            self.blocks.push(block);
+        }
+        for at in first_block..self.blocks.len() {
+            for needed in self.blocks[at].needs.clone() {
+                let is_open = !self.blocks[needed as usize].satisfies(self.blocks[at].source().when);
+                self.blocks[at].open_needs += u32::from(is_open);
+                self.blocks[needed as usize].dependants.push(at as u32);
+            }
+            if let Some(led) = self.blocks[at].each {
+                self.blocks[led as usize].followers.push(at as u32);
+            }
+        }
+        self.unit_indexes().skip(first_unit).for_each(|index| self.enqueue(index));
+        Ok(())
+    }
+
+    fn new_block(&self, plan: &Arc<Plan>, position: usize, first_block: usize) -> Result<Block, Broken> {
+        let find =
+            |id: &String| self.blocks_by_id.get(id).copied().ok_or_else(|| Broken(format!("no unit `{id}`")));
+        let source = &plan.units[position];
+        // `each` may lead through blocks that come later in the plan.
+        let (mut cells, mut each) = (source.cells.clone(), source.each.as_ref());
+        while let Some(id) = each {
+            let led = find(id)? as usize;
+            (cells, each) = match self.blocks.get(led) {
+                Some(block) => (block.cells.clone(), None),
+                None => {
+                    (plan.units[led - first_block].cells.clone(), plan.units[led - first_block].each.as_ref())
+                }
+            };
+        }
+        let (start, count) =
+            (self.units.len() as u32, cells.as_ref().map_or(1, |cells| cells.count() as u32));
+        Ok(Block {
+            plan: plan.clone(),
+            position: position as u32,
+            cells,
+            units: start..start + count,
+            needs: source.needs.iter().map(find).collect::<Result<_, _>>()?,
+            each: source.each.as_ref().map(find).transpose()?,
+            dependants: Vec::new(),
+            followers: Vec::new(),
+            emitter: None,
+            follow_ups: Vec::new(),
+            waiting_cells: Vec::new(),
+            open_needs: 0,
+            counts: Counts { pending: count, ..Counts::default() },
+            peak_vram_mib: None,
+            rungs: Default::default(),
+            bulkiest: None,
+        })
+    }
+}

@@ -1,0 +1,78 @@
+//! How a study moves its job: it adds units, and says how far it is.
+
+use muster_proto::api::Changed;
+use muster_proto::ledger::Event;
+use muster_proto::plan::Plan;
+use muster_proto::steering::Steering;
+use muster_proto::{Hash, JobId, Refusal};
+
+use super::changes::count;
+use super::{Job, Origin, Queue};
+
+pub struct Move {
+    /// Each with the snapshot of its units.
+    pub plans: Vec<(Plan, Option<Hash>)>,
+    pub steering: Steering,
+    pub notes: Vec<String>,
+    pub keeps: Hash,
+}
+
+impl Queue {
+    /// Starts a job that has no units yet. `plan` holds what is true of the whole job.
+    pub fn begin(&mut self, plan: Plan, origin: Origin, first: Move) -> Result<Changed, Refusal> {
+        plan.check_settings()?;
+        let counts = check(&first, &plan, Vec::new())?;
+        let plan = self.store(Plan { steered: true, ..plan });
+        let job = self.emit_submission(plan, 0, None, origin);
+        let units = counts.iter().sum();
+        self.carry_out(job, first, counts);
+        Ok(self.changed(job, units))
+    }
+
+    /// Makes a move that was worked out from the state `from`. Returns false, and does nothing, if
+    /// the job has moved on since.
+    pub fn steer(&mut self, id: JobId, from: Hash, next: Move) -> Result<bool, Refusal> {
+        let job = self.job(id)?;
+        if job.cancelled {
+            return Err(Refusal::wrong_state(
+                format!("{id} was cancelled"),
+                format!("`muster retry {id}` takes it up again"),
+            ));
+        }
+        if job.steering.as_ref().is_none_or(|steering| steering.state != from) {
+            return Ok(false);
+        }
+        let counts = check(&next, &job.plan, job.outlines())?;
+        self.carry_out(id, next, counts);
+        Ok(true)
+    }
+
+    fn carry_out(&mut self, job: JobId, Move { plans, steering, notes, keeps }: Move, counts: Vec<u64>) {
+        self.emit(Event::Steered { job, notes, steering: Box::new(steering), keeps });
+        for ((plan, snapshot), units) in plans.into_iter().zip(counts) {
+            let plan = self.store(Plan { steered: true, ..plan });
+            self.emit(Event::UnitsAdded { job, units, plan, snapshot, emitter: None });
+        }
+    }
+
+    /// The jobs that wait to be steered.
+    pub fn due(&self) -> impl Iterator<Item = &Job> {
+        self.state.jobs.values().filter(|job| job.is_due())
+    }
+}
+
+/// How many units each plan has.
+fn check(
+    next: &Move,
+    job: &Plan,
+    mut existing: Vec<muster_proto::plan::Outline>,
+) -> Result<Vec<u64>, Refusal> {
+    let mut counts = Vec::new();
+    for (plan, _) in &next.plans {
+        let outlines = plan.check(&existing)?;
+        plan.units.iter().try_for_each(|block| block.spec.check_cap(job.max_gpus))?;
+        counts.push(count(&outlines));
+        existing.extend(outlines);
+    }
+    Ok(counts)
+}

@@ -1,0 +1,127 @@
+//! Takes over a `workflow_queue.json` that another engine wrote. What it calls done is its own word.
+
+use muster_proto::study::by_hand::{DEFAULT_WORKER, LEASE_SECONDS, QUEUE_FILE};
+use muster_proto::study::{Stage, Status};
+use muster_proto::{Refusal, Timestamp, ids, text};
+use serde_json::Value;
+
+use crate::study::Result;
+use crate::study::state::Place;
+use crate::study::turn::Turn;
+
+/// Every step is part of the state, which is written whole.
+const STEPS: usize = 1_000;
+
+fn bad(what: impl std::fmt::Display, remedy: &str) -> Refusal {
+    Refusal::bad_input(format!("{QUEUE_FILE}: {what}"), remedy)
+}
+
+fn place(unit: &Value, now: Timestamp) -> Result<Place> {
+    let name = |key: &str| {
+        ids::parse_name(unit[key].as_str().unwrap_or_default())
+            .map_err(|why| bad(format!("the `{key}` of a unit: {why}"), "correct it"))
+    };
+    let (id, kind) = (name("id")?, name("type")?);
+    let wrong = |key: &str, remedy: &str| bad(format!("`{id}` has {} as its `{key}`", unit[key]), remedy);
+    let cycle = Some(&unit["cycle"])
+        .filter(|it| !it.is_null())
+        .map_or(Some(0), |it| it.as_u64().filter(|cycle| *cycle < 100));
+    let cycle = cycle.ok_or_else(|| wrong("cycle", "give a whole number from 0 to 99"))? as u32;
+    let stage = match unit["stage"].as_str() {
+        Some("pilot") => Stage::Pilot,
+        None if cycle == 0 && !id.contains("main") => Stage::Pilot,
+        _ => Stage::Main,
+    };
+    let needs = unit["blocked_by"].as_array().map_or(std::slice::from_ref(&unit["blocked_by"]), |all| all);
+    let needs = needs
+        .iter()
+        .filter(|it| !it.is_null() && *it != "")
+        .map(|it| it.as_str().map(str::to_owned))
+        .collect::<Option<_>>();
+    let mut place = Place::new(
+        id.clone(),
+        &kind,
+        stage,
+        cycle,
+        needs.ok_or_else(|| wrong("blocked_by", "give an id, or a list of ids"))?,
+    );
+    place.step.status = match unit["status"].as_str() {
+        None if unit["status"].is_null() => Status::Pending,
+        Some("failed") => Status::Blocked,
+        given => given.unwrap_or_default().parse().map_err(|remedy: String| wrong("status", &remedy))?,
+    };
+    place.step.self_reported = place.is_over();
+    if place.step.status == Status::Running {
+        place.step.claimed_by = Some(text::clip(unit["claimed_by"].as_str().unwrap_or(DEFAULT_WORKER), 190));
+        place.step.lease_expires_at = Timestamp::from_second(now.as_second() + i64::from(LEASE_SECONDS)).ok();
+    }
+    Ok(place)
+}
+
+impl Turn<'_> {
+    pub(in crate::study) fn adopt(&mut self, queue: &str) -> Result<()> {
+        let queue: Value = serde_json::from_str(queue.trim_start_matches('\u{feff}'))
+            .map_err(|error| bad(error, "correct it, or remove it to begin with the pilot"))?;
+        let units = queue["units"].as_array().filter(|units| (1..=STEPS).contains(&units.len()));
+        for unit in units.ok_or_else(|| {
+            bad(
+                format!("`units` must list 1 to {STEPS} units"),
+                "correct it, or remove it to begin with the pilot",
+            )
+        })? {
+            let place = place(unit, self.now)?;
+            if self.study.find(&place.step.id).is_some() {
+                return Err(bad(format!("`{}` is there twice", place.step.id), "rename one"));
+            }
+            self.study.steps.push(place);
+        }
+        self.check_order()?;
+        let study = &mut self.study;
+        study.cycle = study.steps.iter().map(|it| it.step.cycle).max().unwrap_or_default();
+        study.stage = if study.steps.iter().any(|it| it.step.stage == Stage::Main) {
+            Stage::Main
+        } else {
+            Stage::Pilot
+        };
+        study.reviewed = study
+            .steps
+            .iter()
+            .any(|it| it.step.kind == "review" && it.step.status == Status::Done)
+            .then_some(study.code);
+        study.blocked = study
+            .steps
+            .iter()
+            .find(|it| it.step.status == Status::Blocked)
+            .map(|it| format!("{}: it was blocked in the adopted queue", it.step.id));
+        study.closed =
+            study.steps.iter().all(Place::is_over) && study.steps.iter().any(|it| it.step.kind == "close");
+        study.closing_reason = study.closed.then(|| "adopted_closed".to_owned());
+        self.note(format!(
+            "it has adopted {} from {QUEUE_FILE}",
+            text::count(self.study.steps.len(), "unit")
+        ));
+        Ok(())
+    }
+
+    fn check_order(&self) -> Result<()> {
+        let mut waiting: Vec<_> = self.study.steps.iter().map(|it| &it.step).collect();
+        let mut reached = std::collections::HashSet::new();
+        while let Some(at) =
+            waiting.iter().position(|step| step.blocked_by.iter().all(|id| reached.contains(id)))
+        {
+            reached.insert(&waiting.swap_remove(at).id);
+        }
+        let mut needs = waiting.iter().flat_map(|step| step.blocked_by.iter().map(|need| (&step.id, need)));
+        match (needs.find(|(_, need)| self.study.find(need).is_none()), waiting.first()) {
+            (Some((id, need)), _) => Err(bad(
+                format!("`{id}` is blocked by `{need}`, which is not there"),
+                "correct its `blocked_by`",
+            )),
+            (None, Some(step)) => Err(bad(
+                format!("`{}` waits for units that wait for each other", step.id),
+                "correct their `blocked_by`",
+            )),
+            (None, None) => Ok(()),
+        }
+    }
+}

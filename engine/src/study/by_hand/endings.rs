@@ -1,0 +1,193 @@
+//! `complete`, `skip-cycle` and `verify-close`: what it takes for a step, and for the study, to be over.
+
+use muster_proto::role::{Decision, Verdict};
+use muster_proto::study::Status;
+use muster_proto::study::by_hand::{Completion, Reply};
+use muster_proto::text;
+
+use super::{Answer, Hand};
+
+pub const ADJUDICATED: [&str; 3] = ["result-analysis", "critic", "blind-review"];
+
+fn incomplete(unit: &str, missing: &[String]) -> Reply {
+    let message = format!("{unit} cannot be completed: {}", text::some_of(missing, 3));
+    Reply::rejected(
+        4,
+        "completion_evidence_incomplete",
+        message,
+        "supply what `missing` lists, and complete it again",
+    )
+    .with("missing", missing)
+}
+
+impl Hand<'_, '_> {
+    pub fn complete(&mut self, unit: &str, how: Completion, result: Option<&str>) -> Answer {
+        let at = self.find(unit)?;
+        // What nobody may do is said as such also of a unit that nobody has claimed.
+        if self.turn.study.steps[at].step.claimed_by.is_none() || self.holds(at) {
+            self.check_allowed(at, how)?;
+        }
+        self.held(unit)?;
+        let said = result.map(|it| text::clip(it.trim(), 1_000)).filter(|it| !it.is_empty());
+        match how {
+            Completion::Done => self.finish(at, said)?,
+            Completion::Skipped => {
+                self.turn
+                    .note_on(at, format_args!("skipped ({})", said.as_deref().unwrap_or("no reason given")));
+                self.turn.study.steps[at].set(Status::Skipped, said);
+            }
+            Completion::Blocked | Completion::Failed => self.turn.block(
+                Some(at),
+                said.unwrap_or_else(|| format!("{} says that it needs a person", self.worker)),
+            ),
+        }
+        Ok(self.ok(at).with("result", &self.turn.study.steps[at].step.result))
+    }
+
+    fn check_allowed(&self, at: usize, how: Completion) -> Answer<()> {
+        let step = &self.turn.study.steps[at].step;
+        let (id, is_required) = (&step.id, ["review", "run", "close"].contains(&&step.kind[..]));
+        let (reason, message, remedy) = match how {
+            Completion::Failed => (
+                "required_unit_failure_is_retryable",
+                format!("{id} cannot be ended as failed"),
+                "mend it and go on, or call a person with --status blocked".to_owned(),
+            ),
+            _ if ADJUDICATED.contains(&&step.kind[..]) => (
+                "adjudication_required",
+                format!("the engine decides what follows {id}"),
+                "end it with `command`".to_owned(),
+            ),
+            Completion::Skipped if is_required => (
+                "required_unit_cannot_be_skipped",
+                format!("a study cannot do without its {}", step.kind),
+                "carry it out, or call a person with --status blocked".to_owned(),
+            ),
+            Completion::Skipped if step.cycle > 0 => (
+                "cycle_unit_cannot_be_skipped",
+                format!("{id} is part of cycle {}", step.cycle),
+                format!("carry it out; `skip-cycle --cycle {}` skips a whole cycle", step.cycle),
+            ),
+            _ => return Ok(()),
+        };
+        Err(self.naming_its_command(at, Reply::rejected(6, reason, message, remedy)))
+    }
+
+    /// For a review and a run the result is the engine's, whatever the agent says of it.
+    fn finish(&mut self, at: usize, said: Option<String>) -> Answer<()> {
+        let step = self.turn.study.steps[at].step.clone();
+        let result = match &step.kind[..] {
+            "review" => {
+                self.take_project()?;
+                self.pass_review(at).map_err(|missing| incomplete(&step.id, &missing))?;
+                format!("the code {:.12} has passed its review", self.turn.study.code)
+            }
+            "run" => match (&self.faults_of_run(&step.id)?[..], self.last_run(&step.id)) {
+                ([], Some(run)) => run.status.to_string(),
+                (missing, _) => return Err(incomplete(&step.id, missing)),
+            },
+            "close" => return self.close(at),
+            _ => {
+                self.turn.finish_step(at, said.unwrap_or_else(|| "done".to_owned()));
+                return Ok(());
+            }
+        };
+        said.into_iter().for_each(|said| self.turn.note_on(at, format_args!("{} says: {said}", self.worker)));
+        self.turn.finish_step(at, result);
+        Ok(())
+    }
+
+    fn active(&self, but: Option<usize>) -> Vec<String> {
+        let steps =
+            self.turn.study.steps.iter().enumerate().filter(|(at, it)| !it.is_over() && Some(*at) != but);
+        let on_pool = self.job.has_work().then(|| "units of its job on the pool".to_owned());
+        steps.map(|(_, it)| it.step.id.clone()).chain(on_pool).collect()
+    }
+
+    fn faults_of_evidence(&self) -> Answer<Vec<String>> {
+        let mut faults = self.turn.shelf.audit()?;
+        for place in self
+            .turn
+            .study
+            .steps
+            .iter()
+            .filter(|it| it.step.status == Status::Done && self.last_run(&it.step.id).is_some())
+        {
+            faults.extend(self.faults_of_run(&place.step.id)?);
+        }
+        faults.extend(
+            self.project.unsafe_rules.iter().map(|rule| format!(".claude/settings.json allows {rule}")),
+        );
+        Ok(faults)
+    }
+
+    fn close(&mut self, at: usize) -> Answer<()> {
+        let active = self.active(Some(at));
+        if !active.is_empty() {
+            let message = format!("these are not over: {}", text::some_of(&active, 5));
+            return Err(
+                Reply::rejected(4, "queue_still_active", message, "end them first").with("active", active)
+            );
+        }
+        match &self.faults_of_evidence()?[..] {
+            [] => self.turn.close(at),
+            faults => return Err(incomplete(&self.turn.study.steps[at].step.id, faults)),
+        }
+        Ok(())
+    }
+
+    pub fn verify_close(&self) -> Answer {
+        let mut problems: Vec<String> =
+            self.active(None).iter().map(|id| format!("not over: {id}")).collect();
+        problems.extend((!self.turn.study.closed).then(|| "the study is not closed".to_owned()));
+        problems.extend(self.faults_of_evidence()?);
+        let reply = if problems.is_empty() {
+            Reply::new("done")
+        } else {
+            Reply { exit: 1, ..Reply::new("not_done") }
+        };
+        Ok(reply.with("problems", problems).with("study", self.turn.study.summary()))
+    }
+
+    pub fn skip_cycle(&mut self, cycle: u32) -> Answer {
+        let study = &self.turn.study;
+        let refused =
+            |reason, message: String| Err(Reply::rejected(5, reason, message, "carry the cycle out"));
+        if study.verdict != Some(Verdict::FinishOk)
+            || study.analysis.as_ref().is_none_or(|it| it.decision != Decision::Stop)
+        {
+            return refused(
+                "skip_cycle_not_justified",
+                "the last analysis and its critics have not said `stop` and `finish_ok`".to_owned(),
+            );
+        }
+        let is_work = |kind: &str| !["blind-review", "close"].contains(&kind);
+        let own = (0..study.steps.len()).filter(|&at| {
+            cycle > 0 && study.steps[at].step.cycle == cycle && is_work(&study.steps[at].step.kind)
+        });
+        let open: Vec<usize> = own.clone().filter(|&at| !study.steps[at].is_over()).collect();
+        let Some(&last) = open
+            .last()
+            .filter(|_| own.into_iter().all(|at| self.last_run(&study.steps[at].step.id).is_none()))
+        else {
+            return refused("no_cycle_to_skip", format!("there is no cycle {cycle} that has yet to run"));
+        };
+        let skipped: Vec<String> = open.iter().map(|&at| study.steps[at].step.id.clone()).collect();
+        open.iter().for_each(|&at| {
+            self.turn.study.steps[at].set(Status::Skipped, Some("its cycle was skipped".to_owned()))
+        });
+        self.turn.note(format!("cycle {cycle} is skipped"));
+        // The same work is not put before the blind reviewers a second time.
+        let outcome = match self.turn.study.rating {
+            Some(rating) => self.turn.close_with(last, rating),
+            None => {
+                self.turn.append_blind_review(last);
+                "blind_review_appended"
+            }
+        };
+        Ok(Reply::new("ok")
+            .with("skipped", skipped)
+            .with("outcome", outcome)
+            .with("counts", self.turn.study.counts()))
+    }
+}

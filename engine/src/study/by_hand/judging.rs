@@ -1,0 +1,318 @@
+//! `judge` and the `after` verbs: which reports count, and what follows from them.
+//!
+//! What the judges have said stands: asking again gives the same verdict, and no report of the
+//! agent's own replaces it.
+
+use muster_proto::plan::document::Node;
+use muster_proto::role::{Analysis, Decision, Task, Verdict, is_same_text};
+use muster_proto::study::by_hand::Reply;
+use muster_proto::study::documents::{bullet, front_matter};
+use muster_proto::study::{BLIND, CRITIC, REVIEW, STATE, Said, Status};
+use muster_proto::{Hash, text};
+
+use super::{Answer, Hand};
+use crate::study::panel::Heard;
+use crate::study::pool::FIXES;
+use crate::study::state::Act;
+
+fn word(report: &str, name: &str) -> Option<String> {
+    bullet(report, name)?.into_iter().next()
+}
+
+/// Such as `6.5` or `6.5/10`.
+fn rating(report: &str, name: &str) -> Result<Option<f64>, String> {
+    let read = |given: String| {
+        given.split(['/', ' ']).next().and_then(|it| it.parse().ok()).filter(|it| (1.0..=10.0).contains(it))
+    };
+    word(report, name)
+        .map(|given| read(given).ok_or(format!("its `{name}` is not a number from 1 to 10")))
+        .transpose()
+}
+
+fn pending(name: &str, why: &str) -> Reply {
+    Reply::new("pending").with("reason", format!("{name} does not count: {why}"))
+}
+
+impl Hand<'_, '_> {
+    pub fn judge(&mut self, unit: &str) -> Answer {
+        let at = self.running(unit, &["review", "run", "critic", "blind-review"])?;
+        let place = &self.turn.study.steps[at];
+        let task = match &place.step.kind[..] {
+            "critic" => Task::Critique,
+            "blind-review" => Task::BlindReview,
+            _ => Task::CodeReview,
+        };
+        if self.turn.roles.as_ref().is_none_or(|roles| roles.players(task).is_empty()) {
+            let remedy = format!(
+                "give it a roles file that has `{}`, with `muster engine init --roles FILE`",
+                task.role()
+            );
+            return Err(Reply::rejected(5, "no_judges", format!("the study has no {}", task.role()), remedy));
+        }
+        let is_of_this_code =
+            task != Task::CodeReview || self.project.code.is_none_or(|code| Some(code) == place.work.code);
+        if !place.work.turns.is_empty() && place.work.act == Some(Act::Role(task)) {
+            return self.hear(at, task);
+        }
+        if place.work.is_judged && is_of_this_code {
+            return self.verdict(at, task);
+        }
+        self.take_project()?;
+        self.turn.study.steps[at].work.is_judged = false;
+        self.turn.convene(at, task, task != Task::CodeReview)?;
+        self.waiting(at)
+    }
+
+    fn hear(&mut self, at: usize, task: Task) -> Answer {
+        match self.turn.hear(at, task)? {
+            Heard::NotYet => self.waiting(at),
+            Heard::Failure(why) => Ok(Reply::rejected(
+                1,
+                "judge_failed",
+                why,
+                "`muster logs` shows what it printed; mend that, and ask again",
+            )),
+            Heard::All => {
+                self.turn.record_verdicts(at, task);
+                self.turn.study.steps[at].work.is_judged = true;
+                let reply = self.verdict(at, task)?;
+                if reply.line["verdict"] == "fail" {
+                    self.turn.study.steps[at].work.fixes += 1;
+                }
+                if self.turn.study.steps[at].work.fixes > FIXES {
+                    self.turn
+                        .block(Some(at), format!("the code does not pass its review after {FIXES} fixes"));
+                }
+                Ok(reply.with("blocked", self.turn.study.steps[at].step.status == Status::Blocked))
+            }
+        }
+    }
+
+    /// Writes the report of what the judges have said.
+    fn verdict(&mut self, at: usize, task: Task) -> Answer {
+        let reply = self.ok(at);
+        Ok(match task {
+            Task::Critique => match self.turn.report_critique(at) {
+                Ok((verdict, focus)) => {
+                    reply.with("report", CRITIC).with("verdict", verdict).with("required_next_focus", focus)
+                }
+                Err(why) => {
+                    self.turn.study.steps[at].work.is_judged = false;
+                    Reply::rejected(
+                        1,
+                        "judge_failed",
+                        why,
+                        format!("a person can replace them with `muster retry {} --roles FILE`", self.job.id),
+                    )
+                }
+            },
+            Task::BlindReview => {
+                let (mean, weaknesses) = self.turn.report_blind_review(at);
+                reply.with("report", BLIND).with("avg_rating", mean).with("top_weaknesses", weaknesses)
+            }
+            _ => {
+                let blockers = self.turn.report_review(at);
+                reply
+                    .with("report", REVIEW)
+                    .with("verdict", if blockers.is_empty() { "pass" } else { "fail" })
+                    .with("blockers", blockers)
+            }
+        })
+    }
+
+    /// The text of a file that the agent has written since it claimed the step.
+    fn fresh(&self, at: usize, name: &str) -> Result<String, String> {
+        let (study, text) = (&self.turn.study, self.project.reports.get(name).ok_or("it is missing")?);
+        let hash = Hash::of(text.as_bytes());
+        let is_old = study.steps[at].at_claim.get(name) == Some(&hash)
+            || study.reports.get(name) == Some(&hash)
+            || study.own_reports.contains(&hash);
+        if is_old {
+            Err("it is stale: it was not written for this claim".to_owned())
+        } else {
+            Ok(text.clone())
+        }
+    }
+
+    fn own_report(&self, at: usize, name: &str) -> Result<String, String> {
+        match self.turn.study.trusts_reports {
+            true => self.fresh(at, name),
+            false => Err(format!(
+                "only a report that `judge --unit {}` has written counts",
+                self.turn.study.steps[at].step.id
+            )),
+        }
+    }
+
+    fn check_address(&self, at: usize, unit: Option<String>, cycle: Option<String>) -> Result<(), String> {
+        let step = &self.turn.study.steps[at].step;
+        match unit.as_ref() == Some(&step.id) && cycle == Some(step.cycle.to_string()) {
+            true => Ok(()),
+            false => Err(format!("it must name the `unit` {} and the `cycle` {}", step.id, step.cycle)),
+        }
+    }
+
+    fn take_own(&mut self, name: &str, text: String) {
+        let hash = self.turn.put(text);
+        self.turn.study.own_reports.insert(hash);
+        self.turn.study.reports.insert(name.to_owned(), hash);
+    }
+
+    fn take_own_verdict(&mut self, at: usize, name: &str, text: String, said: Said) {
+        self.take_own(name, text);
+        self.turn.study.steps[at].step.self_reported = true;
+        self.turn.note_on(at, format_args!("{name} is self-reported"));
+        self.turn.say(at, said);
+    }
+
+    /// Binds the study's code to a review that it has passed, or says what is missing for that.
+    pub fn pass_review(&mut self, at: usize) -> Result<(), Vec<String>> {
+        let (code, work) = (self.turn.study.code, &self.turn.study.steps[at].work);
+        match (work.is_judged, work.code == Some(code)) {
+            (true, true) => match self.turn.report_review(at) {
+                blockers if blockers.is_empty() => {}
+                blockers => {
+                    return Err(blockers.iter().map(|it| format!("a fix for the blocker: {it}")).collect());
+                }
+            },
+            (is_judged, _) => {
+                let changed = if is_judged { "code/ has changed since it was judged, and " } else { "" };
+                self.take_own_review(at)
+                    .map_err(|why| vec![format!("a review of this code ({REVIEW}: {changed}{why})")])?;
+            }
+        }
+        self.turn.study.reviewed = Some(code);
+        Ok(())
+    }
+
+    fn take_own_review(&mut self, at: usize) -> Result<(), String> {
+        let text = self.own_report(at, REVIEW)?;
+        let front = front_matter(&text)?.0.ok_or("it has no front matter")?;
+        let field = |key| {
+            front.get(key).filter(|it| !it.is_null()).and_then(Node::as_text).map(|it| it.trim().to_owned())
+        };
+        self.check_address(at, field("unit"), field("cycle"))?;
+        if field("blockers_count").is_none_or(|count| count != "0") {
+            return Err("its `blockers_count` is not 0".to_owned());
+        }
+        let model =
+            Some(text::clip(&field("model").filter(|it| !it.is_empty()).ok_or("it names no `model`")?, 200));
+        self.take_own_verdict(
+            at,
+            REVIEW,
+            text,
+            Said {
+                role: "reviewer".to_owned(),
+                model,
+                unit: None,
+                verdict: "pass".to_owned(),
+                points: Vec::new(),
+            },
+        );
+        Ok(())
+    }
+
+    fn outcome(&self, at: usize, outcome: &str) -> Answer {
+        Ok(self.ok(at).with("outcome", outcome).with("study", self.turn.study.summary()))
+    }
+
+    pub fn after_analysis(&mut self, unit: &str, decision: Option<Decision>) -> Answer {
+        let at = self.running(unit, &["result-analysis"])?;
+        let read = |text: &str| {
+            let (list, one) = (
+                |name| bullet(text, name).unwrap_or_default(),
+                |name| bullet(text, name).unwrap_or_default().join("; "),
+            );
+            let written = word(text, "decision").and_then(|it| it.to_lowercase().parse().ok());
+            Ok::<_, String>(Analysis {
+                decision: decision.or(written).unwrap_or(Decision::Continue),
+                key_findings: bullet(text, "key_findings").ok_or("it has no bullet `- key_findings:`")?,
+                next_focus: list("next_focus"),
+                stop_reason: one("stop_reason"),
+                phase_2_skipped_reason: one("phase_2_skipped_reason"),
+                self_rating: rating(text, "self_rating")?,
+            })
+        };
+        let (analysis, text) = self
+            .fresh(at, STATE)
+            .and_then(|text| Ok((read(&text)?, text)))
+            .map_err(|why| pending(STATE, &why))?;
+        self.take_own(STATE, text);
+        let (verdict, points) = (analysis.decision.to_string(), analysis.key_findings.clone());
+        self.turn.say(at, Said { role: "analyst".to_owned(), model: None, unit: None, verdict, points });
+        let outcome = self.turn.take_analysis(at, analysis)?;
+        self.outcome(at, outcome)
+    }
+
+    fn own_critique(&mut self, at: usize) -> Result<(Verdict, Vec<String>), String> {
+        let text = self.own_report(at, CRITIC)?;
+        self.check_address(at, word(&text, "unit"), word(&text, "cycle"))?;
+        let given = word(&text, "verdict").unwrap_or_default();
+        let verdict = Verdict::ALL
+            .iter()
+            .find(|it| is_same_text(it.as_str(), &given))
+            .ok_or("its `verdict` is not finish_ok, needs_revision or needs_more_research")?;
+        let points = bullet(&text, "required_next_focus").unwrap_or_default();
+        self.take_own_verdict(
+            at,
+            CRITIC,
+            text,
+            Said {
+                role: "critic".to_owned(),
+                model: None,
+                unit: None,
+                verdict: verdict.to_string(),
+                points: points.clone(),
+            },
+        );
+        Ok((*verdict, points))
+    }
+
+    pub fn after_critic(&mut self, unit: &str) -> Answer {
+        let at = self.running(unit, &["critic"])?;
+        let critique = if self.turn.study.steps[at].work.is_judged {
+            self.turn.report_critique(at)
+        } else {
+            self.own_critique(at)
+        };
+        let (verdict, focus) = critique.map_err(|why| pending(CRITIC, &why))?;
+        let outcome = self.turn.take_critique(at, verdict, focus)?;
+        self.outcome(at, outcome)
+    }
+
+    fn own_blind_review(&mut self, at: usize) -> Result<(Option<f64>, Vec<String>), String> {
+        let text = self.own_report(at, BLIND)?;
+        let reviews: u32 = word(&text, "n_reviews")
+            .and_then(|it| it.parse().ok())
+            .ok_or("its `n_reviews` is not a whole number")?;
+        let mean = (reviews >= 2)
+            .then(|| rating(&text, "avg_rating")?.ok_or("it has no `avg_rating`".to_owned()))
+            .transpose()?;
+        self.turn.study.self_rating =
+            rating(&text, "self_claimed_rating").unwrap_or_default().or(self.turn.study.self_rating);
+        let (points, verdict) = (
+            bullet(&text, "top_weaknesses").unwrap_or_default(),
+            mean.map_or("no score".to_owned(), |it| it.to_string()),
+        );
+        self.take_own_verdict(
+            at,
+            BLIND,
+            text,
+            Said { role: "blind".to_owned(), model: None, unit: None, verdict, points: points.clone() },
+        );
+        Ok((mean, points))
+    }
+
+    pub fn after_blind_review(&mut self, unit: &str) -> Answer {
+        let at = self.running(unit, &["blind-review"])?;
+        let (mean, weaknesses) = match std::mem::take(&mut self.turn.study.steps[at].work.is_judged) {
+            true => self.turn.report_blind_review(at),
+            false => self.own_blind_review(at).map_err(|why| pending(BLIND, &why))?,
+        };
+        let outcome = self.turn.take_blind_review(at, mean, weaknesses);
+        if !self.turn.study.steps[at].is_over() {
+            self.turn.study.steps[at].set(Status::Pending, None);
+        }
+        self.outcome(at, outcome)
+    }
+}

@@ -1,0 +1,124 @@
+//! What the agent is told: its unit, the work, and the exact commands that end it.
+
+use muster_proto::role::Task;
+use muster_proto::study::by_hand::{ARTIFACTS, DEFAULT_WORKER, DONE_PROMISE, LEASE_SECONDS, Reply};
+use muster_proto::study::{Status, Step};
+use muster_proto::text::shell_word;
+
+use super::{Answer, Hand};
+use crate::study::package::{PLAN_FORM, built_in_prompt};
+
+impl Hand<'_, '_> {
+    fn has_judges(&self, task: Task) -> bool {
+        !self.turn.study.trusts_reports
+            || self.turn.roles.as_ref().is_some_and(|roles| !roles.players(task).is_empty())
+    }
+
+    /// In the order in which to run them.
+    fn commands(&self, step: &Step) -> Vec<String> {
+        let worker = step.claimed_by.as_deref().unwrap_or(self.worker);
+        let named = if worker == DEFAULT_WORKER {
+            String::new()
+        } else {
+            format!(" --worker {}", shell_word(worker))
+        };
+        let verb = |verb: &str| {
+            format!(
+                "muster engine {verb} --project-root {} --unit {}{named}",
+                shell_word(&self.project.root),
+                step.id
+            )
+        };
+        let judged = |task, last| {
+            self.has_judges(task).then(|| verb("judge")).into_iter().chain([verb(last)]).collect()
+        };
+        match &step.kind[..] {
+            "review" => judged(Task::CodeReview, "complete"),
+            "run" => vec![format!("{} -- COMMAND", verb("execute-run")), verb("complete")],
+            "result-analysis" => vec![verb("after-result-analysis")],
+            "critic" => judged(Task::Critique, "after-critic"),
+            "blind-review" => judged(Task::BlindReview, "after-blind-review"),
+            _ => vec![verb("complete")],
+        }
+    }
+
+    pub fn naming_its_command(&self, at: usize, reply: Reply) -> Reply {
+        reply.with("command", self.commands(&self.turn.study.steps[at].step).last())
+    }
+
+    fn work(&self, at: usize) -> String {
+        let Step { id, cycle, stage, kind, .. } = &self.turn.study.steps[at].step;
+        let own = |task: Task| {
+            self.turn
+                .roles
+                .as_ref()
+                .and_then(|roles| roles.prompts.get(task.as_str()))
+                .map_or(built_in_prompt(task), |own| own)
+        };
+        let brief = |task, more: &str| format!("{}\n{more}{}", own(task), self.turn.briefing(at, task));
+        let by_judges = |report: &str| {
+            format!(
+                "The study's judges do this step, and write `{report}`. Do not write that file yourself.\n"
+            )
+        };
+        match &kind[..] {
+            "planning" if id == "planner_scale_up" => brief(Task::ScaleUp, PLAN_FORM),
+            "planning" => brief(if *cycle == 0 { Task::Draft } else { Task::Revise }, PLAN_FORM),
+            "coding" => brief(Task::Implement, ""),
+            "review" if self.has_judges(Task::CodeReview) => by_judges("review.md") + "If it has blockers, mend `code/` and have it judged again.\n",
+            "review" => brief(Task::CodeReview, &format!("Write `review.md`, with the front matter `unit: {id}`, `cycle: {cycle}`, `blockers_count` and `model`.\n")),
+            "run" => format!(
+                "Run the {stage} experiment of `plan.md`, with its command line in place of COMMAND. It starts in the project's folder. It must \
+                 print each result as `METRIC name=value`, and write its files to `{ARTIFACTS}/{id}/`, which is `$MUSTER_OUT`. A `--stage` must be \
+                 `{stage}`. Only reviewed code runs, so after a change to `code/` have it reviewed again under this unit. Leave its files as they are.\n"
+            ),
+            "result-analysis" => brief(
+                Task::Analyse,
+                "Write `state.md` anew, with the bullets `- key_findings:`, `- next_focus:`, `- stop_reason:`, `- self_rating:` and, if it applies, \
+                 `- phase_2_skipped_reason:`. Separate items with `;`, and write `none` for no item. Unless you decide to continue, add \
+                 `--decision revise`, `stop` or `blocked` to the command.\n",
+            ),
+            "critic" if self.has_judges(Task::Critique) => by_judges("critic.md"),
+            "critic" => brief(Task::Critique, &format!("Write `critic.md`, with the bullets `- unit: {id}`, `- cycle: {cycle}`, `- verdict:` and `- required_next_focus:`.\n")),
+            "blind-review" if self.has_judges(Task::BlindReview) => by_judges("blind_review.md"),
+            "blind-review" => "Have two other models rate the work from 1 to 10, from the idea, the plan, the code and the results alone. Write `blind_review.md`, \
+                 with the bullets `- avg_rating:`, `- n_reviews:`, `- top_weaknesses:` and `- self_claimed_rating:`.\n".to_owned(),
+            "close" => "The study has been decided. The engine now checks its receipts and its files, and closes it.\n".to_owned(),
+            "agent" => "Read `idea.md`, and start the agents that will plan, code and run, if you use any.\n".to_owned(),
+            _ => "Do this unit's work.\n".to_owned(),
+        }
+    }
+
+    pub fn with_prompt(&self, reply: Reply, at: usize) -> Reply {
+        let step = &self.turn.study.steps[at].step;
+        let commands = self.commands(step);
+        let prompt = format!(
+            "next_unit = {}\ntype = {}\nstage = {}\ncycle = {}\n\n{}\n\nThen run:\n\n{}\n\nDo only this unit, and then ask for the next prompt.",
+            step.id,
+            step.kind,
+            step.stage,
+            step.cycle,
+            self.work(at).trim_end(),
+            commands.join("\n")
+        );
+        reply.with("prompt", prompt).with("commands", commands)
+    }
+
+    pub fn next_prompt(&mut self) -> Answer {
+        self.reclaim();
+        let (study, job) = (&self.turn.study, self.job.id);
+        let (own, ready) = ((0..study.steps.len()).find(|&at| self.holds(at)), study.ready().next());
+        let told = |status, exit, text: String| {
+            Ok(Reply { exit, ..Reply::new(status) }.with("prompt", text).with("study", study.summary()))
+        };
+        let at = match (own, ready, &study.blocked) {
+            _ if study.closed => return told("done", 0, format!("The study is closed, and nothing is left to do.\n{DONE_PROMISE}")),
+            (Some(at), ..) => self.renew(at, None).map(|()| at)?,
+            (None, Some(at), _) => self.take(at, LEASE_SECONDS).map(|()| at)?,
+            (.., Some(why)) => return told("blocked", 1, format!("The study is blocked: {why}\nStop, and tell a person. They can grant another round with `muster retry {job}`.")),
+            _ if study.steps.iter().any(|it| it.step.status == Status::Running) => return told("waiting", 0, "Other workers hold every unit that can move. Wait, and ask again.".to_owned()),
+            _ => return told("blocked", 1, "Every unit is over, and the adopted queue has none that closes the study. Stop, and tell a person.".to_owned()),
+        };
+        Ok(self.with_prompt(Reply::new("claimed").with("unit", &self.turn.study.steps[at].step), at))
+    }
+}

@@ -1,0 +1,230 @@
+//! `execute-run`: only reviewed code is started, and what it leaves is bound to a receipt.
+
+use std::collections::BTreeMap;
+
+use muster_proto::files::{File, to_json};
+use muster_proto::plan::{Command, Spec, template};
+use muster_proto::study::by_hand::{ARTIFACTS, EVENT_HASH, Reply, RunReceipt, RunReport};
+use muster_proto::study::{CODE, IDEA, PLAN, Run, RunStatus};
+use muster_proto::{Hash, Refusal, limits};
+
+use super::{Answer, Hand};
+use crate::study::results::Cell;
+use crate::study::state::{Act, Seat};
+
+fn against_contract(message: String, remedy: impl Into<String>) -> Reply {
+    Reply::rejected(4, "run_command_contract_invalid", message, remedy)
+}
+
+/// Each value that a command gives to `--stage`, also inside a shell's script.
+fn stages(argv: &[String]) -> Vec<&str> {
+    let words: Vec<&str> = argv
+        .iter()
+        .flat_map(|word| word.split([' ', '\t', '\n', '=', '"', '\'', ';', '&', '|', ')']))
+        .filter(|it| !it.is_empty())
+        .collect();
+    words.windows(2).filter(|pair| pair[0] == "--stage").map(|pair| pair[1]).collect()
+}
+
+impl Hand<'_, '_> {
+    pub fn begin_run(&mut self, unit: &str, argv: &[String], gpus: Option<u32>) -> Answer {
+        self.of_kind(unit, &["run"])?;
+        let at = self.held(unit)?;
+        if argv.is_empty() || to_json(&argv).len() > limits::UNIT_BYTES / 2 {
+            return Err(Refusal::bad_input(
+                "the command is empty, or longer than 32 KiB",
+                "give it after `--`",
+            )
+            .into());
+        }
+        let stage = self.turn.study.steps[at].step.stage;
+        if let Some(other) = stages(argv).into_iter().find(|given| *given != stage.as_str()) {
+            return Err(against_contract(
+                format!("the command has --stage {other}, and {unit} is of the stage {stage}"),
+                format!("use --stage {stage}"),
+            ));
+        }
+        self.take_project()?;
+        // An adopted queue may have no review at all.
+        let is_unreviewed = self.turn.study.steps.iter().any(|it| it.step.kind == "review")
+            && self.turn.study.reviewed != Some(self.turn.study.code);
+        if is_unreviewed && let Err(missing) = self.pass_review(at) {
+            let refusal = against_contract(
+                "code/ is not what was reviewed".to_owned(),
+                "put it back, or have this code reviewed as `missing` says",
+            );
+            return Err(refusal.with("missing", missing));
+        }
+        let turns = gpus.map(|gpus| self.send_to_pool(at, argv, gpus)).transpose()?.into_iter().collect();
+        let (code, work) = (self.turn.study.code, &mut self.turn.study.steps[at].work);
+        (work.act, work.turns, work.code, work.is_judged) = (Some(Act::Run), turns, Some(code), false);
+        (work.runs, work.argv) = (work.runs + 1, Some(argv.to_vec()));
+        self.turn.note_on(at, format_args!("it runs `{}`", argv.join(" ")));
+        self.renew(at, None)?;
+        let place = &self.turn.study.steps[at];
+        Ok(Reply::new("started")
+            .with("run", place.work.runs)
+            .with("step", &place.step)
+            .with("lease_seconds", place.lease_seconds))
+    }
+
+    /// With the settings of the roles file's `experiment`, if there is one.
+    fn send_to_pool(&mut self, at: usize, argv: &[String], gpus: u32) -> Answer<Seat> {
+        let step = self.turn.study.steps[at].step.clone();
+        let run = Command::Exec(argv.iter().map(|word| template::escape(word)).collect());
+        let experiments = self.turn.roles.as_ref().and_then(|roles| roles.experiments.as_ref());
+        let mut spec = experiments.map_or(Spec::new(run.clone()), |both| Spec {
+            run,
+            stop_early: None,
+            ..both[step.stage as usize].spec.clone()
+        });
+        spec.env.retain(|_, value| template::names(value).next().is_none());
+        spec.ask.gpus = spec.ask.gpus.max(gpus);
+        let folder = format!("{ARTIFACTS}/{}", step.id);
+        spec.outputs = vec![format!("{folder}/**")];
+        let mut tree = self.turn.with_support(self.turn.visible(&[IDEA, PLAN, CODE])?)?;
+        tree.folders.extend(folder.parse());
+        Ok(Seat {
+            unit: self.turn.add_unit(at, &format!("{}-run", step.id), spec, None, tree)?,
+            player: 0,
+            is_second_try: false,
+        })
+    }
+
+    pub fn end_run(&mut self, unit: &str, number: u32, report: Option<&RunReport>) -> Answer {
+        let at = self.held(unit)?;
+        let work = &self.turn.study.steps[at].work;
+        let superseded = || {
+            Reply::rejected(
+                5,
+                "run_superseded",
+                format!("{unit} has been taken up again since this run began"),
+                "go by the newer run",
+            )
+        };
+        let (argv, code) = work
+            .argv
+            .clone()
+            .zip(work.code)
+            .filter(|_| work.runs == number && work.act == Some(Act::Run))
+            .ok_or_else(superseded)?;
+        let on_pool = work.turns.first().map(|seat| seat.unit.clone());
+        let (mut report, event) = match (&on_pool, report) {
+            (Some(own), _) if !self.turn.has_ended(own) => return self.waiting(at),
+            (Some(own), _) => self.report_of(own, unit)?,
+            (None, Some(report)) => (report.clone(), None),
+            (None, None) => return Err(superseded()),
+        };
+        if on_pool.is_none() && self.project.code != Some(code) {
+            report.error = Some("code/ changed while it ran; write outputs to $MUSTER_OUT".to_owned());
+        }
+        report
+            .files
+            .iter()
+            .filter(|it| !it.bulky)
+            .map(|it| it.sha256)
+            .chain(report.log)
+            .for_each(|hash| _ = self.turn.keep(hash));
+        let crash = report.error.clone().or_else(|| {
+            (report.exit_code != Some(0))
+                .then(|| report.exit_code.map_or("killed".to_owned(), |code| format!("exit code {code}")))
+        });
+        let cell = Cell {
+            metrics: report.metrics.clone(),
+            crash: crash.clone(),
+            log: report.log,
+            files: report.files.clone(),
+            ..Cell::default()
+        };
+        let receipt =
+            RunReceipt { unit: unit.to_owned(), argv, code, self_reported: on_pool.is_none(), event, report };
+        let stored = self.turn.put(format!("{:#}\n", serde_json::json!(receipt)));
+        let status = self.turn.record_run(at, on_pool, code, &[cell], Some(stored))?;
+        let place = &mut self.turn.study.steps[at];
+        (place.step.self_reported, place.work.argv) =
+            (place.step.self_reported || receipt.self_reported, None);
+        place.work.turns.clear();
+        self.renew(at, None)?;
+        let reply = Reply { exit: u8::from(crash.is_some()), ..Reply::new("completed") }
+            .with("unit", unit)
+            .with("exit_code", receipt.report.exit_code);
+        Ok(reply
+            .with(EVENT_HASH, ())
+            .with("result", status)
+            .with("error", crash)
+            .with("metrics", &receipt.report.metrics)
+            .with("receipt", stored))
+    }
+
+    /// What the pool's unit `own` has left, and the event that says so.
+    fn report_of(&self, own: &str, step: &str) -> Answer<(RunReport, Option<u64>)> {
+        let (row, shelf) = (self.job.row(self.job.find(own)?), &*self.turn.shelf);
+        let (started, error) = (self.turn.now, Some(row.reason.unwrap_or(row.state.to_string())));
+        let mut report = RunReport {
+            exit_code: None,
+            error,
+            host: String::new(),
+            started,
+            duration_ms: 0,
+            metrics: Default::default(),
+            log: None,
+            files: Vec::new(),
+        };
+        if let Some(receipt) = row.receipt.map(|event| shelf.receipt(event)).transpose()? {
+            let folder = format!("{ARTIFACTS}/{step}/");
+            let inner = |it: File| File {
+                path: it
+                    .path
+                    .as_str()
+                    .strip_prefix(&folder)
+                    .and_then(|path| path.parse().ok())
+                    .unwrap_or(it.path.clone()),
+                ..it
+            };
+            let files: BTreeMap<_, _> =
+                shelf.artifacts(&receipt)?.into_iter().map(inner).map(|it| (it.path.clone(), it)).collect();
+            (report.files, report.log) =
+                (files.into_values().collect(), receipt.log.or(receipt.setup_log).map(|log| log.sha256));
+            report.error.take_if(|_| row.state == muster_proto::api::UnitState::Done);
+            (report.exit_code, report.host, report.started) =
+                (receipt.exit_code, receipt.host, receipt.started);
+            (report.duration_ms, report.metrics) = (receipt.duration_ms, receipt.metrics);
+        }
+        Ok((report, row.receipt))
+    }
+
+    pub fn last_run(&self, step: &str) -> Option<&Run> {
+        self.turn.study.runs.iter().rfind(|run| run.step == step)
+    }
+
+    /// What keeps a step's last run, and its folder of artifacts, from counting.
+    pub fn faults_of_run(&self, step: &str) -> Answer<Vec<String>> {
+        let is_open = self.turn.study.steps.iter().any(|it| it.step.id == step && it.work.argv.is_some());
+        let Some(stored) = self
+            .last_run(step)
+            .filter(|run| run.status != RunStatus::Crashed && !is_open)
+            .and_then(|run| run.receipt)
+        else {
+            return Ok(vec![format!("an `execute-run` of {step} that has ended with exit code 0")]);
+        };
+        let receipt: RunReceipt = self.turn.shelf.decode(stored, "a run's receipt")?;
+        let listed: BTreeMap<String, Hash> =
+            receipt.report.files.iter().map(|it| (format!("{step}/{}", it.path), it.sha256)).collect();
+        let found = &self.project.artifacts;
+        let extra =
+            found.keys().filter(|path| path.starts_with(&format!("{step}/")) && !listed.contains_key(*path));
+        let is_elsewhere = |path: &str| {
+            !receipt.self_reported
+                && receipt.report.files.iter().any(|it| it.bulky && format!("{step}/{}", it.path) == path)
+        };
+        let altered = listed
+            .iter()
+            .filter(|(path, hash)| found.get(*path).map_or(!is_elsewhere(path), |found| found != *hash));
+        let faults =
+            extra.map(|path| format!("a receipt of {ARTIFACTS}/{path}, which the run did not leave"));
+        Ok(faults
+            .chain(altered.map(|(path, _)| format!("{ARTIFACTS}/{path} as the run left it")))
+            .take(50)
+            .collect())
+    }
+}

@@ -1,0 +1,139 @@
+//! A study: an idea taken through a pilot, a main experiment, criticism and blind review.
+//!
+//! Agents do the work, and this machine alone decides what counts and what comes next. Its whole state
+//! is one stored file, named by the job's newest `steered` event. Each function here reads that state
+//! and the job's receipts from a [`Shelf`], and gives a [`Move`] for the queue to carry out. It has no
+//! other effect, so a move that was lost to a crash is simply worked out again.
+//!
+//! `steps` holds the two decision tables. `pool` carries steps out with roles, and `by_hand` lets a
+//! user's own agent claim them.
+
+mod by_hand;
+mod package;
+mod panel;
+mod pool;
+mod reports;
+mod results;
+mod state;
+mod steps;
+mod turn;
+
+use muster_proto::api::{UnitRow, UnitState};
+use muster_proto::files::File;
+use muster_proto::plan::Plan;
+use muster_proto::study::{self, DEFAULT_CYCLES, Start, Status, View, documents};
+use muster_proto::{Hash, Refusal, Timestamp};
+
+pub use by_hand::obey;
+pub use steps::{Next, after_critic};
+
+use crate::Shelf;
+use crate::queue::{Job, Move};
+use state::Study;
+use turn::Turn;
+
+type Result<T, E = Refusal> = std::result::Result<T, E>;
+
+/// The plan of a new study's job, and its first move.
+pub fn start(shelf: &mut dyn Shelf, now: Timestamp, start: &Start) -> Result<(Plan, Move)> {
+    let max_cycles = start.max_cycles.unwrap_or(DEFAULT_CYCLES);
+    if !(1..=100).contains(&max_cycles) {
+        return Err(Refusal::bad_input(format!("a study cannot have {max_cycles} cycles"), "use 1 to 100"));
+    }
+    let code = start.code.unwrap_or_else(|| shelf.put(muster_proto::files::Tree::default().encode()));
+    let mut turn = Turn::new(Study::new(start, max_cycles, code), None, shelf, now);
+    turn.keep_tree(code)?;
+    start.idea.map(|idea| turn.bind_idea(idea)).transpose()?;
+    start.roles.map(|roles| turn.take_roles(roles)).transpose()?;
+    if !start.by_hand
+        && (start.idea.is_none() || start.roles.is_none() || start.adopt.is_some() || start.trust_reports)
+    {
+        return Err(Refusal::bad_input(
+            "a study needs an idea and roles, and takes no reports",
+            "use `muster study start`",
+        ));
+    }
+    match &start.adopt {
+        Some(queue) => turn.adopt(queue)?,
+        None => turn.append_pilot(),
+    }
+    turn.note(format!("the study begins, with at most {}", muster_proto::text::count(max_cycles, "cycle")));
+    turn.carry_on()?;
+    Ok((start.plan(turn.roles.as_ref().map(|roles| &roles.plan)), turn.finish()))
+}
+
+/// For a job that is due.
+pub fn advance(job: &Job, shelf: &mut dyn Shelf, now: Timestamp) -> Result<Move> {
+    let mut turn = Turn::open(job, shelf, now)?;
+    turn.carry_on()?;
+    Ok(turn.finish())
+}
+
+/// For a job whose move could not be worked out or made, and would not be the next time either.
+pub fn give_up(job: &Job, shelf: &mut dyn Shelf, now: Timestamp, why: &Refusal) -> Result<Move> {
+    let mut turn = Turn::new(turn::load(job, shelf)?, Some(job), shelf, now);
+    let at =
+        turn.study.steps.iter().position(|it| matches!(it.step.status, Status::Running | Status::Pending));
+    turn.block(at, why.to_string());
+    Ok(turn.finish())
+}
+
+/// Grants a study that is blocked another round. With `roles`, any study goes on with those.
+pub fn retry(job: &Job, shelf: &mut dyn Shelf, now: Timestamp, roles: Option<Hash>) -> Result<Move> {
+    let mut turn = Turn::new(turn::load(job, shelf)?, Some(job), shelf, now);
+    if turn.study.closed {
+        return Err(Refusal::wrong_state(format!("the study {} is closed", job.id), "start another"));
+    }
+    roles.or(turn.study.roles).map(|roles| turn.take_roles(roles)).transpose()?;
+    if let Some(roles) = roles {
+        turn.note(format!("a person has replaced its roles file, with {roles:.12}"));
+    }
+    turn.unblock()?;
+    turn.carry_on()?;
+    Ok(turn.finish())
+}
+
+pub fn view(job: &Job, shelf: &mut dyn Shelf) -> Result<View> {
+    let turn = Turn::new(turn::load(job, shelf)?, Some(job), shelf, Timestamp::UNIX_EPOCH);
+    let study = &turn.study;
+    let aims =
+        study.plan.map(|plan| turn.shelf.get(plan)).transpose()?.and_then(|plan| documents::aims(&plan).ok());
+    let mut files: Vec<File> = turn.visible(&study::REPORTS)?;
+    // By hand these are the agent's own, and the study has only copies.
+    if !study.by_hand {
+        files.extend(turn.visible(&[study::IDEA, study::PLAN, study::CODE, study::RUN_LOG])?);
+    }
+    files.extend(turn.visible(&[study::SUMMARY])?);
+    files.retain(|file| !study.by_hand || !study.own_reports.contains(&file.sha256));
+    Ok(View {
+        job: job.id,
+        summary: study.summary(),
+        by_hand: study.by_hand,
+        idea: study.idea,
+        max_cycles: study.max_cycles,
+        roles: study.roles,
+        hypothesis: aims.map(|aims| aims.hypothesis),
+        self_rating: study.self_rating,
+        steps: study.steps.iter().map(|it| it.step.clone()).collect(),
+        runs: study.runs.clone(),
+        files,
+    })
+}
+
+/// The steps of a study that is driven by hand, as the units that its user knows them as.
+pub fn claimable(job: &Job, shelf: &mut dyn Shelf) -> Result<Vec<UnitRow>> {
+    let row = |state::Place { step, .. }| UnitRow {
+        state: step.status.as_str().parse().unwrap_or(UnitState::Blocked),
+        attempts: u32::from(step.status != Status::Pending),
+        worker: step.claimed_by.and_then(|name| name.parse().ok()),
+        id: step.id,
+        kind: step.kind,
+        params: Default::default(),
+        metrics: Default::default(),
+        reason: step.result,
+        snapshot: None,
+        duration_ms: None,
+        receipt: None,
+    };
+    Ok(turn::load(job, shelf)?.steps.into_iter().map(row).collect())
+}

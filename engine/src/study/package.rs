@@ -1,0 +1,224 @@
+//! What each role is given: the files that it may see, and its prompt.
+
+use muster_proto::files::{File, Tree};
+use muster_proto::plan::roles::Role;
+use muster_proto::role::{Assignment, MEMORY_IN_SNAPSHOT, Task};
+use muster_proto::study::{self, CODE, IDEA, PLAN, RESULTS, REVIEW, STATE, SUMMARY};
+use muster_proto::{limits, text};
+
+use super::Result;
+use super::turn::Turn;
+use crate::shelf::{file, within};
+
+/// A shorter text, such as `yes`, says nothing and stands everywhere.
+const TELLING_BYTES: usize = 8;
+const REMOVED: &str = "[removed]";
+/// Of all that a role is told beside its prompt.
+const FEEDBACK_BYTES: usize = 12 << 10;
+
+pub fn built_in_prompt(task: Task) -> &'static str {
+    match task {
+        Task::Draft => include_str!("prompts/draft.md"),
+        Task::Revise => include_str!("prompts/revise.md"),
+        Task::ScaleUp => include_str!("prompts/scale_up.md"),
+        Task::Implement => include_str!("prompts/implement.md"),
+        Task::Fix => include_str!("prompts/fix.md"),
+        Task::Debug => include_str!("prompts/debug.md"),
+        Task::PlanGate => include_str!("prompts/plan_gate.md"),
+        Task::CodeGate => include_str!("prompts/code_gate.md"),
+        Task::RunGate => include_str!("prompts/run_gate.md"),
+        Task::CodeReview => include_str!("prompts/code_review.md"),
+        Task::Analyse => include_str!("prompts/analyse.md"),
+        Task::Critique => include_str!("prompts/critique.md"),
+        Task::BlindReview => include_str!("prompts/blind_review.md"),
+        Task::Free => "",
+    }
+}
+
+pub const PLAN_FORM: &str = include_str!("prompts/plan_form.md");
+
+/// The most needed first, since an endpoint's prompt may have no room for all.
+fn seen_by(task: Task) -> &'static [&'static str] {
+    match task {
+        Task::Draft | Task::Revise | Task::ScaleUp => {
+            &[IDEA, PLAN, STATE, study::CRITIC, REVIEW, CODE, RESULTS]
+        }
+        Task::Implement | Task::Fix | Task::Debug => &[IDEA, PLAN, REVIEW, CODE, RESULTS],
+        Task::PlanGate => &[IDEA, PLAN, SUMMARY],
+        Task::CodeGate | Task::CodeReview | Task::Free => &[IDEA, PLAN, CODE],
+        Task::RunGate | Task::Analyse | Task::BlindReview => &[IDEA, PLAN, SUMMARY, CODE, RESULTS],
+        Task::Critique => &[IDEA, PLAN, SUMMARY, STATE, CODE, RESULTS],
+    }
+}
+
+fn is_among(names: &[&str], path: &str) -> bool {
+    names
+        .iter()
+        .any(|name| path == name.trim_end_matches('/') || (name.ends_with('/') && path.starts_with(name)))
+}
+
+pub fn bullets<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
+    items.into_iter().map(|item| format!("- {}\n", item.replace('\n', "\n  "))).collect()
+}
+
+impl Turn<'_> {
+    /// Those of the study's files that are among `names`, or below them.
+    pub fn visible(&self, names: &[&str]) -> Result<Vec<File>> {
+        let study = &self.study;
+        let single = [(IDEA, study.idea), (PLAN, study.plan)]
+            .into_iter()
+            .filter_map(|(name, hash)| Some((name, hash?)));
+        let single = single
+            .chain(study.reports.iter().map(|(name, hash)| (&name[..], *hash)))
+            .filter(|(name, _)| names.contains(name));
+        let mut files: Vec<File> = single
+            .map(|(name, hash)| Ok(file(name, hash, self.shelf.get(hash)?.len() as u64)))
+            .collect::<Result<_>>()?;
+        for (folder, tree) in [(CODE, Some(study.code)), (RESULTS, study.runs.last().map(|run| run.results))]
+        {
+            if let Some(tree) = tree.filter(|_| names.iter().any(|name| name.starts_with(folder))) {
+                files.extend(
+                    within(folder, self.tree(tree)?.files)
+                        .into_iter()
+                        .filter(|it| is_among(names, it.path.as_str())),
+                );
+            }
+        }
+        Ok(files)
+    }
+
+    /// `files`, and those that stand beside the roles file. None of these can pass for one of the study's own.
+    pub fn with_support(&self, files: Vec<File>) -> Result<Tree> {
+        let mut tree = self
+            .roles
+            .as_ref()
+            .and_then(|roles| roles.support)
+            .map(|hash| self.tree(hash))
+            .transpose()?
+            .unwrap_or_default();
+        let memory = format!("{MEMORY_IN_SNAPSHOT}/");
+        let own = [&[IDEA, PLAN, CODE, RESULTS, &memory][..], &study::REPORTS].concat();
+        tree.files.retain(|file| !is_among(&own, file.path.as_str()));
+        tree.links.retain(|link| !is_among(&own, link.path.as_str()));
+        tree.folders.retain(|folder| !is_among(&own, folder.as_str()));
+        tree.files.extend(files);
+        Ok(tree)
+    }
+
+    pub fn workspace(&mut self, task: Task) -> Result<Tree> {
+        if task == Task::BlindReview {
+            return self.blind_package();
+        }
+        let mut files = self.visible(seen_by(task))?;
+        if let Some(&memory) = self.study.memories.get(task.role()) {
+            files.extend(within(&format!("{MEMORY_IN_SNAPSHOT}/"), self.tree(memory)?.files));
+        }
+        self.with_support(files)
+    }
+
+    fn text_of(&self, file: &File) -> Result<Option<String>> {
+        let bytes = (file.size <= 16 * limits::MIB).then(|| self.shelf.get(file.sha256)).transpose()?;
+        Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()))
+    }
+
+    /// Notes what an analyst or a critic wrote, whole and sentence by sentence. What the study's files
+    /// say already is not theirs, so quoting a line cannot hide it from the blind review.
+    pub fn hide<'t>(&mut self, written: impl IntoIterator<Item = &'t String>) -> Result<()> {
+        let parts =
+            |text: &'t String| text.split(['\n', ';']).flat_map(|line| line.split(". ")).chain([&text[..]]);
+        let mut new: Vec<&str> = written
+            .into_iter()
+            .flat_map(parts)
+            .map(|it| it.trim().trim_end_matches('.'))
+            .filter(|it| it.len() >= TELLING_BYTES)
+            .collect();
+        for file in self.visible(seen_by(Task::BlindReview))? {
+            self.text_of(&file)?.into_iter().for_each(|known| new.retain(|part| !known.contains(part)));
+        }
+        self.study.unseen.extend(new.into_iter().map(str::to_owned));
+        Ok(())
+    }
+
+    /// The idea, and the plan, code and results of the newest run. A planner or a coder may have copied
+    /// the critics' words into those, so they are struck out.
+    fn blind_package(&mut self) -> Result<Tree> {
+        let ran =
+            self.study.runs.last().map_or((self.study.plan, self.study.code), |run| (run.plan, run.code));
+        let now =
+            (std::mem::replace(&mut self.study.plan, ran.0), std::mem::replace(&mut self.study.code, ran.1));
+        let files = self.visible(seen_by(Task::BlindReview));
+        (self.study.plan, self.study.code) = now;
+        let mut unseen: Vec<String> = self.study.unseen.iter().cloned().collect();
+        unseen.sort_by_key(|text| std::cmp::Reverse(text.len()));
+        let strike =
+            |text: &str| unseen.iter().fold(text.to_owned(), |text, words| text.replace(words, REMOVED));
+        let mut package = Vec::new();
+        for mut file in files?.into_iter().filter(|file| strike(file.path.as_str()) == file.path.as_str()) {
+            if let Some(struck) =
+                self.text_of(&file)?.and_then(|text| Some(strike(&text)).filter(|struck| *struck != text))
+            {
+                (file.size, file.sha256) = (struck.len() as u64, self.put(struck));
+            }
+            package.push(file);
+        }
+        self.with_support(package)
+    }
+
+    /// What a role must know that is in no file. A blind reviewer is told nothing.
+    pub fn briefing(&self, at: usize, task: Task) -> String {
+        let (study, place) = (&self.study, &self.study.steps[at]);
+        let (stage, cycles) = (place.step.stage, study.max_cycles + study.more_cycles);
+        let mut text = format!(
+            "\n## Where the study stands\n\nThis is the {stage} stage, in cycle {} of cycles 0 to {}.\n",
+            place.step.cycle,
+            cycles - 1
+        );
+        if let Some(experiment) =
+            self.roles.as_ref().and_then(|roles| roles.experiments.as_ref()).map(|both| &both[stage as usize])
+        {
+            let (cells, spec) = (&experiment.cells, &experiment.spec);
+            let values = |key| {
+                format!(
+                    "{key} in {{{}}}",
+                    text::some_of(cells.values(key).collect::<indexmap::IndexSet<_>>(), 8)
+                )
+            };
+            let limit = spec
+                .timeout_ms
+                .map_or(String::new(), |millis| format!(", for at most {}", text::duration(millis)));
+            text += &format!(
+                "The pool runs `{}` in the folder above `code/`, as {}: {}. Each has {}{limit}.\n",
+                text::clip(&spec.run.to_string(), 2_000),
+                text::count(cells.count(), "cell"),
+                text::clip(&cells.keys().map(values).collect::<Vec<_>>().join(", "), 2_000),
+                spec.ask
+            );
+        }
+        let sees_focus = task.edits().is_some() || task == Task::PlanGate;
+        let lists = [
+            ("Hard constraints", &study.constraints[..]),
+            ("What this cycle must address", if sees_focus { &study.focus } else { &[] }),
+            ("What must change", &place.work.feedback),
+        ];
+        for (title, items) in lists.into_iter().filter(|(_, items)| !items.is_empty()) {
+            let most = if title == "Hard constraints" { usize::MAX } else { FEEDBACK_BYTES };
+            text += &format!("\n## {title}\n\n{}", text::clip(&bullets(items), most));
+        }
+        if task == Task::BlindReview { String::new() } else { text }
+    }
+
+    pub fn assignment(&self, at: usize, task: Task, player: &Role) -> Assignment {
+        let own = self.roles.as_ref().and_then(|roles| roles.prompts.get(task.as_str()));
+        let form = if task.edits() == Some(PLAN) { PLAN_FORM } else { "" };
+        let prompt =
+            format!("{}\n{form}{}", own.map_or(built_in_prompt(task), |own| own), self.briefing(at, task));
+        let step = &self.study.steps[at].step;
+        Assignment {
+            stage: step.stage.to_string(),
+            cycle: step.cycle,
+            shown: seen_by(task).iter().map(|name| (*name).to_owned()).collect(),
+            constraints: if task == Task::CodeReview { self.study.constraints.clone() } else { Vec::new() },
+            ..Assignment::new(task, player.agent.clone(), prompt)
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Gives a task to the players of its role, and hears what each has left.
+
+use muster_proto::api::UnitState;
+use muster_proto::files::File;
+use muster_proto::role::{self, ANSWER_FILE, Answer, RECORD_FILE, Record, Task, is_same_text};
+use muster_proto::study::{CODE, PLAN, documents};
+use muster_proto::{Refusal, limits, text};
+
+use super::Result;
+use super::state::{Act, Given, Seat};
+use super::turn::Turn;
+use crate::shelf::below;
+
+/// A memory is copied to every turn of its role.
+const MEMORY_BYTES: u64 = 64 * limits::MIB;
+
+pub enum Heard {
+    NotYet,
+    All,
+    /// Why a player failed for good.
+    Failure(String),
+}
+
+/// The first answer of each model. One that a server reports under the same name counts once.
+pub fn distinct(answers: &[Given]) -> Vec<&Given> {
+    let is_repeat = |at: usize, model: &str| {
+        answers[..at].iter().any(|it| it.model.as_deref().is_some_and(|other| is_same_text(other, model)))
+    };
+    answers
+        .iter()
+        .enumerate()
+        .filter(|(at, it)| it.model.as_deref().is_some_and(|model| !is_repeat(*at, model)))
+        .map(|(_, it)| it)
+        .collect()
+}
+
+impl Turn<'_> {
+    /// Gives `task` to each of its players, or with `only_silent` to those that have not answered it.
+    pub fn convene(&mut self, at: usize, task: Task, only_silent: bool) -> Result<()> {
+        let (code, work) = (self.study.code, &mut self.study.steps[at].work);
+        work.answers = distinct(&work.answers).into_iter().filter(|_| only_silent).cloned().collect();
+        (work.act, work.code) = (Some(Act::Role(task)), Some(code));
+        work.turns.clear();
+        for player in 0..self.roles.as_ref().map_or(0, |roles| roles.players(task).len()) {
+            if self.study.steps[at].work.answers.iter().all(|given| given.player != player) {
+                self.seat(at, task, player, false)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn seat(&mut self, at: usize, task: Task, player: usize, is_second_try: bool) -> Result<()> {
+        let roles = self.roles.clone();
+        let gone = || {
+            Refusal::wrong_state(
+                format!("its roles file no longer has that {}", task.role()),
+                "`muster retry` asks those that it has",
+            )
+        };
+        let role = roles.as_ref().and_then(|roles| roles.players(task).get(player)).ok_or_else(gone)?;
+        let (spec, step) = (role.spec_for(self.assignment(at, task, role)), &self.study.steps[at].step);
+        let wanted = match task {
+            _ if self.study.by_hand => format!("{}-judge", step.id),
+            _ if task.kind() == step.kind => step.id.clone(),
+            Task::PlanGate | Task::CodeGate | Task::RunGate => format!("{}-gate", step.id),
+            Task::CodeReview => format!("{}-review", step.id),
+            _ => format!("{}-{task}", step.id),
+        };
+        let tree = self.workspace(task)?;
+        let unit = self.add_unit(at, &wanted, spec, None, tree)?;
+        self.study.steps[at].work.turns.push(Seat { unit, player, is_second_try });
+        Ok(())
+    }
+
+    /// Whether a unit or a matrix that was added has ended. One that this move adds has not.
+    pub fn has_ended(&self, unit: &str) -> bool {
+        let is_over = |state| !matches!(state, UnitState::Pending | UnitState::Running);
+        self.job.is_some_and(|job| {
+            job.select(unit).is_ok_and(|mut cells| cells.all(|cell| is_over(job.unit_state(cell))))
+        })
+    }
+
+    /// Takes in the answers, and tries a player that failed once more. The blind review has its own second try.
+    pub fn hear(&mut self, at: usize, task: Task) -> Result<Heard> {
+        if !self.study.steps[at].work.turns.iter().all(|seat| self.has_ended(&seat.unit)) {
+            return Ok(Heard::NotYet);
+        }
+        let (mut again, mut failure) = (Vec::new(), None);
+        for Seat { unit, player, is_second_try } in std::mem::take(&mut self.study.steps[at].work.turns) {
+            match self.read_turn(at, task, &unit)? {
+                Ok((answer, model)) => {
+                    self.study.steps[at].work.answers.push(Given { unit: Some(unit), player, model, answer })
+                }
+                Err(why) => {
+                    self.note_on(at, format_args!("the {} failed in {unit}: {why}", task.role()));
+                    match is_second_try {
+                        _ if task == Task::BlindReview => {}
+                        true => {
+                            failure = Some(format!("the {} failed twice, last in {unit}: {why}", task.role()))
+                        }
+                        false => again.push(player),
+                    }
+                }
+            }
+        }
+        if let Some(why) = failure {
+            return Ok(Heard::Failure(why));
+        }
+        again.iter().try_for_each(|&player| self.seat(at, task, player, true))?;
+        self.study.steps[at].work.answers.sort_by_key(|given| given.player);
+        Ok(if again.is_empty() { Heard::All } else { Heard::NotYet })
+    }
+
+    /// The answer and the model of a unit that has ended, or why it does not count.
+    fn read_turn(
+        &mut self,
+        at: usize,
+        task: Task,
+        unit: &str,
+    ) -> Result<Result<(Answer, Option<String>), String>> {
+        let Some(job) = self.job else { return Ok(Err("it has not run".to_owned())) };
+        let index = job.find(unit)?;
+        let row = job.row(index);
+        let Some(event) = row.receipt.filter(|_| row.state == UnitState::Done) else {
+            return Ok(Err(row.reason.unwrap_or_else(|| format!("it was {}", row.state))));
+        };
+        let files = self.shelf.artifacts(&self.shelf.receipt(event)?)?;
+        let read = |name: &str| {
+            let file = files
+                .iter()
+                .find(|it| it.path.as_str() == name && !it.bulky && it.size <= limits::ANSWER_BYTES as u64);
+            file.map(|it| self.shelf.get(it.sha256)).transpose().map(Option::unwrap_or_default)
+        };
+        let record: Record = serde_json::from_slice(&read(RECORD_FILE)?).unwrap_or_default();
+        let given = serde_json::from_slice(&read(ANSWER_FILE)?).ok();
+        let constraints = if task == Task::CodeReview { &self.study.constraints[..] } else { &[] };
+        let answer = match Answer::read(task, given.as_ref(), constraints) {
+            Ok(answer) => answer,
+            Err(why) => return Ok(Err(format!("its answer is malformed: {why}"))),
+        };
+        // A command could write any name into its record, so only a server's word is taken over the file's.
+        let model = match job.spec(index).role.as_ref().map(|role| &role.agent) {
+            Some(role::Agent::Endpoint(endpoint)) => record.model.or(Some(endpoint.model.clone())),
+            agent => agent.and_then(role::Agent::model).map(str::to_owned),
+        };
+        Ok(self.take_changes(at, task, &files, record.dropped)?.map(|()| (answer, model)))
+    }
+
+    /// Takes what the role may change, and its memory, and nothing else.
+    fn take_changes(
+        &mut self,
+        at: usize,
+        task: Task,
+        artifacts: &[File],
+        mut dropped: Vec<String>,
+    ) -> Result<Result<(), String>> {
+        let (allowed, refused): (Vec<File>, Vec<File>) =
+            below(role::FILES, artifacts).into_iter().partition(|it| task.may_change(it.path.as_str()));
+        let size = |files: &[File]| files.iter().fold(0_u64, |sum, it| sum.saturating_add(it.size));
+        match (task.edits(), allowed.first()) {
+            (Some(PLAN), Some(plan)) if plan.size <= limits::STUDY_TEXT_BYTES => {
+                match documents::aims(&self.shelf.get(plan.sha256)?) {
+                    Ok(_) => self.study.plan = Some(self.keep(plan.sha256)),
+                    Err(why) => return Ok(Err(why)),
+                }
+            }
+            (Some(PLAN), _) => return Ok(Err("it left no plan.md of at most 1 MiB".to_owned())),
+            (Some(_), _) if size(&allowed) > limits::SNAPSHOT_BYTES => {
+                return Ok(Err("its code/ is larger than a snapshot may be".to_owned()));
+            }
+            (Some(_), _) => self.study.code = self.put_tree(below(CODE, &allowed)),
+            (None, _) => {}
+        }
+        let memory = below(role::MEMORY, artifacts);
+        match task.edits() {
+            Some(_) if size(&memory) > MEMORY_BYTES => {
+                dropped.push("its memory, which is larger than 64 MiB".to_owned())
+            }
+            Some(_) => {
+                let tree = self.put_tree(memory);
+                self.study.memories.insert(task.role().to_owned(), tree);
+            }
+            None => {}
+        }
+        dropped.extend(refused.iter().map(|it| it.path.to_string()));
+        if !dropped.is_empty() {
+            self.note_on(
+                at,
+                format_args!(
+                    "dropped what the {} may not change: {}",
+                    task.role(),
+                    text::some_of(dropped, 8)
+                ),
+            );
+        }
+        Ok(Ok(()))
+    }
+}

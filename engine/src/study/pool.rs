@@ -1,0 +1,225 @@
+//! Steps as the pool carries them out: a role, its gate, any fix, the cells.
+
+use muster_proto::role::{Answer, GateDecision, Task};
+use muster_proto::study::{CODE, IDEA, PLAN, RunStatus, Status};
+use muster_proto::{Refusal, text};
+
+use super::Result;
+use super::panel::Heard;
+use super::state::{Act, Seat};
+use super::turn::Turn;
+
+/// How often, within one step, a gate and a review may send it back, and a run may crash.
+const REVISIONS: u32 = 2;
+pub const FIXES: u32 = 2;
+const CRASHES: u32 = 3;
+
+impl Turn<'_> {
+    /// Moves on until it has to wait for a unit or a person.
+    pub fn carry_on(&mut self) -> Result<()> {
+        while !self.study.by_hand && !self.study.closed && self.study.blocked.is_none() {
+            let running = self.study.steps.iter().position(|it| it.step.status == Status::Running);
+            let ready = self.study.ready().next();
+            match (running, ready) {
+                (Some(at), _) if !self.conclude(at)? => break,
+                (Some(_), _) => {}
+                (None, Some(at)) => self.begin(at)?,
+                (None, None) => self.block(None, "it has no step left, and is not closed".to_owned()),
+            }
+        }
+        Ok(())
+    }
+
+    /// A step that was blocked takes up what it was about to do.
+    fn begin(&mut self, at: usize) -> Result<()> {
+        let has_plan = self.study.plan.is_some();
+        let place = &mut self.study.steps[at];
+        place.step.status = Status::Running;
+        let first = match &place.step.kind[..] {
+            "planning" if place.step.id == "planner_scale_up" => Task::ScaleUp,
+            "planning" if has_plan => Task::Revise,
+            "planning" => Task::Draft,
+            "coding" => Task::Implement,
+            "review" => Task::CodeReview,
+            "result-analysis" => Task::Analyse,
+            "critic" => Task::Critique,
+            "blind-review" => Task::BlindReview,
+            "run" if place.work.act.is_none() => return self.act(at, Act::Run, Vec::new()),
+            "run" => Task::Debug,
+            _ => return Ok(()),
+        };
+        let (act, feedback) =
+            (place.work.act.unwrap_or(Act::Role(first)), std::mem::take(&mut place.work.feedback));
+        self.act(at, act, feedback)
+    }
+
+    /// Only reviewed code runs, whatever asks for the run.
+    fn act(&mut self, at: usize, act: Act, feedback: Vec<String>) -> Result<()> {
+        self.study.steps[at].work.feedback = feedback;
+        match act {
+            Act::Role(task) => self.convene(at, task, false),
+            Act::Run if self.study.reviewed != Some(self.study.code) => {
+                self.convene(at, Task::CodeReview, false)
+            }
+            Act::Run => self.launch_cells(at),
+        }
+    }
+
+    fn launch_cells(&mut self, at: usize) -> Result<()> {
+        let step = &self.study.steps[at].step;
+        let experiments = self.roles.as_ref().and_then(|roles| roles.experiments.as_ref());
+        let experiment = experiments
+            .ok_or_else(|| Refusal::bad_input("the roles file has no `experiment`", "add one"))?
+            [step.stage as usize]
+            .clone();
+        let (id, tree) = (step.id.clone(), self.with_support(self.visible(&[IDEA, PLAN, CODE])?)?);
+        let unit = self.add_unit(at, &id, experiment.spec, Some(experiment.cells), tree)?;
+        let work = &mut self.study.steps[at].work;
+        (work.act, work.turns) = (Some(Act::Run), vec![Seat { unit, player: 0, is_second_try: false }]);
+        Ok(())
+    }
+
+    /// Does `act` next. With `stop`, a person must first grant that.
+    fn send_back(&mut self, at: usize, act: Act, feedback: Vec<String>, stop: Option<String>) -> Result<()> {
+        let Some(why) = stop else { return self.act(at, act, feedback) };
+        let points = text::some_of(&feedback, 3);
+        let work = &mut self.study.steps[at].work;
+        (work.act, work.feedback) = (Some(act), feedback);
+        self.block(Some(at), if points.is_empty() { why } else { format!("{why}: {points}") });
+        Ok(())
+    }
+
+    /// Takes in what a running step's units have left. Returns whether anything has come of it.
+    fn conclude(&mut self, at: usize) -> Result<bool> {
+        let task = match self.study.steps[at].work.act {
+            None => return self.close_when_quiet(at),
+            Some(Act::Run) => return self.conclude_run(at),
+            Some(Act::Role(task)) => task,
+        };
+        match self.hear(at, task)? {
+            Heard::NotYet => return Ok(false),
+            Heard::Failure(why) => self.block(Some(at), why),
+            Heard::All => self.follow(at, task)?,
+        }
+        Ok(true)
+    }
+
+    fn follow(&mut self, at: usize, task: Task) -> Result<()> {
+        self.record_verdicts(at, task);
+        let place = &self.study.steps[at];
+        let (kind, first) =
+            (place.step.kind.clone(), place.work.answers.first().map(|given| given.answer.clone()));
+        match (task, first) {
+            (Task::Critique, _) => match self.report_critique(at) {
+                Ok((verdict, focus)) => drop(self.take_critique(at, verdict, focus)?),
+                Err(why) => self.block(Some(at), why),
+            },
+            (Task::BlindReview, _) => {
+                let (mean, weaknesses) = self.report_blind_review(at);
+                self.take_blind_review(at, mean, weaknesses);
+                if !self.study.steps[at].is_over() {
+                    self.convene(at, task, true)?;
+                }
+            }
+            (Task::CodeReview, _) => self.follow_review(at)?,
+            (_, Some(Answer::Analysis(analysis))) => {
+                self.report_analysis(&analysis);
+                self.take_analysis(at, analysis)?;
+            }
+            (_, Some(Answer::Gate { decision, reasons, required_changes })) => {
+                self.follow_gate(
+                    at,
+                    decision,
+                    if required_changes.is_empty() { reasons } else { required_changes },
+                )?;
+            }
+            _ if kind == "planning" => self.act(at, Act::Role(Task::PlanGate), Vec::new())?,
+            _ if kind == "coding" => self.act(at, Act::Role(Task::CodeGate), Vec::new())?,
+            _ if kind == "review" => self.act(at, Act::Role(Task::CodeReview), Vec::new())?,
+            _ => self.act(at, Act::Run, Vec::new())?,
+        }
+        Ok(())
+    }
+
+    fn follow_gate(&mut self, at: usize, decision: GateDecision, changes: Vec<String>) -> Result<()> {
+        let place = &mut self.study.steps[at];
+        let (is_run, editor) =
+            (place.step.kind == "run", if place.step.kind == "planning" { Task::Revise } else { Task::Fix });
+        place.work.revisions += u32::from(decision != GateDecision::Approve);
+        let stop = (place.work.revisions > REVISIONS)
+            .then(|| format!("its gate has sent it back {REVISIONS} times, and says {decision} again"));
+        if decision != GateDecision::Approve {
+            self.note_on(at, format_args!("its gate says {decision}"));
+        }
+        match decision {
+            GateDecision::Approve => {
+                self.finish_step(
+                    at,
+                    self.study.runs.last().filter(|_| is_run).map_or("approved", |run| run.status.as_str()),
+                );
+                Ok(())
+            }
+            GateDecision::Revise => self.send_back(at, Act::Role(editor), changes, stop),
+            GateDecision::Rerun => self.send_back(at, Act::Run, Vec::new(), stop),
+            GateDecision::Abandon => {
+                self.send_back(at, Act::Role(editor), changes, Some("its gate says to abandon it".to_owned()))
+            }
+        }
+    }
+
+    fn follow_review(&mut self, at: usize) -> Result<()> {
+        let blockers = self.report_review(at);
+        if !blockers.is_empty() {
+            self.note_on(at, format_args!("the review has {}", text::count(blockers.len(), "blocker")));
+            self.study.steps[at].work.fixes += 1;
+            let stop = (self.study.steps[at].work.fixes > FIXES)
+                .then(|| format!("the code does not pass its review after {FIXES} fixes"));
+            return self.send_back(at, Act::Role(Task::Fix), blockers, stop);
+        }
+        self.study.reviewed = self.study.steps[at].work.code;
+        let passed = format!("the code {:.12} has passed its review", self.study.code);
+        if self.study.steps[at].step.kind == "run" {
+            self.note_on(at, passed);
+            return self.act(at, Act::Run, Vec::new());
+        }
+        self.finish_step(at, passed);
+        Ok(())
+    }
+
+    fn conclude_run(&mut self, at: usize) -> Result<bool> {
+        let unit = self.study.steps[at].work.turns.first().map(|seat| seat.unit.clone()).unwrap_or_default();
+        if !self.has_ended(&unit) {
+            return Ok(false);
+        }
+        let (cells, code) = (self.cells_of(&unit)?, self.study.code);
+        let crashes: Vec<String> = cells
+            .iter()
+            .filter_map(|cell| Some(format!("{}: {}", cell.label(), cell.crash.as_ref()?)))
+            .take(10)
+            .collect();
+        if self.record_run(at, Some(unit), code, &cells, None)? != RunStatus::Crashed {
+            return self.act(at, Act::Role(Task::RunGate), Vec::new()).map(|()| true);
+        }
+        self.study.steps[at].work.crashes += 1;
+        let stop = (self.study.steps[at].work.crashes > CRASHES)
+            .then(|| format!("the run still crashes after {CRASHES} goes at it"));
+        self.send_back(at, Act::Role(Task::Debug), crashes, stop).map(|()| true)
+    }
+
+    fn close_when_quiet(&mut self, at: usize) -> Result<bool> {
+        if self.job.is_none_or(|job| job.has_work()) {
+            return Ok(false);
+        }
+        match &self.shelf.audit()?[..] {
+            [] => self.close(at),
+            problems => self.block(Some(at), format!("it cannot close: {}", text::some_of(problems, 3))),
+        }
+        Ok(true)
+    }
+
+    pub fn close(&mut self, at: usize) {
+        self.study.closed = true;
+        self.study.closing_reason.get_or_insert_with(|| "no_blind_review".to_owned());
+        self.finish_step(at, if self.study.summary().accepted { "accepted" } else { "not accepted" });
+    }
+}

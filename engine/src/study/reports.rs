@@ -1,0 +1,209 @@
+//! What the judges' answers come to, and the Markdown files that say so.
+
+use muster_proto::role::{Analysis, Answer, Constraint, Decision, Standing, Task, Verdict};
+use muster_proto::study::{BLIND, CRITIC, REVIEW, STATE, Said};
+use muster_proto::text;
+
+use super::package::bullets;
+use super::panel::distinct;
+use super::state::Given;
+use super::turn::Turn;
+
+/// For a critic in an adopted queue, before which the study saw none.
+pub fn no_analysis() -> Analysis {
+    let (key_findings, next_focus, stop_reason, phase_2_skipped_reason) = Default::default();
+    Analysis {
+        decision: Decision::Continue,
+        key_findings,
+        next_focus,
+        stop_reason,
+        phase_2_skipped_reason,
+        self_rating: None,
+    }
+}
+
+/// As the value of one bullet.
+fn inline(items: &[impl AsRef<str>]) -> String {
+    let items: Vec<String> = items
+        .iter()
+        .map(|it| it.as_ref().replace(['\n', '\r'], " ").replace(';', ","))
+        .filter(|it| !it.is_empty())
+        .collect();
+    if items.is_empty() { "none".to_owned() } else { items.join("; ") }
+}
+
+fn or_none(value: Option<f64>) -> String {
+    value.map_or("none".to_owned(), |value| value.to_string())
+}
+
+/// All that keeps a review from passing.
+pub fn blockers(answer: &Answer) -> Vec<String> {
+    let Answer::Review { blockers, constraints, .. } = answer else {
+        return vec!["there is no review".to_owned()];
+    };
+    let unmet = constraints.iter().filter(|it| it.status != Standing::Satisfied);
+    blockers
+        .iter()
+        .cloned()
+        .chain(unmet.map(|Constraint { text, status }| format!("a constraint is {status}: {text}")))
+        .collect()
+}
+
+fn in_short(answer: &Answer) -> Option<(String, Vec<String>)> {
+    Some(match answer {
+        Answer::Gate { decision, reasons, required_changes } => {
+            (decision.to_string(), [&required_changes[..], reasons].concat())
+        }
+        Answer::Review { warnings, .. } if blockers(answer).is_empty() => {
+            ("pass".to_owned(), warnings.clone())
+        }
+        Answer::Review { .. } => ("fail".to_owned(), blockers(answer)),
+        Answer::Analysis(analysis) => (analysis.decision.to_string(), analysis.key_findings.clone()),
+        Answer::Critique { verdict, required_next_focus } => {
+            (verdict.to_string(), required_next_focus.clone())
+        }
+        Answer::Blind { rating, weaknesses } => (rating.to_string(), weaknesses.clone()),
+        Answer::Files | Answer::Free { .. } => return None,
+    })
+}
+
+/// Each judge's own part of a panel's report.
+fn each_judge(answers: &[&Given]) -> String {
+    let part = |given: &&Given| {
+        let (verdict, points) = in_short(&given.answer)?;
+        let points: String = points
+            .iter()
+            .zip(1..)
+            .map(|(point, number)| format!("{number}. {}\n", inline(&[point])))
+            .collect();
+        Some(format!("\n## {}: {verdict}\n\n{points}", inline(&[given.model.as_deref().unwrap_or_default()])))
+    };
+    answers.iter().filter_map(part).collect()
+}
+
+impl Turn<'_> {
+    fn put_report(&mut self, name: &str, text: String) {
+        let hash = self.put(text);
+        self.study.reports.insert(name.to_owned(), hash);
+    }
+
+    /// Adds a verdict to those that the step shows.
+    pub fn say(&mut self, at: usize, said: Said) {
+        let points = said.points.iter().take(6).map(|point| text::clip(point, 400)).collect();
+        self.study.steps[at].step.verdicts.push(Said { points, ..said });
+    }
+
+    pub fn record_verdicts(&mut self, at: usize, task: Task) {
+        for Given { unit, model, answer, .. } in self.study.steps[at].work.answers.clone() {
+            let is_new = self.study.steps[at].step.verdicts.iter().all(|said| said.unit != unit);
+            if let Some((verdict, points)) = in_short(&answer).filter(|_| is_new) {
+                self.say(at, Said { role: task.role().to_owned(), model, unit, verdict, points });
+            }
+        }
+    }
+
+    /// Gives what keeps it from passing.
+    pub fn report_review(&mut self, at: usize) -> Vec<String> {
+        let place = &self.study.steps[at];
+        let Some(Given { model, answer: answer @ Answer::Review { warnings, constraints, .. }, .. }) =
+            place.work.answers.first()
+        else {
+            return vec!["there is no review".to_owned()];
+        };
+        let (blockers, step) = (blockers(answer), &place.step);
+        let constraints: Vec<String> =
+            constraints.iter().map(|it| format!("{}: {}", it.status, it.text)).collect();
+        let section = |(title, items): (&str, &Vec<String>)| {
+            format!(
+                "\n## {title}\n\n{}",
+                if items.is_empty() { "None.\n".to_owned() } else { bullets(items) }
+            )
+        };
+        let text = format!(
+            "---\nunit: {}\ncycle: {}\nblockers_count: {}\nmodel: {}\ncode: {}\n---\n{}",
+            step.id,
+            step.cycle,
+            blockers.len(),
+            serde_json::json!(model),
+            place.work.code.unwrap_or(self.study.code),
+            [("Blockers", &blockers), ("Warnings", warnings), ("Constraints", &constraints)]
+                .map(section)
+                .concat()
+        );
+        self.put_report(REVIEW, text);
+        blockers
+    }
+
+    pub fn report_analysis(&mut self, it: &Analysis) {
+        let text = format!(
+            "# Analysis\n\n- decision: {}\n- key_findings: {}\n- next_focus: {}\n- stop_reason: {}\n- phase_2_skipped_reason: {}\n- self_rating: {}\n",
+            it.decision,
+            inline(&it.key_findings),
+            inline(&it.next_focus),
+            inline(&[&it.stop_reason]),
+            inline(&[&it.phase_2_skipped_reason]),
+            or_none(it.self_rating)
+        );
+        self.put_report(STATE, text);
+    }
+
+    /// One `needs_revision` decides, then one `needs_more_research`. Also gives all that the critics require.
+    pub fn report_critique(&mut self, at: usize) -> Result<(Verdict, Vec<String>), String> {
+        let place = &self.study.steps[at];
+        let answers: Vec<&Given> = place.work.answers.iter().collect();
+        if distinct(&place.work.answers).len() < 2 {
+            let model = answers.first().and_then(|it| it.model.as_deref()).unwrap_or_default();
+            return Err(format!("the critics are not two distinct models: each answered as `{model}`"));
+        }
+        let said = answers.iter().filter_map(|it| match &it.answer {
+            Answer::Critique { verdict, required_next_focus } => Some((*verdict, required_next_focus)),
+            _ => None,
+        });
+        let gravest = [Verdict::NeedsRevision, Verdict::NeedsMoreResearch]
+            .into_iter()
+            .find(|grave| said.clone().any(|(it, _)| it == *grave));
+        let (verdict, focus) = (
+            gravest.unwrap_or(Verdict::FinishOk),
+            said.flat_map(|(_, focus)| focus.clone()).collect::<indexmap::IndexSet<_>>(),
+        );
+        let (focus, step) = (Vec::from_iter(focus), &place.step);
+        let text = format!(
+            "# Critique\n\n- unit: {}\n- cycle: {}\n- verdict: {verdict}\n- required_next_focus: {}\n{}",
+            step.id,
+            step.cycle,
+            inline(&focus),
+            each_judge(&answers)
+        );
+        self.put_report(CRITIC, text);
+        Ok((verdict, focus))
+    }
+
+    /// The mean, if two models have scored, and the weaknesses: each reviewer's first, then each one's second.
+    pub fn report_blind_review(&mut self, at: usize) -> (Option<f64>, Vec<String>) {
+        let answers = distinct(&self.study.steps[at].work.answers);
+        let mut scores: Vec<(f64, &Vec<String>)> = answers
+            .iter()
+            .filter_map(|it| match &it.answer {
+                Answer::Blind { rating, weaknesses } => Some((*rating, weaknesses)),
+                _ => None,
+            })
+            .collect();
+        scores.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let mean = (scores.len() >= 2)
+            .then(|| scores.iter().map(|(rating, _)| rating).sum::<f64>() / scores.len() as f64);
+        let ranked = (0..3).flat_map(|rank| scores.iter().filter_map(move |(_, all)| all.get(rank).cloned()));
+        let weaknesses: Vec<String> = ranked.collect::<indexmap::IndexSet<_>>().into_iter().take(3).collect();
+        let own = self.study.self_rating;
+        let text = format!(
+            "# Blind review\n\n- avg_rating: {}\n- n_reviews: {}\n- top_weaknesses: {}\n- self_claimed_rating: {}\n- calibration_gap: {}\n{}",
+            or_none(mean),
+            scores.len(),
+            inline(&weaknesses),
+            or_none(own),
+            or_none(own.zip(mean).map(|(own, mean)| own - mean)),
+            each_judge(&answers)
+        );
+        self.put_report(BLIND, text);
+        (mean, weaknesses)
+    }
+}

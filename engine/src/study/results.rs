@@ -1,0 +1,248 @@
+//! A run's results: the success criteria checked against what its cells reported, and `results/` for roles.
+
+use std::fmt::Write;
+
+use muster_proto::api::UnitState;
+use muster_proto::files::File;
+use muster_proto::plan::Params;
+use muster_proto::receipt::{Metric, Metrics};
+use muster_proto::study::documents::{self, Criterion};
+use muster_proto::study::{Checked, Run, RunStatus};
+use muster_proto::{Hash, limits, text};
+use serde_json::json;
+
+use super::Result;
+use super::turn::Turn;
+use crate::shelf::within;
+
+/// What roles get of a run's artifacts: of each, and of all together. The project's folder gets all.
+const ARTIFACT_BYTES: u64 = 2 * limits::MIB;
+const ARTIFACTS_BYTES: u64 = 32 * limits::MIB;
+const ARTIFACTS: usize = 1_000;
+/// `run.log` has the end of the logs of this many cells, crashed ones first.
+const LOGS: usize = 20;
+const LOG_BYTES: usize = 8 << 10;
+const TABLE_ROWS: usize = 200;
+const TABLE_METRICS: usize = 20;
+
+#[derive(Default)]
+pub struct Cell {
+    pub number: usize,
+    pub params: Params,
+    pub metrics: Metrics,
+    pub crash: Option<String>,
+    /// By `stop_early`, so its metrics are not final.
+    pub was_stopped: bool,
+    pub log: Option<Hash>,
+    pub files: Vec<File>,
+}
+
+impl Cell {
+    /// It does not tell in which cycle the cell ran.
+    pub fn label(&self) -> String {
+        let params: String =
+            self.params.iter().map(|(key, value)| format!(" {key}={}", text::clip(value, 80))).collect();
+        format!("cell-{}{params}", self.number)
+    }
+}
+
+/// A cell that lacks the metric leaves no mean, so that a bad seed cannot drop out of it.
+fn mean(cells: &[&Cell], metric: &str) -> Option<Metric> {
+    let values: Vec<f64> =
+        cells.iter().map(|cell| cell.metrics.get(metric).map(|it| it.0)).collect::<Option<_>>()?;
+    // From the first value on, so that equal values have exactly that mean.
+    let first = *values.first()?;
+    let offset = if first.is_finite() { values.iter().map(|value| value - first).sum::<f64>() } else { 0.0 };
+    Some(Metric(first + offset / values.len() as f64))
+}
+
+fn figure(value: Option<Metric>) -> String {
+    value.map_or("not reported".to_owned(), |it| {
+        Metric(format!("{:.5e}", it.0).parse().unwrap_or(it.0)).to_string()
+    })
+}
+
+fn summary(run: &Run, cells: &[Cell], counted: &[&Cell]) -> String {
+    let cell = |text: &str| text::clip(&text.replace(['|', '\n', '\r'], " "), 200);
+    let source = if run.unit.is_some() { "the workers' receipts" } else { "**a client's own report**" };
+    let mut out = format!(
+        "# Results\n\n- status: {}\n- stage: {}\n- cells: {}\n\nWritten by the engine from {source}.\n",
+        run.status,
+        run.stage,
+        cells.len()
+    );
+    out += "\n## Success criteria\n\n";
+    out += if run.criteria.is_empty() {
+        "The plan has none that can be checked.\n"
+    } else {
+        "| Criterion | Mean over the cells | Met |\n|---|---|---|\n"
+    };
+    for Checked { criterion: Criterion { metric, op, threshold }, mean, met } in &run.criteria {
+        _ = writeln!(
+            out,
+            "| {} {op} {threshold} | {} | {} |",
+            cell(metric),
+            figure(*mean),
+            if *met { "yes" } else { "no" }
+        );
+    }
+    let named = run
+        .criteria
+        .iter()
+        .map(|it| &it.criterion.metric)
+        .chain(cells.iter().flat_map(|it| it.metrics.keys()));
+    let names: Vec<&String> =
+        named.collect::<indexmap::IndexSet<_>>().into_iter().take(TABLE_METRICS).collect();
+    let row = |first: &str, rest: Vec<String>| format!("| {} | {} |\n", cell(first), rest.join(" | "));
+    out += "\n## Cells\n\n";
+    out += &row("Cell", names.iter().map(|name| cell(name)).chain(["Ending".to_owned()]).collect());
+    out += &format!("|{}\n", "---|".repeat(names.len() + 2));
+    for it in cells.iter().take(TABLE_ROWS) {
+        let ending =
+            cell(it.crash.as_deref().unwrap_or(if it.was_stopped { "stopped early" } else { "done" }));
+        out += &row(
+            &it.label(),
+            names.iter().map(|name| figure(it.metrics.get(*name).copied())).chain([ending]).collect(),
+        );
+    }
+    out += &row(
+        "mean",
+        names
+            .iter()
+            .map(|name| figure(mean(counted, name)))
+            .chain([format!("of {} done", counted.len())])
+            .collect(),
+    );
+    out + "\n`metrics.json` has every cell and metric.\n"
+}
+
+impl Turn<'_> {
+    pub fn cells_of(&self, unit: &str) -> Result<Vec<Cell>> {
+        let Some(job) = self.job else { return Ok(Vec::new()) };
+        let cell = |(number, index)| {
+            let row = job.row(index);
+            let crash = (!matches!(row.state, UnitState::Done | UnitState::Skipped))
+                .then(|| row.reason.unwrap_or(row.state.to_string()));
+            let mut cell = Cell {
+                number,
+                params: row.params,
+                crash,
+                was_stopped: row.state == UnitState::Skipped,
+                ..Cell::default()
+            };
+            if let Some(receipt) = row.receipt.map(|event| self.shelf.receipt(event)).transpose()? {
+                cell.files = self.shelf.artifacts(&receipt)?;
+                (cell.metrics, cell.log) =
+                    (receipt.metrics, receipt.log.or(receipt.setup_log).map(|log| log.sha256));
+            }
+            Ok(cell)
+        };
+        job.select(unit)?.enumerate().map(cell).collect()
+    }
+
+    fn log_ends(&self, cells: &[Cell]) -> Result<String> {
+        let (crashed, others): (Vec<&Cell>, Vec<&Cell>) = cells.iter().partition(|cell| cell.crash.is_some());
+        let mut out = String::new();
+        for cell in crashed.into_iter().chain(others).take(LOGS) {
+            let log = cell.log.map(|hash| self.shelf.get(hash)).transpose()?.unwrap_or_default();
+            let (cut, ending) =
+                (log.len().saturating_sub(LOG_BYTES), cell.crash.as_deref().unwrap_or("done"));
+            _ = writeln!(
+                out,
+                "== {}: {ending}\n{}{}",
+                cell.label(),
+                if cut > 0 { "…" } else { "" },
+                String::from_utf8_lossy(&log[cut..])
+            );
+        }
+        Ok(out)
+    }
+
+    /// Checks the plan's criteria, and makes this the study's newest run.
+    pub fn record_run(
+        &mut self,
+        at: usize,
+        unit: Option<String>,
+        code: Hash,
+        cells: &[Cell],
+        receipt: Option<Hash>,
+    ) -> Result<RunStatus> {
+        let plan = self.study.plan.map(|plan| self.shelf.get(plan)).transpose()?;
+        let counted: Vec<&Cell> =
+            cells.iter().filter(|cell| cell.crash.is_none() && !cell.was_stopped).collect();
+        let check = |criterion: Criterion| {
+            let mean = mean(&counted, &criterion.metric);
+            Checked { met: mean.is_some_and(|it| criterion.is_met_by(it.0)), criterion, mean }
+        };
+        let criteria: Vec<Checked> = plan
+            .and_then(|it| documents::aims(&it).ok())
+            .unwrap_or_default()
+            .criteria
+            .into_iter()
+            .map(check)
+            .collect();
+        let status = match criteria.iter().all(|it| it.met) {
+            _ if cells.iter().any(|cell| cell.crash.is_some()) => RunStatus::Crashed,
+            true => RunStatus::Completed,
+            false => RunStatus::NotMet,
+        };
+        let step = &self.study.steps[at].step;
+        let (step, stage, plan, results) = (step.id.clone(), step.stage, self.study.plan, Hash::ZERO);
+        let mut run = Run {
+            step,
+            stage,
+            unit,
+            status,
+            cells: cells.len() as u64,
+            criteria,
+            code,
+            plan,
+            results,
+            receipt,
+        };
+
+        let all: Vec<_> = cells.iter().map(|it| json!({"cell": it.number, "params": it.params, "metrics": it.metrics, "crash": it.crash})).collect();
+        let texts = [
+            ("summary.md", summary(&run, cells, &counted)),
+            ("run.log", self.log_ends(cells)?),
+            ("metrics.json", format!("{}\n", json!(all))),
+        ];
+        let mut files: Vec<File> = texts.into_iter().map(|(name, text)| self.put_file(name, text)).collect();
+        let mut room = ARTIFACTS_BYTES;
+        let artifacts = cells
+            .iter()
+            .flat_map(|cell| within(&format!("run_artifacts/cell-{}/", cell.number), cell.files.clone()));
+        let fits = |file: &File| {
+            !file.bulky
+                && file.size <= ARTIFACT_BYTES
+                && room.checked_sub(file.size).map(|left| room = left).is_some()
+        };
+        files.extend(artifacts.filter(fits).take(ARTIFACTS));
+        run.results = self.put_tree(files);
+
+        let terms = |run: &Run| run.criteria.iter().map(|it| it.criterion.clone()).collect::<Vec<_>>();
+        if self.study.runs.last().is_some_and(|last| last.stage == stage && terms(last) != terms(&run)) {
+            self.note_on(at, "its success criteria are not those of the run before it");
+        }
+        let measured = run.criteria.iter().map(|it| {
+            format!(
+                "{} is {}, to be {} {}",
+                it.criterion.metric,
+                figure(it.mean),
+                it.criterion.op,
+                it.criterion.threshold
+            )
+        });
+        let measured = if status == RunStatus::Crashed { String::new() } else { text::some_of(measured, 4) };
+        self.note_on(
+            at,
+            format_args!(
+                "{status} over {}{}{measured}",
+                text::count(cells.len(), "cell"),
+                if measured.is_empty() { "" } else { ": " }
+            ),
+        );
+        self.study.runs.push(run);
+        Ok(status)
+    }
+}

@@ -1,0 +1,243 @@
+//! Which steps a study has, and the two tables that add more.
+
+use muster_proto::role::{Analysis, Decision, Verdict};
+use muster_proto::study::{PASS_MARK, Stage, Status};
+use muster_proto::text;
+
+use super::Result;
+use super::state::Place;
+use super::turn::Turn;
+
+const KINDS: [&str; 5] = ["planning", "coding", "review", "run", "result-analysis"];
+const PILOT: [&str; 5] =
+    ["plan_gate", "code_gate", "code_review", "run_pilot_experiment", "pilot_result_analysis"];
+const MAIN: [&str; 5] = [
+    "planner_scale_up",
+    "code_main_experiment",
+    "review_main_experiment",
+    "run_main_experiment",
+    "main_result_analysis",
+];
+const CYCLE: [&str; 5] = [
+    "planner_revise_from_results",
+    "coder_apply_result_focus",
+    "review_iteration",
+    "runner_rerun",
+    "result_analysis",
+];
+const CRITIC_AFTER: &str = "external_critic_after_";
+const UNAVAILABLE: &str = "blind_review_unavailable";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Next {
+    Main,
+    Cycle,
+    BlindReview,
+    Blocked(String),
+}
+
+/// What follows the critic. The first row that matches decides.
+pub fn after_critic(
+    stage: Stage,
+    analysis: &Analysis,
+    verdict: Verdict,
+    has_focus: bool,
+    has_cycle_left: bool,
+) -> Next {
+    let (is_ok, may_skip) = (verdict == Verdict::FinishOk, !analysis.phase_2_skipped_reason.is_empty());
+    let blocked = |why: &str| Next::Blocked(why.to_owned());
+    match (stage, analysis.decision) {
+        (_, Decision::Blocked) => Next::Blocked(
+            format!("the analysis says that it is blocked. {}", analysis.stop_reason).trim().to_owned(),
+        ),
+        (Stage::Pilot, Decision::Continue) => Next::Main,
+        (Stage::Pilot, Decision::Revise) if has_cycle_left => Next::Cycle,
+        (Stage::Pilot, Decision::Revise) => blocked("the pilot needs a revision, and no cycle is left"),
+        (Stage::Pilot, Decision::Stop) if may_skip && is_ok => Next::BlindReview,
+        (Stage::Pilot, Decision::Stop) if may_skip => {
+            blocked("the analysis stops at the pilot, and the critics do not agree")
+        }
+        (Stage::Pilot, Decision::Stop) => {
+            blocked("the analysis stops at the pilot, and gives no `phase_2_skipped_reason`")
+        }
+        (Stage::Main, Decision::Stop) if is_ok => Next::BlindReview,
+        (Stage::Main, _) if has_focus && has_cycle_left => Next::Cycle,
+        (Stage::Main, _) => Next::BlindReview,
+    }
+}
+
+fn rounded(rating: f64) -> f64 {
+    (rating * 100.0).round() / 100.0
+}
+
+impl Turn<'_> {
+    /// Adds a step that follows the one at `after`, and gives its position.
+    fn append(&mut self, after: Option<usize>, wanted: &str, kind: &str) -> usize {
+        let study = &mut self.study;
+        let mut ids =
+            std::iter::once(wanted.to_owned()).chain((2..).map(|number| format!("{wanted}_{number}")));
+        let id = ids.find(|id| study.find(id).is_none()).unwrap_or_default();
+        let blocked_by = after.map(|at| study.steps[at].step.id.clone()).into_iter().collect();
+        study.steps.push(Place::new(id, kind, study.stage, study.cycle, blocked_by));
+        study.steps.len() - 1
+    }
+
+    fn append_five(&mut self, after: Option<usize>, ids: [String; 5]) {
+        ids.iter().zip(KINDS).fold(after, |after, (id, kind)| Some(self.append(after, id, kind)));
+    }
+
+    pub fn append_pilot(&mut self) {
+        let first = self.study.by_hand.then(|| self.append(None, "spawn_agents", "agent"));
+        self.append_five(first, PILOT.map(str::to_owned));
+    }
+
+    fn append_cycle(&mut self, after: Option<usize>) {
+        self.study.cycle += 1;
+        self.append_five(after, CYCLE.map(|id| format!("{id}_c{}", self.study.cycle)));
+    }
+
+    /// An adopted queue may have the step already.
+    fn append_once(&mut self, after: usize, wanted: &str, kind: &str) {
+        if !self.study.steps.iter().any(|it| it.step.kind == kind && it.step.status == Status::Pending) {
+            self.append(Some(after), wanted, kind);
+        }
+    }
+
+    pub fn append_blind_review(&mut self, after: usize) {
+        let analyses = self
+            .study
+            .steps
+            .iter()
+            .rev()
+            .filter(|it| it.step.kind == "result-analysis" && it.step.status == Status::Done);
+        let id = analyses.map(|it| it.step.id.clone()).next().unwrap_or_else(|| "analysis".to_owned());
+        self.append_once(after, &format!("blind_review_after_{id}"), "blind-review");
+    }
+
+    fn append_close(&mut self, after: usize, reason: String) {
+        self.study.closing_reason = Some(reason);
+        self.append_once(after, "close_if_done", "close");
+    }
+
+    pub fn finish_step(&mut self, at: usize, result: impl Into<String>) {
+        let result = result.into();
+        self.note_on(at, format_args!("done ({result})"));
+        self.study.steps[at].set(Status::Done, Some(result));
+    }
+
+    pub fn take_analysis(&mut self, at: usize, analysis: Analysis) -> Result<&'static str> {
+        let written = [&analysis.stop_reason, &analysis.phase_2_skipped_reason];
+        self.hide(analysis.key_findings.iter().chain(&analysis.next_focus).chain(written))?;
+        self.finish_step(at, analysis.decision.as_str());
+        let study = &mut self.study;
+        (study.stage, study.self_rating) =
+            (study.steps[at].step.stage, analysis.self_rating.or(study.self_rating));
+        (study.analysis, study.verdict) = (Some(analysis), None);
+        self.append_once(at, &format!("{CRITIC_AFTER}{}", self.study.steps[at].step.id), "critic");
+        Ok("critic_appended")
+    }
+
+    /// Gives the outcome's name.
+    pub fn take_critique(
+        &mut self,
+        at: usize,
+        verdict: Verdict,
+        required: Vec<String>,
+    ) -> Result<&'static str> {
+        self.hide(&required)?;
+        let analysis = self.study.analysis.clone().unwrap_or_else(super::reports::no_analysis);
+        let has_own_focus = !analysis.next_focus.is_empty() || verdict == Verdict::FinishOk;
+        let mut focus = if has_own_focus { analysis.next_focus.clone() } else { required.clone() };
+        let next = after_critic(
+            self.study.steps[at].step.stage,
+            &analysis,
+            verdict,
+            !focus.is_empty(),
+            self.study.has_cycle_left(),
+        );
+        if next == Next::Main || matches!(next, Next::Blocked(_)) {
+            focus.extend(required.into_iter().filter(|it| !focus.contains(it)).collect::<Vec<_>>());
+        }
+        let outcome = match next {
+            Next::Main => "main_appended",
+            Next::Cycle => "cycle_appended",
+            Next::BlindReview => "blind_review_appended",
+            Next::Blocked(_) => "blocked",
+        };
+        (self.study.focus, self.study.verdict) = (focus, Some(verdict));
+        self.finish_step(at, format!("{verdict}, so {outcome}"));
+        match next {
+            Next::Main => {
+                self.study.stage = Stage::Main;
+                self.append_five(Some(at), MAIN.map(str::to_owned));
+            }
+            Next::Cycle => self.append_cycle(Some(at)),
+            Next::BlindReview => self.append_blind_review(at),
+            Next::Blocked(why) => self.block(None, why),
+        }
+        Ok(outcome)
+    }
+
+    /// `mean` is absent with fewer than two scores. Gives the outcome's name.
+    pub fn take_blind_review(
+        &mut self,
+        at: usize,
+        mean: Option<f64>,
+        weaknesses: Vec<String>,
+    ) -> &'static str {
+        let Some(mean) = mean else {
+            self.study.steps[at].work.shortfalls += 1;
+            if self.study.steps[at].work.shortfalls == 1 {
+                self.note_on(at, "it has fewer than two scores, and is tried again");
+                return "blind_review_retry";
+            }
+            self.study.rating = None;
+            self.finish_step(at, "fewer than two scores, twice");
+            self.append_close(at, UNAVAILABLE.to_owned());
+            return "close_appended";
+        };
+        let shown = rounded(mean);
+        self.study.rating = Some(mean);
+        if mean < PASS_MARK && self.study.has_cycle_left() && self.study.blind_revision.is_none() {
+            self.finish_step(at, format!("rated {shown}, so cycle_appended"));
+            self.study.focus = weaknesses.into_iter().take(3).collect();
+            self.append_cycle(Some(at));
+            self.study.blind_revision = Some(self.study.cycle);
+            return "cycle_appended";
+        }
+        self.finish_step(at, format!("rated {shown}"));
+        self.close_with(at, mean)
+    }
+
+    pub fn close_with(&mut self, after: usize, rating: f64) -> &'static str {
+        self.append_close(after, format!("blind_review_rating_{}", rounded(rating)));
+        "close_appended"
+    }
+
+    /// Grants another round: of each step that is blocked, or else of the whole cycle.
+    pub fn unblock(&mut self) -> Result<()> {
+        if self.study.blocked.take().is_none() {
+            return Ok(());
+        }
+        let blocked: Vec<usize> = (0..self.study.steps.len())
+            .filter(|&at| self.study.steps[at].step.status == Status::Blocked)
+            .collect();
+        if blocked.is_empty() {
+            self.study.more_cycles += u32::from(!self.study.has_cycle_left());
+            let critic = self.study.steps.iter().rposition(|it| it.is_over());
+            self.append_cycle(critic);
+            self.note(format!("a person has granted cycle {}", self.study.cycle));
+            return Ok(());
+        }
+        self.note(format!(
+            "a person has granted another round of {}",
+            text::some_of(blocked.iter().map(|&at| &self.study.steps[at].step.id), 5)
+        ));
+        for at in blocked {
+            let place = &mut self.study.steps[at];
+            place.set(Status::Pending, None);
+            (place.work.revisions, place.work.fixes, place.work.crashes) = (0, 0, 0);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! One move in the making: the state as it changes, and the units, notes and files that go with it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use muster_proto::files::{File, Tree, to_json};
+use muster_proto::plan::roles::Roles;
+use muster_proto::plan::{Block, Cells, Params, Plan, Spec, globs};
+use muster_proto::steering::{Course, Steering};
+use muster_proto::study::{Status, documents};
+use muster_proto::{Code, Hash, Refusal, Timestamp, limits, text};
+
+use super::Result;
+use super::state::{FORMAT, Study};
+use crate::queue::{Job, Move};
+use crate::shelf::{Shelf, file};
+
+pub struct Turn<'a> {
+    pub study: Study,
+    pub roles: Option<Arc<Roles>>,
+    /// Absent as it starts.
+    pub job: Option<&'a Job>,
+    pub shelf: &'a mut dyn Shelf,
+    pub now: Timestamp,
+    plans: Vec<(Plan, Option<Hash>)>,
+    notes: Vec<String>,
+    kept: BTreeSet<Hash>,
+}
+
+pub fn load(job: &Job, shelf: &dyn Shelf) -> Result<Study> {
+    let no_study =
+        || Refusal::wrong_state(format!("{} is not a study", job.id), "`muster study start` makes one");
+    let study: Study = shelf.decode(
+        job.steering.as_ref().filter(|it| it.study.is_some()).ok_or_else(no_study)?.state,
+        "the study",
+    )?;
+    match study.format > FORMAT {
+        true => Err(Refusal::wrong_state("a later release has worked on this study", "upgrade muster")),
+        false => Ok(study),
+    }
+}
+
+impl<'a> Turn<'a> {
+    pub fn new(study: Study, job: Option<&'a Job>, shelf: &'a mut dyn Shelf, now: Timestamp) -> Turn<'a> {
+        Turn {
+            study,
+            roles: None,
+            job,
+            shelf,
+            now,
+            plans: Vec::new(),
+            notes: Vec::new(),
+            kept: BTreeSet::new(),
+        }
+    }
+
+    pub fn open(job: &'a Job, shelf: &'a mut dyn Shelf, now: Timestamp) -> Result<Turn<'a>> {
+        let study = load(job, shelf)?;
+        let roles = study.roles.map(|roles| shelf.decode(roles, "its roles")).transpose()?;
+        Ok(Turn { roles, ..Turn::new(study, Some(job), shelf, now) })
+    }
+
+    pub fn note(&mut self, note: String) {
+        self.notes.push(text::clip(&note, 2_000));
+    }
+
+    /// A note about the step at `at`.
+    pub fn note_on(&mut self, at: usize, note: impl std::fmt::Display) {
+        self.note(format!("{}: {note}", self.study.steps[at].step.id));
+    }
+
+    pub fn keep(&mut self, hash: Hash) -> Hash {
+        self.kept.insert(hash);
+        hash
+    }
+
+    pub fn put(&mut self, bytes: impl Into<Vec<u8>>) -> Hash {
+        let hash = self.shelf.put(bytes.into());
+        self.keep(hash)
+    }
+
+    pub fn put_file(&mut self, path: &str, bytes: impl Into<Vec<u8>>) -> File {
+        let bytes = bytes.into();
+        let size = bytes.len() as u64;
+        file(path, self.put(bytes), size)
+    }
+
+    pub fn put_tree(&mut self, files: Vec<File>) -> Hash {
+        self.kept.extend(files.iter().map(|file| file.sha256));
+        self.put(Tree { files, ..Tree::default() }.encode())
+    }
+
+    pub fn tree(&self, hash: Hash) -> Result<Tree> {
+        self.shelf.tree(hash)
+    }
+
+    /// For a tree that a client has uploaded.
+    pub fn keep_tree(&mut self, hash: Hash) -> Result<Hash> {
+        self.kept.extend(self.tree(hash)?.files.iter().map(|file| file.sha256));
+        Ok(self.keep(hash))
+    }
+
+    pub fn bind_idea(&mut self, idea: Hash) -> Result<()> {
+        self.study.constraints = documents::constraints(&self.shelf.get(idea)?)?;
+        self.study.idea = Some(self.keep(idea));
+        Ok(())
+    }
+
+    pub fn take_roles(&mut self, hash: Hash) -> Result<()> {
+        let roles: Roles = self.shelf.decode(hash, "the roles file")?;
+        if !self.study.by_hand {
+            roles.check_for_study().map_err(|error| error.in_file("the roles file"))?;
+        }
+        if self.study.roles != Some(hash) {
+            roles.support.map(|tree| self.keep_tree(tree)).transpose()?;
+            self.study.roles = Some(self.keep(hash));
+        }
+        self.roles = Some(Arc::new(roles));
+        Ok(())
+    }
+
+    /// Adds a unit to the step at `at`, and gives its id: `wanted`, or that with a number.
+    pub fn add_unit(
+        &mut self,
+        at: usize,
+        wanted: &str,
+        spec: Spec,
+        cells: Option<Cells>,
+        mut tree: Tree,
+    ) -> Result<String> {
+        let stem = &wanted[..wanted.len().min(limits::NAME_BYTES - 6)];
+        let is_taken = |id: &String| {
+            self.job.is_some_and(|job| job.select(id).is_ok())
+                || self.plans.iter().any(|(plan, _)| plan.units[0].id == *id)
+        };
+        let mut ids = std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}-{number}")));
+        let id = ids.find(|id| !is_taken(id)).unwrap_or_default();
+        tree.check().map_err(|why| {
+            Refusal::new(Code::WrongState, format!("the files of {id} clash: {why}"), "rename that file")
+        })?;
+        // An environment is made for a unit only once the files on which it depends are there.
+        let is_there = |pattern: &String| {
+            globs(std::slice::from_ref(pattern), &Params::new())
+                .is_ok_and(|glob| tree.files.iter().any(|it| glob.is_match(&it.path)))
+        };
+        let is_endpoint = spec
+            .role
+            .as_ref()
+            .is_some_and(|role| matches!(role.agent, muster_proto::role::Agent::Endpoint(_)));
+        let setup = self.roles.as_ref().and_then(|roles| roles.plan.setup.clone());
+        let setup =
+            setup.filter(|setup| !is_endpoint && (spec.role.is_none() || setup.files.iter().all(is_there)));
+        let block = Block { cells: cells.map(Arc::new), ..Block::new(id.clone(), Arc::new(spec)) };
+        let snapshot = self.put(tree.encode());
+        self.plans.push((Plan { setup, ..Plan::new("study".to_owned(), vec![block]) }, Some(snapshot)));
+        self.study.steps[at].step.units.push(id.clone());
+        Ok(id)
+    }
+
+    /// Stops the study for a person, at a step or between two.
+    pub fn block(&mut self, at: Option<usize>, reason: String) {
+        let reason = text::clip(&reason, 1_500);
+        at.into_iter().for_each(|at| self.study.steps[at].set(Status::Blocked, Some(reason.clone())));
+        let reason = at.map_or(reason.clone(), |at| format!("{}: {reason}", self.study.steps[at].step.id));
+        self.note(format!("blocked: {reason}"));
+        self.study.blocked = Some(reason);
+    }
+
+    fn course(&self) -> Course {
+        let study = &self.study;
+        let mut running = study.steps.iter().filter(|it| it.step.status == Status::Running);
+        match () {
+            () if study.closed => Course::Ended,
+            () if study.by_hand && (running.next().is_some() || study.ready().next().is_some()) => {
+                Course::ByHand
+            }
+            () if study.blocked.is_some() => Course::Blocked,
+            () if study.by_hand => Course::ByHand,
+            () if running.any(|it| it.step.kind == "close") => Course::Closing,
+            () => Course::Going,
+        }
+    }
+
+    pub fn finish(mut self) -> Move {
+        let (course, state) = (self.course(), self.put(to_json(&self.study)));
+        let counts = self.study.by_hand.then(|| self.study.counts());
+        let keeps = self.shelf.put_list(&self.kept);
+        let steering = Steering { course, state, counts, study: Some(self.study.summary()) };
+        Move { plans: self.plans, steering, notes: self.notes, keeps }
+    }
+}

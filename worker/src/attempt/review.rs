@@ -1,0 +1,172 @@
+//! A unit's requests for a review. Its processes stand still from the request until the answer.
+
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use muster_proto::attention::{Action, Occasion, REQUEST_FILE, RESPONSE_FILE, Response, Review};
+use muster_proto::files::{InnerPath, to_json};
+use muster_proto::wire::Stop;
+use muster_proto::{Hash, disk, limits, text};
+use serde_json::Value;
+
+use super::workspace::{OUT, SCRATCH, WORK};
+use super::{Attempt, Trouble, checkpoint};
+use crate::keeper::Order;
+use crate::outbox::Parcel;
+use crate::session::{Event, Events};
+use crate::slot::Task;
+use crate::transfer::Transfer;
+use crate::{Worker, home};
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// A file that is not JSON for this long is no longer being written.
+const UNREADABLE_FOR: Duration = Duration::from_secs(2);
+const ARTIFACTS: usize = 20;
+
+/// The text of the request, if there is one. Only a regular file counts, since a pipe would never end.
+fn text_in(slot: &Path) -> Option<Vec<u8>> {
+    let (path, mut bytes) = (slot.join(OUT).join(REQUEST_FILE), Vec::new());
+    path.symlink_metadata().ok().filter(|found| found.is_file())?;
+    fs::File::open(path).ok()?.take(limits::MIB).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+/// Takes the file away, so that the unit can write another. What cannot be understood pauses the unit,
+/// since it is probably waiting.
+fn take(slot: &Path, task: &Task, bytes: &[u8], count: &AtomicU32) -> Review {
+    for name in [REQUEST_FILE, RESPONSE_FILE] {
+        fs::remove_file(slot.join(OUT).join(name)).ok();
+    }
+    let fields: Value = serde_json::from_slice(bytes).unwrap_or_default();
+    let words = |value: &Value, most| {
+        let given = value
+            .as_str()
+            .map_or_else(|| if value.is_null() { String::new() } else { value.to_string() }, str::to_owned);
+        text::clip(&task.secrets.mask(&given), most)
+    };
+    let unreadable =
+        Value::from(format!("its request is not a JSON object: {}", String::from_utf8_lossy(bytes)));
+    let artifacts = fields["artifacts"].as_array().into_iter().flatten().take(ARTIFACTS);
+    Review {
+        number: count.fetch_add(1, Ordering::Relaxed) + 1,
+        reason: words(&fields["reason"], 20).parse().unwrap_or(Occasion::Checkpoint),
+        message: words(
+            if fields.is_object() { &fields["message"] } else { &unreadable },
+            limits::MESSAGE_BYTES,
+        ),
+        stage: words(&fields["stage"], limits::LABEL_BYTES),
+        artifacts: artifacts.map(|path| words(path, limits::LABEL_BYTES * 2)).collect(),
+        files: None,
+    }
+}
+
+pub struct Desk<'a> {
+    pub worker: &'a Worker,
+    pub task: &'a Task,
+    pub slot: &'a Path,
+    pub count: &'a AtomicU32,
+    pub events: &'a Events,
+    pub is_over: &'a AtomicBool,
+}
+
+impl Desk<'_> {
+    /// Waits until `found` gives something, or the command has ended.
+    fn await_some<T>(&self, mut found: impl FnMut() -> Option<T>) -> Option<T> {
+        while !self.is_over.load(Ordering::Relaxed) {
+            if let Some(found) = found() {
+                return Some(found);
+            }
+            thread::park_timeout(LOOK_EVERY);
+        }
+        None
+    }
+
+    pub fn attend(&self) -> Option<()> {
+        let control = &self.task.control;
+        loop {
+            let mut first_seen = None;
+            let is_whole = |bytes: &Vec<u8>| serde_json::from_slice::<Value>(bytes).is_ok();
+            let bytes = self.await_some(|| {
+                text_in(self.slot).filter(|it| {
+                    is_whole(it) || first_seen.get_or_insert_with(Instant::now).elapsed() > UNREADABLE_FOR
+                })
+            })?;
+            let mut review = take(self.slot, self.task, &bytes, self.count);
+            if review.pauses() {
+                control.order(&Order::Freeze);
+            }
+            review.files = self
+                .upload(&review.artifacts)
+                .inspect_err(|why| tracing::warn!("the files of a review were not uploaded: {why}"))
+                .unwrap_or_default();
+            control.ask(review);
+            self.events.send(Event::News);
+            if let Some(response) = self.await_some(|| control.take_answer())? {
+                self.respond(&response);
+            }
+        }
+    }
+
+    fn respond(&self, response: &Response) {
+        let control = &self.task.control;
+        let written = disk::write_durably(&self.slot.join(OUT).join(RESPONSE_FILE), &to_json(response));
+        control.order(&Order::Thaw);
+        let thawed = Instant::now();
+        // One that is told to abort has the grace period to do so by itself, and at least a moment to notice.
+        let patience = self.worker.config.grace.max(Duration::from_secs(5));
+        if written.is_err()
+            || (response.action == Action::Abort
+                && self.await_some(|| (thawed.elapsed() > patience).then_some(())).is_some())
+        {
+            control.stop(Stop::HandBack);
+        }
+    }
+
+    /// A regular file that `name` stands for, in `$MUSTER_OUT` or else in the working folder.
+    fn find(&self, name: &str) -> Option<(InnerPath, PathBuf, u64)> {
+        [OUT, WORK].into_iter().find_map(|folder| {
+            let root = self.slot.join(folder);
+            let path = root.join(name).canonicalize().ok().filter(|path| path.is_file())?;
+            Some((InnerPath::below(&root, &path).ok()?, path.clone(), path.metadata().ok()?.len()))
+        })
+    }
+
+    /// So that a person with no access to this machine can look at them.
+    fn upload(&self, names: &[String]) -> Result<Option<Hash>, Trouble> {
+        let (copy, mut room) = (self.slot.join(SCRATCH).join("review"), limits::REVIEW_FILES_BYTES);
+        home::empty(&copy)?;
+        for (name, path, size) in names.iter().filter_map(|name| self.find(name)) {
+            let Some(left) = room.checked_sub(size) else { continue };
+            let place = copy.join(name);
+            place.parent().map_or(io::Result::Ok(()), fs::create_dir_all)?;
+            fs::copy(path, &place)?;
+            self.task.secrets.mask_file(&place)?;
+            room = left;
+        }
+        let mut parcel = Parcel::at(self.slot.join(SCRATCH).join("review-parcel"));
+        let tree = checkpoint::pack(&copy, &mut parcel)?;
+        let uploaded = parcel
+            .upload(&Transfer { worker: self.worker, gives_up: &|| self.is_over.load(Ordering::Relaxed) });
+        parcel.discard(None);
+        uploaded.map(|()| tree)
+    }
+}
+
+impl Attempt<'_> {
+    /// A request that the unit wrote as it ended can pause nothing, but is still told.
+    pub(super) fn take_last_review(&mut self) {
+        if let Some(bytes) = text_in(&self.folder) {
+            let review = take(&self.folder, self.task, &bytes, &self.reviews);
+            if review.pauses() {
+                self.receipt
+                    .warnings
+                    .push(format!("it asked for a review, and ended without waiting for {RESPONSE_FILE}"));
+            }
+            self.task.control.ask(review);
+        }
+    }
+}

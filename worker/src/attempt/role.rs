@@ -1,0 +1,40 @@
+//! A role's unit: the worker starts its own binary, which deals with the agent or the model.
+
+use std::fs;
+
+use muster_proto::files::to_json;
+use muster_proto::receipt::Outcome;
+use muster_proto::role::{self, Assignment, Ending, Task};
+use muster_proto::{disk, text};
+
+use super::environment::text as path_text;
+use super::{Attempt, Trouble};
+
+impl Attempt<'_> {
+    pub(super) fn launch_role(&self, assignment: &Assignment) -> Result<Vec<String>, Trouble> {
+        let file = self.scratch("assignment.json");
+        fs::write(&file, to_json(assignment))?;
+        Ok(vec![path_text(&disk::own_program()), role::COMMAND.to_owned(), path_text(&file)])
+    }
+
+    /// Whether it is a role that has said why it failed.
+    pub(super) fn take_role_ending(&mut self) -> bool {
+        let bytes = self.grant.spec.role.as_ref().and_then(|_| fs::read(self.scratch(Ending::FILE)).ok());
+        let ending = bytes
+            .and_then(|bytes| serde_json::from_slice::<Ending>(&bytes).ok())
+            .filter(|_| !self.disk_is_full());
+        let Some(Ending { needs_a_person, why }) = ending else { return false };
+        self.receipt.outcome = if needs_a_person { Outcome::Escalated } else { Outcome::Failed };
+        self.receipt.error = Some(text::clip(&self.task.secrets.mask(&why), 2_000));
+        true
+    }
+
+    /// A role's changes are handed on by its own rules, and what a study's role prints is no measurement.
+    pub(super) fn trim_role_receipt(&mut self) {
+        let Some(role) = &self.grant.spec.role else { return };
+        self.receipt.uncollected.clear();
+        if role.task != Task::Free {
+            (self.receipt.metrics, self.receipt.series) = Default::default();
+        }
+    }
+}

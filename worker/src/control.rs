@@ -1,0 +1,141 @@
+//! What the session, a slot and its helpers share of one attempt.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use muster_proto::attention::{Response, Review};
+use muster_proto::wire::{Hold, Rung, Stop};
+use muster_proto::{Hash, Token};
+
+use crate::keeper::{Keeper, Lapse, Order, Run};
+use crate::locks::lock;
+use crate::os;
+
+pub struct Control(Mutex<Shared>);
+
+struct Shared {
+    stop: Option<Stop>,
+    /// Set while a command runs.
+    keeper: Option<Arc<UnixStream>>,
+    hold: Hold,
+    /// False once only its upload is left, which a later start of the worker could finish.
+    is_at_work: bool,
+    last_output: Instant,
+    /// By its last renewal, if it has locks.
+    lapse: Option<Lapse>,
+    /// The answer to `hold.review`, until it is taken.
+    answer: Option<Option<Response>>,
+}
+
+impl Shared {
+    /// A keeper that is gone is noticed by its slot.
+    fn order(&self, order: &Order) {
+        self.keeper.iter().for_each(|socket| drop(Keeper::order(socket, order)));
+    }
+}
+
+impl Control {
+    pub fn new(token: Token) -> Arc<Control> {
+        Arc::new(Control(Mutex::new(Shared {
+            stop: None,
+            keeper: None,
+            hold: Hold::new(token),
+            is_at_work: true,
+            last_output: Instant::now(),
+            lapse: None,
+            answer: None,
+        })))
+    }
+
+    /// The first reason stands, unless the lease is lost.
+    pub fn stop(&self, reason: Stop) {
+        let mut shared = lock(&self.0);
+        if shared.stop.is_none() || reason == Stop::ClaimLost {
+            shared.stop = Some(reason);
+        }
+        shared.order(&Order::Stop);
+    }
+
+    pub fn stopped(&self) -> Option<Stop> {
+        lock(&self.0).stop
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.stopped() == Some(Stop::ClaimLost)
+    }
+
+    pub fn is_at_work(&self) -> bool {
+        lock(&self.0).is_at_work
+    }
+
+    pub fn end_work(&self) {
+        lock(&self.0).is_at_work = false;
+    }
+
+    pub fn hold(&self) -> Hold {
+        let shared = lock(&self.0);
+        let silent_s = if shared.keeper.is_some() { shared.last_output.elapsed().as_secs() } else { 0 };
+        Hold { silent_s, ..shared.hold.clone() }
+    }
+
+    /// Has the keeper start `run`, unless the attempt has been stopped.
+    pub fn start(&self, keeper: &Keeper, run: Run) -> io::Result<bool> {
+        let mut shared = lock(&self.0);
+        if shared.stop.is_some() {
+            return Ok(false);
+        }
+        Keeper::order(&keeper.socket, &Order::Run(Box::new(Run { lapse: shared.lapse, ..run })))?;
+        (shared.keeper, shared.last_output) = (Some(keeper.socket.clone()), Instant::now());
+        Ok(true)
+    }
+
+    pub fn command_has_ended(&self) {
+        lock(&self.0).keeper = None;
+    }
+
+    pub fn order(&self, order: &Order) {
+        lock(&self.0).order(order);
+    }
+
+    /// For a unit with locks: a request that named its lease, sent `age` ago, has been answered.
+    pub fn renew(&self, age: Duration, lease_ms: u64, grace: Duration) {
+        let kill_ms = (os::steady_ms() + lease_ms).saturating_sub(age.as_millis() as u64);
+        let lapse = Lapse { term_ms: kill_ms - (lease_ms / 4).min(grace.as_millis() as u64), kill_ms };
+        let mut shared = lock(&self.0);
+        shared.lapse = Some(lapse);
+        shared.order(&Order::Renew(lapse));
+    }
+
+    pub fn is_renewed(&self) -> bool {
+        lock(&self.0).lapse.is_some()
+    }
+
+    pub fn note_output(&self) {
+        lock(&self.0).last_output = Instant::now();
+    }
+
+    pub fn add_rung(&self, rung: Rung) {
+        lock(&self.0).hold.rungs.push(rung);
+    }
+
+    pub fn ask(&self, review: Review) {
+        lock(&self.0).hold.review = Some(review);
+    }
+
+    pub fn answer(&self, number: u32, response: Option<Response>) {
+        let mut shared = lock(&self.0);
+        if shared.hold.review.take_if(|review| review.number == number).is_some() {
+            (shared.answer, shared.last_output) = (Some(response), Instant::now());
+        }
+    }
+
+    pub fn take_answer(&self) -> Option<Option<Response>> {
+        lock(&self.0).answer.take()
+    }
+
+    pub fn set_checkpoint(&self, tree: Option<Hash>) {
+        lock(&self.0).hold.checkpoint = tree;
+    }
+}

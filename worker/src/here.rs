@@ -1,0 +1,84 @@
+//! One command outside any pool, run and measured as a unit's is. None of its processes outlives the caller.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use muster_proto::receipt::Metrics;
+use muster_proto::{limits, log};
+
+use crate::attempt::read_metrics;
+use crate::keeper::{Keeper, Keepers, News, Order, Run};
+
+pub struct Ran {
+    pub exit_code: Option<i32>,
+    pub error: Option<String>,
+    pub duration_ms: u64,
+    pub metrics: Metrics,
+    pub log: Vec<u8>,
+}
+
+/// `out` is its `$MUSTER_OUT`. `watch` is given its output as it comes, or none, five times a second, and
+/// stops it by returning false.
+pub fn run(
+    argv: &[String],
+    folder: &Path,
+    out: &Path,
+    mut env: Vec<(String, String)>,
+    mut watch: impl FnMut(&[u8]) -> bool,
+) -> io::Result<Ran> {
+    let scratch = tempfile::tempdir()?;
+    let (log_folder, metrics_file) = (scratch.path().join("log"), out.join("metrics.json"));
+    let written = || metrics_file.metadata().and_then(|found| found.modified()).ok();
+    env.extend(
+        [
+            ("MUSTER_OUT", &*out.to_string_lossy()),
+            ("PWD", &folder.to_string_lossy()),
+            ("PYTHONUNBUFFERED", "1"),
+        ]
+        .map(|(name, value)| (name.to_owned(), value.to_owned())),
+    );
+    let (series, written_before) = (Some(scratch.path().join("series")), written());
+    let run = Run {
+        argv: argv.to_vec(),
+        folder: folder.to_owned(),
+        env,
+        grace_ms: limits::GRACE_MS,
+        log: log_folder.clone(),
+        series,
+        ..Run::default()
+    };
+    let (mut keeper, mut shown) = (Keepers::new(scratch.path()).spawn()?, 0);
+    keeper.set_patience(Duration::from_millis(200))?;
+    Keeper::order(&keeper.socket, &Order::Run(Box::new(run)))?;
+    let mut ended = loop {
+        let news = keeper.news()?;
+        let (offset, bytes) = log::read(&log_folder, shown, usize::MAX)?;
+        shown = offset + bytes.len() as u64;
+        if !watch(&bytes) {
+            Keeper::order(&keeper.socket, &Order::Stop)?;
+        }
+        if let Some(News::Ended(ended)) = news {
+            break ended;
+        }
+    };
+    while let Some((offset, bytes)) =
+        Some(log::read(&log_folder, shown, usize::MAX)?).filter(|(_, bytes)| !bytes.is_empty())
+    {
+        shown = offset + bytes.len() as u64;
+        watch(&bytes);
+    }
+    let unread =
+        (written() > written_before).then(|| read_metrics(&metrics_file, &mut ended.metrics).err()).flatten();
+    unread.into_iter().for_each(|why| _ = watch(format!("[muster: {why}]\n").as_bytes()));
+    let mut whole = Vec::new();
+    log::join(&log_folder, &mut whole)?;
+    let error = ended.not_started.or(ended.fault).or(ended.stopped.map(|_| "it was stopped".to_owned()));
+    Ok(Ran {
+        exit_code: ended.exit_code,
+        error,
+        duration_ms: ended.duration_ms,
+        metrics: ended.metrics,
+        log: whole,
+    })
+}
