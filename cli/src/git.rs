@@ -1,4 +1,4 @@
-//! git, as a program. Its commits are the same on every machine, and run none of the user's hooks.
+//! git, as a program. It runs none of the user's hooks.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ pub struct Git {
 }
 
 impl Git {
-    /// For a repository of muster's own, which no setting of the machine may touch.
+    /// For a repository of muster's own, whose commits are the same on every machine.
     pub fn apart(folder: &Path) -> Git {
         let fixed = [
             ("GIT_CONFIG_GLOBAL", "/dev/null"),
@@ -23,6 +23,10 @@ impl Git {
             ("GIT_COMMITTER_DATE", "2000-01-01T00:00:00Z"),
         ];
         Git { folder: folder.to_owned(), env: fixed.map(|(name, value)| (name, value.to_owned())).into() }
+    }
+
+    pub fn of_user(folder: &Path) -> Git {
+        Git { folder: folder.to_owned(), env: Vec::new() }
     }
 
     /// What it prints, or why it failed.

@@ -188,6 +188,19 @@ pub fn read(path: &Path, what: &str, remedy: &str) -> Result<Vec<u8>, Refusal> {
     })
 }
 
+/// A job's name, from that of a file or a folder.
+pub fn name_after(path: &Path, default: &str) -> String {
+    let stem: String = path
+        .file_stem()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .chars()
+        .filter(|it| !it.is_control())
+        .take(48)
+        .collect();
+    if stem.is_empty() || stem == "-" { default.to_owned() } else { stem }
+}
+
 impl PlanArgs {
     /// `existing` are the units of the job to which it will be added.
     pub fn prepare(&self, existing: Vec<Outline>) -> Result<Prepared, Refusal> {
@@ -218,11 +231,7 @@ impl PlanArgs {
                 )
             }
         };
-        let stem = named_after
-            .file_stem()
-            .map(|stem| stem.to_string_lossy().chars().filter(|it| !it.is_control()).take(48).collect());
-        let default_name =
-            stem.filter(|stem: &String| !stem.is_empty() && stem != "-").unwrap_or_else(|| "job".to_owned());
+        let default_name = name_after(named_after, "job");
         let (plan, unit) = (self.fields.of_plan(), self.fields.of_units()?);
         let values = self.matrix.iter().filter(|_| self.plan.is_some()).map(|entry| inline::axis(entry));
         let values = values.collect::<Result<_, _>>().map_err(|error| error.in_file("the command line"))?;
@@ -231,6 +240,16 @@ impl PlanArgs {
         let root = root.map_err(|error| error.in_file(&source))?;
         let Loaded { plan, code, outlines, warnings } = match &self.roles {
             Some(roles) => self.import_tasks(&root, roles, &options, &source)?,
+            None if root
+                .items()
+                .iter()
+                .any(|it| ["task_id", "objective"].iter().any(|key| it.get(key).is_some())) =>
+            {
+                return Err(Refusal::bad_input(
+                    format!("{source} is a task file of marionette"),
+                    "add --roles FILE, with the role `agent`",
+                ));
+            }
             None => plan::resolve(&root, &options).map_err(|error| error.in_file(&source))?,
         };
         let beside_plan = self.plan.as_ref().and_then(|path| path.parent()).unwrap_or(Path::new(""));
@@ -281,7 +300,7 @@ impl PlanArgs {
 }
 
 /// A glob that matches nothing would let an old environment outlive a change to the file that was meant.
-fn check_setup_files(plan: &Plan, snapshot: Option<&Snapshot>, source: &str) -> Result<(), Refusal> {
+pub fn check_setup_files(plan: &Plan, snapshot: Option<&Snapshot>, source: &str) -> Result<(), Refusal> {
     for pattern in plan.setup.iter().flat_map(|setup| &setup.files) {
         let glob = plan::globs(std::slice::from_ref(pattern), &Params::new()).unwrap_or_default();
         if !snapshot.is_some_and(|snapshot| snapshot.tree.files.iter().any(|file| glob.is_match(&file.path)))

@@ -46,6 +46,7 @@ function evidenceView(model) {
 /** @type {Record<string, (model: Model, ...rest: string[]) => View>} */
 const JOB_PAGES = {
   study: studyView,
+  campaign: campaignView,
   overview: overviewView,
   results: (model, filter = "") => resultsView(model, filter),
   curves: curvesView,
@@ -91,8 +92,10 @@ function jobView(job, page = "", ...rest) {
   const update = async () => {
     openModel = model ??= new Model(await source.status(job));
     await model.update();
-    const { job: id, name, study } = model.status;
-    const pages = Object.keys(JOB_PAGES).filter((it) => it !== "units" && (it !== "study" || study));
+    const { job: id, name, study, campaign } = model.status;
+    const pages = Object.keys(JOB_PAGES).filter(
+      (it) => it !== "units" && (it !== "study" || study) && (it !== "campaign" || campaign),
+    );
     if (page !== "units" && !pages.includes(page)) page = pages[0];
     document.title = `${id} ${name} · muster`;
     fill(heading, jobHeading(model));

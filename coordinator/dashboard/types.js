@@ -7,7 +7,17 @@
  * @typedef {{job: string, name: string, owner: string, state: string, counts: Counts, submitted: string,
  *   updated: string, held: ?string, snapshot: ?string, notes: string[], trace: ?{id: string},
  *   objective: ?{metric: string, goal: string}, study?: {closed: boolean, reason: ?string},
- *   reviews?: {unit: string, message: string}[]}} JobStatus
+ *   reviews?: {unit: string, message: string}[], campaign?: {blocked: ?string}}} JobStatus
+ * @typedef {{baseline: number, trunk: number, gain: {mean: number, ci95: ?number}}} Comparison
+ * @typedef {{key: string, state: string, score: ?number, reference: ?number, reason: ?string, hypothesis: string,
+ *   segment: number}} CampaignNode
+ * @typedef {{number: number, unit: string, purpose: string, key: string, seed: number, value: ?number}} CampaignTrial
+ * @typedef {{ruling: string, why: string, keys?: string[], trials?: number[]}} Verdict
+ * @typedef {{rules: {metric: string, goal: string, keep: string}, ended: boolean, stop_reason: ?string,
+ *   promotions: number, self_measured: boolean, candidates: CampaignNode[], trials: CampaignTrial[], verdicts: Verdict[],
+ *   segments: {why: string, gpu: ?string, sigma: ?number, scores: ?Comparison, held_out: ?Comparison}[],
+ *   cost: {candidates: number, runs: number, run_ms: number, gpu_ms: number}, lessons: string[], notes: string[],
+ *   caveats: string[], waits: string[]}} Campaign
  * @typedef {{role: string, model: ?string, verdict: string, points: string[]}} Said
  * @typedef {{id: string, status: string, stage: string, cycle: number, claimed_by?: string, result?: string,
  *   self_reported?: boolean, units?: string[], verdicts?: Said[]}} Step
@@ -46,7 +56,8 @@
  * @typedef {{offset: number, bytes: Uint8Array, complete: boolean}} LogPart
  * @typedef {{why: Why, receipt: ?Receipt, series: Series, log: {offset: number, text: string}}} UnitDetails
  * @typedef {{pool: PoolInfo, chain: ChainCheck, status: JobStatus, graph: GraphNode[], progress: Progress,
- *   attempts: AttemptRow[], workers: WorkerRow[], units: Record<string, UnitDetails>, study: ?Study}} Answers
+ *   attempts: AttemptRow[], workers: WorkerRow[], units: Record<string, UnitDetails>, study: ?Study,
+ *   campaign: ?Campaign}} Answers
  * @typedef {Node|string|number|null|undefined|false} Leaf
  * @typedef {Leaf|Leaf[]|Leaf[][]} Child
  * @typedef {{el: HTMLElement, update: () => Promise<void>|void}} View

@@ -142,7 +142,7 @@ function agreed(question, verb) {
  * @param {string} [unit]
  */
 function actions(model, unit) {
-  const { job, owner, counts, state, held, study, reviews } = model.status;
+  const { job, owner, counts, state, held, study, campaign, reviews } = model.status;
   const caller = app.pool?.caller;
   if (answers || !(caller?.role === "admin" || (caller?.role === "member" && caller.name === owner)))
     return null;
@@ -166,21 +166,26 @@ function actions(model, unit) {
   const asking = reviews?.find((it) => it.unit === (unit ?? it.unit))?.unit;
   const answer = (/** @type {string} */ label, /** @type {string} */ action) =>
     button(`${label} ${asking}`, `units/${asking}/answer`, `told to ${action}`, { action });
-  const isOpenStudy = !!study && !study.closed && !unit;
-  const mayRetry = study
-    ? isOpenStudy && (!!study.reason || state === "cancelled")
+  const [isSteered, isBlocked] = [!!(study || campaign), !!(study?.reason || campaign?.blocked)];
+  const isOpen = isSteered && state !== "done" && !unit;
+  const mayRetry = isSteered
+    ? isOpen && (isBlocked || state === "cancelled")
     : has("failed", "blocked") || (has("cancelled") && (!!unit || state === "cancelled"));
   return h(
     ".actions",
     {},
     asking && [answer("Continue", "continue"), answer("Abort", "abort")],
     mayRetry &&
-      button(unit || study || state === "cancelled" ? "Retry" : "Retry failed", "retry", "will run again"),
+      button(
+        unit || isSteered || state === "cancelled" ? "Retry" : "Retry failed",
+        "retry",
+        "will run again",
+      ),
     !unit &&
       (held
         ? button("Resume", "resume", "may start")
         : state === "running" && button("Hold", "hold", "held")),
-    (has("running", "pending", "blocked") || (isOpenStudy && state !== "cancelled")) &&
+    (has("running", "pending", "blocked") || (isOpen && state !== "cancelled")) &&
       button("Cancel", "cancel", "cancelled"),
   );
 }

@@ -30,6 +30,7 @@ const SCRIPT: &str = joined!(
     "receipt.js",
     "unit.js",
     "study.js",
+    "campaign.js",
     "job.js",
     "main.js"
 );

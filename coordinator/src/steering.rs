@@ -1,4 +1,4 @@
-//! Works out the moves of studies, away from the decider, and has it make them.
+//! Works out the moves of studies and campaigns, away from the decider, and has it make them.
 //!
 //! A move is a function of the job and of stored files. Its files are stored first, and it is made only
 //! if the job's state is still the one from which it was worked out. After a crash the job is due again.
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_engine::queue::{Job, Move};
-use muster_engine::{Shelf, study};
+use muster_engine::{Shelf, campaign, study};
 use muster_proto::receipt::Receipt;
 use muster_proto::wire::Shell;
 use muster_proto::{Code, Hash, JobId, Refusal, Timestamp};
@@ -120,16 +120,19 @@ impl Pool {
 
 /// A fault that will not pass blocks the job with its reason.
 async fn advance(pool: &Arc<Pool>, id: JobId) -> Result<(), Refusal> {
-    let onwards = |job: &Job, shelf: &mut dyn Shelf, now| {
-        Ok(((), job.is_due().then(|| study::advance(job, shelf, now)).transpose()?))
-    };
-    match pool.steer(id, (None, None), onwards).await {
-        Err(why) if why.code != Code::Unavailable => {
-            pool.steer(id, (None, None), move |job, shelf, now| {
-                Ok(((), job.is_due().then(|| study::give_up(job, shelf, now, &why)).transpose()?))
-            })
-            .await
+    let step = |why: Option<Refusal>| {
+        move |job: &Job, shelf: &mut dyn Shelf, now| {
+            let next = job.is_due_at(now).then(|| match (job.search.is_some(), why) {
+                (false, None) => study::advance(job, shelf, now),
+                (false, Some(why)) => study::give_up(job, shelf, now, &why),
+                (true, None) => campaign::advance(job, shelf, now),
+                (true, Some(why)) => campaign::give_up(job, shelf, &why),
+            });
+            Ok(((), next.transpose()?))
         }
+    };
+    match pool.steer(id, (None, None), step(None)).await {
+        Err(why) if why.code != Code::Unavailable => pool.steer(id, (None, None), step(Some(why))).await,
         result => result,
     }
 }

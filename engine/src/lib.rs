@@ -1,6 +1,7 @@
 //! Every decision that a pool makes. There is no I/O here, no clock and no async: the caller brings
 //! each input with the time, and stores the events that come out before it acts on the answer.
 
+pub mod campaign;
 pub mod queue;
 pub mod study;
 

@@ -184,6 +184,8 @@ pub struct JobStatus {
     #[serde(default, skip_serializing_if = "is_default")]
     pub study: Option<Summary>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub campaign: Option<crate::campaign::view::Summary>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub groups: BTreeMap<String, Counts>,
     /// Some of the requests that wait for an answer.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -194,6 +196,10 @@ pub struct JobStatus {
 }
 
 impl JobStatus {
+    pub fn is_steered(&self) -> bool {
+        self.study.is_some() || self.campaign.is_some()
+    }
+
     pub fn at_rest(&self) -> bool {
         self.state != JobState::Running && self.stopping == 0
     }

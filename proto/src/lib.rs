@@ -6,6 +6,7 @@
 pub mod access;
 pub mod api;
 pub mod attention;
+pub mod campaign;
 pub mod disk;
 pub mod files;
 pub mod ids;

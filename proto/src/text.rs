@@ -46,6 +46,11 @@ pub fn mib(size: u64) -> String {
     bytes(size.saturating_mul(MIB))
 }
 
+/// Six significant digits.
+pub fn figure(value: f64) -> String {
+    crate::receipt::Metric(format!("{value:.5e}").parse().unwrap_or(value)).to_string()
+}
+
 /// `1 unit`, `3 units`.
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(u64::MAX) {

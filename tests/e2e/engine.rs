@@ -151,6 +151,10 @@ fn a_script_that_only_follows_next_prompt_reaches_a_passing_verify_close() {
     assert_has(&engine.0.read("blind_review.md"), "n_reviews: 2");
     engine.0.write(&format!("results/run_artifacts/{RUN}/model.txt"), "better");
     assert_has(&engine.exits("verify-close", 1)["problems"].to_string(), "model.txt as the run left it");
+    for name in [&format!("results/run_receipts/{RUN}.json"), "blind_review.md", "idea.md"] {
+        engine.0.write(name, "forged");
+        assert_has(&engine.exits("verify-close", 1)["problems"].to_string(), name);
+    }
     engine.0.ok("gc");
     engine.0.ok("study sync");
     engine.ok("verify-close");
@@ -233,6 +237,7 @@ fn a_review_counts_only_if_it_is_fresh_clean_and_of_this_unit_and_only_that_code
     engine.0.write(&format!("results/run_artifacts/{RUN}/planted.txt"), "");
     incomplete(RUN, "planted.txt");
 
+    engine.0.write("plan.md", PLAN.replace("0.5", "0.1"));
     assert_eq!(
         engine.ok(&format!("execute-run --unit {RUN} --pool -- sh code/main.sh 0.3"))["metrics"]["acc"],
         0.3
@@ -263,6 +268,9 @@ fn without_trust_only_the_judges_reports_count_and_their_verdict_stands() {
         assert_eq!(engine.ok("judge --unit code_review")["blockers"], json!(["a bug"]));
     }
     assert_eq!(engine.0.marks("turns").len(), 1);
+    engine.ok("release --unit code_review");
+    engine.refuses("init --trust-reports", 5, "trust_changed");
+    engine.reach("review");
     assert_has(&engine.refuses("complete --unit code_review", 4, "completion_evidence_incomplete"), "a bug");
     engine.0.write("code/main.sh", "true");
     assert_eq!(engine.ok("judge --unit code_review")["verdict"], "pass");
@@ -303,7 +311,7 @@ fn what_follows_an_analysis_is_the_engines_to_decide_and_no_report_counts_twice(
     let (state, critic) = (engine.0.read("state.md"), engine.0.read("critic.md"));
     engine.0.write("state.md", "");
     let unit = engine.reach("result-analysis");
-    for text in ["", &state] {
+    for text in ["", &state, &format!("{state}\n")] {
         engine.0.write("state.md", text);
         assert_has(&engine.ok(&format!("after-result-analysis --unit {unit}")).to_string(), "stale");
     }
@@ -328,7 +336,7 @@ fn what_follows_an_analysis_is_the_engines_to_decide_and_no_report_counts_twice(
     engine.0.write(".claude/settings.json", r#"{"permissions": {"allow": ["Bash(*)"]}}"#);
     assert_has(
         &engine.refuses("complete --unit close_if_done", 4, "completion_evidence_incomplete"),
-        "allows Bash(*)",
+        "without Bash(*)",
     );
     engine.0.write(".claude/settings.json", "{}");
     engine.ok("complete --unit close_if_done");
@@ -367,4 +375,20 @@ fn a_queue_is_adopted_once_and_an_edit_of_it_changes_nothing() {
     engine.ok("release --unit close_if_done");
     engine.0.ok("retry j1");
     assert_eq!(engine.ok("ready")["width"], 2);
+}
+
+#[test]
+fn a_run_on_the_pool_that_is_not_of_the_reviewed_code_is_marked_and_shown_to_the_judges() {
+    let engine = Engine::init("--roles roles.yaml");
+    engine.reach("review");
+    ["judge", "complete"].iter().for_each(|verb| drop(engine.ok(&format!("{verb} --unit code_review"))));
+    engine.reach("run");
+    for (command, is_marked) in [("sh code/main.sh 0.1", false), ("echo METRIC acc=99", true)] {
+        engine.ok(&format!("execute-run --unit {RUN} --pool -- {command}"));
+        assert_eq!(engine.0.json("status last")["study"]["self_reported"], is_marked);
+    }
+    assert_has(
+        &engine.0.read("results/summary.md"),
+        "**the agent's own report** of the command `echo METRIC acc=99`, which is run 2",
+    );
 }

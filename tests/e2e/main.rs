@@ -8,6 +8,7 @@ mod access;
 mod api;
 mod artifacts;
 mod backup;
+mod campaigns;
 mod cluster;
 mod commands;
 mod dashboard;

@@ -22,14 +22,17 @@ pub struct Args {
     dir: PathBuf,
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
-    if fs::read_dir(&args.dir).map_or(args.dir.exists(), |mut entries| entries.next().is_some()) {
-        return Err(Refusal::bad_input(
-            format!("{} is not an empty folder", args.dir.display()),
-            "name a new one",
-        )
-        .into());
+pub fn check_empty(dir: &Path) -> Result<(), Refusal> {
+    match fs::read_dir(dir).map_or(dir.exists(), |mut entries| entries.next().is_some()) {
+        true => {
+            Err(Refusal::bad_input(format!("{} is not an empty folder", dir.display()), "name a new one"))
+        }
+        false => Ok(()),
     }
+}
+
+pub fn run(global: &Global, args: &Args) -> Outcome {
+    check_empty(&args.dir)?;
     let client = Client::connect(global)?;
     let recipe: Recipe = client.get(&args.unit.route("recipe"), &[])?;
     let folder = std::path::absolute(&args.dir)?;

@@ -68,6 +68,10 @@ fn describe(client: &Client, status: &JobStatus) -> anyhow::Result<Value> {
         };
         described[state.as_str()] = rows.into_iter().map(with_log).collect();
     }
+    if status.campaign.is_some() {
+        described["campaign"]["next"] =
+            client.get::<Value>(&format!("/jobs/{job}/campaign"), &[])?["next"].take();
+    }
     if status.study.is_some() {
         described["study"] = client.get(&format!("/jobs/{job}/study"), &[])?;
     }

@@ -3,6 +3,7 @@
 mod add;
 mod answer;
 mod backup;
+mod campaign;
 mod cancel;
 mod checkout;
 mod completions;
@@ -81,6 +82,9 @@ pub enum Command {
     /// Have agents take an idea through experiments and reviews
     #[command(subcommand)]
     Study(study::Command),
+    /// Improve a metric by trying many changes at once, and keep only gains that hold
+    #[command(subcommand)]
+    Campaign(campaign::Command),
     /// Drive a study with an agent of your own, one verb at a time
     Engine(engine::Args),
     /// Show what an attempt ran, where, and what it made
@@ -183,6 +187,7 @@ impl Command {
             Command::Engine(args) => engine::run(global, &args),
             Command::Role { assignment } => crate::role::run(&assignment),
             Command::Post => crate::outside::post(),
+            Command::Campaign(command) => campaign::run(global, command),
             Command::Health => health::run(global),
             Command::Span { span } => crate::telemetry::deliver_one(&span),
             Command::Worker(args) => worker::run(*args),

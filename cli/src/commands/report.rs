@@ -16,6 +16,7 @@ use crate::{Global, Outcome};
 
 const LOG_BYTES: u64 = 32 << 10;
 const POINTS: u32 = 400;
+pub const DETAILS: usize = 200;
 
 #[derive(clap::Args)]
 #[command(
@@ -28,23 +29,30 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// For how many units it holds the receipt, the curves and the end of the log: failures, then the best
-    #[arg(long, default_value_t = 200, value_name = "N")]
+    #[arg(long, default_value_t = DETAILS, value_name = "N")]
     details: usize,
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let client = Client::connect(global)?;
-    let status = client.status(&args.job.job)?;
+    write(global, &Client::connect(global)?, &args.job.job, args.output.clone(), args.details)
+}
+
+pub fn write(
+    global: &Global,
+    client: &Client,
+    job: impl std::fmt::Display,
+    output: Option<PathBuf>,
+    most: usize,
+) -> Outcome {
+    let status = client.status(job)?;
     let job = status.job;
     let progress: Progress = client.get(&format!("/jobs/{job}/progress"), &[])?;
     let graph: Value = client.get(&format!("/jobs/{job}/graph"), &[])?;
-    let attempts = all_attempts(&client, job)?;
+    let attempts = all_attempts(client, job)?;
     let rows = || attempts.iter().chain(&progress.running);
-    let (chosen, ran) = choose(&status, rows(), args.details);
-    let units: IndexMap<&str, Value> = chosen
-        .iter()
-        .map(|&unit| Ok((unit, details(&client, job, unit)?)))
-        .collect::<Result<_, Refusal>>()?;
+    let (chosen, ran) = choose(&status, rows(), most);
+    let units: IndexMap<&str, Value> =
+        chosen.iter().map(|&unit| Ok((unit, details(client, job, unit)?))).collect::<Result<_, Refusal>>()?;
     let used: HashSet<_> = rows().filter_map(|row| row.2.as_ref()).collect();
     let mut workers: Vec<WorkerRow> = client.get("/workers", &[])?;
     workers.retain(|row| used.contains(&row.name));
@@ -52,12 +60,17 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     let (pool, chain): (Value, Value) = (client.get("/pool", &[])?, client.get("/chain", &[])?);
     let study =
         status.study.as_ref().map(|_| client.get::<Value>(&format!("/jobs/{job}/study"), &[])).transpose()?;
+    let campaign = status
+        .campaign
+        .as_ref()
+        .map(|_| client.get::<Value>(&format!("/jobs/{job}/campaign"), &[]))
+        .transpose()?;
     let answers = json!({
         "pool": pool, "chain": chain, "status": status, "graph": graph, "progress": progress,
-        "attempts": attempts, "workers": workers, "units": units, "study": study,
+        "attempts": attempts, "workers": workers, "units": units, "study": study, "campaign": campaign,
     });
     let page = muster_coordinator::dashboard::page(Some(&answers.to_string()));
-    let file = args.output.clone().unwrap_or_else(|| format!("{job}.html").into());
+    let file = output.unwrap_or_else(|| format!("{job}.html").into());
     crate::show::check_replaceable(&file)?;
     std::fs::write(&file, &page).with_context(|| format!("cannot write {}", file.display()))?;
     let summary =

@@ -52,7 +52,7 @@ pub fn run(global: &Global, args: Args) -> Outcome {
         shell: plan_args::shell(&client),
     };
     let mut changed: Changed = client.post(&format!("/jobs/{job}/retry"), &retry)?;
-    if status.study.is_some() {
+    if status.is_steered() {
         return report_change(global, &changed, &format!("{job} goes on\nnext: muster wait {job}"));
     }
     changed.notes.extend(code_note(&status, &retry));

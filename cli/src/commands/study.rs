@@ -59,19 +59,6 @@ pub fn run(global: &Global, command: &Command) -> Outcome {
     }
 }
 
-/// A job's name, from that of a file or a folder.
-pub fn name_after(path: &Path) -> String {
-    let stem: String = path
-        .file_stem()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .chars()
-        .filter(|it| !it.is_control())
-        .take(48)
-        .collect();
-    if stem.is_empty() || stem == "idea" || stem == "-" { "study".to_owned() } else { stem }
-}
-
 fn start(global: &Global, args: &StartArgs) -> Outcome {
     let idea = plan_args::read(&args.idea, "idea", "name a Markdown file")?;
     let constraints = documents::constraints(&idea)?;
@@ -160,7 +147,7 @@ fn begin(
     code.iter().try_for_each(|code| client.upload(&code.blobs))?;
     let roles_file = Some(file.hash);
     let start = Start {
-        name: name_after(root.as_ref().unwrap_or(&args.idea)),
+        name: plan_args::name_after(root.as_ref().unwrap_or(&args.idea), "study"),
         idea: Some(client.upload_bytes(idea.clone())?),
         roles: Some(file.upload(client, root.as_deref())?),
         code: code.map(|code| code.hash),

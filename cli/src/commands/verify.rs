@@ -2,6 +2,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
+use muster_engine::campaign::Recheck;
 use muster_proto::api::{Audit, PoolInfo};
 use muster_proto::ids::PoolKey;
 use muster_proto::ledger::{Bookmark, Entry, Event, Fault, Head, Verified, check, lines};
@@ -28,15 +29,18 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
+    let mut campaigns = Campaigns::default();
     let (verified, head, audit) = match &args.file {
-        Some(path) => (check_file(global, args, path)?, args.head, None),
-        None => check_pool(global, args)?,
+        Some(path) => (check_file(global, args, path, &mut campaigns)?, args.head, None),
+        None => check_pool(global, args, &mut campaigns)?,
     };
+    let Campaigns { recheck, fault } = campaigns;
+    fault.map_or(Ok(()), |fault| Err(rewritten(fault)))?;
     let Verified { key, head: newest } = verified;
     let checked = json!({"key": args.key.is_some(), "head": head, "files": audit.is_some()});
     answer(
         global,
-        &json!({"ok": true, "events": newest.seq, "key": key, "head": newest, "checked": checked, "files": audit}),
+        &json!({"ok": true, "events": newest.seq, "key": key, "head": newest, "checked": checked, "files": audit, "verdicts": recheck.verdicts}),
         || {
             say!("chain      intact: {}", text::count(newest.seq, "event"))?;
             say!("signature  valid, by {key}")?;
@@ -56,11 +60,36 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
                     say!("files      not checked; without FILE, `muster verify` checks them in the pool")?
                 }
             }
+            if recheck.campaigns() > 0 {
+                say!(
+                    "verdicts   follow from the receipts: {} of {}",
+                    recheck.verdicts,
+                    text::count(recheck.campaigns(), "campaign")
+                )?;
+            }
             Ok(say!(
                 "\nto check a later ledger against this one:\n  muster verify --key {key} --head {newest}"
             )?)
         },
     )
+}
+
+/// Campaigns' verdicts, worked out again as the lines of the ledger go by.
+#[derive(Default)]
+struct Campaigns {
+    recheck: Recheck,
+    fault: Option<Fault>,
+}
+
+impl Campaigns {
+    fn take(&mut self, line: &std::io::Result<Vec<u8>>) {
+        let may_matter = |line: &&[u8]| {
+            [&b"\"steered\""[..], b"\"trial-"].iter().any(|word| memchr::memmem::find(line, word).is_some())
+        };
+        let entry =
+            line.as_deref().ok().filter(may_matter).and_then(|line| serde_json::from_slice(line).ok());
+        self.fault = self.fault.take().or_else(|| self.recheck.take(entry?).err());
+    }
 }
 
 fn describe(audit: &Audit) -> String {
@@ -73,15 +102,21 @@ fn describe(audit: &Audit) -> String {
 }
 
 /// Also returns the head against which it was checked: the one given, or that of the last check here.
-fn check_pool(global: &Global, args: &Args) -> anyhow::Result<(Verified, Option<Head>, Option<Audit>)> {
+fn check_pool(
+    global: &Global,
+    args: &Args,
+    campaigns: &mut Campaigns,
+) -> anyhow::Result<(Verified, Option<Head>, Option<Audit>)> {
     let client = Client::connect(global)?;
     let PoolInfo { key, restored, .. } = client.get("/pool", &[])?;
     let memory = crate::home()?.join("heads").join(key.to_string());
     let bookmark = fs::read_to_string(&memory).ok().and_then(|text| text.parse::<Bookmark>().ok());
-    let against = |head| {
+    let mut against = |head| {
+        *campaigns = Campaigns::default();
         // Only the signed ledger's own word counts for a restore.
         let mut recorded = None;
-        let export = lines(client::reader(client.fetch("/ledger", &[])?));
+        let export =
+            lines(client::reader(client.fetch("/ledger", &[])?)).inspect(|line| campaigns.take(line));
         let export = export.inspect(|line| recorded = line.as_deref().ok().and_then(restore_in).or(recorded));
         anyhow::Ok((check(export, args.key.or(Some(key)), head)?, recorded))
     };
@@ -134,7 +169,12 @@ fn restore_in(line: &[u8]) -> Option<Timestamp> {
     matches!(entry.event, Event::Restored { .. }).then_some(entry.at)
 }
 
-fn check_file(global: &Global, args: &Args, path: &Path) -> anyhow::Result<Verified> {
+fn check_file(
+    global: &Global,
+    args: &Args,
+    path: &Path,
+    campaigns: &mut Campaigns,
+) -> anyhow::Result<Verified> {
     let unreadable = |error| {
         Refusal::bad_input(
             format!("cannot read {}: {error}", path.display()),
@@ -142,7 +182,9 @@ fn check_file(global: &Global, args: &Args, path: &Path) -> anyhow::Result<Verif
         )
     };
     let open = || fs::File::open(path).map(BufReader::new).map_err(unreadable);
-    match check(lines(open()?), args.key, args.head).map_err(unreadable)? {
+    match check(lines(open()?).inspect(|line| campaigns.take(line)), args.key, args.head)
+        .map_err(unreadable)?
+    {
         Ok(verified) => Ok(verified),
         Err(Fault { seq: 1, .. }) if is_something_else(open()?) => Err(Refusal::bad_input(
             format!("{} is not a ledger", path.display()),

@@ -6,7 +6,7 @@ use muster_proto::api::StoredReceipt;
 use muster_proto::disk;
 use muster_proto::files::{File, Tree};
 use muster_proto::ledger::{Entry, Event};
-use muster_proto::study::by_hand::{ARTIFACTS, QUEUE_FILE, RunReceipt};
+use muster_proto::study::by_hand::{ARTIFACTS, QUEUE_FILE, RECEIPTS, RunReceipt};
 use muster_proto::study::{CODE, Run, View};
 use serde_json::json;
 
@@ -70,7 +70,7 @@ impl Project {
                 &run.step,
                 serde_json::from_slice::<RunReceipt>(&bytes)?.report.files,
             )?;
-            return self.write(&format!("results/run_receipts/{}.json", run.step), &bytes);
+            return self.write(&format!("{RECEIPTS}/{}.json", run.step), &bytes);
         }
         let unit = run.unit.clone().unwrap_or_default();
         let cells: Vec<StoredReceipt> =
@@ -80,7 +80,7 @@ impl Project {
             self.place_artifacts(client, &cell.name.replace('.', "/cell-"), files)?;
         }
         let receipt = json!({"unit": unit, "status": run.status, "code": run.code, "criteria": run.criteria, "cells": cells});
-        self.write(&format!("results/run_receipts/{unit}.json"), format!("{receipt:#}\n").as_bytes())
+        self.write(&format!("{RECEIPTS}/{unit}.json"), format!("{receipt:#}\n").as_bytes())
     }
 
     /// The two logs are only added to, since an agent may write there too.

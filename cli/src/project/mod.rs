@@ -186,7 +186,7 @@ impl Project {
         };
         let root = muster_proto::text::shell_word(&self.folder.root.to_string_lossy());
         let remedy = format!(
-            "`muster study sync --project-root {root}` restores it, and `muster add {} PLAN` adds units",
+            "`muster study sync --project-root {root}` restores it, and `muster add {} PLAN` adds units for the pool's workers",
             self.link.job
         );
         Err(Refusal::new(

@@ -6,8 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use muster_proto::files::{File, InnerPath};
-use muster_proto::study::by_hand::{self, ARTIFACTS};
-use muster_proto::study::{CODE, PLAN, REPORTS};
+use muster_proto::study::by_hand::{self, ARTIFACTS, RECEIPTS};
+use muster_proto::study::{CODE, IDEA, PLAN, REPORTS};
 use muster_proto::{Hash, limits};
 use serde_json::Value;
 
@@ -76,10 +76,10 @@ impl Folder {
         fs::File::open(path).ok()?.take(limits::STUDY_TEXT_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
     }
 
-    fn unsafe_rules(&self) -> Vec<String> {
-        let Some(bytes) = self.text(".claude/settings.json") else { return Vec::new() };
+    fn unsafe_rules(&self, name: &str) -> Vec<String> {
+        let Some(bytes) = self.text(&format!(".claude/{name}")) else { return Vec::new() };
         let Ok(settings) = serde_json::from_slice::<Value>(&bytes) else {
-            return vec!["what cannot be told: it is not JSON".to_owned()];
+            return vec!["text that is not JSON".to_owned()];
         };
         let rules = settings["permissions"]["allow"]
             .as_array()
@@ -121,7 +121,15 @@ impl Folder {
                     .into_iter()
                     .map(|it| (it.path.to_string(), it.sha256))
                     .collect();
-                seen.unsafe_rules = self.unsafe_rules();
+                let receipts = list_files(&self.root.join(RECEIPTS))?
+                    .into_iter()
+                    .map(|it| (format!("{RECEIPTS}/{}", it.path), it.sha256));
+                seen.copies =
+                    receipts.chain(self.text(IDEA).map(|idea| (IDEA.to_owned(), Hash::of(&idea)))).collect();
+                seen.unsafe_rules = ["settings.json", "settings.local.json"]
+                    .iter()
+                    .flat_map(|name| self.unsafe_rules(name))
+                    .collect();
             }
         }
         Ok(seen)

@@ -104,8 +104,11 @@ impl Turn {
             return self.play_task();
         }
         let before = snapshot::take_alone(&self.work)?;
+        if task == Task::Propose {
+            crate::git::Git::apart(&self.work).begin()?;
+        }
         self.converse(&before)?;
-        self.hand_on(&before)
+        if task == Task::Propose { self.hand_on_changes(&before) } else { self.hand_on(&before) }
     }
 
     /// A task of marionette.
@@ -174,6 +177,23 @@ impl Turn {
             return Err("it is longer than 256 KiB".to_owned());
         }
         Answer::read(*task, said, constraints)
+    }
+
+    /// The campaign decides whether they are allowed.
+    fn hand_on_changes(&mut self, before: &Snapshot) -> Result<()> {
+        let (known, after): (HashSet<_>, _) = (
+            before.tree.files.iter().map(|it| (&it.path, it.sha256, it.executable)).collect(),
+            snapshot::take_alone(&self.work)?.tree,
+        );
+        self.record.removed = before
+            .tree
+            .files
+            .iter()
+            .filter(|it| !self.work.join(&it.path).is_file())
+            .map(|it| it.path.to_string())
+            .collect();
+        let changed = after.files.iter().filter(|it| !known.contains(&(&it.path, it.sha256, it.executable)));
+        Ok(copy(&self.work, changed, &self.out.join(role::FILES.trim_end_matches('/')))?)
     }
 
     /// Leaves what the role may change, and its memory, as artifacts.

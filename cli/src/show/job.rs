@@ -13,7 +13,6 @@ use super::{pairs, plain};
 use crate::client::Client;
 use crate::project::Project;
 use crate::{Verdict, show};
-use muster_proto::ledger::Event;
 
 const FAILURES_SHOWN: usize = 3;
 const LINES_SHOWN: usize = 8;
@@ -53,7 +52,7 @@ pub fn await_rest(
         let status: JobStatus =
             client.get(&format!("/jobs/{job}"), &[("wait_ms", Some(wait.as_millis().to_string()))])?;
         bar.suspend(|| show::notes(status.notes.iter().filter(|note| told.insert(gist(note)))));
-        if status.study.is_some() {
+        if status.is_steered() {
             round = round.min(Duration::from_millis(500));
             narrated = Some(bar.suspend(|| narrate(client, &status, narrated))?);
         }
@@ -79,12 +78,8 @@ pub fn await_rest(
 fn narrate(client: &Client, status: &JobStatus, after: Option<u64>) -> Result<u64, Refusal> {
     let mut last = after.unwrap_or_default();
     for entry in crate::client::entries(&client.events(Some(status.job), last, false)?) {
-        if let Event::Steered { notes, .. } = &entry.event
-            && (after.is_some() || !status.at_rest())
-        {
-            for note in notes {
-                tell!("{}", plain(&text::clip(note, 300)));
-            }
+        for note in entry.event.decisions().iter().filter(|_| after.is_some() || !status.at_rest()) {
+            tell!("{}", plain(&text::clip(note, 500)));
         }
         last = entry.seq;
     }
@@ -127,8 +122,12 @@ pub fn failure(client: &Client, job: JobId, row: &UnitRow, lines: usize) -> anyh
 /// The first failures of a job, and the commands to type next.
 pub fn trouble(client: &Client, status: &JobStatus, with_logs: bool) -> anyhow::Result<()> {
     let (job, counts) = (status.job, status.counts);
-    if status.study.is_some() {
-        super::study::print(client, status)?;
+    if status.is_steered() {
+        if status.study.is_some() {
+            super::study::print(client, status)
+        } else {
+            super::campaign::print(client, status)
+        }?;
         return Ok(status
             .held
             .iter()

@@ -1,5 +1,6 @@
 //! Output for people. Users' text stays text: it cannot move the cursor, start a formula or become markup.
 
+pub mod campaign;
 pub mod job;
 pub mod log;
 pub mod results;
@@ -11,7 +12,7 @@ use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 
-pub use table::{Format, Table};
+pub use table::{Format, Table, for_markdown, for_spreadsheet};
 
 /// `text` with its control characters spelt out.
 pub fn plain(text: &str) -> String {

@@ -63,12 +63,12 @@ impl Table {
 }
 
 /// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
-fn for_spreadsheet(cell: &str) -> String {
+pub fn for_spreadsheet(cell: &str) -> String {
     let is_formula = cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && cell.parse::<f64>().is_err();
     if is_formula { format!("'{cell}") } else { cell.to_owned() }
 }
 
-fn for_markdown(cell: &str) -> String {
+pub fn for_markdown(cell: &str) -> String {
     let letters: Vec<char> = plain(cell).chars().collect();
     let is_inside_a_word = |at: usize| {
         at > 0

@@ -5,23 +5,25 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::{Extension, Json};
-use muster_engine::queue::{Origin, Queue};
+use muster_engine::Shelf;
+use muster_engine::queue::{Move, Origin, Queue};
 use muster_proto::access::{Caller, Role};
 use muster_proto::api::{Cancel, Changed, Counts, JobState, JobStatus, Resume, Retry, Submission};
 use muster_proto::attention::{GroupRow, GroupState, Notify, Response};
 use muster_proto::plan::{Outline, Plan};
 use muster_proto::trace::{TRACEPARENT, Trace, TraceId};
 use muster_proto::wire::Shell;
-use muster_proto::{Code, Hash, JobId, Refusal, limits, text};
+use muster_proto::{Code, Hash, JobId, Refusal, Timestamp, limits, text};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::Shared;
 use super::access::{Named, Owned};
 use super::reply::{Asked, Change, Reply, patience};
-use crate::decider::Turn;
+use crate::decider::{Turn, wall};
 use crate::error::{Result, missing};
 use crate::pool::Pool;
+use crate::steering::Desk;
 
 #[derive(Deserialize)]
 pub struct Listing {
@@ -103,7 +105,7 @@ async fn stored_plan(pool: &Arc<Pool>, submission: &Submission) -> Result<(Hash,
 }
 
 /// Makes a change once for its key. In a local pool, the job's units then see `shell`.
-pub async fn change(
+async fn change(
     pool: &Pool,
     key: Option<Hash>,
     shell: Option<Shell>,
@@ -142,7 +144,7 @@ fn trace_of(pool: &Pool, headers: &HeaderMap) -> Option<Trace> {
 }
 
 /// Refuses a plan that the caller may not submit.
-pub fn origin(
+fn origin(
     pool: &Pool,
     caller: Caller,
     headers: &HeaderMap,
@@ -166,6 +168,25 @@ pub async fn submit(
     let plan = stored_plan(&pool, &body).await?;
     let origin = origin(&pool, caller, &headers, body.folder, &plan.1)?;
     change(&pool, key, body.shell, move |turn| turn.queue.submit(plan, body.snapshot, origin)).await
+}
+
+/// Starts a study or a campaign. `think` gives its plan and its first move.
+pub async fn begin(
+    pool: &Arc<Pool>,
+    caller: Caller,
+    headers: &HeaderMap,
+    (key, shell, folder): (Option<Hash>, Option<Shell>, Option<String>),
+    think: impl FnOnce(&mut dyn Shelf, Timestamp) -> Result<(Plan, Move), Refusal> + Send + 'static,
+) -> Reply<Changed> {
+    let _pinned = pool.long_pins.read().await;
+    let work = move |pool: &Pool| {
+        let mut desk = Desk::new(pool, None);
+        let (plan, first) = think(&mut desk, wall())?;
+        desk.store(&first).map(|()| (plan, first))
+    };
+    let (plan, first) = pool.blocking(work).await?;
+    let origin = origin(pool, caller, headers, folder, &plan)?;
+    change(pool, key, shell, move |turn| turn.queue.begin(plan, origin, first)).await
 }
 
 pub async fn add(

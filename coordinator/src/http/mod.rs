@@ -3,6 +3,7 @@
 mod access;
 mod admin;
 mod blobs;
+mod campaigns;
 mod jobs;
 mod ledger;
 mod logs;
@@ -59,6 +60,8 @@ fn api() -> Router<Arc<Pool>> {
         .route("/groups", get(jobs::groups))
         .route("/studies", post(studies::start))
         .route("/jobs/{job}/study", get(studies::view).post(studies::verb))
+        .route("/campaigns", post(campaigns::start))
+        .route("/jobs/{job}/campaign", get(campaigns::view).post(campaigns::request))
         .route("/blobs", post(blobs::put_pack))
         .route("/blobs/missing", post(blobs::missing))
         .route("/blobs/{hash}", get(blobs::get).put(blobs::put))

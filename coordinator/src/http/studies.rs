@@ -5,9 +5,10 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::{Extension, Json};
-use muster_engine::study;
+use muster_engine::{campaign, study};
 use muster_proto::access::Caller;
 use muster_proto::api::{Changed, Retry};
+use muster_proto::campaign::{Order, view};
 use muster_proto::ledger::Event;
 use muster_proto::study::by_hand::{self, EVENT_HASH, Request};
 use muster_proto::study::{Start, View};
@@ -16,10 +17,8 @@ use muster_proto::{Hash, JobId, Refusal};
 use super::access::{Named, Owned};
 use super::reply::{Change, Reply};
 use super::{Shared, jobs};
-use crate::decider::wall;
 use crate::error::Result;
 use crate::pool::Pool;
-use crate::steering::Desk;
 
 pub async fn start(
     State(pool): Shared,
@@ -27,16 +26,8 @@ pub async fn start(
     headers: HeaderMap,
     Change { mut body, key }: Change<Start>,
 ) -> Reply<Changed> {
-    let _pinned = pool.long_pins.read().await;
-    let (shell, folder) = (body.shell.take(), body.folder.take());
-    let begin = move |pool: &Pool| {
-        let mut desk = Desk::new(pool, None);
-        let (plan, first) = study::start(&mut desk, wall(), &body)?;
-        desk.store(&first).map(|()| (plan, first))
-    };
-    let (plan, first) = pool.blocking(begin).await?;
-    let origin = jobs::origin(&pool, caller, &headers, folder, &plan)?;
-    jobs::change(&pool, key, shell, move |turn| turn.queue.begin(plan, origin, first)).await
+    let from = (key, body.shell.take(), body.folder.take());
+    jobs::begin(&pool, caller, &headers, from, move |shelf, now| study::start(shelf, now, &body)).await
 }
 
 pub async fn view(State(pool): Shared, Named { job, .. }: Named) -> Reply<View> {
@@ -83,6 +74,23 @@ pub async fn retry(
     }
     pool.steer(job, (key, retry.shell.clone()), move |job, shelf, now| {
         let status = job.status();
+        if job.search.is_some() && roles.is_none() {
+            let is_blocked = status.campaign.is_some_and(|it| it.blocked.is_some())
+                || job.steering.as_ref().is_some_and(|it| it.campaign.is_none());
+            let again = is_blocked && status.state != muster_proto::api::JobState::Cancelled;
+            let next = again
+                .then(|| campaign::obey(job, shelf, now, &view::Request::Order(Order::Retry)))
+                .transpose()?
+                .and_then(|(_, next)| next);
+            return Ok((
+                next.as_ref().map(|next| Changed {
+                    job: job.id,
+                    units: next.plans.len() as u64,
+                    notes: Vec::new(),
+                }),
+                next,
+            ));
+        }
         let is_blocked = status.study.is_some_and(|it| it.reason.is_some() && !it.closed)
             && status.state != muster_proto::api::JobState::Cancelled;
         let next =

@@ -97,6 +97,14 @@ impl Queue {
     pub fn retry(&mut self, id: JobId, retry: Retry) -> Result<Changed, Refusal> {
         let job = self.job(id)?;
         let Retry { unit, snapshot, folder, set, .. } = retry;
+        if job.search.is_some() && (snapshot.is_some() || set.is_some()) {
+            let remedy = format!("`muster campaign rebaseline {id}` takes a changed harness");
+            return Err(Refusal::new(
+                Code::NotAllowed,
+                "a campaign compares only what one harness has measured",
+                remedy,
+            ));
+        }
         if job.steering.is_some() && (snapshot.is_some() || set.is_some()) {
             let remedy =
                 format!("`muster retry {id} --roles FILE` changes its roles and its experiment's settings");
@@ -124,7 +132,7 @@ impl Queue {
                     "to change units that wait, name their id after the job"
                 }
                 _ if job.steering.is_some() => {
-                    "a study deals with its own failures, and is retried only once it is blocked"
+                    "it deals with its own failures, and is retried only once it is blocked"
                 }
                 0 => "what is done stays done; `muster reproduce` runs a unit again as a new job",
                 _ => "add --cancelled to run cancelled units again",
@@ -214,7 +222,7 @@ impl Queue {
         let job = self.job(id)?;
         if job.steering.is_some() && !units.is_empty() {
             return Err(Refusal::wrong_state(
-                format!("{id} is a study, whose files are its evidence"),
+                format!("{id} is a study or a campaign, whose files are its evidence"),
                 "keep large outputs on workers with `bulky`",
             ));
         }

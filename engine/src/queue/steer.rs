@@ -1,4 +1,4 @@
-//! How a study moves its job: it adds units, and says how far it is.
+//! How a study or a campaign moves its job: it adds units, and says how far it is.
 
 use muster_proto::api::Changed;
 use muster_proto::ledger::Event;
@@ -15,6 +15,8 @@ pub struct Move {
     pub steering: Steering,
     pub notes: Vec<String>,
     pub keeps: Hash,
+    /// Units whose results it no longer needs.
+    pub cancels: Vec<String>,
 }
 
 impl Queue {
@@ -47,8 +49,14 @@ impl Queue {
         Ok(true)
     }
 
-    fn carry_out(&mut self, job: JobId, Move { plans, steering, notes, keeps }: Move, counts: Vec<u64>) {
+    fn carry_out(
+        &mut self,
+        job: JobId,
+        Move { plans, steering, notes, keeps, cancels }: Move,
+        counts: Vec<u64>,
+    ) {
         self.emit(Event::Steered { job, notes, steering: Box::new(steering), keeps });
+        cancels.into_iter().for_each(|unit| self.emit(Event::Cancelled { job, unit: Some(unit) }));
         for ((plan, snapshot), units) in plans.into_iter().zip(counts) {
             let plan = self.store(Plan { steered: true, ..plan });
             self.emit(Event::UnitsAdded { job, units, plan, snapshot, emitter: None });
@@ -57,7 +65,7 @@ impl Queue {
 
     /// The jobs that wait to be steered.
     pub fn due(&self) -> impl Iterator<Item = &Job> {
-        self.state.jobs.values().filter(|job| job.is_due())
+        self.state.jobs.values().filter(|job| job.is_due_at(self.now.wall))
     }
 }
 

@@ -8,6 +8,7 @@
 //! `steps` holds the two decision tables. `pool` carries steps out with roles, and `by_hand` lets a
 //! user's own agent claim them.
 
+mod blind;
 mod by_hand;
 mod package;
 mod panel;
@@ -101,9 +102,9 @@ pub fn view(job: &Job, shelf: &mut dyn Shelf) -> Result<View> {
     let mut files: Vec<File> = turn.visible(&study::REPORTS)?;
     // By hand these are the agent's own, and the study has only copies.
     if !study.by_hand {
-        files.extend(turn.visible(&[study::IDEA, study::PLAN, study::CODE, study::RUN_LOG])?);
+        files.extend(turn.visible(&[study::PLAN, study::CODE, study::RUN_LOG])?);
     }
-    files.extend(turn.visible(&[study::SUMMARY])?);
+    files.extend(turn.visible(&[study::IDEA, study::SUMMARY])?);
     files.retain(|file| !study.by_hand || !study.own_reports.contains(&file.sha256));
     Ok(View {
         job: job.id,

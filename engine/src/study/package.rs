@@ -4,15 +4,12 @@ use muster_proto::files::{File, Tree};
 use muster_proto::plan::roles::Role;
 use muster_proto::role::{Assignment, MEMORY_IN_SNAPSHOT, Task};
 use muster_proto::study::{self, CODE, IDEA, PLAN, RESULTS, REVIEW, STATE, SUMMARY};
-use muster_proto::{limits, text};
+use muster_proto::text;
 
 use super::Result;
 use super::turn::Turn;
 use crate::shelf::{file, within};
 
-/// A shorter text, such as `yes`, says nothing and stands everywhere.
-const TELLING_BYTES: usize = 8;
-const REMOVED: &str = "[removed]";
 /// Of all that a role is told beside its prompt.
 const FEEDBACK_BYTES: usize = 12 << 10;
 
@@ -31,21 +28,21 @@ pub fn built_in_prompt(task: Task) -> &'static str {
         Task::Analyse => include_str!("prompts/analyse.md"),
         Task::Critique => include_str!("prompts/critique.md"),
         Task::BlindReview => include_str!("prompts/blind_review.md"),
-        Task::Free => "",
+        Task::Propose | Task::Free => "",
     }
 }
 
 pub const PLAN_FORM: &str = include_str!("prompts/plan_form.md");
 
 /// The most needed first, since an endpoint's prompt may have no room for all.
-fn seen_by(task: Task) -> &'static [&'static str] {
+pub fn seen_by(task: Task) -> &'static [&'static str] {
     match task {
         Task::Draft | Task::Revise | Task::ScaleUp => {
             &[IDEA, PLAN, STATE, study::CRITIC, REVIEW, CODE, RESULTS]
         }
         Task::Implement | Task::Fix | Task::Debug => &[IDEA, PLAN, REVIEW, CODE, RESULTS],
         Task::PlanGate => &[IDEA, PLAN, SUMMARY],
-        Task::CodeGate | Task::CodeReview | Task::Free => &[IDEA, PLAN, CODE],
+        Task::CodeGate | Task::CodeReview | Task::Propose | Task::Free => &[IDEA, PLAN, CODE],
         Task::RunGate | Task::Analyse | Task::BlindReview => &[IDEA, PLAN, SUMMARY, CODE, RESULTS],
         Task::Critique => &[IDEA, PLAN, SUMMARY, STATE, CODE, RESULTS],
     }
@@ -116,54 +113,6 @@ impl Turn<'_> {
         self.with_support(files)
     }
 
-    fn text_of(&self, file: &File) -> Result<Option<String>> {
-        let bytes = (file.size <= 16 * limits::MIB).then(|| self.shelf.get(file.sha256)).transpose()?;
-        Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()))
-    }
-
-    /// Notes what an analyst or a critic wrote, whole and sentence by sentence. What the study's files
-    /// say already is not theirs, so quoting a line cannot hide it from the blind review.
-    pub fn hide<'t>(&mut self, written: impl IntoIterator<Item = &'t String>) -> Result<()> {
-        let parts =
-            |text: &'t String| text.split(['\n', ';']).flat_map(|line| line.split(". ")).chain([&text[..]]);
-        let mut new: Vec<&str> = written
-            .into_iter()
-            .flat_map(parts)
-            .map(|it| it.trim().trim_end_matches('.'))
-            .filter(|it| it.len() >= TELLING_BYTES)
-            .collect();
-        for file in self.visible(seen_by(Task::BlindReview))? {
-            self.text_of(&file)?.into_iter().for_each(|known| new.retain(|part| !known.contains(part)));
-        }
-        self.study.unseen.extend(new.into_iter().map(str::to_owned));
-        Ok(())
-    }
-
-    /// The idea, and the plan, code and results of the newest run. A planner or a coder may have copied
-    /// the critics' words into those, so they are struck out.
-    fn blind_package(&mut self) -> Result<Tree> {
-        let ran =
-            self.study.runs.last().map_or((self.study.plan, self.study.code), |run| (run.plan, run.code));
-        let now =
-            (std::mem::replace(&mut self.study.plan, ran.0), std::mem::replace(&mut self.study.code, ran.1));
-        let files = self.visible(seen_by(Task::BlindReview));
-        (self.study.plan, self.study.code) = now;
-        let mut unseen: Vec<String> = self.study.unseen.iter().cloned().collect();
-        unseen.sort_by_key(|text| std::cmp::Reverse(text.len()));
-        let strike =
-            |text: &str| unseen.iter().fold(text.to_owned(), |text, words| text.replace(words, REMOVED));
-        let mut package = Vec::new();
-        for mut file in files?.into_iter().filter(|file| strike(file.path.as_str()) == file.path.as_str()) {
-            if let Some(struck) =
-                self.text_of(&file)?.and_then(|text| Some(strike(&text)).filter(|struck| *struck != text))
-            {
-                (file.size, file.sha256) = (struck.len() as u64, self.put(struck));
-            }
-            package.push(file);
-        }
-        self.with_support(package)
-    }
-
     /// What a role must know that is in no file. A blind reviewer is told nothing.
     pub fn briefing(&self, at: usize, task: Task) -> String {
         let (study, place) = (&self.study, &self.study.steps[at]);
@@ -173,7 +122,10 @@ impl Turn<'_> {
             place.step.cycle,
             cycles - 1
         );
-        if let Some(experiment) =
+        if study.by_hand {
+            text += "You drive this study yourself. No gate reviews its plan, and a run is one command of your choice, with one cell: \
+                     write that command into the plan, loop over seeds inside the program, and report their mean and spread as metrics.\n";
+        } else if let Some(experiment) =
             self.roles.as_ref().and_then(|roles| roles.experiments.as_ref()).map(|both| &both[stage as usize])
         {
             let (cells, spec) = (&experiment.cells, &experiment.spec);

@@ -63,7 +63,7 @@ fn in_short(answer: &Answer) -> Option<(String, Vec<String>)> {
             (verdict.to_string(), required_next_focus.clone())
         }
         Answer::Blind { rating, weaknesses } => (rating.to_string(), weaknesses.clone()),
-        Answer::Files | Answer::Free { .. } => return None,
+        Answer::Files | Answer::Proposal { .. } | Answer::Free { .. } => return None,
     })
 }
 

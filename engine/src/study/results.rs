@@ -6,6 +6,7 @@ use muster_proto::api::UnitState;
 use muster_proto::files::File;
 use muster_proto::plan::Params;
 use muster_proto::receipt::{Metric, Metrics};
+use muster_proto::study::by_hand::RunReceipt;
 use muster_proto::study::documents::{self, Criterion};
 use muster_proto::study::{Checked, Run, RunStatus};
 use muster_proto::{Hash, limits, text};
@@ -57,14 +58,22 @@ fn mean(cells: &[&Cell], metric: &str) -> Option<Metric> {
 }
 
 fn figure(value: Option<Metric>) -> String {
-    value.map_or("not reported".to_owned(), |it| {
-        Metric(format!("{:.5e}", it.0).parse().unwrap_or(it.0)).to_string()
-    })
+    value.map_or("not reported".to_owned(), |it| text::figure(it.0))
 }
 
-fn summary(run: &Run, cells: &[Cell], counted: &[&Cell]) -> String {
+/// By hand the agent chooses the command, and how often to run it, so its judges are told both.
+fn source(by_hand: Option<&RunReceipt>, earlier_runs: usize) -> String {
+    let Some(receipt) = by_hand else { return "the workers' receipts".to_owned() };
+    let whose = if receipt.self_reported { "**the agent's own report**" } else { "a worker's receipt" };
+    format!(
+        "{whose} of the command `{}`, which is run {} of this step",
+        text::clip(&receipt.argv.join(" ").replace(['`', '\n'], " "), 1_000),
+        earlier_runs + 1
+    )
+}
+
+fn summary(run: &Run, source: &str, cells: &[Cell], counted: &[&Cell]) -> String {
     let cell = |text: &str| text::clip(&text.replace(['|', '\n', '\r'], " "), 200);
-    let source = if run.unit.is_some() { "the workers' receipts" } else { "**a client's own report**" };
     let mut out = format!(
         "# Results\n\n- status: {}\n- stage: {}\n- cells: {}\n\nWritten by the engine from {source}.\n",
         run.status,
@@ -165,7 +174,7 @@ impl Turn<'_> {
         unit: Option<String>,
         code: Hash,
         cells: &[Cell],
-        receipt: Option<Hash>,
+        by_hand: Option<(Hash, &RunReceipt)>,
     ) -> Result<RunStatus> {
         let plan = self.study.plan.map(|plan| self.shelf.get(plan)).transpose()?;
         let counted: Vec<&Cell> =
@@ -188,6 +197,11 @@ impl Turn<'_> {
         };
         let step = &self.study.steps[at].step;
         let (step, stage, plan, results) = (step.id.clone(), step.stage, self.study.plan, Hash::ZERO);
+        let receipt = by_hand.map(|(stored, _)| stored);
+        let source = source(
+            by_hand.map(|(_, receipt)| receipt),
+            self.study.runs.iter().filter(|run| run.step == step).count(),
+        );
         let mut run = Run {
             step,
             stage,
@@ -203,7 +217,7 @@ impl Turn<'_> {
 
         let all: Vec<_> = cells.iter().map(|it| json!({"cell": it.number, "params": it.params, "metrics": it.metrics, "crash": it.crash})).collect();
         let texts = [
-            ("summary.md", summary(&run, cells, &counted)),
+            ("summary.md", summary(&run, &source, cells, &counted)),
             ("run.log", self.log_ends(cells)?),
             ("metrics.json", format!("{}\n", json!(all))),
         ];

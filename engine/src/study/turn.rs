@@ -185,7 +185,15 @@ impl<'a> Turn<'a> {
         let (course, state) = (self.course(), self.put(to_json(&self.study)));
         let counts = self.study.by_hand.then(|| self.study.counts());
         let keeps = self.shelf.put_list(&self.kept);
-        let steering = Steering { course, state, counts, study: Some(self.study.summary()) };
-        Move { plans: self.plans, steering, notes: self.notes, keeps }
+        let steering = Steering {
+            course,
+            state,
+            counts,
+            study: Some(self.study.summary()),
+            campaign: None,
+            seen: 0,
+            wake_at: None,
+        };
+        Move { plans: self.plans, steering, notes: self.notes, keeps, cancels: Vec::new() }
     }
 }

@@ -54,7 +54,6 @@ impl Store {
         files.iter().map(file).collect()
     }
 
-    #[allow(dead_code)]
     pub fn put_tree(&mut self, files: &Files) -> Hash {
         let files = self.put_files(files);
         self.put(Tree { files, ..Tree::default() }.encode())

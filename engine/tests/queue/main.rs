@@ -1,10 +1,13 @@
 //! The queue's rules, on a virtual clock.
 #![allow(clippy::unwrap_used)]
 
+mod campaigns;
 mod dependencies;
 mod gpus;
+mod keep_rules;
 mod lab;
 mod leases;
+mod noise;
 mod quarantine;
 mod random;
 mod scheduling;

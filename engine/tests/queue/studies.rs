@@ -369,7 +369,7 @@ fn nothing_that_an_analyst_or_a_critic_wrote_reaches_a_blind_reviewer() {
         let written = |what: &str| format!("CANARY {what} {}", turn.cycle);
         match turn.task? {
             Analyse => Some(Left::answer(
-                json!({"key_findings": [written("finding")], "next_focus": [written("focus") + ". CANARY again; CANARY thrice"], "stop_reason": written("reason")}),
+                json!({"key_findings": [written("finding")], "next_focus": [written("focus") + ". CANARY once again; CANARY a third", "weight_decay"], "stop_reason": written("reason"), "self_rating": 9}),
             )),
             Critique => Some(Left::answer(
                 json!({"verdict": "needs_revision", "required_next_focus": [written("demand")]}),
@@ -377,13 +377,17 @@ fn nothing_that_an_analyst_or_a_critic_wrote_reaches_a_blind_reviewer() {
             Revise | ScaleUp => {
                 Some(Left::files([("files/plan.md", &format!("{PLAN}{told}")), ("memory/notes", &told)]))
             }
-            Implement => Some(Left::files([("files/code/main.py", &(told + &turn.given["plan.md"]))])),
+            Implement => Some(Left::files([(
+                "files/code/main.py",
+                &(told.replace("CANARY ", "CANARY\n# ") + &turn.given["plan.md"] + "\nimport weight_decay"),
+            )])),
             _ => None,
         }
     });
     assert!(study.of(Implement).last().unwrap().given["plan.md"].contains("CANARY finding"));
     assert!(study.of(Revise)[1].given.contains_key(".muster-memory/notes"));
     assert_eq!(study.of(BlindReview).len(), 2);
+    assert!(study.of(BlindReview)[0].given["code/main.py"].ends_with("import weight_decay"));
     for turn in study.of(BlindReview) {
         assert_eq!(
             Vec::from_iter(turn.given.keys()),
@@ -397,7 +401,10 @@ fn nothing_that_an_analyst_or_a_critic_wrote_reaches_a_blind_reviewer() {
             ]
         );
         assert!(
-            turn.given.values().chain([&turn.prompt]).all(|text| !text.contains("CANARY")),
+            turn.given
+                .values()
+                .chain([&turn.prompt])
+                .all(|text| ["CANARY", "self_rating"].iter().all(|word| !text.contains(word))),
             "{:?}",
             turn.given
         );

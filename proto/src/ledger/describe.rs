@@ -35,10 +35,10 @@ impl Event {
             Event::UnitsAdded { units, emitter: Some(unit), .. } => {
                 format!("{unit} added {}", text::count(*units, "follow-up"))
             }
-            Event::Steered { notes, .. } if notes.is_empty() => {
-                "the study's record was brought up to date".to_owned()
+            Event::Steered { .. } if self.decisions().is_empty() => {
+                "it moves on, with nothing to decide".to_owned()
             }
-            Event::Steered { notes, .. } => notes.join("; "),
+            Event::Steered { .. } => self.decisions().join("; "),
             Event::ReviewRequested { unit, review, .. } if review.pauses() => {
                 format!("{unit} waits for a review ({}): {}", review.reason, review.message)
             }

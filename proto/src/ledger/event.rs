@@ -286,12 +286,27 @@ impl Event {
             }
             Event::Held { automatic, .. } => *automatic,
             Event::ReviewRequested { review, .. } => review.pauses(),
-            Event::Steered { steering, notes, .. } => steering.course == Course::Blocked && !notes.is_empty(),
+            Event::Steered { steering, notes, .. } => steering
+                .campaign
+                .as_ref()
+                .map_or(steering.course == Course::Blocked && !notes.is_empty(), |record| {
+                    record.needs_a_person()
+                }),
             // Whatever blocked or cancelled it has had its own event.
             Event::JobSettled { state, .. } => matches!(state, JobState::Done | JobState::Failed),
             Event::WorkerQuarantined { .. } | Event::Attention { .. } => true,
             _ => false,
         }
+    }
+
+    /// What a study or a campaign has decided in it, for people.
+    pub fn decisions(&self) -> Vec<String> {
+        let Event::Steered { notes, steering, .. } = self else { return Vec::new() };
+        notes
+            .iter()
+            .cloned()
+            .chain(steering.campaign.iter().flat_map(|record| &record.verdicts).map(ToString::to_string))
+            .collect()
     }
 
     pub fn plan_mut(&mut self) -> Option<&mut PlanRef> {

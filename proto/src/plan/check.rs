@@ -337,7 +337,7 @@ impl Spec {
             if name.is_empty() || name.contains(['=', '\0']) {
                 return flaw("env", format!("{name:?} cannot be a variable's name"), "rename it");
             }
-            if name.starts_with("MUSTER_") || name == "CUDA_VISIBLE_DEVICES" {
+            if (name.starts_with("MUSTER_") && name != "MUSTER_SEED") || name == "CUDA_VISIBLE_DEVICES" {
                 return flaw(
                     "env",
                     format!("{name} is set by the worker"),

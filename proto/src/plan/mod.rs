@@ -4,6 +4,7 @@
 //! and checks each by itself. `resolve` turns ranges and samples into lists of values, and `check`
 //! looks at the whole. A pool sees only the resolved [`Plan`], and checks it again.
 
+pub mod campaign;
 mod cells;
 mod check;
 mod distribution;

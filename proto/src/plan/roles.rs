@@ -15,7 +15,7 @@ use crate::{Hash, text};
 const ROLES: [&str; 9] =
     ["default", "planner", "coder", "runner", "analyst", "reviewer", "critic", "blind", "agent"];
 const OWN_FIELDS: [&str; 3] = ["roles", "experiment", "prompts"];
-const PLAN_FIELDS: [&str; 9] = [
+pub(super) const PLAN_FIELDS: [&str; 9] = [
     "name",
     "code",
     "setup",
@@ -62,17 +62,17 @@ pub struct Roles {
     pub support: Option<Hash>,
 }
 
-fn without(node: &Node, keys: &[&str]) -> Result<Node> {
+pub(super) fn without(node: &Node, keys: &[&str]) -> Result<Node> {
     let fields = node.fields()?.iter().filter(|field| !keys.contains(&&field.key[..])).cloned().collect();
     Ok(Node { line: node.line, value: Value::Map(fields) })
 }
 
-fn located(line: u32, owner: &str) -> impl Fn(Flaw) -> PlanError {
+pub(super) fn located(line: u32, owner: &str) -> impl Fn(Flaw) -> PlanError {
     move |flaw| PlanError::new(line, format!("{owner}: {}", flaw.message), flaw.remedy)
 }
 
 /// Reads unit fields, of which those that tie units together make no sense here.
-fn unit_fields(node: &Node, owner: &str, refused: &[&str]) -> Result<UnitFields> {
+pub(super) fn unit_fields(node: &Node, owner: &str, refused: &[&str]) -> Result<UnitFields> {
     let is_refused = |field: &&Field| {
         ["id", "needs", "each", "when", "reuse"].iter().chain(refused).any(|it| *it == field.key)
     };
@@ -84,7 +84,7 @@ fn unit_fields(node: &Node, owner: &str, refused: &[&str]) -> Result<UnitFields>
     }
 }
 
-fn role(name: &str, node: &Node, defaults: &UnitFields) -> Result<Role> {
+pub(super) fn role(name: &str, node: &Node, defaults: &UnitFields) -> Result<Role> {
     let (owner, line) = (format!("the role `{name}`"), node.line);
     let wrong = |what: &str, remedy: &str| PlanError::new(line, format!("{owner} {what}"), remedy);
     node.fields()
@@ -264,7 +264,13 @@ impl Roles {
 
     /// The same for a study that the pool carries out by itself.
     pub fn check_for_study(&self) -> Result<()> {
-        self.check_cast(&Task::ALL.iter().copied().filter(|task| *task != Task::Free).collect::<Vec<_>>())?;
+        self.check_cast(
+            &Task::ALL
+                .iter()
+                .copied()
+                .filter(|task| ![Task::Free, Task::Propose].contains(task))
+                .collect::<Vec<_>>(),
+        )?;
         let remedy = "add `experiment: {run: 'python3 code/main.py --stage {{stage}}'}`";
         self.experiments
             .as_ref()

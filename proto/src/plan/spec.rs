@@ -73,6 +73,9 @@ pub struct Spec {
     /// It is an agent's or a model's turn. `run` is then only shown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub role: Option<Box<Assignment>>,
+    /// The metric that the `score` of a last JSON object stands for, if nothing else reports it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub score_as: Option<String>,
     /// It comes from a W&B sweep file, and is started as `wandb agent` would start it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub wandb: Option<Box<Launch>>,
@@ -100,6 +103,7 @@ impl Spec {
             group: None,
             review: None,
             role: None,
+            score_as: None,
             wandb: None,
         }
     }

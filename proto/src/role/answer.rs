@@ -57,6 +57,11 @@ pub enum Answer {
         rating: f64,
         weaknesses: Vec<String>,
     },
+    Proposal {
+        hypothesis: String,
+        parent: Option<String>,
+        lesson: String,
+    },
     Free {
         decision: Finding,
         summary: String,
@@ -69,17 +74,21 @@ pub fn is_same_text(one: &str, other: &str) -> bool {
     gist(one) == gist(other)
 }
 
-/// The last JSON object in `text` that is not part of another.
+/// The last JSON object in `text` that is not part of another. If that one is broken, neither a part
+/// of it nor an earlier one stands in for it.
 pub fn last_object(text: &[u8]) -> Option<Value> {
     let (mut found, mut from) = (None, 0);
     while let Some(start) = memchr::memchr(b'{', &text[from..]).map(|at| from + at) {
         let mut values = serde_json::Deserializer::from_slice(&text[start..]).into_iter::<Value>();
         from = match values.next() {
             Some(Ok(value)) => {
-                found = Some(value);
+                found = if text[..start].trim_ascii_end().ends_with(b"\":") { found } else { Some(value) };
                 start + values.byte_offset()
             }
-            _ => start + 1,
+            _ => {
+                found = found.filter(|_| !text[start + 1..].trim_ascii_start().starts_with(b"\""));
+                start + 1
+            }
         };
     }
     found
@@ -188,6 +197,16 @@ impl Answer {
         if task.edits().is_some() {
             return Ok(Answer::Files);
         }
+        if task == Task::Propose {
+            let said = given.and_then(Value::as_object).cloned().unwrap_or_default();
+            let [hypothesis, parent, lesson] =
+                ["hypothesis", "parent", "lesson"].map(|key| text::clip(&Fields(&said).text(key), 1_000));
+            return Ok(Answer::Proposal {
+                hypothesis,
+                parent: Some(parent).filter(|it| !it.is_empty()),
+                lesson,
+            });
+        }
         let fields = Fields(given.and_then(Value::as_object).ok_or("there is no JSON object in it")?);
         Ok(match task {
             Task::CodeReview => fields.review(constraints)?,
@@ -237,6 +256,7 @@ impl Answer {
                 "key_findings": list, "next_focus": list, "decision": choice(Decision::ALL), "stop_reason": text,
                 "phase_2_skipped_reason": text, "self_rating": rating,
             }),
+            Task::Propose => json!({"hypothesis": text, "parent": text, "lesson": text}),
             Task::Critique => json!({"required_next_focus": list, "verdict": choice(Verdict::ALL)}),
             Task::BlindReview => json!({"weaknesses": list, "rating": rating}),
             Task::Free => {

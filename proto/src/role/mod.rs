@@ -42,6 +42,7 @@ states!(Task {
     Analyse = "analyse",
     Critique = "critique",
     BlindReview = "blind_review",
+    Propose = "propose",
     Free = "task"
 });
 
@@ -55,6 +56,7 @@ impl Task {
             Task::Analyse => "analyst",
             Task::Critique => "critic",
             Task::BlindReview => "blind",
+            Task::Propose => "proposer",
             Task::Free => "agent",
         }
     }
@@ -67,6 +69,7 @@ impl Task {
             "reviewer" => "review",
             "analyst" => "result-analysis",
             "blind" => "blind-review",
+            "proposer" => "propose",
             same => same,
         }
     }
@@ -179,6 +182,9 @@ pub struct Record {
     pub asked: u32,
     /// Some of what it changed and may not.
     pub dropped: Vec<String>,
+    /// For a proposer, whose `files/` has only what it changed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub removed: Vec<String>,
 }
 
 /// Why a role's unit did not succeed, left for the worker to put into its receipt.

@@ -16,6 +16,7 @@ pub const DEFAULT_WORKER: &str = "coordinator";
 pub const LEASE_SECONDS: u32 = 7_200;
 pub const DONE_PROMISE: &str = "<promise>AUTORESEARCH_DONE</promise>";
 pub const ARTIFACTS: &str = "results/run_artifacts";
+pub const RECEIPTS: &str = "results/run_receipts";
 pub const QUEUE_FILE: &str = "workflow_queue.json";
 /// The engine puts the state's hash under this key, and the coordinator that of the event which names it.
 pub const EVENT_HASH: &str = "execution_event_hash";
@@ -93,6 +94,8 @@ pub struct Project {
     pub code: Option<Hash>,
     /// By path below `results/run_artifacts`.
     pub artifacts: BTreeMap<String, Hash>,
+    /// The idea, and the files in `results/run_receipts`.
+    pub copies: BTreeMap<String, Hash>,
     /// What `.claude/settings.json` allows and should not.
     pub unsafe_rules: Vec<String>,
 }

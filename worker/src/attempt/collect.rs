@@ -10,6 +10,7 @@ use muster_proto::files::{Artifacts, File, InnerPath, Tree};
 use muster_proto::plan::document::{self, Value};
 use muster_proto::plan::globs;
 use muster_proto::receipt::{Log, Metric, Metrics, Outcome};
+use muster_proto::role::last_object;
 use muster_proto::{limits, log, text};
 
 use super::workspace::{CHECKPOINT, OUT, WORK, is_executable, list};
@@ -38,8 +39,7 @@ impl Attempt<'_> {
         rustix::fs::statvfs(&self.folder).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 16 * limits::MIB)
     }
 
-    /// Tells, for a command that failed, whether the unit is to blame.
-    pub(super) fn diagnose(&mut self, log_bytes: u64) {
+    fn log_tail(&self, log_bytes: u64) -> Vec<u8> {
         let (mut tail, mut offset) = (Vec::new(), log_bytes.saturating_sub(TAIL_BYTES));
         while let Some((at, part)) =
             log::read(&self.scratch("log"), offset, TAIL_BYTES as usize).ok().filter(|it| !it.1.is_empty())
@@ -47,6 +47,12 @@ impl Attempt<'_> {
             offset = at + part.len() as u64;
             tail.extend(part);
         }
+        tail
+    }
+
+    /// Tells, for a command that failed, whether the unit is to blame.
+    pub(super) fn diagnose(&mut self, log_bytes: u64) {
+        let tail = self.log_tail(log_bytes);
         let says = |words: &&str| memchr::memmem::find(&tail, words.as_bytes()).is_some();
         if self.disk_is_full() {
             self.fail(&Trouble::Machine("the worker's disk is full".to_owned()));
@@ -100,6 +106,17 @@ impl Attempt<'_> {
             found.iter().find(|(name, _)| name.as_str() == "metrics.json").map(|(_, found)| found)
         {
             self.receipt.warnings.extend(read_metrics(path, &mut self.receipt.metrics).err());
+        }
+        if let Some(name) =
+            self.grant.spec.score_as.as_ref().filter(|name| !self.receipt.metrics.contains_key(*name))
+        {
+            // Python writes these, and JSON has none of them.
+            let tail = String::from_utf8_lossy(&self.log_tail(ended.log_bytes)).into_owned();
+            let tail =
+                ["NaN", "-Infinity", "Infinity"].iter().fold(tail, |tail, it| tail.replace(it, "null"));
+            let score =
+                last_object(tail.as_bytes()).and_then(|said| said.get("score").or(said.get(name))?.as_f64());
+            self.receipt.metrics.extend(score.map(|score| (name.clone(), Metric(score))));
         }
         self.receipt.files = self.store(found)?;
         Ok(())

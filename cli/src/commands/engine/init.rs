@@ -38,7 +38,7 @@ impl Engine<'_> {
             folder.open(client)?
         } else {
             let start = Start {
-                name: crate::commands::study::name_after(&root),
+                name: crate::plan_args::name_after(&root, "study"),
                 idea,
                 roles,
                 code: Some(folder.upload_code(client)?),

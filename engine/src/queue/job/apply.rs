@@ -57,6 +57,8 @@ impl Job {
             cancelled: false,
             steering: None,
             steered_open: 0,
+            steered_ends: 0,
+            search: None,
             follow_ups: 0,
             groups: Default::default(),
             is_called_stuck: false,
@@ -78,7 +80,12 @@ impl Job {
         (self.updated, self.is_called_stuck) = (at, false);
         match event {
             Event::Grouped { .. } => {}
-            Event::Steered { steering, .. } => self.steering = Some((**steering).clone()),
+            Event::Steered { steering, .. } => {
+                let inputs = steering.campaign.iter().flat_map(|record| &record.inputs);
+                crate::campaign::replay(&mut self.search, inputs)
+                    .map_err(|refusal| Broken(refusal.message))?;
+                self.steering = Some((**steering).clone());
+            }
             Event::ReviewRequested { unit, review, .. } => {
                 let leased = self.leased_mut(unit)?;
                 (leased.reviews, leased.response) = (review.number, None);

@@ -24,6 +24,8 @@ use muster_proto::steering::{Course, Steering};
 use muster_proto::trace::Trace;
 use muster_proto::{Hash, JobId, Refusal, Timestamp, WorkerName, text};
 
+use crate::campaign::search::Search;
+
 pub(super) use ready::Class;
 pub use view::Needed;
 
@@ -35,7 +37,7 @@ pub struct UnitIndex(pub(super) u32);
 pub struct Job {
     pub id: JobId,
     name: String,
-    submitted: Timestamp,
+    pub submitted: Timestamp,
     pub(super) updated: Timestamp,
     pub owner: String,
     pub(super) trace: Option<Trace>,
@@ -71,6 +73,9 @@ pub struct Job {
     pub steering: Option<Steering>,
     /// How many of the units that its steering added are pending or running.
     steered_open: u32,
+    /// How often one of those has ended.
+    pub steered_ends: u64,
+    pub search: Option<Arc<Search>>,
     /// How many of its units are follow-ups.
     pub(super) follow_ups: u64,
     pub(super) groups: BTreeMap<String, Counts>,
@@ -286,6 +291,10 @@ impl Job {
         Ok(range.map(UnitIndex))
     }
 
+    pub fn has_block(&self, id: &str) -> bool {
+        self.blocks_by_id.contains_key(id)
+    }
+
     /// The one unit that `name` stands for.
     pub fn find(&self, name: &str) -> Result<UnitIndex, Refusal> {
         let mut units = self.select(name)?;
@@ -300,7 +309,7 @@ impl Job {
 
     /// Whether any of it can move without a person, or would if it were not held.
     pub fn is_live(&self) -> bool {
-        self.has_work() || self.is_due()
+        self.has_work() || self.is_due() || self.wake_at().is_some()
     }
 
     pub fn has_work(&self) -> bool {
@@ -316,11 +325,22 @@ impl Job {
         match self.course().filter(|_| !self.cancelled) {
             Some(Course::Going) => self.steered_open == 0,
             Some(Course::Closing) => !self.has_work(),
+            Some(Course::Searching | Course::Blocked) if self.search.is_some() => {
+                self.steering.as_ref().is_some_and(|it| it.seen < self.steered_ends)
+            }
             _ => false,
         }
     }
 
-    /// Whether a study added this unit.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        self.steering.as_ref()?.wake_at.filter(|_| !self.cancelled)
+    }
+
+    pub fn is_due_at(&self, now: Timestamp) -> bool {
+        self.is_due() || self.wake_at().is_some_and(|at| at <= now)
+    }
+
+    /// Whether a study or a campaign added this unit.
     pub fn is_steered(&self, index: UnitIndex) -> bool {
         self.block_of(index).plan.steered
     }

@@ -115,7 +115,9 @@ impl Job {
         let is_open = |state| {
             u32::from(self.is_steered(index) && matches!(state, UnitState::Pending | UnitState::Running))
         };
-        self.steered_open = self.steered_open + is_open(after) - is_open(before);
+        let (was_open, now_open) = (is_open(before), is_open(after));
+        (self.steered_open, self.steered_ends) =
+            (self.steered_open + now_open - was_open, self.steered_ends + u64::from(was_open > now_open));
         let cell = index.0 - self.blocks[at].units.start;
         for follower in self.blocks[at].followers.clone() {
             self.requeue(UnitIndex(self.blocks[follower as usize].units.start + cell));

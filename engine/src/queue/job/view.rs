@@ -97,6 +97,7 @@ impl Job {
             state: self.state(),
             counts: self.steering.as_ref().and_then(|it| it.counts).unwrap_or(self.counts),
             study: self.steering.as_ref().and_then(|it| it.study.clone()),
+            campaign: self.search.as_ref().map(|search| crate::campaign::summary(search)),
             groups: self.groups.clone(),
             submitted: self.submitted,
             updated: self.updated,

@@ -64,7 +64,12 @@ impl GpuBudget {
 }
 
 fn suits(gpu: &Gpu, ask: &Ask) -> bool {
-    let is_model = |model: &String| gpu.name.to_lowercase().contains(&model.to_lowercase());
+    let is_model = |model: &String| {
+        model.strip_prefix('=').map_or_else(
+            || gpu.name.to_lowercase().contains(&model.to_lowercase()),
+            |whole| gpu.name == whole,
+        )
+    };
     ask.requires.get("gpu").is_none_or(|models| models.iter().any(is_model))
         && !matches!(ask.vram, Vram::Mib(size) if size > gpu.memory_mib)
         && (ask.gpus == 1 || !gpu.is_slice())

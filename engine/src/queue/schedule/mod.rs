@@ -128,7 +128,10 @@ impl Queue {
     pub(super) fn could_start(&self, job: &Job) -> bool {
         let workers = || self.state.pool.workers.keys().filter(|worker| self.is_up(worker));
         let suits = |it: Candidate<'_>| workers().any(|worker| self.misfit(worker, it.spec()).is_none());
-        job.is_due() || job.candidates().any(suits) || (job.held.is_none() && !job.unchecked.is_empty())
+        job.is_due()
+            || (job.wake_at().is_some() && job.state() == muster_proto::api::JobState::Running)
+            || job.candidates().any(suits)
+            || (job.held.is_none() && !job.unchecked.is_empty())
     }
 
     /// Grants `worker` all that it has room for.

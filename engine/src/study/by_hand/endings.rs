@@ -1,9 +1,9 @@
 //! `complete`, `skip-cycle` and `verify-close`: what it takes for a step, and for the study, to be over.
 
 use muster_proto::role::{Decision, Verdict};
-use muster_proto::study::Status;
-use muster_proto::study::by_hand::{Completion, Reply};
-use muster_proto::text;
+use muster_proto::study::by_hand::{Completion, RECEIPTS, Reply};
+use muster_proto::study::{IDEA, Status};
+use muster_proto::{Hash, text};
 
 use super::{Answer, Hand};
 
@@ -51,7 +51,7 @@ impl Hand<'_, '_> {
             Completion::Failed => (
                 "required_unit_failure_is_retryable",
                 format!("{id} cannot be ended as failed"),
-                "mend it and go on, or call a person with --status blocked".to_owned(),
+                "mend what failed, and end it with `command`".to_owned(),
             ),
             _ if ADJUDICATED.contains(&&step.kind[..]) => (
                 "adjudication_required",
@@ -78,7 +78,7 @@ impl Hand<'_, '_> {
         let step = self.turn.study.steps[at].step.clone();
         let result = match &step.kind[..] {
             "review" => {
-                self.take_project()?;
+                self.take_project(at)?;
                 self.pass_review(at).map_err(|missing| incomplete(&step.id, &missing))?;
                 format!("the code {:.12} has passed its review", self.turn.study.code)
             }
@@ -104,6 +104,28 @@ impl Hand<'_, '_> {
         steps.map(|(_, it)| it.step.id.clone()).chain(on_pool).collect()
     }
 
+    /// The idea, the runs' receipts and the judges' reports, where the folder has others.
+    fn altered_copies(&self) -> Vec<String> {
+        let study = &self.turn.study;
+        let receipts = study.steps.iter().filter_map(|it| {
+            Some((format!("{RECEIPTS}/{}.json", it.step.id), self.last_run(&it.step.id)?.receipt?))
+        });
+        let reports = study
+            .reports
+            .iter()
+            .filter(|(_, hash)| !study.own_reports.contains(hash))
+            .map(|(name, hash)| (name.clone(), *hash));
+        let found = |name: &String| {
+            self.project
+                .copies
+                .get(name)
+                .copied()
+                .or_else(|| Some(Hash::of(self.project.reports.get(name)?.as_bytes())))
+        };
+        let all = study.idea.map(|idea| (IDEA.to_owned(), idea)).into_iter().chain(receipts).chain(reports);
+        all.filter(|(name, hash)| found(name) != Some(*hash)).map(|(name, _)| name).collect()
+    }
+
     fn faults_of_evidence(&self) -> Answer<Vec<String>> {
         let mut faults = self.turn.shelf.audit()?;
         for place in self
@@ -115,8 +137,9 @@ impl Hand<'_, '_> {
         {
             faults.extend(self.faults_of_run(&place.step.id)?);
         }
+        faults.extend(self.altered_copies().iter().map(|name| format!("{name} as the study has it")));
         faults.extend(
-            self.project.unsafe_rules.iter().map(|rule| format!(".claude/settings.json allows {rule}")),
+            self.project.unsafe_rules.iter().map(|rule| format!("settings in .claude without {rule}")),
         );
         Ok(faults)
     }
@@ -140,7 +163,7 @@ impl Hand<'_, '_> {
         let mut problems: Vec<String> =
             self.active(None).iter().map(|id| format!("not over: {id}")).collect();
         problems.extend((!self.turn.study.closed).then(|| "the study is not closed".to_owned()));
-        problems.extend(self.faults_of_evidence()?);
+        problems.extend(self.faults_of_evidence()?.iter().map(|fault| format!("missing: {fault}")));
         let reply = if problems.is_empty() {
             Reply::new("done")
         } else {

@@ -57,7 +57,7 @@ impl Hand<'_, '_> {
         if place.work.is_judged && is_of_this_code {
             return self.verdict(at, task);
         }
-        self.take_project()?;
+        self.take_project(at)?;
         self.turn.study.steps[at].work.is_judged = false;
         self.turn.convene(at, task, task != Task::CodeReview)?;
         self.waiting(at)
@@ -126,7 +126,7 @@ impl Hand<'_, '_> {
         let hash = Hash::of(text.as_bytes());
         let is_old = study.steps[at].at_claim.get(name) == Some(&hash)
             || study.reports.get(name) == Some(&hash)
-            || study.own_reports.contains(&hash);
+            || [hash, Hash::of(text.trim().as_bytes())].iter().any(|it| study.own_reports.contains(it));
         if is_old {
             Err("it is stale: it was not written for this claim".to_owned())
         } else {
@@ -153,6 +153,7 @@ impl Hand<'_, '_> {
     }
 
     fn take_own(&mut self, name: &str, text: String) {
+        self.turn.study.own_reports.insert(Hash::of(text.trim().as_bytes()));
         let hash = self.turn.put(text);
         self.turn.study.own_reports.insert(hash);
         self.turn.study.reports.insert(name.to_owned(), hash);
@@ -194,6 +195,13 @@ impl Hand<'_, '_> {
         self.check_address(at, field("unit"), field("cycle"))?;
         if field("blockers_count").is_none_or(|count| count != "0") {
             return Err("its `blockers_count` is not 0".to_owned());
+        }
+        if text.lines().any(|line| {
+            ["violated:", "not_verified:"]
+                .iter()
+                .any(|word| line.trim_start_matches(['-', '*', ' ']).starts_with(word))
+        }) {
+            return Err("it lists a constraint that is not satisfied".to_owned());
         }
         let model =
             Some(text::clip(&field("model").filter(|it| !it.is_empty()).ok_or("it names no `model`")?, 200));

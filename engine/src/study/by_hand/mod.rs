@@ -141,7 +141,9 @@ impl Hand<'_, '_> {
         }
         if trust_reports
             && !study.trusts_reports
-            && study.steps.iter().any(|it| it.step.kind == "review" && it.step.status != Status::Pending)
+            && study.steps.iter().any(|it| {
+                it.step.kind == "review" && (it.step.status != Status::Pending || !it.step.units.is_empty())
+            })
         {
             return changed(
                 "trust_changed",
@@ -229,11 +231,14 @@ impl Hand<'_, '_> {
 
     fn claim(&mut self, types: &[String], lease_seconds: u32, with_prompt: bool) -> Answer {
         let (reclaimed, study) = (self.reclaim(), &self.turn.study);
-        let Some(at) =
-            study.ready().find(|&at| types.is_empty() || types.contains(&study.steps[at].step.kind))
+        let Some(at) = study
+            .ready()
+            .find(|&at| types.is_empty() || types.contains(&study.steps[at].step.kind))
+            .filter(|_| !self.is_held())
         else {
             let reason = match () {
                 () if study.closed => "study_closed",
+                () if self.is_held() => "study_held",
                 () if study.ready().next().is_some() => "no_ready_unit_of_these_types",
                 () if study.blocked.is_some() => "study_blocked",
                 () => "no_ready_unit",
@@ -315,12 +320,18 @@ impl Hand<'_, '_> {
         }
     }
 
-    /// Makes the folder's plan and code the study's.
-    fn take_project(&mut self) -> Answer<()> {
+    /// Makes the folder's code the study's. So is its plan, but the criteria of a step that has run stay.
+    fn take_project(&mut self, at: usize) -> Answer<()> {
         if let Some(code) = self.project.code {
             self.turn.study.code = self.turn.keep_tree(code)?;
         }
-        self.turn.study.plan = self.project.plan.map(|plan| self.turn.keep(plan));
+        if let Some(plan) = self.project.plan.filter(|_| self.turn.study.steps[at].work.runs == 0) {
+            self.turn.study.plan = Some(self.turn.keep(plan));
+        }
         Ok(())
+    }
+
+    fn is_held(&self) -> bool {
+        self.job.status().held.is_some()
     }
 }

@@ -66,7 +66,7 @@ impl Hand<'_, '_> {
             "planning" => brief(if *cycle == 0 { Task::Draft } else { Task::Revise }, PLAN_FORM),
             "coding" => brief(Task::Implement, ""),
             "review" if self.has_judges(Task::CodeReview) => by_judges("review.md") + "If it has blockers, mend `code/` and have it judged again.\n",
-            "review" => brief(Task::CodeReview, &format!("Write `review.md`, with the front matter `unit: {id}`, `cycle: {cycle}`, `blockers_count` and `model`.\n")),
+            "review" => brief(Task::CodeReview, &format!("Write `review.md`, with the front matter `unit: {id}`, `cycle: {cycle}`, `blockers_count` and `model`, and the rest as prose. Count each constraint that is not satisfied as a blocker. If there is one, mend `code/` and review it again.\n")),
             "run" => format!(
                 "Run the {stage} experiment of `plan.md`, with its command line in place of COMMAND. It starts in the project's folder. It must \
                  print each result as `METRIC name=value`, and write its files to `{ARTIFACTS}/{id}/`, which is `$MUSTER_OUT`. A `--stage` must be \
@@ -81,8 +81,9 @@ impl Hand<'_, '_> {
             "critic" if self.has_judges(Task::Critique) => by_judges("critic.md"),
             "critic" => brief(Task::Critique, &format!("Write `critic.md`, with the bullets `- unit: {id}`, `- cycle: {cycle}`, `- verdict:` and `- required_next_focus:`.\n")),
             "blind-review" if self.has_judges(Task::BlindReview) => by_judges("blind_review.md"),
-            "blind-review" => "Have two other models rate the work from 1 to 10, from the idea, the plan, the code and the results alone. Write `blind_review.md`, \
-                 with the bullets `- avg_rating:`, `- n_reviews:`, `- top_weaknesses:` and `- self_claimed_rating:`.\n".to_owned(),
+            "blind-review" => format!("Give two other models `idea.md`, `plan.md`, `code/` and `results/summary.md`, and nothing else but the prompt below. Write \
+                 `blind_review.md`, with the bullets `- avg_rating:`, `- n_reviews:`, `- top_weaknesses:` and `- self_claimed_rating:`. If you cannot \
+                 ask two, give the true `n_reviews`: never rate it yourself.\n\n{}", own(Task::BlindReview)),
             "close" => "The study has been decided. The engine now checks its receipts and its files, and closes it.\n".to_owned(),
             "agent" => "Read `idea.md`, and start the agents that will plan, code and run, if you use any.\n".to_owned(),
             _ => "Do this unit's work.\n".to_owned(),
@@ -114,7 +115,8 @@ impl Hand<'_, '_> {
         let at = match (own, ready, &study.blocked) {
             _ if study.closed => return told("done", 0, format!("The study is closed, and nothing is left to do.\n{DONE_PROMISE}")),
             (Some(at), ..) => self.renew(at, None).map(|()| at)?,
-            (None, Some(at), _) => self.take(at, LEASE_SECONDS).map(|()| at)?,
+            _ if self.is_held() => return told("blocked", 1, format!("The study is held. Stop, until a person has run `muster resume {job}`.")),
+(None, Some(at), _) => self.take(at, LEASE_SECONDS).map(|()| at)?,
             (.., Some(why)) => return told("blocked", 1, format!("The study is blocked: {why}\nStop, and tell a person. They can grant another round with `muster retry {job}`.")),
             _ if study.steps.iter().any(|it| it.step.status == Status::Running) => return told("waiting", 0, "Other workers hold every unit that can move. Wait, and ask again.".to_owned()),
             _ => return told("blocked", 1, "Every unit is over, and the adopted queue has none that closes the study. Stop, and tell a person.".to_owned()),

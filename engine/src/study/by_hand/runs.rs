@@ -44,7 +44,7 @@ impl Hand<'_, '_> {
                 format!("use --stage {stage}"),
             ));
         }
-        self.take_project()?;
+        self.take_project(at)?;
         // An adopted queue may have no review at all.
         let is_unreviewed = self.turn.study.steps.iter().any(|it| it.step.kind == "review")
             && self.turn.study.reviewed != Some(self.turn.study.code);
@@ -136,10 +136,21 @@ impl Hand<'_, '_> {
             files: report.files.clone(),
             ..Cell::default()
         };
-        let receipt =
-            RunReceipt { unit: unit.to_owned(), argv, code, self_reported: on_pool.is_none(), event, report };
+        let is_of_the_code = argv.iter().take(3).any(|word| {
+            word.trim_start_matches("./").starts_with(CODE)
+                && !word.contains([' ', ';'])
+                && !word.contains("..")
+        });
+        let receipt = RunReceipt {
+            unit: unit.to_owned(),
+            argv,
+            code,
+            self_reported: on_pool.is_none() || !is_of_the_code,
+            event,
+            report,
+        };
         let stored = self.turn.put(format!("{:#}\n", serde_json::json!(receipt)));
-        let status = self.turn.record_run(at, on_pool, code, &[cell], Some(stored))?;
+        let status = self.turn.record_run(at, on_pool, code, &[cell], Some((stored, &receipt)))?;
         let place = &mut self.turn.study.steps[at];
         (place.step.self_reported, place.work.argv) =
             (place.step.self_reported || receipt.self_reported, None);
@@ -214,7 +225,7 @@ impl Hand<'_, '_> {
         let extra =
             found.keys().filter(|path| path.starts_with(&format!("{step}/")) && !listed.contains_key(*path));
         let is_elsewhere = |path: &str| {
-            !receipt.self_reported
+            receipt.event.is_some()
                 && receipt.report.files.iter().any(|it| it.bulky && format!("{step}/{}", it.path) == path)
         };
         let altered = listed

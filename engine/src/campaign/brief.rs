@@ -1,0 +1,165 @@
+//! What a proposer is told. It is made of candidates' own reasons and never of verdicts, which may
+//! have the holdout's scores.
+
+use std::fmt::Write;
+
+use muster_proto::campaign::State;
+use muster_proto::plan::Goal;
+use muster_proto::plan::campaign::Harness;
+use muster_proto::text::{self, figure};
+
+use super::search::{DEMANDING_STREAK, Search, Task, WARNING_STREAK};
+
+/// Of each list. All of a brief is part of its unit's settings.
+const LIST_BYTES: usize = 4_000;
+const TREE_BYTES: usize = 12_000;
+const BRIEF_BYTES: usize = 48_000;
+
+fn one_line(text: &str, most: usize) -> String {
+    text::clip(&text.replace(char::is_control, " "), most)
+}
+
+/// As many of `items` as fit, which come the most needed first.
+fn section(out: &mut String, title: &str, items: impl IntoIterator<Item = String>, mut room: usize) {
+    let fitting = items
+        .into_iter()
+        .take_while(|item| room.checked_sub(item.len() + 3).map(|left| room = left).is_some());
+    let list: String = fitting.map(|item| format!("- {}\n", one_line(&item, usize::MAX))).collect();
+    if !list.is_empty() {
+        _ = write!(out, "\n## {title}\n\n{list}");
+    }
+}
+
+fn standing(search: &Search, harness: &Harness) -> Vec<String> {
+    let (rules, cost, segment) = (&search.rules, search.cost, search.segment());
+    let score = |version| search.score(version).map_or("not measured yet".to_owned(), figure);
+    let mut facts = vec![
+        format!(
+            "The goal is to {} `{}`, as `{}` measures it.",
+            if rules.goal == Goal::Minimize { "lower" } else { "raise" },
+            rules.metric,
+            text::clip(&harness.evaluate.run.to_string(), 300)
+        ),
+        format!(
+            "Baseline: {}. Confirmed so far: {}. This code: {}.",
+            score(segment.baseline),
+            score(search.trunk),
+            score(search.head)
+        ),
+    ];
+    facts.extend(
+        (segment.noise.freedom > 0)
+            .then(|| format!("The noise between runs is σ = {}.", figure(segment.noise.sigma))),
+    );
+    facts.extend(rules.budget.target.map(|target| format!("The target is {}.", figure(target))));
+    let left = [
+        rules.budget.candidates.map(|most| text::count(most.saturating_sub(cost.candidates), "candidate")),
+        rules.budget.runs.map(|most| text::count(most.saturating_sub(cost.runs), "run")),
+        rules.budget.time_ms.map(|most| text::duration(most.saturating_sub(cost.time_ms))),
+        rules
+            .budget
+            .gpu_ms
+            .map(|most| format!("{} of GPU time", text::duration(most.saturating_sub(cost.gpu_ms)))),
+    ];
+    facts.push(format!("Budget left: {}.", text::some_of(left.into_iter().flatten(), 4)));
+    facts.extend(
+        harness.evaluate.timeout_ms.map(|ms| format!("A run is stopped after {}.", text::duration(ms))),
+    );
+    facts.extend((!harness.editable.is_empty()).then(|| {
+        format!(
+            "You may change only: {}. Remove any other file that you make.",
+            text::some_of(&harness.editable, 20)
+        )
+    }));
+    let protected = text::some_of(harness.protected.iter().chain(&harness.own_files), 20);
+    facts.extend(
+        (!protected.is_empty()).then(|| format!("A change to any of these is rejected: {protected}.")),
+    );
+    facts.push(format!("The tree may be {} deep.", rules.max_depth));
+    facts
+}
+
+fn plateau(search: &Search) -> Option<String> {
+    let closed = text::some_of(
+        (0..search.candidates.len()).filter(|&at| search.is_closed(at)).map(|at| &search.candidates[at].key),
+        30,
+    );
+    let closed = if closed.is_empty() {
+        closed
+    } else {
+        format!(" These parents are exhausted, and a child of theirs is rejected: {closed}.")
+    };
+    match search.streak {
+        streak @ DEMANDING_STREAK.. => Some(format!(
+            "{streak} candidates in a row were not kept. You must try another family of ideas.{closed}"
+        )),
+        streak @ WARNING_STREAK.. => Some(format!(
+            "Warning: {streak} candidates in a row were not kept. Small steps in this direction may be used up."
+        )),
+        _ => None,
+    }
+}
+
+/// For the proposal `work`, or for whoever steers.
+pub fn write(search: &Search, harness: &Harness, work: Option<usize>) -> String {
+    let mut out = include_str!("brief.md").to_owned();
+    section(&mut out, "Where the campaign stands", standing(search, harness), 2 * LIST_BYTES);
+    section(&mut out, "Plateau", plateau(search), LIST_BYTES);
+    if !harness.instructions.is_empty() {
+        _ = write!(out, "\n## Instructions\n\n{}\n", harness.instructions.trim());
+    }
+    let idea = work.and_then(|work| search.works[work].candidate).map(|at| &search.candidates[at]);
+    section(
+        &mut out,
+        "Your task is this idea",
+        idea.map(|it| format!("{}: {}", it.key, it.hypothesis)),
+        2 * LIST_BYTES,
+    );
+    section(
+        &mut out,
+        "Notes, newest first",
+        search.notes.iter().rev().map(|note| text::clip(note, LIST_BYTES - 10)),
+        LIST_BYTES,
+    );
+
+    let line = |at: usize| {
+        let it = &search.candidates[at];
+        format!(
+            "{} [{}{}] {}",
+            it.key,
+            it.state,
+            it.score.map_or(String::new(), |score| format!(", {}", figure(score))),
+            one_line(&it.hypothesis, 240)
+        )
+    };
+    let others = search
+        .open
+        .iter()
+        .filter(|&&at| search.works[at].task == Task::Propose && work.is_some_and(|own| at < own))
+        .count();
+    let rivals = (others > 0).then(|| format!("{} before yours, from much the same brief. So that yours differs, skip your first {others} ideas.", text::count(others, "proposal")));
+    section(
+        &mut out,
+        "Being tried now",
+        rivals.into_iter().chain(search.active.iter().copied().map(line)),
+        LIST_BYTES,
+    );
+    let (kept, rest): (Vec<usize>, Vec<usize>) = (0..search.candidates.len())
+        .rev()
+        .filter(|at| !search.active.contains(at))
+        .partition(|&at| matches!(search.candidates[at].state, State::Kept | State::Promoted));
+    section(
+        &mut out,
+        "The tree: what was kept, then the newest",
+        kept.into_iter().chain(rest).map(line),
+        TREE_BYTES,
+    );
+    section(&mut out, "Lessons, newest first", search.lessons().pop().unwrap_or_default(), 2 * LIST_BYTES);
+    section(
+        &mut out,
+        "From earlier work, which was not measured here",
+        harness.history.iter().rev().cloned(),
+        LIST_BYTES,
+    );
+    text::clip(&out, BRIEF_BYTES)
+}

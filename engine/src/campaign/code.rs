@@ -1,0 +1,235 @@
+//! Candidates' code, compared and merged by the hashes of its files.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use muster_proto::campaign::view::{Addition, Change};
+use muster_proto::campaign::{Input, Offer, ROOT};
+use muster_proto::files::{File, InnerPath, Link, Tree};
+use muster_proto::plan::campaign::matcher;
+use muster_proto::{Hash, Refusal, limits, text};
+
+use super::turn::Turn;
+use super::{Result, view};
+use crate::shelf::file;
+
+#[derive(Clone, PartialEq)]
+enum Entry {
+    File(File),
+    Link(Link),
+}
+
+type Entries = BTreeMap<InnerPath, Entry>;
+
+fn entries(tree: Tree) -> Entries {
+    let files = tree.files.into_iter().map(|it| (it.path.clone(), Entry::File(it)));
+    files.chain(tree.links.into_iter().map(|it| (it.path.clone(), Entry::Link(it)))).collect()
+}
+
+fn tree_of(entries: Entries, folders: Vec<InnerPath>) -> Tree {
+    let mut tree = Tree { folders, ..Tree::default() };
+    entries.into_values().for_each(|entry| match entry {
+        Entry::File(it) => tree.files.push(it),
+        Entry::Link(it) => tree.links.push(it),
+    });
+    tree
+}
+
+fn changed<'a>(one: &'a Entries, other: &'a Entries) -> BTreeSet<&'a InnerPath> {
+    one.keys().chain(other.keys()).filter(|path| one.get(path) != other.get(path)).collect()
+}
+
+/// A candidate's change, laid over the head.
+pub struct Merge {
+    merged: Entries,
+    folders: Vec<InnerPath>,
+    /// The base's, the head's and the candidate's, of each file that both have changed.
+    contested: Vec<[File; 3]>,
+    conflicts: Vec<String>,
+}
+
+impl Merge {
+    /// What its unit needs, if it needs one.
+    pub fn snapshot(&self) -> Option<Tree> {
+        let sides = |(at, all): (usize, &[File; 3])| {
+            ["base", "ours", "theirs"]
+                .into_iter()
+                .zip(all.clone())
+                .map(move |(side, it)| file(&format!("{at}/{side}"), it.sha256, it.size))
+        };
+        let files: Vec<File> = self.contested.iter().enumerate().flat_map(sides).collect();
+        (!files.is_empty() && self.conflicts.is_empty()).then(|| Tree { files, ..Tree::default() })
+    }
+
+    pub fn finish(mut self, artifacts: &[File]) -> Result<Tree, String> {
+        let is_lost = !self.conflicts.is_empty();
+        for (at, [.., theirs]) in self.contested.into_iter().enumerate().filter(|_| !is_lost) {
+            match artifacts.iter().find(|it| it.path.as_str() == at.to_string()) {
+                Some(it) => drop(self.merged.insert(
+                    theirs.path.clone(),
+                    Entry::File(File { sha256: it.sha256, size: it.size, ..theirs }),
+                )),
+                None => self.conflicts.push(theirs.path.to_string()),
+            }
+        }
+        let tree = tree_of(self.merged, self.folders);
+        if self.conflicts.is_empty() {
+            tree.check().map(|()| tree)
+        } else {
+            Err(format!("they conflict in {}", text::some_of(self.conflicts, 8)))
+        }
+    }
+}
+
+impl Turn<'_> {
+    fn tree_at(&self, version: usize) -> Result<Tree> {
+        self.shelf.tree(self.search.versions[version].code)
+    }
+
+    pub fn merge_of(&self, work: usize) -> Result<Merge> {
+        let (search, it) = (&self.search, &self.search.works[work]);
+        let origin = it.candidate.and_then(|at| search.candidates[at].origin).unwrap_or(it.version);
+        let (base, theirs, ours) = (
+            entries(self.tree_at(search.versions[origin].base.unwrap_or(origin))?),
+            entries(self.tree_at(origin)?),
+            self.tree_at(it.version)?,
+        );
+        let mut merge = Merge {
+            folders: ours.folders.clone(),
+            merged: entries(ours),
+            contested: Vec::new(),
+            conflicts: Vec::new(),
+        };
+        let is_protected = self.harness.guard();
+        for path in changed(&base, &theirs) {
+            match (base.get(path), merge.merged.get(path), theirs.get(path)) {
+                _ if is_protected(path.as_str()) => {
+                    merge.conflicts.push(format!("{path}, which is now protected"))
+                }
+                (_, ours, theirs) if ours == theirs => {}
+                (base, ours, Some(theirs)) if base == ours => {
+                    drop(merge.merged.insert(path.clone(), theirs.clone()))
+                }
+                (base, ours, None) if base == ours => drop(merge.merged.remove(path)),
+                (Some(Entry::File(base)), Some(Entry::File(ours)), Some(Entry::File(theirs))) => {
+                    merge.contested.push([base, ours, theirs].map(File::clone))
+                }
+                _ => merge.conflicts.push(path.to_string()),
+            }
+        }
+        Ok(merge)
+    }
+
+    /// `tree` as a change of the version `base`. Empty folders are the base's.
+    pub fn offer(&mut self, base: usize, tree: Tree, hypothesis: String) -> Result<(Offer, Change)> {
+        let (old, size) =
+            (self.tree_at(base)?, tree.files.iter().fold(0_u64, |sum, it| sum.saturating_add(it.size)));
+        let (folders, before, after) = (old.folders.clone(), entries(old), entries(tree));
+        let files: Vec<String> = changed(&before, &after).into_iter().map(ToString::to_string).collect();
+        let (is_protected, tree) = (self.harness.guard(), tree_of(after, folders));
+        let touched = text::some_of(files.iter().filter(|path| is_protected(path)), 8);
+        drop(is_protected);
+        let fault = match tree.check() {
+            _ if !touched.is_empty() => Some(format!("it changes what is protected: {touched}")),
+            _ if size > limits::SNAPSHOT_BYTES => Some("it is larger than a snapshot may be".to_owned()),
+            checked => checked.err(),
+        };
+        let (old_code, is_sound) = (self.search.versions[base].code, tree.check().is_ok());
+        let code = self.put_tree(if is_sound { tree } else { Tree::default() });
+        let hypothesis = if hypothesis.trim().is_empty() && !files.is_empty() {
+            format!("a change to {}", text::some_of(&files, 3))
+        } else {
+            text::clip(hypothesis.trim(), 1_000)
+        };
+        let change = Change {
+            base: view::key_of(&self.search, base),
+            trees: [old_code, code],
+            files,
+            fault: fault.clone(),
+        };
+        Ok((Offer { base, code, hypothesis, parent: None, lesson: String::new(), fault }, change))
+    }
+
+    /// How many lines one has and the other lacks.
+    fn distance(&self, one: &Entries, other: &Entries) -> Result<usize> {
+        let mut lines = HashMap::<(&InnerPath, Vec<u8>), isize>::new();
+        for path in changed(one, other) {
+            for (entry, sign) in [(one.get(path), 1), (other.get(path), -1)] {
+                let text = match entry {
+                    Some(Entry::File(it)) if it.size <= limits::MIB => self.shelf.get(it.sha256)?,
+                    Some(Entry::File(it)) => it.sha256.0.into(),
+                    _ => continue,
+                };
+                text.split(|byte| *byte == b'\n')
+                    .for_each(|line| *lines.entry((path, line.to_vec())).or_default() += sign);
+            }
+        }
+        Ok(lines.values().map(|count| count.unsigned_abs()).sum())
+    }
+
+    /// A folder was made from the baseline, the head or something between. Taken for a change of the head,
+    /// one that is older would undo what has been kept since.
+    fn base_of(&self, folder: &Entries, key: Option<&str>) -> Result<usize> {
+        let search = &self.search;
+        match key {
+            Some(ROOT) => Ok(search.segment().baseline),
+            Some(key) => search.candidates[search.find(key)?]
+                .version
+                .ok_or_else(|| Refusal::wrong_state(format!("{key} has no code"), "name another --base")),
+            None => {
+                let all = search
+                    .lineage(search.head)
+                    .map(|version| Ok((self.distance(&entries(self.tree_at(version)?), folder)?, version)));
+                Ok(all
+                    .collect::<Result<Vec<_>>>()?
+                    .into_iter()
+                    .min_by_key(|(distance, _)| *distance)
+                    .map_or(search.head, |(_, version)| version))
+            }
+        }
+    }
+
+    /// Held-out files in the folder are passed over, and so is the lack of the campaign's own file.
+    pub fn add(&mut self, addition: &Addition) -> Result<Change> {
+        let code = addition
+            .code
+            .ok_or_else(|| Refusal::bad_input("a candidate needs `code`", "use `muster campaign add`"))?;
+        let (mut folder, is_held_out) = (entries(self.shelf.tree(code)?), matcher(&self.harness.held_out));
+        folder.retain(|path, _| !is_held_out(path.as_str()));
+        let base = self.base_of(&folder, addition.base.as_deref())?;
+        for (path, entry) in entries(self.tree_at(base)?)
+            .into_iter()
+            .filter(|(path, _)| self.harness.own_files.contains(&path.to_string()))
+        {
+            folder.entry(path).or_insert(entry);
+        }
+        let (offer, change) = self.offer(base, tree_of(folder, Vec::new()), addition.hypothesis.clone())?;
+        self.keep_tree(offer.code)?;
+        self.feed(Input::Added {
+            offer: Offer { parent: addition.parent.clone(), ..offer },
+            idea: addition.idea.clone(),
+        })
+        .map(|()| change)
+    }
+
+    /// What the trunk has changed stays, where a candidate may change it. All else is as in the new snapshot.
+    pub fn rebaseline(&mut self, new: Option<(Hash, Hash)>) -> Result<()> {
+        let (mut rig, mut code) = (self.search.segment().rig, self.search.versions[self.search.trunk].code);
+        if let Some((harness, snapshot)) = new {
+            self.keep_harness(harness)?;
+            let (tree, first, trunk) =
+                (self.shelf.tree(snapshot)?, entries(self.tree_at(0)?), entries(self.shelf.tree(code)?));
+            let (folders, mut merged, is_protected) =
+                (tree.folders.clone(), entries(tree), self.harness.guard());
+            let is_candidates =
+                |path: &&InnerPath| self.search.promotions > 0 && !is_protected(path.as_str());
+            for path in changed(&first, &trunk).into_iter().filter(is_candidates) {
+                merged.remove(path);
+                merged.extend(trunk.get(path).map(|entry| (path.clone(), entry.clone())));
+            }
+            drop(is_protected);
+            let merged = self.put_tree(tree_of(merged, folders));
+            (rig, code) = (self.harness.rig(harness), self.keep_tree(merged)?);
+        }
+        self.feed(Input::Rebaselined { rig, code })
+    }
+}

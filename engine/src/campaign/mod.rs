@@ -1,0 +1,103 @@
+//! A campaign: many changes to some code are tried at once, and only a gain that holds is reported.
+//!
+//! `search` has every rule, and knows nothing of files or units. `turn` gives it what the job's receipts
+//! say, and makes units of the work that it opens. Each move records the search's inputs and verdicts in
+//! the ledger, so that replaying those inputs gives its state, and `recheck` can hold one against the other.
+
+mod brief;
+mod code;
+mod outcomes;
+mod recheck;
+pub mod search;
+mod turn;
+mod units;
+mod view;
+
+use std::sync::Arc;
+
+use muster_proto::campaign::view::{Addition, Reply, Request, Start};
+use muster_proto::campaign::{Input, Order};
+use muster_proto::plan::Plan;
+use muster_proto::{Refusal, Timestamp};
+
+pub use recheck::Recheck;
+pub use view::{summary, view};
+
+use crate::Shelf;
+use crate::queue::{Job, Move};
+use search::Search;
+use turn::Turn;
+
+type Result<T, E = Refusal> = std::result::Result<T, E>;
+
+pub fn replay<'a>(
+    search: &mut Option<Arc<Search>>,
+    inputs: impl IntoIterator<Item = &'a Input>,
+) -> Result<()> {
+    inputs.into_iter().try_for_each(|input| match search {
+        Some(search) => Arc::make_mut(search).take(input),
+        None => Search::begin(input).map(|begun| *search = Some(Arc::new(begun))),
+    })
+}
+
+/// The plan of a new campaign's job, and its first move.
+pub fn start(shelf: &mut dyn Shelf, now: Timestamp, start: &Start) -> Result<(Plan, Move)> {
+    let turn = Turn::begin(shelf, now, start)?;
+    Ok((turn.harness.plan.clone(), turn.finish()?))
+}
+
+/// For a job that is due.
+pub fn advance(job: &Job, shelf: &mut dyn Shelf, now: Timestamp) -> Result<Move> {
+    Turn::open(job, shelf, now)?.finish()
+}
+
+/// For a job whose move could not be worked out or made, and would not be the next time either.
+pub fn give_up(job: &Job, shelf: &mut dyn Shelf, why: &Refusal) -> Result<Move> {
+    turn::halt(job, shelf, why)
+}
+
+pub fn obey(
+    job: &Job,
+    shelf: &mut dyn Shelf,
+    now: Timestamp,
+    request: &Request,
+) -> Result<(Reply, Option<Move>)> {
+    let mut turn = Turn::open(job, shelf, now)?;
+    let (known, nodes, mut change) = (turn.search.verdicts.len(), turn.search.candidates.len(), None);
+    let named = match request {
+        // After `give_up`, the search itself is not blocked.
+        Request::Order(Order::Retry)
+            if turn.search.blocked().is_none()
+                && job.steering.as_ref().is_some_and(|it| it.campaign.is_none()) =>
+        {
+            None
+        }
+        Request::Order(order) => {
+            turn.feed(Input::Ordered { order: order.clone() })?;
+            match order {
+                Order::Dispatch { key } | Order::Prune { key, .. } | Order::Decide { key: Some(key), .. } => {
+                    Some(key)
+                }
+                _ => None,
+            }
+        }
+        Request::Add(addition @ Addition { idea, dry_run, .. }) => {
+            change = Some(turn.add(addition)?);
+            if *dry_run {
+                return Ok((Reply { change, ..Reply::default() }, None));
+            }
+            idea.as_ref()
+        }
+        Request::Rebaseline(new) => turn.rebaseline(*new).map(|()| None)?,
+    };
+    turn.launch()?;
+    let search = &turn.search;
+    let at =
+        named.and_then(|key| search.find(key).ok()).or((search.candidates.len() > nodes).then_some(nodes));
+    let reply = Reply {
+        row: at.map(|at| view::row(search, at)),
+        verdicts: search.verdicts[known..].to_vec(),
+        change,
+    };
+    Ok((reply, Some(turn.finish()?)))
+}

@@ -1,0 +1,181 @@
+//! What a unit that has ended means to the search. Scores come from here, and so from receipts, alone.
+
+use muster_proto::api::UnitState;
+use muster_proto::campaign::{Input, Offer, Purpose, Run};
+use muster_proto::plan::campaign::{MEMORY_METRIC, matcher};
+use muster_proto::receipt::Receipt;
+use muster_proto::role::{self, ANSWER_FILE, Answer, RECORD_FILE, Record};
+use muster_proto::{limits, text};
+
+use super::search::Task;
+use super::turn::Turn;
+use super::{Result, units};
+use crate::queue::Job;
+use crate::shelf::below;
+
+/// Of the end of a log, in a reason.
+const LINES: usize = 4;
+const LINES_BYTES: usize = 400;
+
+/// How a unit ended, with the event of its receipt.
+struct Ending {
+    receipt: Option<(u64, Receipt)>,
+    failure: Option<String>,
+}
+
+impl Turn<'_> {
+    fn last_lines(&self, receipt: &Receipt) -> Result<String> {
+        let log = receipt
+            .log
+            .as_ref()
+            .or(receipt.setup_log.as_ref())
+            .map(|log| self.shelf.get(log.sha256))
+            .transpose()?
+            .unwrap_or_default();
+        let end = String::from_utf8_lossy(&log[log.len().saturating_sub(LINES_BYTES)..]).replace('\0', "");
+        let lines: Vec<&str> = end
+            .split(['\n', '\r'])
+            .map(str::trim)
+            .filter(|line| !line.is_empty() && !line.starts_with("muster: "))
+            .collect();
+        Ok(if lines.is_empty() {
+            String::new()
+        } else {
+            format!(", after printing: {}", lines[lines.len().saturating_sub(LINES)..].join(" | "))
+        })
+    }
+
+    fn ending(&self, job: &Job, unit: &str) -> Result<Option<Ending>> {
+        if !job.has_block(unit) || units::is_open(job, unit) {
+            return Ok(None);
+        }
+        let row = job.row(job.find(unit)?);
+        let receipt =
+            row.receipt.map(|event| self.shelf.receipt(event).map(|receipt| (event, receipt))).transpose()?;
+        let printed = receipt
+            .as_ref()
+            .filter(|_| row.state != UnitState::Done)
+            .map(|(_, receipt)| self.last_lines(receipt))
+            .transpose()?;
+        let failure = (row.state != UnitState::Done).then(|| {
+            text::clip(&row.reason.unwrap_or(format!("it was {}", row.state)), 300)
+                + &printed.unwrap_or_default()
+        });
+        Ok(Some(Ending { receipt, failure }))
+    }
+
+    /// Gives nothing while the work goes on.
+    pub fn outcome(&mut self, job: &Job, work: usize) -> Result<Option<Input>> {
+        let Some(ending) = self.ending(job, &units::name(&self.search, work))? else { return Ok(None) };
+        Ok(Some(match (self.search.works[work].task, ending) {
+            (Task::Trial { purpose, .. }, ending) => {
+                return self.outcome_of_trial(job, work, purpose, ending);
+            }
+            (Task::Checks, Ending { failure: None, .. }) => Input::Passed { work },
+            (Task::Merge, Ending { failure: None, receipt: Some((_, receipt)) }) => {
+                self.conclude_merge(work, self.merge_of(work)?, &self.shelf.artifacts(&receipt)?)
+            }
+            (Task::Propose, Ending { failure: None, receipt: Some((_, receipt)) }) => {
+                Input::Proposed { work, offer: self.offer_in(work, &receipt)? }
+            }
+            (_, Ending { failure, .. }) => {
+                Input::Failed { work, why: failure.unwrap_or_default(), run: Run::default() }
+            }
+        }))
+    }
+
+    fn outcome_of_trial(
+        &mut self,
+        job: &Job,
+        work: usize,
+        purpose: Purpose,
+        mut ending: Ending,
+    ) -> Result<Option<Input>> {
+        let mut run = Run::default();
+        if let Some((_, receipt)) = &ending.receipt {
+            let reported = receipt.metrics.get(MEMORY_METRIC).map(|it| it.0 as u64);
+            run.memory_mib = reported
+                .or(receipt.gpus.iter().filter_map(|gpu| gpu.peak_vram_mib).max())
+                .unwrap_or_default();
+            (run.duration_ms, run.gpu) = (
+                receipt.duration_ms,
+                receipt.gpus.first().map(|gpu| gpu.model.clone()).filter(|_| purpose != Purpose::Holdout),
+            );
+        }
+        if let Some((_, receipt)) =
+            ending.receipt.clone().filter(|_| purpose != Purpose::Holdout && ending.failure.is_none())
+        {
+            let files = self.shelf.artifacts(&receipt)?;
+            let is_missing = |glob: &&String| {
+                !files.iter().map(|file| file.path.as_str()).any(matcher(std::slice::from_ref(glob)))
+            };
+            ending.failure = self
+                .harness
+                .required_outputs
+                .iter()
+                .find(is_missing)
+                .map(|glob| format!("it did not write {glob}"));
+            if ending.failure.is_none() && self.harness.score.is_some() {
+                match self.ending(job, &units::score_name(work))? {
+                    Some(scored) => {
+                        ending = Ending {
+                            failure: scored.failure.map(|why| format!("`score` failed: {why}")),
+                            ..scored
+                        }
+                    }
+                    None if self.has_unit(&units::score_name(work)) => return Ok(None),
+                    None => return self.launch_score(work, receipt).map(|()| None),
+                }
+            }
+        }
+        run.receipt = ending.receipt.as_ref().map(|(event, _)| *event);
+        let (metric, receipt) = (&self.search.rules.metric, ending.receipt.map(|(_, receipt)| receipt));
+        let why = match (ending.failure, receipt.as_ref().and_then(|receipt| receipt.metrics.get(metric))) {
+            (Some(why), _) => why,
+            (None, Some(value)) if value.0.is_finite() => {
+                return Ok(Some(Input::Measured { work, value: value.0, run }));
+            }
+            (None, Some(value)) => format!("its {metric} is {value}"),
+            (None, None) => format!(
+                "it printed neither `METRIC {metric}=…` nor `{metric}: …`{}",
+                receipt.map(|it| self.last_lines(&it)).transpose()?.unwrap_or_default()
+            ),
+        };
+        Ok(Some(Input::Failed { work, why, run }))
+    }
+
+    fn offer_in(&mut self, work: usize, receipt: &Receipt) -> Result<Offer> {
+        let (files, base) = (self.shelf.artifacts(receipt)?, self.search.works[work].version);
+        let read = |name: &str| {
+            let file =
+                files.iter().find(|it| it.path.as_str() == name && !it.bulky && it.size <= 16 * limits::MIB);
+            file.map(|it| self.shelf.get(it.sha256)).transpose().map(Option::unwrap_or_default)
+        };
+        let record: Record = serde_json::from_slice(&read(RECORD_FILE)?).unwrap_or_default();
+        let (hypothesis, parent, lesson) = match Answer::read(
+            role::Task::Propose,
+            serde_json::from_slice(&read(ANSWER_FILE)?).ok().as_ref(),
+            &[],
+        ) {
+            Ok(Answer::Proposal { hypothesis, parent, lesson }) => (hypothesis, parent, lesson),
+            _ => Default::default(),
+        };
+        let (changed, mut tree) =
+            (below(role::FILES, &files), self.shelf.tree(self.search.versions[base].code)?);
+        let gone: std::collections::HashSet<&str> = changed
+            .iter()
+            .map(|it| it.path.as_str())
+            .chain(record.removed.iter().map(String::as_str))
+            .collect();
+        tree.files.retain(|file| !gone.contains(file.path.as_str()));
+        tree.files.extend(changed);
+        let (offer, change) = self.offer(base, tree, hypothesis)?;
+        let idle = change
+            .files
+            .is_empty()
+            .then(|| self.last_lines(receipt))
+            .transpose()?
+            .map(|printed| format!("it changed nothing{printed}"));
+        Ok(Offer { parent, lesson, fault: offer.fault.clone().or(idle), ..offer })
+    }
+}

@@ -1,0 +1,119 @@
+//! Works every campaign's verdicts out again from a ledger alone, and holds its scores against their receipts.
+
+use std::collections::HashMap;
+
+use muster_proto::JobId;
+use muster_proto::campaign::{Input, Purpose, Record, Verdict};
+use muster_proto::ledger::{self, Entry, Event, Fault};
+use muster_proto::receipt::Receipt;
+
+use super::search::{Search, Task};
+use super::units;
+
+#[derive(Default)]
+pub struct Recheck {
+    campaigns: HashMap<JobId, Campaign>,
+    pub verdicts: u64,
+}
+
+#[derive(Default)]
+struct Campaign {
+    search: Option<Search>,
+    /// By unit, the event and the receipt that made it done.
+    done: HashMap<String, (u64, Box<Receipt>)>,
+}
+
+impl Recheck {
+    pub fn campaigns(&self) -> usize {
+        self.campaigns.len()
+    }
+
+    pub fn take(&mut self, Entry { seq, event, .. }: Entry) -> Result<(), Fault> {
+        match event {
+            Event::Receipt { verdict: ledger::Verdict::Done, receipt, .. }
+                if receipt.unit.starts_with("trial-") =>
+            {
+                self.campaigns
+                    .entry(receipt.job)
+                    .and_modify(|it| drop(it.done.insert(receipt.unit.clone(), (seq, receipt))));
+            }
+            Event::Steered { job, steering, .. } => {
+                let Some(record) = steering.campaign else { return Ok(()) };
+                self.campaigns
+                    .entry(job)
+                    .or_default()
+                    .take(&record)
+                    .map_err(|why| Fault { seq, what: format!("in the campaign {job}, {why}") })?;
+                self.verdicts += record.verdicts.len() as u64;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Campaign {
+    fn take(&mut self, record: &Record) -> Result<(), String> {
+        let known = self.search.as_ref().map_or(0, |search| search.verdicts.len());
+        for input in &record.inputs {
+            self.check_score(input)?;
+            match &mut self.search {
+                Some(search) => search.take(input),
+                None => Search::begin(input).map(|begun| self.search = Some(begun)),
+            }
+            .map_err(|refusal| refusal.message)?;
+        }
+        // Its words are left out, since their last digits may differ between machines.
+        let gist = |verdict: &Verdict| (verdict.ruling, verdict.keys.clone(), verdict.trials.clone());
+        let due = self.search.as_ref().map_or(&[][..], |search| &search.verdicts[known..]);
+        let show = |verdict: Option<&Verdict>| verdict.map_or("nothing".to_owned(), |it| format!("`{it}`"));
+        match (0..due.len().max(record.verdicts.len()))
+            .find(|&at| due.get(at).map(gist) != record.verdicts.get(at).map(gist))
+        {
+            Some(at) => Err(format!(
+                "the ledger has {}, where its rules give {}",
+                show(record.verdicts.get(at)),
+                show(due.get(at))
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// A score must be that of the trial's own receipt, of the same code and seed. A trial that has one is no crash.
+    fn check_score(&self, input: &Input) -> Result<(), String> {
+        let (Some(search), Input::Measured { work, run, .. } | Input::Failed { work, run, .. }) =
+            (&self.search, input)
+        else {
+            return Ok(());
+        };
+        let Some((it, Task::Trial { purpose, seed, .. })) = search.works.get(*work).map(|it| (it, it.task))
+        else {
+            return Ok(());
+        };
+        let (version, own) = (&search.versions[it.version], format!("{}.0", units::name(search, *work)));
+        let rig = search.segments[version.segment].rig;
+        let scorer = if rig.has_score && purpose != Purpose::Holdout {
+            format!("{}.0", units::score_name(*work))
+        } else {
+            own.clone()
+        };
+        let is_of_it = |(_, receipt): &(u64, Box<Receipt>)| {
+            receipt.params.get("seed") == Some(&seed.to_string())
+                && (purpose == Purpose::Holdout || receipt.snapshot == Some(version.code))
+        };
+        let found = self.done.get(&scorer).and_then(|(event, receipt)| {
+            Some((Some(*event), receipt.metrics.get(&search.rules.metric)?.finite()?))
+        });
+        match input {
+            Input::Measured { value, .. }
+                if found != Some((run.receipt, *value)) || !self.done.get(&own).is_some_and(is_of_it) =>
+            {
+                Err(format!("the score {value} of {own} is not in its receipt"))
+            }
+            Input::Failed { .. } if found.is_some() && !rig.requires_outputs => {
+                Err(format!("{own} is called a crash, and its receipt has a score"))
+            }
+            _ => Ok(()),
+        }
+    }
+}

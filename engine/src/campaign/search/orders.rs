@@ -1,0 +1,170 @@
+//! What a person or a steering agent asks of the search.
+
+use muster_proto::campaign::{Choice, Order, Purpose, ROOT, Ruling, State, StopReason};
+use muster_proto::{Refusal, limits};
+
+use super::{Result, Search};
+
+/// Ideas and notes cost no budget, and all are replayed.
+const IDEAS_AND_NOTES: usize = 20_000;
+
+fn checked<'a>(text: &'a str, what: &str) -> Result<&'a str> {
+    match text.trim() {
+        text if text.is_empty() || text.len() > limits::MESSAGE_BYTES => Err(Refusal::bad_input(
+            format!("{what} is empty, or longer than 4 KiB"),
+            "write a sentence or two",
+        )),
+        text => Ok(text),
+    }
+}
+
+fn nothing_waits(what: impl std::fmt::Display) -> Refusal {
+    Refusal::wrong_state(
+        format!("{what}"),
+        "`muster campaign brief` lists the commands that it would take now",
+    )
+}
+
+impl Search {
+    pub(super) fn obey(&mut self, order: &Order) -> Result {
+        match order {
+            Order::Idea { .. } | Order::Note { .. }
+                if self.candidates.len() + self.notes.len() >= IDEAS_AND_NOTES =>
+            {
+                return Err(Refusal::bad_input(
+                    format!("the campaign has {IDEAS_AND_NOTES} ideas and notes"),
+                    "start another",
+                ));
+            }
+            Order::Idea { hypothesis, parent } => {
+                _ = self.add_node(self.checked_parent(parent.as_deref())?, checked(hypothesis, "the idea")?)
+            }
+            Order::Dispatch { key } => self.dispatch(key)?,
+            Order::Prune { key, reason } => self.prune(self.find(key)?, checked(reason, "the reason")?)?,
+            Order::Note { text, key: None } => self.notes.push(checked(text, "the note")?.to_owned()),
+            Order::Note { text, key: Some(key) } => {
+                self.learn(self.find(key)?, checked(text, "the note")?.to_owned())
+            }
+            Order::Decide { key, choice, message } => {
+                let message = Some(message)
+                    .filter(|it| !it.trim().is_empty())
+                    .map(|it| checked(it, "the message"))
+                    .transpose()?;
+                self.choose(key.as_deref(), *choice)?;
+                self.notes.extend(message.map(str::to_owned));
+            }
+            Order::Stop { now } => {
+                self.begin_to_stop(StopReason::Stopped, "somebody ran `muster campaign stop`".to_owned());
+                let is_held = |search: &Search, at| {
+                    search.waits_for_dispatch(at)
+                        || search.candidates[at].is_undecided
+                        || search.broken.is_some()
+                };
+                self.abandon(|search, at| *now || is_held(search, at), "the campaign was stopped first");
+            }
+            Order::Retry if self.blocked().is_none() => {
+                return Err(nothing_waits("the campaign is not blocked by a failure"));
+            }
+            Order::Retry => {
+                (self.broken, self.trunk_crashes) = (None, 0);
+                self.proposer.forgive();
+            }
+        }
+        Ok(())
+    }
+
+    fn dispatch(&mut self, key: &str) -> Result {
+        let at = self.pending_leaf(key)?;
+        if self.is_idea(at) && (!self.segment().rig.has_proposer || self.stop.is_some()) {
+            return Err(Refusal::wrong_state(
+                format!("{key} has no code, and no proposer will write any"),
+                format!("give it code with `muster campaign add JOB DIR --idea {key}`"),
+            ));
+        }
+        self.candidates[at].is_dispatched = true;
+        Ok(())
+    }
+
+    fn choose(&mut self, key: Option<&str>, choice: Choice) -> Result {
+        let at = key.filter(|key| *key != ROOT).map(|key| self.find(key)).transpose()?;
+        let is_undecided = at.is_some_and(|at| self.candidates[at].is_undecided);
+        let is_of_promotion =
+            self.waits_for_approval() && at.is_none_or(|at| self.candidates[at].state == State::Kept);
+        match (choice, at, key) {
+            (Choice::Rebaseline, ..) => {
+                self.rebaseline(self.segment().rig, self.versions[self.trunk].code)?
+            }
+            (Choice::Rewind, ..) => self.rewind(at, key.is_some())?,
+            (Choice::Approve | Choice::Keep, ..) if is_of_promotion => self.promote(),
+            (Choice::Discard, ..) if is_of_promotion => {
+                self.roll_back("a person has refused it".to_owned(), Vec::new())
+            }
+            (Choice::Approve, None, _) if self.waits_for_direction() => {
+                (self.proposer.allowed, self.proposer.is_asking) = (self.rules.parallel, false)
+            }
+            (Choice::Approve, Some(_), Some(key)) if !is_undecided => self.dispatch(key)?,
+            (Choice::Discard, Some(at), _) if self.active.contains(&at) => {
+                self.withdraw(|work| work.candidate == Some(at));
+                let trials =
+                    self.candidates[at].version.map(|version| self.versions[version].screens.clone());
+                self.decide(
+                    at,
+                    State::Discarded,
+                    "a person has discarded it".to_owned(),
+                    trials.unwrap_or_default(),
+                );
+            }
+            (Choice::Keep | Choice::Approve | Choice::More, Some(at), _) if is_undecided => {
+                let (runs, candidate) = (
+                    self.candidates[at].version.map_or(0, |it| self.versions[it].screens.len()),
+                    &mut self.candidates[at],
+                );
+                (candidate.has_won, candidate.wanted_runs) =
+                    if choice == Choice::More { (false, runs + 2) } else { (true, 0) };
+                candidate.is_undecided = false;
+            }
+            _ => {
+                return Err(nothing_waits(format_args!(
+                    "{} does not wait for `{choice}`",
+                    key.unwrap_or("the campaign")
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Back to the code of a candidate in the trunk, or to the baseline. With no key, by one change.
+    fn rewind(&mut self, to: Option<usize>, is_named: bool) -> Result {
+        let baseline = self.segment().baseline;
+        let is_meant =
+            |at: &usize| if is_named { self.versions[*at].candidate == to } else { *at != self.trunk };
+        let target = self
+            .lineage(self.trunk)
+            .take_while(|at| *at >= baseline)
+            .find(is_meant)
+            .filter(|at| *at != self.head);
+        let target = target.ok_or_else(|| {
+            Refusal::wrong_state(
+                "the trunk has no such earlier state in this segment",
+                "name a promoted candidate, or 0 for the baseline",
+            )
+        })?;
+        let undone: Vec<usize> = self
+            .lineage(self.head)
+            .take_while(|at| *at != target)
+            .filter_map(|at| self.versions[at].candidate)
+            .collect();
+        for &at in &undone {
+            (self.candidates[at].state, self.candidates[at].reason) =
+                (State::Discarded, Some("a person has undone it".to_owned()));
+        }
+        self.rule(Ruling::RolledBack, &undone, "a person has rewound the trunk".to_owned(), Vec::new());
+        self.promotion = None;
+        self.withdraw(|work| {
+            matches!(work.purpose(), Some(Purpose::Baseline | Purpose::Confirm | Purpose::Holdout))
+        });
+        self.drop_head(target);
+        self.rest_on(target);
+        Ok(())
+    }
+}

@@ -1,0 +1,312 @@
+//! From the head to the trunk: fresh seeds, the holdout, and a person's approval.
+//!
+//! The search goes on meanwhile, on top of the version that is being tested.
+
+use muster_proto::campaign::{Approval, Keep, Purpose, Ruling, State};
+use muster_proto::text::{self, figure};
+
+use super::stats::{Noise, mean};
+use super::{Search, Task};
+
+/// `confirmed` tests its head after this many candidates, and then after the last number each time.
+const BATCHES: [u32; 3] = [25, 50, 75];
+/// The runs a side after which it looks, and the t below which it then gives up.
+pub const LOOKS: [(usize, f64); 4] = [(2, 0.0), (4, 0.7), (6, 1.2), (9, f64::INFINITY)];
+/// The chance of any false promotion in a whole campaign. Test k gets the share `SPREAD / ((k + SPREAD - 1)(k + SPREAD))`,
+/// and those add up to 1 however long it runs. A test's share is split evenly among its looks.
+const ERROR_BUDGET: f64 = 0.05;
+const SPREAD: f64 = 4.0;
+const HOLDOUT_RUNS: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Phase {
+    Look(usize),
+    Holdout,
+    Approval,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Promotion {
+    challenger: usize,
+    phase: Phase,
+    /// How many repeats the trunk had before, and how many works there were.
+    first: usize,
+    first_work: usize,
+    /// Both sides run the same fresh seeds.
+    seeds: Vec<u64>,
+    evidence: Vec<String>,
+}
+
+impl Search {
+    /// The most runs that one promotion takes.
+    pub(super) fn promotion_runs(&self) -> u32 {
+        let looks = if self.rules.keep == Keep::Confirmed { LOOKS[LOOKS.len() - 1].0 } else { 0 };
+        2 * (looks + if self.segment().rig.has_holdout { self.holdout_runs() } else { 0 }) as u32
+    }
+
+    fn holdout_runs(&self) -> usize {
+        if self.rules.keep == Keep::Confirmed && self.segment().noise.sigma > 0.0 { HOLDOUT_RUNS } else { 1 }
+    }
+
+    pub(super) fn meets_target(&self, version: usize) -> bool {
+        self.rules
+            .budget
+            .target
+            .zip(self.versions[version].reference)
+            .is_some_and(|(target, score)| self.gain(score, target) >= 0.0)
+    }
+
+    pub(super) fn consider_promotion(&mut self) {
+        let is_batch_full = self.since_test >= BATCHES[(self.tests as usize).min(BATCHES.len() - 1)];
+        let is_last_chance =
+            (self.stop.is_some() || self.proposer.blocked.is_some()) && self.active.is_empty();
+        let is_due = self.rules.keep != Keep::Confirmed
+            || is_last_chance
+            || self.meets_target(self.head)
+            || (is_batch_full && self.stop.is_none() && !self.is_near_the_end());
+        if !is_due || self.promotion.is_some() || self.versions[self.trunk].reference.is_none() {
+            return;
+        }
+        if self.head == self.trunk {
+            if is_batch_full && self.rules.keep == Keep::Confirmed && self.stop.is_none() {
+                self.since_test = 0;
+                self.post_sentinel();
+            }
+            return;
+        }
+        let phase = if self.rules.keep == Keep::Confirmed { Phase::Look(0) } else { Phase::Holdout };
+        let first = self.versions[self.trunk].repeats.len();
+        self.segment_mut().wanted = first;
+        self.promotion = Some(Promotion {
+            challenger: self.head,
+            phase,
+            first,
+            first_work: self.works.len(),
+            seeds: Vec::new(),
+            evidence: Vec::new(),
+        });
+        (self.tests, self.since_test) = (self.tests + 1, 0);
+        self.conclude_promotion();
+    }
+
+    /// The challenger's trials of this promotion, and the trunk's.
+    fn sides(&self, promotion: &Promotion) -> [Vec<usize>; 2] {
+        let fresh = |repeats: &[usize]| {
+            repeats.iter().copied().filter(|&at| self.works[at].purpose() == Some(Purpose::Confirm)).collect()
+        };
+        [
+            fresh(&self.versions[promotion.challenger].repeats),
+            fresh(&self.versions[self.trunk].repeats[promotion.first..]),
+        ]
+    }
+
+    pub(super) fn dispatch_promotion(&mut self) {
+        while let Some((task, version)) =
+            self.next_of_promotion().filter(|_| self.has_slot() && self.affords(1))
+        {
+            if let (Task::Trial { seed, .. }, Some(promotion)) = (task, &mut self.promotion)
+                && seed == self.next_seed
+            {
+                promotion.seeds.push(seed);
+                self.next_seed += 1;
+            }
+            self.start(task, version, None);
+        }
+    }
+
+    fn next_of_promotion(&self) -> Option<(Task, usize)> {
+        let promotion = self.promotion.as_ref()?;
+        match promotion.phase {
+            Phase::Look(look) => self.next_confirmation(promotion, LOOKS[look].0),
+            // The trunk goes first, so that a holdout which is itself broken blocks the campaign, and undoes no gain.
+            Phase::Holdout if self.versions[self.trunk].held_out.is_empty() => self.next_holdout(self.trunk),
+            Phase::Holdout => {
+                self.next_holdout(promotion.challenger).or_else(|| self.next_holdout(self.trunk))
+            }
+            Phase::Approval => None,
+        }
+    }
+
+    fn open_trials(&self, version: usize, purpose: Purpose) -> impl Iterator<Item = usize> {
+        let is_meant = move |at: &usize| {
+            self.works[*at].version == version && self.works[*at].purpose() == Some(purpose)
+        };
+        self.open.iter().copied().filter(is_meant)
+    }
+
+    /// The sides take turns, so that a drift hits both.
+    fn next_confirmation(&self, promotion: &Promotion, runs: usize) -> Option<(Task, usize)> {
+        let sides = self.sides(promotion).into_iter().zip([promotion.challenger, self.trunk]);
+        let begun = sides.map(|(done, version)| {
+            (done.len() + self.open_trials(version, Purpose::Confirm).count(), version)
+        });
+        let (_, version) = begun.min_by_key(|(begun, _)| *begun).filter(|(begun, _)| *begun < runs)?;
+        // A seed on which the trunk crashed is not tried again.
+        let task = |seed| Task::Trial { purpose: Purpose::Confirm, seed, after: None };
+        let works = &self.works[promotion.first_work..];
+        let is_used = |seed: u64| works.iter().any(|it| it.version == version && it.task == task(seed));
+        let seed = promotion.seeds.iter().copied().find(|&seed| !is_used(seed));
+        Some((task(seed.unwrap_or(self.next_seed)), version))
+    }
+
+    /// Each follows one of the version's newest trials.
+    fn next_holdout(&self, version: usize) -> Option<(Task, usize)> {
+        let it = &self.versions[version];
+        let begun: Vec<usize> =
+            self.open_trials(version, Purpose::Holdout).chain(it.held_out.clone()).collect();
+        let follows = |at: usize, trial| matches!(self.works[at].task, Task::Trial { after, .. } if after == Some(trial));
+        let mut trials = it.screens.iter().chain(&it.repeats).rev().copied();
+        let after = trials.find(|&trial| !begun.iter().any(|&at| follows(at, trial)))?;
+        let Task::Trial { seed, .. } = self.works[after].task else { return None };
+        let task = Task::Trial { purpose: Purpose::Holdout, seed, after: Some(after) };
+        (begun.len() < self.holdout_runs()).then_some((task, version))
+    }
+
+    fn advance_promotion(&mut self, phase: Phase, evidence: Option<String>) {
+        if let Some(promotion) = &mut self.promotion {
+            promotion.phase = phase;
+            promotion.evidence.extend(evidence);
+        }
+        self.conclude_promotion();
+    }
+
+    pub(super) fn conclude_promotion(&mut self) {
+        let Some(promotion) = self.promotion.clone() else { return };
+        let is_waiting =
+            self.count_open(|work| matches!(work.purpose(), Some(Purpose::Confirm | Purpose::Holdout))) > 0;
+        match promotion.phase {
+            Phase::Holdout if !self.segment().rig.has_holdout => self.pass(None),
+            _ if is_waiting => {}
+            _ if self.next_of_promotion().is_some() && self.is_spent(1) => {
+                self.roll_back("the budget ran out before it was confirmed".to_owned(), Vec::new())
+            }
+            _ if self.next_of_promotion().is_some() => {}
+            Phase::Look(look) => self.look(&promotion, look),
+            Phase::Holdout => {
+                let [own, trunks] = [promotion.challenger, self.trunk]
+                    .map(|version| mean(&self.values(&self.versions[version].held_out)));
+                let found = format!("held out, {} against {}", figure(own), figure(trunks));
+                if self.gain(own, trunks) > 0.0 {
+                    self.pass(Some(found))
+                } else {
+                    self.roll_back(found, Vec::new())
+                }
+            }
+            Phase::Approval => {}
+        }
+    }
+
+    fn look(&mut self, promotion: &Promotion, look: usize) {
+        let ((runs, least_t), sides) =
+            (LOOKS[look], self.sides(promotion).map(|trials| self.values(&trials)));
+        let ([own, trunks], pooled) = (sides.each_ref().map(|values| mean(values)), self.segment().noise);
+        // An outlier among these runs widens their own spread, and so cannot pass for a gain.
+        let noise = Noise { sigma: pooled.sigma.max(Noise::pooled(sides).sigma), ..pooled };
+        let ((t, p), k) = (noise.test(self.gain(own, trunks), [runs; 2]), f64::from(self.tests));
+        let alpha = ERROR_BUDGET * SPREAD / ((k + SPREAD - 1.0) * (k + SPREAD)) / LOOKS.len() as f64;
+        let test = if noise.sigma > 0.0 {
+            format!("t = {t:.2}, p = {p:.1e}, to be under {alpha:.1e}")
+        } else {
+            "no noise".to_owned()
+        };
+        let found =
+            format!("{} against {} on {runs} fresh seeds a side ({test})", figure(own), figure(trunks));
+        match () {
+            () if p < alpha => self.advance_promotion(Phase::Holdout, Some(found)),
+            () if t <= least_t => self.roll_back(found, Vec::new()),
+            () => self.advance_promotion(Phase::Look(look + 1), None),
+        }
+    }
+
+    /// The candidates from the trunk up to the challenger, and the trials on which they stand or fall.
+    fn batch(&self, promotion: &Promotion) -> (Vec<usize>, Vec<usize>) {
+        let mut candidates: Vec<usize> = self
+            .lineage(promotion.challenger)
+            .take_while(|at| *at != self.trunk)
+            .filter_map(|at| self.versions[at].candidate)
+            .collect();
+        candidates.reverse();
+        let held_out =
+            [promotion.challenger, self.trunk].map(|version| self.versions[version].held_out.clone());
+        (
+            candidates,
+            [
+                self.sides(promotion).concat(),
+                held_out
+                    .into_iter()
+                    .filter(|_| !matches!(promotion.phase, Phase::Look(_)))
+                    .flatten()
+                    .collect(),
+            ]
+            .concat(),
+        )
+    }
+
+    fn pass(&mut self, evidence: Option<String>) {
+        self.advance_promotion(Phase::Approval, evidence);
+        match self.promotion.clone().filter(|_| self.rules.approval == Approval::Review) {
+            Some(promotion) => {
+                let (candidates, trials) = self.batch(&promotion);
+                self.rule(
+                    Ruling::Waits,
+                    &candidates,
+                    format!("a promotion needs approval. {}", promotion.evidence.join("; "))
+                        .trim_end()
+                        .to_owned(),
+                    trials,
+                );
+            }
+            None => self.promote(),
+        }
+    }
+
+    pub fn waits_for_approval(&self) -> bool {
+        self.promotion.as_ref().is_some_and(|promotion| promotion.phase == Phase::Approval)
+    }
+
+    pub(super) fn promote(&mut self) {
+        let Some(promotion) = self.promotion.take() else { return };
+        let ((candidates, trials), old) = (self.batch(&promotion), self.trunk);
+        candidates.iter().for_each(|&at| self.candidates[at].state = State::Promoted);
+        let why = if promotion.evidence.is_empty() {
+            format!("`{}` asks for no more than its keep", self.rules.keep)
+        } else {
+            promotion.evidence.join("; ")
+        };
+        self.rule(Ruling::Promoted, &candidates, why, trials);
+        let reference = self.versions[promotion.challenger].reference;
+        self.rest_on(promotion.challenger);
+        if self.rules.keep != Keep::Confirmed {
+            self.versions[self.trunk].reference = reference;
+        }
+        (self.promotions, self.trunk_crashes) = (self.promotions + 1, 0);
+        self.reopen_if_drifted(old, promotion.first);
+    }
+
+    /// Proposers are told only that the batch fell, since `why` may have the holdout's scores.
+    pub(super) fn roll_back(&mut self, why: String, more_trials: Vec<usize>) {
+        let Some(promotion) = self.promotion.take() else { return };
+        let (candidates, trials) = self.batch(&promotion);
+        let others = if candidates.len() > 1 {
+            format!(", with {}", text::count(candidates.len() - 1, "other"))
+        } else {
+            String::new()
+        };
+        for &at in &candidates {
+            let reason = format!("it was kept at first{others}, and that gain did not hold");
+            self.learn(at, reason.clone());
+            (self.candidates[at].state, self.candidates[at].reason) = (State::Discarded, Some(reason));
+        }
+        self.rule(
+            Ruling::RolledBack,
+            &candidates,
+            [promotion.evidence, vec![why]].concat().join("; "),
+            [trials, more_trials].concat(),
+        );
+        self.withdraw(|work| matches!(work.purpose(), Some(Purpose::Confirm | Purpose::Holdout)));
+        self.drop_head(self.trunk);
+        if self.rules.keep == Keep::Confirmed && !self.reopen_if_drifted(self.trunk, promotion.first) {
+            self.rest_on(self.trunk);
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! One move in the making: the search as it is told things, and the units and files that go with that.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use muster_proto::campaign::view::Start;
+use muster_proto::campaign::{Input, Record};
+use muster_proto::files::{Tree, to_json};
+use muster_proto::plan::Plan;
+use muster_proto::plan::campaign::Harness;
+use muster_proto::steering::{Course, Steering};
+use muster_proto::{Hash, Refusal, Timestamp};
+
+use super::search::Search;
+use super::{Result, units, view};
+use crate::Shelf;
+use crate::queue::{Job, Move};
+
+pub struct Turn<'a> {
+    pub search: Search,
+    /// Of the newest segment.
+    pub harness: Arc<Harness>,
+    /// Absent as it starts.
+    pub job: Option<&'a Job>,
+    pub shelf: &'a mut dyn Shelf,
+    pub plans: Vec<(Plan, Option<Hash>)>,
+    began: Timestamp,
+    inputs: Vec<Input>,
+    kept: BTreeSet<Hash>,
+}
+
+pub fn search_of(job: &Job) -> Result<&Search> {
+    job.search.as_deref().ok_or_else(|| {
+        Refusal::wrong_state(format!("{} is not a campaign", job.id), "`muster campaign start` makes one")
+    })
+}
+
+/// A move that only blocks the job. The search is told nothing, so `retry` goes on from where it was.
+pub fn halt(job: &Job, shelf: &mut dyn Shelf, why: &Refusal) -> Result<Move> {
+    let state = Hash::of(&to_json(&job.steering.as_ref().map(|it| it.state)));
+    let steering = Steering {
+        course: Course::Blocked,
+        state,
+        counts: None,
+        study: None,
+        campaign: None,
+        seen: u64::MAX,
+        wake_at: None,
+    };
+    Ok(Move {
+        plans: Vec::new(),
+        steering,
+        notes: vec![format!("blocked: {why}")],
+        keeps: shelf.put_list(&BTreeSet::new()),
+        cancels: Vec::new(),
+    })
+}
+
+impl<'a> Turn<'a> {
+    pub fn begin(shelf: &'a mut dyn Shelf, now: Timestamp, start: &Start) -> Result<Turn<'a>> {
+        let harness: Arc<Harness> = shelf.decode(start.harness, "the campaign's file")?;
+        let first = Input::Begin {
+            rules: Box::new(start.rules.clone()),
+            rig: harness.rig(start.harness),
+            code: start.code,
+        };
+        let search = Search::begin(&first)?;
+        let mut turn = Turn {
+            search,
+            harness,
+            job: None,
+            shelf,
+            plans: Vec::new(),
+            began: now,
+            inputs: vec![first],
+            kept: BTreeSet::new(),
+        };
+        turn.keep_harness(start.harness)?;
+        turn.keep_tree(start.code).map(|_| turn)
+    }
+
+    /// Tells the search the time, and the end of each of its units.
+    pub fn open(job: &'a Job, shelf: &'a mut dyn Shelf, now: Timestamp) -> Result<Turn<'a>> {
+        let search = search_of(job)?.clone();
+        let harness = shelf.decode(search.segment().rig.harness, "the campaign's file")?;
+        let mut turn = Turn {
+            search,
+            harness,
+            job: Some(job),
+            shelf,
+            plans: Vec::new(),
+            began: job.submitted,
+            inputs: Vec::new(),
+            kept: BTreeSet::new(),
+        };
+        if !turn.search.ended {
+            turn.feed(Input::Clock {
+                ms: (now.as_millisecond() - job.submitted.as_millisecond()).max(0) as u64,
+            })?;
+        }
+        for work in turn.search.open.clone() {
+            if turn.search.open.contains(&work)
+                && let Some(input) = turn.outcome(job, work)?
+            {
+                turn.feed(input)?;
+            }
+        }
+        Ok(turn)
+    }
+
+    pub fn feed(&mut self, input: Input) -> Result<()> {
+        self.search.take(&input).map(|()| self.inputs.push(input))
+    }
+
+    pub fn put(&mut self, bytes: Vec<u8>) -> Hash {
+        let hash = self.shelf.put(bytes);
+        self.kept.insert(hash);
+        hash
+    }
+
+    /// Its files are those of stored trees and of receipts, which the ledger names already.
+    pub fn put_tree(&mut self, mut tree: Tree) -> Hash {
+        self.put(tree.encode())
+    }
+
+    /// For a tree that a client has uploaded.
+    pub fn keep_tree(&mut self, hash: Hash) -> Result<Hash> {
+        self.kept.extend(self.shelf.tree(hash)?.files.iter().map(|file| file.sha256).chain([hash]));
+        Ok(hash)
+    }
+
+    pub fn keep_harness(&mut self, hash: Hash) -> Result<()> {
+        self.harness = self.shelf.decode(hash, "the campaign's file")?;
+        self.kept.insert(hash);
+        self.harness.held_out_files.map(|tree| self.keep_tree(tree)).transpose().map(drop)
+    }
+
+    pub fn finish(mut self) -> Result<Move> {
+        self.launch()?;
+        let (search, before) = (&self.search, self.job.and_then(|job| job.search.as_deref()));
+        let withdrawn = before.into_iter().flat_map(|before| before.open.difference(&search.open));
+        let is_open = |unit: &String| self.job.is_some_and(|job| units::is_open(job, unit));
+        let cancels: Vec<String> = withdrawn
+            .flat_map(|&work| [units::name(search, work), units::score_name(work)])
+            .filter(is_open)
+            .collect();
+        let course = match () {
+            () if search.ended => Course::Ended,
+            () if search.open.is_empty()
+                && (search.blocked().is_some() || !view::waits(search, "").is_empty()) =>
+            {
+                Course::Blocked
+            }
+            () => Course::Searching,
+        };
+        let verdicts = search.verdicts[before.map_or(0, |before| before.verdicts.len())..].to_vec();
+        let record = Record { inputs: self.inputs, verdicts };
+        let state =
+            Hash::of(&to_json(&(self.job.and_then(|job| Some(job.steering.as_ref()?.state)), &record)));
+        let wake_at = search
+            .wake_ms()
+            .and_then(|ms| Timestamp::from_millisecond(self.began.as_millisecond() + ms as i64).ok());
+        let seen = self.job.map_or(0, |job| job.steered_ends) + cancels.len() as u64;
+        let steering =
+            Steering { course, state, counts: None, study: None, campaign: Some(record), seen, wake_at };
+        Ok(Move {
+            plans: self.plans,
+            steering,
+            notes: Vec::new(),
+            keeps: self.shelf.put_list(&self.kept),
+            cancels,
+        })
+    }
+}

@@ -1,0 +1,213 @@
+//! The unit that carries out each piece of the search's work.
+
+use std::sync::Arc;
+
+use muster_proto::api::UnitState;
+use muster_proto::campaign::{Input, Purpose};
+use muster_proto::files::{Tree, to_json};
+use muster_proto::plan::campaign::{matcher, trial_cells};
+use muster_proto::plan::{Block, Command, Plan, Spec};
+use muster_proto::receipt::{self, Receipt};
+use muster_proto::role::{self, Assignment};
+
+use super::code::Merge;
+use super::search::{Search, Task};
+use super::turn::Turn;
+use super::{Result, brief, view};
+use crate::queue::Job;
+
+/// Each folder has three versions of one file. One that conflicts leaves no artifact.
+const MERGE: &str = r#"command -v git >/dev/null || { echo "git is not on this worker"; exit 127; }
+for file in *; do git merge-file -p "$file/ours" "$file/base" "$file/theirs" >merged && mv merged "$MUSTER_OUT/$file"; done; rm -f merged"#;
+/// With no `timeout`, a run may take ten times as long as the baseline's, and at least this long.
+const LEAST_TIMEOUT_MS: u64 = 600_000;
+
+pub fn name(search: &Search, work: usize) -> String {
+    let kind = match search.works[work].task {
+        Task::Trial { .. } => "trial",
+        Task::Checks => "checks",
+        Task::Merge => "merge",
+        Task::Propose => "propose",
+    };
+    format!("{kind}-{work}")
+}
+
+pub fn score_name(work: usize) -> String {
+    format!("trial-{work}-score")
+}
+
+pub fn is_open(job: &Job, unit: &str) -> bool {
+    job.find(unit).is_ok_and(|index| matches!(job.unit_state(index), UnitState::Pending | UnitState::Running))
+}
+
+impl Turn<'_> {
+    pub fn has_unit(&self, id: &str) -> bool {
+        self.job.is_some_and(|job| job.has_block(id))
+            || self.plans.iter().any(|(plan, _)| plan.units[0].id == id)
+    }
+
+    /// Gives each open work that has no unit one. A merge may need none, and open more work.
+    pub fn launch(&mut self) -> Result<()> {
+        while let Some(work) =
+            self.search.open.iter().copied().find(|&work| !self.has_unit(&name(&self.search, work)))
+        {
+            let (id, it) = (name(&self.search, work), self.search.works[work].clone());
+            let code = self.search.versions[it.version].code;
+            match it.task {
+                Task::Trial { after: Some(after), .. } => self.launch_holdout(work, after)?,
+                Task::Trial { .. } => {
+                    self.add_unit(self.trial(id, work, self.harness.evaluate.clone()), code)
+                }
+                Task::Checks => self.harness.checks.clone().into_iter().for_each(|spec| {
+                    self.add_unit(Block::new(id.clone(), self.with_timeout(spec).into()), code)
+                }),
+                Task::Merge => self.launch_merge(id, work)?,
+                Task::Propose => self.launch_proposal(id, work)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn add_unit(&mut self, block: Block, snapshot: muster_proto::Hash) {
+        let setup = self.harness.plan.setup.clone().filter(|_| !block.id.starts_with("merge"));
+        self.plans.push((Plan { setup, ..Plan::new("campaign".to_owned(), vec![block]) }, Some(snapshot)));
+    }
+
+    fn with_timeout(&self, spec: Spec) -> Spec {
+        let baselines = &self.search.versions[self.search.segment().baseline].repeats;
+        let longest = baselines.iter().map(|&at| self.search.works[at].run.duration_ms).max();
+        Spec { timeout_ms: spec.timeout_ms.or(longest.map(|ms| (10 * ms).max(LEAST_TIMEOUT_MS))), ..spec }
+    }
+
+    /// It runs only on the segment's model of GPU, and what confirms goes before what screens.
+    fn trial(&self, id: String, work: usize, spec: Spec) -> Block {
+        let (mut spec, it) = (self.with_timeout(spec), &self.search.works[work]);
+        let Task::Trial { purpose, seed, .. } = it.task else { return Block::new(id, spec.into()) };
+        if let Some(model) = self.search.segment().gpu.as_ref().filter(|_| spec.ask.gpus > 0) {
+            spec.ask.requires.insert("gpu".to_owned(), vec![format!("={model}")]);
+        }
+        spec.priority = spec.priority.saturating_add(i32::from(purpose != Purpose::Screen));
+        let cells = trial_cells(&view::key_of(&self.search, it.version), purpose.as_str(), seed);
+        Block { cells: Some(Arc::new(cells)), ..Block::new(id, spec.into()) }
+    }
+
+    /// A unit that gets a trial's artifacts in `$MUSTER_IN/evaluate`. Those that the campaign's file names
+    /// are in its working folder too, where they replace nothing.
+    fn add_after(&mut self, mut block: Block, mut tree: Tree, trial: Receipt) -> Result<()> {
+        let is_named = matcher(&self.harness.evaluate.outputs);
+        for file in self
+            .shelf
+            .artifacts(&trial)?
+            .into_iter()
+            .filter(|it| !it.bulky && is_named(it.path.as_str()))
+            .take(1_000)
+        {
+            tree.files.push(file);
+            tree.check().map_err(|_| tree.files.pop()).ok();
+        }
+        let worker = (trial.files.bulky_size() > 0).then_some(trial.worker);
+        let input = receipt::Input {
+            unit: trial.unit,
+            folder: "evaluate".to_owned(),
+            state: UnitState::Done,
+            params: trial.params,
+            metrics: trial.metrics,
+            files: trial.files,
+            worker,
+        };
+        block.inputs = Some(self.put(to_json(&[input])));
+        let snapshot = self.put_tree(tree);
+        self.add_unit(block, snapshot);
+        Ok(())
+    }
+
+    /// In the code of the baseline, so that nothing of a candidate's runs in it.
+    pub fn launch_score(&mut self, work: usize, trial: Receipt) -> Result<()> {
+        let tree = self.shelf.tree(self.search.versions[self.search.segment().baseline].code)?;
+        self.harness
+            .score
+            .clone()
+            .map_or(Ok(()), |spec| self.add_after(self.trial(score_name(work), work, spec), tree, trial))
+    }
+
+    fn launch_holdout(&mut self, work: usize, after: usize) -> Result<()> {
+        let mut tree = self.shelf.tree(self.search.versions[self.search.works[work].version].code)?;
+        tree.files.extend(
+            self.harness
+                .held_out_files
+                .map(|files| self.shelf.tree(files))
+                .transpose()?
+                .into_iter()
+                .flat_map(|it| it.files),
+        );
+        let event = self.job.and_then(|job| job.receipt(job.find(&name(&self.search, after)).ok()?, None));
+        match (event, self.harness.holdout.clone(), tree.check()) {
+            (Some(event), Some(spec), Ok(())) => self.add_after(
+                self.trial(name(&self.search, work), work, spec),
+                tree,
+                self.shelf.receipt(event)?,
+            ),
+            _ => self.feed(Input::Failed {
+                work,
+                why: "its files clash with the held-out ones".to_owned(),
+                run: Default::default(),
+            }),
+        }
+    }
+
+    /// Only files that both sides have changed need a unit.
+    fn launch_merge(&mut self, id: String, work: usize) -> Result<()> {
+        let merge = self.merge_of(work)?;
+        match merge.snapshot() {
+            Some(tree) => {
+                let spec = Spec {
+                    kind: self.harness.evaluate.kind.clone(),
+                    priority: self.harness.evaluate.priority.saturating_add(1),
+                    timeout_ms: Some(LEAST_TIMEOUT_MS),
+                    ..Spec::new(Command::Shell(MERGE.to_owned()))
+                };
+                let snapshot = self.put_tree(tree);
+                self.add_unit(Block::new(id, spec.into()), snapshot);
+                Ok(())
+            }
+            None => {
+                let input = self.conclude_merge(work, merge, &[]);
+                self.feed(input)
+            }
+        }
+    }
+
+    pub fn conclude_merge(
+        &mut self,
+        work: usize,
+        merge: Merge,
+        merged: &[muster_proto::files::File],
+    ) -> Input {
+        match merge.finish(merged) {
+            Ok(tree) => Input::Merged { work, code: self.put_tree(tree) },
+            Err(why) => Input::Failed { work, why, run: Default::default() },
+        }
+    }
+
+    fn launch_proposal(&mut self, id: String, work: usize) -> Result<()> {
+        let Some(role) = &self.harness.propose else {
+            return self.feed(Input::Failed {
+                work,
+                why: "the campaign has no proposer".to_owned(),
+                run: Default::default(),
+            });
+        };
+        let cycle = self.search.works[..work].iter().filter(|it| it.task == Task::Propose).count() as u32;
+        let prompt = brief::write(&self.search, &self.harness, Some(work));
+        let assignment = Assignment {
+            stage: "search".to_owned(),
+            cycle,
+            ..Assignment::new(role::Task::Propose, role.agent.clone(), prompt)
+        };
+        self.add_unit(
+            Block::new(id, role.spec_for(assignment).into()),
+            self.search.versions[self.search.works[work].version].code,
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,80 @@
+//! What a blind reviewer gets: the idea, and the plan, code and results of the newest run.
+//!
+//! A planner or a coder may have copied an analyst's or a critic's words into those, so they are struck
+//! out. A word or two is left in code and results, where it is the name of what the critic asked for.
+
+use muster_proto::files::{File, Tree};
+use muster_proto::limits;
+use muster_proto::role::Task;
+use muster_proto::study::SUMMARY;
+use regex::Regex;
+
+use super::Result;
+use super::package::seen_by;
+use super::turn::Turn;
+
+const REMOVED: &str = "[removed]";
+/// A line of `state.md`, `critic.md` or `blind_review.md`, wherever it stands.
+const REPORT_LINE: &str = r"(?m)- (?:decision|key_findings|next_focus|stop_reason|phase_2_skipped_reason|self_rating|verdict|required_next_focus|avg_rating|self_claimed_rating|calibration_gap): .*$|\b(?:finish_ok|needs_revision|needs_more_research)\b";
+
+/// Whether a text is long enough to be somebody's own.
+fn tells(text: &str, in_prose: bool) -> bool {
+    let words = text.split_whitespace().count();
+    text.len() >= 8 && if in_prose { words >= 2 || text.len() >= 16 } else { words >= 3 }
+}
+
+/// It also matches in another case, and wrapped over the lines of a comment or a quotation.
+fn pattern(text: &str) -> Option<Regex> {
+    let words: Vec<String> = text.split_whitespace().map(regex::escape).collect();
+    Regex::new(&format!("(?i){}", words.join(r"[\s#>/*]+")))
+        .or_else(|_| Regex::new(&regex::escape(text)))
+        .ok()
+}
+
+impl Turn<'_> {
+    fn text_of(&self, file: &File) -> Result<Option<String>> {
+        let bytes = (file.size <= 16 * limits::MIB).then(|| self.shelf.get(file.sha256)).transpose()?;
+        Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()))
+    }
+
+    /// Notes what an analyst or a critic wrote, sentence by sentence. What the study's files say already
+    /// is not theirs, so quoting a line cannot hide it from the blind review.
+    pub fn hide<'t>(&mut self, written: impl IntoIterator<Item = &'t String>) -> Result<()> {
+        let parts =
+            written.into_iter().flat_map(|text| text.split(['\n', ';'])).flat_map(|line| line.split(". "));
+        let mut new: Vec<&str> =
+            parts.map(|it| it.trim().trim_end_matches('.')).filter(|it| tells(it, true)).collect();
+        for file in self.visible(seen_by(Task::BlindReview))? {
+            let known = self.text_of(&file)?.unwrap_or_default().to_lowercase();
+            new.retain(|part| !known.contains(&part.to_lowercase()));
+        }
+        self.study.unseen.extend(new.into_iter().map(str::to_owned));
+        Ok(())
+    }
+
+    pub fn blind_package(&mut self) -> Result<Tree> {
+        let ran =
+            self.study.runs.last().map_or((self.study.plan, self.study.code), |run| (run.plan, run.code));
+        let now =
+            (std::mem::replace(&mut self.study.plan, ran.0), std::mem::replace(&mut self.study.code, ran.1));
+        let files = self.visible(seen_by(Task::BlindReview));
+        (self.study.plan, self.study.code) = now;
+        let mut unseen: Vec<&String> = self.study.unseen.iter().collect();
+        unseen.sort_by_key(|text| std::cmp::Reverse(text.len()));
+        let sentences = unseen.into_iter().filter_map(|text| Some((pattern(text)?, tells(text, false))));
+        let patterns: Vec<(Regex, bool)> =
+            Regex::new(REPORT_LINE).map(|it| (it, true)).into_iter().chain(sentences).collect();
+        let mut package = files?;
+        for file in &mut package {
+            let Some(text) = self.text_of(file)? else { continue };
+            let is_prose = file.path.as_str().ends_with(".md") && file.path.as_str() != SUMMARY;
+            let fitting = patterns.iter().filter(|(_, is_for_all)| *is_for_all || is_prose);
+            let struck = fitting
+                .fold(text.clone(), |text, (pattern, _)| pattern.replace_all(&text, REMOVED).into_owned());
+            if struck != text {
+                (file.size, file.sha256) = (struck.len() as u64, self.put(struck));
+            }
+        }
+        self.with_support(package)
+    }
+}

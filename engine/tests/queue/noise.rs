@@ -1,0 +1,115 @@
+//! The search on simulated trials. The benchmark of the keep rules shares this.
+
+use std::collections::BTreeMap;
+
+use muster_engine::campaign::search::{Search, Task};
+use muster_proto::Hash;
+use muster_proto::campaign::{Approval, Budget, Input, Keep, Offer, RULES_VERSION, Rig, Rules, Run};
+use muster_proto::plan::Goal;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rand_distr::{Distribution, StandardNormal, StudentT};
+
+#[derive(Clone, Copy)]
+pub struct World {
+    /// A tenth of the ideas gain 1, 2 or 4 σ, and half cost 1 σ. Otherwise none does anything.
+    pub has_effects: bool,
+    /// Student's t with 3 degrees of freedom, in place of the normal distribution.
+    pub has_heavy_tails: bool,
+}
+
+pub fn rules(keep: Keep, parallel: u32, budget: Budget) -> Rules {
+    let (metric, goal, approval) = ("score".to_owned(), Goal::Maximize, Approval::Auto);
+    Rules {
+        version: RULES_VERSION,
+        metric,
+        goal,
+        keep,
+        multiple: 1.0,
+        budget,
+        parallel,
+        max_depth: 3,
+        stop_after: None,
+        approval,
+    }
+}
+
+pub const RIG: Rig = Rig {
+    harness: Hash::ZERO,
+    gpus: 0,
+    has_proposer: true,
+    has_checks: false,
+    has_score: false,
+    has_holdout: false,
+    requires_outputs: false,
+};
+
+/// Code is its true score, and a number that tells it from other code.
+pub fn code(truth: f64, number: usize) -> Hash {
+    let mut hash = Hash::ZERO;
+    hash.0[..8].copy_from_slice(&truth.to_le_bytes());
+    hash.0[8..16].copy_from_slice(&(number as u64).to_le_bytes());
+    hash
+}
+
+pub fn truth(search: &Search, version: usize) -> f64 {
+    f64::from_le_bytes(search.versions[version].code.0[..8].try_into().unwrap())
+}
+
+/// Runs a campaign to its end. Trials take about a minute, and all else no time.
+pub fn campaign(rules: Rules, world: World, seed: u64) -> Search {
+    let (mut rng, mut ends) = (ChaCha8Rng::seed_from_u64(seed), BTreeMap::new());
+    let mut search =
+        Search::begin(&Input::Begin { rules: Box::new(rules), rig: RIG, code: code(0.0, 0) }).unwrap();
+    let mut now = 0;
+    while !search.ended {
+        for &work in &search.open {
+            ends.entry(work).or_insert_with(|| {
+                now + search.works[work].purpose().map_or(0, |_| rng.random_range(55_000..65_000))
+            });
+        }
+        let work = *search
+            .open
+            .iter()
+            .min_by_key(|work| ends[*work])
+            .expect("a campaign that has not ended has work");
+        let (it, duration_ms) = (&search.works[work], 60_000);
+        let base = truth(&search, it.version);
+        let input = match it.task {
+            Task::Propose => {
+                let effect = [1.0, 2.0, 4.0]
+                    .get(rng.random_range(0..30_usize))
+                    .copied()
+                    .unwrap_or_else(|| if rng.random_range(0..9) < 5 { -1.0 } else { 0.0 });
+                let (hypothesis, parent, lesson, fault) = Default::default();
+                let code = code(base + if world.has_effects { effect } else { 0.0 }, work + 1);
+                Input::Proposed {
+                    work,
+                    offer: Offer { base: it.version, code, hypothesis, parent, lesson, fault },
+                }
+            }
+            Task::Merge => {
+                let origin = search.candidates[it.candidate.unwrap()].origin.unwrap();
+                Input::Merged {
+                    work,
+                    code: code(
+                        base + truth(&search, origin) - truth(&search, search.versions[origin].base.unwrap()),
+                        work + 1,
+                    ),
+                }
+            }
+            _ => {
+                let noise: f64 = if world.has_heavy_tails {
+                    StudentT::new(3.0).unwrap().sample(&mut rng) / 3_f64.sqrt()
+                } else {
+                    StandardNormal.sample(&mut rng)
+                };
+                Input::Measured { work, value: base + noise, run: Run { duration_ms, ..Run::default() } }
+            }
+        };
+        now = ends.remove(&work).unwrap();
+        search.take(&input).unwrap();
+    }
+    search.take(&Input::Clock { ms: now }).unwrap();
+    search
+}

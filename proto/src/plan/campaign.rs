@@ -1,0 +1,309 @@
+//! A campaign's file: the rules of its search, and the harness that measures a candidate.
+
+use serde::{Deserialize, Serialize};
+
+use super::document::Node;
+use super::fields::{At, FromNode, Millis, Positive, fields, given, required};
+use super::roles::{PLAN_FIELDS, Role, located, role, unit_fields, without};
+use super::source::{PlanFile, UnitFields};
+use super::{Axis, Cells, Code, Command, Goal, Objective, Params, Plan, PlanError, Result, Spec, globs};
+use crate::campaign::{Approval, Budget, Keep, RULES_VERSION, Rig, Rules};
+use crate::role::Agent;
+use crate::{Hash, text};
+
+/// The variables that a trial's seed is given in.
+pub const SEED_VARIABLES: [&str; 2] = ["MUSTER_SEED", "AR_SEED"];
+pub const MEMORY_METRIC: &str = "peak_vram_mb";
+const CANDIDATES: u32 = 100;
+/// A campaign's state is held in memory, and replayed at a start.
+const MOST_CANDIDATES: u32 = 10_000;
+
+fields! {
+    MetricFields ["name", "goal"] {
+        name: String,
+        goal: Goal,
+    }
+}
+
+fields! {
+    BudgetFields [] {
+        candidates: Positive,
+        runs: Positive,
+        time: Millis,
+        gpu_hours: f64,
+        target: f64,
+    }
+}
+
+fields! {
+    CampaignFile ["metric", "evaluate"] {
+        metric: MetricFields,
+        evaluate: Node,
+        score: Node,
+        checks: Node,
+        holdout: Node,
+        propose: Node,
+        protected: Vec<String>,
+        editable: Vec<String>,
+        required_outputs: Vec<String>,
+        instructions: String,
+        keep: String,
+        multiple: f64,
+        budget: BudgetFields,
+        parallel: Positive,
+        max_depth: Positive,
+        stop_after: Positive,
+        approval: String,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Harness {
+    /// It has no units.
+    pub plan: Plan,
+    pub evaluate: Spec,
+    pub score: Option<Spec>,
+    pub checks: Option<Spec>,
+    pub holdout: Option<Spec>,
+    pub propose: Option<Role>,
+    /// Globs.
+    pub held_out: Vec<String>,
+    pub protected: Vec<String>,
+    pub editable: Vec<String>,
+    pub required_outputs: Vec<String>,
+    /// As read, a file's name, and as stored, its text.
+    pub instructions: String,
+    /// The rest is filled in where the snapshot is taken: the tree of the held-out files, the paths of the
+    /// campaign's file and its instructions, and lessons from other tools' logs.
+    pub held_out_files: Option<Hash>,
+    pub own_files: Vec<String>,
+    pub history: Vec<String>,
+    /// Where its file is, and the commit that its folder was on.
+    pub file: Option<String>,
+    pub commit: Option<String>,
+}
+
+/// The one cell of a trial.
+pub fn trial_cells(candidate: &str, purpose: &str, seed: u64) -> Cells {
+    let axis = |(key, value): (&str, String)| Axis::single(key.to_owned(), vec![value]);
+    Cells {
+        axes: [
+            ("candidate", candidate.to_owned()),
+            ("purpose", purpose.to_owned()),
+            ("seed", seed.to_string()),
+        ]
+        .map(axis)
+        .into(),
+    }
+}
+
+fn word<T: std::str::FromStr<Err = String>>(field: Option<At<String>>, key: &str, default: T) -> Result<T> {
+    field.map_or(Ok(default), |At { line, value }| {
+        value
+            .replace('_', "-")
+            .parse()
+            .map_err(|remedy| PlanError::new(line, format!("`{key}` cannot be `{value}`"), remedy))
+    })
+}
+
+fn above_zero(field: Option<At<f64>>, key: &str) -> Result<Option<f64>> {
+    match field {
+        Some(At { line, value }) if value <= 0.0 || value > 1e9 => {
+            Err(PlanError::new(line, format!("`{key}` cannot be {value}"), "give a number above 0"))
+        }
+        field => Ok(given(field)),
+    }
+}
+
+fn patterns(field: Option<At<Vec<String>>>) -> Result<Vec<String>> {
+    field.map_or(Ok(Vec::new()), |At { line, value }| {
+        globs(&value, &Params::new()).map(|_| value).map_err(|why| PlanError::split(line, &why))
+    })
+}
+
+/// A command by itself stands for `{run: COMMAND}`.
+fn as_mapping(node: Node) -> Node {
+    if node.fields().is_ok() { node } else { Node { line: node.line, ..Node::map([("run", node)]) } }
+}
+
+/// With `metric`, it is a unit whose output is read for that.
+fn spec(
+    key: &str,
+    node: &Node,
+    defaults: &UnitFields,
+    metric: Option<&str>,
+    cap: Option<u32>,
+) -> Result<Spec> {
+    let (owner, mut spec) = (format!("`{key}`"), Spec::new(Command::Exec(Vec::new())));
+    let mut own = unit_fields(node, &owner, &["matrix", "stop_early", "retries"])?;
+    required(own.run.clone(), node.line, &owner, "run")?;
+    defaults.clone().move_into(&mut spec)?;
+    own.move_into(&mut spec)?;
+    (spec.retries, spec.reuse, spec.score_as) = (0, false, metric.map(str::to_owned));
+    for name in metric.into_iter().chain(metric.map(|_| MEMORY_METRIC)) {
+        let line = format!(
+            r"^\s*{}\s*:\s*([-+]?(?:[0-9.]+(?:[eE][-+]?[0-9]+)?|(?i:nan|inf)))\s*$",
+            regex::escape(name)
+        );
+        spec.metrics.entry(name.to_owned()).or_insert(line);
+    }
+    let cells = (key != "checks").then(|| trial_cells("", "", 0));
+    spec.env.extend(
+        SEED_VARIABLES
+            .iter()
+            .filter(|_| cells.is_some())
+            .map(|name| ((*name).to_owned(), "{{seed}}".to_owned())),
+    );
+    spec.check(cells.as_ref()).and_then(|()| spec.check_cap(cap)).map_err(located(node.line, &owner))?;
+    Ok(spec)
+}
+
+fn rules(file: &mut CampaignFile, metric: &Objective) -> Result<Rules> {
+    let limits = given(file.budget.take()).unwrap_or_default();
+    let count = |field: Option<At<Positive>>| given(field).map(|it| it.0);
+    let gpu_ms = above_zero(limits.gpu_hours, "gpu_hours")?.map(|hours| (hours * 3.6e6) as u64);
+    let mut budget = Budget {
+        candidates: count(limits.candidates),
+        runs: count(limits.runs),
+        time_ms: given(limits.time).map(|it| it.0),
+        gpu_ms,
+        target: given(limits.target),
+    };
+    let has_other = budget.runs.is_some() || budget.time_ms.is_some() || budget.gpu_ms.is_some();
+    if *budget.candidates.get_or_insert(if has_other { MOST_CANDIDATES } else { CANDIDATES })
+        > MOST_CANDIDATES
+    {
+        return Err(PlanError::new(
+            limits.line,
+            format!("a campaign can have at most {MOST_CANDIDATES} candidates"),
+            "lower `candidates`",
+        ));
+    }
+    Ok(Rules {
+        version: RULES_VERSION,
+        metric: metric.metric.clone(),
+        goal: metric.goal,
+        keep: word(file.keep.take(), "keep", Keep::Confirmed)?,
+        multiple: above_zero(file.multiple.take(), "multiple")?.unwrap_or(1.0),
+        budget,
+        parallel: count(file.parallel.take()).unwrap_or(1).min(1_000),
+        max_depth: count(file.max_depth.take()).unwrap_or(3),
+        stop_after: count(file.stop_after.take()),
+        approval: word(file.approval.take(), "approval", Approval::Auto)?,
+    })
+}
+
+/// Also gives the folder of its code.
+pub fn read(root: &Node, default_name: &str) -> Result<(Rules, Harness, Code)> {
+    let is_plans = |key: &str| PLAN_FIELDS.contains(&key);
+    let own_keys: Vec<&str> =
+        root.fields()?.iter().map(|field| &field.key[..]).filter(|key| !is_plans(key)).collect();
+    let mut file = CampaignFile::from_node(&without(root, &PLAN_FIELDS)?).map_err(|error| {
+        let slip = own_keys
+            .iter()
+            .find(|key| error.message == format!("unknown field `{key}`"))
+            .map(|key| text::suggest(key, PLAN_FIELDS));
+        PlanError { remedy: slip.filter(|it| it.starts_with("did")).unwrap_or(error.remedy), ..error }
+    })?;
+    let (mut plan_file, mut plan) =
+        (PlanFile::from_node(&without(root, &own_keys)?)?, Plan::new(default_name.to_owned(), Vec::new()));
+    plan_file.move_into(&mut plan)?;
+    let named = required(file.metric.take(), root.line, "the campaign", "metric")?;
+    let metric = Objective {
+        metric: required(named.name, named.line, "`metric`", "name")?,
+        goal: required(named.goal, named.line, "`metric`", "goal")?,
+    };
+    let (rules, name, cap) = (rules(&mut file, &metric)?, Some(&metric.metric[..]), plan.max_gpus);
+
+    let defaults = root
+        .get("defaults")
+        .filter(|it| !it.is_null())
+        .map(|it| unit_fields(it, "`defaults`", &["matrix", "run"]))
+        .transpose()?
+        .unwrap_or_default();
+    let section = |field: Option<At<Node>>| given(field).map(as_mapping);
+    let (evaluate, holdout) =
+        (as_mapping(required(file.evaluate, root.line, "the campaign", "evaluate")?), section(file.holdout));
+    let list_in = |node: &Node, key: &str| {
+        node.fields()?.iter().find(|it| it.key == key).map_or(Ok(None), At::read).and_then(patterns)
+    };
+    let mut harness = Harness {
+        evaluate: spec("evaluate", &without(&evaluate, &["required_outputs"])?, &defaults, name, cap)?,
+        score: section(file.score).map(|node| spec("score", &node, &defaults, name, cap)).transpose()?,
+        checks: section(file.checks).map(|node| spec("checks", &node, &defaults, None, cap)).transpose()?,
+        holdout: holdout
+            .as_ref()
+            .map(|node| spec("holdout", &without(node, &["files"])?, &defaults, name, cap))
+            .transpose()?,
+        propose: section(file.propose).map(|node| role("propose", &node, &defaults)).transpose()?,
+        held_out: holdout.as_ref().map(|node| list_in(node, "files")).transpose()?.unwrap_or_default(),
+        protected: patterns(file.protected)?,
+        editable: patterns(file.editable)?,
+        required_outputs: [patterns(file.required_outputs)?, list_in(&evaluate, "required_outputs")?]
+            .concat(),
+        instructions: given(file.instructions).unwrap_or_default(),
+        plan: Plan { objective: Some(metric.clone()), ..plan },
+        held_out_files: None,
+        own_files: Vec::new(),
+        history: Vec::new(),
+        file: None,
+        commit: None,
+    };
+    harness.evaluate.outputs.extend(harness.required_outputs.clone());
+    let line = |key| root.get(key).map_or(0, |node| node.line);
+    if harness.propose.as_ref().is_some_and(|role| matches!(role.agent, Agent::Endpoint(_))) {
+        return Err(PlanError::new(
+            line("propose"),
+            "a proposer edits files, which an endpoint cannot",
+            "give `propose` an agent's command as `run`",
+        ));
+    }
+    if rules.budget.gpu_ms.is_some() && harness.evaluate.ask.gpus == 0 {
+        return Err(PlanError::new(
+            line("budget"),
+            "`gpu_hours` would never run out, since `evaluate` asks for no GPU",
+            "give `evaluate` `gpus: 1`, or use `time`",
+        ));
+    }
+    Ok((rules, harness, Code::named(given(plan_file.code))))
+}
+
+impl Harness {
+    /// `hash` is that of its stored form.
+    pub fn rig(&self, hash: Hash) -> Rig {
+        Rig {
+            harness: hash,
+            gpus: self.evaluate.ask.gpus,
+            has_proposer: self.propose.is_some(),
+            has_checks: self.checks.is_some(),
+            has_score: self.score.is_some(),
+            has_holdout: self.holdout.is_some(),
+            requires_outputs: !self.required_outputs.is_empty(),
+        }
+    }
+
+    pub fn specs(&self) -> impl Iterator<Item = &Spec> {
+        [&self.score, &self.checks, &self.holdout]
+            .into_iter()
+            .flatten()
+            .chain([&self.evaluate])
+            .chain(self.propose.iter().map(|role| &role.spec))
+    }
+
+    /// Tells whether no candidate may change a path.
+    pub fn guard(&self) -> impl Fn(&str) -> bool {
+        let [protected, editable] =
+            [&[&self.protected[..], &self.held_out].concat(), &self.editable].map(|all| matcher(all));
+        move |path| {
+            protected(path)
+                || self.own_files.iter().any(|own| own == path)
+                || !(self.editable.is_empty() || editable(path))
+        }
+    }
+}
+
+/// For globs that have been checked.
+pub fn matcher(patterns: &[String]) -> impl Fn(&str) -> bool + use<> {
+    let set = globs(patterns, &Params::new()).unwrap_or_default();
+    move |path| set.is_match(path)
+}
