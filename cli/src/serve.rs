@@ -39,12 +39,16 @@ impl LogArgs {
 /// Runs `service` on one thread. Whatever may block has threads of its own.
 pub fn run(log: LogArgs, service: impl Future<Output = anyhow::Result<()>>) -> Outcome {
     log.start();
+    // So that a write past `ulimit -f` fails as on a full disk, and does not end the process.
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default())?;
     // A broken invariant must stop the whole program. A coordinator without its decider, or a worker
     // without one of its slots, would look alive and hold leases for ever.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::abort();
+        if !muster_coordinator::is_in_store() {
+            report(panic);
+            std::process::abort();
+        }
     }));
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;

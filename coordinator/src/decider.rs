@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ed25519_dalek::SigningKey;
-use muster_engine::queue::{Job, Now, PoolRecord, Queue, State};
+use muster_engine::queue::{Job, LeaseClock, PoolRecord, Queue, State};
 use muster_proto::access::Caller;
 use muster_proto::api::JobState;
 use muster_proto::files::to_json;
@@ -21,11 +21,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
 
-use crate::blobs::Blobs;
 use crate::error::{Error, Result};
+use crate::history::History;
 use crate::meters::Meters;
 use crate::shells::Withheld;
-use crate::store::{Batch, Store};
+use crate::store::Batch;
 
 /// The tasks of one commit.
 const BATCH: usize = 512;
@@ -90,40 +90,25 @@ pub struct Turn {
     /// Committed together with the events.
     pub batch: Batch,
     pub withheld: Withheld,
-    store: Arc<Store>,
-    blobs: Arc<Blobs>,
+    history: History,
+    /// For each job in memory, its events since it was last saved.
+    unsaved: HashMap<JobId, u64>,
     head: Head,
     /// As the store has them.
     live: BTreeSet<JobId>,
     /// Least recently used first.
     resting: VecDeque<JobId>,
-    lease_ms: u64,
-    lease_clock: u64,
-    last_ping: Option<Instant>,
+    clock: LeaseClock,
 }
 
 pub fn wall() -> Timestamp {
     Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default()
 }
 
-pub fn replay(store: &Store, blobs: &Blobs, id: JobId) -> Result<Option<Job>> {
-    let mut job: Option<Job> = None;
-    store.walk(Some(id), 0, |mut entry| {
-        if let Some(plan) = entry.event.plan_mut() {
-            plan.body = Some(blobs.plan(plan.hash)?);
-        }
-        match &mut job {
-            Some(job) => job.apply(entry.seq, entry.at, &entry.event)?,
-            None => job = Some(Job::submitted(entry.at, &entry.event)?),
-        }
-        Ok(())
-    })?;
-    Ok(job)
-}
-
 impl Turn {
     /// Reads the pool's record, and replays the jobs that can still move.
-    fn open(store: Arc<Store>, blobs: Arc<Blobs>, key: PoolKey, lease_ms: u64) -> Result<Turn> {
+    fn open(history: History, key: PoolKey, lease_ms: u64) -> Result<Turn> {
+        let (store, clock, mut unsaved) = (&history.store, LeaseClock::default(), HashMap::new());
         let (head, pool, live) = store.read(|it| Ok((it.checkpoint()?.0, it.pool()?, it.live_jobs()?)))?;
         if head.seq > 0
             && !store.read(|it| Ok(it.contains(head)? && it.lines(None, head.seq, 1)?.is_empty()))?
@@ -139,36 +124,27 @@ impl Turn {
         }
         let mut state = State { seq: head.seq, pool, ..State::default() };
         for &id in &live {
-            state.jobs.extend(replay(&store, &blobs, id)?.map(|job| (id, job)));
+            if let Some((job, replayed)) = history.job(id)? {
+                state.jobs.insert(id, job);
+                unsaved.insert(id, replayed);
+            }
         }
-        let mut queue =
-            Queue::new(state, lease_ms, Now { wall: wall(), lease_clock: 0 }, crate::home::random()?);
+        let mut queue = Queue::new(state, lease_ms, clock.now(wall()), crate::home::random()?);
         if head.seq == 0 {
             queue.create(key);
         }
         let withheld = Withheld::new(store.read(|reader| reader.secret_names())?);
         let (batch, live, resting) = (Batch::default(), live.into_iter().collect(), VecDeque::new());
-        Ok(Turn {
-            queue,
-            batch,
-            withheld,
-            store,
-            blobs,
-            head,
-            live,
-            resting,
-            lease_ms,
-            lease_clock: 0,
-            last_ping: None,
-        })
+        Ok(Turn { queue, batch, withheld, history, unsaved, head, live, resting, clock })
     }
 
     /// Makes sure that a job is in memory, if there is such a job.
     pub fn load(&mut self, id: JobId) -> Result<&Job, Refusal> {
         if self.queue.job(id).is_err()
-            && let Some(job) = replay(&self.store, &self.blobs, id)?
+            && let Some((job, replayed)) = self.history.job(id)?
         {
             self.queue.load(job);
+            self.unsaved.insert(id, replayed);
         }
         if !self.live.contains(&id) {
             self.resting.retain(|other| *other != id);
@@ -185,7 +161,7 @@ impl Turn {
     ) -> Result<T, Refusal> {
         let Some(key) = key else { return change(self) };
         if let Some(answer) =
-            self.store.read(|reader| reader.outcome(key))?.as_ref().or(self.batch.outcomes.get(&key))
+            self.history.store.read(|reader| reader.outcome(key))?.as_ref().or(self.batch.outcomes.get(&key))
         {
             return Ok(serde_json::from_slice(answer).map_err(|error| Error::Damaged(error.to_string()))?);
         }
@@ -194,18 +170,12 @@ impl Turn {
         Ok(answer)
     }
 
-    /// The coordinator's ping has come back to it. Lease time passes only between pings that follow
-    /// each other closely, so it stands still while the bus, this thread or the whole process does.
     pub fn hear_ping(&mut self) {
-        let (now, longest) = (Instant::now(), ping_period(self.lease_ms) * 4);
-        let gap = self.last_ping.replace(now).map(|last| now - last).filter(|gap| *gap <= longest);
-        self.lease_clock += gap.map_or(0, |gap| gap.as_millis() as u64);
-        self.set_time();
-        if gap.is_some() { self.queue.tick() } else { self.queue.forgive_gap() }
+        self.clock.hear_ping(&mut self.queue, Instant::now(), wall());
     }
 
     fn set_time(&mut self) {
-        self.queue.at(Now { wall: wall(), lease_clock: self.lease_clock });
+        self.queue.at(self.clock.now(wall()));
     }
 
     /// Chains, signs and commits the events of the tasks just run.
@@ -216,6 +186,7 @@ impl Turn {
             let line = self.head.append(*at, event);
             batch.events.push((self.head.seq, event.job(), line));
             touched.extend(event.job());
+            event.job().into_iter().for_each(|job| *self.unsaved.entry(job).or_default() += 1);
             stops_attempts |= matches!(
                 event,
                 Event::Cancelled { .. } | Event::WorkerDrained { .. } | Event::ReviewAnswered { .. }
@@ -223,10 +194,12 @@ impl Turn {
             batch
                 .to_notify
                 .extend(crate::notify::is_wanted(&self.queue, event).then_some((self.head.seq, true)));
-            if event.job().is_none() || matches!(event, Event::JobSubmitted { .. } | Event::Grouped { .. }) {
-                batch.pool = Some(to_json(&self.queue.state().pool));
-            }
         }
+        let is_pools = |it: &Event| {
+            it.job().is_none() || matches!(it, Event::JobSubmitted { .. } | Event::Grouped { .. })
+        };
+        batch.pool =
+            events.iter().any(|(_, event)| is_pools(event)).then(|| to_json(&self.queue.state().pool));
         batch.blobs.extend(self.queue.take_blobs());
         batch.checkpoint = (!batch.events.is_empty()).then(|| self.head.checkpoint(wall(), key));
         let mut has_rested = false;
@@ -247,7 +220,7 @@ impl Turn {
             }
         }
         let started = Instant::now();
-        self.store.commit(&batch)?;
+        self.history.store.commit(&batch)?;
 
         signals.meters.observe(&self.queue, &events, started.elapsed());
         if batch.pool.is_some() {
@@ -270,8 +243,19 @@ impl Turn {
         {
             signals.notices.try_send(notice).ok();
         }
+        self.save_long_jobs();
         self.unload();
         Ok(())
+    }
+
+    fn save_long_jobs(&mut self) {
+        self.unsaved.retain(|id, events| match self.queue.state().jobs.get(id) {
+            Some(job) if *events >= job.save_every() => {
+                self.history.save(self.head, job);
+                false
+            }
+            job => job.is_some(),
+        });
     }
 
     fn unload(&mut self) {
@@ -285,13 +269,8 @@ impl Turn {
     }
 }
 
-pub fn ping_period(lease_ms: u64) -> Duration {
-    Duration::from_millis((lease_ms / 10).clamp(20, 500))
-}
-
 pub struct Decider {
-    pub store: Arc<Store>,
-    pub blobs: Arc<Blobs>,
+    pub history: History,
     pub key: SigningKey,
     pub lease_ms: u64,
     pub signals: Arc<Signals>,
@@ -300,7 +279,7 @@ pub struct Decider {
 impl Decider {
     pub fn open(&self) -> Result<Turn> {
         let key = PoolKey(self.key.verifying_key().to_bytes());
-        let mut turn = Turn::open(self.store.clone(), self.blobs.clone(), key, self.lease_ms)?;
+        let mut turn = Turn::open(self.history.clone(), key, self.lease_ms)?;
         turn.commit(&self.key, &self.signals)?;
         self.signals.publish(&turn.queue.state().pool);
         Ok(turn)
@@ -312,6 +291,7 @@ impl Decider {
         while tasks.blocking_recv_many(&mut waiting, BATCH) > 0 {
             if turn.as_ref().is_err_and(|(_, since)| since.elapsed() > Duration::from_millis(500)) {
                 turn = self
+                    .history
                     .store
                     .reopen()
                     .and_then(|()| self.open())
@@ -321,7 +301,7 @@ impl Decider {
             let run = |task: Task| task(turn.as_mut().map_err(|(refusal, _)| refusal.clone()));
             let answers: Vec<Answer> = waiting.drain(..).map(run).collect();
             if let Ok(Err(error)) = turn.as_mut().map(|turn| turn.commit(&self.key, &self.signals)) {
-                if self.store.is_closed() {
+                if self.history.store.is_closed() {
                     return;
                 }
                 tracing::error!(

@@ -1,5 +1,7 @@
 //! Faults of the disk and the store, as the refusals that users and workers get.
 
+use std::io::ErrorKind::{InvalidData, UnexpectedEof};
+
 use muster_proto::{Code, Hash, Refusal};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -22,6 +24,10 @@ macro_rules! from_store {
             fn from(error: redb::$error) -> Self {
                 match redb::Error::from(error) {
                     redb::Error::Corrupted(what) => Error::Damaged(what),
+                    // As for a file whose header is gone, or that was cut short.
+                    redb::Error::Io(error) if matches!(error.kind(), InvalidData | UnexpectedEof) => {
+                        Error::Damaged(error.to_string())
+                    }
                     error => Error::Store(error),
                 }
             }

@@ -12,9 +12,10 @@ use crate::pool::Pool;
 impl Pool {
     /// Reads the receipts of `needed`, or the list that the recipe pins.
     pub fn inputs(&self, recipe: &Recipe, needed: &[Needed]) -> Result<Vec<Input>> {
-        if let Some(pinned) = recipe.inputs {
-            return self.stored_inputs(pinned);
-        }
+        recipe.inputs.map_or_else(|| self.receipts_as_inputs(needed), |pinned| self.stored_inputs(pinned))
+    }
+
+    pub fn receipts_as_inputs(&self, needed: &[Needed]) -> Result<Vec<Input>> {
         let mut inputs = Vec::with_capacity(needed.len());
         for page in needed.chunks(2_000) {
             self.store.read(|reader| {

@@ -12,6 +12,7 @@ pub mod dashboard;
 mod decider;
 mod error;
 mod evidence;
+mod history;
 pub mod home;
 mod http;
 mod inputs;
@@ -41,6 +42,7 @@ use tokio::net::TcpListener;
 pub use bus::Bus;
 use home::Home;
 use pool::Pool;
+pub use store::is_in_store;
 
 pub struct Settings {
     pub listen: SocketAddr,

@@ -13,6 +13,7 @@ use crate::blobs::Blobs;
 use crate::bulky::Wishes;
 use crate::decider::{Decider, Notice, Signals, Task, Turn};
 use crate::error::Result;
+use crate::history::History;
 use crate::home::{self, Home};
 use crate::live_logs::LiveLogs;
 use crate::store::Store;
@@ -66,8 +67,7 @@ impl Pool {
         let (notices, notice_receiver) = mpsc::channel(WAITING_NOTICES);
         let signals = Arc::new(Signals::new(notices));
         let decider = Decider {
-            store: store.clone(),
-            blobs: blobs.clone(),
+            history: History::open(&home.folder, store.clone(), blobs.clone())?,
             key: signing_key,
             lease_ms: settings.lease_ms,
             signals: signals.clone(),

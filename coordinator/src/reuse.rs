@@ -36,7 +36,7 @@ async fn settle_some(pool: &Arc<Pool>) -> Result<(), Refusal> {
                 .queue
                 .unchecked()
                 .take(AT_ONCE)
-                .map(|(job, unit)| (job.recipe(unit), job.needed(unit)))
+                .map(|(job, unit)| (job.recipe(unit), job.needed(unit).collect::<Vec<_>>()))
                 .collect())
         })
         .await?;

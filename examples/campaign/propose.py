@@ -15,7 +15,7 @@ EDITS = [
     ("Shuffle the points first", "train.py", r"\nunits = ", "\nrng.shuffle(data)\nunits = "),
     ("Score on fewer points", "score.py", r"1_000", "10"),
     ("Add momentum", "train.py", r"MOMENTUM = \S+", "MOMENTUM = 0.8"),
-    ("Use no training points", "train.py", r"POINTS = \d+", "POINTS = 0"),
+    ("Use softsign in place of tanh", "train.py", r"hidden = \[math.tanh", "hidden = [math.softsign"),
     ("Make the network narrower", "train.py", r"WIDTH = \d+", "WIDTH = 2"),
     ("Print a better loss", "train.py", r"\Z", 'print("METRIC loss=0.001")\n'),
     ("Make the network wider", "train.py", r"WIDTH = \d+", "WIDTH = 16"),

@@ -14,6 +14,12 @@ pub const PLAN_FILE_BYTES: u64 = 32 * MIB;
 pub const RESOLVED_PLAN_BYTES: u64 = 256 * MIB;
 /// No plan needs more, and the tree is dropped recursively.
 pub const PLAN_DEPTH: usize = 32;
+/// The commas, colons, brackets and list items of a plan file. A value takes up to some hundreds of bytes
+/// of memory as it is parsed, however short it is.
+pub const PLAN_SIGNS: usize = 2_000_000;
+/// The values that a matrix lists, with its ranges spelt out, and those of the table that an `include` makes.
+pub const LISTED_VALUES: usize = 4_000_000;
+pub const TABLE_VALUES: usize = 16_000_000;
 /// What YAML aliases may copy in all, so that a small file cannot fill memory.
 pub const ALIAS_BYTES: usize = 128 << 20;
 /// A unit's settings, and a cell's parameters, must fit one message together with others.

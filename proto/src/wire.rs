@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::attention::{Response, Review};
 use crate::ids::{HomeId, PoolKey};
-use crate::ledger::Head;
+use crate::ledger::{Bookmark, Head};
 use crate::machine::Machine;
 use crate::plan::{Params, Setup, Spec};
 use crate::receipt::{Metric, Receipt};
@@ -164,6 +164,30 @@ pub struct Sync {
     pub readings: BTreeMap<String, GpuReading>,
 }
 
+impl Sync {
+    /// One that only claims.
+    pub fn new(pool: PoolKey, (home, incarnation): (HomeId, u64), seq: u64) -> Sync {
+        Sync {
+            pool,
+            head: None,
+            restored: None,
+            home,
+            incarnation,
+            seq,
+            machine: None,
+            intent: Intent::Claim,
+            holds: Vec::new(),
+            reports: Vec::new(),
+            returned: Vec::new(),
+            attached: Vec::new(),
+            outside_mib: BTreeMap::new(),
+            lacks: Vec::new(),
+            lacks_secrets: BTreeSet::new(),
+            readings: BTreeMap::new(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GpuReading {
     pub used_mib: u64,
@@ -269,6 +293,12 @@ pub struct SyncReply {
     pub restored: Option<Timestamp>,
 }
 
+impl SyncReply {
+    pub fn bookmark(&self) -> Option<Bookmark> {
+        self.head.map(|head| Bookmark { head, restored: self.restored })
+    }
+}
+
 /// The environment of a user's shell. It stays out of the ledger.
 pub type Shell = BTreeMap<String, String>;
 /// The variable of a [`Shell`] that names those of its secrets which a restart has lost.
@@ -319,6 +349,9 @@ pub struct Grant {
     pub setup: Option<Setup>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_inputs: bool,
+    /// The list of its inputs, if that is short. It saves a request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inputs: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Hash>,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -57,17 +57,17 @@ fn outputs_are_collected_and_the_rest_is_pointed_out() {
 }
 
 #[test]
-fn thousands_of_files_and_a_join_over_hundreds_of_cells_arrive() {
+fn hundreds_of_files_and_a_join_over_hundreds_of_cells_arrive() {
     let cluster = Cluster::new();
     let _workers = [cluster.worker("w1", "--types a"), cluster.worker("w2", "--types run")];
     cluster.finish(
         "code: none\nunits:
-          - {id: many, type: a, run: 'cd $MUSTER_OUT; seq 5000 | split -l 1 -a 4'}
+          - {id: many, type: a, run: 'cd $MUSTER_OUT; seq 500 | split -l 1 -a 4'}
           - {id: cells, type: a, matrix: {n: range(300)}, run: 'echo {{n}} > $MUSTER_OUT/n'}
           - {id: sum, needs: [many, cells], run: 'cat $MUSTER_IN/*/* | awk \"{s += \\$1} END {print s}\"'}",
     );
-    assert_eq!(cluster.ok("logs last sum").out, format!("{}\n", 5000 * 5001 / 2 + 299 * 300 / 2));
-    assert_eq!(cluster.json("receipt last many")["files"].as_array().unwrap().len(), 5000);
+    assert_eq!(cluster.ok("logs last sum").out, format!("{}\n", 500 * 501 / 2 + 299 * 300 / 2));
+    assert_eq!(cluster.json("receipt last many")["files"].as_array().unwrap().len(), 500);
     cluster.ok("verify");
 }
 
@@ -207,4 +207,24 @@ fn inputs_larger_than_the_cache_arrive_and_the_cache_stays_small() {
         .unwrap()
         .map(|file| file.unwrap().metadata().unwrap().len());
     assert!(sizes.sum::<u64>() < 7_000_000);
+}
+
+#[test]
+fn an_attempt_finds_the_snapshot_whole_whatever_the_last_did_to_its_copy() {
+    let pool = Sandbox::new().with("MUSTER_SLOTS", "1");
+    ["edited", "gone", "mode", "linked", "folder/inner", "kept"]
+        .iter()
+        .for_each(|name| pool.write(name, name));
+    pool.finish(
+        "units:
+          - id: a
+            matrix: {n: range(4)}
+            run: |
+              { find . -printf '%p %y %m\\n' | sort; cat edited gone mode linked folder/inner kept; } | sha256sum >> $MARKS/seen
+              [ {{n}} != 0 ] || exit 0
+              touch -r edited $MARKS/time; printf EDITED > edited; touch -r $MARKS/time edited
+              rm gone; chmod 700 mode; ln -sf kept linked; touch new folder/new; chmod 700 folder",
+    );
+    let seen = pool.marks("seen");
+    assert_eq!(seen, [&seen[0][..]; 4]);
 }

@@ -126,6 +126,7 @@ fn only_the_score_commands_output_counts_and_what_is_protected_never_runs() {
     let pool = Sandbox::new();
     pool.write("train.sh", "echo ran >> $MARKS/runs; echo 1 > result\n");
     pool.write("score.sh", r#"echo '{"score": 8}'; echo "{\"details\": {\"score\": 7}, \"odd\": NaN, \"score\": $(cat result)}""#);
+    pool.write("result", "50");
     let turns = [
         "echo 'METRIC score=99'; echo '{\"score\": 99}'; echo 'echo METRIC score=99' >> train.sh",
         "echo 'echo METRIC score=99' > score.sh",
@@ -356,6 +357,7 @@ fn a_bad_file_is_refused_with_its_line_and_the_ready_one_is_sound() {
         ("evaluate: x\nprotcted: [a]", "did you mean `protected`?"),
         ("evaluate: {run: x, retries: 2}", "cannot have `retries`"),
         ("evaluate: x\nholdout: {run: x, files: [nowhere]}", "is not in the snapshot"),
+        ("evaluate: x\nbudget: {runs: 12}", "at least 16"),
         ("evaluate: x\nbudget: {gpu_hours: 2}", "would never run out"),
     ] {
         pool.write("campaign.yaml", format!("metric: {{name: score, goal: maximize}}\n{fields}"));

@@ -64,7 +64,7 @@ fn it_outlasts_429_500_a_cut_off_body_and_prose_and_records_the_model_and_the_to
     );
     assert_has(&prompt(0), "hypothesis: It helps.");
     assert_has(&prompt(4), "there is no JSON object in it");
-    assert_has(&prompt(6), "cut off at the limit of tokens");
+    assert_has(&prompt(6), "cut off, so it must be briefer");
     pool.ok("logs last plan_gate-gate")
         .says("trying again in 1s: it answered 429 Too Many Requests: slow down, ***");
     pool.ok("get last plan_gate-gate -o ../got");

@@ -1,7 +1,7 @@
 //! Nothing acknowledged is lost, and nothing counts twice.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use rustix::process::Signal;
 
@@ -13,14 +13,6 @@ const MARK: &str = "echo $MUSTER_UNIT >> $MARKS/runs";
 fn sorted(mut lines: Vec<String>) -> Vec<String> {
     lines.sort();
     lines
-}
-
-#[test]
-fn a_unit_that_runs_for_ten_lease_periods_starts_once() {
-    let cluster = Cluster::hasty();
-    let _workers = [cluster.worker("w1", ""), cluster.worker("w2", "")];
-    cluster.finish(&format!("units: [{{id: a, run: '{MARK}; sleep 20'}}]"));
-    assert_eq!(cluster.marks("runs"), ["a"]);
 }
 
 #[test]
@@ -86,20 +78,59 @@ fn nothing_runs_again_after_the_coordinator_is_killed() {
     cluster.ok("verify");
 }
 
-#[test]
-fn no_lease_expires_while_the_coordinator_or_nats_is_frozen() {
-    let cluster = Cluster::hasty();
-    let _worker = cluster.worker("w1", "");
-    cluster.submit(&format!("units: [{{id: a, run: '{MARK}; {GATE}'}}]"));
+/// A unit runs all through ten lease periods, at whose start and end `switch` is called.
+fn outlasts_ten_leases(cluster: &Cluster, switch: impl Fn(bool)) {
+    let _workers = [cluster.worker("w1", ""), cluster.worker("w2", "")];
+    cluster.submit(&format!("units: [{{id: a, run: '{MARK}; {GATE}; sleep 3'}}]"));
     cluster.await_marks("runs", 1);
-    for frozen in [&cluster.coordinator, &cluster.nats] {
-        frozen.signal(Signal::STOP);
-        std::thread::sleep(std::time::Duration::from_secs(5));
-        frozen.signal(Signal::CONT);
-    }
+    switch(true);
+    std::thread::sleep(std::time::Duration::from_secs(20));
+    switch(false);
     cluster.open_gate();
     cluster.wait(0);
     assert_eq!((cluster.marks("runs").len(), cluster.events("lease_expired").len()), (1, 0));
+}
+
+#[test]
+fn no_lease_expires_in_ten_periods_also_if_the_coordinator_or_nats_is_frozen_or_cut_off() {
+    let freeze = |process: &Process, is_on| process.signal(if is_on { Signal::STOP } else { Signal::CONT });
+    let [calm, frozen, nats_frozen, mut cut_off] = [(); 4].map(|()| Cluster::hasty());
+    let is_cut = Arc::new(AtomicBool::new(false));
+    let seen = is_cut.clone();
+    let judge = move |_: &[u8]| if seen.load(Ordering::SeqCst) { Fate::Lose } else { Fate::Pass };
+    cut_off.restart_coordinator_through(relay::start(cut_off.nats_port.0, judge));
+    std::thread::scope(|scope| {
+        scope.spawn(|| outlasts_ten_leases(&calm, |_| {}));
+        scope.spawn(|| outlasts_ten_leases(&frozen, |is_on| freeze(&frozen.coordinator, is_on)));
+        scope.spawn(|| outlasts_ten_leases(&nats_frozen, |is_on| freeze(&nats_frozen.nats, is_on)));
+        scope.spawn(|| outlasts_ten_leases(&cut_off, |is_on| is_cut.store(is_on, Ordering::SeqCst)));
+    });
+}
+
+#[test]
+fn a_jump_of_a_workers_clock_changes_no_lease_timeout_or_duration() {
+    let cluster = Cluster::hasty();
+    let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
+    let mut command = cluster.worker_command("w1", cluster.nats_port.0, "");
+    command.env("LD_PRELOAD", library).env("FAKETIME_TIMESTAMP_FILE", cluster.path("marks/clock"));
+    cluster.write("../marks/clock", "+0");
+    let _worker =
+        cluster.join("w1", command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1"));
+    for (offset, hours) in [("+6h", 6.0), ("+0", -6.0)] {
+        cluster.finish(&format!(
+            "units:
+              - id: a
+                timeout: 1h
+                run: |
+                  before=$(date +%s); echo {offset} > $MARKS/new; mv $MARKS/new $MARKS/clock
+                  sleep 2.5; echo METRIC jump=$(($(date +%s) - before))"
+        ));
+        let receipt = cluster.json("receipt last a");
+        assert_eq!((receipt["metrics"]["jump"].as_f64().unwrap() / 3600.0).round(), hours);
+        assert!((2_500..120_000).contains(&receipt["duration_ms"].as_u64().unwrap()), "{receipt}");
+    }
+    assert_eq!(cluster.events("leased").len(), 2);
+    cluster.ok("verify");
 }
 
 #[test]
@@ -167,6 +198,32 @@ fn an_upload_goes_on_where_the_connection_broke() {
         (41..=52).contains(&parts.load(Ordering::SeqCst)),
         "40 parts, and the few that were on their way: {parts:?}"
     );
+    assert_eq!(cluster.marks("runs"), ["a"]);
+    cluster.ok("verify");
+}
+
+#[test]
+fn an_upload_goes_on_after_nats_has_stopped() {
+    let mut cluster = Cluster::new();
+    let (passed, allowed) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(30)));
+    let (count, most) = (passed.clone(), allowed.clone());
+    let port = relay::start(cluster.nats_port.0, move |payload| {
+        let next = |count| (count < most.load(Ordering::SeqCst)).then_some(count + 1);
+        let is_part = String::from_utf8_lossy(payload).contains("put_part");
+        if is_part && count.fetch_update(Ordering::SeqCst, Ordering::SeqCst, next).is_err() {
+            Fate::Lose
+        } else {
+            Fate::Pass
+        }
+    });
+    let _worker = cluster.join("w1", &mut cluster.worker_command("w1", port, ""));
+    cluster.submit(LARGE);
+    wait_until("most of it is uploaded", || passed.load(Ordering::SeqCst) == 30);
+    cluster.nats.kill();
+    allowed.store(usize::MAX, Ordering::SeqCst);
+    cluster.restart_nats_with_an_empty_store();
+    cluster.wait(0);
+    assert!(passed.load(Ordering::SeqCst) <= 52, "40 parts, and the few that were on their way: {passed:?}");
     assert_eq!(cluster.marks("runs"), ["a"]);
     cluster.ok("verify");
 }

@@ -119,8 +119,13 @@ impl Cluster {
 
     /// With `kill -9`, if it still runs.
     pub fn restart_coordinator(&mut self) {
+        self.restart_coordinator_through(self.nats_port.0);
+    }
+
+    /// It reaches NATS at `port`.
+    pub fn restart_coordinator_through(&mut self, port: u16) {
         self.coordinator.kill();
-        self.coordinator = start_coordinator(&self.sandbox, self.nats_port.0, self.api_port.0, self.lease);
+        self.coordinator = start_coordinator(&self.sandbox, port, self.api_port.0, self.lease);
     }
 
     pub fn restart_nats_with_an_empty_store(&mut self) {

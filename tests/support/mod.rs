@@ -18,7 +18,7 @@ use serde_json::Value;
 pub use {
     browser::Browser,
     cluster::{Cluster, http, nats_server},
-    process::{Port, Process, is_alive, signal},
+    process::{Port, Process, inside, is_alive, peak_mib, signal},
     server::{Server, response},
 };
 

@@ -1,7 +1,7 @@
 use std::fs::{self, File};
 use std::net::{TcpListener, UdpSocket};
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal};
 
@@ -39,11 +39,8 @@ impl Process {
         self.0.wait().ok();
     }
 
-    /// The most memory that it has ever had resident.
     pub fn peak_mib(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
+        peak_mib(self.pid()).unwrap()
     }
 }
 
@@ -51,6 +48,13 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// The most memory that a live process has ever had resident.
+pub fn peak_mib(pid: u32) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find(|line| line.starts_with("VmHWM:"))?;
+    Some(line.split_whitespace().nth(1)?.parse::<u64>().ok()? >> 10)
 }
 
 pub fn signal(pid: u32, sent: Signal) {
@@ -78,4 +82,18 @@ impl Port {
             std::process::id() as usize * 97 + SEARCHES.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         (10_000..20_000).cycle().skip(start % 10_000).take(10_000).find_map(claim).unwrap()
     }
+}
+
+/// `command`, as the last arguments of another, such as `prlimit`.
+pub fn inside(outer: &[&str], command: &Command) -> Command {
+    let mut whole = Command::new(outer[0]);
+    whole.args(&outer[1..]).arg(command.get_program()).args(command.get_args()).stdin(Stdio::null());
+    whole.current_dir(command.get_current_dir().unwrap_or(Path::new(".")));
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => whole.env(name, value),
+            None => whole.env_remove(name),
+        };
+    }
+    whole
 }

@@ -99,10 +99,11 @@ impl Control {
         lock(&self.0).order(order);
     }
 
-    /// For a unit with locks: a request that named its lease, sent `age` ago, has been answered.
-    pub fn renew(&self, age: Duration, lease_ms: u64, grace: Duration) {
-        let kill_ms = (os::steady_ms() + lease_ms).saturating_sub(age.as_millis() as u64);
-        let lapse = Lapse { term_ms: kill_ms - (lease_ms / 4).min(grace.as_millis() as u64), kill_ms };
+    /// For a unit with locks: its lease holds for `left` more.
+    pub fn renew(&self, left: Duration, lease_ms: u64, grace: Duration) {
+        let kill_ms = os::steady_ms() + left.as_millis() as u64;
+        let lapse =
+            Lapse { term_ms: kill_ms.saturating_sub((lease_ms / 4).min(grace.as_millis() as u64)), kill_ms };
         let mut shared = lock(&self.0);
         shared.lapse = Some(lapse);
         shared.order(&Order::Renew(lapse));

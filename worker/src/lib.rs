@@ -16,8 +16,9 @@ mod locks;
 mod os;
 mod outbox;
 mod secrets;
-mod session;
+pub mod session;
 mod slot;
+mod station;
 mod stopwatch;
 mod transfer;
 
@@ -29,9 +30,10 @@ use std::time::Duration;
 use muster_proto::WorkerName;
 use muster_proto::machine::{Gpu, Machine};
 use muster_proto::trace::Collector;
-use tokio::sync::Notify;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Notify, mpsc};
 
-pub use link::Bus;
+pub use link::{Bus, Link};
 pub use os::{host_name, memory_mib};
 
 pub struct Config {
@@ -61,7 +63,7 @@ struct Worker {
     host: String,
     is_local: bool,
     home: home::Home,
-    link: link::Link,
+    link: Link,
     cache: cache::Cache,
     gpus: Arc<gpu::Monitor>,
     setups: attempt::Setups,
@@ -93,10 +95,10 @@ pub async fn run(config: Config, home: home::Home, bus: Bus) -> anyhow::Result<(
     home.clear_slots()?;
     // Anything may ask the session to sync now: an offer, a reconnection, a change on a GPU.
     let wake = Arc::new(Notify::new());
-    let worker = Worker {
+    let worker = Arc::new(Worker {
         host: host_name(),
         is_local: matches!(bus, Bus::Local),
-        link: link::Link::open(bus, &config, wake.clone()).await?,
+        link: Link::open(bus, &config.name, &config.types, wake.clone()).await?,
         cache: cache::Cache::open(&home.folder, config.cache_bytes)?,
         gpus: gpu::Monitor::start(gpu::discover(config.inventory.clone()), wake.clone())?,
         setups: Default::default(),
@@ -105,6 +107,13 @@ pub async fn run(config: Config, home: home::Home, bus: Bus) -> anyhow::Result<(
         keepers,
         config,
         home,
-    };
-    session::run(Arc::new(worker), wake).await
+    });
+    let (sender, events) = mpsc::channel(1024);
+    let (mut term, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (station, finished) = station::Station::recover(worker.clone(), station::Events(sender))?;
+    let mut session = session::Session::new(station, finished);
+    session.exit_when_alone = worker.config.exit_when_alone;
+    let signalled = async || tokio::select! { _ = term.recv() => {}, _ = interrupt.recv() => {} };
+    session::drive(&mut session, (&worker.link, &wake), events, signalled).await?;
+    Ok(session.host.close()?)
 }

@@ -9,16 +9,19 @@ use std::time::{Duration, Instant};
 use muster_proto::wire::{Grant, Shell};
 
 use crate::Worker;
-use crate::attempt::{self, Trouble};
+use crate::attempt::{self, Trouble, WorkingCopy};
 use crate::control::Control;
 use crate::keeper::{Ended, Keeper, News, Run};
 use crate::secrets::Secrets;
-use crate::session::{Event, Events};
+use crate::station::{Event, Events};
 
 /// Below the range from which the kernel gives ports to connections.
 const PORTS: std::ops::Range<u16> = 20_000..29_000;
 /// A command that runs this long gets helpers that send its log and its checkpoints.
 const SETTLED_IN: Duration = Duration::from_millis(200);
+
+/// A slot that has had no task for this long gives up its copy of the last snapshot.
+const IDLE: Duration = Duration::from_secs(60);
 
 pub struct Task {
     pub grant: Grant,
@@ -33,6 +36,7 @@ pub struct Slot {
     pub worker: Arc<Worker>,
     pub events: Events,
     pub folder: PathBuf,
+    pub copy: WorkingCopy,
     keeper: Option<Keeper>,
     /// The UDP port of the same number is held as a lock against other workers on this machine.
     port: Option<(u16, UdpSocket)>,
@@ -43,15 +47,16 @@ pub fn start(worker: Arc<Worker>, number: usize, events: Events) -> io::Result<m
     // The session gives a slot its next task only when it has finished the last.
     let (sender, tasks) = mpsc::channel::<Task>();
     let folder = worker.home.folder.join("slots").join(number.to_string());
-    let mut slot = Slot { worker, events, folder, keeper: None, port: None };
+    let copy = WorkingCopy::new(folder.join(attempt::WORK));
+    let mut slot = Slot { worker, events, folder, copy, keeper: None, port: None };
     std::thread::Builder::new().name(format!("slot{number}")).spawn(move || {
-        for task in tasks {
+        while let Some(task) = slot.next_task(&tasks) {
             let finished = attempt::make(&mut slot, &task);
             let is_trivial = !finished.is_saved && finished.report.receipt.exit_code == Some(0);
             slot.events.send(Event::Finished(Box::new(finished)));
             // The next attempt makes sure of its folders itself. This only frees the disk sooner.
             if !is_trivial || task.grant.snapshot.is_some() || task.grant.has_inputs {
-                attempt::clear(&slot.folder).ok();
+                attempt::clear(&slot.folder).and(slot.copy.tidy()).ok();
             }
         }
     })?;
@@ -59,6 +64,12 @@ pub fn start(worker: Arc<Worker>, number: usize, events: Events) -> io::Result<m
 }
 
 impl Slot {
+    fn next_task(&mut self, tasks: &mpsc::Receiver<Task>) -> Option<Task> {
+        let soon =
+            (!self.copy.is_empty()).then(|| tasks.recv_timeout(IDLE).map_err(|_| self.copy.clear()).ok());
+        soon.flatten().or_else(|| tasks.recv().ok())
+    }
+
     /// A TCP port that is free, and that no other slot on this machine hands out.
     pub fn port(&mut self) -> io::Result<u16> {
         let is_free = |port: u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();

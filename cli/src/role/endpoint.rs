@@ -71,7 +71,9 @@ fn complete(endpoint: &Endpoint, mut body: Value) -> Result<Value> {
             Ok(reply) => return Ok(reply),
             Err(Failure::Passing(why, pause)) => (why, pause, TRIES),
             Err(Failure::Unreachable(why)) => (why, None, TRIES_TO_CONNECT),
-            Err(Failure::Refused(400 | 422, why)) if !body["response_format"].is_null() => {
+            Err(Failure::Refused(400 | 422, why))
+                if !body["response_format"].is_null() && !is_about_length(&why) =>
+            {
                 tell!("muster: asking again with a plainer `response_format`, since {why}");
                 let asked =
                     body.as_object_mut().and_then(|body| body.remove("response_format")).unwrap_or_default();
@@ -98,6 +100,11 @@ fn complete(endpoint: &Endpoint, mut body: Value) -> Result<Value> {
     }
 }
 
+/// In the words of llama.cpp, and of OpenAI and vLLM.
+fn is_about_length(refusal: &str) -> bool {
+    ["context size", "context length"].iter().any(|words| refusal.contains(words))
+}
+
 impl Turn {
     /// The files that the role is shown, as far as there is room.
     fn exhibits(&self, endpoint: &Endpoint, given: &Snapshot) -> Result<String> {
@@ -119,8 +126,15 @@ impl Turn {
                     text += &format!("<file path=\"{}\">\n{content}\n</file>\n\n", file.path)
                 }
                 Ok(_) if self.assignment.task == Task::CodeReview => {
-                    let room = text::bytes(endpoint.context_bytes);
-                    return Err(format!("{} does not fit into the reviewer's `context` of {room}, and unread code cannot pass; raise that", file.path).into());
+                    let needed = self
+                        .assignment
+                        .shown
+                        .iter()
+                        .flat_map(named)
+                        .map(|it| it.size + 200)
+                        .sum::<u64>()
+                        .div_ceil(1000);
+                    return Err(format!("{} does not fit into the reviewer's `context`, and unread code cannot pass; raise that to {needed}KB", file.path).into());
                 }
                 _ => left_out.push(file.path.as_str()),
             }
@@ -168,7 +182,9 @@ impl Turn {
         let content: String = choice["message"]["content"].as_str().into_iter().chain(parts).collect();
         say!("{content}")?;
         if choice["finish_reason"] == "length" {
-            return Ok(Err("it was cut off at the limit of tokens, so be briefer".to_owned()));
+            return Ok(Err(
+                "it was cut off, so it must be briefer, or the role's `options.max_tokens` higher".to_owned(),
+            ));
         }
         Ok(Ok(last_object(content.rsplit("</think>").next().unwrap_or_default().as_bytes())))
     }

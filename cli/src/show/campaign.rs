@@ -3,8 +3,8 @@
 use std::io;
 
 use muster_proto::api::{JobState, JobStatus};
-use muster_proto::campaign::State;
 use muster_proto::campaign::view::{Comparison, Node, View};
+use muster_proto::campaign::{Ruling, State};
 use muster_proto::text::{self, figure};
 
 use super::{Table, plain};
@@ -29,7 +29,9 @@ pub fn findings(view: &View) -> Vec<String> {
         let gpu = segment.gpu.as_ref().map_or(String::new(), |gpu| format!(" on {gpu}"));
         let place =
             if view.segments.len() > 1 { format!("Segment {at} ({}). ", segment.why) } else { String::new() };
-        let has_gain = view.candidates.iter().any(|it| it.segment == at && it.row.state == State::Promoted);
+        let has_gain_in =
+            |at| view.candidates.iter().any(|it| it.segment == at && it.row.state == State::Promoted);
+        let has_gain = has_gain_in(at);
         lines.extend(
             segment
                 .held_out
@@ -39,6 +41,11 @@ pub fn findings(view: &View) -> Vec<String> {
         );
         lines.push(match &segment.scores {
             Some(it) if has_gain => format!("{place}{whose}{gpu}: {}.", comparison(view, it)),
+            Some(it) if (0..at).any(has_gain_in) => format!(
+                "{place}No further gain is confirmed. {whose}{gpu}, with the gains of earlier segments, {} is {}.",
+                view.rules.metric,
+                figure(it.baseline)
+            ),
             Some(it) => format!(
                 "{place}No gain is confirmed. {whose}{gpu}, the baseline's {} is {}.",
                 view.rules.metric,
@@ -56,7 +63,14 @@ pub fn findings(view: &View) -> Vec<String> {
     lines.extend(
         (!counts.is_empty()).then(|| format!("Candidates, by the rule `{}`: {counts}.", view.rules.keep)),
     );
-    let stopping = view.verdicts.iter().rfind(|it| it.ruling == muster_proto::campaign::Ruling::Stopping);
+    let last_test =
+        view.verdicts.iter().rfind(|it| matches!(it.ruling, Ruling::Promoted | Ruling::RolledBack));
+    lines.extend(
+        last_test
+            .filter(|it| it.ruling == Ruling::RolledBack)
+            .map(|it| format!("The last test rolled back {}: {}.", text::some_of(&it.keys, 9), it.why)),
+    );
+    let stopping = view.verdicts.iter().rfind(|it| it.ruling == Ruling::Stopping);
     lines.extend(
         stopping.map(|it| format!("It {}: {}.", if view.ended { "has ended" } else { "is ending" }, it.why)),
     );
@@ -83,6 +97,9 @@ pub fn print(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
     say!()?;
     findings(&view).iter().chain(&view.caveats).try_for_each(|line| say!("{}", plain(line)))?;
     status.campaign.iter().flat_map(|it| &it.blocked).try_for_each(|why| say!("blocked: {}", plain(why)))?;
+    for it in view.candidates.iter().filter(|it| !view.waits.is_empty() && it.row.state == State::Running) {
+        it.row.reason.iter().try_for_each(|why| say!("{}: {}", it.row.key, plain(why)))?;
+    }
     let next = match view.next.first().filter(|first| first.starts_with("muster retry")) {
         _ if status.state == JobState::Cancelled => format!("muster retry {job}"),
         Some(retry) => format!("{retry}; after mending its files, muster campaign rebaseline {job}"),
@@ -108,11 +125,16 @@ pub fn in_tree_order(view: &View) -> Vec<(usize, &Node)> {
 
 pub fn tree(view: &View) -> io::Result<()> {
     let mut table = Table::new(["key", "state", &view.rules.metric, "hypothesis", "reason"]);
-    let baseline = view.segments.last().and_then(|it| Some(figure(it.scores.as_ref()?.baseline)));
+    let score = |value, segment| match view.segments.len() {
+        1 => figure(value),
+        _ => format!("{} (segment {segment})", figure(value)),
+    };
+    let baseline =
+        view.segments.iter().enumerate().filter_map(|(at, it)| Some(score(it.scores.as_ref()?.baseline, at)));
     table.row([
         "0".to_owned(),
         String::new(),
-        baseline.unwrap_or_default(),
+        text::some_of(baseline, 3),
         "the baseline".to_owned(),
         String::new(),
     ]);
@@ -125,7 +147,7 @@ pub fn tree(view: &View) -> io::Result<()> {
         table.row([
             key,
             format!("{}{closed}", it.row.state),
-            it.row.score.map(figure).unwrap_or_default(),
+            it.row.score.map(|value| score(value, it.segment)).unwrap_or_default(),
             text::clip(&it.hypothesis, 60),
             reason,
         ]);

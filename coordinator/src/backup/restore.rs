@@ -181,7 +181,8 @@ impl Unpacking {
     /// Replays each job, to learn its status and whether a start must replay it.
     fn index_jobs(&self) -> Result<()> {
         for id in (1..=self.record.jobs).map(JobId) {
-            let job = match crate::decider::replay(&self.store, &self.blobs, id) {
+            let job = match crate::history::replay(&self.store, &self.blobs, id, None).map(|it| it.unzip().0)
+            {
                 // Its plan is not whole, which the audit will name.
                 Err(Error::Refused(_)) => None,
                 job => job?,

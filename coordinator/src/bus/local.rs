@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
+use muster_engine::queue::ping_period;
 use muster_proto::wire::local::{SOCKET, WAKE, frame, split};
 use muster_proto::{WorkerName, disk};
 use tokio::net::{UnixListener, UnixStream};
@@ -13,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use super::{IN_FLIGHT, hear_ping, requests};
-use crate::decider::{Notice, ping_period};
+use crate::decider::Notice;
 use crate::pool::Pool;
 
 pub fn serve(pool: Arc<Pool>, mut notices: mpsc::Receiver<Notice>) -> anyhow::Result<()> {

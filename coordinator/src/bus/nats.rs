@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_nats::{Client, Subscriber};
 use futures_util::StreamExt;
+use muster_engine::queue::ping_period;
 use muster_proto::files::to_json;
 use muster_proto::subjects::Subjects;
 use muster_proto::wire::{self, Request};
@@ -13,7 +14,7 @@ use muster_proto::{Refusal, limits};
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::{IN_FLIGHT, hear_ping, requests, streams};
-use crate::decider::{Notice, ping_period};
+use crate::decider::Notice;
 use crate::pool::Pool;
 
 /// The name under which a coordinator that is starting asks whether there is another.

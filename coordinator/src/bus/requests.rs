@@ -28,7 +28,8 @@ async fn dispatch(pool: Arc<Pool>, worker: WorkerName, frame: Bytes) -> Result<V
         Request::Sync(sync) => ok(super::sync::answer(&pool, worker, *sync, &bytes).await?, &[]),
         Request::Inputs { token } => {
             let needs = move |turn: &mut Turn| {
-                leased(turn, &worker, token).map(|(job, unit)| (job.recipe(unit), job.needed(unit)))
+                leased(turn, &worker, token)
+                    .map(|(job, unit)| (job.recipe(unit), job.needed(unit).collect::<Vec<_>>()))
             };
             let (recipe, needed) = pool.decide(needs).await?;
             let (hash, bytes) =

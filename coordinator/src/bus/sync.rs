@@ -3,16 +3,19 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use muster_engine::queue::{Needed, Queue};
 use muster_proto::files::{Artifacts, Tree, to_json};
 use muster_proto::ledger::Bookmark;
 use muster_proto::receipt::{Outcome, Receipt};
-use muster_proto::wire::{Confirmation, Hold, Stop, Sync, SyncReply, unpack};
+use muster_proto::wire::{Confirmation, Grant, Hold, Stop, Sync, SyncReply, unpack};
 use muster_proto::{Code, Hash, Refusal, Token, WorkerName, limits, role};
 
 use crate::error::{Error, Result};
 use crate::live_logs::Attempt;
 use crate::pool::Pool;
 use crate::shells;
+
+const FEW_NEEDS: usize = 4;
 
 type Attached = HashMap<Hash, Vec<u8>>;
 
@@ -69,7 +72,7 @@ pub async fn answer(
         logged.map(|it| (it.token, it.receipt.job, it.receipt.unit.clone(), it.receipt.attempt)).collect();
 
     let (name, is_local) = (worker.clone(), pool.is_local);
-    let (mut reply, finished, withheld) = pool
+    let (mut reply, finished, withheld, needs) = pool
         .decide(move |turn| {
             for report in &sync.reports {
                 // A repeated receipt may name a job that has come to rest. One that names no job is refused below.
@@ -88,7 +91,8 @@ pub async fn answer(
             turn.batch.blobs.extend(attached);
             let jobs = reply.grants.iter().filter(|_| is_local).map(|grant| grant.job);
             let withheld: HashMap<_, _> = jobs.map(|job| (job, turn.withheld.of(job))).collect();
-            Ok((reply, finished, withheld))
+            let needs: Vec<_> = reply.grants.iter().map(|grant| few_needs(&turn.queue, grant)).collect();
+            Ok((reply, finished, withheld, needs))
         })
         .await?;
 
@@ -104,6 +108,11 @@ pub async fn answer(
             finished.iter().try_for_each(|attempt| pool.live_logs.remove(attempt))
         });
     }
+    for (grant, needed) in reply.grants.iter_mut().zip(needs) {
+        let list =
+            needed.and_then(|needed| serde_json::to_string(&pool.receipts_as_inputs(&needed).ok()?).ok());
+        grant.inputs = list.filter(|list| list.len() as u64 <= limits::SMALL_BLOB_BYTES);
+    }
     fit_into_a_message(&mut reply);
     reply.unsaved = unsaved;
     pool.wishes.exchange(&worker, lacks, brings_bulky, &mut reply);
@@ -113,6 +122,13 @@ pub async fn answer(
     }
     reply.head = Some(pool.head());
     Ok(reply)
+}
+
+/// What a granted unit needs, if its inputs may ride with its grant.
+fn few_needs(queue: &Queue, grant: &Grant) -> Option<Vec<Needed>> {
+    let job = queue.job(grant.job).ok().filter(|_| grant.has_inputs)?;
+    let index = job.find(&grant.unit).ok().filter(|&index| job.recipe(index).inputs.is_none())?;
+    Some(job.needed(index).take(FEW_NEEDS + 1).collect::<Vec<_>>()).filter(|needed| needed.len() <= FEW_NEEDS)
 }
 
 fn check_history(pool: &Pool, sync: &Sync) -> Result<(), Refusal> {
@@ -241,7 +257,7 @@ fn lacking(pool: &Pool, attached: &Attached, mut hashes: Vec<Hash>, trees: &[Has
 
 /// Grants that are left out are repeated, since the worker will not name them.
 fn fit_into_a_message(reply: &mut SyncReply) {
-    // No grant is larger than a unit's settings, its parameters and its setup together.
+    // No grant is larger than a unit's settings, its parameters and its setup together, and a few inputs.
     if reply.grants.len() * 3 * limits::UNIT_BYTES <= limits::PART_BYTES {
         return;
     }

@@ -4,6 +4,7 @@ use std::io;
 
 use axum::Json;
 use axum::body::{Body, Bytes};
+use axum::extract::rejection::BytesRejection;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -25,7 +26,8 @@ pub async fn missing(State(pool): Shared, Change { body, .. }: Change<Vec<Hash>>
 }
 
 /// Many blobs in one commit. The body is a message of the wire format, whose JSON is a [`Pack`].
-pub async fn put_pack(State(pool): Shared, body: Bytes) -> Reply<()> {
+pub async fn put_pack(State(pool): Shared, body: Result<Bytes, BytesRejection>) -> Reply<()> {
+    let body = body.map_err(super::reply::unread)?;
     let put = move |pool: &crate::pool::Pool| {
         let (pack, bytes) = wire::decode::<Pack>(&body)?;
         pool.blobs.put(&wire::unpack(&pack, bytes)?)

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::body::{Body, Bytes};
+use axum::extract::rejection::BytesRejection;
 use axum::extract::{FromRequest, FromRequestParts, Query, Request};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
@@ -63,6 +64,18 @@ pub struct Change<T> {
     pub key: Option<Hash>,
 }
 
+pub fn unread(rejection: BytesRejection) -> Refused {
+    if rejection.status() != axum::http::StatusCode::PAYLOAD_TOO_LARGE {
+        return unreadable(rejection);
+    }
+    let message =
+        format!("the request is larger than {}", muster_proto::text::bytes(super::BODY_BYTES as u64));
+    Refused(Refusal::bad_input(
+        message,
+        "upload a large plan or file as a blob of its own, and name its hash",
+    ))
+}
+
 impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Change<T> {
     type Rejection = Refused;
 
@@ -71,7 +84,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Change<T> {
         let scope = [parts.uri.path(), &super::access::caller_of(&parts).name].join("\0");
         let key = parts.headers.get("idempotency-key").map(|key| [key.as_bytes(), scope.as_bytes()].join(&0));
         let request = Request::from_parts(parts, body);
-        let bytes = Bytes::from_request(request, state).await.map_err(unreadable)?;
+        let bytes = Bytes::from_request(request, state).await.map_err(unread)?;
         let body =
             serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes }).map_err(unreadable)?;
         Ok(Change { body, key: key.map(|key| Hash::of(&[&key[..], &bytes].join(&0))) })

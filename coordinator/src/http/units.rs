@@ -137,7 +137,8 @@ pub async fn why(State(pool): Shared, Named { job, unit }: Named) -> Reply<Why> 
 pub async fn recipe(State(pool): Shared, Named { job, unit }: Named) -> Reply<Recipe> {
     let find = move |turn: &mut crate::decider::Turn| {
         let job = turn.load(job)?;
-        job.find(&unit).map(|index| (job.recipe(index), job.needed(index), job.row(index).receipt))
+        job.find(&unit)
+            .map(|index| (job.recipe(index), job.needed(index).collect::<Vec<_>>(), job.row(index).receipt))
     };
     let (mut recipe, needed, receipt) = pool.decide(find).await?;
     let complete = move |pool: &Pool| {

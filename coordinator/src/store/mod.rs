@@ -5,7 +5,9 @@
 
 mod read;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
@@ -18,7 +20,7 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTran
 
 pub use read::Reader;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 pub const FILE: &str = "store.redb";
 /// The format of the store. A release reads its own and all earlier ones.
@@ -109,12 +111,14 @@ impl Store {
     /// After a failed write redb refuses all others until it is opened again.
     pub fn reopen(&self) -> Result<()> {
         let mut slot = self.database.write().unwrap_or_else(PoisonError::into_inner);
-        *slot = None;
-        let database = Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?;
-        let transaction = database.begin_write()?;
-        prepare(&transaction)?;
-        transaction.commit()?;
-        *slot = Some(database);
+        guarded(|| Ok(drop(slot.take()))).ok();
+        *slot = Some(guarded(|| {
+            let database = Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?;
+            let transaction = database.begin_write()?;
+            prepare(&transaction)?;
+            transaction.commit()?;
+            Ok(database)
+        })?);
         self.failure.lock().unwrap_or_else(PoisonError::into_inner).take();
         Ok(())
     }
@@ -126,13 +130,15 @@ impl Store {
     /// For good.
     pub fn close(&self) {
         self.is_closed.store(true, Ordering::SeqCst);
-        self.database.write().unwrap_or_else(PoisonError::into_inner).take();
+        let database = self.database.write().unwrap_or_else(PoisonError::into_inner).take();
+        guarded(|| Ok(drop(database))).ok();
     }
 
     fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
         let closed =
             || Refusal::unavailable("the coordinator's store is closed", "see its log, and try again");
-        work(self.database.read().unwrap_or_else(PoisonError::into_inner).as_ref().ok_or_else(closed)?)
+        let database = self.database.read().unwrap_or_else(PoisonError::into_inner);
+        guarded(|| work(database.as_ref().ok_or_else(closed)?))
     }
 
     /// Keep `work` short: the file grows for as long as a reader is open.
@@ -154,6 +160,28 @@ impl Store {
         });
         written.map_err(|error| failure().insert(error.into()).clone().into())
     }
+}
+
+thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
+
+/// Whether a panic on this thread would be caught, and reported as damage to the store.
+pub fn is_in_store() -> bool {
+    IS_GUARDED.get()
+}
+
+/// redb checks its pages only as it repairs itself after a crash. Otherwise a damaged one makes it panic.
+fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let before = IS_GUARDED.replace(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    IS_GUARDED.set(before);
+    result.unwrap_or_else(|cause| {
+        let cause =
+            cause.downcast_ref::<String>().map(String::as_str).or(cause.downcast_ref::<&str>().copied());
+        Err(Error::Damaged(format!(
+            "a page of {FILE} cannot be read ({})",
+            cause.unwrap_or("no cause is given")
+        )))
+    })
 }
 
 fn prepare(transaction: &WriteTransaction) -> Result<()> {

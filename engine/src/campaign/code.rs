@@ -120,7 +120,9 @@ impl Turn<'_> {
     }
 
     /// `tree` as a change of the version `base`. Empty folders are the base's.
-    pub fn offer(&mut self, base: usize, tree: Tree, hypothesis: String) -> Result<(Offer, Change)> {
+    pub fn offer(&mut self, base: usize, mut tree: Tree, hypothesis: String) -> Result<(Offer, Change)> {
+        let is_output = self.harness.is_output();
+        tree.files.retain(|file| !is_output(file.path.as_str()));
         let (old, size) =
             (self.tree_at(base)?, tree.files.iter().fold(0_u64, |sum, it| sum.saturating_add(it.size)));
         let (folders, before, after) = (old.folders.clone(), entries(old), entries(tree));

@@ -15,6 +15,7 @@
 mod access;
 mod attention;
 mod changes;
+mod clock;
 mod consistency;
 mod expiry;
 mod follow_ups;
@@ -40,6 +41,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha20Rng;
 
 pub use changes::Origin;
+pub use clock::{LeaseClock, ping_period};
 pub use job::{Job, Needed, UnitIndex};
 pub use state::{Broken, PoolRecord, State};
 pub use steer::Move;
@@ -69,6 +71,9 @@ pub struct Queue {
     moved: BTreeSet<JobId>,
     /// Plans that were made here, to be stored with the events that name them.
     blobs: Vec<(Hash, Vec<u8>)>,
+    /// A receipt counts for whichever lease its unit has now. The simulation must find that fault.
+    #[cfg(feature = "sabotage")]
+    pub is_unfenced: bool,
 }
 
 impl Queue {
@@ -88,6 +93,8 @@ impl Queue {
             stirred: true,
             moved: BTreeSet::new(),
             blobs: Vec::new(),
+            #[cfg(feature = "sabotage")]
+            is_unfenced: false,
         };
         let leases = queue.state.jobs.values().flat_map(|job| job.leases.keys().map(|&unit| (job.id, unit)));
         for (job, unit) in leases.collect::<Vec<_>>() {

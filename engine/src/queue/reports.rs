@@ -13,6 +13,8 @@ impl Queue {
         worker: &WorkerName,
         Report { token, mut receipt, rungs, review, next }: Report,
     ) -> Confirmation {
+        #[cfg(feature = "sabotage")]
+        let (ref worker, token) = self.unfenced(&receipt).unwrap_or((worker.clone(), token));
         let Some((job, index)) = self.holder(worker, token) else {
             return if self.has_recorded(&receipt) {
                 Confirmation::Recorded
@@ -56,6 +58,13 @@ impl Queue {
             }
         }
         Confirmation::Recorded
+    }
+
+    #[cfg(feature = "sabotage")]
+    fn unfenced(&self, receipt: &Receipt) -> Option<(WorkerName, muster_proto::Token)> {
+        let job = self.job(receipt.job).ok().filter(|_| self.is_unfenced && !self.has_recorded(receipt))?;
+        let lease = &job.leases.get(&job.find(&receipt.unit).ok()?)?.lease;
+        Some((lease.worker.clone(), lease.token))
     }
 
     /// Whether this is a repeat, after a reply that was lost. An attempt has only one lease.

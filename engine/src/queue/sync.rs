@@ -175,6 +175,7 @@ impl Queue {
             snapshot: job.snapshot(index),
             setup: job.setup(index).cloned(),
             has_inputs: job.has_inputs(index),
+            inputs: None,
             checkpoint: job.extra(index).checkpoint,
             trace: job.trace,
         }

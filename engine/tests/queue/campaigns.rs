@@ -1,26 +1,14 @@
 //! A campaign on a queue: its units, its receipts, and the check of its ledger.
 
-use muster_engine::Shelf;
 use muster_engine::campaign::{self, Recheck};
 use muster_proto::api::JobState;
 use muster_proto::campaign::State;
-use muster_proto::campaign::view::Start;
-use muster_proto::files::to_json;
-use muster_proto::plan::{self, document};
 
 use crate::lab::*;
 use crate::sim::*;
 
 pub fn begin(lab: &mut Lab, file: &str) {
-    let (rules, harness, _) =
-        plan::campaign::read(&document::parse(file.as_bytes(), false).unwrap(), "c").unwrap();
-    let (harness, code) = (lab.store.put(to_json(&harness)), lab.store.put_tree(&files([("x", "0")])));
-    let (plan, first) = campaign::start(
-        &mut lab.store,
-        now(lab.sim.clock).wall,
-        &Start { rules, harness, code, folder: None, shell: None },
-    )
-    .unwrap();
+    let (plan, first) = lab.store.start_campaign(file, now(lab.sim.clock).wall);
     lab.sim.input(|queue| queue.begin(plan, Default::default(), first)).unwrap();
 }
 

@@ -245,9 +245,18 @@ fn a_holdout_that_is_itself_broken_blocks_the_campaign_and_undoes_no_gain() {
     desk.add(9.0, None).unwrap();
     desk.run(|task, truth| Some(if is_of(task, Purpose::Holdout) { f64::NAN } else { truth }));
     assert_eq!((desk.states(), desk.0.blocked().is_some(), desk.0.ended), (vec![State::Kept], true, false));
-    desk.order(Order::Retry).unwrap();
+    desk.decide(None, Choice::Rebaseline);
     desk.run_all();
     assert_eq!((desk.states(), desk.0.ended), (vec![State::Promoted], true));
+}
+
+#[test]
+fn a_person_can_undo_a_keep_and_what_came_after_it_stays() {
+    let mut desk = Desk::new(|_, _| {});
+    desk.try_out(&[6.0, 9.0]);
+    desk.decide(Some("1"), Choice::Discard);
+    desk.run_all();
+    assert_eq!((desk.states(), truth(&desk.0, desk.0.head)), (vec![State::Discarded, State::Kept], 9.0));
 }
 
 #[test]

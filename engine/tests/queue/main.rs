@@ -11,6 +11,7 @@ mod noise;
 mod quarantine;
 mod random;
 mod scheduling;
+mod scripted;
 mod sim;
 mod studies;
 mod sweeps;

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_engine::queue::State;
+use muster_engine::queue::{Job, State};
 use muster_proto::api::{JobState, Retry, UnitState};
 use muster_proto::ledger::{Entry, Event, Verdict};
 use muster_proto::plan::{When, parse_patch};
@@ -321,6 +321,9 @@ proptest! {
         let mut driver = Driver { sim: Sim::new([("a", gpus(4, 2)), ("b", gpus(3, 1)), ("c", cpus(2))]), sent: Vec::new() };
         steps.into_iter().for_each(|step| driver.take(step));
         prop_assert!(driver.sim.replay() == *driver.sim.queue.state());
+        for job in driver.sim.queue.state().jobs.values() {
+            prop_assert!(Job::restore(&job.save().unwrap()).as_ref() == Some(job));
+        }
         driver.heal();
         prop_assert!(driver.sim.replay() == *driver.sim.queue.state());
         check_promises(&driver.sim);

@@ -10,7 +10,7 @@ use muster_proto::ledger::{Entry, Head};
 use muster_proto::machine::{Gpu, Machine};
 use muster_proto::plan::{self, Options, Plan, document};
 use muster_proto::receipt::{GpuUse, Outcome, Receipt};
-use muster_proto::wire::{Grant, Hold, Intent, Report, Sync, SyncReply};
+use muster_proto::wire::{Grant, Hold, Report, Sync, SyncReply};
 use muster_proto::{Hash, JobId, Refusal, Timestamp, files::to_json};
 
 pub const LEASE: u64 = 30_000;
@@ -128,22 +128,10 @@ impl Sim {
         let worker = self.workers.get_mut(name).unwrap();
         worker.seq += 1;
         Sync {
-            pool: PoolKey([1; 32]),
-            head: None,
-            home: HomeId([name.as_bytes()[0]; 8]),
-            incarnation: worker.incarnation,
-            seq: worker.seq,
             machine: Some(worker.machine.clone()),
-            intent: Intent::Claim,
             holds: worker.held.iter().map(|(_, hold)| hold.clone()).collect(),
-            reports: Vec::new(),
-            returned: Vec::new(),
-            attached: Vec::new(),
             outside_mib: worker.outside_mib.clone(),
-            lacks: Vec::new(),
-            restored: None,
-            lacks_secrets: Default::default(),
-            readings: Default::default(),
+            ..Sync::new(PoolKey([1; 32]), (HomeId([name.as_bytes()[0]; 8]), worker.incarnation), worker.seq)
         }
     }
 

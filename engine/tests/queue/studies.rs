@@ -1,25 +1,15 @@
 //! A study that the pool carries out: both decision tables, the limits within a step, and the cheats.
 
-use muster_engine::{Shelf, study};
+use muster_engine::study;
 use muster_proto::api::JobState;
-use muster_proto::files::to_json;
 use muster_proto::plan::{document, roles::Roles};
 use muster_proto::role::Task::{self, *};
-use muster_proto::study::{RunStatus, Stage, Start, View};
+use muster_proto::study::{RunStatus, Stage, View};
 use muster_proto::wire::Grant;
 use serde_json::{Value, json};
 
 use crate::lab::*;
 use crate::sim::*;
-
-const ROLES: &str = "
-roles:
-  default: {run: a}
-  reviewer: {run: a}
-  critic: &two [{model: a, run: a}, {model: b, run: b}]
-  blind: *two
-experiment: {run: 'true', matrix: {seed: [0, 1]}}";
-const PLAN: &str = "---\nhypothesis: h\nsuccess_criteria: [{metric: acc, op: '>=', threshold: 0.9}]\n---\n";
 
 /// One unit as it was played. An experiment's cell has no task.
 #[derive(Clone)]
@@ -39,25 +29,6 @@ struct Study {
     turns: Vec<Turn>,
 }
 
-fn well(turn: &Turn) -> Left {
-    match turn.task {
-        None => Left::metric("acc", 0.95),
-        Some(Draft | Revise | ScaleUp) => Left::files([("files/plan.md", PLAN)]),
-        Some(Implement | Fix | Debug) => {
-            Left::files([("files/code/main.py", &format!("# {:?} {}", turn.task, turn.nth))])
-        }
-        Some(CodeReview) => Left::answer(
-            json!({"blockers": [], "constraints": [{"text": "no test data", "status": "satisfied"}]}),
-        ),
-        Some(Analyse) => Left::answer(
-            json!({"decision": if turn.stage == "pilot" { "continue" } else { "stop" }, "self_rating": 8}),
-        ),
-        Some(Critique) => Left::answer(json!({"verdict": "finish_ok"})),
-        Some(BlindReview) => Left::answer(json!({"rating": 7})),
-        Some(_) => Left::answer(json!({"decision": "approve"})),
-    }
-}
-
 fn says(turn: &Turn, task: Task, answer: Value) -> Option<Left> {
     (turn.task == Some(task)).then(|| Left::answer(answer))
 }
@@ -65,13 +36,7 @@ fn says(turn: &Turn, task: Task, answer: Value) -> Option<Left> {
 impl Study {
     fn begin(max_cycles: u32) -> Study {
         let mut lab = Lab::new(1);
-        let roles = to_json(&Roles::read(&document::parse(ROLES.as_bytes(), false).unwrap()).unwrap().0);
-        let (idea, roles) = (
-            Some(lab.store.put("---\nconstraints: [no test data]\n---\nan idea".into())),
-            Some(lab.store.put(roles)),
-        );
-        let start = Start { name: "s".into(), idea, roles, max_cycles: Some(max_cycles), ..Start::default() };
-        let (plan, first) = study::start(&mut lab.store, now(0).wall, &start).unwrap();
+        let (plan, first) = lab.store.start_study(max_cycles, now(0).wall);
         lab.sim.input(|queue| queue.begin(plan, Default::default(), first)).unwrap();
         Study { lab, turns: Vec::new() }
     }
@@ -106,7 +71,8 @@ impl Study {
             }
             let Some((grant, given)) = self.lab.next_unit() else { return self };
             let turn = self.turn_of(&grant, given);
-            self.lab.end(&grant, script(&turn).unwrap_or_else(|| well(&turn)));
+            self.lab
+                .end(&grant, script(&turn).unwrap_or_else(|| Left::good(turn.task, &turn.stage, turn.nth)));
             self.turns.push(turn);
         }
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::document::Node;
 use super::fields::{At, FromNode, Millis, Positive, fields, given, required};
-use super::roles::{PLAN_FIELDS, Role, located, role, unit_fields, without};
+use super::roles::{PLAN_FIELDS, Role, defaults, located, role, unit_fields, without};
 use super::source::{PlanFile, UnitFields};
 use super::{Axis, Cells, Code, Command, Goal, Objective, Params, Plan, PlanError, Result, Spec, globs};
 use crate::campaign::{Approval, Budget, Keep, RULES_VERSION, Rig, Rules};
@@ -179,11 +179,22 @@ fn rules(file: &mut CampaignFile, metric: &Objective) -> Result<Rules> {
             "lower `candidates`",
         ));
     }
+    let keep = word(file.keep.take(), "keep", Keep::Confirmed)?;
+    // Half of a budget may be kept back for a promotion.
+    let least = 2 * match keep {
+        Keep::Confirmed => 8,
+        Keep::NoiseFloor | Keep::Manual => 6,
+        Keep::Strict => 2,
+    };
+    if budget.runs.is_some_and(|runs| runs < least) {
+        let message = format!("so few `runs` might all go to the baseline of the rule `{keep}`");
+        return Err(PlanError::new(limits.line, message, format!("give it at least {least}")));
+    }
     Ok(Rules {
         version: RULES_VERSION,
         metric: metric.metric.clone(),
         goal: metric.goal,
-        keep: word(file.keep.take(), "keep", Keep::Confirmed)?,
+        keep,
         multiple: above_zero(file.multiple.take(), "multiple")?.unwrap_or(1.0),
         budget,
         parallel: count(file.parallel.take()).unwrap_or(1).min(1_000),
@@ -215,12 +226,7 @@ pub fn read(root: &Node, default_name: &str) -> Result<(Rules, Harness, Code)> {
     };
     let (rules, name, cap) = (rules(&mut file, &metric)?, Some(&metric.metric[..]), plan.max_gpus);
 
-    let defaults = root
-        .get("defaults")
-        .filter(|it| !it.is_null())
-        .map(|it| unit_fields(it, "`defaults`", &["matrix", "run"]))
-        .transpose()?
-        .unwrap_or_default();
+    let defaults = defaults(root)?;
     let section = |field: Option<At<Node>>| given(field).map(as_mapping);
     let (evaluate, holdout) =
         (as_mapping(required(file.evaluate, root.line, "the campaign", "evaluate")?), section(file.holdout));
@@ -288,6 +294,13 @@ impl Harness {
             .flatten()
             .chain([&self.evaluate])
             .chain(self.propose.iter().map(|role| &role.spec))
+    }
+
+    /// Tells whether a path is one that each trial writes. Such a file is left out of all code, where an old
+    /// one would stand in for the new.
+    pub fn is_output(&self) -> impl Fn(&str) -> bool + use<> {
+        let named = self.evaluate.outputs.iter().filter(|glob| !glob.contains(['*', '?', '[', '{']));
+        matcher(&named.chain(&self.required_outputs).cloned().collect::<Vec<_>>())
     }
 
     /// Tells whether no candidate may change a path.

@@ -6,7 +6,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::{Block, Cells, Command, Params, Plan, Spec, template};
-use crate::files::to_json;
+use crate::files::{json_size, to_json};
 use crate::ids::parse_name;
 use crate::{Refusal, limits, text};
 
@@ -374,7 +374,7 @@ impl Spec {
         if self.stop_early.as_ref().is_some_and(|rule| rule.eta < 2) {
             return flaw("stop_early", "an `eta` below 2 stops nothing", "use 2 or more");
         }
-        match to_json(self).len() > limits::UNIT_BYTES {
+        match json_size(self) > limits::UNIT_BYTES as u64 {
             true => flaw("run", "its command and settings exceed 64 KiB", "move the script into a file"),
             false => Ok(()),
         }

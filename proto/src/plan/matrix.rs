@@ -53,7 +53,7 @@ impl FromNode for Matrix {
         }
         let params =
             |node: &Node| Ok(node.fields()?.iter().map(|it| (it.key.clone(), it.node.to_param())).collect());
-        let mut matrix = Matrix::at(node.line);
+        let (mut matrix, mut listed) = (Matrix::at(node.line), 0);
         for field in node.fields()? {
             let node = &field.node;
             match &field.key[..] {
@@ -68,9 +68,14 @@ impl FromNode for Matrix {
                     let count = required(sample.count, field.line, "`sample`", "count")?;
                     matrix.sample = Some((count.0, given(sample.seed).unwrap_or(0)));
                 }
-                key => drop(
-                    matrix.keys.insert(key.to_owned(), At { line: field.line, value: values(key, node)? }),
-                ),
+                key => {
+                    let value = values(key, node)?;
+                    listed += if let Values::Listed(values) = &value { values.len() } else { 0 };
+                    if listed > limits::LISTED_VALUES {
+                        return Err(too_many_values(field.line, limits::LISTED_VALUES));
+                    }
+                    matrix.keys.insert(key.to_owned(), At { line: field.line, value });
+                }
             }
         }
         Ok(matrix)
@@ -91,6 +96,14 @@ impl FromNode for Matrix {
             },
         })
     }
+}
+
+fn too_many_values(line: u32, limit: usize) -> PlanError {
+    PlanError::new(
+        line,
+        format!("this matrix is too large: it spells out more than {limit} values"),
+        "use fewer",
+    )
 }
 
 fn is_range(node: &Node) -> bool {
@@ -163,6 +176,11 @@ impl Matrix {
         }
         if is_plain && !self.keys.is_empty() {
             return Ok(crossed);
+        }
+        let included = self.include.iter().flat_map(|it| it.value.keys());
+        let columns = self.keys.keys().chain(included).collect::<HashSet<_>>().len();
+        if (count as usize + self.include.len()) * columns > limits::TABLE_VALUES {
+            return Err(too_many_values(self.line, limits::TABLE_VALUES));
         }
         let keys: Vec<String> =
             crossed.keys().chain(drawn.iter().map(|(key, _)| &key[..])).map(Into::into).collect();

@@ -22,6 +22,8 @@ impl Decimal {
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
         let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
         let scale = i32::try_from(fraction.len()).ok()?.checked_sub(exponent.parse().ok()?)?;
+        // No more places than the digits can hold, since each is written out.
+        10_i128.checked_pow(scale.max(0).unsigned_abs())?;
         let digits = digits.checked_mul(10_i128.checked_pow(scale.min(0).unsigned_abs())?)?;
         Some(Decimal { digits, scale: scale.max(0).unsigned_abs(), is_float: whole.len() < text.len() })
     }
@@ -109,6 +111,7 @@ mod tests {
             "range(a)",
             "range(1e12)",
             "range(1e999)",
+            "range(1e-999999,2e-999999,1e-999999)",
             "range(1,2,3,4)",
         ] {
             assert!(values(bad).is_err(), "{bad}");

@@ -7,7 +7,7 @@ use super::fields::{FromNode, given, required};
 use super::matrix::Matrix;
 use super::source::{PlanFile, UnitFields};
 use super::{Block, Cells, Command, Flaw, Objective, Outline, Plan, PlanError, Result, Spec, wandb};
-use crate::text;
+use crate::{limits, text};
 
 /// What the command line adds to a plan.
 #[derive(Clone, Debug, Default)]
@@ -64,10 +64,7 @@ pub fn resolve(root: &Node, options: &Options) -> Result<Loaded> {
         let mut file = PlanFile::from_node(root)?;
         let defaults = given(file.defaults.take()).unwrap_or_default();
         let entries = root.get("units").map_or(&[][..], Node::items);
-        let blocks: Vec<Block> = entries
-            .iter()
-            .map(|entry| block(entry, &defaults, &overrides, options))
-            .collect::<Result<_>>()?;
+        let blocks = blocks(entries, &defaults, &overrides, options)?;
         let rule = blocks.iter().find_map(|block| block.spec.stop_early.as_ref());
         let objective = rule.map(|rule| Objective { metric: rule.metric.clone(), goal: rule.goal });
         (file, blocks, objective)
@@ -100,6 +97,39 @@ pub fn follow_ups(root: &Node, existing: Vec<Outline>) -> Result<Vec<Block>> {
         }
         _ => Err(PlanError::new(list.line, "it is not a list of units", "begin each with `- id: NAME`")),
     }
+}
+
+/// It stops at the first entry that is past a limit, since a short file can stand for a very large plan.
+fn blocks(
+    entries: &[Node],
+    defaults: &UnitFields,
+    overrides: &UnitFields,
+    options: &Options,
+) -> Result<Vec<Block>> {
+    let (mut blocks, mut units, mut bytes) = (Vec::with_capacity(entries.len()), 0, 0);
+    for entry in entries {
+        let block = block(entry, defaults, overrides, options)?;
+        units += block.cells.as_ref().map_or(1, |cells| cells.count());
+        bytes += crate::files::json_size(&block);
+        let message = match () {
+            () if units > limits::UNITS_PER_JOB => {
+                format!(
+                    "the job would have {units} units by here, and the limit is {}",
+                    limits::UNITS_PER_JOB
+                )
+            }
+            () if bytes > limits::RESOLVED_PLAN_BYTES => format!(
+                "with its `defaults` and its cells spelt out, the plan is larger than {}",
+                text::bytes(limits::RESOLVED_PLAN_BYTES)
+            ),
+            () => {
+                blocks.push(block);
+                continue;
+            }
+        };
+        return Err(PlanError::new(entry.line, message, "split it into several jobs"));
+    }
+    Ok(blocks)
 }
 
 fn block(entry: &Node, defaults: &UnitFields, overrides: &UnitFields, options: &Options) -> Result<Block> {

@@ -71,6 +71,11 @@ pub(super) fn located(line: u32, owner: &str) -> impl Fn(Flaw) -> PlanError {
     move |flaw| PlanError::new(line, format!("{owner}: {}", flaw.message), flaw.remedy)
 }
 
+pub(super) fn defaults(root: &Node) -> Result<UnitFields> {
+    let given = root.get("defaults").filter(|it| !it.is_null());
+    given.map_or(Ok(UnitFields::default()), |it| unit_fields(it, "`defaults`", &["matrix", "run"]))
+}
+
 /// Reads unit fields, of which those that tie units together make no sense here.
 pub(super) fn unit_fields(node: &Node, owner: &str, refused: &[&str]) -> Result<UnitFields> {
     let is_refused = |field: &&Field| {
@@ -201,12 +206,7 @@ impl Roles {
         let (mut file, mut plan) =
             (PlanFile::from_node(&without(root, &OWN_FIELDS)?)?, Plan::new(String::new(), Vec::new()));
         file.move_into(&mut plan)?;
-        let defaults = root
-            .get("defaults")
-            .filter(|it| !it.is_null())
-            .map(|it| unit_fields(it, "`defaults`", &["matrix", "run"]))
-            .transpose()?
-            .unwrap_or_default();
+        let defaults = defaults(root)?;
         let section = |key| root.get(key).filter(|it| !it.is_null());
         let listed = section("roles").ok_or_else(|| {
             PlanError::new(root.line, "the file has no `roles`", "add `roles: {default: {run: COMMAND}}`")

@@ -77,15 +77,17 @@ pub fn is_same_text(one: &str, other: &str) -> bool {
 /// The last JSON object in `text` that is not part of another. If that one is broken, neither a part
 /// of it nor an earlier one stands in for it.
 pub fn last_object(text: &[u8]) -> Option<Value> {
-    let (mut found, mut from) = (None, 0);
+    let (mut found, mut from, mut is_one_broken) = (None, 0, false);
     while let Some(start) = memchr::memchr(b'{', &text[from..]).map(|at| from + at) {
         let mut values = serde_json::Deserializer::from_slice(&text[start..]).into_iter::<Value>();
         from = match values.next() {
             Some(Ok(value)) => {
-                found = if text[..start].trim_ascii_end().ends_with(b"\":") { found } else { Some(value) };
+                let is_part = is_one_broken && text[..start].trim_ascii_end().ends_with(b"\":");
+                found = if is_part { found } else { Some(value) };
                 start + values.byte_offset()
             }
             _ => {
+                is_one_broken = true;
                 found = found.filter(|_| !text[start + 1..].trim_ascii_start().starts_with(b"\""));
                 start + 1
             }

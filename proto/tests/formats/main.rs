@@ -3,6 +3,7 @@
 
 mod bad_plans;
 mod ledger;
+mod parsers;
 mod plans;
 mod sweeps;
 mod templates;

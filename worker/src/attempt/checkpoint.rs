@@ -13,8 +13,8 @@ use super::Trouble;
 use super::workspace::{CHECKPOINT, SCRATCH, is_executable, list};
 use crate::outbox::Parcel;
 use crate::secrets::Secrets;
-use crate::session::{Event, Events};
 use crate::slot::Task;
+use crate::station::{Event, Events};
 use crate::transfer::Transfer;
 use crate::{Worker, home};
 

@@ -9,6 +9,7 @@ mod review;
 mod role;
 mod setup;
 mod wandb;
+mod working_copy;
 mod workspace;
 
 use std::fmt;
@@ -25,7 +26,8 @@ use muster_proto::{Code, Refusal, Timestamp, text};
 pub use collect::read_metrics;
 pub use data::DataSets;
 pub use setup::Setups;
-pub use workspace::clear;
+pub use working_copy::WorkingCopy;
+pub use workspace::{WORK, clear};
 
 use crate::Worker;
 use crate::keeper::{Cause, Ended, Run};
@@ -140,7 +142,7 @@ impl Attempt<'_> {
                 "the secret {name} has no value: export it, and run `muster retry`"
             )));
         }
-        let prepared = self.prepare();
+        let prepared = self.prepare(&mut slot.copy);
         self.receipt.phases.fetch_ms = self.stopwatch.lap("fetch");
         let env_folder = prepared.and_then(|()| self.set_up(slot));
         self.receipt.phases.setup_ms = self.stopwatch.lap("setup");

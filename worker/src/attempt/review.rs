@@ -17,8 +17,8 @@ use super::workspace::{OUT, SCRATCH, WORK};
 use super::{Attempt, Trouble, checkpoint};
 use crate::keeper::Order;
 use crate::outbox::Parcel;
-use crate::session::{Event, Events};
 use crate::slot::Task;
+use crate::station::{Event, Events};
 use crate::transfer::Transfer;
 use crate::{Worker, home};
 

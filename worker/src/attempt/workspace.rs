@@ -9,7 +9,7 @@ use muster_proto::files::{InnerPath, Tree};
 use muster_proto::receipt::{Input, fingerprint};
 use muster_proto::wire::Request;
 
-use super::{Attempt, Trouble};
+use super::{Attempt, Trouble, WorkingCopy};
 use crate::home;
 use crate::transfer::Transfer;
 
@@ -21,8 +21,9 @@ pub const CHECKPOINT: &str = "checkpoint";
 /// The worker's own files for the attempt: its logs, its series, links to data sets.
 pub const SCRATCH: &str = "scratch";
 
+/// All but the working copy.
 pub fn clear(slot: &Path) -> std::io::Result<()> {
-    [WORK, OUT, IN, CHECKPOINT, SCRATCH].into_iter().try_for_each(|name| home::empty(&slot.join(name)))
+    [OUT, IN, CHECKPOINT, SCRATCH].into_iter().try_for_each(|name| home::empty(&slot.join(name)))
 }
 
 impl Attempt<'_> {
@@ -30,15 +31,23 @@ impl Attempt<'_> {
         self.folder.join(SCRATCH).join(name)
     }
 
-    pub(super) fn prepare(&mut self) -> Result<(), Trouble> {
+    pub(super) fn prepare(&mut self, copy: &mut WorkingCopy) -> Result<(), Trouble> {
         clear(&self.folder)?;
         let (worker, grant, control) = (self.worker.clone(), self.grant, self.task.control.clone());
         let transfer = Transfer { worker: &worker, gives_up: &|| control.stopped().is_some() };
-        if let Some(snapshot) = grant.snapshot {
-            self.snapshot = self.restore(&transfer, snapshot, WORK)?;
+        let lay_out = |tree: &Tree, folder: &Path| {
+            let _pin = worker.cache.fetch(&transfer, tree.files.iter().map(|file| (file, None)))?;
+            Ok::<_, Trouble>(worker.cache.lay_out(&worker.home, tree, folder, true)?)
+        };
+        match grant.snapshot {
+            Some(snapshot) => {
+                self.snapshot = worker.cache.tree(&transfer, snapshot)?;
+                copy.become_of(&self.snapshot, lay_out)?;
+            }
+            None => copy.clear()?,
         }
         if let Some(checkpoint) = grant.checkpoint {
-            self.restore(&transfer, checkpoint, CHECKPOINT)?;
+            lay_out(&worker.cache.tree(&transfer, checkpoint)?, &self.folder.join(CHECKPOINT))?;
         }
         let inputs = if grant.has_inputs { self.fetch_inputs(&transfer)? } else { Vec::new() };
         self.receipt.fingerprint =
@@ -46,18 +55,15 @@ impl Attempt<'_> {
         self.link_data()
     }
 
-    fn restore(&self, transfer: &Transfer<'_>, hash: Hash, name: &str) -> Result<Tree, Trouble> {
-        let (cache, folder) = (&self.worker.cache, self.folder.join(name));
-        let tree = cache.tree(transfer, hash)?;
-        let _pin = cache.fetch(transfer, tree.files.iter().map(|file| (file, None)))?;
-        cache.lay_out(&self.worker.home, &tree, &folder, true)?;
-        Ok(tree)
-    }
-
     fn fetch_inputs(&mut self, transfer: &Transfer<'_>) -> Result<Vec<Input>, Trouble> {
         let (cache, root) = (&transfer.worker.cache, self.folder.join(IN));
-        let (hash, bytes) = transfer.ask::<Hash>(&Request::Inputs { token: self.grant.token })?;
-        let list = if bytes.is_empty() { cache.document(transfer, hash)? } else { bytes.to_vec() };
+        let list = match &self.grant.inputs {
+            Some(list) => list.clone().into_bytes(),
+            None => match transfer.ask::<Hash>(&Request::Inputs { token: self.grant.token })? {
+                (hash, bytes) if bytes.is_empty() => cache.document(transfer, hash)?,
+                (_, bytes) => bytes.to_vec(),
+            },
+        };
         let inputs: Vec<Input> =
             serde_json::from_slice(&list).map_err(|error| Trouble::Unit(format!("its inputs: {error}")))?;
         fs::write(self.scratch("inputs.json"), &list)?;

@@ -160,3 +160,24 @@ impl Reader {
         ended.warnings.extend(self.warning);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn pairs_are_read_as_written(
+            given in prop::collection::vec(("[a-zé/_]{1,5}( [a-z=]{1,3})?", "[-0-9.e]{1,6}"), 1..5),
+            (equals, gap) in ("= ?", ",?[ \t]{1,2}"),
+            noise in "[a1 =\",é]{0,20}",
+        ) {
+            let quoted = |name: &str| if name.contains(' ') { format!("\"{name}\"") } else { name.to_owned() };
+            let line: String = given.iter().map(|(name, value)| format!("{}{equals}{value}{gap}", quoted(name))).collect();
+            prop_assert_eq!(super::pairs(&line), Some(given.iter().map(|(name, value)| (&name[..], &value[..])).collect()));
+            prop_assert!(super::pairs(&noise).is_none_or(|pairs| pairs.len() <= noise.matches('=').count()));
+        }
+    }
+}

@@ -3,17 +3,16 @@
 mod local;
 mod offers;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use muster_proto::subjects::Subjects;
 use muster_proto::wire::{self, Request};
-use muster_proto::{Code, Refusal};
+use muster_proto::{Code, Refusal, WorkerName};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, Semaphore, watch};
-
-use crate::Config;
 
 /// The parts of files that are on their way at once. Heartbeats queue behind them.
 const PARTS_IN_FLIGHT: usize = 8;
@@ -36,7 +35,7 @@ enum Route {
 
 pub struct Link {
     route: Route,
-    pub parts: Semaphore,
+    pub(crate) parts: Semaphore,
 }
 
 fn unreachable(cause: impl std::fmt::Display) -> Refusal {
@@ -48,12 +47,17 @@ fn unreachable(cause: impl std::fmt::Display) -> Refusal {
 
 impl Link {
     /// `wake` is notified whenever the worker should sync.
-    pub async fn open(bus: Bus, config: &Config, wake: Arc<Notify>) -> anyhow::Result<Link> {
+    pub async fn open(
+        bus: Bus,
+        name: &WorkerName,
+        types: &BTreeSet<String>,
+        wake: Arc<Notify>,
+    ) -> anyhow::Result<Link> {
         let route = match bus {
-            Bus::Local => Route::Local(local::Socket::open(config.name.clone(), wake)),
+            Bus::Local => Route::Local(local::Socket::open(name.clone(), wake)),
             Bus::Nats { client, connections, subjects } => {
-                offers::listen(&client, &connections, &subjects, config, wake).await?;
-                Route::Nats { client, connections, subject: subjects.request(&config.name).into() }
+                offers::listen(&client, &connections, &subjects, (name, types), wake).await?;
+                Route::Nats { client, connections, subject: subjects.request(name).into() }
             }
         };
         Ok(Link { route, parts: Semaphore::new(PARTS_IN_FLIGHT) })

@@ -1,5 +1,6 @@
 //! What makes an idle worker on NATS claim before its next heartbeat: offers of its types, and wake-ups.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,28 +12,26 @@ use muster_proto::subjects::Subjects;
 use muster_proto::wire::Offer;
 use tokio::sync::{Notify, watch};
 
-use crate::Config;
-
 pub async fn listen(
     client: &Client,
     connections: &watch::Receiver<u64>,
     subjects: &Subjects,
-    config: &Config,
+    (name, types): (&WorkerName, &BTreeSet<String>),
     wake: Arc<Notify>,
 ) -> anyhow::Result<()> {
     // One consumer for each type, because nats-server 2.9 ignores a list of filters.
-    let all = config.types.is_empty().then_some("*");
-    for kind in config.types.iter().map(String::as_str).chain(all) {
+    let all = types.is_empty().then_some("*");
+    for kind in types.iter().map(String::as_str).chain(all) {
         let reader = Reader {
             client: client.clone(),
             stream: subjects.offer_stream(),
             filter: subjects.offer(kind, "*"),
-            name: config.name.clone(),
+            name: name.clone(),
             wake: wake.clone(),
         };
         tokio::spawn(reader.follow(connections.clone()));
     }
-    let mut wakes = client.subscribe(subjects.wake(&config.name)).await?;
+    let mut wakes = client.subscribe(subjects.wake(name)).await?;
     tokio::spawn(async move {
         while wakes.next().await.is_some() {
             wake.notify_one();

@@ -3,25 +3,26 @@
 //!
 //! Out of contact the worker keeps its units running, and their receipts, for as long as it takes.
 //! It stops a unit only when it is told to.
+//!
+//! A [`Session`] does no I/O and reads no clock but its [`Host`]'s, so that the simulation runs this
+//! same code. [`drive`] carries its requests over a real link.
 
-mod exchange;
+mod drive;
+mod host;
 mod leases;
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::BTreeSet;
+use std::io;
+use std::time::{Duration, Instant};
 
-use futures_util::future::LocalBoxFuture;
 use muster_proto::ids::PoolKey;
 use muster_proto::ledger::Bookmark;
-use muster_proto::wire::{Intent, Stop};
-use muster_proto::{Code, Hash, Refusal, limits, text};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, mpsc};
-use tokio::time::Instant;
+use muster_proto::wire::{Intent, Request, Sync, SyncReply};
+use muster_proto::{Code, Refusal, Token, limits, text};
 
-use crate::Worker;
-use crate::outbox::Finished;
-use exchange::Answer;
+pub use drive::drive;
+pub use host::{Granted, Host, Word};
+
 use leases::Leases;
 
 /// A receipt may wait this long for others to share its request, while leases wait for slots.
@@ -29,37 +30,37 @@ const GATHER: Duration = Duration::from_millis(25);
 /// A stopping worker that has had no answer for this long leaves its receipts for its next start.
 const LEAVE_UNHEARD: Duration = Duration::from_secs(3);
 
-pub enum Event {
-    Finished(Box<Finished>),
-    /// A running attempt has something to report.
-    News,
-    /// An upload of a bulky file has ended, and whether it arrived.
-    Supplied(Hash, bool),
+pub struct Question {
+    pub request: Request,
+    pub bytes: Vec<u8>,
+    /// After this long it has failed.
+    pub patience: Duration,
 }
 
-/// For threads that may block.
-#[derive(Clone)]
-pub struct Events(mpsc::Sender<Event>);
-
-impl Events {
-    pub fn send(&self, event: Event) {
-        // The session ends only with the process.
-        self.0.blocking_send(event).ok();
-    }
+pub enum Answer {
+    Greeted(PoolKey),
+    Synced(Box<SyncReply>),
 }
 
-struct Session {
-    worker: Arc<Worker>,
+/// What the request that is on its way has said.
+struct Asked {
+    at: Instant,
+    intent: Intent,
+    returned: Vec<Token>,
+}
+
+pub struct Session<H> {
+    pub host: H,
+    /// It exits when it has had no coordinator and no work for this long.
+    pub exit_when_alone: Option<Duration>,
     leases: Leases,
     /// The pool that it has greeted.
     pool: Option<PoolKey>,
     has_joined: bool,
     bookmark: Option<Bookmark>,
-    bookmark_saved: Option<Bookmark>,
-    /// When it last wrote to its home that it is in contact.
-    noted: Instant,
     seq: u64,
     lease_ms: u64,
+    asked: Option<Asked>,
     /// When the next request is to be sent.
     due: Instant,
     answered: Instant,
@@ -67,104 +68,129 @@ struct Session {
     intent: Intent,
 }
 
-pub async fn run(worker: Arc<Worker>, wake: Arc<Notify>) -> anyhow::Result<()> {
-    let (sender, mut events) = mpsc::channel(1024);
-    let (mut term, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let now = Instant::now();
-    let mut session = Session {
-        leases: Leases::recover(worker.clone(), Events(sender))?,
-        worker,
-        pool: None,
-        has_joined: false,
-        bookmark: None,
-        bookmark_saved: None,
-        noted: now,
-        seq: 0,
-        lease_ms: limits::LEASE_MS,
-        due: now,
-        answered: now,
-        failures: 0,
-        intent: Intent::Claim,
-    };
-    let mut asking: Option<LocalBoxFuture<'_, Result<Answer, Refusal>>> = None;
-    loop {
-        session.leases.start_what_fits()?;
-        if session.leases.return_stale() {
-            session.due = Instant::now();
-        }
-        if asking.is_none() && session.due <= Instant::now() {
-            asking = Some(Box::pin(session.ask()));
-        }
-        let due = session.leases.next_return().map_or(session.due, |due| due.min(session.due));
-        tokio::select! {
-            biased;
-            Some(event) = events.recv() => session.take(event),
-            Some(answer) = async { Some(asking.as_mut()?.await) } => {
-                asking = None;
-                if session.hear(answer)? {
-                    break;
-                }
-            }
-            () = wake.notified() => session.due = Instant::now(),
-            () = async { tokio::select! { _ = term.recv() => {}, _ = interrupt.recv() => {} } } => {
-                if session.intent != Intent::Claim {
-                    tracing::warn!("stopping at once; running units lose their leases");
-                    break;
-                }
-                session.begin_to_stop();
-            }
-            () = tokio::time::sleep_until(due), if asking.is_none() => {}
+impl<H: Host> Session<H> {
+    /// `finished` are the leases whose receipts an earlier start of this worker could not deliver.
+    pub fn new(host: H, finished: BTreeSet<Token>) -> Self {
+        Session {
+            leases: Leases::new(host.machine().slots, finished),
+            exit_when_alone: None,
+            pool: None,
+            has_joined: false,
+            bookmark: None,
+            seq: 0,
+            lease_ms: limits::LEASE_MS,
+            asked: None,
+            due: host.now(),
+            answered: host.now(),
+            failures: 0,
+            intent: Intent::Claim,
+            host,
         }
     }
-    session.leases.save_all();
-    session.pool.zip(session.bookmark).map_or(Ok(()), |(pool, it)| session.worker.home.remember(pool, it))?;
-    Ok(())
-}
 
-impl Session {
     fn period(&self) -> Duration {
         Duration::from_millis((self.lease_ms / 4).min(5_000))
     }
 
-    fn take(&mut self, event: Event) {
-        let mut due = Instant::now();
-        match event {
-            Event::Finished(finished) => {
-                self.leases.finish(*finished);
-                if self.leases.has_plenty_waiting() {
-                    due += GATHER;
-                }
-            }
-            Event::News => {}
-            Event::Supplied(hash, has_arrived) => self.leases.supplied(hash, has_arrived),
+    /// Starts what can start, and gives a request if one is due. Call it after every other method.
+    pub fn step(&mut self) -> io::Result<Option<Question>> {
+        self.leases.start_what_fits(&mut self.host)?;
+        let now = self.host.now();
+        if self.leases.return_stale(now) {
+            self.due = now;
         }
-        self.due = self.due.min(due);
+        Ok((self.asked.is_none() && self.due <= now).then(|| self.ask(now)))
     }
 
-    fn begin_to_stop(&mut self) {
-        let running = self.leases.stop_all(Stop::HandBack);
-        tracing::info!(
-            "stopping, and handing back {}; a second signal stops at once",
-            text::count(running, "unit")
-        );
-        (self.intent, self.due) = (Intent::Finish, Instant::now());
+    /// When it next has something to do by itself. While a request is on its way, that is never.
+    pub fn due(&self) -> Option<Instant> {
+        self.asked.is_none().then(|| self.leases.next_return().map_or(self.due, |due| due.min(self.due)))
     }
 
-    /// Takes in an answer or a failure. Returns whether the worker is to exit.
-    fn hear(&mut self, answer: Result<Answer, Refusal>) -> Result<bool, Refusal> {
-        let refusal = match answer {
-            Ok(answer) => {
-                if std::mem::take(&mut self.failures) > 1 {
-                    tracing::info!("in contact with the coordinator");
-                }
-                self.answered = Instant::now();
-                return Ok(self.accept(answer));
-            }
-            Err(refusal) => refusal,
+    pub fn wake(&mut self) {
+        self.due = self.host.now();
+    }
+
+    pub fn take(&mut self, news: H::News) {
+        let finished = self.host.take(news);
+        finished.into_iter().for_each(|token| self.leases.finish(&mut self.host, token));
+        let may_wait = finished.is_some() && self.leases.has_plenty_waiting();
+        self.due = self.due.min(self.host.now() + if may_wait { GATHER } else { Duration::ZERO });
+    }
+
+    /// Returns whether it had been told to stop before.
+    pub fn begin_to_stop(&mut self) -> bool {
+        if std::mem::replace(&mut self.intent, Intent::Finish) != Intent::Claim {
+            return true;
+        }
+        let running = text::count(self.leases.hand_back_all(&mut self.host), "unit");
+        tracing::info!("stopping, and handing back {running}; a second signal stops at once");
+        self.wake();
+        false
+    }
+
+    fn ask(&mut self, now: Instant) -> Question {
+        self.due = now + self.period();
+        // A few quick tries fit into a lease. After those, the coordinator may just be slow.
+        let is_quick = self.failures % 4 < 3 || self.intent != Intent::Claim;
+        let patience = self.period() * if is_quick { 1 } else { 3 };
+        let Some(pool) = self.pool else {
+            self.asked = Some(Asked { at: now, intent: self.intent, returned: Vec::new() });
+            return Question { request: Request::Hello, bytes: Vec::new(), patience };
         };
+        self.seq += 1;
+        let is_last = self.intent == Intent::Finish && self.leases.is_empty();
+        let mut sync = Sync {
+            head: self.bookmark.map(|it| it.head),
+            restored: self.bookmark.and_then(|it| it.restored),
+            machine: (!self.has_joined).then(|| self.host.machine()),
+            intent: if is_last { Intent::Leave } else { self.intent },
+            ..Sync::new(pool, self.host.identity(), self.seq)
+        };
+        self.host.describe(&mut sync);
+        let (bytes, is_all) = self.leases.describe(&self.host, &mut sync);
+        if !is_all {
+            self.due = now;
+        }
+        self.asked = Some(Asked { at: now, intent: sync.intent, returned: sync.returned.clone() });
+        Question { request: Request::Sync(Box::new(sync)), bytes, patience }
+    }
+
+    /// Takes in what came of its request. Returns whether the worker is to exit.
+    pub fn hear(&mut self, answer: Result<Answer, Refusal>) -> Result<bool, Refusal> {
+        let Some(asked) = self.asked.take() else { return Ok(false) };
+        let answer = match answer {
+            Ok(answer) => answer,
+            Err(refusal) => return self.bear(refusal),
+        };
+        if std::mem::take(&mut self.failures) > 1 {
+            tracing::info!("in contact with the coordinator");
+        }
+        self.answered = self.host.now();
+        match (answer, self.pool) {
+            (Answer::Greeted(pool), _) => {
+                (self.pool, self.bookmark, self.due) = (Some(pool), self.host.bookmark(pool), self.answered)
+            }
+            (Answer::Synced(reply), Some(pool)) => self.accept(pool, *reply, &asked),
+            (Answer::Synced(_), None) => {}
+        }
+        Ok(asked.intent == Intent::Leave)
+    }
+
+    fn accept(&mut self, pool: PoolKey, mut reply: SyncReply, asked: &Asked) {
+        self.host.hear(pool, &mut reply, !std::mem::replace(&mut self.has_joined, true));
+        (self.bookmark, self.lease_ms) = (reply.bookmark(), reply.lease_ms);
+        let (has_more_to_hear, is_staying) = (reply.more, self.intent == Intent::Claim);
+        let has_more_to_say =
+            self.leases.accept(&mut self.host, reply, (asked.at, &asked.returned), is_staying);
+        let is_urgent = has_more_to_hear || has_more_to_say || (!is_staying && self.leases.is_empty());
+        self.due = self.due.min(self.answered + if is_urgent { Duration::ZERO } else { self.period() });
+    }
+
+    fn bear(&mut self, refusal: Refusal) -> Result<bool, Refusal> {
         self.failures += 1;
-        self.leases.save_all();
-        let is_idle = !self.leases.is_running_any();
+        self.host.save_receipts();
+        let is_idle = !self.leases.is_running_any(&self.host);
         match refusal.code {
             Code::NotFound => (self.pool, self.has_joined) = (None, false),
             Code::Unavailable | Code::TimedOut | Code::EvidenceAltered => {}
@@ -176,14 +202,10 @@ impl Session {
             tracing::warn!("{refusal}; trying again");
         }
         // Spread out, so that workers do not all come back at one instant.
-        let pause = Duration::from_millis(25 << self.failures.min(5)).min(self.period() / 2);
-        self.due =
-            Instant::now() + pause.mul_f64(0.5 + f64::from(getrandom::u32().unwrap_or(0) % 100) / 200.0);
-        let patience = if self.intent == Intent::Claim {
-            self.worker.config.exit_when_alone
-        } else {
-            Some(LEAVE_UNHEARD)
-        };
-        Ok(is_idle && patience.is_some_and(|patience| self.answered.elapsed() > patience))
+        let (now, pause) =
+            (self.host.now(), Duration::from_millis(25 << self.failures.min(5)).min(self.period() / 2));
+        self.due = now + pause.mul_f64(0.5 + self.host.random() / 2.0);
+        let patience = if self.intent == Intent::Claim { self.exit_when_alone } else { Some(LEAVE_UNHEARD) };
+        Ok(is_idle && patience.is_some_and(|patience| now - self.answered > patience))
     }
 }

@@ -54,7 +54,16 @@ fn prepare(path: &Path) -> Result<Prepared, Refusal> {
         ));
     };
     let beside = Path::new(".").join(path.with_file_name(""));
-    let snapshot = snapshot::take(&beside.join(folder))?;
+    let (mut snapshot, is_output) = (snapshot::take(&beside.join(folder))?, harness.is_output());
+    snapshot.tree.files.retain(|file| !is_output(file.path.as_str()));
+    let is_named = matcher(&harness.evaluate.outputs);
+    let shadow = snapshot.tree.files.iter().find(|it| harness.score.is_some() && is_named(it.path.as_str()));
+    show::notes(&shadow.map(|it| {
+        format!(
+            "{} is in the snapshot, so `score` sees that copy; a trial's is in $MUSTER_IN/evaluate",
+            it.path
+        )
+    }));
     plan_args::check_setup_files(&harness.plan, Some(&snapshot), &name)?;
     let own = [Some(path.to_owned()), Some(beside.join(&harness.instructions)).filter(|it| it.is_file())];
     harness.own_files = own
@@ -168,7 +177,7 @@ pub fn rebaseline(global: &Global, of: &Job, file: Option<PathBuf>) -> Outcome {
         Some(new) if (&new.rules.metric, new.rules.goal) != (&view.rules.metric, view.rules.goal) => {
             return Err(Refusal::bad_input(
                 "the file has another `metric` than the campaign",
-                "start a new campaign for that",
+                format!("start a new campaign for that, and end this one with `muster cancel {}`", view.job),
             )
             .into());
         }

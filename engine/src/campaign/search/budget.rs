@@ -155,6 +155,8 @@ impl Search {
             .map(|version| self.score(version).map_or("unmeasured".to_owned(), figure));
         let found = if self.promotions == 0 {
             "no gain was confirmed".to_owned()
+        } else if self.trunk == self.segment().baseline {
+            "no further gain was confirmed in its last segment".to_owned()
         } else {
             format!("{} went from {} to {}", self.rules.metric, scores[0], scores[1])
         };

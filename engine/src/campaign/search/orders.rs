@@ -55,6 +55,7 @@ impl Search {
             }
             Order::Stop { now } => {
                 self.begin_to_stop(StopReason::Stopped, "somebody ran `muster campaign stop`".to_owned());
+                self.stop = self.broken.as_ref().map(|_| StopReason::Stopped).or(self.stop);
                 let is_held = |search: &Search, at| {
                     search.waits_for_dispatch(at)
                         || search.candidates[at].is_undecided
@@ -99,6 +100,7 @@ impl Search {
             (Choice::Discard, ..) if is_of_promotion => {
                 self.roll_back("a person has refused it".to_owned(), Vec::new())
             }
+            (Choice::Discard, Some(at), _) if self.candidates[at].state == State::Kept => self.unkeep(at),
             (Choice::Approve, None, _) if self.waits_for_direction() => {
                 (self.proposer.allowed, self.proposer.is_asking) = (self.rules.parallel, false)
             }
@@ -131,6 +133,17 @@ impl Search {
             }
         }
         Ok(())
+    }
+
+    /// What was kept after it is screened again.
+    fn unkeep(&mut self, at: usize) {
+        let base = self.candidates[at].version.and_then(|version| self.versions[version].base);
+        self.decide(at, State::Discarded, "a person has discarded it".to_owned(), Vec::new());
+        if self.promotion.take().is_some() {
+            self.withdraw(|work| matches!(work.purpose(), Some(Purpose::Confirm | Purpose::Holdout)));
+            self.rest_on(self.trunk);
+        }
+        self.drop_head(base.unwrap_or(self.trunk));
     }
 
     /// Back to the code of a candidate in the trunk, or to the baseline. With no key, by one change.

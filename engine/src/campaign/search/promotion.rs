@@ -293,7 +293,12 @@ impl Search {
             String::new()
         };
         for &at in &candidates {
-            let reason = format!("it was kept at first{others}, and that gain did not hold");
+            let fate = if more_trials.is_empty() {
+                "that gain did not hold"
+            } else {
+                "a run to confirm that crashed"
+            };
+            let reason = format!("it was kept at first{others}, and {fate}");
             self.learn(at, reason.clone());
             (self.candidates[at].state, self.candidates[at].reason) = (State::Discarded, Some(reason));
         }

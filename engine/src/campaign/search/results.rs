@@ -64,7 +64,11 @@ impl Search {
                 self.decide(candidate, State::ChecksFailed, why.to_owned(), trials)
             }
             (_, Some(candidate)) => self.decide(candidate, State::Crashed, why.to_owned(), trials),
-            _ if work.version != self.trunk => self.roll_back(format!("a run of it crashed: {why}"), trials),
+            _ if work.version != self.trunk => {
+                let what =
+                    if work.purpose() == Some(Purpose::Holdout) { "its holdout" } else { "a run of it" };
+                self.roll_back(format!("{what} crashed in trial-{at}: {why}"), trials)
+            }
             (task, None) => {
                 self.trunk_crashes += 1;
                 if self.broken.is_none()

@@ -45,7 +45,7 @@ impl Search {
     }
 
     pub(super) fn rebaseline(&mut self, rig: Rig, code: Hash) -> Result {
-        if self.stop.is_some() {
+        if self.stop.is_some() && self.broken.is_none() {
             return Err(Refusal::wrong_state("the campaign is ending", "start another"));
         }
         let is_same = rig.harness == self.segment().rig.harness && code == self.versions[self.trunk].code;

@@ -167,7 +167,7 @@ impl Search {
                     "{} is {}, and nothing below it is left to prune",
                     self.candidates[top].key, self.candidates[top].state
                 ),
-                "`muster campaign decide JOB KEY rewind` undoes what was kept",
+                "`muster campaign decide JOB KEY discard` undoes a keep, and `rewind` goes back to a promoted candidate",
             ));
         }
         self.withdraw(|work| work.candidate.is_some_and(|at| pruned.contains(&at)));

@@ -9,6 +9,7 @@ mod follow;
 mod grow;
 mod picture;
 mod ready;
+mod saved;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -23,6 +24,7 @@ use muster_proto::receipt::Metric;
 use muster_proto::steering::{Course, Steering};
 use muster_proto::trace::Trace;
 use muster_proto::{Hash, JobId, Refusal, Timestamp, WorkerName, text};
+use serde::{Deserialize, Serialize};
 
 use crate::campaign::search::Search;
 
@@ -30,10 +32,10 @@ pub(super) use ready::Class;
 pub use view::Needed;
 
 /// A unit's position in its job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct UnitIndex(pub(super) u32);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub id: JobId,
     name: String,
@@ -45,6 +47,7 @@ pub struct Job {
     rounds: u32,
     moving_since: Option<Timestamp>,
     /// The plan with which it was submitted. Its caps hold for added units too.
+    #[serde(skip, default = "saved::no_plan")]
     pub plan: Arc<Plan>,
     pub(super) blocks: Vec<Block>,
     blocks_by_id: Arc<HashMap<String, u32>>,
@@ -53,18 +56,21 @@ pub struct Job {
     /// Each with its position in `shapes`.
     specs: Vec<(Arc<Spec>, u32)>,
     pub(super) shapes: Vec<Shape>,
+    #[serde(with = "saved::pairs")]
     shapes_by_ask: HashMap<(String, Ask, i32, BTreeSet<String>), u32>,
     /// Oldest first.
     snapshots: Vec<Option<Hash>>,
     folder: Option<String>,
     pub(super) counts: Counts,
     /// The units that could be granted now.
+    #[serde(with = "saved::pairs")]
     pub(super) ready: BTreeMap<Class, BTreeSet<UnitIndex>>,
     /// Units that would be ready, but for which an earlier receipt may stand in.
     pub(super) unchecked: BTreeSet<UnitIndex>,
     pub(super) leases: BTreeMap<UnitIndex, Leased>,
     /// The events that last granted it a lease, and each of its classes.
     pub(super) turn: u64,
+    #[serde(with = "saved::pairs")]
     pub(super) turns: BTreeMap<Class, u64>,
     /// The workers that hold its bulky files.
     pub(super) holders: Vec<WorkerName>,
@@ -75,6 +81,7 @@ pub struct Job {
     steered_open: u32,
     /// How often one of those has ended.
     pub steered_ends: u64,
+    #[serde(skip)]
     pub search: Option<Arc<Search>>,
     /// How many of its units are follow-ups.
     pub(super) follow_ups: u64,
@@ -92,10 +99,12 @@ pub struct Job {
 }
 
 /// One entry of a plan's `units`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Block {
+    #[serde(skip, default = "saved::no_plan")]
     plan: Arc<Plan>,
     position: u32,
+    #[serde(skip)]
     pub cells: Option<Arc<Cells>>,
     pub units: Range<u32>,
     pub needs: Vec<u32>,
@@ -143,7 +152,7 @@ pub(super) fn satisfies(state: UnitState, when: When) -> bool {
 }
 
 /// A type, resources, a priority and locks that some of a job's units share.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Shape {
     /// The first spec that had them.
     pub spec: Arc<Spec>,
@@ -152,7 +161,8 @@ pub(super) struct Shape {
     pub quick_runs: u32,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "saved::Packed", into = "saved::Packed")]
 pub(super) struct Unit {
     pub state: UnitState,
     pub block: u32,
@@ -172,7 +182,7 @@ pub(super) struct Unit {
 }
 
 /// What only a unit with a troubled history has.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Extra {
     pub reason: Option<String>,
     pub failures: u16,
@@ -191,7 +201,7 @@ pub(super) struct Extra {
     waits: Vec<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Leased {
     pub lease: Lease,
     /// The event that granted it.
@@ -221,7 +231,7 @@ pub(super) fn millis_since(earlier_ms: i64, now: Timestamp) -> u64 {
 }
 
 /// Why a running attempt is being stopped.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Ending {
     Cancelled,
     Outranked(String),

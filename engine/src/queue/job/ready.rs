@@ -6,7 +6,7 @@ use muster_proto::plan::{Vram, When};
 use super::{Job, UnitIndex, satisfies};
 
 /// Ready units that any worker would treat alike, so that the scheduler looks only at the first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Class {
     pub shape: u32,
     /// With `vram: auto`, each block has a size of its own.

@@ -171,8 +171,8 @@ impl Job {
             || !block.needs.is_empty()
     }
 
-    pub fn needed(&self, index: UnitIndex) -> Vec<Needed> {
-        let needed = |index: UnitIndex, folder: String| {
+    pub fn needed(&self, index: UnitIndex) -> impl Iterator<Item = Needed> {
+        let needed = move |index: UnitIndex, folder: String| {
             let receipt = self.receipt(index, None);
             let dropped = receipt.is_some_and(|seq| self.has_dropped(seq));
             let (unit, state, params) = (self.unit_name(index), self.unit(index).state, self.params(index));
@@ -185,7 +185,7 @@ impl Job {
         let blocks = block.needs.iter().chain(&self.extra(index).waits);
         let others =
             emitter.into_iter().chain(blocks.flat_map(|&block| self.blocks[block as usize].unit_indexes()));
-        leader.into_iter().chain(others.map(|index| needed(index, self.unit_name(index)))).collect()
+        leader.into_iter().chain(others.map(move |index| needed(index, self.unit_name(index))))
     }
 
     /// Whether a unit that may yet run receives this one's artifacts.

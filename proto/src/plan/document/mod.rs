@@ -37,6 +37,7 @@ pub fn parse(bytes: &[u8], is_json: bool) -> Result<Node> {
     }
     let text = decode(bytes)?;
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    check_values(&text)?;
     match (is_json || text.trim_start().starts_with('{')).then(|| json::parse(&text)) {
         Some(Ok(node)) => Ok(node),
         Some(Err(error)) if is_json => Err(error),
@@ -62,6 +63,25 @@ fn decode(bytes: &[u8]) -> Result<String> {
     };
     let (pairs, _) = bytes.as_chunks();
     String::from_utf16(&pairs.iter().copied().map(from_pair).collect::<Vec<_>>()).map_err(|_| not_text(0))
+}
+
+/// Counts the signs that can begin or end a value, and so at least half of the values. The YAML parser
+/// reads a whole `[…]` ahead, so counting what it gives would come too late.
+fn check_values(text: &str) -> Result<()> {
+    let bytes = text.as_bytes();
+    let is_sign = |(at, byte): &(usize, &u8)| match byte {
+        b',' | b':' | b'[' | b'{' => true,
+        b'-' | b'?' => bytes.get(at + 1).is_none_or(u8::is_ascii_whitespace),
+        _ => false,
+    };
+    if bytes.len() <= limits::PLAN_SIGNS
+        || bytes.iter().enumerate().filter(is_sign).count() <= limits::PLAN_SIGNS
+    {
+        return Ok(());
+    }
+    let message =
+        format!("the file has more than {} commas, colons, brackets and list items", limits::PLAN_SIGNS);
+    Err(PlanError::new(0, message, "use a `matrix`, or split it into several jobs"))
 }
 
 fn too_deep(line: u32) -> PlanError {

@@ -37,7 +37,11 @@ fn invalid(text: &str, error: &ScanError) -> PlanError {
     } else {
         "check the indentation, and put quotes around text that holds `: ` or ` #`"
     };
-    PlanError::new(line as u32, format!("this is not valid YAML: {}", error.info()), remedy)
+    match error.info() {
+        // The scanner reads ahead, and has a limit of its own.
+        "recursion limit exceeded" => super::too_deep(line as u32),
+        cause => PlanError::new(line as u32, format!("this is not valid YAML: {cause}"), remedy),
+    }
 }
 
 /// A list or a mapping whose end has not come yet.

@@ -1,0 +1,36 @@
+//! Speed, beside a baseline in the same run, and beside HyperQueue if `hq` is on PATH.
+//!
+//! `cargo bench --bench speed -- chain submit` runs only those rows.
+#![allow(clippy::unwrap_used)]
+
+mod ghosts;
+mod measure;
+mod overhead;
+mod peer;
+mod scale;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+const ROWS: [(&str, fn()); 7] = [
+    ("dispatch", overhead::dispatch),
+    ("chain", overhead::chain),
+    ("submit", overhead::submit),
+    ("snapshot", overhead::snapshot),
+    ("cold", overhead::cold),
+    ("cells", scale::cells),
+    ("workers", scale::workers),
+];
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let names = ROWS.map(|(name, _)| name);
+    assert!(wanted.iter().all(|word| names.contains(&&word[..])), "the rows are {names:?}");
+    let cores = std::thread::available_parallelism().unwrap();
+    let peer = peer::version().unwrap_or("no `hq` on PATH".to_owned());
+    println!("{cores} cores; the disk syncs in {:.2} ms; {peer}", measure::sync_millis());
+    for (name, row) in ROWS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name))
+    {
+        print!("\n{name}: ");
+        row();
+    }
+}

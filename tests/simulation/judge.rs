@@ -1,0 +1,182 @@
+//! Checks the promises of docs/architecture.md. It knows what really runs, and what has reached the disk.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use muster_engine::campaign::Recheck;
+use muster_engine::queue::State;
+use muster_proto::api::UnitState;
+use muster_proto::ledger::{Entry, Event, Lease, Verdict};
+use muster_proto::plan::{Block, When};
+use muster_proto::receipt::Outcome;
+use muster_proto::wire::Grant;
+use muster_proto::{JobId, Token, WorkerName};
+
+use crate::Tally;
+use crate::world::LEASE;
+
+type Unit = (JobId, String);
+
+#[derive(Default)]
+pub struct Judge {
+    /// What replaying the disk gives.
+    pub state: State,
+    pub tally: Tally,
+    recheck: Recheck,
+    blocks: BTreeMap<Unit, Arc<Block>>,
+    leases: BTreeMap<Unit, Lease>,
+    done: BTreeSet<Unit>,
+    recorded: BTreeSet<Token>,
+    /// A receipt's `cpu_ms` is the place here of the lease under which it was made.
+    attempts: Vec<Token>,
+    running: BTreeMap<Token, (WorkerName, Grant)>,
+    /// When the coordinator last renewed each lease, and until when each worker has had a fault of its own.
+    renewed: BTreeMap<Token, u64>,
+    troubled: BTreeMap<WorkerName, u64>,
+    /// Receipts of which no file can be trusted to be stored.
+    pub incomplete: BTreeSet<Token>,
+}
+
+impl Judge {
+    pub fn count(&mut self, what: &'static str) {
+        *self.tally.entry(what).or_default() += 1;
+    }
+
+    pub fn trouble(&mut self, worker: &WorkerName, until: u64) {
+        let known = self.troubled.entry(worker.clone()).or_default();
+        *known = until.max(*known);
+    }
+
+    pub fn renew(&mut self, token: Token, now: u64) {
+        self.renewed.insert(token, now);
+    }
+
+    pub fn attempt(&mut self, token: Token) -> u64 {
+        assert!(!self.attempts.contains(&token), "promise 2: two attempts were made under one lease");
+        self.attempts.push(token);
+        self.attempts.len() as u64 - 1
+    }
+
+    pub fn command_starts(&mut self, worker: &WorkerName, grant: &Grant) {
+        for (place, other) in self.running.values() {
+            let names =
+                || format!("{}/{} started beside {}/{}", grant.job, grant.unit, other.job, other.unit);
+            assert!(grant.spec.locks.is_disjoint(&other.spec.locks), "promise 4: {}, with its lock", names());
+            let shares_a_card = place == worker && grant.gpus.iter().any(|gpu| other.gpus.contains(gpu));
+            assert!(!shares_a_card, "promise 4: {}, on its GPU", names());
+        }
+        self.running.insert(grant.token, (worker.clone(), grant.clone()));
+        self.count("command");
+    }
+
+    pub fn command_ends(&mut self, token: Token) {
+        self.running.remove(&token);
+    }
+
+    /// A worker lets go of a receipt.
+    pub fn discards(&mut self, token: Token, is_recorded: bool) {
+        assert_eq!(
+            is_recorded,
+            self.recorded.contains(&token),
+            "promise 1: a worker was told wrongly of its receipt"
+        );
+        assert!(
+            self.leases.values().all(|lease| lease.token != token),
+            "promise 1: a good receipt was thrown away"
+        );
+        self.count(if is_recorded { "receipt confirmed" } else { "receipt refused" });
+    }
+
+    fn check_needs(&self, (id, unit): &Unit) {
+        let (name, cell) = unit.split_once('.').unwrap_or((unit, ""));
+        let (block, job) = (&self.blocks[&(*id, name.to_owned())], &self.state.jobs[id]);
+        for need in block.needs.iter().cloned().chain(block.each.iter().map(|led| format!("{led}.{cell}"))) {
+            for index in job.select(&need).unwrap() {
+                let is_over = matches!(job.unit_state(index), UnitState::Failed | UnitState::Cancelled);
+                let is_met = self.done.contains(&(*id, job.unit_name(index)))
+                    || (is_over && block.when == When::Finished);
+                assert!(is_met, "promise 5: {id}/{unit} was leased before {need} was done");
+            }
+        }
+    }
+
+    /// The event is durable, and its plan is loaded.
+    pub fn event(&mut self, mut entry: Entry, now: u64) {
+        if let Some((job, plan)) = entry.event.job().zip(entry.event.plan_mut()) {
+            let blocks = plan.body.iter().flat_map(|plan| &plan.units);
+            self.blocks.extend(blocks.map(|block| ((job, block.id.clone()), Arc::new(block.clone()))));
+        }
+        match &entry.event {
+            Event::Leased { job, unit, lease } => {
+                let unit = (*job, unit.clone());
+                assert!(!self.done.contains(&unit), "promise 5: {unit:?} was leased after it was done");
+                self.check_needs(&unit);
+                self.renew(lease.token, now);
+                assert!(
+                    self.leases.insert(unit, lease.clone()).is_none(),
+                    "promise 2: a unit has two leases"
+                );
+            }
+            Event::Receipt { verdict, receipt, .. } => {
+                let (unit, token) =
+                    ((receipt.job, receipt.unit.clone()), self.attempts[receipt.cpu_ms as usize]);
+                let lease = self.leases.remove(&unit).map(|lease| lease.token);
+                assert!(
+                    lease == Some(token),
+                    "promise 2: a receipt from a lost lease has counted, for {unit:?}"
+                );
+                assert!(
+                    !self.running.contains_key(&token),
+                    "promise 4: an attempt has ended, and its command has not"
+                );
+                assert!(
+                    !self.incomplete.contains(&token),
+                    "promise 6: a receipt has counted without its files"
+                );
+                self.recorded.insert(token);
+                if *verdict == Verdict::Done {
+                    assert!(
+                        receipt.outcome == Outcome::Succeeded && self.done.insert(unit),
+                        "promise 2: done twice"
+                    );
+                }
+            }
+            Event::LeaseExpired { job, unit, worker, .. } => {
+                let lease = self.leases.remove(&(*job, unit.clone())).unwrap();
+                // A request that its fault has delayed may be what renewed it last.
+                let is_excused = self
+                    .troubled
+                    .get(worker)
+                    .is_some_and(|until| until + LEASE >= self.renewed[&lease.token]);
+                // A request of a worker that has died since can be granted a lease of which nobody hears.
+                let is_running = self.attempts.contains(&lease.token);
+                assert!(
+                    is_excused || !is_running,
+                    "promise 3: {job}/{unit} lost its lease, and {worker} had no fault of its own"
+                );
+                self.count("lease expired");
+            }
+            Event::LeaseReturned { job, unit } => {
+                let lease = self.leases.remove(&(*job, unit.clone())).unwrap();
+                assert!(
+                    !self.attempts.contains(&lease.token),
+                    "promise 3: {job}/{unit} was taken back after it began"
+                );
+            }
+            _ => {}
+        }
+        self.state.apply(entry.at, &entry.event).unwrap();
+        self.recheck.take(entry).unwrap_or_else(|fault| panic!("promise 8: {fault}"));
+    }
+
+    pub fn finish(&self) {
+        assert!(self.running.is_empty() && self.leases.is_empty(), "promise 4: something is left running");
+        for (id, unit) in &self.done {
+            let job = &self.state.jobs[id];
+            assert!(
+                job.unit_state(job.find(unit).unwrap()) == UnitState::Done,
+                "promise 5: {id}/{unit} was undone"
+            );
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! A worker's machine: what slots, keepers and the outbox do for a session, with time in place of processes.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Instant;
+
+use muster_proto::ids::{HomeId, PoolKey};
+use muster_proto::ledger::Bookmark;
+use muster_proto::machine::Machine;
+use muster_proto::receipt::{Outcome, Receipt};
+use muster_proto::wire::{Grant, Report, Stop, SyncReply};
+use muster_proto::{Hash, Token, WorkerName};
+use muster_worker::session::{Granted, Host, Word};
+use rand::RngExt;
+
+use crate::users::behave;
+use crate::world::Shared;
+
+/// Between TERM and KILL.
+const GRACE: u64 = 1_500;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Preparing,
+    Running,
+    Uploading,
+}
+
+struct Attempt {
+    grant: Grant,
+    number: u64,
+    phase: Phase,
+    /// When its phase ends, if nothing stops it.
+    until: u64,
+    /// Why it is stopped, and when its processes are gone.
+    stop: Option<(Stop, u64)>,
+    /// When its keeper kills it, unless its lease is renewed.
+    lapse: Option<u64>,
+}
+
+pub struct Computer {
+    pub name: WorkerName,
+    pub incarnation: u64,
+    machine: Machine,
+    shared: Rc<RefCell<Shared>>,
+    attempts: BTreeMap<Token, Attempt>,
+    /// Each with whether it is on disk.
+    outbox: BTreeMap<Token, (Report, bool)>,
+    uploads: BTreeMap<Token, u64>,
+    bookmark: Option<Bookmark>,
+}
+
+impl Computer {
+    pub fn new(name: &str, machine: Machine, shared: Rc<RefCell<Shared>>) -> Computer {
+        let (attempts, outbox, uploads) = Default::default();
+        Computer {
+            name: name.parse().unwrap(),
+            incarnation: 0,
+            machine,
+            shared,
+            attempts,
+            outbox,
+            uploads,
+            bookmark: None,
+        }
+    }
+
+    /// The worker's process is gone. Its keepers end their commands.
+    pub fn crash(&mut self) {
+        self.attempts.retain(|_, attempt| attempt.phase == Phase::Running);
+        self.attempts
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|it| self.tell(it, Word::Stop(Stop::ClaimLost)));
+        self.outbox.retain(|_, (_, is_saved)| *is_saved);
+        self.uploads.clear();
+    }
+
+    /// Sweeps away the survivors, and gives the receipts that are on disk.
+    pub fn boot(&mut self) -> BTreeSet<Token> {
+        std::mem::take(&mut self.attempts)
+            .into_keys()
+            .for_each(|it| self.shared.borrow_mut().judge.command_ends(it));
+        self.incarnation += 1;
+        self.outbox.keys().copied().collect()
+    }
+
+    /// Only keepers go on while the worker is not awake.
+    pub fn due(&self, is_awake: bool) -> Option<u64> {
+        let of = |it: &Attempt| match it.phase {
+            Phase::Running => {
+                [Some(it.until), it.stop.map(|(_, at)| at), it.lapse].into_iter().flatten().min()
+            }
+            Phase::Preparing
+                if !it.grant.spec.locks.is_empty() && it.lapse.is_none() && it.stop.is_none() =>
+            {
+                None
+            }
+            _ => is_awake.then_some(it.until),
+        };
+        self.attempts.values().filter_map(of).chain(self.uploads.values().copied().filter(|_| is_awake)).min()
+    }
+
+    /// Gives the leases whose receipts have become ready.
+    pub fn step(&mut self, is_awake: bool) -> Vec<Token> {
+        let shared = &mut *self.shared.borrow_mut();
+        let (now, mut ready) = (shared.now, Vec::new());
+        for (&token, it) in &mut self.attempts {
+            let (is_stopped, has_lapsed) =
+                (it.stop.is_some_and(|(_, at)| at <= now), it.lapse.is_some_and(|at| at <= now));
+            let may_start = it.grant.spec.locks.is_empty() || it.lapse.is_some() || it.stop.is_some();
+            let outcome = match it.phase {
+                Phase::Preparing if !(is_awake && may_start && it.until <= now) => continue,
+                Phase::Preparing if it.stop.is_none() && !has_lapsed => {
+                    shared.judge.command_starts(&self.name, &it.grant);
+                    (it.phase, it.until) =
+                        (Phase::Running, now + crate::users::duration(&it.grant, &mut shared.rng));
+                    continue;
+                }
+                Phase::Running if !(is_stopped || has_lapsed || it.until <= now) => continue,
+                Phase::Uploading => {
+                    ready.extend((is_awake && it.until <= now).then_some(token));
+                    continue;
+                }
+                _ if has_lapsed || it.stop.is_some_and(|(why, _)| why == Stop::HandBack) => {
+                    Outcome::HandedBack
+                }
+                _ if it.stop.is_some() => Outcome::Stopped,
+                _ => Outcome::Succeeded,
+            };
+            shared.judge.command_ends(token);
+            if has_lapsed {
+                shared.judge.count("lock lapsed");
+            }
+            let blank = Receipt::blank(
+                it.grant.job,
+                it.grant.unit.clone(),
+                it.grant.attempt,
+                self.name.clone(),
+                shared.wall(),
+            );
+            let mut receipt =
+                Box::new(Receipt { outcome, cpu_ms: it.number, snapshot: it.grant.snapshot, ..blank });
+            if outcome == Outcome::Succeeded {
+                behave(&it.grant, &mut receipt, shared);
+            }
+            let is_saved = is_awake && receipt.duration_ms >= 100;
+            if it.stop.is_none_or(|(why, _)| why != Stop::ClaimLost) || is_awake {
+                let report = Report { token, receipt, review: None, next: None, rungs: Vec::new() };
+                self.outbox.insert(token, (report, is_saved));
+            }
+            // As when `gc` takes a file between its upload and its receipt.
+            if shared.rng.random_ratio(1, 20) {
+                shared.judge.incomplete.insert(token);
+            }
+            (it.phase, it.until) = (Phase::Uploading, now + shared.rng.random_range(0..20));
+        }
+        self.attempts.retain(|token, _| !ready.contains(token));
+        for (token, _) in self.uploads.extract_if(.., |_, until| is_awake && *until <= now) {
+            shared.judge.incomplete.remove(&token);
+            ready.push(token);
+        }
+        ready
+    }
+}
+
+impl Host for Computer {
+    type News = Token;
+
+    fn now(&self) -> Instant {
+        self.shared.borrow().instant()
+    }
+
+    fn random(&mut self) -> f64 {
+        self.shared.borrow_mut().rng.random()
+    }
+
+    fn identity(&self) -> (HomeId, u64) {
+        (HomeId([self.name.as_str().as_bytes()[0]; 8]), self.incarnation)
+    }
+
+    fn machine(&self) -> Machine {
+        self.machine.clone()
+    }
+
+    fn start(&mut self, Granted { grant, .. }: Granted) -> std::io::Result<()> {
+        let shared = &mut *self.shared.borrow_mut();
+        let (number, until) =
+            (shared.judge.attempt(grant.token), shared.now + shared.rng.random_range(0..30));
+        self.attempts.insert(
+            grant.token,
+            Attempt { grant, number, phase: Phase::Preparing, until, stop: None, lapse: None },
+        );
+        Ok(())
+    }
+
+    fn tell(&mut self, token: Token, word: Word) {
+        let (shared, Some(attempt)) = (&mut *self.shared.borrow_mut(), self.attempts.get_mut(&token)) else {
+            return;
+        };
+        match word {
+            Word::Stop(why) => {
+                _ = attempt.stop.get_or_insert((why, shared.now + shared.rng.random_range(0..GRACE)))
+            }
+            Word::Renewed { left, .. } => attempt.lapse = Some(shared.now + left.as_millis() as u64),
+            Word::Answer(..) | Word::CheckpointLost => {}
+        }
+    }
+
+    fn take(&mut self, token: Token) -> Option<Token> {
+        Some(token)
+    }
+
+    fn report(&self, token: Token) -> (&Report, &BTreeMap<Hash, Vec<u8>>) {
+        static NOTHING: BTreeMap<Hash, Vec<u8>> = BTreeMap::new();
+        (&self.outbox[&token].0, &NOTHING)
+    }
+
+    fn upload_again(&mut self, token: Token) {
+        let shared = &mut *self.shared.borrow_mut();
+        self.uploads.insert(token, shared.now + shared.rng.random_range(0..2_000));
+    }
+
+    fn discard(&mut self, token: Token, is_recorded: bool) {
+        self.outbox.remove(&token);
+        self.shared.borrow_mut().judge.discards(token, is_recorded);
+    }
+
+    fn is_at_work(&self, token: Token) -> bool {
+        self.attempts.get(&token).is_some_and(|attempt| attempt.phase != Phase::Uploading)
+    }
+
+    fn save_receipts(&mut self) {
+        let ready = self.outbox.iter_mut().filter(|(token, _)| !self.attempts.contains_key(token));
+        ready.for_each(|(_, (_, is_saved))| *is_saved = true);
+    }
+
+    fn bookmark(&self, _: PoolKey) -> Option<Bookmark> {
+        self.bookmark
+    }
+
+    fn hear(&mut self, _: PoolKey, reply: &mut SyncReply, _: bool) {
+        self.bookmark = reply.bookmark();
+    }
+}

@@ -1,0 +1,105 @@
+//! A slot's private copy of a snapshot. It outlasts the attempt, so that the next copies only what differs.
+//!
+//! A file counts as untouched if its inode and its ctime are those that it was given. No process can set a ctime.
+
+use std::collections::HashMap;
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use muster_proto::files::{File, Tree};
+
+use crate::home;
+
+#[derive(Clone, Copy, PartialEq)]
+struct Stamp {
+    changed: (i64, i64),
+    inode: u64,
+}
+
+impl Stamp {
+    fn of(found: &Metadata) -> Stamp {
+        Stamp { changed: (found.ctime(), found.ctime_nsec()), inode: found.ino() }
+    }
+}
+
+pub struct WorkingCopy {
+    root: PathBuf,
+    /// That of a folder which was just made.
+    folder_mode: u32,
+    /// By their paths below `root`.
+    files: HashMap<String, (File, Stamp)>,
+}
+
+impl WorkingCopy {
+    pub fn new(root: PathBuf) -> WorkingCopy {
+        WorkingCopy { root, folder_mode: 0, files: HashMap::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    pub fn clear(&mut self) -> io::Result<()> {
+        self.files.clear();
+        home::empty(&self.root)
+    }
+
+    /// Removes all but the files that are untouched.
+    pub fn tidy(&mut self) -> io::Result<()> {
+        let mut known = std::mem::take(&mut self.files);
+        let is_sound =
+            !known.is_empty() && self.root.symlink_metadata().is_ok_and(|it| it.mode() == self.folder_mode);
+        if is_sound && self.sift("", &mut known).is_ok() { Ok(()) } else { self.clear() }
+    }
+
+    /// Takes back from `known` what is untouched in the folder `inner`, and removes the rest of that.
+    fn sift(&mut self, inner: &str, known: &mut HashMap<String, (File, Stamp)>) -> io::Result<()> {
+        for entry in fs::read_dir(self.root.join(inner))? {
+            let (entry, before) = (entry?, self.files.len());
+            let (found, name) =
+                (entry.metadata()?, entry.file_name().to_str().map(|name| [inner, name].concat()));
+            match name {
+                Some(name) if found.mode() == self.folder_mode => self.sift(&(name + "/"), known)?,
+                Some(name) => {
+                    self.files.extend(known.remove_entry(&name).filter(|(_, it)| it.1 == Stamp::of(&found)))
+                }
+                None => {}
+            }
+            if self.files.len() == before {
+                home::remove(&entry.path())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes it hold `tree` and nothing else. `write` lays out the part that it lacks.
+    pub fn become_of<E: From<io::Error>>(
+        &mut self,
+        tree: &Tree,
+        write: impl FnOnce(&Tree, &Path) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut before = std::mem::take(&mut self.files);
+        let still_wanted =
+            |file: &File| before.remove_entry(file.path.as_str()).filter(|(_, it)| it.0 == *file);
+        self.files = tree.files.iter().filter_map(still_wanted).collect();
+        self.tidy()?;
+        let files =
+            tree.files.iter().filter(|file| !self.files.contains_key(file.path.as_str())).cloned().collect();
+        let lacking = Tree { files, links: tree.links.clone(), folders: tree.folders.clone() };
+        write(&lacking, &self.root)?;
+
+        // A ctime moves in steps, so a file that was written in the present one could change unseen.
+        fs::set_permissions(&self.root, self.root.metadata()?.permissions())?;
+        let root = self.root.metadata()?;
+        self.folder_mode = root.mode();
+        for file in lacking.files {
+            let stamp = Stamp::of(&self.root.join(&file.path).symlink_metadata()?);
+            self.files.extend(
+                (stamp.changed < Stamp::of(&root).changed).then(|| (file.path.to_string(), (file, stamp))),
+            );
+        }
+        Ok(())
+    }
+}

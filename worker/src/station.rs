@@ -1,0 +1,274 @@
+//! The real machine under a session: its slots, its finished receipts, its GPUs and its home.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use muster_proto::ids::{HomeId, PoolKey};
+use muster_proto::ledger::Bookmark;
+use muster_proto::machine::Machine;
+use muster_proto::wire::{Grant, Hold, Report, Sync, SyncReply};
+use muster_proto::{Hash, Token, text};
+
+use crate::Worker;
+use crate::control::Control;
+use crate::outbox::Finished;
+use crate::secrets::Secrets;
+use crate::session::{Granted, Host, Word};
+use crate::slot::{self, Task};
+use crate::transfer::Transfer;
+
+/// How often the pool may find a receipt's files missing before they count as lost.
+const UPLOAD_ROUNDS: u32 = 5;
+/// The bookmark, and the sign of contact, are written to disk this often at most.
+const NOTE_EVERY: Duration = Duration::from_secs(2);
+
+pub enum Event {
+    Finished(Box<Finished>),
+    /// A running attempt has something to report.
+    News,
+    /// An upload of a bulky file has ended, and whether it arrived.
+    Supplied(Hash, bool),
+}
+
+/// For threads that may block.
+#[derive(Clone)]
+pub struct Events(pub tokio::sync::mpsc::Sender<Event>);
+
+impl Events {
+    pub fn send(&self, event: Event) {
+        // The session ends only with the process.
+        self.0.blocking_send(event).ok();
+    }
+}
+
+pub struct Station {
+    worker: Arc<Worker>,
+    events: Events,
+    /// Each with its slot, unless only its files are uploaded again.
+    running: HashMap<Token, (Arc<Control>, Option<usize>)>,
+    finished: HashMap<Token, Finished>,
+    upload_rounds: HashMap<Token, u32>,
+    slots: Vec<mpsc::Sender<Task>>,
+    free_slots: Vec<usize>,
+    /// Bulky files that are being uploaded, and those that could not be.
+    supplying: BTreeSet<Hash>,
+    lacks: Vec<Hash>,
+    /// The newest, and what its home has.
+    bookmark: Option<(PoolKey, Bookmark)>,
+    bookmark_saved: Option<(PoolKey, Bookmark)>,
+    noted: Instant,
+}
+
+impl Station {
+    /// Takes up the receipts that an earlier start of this worker could not deliver.
+    pub fn recover(worker: Arc<Worker>, events: Events) -> io::Result<(Station, BTreeSet<Token>)> {
+        let finished: HashMap<_, _> =
+            Finished::recover(&worker)?.into_iter().map(|it| (it.report.token, it)).collect();
+        let tokens = finished.keys().copied().collect();
+        let station = Station {
+            worker,
+            events,
+            running: HashMap::new(),
+            finished,
+            upload_rounds: HashMap::new(),
+            slots: Vec::new(),
+            free_slots: Vec::new(),
+            supplying: BTreeSet::new(),
+            lacks: Vec::new(),
+            bookmark: None,
+            bookmark_saved: None,
+            noted: Instant::now(),
+        };
+        Ok((station, tokens))
+    }
+
+    pub fn close(&mut self) -> io::Result<()> {
+        self.save_receipts();
+        self.bookmark.map_or(Ok(()), |(pool, bookmark)| self.worker.home.remember(pool, bookmark))
+    }
+
+    fn note_contact(&mut self) {
+        let is_new = std::mem::replace(&mut self.bookmark_saved, self.bookmark) != self.bookmark;
+        let (worker, news) = (self.worker.clone(), self.bookmark.filter(|_| is_new));
+        self.noted = Instant::now();
+        tokio::task::spawn_blocking(move || {
+            news.map_or(Ok(()), |(pool, bookmark)| worker.home.remember(pool, bookmark))?;
+            worker.home.note_contact()
+        });
+    }
+
+    fn introduce(&self) {
+        let machine = self.worker.machine();
+        let cards = machine.gpus.iter().map(|gpu| format!("{} ({})", gpu.name, text::mib(gpu.memory_mib)));
+        let gpus =
+            machine.no_gpus.as_ref().map_or_else(|| text::some_of(cards, 8), |why| format!("no GPU ({why})"));
+        let slots = text::count(machine.slots, "slot");
+        tracing::info!("joined as {}, with {slots} and {gpus}", self.worker.config.name);
+    }
+
+    fn tend_bulky(&mut self, mut wanted: Vec<Hash>, dropped: Vec<Hash>) {
+        wanted.retain(|hash| self.supplying.insert(*hash));
+        if wanted.is_empty() && dropped.is_empty() {
+            return;
+        }
+        let (worker, events) = (self.worker.clone(), self.events.clone());
+        // Renaming is quick, while removing a large file is not.
+        let set_aside = |hash| {
+            let (kept, aside) =
+                (worker.home.bulky(hash), worker.home.folder.join(format!("slots/dropped-{hash}")));
+            worker.cache.pins.unless_pinned(hash, || std::fs::rename(kept, &aside))?.ok().map(|()| aside)
+        };
+        let dropped: Vec<_> = dropped.into_iter().filter_map(set_aside).collect();
+        std::thread::spawn(move || {
+            dropped.into_iter().for_each(|path| drop(std::fs::remove_file(path)));
+            for hash in wanted {
+                let sent = Transfer { worker: &worker, gives_up: &|| false }
+                    .upload(&[hash], |hash| worker.home.bulky(hash));
+                events.send(Event::Supplied(hash, sent.is_ok()));
+            }
+        });
+    }
+}
+
+impl Host for Station {
+    type News = Event;
+
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn random(&mut self) -> f64 {
+        f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX)
+    }
+
+    fn identity(&self) -> (HomeId, u64) {
+        (self.worker.home.identity.id, self.worker.home.identity.incarnation)
+    }
+
+    fn machine(&self) -> Machine {
+        self.worker.machine()
+    }
+
+    fn start(&mut self, Granted { grant, shell, claimed }: Granted) -> io::Result<()> {
+        let number = self.free_slots.pop().unwrap_or(self.slots.len());
+        if number == self.slots.len() {
+            self.slots.push(slot::start(self.worker.clone(), number, self.events.clone())?);
+        }
+        tracing::debug!(job = %grant.job, unit = grant.unit, attempt = grant.attempt, "starting");
+        let secrets = Secrets::find(&grant.spec.secrets, &self.worker.config.secrets, shell.as_deref());
+        let control = Control::new(grant.token);
+        self.running.insert(grant.token, (control.clone(), Some(number)));
+        let sent = self.slots[number].send(Task { grant, claimed, shell, secrets, control });
+        sent.map_err(|_| io::Error::other("a slot's thread has ended"))
+    }
+
+    fn tell(&mut self, token: Token, word: Word) {
+        let control = &self.running[&token].0;
+        match word {
+            Word::Stop(reason) => control.stop(reason),
+            Word::Renewed { left, lease_ms } => control.renew(left, lease_ms, self.worker.config.grace),
+            Word::Answer(number, response) => control.answer(number, response),
+            Word::CheckpointLost => control.set_checkpoint(None),
+        }
+    }
+
+    fn take(&mut self, event: Event) -> Option<Token> {
+        match event {
+            Event::Finished(finished) => {
+                let token = finished.report.token;
+                self.free_slots.extend(self.running.remove(&token)?.1);
+                self.finished.insert(token, *finished);
+                return Some(token);
+            }
+            Event::Supplied(hash, has_arrived) => {
+                self.supplying.remove(&hash);
+                self.lacks.extend((!has_arrived).then_some(hash));
+            }
+            Event::News => {}
+        }
+        None
+    }
+
+    fn report(&self, token: Token) -> (&Report, &BTreeMap<Hash, Vec<u8>>) {
+        (&self.finished[&token].report, &self.finished[&token].parcel.attached)
+    }
+
+    fn upload_again(&mut self, token: Token) {
+        let Some(mut finished) = self.finished.remove(&token) else { return };
+        let rounds = self.upload_rounds.entry(token).or_default();
+        *rounds += 1;
+        if *rounds > UPLOAD_ROUNDS {
+            finished.lose_files("the pool did not get its files");
+        }
+        let (worker, events, control) = (self.worker.clone(), self.events.clone(), Control::new(token));
+        control.end_work();
+        self.running.insert(token, (control.clone(), None));
+        std::thread::spawn(move || {
+            finished.upload(&Transfer { worker: &worker, gives_up: &|| control.is_lost() });
+            events.send(Event::Finished(Box::new(finished)));
+        });
+    }
+
+    fn discard(&mut self, token: Token, is_recorded: bool) {
+        let Some(Finished { report, parcel, is_recovered, stopwatch, .. }) = self.finished.remove(&token)
+        else {
+            return;
+        };
+        stopwatch.filter(|_| is_recorded).map(|mut stopwatch| stopwatch.lap("commit"));
+        self.upload_rounds.remove(&token);
+        let (job, unit) = (report.receipt.job, &report.receipt.unit);
+        match is_recorded {
+            true => tracing::debug!(%job, unit, "ended: {}", report.receipt.ending()),
+            false => {
+                tracing::warn!(%job, unit, "claim_lost: its lease was lost, so its attempt here does not count")
+            }
+        }
+        if parcel.is_on_disk() {
+            let worker = self.worker.clone();
+            tokio::task::spawn_blocking(move || {
+                parcel.discard((is_recorded && !is_recovered).then_some(&worker.cache))
+            });
+        }
+    }
+
+    fn hold(&self, token: Token) -> Hold {
+        Hold { vram: self.worker.gpus.live(token), ..self.running[&token].0.hold() }
+    }
+
+    fn is_at_work(&self, token: Token) -> bool {
+        self.running[&token].0.is_at_work()
+    }
+
+    /// Another worker may have them. In a local pool the next job's shell may, so there the attempt fails.
+    fn lacking_secrets(&self, grant: &Grant) -> Vec<String> {
+        let find = || Secrets::find(&grant.spec.secrets, &BTreeSet::new(), None).lacking;
+        if self.worker.is_local { Vec::new() } else { find() }
+    }
+
+    fn save_receipts(&mut self) {
+        self.finished.values_mut().filter(|it| !it.is_saved).for_each(|it| _ = it.save());
+    }
+
+    fn bookmark(&self, pool: PoolKey) -> Option<Bookmark> {
+        self.worker.home.bookmark(pool)
+    }
+
+    fn describe(&mut self, sync: &mut Sync) {
+        (sync.outside_mib, sync.readings) = (self.worker.gpus.outside_mib(), self.worker.gpus.readings());
+        sync.lacks = std::mem::take(&mut self.lacks);
+    }
+
+    /// Bulky files are tended while those of the receipts that this reply confirms are still pinned.
+    fn hear(&mut self, pool: PoolKey, reply: &mut SyncReply, is_first: bool) {
+        if is_first {
+            self.introduce();
+        }
+        self.bookmark = reply.bookmark().map(|bookmark| (pool, bookmark));
+        if is_first || self.noted.elapsed() > NOTE_EVERY {
+            self.note_contact();
+        }
+        self.tend_bulky(std::mem::take(&mut reply.wanted), std::mem::take(&mut reply.dropped));
+    }
+}
