@@ -21,12 +21,12 @@ fn restart(cluster: &mut Cluster) -> f64 {
 /// The seconds that a cell costs.
 fn run_cells(cells: u64) -> f64 {
     let mut cluster = cluster();
+    // A job has at most a million units, so the larger has a cell less. Its last unit keeps it live.
+    let (has_join, join) = (cells < 1_000_000, "{id: join, needs: a, run: 'ls $MUSTER_IN | wc -l'}");
+    let last = if has_join { join } else { "{id: last, run: x}" };
+    let cells = cells - u64::from(!has_join);
     cluster.submit(&format!(
-        "code: none
-units:
-- {{id: a, type: ghost, matrix: {{x: range(1000), y: range({})}}, run: x}}
-- {{id: join, needs: a, run: 'ls $MUSTER_IN | wc -l'}}",
-        cells / 1000
+        "code: none\nunits: [{{id: a, type: ghost, matrix: {{n: range({cells})}}, run: x}}, {last}]"
     ));
     let (queued, early_restart) =
         (median((0..9).map(|_| seconds(|| cluster.ok("status j1")))), restart(&mut cluster));
@@ -48,7 +48,7 @@ units:
     println!(
         "    a restart after kill -9: {early_restart:.2} s with all queued, {late_restart:.2} s with all done"
     );
-    if cells == 100_000 {
+    if has_join {
         let _worker = cluster.worker("w1", "--types run");
         println!("    the join over them: {:.1} s", seconds(|| cluster.wait(0)));
         assert_eq!(cluster.ok("logs j1 join").out.trim(), cells.to_string());

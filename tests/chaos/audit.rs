@@ -45,7 +45,9 @@ pub fn check(site: &mut Site) {
         .for_each(|(unit, number)| assert_eq!(*number, counted[unit], "two results of {unit} were used"));
     assert_eq!(noted("overlap "), [], "two units held one lock");
 
-    let verified = wait_for("the coordinator is back", || Some(site.ask("verify")).filter(|it| it.code != 8));
+    let verified = wait_for("the coordinator is back", || {
+        Some(site.ask_within("120", "verify")).filter(|it| it.code != 8)
+    });
     print!("{}", verified.exits(0).out);
     for host in hosts::all().filter(|it| !hosts::SERVERS.contains(it)) {
         let log = site.sandbox.read(format!("../{host}.log"));

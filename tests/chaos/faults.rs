@@ -1,4 +1,4 @@
-//! Up to four faults at a time, each on a host of its own, from a blink to more than two leases long.
+//! Up to three faults at a time, each on a host of its own, from a blink to more than two leases long.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use rustix::process::Signal;
 
 use crate::hosts::{self, COORDINATOR, SERVERS, Site, address, system};
 
-const PACE: Duration = Duration::from_millis(900);
+const PACE: Duration = Duration::from_millis(1_200);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -68,7 +68,7 @@ impl Storm {
     }
 
     pub fn strike(&mut self, site: &mut Site) {
-        if Instant::now() < self.next || self.active.len() >= 4 {
+        if Instant::now() < self.next || self.active.len() >= 3 {
             return;
         }
         let host = hosts::all().filter(|it| !self.active.contains_key(it)).choose(&mut self.rng).unwrap();

@@ -90,7 +90,7 @@ impl Site {
             ),
             _ if WORKERS.contains(&host) => self
                 .sandbox
-                .elsewhere(host, &format!("worker --name {host} --slots 8 --nats {}", nats("worker"))),
+                .elsewhere(host, &format!("worker --name {host} --slots 16 --nats {}", nats("worker"))),
             _ => {
                 let mut command = Command::new("nats-server");
                 command.args([
@@ -124,12 +124,17 @@ impl Site {
         }
     }
 
-    /// A command on the coordinator's host, which never starts a local pool.
+    /// A coordinator that waits for NATS answers nothing yet, and the faults must go on meanwhile.
     pub fn ask(&self, line: &str) -> Ran {
+        self.ask_within("1", line)
+    }
+
+    /// A command on the coordinator's host, which never starts a local pool.
+    pub fn ask_within(&self, seconds: &str, line: &str) -> Ran {
         let mut command = self.sandbox.elsewhere("laptop", line);
         let token = fs::read_to_string(self.sandbox.path("c/pool/token")).unwrap_or_default();
         command.env("MUSTER_SERVER", "127.0.0.1:7878").env("MUSTER_TOKEN", token.trim());
-        Ran::of(&mut inside(&["ip", "netns", "exec", COORDINATOR], &command))
+        Ran::of(&mut inside(&["timeout", seconds, "ip", "netns", "exec", COORDINATOR], &command))
     }
 }
 

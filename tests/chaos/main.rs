@@ -32,7 +32,7 @@ fn main() {
     let (mut site, seed) = (Site::build(), std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap()));
     site.sandbox.write("plan.yaml", PLAN);
     support::wait_until("the pool serves", || site.ask("status").code == 0);
-    site.ask("submit plan.yaml").exits(0);
+    site.ask_within("60", "submit plan.yaml").exits(0);
 
     let (started, mut storm, mut next_word) = (Instant::now(), Storm::new(seed), 0);
     loop {

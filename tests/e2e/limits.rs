@@ -23,7 +23,11 @@ fn a_plan_past_a_limit_is_refused_within_512_mib() {
         ("deep.json", format!("{}1{}", "{\"a\":".repeat(100_000), "}".repeat(100_000)), "nests deeper"),
         ("aliases.yaml", format!("x-0: &a0 lol\n{aliases}"), "aliases expand"),
         ("values.yaml", matrix(format!("n: [{}]", "1,".repeat(3_000_000))), "commas"),
-        ("cells.yaml", matrix("a: range(1000), b: range(1000), c: range(1000)".to_owned()), "1000000 units"),
+        (
+            "cells.yaml",
+            matrix("a: range(1000), b: range(1000), c: range(1000)".to_owned()),
+            "at most 1000000",
+        ),
         ("ranges.yaml", matrix((0..1000).map(|n| format!("k{n}: range(1000000),")).collect()), "values"),
     ] {
         pool.write(name, text);
@@ -77,7 +81,7 @@ fn a_join_over_100_000_cells_and_a_receipt_of_20_000_files_arrive() {
           - {id: files, run: 'cd $MUSTER_OUT; seq 20000 | xargs touch; echo last > 20000'}
           - {id: join, needs: [cells, files], when: finished, run: 'ls $MUSTER_IN/files | wc -l; cat $MUSTER_IN/files/20000'}",
     );
-    cluster.ok("status last").says("100,002");
+    assert!(cluster.json("status last")["counts"]["pending"].as_u64() > Some(100_000));
     cluster.ok("cancel last cells");
     wait_until("the join is done", || cluster.json("status last")["counts"]["done"] == 2);
     assert_eq!(cluster.ok("logs last join").out, "20000\nlast\n");

@@ -33,6 +33,8 @@ pub struct Judge {
     /// When the coordinator last renewed each lease, and until when each worker has had a fault of its own.
     renewed: BTreeMap<Token, u64>,
     troubled: BTreeMap<WorkerName, u64>,
+    /// Leases whose worker has died.
+    orphans: BTreeSet<Token>,
     /// Receipts of which no file can be trusted to be stored.
     pub incomplete: BTreeSet<Token>,
 }
@@ -45,6 +47,11 @@ impl Judge {
     pub fn trouble(&mut self, worker: &WorkerName, until: u64) {
         let known = self.troubled.entry(worker.clone()).or_default();
         *known = until.max(*known);
+    }
+
+    pub fn worker_dies(&mut self, worker: &WorkerName) {
+        self.orphans
+            .extend(self.leases.values().filter(|lease| lease.worker == *worker).map(|lease| lease.token));
     }
 
     pub fn renew(&mut self, token: Token, now: u64) {
@@ -149,7 +156,7 @@ impl Judge {
                     .get(worker)
                     .is_some_and(|until| until + LEASE >= self.renewed[&lease.token]);
                 // A request of a worker that has died since can be granted a lease of which nobody hears.
-                let is_running = self.attempts.contains(&lease.token);
+                let is_running = self.attempts.contains(&lease.token) && !self.orphans.contains(&lease.token);
                 assert!(
                     is_excused || !is_running,
                     "promise 3: {job}/{unit} lost its lease, and {worker} had no fault of its own"

@@ -46,7 +46,10 @@ fn the_promises_hold_under_faults_and_the_work_then_finishes() {
         for seed in seeds.clone().skip(nth).step_by(threads) {
             match play(seed, false) {
                 Ok(own) => own.into_iter().for_each(|(what, times)| *tally.entry(what).or_default() += times),
-                Err(fault) if faults.len() < 5 => faults.push(fault),
+                Err(fault) if faults.len() < 5 => {
+                    eprintln!("{fault}");
+                    faults.push(fault);
+                }
                 Err(_) => break,
             }
         }

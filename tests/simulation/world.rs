@@ -261,6 +261,7 @@ impl World {
         computer.crash();
         (it.halted, it.asking, it.frozen_until) = (Some(computer), None, 0);
         self.shared.borrow_mut().judge.trouble(&it.name, until);
+        self.shared.borrow_mut().judge.worker_dies(&it.name);
         self.at(until, Happening::StartWorker(node));
     }
 

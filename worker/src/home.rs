@@ -159,13 +159,13 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Leaves an empty folder at `path`. One that is empty already costs no write.
+/// Leaves an empty folder at `path`. A sound one is kept, since making a folder is slow.
 pub(crate) fn empty(path: &Path) -> io::Result<()> {
     let is_plain = path
         .symlink_metadata()
         .is_ok_and(|found| found.is_dir() && found.permissions().mode() & 0o700 == 0o700);
-    if is_plain && fs::read_dir(path)?.next().is_none() {
-        return Ok(());
+    if is_plain {
+        return fs::read_dir(path)?.try_for_each(|entry| remove(&entry?.path()));
     }
     remove(path)?;
     fs::create_dir_all(path)

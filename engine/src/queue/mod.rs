@@ -100,6 +100,7 @@ impl Queue {
         for (job, unit) in leases.collect::<Vec<_>>() {
             queue.watch(job, unit);
         }
+        queue.watches.values_mut().for_each(|watch| watch.is_inherited = true);
         queue
     }
 

@@ -54,6 +54,9 @@ pub(super) struct Watch {
     pub told: bool,
     /// Its request for a review has just been answered.
     pub has_news: bool,
+    /// It is from before this start of the coordinator, and no request has named it since. One that
+    /// does not name it may be older than its grant.
+    pub is_inherited: bool,
 }
 
 impl Queue {
@@ -90,6 +93,7 @@ impl Queue {
                 vram: None,
                 told: false,
                 has_news: false,
+                is_inherited: false,
             },
         );
         self.presence_mut(&worker).leases.insert(token);

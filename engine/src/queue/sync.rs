@@ -46,10 +46,10 @@ impl Queue {
         for token in unnamed {
             if self.leased(token).1.lease.incarnation != sync.incarnation {
                 self.expire(token, &format!("{worker} was restarted while it ran"), true);
-            } else if sync.intent != Intent::Claim || self.stop_for(token).is_some() {
+            } else if sync.intent == Intent::Claim && self.stop_for(token).is_none() {
+                reply.grants.push(self.repeat_grant(token));
+            } else if sync.intent != Intent::Claim || !self.watches[&token].is_inherited {
                 self.take_back(token);
-            } else {
-                reply.grants.push(self.grant_of(token));
             }
         }
         let granted = self.fill(worker);
@@ -118,6 +118,7 @@ impl Queue {
         let (stop, deadline) = (self.stop_for(hold.token), self.deadline(job, index));
         let watch = self.watches.get_mut(&hold.token)?;
         self.stirred |= watch.vram != hold.vram;
+        watch.is_inherited = false;
         (watch.deadline, watch.vram, watch.told, watch.has_news) =
             (deadline, hold.vram, stop.is_some(), false);
         stop
@@ -157,6 +158,14 @@ impl Queue {
             Event::LeaseReturned { job: watch.job, unit: self.loaded(watch.job).unit_name(watch.unit) };
         self.unwatch(token);
         self.emit(event);
+    }
+
+    /// The worker may only now hear of it, and needs time to name it. One that never hears must lose it.
+    fn repeat_grant(&mut self, token: Token) -> Grant {
+        let watch = self.leased(token).0;
+        let deadline = self.deadline(watch.job, watch.unit).min(watch.since + 3 * self.lease_ms);
+        self.watches.entry(token).and_modify(|watch| watch.deadline = deadline.max(watch.deadline));
+        self.grant_of(token)
     }
 
     fn grant_of(&self, token: Token) -> Grant {

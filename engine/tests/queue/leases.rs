@@ -1,8 +1,8 @@
-use muster_proto::Code;
 use muster_proto::api::{JobState, Retry, UnitState};
 use muster_proto::ids::HomeId;
 use muster_proto::receipt::Outcome;
 use muster_proto::wire::{Confirmation, Stop, Sync};
+use muster_proto::{Code, JobId};
 
 use crate::sim::*;
 
@@ -77,6 +77,18 @@ fn a_grant_is_repeated_until_it_is_named() {
 }
 
 #[test]
+fn a_worker_that_hears_no_reply_keeps_a_grant_for_three_periods() {
+    let mut sim = two_workers(ONE);
+    for _ in 0..6 {
+        let request = sim.request("w1");
+        assert_eq!(sim.deliver("w1", request).unwrap().grants[0].attempt, 1);
+        sim.advance(LEASE / 2);
+    }
+    sim.advance(1);
+    assert_eq!(sim.state("a"), UnitState::Pending);
+}
+
+#[test]
 fn an_overtaken_request_changes_nothing() {
     let mut sim = two_workers(ONE);
     let delayed = sim.request("w1");
@@ -85,6 +97,17 @@ fn an_overtaken_request_changes_nothing() {
     sim.restart_worker("w1");
     sim.sync("w1");
     assert_eq!(sim.deliver("w1", Sync { seq: 99, ..delayed }).unwrap_err().code, Code::WrongState);
+}
+
+#[test]
+fn an_old_request_that_arrives_after_a_restart_ends_no_lease_that_is_in_use() {
+    let mut sim = two_workers(ONE);
+    let delayed = sim.request("w1");
+    assert_eq!(sim.claim("w1"), ["a"]);
+    sim.input(|queue| queue.cancel(JobId(1), None)).unwrap();
+    sim.restart_coordinator();
+    sim.deliver("w1", delayed).unwrap();
+    assert_eq!(sim.queue.job(JobId(1)).unwrap().status().stopping, 1);
 }
 
 #[test]

@@ -14,7 +14,11 @@ pub fn parse(text: &str) -> Result<Node> {
         builder.take(event, span.start.line() as u32)?;
     }
     builder.root.ok_or_else(|| {
-        PlanError::new(0, "the file is empty", "a plan needs `units`, each with `id` and `run`")
+        PlanError::new(
+            0,
+            "the file is empty",
+            "write its fields into it, such as a plan's `units` or a campaign's `metric`",
+        )
     })
 }
 
@@ -83,7 +87,8 @@ impl Builder {
                 Ok(())
             }
             Event::SequenceEnd | Event::MappingEnd => {
-                let Some(Open { line, anchor, is_map, items }) = self.open.pop() else { return Ok(()) };
+                let Some(Open { line, anchor, is_map, mut items }) = self.open.pop() else { return Ok(()) };
+                items.shrink_to_fit();
                 let value = if is_map { Value::Map(pair_up(items)?) } else { Value::List(items) };
                 self.add(Node { line, value }, anchor)
             }
