@@ -111,7 +111,7 @@ impl Store {
     /// After a failed write redb refuses all others until it is opened again.
     pub fn reopen(&self) -> Result<()> {
         let mut slot = self.database.write().unwrap_or_else(PoisonError::into_inner);
-        guarded(|| Ok(drop(slot.take()))).ok();
+        let_go(slot.take());
         *slot = Some(guarded(|| {
             let database = Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?;
             let transaction = database.begin_write()?;
@@ -130,8 +130,7 @@ impl Store {
     /// For good.
     pub fn close(&self) {
         self.is_closed.store(true, Ordering::SeqCst);
-        let database = self.database.write().unwrap_or_else(PoisonError::into_inner).take();
-        guarded(|| Ok(drop(database))).ok();
+        let_go(self.database.write().unwrap_or_else(PoisonError::into_inner).take());
     }
 
     fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
@@ -182,6 +181,15 @@ fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
             cause.unwrap_or("no cause is given")
         )))
     })
+}
+
+/// Closing writes too, and so can meet a damaged page.
+fn let_go(database: Option<Database>) {
+    let close = || {
+        drop(database);
+        Ok(())
+    };
+    guarded(close).ok();
 }
 
 fn prepare(transaction: &WriteTransaction) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Carries a session's requests over a link, until it ends.
 
+use futures_util::future::OptionFuture;
 use muster_proto::Refusal;
 use muster_proto::wire::{Hello, Request};
 use tokio::sync::{Notify, mpsc};
@@ -44,7 +45,7 @@ pub async fn drive<H: Host>(
                 tracing::warn!("stopping at once; running units lose their leases");
                 return Ok(());
             },
-            Some(()) = async { Some(tokio::time::sleep_until(due?.into()).await) } => {}
+            Some(()) = OptionFuture::from(due.map(|due| tokio::time::sleep_until(due.into()))) => {}
         }
     }
 }
