@@ -131,9 +131,14 @@ impl<H: Host> Session<H> {
 
     fn ask(&mut self, now: Instant) -> Question {
         self.due = now + self.period();
-        // A few quick tries fit into a lease. After those, the coordinator may just be slow.
+        // A few quick tries fit into a lease. After those, the coordinator may just be slow. If the long
+        // try is lost, another must still fit into the period that a lease gets after an outage.
         let is_quick = self.failures % 4 < 3 || self.intent != Intent::Claim;
-        let patience = self.period() * if is_quick { 1 } else { 3 };
+        let patience = if is_quick {
+            self.period()
+        } else {
+            (self.period() * 3).min(Duration::from_millis(self.lease_ms / 2))
+        };
         let Some(pool) = self.pool else {
             self.asked = Some(Asked { at: now, intent: self.intent, returned: Vec::new() });
             return Question { request: Request::Hello, bytes: Vec::new(), patience };
@@ -201,10 +206,11 @@ impl<H: Host> Session<H> {
         if self.failures == 2 || self.failures.is_multiple_of(300) {
             tracing::warn!("{refusal}; trying again");
         }
-        // Spread out, so that workers do not all come back at one instant.
+        // Spread out, so that workers do not all come back at one instant. A timeout has been pause enough.
         let (now, pause) =
             (self.host.now(), Duration::from_millis(25 << self.failures.min(5)).min(self.period() / 2));
-        self.due = now + pause.mul_f64(0.5 + self.host.random() / 2.0);
+        let share = if refusal.code == Code::TimedOut { 0.0 } else { 0.5 + self.host.random() / 2.0 };
+        self.due = now + pause.mul_f64(share);
         let patience = if self.intent == Intent::Claim { self.exit_when_alone } else { Some(LEAVE_UNHEARD) };
         Ok(is_idle && patience.is_some_and(|patience| now - self.answered > patience))
     }
