@@ -37,7 +37,7 @@ fn proposing(pool: &Sandbox, turns: &[&str]) -> String {
 
 #[test]
 fn the_example_survives_a_killed_coordinator_and_its_branch_gains_on_fresh_seeds() {
-    let mut cluster = Cluster::new();
+    let mut cluster = Cluster::on(crate::with_tools(), "30s");
     for entry in std::fs::read_dir(format!("{ROOT}/examples/campaign"))
         .unwrap()
         .flatten()

@@ -4,7 +4,7 @@ use crate::support::*;
 fn the_readmes_command_prints_a_mean_and_a_spread_for_each_learning_rate() {
     let readme = std::fs::read_to_string(format!("{ROOT}/README.md")).unwrap();
     let line = readme.lines().find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
-    let pool = Sandbox::new();
+    let pool = crate::with_tools();
     let printed = Ran::of(pool.command(line.split('#').next().unwrap()).current_dir(ROOT)).exits(0).out;
     assert!(printed.starts_with("lr    n  bits_per_char mean  std"), "{printed}");
     let groups = pool.json("results last --by lr --sort bits_per_char");
@@ -16,7 +16,7 @@ fn the_readmes_command_prints_a_mean_and_a_spread_for_each_learning_rate() {
 
 #[test]
 fn the_digits_example_sets_itself_up_and_stops_cells_early() {
-    let pool = Sandbox::new();
+    let pool = crate::with_tools().with("PIP_COMPILE", "0");
     pool.ok(&format!("submit {ROOT}/examples/digits/plan.yaml -m alpha=1e-4,10 -m width=128"));
     pool.ok("wait last --timeout 10m");
     let best = &pool.json("results last --sort accuracy --desc")[0];

@@ -30,11 +30,13 @@ const DEADLINE: Duration = Duration::from_secs(120);
 pub fn wait_for<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
     loop {
+        let asked = Instant::now();
         if let Some(found) = found() {
             return found;
         }
         assert!(started.elapsed() < DEADLINE, "waited in vain until {what}");
-        std::thread::sleep(Duration::from_millis(25));
+        // A check that starts a process would otherwise take a whole core from what it waits for.
+        std::thread::sleep((asked.elapsed() * 4).clamp(Duration::from_millis(25), Duration::from_secs(1)));
     }
 }
 
