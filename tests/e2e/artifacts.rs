@@ -92,7 +92,10 @@ fn a_bulky_file_stays_on_its_worker_until_it_is_asked_for() {
     maker.signal(rustix::process::Signal::TERM);
     maker.await_end();
     cluster.run("get last unasked -o got").exits(4).says("x.pt").says("start that worker");
-    cluster.write("more.yaml", "units: [{id: patient, type: b, needs: t, run: 'test -s $MUSTER_IN/t/3.pt'}]");
+    cluster.write(
+        "more.yaml",
+        "units: [{id: patient, type: b, needs: unasked, run: 'test -s $MUSTER_IN/unasked/x.pt'}]",
+    );
     cluster.ok("add last more.yaml");
     wait_until("it waits for the holder", || cluster.units("/state")[4] == "running");
     let _maker = cluster.worker("maker", "");

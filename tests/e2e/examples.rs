@@ -15,11 +15,12 @@ fn the_readmes_command_prints_a_mean_and_a_spread_for_each_learning_rate() {
 }
 
 #[test]
+#[ignore = "slow: tests/run -- --ignored"]
 fn the_digits_example_sets_itself_up_and_stops_cells_early() {
     let pool = crate::with_tools().with("PIP_COMPILE", "0");
-    pool.ok(&format!("submit {ROOT}/examples/digits/plan.yaml -m alpha=1e-4,10 -m width=128"));
+    pool.ok(&format!("submit {ROOT}/examples/digits/plan.yaml"));
     pool.ok("wait last --timeout 10m");
     let best = &pool.json("results last --sort accuracy --desc")[0];
     assert!(best["metrics"]["accuracy"].as_f64().unwrap() > 0.95, "{best}");
-    assert!(pool.json("status last")["counts"]["skipped"].as_u64().unwrap() >= 2);
+    assert!(pool.json("status last")["counts"]["skipped"].as_u64().unwrap() >= 8);
 }

@@ -39,6 +39,7 @@ fn a_plan_past_a_limit_is_refused_within_512_mib() {
 }
 
 #[test]
+#[ignore = "slow: tests/run -- --ignored"]
 fn a_snapshot_past_a_limit_is_refused_within_512_mib() {
     let pool = Sandbox::new();
     let weights = pool.project.join("weights");
@@ -72,6 +73,7 @@ fn a_request_that_never_ends_is_refused_at_its_limit() {
 
 /// `cargo bench --bench speed` has a join over as many cells that are done, and times `status`.
 #[test]
+#[ignore = "slow: tests/run -- --ignored"]
 fn a_join_over_100_000_cells_and_a_receipt_of_20_000_files_arrive() {
     let cluster = Cluster::new();
     let _worker = cluster.worker("w1", "--types run");
