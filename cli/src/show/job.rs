@@ -133,8 +133,13 @@ pub fn trouble(client: &Client, status: &JobStatus, with_logs: bool) -> anyhow::
             .iter()
             .try_for_each(|reason| say!("held: {}\nnext: muster resume {job}", plain(reason)))?);
     }
-    let mut rows = units_in(client, job, UnitState::Failed, Some(FAILURES_SHOWN))?;
-    rows.extend(units_in(client, job, UnitState::Blocked, Some(FAILURES_SHOWN))?);
+    let mut rows = Vec::new();
+    // Listing units takes the coordinator a copy of the job.
+    for (state, count) in [(UnitState::Failed, counts.failed), (UnitState::Blocked, counts.blocked)] {
+        if count > 0 {
+            rows.extend(units_in(client, job, state, Some(FAILURES_SHOWN))?);
+        }
+    }
     for row in &rows {
         say!()?;
         failure(client, job, row, if with_logs { LINES_SHOWN } else { 0 })?;
