@@ -29,7 +29,7 @@ fn run_cells(cells: u64) -> f64 {
         "code: none\nunits: [{{id: a, type: ghost, matrix: {{n: range({cells})}}, run: x}}, {last}]"
     ));
     let (queued, early_restart) =
-        (median((0..9).map(|_| seconds(|| cluster.ok("status j1")))), restart(&mut cluster));
+        (median((0..9).map(|_| seconds(|| cluster.json("status j1")))), restart(&mut cluster));
     let (started, ghosts, mut asked, mut done) =
         (Instant::now(), Ghosts::start(&cluster, 8, 16, true), Vec::new(), 0);
     while done < cells {
