@@ -46,10 +46,13 @@ fn a_zeroed_block_of_the_store_is_named_with_the_way_to_restore() {
     for &at in used.iter().step_by(used.len() / 12) {
         fs::write(&path, &sound).unwrap();
         fs::File::options().write(true).open(&path).unwrap().write_all_at(&[0; 4096], at as u64).unwrap();
-        // A block that is free harms nothing.
-        match pool.run("verify") {
-            ran if ran.code == 0 => assert_eq!(pool.ok("results j1 --json").out, results),
-            ran => named += usize::from(ran.says("damaged").says("muster restore").code != 0),
+        // A block that is free harms nothing, and one of an index only the commands that use that.
+        match ["verify", "results j1 --json"].map(|line| pool.run(line)) {
+            [verified, read] if verified.code == 0 && read.code == 0 => assert_eq!(read.out, results),
+            both => {
+                both.into_iter().find(|ran| ran.code != 0).unwrap().says("damaged").says("muster restore");
+                named += 1;
+            }
         }
         pool.run("stop");
     }

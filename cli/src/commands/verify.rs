@@ -121,7 +121,10 @@ fn check_pool(
         anyhow::Ok((check(export, args.key.or(Some(key)), head)?, recorded))
     };
     let mut head = args.head.or(bookmark.map(|it| it.head));
-    let (mut checked, mut recorded) = against(head)?;
+    // An export that meets damage can only break off. The pool's own check names the cause.
+    let explain =
+        |error| client.get::<serde_json::Value>("/chain", &[]).err().map_or(error, anyhow::Error::from);
+    let (mut checked, mut recorded) = against(head).map_err(explain)?;
     if let Some((lost, at)) = bookmark.zip(restored).filter(|_| checked.is_err() && args.head.is_none())
         && let (Ok(verified), signed) = against(None)?
         && lost.is_excused_by(signed)
