@@ -178,7 +178,8 @@ fn admit_reports(pool: &Pool, sync: &mut Sync, attached: &Attached) -> Result<Ve
     for mut report in std::mem::take(&mut sync.reports) {
         let receipt = &mut report.receipt;
         let mut missing = match lacking_of(pool, attached, receipt) {
-            Err(Error::Refused(refusal)) => {
+            // A store that is away is no fault of the receipt, which its worker brings again.
+            Err(Error::Refused(refusal)) if refusal.code != Code::Unavailable => {
                 (receipt.outcome, receipt.files, receipt.checkpoint) =
                     (Outcome::Failed, Artifacts::default(), None);
                 receipt.error = Some(format!("its files were refused: {}", refusal.message));
