@@ -1,8 +1,12 @@
 //! git, as a program. It runs none of the user's hooks.
 
+use std::ffi::OsStr;
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+
+use muster_proto::receipt::Revision;
 
 pub struct Git {
     folder: PathBuf,
@@ -68,6 +72,39 @@ impl Git {
                 Err(format!("git {} failed: {}", words[0], String::from_utf8_lossy(&output.stderr).trim()))
             }
         }
+    }
+
+    /// Whether the folder lies in a repository. This starts no process.
+    pub fn is_in_repository(&self) -> bool {
+        self.folder.ancestors().any(|folder| folder.join(".git").exists())
+    }
+
+    /// The commit that is checked out, and whether the folder differs from it.
+    pub fn revision(&self) -> Option<Revision> {
+        let words = [
+            "--no-optional-locks",
+            "status",
+            "--porcelain=v2",
+            "--branch",
+            "--no-ahead-behind",
+            "-unormal",
+            ".",
+        ];
+        let status = self.is_in_repository().then(|| self.run(&words).ok())??;
+        let commit = status.lines().find_map(|line| line.strip_prefix("# branch.oid "))?;
+        // A snapshot never holds Python's caches.
+        let is_change = |line: &str| !line.starts_with('#') && !line.ends_with("__pycache__/");
+        (commit != "(initial)")
+            .then(|| Revision { commit: commit.to_owned(), dirty: status.lines().any(is_change) })
+    }
+
+    /// The files that git tracks below the folder, those of submodules too. Outside a repository there are none.
+    pub fn tracked_files(&self) -> Vec<PathBuf> {
+        let listed =
+            self.is_in_repository().then(|| self.feed(&["ls-files", "-z", "--recurse-submodules"], &[]).ok());
+        let listed = listed.flatten().unwrap_or_default();
+        let names = listed.split(|byte| *byte == 0).filter(|name| !name.is_empty());
+        names.map(|name| self.folder.join(OsStr::from_bytes(name))).collect()
     }
 
     /// Makes the folder a repository with one commit of all that it holds, and gives that commit.

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use muster_proto::files::{File, InnerPath, Link, Tree};
-use muster_proto::{Hash, Refusal, limits, text};
+use muster_proto::{Hash, Refusal, credentials, limits, text};
 
 use crate::client::Source;
+use crate::git::Git;
 
 pub struct Snapshot {
     pub hash: Hash,
@@ -76,25 +77,66 @@ pub fn take_in(folder: &Path, scope: Scope) -> Result<Snapshot, Refusal> {
     Ok(Snapshot { hash, folder: root, tree, bytes, blobs, warnings })
 }
 
-fn walk(root: &Path, scope: Scope) -> ignore::Walk {
-    // Above a repository's top, or with no repository, a .gitignore is somebody else's.
-    let in_repository = !scope.stands_alone && root.ancestors().any(|folder| folder.join(".git").exists());
+/// A walk that honours .musterignore and `scope`, and enters only what `admits`.
+fn walk(
+    root: &Path,
+    scope: &Scope,
+    admits: impl Fn(&Path) -> bool + Send + Sync + 'static,
+) -> ignore::WalkBuilder {
+    // Above a repository's top, or with no repository, an ignore file is somebody else's.
+    let in_repository = !scope.stands_alone && Git::of_user(root).is_in_repository();
     let home = crate::home().ok().and_then(|home| home.canonicalize().ok());
+    let leaves_out = scope.leaves_out.clone();
     let mut walk = ignore::WalkBuilder::new(root);
-    walk.standard_filters(false).git_ignore(true).require_git(in_repository).parents(in_repository);
+    walk.standard_filters(false).require_git(in_repository).parents(in_repository);
     walk.add_custom_ignore_filename(".musterignore").filter_entry(move |entry| {
         !matches!(entry.file_name().to_str(), Some(".git" | "__pycache__"))
             && Some(entry.path()) != home.as_deref()
-            && !scope.leaves_out.as_ref().is_some_and(|test| test(entry.path()))
+            && !leaves_out.as_ref().is_some_and(|test| test(entry.path()))
+            && admits(entry.path())
     });
-    walk.build()
+    walk
+}
+
+/// What is not ignored, and then what git tracks although a .gitignore matches it.
+fn entries(root: &Path, scope: &Scope, tracked: &[PathBuf]) -> Result<Vec<ignore::DirEntry>, Refusal> {
+    // One more than the limit is enough for a refusal.
+    let unignored = walk(root, scope, |_| true).git_ignore(true).build().skip(1).take(limits::FILES + 1);
+    let mut entries: Vec<_> = unignored.collect::<Result<_, _>>().map_err(unreadable)?;
+    let found: HashSet<&Path> = entries.iter().map(ignore::DirEntry::path).collect();
+    let missed = tracked.iter().filter(|path| !found.contains(path.as_path()));
+    let way_to_missed: HashSet<PathBuf> =
+        missed.flat_map(|path| path.ancestors()).map(Path::to_owned).collect();
+    if !way_to_missed.is_empty() {
+        let forced = walk(root, scope, move |path| way_to_missed.contains(path)).build().skip(1);
+        let mut forced: Vec<_> = forced.collect::<Result<_, _>>().map_err(unreadable)?;
+        forced.retain(|entry| !found.contains(entry.path()));
+        entries.extend(forced);
+    }
+    Ok(entries)
+}
+
+/// Warns of files that look like credentials, unless the user has chosen to commit them.
+fn credentials_warning(root: &Path, tree: &Tree, tracked: &[PathBuf]) -> Option<String> {
+    let is_exposed = |file: &&File| {
+        let place = root.join(&file.path);
+        credentials::is_credential_file(&place, file.size) && !tracked.contains(&place)
+    };
+    let names: Vec<&str> = tree.files.iter().filter(is_exposed).map(|file| file.path.as_str()).collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "the snapshot holds what looks like credentials: {}. Everyone with a token for this pool can read \
+             a snapshot, and so can its workers. List such files in .musterignore, and pass keys with `secrets`",
+            text::some_of(&names, 5)
+        )
+    })
 }
 
 /// The files, not yet hashed.
 fn list(root: &Path, scope: Scope) -> Result<(Tree, Vec<String>), Refusal> {
     let (mut tree, mut warnings) = (Tree::default(), Vec::new());
-    for entry in walk(root, scope).skip(1) {
-        let entry = entry.map_err(unreadable)?;
+    let tracked = if scope.stands_alone { Vec::new() } else { Git::of_user(root).tracked_files() };
+    for entry in entries(root, &scope, &tracked)? {
         let path = InnerPath::below(root, entry.path()).map_err(unreadable)?;
         let outside = entry
             .path_is_symlink()
@@ -119,7 +161,11 @@ fn list(root: &Path, scope: Scope) -> Result<(Tree, Vec<String>), Refusal> {
                     .map(|it| format!("{path} links to {}, which is not in the snapshot", it.display())),
             );
             let target = outside.map_or_else(|| inner_target(root, entry.path()), Ok).map_err(unreadable)?;
-            tree.links.push(Link { path, target: target.to_string_lossy().into_owned() });
+            tree.links.push(Link {
+                path,
+                target: target.to_string_lossy().into_owned(),
+                was_absolute: false,
+            });
         }
         if tree.files.len() + tree.folders.len() + tree.links.len() > limits::FILES {
             return Err(too_large(root, tree.files, &format!("more than {} files", limits::FILES)));
@@ -130,6 +176,7 @@ fn list(root: &Path, scope: Scope) -> Result<(Tree, Vec<String>), Refusal> {
     let parents: HashSet<String> =
         listed.filter_map(|path| Some(path.as_str().rsplit_once('/')?.0.to_owned())).collect();
     tree.folders.retain(|folder| !parents.contains(folder.as_str()));
+    warnings.splice(..0, credentials_warning(root, &tree, &tracked));
     Ok((tree, warnings))
 }
 

@@ -1,6 +1,6 @@
 //! The bodies of the HTTP API.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::ids::PoolKey;
 use crate::ledger::{Head, Times};
 use crate::machine::Machine;
 use crate::plan::{Objective, Params, Patch, Setup, Spec};
-use crate::receipt::{Metrics, Receipt};
+use crate::receipt::{Metrics, Receipt, Revision};
 use crate::study::Summary;
 use crate::trace::Trace;
 use crate::wire::Shell;
@@ -146,6 +146,9 @@ pub struct PoolInfo {
     pub restored: Option<Timestamp>,
     #[serde(default = "Caller::admin")]
     pub caller: Caller,
+    /// See [`crate::features`].
+    #[serde(default)]
+    pub features: BTreeSet<String>,
 }
 
 /// What a coordinator leaves in its home, for the commands that run there.
@@ -213,6 +216,8 @@ pub struct Submission {
     pub snapshot: Option<Hash>,
     #[serde(default)]
     pub folder: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub git: Option<Revision>,
     #[serde(default)]
     pub shell: Option<Shell>,
 }
@@ -224,6 +229,11 @@ pub struct Retry {
     pub cancelled: bool,
     pub snapshot: Option<Hash>,
     pub folder: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub git: Option<Revision>,
+    /// The new code is handed the checkpoints that the old code left.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_checkpoint: bool,
     pub set: Option<Box<Patch>>,
     /// For a study: an uploaded roles file that replaces its own.
     pub roles: Option<Hash>,
@@ -310,6 +320,11 @@ pub struct Recipe {
     /// The keys of its matrix that this cell lacks.
     pub absent: Vec<String>,
     pub snapshot: Option<Hash>,
+    /// Where the snapshot was taken, and at which commit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub folder: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub git: Option<Revision>,
     pub setup: Option<Setup>,
     pub inputs: Option<Hash>,
 }

@@ -1,6 +1,6 @@
 //! Lists of files: snapshots, checkpoints and the artifacts of an attempt.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
@@ -25,7 +25,8 @@ impl InnerPath {
         inner.ok_or_else(|| format!("the name of {path:?} is not UTF-8"))?.parse()
     }
 
-    fn parents(&self) -> impl Iterator<Item = &str> {
+    /// The folders that it lies in, outermost first.
+    pub fn parents(&self) -> impl Iterator<Item = &str> {
         self.0.match_indices('/').map(|(at, _)| &self.0[..at])
     }
 }
@@ -74,6 +75,17 @@ pub struct File {
 pub struct Link {
     pub path: InnerPath,
     pub target: String,
+    /// It was an absolute link when it was stored. `target` is relative so that it holds on any worker.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_absolute: bool,
+}
+
+/// The metrics that an attempt had reported when its checkpoint was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SavedSeries {
+    pub sha256: Hash,
+    /// When the unit last wrote to the checkpoint, in milliseconds since 1970 by its worker's clock.
+    pub saved_at_ms: i64,
 }
 
 /// A folder's content. Stored as JSON, its hash names the folder.
@@ -85,9 +97,21 @@ pub struct Tree {
     /// Folders that hold nothing which is listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub folders: Vec<InnerPath>,
+    /// For a checkpoint: when each file, link and folder was last changed, in nanoseconds since 1970.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub modified_ns: BTreeMap<InnerPath, i64>,
+    /// For a checkpoint: the curves that the next attempt continues.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub series: Option<SavedSeries>,
 }
 
 impl Tree {
+    /// The blobs that the pool must hold for it. Bulky files are not among them.
+    pub fn stored_blobs(&self) -> impl Iterator<Item = Hash> {
+        let files = self.files.iter().filter(|file| !file.bulky).map(|file| file.sha256);
+        files.chain(self.series.map(|series| series.sha256))
+    }
+
     /// The stored form. Equal folders give equal bytes.
     pub fn encode(&mut self) -> Vec<u8> {
         self.files.sort_by(|a, b| a.path.cmp(&b.path));
@@ -164,6 +188,21 @@ impl Default for Artifacts {
 }
 
 impl Artifacts {
+    pub fn count(&self) -> u64 {
+        match self {
+            Artifacts::Listed(files) => files.len() as u64,
+            Artifacts::Stored { count, .. } => *count,
+        }
+    }
+
+    /// The bytes of all files, bulky ones too.
+    pub fn size(&self) -> u64 {
+        match self {
+            Artifacts::Listed(files) => files.iter().map(|file| file.size).sum(),
+            Artifacts::Stored { size, .. } => *size,
+        }
+    }
+
     pub fn bulky_size(&self) -> u64 {
         match self {
             Artifacts::Listed(files) => files.iter().filter(|file| file.bulky).map(|file| file.size).sum(),

@@ -40,6 +40,11 @@ pub const PART_BYTES: usize = 512 << 10;
 /// The hashes that one request names.
 pub const HASHES_PER_REQUEST: usize = 2_000;
 
+/// What is uploaded of the files that a unit without `outputs` wrote in its working folder. Nobody asked
+/// for them by name, so the rest stays on the worker and cannot fill the coordinator's disk.
+pub const KEPT_BYTES_PER_UNIT: u64 = GIB;
+pub const KEPT_BYTES_PER_JOB: u64 = 20 * GIB;
+
 /// A log keeps its first segment and its last two.
 pub const LOG_SEGMENT_BYTES: u64 = 4 * MIB;
 /// Longer lines are logged, but not searched for metrics.

@@ -44,6 +44,9 @@ pub struct Machine {
     /// The names of its data sets.
     #[serde(skip_serializing_if = "is_default")]
     pub data: BTreeSet<String>,
+    /// See [`crate::features`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub features: BTreeSet<String>,
 }
 
 impl Machine {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::files::{Artifacts, to_json};
 use crate::plan::{Params, Setup, Spec};
-use crate::{Hash, JobId, Timestamp, WorkerName, is_default, text};
+use crate::{Hash, JobId, Timestamp, WorkerName, exit, is_default, text};
 
 /// A measured value. JSON has no NaN or infinity, so the ledger holds those as text.
 #[derive(Clone, Copy, Debug)]
@@ -129,6 +129,24 @@ pub struct Phases {
     pub upload_ms: u64,
 }
 
+/// The git commit at which a snapshot was taken, as its submitter saw it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revision {
+    pub commit: String,
+    /// The folder had changed or untracked files, so the snapshot differs from the commit.
+    pub dirty: bool,
+}
+
+/// What a unit without `outputs` created or changed in its working folder.
+///
+/// These files are for people. They are not inputs of other units, and `reuse` and `reproduce` ignore them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kept {
+    pub files: Artifacts,
+    /// The largest few of its top-level files and folders, for messages.
+    pub largest: Vec<String>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
     pub job: JobId,
@@ -141,6 +159,9 @@ pub struct Receipt {
     #[serde(default, skip_serializing_if = "is_default")]
     pub params: Params,
     pub snapshot: Option<Hash>,
+    /// The coordinator fills this in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub git: Option<Revision>,
     /// The list of [`Input`]s.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inputs: Option<Hash>,
@@ -172,6 +193,9 @@ pub struct Receipt {
     pub gpus: Vec<GpuUse>,
     #[serde(default)]
     pub metrics: Metrics,
+    /// Those of `metrics` that came from a tracker or a framework, and not from a line of output.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub captured: Vec<String>,
     /// Every reported value, as JSON Lines of `{name, step, value}`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub series: Option<Hash>,
@@ -181,6 +205,8 @@ pub struct Receipt {
     pub setup_log: Option<Log>,
     #[serde(default)]
     pub files: Artifacts,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kept: Kept,
     /// The checkpoint that it left for the next attempt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Hash>,
@@ -203,6 +229,7 @@ impl Receipt {
             command: Vec::new(),
             params: Params::new(),
             snapshot: None,
+            git: None,
             inputs: None,
             resumed_from: None,
             data: BTreeMap::new(),
@@ -218,10 +245,12 @@ impl Receipt {
             peak_memory_kib: 0,
             gpus: Vec::new(),
             metrics: Metrics::new(),
+            captured: Vec::new(),
             series: None,
             log: None,
             setup_log: None,
             files: Artifacts::default(),
+            kept: Kept::default(),
             checkpoint: None,
             uncollected: Vec::new(),
             warnings: Vec::new(),
@@ -238,11 +267,15 @@ impl Receipt {
             (Outcome::OutOfVram, ..) => "ran out of GPU memory".to_owned(),
             (Outcome::Stopped, ..) => "stopped".to_owned(),
             (Outcome::HandedBack, ..) => format!("handed back by {}", self.worker),
-            (_, Some(code), _) => format!("exit code {code}"),
-            (_, _, Some(9)) => "killed by signal 9, as when the machine runs out of memory".to_owned(),
-            (_, _, Some(signal)) => format!("killed by signal {signal}"),
+            (_, Some(code), _) => exit::describe_code(code),
+            (_, _, Some(signal)) => exit::describe_signal(signal),
             (_, None, None) => "did not start".to_owned(),
         }
+    }
+
+    /// Its two lists of files: the artifacts, and what was kept of the working folder.
+    pub fn file_lists(&self) -> [&Artifacts; 2] {
+        [&self.files, &self.kept.files]
     }
 
     /// The blobs that it names directly and that are not lists.
@@ -280,7 +313,12 @@ pub fn fingerprint(
     let params: BTreeMap<_, _> = params.iter().collect();
     let collected = (&spec.outputs, &spec.bulky, &spec.metrics);
     let command = (&spec.run, &spec.env, &spec.wandb, spec.ask.gpus, &spec.ask.data);
-    Hash::of(&to_json(&(command, collected, params, snapshot, setup, inputs)))
+    let mut described = to_json(&(command, collected, params, snapshot, setup, inputs));
+    // These fields count only where they are used, so that a unit without them matches older receipts.
+    if !spec.capture || spec.strict || spec.checkpoint.is_some() || !spec.summary.is_empty() {
+        described.extend(to_json(&(spec.capture, spec.strict, &spec.checkpoint, &spec.summary)));
+    }
+    Hash::of(&described)
 }
 
 /// One line of a receipt's `series`.
@@ -290,4 +328,11 @@ pub struct Point<'a> {
     pub name: std::borrow::Cow<'a, str>,
     pub step: u64,
     pub value: Metric,
+    /// When it was reported, in milliseconds since 1970, if its step is only a count of the reports.
+    /// A resumed attempt uses this to go on counting from where the checkpoint was saved.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub at_ms: Option<i64>,
+    /// It replaces the earlier points of its metric from this step on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replaces_from: Option<u64>,
 }

@@ -303,6 +303,8 @@ impl SyncReply {
 pub type Shell = BTreeMap<String, String>;
 /// The variable of a [`Shell`] that names those of its secrets which a restart has lost.
 pub const LOST_VARIABLES: &str = "MUSTER_LOST_VARIABLES";
+/// The variable of a [`Shell`] that holds its umask and its resource limits, as JSON.
+pub const SHELL_LIMITS: &str = "MUSTER_SHELL_LIMITS";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -345,6 +347,9 @@ pub struct Grant {
     pub params: Params,
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot: Option<Hash>,
+    /// Where the snapshot was taken. Search paths that lead into this folder are led into the snapshot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub folder: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub setup: Option<Setup>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -354,6 +359,12 @@ pub struct Grant {
     pub inputs: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Hash>,
+    /// The series of the unit's last attempt that did not finish it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier_series: Option<Hash>,
+    /// Present: what the unit writes in its working folder is kept, and up to this much of it is uploaded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep_bytes: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub trace: Option<Trace>,
 }

@@ -17,6 +17,7 @@ pub struct Control(Mutex<Shared>);
 
 struct Shared {
     stop: Option<Stop>,
+    grace: Duration,
     /// Set while a command runs.
     keeper: Option<Arc<UnixStream>>,
     hold: Hold,
@@ -37,9 +38,10 @@ impl Shared {
 }
 
 impl Control {
-    pub fn new(token: Token) -> Arc<Control> {
+    pub fn new(token: Token, grace: Duration) -> Arc<Control> {
         Arc::new(Control(Mutex::new(Shared {
             stop: None,
+            grace,
             keeper: None,
             hold: Hold::new(token),
             is_at_work: true,
@@ -56,6 +58,11 @@ impl Control {
             shared.stop = Some(reason);
         }
         shared.order(&Order::Stop);
+    }
+
+    /// The time that the attempt has between TERM and KILL.
+    pub fn grace(&self) -> Duration {
+        lock(&self.0).grace
     }
 
     pub fn stopped(&self) -> Option<Stop> {
@@ -100,7 +107,8 @@ impl Control {
     }
 
     /// For a unit with locks: its lease holds for `left` more.
-    pub fn renew(&self, left: Duration, lease_ms: u64, grace: Duration) {
+    pub fn renew(&self, left: Duration, lease_ms: u64) {
+        let grace = self.grace();
         let kill_ms = os::steady_ms() + left.as_millis() as u64;
         let lapse =
             Lapse { term_ms: kill_ms.saturating_sub((lease_ms / 4).min(grace.as_millis() as u64)), kill_ms };

@@ -85,6 +85,7 @@ impl Worker {
             no_gpus: self.gpus.found.none_because.clone(),
             labels: self.config.labels.clone(),
             data: self.config.data.keys().cloned().collect(),
+            features: muster_proto::features::of_worker(),
         }
     }
 }

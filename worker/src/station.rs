@@ -158,7 +158,8 @@ impl Host for Station {
         }
         tracing::debug!(job = %grant.job, unit = grant.unit, attempt = grant.attempt, "starting");
         let secrets = Secrets::find(&grant.spec.secrets, &self.worker.config.secrets, shell.as_deref());
-        let control = Control::new(grant.token);
+        let grace = grant.spec.grace_ms.map_or(self.worker.config.grace, Duration::from_millis);
+        let control = Control::new(grant.token, grace);
         self.running.insert(grant.token, (control.clone(), Some(number)));
         let sent = self.slots[number].send(Task { grant, claimed, shell, secrets, control });
         sent.map_err(|_| io::Error::other("a slot's thread has ended"))
@@ -168,7 +169,7 @@ impl Host for Station {
         let control = &self.running[&token].0;
         match word {
             Word::Stop(reason) => control.stop(reason),
-            Word::Renewed { left, lease_ms } => control.renew(left, lease_ms, self.worker.config.grace),
+            Word::Renewed { left, lease_ms } => control.renew(left, lease_ms),
             Word::Answer(number, response) => control.answer(number, response),
             Word::CheckpointLost => control.set_checkpoint(None),
         }
@@ -202,7 +203,8 @@ impl Host for Station {
         if *rounds > UPLOAD_ROUNDS {
             finished.lose_files("the pool did not get its files");
         }
-        let (worker, events, control) = (self.worker.clone(), self.events.clone(), Control::new(token));
+        let (worker, events, control) =
+            (self.worker.clone(), self.events.clone(), Control::new(token, Duration::ZERO));
         control.end_work();
         self.running.insert(token, (control.clone(), None));
         std::thread::spawn(move || {

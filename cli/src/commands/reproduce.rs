@@ -4,7 +4,7 @@ use std::sync::Arc;
 use muster_proto::api::{Recipe, StoredReceipt};
 use muster_proto::plan::{Block, Cells, Plan, Spec};
 use muster_proto::receipt::{Outcome as Ending, Receipt};
-use muster_proto::{Code, Refusal};
+use muster_proto::{Code, Refusal, series};
 use serde::Serialize;
 use serde_json::json;
 
@@ -37,7 +37,14 @@ pub fn run(global: &Global, args: &Unit) -> Outcome {
         return Err(Refusal::wrong_state(message, "`muster checkout` lays it out, to be run by hand").into());
     }
     let plan = plan_of(&recipe);
-    let submitted = plan_args::post(&client, "/jobs", &plan, first.receipt.snapshot, None)?;
+    let submitted = plan_args::post(
+        &client,
+        "/jobs",
+        &plan,
+        first.receipt.snapshot,
+        recipe.folder.clone(),
+        first.receipt.git.clone(),
+    )?;
     super::run::detach_on_interrupt(submitted.job)?;
     tell!("{}: running {original} again", submitted.job);
     show::notes(
@@ -55,7 +62,13 @@ pub fn run(global: &Global, args: &Unit) -> Outcome {
         let remedy = format!("`muster why {} {}` says more", status.job, plan.units[0].id);
         return Err(Refusal::new(Code::EvidenceMissing, message, remedy).into());
     }
-    let (before, after) = (facts(&client, &first.receipt)?, facts(&client, &again.receipt)?);
+    let before = facts(&client, &first.receipt)?;
+    let mut after = facts(&client, &again.receipt)?;
+    // An older worker listened to no tracker, so its receipt lacks those metrics.
+    if first.receipt.captured.is_empty() {
+        let new_names = again.receipt.captured.iter().map(|name| format!("metric {name}"));
+        new_names.filter(|what| !before.contains_key(what)).for_each(|what| _ = after.remove(&what));
+    }
     let compare = |what: &String| {
         let (first, again) = (before.get(what).cloned(), after.get(what).cloned());
         Compared { what: what.clone(), same: first == again, first, again }
@@ -108,7 +121,9 @@ fn plan_of(recipe: &Recipe) -> Plan {
 
 fn facts(client: &Client, receipt: &Receipt) -> anyhow::Result<BTreeMap<String, String>> {
     let mut facts = BTreeMap::from([("ending".to_owned(), receipt.ending())]);
-    facts.extend(receipt.metrics.iter().map(|(name, value)| (format!("metric {name}"), value.to_string())));
+    let is_frameworks_timing = |name: &String| series::is_timing(name) && receipt.captured.contains(name);
+    let metrics = receipt.metrics.iter().filter(|(name, _)| !is_frameworks_timing(name));
+    facts.extend(metrics.map(|(name, value)| (format!("metric {name}"), value.to_string())));
     facts.extend(receipt.data.iter().map(|(name, hash)| (format!("data {name}"), hash.to_string())));
     let files = receipt.files.tree(|hash| client.tree(hash))?.files;
     facts.extend(files.iter().map(|file| (format!("file {}", file.path), file.sha256.to_string())));

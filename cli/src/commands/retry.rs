@@ -1,11 +1,12 @@
 use std::path::{Path, PathBuf};
 
 use muster_proto::api::{Changed, JobStatus, Retry};
-use muster_proto::plan::parse_patch;
-use muster_proto::text;
+use muster_proto::plan::{Command, Spec, parse_patch};
+use muster_proto::{features, text};
 
 use super::{Selection, report_change};
 use crate::client::Client;
+use crate::git::Git;
 use crate::roles_file::RolesFile;
 use crate::show::job::here;
 use crate::{Global, Outcome, plan_args, show, snapshot};
@@ -13,6 +14,7 @@ use crate::{Global, Outcome, plan_args, show, snapshot};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   muster retry last --code .
+  muster retry last --code . --keep-checkpoint
   muster retry j3 train --set timeout=4h --set vram=20GiB --set env.BATCH=16")]
 pub struct Args {
     #[command(flatten)]
@@ -20,6 +22,9 @@ pub struct Args {
     /// Take a new snapshot of this folder, for them and for what has not started
     #[arg(long, value_name = "DIR")]
     code: Option<PathBuf>,
+    /// With --code: hand the new code the checkpoints that the old code left
+    #[arg(long, requires = "code")]
+    keep_checkpoint: bool,
     /// Change a field for them, and for pending cells of UNIT
     #[arg(long, value_name = "FIELD=VALUE")]
     set: Vec<String>,
@@ -41,12 +46,18 @@ pub fn run(global: &Global, args: Args) -> Outcome {
     let client = Client::connect(global)?;
     let status = client.status(&args.of.job)?;
     let job = status.job;
+    let mut patched = Spec::new(Command::Exec(Vec::new()));
+    set.iter().for_each(|patch| patch.apply(&mut patched));
+    let keeps = args.keep_checkpoint.then_some(features::KEEP_CHECKPOINT);
+    plan_args::check_features(&client, features::needed_by(&patched).chain(keeps))?;
     taken.iter().try_for_each(|snapshot| client.upload(&snapshot.blobs))?;
     let retry = Retry {
         unit: args.of.unit,
         cancelled: args.cancelled,
         snapshot: taken.as_ref().map(|snapshot| snapshot.hash),
         folder: taken.as_ref().map(|snapshot| snapshot.folder.to_string_lossy().into_owned()),
+        git: taken.as_ref().and_then(|snapshot| Git::of_user(&snapshot.folder).revision()),
+        keep_checkpoint: args.keep_checkpoint,
         set: set.map(Box::new),
         roles: roles.map(|file| file.upload(&client, None)).transpose()?,
         shell: plan_args::shell(&client),

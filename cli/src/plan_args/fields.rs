@@ -39,6 +39,9 @@ pub struct Fields {
     /// A share of each GPU, such as 8GiB, or `auto`
     #[arg(long, value_name = "SIZE")]
     vram: Option<String>,
+    /// How CUDA_VISIBLE_DEVICES names the GPUs: `uuid`, or `index` for tools that cannot read UUIDs
+    #[arg(long, value_name = "KIND")]
+    gpu_ids: Option<String>,
     /// A label that the worker must have, or gpu=MODEL
     #[arg(long, value_name = "KEY=VALUE")]
     requires: Vec<String>,
@@ -54,18 +57,45 @@ pub struct Fields {
     /// How long one attempt may run, such as 2h
     #[arg(long, value_name = "DURATION")]
     timeout: Option<String>,
+    /// How long a unit that is being stopped has between TERM and KILL
+    #[arg(long, value_name = "DURATION")]
+    grace: Option<String>,
+    /// Fail a unit when any line of its command, or any part of a pipe, fails
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    strict: Option<String>,
     /// How often a failure is tried again
     #[arg(long, value_name = "N")]
     retries: Option<String>,
     /// Higher runs first
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<String>,
-    /// Files in the working folder to keep
+    /// Files in the working folder to keep [default: all that the unit writes there]
     #[arg(long, value_name = "GLOB", alias = "output")]
     outputs: Vec<String>,
+    /// Keep no files of the working folder, as `outputs: []` does
+    #[arg(long, conflicts_with = "outputs")]
+    no_outputs: bool,
+    /// Files to leave on the worker until they are asked for
+    #[arg(long, value_name = "GLOB")]
+    bulky: Vec<String>,
+    /// A folder in the working folder that is handed to the next attempt, and kept at the end
+    #[arg(long, value_name = "DIR")]
+    checkpoint: Option<String>,
+    /// How often the checkpoint is uploaded while a unit runs, such as 10m
+    #[arg(long, value_name = "DURATION")]
+    checkpoint_every: Option<String>,
     /// A metric to read from the output
     #[arg(long, value_name = "NAME=REGEX", alias = "metric")]
     metrics: Vec<String>,
+    /// Which value of a metric stands in the results: last, min, max or mean
+    #[arg(long, value_name = "NAME=WHICH")]
+    summary: Vec<String>,
+    /// Whether to take metrics from W&B, TensorBoard, MLflow, the Trainer and Lightning [default: true]
+    #[arg(long, value_name = "BOOL")]
+    capture: Option<String>,
+    /// The same as --capture false
+    #[arg(long, conflicts_with = "capture")]
+    no_capture: bool,
     /// Let earlier receipts stand in for units that have not changed
     #[arg(long)]
     reuse: bool,
@@ -100,7 +130,13 @@ impl Fields {
             ("memory", &self.memory),
             ("gpus", &self.gpus),
             ("vram", &self.vram),
+            ("gpu_ids", &self.gpu_ids),
             ("timeout", &self.timeout),
+            ("grace", &self.grace),
+            ("strict", &self.strict),
+            ("capture", &self.capture),
+            ("checkpoint", &self.checkpoint),
+            ("checkpoint_every", &self.checkpoint_every),
             ("retries", &self.retries),
             ("priority", &self.priority),
         ]);
@@ -108,6 +144,7 @@ impl Fields {
             ("requires", &self.requires),
             ("data", &self.data),
             ("outputs", &self.outputs),
+            ("bulky", &self.bulky),
             ("secrets", &self.secrets),
         ];
         given.extend(
@@ -117,7 +154,9 @@ impl Fields {
                 .map(|(key, values)| (key, list(values))),
         );
         given.extend(self.reuse.then(|| ("reuse", Node::text("true"))));
-        for (key, pairs) in [("env", &self.env), ("metrics", &self.metrics)] {
+        given.extend(self.no_capture.then(|| ("capture", Node::text("false"))));
+        given.extend(self.no_outputs.then(|| ("outputs", list(&[]))));
+        for (key, pairs) in [("env", &self.env), ("metrics", &self.metrics), ("summary", &self.summary)] {
             let split = |pair: &String| {
                 let wrong = || Refusal::bad_input(format!("`--{key} {pair}` has no `=`"), "write NAME=VALUE");
                 pair.split_once('=')

@@ -1,6 +1,7 @@
 //! The plan that a command line names or spells out.
 
 mod fields;
+mod hints;
 mod send;
 
 use std::io::Read;
@@ -10,7 +11,7 @@ use muster_proto::plan::document::{self, Node};
 use muster_proto::plan::{self, Code, Loaded, Options, Outline, Params, Plan, inline};
 use muster_proto::{Refusal, limits};
 
-pub use send::{Prepared, check_secrets, post, shell};
+pub use send::{Prepared, check_features, check_secrets, post, shell};
 
 use crate::roles_file::RolesFile;
 use crate::snapshot::{self, Snapshot};
@@ -106,7 +107,7 @@ impl PlanArgs {
         let options =
             Options { default_name, plan, unit, values, count: self.count, seed: self.sample_seed, existing };
         let root = root.map_err(|error| error.in_file(&source))?;
-        let Loaded { plan, code, outlines, warnings } = match &self.roles {
+        let Loaded { mut plan, code, outlines, warnings } = match &self.roles {
             Some(roles) => self.import_tasks(&root, roles, &options, &source)?,
             None if root
                 .items()
@@ -131,6 +132,10 @@ impl PlanArgs {
         crate::show::notes(
             warnings.iter().chain(snapshot.iter().flat_map(|snapshot| &snapshot.warnings).take(5)),
         );
+        crate::show::notes(
+            &snapshot.as_ref().map(|snapshot| hints::about(&plan, snapshot)).unwrap_or_default(),
+        );
+        plan.keep_changes = true;
         Ok(Prepared { plan, outlines, snapshot })
     }
 

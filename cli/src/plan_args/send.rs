@@ -1,12 +1,14 @@
 //! A plan's way to the pool.
 
-use muster_proto::api::{Changed, Submission};
+use muster_proto::api::{Changed, PoolInfo, Submission};
 use muster_proto::files::to_json;
 use muster_proto::plan::{self, Outline, Plan};
+use muster_proto::receipt::Revision;
 use muster_proto::wire::Shell;
-use muster_proto::{Hash, Refusal, limits, text};
+use muster_proto::{Hash, Refusal, features, limits, text};
 
 use crate::client::Client;
+use crate::git::Git;
 use crate::snapshot::Snapshot;
 
 /// A plan that has passed every check, with its code.
@@ -36,6 +38,27 @@ pub fn check_secrets<'a>(
         .map_or(Ok(()), |name| Err(Refusal::bad_input(format!("the secret {name} is not set"), remedy)))
 }
 
+/// Refuses what needs a feature that the coordinator lacks. An older one would ignore it in silence.
+pub fn check_features(
+    client: &Client,
+    needed: impl IntoIterator<Item = &'static str>,
+) -> Result<(), Refusal> {
+    let mut needed = needed.into_iter().peekable();
+    if needed.peek().is_none() {
+        return Ok(());
+    }
+    let pool: PoolInfo = client.get("/pool", &[])?;
+    let Some(lacking) = needed.find(|feature| !pool.features.contains(*feature)) else { return Ok(()) };
+    let remedy = match pool.local {
+        true => "run `muster stop`; the next command starts the local pool with this release",
+        false => "upgrade the coordinator",
+    };
+    Err(Refusal::wrong_state(
+        format!("the pool runs a release of muster that does not know `{lacking}`"),
+        remedy,
+    ))
+}
+
 /// Uploads a plan and posts it to `route`. The snapshot has been uploaded, or is in the pool already.
 pub fn post(
     client: &Client,
@@ -43,15 +66,17 @@ pub fn post(
     plan: &Plan,
     snapshot: Option<Hash>,
     folder: Option<String>,
+    git: Option<Revision>,
 ) -> anyhow::Result<Changed> {
     check_secrets(client, plan.units.iter().map(|block| &*block.spec))?;
+    check_features(client, plan.units.iter().flat_map(|block| features::needed_by(&block.spec)))?;
     let bytes = to_json(plan);
     if bytes.len() as u64 > limits::RESOLVED_PLAN_BYTES {
         let message = format!("with all its cells spelt out the plan is {}", text::bytes(bytes.len() as u64));
         return Err(Refusal::bad_input(message, "split it into several jobs").into());
     }
     let plan = client.upload_bytes(bytes)?;
-    Ok(client.post(route, &Submission { plan, snapshot, folder, shell: shell(client) })?)
+    Ok(client.post(route, &Submission { plan, snapshot, folder, git, shell: shell(client) })?)
 }
 
 impl Prepared {
@@ -67,7 +92,8 @@ impl Prepared {
             self.snapshot.iter().try_for_each(|snapshot| client.upload(&snapshot.blobs))?;
             let folder =
                 self.snapshot.as_ref().map(|snapshot| snapshot.folder.to_string_lossy().into_owned());
-            post(client, route, &self.plan, self.snapshot.as_ref().map(|snapshot| snapshot.hash), folder)
+            let git = self.snapshot.as_ref().and_then(|snapshot| Git::of_user(&snapshot.folder).revision());
+            post(client, route, &self.plan, self.snapshot.as_ref().map(|snapshot| snapshot.hash), folder, git)
         };
         // A `gc` between the upload and the submission takes the files away again.
         send().or_else(|error| match error.downcast_ref::<Refusal>() {

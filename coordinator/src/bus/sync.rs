@@ -41,7 +41,7 @@ pub async fn answer(
     let names_blobs = |receipt: &Receipt| {
         receipt.records().any(|hash| !attached.contains_key(&hash))
             || receipt.checkpoint.is_some()
-            || receipt.files != Artifacts::default()
+            || receipt.file_lists().iter().any(|files| **files != Artifacts::default())
     };
     let needs_disk = sync.reports.iter().any(|it| names_blobs(&it.receipt))
         || sync.reports.iter().any(|it| it.review.is_some())
@@ -63,7 +63,11 @@ pub async fn answer(
             (sync, Attached::new(), Vec::new(), Vec::new())
         }
     };
-    let brings_bulky = sync.reports.iter().any(|report| report.receipt.files.bulky_size() > 0);
+    let brings_bulky = sync
+        .reports
+        .iter()
+        .flat_map(|report| report.receipt.file_lists())
+        .any(|files| files.bulky_size() > 0);
     let logged = sync
         .reports
         .iter()
@@ -182,6 +186,7 @@ fn admit_reports(pool: &Pool, sync: &mut Sync, attached: &Attached) -> Result<Ve
             Err(Error::Refused(refusal)) if refusal.code != Code::Unavailable => {
                 (receipt.outcome, receipt.files, receipt.checkpoint) =
                     (Outcome::Failed, Artifacts::default(), None);
+                receipt.kept = Default::default();
                 receipt.error = Some(format!("its files were refused: {}", refusal.message));
                 lacking_of(pool, attached, receipt)?
             }
@@ -229,11 +234,14 @@ fn not_a_list(why: String) -> Error {
 fn lacking_of(pool: &Pool, attached: &Attached, receipt: &Receipt) -> Result<Vec<Hash>> {
     let (mut hashes, mut trees): (Vec<Hash>, Vec<Hash>) =
         (receipt.records().collect(), receipt.checkpoint.into_iter().collect());
-    match &receipt.files {
-        Artifacts::Stored { tree, .. } => trees.push(*tree),
-        Artifacts::Listed(files) => {
-            Tree { files: files.clone(), ..Tree::default() }.check().map_err(not_a_list)?;
-            hashes.extend(files.iter().filter(|file| !file.bulky).map(|file| file.sha256));
+    for list in receipt.file_lists() {
+        match list {
+            Artifacts::Stored { tree, .. } => trees.push(*tree),
+            Artifacts::Listed(files) => {
+                let tree = Tree { files: files.clone(), ..Tree::default() };
+                tree.check().map_err(not_a_list)?;
+                hashes.extend(tree.stored_blobs());
+            }
         }
     }
     lacking(pool, attached, hashes, &trees)
@@ -250,7 +258,7 @@ fn lacking(pool: &Pool, attached: &Attached, mut hashes: Vec<Hash>, trees: &[Has
                 continue;
             }
         };
-        hashes.extend(tree.files.iter().filter(|file| !file.bulky).map(|file| file.sha256));
+        hashes.extend(tree.stored_blobs());
     }
     pool.blobs
         .lacking(hashes.into_iter().filter(|hash| !attached.contains_key(hash)).collect::<BTreeSet<_>>())

@@ -33,8 +33,8 @@ pub struct Claim {
 #[derive(Default)]
 pub struct Claims {
     pub blobs: HashMap<Hash, Claim>,
-    /// Each job's receipts whose artifacts were dropped.
-    dropped: HashSet<(JobId, u64)>,
+    /// Each job's receipts whose artifacts were dropped, each with the event that dropped them.
+    dropped: HashMap<(JobId, u64), u64>,
     /// The checkpoint that each unfinished unit would be handed, and the event that saved it.
     checkpoints: HashMap<(JobId, String), (Hash, u64)>,
     /// The lists of inputs that plans pin, each with its job and event.
@@ -55,10 +55,11 @@ fn readable<T: Default>(result: Result<T>) -> Result<T> {
 impl Claims {
     /// Walks the events of one job or of all, as if the receipts in `dropping` were dropped too.
     pub fn gather(pool: &Pool, only: Option<JobId>, dropping: Vec<(JobId, u64)>) -> Result<Claims> {
-        let mut claims = Claims { only, dropped: dropping.into_iter().collect(), ..Claims::default() };
+        let dropped = dropping.into_iter().map(|receipt| (receipt, u64::MAX)).collect();
+        let mut claims = Claims { only, dropped, ..Claims::default() };
         pool.store.walk(only, 0, |entry| {
             if let Event::ArtifactsDropped { job, receipts } = entry.event {
-                claims.dropped.extend(receipts.into_iter().map(|seq| (job, seq)));
+                claims.dropped.extend(receipts.into_iter().map(|seq| ((job, seq), entry.seq)));
             }
             Ok(())
         })?;
@@ -95,11 +96,27 @@ impl Claims {
 
     fn claim_tree(&mut self, pool: &Pool, tree: Hash, event: u64) -> Result<()> {
         self.claim(tree, event, Duty::Stored);
-        readable(pool.blobs.tree(tree))?
-            .files
-            .iter()
-            .for_each(|file| self.claim(file.sha256, event, Duty::Stored));
+        let Tree { files, series, .. } = readable(pool.blobs.tree(tree))?;
+        let blobs = files.iter().map(|file| file.sha256).chain(series.map(|series| series.sha256));
+        blobs.for_each(|hash| self.claim(hash, event, Duty::Stored));
         Ok(())
+    }
+
+    /// Claims the files of the receipt in `event` for `job`, which ran it or reused it in event `since`.
+    fn claim_files_of(
+        &mut self,
+        pool: &Pool,
+        receipt: &Receipt,
+        event: u64,
+        job: JobId,
+        since: u64,
+    ) -> Result<()> {
+        let dropped = self.dropped.contains_key(&(job, event));
+        self.claim_artifacts(pool, &receipt.files, Some(&receipt.worker), event, dropped)?;
+        // `reuse` does not look at kept files, so they may have been dropped before another job reused it.
+        let were_gone = self.dropped.get(&(receipt.job, event)).is_some_and(|&dropped_in| dropped_in < since);
+        let is_kept_dropped = dropped || were_gone;
+        self.claim_artifacts(pool, &receipt.kept.files, Some(&receipt.worker), event, is_kept_dropped)
     }
 
     fn claim_artifacts(
@@ -165,23 +182,11 @@ impl Claims {
                     (_, Some(tree)) => drop(self.checkpoints.insert(unit, (tree, seq))),
                     _ => {}
                 }
-                self.claim_artifacts(
-                    pool,
-                    &receipt.files,
-                    Some(&receipt.worker),
-                    seq,
-                    self.dropped.contains(&(receipt.job, seq)),
-                )
+                self.claim_files_of(pool, &receipt, seq, receipt.job, seq)
             }
             Event::Reused { job, receipt: source, .. } => {
                 let receipt = pool.store.read(|reader| reader.receipt(source))?;
-                self.claim_artifacts(
-                    pool,
-                    &receipt.files,
-                    Some(&receipt.worker),
-                    source,
-                    self.dropped.contains(&(job, source)),
-                )
+                self.claim_files_of(pool, &receipt, source, job, seq)
             }
             _ => Ok(()),
         }
@@ -196,7 +201,8 @@ pub fn describe(pool: &Pool, seq: u64, hash: Hash) -> Result<String> {
     };
     let of_receipt = |receipt: &Receipt| -> Result<String> {
         let is_log = receipt.log.as_ref().is_some_and(|log| log.sha256 == hash);
-        let path = path_in(receipt.files.tree(|tree| pool.blobs.tree(tree)))?;
+        let [artifact, kept] = receipt.file_lists().map(|it| path_in(it.tree(|tree| pool.blobs.tree(tree))));
+        let path = artifact?.or(kept?);
         let what = path.unwrap_or_else(|| if is_log { "the log" } else { "a record" }.to_owned());
         Ok(format!("{what} of {}/{}", receipt.job, receipt.unit))
     };

@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::{Extension, Json};
 use muster_engine::Shelf;
-use muster_engine::queue::{Move, Origin, Queue};
+use muster_engine::queue::{Move, Origin, Queue, Source};
 use muster_proto::access::{Caller, Role};
 use muster_proto::api::{Cancel, Changed, Counts, JobState, JobStatus, Resume, Retry, Submission};
 use muster_proto::attention::{GroupRow, GroupState, Notify, Response};
@@ -155,7 +155,7 @@ fn origin(
         let what = "have the coordinator run a command, as `notify` would; a webhook needs no admin";
         caller.must_be(Role::Admin, what)?;
     }
-    Ok(Origin { folder, owner: Some(caller.name), trace: trace_of(pool, headers) })
+    Ok(Origin { folder, git: None, owner: Some(caller.name), trace: trace_of(pool, headers) })
 }
 
 pub async fn submit(
@@ -166,7 +166,7 @@ pub async fn submit(
 ) -> Reply<Changed> {
     let _pinned = pool.pins.read().await;
     let plan = stored_plan(&pool, &body).await?;
-    let origin = origin(&pool, caller, &headers, body.folder, &plan.1)?;
+    let origin = Origin { git: body.git, ..origin(&pool, caller, &headers, body.folder, &plan.1)? };
     change(&pool, key, body.shell, move |turn| turn.queue.submit(plan, body.snapshot, origin)).await
 }
 
@@ -196,7 +196,8 @@ pub async fn add(
 ) -> Reply<Changed> {
     let _pinned = pool.pins.read().await;
     let plan = stored_plan(&pool, &body).await?;
-    change(&pool, key, body.shell, on(job, move |queue, id| queue.add(id, plan, body.snapshot))).await
+    let source = Source { folder: body.folder, git: body.git };
+    change(&pool, key, body.shell, on(job, move |queue, id| queue.add(id, plan, body.snapshot, source))).await
 }
 
 pub async fn retry(

@@ -1,11 +1,12 @@
 //! The curves of an attempt's metrics, while it runs and afterwards.
 
-use std::io::{BufRead, BufReader, Cursor, Read};
+use std::io::{Cursor, Read};
 
 use axum::Json;
 use axum::extract::State;
 use muster_proto::limits;
-use muster_proto::receipt::{Metric, Point};
+use muster_proto::receipt::Metric;
+use muster_proto::series::{self, Sample};
 use muster_proto::views::Series;
 use serde::Deserialize;
 
@@ -57,16 +58,12 @@ fn source(pool: &Pool, found: &Found) -> Result<Box<dyn Read>> {
     }
 }
 
-/// A live series may end in half a line, or lack its middle.
 fn read(source: impl Read, most: usize) -> Result<Series> {
-    let mut series = Series::new();
-    for line in BufReader::new(source).split(b'\n') {
-        if let Ok(Point { name, step, value }) = serde_json::from_slice(&line?) {
-            series.entry(name.into_owned()).or_default().push((step, value));
-        }
-    }
-    series.values_mut().filter(|points| points.len() > most).for_each(|points| *points = thin(points, most));
-    Ok(series)
+    let shown = |(name, curve): (String, Vec<Sample>)| {
+        let points: Vec<_> = curve.iter().map(|sample| (sample.step, sample.value)).collect();
+        (name, if points.len() > most { thin(&points, most) } else { points })
+    };
+    Ok(series::read(source)?.into_iter().map(shown).collect())
 }
 
 /// Keeps both ends, and the lowest and the highest of each stretch, so that no spike is lost.

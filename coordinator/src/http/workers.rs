@@ -23,6 +23,7 @@ pub async fn pool(State(pool): Shared, Extension(caller): Extension<Caller>) -> 
         pid: std::process::id(),
         restored: *pool.signals.restored.borrow(),
         caller,
+        features: muster_proto::features::of_coordinator(),
     })
 }
 

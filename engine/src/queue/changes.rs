@@ -7,16 +7,18 @@ use muster_proto::api::{Changed, JobState, Retry, UnitState};
 use muster_proto::files::to_json;
 use muster_proto::ledger::{Event, PlanRef};
 use muster_proto::plan::{Outline, Patch, Plan, Spec};
+use muster_proto::receipt::Revision;
 use muster_proto::steering::Course;
 use muster_proto::trace::Trace;
 use muster_proto::{Code, Hash, JobId, Refusal, WorkerName, text};
 
-use super::{Job, Queue, UnitIndex};
+use super::{Job, Queue, Source, UnitIndex};
 
 /// Where a job comes from.
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
     pub folder: Option<String>,
+    pub git: Option<Revision>,
     pub owner: Option<String>,
     pub trace: Option<Trace>,
 }
@@ -50,9 +52,9 @@ impl Queue {
         snapshot: Option<Hash>,
         origin: Origin,
     ) -> JobId {
-        let (job, Origin { folder, owner, trace }) = (JobId(self.state.pool.jobs + 1), origin);
+        let (job, Origin { folder, git, owner, trace }) = (JobId(self.state.pool.jobs + 1), origin);
         let name = plan.body.as_ref().map(|plan| plan.name.clone()).unwrap_or_default();
-        self.emit(Event::JobSubmitted { job, name, units, plan, snapshot, folder, owner, trace });
+        self.emit(Event::JobSubmitted { job, name, units, plan, snapshot, folder, git, owner, trace });
         job
     }
 
@@ -69,6 +71,7 @@ impl Queue {
         job: JobId,
         (hash, plan): (Hash, Arc<Plan>),
         snapshot: Option<Hash>,
+        Source { folder, git }: Source,
     ) -> Result<Changed, Refusal> {
         let existing = self.job(job)?;
         let units = count(&check_given(&plan, &existing.outlines())?);
@@ -89,6 +92,8 @@ impl Queue {
             units,
             plan: PlanRef { hash, body: Some(plan) },
             snapshot,
+            folder,
+            git,
             emitter: None,
         });
         Ok(self.changed(job, units))
@@ -96,7 +101,7 @@ impl Queue {
 
     pub fn retry(&mut self, id: JobId, retry: Retry) -> Result<Changed, Refusal> {
         let job = self.job(id)?;
-        let Retry { unit, snapshot, folder, set, .. } = retry;
+        let Retry { unit, snapshot, folder, git, keep_checkpoint, set, .. } = retry;
         if job.search.is_some() && (snapshot.is_some() || set.is_some()) {
             let remedy = format!("`muster campaign rebaseline {id}` takes a changed harness");
             return Err(Refusal::new(
@@ -145,8 +150,11 @@ impl Queue {
         if let Some(patch) = &set {
             check_patch(job, &changed, patch)?;
         }
-        self.emit(Event::Retried { job: id, unit, cancelled, snapshot, folder, set });
-        Ok(self.changed(id, changed.len() as u64))
+        let checkpoints = snapshot.and_then(|code| checkpoint_note(job, &changed, code, keep_checkpoint));
+        self.emit(Event::Retried { job: id, unit, cancelled, snapshot, folder, git, keep_checkpoint, set });
+        let mut retried = self.changed(id, changed.len() as u64);
+        retried.notes.extend(checkpoints);
+        Ok(retried)
     }
 
     pub fn cancel(&mut self, id: JobId, unit: Option<String>) -> Result<Changed, Refusal> {
@@ -276,6 +284,26 @@ fn check_given(plan: &Plan, existing: &[Outline]) -> Result<Vec<Outline>, Refusa
         true => Err(Refusal::bad_input("only a study makes such a plan", "use `muster study start`")),
         false => Ok(plan.check(existing)?),
     }
+}
+
+/// Says what becomes of the checkpoints of the units that get `code`. `returning` is in rising order.
+fn checkpoint_note(job: &Job, returning: &[UnitIndex], code: Hash, is_kept: bool) -> Option<String> {
+    let gets_new_code = |index: UnitIndex| {
+        let will_wait =
+            job.unit_state(index) == UnitState::Pending || returning.binary_search(&index).is_ok();
+        will_wait && job.snapshot(index) != Some(code)
+    };
+    let affected =
+        job.extras.iter().filter(|(index, extra)| extra.checkpoint.is_some() && gets_new_code(**index));
+    let names: Vec<String> = affected.map(|(index, _)| job.unit_name(*index)).collect();
+    let units = text::some_of(&names, 3);
+    (!names.is_empty()).then(|| match is_kept {
+        true => format!("the new code resumes from the checkpoint of {units}"),
+        false => format!(
+            "the checkpoint of {units} is dropped, so the new code starts from the beginning; \
+             with --keep-checkpoint, `retry --code` resumes instead"
+        ),
+    })
 }
 
 fn check_patch(job: &Job, units: &[UnitIndex], patch: &Patch) -> Result<(), Refusal> {

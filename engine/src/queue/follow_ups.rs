@@ -29,7 +29,7 @@ impl Queue {
         };
         let (snapshot, emitter) = (job.snapshot(emitter), Some(job.unit_name(emitter)));
         let plan = self.store(plan);
-        self.emit(Event::UnitsAdded { job: id, units, plan, snapshot, emitter });
+        self.emit(Event::UnitsAdded { job: id, units, plan, snapshot, folder: None, git: None, emitter });
         Ok(())
     }
 }
@@ -56,7 +56,8 @@ fn resolve(
         Arc::make_mut(&mut block.spec).group.clone_from(&spec.group);
     }
     let (setup, max_gpus) = (job.setup(emitter).cloned(), job.plan.max_gpus);
-    let plan = Plan { setup, max_gpus, ..Plan::new("follow-ups".to_owned(), blocks) };
+    let keep_changes = job.keeps_changes(emitter);
+    let plan = Plan { setup, max_gpus, keep_changes, ..Plan::new("follow-ups".to_owned(), blocks) };
     let units = count(&plan.check(&job.outlines()).map_err(|flaw| refused(flaw.message, &flaw.remedy))?);
     let most = job.plan.max_follow_ups.unwrap_or(limits::FOLLOW_UPS);
     if job.follow_ups + units > most.into() {

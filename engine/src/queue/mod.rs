@@ -42,7 +42,7 @@ use rand_chacha::ChaCha20Rng;
 
 pub use changes::Origin;
 pub use clock::{LeaseClock, ping_period};
-pub use job::{Job, Needed, UnitIndex};
+pub use job::{Job, Needed, Source, UnitIndex};
 pub use state::{Broken, PoolRecord, State};
 pub use steer::Move;
 

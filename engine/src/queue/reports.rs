@@ -26,6 +26,10 @@ impl Queue {
         (receipt.job, receipt.unit, receipt.worker) =
             (job, self.loaded(job).unit_name(index), worker.clone());
         receipt.attempt = self.leased(token).1.lease.attempt;
+        receipt.git = self.loaded(job).source(index).git;
+        if self.loaded(job).extra(index).has_checkpoint_of_other_code {
+            receipt.fingerprint = None;
+        }
         self.reach_rungs(job, index, &rungs, false);
 
         review.iter().for_each(|review| _ = self.hear_review(token, review));

@@ -59,7 +59,15 @@ impl Queue {
         cancels.into_iter().for_each(|unit| self.emit(Event::Cancelled { job, unit: Some(unit) }));
         for ((plan, snapshot), units) in plans.into_iter().zip(counts) {
             let plan = self.store(Plan { steered: true, ..plan });
-            self.emit(Event::UnitsAdded { job, units, plan, snapshot, emitter: None });
+            self.emit(Event::UnitsAdded {
+                job,
+                units,
+                plan,
+                snapshot,
+                folder: None,
+                git: None,
+                emitter: None,
+            });
         }
     }
 

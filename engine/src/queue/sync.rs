@@ -182,10 +182,13 @@ impl Queue {
             spec: leased.spec.clone(),
             params: job.params(index),
             snapshot: job.snapshot(index),
+            folder: job.source(index).folder,
             setup: job.setup(index).cloned(),
             has_inputs: job.has_inputs(index),
             inputs: None,
             checkpoint: job.extra(index).checkpoint,
+            earlier_series: job.extra(index).series,
+            keep_bytes: job.keep_bytes(index),
             trace: job.trace,
         }
     }

@@ -94,9 +94,12 @@ fn added_units_may_need_those_that_the_job_has() {
     let plan = sim
         .plan("units: [{id: e, each: t, run: 'x {{n}}'}, {id: all, needs: [t, e], run: x}]", Some(J1))
         .unwrap();
-    assert_eq!(sim.input(|queue| queue.add(J1, plan.clone(), None)).unwrap().units, 3);
+    assert_eq!(sim.input(|queue| queue.add(J1, plan.clone(), None, Default::default())).unwrap().units, 3);
     assert_eq!(sim.claim("w1"), ["e.0"]);
-    assert_eq!(sim.input(|queue| queue.add(J1, plan, None)).unwrap_err().code, Code::BadInput);
+    assert_eq!(
+        sim.input(|queue| queue.add(J1, plan, None, Default::default())).unwrap_err().code,
+        Code::BadInput
+    );
 }
 
 #[test]

@@ -170,7 +170,7 @@ impl Driver {
                     entry(&block, &mut outlines.iter().map(|it| it.cells.is_some()).collect())
                 );
                 let plan = self.sim.plan(&yaml, Some(job)).unwrap();
-                self.sim.input(|queue| queue.add(job, plan, None)).ok();
+                self.sim.input(|queue| queue.add(job, plan, None, Default::default())).ok();
             }
             Step::Sync(worker) => {
                 let request = self.sim.request(worker);

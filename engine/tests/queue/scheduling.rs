@@ -83,7 +83,7 @@ fn a_wide_unit_starts_once_the_units_that_were_running_have_ended() {
         let (first, second) = (sim.claim("w1"), sim.claim("v2"));
         if in_the_same_job {
             let plan = sim.plan(WIDE, Some(J1)).unwrap();
-            sim.input(|queue| queue.add(J1, plan, None)).unwrap();
+            sim.input(|queue| queue.add(J1, plan, None, Default::default())).unwrap();
         } else {
             sim.submit(WIDE);
         }

@@ -10,7 +10,7 @@ use crate::attention::{Call, Response, Review};
 use crate::ids::{HomeId, PoolKey, Signature};
 use crate::machine::Machine;
 use crate::plan::{Patch, Plan};
-use crate::receipt::{Metric, Receipt};
+use crate::receipt::{Metric, Receipt, Revision};
 use crate::steering::{Course, Steering};
 use crate::trace::Trace;
 use crate::{Hash, JobId, Token, WorkerName, is_default};
@@ -63,6 +63,8 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "is_default")]
         folder: Option<String>,
         #[serde(default, skip_serializing_if = "is_default")]
+        git: Option<Revision>,
+        #[serde(default, skip_serializing_if = "is_default")]
         owner: Option<String>,
         #[serde(default, skip_serializing_if = "is_default")]
         trace: Option<Trace>,
@@ -81,6 +83,10 @@ pub enum Event {
         units: u64,
         plan: PlanRef,
         snapshot: Option<Hash>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        folder: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        git: Option<Revision>,
         /// They are the follow-ups of this unit, whose receipt is the next event.
         #[serde(default, skip_serializing_if = "is_default")]
         emitter: Option<String>,
@@ -208,6 +214,11 @@ pub enum Event {
         snapshot: Option<Hash>,
         #[serde(default, skip_serializing_if = "is_default")]
         folder: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        git: Option<Revision>,
+        /// The new code is handed the checkpoints that the old code left.
+        #[serde(default, skip_serializing_if = "is_default")]
+        keep_checkpoint: bool,
         /// New settings for the units that return, and for the pending ones of `unit`.
         #[serde(default, skip_serializing_if = "is_default")]
         set: Option<Box<Patch>>,

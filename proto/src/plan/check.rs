@@ -6,7 +6,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::{Block, Cells, Command, Params, Plan, Spec, template};
-use crate::files::{json_size, to_json};
+use crate::files::{InnerPath, json_size, to_json};
 use crate::ids::parse_name;
 use crate::{Refusal, limits, text};
 
@@ -61,6 +61,19 @@ pub fn globs(patterns: &[String], params: &Params) -> Result<GlobSet, String> {
         }
     }
     set.build().map_err(|error| format!("{error}: use fewer globs"))
+}
+
+/// The folder that a unit's `checkpoint` names, relative to its working folder.
+pub fn checkpoint_folder(pattern: &str, params: &Params) -> Result<InnerPath, String> {
+    let filled = template::fill(pattern, params, str::to_owned);
+    let folder = filled.trim_start_matches("./").trim_end_matches('/');
+    folder.parse().ok().filter(|_| !pattern.starts_with(['$', '~']) && !pattern.contains('*')).ok_or_else(
+        || {
+            format!(
+                "`{filled}` is not one folder inside the working folder: write a relative path, such as `out`"
+            )
+        },
+    )
 }
 
 impl Plan {
@@ -352,6 +365,11 @@ impl Spec {
         for (field, patterns) in [("outputs", &self.outputs), ("bulky", &self.bulky)] {
             patterns.iter().try_for_each(|pattern| check_names(field, pattern, cells))?;
             parsed(field, globs(patterns, &Params::new()))?;
+        }
+        if let Some(pattern) = &self.checkpoint {
+            check_names("checkpoint", pattern, cells)?;
+            let any_cell = template::names(pattern).map(|name| (name.to_owned(), name.to_owned())).collect();
+            parsed("checkpoint", checkpoint_folder(pattern, &any_cell))?;
         }
         for (name, pattern) in &self.metrics {
             if let Err(error) = regex::bytes::Regex::new(pattern) {

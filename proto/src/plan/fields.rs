@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::document::{Field, Node, Value};
-use super::{Command, Goal, GpuIds, PlanError, Result, Vram, When};
+use super::{Aggregate, Command, Goal, GpuIds, PlanError, Result, Vram, When};
 use crate::attention::Action;
 use crate::ids::parse_name;
 use crate::text;
@@ -188,6 +188,10 @@ scalar!(Action, "continue or abort", {"enum": ["continue", "abort"]}, |text| {
 });
 scalar!(GpuIds, "uuid or index", {"enum": ["uuid", "index"]}, |text| {
     choose(text, &[("uuid", GpuIds::Uuid), ("index", GpuIds::Index)])
+});
+scalar!(Aggregate, "last, min, max or mean", {"enum": ["last", "min", "max", "mean"]}, |text| {
+    use Aggregate::{Last, Max, Mean, Min};
+    choose(text, &[("last", Last), ("min", Min), ("max", Max), ("mean", Mean)])
 });
 scalar!(Goal, "minimize or maximize", {"enum": ["minimize", "maximize", "min", "max"]}, |text| {
     use Goal::{Maximize, Minimize};

@@ -16,6 +16,7 @@ mod matrix;
 mod range;
 mod resolve;
 pub mod roles;
+pub mod shell;
 mod source;
 mod spec;
 pub mod template;
@@ -27,10 +28,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use cells::{Axis, Cells, Params};
-pub use check::{Flaw, Outline, globs};
+pub use check::{Flaw, Outline, checkpoint_folder, globs};
 pub use resolve::{Code, Loaded, Options, follow_ups, resolve};
 pub use source::{parse_patch, schema};
-pub use spec::{Ask, Command, Goal, GpuIds, Patch, Spec, StopEarly, Vram};
+pub use spec::{Aggregate, Ask, Command, Goal, GpuIds, Patch, Spec, StopEarly, Vram};
 
 use crate::attention::{Notify, Periods};
 use crate::{Hash, Refusal, is_default};
@@ -63,6 +64,10 @@ pub struct Plan {
     pub attention: Periods,
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_follow_ups: Option<u32>,
+    /// Its units without `outputs` keep what they write in their working folders. The commands that
+    /// submit a user's plan set this. The plans of studies and campaigns do not have it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep_changes: bool,
     /// A study made it, and deals with its failures. No submitted plan may say so.
     #[serde(default, skip_serializing_if = "is_default")]
     pub steered: bool,
@@ -81,6 +86,7 @@ impl Plan {
             notify: None,
             attention: Periods::default(),
             max_follow_ups: None,
+            keep_changes: false,
             steered: false,
             units,
         }

@@ -6,7 +6,7 @@ use super::document::{Node, Value};
 use super::fields::{FromNode, given, required};
 use super::matrix::Matrix;
 use super::source::{PlanFile, UnitFields};
-use super::{Block, Cells, Command, Flaw, Objective, Outline, Plan, PlanError, Result, Spec, wandb};
+use super::{Block, Cells, Command, Flaw, Objective, Outline, Plan, PlanError, Result, Spec, shell, wandb};
 use crate::{limits, text};
 
 /// What the command line adds to a plan.
@@ -65,6 +65,9 @@ pub fn resolve(root: &Node, options: &Options) -> Result<Loaded> {
         let defaults = given(file.defaults.take()).unwrap_or_default();
         let entries = root.get("units").map_or(&[][..], Node::items);
         let blocks = blocks(entries, &defaults, &overrides, options)?;
+        if defaults.strict.is_none() && overrides.strict.is_none() {
+            warnings.extend(hint_of_strict(entries, &blocks));
+        }
         let rule = blocks.iter().find_map(|block| block.spec.stop_early.as_ref());
         let objective = rule.map(|rule| Objective { metric: rule.metric.clone(), goal: rule.goal });
         (file, blocks, objective)
@@ -74,6 +77,19 @@ pub fn resolve(root: &Node, options: &Options) -> Result<Loaded> {
     PlanFile::from_node(&Node::map(options.plan.clone()))?.move_into(&mut plan)?;
     let outlines = plan.check(&options.existing).map_err(|flaw| locate(root, flaw))?;
     Ok(Loaded { plan, code: Code::named(given(file.code)), outlines, warnings })
+}
+
+/// Names the first unit that looks as if it needs `strict`, and that does not say whether it wants that.
+fn hint_of_strict(entries: &[Node], blocks: &[Block]) -> Option<String> {
+    let (_, block) = entries
+        .iter()
+        .zip(blocks)
+        .find(|(entry, block)| entry.get("strict").is_none() && shell::can_hide_a_failure(&block.spec.run))?;
+    Some(format!(
+        "the shell reports only the last command of `{}`, so a failure on an earlier line or before a pipe \
+         would go unseen; `strict: true` (or --strict) fails the unit instead, and `strict: false` hides this note",
+        block.id
+    ))
 }
 
 impl Code {

@@ -8,7 +8,9 @@ use schemars::{Schema, SchemaGenerator, json_schema};
 use super::document::{self, Node, Value};
 use super::fields::{At, FromNode, Mib, Millis, Name, Positive, fields, given, required};
 use super::matrix::Matrix;
-use super::{Command, Goal, GpuIds, Patch, Plan, PlanError, Result, Setup, Spec, StopEarly, Vram, When};
+use super::{
+    Aggregate, Command, Goal, GpuIds, Patch, Plan, PlanError, Result, Setup, Spec, StopEarly, Vram, When,
+};
 use crate::attention::{Action, Notify, Periods, Unanswered};
 
 fields! {
@@ -82,23 +84,33 @@ fields! {
         requires: Requires,
         /// Data sets that the worker must have. They appear in $MUSTER_DATA.
         data: Vec<Name>,
+        /// A failure of any line of `run`, or of any part of a pipe, fails the unit. Default: false.
+        strict: bool,
+        /// How long a unit that is being stopped has between TERM and KILL. Default: the worker's --grace.
+        grace: Millis,
         /// How long one attempt may run.
         timeout: Millis,
         /// How often a failure is tried again. Default: 0.
         retries: u16,
         /// Higher runs first. Default: 0.
         priority: i32,
-        /// Globs in the working folder to keep as artifacts, beside all of $MUSTER_OUT.
+        /// Globs in the working folder to keep as artifacts, beside all of $MUSTER_OUT. Default: what it writes there.
         outputs: Vec<String>,
         /// Globs of artifacts that are hashed, but stay on the worker until they are asked for.
         bulky: Vec<String>,
-        /// For each metric, a regular expression whose first group is its value.
+        /// For each metric, a regular expression with the groups `value` (or else its first) and `step`.
         metrics: IndexMap<String, String>,
+        /// Takes metrics from W&B, TensorBoard, MLflow, the Hugging Face Trainer and Lightning. Default: true.
+        capture: bool,
+        /// For each metric, which of its values stands in the results. Default: last.
+        summary: IndexMap<String, Aggregate>,
         /// Stops the cells that fall behind, by asynchronous successive halving.
         stop_early: StopEarlyFields,
         /// An earlier receipt with the same code, command, parameters and inputs stands in.
         reuse: bool,
-        /// How often $MUSTER_CHECKPOINT is uploaded while the unit runs.
+        /// A folder in the working folder that is handed to the next attempt, and kept when the unit is done.
+        checkpoint: String,
+        /// How often the checkpoint is uploaded while the unit runs.
         checkpoint_every: Millis,
         /// `index` puts indexes into CUDA_VISIBLE_DEVICES, for tools that cannot read UUIDs.
         gpu_ids: GpuIds,
@@ -272,6 +284,12 @@ impl UnitFields {
             retries: given(self.retries.take()),
             priority: given(self.priority.take()),
             outputs: given(self.outputs.take()),
+            capture: given(self.capture.take()),
+            summary: given(self.summary.take()).into_iter().flatten().collect(),
+            checkpoint: given(self.checkpoint.take()),
+            strict: given(self.strict.take()),
+            grace_ms: given(self.grace.take()).map(|millis| millis.0),
+            gpu_ids: given(self.gpu_ids.take()),
         }
     }
 
@@ -287,7 +305,6 @@ impl UnitFields {
         spec.checkpoint_every_ms =
             given(self.checkpoint_every.take()).map(|it| it.0).or(spec.checkpoint_every_ms);
         spec.reuse = given(self.reuse.take()).unwrap_or(spec.reuse);
-        spec.gpu_ids = given(self.gpu_ids.take()).unwrap_or(spec.gpu_ids);
         spec.group = given(self.group.take()).or(spec.group.take());
         if let Some(locks) = given(self.locks.take()) {
             spec.locks = locks.into_iter().collect();
@@ -323,8 +340,25 @@ pub fn schema() -> serde_json::Value {
 /// Reads the `FIELD=VALUE` pairs of `retry --set`.
 pub fn parse_patch(pairs: &[String]) -> Result<Patch> {
     const SETTABLE: &[&str] = &[
-        "type", "run", "cpus", "memory", "gpus", "vram", "requires", "data", "timeout", "retries",
-        "priority", "outputs", "secrets",
+        "type",
+        "run",
+        "cpus",
+        "memory",
+        "gpus",
+        "vram",
+        "requires",
+        "data",
+        "timeout",
+        "retries",
+        "priority",
+        "outputs",
+        "secrets",
+        "capture",
+        "summary",
+        "checkpoint",
+        "strict",
+        "grace",
+        "gpu_ids",
     ];
     let (mut fields, mut env) = (Vec::new(), Vec::new());
     for pair in pairs {

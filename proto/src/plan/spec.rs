@@ -50,11 +50,29 @@ pub struct Spec {
     pub priority: i32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub outputs: Vec<String>,
+    /// Its plan says `outputs: []`, so nothing of the working folder is kept by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub no_outputs: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub bulky: Vec<String>,
     /// A regular expression for each metric.
     #[serde(default, skip_serializing_if = "is_default")]
     pub metrics: IndexMap<String, String>,
+    /// Whether metrics are also taken from trackers and frameworks.
+    #[serde(default = "yes", skip_serializing_if = "is_yes")]
+    pub capture: bool,
+    /// For each metric, which of its values stands in the results. Others have their last.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub summary: BTreeMap<String, Aggregate>,
+    /// A folder in the working folder that takes the place of `$MUSTER_CHECKPOINT`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checkpoint: Option<String>,
+    /// A failure of any line, or of any part of a pipe, fails the unit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub strict: bool,
+    /// The time between TERM and KILL, in place of the worker's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub grace_ms: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub stop_early: Option<Box<StopEarly>>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -81,6 +99,24 @@ pub struct Spec {
     pub wandb: Option<Box<Launch>>,
 }
 
+fn yes() -> bool {
+    true
+}
+
+fn is_yes(value: &bool) -> bool {
+    *value
+}
+
+/// One value that stands for all the values of a metric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Aggregate {
+    Last,
+    Min,
+    Max,
+    Mean,
+}
+
 impl Spec {
     pub fn new(run: Command) -> Spec {
         Spec {
@@ -93,8 +129,14 @@ impl Spec {
             retries: 0,
             priority: 0,
             outputs: Vec::new(),
+            no_outputs: false,
             bulky: Vec::new(),
             metrics: IndexMap::new(),
+            capture: true,
+            summary: BTreeMap::new(),
+            checkpoint: None,
+            strict: false,
+            grace_ms: None,
             stop_early: None,
             reuse: false,
             checkpoint_every_ms: None,
@@ -242,6 +284,19 @@ pub struct Patch {
     pub priority: Option<i32>,
     #[serde(skip_serializing_if = "is_default")]
     pub outputs: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub capture: Option<bool>,
+    /// Added to the unit's own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub summary: BTreeMap<String, Aggregate>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub checkpoint: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub strict: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub grace_ms: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gpu_ids: Option<GpuIds>,
 }
 
 impl Patch {
@@ -268,5 +323,12 @@ impl Patch {
         set(&mut spec.retries, &self.retries);
         set(&mut spec.priority, &self.priority);
         set(&mut spec.outputs, &self.outputs);
+        set(&mut spec.no_outputs, &self.outputs.as_ref().map(Vec::is_empty));
+        set(&mut spec.capture, &self.capture);
+        spec.summary.extend(self.summary.clone());
+        spec.checkpoint = self.checkpoint.clone().or(spec.checkpoint.take());
+        set(&mut spec.strict, &self.strict);
+        spec.grace_ms = self.grace_ms.or(spec.grace_ms);
+        set(&mut spec.gpu_ids, &self.gpu_ids);
     }
 }

@@ -88,14 +88,31 @@ pub fn render(command: &Command, params: &Params) -> Result<Rendered, String> {
 }
 
 /// Where the script stands in a list such as `[bash, -ec, SCRIPT]`.
-fn script_position(words: &[String]) -> Option<usize> {
-    let is_shell =
-        |word: &String| matches!(word.rsplit('/').next(), Some("sh" | "bash" | "dash" | "zsh" | "ksh"));
-    let shell = words.iter().position(is_shell)?;
+pub(super) fn script_position(words: &[String]) -> Option<usize> {
+    let shell = words.iter().position(|word| super::shell::is_shell(word))?;
     let is_option = |word: &&String| word.starts_with('-') || *word == "pipefail";
     let options = words[shell + 1..].iter().take_while(is_option);
     let has_c = options.clone().any(|option| !option.starts_with("--") && option.contains('c'));
     has_c.then(|| shell + 1 + options.count())
+}
+
+/// The syntax of a script: each byte that is quoted, escaped or in a here-document becomes `_`, and
+/// each byte of a comment a space. A position in the result is the same position in `script`.
+pub(super) fn syntax_of(script: &str) -> String {
+    let mut reader = Script::default();
+    let mut syntax = String::with_capacity(script.len());
+    while let Some(letter) = script[syntax.len()..].chars().next() {
+        let rest = &script[syntax.len()..];
+        let was_escaped = std::mem::take(&mut reader.escaped);
+        let length = if was_escaped { letter.len_utf8() } else { reader.step(letter, rest) };
+        reader.out.push_str(&rest[..length]);
+        match reader.open.last() {
+            Some(Context::Comment) => syntax.push_str(&" ".repeat(length)),
+            None | Some(Context::Parentheses) if !was_escaped => syntax.push_str(&rest[..length]),
+            _ => syntax.push_str(&"_".repeat(length)),
+        }
+    }
+    syntax
 }
 
 /// What the shell is in the middle of.

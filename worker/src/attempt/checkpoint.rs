@@ -29,9 +29,11 @@ pub fn pack(folder: &Path, parcel: &mut Parcel) -> io::Result<Option<Hash>> {
     for path in listing.others {
         let target =
             fs::read_link(folder.join(&path)).ok().and_then(|target| Some(target.to_str()?.to_owned()));
-        tree.links.extend(
-            path.parse().ok().zip(target).map(|(path, target)| muster_proto::files::Link { path, target }),
-        );
+        tree.links.extend(path.parse().ok().zip(target).map(|(path, target)| muster_proto::files::Link {
+            path,
+            target,
+            was_absolute: false,
+        }));
     }
     (!tree.files.is_empty()).then(|| parcel.add_bytes(tree.encode())).transpose()
 }

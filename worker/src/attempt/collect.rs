@@ -17,18 +17,7 @@ use super::workspace::{CHECKPOINT, OUT, WORK, is_executable, list};
 use super::{Attempt, Trouble, checkpoint};
 use crate::keeper::{Ended, is_metric_name};
 
-/// How PyTorch, JAX, TensorFlow, CuPy and CUDA's own libraries say it.
-const OUT_OF_VRAM: &[&str] = &[
-    "CUDA out of memory",
-    "CUDA error: out of memory",
-    "CUDA_ERROR_OUT_OF_MEMORY",
-    "cudaErrorMemoryAllocation",
-    "OutOfMemoryError",
-    "RESOURCE_EXHAUSTED",
-    "ResourceExhaustedError",
-    "_STATUS_ALLOC_FAILED",
-];
-/// How much of a log's end is searched for those.
+/// How much of a log's end is searched for the cause of a failure, and for a score.
 const TAIL_BYTES: u64 = 32 << 10;
 const METRICS_FILE_BYTES: u64 = 1 << 20;
 
@@ -39,7 +28,7 @@ impl Attempt<'_> {
         rustix::fs::statvfs(&self.folder).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 16 * limits::MIB)
     }
 
-    fn log_tail(&self, log_bytes: u64) -> Vec<u8> {
+    pub(super) fn log_tail(&self, log_bytes: u64) -> Vec<u8> {
         let (mut tail, mut offset) = (Vec::new(), log_bytes.saturating_sub(TAIL_BYTES));
         while let Some((at, part)) =
             log::read(&self.scratch("log"), offset, TAIL_BYTES as usize).ok().filter(|it| !it.1.is_empty())
@@ -48,19 +37,6 @@ impl Attempt<'_> {
             tail.extend(part);
         }
         tail
-    }
-
-    /// Tells, for a command that failed, whether the unit is to blame.
-    pub(super) fn diagnose(&mut self, log_bytes: u64) {
-        let tail = self.log_tail(log_bytes);
-        let says = |words: &&str| memchr::memmem::find(&tail, words.as_bytes()).is_some();
-        if self.disk_is_full() {
-            self.fail(&Trouble::Machine("the worker's disk is full".to_owned()));
-        } else if !self.grant.gpus.is_empty() && OUT_OF_VRAM.iter().any(says) {
-            self.receipt.outcome = Outcome::OutOfVram;
-        } else {
-            self.receipt.outcome = Outcome::Failed;
-        }
     }
 
     pub(super) fn store_log(&mut self, folder: &Path) -> io::Result<Option<Log>> {

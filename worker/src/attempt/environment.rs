@@ -4,7 +4,7 @@ use std::path::Path;
 
 use muster_proto::files::to_json;
 use muster_proto::limits;
-use muster_proto::plan::{GpuIds, is_pool_variable, template};
+use muster_proto::plan::{is_pool_variable, template};
 
 use super::workspace::{CHECKPOINT, IN, OUT, WORK};
 use super::{Attempt, Trouble};
@@ -56,7 +56,7 @@ impl Attempt<'_> {
         let mut run = Run {
             folder: folder.to_owned(),
             shell: self.task.shell.clone(),
-            grace_ms: self.worker.config.grace.as_millis() as u64,
+            grace_ms: self.task.control.grace().as_millis() as u64,
             log: self.scratch(log),
             env: vec![self.worker.keepers.mark()],
             withheld: self.task.secrets.withheld.clone(),
@@ -87,7 +87,12 @@ impl Attempt<'_> {
         let rendered = template::render(&spec.run, &grant.params).map_err(Trouble::Unit)?;
         run.env.extend(rendered.env);
         run.argv = match &spec.wandb {
-            Some(launch) => self.launch_as_agent(launch, &rendered.argv, &mut run)?,
+            Some(launch) => {
+                std::fs::create_dir_all(self.scratch("hook"))?;
+                std::fs::write(self.scratch("hook/sitecustomize.py"), include_str!("wandb_hook.py"))?;
+                run.prepend("PYTHONPATH", &self.scratch("hook"));
+                self.launch_as_agent(launch, &rendered.argv, &mut run)?
+            }
             None => rendered.argv,
         };
         // A receipt that does not fit a message could never be delivered.
@@ -117,7 +122,6 @@ impl Attempt<'_> {
         run.set("MUSTER_UNIT", &grant.unit);
         run.set("MUSTER_ATTEMPT", grant.attempt);
         run.set("MUSTER_PARAMS", String::from_utf8_lossy(&to_json(&grant.params)));
-        run.set("MUSTER_PORT", port);
         if let Some(trace) = grant.trace {
             let attempt = trace.attempt(grant.job, &grant.unit, grant.attempt);
             run.set("TRACEPARENT", trace.traceparent(trace.child(attempt, "execute")));
@@ -131,16 +135,7 @@ impl Attempt<'_> {
         if !grant.spec.ask.data.is_empty() {
             run.set("MUSTER_DATA", text(&self.scratch("data")));
         }
-        let mut ids = grant.gpus.clone();
-        if grant.spec.gpu_ids == GpuIds::Index {
-            ids.iter_mut().for_each(|id| *id = self.worker.gpus.found.index(id));
-            run.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
-        }
-        run.set("CUDA_VISIBLE_DEVICES", ids.join(","));
-        run.set("MUSTER_GPU_COUNT", ids.len());
-        if let Some(share) = grant.vram_mib {
-            run.set("MUSTER_VRAM_MIB", share);
-        }
+        self.describe_gpus(run, port);
     }
 }
 

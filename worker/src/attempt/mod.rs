@@ -4,6 +4,7 @@ mod checkpoint;
 mod collect;
 mod data;
 mod environment;
+mod gpus;
 mod live;
 mod review;
 mod role;
@@ -166,20 +167,17 @@ impl Attempt<'_> {
     }
 
     fn execute(&mut self, slot: &mut Slot, run: Run) -> Result<Ended, Trouble> {
-        self.worker.gpus.begin(self.grant, slot.keeper()?.pid());
         self.receipt.started = now();
-        let ended = self.run_live(slot, run, false);
-        let (gpus, lost_gpu) = self.worker.gpus.end(self.grant);
-        self.receipt.gpus = gpus;
-        let mut ended = ended?;
-        ended.fault = ended.fault.or(lost_gpu.filter(|_| ended.exit_code != Some(0)));
+        let mut ended = self.run_on_gpus(slot, run)?;
         self.judge(&ended);
         let receipt = &mut self.receipt;
         (receipt.exit_code, receipt.signal) = (ended.exit_code, ended.signal);
         (receipt.duration_ms, receipt.cpu_ms, receipt.peak_memory_kib) =
             (ended.duration_ms, ended.cpu_ms, ended.peak_memory_kib);
-        (receipt.metrics, receipt.warnings) =
-            (std::mem::take(&mut ended.metrics), std::mem::take(&mut ended.warnings));
+        (receipt.metrics, receipt.warnings) = (
+            std::mem::take(&mut ended.metrics),
+            [std::mem::take(&mut receipt.warnings), std::mem::take(&mut ended.warnings)].concat(),
+        );
         Ok(ended)
     }
 

@@ -117,7 +117,7 @@ impl Desk<'_> {
         control.order(&Order::Thaw);
         let thawed = Instant::now();
         // One that is told to abort has the grace period to do so by itself, and at least a moment to notice.
-        let patience = self.worker.config.grace.max(Duration::from_secs(5));
+        let patience = self.task.control.grace().max(Duration::from_secs(5));
         if written.is_err()
             || (response.action == Action::Abort
                 && self.await_some(|| (thawed.elapsed() > patience).then_some(())).is_some())

@@ -9,8 +9,6 @@ use super::environment::text;
 use super::{Attempt, Trouble};
 use crate::keeper::Run;
 
-const HOOK: &str = include_str!("wandb_hook.py");
-
 impl Attempt<'_> {
     /// Prepares the environment, and returns `words` with their macros expanded.
     pub(super) fn launch_as_agent(
@@ -20,17 +18,18 @@ impl Attempt<'_> {
         run: &mut Run,
     ) -> Result<Vec<String>, Trouble> {
         let (folder, params) = (self.scratch("wandb"), &self.grant.params);
-        let (hook, config, json) =
-            (folder.join("hook"), folder.join("config.yaml"), folder.join("config.json"));
-        fs::create_dir_all(&hook)?;
-        fs::write(hook.join("sitecustomize.py"), HOOK)?;
+        let config = folder.join("config.yaml");
+        let json = folder.join("config.json");
+        fs::create_dir_all(&folder)?;
         fs::write(&config, launch.config_file(params))?;
         fs::write(&json, launch.json(params))?;
-        run.prepend("PYTHONPATH", &hook);
         run.set("WANDB_SWEEP_PARAM_PATH", text(&config));
         run.set_default("WANDB_MODE", "offline");
         run.set_default("WANDB_ERROR_REPORTING", "false");
-        run.set_default("WANDB_DIR", text(&folder));
+        // Where the working folder is kept, an offline run is written there, for a later `wandb sync`.
+        if self.grant.keep_bytes.is_none() {
+            run.set_default("WANDB_DIR", text(&folder));
+        }
         // The agent says `python`, which many systems have only inside a virtual environment.
         let has_python = run
             .get("PATH")

@@ -87,7 +87,8 @@ impl WorkingCopy {
         self.tidy()?;
         let files =
             tree.files.iter().filter(|file| !self.files.contains_key(file.path.as_str())).cloned().collect();
-        let lacking = Tree { files, links: tree.links.clone(), folders: tree.folders.clone() };
+        let lacking =
+            Tree { files, links: tree.links.clone(), folders: tree.folders.clone(), ..Tree::default() };
         write(&lacking, &self.root)?;
 
         // A ctime moves in steps, so a file that was written in the present one could change unseen.

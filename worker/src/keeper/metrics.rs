@@ -125,7 +125,9 @@ impl Reader {
             let passed = ahead.drain(..ahead.partition_point(|&rung| rung <= step)).next_back();
             self.reached.extend(passed.map(|step| Rung { step, value }));
         }
-        if let Err(error) = self.write(&Point { name: name.into(), step, value }) {
+        if let Err(error) =
+            self.write(&Point { name: name.into(), step, value, at_ms: None, replaces_from: None })
+        {
             self.fault.get_or_insert(error);
         }
     }

@@ -8,10 +8,10 @@ use muster_proto::api::{Counts, JobState, UnitState};
 use muster_proto::attention::Call;
 use muster_proto::ledger::{Event, Lease, PlanRef, Verdict};
 use muster_proto::plan::{Patch, Plan, Spec};
-use muster_proto::receipt::{Outcome, Receipt};
+use muster_proto::receipt::{Outcome, Receipt, Revision};
 use muster_proto::{Hash, Timestamp, WorkerName};
 
-use super::{Class, Ending, Extra, Job, Leased, UnitIndex};
+use super::{Class, Ending, Extra, Job, Leased, Source, UnitIndex};
 use crate::queue::Broken;
 
 /// An attempt shorter than this spends much of its slot's time waiting for the next lease.
@@ -24,7 +24,7 @@ fn body(plan: &PlanRef) -> Result<&Arc<Plan>, Broken> {
 impl Job {
     /// The job that a `job_submitted` event begins.
     pub fn submitted(at: Timestamp, event: &Event) -> Result<Job, Broken> {
-        let Event::JobSubmitted { job, name, plan, snapshot, folder, owner, trace, .. } = event else {
+        let Event::JobSubmitted { job, name, plan, snapshot, folder, git, owner, trace, .. } = event else {
             return Err(Broken("a job's first event is not its submission".to_owned()));
         };
         let mut job = Job {
@@ -45,6 +45,7 @@ impl Job {
             shapes: Vec::new(),
             shapes_by_ask: HashMap::new(),
             snapshots: Vec::new(),
+            sources: Default::default(),
             folder: folder.clone(),
             counts: Counts::default(),
             ready: Default::default(),
@@ -64,10 +65,10 @@ impl Job {
             is_called_stuck: false,
             undelivered: None,
             dropped: Default::default(),
-            uncollected: None,
-            warnings: None,
+            uploaded_kept_bytes: 0,
+            findings: Default::default(),
         };
-        job.snapshots.push(*snapshot);
+        job.add_snapshot(*snapshot, folder, git);
         job.add(body(plan)?, 0)?;
         Ok(job)
     }
@@ -101,8 +102,8 @@ impl Job {
                 self.follow(emitter, first);
             }
             Event::JobSettled { round, .. } => (self.rounds, self.moving_since) = (*round, None),
-            Event::UnitsAdded { plan, snapshot, .. } => {
-                self.snapshots.push(*snapshot);
+            Event::UnitsAdded { plan, snapshot, folder, git, .. } => {
+                self.add_snapshot(*snapshot, folder, git);
                 self.add(body(plan)?, self.snapshots.len() as u32 - 1)?;
             }
             Event::Leased { unit, lease, .. } => self.lease(self.named(unit)?, seq, lease)?,
@@ -149,9 +150,13 @@ impl Job {
                 self.change(index, UnitState::Pending, |job| job.unit_mut(index).checked = true);
             }
             Event::FailureVoided { unit, worker, .. } => self.void_failure(self.named(unit)?, worker),
-            Event::Retried { unit, cancelled, snapshot, folder, set, .. } => {
+            Event::Retried { unit, cancelled, snapshot, folder, git, keep_checkpoint, set, .. } => {
                 self.folder = folder.clone().or(self.folder.take());
-                self.retry(self.selected(unit)?, unit.is_some(), *cancelled, *snapshot, set.as_deref());
+                self.retry(self.selected(unit)?, unit.is_some(), *cancelled, set.as_deref());
+                if snapshot.is_some() {
+                    self.add_snapshot(*snapshot, folder, git);
+                    self.unit_indexes().for_each(|index| self.give_newest_code(index, *keep_checkpoint));
+                }
             }
             Event::Cancelled { unit, .. } => {
                 self.cancelled |= unit.is_none();
@@ -166,6 +171,14 @@ impl Job {
             self.moving_since = Some(at);
         }
         Ok(())
+    }
+
+    fn add_snapshot(&mut self, snapshot: Option<Hash>, folder: &Option<String>, git: &Option<Revision>) {
+        if folder.is_some() || git.is_some() {
+            let source = Source { folder: folder.clone(), git: git.clone() };
+            self.sources.insert(self.snapshots.len() as u32, source);
+        }
+        self.snapshots.push(snapshot);
     }
 
     fn named(&self, unit: &str) -> Result<UnitIndex, Broken> {
@@ -274,8 +287,11 @@ impl Job {
         let is_final = matches!(verdict, Verdict::Done | Verdict::Skipped);
         if is_final {
             self.extras.entry(index).and_modify(|extra| extra.checkpoint = None);
-        } else if receipt.checkpoint.is_some() && receipt.snapshot == self.snapshot(index) {
-            self.extra_mut(index).checkpoint = receipt.checkpoint;
+        } else if receipt.checkpoint.or(receipt.series).is_some() && receipt.snapshot == self.snapshot(index)
+        {
+            let extra = self.extra_mut(index);
+            extra.checkpoint = receipt.checkpoint.or(extra.checkpoint);
+            extra.series = receipt.series.or(extra.series);
         }
         let shape = self.class(index).shape as usize;
         let is_quick = receipt.outcome == Outcome::Succeeded && receipt.duration_ms < QUICK_MS;
@@ -300,12 +316,9 @@ impl Job {
             self.blocks[at].bulkiest =
                 self.blocks[at].bulkiest.max(Some((receipt.files.bulky_size(), holder)));
         }
-        for (first, found) in
-            [(&mut self.uncollected, &receipt.uncollected), (&mut self.warnings, &receipt.warnings)]
-        {
-            if verdict == Verdict::Done && first.is_none() && !found.is_empty() {
-                *first = Some((index, found.clone()));
-            }
+        self.uploaded_kept_bytes += receipt.kept.files.size().saturating_sub(receipt.kept.files.bulky_size());
+        if verdict == Verdict::Done {
+            self.note_findings(index, receipt);
         }
     }
 
@@ -331,14 +344,7 @@ impl Job {
         }
     }
 
-    fn retry(
-        &mut self,
-        units: Vec<UnitIndex>,
-        named: bool,
-        cancelled: bool,
-        code: Option<Hash>,
-        set: Option<&Patch>,
-    ) {
+    fn retry(&mut self, units: Vec<UnitIndex>, named: bool, cancelled: bool, set: Option<&Patch>) {
         self.cancelled = false;
         let mut patched = HashMap::new();
         for index in units {
@@ -348,8 +354,7 @@ impl Job {
             }
             self.change(index, UnitState::Pending, |job| {
                 if let Some(extra) = job.extras.get_mut(&index).filter(|_| returns) {
-                    let Extra { checkpoint, earlier_receipts, lost, waits, .. } = std::mem::take(extra);
-                    *extra = Extra { checkpoint, earlier_receipts, lost, waits, ..Extra::default() };
+                    extra.forget_failures();
                 }
                 let Some(patch) = set else { return };
                 let spec = *patched.entry(job.unit(index).spec).or_insert_with(|| {
@@ -360,14 +365,10 @@ impl Job {
                 (job.unit_mut(index).spec, job.unit_mut(index).checked) = (spec, false);
             });
         }
-        if code.is_some() {
-            self.snapshots.push(code);
-            self.unit_indexes().for_each(|index| self.give_newest_code(index));
-        }
     }
 
-    /// What older code left behind does not carry over.
-    fn give_newest_code(&mut self, index: UnitIndex) {
+    /// What older code left behind does not carry over, unless the user wants its checkpoint kept.
+    fn give_newest_code(&mut self, index: UnitIndex, keep_checkpoint: bool) {
         if self.unit(index).state != UnitState::Pending
             || Some(&self.snapshot(index)) == self.snapshots.last()
         {
@@ -376,7 +377,14 @@ impl Job {
         self.change(index, UnitState::Pending, |job| {
             (job.unit_mut(index).snapshot, job.unit_mut(index).checked) =
                 (job.snapshots.len() as u32 - 1, false);
-            job.extras.entry(index).and_modify(|extra| extra.checkpoint = None);
+            if let Some(extra) = job.extras.get_mut(&index) {
+                extra.has_checkpoint_of_other_code = keep_checkpoint && extra.checkpoint.is_some();
+                if extra.has_checkpoint_of_other_code {
+                    return;
+                }
+                extra.checkpoint = None;
+                extra.series = None;
+            }
             let block = job.unit(index).block as usize;
             for rung in job.blocks[block].rungs.values_mut() {
                 rung.remove(&index);
@@ -386,6 +394,20 @@ impl Job {
 }
 
 impl Extra {
+    /// Gives a unit that is retried a fresh start. What it has made so far stays.
+    fn forget_failures(&mut self) {
+        let before = std::mem::take(self);
+        *self = Extra {
+            checkpoint: before.checkpoint,
+            has_checkpoint_of_other_code: before.has_checkpoint_of_other_code,
+            series: before.series,
+            earlier_receipts: before.earlier_receipts,
+            lost: before.lost,
+            waits: before.waits,
+            ..Extra::default()
+        };
+    }
+
     fn take_verdict(&mut self, verdict: Verdict, reason: Option<String>, worker: WorkerName) {
         self.reason = reason;
         self.avoid = (verdict == Verdict::Elsewhere).then_some(worker);

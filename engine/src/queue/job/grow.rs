@@ -3,14 +3,21 @@
 use std::sync::Arc;
 
 use muster_proto::api::{Counts, UnitState};
+use muster_proto::features;
 use muster_proto::plan::{Plan, Spec};
 
-use super::{Block, Job, Shape, Unit};
+use super::{Block, Job, Shape, ShapeKey, Unit};
 use crate::queue::Broken;
 
 impl Job {
     pub(super) fn add_spec(&mut self, spec: Arc<Spec>) -> u32 {
-        let key = (spec.kind.clone(), spec.ask.clone(), spec.priority, spec.locks.clone());
+        let key = ShapeKey {
+            kind: spec.kind.clone(),
+            ask: spec.ask.clone(),
+            priority: spec.priority,
+            locks: spec.locks.clone(),
+            features: features::needed_by(&spec).map(str::to_owned).collect(),
+        };
         let shape = *self.shapes_by_ask.entry(key).or_insert_with(|| {
             self.shapes.push(Shape { spec: spec.clone(), pending: 0, quick_runs: 0 });
             self.shapes.len() as u32 - 1
@@ -97,6 +104,7 @@ impl Job {
             peak_vram_mib: None,
             rungs: Default::default(),
             bulkiest: None,
+            has_metrics: None,
         })
     }
 }

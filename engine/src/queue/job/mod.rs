@@ -7,6 +7,7 @@
 mod apply;
 mod follow;
 mod grow;
+mod notes;
 mod picture;
 mod ready;
 mod saved;
@@ -20,10 +21,10 @@ use muster_proto::api::{Counts, UnitState};
 use muster_proto::attention::{Call, Response, Review};
 use muster_proto::ledger::{Lease, Room, Times};
 use muster_proto::plan::{self, Ask, Cells, Plan, Spec, When};
-use muster_proto::receipt::Metric;
+use muster_proto::receipt::{Metric, Revision};
 use muster_proto::steering::{Course, Steering};
 use muster_proto::trace::Trace;
-use muster_proto::{Hash, JobId, Refusal, Timestamp, WorkerName, text};
+use muster_proto::{Hash, JobId, Refusal, Timestamp, WorkerName, limits, text};
 use serde::{Deserialize, Serialize};
 
 use crate::campaign::search::Search;
@@ -57,9 +58,11 @@ pub struct Job {
     specs: Vec<(Arc<Spec>, u32)>,
     pub(super) shapes: Vec<Shape>,
     #[serde(with = "saved::pairs")]
-    shapes_by_ask: HashMap<(String, Ask, i32, BTreeSet<String>), u32>,
+    shapes_by_ask: HashMap<ShapeKey, u32>,
     /// Oldest first.
     snapshots: Vec<Option<Hash>>,
+    /// Where those were taken, by their positions.
+    sources: BTreeMap<u32, Source>,
     folder: Option<String>,
     pub(super) counts: Counts,
     /// The units that could be granted now.
@@ -92,10 +95,16 @@ pub struct Job {
     pub(super) undelivered: Option<String>,
     /// The receipts whose artifacts `gc` dropped.
     dropped: BTreeSet<u64>,
-    /// The first unit that left files uncollected, and some of them.
-    uncollected: Option<(UnitIndex, Vec<String>)>,
-    /// The first unit that was done with warnings, and those.
-    warnings: Option<(UnitIndex, Vec<String>)>,
+    /// The bytes that the pool has stored of what its units wrote in their working folders.
+    uploaded_kept_bytes: u64,
+    findings: notes::Findings,
+}
+
+/// Where a snapshot was taken, as its submitter says.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub folder: Option<String>,
+    pub git: Option<Revision>,
 }
 
 /// One entry of a plan's `units`.
@@ -126,6 +135,8 @@ pub(super) struct Block {
     pub rungs: BTreeMap<u64, BTreeMap<UnitIndex, Metric>>,
     /// Who made its largest bulky output, and the size of that.
     bulkiest: Option<(u64, u16)>,
+    /// Whether any of its units that ran to the end reported a metric. Absent until one has.
+    has_metrics: Option<bool>,
 }
 
 impl Block {
@@ -151,7 +162,17 @@ pub(super) fn satisfies(state: UnitState, when: When) -> bool {
     }
 }
 
-/// A type, resources, a priority and locks that some of a job's units share.
+/// All that decides where and when a unit can run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct ShapeKey {
+    kind: String,
+    ask: Ask,
+    priority: i32,
+    locks: BTreeSet<String>,
+    features: Vec<String>,
+}
+
+/// The units of a job that have the same [`ShapeKey`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Shape {
     /// The first spec that had them.
@@ -196,6 +217,10 @@ pub(super) struct Extra {
     /// The most GPU memory that it had taken when it ran out.
     pub outgrown_mib: u64,
     pub checkpoint: Option<Hash>,
+    /// Earlier code made that checkpoint, so the unit's receipt must not stand in for a clean run.
+    pub has_checkpoint_of_other_code: bool,
+    /// The series of its last attempt that had one.
+    pub series: Option<Hash>,
     earlier_receipts: Vec<(u32, u64)>,
     /// The follow-ups of the cell that it follows.
     waits: Vec<u32>,
@@ -261,6 +286,28 @@ impl Job {
 
     pub fn snapshot(&self, index: UnitIndex) -> Option<Hash> {
         self.snapshots[self.unit(index).snapshot as usize]
+    }
+
+    /// Where the snapshot of a unit was taken.
+    pub fn source(&self, index: UnitIndex) -> Source {
+        let own = self.sources.get(&self.unit(index).snapshot).cloned().unwrap_or_default();
+        Source { folder: own.folder.or_else(|| self.folder.clone()), git: own.git }
+    }
+
+    /// How much the pool stores of what a unit writes in its working folder, if that is kept at all.
+    /// The unfinished units share what is left of the job's limit equally, so together they keep to it.
+    pub(super) fn keep_bytes(&self, index: UnitIndex) -> Option<u64> {
+        let spec = self.spec(index);
+        let has_no_say = spec.outputs.is_empty() && !spec.no_outputs && spec.role.is_none();
+        let left = limits::KEPT_BYTES_PER_JOB.saturating_sub(self.uploaded_kept_bytes);
+        let unfinished = u64::from(self.counts.pending + self.counts.running).max(1);
+        let share = (left / unfinished).min(limits::KEPT_BYTES_PER_UNIT);
+        (self.block_of(index).plan.keep_changes && has_no_say).then_some(share)
+    }
+
+    /// Whether the plan of a unit keeps working folders. Its follow-ups do the same.
+    pub(super) fn keeps_changes(&self, index: UnitIndex) -> bool {
+        self.block_of(index).plan.keep_changes
     }
 
     pub fn unit_state(&self, index: UnitIndex) -> UnitState {

@@ -7,7 +7,7 @@ use muster_proto::plan::{Outline, Params, Setup};
 use muster_proto::steering::Course;
 use muster_proto::{Hash, Refusal, Timestamp, Token, text};
 
-use super::{Ending, Job, UnitIndex, satisfies};
+use super::{Ending, Job, Source, UnitIndex, satisfies};
 
 /// A unit whose results another receives.
 #[derive(Clone, Debug)]
@@ -62,16 +62,6 @@ impl Job {
 
     /// Its status, less the notes that depend on the pool's workers.
     pub fn status(&self) -> JobStatus {
-        let uncollected = self.uncollected.iter().map(|(index, files)| {
-            format!(
-                "{} left files that nothing collected ({}); write them to $MUSTER_OUT, or name them in `outputs`",
-                self.unit_name(*index),
-                text::some_of(files, 3)
-            )
-        });
-        let warnings = self.warnings.iter().flat_map(|(index, warnings)| {
-            warnings.iter().take(3).map(|warning| format!("{}: {warning}", self.unit_name(*index)))
-        });
         let open = self
             .leases
             .iter()
@@ -107,7 +97,12 @@ impl Job {
             snapshot: self.snapshots.last().copied().flatten(),
             folder: self.folder.clone(),
             objective: self.plan.objective.clone(),
-            notes: uncollected.chain(warnings).chain(self.undelivered.clone()).chain(asking).collect(),
+            notes: self
+                .notes_on_results()
+                .into_iter()
+                .chain(self.undelivered.clone())
+                .chain(asking)
+                .collect(),
             reviews,
         }
     }
@@ -151,7 +146,10 @@ impl Job {
     pub fn recipe(&self, index: UnitIndex) -> Recipe {
         let params = self.params(index);
         let keys = self.block_of(index).cells.iter().flat_map(|cells| cells.keys());
+        let Source { folder, git } = self.source(index);
         Recipe {
+            folder,
+            git,
             absent: keys.filter(|key| !params.contains_key(*key)).map(str::to_owned).collect(),
             job: self.id,
             unit: self.unit_name(index),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use muster_proto::machine::{Gpu, Machine};
 use muster_proto::plan::{Ask, Spec, Vram};
-use muster_proto::text;
+use muster_proto::{features, text};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Demand<'a> {
@@ -83,6 +83,8 @@ pub fn misfit(machine: &Machine, spec: &Spec) -> Option<String> {
     };
     if !machine.takes(&spec.kind) {
         Some(format!("does not take the type `{}`", spec.kind))
+    } else if let Some(feature) = features::needed_by(spec).find(|it| !machine.features.contains(*it)) {
+        Some(format!("runs a release of muster that does not know `{feature}`, and must be upgraded"))
     } else if ask.cpus > machine.slots {
         Some(format!("has only {}", text::count(machine.slots, "slot")))
     } else if ask.memory_mib > machine.memory_mib {

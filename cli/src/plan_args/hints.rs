@@ -1,0 +1,80 @@
+//! Notes on a plan that can run, but probably not on the files that its author has in mind.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use muster_proto::plan::{Command, Params, Plan, checkpoint_folder};
+
+use crate::snapshot::Snapshot;
+
+/// The commands of a plan with more entries than this were written by a program, and repeat themselves.
+const ENTRIES_READ: usize = 100;
+
+/// At most one note of each kind.
+pub fn about(plan: &Plan, snapshot: &Snapshot) -> Vec<String> {
+    let specs = || plan.units.iter().take(ENTRIES_READ).map(|block| &block.spec);
+    let commands = specs().map(|spec| &spec.run).chain(plan.setup.iter().map(|setup| &setup.run));
+    let mut seen = HashSet::new();
+    let words: Vec<&str> = commands.flat_map(words_of).filter(|word| seen.insert(*word)).collect();
+    let outside = words.iter().find_map(|word| file_outside(word, &snapshot.folder));
+    let live = words.iter().find_map(|word| live_script(word, snapshot));
+    let stale = specs().find_map(|spec| stale_checkpoint(spec.checkpoint.as_ref()?, snapshot));
+    [outside, live, stale].into_iter().flatten().collect()
+}
+
+fn words_of(command: &Command) -> impl Iterator<Item = &str> {
+    let texts = match command {
+        Command::Shell(script) => std::slice::from_ref(script),
+        Command::Exec(words) => words,
+    };
+    let ends_a_word = |letter: char| letter.is_whitespace() || "=;&|<>()'\"".contains(letter);
+    texts.iter().flat_map(move |text| text.split(ends_a_word)).filter(|word| !word.is_empty())
+}
+
+/// A command names a file of the repository that lies above the snapshot's folder.
+fn file_outside(word: &str, folder: &Path) -> Option<String> {
+    let looks_like_a_file = word.contains(['.', '/']) && !word.starts_with(['/', '-', '$']);
+    if !looks_like_a_file {
+        return None;
+    }
+    let repository = folder.ancestors().position(|ancestor| ancestor.join(".git").exists());
+    let current =
+        std::env::current_dir().ok().and_then(|it| folder.ancestors().position(|ancestor| ancestor == it));
+    let most_levels = repository.or(current).unwrap_or(0);
+    let climbs = word.split('/').take_while(|part| *part == "..").count();
+    let levels = if climbs > 0 {
+        folder.join(word).is_file().then_some(climbs)?
+    } else {
+        // The word may also be a module, as in `python -m package.train`.
+        let module = format!("{}.py", word.replace('.', "/"));
+        let holds_it = |folder: &Path| folder.join(word).is_file() || folder.join(&module).is_file();
+        folder.ancestors().take(most_levels + 1).position(holds_it).filter(|&levels| levels > 0)?
+    };
+    let code = vec![".."; levels].join("/");
+    Some(format!(
+        "{word} is not in the snapshot, which holds only {}; add `code: {code}` to the plan to take the folder \
+         above it, in which commands then start",
+        folder.display()
+    ))
+}
+
+/// A command names a script of the project by its absolute path, which leads past the snapshot.
+fn live_script(word: &str, snapshot: &Snapshot) -> Option<String> {
+    let inner = Path::new(word).strip_prefix(&snapshot.folder).ok()?.to_str()?;
+    let is_script = inner.ends_with(".py") || inner.ends_with(".sh");
+    (is_script && snapshot.tree.files.iter().any(|file| file.path.as_str() == inner)).then(|| {
+        format!("{word} is the live file, which may change before a unit starts; write {inner} to run the snapshot")
+    })
+}
+
+/// The folder for checkpoints holds what an earlier run by hand left there.
+fn stale_checkpoint(pattern: &str, snapshot: &Snapshot) -> Option<String> {
+    let folder = checkpoint_folder(pattern, &Params::new()).ok()?;
+    let is_inside = |path: &str| path.strip_prefix(folder.as_str()).is_some_and(|rest| rest.starts_with('/'));
+    let file = snapshot.tree.files.iter().find(|file| is_inside(file.path.as_str()) && file.size > 0)?;
+    Some(format!(
+        "the checkpoint folder is in the snapshot, so every unit starts with {} and the other files there; \
+         list {folder}/ in .musterignore to start without them",
+        file.path
+    ))
+}
