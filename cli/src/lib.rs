@@ -1,10 +1,10 @@
 //! The `muster` command: a client of the HTTP API, and the place where a coordinator and a worker are started.
 
-/// Prints a line on standard output. Unlike `println!` it returns an error when the reader has gone.
+/// Prints a line on standard output. Unlike `println!` it does not panic when the reader has gone.
 macro_rules! say {
     ($($argument:tt)*) => {{
         use std::io::Write as _;
-        writeln!(std::io::stdout(), $($argument)*)
+        writeln!($crate::show::Stdout, $($argument)*)
     }};
 }
 
@@ -31,7 +31,6 @@ mod snapshot;
 mod telemetry;
 mod tls;
 
-use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -86,10 +85,23 @@ fn default_home() -> Option<PathBuf> {
     Some(std::env::home_dir()?.join(".muster"))
 }
 
-/// `MUSTER_HOME`, or else `~/.muster`.
+fn named_home() -> Option<PathBuf> {
+    std::env::var_os("MUSTER_HOME").filter(|home| !home.is_empty()).map(PathBuf::from)
+}
+
+/// Inside a unit that names no home of its own: the home of the worker that runs the unit.
+fn home_of_own_worker() -> Option<PathBuf> {
+    let folder = std::env::var_os("MUSTER_WORKER_HOME").filter(|_| named_home().is_none())?;
+    Some(PathBuf::from(folder).parent()?.to_owned())
+}
+
+/// `MUSTER_HOME`, or else the home of the pool that runs this unit, or else `~/.muster`.
 fn home() -> Result<PathBuf, Refusal> {
-    let named = std::env::var_os("MUSTER_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-    let home = named.or_else(default_home).and_then(|home| std::path::absolute(home).ok());
+    let of_own_pool = || home_of_own_worker().filter(|home| muster_coordinator::home::holder(home).is_some());
+    let home = named_home()
+        .or_else(of_own_pool)
+        .or_else(default_home)
+        .and_then(|home| std::path::absolute(home).ok());
     home.ok_or_else(|| Refusal::bad_input("there is no home folder to keep a pool in", "set MUSTER_HOME"))
 }
 
@@ -126,11 +138,7 @@ pub fn main() -> ExitCode {
     match command.run(&global) {
         Ok(Verdict::Exit(code)) => ExitCode::from(code),
         Ok(verdict) => ExitCode::from(u8::from(verdict == Verdict::Bad)),
-        Err(error)
-            if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Err(error) if error.downcast_ref().is_some_and(show::stdout::reader_has_gone) => ExitCode::SUCCESS,
         Err(error) => refuse(&as_refusal(error), global.json),
     }
 }

@@ -50,10 +50,18 @@ async function download(file, worker) {
 }
 
 /** @param {Receipt} receipt */
-function artifacts({ files, dropped, worker, job, unit }) {
+function artifacts(receipt) {
+  return [
+    fileCard("Artifacts", receipt.files, receipt),
+    receipt.kept && fileCard("Kept from the working folder", receipt.kept.files, receipt),
+  ];
+}
+
+/** @param {string} title @param {Receipt["files"]} files @param {Receipt} receipt */
+function fileCard(title, files, { dropped, worker, job, unit }) {
   if (!Array.isArray(files))
     return card(
-      "Artifacts",
+      title,
       h("p", {}, `${count(files.count, "file")}, ${bytes(files.size)}: `, code(`muster get ${job} ${unit}`)),
     );
   const row = (/** @type {Artifact} */ file) => [
@@ -64,7 +72,7 @@ function artifacts({ files, dropped, worker, job, unit }) {
     dropped ? "dropped by gc" : file.bulky ? `on ${worker}` : "in the pool",
     bytes(file.size),
   ];
-  return files.length > 0 && card("Artifacts", table(["File", "SHA-256", "Where", "Size#"], files.map(row)));
+  return files.length > 0 && card(title, table(["File", "SHA-256", "Where", "Size#"], files.map(row)));
 }
 
 /** @param {GpuUse} gpu */
@@ -102,6 +110,7 @@ function receiptCard(it) {
       ["Used", `${duration(it.cpu_ms)} of CPU, ${bytes(it.peak_memory_kib * 1024)} at peak`],
       ["GPUs", it.gpus?.map(gpuUse)],
       ["Snapshot", hash(it.snapshot)],
+      ["Git", it.git && [hash(it.git.commit), it.git.dirty ? ", with uncommitted changes" : ""]],
       ["Inputs", hash(it.inputs)],
       ["Log", it.log && [hash(it.log.sha256), ` ${bytes(it.log.size)}`]],
       ["In the ledger", `event ${count(it.event)}`],

@@ -140,7 +140,7 @@ function unitView(model, name, wanted) {
         h(
           "div",
           {},
-          receipt && [h(".pair", {}, receiptCard(receipt), phaseChart(receipt)), artifacts(receipt)],
+          receipt && [h(".pair", {}, receiptCard(receipt), phaseChart(receipt)), ...artifacts(receipt)],
         ),
       );
       receiptOf = `${shown.number} ${shown.ending}`;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use muster_proto::receipt::Metrics;
 use muster_proto::{limits, log};
 
-use crate::attempt::read_metrics;
-use crate::keeper::{Keeper, Keepers, News, Order, Run};
+use crate::attempt::{add_captured, read_metrics};
+use crate::keeper::{Keeper, Keepers, News, Order, Run, metrics};
 
 pub struct Ran {
     pub exit_code: Option<i32>,
@@ -38,14 +38,14 @@ pub fn run(
         ]
         .map(|(name, value)| (name.to_owned(), value.to_owned())),
     );
-    let (series, written_before) = (Some(scratch.path().join("series")), written());
+    let written_before = written();
     let run = Run {
         argv: argv.to_vec(),
         folder: folder.to_owned(),
         env,
         grace_ms: limits::GRACE_MS,
         log: log_folder.clone(),
-        series,
+        metrics: Some(metrics::Settings { series: scratch.path().join("series"), ..Default::default() }),
         ..Run::default()
     };
     let (mut keeper, mut shown) = (Keepers::new(scratch.path()).spawn()?, 0);
@@ -71,6 +71,7 @@ pub fn run(
     let unread =
         (written() > written_before).then(|| read_metrics(&metrics_file, &mut ended.metrics).err()).flatten();
     unread.into_iter().for_each(|why| _ = watch(format!("[muster: {why}]\n").as_bytes()));
+    add_captured(&mut ended.metrics, std::mem::take(&mut ended.captured));
     let mut whole = Vec::new();
     log::join(&log_folder, &mut whole)?;
     let error = ended.not_started.or(ended.fault).or(ended.stopped.map(|_| "it was stopped".to_owned()));

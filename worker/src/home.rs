@@ -13,6 +13,8 @@ use muster_proto::ledger::Bookmark;
 use muster_proto::{Hash, Refusal};
 use serde::{Deserialize, Serialize};
 
+use crate::attempt::{TEMPORARY_LINK, install_python_modules, remove_temporary_folder};
+
 const FORMAT: u32 = 1;
 const CLUSTER_MARK: &str = "cluster";
 /// Touched when the coordinator answers.
@@ -99,12 +101,13 @@ impl Home {
         identity.incarnation += 1;
         // What an attempt left may be what fills the disk.
         let write = || disk::write_durably(&path, &to_json(&identity));
-        write().or_else(|_| empty(&folder.join("slots")).and_then(|()| write())).map_err(unusable)?;
+        write().or_else(|_| empty_slots(&folder).and_then(|()| write())).map_err(unusable)?;
+        install_python_modules(&folder).map_err(unusable)?;
         Ok(Home { folder, identity, _lock: lock })
     }
 
     pub(crate) fn clear_slots(&self) -> io::Result<()> {
-        empty(&self.folder.join("slots"))
+        empty_slots(&self.folder)
     }
 
     /// Where a bulky file is kept until `gc` drops it.
@@ -136,6 +139,14 @@ impl Home {
     pub fn keep_invite(&self, invite: &str) -> io::Result<()> {
         disk::write_durably(&self.folder.join(INVITE), invite.as_bytes())
     }
+}
+
+/// Removes what the attempts of an earlier worker left, their temporary folders too.
+fn empty_slots(home: &Path) -> io::Result<()> {
+    for slot in fs::read_dir(home.join("slots"))? {
+        remove_temporary_folder(&slot?.path().join(TEMPORARY_LINK));
+    }
+    empty(&home.join("slots"))
 }
 
 /// Removes whatever is at `path`, even where a unit has taken away the permission to.

@@ -1,8 +1,9 @@
 //! All that depends on the operating system. Without Linux's `/proc` and subreapers, as on macOS, a
 //! unit's processes are known only by their process group.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::path::PathBuf;
 
 use rustix::process::{Pid, Signal};
 
@@ -25,6 +26,15 @@ pub fn memory_mib() -> u64 {
 pub fn steady_ms() -> u64 {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     now.tv_sec as u64 * 1_000 + now.tv_nsec as u64 / 1_000_000
+}
+
+/// Makes all that was written to the file system of `path` durable.
+pub fn sync_file_system(path: &std::path::Path) -> std::io::Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::fs::syncfs(fs::File::open(path)?)?;
+    #[cfg(not(target_os = "linux"))]
+    rustix::fs::sync();
+    Ok(())
 }
 
 /// Changes with each boot.
@@ -53,7 +63,61 @@ pub fn parent(pid: u32) -> Option<u32> {
     str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
 }
 
-/// The processes below `root`, leaving out the trees of `spared`.
+/// What the order of stopping needs to know of a process.
+pub struct Process {
+    pub pid: u32,
+    pub parent: u32,
+    /// The short name that `ps` shows.
+    pub name: String,
+    pub arguments: Vec<String>,
+    pub handles_term: bool,
+    /// PyTorch gives each worker of a DataLoader handlers for BUS, SEGV and FPE. Python's `faulthandler`,
+    /// Go and Java handle those too, but also ILL.
+    pub has_handlers_of_a_data_loader: bool,
+}
+
+impl Process {
+    /// Gives nothing for a process that has ended.
+    pub fn read(pid: u32) -> Option<Process> {
+        let status = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into_owned();
+        let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        if field("State:")?.starts_with(['Z', 'X']) {
+            return None;
+        }
+        let handled = u64::from_str_radix(field("SigCgt:")?, 16).ok()?;
+        let handles = |signal: Signal| handled >> (signal.as_raw() - 1) & 1 == 1;
+        let command_line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+        Some(Process {
+            pid,
+            parent: field("PPid:")?.parse().ok()?,
+            name: field("Name:")?.to_owned(),
+            arguments: String::from_utf8_lossy(&command_line)
+                .split_terminator('\0')
+                .map(str::to_owned)
+                .collect(),
+            handles_term: handles(Signal::TERM),
+            has_handlers_of_a_data_loader: [Signal::BUS, Signal::SEGV, Signal::FPE].into_iter().all(handles)
+                && !handles(Signal::ILL),
+        })
+    }
+}
+
+/// Whether a process has not yet ended. One that only waits for its parent to collect it has.
+pub fn is_running(pid: u32) -> bool {
+    Process::read(pid).is_some()
+}
+
+/// The files that these processes have open for writing.
+pub fn files_open_for_writing(pids: &[u32]) -> HashSet<PathBuf> {
+    let descriptors =
+        pids.iter().filter_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).ok()).flatten().flatten();
+    // The permissions of a descriptor's link show how it was opened.
+    let is_for_writing =
+        |entry: &fs::DirEntry| entry.metadata().is_ok_and(|link| !link.permissions().readonly());
+    descriptors.filter(is_for_writing).filter_map(|entry| fs::read_link(entry.path()).ok()).collect()
+}
+
+/// The processes below `root`, leaving out the trees of `spared`. Each comes after its parent.
 pub fn descendants(root: u32, spared: &[u32]) -> Vec<u32> {
     let mut children = HashMap::<u32, Vec<u32>>::new();
     for (pid, parent) in

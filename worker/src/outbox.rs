@@ -4,14 +4,14 @@
 //! synced: after a power loss a spoilt file fails its hash, and the unit runs again, as it may before
 //! the pool has acknowledged it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use muster_proto::disk::{self, if_found};
-use muster_proto::files::Artifacts;
+use muster_proto::files::{Artifacts, Tree};
 use muster_proto::receipt::Outcome;
 use muster_proto::wire::{self, Pack, Report};
 use muster_proto::{Hash, Token, limits};
@@ -20,10 +20,12 @@ use crate::attempt::Trouble;
 use crate::locks::Pin;
 use crate::stopwatch::Stopwatch;
 use crate::transfer::Transfer;
-use crate::{Worker, home};
+use crate::{Worker, home, os};
 
 /// What one receipt may bring along in its own message.
 const ATTACHED_BYTES: usize = 128 << 10;
+/// More bulky files than this are made durable with one sync of the whole file system.
+const SYNCED_ONE_BY_ONE: usize = 64;
 const RECEIPT_FILE: &str = "receipt";
 
 /// Blobs on their way to the pool.
@@ -36,9 +38,11 @@ pub struct Parcel {
     /// What `attached` may still take.
     room: usize,
     /// Those that are files in `folder`, named by hash.
-    files: Vec<Hash>,
+    files: BTreeSet<Hash>,
     /// Until the receipt is confirmed, the pool may still order an earlier copy of these dropped.
     bulky: Vec<Pin>,
+    /// Bulky files that are in `folder` until they are durable.
+    bulky_drafts: BTreeMap<Hash, PathBuf>,
 }
 
 impl Parcel {
@@ -56,8 +60,9 @@ impl Parcel {
             has_folder: false,
             attached: BTreeMap::new(),
             room: 0,
-            files: Vec::new(),
+            files: BTreeSet::new(),
             bulky: Vec::new(),
+            bulky_drafts: BTreeMap::new(),
         }
     }
 
@@ -74,36 +79,106 @@ impl Parcel {
         if bytes.len() as u64 <= limits::SMALL_BLOB_BYTES && cost <= self.room {
             self.room -= cost;
             self.attached.insert(hash, bytes);
-        } else {
+        } else if !self.files.contains(&hash) {
             fs::write(self.place(hash)?, bytes)?;
-            self.files.push(hash);
+            self.files.insert(hash);
         }
         Ok(hash)
     }
 
     /// Takes a file that no process writes to any more, and returns its hash and size.
     pub fn add_file(&mut self, path: &Path) -> io::Result<(Hash, u64)> {
+        self.add(path, take)
+    }
+
+    /// The same, but the file also stays where it is.
+    pub fn add_link_to(&mut self, path: &Path) -> io::Result<(Hash, u64)> {
+        self.add(path, |from, to| transfer_unless_shared(from, to, |from, to| fs::hard_link(from, to)))
+    }
+
+    fn add(
+        &mut self,
+        path: &Path,
+        place: impl FnOnce(&Path, &Path) -> io::Result<()>,
+    ) -> io::Result<(Hash, u64)> {
         if path.metadata()?.len() <= limits::SMALL_BLOB_BYTES {
             let bytes = fs::read(path)?;
             let size = bytes.len() as u64;
             return Ok((self.add_bytes(bytes)?, size));
         }
         let (hash, size) = Hash::of_reader(fs::File::open(path)?)?;
-        take(path, &self.place(hash)?)?;
-        self.files.push(hash);
+        if !self.files.contains(&hash) {
+            place(path, &self.place(hash)?)?;
+            self.files.insert(hash);
+        }
         Ok((hash, size))
     }
 
-    /// Keeps a bulky file on this worker, durably, and returns its hash and size.
+    /// Gives a list of files the form that a receipt holds: a long one becomes a blob of its own.
+    pub fn add_list(&mut self, mut tree: Tree) -> io::Result<Artifacts> {
+        if tree.files.len() <= limits::INLINE_FILES {
+            tree.files.sort_by(|one, other| one.path.cmp(&other.path));
+            return Ok(Artifacts::Listed(tree.files));
+        }
+        let count = tree.files.len() as u64;
+        let size = tree.files.iter().map(|file| file.size).sum();
+        let bulky_size = tree.files.iter().filter(|file| file.bulky).map(|file| file.size).sum();
+        Ok(Artifacts::Stored { tree: self.add_bytes(tree.encode())?, count, size, bulky_size })
+    }
+
+    /// Takes a file that will stay on this worker, and returns its hash and size. Call [`Parcel::settle_bulky`] next.
     pub fn add_bulky(&mut self, worker: &Worker, path: &Path) -> io::Result<(Hash, u64)> {
         let (hash, size) = Hash::of_reader(fs::File::open(path)?)?;
         self.bulky.push(worker.cache.pins.pin(vec![hash]));
-        let (draft, place) = (self.place("bulky")?, worker.home.bulky(hash));
+        let draft = self.place(format!("bulky-{hash}"))?;
         take(path, &draft)?;
-        fs::File::open(&draft)?.sync_all()?;
-        fs::rename(draft, &place)?;
-        disk::sync_parent(&place)?;
+        self.bulky_drafts.insert(hash, draft);
         Ok((hash, size))
+    }
+
+    /// Makes the bulky files durable, and only then gives them their names.
+    pub fn settle_bulky(&mut self, worker: &Worker) -> io::Result<()> {
+        let drafts = std::mem::take(&mut self.bulky_drafts);
+        let Some(&any) = drafts.keys().next() else { return Ok(()) };
+        if drafts.len() > SYNCED_ONE_BY_ONE {
+            os::sync_file_system(&self.folder)?;
+        } else {
+            drafts.values().try_for_each(|draft| fs::File::open(draft)?.sync_all())?;
+        }
+        drafts.into_iter().try_for_each(|(hash, draft)| fs::rename(draft, worker.home.bulky(hash)))?;
+        disk::sync_parent(&worker.home.bulky(any))
+    }
+
+    fn read(&self, hash: Hash) -> io::Result<Vec<u8>> {
+        self.attached.get(&hash).cloned().map_or_else(|| fs::read(self.folder.join(hash.to_string())), Ok)
+    }
+
+    /// Turns the files of `list` that wait for their upload into bulky ones, except those in `spared`.
+    fn leave_on_worker(
+        &mut self,
+        worker: &Worker,
+        list: &Artifacts,
+        spared: &HashSet<Hash>,
+    ) -> io::Result<Artifacts> {
+        let mut tree = self.tree_of(list)?;
+        let mut left = HashSet::new();
+        for file in tree.files.iter_mut().filter(|file| !spared.contains(&file.sha256)) {
+            if self.files.remove(&file.sha256) {
+                self.add_bulky(worker, &self.folder.join(file.sha256.to_string()))?;
+                left.insert(file.sha256);
+            }
+            file.bulky |= left.contains(&file.sha256);
+        }
+        self.settle_bulky(worker)?;
+        self.add_list(tree)
+    }
+
+    fn tree_of(&self, list: &Artifacts) -> io::Result<Tree> {
+        list.tree(|hash| self.tree(hash))
+    }
+
+    fn tree(&self, hash: Hash) -> io::Result<Tree> {
+        Tree::decode(&self.read(hash)?).map_err(io::Error::other)
     }
 
     pub fn has_files(&self) -> bool {
@@ -111,8 +186,7 @@ impl Parcel {
     }
 
     pub fn upload(&self, transfer: &Transfer<'_>) -> Result<(), Trouble> {
-        // Equal files have one name.
-        let hashes: Vec<Hash> = self.files.iter().copied().collect::<BTreeSet<_>>().into_iter().collect();
+        let hashes: Vec<Hash> = self.files.iter().copied().collect();
         transfer.upload(&hashes, |hash| self.folder.join(hash.to_string()))
     }
 
@@ -135,7 +209,15 @@ impl Parcel {
 
 /// Moves a file, or copies it if another name could still change it.
 fn take(from: &Path, to: &Path) -> io::Result<()> {
-    if from.metadata()?.nlink() > 1 || fs::rename(from, to).is_err() {
+    transfer_unless_shared(from, to, |from, to| fs::rename(from, to))
+}
+
+fn transfer_unless_shared(
+    from: &Path,
+    to: &Path,
+    cheaply: impl FnOnce(&Path, &Path) -> io::Result<()>,
+) -> io::Result<()> {
+    if from.metadata()?.nlink() > 1 || cheaply(from, to).is_err() {
         if_found(fs::remove_file(to))?;
         fs::copy(from, to)?;
     }
@@ -188,10 +270,33 @@ impl Finished {
 
     /// Uploads its files. If they are lost, the receipt says that instead of naming them.
     pub fn upload(&mut self, transfer: &Transfer<'_>) {
-        match self.parcel.upload(transfer) {
+        let mut uploaded = self.parcel.upload(transfer);
+        // Files that were kept by default must not cost a unit its result.
+        if let Err(Trouble::Refused(refusal)) = &uploaded
+            && self.report.receipt.kept.files.count() > 0
+        {
+            let warning = format!("the files of its working folder stay on the worker: {}", refusal.message);
+            self.report.receipt.warnings.push(warning);
+            uploaded = self
+                .leave_kept_files(transfer.worker)
+                .map_err(Trouble::from)
+                .and_then(|()| self.parcel.upload(transfer));
+        }
+        match uploaded {
             Ok(()) | Err(Trouble::Stopped) => {}
             Err(trouble) => self.lose_files(&format!("its files could not be uploaded: {trouble}")),
         }
+    }
+
+    fn leave_kept_files(&mut self, worker: &Worker) -> io::Result<()> {
+        let receipt = &mut self.report.receipt;
+        let mut needed: HashSet<Hash> = receipt.records().collect();
+        needed.extend(self.parcel.tree_of(&receipt.files)?.stored_blobs());
+        if let Some(checkpoint) = receipt.checkpoint {
+            needed.extend(self.parcel.tree(checkpoint)?.stored_blobs());
+        }
+        receipt.kept.files = self.parcel.leave_on_worker(worker, &receipt.kept.files, &needed)?;
+        if self.is_saved { self.save() } else { Ok(()) }
     }
 
     pub fn lose_files(&mut self, why: &str) {
@@ -200,6 +305,7 @@ impl Finished {
             (Outcome::Fault, Some(why.to_owned()), Artifacts::default());
         (receipt.log, receipt.setup_log) = (None, None);
         (receipt.series, receipt.inputs, receipt.checkpoint) = (None, None, None);
+        receipt.kept = Default::default();
         self.parcel.files.clear();
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::fd::{BorrowedFd, RawFd};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 use muster_coordinator::home;
 use muster_proto::api::WorkerRow;
 use muster_proto::{Code, Refusal, disk};
+use rustix::io::FdFlags;
 
 use super::{Client, Refused};
 
@@ -37,6 +39,13 @@ pub fn restart(root: &Path) -> Result<(String, String), Refusal> {
 
 /// Several commands may do this at once. One pool gets the home's lock, and all then use it.
 pub fn start(root: &Path) -> Result<(String, String), Refusal> {
+    if crate::home_of_own_worker().is_some() {
+        return Err(Refusal::unavailable(
+            "this command runs inside a unit, whose pool has no coordinator on this machine just now",
+            "set MUSTER_SERVER and MUSTER_TOKEN in the command to reach a cluster; to add units to the job, \
+             write them to $MUSTER_OUT/next.yaml",
+        ));
+    }
     let log = root.join(LOG);
     let failed = |error: io::Error| {
         let message = format!("cannot start the local pool in {}: {error}", root.display());
@@ -74,9 +83,23 @@ fn spawn(root: &Path, log: &Path) -> io::Result<Child> {
     if log.metadata().is_ok_and(|found| found.len() > LOG_BYTES) {
         std::fs::rename(log, log.with_extension("log.old"))?;
     }
+    close_inherited_descriptors_on_exec()?;
     let mut command = Command::new(std::env::current_exe()?);
     command.args([COMMAND, "--json"]).env("MUSTER_HOME", root).stdin(Stdio::null()).stdout(Stdio::piped());
     command.stderr(File::options().create(true).append(true).open(log)?).spawn()
+}
+
+/// The pool outlives the shell that starts it. It must not keep that shell's pipes open, or its locks held.
+#[allow(unsafe_code)]
+fn close_inherited_descriptors_on_exec() -> io::Result<()> {
+    for entry in std::fs::read_dir("/dev/fd")? {
+        let number = entry?.file_name().to_str().and_then(|name| name.parse().ok());
+        if let Some(number) = number.filter(|&number: &RawFd| number > 2) {
+            // SAFETY: the descriptor is only flagged. If it has been closed meanwhile, that fails and does no harm.
+            rustix::io::fcntl_setfd(unsafe { BorrowedFd::borrow_raw(number) }, FdFlags::CLOEXEC).ok();
+        }
+    }
+    Ok(())
 }
 
 /// A new pool's first job must not be told that there is no worker.

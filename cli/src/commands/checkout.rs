@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use muster_proto::api::Recipe;
 use muster_proto::files::{InnerPath, to_json};
-use muster_proto::plan::{Command, template};
+use muster_proto::plan::{self, Command, template};
 use muster_proto::receipt::Input;
 use muster_proto::text::shell_word;
 use muster_proto::{Refusal, text};
@@ -98,7 +98,14 @@ fn environment(recipe: &Recipe, own: &Path) -> IndexMap<String, String> {
 }
 
 fn command(recipe: &Recipe, own: &Path, env: &mut IndexMap<String, String>) -> anyhow::Result<Vec<String>> {
-    let rendered = template::render(&recipe.spec.run, &recipe.params).map_err(anyhow::Error::msg)?;
+    let mut rendered = template::render(&recipe.spec.run, &recipe.params).map_err(anyhow::Error::msg)?;
+    if recipe.spec.strict {
+        plan::shell::make_strict(&mut rendered.argv, Some("bash"));
+    }
+    if let Some(pattern) = &recipe.spec.checkpoint {
+        let folder = plan::checkpoint_folder(pattern, &recipe.params).map_err(anyhow::Error::msg)?;
+        env.insert("MUSTER_CHECKPOINT".to_owned(), own.with_file_name(folder.as_str()).display().to_string());
+    }
     env.extend(rendered.env);
     let Some(launch) = &recipe.spec.wandb else { return Ok(rendered.argv) };
     let (config, json) = (own.join("wandb.yaml"), own.join("wandb.json"));

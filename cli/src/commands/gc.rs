@@ -73,7 +73,7 @@ fn losers(client: &Client, status: &JobStatus, args: &Args) -> Result<Vec<String
         };
         let metric =
             args.sort.clone().or(status.objective.clone().map(|it| it.metric)).ok_or_else(unranked)?;
-        let layout = Layout { by: Vec::new(), sort: args.sort.clone(), desc: args.desc };
+        let layout = Layout { sort: args.sort.clone(), desc: args.desc, ..Layout::default() };
         let ranked = Results::new(rows.clone(), &layout, status.objective.clone())?.rows;
         let scored = || {
             ranked.iter().filter(|row| row.metrics.get(&metric).is_some_and(|value| value.finite().is_some()))

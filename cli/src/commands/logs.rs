@@ -89,7 +89,7 @@ pub fn follow(client: &Client, job: JobId, unit: &str, setup: bool) -> anyhow::R
     let is_moving = || client.status(job).is_ok_and(|status| !status.at_rest());
     let mut log = Log { client, job, unit, attempt: None, setup };
     loop {
-        let printed = match (log.copy(&mut std::io::stdout(), &is_moving), log.attempt) {
+        let printed = match (log.copy(&mut show::Stdout, &is_moving), log.attempt) {
             // Its lease was given back before it started, and its number with it.
             (Err(error), Some(next))
                 if error.downcast_ref().is_some_and(|it: &Refusal| it.code == Code::NotFound) =>

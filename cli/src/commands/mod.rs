@@ -147,6 +147,12 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, global: &Global) -> Outcome {
+        if matches!(
+            self,
+            Command::Logs(_) | Command::Events(_) | Command::Ledger(_) | Command::Completions(_)
+        ) {
+            show::stdout::stop_when_reader_goes();
+        }
         match self {
             Command::Run(args) => run::run(global, &args),
             Command::Submit(args) => submit::run(global, &args),

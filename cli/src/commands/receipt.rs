@@ -1,6 +1,6 @@
 use muster_proto::api::StoredReceipt;
 use muster_proto::files::{Artifacts, File};
-use muster_proto::receipt::{GpuUse, Input};
+use muster_proto::receipt::{GpuUse, Input, Revision};
 use muster_proto::text;
 
 use super::{Unit, answer};
@@ -23,6 +23,8 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         client.get(&args.unit.route("receipt"), &[("attempt", args.attempt.map(|it| it.to_string()))])?;
     let files = stored.receipt.files.tree(|hash| client.tree(hash))?.files;
     stored.receipt.files = Artifacts::Listed(files.clone());
+    let kept = stored.receipt.kept.files.tree(|hash| client.tree(hash))?.files;
+    stored.receipt.kept.files = Artifacts::Listed(kept.clone());
     let mut value = serde_json::json!(stored);
     value["metrics"] = serde_json::json!(finite(&stored.receipt.metrics));
     answer(global, &value, || {
@@ -31,7 +33,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
             .inputs
             .map(|hash| anyhow::Ok(serde_json::from_slice(&client.blob(hash)?)?))
             .transpose()?;
-        for (label, text) in lines(&stored, &files, inputs.unwrap_or_default())
+        for (label, text) in lines(&stored, &files, &kept, inputs.unwrap_or_default())
             .into_iter()
             .filter(|(_, text)| !text.is_empty())
         {
@@ -41,7 +43,12 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     })
 }
 
-fn lines(stored: &StoredReceipt, files: &[File], inputs: Vec<Input>) -> Vec<(&'static str, String)> {
+fn lines(
+    stored: &StoredReceipt,
+    files: &[File],
+    kept: &[File],
+    inputs: Vec<Input>,
+) -> Vec<(&'static str, String)> {
     let receipt = &stored.receipt;
     let hash = |hash: Option<muster_proto::Hash>| hash.map(|hash| hash.to_string()).unwrap_or_default();
     let reused =
@@ -60,6 +67,7 @@ fn lines(stored: &StoredReceipt, files: &[File], inputs: Vec<Input>) -> Vec<(&'s
         ("command", receipt.command.iter().map(|word| text::shell_word(word)).collect::<Vec<_>>().join(" ")),
         ("parameters", show::pairs(&receipt.params)),
         ("snapshot", hash(receipt.snapshot)),
+        ("git", receipt.git.as_ref().map(describe_revision).unwrap_or_default()),
         (
             "inputs",
             receipt
@@ -83,7 +91,8 @@ fn lines(stored: &StoredReceipt, files: &[File], inputs: Vec<Input>) -> Vec<(&'s
     lines
         .extend(receipt.log.iter().map(|log| ("log", format!("{} ({})", log.sha256, text::bytes(log.size)))));
     lines.push(("checkpoint", hash(receipt.checkpoint)));
-    for file in files {
+    for (label, file) in files.iter().map(|file| ("file", file)).chain(kept.iter().map(|file| ("kept", file)))
+    {
         let place = if stored.dropped {
             ", dropped by gc"
         } else if file.bulky {
@@ -91,11 +100,15 @@ fn lines(stored: &StoredReceipt, files: &[File], inputs: Vec<Input>) -> Vec<(&'s
         } else {
             ""
         };
-        lines.push(("file", format!("{} {} ({}{place})", file.sha256, file.path, text::bytes(file.size))));
+        lines.push((label, format!("{} {} ({}{place})", file.sha256, file.path, text::bytes(file.size))));
     }
     lines.push(("uncollected", receipt.uncollected.join(", ")));
     lines.extend(receipt.warnings.iter().map(|warning| ("warning", warning.clone())));
     lines
+}
+
+fn describe_revision(Revision { commit, dirty }: &Revision) -> String {
+    format!("{commit}, {}", if *dirty { "dirty: with changes that were not committed" } else { "clean" })
 }
 
 fn describe(gpu: &GpuUse) -> String {

@@ -9,6 +9,7 @@ use crate::{Global, Outcome, Verdict};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   muster results last --sort loss
+  muster results last --columns 'eval*,loss'
   muster results last --by lr,width --sort accuracy --desc --format markdown")]
 pub struct Args {
     #[command(flatten)]
@@ -37,6 +38,7 @@ pub fn run(global: &Global, args: Args) -> Outcome {
     let counted = if args.layout.by.is_empty() { "" } else { "; only cells that are done count" };
     let partial =
         is_partial.then(|| format!("{} is {} ({}){counted}", status.job, status.state, status.counts));
-    show::notes(results.caveat().iter().chain(&partial));
+    let hidden = results.note_on_hidden_metrics(status.job, format, !args.layout.by.is_empty());
+    show::notes(hidden.iter().chain(&results.caveat()).chain(&partial));
     Ok(Verdict::Good)
 }

@@ -81,14 +81,15 @@ fn print_results(client: &Client, status: &JobStatus, layout: &Layout) -> anyhow
         return Ok(say!("`muster results {job}` prints its {} rows", status.counts.total())?);
     }
     let rows: Vec<UnitRow> = client.get(&format!("/jobs/{job}/units"), &[])?;
-    // The job has run, so a metric that `--sort` mistyped must not hide its results.
+    // The job has run, so a metric that `--sort` or `--columns` mistyped must not hide its results.
     let results = Results::new(rows.clone(), layout, status.objective.clone()).or_else(|refusal| {
         show::notes([&refusal.to_string()]);
-        Results::new(rows, &Layout { sort: None, ..layout.clone() }, None)
+        Results::new(rows, &Layout { sort: None, columns: Vec::new(), ..layout.clone() }, None)
     })?;
     let by = Some(layout.by.clone()).filter(|by| !by.is_empty()).or_else(|| results.keys_but_seed());
     let has_cells = results.has_metrics() || (results.rows.len() > 1 && status.state == JobState::Done);
-    if has_cells && layout.by.is_empty() && (by.is_none() || results.rows.len() <= ROWS_SHOWN) {
+    let shows_cells = has_cells && layout.by.is_empty() && (by.is_none() || results.rows.len() <= ROWS_SHOWN);
+    if shows_cells {
         results.print_cells(Format::Table, ROWS_SHOWN)?;
         say!()?;
     }
@@ -103,11 +104,6 @@ fn print_results(client: &Client, status: &JobStatus, layout: &Layout) -> anyhow
     if has_cells && results.rows.len() > ROWS_SHOWN {
         say!("`muster results {job}` prints all {} rows", results.rows.len())?;
     }
-    if !results.has_metrics() && results.rows.len() > 1 && status.state == JobState::Done {
-        tell!(
-            "note: no metrics; a unit reports one by printing `METRIC name=1.5`, and `muster logs {job} {}` shows its output",
-            results.rows[0].id
-        );
-    }
+    show::notes(&results.note_on_hidden_metrics(job, Format::Table, !shows_cells));
     Ok(())
 }

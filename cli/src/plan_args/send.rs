@@ -4,8 +4,9 @@ use muster_proto::api::{Changed, PoolInfo, Submission};
 use muster_proto::files::to_json;
 use muster_proto::plan::{self, Outline, Plan};
 use muster_proto::receipt::Revision;
-use muster_proto::wire::Shell;
+use muster_proto::wire::{SHELL_LIMITS, Shell};
 use muster_proto::{Hash, Refusal, features, limits, text};
+use muster_worker::keeper::ShellLimits;
 
 use crate::client::Client;
 use crate::git::Git;
@@ -18,11 +19,16 @@ pub struct Prepared {
     pub snapshot: Option<Snapshot>,
 }
 
-/// The environment that a local pool's units see.
+/// The environment, the umask and the limits that a local pool's units get.
 pub fn shell(client: &Client) -> Option<Shell> {
+    if !client.is_local() {
+        return None;
+    }
     let variables =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    client.is_local().then(|| variables.filter(|(name, _)| !plan::is_pool_variable(name)).collect())
+    let mut shell: Shell = variables.filter(|(name, _)| !plan::is_pool_variable(name)).collect();
+    shell.insert(SHELL_LIMITS.to_owned(), ShellLimits::own().encode());
+    Some(shell)
 }
 
 pub fn check_secrets<'a>(

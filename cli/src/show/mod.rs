@@ -1,10 +1,12 @@
 //! Output for people. Users' text stays text: it cannot move the cursor, start a formula or become markup.
 
 pub mod campaign;
+mod columns;
 pub mod job;
 pub mod log;
 pub mod results;
 pub mod stats;
+pub mod stdout;
 pub mod study;
 mod table;
 
@@ -12,6 +14,7 @@ use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 
+pub use stdout::Stdout;
 pub use table::{Format, Table, for_markdown, for_spreadsheet};
 
 /// `text` with its control characters spelt out.
@@ -24,7 +27,7 @@ pub fn plain(text: &str) -> String {
 }
 
 pub fn json(value: &impl Serialize) -> io::Result<()> {
-    let mut out = io::BufWriter::new(io::stdout().lock());
+    let mut out = io::BufWriter::new(Stdout);
     match io::stdout().is_terminal() {
         true => serde_json::to_writer_pretty(&mut out, value)?,
         false => serde_json::to_writer(&mut out, value)?,

@@ -7,12 +7,12 @@ use indexmap::{IndexMap, IndexSet};
 use muster_proto::api::{UnitRow, UnitState};
 use muster_proto::plan::{Goal, Objective, Params};
 use muster_proto::receipt::{Metric, Metrics};
-use muster_proto::{Hash, Refusal, text};
+use muster_proto::{Hash, JobId, Refusal, text};
 use serde::Serialize;
 use serde_json::json;
 
 use super::stats::Spread;
-use super::{Format, Table, number};
+use super::{Format, Table, columns, number};
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Results")]
@@ -26,7 +26,17 @@ pub struct Layout {
     /// Highest first
     #[arg(long, requires = "sort")]
     pub desc: bool,
+    /// Show these metrics in the table; `*` stands for any text [default: those that matter most]
+    #[arg(long, value_delimiter = ',', value_name = "METRIC,…")]
+    pub columns: Vec<String>,
+    /// Show every metric in the table
+    #[arg(long, conflicts_with = "columns")]
+    pub all_metrics: bool,
 }
+
+/// The metrics that fit a screen in a table of cells, and in one of groups, where each takes three columns.
+const METRICS_OF_CELLS: usize = 5;
+const METRICS_OF_GROUPS: usize = 3;
 
 pub struct Results {
     pub rows: Vec<UnitRow>,
@@ -35,6 +45,8 @@ pub struct Results {
     /// Every snapshot that made a row. More than one means that the code was changed by a retry.
     codes: IndexSet<Option<Hash>>,
     order: Option<Objective>,
+    /// Whether the user has said which metrics to show.
+    has_chosen_metrics: bool,
 }
 
 #[derive(Serialize)]
@@ -66,6 +78,12 @@ fn compare(goal: Goal, one: Option<f64>, other: Option<f64>) -> Ordering {
     }
 }
 
+/// Whether `name` matches a pattern in which each `*` stands for any text.
+fn matches_stars(pattern: &str, name: &str) -> bool {
+    let glob = pattern.split('*').map(globset::escape).collect::<Vec<_>>().join("*");
+    globset::Glob::new(&glob).is_ok_and(|glob| glob.compile_matcher().is_match(name))
+}
+
 fn short(code: &Option<Hash>) -> String {
     code.map_or("none".to_owned(), |hash| format!("{hash:.8}"))
 }
@@ -89,7 +107,7 @@ impl Results {
             .into_iter()
             .cloned()
             .collect();
-        let metrics: IndexSet<String> = rows
+        let mut metrics: IndexSet<String> = rows
             .iter()
             .flat_map(|row| row.metrics.keys())
             .collect::<IndexSet<_>>()
@@ -110,6 +128,18 @@ impl Results {
         {
             return Err(unknown(metric, "metric", &metrics));
         }
+        if !layout.columns.is_empty() && !metrics.is_empty() {
+            let mut chosen = IndexSet::new();
+            for pattern in &layout.columns {
+                let matching: Vec<&String> =
+                    metrics.iter().filter(|name| matches_stars(pattern, name)).collect();
+                if matching.is_empty() {
+                    return Err(unknown(pattern, "metric", &metrics));
+                }
+                chosen.extend(matching.into_iter().cloned());
+            }
+            metrics = chosen;
+        }
         let goal = if layout.desc { Goal::Maximize } else { Goal::Minimize };
         let order = layout.sort.clone().map(|metric| Objective { metric, goal }).or(objective);
         let codes = rows.iter().map(|row| row.snapshot).collect();
@@ -123,7 +153,30 @@ impl Results {
                 (a.is_none(), a_is_partial).cmp(&(b.is_none(), b_is_partial)).then(compare(*goal, a, b))
             });
         }
-        Ok(Results { rows, keys, metrics, codes, order })
+        let has_chosen_metrics = layout.all_metrics || !layout.columns.is_empty();
+        Ok(Results { rows, keys, metrics, codes, order, has_chosen_metrics })
+    }
+
+    /// The metrics that a table shows. Only a table for a screen leaves some out by itself.
+    fn shown_metrics(&self, format: Format, is_grouped: bool) -> IndexSet<String> {
+        if format != Format::Table || self.has_chosen_metrics {
+            return self.metrics.clone();
+        }
+        let most = if is_grouped { METRICS_OF_GROUPS } else { METRICS_OF_CELLS };
+        columns::choose(&self.metrics, &self.rows, self.order.as_ref().map(|order| &order.metric), most)
+    }
+
+    /// Says how to see the metrics that a table has left out.
+    pub fn note_on_hidden_metrics(&self, job: JobId, format: Format, is_grouped: bool) -> Option<String> {
+        let shown = self.shown_metrics(format, is_grouped);
+        let hidden: Vec<&String> = self.metrics.difference(&shown).collect();
+        (!hidden.is_empty()).then(|| {
+            format!(
+                "{} not shown ({}); `muster results {job} --all-metrics` shows all, and --columns chooses",
+                text::count(hidden.len(), "more metric"),
+                text::some_of(&hidden, 3)
+            )
+        })
     }
 
     pub fn has_metrics(&self) -> bool {
@@ -161,14 +214,15 @@ impl Results {
             if clashes { format!("{kind}:{name}") } else { name.clone() }
         };
         let keys = self.keys.iter().map(|key| heading("param", key, is_own(key)));
+        let shown = self.shown_metrics(format, false);
         let metrics =
-            self.metrics.iter().map(|name| heading("metric", name, is_own(name) || self.keys.contains(name)));
+            shown.iter().map(|name| heading("metric", name, is_own(name) || self.keys.contains(name)));
         let last = ["state"].into_iter().chain(has_code.then_some("code")).map(str::to_owned);
         let mut table = Table::new(["unit".to_owned()].into_iter().chain(keys).chain(metrics).chain(last));
         let exact = self.blurred_metric();
         for row in self.rows.iter().take(most) {
             let params = self.keys.iter().map(|key| row.params.get(key).cloned().unwrap_or_default());
-            let metrics = self.metrics.iter().map(|name| match row.metrics.get(name) {
+            let metrics = shown.iter().map(|name| match row.metrics.get(name) {
                 None => String::new(),
                 Some(value) if Some(name) == exact => value.to_string(),
                 Some(value) => Self::value(format, value.0),
@@ -223,8 +277,8 @@ impl Results {
         }
         let (has_unit, has_code) =
             (groups.iter().any(|group| group.unit != groups[0].unit), self.codes.len() > 1);
-        let shown: Vec<&String> = self
-            .metrics
+        let metrics = self.shown_metrics(format, true);
+        let shown: Vec<&String> = metrics
             .iter()
             .filter(|name| groups.iter().any(|it| it.metrics.contains_key(name.as_str())))
             .collect();

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use comfy_table::presets;
 
-use super::plain;
+use super::{Stdout, plain};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -41,7 +41,7 @@ impl Table {
     }
 
     pub fn print_as(&self, format: Format) -> io::Result<()> {
-        let mut out = io::BufWriter::new(io::stdout().lock());
+        let mut out = io::BufWriter::new(Stdout);
         let lines = || std::iter::once(&self.header).chain(&self.rows);
         if format == Format::Csv {
             let mut writer = csv::Writer::from_writer(Vec::new());

@@ -1,27 +1,36 @@
-//! What an attempt has made: artifacts, metrics, its log, and why it failed.
+//! What an attempt has made: its log, its checkpoint and its artifacts.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use muster_proto::files::{Artifacts, File, InnerPath, Tree};
-use muster_proto::plan::document::{self, Value};
+use muster_proto::files::{File, InnerPath, Tree};
 use muster_proto::plan::globs;
-use muster_proto::receipt::{Log, Metric, Metrics, Outcome};
-use muster_proto::role::last_object;
-use muster_proto::{limits, log, text};
+use muster_proto::receipt::{Log, Outcome};
+use muster_proto::wire::Stop;
+use muster_proto::{Hash, limits, log, text};
 
-use super::workspace::{CHECKPOINT, OUT, WORK, is_executable, list};
-use super::{Attempt, Trouble, checkpoint};
-use crate::keeper::{Ended, is_metric_name};
+use super::kept::add_links;
+use super::listing::{Listing, is_executable, list};
+use super::workspace::{OUT, SERIES, WORK};
+use super::{Attempt, Trouble, WorkingCopy};
+use crate::keeper::Ended;
 
 /// How much of a log's end is searched for the cause of a failure, and for a score.
 const TAIL_BYTES: u64 = 32 << 10;
-const METRICS_FILE_BYTES: u64 = 1 << 20;
 
-type Found = BTreeMap<InnerPath, (PathBuf, fs::Metadata)>;
+/// A file that is to be stored, where the unit has left it.
+#[derive(Clone)]
+pub struct Source {
+    pub place: PathBuf,
+    pub metadata: fs::Metadata,
+}
+
+/// Files by the names under which they will be stored.
+pub type Found = BTreeMap<InnerPath, Source>;
 
 impl Attempt<'_> {
     pub(super) fn disk_is_full(&self) -> bool {
@@ -49,80 +58,58 @@ impl Attempt<'_> {
         Ok(Some(Log { sha256, size, cut }))
     }
 
-    pub(super) fn collect(&mut self, ended: &Ended) -> Result<(), Trouble> {
+    pub(super) fn collect(&mut self, ended: &mut Ended, copy: &WorkingCopy) -> Result<(), Trouble> {
         if ended.log_bytes > 0 {
             self.receipt.log = self.store_log(&self.scratch("log"))?;
         }
         if ended.has_series {
-            self.receipt.series = Some(self.parcel.add_file(&self.scratch("series"))?.0);
+            self.receipt.series = Some(self.parcel.add_file(&self.scratch(SERIES))?.0);
         }
-        if self.receipt.outcome != Outcome::Succeeded
-            && self.task.control.stopped() != Some(muster_proto::wire::Stop::Outranked)
-        {
-            let folder = self.folder.join(CHECKPOINT);
-            match checkpoint::unfit(&folder, &self.task.secrets)? {
-                Some(why) => self.receipt.warnings.push(why),
-                None => self.receipt.checkpoint = checkpoint::pack(&folder, &mut self.parcel)?,
-            }
+        let is_last_attempt = self.receipt.outcome == Outcome::Succeeded
+            || self.task.control.stopped() == Some(Stop::Outranked);
+        if !is_last_attempt {
+            self.pack_checkpoint()?;
         }
-        // Another attempt will make them.
+        // Another attempt will make the files.
         if matches!(self.receipt.outcome, Outcome::HandedBack | Outcome::Fault) {
+            self.complete_metrics(ended, None);
             return Ok(());
         }
-        let found = self.find_artifacts()?;
-        if found.len() > limits::FILES {
-            return Err(Trouble::Unit(format!(
-                "it made {} files, and the limit is {}: archive them",
-                found.len(),
-                limits::FILES
-            )));
+        let artifacts = self.find_artifacts(is_last_attempt)?;
+        let changes =
+            self.grant.keep_bytes.map(|upload_bytes| (self.find_changes(copy, &artifacts), upload_bytes));
+        let artifacts = self.make_fit_to_leave(artifacts)?;
+        let metrics_file = artifacts.iter().find(|(name, _)| name.as_str() == "metrics.json");
+        self.complete_metrics(ended, metrics_file.map(|(_, source)| source.place.as_path()));
+        self.store_artifacts(artifacts)?;
+        if let Some((changes, upload_bytes)) = changes {
+            match changes.and_then(|changes| self.keep_changes(changes, upload_bytes)) {
+                Ok(kept) => self.receipt.kept = kept,
+                Err(trouble) => self
+                    .receipt
+                    .warnings
+                    .push(format!("the files of its working folder were not kept: {trouble}")),
+            }
         }
-        let found = self.make_fit_to_leave(found)?;
-        if let Some((path, _)) =
-            found.iter().find(|(name, _)| name.as_str() == "metrics.json").map(|(_, found)| found)
-        {
-            self.receipt.warnings.extend(read_metrics(path, &mut self.receipt.metrics).err());
-        }
-        if let Some(name) =
-            self.grant.spec.score_as.as_ref().filter(|name| !self.receipt.metrics.contains_key(*name))
-        {
-            // Python writes these, and JSON has none of them.
-            let tail = String::from_utf8_lossy(&self.log_tail(ended.log_bytes)).into_owned();
-            let tail =
-                ["NaN", "-Infinity", "Infinity"].iter().fold(tail, |tail, it| tail.replace(it, "null"));
-            let score =
-                last_object(tail.as_bytes()).and_then(|said| said.get("score").or(said.get(name))?.as_f64());
-            self.receipt.metrics.extend(score.map(|score| (name.clone(), Metric(score))));
-        }
-        self.receipt.files = self.store(found)?;
         Ok(())
     }
 
-    /// All of `$MUSTER_OUT`, and what `outputs` and `bulky` name in the working folder.
-    fn find_artifacts(&mut self) -> Result<Found, Trouble> {
-        let (out, work, grant) = (self.folder.join(OUT), self.folder.join(WORK), self.grant);
-        let (made, left) = (list(&out)?, list(&work)?);
-        let mut found: Found =
-            made.files.into_iter().map(|(name, it)| (name.clone(), (out.join(name), it))).collect();
-        let patterns = [&grant.spec.outputs[..], &grant.spec.bulky[..]].concat();
-        if left.files.is_empty() && patterns.is_empty() && made.others.is_empty() {
-            return Ok(found);
-        }
-        let named = globs(&patterns, &grant.params).map_err(Trouble::Unit)?;
-        let submitted: HashSet<&InnerPath> = self.snapshot.files.iter().map(|file| &file.path).collect();
-        let (mut skipped, mut uncollected) = (made.others, Vec::new());
-        skipped.extend(left.others.into_iter().filter(|name| named.is_match(name)));
-        for (name, metadata) in left.files {
-            match named.is_match(&name) {
-                true if found.contains_key(&name) => {
-                    self.receipt.warnings.push(format!("{name} is taken from $MUSTER_OUT only"))
+    /// All of `$MUSTER_OUT`, and what the unit's fields name in the working folder.
+    fn find_artifacts(&mut self, is_last_attempt: bool) -> Result<Found, Trouble> {
+        let out = self.folder.join(OUT);
+        let Listing { files, links, others: mut skipped, .. } = list(&out)?;
+        skipped.extend(links.iter().map(|(name, _)| name.to_string()));
+        let in_out =
+            |(name, metadata): (InnerPath, _)| (name.clone(), Source { place: out.join(name), metadata });
+        let mut found: Found = files.into_iter().map(in_out).collect();
+        for (name, source) in self.find_named(is_last_attempt, &mut skipped)? {
+            match found.entry(name) {
+                Entry::Occupied(taken) => {
+                    self.receipt.warnings.push(format!("{} is taken from $MUSTER_OUT only", taken.key()))
                 }
-                true => drop(found.insert(name.clone(), (work.join(name), metadata))),
-                false if submitted.contains(&name) || is_litter(name.as_str()) => {}
-                false => uncollected.push(name.to_string()),
+                Entry::Vacant(free) => _ = free.insert(source),
             }
         }
-        self.receipt.uncollected = uncollected.into_iter().take(10).collect();
         self.receipt.warnings.truncate(10);
         if !skipped.is_empty() {
             let names = text::some_of(&skipped, 3);
@@ -130,85 +117,127 @@ impl Attempt<'_> {
                 .warnings
                 .push(format!("only regular files with UTF-8 names are artifacts, so not {names}"));
         }
-        for pattern in grant.spec.outputs.iter().filter(|_| self.receipt.outcome == Outcome::Succeeded) {
-            let one = globs(std::slice::from_ref(pattern), &grant.params).map_err(Trouble::Unit)?;
+        for pattern in self.grant.spec.outputs.iter().filter(|_| self.receipt.outcome == Outcome::Succeeded) {
+            let one = globs(std::slice::from_ref(pattern), &self.grant.params).map_err(Trouble::Unit)?;
             if !found.keys().any(|name| one.is_match(name)) {
                 self.receipt.warnings.push(format!("`{pattern}` in `outputs` matched no file"));
             }
         }
+        if found.len() > limits::FILES {
+            let message =
+                format!("it made {} files, and the limit is {}: archive them", found.len(), limits::FILES);
+            return Err(Trouble::Unit(message));
+        }
+        Ok(found)
+    }
+
+    /// The files of the working folder that `outputs`, `bulky` and, at the end, `checkpoint` name.
+    fn find_named(&mut self, is_last_attempt: bool, skipped: &mut Vec<String>) -> Result<Found, Trouble> {
+        let spec = &self.grant.spec;
+        let patterns = [&spec.outputs[..], &spec.bulky[..]].concat();
+        let wants_the_rest = self.grant.keep_bytes.is_some() || spec.no_outputs;
+        if patterns.is_empty() && spec.checkpoint.is_none() && wants_the_rest {
+            return Ok(Found::new());
+        }
+        let work = self.folder.join(WORK);
+        let left = list(&work)?;
+        let named = globs(&patterns, &self.grant.params).map_err(Trouble::Unit)?;
+        let is_in_checkpoint = |name: &InnerPath| {
+            self.checkpoint
+                .named
+                .as_ref()
+                .is_some_and(|folder| name.parents().any(|it| it == folder.as_str()))
+        };
+        let submitted: HashSet<&InnerPath> = self.snapshot.files.iter().map(|file| &file.path).collect();
+        let mut found = Found::new();
+        let mut uncollected = Vec::new();
+        for (name, metadata) in left.files {
+            if named.is_match(&name) || (is_last_attempt && is_in_checkpoint(&name)) {
+                found.insert(name.clone(), Source { place: work.join(name), metadata });
+            } else if !(wants_the_rest
+                || submitted.contains(&name)
+                || is_in_checkpoint(&name)
+                || is_litter(name.as_str()))
+            {
+                uncollected.push(name.to_string());
+            }
+        }
+        let links = || left.links.iter().map(|(name, _)| name);
+        add_links(&mut found, &work, links().filter(|name| is_last_attempt && is_in_checkpoint(name)));
+        let others =
+            links().filter(|name| !found.contains_key(name)).map(InnerPath::to_string).chain(left.others);
+        skipped.extend(others.filter(|name| named.is_match(name)));
+        if let Some(folder) =
+            self.checkpoint.named.as_ref().filter(|_| self.receipt.outcome == Outcome::Succeeded)
+            && !found.keys().any(is_in_checkpoint)
+        {
+            let warning = format!(
+                "it wrote nothing to `checkpoint: {folder}`; name the folder in which the script saves"
+            );
+            self.receipt.warnings.push(warning);
+        }
+        self.receipt.uncollected = uncollected.into_iter().take(10).collect();
         Ok(found)
     }
 
     /// Makes each file readable, and masks the secrets in it and in its name.
-    fn make_fit_to_leave(&mut self, found: Found) -> Result<Found, Trouble> {
-        let (secrets, mut fit, mut masked) = (&self.task.secrets, Found::new(), Vec::new());
-        for (path, (source, metadata)) in found {
-            if metadata.permissions().mode() & 0o400 == 0 {
-                fs::set_permissions(&source, fs::Permissions::from_mode(0o600))?;
+    pub(super) fn make_fit_to_leave(&mut self, found: Found) -> Result<Found, Trouble> {
+        let secrets = &self.task.secrets;
+        let mut fit = Found::new();
+        let mut masked = Vec::new();
+        for (path, source) in found {
+            if source.metadata.permissions().mode() & 0o400 == 0 {
+                fs::set_permissions(&source.place, fs::Permissions::from_mode(0o600))?;
             }
             let name: InnerPath = secrets.mask(path.as_str()).parse().map_err(Trouble::Unit)?;
-            masked.extend((secrets.mask_file(&source)? || name != path).then(|| name.to_string()));
-            if fit.insert(name, (source, metadata)).is_some() {
+            if secrets.mask_file(&source.place)? || name != path {
+                masked.push(name.to_string());
+            }
+            if fit.insert(name, source).is_some() {
                 return Err(Trouble::Unit("the names of two artifacts differ only in a secret".to_owned()));
             }
         }
-        let warning = format!("a secret was overwritten with `*` in {}", text::some_of(&masked, 3));
-        self.receipt.warnings.extend((!masked.is_empty()).then_some(warning));
+        if !masked.is_empty() {
+            self.receipt
+                .warnings
+                .push(format!("a secret was overwritten with `*` in {}", text::some_of(&masked, 3)));
+        }
         Ok(fit)
     }
 
-    fn store(&mut self, found: Found) -> Result<Artifacts, Trouble> {
-        let bulky = (!found.is_empty())
-            .then(|| globs(&self.grant.spec.bulky, &self.grant.params))
-            .transpose()
-            .map_err(Trouble::Unit)?;
+    fn store_artifacts(&mut self, found: Found) -> Result<(), Trouble> {
+        if !found.is_empty() {
+            let bulky = globs(&self.grant.spec.bulky, &self.grant.params).map_err(Trouble::Unit)?;
+            let tree = self.store(found, |path| bulky.is_match(path))?;
+            self.receipt.files = self.parcel.add_list(tree)?;
+        }
+        Ok(())
+    }
+
+    /// Moves the files into the parcel, or among the worker's bulky files, and lists them.
+    pub(super) fn store(
+        &mut self,
+        found: impl IntoIterator<Item = (InnerPath, Source)>,
+        is_bulky: impl Fn(&InnerPath) -> bool,
+    ) -> Result<Tree, Trouble> {
         let mut tree = Tree::default();
-        for (path, (source, metadata)) in found {
-            let bulky = bulky.as_ref().is_some_and(|globs| globs.is_match(&path));
-            let (sha256, size) = if bulky {
-                self.parcel.add_bulky(&self.worker, &source)?
-            } else {
-                self.parcel.add_file(&source)?
+        // A file can have several names, and can be moved only once.
+        let mut stored = HashMap::<PathBuf, (Hash, u64, bool)>::new();
+        for (path, Source { place, metadata }) in found {
+            let (sha256, size, bulky) = match stored.get(&place) {
+                Some(&known) => known,
+                None if is_bulky(&path) => {
+                    self.parcel.add_bulky(&self.worker, &place).map(|it| (it.0, it.1, true))?
+                }
+                None => self.parcel.add_file(&place).map(|it| (it.0, it.1, false))?,
             };
+            stored.insert(place, (sha256, size, bulky));
             tree.files.push(File { path, sha256, size, executable: is_executable(&metadata), bulky });
         }
+        self.parcel.settle_bulky(&self.worker)?;
         tree.check().map_err(|why| Trouble::Unit(format!("its artifacts clash: {why}")))?;
-        if tree.files.len() <= limits::INLINE_FILES {
-            return Ok(Artifacts::Listed(tree.files));
-        }
-        let size_of =
-            |all: bool| tree.files.iter().filter(|file| all || file.bulky).map(|file| file.size).sum();
-        let (count, size, bulky_size) = (tree.files.len() as u64, size_of(true), size_of(false));
-        Ok(Artifacts::Stored { tree: self.parcel.add_bytes(tree.encode())?, count, size, bulky_size })
+        Ok(tree)
     }
-}
-
-/// Adds the numbers in `metrics.json`, nested ones under dotted names. It is read as a plan is,
-/// because Python writes `NaN`, which JSON does not have.
-pub fn read_metrics(path: &Path, metrics: &mut Metrics) -> Result<(), String> {
-    let bytes =
-        path.metadata().is_ok_and(|it| it.len() <= METRICS_FILE_BYTES).then(|| fs::read(path).ok()).flatten();
-    let root =
-        bytes.and_then(|bytes| document::parse(&bytes, false).ok()).filter(|root| root.fields().is_ok());
-    let root = root.ok_or("metrics.json was not read: it must be one JSON object of up to 1 MiB")?;
-    let mut pending = vec![(String::new(), &root)];
-    while let Some((name, node)) = pending.pop() {
-        match &node.value {
-            Value::Map(fields) => {
-                let dot = if name.is_empty() { "" } else { "." };
-                pending.extend(
-                    fields.iter().rev().map(|field| (format!("{name}{dot}{}", field.key), &field.node)),
-                );
-            }
-            Value::Text { text, quoted: false }
-                if is_metric_name(&name) && metrics.len() < limits::METRICS =>
-            {
-                metrics.extend(text.parse().ok().map(|value| (name, Metric(value))));
-            }
-            _ => {}
-        }
-    }
-    Ok(())
 }
 
 /// What tools leave in any folder in which they run.

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use muster_proto::files::to_json;
 use muster_proto::limits;
-use muster_proto::plan::{is_pool_variable, template};
+use muster_proto::plan::{is_pool_variable, shell, template};
 
-use super::workspace::{CHECKPOINT, IN, OUT, WORK};
+use super::workspace::{IN, OUT, WORK};
 use super::{Attempt, Trouble};
 use crate::keeper::Run;
 
@@ -80,6 +80,7 @@ impl Attempt<'_> {
         }
         if let Some(env) = env_folder {
             run.enter(env);
+            run.set("MUSTER_SETUP_CODE", text(&env.with_file_name(super::setup::CODE)));
             // Units share the environment, so `uv run` must not change it.
             run.set_default("UV_NO_SYNC", 1);
         }
@@ -87,14 +88,12 @@ impl Attempt<'_> {
         let rendered = template::render(&spec.run, &grant.params).map_err(Trouble::Unit)?;
         run.env.extend(rendered.env);
         run.argv = match &spec.wandb {
-            Some(launch) => {
-                std::fs::create_dir_all(self.scratch("hook"))?;
-                std::fs::write(self.scratch("hook/sitecustomize.py"), include_str!("wandb_hook.py"))?;
-                run.prepend("PYTHONPATH", &self.scratch("hook"));
-                self.launch_as_agent(launch, &rendered.argv, &mut run)?
-            }
+            Some(launch) => self.launch_as_agent(launch, &rendered.argv, &mut run)?,
             None => rendered.argv,
         };
+        if spec.strict {
+            shell::make_strict(&mut run.argv, bash());
+        }
         // A receipt that does not fit a message could never be delivered.
         if to_json(&run.argv).len() > 2 * limits::UNIT_BYTES {
             return Err(Trouble::Unit(
@@ -105,14 +104,14 @@ impl Attempt<'_> {
         if let Some(role) = &spec.role {
             (self.receipt.command, run.argv) = (role.shown_command(), self.launch_role(role)?);
         }
+        self.prepare_python(&mut run);
         if let Some(activate) = grant.setup.as_ref().and_then(|setup| setup.activate.as_ref()) {
             run.argv.splice(..0, activation(activate));
         }
         run.timeout_ms = spec.timeout_ms;
         run.memory_mib = Some(spec.ask.memory_mib).filter(|&limit| limit > 0);
-        run.series = Some(self.scratch("series"));
-        run.patterns = spec.metrics.clone().into_iter().collect();
-        run.rungs = spec.stop_early.as_ref().map(|rule| (rule.metric.clone(), rule.rungs.clone()));
+        self.prepare_metrics(&mut run);
+        self.give_temporary_folder(&mut run);
         Ok(run)
     }
 
@@ -126,8 +125,11 @@ impl Attempt<'_> {
             let attempt = trace.attempt(grant.job, &grant.unit, grant.attempt);
             run.set("TRACEPARENT", trace.traceparent(trace.child(attempt, "execute")));
         }
-        for (name, folder) in [("MUSTER_OUT", OUT), ("MUSTER_IN", IN), ("MUSTER_CHECKPOINT", CHECKPOINT)] {
-            run.set(name, text(&self.folder.join(folder)));
+        run.set("MUSTER_OUT", text(&self.folder.join(OUT)));
+        run.set("MUSTER_IN", text(&self.folder.join(IN)));
+        run.set("MUSTER_CHECKPOINT", text(&self.checkpoint.folder));
+        if grant.checkpoint.is_some() {
+            run.set("MUSTER_RESUMED", 1);
         }
         if grant.has_inputs {
             run.set("MUSTER_INPUTS", text(&self.scratch("inputs.json")));
@@ -139,11 +141,15 @@ impl Attempt<'_> {
     }
 }
 
+fn bash() -> Option<&'static str> {
+    ["/bin/bash", "/usr/bin/bash"].into_iter().find(|path| Path::new(path).exists())
+}
+
 /// The words that run `activate`, a script's path or lines of shell, and then the words after them.
 /// It runs in a function, because conda's scripts would take the command's words as their own.
 fn activation(activate: &str) -> [String; 4] {
     let source = if activate.trim().contains(char::is_whitespace) { "" } else { ". " };
-    let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "sh" };
+    let shell = bash().unwrap_or("sh");
     let script =
         format!("muster_activate() {{\n{source}{activate}\n}}\nmuster_activate || exit\nexec \"$@\"");
     [shell.to_owned(), "-c".to_owned(), script, "activate".to_owned()]

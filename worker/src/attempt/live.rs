@@ -10,8 +10,9 @@ use std::time::Duration;
 use muster_proto::wire::Request;
 use muster_proto::{limits, log};
 
+use super::checkpoint::Saver;
 use super::review::Desk;
-use super::{Attempt, Trouble, checkpoint};
+use super::{Attempt, Trouble};
 use crate::Worker;
 use crate::keeper::{Ended, Run};
 use crate::slot::{Slot, Task};
@@ -21,26 +22,36 @@ const LOG_EVERY: Duration = Duration::from_millis(250);
 
 impl Attempt<'_> {
     pub(super) fn run_live(&self, slot: &mut Slot, run: Run, is_setup: bool) -> Result<Ended, Trouble> {
-        let (log, events, is_over) = (run.log.clone(), slot.events.clone(), AtomicBool::new(false));
-        let series = run.series.clone();
-        let (worker, task, folder) = (&*self.worker, self.task, &self.folder);
+        let log = run.log.clone();
+        let series = run.metrics.as_ref().map(|settings| settings.series.clone());
+        let events = &slot.events.clone();
+        let is_over = &AtomicBool::new(false);
+        let worker = &*self.worker;
+        let task = self.task;
         let every = self.grant.spec.checkpoint_every_ms.filter(|_| !is_setup).map(Duration::from_millis);
         thread::scope(|scope| {
             let mut helpers = Vec::new();
+            let mut saver = None;
             let ended = slot.run(run, &task.control, || {
                 helpers.push(
-                    scope.spawn(|| send_output(worker, task, (&log, is_setup), series.as_deref(), &is_over)),
+                    scope.spawn(|| send_output(worker, task, (&log, is_setup), series.as_deref(), is_over)),
                 );
-                let (events, is_over) = (&events, &is_over);
-                let desk = Desk { worker, task, slot: folder, count: &self.reviews, events, is_over };
-                helpers.extend((!is_setup).then(|| scope.spawn(move || _ = desk.attend())));
-                helpers.extend(every.map(|every| {
-                    scope.spawn(move || checkpoint::save_often(worker, task, folder, every, events, is_over))
-                }));
+                if !is_setup {
+                    let desk =
+                        Desk { worker, task, slot: &self.folder, count: &self.reviews, events, is_over };
+                    helpers.push(scope.spawn(move || _ = desk.attend()));
+                }
+                if let Some(every) = every {
+                    let checkpoints = Saver::new(worker, task, &self.checkpoint);
+                    saver = Some(scope.spawn(move || checkpoints.run(every, events, is_over)));
+                }
             });
             is_over.store(true, Ordering::Relaxed);
             helpers.iter().for_each(|helper| helper.thread().unpark());
-            ended
+            saver.iter().for_each(|saver| saver.thread().unpark());
+            let mut ended = ended?;
+            ended.warnings.extend(saver.and_then(|saver| saver.join().ok().flatten()));
+            Ok(ended)
         })
     }
 }

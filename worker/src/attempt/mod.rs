@@ -5,10 +5,16 @@ mod collect;
 mod data;
 mod environment;
 mod gpus;
+mod installed_project;
+mod kept;
+mod listing;
 mod live;
+mod metrics;
+mod python;
 mod review;
 mod role;
 mod setup;
+mod temporary;
 mod wandb;
 mod working_copy;
 mod workspace;
@@ -24,13 +30,17 @@ use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::wire::{Grant, Hold, Report, Stop};
 use muster_proto::{Code, Refusal, Timestamp, text};
 
-pub use collect::read_metrics;
 pub use data::DataSets;
+pub use listing::is_cache_or_environment;
+pub use metrics::{add_captured, read_metrics};
+pub use python::install_python_modules;
 pub use setup::Setups;
+pub use temporary::{LINK as TEMPORARY_LINK, remove_temporary_folder};
 pub use working_copy::WorkingCopy;
 pub use workspace::{WORK, clear};
 
 use crate::Worker;
+use crate::keeper::metrics::Earlier;
 use crate::keeper::{Cause, Ended, Run};
 use crate::outbox::{Finished, Parcel};
 use crate::slot::{Slot, Task};
@@ -80,6 +90,10 @@ struct Attempt<'a> {
     /// The slot's folder. Its entries are named in `workspace`.
     folder: PathBuf,
     snapshot: Tree,
+    checkpoint: checkpoint::Place,
+    /// The checkpoint from which it starts. Empty if it has none.
+    restored: Tree,
+    earlier_series: Option<Earlier>,
     receipt: Receipt,
     parcel: Parcel,
     stopwatch: Stopwatch,
@@ -104,6 +118,9 @@ pub fn make(slot: &mut Slot, task: &Task) -> Finished {
         grant,
         folder,
         snapshot,
+        checkpoint: Default::default(),
+        restored: Tree::default(),
+        earlier_series: None,
         receipt,
         parcel,
         stopwatch,
@@ -112,6 +129,8 @@ pub fn make(slot: &mut Slot, task: &Task) -> Finished {
     if let Err(trouble) = attempt.go(slot) {
         attempt.fail(&trouble);
     }
+    // The keeper has done this, unless it was lost or the command never started.
+    remove_temporary_folder(&slot.folder.join(TEMPORARY_LINK));
     let Attempt { mut receipt, parcel, mut stopwatch, .. } = attempt;
     if let Some(names) = task.shell.as_ref().and_then(|shell| shell.get(muster_proto::wire::LOST_VARIABLES)) {
         receipt.warnings.push(format!("it ran without {names}: secrets are not stored, and the pool was restarted from a shell without them"));
@@ -156,12 +175,12 @@ impl Attempt<'_> {
         }
         let ended = self.execute(slot, run);
         self.stopwatch.lap("execute");
-        let ended = ended?;
+        let mut ended = ended?;
         if self.task.control.is_lost() {
             return Err(Trouble::Stopped);
         }
         self.take_last_review();
-        let collected = self.collect(&ended);
+        let collected = self.collect(&mut ended, &slot.copy);
         self.trim_role_receipt();
         collected
     }
@@ -174,10 +193,8 @@ impl Attempt<'_> {
         (receipt.exit_code, receipt.signal) = (ended.exit_code, ended.signal);
         (receipt.duration_ms, receipt.cpu_ms, receipt.peak_memory_kib) =
             (ended.duration_ms, ended.cpu_ms, ended.peak_memory_kib);
-        (receipt.metrics, receipt.warnings) = (
-            std::mem::take(&mut ended.metrics),
-            [std::mem::take(&mut receipt.warnings), std::mem::take(&mut ended.warnings)].concat(),
-        );
+        receipt.metrics = std::mem::take(&mut ended.metrics);
+        receipt.warnings.append(&mut ended.warnings);
         Ok(ended)
     }
 

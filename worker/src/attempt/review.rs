@@ -8,13 +8,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use muster_proto::attention::{Action, Occasion, REQUEST_FILE, RESPONSE_FILE, Response, Review};
-use muster_proto::files::{InnerPath, to_json};
+use muster_proto::files::{File, InnerPath, Tree, to_json};
 use muster_proto::wire::Stop;
 use muster_proto::{Hash, disk, limits, text};
 use serde_json::Value;
 
+use super::listing::{is_executable, list};
 use super::workspace::{OUT, SCRATCH, WORK};
-use super::{Attempt, Trouble, checkpoint};
+use super::{Attempt, Trouble};
 use crate::keeper::Order;
 use crate::outbox::Parcel;
 use crate::slot::Task;
@@ -148,7 +149,12 @@ impl Desk<'_> {
             room = left;
         }
         let mut parcel = Parcel::at(self.slot.join(SCRATCH).join("review-parcel"));
-        let tree = checkpoint::pack(&copy, &mut parcel)?;
+        let mut tree = Tree::default();
+        for (path, found) in list(&copy)?.files {
+            let (sha256, size) = parcel.add_file(&copy.join(&path))?;
+            tree.files.push(File { path, sha256, size, executable: is_executable(&found), bulky: false });
+        }
+        let tree = (!tree.files.is_empty()).then(|| parcel.add_bytes(tree.encode())).transpose()?;
         let uploaded = parcel
             .upload(&Transfer { worker: self.worker, gives_up: &|| self.is_over.load(Ordering::Relaxed) });
         parcel.discard(None);

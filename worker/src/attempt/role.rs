@@ -34,7 +34,7 @@ impl Attempt<'_> {
         let Some(role) = &self.grant.spec.role else { return };
         self.receipt.uncollected.clear();
         if role.task != Task::Free {
-            (self.receipt.metrics, self.receipt.series) = Default::default();
+            (self.receipt.metrics, self.receipt.captured, self.receipt.series) = Default::default();
         }
     }
 }

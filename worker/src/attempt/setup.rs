@@ -9,10 +9,25 @@ use muster_proto::files::to_json;
 use muster_proto::plan::{Params, Setup, globs, template};
 use muster_proto::{Hash, JobId, disk};
 
-use super::{Attempt, Trouble};
-use crate::home;
+use super::{Attempt, Trouble, installed_project};
 use crate::locks::{Turns, lock};
 use crate::slot::Slot;
+use crate::{home, os};
+
+/// Beside an environment: the copy of the snapshot in which `setup` runs.
+pub const CODE: &str = "code";
+/// What an environment depends on if `setup` names no `files`.
+const USUAL_FILES: [&str; 7] = [
+    "pyproject.toml",
+    "setup.py",
+    "setup.cfg",
+    "uv.lock",
+    "poetry.lock",
+    "requirements*.txt",
+    "environment.y*ml",
+];
+/// The content of the file `ready`. An environment with another may hold old code of the project, and is made anew.
+const READY: &[u8] = b"2";
 
 #[derive(Default)]
 pub struct Setups {
@@ -27,7 +42,8 @@ impl Attempt<'_> {
     pub(super) fn set_up(&mut self, slot: &mut Slot) -> Result<Option<PathBuf>, Trouble> {
         let (worker, grant) = (self.worker.clone(), self.grant);
         let Some(setup) = &grant.setup else { return Ok(None) };
-        let named = globs(&setup.files, &Params::new()).map_err(Trouble::Unit)?;
+        let patterns = if setup.files.is_empty() { &USUAL_FILES.map(String::from)[..] } else { &setup.files };
+        let named = globs(patterns, &Params::new()).map_err(Trouble::Unit)?;
         let files: Vec<_> = self.snapshot.files.iter().filter(|file| named.is_match(&file.path)).collect();
         let key = Hash::of(&to_json(&(&setup.run, files)));
         // Short, because the first line of each script in it names this path.
@@ -43,7 +59,7 @@ impl Attempt<'_> {
             .filter(|it| (it.0, it.1) == (grant.job, grant.attempt))
             .cloned();
         let result = match known {
-            _ if root.join("ready").exists() => Ok(()),
+            _ if fs::read(root.join("ready")).is_ok_and(|mark| mark == READY) => Ok(()),
             Some((.., why)) => Err(Trouble::Unit(why)),
             None => self.build(slot, setup, &root),
         };
@@ -54,10 +70,9 @@ impl Attempt<'_> {
         result.map(|()| Some(root.join("env")))
     }
 
-    /// It runs in a copy of the snapshot that is removed afterwards. An editable install of that copy
-    /// then fails to import, where it would otherwise run old code for ever.
+    /// Runs `setup` in a copy of the snapshot. [`installed_project`] says what is left of that copy.
     fn build(&mut self, slot: &mut Slot, setup: &Setup, root: &Path) -> Result<(), Trouble> {
-        let (env, code) = (root.join("env"), root.join("code"));
+        let (env, code) = (root.join("env"), root.join(CODE));
         for folder in [root, &env, &code] {
             home::empty(folder)?;
         }
@@ -69,16 +84,18 @@ impl Attempt<'_> {
         run.set("CUDA_VISIBLE_DEVICES", self.grant.gpus.join(","));
         tracing::info!("setting up an environment for {} in {}", self.grant.job, env.display());
         let ended = self.run_live(slot, run, true)?;
-        home::remove(&code)?;
+        if ended.exit_code != Some(0) {
+            home::remove(&code)?;
+        }
         match (ended.stopped, ended.fault, ended.not_started, ended.exit_code) {
             (Some(_), ..) => Err(Trouble::Stopped),
             (_, Some(fault), ..) => Err(Trouble::Machine(fault)),
             (_, _, Some(why), _) => Err(Trouble::Unit(format!("`setup` failed: {why}"))),
             (.., Some(0)) => {
+                installed_project::detach(&env, &code, &self.snapshot)?;
                 // The mark must not outlive, in a power loss, the files that it stands for.
-                #[cfg(target_os = "linux")]
-                rustix::fs::syncfs(fs::File::open(root)?).map_err(std::io::Error::from)?;
-                Ok(disk::write_durably(&root.join("ready"), b"")?)
+                os::sync_file_system(root)?;
+                Ok(disk::write_durably(&root.join("ready"), READY)?)
             }
             _ if self.disk_is_full() => {
                 Err(Trouble::Machine("the worker's disk filled up during `setup`".to_owned()))

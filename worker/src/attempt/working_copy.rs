@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use muster_proto::files::{File, Tree};
+use muster_proto::files::{File, InnerPath, Tree};
 
 use crate::home;
 
@@ -39,6 +39,11 @@ impl WorkingCopy {
 
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
+    }
+
+    /// Whether a file is known to be as it was laid out. One that is not known may still be.
+    pub fn is_untouched(&self, path: &InnerPath, found: &Metadata) -> bool {
+        self.files.get(path.as_str()).is_some_and(|(_, stamp)| *stamp == Stamp::of(found))
     }
 
     pub fn clear(&mut self) -> io::Result<()> {

@@ -20,6 +20,8 @@ pub const IN: &str = "in";
 pub const CHECKPOINT: &str = "checkpoint";
 /// The worker's own files for the attempt: its logs, its series, links to data sets.
 pub const SCRATCH: &str = "scratch";
+/// The file in [`SCRATCH`] to which the keeper writes every value of its metrics.
+pub const SERIES: &str = "series";
 
 /// All but the working copy.
 pub fn clear(slot: &Path) -> std::io::Result<()> {
@@ -46,9 +48,12 @@ impl Attempt<'_> {
             }
             None => copy.clear()?,
         }
+        self.checkpoint = self.place_of_checkpoint()?;
         if let Some(checkpoint) = grant.checkpoint {
-            lay_out(&worker.cache.tree(&transfer, checkpoint)?, &self.folder.join(CHECKPOINT))?;
+            self.restored = worker.cache.tree(&transfer, checkpoint)?;
+            self.checkpoint.restore(&self.restored, lay_out)?;
         }
+        self.earlier_series = self.fetch_earlier_series(&transfer)?;
         let inputs = if grant.has_inputs { self.fetch_inputs(&transfer)? } else { Vec::new() };
         self.receipt.fingerprint =
             Some(fingerprint(&grant.spec, &grant.params, grant.snapshot, grant.setup.as_ref(), &inputs));
@@ -90,41 +95,4 @@ impl Attempt<'_> {
         }
         Ok(inputs)
     }
-}
-
-/// What is in a folder. Links are not followed.
-#[derive(Default)]
-pub struct Listing {
-    pub files: Vec<(InnerPath, fs::Metadata)>,
-    /// Links, sockets and the like, and names that are not UTF-8.
-    pub others: Vec<String>,
-}
-
-pub fn list(root: &Path) -> std::io::Result<Listing> {
-    let mut listing = Listing::default();
-    // A unit may have removed the folder, or put a link in its place.
-    let mut folders: Vec<PathBuf> =
-        root.symlink_metadata().is_ok_and(|it| it.is_dir()).then(|| root.to_owned()).into_iter().collect();
-    while let Some(folder) = folders.pop() {
-        let entries = fs::read_dir(&folder).or_else(|_| {
-            fs::set_permissions(&folder, Permissions::from_mode(0o700)).and_then(|()| fs::read_dir(&folder))
-        });
-        for entry in entries? {
-            let entry = entry?;
-            let (path, found) = (entry.path(), entry.metadata()?);
-            match InnerPath::below(root, &path) {
-                _ if found.is_dir() => folders.push(path),
-                Ok(inner) if found.is_file() => listing.files.push((inner, found)),
-                _ => listing
-                    .others
-                    .push(path.strip_prefix(root).unwrap_or(&path).to_string_lossy().into_owned()),
-            }
-        }
-    }
-    listing.files.sort_by(|a, b| a.0.cmp(&b.0));
-    Ok(listing)
-}
-
-pub fn is_executable(found: &fs::Metadata) -> bool {
-    found.permissions().mode() & 0o100 != 0
 }

@@ -2,12 +2,14 @@
 //!
 //! A process group is not enough, because children call `setsid` and the worker itself can be killed.
 //! The keeper is a subreaper, so whatever a unit starts stays below it. When the unit ends, is stopped
-//! or times out, or when the socket to the worker closes, it sends TERM to all of them, waits out the
-//! grace period, sends KILL, and reaps. It answers only once it has no child left.
+//! or times out, or when the socket to the worker closes, it sends them TERM, the main program
+//! first, waits out the grace period, sends KILL, and reaps. It answers only once it has no child left.
 
 mod handle;
-mod metrics;
+mod limits;
+pub(crate) mod metrics;
 mod output;
+mod stopping;
 mod supervise;
 
 use std::io::{self, BufRead, BufReader, Write};
@@ -24,7 +26,7 @@ use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGCHLD, SIGTERM};
 
 pub(crate) use handle::{Keeper, Keepers};
-pub(crate) use metrics::is_metric_name;
+pub use limits::ShellLimits;
 
 /// The hidden first argument with which the `muster` binary becomes a keeper.
 pub const ARGUMENT: &str = "__keeper";
@@ -67,10 +69,9 @@ pub(crate) struct Run {
     pub memory_mib: Option<u64>,
     pub log: PathBuf,
     /// Absent: no metrics are read.
-    pub series: Option<PathBuf>,
-    pub patterns: Vec<(String, String)>,
-    /// The metric of `stop_early`, and its rungs.
-    pub rungs: Option<(String, Vec<u64>)>,
+    pub metrics: Option<metrics::Settings>,
+    /// A link to its temporary folder. The keeper removes that, since the worker may be gone by then.
+    pub temporary_folder: Option<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,7 +102,10 @@ pub(crate) struct Ended {
     pub cpu_ms: u64,
     pub peak_memory_kib: u64,
     pub log_bytes: u64,
+    /// Those that it printed on standard output, or that a pattern matched.
     pub metrics: Metrics,
+    /// Those of all other sources.
+    pub captured: Metrics,
     pub has_series: bool,
     pub warnings: Vec<String>,
 }
@@ -145,6 +149,7 @@ pub fn main() -> io::Result<()> {
     while let Some(order) = post.order() {
         if let Order::Run(run) = order {
             let ended = supervise::run(&run, &mut post);
+            run.temporary_folder.iter().for_each(|link| crate::attempt::remove_temporary_folder(link));
             if send(post.orders.get_ref(), &News::Ended(Box::new(ended))).is_err() {
                 break;
             }

@@ -1,6 +1,8 @@
-//! A command's standard output and error: into its log as they are but for secrets, and line by line to the metrics.
+//! What a command writes. Its standard output and error go into its log as they are, but for secrets.
+//! Both, and the pipe of its Python listeners, are also read line by line for metrics.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
 
 use muster_proto::limits::METRIC_LINE_BYTES;
 use muster_proto::log::LogWriter;
@@ -8,12 +10,12 @@ use muster_proto::wire::Rung;
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 
-use super::metrics::Reader;
+use super::metrics::{self, Channel, Reader};
 use super::{Ended, Run};
 use crate::secrets::Masker;
 
-#[derive(Default)]
 struct Stream {
+    channel: Channel,
     /// Absent once it has ended.
     pipe: Option<OwnedFd>,
     /// The line so far. One byte past the limit marks a line that is too long to read.
@@ -22,8 +24,8 @@ struct Stream {
 }
 
 pub(super) struct Output {
-    /// Standard output, then standard error.
-    streams: [Stream; 2],
+    /// Standard output, standard error, and the listeners' pipe.
+    streams: [Stream; 3],
     unmasked: Vec<u8>,
     buffer: Vec<u8>,
     log: LogWriter,
@@ -32,32 +34,62 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub fn new(run: &Run, pipes: [Option<OwnedFd>; 2]) -> Output {
+    /// Call this before the command starts, so that the listeners' pipe is there for it.
+    pub fn new(run: &Run) -> Output {
+        let stream = |channel, secrets| Stream {
+            channel,
+            pipe: None,
+            line: Vec::new(),
+            masker: Masker::for_text(secrets),
+        };
+        let mut listeners = stream(Channel::Listeners, &[]);
+        let mut reader = run.metrics.as_ref().map(|settings| Reader::new(settings, &run.secrets));
+        let capture = run.metrics.as_ref().and_then(|settings| settings.capture.as_ref());
+        if let Some((reader, capture)) = reader.as_mut().zip(capture) {
+            match metrics::open_pipe(&capture.pipe) {
+                Ok(pipe) => listeners.pipe = Some(pipe),
+                Err(error) => {
+                    reader.warn(format!("trackers are not listened to: no named pipe can be made ({error})"))
+                }
+            }
+        }
         Output {
-            streams: pipes.map(|pipe| Stream {
-                pipe,
-                line: Vec::new(),
-                masker: Masker::for_text(&run.secrets),
-            }),
+            streams: [
+                stream(Channel::StandardOutput, &run.secrets),
+                stream(Channel::StandardError, &run.secrets),
+                listeners,
+            ],
             unmasked: Vec::with_capacity(64 << 10),
             buffer: Vec::new(),
             log: LogWriter::new(run.log.clone()),
-            metrics: run.series.clone().map(|series| Reader::new(run, series)),
+            metrics: reader,
             fault: None,
         }
     }
 
-    pub fn pipes(&self) -> [Option<BorrowedFd<'_>>; 2] {
+    /// Takes the command's standard output and standard error.
+    pub fn connect(&mut self, pipes: [Option<OwnedFd>; 2]) {
+        self.streams.iter_mut().zip(pipes).for_each(|(stream, pipe)| stream.pipe = pipe);
+    }
+
+    pub fn pipes(&self) -> [Option<BorrowedFd<'_>>; 3] {
         self.streams.each_ref().map(|stream| stream.pipe.as_ref().map(AsFd::as_fd))
     }
 
-    pub fn read(&mut self, readable: [bool; 2]) {
-        (0..2).filter(|&at| readable[at]).for_each(|at| self.read_once(at));
+    /// When [`Output::read`] must be called again, even if nothing can be read.
+    pub fn next_tick(&self) -> Option<Instant> {
+        self.metrics.as_ref()?.next_tick()
+    }
+
+    /// Reads from the pipes that are `readable`, and returns the rungs that were reached.
+    pub fn read(&mut self, readable: [bool; 3]) -> Vec<Rung> {
+        (0..3).filter(|&at| readable[at]).for_each(|at| self.read_once(at));
+        self.metrics.as_mut().map(Reader::catch_up).unwrap_or_default()
     }
 
     /// Reads what is left. No writer should be, but a descriptor can be passed to a stranger.
     pub fn drain(&mut self) {
-        for at in 0..2 {
+        for at in 0..3 {
             self.streams[at].pipe.take_if(|pipe| rustix::io::ioctl_fionbio(pipe, true).is_err());
             // A pipe holds at most 1 MiB.
             (0..32).for_each(|_| self.read_once(at));
@@ -76,40 +108,33 @@ impl Output {
         self.buffer.clear();
         stream.masker.feed(&self.unmasked, stream.pipe.is_none(), &mut self.buffer);
         // After a failed write the output is still read, so that the command is not blocked.
-        if self.fault.is_none() {
+        if self.fault.is_none() && stream.channel != Channel::Listeners {
             self.fault = self
                 .log
                 .append(&self.buffer)
                 .err()
                 .map(|error| format!("its log cannot be written: {error}"));
         }
-        let Some(metrics) = self.metrics.as_mut().filter(|metrics| at == 0 || metrics.has_patterns()) else {
-            return;
-        };
+        let Some(metrics) = &mut self.metrics else { return };
         // A progress bar ends its lines with a carriage return.
         let mut start = 0;
         let last = stream.pipe.is_none().then_some(self.buffer.len());
         for end in memchr::memchr2_iter(b'\n', b'\r', &self.buffer).chain(last) {
             stream.extend(&self.buffer[start..end]);
             if stream.line.len() <= METRIC_LINE_BYTES {
-                metrics.line(&stream.line, at == 0);
+                metrics.line(&stream.line, stream.channel);
             }
             stream.line.clear();
             start = end + 1;
         }
         stream.extend(self.buffer.get(start..).unwrap_or_default());
-        metrics.flush();
     }
 
-    pub fn take_rungs(&mut self) -> Vec<Rung> {
-        self.metrics.as_mut().map(|metrics| std::mem::take(&mut metrics.reached)).unwrap_or_default()
-    }
-
-    pub fn finish(self, ended: &mut Ended) {
-        (ended.log_bytes, ended.fault) = (self.log.end(), self.fault);
-        if let Some(metrics) = self.metrics {
-            metrics.finish(ended);
-        }
+    /// Returns the last rungs that were reached.
+    pub fn finish(self, ended: &mut Ended) -> Vec<Rung> {
+        ended.log_bytes = self.log.end();
+        ended.fault = self.fault;
+        self.metrics.map(|metrics| metrics.finish(ended)).unwrap_or_default()
     }
 }
 

@@ -7,16 +7,20 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use muster_proto::wire::{Rung, SHELL_LIMITS};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Signal;
 
 use super::output::Output;
-use super::{Cause, Ended, Lapse, News, Order, Post, Run, send};
+use super::stopping::Stopping;
+use super::{Cause, Ended, Lapse, News, Order, Post, Run, ShellLimits, send};
 use crate::os::{self, Reaped};
 
 /// What a command leaves running may end by itself for this long, as a `tee` does.
 const LINGER: Duration = Duration::from_millis(200);
 const KILL_EVERY: Duration = Duration::from_millis(20);
+/// How often it is checked whether a main program that got TERM has ended.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
 const WEIGH_EVERY: Duration = Duration::from_millis(500);
 
 /// The next signal, and when it is due.
@@ -33,6 +37,7 @@ struct Supervisor<'a> {
     started: Instant,
     leader_has_ended: bool,
     phase: Phase,
+    stopping: Stopping,
     next_weighing: Option<Instant>,
     worker_is_gone: bool,
     lapse: Option<Lapse>,
@@ -47,39 +52,42 @@ pub(super) fn run(run: &Run, post: &mut Post) -> Ended {
     if run.lapse.is_some_and(|lapse| lapse.term_ms <= os::steady_ms()) {
         return Ended { stopped: Some(Cause::Lapsed), ..Ended::default() };
     }
+    let mut output = Output::new(run);
+    let mut warnings = Vec::new();
     let started = Instant::now();
-    let (leader, pipes) = match spawn(run) {
+    let (leader, pipes) = match spawn(run, &mut warnings) {
         Ok(spawned) => spawned,
         Err(error) => return not_started(run, &error),
     };
-    let mut output = Output::new(run, pipes);
+    output.connect(pipes);
     let mut supervisor = Supervisor {
         run,
         leader,
         started,
         leader_has_ended: false,
         phase: Phase::Running,
+        stopping: Stopping::default(),
         next_weighing: run.memory_mib.map(|_| started + WEIGH_EVERY),
         worker_is_gone: false,
         lapse: run.lapse,
         frozen_since: None,
         frozen_for: Duration::ZERO,
         cpu_us: 0,
-        ended: Ended::default(),
+        ended: Ended { warnings, ..Ended::default() },
     };
     while !supervisor.step(post, &mut output) {}
     output.drain();
-    tell_rungs(post, &mut output);
     let mut ended = Ended { cpu_ms: supervisor.cpu_us / 1000, ..supervisor.ended };
-    output.finish(&mut ended);
+    tell_rungs(post, output.finish(&mut ended));
     ended
 }
 
-fn spawn(run: &Run) -> io::Result<(u32, [Option<OwnedFd>; 2])> {
+fn spawn(run: &Run, warnings: &mut Vec<String>) -> io::Result<(u32, [Option<OwnedFd>; 2])> {
     let (program, arguments) = run.argv.split_first().ok_or(io::ErrorKind::NotFound)?;
     let mut command = Command::new(program);
     if let Some(shell) = &run.shell {
-        command.env_clear().envs(shell.iter());
+        command.env_clear().envs(shell.iter()).env_remove(SHELL_LIMITS);
+        warnings.extend(shell.get(SHELL_LIMITS).and_then(|limits| ShellLimits::impose(limits, &mut command)));
     }
     run.withheld.iter().for_each(|name| _ = command.env_remove(name));
     command.args(arguments).envs(run.env.iter().cloned()).current_dir(&run.folder).process_group(0);
@@ -104,8 +112,8 @@ fn not_started(run: &Run, error: &io::Error) -> Ended {
     Ended { not_started: Some(format!("cannot start `{program:.100}`: {hint}")), ..Ended::default() }
 }
 
-fn tell_rungs(post: &Post, output: &mut Output) {
-    for rung in output.take_rungs() {
+fn tell_rungs(post: &Post, rungs: Vec<Rung>) {
+    for rung in rungs {
         // A worker that is gone shows as a closed socket.
         send(post.orders.get_ref(), &News::Rung(rung)).ok();
     }
@@ -115,8 +123,7 @@ impl Supervisor<'_> {
     /// Waits for something to happen and deals with it. Returns whether all processes are gone.
     fn step(&mut self, post: &mut Post, output: &mut Output) -> bool {
         let [has_order, has_signal, readable @ ..] = self.wait(post, output);
-        output.read(readable);
-        tell_rungs(post, output);
+        tell_rungs(post, output.read(readable));
         // First: a TERM to the whole service may already have ended the command, which has then not finished.
         if post.terminated.load(Ordering::Relaxed) {
             self.stop(Cause::Ordered);
@@ -167,24 +174,26 @@ impl Supervisor<'_> {
         Some(Instant::now() + Duration::from_millis(due_ms.saturating_sub(os::steady_ms())))
     }
 
-    /// Which of orders, signals, standard output and standard error can be read.
-    fn wait(&self, post: &Post, output: &Output) -> [bool; 4] {
+    /// Which of orders, signals, and the pipes of the output can be read.
+    fn wait(&self, post: &Post, output: &Output) -> [bool; 5] {
         if !post.orders.buffer().is_empty() {
-            return [true, false, false, false];
+            return [true, false, false, false, false];
         }
         let due = match self.phase {
             Phase::Running => self.timeout().into_iter().chain(self.next_weighing).min(),
             Phase::Term(due) | Phase::Kill(due) => Some(due),
         };
-        let due = due.into_iter().chain(self.lapse_due()).min();
+        let next_look = self.stopping.is_waiting().then(|| Instant::now() + LOOK_EVERY);
+        let due = [due, self.lapse_due(), next_look, output.next_tick()].into_iter().flatten().min();
         let patience =
             due.map(|due| due.saturating_duration_since(Instant::now()).min(Duration::from_secs(3600)));
-        let [out, err] = output.pipes();
+        let [out, err, listeners] = output.pipes();
         let sources = [
             (!self.worker_is_gone).then(|| post.orders.get_ref().as_fd()),
             Some(post.signals.as_fd()),
             out,
             err,
+            listeners,
         ];
         let mut polled: Vec<PollFd<'_>> =
             sources.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
@@ -251,8 +260,7 @@ impl Supervisor<'_> {
         }
         match self.phase {
             Phase::Term(due) if due <= Instant::now() => {
-                os::signal_unit(self.leader, Signal::TERM);
-                os::signal_unit(self.leader, Signal::CONT);
+                self.stopping.advance(self.leader);
                 self.phase = Phase::Kill(now + Duration::from_millis(self.run.grace_ms));
             }
             // Again and again, for processes that were started while the last signals were sent.
@@ -260,6 +268,7 @@ impl Supervisor<'_> {
                 os::signal_unit(self.leader, Signal::KILL);
                 self.phase = Phase::Kill(now + KILL_EVERY);
             }
+            Phase::Kill(_) if self.stopping.is_waiting() => self.stopping.advance(self.leader),
             _ => {}
         }
     }

@@ -1,0 +1,46 @@
+//! Chooses the metrics that a table on a screen shows. A framework reports more of them than fit.
+
+use indexmap::IndexSet;
+use muster_proto::api::UnitRow;
+use muster_proto::series::is_bookkeeping;
+
+use super::number;
+
+/// The metrics that matter most, up to `most` of them, in their own order. `pinned` is always among them.
+pub fn choose(
+    all: &IndexSet<String>,
+    rows: &[UnitRow],
+    pinned: Option<&String>,
+    most: usize,
+) -> IndexSet<String> {
+    if all.len() <= most {
+        return all.clone();
+    }
+    let mut ranked: Vec<&String> = all.iter().collect();
+    let has_a_result = all.iter().any(|name| !is_bookkeeping(name));
+    ranked.retain(|name| Some(*name) == pinned || !has_a_result || !is_bookkeeping(name));
+    ranked.sort_by_key(|name| (Some(*name) != pinned, !is_of_held_out_data(name)));
+    let mut chosen: Vec<&String> = Vec::new();
+    for name in ranked {
+        if chosen.len() < most && !chosen.iter().any(|other| is_same_metric(name, other, rows)) {
+            chosen.push(name);
+        }
+    }
+    all.iter().filter(|name| chosen.contains(name)).cloned().collect()
+}
+
+fn words(name: &str) -> impl Iterator<Item = &str> {
+    name.split(|letter: char| !letter.is_alphanumeric())
+}
+
+fn is_of_held_out_data(name: &str) -> bool {
+    words(name).any(|word| ["eval", "val", "valid", "validation", "dev", "test", "best"].contains(&word))
+}
+
+/// A framework and its tracker spell one metric in two ways, such as `eval_loss` and `eval/loss`.
+fn is_same_metric(one: &str, other: &str, rows: &[UnitRow]) -> bool {
+    let is_part_of = |part: &str, whole: &str| words(part).all(|word| words(whole).any(|it| it == word));
+    let shown = |row: &UnitRow, name: &str| row.metrics.get(name).map(|value| number(value.0));
+    (is_part_of(one, other) || is_part_of(other, one))
+        && rows.iter().all(|row| shown(row, one) == shown(row, other))
+}

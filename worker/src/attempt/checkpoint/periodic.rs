@@ -1,0 +1,190 @@
+//! `checkpoint_every`: saves the checkpoint of a unit that is still running.
+//!
+//! Half a model must never be saved. So a round copies what has changed, and counts only if the folder
+//! stood still meanwhile. Logs are the exception: any beginning of a log is a sound log.
+
+use std::collections::HashMap;
+use std::fs::{self, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant, SystemTime};
+
+use muster_proto::Hash;
+use muster_proto::files::{File, InnerPath};
+
+use super::{Place, is_named_like_a_log, secret_in};
+use crate::attempt::Trouble;
+use crate::attempt::listing::{Listing, is_executable, list};
+use crate::attempt::workspace::{SCRATCH, SERIES};
+use crate::outbox::Parcel;
+use crate::slot::Task;
+use crate::station::{Event, Events};
+use crate::transfer::Transfer;
+use crate::{Worker, home, os};
+
+/// A round that saved nothing is tried again after this long, or after the unit's own period if that is shorter.
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+/// A file that is open for writing, and was written to this recently, is taken to be incomplete.
+const STILL_WRITING: Duration = Duration::from_secs(30);
+/// After this many rounds in a row that could not save, the unit's owner is told.
+const ROUNDS_BEFORE_WARNING: u32 = 5;
+
+/// Changes whenever a file's content does.
+type Stamp = (u64, u64, Option<SystemTime>);
+
+fn stamp(found: &Metadata) -> Stamp {
+    (found.ino(), found.len(), found.modified().ok())
+}
+
+/// How one round ended.
+enum Round {
+    Saved(Hash),
+    NothingNew,
+    /// Why it could not save.
+    Hindered(String),
+}
+
+pub struct Saver<'a> {
+    worker: &'a Worker,
+    task: &'a Task,
+    place: &'a Place,
+    /// The files of the last checkpoint that was uploaded. Those that have not changed are not copied again.
+    saved: HashMap<InnerPath, (Stamp, File)>,
+}
+
+impl<'a> Saver<'a> {
+    pub fn new(worker: &'a Worker, task: &'a Task, place: &'a Place) -> Self {
+        Saver { worker, task, place, saved: HashMap::new() }
+    }
+
+    /// Saves until `is_over`. Returns a warning if it could not for a long time.
+    pub fn run(mut self, every: Duration, events: &Events, is_over: &AtomicBool) -> Option<String> {
+        let transfer = Transfer { worker: self.worker, gives_up: &|| is_over.load(Ordering::Relaxed) };
+        let mut due = Instant::now() + every;
+        let mut hindered_rounds = 0;
+        let mut warning = None;
+        while !is_over.load(Ordering::Relaxed) {
+            std::thread::park_timeout(due.saturating_duration_since(Instant::now()));
+            if Instant::now() < due {
+                continue;
+            }
+            // The pool has said that it lacks the last one.
+            if self.task.control.hold().checkpoint.is_none() {
+                self.saved.clear();
+            }
+            let round = self.save(&transfer).unwrap_or_else(|trouble| Round::Hindered(trouble.to_string()));
+            due = Instant::now()
+                + if matches!(round, Round::Saved(_)) { every } else { every.min(RETRY_AFTER) };
+            hindered_rounds = if matches!(round, Round::Hindered(_)) { hindered_rounds + 1 } else { 0 };
+            match round {
+                Round::Saved(tree) => {
+                    self.task.control.set_checkpoint(Some(tree));
+                    events.send(Event::News);
+                    warning = None;
+                }
+                Round::Hindered(why) if hindered_rounds == ROUNDS_BEFORE_WARNING => {
+                    let told = warning.insert(format!("`checkpoint_every` could not save: {why}"));
+                    tracing::warn!(job = %self.task.grant.job, unit = self.task.grant.unit, "{told}");
+                }
+                Round::Hindered(_) | Round::NothingNew => {}
+            }
+        }
+        warning
+    }
+
+    fn save(&mut self, transfer: &Transfer<'_>) -> Result<Round, Trouble> {
+        let scratch = self.place.slot.join(SCRATCH).join("checkpoint");
+        let before = if self.place.is_in_slot() { list(&self.place.folder)? } else { Listing::default() };
+        let is_saved = |(path, found): &&(InnerPath, Metadata)| {
+            self.saved.get(path).is_some_and(|it| it.0 == stamp(found))
+        };
+        let changed: Vec<_> = before.files.iter().filter(|file| !is_saved(file)).collect();
+        if changed.is_empty() && before.files.len() == self.saved.len() {
+            return Ok(Round::NothingNew);
+        }
+        if let Some(path) = self.being_written(&changed) {
+            return Ok(Round::Hindered(in_the_way(path)));
+        }
+
+        home::empty(&scratch)?;
+        let has_series = fs::copy(self.place.slot.join(SCRATCH).join(SERIES), scratch.join(SERIES)).is_ok();
+        for (number, (path, found)) in changed.iter().enumerate() {
+            let mut original = fs::File::open(self.place.folder.join(path))?.take(found.len());
+            io::copy(&mut original, &mut fs::File::create(scratch.join(number.to_string()))?)?;
+        }
+        if let Some(path) = self.changed_since(&before)? {
+            return Ok(Round::Hindered(in_the_way(&path)));
+        }
+
+        let mut parcel = Parcel::at(scratch.join("parcel"));
+        let mut files = self.saved.clone();
+        for (number, (path, found)) in changed.into_iter().enumerate() {
+            let copy = scratch.join(number.to_string());
+            if let Some(why) = secret_in(&copy, path, &self.task.secrets)? {
+                return Ok(Round::Hindered(why));
+            }
+            let (sha256, size) = parcel.add_file(&copy)?;
+            let file =
+                File { path: path.clone(), sha256, size, executable: is_executable(found), bulky: false };
+            files.insert(path.clone(), (stamp(found), file));
+        }
+        let files: HashMap<_, _> =
+            before.files.iter().filter_map(|(path, _)| files.remove_entry(path)).collect();
+        let series =
+            has_series.then(|| parcel.add_file(&scratch.join(SERIES))).transpose()?.map(|(hash, _)| hash);
+        let listed = files.values().map(|(_, file)| file.clone()).collect();
+        let Some(mut tree) = self.place.tree(&before, listed, series) else { return Ok(Round::NothingNew) };
+        let tree = parcel.add_bytes(tree.encode())?;
+        parcel.upload(transfer)?;
+        home::remove(&scratch)?;
+        self.saved = files;
+        Ok(Round::Saved(tree))
+    }
+
+    /// A writer that has paused, as to fetch the next tensor from its GPU, would look like one that has finished.
+    fn being_written<'f>(&self, changed: &[&'f (InnerPath, Metadata)]) -> Option<&'f InnerPath> {
+        let open = os::files_open_for_writing(&os::descendants(std::process::id(), &[]));
+        let is_being_written = |(path, found): &&&(InnerPath, Metadata)| {
+            let is_recent = found.modified().is_ok_and(|at| at.elapsed().unwrap_or_default() < STILL_WRITING);
+            is_recent && open.contains(&self.place.folder.join(path)) && !self.is_log(path)
+        };
+        changed.iter().find(is_being_written).map(|(path, _)| path)
+    }
+
+    /// A file that is no longer as in `before`, other than a log that has appeared or grown.
+    fn changed_since(&self, before: &Listing) -> io::Result<Option<InnerPath>> {
+        let mut earlier: HashMap<&InnerPath, &Metadata> =
+            before.files.iter().map(|(path, found)| (path, found)).collect();
+        for (path, now) in list(&self.place.folder)?.files {
+            let is_sound = match earlier.remove(&path) {
+                Some(then) if stamp(then) == stamp(&now) => true,
+                Some(then) => then.ino() == now.ino() && then.len() <= now.len() && self.is_log(&path),
+                None => is_named_like_a_log(path.as_str()),
+            };
+            if !is_sound {
+                return Ok(Some(path));
+            }
+        }
+        Ok(earlier.into_keys().next().cloned())
+    }
+
+    /// Whether a file is a log by its name, or is lines of text in no format that must be whole.
+    fn is_log(&self, path: &InnerPath) -> bool {
+        let extension = Path::new(path.as_str()).extension().unwrap_or_default();
+        let must_be_whole = ["json", "yaml", "yml", "toml", "xml"].iter().any(|it| extension == *it);
+        let is_lines_of_text = || {
+            let mut head = Vec::new();
+            let read = fs::File::open(self.place.folder.join(path))
+                .and_then(|file| file.take(8 << 10).read_to_end(&mut head));
+            let is_binary = |byte: &u8| *byte < b' ' && !b"\n\r\t\x08\x1b".contains(byte);
+            read.is_ok() && (head.contains(&b'\n') || head.contains(&b'\r')) && !head.iter().any(is_binary)
+        };
+        is_named_like_a_log(path.as_str()) || (!must_be_whole && is_lines_of_text())
+    }
+}
+
+fn in_the_way(path: &InnerPath) -> String {
+    format!("{path} was being written each time; if it is a log, move it out of the folder or name it *.log")
+}

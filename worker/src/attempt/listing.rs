@@ -1,0 +1,94 @@
+//! Lists what a unit has left in one of its folders.
+
+use std::fs::{self, Metadata, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use muster_proto::files::InnerPath;
+
+/// What is in a folder. Links are not followed.
+#[derive(Default)]
+pub struct Listing {
+    /// In the order of their paths.
+    pub files: Vec<(InnerPath, Metadata)>,
+    pub links: Vec<(InnerPath, Metadata)>,
+    pub folders: Vec<(InnerPath, Metadata)>,
+    /// Sockets and the like, and names that are not UTF-8.
+    pub others: Vec<String>,
+}
+
+pub fn list(root: &Path) -> io::Result<Listing> {
+    list_without(root, |_| false)
+}
+
+/// Lists `root`, and does not enter the folders that `is_skipped`.
+pub fn list_without(root: &Path, is_skipped: impl Fn(&Path) -> bool) -> io::Result<Listing> {
+    let mut listing = Listing::default();
+    // A unit may have removed the folder, or put a link in its place.
+    if !root.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+        return Ok(listing);
+    }
+    let mut folders: Vec<PathBuf> = vec![root.to_owned()];
+    while let Some(folder) = folders.pop() {
+        let entries = fs::read_dir(&folder).or_else(|_| {
+            fs::set_permissions(&folder, Permissions::from_mode(0o700)).and_then(|()| fs::read_dir(&folder))
+        });
+        for entry in entries? {
+            let entry = entry?;
+            let path = entry.path();
+            let found = entry.metadata()?;
+            match InnerPath::below(root, &path) {
+                _ if found.is_dir() && is_skipped(&path) => {}
+                Ok(inner) if found.is_dir() => {
+                    listing.folders.push((inner, found));
+                    folders.push(path);
+                }
+                Ok(inner) if found.is_file() => listing.files.push((inner, found)),
+                Ok(inner) if found.is_symlink() => listing.links.push((inner, found)),
+                _ => listing
+                    .others
+                    .push(path.strip_prefix(root).unwrap_or(&path).to_string_lossy().into_owned()),
+            }
+        }
+    }
+    listing.files.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(listing)
+}
+
+pub fn is_executable(found: &Metadata) -> bool {
+    found.permissions().mode() & 0o100 != 0
+}
+
+/// Whether a folder holds what a tool can make again, and so no result of a unit.
+pub fn is_cache_or_environment(folder: &Path) -> bool {
+    const NAMES: &[&str] = &[
+        ".eggs",
+        ".git",
+        ".ipynb_checkpoints",
+        ".locks",
+        ".nox",
+        ".nv",
+        ".pixi",
+        ".tox",
+        ".triton",
+        "__pycache__",
+        "cache",
+        "node_modules",
+        "site-packages",
+    ];
+    const ENDINGS: &[&str] = &[".cache", "_cache", "-cache", ".egg-info"];
+    // Hugging Face's downloads, and PyTorch's compiled kernels.
+    const BEGINNINGS: &[&str] = &["models--", "datasets--", "torchinductor_"];
+    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    NAMES.contains(&&*name)
+        || ENDINGS.iter().any(|ending| name.ends_with(ending))
+        || BEGINNINGS.iter().any(|beginning| name.starts_with(beginning))
+        || is_environment(folder)
+        || folder.join("CACHEDIR.TAG").exists()
+}
+
+/// Whether a folder is a virtual environment of Python or of conda.
+pub fn is_environment(folder: &Path) -> bool {
+    folder.join("pyvenv.cfg").exists() || folder.join("conda-meta").exists()
+}

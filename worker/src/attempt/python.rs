@@ -1,0 +1,76 @@
+//! Puts muster's Python modules before a unit's Python, and keeps its search paths inside the snapshot.
+//!
+//! The modules are in `worker/python`. They listen to trackers, and lead editable installs into the snapshot.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use muster_proto::plan::shell;
+
+use super::Attempt;
+use super::environment::text;
+use super::listing::is_environment;
+use super::workspace::WORK;
+use crate::keeper::Run;
+
+/// Their folder in the worker's home.
+const FOLDER: &str = "python";
+const FOLDER_VARIABLE: &str = "MUSTER_PYTHON_MODULES";
+const MODULES: &[(&str, &str)] = &[
+    ("sitecustomize.py", include_str!("../../python/sitecustomize.py")),
+    ("muster_unit/__init__.py", include_str!("../../python/muster_unit/__init__.py")),
+    ("muster_unit/report.py", include_str!("../../python/muster_unit/report.py")),
+    ("muster_unit/snapshot.py", include_str!("../../python/muster_unit/snapshot.py")),
+    ("muster_unit/trackers.py", include_str!("../../python/muster_unit/trackers.py")),
+];
+
+/// The line of a .pth file that starts the modules, also where a script has replaced `PYTHONPATH`.
+pub const START_LINE: &str = "import os, sys; folder = os.environ.get('MUSTER_PYTHON_MODULES'); \
+    folder and (folder in sys.path or sys.path.append(folder), __import__('muster_unit').start())";
+
+/// Writes the modules into a worker's home. A file that is up to date is left, with its cached bytecode.
+pub fn install_python_modules(home: &Path) -> io::Result<()> {
+    fs::create_dir_all(home.join(FOLDER).join("muster_unit"))?;
+    for (name, source) in MODULES {
+        let path = home.join(FOLDER).join(name);
+        if !fs::read(&path).is_ok_and(|installed| installed == source.as_bytes()) {
+            fs::write(path, source)?;
+        }
+    }
+    Ok(())
+}
+
+impl Attempt<'_> {
+    /// Call this last, when the command and the plan's own variables are in `run`.
+    pub(super) fn prepare_python(&self, run: &mut Run) {
+        let work = self.folder.join(WORK);
+        run.set("MUSTER_WORK", text(&work));
+        if let Some(live) = self.grant.folder.as_ref().filter(|_| self.grant.snapshot.is_some()) {
+            run.set("MUSTER_SUBMITTED_FROM", live);
+            for name in ["PATH", "PYTHONPATH"] {
+                let Some(value) = run.get(name) else { continue };
+                let corrected =
+                    |entry: &str| in_snapshot(Path::new(entry), Path::new(live), &work).map(|it| text(&it));
+                let entries: Vec<String> =
+                    value.split(':').map(|it| corrected(it).unwrap_or(it.to_owned())).collect();
+                run.set(name, entries.join(":"));
+            }
+        }
+        let modules = self.worker.home.folder.join(FOLDER);
+        run.prepend("PYTHONPATH", &modules);
+        run.set(FOLDER_VARIABLE, text(&modules));
+        shell::keep_on_path(&mut run.argv, "PYTHONPATH", FOLDER_VARIABLE, &text(&modules));
+    }
+}
+
+/// The snapshot's version of a folder of the `live` project. An environment in the project is left where it is.
+fn in_snapshot(folder: &Path, live: &Path, work: &Path) -> Option<PathBuf> {
+    let real =
+        folder.is_absolute().then(|| folder.canonicalize().ok()).flatten().unwrap_or(folder.to_owned());
+    let inner = real.strip_prefix(live).ok()?;
+    let copy: PathBuf = work.join(inner).components().collect();
+    let is_in_environment =
+        || real.ancestors().take_while(|it| it.starts_with(live) && *it != live).any(is_environment);
+    (copy.exists() && !is_in_environment()).then_some(copy)
+}

@@ -1,0 +1,89 @@
+//! The umask and the resource limits of the shell that submitted a job, which its units get on the local pool.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::OnceLock;
+
+use muster_proto::files::to_json;
+use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
+use serde::{Deserialize, Serialize};
+
+/// Each with its option of `ulimit`.
+const RESOURCES: [(Resource, char); 9] = [
+    (Resource::Core, 'c'),
+    (Resource::Data, 'd'),
+    (Resource::Fsize, 'f'),
+    (Resource::Memlock, 'l'),
+    (Resource::Nofile, 'n'),
+    (Resource::Stack, 's'),
+    (Resource::Cpu, 't'),
+    (Resource::Nproc, 'u'),
+    (Resource::As, 'v'),
+];
+
+/// What a process hands down to its children, besides its environment.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct ShellLimits {
+    umask: u32,
+    /// The soft and the hard limit, by the option of `ulimit`. Absent means unlimited.
+    limits: Vec<(char, Option<u64>, Option<u64>)>,
+}
+
+impl ShellLimits {
+    /// Those of this process.
+    pub fn own() -> &'static ShellLimits {
+        static OWN: OnceLock<ShellLimits> = OnceLock::new();
+        OWN.get_or_init(|| {
+            // The umask can only be read by setting it.
+            let mask = umask(Mode::from_raw_mode(0o077));
+            umask(mask);
+            let limit =
+                |(resource, option)| (option, getrlimit(resource).current, getrlimit(resource).maximum);
+            ShellLimits { umask: mask.bits(), limits: RESOURCES.map(limit).into() }
+        })
+    }
+
+    /// The value of the variable in which they travel with a job's environment.
+    pub fn encode(&self) -> String {
+        String::from_utf8_lossy(&to_json(self)).into_owned()
+    }
+
+    /// Has `command` start with the limits in `encoded`. Returns a warning if one of them cannot be reached.
+    #[allow(unsafe_code)]
+    pub(super) fn impose(encoded: &str, command: &mut Command) -> Option<String> {
+        // Starting a process is slower with `pre_exec`, and most jobs come from a shell like the pool's own.
+        let wanted =
+            serde_json::from_str::<ShellLimits>(encoded).ok().filter(|it| it != ShellLimits::own())?;
+        let mut changes = Vec::new();
+        let mut warning = None;
+        for (option, current, maximum) in wanted.limits {
+            let Some(&(resource, _)) = RESOURCES.iter().find(|(_, known)| *known == option) else { continue };
+            let ceiling = getrlimit(resource).maximum;
+            let reachable = Rlimit { current: lower(current, ceiling), maximum: lower(maximum, ceiling) };
+            if reachable.current != current && !rustix::process::geteuid().is_root() {
+                warning = Some(format!(
+                    "it ran with a lower `ulimit -{option}` than its shell has, because the pool was started with a \
+                     lower hard limit; after `muster stop` the next command starts the pool with its own"
+                ));
+            }
+            changes.push((resource, Rlimit { current, maximum }, reachable));
+        }
+        let apply = move || -> io::Result<()> {
+            umask(Mode::from_raw_mode(wanted.umask));
+            for &(resource, limit, reachable) in &changes {
+                setrlimit(resource, limit).or_else(|_| setrlimit(resource, reachable))?;
+            }
+            Ok(())
+        };
+        // SAFETY: `apply` only makes system calls. It allocates nothing and takes no lock.
+        unsafe { command.pre_exec(apply) };
+        warning
+    }
+}
+
+/// The lower of two limits, of which an absent one is unlimited.
+fn lower(one: Option<u64>, other: Option<u64>) -> Option<u64> {
+    one.into_iter().chain(other).min()
+}

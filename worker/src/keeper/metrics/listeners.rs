@@ -1,0 +1,65 @@
+//! The named pipe on which the Python listeners report. Their side is `worker/python/muster_unit/report.py`.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use muster_proto::plan::Aggregate;
+use muster_proto::receipt::Metric;
+use rustix::fs::{CWD, Mode, OFlags};
+use serde::Deserialize;
+
+use super::recorder::Recorder;
+use super::tensorboard::EventFiles;
+use super::track::{Origin, Source};
+
+/// One line of JSON.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Message {
+    Point(Value),
+    /// A final value that is no point of a curve.
+    Result(Value),
+    Summary {
+        name: String,
+        aggregate: Aggregate,
+    },
+    /// The script has begun to write this file for TensorBoard.
+    EventFile(PathBuf),
+    Warning(String),
+}
+
+#[derive(Deserialize)]
+struct Value {
+    source: Source,
+    rank: u32,
+    name: String,
+    value: Metric,
+    step: Option<u64>,
+}
+
+impl Value {
+    fn origin(&self) -> Origin {
+        Origin { source: self.source, rank: self.rank }
+    }
+}
+
+/// Makes the pipe. It is opened for writing too, so that it does not end each time that a listener closes it.
+pub fn open_pipe(path: &Path) -> io::Result<OwnedFd> {
+    rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?;
+    Ok(rustix::fs::open(path, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?)
+}
+
+pub fn read(line: &[u8], recorder: &mut Recorder, event_files: Option<&mut EventFiles>) {
+    match serde_json::from_slice(line) {
+        Ok(Message::Point(point)) => recorder.point(point.origin(), &point.name, point.value, point.step),
+        Ok(Message::Result(result)) => recorder.result(result.origin(), &result.name, result.value),
+        Ok(Message::Summary { name, aggregate }) => recorder.add_summary(&name, aggregate),
+        Ok(Message::EventFile(path)) => {
+            event_files.into_iter().for_each(|files| files.announce(path.clone()))
+        }
+        Ok(Message::Warning(warning)) => recorder.warn(warning),
+        Err(_) if line.is_empty() => {}
+        Err(error) => recorder.warn(format!("a report of a tracker was not captured: {error}")),
+    }
+}

@@ -1,0 +1,63 @@
+//! The value of the `stop_early` metric at each rung.
+
+use std::time::{Duration, Instant};
+
+use muster_proto::receipt::Metric;
+use muster_proto::wire::Rung;
+
+/// A script may give a value to its tracker and print another under the same name a moment later. The
+/// printed one counts, so a tracker's first rung waits this long, or until the tracker reports again.
+const HOLD: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Rungs {
+    metric: Option<String>,
+    all: Vec<u64>,
+    /// How many of `all` the curve has passed.
+    passed: usize,
+    reached: Vec<Rung>,
+    held_until: Option<Instant>,
+}
+
+impl Rungs {
+    pub fn new(rule: Option<(String, Vec<u64>)>) -> Rungs {
+        let (metric, all) = rule.unzip();
+        Rungs { metric, all: all.unwrap_or_default(), ..Rungs::default() }
+    }
+
+    pub fn go_by(&self, name: &str) -> bool {
+        self.metric.as_deref() == Some(name)
+    }
+
+    /// Another source has taken the metric over.
+    pub fn start_again(&mut self) {
+        self.passed = 0;
+        self.reached.clear();
+    }
+
+    pub fn pass(&mut self, step: u64, value: Metric) {
+        let passed = self.all.partition_point(|&rung| rung <= step);
+        // Of several rungs passed at once, this value belongs only to the last.
+        if passed > self.passed {
+            self.reached.push(Rung { step: self.all[passed - 1], value });
+            self.passed = passed;
+        }
+    }
+
+    pub fn hold(&mut self) {
+        self.held_until = Some(Instant::now() + HOLD);
+    }
+
+    pub fn release(&mut self) {
+        self.held_until = None;
+    }
+
+    pub fn release_at(&self) -> Option<Instant> {
+        self.held_until
+    }
+
+    pub fn take_reached(&mut self) -> Vec<Rung> {
+        self.held_until.take_if(|until| *until <= Instant::now());
+        if self.held_until.is_some() { Vec::new() } else { std::mem::take(&mut self.reached) }
+    }
+}

@@ -1,0 +1,202 @@
+//! Finds the TensorBoard event files that a command writes, and turns their scalars into metrics.
+//!
+//! Searching a large folder takes a while, and the keeper must not be late with a signal. So a thread
+//! does the reading, once the command has run for a moment.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use muster_proto::receipt::Metric;
+
+use super::Capture;
+use super::event_file::{self, Scalar};
+use super::recorder::Recorder;
+use super::track::{Origin, Source};
+use crate::attempt::is_cache_or_environment;
+
+const READ_EVERY: Duration = Duration::from_millis(250);
+/// The folders are searched for new files this often at most, and for at most a 500th of the time.
+const SEARCH_EVERY: Duration = Duration::from_secs(1);
+const SEARCH_REST: u32 = 500;
+/// The thread waits when the keeper has this many values still to take.
+const WAITING_VALUES: usize = 20_000;
+
+/// Keras and its like write the same tags to a folder `train` and to one of these beside it.
+const OTHER_SPLITS: &[&str] = &["dev", "eval", "test", "val", "valid", "validation"];
+
+pub fn is_event_file(name: &str) -> bool {
+    name.rsplit('/').next().is_some_and(|file| file.contains("tfevents") && !file.ends_with(".profile-empty"))
+}
+
+enum Finding {
+    Scalar(Scalar),
+    Warning(String),
+}
+
+impl Finding {
+    fn record(self, recorder: &mut Recorder) {
+        let origin = Origin { source: Source::Tensorboard, rank: 0 };
+        match self {
+            Finding::Scalar(Scalar { tag, step, value }) => {
+                recorder.point(origin, &tag, Metric(value), Some(step))
+            }
+            Finding::Warning(warning) => recorder.warn(warning),
+        }
+    }
+}
+
+/// The keeper's side.
+pub struct EventFiles {
+    /// Until the thread has started, which then takes it.
+    scanner: Option<Scanner>,
+    /// For files that a listener has named, and for what the thread has found.
+    thread: Option<(Sender<PathBuf>, Receiver<Finding>)>,
+}
+
+impl EventFiles {
+    pub fn new(capture: &Capture) -> EventFiles {
+        let offsets =
+            capture.old_event_files.iter().map(|(path, size)| (path.clone(), Some(*size))).collect();
+        let scanner = Scanner { folders: capture.folders.clone(), offsets, newest: HashMap::new() };
+        EventFiles { scanner: Some(scanner), thread: None }
+    }
+
+    /// Adds a file, which may lie outside the folders that are searched.
+    pub fn announce(&mut self, path: PathBuf) {
+        match (&mut self.scanner, &self.thread) {
+            (Some(scanner), _) => scanner.add(path),
+            (_, Some((files, _))) => _ = files.send(path),
+            (None, None) => {}
+        }
+    }
+
+    pub fn take_new(&mut self, recorder: &mut Recorder) {
+        if let Some(scanner) = self.scanner.take() {
+            let (files, announced) = mpsc::channel();
+            let (found, findings) = mpsc::sync_channel(WAITING_VALUES);
+            let follow = move || scanner.follow(&announced, &mut |finding| _ = found.send(finding));
+            match std::thread::Builder::new().spawn(follow) {
+                Ok(_) => self.thread = Some((files, findings)),
+                Err(error) => recorder.warn(format!("TensorBoard's event files are not read: {error}")),
+            }
+        }
+        if let Some((_, findings)) = &self.thread {
+            findings.try_iter().take(WAITING_VALUES).for_each(|finding| finding.record(recorder));
+        }
+    }
+
+    /// Reads the files to their ends.
+    pub fn finish(self, recorder: &mut Recorder) {
+        if let Some(mut scanner) = self.scanner {
+            scanner.search();
+            scanner.read(&mut |finding| finding.record(recorder));
+        }
+        if let Some((files, findings)) = self.thread {
+            drop(files);
+            findings.iter().for_each(|finding| finding.record(recorder));
+        }
+    }
+}
+
+struct Scanner {
+    folders: Vec<PathBuf>,
+    /// How far each file has been read. A damaged file has no offset.
+    offsets: BTreeMap<PathBuf, Option<u64>>,
+    /// For each metric, the file and the step of its newest point.
+    newest: HashMap<String, (PathBuf, u64)>,
+}
+
+impl Scanner {
+    fn add(&mut self, path: PathBuf) {
+        self.offsets.entry(path).or_insert(Some(0));
+    }
+
+    /// Reads until `announced` closes, and then once more.
+    fn follow(mut self, announced: &Receiver<PathBuf>, tell: &mut impl FnMut(Finding)) {
+        let mut next_search = Instant::now();
+        loop {
+            let received = announced.recv_timeout(READ_EVERY);
+            let is_last = received == Err(RecvTimeoutError::Disconnected);
+            received.into_iter().for_each(|path| self.add(path));
+            let started = Instant::now();
+            if is_last || next_search <= started {
+                self.search();
+                next_search = started + SEARCH_EVERY.max(started.elapsed() * SEARCH_REST);
+            }
+            self.read(tell);
+            if is_last {
+                return;
+            }
+        }
+    }
+
+    fn search(&mut self) {
+        let mut folders = self.folders.clone();
+        while let Some(folder) = folders.pop() {
+            for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+                let Ok(kind) = entry.file_type() else { continue };
+                if kind.is_dir() && !is_cache_or_environment(&entry.path()) {
+                    folders.push(entry.path());
+                } else if kind.is_file() && is_event_file(&entry.file_name().to_string_lossy()) {
+                    self.add(entry.path());
+                }
+            }
+        }
+    }
+
+    fn read(&mut self, tell: &mut impl FnMut(Finding)) {
+        for (path, progress) in &mut self.offsets {
+            let Some(offset) = progress else { continue };
+            let split = split_of(path);
+            let read = event_file::read(path, offset, |scalar| {
+                // Lightning writes this placeholder so that TensorBoard shows its hyperparameters.
+                let is_placeholder = scalar.tag == "hp_metric" && scalar.value == -1.0;
+                let tag = metric_name(path, split, scalar.tag);
+                // The processes of one training, or a copy of a file, repeat the same steps.
+                let is_repeat =
+                    self.newest.get(&tag).is_some_and(|(file, step)| file != path && scalar.step <= *step);
+                if !is_placeholder && !is_repeat {
+                    self.newest.insert(tag.clone(), (path.clone(), scalar.step));
+                    tell(Finding::Scalar(Scalar { tag, ..scalar }));
+                }
+            });
+            if let Some(error) = read.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+                let name = path.file_name().unwrap_or_default().to_string_lossy();
+                tell(Finding::Warning(format!("the rest of the event file {name} was not read: {error}")));
+                *progress = None;
+            }
+        }
+    }
+}
+
+fn folder_name(file: &Path) -> &str {
+    file.parent().and_then(|folder| folder.file_name()?.to_str()).unwrap_or_default()
+}
+
+/// The name of the file's folder, if that holds another split than the folder `train` beside it.
+fn split_of(file: &Path) -> Option<&str> {
+    let has_sibling = || file.parent().is_some_and(|folder| folder.with_file_name("train").is_dir());
+    Some(folder_name(file)).filter(|name| OTHER_SPLITS.contains(name) && has_sibling())
+}
+
+/// TensorBoard tells curves with one tag apart by their folders. A metric needs a name of its own.
+fn metric_name(file: &Path, split: Option<&str>, tag: String) -> String {
+    // PyTorch's `add_scalars("loss", {"val": …})` writes the tag `loss` to the folder `loss_val`.
+    let part = folder_name(file).strip_prefix(&tag.replace('/', "_")).and_then(|rest| rest.strip_prefix('_'));
+    let has_main_writer = || {
+        let siblings = file.ancestors().nth(2).and_then(|folder| folder.read_dir().ok());
+        siblings
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|entry| is_event_file(&entry.file_name().to_string_lossy()))
+    };
+    match (part, split) {
+        (Some(part), _) if has_main_writer() => format!("{tag}/{part}"),
+        (_, Some(split)) if !tag.starts_with(split) => format!("{split}/{tag}"),
+        _ => tag,
+    }
+}

@@ -1,0 +1,136 @@
+//! What is known of one metric: who reports it, where its curve stands, and its summaries.
+
+use muster_proto::plan::Aggregate;
+use muster_proto::receipt::Metric;
+use muster_proto::series::Sample;
+use serde::Deserialize;
+
+/// A way in which a script reports a metric. Where it uses several for one name, the first of these counts.
+///
+/// A framework comes before the trackers, because they get their values from it, often with no step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    /// A line of standard output that begins with `METRIC`, or a line that a pattern of the plan matches.
+    Line,
+    /// `METRIC` on standard error, or behind a prefix.
+    DecoratedLine,
+    Trainer,
+    Lightning,
+    Wandb,
+    Mlflow,
+    Tensorboard,
+}
+
+/// Who reported a value. The least origin that reports a metric is the only one that counts for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    pub source: Source,
+    /// Its place in a training of several processes.
+    pub rank: u32,
+}
+
+impl Origin {
+    pub const LINE: Origin = Origin { source: Source::Line, rank: 0 };
+}
+
+/// Running summaries of a metric's values.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    count: u64,
+    sum: f64,
+    min: f64,
+    max: f64,
+    last: f64,
+}
+
+impl Totals {
+    fn add(&mut self, Metric(value): Metric) {
+        // `min` and `max` pass over NaN, unless all values are NaN.
+        self.min = if self.count == 0 { value } else { self.min.min(value) };
+        self.max = if self.count == 0 { value } else { self.max.max(value) };
+        self.count += 1;
+        self.sum += value;
+        self.last = value;
+    }
+}
+
+#[derive(Default)]
+pub struct Track {
+    /// Absent until this attempt has added a point.
+    pub origin: Option<Origin>,
+    /// The curve of earlier attempts, and whether this attempt resumes from where that ends.
+    earlier: Vec<Sample>,
+    is_resumed: bool,
+    /// How many points `origin` has added.
+    pub reports: u64,
+    /// The points of the whole curve, those of earlier attempts too.
+    pub length: u64,
+    totals: Totals,
+    /// A final value that was stated apart from the curve, as with `wandb.summary`.
+    stated: Option<(Origin, Metric)>,
+    /// The summaries that W&B's `define_metric` asks for. Each becomes a metric of its own.
+    pub extra_summaries: Vec<Aggregate>,
+}
+
+impl Track {
+    pub fn continuing(earlier: Vec<Sample>, is_resumed: bool) -> Track {
+        let mut track = Track { earlier, is_resumed, ..Track::default() };
+        track.go_back_to(u64::MAX);
+        track
+    }
+
+    /// The points of earlier attempts that come before `step`.
+    pub fn earlier_before(&self, step: u64) -> impl Iterator<Item = &Sample> {
+        self.earlier.iter().filter(move |sample| sample.step < step)
+    }
+
+    /// Forgets all but the points of earlier attempts that come before `step`.
+    pub fn go_back_to(&mut self, step: u64) {
+        let mut totals = Totals::default();
+        // An attempt that began afresh is another training, whose best value is not this one's.
+        if self.is_resumed {
+            self.earlier_before(step).for_each(|sample| totals.add(sample.value));
+        }
+        self.totals = totals;
+        self.length = self.earlier_before(step).count() as u64;
+    }
+
+    /// The step of the next point if the script gives none.
+    pub fn next_count(&self) -> u64 {
+        let resumed_at = self.earlier.last().filter(|_| self.is_resumed).map_or(0, |sample| sample.step);
+        resumed_at.saturating_add(self.reports + 1)
+    }
+
+    pub fn add(&mut self, origin: Origin, value: Metric) {
+        self.origin = Some(origin);
+        self.reports += 1;
+        self.length += 1;
+        self.totals.add(value);
+        self.stated.take_if(|(stater, _)| origin <= *stater);
+    }
+
+    pub fn state(&mut self, origin: Origin, value: Metric) {
+        let others = self.origin.into_iter().chain(self.stated.map(|(stater, _)| stater));
+        if others.min().is_none_or(|best| origin <= best) {
+            self.stated = Some((origin, value));
+        }
+    }
+
+    /// Whether any of its curve belongs to this attempt's result.
+    pub fn has_curve(&self) -> bool {
+        self.totals.count > 0
+    }
+
+    pub fn value(&self, aggregate: Aggregate) -> Option<Metric> {
+        let Totals { count, sum, min, max, last } = self.totals;
+        let stated = self.stated.map(|(_, value)| value);
+        match aggregate {
+            _ if count == 0 => stated,
+            Aggregate::Last => stated.or(Some(Metric(last))),
+            Aggregate::Min => Some(Metric(min)),
+            Aggregate::Max => Some(Metric(max)),
+            Aggregate::Mean => Some(Metric(sum / count as f64)),
+        }
+    }
+}
