@@ -22,6 +22,7 @@ const OF_UNITS: &[(&str, IsNeeded)] = &[
     ("metrics with named groups", |spec| spec.metrics.values().any(|pattern| needs_named_groups(pattern))),
     ("strict", |spec| spec.strict),
     ("summary", |spec| !spec.summary.is_empty()),
+    (".inf and .nan in a W&B sweep", |spec| spec.wandb.as_ref().is_some_and(|it| !it.non_finite.is_empty())),
 ];
 
 /// An older worker takes the first group as the value, whatever its name is.

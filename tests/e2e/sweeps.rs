@@ -51,6 +51,14 @@ fn a_verified_receipt_stands_in_until_anything_that_matters_changes() {
     assert_eq!(plan("[1]", true), "prep 1");
 }
 
+fn with_offline_wandb() -> Sandbox {
+    let pool = crate::with_tools().with("WANDB_MODE", "offline").with("WANDB_ERROR_REPORTING", "false");
+    ["WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"].into_iter().fold(pool, |pool, name| {
+        let folder = pool.path("wandb");
+        pool.with(name, folder)
+    })
+}
+
 const TRAIN: &str = r#"
 import json, time, wandb
 # With these off, wandb looks nothing up about the machine or its cloud.
@@ -76,12 +84,7 @@ parameters:
 
 #[test]
 fn a_script_that_knows_only_wandb_runs_its_sweep_file_with_no_account() {
-    let pool = crate::with_tools().with("WANDB_MODE", "offline").with("WANDB_ERROR_REPORTING", "false");
-    let pool =
-        ["WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"].into_iter().fold(pool, |pool, name| {
-            let folder = pool.path("wandb");
-            pool.with(name, folder)
-        });
+    let pool = with_offline_wandb();
     pool.write("train.py", TRAIN);
     pool.write("sweep.yaml", SWEEP);
     pool.ok("submit sweep.yaml --max-parallel 1");
@@ -96,6 +99,44 @@ fn a_script_that_knows_only_wandb_runs_its_sweep_file_with_no_account() {
         .exits(1)
         .says("held: sweep.0 finished without `loss`")
         .says("it reported val.loss");
+}
+
+const PRINT_CONFIG: &str = r#"
+import json, sys, wandb
+settings = wandb.Settings(x_disable_stats=True, x_disable_meta=True, x_disable_machine_info=True)
+with wandb.init(settings=settings) as run:
+    print("got", sys.argv[1:], json.dumps(dict(run.config), sort_keys=True))
+"#;
+
+#[test]
+fn a_sweep_file_with_no_program_takes_a_command_and_gives_wandb_the_types_of_pyyaml() {
+    let pool = with_offline_wandb();
+    pool.write("show.py", PRINT_CONFIG);
+    pool.write(
+        "sweeps/types.yaml",
+        "method: grid\nauthor: me\nparameters:
+          a: {value: on}
+          b: {value: [No, 1_024, 'no', 017]}
+          c: {value: .inf}
+          d e: {value: 08}",
+    );
+    pool.ok("run sweeps/types.yaml -- python3 show.py").says("line 2: `author` is not used here");
+    pool.ok("logs last sweep.0")
+        .says(r#"got [] {"a": true, "b": [false, 1024, "no", 15], "c": Infinity, "d e": "08"}"#);
+    pool.write("plan.yaml", "units: [{id: a, run: 'true'}]");
+    pool.run("submit plan.yaml -- true").exits(2).says("only a W&B sweep file takes a command");
+}
+
+#[test]
+fn a_sweeps_program_is_found_beside_its_file_or_in_the_current_folder() {
+    let pool = Sandbox::new();
+    pool.write("sweeps/s.yaml", "method: grid\nparameters: {a: {value: 1}}\ncommand: [sh, t.sh]");
+    pool.write("t.sh", "echo from the top");
+    pool.ok("run sweeps/s.yaml");
+    pool.ok("logs last sweep.0").says("from the top");
+    pool.write("sweeps/t.sh", "echo from beside the file");
+    pool.ok("run sweeps/s.yaml");
+    pool.ok("logs last sweep.0").says("from beside the file");
 }
 
 const APP: &str = r#"
@@ -129,4 +170,65 @@ fn a_hydra_app_gets_the_configurations_that_its_own_multirun_gives() {
     )
     .exits(0);
     assert_eq!((pool.marks("local").len(), pool.marks("local")), (8, pool.marks("hydra")));
+}
+
+/// Runs the app's own multirun, and then the same words as cells. Both must see the same configurations.
+fn compare_with_hydra(pool: &Sandbox, words: &str, runs: usize) {
+    let mut own = std::process::Command::new(crate::tool("python3"));
+    own.args(words.split(' ')).env("MARKS", pool.path("marks")).current_dir(&pool.project);
+    Ran::of(&mut own).exits(0);
+    pool.ok(&format!("run --hydra --max-parallel 1 -- python3 {words}"));
+    assert_eq!(pool.units("/state").len(), runs);
+    assert_eq!(pool.marks("local"), pool.marks("hydra"));
+}
+
+#[test]
+fn a_multirun_that_its_config_files_describe_gets_hydras_own_runs_and_numbers() {
+    let pool = crate::with_tools();
+    pool.write("pkg/__init__.py", "");
+    pool.write("pkg/app.py", APP.replace("to_container(config)", "to_container(config, resolve=True)"));
+    pool.write(
+        "pkg/conf/other.yaml",
+        "defaults: [{store/db: a}, _self_]\nlr: 0\nwidth: 0\nrates: 1,2\nseed: ${hydra:job.num}
+hydra: {sweeper: {params: {width: '1,2,3', lr: 7}}}",
+    );
+    pool.write(
+        "pkg/conf/study/rates.yaml",
+        "# @package _global_\nhydra:\n  mode: MULTIRUN\n  sweeper:\n    params:
+      lr: ${rates}\n      store/db: glob(*,exclude=b*)",
+    );
+    for kind in ["a", "b", "c"] {
+        pool.write(&format!("pkg/conf/store/db/{kind}.yaml"), format!("kind: {kind}"));
+    }
+    compare_with_hydra(&pool, "-W ignore -m pkg.app +study=rates width=5 --config-name other", 4);
+}
+
+const WRITER: &str = r#"
+import hydra, pathlib
+
+@hydra.main(version_base=None, config_path=".", config_name="config")
+def main(config):
+    pathlib.Path(config.folder, "model").write_text(str(config.a))
+
+main()
+"#;
+
+#[test]
+fn no_two_hydra_cells_share_a_folder_even_across_jobs() {
+    let pool = crate::with_tools();
+    let shared = pool.path("../shared");
+    pool.write("app.py", WRITER);
+    pool.write(
+        "config.yaml",
+        format!(
+            "a: 0\nfolder: ${{hydra:runtime.output_dir}}
+hydra: {{run: {{dir: {}}}, sweep: {{dir: '${{hydra.run.dir}}', subdir: same}}}}",
+            shared.display()
+        ),
+    );
+    pool.ok("run --hydra -- python3 app.py -m a=1,2");
+    pool.ok("run --hydra -- python3 app.py -m a=3");
+    pool.ok(&format!("run --hydra -- python3 app.py a=4,5 hydra.run.dir={}/own", shared.display()));
+    let folders = ["same/j1-run.0", "same/j1-run.1", "same/j2-run", "own/j3-run.0", "own/j3-run.1"];
+    assert_eq!(folders.map(|folder| pool.read(shared.join(folder).join("model"))), ["1", "2", "3", "4", "5"]);
 }

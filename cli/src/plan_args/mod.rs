@@ -2,13 +2,14 @@
 
 mod fields;
 mod hints;
+mod hydra_files;
 mod send;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use muster_proto::plan::document::{self, Node};
-use muster_proto::plan::{self, Code, Loaded, Options, Outline, Params, Plan, inline};
+use muster_proto::plan::document::Node;
+use muster_proto::plan::{self, Code, Loaded, Options, Outline, Params, Plan, hydra, inline, wandb};
 use muster_proto::{Refusal, limits};
 
 pub use send::{Prepared, check_features, check_secrets, post, shell};
@@ -16,19 +17,23 @@ pub use send::{Prepared, check_features, check_secrets, post, shell};
 use crate::roles_file::RolesFile;
 use crate::snapshot::{self, Snapshot};
 use fields::Fields;
+use hydra_files::SnapshotFiles;
+
+/// What a refusal names in place of a file.
+const COMMAND_LINE: &str = "the command line";
 
 #[derive(clap::Args)]
 pub struct PlanArgs {
     /// A plan in YAML or JSON, or a W&B sweep file; `-` reads standard input
     #[arg(required_unless_present = "command")]
     plan: Option<PathBuf>,
-    /// The command to run, in place of a plan. {{KEY}} stands for a parameter
+    /// The command to run, in place of a plan or for each cell of a W&B sweep file. {{KEY}} stands for a parameter
     #[arg(last = true)]
     command: Vec<String>,
     /// A parameter to cross: KEY=A,B or KEY=range(3). With a plan, it replaces that key's values
     #[arg(short, long, value_name = "KEY=VALUES")]
     matrix: Vec<String>,
-    /// Expand the command's Hydra overrides, such as lr=1,2, into cells
+    /// Run the command's Hydra multirun, such as lr=1,2 or hydra.sweeper.params, as cells
     #[arg(long, requires = "command")]
     hydra: bool,
     /// Draw this many cells at random
@@ -73,61 +78,12 @@ pub fn name_after(path: &Path, default: &str) -> String {
 impl PlanArgs {
     /// `existing` are the units of the job to which it will be added.
     pub fn prepare(&self, existing: Vec<Outline>) -> Result<Prepared, Refusal> {
-        let (source, root, named_after) = match (&self.plan, &self.command[..]) {
-            (Some(path), []) => {
-                let is_json = path.extension().is_some_and(|extension| extension == "json");
-                let remedy =
-                    "name a plan file, or put `--` before a command, as in `muster run -- python3 train.py`";
-                (
-                    path.display().to_string(),
-                    document::parse(&read(path, "plan", remedy)?, is_json),
-                    path.as_path(),
-                )
-            }
-            (Some(_), _) => {
-                return Err(Refusal::bad_input("both a plan and a command are given", "give one of them"));
-            }
-            (None, words) => {
-                let script = words
-                    .iter()
-                    .find(|word| word.ends_with(".py") || word.ends_with(".sh"))
-                    .or(words.first());
-                let name = script.and_then(|word| word.split_whitespace().next()).unwrap_or_default();
-                (
-                    "the command line".to_owned(),
-                    inline::document(words, &self.matrix, self.hydra),
-                    Path::new(name),
-                )
-            }
+        let source = self.plan.as_ref().map_or(COMMAND_LINE.to_owned(), |path| path.display().to_string());
+        let options = self.options(existing)?;
+        let (Loaded { mut plan, outlines, warnings, .. }, snapshot) = match &self.plan {
+            Some(path) => self.load_file(path, options, &source)?,
+            None => self.load_command(&options)?,
         };
-        let default_name = name_after(named_after, "job");
-        let (plan, unit) = (self.fields.of_plan(), self.fields.of_units()?);
-        let values = self.matrix.iter().filter(|_| self.plan.is_some()).map(|entry| inline::axis(entry));
-        let values = values.collect::<Result<_, _>>().map_err(|error| error.in_file("the command line"))?;
-        let options =
-            Options { default_name, plan, unit, values, count: self.count, seed: self.sample_seed, existing };
-        let root = root.map_err(|error| error.in_file(&source))?;
-        let Loaded { mut plan, code, outlines, warnings } = match &self.roles {
-            Some(roles) => self.import_tasks(&root, roles, &options, &source)?,
-            None if root
-                .items()
-                .iter()
-                .any(|it| ["task_id", "objective"].iter().any(|key| it.get(key).is_some())) =>
-            {
-                return Err(Refusal::bad_input(
-                    format!("{source} is a task file of marionette"),
-                    "add --roles FILE, with the role `agent`",
-                ));
-            }
-            None => plan::resolve(&root, &options).map_err(|error| error.in_file(&source))?,
-        };
-        let beside_plan = self.plan.as_ref().and_then(|path| path.parent()).unwrap_or(Path::new(""));
-        let folder = match (self.fields.code.as_deref(), code) {
-            (Some("none"), _) | (None, Code::None) => None,
-            (Some(folder), _) => Some(PathBuf::from(folder)),
-            (None, Code::Folder(folder)) => Some(beside_plan.join(folder)),
-        };
-        let snapshot = folder.map(|folder| snapshot::take(&folder)).transpose()?;
         check_setup_files(&plan, snapshot.as_ref(), &source)?;
         crate::show::notes(
             warnings.iter().chain(snapshot.iter().flat_map(|snapshot| &snapshot.warnings).take(5)),
@@ -137,6 +93,106 @@ impl PlanArgs {
         );
         plan.keep_changes = true;
         Ok(Prepared { plan, outlines, snapshot })
+    }
+
+    fn options(&self, existing: Vec<Outline>) -> Result<Options, Refusal> {
+        let script = self.command.iter().find(|word| word.ends_with(".py") || word.ends_with(".sh"));
+        let program = script.or(self.command.first()).and_then(|word| word.split_whitespace().next());
+        let named_after = self.plan.as_deref().unwrap_or(Path::new(program.unwrap_or_default()));
+        let values = self.matrix.iter().filter(|_| self.plan.is_some()).map(|entry| inline::axis(entry));
+        Ok(Options {
+            default_name: name_after(named_after, "job"),
+            plan: self.fields.of_plan(),
+            unit: self.fields.of_units()?,
+            values: values.collect::<Result<_, _>>().map_err(|error| error.in_file(COMMAND_LINE))?,
+            count: self.count,
+            seed: self.sample_seed,
+            existing,
+        })
+    }
+
+    fn load_command(&self, options: &Options) -> Result<(Loaded, Option<Snapshot>), Refusal> {
+        let refusal = |error: plan::PlanError| error.in_file(COMMAND_LINE);
+        let current_folder = Some(PathBuf::from("."));
+        if self.hydra {
+            // The cells depend on the app's configuration, so the snapshot comes first.
+            let snapshot = self.take_snapshot(current_folder)?;
+            let files = SnapshotFiles::new(snapshot.as_ref());
+            let loaded = hydra::resolve(&self.command, &self.matrix, options, &files).map_err(refusal)?;
+            return Ok((loaded, snapshot));
+        }
+        let root = inline::document(&self.command, &self.matrix, false).map_err(refusal)?;
+        let loaded = plan::resolve(&root, options).map_err(refusal)?;
+        Ok((loaded, self.take_snapshot(current_folder)?))
+    }
+
+    fn load_file(
+        &self,
+        path: &Path,
+        mut options: Options,
+        source: &str,
+    ) -> Result<(Loaded, Option<Snapshot>), Refusal> {
+        let is_json = path.extension().is_some_and(|extension| extension == "json");
+        let remedy = "name a plan file, or put `--` before a command, as in `muster run -- python3 train.py`";
+        let (root, notes) =
+            wandb::parse(&read(path, "plan", remedy)?, is_json).map_err(|error| error.in_file(source))?;
+        let is_sweep = wandb::is_sweep(&root);
+        if !self.command.is_empty() {
+            if !is_sweep || self.hydra {
+                let remedy = "give one of them; only a W&B sweep file takes a command, and without --hydra";
+                return Err(Refusal::bad_input("both a plan and a command are given", remedy));
+            }
+            options.unit.push(("run", inline::command(&self.command)));
+        }
+        let is_task = |entry: &Node| entry.get("task_id").is_some() || entry.get("objective").is_some();
+        let mut loaded = match &self.roles {
+            Some(roles) => self.import_tasks(&root, roles, &options, source)?,
+            None if !is_sweep && root.items().iter().any(is_task) => {
+                return Err(Refusal::bad_input(
+                    format!("{source} is a task file of marionette"),
+                    "add --roles FILE, with the role `agent`",
+                ));
+            }
+            None => plan::resolve(&root, &options).map_err(|error| error.in_file(source))?,
+        };
+        loaded.warnings.splice(..0, notes);
+        let beside_plan = path.parent().unwrap_or(Path::new(""));
+        let folder = match &loaded.code {
+            Code::None => None,
+            Code::Folder(_) if is_sweep => Some(self.sweep_folder(&loaded.plan, beside_plan.join("."))),
+            Code::Folder(folder) => Some(beside_plan.join(folder)),
+        };
+        Ok((loaded, self.take_snapshot(folder)?))
+    }
+
+    /// `wandb agent` starts a sweep's program in the current folder, wherever the sweep file is. So the
+    /// snapshot is of the folder that has the program: the current one, or the one with the file.
+    fn sweep_folder(&self, plan: &Plan, beside_file: PathBuf) -> PathBuf {
+        let current = PathBuf::from(".");
+        let (usual, other) =
+            if self.command.is_empty() { (beside_file, current) } else { (current, beside_file) };
+        let command: String = plan.units.iter().map(|block| block.spec.run.to_string()).collect();
+        let has_program = |folder: &Path| {
+            let is_there = |word: &str| {
+                let module = word.replace('.', "/");
+                let files = [format!("{module}.py"), format!("{module}/__main__.py")];
+                let is_script = word.ends_with(".py") || word.ends_with(".sh") || word.starts_with("./");
+                (is_script && folder.join(word).is_file())
+                    || files.iter().any(|file| folder.join(file).is_file())
+            };
+            command.split_whitespace().filter(|word| !word.starts_with('/')).any(is_there)
+        };
+        if !has_program(&usual) && has_program(&other) { other } else { usual }
+    }
+
+    /// The snapshot of the folder that --code names, or else of `default`.
+    fn take_snapshot(&self, default: Option<PathBuf>) -> Result<Option<Snapshot>, Refusal> {
+        let folder = match self.fields.code.as_deref() {
+            Some("none") => None,
+            Some(folder) => Some(PathBuf::from(folder)),
+            None => default,
+        };
+        folder.map(|folder| snapshot::take(&folder)).transpose()
     }
 
     fn import_tasks(

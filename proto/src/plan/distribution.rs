@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
-use rand_distr::StandardNormal;
+use rand_distr::{Beta, StandardNormal};
 
 use super::document::Node;
 use super::fields::{FromNode, fields, given, required};
@@ -49,6 +49,7 @@ enum Base {
     Whole(i64, i64),
     Uniform(f64, f64),
     Normal(f64, f64),
+    Beta(Beta<f64>),
 }
 
 #[derive(Clone, Debug)]
@@ -131,7 +132,14 @@ impl Distribution {
         Ok(Distribution { base, exponential, step })
     }
 
-    /// Every value, if there are few enough to list: how a W&B grid reads a range.
+    /// W&B's `beta`, or with a step its `q_beta`. Gives nothing unless all three are above 0.
+    pub fn beta(a: f64, b: f64, step: Option<f64>) -> Option<Self> {
+        let base = Base::Beta(Beta::new(a, b).ok()?);
+        step.is_none_or(|step| step > 0.0).then_some(Distribution { base, exponential: false, step })
+    }
+
+    /// Every value, if there are few enough to list: how a W&B grid reads a range. Whole numbers include
+    /// `max`, but steps of `q` stop before it, as NumPy's `arange` does.
     pub fn values(&self) -> Option<Vec<String>> {
         let fits = |count: f64| count < crate::limits::UNITS_PER_JOB as f64;
         match (&self.base, self.step) {
@@ -139,7 +147,7 @@ impl Distribution {
                 Some((min..=max).map(|value| value.to_string()).collect())
             }
             (&Base::Uniform(min, max), Some(step)) if !self.exponential && fits((max - min) / step) => {
-                let steps = 0..=((max - min) / step + 1e-9) as u64;
+                let steps = 0..(((max - min) / step).ceil() as u64).max(1);
                 Some(
                     steps
                         .map(|index| show(min + index as f64 * step, min.fract() + step.fract() == 0.0, 12))
@@ -155,6 +163,7 @@ impl Distribution {
             Base::Whole(min, max) => return rng.random_range(min..=max).to_string(),
             Base::Uniform(min, max) => min + (max - min) * rng.random::<f64>(),
             Base::Normal(mean, sigma) => mean + sigma * rng.sample::<f64, _>(StandardNormal),
+            Base::Beta(beta) => rng.sample(beta),
         };
         let value = if self.exponential { drawn.exp() } else { drawn };
         match self.step {

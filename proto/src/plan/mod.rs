@@ -10,6 +10,7 @@ mod check;
 mod distribution;
 pub mod document;
 mod fields;
+pub mod hydra;
 pub mod inline;
 pub mod marionette;
 mod matrix;

@@ -51,7 +51,8 @@ pub fn resolve(root: &Node, options: &Options) -> Result<Loaded> {
     let mut warnings = Vec::new();
     let (mut file, blocks, objective) = if wandb::is_sweep(root) {
         let mut sweep = wandb::import(root, options)?;
-        overrides.clone().move_into(&mut sweep.spec)?;
+        // The sweep has already worked a command from the command line into its own.
+        UnitFields { run: None, ..overrides }.move_into(&mut sweep.spec)?;
         warnings = sweep.warnings;
         let block =
             Block { cells: Some(Arc::new(sweep.cells)), ..Block::new("sweep".into(), Arc::new(sweep.spec)) };

@@ -31,6 +31,21 @@ pub struct Field {
 
 /// Reads a file's bytes. Text that begins with `{` is tried as JSON first.
 pub fn parse(bytes: &[u8], is_json: bool) -> Result<Node> {
+    let text = checked_text(bytes)?;
+    match (is_json || text.trim_start().starts_with('{')).then(|| json::parse(&text)) {
+        Some(Ok(node)) => Ok(node),
+        Some(Err(error)) if is_json => Err(error),
+        _ => yaml::parse(&text),
+    }
+}
+
+/// Reads a file as PyYAML does, where the last of a repeated key counts. Also gives the replaced fields.
+pub(super) fn parse_with_repeats(bytes: &[u8]) -> Result<(Node, Vec<Field>)> {
+    yaml::parse_with_repeats(&checked_text(bytes)?)
+}
+
+/// The text of a file that is within the limits, with plain line ends.
+fn checked_text(bytes: &[u8]) -> Result<String> {
     if bytes.len() as u64 > limits::PLAN_FILE_BYTES {
         let message = format!("the file is larger than {}", crate::text::bytes(limits::PLAN_FILE_BYTES));
         return Err(PlanError::new(0, message, "use a `matrix`, or split it into several jobs"));
@@ -38,11 +53,7 @@ pub fn parse(bytes: &[u8], is_json: bool) -> Result<Node> {
     let text = decode(bytes)?;
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     check_values(&text)?;
-    match (is_json || text.trim_start().starts_with('{')).then(|| json::parse(&text)) {
-        Some(Ok(node)) => Ok(node),
-        Some(Err(error)) if is_json => Err(error),
-        _ => yaml::parse(&text),
-    }
+    Ok(text)
 }
 
 /// UTF-8, or the UTF-16 with a byte order mark that Windows PowerShell writes.

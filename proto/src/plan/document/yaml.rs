@@ -8,12 +8,23 @@ use super::{Field, Node, PlanError, Result, Value, refuse_duplicates, too_deep};
 use crate::limits;
 
 pub fn parse(text: &str) -> Result<Node> {
-    let mut builder = Builder { budget: limits::ALIAS_BYTES, ..Builder::default() };
+    build(text, &mut Builder { budget: limits::ALIAS_BYTES, ..Builder::default() })
+}
+
+/// The same, but a key may be repeated. Also gives the fields that a later one has replaced.
+pub fn parse_with_repeats(text: &str) -> Result<(Node, Vec<Field>)> {
+    let mut builder =
+        Builder { budget: limits::ALIAS_BYTES, replaced: Some(Vec::new()), ..Builder::default() };
+    let root = build(text, &mut builder)?;
+    Ok((root, builder.replaced.unwrap_or_default()))
+}
+
+fn build(text: &str, builder: &mut Builder) -> Result<Node> {
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| invalid(text, &error))?;
         builder.take(event, span.start.line() as u32)?;
     }
-    builder.root.ok_or_else(|| {
+    builder.root.take().ok_or_else(|| {
         PlanError::new(
             0,
             "the file is empty",
@@ -63,6 +74,8 @@ struct Builder {
     /// The bytes that anchors and aliases may still copy.
     budget: usize,
     root: Option<Node>,
+    /// The fields whose key came again. Without this list, such a key is refused.
+    replaced: Option<Vec<Field>>,
 }
 
 impl Builder {
@@ -89,7 +102,11 @@ impl Builder {
             Event::SequenceEnd | Event::MappingEnd => {
                 let Some(Open { line, anchor, is_map, mut items }) = self.open.pop() else { return Ok(()) };
                 items.shrink_to_fit();
-                let value = if is_map { Value::Map(pair_up(items)?) } else { Value::List(items) };
+                let value = if is_map {
+                    Value::Map(pair_up(items, self.replaced.as_mut())?)
+                } else {
+                    Value::List(items)
+                };
                 self.add(Node { line, value }, anchor)
             }
             _ => Ok(()),
@@ -138,7 +155,7 @@ fn copy(node: &Node, budget: &mut usize, depth: usize, line: u32) -> Result<Node
 }
 
 /// Keys and values in turn become fields. Fields of a `<<` count only where the mapping lacks them.
-fn pair_up(items: Vec<Node>) -> Result<Vec<Field>> {
+fn pair_up(items: Vec<Node>, replaced: Option<&mut Vec<Field>>) -> Result<Vec<Field>> {
     let mut fields = Vec::with_capacity(items.len() / 2);
     let mut items = items.into_iter();
     while let (Some(key), Some(mut node)) = (items.next(), items.next()) {
@@ -152,7 +169,10 @@ fn pair_up(items: Vec<Node>) -> Result<Vec<Field>> {
         fields.push(Field { key: text, line: key.line, node });
     }
     rejoin_calls(&mut fields);
-    refuse_duplicates(&fields)?;
+    match replaced {
+        Some(replaced) => fields = keep_last(fields, replaced),
+        None => refuse_duplicates(&fields)?,
+    }
     if let Some(at) = fields.iter().position(|field| field.key == "<<") {
         let merge = fields.remove(at).node;
         let mut seen: HashSet<String> = fields.iter().map(|field| field.key.clone()).collect();
@@ -163,6 +183,17 @@ fn pair_up(items: Vec<Node>) -> Result<Vec<Field>> {
         fields.splice(at..at, merged);
     }
     Ok(fields)
+}
+
+/// As in a Python dictionary, a repeated key keeps its first place and takes its last value.
+fn keep_last(fields: Vec<Field>, replaced: &mut Vec<Field>) -> Vec<Field> {
+    let mut kept = indexmap::IndexMap::new();
+    for field in fields {
+        if let Some(earlier) = kept.insert(field.key.clone(), field) {
+            replaced.push(earlier);
+        }
+    }
+    kept.into_values().collect()
 }
 
 /// Inside braces YAML splits `seed: range(1,5)` at the comma, into the value `range(1` and the key `5)`

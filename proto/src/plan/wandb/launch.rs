@@ -7,9 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::plan::Params;
 use crate::plan::document::{self, Node, Value};
-use crate::text;
 
-const MACROS: &[&str] = &[
+pub(super) const MACROS: &[&str] = &[
     "env",
     "interpreter",
     "args",
@@ -26,10 +25,13 @@ const MACROS: &[&str] = &[
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Launch {
-    /// The path of each key that comes from nested `parameters`.
+    /// The path of each key that comes from nested `parameters`, or that the file spells differently.
     pub paths: BTreeMap<String, Vec<String>>,
     /// The keys and values that were quoted, and so are strings whatever they look like.
     pub strings: BTreeSet<(String, String)>,
+    /// The keys and values that are the numbers `inf`, `-inf` or `nan`, and not those words.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub non_finite: BTreeSet<(String, String)>,
 }
 
 /// A value as Python will see it.
@@ -38,23 +40,22 @@ enum Typed {
     Bool(bool),
     /// As typed, and as JSON.
     Number(String, String),
+    /// `inf`, `-inf` or `nan`.
+    NonFinite(String),
     Text(String),
     List(Vec<Typed>),
     Map(IndexMap<String, Typed>),
 }
 
-fn macro_name(word: &str) -> Option<&str> {
-    word.strip_prefix("${")?.strip_suffix('}').filter(|name| !name.starts_with("envvar:"))
+/// Which of Python's parsers reads the JSON. They spell infinity differently.
+#[derive(Clone, Copy)]
+enum Reader {
+    Json,
+    Yaml,
 }
 
-pub(super) fn check_macro(word: &str) -> Result<(), String> {
-    match macro_name(word) {
-        Some(name) if !MACROS.contains(&name) => Err(format!(
-            "`{word}` is not a macro: {}",
-            text::suggest(name, MACROS.iter().copied()).replace(':', "")
-        )),
-        _ => Ok(()),
-    }
+pub(super) fn macro_name(word: &str) -> Option<&str> {
+    word.strip_prefix("${")?.strip_suffix('}').filter(|name| !name.starts_with("envvar:"))
 }
 
 impl Launch {
@@ -69,8 +70,14 @@ impl Launch {
     fn config(&self, params: &Params) -> IndexMap<String, Typed> {
         let mut config = IndexMap::new();
         for (key, text) in params {
-            let is_string = self.strings.contains(&(key.clone(), text.clone()));
-            let value = if is_string { Typed::Text(text.clone()) } else { Typed::guess(text) };
+            let pair = (key.clone(), text.clone());
+            let value = if self.strings.contains(&pair) {
+                Typed::Text(text.clone())
+            } else if self.non_finite.contains(&pair) {
+                Typed::NonFinite(text.clone())
+            } else {
+                Typed::guess(text)
+            };
             insert(&mut config, self.paths.get(key).map_or(std::slice::from_ref(key), |path| path), value);
         }
         config
@@ -78,13 +85,13 @@ impl Launch {
 
     /// The parameters as one JSON object.
     pub fn json(&self, params: &Params) -> String {
-        Typed::Map(self.config(params)).json()
+        Typed::Map(self.config(params)).json(Reader::Json)
     }
 
     /// The file that `WANDB_SWEEP_PARAM_PATH` names.
     pub fn config_file(&self, params: &Params) -> String {
         let wrap = |(key, value)| (key, Typed::Map(IndexMap::from([("value".to_owned(), value)])));
-        Typed::Map(self.config(params).into_iter().map(wrap).collect()).json()
+        Typed::Map(self.config(params).into_iter().map(wrap).collect()).json(Reader::Yaml)
     }
 
     /// `words` with their macros expanded. `variable` reads the unit's environment.
@@ -173,16 +180,20 @@ impl Typed {
         }
     }
 
-    fn json(&self) -> String {
+    fn json(&self, reader: Reader) -> String {
         let quote = |text: &str| serde_json::Value::from(text).to_string();
         match self {
             Typed::None => "null".to_owned(),
             Typed::Bool(value) => value.to_string(),
             Typed::Number(_, json) => json.clone(),
+            Typed::NonFinite(text) => match reader {
+                Reader::Json => text.replace("inf", "Infinity").replace("nan", "NaN"),
+                Reader::Yaml => text.replace("inf", ".inf").replace("nan", ".nan"),
+            },
             Typed::Text(text) => quote(text),
-            Typed::List(items) => format!("[{}]", joined(items.iter().map(Typed::json))),
+            Typed::List(items) => format!("[{}]", joined(items.iter().map(|it| it.json(reader)))),
             Typed::Map(map) => {
-                format!("{{{}}}", joined(map.iter().map(|(key, it)| quote(key) + ": " + &it.json())))
+                format!("{{{}}}", joined(map.iter().map(|(key, it)| quote(key) + ": " + &it.json(reader))))
             }
         }
     }
@@ -194,7 +205,7 @@ impl Typed {
         match self {
             Typed::None => "None".to_owned(),
             Typed::Bool(value) => if *value { "True" } else { "False" }.to_owned(),
-            Typed::Number(text, _) | Typed::Text(text) => text.clone(),
+            Typed::Number(text, _) | Typed::NonFinite(text) | Typed::Text(text) => text.clone(),
             Typed::List(items) => format!("[{}]", joined(items.iter().map(repr))),
             Typed::Map(map) => {
                 format!("{{{}}}", joined(map.iter().map(|(key, it)| quote(key) + ": " + &repr(it))))

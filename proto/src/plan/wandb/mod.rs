@@ -1,57 +1,66 @@
 //! W&B sweep files, taken as they are.
+//!
+//! W&B warns of what its schema lacks, and creates the sweep all the same. So here too an unknown key
+//! gets a note, and a file is refused only if its cells cannot be worked out.
 
+mod command;
+mod hyperband;
 mod launch;
-
-use rand::distr::weighted::WeightedIndex;
+mod parameters;
+mod scalars;
 
 pub use launch::Launch;
 
-use super::distribution::Distribution;
-use super::document::{Node, Value};
-use super::fields::{At, FromNode, Positive, fields, given, required};
-use super::matrix::{Matrix, Values};
+use super::document::{self, Node, Value};
+use super::fields::{At, FromNode, Positive, required};
+use super::matrix::Matrix;
 use super::source::PlanFile;
-use super::{Cells, Command, Goal, Objective, Options, PlanError, Result, Spec, StopEarly};
+use super::{Cells, Command, Goal, Objective, Options, PlanError, Result, Spec};
+use crate::text;
 
-fields! {
-    SweepFile [] {
-        program: String,
-        name: String,
-        method: String,
-        metric: MetricFields,
-        parameters: Node,
-        early_terminate: Hyperband,
-        command: Vec<String>,
-        run_cap: Positive,
-        entity: Node,
-        project: Node,
-        description: Node,
-    }
-}
+/// The keys of a sweep file that are used, and then those that mean something only to W&B's server.
+const KEYS: &[&str] = &[
+    "program",
+    "command",
+    "method",
+    "parameters",
+    "metric",
+    "early_terminate",
+    "run_cap",
+    "name",
+    "description",
+    "entity",
+    "project",
+    "controller",
+    "apiVersion",
+    "kind",
+];
 
-fields! {
-    MetricFields [] {
-        name: String,
-        goal: Goal,
-        target: f64,
-        impute: Node,
-        imputewhilerunning: Node,
-    }
-}
+const METRIC_KEYS: &[&str] =
+    &["name", "goal", "target", "impute", "impute_while_running", "imputewhilerunning"];
 
-fields! {
-    Hyperband [] {
-        r#type: String,
-        min_iter: Positive,
-        max_iter: Positive,
-        s: Positive,
-        eta: f64,
-        strict: bool,
-    }
-}
+/// A job's name has at most 200 bytes, and a character at most 4.
+const NAME_CHARACTERS: usize = 50;
 
 pub fn is_sweep(root: &Node) -> bool {
     root.get("units").is_none() && (root.get("parameters").is_some() || root.get("method").is_some())
+}
+
+/// Reads a plan or a sweep file, with notes for its author. As under W&B, a sweep file may repeat a key.
+pub fn parse(bytes: &[u8], is_json: bool) -> Result<(Node, Vec<String>)> {
+    let error = match document::parse(bytes, is_json) {
+        Ok(root) => return Ok((root, Vec::new())),
+        Err(error) => error,
+    };
+    match document::parse_with_repeats(bytes) {
+        Ok((root, replaced)) if is_sweep(&root) => {
+            let note = |it: &document::Field| {
+                format!("line {}: `{}` is given again later, and only the last counts", it.line, it.key)
+            };
+            Ok((root, replaced.iter().map(note).collect()))
+        }
+        _ => Err(error),
+    }
 }
 
 pub(super) struct Sweep {
@@ -63,23 +72,41 @@ pub(super) struct Sweep {
 }
 
 pub(super) fn import(root: &Node, options: &Options) -> Result<Sweep> {
-    let sweep = SweepFile::from_node(root)?;
-    let line = sweep.method.as_ref().map_or(root.line, |method| method.line);
-    let is_grid = match &required(sweep.method, line, "the sweep", "method")?[..] {
+    let mut notes = Vec::new();
+    let sweep = known_fields(root, KEYS, &mut notes)?;
+    let (cells, launch) = cells(&sweep, options, &mut notes)?;
+    let objective = match sweep.get("metric").filter(|node| !node.is_null()) {
+        Some(metric) => objective(metric, &mut notes)?,
+        None => None,
+    };
+    let given_command = options.unit.iter().find(|(key, _)| *key == "run");
+    let given_command = given_command.map(|(_, node)| Command::from_node(node)).transpose()?;
+    let mut spec = Spec::new(command::of_sweep(&sweep, given_command, &mut notes)?);
+    if let Some(rule) = sweep.get("early_terminate").filter(|node| !node.is_null()) {
+        spec.stop_early = hyperband::stop_early(rule, objective.as_ref(), &mut notes)?;
+    }
+    spec.wandb = Some(Box::new(launch));
+    let name = field::<String>(&sweep, "name")?.and_then(job_name);
+    Ok(Sweep { file: PlanFile { name, ..PlanFile::default() }, spec, cells, objective, warnings: notes })
+}
+
+fn cells(sweep: &Node, options: &Options, notes: &mut Vec<String>) -> Result<(Cells, Launch)> {
+    let method = field::<String>(sweep, "method")?;
+    let line = method.as_ref().map_or(sweep.line, |method| method.line);
+    let is_grid = match required(method, line, "the sweep", "method")?.as_str() {
         "grid" => true,
         "random" => false,
         other => {
-            return Err(PlanError::new(
-                line,
-                format!("the method `{other}` is not supported"),
-                "use grid or random",
-            ));
+            let remedy = "write `method: random` to draw from the same parameters, with `run_cap` or --count; or use grid";
+            return Err(PlanError::new(line, format!("the method `{other}` is not supported"), remedy));
         }
     };
-    let mut reader = Reader { is_grid, matrix: Matrix::at(line), launch: Launch::default() };
-    reader.parameters(&required(sweep.parameters, root.line, "the sweep", "parameters")?, &[])?;
-    let Reader { mut matrix, launch, .. } = reader;
-    let count = options.count.or(given(sweep.run_cap).map(|cap| cap.0));
+    let mut reader =
+        parameters::Reader { is_grid, matrix: Matrix::at(line), launch: Launch::default(), notes };
+    reader.parameters(&required(field(sweep, "parameters")?, sweep.line, "the sweep", "parameters")?, &[])?;
+    let parameters::Reader { mut matrix, launch, .. } = reader;
+    let run_cap = field::<Positive>(&scalars::respelt(sweep), "run_cap")?;
+    let count = options.count.or(run_cap.map(|cap| cap.value.0));
     if !is_grid {
         let endless =
             || PlanError::new(line, "a random sweep has no end", "add `run_cap: 20`, or pass --count 20");
@@ -89,120 +116,67 @@ pub(super) fn import(root: &Node, options: &Options) -> Result<Sweep> {
         (cells, Some(count)) if u64::from(count) < cells.count() => cells.first(count.into()),
         (cells, _) => cells,
     };
-
-    let mut warnings = Vec::new();
-    let mut objective = None;
-    if let Some(metric) = given(sweep.metric) {
-        warnings.extend(metric.target.map(|_| "`metric.target` is not used: every cell runs".to_owned()));
-        let goal = given(metric.goal).unwrap_or(Goal::Minimize);
-        objective = Some(Objective { metric: required(metric.name, metric.line, "`metric`", "name")?, goal });
-    }
-    let mut spec = Spec::new(command(sweep.command, given(sweep.program), root.line)?);
-    spec.stop_early =
-        given(sweep.early_terminate).map(|rule| stop_early(rule, objective.as_ref())).transpose()?;
-    spec.wandb = Some(Box::new(launch));
-    Ok(Sweep { file: PlanFile { name: sweep.name, ..PlanFile::default() }, spec, cells, objective, warnings })
+    Ok((cells, launch))
 }
 
-fn command(words: Option<At<Vec<String>>>, program: Option<String>, line: u32) -> Result<Command> {
-    let line = words.as_ref().map_or(line, |words| words.line);
-    let default = || ["${env}", "${interpreter}", "${program}", "${args}"].map(String::from).to_vec();
-    let word = |word: String| match &word[..] {
-        "${program}" => {
-            required(program.clone().map(|value| At { line, value }), line, "the sweep", "program")
-        }
-        _ => launch::check_macro(&word).map(|()| word.clone()).map_err(|why| PlanError::split(line, &why)),
+fn objective(metric: &Node, notes: &mut Vec<String>) -> Result<Option<Objective>> {
+    let Some(name) = metric.get("name").filter(|name| !name.is_null()) else {
+        notes.push(format!(
+            "line {}: `metric` has no `name` and is passed over; write `metric: {{name: loss, goal: minimize}}`",
+            metric.line
+        ));
+        return Ok(None);
     };
-    given(words).unwrap_or_else(default).into_iter().map(word).collect::<Result<_>>().map(Command::Exec)
-}
-
-/// Hyperband's brackets count how often the metric was logged, and so do these rungs.
-fn stop_early(rule: Hyperband, objective: Option<&Objective>) -> Result<Box<StopEarly>> {
-    let refuse = |message: &str, remedy: &str| Err(PlanError::new(rule.line, message, remedy));
-    let Some(Objective { metric, goal }) = objective.cloned() else {
-        return refuse("`early_terminate` has no metric to go by", "add `metric: {name: …, goal: …}`");
+    let metric = known_fields(metric, METRIC_KEYS, notes)?;
+    if metric.get("target").is_some_and(|target| !target.is_null()) {
+        notes.push("`metric.target` is not used: every cell runs".to_owned());
+    }
+    let goal = match field::<Goal>(&metric, "goal") {
+        Ok(goal) => goal.map_or(Goal::Minimize, |goal| goal.value),
+        Err(error) => {
+            notes.push(format!(
+                "line {}: `goal` is neither `minimize` nor `maximize`, so lower values count as better, as \
+                 under W&B; write `goal: maximize` if higher ones are",
+                error.line
+            ));
+            Goal::Minimize
+        }
     };
-    let eta = given(rule.eta).unwrap_or(3.0);
-    if given(rule.r#type).is_some_and(|kind| kind != "hyperband") || eta < 2.0 || eta.fract() != 0.0 {
-        return refuse(
-            "only hyperband with a whole `eta` of 2 or more is supported",
-            "correct `type` or `eta`",
-        );
-    }
-    let rungs = match (given(rule.min_iter), given(rule.max_iter), given(rule.s)) {
-        (_, Some(last), Some(brackets)) => {
-            let steps = (1..=brackets.0.min(32) as i32)
-                .rev()
-                .map(|depth| (f64::from(last.0) / eta.powi(depth)) as u64);
-            steps.filter(|&step| step > 0).collect()
-        }
-        (Some(first), ..) => StopEarly::rungs_from(first.0.into(), eta as u32),
-        _ => return refuse("`early_terminate` has no brackets", "give `min_iter`, or `max_iter` and `s`"),
-    };
-    Ok(Box::new(StopEarly { metric, goal, rungs, eta: eta as u32 }))
+    Ok(Some(Objective { metric: String::from_node(name)?, goal }))
 }
 
-struct Reader {
-    is_grid: bool,
-    matrix: Matrix,
-    launch: Launch,
+/// W&B allows any text as a sweep's name, and a job's name is one short line.
+fn job_name(name: At<String>) -> Option<At<String>> {
+    let mut value = name.value.split(char::is_control).find(|line| !line.trim().is_empty())?.to_owned();
+    if value.len() > 4 * NAME_CHARACTERS {
+        value = value.chars().take(NAME_CHARACTERS).collect();
+    }
+    Some(At { value, ..name })
 }
 
-impl Reader {
-    /// A nested parameter gets its path, joined by dots, as its key.
-    fn parameters(&mut self, node: &Node, parents: &[String]) -> Result<()> {
-        for field in node.fields()? {
-            let path = [parents, std::slice::from_ref(&field.key)].concat();
-            let key = path.join(".");
-            if !matches!(field.node.value, Value::Map(_)) {
-                let remedy = "write `value: …`, `values: […]`, or `min` and `max` under it";
-                return Err(PlanError::new(
-                    field.line,
-                    format!("`{key}` does not say what it takes"),
-                    remedy,
-                ));
-            }
-            if let Some(nested) = field.node.get("parameters") {
-                self.parameters(nested, &path)?;
-                continue;
-            }
-            let value = self.values(&key, &field.node)?;
-            if !parents.is_empty() {
-                self.launch.paths.insert(key.clone(), path);
-            }
-            self.matrix.keys.insert(key, At { line: field.line, value });
-        }
-        Ok(())
-    }
+fn field<T: FromNode>(mapping: &Node, key: &str) -> Result<Option<At<T>>> {
+    mapping.fields()?.iter().find(|field| field.key == key).map_or(Ok(None), At::read)
+}
 
-    fn values(&mut self, key: &str, node: &Node) -> Result<Values> {
-        let refuse = |message: String, remedy: &str| PlanError::new(node.line, message, remedy);
-        let listed = match (node.get("value"), node.get("values")) {
-            (Some(only), _) => std::slice::from_ref(only),
-            (_, Some(values)) if values.items().is_empty() => return Err(values.is_not("a list of values")),
-            (_, Some(values)) => values.items(),
-            _ if !self.is_grid => return Distribution::from_mapping(node).map(Values::Drawn),
-            _ => {
-                let endless = || {
-                    refuse(format!("a grid cannot list every value of `{key}`"), "use `values`, or random")
-                };
-                return Distribution::from_mapping(node)?.values().map(Values::Listed).ok_or_else(endless);
-            }
-        };
-        for field in node.fields()? {
-            super::fields::unknown_field(field, &[]).or_else(|error| match &field.key[..] {
-                "value" | "values" | "distribution" | "probabilities" => Ok(()),
-                _ => Err(PlanError { remedy: "it does not go with `value` or `values`".to_owned(), ..error }),
-            })?;
+/// `mapping` with only its `known` keys. Each other key gets a note, unless it is for an editor or an anchor.
+fn known_fields(mapping: &Node, known: &[&str], notes: &mut Vec<String>) -> Result<Node> {
+    let mut kept = Vec::new();
+    for field in mapping.fields()? {
+        if known.contains(&field.key.as_str()) {
+            kept.push(field.clone());
+            continue;
         }
-        listed.iter().for_each(|value| self.launch.note_type(key, value));
-        let values: Vec<String> = listed.iter().map(Node::to_param).collect();
-        let Some(odds) = node.get("probabilities").filter(|_| !self.is_grid) else {
-            return Ok(Values::Listed(values));
-        };
-        let odds = Some(Vec::<f64>::from_node(odds)?).filter(|odds| odds.len() == values.len());
-        let unfit =
-            || refuse(format!("the `probabilities` of `{key}` do not fit"), "give one for each value");
-        Ok(Values::Weighted(values, odds.and_then(|odds| WeightedIndex::new(odds).ok()).ok_or_else(unfit)?))
+        let Err(unknown) = super::fields::unknown_field(field, known) else { continue };
+        // A key that begins with a no-break space was meant to be indented, and passing over it would lose it.
+        if field.key.starts_with(char::is_whitespace) {
+            return Err(unknown);
+        }
+        let mut note = format!("line {}: `{}` is not used here, and is passed over", field.line, field.key);
+        let suggestion = text::suggest(&field.key, known.iter().copied());
+        if suggestion.starts_with("did you mean") {
+            note = format!("{note}; {suggestion}");
+        }
+        notes.push(note);
     }
+    Ok(Node { line: mapping.line, value: Value::Map(kept) })
 }
