@@ -27,7 +27,7 @@ pub struct PlanArgs {
     /// A plan in YAML or JSON, or a W&B sweep file; `-` reads standard input
     #[arg(required_unless_present = "command")]
     plan: Option<PathBuf>,
-    /// The command to run, in place of a plan or for each cell of a W&B sweep file. {{KEY}} stands for a parameter
+    /// The command to run, in place of a plan or after a W&B sweep file. {{KEY}} stands for a parameter
     #[arg(last = true)]
     command: Vec<String>,
     /// A parameter to cross: KEY=A,B or KEY=range(3). With a plan, it replaces that key's values

@@ -62,17 +62,12 @@ impl Config {
         options.into_iter().collect()
     }
 
-    /// Says that a sweeper such as Optuna's, which would choose the runs itself, is not used.
-    pub fn note_on_sweeper(&self) -> Option<String> {
+    /// The name of the sweeper, if it is a plugin such as Optuna's, which chooses the runs itself.
+    pub fn sweeper_plugin(&self) -> Option<&str> {
         let name = self.sweeper.as_deref()?;
         let is_plugin = ["optuna", "ax", "nevergrad"].contains(&name)
             || self.text("hydra.sweeper._target_").is_some_and(|class| !class.ends_with("BasicSweeper"));
-        is_plugin.then(|| {
-            format!(
-                "the sweeper `{name}` is not used, and every combination of the values is a cell; leave out \
-                 --hydra to let that sweeper choose the runs inside one unit"
-            )
-        })
+        is_plugin.then_some(name)
     }
 }
 

@@ -17,10 +17,13 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::document::Node;
-use super::{Command, Loaded, Options, PlanError, Result, inline};
+use super::{Block, Command, Loaded, Options, PlanError, Result, inline};
 use app::App;
 use command_line::{CommandLine, Override};
 use config::Config;
+
+const UNUSED_PARAMETERS: &str =
+    "`hydra.sweeper.params` is not used without a multirun; add --multirun to sweep it";
 
 /// The files that a cell will find. A relative path starts at the top of the snapshot.
 pub trait Files {
@@ -39,50 +42,65 @@ pub fn resolve(words: &[String], matrix: &[String], options: &Options, files: &d
     let mut line = CommandLine::parse(words);
     let app = App::find(&line, files);
     let config = app.as_ref().and_then(|app| Config::compose(app, &line, files));
-    let is_other_program = app.is_none() && !line.has_multirun_flag && app::is_other_program(&line, files);
     let is_multirun = is_multirun(&line, config.as_ref());
-    let mut notes = Vec::new();
-
     let mut parameters = config::sweeper_parameters(config.as_ref(), &line);
+    let plugin = config.as_ref().and_then(Config::sweeper_plugin);
+    let lists_values = !matrix.is_empty() || line.overrides().any(Override::sweeps);
+    let as_one_unit = |note: Option<String>| -> Result<Loaded> {
+        let document = inline::with_axes(literal_list(words.to_vec()), matrix, Vec::new())?;
+        let mut loaded = super::resolve(&document, options)?;
+        loaded.warnings.extend(note);
+        Ok(loaded)
+    };
+    let unused_parameters = (!is_multirun && !parameters.is_empty()).then(|| UNUSED_PARAMETERS.to_owned());
+    if !lists_values {
+        if !is_multirun {
+            return as_one_unit(unused_parameters);
+        }
+        if let Some(name) = plugin {
+            return as_one_unit(Some(format!(
+                "the sweeper `{name}` chooses its own runs, so they are all one unit"
+            )));
+        }
+        if config.is_none() && parameters.is_empty() {
+            return as_one_unit(Some(note_on_unread_config(
+                "Hydra runs all of `hydra.sweeper.params` inside one unit",
+            )));
+        }
+    }
+
     if is_multirun {
         config::interpolate(&mut parameters, config.as_ref(), &line)?;
         line.merge(parameters);
-        notes.extend(config.as_ref().and_then(Config::note_on_sweeper));
-    } else if !parameters.is_empty() {
-        notes.push(
-            "`hydra.sweeper.params` is not used in a single run; add --multirun to sweep it".to_owned(),
-        );
     }
-    let choices = |group: &str| config.as_ref().map(|config| config.choices(group, files));
-    let axes = make_axes(&mut line, &choices)?;
-    let has_cells = !axes.is_empty() || !matrix.is_empty();
-
-    // With no configuration and no axes, only Hydra itself can find out what is to be swept.
-    let is_left_to_hydra = is_multirun && config.is_none() && !has_cells;
-    if is_multirun && config.is_none() && !is_other_program {
-        notes.push(note_on_unread_config(is_left_to_hydra));
+    let axes = make_axes(&mut line, &|group| config.as_ref().map(|config| config.choices(group, files)))?;
+    let mut loaded = super::resolve(&inline::with_axes(literal_list(line.words()), matrix, axes)?, options)?;
+    if app.is_none() && !line.has_multirun_flag && app::is_other_program(&line, files) {
+        return Ok(loaded);
     }
-    if is_multirun && config.is_some() && !has_cells {
-        notes.push(
-            "no override, and no `hydra.sweeper.params` that was found, sweeps anything; this is one run"
-                .to_owned(),
-        );
+    loaded.warnings.extend(unused_parameters);
+    if is_multirun {
+        loaded.warnings.extend(note_on_multirun(config.as_ref(), &loaded.plan.units[0]));
     }
-    let command = if is_left_to_hydra { words.to_vec() } else { line.words() };
-    let mut loaded = super::resolve(&inline::with_axes(literal_list(command), matrix, axes)?, options)?;
-    loaded.warnings.extend(notes);
-    if (is_multirun || has_cells) && !is_left_to_hydra && !is_other_program {
-        let block = &mut loaded.plan.units[0];
-        line.set("++hydra.mode", "RUN");
-        output::separate_folders(&mut line, config.as_ref(), &block.spec, files);
-        if config.is_none() || output::reads_job_number(&line, files) {
-            output::number_cells(&mut line, block);
-        }
-        Arc::make_mut(&mut block.spec).run = Command::Exec(line.words());
-        let checked = loaded.plan.check(&options.existing);
-        loaded.outlines = checked.map_err(|flaw| PlanError::new(0, flaw.message, flaw.remedy))?;
-    }
+    stand_in_for_launcher(line, config.as_ref(), &mut loaded.plan.units[0], files);
+    let checked = loaded.plan.check(&options.existing);
+    loaded.outlines = checked.map_err(|flaw| PlanError::new(0, flaw.message, flaw.remedy))?;
     Ok(loaded)
+}
+
+/// Makes each cell a single run that has what Hydra's launcher would have given it.
+fn stand_in_for_launcher(
+    mut line: CommandLine,
+    config: Option<&Config>,
+    block: &mut Block,
+    files: &dyn Files,
+) {
+    line.set("++hydra.mode", "RUN");
+    output::separate_folders(&mut line, config, &block.spec, files);
+    if config.is_none() || output::reads_job_number(&line, files) {
+        output::number_cells(&mut line, block);
+    }
+    Arc::make_mut(&mut block.spec).run = Command::Exec(line.words());
 }
 
 /// The document of a plan that sweeps what the command line itself lists, with no look at any file.
@@ -113,12 +131,24 @@ fn make_axes(line: &mut CommandLine, choices: &values::Choices) -> Result<Vec<(S
     Ok(axes)
 }
 
-fn note_on_unread_config(is_left_to_hydra: bool) -> String {
-    let outcome = if is_left_to_hydra {
-        "Hydra runs all of `hydra.sweeper.params` inside one unit"
-    } else {
-        "`hydra.sweeper.params` is not read from it"
+/// Says where the cells may not be the runs that Hydra would have made.
+fn note_on_multirun(config: Option<&Config>, block: &Block) -> Option<String> {
+    let Some(config) = config else {
+        return Some(note_on_unread_config("`hydra.sweeper.params` is not read from it"));
     };
+    if let Some(name) = config.sweeper_plugin() {
+        return Some(format!(
+            "the sweeper `{name}` is not used, and every combination of the values is a cell; leave out \
+             --hydra to let that sweeper choose the runs inside one unit"
+        ));
+    }
+    let is_one_run = block.cells.is_none();
+    is_one_run.then(|| {
+        "neither the overrides nor `hydra.sweeper.params` sweep anything, so this is one run".to_owned()
+    })
+}
+
+fn note_on_unread_config(outcome: &str) -> String {
     format!(
         "the app's configuration was not found in the snapshot, so {outcome}; {}",
         app::HOW_TO_NAME_CONFIG

@@ -74,7 +74,8 @@ fn with_arguments(mut words: Vec<String>, own_words: &[String], notes: &mut Vec<
 }
 
 fn no_program(line: u32) -> PlanError {
-    let remedy = "put the command after the file, as in `muster run sweep.yaml -- python train.py`, or add `program: train.py`";
+    let remedy = "put the command after the file, as in `muster run sweep.yaml -- python train.py`, \
+                  or add `program: train.py`";
     PlanError::new(line, "the sweep has no `program`", remedy)
 }
 

@@ -67,7 +67,10 @@ pub fn stop_early(
         ));
     }
     if given(rule.strict) == Some(false) {
-        notes.push(format!("line {line}: `strict: false` is not used, so a cell is judged by its value at a bracket, not by its best"));
+        notes.push(format!(
+            "line {line}: `strict: false` is not used, so a cell is judged by its value at a bracket, \
+             not by its best"
+        ));
     }
     Ok(Some(Box::new(StopEarly { metric, goal, rungs, eta: whole_eta })))
 }

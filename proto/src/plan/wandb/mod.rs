@@ -96,8 +96,13 @@ fn cells(sweep: &Node, options: &Options, notes: &mut Vec<String>) -> Result<(Ce
     let is_grid = match required(method, line, "the sweep", "method")?.as_str() {
         "grid" => true,
         "random" => false,
+        "bayes" => {
+            let remedy = "write `method: random` to draw from the same parameters, \
+                          with `run_cap` or --count";
+            return Err(PlanError::new(line, "the method `bayes` is not supported", remedy));
+        }
         other => {
-            let remedy = "write `method: random` to draw from the same parameters, with `run_cap` or --count; or use grid";
+            let remedy = text::suggest(other, ["grid", "random"]);
             return Err(PlanError::new(line, format!("the method `{other}` is not supported"), remedy));
         }
     };
@@ -122,7 +127,8 @@ fn cells(sweep: &Node, options: &Options, notes: &mut Vec<String>) -> Result<(Ce
 fn objective(metric: &Node, notes: &mut Vec<String>) -> Result<Option<Objective>> {
     let Some(name) = metric.get("name").filter(|name| !name.is_null()) else {
         notes.push(format!(
-            "line {}: `metric` has no `name` and is passed over; write `metric: {{name: loss, goal: minimize}}`",
+            "line {}: `metric` has no `name` and is passed over; \
+             write `metric: {{name: loss, goal: minimize}}`",
             metric.line
         ));
         return Ok(None);

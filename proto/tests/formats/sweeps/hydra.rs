@@ -203,6 +203,17 @@ fn an_app_whose_configuration_is_not_found_loses_no_run_in_silence() {
 }
 
 #[test]
+fn a_sweeper_that_chooses_its_own_runs_is_left_to_do_so() {
+    let project = Project::new(&format!(
+        "defaults: [{{override hydra/sweeper: optuna}}]\n{}",
+        sweeper("a: 'interval(0,1)'")
+    ));
+    assert_eq!(project.command("python app.py -m"), "python app.py -m");
+    assert!(project.resolve("python app.py -m").unwrap().warnings[0].contains("all one unit"));
+    assert!(project.resolve("python app.py -m a=1,2").unwrap().warnings[0].contains("`optuna` is not used"));
+}
+
+#[test]
 fn a_glob_lists_the_options_of_its_group() {
     let project = Project::new("hydra: {searchpath: ['file://more']}")
         .with("conf/db/b.yaml", "")
