@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod ghosts;
+mod listening;
 mod measure;
 mod overhead;
 mod peer;
@@ -11,12 +12,13 @@ mod scale;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-const ROWS: [(&str, fn()); 7] = [
+const ROWS: [(&str, fn()); 8] = [
     ("dispatch", overhead::dispatch),
     ("chain", overhead::chain),
     ("submit", overhead::submit),
     ("snapshot", overhead::snapshot),
     ("cold", overhead::cold),
+    ("listening", listening::listening),
     ("cells", scale::cells),
     ("workers", scale::workers),
 ];

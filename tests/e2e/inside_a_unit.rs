@@ -89,14 +89,14 @@ fn metrics_come_from_lines_patterns_and_a_file() {
     metrics: {acc: 'accuracy: (\S+)'}
     run: |
       echo METRIC loss=3 step=10; echo 'METRIC loss=2.5 "val loss"=nan step=20'; echo METRIC bad=tensor
-      echo METRIC ignored=1 >&2; printf 'accuracy: 0.5\raccuracy: 0.75\n' >&2
+      echo METRIC on_stderr=1 >&2; printf 'accuracy: 0.5\raccuracy: 0.75\n' >&2
       echo '{"f1": {"macro": 1e-3}, "worst": -Infinity, "name": "x"}' > $MUSTER_OUT/metrics.json
       printf 'METRIC last=1'"#,
     );
     let receipt = pool.json("receipt last a");
     assert_eq!(
         receipt["metrics"],
-        json!({"loss": 2.5, "val loss": null, "acc": 0.75, "last": 1.0, "f1.macro": 0.001, "worst": null})
+        json!({"loss": 2.5, "val loss": null, "acc": 0.75, "last": 1.0, "f1.macro": 0.001, "worst": null, "on_stderr": 1.0})
     );
     assert_has(&receipt["warnings"].to_string(), "bad=tensor");
     pool.ok("results last").says("nan").says("-inf");

@@ -9,16 +9,20 @@ mod api;
 mod artifacts;
 mod backup;
 mod campaigns;
+mod checkpoints;
 mod cluster;
 mod commands;
+mod curves;
 mod dashboard;
 mod endpoint;
 mod engine;
 mod examples;
 mod faults;
+mod frameworks;
 mod gpus;
 mod inside_a_unit;
 mod joining;
+mod kept_files;
 mod ledger;
 mod limits;
 mod local_pool;
@@ -30,11 +34,14 @@ mod projects;
 mod relay;
 mod results;
 mod secrets;
+mod shell;
 mod store;
 mod studies;
+mod submitted_code;
 mod sweeps;
 mod task_graphs;
 mod traces;
+mod trackers;
 
 /// A program that `tests/run` installs for the tests, such as a Python with wandb and Hydra.
 fn tool(name: &str) -> String {

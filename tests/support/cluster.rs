@@ -153,3 +153,34 @@ impl Cluster {
         http(&self.api_port, method, path, &[("authorization", &format!("Bearer {token}"))], body)
     }
 }
+
+impl Sandbox {
+    /// The points of one metric of a unit of the newest job, as the dashboard gets them.
+    pub fn curve(&self, unit: &str, metric: &str) -> Vec<(u64, f64)> {
+        let endpoint: serde_json::Value =
+            serde_json::from_str(&self.read(self.home.join("pool/endpoint.json"))).unwrap();
+        let url = format!("{}/api/v1/jobs/last/units/{unit}/series", endpoint["url"].as_str().unwrap());
+        let agent: ureq::Agent =
+            ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
+        let mut answer =
+            agent.get(url).header("authorization", format!("Bearer {}", self.token())).call().unwrap();
+        let series: serde_json::Value =
+            serde_json::from_str(&answer.body_mut().read_to_string().unwrap()).unwrap();
+        serde_json::from_value(series[metric].clone()).unwrap_or_default()
+    }
+
+    /// The metrics of a unit of the newest job.
+    pub fn metrics(&self, unit: &str) -> serde_json::Value {
+        self.json(&format!("receipt last {unit}"))["metrics"].clone()
+    }
+
+    /// The paths that `get` brings for a unit of the newest job, into the folder `got` beside the project.
+    pub fn got(&self, unit: &str) -> Vec<String> {
+        std::fs::remove_dir_all(self.path("got")).ok();
+        let files = column(&self.json(&format!("get last {unit} -o ../got"))["files"], "");
+        let mut names: Vec<String> =
+            files.iter().map(|path| path.replace(&format!("../got/{unit}/"), "")).collect();
+        names.sort();
+        names
+    }
+}

@@ -16,7 +16,9 @@ const ROWS_SHOWN: usize = 30;
 #[command(after_help = "Examples:
   muster run plan.yaml --by lr
   muster run --gpus 1 -m lr=1e-3,3e-4 -m 'seed=range(3)' -- python3 train.py --lr {{lr}} --seed {{seed}}
+  muster run --checkpoint out --retries 2 -- 'python3 train.py ${MUSTER_RESUMED:+--resume}'
   muster run sweep.yaml --count 20
+  muster run sweep.yaml -- python3 train.py
   muster run --hydra -- python3 app.py lr=1,2 '+seed=range(3)'
 
 Ctrl-C detaches: the job goes on.")]

@@ -3,6 +3,7 @@
 
 mod campaigns;
 mod dependencies;
+mod features;
 mod gpus;
 mod keep_rules;
 mod lab;

@@ -184,19 +184,23 @@ fn split_of(file: &Path) -> Option<&str> {
 
 /// TensorBoard tells curves with one tag apart by their folders. A metric needs a name of its own.
 fn metric_name(file: &Path, split: Option<&str>, tag: String) -> String {
-    // PyTorch's `add_scalars("loss", {"val": …})` writes the tag `loss` to the folder `loss_val`.
-    let part = folder_name(file).strip_prefix(&tag.replace('/', "_")).and_then(|rest| rest.strip_prefix('_'));
-    let has_main_writer = || {
-        let siblings = file.ancestors().nth(2).and_then(|folder| folder.read_dir().ok());
-        siblings
-            .into_iter()
-            .flatten()
-            .flatten()
-            .any(|entry| is_event_file(&entry.file_name().to_string_lossy()))
-    };
-    match (part, split) {
-        (Some(part), _) if has_main_writer() => format!("{tag}/{part}"),
+    match (part_of_group(file, &tag), split) {
+        (Some(part), _) => format!("{tag}/{part}"),
         (_, Some(split)) if !tag.starts_with(split) => format!("{split}/{tag}"),
         _ => tag,
     }
+}
+
+/// `add_scalars("loss", {"val": …})` writes the tag `loss` below the main writer's folder: PyTorch in
+/// `loss_val`, and tensorboardX in `loss/val`. For such a file this gives `val`.
+fn part_of_group<'a>(file: &'a Path, tag: &str) -> Option<&'a str> {
+    let folder = file.parent()?;
+    let above = folder.parent()?;
+    let (part, main_folder) = match folder_name(file).strip_prefix(&(tag.replace('/', "_") + "_")) {
+        Some(part) => (part, above),
+        None if above.ends_with(tag) => (folder_name(file), above.ancestors().nth(tag.split('/').count())?),
+        None => return None,
+    };
+    let mut beside = main_folder.read_dir().ok()?.flatten();
+    beside.any(|entry| is_event_file(&entry.file_name().to_string_lossy())).then_some(part)
 }
