@@ -22,7 +22,10 @@ function sparkline(key, percent) {
 
 /** @param {WorkerRow} worker @param {number} at */
 function gpuRows(worker, at) {
-  const [gpu, load] = [worker.gpus[at], worker.gpu_use[at]];
+  const gpu = worker.gpus[at];
+  /** @type {GpuLoad & {problem?: string, note?: string}} */
+  const load = worker.gpu_use[at];
+  const remark = load.problem ?? load.note;
   const of = (/** @type {number} */ size) => `${mib(size)} / ${mib(gpu.memory_mib)}`;
   return h(
     ".gpu",
@@ -34,6 +37,7 @@ function gpuRows(worker, at) {
       h("span.soft.grow", {}, `${gpu.name} · ${load.units ? count(load.units, "unit") : "idle"}`),
       load.utilisation != null && sparkline(worker.name + gpu.uuid, load.utilisation),
     ),
+    remark != null && h("p.note", {}, `This GPU ${remark}.`),
     load.utilisation != null && meter("Load", load.utilisation, 100, `${load.utilisation}%`),
     load.used_mib != null && meter("In use", load.used_mib, gpu.memory_mib, of(load.used_mib)),
     meter("Promised", load.promised_mib, gpu.memory_mib, of(load.promised_mib)),

@@ -24,7 +24,7 @@ use tokio::sync::{mpsc, watch};
 use crate::error::{Error, Result};
 use crate::history::History;
 use crate::meters::Meters;
-use crate::shells::Withheld;
+use crate::shells::{self, Withheld};
 use crate::store::Batch;
 
 /// The tasks of one commit.
@@ -99,6 +99,7 @@ pub struct Turn {
     /// Least recently used first.
     resting: VecDeque<JobId>,
     clock: LeaseClock,
+    is_local: bool,
 }
 
 pub fn wall() -> Timestamp {
@@ -107,7 +108,7 @@ pub fn wall() -> Timestamp {
 
 impl Turn {
     /// Reads the pool's record, and replays the jobs that can still move.
-    fn open(history: History, key: PoolKey, lease_ms: u64) -> Result<Turn> {
+    fn open(history: History, key: PoolKey, lease_ms: u64, is_local: bool) -> Result<Turn> {
         let (store, clock, mut unsaved) = (&history.store, LeaseClock::default(), HashMap::new());
         let (head, pool, live) = store.read(|it| Ok((it.checkpoint()?.0, it.pool()?, it.live_jobs()?)))?;
         if head.seq > 0
@@ -135,7 +136,22 @@ impl Turn {
         }
         let withheld = Withheld::new(store.read(|reader| reader.secret_names())?);
         let (batch, live, resting) = (Batch::default(), live.into_iter().collect(), VecDeque::new());
-        Ok(Turn { queue, batch, withheld, history, unsaved, head, live, resting, clock })
+        let mut turn =
+            Turn { queue, batch, withheld, history, unsaved, head, live, resting, clock, is_local };
+        for id in turn.live.clone() {
+            turn.recall_visible_devices(id)?;
+        }
+        Ok(turn)
+    }
+
+    /// Tells the queue to which GPUs the shell that submitted a job has kept it.
+    fn recall_visible_devices(&mut self, id: JobId) -> Result<()> {
+        if self.is_local
+            && let Some(shell) = self.history.store.read(|reader| reader.shell(id))?
+        {
+            self.queue.set_visible_devices(id, shells::visible_devices(&shell));
+        }
+        Ok(())
     }
 
     /// Makes sure that a job is in memory, if there is such a job.
@@ -143,6 +159,7 @@ impl Turn {
         if self.queue.job(id).is_err()
             && let Some((job, replayed)) = self.history.job(id)?
         {
+            self.recall_visible_devices(id)?;
             self.queue.load(job);
             self.unsaved.insert(id, replayed);
         }
@@ -273,13 +290,15 @@ pub struct Decider {
     pub history: History,
     pub key: SigningKey,
     pub lease_ms: u64,
+    /// It decides for the local pool, whose jobs have shells.
+    pub is_local: bool,
     pub signals: Arc<Signals>,
 }
 
 impl Decider {
     pub fn open(&self) -> Result<Turn> {
         let key = PoolKey(self.key.verifying_key().to_bytes());
-        let mut turn = Turn::open(self.history.clone(), key, self.lease_ms)?;
+        let mut turn = Turn::open(self.history.clone(), key, self.lease_ms, self.is_local)?;
         turn.commit(&self.key, &self.signals)?;
         self.signals.publish(&turn.queue.state().pool);
         Ok(turn)

@@ -70,6 +70,7 @@ impl Pool {
             history: History::open(&home.folder, store.clone(), blobs.clone())?,
             key: signing_key,
             lease_ms: settings.lease_ms,
+            is_local,
             signals: signals.clone(),
         };
         let first = decider.open().map_err(Refusal::from)?;

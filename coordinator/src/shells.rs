@@ -43,8 +43,14 @@ fn looks_secret(name: &str, value: &str) -> bool {
         || (has(&["KEY", "TOKEN", "CREDENTIAL", "HEADERS"]) && value.len() >= 16 && !value.starts_with('/'))
 }
 
+/// The GPUs to which a shell keeps its programs, if it does.
+pub fn visible_devices(shell: &Shell) -> Option<String> {
+    shell.get("CUDA_VISIBLE_DEVICES").cloned()
+}
+
 impl Turn {
     pub fn keep_shell(&mut self, job: JobId, mut shell: Shell) {
+        self.queue.set_visible_devices(job, visible_devices(&shell));
         let Withheld { values, names } = &mut self.withheld;
         names.extend(self.queue.job(job).iter().flat_map(|job| job.secrets()).cloned());
         let secrets =

@@ -353,6 +353,12 @@ pub struct GpuLoad {
     /// What NVML last said of the whole card.
     pub used_mib: Option<u64>,
     pub utilisation: Option<u32>,
+    /// Why units are not given it, as the end of a sentence that begins with the GPU's name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub problem: Option<String>,
+    /// What limits its use although it is healthy, in the same form.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub note: Option<String>,
 }
 
 /// The headers that go with a part of a log.

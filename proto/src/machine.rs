@@ -21,6 +21,64 @@ impl Gpu {
     }
 }
 
+/// A physical card of a worker's host, whether or not the worker may use it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostCard {
+    /// Absent while the driver has not described the card.
+    pub uuid: Option<String>,
+    /// The UUIDs of its MIG slices.
+    #[serde(skip_serializing_if = "is_default")]
+    pub slices: Vec<String>,
+    /// Why the card is not among the worker's GPUs, if something is wrong with it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub problem: Option<String>,
+}
+
+impl HostCard {
+    /// The card's own UUID, and those of its slices.
+    pub fn uuids(&self) -> impl Iterator<Item = &str> {
+        self.uuid.iter().chain(&self.slices).map(String::as_str)
+    }
+}
+
+/// The UUIDs that a value of `CUDA_VISIBLE_DEVICES` allows. `cards` are in the order of their indexes.
+///
+/// As in CUDA, an entry is an index or the beginning of exactly one UUID, and the first invalid entry
+/// ends the list. Naming a card allows all of its slices.
+pub fn visible_uuids<'a>(cards: &'a [HostCard], visible_devices: &str) -> BTreeSet<&'a str> {
+    let mut allowed = BTreeSet::new();
+    for entry in visible_devices.split(',') {
+        match named_uuids(cards, entry.trim()) {
+            Some(uuids) => allowed.extend(uuids),
+            None => break,
+        }
+    }
+    allowed
+}
+
+/// The UUIDs that one entry of `CUDA_VISIBLE_DEVICES` stands for, or nothing if the entry is invalid.
+fn named_uuids<'a>(cards: &'a [HostCard], entry: &str) -> Option<Vec<&'a str>> {
+    if let Ok(index) = entry.parse::<usize>() {
+        return Some(cards.get(index)?.uuids().collect());
+    }
+    let is_abbreviation = entry.len() > 4 && (entry.starts_with("GPU-") || entry.starts_with("MIG-"));
+    let all = || cards.iter().flat_map(HostCard::uuids);
+    let matches: Vec<&str> = match all().find(|uuid| *uuid == entry) {
+        Some(exact) => vec![exact],
+        None => all().filter(|uuid| is_abbreviation && uuid.starts_with(entry)).collect(),
+    };
+    match matches[..] {
+        [uuid] => match cards.iter().find(|card| card.uuid.as_deref() == Some(uuid)) {
+            Some(card) => Some(card.uuids().collect()),
+            None => Some(vec![uuid]),
+        },
+        // It may name the card that does not answer, and the entries after that one still count.
+        [] if is_abbreviation && cards.iter().any(|card| card.uuid.is_none()) => Some(Vec::new()),
+        _ => None,
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Machine {
@@ -36,6 +94,9 @@ pub struct Machine {
     pub slots: u32,
     pub memory_mib: u64,
     pub gpus: Vec<Gpu>,
+    /// Every card of its host, in the order of the indexes in `CUDA_VISIBLE_DEVICES`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub host_cards: Vec<HostCard>,
     /// Why it has no GPUs.
     #[serde(skip_serializing_if = "is_default")]
     pub no_gpus: Option<String>,

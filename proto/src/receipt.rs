@@ -96,6 +96,26 @@ pub struct GpuUse {
     pub shared: bool,
 }
 
+/// A sign that an attempt failed because of its GPU.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuError {
+    /// A few words, which are the same each time that the same error occurs.
+    pub message: String,
+    pub source: GpuErrorSource,
+}
+
+/// Where a [`GpuError`] was seen, which says how far the card is to blame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GpuErrorSource {
+    /// The driver itself says that the card cannot be used.
+    Driver,
+    /// The log names a fault of the hardware, such as an uncorrectable ECC error.
+    HardwareMessage,
+    /// The log has a CUDA error that either a bad card or a bug in the program can cause.
+    CudaMessage,
+}
+
 /// Standard output and standard error together, in the order in which they were read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Log {
@@ -191,6 +211,8 @@ pub struct Receipt {
     pub peak_memory_kib: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub gpus: Vec<GpuUse>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gpu_error: Option<GpuError>,
     #[serde(default)]
     pub metrics: Metrics,
     /// Those of `metrics` that came from a tracker or a framework, and not from a line of output.
@@ -244,6 +266,7 @@ impl Receipt {
             cpu_ms: 0,
             peak_memory_kib: 0,
             gpus: Vec::new(),
+            gpu_error: None,
             metrics: Metrics::new(),
             captured: Vec::new(),
             series: None,

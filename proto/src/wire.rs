@@ -134,7 +134,7 @@ pub struct Sync {
     pub incarnation: u64,
     /// Counts this incarnation's requests. One that was overtaken is ignored.
     pub seq: u64,
-    /// Sent until it has been answered once.
+    /// Sent until it has been answered once, and again whenever the worker's GPUs have changed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub machine: Option<Machine>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -162,6 +162,9 @@ pub struct Sync {
     /// By GPU. They are only shown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub readings: BTreeMap<String, GpuReading>,
+    /// By GPU, what decides whether it can be granted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gpu_status: BTreeMap<String, GpuStatus>,
 }
 
 impl Sync {
@@ -184,8 +187,24 @@ impl Sync {
             lacks: Vec::new(),
             lacks_secrets: BTreeSet::new(),
             readings: BTreeMap::new(),
+            gpu_status: BTreeMap::new(),
         }
     }
+}
+
+/// What the driver says of a GPU at this moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GpuStatus {
+    /// Why no unit can run on it, as the end of a sentence that begins with the GPU's name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unusable: Option<String>,
+    /// Its compute mode lets only one process use it at a time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_exclusive: bool,
+    /// The part of `outside_mib` that is nobody's computation, such as a desktop or the driver's reserve.
+    #[serde(skip_serializing_if = "is_default")]
+    pub background_mib: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

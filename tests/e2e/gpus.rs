@@ -1,5 +1,7 @@
 //! GPUs through the real NVML calls, against the stand-in library.
 
+mod drivers;
+
 use std::fs;
 
 use serde_json::json;
@@ -8,6 +10,8 @@ use crate::nvml::with_cards;
 use crate::support::*;
 
 const ONE_CARD: &str = "GPU-aaaa 81920 1 -1\n";
+const TWO_CARDS: &str = "GPU-aaaa 81920 1 -1\nGPU-bbbb 81920 2 -1\n";
+const GIVEN: &str = "echo $CUDA_VISIBLE_DEVICES >> $MARKS/given";
 const LOG: &str = "echo $MUSTER_UNIT >> $MARKS/runs";
 
 #[test]
@@ -31,6 +35,8 @@ fn a_worker_keeps_to_the_devices_that_it_inherits() {
         ("2,0", vec!["GPU-aaaa", "GPU-cccc"]),
         ("GPU-bb", vec!["GPU-bbbb"]),
         ("0,7,1", vec!["GPU-aaaa"]),
+        ("GPU-cc, 0,GPU-,1", vec!["GPU-aaaa", "GPU-cccc"]),
+        ("-1", vec![]),
         ("", vec![]),
     ] {
         let pool = with_cards("GPU-aaaa 81920 1 -1\nGPU-bbbb 81920 2 -1\nGPU-cccc 81920 3 -1\n")
@@ -156,9 +162,90 @@ fn with_no_driver_it_runs_cpu_units_and_says_why() {
 
 #[test]
 fn an_inventory_declares_cards_by_hand() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::on(Sandbox::new().with("CUDA_VISIBLE_DEVICES", "0"), "30s");
     cluster.write("gpus.json", r#"[{"uuid": "GPU-by-hand", "name": "RTX 4090", "memory_mib": 24564}]"#);
     let _worker = cluster.worker("w1", "--gpu-inventory gpus.json");
     cluster.ok("run --gpus 1 --requires gpu=4090 -- printenv CUDA_VISIBLE_DEVICES").says("GPU-by-hand");
     cluster.ok("run -- true").says("asks for no GPU");
+}
+
+#[test]
+fn an_inventory_is_also_kept_to_the_inherited_devices() {
+    let declared = |uuids: &[&str]| {
+        let cards = uuids.iter().map(|uuid| json!({"uuid": uuid, "name": "Declared", "memory_mib": 8_000}));
+        json!(cards.collect::<Vec<_>>()).to_string()
+    };
+    // A card that the driver knows has the driver's index, and any other has its place in the file.
+    for (inventory, expected) in
+        [(["GPU-bbbb", "GPU-aaaa"], "GPU-bbbb"), (["GPU-xxxx", "GPU-yyyy"], "GPU-yyyy")]
+    {
+        let pool =
+            with_cards(TWO_CARDS).with("CUDA_VISIBLE_DEVICES", "1").with("MUSTER_GPU_INVENTORY", "gpus.json");
+        pool.write("gpus.json", declared(&inventory));
+        assert_eq!(column(&pool.json("workers")[0]["gpus"], "/uuid"), [expected]);
+    }
+}
+
+#[test]
+fn a_job_keeps_to_the_cards_of_its_shell_also_after_a_restart_of_the_pool() {
+    let pool = with_cards(TWO_CARDS);
+    pool.ok("workers");
+    let submit = |visible: &str, plan: &str| {
+        pool.write("plan.yaml", plan);
+        Ran::of(pool.command("submit plan.yaml").env("CUDA_VISIBLE_DEVICES", visible)).exits(0)
+    };
+    submit("", "units: [{id: a, gpus: 1, run: 'true'}]")
+        .says("0 GPUs for it within CUDA_VISIBLE_DEVICES= of");
+    submit("1", &format!("units: [{{id: a, matrix: {{n: range(3)}}, gpus: 1, run: '{GIVEN}; {GATE}'}}]"));
+    pool.await_marks("given", 1);
+    pool.ok("why last a.1").says("GPU 0 is not in CUDA_VISIBLE_DEVICES of the shell");
+    pool.ok("stop");
+    pool.open_gate();
+    pool.wait(0);
+    assert_eq!(pool.marks("given"), ["GPU-bbbb"; 4]);
+}
+
+#[test]
+fn a_card_with_ecc_errors_fails_no_cell_and_is_set_aside_until_undrain() {
+    let pool = with_cards(TWO_CARDS);
+    pool.finish(
+        "units:
+          - id: a
+            matrix: {n: range(4)}
+            gpus: 1
+            run: '[ $CUDA_VISIBLE_DEVICES = GPU-bbbb ] || { echo CUDA error: uncorrectable ECC error; exit 1; }'",
+    );
+    pool.ok("workers").says("GPU-aaaa of local is set aside").says("with an uncorrectable ECC error");
+    pool.run("doctor").exits(1).says("is set aside");
+    pool.ok("submit --gpus 2 -- true").says("too few usable GPUs");
+    pool.ok("undrain local");
+    pool.wait(0);
+}
+
+#[test]
+fn a_program_that_cannot_read_uuids_is_given_the_command_that_mends_it() {
+    let pool = with_cards(ONE_CARD);
+    pool.write("serve.py", "import os\nprint(int(os.environ['CUDA_VISIBLE_DEVICES']))");
+    pool.run("run --gpus 1 -- python3 serve.py").exits(1);
+    pool.ok("why last run").says("exit code 1").says("`muster retry j1 --set gpu_ids=index`");
+    pool.ok("retry j1 --set gpu_ids=index");
+    pool.wait(0);
+}
+
+#[test]
+fn a_distributed_training_gets_the_units_port_unless_the_plan_names_one() {
+    let pool = Sandbox::new().with("MASTER_PORT", "29500");
+    pool.finish(
+        "units:
+          - {id: given, run: 'test $MASTER_PORT = $MUSTER_PORT -a $PET_MASTER_PORT = $MUSTER_PORT'}
+          - {id: own, env: {MASTER_PORT: '12345'}, run: 'test $MASTER_PORT = 12345'}",
+    );
+}
+
+#[test]
+#[ignore = "slow, as it runs a whole benchmark: tests/run -- --ignored"]
+fn the_checks_for_a_real_gpu_pass_their_rehearsal() {
+    let mut rehearsal = std::process::Command::new(format!("{ROOT}/tests/gpu"));
+    rehearsal.args(["--rehearse", "--muster", env!("CARGO_BIN_EXE_muster")]);
+    Ran::of(&mut rehearsal).exits(0).says("6 of 6 checks passed");
 }

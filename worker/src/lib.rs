@@ -74,6 +74,7 @@ struct Worker {
 
 impl Worker {
     fn machine(&self) -> Machine {
+        let found = self.gpus.found();
         Machine {
             host: self.host.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -81,8 +82,9 @@ impl Worker {
             except_types: self.config.except_types.clone(),
             slots: self.config.slots,
             memory_mib: self.config.memory_mib,
-            gpus: self.gpus.found.gpus(),
-            no_gpus: self.gpus.found.none_because.clone(),
+            gpus: found.gpus,
+            host_cards: found.host_cards,
+            no_gpus: found.none_because,
             labels: self.config.labels.clone(),
             data: self.config.data.keys().cloned().collect(),
             features: muster_proto::features::of_worker(),
@@ -96,12 +98,13 @@ pub async fn run(config: Config, home: home::Home, bus: Bus) -> anyhow::Result<(
     home.clear_slots()?;
     // Anything may ask the session to sync now: an offer, a reconnection, a change on a GPU.
     let wake = Arc::new(Notify::new());
+    let gpus = gpu::Monitor::start(config.inventory.clone(), wake.clone())?;
     let worker = Arc::new(Worker {
         host: host_name(),
         is_local: matches!(bus, Bus::Local),
         link: Link::open(bus, &config.name, &config.types, wake.clone()).await?,
         cache: cache::Cache::open(&home.folder, config.cache_bytes)?,
-        gpus: gpu::Monitor::start(gpu::discover(config.inventory.clone()), wake.clone())?,
+        gpus,
         setups: Default::default(),
         data_sets: Default::default(),
         runtime: tokio::runtime::Handle::current(),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use muster_proto::ids::{HomeId, PoolKey};
 use muster_proto::ledger::Bookmark;
 use muster_proto::machine::Machine;
-use muster_proto::wire::{Grant, Hold, Report, Sync, SyncReply};
+use muster_proto::wire::{Grant, Hold, Report, Stop, Sync, SyncReply};
 use muster_proto::{Hash, Token, text};
 
 use crate::Worker;
@@ -108,6 +108,19 @@ impl Station {
         tracing::info!("joined as {}, with {slots} and {gpus}", self.worker.config.name);
     }
 
+    /// A program on a dead GPU can block for good without failing, so its unit is sent elsewhere.
+    fn hand_back_stranded(&self) {
+        for (token, patience) in self.worker.gpus.stranded() {
+            let Some((control, _)) = self.running.get(&token) else { continue };
+            if control.stopped().is_none() && control.hold().silent_s >= patience.as_secs() {
+                tracing::warn!(
+                    "a unit is handed back, because its GPU does not answer and it prints nothing"
+                );
+                control.stop(Stop::HandBack);
+            }
+        }
+    }
+
     fn tend_bulky(&mut self, mut wanted: Vec<Hash>, dropped: Vec<Hash>) {
         wanted.retain(|hash| self.supplying.insert(*hash));
         if wanted.is_empty() && dropped.is_empty() {
@@ -149,6 +162,10 @@ impl Host for Station {
 
     fn machine(&self) -> Machine {
         self.worker.machine()
+    }
+
+    fn machine_revision(&self) -> u64 {
+        self.worker.gpus.revision()
     }
 
     fn start(&mut self, Granted { grant, shell, claimed }: Granted) -> io::Result<()> {
@@ -258,7 +275,8 @@ impl Host for Station {
     }
 
     fn describe(&mut self, sync: &mut Sync) {
-        (sync.outside_mib, sync.readings) = (self.worker.gpus.outside_mib(), self.worker.gpus.readings());
+        self.hand_back_stranded();
+        self.worker.gpus.describe(sync);
         sync.lacks = std::mem::take(&mut self.lacks);
     }
 

@@ -35,7 +35,7 @@ fn finding(check: &'static str, level: Level, detail: impl ToString) -> Finding 
 /// Exits with 1 if it finds a problem. It starts no pool.
 pub fn run(global: &Global) -> Outcome {
     let mut findings = home(&crate::home()?);
-    findings.extend(gpus());
+    findings.extend(gpus()?);
     findings.push(match muster_coordinator::broker::find_program() {
         Some(program) => finding("nats-server", Level::Ok, program.display()),
         None => finding(
@@ -87,18 +87,25 @@ fn home(root: &Path) -> Vec<Finding> {
     findings
 }
 
-fn gpus() -> Vec<Finding> {
-    let found = muster_worker::gpu::discover(None);
+fn gpus() -> std::io::Result<Vec<Finding>> {
+    let found = muster_worker::gpu::discover(None)?;
     let driver = found.driver.as_deref().unwrap_or("unknown");
-    let cards = found
-        .gpus()
-        .into_iter()
-        .map(|gpu| format!("{} with {}, {}, driver {driver}", gpu.name, text::mib(gpu.memory_mib), gpu.uuid));
-    let none = found
-        .none_because
-        .iter()
-        .map(|why| finding("GPU", Level::Note, format!("none, so only CPU units run here ({why})")));
-    cards.map(|card| finding("GPU", Level::Ok, card)).chain(none).collect()
+    let mut findings = Vec::new();
+    for gpu in &found.gpus {
+        let detail =
+            format!("{} with {}, {}, driver {driver}", gpu.name, text::mib(gpu.memory_mib), gpu.uuid);
+        findings.push(finding("GPU", Level::Ok, detail));
+    }
+    for (index, card) in found.host_cards.iter().enumerate() {
+        if let Some(problem) = &card.problem {
+            findings.push(finding("GPU", Level::Problem, format!("GPU {index} {problem}")));
+        }
+    }
+    if let Some(why) = &found.none_because {
+        let level = if found.driver_hangs { Level::Problem } else { Level::Note };
+        findings.push(finding("GPU", level, format!("none, so only CPU units run here ({why})")));
+    }
+    Ok(findings)
 }
 
 fn pool(global: &Global) -> Result<Vec<Finding>, Refusal> {
@@ -133,6 +140,11 @@ fn pool(global: &Global) -> Result<Vec<Finding>, Refusal> {
     let workers: Vec<WorkerRow> = client.get("/workers", &[])?;
     if workers.iter().all(|worker| worker.state != WorkerState::Up) {
         findings.push(finding("workers", Level::Problem, "none is up, so nothing runs"));
+    }
+    for worker in workers.iter().filter(|worker| worker.state != WorkerState::Lost) {
+        for problem in super::workers::gpu_problems(worker) {
+            findings.push(finding("GPU", Level::Problem, problem));
+        }
     }
     for WorkerRow { name, state, reason, machine, .. } in workers {
         let level = match state {

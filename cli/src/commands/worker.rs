@@ -66,7 +66,7 @@ pub struct MachineArgs {
     /// A variable that only units which name it in `secrets` get, and that is masked for all
     #[arg(long, env = "MUSTER_SECRETS", value_delimiter = ',', value_name = "NAME", value_parser = secret)]
     secret: Vec<String>,
-    /// Its GPUs as JSON, [{"uuid", "name", "memory_mib"}], in place of what NVML finds
+    /// Its GPUs as JSON, [{"uuid", "name", "memory_mib"}], in place of what NVML finds. CUDA_VISIBLE_DEVICES still applies
     #[arg(long, env = "MUSTER_GPU_INVENTORY", value_name = "FILE")]
     gpu_inventory: Option<PathBuf>,
     /// The time between TERM and KILL when a unit is stopped

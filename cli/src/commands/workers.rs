@@ -1,4 +1,4 @@
-use muster_proto::api::WorkerRow;
+use muster_proto::api::{WorkerRow, WorkerState};
 use muster_proto::text;
 
 use super::answer;
@@ -58,6 +58,35 @@ fn print_gpus(rows: &[WorkerRow]) -> anyhow::Result<()> {
     let without = rows
         .iter()
         .filter_map(|row| Some(format!("{} has no GPU ({})", row.name, row.machine.no_gpus.as_ref()?)));
+    for row in rows.iter().filter(|row| row.state != WorkerState::Lost) {
+        for problem in gpu_problems(row) {
+            say!("{}", show::plain(&problem))?;
+        }
+        for (gpu, card) in row.machine.gpus.iter().zip(&row.gpu_use) {
+            if let (None, Some(note)) = (&card.problem, &card.note) {
+                say!("{}", show::plain(&format!("{} of {} {note}", gpu.uuid, row.name)))?;
+            }
+        }
+    }
     show::notes(&without.take(5).collect::<Vec<_>>());
     Ok(())
+}
+
+/// A sentence for each card of a worker that is given to no unit because something is wrong with it.
+pub fn gpu_problems(row: &WorkerRow) -> Vec<String> {
+    let mut problems = Vec::new();
+    for (gpu, card) in row.machine.gpus.iter().zip(&row.gpu_use) {
+        if let Some(problem) = &card.problem {
+            problems.push(format!("{} of {} {problem}", gpu.uuid, row.name));
+        }
+    }
+    // A worker that has no GPU at all gives its own reason.
+    if row.machine.no_gpus.is_none() {
+        for (index, card) in row.machine.host_cards.iter().enumerate() {
+            if let Some(problem) = &card.problem {
+                problems.push(format!("GPU {index} of {} {problem}", row.name));
+            }
+        }
+    }
+    problems
 }

@@ -113,8 +113,14 @@ async fn change(
 ) -> Reply<Changed> {
     let shell = shell.filter(|_| pool.is_local);
     let with_shell = move |turn: &mut Turn| {
-        let changed = change(turn)?;
-        shell.into_iter().for_each(|shell| turn.keep_shell(changed.job, shell));
+        let mut changed = change(turn)?;
+        if let Some(shell) = shell {
+            // The shell decides which GPUs the job may have, and so whether any worker can run it.
+            let outdated = turn.queue.placement_notes(turn.queue.job(changed.job)?);
+            turn.keep_shell(changed.job, shell);
+            changed.notes.retain(|note| !outdated.contains(note));
+            changed.notes.splice(..0, turn.queue.placement_notes(turn.queue.job(changed.job)?));
+        }
         Ok(changed)
     };
     Ok(Json(pool.decide(move |turn| turn.once(key, with_shell)).await?))

@@ -208,6 +208,7 @@ impl Queue {
     }
 
     /// Drains a worker with `Some(now)`, and ends a drain or a quarantine with `None`.
+    /// That also brings back its cards that were set aside.
     pub fn drain(&mut self, name: &str, drain: Option<bool>) -> Result<(), Refusal> {
         let workers = &self.state.pool.workers;
         let Some(worker) = workers.keys().find(|worker| worker.as_str() == name).cloned() else {
@@ -215,6 +216,10 @@ impl Queue {
             return Err(Refusal::not_found(format!("there is no worker `{name}`"), remedy));
         };
         self.presence_mut(&worker).streak = Default::default();
+        if drain.is_none() {
+            self.presence_mut(&worker).card_health.clear();
+            self.stirred = true;
+        }
         match drain {
             Some(now) => self.emit(Event::WorkerDrained { worker, now }),
             None if self.state.pool.workers[&worker].bar.is_some() => {

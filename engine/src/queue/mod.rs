@@ -14,6 +14,8 @@
 
 mod access;
 mod attention;
+mod bad_cards;
+mod cards;
 mod changes;
 mod clock;
 mod consistency;
@@ -65,6 +67,10 @@ pub struct Queue {
     events: Vec<(Timestamp, Event)>,
     watches: BTreeMap<Token, Watch>,
     presence: BTreeMap<WorkerName, Presence>,
+    /// For the local pool: `CUDA_VISIBLE_DEVICES` of the shell that submitted each job, if it had that.
+    visible_devices: BTreeMap<JobId, String>,
+    /// The CUDA errors that each job has had on several cards, and that are therefore its own.
+    own_gpu_errors: BTreeMap<JobId, BTreeSet<String>>,
     /// Something changed that may let an idle worker claim.
     stirred: bool,
     /// The jobs that have been running at some time since events were last taken, and have changed.
@@ -90,6 +96,8 @@ impl Queue {
             events,
             watches,
             presence,
+            visible_devices: BTreeMap::new(),
+            own_gpu_errors: BTreeMap::new(),
             stirred: true,
             moved: BTreeSet::new(),
             blobs: Vec::new(),
@@ -143,7 +151,12 @@ impl Queue {
         let is_needed = self.moved.contains(&id)
             || self.state.jobs.get(&id).is_some_and(Job::is_live)
             || self.presence.values().any(|presence| presence.streak.names(id));
-        !is_needed && self.state.jobs.remove(&id).is_some()
+        if is_needed {
+            return false;
+        }
+        self.visible_devices.remove(&id);
+        self.own_gpu_errors.remove(&id);
+        self.state.jobs.remove(&id).is_some()
     }
 
     pub fn job(&self, id: JobId) -> Result<&Job, Refusal> {

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::api::{GpuLoad, WorkerRow, WorkerState};
-use muster_proto::wire::{GpuReading, Intent, LiveVram};
+use muster_proto::wire::{GpuReading, GpuStatus, Intent, LiveVram};
 use muster_proto::{JobId, Token, WorkerName, text};
 
+use super::bad_cards::CardHealth;
 use super::job::Leased;
 use super::quarantine::Streak;
 use super::schedule::Reservation;
@@ -28,6 +29,9 @@ pub(super) struct Presence {
     pub is_full: bool,
     pub outside_mib: BTreeMap<String, u64>,
     pub readings: BTreeMap<String, GpuReading>,
+    pub gpu_status: BTreeMap<String, GpuStatus>,
+    /// By UUID, for the cards whose last attempt failed.
+    pub card_health: BTreeMap<String, CardHealth>,
     pub lacks_secrets: BTreeSet<String>,
     pub invited: Option<u64>,
     /// After a fault of its machine it is granted nothing until then.
@@ -179,6 +183,8 @@ impl Queue {
                 outside_mib: card.outside_mib,
                 used_mib: reading(&gpu.uuid).map(|it| it.used_mib),
                 utilisation: reading(&gpu.uuid).and_then(|it| it.utilisation),
+                problem: self.card_problem(name, &gpu.uuid),
+                note: self.card_note(name, &gpu.uuid).or_else(|| card.outsider_note(gpu)),
             });
             WorkerRow {
                 name: name.clone(),

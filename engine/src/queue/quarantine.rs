@@ -26,6 +26,8 @@ type Strike = (JobId, UnitIndex);
 #[derive(Clone, Debug, Default)]
 pub(super) struct Streak {
     failures: BTreeMap<JobId, BTreeSet<UnitIndex>>,
+    /// The GPUs that all of those failures had. It is empty once one of them had others, or none.
+    gpus: Vec<String>,
     faults: u64,
     times_cleared: u32,
     probe: Option<Strike>,
@@ -47,25 +49,29 @@ impl Streak {
 
 impl Queue {
     /// Whether a failure of this unit makes its worker suspect, and another worker can tell.
-    pub(super) fn calls_for_probe(&self, worker: &WorkerName, (job, index): Strike) -> bool {
+    pub(super) fn calls_for_probe(&self, worker: &WorkerName, (job, index): Strike, gpus: &[String]) -> bool {
         let streak = &self.presence[worker].streak;
+        // Failures that keep to a part of its cards speak against those, and not against the worker.
+        if !gpus.is_empty() && streak.gpus == gpus && self.machine(worker).gpus.len() > gpus.len() {
+            return false;
+        }
         let is_new = !streak.failures.get(&job).is_some_and(|units| units.contains(&index));
         let is_probing = streak.probe.is_some_and(|(job, index)| {
-            let is_open =
-                |job: &super::Job| matches!(job.unit_state(index), UnitState::Pending | UnitState::Running);
-            self.job(job).is_ok_and(|job| is_open(job) && job.extra(index).avoid.as_ref() == Some(worker))
+            self.job(job)
+                .is_ok_and(|job| job.is_unfinished(index) && job.extra(index).avoid.as_ref() == Some(worker))
         });
         let job = self.loaded(job);
         streak.len() + usize::from(is_new) >= streak.threshold()
             && !is_probing
             && job.extra(index).avoid.is_none()
-            && self.fits_elsewhere(worker, job.spec(index))
+            && self.fits_elsewhere(worker, job, index)
     }
 
     pub(super) fn keep_score(
         &mut self,
         worker: &WorkerName,
         (job, index): Strike,
+        gpus: Vec<String>,
         outcome: Outcome,
         verdict: Verdict,
     ) {
@@ -76,6 +82,8 @@ impl Queue {
             _ if outcome == Outcome::Escalated => {}
             Verdict::Done | Verdict::Skipped => *streak = Streak::default(),
             Verdict::Failed | Verdict::Retry | Verdict::Elsewhere | Verdict::Blocked => {
+                let keeps_to_gpus = streak.failures.is_empty() || streak.gpus == gpus;
+                streak.gpus = if keeps_to_gpus { gpus } else { Vec::new() };
                 streak.failures.entry(job).or_default().insert(index);
                 if streak.failures.len() > JOBS_IN_A_STREAK {
                     streak.failures.pop_first();
@@ -109,7 +117,7 @@ impl Queue {
                 );
                 self.emit(Event::WorkerQuarantined { worker: suspect.clone(), reason });
                 for (job, units) in failures {
-                    units.into_iter().for_each(|index| self.void_failure(suspect, (job, index)));
+                    units.into_iter().for_each(|index| self.void_failure(suspect, None, (job, index)));
                 }
             }
             Outcome::Failed | Outcome::TimedOut | Outcome::OutOfVram => {
@@ -119,15 +127,22 @@ impl Queue {
         }
     }
 
-    fn void_failure(&mut self, worker: &WorkerName, (id, index): Strike) {
-        let job = self.loaded(id);
+    /// Strikes out a unit's failure on a broken worker, or on a broken `gpu` of it.
+    pub(super) fn void_failure(&mut self, worker: &WorkerName, gpu: Option<&str>, (id, index): Strike) {
+        let Ok(job) = self.job(id) else { return };
         let has_cost = match job.unit_state(index) {
             UnitState::Failed | UnitState::Blocked => !job.cancelled && !job.is_steered(index),
             UnitState::Pending | UnitState::Running => job.extra(index).failures > 0,
             _ => false,
         };
         if has_cost {
-            self.emit(Event::FailureVoided { job: id, unit: job.unit_name(index), worker: worker.clone() });
+            let unit = job.unit_name(index);
+            self.emit(Event::FailureVoided {
+                job: id,
+                unit,
+                worker: worker.clone(),
+                gpu: gpu.map(str::to_owned),
+            });
         }
     }
 }

@@ -6,6 +6,7 @@ use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::wire::{Confirmation, Report};
 
 use super::Queue;
+use super::verdict::Judgement;
 
 impl Queue {
     pub(super) fn report(
@@ -33,14 +34,19 @@ impl Queue {
         self.reach_rungs(job, index, &rungs, false);
 
         review.iter().for_each(|review| _ = self.hear_review(token, review));
-        let (mut verdict, mut reason) = self.judge(token, &receipt);
+        let gpus = self.leased(token).1.lease.gpus.clone();
+        let trial = self.card_trial(self.loaded(job), index, self.leased(token).1, &receipt);
+        let mut judgement = self.judge(token, &receipt, self.blame_card(&trial, &receipt));
+        // What the command did on its cards, even if its follow-ups then fail it.
+        let outcome_on_cards = receipt.outcome;
         let is_steered = self.loaded(job).is_steered(index);
-        if let Some((name, bytes)) = next.filter(|_| verdict == Verdict::Done && !is_steered)
+        if let Some((name, bytes)) = next.filter(|_| judgement.verdict == Verdict::Done && !is_steered)
             && let Err(why) = self.add_follow_ups(job, index, &name, &bytes)
         {
             (receipt.outcome, receipt.error) = (Outcome::Failed, Some(why));
-            (verdict, reason) = self.judge(token, &receipt);
+            judgement = self.judge(token, &receipt, None);
         }
+        let Judgement { verdict, reason, blames_card } = judgement;
         let suspect = self.loaded(job).extra(index).avoid.clone().filter(|suspect| suspect != worker);
         let hold = (verdict == Verdict::Done).then(|| self.missing_metric(job, index, &receipt)).flatten();
         let (outcome, times) = (receipt.outcome, Some(self.leased(token).1.times(self.now.wall)));
@@ -55,8 +61,11 @@ impl Queue {
         if let Some(reason) = hold {
             self.emit(Event::Held { job, reason, automatic: true });
         }
-        if verdict != Verdict::Void {
-            self.keep_score(worker, (job, index), outcome, verdict);
+        if !matches!(verdict, Verdict::Void | Verdict::Skipped) {
+            self.score_cards(&trial, outcome_on_cards, blames_card);
+        }
+        if verdict != Verdict::Void && !blames_card {
+            self.keep_score(worker, (job, index), gpus, outcome, verdict);
             if let Some(suspect) = suspect {
                 self.settle_suspicion(&suspect, worker, (job, index), outcome);
             }

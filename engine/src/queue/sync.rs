@@ -17,6 +17,7 @@ impl Queue {
         (presence.heard, presence.seq, presence.intent) = (now, sync.seq, sync.intent);
         (presence.outside_mib, presence.invited, presence.gone_because) = (sync.outside_mib, None, None);
         (presence.readings, presence.lacks_secrets) = (sync.readings, sync.lacks_secrets);
+        presence.gpu_status = sync.gpu_status;
 
         let mut reply =
             SyncReply { lease_ms: self.lease_ms, restored: self.state.pool.restored, ..SyncReply::default() };
@@ -57,7 +58,8 @@ impl Queue {
         Ok(reply)
     }
 
-    /// Refuses a request that was overtaken, or whose name is taken, and records a new incarnation.
+    /// Refuses a request that was overtaken, or whose name is taken, and records a new incarnation
+    /// or a change of its machine.
     fn admit(&mut self, worker: &WorkerName, sync: &Sync) -> Result<(), Refusal> {
         let overtaken =
             || Err(Refusal::unavailable("this request was overtaken by a later one", "send a new one"));
@@ -76,7 +78,12 @@ impl Queue {
                 return Err(Refusal::wrong_state(message, "give each worker a MUSTER_HOME of its own"));
             }
             Some(known) if (known.home, known.incarnation) == (sync.home, sync.incarnation) => {
-                return if sync.seq <= self.presence[worker].seq { overtaken() } else { Ok(()) };
+                if sync.seq <= self.presence[worker].seq {
+                    return overtaken();
+                }
+                if sync.machine.as_ref().is_none_or(|machine| *machine == known.machine) {
+                    return Ok(());
+                }
             }
             _ => {}
         }
@@ -102,6 +109,8 @@ impl Queue {
         });
         let presence = self.presence_mut(worker);
         (presence.is_full, presence.rests_until) = (false, 0);
+        // Mending a card takes a reset or a reboot, and so a new start of its worker.
+        presence.card_health.clear();
         Ok(())
     }
 

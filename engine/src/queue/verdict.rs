@@ -9,29 +9,46 @@ use super::Queue;
 use super::job::Ending;
 use super::state::Bar;
 
+pub(super) struct Judgement {
+    pub verdict: Verdict,
+    /// What `why` will say.
+    pub reason: Option<String>,
+    /// The failure is held against the attempt's GPU, and not against its unit or its worker.
+    pub blames_card: bool,
+}
+
 impl Queue {
-    /// The verdict, and the reason that `why` will give.
-    pub(super) fn judge(&self, token: Token, receipt: &Receipt) -> (Verdict, Option<String>) {
+    /// `card_verdict` is what follows if the attempt's GPU is to blame, where it may be.
+    pub(super) fn judge(
+        &self,
+        token: Token,
+        receipt: &Receipt,
+        card_verdict: Option<(Verdict, String)>,
+    ) -> Judgement {
         let (watch, leased) = self.leased(token);
         let (worker, ending) = (&leased.lease.worker, receipt.ending());
         let extra = self.loaded(watch.job).extra(watch.unit);
         let may_go_free = extra.free_attempts < limits::FREE_ATTEMPTS;
         let is_quarantined = matches!(self.state.pool.workers[worker].bar, Some(Bar::Quarantined { .. }));
         let was_sharing = receipt.gpus.iter().any(|gpu| gpu.shared);
+        let without_reason = |verdict| Judgement { verdict, reason: None, blames_card: false };
         let (verdict, reason) = match (&leased.ending, receipt.outcome) {
-            (Some(Ending::Cancelled), _) => return (Verdict::Void, None),
+            (Some(Ending::Cancelled), _) => return without_reason(Verdict::Void),
             _ if let Some(Response { action: Action::Abort, message }) = &leased.response => (
                 Verdict::Failed,
                 format!("aborted at its review{}{message}", if message.is_empty() { "" } else { ": " }),
             ),
             (_, Outcome::Escalated) => (Verdict::Blocked, ending),
-            (_, Outcome::Succeeded) => return (Verdict::Done, None),
+            (_, Outcome::Succeeded) => return without_reason(Verdict::Done),
             (Some(Ending::Outranked(reason)), _) => (Verdict::Skipped, reason.clone()),
             (_, Outcome::HandedBack | Outcome::Stopped) if extra.hand_backs < limits::HAND_BACKS => {
                 (Verdict::HandedBack, format!("handed back by {worker}"))
             }
             (_, Outcome::HandedBack | Outcome::Stopped) => {
                 (Verdict::Blocked, format!("handed back {} times without finishing", limits::HAND_BACKS))
+            }
+            _ if let Some((verdict, reason)) = card_verdict => {
+                return Judgement { verdict, reason: Some(reason), blames_card: true };
             }
             (_, Outcome::Fault) if !may_go_free => (
                 Verdict::Blocked,
@@ -46,7 +63,7 @@ impl Queue {
             _ if may_go_free && is_quarantined => {
                 (Verdict::Again, format!("{ending} on {worker}, which is quarantined"))
             }
-            _ if may_go_free && self.calls_for_probe(worker, (watch.job, watch.unit)) => {
+            _ if may_go_free && self.calls_for_probe(worker, (watch.job, watch.unit), &leased.lease.gpus) => {
                 (Verdict::Elsewhere, format!("{ending} on {worker}, like the units before it there"))
             }
             _ if extra.failures < leased.spec.retries => {
@@ -54,7 +71,7 @@ impl Queue {
             }
             _ => (Verdict::Failed, ending),
         };
-        (verdict, Some(reason))
+        Judgement { verdict, reason: Some(reason), blames_card: false }
     }
 }
 

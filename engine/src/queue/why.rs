@@ -4,7 +4,7 @@ use muster_proto::api::{JobState, JobStatus, UnitState, Why};
 use muster_proto::plan::{Spec, Vram};
 use muster_proto::{JobId, Refusal, WorkerName, text};
 
-use super::schedule::fit::{Demand, GpuBudget, Load};
+use super::schedule::fit::{Demand, Load};
 use super::{Job, Queue, UnitIndex};
 
 /// More workers than this are not explained one by one.
@@ -25,16 +25,20 @@ impl Queue {
     }
 
     /// Why a worker will not take units of `spec`, however long they wait.
-    fn refusal(&self, worker: &WorkerName, spec: &Spec) -> Option<String> {
+    fn refusal(&self, worker: &WorkerName, job: JobId, spec: &Spec) -> Option<String> {
         let barred = || match self.worker_state(worker) {
             (state, Some(reason)) => Some(format!("is {state} ({reason})")),
             (_, None) => None,
         };
-        self.misfit(worker, spec).or_else(barred).map(|why| format!("{worker} {why}"))
+        self.misfit(worker, spec)
+            .or_else(|| self.shell_misfit(worker, job, spec))
+            .or_else(barred)
+            .or_else(|| self.outage_misfit(worker, job, spec))
+            .map(|why| format!("{worker} {why}"))
     }
 
     /// Units that no worker here can take.
-    pub(super) fn placement_notes(&self, job: &Job) -> Vec<String> {
+    pub fn placement_notes(&self, job: &Job) -> Vec<String> {
         let shapes = || (0..).zip(&job.shapes).filter(|(_, shape)| shape.pending > 0);
         if self.present().next().is_none() {
             let note = "no worker is in the pool, so nothing runs until one joins (`muster invite` says how)";
@@ -50,7 +54,7 @@ impl Queue {
         }
         let unfit = shapes().filter_map(|(at, shape)| {
             let refusals: Vec<String> =
-                self.present().map(|it| self.refusal(it, &shape.spec)).collect::<Option<_>>()?;
+                self.present().map(|it| self.refusal(it, job.id, &shape.spec)).collect::<Option<_>>()?;
             let waits = |&index: &UnitIndex| {
                 job.unit_state(index) == UnitState::Pending && job.class(index).shape == at
             };
@@ -181,7 +185,7 @@ impl Queue {
     }
 
     fn wait_on(&self, worker: &WorkerName, job: &Job, index: UnitIndex, demand: Demand<'_>) -> String {
-        if let Some(refusal) = self.refusal(worker, job.spec(index)) {
+        if let Some(refusal) = self.refusal(worker, job.id, job.spec(index)) {
             return refusal;
         }
         let (machine, presence, load) =
@@ -199,9 +203,9 @@ impl Queue {
             })
         });
         let mut facts: Vec<String> = reserved.into_iter().collect();
-        match load.place(machine, demand, &self.gpu_budget(job, worker)) {
+        match load.place(machine, demand, &self.gpu_budget(job, index, worker)) {
             _ if job.extra(index).avoid.as_ref() == Some(worker)
-                && self.fits_elsewhere(worker, job.spec(index)) =>
+                && self.fits_elsewhere(worker, job, index) =>
             {
                 facts.push("is where it failed, and it is to be tried elsewhere".to_owned());
             }
@@ -219,28 +223,34 @@ impl Queue {
                 facts.extend(
                     short.memory.then(|| format!("has only {} of memory unpromised", text::mib(free_memory))),
                 );
-                facts.extend(short.gpus.then(|| self.gpu_shortage(worker, &load, demand)));
+                facts.extend(short.gpus.then(|| self.gpu_shortage(worker, &load, job, index)));
             }
         }
         format!("{worker} {}", facts.join(", and "))
     }
 
-    fn gpu_shortage(&self, worker: &WorkerName, load: &Load, demand: Demand<'_>) -> String {
+    fn gpu_shortage(&self, worker: &WorkerName, load: &Load, job: &Job, index: UnitIndex) -> String {
         let machine = self.machine(worker);
-        if !load.place(machine, demand, &GpuBudget::UNLIMITED).is_err_and(|short| short.gpus) {
+        let budget = self.gpu_budget(job, index, worker).without_cap();
+        if !load.place(machine, self.demand(job, index), &budget).is_err_and(|short| short.gpus) {
             return "has a GPU for it, but its job is at its `max_gpus`".to_owned();
         }
-        let cards = load.cards.iter().zip(&machine.gpus).enumerate().map(|(at, (card, gpu))| {
-            let outside = card
-                .is_used_outside(gpu)
-                .then(|| format!(", {} used outside the pool", text::mib(card.outside_mib)));
+        let mut cards = Vec::new();
+        for (at, (card, gpu)) in load.cards.iter().zip(&machine.gpus).enumerate() {
+            if budget.withheld.contains(&at) {
+                cards.push(format!("GPU {at} {}", self.why_withheld(worker, job, index, &gpu.uuid)));
+                continue;
+            }
             let units = text::count(card.units, "unit");
-            format!(
-                "GPU {at}: {units}, {} free{}",
-                text::mib(card.free_mib(gpu)),
-                outside.unwrap_or_default()
-            )
-        });
-        format!("has too little room on its GPUs ({})", cards.collect::<Vec<_>>().join("; "))
+            let mut facts = format!("GPU {at}: {units}, {} free", text::mib(card.free_mib(gpu)));
+            if card.is_used_outside(gpu) {
+                facts += &format!(", {} used outside the pool", text::mib(card.outside_mib));
+            }
+            if card.is_exclusive {
+                facts += ", one unit at a time in its exclusive compute mode";
+            }
+            cards.push(facts);
+        }
+        format!("has too little room on its GPUs ({})", cards.join("; "))
     }
 }

@@ -1,7 +1,9 @@
+mod bad_cards;
+
 use muster_proto::api::UnitState;
-use muster_proto::machine::{Gpu, Machine};
+use muster_proto::machine::{Gpu, HostCard, Machine, visible_uuids};
 use muster_proto::receipt::Outcome;
-use muster_proto::wire::LiveVram;
+use muster_proto::wire::{GpuStatus, LiveVram};
 
 use crate::sim::*;
 
@@ -124,4 +126,88 @@ fn a_note_lists_mixed_cards_as_they_are() {
         notes[0].ends_with("has 1 × NVIDIA H100 (80 GiB) and 1 × RTX 4090 (24 GiB), not 2 × H100"),
         "{notes:?}"
     );
+}
+
+fn set_status(sim: &mut Sim, worker: &str, uuid: &str, status: GpuStatus) {
+    sim.workers.get_mut(worker).unwrap().gpu_status.insert(uuid.to_owned(), status);
+}
+
+#[test]
+fn a_desktops_memory_is_not_promised_but_bars_no_whole_card() {
+    let mut sim = Sim::new([("w1", gpus(8, 1))]);
+    sim.workers.get_mut("w1").unwrap().outside_mib.insert("GPU-0".to_owned(), 6 << 10);
+    set_status(&mut sim, "w1", "GPU-0", GpuStatus { background_mib: 6 << 10, ..GpuStatus::default() });
+    sim.submit("units: [{id: whole, gpus: 1, run: x}, {id: t, needs: whole, matrix: {n: range(4)}, vram: 19GiB, run: x}]");
+    assert_eq!(sim.claim("w1"), ["whole"]);
+    assert_eq!(sim.finish("w1", "whole"), ["t.0", "t.1", "t.2"]);
+}
+
+#[test]
+fn an_exclusive_card_takes_one_unit_however_small() {
+    for vram in ["1GiB", "auto"] {
+        let mut sim = Sim::new([("w1", gpus(8, 1))]);
+        set_status(&mut sim, "w1", "GPU-0", GpuStatus { is_exclusive: true, ..GpuStatus::default() });
+        sim.submit(&format!("units: [{{id: t, matrix: {{n: range(3)}}, vram: {vram}, run: x}}]"));
+        assert_eq!(sim.claim("w1"), ["t.0"]);
+        sim.hold_mut("w1", "t.0").vram = Some(LiveVram { peak_mib: 500, steady: true });
+        assert_eq!(sim.claim("w1"), NOTHING);
+        sim.assert_why(J1, "t.1", "exclusive compute mode");
+        assert_eq!(sim.finish("w1", "t.0"), ["t.1"]);
+    }
+}
+
+#[test]
+fn a_unit_does_not_shun_an_idle_card_for_a_worker_whose_cards_are_unusable() {
+    let mut sim = Sim::new([("w1", gpus(8, 1)), ("v2", gpus(8, 1))]);
+    let dead = GpuStatus { unusable: Some("does not answer".to_owned()), ..GpuStatus::default() };
+    set_status(&mut sim, "v2", "GPU-0", dead);
+    sim.submit("units: [{id: a, gpus: 1, run: x}]");
+    assert_eq!(sim.claim("v2"), NOTHING);
+    sim.assert_why(J1, "a", "v2 has too few usable GPUs (GPU-0 does not answer)");
+    sim.sync("w1");
+    sim.end("w1", "a", Outcome::Fault);
+    sim.advance(5_000);
+    assert_eq!(sim.claim("w1"), ["a"]);
+}
+
+#[test]
+fn cards_that_a_worker_finds_later_are_recorded_and_cost_no_lease() {
+    let mut sim = Sim::new([("w1", cpus(8))]);
+    sim.submit("units: [{id: cpu, run: x}, {id: gpu, gpus: 1, run: x}]");
+    assert_eq!(sim.claim("w1"), ["cpu"]);
+    sim.workers.get_mut("w1").unwrap().machine = gpus(8, 1);
+    assert_eq!(sim.claim("w1"), ["gpu"]);
+    sim.restart_coordinator();
+    assert!(sim.sync("w1").stop.is_empty());
+    assert_eq!(sim.queue.workers()[0].machine.gpus.len(), 1);
+}
+
+#[test]
+fn a_shell_that_sees_only_cards_which_the_pool_lacks_is_told_what_to_do() {
+    let mut machine = gpus(8, 2);
+    machine.gpus.pop();
+    let mut sim = Sim::new([("w1", machine)]);
+    sim.submit("units: [{id: a, gpus: 1, run: x}]");
+    sim.queue.set_visible_devices(J1, Some("1".to_owned()));
+    assert_eq!(sim.claim("w1"), NOTHING);
+    sim.assert_why(J1, "a", "run `muster stop`");
+    assert!(sim.queue.is_idle());
+    sim.queue.set_visible_devices(J1, Some("1,0".to_owned()));
+    assert_eq!(sim.claim("w1"), ["a"]);
+}
+
+#[test]
+fn visible_devices_are_read_as_cuda_reads_them() {
+    let card = |uuid: &str| HostCard { uuid: Some(uuid.to_owned()), ..HostCard::default() };
+    let sliced = HostCard { slices: vec!["MIG-e1".to_owned(), "MIG-f2".to_owned()], ..card("GPU-cc") };
+    let mut cards = vec![card("GPU-a1"), card("GPU-a2"), sliced];
+    let visible = |cards: &[HostCard], list| Vec::from_iter(visible_uuids(cards, list)).join(" ");
+    assert_eq!(visible(&cards, "1, 0"), "GPU-a1 GPU-a2");
+    assert_eq!(visible(&cards, "0,-1,1"), "GPU-a1", "an invalid entry ends the list");
+    assert_eq!(visible(&cards, "GPU-a,0"), "", "an ambiguous beginning is invalid");
+    assert_eq!(visible(&cards, "GPU-c"), "GPU-cc MIG-e1 MIG-f2");
+    assert_eq!(visible(&cards, "MIG-f"), "MIG-f2");
+    assert_eq!(visible(&cards, "GPU-dd,0"), "");
+    cards.push(HostCard::default());
+    assert_eq!(visible(&cards, "GPU-dd,0"), "GPU-a1", "it may name the card that does not answer");
 }

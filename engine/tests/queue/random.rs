@@ -7,7 +7,7 @@ use muster_engine::queue::{Job, State};
 use muster_proto::api::{JobState, Retry, UnitState};
 use muster_proto::ledger::{Entry, Event, Verdict};
 use muster_proto::plan::{When, parse_patch};
-use muster_proto::receipt::{Metric, Outcome};
+use muster_proto::receipt::{GpuError, GpuErrorSource, Metric, Outcome};
 use muster_proto::wire::{LiveVram, Rung, Sync};
 use muster_proto::{Hash, JobId};
 use proptest::prelude::*;
@@ -108,6 +108,17 @@ struct Driver {
     sent: Vec<(&'static str, Sync)>,
 }
 
+/// Some failures on GPUs come with each kind of sign that the card is to blame.
+fn gpu_error(outcome: Outcome, flag: bool, at: usize) -> Option<GpuError> {
+    let source = match (outcome, flag, at) {
+        (Outcome::Fault, true, _) => GpuErrorSource::Driver,
+        (Outcome::Failed, true, _) => GpuErrorSource::HardwareMessage,
+        (Outcome::Failed, false, 0) => GpuErrorSource::CudaMessage,
+        _ => return None,
+    };
+    Some(GpuError { message: format!("{source:?}"), source })
+}
+
 impl Driver {
     fn job(&self, at: Index) -> JobId {
         JobId(1 + at.index(self.sim.queue.state().pool.jobs.max(1) as usize) as u64)
@@ -138,6 +149,7 @@ impl Driver {
             receipt.checkpoint = flag.then(|| Hash::of(grant.unit.as_bytes()));
             if !grant.gpus.is_empty() {
                 used(receipt, 9_000, flag);
+                receipt.gpu_error = gpu_error(outcome, flag, at);
             }
         });
         self.send(worker, request);

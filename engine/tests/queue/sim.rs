@@ -7,10 +7,10 @@ use muster_engine::queue::{Now, Queue, State};
 use muster_proto::api::{JobState, UnitState};
 use muster_proto::ids::{HomeId, PoolKey};
 use muster_proto::ledger::{Entry, Head};
-use muster_proto::machine::{Gpu, Machine};
+use muster_proto::machine::{Gpu, HostCard, Machine};
 use muster_proto::plan::{self, Options, Plan, document};
 use muster_proto::receipt::{GpuUse, Outcome, Receipt};
-use muster_proto::wire::{Grant, Hold, Report, Sync, SyncReply};
+use muster_proto::wire::{GpuStatus, Grant, Hold, Report, Sync, SyncReply};
 use muster_proto::{Hash, JobId, Refusal, Timestamp, files::to_json};
 
 pub const LEASE: u64 = 30_000;
@@ -23,6 +23,7 @@ pub struct Worker {
     pub seq: u64,
     pub held: Vec<(Grant, Hold)>,
     pub outside_mib: BTreeMap<String, u64>,
+    pub gpu_status: BTreeMap<String, GpuStatus>,
 }
 
 pub struct Sim {
@@ -41,7 +42,12 @@ pub fn cpus(slots: u32) -> Machine {
 /// With cards of 80 GiB, called GPU-0, GPU-1, ….
 pub fn gpus(slots: u32, cards: usize) -> Machine {
     let card = |at| Gpu { uuid: format!("GPU-{at}"), name: "NVIDIA H100".to_owned(), memory_mib: 80 << 10 };
-    Machine { gpus: (0..cards).map(card).collect(), ..cpus(slots) }
+    let host_card = |at| HostCard { uuid: Some(card(at).uuid), ..HostCard::default() };
+    Machine {
+        gpus: (0..cards).map(card).collect(),
+        host_cards: (0..cards).map(host_card).collect(),
+        ..cpus(slots)
+    }
 }
 
 pub fn now(clock: u64) -> Now {
@@ -83,7 +89,14 @@ impl Sim {
         for (name, machine) in workers {
             sim.workers.insert(
                 name.to_owned(),
-                Worker { machine, incarnation: 1, seq: 0, held: Vec::new(), outside_mib: BTreeMap::new() },
+                Worker {
+                    machine,
+                    incarnation: 1,
+                    seq: 0,
+                    held: Vec::new(),
+                    outside_mib: BTreeMap::new(),
+                    gpu_status: BTreeMap::new(),
+                },
             );
             sim.sync(name);
         }
@@ -131,6 +144,7 @@ impl Sim {
             machine: Some(worker.machine.clone()),
             holds: worker.held.iter().map(|(_, hold)| hold.clone()).collect(),
             outside_mib: worker.outside_mib.clone(),
+            gpu_status: worker.gpu_status.clone(),
             ..Sync::new(PoolKey([1; 32]), (HomeId([name.as_bytes()[0]; 8]), worker.incarnation), worker.seq)
         }
     }

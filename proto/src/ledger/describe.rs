@@ -78,6 +78,9 @@ impl Event {
             Event::RungReached { unit, step, value, .. } => format!("{unit} passed step {step} with {value}"),
             Event::Reused { unit, from, .. } => format!("{unit} done: reused from {from}"),
             Event::NothingToReuse { unit, .. } => format!("{unit} has no earlier receipt to reuse"),
+            Event::FailureVoided { unit, worker, gpu: Some(gpu), .. } => {
+                format!("{unit}: its failure on {gpu} of {worker} does not count")
+            }
             Event::FailureVoided { unit, worker, .. } => {
                 format!("{unit}: its failure on {worker} does not count")
             }

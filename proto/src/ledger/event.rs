@@ -22,6 +22,7 @@ pub enum Event {
         format: u32,
         key: PoolKey,
     },
+    /// A worker has started, or has found other GPUs than it had before.
     WorkerJoined {
         worker: WorkerName,
         home: HomeId,
@@ -195,11 +196,14 @@ pub enum Event {
         job: JobId,
         unit: String,
     },
-    /// A failure on a worker that turned out to be broken is struck out.
+    /// A failure on a worker or a GPU that turned out to be broken is struck out.
     FailureVoided {
         job: JobId,
         unit: String,
         worker: WorkerName,
+        /// Present if only this GPU of the worker is broken.
+        #[serde(default, skip_serializing_if = "is_default")]
+        gpu: Option<String>,
     },
     /// Failed and blocked units return to pending: all, or those of `unit`.
     Retried {

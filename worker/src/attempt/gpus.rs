@@ -1,32 +1,34 @@
 //! An attempt's GPUs: how its command is told of them, and what a failure says about them.
 
 use muster_proto::plan::GpuIds;
-use muster_proto::receipt::{GpuUse, Outcome};
+use muster_proto::receipt::{GpuError, GpuErrorSource, Outcome};
 
 use super::{Attempt, Trouble};
+use crate::gpu::symptoms::{self, Symptom};
 use crate::keeper::{Ended, Run};
 use crate::slot::Slot;
 
-/// How PyTorch, JAX, TensorFlow, CuPy and CUDA's own libraries say it.
-const OUT_OF_VRAM: &[&str] = &[
-    "CUDA out of memory",
-    "CUDA error: out of memory",
-    "CUDA_ERROR_OUT_OF_MEMORY",
-    "cudaErrorMemoryAllocation",
-    "OutOfMemoryError",
-    "RESOURCE_EXHAUSTED",
-    "ResourceExhaustedError",
-    "_STATUS_ALLOC_FAILED",
-];
+/// Where `torch.distributed` and torchrun look for their port. Without them every training takes 29500.
+const PORT_VARIABLES: [&str; 2] = ["MASTER_PORT", "PET_MASTER_PORT"];
 
 impl Attempt<'_> {
     /// Sets the variables that name the attempt's GPUs, and its port for a distributed training.
     pub(super) fn describe_gpus(&self, run: &mut Run, port: u16) {
         let grant = self.grant;
         run.set("MUSTER_PORT", port);
+        for name in PORT_VARIABLES {
+            // A port that is merely inherited would be the same for every unit, so only the plan's is kept.
+            if !grant.spec.env.contains_key(name) {
+                run.set(name, port);
+            }
+        }
         let mut ids = grant.gpus.clone();
         if grant.spec.gpu_ids == GpuIds::Index {
-            ids.iter_mut().for_each(|id| *id = self.worker.gpus.found.index(id));
+            for id in &mut ids {
+                if let Some(index) = self.worker.gpus.index(id) {
+                    *id = index.to_string();
+                }
+            }
             run.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
         }
         run.set("CUDA_VISIBLE_DEVICES", ids.join(","));
@@ -40,23 +42,42 @@ impl Attempt<'_> {
     pub(super) fn run_on_gpus(&mut self, slot: &mut Slot, run: Run) -> Result<Ended, Trouble> {
         self.worker.gpus.begin(self.grant, slot.keeper()?.pid());
         let ended = self.run_live(slot, run, false);
-        let (gpus, lost_gpu): (Vec<GpuUse>, _) = self.worker.gpus.end(self.grant);
+        let has_failed = ended.as_ref().is_ok_and(|ended| ended.exit_code != Some(0));
+        let (gpus, problem) = self.worker.gpus.end(self.grant, has_failed);
         self.receipt.gpus = gpus;
         let mut ended = ended?;
-        ended.fault = ended.fault.or(lost_gpu.filter(|_| ended.exit_code != Some(0)));
+        self.receipt.exit_code = ended.exit_code;
+        self.receipt.signal = ended.signal;
+        if let Some(message) = problem.filter(|_| has_failed && ended.fault.is_none()) {
+            ended.fault = Some(message.clone());
+            self.receipt.gpu_error = Some(GpuError { message, source: GpuErrorSource::Driver });
+        }
         Ok(ended)
     }
 
     /// Tells, for a command that failed, whether the unit is to blame.
     pub(super) fn diagnose(&mut self, log_bytes: u64) {
-        let tail = self.log_tail(log_bytes);
-        let says = |words: &&str| memchr::memmem::find(&tail, words.as_bytes()).is_some();
         if self.disk_is_full() {
-            self.fail(&Trouble::Machine("the worker's disk is full".to_owned()));
-        } else if !self.grant.gpus.is_empty() && OUT_OF_VRAM.iter().any(says) {
-            self.receipt.outcome = Outcome::OutOfVram;
-        } else {
-            self.receipt.outcome = Outcome::Failed;
+            return self.fail(&Trouble::Machine("the worker's disk is full".to_owned()));
+        }
+        self.receipt.outcome = Outcome::Failed;
+        let grant = self.grant;
+        if grant.gpus.is_empty() {
+            return;
+        }
+        let was_sharing = self.receipt.gpus.iter().any(|gpu| gpu.shared);
+        match symptoms::find(&self.log_tail(log_bytes), &grant.gpus, was_sharing) {
+            Some(Symptom::OutOfMemory) => self.receipt.outcome = Outcome::OutOfVram,
+            Some(Symptom::Error(error)) => self.receipt.gpu_error = Some(error),
+            Some(Symptom::WantsIndexes) if grant.spec.gpu_ids != GpuIds::Index => {
+                self.receipt.error = Some(format!(
+                    "{}: the program cannot read the UUIDs in CUDA_VISIBLE_DEVICES; give it indexes with \
+                     `gpu_ids: index`, or with `muster retry {} --set gpu_ids=index`",
+                    self.receipt.ending(),
+                    grant.job
+                ));
+            }
+            Some(Symptom::WantsIndexes) | None => {}
         }
     }
 }

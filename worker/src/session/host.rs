@@ -54,6 +54,11 @@ pub trait Host {
     fn upload_again(&mut self, token: Token);
     fn discard(&mut self, token: Token, is_recorded: bool);
 
+    /// A number that changes whenever [`Host::machine`] does.
+    fn machine_revision(&self) -> u64 {
+        0
+    }
+
     /// What a started attempt has to report.
     fn hold(&self, token: Token) -> Hold {
         Hold::new(token)

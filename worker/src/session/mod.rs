@@ -47,6 +47,7 @@ struct Asked {
     at: Instant,
     intent: Intent,
     returned: Vec<Token>,
+    machine_revision: u64,
 }
 
 pub struct Session<H> {
@@ -56,7 +57,8 @@ pub struct Session<H> {
     leases: Leases,
     /// The pool that it has greeted.
     pool: Option<PoolKey>,
-    has_joined: bool,
+    /// The revision of its machine that this pool has. Absent until the worker has joined.
+    described_revision: Option<u64>,
     bookmark: Option<Bookmark>,
     seq: u64,
     lease_ms: u64,
@@ -75,7 +77,7 @@ impl<H: Host> Session<H> {
             leases: Leases::new(host.machine().slots, finished),
             exit_when_alone: None,
             pool: None,
-            has_joined: false,
+            described_revision: None,
             bookmark: None,
             seq: 0,
             lease_ms: limits::LEASE_MS,
@@ -139,8 +141,9 @@ impl<H: Host> Session<H> {
         } else {
             (self.period() * 3).min(Duration::from_millis(self.lease_ms / 2))
         };
+        let machine_revision = self.host.machine_revision();
         let Some(pool) = self.pool else {
-            self.asked = Some(Asked { at: now, intent: self.intent, returned: Vec::new() });
+            self.asked = Some(Asked { at: now, intent: self.intent, returned: Vec::new(), machine_revision });
             return Question { request: Request::Hello, bytes: Vec::new(), patience };
         };
         self.seq += 1;
@@ -148,7 +151,7 @@ impl<H: Host> Session<H> {
         let mut sync = Sync {
             head: self.bookmark.map(|it| it.head),
             restored: self.bookmark.and_then(|it| it.restored),
-            machine: (!self.has_joined).then(|| self.host.machine()),
+            machine: (self.described_revision != Some(machine_revision)).then(|| self.host.machine()),
             intent: if is_last { Intent::Leave } else { self.intent },
             ..Sync::new(pool, self.host.identity(), self.seq)
         };
@@ -157,7 +160,8 @@ impl<H: Host> Session<H> {
         if !is_all {
             self.due = now;
         }
-        self.asked = Some(Asked { at: now, intent: sync.intent, returned: sync.returned.clone() });
+        self.asked =
+            Some(Asked { at: now, intent: sync.intent, returned: sync.returned.clone(), machine_revision });
         Question { request: Request::Sync(Box::new(sync)), bytes, patience }
     }
 
@@ -183,7 +187,8 @@ impl<H: Host> Session<H> {
     }
 
     fn accept(&mut self, pool: PoolKey, mut reply: SyncReply, asked: &Asked) {
-        self.host.hear(pool, &mut reply, !std::mem::replace(&mut self.has_joined, true));
+        let is_first = self.described_revision.replace(asked.machine_revision).is_none();
+        self.host.hear(pool, &mut reply, is_first);
         (self.bookmark, self.lease_ms) = (reply.bookmark(), reply.lease_ms);
         let (has_more_to_hear, is_staying) = (reply.more, self.intent == Intent::Claim);
         let has_more_to_say =
@@ -197,7 +202,7 @@ impl<H: Host> Session<H> {
         self.host.save_receipts();
         let is_idle = !self.leases.is_running_any(&self.host);
         match refusal.code {
-            Code::NotFound => (self.pool, self.has_joined) = (None, false),
+            Code::NotFound => (self.pool, self.described_revision) = (None, None),
             Code::Unavailable | Code::TimedOut | Code::EvidenceAltered => {}
             // Running units are worth waiting for somebody to mend the cause.
             _ if is_idle => return Err(refusal),

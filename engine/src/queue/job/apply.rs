@@ -13,6 +13,7 @@ use muster_proto::{Hash, Timestamp, WorkerName};
 
 use super::{Class, Ending, Extra, Job, Leased, Source, UnitIndex};
 use crate::queue::Broken;
+use crate::queue::bad_cards::cards_of;
 
 /// An attempt shorter than this spends much of its slot's time waiting for the next lease.
 const QUICK_MS: u64 = 50;
@@ -123,8 +124,12 @@ impl Job {
                 })?;
             }
             Event::Receipt { verdict, reason, receipt, .. } => {
+                let cards = cards_of(&self.leased_mut(&receipt.unit)?.lease);
                 self.end_lease(self.named(&receipt.unit)?, Some(*verdict), reason.as_ref(), |job, index| {
                     job.record(index, seq, *verdict, receipt);
+                    if *verdict == Verdict::Again && receipt.outcome == Outcome::Failed && !cards.is_empty() {
+                        job.extra_mut(index).failed_on.push(cards);
+                    }
                 })?;
             }
             Event::ProgressSaved { unit, tree, .. } => {
@@ -149,7 +154,9 @@ impl Job {
                 let index = self.named(unit)?;
                 self.change(index, UnitState::Pending, |job| job.unit_mut(index).checked = true);
             }
-            Event::FailureVoided { unit, worker, .. } => self.void_failure(self.named(unit)?, worker),
+            Event::FailureVoided { unit, worker, gpu, .. } => {
+                self.void_failure(self.named(unit)?, worker, gpu.as_deref())
+            }
             Event::Retried { unit, cancelled, snapshot, folder, git, keep_checkpoint, set, .. } => {
                 self.folder = folder.clone().or(self.folder.take());
                 self.retry(self.selected(unit)?, unit.is_some(), *cancelled, set.as_deref());
@@ -322,7 +329,7 @@ impl Job {
         }
     }
 
-    fn void_failure(&mut self, index: UnitIndex, worker: &WorkerName) {
+    fn void_failure(&mut self, index: UnitIndex, worker: &WorkerName, gpu: Option<&str>) {
         let state = match self.unit(index).state {
             UnitState::Failed | UnitState::Blocked => UnitState::Pending,
             state => state,
@@ -330,8 +337,12 @@ impl Job {
         self.change(index, state, |job| {
             let extra = job.extra_mut(index);
             (extra.failures, extra.free_attempts) = (0, 0);
-            extra.reason =
-                Some(format!("its failure on {worker} does not count: that worker was quarantined"));
+            extra.reason = Some(match gpu {
+                Some(gpu) => {
+                    format!("its failure on {gpu} of {worker} does not count: that GPU was set aside")
+                }
+                None => format!("its failure on {worker} does not count: that worker was quarantined"),
+            });
         });
     }
 
@@ -412,7 +423,10 @@ impl Extra {
         self.reason = reason;
         self.avoid = (verdict == Verdict::Elsewhere).then_some(worker);
         match verdict {
-            Verdict::Retry | Verdict::Failed => self.failures += 1,
+            Verdict::Retry | Verdict::Failed => {
+                self.failures += 1;
+                self.failed_on.clear();
+            }
             Verdict::Again | Verdict::Elsewhere => self.free_attempts = self.free_attempts.saturating_add(1),
             Verdict::HandedBack => self.hand_backs = self.hand_backs.saturating_add(1),
             Verdict::MoreRoom(room) => self.room = Some(room),

@@ -27,6 +27,7 @@ use muster_proto::trace::Trace;
 use muster_proto::{Hash, JobId, Refusal, Timestamp, WorkerName, limits, text};
 use serde::{Deserialize, Serialize};
 
+use super::bad_cards::CardId;
 use crate::campaign::search::Search;
 
 pub(super) use ready::Class;
@@ -213,6 +214,8 @@ pub(super) struct Extra {
     /// It has lost a lease, so it is never granted ahead.
     pub lost: bool,
     pub avoid: Option<WorkerName>,
+    /// The GPUs of each attempt since its last counted failure that failed at no cost.
+    pub failed_on: Vec<Vec<CardId>>,
     pub room: Option<Room>,
     /// The most GPU memory that it had taken when it ran out.
     pub outgrown_mib: u64,
@@ -312,6 +315,10 @@ impl Job {
 
     pub fn unit_state(&self, index: UnitIndex) -> UnitState {
         self.unit(index).state
+    }
+
+    pub(super) fn is_unfinished(&self, index: UnitIndex) -> bool {
+        matches!(self.unit_state(index), UnitState::Pending | UnitState::Running)
     }
 
     pub fn unit_indexes(&self) -> impl Iterator<Item = UnitIndex> + use<> {

@@ -21,11 +21,13 @@ impl Job {
     pub(in crate::queue) fn class(&self, index: UnitIndex) -> Class {
         let (unit, extra) = (self.unit(index), self.extra(index));
         let (spec, shape) = &self.specs[unit.spec as usize];
+        let has_history =
+            extra.lost || extra.avoid.is_some() || extra.room.is_some() || !extra.failed_on.is_empty();
         Class {
             shape: *shape,
             measured: (spec.ask.vram == Vram::Auto).then_some(unit.block),
             near: unit.near,
-            only: (extra.lost || extra.avoid.is_some() || extra.room.is_some()).then_some(index),
+            only: has_history.then_some(index),
         }
     }
 

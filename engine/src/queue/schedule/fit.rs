@@ -23,6 +23,10 @@ pub struct Card {
     pub promised_mib: u64,
     pub is_taken_whole: bool,
     pub outside_mib: u64,
+    /// The part of `outside_mib` that is nobody's computation.
+    pub background_mib: u64,
+    /// It takes one process at a time.
+    pub is_exclusive: bool,
 }
 
 /// What a machine has promised.
@@ -51,19 +55,28 @@ pub struct Short {
     pub gpus: bool,
 }
 
-/// What `max_gpus` leaves a job.
+/// Which of a machine's cards a unit may take.
 #[derive(Clone, Debug)]
 pub struct GpuBudget {
+    /// What `max_gpus` leaves its job.
     pub new_cards: usize,
     /// This machine's cards that it already uses, and which therefore cost nothing.
     pub own_cards: Vec<usize>,
+    /// The cards that it is not given, however much room they have.
+    pub withheld: Vec<usize>,
 }
 
 impl GpuBudget {
-    pub const UNLIMITED: GpuBudget = GpuBudget { new_cards: usize::MAX, own_cards: Vec::new() };
+    pub const UNLIMITED: GpuBudget =
+        GpuBudget { new_cards: usize::MAX, own_cards: Vec::new(), withheld: Vec::new() };
+
+    /// The same, as if the job had no `max_gpus`.
+    pub fn without_cap(self) -> GpuBudget {
+        GpuBudget { withheld: self.withheld, ..GpuBudget::UNLIMITED }
+    }
 }
 
-fn suits(gpu: &Gpu, ask: &Ask) -> bool {
+pub fn suits(gpu: &Gpu, ask: &Ask) -> bool {
     let is_model = |model: &String| {
         model.strip_prefix('=').map_or_else(
             || gpu.name.to_lowercase().contains(&model.to_lowercase()),
@@ -114,13 +127,23 @@ fn wrong_gpus(machine: &Machine, ask: &Ask) -> String {
 }
 
 impl Card {
-    /// A driver or a desktop holds some memory on a card that nobody computes on.
+    /// Whether somebody outside the pool computes on it. A context that merely rests there does not count.
     pub fn is_used_outside(&self, gpu: &Gpu) -> bool {
-        self.outside_mib > (gpu.memory_mib / 10).clamp(1024, 2048)
+        self.outside_mib.saturating_sub(self.background_mib) > (gpu.memory_mib / 10).clamp(1024, 2048)
+    }
+
+    /// Says so if outsiders keep it from being given whole, as the end of a sentence about the card.
+    pub fn outsider_note(&self, gpu: &Gpu) -> Option<String> {
+        self.is_used_outside(gpu).then(|| {
+            format!(
+                "is not given whole while {} of it is used outside the pool; a unit with `vram` can share it",
+                text::mib(self.outside_mib)
+            )
+        })
     }
 
     pub fn free_mib(&self, gpu: &Gpu) -> u64 {
-        if self.is_taken_whole {
+        if self.is_taken_whole || (self.is_exclusive && self.units > 0) {
             0
         } else {
             gpu.memory_mib.saturating_sub(self.promised_mib + self.outside_mib)
@@ -180,6 +203,7 @@ impl Load {
         let has_room = |&at: &usize| {
             let (card, gpu) = (&self.cards[at], &machine.gpus[at]);
             suits(gpu, ask)
+                && !budget.withheld.contains(&at)
                 && gpu.memory_mib >= least_mib
                 && size
                     .map_or(card.units == 0 && !card.is_used_outside(gpu), |size| card.free_mib(gpu) >= size)

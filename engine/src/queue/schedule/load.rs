@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use muster_proto::ledger::Room;
+use muster_proto::machine::Gpu;
 use muster_proto::plan::Vram;
 use muster_proto::{Token, WorkerName, limits};
 
@@ -73,9 +74,16 @@ impl Queue {
     pub(in crate::queue) fn load_of(&self, worker: &WorkerName, since: u64) -> Load {
         let presence = &self.presence[worker];
         let gpus = &self.state.pool.workers[worker].machine.gpus;
-        let outside = gpus.iter().map(|gpu| presence.outside_mib.get(&gpu.uuid).copied().unwrap_or(0));
-        let cards = outside.map(|outside_mib| Card { outside_mib, ..Card::default() }).collect();
-        let mut load = Load { cards, ..Load::default() };
+        let empty_card = |gpu: &Gpu| {
+            let status = presence.gpu_status.get(&gpu.uuid);
+            Card {
+                outside_mib: presence.outside_mib.get(&gpu.uuid).copied().unwrap_or(0),
+                background_mib: status.map_or(0, |it| it.background_mib),
+                is_exclusive: status.is_some_and(|it| it.is_exclusive),
+                ..Card::default()
+            }
+        };
+        let mut load = Load { cards: gpus.iter().map(empty_card).collect(), ..Load::default() };
         for &token in presence.leases.iter().filter(|&&token| self.leased(token).1.seq > since) {
             load.add(&self.placement_of(token));
         }
@@ -83,13 +91,15 @@ impl Queue {
     }
 
     /// `max_gpus` counts cards, however many units share each.
-    pub(in crate::queue) fn gpu_budget(&self, job: &Job, worker: &WorkerName) -> GpuBudget {
-        let Some(cap) = job.plan.max_gpus else { return GpuBudget::UNLIMITED };
+    pub(in crate::queue) fn gpu_budget(&self, job: &Job, index: UnitIndex, worker: &WorkerName) -> GpuBudget {
+        let withheld = self.withheld_cards(worker, job, index);
+        let Some(cap) = job.plan.max_gpus else { return GpuBudget { withheld, ..GpuBudget::UNLIMITED } };
         let leases = job.leases.values().map(|leased| &leased.lease);
         let used: BTreeSet<_> =
             leases.flat_map(|lease| lease.gpus.iter().map(|uuid| (&lease.worker, uuid))).collect();
         let gpus = &self.state.pool.workers[worker].machine.gpus;
         GpuBudget {
+            withheld,
             new_cards: (cap as usize).saturating_sub(used.len()),
             own_cards: (0..gpus.len()).filter(|&at| used.contains(&(worker, &gpus[at].uuid))).collect(),
         }

@@ -20,7 +20,7 @@ use rand::RngExt;
 
 use super::job::Class;
 use super::{Job, Queue, UnitIndex};
-use fit::{Demand, GpuBudget, Load, Placement};
+use fit::{Demand, Load, Placement};
 
 /// After this many very short attempts in a row, units of a shape are granted ahead.
 const QUICK_RUNS: u32 = 8;
@@ -119,15 +119,18 @@ impl Queue {
         self.is_up(worker) && !presence.has_strays && presence.rests_until <= self.now.lease_clock
     }
 
-    pub(super) fn fits_elsewhere(&self, worker: &WorkerName, spec: &Spec) -> bool {
-        let fits = |other: &WorkerName| self.is_up(other) && self.misfit(other, spec).is_none();
+    pub(super) fn fits_elsewhere(&self, worker: &WorkerName, job: &Job, index: UnitIndex) -> bool {
+        let fits = |other| self.could_run(other, job, index, self.withheld_cards(other, job, index));
         self.state.pool.workers.keys().any(|other| other != worker && fits(other))
     }
 
     /// Whether any ready unit of `job` suits a worker that is up.
     pub(super) fn could_start(&self, job: &Job) -> bool {
         let workers = || self.state.pool.workers.keys().filter(|worker| self.is_up(worker));
-        let suits = |it: Candidate<'_>| workers().any(|worker| self.misfit(worker, it.spec()).is_none());
+        let fits = |worker, spec| {
+            self.misfit(worker, spec).is_none() && self.shell_misfit(worker, job.id, spec).is_none()
+        };
+        let suits = |it: Candidate<'_>| workers().any(|worker| fits(worker, job.spec(it.unit)));
         job.is_due()
             || (job.wake_at().is_some() && job.state() == muster_proto::api::JobState::Running)
             || job.candidates().any(suits)
@@ -164,7 +167,8 @@ impl Queue {
     /// What `worker` could ever run of the ready units, best first.
     fn candidates(&self, worker: &WorkerName) -> Vec<Candidate<'_>> {
         let is_shunned = |it: &Candidate<'_>| {
-            it.job.extra(it.unit).avoid.as_ref() == Some(worker) && self.fits_elsewhere(worker, it.spec())
+            it.job.extra(it.unit).avoid.as_ref() == Some(worker)
+                && self.fits_elsewhere(worker, it.job, it.unit)
         };
         let is_better_placed = |it: &Candidate<'_>| {
             let has_room = |near: &WorkerName| {
@@ -187,7 +191,11 @@ impl Queue {
     }
 
     fn place(&self, worker: &WorkerName, load: &Load, it: &Candidate<'_>) -> Result<Placement, fit::Short> {
-        load.place(self.machine(worker), self.demand(it.job, it.unit), &self.gpu_budget(it.job, worker))
+        load.place(
+            self.machine(worker),
+            self.demand(it.job, it.unit),
+            &self.gpu_budget(it.job, it.unit, worker),
+        )
     }
 
     /// Waiting helps only a unit that would fit if the worker's own units ended.
@@ -288,9 +296,11 @@ impl Queue {
         let short = self.place(worker, load, wide).err().unwrap_or_default();
         let mut newer = self.load_of(worker, reserved.since);
         newer.add(placement);
-        let takes_what_is_short = short.cpus
-            || (short.memory && placement.memory_mib > 0)
-            || (short.gpus && !placement.cards.is_empty());
-        !takes_what_is_short && newer.place(self.machine(worker), demand, &GpuBudget::UNLIMITED).is_ok()
+        let budget = self.gpu_budget(wide.job, wide.unit, worker);
+        let takes_a_wanted_card = placement.cards.iter().any(|card| !budget.withheld.contains(card));
+        let takes_what_is_short =
+            short.cpus || (short.memory && placement.memory_mib > 0) || (short.gpus && takes_a_wanted_card);
+        let budget = budget.without_cap();
+        !takes_what_is_short && newer.place(self.machine(worker), demand, &budget).is_ok()
     }
 }

@@ -1,0 +1,321 @@
+//! Tells a bad card from a bad program.
+//!
+//! A card can fail every program while its driver answers as ever, and a program's own bug can print a
+//! CUDA error on every card. So a unit that fails with such an error is tried on another card for free,
+//! as is the last of several that failed in a row on one card. Only its success there sets the first card
+//! aside. If it fails there too, the failure is its own, and that error earns its job no more free tries.
+//!
+//! A card that is set aside gets a unit again after a while, at no cost to that unit, and any success
+//! clears it. All of this is soft state, which a restart of the coordinator or of the worker forgets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_proto::ledger::{Lease, Verdict};
+use muster_proto::receipt::{GpuError, GpuErrorSource, Outcome, Receipt};
+use muster_proto::{JobId, WorkerName, limits};
+use serde::{Deserialize, Serialize};
+
+use super::job::Leased;
+use super::{Job, Queue, UnitIndex};
+
+/// This many units that fail in a row on a card make it suspect, whatever their logs say.
+const SUSPICIOUS: usize = 3;
+/// Only the failures of the newest jobs are remembered.
+const JOBS_REMEMBERED: usize = 16;
+/// The tries of a unit whose log names a hardware fault, and of any other. A machine can have several bad cards.
+const TRIES_AFTER_HARDWARE_ERRORS: usize = 4;
+const TRIES_AFTER_OTHER_ERRORS: usize = 2;
+/// How long a suspect card rests, so that it does not go through a whole matrix in a moment. It doubles.
+const FIRST_REST_MS: u64 = 2_000;
+const LONGEST_REST_MS: u64 = 60_000;
+/// How long a card is set aside. It doubles too. Without a hardware fault, the unit may just have been flaky.
+const ASIDE_AFTER_HARDWARE_ERROR_MS: u64 = 600_000;
+const ASIDE_AFTER_OTHER_ERROR_MS: u64 = 120_000;
+const LONGEST_ASIDE_MS: u64 = 3_600_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct CardId {
+    pub worker: WorkerName,
+    pub uuid: String,
+}
+
+pub(super) fn cards_of(lease: &Lease) -> Vec<CardId> {
+    lease.gpus.iter().map(|uuid| CardId { worker: lease.worker.clone(), uuid: uuid.clone() }).collect()
+}
+
+/// The cards that were part of every one of these failures.
+pub(super) fn common_cards(failures: &[Vec<CardId>]) -> Vec<CardId> {
+    let mut common = failures.first().cloned().unwrap_or_default();
+    common.retain(|card| failures.iter().all(|cards| cards.contains(card)));
+    common
+}
+
+/// What has gone wrong on a card since its last success. Times are on the lease clock.
+#[derive(Clone, Debug, Default)]
+pub(super) struct CardHealth {
+    failures: BTreeMap<JobId, BTreeSet<UnitIndex>>,
+    /// The newest event when the last of those was reported.
+    failed_at_seq: u64,
+    /// The newest CUDA error among them that may be the card's fault.
+    pub error: Option<String>,
+    pub has_hardware_fault: bool,
+    /// The unit that is tried elsewhere to tell about failures with no CUDA error.
+    probe: Option<(JobId, UnitIndex)>,
+    times_cleared: u32,
+    rests: u32,
+    rests_until: u64,
+    /// Why it was last set aside. This stays when its time is up.
+    aside_because: Option<String>,
+    times_set_aside: u32,
+    aside_until: u64,
+}
+
+impl CardHealth {
+    /// Why it is set aside and for how many more milliseconds, if it is.
+    pub fn aside(&self, now: u64) -> Option<(&str, u64)> {
+        self.aside_because
+            .as_deref()
+            .filter(|_| now < self.aside_until)
+            .map(|why| (why, self.aside_until - now))
+    }
+
+    /// A card rests only from the jobs that failed on it, since the fault may be theirs.
+    pub fn rests_for(&self, job: JobId, now: u64) -> bool {
+        now < self.rests_until && self.failures.contains_key(&job)
+    }
+
+    fn has_failed(&self, job: JobId, index: UnitIndex) -> bool {
+        self.failures.get(&job).is_some_and(|units| units.contains(&index))
+    }
+
+    fn failure_count(&self) -> usize {
+        self.failures.values().map(BTreeSet::len).sum()
+    }
+
+    fn rest(&mut self, now: u64) {
+        // Units that shared the card fail together, and that is one event.
+        if now >= self.rests_until {
+            self.rests_until = now + (FIRST_REST_MS << self.rests.min(16)).min(LONGEST_REST_MS);
+            self.rests += 1;
+        }
+    }
+
+    fn set_aside(&mut self, reason: String, now: u64) {
+        if now >= self.aside_until {
+            let first_ms = if self.has_hardware_fault {
+                ASIDE_AFTER_HARDWARE_ERROR_MS
+            } else {
+                ASIDE_AFTER_OTHER_ERROR_MS
+            };
+            self.aside_until = now + (first_ms << self.times_set_aside.min(16)).min(LONGEST_ASIDE_MS);
+            self.times_set_aside += 1;
+            self.aside_because = Some(reason);
+        }
+    }
+
+    fn drop_suspicion(&mut self) {
+        self.error = None;
+        self.has_hardware_fault &= self.aside_because.is_some();
+        self.probe = None;
+        self.rests_until = 0;
+    }
+}
+
+/// An attempt on GPUs that has just ended.
+pub(super) struct CardTrial {
+    job: JobId,
+    index: UnitIndex,
+    cards: Vec<CardId>,
+    /// The event that granted its lease.
+    granted_at_seq: u64,
+    /// The cards of the unit's earlier failures that cost it nothing.
+    earlier: Vec<Vec<CardId>>,
+    error: Option<GpuError>,
+}
+
+impl Queue {
+    pub(super) fn card_trial(
+        &self,
+        job: &Job,
+        index: UnitIndex,
+        leased: &Leased,
+        receipt: &Receipt,
+    ) -> CardTrial {
+        let is_own =
+            |error: &GpuError| self.own_gpu_errors.get(&job.id).is_some_and(|it| it.contains(&error.message));
+        CardTrial {
+            job: job.id,
+            index,
+            cards: cards_of(&leased.lease),
+            granted_at_seq: leased.seq,
+            earlier: job.extra(index).failed_on.clone(),
+            error: receipt.gpu_error.clone().filter(|error| !is_own(error)),
+        }
+    }
+
+    fn health(&self, card: &CardId) -> Option<&CardHealth> {
+        self.presence.get(&card.worker)?.card_health.get(&card.uuid)
+    }
+
+    fn health_mut(&mut self, card: &CardId) -> Option<&mut CardHealth> {
+        self.presence.get_mut(&card.worker)?.card_health.get_mut(&card.uuid)
+    }
+
+    /// The verdict on a failure that is not held against its unit, because its card may be to blame.
+    pub(super) fn blame_card(&self, trial: &CardTrial, receipt: &Receipt) -> Option<(Verdict, String)> {
+        let worker = &trial.cards.first()?.worker;
+        let job = self.loaded(trial.job);
+        let may_go_free = job.extra(trial.index).free_attempts < limits::FREE_ATTEMPTS;
+        let source = trial.error.as_ref().map(|error| error.source);
+        let what = trial.error.as_ref().map_or_else(|| receipt.ending(), |error| error.message.clone());
+        if source == Some(GpuErrorSource::Driver) {
+            let verdict = if may_go_free { Verdict::Again } else { Verdict::Blocked };
+            return Some((verdict, format!("a fault of a GPU of {worker}, not of the unit: {what}")));
+        }
+        if receipt.outcome != Outcome::Failed {
+            return None;
+        }
+
+        let is_hardware = source == Some(GpuErrorSource::HardwareMessage);
+        let is_known_bad =
+            trial.cards.iter().any(|it| self.health(it).is_some_and(|it| it.aside_because.is_some()));
+        if source.is_none() && !is_known_bad && !self.calls_for_card_probe(trial) {
+            return None;
+        }
+        let mut failures = trial.earlier.clone();
+        failures.push(trial.cards.clone());
+        let one_card_explains_all = !common_cards(&failures).is_empty();
+        let most_tries = if is_hardware { TRIES_AFTER_HARDWARE_ERRORS } else { TRIES_AFTER_OTHER_ERRORS };
+        let has_tries_left = may_go_free && failures.len() < most_tries;
+        let deserves_another = has_tries_left || (may_go_free && (one_card_explains_all || is_known_bad));
+        let uuids: Vec<&str> = trial.cards.iter().map(|card| card.uuid.as_str()).collect();
+        let failure = format!("it failed with {what} on {} of {worker}", uuids.join(", "));
+        if deserves_another && self.has_other_cards(job, trial.index, &failures) {
+            Some((Verdict::Again, format!("{failure}, so it is tried on another GPU")))
+        } else if !is_hardware || !one_card_explains_all {
+            None
+        } else if has_tries_left {
+            Some((
+                Verdict::Again,
+                format!("{failure}; the pool has no other GPU for it, so it is tried there again"),
+            ))
+        } else {
+            let remedy = format!("reset the GPU or add another, and run `muster retry {}`", job.id);
+            Some((Verdict::Blocked, format!("{failure}, and the pool has no other GPU for it; {remedy}")))
+        }
+    }
+
+    /// Whether this failure completes a run of failures on a card. A worker's only card is left to quarantine.
+    fn calls_for_card_probe(&self, trial: &CardTrial) -> bool {
+        let is_open = |(job, index): (JobId, UnitIndex)| {
+            self.job(job).is_ok_and(|job| job.is_unfinished(index) && !job.extra(index).failed_on.is_empty())
+        };
+        let is_suspect = |card: &CardId| {
+            let Some(health) = self.health(card) else { return false };
+            let count = health.failure_count() + usize::from(!health.has_failed(trial.job, trial.index));
+            count >= SUSPICIOUS << health.times_cleared.min(20)
+                && !health.probe.is_some_and(is_open)
+                && self.machine(&card.worker).gpus.len() > trial.cards.len()
+        };
+        trial.earlier.is_empty() && trial.cards.iter().any(is_suspect)
+    }
+
+    /// Learns from a receipt that has been recorded. `is_blamed` says that [`Queue::blame_card`] gave its verdict.
+    pub(super) fn score_cards(&mut self, trial: &CardTrial, outcome: Outcome, is_blamed: bool) {
+        match outcome {
+            Outcome::Succeeded => {
+                self.clear_cards(trial);
+                self.convict_earlier_cards(trial);
+            }
+            Outcome::Failed => {
+                self.note_card_failure(trial, is_blamed);
+                if !is_blamed && trial.earlier.iter().any(|cards| *cards != trial.cards) {
+                    self.acquit_earlier_cards(trial);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn clear_cards(&mut self, trial: &CardTrial) {
+        for card in &trial.cards {
+            // An attempt that started before the card went bad does not show that it works now.
+            let is_outdated =
+                |it: &CardHealth| it.aside_because.is_some() && trial.granted_at_seq < it.failed_at_seq;
+            if !self.health(card).is_some_and(is_outdated) {
+                self.presence_mut(&card.worker).card_health.remove(&card.uuid);
+            }
+        }
+    }
+
+    fn note_card_failure(&mut self, trial: &CardTrial, is_blamed: bool) {
+        let now = self.now.lease_clock;
+        let seq = self.state.seq;
+        for card in &trial.cards {
+            let health = self.presence_mut(&card.worker).card_health.entry(card.uuid.clone()).or_default();
+            health.failures.entry(trial.job).or_default().insert(trial.index);
+            if health.failures.len() > JOBS_REMEMBERED {
+                health.failures.pop_first();
+            }
+            health.failed_at_seq = seq;
+            if !is_blamed {
+                continue;
+            }
+            health.rest(now);
+            match &trial.error {
+                Some(error) => {
+                    health.error = Some(error.message.clone());
+                    health.has_hardware_fault |= error.source == GpuErrorSource::HardwareMessage;
+                }
+                None => health.probe = Some((trial.job, trial.index)),
+            }
+            // A card that fails its new chance in the same way needs no second opinion.
+            if let Some(reason) = health.aside_because.clone().filter(|_| trial.error.is_some()) {
+                health.set_aside(reason, now);
+            }
+        }
+    }
+
+    /// The unit has succeeded where it had failed before, so the cards that it left behind are set aside.
+    fn convict_earlier_cards(&mut self, trial: &CardTrial) {
+        let now = self.now.lease_clock;
+        let unit = format!("{}/{}", trial.job, self.loaded(trial.job).unit_name(trial.index));
+        let mut guilty = common_cards(&trial.earlier);
+        if guilty.is_empty() {
+            guilty = trial.earlier.concat();
+        }
+        for card in guilty.iter().filter(|card| !trial.cards.contains(card)) {
+            let Some(health) = self.health_mut(card).filter(|it| it.has_failed(trial.job, trial.index))
+            else {
+                continue;
+            };
+            let with_error = health.error.as_ref().map(|error| format!(" with {error}")).unwrap_or_default();
+            health
+                .set_aside(format!("{unit} failed on it{with_error} and then succeeded on another GPU"), now);
+            for (job, units) in std::mem::take(&mut health.failures) {
+                for index in units {
+                    self.void_failure(&card.worker, Some(&card.uuid), (job, index));
+                }
+            }
+            // The failures are explained, so they no longer speak against the worker.
+            self.presence_mut(&card.worker).streak = Default::default();
+        }
+    }
+
+    /// The unit has failed on other cards too, so the failure is its own.
+    fn acquit_earlier_cards(&mut self, trial: &CardTrial) {
+        for card in trial.earlier.iter().flatten() {
+            if let Some(health) = self.health_mut(card) {
+                health.times_cleared += 1;
+                health.drop_suspicion();
+            }
+        }
+        let Some(error) = &trial.error else { return };
+        self.own_gpu_errors.entry(trial.job).or_default().insert(error.message.clone());
+        for health in self.presence.values_mut().flat_map(|presence| presence.card_health.values_mut()) {
+            if health.error.as_ref() == Some(&error.message) && health.failures.contains_key(&trial.job) {
+                health.drop_suspicion();
+            }
+        }
+    }
+}

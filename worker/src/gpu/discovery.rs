@@ -1,0 +1,259 @@
+//! Finds the GPUs that a worker may use, and goes on looking for those that are not there yet.
+//!
+//! One thread opens the driver, and tries again for as long as that fails. It then starts a thread for
+//! each card, so that a card which hangs hides no other. Each new result is sent as a [`Found`].
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use muster_proto::machine::{Gpu, HostCard, visible_uuids};
+use nvml_wrapper::Nvml;
+use nvml_wrapper::error::NvmlError;
+
+use super::HANGS_AFTER;
+use super::nvml::{self, Address, Description};
+
+/// The pause before a driver or a card that failed is asked again.
+const RETRY: Duration = Duration::from_secs(5);
+/// An administrator can cut a card into other MIG slices at any time.
+const SLICES_CHECKED_EVERY: Duration = Duration::from_secs(30);
+/// How long the cards that have answered wait for the others. Indexes are certain only once all have.
+const GATHER: Duration = Duration::from_secs(3);
+
+/// The result of a search for GPUs.
+#[derive(Clone, Default)]
+pub struct Found {
+    /// Those that the worker may use.
+    pub gpus: Vec<Gpu>,
+    /// Every card of the host, in the order of their indexes.
+    pub host_cards: Vec<HostCard>,
+    /// The driver's version.
+    pub driver: Option<String>,
+    /// Why there are no GPUs.
+    pub none_because: Option<String>,
+    /// The driver is installed, but did not answer in time.
+    pub driver_hangs: bool,
+    /// By UUID. A declared card that NVML does not know has none.
+    pub(super) addresses: BTreeMap<String, Address>,
+}
+
+/// What decides, besides the driver, which GPUs a worker has.
+#[derive(Clone)]
+struct Settings {
+    inventory: Option<Vec<Gpu>>,
+    visible_devices: Option<String>,
+}
+
+/// What the driver has said of one of its indexes.
+#[derive(Clone, Debug, PartialEq)]
+enum Answer {
+    Awaited,
+    /// A cgroup keeps this process from the card, so CUDA gives it no index either.
+    Forbidden,
+    Failed(String),
+    Described(Description),
+}
+
+/// The GPUs that a worker would find now. It returns within a few seconds, even if the driver hangs.
+pub fn discover(inventory: Option<Vec<Gpu>>) -> io::Result<Found> {
+    Ok(search(inventory)?.0)
+}
+
+/// Gives the first result, and a channel with the later ones.
+pub(super) fn search(inventory: Option<Vec<Gpu>>) -> io::Result<(Found, mpsc::Receiver<Found>)> {
+    let settings = Settings { inventory, visible_devices: std::env::var("CUDA_VISIBLE_DEVICES").ok() };
+    let (sender, results) = mpsc::sync_channel(1);
+    let own_settings = settings.clone();
+    std::thread::Builder::new().name("gpu-search".to_owned()).spawn(move || own_settings.search(&sender))?;
+    let first = results.recv_timeout(HANGS_AFTER).unwrap_or_else(|_| Found {
+        driver_hangs: true,
+        ..settings.without_driver("the NVIDIA driver does not answer: a call into it has not returned")
+    });
+    Ok((first, results))
+}
+
+impl Settings {
+    /// Ends when nothing more can change, or when nobody listens.
+    fn search(&self, results: &mpsc::SyncSender<Found>) {
+        let mut reported = String::new();
+        let (nvml, count) = loop {
+            match open_driver() {
+                Ok(opened) => break opened,
+                Err(why) if why == reported => {}
+                Err(why) => {
+                    if results.send(self.without_driver(&why)).is_err() {
+                        return;
+                    }
+                    reported = why;
+                }
+            }
+            std::thread::sleep(RETRY);
+        };
+        let driver = nvml.sys_driver_version().ok();
+        let (sender, news) = mpsc::sync_channel(count as usize);
+        let mut answers = vec![Answer::Awaited; count as usize];
+        for index in 0..count {
+            let nvml = nvml.clone();
+            let sender = sender.clone();
+            if let Err(error) = std::thread::Builder::new().spawn(move || ask_about(&nvml, index, &sender)) {
+                answers[index as usize] = Answer::Failed(error.to_string());
+            }
+        }
+        drop(sender);
+
+        let deadline = Instant::now() + GATHER;
+        while answers.contains(&Answer::Awaited)
+            && let Ok((index, answer)) = news.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+        {
+            answers[index] = answer;
+        }
+        loop {
+            let found = Found { driver: driver.clone(), ..list_cards(&nvml, &answers) };
+            if results.send(self.select(found, answers.contains(&Answer::Awaited))).is_err() {
+                return;
+            }
+            let Ok((index, answer)) = news.recv() else { return };
+            answers[index] = answer;
+        }
+    }
+
+    fn without_driver(&self, why: &str) -> Found {
+        self.select(Found { none_because: Some(why.to_owned()), ..Found::default() }, false)
+    }
+
+    /// Applies the inventory, and then `CUDA_VISIBLE_DEVICES`, to what the driver has.
+    fn select(&self, mut found: Found, a_card_hangs: bool) -> Found {
+        if let Some(inventory) = &self.inventory {
+            found.declare(inventory, a_card_hangs);
+        }
+        if let Some(visible) = self.visible_devices.as_ref().filter(|_| !found.gpus.is_empty()) {
+            let is_mixed = found.gpus.iter().any(|gpu| gpu.name != found.gpus[0].name);
+            if is_mixed && visible.starts_with(|first: char| first.is_ascii_digit()) {
+                tracing::warn!(
+                    "the indexes in CUDA_VISIBLE_DEVICES are read in the order of nvidia-smi; UUIDs leave no doubt"
+                );
+            }
+            let allowed = visible_uuids(&found.host_cards, visible);
+            found.gpus.retain(|gpu| allowed.contains(gpu.uuid.as_str()));
+            found.none_because = Some(format!("it was started with CUDA_VISIBLE_DEVICES={visible}"));
+        }
+        if !found.gpus.is_empty() {
+            found.none_because = None;
+        }
+        found
+    }
+}
+
+impl Found {
+    /// Replaces the driver's GPUs by those of an inventory. A card that the driver knows keeps its index.
+    fn declare(&mut self, inventory: &[Gpu], a_card_hangs: bool) {
+        let is_known = |gpu: &Gpu| self.host_cards.iter().flat_map(HostCard::uuids).any(|it| it == gpu.uuid);
+        let (known, unknown): (Vec<Gpu>, Vec<Gpu>) = inventory.iter().cloned().partition(is_known);
+        if inventory.is_empty() {
+            self.none_because = Some("its inventory lists none".to_owned());
+        }
+        // Any of the unknown cards may be the one that hangs.
+        if a_card_hangs {
+            self.gpus = known;
+            return;
+        }
+        if known.is_empty() {
+            self.host_cards.clear();
+        }
+        for gpu in unknown {
+            self.host_cards.push(HostCard { uuid: Some(gpu.uuid), ..HostCard::default() });
+        }
+        self.gpus = inventory.to_vec();
+    }
+}
+
+/// Gives the driver and the number of its cards, or the reason why there are none.
+fn open_driver() -> Result<(Arc<Nvml>, u32), String> {
+    let explain = |error| match error {
+        NvmlError::LibloadingError(_) => format!("no NVIDIA driver: {} cannot be loaded", nvml::LIBRARY),
+        NvmlError::LibRmVersionMismatch => {
+            "the NVIDIA library and kernel module have different versions; reboot the machine".to_owned()
+        }
+        error => format!("the NVIDIA driver does not answer: {error}"),
+    };
+    let nvml = nvml::open().map_err(explain)?;
+    match nvml.device_count().map_err(explain)? {
+        0 => Err("the NVIDIA driver lists none".to_owned()),
+        count => Ok((Arc::new(nvml), count)),
+    }
+}
+
+/// Sends the first answer about a card, and each later one that differs.
+fn ask_about(nvml: &Nvml, index: u32, news: &mpsc::SyncSender<(usize, Answer)>) {
+    let mut last = Answer::Awaited;
+    loop {
+        let answer = match nvml::describe(nvml, index) {
+            Ok(description) => Answer::Described(description),
+            // The card stays listed, and its own thread reports the failure.
+            Err(_) if matches!(last, Answer::Described(_)) => last.clone(),
+            Err(NvmlError::NoPermission) => Answer::Forbidden,
+            Err(error) => Answer::Failed(error.to_string()),
+        };
+        if answer != last && news.send((index as usize, answer.clone())).is_err() {
+            return;
+        }
+        match &answer {
+            Answer::Failed(_) => std::thread::sleep(RETRY),
+            Answer::Described(card) if card.is_in_mig_mode => std::thread::sleep(SLICES_CHECKED_EVERY),
+            _ => return,
+        }
+        last = answer;
+    }
+}
+
+/// NVML's indexes in PCI order. A card whose place on the bus is unknown stays where NVML lists it.
+fn in_pci_order(answers: &[Answer]) -> Vec<usize> {
+    let bus = |index: usize| match &answers[index] {
+        Answer::Described(card) => card.bus,
+        _ => None,
+    };
+    let mut order: Vec<usize> = (0..answers.len()).filter(|&it| answers[it] != Answer::Forbidden).collect();
+    let mut sorted: Vec<usize> = order.iter().copied().filter(|&it| bus(it).is_some()).collect();
+    sorted.sort_by_key(|&index| bus(index));
+    for (place, index) in order.iter_mut().filter(|it| bus(**it).is_some()).zip(sorted) {
+        *place = index;
+    }
+    order
+}
+
+fn list_cards(nvml: &Arc<Nvml>, answers: &[Answer]) -> Found {
+    let mut found = Found::default();
+    for index in in_pci_order(answers) {
+        let mut card = HostCard::default();
+        match &answers[index] {
+            Answer::Described(description) => {
+                card.uuid = Some(description.uuid.clone());
+                for (gpu, slice) in &description.gpus {
+                    let address = Address { nvml: nvml.clone(), index: index as u32, slice: *slice };
+                    found.addresses.insert(gpu.uuid.clone(), address);
+                    found.gpus.push(gpu.clone());
+                    if slice.is_some() {
+                        card.slices.push(gpu.uuid.clone());
+                    }
+                }
+                if description.gpus.is_empty() {
+                    let problem = "is in MIG mode and has no slices; create some with `nvidia-smi mig`";
+                    card.problem = Some(problem.to_owned());
+                }
+            }
+            Answer::Failed(error) => card.problem = Some(format!("does not answer: {error}")),
+            Answer::Awaited | Answer::Forbidden => {
+                card.problem = Some("does not answer: a call into the driver has not returned".to_owned());
+            }
+        }
+        found.host_cards.push(card);
+    }
+    let problem = found.host_cards.iter().enumerate().find_map(|(at, it)| Some((at, it.problem.as_ref()?)));
+    found.none_because = Some(match problem {
+        Some((at, problem)) => format!("GPU {at} {problem}"),
+        None => "it has no permission to use any card".to_owned(),
+    });
+    found
+}
