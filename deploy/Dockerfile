@@ -20,10 +20,17 @@ COPY cli cli
 RUN cargo build --release --locked && mv target/release/muster /muster && rm -r target
 
 FROM ${BASE_IMAGE}
+# torch.compile builds C and C++ against Python's headers while a unit runs.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        ca-certificates git nats-server python3 python3-venv tini \
+        ca-certificates g++ gcc git libc6-dev nats-server python3 python3-dev python3-venv tini \
     && rm -rf /var/lib/apt/lists/*
+# Debian has no package of uv, which a plan's `setup` may call. It is one program that needs no Python.
+ARG UV_VERSION=0.13.15
+RUN python3 -m venv /tmp/uv \
+    && /tmp/uv/bin/pip install --no-cache-dir --only-binary :all: "uv==${UV_VERSION}" \
+    && install /tmp/uv/bin/uv /tmp/uv/bin/uvx /usr/local/bin/ \
+    && rm -r /tmp/uv
 # A new volume takes the owner of the folder on which it is mounted.
 RUN useradd --uid 10001 --create-home --home-dir /var/lib/muster muster \
     && cd /run && install -d -o muster muster/nats muster/coordinator muster/worker muster/metrics muster/grafana
