@@ -6,14 +6,27 @@ use muster_proto::series::is_bookkeeping;
 
 use super::number;
 
-/// The metrics that matter most, up to `most` of them, in their own order. `pinned` is always among them.
+/// How many metrics a kind of table has room for.
+#[derive(Clone, Copy)]
+pub struct Room {
+    /// Up to this many are all shown.
+    all: usize,
+    /// Of more, this many are chosen.
+    chosen: usize,
+}
+
+pub const TABLE_OF_CELLS: Room = Room { all: 8, chosen: 5 };
+/// Each metric takes three columns there.
+pub const TABLE_OF_GROUPS: Room = Room { all: 4, chosen: 3 };
+
+/// The metrics that matter most, in their own order. `pinned` is always among them.
 pub fn choose(
     all: &IndexSet<String>,
     rows: &[UnitRow],
     pinned: Option<&String>,
-    most: usize,
+    room: Room,
 ) -> IndexSet<String> {
-    if all.len() <= most {
+    if all.len() <= room.all {
         return all.clone();
     }
     let mut ranked: Vec<&String> = all.iter().collect();
@@ -22,7 +35,7 @@ pub fn choose(
     ranked.sort_by_key(|name| (Some(*name) != pinned, !is_of_held_out_data(name)));
     let mut chosen: Vec<&String> = Vec::new();
     for name in ranked {
-        if chosen.len() < most && !chosen.iter().any(|other| is_same_metric(name, other, rows)) {
+        if chosen.len() < room.chosen && !chosen.iter().any(|other| is_same_metric(name, other, rows)) {
             chosen.push(name);
         }
     }

@@ -34,10 +34,6 @@ pub struct Layout {
     pub all_metrics: bool,
 }
 
-/// The metrics that fit a screen in a table of cells, and in one of groups, where each takes three columns.
-const METRICS_OF_CELLS: usize = 5;
-const METRICS_OF_GROUPS: usize = 3;
-
 pub struct Results {
     pub rows: Vec<UnitRow>,
     keys: IndexSet<String>,
@@ -162,8 +158,8 @@ impl Results {
         if format != Format::Table || self.has_chosen_metrics {
             return self.metrics.clone();
         }
-        let most = if is_grouped { METRICS_OF_GROUPS } else { METRICS_OF_CELLS };
-        columns::choose(&self.metrics, &self.rows, self.order.as_ref().map(|order| &order.metric), most)
+        let room = if is_grouped { columns::TABLE_OF_GROUPS } else { columns::TABLE_OF_CELLS };
+        columns::choose(&self.metrics, &self.rows, self.order.as_ref().map(|order| &order.metric), room)
     }
 
     /// Says how to see the metrics that a table has left out.
