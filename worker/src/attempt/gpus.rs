@@ -5,7 +5,7 @@ use muster_proto::receipt::{GpuError, GpuErrorSource, Outcome};
 
 use super::{Attempt, Trouble};
 use crate::gpu::symptoms::{self, Symptom};
-use crate::keeper::{Ended, Run};
+use crate::keeper::{Cause, Ended, Run};
 use crate::slot::Slot;
 
 /// Where `torch.distributed` and torchrun look for their port. Without them every training takes 29500.
@@ -42,7 +42,10 @@ impl Attempt<'_> {
     pub(super) fn run_on_gpus(&mut self, slot: &mut Slot, run: Run) -> Result<Ended, Trouble> {
         self.worker.gpus.begin(self.grant, slot.keeper()?.pid());
         let ended = self.run_live(slot, run, false);
-        let has_failed = ended.as_ref().is_ok_and(|ended| ended.exit_code != Some(0));
+        // An attempt that was told to stop needs no verdict on its cards, and must not wait for one.
+        let was_told_to_stop = |ended: &Ended| matches!(ended.stopped, Some(Cause::Ordered));
+        let has_failed =
+            ended.as_ref().is_ok_and(|ended| ended.exit_code != Some(0) && !was_told_to_stop(ended));
         let (gpus, problem) = self.worker.gpus.end(self.grant, has_failed);
         self.receipt.gpus = gpus;
         let mut ended = ended?;
