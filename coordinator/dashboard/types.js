@@ -34,7 +34,8 @@
  * @typedef {{now: string, states: [UnitState, number][], running: AttemptRow[]}} Progress
  * @typedef {Record<string, [number, Metric][]>} Series
  * @typedef {{uuid: string, name: string, memory_mib: number}} Gpu
- * @typedef {{units: number, promised_mib: number, outside_mib: number, used_mib: ?number, utilisation: ?number}} GpuLoad
+ * @typedef {{units: number, promised_mib: number, outside_mib: number, used_mib: ?number, utilisation: ?number,
+ *   problem?: string, note?: string}} GpuLoad
  * @typedef {{name: string, state: string, host: string, version: string, types: string[], slots: number,
  *   slots_used: number, memory_mib: number, running: number, units: string[], reason: ?string, gpus: Gpu[],
  *   gpu_use: GpuLoad[], labels?: Record<string, string>, data?: string[], except_types?: string[]}} WorkerRow

@@ -23,7 +23,6 @@ function sparkline(key, percent) {
 /** @param {WorkerRow} worker @param {number} at */
 function gpuRows(worker, at) {
   const gpu = worker.gpus[at];
-  /** @type {GpuLoad & {problem?: string, note?: string}} */
   const load = worker.gpu_use[at];
   const remark = load.problem ?? load.note;
   const of = (/** @type {number} */ size) => `${mib(size)} / ${mib(gpu.memory_mib)}`;

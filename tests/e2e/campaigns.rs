@@ -272,7 +272,7 @@ fn winners_made_in_parallel_are_merged_and_measured_and_a_conflict_is_a_lesson()
 
 #[test]
 fn on_a_pool_of_fast_and_slow_gpus_a_segment_uses_one_model() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::on(Sandbox::new().with("CUDA_VISIBLE_DEVICES", "0"), "30s");
     let _workers = [("fast", "NVIDIA A100"), ("slow", "NVIDIA A10")].map(|(name, model)| {
         cluster.write(
             "../cards.json",
