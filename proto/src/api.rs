@@ -234,6 +234,9 @@ pub struct Retry {
     /// The new code is handed the checkpoints that the old code left.
     #[serde(skip_serializing_if = "is_default")]
     pub keep_checkpoint: bool,
+    /// The units that run again start without their checkpoints.
+    #[serde(skip_serializing_if = "is_default")]
+    pub drop_checkpoint: bool,
     pub set: Option<Box<Patch>>,
     /// For a study: an uploaded roles file that replaces its own.
     pub roles: Option<Hash>,

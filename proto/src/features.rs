@@ -11,6 +11,9 @@ use crate::plan::Spec;
 /// The feature of a coordinator that can hand a checkpoint to new code.
 pub const KEEP_CHECKPOINT: &str = "retry --keep-checkpoint";
 
+/// The feature of a coordinator that can retry a unit without its checkpoint.
+pub const DROP_CHECKPOINT: &str = "retry --drop-checkpoint";
+
 /// Says whether a unit needs a feature.
 type IsNeeded = fn(&Spec) -> bool;
 
@@ -39,7 +42,7 @@ pub fn of_worker() -> BTreeSet<String> {
 /// The features of this release's coordinator.
 pub fn of_coordinator() -> BTreeSet<String> {
     let mut features = of_worker();
-    features.insert(KEEP_CHECKPOINT.to_owned());
+    features.extend([KEEP_CHECKPOINT, DROP_CHECKPOINT].map(str::to_owned));
     features
 }
 

@@ -14,7 +14,7 @@ fn a_named_folder_is_handed_on_and_is_an_artifact_at_the_end() {
     retries: 2
     run: |
       ls runs/7 2>/dev/null | xargs echo "resumed=$MUSTER_RESUMED" >> $MARKS/starts
-      mkdir -p runs/7; echo > runs/7/events.out.tfevents.0
+      mkdir -p runs/7; echo > runs/7/events.out.tfevents.0; echo > runs/7/x.log; echo > runs/7/config.yaml
       test $MUSTER_ATTEMPT = 1 && exit 1
       head -c 20000 /dev/urandom > runs/7/$MUSTER_ATTEMPT.pt; ln -sf $MUSTER_ATTEMPT.pt runs/7/last.pt
       test $MUSTER_ATTEMPT = 3
@@ -23,9 +23,13 @@ fn a_named_folder_is_handed_on_and_is_an_artifact_at_the_end() {
     // What a tracker wrote before the first save is nothing to resume from.
     assert_eq!(
         pool.marks("starts"),
-        ["resumed=", "resumed=", "resumed=1 2.pt events.out.tfevents.0 last.pt"]
+        ["resumed=", "resumed=", "resumed=1 2.pt config.yaml events.out.tfevents.0 last.pt x.log"]
     );
-    assert_eq!(pool.ok("logs last b.0").out, "2.pt\n3.pt\nevents.out.tfevents.0\nlast.pt\n");
+    assert_eq!(
+        pool.ok("logs last b.0").out,
+        "2.pt\n3.pt\nconfig.yaml\nevents.out.tfevents.0\nlast.pt\nx.log\n"
+    );
+    pool.ok("receipt last a.0 --attempt 1").says("`checkpoint: runs/7` holds no checkpoint");
     for outside in ["../out", "/tmp/out", ".", "$MUSTER_OUT"] {
         pool.run(&format!("run --checkpoint {outside} -- true")).exits(2).says("inside the working folder");
     }
@@ -115,4 +119,14 @@ fn new_code_drops_the_checkpoint_and_says_so_unless_it_is_to_keep_it() {
         // A training that two versions of the code share must not stand in for a run of one.
         assert_eq!(pool.json("receipt last a")["fingerprint"].is_null(), !flag.is_empty());
     }
+}
+
+#[test]
+fn a_checkpoint_that_cannot_be_loaded_can_be_dropped() {
+    let pool = Sandbox::new();
+    pool.submit("units: [{id: a, retries: 1, run: 'echo > $MUSTER_CHECKPOINT/state; test $MUSTER_RESUMED$MUSTER_ATTEMPT = 3'}]");
+    pool.wait(1).says("after it resumed from a checkpoint");
+    pool.ok("retry last --drop-checkpoint");
+    pool.wait(0);
+    assert_eq!(pool.units("/attempts"), ["3"]);
 }

@@ -23,6 +23,7 @@ fn a_metric_line_counts_behind_what_loggers_and_launchers_add() {
         r#"    print("METRIC traceback=1")"#,
         "+ echo METRIC traced=1",
         "BEST_METRIC inside=1",
+        "using METRIC threshold=0.5 for selection",
     ];
     pool.write("lines", lines.join("\n") + "\n");
     pool.finish(
@@ -54,7 +55,7 @@ fn summary_chooses_the_value_and_a_pattern_can_carry_the_step() {
     pool.write(
         "lines",
         "METRIC lo=2 hi=2 avg=2 end=2\nMETRIC lo=nan hi=nan\nMETRIC lo=1 hi=6 avg=6 end=6\n\
-        METRIC lo=4 hi=4 avg=1 end=4\niter 1,000: loss 0.5\niter 2,000: loss 0.25\n",
+        METRIC lo=4 hi=4 avg=1 end=4\niter 1,000: loss 0.5\niter 2,000: \x1b[1mloss 0.25\x1b[0m\n",
     );
     let mut command = pool.command("run --summary lo=min --summary hi=max --summary avg=mean --metrics");
     Ran::of(command.args([r"loss=iter (?P<step>[\d,]+): loss (?P<value>\S+)", "--", "cat", "lines"]))
@@ -71,7 +72,7 @@ fn a_metric_that_never_came_gets_a_note_with_a_remedy() {
         "units: [{id: a, run: echo METRIC val/acc=1, summary: {val_acc: max}, metrics: {f1: 'F1 (.*)'}}]",
     );
     pool.ok("run plan.yaml")
-        .says("the pattern for `f1` in `metrics` matched no line")
+        .says("the pattern for `f1` in `metrics` found no number in any line")
         .says("`summary` names `val_acc`, but no unit has reported that metric; use one of the names that were reported: val/acc");
     pool.ok("run -m n=1,2 -- true").says("no metrics came from `run`");
     pool.write(

@@ -10,15 +10,15 @@ fn what_a_unit_wrote_is_kept_but_for_caches_environments_and_credentials() {
     for name in ["same.txt", "touched.txt", "changed.txt"] {
         pool.write(name, "before\n");
     }
-    pool.write("make.sh", "mkdir -p out __pycache__ .cache/hub env/lib hf_cache
-        for name in out/model.pt __pycache__/a.pyc .cache/hub/b env/pyvenv.cfg env/lib/c hf_cache/d .env; do echo 1 > $name; done
+    pool.write("make.sh", "mkdir -p out/kv_cache __pycache__ .cache/hub env/lib hf_cache
+        for name in out/model.pt out/kv_cache/model.pt __pycache__/a.pyc .cache/hub/b env/pyvenv.cfg env/lib/c hf_cache/d .env; do echo 1 > $name; done
         printf -- '-----BEGIN OPENSSH PRIVATE KEY-----%070d' 0 > deploy_key
         touch touched.txt; echo after >> changed.txt; ln -s out/model.pt best.pt; mkfifo pipe");
     pool.ok("run -- sh make.sh")
-        .says("kept 3 files")
+        .says("kept 4 files")
         .says("`muster get j1` brings them")
         .says("not kept, since it looks like credentials: .env, deploy_key");
-    assert_eq!(pool.got("run"), ["best.pt", "changed.txt", "out/model.pt"]);
+    assert_eq!(pool.got("run"), ["best.pt", "changed.txt", "out/kv_cache/model.pt", "out/model.pt"]);
     assert_eq!(pool.read("../got/run/changed.txt"), "before\nafter\n");
     pool.ok("verify");
 
@@ -26,7 +26,7 @@ fn what_a_unit_wrote_is_kept_but_for_caches_environments_and_credentials() {
     assert!(!ran.err.contains("note"), "{}", ran.err);
     assert_eq!(pool.got("run"), [""; 0]);
     pool.ok("run --outputs out -- sh make.sh");
-    assert_eq!(pool.got("run"), ["out/model.pt"]);
+    assert_eq!(pool.got("run"), ["out/kv_cache/model.pt", "out/model.pt"]);
 }
 
 #[test]

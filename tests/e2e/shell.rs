@@ -50,6 +50,7 @@ fn a_command_that_can_hide_a_failure_is_told_of_strict_once() {
         "a &&\nb || c",
         "a 'x|y;z' # c | d",
         "export A=1\nb",
+        "a ${B:+--from $(ls | tail -1)}",
         "set -eo pipefail\na | b\nc",
         "a <<E\nb\nE\n",
     ] {

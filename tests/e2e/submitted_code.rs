@@ -117,6 +117,14 @@ fn a_project_that_setup_installs_runs_as_each_job_has_it() {
     }
 }
 
+#[test]
+fn uv_in_a_unit_does_not_install_the_snapshot_into_the_users_own_environment() {
+    let pool = Sandbox::new();
+    pool.ok("run -- FLAG=--active printenv UV_NO_SYNC");
+    pool.run("run -- printenv UV_NO_SYNC").exits(1);
+    pool.with("UV_PROJECT_ENVIRONMENT", "/home/user/env").ok("run -- printenv UV_NO_SYNC");
+}
+
 fn git(pool: &Sandbox, line: &str) -> String {
     let mut command = Command::new("git");
     command.args(["-c", "user.name=test", "-c", "user.email=test@localhost"]).args(line.split(' '));
@@ -168,6 +176,12 @@ fn untracked_credentials_and_a_file_above_the_plan_get_notes() {
         [" .env", "keys/server.pem", "tracked.env", ".env.example"].map(named),
         [true, true, false, false]
     );
+
+    pool.write(".gitignore", "data/\n");
+    pool.write("data/train.bin", "");
+    pool.ok("submit --dry-run -- true --data=./data/")
+        .says("./data/ is ignored, so it is not in the snapshot");
+    pool.run("submit --dry-run --hydra -- python;app.py").exits(2).says("remove the outer quotes");
 
     pool.write("tools/train.py", "");
     for run in ["python3 tools/train.py", "python3 -m tools.train", "python3 ../../tools/train.py"] {

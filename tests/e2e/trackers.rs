@@ -15,6 +15,8 @@ run = wandb.init(settings=wandb.Settings(x_disable_stats=True, x_disable_meta=Tr
 wandb.define_metric("val/*", step_metric="epoch", summary="max,min")
 for epoch, acc in enumerate((0.5, 0.75, 0.25)):
     wandb.log({"epoch": 10 * epoch, "val/acc": acc, "nested": {"loss": acc}, "text": "7", "printed": 9})
+run.log({"iter": 50, "beside": 1})
+run.log({"iter": 50, "beside": 1})
 run.log({"stepped": 1}, step=100)
 run.summary["final"] = 0.125
 print("METRIC printed=1")
@@ -28,11 +30,12 @@ fn what_a_script_gives_to_wandb_becomes_metrics_offline_and_disabled() {
         pool.write("train.py", WANDB);
         pool.finish("units: [{id: a, run: 'PYTHONPATH=lib python3 train.py'}]");
         let expected = json!({"printed": 1.0, "epoch": 20.0, "val/acc": 0.25, "val/acc.max": 0.75, "val/acc.min": 0.25,
-            "nested.loss": 0.25, "stepped": 1.0, "final": 0.125});
+            "nested.loss": 0.25, "stepped": 1.0, "iter": 50.0, "beside": 1.0, "final": 0.125});
         assert_eq!(pool.metrics("a"), expected, "{mode}");
         assert_eq!(pool.curve("a", "val/acc"), [(0, 0.5), (10, 0.75), (20, 0.25)]);
         assert_eq!(pool.curve("a", "nested.loss"), [(1, 0.5), (2, 0.75), (3, 0.25)]);
         assert_eq!(pool.curve("a", "stepped"), [(100, 1.0)]);
+        assert_eq!(pool.curve("a", "beside"), [(50, 1.0)]);
         assert_eq!(pool.curve("a", "printed"), [(1, 1.0)]);
         if mode == "offline" {
             let run = pool.got("a").into_iter().find(|name| name.ends_with(".wandb")).unwrap();
@@ -107,6 +110,11 @@ write("runs/train", "loss", 0.3, 0.1)
 write("runs/validation", "loss", 0.4)
 write("runs/rank1", "twice", 1, 2)
 write("runs/rank2", "twice", 1, 2)
+write("runs/fold0", "fold", 1)
+write("runs/fold1", "fold", 2)
+for rank in (1, 0):
+    os.environ["RANK"] = str(rank)
+    write(f"runs/process{1 - rank}", "ranked", rank)
 write(os.environ["MARKS"] + "/logs", "outside", 5)
 with SummaryWriter("runs/both") as writer:
     writer.add_scalars("acc", {"a": 1, "b": 2}, 3)
@@ -125,7 +133,7 @@ while not os.path.exists(os.environ["MARKS"] + "/gate"):
     wait_until("the live curve has both points", || pool.curve("a", "loss") == [(0, 0.3), (10, 0.1)]);
     pool.open_gate();
     pool.wait(0).says("the event file events.out.tfevents.damaged was not read");
-    let expected = json!({"loss": 0.1, "validation/loss": 0.4, "twice": 2.0, "outside": 5.0, "acc/a": 1.0, "acc/b": 2.0});
+    let expected = json!({"loss": 0.1, "validation/loss": 0.4, "twice": 2.0, "fold": 1.0, "fold1/fold": 2.0, "ranked": 0.0, "outside": 5.0, "acc/a": 1.0, "acc/b": 2.0});
     assert_eq!(pool.metrics("a"), expected);
     assert_eq!(pool.curve("a", "twice"), [(0, 1.0), (10, 2.0)]);
 }

@@ -25,6 +25,9 @@ pub struct Args {
     /// With --code: hand the new code the checkpoints that the old code left
     #[arg(long, requires = "code")]
     keep_checkpoint: bool,
+    /// Start from the beginning, as after a checkpoint that cannot be loaded
+    #[arg(long, conflicts_with = "keep_checkpoint")]
+    drop_checkpoint: bool,
     /// Change a field for them, and for pending cells of UNIT
     #[arg(long, value_name = "FIELD=VALUE")]
     set: Vec<String>,
@@ -49,7 +52,8 @@ pub fn run(global: &Global, args: Args) -> Outcome {
     let mut patched = Spec::new(Command::Exec(Vec::new()));
     set.iter().for_each(|patch| patch.apply(&mut patched));
     let keeps = args.keep_checkpoint.then_some(features::KEEP_CHECKPOINT);
-    plan_args::check_features(&client, features::needed_by(&patched).chain(keeps))?;
+    let drops = args.drop_checkpoint.then_some(features::DROP_CHECKPOINT);
+    plan_args::check_features(&client, features::needed_by(&patched).chain(keeps).chain(drops))?;
     taken.iter().try_for_each(|snapshot| client.upload(&snapshot.blobs))?;
     let retry = Retry {
         unit: args.of.unit,
@@ -58,6 +62,7 @@ pub fn run(global: &Global, args: Args) -> Outcome {
         folder: taken.as_ref().map(|snapshot| snapshot.folder.to_string_lossy().into_owned()),
         git: taken.as_ref().and_then(|snapshot| Git::of_user(&snapshot.folder).revision()),
         keep_checkpoint: args.keep_checkpoint,
+        drop_checkpoint: args.drop_checkpoint,
         set: set.map(Box::new),
         roles: roles.map(|file| file.upload(&client, None)).transpose()?,
         shell: plan_args::shell(&client),

@@ -3,12 +3,16 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use muster_proto::files::InnerPath;
 use muster_proto::plan::{Command, Params, Plan, checkpoint_folder};
 
 use crate::snapshot::Snapshot;
 
 /// The commands of a plan with more entries than this were written by a program, and repeat themselves.
 const ENTRIES_READ: usize = 100;
+
+/// Each of these words may cost a search through the snapshot.
+const WORDS_LOOKED_UP: usize = 200;
 
 /// At most one note of each kind.
 pub fn about(plan: &Plan, snapshot: &Snapshot) -> Vec<String> {
@@ -19,7 +23,8 @@ pub fn about(plan: &Plan, snapshot: &Snapshot) -> Vec<String> {
     let outside = words.iter().find_map(|word| file_outside(word, &snapshot.folder));
     let live = words.iter().find_map(|word| live_script(word, snapshot));
     let stale = specs().find_map(|spec| stale_checkpoint(spec.checkpoint.as_ref()?, snapshot));
-    [outside, live, stale].into_iter().flatten().collect()
+    let ignored = words.iter().take(WORDS_LOOKED_UP).find_map(|word| ignored_input(word, snapshot));
+    [outside, live, stale, ignored].into_iter().flatten().collect()
 }
 
 fn words_of(command: &Command) -> impl Iterator<Item = &str> {
@@ -56,6 +61,26 @@ fn file_outside(word: &str, folder: &Path) -> Option<String> {
          above it, in which commands then start",
         folder.display()
     ))
+}
+
+/// A command names a program or a data set of the project that an ignore file keeps out of the snapshot.
+/// Other ignored paths are more likely to be what an earlier run wrote.
+fn ignored_input(word: &str, snapshot: &Snapshot) -> Option<String> {
+    let inner: InnerPath = word.trim_start_matches("./").trim_end_matches('/').parse().ok()?;
+    let live = snapshot.folder.join(&inner);
+    let is_input =
+        inner.as_str().contains("data") || inner.as_str().contains("/bin/") || word.ends_with(".py");
+    let tree = &snapshot.tree;
+    let mut paths =
+        tree.files.iter().map(|it| &it.path).chain(tree.links.iter().map(|it| &it.path)).chain(&tree.folders);
+    let leads_to_it =
+        |path: &InnerPath| Path::new(path.as_str()).starts_with(&inner) || Path::new(word).starts_with(path);
+    (is_input && live.exists() && !paths.any(leads_to_it)).then(|| {
+        format!(
+            "{word} is ignored, so it is not in the snapshot; to use it where it is, write {}",
+            live.display()
+        )
+    })
 }
 
 /// A command names a script of the project by its absolute path, which leads past the snapshot.

@@ -181,7 +181,12 @@ impl Results {
 
     /// The parameters by which repeats with different seeds would be grouped.
     pub fn keys_but_seed(&self) -> Option<Vec<String>> {
-        let others: Vec<String> = self.keys.iter().filter(|key| *key != "seed").cloned().collect();
+        let others: Vec<String> = self
+            .keys
+            .iter()
+            .filter(|key| !["seed", "hydra.job.num"].contains(&key.as_str()))
+            .cloned()
+            .collect();
         (self.keys.contains("seed") && !others.is_empty() && self.has_metrics()).then_some(others)
     }
 

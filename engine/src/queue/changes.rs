@@ -101,7 +101,7 @@ impl Queue {
 
     pub fn retry(&mut self, id: JobId, retry: Retry) -> Result<Changed, Refusal> {
         let job = self.job(id)?;
-        let Retry { unit, snapshot, folder, git, keep_checkpoint, set, .. } = retry;
+        let Retry { unit, snapshot, folder, git, keep_checkpoint, drop_checkpoint, set, .. } = retry;
         if job.search.is_some() && (snapshot.is_some() || set.is_some()) {
             let remedy = format!("`muster campaign rebaseline {id}` takes a changed harness");
             return Err(Refusal::new(
@@ -151,7 +151,17 @@ impl Queue {
             check_patch(job, &changed, patch)?;
         }
         let checkpoints = snapshot.and_then(|code| checkpoint_note(job, &changed, code, keep_checkpoint));
-        self.emit(Event::Retried { job: id, unit, cancelled, snapshot, folder, git, keep_checkpoint, set });
+        self.emit(Event::Retried {
+            job: id,
+            unit,
+            cancelled,
+            snapshot,
+            folder,
+            git,
+            keep_checkpoint,
+            drop_checkpoint,
+            set,
+        });
         let mut retried = self.changed(id, changed.len() as u64);
         retried.notes.extend(checkpoints);
         Ok(retried)

@@ -69,6 +69,12 @@ impl Queue {
             _ if extra.failures < leased.spec.retries => {
                 (Verdict::Retry, format!("{ending}; retry {} of {}", extra.failures + 1, leased.spec.retries))
             }
+            _ if receipt.resumed_from.is_some() => (
+                Verdict::Failed,
+                format!(
+                    "{ending}, after it resumed from a checkpoint (`retry --drop-checkpoint` starts afresh)"
+                ),
+            ),
             _ => (Verdict::Failed, ending),
         };
         Judgement { verdict, reason: Some(reason), blames_card: false }

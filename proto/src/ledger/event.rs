@@ -223,6 +223,9 @@ pub enum Event {
         /// The new code is handed the checkpoints that the old code left.
         #[serde(default, skip_serializing_if = "is_default")]
         keep_checkpoint: bool,
+        /// The units that return start without their checkpoints.
+        #[serde(default, skip_serializing_if = "is_default")]
+        drop_checkpoint: bool,
         /// New settings for the units that return, and for the pending ones of `unit`.
         #[serde(default, skip_serializing_if = "is_default")]
         set: Option<Box<Patch>>,

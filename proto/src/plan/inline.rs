@@ -14,11 +14,21 @@ pub fn document(words: &[String], matrix: &[String], hydra: bool) -> Result<Node
 /// The `run` of a command line: one word that needs a shell is a script, and all else is executed as it is.
 pub fn command(words: &[String]) -> Node {
     match words {
-        [script] if script.contains(|letter: char| letter.is_whitespace() || ";|&<>$".contains(letter)) => {
-            Node::literal(script)
-        }
-        words => Node::list(words.iter().map(Node::literal)),
+        [script] if is_script(script) => Node::literal(script),
+        words => Node::list(with_env(words).into_iter().map(Node::literal)),
     }
+}
+
+pub(super) fn is_script(word: &str) -> bool {
+    word.contains(|letter: char| letter.is_whitespace() || ";|&<>$".contains(letter))
+}
+
+/// A command may begin with `NAME=value`, as in a shell. `env` is then what sets the variable.
+fn with_env(words: &[String]) -> Vec<&str> {
+    let is_assignment =
+        |word: &String| word.split_once('=').is_some_and(|(name, _)| crate::ids::is_name(name));
+    let program = words.first().is_some_and(is_assignment).then_some("env");
+    program.into_iter().chain(words.iter().map(String::as_str)).collect()
 }
 
 /// The document of a plan whose matrix has the keys of each `-m`, and then `more_axes`.

@@ -20,7 +20,7 @@ pub fn can_hide_a_failure(command: &Command) -> bool {
     if !script.contains(['|', ';', '\n']) {
         return false;
     }
-    let syntax = syntax_of(script);
+    let syntax = without_substitutions(&syntax_of(script));
     let sets_errexit = |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('e');
     let stops_at_a_failure = options.iter().any(|word| sets_errexit(word))
         || syntax.split("set ").skip(1).filter_map(|rest| rest.split_whitespace().next()).any(sets_errexit)
@@ -28,6 +28,21 @@ pub fn can_hide_a_failure(command: &Command) -> bool {
     let watches_pipes = syntax.contains("pipefail") || options.iter().any(|word| word == "pipefail");
     let has_pipe = syntax.replace("||", "").contains('|');
     (has_pipe && !watches_pipes) || (commands_in(&syntax) > 1 && !stops_at_a_failure)
+}
+
+/// `syntax` without what stands in `$(…)`. A pipe there makes a word, and is not the unit's work.
+fn without_substitutions(syntax: &str) -> String {
+    let mut rest = String::with_capacity(syntax.len());
+    let mut depth = 0;
+    for letter in syntax.chars() {
+        match letter {
+            '(' if depth > 0 || rest.ends_with('$') => depth += 1,
+            ')' if depth > 0 => depth -= 1,
+            _ if depth > 0 => {}
+            _ => rest.push(letter),
+        }
+    }
+    rest
 }
 
 /// Counts the commands that run one after another, whether or not the one before has failed.

@@ -108,7 +108,7 @@ class MissingModuleFinder:
     def find_spec(
         name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        for folder in search_folders if path is None else path:
+        for folder in [*search_folders, *sys.path] if path is None else path:
             inner = below(WORKING_FOLDER, folder)
             if inner is None:
                 continue
@@ -122,6 +122,7 @@ class MissingModuleFinder:
                 print(
                     f"muster: {file} is not in the snapshot, so it is not imported; {remedy}", file=sys.stderr
                 )
+                break
         return None
 
 

@@ -44,6 +44,10 @@ def after(owner: Any, name: str, tracker: str, listener: Callable[..., None]) ->
     setattr(owner, name, listened)
 
 
+# A script that gives `wandb.log` no step often logs its own beside the metrics, under one of these names.
+STEP_NAMES = ("step", "global_step", "iter", "iteration", "train/global_step", "trainer/global_step")
+
+
 class WandbRun:
     """What muster remembers of a script's current W&B run."""
 
@@ -89,7 +93,7 @@ class WandbRun:
             self.step = report.whole_step(step)
         by_step: dict[float | None, dict[str, float]] = {}
         for name, value in values.items():
-            by_step.setdefault(self.step_of(name), {})[name] = value
+            by_step.setdefault(self.step_of(name, values), {})[name] = value
         for own_step, points in by_step.items():
             report.points("wandb", points, own_step)
         self.announce_summaries(values)
@@ -97,9 +101,10 @@ class WandbRun:
         if moves_on and self.step is not None:
             self.step += 1
 
-    def step_of(self, name: str) -> float | None:
+    def step_of(self, name: str, logged_with: Mapping[str, float]) -> float | None:
         on_axis = self.newest.get(defined_for(name, self.axes) or "")
-        return on_axis if on_axis is not None and on_axis.is_integer() else self.step
+        candidates = [on_axis, self.step, *(logged_with.get(key) for key in STEP_NAMES)]
+        return next((step for step in candidates if step is not None and float(step).is_integer()), None)
 
 
 def defined_for(name: str, definitions: Mapping[str, Any]) -> Any:
@@ -239,8 +244,8 @@ def listen_to_mlflow_client(module: Any) -> None:
 
 
 def announce_event_file(_: None, writer: Any, *__: Any) -> None:
-    """The keeper reads event files itself, but looks for them only in the unit's own folders."""
-    report.send([{"event_file": os.path.realpath(writer._file_name)}])
+    """The keeper reads event files itself, but it searches only the unit's own folders, and knows no ranks."""
+    report.send([{"event_file": {"path": os.path.realpath(writer._file_name), "rank": report.rank()}}])
 
 
 def listen_to_tensorboard(module: Any) -> None:

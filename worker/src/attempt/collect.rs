@@ -167,14 +167,8 @@ impl Attempt<'_> {
         let others =
             links().filter(|name| !found.contains_key(name)).map(InnerPath::to_string).chain(left.others);
         skipped.extend(others.filter(|name| named.is_match(name)));
-        if let Some(folder) =
-            self.checkpoint.named.as_ref().filter(|_| self.receipt.outcome == Outcome::Succeeded)
-            && !found.keys().any(is_in_checkpoint)
-        {
-            let warning = format!(
-                "it wrote nothing to `checkpoint: {folder}`; name the folder in which the script saves"
-            );
-            self.receipt.warnings.push(warning);
+        if self.receipt.outcome == Outcome::Succeeded && !found.keys().any(is_in_checkpoint) {
+            self.receipt.warnings.extend(self.checkpoint.warning_of_nothing_saved());
         }
         self.receipt.uncollected = uncollected.into_iter().take(10).collect();
         Ok(found)

@@ -73,16 +73,19 @@ pub fn is_cache_or_environment(folder: &Path) -> bool {
         ".tox",
         ".triton",
         "__pycache__",
-        "cache",
+        "hf_cache",
+        "torch_cache",
+        "triton_cache",
         "node_modules",
         "site-packages",
     ];
-    const ENDINGS: &[&str] = &[".cache", "_cache", "-cache", ".egg-info"];
     // Hugging Face's downloads, and PyTorch's compiled kernels.
     const BEGINNINGS: &[&str] = &["models--", "datasets--", "torchinductor_"];
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     NAMES.contains(&&*name)
-        || ENDINGS.iter().any(|ending| name.ends_with(ending))
+        // A name such as `kv_cache` may be a parameter's value. Only a hidden folder is surely a tool's.
+        || (name.starts_with('.') && name.ends_with("cache"))
+        || name.ends_with(".egg-info")
         || BEGINNINGS.iter().any(|beginning| name.starts_with(beginning))
         || is_environment(folder)
         || folder.join("CACHEDIR.TAG").exists()

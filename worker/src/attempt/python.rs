@@ -57,6 +57,11 @@ impl Attempt<'_> {
                 run.set(name, entries.join(":"));
             }
         }
+        // `uv run` would install the snapshot into that environment, which is the user's own and outlives it.
+        let says_active = || run.argv.iter().any(|word| word.contains("--active"));
+        if run.get("UV_PROJECT_ENVIRONMENT").is_some_and(|folder| folder.starts_with('/')) || says_active() {
+            run.set_default("UV_NO_SYNC", 1);
+        }
         let modules = self.worker.home.folder.join(FOLDER);
         run.prepend("PYTHONPATH", &modules);
         run.set(FOLDER_VARIABLE, text(&modules));

@@ -60,22 +60,24 @@ impl ShellLimits {
         let mut warning = None;
         for (option, current, maximum) in wanted.limits {
             let Some(&(resource, _)) = RESOURCES.iter().find(|(_, known)| *known == option) else { continue };
+            // Only a privileged process may raise a hard limit. The keeper tries that on itself, to find out.
+            let own = getrlimit(resource);
+            if lower(maximum, own.maximum) != maximum {
+                setrlimit(resource, Rlimit { maximum, ..own }).ok();
+            }
             let ceiling = getrlimit(resource).maximum;
             let reachable = Rlimit { current: lower(current, ceiling), maximum: lower(maximum, ceiling) };
-            if reachable.current != current && !rustix::process::geteuid().is_root() {
+            if reachable.current != current {
                 warning = Some(format!(
                     "it ran with a lower `ulimit -{option}` than its shell has, because the pool was started with a \
                      lower hard limit; after `muster stop` the next command starts the pool with its own"
                 ));
             }
-            changes.push((resource, Rlimit { current, maximum }, reachable));
+            changes.push((resource, reachable));
         }
         let apply = move || -> io::Result<()> {
             umask(Mode::from_raw_mode(wanted.umask));
-            for &(resource, limit, reachable) in &changes {
-                setrlimit(resource, limit).or_else(|_| setrlimit(resource, reachable))?;
-            }
-            Ok(())
+            Ok(changes.iter().try_for_each(|&(resource, limit)| setrlimit(resource, limit))?)
         };
         // SAFETY: `apply` only makes system calls. It allocates nothing and takes no lock.
         unsafe { command.pre_exec(apply) };

@@ -157,8 +157,21 @@ impl Job {
             Event::FailureVoided { unit, worker, gpu, .. } => {
                 self.void_failure(self.named(unit)?, worker, gpu.as_deref())
             }
-            Event::Retried { unit, cancelled, snapshot, folder, git, keep_checkpoint, set, .. } => {
+            Event::Retried {
+                unit,
+                cancelled,
+                snapshot,
+                folder,
+                git,
+                keep_checkpoint,
+                drop_checkpoint,
+                set,
+                ..
+            } => {
                 self.folder = folder.clone().or(self.folder.take());
+                if *drop_checkpoint {
+                    self.drop_checkpoints(self.selected(unit)?, *cancelled);
+                }
                 self.retry(self.selected(unit)?, unit.is_some(), *cancelled, set.as_deref());
                 if snapshot.is_some() {
                     self.add_snapshot(*snapshot, folder, git);
@@ -324,7 +337,7 @@ impl Job {
                 self.blocks[at].bulkiest.max(Some((receipt.files.bulky_size(), holder)));
         }
         self.uploaded_kept_bytes += receipt.kept.files.size().saturating_sub(receipt.kept.files.bulky_size());
-        if verdict == Verdict::Done {
+        if is_final {
             self.note_findings(index, receipt);
         }
     }
@@ -378,6 +391,25 @@ impl Job {
         }
     }
 
+    /// Those of `units` that a retry brings back will start from the beginning.
+    fn drop_checkpoints(&mut self, mut units: Vec<UnitIndex>, cancelled: bool) {
+        units.retain(|&index| self.returns_on_retry(index, cancelled));
+        units.into_iter().for_each(|index| self.forget_progress(index));
+    }
+
+    /// Forgets a unit's checkpoint, its curves and its values at the rungs of `stop_early`.
+    fn forget_progress(&mut self, index: UnitIndex) {
+        if let Some(extra) = self.extras.get_mut(&index) {
+            extra.checkpoint = None;
+            extra.has_checkpoint_of_other_code = false;
+            extra.series = None;
+        }
+        let block = self.unit(index).block as usize;
+        for rung in self.blocks[block].rungs.values_mut() {
+            rung.remove(&index);
+        }
+    }
+
     /// What older code left behind does not carry over, unless the user wants its checkpoint kept.
     fn give_newest_code(&mut self, index: UnitIndex, keep_checkpoint: bool) {
         if self.unit(index).state != UnitState::Pending
@@ -388,17 +420,10 @@ impl Job {
         self.change(index, UnitState::Pending, |job| {
             (job.unit_mut(index).snapshot, job.unit_mut(index).checked) =
                 (job.snapshots.len() as u32 - 1, false);
-            if let Some(extra) = job.extras.get_mut(&index) {
-                extra.has_checkpoint_of_other_code = keep_checkpoint && extra.checkpoint.is_some();
-                if extra.has_checkpoint_of_other_code {
-                    return;
-                }
-                extra.checkpoint = None;
-                extra.series = None;
-            }
-            let block = job.unit(index).block as usize;
-            for rung in job.blocks[block].rungs.values_mut() {
-                rung.remove(&index);
+            if keep_checkpoint && job.extra(index).checkpoint.is_some() {
+                job.extra_mut(index).has_checkpoint_of_other_code = true;
+            } else {
+                job.forget_progress(index);
             }
         });
     }

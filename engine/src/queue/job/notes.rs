@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use muster_proto::api::JobState;
-use muster_proto::receipt::Receipt;
+use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::text;
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,7 @@ enum Naming {
 }
 
 impl Job {
-    /// Takes in the receipt of a unit that is done.
+    /// Takes in the receipt of a unit that is done, or that was stopped early.
     pub(super) fn note_findings(&mut self, index: UnitIndex, receipt: &Receipt) {
         let findings = &mut self.findings;
         if findings.uncollected.is_none() && !receipt.uncollected.is_empty() {
@@ -75,7 +75,7 @@ impl Job {
             }
         }
         // Studies and campaigns have their own rules for a metric that is missing.
-        if !self.is_steered(index) {
+        if !self.is_steered(index) && receipt.outcome == Outcome::Succeeded {
             self.note_metrics(index, receipt);
         }
     }
@@ -139,7 +139,7 @@ impl Job {
         let place = match naming {
             Naming::Pattern => {
                 return Some(format!(
-                    "the pattern for `{name}` in `metrics` matched no line; compare it with `{logs}`"
+                    "the pattern for `{name}` in `metrics` found no number in any line; compare it with `{logs}`"
                 ));
             }
             Naming::Summary => "`summary` names",

@@ -39,6 +39,12 @@ pub trait Files {
 
 /// Resolves a Hydra command line. `matrix` holds the `KEY=A,B` of each of muster's own `-m`.
 pub fn resolve(words: &[String], matrix: &[String], options: &Options, files: &dyn Files) -> Result<Loaded> {
+    if matches!(words, [only] if super::inline::is_script(only)) {
+        let message = "--hydra cannot find the overrides in a command that is one quoted word";
+        let remedy =
+            "remove the outer quotes; Hydra itself reads a variable with 'key=${oc.env:NAME,DEFAULT}'";
+        return Err(super::PlanError::new(0, message, remedy));
+    }
     let mut line = CommandLine::parse(words);
     let app = App::find(&line, files);
     let config = app.as_ref().and_then(|app| Config::compose(app, &line, files));

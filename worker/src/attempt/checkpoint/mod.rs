@@ -14,6 +14,7 @@ use std::path::{Component, Path, PathBuf};
 use muster_proto::Hash;
 use muster_proto::files::{File, InnerPath, Link, SavedSeries, Tree};
 use muster_proto::plan::checkpoint_folder;
+use muster_proto::receipt::Outcome;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 
 pub use periodic::Saver;
@@ -47,11 +48,19 @@ impl Place {
             .is_some_and(|it| it.starts_with(&self.slot))
     }
 
+    /// For a unit that names a folder, and has saved nothing in it.
+    pub fn warning_of_nothing_saved(&self) -> Option<String> {
+        let named = self.named.as_ref()?;
+        let cause = if self.folder.is_file() { "is a file" } else { "holds no checkpoint" };
+        Some(format!("`checkpoint: {named}` {cause}; it must name the folder in which the script saves"))
+    }
+
     /// Describes the folder, given its `files` and the attempt's series. Gives nothing if there is no
     /// state in it, so that `MUSTER_RESUMED` is not set for a script which has nothing to load.
     fn tree(&self, listing: &Listing, files: Vec<File>, series: Option<Hash>) -> Option<Tree> {
-        let is_state =
-            |file: &File| !is_trackers_file(file.path.as_str()) && !self.submitted.contains(&file.sha256);
+        let is_state = |file: &File| {
+            !is_written_at_the_start(file.path.as_str()) && !self.submitted.contains(&file.sha256)
+        };
         if !files.iter().any(is_state) {
             return None;
         }
@@ -151,6 +160,8 @@ impl Attempt<'_> {
         }
         if let Some(mut tree) = place.tree(&listing, files, self.receipt.series) {
             self.receipt.checkpoint = Some(self.parcel.add_bytes(tree.encode())?);
+        } else if self.receipt.outcome != Outcome::Fault {
+            self.receipt.warnings.extend(place.warning_of_nothing_saved());
         }
         Ok(())
     }
@@ -164,11 +175,20 @@ fn secret_in(file: &Path, path: &InnerPath, secrets: &Secrets) -> io::Result<Opt
     Ok(secrets.are_in(file)?.then(why))
 }
 
-/// Whether a tracker or a framework writes this file from the start of a run, before there is anything to resume.
+/// Whether a script writes this file before there is anything to resume.
+fn is_written_at_the_start(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let is_settings = |(stem, extension)| {
+        ["config", "args"].contains(&stem) && ["json", "yaml", "yml"].contains(&extension)
+    };
+    is_trackers_file(path) || name.split_once('.').is_some_and(is_settings)
+}
+
+/// Whether a logger or a tracker writes this file as a run goes on.
 fn is_trackers_file(path: &str) -> bool {
     let is_trackers =
         |part: &str| ["wandb", "mlruns", ".hydra", "hparams.yaml", "metrics.csv"].contains(&part);
-    is_event_file(path) || path.split('/').any(is_trackers)
+    is_event_file(path) || path.ends_with(".log") || path.split('/').any(is_trackers)
 }
 
 /// Whether a file's name says that lines or records are appended to it.
@@ -176,7 +196,7 @@ fn is_named_like_a_log(path: &str) -> bool {
     let extension = Path::new(path).extension().unwrap_or_default();
     let name = path.rsplit('/').next().unwrap_or(path);
     is_trackers_file(path)
-        || ["log", "out", "err", "csv", "tsv", "jsonl"].iter().any(|it| extension == *it)
+        || ["out", "err", "csv", "tsv", "jsonl"].iter().any(|it| extension == *it)
         || (extension == "txt" && name.contains("log"))
 }
 

@@ -9,6 +9,7 @@ use regex::bytes::{Captures, Regex};
 use super::recorder::Recorder;
 use super::track::{Origin, Source};
 
+const ESCAPE: u8 = 0x1b;
 const KEYWORD: &str = "METRIC ";
 
 pub struct LineReader {
@@ -37,15 +38,28 @@ impl LineReader {
                 if self.keyword.find(line).is_some() {
                     read_decorated(&without_escapes(&String::from_utf8_lossy(line)), recorder);
                 }
-                let matched =
-                    |(name, pattern): &(String, Regex)| read_match(name, &pattern.captures(line)?, recorder);
-                self.patterns.iter().filter_map(matched).last()
+                self.read_patterns(line, recorder)
             }
         };
         if let Some(mistake) = mistake.filter(|_| !self.has_warned) {
             self.has_warned = true;
             recorder.warn(mistake);
         }
+    }
+
+    /// Returns what is wrong with a value, if anything is.
+    fn read_patterns(&self, line: &[u8], recorder: &mut Recorder) -> Option<String> {
+        let is_coloured = !self.patterns.is_empty() && line.contains(&ESCAPE);
+        let uncoloured = is_coloured.then(|| without_escapes(&String::from_utf8_lossy(line)).into_owned());
+        let mut mistake = None;
+        for (name, pattern) in &self.patterns {
+            // People write a pattern for the line as they see it. One may also spell out the colours.
+            let as_seen = uncoloured.as_ref().and_then(|text| pattern.captures(text.as_bytes()));
+            if let Some(groups) = as_seen.or_else(|| pattern.captures(line)) {
+                mistake = read_match(name, &groups, recorder).or(mistake);
+            }
+        }
+        mistake
     }
 }
 
@@ -77,6 +91,12 @@ fn read_decorated(line: &str, recorder: &mut Recorder) {
             let value = &value[..closing.unwrap_or(value.len())];
             pairs.extend(value.parse::<f64>().is_ok().then_some((name, value)));
             rest = if closing.is_some() { "" } else { after };
+        }
+        let is_a_word = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_lowercase());
+        let is_within_a_sentence = prefix.split_whitespace().next_back().is_some_and(is_a_word)
+            && rest.split_whitespace().next().is_some_and(is_a_word);
+        if is_within_a_sentence {
+            continue;
         }
         record(Origin { source: Source::DecoratedLine, rank: rank_in(prefix) }, &pairs, recorder);
     }

@@ -25,7 +25,10 @@ enum Message {
         aggregate: Aggregate,
     },
     /// The script has begun to write this file for TensorBoard.
-    EventFile(PathBuf),
+    EventFile {
+        path: PathBuf,
+        rank: u32,
+    },
     Warning(String),
 }
 
@@ -55,8 +58,10 @@ pub fn read(line: &[u8], recorder: &mut Recorder, event_files: Option<&mut Event
         Ok(Message::Point(point)) => recorder.point(point.origin(), &point.name, point.value, point.step),
         Ok(Message::Result(result)) => recorder.result(result.origin(), &result.name, result.value),
         Ok(Message::Summary { name, aggregate }) => recorder.add_summary(&name, aggregate),
-        Ok(Message::EventFile(path)) => {
-            event_files.into_iter().for_each(|files| files.announce(path.clone()))
+        Ok(Message::EventFile { path, rank }) => {
+            if let Some(files) = event_files {
+                files.announce(path, rank);
+            }
         }
         Ok(Message::Warning(warning)) => recorder.warn(warning),
         Err(_) if line.is_empty() => {}

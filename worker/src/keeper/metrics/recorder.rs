@@ -124,6 +124,11 @@ impl Recorder {
         if is_first {
             track.reports = 0;
         }
+        // A framework logs `epoch` with its training metrics, and again with an evaluation at the same step.
+        let newest = std::mem::replace(&mut track.newest, step.map(|step| (step, value)));
+        if !is_first && origin.source > Source::DecoratedLine && newest.is_some() && newest == track.newest {
+            return;
+        }
         let at_ms = step.is_none().then(|| Timestamp::now().as_millisecond());
         let sample = Sample { step: step.unwrap_or_else(|| track.next_count()), value, at_ms };
         let replaces_from = if is_first { self.begin_curve(position, sample.step) } else { None };

@@ -32,16 +32,15 @@ pub fn is_event_file(name: &str) -> bool {
 }
 
 enum Finding {
-    Scalar(Scalar),
+    Scalar { rank: u32, scalar: Scalar },
     Warning(String),
 }
 
 impl Finding {
     fn record(self, recorder: &mut Recorder) {
-        let origin = Origin { source: Source::Tensorboard, rank: 0 };
         match self {
-            Finding::Scalar(Scalar { tag, step, value }) => {
-                recorder.point(origin, &tag, Metric(value), Some(step))
+            Finding::Scalar { rank, scalar: Scalar { tag, step, value } } => {
+                recorder.point(Origin { source: Source::Tensorboard, rank }, &tag, Metric(value), Some(step))
             }
             Finding::Warning(warning) => recorder.warn(warning),
         }
@@ -53,22 +52,25 @@ pub struct EventFiles {
     /// Until the thread has started, which then takes it.
     scanner: Option<Scanner>,
     /// For files that a listener has named, and for what the thread has found.
-    thread: Option<(Sender<PathBuf>, Receiver<Finding>)>,
+    thread: Option<(Sender<Announcement>, Receiver<Finding>)>,
 }
 
 impl EventFiles {
     pub fn new(capture: &Capture) -> EventFiles {
-        let offsets =
-            capture.old_event_files.iter().map(|(path, size)| (path.clone(), Some(*size))).collect();
-        let scanner = Scanner { folders: capture.folders.clone(), offsets, newest: HashMap::new() };
+        let files = capture
+            .old_event_files
+            .iter()
+            .map(|(path, size)| (path.clone(), Followed::from(*size)))
+            .collect();
+        let scanner = Scanner { folders: capture.folders.clone(), files, newest: HashMap::new() };
         EventFiles { scanner: Some(scanner), thread: None }
     }
 
     /// Adds a file, which may lie outside the folders that are searched.
-    pub fn announce(&mut self, path: PathBuf) {
+    pub fn announce(&mut self, path: PathBuf, rank: u32) {
         match (&mut self.scanner, &self.thread) {
-            (Some(scanner), _) => scanner.add(path),
-            (_, Some((files, _))) => _ = files.send(path),
+            (Some(scanner), _) => scanner.add(path).rank = rank,
+            (_, Some((files, _))) => _ = files.send((path, rank)),
             (None, None) => {}
         }
     }
@@ -101,26 +103,44 @@ impl EventFiles {
     }
 }
 
+/// An event file, and the rank of the process that writes it.
+type Announcement = (PathBuf, u32);
+
+struct Followed {
+    /// How far it has been read. A damaged file has no offset.
+    offset: Option<u64>,
+    rank: u32,
+    /// The metric that each of its tags stands for.
+    names: HashMap<String, String>,
+}
+
+impl Followed {
+    fn from(offset: u64) -> Followed {
+        Followed { offset: Some(offset), rank: 0, names: HashMap::new() }
+    }
+}
+
 struct Scanner {
     folders: Vec<PathBuf>,
-    /// How far each file has been read. A damaged file has no offset.
-    offsets: BTreeMap<PathBuf, Option<u64>>,
-    /// For each metric, the file and the step of its newest point.
-    newest: HashMap<String, (PathBuf, u64)>,
+    files: BTreeMap<PathBuf, Followed>,
+    /// For each metric and rank, the file and the step of its newest point.
+    newest: HashMap<(String, u32), (PathBuf, u64)>,
 }
 
 impl Scanner {
-    fn add(&mut self, path: PathBuf) {
-        self.offsets.entry(path).or_insert(Some(0));
+    fn add(&mut self, path: PathBuf) -> &mut Followed {
+        self.files.entry(path).or_insert_with(|| Followed::from(0))
     }
 
     /// Reads until `announced` closes, and then once more.
-    fn follow(mut self, announced: &Receiver<PathBuf>, tell: &mut impl FnMut(Finding)) {
+    fn follow(mut self, announced: &Receiver<Announcement>, tell: &mut impl FnMut(Finding)) {
         let mut next_search = Instant::now();
         loop {
             let received = announced.recv_timeout(READ_EVERY);
             let is_last = received == Err(RecvTimeoutError::Disconnected);
-            received.into_iter().for_each(|path| self.add(path));
+            for (path, rank) in received.into_iter().chain(announced.try_iter()) {
+                self.add(path).rank = rank;
+            }
             let started = Instant::now();
             if is_last || next_search <= started {
                 self.search();
@@ -148,28 +168,42 @@ impl Scanner {
     }
 
     fn read(&mut self, tell: &mut impl FnMut(Finding)) {
-        for (path, progress) in &mut self.offsets {
-            let Some(offset) = progress else { continue };
-            let split = split_of(path);
-            let read = event_file::read(path, offset, |scalar| {
+        for (path, file) in &mut self.files {
+            let Followed { offset: Some(offset), rank, names } = file else { continue };
+            let read = event_file::read(path, offset, |Scalar { tag, step, value }| {
                 // Lightning writes this placeholder so that TensorBoard shows its hyperparameters.
-                let is_placeholder = scalar.tag == "hp_metric" && scalar.value == -1.0;
-                let tag = metric_name(path, split, scalar.tag);
-                // The processes of one training, or a copy of a file, repeat the same steps.
-                let is_repeat =
-                    self.newest.get(&tag).is_some_and(|(file, step)| file != path && scalar.step <= *step);
-                if !is_placeholder && !is_repeat {
-                    self.newest.insert(tag.clone(), (path.clone(), scalar.step));
-                    tell(Finding::Scalar(Scalar { tag, ..scalar }));
+                if tag == "hp_metric" && value == -1.0 {
+                    return;
+                }
+                // The file that has already reported this metric at this step, if another one has.
+                let earlier_writer = |name: &String| {
+                    let (other, newest_step) = self.newest.get(&(name.clone(), *rank))?;
+                    (other != path && step <= *newest_step).then_some(other)
+                };
+                let name = names.entry(tag).or_insert_with_key(|tag| {
+                    let name = metric_name(path, tag);
+                    let is_another_run = earlier_writer(&name).is_some_and(|other| are_two_runs(path, other));
+                    if is_another_run { format!("{}/{name}", folder_name(path)) } else { name }
+                });
+                if earlier_writer(name).is_none() {
+                    self.newest.insert((name.clone(), *rank), (path.clone(), step));
+                    tell(Finding::Scalar { rank: *rank, scalar: Scalar { tag: name.clone(), step, value } });
                 }
             });
             if let Some(error) = read.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
                 let name = path.file_name().unwrap_or_default().to_string_lossy();
                 tell(Finding::Warning(format!("the rest of the event file {name} was not read: {error}")));
-                *progress = None;
+                file.offset = None;
             }
         }
     }
+}
+
+/// Whether two files with the same steps are of two runs, as the folds of a cross-validation are. Otherwise one
+/// is a copy of the other, or they come from two processes of one training that nobody has told the ranks of.
+fn are_two_runs(one: &Path, other: &Path) -> bool {
+    let is_of_a_rank = |file: &Path| folder_name(file).to_lowercase().contains("rank");
+    folder_name(one) != folder_name(other) && !is_of_a_rank(one) && !is_of_a_rank(other)
 }
 
 fn folder_name(file: &Path) -> &str {
@@ -183,11 +217,11 @@ fn split_of(file: &Path) -> Option<&str> {
 }
 
 /// TensorBoard tells curves with one tag apart by their folders. A metric needs a name of its own.
-fn metric_name(file: &Path, split: Option<&str>, tag: String) -> String {
-    match (part_of_group(file, &tag), split) {
+fn metric_name(file: &Path, tag: &str) -> String {
+    match (part_of_group(file, tag), split_of(file)) {
         (Some(part), _) => format!("{tag}/{part}"),
         (_, Some(split)) if !tag.starts_with(split) => format!("{split}/{tag}"),
-        _ => tag,
+        _ => tag.to_owned(),
     }
 }
 

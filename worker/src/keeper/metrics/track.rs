@@ -66,6 +66,8 @@ pub struct Track {
     pub reports: u64,
     /// The points of the whole curve, those of earlier attempts too.
     pub length: u64,
+    /// The newest point, if the script gave it a step.
+    pub newest: Option<(u64, Metric)>,
     totals: Totals,
     /// A final value that was stated apart from the curve, as with `wandb.summary`.
     stated: Option<(Origin, Metric)>,
