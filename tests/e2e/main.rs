@@ -35,6 +35,7 @@ mod relay;
 mod results;
 mod secrets;
 mod shell;
+mod slips;
 mod store;
 mod studies;
 mod submitted_code;

@@ -82,6 +82,7 @@ async fn admit(pool: &Pool, mut request: Request, next: Next) -> Result<Response
     };
     if !only_reads {
         caller.must_be(Role::Member, "change anything")?;
+        super::strict::refuse_query(request.uri())?;
     }
     pool.note_request();
     request.extensions_mut().insert(caller);

@@ -8,11 +8,11 @@ use axum::response::Response;
 use muster_proto::Refusal;
 use muster_proto::access::{NewToken, TokenRow};
 use muster_proto::invite::{Invited, Inviting, parse_host};
-use serde::de::IgnoredAny;
 
 use super::Shared;
 use super::access::Admin;
 use super::reply::{Change, Reply, streamed};
+use super::strict::NoBody;
 use crate::broker::Broker;
 use crate::pool::Pool;
 
@@ -32,7 +32,7 @@ pub async fn revoke_token(
     State(pool): Shared,
     _: Admin,
     Path(name): Path<String>,
-    Change { key, .. }: Change<IgnoredAny>,
+    Change { key, .. }: Change<NoBody>,
 ) -> Reply<()> {
     Ok(Json(pool.decide(move |turn| turn.once(key, |turn| turn.queue.revoke_token(name))).await?))
 }

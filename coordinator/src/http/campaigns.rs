@@ -8,7 +8,7 @@ use muster_proto::access::Caller;
 use muster_proto::api::Changed;
 use muster_proto::campaign::view::{self, Request, Start, View};
 use muster_proto::wire::Shell;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::access::{Named, Owned};
 use super::reply::{Change, Reply};
@@ -28,7 +28,7 @@ pub async fn view(State(pool): Shared, Named { job, .. }: Named) -> Reply<View> 
     Ok(Json(pool.consult(job, campaign::view).await?))
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Asking {
     request: Request,
     #[serde(default)]

@@ -15,11 +15,11 @@ use muster_proto::trace::{TRACEPARENT, Trace, TraceId};
 use muster_proto::wire::Shell;
 use muster_proto::{Code, Hash, JobId, Refusal, Timestamp, limits, text};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::Shared;
 use super::access::{Named, Owned};
 use super::reply::{Asked, Change, Reply, patience};
+use super::strict::NoBody;
 use crate::decider::{Turn, wall};
 use crate::error::{Result, missing};
 use crate::pool::Pool;
@@ -231,7 +231,7 @@ pub async fn cancel(
 pub async fn hold(
     State(pool): Shared,
     Owned(job): Owned,
-    Change { key, .. }: Change<IgnoredAny>,
+    Change { key, .. }: Change<NoBody>,
 ) -> Reply<Changed> {
     change(&pool, key, None, on(job, move |queue, id| queue.hold(id))).await
 }

@@ -9,6 +9,7 @@ mod ledger;
 mod logs;
 mod reply;
 mod series;
+mod strict;
 mod studies;
 mod units;
 mod views;

@@ -12,6 +12,7 @@ use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use muster_proto::{Code, Hash, Refusal};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -57,7 +58,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Asked<T> {
     }
 }
 
-/// A JSON body, where none stands for `{}`.
+/// A JSON body, where none stands for `{}`. One with an unknown field is refused.
 pub struct Change<T> {
     pub body: T,
     /// Its `Idempotency-Key`, bound to its caller, route and body so that it cannot answer for another request.
@@ -76,7 +77,7 @@ pub fn unread(rejection: BytesRejection) -> Refused {
     ))
 }
 
-impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Change<T> {
+impl<S: Send + Sync, T: Serialize + DeserializeOwned> FromRequest<S> for Change<T> {
     type Rejection = Refused;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Refused> {
@@ -85,8 +86,9 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Change<T> {
         let key = parts.headers.get("idempotency-key").map(|key| [key.as_bytes(), scope.as_bytes()].join(&0));
         let request = Request::from_parts(parts, body);
         let bytes = Bytes::from_request(request, state).await.map_err(unread)?;
-        let body =
-            serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes }).map_err(unreadable)?;
+        let json: &[u8] = if bytes.is_empty() { b"{}" } else { &bytes };
+        let body = serde_json::from_slice(json).map_err(unreadable)?;
+        super::strict::refuse_ignored(&serde_json::from_slice(json).map_err(unreadable)?, &body)?;
         Ok(Change { body, key: key.map(|key| Hash::of(&[&key[..], &bytes].join(&0))) })
     }
 }

@@ -5,11 +5,11 @@ use axum::{Extension, Json};
 use muster_proto::access::Caller;
 use muster_proto::api::{Drain, PoolInfo, WorkerRow};
 use muster_proto::{Code, Hash, Refusal};
-use serde::de::IgnoredAny;
 
 use super::Shared;
 use super::access::Admin;
 use super::reply::{Change, Reply};
+use super::strict::NoBody;
 use crate::decider::Turn;
 use crate::pool::Pool;
 
@@ -27,7 +27,7 @@ pub async fn pool(State(pool): Shared, Extension(caller): Extension<Caller>) -> 
     })
 }
 
-pub async fn stop(State(pool): Shared, _: Admin) -> Reply<()> {
+pub async fn stop(State(pool): Shared, _: Admin, _: Change<NoBody>) -> Reply<()> {
     if !pool.is_local {
         let remedy =
             format!("end its `muster coordinator` (process {}) with Ctrl-C or `kill`", std::process::id());
@@ -72,7 +72,7 @@ pub async fn undrain(
     State(pool): Shared,
     _: Admin,
     Path(name): Path<String>,
-    change: Change<IgnoredAny>,
+    change: Change<NoBody>,
 ) -> Reply<Option<WorkerRow>> {
     set_drain(&pool, name, change.key, None).await
 }
