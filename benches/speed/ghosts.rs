@@ -47,7 +47,7 @@ impl Host for Ghost {
     fn start(&mut self, Granted { grant, .. }: Granted) -> std::io::Result<()> {
         let blank = Receipt::blank(grant.job, grant.unit, grant.attempt, self.name.clone(), Timestamp::now());
         let (token, receipt) = (grant.token, Box::new(Receipt { outcome: Outcome::Succeeded, ..blank }));
-        self.reports.insert(token, Report { token, receipt, review: None, next: None, rungs: Vec::new() });
+        self.reports.insert(token, Report::new(token, *receipt));
         let (news, mut gate) = (self.news.clone(), self.gate.clone());
         tokio::spawn(async move {
             gate.wait_for(|is_open| *is_open).await.ok();
@@ -92,7 +92,7 @@ async fn haunt(port: u16, name: WorkerName, slots: u32, gate: watch::Receiver<bo
         Link::open(Bus::Nats { client, connections, subjects }, &name, &types, wake.clone()).await.unwrap();
     let (machine, (news, heard)) = (Machine { types, slots, ..Machine::default() }, mpsc::channel(1024));
     let mut session =
-        Session::new(Ghost { name, machine, reports: BTreeMap::new(), news, gate }, BTreeSet::new());
+        Session::new(Ghost { name, machine, reports: BTreeMap::new(), news, gate }, Default::default());
     drive(&mut session, (&link, &wake), heard, async || std::future::pending().await).await.unwrap();
 }
 

@@ -25,6 +25,9 @@ use crate::store::{Batch, Store};
 /// An upload that has not grown for this long was given up.
 const ABANDONED: Duration = Duration::from_secs(24 * 3600);
 
+/// Large uploads leave this much of the disk free, or a tenth of a small disk, so that the store and other jobs go on.
+const RESERVE_BYTES: u64 = 256 * limits::MIB;
+
 pub trait Source: Read + Seek + Send {}
 impl<T: Read + Seek + Send> Source for T {}
 
@@ -142,12 +145,26 @@ impl Blobs {
         Ok(settle(draft.as_file(), draft.path(), &self.path(hash))?)
     }
 
+    /// How many bytes of large blobs the disk can still take.
+    pub fn room(&self) -> Result<u64> {
+        let disk = rustix::fs::statvfs(&self.uploads).map_err(io::Error::from)?;
+        let reserve = RESERVE_BYTES.min(disk.f_blocks * disk.f_frsize / 10);
+        Ok((disk.f_bavail * disk.f_frsize).saturating_sub(reserve))
+    }
+
     /// Each worker has its own draft of a blob, so that one's fault cannot spoil another's upload.
     fn draft(&self, worker: &WorkerName, hash: Hash) -> PathBuf {
         self.uploads.join(format!("{hash}.{worker}"))
     }
 
     pub fn put_part(&self, worker: &WorkerName, hash: Hash, offset: u64, bytes: &[u8]) -> Result<()> {
+        if self.room()? < bytes.len() as u64 {
+            return Err(Refusal::unavailable(
+                "the coordinator's disk is nearly full",
+                "make room, as with `muster gc`",
+            )
+            .into());
+        }
         let draft = self.draft(worker, hash);
         // A part that was delayed must not write into a draft that is being checked, or has been.
         let sealing = self.sealing.lock().unwrap_or_else(PoisonError::into_inner);

@@ -16,6 +16,7 @@ struct Wish {
     wanted: BTreeSet<Hash>,
     lacks: BTreeSet<Hash>,
     dropped: Vec<Hash>,
+    collects_garbage: bool,
 }
 
 #[derive(Default)]
@@ -31,6 +32,7 @@ impl Wishes {
         let mut wishes = self.lock();
         let Some(wish) = wishes.get_mut(worker) else { return };
         wish.lacks.extend(lacks);
+        reply.collects_garbage = std::mem::take(&mut wish.collects_garbage);
         reply.wanted =
             std::mem::take(&mut wish.wanted).into_iter().take(limits::HASHES_PER_REQUEST).collect();
         reply.dropped = wish.dropped.split_off(wish.dropped.len().saturating_sub(limits::HASHES_PER_REQUEST));
@@ -38,6 +40,11 @@ impl Wishes {
         // What is not dropped now is named again by the next `gc`.
         wish.dropped.retain(|_| !brings_bulky);
         reply.more |= !wish.dropped.is_empty();
+    }
+
+    /// Has a worker free what only it knows to be unused.
+    pub fn collect_garbage_on(&self, worker: &WorkerName) {
+        self.lock().entry(worker.clone()).or_default().collects_garbage = true;
     }
 
     pub fn drop_from(&self, worker: &WorkerName, hashes: Vec<Hash>) {

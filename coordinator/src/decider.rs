@@ -206,7 +206,10 @@ impl Turn {
             event.job().into_iter().for_each(|job| *self.unsaved.entry(job).or_default() += 1);
             stops_attempts |= matches!(
                 event,
-                Event::Cancelled { .. } | Event::WorkerDrained { .. } | Event::ReviewAnswered { .. }
+                Event::Cancelled { .. }
+                    | Event::WorkerDrained { .. }
+                    | Event::LeaseExpired { .. }
+                    | Event::ReviewAnswered { .. }
             );
             batch
                 .to_notify

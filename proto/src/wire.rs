@@ -14,7 +14,7 @@ use crate::ids::{HomeId, PoolKey};
 use crate::ledger::{Bookmark, Head};
 use crate::machine::Machine;
 use crate::plan::{Params, Setup, Spec};
-use crate::receipt::{Metric, Receipt};
+use crate::receipt::{Metric, Outcome, Receipt};
 use crate::trace::Trace;
 use crate::{Code, Hash, JobId, Refusal, Timestamp, Token, WorkerName, is_default};
 
@@ -102,6 +102,8 @@ pub enum Request {
     Series { token: Token, offset: u64 },
     /// Answer: those of the hashes that the pool lacks.
     Missing { hashes: Vec<Hash> },
+    /// Answer: how many bytes of blobs the coordinator's disk can still take.
+    Room,
     /// Answer: nothing, once they are durable.
     PutPack { pack: Pack },
     /// One part of a large blob. Parts may come in any order. Answer: nothing.
@@ -132,6 +134,10 @@ pub struct Sync {
     pub home: HomeId,
     /// Counts the starts of a worker on this home.
     pub incarnation: u64,
+    /// A random number for this start. With `machine`, those of the last starts on this home follow it.
+    /// A copy of a home has the same `home` and counts its starts alike, but draws other numbers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub starts: Vec<u64>,
     /// Counts this incarnation's requests. One that was overtaken is ignored.
     pub seq: u64,
     /// Sent until it has been answered once, and again whenever the worker's GPUs have changed.
@@ -176,6 +182,7 @@ impl Sync {
             restored: None,
             home,
             incarnation,
+            starts: Vec::new(),
             seq,
             machine: None,
             intent: Intent::Claim,
@@ -242,11 +249,42 @@ pub struct Hold {
     /// How long it has printed nothing, in whole seconds.
     #[serde(default, skip_serializing_if = "is_default")]
     pub silent_s: u64,
+    /// Absent until its command has started.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub progress: Option<Progress>,
+}
+
+/// How far an attempt has come. Where two attempts of one unit run, the one that is further on is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// The attempt's job, which the coordinator may have to load if the lease has expired.
+    pub job: JobId,
+    /// How long its command has run.
+    pub ran_ms: u64,
+    /// The highest step of any of its metrics.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub step: Option<u64>,
+    /// Its command has succeeded, and only its files are still to be uploaded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_succeeded: bool,
 }
 
 impl Hold {
     pub fn new(token: Token) -> Self {
-        Hold { token, rungs: Vec::new(), vram: None, checkpoint: None, review: None, silent_s: 0 }
+        Hold {
+            token,
+            rungs: Vec::new(),
+            vram: None,
+            checkpoint: None,
+            review: None,
+            silent_s: 0,
+            progress: None,
+        }
+    }
+
+    /// The hold that keeps a receipt's lease while its files are still on their way.
+    pub fn of_report(report: &Report) -> Self {
+        Hold { progress: Some(report.progress()), ..Hold::new(report.token) }
     }
 }
 
@@ -275,6 +313,25 @@ pub struct Report {
     pub next: Option<(String, Vec<u8>)>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub rungs: Vec<Rung>,
+    /// The highest step of any of its metrics.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub step: Option<u64>,
+    /// The worker died under the attempt, and a later start has found its checkpoint on the disk.
+    /// Nothing else of the receipt counts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_salvage: bool,
+}
+
+impl Report {
+    pub fn new(token: Token, receipt: Receipt) -> Report {
+        let receipt = Box::new(receipt);
+        Report { token, receipt, review: None, next: None, rungs: Vec::new(), step: None, is_salvage: false }
+    }
+
+    pub fn progress(&self) -> Progress {
+        let has_succeeded = self.receipt.outcome == Outcome::Succeeded;
+        Progress { job: self.receipt.job, ran_ms: self.receipt.duration_ms, step: self.step, has_succeeded }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -300,6 +357,9 @@ pub struct SyncReply {
     /// Bulky files that `gc` has dropped.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub dropped: Vec<Hash>,
+    /// `gc` has run, so the worker removes the environments that it has no room for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub collects_garbage: bool,
     /// For the local worker: by job, the environment of the shell that submitted it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shells: Vec<(JobId, Arc<Shell>)>,

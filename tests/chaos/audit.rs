@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
+use serde_json::Value;
+
 use crate::hosts::{self, Site};
+use crate::repeated_work;
 use crate::support::{is_alive, wait_for, wait_until};
 
 /// `unit#attempt`.
@@ -37,9 +40,6 @@ pub fn check(site: &mut Site) {
     counted.iter().for_each(|(unit, number)| {
         assert!(ends.contains(&(unit, *number)), "{unit} counts, and never ended")
     });
-    starts
-        .iter()
-        .for_each(|(unit, number)| assert!(*number <= counted[unit], "{unit} ran again after it was done"));
     noted("saw ")
         .iter()
         .for_each(|(unit, number)| assert_eq!(*number, counted[unit], "two results of {unit} were used"));
@@ -49,6 +49,9 @@ pub fn check(site: &mut Site) {
         Some(site.ask_within("120", "verify")).filter(|it| it.code != 8)
     });
     print!("{}", verified.exits(0).out);
+    let ledger = site.ask_within("120", "events j1 --json").exits(0).out;
+    let ledger: Vec<Value> = ledger.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    repeated_work::check(&ledger, &starts, &counted, noted("step ").len());
     for host in hosts::all().filter(|it| !hosts::SERVERS.contains(it)) {
         let log = site.sandbox.read(format!("../{host}.log"));
         assert!(!log.contains("panicked"), "{host}: {:.2000}", &log[log.find("panicked").unwrap_or(0)..]);

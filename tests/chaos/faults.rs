@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rustix::process::Signal;
 
-use crate::hosts::{self, COORDINATOR, SERVERS, Site, address, system};
+use crate::hosts::{self, COORDINATOR, SERVERS, Site, WORKERS, address, system};
 
 const PACE: Duration = Duration::from_millis(1_200);
 
@@ -20,7 +20,10 @@ enum Fault {
     /// From one server only.
     HalfCutOff,
     DiskFull,
+    /// Only for a server.
     Wiped,
+    /// Only for a worker, in place.
+    Restarted,
 }
 
 pub struct Storm {
@@ -45,6 +48,8 @@ fn switch(site: &mut Site, host: &'static str, (fault, server): (Fault, &str), i
         Fault::HalfCutOff => {
             system(&format!("ip -n {host} route {} blackhole {}", either("add", "del"), address(server)))
         }
+        Fault::Restarted if is_on => site.programs[host].signal(Signal::USR2),
+        Fault::Restarted => {}
         Fault::DiskFull => site.set_full(host, is_on),
     }
 }
@@ -73,9 +78,11 @@ impl Storm {
         }
         let host = hosts::all().filter(|it| !self.active.contains_key(it)).choose(&mut self.rng).unwrap();
         let server = SERVERS.into_iter().filter(|it| *it != host).choose(&mut self.rng).unwrap();
-        let faults =
-            [Fault::Killed, Fault::Frozen, Fault::CutOff, Fault::HalfCutOff, Fault::DiskFull, Fault::Wiped];
-        let fault = *faults[..5 + usize::from(SERVERS.contains(&host))].choose(&mut self.rng).unwrap();
+        let mut faults =
+            vec![Fault::Killed, Fault::Frozen, Fault::CutOff, Fault::HalfCutOff, Fault::DiskFull];
+        faults.extend(SERVERS.contains(&host).then_some(Fault::Wiped));
+        faults.extend(WORKERS.contains(&host).then_some(Fault::Restarted));
+        let fault = *faults.choose(&mut self.rng).unwrap();
         let longest = *[500, 2_000, 9_000].choose(&mut self.rng).unwrap();
         let end = Instant::now() + Duration::from_millis(self.rng.random_range(100..longest));
         switch(site, host, (fault, server), true);

@@ -15,6 +15,11 @@ pub fn all() -> impl Iterator<Item = &'static str> {
     SERVERS.into_iter().chain([COORDINATOR]).chain(WORKERS)
 }
 
+/// Half of the workers have units that outlive them.
+fn linger(worker: &str) -> &'static str {
+    if WORKERS[..2].contains(&worker) { "--linger 30s" } else { "" }
+}
+
 pub fn address(host: &str) -> String {
     format!("10.0.0.{}", all().position(|it| it == host).unwrap() + 1)
 }
@@ -88,9 +93,10 @@ impl Site {
                 host,
                 &format!("coordinator --listen 127.0.0.1:7878 --lease 4s --nats {}", nats("coordinator")),
             ),
-            _ if WORKERS.contains(&host) => self
-                .sandbox
-                .elsewhere(host, &format!("worker --name {host} --slots 16 --nats {}", nats("worker"))),
+            _ if WORKERS.contains(&host) => self.sandbox.elsewhere(
+                host,
+                &format!("worker --name {host} --slots 16 --nats {} {}", nats("worker"), linger(host)),
+            ),
             _ => {
                 let mut command = Command::new("nats-server");
                 command.args([

@@ -7,6 +7,7 @@
 mod audit;
 mod faults;
 mod hosts;
+mod repeated_work;
 #[path = "../support/mod.rs"]
 mod support;
 

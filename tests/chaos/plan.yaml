@@ -1,7 +1,7 @@
 units:
   # Its artifact names the attempt that made it. One in ten leaves a child behind that ignores TERM.
   - id: lead
-    matrix: {n: range(4950)}
+    matrix: {n: range(4946)}
     run: |
       me="$MUSTER_UNIT#$MUSTER_ATTEMPT"; echo "start $me" >> "$MARKS/log"
       [ $(({{n}} % 10)) != 0 ] || (trap '' TERM; exec setsid sleep 9999) &
@@ -25,7 +25,22 @@ units:
       exec 9> "$MARKS/lock"; flock -n 9 || echo "overlap $me" >> "$MARKS/log"; sleep 1
       echo "$me" > "$MUSTER_OUT/by" && echo "end $me" >> "$MARKS/log"
     retries: 9
+  # Two minutes of work in steps of half a second, each of which is saved. Then a large artifact.
+  - id: long
+    matrix: {n: range(8)}
+    priority: 1
+    checkpoint_every: 2s
+    run: |
+      me="$MUSTER_UNIT#$MUSTER_ATTEMPT"; echo "start $me" >> "$MARKS/log"
+      cd "$MUSTER_CHECKPOINT"; step=$(cat step 2>/dev/null || echo 0)
+      while [ $step -lt 240 ]; do
+        sleep 0.5; step=$((step + 1)); echo "step $me" >> "$MARKS/log"; echo "METRIC done=$step step=$step"
+        echo $step > draft && mv draft step
+      done
+      head -c 8000000 /dev/urandom > "$MUSTER_OUT/model" || exit
+      echo "$me" > "$MUSTER_OUT/by" && echo "end $me" >> "$MARKS/log"
+    retries: 9
   - id: join
-    needs: [lead, follow, locked]
+    needs: [lead, follow, locked, long]
     run: find -L "$MUSTER_IN" -name by -exec cat {} + > "$MARKS/joined.$$" && mv "$MARKS/joined.$$" "$MARKS/joined"
     retries: 9

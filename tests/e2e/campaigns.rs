@@ -371,3 +371,13 @@ fn a_bad_file_is_refused_with_its_line_and_the_ready_one_is_sound() {
         .for_each(|name| pool.write(name, ""));
     pool.ok("campaign start campaign.yaml --dry-run").says("minimize val_bpb by the rule `confirmed`");
 }
+
+#[test]
+fn add_does_not_start_a_cancelled_campaign_again() {
+    let pool = Sandbox::new();
+    start(&pool, &format!("evaluate: 'echo >> $MARKS/runs; {GATE}'\n{}", proposing(&pool, &["true"])));
+    pool.await_marks("runs", 1);
+    pool.ok("cancel last");
+    pool.write("more.yaml", "units: [{id: extra, run: 'true'}]");
+    pool.run("add last more.yaml").exits(5).says("submit them as a new job");
+}

@@ -12,6 +12,7 @@ use muster_proto::wire::{Confirmation, Hold, Stop, Sync, SyncReply};
 use muster_proto::{Hash, JobId, Refusal, WorkerName};
 use rand::RngExt;
 
+use crate::Sabotage;
 use crate::world::{LEASE, Shared};
 
 pub const KEY: PoolKey = PoolKey([1; 32]);
@@ -47,12 +48,13 @@ fn read_back(job: &Job) -> Job {
 }
 
 impl Coordinator {
-    pub fn start(shared: &mut Shared, is_unfenced: bool) -> Coordinator {
+    pub fn start(shared: &mut Shared) -> Coordinator {
         let (State { seq, pool, jobs }, clock) = (&shared.judge.state, LeaseClock::default());
         let jobs = jobs.values().filter(|job| job.is_live()).map(|job| (job.id, read_back(job))).collect();
         let state = State { seq: *seq, pool: pool.clone(), jobs };
         let mut queue = Queue::new(state, LEASE, clock.now(shared.wall()), shared.rng.random());
-        queue.is_unfenced = is_unfenced;
+        queue.is_unfenced = shared.sabotage == Some(Sabotage::NoFencing);
+        queue.never_reinstates = shared.sabotage == Some(Sabotage::NoReinstating);
         if queue.state().seq == 0 {
             queue.create(KEY);
         }
@@ -83,12 +85,17 @@ impl Coordinator {
         sync.head.into_iter().for_each(|head| shared.disk.assert_has(head));
         sync.reports.iter().for_each(|report| _ = self.load(report.receipt.job, shared));
         let is_incomplete = |it: &mut muster_proto::wire::Report| shared.judge.incomplete.contains(&it.token);
-        let unready: Vec<_> = sync.reports.extract_if(.., is_incomplete).map(|report| report.token).collect();
-        sync.holds.extend(unready.iter().copied().map(Hold::new));
+        let unready: Vec<_> =
+            sync.reports.extract_if(.., is_incomplete).map(|it| Hold::of_report(&it)).collect();
+        sync.holds.extend(unready.iter().cloned());
+        sync.holds
+            .iter()
+            .filter_map(|hold| hold.progress)
+            .for_each(|progress| _ = self.load(progress.job, shared));
         let named: Vec<_> = sync.holds.iter().map(|hold| hold.token).collect();
         let mut reply = self.queue.sync(worker, sync)?;
         named.into_iter().for_each(|token| shared.judge.renew(token, shared.now));
-        for token in unready {
+        for Hold { token, .. } in unready {
             let is_lost = reply.stop.contains(&(token, Stop::ClaimLost));
             reply.confirmed.push((
                 token,

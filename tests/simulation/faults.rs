@@ -1,5 +1,6 @@
 //! What goes wrong while the storm lasts.
 
+use muster_worker::session::Session;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -8,12 +9,12 @@ use crate::world::{Happening, Input, LEASE, World};
 
 impl World {
     pub fn strike(&mut self) {
-        let (now, node, kind) = (self.now(), self.draw(0..3) as usize, self.draw(0..16));
+        let (now, node, kind) = (self.now(), self.draw(0..3) as usize, self.draw(0..17));
         let longest = *[LEASE / 10, LEASE, 3 * LEASE].choose(&mut self.shared.borrow_mut().rng).unwrap();
         let until = now + self.draw(1..longest);
         let what = match kind {
             0 => {
-                self.end_worker(node, until);
+                self.end_worker(node, until, false);
                 "worker killed"
             }
             1 => {
@@ -47,6 +48,10 @@ impl World {
             9 => {
                 self.next_commit = Some(self.shared.borrow_mut().rng.random());
                 "commit doomed"
+            }
+            16 => {
+                self.nodes[node].session.iter_mut().for_each(Session::begin_to_restart);
+                "worker restarted"
             }
             _ => {
                 let wishes = [Wish::Submit, Wish::Cancel, Wish::Hold, Wish::Drain, Wish::Mend, Wish::Mend];

@@ -35,6 +35,10 @@ pub struct Judge {
     troubled: BTreeMap<WorkerName, u64>,
     /// Leases whose worker has died.
     orphans: BTreeSet<Token>,
+    /// By unit: the lease that has expired, while the unit has not been given to another, nor cancelled or retried.
+    untaken: BTreeMap<Unit, Token>,
+    /// The last lease that the coordinator has ended in favour of another, and that other must follow at once.
+    displaced: Option<Unit>,
     /// Receipts of which no file can be trusted to be stored.
     pub incomplete: BTreeSet<Token>,
 }
@@ -49,9 +53,22 @@ impl Judge {
         *known = until.max(*known);
     }
 
-    pub fn worker_dies(&mut self, worker: &WorkerName) {
-        self.orphans
-            .extend(self.leases.values().filter(|lease| lease.worker == *worker).map(|lease| lease.token));
+    pub fn worker_dies(&mut self, worker: &WorkerName, taken_up: &[Token]) {
+        let own = self.leases.values().filter(|lease| lease.worker == *worker).map(|lease| lease.token);
+        self.orphans.extend(own.filter(|token| !taken_up.contains(token)));
+    }
+
+    pub fn is_orphaned(&mut self, token: Token) {
+        self.orphans.insert(token);
+    }
+
+    /// A worker is told to give up an attempt that runs, or a result.
+    pub fn throws_away(&mut self, token: Token) {
+        let untaken = self.untaken.iter().find(|(_, expired)| **expired == token);
+        assert!(
+            untaken.is_none(),
+            "promise 9: {untaken:?} was thrown away, and nobody else has taken its unit"
+        );
     }
 
     pub fn renew(&mut self, token: Token, now: u64) {
@@ -94,6 +111,11 @@ impl Judge {
         self.count(if is_recorded { "receipt confirmed" } else { "receipt refused" });
     }
 
+    fn has_locks(&self, (job, unit): &Unit) -> bool {
+        let block = unit.split('.').next().unwrap();
+        !self.blocks[&(*job, block.to_owned())].spec.locks.is_empty()
+    }
+
     fn check_needs(&self, (id, unit): &Unit) {
         let (name, cell) = unit.split_once('.').unwrap_or((unit, ""));
         let (block, job) = (&self.blocks[&(*id, name.to_owned())], &self.state.jobs[id]);
@@ -113,9 +135,21 @@ impl Judge {
             let blocks = plan.body.iter().flat_map(|plan| &plan.units);
             self.blocks.extend(blocks.map(|block| ((job, block.id.clone()), Arc::new(block.clone()))));
         }
+        if let Some(displaced) = self.displaced.take() {
+            let is_replaced = matches!(&entry.event, Event::Leased { job, unit, lease } if lease.reinstated && (*job, unit) == (displaced.0, &displaced.1));
+            assert!(is_replaced, "promise 3: {displaced:?} lost its lease to nobody");
+        }
         match &entry.event {
+            Event::Cancelled { job, .. } | Event::Retried { job, .. } => {
+                self.untaken.retain(|unit, _| unit.0 != *job)
+            }
             Event::Leased { job, unit, lease } => {
                 let unit = (*job, unit.clone());
+                self.untaken.remove(&unit);
+                if lease.reinstated {
+                    assert!(!self.has_locks(&unit), "promise 4: {unit:?} has locks, and was reinstated");
+                    self.count("lease reinstated");
+                }
                 assert!(!self.done.contains(&unit), "promise 5: {unit:?} was leased after it was done");
                 self.check_needs(&unit);
                 self.renew(lease.token, now);
@@ -148,8 +182,17 @@ impl Judge {
                     );
                 }
             }
-            Event::LeaseExpired { job, unit, worker, .. } => {
-                let lease = self.leases.remove(&(*job, unit.clone())).unwrap();
+            Event::LeaseExpired { job, unit, reason, .. } if reason.contains("was further on") => {
+                self.displaced = self.leases.remove_entry(&(*job, unit.clone())).map(|(unit, _)| unit);
+                self.count("attempt displaced");
+            }
+            Event::LeaseExpired { job, unit, worker, verdict, .. } => {
+                let key = (*job, unit.clone());
+                let lease = self.leases.remove(&key).unwrap();
+                // After a reinstatement, the unit may have the checkpoint of another attempt that was further on.
+                if *verdict == Verdict::Again && !self.has_locks(&key) && !lease.reinstated {
+                    self.untaken.insert(key, lease.token);
+                }
                 // A request that its fault has delayed may be what renewed it last.
                 let is_excused = self
                     .troubled

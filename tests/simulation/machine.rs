@@ -1,7 +1,7 @@
 //! A worker's machine: what slots, keepers and the outbox do for a session, with time in place of processes.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -9,16 +9,19 @@ use muster_proto::ids::{HomeId, PoolKey};
 use muster_proto::ledger::Bookmark;
 use muster_proto::machine::Machine;
 use muster_proto::receipt::{Outcome, Receipt};
-use muster_proto::wire::{Grant, Report, Stop, SyncReply};
+use muster_proto::wire::{Grant, Hold, Progress, Report, Stop, SyncReply};
 use muster_proto::{Hash, Token, WorkerName};
-use muster_worker::session::{Granted, Host, Word};
+use muster_worker::session::{Granted, Host, Recovered, Word};
 use rand::RngExt;
 
+use crate::Sabotage;
 use crate::users::behave;
-use crate::world::Shared;
+use crate::world::{LEASE, Shared};
 
 /// Between TERM and KILL.
 const GRACE: u64 = 1_500;
+/// How long a command goes on without a worker, if it does.
+const LINGER: u64 = 2 * LEASE;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -37,11 +40,25 @@ struct Attempt {
     stop: Option<(Stop, u64)>,
     /// When its keeper kills it, unless its lease is renewed.
     lapse: Option<u64>,
+    /// When its command started.
+    started: u64,
+    /// It goes on for a while if its worker goes away.
+    lingers: bool,
+    /// When its keeper stops waiting for the next worker.
+    abandoned_at: Option<u64>,
+}
+
+impl Attempt {
+    fn can_be_taken_over(&self) -> bool {
+        self.phase == Phase::Running && self.stop.is_none() && self.grant.spec.locks.is_empty()
+    }
 }
 
 pub struct Computer {
     pub name: WorkerName,
     pub incarnation: u64,
+    /// Whether its worker runs with `--linger`.
+    lingers: bool,
     machine: Machine,
     shared: Rc<RefCell<Shared>>,
     attempts: BTreeMap<Token, Attempt>,
@@ -57,6 +74,7 @@ impl Computer {
         Computer {
             name: name.parse().unwrap(),
             incarnation: 0,
+            lingers: name == "b",
             machine,
             shared,
             attempts,
@@ -66,34 +84,50 @@ impl Computer {
         }
     }
 
-    /// The worker's process is gone. Its keepers end their commands.
-    pub fn crash(&mut self) {
+    /// The worker's process is gone. Its keepers end their commands, or wait for the next worker.
+    /// Gives the leases that the next worker can take up.
+    pub fn crash(&mut self) -> Vec<Token> {
+        let shared = &mut *self.shared.borrow_mut();
         self.attempts.retain(|_, attempt| attempt.phase == Phase::Running);
-        self.attempts
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|it| self.tell(it, Word::Stop(Stop::ClaimLost)));
+        for attempt in self.attempts.values_mut() {
+            if attempt.lingers && attempt.can_be_taken_over() && shared.sabotage != Some(Sabotage::NoTakeOver)
+            {
+                attempt.abandoned_at = Some(shared.now + LINGER);
+            } else {
+                attempt.stop.get_or_insert((Stop::ClaimLost, shared.now + shared.rng.random_range(0..GRACE)));
+            }
+        }
         self.outbox.retain(|_, (_, is_saved)| *is_saved);
         self.uploads.clear();
+        let lingering = self.attempts.iter().filter(|(_, attempt)| attempt.abandoned_at.is_some());
+        lingering.map(|(token, _)| *token).chain(self.outbox.keys().copied()).collect()
     }
 
-    /// Sweeps away the survivors, and gives the receipts that are on disk.
-    pub fn boot(&mut self) -> BTreeSet<Token> {
-        std::mem::take(&mut self.attempts)
-            .into_keys()
-            .for_each(|it| self.shared.borrow_mut().judge.command_ends(it));
+    /// Takes over the commands that linger, ends the others, and finds the receipts that are on disk.
+    pub fn boot(&mut self) -> Recovered {
+        let judge = &mut self.shared.borrow_mut().judge;
+        for (token, _) in self.attempts.extract_if(.., |_, attempt| attempt.abandoned_at.take().is_none()) {
+            judge.command_ends(token);
+        }
+        self.attempts.keys().for_each(|_| judge.count("attempt taken over"));
         self.incarnation += 1;
-        self.outbox.keys().copied().collect()
+        Recovered {
+            finished: self.outbox.keys().copied().collect(),
+            running: self
+                .attempts
+                .iter()
+                .map(|(token, attempt)| (*token, attempt.grant.spec.ask.cpus))
+                .collect(),
+        }
     }
 
     /// Only keepers go on while the worker is not awake.
     pub fn due(&self, is_awake: bool) -> Option<u64> {
         let of = |it: &Attempt| match it.phase {
-            Phase::Running => {
-                [Some(it.until), it.stop.map(|(_, at)| at), it.lapse].into_iter().flatten().min()
-            }
+            Phase::Running => [Some(it.until), it.stop.map(|(_, at)| at), it.lapse, it.abandoned_at]
+                .into_iter()
+                .flatten()
+                .min(),
             Phase::Preparing
                 if !it.grant.spec.locks.is_empty() && it.lapse.is_none() && it.stop.is_none() =>
             {
@@ -109,6 +143,10 @@ impl Computer {
         let shared = &mut *self.shared.borrow_mut();
         let (now, mut ready) = (shared.now, Vec::new());
         for (&token, it) in &mut self.attempts {
+            if it.abandoned_at.take_if(|at| *at <= now).is_some() {
+                it.stop = Some((Stop::ClaimLost, now));
+                shared.judge.is_orphaned(token);
+            }
             let (is_stopped, has_lapsed) =
                 (it.stop.is_some_and(|(_, at)| at <= now), it.lapse.is_some_and(|at| at <= now));
             let may_start = it.grant.spec.locks.is_empty() || it.lapse.is_some() || it.stop.is_some();
@@ -116,6 +154,7 @@ impl Computer {
                 Phase::Preparing if !(is_awake && may_start && it.until <= now) => continue,
                 Phase::Preparing if it.stop.is_none() && !has_lapsed => {
                     shared.judge.command_starts(&self.name, &it.grant);
+                    it.started = now;
                     (it.phase, it.until) =
                         (Phase::Running, now + crate::users::duration(&it.grant, &mut shared.rng));
                     continue;
@@ -147,9 +186,10 @@ impl Computer {
             if outcome == Outcome::Succeeded {
                 behave(&it.grant, &mut receipt, shared);
             }
-            let is_saved = is_awake && receipt.duration_ms >= 100;
+            // A keeper writes down how a command has ended, for the next worker.
+            let is_saved = it.abandoned_at.take().is_some() || (is_awake && receipt.duration_ms >= 100);
             if it.stop.is_none_or(|(why, _)| why != Stop::ClaimLost) || is_awake {
-                let report = Report { token, receipt, review: None, next: None, rungs: Vec::new() };
+                let report = Report::new(token, *receipt);
                 self.outbox.insert(token, (report, is_saved));
             }
             // As when `gc` takes a file between its upload and its receipt.
@@ -192,7 +232,17 @@ impl Host for Computer {
             (shared.judge.attempt(grant.token), shared.now + shared.rng.random_range(0..30));
         self.attempts.insert(
             grant.token,
-            Attempt { grant, number, phase: Phase::Preparing, until, stop: None, lapse: None },
+            Attempt {
+                grant,
+                number,
+                phase: Phase::Preparing,
+                until,
+                stop: None,
+                lapse: None,
+                started: 0,
+                lingers: self.lingers,
+                abandoned_at: None,
+            },
         );
         Ok(())
     }
@@ -202,7 +252,16 @@ impl Host for Computer {
             return;
         };
         match word {
+            Word::HandOver if attempt.can_be_taken_over() => attempt.lingers = true,
+            Word::HandOver => {
+                _ = attempt
+                    .stop
+                    .get_or_insert((Stop::HandBack, shared.now + shared.rng.random_range(0..GRACE)))
+            }
             Word::Stop(why) => {
+                if why == Stop::ClaimLost && attempt.phase == Phase::Running && attempt.stop.is_none() {
+                    shared.judge.throws_away(token);
+                }
                 _ = attempt.stop.get_or_insert((why, shared.now + shared.rng.random_range(0..GRACE)))
             }
             Word::Renewed { left, .. } => attempt.lapse = Some(shared.now + left.as_millis() as u64),
@@ -225,8 +284,29 @@ impl Host for Computer {
     }
 
     fn discard(&mut self, token: Token, is_recorded: bool) {
-        self.outbox.remove(&token);
-        self.shared.borrow_mut().judge.discards(token, is_recorded);
+        let judge = &mut self.shared.borrow_mut().judge;
+        let (report, _) = self.outbox.remove(&token).unwrap();
+        if !is_recorded && report.receipt.outcome == Outcome::Succeeded {
+            judge.throws_away(token);
+        }
+        judge.discards(token, is_recorded);
+    }
+
+    fn hold(&self, token: Token) -> Hold {
+        match (self.outbox.get(&token), self.attempts.get(&token)) {
+            (Some((report, _)), _) => Hold::of_report(report),
+            (None, Some(attempt)) if attempt.phase == Phase::Running => {
+                let ran_ms = self.shared.borrow().now - attempt.started;
+                let progress = Progress { job: attempt.grant.job, ran_ms, step: None, has_succeeded: false };
+                Hold { progress: Some(progress), ..Hold::new(token) }
+            }
+            _ => Hold::new(token),
+        }
+    }
+
+    fn can_be_handed_over(&self, token: Token) -> bool {
+        let is_saved = self.outbox.get(&token).is_some_and(|(_, is_saved)| *is_saved);
+        is_saved || self.attempts.get(&token).is_some_and(Attempt::can_be_taken_over)
     }
 
     fn is_at_work(&self, token: Token) -> bool {

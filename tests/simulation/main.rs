@@ -24,8 +24,16 @@ use world::World;
 /// How often each kind of thing has happened.
 pub type Tally = BTreeMap<&'static str, u64>;
 
-fn play(seed: u64, is_unfenced: bool) -> Result<Tally, String> {
-    panic::catch_unwind(|| World::new(seed, is_unfenced).run()).map_err(|cause| {
+/// A safeguard that is switched off, to show that the simulation notices.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sabotage {
+    NoFencing,
+    NoReinstating,
+    NoTakeOver,
+}
+
+fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<Tally, String> {
+    panic::catch_unwind(|| World::new(seed, sabotage).run()).map_err(|cause| {
         let why =
             cause.downcast_ref::<String>().map(String::as_str).or(cause.downcast_ref::<&str>().copied());
         format!("seed {seed}: {:.300}", why.unwrap_or_default())
@@ -44,7 +52,7 @@ fn the_promises_hold_under_faults_and_the_work_then_finishes() {
     let share = |nth| {
         let (mut tally, mut faults) = (Tally::new(), Vec::new());
         for seed in seeds.clone().skip(nth).step_by(threads) {
-            match play(seed, false) {
+            match play(seed, None) {
                 Ok(own) => own.into_iter().for_each(|(what, times)| *tally.entry(what).or_default() += times),
                 Err(fault) if faults.len() < 5 => {
                     eprintln!("{fault}");
@@ -72,17 +80,34 @@ fn the_promises_hold_under_faults_and_the_work_then_finishes() {
         "receipt refused",
         "commit failed",
         "lock lapsed",
+        "lease reinstated",
+        "attempt displaced",
+        "attempt taken over",
     ];
     assert!(seeds.count() < 60 || hard_cases.iter().all(|what| tally.contains_key(what)), "{tally:#?}");
 }
 
 #[test]
 fn a_seed_always_plays_the_same() {
-    assert_eq!(play(1, false), play(1, false));
+    assert_eq!(play(1, None), play(1, None));
+}
+
+fn assert_is_found(sabotage: Sabotage, promise: &str) {
+    let fault = (0..200).find_map(|seed| play(seed, Some(sabotage)).err()).expect("no seed found a fault");
+    assert!(fault.contains(promise), "{fault}");
 }
 
 #[test]
 fn with_fencing_switched_off_it_finds_the_fault() {
-    let fault = (0..200).find_map(|seed| play(seed, true).err()).expect("no seed found a fault");
-    assert!(fault.contains("promise 2: a receipt from a lost lease has counted"), "{fault}");
+    assert_is_found(Sabotage::NoFencing, "promise 2: a receipt from a lost lease has counted");
+}
+
+#[test]
+fn with_reinstating_switched_off_it_finds_the_fault() {
+    assert_is_found(Sabotage::NoReinstating, "was thrown away, and nobody else has taken its unit");
+}
+
+#[test]
+fn when_a_restarted_worker_takes_nothing_over_it_finds_the_fault() {
+    assert_is_found(Sabotage::NoTakeOver, "had no fault of its own");
 }

@@ -15,12 +15,12 @@ use muster_worker::session::{Answer, Host, Session};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::Tally;
 use crate::coordinator::{Coordinator, Disk, KEY};
 use crate::judge::Judge;
 use crate::machine::Computer;
 use crate::scripted::Store;
 use crate::users::Wish;
+use crate::{Sabotage, Tally};
 
 /// All times are milliseconds.
 pub const LEASE: u64 = 4_000;
@@ -37,6 +37,7 @@ pub struct Shared {
     pub disk: Disk,
     pub store: Store,
     pub judge: Judge,
+    pub sabotage: Option<Sabotage>,
 }
 
 impl Shared {
@@ -96,7 +97,6 @@ pub struct World {
     numbers: u64,
     pub nodes: Vec<Node>,
     coordinator: Option<Coordinator>,
-    is_unfenced: bool,
     inbox: Vec<Input>,
     /// The jobs whose next move is being worked out.
     thinking: BTreeSet<JobId>,
@@ -111,7 +111,7 @@ fn unavailable() -> Refusal {
 }
 
 impl World {
-    pub fn new(seed: u64, is_unfenced: bool) -> World {
+    pub fn new(seed: u64, sabotage: Option<Sabotage>) -> World {
         let (rng, is_traced) = (ChaCha8Rng::seed_from_u64(seed), std::env::var_os("TRACE").is_some());
         let (disk, store, judge) = Default::default();
         let shared = Rc::new(RefCell::new(Shared {
@@ -122,6 +122,7 @@ impl World {
             disk,
             store,
             judge,
+            sabotage,
         }));
         let node = |(name, cards): (&str, u32)| {
             let card = |at| Gpu { uuid: format!("GPU-{at}"), name: "H100".to_owned(), memory_mib: 80_000 };
@@ -145,7 +146,6 @@ impl World {
             numbers: 0,
             nodes,
             coordinator: None,
-            is_unfenced,
             inbox,
             thinking,
             frozen_until: 0,
@@ -255,13 +255,16 @@ impl World {
         }
     }
 
-    pub fn end_worker(&mut self, node: usize, until: u64) {
+    /// A restart in place is no excuse for losing a lease.
+    pub fn end_worker(&mut self, node: usize, until: u64, is_restart: bool) {
         let it = &mut self.nodes[node];
         let Some(mut computer) = it.session.take().map(|session| session.host) else { return };
-        computer.crash();
+        let taken_up = computer.crash();
         (it.halted, it.asking, it.frozen_until) = (Some(computer), None, 0);
-        self.shared.borrow_mut().judge.trouble(&it.name, until);
-        self.shared.borrow_mut().judge.worker_dies(&it.name);
+        if !is_restart {
+            self.shared.borrow_mut().judge.trouble(&it.name, until);
+            self.shared.borrow_mut().judge.worker_dies(&it.name, &taken_up);
+        }
         self.at(until, Happening::StartWorker(node));
     }
 
@@ -286,18 +289,23 @@ impl World {
                 };
                 if session.hear(reply.map(|it| it.map_or(Answer::Greeted(KEY), Answer::Synced))).unwrap() {
                     session.host.save_receipts();
-                    self.end_worker(node, now + self.draw(1..LEASE));
+                    let is_restart = session.is_restarting();
+                    self.end_worker(
+                        node,
+                        now + self.draw(1..if is_restart { 50 } else { LEASE }),
+                        is_restart,
+                    );
                 }
                 self.step(node);
             }
             Happening::Wake(node) => self.nodes[node].session.iter_mut().for_each(Session::wake),
             Happening::StartWorker(node) => {
                 let mut computer = self.nodes[node].halted.take().unwrap();
-                let finished = computer.boot();
-                self.nodes[node].session = Some(Session::new(computer, finished));
+                let recovered = computer.boot();
+                self.nodes[node].session = Some(Session::new(computer, recovered));
             }
             Happening::StartCoordinator => {
-                self.coordinator = Some(Coordinator::start(&mut self.shared.borrow_mut(), self.is_unfenced));
+                self.coordinator = Some(Coordinator::start(&mut self.shared.borrow_mut()));
                 self.thinking.clear();
             }
             Happening::Input(Input::Request(node, number, _)) if self.coordinator.is_none() => {

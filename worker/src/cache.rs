@@ -1,13 +1,16 @@
 //! The blobs that this worker has fetched or made, by hash. Units get copies, never links, so that
 //! nothing which they do can change it.
 //!
-//! Its files are not synced. It is emptied after a reboot instead, which is when they could be wrong.
+//! A file is trusted only while its ctime, which no process can set, is the one that this worker left on it.
+//! Any other file is hashed before it is used, and fetched again if it is wrong. Files are not synced, so
+//! the cache is emptied after a reboot.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use muster_proto::files::{File, Tree};
@@ -15,7 +18,7 @@ use muster_proto::{Hash, WorkerName, limits};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 
 use crate::attempt::Trouble;
-use crate::locks::{Pin, Pins, Turns};
+use crate::locks::{Pin, Pins, Turns, lock};
 use crate::transfer::Transfer;
 use crate::{home, os};
 
@@ -25,6 +28,8 @@ pub struct Cache {
     /// The bytes added since its size was last checked.
     added: AtomicU64,
     downloads: Turns,
+    /// The ctime of each file that is known to be right.
+    checked: Mutex<HashMap<Hash, (i64, i64)>>,
     /// Also for bulky files.
     pub pins: Pins,
 }
@@ -42,6 +47,7 @@ impl Cache {
             limit,
             added: AtomicU64::new(limit),
             downloads: Turns::default(),
+            checked: Mutex::default(),
             pins: Pins::default(),
         })
     }
@@ -50,18 +56,40 @@ impl Cache {
         self.folder.join(hash.to_string())
     }
 
-    /// Whether it has the blob, which then counts as just used.
+    fn ctime(&self, hash: Hash) -> Option<(i64, i64)> {
+        self.path(hash).metadata().ok().map(|found| (found.ctime(), found.ctime_nsec()))
+    }
+
+    /// Whether it has the blob unharmed. The blob then counts as just used.
     fn touch(&self, hash: Hash) -> bool {
+        let mut checked = lock(&self.checked);
+        let Some(ctime) = self.ctime(hash) else { return false };
+        if checked.get(&hash) != Some(&ctime) {
+            drop(checked);
+            let found = fs::File::open(self.path(hash)).and_then(Hash::of_reader);
+            if !found.is_ok_and(|(found, _)| found == hash) {
+                tracing::warn!("the cached file {hash:.12} is damaged, and is fetched again");
+                fs::remove_file(self.path(hash)).ok();
+                return false;
+            }
+            checked = lock(&self.checked);
+        }
+        self.mark_as_used(hash, &mut checked);
+        true
+    }
+
+    fn mark_as_used(&self, hash: Hash, checked: &mut HashMap<Hash, (i64, i64)>) {
         let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
         let times = Timestamps { last_access: now, last_modification: now };
-        rustix::fs::utimensat(CWD, self.path(hash), &times, AtFlags::empty()).is_ok()
+        rustix::fs::utimensat(CWD, self.path(hash), &times, AtFlags::empty()).ok();
+        checked.extend(self.ctime(hash).map(|ctime| (hash, ctime)));
     }
 
     /// Moves in a file that is known to have this hash.
     pub fn adopt(&self, hash: Hash, file: &Path) -> io::Result<()> {
         let size = file.metadata()?.len();
         fs::rename(file, self.path(hash))?;
-        self.touch(hash);
+        self.mark_as_used(hash, &mut lock(&self.checked));
         if self.added.fetch_add(size, Ordering::Relaxed) + size > self.limit / 8 {
             self.added.store(0, Ordering::Relaxed);
             self.evict()?;
@@ -80,9 +108,10 @@ impl Cache {
             // Drafts have other names.
             let hash =
                 path.file_name().and_then(|name| name.to_str()?.parse().ok()).filter(|_| total > self.limit);
-            if let Some(removed) = hash.and_then(|hash| self.pins.unless_pinned(hash, || home::remove(&path)))
-            {
+            let Some(hash) = hash else { continue };
+            if let Some(removed) = self.pins.unless_pinned(hash, || home::remove(&path)) {
                 removed?;
+                lock(&self.checked).remove(&hash);
                 total -= size;
             }
         }

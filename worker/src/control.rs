@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use muster_proto::attention::{Response, Review};
-use muster_proto::wire::{Hold, Rung, Stop};
-use muster_proto::{Hash, Token};
+use muster_proto::wire::{Hold, Progress, Report, Rung, Stop};
+use muster_proto::{Hash, JobId, Token};
 
 use crate::keeper::{Keeper, Lapse, Order, Run};
 use crate::locks::lock;
@@ -23,6 +23,10 @@ struct Shared {
     hold: Hold,
     /// False once only its upload is left, which a later start of the worker could finish.
     is_at_work: bool,
+    /// A later worker could finish it, so a restart need not wait for it.
+    can_be_handed_over: bool,
+    /// When its command started, while that runs.
+    running_since: Option<Instant>,
     last_output: Instant,
     /// By its last renewal, if it has locks.
     lapse: Option<Lapse>,
@@ -31,6 +35,12 @@ struct Shared {
 }
 
 impl Shared {
+    fn progress(&self) -> Option<Progress> {
+        let progress = self.hold.progress?;
+        let ran_ms = self.running_since.map_or(progress.ran_ms, |since| since.elapsed().as_millis() as u64);
+        Some(Progress { ran_ms, ..progress })
+    }
+
     /// A keeper that is gone is noticed by its slot.
     fn order(&self, order: &Order) {
         self.keeper.iter().for_each(|socket| drop(Keeper::order(socket, order)));
@@ -45,6 +55,8 @@ impl Control {
             keeper: None,
             hold: Hold::new(token),
             is_at_work: true,
+            can_be_handed_over: false,
+            running_since: None,
             last_output: Instant::now(),
             lapse: None,
             answer: None,
@@ -77,24 +89,74 @@ impl Control {
         lock(&self.0).is_at_work
     }
 
-    pub fn end_work(&self) {
-        lock(&self.0).is_at_work = false;
+    /// Only the upload of this receipt's files is left.
+    pub fn end_work(&self, report: &Report, is_saved: bool) {
+        let mut shared = lock(&self.0);
+        shared.is_at_work = false;
+        shared.can_be_handed_over = is_saved;
+        shared.hold.progress = Some(report.progress());
+    }
+
+    /// Its own command, not its setup, is about to run, or has already run for `ran`.
+    pub fn begin_command(&self, job: JobId, ran: Duration) {
+        let mut shared = lock(&self.0);
+        shared.running_since = Instant::now().checked_sub(ran);
+        shared.hold.progress = Some(Progress { job, ran_ms: 0, step: None, has_succeeded: false });
+    }
+
+    /// Its own command has ended. `is_recorded` says whether a later worker could still collect its files.
+    pub fn end_command(&self, has_succeeded: bool, is_recorded: bool) {
+        let mut shared = lock(&self.0);
+        shared.hold.progress = shared.progress().map(|progress| Progress { has_succeeded, ..progress });
+        shared.running_since = None;
+        shared.can_be_handed_over = is_recorded;
+    }
+
+    pub fn note_step(&self, step: u64) {
+        if let Some(progress) = &mut lock(&self.0).hold.progress {
+            progress.step = progress.step.max(Some(step));
+        }
+    }
+
+    /// For a restart of the worker. An attempt that cannot be handed over is handed back instead.
+    pub fn prepare_handover(&self, linger: Duration) {
+        let shared = lock(&self.0);
+        let can_go_on = shared.can_be_handed_over && shared.hold.review.is_none();
+        shared.order(&Order::Linger(linger.as_millis() as u64));
+        drop(shared);
+        if !can_go_on {
+            self.stop(Stop::HandBack);
+        }
+    }
+
+    /// One that is being stopped is waited for, since a later worker would not know why it was stopped.
+    pub fn can_be_handed_over(&self) -> bool {
+        let shared = lock(&self.0);
+        shared.can_be_handed_over && (shared.stop.is_none() || !shared.is_at_work)
     }
 
     pub fn hold(&self) -> Hold {
         let shared = lock(&self.0);
         let silent_s = if shared.keeper.is_some() { shared.last_output.elapsed().as_secs() } else { 0 };
-        Hold { silent_s, ..shared.hold.clone() }
+        Hold { silent_s, progress: shared.progress(), ..shared.hold.clone() }
     }
 
-    /// Has the keeper start `run`, unless the attempt has been stopped.
+    /// Has the keeper start `run`, unless the attempt has been stopped. An adopted keeper already runs it.
     pub fn start(&self, keeper: &Keeper, run: Run) -> io::Result<bool> {
         let mut shared = lock(&self.0);
-        if shared.stop.is_some() {
-            return Ok(false);
+        let has_handover = run.handover.is_some();
+        match (keeper.is_adopted(), shared.stop) {
+            (false, Some(_)) => return Ok(false),
+            (false, None) => {
+                Keeper::order(&keeper.socket, &Order::Run(Box::new(Run { lapse: shared.lapse, ..run })))?
+            }
+            // If its command has just ended, the news of that is still to be read.
+            (true, Some(_)) => _ = Keeper::order(&keeper.socket, &Order::Stop),
+            (true, None) => {}
         }
-        Keeper::order(&keeper.socket, &Order::Run(Box::new(Run { lapse: shared.lapse, ..run })))?;
-        (shared.keeper, shared.last_output) = (Some(keeper.socket.clone()), Instant::now());
+        shared.can_be_handed_over = has_handover || keeper.is_adopted();
+        shared.keeper = Some(keeper.socket.clone());
+        shared.last_output = Instant::now();
         Ok(true)
     }
 

@@ -13,19 +13,29 @@ use muster_proto::ledger::Bookmark;
 use muster_proto::{Hash, Refusal};
 use serde::{Deserialize, Serialize};
 
-use crate::attempt::{TEMPORARY_LINK, install_python_modules, remove_temporary_folder};
+use crate::attempt::{
+    TEMPORARY_LINK, has_unfinished_attempt, install_python_modules, remove_temporary_folder,
+};
 
 const FORMAT: u32 = 1;
 const CLUSTER_MARK: &str = "cluster";
 /// Touched when the coordinator answers.
 const CONTACT: &str = "contact";
 const INVITE: &str = "invite";
+const IDENTITY: &str = "identity.json";
+/// Holds the incarnation of the last worker that was ready to restart on USR2. An older release would die of it.
+const CAN_RESTART: &str = "can-restart";
+/// A copy of a home is told from the home itself unless this many starts in a row have failed to join.
+const STARTS_REMEMBERED: usize = 256;
 
 #[derive(Serialize, Deserialize)]
 pub struct Identity {
     format: u32,
     pub id: HomeId,
     pub incarnation: u64,
+    /// A random number for each of the last starts, the newest first.
+    #[serde(default)]
+    pub starts: Vec<u64>,
 }
 
 /// A home that this process has locked.
@@ -38,6 +48,14 @@ pub struct Home {
 /// The process of the worker that runs on `root`.
 pub fn holder(root: &Path) -> Option<u32> {
     disk::lock_holder(&root.join("worker/lock"))
+}
+
+/// The incarnation of the last worker on `root`, if that worker can be restarted in place.
+pub fn restartable_incarnation(root: &Path) -> Option<u64> {
+    let folder = root.join("worker");
+    let identity: Identity = serde_json::from_slice(&fs::read(folder.join(IDENTITY)).ok()?).ok()?;
+    let announced = fs::read_to_string(folder.join(CAN_RESTART)).ok()?.parse().ok();
+    announced.filter(|incarnation| *incarnation == identity.incarnation)
 }
 
 /// How long ago the coordinator last answered the worker on `root`, if it has since its start.
@@ -80,7 +98,7 @@ impl Home {
             fs::create_dir_all(folder.join(name)).map_err(unusable)?;
         }
         if_found(fs::remove_file(folder.join(CONTACT))).map_err(unusable)?;
-        let path = folder.join("identity.json");
+        let path = folder.join(IDENTITY);
         let mut identity = match if_found(fs::read(&path))?
             .and_then(|bytes| serde_json::from_slice::<Identity>(&bytes).ok())
         {
@@ -96,18 +114,27 @@ impl Home {
                 format: FORMAT,
                 id: HomeId(getrandom::u64().map_err(io::Error::other)?.to_be_bytes()),
                 incarnation: 0,
+                starts: Vec::new(),
             },
         };
         identity.incarnation += 1;
+        // Small enough for every reader of JSON.
+        identity.starts.insert(0, getrandom::u64().map_err(io::Error::other)? >> 11);
+        identity.starts.truncate(STARTS_REMEMBERED);
         // What an attempt left may be what fills the disk.
         let write = || disk::write_durably(&path, &to_json(&identity));
-        write().or_else(|_| empty_slots(&folder).and_then(|()| write())).map_err(unusable)?;
+        write().or_else(|_| free_slots(&folder).and_then(|()| write())).map_err(unusable)?;
         install_python_modules(&folder).map_err(unusable)?;
         Ok(Home { folder, identity, _lock: lock })
     }
 
-    pub(crate) fn clear_slots(&self) -> io::Result<()> {
-        empty_slots(&self.folder)
+    /// Removes what the attempts of an earlier worker left, except in the slots that are `in_use`.
+    pub(crate) fn clear_slots(&self, in_use: &[usize]) -> io::Result<()> {
+        clear_slots(&self.folder, |slot| in_use.iter().any(|number| slot.ends_with(number.to_string())))
+    }
+
+    pub(crate) fn announce_that_it_can_restart(&self) -> io::Result<()> {
+        fs::write(self.folder.join(CAN_RESTART), self.identity.incarnation.to_string())
     }
 
     /// Where a bulky file is kept until `gc` drops it.
@@ -141,12 +168,24 @@ impl Home {
     }
 }
 
-/// Removes what the attempts of an earlier worker left, their temporary folders too.
-fn empty_slots(home: &Path) -> io::Result<()> {
-    for slot in fs::read_dir(home.join("slots"))? {
-        remove_temporary_folder(&slot?.path().join(TEMPORARY_LINK));
+/// Makes room on a full disk. The cache can be fetched again, and an attempt's checkpoint cannot, so that goes last.
+fn free_slots(home: &Path) -> io::Result<()> {
+    remove(&home.join("cache"))?;
+    clear_slots(home, has_unfinished_attempt)?;
+    let has_room = || fs::write(home.join(CONTACT), "-").and_then(|()| fs::remove_file(home.join(CONTACT)));
+    has_room().or_else(|_| clear_slots(home, |_| false))
+}
+
+/// Removes slots with their temporary folders.
+fn clear_slots(home: &Path, is_spared: impl Fn(&Path) -> bool) -> io::Result<()> {
+    for entry in fs::read_dir(home.join("slots"))? {
+        let slot = entry?.path();
+        if !is_spared(&slot) {
+            remove_temporary_folder(&slot.join(TEMPORARY_LINK));
+            remove(&slot)?;
+        }
     }
-    empty(&home.join("slots"))
+    Ok(())
 }
 
 /// Removes whatever is at `path`, even where a unit has taken away the permission to.

@@ -36,6 +36,8 @@ use tokio::sync::{Notify, mpsc};
 pub use link::{Bus, Link};
 pub use os::{host_name, memory_mib};
 
+use session::Signal;
+
 pub struct Config {
     pub name: WorkerName,
     /// None listed means all.
@@ -49,6 +51,8 @@ pub struct Config {
     pub inventory: Option<Vec<Gpu>>,
     /// Between TERM and KILL.
     pub grace: Duration,
+    /// How long its units go on after it has crashed, for the next worker on its home to take over.
+    pub linger: Duration,
     pub cache_bytes: u64,
     /// It exits when it has had no coordinator and no work for this long.
     pub exit_when_alone: Option<Duration>,
@@ -92,10 +96,34 @@ impl Worker {
     }
 }
 
-/// Works until TERM or INT, then hands its units back.
-pub async fn run(config: Config, home: home::Home, bus: Bus) -> anyhow::Result<()> {
-    let keepers = keeper::Keepers::take_over(&home.folder)?;
-    home.clear_slots()?;
+/// A home on which nothing runs any more, except the attempts that this worker will finish.
+pub struct TakenOver {
+    pub home: home::Home,
+    keepers: keeper::Keepers,
+    inherited: Vec<attempt::Inherited>,
+}
+
+/// Takes over from the last worker on `home`. Call it before connecting, which may take longer than units linger.
+pub fn take_over(home: home::Home) -> anyhow::Result<TakenOver> {
+    let inherited = attempt::Inherited::find_all(&home.folder);
+    let adopted = inherited.iter().filter_map(attempt::Inherited::keeper).collect();
+    let keepers = keeper::Keepers::take_over(&home.folder, adopted)?;
+    let slots_in_use: Vec<usize> = inherited.iter().map(|attempt| attempt.slot).collect();
+    home.clear_slots(&slots_in_use)?;
+    Ok(TakenOver { home, keepers, inherited })
+}
+
+/// How a worker has ended.
+pub enum Exit {
+    /// TERM or INT: it has handed its units back.
+    Stopped,
+    /// USR2: its units wait for the worker that replaces it.
+    Restart,
+}
+
+/// Works until it is told to stop or to restart.
+pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Result<Exit> {
+    let TakenOver { home, keepers, inherited } = taken_over;
     // Anything may ask the session to sync now: an offer, a reconnection, a change on a GPU.
     let wake = Arc::new(Notify::new());
     let gpus = gpu::Monitor::start(config.inventory.clone(), wake.clone())?;
@@ -113,11 +141,23 @@ pub async fn run(config: Config, home: home::Home, bus: Bus) -> anyhow::Result<(
         home,
     });
     let (sender, events) = mpsc::channel(1024);
-    let (mut term, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (station, finished) = station::Station::recover(worker.clone(), station::Events(sender))?;
-    let mut session = session::Session::new(station, finished);
+    let mut term = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut usr2 = signal(SignalKind::user_defined2())?;
+    if let Err(error) = worker.home.announce_that_it_can_restart() {
+        tracing::warn!("`muster worker --restart` will refuse this worker: {error}");
+    }
+    let (station, recovered) = station::Station::recover(worker.clone(), station::Events(sender), inherited)?;
+    let mut session = session::Session::new(station, recovered);
     session.exit_when_alone = worker.config.exit_when_alone;
-    let signalled = async || tokio::select! { _ = term.recv() => {}, _ = interrupt.recv() => {} };
+    let signalled = async || {
+        tokio::select! {
+            _ = term.recv() => Signal::Stop,
+            _ = interrupt.recv() => Signal::Stop,
+            _ = usr2.recv() => Signal::Restart,
+        }
+    };
     session::drive(&mut session, (&worker.link, &wake), events, signalled).await?;
-    Ok(session.host.close()?)
+    session.host.close()?;
+    Ok(if session.is_restarting() { Exit::Restart } else { Exit::Stopped })
 }

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use muster_proto::wire::{Grant, Shell};
 
 use crate::Worker;
-use crate::attempt::{self, Trouble, WorkingCopy};
+use crate::attempt::{self, Inherited, Trouble, WorkingCopy};
 use crate::control::Control;
-use crate::keeper::{Ended, Keeper, News, Run};
+use crate::keeper::{Ended, Keeper, News, Run, end_marked};
 use crate::secrets::Secrets;
 use crate::station::{Event, Events};
 
@@ -30,6 +30,8 @@ pub struct Task {
     pub shell: Option<Arc<Shell>>,
     pub secrets: Secrets,
     pub control: Arc<Control>,
+    /// Present if an earlier worker began the attempt.
+    pub inherited: Option<Inherited>,
 }
 
 pub struct Slot {
@@ -50,8 +52,9 @@ pub fn start(worker: Arc<Worker>, number: usize, events: Events) -> io::Result<m
     let copy = WorkingCopy::new(folder.join(attempt::WORK));
     let mut slot = Slot { worker, events, folder, copy, keeper: None, port: None };
     std::thread::Builder::new().name(format!("slot{number}")).spawn(move || {
-        while let Some(task) = slot.next_task(&tasks) {
-            let finished = attempt::make(&mut slot, &task);
+        while let Some(mut task) = slot.next_task(&tasks) {
+            let inherited = task.inherited.take();
+            let finished = attempt::make(&mut slot, &task, inherited);
             let is_trivial = !finished.is_saved && finished.report.receipt.exit_code == Some(0);
             slot.events.send(Event::Finished(Box::new(finished)));
             // The next attempt makes sure of its folders itself. This only frees the disk sooner.
@@ -98,11 +101,20 @@ impl Slot {
         }
     }
 
+    /// Makes the keeper of an earlier worker this slot's, until its command has ended.
+    pub fn adopt(&mut self, keeper: Keeper) -> io::Result<()> {
+        self.keeper.insert(keeper).set_patience(SETTLED_IN)
+    }
+
     /// Runs a command until none of its processes is left. `settled_in` is called once if that takes a while.
     pub fn run(&mut self, run: Run, control: &Control, settled_in: impl FnOnce()) -> Result<Ended, Trouble> {
         let ended = self.converse(run, control, settled_in);
         control.command_has_ended();
-        if let Some(keeper) = self.keeper.take_if(|_| ended.is_err()) {
+        if let Some(keeper) = self.keeper.take_if(|keeper| ended.is_err() || keeper.is_adopted()) {
+            // The processes of a keeper that is not this worker's child do not become its own.
+            if ended.is_err() {
+                end_marked(&format!("MUSTER_WORK={}", self.folder.join(attempt::WORK).display()), &[]);
+            }
             self.worker.keepers.bury(keeper);
         }
         ended
@@ -130,6 +142,7 @@ impl Slot {
                     control.add_rung(rung);
                     events.send(Event::News);
                 }
+                Some(News::Greeting) => {}
                 None => settled_in.take().into_iter().for_each(|call| call()),
             }
         }

@@ -12,10 +12,11 @@ use muster_proto::wire::{Grant, Hold, Report, Stop, Sync, SyncReply};
 use muster_proto::{Hash, Token, text};
 
 use crate::Worker;
+use crate::attempt::{Inherited, remove_old_environments};
 use crate::control::Control;
 use crate::outbox::Finished;
 use crate::secrets::Secrets;
-use crate::session::{Granted, Host, Word};
+use crate::session::{Granted, Host, Recovered, Word};
 use crate::slot::{self, Task};
 use crate::transfer::Transfer;
 
@@ -23,6 +24,8 @@ use crate::transfer::Transfer;
 const UPLOAD_ROUNDS: u32 = 5;
 /// The bookmark, and the sign of contact, are written to disk this often at most.
 const NOTE_EVERY: Duration = Duration::from_secs(2);
+/// How long units wait for the next worker in a restart, unless `--linger` is longer.
+const RESTART_LINGER: Duration = Duration::from_secs(300);
 
 pub enum Event {
     Finished(Box<Finished>),
@@ -62,12 +65,24 @@ pub struct Station {
 }
 
 impl Station {
-    /// Takes up the receipts that an earlier start of this worker could not deliver.
-    pub fn recover(worker: Arc<Worker>, events: Events) -> io::Result<(Station, BTreeSet<Token>)> {
+    /// Takes up the receipts that an earlier start of this worker could not deliver, and the attempts that it left.
+    pub fn recover(
+        worker: Arc<Worker>,
+        events: Events,
+        mut inherited: Vec<Inherited>,
+    ) -> io::Result<(Station, Recovered)> {
+        let unfinished: Vec<Token> = inherited.iter().map(|attempt| attempt.grant.token).collect();
         let finished: HashMap<_, _> =
-            Finished::recover(&worker)?.into_iter().map(|it| (it.report.token, it)).collect();
-        let tokens = finished.keys().copied().collect();
-        let station = Station {
+            Finished::recover(&worker, &unfinished)?.into_iter().map(|it| (it.report.token, it)).collect();
+        inherited.retain(|attempt| !finished.contains_key(&attempt.grant.token));
+        let recovered = Recovered {
+            finished: finished.keys().copied().collect(),
+            running: inherited
+                .iter()
+                .map(|attempt| (attempt.grant.token, attempt.grant.spec.ask.cpus))
+                .collect(),
+        };
+        let mut station = Station {
             worker,
             events,
             running: HashMap::new(),
@@ -81,7 +96,39 @@ impl Station {
             bookmark_saved: None,
             noted: Instant::now(),
         };
-        Ok((station, tokens))
+        inherited.into_iter().try_for_each(|attempt| station.take_over(attempt))?;
+        Ok((station, recovered))
+    }
+
+    fn take_over(&mut self, inherited: Inherited) -> io::Result<()> {
+        while self.slots.len() <= inherited.slot {
+            self.add_slot()?;
+        }
+        self.free_slots.retain(|number| *number != inherited.slot);
+        let grant = inherited.grant.clone();
+        tracing::info!("taking over {}/{} from the last worker on this home", grant.job, grant.unit);
+        self.assign(inherited.slot, Granted { grant, shell: None, claimed: Instant::now() }, Some(inherited))
+    }
+
+    fn add_slot(&mut self) -> io::Result<()> {
+        let number = self.slots.len();
+        self.slots.push(slot::start(self.worker.clone(), number, self.events.clone())?);
+        self.free_slots.push(number);
+        Ok(())
+    }
+
+    fn assign(&mut self, number: usize, granted: Granted, inherited: Option<Inherited>) -> io::Result<()> {
+        let Granted { grant, shell, claimed } = granted;
+        let secrets = Secrets::find(&grant.spec.secrets, &self.worker.config.secrets, shell.as_deref());
+        let grace = grant.spec.grace_ms.map_or(self.worker.config.grace, Duration::from_millis);
+        let control = Control::new(grant.token, grace);
+        if let Some(inherited) = &inherited {
+            // Before the first request, which decides whether an expired lease is reinstated.
+            inherited.tell_progress(&control);
+        }
+        self.running.insert(grant.token, (control.clone(), Some(number)));
+        let sent = self.slots[number].send(Task { grant, claimed, shell, secrets, control, inherited });
+        sent.map_err(|_| io::Error::other("a slot's thread has ended"))
     }
 
     pub fn close(&mut self) -> io::Result<()> {
@@ -168,18 +215,14 @@ impl Host for Station {
         self.worker.gpus.revision()
     }
 
-    fn start(&mut self, Granted { grant, shell, claimed }: Granted) -> io::Result<()> {
-        let number = self.free_slots.pop().unwrap_or(self.slots.len());
-        if number == self.slots.len() {
-            self.slots.push(slot::start(self.worker.clone(), number, self.events.clone())?);
+    fn start(&mut self, granted: Granted) -> io::Result<()> {
+        if self.free_slots.is_empty() {
+            self.add_slot()?;
         }
+        let number = self.free_slots.pop().unwrap_or_default();
+        let grant = &granted.grant;
         tracing::debug!(job = %grant.job, unit = grant.unit, attempt = grant.attempt, "starting");
-        let secrets = Secrets::find(&grant.spec.secrets, &self.worker.config.secrets, shell.as_deref());
-        let grace = grant.spec.grace_ms.map_or(self.worker.config.grace, Duration::from_millis);
-        let control = Control::new(grant.token, grace);
-        self.running.insert(grant.token, (control.clone(), Some(number)));
-        let sent = self.slots[number].send(Task { grant, claimed, shell, secrets, control });
-        sent.map_err(|_| io::Error::other("a slot's thread has ended"))
+        self.assign(number, granted, None)
     }
 
     fn tell(&mut self, token: Token, word: Word) {
@@ -188,6 +231,7 @@ impl Host for Station {
             Word::Stop(reason) => control.stop(reason),
             Word::Renewed { left, lease_ms } => control.renew(left, lease_ms),
             Word::Answer(number, response) => control.answer(number, response),
+            Word::HandOver => control.prepare_handover(RESTART_LINGER),
             Word::CheckpointLost => control.set_checkpoint(None),
         }
     }
@@ -222,16 +266,16 @@ impl Host for Station {
         }
         let (worker, events, control) =
             (self.worker.clone(), self.events.clone(), Control::new(token, Duration::ZERO));
-        control.end_work();
+        control.end_work(&finished.report, finished.is_saved);
         self.running.insert(token, (control.clone(), None));
         std::thread::spawn(move || {
-            finished.upload(&Transfer { worker: &worker, gives_up: &|| control.is_lost() });
+            finished.upload(&worker, &control);
             events.send(Event::Finished(Box::new(finished)));
         });
     }
 
     fn discard(&mut self, token: Token, is_recorded: bool) {
-        let Some(Finished { report, parcel, is_recovered, stopwatch, .. }) = self.finished.remove(&token)
+        let Some(Finished { report, mut parcel, is_recovered, stopwatch, .. }) = self.finished.remove(&token)
         else {
             return;
         };
@@ -247,6 +291,9 @@ impl Host for Station {
         if parcel.is_on_disk() {
             let worker = self.worker.clone();
             tokio::task::spawn_blocking(move || {
+                if !is_recorded {
+                    parcel.withdraw_bulky(&worker);
+                }
                 parcel.discard((is_recorded && !is_recovered).then_some(&worker.cache))
             });
         }
@@ -258,6 +305,10 @@ impl Host for Station {
 
     fn is_at_work(&self, token: Token) -> bool {
         self.running[&token].0.is_at_work()
+    }
+
+    fn can_be_handed_over(&self, token: Token) -> bool {
+        self.running[&token].0.can_be_handed_over()
     }
 
     /// Another worker may have them. In a local pool the next job's shell may, so there the attempt fails.
@@ -277,6 +328,9 @@ impl Host for Station {
     fn describe(&mut self, sync: &mut Sync) {
         self.hand_back_stranded();
         self.worker.gpus.describe(sync);
+        let starts = &self.worker.home.identity.starts;
+        sync.starts =
+            starts.iter().take(if sync.machine.is_some() { starts.len() } else { 1 }).copied().collect();
         sync.lacks = std::mem::take(&mut self.lacks);
     }
 
@@ -288,6 +342,14 @@ impl Host for Station {
         self.bookmark = reply.bookmark().map(|bookmark| (pool, bookmark));
         if is_first || self.noted.elapsed() > NOTE_EVERY {
             self.note_contact();
+        }
+        if reply.collects_garbage {
+            let worker = self.worker.clone();
+            std::thread::spawn(move || {
+                if let Err(error) = remove_old_environments(&worker) {
+                    tracing::warn!("cannot remove old environments: {error}");
+                }
+            });
         }
         self.tend_bulky(std::mem::take(&mut reply.wanted), std::mem::take(&mut reply.dropped));
     }

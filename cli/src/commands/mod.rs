@@ -196,7 +196,7 @@ impl Command {
             Command::Campaign(command) => campaign::run(global, command),
             Command::Health => health::run(global),
             Command::Span { span } => crate::telemetry::deliver_one(&span),
-            Command::Worker(args) => worker::run(*args),
+            Command::Worker(args) => worker::run(global, *args),
             Command::Completions(args) => completions::run(&args),
             Command::Schema => Ok(say!("{:#}", muster_proto::plan::schema()).map(|()| Verdict::Good)?),
             Command::LocalPool(args) => local_pool::run(&args),

@@ -1,3 +1,7 @@
+//! `muster worker`: runs units for a pool.
+
+mod restart;
+
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -9,18 +13,20 @@ use muster_proto::invite::Invite;
 use muster_proto::machine::Gpu;
 use muster_proto::{Refusal, WorkerName, text};
 use muster_worker::home::Home;
-use muster_worker::{Bus, Config};
+use muster_worker::{Bus, Config, Exit};
 
-use crate::Outcome;
+use self::restart::Invocation;
 use crate::nats::{NatsArgs, Server};
 use crate::serve::{self, LogArgs};
 use crate::telemetry::Otlp;
+use crate::{Global, Outcome};
 
 const JOIN: &str = "MUSTER_JOIN";
 
 #[derive(clap::Args)]
 #[command(after_help = "Its files are under MUSTER_HOME, and each worker needs a home of its own.
-TERM or Ctrl-C hands its units back with their checkpoints. A second one stops it at once.")]
+TERM or Ctrl-C hands its units back with their checkpoints. A second one stops it at once.
+USR2 does what --restart does.")]
 pub struct Args {
     /// What `muster invite` printed, or @FILE with that in it. The home remembers it for later starts
     #[arg(long, env = JOIN, hide_env_values = true, value_name = "INVITE")]
@@ -37,6 +43,9 @@ pub struct Args {
     /// Take all types but these
     #[arg(long, value_delimiter = ',', value_name = "A,B", value_parser = parse_name, conflicts_with = "types")]
     except_types: Vec<String>,
+    /// Replace the worker that runs on this home with the binary that is now on disk. Its units go on
+    #[arg(long)]
+    restart: bool,
     #[command(flatten)]
     machine: MachineArgs,
     #[command(flatten)]
@@ -72,7 +81,10 @@ pub struct MachineArgs {
     /// The time between TERM and KILL when a unit is stopped
     #[arg(long, env = "MUSTER_GRACE", default_value = "10s", value_name = "DURATION", value_parser = text::parse_duration)]
     grace: u64,
-    /// How much it keeps of the snapshots and artifacts that it has fetched
+    /// How long its units go on after it has crashed, for the next worker on its home to take them over
+    #[arg(long, env = "MUSTER_LINGER", value_name = "DURATION", value_parser = text::parse_duration)]
+    linger: Option<u64>,
+    /// How much it keeps of the snapshots and artifacts that it has fetched, and after `gc` of environments
     #[arg(long, env = "MUSTER_CACHE", default_value = "20GiB", value_name = "SIZE", value_parser = text::parse_mib)]
     cache: u64,
 }
@@ -116,6 +128,7 @@ impl MachineArgs {
             data: self.data.iter().map(place).collect::<Result<BTreeMap<_, _>, Refusal>>()?,
             inventory: self.gpu_inventory.as_deref().map(inventory).transpose()?,
             grace: Duration::from_millis(self.grace),
+            linger: Duration::from_millis(self.linger.unwrap_or(0)),
             cache_bytes: self.cache.saturating_mul(1 << 20),
             exit_when_alone: None,
             secrets: self.secret.iter().filter(|name| !name.is_empty()).cloned().collect(),
@@ -157,14 +170,12 @@ fn default_name(root: &Path, home: &Home) -> Result<WorkerName, String> {
 }
 
 /// Starts this process again with the invite in its environment, where `ps` does not show it to other users.
-fn hide_invite(invite: &str) {
+fn hide_invite(invite: &str, invocation: &Invocation) {
     let mut words: Vec<OsString> = std::env::args_os().skip(1).collect();
     let Some(at) = words.iter().position(|word| word.to_string_lossy().starts_with("--join")) else { return };
     words.drain(at..at + if words[at] == "--join" { 2 } else { 1 });
-    if let Ok(program) = std::env::current_exe() {
-        // It returns only if it fails, and then this process goes on as it is.
-        _ = std::process::Command::new(program).args(words).env(JOIN, invite).exec();
-    }
+    // It returns only if it fails, and then this process goes on as it is.
+    _ = std::process::Command::new(invocation.program()).args(words).env(JOIN, invite).exec();
 }
 
 impl Args {
@@ -196,9 +207,15 @@ impl Args {
     }
 }
 
-pub fn run(args: Args) -> Outcome {
-    args.join.iter().for_each(|invite| hide_invite(invite));
+pub fn run(global: &Global, args: Args) -> Outcome {
     let root = crate::home()?;
+    if args.restart {
+        let pid = restart::restart(&root)?;
+        let said = serde_json::json!({"restarted": true, "pid": pid});
+        return super::answer(global, &said, || Ok(say!("the worker has restarted (process {pid})")?));
+    }
+    let invocation = Invocation::of_this_process()?;
+    args.join.iter().for_each(|invite| hide_invite(invite, &invocation));
     let home = Home::lock(&root)?;
     let server = args.server(&home)?;
     home.mark(server.is_some())?;
@@ -208,12 +225,13 @@ pub fn run(args: Args) -> Outcome {
         [&args.types, &args.except_types].map(|names| names.iter().cloned().collect());
     let mut config = Config { types, except_types, ..args.machine.config(name)? };
     serve::run(args.log, async {
+        let taken_over = muster_worker::take_over(home)?;
         let bus = match &server {
             Some(server) => {
                 let subjects = invite.map_or(&args.bus.pool, |invite| &invite.pool).clone();
                 let (client, connections) =
                     args.bus.connect(server, subjects.inbox(&config.name), None).await?;
-                invite.map_or(Ok(()), |invite| home.keep_invite(&invite.to_string()))?;
+                invite.map_or(Ok(()), |invite| taken_over.home.keep_invite(&invite.to_string()))?;
                 Bus::Nats { client, connections, subjects }
             }
             None => {
@@ -224,8 +242,13 @@ pub fn run(args: Args) -> Outcome {
         };
         let otlp = Otlp::start("muster-worker");
         config.collector = Otlp::shared(&otlp);
-        let result = muster_worker::run(config, home, bus).await;
+        let result = muster_worker::run(config, taken_over, bus).await;
         otlp.iter().for_each(|otlp| otlp.finish());
-        result
+        match result? {
+            Exit::Stopped => Ok(()),
+            Exit::Restart => {
+                Err(anyhow::Error::new(invocation.repeat()).context("cannot start the worker again"))
+            }
+        }
     })
 }

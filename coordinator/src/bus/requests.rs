@@ -43,6 +43,7 @@ async fn dispatch(pool: Arc<Pool>, worker: WorkerName, frame: Bytes) -> Result<V
             ok(append(&pool, (worker, token), Stream::Series, offset, bytes).await?, &[])
         }
         Request::Missing { hashes } => ok(pool.blocking(|pool| pool.blobs.wanting(hashes)).await?, &[]),
+        Request::Room => ok(pool.blocking(|pool| pool.blobs.room()).await?, &[]),
         Request::PutPack { pack } => {
             ok(pool.blocking(move |pool| pool.blobs.put(&unpack(&pack, &bytes)?)).await?, &[])
         }

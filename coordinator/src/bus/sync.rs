@@ -59,7 +59,7 @@ pub async fn answer(
         // `gc` is removing blobs. Leases are renewed meanwhile, and the worker brings the rest again.
         (Err(_), _) => {
             sync.holds.iter_mut().for_each(|hold| (hold.checkpoint, hold.review) = (None, None));
-            sync.holds.extend(sync.reports.drain(..).map(|report| Hold::new(report.token)));
+            sync.holds.extend(sync.reports.drain(..).map(|report| Hold::of_report(&report)));
             (sync, Attached::new(), Vec::new(), Vec::new())
         }
     };
@@ -81,6 +81,10 @@ pub async fn answer(
             for report in &sync.reports {
                 // A repeated receipt may name a job that has come to rest. One that names no job is refused below.
                 turn.load(report.receipt.job).ok();
+            }
+            // So may a lease that has expired. A unit that has lost three is blocked.
+            for progress in sync.holds.iter().filter_map(|hold| hold.progress) {
+                turn.load(progress.job).ok();
             }
             let holds = |token| {
                 turn.queue
@@ -198,7 +202,7 @@ fn admit_reports(pool: &Pool, sync: &mut Sync, attached: &Attached) -> Result<Ve
         } else {
             missing.truncate(room);
             room -= missing.len();
-            sync.holds.push(Hold::new(report.token));
+            sync.holds.push(Hold::of_report(&report));
             unready.push((report.token, missing));
         }
     }

@@ -47,6 +47,12 @@ impl Pool {
                 Ok((receipts.into_iter().map(|seq| (job, seq)).collect(), needed))
             })
             .await?;
+        if !dry_run {
+            for worker in self.decide(|turn| Ok(turn.queue.workers())).await? {
+                self.wishes.collect_garbage_on(&worker.name);
+                self.wake(worker.name);
+            }
+        }
         // The long walk holds nobody up. Only what was committed meanwhile is read under the lock.
         let mut claims = self.blocking(move |pool| Claims::gather(pool, None, receipts)).await?;
         let _alone = (self.long_pins.write().await, self.pins.write().await);

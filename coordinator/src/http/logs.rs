@@ -68,11 +68,12 @@ pub fn find(turn: &mut Turn, job: JobId, unit: &str, attempt: Option<u32>) -> Re
             format!("{unit} has no attempt {attempt}: it has had {}", text::count(newest, "attempt"));
         return Err(Refusal::not_found(message, "leave out --attempt for the newest"));
     }
-    let number = attempt.unwrap_or(newest);
+    let current = job.current_attempt(index);
+    let number = attempt.unwrap_or(current);
     // A unit that was reused has the receipt of another's attempt.
     let receipt = job.receipt(index, Some(number).filter(|_| attempt.is_some() || state != UnitState::Done));
     let may_grow =
-        (number == newest && job.token(index).is_some()) || (number == 0 && state == UnitState::Pending);
+        (number == current && job.token(index).is_some()) || (number == 0 && state == UnitState::Pending);
     Ok(Found { attempt: Attempt { job: job.id, unit: job.unit_name(index), number }, receipt, may_grow })
 }
 

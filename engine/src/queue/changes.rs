@@ -74,6 +74,15 @@ impl Queue {
         Source { folder, git }: Source,
     ) -> Result<Changed, Refusal> {
         let existing = self.job(job)?;
+        if existing.cancelled && existing.steering.is_some() {
+            let message = format!(
+                "{job} is a study or a campaign that was cancelled, and new units would start it again"
+            );
+            return Err(Refusal::wrong_state(
+                message,
+                format!("submit them as a new job, or first run `muster retry {job}`"),
+            ));
+        }
         let units = count(&check_given(&plan, &existing.outlines())?);
         for block in &plan.units {
             block.spec.check_cap(existing.plan.max_gpus)?;

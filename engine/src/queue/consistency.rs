@@ -33,21 +33,22 @@ impl Queue {
             let asks = tokens
                 .iter()
                 .map(|&token| self.leased(token).1)
-                .filter(|it| !it.lease.ahead)
+                .filter(|it| !it.lease.ahead && !it.lease.reinstated)
                 .map(|it| &it.spec.ask);
             let (cpus, memory) =
                 asks.fold((0, 0), |(cpus, memory), ask| (cpus + ask.cpus, memory + ask.memory_mib));
             ensure(cpus <= worker.machine.slots && memory <= worker.machine.memory_mib, || {
                 format!("{name} is overbooked")
             })?;
-            ensure(own().count() <= 1 || own().all(|lease| !lease.alone), || {
-                format!("a last try on {name} has company")
-            })?;
+            ensure(
+                own().filter(|lease| !lease.reinstated).count() <= 1 || own().all(|lease| !lease.alone),
+                || format!("a last try on {name} has company"),
+            )?;
             for gpu in &worker.machine.gpus {
                 let on_card: Vec<_> = tokens
                     .iter()
                     .map(|&it| self.leased(it).1)
-                    .filter(|it| it.lease.gpus.contains(&gpu.uuid))
+                    .filter(|it| it.lease.gpus.contains(&gpu.uuid) && !it.lease.reinstated)
                     .collect();
                 let promised: u64 = on_card.iter().filter_map(|leased| leased.lease.vram_mib).sum();
                 let is_whole =
@@ -98,14 +99,13 @@ impl Job {
         ensure(queued == waiting && self.ready.values().all(|units| !units.is_empty()), || {
             "its queues hold strays".to_owned()
         })?;
-        let cards: BTreeSet<_> = self
-            .leases
-            .values()
-            .flat_map(|it| it.lease.gpus.iter().map(|uuid| (&it.lease.worker, uuid)))
-            .collect();
+        // A reinstated attempt has been running all along, whatever was granted in its place.
+        let granted = || self.leases.values().filter(|it| !it.lease.reinstated);
+        let cards: BTreeSet<_> =
+            granted().flat_map(|it| it.lease.gpus.iter().map(|uuid| (&it.lease.worker, uuid))).collect();
         let is_within = |cap: Option<u32>, used: usize| cap.is_none_or(|cap| used <= cap as usize);
         ensure(
-            is_within(self.plan.max_parallel, self.leases.len())
+            is_within(self.plan.max_parallel, granted().count())
                 && is_within(self.plan.max_gpus, cards.len()),
             || "it is over a cap".to_owned(),
         )

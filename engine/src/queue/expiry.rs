@@ -6,13 +6,24 @@ use muster_proto::{Token, limits};
 use super::Queue;
 use super::job::Ending;
 
+/// How a lease was lost.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Loss {
+    /// Its worker stopped answering. The unit could be the cause, and the attempt may still be running.
+    Silence,
+    /// Its worker no longer has the attempt. The unit could be the cause.
+    Crash,
+    /// The pool ended it.
+    Revoked,
+}
+
 impl Queue {
     /// Ends every lease whose deadline has passed.
     pub fn tick(&mut self) {
         let overdue = self.watches.iter().filter(|(_, watch)| watch.deadline < self.now.lease_clock);
         for token in overdue.map(|(token, _)| *token).collect::<Vec<_>>() {
             let cause = format!("{} stopped answering while it ran", self.leased(token).1.lease.worker);
-            self.expire(token, &cause, true);
+            self.expire(token, &cause, Loss::Silence);
         }
         self.watch_the_clock();
         // Time alone can end a worker's rest, or an invitation that was lost.
@@ -36,7 +47,7 @@ impl Queue {
         let tokens: Vec<Token> = self.watches.keys().copied().collect();
         let leases = tokens.len() as u64;
         self.emit(Event::Restored { leases });
-        tokens.into_iter().for_each(|token| self.expire(token, "the pool was restored", false));
+        tokens.into_iter().for_each(|token| self.expire(token, "the pool was restored", Loss::Revoked));
         let unheld =
             self.state.jobs.values().filter(|job| has_lost_shells && job.is_live() && job.held.is_none());
         for job in unheld.map(|job| job.id).collect::<Vec<_>>() {
@@ -46,12 +57,14 @@ impl Queue {
         leases
     }
 
-    /// `may_count` is whether the unit itself could be the cause.
-    pub(super) fn expire(&mut self, token: Token, cause: &str, may_count: bool) {
+    /// Ends a lease without a receipt.
+    pub(super) fn expire(&mut self, token: Token, cause: &str, loss: Loss) {
         let (watch, leased) = self.leased(token);
         let (job, lease) = (self.loaded(watch.job), &leased.lease);
         // A lease granted ahead may never have started.
-        let counted = may_count && leased.ending.is_none() && !lease.ahead;
+        let counted = loss != Loss::Revoked && leased.ending.is_none() && !lease.ahead;
+        // The keeper of a unit with locks has killed it by now, so that another may take the locks.
+        let may_return = loss == Loss::Silence && leased.ending.is_none() && leased.spec.locks.is_empty();
         let lost = job.extra(watch.unit).expiries + 1;
         let (verdict, reason) = match &leased.ending {
             Some(Ending::Cancelled) => (Verdict::Void, cause.to_owned()),
@@ -64,8 +77,21 @@ impl Queue {
         };
         let (unit, attempt, worker) = (job.unit_name(watch.unit), lease.attempt, lease.worker.clone());
         let (gpus, times) = (lease.gpus.clone(), Some(leased.times(self.now.wall)));
-        let event =
-            Event::LeaseExpired { job: job.id, unit, attempt, worker, counted, verdict, reason, gpus, times };
+        let event = Event::LeaseExpired {
+            job: job.id,
+            unit,
+            attempt,
+            worker,
+            counted,
+            may_return,
+            verdict,
+            reason,
+            gpus,
+            times,
+        };
+        if may_return {
+            self.expired.insert(token, (watch.job, watch.unit));
+        }
         self.unwatch(token);
         self.emit(event);
     }

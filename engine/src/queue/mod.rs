@@ -24,6 +24,7 @@ mod follow_ups;
 mod job;
 mod presence;
 mod quarantine;
+mod reinstate;
 mod reports;
 mod schedule;
 mod state;
@@ -66,6 +67,10 @@ pub struct Queue {
     rng: ChaCha20Rng,
     events: Vec<(Timestamp, Event)>,
     watches: BTreeMap<Token, Watch>,
+    /// The units of the expired leases whose attempts may still be running.
+    expired: BTreeMap<Token, (JobId, UnitIndex)>,
+    /// Workers whose attempts have lost to reinstated ones, and that have not been woken yet.
+    displaced_on: Vec<WorkerName>,
     presence: BTreeMap<WorkerName, Presence>,
     /// For the local pool: `CUDA_VISIBLE_DEVICES` of the shell that submitted each job, if it had that.
     visible_devices: BTreeMap<JobId, String>,
@@ -80,6 +85,9 @@ pub struct Queue {
     /// A receipt counts for whichever lease its unit has now. The simulation must find that fault.
     #[cfg(feature = "sabotage")]
     pub is_unfenced: bool,
+    /// An expired lease is never reinstated. The simulation must find that fault too.
+    #[cfg(feature = "sabotage")]
+    pub never_reinstates: bool,
 }
 
 impl Queue {
@@ -95,6 +103,8 @@ impl Queue {
             rng,
             events,
             watches,
+            expired: BTreeMap::new(),
+            displaced_on: Vec::new(),
             presence,
             visible_devices: BTreeMap::new(),
             own_gpu_errors: BTreeMap::new(),
@@ -103,12 +113,15 @@ impl Queue {
             blobs: Vec::new(),
             #[cfg(feature = "sabotage")]
             is_unfenced: false,
+            #[cfg(feature = "sabotage")]
+            never_reinstates: false,
         };
         let leases = queue.state.jobs.values().flat_map(|job| job.leases.keys().map(|&unit| (job.id, unit)));
         for (job, unit) in leases.collect::<Vec<_>>() {
             queue.watch(job, unit);
         }
         queue.watches.values_mut().for_each(|watch| watch.is_inherited = true);
+        queue.expired = queue.state.jobs.values().flat_map(Job::expired_tokens).collect();
         queue
     }
 
@@ -143,7 +156,10 @@ impl Queue {
 
     /// Brings back a job that had come to rest.
     pub fn load(&mut self, job: Job) {
-        self.state.jobs.entry(job.id).or_insert(job);
+        if !self.state.jobs.contains_key(&job.id) {
+            self.expired.extend(job.expired_tokens());
+            self.state.jobs.insert(job.id, job);
+        }
     }
 
     /// Forgets a job, unless it can still move or may yet have failures struck out.
@@ -154,6 +170,7 @@ impl Queue {
         if is_needed {
             return false;
         }
+        self.expired.retain(|_, (job, _)| *job != id);
         self.visible_devices.remove(&id);
         self.own_gpu_errors.remove(&id);
         self.state.jobs.remove(&id).is_some()

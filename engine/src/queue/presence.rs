@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::api::{GpuLoad, WorkerRow, WorkerState};
-use muster_proto::wire::{GpuReading, GpuStatus, Intent, LiveVram};
+use muster_proto::wire::{GpuReading, GpuStatus, Intent, LiveVram, Progress};
 use muster_proto::{JobId, Token, WorkerName, text};
 
 use super::bad_cards::CardHealth;
@@ -54,6 +54,8 @@ pub(super) struct Watch {
     pub since: u64,
     pub deadline: u64,
     pub vram: Option<LiveVram>,
+    /// As its worker last told it.
+    pub progress: Option<Progress>,
     /// Its worker has been told to stop it, or woken to be told.
     pub told: bool,
     /// Its request for a review has just been answered.
@@ -95,6 +97,7 @@ impl Queue {
                 since,
                 deadline: self.deadline(job, unit),
                 vram: None,
+                progress: None,
                 told: false,
                 has_news: false,
                 is_inherited: false,

@@ -1,18 +1,19 @@
 //! Receipts: at most one counts for each lease, and only from the worker that holds it.
 
-use muster_proto::WorkerName;
 use muster_proto::ledger::{Event, Verdict};
 use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::wire::{Confirmation, Report};
+use muster_proto::{Token, WorkerName};
 
 use super::Queue;
+use super::expiry::Loss;
 use super::verdict::Judgement;
 
 impl Queue {
     pub(super) fn report(
         &mut self,
         worker: &WorkerName,
-        Report { token, mut receipt, rungs, review, next }: Report,
+        Report { token, mut receipt, rungs, review, next, is_salvage, .. }: Report,
     ) -> Confirmation {
         #[cfg(feature = "sabotage")]
         let (ref worker, token) = self.unfenced(&receipt).unwrap_or((worker.clone(), token));
@@ -23,6 +24,9 @@ impl Queue {
                 Confirmation::ClaimLost
             };
         };
+        if is_salvage {
+            return self.take_salvage(worker, token, &receipt);
+        }
         // The lease, not the worker's word, says whose receipt this is.
         (receipt.job, receipt.unit, receipt.worker) =
             (job, self.loaded(job).unit_name(index), worker.clone());
@@ -73,8 +77,20 @@ impl Queue {
         Confirmation::Recorded
     }
 
+    /// Keeps the checkpoint of an attempt under which its worker died. The lease is lost all the same.
+    fn take_salvage(&mut self, worker: &WorkerName, token: Token, receipt: &Receipt) -> Confirmation {
+        let (watch, leased) = self.leased(token);
+        let job = self.loaded(watch.job);
+        let is_wanted = leased.ending.is_none() && receipt.snapshot == job.snapshot(watch.unit);
+        if let Some(tree) = receipt.checkpoint.filter(|_| is_wanted) {
+            self.emit(Event::ProgressSaved { job: job.id, unit: job.unit_name(watch.unit), tree });
+        }
+        self.expire(token, &format!("{worker} was restarted while it ran"), Loss::Crash);
+        Confirmation::Recorded
+    }
+
     #[cfg(feature = "sabotage")]
-    fn unfenced(&self, receipt: &Receipt) -> Option<(WorkerName, muster_proto::Token)> {
+    fn unfenced(&self, receipt: &Receipt) -> Option<(WorkerName, Token)> {
         let job = self.job(receipt.job).ok().filter(|_| self.is_unfenced && !self.has_recorded(receipt))?;
         let lease = &job.leases.get(&job.find(&receipt.unit).ok()?)?.lease;
         Some((lease.worker.clone(), lease.token))

@@ -57,6 +57,9 @@ pub struct PoolRecord {
 pub struct Worker {
     pub home: HomeId,
     pub incarnation: u64,
+    /// The random number of that start, if the worker has one.
+    #[serde(default)]
+    pub start: Option<u64>,
     pub machine: Machine,
     /// It outlasts a restart of the worker.
     pub bar: Option<Bar>,
@@ -117,11 +120,12 @@ impl PoolRecord {
             }
             Event::TokenRevoked { name } => drop(self.tokens.remove(name)),
             Event::PoolCreated { key, .. } => self.key = Some(*key),
-            Event::WorkerJoined { worker, home, incarnation, machine } => {
+            Event::WorkerJoined { worker, home, incarnation, machine, start } => {
                 let bar = self.workers.remove(worker).and_then(|before| before.bar);
                 let joined = Worker {
                     home: *home,
                     incarnation: *incarnation,
+                    start: *start,
                     machine: (**machine).clone(),
                     bar,
                     is_from_backup: false,

@@ -5,8 +5,9 @@ use muster_proto::wire::{Grant, Hold, Intent, Stop, Sync, SyncReply};
 use muster_proto::{Code, Refusal, Token, WorkerName};
 
 use super::Queue;
+use super::expiry::Loss;
 use super::job::Ending;
-use super::state::Bar;
+use super::state::{Bar, Worker};
 
 impl Queue {
     /// The caller has made sure that every blob which the reports and the holds name is stored.
@@ -22,6 +23,7 @@ impl Queue {
         let mut reply =
             SyncReply { lease_ms: self.lease_ms, restored: self.state.pool.restored, ..SyncReply::default() };
         for report in sync.reports {
+            self.reinstate_reported(worker, &report);
             reply.confirmed.push((report.token, self.report(worker, report)));
         }
         for &token in &sync.returned {
@@ -29,6 +31,7 @@ impl Queue {
                 self.take_back(token);
             }
         }
+        sync.holds.iter().for_each(|hold| self.reinstate_held(worker, hold));
         reply.stop =
             sync.holds.iter().filter_map(|hold| Some((hold.token, self.renew(worker, hold)?))).collect();
         for hold in sync.holds.iter().filter(|hold| reply.stop.iter().all(|(token, _)| *token != hold.token))
@@ -45,8 +48,14 @@ impl Queue {
         let mut unnamed = self.presence[worker].leases.clone();
         unnamed.retain(|token| sync.holds.iter().all(|hold| hold.token != *token));
         for token in unnamed {
-            if self.leased(token).1.lease.incarnation != sync.incarnation {
-                self.expire(token, &format!("{worker} was restarted while it ran"), true);
+            let (watch, leased) = self.leased(token);
+            if leased.lease.incarnation != sync.incarnation {
+                self.expire(token, &format!("{worker} was restarted while it ran"), Loss::Crash);
+            } else if leased.lease.reinstated {
+                // Its grant must not be repeated, since an attempt has been made under it.
+                if !watch.is_inherited {
+                    self.expire(token, &format!("{worker} had already given it up"), Loss::Revoked);
+                }
             } else if sync.intent == Intent::Claim && self.stop_for(token).is_none() {
                 reply.grants.push(self.repeat_grant(token));
             } else if sync.intent != Intent::Claim || !self.watches[&token].is_inherited {
@@ -72,6 +81,18 @@ impl Queue {
                     "give this one another --name, or wait until that one is lost",
                 ));
             }
+            Some(known)
+                if known.home == sync.home && is_from_a_copy(known, sync) && self.is_present(worker) =>
+            {
+                let message = format!(
+                    "another worker called {worker} runs on a copy of this home, on {}",
+                    known.machine.host
+                );
+                let remedy = "on this machine, remove worker/identity.json from MUSTER_HOME, and give it another --name";
+                return Err(Refusal::wrong_state(message, remedy));
+            }
+            // The worker that had this name is lost, so its copy may take its place.
+            Some(known) if known.home == sync.home && is_from_a_copy(known, sync) => {}
             Some(known) if known.home == sync.home && known.incarnation > sync.incarnation => {
                 let message =
                     format!("a later start of {worker}, on a copy of this home, has taken its place");
@@ -95,9 +116,9 @@ impl Queue {
             ));
         };
         // Incarnations of two homes cannot be compared, so the leases of the other home end here.
-        if known.is_some_and(|known| known.home != sync.home) {
+        if known.is_some_and(|known| known.home != sync.home || is_from_a_copy(known, sync)) {
             for token in self.presence[worker].leases.clone() {
-                self.expire(token, &format!("{worker} was replaced while it ran"), true);
+                self.expire(token, &format!("{worker} was replaced while it ran"), Loss::Crash);
             }
         }
         let (home, incarnation) = (sync.home, sync.incarnation);
@@ -106,6 +127,7 @@ impl Queue {
             home,
             incarnation,
             machine: Box::new(machine),
+            start: sync.starts.first().copied(),
         });
         let presence = self.presence_mut(worker);
         (presence.is_full, presence.rests_until) = (false, 0);
@@ -128,6 +150,7 @@ impl Queue {
         let watch = self.watches.get_mut(&hold.token)?;
         self.stirred |= watch.vram != hold.vram;
         watch.is_inherited = false;
+        watch.progress = hold.progress;
         (watch.deadline, watch.vram, watch.told, watch.has_news) =
             (deadline, hold.vram, stop.is_some(), false);
         stop
@@ -149,12 +172,13 @@ impl Queue {
             .watches
             .iter()
             .filter(|(token, watch)| watch.has_news || (!watch.told && self.stop_for(**token).is_some()));
-        let mut workers = Vec::new();
+        let mut workers = self.displaced_on.clone();
         for token in untold.map(|(token, _)| *token).collect::<Vec<_>>() {
             workers.push(self.leased(token).1.lease.worker.clone());
             let is_stopped = self.stop_for(token).is_some();
             self.watches.entry(token).and_modify(|watch| (watch.told, watch.has_news) = (is_stopped, false));
         }
+        self.displaced_on.clear();
         workers.sort();
         workers.dedup();
         workers
@@ -201,4 +225,11 @@ impl Queue {
             trace: job.trace,
         }
     }
+}
+
+/// Whether a request comes from a copy of the home of `known`. The home itself remembers the start that joined.
+/// A request of an earlier start on the home itself is only late, and is told apart by its incarnation.
+fn is_from_a_copy(known: &Worker, sync: &Sync) -> bool {
+    let is_unknown = |start: u64| !sync.starts.is_empty() && !sync.starts.contains(&start);
+    sync.incarnation >= known.incarnation && known.start.is_some_and(is_unknown)
 }

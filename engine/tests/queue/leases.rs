@@ -28,22 +28,6 @@ fn heartbeats_keep_a_lease_for_ever_and_are_not_events() {
 }
 
 #[test]
-fn late_receipt_is_refused() {
-    let mut sim = two_workers(ONE);
-    let token = sim.sync("w1").grants[0].token;
-    sim.advance(LEASE + 1);
-    assert_eq!(sim.claim("v2"), ["a"]);
-    assert_eq!(sim.sync("w1").stop, [(token, Stop::ClaimLost)]);
-    assert_eq!(
-        sim.end_with("w1", "a", Outcome::Succeeded, |_| {}).confirmed,
-        [(token, Confirmation::ClaimLost)]
-    );
-    assert_eq!(sim.state("a"), UnitState::Running);
-    sim.end("v2", "a", Outcome::Failed);
-    assert_eq!(sim.state("a"), UnitState::Failed);
-}
-
-#[test]
 fn a_token_is_of_no_use_to_another_worker() {
     let mut sim = two_workers(ONE);
     let token = sim.sync("w1").grants[0].token;
@@ -120,6 +104,21 @@ fn a_name_is_taken_until_its_worker_is_lost() {
 }
 
 #[test]
+fn a_copy_of_a_home_is_refused_while_the_original_is_there() {
+    let mut sim = two_workers(ONE);
+    let start = |sim: &mut Sim, starts: &[u64]| {
+        sim.restart_worker("w1");
+        let request = Sync { starts: starts.to_vec(), ..sim.request("w1") };
+        sim.deliver("w1", request)
+    };
+    start(&mut sim, &[20, 10]).unwrap();
+    assert_eq!(start(&mut sim, &[21, 10]).unwrap_err().code, Code::WrongState);
+    start(&mut sim, &[30, 20, 10]).unwrap();
+    sim.advance(LEASE + 1);
+    assert_eq!(units(&start(&mut sim, &[22, 21, 10]).unwrap()), ["a"]);
+}
+
+#[test]
 fn the_third_expiry_blocks_and_the_last_try_runs_alone() {
     let mut sim = Sim::new([("w1", cpus(2))]);
     sim.submit("units: [{id: killer, run: x, priority: 1}]");
@@ -193,9 +192,9 @@ fn a_cancelled_unit_keeps_its_slot_until_its_attempt_has_ended() {
 
 #[test]
 fn a_worker_with_a_lost_attempt_still_running_gets_nothing_new() {
-    let mut sim = two_workers(ONE);
+    let mut sim = two_workers("units: [{id: a, run: x, locks: [db]}]");
     sim.sync("w1");
-    sim.advance(LEASE + 1);
+    sim.advance(LEASE * 3);
     assert_eq!(sim.claim("w1"), NOTHING);
     assert_eq!(sim.end("w1", "a", Outcome::Stopped), ["a"]);
 }

@@ -11,6 +11,7 @@ mod leases;
 mod noise;
 mod quarantine;
 mod random;
+mod reinstating;
 mod scheduling;
 mod scripted;
 mod sim;

@@ -201,11 +201,9 @@ impl Sim {
         edit(&mut receipt);
         Sync {
             reports: vec![Report {
-                token: grant.token,
-                receipt,
                 rungs: hold.rungs,
                 review: hold.review,
-                next: None,
+                ..Report::new(grant.token, *receipt)
             }],
             ..self.request(name)
         }

@@ -28,6 +28,9 @@ pub enum Event {
         home: HomeId,
         incarnation: u64,
         machine: Box<Machine>,
+        /// The random number of this start of the worker.
+        #[serde(default, skip_serializing_if = "is_default")]
+        start: Option<u64>,
     },
     WorkerDrained {
         worker: WorkerName,
@@ -150,6 +153,9 @@ pub enum Event {
         worker: WorkerName,
         /// Whether it counts towards blocking the unit.
         counted: bool,
+        /// The attempt may still be running, and counts if its worker returns before the unit is finished.
+        #[serde(default, skip_serializing_if = "is_default")]
+        may_return: bool,
         verdict: Verdict,
         reason: String,
         #[serde(default, skip_serializing_if = "is_default")]
@@ -361,6 +367,9 @@ pub struct Lease {
     /// Nothing else runs on the worker meanwhile.
     #[serde(default, skip_serializing_if = "is_default")]
     pub alone: bool,
+    /// It had expired, and its worker has come back with the attempt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reinstated: bool,
 }
 
 /// An attempt by the coordinator's clock. Its lease ended with the event that holds these.

@@ -208,14 +208,14 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// Moves the files into the parcel, or among the worker's bulky files, and lists them.
+    /// Puts the files into the parcel, or among the worker's bulky files, and lists them.
     pub(super) fn store(
         &mut self,
         found: impl IntoIterator<Item = (InnerPath, Source)>,
         is_bulky: impl Fn(&InnerPath) -> bool,
     ) -> Result<Tree, Trouble> {
         let mut tree = Tree::default();
-        // A file can have several names, and can be moved only once.
+        // A file can have several names, and is stored only once.
         let mut stored = HashMap::<PathBuf, (Hash, u64, bool)>::new();
         for (path, Source { place, metadata }) in found {
             let (sha256, size, bulky) = match stored.get(&place) {

@@ -49,8 +49,6 @@ impl Attempt<'_> {
         let (gpus, problem) = self.worker.gpus.end(self.grant, has_failed);
         self.receipt.gpus = gpus;
         let mut ended = ended?;
-        self.receipt.exit_code = ended.exit_code;
-        self.receipt.signal = ended.signal;
         if let Some(message) = problem.filter(|_| has_failed && ended.fault.is_none()) {
             ended.fault = Some(message.clone());
             self.receipt.gpu_error = Some(GpuError { message, source: GpuErrorSource::Driver });

@@ -22,7 +22,7 @@ const CROWDED: usize = 100;
 const NAMES_SHOWN: usize = 3;
 
 impl Attempt<'_> {
-    /// Finds the files to keep. Call this before `artifacts` are stored, which moves them.
+    /// Finds the files to keep. Call this before secrets are masked in `artifacts`, which may rename them.
     pub(super) fn find_changes(&mut self, copy: &WorkingCopy, artifacts: &Found) -> Result<Found, Trouble> {
         let work = self.folder.join(WORK);
         let listing = list_without(&work, is_cache_or_environment)?;

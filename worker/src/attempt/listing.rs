@@ -31,10 +31,12 @@ pub fn list_without(root: &Path, is_skipped: impl Fn(&Path) -> bool) -> io::Resu
     }
     let mut folders: Vec<PathBuf> = vec![root.to_owned()];
     while let Some(folder) = folders.pop() {
-        let entries = fs::read_dir(&folder).or_else(|_| {
-            fs::set_permissions(&folder, Permissions::from_mode(0o700)).and_then(|()| fs::read_dir(&folder))
-        });
-        for entry in entries? {
+        // A unit may have taken away the permission to read or to enter its own folder, as with `chmod 644 *`.
+        let mode = folder.symlink_metadata()?.permissions().mode();
+        if mode & 0o500 != 0o500 {
+            fs::set_permissions(&folder, Permissions::from_mode(mode | 0o700))?;
+        }
+        for entry in fs::read_dir(&folder)? {
             let entry = entry?;
             let path = entry.path();
             let found = entry.metadata()?;

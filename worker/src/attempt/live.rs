@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use muster_proto::wire::Request;
-use muster_proto::{limits, log};
+use muster_proto::{limits, log, series};
 
 use super::checkpoint::Saver;
 use super::review::Desk;
@@ -19,6 +19,9 @@ use crate::slot::{Slot, Task};
 
 /// One part of a log is sent this often at most. A faster writer's live log skips ahead.
 const LOG_EVERY: Duration = Duration::from_millis(250);
+
+/// This much of the end of a series shows how far the attempt has come.
+const SERIES_TAIL_BYTES: u64 = 2 << 10;
 
 impl Attempt<'_> {
     pub(super) fn run_live(&self, slot: &mut Slot, run: Run, is_setup: bool) -> Result<Ended, Trouble> {
@@ -84,8 +87,17 @@ fn send_output(
         {
             series_sent += bytes.len() as u64;
         }
+        if let Some(step) = series.and_then(newest_step) {
+            task.control.note_step(step);
+        }
         thread::park_timeout(LOG_EVERY);
     }
+}
+
+/// The highest step among the last points of a series.
+fn newest_step(path: &Path) -> Option<u64> {
+    let tail = part_of(path, path.metadata().ok()?.len().saturating_sub(SERIES_TAIL_BYTES)).ok()?;
+    series::read(&tail[..]).ok()?.values().flatten().map(|sample| sample.step).max()
 }
 
 fn part_of(path: &Path, offset: u64) -> io::Result<Vec<u8>> {

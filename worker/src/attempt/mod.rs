@@ -5,6 +5,7 @@ mod collect;
 mod data;
 mod environment;
 mod gpus;
+mod inherit;
 mod installed_project;
 mod kept;
 mod listing;
@@ -31,21 +32,22 @@ use muster_proto::wire::{Grant, Hold, Report, Stop};
 use muster_proto::{Code, Refusal, Timestamp, text};
 
 pub use data::DataSets;
+pub use inherit::{Inherited, has_unfinished_attempt};
 pub use listing::is_cache_or_environment;
 pub use metrics::{add_captured, read_metrics};
 pub use python::install_python_modules;
-pub use setup::Setups;
+pub use setup::{Setups, remove_old_environments};
 pub use temporary::{LINK as TEMPORARY_LINK, remove_temporary_folder};
 pub use working_copy::WorkingCopy;
 pub use workspace::{WORK, clear};
 
 use crate::Worker;
 use crate::keeper::metrics::Earlier;
-use crate::keeper::{Cause, Ended, Run};
+use crate::keeper::{Cause, Ended, Run, handover};
+use crate::locks::Pin;
 use crate::outbox::{Finished, Parcel};
 use crate::slot::{Slot, Task};
 use crate::stopwatch::Stopwatch;
-use crate::transfer::Transfer;
 
 /// Running a shorter attempt again costs less than saving each such receipt to disk.
 const WORTH_SAVING_MS: u64 = 100;
@@ -99,10 +101,14 @@ struct Attempt<'a> {
     stopwatch: Stopwatch,
     /// The requests for a review that it has made.
     reviews: AtomicU32,
+    /// Keeps `gc` from removing the environment in which it runs.
+    environment_pin: Option<Pin>,
+    /// See [`Report::is_salvage`].
+    is_salvage: bool,
 }
 
-/// Makes the attempt and uploads its files.
-pub fn make(slot: &mut Slot, task: &Task) -> Finished {
+/// Makes the attempt, or finishes one that is `inherited`, and uploads its files.
+pub fn make(slot: &mut Slot, task: &Task, inherited: Option<Inherited>) -> Finished {
     let (worker, grant) = (slot.worker.clone(), &task.grant);
     let mut receipt =
         Receipt::blank(grant.job, grant.unit.clone(), grant.attempt, worker.config.name.clone(), now());
@@ -125,13 +131,19 @@ pub fn make(slot: &mut Slot, task: &Task) -> Finished {
         parcel,
         stopwatch,
         reviews: AtomicU32::new(0),
+        environment_pin: None,
+        is_salvage: false,
     };
-    if let Err(trouble) = attempt.go(slot) {
+    let made = match inherited {
+        Some(inherited) => attempt.finish_inherited(slot, inherited),
+        None => attempt.go(slot),
+    };
+    if let Err(trouble) = made {
         attempt.fail(&trouble);
     }
     // The keeper has done this, unless it was lost or the command never started.
     remove_temporary_folder(&slot.folder.join(TEMPORARY_LINK));
-    let Attempt { mut receipt, parcel, mut stopwatch, .. } = attempt;
+    let Attempt { mut receipt, parcel, mut stopwatch, is_salvage, .. } = attempt;
     if let Some(names) = task.shell.as_ref().and_then(|shell| shell.get(muster_proto::wire::LOST_VARIABLES)) {
         receipt.warnings.push(format!("it ran without {names}: secrets are not stored, and the pool was restarted from a shell without them"));
     }
@@ -139,14 +151,18 @@ pub fn make(slot: &mut Slot, task: &Task) -> Finished {
         *text = task.secrets.mask(text);
     }
     let is_worth_saving = receipt.duration_ms >= WORTH_SAVING_MS || parcel.has_files();
-    let Hold { rungs, review, .. } = task.control.hold();
-    let report = Report { token: grant.token, receipt: Box::new(receipt), rungs, review, next: None };
+    let Hold { rungs, review, progress, .. } = task.control.hold();
+    let step = progress.and_then(|progress| progress.step).filter(|_| !is_salvage);
+    let report = Report { rungs, review, step, is_salvage, ..Report::new(grant.token, receipt) };
     let mut finished = Finished { report, parcel, is_saved: false, is_recovered: false, stopwatch: None };
     if is_worth_saving && let Err(error) = finished.save() {
         tracing::warn!("a receipt is kept in memory only: {error}");
     }
-    task.control.end_work();
-    finished.upload(&Transfer { worker: &worker, gives_up: &|| task.control.is_lost() });
+    if finished.is_saved {
+        handover::withdraw(&slot.folder.join(workspace::SCRATCH));
+    }
+    task.control.end_work(&finished.report, finished.is_saved);
+    finished.upload(&worker, &task.control);
     finished.report.receipt.phases.upload_ms = stopwatch.lap("upload");
     Finished { stopwatch: Some(stopwatch), ..finished }
 }
@@ -173,9 +189,25 @@ impl Attempt<'_> {
         {
             std::thread::sleep(std::time::Duration::from_millis(5));
         }
-        let ended = self.execute(slot, run);
+        self.receipt.started = now();
+        let run = Run { handover: self.handover(), ..run };
+        self.task.control.begin_command(self.grant.job, std::time::Duration::ZERO);
+        let ended = self.run_on_gpus(slot, run);
         self.stopwatch.lap("execute");
-        let mut ended = ended?;
+        self.conclude(slot, ended?)
+    }
+
+    /// Fills in the receipt of a command that has ended, and collects its files.
+    fn conclude(&mut self, slot: &Slot, mut ended: Ended) -> Result<(), Trouble> {
+        self.receipt.exit_code = ended.exit_code;
+        self.receipt.signal = ended.signal;
+        self.judge(&ended);
+        self.task.control.end_command(self.receipt.outcome == Outcome::Succeeded, ended.is_recorded);
+        self.receipt.duration_ms = ended.duration_ms;
+        self.receipt.cpu_ms = ended.cpu_ms;
+        self.receipt.peak_memory_kib = ended.peak_memory_kib;
+        self.receipt.metrics = std::mem::take(&mut ended.metrics);
+        self.receipt.warnings.append(&mut ended.warnings);
         if self.task.control.is_lost() {
             return Err(Trouble::Stopped);
         }
@@ -185,25 +217,12 @@ impl Attempt<'_> {
         collected
     }
 
-    fn execute(&mut self, slot: &mut Slot, run: Run) -> Result<Ended, Trouble> {
-        self.receipt.started = now();
-        let mut ended = self.run_on_gpus(slot, run)?;
-        self.judge(&ended);
-        let receipt = &mut self.receipt;
-        (receipt.exit_code, receipt.signal) = (ended.exit_code, ended.signal);
-        (receipt.duration_ms, receipt.cpu_ms, receipt.peak_memory_kib) =
-            (ended.duration_ms, ended.cpu_ms, ended.peak_memory_kib);
-        receipt.metrics = std::mem::take(&mut ended.metrics);
-        receipt.warnings.append(&mut ended.warnings);
-        Ok(ended)
-    }
-
     /// A command that was told to stop has not finished, even if it exits with 0.
     fn judge(&mut self, ended: &Ended) {
         let memory =
             || format!("used more than its `memory` of {}", text::mib(self.grant.spec.ask.memory_mib));
         match (ended.stopped, &ended.fault, &ended.not_started) {
-            (Some(Cause::Ordered), ..) => self.fail(&Trouble::Stopped),
+            (Some(Cause::Ordered | Cause::Abandoned), ..) => self.fail(&Trouble::Stopped),
             (Some(Cause::Lapsed), ..) => {
                 let why = "stopped, because it holds locks and its lease could not be renewed";
                 (self.receipt.outcome, self.receipt.error) = (Outcome::HandedBack, Some(why.to_owned()));

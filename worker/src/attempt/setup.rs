@@ -2,17 +2,20 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::SystemTime;
 
 use muster_proto::files::to_json;
 use muster_proto::plan::{Params, Setup, globs, template};
 use muster_proto::{Hash, JobId, disk};
 
+use super::listing::list;
 use super::{Attempt, Trouble, installed_project};
-use crate::locks::{Turns, lock};
+use crate::locks::{Pin, Pins, Turns, lock};
 use crate::slot::Slot;
-use crate::{home, os};
+use crate::{Worker, home, os};
 
 /// Beside an environment: the copy of the snapshot in which `setup` runs.
 pub const CODE: &str = "code";
@@ -32,22 +35,33 @@ const READY: &[u8] = b"2";
 #[derive(Default)]
 pub struct Setups {
     turns: Turns,
+    /// The environments that attempts are using.
+    pins: Pins,
     /// The last failure of each, and the job and attempt number for which it stands. So the cells
     /// of a matrix do not all repeat it, while a retry does.
     failures: Mutex<HashMap<Hash, (JobId, u32, String)>>,
 }
 
 impl Attempt<'_> {
-    /// The environment's folder, once it is ready.
-    pub(super) fn set_up(&mut self, slot: &mut Slot) -> Result<Option<PathBuf>, Trouble> {
-        let (worker, grant) = (self.worker.clone(), self.grant);
-        let Some(setup) = &grant.setup else { return Ok(None) };
+    /// The key of the attempt's environment, if it has one, and a pin that keeps `gc` from removing that.
+    pub(super) fn pin_environment(&self) -> Result<Option<(Hash, Pin)>, Trouble> {
+        let Some(setup) = &self.grant.setup else { return Ok(None) };
         let patterns = if setup.files.is_empty() { &USUAL_FILES.map(String::from)[..] } else { &setup.files };
         let named = globs(patterns, &Params::new()).map_err(Trouble::Unit)?;
         let files: Vec<_> = self.snapshot.files.iter().filter(|file| named.is_match(&file.path)).collect();
         let key = Hash::of(&to_json(&(&setup.run, files)));
-        // Short, because the first line of each script in it names this path.
-        let root = worker.home.folder.join("envs").join(format!("{key:.16}"));
+        Ok(Some((key, self.worker.setups.pins.pin(vec![pin_of(&folder_name(key))]))))
+    }
+
+    /// The environment's folder, once it is ready.
+    pub(super) fn set_up(&mut self, slot: &mut Slot) -> Result<Option<PathBuf>, Trouble> {
+        let worker = self.worker.clone();
+        let grant = self.grant;
+        let Some((setup, (key, pin))) = grant.setup.as_ref().zip(self.pin_environment()?) else {
+            return Ok(None);
+        };
+        self.environment_pin = Some(pin);
+        let root = worker.home.folder.join("envs").join(folder_name(key));
         let _turn = worker
             .setups
             .turns
@@ -66,6 +80,8 @@ impl Attempt<'_> {
         if let Err(Trouble::Unit(why)) = &result {
             lock(&worker.setups.failures).insert(key, (grant.job, grant.attempt, why.clone()));
         }
+        // The time of this file says when the environment was last used.
+        fs::File::open(root.join("ready")).and_then(|mark| mark.set_modified(SystemTime::now())).ok();
         self.receipt.setup_log = self.store_log(&root.join("log"))?;
         result.map(|()| Some(root.join("env")))
     }
@@ -104,4 +120,43 @@ impl Attempt<'_> {
             (.., None) => Err(Trouble::Unit("`setup` was killed by a signal".to_owned())),
         }
     }
+}
+
+/// Short, because the first line of each script in an environment names its path.
+fn folder_name(key: Hash) -> String {
+    format!("{key:.16}")
+}
+
+fn pin_of(folder_name: &str) -> Hash {
+    Hash::of(folder_name.as_bytes())
+}
+
+/// Removes the environments that were used longest ago, until the rest fit the worker's `--cache`.
+/// One that an attempt is using stays.
+pub fn remove_old_environments(worker: &Worker) -> io::Result<()> {
+    let mut environments = Vec::new();
+    for entry in fs::read_dir(worker.home.folder.join("envs"))? {
+        let folder = entry?.path();
+        let last_used = folder.join("ready").metadata().and_then(|mark| mark.modified()).ok();
+        // The listing of one that is being built may fail, and that one stays in any case.
+        let size: u64 =
+            list(&folder).map_or(0, |listing| listing.files.iter().map(|(_, found)| found.len()).sum());
+        environments.push((last_used, size, folder));
+    }
+    environments.sort();
+    let mut total: u64 = environments.iter().map(|(_, size, _)| size).sum();
+    for (last_used, size, folder) in environments {
+        if total <= worker.config.cache_bytes && last_used.is_some() {
+            break;
+        }
+        // Renaming is quick, while removing many files is not.
+        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        let aside = worker.home.folder.join(format!("slots/dropped-{name}"));
+        if let Some(renamed) = worker.setups.pins.unless_pinned(pin_of(&name), || fs::rename(&folder, &aside))
+        {
+            renamed.and_then(|()| home::remove(&aside))?;
+            total -= size;
+        }
+    }
+    Ok(())
 }

@@ -12,12 +12,17 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use super::{ARGUMENT, News, Order, send};
+use super::{ARGUMENT, News, Order, handover, send};
 use crate::locks::lock;
 use crate::os;
 
 /// In the environment of keepers and units, so that a later start can find survivors.
 const MARK: &str = "MUSTER_WORKER_HOME";
+
+/// A process that KILL has not ended by then is stuck in the kernel.
+const KILL_PATIENCE: Duration = Duration::from_secs(30);
+/// A keeper that has not answered a new worker by then is frozen.
+const GREETING_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Keepers {
     home: PathBuf,
@@ -25,7 +30,9 @@ pub struct Keepers {
 }
 
 pub struct Keeper {
-    process: Child,
+    pid: u32,
+    /// Absent if an earlier worker started it.
+    process: Option<Child>,
     pub socket: Arc<UnixStream>,
     news: BufReader<UnixStream>,
     line: Vec<u8>,
@@ -36,24 +43,17 @@ impl Keepers {
         Keepers { home: home.to_owned(), pids: Mutex::default() }
     }
 
-    /// Ends whatever is left of the attempts of this home's earlier workers.
-    pub fn take_over(home: &Path) -> anyhow::Result<Keepers> {
+    /// Ends whatever is left of the attempts of this home's earlier workers, except those of `adopted` keepers.
+    pub fn take_over(home: &Path, adopted: Vec<u32>) -> anyhow::Result<Keepers> {
         os::adopt_orphans()?;
-        let (entry, deadline) =
-            (format!("{MARK}={}", home.display()), Instant::now() + Duration::from_secs(30));
-        loop {
-            let mut survivors = os::marked_with(entry.as_bytes());
-            if survivors.is_empty() {
-                return Ok(Keepers::new(home));
-            }
-            anyhow::ensure!(
-                Instant::now() < deadline,
-                "processes of an earlier attempt cannot be ended: {survivors:?}"
-            );
-            survivors.extend(survivors.clone().into_iter().flat_map(|pid| os::descendants(pid, &[])));
-            os::signal(&survivors, Signal::KILL);
-            std::thread::sleep(Duration::from_millis(20));
-        }
+        let survivors = end_marked(&format!("{MARK}={}", home.display()), &adopted);
+        anyhow::ensure!(
+            survivors.is_empty(),
+            "processes of an earlier attempt cannot be ended: {survivors:?}"
+        );
+        // After a restart in place, the keepers that have ended are still this process's children.
+        while let os::Reaped::Child { .. } = os::reap() {}
+        Ok(Keepers { home: home.to_owned(), pids: Mutex::new(adopted) })
     }
 
     pub fn mark(&self) -> (String, String) {
@@ -70,18 +70,15 @@ impl Keepers {
         let mut pids = lock(&self.pids);
         let process = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
         pids.push(process.id());
-        Ok(Keeper {
-            process,
-            news: BufReader::new(ours.try_clone()?),
-            socket: Arc::new(ours),
-            line: Vec::new(),
-        })
+        Keeper::on(ours, process.id(), Some(process))
     }
 
     /// Ends a keeper that has failed, and its unit's processes, which have become the worker's own.
     pub fn bury(&self, mut keeper: Keeper) {
-        keeper.process.kill().ok();
-        keeper.process.wait().ok();
+        if let Some(process) = &mut keeper.process {
+            process.kill().ok();
+            process.wait().ok();
+        }
         let mut pids = lock(&self.pids);
         pids.retain(|pid| *pid != keeper.pid());
         loop {
@@ -98,9 +95,43 @@ impl Keepers {
     }
 }
 
+/// Kills the processes that have `entry` in their environment, and their descendants, except the trees of `spared`.
+/// Returns those that could not be ended.
+pub(crate) fn end_marked(entry: &str, spared: &[u32]) -> Vec<u32> {
+    let deadline = Instant::now() + KILL_PATIENCE;
+    let is_spared =
+        |pid: u32| std::iter::successors(Some(pid), |&pid| os::parent(pid)).any(|it| spared.contains(&it));
+    loop {
+        let mut survivors = os::marked_with(entry.as_bytes());
+        survivors.retain(|&pid| !is_spared(pid));
+        if survivors.is_empty() || deadline <= Instant::now() {
+            return survivors;
+        }
+        survivors.extend(survivors.clone().into_iter().flat_map(|pid| os::descendants(pid, &[])));
+        os::signal(&survivors, Signal::KILL);
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
 impl Keeper {
+    fn on(socket: UnixStream, pid: u32, process: Option<Child>) -> io::Result<Keeper> {
+        let news = BufReader::new(socket.try_clone()?);
+        Ok(Keeper { pid, process, news, socket: Arc::new(socket), line: Vec::new() })
+    }
+
+    /// Connects to the keeper that an earlier worker has left in `folder`. Gives nothing unless it answers.
+    pub fn adopt(folder: &Path, pid: u32) -> Option<Keeper> {
+        let mut keeper = Keeper::on(handover::connect(folder).ok()?, pid, None).ok()?;
+        keeper.set_patience(GREETING_PATIENCE).ok()?;
+        matches!(keeper.news(), Ok(Some(News::Greeting))).then_some(keeper)
+    }
+
+    pub fn is_adopted(&self) -> bool {
+        self.process.is_none()
+    }
+
     pub fn pid(&self) -> u32 {
-        self.process.id()
+        self.pid
     }
 
     pub fn order(socket: &UnixStream, order: &Order) -> io::Result<()> {

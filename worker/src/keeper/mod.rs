@@ -4,8 +4,10 @@
 //! The keeper is a subreaper, so whatever a unit starts stays below it. When the unit ends, is stopped
 //! or times out, or when the socket to the worker closes, it sends them TERM, the main program
 //! first, waits out the grace period, sends KILL, and reaps. It answers only once it has no child left.
+//! Where it has been told to linger, it first waits for another worker to [take the unit over](handover).
 
 mod handle;
+pub(crate) mod handover;
 mod limits;
 pub(crate) mod metrics;
 mod output;
@@ -25,13 +27,13 @@ use muster_proto::wire::{Rung, Shell};
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGCHLD, SIGTERM};
 
-pub(crate) use handle::{Keeper, Keepers};
+pub(crate) use handle::{Keeper, Keepers, end_marked};
 pub use limits::ShellLimits;
 
 /// The hidden first argument with which the `muster` binary becomes a keeper.
 pub const ARGUMENT: &str = "__keeper";
 
-/// Both sides are the same binary, so these messages need no version. Each is a line of JSON.
+/// What a worker tells its keeper, as a line of JSON. All but `Run` may come from a [later release](handover).
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
     Run(Box<Run>),
@@ -41,6 +43,8 @@ pub(crate) enum Order {
     Freeze,
     Thaw,
     Renew(Lapse),
+    /// The worker is about to restart. The command goes on for at least this many milliseconds without it.
+    Linger(u64),
 }
 
 /// For a unit with locks: when it gets TERM and when KILL, by [`crate::os::steady_ms`], unless its lease
@@ -72,10 +76,14 @@ pub(crate) struct Run {
     pub metrics: Option<metrics::Settings>,
     /// A link to its temporary folder. The keeper removes that, since the worker may be gone by then.
     pub temporary_folder: Option<PathBuf>,
+    /// Absent: no later worker takes the command over.
+    pub handover: Option<handover::Handover>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum News {
+    /// The first message to a worker that takes the command over.
+    Greeting,
     Rung(Rung),
     Ended(Box<Ended>),
 }
@@ -86,9 +94,12 @@ pub(crate) enum Cause {
     Timeout,
     Memory,
     Lapsed,
+    /// Its worker went away, and none came in time.
+    Abandoned,
 }
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Ended {
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
@@ -108,6 +119,8 @@ pub(crate) struct Ended {
     pub captured: Metrics,
     pub has_series: bool,
     pub warnings: Vec<String>,
+    /// This has also been written down for a later worker.
+    pub is_recorded: bool,
 }
 
 fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
@@ -122,6 +135,7 @@ struct Post {
     /// Readable after SIGCHLD or TERM.
     signals: UnixStream,
     terminated: Arc<AtomicBool>,
+    was_taken_over: bool,
 }
 
 impl Post {
@@ -145,12 +159,13 @@ pub fn main() -> io::Result<()> {
     signal_hook::low_level::pipe::register(SIGTERM, alarm.try_clone()?)?;
     signal_hook::low_level::pipe::register(SIGCHLD, alarm)?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut post = Post { orders: BufReader::new(socket), signals, terminated };
+    let mut post = Post { orders: BufReader::new(socket), signals, terminated, was_taken_over: false };
     while let Some(order) = post.order() {
         if let Order::Run(run) = order {
             let ended = supervise::run(&run, &mut post);
             run.temporary_folder.iter().for_each(|link| crate::attempt::remove_temporary_folder(link));
-            if send(post.orders.get_ref(), &News::Ended(Box::new(ended))).is_err() {
+            // A worker that has taken it over may be of another release, and starts keepers of its own.
+            if send(post.orders.get_ref(), &News::Ended(Box::new(ended))).is_err() || post.was_taken_over {
                 break;
             }
         }

@@ -1,7 +1,8 @@
 //! One command, from its start until no process of it is left.
 
-use std::io;
+use std::io::{self, BufReader};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering;
@@ -18,6 +19,8 @@ use crate::os::{self, Reaped};
 
 /// What a command leaves running may end by itself for this long, as a `tee` does.
 const LINGER: Duration = Duration::from_millis(200);
+/// A command that has run this long is worth a record for a later worker.
+const RECORD_AFTER: Duration = Duration::from_millis(200);
 const KILL_EVERY: Duration = Duration::from_millis(20);
 /// How often it is checked whether a main program that got TERM has ended.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
@@ -40,6 +43,15 @@ struct Supervisor<'a> {
     stopping: Stopping,
     next_weighing: Option<Instant>,
     worker_is_gone: bool,
+    /// When the record for a later worker is to be written. Absent once that has been tried.
+    record_at: Option<Instant>,
+    /// Where a later worker calls, once there is a record.
+    listener: Option<UnixListener>,
+    /// How long the command goes on without a worker, and when that time ends if the worker is gone.
+    linger: Duration,
+    abandoned_at: Option<Instant>,
+    /// Every rung so far, which a later worker is told again.
+    rungs: Vec<Rung>,
     lapse: Option<Lapse>,
     frozen_since: Option<Instant>,
     frozen_for: Duration,
@@ -69,6 +81,11 @@ pub(super) fn run(run: &Run, post: &mut Post) -> Ended {
         stopping: Stopping::default(),
         next_weighing: run.memory_mib.map(|_| started + WEIGH_EVERY),
         worker_is_gone: false,
+        record_at: run.handover.as_ref().map(|_| started + RECORD_AFTER),
+        listener: None,
+        linger: Duration::from_millis(run.handover.as_ref().map_or(0, |handover| handover.linger_ms)),
+        abandoned_at: None,
+        rungs: Vec::new(),
         lapse: run.lapse,
         frozen_since: None,
         frozen_for: Duration::ZERO,
@@ -78,7 +95,10 @@ pub(super) fn run(run: &Run, post: &mut Post) -> Ended {
     while !supervisor.step(post, &mut output) {}
     output.drain();
     let mut ended = Ended { cpu_ms: supervisor.cpu_us / 1000, ..supervisor.ended };
-    tell_rungs(post, output.finish(&mut ended));
+    tell_rungs(post, &output.finish(&mut ended));
+    if let Some(handover) = run.handover.as_ref().filter(|_| supervisor.listener.is_some()) {
+        ended.is_recorded = handover.end(&ended).is_ok();
+    }
     ended
 }
 
@@ -112,8 +132,8 @@ fn not_started(run: &Run, error: &io::Error) -> Ended {
     Ended { not_started: Some(format!("cannot start `{program:.100}`: {hint}")), ..Ended::default() }
 }
 
-fn tell_rungs(post: &Post, rungs: Vec<Rung>) {
-    for rung in rungs {
+fn tell_rungs(post: &Post, rungs: &[Rung]) {
+    for &rung in rungs {
         // A worker that is gone shows as a closed socket.
         send(post.orders.get_ref(), &News::Rung(rung)).ok();
     }
@@ -122,8 +142,10 @@ fn tell_rungs(post: &Post, rungs: Vec<Rung>) {
 impl Supervisor<'_> {
     /// Waits for something to happen and deals with it. Returns whether all processes are gone.
     fn step(&mut self, post: &mut Post, output: &mut Output) -> bool {
-        let [has_order, has_signal, readable @ ..] = self.wait(post, output);
-        tell_rungs(post, output.read(readable));
+        let [has_order, has_caller, has_signal, readable @ ..] = self.wait(post, output);
+        let rungs = output.read(readable);
+        tell_rungs(post, &rungs);
+        self.rungs.extend(rungs);
         // First: a TERM to the whole service may already have ended the command, which has then not finished.
         if post.terminated.load(Ordering::Relaxed) {
             self.stop(Cause::Ordered);
@@ -137,6 +159,9 @@ impl Supervisor<'_> {
         }
         if has_order {
             self.obey(post.order());
+        }
+        if has_caller {
+            self.greet_new_worker(post);
         }
         self.keep_time();
         false
@@ -155,11 +180,37 @@ impl Supervisor<'_> {
                 self.frozen_for += self.frozen_since.take().map_or(Duration::ZERO, |since| since.elapsed());
                 os::signal_unit(self.leader, Signal::CONT);
             }
-            (order, _) => {
-                self.worker_is_gone = !matches!(order, Some(Order::Stop));
-                self.stop(Cause::Ordered);
+            (Some(Order::Linger(millis)), _) => {
+                self.linger = self.linger.max(Duration::from_millis(millis));
+                self.write_record();
+            }
+            (Some(Order::Stop | Order::Run(_)), _) => self.stop(Cause::Ordered),
+            (None, _) => {
+                self.worker_is_gone = true;
+                self.write_record();
+                // Only the worker that froze a unit knows which review it waits for.
+                let can_be_taken_over = self.listener.is_some() && self.frozen_since.is_none();
+                self.abandoned_at =
+                    Some(Instant::now() + if can_be_taken_over { self.linger } else { Duration::ZERO });
             }
         }
+    }
+
+    /// Without a record, as on a full disk, the attempt only cannot be taken over.
+    fn write_record(&mut self) {
+        if self.record_at.take().is_some() {
+            self.listener = self.run.handover.as_ref().and_then(|handover| handover.begin().ok());
+        }
+    }
+
+    fn greet_new_worker(&mut self, post: &mut Post) {
+        let Some(Ok((socket, _))) = self.listener.as_ref().map(UnixListener::accept) else { return };
+        post.orders = BufReader::new(socket);
+        post.was_taken_over = true;
+        self.worker_is_gone = false;
+        self.abandoned_at = None;
+        send(post.orders.get_ref(), &News::Greeting).ok();
+        tell_rungs(post, &self.rungs);
     }
 
     fn timeout(&self) -> Option<Instant> {
@@ -174,22 +225,26 @@ impl Supervisor<'_> {
         Some(Instant::now() + Duration::from_millis(due_ms.saturating_sub(os::steady_ms())))
     }
 
-    /// Which of orders, signals, and the pipes of the output can be read.
-    fn wait(&self, post: &Post, output: &Output) -> [bool; 5] {
+    /// Which of orders, calls of a new worker, signals, and the pipes of the output can be read.
+    fn wait(&self, post: &Post, output: &Output) -> [bool; 6] {
         if !post.orders.buffer().is_empty() {
-            return [true, false, false, false, false];
+            return [true, false, false, false, false, false];
         }
         let due = match self.phase {
             Phase::Running => self.timeout().into_iter().chain(self.next_weighing).min(),
             Phase::Term(due) | Phase::Kill(due) => Some(due),
         };
         let next_look = self.stopping.is_waiting().then(|| Instant::now() + LOOK_EVERY);
-        let due = [due, self.lapse_due(), next_look, output.next_tick()].into_iter().flatten().min();
+        let due = [due, self.lapse_due(), next_look, output.next_tick(), self.record_at, self.abandoned_at]
+            .into_iter()
+            .flatten()
+            .min();
         let patience =
             due.map(|due| due.saturating_duration_since(Instant::now()).min(Duration::from_secs(3600)));
         let [out, err, listeners] = output.pipes();
         let sources = [
             (!self.worker_is_gone).then(|| post.orders.get_ref().as_fd()),
+            self.listener.as_ref().filter(|_| self.worker_is_gone).map(AsFd::as_fd),
             Some(post.signals.as_fd()),
             out,
             err,
@@ -241,6 +296,12 @@ impl Supervisor<'_> {
 
     fn keep_time(&mut self) {
         let now = Instant::now();
+        if self.record_at.is_some_and(|due| due <= now) {
+            self.write_record();
+        }
+        if self.abandoned_at.take_if(|due| *due <= now).is_some() {
+            self.stop(Cause::Abandoned);
+        }
         if self.timeout().is_some_and(|timeout| timeout <= now) {
             self.stop(Cause::Timeout);
         }

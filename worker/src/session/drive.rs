@@ -15,12 +15,18 @@ async fn ask(link: &Link, Question { request, bytes, patience }: Question) -> Re
     })
 }
 
-/// `signal` returns each time that the worker is told to stop.
+/// What a worker can be told from outside.
+pub enum Signal {
+    Stop,
+    Restart,
+}
+
+/// `signal` returns each time that the worker is told something.
 pub async fn drive<H: Host>(
     session: &mut Session<H>,
     (link, wake): (&Link, &Notify),
     mut news: mpsc::Receiver<H::News>,
-    mut signal: impl AsyncFnMut(),
+    mut signal: impl AsyncFnMut() -> Signal,
 ) -> anyhow::Result<()> {
     let mut asking = None;
     loop {
@@ -41,9 +47,13 @@ pub async fn drive<H: Host>(
                 }
             }
             () = wake.notified() => session.wake(),
-            () = signal() => if session.begin_to_stop() {
-                tracing::warn!("stopping at once; running units lose their leases");
-                return Ok(());
+            signal = signal() => match signal {
+                Signal::Restart => session.begin_to_restart(),
+                Signal::Stop if session.begin_to_stop() => {
+                    tracing::warn!("stopping at once; running units lose their leases");
+                    return Ok(());
+                }
+                Signal::Stop => {}
             },
             Some(()) = OptionFuture::from(due.map(|due| tokio::time::sleep_until(due.into()))) => {}
         }

@@ -1,6 +1,6 @@
 //! What a session needs of the machine on which it runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,6 +19,15 @@ pub struct Granted {
     pub claimed: Instant,
 }
 
+/// The leases that a worker finds on its home when it starts.
+#[derive(Default)]
+pub struct Recovered {
+    /// Those whose receipts an earlier worker could not deliver.
+    pub finished: BTreeSet<Token>,
+    /// Those whose attempts it has taken over, each with the cpus that it uses.
+    pub running: BTreeMap<Token, u32>,
+}
+
 /// For an attempt that has been started.
 pub enum Word {
     Stop(Stop),
@@ -30,6 +39,8 @@ pub enum Word {
     /// To its request for a review with this number.
     Answer(u32, Option<Response>),
     CheckpointLost,
+    /// The worker is about to restart. An attempt that the next one could not take over is handed back.
+    HandOver,
 }
 
 /// The methods that have a default are those that the leases do not depend on.
@@ -67,6 +78,11 @@ pub trait Host {
     /// False once only its upload is left, which a later start of the worker could finish.
     fn is_at_work(&self, _: Token) -> bool {
         true
+    }
+
+    /// Whether a worker that starts on this home now could finish the attempt.
+    fn can_be_handed_over(&self, _: Token) -> bool {
+        false
     }
 
     /// The secrets for want of which it cannot run this.

@@ -8,7 +8,7 @@ use muster_proto::files::json_size;
 use muster_proto::wire::{Confirmation, Hold, Stop, Sync, SyncReply};
 use muster_proto::{Token, limits};
 
-use super::host::{Granted, Host, Word};
+use super::host::{Granted, Host, Recovered, Word};
 
 /// A lease that was granted ahead and has not started by then is given back for another worker.
 const AHEAD_FOR: Duration = Duration::from_secs(1);
@@ -34,8 +34,10 @@ pub struct Leases {
 }
 
 impl Leases {
-    pub fn new(slots: u32, finished: BTreeSet<Token>) -> Leases {
-        Leases { slots, finished, ..Leases::default() }
+    pub fn new(slots: u32, Recovered { finished, running }: Recovered) -> Leases {
+        let running =
+            running.into_iter().map(|(token, cpus)| (token, Running { cpus, ..Running::default() }));
+        Leases { slots, finished, running: running.collect(), ..Leases::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -94,6 +96,16 @@ impl Leases {
         self.running.len()
     }
 
+    /// Prepares each attempt for the next worker, and gives back the leases that have not started.
+    pub fn hand_over_all(&mut self, host: &mut impl Host) {
+        self.returned.extend(self.waiting.drain(..).map(|(granted, _)| granted.grant.token));
+        self.running.keys().for_each(|&token| host.tell(token, Word::HandOver));
+    }
+
+    pub fn can_hand_over_all(&self, host: &impl Host) -> bool {
+        self.running.keys().all(|&token| host.can_be_handed_over(token))
+    }
+
     /// Names every lease in `sync`. Returns the attached bytes, and whether every receipt found room.
     pub fn describe(&self, host: &impl Host, sync: &mut Sync) -> (Vec<u8>, bool) {
         sync.holds.extend(self.waiting.iter().map(|(granted, _)| Hold::new(granted.grant.token)));
@@ -105,7 +117,7 @@ impl Leases {
             let (report, attached) = host.report(token);
             size += json_size(report) as usize + attached.values().map(|blob| blob.len() + 80).sum::<usize>();
             if size > limits::PART_BYTES && !sync.reports.is_empty() {
-                sync.holds.push(Hold::new(token));
+                sync.holds.push(Hold::of_report(report));
                 continue;
             }
             sync.reports.push(report.clone());

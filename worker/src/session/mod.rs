@@ -11,7 +11,6 @@ mod drive;
 mod host;
 mod leases;
 
-use std::collections::BTreeSet;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -20,8 +19,8 @@ use muster_proto::ledger::Bookmark;
 use muster_proto::wire::{Intent, Request, Sync, SyncReply};
 use muster_proto::{Code, Refusal, Token, limits, text};
 
-pub use drive::drive;
-pub use host::{Granted, Host, Word};
+pub use drive::{Signal, drive};
+pub use host::{Granted, Host, Recovered, Word};
 
 use leases::Leases;
 
@@ -68,13 +67,13 @@ pub struct Session<H> {
     answered: Instant,
     failures: u32,
     intent: Intent,
+    is_restarting: bool,
 }
 
 impl<H: Host> Session<H> {
-    /// `finished` are the leases whose receipts an earlier start of this worker could not deliver.
-    pub fn new(host: H, finished: BTreeSet<Token>) -> Self {
+    pub fn new(host: H, recovered: Recovered) -> Self {
         Session {
-            leases: Leases::new(host.machine().slots, finished),
+            leases: Leases::new(host.machine().slots, recovered),
             exit_when_alone: None,
             pool: None,
             described_revision: None,
@@ -86,6 +85,7 @@ impl<H: Host> Session<H> {
             answered: host.now(),
             failures: 0,
             intent: Intent::Claim,
+            is_restarting: false,
             host,
         }
     }
@@ -122,13 +122,35 @@ impl<H: Host> Session<H> {
 
     /// Returns whether it had been told to stop before.
     pub fn begin_to_stop(&mut self) -> bool {
-        if std::mem::replace(&mut self.intent, Intent::Finish) != Intent::Claim {
+        let was_restarting = std::mem::take(&mut self.is_restarting);
+        if std::mem::replace(&mut self.intent, Intent::Finish) != Intent::Claim && !was_restarting {
             return true;
         }
         let running = text::count(self.leases.hand_back_all(&mut self.host), "unit");
         tracing::info!("stopping, and handing back {running}; a second signal stops at once");
         self.wake();
         false
+    }
+
+    /// Claims nothing more, and ends the session as soon as the next worker can take over what runs.
+    /// A worker that is stopping goes on with that.
+    pub fn begin_to_restart(&mut self) {
+        if self.intent == Intent::Claim {
+            tracing::info!("restarting");
+            self.intent = Intent::Finish;
+            self.is_restarting = true;
+            self.leases.hand_over_all(&mut self.host);
+            self.wake();
+        }
+    }
+
+    /// Whether another worker is to take this one's place once the session has ended.
+    pub fn is_restarting(&self) -> bool {
+        self.is_restarting
+    }
+
+    fn can_restart(&self) -> bool {
+        self.is_restarting && self.leases.can_hand_over_all(&self.host)
     }
 
     fn ask(&mut self, now: Instant) -> Question {
@@ -147,7 +169,7 @@ impl<H: Host> Session<H> {
             return Question { request: Request::Hello, bytes: Vec::new(), patience };
         };
         self.seq += 1;
-        let is_last = self.intent == Intent::Finish && self.leases.is_empty();
+        let is_last = self.intent == Intent::Finish && self.leases.is_empty() && !self.is_restarting;
         let mut sync = Sync {
             head: self.bookmark.map(|it| it.head),
             restored: self.bookmark.and_then(|it| it.restored),
@@ -183,7 +205,7 @@ impl<H: Host> Session<H> {
             (Answer::Synced(reply), Some(pool)) => self.accept(pool, *reply, &asked),
             (Answer::Synced(_), None) => {}
         }
-        Ok(asked.intent == Intent::Leave)
+        Ok(asked.intent == Intent::Leave || (asked.intent == Intent::Finish && self.can_restart()))
     }
 
     fn accept(&mut self, pool: PoolKey, mut reply: SyncReply, asked: &Asked) {
@@ -200,6 +222,9 @@ impl<H: Host> Session<H> {
     fn bear(&mut self, refusal: Refusal) -> Result<bool, Refusal> {
         self.failures += 1;
         self.host.save_receipts();
+        if self.can_restart() {
+            return Ok(true);
+        }
         let is_idle = !self.leases.is_running_any(&self.host);
         match refusal.code {
             Code::NotFound => (self.pool, self.described_revision) = (None, None),

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use muster_proto::access::ADMIN;
 use muster_proto::api::{Counts, JobState, UnitState};
 use muster_proto::attention::Call;
-use muster_proto::ledger::{Event, Lease, PlanRef, Verdict};
+use muster_proto::ledger::{Event, PlanRef, Verdict};
 use muster_proto::plan::{Patch, Plan, Spec};
 use muster_proto::receipt::{Outcome, Receipt, Revision};
 use muster_proto::{Hash, Timestamp, WorkerName};
 
-use super::{Class, Ending, Extra, Job, Leased, Source, UnitIndex};
+use super::{Ending, Extra, Job, Leased, Source, UnitIndex};
 use crate::queue::Broken;
 use crate::queue::bad_cards::cards_of;
 
@@ -108,16 +108,13 @@ impl Job {
                 self.add(body(plan)?, self.snapshots.len() as u32 - 1)?;
             }
             Event::Leased { unit, lease, .. } => self.lease(self.named(unit)?, seq, lease)?,
-            Event::LeaseReturned { unit, .. } => {
-                self.end_lease(self.named(unit)?, None, None, |job, index| {
-                    job.unit_mut(index).attempts -= 1;
-                    // It waited too long for a slot, so units of its shape are not all short.
-                    let shape = job.class(index).shape as usize;
-                    job.shapes[shape].quick_runs = 0;
-                })?
-            }
-            Event::LeaseExpired { unit, counted, verdict, reason, .. } => {
-                self.end_lease(self.named(unit)?, Some(*verdict), Some(reason), |job, index| {
+            Event::LeaseReturned { unit, .. } => self.return_lease(self.named(unit)?)?,
+            Event::LeaseExpired { unit, counted, may_return, verdict, reason, .. } => {
+                let index = self.named(unit)?;
+                if *may_return {
+                    self.remember_expired(index, seq, *counted);
+                }
+                self.end_lease(index, Some(*verdict), Some(reason), |job, index| {
                     let extra = job.extra_mut(index);
                     extra.lost = true;
                     extra.expiries += u8::from(*counted);
@@ -125,6 +122,9 @@ impl Job {
             }
             Event::Receipt { verdict, reason, receipt, .. } => {
                 let cards = cards_of(&self.leased_mut(&receipt.unit)?.lease);
+                if receipt.checkpoint.is_some() {
+                    self.note_checkpoint_work(self.named(&receipt.unit)?, Some(receipt.duration_ms));
+                }
                 self.end_lease(self.named(&receipt.unit)?, Some(*verdict), reason.as_ref(), |job, index| {
                     job.record(index, seq, *verdict, receipt);
                     if *verdict == Verdict::Again && receipt.outcome == Outcome::Failed && !cards.is_empty() {
@@ -133,7 +133,9 @@ impl Job {
                 })?;
             }
             Event::ProgressSaved { unit, tree, .. } => {
-                self.extra_mut(self.named(unit)?).checkpoint = Some(*tree)
+                let index = self.named(unit)?;
+                self.note_checkpoint_work(index, None);
+                self.extra_mut(index).checkpoint = Some(*tree);
             }
             Event::RungReached { unit, step, value, stop, .. } => {
                 let index = self.named(unit)?;
@@ -230,69 +232,8 @@ impl Job {
         self.selection(unit.as_deref()).map_err(|refusal| Broken(refusal.message))
     }
 
-    fn extra_mut(&mut self, index: UnitIndex) -> &mut Extra {
+    pub(super) fn extra_mut(&mut self, index: UnitIndex) -> &mut Extra {
         self.extras.entry(index).or_default()
-    }
-
-    fn lease(&mut self, index: UnitIndex, seq: u64, lease: &Lease) -> Result<(), Broken> {
-        if self.unit(index).state != UnitState::Pending || self.leases.contains_key(&index) {
-            return Err(Broken(format!("{} is leased while it is not free", self.unit_name(index))));
-        }
-        self.turn = seq;
-        self.turns.insert(Class { only: None, ..self.class(index) }, seq);
-        self.change(index, UnitState::Running, |job| {
-            job.unit_mut(index).attempts = lease.attempt;
-            let (spec, at) = (job.spec(index).clone(), job.updated);
-            let waited_ms = super::millis_since(job.unit(index).ready_ms, at);
-            job.leases.insert(
-                index,
-                Leased {
-                    lease: lease.clone(),
-                    seq,
-                    spec,
-                    ending: None,
-                    at,
-                    waited_ms,
-                    reviews: 0,
-                    open_review: None,
-                    response: None,
-                    silence: None,
-                },
-            );
-        });
-        Ok(())
-    }
-
-    /// Ends a lease with a verdict, or with none if nothing was started under it.
-    fn end_lease(
-        &mut self,
-        index: UnitIndex,
-        verdict: Option<Verdict>,
-        reason: Option<&String>,
-        edit: impl FnOnce(&mut Job, UnitIndex),
-    ) -> Result<(), Broken> {
-        let Some(leased) = self.leases.get(&index) else {
-            return Err(Broken(format!("{} has no lease to end", self.unit_name(index))));
-        };
-        let (worker, is_void) = (leased.lease.worker.clone(), leased.ending == Some(Ending::Cancelled));
-        let state = match verdict {
-            _ if is_void => self.unit(index).state,
-            Some(Verdict::Done) => UnitState::Done,
-            Some(Verdict::Failed) => UnitState::Failed,
-            Some(Verdict::Blocked) => UnitState::Blocked,
-            Some(Verdict::Skipped) => UnitState::Skipped,
-            _ => UnitState::Pending,
-        };
-        self.change(index, state, |job| {
-            job.leases.remove(&index);
-            edit(job, index);
-            if let Some(verdict) =
-                verdict.filter(|_| !is_void && (reason.is_some() || job.extras.contains_key(&index)))
-            {
-                job.extra_mut(index).take_verdict(verdict, reason.cloned(), worker);
-            }
-        });
-        Ok(())
     }
 
     fn push_receipt(&mut self, index: UnitIndex, attempt: u32, seq: u64) {
@@ -306,7 +247,10 @@ impl Job {
         self.push_receipt(index, receipt.attempt, seq);
         let is_final = matches!(verdict, Verdict::Done | Verdict::Skipped);
         if is_final {
-            self.extras.entry(index).and_modify(|extra| extra.checkpoint = None);
+            self.extras.entry(index).and_modify(|extra| {
+                extra.checkpoint = None;
+                extra.expired.clear();
+            });
         } else if receipt.checkpoint.or(receipt.series).is_some() && receipt.snapshot == self.snapshot(index)
         {
             let extra = self.extra_mut(index);
@@ -360,6 +304,7 @@ impl Job {
     }
 
     fn cancel(&mut self, index: UnitIndex) {
+        self.forget_expired(index);
         if matches!(self.unit(index).state, UnitState::Pending | UnitState::Running | UnitState::Blocked) {
             self.change(index, UnitState::Cancelled, |job| {
                 job.leases.entry(index).and_modify(|leased| leased.ending = Some(Ending::Cancelled));
@@ -381,6 +326,7 @@ impl Job {
                     extra.forget_failures();
                 }
                 let Some(patch) = set else { return };
+                job.forget_expired(index);
                 let spec = *patched.entry(job.unit(index).spec).or_insert_with(|| {
                     let mut spec = Spec::clone(job.spec(index));
                     patch.apply(&mut spec);
@@ -401,6 +347,8 @@ impl Job {
     fn forget_progress(&mut self, index: UnitIndex) {
         if let Some(extra) = self.extras.get_mut(&index) {
             extra.checkpoint = None;
+            extra.checkpoint_work_ms = 0;
+            extra.expired.clear();
             extra.has_checkpoint_of_other_code = false;
             extra.series = None;
         }
@@ -420,6 +368,7 @@ impl Job {
         self.change(index, UnitState::Pending, |job| {
             (job.unit_mut(index).snapshot, job.unit_mut(index).checked) =
                 (job.snapshots.len() as u32 - 1, false);
+            job.forget_expired(index);
             if keep_checkpoint && job.extra(index).checkpoint.is_some() {
                 job.extra_mut(index).has_checkpoint_of_other_code = true;
             } else {
@@ -436,6 +385,8 @@ impl Extra {
         *self = Extra {
             checkpoint: before.checkpoint,
             has_checkpoint_of_other_code: before.has_checkpoint_of_other_code,
+            checkpoint_work_ms: before.checkpoint_work_ms,
+            expired: before.expired.into_iter().map(|(leased, _)| (leased, false)).collect(),
             series: before.series,
             earlier_receipts: before.earlier_receipts,
             lost: before.lost,
@@ -444,7 +395,7 @@ impl Extra {
         };
     }
 
-    fn take_verdict(&mut self, verdict: Verdict, reason: Option<String>, worker: WorkerName) {
+    pub(super) fn take_verdict(&mut self, verdict: Verdict, reason: Option<String>, worker: WorkerName) {
         self.reason = reason;
         self.avoid = (verdict == Verdict::Elsewhere).then_some(worker);
         match verdict {

@@ -7,6 +7,7 @@
 mod apply;
 mod follow;
 mod grow;
+mod leases;
 mod notes;
 mod picture;
 mod ready;
@@ -222,6 +223,10 @@ pub(super) struct Extra {
     pub checkpoint: Option<Hash>,
     /// Earlier code made that checkpoint, so the unit's receipt must not stand in for a clean run.
     pub has_checkpoint_of_other_code: bool,
+    /// How long attempts had worked when that checkpoint was saved.
+    pub checkpoint_work_ms: u64,
+    /// Its expired leases whose attempts may still be running, each with whether it counted against the unit.
+    expired: Vec<(Leased, bool)>,
     /// The series of its last attempt that had one.
     pub series: Option<Hash>,
     earlier_receipts: Vec<(u32, u64)>,
@@ -239,6 +244,10 @@ pub(super) struct Leased {
     pub ending: Option<Ending>,
     pub at: Timestamp,
     waited_ms: u64,
+    /// The work that the checkpoint from which it starts stands for.
+    pub head_start_ms: u64,
+    /// The event in which it expired, if it has.
+    pub expired_in: u64,
     /// The number of its newest request for a review, that request while it waits, and its answer.
     pub reviews: u32,
     pub open_review: Option<(Review, Timestamp)>,

@@ -19,6 +19,7 @@ const CODE: u64 = {
         include_str!("apply.rs"),
         include_str!("follow.rs"),
         include_str!("grow.rs"),
+        include_str!("leases.rs"),
         include_str!("notes.rs"),
         include_str!("ready.rs"),
         include_str!("saved.rs"),

@@ -155,6 +155,7 @@ impl Queue {
                 vram_mib: placement.vram_mib,
                 ahead,
                 alone: self.demand(source, unit).alone,
+                reinstated: false,
             };
             self.emit(Event::Leased { job, unit: source.unit_name(unit), lease });
             self.watch(job, unit);

@@ -48,6 +48,11 @@ impl Place {
             .is_some_and(|it| it.starts_with(&self.slot))
     }
 
+    /// When the unit last wrote its state there, in milliseconds since 1970.
+    pub fn saved_at_ms(&self) -> io::Result<i64> {
+        Ok(saved_at_ms(&list(&self.folder)?))
+    }
+
     /// For a unit that names a folder, and has saved nothing in it.
     pub fn warning_of_nothing_saved(&self) -> Option<String> {
         let named = self.named.as_ref()?;
@@ -137,7 +142,7 @@ impl Attempt<'_> {
         Ok(place)
     }
 
-    /// Puts the checkpoint into the receipt. No process writes to it any more. Its files stay where they are.
+    /// Puts the checkpoint into the receipt. No process writes to it any more.
     pub(super) fn pack_checkpoint(&mut self) -> io::Result<()> {
         let place = &self.checkpoint;
         let listing = if place.is_in_slot() { list(&place.folder)? } else { Listing::default() };
@@ -149,7 +154,7 @@ impl Attempt<'_> {
             }
         }
         for (path, found) in &listing.files {
-            let (sha256, size) = self.parcel.add_link_to(&place.folder.join(path))?;
+            let (sha256, size) = self.parcel.add_file(&place.folder.join(path))?;
             files.push(File {
                 path: path.clone(),
                 sha256,

@@ -1,0 +1,151 @@
+//! What the events of a lease do to its unit. Nothing here may decide: old ledgers are replayed through it.
+
+use muster_proto::api::UnitState;
+use muster_proto::ledger::{Lease, Verdict};
+use muster_proto::{JobId, Token};
+
+use super::{Class, Ending, Job, Leased, UnitIndex, millis_since};
+use crate::queue::Broken;
+
+/// A unit remembers this many expired leases. Three that count block it, so more are rare.
+const EXPIRED_KEPT: usize = 4;
+
+impl Job {
+    /// Grants a lease, or reinstates one.
+    pub(super) fn lease(&mut self, index: UnitIndex, seq: u64, lease: &Lease) -> Result<(), Broken> {
+        let state = self.unit(index).state;
+        let is_waiting = state == UnitState::Pending || (lease.reinstated && state == UnitState::Blocked);
+        if !is_waiting || self.leases.contains_key(&index) {
+            return Err(Broken(format!("{} is leased while it is not free", self.unit_name(index))));
+        }
+        if lease.reinstated {
+            return self.reinstate(index, lease);
+        }
+        self.turn = seq;
+        self.turns.insert(Class { only: None, ..self.class(index) }, seq);
+        let leased = Leased {
+            lease: lease.clone(),
+            seq,
+            spec: self.spec(index).clone(),
+            ending: None,
+            at: self.updated,
+            waited_ms: millis_since(self.unit(index).ready_ms, self.updated),
+            head_start_ms: self.extra(index).checkpoint_work_ms,
+            expired_in: 0,
+            reviews: 0,
+            open_review: None,
+            response: None,
+            silence: None,
+        };
+        self.change(index, UnitState::Running, |job| {
+            job.unit_mut(index).attempts = lease.attempt;
+            job.leases.insert(index, leased);
+        });
+        Ok(())
+    }
+
+    /// Undoes the expiry of a lease.
+    fn reinstate(&mut self, index: UnitIndex, lease: &Lease) -> Result<(), Broken> {
+        let position = self.extra(index).expired.iter().position(|(it, _)| it.lease.token == lease.token);
+        let unknown = || Broken(format!("{} has no such lease to reinstate", self.unit_name(index)));
+        let position = position.ok_or_else(unknown)?;
+        self.change(index, UnitState::Running, |job| {
+            let extra = job.extra_mut(index);
+            let (leased, was_counted) = extra.expired.remove(position);
+            extra.expiries = extra.expiries.saturating_sub(was_counted.into());
+            extra.free_attempts = extra.free_attempts.saturating_sub(1);
+            extra.reason =
+                Some(format!("its lease had expired, and was reinstated when {} came back", lease.worker));
+            job.leases.insert(index, Leased { lease: lease.clone(), ..leased });
+        });
+        Ok(())
+    }
+
+    /// Ends a lease under which nothing was started.
+    pub(super) fn return_lease(&mut self, index: UnitIndex) -> Result<(), Broken> {
+        let attempt = self.leases.get(&index).map(|leased| leased.lease.attempt);
+        self.end_lease(index, None, None, |job, index| {
+            // Its number is used again, unless a later attempt has the next.
+            if attempt == Some(job.attempts(index)) {
+                job.unit_mut(index).attempts -= 1;
+            }
+            // It waited too long for a slot, so units of its shape are not all short.
+            let shape = job.class(index).shape as usize;
+            job.shapes[shape].quick_runs = 0;
+        })
+    }
+
+    /// Ends a lease with a verdict, or with none if nothing was started under it.
+    pub(super) fn end_lease(
+        &mut self,
+        index: UnitIndex,
+        verdict: Option<Verdict>,
+        reason: Option<&String>,
+        edit: impl FnOnce(&mut Job, UnitIndex),
+    ) -> Result<(), Broken> {
+        let Some(leased) = self.leases.get(&index) else {
+            return Err(Broken(format!("{} has no lease to end", self.unit_name(index))));
+        };
+        let worker = leased.lease.worker.clone();
+        let is_void = leased.ending == Some(Ending::Cancelled);
+        let state = match verdict {
+            _ if is_void => self.unit(index).state,
+            Some(Verdict::Done) => UnitState::Done,
+            Some(Verdict::Failed) => UnitState::Failed,
+            Some(Verdict::Blocked) => UnitState::Blocked,
+            Some(Verdict::Skipped) => UnitState::Skipped,
+            _ => UnitState::Pending,
+        };
+        self.change(index, state, |job| {
+            job.leases.remove(&index);
+            edit(job, index);
+            let is_worth_noting = !is_void && (reason.is_some() || job.extras.contains_key(&index));
+            if let Some(verdict) = verdict.filter(|_| is_worth_noting) {
+                job.extra_mut(index).take_verdict(verdict, reason.cloned(), worker);
+            }
+        });
+        Ok(())
+    }
+
+    /// Keeps a copy of the lease that expires in event `seq`, for the case that its worker comes back.
+    pub(super) fn remember_expired(&mut self, index: UnitIndex, seq: u64, is_counted: bool) {
+        let Some(leased) = self.leases.get(&index).cloned() else { return };
+        let expired = &mut self.extra_mut(index).expired;
+        expired.push((Leased { expired_in: seq, ..leased }, is_counted));
+        if expired.len() > EXPIRED_KEPT {
+            expired.remove(0);
+        }
+    }
+
+    /// From now on no earlier attempt of the unit can count.
+    pub(super) fn forget_expired(&mut self, index: UnitIndex) {
+        self.extras.entry(index).and_modify(|extra| extra.expired.clear());
+    }
+
+    /// Records how much work the checkpoint of a unit's present attempt stands for.
+    pub(super) fn note_checkpoint_work(&mut self, index: UnitIndex, ran_ms: Option<u64>) {
+        let Some(leased) = self.leases.get(&index) else { return };
+        let ran_ms = ran_ms.unwrap_or_else(|| millis_since(leased.at.as_millisecond(), self.updated));
+        self.extra_mut(index).checkpoint_work_ms = leased.head_start_ms + ran_ms;
+    }
+
+    pub(in crate::queue) fn expired_lease(&self, index: UnitIndex, token: Token) -> Option<&Leased> {
+        self.extra(index).expired.iter().map(|(leased, _)| leased).find(|leased| leased.lease.token == token)
+    }
+
+    /// The tokens of its expired leases whose attempts may still be running, each with its unit.
+    pub(in crate::queue) fn expired_tokens(&self) -> impl Iterator<Item = (Token, (JobId, UnitIndex))> {
+        self.extras.iter().flat_map(move |(&index, extra)| {
+            extra.expired.iter().map(move |(leased, _)| (leased.lease.token, (self.id, index)))
+        })
+    }
+
+    /// The attempt that runs, or else the newest. After a reinstatement it may not have the highest number.
+    pub fn current_attempt(&self, index: UnitIndex) -> u32 {
+        let running = self.leases.get(&index).map(|leased| leased.lease.attempt);
+        let is_over =
+            !matches!(self.unit(index).state, UnitState::Pending | UnitState::Blocked | UnitState::Cancelled);
+        let counted = self.unit(index).receipt.map(|(attempt, _)| attempt).filter(|_| is_over);
+        running.or(counted).unwrap_or(u32::MAX).min(self.attempts(index))
+    }
+}

@@ -1,0 +1,159 @@
+//! A result that exists is used.
+//!
+//! An expired lease only means that its unit may be given to another worker. If the first worker comes back
+//! before anybody has finished the unit, its lease is reinstated, and all goes on as if it had never expired.
+//! A unit has one lease at a time, so where a second attempt has begun, the one that is further on is kept.
+//!
+//! Nothing is reinstated after a cancel, a restore, or a retry with other code or settings, nor for a unit with locks.
+
+use muster_proto::api::UnitState;
+use muster_proto::ledger::{Event, Lease};
+use muster_proto::receipt::Outcome;
+use muster_proto::wire::{Hold, Progress, Report};
+use muster_proto::{JobId, Token, WorkerName};
+
+use super::expiry::Loss;
+use super::job::{Leased, millis_since};
+use super::{Queue, UnitIndex};
+
+/// What a worker brings back under an expired lease.
+#[derive(Clone, Copy)]
+enum Returning {
+    /// An attempt that is running, or uploading its files.
+    Running(Option<Progress>),
+    /// A result, or a checkpoint from which the unit can go on.
+    Work(Progress),
+    /// A failure. It counts only if the unit has had no attempt since.
+    Failure,
+}
+
+impl Queue {
+    /// Reinstates the lease of an attempt that still runs, if it has expired and the attempt is worth keeping.
+    pub(super) fn reinstate_held(&mut self, worker: &WorkerName, hold: &Hold) {
+        self.reinstate(worker, hold.token, Returning::Running(hold.progress));
+    }
+
+    /// Reinstates the lease of a late receipt, if that is worth counting.
+    pub(super) fn reinstate_reported(&mut self, worker: &WorkerName, report: &Report) {
+        let returning = match report.receipt.outcome {
+            Outcome::Succeeded => Returning::Work(report.progress()),
+            Outcome::HandedBack if report.receipt.checkpoint.is_some() => Returning::Work(report.progress()),
+            _ => Returning::Failure,
+        };
+        self.reinstate(worker, report.token, returning);
+    }
+
+    fn reinstate(&mut self, worker: &WorkerName, token: Token, returning: Returning) {
+        #[cfg(feature = "sabotage")]
+        if self.never_reinstates {
+            return;
+        }
+        let Some(&(id, index)) = self.expired.get(&token) else { return };
+        let expired = self.loaded(id).expired_lease(index, token).cloned();
+        if expired.as_ref().is_some_and(|expired| expired.lease.worker != *worker) {
+            return;
+        }
+        // A worker that is refused stops the attempt, so it gets no second answer.
+        self.expired.remove(&token);
+        let Some(expired) =
+            expired.filter(|expired| self.is_worth_reinstating(id, index, expired, returning))
+        else {
+            return;
+        };
+        if let Some(rival) = self.loaded(id).token(index) {
+            let cause =
+                format!("attempt {} came back on {worker}, and was further on", expired.lease.attempt);
+            self.displace(rival, &cause);
+        }
+        let incarnation = self.state.pool.workers[worker].incarnation;
+        let lease = Lease { incarnation, reinstated: true, ..expired.lease };
+        self.emit(Event::Leased { job: id, unit: self.loaded(id).unit_name(index), lease });
+        self.watch(id, index);
+    }
+
+    /// Ends the lease of an attempt that is no longer needed, and has its worker told soon.
+    fn displace(&mut self, token: Token, cause: &str) {
+        self.displaced_on.push(self.leased(token).1.lease.worker.clone());
+        self.expire(token, cause, Loss::Revoked);
+    }
+
+    fn is_worth_reinstating(
+        &self,
+        id: JobId,
+        index: UnitIndex,
+        expired: &Leased,
+        returning: Returning,
+    ) -> bool {
+        let job = self.loaded(id);
+        let is_open = match job.unit_state(index) {
+            UnitState::Pending | UnitState::Running => true,
+            // A study has already acted on a unit that was blocked.
+            UnitState::Blocked => !job.is_steered(index),
+            _ => false,
+        };
+        let was_restored = self.state.pool.restored.is_some_and(|restored| restored >= expired.at);
+        let rival = job.leases.get(&index);
+        if !is_open
+            || was_restored
+            || !job.needs_are_met(index)
+            || rival.is_some_and(|it| it.ending.is_some())
+        {
+            return false;
+        }
+        let progress = match returning {
+            Returning::Failure => return job.attempts(index) == expired.lease.attempt,
+            Returning::Running(progress) if !has_succeeded(progress) && !self.has_cards_free(expired) => {
+                return false;
+            }
+            Returning::Running(progress) => progress,
+            Returning::Work(progress) => Some(progress),
+        };
+        match rival {
+            Some(rival) => {
+                self.is_further_on((expired, progress), (rival, self.watches[&rival.lease.token].progress))
+            }
+            // The unit waits, and would start from its checkpoint, which a later attempt may have made.
+            None => {
+                let is_newest = job.attempts(index) == expired.lease.attempt;
+                is_newest
+                    || has_succeeded(progress)
+                    || self.work_ms(expired, progress) >= job.extra(index).checkpoint_work_ms
+            }
+        }
+    }
+
+    /// A worker that runs an attempt names it in each request, and so is granted nothing in its place. Only
+    /// a stale request, after a restart of the coordinator, can have had that attempt's GPUs given away.
+    fn has_cards_free(&self, expired: &Leased) -> bool {
+        let others =
+            self.presence[&expired.lease.worker].leases.iter().map(|&token| &self.leased(token).1.lease);
+        let mut granted_since =
+            others.filter(|lease| !lease.reinstated && self.leased(lease.token).1.seq > expired.expired_in);
+        !granted_since.any(|lease| lease.gpus.iter().any(|gpu| expired.lease.gpus.contains(gpu)))
+    }
+
+    /// Steps compare fairly across fast and slow machines. Without them, the time worked decides.
+    fn is_further_on(
+        &self,
+        (one, own): (&Leased, Option<Progress>),
+        (other, others): (&Leased, Option<Progress>),
+    ) -> bool {
+        let step = |progress: Option<Progress>| progress.and_then(|it| it.step);
+        match (step(own), step(others)) {
+            _ if has_succeeded(own) || has_succeeded(others) => !has_succeeded(others),
+            (Some(own), Some(others)) if own != others => own > others,
+            _ => self.work_ms(one, own) >= self.work_ms(other, others),
+        }
+    }
+
+    /// How long an attempt has worked, with the work that its checkpoint had brought it.
+    /// An older worker does not say, and is taken to have worked since its grant.
+    fn work_ms(&self, leased: &Leased, progress: Option<Progress>) -> u64 {
+        let since_grant = || millis_since(leased.at.as_millisecond(), self.now.wall);
+        leased.head_start_ms + progress.map_or_else(since_grant, |progress| progress.ran_ms)
+    }
+}
+
+fn has_succeeded(progress: Option<Progress>) -> bool {
+    progress.is_some_and(|progress| progress.has_succeeded)
+}

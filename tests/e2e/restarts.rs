@@ -1,0 +1,143 @@
+//! Units outlive the worker that started them: `muster worker --restart`, and `--linger`.
+
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+/// It counts until the gate opens, in its log and in a metric.
+const COUNTER: &str = "units:
+  - id: a
+    run: |
+      echo $$ >> $MARKS/runs; n=0
+      while [ -d $MARKS -a ! -e $MARKS/gate ]; do
+        n=$((n + 1)); echo METRIC n=$n step=$n; echo $n > $MUSTER_CHECKPOINT/n; echo $n >> $MARKS/counted; sleep 0.05
+      done
+      echo $n > $MUSTER_OUT/total; echo kept > notes.txt; echo > $MARKS/ended";
+
+fn restart(cluster: &Cluster) -> Ran {
+    Ran::of(&mut cluster.elsewhere("w1", "worker --restart"))
+}
+
+fn await_more_counting(cluster: &Cluster) {
+    cluster.await_marks("counted", cluster.marks("counted").len() + 8);
+}
+
+/// The unit ran once, and nothing that it printed or wrote is missing.
+fn assert_is_whole(cluster: &Cluster) {
+    cluster.wait(0);
+    assert_eq!(cluster.marks("runs").len(), 1);
+    assert_eq!(cluster.got("a"), ["notes.txt", "total"]);
+    let total = cluster.marks("counted").len() as u64;
+    let printed: Vec<String> = (1..=total).map(|n| format!("METRIC n={n} step={n}")).collect();
+    assert_eq!(cluster.ok("logs last a").out.lines().collect::<Vec<_>>(), printed);
+    assert_eq!(cluster.curve("a", "n"), (1..=total).map(|n| (n, n as f64)).collect::<Vec<_>>());
+    cluster.ok("verify");
+}
+
+#[test]
+fn a_unit_goes_on_through_restarts_of_its_worker() {
+    let cluster = Cluster::new();
+    let worker = cluster.worker("w1", "");
+    cluster.submit(COUNTER);
+    for _ in 0..3 {
+        await_more_counting(&cluster);
+        restart(&cluster).exits(0).says(&format!("the worker has restarted (process {})", worker.pid()));
+    }
+    await_more_counting(&cluster);
+    cluster.open_gate();
+    assert_is_whole(&cluster);
+    assert_eq!(cluster.events("lease_expired").len(), 0);
+    cluster.finish("units: [{id: b, run: 'true'}]");
+}
+
+#[test]
+fn a_restart_starts_the_binary_that_is_now_on_disk() {
+    let cluster = Cluster::new();
+    let (link, real) = (cluster.path("muster"), env!("CARGO_BIN_EXE_muster"));
+    std::os::unix::fs::symlink(real, &link).unwrap();
+    let plain = cluster.worker_command("w1", cluster.nats_port.0, "");
+    let through_link = ["sh", "-c", r#"shift; exec "$0" "$@""#, link.to_str().unwrap()];
+    let worker = cluster.join("w1", &mut inside(&through_link, &plain));
+    std::fs::remove_file(&link).unwrap();
+    std::fs::write(&link, format!("#!/bin/sh\necho new >> $MARKS/binary; exec {real} \"$@\"\n")).unwrap();
+    std::fs::set_permissions(&link, std::fs::Permissions::from_mode(0o755)).unwrap();
+    worker.signal(Signal::USR2);
+    cluster.await_marks("binary", 1);
+    cluster.finish("units: [{id: a, run: 'true'}]");
+}
+
+#[test]
+fn a_unit_that_was_taken_over_can_be_cancelled() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("w1", "");
+    cluster.submit(COUNTER);
+    await_more_counting(&cluster);
+    restart(&cluster).exits(0);
+    cluster.ok("cancel last");
+    wait_until("it is stopped", || cluster.events("receipt").len() == 1);
+    assert!(!is_alive(&cluster.marks("runs")[0]));
+}
+
+#[test]
+fn a_restart_hands_back_a_unit_with_locks() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("w1", "");
+    cluster.submit(&format!("{COUNTER}\n    locks: [db]"));
+    await_more_counting(&cluster);
+    restart(&cluster).exits(0);
+    assert!(!is_alive(&cluster.await_marks("runs", 2)[0]));
+    assert_eq!(cluster.json("receipt last a --attempt 1")["outcome"], "handed_back");
+}
+
+#[test]
+fn restart_refuses_a_home_with_no_worker_or_with_one_that_is_too_old() {
+    let cluster = Cluster::new();
+    restart(&cluster).exits(5).says("no worker runs on");
+    let mut worker = cluster.worker("w1", "");
+    // A worker of the first release does not write this file.
+    std::fs::remove_file(cluster.path("w1/worker/can-restart")).unwrap();
+    restart(&cluster).exits(5).says("too old");
+    assert!(!worker.has_ended());
+}
+
+#[test]
+fn with_linger_a_unit_outlives_a_crash_and_its_lease() {
+    for ends_meanwhile in [false, true] {
+        let cluster = Cluster::hasty();
+        let mut worker = cluster.worker("w1", "--linger 5m");
+        cluster.submit(COUNTER);
+        await_more_counting(&cluster);
+        worker.kill();
+        wait_until("its lease expires", || !cluster.events("lease_expired").is_empty());
+        await_more_counting(&cluster);
+        if ends_meanwhile {
+            cluster.open_gate();
+            cluster.await_marks("ended", 1);
+        }
+        let _worker = cluster.worker("w1", "");
+        cluster.open_gate();
+        assert_is_whole(&cluster);
+    }
+}
+
+#[test]
+fn a_unit_that_no_worker_takes_over_is_stopped_and_its_checkpoint_is_kept() {
+    for flags in ["", "--linger 1s"] {
+        let cluster = Cluster::new();
+        let mut worker = cluster.worker("w1", flags);
+        cluster.submit(&format!(
+            "units:
+              - id: a
+                run: |
+                  cat $MUSTER_CHECKPOINT/step >> $MARKS/found; echo 900 > $MUSTER_CHECKPOINT/step
+                  echo $$ >> $MARKS/runs; {GATE}"
+        ));
+        let first = cluster.await_marks("runs", 1).remove(0);
+        worker.kill();
+        wait_until("the unit is stopped", || !is_alive(&first));
+        let _worker = cluster.worker("w1", "");
+        assert_eq!(cluster.await_marks("found", 1), ["900"]);
+    }
+}

@@ -1,0 +1,173 @@
+//! Attempts that an earlier worker on this home began, and that this one finishes.
+//!
+//! | The new worker finds | It |
+//! |---|---|
+//! | a keeper that still runs the command | takes the keeper over, and goes on as if it had started the command |
+//! | a command that ended by itself | collects its files, and reports the result |
+//! | a command that was stopped, or no word of its end | saves only its checkpoint |
+
+use std::fs;
+use std::path::Path;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use muster_proto::files::to_json;
+use muster_proto::receipt::{Outcome, Receipt};
+use muster_proto::wire::Grant;
+use serde::{Deserialize, Serialize};
+
+use super::workspace::{SCRATCH, SERIES};
+use super::{Attempt, Trouble, now};
+use crate::control::Control;
+use crate::keeper::handover::{self, Handover};
+use crate::keeper::metrics::Settings;
+use crate::keeper::{Cause, Ended, Keeper, Run};
+use crate::os;
+use crate::outbox::SavedParcel;
+use crate::slot::Slot;
+use crate::transfer::Transfer;
+
+/// What a later worker must know of an attempt. It holds no secret.
+#[derive(Serialize, Deserialize)]
+struct Begun<G, R> {
+    grant: G,
+    /// As it was when the command started.
+    receipt: R,
+    parcel: SavedParcel,
+}
+
+/// An attempt that an earlier worker left in a slot.
+pub struct Inherited {
+    pub slot: usize,
+    pub grant: Grant,
+    receipt: Receipt,
+    parcel: SavedParcel,
+    state: State,
+}
+
+enum State {
+    Running(Keeper),
+    Ended(Box<Ended>),
+    /// The keeper died too, as when the machine did.
+    Unknown,
+}
+
+/// Whether an earlier worker has left an attempt in this slot.
+pub fn has_unfinished_attempt(slot: &Path) -> bool {
+    handover::read_record(&slot.join(SCRATCH)).is_some()
+}
+
+impl Inherited {
+    /// Finds the attempts in the slots of `home`, and connects to those keepers that still run.
+    pub fn find_all(home: &Path) -> Vec<Inherited> {
+        let slots = fs::read_dir(home.join("slots")).into_iter().flatten().flatten();
+        slots
+            .filter_map(|entry| Inherited::find(entry.file_name().to_str()?.parse().ok()?, &entry.path()))
+            .collect()
+    }
+
+    fn find(slot: usize, folder: &Path) -> Option<Inherited> {
+        let scratch = folder.join(SCRATCH);
+        let record = handover::read_record(&scratch)?;
+        let Begun { grant, receipt, parcel } = serde_json::from_str(&record.attempt).ok()?;
+        let is_of_this_boot = record.boot.is_some() && record.boot == os::boot_id();
+        // A keeper writes the ending before it exits, so this order misses neither.
+        let running = || Keeper::adopt(&scratch, record.keeper).map(State::Running);
+        let ended = || handover::read_ending(&scratch).map(|ended| State::Ended(Box::new(ended)));
+        let state = is_of_this_boot.then(|| running().or_else(ended)).flatten().unwrap_or(State::Unknown);
+        Some(Inherited { slot, grant, receipt, parcel, state })
+    }
+
+    /// Tells `control` how far the attempt has come.
+    pub fn tell_progress(&self, control: &Control) {
+        match &self.state {
+            State::Ended(ended) => {
+                control.begin_command(self.grant.job, Duration::from_millis(ended.duration_ms));
+                control.end_command(ended.stopped.is_none() && ended.exit_code == Some(0), true);
+            }
+            State::Running(_) | State::Unknown => control.begin_command(self.grant.job, self.age()),
+        }
+    }
+
+    /// How long ago its command started.
+    fn age(&self) -> Duration {
+        Duration::try_from(now().duration_since(self.receipt.started)).unwrap_or_default()
+    }
+
+    /// The process of its keeper, if that still runs the command.
+    pub fn keeper(&self) -> Option<u32> {
+        match &self.state {
+            State::Running(keeper) => Some(keeper.pid()),
+            State::Ended(_) | State::Unknown => None,
+        }
+    }
+}
+
+impl Attempt<'_> {
+    /// What the keeper is to leave for a later worker. A unit with locks must end with its worker. So must one
+    /// whose secrets came from a user's shell, since a later worker could not mask them in its files.
+    pub(super) fn handover(&self) -> Option<Handover> {
+        let has_secrets_of_a_shell = self.task.shell.is_some() && !self.task.secrets.values.is_empty();
+        if !self.grant.spec.locks.is_empty() || has_secrets_of_a_shell {
+            return None;
+        }
+        let begun = Begun { grant: self.grant, receipt: &self.receipt, parcel: self.parcel.describe() };
+        Some(Handover {
+            folder: self.folder.join(SCRATCH),
+            attempt: String::from_utf8(to_json(&begun)).ok()?,
+            linger_ms: self.worker.config.linger.as_millis() as u64,
+        })
+    }
+
+    /// Takes up an earlier worker's attempt where that worker left it.
+    pub(super) fn finish_inherited(&mut self, slot: &mut Slot, inherited: Inherited) -> Result<(), Trouble> {
+        // Requests for a review must have rising numbers, and the earlier worker has used fewer than these.
+        self.reviews.store(inherited.age().as_secs() as u32 + 1, Ordering::Relaxed);
+        self.receipt = inherited.receipt;
+        // Whatever goes wrong with the rest, a command that runs is seen to its end first.
+        let restored = self.restore_state(inherited.parcel);
+        let ended = match inherited.state {
+            State::Running(keeper) => {
+                slot.adopt(keeper)?;
+                let metrics = Some(Settings { series: self.scratch(SERIES), ..Settings::default() });
+                self.run_on_gpus(slot, Run { log: self.scratch("log"), metrics, ..Run::default() })?
+            }
+            State::Ended(ended) => *ended,
+            State::Unknown => Ended { stopped: Some(Cause::Abandoned), ..Ended::default() },
+        };
+        restored?;
+        if let Some(name) = self.task.secrets.lacking.first() {
+            return Err(Trouble::Machine(format!(
+                "the restarted worker lacks the secret {name}, and cannot mask it"
+            )));
+        }
+        match ended.stopped {
+            Some(Cause::Abandoned) => self.salvage(),
+            _ => self.conclude(slot, ended),
+        }
+    }
+
+    fn restore_state(&mut self, parcel: SavedParcel) -> Result<(), Trouble> {
+        self.parcel.restore(parcel)?;
+        let transfer = Transfer { worker: &self.worker, gives_up: &|| self.task.control.is_lost() };
+        if let Some(snapshot) = self.grant.snapshot {
+            self.snapshot = self.worker.cache.tree(&transfer, snapshot)?;
+        }
+        self.environment_pin = self.pin_environment()?.map(|(_, pin)| pin);
+        self.checkpoint = self.place_of_checkpoint()?;
+        Ok(())
+    }
+
+    /// Reports only the checkpoint and the curves of an attempt that ended because its worker did.
+    fn salvage(&mut self) -> Result<(), Trouble> {
+        self.is_salvage = true;
+        self.receipt.outcome = Outcome::HandedBack;
+        if self.scratch(SERIES).exists() {
+            self.receipt.series = Some(self.parcel.add_file(&self.scratch(SERIES))?.0);
+        }
+        // The attempt is as far on as its checkpoint is.
+        let saved_at_ms = self.checkpoint.saved_at_ms()?;
+        self.receipt.duration_ms = (saved_at_ms - self.receipt.started.as_millisecond()).max(0) as u64;
+        Ok(self.pack_checkpoint()?)
+    }
+}

@@ -1,0 +1,186 @@
+//! A finished attempt's receipt and files, kept until the coordinator has confirmed them.
+//!
+//! They are on disk so that a worker which is restarted need not run the unit again. They are not
+//! synced: after a power loss a spoilt file fails its hash, and the unit runs again, as it may before
+//! the pool has acknowledged it.
+
+mod parcel;
+
+use std::collections::HashSet;
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use muster_proto::files::{Artifacts, File};
+use muster_proto::receipt::Outcome;
+use muster_proto::wire::{self, Pack, Report, Request, Stop};
+use muster_proto::{Hash, Token, limits, text};
+
+pub use parcel::{Parcel, SavedParcel};
+
+use crate::attempt::Trouble;
+use crate::control::Control;
+use crate::stopwatch::Stopwatch;
+use crate::transfer::Transfer;
+use crate::{Worker, home};
+
+const RECEIPT_FILE: &str = "receipt";
+/// Before a larger upload, the worker asks whether the coordinator has room for it.
+const WORTH_ASKING_BYTES: u64 = 4 * limits::MIB;
+/// Artifacts up to this size are uploaded even when the larger ones stay on the worker.
+const SMALL_ARTIFACT_BYTES: u64 = limits::MIB;
+
+/// An attempt that has its receipt.
+pub struct Finished {
+    pub report: Report,
+    pub parcel: Parcel,
+    pub is_saved: bool,
+    /// It was read back from disk, so its files may not be what their names say.
+    pub is_recovered: bool,
+    /// It times the wait for the confirmation.
+    pub stopwatch: Option<Stopwatch>,
+}
+
+impl Finished {
+    pub fn save(&mut self) -> io::Result<()> {
+        let pack: Pack =
+            self.parcel.attached.iter().map(|(hash, bytes)| (*hash, bytes.len() as u64)).collect();
+        let bytes: Vec<u8> = self.parcel.attached.values().flatten().copied().collect();
+        let bulky: Vec<&Hash> = self.parcel.bulky.iter().flat_map(|pin| &pin.hashes).collect();
+        let frame = wire::encode(&(&self.report, pack, &self.parcel.files, bulky), &bytes);
+        let draft = self.parcel.place("draft")?;
+        fs::write(&draft, frame)?;
+        fs::rename(draft, self.parcel.place(RECEIPT_FILE)?)?;
+        self.is_saved = true;
+        Ok(())
+    }
+
+    /// What earlier starts of this worker left. A folder without a receipt is removed, unless its attempt is `unfinished`.
+    pub fn recover(worker: &Worker, unfinished: &[Token]) -> io::Result<Vec<Finished>> {
+        let mut recovered = Vec::new();
+        for entry in fs::read_dir(worker.home.folder.join("outbox"))? {
+            let folder = entry?.path();
+            match Finished::read(worker, &folder) {
+                Some(finished) => recovered.push(finished),
+                None if unfinished.iter().any(|token| folder.ends_with(token.to_string())) => {}
+                None => home::remove(&folder)?,
+            }
+        }
+        Ok(recovered)
+    }
+
+    fn read(worker: &Worker, folder: &Path) -> Option<Finished> {
+        let frame = fs::read(folder.join(RECEIPT_FILE)).ok()?;
+        let ((report, pack, files, bulky), bytes) = wire::decode::<(Report, Pack, _, _)>(&frame).ok()?;
+        let bulky = vec![worker.cache.pins.pin(bulky)];
+        let attached =
+            wire::unpack(&pack, bytes).ok()?.into_iter().map(|(hash, it)| (hash, it.to_vec())).collect();
+        let parcel = Parcel { has_folder: true, attached, files, bulky, ..Parcel::at(folder.to_owned()) };
+        Some(Finished { report, parcel, is_saved: true, is_recovered: true, stopwatch: None })
+    }
+
+    /// Uploads its files. If they are lost, the receipt says that instead of naming them.
+    pub fn upload(&mut self, worker: &Worker, control: &Control) {
+        match self.upload_what_fits(worker, control) {
+            Ok(()) | Err(Trouble::Stopped) => {}
+            Err(trouble) => self.lose_files(&format!("its files could not be uploaded: {trouble}")),
+        }
+    }
+
+    /// Files that the coordinator cannot take, or that nobody waits for any more, stay on the worker as bulky ones.
+    fn upload_what_fits(&mut self, worker: &Worker, control: &Control) -> Result<(), Trouble> {
+        let is_lost = || control.is_lost();
+        let until_lost = Transfer { worker, gives_up: &is_lost };
+        self.make_it_fit(&until_lost)?;
+        // A unit that was cancelled while it ran has only what it saved on TERM, and that is uploaded.
+        let has_ended_by_itself = self.report.receipt.outcome != Outcome::Stopped;
+        let is_cancelled = || has_ended_by_itself && control.stopped() == Some(Stop::Cancelled);
+        let until_cancelled = Transfer { worker, gives_up: &|| is_lost() || is_cancelled() };
+        match self.parcel.upload(&until_cancelled) {
+            Err(Trouble::Stopped) if !is_lost() => {
+                self.leave_kept_files(worker)?;
+                self.leave_large_artifacts(worker)?;
+                self.warn_of_files_left("its large files", "it was cancelled during their upload")?;
+            }
+            // Files that were kept by default must not cost a unit its result.
+            Err(Trouble::Refused(refusal)) if self.report.receipt.kept.files.count() > 0 => {
+                self.leave_kept_files(worker)?;
+                self.warn_of_files_left("the files of its working folder", &refusal.message)?;
+            }
+            uploaded => return uploaded,
+        }
+        self.parcel.upload(&until_lost)
+    }
+
+    fn make_it_fit(&mut self, transfer: &Transfer<'_>) -> Result<(), Trouble> {
+        if self.parcel.size() < WORTH_ASKING_BYTES {
+            return Ok(());
+        }
+        let room = match transfer.ask::<u64>(&Request::Room) {
+            Ok((room, _)) => room,
+            // An older coordinator does not know the question.
+            Err(Trouble::Refused(_)) => return Ok(()),
+            Err(trouble) => return Err(trouble),
+        };
+        let size = self.parcel.size();
+        if size > room {
+            self.leave_kept_files(transfer.worker)?;
+        }
+        if self.parcel.size() > room {
+            self.leave_large_artifacts(transfer.worker)?;
+        }
+        if self.parcel.size() < size {
+            let why = format!("the coordinator's disk has room for only {}", text::mib(room >> 20));
+            self.warn_of_files_left("its large files", &why)?;
+        }
+        Ok(())
+    }
+
+    /// The blobs that the coordinator must have itself, whatever other file has the same bytes.
+    fn blobs_for_the_coordinator(&self) -> io::Result<HashSet<Hash>> {
+        let receipt = &self.report.receipt;
+        let mut needed: HashSet<Hash> = receipt.records().collect();
+        if let Some(checkpoint) = receipt.checkpoint {
+            needed.extend(self.parcel.tree(checkpoint)?.stored_blobs());
+        }
+        Ok(needed)
+    }
+
+    fn leave_kept_files(&mut self, worker: &Worker) -> io::Result<()> {
+        let mut needed = self.blobs_for_the_coordinator()?;
+        let receipt = &mut self.report.receipt;
+        needed.extend(self.parcel.tree_of(&receipt.files)?.stored_blobs());
+        let is_spared = |file: &File| needed.contains(&file.sha256);
+        receipt.kept.files = self.parcel.leave_on_worker(worker, &receipt.kept.files, is_spared)?;
+        Ok(())
+    }
+
+    fn leave_large_artifacts(&mut self, worker: &Worker) -> io::Result<()> {
+        let needed = self.blobs_for_the_coordinator()?;
+        let is_spared = |file: &File| file.size <= SMALL_ARTIFACT_BYTES || needed.contains(&file.sha256);
+        let receipt = &mut self.report.receipt;
+        receipt.files = self.parcel.leave_on_worker(worker, &receipt.files, is_spared)?;
+        // A kept file may have the same bytes as one of those.
+        receipt.kept.files = self.parcel.leave_on_worker(worker, &receipt.kept.files, is_spared)?;
+        Ok(())
+    }
+
+    fn warn_of_files_left(&mut self, which: &str, why: &str) -> io::Result<()> {
+        self.report.receipt.warnings.push(format!("{which} stay on the worker: {why}"));
+        if self.is_saved { self.save() } else { Ok(()) }
+    }
+
+    pub fn lose_files(&mut self, why: &str) {
+        let receipt = &mut self.report.receipt;
+        receipt.outcome = Outcome::Fault;
+        receipt.error = Some(why.to_owned());
+        receipt.files = Artifacts::default();
+        receipt.kept = Default::default();
+        receipt.log = None;
+        receipt.setup_log = None;
+        receipt.series = None;
+        receipt.inputs = None;
+        receipt.checkpoint = None;
+        self.parcel.files.clear();
+    }
+}
