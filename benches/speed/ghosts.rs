@@ -89,7 +89,9 @@ async fn haunt(port: u16, name: WorkerName, slots: u32, gate: watch::Receiver<bo
     let client = options.event_callback(on_event).connect(format!("127.0.0.1:{port}")).await.unwrap();
     let types = BTreeSet::from(["ghost".to_owned()]);
     let link =
-        Link::open(Bus::Nats { client, connections, subjects }, &name, &types, wake.clone()).await.unwrap();
+        Link::open(Bus::Nats { client, connections, transfers: None, subjects }, &name, &types, wake.clone())
+            .await
+            .unwrap();
     let (machine, (news, heard)) = (Machine { types, slots, ..Machine::default() }, mpsc::channel(1024));
     let mut session =
         Session::new(Ghost { name, machine, reports: BTreeMap::new(), news, gate }, Default::default());

@@ -11,6 +11,12 @@ use muster_proto::{Code, Hash, Refusal};
 use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
 
+/// A connection is made anew after three pings without an answer. With the client's default, a silent partition
+/// would go unnoticed for three minutes.
+const PING: Duration = Duration::from_secs(5);
+/// On a slow network, a ping waits behind the parts of files that were sent before it.
+const PING_AMONG_TRANSFERS: Duration = Duration::from_secs(30);
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "NATS")]
 pub struct NatsArgs {
@@ -136,6 +142,26 @@ impl NatsArgs {
         inbox: String,
         patience: Option<Duration>,
     ) -> Result<(Client, watch::Receiver<u64>), Refusal> {
+        self.open(server, inbox, patience, PING).await
+    }
+
+    /// The same for the second connection, which carries files and logs so that they cannot delay a heartbeat.
+    pub async fn connect_for_transfers(
+        &self,
+        server: &Server,
+        inbox: String,
+        patience: Option<Duration>,
+    ) -> Result<(Client, watch::Receiver<u64>), Refusal> {
+        self.open(server, inbox, patience, PING_AMONG_TRANSFERS).await
+    }
+
+    async fn open(
+        &self,
+        server: &Server,
+        inbox: String,
+        patience: Option<Duration>,
+        ping: Duration,
+    ) -> Result<(Client, watch::Receiver<u64>), Refusal> {
         let (hosts, addresses) = (server.hosts(), &server.addresses[..]);
         let may_be_open = self.insecure || self.nats_cert.is_some() || addresses.iter().all(is_loopback);
         let open = |why: &str| {
@@ -154,7 +180,8 @@ impl NatsArgs {
         let (connections, started) = (watch::Sender::new(0), Instant::now());
         let mut next_warning = Duration::from_secs(1);
         loop {
-            let options = keep_alive(self.with_tls(self.credentials(server)?, server)?, connections.clone());
+            let options = self.with_tls(self.credentials(server)?, server)?;
+            let options = keep_alive(options.ping_interval(ping), connections.clone());
             let error = match options.custom_inbox_prefix(&inbox).connect(addresses).await {
                 Ok(client) if !may_be_open && !client.server_info().auth_required => {
                     return open("checks no credentials");
@@ -251,9 +278,7 @@ fn keep_alive(options: ConnectOptions, connections: watch::Sender<u64>) -> Conne
         }
         std::future::ready(())
     };
-    // The default pings take three minutes to notice a silent partition.
     options
-        .ping_interval(Duration::from_secs(5))
         .max_reconnects(None)
         .reconnect_delay_callback(|tries| Duration::from_millis((50 * tries as u64).min(500)))
         .event_callback(on_event)

@@ -56,6 +56,9 @@ impl Pool {
     /// Whether the pool has a blob yet. If not, `holder` is asked for it; call again until it has.
     pub async fn summon(self: &Arc<Self>, hash: Hash, holder: Option<WorkerName>) -> Result<bool, Refusal> {
         if self.blocking(move |pool| pool.blobs.has(hash)).await? {
+            if holder.is_some() {
+                self.uploads.end([hash]);
+            }
             return Ok(true);
         }
         let holder = holder.ok_or_else(|| missing(hash))?;

@@ -21,18 +21,19 @@ mod meters;
 mod notify;
 mod pool;
 mod reuse;
+mod runtimes;
 mod shells;
 mod steering;
 mod store;
 pub mod tls;
 mod tracer;
+mod uploads;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use axum::serve::ListenerExt;
 use muster_proto::Refusal;
 use muster_proto::api::Endpoint;
 use muster_proto::ids::PoolKey;
@@ -70,7 +71,7 @@ impl Default for Settings {
     }
 }
 
-/// A coordinator that is serving. It stops when its runtime is dropped.
+/// A coordinator that is serving. It stops when it is closed, and its threads end with the process.
 pub struct Coordinator {
     pool: Arc<Pool>,
     pub endpoint: Endpoint,
@@ -102,15 +103,16 @@ impl Coordinator {
         tokio::spawn(steering::conduct(pool.clone()));
         tokio::spawn(notify::follow(pool.clone()));
         tracer::start(&pool);
+        let server = http::Server::start(pool.clone())?;
         let mut public = None;
         if let Some(acceptor) = acceptor {
             public = Some(format!("https://{}", reachable(listener.local_addr()?, &pool.settings.host)));
             // The certificate need not name this machine as its own commands know it.
             let secure = std::mem::replace(&mut listener, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?);
-            tokio::spawn(http::serve(pool.clone(), tls::Listener::new(secure, acceptor)));
+            server.listen(secure, Some(acceptor))?;
         }
         let url = format!("http://{}", reachable(listener.local_addr()?, "127.0.0.1"));
-        tokio::spawn(http::serve(pool.clone(), listener.tap_io(|stream| drop(stream.set_nodelay(true)))));
+        server.listen(listener, None)?;
         let coordinator = Coordinator { pool, endpoint: Endpoint { url, public, pid: std::process::id() } };
         coordinator.announce()?;
         Ok(coordinator)

@@ -17,6 +17,7 @@ use crate::history::History;
 use crate::home::{self, Home};
 use crate::live_logs::LiveLogs;
 use crate::store::Store;
+use crate::uploads::Uploads;
 
 /// Past this many waiting tasks, whoever brings another waits too.
 const WAITING_TASKS: usize = 4096;
@@ -34,14 +35,15 @@ pub struct Pool {
     pub settings: Settings,
     pub store: Arc<Store>,
     pub blobs: Arc<Blobs>,
+    pub uploads: Uploads,
     pub live_logs: LiveLogs,
     pub wishes: Wishes,
     pub signals: Arc<Signals>,
     /// Held for reading from the check that blobs are there until the event that names them is
     /// committed, and for writing while `gc` removes blobs.
     pub pins: RwLock<()>,
-    /// The same for long readers, such as `verify`. `gc` takes this one first, so that it does not
-    /// wait for them while it keeps receipts out.
+    /// The same for long readers, such as `verify` and a backup. `gc` takes this one first, so that it does not
+    /// wait for them while it keeps receipts out. It never queues for it, since new readers would queue behind it.
     pub long_pins: RwLock<()>,
     /// A job is steered by one task at a time, under the lock that its number picks.
     pub helms: [tokio::sync::Mutex<()>; 16],
@@ -88,6 +90,7 @@ impl Pool {
             settings,
             store,
             blobs,
+            uploads: Uploads::default(),
             wishes: Wishes::default(),
             signals,
             pins: RwLock::new(()),

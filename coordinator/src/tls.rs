@@ -1,25 +1,16 @@
 //! The pool's own certificate, and the API's TLS.
 
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use muster_proto::{Hash, Refusal, disk};
 use rcgen::{CertificateParams, DnType, KeyPair, PublicKeyData};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
 
 use crate::home::{Home, TLS_CERT, TLS_KEY};
-
-const HANDSHAKE: Duration = Duration::from_secs(10);
-/// Past this many unfinished handshakes, new connections wait.
-const HANDSHAKES: usize = 256;
 
 /// A certificate and its key, as PEM files.
 #[derive(Clone)]
@@ -75,43 +66,4 @@ pub fn acceptor(Files { cert, key }: &Files) -> Result<TlsAcceptor, Refusal> {
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private));
     Ok(Arc::new(config.map_err(|error| unusable(cert, error.to_string()))?).into())
-}
-
-/// Shakes hands with many at once, so that one slow client holds up no other.
-pub struct Listener {
-    plain: TcpListener,
-    acceptor: TlsAcceptor,
-    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
-}
-
-impl Listener {
-    pub fn new(plain: TcpListener, acceptor: TlsAcceptor) -> Listener {
-        Listener { plain, acceptor, handshakes: JoinSet::new() }
-    }
-}
-
-impl axum::serve::Listener for Listener {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            tokio::select! {
-                (stream, peer) = axum::serve::Listener::accept(&mut self.plain), if self.handshakes.len() < HANDSHAKES => {
-                    stream.set_nodelay(true).ok();
-                    let handshake = tokio::time::timeout(HANDSHAKE, self.acceptor.accept(stream));
-                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
-                }
-                Some(ended) = self.handshakes.join_next() => {
-                    if let Ok(Some(connection)) = ended {
-                        return connection;
-                    }
-                }
-            }
-        }
-    }
-
-    fn local_addr(&self) -> std::io::Result<SocketAddr> {
-        self.plain.local_addr()
-    }
 }

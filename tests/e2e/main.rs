@@ -40,6 +40,7 @@ mod returning_workers;
 mod secrets;
 mod shell;
 mod slips;
+mod slow_transfers;
 mod store;
 mod studies;
 mod submitted_code;

@@ -22,7 +22,10 @@ use crate::attempt::Trouble;
 
 /// The parts of one blob that are on their way at once.
 const WINDOW: usize = 4;
+/// How long a request waits for its answer at first. It doubles after each timeout, since the network may be slow.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// The longest that a request waits. A part needs this long at 35 kbit/s.
+const MOST_PATIENCE: Duration = Duration::from_secs(120);
 /// How long the worker that holds a bulky file may be away before a unit that needs it fails.
 const HOLDER_RESTART: Duration = Duration::from_secs(120);
 
@@ -38,15 +41,36 @@ impl Transfer<'_> {
         if (self.gives_up)() { Err(Trouble::Stopped) } else { Ok(()) }
     }
 
+    /// A request that carries a file's bytes, either way, first waits for room on the connection.
+    async fn ask_once<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        bytes: &[u8],
+        patience: Duration,
+    ) -> Result<(T, Bytes), Refusal> {
+        let link = &self.worker.link;
+        let is_download = matches!(request, Request::GetPack { .. } | Request::GetPart { .. });
+        if bytes.is_empty() && !is_download {
+            return link.ask(request, bytes, patience).await;
+        }
+        let _room = link.window.enter().await;
+        let sent = Instant::now();
+        let answer = link.ask(request, bytes, patience).await;
+        let moved = answer.as_ref().map_or(0, |(_, received)| bytes.len() + received.len());
+        link.window.observe(moved, sent.elapsed());
+        answer
+    }
+
     async fn insist<T: DeserializeOwned>(
         &self,
         request: &Request,
         bytes: &[u8],
     ) -> Result<(T, Bytes), Trouble> {
+        let mut patience = PATIENCE;
         while !(self.gives_up)() {
-            let permit = self.worker.link.parts.acquire().await;
-            match self.worker.link.ask(request, bytes, PATIENCE).await {
-                Err(Refusal { code: Code::Unavailable | Code::TimedOut, .. }) => drop(permit),
+            match self.ask_once(request, bytes, patience).await {
+                Err(Refusal { code: Code::TimedOut, .. }) => patience = (patience * 2).min(MOST_PATIENCE),
+                Err(Refusal { code: Code::Unavailable, .. }) => {}
                 answer => return Ok(answer?),
             }
             self.pause(250).await?;

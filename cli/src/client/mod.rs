@@ -182,7 +182,15 @@ impl Client {
         let request = request.header("authorization", format!("Bearer {}", self.target.borrow().1));
         let request =
             self.traceparent.borrow().iter().fold(request, |it, context| it.header(TRACEPARENT, context));
-        request.config().timeout_recv_response(self.silence.get()).build()
+        let silence = self.silence.get();
+        // A body may take any time, for as long as it keeps moving.
+        let stall = silence.map(|_| SILENCE);
+        request
+            .config()
+            .timeout_recv_response(silence)
+            .timeout_per_read(stall)
+            .timeout_per_write(stall)
+            .build()
     }
 
     fn call(

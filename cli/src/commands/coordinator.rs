@@ -15,6 +15,9 @@ use crate::serve::{self, LogArgs};
 use crate::telemetry::Otlp;
 use crate::{Global, Outcome};
 
+/// How long a start waits for a nats-server that may be starting too.
+const NATS_PATIENCE: Duration = Duration::from_secs(10);
+
 #[derive(clap::Args)]
 #[command(after_help = "Its files are under MUSTER_HOME. A local pool's home keeps its history.")]
 pub struct Args {
@@ -97,12 +100,14 @@ pub fn run(global: &Global, args: Args) -> Outcome {
                 Server::at(&own.url(), Some(settings.broker.insert(own).pin))?
             }
         };
-        let (client, connections) =
-            args.bus.connect(&server, subjects.coordinator_inbox(), Some(Duration::from_secs(10))).await?;
+        let inbox = subjects.coordinator_inbox();
+        let (client, connections) = args.bus.connect(&server, inbox.clone(), Some(NATS_PATIENCE)).await?;
+        let (transfers, _) = args.bus.connect_for_transfers(&server, inbox, Some(NATS_PATIENCE)).await?;
         settings.collector = Otlp::shared(&Otlp::start("muster-coordinator"));
         let signalled = serve::on_signal()?;
         let coordinator =
-            Coordinator::start(home, Bus::Nats { client, connections, subjects }, settings).await?;
+            Coordinator::start(home, Bus::Nats { client, connections, transfers, subjects }, settings)
+                .await?;
         let (endpoint, pool) = (&coordinator.endpoint, args.bus.pool.pool());
         let url = endpoint.public.as_ref().unwrap_or(&endpoint.url);
         tracing::info!("serving the pool `{pool}` at {url}; its key is {}", coordinator.key());

@@ -232,7 +232,9 @@ pub fn run(global: &Global, args: Args) -> Outcome {
                 let (client, connections) =
                     args.bus.connect(server, subjects.inbox(&config.name), None).await?;
                 invite.map_or(Ok(()), |invite| taken_over.home.keep_invite(&invite.to_string()))?;
-                Bus::Nats { client, connections, subjects }
+                let transfers =
+                    args.bus.connect_for_transfers(server, subjects.inbox(&config.name), None).await?;
+                Bus::Nats { client, connections, transfers: Some(transfers), subjects }
             }
             None => {
                 std::env::set_current_dir(&root)?;

@@ -1,6 +1,7 @@
 //! The local pool's socket. Only the home's owner can reach it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
@@ -13,13 +14,18 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
+use super::transfers::{Transfers, is_heartbeat};
 use super::{IN_FLIGHT, hear_ping, requests};
 use crate::decider::Notice;
 use crate::pool::Pool;
 
+/// A worker says its name as soon as it has connected. A connection that does not is closed after this long.
+const GREETING: Duration = Duration::from_secs(20);
+
 pub fn serve(pool: Arc<Pool>, mut notices: mpsc::Receiver<Notice>) -> anyhow::Result<()> {
     disk::if_found(std::fs::remove_file(SOCKET))?;
     let listener = UnixListener::bind(SOCKET).context("cannot make the local pool's socket")?;
+    let transfers = Transfers::start()?;
     let pinged = pool.clone();
     tokio::spawn(async move {
         loop {
@@ -31,7 +37,9 @@ pub fn serve(pool: Arc<Pool>, mut notices: mpsc::Receiver<Notice>) -> anyhow::Re
         let wake = watch::Sender::new(());
         loop {
             tokio::select! {
-                Ok((stream, _)) = listener.accept() => drop(tokio::spawn(converse(pool.clone(), stream, wake.subscribe()))),
+                Ok((stream, _)) = listener.accept() => {
+                    tokio::spawn(converse(pool.clone(), transfers.clone(), stream, wake.subscribe()));
+                }
                 // There is one worker, so every notice is for it.
                 Some(_) = notices.recv() => wake.send_replace(()),
             }
@@ -40,18 +48,28 @@ pub fn serve(pool: Arc<Pool>, mut notices: mpsc::Receiver<Notice>) -> anyhow::Re
     Ok(())
 }
 
-async fn converse(pool: Arc<Pool>, stream: UnixStream, mut wake: watch::Receiver<()>) -> Option<()> {
+async fn converse(
+    pool: Arc<Pool>,
+    transfers: Transfers,
+    stream: UnixStream,
+    mut wake: watch::Receiver<()>,
+) -> Option<()> {
     let mut frames = Framed::new(stream, LengthDelimitedCodec::new());
-    let worker: WorkerName = str::from_utf8(&frames.next().await?.ok()?).ok()?.parse().ok()?;
+    let greeting = tokio::time::timeout(GREETING, frames.next()).await.ok()??.ok()?;
+    let worker: WorkerName = str::from_utf8(&greeting).ok()?.parse().ok()?;
     let mut answers = JoinSet::new();
     loop {
         let answer = tokio::select! {
             request = frames.next(), if answers.len() < IN_FLIGHT => {
                 let request = request?.ok()?.freeze();
                 let (number, message) = split(&request)?;
-                let answer = requests::answer(pool.clone(), worker.clone(), request.slice_ref(message));
+                let message = request.slice_ref(message);
                 // A task of its own, so that it is carried through even if the worker goes.
-                let answer = tokio::spawn(answer);
+                let answer = if is_heartbeat(&message) {
+                    tokio::spawn(requests::answer(pool.clone(), worker.clone(), message))
+                } else {
+                    tokio::spawn(transfers.clone().answer(pool.clone(), worker.clone(), message))
+                };
                 answers.spawn(async move { Some(frame(number, &answer.await.ok()?)) });
                 continue;
             }

@@ -5,6 +5,7 @@ mod nats;
 mod requests;
 mod streams;
 mod sync;
+mod transfers;
 
 use std::sync::Arc;
 
@@ -14,9 +15,10 @@ use tokio::sync::{mpsc, watch};
 use crate::decider::Notice;
 use crate::pool::Pool;
 
-/// The requests that are being answered at once. Others wait their turn.
+/// The heartbeats, or the requests of one local socket, that are being answered at once. Others wait their turn.
 const IN_FLIGHT: usize = 2048;
 
+#[allow(clippy::large_enum_variant, reason = "a process makes one")]
 pub enum Bus {
     /// A socket in the home, which must be the current folder.
     Local,
@@ -24,6 +26,8 @@ pub enum Bus {
         client: async_nats::Client,
         /// Changes with each reconnection.
         connections: watch::Receiver<u64>,
+        /// A second connection, for the answers that carry files.
+        transfers: async_nats::Client,
         subjects: Subjects,
     },
 }
@@ -32,8 +36,8 @@ impl Bus {
     pub(crate) async fn serve(self, pool: Arc<Pool>, notices: mpsc::Receiver<Notice>) -> anyhow::Result<()> {
         match self {
             Bus::Local => local::serve(pool, notices),
-            Bus::Nats { client, connections, subjects } => {
-                nats::serve(pool, notices, client, connections, subjects).await
+            Bus::Nats { client, connections, transfers, subjects } => {
+                nats::serve(pool, notices, client, connections, transfers, subjects).await
             }
         }
     }

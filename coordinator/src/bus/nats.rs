@@ -4,15 +4,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::{Client, Subscriber};
+use async_nats::{Client, Message, Subject, Subscriber};
 use futures_util::StreamExt;
 use muster_engine::queue::ping_period;
 use muster_proto::files::to_json;
 use muster_proto::subjects::Subjects;
 use muster_proto::wire::{self, Request};
-use muster_proto::{Refusal, limits};
+use muster_proto::{Refusal, WorkerName, limits};
 use tokio::sync::{Semaphore, mpsc, watch};
 
+use super::transfers::{Transfers, is_heartbeat};
 use super::{IN_FLIGHT, hear_ping, requests, streams};
 use crate::decider::Notice;
 use crate::pool::Pool;
@@ -25,6 +26,7 @@ pub async fn serve(
     notices: mpsc::Receiver<Notice>,
     client: Client,
     connections: watch::Receiver<u64>,
+    transfers_client: Client,
     subjects: Subjects,
 ) -> anyhow::Result<()> {
     refuse_unfit_server(&client, &subjects).await?;
@@ -32,7 +34,15 @@ pub async fn serve(
     let requests = client.subscribe(subjects.all_requests()).await?;
     let pings = client.subscribe(subjects.ping()).await?;
     client.flush().await?;
-    tokio::spawn(answer_requests(pool.clone(), client.clone(), subjects.clone(), requests));
+    let responder = Responder {
+        pool: pool.clone(),
+        subjects: subjects.clone(),
+        client: client.clone(),
+        room: Arc::new(Semaphore::new(IN_FLIGHT)),
+        transfers: Transfers::start()?,
+        transfers_client,
+    };
+    tokio::spawn(responder.answer_all(requests));
     tokio::spawn(ping(pool, client.clone(), subjects.ping(), pings));
     tokio::spawn(publish(notices, client, subjects));
     Ok(())
@@ -57,27 +67,57 @@ async fn refuse_unfit_server(client: &Client, subjects: &Subjects) -> anyhow::Re
     Ok(())
 }
 
-async fn answer_requests(pool: Arc<Pool>, client: Client, subjects: Subjects, mut requests: Subscriber) {
-    let room = Arc::new(Semaphore::new(IN_FLIGHT));
-    while let Some(request) = requests.next().await {
-        let (Some(reply), Some(worker)) = (request.reply, Subjects::sender(&request.subject)) else {
-            continue;
-        };
-        // NATS lets a sender name any subject for the answer, which would go out with the coordinator's rights.
+/// Answers workers' requests. Heartbeats and transfers share a subject, and from here on nothing else.
+struct Responder {
+    pool: Arc<Pool>,
+    subjects: Subjects,
+    client: Client,
+    /// The room for heartbeats.
+    room: Arc<Semaphore>,
+    transfers: Transfers,
+    transfers_client: Client,
+}
+
+impl Responder {
+    async fn answer_all(self, mut requests: Subscriber) {
+        while let Some(request) = requests.next().await {
+            self.start_answer(request).await;
+        }
+    }
+
+    async fn start_answer(&self, request: Message) {
+        let Some(reply) = request.reply else { return };
+        let Some(worker) = Subjects::sender(&request.subject) else { return };
+        if !self.may_answer_at(&reply, &worker) {
+            return;
+        }
+        let pool = self.pool.clone();
+        if is_heartbeat(&request.payload) {
+            let client = self.client.clone();
+            let permit = self.room.clone().acquire_owned().await;
+            tokio::spawn(async move {
+                send(&client, reply, requests::answer(pool, worker, request.payload).await).await;
+                drop(permit);
+            });
+        } else {
+            let client = self.transfers_client.clone();
+            let answer = self.transfers.clone().answer(pool, worker, request.payload);
+            tokio::spawn(async move { send(&client, reply, answer.await).await });
+        }
+    }
+
+    /// NATS lets a sender name any subject for the answer, which would go out with the coordinator's rights.
+    fn may_answer_at(&self, reply: &str, worker: &WorkerName) -> bool {
         let is_below =
             |inbox: String| reply.strip_prefix(&inbox[..]).is_some_and(|rest| rest.starts_with('.'));
-        let is_probe = worker.as_str() == PROBE && is_below(subjects.coordinator_inbox());
-        if !is_below(subjects.inbox(&worker)) && !is_probe {
-            continue;
-        }
-        let (pool, client, permit) = (pool.clone(), client.clone(), room.clone().acquire_owned().await);
-        tokio::spawn(async move {
-            let answer = requests::answer(pool, worker, request.payload).await;
-            if let Err(error) = client.publish(reply, answer.into()).await {
-                tracing::warn!("an answer was not sent: {error}");
-            }
-            drop(permit);
-        });
+        let is_probe = worker.as_str() == PROBE && is_below(self.subjects.coordinator_inbox());
+        is_probe || is_below(self.subjects.inbox(worker))
+    }
+}
+
+async fn send(client: &Client, reply: Subject, answer: Vec<u8>) {
+    if let Err(error) = client.publish(reply, answer.into()).await {
+        tracing::warn!("an answer was not sent: {error}");
     }
 }
 

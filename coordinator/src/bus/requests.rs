@@ -16,8 +16,13 @@ fn ok(answer: impl Serialize, bytes: &[u8]) -> Vec<u8> {
     wire::encode(&Ok::<_, Refusal>(answer), bytes)
 }
 
+/// The message that answers any request with a refusal.
+pub fn refused(refusal: Refusal) -> Vec<u8> {
+    wire::encode(&Err::<(), _>(refusal), &[])
+}
+
 pub async fn answer(pool: Arc<Pool>, worker: WorkerName, frame: Bytes) -> Vec<u8> {
-    dispatch(pool, worker, frame).await.unwrap_or_else(|refusal| wire::encode(&Err::<(), _>(refusal), &[]))
+    dispatch(pool, worker, frame).await.unwrap_or_else(refused)
 }
 
 async fn dispatch(pool: Arc<Pool>, worker: WorkerName, frame: Bytes) -> Result<Vec<u8>, Refusal> {
@@ -42,7 +47,10 @@ async fn dispatch(pool: Arc<Pool>, worker: WorkerName, frame: Bytes) -> Result<V
         Request::Series { token, offset } => {
             ok(append(&pool, (worker, token), Stream::Series, offset, bytes).await?, &[])
         }
-        Request::Missing { hashes } => ok(pool.blocking(|pool| pool.blobs.wanting(hashes)).await?, &[]),
+        Request::Missing { hashes } => {
+            pool.uploads.begin(Some(&worker), hashes.iter().copied());
+            ok(pool.blocking(|pool| pool.blobs.wanting(hashes)).await?, &[])
+        }
         Request::Room => ok(pool.blocking(|pool| pool.blobs.room()).await?, &[]),
         Request::PutPack { pack } => {
             ok(pool.blocking(move |pool| pool.blobs.put(&unpack(&pack, &bytes)?)).await?, &[])

@@ -252,6 +252,7 @@ fn lacking_of(pool: &Pool, attached: &Attached, receipt: &Receipt) -> Result<Vec
 }
 
 /// Those of `hashes`, of `trees` and of the trees' files that are neither attached nor stored.
+/// If there are none, their upload is over.
 fn lacking(pool: &Pool, attached: &Attached, mut hashes: Vec<Hash>, trees: &[Hash]) -> Result<Vec<Hash>> {
     for &hash in trees {
         let tree = match attached.get(&hash) {
@@ -264,8 +265,12 @@ fn lacking(pool: &Pool, attached: &Attached, mut hashes: Vec<Hash>, trees: &[Has
         };
         hashes.extend(tree.stored_blobs());
     }
-    pool.blobs
-        .lacking(hashes.into_iter().filter(|hash| !attached.contains_key(hash)).collect::<BTreeSet<_>>())
+    let hashes: BTreeSet<Hash> = hashes.into_iter().collect();
+    let lacking = pool.blobs.lacking(hashes.iter().copied().filter(|hash| !attached.contains_key(hash)))?;
+    if lacking.is_empty() {
+        pool.uploads.end(hashes.into_iter().chain(trees.iter().copied()));
+    }
+    Ok(lacking)
 }
 
 /// Grants that are left out are repeated, since the worker will not name them.

@@ -4,14 +4,19 @@ mod claims;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use muster_proto::api::{Audit, BadFile, Collect, Collected};
 use muster_proto::views::ChainCheck;
 use muster_proto::{Hash, JobId, Refusal, WorkerName, ledger};
+use tokio::sync::RwLockWriteGuard;
 
 use crate::error::Result;
 use crate::pool::Pool;
 use claims::{Claims, Duty};
+
+/// How often `gc` looks whether the long readers are done. It is short enough to find the gaps between a campaign's moves.
+const LOOK_AGAIN: Duration = Duration::from_millis(20);
 
 impl Pool {
     /// Hashes every blob that the ledger names.
@@ -30,7 +35,7 @@ impl Pool {
     }
 
     /// Records that the artifacts of some units are dropped, then removes every blob that nothing claims.
-    /// An upload that no receipt names yet may go too; its worker is then asked for it again.
+    /// Uploads in progress are spared.
     pub async fn collect(
         self: &Arc<Self>,
         Collect { job, units, dry_run }: Collect,
@@ -55,13 +60,31 @@ impl Pool {
         }
         // The long walk holds nobody up. Only what was committed meanwhile is read under the lock.
         let mut claims = self.blocking(move |pool| Claims::gather(pool, None, receipts)).await?;
-        let _alone = (self.long_pins.write().await, self.pins.write().await);
+        let _without_long_readers = self.await_long_readers().await;
+        let _alone = self.pins.write().await;
+        let workers = self.decide(|turn| Ok(turn.queue.workers())).await?;
+        let idle_workers = workers.into_iter().filter(|worker| worker.running == 0);
+        self.uploads.end_for(&idle_workers.map(|worker| worker.name).collect());
         let collected = Collected { units: named - needed, needed, ..Collected::default() };
         self.blocking(move |pool| {
             claims.catch_up(pool)?;
             sweep(pool, claims, dry_run, collected)
         })
         .await
+    }
+
+    /// Waits without queueing for the lock. Behind a queued writer, one stalled backup would stop every study.
+    async fn await_long_readers(&self) -> RwLockWriteGuard<'_, ()> {
+        if let Ok(alone) = self.long_pins.try_write() {
+            return alone;
+        }
+        tracing::info!("gc waits until nothing else, such as a backup, reads the stored files");
+        loop {
+            tokio::time::sleep(LOOK_AGAIN).await;
+            if let Ok(alone) = self.long_pins.try_write() {
+                return alone;
+            }
+        }
     }
 }
 
@@ -106,6 +129,7 @@ fn sweep(pool: &Pool, claims: Claims, dry_run: bool, mut collected: Collected) -
         }
     }
     let mut unclaimed = pool.blobs.list()?;
+    kept.extend(pool.uploads.in_progress());
     unclaimed.retain(|(hash, _)| !kept.contains(hash));
     collected.files = unclaimed.len() as u64;
     collected.bytes = unclaimed.iter().map(|(_, size)| size).sum();

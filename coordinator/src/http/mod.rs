@@ -4,6 +4,7 @@ mod access;
 mod admin;
 mod blobs;
 mod campaigns;
+mod connections;
 mod jobs;
 mod ledger;
 mod logs;
@@ -21,10 +22,13 @@ use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::middleware;
 use axum::routing::{get, post};
-use axum::serve::Listener;
 use muster_proto::Refusal;
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio_rustls::TlsAcceptor;
 
 use crate::pool::Pool;
+use connections::{Connections, MOST_CONNECTIONS};
 use reply::Refused;
 
 /// A body that is read whole. A single blob is streamed, and has no limit.
@@ -79,8 +83,32 @@ fn api() -> Router<Arc<Pool>> {
         .route("/backup", get(admin::backup))
 }
 
-pub async fn serve(pool: Arc<Pool>, listener: impl Listener<Addr = std::net::SocketAddr>) {
-    let app = Router::new()
+/// The API, on a runtime of its own.
+pub struct Server {
+    runtime: Handle,
+    connections: Connections,
+    app: Router,
+}
+
+impl Server {
+    /// Starts the runtime. It has a thread for each connection, so that a slow client holds up no other.
+    pub fn start(pool: Arc<Pool>) -> std::io::Result<Server> {
+        let runtime = crate::runtimes::start("http", MOST_CONNECTIONS)?;
+        Ok(Server { runtime, connections: Connections::within_file_limit(), app: app(pool) })
+    }
+
+    /// Serves the connections of `listener` from now on, over TLS if there is an acceptor.
+    pub fn listen(&self, listener: TcpListener, tls: Option<TlsAcceptor>) -> std::io::Result<()> {
+        // A socket belongs to the runtime in which it was made, so it is made again in this one.
+        let _entered = self.runtime.enter();
+        let listener = TcpListener::from_std(listener.into_std()?)?;
+        self.runtime.spawn(self.connections.clone().serve(listener, tls, self.app.clone()));
+        Ok(())
+    }
+}
+
+fn app(pool: Arc<Pool>) -> Router {
+    Router::new()
         .nest("/api/v1", api())
         .route("/", get(views::page))
         .route("/metrics", get(views::metrics))
@@ -88,10 +116,7 @@ pub async fn serve(pool: Arc<Pool>, listener: impl Listener<Addr = std::net::Soc
         .layer(DefaultBodyLimit::max(BODY_BYTES))
         .layer(middleware::from_fn_with_state(pool.clone(), access::guard))
         .route("/healthz", get(health))
-        .with_state(pool);
-    if let Err(error) = axum::serve(listener, app).await {
-        tracing::error!("the HTTP API has stopped: {error}");
-    }
+        .with_state(pool)
 }
 
 /// Whether the decider answers and the store works. It tells a stranger nothing else.

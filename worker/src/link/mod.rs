@@ -1,7 +1,10 @@
 //! The worker's way to the coordinator: one request and its answer, over NATS or the local socket.
+//!
+//! It has two connections. Heartbeats have one to themselves, so that they never queue behind a file or a log.
 
 mod local;
 mod offers;
+mod window;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,11 +15,11 @@ use muster_proto::subjects::Subjects;
 use muster_proto::wire::{self, Request};
 use muster_proto::{Code, Refusal, WorkerName};
 use serde::de::DeserializeOwned;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, watch};
 
-/// The parts of files that are on their way at once. Heartbeats queue behind them.
-const PARTS_IN_FLIGHT: usize = 8;
+use window::Window;
 
+#[allow(clippy::large_enum_variant, reason = "a process makes one")]
 pub enum Bus {
     /// The socket in the home, which must be the current folder.
     Local,
@@ -24,18 +27,22 @@ pub enum Bus {
         client: async_nats::Client,
         /// Changes with each reconnection.
         connections: watch::Receiver<u64>,
+        /// A second such pair, for everything but heartbeats. Without it, one connection carries both.
+        transfers: Option<(async_nats::Client, watch::Receiver<u64>)>,
         subjects: Subjects,
     },
 }
 
+#[allow(clippy::large_enum_variant, reason = "a process makes two")]
 enum Route {
     Local(local::Socket),
     Nats { client: async_nats::Client, connections: watch::Receiver<u64>, subject: async_nats::Subject },
 }
 
 pub struct Link {
-    route: Route,
-    pub(crate) parts: Semaphore,
+    heartbeats: Route,
+    transfers: Route,
+    pub(crate) window: Window,
 }
 
 fn unreachable(cause: impl std::fmt::Display) -> Refusal {
@@ -53,14 +60,27 @@ impl Link {
         types: &BTreeSet<String>,
         wake: Arc<Notify>,
     ) -> anyhow::Result<Link> {
-        let route = match bus {
-            Bus::Local => Route::Local(local::Socket::open(name.clone(), wake)),
-            Bus::Nats { client, connections, subjects } => {
-                offers::listen(&client, &connections, &subjects, (name, types), wake).await?;
-                Route::Nats { client, connections, subject: subjects.request(name).into() }
+        let heartbeats;
+        let transfers;
+        match bus {
+            Bus::Local => {
+                heartbeats = Route::Local(local::Socket::open(name.clone(), wake));
+                // Both sockets are sent every wake-up, and one is enough.
+                transfers = Route::Local(local::Socket::open(name.clone(), Arc::default()));
             }
-        };
-        Ok(Link { route, parts: Semaphore::new(PARTS_IN_FLIGHT) })
+            Bus::Nats { client, connections, transfers: second, subjects } => {
+                offers::listen(&client, &connections, &subjects, (name, types), wake).await?;
+                let route = |(client, connections)| Route::Nats {
+                    client,
+                    connections,
+                    subject: subjects.request(name).into(),
+                };
+                let first = (client, connections);
+                transfers = route(second.unwrap_or_else(|| first.clone()));
+                heartbeats = route(first);
+            }
+        }
+        Ok(Link { heartbeats, transfers, window: Window::new() })
     }
 
     /// Asks once. A request that fails as `TimedOut` or `Unavailable` may have been carried out.
@@ -70,16 +90,20 @@ impl Link {
         bytes: &[u8],
         patience: Duration,
     ) -> Result<(T, Bytes), Refusal> {
+        let is_heartbeat = matches!(request, Request::Hello | Request::Sync(_));
+        let route = if is_heartbeat { &self.heartbeats } else { &self.transfers };
         let silence = |_| Refusal { code: Code::TimedOut, ..unreachable("timed out") };
-        let frame = tokio::time::timeout(patience, self.exchange(wire::encode(request, bytes)))
+        let frame = tokio::time::timeout(patience, route.exchange(wire::encode(request, bytes)))
             .await
             .map_err(silence)??;
         let (answer, bytes) = wire::decode::<Result<T, Refusal>>(&frame)?;
         Ok((answer?, frame.slice_ref(bytes)))
     }
+}
 
+impl Route {
     async fn exchange(&self, frame: Vec<u8>) -> Result<Bytes, Refusal> {
-        let (client, mut connections, subject) = match &self.route {
+        let (client, mut connections, subject) = match self {
             Route::Local(socket) => return socket.exchange(frame).await,
             Route::Nats { client, connections, subject } => (client, connections.clone(), subject.clone()),
         };
@@ -88,10 +112,9 @@ impl Link {
             return Err(unreachable("not connected to NATS"));
         }
         connections.mark_unchanged();
+        let request = async_nats::Request::new().timeout(None).payload(frame.into());
         tokio::select! {
-            answer = client.send_request(subject, async_nats::Request::new().timeout(None).payload(frame.into())) => {
-                answer.map(|message| message.payload).map_err(unreachable)
-            }
+            answer = client.send_request(subject, request) => answer.map(|message| message.payload).map_err(unreachable),
             Ok(()) = connections.changed() => Err(unreachable("the connection to NATS broke")),
         }
     }
