@@ -132,6 +132,18 @@ impl Coordinator {
         self.pool.stop.notified().await;
     }
 
+    /// Waits until it has given way to another coordinator of its pool, and says why. Its store is closed by then.
+    pub async fn fenced(&self) -> Refusal {
+        let mut fenced = self.pool.fenced.subscribe();
+        loop {
+            if let Some(refusal) = fenced.borrow_and_update().clone() {
+                return refusal;
+            }
+            // The pool holds the sender, so this cannot fail.
+            fenced.changed().await.ok();
+        }
+    }
+
     /// Whether nothing runs or can start, and no user has asked anything for `quiet`.
     pub async fn is_idle(&self, quiet: Duration) -> bool {
         self.pool.last_request().elapsed() >= quiet

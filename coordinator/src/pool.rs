@@ -6,7 +6,7 @@ use std::time::Instant;
 use muster_proto::ids::PoolKey;
 use muster_proto::ledger::Head;
 use muster_proto::{Refusal, WorkerName, disk};
-use tokio::sync::{Notify, RwLock, mpsc, oneshot};
+use tokio::sync::{Notify, RwLock, mpsc, oneshot, watch};
 
 use crate::Settings;
 use crate::blobs::Blobs;
@@ -48,6 +48,8 @@ pub struct Pool {
     /// A job is steered by one task at a time, under the lock that its number picks.
     pub helms: [tokio::sync::Mutex<()>; 16],
     pub stop: Notify,
+    /// Why it must stop, once it has met another coordinator to which it gives way.
+    pub fenced: watch::Sender<Option<Refusal>>,
     tasks: mpsc::Sender<Task>,
     last_request: Mutex<Instant>,
 }
@@ -97,6 +99,7 @@ impl Pool {
             long_pins: RwLock::new(()),
             helms: Default::default(),
             stop: Notify::new(),
+            fenced: watch::Sender::new(None),
             tasks,
             last_request: Mutex::new(Instant::now()),
         };

@@ -5,6 +5,9 @@ use std::str::FromStr;
 use crate::WorkerName;
 use crate::ids::parse_name;
 
+/// The NATS header in which a coordinator names its epoch, and a worker the epoch that last answered it.
+pub const EPOCH_HEADER: &str = "Muster-Epoch";
+
 #[derive(Clone, Debug)]
 pub struct Subjects {
     pool: String,
@@ -52,7 +55,7 @@ impl Subjects {
         format!("muster.{}.coordinator", self.pool)
     }
 
-    /// Where a coordinator pings itself.
+    /// Where a coordinator pings itself, and hears of any other.
     pub fn ping(&self) -> String {
         format!("muster.{}.ping", self.pool)
     }

@@ -48,6 +48,7 @@ mod sweeps;
 mod task_graphs;
 mod traces;
 mod trackers;
+mod two_coordinators;
 
 /// A program that `tests/run` installs for the tests, such as a Python with wandb and Hydra.
 fn tool(name: &str) -> String {

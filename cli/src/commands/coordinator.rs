@@ -122,7 +122,13 @@ pub fn run(global: &Global, args: Args) -> Outcome {
                 "the API is plain HTTP and not on loopback; unless you trust the network, add --tls"
             );
         }
-        signalled.await;
+        tokio::select! {
+            () = signalled => {}
+            refusal = coordinator.fenced() => {
+                coordinator.close().await;
+                return Err(refusal.into());
+            }
+        }
         tracing::info!("stopping; running units go on, and report when it is back");
         coordinator.close().await;
         Ok(())

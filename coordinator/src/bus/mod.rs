@@ -1,5 +1,6 @@
 //! The way to and from workers. NATS and the local socket differ only in how a message travels.
 
+mod epoch;
 mod local;
 mod nats;
 mod requests;

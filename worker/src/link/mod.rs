@@ -2,14 +2,16 @@
 //!
 //! It has two connections. Heartbeats have one to themselves, so that they never queue behind a file or a log.
 
+mod epoch;
 mod local;
 mod offers;
 mod window;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use async_nats::HeaderMap;
 use bytes::Bytes;
 use muster_proto::subjects::Subjects;
 use muster_proto::wire::{self, Request};
@@ -17,6 +19,8 @@ use muster_proto::{Code, Refusal, WorkerName};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
+use crate::locks::lock;
+use epoch::NewestEpoch;
 use window::Window;
 
 #[allow(clippy::large_enum_variant, reason = "a process makes one")]
@@ -33,7 +37,6 @@ pub enum Bus {
     },
 }
 
-#[allow(clippy::large_enum_variant, reason = "a process makes two")]
 enum Route {
     Local(local::Socket),
     Nats { client: async_nats::Client, connections: watch::Receiver<u64>, subject: async_nats::Subject },
@@ -42,6 +45,7 @@ enum Route {
 pub struct Link {
     heartbeats: Route,
     transfers: Route,
+    epoch: Mutex<NewestEpoch>,
     pub(crate) window: Window,
 }
 
@@ -80,7 +84,7 @@ impl Link {
                 heartbeats = route(first);
             }
         }
-        Ok(Link { heartbeats, transfers, window: Window::new() })
+        Ok(Link { heartbeats, transfers, epoch: Mutex::default(), window: Window::new() })
     }
 
     /// Asks once. A request that fails as `TimedOut` or `Unavailable` may have been carried out.
@@ -92,19 +96,31 @@ impl Link {
     ) -> Result<(T, Bytes), Refusal> {
         let is_heartbeat = matches!(request, Request::Hello | Request::Sync(_));
         let route = if is_heartbeat { &self.heartbeats } else { &self.transfers };
-        let silence = |_| Refusal { code: Code::TimedOut, ..unreachable("timed out") };
-        let frame = tokio::time::timeout(patience, route.exchange(wire::encode(request, bytes)))
-            .await
-            .map_err(silence)??;
+        let exchange = route.exchange(wire::encode(request, bytes), lock(&self.epoch).headers());
+        let Ok(answered) = tokio::time::timeout(patience, exchange).await else {
+            if is_heartbeat {
+                lock(&self.epoch).hear_nothing();
+            }
+            return Err(Refusal { code: Code::TimedOut, ..unreachable("timed out") });
+        };
+        let (frame, headers) = answered?;
+        if is_heartbeat {
+            lock(&self.epoch).hear(headers.as_ref());
+        }
         let (answer, bytes) = wire::decode::<Result<T, Refusal>>(&frame)?;
         Ok((answer?, frame.slice_ref(bytes)))
     }
 }
 
 impl Route {
-    async fn exchange(&self, frame: Vec<u8>) -> Result<Bytes, Refusal> {
+    /// Sends a message, and gives the answer with its headers. Only NATS carries headers.
+    async fn exchange(
+        &self,
+        frame: Vec<u8>,
+        headers: Option<HeaderMap>,
+    ) -> Result<(Bytes, Option<HeaderMap>), Refusal> {
         let (client, mut connections, subject) = match self {
-            Route::Local(socket) => return socket.exchange(frame).await,
+            Route::Local(socket) => return Ok((socket.exchange(frame).await?, None)),
             Route::Nats { client, connections, subject } => (client, connections.clone(), subject.clone()),
         };
         // The client would keep requests for as long as it is cut off, and send them all afterwards.
@@ -112,10 +128,12 @@ impl Route {
             return Err(unreachable("not connected to NATS"));
         }
         connections.mark_unchanged();
-        let request = async_nats::Request::new().timeout(None).payload(frame.into());
-        tokio::select! {
-            answer = client.send_request(subject, request) => answer.map(|message| message.payload).map_err(unreachable),
-            Ok(()) = connections.changed() => Err(unreachable("the connection to NATS broke")),
-        }
+        let mut request = async_nats::Request::new().timeout(None).payload(frame.into());
+        request.headers = headers;
+        let answer = tokio::select! {
+            answer = client.send_request(subject, request) => answer.map_err(unreachable)?,
+            Ok(()) = connections.changed() => return Err(unreachable("the connection to NATS broke")),
+        };
+        Ok((answer.payload, answer.headers))
     }
 }
