@@ -3,7 +3,7 @@
 //! A file gets its name only after its bytes have been checked and synced, so a blob that is there
 //! is whole and durable.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
@@ -222,18 +222,28 @@ impl Blobs {
         self.store.commit(&Batch { dropped_blobs: hashes, ..Batch::default() })
     }
 
-    fn sweep_uploads(&self) -> io::Result<()> {
+    /// Removes the drafts of uploads that were given up long ago.
+    pub fn sweep_uploads(&self) -> io::Result<()> {
+        self.remove_drafts(ABANDONED, &HashSet::new(), false).map(drop)
+    }
+
+    /// Removes the drafts that have not grown for `idle`, except those of `spared`, and returns their bytes.
+    pub fn remove_drafts(&self, idle: Duration, spared: &HashSet<Hash>, dry_run: bool) -> io::Result<u64> {
+        let mut bytes = 0;
         for entry in fs::read_dir(&self.uploads)? {
             let path = entry?.path();
-            if path
-                .metadata()
-                .and_then(|it| it.modified())
-                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > ABANDONED))
-            {
+            let Some(found) = if_found(path.metadata())? else { continue };
+            let hash = path.file_prefix().and_then(|name| name.to_str()?.parse::<Hash>().ok());
+            let is_spared = hash.is_some_and(|hash| spared.contains(&hash));
+            if is_spared || found.modified()?.elapsed().unwrap_or_default() <= idle {
+                continue;
+            }
+            bytes += found.len();
+            if !dry_run {
                 if_found(fs::remove_file(path))?;
             }
         }
-        Ok(())
+        Ok(bytes)
     }
 }
 

@@ -34,7 +34,7 @@ macro_rules! from_store {
         }
     )*};
 }
-from_store!(DatabaseError, TransactionError, TableError, StorageError, CommitError);
+from_store!(DatabaseError, TransactionError, TableError, StorageError, CommitError, CompactionError);
 
 impl From<muster_engine::queue::Broken> for Error {
     fn from(broken: muster_engine::queue::Broken) -> Self {

@@ -102,6 +102,7 @@ impl Coordinator {
         tokio::spawn(reuse::search(pool.clone()));
         tokio::spawn(steering::conduct(pool.clone()));
         tokio::spawn(notify::follow(pool.clone()));
+        tokio::spawn(evidence::tidy(pool.clone()));
         tracer::start(&pool);
         let server = http::Server::start(pool.clone())?;
         let mut public = None;

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use muster_proto::JobId;
 use muster_proto::disk::if_found;
@@ -35,6 +36,31 @@ impl Stream {
     }
 }
 
+/// One stream of one attempt, as it lies on the disk.
+pub struct Listed {
+    pub job: JobId,
+    pub bytes: u64,
+    /// The time since it last grew.
+    pub age: Duration,
+    folder: PathBuf,
+}
+
+impl Listed {
+    /// Gives nothing for a folder that is no log.
+    fn read(folder: PathBuf) -> io::Result<Option<Listed>> {
+        let job = folder.file_prefix().and_then(|name| name.to_str()?.parse().ok());
+        let Some(job) = job else { return Ok(None) };
+        let mut bytes = 0;
+        let mut age = Duration::MAX;
+        for segment in std::fs::read_dir(&folder)? {
+            let found = segment?.metadata()?;
+            bytes += found.len();
+            age = age.min(found.modified()?.elapsed().unwrap_or_default());
+        }
+        Ok(Some(Listed { job, bytes, age, folder }))
+    }
+}
+
 impl LiveLogs {
     pub fn new(root: PathBuf) -> Self {
         LiveLogs { root, writing: Default::default() }
@@ -61,6 +87,24 @@ impl LiveLogs {
 
     pub fn end(&self, attempt: &Attempt, stream: Stream) -> io::Result<u64> {
         Ok(LogWriter::resume(self.folder(attempt, stream))?.end())
+    }
+
+    /// Every log and series that is here. One that changes while it is read may be left out.
+    pub fn list(&self) -> io::Result<Vec<Listed>> {
+        let mut listed = Vec::new();
+        let Some(entries) = if_found(std::fs::read_dir(&self.root))? else { return Ok(listed) };
+        for entry in entries {
+            if let Some(Some(log)) = if_found(Listed::read(entry?.path()))? {
+                listed.push(log);
+            }
+        }
+        Ok(listed)
+    }
+
+    /// Removes a log that [`LiveLogs::list`] has found.
+    pub fn remove_listed(&self, log: &Listed) -> io::Result<()> {
+        let _alone = self.writing.lock();
+        if_found(std::fs::remove_dir_all(&log.folder)).map(drop)
     }
 
     /// For when the receipt has brought the whole log.

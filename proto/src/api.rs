@@ -417,4 +417,10 @@ pub struct Collected {
     pub bytes: u64,
     /// Bulky files that workers were told to drop.
     pub on_workers: u64,
+    /// The size of the abandoned uploads and of the lost attempts' logs that were removed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub leftover_bytes: u64,
+    /// By how much the store's file has shrunk.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub store_bytes: u64,
 }

@@ -21,6 +21,7 @@ mod examples;
 mod faults;
 mod frameworks;
 mod gpus;
+mod growth;
 mod inside_a_unit;
 mod joining;
 mod kept_files;

@@ -9,10 +9,13 @@ use crate::show::results::{Layout, Results, block};
 use crate::{Global, Outcome};
 
 #[derive(clap::Args)]
-#[command(after_help = "Receipts, logs and metrics always stay, and the ledger records what is dropped.
+#[command(
+    after_help = "Receipts always stay, with their logs and metrics, and the ledger records what is dropped.
+The store's own file shrinks only if no unit is running.
 
 Example:
-  muster gc j3 --keep-best 2 --sort accuracy --desc")]
+  muster gc j3 --keep-best 2 --sort accuracy --desc"
+)]
 pub struct Args {
     /// The job whose artifacts to drop
     #[arg(value_parser = word, requires = "keep_best")]
@@ -52,7 +55,17 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         } else {
             String::new()
         };
-        Ok(say!("{remove} {} ({}){bulky}", text::count(done.files, "file"), text::bytes(done.bytes))?)
+        say!("{remove} {} ({}){bulky}", text::count(done.files, "file"), text::bytes(done.bytes))?;
+        if done.leftover_bytes > 0 {
+            say!(
+                "{remove} {} of abandoned uploads and lost attempts' logs",
+                text::bytes(done.leftover_bytes)
+            )?;
+        }
+        if done.store_bytes > 0 {
+            say!("the store shrank by {}", text::bytes(done.store_bytes))?;
+        }
+        Ok(())
     })
 }
 

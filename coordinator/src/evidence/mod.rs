@@ -1,6 +1,7 @@
 //! The blobs that the ledger vouches for: checking them, and dropping what it no longer claims.
 
 mod claims;
+mod leftovers;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use tokio::sync::RwLockWriteGuard;
 use crate::error::Result;
 use crate::pool::Pool;
 use claims::{Claims, Duty};
+pub use leftovers::tidy;
 
 /// How often `gc` looks whether the long readers are done. It is short enough to find the gaps between a campaign's moves.
 const LOOK_AGAIN: Duration = Duration::from_millis(20);
@@ -60,17 +62,19 @@ impl Pool {
         }
         // The long walk holds nobody up. Only what was committed meanwhile is read under the lock.
         let mut claims = self.blocking(move |pool| Claims::gather(pool, None, receipts)).await?;
-        let _without_long_readers = self.await_long_readers().await;
-        let _alone = self.pins.write().await;
+        let without_long_readers = self.await_long_readers().await;
+        let alone = self.pins.write().await;
         let workers = self.decide(|turn| Ok(turn.queue.workers())).await?;
         let idle_workers = workers.into_iter().filter(|worker| worker.running == 0);
         self.uploads.end_for(&idle_workers.map(|worker| worker.name).collect());
         let collected = Collected { units: named - needed, needed, ..Collected::default() };
-        self.blocking(move |pool| {
+        let remove_unclaimed = move |pool: &Pool| {
             claims.catch_up(pool)?;
             sweep(pool, claims, dry_run, collected)
-        })
-        .await
+        };
+        let collected = self.blocking(remove_unclaimed).await?;
+        drop((alone, without_long_readers));
+        leftovers::free(self, job, dry_run, collected).await
     }
 
     /// Waits without queueing for the lock. Behind a queued writer, one stalled backup would stop every study.

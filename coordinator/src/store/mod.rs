@@ -4,6 +4,7 @@
 //! changed between its major versions.
 
 mod read;
+mod shells;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -16,7 +17,7 @@ use muster_proto::api::JobStatus;
 use muster_proto::files::to_json;
 use muster_proto::wire::Shell;
 use muster_proto::{Hash, JobId, Refusal};
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{CompactionMode, Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 
 pub use read::Reader;
 
@@ -37,8 +38,6 @@ const JOB_EVENTS: TableDefinition<u128, &[u8]> = TableDefinition::new("job_event
 const JOBS: TableDefinition<u64, &[u8]> = TableDefinition::new("jobs");
 /// The jobs that a start must replay.
 const LIVE: TableDefinition<u64, &[u8]> = TableDefinition::new("live");
-/// For the local pool: the environment of the shell that submitted each unfinished job.
-const SHELLS: TableDefinition<u64, &[u8]> = TableDefinition::new("shells");
 /// The events that a job's `notify` has yet to be given.
 const TO_NOTIFY: TableDefinition<u64, &[u8]> = TableDefinition::new("to_notify");
 const BLOBS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("blobs");
@@ -159,6 +158,19 @@ impl Store {
         });
         written.map_err(|error| failure().insert(error.into()).clone().into())
     }
+
+    /// Gives the file's free pages back to the disk, and returns by how much it has shrunk. Every other use of the
+    /// store waits meanwhile.
+    pub fn compact(&self) -> Result<u64> {
+        let mut slot = self.database.write().unwrap_or_else(PoisonError::into_inner);
+        let Some(database) = slot.as_mut() else { return Ok(0) };
+        let before = self.path.metadata()?.len();
+        if let Err(error) = guarded(|| Ok(database.compact(CompactionMode::Balanced)?)) {
+            let mut failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+            return Err(failure.insert(error.into()).clone().into());
+        }
+        Ok(before.saturating_sub(self.path.metadata()?.len()))
+    }
 }
 
 thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
@@ -204,7 +216,7 @@ fn prepare(transaction: &WriteTransaction) -> Result<()> {
             return Err(Refusal::wrong_state(message, "upgrade muster; the store was not changed").into());
         }
     }
-    for table in [EVENTS, JOBS, LIVE, SHELLS, TO_NOTIFY] {
+    for table in [EVENTS, JOBS, LIVE, TO_NOTIFY] {
         transaction.open_table(table)?;
     }
     for table in [BLOBS, OUTCOMES] {
@@ -212,7 +224,7 @@ fn prepare(transaction: &WriteTransaction) -> Result<()> {
     }
     transaction.open_table(JOB_EVENTS)?;
     transaction.open_table(FINGERPRINTS)?;
-    Ok(())
+    shells::prepare(transaction)
 }
 
 fn write_ledger(transaction: &WriteTransaction, batch: &Batch) -> Result<()> {
@@ -246,11 +258,7 @@ fn write_rest(transaction: &WriteTransaction, batch: &Batch) -> Result<()> {
         drop(if *is_live { live.insert(status.job.0, &[][..])? } else { live.remove(status.job.0)? });
     }
     for (job, shell) in &batch.shells {
-        let mut shells = transaction.open_table(SHELLS)?;
-        drop(match shell {
-            Some(shell) => shells.insert(job.0, &to_json(shell)[..])?,
-            None => shells.remove(job.0)?,
-        });
+        shells::write(transaction, *job, shell.as_deref())?;
     }
     if !(batch.blobs.is_empty() && batch.dropped_blobs.is_empty()) {
         let mut blobs = transaction.open_table(BLOBS)?;

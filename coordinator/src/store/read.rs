@@ -9,7 +9,7 @@ use muster_proto::{Hash, JobId};
 use redb::{ReadTransaction, ReadableTable};
 use serde::de::DeserializeOwned;
 
-use super::{BLOBS, EVENTS, FINGERPRINTS, JOB_EVENTS, JOBS, LIVE, META, OUTCOMES, SHELLS, Store, job_key};
+use super::{BLOBS, EVENTS, FINGERPRINTS, JOB_EVENTS, JOBS, LIVE, META, OUTCOMES, Store, job_key};
 use crate::error::{Error, Result};
 
 /// The events that a walk over the ledger reads in one transaction.
@@ -17,7 +17,7 @@ const PAGE: usize = 2_000;
 
 pub struct Reader(pub(super) ReadTransaction);
 
-fn parse<T: DeserializeOwned>(bytes: &[u8], what: impl std::fmt::Display) -> Result<T> {
+pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8], what: impl std::fmt::Display) -> Result<T> {
     serde_json::from_slice(bytes).map_err(|error| Error::Damaged(format!("{what} cannot be read ({error})")))
 }
 
@@ -101,11 +101,7 @@ impl Reader {
     }
 
     pub fn shell(&self, job: JobId) -> Result<Option<Shell>> {
-        self.0
-            .open_table(SHELLS)?
-            .get(job.0)?
-            .map(|shell| parse(shell.value(), "a job's environment"))
-            .transpose()
+        super::shells::read(&self.0, job)
     }
 
     pub fn secret_names(&self) -> Result<std::collections::BTreeSet<String>> {

@@ -1,0 +1,67 @@
+//! Frees what the ledger never named: abandoned uploads, the logs of lost attempts, and the store's slack.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_proto::api::{Collected, JobState};
+use muster_proto::{JobId, Refusal};
+
+use crate::error::Result;
+use crate::pool::Pool;
+
+/// `gc` removes the draft of an upload that nobody is known to be making, once it has not grown for this long.
+/// That is longer than a worker waits before it repeats a part, or the API before it gives up on a user.
+const STALLED_UPLOAD: Duration = Duration::from_secs(10 * 60);
+/// The logs of a job's lost attempts may say why it failed or is blocked, so `gc` spares them for this long.
+const LOGS_OF_A_FAILED_JOB: Duration = Duration::from_secs(30 * 24 * 3600);
+/// How often abandoned uploads are looked for without `gc`. They are kept for a day, so this is often enough.
+const TIDY_EVERY: Duration = Duration::from_secs(3600);
+
+/// Removes long abandoned uploads, for as long as the coordinator runs.
+pub async fn tidy(pool: Arc<Pool>) {
+    loop {
+        tokio::time::sleep(TIDY_EVERY).await;
+        pool.uploads.expire();
+        if let Err(refusal) = pool.blocking(|pool| Ok(pool.blobs.sweep_uploads()?)).await {
+            tracing::warn!("abandoned uploads could not be removed: {refusal}");
+        }
+    }
+}
+
+/// The last step of `gc`. With a `job`, the logs of other jobs stay.
+pub async fn free(
+    pool: &Arc<Pool>,
+    job: Option<JobId>,
+    dry_run: bool,
+    mut collected: Collected,
+) -> Result<Collected, Refusal> {
+    collected.leftover_bytes = pool.blocking(move |pool| remove_files(pool, job, dry_run)).await?;
+    // Compacting stops all other use of the store, and so would hold up heartbeats.
+    let workers = pool.decide(|turn| Ok(turn.queue.workers())).await?;
+    if !dry_run && workers.iter().all(|worker| worker.running == 0) {
+        collected.store_bytes = pool.blocking(|pool| pool.store.compact()).await?;
+    }
+    Ok(collected)
+}
+
+/// Returns the bytes of the drafts and the logs that it removes.
+fn remove_files(pool: &Pool, only: Option<JobId>, dry_run: bool) -> Result<u64> {
+    let mut bytes = pool.blobs.remove_drafts(STALLED_UPLOAD, &pool.uploads.in_progress(), dry_run)?;
+    for log in pool.live_logs.list()? {
+        if only.is_some_and(|job| job != log.job) {
+            continue;
+        }
+        let is_unwanted = match pool.store.read(|reader| reader.status(log.job))? {
+            Some(status) if !status.at_rest() => false,
+            Some(status) if matches!(status.state, JobState::Done | JobState::Cancelled) => true,
+            _ => log.age > LOGS_OF_A_FAILED_JOB,
+        };
+        if is_unwanted {
+            bytes += log.bytes;
+            if !dry_run {
+                pool.live_logs.remove_listed(&log)?;
+            }
+        }
+    }
+    Ok(bytes)
+}
