@@ -98,3 +98,20 @@ fn a_worker_follows_the_only_coordinator_even_if_its_epoch_is_lower() {
     cluster.restart_coordinator();
     cluster.finish("units: [{id: a, run: 'true'}]");
 }
+
+#[test]
+fn a_transfer_that_the_last_coordinator_left_unanswered_is_repeated_before_its_timeout() {
+    let mut cluster = Cluster::hasty();
+    let packs = Arc::new(AtomicUsize::new(0));
+    let seen = packs.clone();
+    let port = relay::start(cluster.nats_port.0, move |payload| {
+        let is_pack = String::from_utf8_lossy(payload).contains("put_pack");
+        if is_pack && seen.fetch_add(1, Ordering::SeqCst) == 0 { Fate::Lose } else { Fate::Pass }
+    });
+    let _worker = cluster.join("w1", &mut cluster.worker_command("w1", port, ""));
+    cluster.submit("units: [{id: a, run: 'seq 9999 > $MUSTER_OUT/x'}]");
+    wait_until("its upload is lost", || packs.load(Ordering::SeqCst) == 1);
+    cluster.restart_coordinator();
+    // A transfer times out after 30 s.
+    cluster.ok("wait j1 --timeout 20s");
+}

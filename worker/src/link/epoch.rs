@@ -25,9 +25,12 @@ impl NewestEpoch {
     }
 
     /// Takes in the headers of the answer to a heartbeat. A coordinator of an older release sends none.
-    pub fn hear(&mut self, headers: Option<&HeaderMap>) {
+    /// Returns whether the epoch has changed.
+    pub fn hear(&mut self, headers: Option<&HeaderMap>) -> bool {
+        let before = self.number;
         self.number = headers.and_then(|headers| headers.get(EPOCH_HEADER)?.as_str().parse().ok());
         self.silences = 0;
+        self.number != before
     }
 
     /// Notes a heartbeat that has timed out.

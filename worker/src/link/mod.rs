@@ -46,6 +46,8 @@ pub struct Link {
     heartbeats: Route,
     transfers: Route,
     epoch: Mutex<NewestEpoch>,
+    /// Notified when another coordinator answers. What the last one was asked will never be answered.
+    new_coordinator: Notify,
     pub(crate) window: Window,
 }
 
@@ -84,7 +86,13 @@ impl Link {
                 heartbeats = route(first);
             }
         }
-        Ok(Link { heartbeats, transfers, epoch: Mutex::default(), window: Window::new() })
+        Ok(Link {
+            heartbeats,
+            transfers,
+            epoch: Mutex::default(),
+            new_coordinator: Notify::new(),
+            window: Window::new(),
+        })
     }
 
     /// Asks once. A request that fails as `TimedOut` or `Unavailable` may have been carried out.
@@ -97,15 +105,19 @@ impl Link {
         let is_heartbeat = matches!(request, Request::Hello | Request::Sync(_));
         let route = if is_heartbeat { &self.heartbeats } else { &self.transfers };
         let exchange = route.exchange(wire::encode(request, bytes), lock(&self.epoch).headers());
-        let Ok(answered) = tokio::time::timeout(patience, exchange).await else {
+        let outcome = tokio::select! {
+            outcome = tokio::time::timeout(patience, exchange) => outcome,
+            () = self.new_coordinator.notified() => return Err(unreachable("it was restarted")),
+        };
+        let Ok(answered) = outcome else {
             if is_heartbeat {
                 lock(&self.epoch).hear_nothing();
             }
             return Err(Refusal { code: Code::TimedOut, ..unreachable("timed out") });
         };
         let (frame, headers) = answered?;
-        if is_heartbeat {
-            lock(&self.epoch).hear(headers.as_ref());
+        if is_heartbeat && lock(&self.epoch).hear(headers.as_ref()) {
+            self.new_coordinator.notify_waiters();
         }
         let (answer, bytes) = wire::decode::<Result<T, Refusal>>(&frame)?;
         Ok((answer?, frame.slice_ref(bytes)))
