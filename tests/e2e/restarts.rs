@@ -123,6 +123,40 @@ fn with_linger_a_unit_outlives_a_crash_and_its_lease() {
 }
 
 #[test]
+fn after_a_restart_a_unit_still_ends_with_a_worker_that_has_no_linger() {
+    let cluster = Cluster::new();
+    let mut worker = cluster.worker("w1", "--slots 2");
+    cluster.submit(COUNTER);
+    await_more_counting(&cluster);
+    restart(&cluster).exits(0);
+    cluster.finish("units: [{id: b, run: 'true'}]");
+    worker.kill();
+    wait_until("the unit is stopped", || !is_alive(&cluster.marks("runs")[0]));
+}
+
+#[test]
+fn what_a_dying_machine_was_writing_does_not_replace_a_whole_checkpoint() {
+    let cluster = Cluster::new();
+    let mut worker = cluster.worker("w1", "");
+    cluster.submit(&format!(
+        "units:
+          - id: a
+            checkpoint_every: 1s
+            run: |
+              cat $MUSTER_CHECKPOINT/model >> $MARKS/found; echo whole > $MUSTER_CHECKPOINT/model
+              echo $PPID >> $MARKS/keepers; {GATE}; echo half > $MUSTER_CHECKPOINT/model; echo > $MARKS/written; sleep 600"
+    ));
+    wait_until("a checkpoint is saved", || !cluster.events("progress_saved").is_empty());
+    worker.signal(Signal::STOP);
+    cluster.open_gate();
+    cluster.await_marks("written", 1);
+    signal(cluster.marks("keepers")[0].parse().unwrap(), Signal::KILL);
+    worker.kill();
+    let _worker = cluster.worker("w1", "");
+    assert_eq!(cluster.await_marks("found", 1), ["whole"]);
+}
+
+#[test]
 fn a_unit_that_no_worker_takes_over_is_stopped_and_its_checkpoint_is_kept() {
     for flags in ["", "--linger 1s"] {
         let cluster = Cluster::new();

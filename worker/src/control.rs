@@ -144,20 +144,26 @@ impl Control {
     /// Has the keeper start `run`, unless the attempt has been stopped. An adopted keeper already runs it.
     pub fn start(&self, keeper: &Keeper, run: Run) -> io::Result<bool> {
         let mut shared = lock(&self.0);
-        let has_handover = run.handover.is_some();
-        match (keeper.is_adopted(), shared.stop) {
-            (false, Some(_)) => return Ok(false),
-            (false, None) => {
-                Keeper::order(&keeper.socket, &Order::Run(Box::new(Run { lapse: shared.lapse, ..run })))?
-            }
-            // If its command has just ended, the news of that is still to be read.
-            (true, Some(_)) => _ = Keeper::order(&keeper.socket, &Order::Stop),
-            (true, None) => {}
+        if keeper.is_adopted() {
+            return Ok(true);
         }
-        shared.can_be_handed_over = has_handover || keeper.is_adopted();
+        if shared.stop.is_some() {
+            return Ok(false);
+        }
+        let has_handover = run.handover.is_some();
+        Keeper::order(&keeper.socket, &Order::Run(Box::new(Run { lapse: shared.lapse, ..run })))?;
+        shared.can_be_handed_over = has_handover;
         shared.keeper = Some(keeper.socket.clone());
         shared.last_output = Instant::now();
         Ok(true)
+    }
+
+    /// Takes the keeper that runs the command of an earlier worker, and gives it this worker's `linger`.
+    pub fn adopt(&self, keeper: &Keeper, linger: Duration) {
+        let mut shared = lock(&self.0);
+        shared.keeper = Some(keeper.socket.clone());
+        shared.can_be_handed_over = true;
+        shared.order(&Order::Linger(linger.as_millis() as u64));
     }
 
     pub fn command_has_ended(&self) {

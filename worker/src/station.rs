@@ -124,7 +124,7 @@ impl Station {
         let control = Control::new(grant.token, grace);
         if let Some(inherited) = &inherited {
             // Before the first request, which decides whether an expired lease is reinstated.
-            inherited.tell_progress(&control);
+            inherited.connect(&control, self.worker.config.linger);
         }
         self.running.insert(grant.token, (control.clone(), Some(number)));
         let sent = self.slots[number].send(Task { grant, claimed, shell, secrets, control, inherited });
@@ -231,7 +231,7 @@ impl Host for Station {
             Word::Stop(reason) => control.stop(reason),
             Word::Renewed { left, lease_ms } => control.renew(left, lease_ms),
             Word::Answer(number, response) => control.answer(number, response),
-            Word::HandOver => control.prepare_handover(RESTART_LINGER),
+            Word::HandOver => control.prepare_handover(RESTART_LINGER.max(self.worker.config.linger)),
             Word::CheckpointLost => control.set_checkpoint(None),
         }
     }

@@ -92,7 +92,8 @@ fn a_late_failure_does_not_end_a_second_attempt() {
 
 #[test]
 fn nothing_is_reinstated_once_done_after_a_cancel_or_a_restore_or_with_locks() {
-    let cases: [(&str, fn(&mut Sim)); 4] = [
+    type Meanwhile = fn(&mut Sim);
+    let cases: [(&str, Meanwhile); 4] = [
         (ONE, |sim| {
             sim.sync("v2");
             sim.finish("v2", "a");

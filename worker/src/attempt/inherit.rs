@@ -7,6 +7,7 @@
 //! | a command that was stopped, or no word of its end | saves only its checkpoint |
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -26,6 +27,9 @@ use crate::os;
 use crate::outbox::SavedParcel;
 use crate::slot::Slot;
 use crate::transfer::Transfer;
+
+/// Linux has written a file to the disk within this time of its last change.
+const WRITTEN_BACK_MS: i64 = 60_000;
 
 /// What a later worker must know of an attempt. It holds no secret.
 #[derive(Serialize, Deserialize)]
@@ -78,8 +82,11 @@ impl Inherited {
         Some(Inherited { slot, grant, receipt, parcel, state })
     }
 
-    /// Tells `control` how far the attempt has come.
-    pub fn tell_progress(&self, control: &Control) {
+    /// Tells `control` how far the attempt has come, and gives it the keeper.
+    pub fn connect(&self, control: &Control, linger: Duration) {
+        if let State::Running(keeper) = &self.state {
+            control.adopt(keeper, linger);
+        }
         match &self.state {
             State::Ended(ended) => {
                 control.begin_command(self.grant.job, Duration::from_millis(ended.duration_ms));
@@ -126,6 +133,7 @@ impl Attempt<'_> {
         self.receipt = inherited.receipt;
         // Whatever goes wrong with the rest, a command that runs is seen to its end first.
         let restored = self.restore_state(inherited.parcel);
+        let has_died = matches!(inherited.state, State::Unknown);
         let ended = match inherited.state {
             State::Running(keeper) => {
                 slot.adopt(keeper)?;
@@ -142,7 +150,7 @@ impl Attempt<'_> {
             )));
         }
         match ended.stopped {
-            Some(Cause::Abandoned) => self.salvage(),
+            Some(Cause::Abandoned) => self.salvage(has_died),
             _ => self.conclude(slot, ended),
         }
     }
@@ -159,7 +167,8 @@ impl Attempt<'_> {
     }
 
     /// Reports only the checkpoint and the curves of an attempt that ended because its worker did.
-    fn salvage(&mut self) -> Result<(), Trouble> {
+    /// One that `has_died` with its keeper had no chance to finish writing.
+    fn salvage(&mut self, has_died: bool) -> Result<(), Trouble> {
         self.is_salvage = true;
         self.receipt.outcome = Outcome::HandedBack;
         if self.scratch(SERIES).exists() {
@@ -168,6 +177,17 @@ impl Attempt<'_> {
         // The attempt is as far on as its checkpoint is.
         let saved_at_ms = self.checkpoint.saved_at_ms()?;
         self.receipt.duration_ms = (saved_at_ms - self.receipt.started.as_millisecond()).max(0) as u64;
+        // With `checkpoint_every` the pool has a whole checkpoint, which half of a newer one must not replace.
+        let has_another = self.grant.spec.checkpoint_every_ms.is_some();
+        if has_died && has_another && self.last_output_ms() < saved_at_ms + WRITTEN_BACK_MS {
+            return Ok(());
+        }
         Ok(self.pack_checkpoint()?)
+    }
+
+    /// When the command last printed, in milliseconds since 1970.
+    fn last_output_ms(&self) -> i64 {
+        let parts = fs::read_dir(self.scratch("log")).into_iter().flatten().flatten();
+        parts.filter_map(|part| Some(part.metadata().ok()?.mtime() * 1000)).max().unwrap_or(0)
     }
 }

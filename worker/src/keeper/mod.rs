@@ -43,7 +43,7 @@ pub(crate) enum Order {
     Freeze,
     Thaw,
     Renew(Lapse),
-    /// The worker is about to restart. The command goes on for at least this many milliseconds without it.
+    /// From now on, the command goes on for this many milliseconds without a worker.
     Linger(u64),
 }
 

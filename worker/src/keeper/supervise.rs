@@ -181,7 +181,7 @@ impl Supervisor<'_> {
                 os::signal_unit(self.leader, Signal::CONT);
             }
             (Some(Order::Linger(millis)), _) => {
-                self.linger = self.linger.max(Duration::from_millis(millis));
+                self.linger = Duration::from_millis(millis);
                 self.write_record();
             }
             (Some(Order::Stop | Order::Run(_)), _) => self.stop(Cause::Ordered),
