@@ -1,6 +1,8 @@
 //! Every decision that a pool makes. There is no I/O here, no clock and no async: the caller brings
 //! each input with the time, and stores the events that come out before it acts on the answer.
 
+#![warn(missing_docs)]
+
 pub mod campaign;
 pub mod queue;
 pub mod study;

@@ -1,4 +1,5 @@
-//! All that a study or a campaign may read and write beside its job.
+//! The storage interface through which studies and campaigns read files and receipts and write new
+//! files, with helpers for file trees.
 
 use std::collections::BTreeSet;
 
@@ -7,16 +8,22 @@ use muster_proto::receipt::Receipt;
 use muster_proto::{Hash, Refusal};
 use serde::de::DeserializeOwned;
 
-/// The stored files and the receipts of a pool. What is put there counts only once the move is made.
+/// Access to a pool's stored files and receipts. A file that is written here counts only once the
+/// [`Move`](crate::queue::Move) that names it is committed.
 pub trait Shelf {
+    /// Reads the stored file that has this hash.
     fn get(&self, hash: Hash) -> Result<Vec<u8>, Refusal>;
+    /// Stores `bytes` and returns their hash.
     fn put(&mut self, bytes: Vec<u8>) -> Hash;
+    /// Reads the receipt in the ledger event that has this sequence number.
     fn receipt(&self, event: u64) -> Result<Receipt, Refusal>;
-    /// What is wrong with the ledger's chain, or with a file that the job's events name.
+    /// Checks the ledger's hash chain and the files that the job's events name, and returns the
+    /// problems found.
     fn audit(&self) -> Result<Vec<String>, Refusal>;
 }
 
 impl dyn Shelf + '_ {
+    /// Reads a stored file as JSON. `what` names the file in an error message.
     pub fn decode<T: DeserializeOwned>(&self, hash: Hash, what: &str) -> Result<T, Refusal> {
         serde_json::from_slice(&self.get(hash)?).map_err(|error| {
             Refusal::bad_input(
@@ -26,23 +33,26 @@ impl dyn Shelf + '_ {
         })
     }
 
+    /// Reads the stored file tree that has this hash.
     pub fn tree(&self, hash: Hash) -> Result<Tree, Refusal> {
         Tree::decode(&self.get(hash)?).map_err(|why| Refusal::bad_input(why, "use the `muster` command"))
     }
 
-    /// The whole list of a receipt's artifacts.
+    /// Returns the full list of a receipt's artifacts.
     pub fn artifacts(&self, receipt: &Receipt) -> Result<Vec<File>, Refusal> {
         Ok(receipt.files.tree(|hash| self.tree(hash))?.files)
     }
 
-    /// A tree that names each of `hashes`, for a move's `keeps`.
+    /// Stores a tree that names each of `hashes` and returns its hash, for use as
+    /// [`Move::keeps`](crate::queue::Move::keeps).
     pub fn put_list(&mut self, hashes: &BTreeSet<Hash>) -> Hash {
         let files = hashes.iter().map(|hash| file(&hash.to_string(), *hash, 0)).collect();
         self.put(Tree { files, ..Tree::default() }.encode())
     }
 }
 
-/// A file of a tree that is made here. Its path is made of this crate's own names and checked ones.
+/// Builds an entry of a file tree. It panics on an invalid `path`, so the path must consist of this
+/// crate's own names and names that were checked.
 pub(crate) fn file(path: &str, sha256: Hash, size: u64) -> File {
     File {
         path: path.parse().expect("the path is inside its folder"),
@@ -53,7 +63,7 @@ pub(crate) fn file(path: &str, sha256: Hash, size: u64) -> File {
     }
 }
 
-/// `files`, moved into `folder`.
+/// Returns `files` with `folder` put before each path.
 pub(crate) fn within(folder: &str, files: impl IntoIterator<Item = File>) -> Vec<File> {
     files
         .into_iter()
@@ -61,7 +71,7 @@ pub(crate) fn within(folder: &str, files: impl IntoIterator<Item = File>) -> Vec
         .collect()
 }
 
-/// Those of `files` that are below `folder`, as seen from there.
+/// Returns the files below `folder`, with paths relative to it. Bulky files are left out.
 pub(crate) fn below(folder: &str, files: &[File]) -> Vec<File> {
     let moved =
         |it: &File| Some(File { path: it.path.as_str().strip_prefix(folder)?.parse().ok()?, ..it.clone() });

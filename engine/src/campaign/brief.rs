@@ -1,5 +1,7 @@
-//! What a proposer is told. It is made of candidates' own reasons and never of verdicts, which may
-//! have the holdout's scores.
+//! Writes the brief, which is the prompt that tells a proposer where the campaign stands.
+//!
+//! A brief quotes the reasons recorded on candidates and never the verdicts, because a verdict may
+//! contain holdout scores.
 
 use std::fmt::Write;
 
@@ -10,7 +12,7 @@ use muster_proto::text::{self, figure};
 
 use super::search::{DEMANDING_STREAK, Search, Task, WARNING_STREAK};
 
-/// Of each list. All of a brief is part of its unit's settings.
+/// The size limit of one list in a brief. The whole brief is stored in its unit's settings.
 const LIST_BYTES: usize = 4_000;
 const TREE_BYTES: usize = 12_000;
 const BRIEF_BYTES: usize = 48_000;
@@ -19,7 +21,8 @@ fn one_line(text: &str, most: usize) -> String {
     text::clip(&text.replace(char::is_control, " "), most)
 }
 
-/// As many of `items` as fit, which come the most needed first.
+/// Appends a titled list with as many of `items` as fit in `room` bytes. The most important items
+/// must come first.
 fn section(out: &mut String, title: &str, items: impl IntoIterator<Item = String>, mut room: usize) {
     let fitting = items
         .into_iter()
@@ -100,7 +103,8 @@ fn plateau(search: &Search) -> Option<String> {
     }
 }
 
-/// For the proposal `work`, or for whoever steers.
+/// Writes the brief for the proposal `work`. Without `work`, the brief is for whoever steers the
+/// campaign.
 pub fn write(search: &Search, harness: &Harness, work: Option<usize>) -> String {
     let mut out = include_str!("brief.md").to_owned();
     section(&mut out, "Where the campaign stands", standing(search, harness), 2 * LIST_BYTES);

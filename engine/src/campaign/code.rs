@@ -1,4 +1,4 @@
-//! Candidates' code, compared and merged by the hashes of its files.
+//! Compares and merges the code of a campaign's candidates, using the hashes of its files.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -38,17 +38,17 @@ fn changed<'a>(one: &'a Entries, other: &'a Entries) -> BTreeSet<&'a InnerPath> 
     one.keys().chain(other.keys()).filter(|path| one.get(path) != other.get(path)).collect()
 }
 
-/// A candidate's change, laid over the head.
+/// A three-way merge of a candidate's change into the head.
 pub struct Merge {
     merged: Entries,
     folders: Vec<InnerPath>,
-    /// The base's, the head's and the candidate's, of each file that both have changed.
+    /// The three versions (base, head, candidate) of each file that both sides have changed.
     contested: Vec<[File; 3]>,
     conflicts: Vec<String>,
 }
 
 impl Merge {
-    /// What its unit needs, if it needs one.
+    /// Returns the files for the unit that runs the merge, or `None` if no such unit is needed.
     pub fn snapshot(&self) -> Option<Tree> {
         let sides = |(at, all): (usize, &[File; 3])| {
             ["base", "ours", "theirs"]
@@ -60,6 +60,8 @@ impl Merge {
         (!files.is_empty() && self.conflicts.is_empty()).then(|| Tree { files, ..Tree::default() })
     }
 
+    /// Completes the merge with the merge unit's artifacts. Returns the merged tree, or why the
+    /// merge failed.
     pub fn finish(mut self, artifacts: &[File]) -> Result<Tree, String> {
         let is_lost = !self.conflicts.is_empty();
         for (at, [.., theirs]) in self.contested.into_iter().enumerate().filter(|_| !is_lost) {
@@ -85,6 +87,7 @@ impl Turn<'_> {
         self.shelf.tree(self.search.versions[version].code)
     }
 
+    /// Prepares the merge that the work item `work` asks for.
     pub fn merge_of(&self, work: usize) -> Result<Merge> {
         let (search, it) = (&self.search, &self.search.works[work]);
         let origin = it.candidate.and_then(|at| search.candidates[at].origin).unwrap_or(it.version);
@@ -119,7 +122,8 @@ impl Turn<'_> {
         Ok(merge)
     }
 
-    /// `tree` as a change of the version `base`. Empty folders are the base's.
+    /// Stores `tree` and describes it as a change to the version `base`. Empty folders are taken
+    /// from the base.
     pub fn offer(&mut self, base: usize, mut tree: Tree, hypothesis: String) -> Result<(Offer, Change)> {
         let is_output = self.harness.is_output();
         tree.files.retain(|file| !is_output(file.path.as_str()));
@@ -151,7 +155,7 @@ impl Turn<'_> {
         Ok((Offer { base, code, hypothesis, parent: None, lesson: String::new(), fault }, change))
     }
 
-    /// How many lines one has and the other lacks.
+    /// Counts the lines that are in only one of the two trees.
     fn distance(&self, one: &Entries, other: &Entries) -> Result<usize> {
         let mut lines = HashMap::<(&InnerPath, Vec<u8>), isize>::new();
         for path in changed(one, other) {
@@ -168,8 +172,9 @@ impl Turn<'_> {
         Ok(lines.values().map(|count| count.unsigned_abs()).sum())
     }
 
-    /// A folder was made from the baseline, the head or something between. Taken for a change of the head,
-    /// one that is older would undo what has been kept since.
+    /// Finds the version from which a submitted folder was made: the one that `key` names, or else
+    /// the closest in the head's lineage. Treating an older folder as a change to the head would
+    /// undo what has been kept since.
     fn base_of(&self, folder: &Entries, key: Option<&str>) -> Result<usize> {
         let search = &self.search;
         match key {
@@ -190,7 +195,8 @@ impl Turn<'_> {
         }
     }
 
-    /// Held-out files in the folder are passed over, and so is the lack of the campaign's own file.
+    /// Adds a user's folder as a candidate. Held-out files in the folder are ignored, and the
+    /// campaign's own files are taken from the base if the folder lacks them.
     pub fn add(&mut self, addition: &Addition) -> Result<Change> {
         let code = addition
             .code
@@ -213,7 +219,8 @@ impl Turn<'_> {
         .map(|()| change)
     }
 
-    /// What the trunk has changed stays, where a candidate may change it. All else is as in the new snapshot.
+    /// Starts a new segment, with a new harness and snapshot if `new` gives them. The trunk's
+    /// changes to unprotected files are carried over into that snapshot.
     pub fn rebaseline(&mut self, new: Option<(Hash, Hash)>) -> Result<()> {
         let (mut rig, mut code) = (self.search.segment().rig, self.search.versions[self.search.trunk].code);
         if let Some((harness, snapshot)) = new {

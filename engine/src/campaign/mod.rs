@@ -30,6 +30,8 @@ use turn::Turn;
 
 type Result<T, E = Refusal> = std::result::Result<T, E>;
 
+/// Applies recorded inputs to a campaign's search. If `search` is `None`, the first input creates
+/// it.
 pub fn replay<'a>(
     search: &mut Option<Arc<Search>>,
     inputs: impl IntoIterator<Item = &'a Input>,
@@ -40,22 +42,25 @@ pub fn replay<'a>(
     })
 }
 
-/// The plan of a new campaign's job, and its first move.
+/// Starts a campaign, and returns the plan of its job and its first move.
 pub fn start(shelf: &mut dyn Shelf, now: Timestamp, start: &Start) -> Result<(Plan, Move)> {
     let turn = Turn::begin(shelf, now, start)?;
     Ok((turn.harness.plan.clone(), turn.finish()?))
 }
 
-/// For a job that is due.
+/// Works out the next move of a campaign whose job is due.
 pub fn advance(job: &Job, shelf: &mut dyn Shelf, now: Timestamp) -> Result<Move> {
     Turn::open(job, shelf, now)?.finish()
 }
 
-/// For a job whose move could not be worked out or made, and would not be the next time either.
+/// Returns a move that blocks the campaign. It is for a job whose next move failed with `why` and
+/// would fail again.
 pub fn give_up(job: &Job, shelf: &mut dyn Shelf, why: &Refusal) -> Result<Move> {
     turn::halt(job, shelf, why)
 }
 
+/// Handles a user's request, and returns the reply and the move to commit before replying. A dry
+/// run has no move.
 pub fn obey(
     job: &Job,
     shelf: &mut dyn Shelf,

@@ -1,4 +1,5 @@
-//! What a unit that has ended means to the search. Scores come from here, and so from receipts, alone.
+//! Turns a finished unit into an input for the campaign's search. All scores are read here, from
+//! receipts.
 
 use muster_proto::api::UnitState;
 use muster_proto::campaign::{Input, Offer, Purpose, Run};
@@ -13,7 +14,7 @@ use super::{Result, units};
 use crate::queue::Job;
 use crate::shelf::below;
 
-/// Of the end of a log, in a reason.
+/// How many lines from the end of a log are quoted in the reason for a failure.
 const LINES: usize = 4;
 const LINES_BYTES: usize = 400;
 
@@ -64,7 +65,7 @@ impl Turn<'_> {
         Ok(Some(Ending { receipt, failure }))
     }
 
-    /// Gives nothing while the work goes on.
+    /// Returns the search input that says how `work` ended, or `None` while it is still going on.
     pub fn outcome(&mut self, job: &Job, work: usize) -> Result<Option<Input>> {
         let Some(ending) = self.ending(job, &units::name(&self.search, work))? else { return Ok(None) };
         Ok(Some(match (self.search.works[work].task, ending) {

@@ -1,4 +1,5 @@
-//! Works every campaign's verdicts out again from a ledger alone, and holds its scores against their receipts.
+//! Verifies campaigns from a ledger alone: it recomputes their verdicts and compares their scores
+//! with the receipts.
 
 use std::collections::HashMap;
 
@@ -10,24 +11,29 @@ use muster_proto::receipt::Receipt;
 use super::search::{Search, Task};
 use super::units;
 
+/// A verifier that replays every campaign in a ledger, one entry at a time.
 #[derive(Default)]
 pub struct Recheck {
     campaigns: HashMap<JobId, Campaign>,
+    /// The number of verdicts that have been verified so far.
     pub verdicts: u64,
 }
 
 #[derive(Default)]
 struct Campaign {
     search: Option<Search>,
-    /// By unit, the event and the receipt that made it done.
+    /// The event and the receipt that made each trial unit done, by unit name.
     done: HashMap<String, (u64, Box<Receipt>)>,
 }
 
 impl Recheck {
+    /// Returns the number of campaigns seen so far.
     pub fn campaigns(&self) -> usize {
         self.campaigns.len()
     }
 
+    /// Checks the next ledger entry. It fails if a recorded verdict or score does not follow from
+    /// the earlier entries.
     pub fn take(&mut self, Entry { seq, event, .. }: Entry) -> Result<(), Fault> {
         match event {
             Event::Receipt { verdict: ledger::Verdict::Done, receipt, .. }
@@ -79,7 +85,8 @@ impl Campaign {
         }
     }
 
-    /// A score must be that of the trial's own receipt, of the same code and seed. A trial that has one is no crash.
+    /// Checks that a score is the one in the trial's own receipt, for the same code and seed, and
+    /// that a trial with a score is not recorded as a crash.
     fn check_score(&self, input: &Input) -> Result<(), String> {
         let (Some(search), Input::Measured { work, run, .. } | Input::Failed { work, run, .. }) =
             (&self.search, input)

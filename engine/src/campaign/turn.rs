@@ -1,4 +1,5 @@
-//! One move in the making: the search as it is told things, and the units and files that go with that.
+//! Builds one move of a campaign: it gives inputs to the search, and collects the units and files
+//! that result.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,26 +17,33 @@ use super::{Result, units, view};
 use crate::Shelf;
 use crate::queue::{Job, Move};
 
+/// A campaign's move while it is being built. Nothing takes effect until the finished move is
+/// committed.
 pub struct Turn<'a> {
+    /// A working copy of the campaign's search.
     pub search: Search,
-    /// Of the newest segment.
+    /// The harness of the current segment.
     pub harness: Arc<Harness>,
-    /// Absent as it starts.
+    /// The campaign's job. It is absent while the campaign is being started.
     pub job: Option<&'a Job>,
+    /// The pool's files and receipts.
     pub shelf: &'a mut dyn Shelf,
+    /// The plans that this move adds, each with its snapshot.
     pub plans: Vec<(Plan, Option<Hash>)>,
     began: Timestamp,
     inputs: Vec<Input>,
     kept: BTreeSet<Hash>,
 }
 
+/// Returns the job's search, or refuses if the job is not a campaign.
 pub fn search_of(job: &Job) -> Result<&Search> {
     job.search.as_deref().ok_or_else(|| {
         Refusal::wrong_state(format!("{} is not a campaign", job.id), "`muster campaign start` makes one")
     })
 }
 
-/// A move that only blocks the job. The search is told nothing, so `retry` goes on from where it was.
+/// Returns a move that only blocks the job. The search gets no input, so `retry` goes on from where
+/// it was.
 pub fn halt(job: &Job, shelf: &mut dyn Shelf, why: &Refusal) -> Result<Move> {
     let state = Hash::of(&to_json(&job.steering.as_ref().map(|it| it.state)));
     let steering = Steering {
@@ -57,6 +65,7 @@ pub fn halt(job: &Job, shelf: &mut dyn Shelf, why: &Refusal) -> Result<Move> {
 }
 
 impl<'a> Turn<'a> {
+    /// Begins the first move of a new campaign.
     pub fn begin(shelf: &'a mut dyn Shelf, now: Timestamp, start: &Start) -> Result<Turn<'a>> {
         let harness: Arc<Harness> = shelf.decode(start.harness, "the campaign's file")?;
         let first = Input::Begin {
@@ -79,7 +88,8 @@ impl<'a> Turn<'a> {
         turn.keep_tree(start.code).map(|_| turn)
     }
 
-    /// Tells the search the time, and the end of each of its units.
+    /// Begins a move of an existing campaign. It gives the search the time and the outcome of each
+    /// unit that has ended.
     pub fn open(job: &'a Job, shelf: &'a mut dyn Shelf, now: Timestamp) -> Result<Turn<'a>> {
         let search = search_of(job)?.clone();
         let harness = shelf.decode(search.segment().rig.harness, "the campaign's file")?;
@@ -108,33 +118,38 @@ impl<'a> Turn<'a> {
         Ok(turn)
     }
 
+    /// Applies an input to the search, and records it for the ledger.
     pub fn feed(&mut self, input: Input) -> Result<()> {
         self.search.take(&input).map(|()| self.inputs.push(input))
     }
 
+    /// Stores a file, adds it to the files that the move keeps, and returns its hash.
     pub fn put(&mut self, bytes: Vec<u8>) -> Hash {
         let hash = self.shelf.put(bytes);
         self.kept.insert(hash);
         hash
     }
 
-    /// Its files are those of stored trees and of receipts, which the ledger names already.
+    /// Stores a tree and returns its hash. Its files must come from stored trees or receipts, which
+    /// the ledger already names.
     pub fn put_tree(&mut self, mut tree: Tree) -> Hash {
         self.put(tree.encode())
     }
 
-    /// For a tree that a client has uploaded.
+    /// Keeps a tree that a client has uploaded, and all its files.
     pub fn keep_tree(&mut self, hash: Hash) -> Result<Hash> {
         self.kept.extend(self.shelf.tree(hash)?.files.iter().map(|file| file.sha256).chain([hash]));
         Ok(hash)
     }
 
+    /// Loads a harness, makes it the current one, and keeps it and its held-out files.
     pub fn keep_harness(&mut self, hash: Hash) -> Result<()> {
         self.harness = self.shelf.decode(hash, "the campaign's file")?;
         self.kept.insert(hash);
         self.harness.held_out_files.map(|tree| self.keep_tree(tree)).transpose().map(drop)
     }
 
+    /// Returns the finished move, with units for new work and cancellations for withdrawn work.
     pub fn finish(mut self) -> Result<Move> {
         self.launch()?;
         let (search, before) = (&self.search, self.job.and_then(|job| job.search.as_deref()));

@@ -1,4 +1,4 @@
-//! The unit that carries out each piece of the search's work.
+//! Creates the units that carry out a search's work: trials, checks, merges and proposals.
 
 use std::sync::Arc;
 
@@ -16,12 +16,14 @@ use super::turn::Turn;
 use super::{Result, brief, view};
 use crate::queue::Job;
 
-/// Each folder has three versions of one file. One that conflicts leaves no artifact.
+/// The script of a merge unit. Each folder holds three versions of one file, and a file that
+/// conflicts leaves no artifact.
 const MERGE: &str = r#"command -v git >/dev/null || { echo "git is not on this worker"; exit 127; }
 for file in *; do git merge-file -p "$file/ours" "$file/base" "$file/theirs" >merged && mv merged "$MUSTER_OUT/$file"; done; rm -f merged"#;
-/// With no `timeout`, a run may take ten times as long as the baseline's, and at least this long.
+/// The lower limit of the default timeout, which is ten times the baseline's longest run.
 const LEAST_TIMEOUT_MS: u64 = 600_000;
 
+/// Returns the id of the unit for a work item, such as `trial-7`.
 pub fn name(search: &Search, work: usize) -> String {
     let kind = match search.works[work].task {
         Task::Trial { .. } => "trial",
@@ -32,21 +34,25 @@ pub fn name(search: &Search, work: usize) -> String {
     format!("{kind}-{work}")
 }
 
+/// Returns the id of the unit that scores a trial.
 pub fn score_name(work: usize) -> String {
     format!("trial-{work}-score")
 }
 
+/// Whether the job has this unit, and the unit is pending or running.
 pub fn is_open(job: &Job, unit: &str) -> bool {
     job.find(unit).is_ok_and(|index| matches!(job.unit_state(index), UnitState::Pending | UnitState::Running))
 }
 
 impl Turn<'_> {
+    /// Whether the job or this move already has a unit with this id.
     pub fn has_unit(&self, id: &str) -> bool {
         self.job.is_some_and(|job| job.has_block(id))
             || self.plans.iter().any(|(plan, _)| plan.units[0].id == id)
     }
 
-    /// Gives each open work that has no unit one. A merge may need none, and open more work.
+    /// Adds a unit for each open work item that has none. A merge that needs no unit ends at once,
+    /// and may open more work.
     pub fn launch(&mut self) -> Result<()> {
         while let Some(work) =
             self.search.open.iter().copied().find(|&work| !self.has_unit(&name(&self.search, work)))
@@ -79,7 +85,8 @@ impl Turn<'_> {
         Spec { timeout_ms: spec.timeout_ms.or(longest.map(|ms| (10 * ms).max(LEAST_TIMEOUT_MS))), ..spec }
     }
 
-    /// It runs only on the segment's model of GPU, and what confirms goes before what screens.
+    /// Builds the unit of a trial. It runs only on the segment's GPU model, and screening trials
+    /// have a lower priority than the others.
     fn trial(&self, id: String, work: usize, spec: Spec) -> Block {
         let (mut spec, it) = (self.with_timeout(spec), &self.search.works[work]);
         let Task::Trial { purpose, seed, .. } = it.task else { return Block::new(id, spec.into()) };
@@ -91,8 +98,8 @@ impl Turn<'_> {
         Block { cells: Some(Arc::new(cells)), ..Block::new(id, spec.into()) }
     }
 
-    /// A unit that gets a trial's artifacts in `$MUSTER_IN/evaluate`. Those that the campaign's file names
-    /// are in its working folder too, where they replace nothing.
+    /// Adds a unit that gets a trial's artifacts in `$MUSTER_IN/evaluate`. Artifacts that the
+    /// campaign's file names are also put in its working folder, where they replace nothing.
     fn add_after(&mut self, mut block: Block, mut tree: Tree, trial: Receipt) -> Result<()> {
         let is_named = matcher(&self.harness.evaluate.outputs);
         for file in self
@@ -121,7 +128,8 @@ impl Turn<'_> {
         Ok(())
     }
 
-    /// In the code of the baseline, so that nothing of a candidate's runs in it.
+    /// Adds the unit that scores a trial. It runs in the baseline's code, so that no code of a
+    /// candidate runs in it.
     pub fn launch_score(&mut self, work: usize, trial: Receipt) -> Result<()> {
         let tree = self.shelf.tree(self.search.versions[self.search.segment().baseline].code)?;
         self.harness
@@ -155,7 +163,7 @@ impl Turn<'_> {
         }
     }
 
-    /// Only files that both sides have changed need a unit.
+    /// Starts a merge. A unit is needed only if both sides have changed the same file.
     fn launch_merge(&mut self, id: String, work: usize) -> Result<()> {
         let merge = self.merge_of(work)?;
         match merge.snapshot() {
@@ -177,6 +185,7 @@ impl Turn<'_> {
         }
     }
 
+    /// Completes a merge with the files in `merged`, and returns the search input that reports it.
     pub fn conclude_merge(
         &mut self,
         work: usize,

@@ -1,4 +1,4 @@
-//! What a campaign shows of itself.
+//! Builds the summary and the full view of a campaign that clients display.
 
 use muster_proto::campaign::view::{Commit, Comparison, Gain, Node, Row, Segment, Summary, Trial, View};
 use muster_proto::campaign::{Keep, ROOT, State};
@@ -11,15 +11,18 @@ use super::{Result, brief, units};
 use crate::Shelf;
 use crate::queue::Job;
 
+/// Returns the key of the candidate that made `version`, or the root's key for a baseline.
 pub fn key_of(search: &Search, version: usize) -> String {
     search.versions[version].candidate.map_or(ROOT, |at| &search.candidates[at].key).to_owned()
 }
 
+/// Returns the status row of the candidate at index `at`.
 pub fn row(search: &Search, at: usize) -> Row {
     let it = &search.candidates[at];
     Row { key: it.key.clone(), state: it.state, score: it.score, reason: it.reason.clone() }
 }
 
+/// Returns the summary of a campaign that is part of its job's status.
 pub fn summary(search: &Search) -> Summary {
     let measured = |version: usize| search.versions[version].reference.and(search.score(version));
     Summary {
@@ -34,7 +37,7 @@ pub fn summary(search: &Search) -> Summary {
     }
 }
 
-/// The commands for which it waits.
+/// Returns the commands that the campaign is waiting for a person to run.
 pub fn waits(search: &Search, job: &str) -> Vec<String> {
     let of_candidate = |&at: &usize| match &search.candidates[at] {
         it if it.is_undecided => Some(format!("muster campaign decide {job} {} keep|discard|more", it.key)),
@@ -162,6 +165,7 @@ fn node(search: &Search, at: usize, lessons: Vec<String>) -> Node {
     }
 }
 
+/// Returns the full view of a campaign: its candidates, trials, verdicts and next commands.
 pub fn view(job: &Job, shelf: &mut dyn Shelf) -> Result<View> {
     let (search, id) = (search_of(job)?, job.id.to_string());
     let (harness, mut lessons): (Harness, _) =

@@ -1,4 +1,4 @@
-//! Named tokens, and whose job `last` is.
+//! Creates and revokes named access tokens, and finds the job that `last` means for a caller.
 
 use muster_proto::access::{ADMIN, Caller, NewToken, Role};
 use muster_proto::ids::parse_name;
@@ -8,6 +8,7 @@ use muster_proto::{JobId, Refusal, limits, text};
 use super::Queue;
 
 impl Queue {
+    /// Registers a named access token. It refuses a name or a secret that is already in use.
     pub fn create_token(&mut self, token: NewToken) -> Result<(), Refusal> {
         let (name, tokens) = (&token.name, &self.state.pool.tokens);
         parse_name(name).map_err(|why| Refusal::bad_input(why, "name it after its user"))?;
@@ -35,6 +36,7 @@ impl Queue {
         Ok(())
     }
 
+    /// Revokes the access token with this name. The admin token cannot be revoked.
     pub fn revoke_token(&mut self, name: String) -> Result<(), Refusal> {
         let tokens = &self.state.pool.tokens;
         if name == ADMIN {
@@ -49,7 +51,8 @@ impl Queue {
         Ok(())
     }
 
-    /// The caller's newest job. One who cannot submit has none, and means the pool's.
+    /// Returns the job that `last` means: the caller's newest, or the pool's newest for a read-only
+    /// caller.
     pub fn last(&self, caller: &Caller) -> Result<JobId, Refusal> {
         let pool = &self.state.pool;
         match (pool.jobs, pool.newest_of(&caller.name)) {

@@ -1,4 +1,5 @@
-//! When a person is called: for a review, a silent attempt, a job that is stuck, or a group that is done.
+//! Decides when to notify a person: of a review request, a silent attempt, a stuck job or a
+//! finished group.
 //!
 //! These periods are long and must outlast restarts, so they go by the coordinator's wall clock. A
 //! jump of it calls somebody early, or ends the wait for a review early, and touches no lease.
@@ -12,7 +13,8 @@ use super::Queue;
 use super::job::millis_since;
 
 impl Queue {
-    /// Records a request that is new. Returns the answer once there is one, which is empty if it only informs.
+    /// Records an attempt's request for a review, if it is new. Returns `None` while the request is
+    /// open, and then its answer, which is `None` for a request that only informs.
     pub(super) fn hear_review(&mut self, token: Token, review: &Review) -> Option<Option<Response>> {
         let (watch, leased) = self.leased(token);
         if review.number > leased.reviews {
@@ -24,6 +26,7 @@ impl Queue {
         leased.open_review.is_none().then(|| leased.response.clone())
     }
 
+    /// Records the answer of the user `by` to a unit's open request for a review.
     pub fn answer(
         &mut self,
         id: JobId,
@@ -72,7 +75,7 @@ impl Queue {
         }
     }
 
-    /// Calls for what time alone has brought about.
+    /// Answers reviews that have timed out, and reports jobs that are stuck.
     pub(super) fn watch_the_clock(&mut self) {
         let (now, mut events) = (self.now.wall, Vec::new());
         for job in self.state.jobs.values() {

@@ -1,4 +1,4 @@
-//! Tells a bad card from a bad program.
+//! Tells a faulty GPU (a card) from a faulty program, and sets faulty cards aside.
 //!
 //! A card can fail every program while its driver answers as ever, and a program's own bug can print a
 //! CUDA error on every card. So a unit that fails with such an error is tried on another card for free,
@@ -18,21 +18,27 @@ use serde::{Deserialize, Serialize};
 use super::job::Leased;
 use super::{Job, Queue, UnitIndex};
 
-/// This many units that fail in a row on a card make it suspect, whatever their logs say.
+/// The number of units that must fail in a row on a card to make it suspect, whatever their logs
+/// say.
 const SUSPICIOUS: usize = 3;
-/// Only the failures of the newest jobs are remembered.
+/// The number of jobs whose failures a card's record holds. The newest are kept.
 const JOBS_REMEMBERED: usize = 16;
-/// The tries of a unit whose log names a hardware fault, and of any other. A machine can have several bad cards.
+/// The number of tries for a unit whose log names a hardware fault. A machine can have several bad
+/// cards.
 const TRIES_AFTER_HARDWARE_ERRORS: usize = 4;
+/// The number of tries for a unit with any other failure that may be its card's fault.
 const TRIES_AFTER_OTHER_ERRORS: usize = 2;
 /// How long a suspect card rests, so that it does not go through a whole matrix in a moment. It doubles.
 const FIRST_REST_MS: u64 = 2_000;
 const LONGEST_REST_MS: u64 = 60_000;
-/// How long a card is set aside. It doubles too. Without a hardware fault, the unit may just have been flaky.
+/// How long a card is first set aside after a hardware fault. The time doubles with each repeat.
 const ASIDE_AFTER_HARDWARE_ERROR_MS: u64 = 600_000;
+/// How long a card is first set aside after another error. It is shorter, since the unit may just
+/// have been flaky.
 const ASIDE_AFTER_OTHER_ERROR_MS: u64 = 120_000;
 const LONGEST_ASIDE_MS: u64 = 3_600_000;
 
+/// One GPU of one worker.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct CardId {
     pub worker: WorkerName,
@@ -54,7 +60,7 @@ pub(super) fn common_cards(failures: &[Vec<CardId>]) -> Vec<CardId> {
 #[derive(Clone, Debug, Default)]
 pub(super) struct CardHealth {
     failures: BTreeMap<JobId, BTreeSet<UnitIndex>>,
-    /// The newest event when the last of those was reported.
+    /// The ledger's newest event at the time of the last failure.
     failed_at_seq: u64,
     /// The newest CUDA error among them that may be the card's fault.
     pub error: Option<String>,
@@ -71,7 +77,7 @@ pub(super) struct CardHealth {
 }
 
 impl CardHealth {
-    /// Why it is set aside and for how many more milliseconds, if it is.
+    /// Returns why the card is set aside and for how many more milliseconds, if it is.
     pub fn aside(&self, now: u64) -> Option<(&str, u64)> {
         self.aside_because
             .as_deref()
@@ -79,7 +85,8 @@ impl CardHealth {
             .map(|why| (why, self.aside_until - now))
     }
 
-    /// A card rests only from the jobs that failed on it, since the fault may be theirs.
+    /// Whether the card is in a backoff for `job`. That applies only to jobs that failed on it,
+    /// since the fault may be theirs.
     pub fn rests_for(&self, job: JobId, now: u64) -> bool {
         now < self.rests_until && self.failures.contains_key(&job)
     }
@@ -205,7 +212,8 @@ impl Queue {
         }
     }
 
-    /// Whether this failure completes a run of failures on a card. A worker's only card is left to quarantine.
+    /// Whether this failure completes a run of failures on a card, so that the unit should be tried
+    /// on another. A worker's only card is left to quarantine.
     fn calls_for_card_probe(&self, trial: &CardTrial) -> bool {
         let is_open = |(job, index): (JobId, UnitIndex)| {
             self.job(job).is_ok_and(|job| job.is_unfinished(index) && !job.extra(index).failed_on.is_empty())
@@ -220,7 +228,8 @@ impl Queue {
         trial.earlier.is_empty() && trial.cards.iter().any(is_suspect)
     }
 
-    /// Learns from a receipt that has been recorded. `is_blamed` says that [`Queue::blame_card`] gave its verdict.
+    /// Updates the health of cards from a recorded receipt. `is_blamed` says that
+    /// [`Queue::blame_card`] gave its verdict.
     pub(super) fn score_cards(&mut self, trial: &CardTrial, outcome: Outcome, is_blamed: bool) {
         match outcome {
             Outcome::Succeeded => {
@@ -276,7 +285,7 @@ impl Queue {
         }
     }
 
-    /// The unit has succeeded where it had failed before, so the cards that it left behind are set aside.
+    /// Sets aside the cards on which a unit failed, now that it has succeeded elsewhere.
     fn convict_earlier_cards(&mut self, trial: &CardTrial) {
         let now = self.now.lease_clock;
         let unit = format!("{}/{}", trial.job, self.loaded(trial.job).unit_name(trial.index));
@@ -302,7 +311,8 @@ impl Queue {
         }
     }
 
-    /// The unit has failed on other cards too, so the failure is its own.
+    /// Drops the suspicion of the cards on which a unit failed, now that it has failed on other
+    /// cards too.
     fn acquit_earlier_cards(&mut self, trial: &CardTrial) {
         for card in trial.earlier.iter().flatten() {
             if let Some(health) = self.health_mut(card) {

@@ -1,4 +1,4 @@
-//! Which of a worker's cards a unit may be given, and why not the others.
+//! Decides which of a worker's GPUs (cards) a unit may be given, and explains why not the others.
 //!
 //! Three things close a card to a unit whatever runs on it: its driver says that it cannot be used, the
 //! shell that submitted the job does not see it, or it was set aside for a fault of its hardware. Other
@@ -20,7 +20,7 @@ use super::{Job, Queue, UnitIndex};
 struct Avoidance {
     cards: BTreeSet<CardId>,
     avoids_set_aside: bool,
-    /// Cards whose last attempt failed with a CUDA error.
+    /// Whether it avoids cards whose last attempt failed with a CUDA error.
     avoids_suspects: bool,
 }
 
@@ -66,7 +66,7 @@ impl Queue {
         self.outage(worker, uuid).or_else(|| self.set_aside_note(worker, uuid))
     }
 
-    /// What else limits a card's use, in the same form.
+    /// Returns any other limit on a card's use, as the end of a sentence that begins with its name.
     pub(super) fn card_note(&self, worker: &WorkerName, uuid: &str) -> Option<String> {
         let presence = &self.presence[worker];
         if let Some(error) = presence.card_health.get(uuid).and_then(|health| health.error.as_ref()) {
@@ -101,7 +101,8 @@ impl Queue {
         ))
     }
 
-    /// Why too few of the worker's cards work just now, in the same form.
+    /// Returns why too few of the worker's cards work just now, as the end of a sentence about the
+    /// worker.
     pub(super) fn outage_misfit(&self, worker: &WorkerName, job: JobId, spec: &Spec) -> Option<String> {
         let mut working = 0;
         let mut outages = Vec::new();
@@ -152,8 +153,9 @@ impl Queue {
         self.load_of(worker, u64::MAX).place(self.machine(worker), self.demand(job, index), &budget).is_ok()
     }
 
-    /// The most that a unit which failed on each of `failures` can avoid and still have a place. It is
-    /// absent if the unit can only go back to where it failed, or to a card that is set aside.
+    /// Returns the most cards that a unit can avoid and still have a place, given that it failed on
+    /// each of `failures`. Returns `None` if it can only go back to where it failed, or to a card
+    /// that is set aside.
     fn avoidance(&self, job: &Job, index: UnitIndex, failures: &[Vec<CardId>]) -> Option<Avoidance> {
         let tried: BTreeSet<CardId> = failures.iter().flatten().cloned().collect();
         let avoid = |cards| Avoidance { cards, avoids_set_aside: true, avoids_suspects: false };

@@ -1,4 +1,4 @@
-//! What users ask of the queue.
+//! Handles users' requests to change the queue, such as submit, retry, cancel, hold and drain.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,9 +17,13 @@ use super::{Job, Queue, Source, UnitIndex};
 /// Where a job comes from.
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
+    /// The folder from which the job was submitted.
     pub folder: Option<String>,
+    /// The Git revision of that folder.
     pub git: Option<Revision>,
+    /// The name of the submitter's token. `None` means the admin.
     pub owner: Option<String>,
+    /// The trace context of the job.
     pub trace: Option<Trace>,
 }
 
@@ -32,6 +36,8 @@ impl Queue {
         Changed { job, units, notes: self.placement_notes(self.loaded(job)) }
     }
 
+    /// Checks a plan and creates a job from it. `hash` is the hash of the stored plan, and
+    /// `snapshot` is the hash of the code.
     pub fn submit(
         &mut self,
         (hash, plan): (Hash, Arc<Plan>),
@@ -58,7 +64,7 @@ impl Queue {
         job
     }
 
-    /// For a plan that was made here.
+    /// Queues a plan that the engine made for storing, and returns a reference to it.
     pub(super) fn store(&mut self, plan: Plan) -> PlanRef {
         let bytes = to_json(&plan);
         let hash = Hash::of(&bytes);
@@ -66,6 +72,7 @@ impl Queue {
         PlanRef { hash, body: Some(Arc::new(plan)) }
     }
 
+    /// Checks a plan and adds its units to an existing job.
     pub fn add(
         &mut self,
         job: JobId,
@@ -108,6 +115,8 @@ impl Queue {
         Ok(self.changed(job, units))
     }
 
+    /// Returns a job's failed and blocked units to pending. `retry` can select units, include
+    /// cancelled ones, and change their code or settings.
     pub fn retry(&mut self, id: JobId, retry: Retry) -> Result<Changed, Refusal> {
         let job = self.job(id)?;
         let Retry { unit, snapshot, folder, git, keep_checkpoint, drop_checkpoint, set, .. } = retry;
@@ -176,6 +185,7 @@ impl Queue {
         Ok(retried)
     }
 
+    /// Cancels the units that `unit` names, or the whole job.
     pub fn cancel(&mut self, id: JobId, unit: Option<String>) -> Result<Changed, Refusal> {
         let job = self.job(id)?;
         let states: Vec<UnitState> =
@@ -195,6 +205,7 @@ impl Queue {
         Ok(Changed { job: id, units, notes: Vec::new() })
     }
 
+    /// Holds a running job, so that no more of its units start. Running attempts go on.
     pub fn hold(&mut self, id: JobId) -> Result<Changed, Refusal> {
         let job = self.job(id)?;
         let units = job.counts.pending.into();
@@ -212,6 +223,7 @@ impl Queue {
         Ok(Changed { job: id, units, notes: Vec::new() })
     }
 
+    /// Releases the hold on a job.
     pub fn resume(&mut self, id: JobId) -> Result<Changed, Refusal> {
         let job = self.job(id)?;
         let units = job.counts.pending.into();
@@ -226,8 +238,10 @@ impl Queue {
         Ok(self.changed(id, units))
     }
 
-    /// Drains a worker with `Some(now)`, and ends a drain or a quarantine with `None`.
-    /// That also brings back its cards that were set aside.
+    /// Drains a worker, or ends its drain or quarantine.
+    ///
+    /// `Some(true)` also has its running attempts handed back, and `Some(false)` lets them finish.
+    /// `None` ends a drain or a quarantine, and brings back cards that were set aside.
     pub fn drain(&mut self, name: &str, drain: Option<bool>) -> Result<(), Refusal> {
         let workers = &self.state.pool.workers;
         let Some(worker) = workers.keys().find(|worker| worker.as_str() == name).cloned() else {
@@ -249,7 +263,8 @@ impl Queue {
         Ok(())
     }
 
-    /// The receipts of `units` whose artifacts may go, and how many units are spared because they are needed.
+    /// Returns the receipts of `units` whose artifacts may be dropped, and the number of units that
+    /// are spared because their artifacts are still needed.
     pub fn droppable(&self, id: JobId, units: &[String]) -> Result<(Vec<u64>, u64), Refusal> {
         let job = self.job(id)?;
         if job.steering.is_some() && !units.is_empty() {
@@ -270,6 +285,7 @@ impl Queue {
         Ok((receipts, needed))
     }
 
+    /// Records that the artifacts of these receipts have been dropped.
     pub fn drop_artifacts(&mut self, job: JobId, receipts: &[u64]) {
         // In parts, so that each event fits a message.
         for part in receipts.chunks(10_000) {
@@ -277,14 +293,16 @@ impl Queue {
         }
     }
 
-    /// Some units for which an earlier receipt may stand in. Each waits for [`Queue::reuse`].
+    /// Returns the units that wait for a search for an earlier receipt to reuse. The caller reports
+    /// each result with [`Queue::reuse`].
     pub fn unchecked(&self) -> impl Iterator<Item = (&Job, UnitIndex)> {
         let jobs = self.state.jobs.values().filter(|job| job.held.is_none());
         jobs.flat_map(|job| job.unchecked.iter().map(move |&unit| (job, unit)))
     }
 
-    /// Settles a search that was made for a unit with this `spec` and `snapshot`. `found` is the
-    /// event, the attempt and the origin of a receipt whose files were verified.
+    /// Records the result of a search for a receipt to reuse. `found` is the event, the attempt and
+    /// the origin of a receipt whose files were verified. The result is ignored if the unit's spec
+    /// or snapshot has changed since.
     pub fn reuse(&mut self, searched: &muster_proto::api::Recipe, found: Option<(u64, u32, String)>) {
         let Ok((job, index)) = self.job(searched.job).and_then(|job| Ok((job, job.find(&searched.unit)?)))
         else {

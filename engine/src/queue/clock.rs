@@ -1,4 +1,5 @@
-//! The time by which leases run out. It passes only while the coordinator can hear its workers.
+//! The lease clock, by which leases expire. It advances only while the coordinator can hear its
+//! workers.
 
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ pub fn ping_period(lease_ms: u64) -> Duration {
     Duration::from_millis((lease_ms / 10).clamp(20, 500))
 }
 
+/// A clock that advances only while the coordinator's pings to itself keep coming back.
 #[derive(Default)]
 pub struct LeaseClock {
     millis: u64,
@@ -18,12 +20,15 @@ pub struct LeaseClock {
 }
 
 impl LeaseClock {
+    /// Returns the current time: this clock's reading, with the wall time `wall`.
     pub fn now(&self, wall: Timestamp) -> Now {
         Now { wall, lease_clock: self.millis }
     }
 
-    /// A ping has come back. Time passes only between pings that follow each other closely, so it
-    /// stands still while the bus, the loop or the whole process does.
+    /// Advances the clock for a ping that came back at `at`, and expires overdue leases.
+    ///
+    /// Time passes only between pings that follow each other closely, so it stands still while the
+    /// bus, the loop or the whole process does. After a longer gap every lease gets a full period.
     pub fn hear_ping(&mut self, queue: &mut Queue, at: Instant, wall: Timestamp) {
         let gap = self
             .last_ping

@@ -1,4 +1,5 @@
-//! Recomputes everything that the queue keeps incrementally, and compares. Tests call it after each input.
+//! A consistency check for tests, which recomputes what the queue tracks incrementally and compares
+//! the two.
 
 use std::collections::BTreeSet;
 
@@ -12,6 +13,8 @@ fn ensure(holds: bool, what: impl FnOnce() -> String) -> Result<(), String> {
 }
 
 impl Queue {
+    /// Checks the queue's counts, leases, locks and resource limits, and describes the first
+    /// inconsistency.
     pub fn check_consistency(&self) -> Result<(), String> {
         self.state
             .jobs

@@ -1,4 +1,4 @@
-//! Leases that nobody renewed.
+//! Ends leases that were not renewed in time or that the pool has revoked.
 
 use muster_proto::ledger::{Event, Verdict};
 use muster_proto::{Token, limits};
@@ -13,12 +13,13 @@ pub(super) enum Loss {
     Silence,
     /// Its worker no longer has the attempt. The unit could be the cause.
     Crash,
-    /// The pool ended it.
+    /// The pool ended the lease.
     Revoked,
 }
 
 impl Queue {
-    /// Ends every lease whose deadline has passed.
+    /// Ends every lease whose deadline has passed, answers reviews that have timed out, and reports
+    /// stuck jobs.
     pub fn tick(&mut self) {
         let overdue = self.watches.iter().filter(|(_, watch)| watch.deadline < self.now.lease_clock);
         for token in overdue.map(|(token, _)| *token).collect::<Vec<_>>() {
@@ -30,7 +31,8 @@ impl Queue {
         self.stirred = true;
     }
 
-    /// After the coordinator could not hear for a while: every worker gets a full period to reconnect.
+    /// Gives every lease a full period, so that workers can reconnect after the coordinator could
+    /// not hear them.
     pub fn forgive_gap(&mut self) {
         let now = self.now.lease_clock;
         let deadlines: Vec<u64> =
@@ -41,8 +43,9 @@ impl Queue {
         }
     }
 
-    /// Records that the pool has been put back to an earlier state, and voids the leases that it had then.
-    /// If the shells that submitted its jobs are lost, those are held.
+    /// Records that the pool was restored from a backup, revokes its leases, and returns their
+    /// number. With `has_lost_shells`, live jobs are held, because the environments that they were
+    /// submitted with are gone.
     pub fn record_restore(&mut self, has_lost_shells: bool) -> u64 {
         let tokens: Vec<Token> = self.watches.keys().copied().collect();
         let leases = tokens.len() as u64;

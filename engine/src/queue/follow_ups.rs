@@ -1,4 +1,4 @@
-//! Units that a unit adds to its own job, with its receipt.
+//! Adds follow-ups, which are the units that a finished unit asks to add to its own job.
 
 use std::sync::Arc;
 
@@ -11,7 +11,8 @@ use super::changes::count;
 use super::{Job, Queue, UnitIndex};
 
 impl Queue {
-    /// Adds all that the artifact `name` lists, or else nothing, and says why.
+    /// Adds all the units that the artifact `name` lists. On an error it adds none, and returns
+    /// why.
     pub(super) fn add_follow_ups(
         &mut self,
         id: JobId,

@@ -54,12 +54,14 @@ use presence::{Presence, Watch};
 /// The time of an input.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
-    /// Only recorded. It decides nothing.
+    /// The wall-clock time. Events are stamped with it, and leases do not expire by it.
     pub wall: Timestamp,
     /// Milliseconds that count only while the coordinator can hear its workers.
     pub lease_clock: u64,
 }
 
+/// The state machine that holds a pool's jobs, workers and leases, and turns each input into
+/// events.
 pub struct Queue {
     state: State,
     lease_ms: u64,
@@ -72,26 +74,30 @@ pub struct Queue {
     /// Workers whose attempts have lost to reinstated ones, and that have not been woken yet.
     displaced_on: Vec<WorkerName>,
     presence: BTreeMap<WorkerName, Presence>,
-    /// For the local pool: `CUDA_VISIBLE_DEVICES` of the shell that submitted each job, if it had that.
+    /// The `CUDA_VISIBLE_DEVICES` of the shell that submitted each job to a local pool, if it was
+    /// set.
     visible_devices: BTreeMap<JobId, String>,
     /// The CUDA errors that each job has had on several cards, and that are therefore its own.
     own_gpu_errors: BTreeMap<JobId, BTreeSet<String>>,
-    /// Something changed that may let an idle worker claim.
+    /// Whether something has changed that may let an idle worker claim.
     stirred: bool,
     /// The jobs that have been running at some time since events were last taken, and have changed.
     moved: BTreeSet<JobId>,
     /// Plans that were made here, to be stored with the events that name them.
     blobs: Vec<(Hash, Vec<u8>)>,
-    /// A receipt counts for whichever lease its unit has now. The simulation must find that fault.
+    /// A test switch that makes a receipt count for whichever lease its unit has now. The
+    /// simulation must find that fault.
     #[cfg(feature = "sabotage")]
     pub is_unfenced: bool,
-    /// An expired lease is never reinstated. The simulation must find that fault too.
+    /// A test switch that keeps expired leases from being reinstated. The simulation must find that
+    /// fault.
     #[cfg(feature = "sabotage")]
     pub never_reinstates: bool,
 }
 
 impl Queue {
-    /// Takes over `state`. Every lease in it starts a full period, so that workers can reconnect.
+    /// Creates a queue from `state`. Every lease in it starts a full period of `lease_ms`, so that
+    /// workers can reconnect. `seed` seeds the generator of lease tokens.
     pub fn new(state: State, lease_ms: u64, now: Now, seed: [u8; 32]) -> Queue {
         let presence =
             state.pool.workers.keys().map(|name| (name.clone(), Presence::new(now.lease_clock))).collect();
@@ -136,10 +142,13 @@ impl Queue {
         self.emit(Event::PoolCreated { format: ledger::FORMAT, key });
     }
 
+    /// Returns the state that the events so far have built.
     pub fn state(&self) -> &State {
         &self.state
     }
 
+    /// Takes the events emitted since the last call, for the caller to commit. It first adds the
+    /// events for groups that have changed and jobs that have stopped running.
     pub fn take_events(&mut self) -> Vec<(Timestamp, Event)> {
         for id in std::mem::take(&mut self.moved) {
             self.regroup(id);
@@ -150,11 +159,13 @@ impl Queue {
         std::mem::take(&mut self.events)
     }
 
+    /// Takes the plans that the engine has made, each with its hash. The caller must store them
+    /// with the events that name them.
     pub fn take_blobs(&mut self) -> Vec<(Hash, Vec<u8>)> {
         std::mem::take(&mut self.blobs)
     }
 
-    /// Brings back a job that had come to rest.
+    /// Puts a job back into memory, unless it is already there.
     pub fn load(&mut self, job: Job) {
         if !self.state.jobs.contains_key(&job.id) {
             self.expired.extend(job.expired_tokens());
@@ -162,7 +173,8 @@ impl Queue {
         }
     }
 
-    /// Forgets a job, unless it can still move or may yet have failures struck out.
+    /// Removes a job from memory, and returns whether it did. A job stays if it can still make
+    /// progress, or if its failures may yet be voided.
     pub fn unload(&mut self, id: JobId) -> bool {
         let is_needed = self.moved.contains(&id)
             || self.state.jobs.get(&id).is_some_and(Job::is_live)
@@ -176,13 +188,14 @@ impl Queue {
         self.state.jobs.remove(&id).is_some()
     }
 
+    /// Returns a job that is in memory, or refuses with "not found".
     pub fn job(&self, id: JobId) -> Result<&Job, Refusal> {
         self.state.jobs.get(&id).ok_or_else(|| {
             Refusal::not_found(format!("there is no job {id}"), "`muster status` lists the jobs")
         })
     }
 
-    /// A job that a lease, a strike or a check just before has shown to be loaded.
+    /// Returns a job that is known to be in memory, and panics if it is not.
     fn loaded(&self, id: JobId) -> &Job {
         &self.state.jobs[&id]
     }

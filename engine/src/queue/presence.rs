@@ -1,4 +1,5 @@
-//! The soft state of workers and leases: what was heard, and when.
+//! Tracks what the coordinator has heard from each worker and about each lease. None of it is in
+//! the ledger, so a restart forgets it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +14,7 @@ use super::schedule::Reservation;
 use super::state::Bar;
 use super::{Queue, UnitIndex};
 
-/// Times are on the lease clock.
+/// What the coordinator has heard from one worker. Times are on the lease clock.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Presence {
     pub heard: u64,
@@ -23,18 +24,18 @@ pub(super) struct Presence {
     /// Why it has gone, if it was not simply stopped.
     pub gone_because: Option<String>,
     pub leases: BTreeSet<Token>,
-    /// It still runs attempts whose leases are lost, so what it has free is not known.
+    /// Whether it still runs attempts whose leases are lost. If so, what it has free is not known.
     pub has_strays: bool,
-    /// All its slots are taken.
+    /// Whether all its slots are taken.
     pub is_full: bool,
     pub outside_mib: BTreeMap<String, u64>,
     pub readings: BTreeMap<String, GpuReading>,
     pub gpu_status: BTreeMap<String, GpuStatus>,
-    /// By UUID, for the cards whose last attempt failed.
+    /// The health of each card whose last attempt failed, by UUID.
     pub card_health: BTreeMap<String, CardHealth>,
     pub lacks_secrets: BTreeSet<String>,
     pub invited: Option<u64>,
-    /// After a fault of its machine it is granted nothing until then.
+    /// The time until which it is granted nothing, after a fault of its machine.
     pub rests_until: u64,
     pub reservation: Option<Reservation>,
     pub streak: Streak,
@@ -54,14 +55,14 @@ pub(super) struct Watch {
     pub since: u64,
     pub deadline: u64,
     pub vram: Option<LiveVram>,
-    /// As its worker last told it.
+    /// The attempt's progress, as its worker last reported it.
     pub progress: Option<Progress>,
-    /// Its worker has been told to stop it, or woken to be told.
+    /// Whether its worker has been told to stop it, or woken to be told.
     pub told: bool,
-    /// Its request for a review has just been answered.
+    /// Whether its request for a review has just been answered.
     pub has_news: bool,
-    /// It is from before this start of the coordinator, and no request has named it since. One that
-    /// does not name it may be older than its grant.
+    /// Whether the lease is from before this start of the coordinator, and no request has named it
+    /// since. A request that does not name it may be older than its grant.
     pub is_inherited: bool,
 }
 
@@ -127,27 +128,28 @@ impl Queue {
         Some((watch.job, watch.unit))
     }
 
+    /// Whether a worker has been heard within the last lease period, and has not left.
     pub fn is_present(&self, worker: &WorkerName) -> bool {
         let is_heard =
             |it: &Presence| it.intent != Intent::Leave && self.now.lease_clock <= it.heard + self.lease_ms;
         self.presence.get(worker).is_some_and(is_heard)
     }
 
-    /// For a worker that can no longer take part. Returns whether that is news.
+    /// Marks a worker as gone for the reason `why`. Returns false if it was already marked.
     pub fn note_gone(&mut self, worker: &WorkerName, why: &str) -> bool {
         let Some(presence) = self.presence.get_mut(worker) else { return true };
         presence.intent = Intent::Leave;
         presence.gone_because.replace(why.to_owned()).is_none()
     }
 
-    /// Whether it takes new work, room permitting.
+    /// Whether a worker takes new work when it has room.
     pub(super) fn is_up(&self, worker: &WorkerName) -> bool {
         self.is_present(worker)
             && self.presence[worker].intent == Intent::Claim
             && self.state.pool.workers[worker].bar.is_none()
     }
 
-    /// Its state, and the reason for any but `up`.
+    /// Returns a worker's state, with the reason for any state but `up`.
     pub(super) fn worker_state(&self, worker: &WorkerName) -> (WorkerState, Option<String>) {
         let presence = &self.presence[worker];
         let (state, reason) = match (&self.state.pool.workers[worker].bar, presence.intent) {
@@ -172,6 +174,7 @@ impl Queue {
         (state, Some(reason))
     }
 
+    /// Returns a status row for every worker that has joined the pool.
     pub fn workers(&self) -> Vec<WorkerRow> {
         let row = |name: &WorkerName| {
             let (machine, leases) = (&self.state.pool.workers[name].machine, &self.presence[name].leases);

@@ -1,4 +1,4 @@
-//! Tells a broken worker from broken units.
+//! Tells a broken worker from broken units, and quarantines the worker.
 //!
 //! After several different units have failed in a row on one worker, one of them is tried elsewhere
 //! for free. Only its success there quarantines the worker, so bad units alone never do. If it fails
@@ -14,7 +14,8 @@ use muster_proto::{JobId, WorkerName};
 use super::{Queue, UnitIndex};
 
 const SUSPICIOUS: usize = 3;
-/// The jobs of a streak stay in memory, so only the newest are remembered.
+/// The number of jobs that a streak remembers. Those jobs stay in memory, so only the newest are
+/// kept.
 const JOBS_IN_A_STREAK: usize = 16;
 /// How long a worker rests after a fault, for each in a row. Without it a full disk would use up
 /// every unit's free attempts in a moment.
@@ -98,7 +99,7 @@ impl Queue {
         }
     }
 
-    /// A unit that failed on `suspect` has now ended on `witness`.
+    /// Quarantines or clears `suspect`, now that a unit which failed on it has ended on `witness`.
     pub(super) fn settle_suspicion(
         &mut self,
         suspect: &WorkerName,

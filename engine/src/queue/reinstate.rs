@@ -1,4 +1,4 @@
-//! A result that exists is used.
+//! Reinstates an expired lease when its worker comes back, so that its work is not lost.
 //!
 //! An expired lease only means that its unit may be given to another worker. If the first worker comes back
 //! before anybody has finished the unit, its lease is reinstated, and all goes on as if it had never expired.
@@ -122,8 +122,10 @@ impl Queue {
         }
     }
 
-    /// A worker that runs an attempt names it in each request, and so is granted nothing in its place. Only
-    /// a stale request, after a restart of the coordinator, can have had that attempt's GPUs given away.
+    /// Whether the GPUs of an expired lease have not been granted to another unit since. A worker
+    /// that runs an attempt names it in each request, and so is granted nothing in its place. Only
+    /// a stale request, after a restart of the coordinator, can have had that attempt's GPUs given
+    /// away.
     fn has_cards_free(&self, expired: &Leased) -> bool {
         let others =
             self.presence[&expired.lease.worker].leases.iter().map(|&token| &self.leased(token).1.lease);
@@ -132,7 +134,8 @@ impl Queue {
         !granted_since.any(|lease| lease.gpus.iter().any(|gpu| expired.lease.gpus.contains(gpu)))
     }
 
-    /// Steps compare fairly across fast and slow machines. Without them, the time worked decides.
+    /// Whether the first attempt is at least as far on as the second. A success wins, then the
+    /// higher step, which compares fairly across machines, and then the time worked.
     fn is_further_on(
         &self,
         (one, own): (&Leased, Option<Progress>),

@@ -1,4 +1,5 @@
-//! Receipts: at most one counts for each lease, and only from the worker that holds it.
+//! Records the receipts that workers report. At most one counts for each lease, and only from the
+//! worker that holds the lease.
 
 use muster_proto::ledger::{Event, Verdict};
 use muster_proto::receipt::{Outcome, Receipt};

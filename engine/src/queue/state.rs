@@ -1,4 +1,4 @@
-//! What the ledger rebuilds.
+//! The durable state of a pool, which is rebuilt by applying the ledger's events in order.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Job;
 
-/// An event that does not fit the state to which it is applied.
+/// The error for an event that does not fit the state to which it is applied. It holds a
+/// description.
 #[derive(Clone, Debug)]
 pub struct Broken(pub String);
 
@@ -24,28 +25,37 @@ impl fmt::Display for Broken {
 
 impl std::error::Error for Broken {}
 
+/// The state of a pool that follows from its ledger.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
-    /// The newest event that was applied.
+    /// The sequence number of the newest event that was applied.
     pub seq: u64,
+    /// The state that belongs to no job.
     pub pool: PoolRecord,
+    /// The jobs that are in memory.
     pub jobs: BTreeMap<JobId, Job>,
 }
 
-/// What belongs to no job. It is small, and stored whole so that a start need not replay history.
+/// The state of a pool that belongs to no job. It is small, and stored whole so that a start need
+/// not replay history.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PoolRecord {
+    /// The pool's key, from its first event.
     pub key: Option<PoolKey>,
+    /// The number of jobs that have been submitted, which is also the newest job's number.
     pub jobs: u64,
+    /// Every worker that has joined, by name.
     pub workers: BTreeMap<WorkerName, Worker>,
+    /// The named access tokens that have not been revoked.
     #[serde(default)]
     pub tokens: BTreeMap<String, TokenRow>,
     /// Each owner's newest job, unless that is the pool's newest.
     #[serde(default)]
     earlier: BTreeMap<String, JobId>,
-    /// Absent: the admin.
+    /// The owner of the newest job. `None` means the admin.
     #[serde(default)]
     newest_owner: Option<String>,
+    /// When the pool was last restored from a backup.
     #[serde(default)]
     pub restored: Option<Timestamp>,
     /// For each group, the jobs that have units of it, and whether those are all done.
@@ -53,17 +63,22 @@ pub struct PoolRecord {
     pub groups: BTreeMap<String, BTreeMap<JobId, bool>>,
 }
 
+/// What the ledger records about a worker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Worker {
+    /// The id of the worker's home directory.
     pub home: HomeId,
+    /// The count of the worker's starts on that home.
     pub incarnation: u64,
     /// The random number of that start, if the worker has one.
     #[serde(default)]
     pub start: Option<u64>,
+    /// The machine, as the worker last described it.
     pub machine: Machine,
-    /// It outlasts a restart of the worker.
+    /// Why the worker is granted nothing, if that is so. This outlasts a restart of the worker.
     pub bar: Option<Bar>,
-    /// It has not joined since the pool was restored, so another home may take its name at once.
+    /// Whether it has not joined since the pool was restored. If so, another home may take its name
+    /// at once.
     #[serde(default)]
     pub is_from_backup: bool,
 }
@@ -72,7 +87,9 @@ pub struct Worker {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Bar {
+    /// A user drained the worker. With `now`, its running attempts are handed back.
     Drained { now: bool },
+    /// The pool found the worker to be faulty.
     Quarantined { reason: String },
 }
 
@@ -94,6 +111,7 @@ impl State {
 }
 
 impl PoolRecord {
+    /// Returns the newest job that `owner` has submitted.
     pub fn newest_of(&self, owner: &str) -> Option<JobId> {
         let is_newest = self.jobs > 0 && self.newest_owner.as_deref().unwrap_or(ADMIN) == owner;
         is_newest.then_some(JobId(self.jobs)).or_else(|| self.earlier.get(owner).copied())

@@ -1,4 +1,5 @@
-//! How a study or a campaign moves its job: it adds units, and says how far it is.
+//! Applies the moves by which a study or a campaign drives its job: adding units, cancelling units
+//! and recording progress.
 
 use muster_proto::api::Changed;
 use muster_proto::ledger::Event;
@@ -9,18 +10,23 @@ use muster_proto::{Hash, JobId, Refusal};
 use super::changes::count;
 use super::{Job, Origin, Queue};
 
+/// The changes that a study or a campaign makes to its job in one step.
 pub struct Move {
-    /// Each with the snapshot of its units.
+    /// The plans to add, each with the snapshot of its units.
     pub plans: Vec<(Plan, Option<Hash>)>,
+    /// The progress record of the study or campaign after this move.
     pub steering: Steering,
+    /// Messages for people, which are recorded in the ledger.
     pub notes: Vec<String>,
+    /// The hash of a tree that lists the stored files which this move needs to have kept.
     pub keeps: Hash,
-    /// Units whose results it no longer needs.
+    /// The units to cancel, because their results are no longer needed.
     pub cancels: Vec<String>,
 }
 
 impl Queue {
-    /// Starts a job that has no units yet. `plan` holds what is true of the whole job.
+    /// Creates the job of a study or a campaign, and makes its first move. `plan` holds the
+    /// settings of the whole job.
     pub fn begin(&mut self, plan: Plan, origin: Origin, first: Move) -> Result<Changed, Refusal> {
         plan.check_settings()?;
         let counts = check(&first, &plan, Vec::new())?;
@@ -71,13 +77,13 @@ impl Queue {
         }
     }
 
-    /// The jobs that wait to be steered.
+    /// Returns the jobs whose study or campaign is due for a move.
     pub fn due(&self) -> impl Iterator<Item = &Job> {
         self.state.jobs.values().filter(|job| job.is_due_at(self.now.wall))
     }
 }
 
-/// How many units each plan has.
+/// Checks the plans of a move, and returns the number of units in each.
 fn check(
     next: &Move,
     job: &Plan,

@@ -1,4 +1,5 @@
-//! A worker's one request: it renews the leases that it names, reports, and claims.
+//! Handles a worker's sync request, which renews its leases, reports its receipts and claims new
+//! work.
 
 use muster_proto::ledger::Event;
 use muster_proto::wire::{Grant, Hold, Intent, Stop, Sync, SyncReply};
@@ -10,7 +11,9 @@ use super::job::Ending;
 use super::state::{Bar, Worker};
 
 impl Queue {
-    /// The caller has made sure that every blob which the reports and the holds name is stored.
+    /// Handles one request of a worker: records its receipts, renews the leases that it names, and
+    /// grants new ones. The caller must first check that every blob which the request names is
+    /// stored.
     pub fn sync(&mut self, worker: &WorkerName, sync: Sync) -> Result<SyncReply, Refusal> {
         self.admit(worker, &sync)?;
         let now = self.now.lease_clock;
@@ -166,7 +169,8 @@ impl Queue {
         }
     }
 
-    /// The workers that have an attempt to stop, or an answer to take, and do not know it yet. Each is named once.
+    /// Returns the workers that have not yet been told to stop an attempt or to take an answer.
+    /// Each piece of news is returned only once.
     pub fn workers_to_wake(&mut self) -> Vec<WorkerName> {
         let untold = self
             .watches
@@ -193,7 +197,8 @@ impl Queue {
         self.emit(event);
     }
 
-    /// The worker may only now hear of it, and needs time to name it. One that never hears must lose it.
+    /// Repeats a grant that the worker has not named yet, and extends its deadline. The extension
+    /// is limited, so that a worker which never hears of the lease loses it.
     fn repeat_grant(&mut self, token: Token) -> Grant {
         let watch = self.leased(token).0;
         let deadline = self.deadline(watch.job, watch.unit).min(watch.since + 3 * self.lease_ms);

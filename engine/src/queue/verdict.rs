@@ -1,4 +1,4 @@
-//! What a receipt means for its unit.
+//! Decides what a receipt means for its unit: done, failed, blocked or to be tried again.
 
 use muster_proto::attention::{Action, Response};
 use muster_proto::ledger::{Room, Verdict};
@@ -9,16 +9,19 @@ use super::Queue;
 use super::job::Ending;
 use super::state::Bar;
 
+/// The verdict on a receipt, with its reason.
 pub(super) struct Judgement {
     pub verdict: Verdict,
-    /// What `why` will say.
+    /// The reason that `muster why` shows.
     pub reason: Option<String>,
-    /// The failure is held against the attempt's GPU, and not against its unit or its worker.
+    /// Whether the failure is held against the attempt's GPU, and not against its unit or its
+    /// worker.
     pub blames_card: bool,
 }
 
 impl Queue {
-    /// `card_verdict` is what follows if the attempt's GPU is to blame, where it may be.
+    /// Decides the verdict on a receipt. `card_verdict` is the verdict to give if the attempt's GPU
+    /// may be to blame.
     pub(super) fn judge(
         &self,
         token: Token,
@@ -81,7 +84,8 @@ impl Queue {
     }
 }
 
-/// Twice the room the first time, and the whole GPU the second.
+/// Gives a unit more GPU memory after it ran out: twice as much the first time, and the whole GPU
+/// the second.
 fn more_room(before: Option<Room>, share_mib: Option<u64>, receipt: &Receipt) -> (Verdict, String) {
     let used_mib = receipt.gpus.iter().filter_map(|gpu| gpu.peak_vram_mib).max();
     let (room, amount) = match (before, share_mib.max(used_mib)) {

@@ -1,4 +1,4 @@
-//! The queue's decisions in plain words.
+//! Explains the queue's decisions to users, for `muster why` and `muster status`.
 
 use muster_proto::api::{JobState, JobStatus, UnitState, Why};
 use muster_proto::plan::{Spec, Vram};
@@ -7,10 +7,12 @@ use muster_proto::{JobId, Refusal, WorkerName, text};
 use super::schedule::fit::{Demand, Load};
 use super::{Job, Queue, UnitIndex};
 
-/// More workers than this are not explained one by one.
+/// The most workers that are explained one by one.
 const WORKERS_SHOWN: usize = 12;
 
 impl Queue {
+    /// Returns a job's status. For a running job it includes notes on units that no worker can
+    /// take.
     pub fn status(&self, id: JobId) -> Result<JobStatus, Refusal> {
         let job = self.job(id)?;
         let mut status = job.status();
@@ -37,7 +39,7 @@ impl Queue {
             .map(|why| format!("{worker} {why}"))
     }
 
-    /// Units that no worker here can take.
+    /// Returns notes on the job's pending units that no present worker can take.
     pub fn placement_notes(&self, job: &Job) -> Vec<String> {
         let shapes = || (0..).zip(&job.shapes).filter(|(_, shape)| shape.pending > 0);
         if self.present().next().is_none() {
@@ -76,6 +78,7 @@ impl Queue {
         })
     }
 
+    /// Explains why a unit is in its current state.
     pub fn why(&self, id: JobId, unit: &str) -> Result<Why, Refusal> {
         let job = self.job(id)?;
         let index = job.find(unit)?;

@@ -1,4 +1,5 @@
-//! What a blind reviewer gets: the idea, and the plan, code and results of the newest run.
+//! Prepares the files for a blind reviewer: the idea, and the plan, code and results of the newest
+//! run.
 //!
 //! A planner or a coder may have copied an analyst's or a critic's words into those, so they are struck
 //! out. A word or two is left in code and results, where it is the name of what the critic asked for.
@@ -14,16 +15,18 @@ use super::package::seen_by;
 use super::turn::Turn;
 
 const REMOVED: &str = "[removed]";
-/// A line of `state.md`, `critic.md` or `blind_review.md`, wherever it stands.
+/// A pattern for the lines of `state.md`, `critic.md` and `blind_review.md`, wherever they were
+/// copied.
 const REPORT_LINE: &str = r"(?m)- (?:decision|key_findings|next_focus|stop_reason|phase_2_skipped_reason|self_rating|verdict|required_next_focus|avg_rating|self_claimed_rating|calibration_gap): .*$|\b(?:finish_ok|needs_revision|needs_more_research)\b";
 
-/// Whether a text is long enough to be somebody's own.
+/// Whether a text is long enough to identify its author's words.
 fn tells(text: &str, in_prose: bool) -> bool {
     let words = text.split_whitespace().count();
     text.len() >= 8 && if in_prose { words >= 2 || text.len() >= 16 } else { words >= 3 }
 }
 
-/// It also matches in another case, and wrapped over the lines of a comment or a quotation.
+/// Builds a pattern that matches `text` in any case, and also when it is wrapped over the lines of
+/// a comment or a quotation.
 fn pattern(text: &str) -> Option<Regex> {
     let words: Vec<String> = text.split_whitespace().map(regex::escape).collect();
     Regex::new(&format!("(?i){}", words.join(r"[\s#>/*]+")))
@@ -52,6 +55,7 @@ impl Turn<'_> {
         Ok(())
     }
 
+    /// Returns a blind reviewer's files, with the words of analysts and critics removed.
     pub fn blind_package(&mut self) -> Result<Tree> {
         let ran =
             self.study.runs.last().map_or((self.study.plan, self.study.code), |run| (run.plan, run.code));

@@ -35,7 +35,7 @@ use turn::Turn;
 
 type Result<T, E = Refusal> = std::result::Result<T, E>;
 
-/// The plan of a new study's job, and its first move.
+/// Starts a study, and returns the plan of its job and its first move.
 pub fn start(shelf: &mut dyn Shelf, now: Timestamp, start: &Start) -> Result<(Plan, Move)> {
     let max_cycles = start.max_cycles.unwrap_or(DEFAULT_CYCLES);
     if !(1..=100).contains(&max_cycles) {
@@ -63,14 +63,15 @@ pub fn start(shelf: &mut dyn Shelf, now: Timestamp, start: &Start) -> Result<(Pl
     Ok((start.plan(turn.roles.as_ref().map(|roles| &roles.plan)), turn.finish()))
 }
 
-/// For a job that is due.
+/// Works out the next move of a study whose job is due.
 pub fn advance(job: &Job, shelf: &mut dyn Shelf, now: Timestamp) -> Result<Move> {
     let mut turn = Turn::open(job, shelf, now)?;
     turn.carry_on()?;
     Ok(turn.finish())
 }
 
-/// For a job whose move could not be worked out or made, and would not be the next time either.
+/// Returns a move that blocks the study. It is for a job whose next move failed with `why` and
+/// would fail again.
 pub fn give_up(job: &Job, shelf: &mut dyn Shelf, now: Timestamp, why: &Refusal) -> Result<Move> {
     let mut turn = Turn::new(turn::load(job, shelf)?, Some(job), shelf, now);
     let at =
@@ -79,7 +80,8 @@ pub fn give_up(job: &Job, shelf: &mut dyn Shelf, now: Timestamp, why: &Refusal) 
     Ok(turn.finish())
 }
 
-/// Grants a study that is blocked another round. With `roles`, any study goes on with those.
+/// Grants a blocked study another round. `roles` replaces the roles file, also of a study that is
+/// not blocked.
 pub fn retry(job: &Job, shelf: &mut dyn Shelf, now: Timestamp, roles: Option<Hash>) -> Result<Move> {
     let mut turn = Turn::new(turn::load(job, shelf)?, Some(job), shelf, now);
     if turn.study.closed {
@@ -94,6 +96,7 @@ pub fn retry(job: &Job, shelf: &mut dyn Shelf, now: Timestamp, roles: Option<Has
     Ok(turn.finish())
 }
 
+/// Returns the full view of a study: its summary, steps, runs and files.
 pub fn view(job: &Job, shelf: &mut dyn Shelf) -> Result<View> {
     let turn = Turn::new(turn::load(job, shelf)?, Some(job), shelf, Timestamp::UNIX_EPOCH);
     let study = &turn.study;
@@ -121,7 +124,7 @@ pub fn view(job: &Job, shelf: &mut dyn Shelf) -> Result<View> {
     })
 }
 
-/// The steps of a study that is driven by hand, as the units that its user knows them as.
+/// Returns the steps of a study that is driven by hand, as rows of a unit listing.
 pub fn claimable(job: &Job, shelf: &mut dyn Shelf) -> Result<Vec<UnitRow>> {
     let row = |state::Place { step, .. }| UnitRow {
         state: step.status.as_str().parse().unwrap_or(UnitState::Blocked),

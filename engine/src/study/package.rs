@@ -1,4 +1,4 @@
-//! What each role is given: the files that it may see, and its prompt.
+//! Assembles what each role of a study is given: the files that it may see, and its prompt.
 
 use muster_proto::files::{File, Tree};
 use muster_proto::plan::roles::Role;
@@ -10,9 +10,10 @@ use super::Result;
 use super::turn::Turn;
 use crate::shelf::{file, within};
 
-/// Of all that a role is told beside its prompt.
+/// The size limit of each list of feedback that is added to a role's prompt.
 const FEEDBACK_BYTES: usize = 12 << 10;
 
+/// Returns the default prompt for a task.
 pub fn built_in_prompt(task: Task) -> &'static str {
     match task {
         Task::Draft => include_str!("prompts/draft.md"),
@@ -32,9 +33,11 @@ pub fn built_in_prompt(task: Task) -> &'static str {
     }
 }
 
+/// The description of a plan's required form, which is added to planners' prompts.
 pub const PLAN_FORM: &str = include_str!("prompts/plan_form.md");
 
-/// The most needed first, since an endpoint's prompt may have no room for all.
+/// Returns the files and folders that a task may see. The most needed come first, since an
+/// endpoint's prompt may have no room for all.
 pub fn seen_by(task: Task) -> &'static [&'static str] {
     match task {
         Task::Draft | Task::Revise | Task::ScaleUp => {
@@ -54,6 +57,7 @@ fn is_among(names: &[&str], path: &str) -> bool {
         .any(|name| path == name.trim_end_matches('/') || (name.ends_with('/') && path.starts_with(name)))
 }
 
+/// Formats `items` as a Markdown list.
 pub fn bullets<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
     items.into_iter().map(|item| format!("- {}\n", item.replace('\n', "\n  "))).collect()
 }
@@ -84,7 +88,8 @@ impl Turn<'_> {
         Ok(files)
     }
 
-    /// `files`, and those that stand beside the roles file. None of these can pass for one of the study's own.
+    /// Returns a tree of `files` and the support files that stand beside the roles file. A support
+    /// file cannot take the name of one of the study's own.
     pub fn with_support(&self, files: Vec<File>) -> Result<Tree> {
         let mut tree = self
             .roles
@@ -102,6 +107,7 @@ impl Turn<'_> {
         Ok(tree)
     }
 
+    /// Returns the files of the working folder for a task.
     pub fn workspace(&mut self, task: Task) -> Result<Tree> {
         if task == Task::BlindReview {
             return self.blind_package();
@@ -113,7 +119,8 @@ impl Turn<'_> {
         self.with_support(files)
     }
 
-    /// What a role must know that is in no file. A blind reviewer is told nothing.
+    /// Writes the part of a prompt that says where the study stands. It is empty for a blind
+    /// reviewer.
     pub fn briefing(&self, at: usize, task: Task) -> String {
         let (study, place) = (&self.study, &self.study.steps[at]);
         let (stage, cycles) = (place.step.stage, study.max_cycles + study.more_cycles);
@@ -159,6 +166,7 @@ impl Turn<'_> {
         if task == Task::BlindReview { String::new() } else { text }
     }
 
+    /// Builds the assignment, including the prompt, for one agent's task in the step at `at`.
     pub fn assignment(&self, at: usize, task: Task, player: &Role) -> Assignment {
         let own = self.roles.as_ref().and_then(|roles| roles.prompts.get(task.as_str()));
         let form = if task.edits() == Some(PLAN) { PLAN_FORM } else { "" };

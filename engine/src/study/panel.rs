@@ -1,4 +1,4 @@
-//! Gives a task to the players of its role, and hears what each has left.
+//! Gives a task to the agents of a role, and collects their answers and their changes to files.
 
 use muster_proto::api::UnitState;
 use muster_proto::files::File;
@@ -11,17 +11,21 @@ use super::state::{Act, Given, Seat};
 use super::turn::Turn;
 use crate::shelf::below;
 
-/// A memory is copied to every turn of its role.
+/// The size limit of a role's memory, which is copied to every unit of that role.
 const MEMORY_BYTES: u64 = 64 * limits::MIB;
 
+/// How far the agents of a task have got with their answers.
 pub enum Heard {
+    /// Some agent's unit has not ended.
     NotYet,
+    /// No answer is outstanding.
     All,
-    /// Why a player failed for good.
+    /// An agent has failed twice, for this reason.
     Failure(String),
 }
 
-/// The first answer of each model. One that a server reports under the same name counts once.
+/// Returns the first answer of each model. Models that are reported under the same name count as
+/// one.
 pub fn distinct(answers: &[Given]) -> Vec<&Given> {
     let is_repeat = |at: usize, model: &str| {
         answers[..at].iter().any(|it| it.model.as_deref().is_some_and(|other| is_same_text(other, model)))
@@ -35,7 +39,8 @@ pub fn distinct(answers: &[Given]) -> Vec<&Given> {
 }
 
 impl Turn<'_> {
-    /// Gives `task` to each of its players, or with `only_silent` to those that have not answered it.
+    /// Adds a unit for each agent of the task's role. With `only_silent`, agents that have already
+    /// answered are left out.
     pub fn convene(&mut self, at: usize, task: Task, only_silent: bool) -> Result<()> {
         let (code, work) = (self.study.code, &mut self.study.steps[at].work);
         work.answers = distinct(&work.answers).into_iter().filter(|_| only_silent).cloned().collect();
@@ -80,7 +85,8 @@ impl Turn<'_> {
         })
     }
 
-    /// Takes in the answers, and tries a player that failed once more. The blind review has its own second try.
+    /// Collects the agents' answers once all their units have ended, and tries an agent that failed
+    /// once more. The blind review has its own second try.
     pub fn hear(&mut self, at: usize, task: Task) -> Result<Heard> {
         if !self.study.steps[at].work.turns.iter().all(|seat| self.has_ended(&seat.unit)) {
             return Ok(Heard::NotYet);

@@ -1,4 +1,5 @@
-//! Steps as the pool carries them out: a role, its gate, any fix, the cells.
+//! Carries out a study's steps on the pool: it runs each role, its gate, any fixes, and the
+//! experiment's cells.
 
 use muster_proto::role::{Answer, GateDecision, Task};
 use muster_proto::study::{CODE, IDEA, PLAN, RunStatus, Status};
@@ -9,13 +10,15 @@ use super::panel::Heard;
 use super::state::{Act, Seat};
 use super::turn::Turn;
 
-/// How often, within one step, a gate and a review may send it back, and a run may crash.
+/// How often a gate may send the work back within one step.
 const REVISIONS: u32 = 2;
+/// How often a review may send the code back within one step.
 pub const FIXES: u32 = 2;
+/// How often a run may crash and be debugged within one step.
 const CRASHES: u32 = 3;
 
 impl Turn<'_> {
-    /// Moves on until it has to wait for a unit or a person.
+    /// Advances the study until it has to wait for a unit or a person.
     pub fn carry_on(&mut self) -> Result<()> {
         while !self.study.by_hand && !self.study.closed && self.study.blocked.is_none() {
             let running = self.study.steps.iter().position(|it| it.step.status == Status::Running);
@@ -30,7 +33,7 @@ impl Turn<'_> {
         Ok(())
     }
 
-    /// A step that was blocked takes up what it was about to do.
+    /// Starts the step at `at`. A step that was blocked resumes with what it was about to do.
     fn begin(&mut self, at: usize) -> Result<()> {
         let has_plan = self.study.plan.is_some();
         let place = &mut self.study.steps[at];
@@ -53,7 +56,7 @@ impl Turn<'_> {
         self.act(at, act, feedback)
     }
 
-    /// Only reviewed code runs, whatever asks for the run.
+    /// Starts an action of a step. A run of code that has not been reviewed becomes a review first.
     fn act(&mut self, at: usize, act: Act, feedback: Vec<String>) -> Result<()> {
         self.study.steps[at].work.feedback = feedback;
         match act {
@@ -79,7 +82,8 @@ impl Turn<'_> {
         Ok(())
     }
 
-    /// Does `act` next. With `stop`, a person must first grant that.
+    /// Sends a step back to `act` with feedback. With `stop`, it blocks the step for that reason
+    /// until a person retries it.
     fn send_back(&mut self, at: usize, act: Act, feedback: Vec<String>, stop: Option<String>) -> Result<()> {
         let Some(why) = stop else { return self.act(at, act, feedback) };
         let points = text::some_of(&feedback, 3);
@@ -217,6 +221,7 @@ impl Turn<'_> {
         Ok(true)
     }
 
+    /// Closes the study, and ends its closing step at `at`.
     pub fn close(&mut self, at: usize) {
         self.study.closed = true;
         self.study.closing_reason.get_or_insert_with(|| "no_blind_review".to_owned());

@@ -1,4 +1,4 @@
-//! What the judges' answers come to, and the Markdown files that say so.
+//! Combines the answers of a study's judges into verdicts, and writes them as Markdown reports.
 
 use muster_proto::role::{Analysis, Answer, Constraint, Decision, Standing, Task, Verdict};
 use muster_proto::study::{BLIND, CRITIC, REVIEW, STATE, Said};
@@ -9,7 +9,7 @@ use super::panel::distinct;
 use super::state::Given;
 use super::turn::Turn;
 
-/// For a critic in an adopted queue, before which the study saw none.
+/// Returns an empty analysis, for a critic in an adopted queue before which the study saw none.
 pub fn no_analysis() -> Analysis {
     let (key_findings, next_focus, stop_reason, phase_2_skipped_reason) = Default::default();
     Analysis {
@@ -22,7 +22,7 @@ pub fn no_analysis() -> Analysis {
     }
 }
 
-/// As the value of one bullet.
+/// Joins `items` on one line, as the value of a bullet.
 fn inline(items: &[impl AsRef<str>]) -> String {
     let items: Vec<String> = items
         .iter()
@@ -36,7 +36,7 @@ fn or_none(value: Option<f64>) -> String {
     value.map_or("none".to_owned(), |value| value.to_string())
 }
 
-/// All that keeps a review from passing.
+/// Returns everything that keeps a review from passing.
 pub fn blockers(answer: &Answer) -> Vec<String> {
     let Answer::Review { blockers, constraints, .. } = answer else {
         return vec!["there is no review".to_owned()];
@@ -93,6 +93,7 @@ impl Turn<'_> {
         self.study.steps[at].step.verdicts.push(Said { points, ..said });
     }
 
+    /// Adds the new verdicts among the step's answers to those that the step shows.
     pub fn record_verdicts(&mut self, at: usize, task: Task) {
         for Given { unit, model, answer, .. } in self.study.steps[at].work.answers.clone() {
             let is_new = self.study.steps[at].step.verdicts.iter().all(|said| said.unit != unit);
@@ -102,7 +103,7 @@ impl Turn<'_> {
         }
     }
 
-    /// Gives what keeps it from passing.
+    /// Writes the report of the code review, and returns what keeps the code from passing.
     pub fn report_review(&mut self, at: usize) -> Vec<String> {
         let place = &self.study.steps[at];
         let Some(Given { model, answer: answer @ Answer::Review { warnings, constraints, .. }, .. }) =
@@ -134,6 +135,7 @@ impl Turn<'_> {
         blockers
     }
 
+    /// Writes the report of an analysis.
     pub fn report_analysis(&mut self, it: &Analysis) {
         let text = format!(
             "# Analysis\n\n- decision: {}\n- key_findings: {}\n- next_focus: {}\n- stop_reason: {}\n- phase_2_skipped_reason: {}\n- self_rating: {}\n",
@@ -147,7 +149,8 @@ impl Turn<'_> {
         self.put_report(STATE, text);
     }
 
-    /// One `needs_revision` decides, then one `needs_more_research`. Also gives all that the critics require.
+    /// Writes the critics' report, and returns their verdict and all that they require. One
+    /// `needs_revision` decides the verdict, and otherwise one `needs_more_research`.
     pub fn report_critique(&mut self, at: usize) -> Result<(Verdict, Vec<String>), String> {
         let place = &self.study.steps[at];
         let answers: Vec<&Given> = place.work.answers.iter().collect();
@@ -178,7 +181,8 @@ impl Turn<'_> {
         Ok((verdict, focus))
     }
 
-    /// The mean, if two models have scored, and the weaknesses: each reviewer's first, then each one's second.
+    /// Writes the blind review's report. Returns the mean rating, if two models have scored, and
+    /// the top three weaknesses: each reviewer's first, then each one's second.
     pub fn report_blind_review(&mut self, at: usize) -> (Option<f64>, Vec<String>) {
         let answers = distinct(&self.study.steps[at].work.answers);
         let mut scores: Vec<(f64, &Vec<String>)> = answers

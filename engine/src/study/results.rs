@@ -1,4 +1,5 @@
-//! A run's results: the success criteria checked against what its cells reported, and `results/` for roles.
+//! Records the results of a study's run: it checks the success criteria against the cells' metrics,
+//! and builds the `results/` folder for roles.
 
 use std::fmt::Write;
 
@@ -16,30 +17,33 @@ use super::Result;
 use super::turn::Turn;
 use crate::shelf::within;
 
-/// What roles get of a run's artifacts: of each, and of all together. The project's folder gets all.
+/// The size limit of one artifact that roles are shown. The project's folder gets all artifacts.
 const ARTIFACT_BYTES: u64 = 2 * limits::MIB;
+/// The size limit of all the artifacts that roles are shown of one run.
 const ARTIFACTS_BYTES: u64 = 32 * limits::MIB;
 const ARTIFACTS: usize = 1_000;
-/// `run.log` has the end of the logs of this many cells, crashed ones first.
+/// The number of cells whose logs are quoted in `run.log`. Crashed cells come first.
 const LOGS: usize = 20;
 const LOG_BYTES: usize = 8 << 10;
 const TABLE_ROWS: usize = 200;
 const TABLE_METRICS: usize = 20;
 
+/// The result of one cell of a run.
 #[derive(Default)]
 pub struct Cell {
     pub number: usize,
     pub params: Params,
     pub metrics: Metrics,
     pub crash: Option<String>,
-    /// By `stop_early`, so its metrics are not final.
+    /// Whether `stop_early` stopped it. If so, its metrics are not final.
     pub was_stopped: bool,
     pub log: Option<Hash>,
     pub files: Vec<File>,
 }
 
 impl Cell {
-    /// It does not tell in which cycle the cell ran.
+    /// Returns the cell's number and parameters as a label, which does not reveal the cycle in
+    /// which it ran.
     pub fn label(&self) -> String {
         let params: String =
             self.params.iter().map(|(key, value)| format!(" {key}={}", text::clip(value, 80))).collect();
@@ -47,7 +51,8 @@ impl Cell {
     }
 }
 
-/// A cell that lacks the metric leaves no mean, so that a bad seed cannot drop out of it.
+/// Returns the mean of a metric over `cells`. There is none if any cell lacks the metric, so that a
+/// bad seed cannot drop out.
 fn mean(cells: &[&Cell], metric: &str) -> Option<Metric> {
     let values: Vec<f64> =
         cells.iter().map(|cell| cell.metrics.get(metric).map(|it| it.0)).collect::<Option<_>>()?;
@@ -61,7 +66,8 @@ fn figure(value: Option<Metric>) -> String {
     value.map_or("not reported".to_owned(), |it| text::figure(it.0))
 }
 
-/// By hand the agent chooses the command, and how often to run it, so its judges are told both.
+/// Says where a run's results come from. In a study driven by hand the agent chooses the command
+/// and how often to run it, so the judges are told both.
 fn source(by_hand: Option<&RunReceipt>, earlier_runs: usize) -> String {
     let Some(receipt) = by_hand else { return "the workers' receipts".to_owned() };
     let whose = if receipt.self_reported { "**the agent's own report**" } else { "a worker's receipt" };
@@ -126,6 +132,7 @@ fn summary(run: &Run, source: &str, cells: &[Cell], counted: &[&Cell]) -> String
 }
 
 impl Turn<'_> {
+    /// Reads the results of every cell of `unit` from their receipts.
     pub fn cells_of(&self, unit: &str) -> Result<Vec<Cell>> {
         let Some(job) = self.job else { return Ok(Vec::new()) };
         let cell = |(number, index)| {

@@ -1,4 +1,5 @@
-//! All that a study remembers. It is stored, so a field may be added only with a default.
+//! The stored state of a study. Older states must stay readable, so a field may be added only with
+//! a default.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,8 +9,10 @@ use muster_proto::role::{Analysis, Answer, Task, Verdict};
 use muster_proto::study::{PASS_MARK, Run, Stage, Start, Status, Step, Summary};
 use serde::{Deserialize, Serialize};
 
+/// The version of the stored format.
 pub const FORMAT: u32 = 1;
 
+/// The whole state of a study.
 #[derive(Serialize, Deserialize)]
 pub struct Study {
     pub format: u32,
@@ -19,19 +22,21 @@ pub struct Study {
     pub constraints: Vec<String>,
     pub roles: Option<Hash>,
     pub max_cycles: u32,
-    /// The cycles that `retry` has granted beyond those.
+    /// The cycles that `retry` has granted beyond `max_cycles`.
     pub more_cycles: u32,
     pub stage: Stage,
     pub cycle: u32,
     pub steps: Vec<Place>,
 
     pub plan: Option<Hash>,
-    /// Trees: of `code/` as it is, as it last passed a review, and of each role's memory.
+    /// The tree of `code/` as it is now.
     pub code: Hash,
+    /// The tree of `code/` that last passed a review.
     pub reviewed: Option<Hash>,
+    /// The tree of each role's memory.
     pub memories: BTreeMap<String, Hash>,
     pub runs: Vec<Run>,
-    /// The newest of each report.
+    /// The newest version of each report, by file name.
     pub reports: BTreeMap<String, Hash>,
     /// Reports that the user's agent wrote and that have counted. None counts twice.
     pub own_reports: BTreeSet<Hash>,
@@ -57,49 +62,60 @@ pub struct Study {
 pub struct Place {
     pub step: Step,
     pub work: Work,
-    /// By hand: how long its lease is, and the hash that each report had when it was claimed.
+    /// The length of the step's lease, in a study that is driven by hand.
     pub lease_seconds: u32,
+    /// The hash that each report had when the step was claimed by hand.
     pub at_claim: BTreeMap<String, Hash>,
 }
 
+/// What a step does next.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Act {
+    /// The agents of a role carry out this task.
     Role(Task),
+    /// The experiment runs.
     Run,
 }
 
+/// The work in progress within one step.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Work {
     /// What is being done, or what `retry` will do.
     pub act: Option<Act>,
     /// What the role is told beside its prompt.
     pub feedback: Vec<String>,
+    /// The units whose results have not been collected yet.
     pub turns: Vec<Seat>,
     pub answers: Vec<Given>,
-    /// The code that the act began with.
+    /// The code that the current action began with.
     pub code: Option<Hash>,
-    /// How often a gate has sent it back, a review has, a run has crashed, and a blind review has fallen short.
+    /// How often a gate has sent the step back.
     pub revisions: u32,
+    /// How often a review has sent the code back.
     pub fixes: u32,
+    /// How often a run has crashed.
     pub crashes: u32,
+    /// How often a blind review has had fewer than two scores.
     pub shortfalls: u32,
-    /// By hand: how many runs were begun, and the command of one that has not ended.
+    /// The number of runs that were begun by hand.
     pub runs: u32,
+    /// The command of a run that was begun by hand and has not ended.
     pub argv: Option<Vec<String>>,
-    /// By hand: `answers` are all that its judges had to say.
+    /// Whether `answers` has all the judges' answers, in a study that is driven by hand.
     pub is_judged: bool,
 }
 
-/// A unit that has yet to be heard.
+/// A unit whose result has not been collected yet.
 #[derive(Serialize, Deserialize)]
 pub struct Seat {
     pub unit: String,
-    /// Its player's position in the role's list.
+    /// The position of its agent in the role's list.
     pub player: usize,
     pub is_second_try: bool,
 }
 
+/// One agent's answer, with the unit and the model that gave it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Given {
     pub unit: Option<String>,
@@ -109,6 +125,7 @@ pub struct Given {
 }
 
 impl Place {
+    /// Creates a pending step.
     pub fn new(id: String, kind: &str, stage: Stage, cycle: u32, blocked_by: Vec<String>) -> Place {
         let (claimed_by, lease_expires_at, result, self_reported, units, verdicts) = Default::default();
         let (kind, status) = (kind.to_owned(), Status::Pending);
@@ -129,11 +146,12 @@ impl Place {
         Place { step, work: Work::default(), lease_seconds: 0, at_claim: BTreeMap::new() }
     }
 
+    /// Whether the step is done or skipped.
     pub fn is_over(&self) -> bool {
         matches!(self.step.status, Status::Done | Status::Skipped)
     }
 
-    /// Also ends its lease.
+    /// Sets the step's status and result, and ends its lease.
     pub fn set(&mut self, status: Status, result: Option<String>) {
         let step = &mut self.step;
         (step.status, step.result, step.claimed_by, step.lease_expires_at) = (status, result, None, None);
@@ -141,6 +159,7 @@ impl Place {
 }
 
 impl Study {
+    /// Creates the state of a study that has no steps yet.
     pub fn new(start: &Start, max_cycles: u32, code: Hash) -> Study {
         Study {
             format: FORMAT,
@@ -174,6 +193,7 @@ impl Study {
         }
     }
 
+    /// Returns the position of the step with this id.
     pub fn find(&self, id: &str) -> Option<usize> {
         self.steps.iter().position(|it| it.step.id == id)
     }
@@ -188,10 +208,12 @@ impl Study {
         (0..self.steps.len()).filter(is_ready)
     }
 
+    /// Whether the study may begin another cycle.
     pub fn has_cycle_left(&self) -> bool {
         self.cycle + 1 < self.max_cycles + self.more_cycles
     }
 
+    /// Counts the steps by status.
     pub fn counts(&self) -> Counts {
         let mut counts = Counts::default();
         self.steps
@@ -200,6 +222,7 @@ impl Study {
         counts
     }
 
+    /// Returns the summary that is part of the job's status.
     pub fn summary(&self) -> Summary {
         Summary {
             stage: self.stage,

@@ -1,4 +1,5 @@
-//! Which steps a study has, and the two tables that add more.
+//! Defines the steps of a study, and decides which to add after an analysis, a critique or a blind
+//! review.
 
 use muster_proto::role::{Analysis, Decision, Verdict};
 use muster_proto::study::{PASS_MARK, Stage, Status};
@@ -28,15 +29,21 @@ const CYCLE: [&str; 5] = [
 const CRITIC_AFTER: &str = "external_critic_after_";
 const UNAVAILABLE: &str = "blind_review_unavailable";
 
+/// What a study does after its critics have answered.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Next {
+    /// Go on from the pilot to the main experiment.
     Main,
+    /// Begin another cycle of planning, coding, review, run and analysis.
     Cycle,
+    /// Go on to the blind review.
     BlindReview,
+    /// Stop and wait for a person, for this reason.
     Blocked(String),
 }
 
-/// What follows the critic. The first row that matches decides.
+/// Decides what follows a critique, from the stage, the analyst's decision and the critics'
+/// verdict. `has_focus` says whether another cycle would have anything to address.
 pub fn after_critic(
     stage: Stage,
     analysis: &Analysis,
@@ -86,6 +93,7 @@ impl Turn<'_> {
         ids.iter().zip(KINDS).fold(after, |after, (id, kind)| Some(self.append(after, id, kind)));
     }
 
+    /// Adds the steps of the pilot.
     pub fn append_pilot(&mut self) {
         let first = self.study.by_hand.then(|| self.append(None, "spawn_agents", "agent"));
         self.append_five(first, PILOT.map(str::to_owned));
@@ -96,13 +104,14 @@ impl Turn<'_> {
         self.append_five(after, CYCLE.map(|id| format!("{id}_c{}", self.study.cycle)));
     }
 
-    /// An adopted queue may have the step already.
+    /// Adds a step unless one of its kind is pending, as it may be in an adopted queue.
     fn append_once(&mut self, after: usize, wanted: &str, kind: &str) {
         if !self.study.steps.iter().any(|it| it.step.kind == kind && it.step.status == Status::Pending) {
             self.append(Some(after), wanted, kind);
         }
     }
 
+    /// Adds the blind review after the step at `after`.
     pub fn append_blind_review(&mut self, after: usize) {
         let analyses = self
             .study
@@ -119,12 +128,14 @@ impl Turn<'_> {
         self.append_once(after, "close_if_done", "close");
     }
 
+    /// Marks the step at `at` as done, with this result.
     pub fn finish_step(&mut self, at: usize, result: impl Into<String>) {
         let result = result.into();
         self.note_on(at, format_args!("done ({result})"));
         self.study.steps[at].set(Status::Done, Some(result));
     }
 
+    /// Records an analysis, adds the critic's step, and returns the outcome's name.
     pub fn take_analysis(&mut self, at: usize, analysis: Analysis) -> Result<&'static str> {
         let written = [&analysis.stop_reason, &analysis.phase_2_skipped_reason];
         self.hide(analysis.key_findings.iter().chain(&analysis.next_focus).chain(written))?;
@@ -137,7 +148,8 @@ impl Turn<'_> {
         Ok("critic_appended")
     }
 
-    /// Gives the outcome's name.
+    /// Records the critics' verdict, adds the steps that follow from it, and returns the outcome's
+    /// name.
     pub fn take_critique(
         &mut self,
         at: usize,
@@ -178,7 +190,8 @@ impl Turn<'_> {
         Ok(outcome)
     }
 
-    /// `mean` is absent with fewer than two scores. Gives the outcome's name.
+    /// Records a blind review, adds the steps that follow from it, and returns the outcome's name.
+    /// `mean` is `None` with fewer than two scores.
     pub fn take_blind_review(
         &mut self,
         at: usize,
@@ -209,6 +222,7 @@ impl Turn<'_> {
         self.close_with(at, mean)
     }
 
+    /// Adds the closing step for a study with this rating, and returns the outcome's name.
     pub fn close_with(&mut self, after: usize, rating: f64) -> &'static str {
         self.append_close(after, format!("blind_review_rating_{}", rounded(rating)));
         "close_appended"

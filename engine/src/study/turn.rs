@@ -1,4 +1,5 @@
-//! One move in the making: the state as it changes, and the units, notes and files that go with it.
+//! Builds one move of a study: it changes a copy of the state, and collects the units, notes and
+//! files that result.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,10 +16,12 @@ use super::state::{FORMAT, Study};
 use crate::queue::{Job, Move};
 use crate::shelf::{Shelf, file};
 
+/// A study's move while it is being built. Nothing takes effect until the finished move is
+/// committed.
 pub struct Turn<'a> {
     pub study: Study,
     pub roles: Option<Arc<Roles>>,
-    /// Absent as it starts.
+    /// The study's job. It is absent while the study is being started.
     pub job: Option<&'a Job>,
     pub shelf: &'a mut dyn Shelf,
     pub now: Timestamp,
@@ -27,6 +30,7 @@ pub struct Turn<'a> {
     kept: BTreeSet<Hash>,
 }
 
+/// Reads the stored state of the job's study.
 pub fn load(job: &Job, shelf: &dyn Shelf) -> Result<Study> {
     let no_study =
         || Refusal::wrong_state(format!("{} is not a study", job.id), "`muster study start` makes one");
@@ -41,6 +45,7 @@ pub fn load(job: &Job, shelf: &dyn Shelf) -> Result<Study> {
 }
 
 impl<'a> Turn<'a> {
+    /// Begins a move from `study`, without loading its roles.
     pub fn new(study: Study, job: Option<&'a Job>, shelf: &'a mut dyn Shelf, now: Timestamp) -> Turn<'a> {
         Turn {
             study,
@@ -54,58 +59,67 @@ impl<'a> Turn<'a> {
         }
     }
 
+    /// Begins a move from the job's stored state and roles.
     pub fn open(job: &'a Job, shelf: &'a mut dyn Shelf, now: Timestamp) -> Result<Turn<'a>> {
         let study = load(job, shelf)?;
         let roles = study.roles.map(|roles| shelf.decode(roles, "its roles")).transpose()?;
         Ok(Turn { roles, ..Turn::new(study, Some(job), shelf, now) })
     }
 
+    /// Adds a note to the move.
     pub fn note(&mut self, note: String) {
         self.notes.push(text::clip(&note, 2_000));
     }
 
-    /// A note about the step at `at`.
+    /// Adds a note about the step at `at`.
     pub fn note_on(&mut self, at: usize, note: impl std::fmt::Display) {
         self.note(format!("{}: {note}", self.study.steps[at].step.id));
     }
 
+    /// Adds a stored file to those that the move keeps, and returns its hash.
     pub fn keep(&mut self, hash: Hash) -> Hash {
         self.kept.insert(hash);
         hash
     }
 
+    /// Stores and keeps a file, and returns its hash.
     pub fn put(&mut self, bytes: impl Into<Vec<u8>>) -> Hash {
         let hash = self.shelf.put(bytes.into());
         self.keep(hash)
     }
 
+    /// Stores and keeps a file, and returns a tree entry for it at `path`.
     pub fn put_file(&mut self, path: &str, bytes: impl Into<Vec<u8>>) -> File {
         let bytes = bytes.into();
         let size = bytes.len() as u64;
         file(path, self.put(bytes), size)
     }
 
+    /// Stores a tree of `files`, keeps it and its files, and returns its hash.
     pub fn put_tree(&mut self, files: Vec<File>) -> Hash {
         self.kept.extend(files.iter().map(|file| file.sha256));
         self.put(Tree { files, ..Tree::default() }.encode())
     }
 
+    /// Reads a stored tree.
     pub fn tree(&self, hash: Hash) -> Result<Tree> {
         self.shelf.tree(hash)
     }
 
-    /// For a tree that a client has uploaded.
+    /// Keeps a tree that a client has uploaded, and all its files.
     pub fn keep_tree(&mut self, hash: Hash) -> Result<Hash> {
         self.kept.extend(self.tree(hash)?.files.iter().map(|file| file.sha256));
         Ok(self.keep(hash))
     }
 
+    /// Sets the study's idea, and reads its hard constraints.
     pub fn bind_idea(&mut self, idea: Hash) -> Result<()> {
         self.study.constraints = documents::constraints(&self.shelf.get(idea)?)?;
         self.study.idea = Some(self.keep(idea));
         Ok(())
     }
 
+    /// Loads a roles file and makes it the study's.
     pub fn take_roles(&mut self, hash: Hash) -> Result<()> {
         let roles: Roles = self.shelf.decode(hash, "the roles file")?;
         if !self.study.by_hand {
@@ -181,6 +195,7 @@ impl<'a> Turn<'a> {
         }
     }
 
+    /// Stores the new state, and returns the finished move.
     pub fn finish(mut self) -> Move {
         let (course, state) = (self.course(), self.put(to_json(&self.study)));
         let counts = self.study.by_hand.then(|| self.study.counts());

@@ -1,4 +1,4 @@
-//! What is left to spend, and how a campaign ends.
+//! Tracks what is left of a campaign's budget, and decides when the campaign ends.
 //!
 //! Runs and GPU time are reserved as a trial starts, by the mean of those that have ended. The search
 //! leaves enough for a last promotion, but never more than half of a budget.
@@ -8,7 +8,7 @@ use muster_proto::text::{self, figure};
 
 use super::{Search, Task};
 
-/// With fewer candidates to go than this, a test waits for the last one.
+/// The number of remaining candidates below which a promotion test waits for the last candidate.
 const LAST_STRETCH: u32 = 10;
 
 impl Search {
@@ -16,7 +16,8 @@ impl Search {
         self.cost.run_ms / u64::from(self.timed.max(1))
     }
 
-    /// A run that was withdrawn is charged as a whole one.
+    /// Whether the budget allows `runs` more runs with `reserved` runs set aside. A withdrawn run
+    /// is charged in full.
     fn fits(&self, runs: u32, reserved: u32) -> bool {
         let (budget, each_ms) = (self.rules.budget, self.typical_ms() * u64::from(self.segment().rig.gpus));
         let gpu_ms = self.cost.gpu_ms + each_ms * u64::from(self.cost.runs - self.timed + runs);
@@ -32,13 +33,14 @@ impl Search {
         !self.affords(runs)
     }
 
-    /// Until when a search of so many runs in a row can begin.
+    /// Returns the latest campaign time at which `runs` consecutive runs can begin.
     fn last_start_ms(&self, runs: u32) -> Option<u64> {
         let rounds = runs + self.promotion_runs().div_ceil(self.rules.parallel);
         self.rules.budget.time_ms.map(|most| most - (self.typical_ms() * u64::from(rounds)).min(most / 2))
     }
 
-    /// For the search. While a promotion runs, the one after it is reserved for too.
+    /// Whether the budget allows `runs` more runs and still covers a final promotion. While a
+    /// promotion runs under the `confirmed` rule, two are reserved for.
     pub(super) fn has_room_for(&self, runs: u32) -> bool {
         let reserved = self.promotion_runs()
             * (1 + u32::from(self.promotion.is_some() && self.rules.keep == Keep::Confirmed));
@@ -46,7 +48,7 @@ impl Search {
             && self.last_start_ms(runs.min(2)).is_none_or(|last| self.cost.time_ms < last)
     }
 
-    /// For one more candidate, beside those that still need a run.
+    /// Whether the budget allows one more candidate, besides those that still need a run.
     pub(super) fn has_room_for_candidate(&self) -> bool {
         let unmeasured =
             self.active.iter().filter(|&&at| self.candidates[at].state == State::Pending).count();
@@ -65,7 +67,8 @@ impl Search {
             || !self.has_room_for(self.promotion_runs().min(LAST_STRETCH))
     }
 
-    /// When, with no other input, it next has something to decide.
+    /// Returns the next time at which the search has something to decide without any other input,
+    /// in milliseconds since the campaign began.
     pub fn wake_ms(&self) -> Option<u64> {
         let moments = [
             self.last_start_ms(2),

@@ -1,4 +1,4 @@
-//! The search: candidates, their trials, the head and the trunk.
+//! The state machine that makes a campaign's decisions: which candidates to run, keep and promote.
 //!
 //! It knows no file, unit or clock. It is told [`Input`]s, and after each it concludes what it can and
 //! opens as much work as it may. The same inputs always give the same verdicts, which is how a campaign
@@ -33,124 +33,179 @@ use proposals::Proposer;
 
 type Result<T = (), E = Refusal> = std::result::Result<T, E>;
 
+/// The state of a campaign's search. Candidates, versions and work items refer to each other by
+/// their indexes in its vectors.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Search {
+    /// The rules with which the campaign was started.
     pub rules: Rules,
+    /// Every candidate and idea, in order of creation.
     pub candidates: Vec<Candidate>,
-    /// How many of them have no parent.
+    /// The number of candidates that have no parent.
     roots: u32,
+    /// Every version of the code, in order of creation.
     pub versions: Vec<Version>,
+    /// Every segment, oldest first. The last is the current one.
     pub segments: Vec<Segment>,
+    /// The newest version that was kept.
     pub head: usize,
+    /// The newest version that was confirmed, or the baseline if there is none.
     pub trunk: usize,
+    /// Every work item that was started, in order.
     pub works: Vec<Work>,
-    /// The works that have not ended.
+    /// The work items that have not ended.
     pub open: BTreeSet<usize>,
     /// The candidates that have code, and no verdict yet.
     pub active: BTreeSet<usize>,
+    /// Every decision so far, oldest first.
     pub verdicts: Vec<Verdict>,
+    /// The notes on the whole campaign from whoever steers it, oldest first.
     pub notes: Vec<String>,
     /// Every lesson, with its node, oldest first.
     lessons: Vec<(usize, String)>,
+    /// What the campaign has spent so far.
     pub cost: Cost,
+    /// The number of promotions that have succeeded.
     pub promotions: u32,
     promotion: Option<Promotion>,
-    /// How many promotions have been tested, and how many candidates decided since the last.
+    /// The number of promotion tests that have begun.
     tests: u32,
+    /// The number of candidates decided since the last promotion test or drift check.
     since_test: u32,
-    /// Candidates in a row that were measured and not kept.
+    /// The number of candidates in a row that were measured and not kept.
     pub streak: u32,
     proposer: Proposer,
-    /// The harness itself fails, so nothing starts.
+    /// Why the trunk or the harness fails, if it does. Nothing starts while this is set.
     broken: Option<String>,
     trunk_crashes: u32,
+    /// Why the campaign is stopping, once it has begun to stop.
     pub stop: Option<StopReason>,
+    /// Whether the campaign has ended.
     pub ended: bool,
     next_seed: u64,
     /// How many runs have ended, and so are in `cost`'s times.
     timed: u32,
 }
 
+/// A proposed change to the code, and a node of the idea tree. One without code is an idea.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Candidate {
+    /// The name that users see, such as `2.1` for the first child of `2`.
     pub key: String,
+    /// The candidate above it in the idea tree.
     pub parent: Option<usize>,
+    /// The number of its direct children.
     pub children: u32,
+    /// What the change is meant to achieve, in its author's words.
     pub hypothesis: String,
+    /// Its current state.
     pub state: State,
-    /// Proposers read it.
+    /// Why it is in that state. Proposers read this text.
     pub reason: Option<String>,
+    /// The mean score of its screening trials.
     pub score: Option<f64>,
+    /// The score with which `score` was compared.
     pub reference: Option<f64>,
-    /// Its first version and its newest. An idea has none.
+    /// Its first version, before any rebase. An idea has none.
     pub origin: Option<usize>,
+    /// Its newest version. An idea has none.
     pub version: Option<usize>,
-    /// It has beaten an earlier head, which counts as its first run.
+    /// Whether it has beaten an earlier head, which counts as its first run.
     has_won: bool,
     is_dispatched: bool,
-    /// It waits for `campaign decide`, and how many runs a person has asked for in all.
+    /// Whether it waits for `muster campaign decide`.
     pub is_undecided: bool,
+    /// The total number of runs that a person has asked for.
     wanted_runs: usize,
 }
 
+/// One state of the code, with the trials that measured it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Version {
+    /// The hash of its file tree.
     pub code: Hash,
+    /// The version from which it was made. The first baseline has none.
     pub base: Option<usize>,
+    /// The candidate whose change it contains. A baseline has none.
     pub candidate: Option<usize>,
+    /// The segment in which it was made.
     pub segment: usize,
-    /// What a change of it must beat.
+    /// The score that a change to this version must beat.
     pub reference: Option<f64>,
     is_under_head: bool,
     is_checked: bool,
-    /// Trials that measured it. A screen is why it was chosen, so only repeats estimate the noise.
+    /// The trials that decided whether to keep it. They are biased by that choice, so they are not
+    /// used to estimate the noise.
     pub screens: Vec<usize>,
+    /// The baseline and confirmation trials of it, from which the noise is estimated.
     pub repeats: Vec<usize>,
+    /// The trials that measured it on the holdout.
     pub held_out: Vec<usize>,
 }
 
+/// A part of a campaign within which scores can be compared. A rebaseline or a drift starts a new
+/// one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Segment {
+    /// Why the segment began.
     pub why: String,
+    /// The harness that measures its versions.
     pub rig: Rig,
+    /// The version with which it began.
     pub baseline: usize,
+    /// Its newest confirmed version, or its baseline.
     pub trunk: usize,
+    /// The GPU model that its trials use, once a trial has reported one.
     pub gpu: Option<String>,
-    /// Pooled over repeats of identical code, with its degrees of freedom.
+    /// The noise between runs, pooled over repeats of identical code.
     pub noise: stats::Noise,
+    /// The noise floor: the median absolute deviation of the baseline's runs, if it had several.
     pub floor: Option<f64>,
     /// The trial that ran the first baseline's seed again.
     pub twin: Option<usize>,
-    /// How many repeats the trunk is to have, and how many it had when it was last known to be steady.
+    /// The number of repeats that the trunk is to have.
     wanted: usize,
+    /// The number of repeats that the trunk had when it was last known not to have drifted.
     steady: usize,
 }
 
+/// The kind of a work item.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Task {
-    /// A holdout's trial follows the trial `after`.
+    /// One run that measures a version.
     Trial {
+        /// Why the trial is run.
         purpose: Purpose,
+        /// The random seed that the run is given.
         seed: u64,
+        /// For a holdout trial, the earlier trial whose artifacts it receives.
         after: Option<usize>,
     },
+    /// A run of the harness's checks on a version.
     Checks,
-    /// Of the candidate's first change, onto the version.
+    /// A merge of the candidate's original change into the work item's version.
     Merge,
+    /// A request to the proposer for a new change.
     Propose,
 }
 
+/// A work item: something that the search has asked to have run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Work {
+    /// What is to be done.
     pub task: Task,
+    /// The version on which it is done.
     pub version: usize,
     /// The candidate that waits for it.
     pub candidate: Option<usize>,
+    /// The score, for a trial that has been measured.
     pub value: Option<f64>,
+    /// The details of a trial's run, such as its duration, once it has ended.
     pub run: Run,
 }
 
 impl Search {
+    /// Creates a search from a campaign's first input, which must be [`Input::Begin`].
     pub fn begin(input: &Input) -> Result<Search> {
         let Input::Begin { rules, rig, code } = input else {
             return Err(Refusal::wrong_state(
@@ -197,7 +252,8 @@ impl Search {
         Ok(search)
     }
 
-    /// A refusal changes nothing.
+    /// Applies one input, decides what can be decided, and starts new work. A refused input changes
+    /// nothing.
     pub fn take(&mut self, input: &Input) -> Result {
         match input {
             Input::Clock { ms } => self.cost.time_ms = self.cost.time_ms.max(*ms),
@@ -225,7 +281,8 @@ impl Search {
         Ok(())
     }
 
-    /// What confirms the trunk goes first, then what has been begun, then what is new.
+    /// Makes every decision that is due, and then starts work: first what confirms the trunk, then
+    /// candidates that have begun, then new proposals.
     fn settle(&mut self) {
         if self.ended {
             return;
@@ -248,6 +305,7 @@ impl Search {
         self.end_if_over();
     }
 
+    /// Returns the current segment.
     pub fn segment(&self) -> &Segment {
         &self.segments[self.segments.len() - 1]
     }
@@ -257,16 +315,18 @@ impl Search {
         &mut self.segments[last]
     }
 
-    /// By how much `value` is better than `other`.
+    /// Returns by how much `value` is better than `other`. The result is negative if it is worse.
     pub fn gain(&self, value: f64, other: f64) -> f64 {
         if self.rules.goal == Goal::Maximize { value - other } else { other - value }
     }
 
+    /// Returns the scores of those of `trials` that have one.
     pub fn values(&self, trials: &[usize]) -> Vec<f64> {
         trials.iter().filter_map(|&trial| self.works[trial].value).collect()
     }
 
-    /// The mean of a version's repeats, or else of its screens.
+    /// Returns a version's score: the mean of its repeats, or of its screening trials if it has no
+    /// repeats.
     pub fn score(&self, version: usize) -> Option<f64> {
         let Version { repeats, screens, .. } = &self.versions[version];
         Some(self.values(if repeats.is_empty() { screens } else { repeats }))
@@ -291,7 +351,7 @@ impl Search {
         self.versions.len() - 1
     }
 
-    /// `version` and those before it, newest first.
+    /// Returns `version` and the versions from which it descends, newest first.
     pub fn lineage(&self, version: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(version), |&version| self.versions[version].base)
     }
@@ -309,7 +369,7 @@ impl Search {
         self.open.iter().filter(|&&at| is_meant(&self.works[at])).count()
     }
 
-    /// A run is spent as it starts.
+    /// Opens a work item and returns its index. A trial is charged to the budget as it starts.
     fn start(&mut self, task: Task, version: usize, candidate: Option<usize>) -> usize {
         self.cost.runs += u32::from(matches!(task, Task::Trial { .. }));
         self.works.push(Work { task, version, candidate, value: None, run: Run::default() });
@@ -327,12 +387,14 @@ impl Search {
         self.open.retain(|&at| !is_meant(&works[at]));
     }
 
+    /// Returns why the campaign is blocked by a failure of the trunk or the proposer, if it is.
     pub fn blocked(&self) -> Option<&String> {
         self.broken.as_ref().or(self.proposer.blocked.as_ref()).filter(|_| !self.ended)
     }
 }
 
 impl Work {
+    /// Returns the purpose of a trial, or `None` for other work.
     pub fn purpose(&self) -> Option<Purpose> {
         if let Task::Trial { purpose, .. } = self.task { Some(purpose) } else { None }
     }

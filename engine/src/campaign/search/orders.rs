@@ -1,11 +1,12 @@
-//! What a person or a steering agent asks of the search.
+//! Carries out the orders that a person or a steering agent gives to a campaign's search.
 
 use muster_proto::campaign::{Choice, Order, Purpose, ROOT, Ruling, State, StopReason};
 use muster_proto::{Refusal, limits};
 
 use super::{Result, Search};
 
-/// Ideas and notes cost no budget, and all are replayed.
+/// The most candidates and notes after which no idea or note is accepted. Those cost no budget, but
+/// all are replayed.
 const IDEAS_AND_NOTES: usize = 20_000;
 
 fn checked<'a>(text: &'a str, what: &str) -> Result<&'a str> {
@@ -135,7 +136,7 @@ impl Search {
         Ok(())
     }
 
-    /// What was kept after it is screened again.
+    /// Discards a candidate that was kept. Whatever was kept after it is screened again.
     fn unkeep(&mut self, at: usize) {
         let base = self.candidates[at].version.and_then(|version| self.versions[version].base);
         self.decide(at, State::Discarded, "a person has discarded it".to_owned(), Vec::new());
@@ -146,7 +147,8 @@ impl Search {
         self.drop_head(base.unwrap_or(self.trunk));
     }
 
-    /// Back to the code of a candidate in the trunk, or to the baseline. With no key, by one change.
+    /// Moves the trunk back to a promoted candidate or to the baseline. If neither is named, it
+    /// moves back by one change.
     fn rewind(&mut self, to: Option<usize>, is_named: bool) -> Result {
         let baseline = self.segment().baseline;
         let is_meant =

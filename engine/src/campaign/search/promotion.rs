@@ -1,4 +1,5 @@
-//! From the head to the trunk: fresh seeds, the holdout, and a person's approval.
+//! Promotion: the test that makes the head the new trunk, using fresh seeds, the holdout and a
+//! person's approval.
 //!
 //! The search goes on meanwhile, on top of the version that is being tested.
 
@@ -8,9 +9,11 @@ use muster_proto::text::{self, figure};
 use super::stats::{Noise, mean};
 use super::{Search, Task};
 
-/// `confirmed` tests its head after this many candidates, and then after the last number each time.
+/// The numbers of candidates after which the `confirmed` rule tests its head. The last number
+/// repeats.
 const BATCHES: [u32; 3] = [25, 50, 75];
-/// The runs a side after which it looks, and the t below which it then gives up.
+/// The stages of the sequential test. Each has the number of runs on each side, and the t statistic
+/// at or below which the test gives up.
 pub const LOOKS: [(usize, f64); 4] = [(2, 0.0), (4, 0.7), (6, 1.2), (9, f64::INFINITY)];
 /// The chance of any false promotion in a whole campaign. Test k gets the share `SPREAD / ((k + SPREAD - 1)(k + SPREAD))`,
 /// and those add up to 1 however long it runs. A test's share is split evenly among its looks.
@@ -25,14 +28,16 @@ enum Phase {
     Approval,
 }
 
+/// A promotion test in progress, which compares a challenger version with the trunk.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Promotion {
     challenger: usize,
     phase: Phase,
-    /// How many repeats the trunk had before, and how many works there were.
+    /// The number of repeats that the trunk had when the test began.
     first: usize,
+    /// The number of work items that existed when the test began.
     first_work: usize,
-    /// Both sides run the same fresh seeds.
+    /// The fresh seeds, which both sides run.
     seeds: Vec<u64>,
     evidence: Vec<String>,
 }
@@ -89,7 +94,7 @@ impl Search {
         self.conclude_promotion();
     }
 
-    /// The challenger's trials of this promotion, and the trunk's.
+    /// Returns the challenger's confirmation trials and the trunk's, for this promotion.
     fn sides(&self, promotion: &Promotion) -> [Vec<usize>; 2] {
         let fresh = |repeats: &[usize]| {
             repeats.iter().copied().filter(|&at| self.works[at].purpose() == Some(Purpose::Confirm)).collect()
@@ -134,7 +139,8 @@ impl Search {
         self.open.iter().copied().filter(is_meant)
     }
 
-    /// The sides take turns, so that a drift hits both.
+    /// Returns the next confirmation trial and its version. The sides alternate, so that a drift
+    /// affects both.
     fn next_confirmation(&self, promotion: &Promotion, runs: usize) -> Option<(Task, usize)> {
         let sides = self.sides(promotion).into_iter().zip([promotion.challenger, self.trunk]);
         let begun = sides.map(|(done, version)| {
@@ -149,7 +155,8 @@ impl Search {
         Some((task(seed.unwrap_or(self.next_seed)), version))
     }
 
-    /// Each follows one of the version's newest trials.
+    /// Returns the version's next holdout trial. Each one follows one of the version's newest
+    /// trials.
     fn next_holdout(&self, version: usize) -> Option<(Task, usize)> {
         let it = &self.versions[version];
         let begun: Vec<usize> =
@@ -260,6 +267,7 @@ impl Search {
         }
     }
 
+    /// Whether a promotion has passed its tests and waits for a person's approval.
     pub fn waits_for_approval(&self) -> bool {
         self.promotion.as_ref().is_some_and(|promotion| promotion.phase == Phase::Approval)
     }
@@ -283,7 +291,8 @@ impl Search {
         self.reopen_if_drifted(old, promotion.first);
     }
 
-    /// Proposers are told only that the batch fell, since `why` may have the holdout's scores.
+    /// Ends the promotion as failed, and discards its candidates. Proposers are told only that it
+    /// failed, since `why` may contain holdout scores.
     pub(super) fn roll_back(&mut self, why: String, more_trials: Vec<usize>) {
         let Some(promotion) = self.promotion.take() else { return };
         let (candidates, trials) = self.batch(&promotion);

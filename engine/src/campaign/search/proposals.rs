@@ -1,31 +1,39 @@
-//! When a proposer is asked, and what becomes of its failures and its offers.
+//! Decides when to ask the proposer for a change, and handles its results and its failures.
 
 use muster_proto::campaign::{Approval, Offer, Ruling, State};
 use muster_proto::{Refusal, text};
 
 use super::{Result, Search, Task};
 
-/// The pause after a failure doubles from 2 seconds, so this many in a row span 17 minutes.
+/// The number of failures in a row that block the proposer. The pause after a failure doubles from
+/// 2 seconds, so they span 17 minutes.
 const FAILURES: u32 = 10;
-/// One that has never worked is more likely wrong than busy.
+/// The same limit for a proposer that has never worked, which is more likely misconfigured than
+/// busy.
 const FIRST_FAILURES: u32 = 3;
 const IDLE_TURNS: u32 = 5;
 
+/// The state of the proposer: its failures, its backoff and its approvals.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Proposer {
     has_worked: bool,
     failures: u32,
-    /// Proposals that were begun before the last failure fail for the same reason, and do not count again.
+    /// The first work item started after the last failure. Earlier proposals fail for the same
+    /// reason, and do not count again.
     first_since_failure: usize,
     idle_turns: u32,
+    /// The campaign time before which no proposal starts, after a failure.
     pub not_before_ms: u64,
+    /// Why the proposer is blocked, if it is.
     pub blocked: Option<String>,
-    /// With `approval: direction`: the proposals that a person has allowed, and whether one has been asked.
+    /// With `approval: direction`, the number of further proposals that a person has allowed.
     pub allowed: u32,
+    /// Whether a person has been asked to allow more proposals.
     pub is_asking: bool,
 }
 
 impl Proposer {
+    /// Clears the proposer's failures, its backoff and its block.
     pub fn forgive(&mut self) {
         (self.failures, self.idle_turns, self.not_before_ms, self.blocked) = (0, 0, 0, None);
     }
@@ -68,6 +76,7 @@ impl Search {
         }
     }
 
+    /// Whether the search waits for a person to approve another round of proposals.
     pub fn waits_for_direction(&self) -> bool {
         self.proposer.is_asking && self.stop.is_none()
     }
@@ -78,7 +87,8 @@ impl Search {
         }
     }
 
-    /// It spends no candidate.
+    /// Records a failed proposal, and backs off. It does not count against the budget of
+    /// candidates.
     pub(super) fn proposal_failed(&mut self, work: usize, why: &str) {
         self.proposer.allowed +=
             u32::from(self.rules.approval == Approval::Direction && self.works[work].candidate.is_none());

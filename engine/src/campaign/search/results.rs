@@ -1,11 +1,11 @@
-//! Takes in the end of a trial, a check or a merge.
+//! Records the end of a trial, a check or a merge in the search.
 
 use muster_proto::campaign::{Purpose, Ruling, Run, State};
 use muster_proto::{Hash, Refusal};
 
 use super::{Result, Search, Task, Work};
 
-/// A trunk that has crashed this often in its repeats is broken, not unlucky.
+/// The number of crashes after which the trunk counts as broken, and not as unlucky.
 const TRUNK_CRASHES: u32 = 3;
 
 impl Search {

@@ -1,4 +1,4 @@
-//! The keep rules: whether a candidate's runs take it onto the head.
+//! Screening: the keep rules that decide from a candidate's runs whether it becomes the new head.
 
 use muster_proto::campaign::{Approval, Choice, Keep, Purpose, Ruling, State};
 use muster_proto::text::{self, figure};
@@ -6,13 +6,14 @@ use muster_proto::text::{self, figure};
 use super::stats::mean;
 use super::{Search, Task};
 
-/// `confirmed`: by how many σ a first run must beat the reference.
+/// The number of σ by which a first run must beat the reference under the `confirmed` rule.
 const FIRST_RUN_SIGMAS: f64 = 1.0;
 /// The fresh seeds on which `noise-floor` decides a close case, and that `manual` advises.
 const CLOSE_CASE_RUNS: usize = 3;
 
-/// A score that was kept for being good is partly luck, and the more so the nearer it is to the reference.
-/// Taken whole, a few lucky keeps would raise the bar past real gains.
+/// Shrinks a kept score towards the reference. A score that was kept for being good is partly luck,
+/// and the more so the nearer it is to the reference. Taken whole, a few lucky keeps would raise
+/// the bar past real gains.
 fn shrunk(score: f64, reference: f64, sigma: f64) -> f64 {
     if sigma == 0.0 {
         score
@@ -22,11 +23,11 @@ fn shrunk(score: f64, reference: f64, sigma: f64) -> f64 {
 }
 
 enum Judgement {
-    /// It has no result yet, or its base has none.
+    /// The candidate has no result yet.
     Unknown,
-    /// It is worth another run.
+    /// The candidate is worth another run.
     Promising,
-    /// With the head's new reference.
+    /// The candidate is kept, and the value is the head's new reference score.
     Keep(f64),
     Discard,
     Ask,
@@ -64,12 +65,12 @@ impl Search {
         }
     }
 
-    /// A person's `keep` holds for the code that they saw. Merged code must also beat the head.
+    /// Whether a person kept this very code. Code that was merged since must also beat the head.
     fn is_kept_by_hand(&self, at: usize) -> bool {
         self.candidates[at].wanted_runs == 0
     }
 
-    /// For `manual`.
+    /// Returns the choice that is suggested to a person under the `manual` rule.
     fn advice(&self, values: &[f64], reference: f64) -> Choice {
         let (gain, sigma) = (self.gain(mean(values), reference), self.segment().noise.sigma);
         let recent: Vec<f64> = self
@@ -102,7 +103,7 @@ impl Search {
         self.count_open(|work| work.candidate == Some(at)) > 0
     }
 
-    /// A candidate's newest version, and the version that that changed.
+    /// Returns a candidate's newest version and that version's base.
     fn footing(&self, at: usize) -> Option<(usize, usize)> {
         let version = self.candidates[at].version?;
         Some((version, self.versions[version].base?))
@@ -178,11 +179,13 @@ impl Search {
         }
     }
 
+    /// Whether the candidate at index `at` needs a person's approval before it runs.
     pub fn waits_for_dispatch(&self, at: usize) -> bool {
         self.rules.approval == Approval::Review && !self.candidates[at].is_dispatched
     }
 
-    /// What a candidate needs next, and on which version.
+    /// Returns the task that a candidate needs next, and the version for it. An inner `None` means
+    /// a screening trial.
     pub(super) fn need(&self, at: usize) -> Option<(Option<Task>, usize)> {
         let ((version, base), candidate) = (self.footing(at)?, &self.candidates[at]);
         let (is_measured, base_version) = (!self.versions[version].screens.is_empty(), &self.versions[base]);
@@ -201,7 +204,7 @@ impl Search {
         })
     }
 
-    /// Those that have won a run go before those that have had none.
+    /// Starts the next work of waiting candidates. Those that have a score go first.
     pub(super) fn dispatch_screens(&mut self) {
         let mut waiting: Vec<usize> = self.active.iter().copied().collect();
         waiting.sort_by_key(|&at| self.candidates[at].score.is_none());

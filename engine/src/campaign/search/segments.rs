@@ -1,4 +1,4 @@
-//! Baselines, the noise, and when scores stop being comparable.
+//! Measures baselines and noise, and starts a new segment when scores stop being comparable.
 
 use muster_proto::campaign::{Keep, Purpose, Rig, Ruling, StopReason};
 use muster_proto::text::figure;
@@ -8,13 +8,15 @@ use super::stats::{self, Noise};
 use super::{Result, Search, Segment, Task};
 
 const BASELINES: usize = 5;
-/// The trunk has drifted if its new repeats all lie this many σ to one side of its old ones, at this p.
+/// The threshold for drift: the trunk's new repeats must all lie this many σ to one side of its old
+/// ones, with a p-value under `DRIFT_P`.
 const DRIFT_SIGMAS: f64 = 3.0;
 const DRIFT_P: f64 = 1e-4;
 const DRIFT_RUNS: usize = 2;
 
 impl Search {
-    /// All that was measured before is set aside, and what is not confirmed is screened again.
+    /// Starts a new segment. Earlier measurements are set aside, and unconfirmed candidates are
+    /// screened again.
     pub(super) fn open_segment(&mut self, rig: Rig, code: Hash, why: String) {
         let before = (!self.segments.is_empty()).then_some(self.trunk);
         if before.is_some() {
@@ -58,7 +60,8 @@ impl Search {
         Ok(())
     }
 
-    /// With `split`, the trunk's repeats from there on count as a group of their own.
+    /// Estimates the noise from the segment's repeats. `split` names a version and a position from
+    /// which its repeats count as a separate group.
     pub(super) fn pool_noise(&self, split: Option<(usize, usize)>) -> Noise {
         let groups = (self.segment().baseline..self.versions.len()).flat_map(|at| {
             let repeats = &self.versions[at].repeats;
@@ -69,7 +72,8 @@ impl Search {
         Noise::pooled(groups)
     }
 
-    /// Until a first run has shown which model of GPU the segment uses, no other starts.
+    /// Whether a trial may start. With GPUs, no second trial starts until the first has shown which
+    /// model the segment uses.
     pub(super) fn may_measure(&self) -> bool {
         let segment = self.segment();
         let is_first_run_out = segment.rig.gpus > 0 && self.versions[segment.baseline].repeats.is_empty();
@@ -121,7 +125,8 @@ impl Search {
         self.versions[baseline].repeats.iter().chain(running).min().copied()
     }
 
-    /// Whether the same seed twice has given far closer results than different seeds do.
+    /// Whether two runs with the same seed gave far closer results than different seeds do. Returns
+    /// `None` until that has been measured.
     pub fn is_seed_seen_to_matter(&self) -> Option<bool> {
         let (segment, twin) = (self.segment(), &self.works[self.segment().twin?]);
         let first =
@@ -184,7 +189,8 @@ impl Search {
         self.segment_mut().wanted += 1;
     }
 
-    /// Compares the repeats of `version` from `first` on with those before.
+    /// Starts a new segment if the repeats of `version` from `first` on have drifted from the
+    /// earlier ones, and returns whether they have.
     pub(super) fn reopen_if_drifted(&mut self, version: usize, first: usize) -> bool {
         let values = self.values(&self.versions[version].repeats);
         let ((old, new), noise) = (values.split_at(first), self.pool_noise(Some((version, first))));

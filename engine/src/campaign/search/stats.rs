@@ -1,8 +1,9 @@
-//! The little statistics that the keep rules need.
+//! The statistics that the keep rules use: means, deviations and a t-test.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-/// From the first value on, so that equal values have exactly that mean, and no spread.
+/// Returns the mean, or NaN if there are no values. It sums offsets from the first value, so that
+/// equal values have exactly that mean.
 pub fn mean(values: &[f64]) -> f64 {
     let first = values.first().copied().unwrap_or(f64::NAN);
     first + values.iter().map(|value| value - first).sum::<f64>() / values.len() as f64
@@ -13,19 +14,23 @@ fn median(mut values: Vec<f64>) -> f64 {
     (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
 }
 
+/// Returns the median absolute deviation from the median. It panics if `values` is empty.
 pub fn median_deviation(values: &[f64]) -> f64 {
     let middle = median(values.to_vec());
     median(values.iter().map(|value| (value - middle).abs()).collect())
 }
 
+/// An estimate of how much scores vary between runs of the same code.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Noise {
+    /// The standard deviation.
     pub sigma: f64,
+    /// The degrees of freedom of the estimate. Zero means that nothing is known yet.
     pub freedom: usize,
 }
 
 impl Noise {
-    /// Each group is of identical code.
+    /// Pools the variance of several groups of scores. Each group must come from identical code.
     pub fn pooled(groups: impl IntoIterator<Item = Vec<f64>>) -> Noise {
         let (mut squares, mut freedom) = (0.0, 0);
         for group in groups.into_iter().filter(|group| group.len() > 1) {
@@ -44,7 +49,8 @@ impl Noise {
         StudentsT::new(0.0, 1.0, self.freedom as f64).ok()
     }
 
-    /// The t of a difference between the means of so many runs, and its one-sided p.
+    /// Returns the t statistic and the one-sided p-value of a difference between two means. `runs`
+    /// gives the two sample sizes.
     pub fn test(self, difference: f64, runs: [usize; 2]) -> (f64, f64) {
         let t = if difference == 0.0 { 0.0 } else { difference / self.error(runs) };
         let p =
@@ -52,7 +58,8 @@ impl Noise {
         (t, p)
     }
 
-    /// Half the width of the 95% interval of such a difference.
+    /// Returns half the width of the 95% confidence interval of a difference between two means, or
+    /// `None` without degrees of freedom.
     pub fn ci95(self, runs: [usize; 2]) -> Option<f64> {
         Some(self.curve()?.inverse_cdf(0.975) * self.error(runs))
     }

@@ -1,20 +1,26 @@
-//! The idea tree: keys, lessons, and which nodes may still grow.
+//! The tree of a campaign's ideas and candidates: their keys, their lessons, and which may get
+//! children.
 
 use muster_proto::campaign::{ROOT, Ruling, State};
 use muster_proto::{Refusal, text};
 
 use super::{Candidate, Result, Search};
 
-/// After so many candidates in a row without a keep, the brief warns; and demands another family of ideas.
+/// The number of candidates in a row without a keep after which the brief warns of a plateau.
 pub const WARNING_STREAK: u32 = 3;
+/// The number of candidates in a row without a keep after which the brief demands another family of
+/// ideas.
 pub const DEMANDING_STREAK: u32 = 5;
 const FRUITLESS_CHILDREN: usize = 3;
-/// Of one lesson, of all that a node has, and of all that the root has.
+/// The size limit of one lesson.
 const LESSON_BYTES: usize = 600;
+/// The size limit of all the lessons of one node.
 const NODE_BYTES: usize = 2_000;
+/// The size limit of all the lessons of the root.
 const ROOT_BYTES: usize = 12_000;
 
 impl Search {
+    /// Returns the index of the candidate that has this key.
     pub fn find(&self, key: &str) -> Result<usize> {
         let unknown = || {
             Refusal::not_found(
@@ -25,6 +31,7 @@ impl Search {
         self.candidates.iter().position(|it| it.key == key).ok_or_else(unknown)
     }
 
+    /// Whether the candidate at index `at` is a pending idea that has no code yet.
     pub fn is_idea(&self, at: usize) -> bool {
         self.candidates[at].state == State::Pending && self.candidates[at].version.is_none()
     }
@@ -34,7 +41,8 @@ impl Search {
         std::iter::successors(Some(at), |&at| self.candidates[at].parent)
     }
 
-    /// On a long plateau, a node takes no more children once three have been measured and none has gained.
+    /// Whether a node takes no more children. That happens on a long plateau, once three of its
+    /// children have been measured and discarded and none was kept.
     pub fn is_closed(&self, at: usize) -> bool {
         let children = || self.candidates.iter().filter(|it| it.parent == Some(at));
         self.streak >= DEMANDING_STREAK
@@ -67,7 +75,9 @@ impl Search {
             .map_or(Ok(Some(at)), |why| Err(Refusal::wrong_state(why, "give it another --parent, or none")))
     }
 
-    /// For a proposer, whose work is not thrown away over a key: one that is unknown or too deep is moved up.
+    /// Returns the parent for a proposal, and why that parent is barred, if it is. An unknown key
+    /// means the root and a key that is too deep is moved up, so that the proposer's work is not
+    /// lost.
     pub(super) fn nearest_parent(&self, key: Option<&str>) -> (Option<usize>, Option<String>) {
         let named = key.and_then(|key| self.find(key).ok());
         (
@@ -139,7 +149,8 @@ impl Search {
         self.lessons.push((at, text::clip(&lesson, LESSON_BYTES)));
     }
 
-    /// For each node, and last for the root: its own lessons and its descendants', the newest that fit.
+    /// Returns the lessons of each node, followed by those of the root. Each list has the newest
+    /// lessons of the node and its descendants that fit its size limit.
     pub fn lessons(&self) -> Vec<Vec<String>> {
         let root = self.candidates.len();
         let (mut all, mut room) = (vec![Vec::new(); root + 1], vec![NODE_BYTES; root]);
@@ -154,7 +165,7 @@ impl Search {
         all
     }
 
-    /// What has been kept stays, since the head is built on it.
+    /// Prunes the subtree at `top`. Kept candidates stay, since the head is built on them.
     pub(super) fn prune(&mut self, top: usize, why: &str) -> Result {
         let is_open = |at: &usize| {
             self.path(*at).any(|it| it == top)

@@ -1,4 +1,5 @@
-//! What each event does to its job. Nothing here may decide: old ledgers are replayed through it.
+//! Applies ledger events to a job. Nothing here may make a decision, because old ledgers are
+//! replayed through this code.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,7 +16,8 @@ use super::{Ending, Extra, Job, Leased, Source, UnitIndex};
 use crate::queue::Broken;
 use crate::queue::bad_cards::cards_of;
 
-/// An attempt shorter than this spends much of its slot's time waiting for the next lease.
+/// The duration under which an attempt counts as quick. Its slot spends much of its time waiting
+/// for the next lease.
 const QUICK_MS: u64 = 50;
 
 fn body(plan: &PlanRef) -> Result<&Arc<Plan>, Broken> {
@@ -23,7 +25,7 @@ fn body(plan: &PlanRef) -> Result<&Arc<Plan>, Broken> {
 }
 
 impl Job {
-    /// The job that a `job_submitted` event begins.
+    /// Creates a job from its `job_submitted` event.
     pub fn submitted(at: Timestamp, event: &Event) -> Result<Job, Broken> {
         let Event::JobSubmitted { job, name, plan, snapshot, folder, git, owner, trace, .. } = event else {
             return Err(Broken("a job's first event is not its submission".to_owned()));
@@ -74,7 +76,7 @@ impl Job {
         Ok(job)
     }
 
-    /// Applies one of its later events, which has the number `seq`.
+    /// Applies one of the job's later events, which has the sequence number `seq`.
     pub fn apply(&mut self, seq: u64, at: Timestamp, event: &Event) -> Result<(), Broken> {
         if let Event::Attention { call, unit, message, .. } = event {
             return self.note_call(at, *call, unit.as_deref(), message);
@@ -337,7 +339,8 @@ impl Job {
         }
     }
 
-    /// Those of `units` that a retry brings back will start from the beginning.
+    /// Drops the progress of those of `units` that a retry brings back, so that they start from the
+    /// beginning.
     fn drop_checkpoints(&mut self, mut units: Vec<UnitIndex>, cancelled: bool) {
         units.retain(|&index| self.returns_on_retry(index, cancelled));
         units.into_iter().for_each(|index| self.forget_progress(index));
@@ -358,7 +361,8 @@ impl Job {
         }
     }
 
-    /// What older code left behind does not carry over, unless the user wants its checkpoint kept.
+    /// Moves a pending unit to the job's newest snapshot. Its progress is dropped, unless the user
+    /// wants its checkpoint kept.
     fn give_newest_code(&mut self, index: UnitIndex, keep_checkpoint: bool) {
         if self.unit(index).state != UnitState::Pending
             || Some(&self.snapshot(index)) == self.snapshots.last()

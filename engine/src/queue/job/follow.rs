@@ -1,4 +1,5 @@
-//! What follow-ups do to a job's graph: whatever needed their emitter now also waits for them.
+//! Links follow-ups into a job's dependency graph. Whatever needed the unit that added them (their
+//! emitter) also waits for them.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +15,7 @@ impl Job {
         block.followers.iter().map(cell).chain(block.waiting_cells.iter().copied()).collect()
     }
 
-    /// The blocks from `first` on were just added by `emitter`.
+    /// Links in the blocks from `first` on, which `emitter` has just added.
     pub(super) fn follow(&mut self, emitter: UnitIndex, first: u32) {
         let (from, new) = (self.unit(emitter).block as usize, first..self.blocks.len() as u32);
         let dependants: Vec<u32> =

@@ -1,4 +1,4 @@
-//! How a job takes in the units of a plan.
+//! Adds the units of a plan to a job, and links their dependencies.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ impl Job {
         self.specs.len() as u32 - 1
     }
 
-    /// `snapshot` is a position in `snapshots`.
+    /// Adds the units of `plan`. `snapshot` is a position in `snapshots`.
     pub(super) fn add(&mut self, plan: &Arc<Plan>, snapshot: u32) -> Result<(), Broken> {
         let (first_block, first_unit) = (self.blocks.len(), self.units.len());
         self.cancelled = false;

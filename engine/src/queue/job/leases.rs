@@ -1,4 +1,5 @@
-//! What the events of a lease do to its unit. Nothing here may decide: old ledgers are replayed through it.
+//! Applies the events of a lease to its unit. Nothing here may make a decision, because old ledgers
+//! are replayed through this code.
 
 use muster_proto::api::UnitState;
 use muster_proto::ledger::{Lease, Verdict};
@@ -7,7 +8,7 @@ use muster_proto::{JobId, Token};
 use super::{Class, Ending, Job, Leased, UnitIndex, millis_since};
 use crate::queue::Broken;
 
-/// A unit remembers this many expired leases. Three that count block it, so more are rare.
+/// The number of expired leases that a unit remembers. Three that count block it, so more are rare.
 const EXPIRED_KEPT: usize = 4;
 
 impl Job {
@@ -117,7 +118,7 @@ impl Job {
         }
     }
 
-    /// From now on no earlier attempt of the unit can count.
+    /// Forgets the unit's expired leases, so that none of them can be reinstated.
     pub(super) fn forget_expired(&mut self, index: UnitIndex) {
         self.extras.entry(index).and_modify(|extra| extra.expired.clear());
     }
@@ -140,7 +141,8 @@ impl Job {
         })
     }
 
-    /// The attempt that runs, or else the newest. After a reinstatement it may not have the highest number.
+    /// Returns the number of the unit's running attempt, or else of the one that ended it, or else
+    /// of its newest. After a reinstatement that may not be the highest number.
     pub fn current_attempt(&self, index: UnitIndex) -> u32 {
         let running = self.leases.get(&index).map(|leased| leased.lease.attempt);
         let is_over =

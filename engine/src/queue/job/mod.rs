@@ -1,4 +1,4 @@
-//! One job, as its own events have made it.
+//! The state of one job, which is built by applying the job's events.
 //!
 //! A unit is a few numbers in a vector. What the cells of a matrix share is kept once, in their
 //! block, and what only troubled units have is kept aside. A need is a counter on a block, not an
@@ -38,16 +38,21 @@ pub use view::Needed;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct UnitIndex(pub(super) u32);
 
+/// A submitted plan with the state of all its units.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
+    /// The job's id.
     pub id: JobId,
     name: String,
+    /// When the job was submitted.
     pub submitted: Timestamp,
     pub(super) updated: Timestamp,
+    /// The name of the token with which it was submitted.
     pub owner: String,
     pub(super) trace: Option<Trace>,
-    /// How often it has settled, and when it began to move if it has since.
+    /// The number of times that the job has stopped running.
     rounds: u32,
+    /// When the job last began to run. It is `None` while the job is not running.
     moving_since: Option<Timestamp>,
     /// The plan with which it was submitted. Its caps hold for added units too.
     #[serde(skip, default = "saved::no_plan")]
@@ -56,14 +61,14 @@ pub struct Job {
     blocks_by_id: Arc<HashMap<String, u32>>,
     pub(super) units: Vec<Unit>,
     pub(super) extras: BTreeMap<UnitIndex, Extra>,
-    /// Each with its position in `shapes`.
+    /// The specs of its units, each with its position in `shapes`.
     specs: Vec<(Arc<Spec>, u32)>,
     pub(super) shapes: Vec<Shape>,
     #[serde(with = "saved::pairs")]
     shapes_by_ask: HashMap<ShapeKey, u32>,
-    /// Oldest first.
+    /// The snapshots of its code, oldest first.
     snapshots: Vec<Option<Hash>>,
-    /// Where those were taken, by their positions.
+    /// Where each snapshot was taken, by its position in `snapshots`.
     sources: BTreeMap<u32, Source>,
     folder: Option<String>,
     pub(super) counts: Counts,
@@ -73,25 +78,28 @@ pub struct Job {
     /// Units that would be ready, but for which an earlier receipt may stand in.
     pub(super) unchecked: BTreeSet<UnitIndex>,
     pub(super) leases: BTreeMap<UnitIndex, Leased>,
-    /// The events that last granted it a lease, and each of its classes.
+    /// The event that last granted the job a lease.
     pub(super) turn: u64,
+    /// The event that last granted a lease to each class of its units.
     #[serde(with = "saved::pairs")]
     pub(super) turns: BTreeMap<Class, u64>,
     /// The workers that hold its bulky files.
     pub(super) holders: Vec<WorkerName>,
     pub(super) held: Option<String>,
     pub(super) cancelled: bool,
+    /// The latest progress record of the study or campaign that drives the job, if one does.
     pub steering: Option<Steering>,
     /// How many of the units that its steering added are pending or running.
     steered_open: u32,
-    /// How often one of those has ended.
+    /// The number of times that a unit added by its study or campaign has ended.
     pub steered_ends: u64,
+    /// The state of the search, if the job is a campaign.
     #[serde(skip)]
     pub search: Option<Arc<Search>>,
     /// How many of its units are follow-ups.
     pub(super) follow_ups: u64,
     pub(super) groups: BTreeMap<String, Counts>,
-    /// A person has been told that it is stuck, and nothing has happened since.
+    /// Whether a person has been told that it is stuck, with nothing happening since.
     pub(super) is_called_stuck: bool,
     /// Why its `notify` failed.
     pub(super) undelivered: Option<String>,
@@ -105,7 +113,9 @@ pub struct Job {
 /// Where a snapshot was taken, as its submitter says.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Source {
+    /// The folder on the submitter's machine.
     pub folder: Option<String>,
+    /// The Git revision of that folder.
     pub git: Option<Revision>,
 }
 
@@ -120,11 +130,13 @@ pub(super) struct Block {
     pub units: Range<u32>,
     pub needs: Vec<u32>,
     pub each: Option<u32>,
-    /// The blocks that name this one in `needs`, and in `each`.
+    /// The blocks that name this one in `needs`.
     dependants: Vec<u32>,
+    /// The blocks that name this one in `each`.
     followers: Vec<u32>,
-    /// The unit whose follow-up it is, and the blocks that are follow-ups of its own units.
+    /// The unit that added this block as a follow-up.
     emitter: Option<UnitIndex>,
+    /// The blocks that this block's units added as follow-ups.
     follow_ups: Vec<u32>,
     /// Cells that followed its emitter with `each`.
     waiting_cells: Vec<UnitIndex>,
@@ -133,9 +145,10 @@ pub(super) struct Block {
     pub counts: Counts,
     /// The most GPU memory that a whole run of one of its cells has used.
     pub peak_vram_mib: Option<u64>,
-    /// For `stop_early`: by step, the value of each cell that got there.
+    /// The value that each cell had at each step, for `stop_early`.
     pub rungs: BTreeMap<u64, BTreeMap<UnitIndex, Metric>>,
-    /// Who made its largest bulky output, and the size of that.
+    /// The size of its largest bulky output, and the worker that has it, as a position in
+    /// `holders`.
     bulkiest: Option<(u64, u16)>,
     /// Whether any of its units that ran to the end reported a metric. Absent until one has.
     has_metrics: Option<bool>,
@@ -177,7 +190,7 @@ struct ShapeKey {
 /// The units of a job that have the same [`ShapeKey`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Shape {
-    /// The first spec that had them.
+    /// The first spec that had this shape.
     pub spec: Arc<Spec>,
     pub pending: u32,
     /// How many of its attempts in a row were very short.
@@ -196,15 +209,16 @@ pub(super) struct Unit {
     receipt: Option<(u32, u64)>,
     /// The worker that has its bulky files.
     holder: Option<u16>,
-    /// While it is ready: the worker that has the bulky files which it needs.
+    /// The worker that has the bulky files which it needs. It is set when the unit becomes ready.
     near: Option<u16>,
-    /// No earlier receipt could stand in for it.
+    /// Whether a search for a receipt to reuse has found none.
     checked: bool,
     /// When it last became ready, in milliseconds since 1970.
     ready_ms: i64,
 }
 
-/// What only a unit with a troubled history has.
+/// The state that only some units need, such as failures and checkpoints. It is kept apart so that
+/// [`Unit`] stays small.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Extra {
     pub reason: Option<String>,
@@ -212,7 +226,7 @@ pub(super) struct Extra {
     pub expiries: u8,
     pub free_attempts: u8,
     pub hand_backs: u8,
-    /// It has lost a lease, so it is never granted ahead.
+    /// Whether it has lost a lease. If so, it is never granted ahead.
     pub lost: bool,
     pub avoid: Option<WorkerName>,
     /// The GPUs of each attempt since its last counted failure that failed at no cost.
@@ -221,7 +235,8 @@ pub(super) struct Extra {
     /// The most GPU memory that it had taken when it ran out.
     pub outgrown_mib: u64,
     pub checkpoint: Option<Hash>,
-    /// Earlier code made that checkpoint, so the unit's receipt must not stand in for a clean run.
+    /// Whether earlier code made that checkpoint. If so, the unit's receipt must not be reused as a
+    /// clean run.
     pub has_checkpoint_of_other_code: bool,
     /// How long attempts had worked when that checkpoint was saved.
     pub checkpoint_work_ms: u64,
@@ -234,25 +249,29 @@ pub(super) struct Extra {
     waits: Vec<u32>,
 }
 
+/// A lease, with the state of the attempt that runs under it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Leased {
     pub lease: Lease,
     /// The event that granted it.
     pub seq: u64,
-    /// As it was then. `retry --set` may have changed the unit's own since.
+    /// The unit's spec at the time of the grant. `retry --set` may have changed the unit's own
+    /// since.
     pub spec: Arc<Spec>,
     pub ending: Option<Ending>,
     pub at: Timestamp,
     waited_ms: u64,
-    /// The work that the checkpoint from which it starts stands for.
+    /// The working time that is already in the checkpoint from which the attempt starts.
     pub head_start_ms: u64,
     /// The event in which it expired, if it has.
     pub expired_in: u64,
-    /// The number of its newest request for a review, that request while it waits, and its answer.
+    /// The number of its newest request for a review.
     pub reviews: u32,
+    /// The request for a review that waits for an answer, and when it was made.
     pub open_review: Option<(Review, Timestamp)>,
+    /// The answer to its newest request for a review.
     pub response: Option<Response>,
-    /// The last call about its silence.
+    /// The last notification that the attempt was silent, and its time.
     pub silence: Option<(Call, Timestamp)>,
 }
 
@@ -262,7 +281,7 @@ impl Leased {
     }
 }
 
-/// The wall clock may have been set back.
+/// Returns the milliseconds from `earlier_ms` to `now`, or 0 if the wall clock was set back.
 pub(super) fn millis_since(earlier_ms: i64, now: Timestamp) -> u64 {
     (now.as_millisecond() - earlier_ms).max(0) as u64
 }
@@ -292,10 +311,12 @@ impl Job {
         self.extras.get(&index).unwrap_or(&NONE)
     }
 
+    /// Returns a unit's spec: its command and its settings.
     pub fn spec(&self, index: UnitIndex) -> &Arc<Spec> {
         &self.specs[self.unit(index).spec as usize].0
     }
 
+    /// Returns the hash of the code that a unit runs, if it has a snapshot.
     pub fn snapshot(&self, index: UnitIndex) -> Option<Hash> {
         self.snapshots[self.unit(index).snapshot as usize]
     }
@@ -322,6 +343,7 @@ impl Job {
         self.block_of(index).plan.keep_changes
     }
 
+    /// Returns a unit's current state.
     pub fn unit_state(&self, index: UnitIndex) -> UnitState {
         self.unit(index).state
     }
@@ -330,10 +352,12 @@ impl Job {
         matches!(self.unit_state(index), UnitState::Pending | UnitState::Running)
     }
 
+    /// Returns the index of every unit, in order.
     pub fn unit_indexes(&self) -> impl Iterator<Item = UnitIndex> + use<> {
         (0..self.units.len() as u32).map(UnitIndex)
     }
 
+    /// Returns a unit's name: its id in the plan, followed by `.N` for cell N of a matrix.
     pub fn unit_name(&self, index: UnitIndex) -> String {
         let block = self.block_of(index);
         match block.cells {
@@ -364,6 +388,7 @@ impl Job {
         Ok(range.map(UnitIndex))
     }
 
+    /// Whether the job has a unit or a matrix with this id.
     pub fn has_block(&self, id: &str) -> bool {
         self.blocks_by_id.contains_key(id)
     }
@@ -380,20 +405,22 @@ impl Job {
         }
     }
 
-    /// Whether any of it can move without a person, or would if it were not held.
+    /// Whether the job can make progress without a person, or could if it were not held.
     pub fn is_live(&self) -> bool {
         self.has_work() || self.is_due() || self.wake_at().is_some()
     }
 
+    /// Whether any unit is leased, is ready, or waits for a search for a receipt to reuse.
     pub fn has_work(&self) -> bool {
         !(self.leases.is_empty() && self.ready.is_empty() && self.unchecked.is_empty())
     }
 
+    /// Returns the phase of the job's study or campaign, or `None` for a plain job.
     pub fn course(&self) -> Option<Course> {
         self.steering.as_ref().map(|steering| steering.course)
     }
 
-    /// Whether it waits to be steered.
+    /// Whether the job's study or campaign has a move to make because of how its units stand.
     pub fn is_due(&self) -> bool {
         match self.course().filter(|_| !self.cancelled) {
             Some(Course::Going) => self.steered_open == 0,
@@ -405,10 +432,12 @@ impl Job {
         }
     }
 
+    /// Returns the time at which the job's campaign must next be advanced, even if no unit ends.
     pub fn wake_at(&self) -> Option<Timestamp> {
         self.steering.as_ref()?.wake_at.filter(|_| !self.cancelled)
     }
 
+    /// Whether the job is due for a move, or has reached its wake-up time by `now`.
     pub fn is_due_at(&self, now: Timestamp) -> bool {
         self.is_due() || self.wake_at().is_some_and(|at| at <= now)
     }

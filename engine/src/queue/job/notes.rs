@@ -1,4 +1,4 @@
-//! What a job's receipts show that its owner should be told: warnings, kept files and missing metrics.
+//! Collects notes for a job's owner from its receipts: warnings, kept files and missing metrics.
 
 use std::collections::BTreeMap;
 
@@ -9,16 +9,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{Job, UnitIndex};
 
-/// Notes of one kind, and names within one note, stop at this many.
+/// The most notes of one kind, and the most file names in one note.
 const SHOWN: usize = 3;
 const METRICS_SHOWN: usize = 8;
 
 /// What has been found in the receipts of the units that are done.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Findings {
-    /// The first unit that left files uncollected, and some of them.
+    /// The first unit that left files uncollected, and some of those files.
     uncollected: Option<(UnitIndex, Vec<String>)>,
-    /// The first unit that was done with warnings, and those.
+    /// The first unit that was done with warnings, and its warnings.
     warnings: Option<(UnitIndex, Vec<String>)>,
     kept: KeptTotals,
     /// The metrics that the plan names.
@@ -31,7 +31,7 @@ struct KeptTotals {
     files: u64,
     bytes: u64,
     bytes_on_workers: u64,
-    /// From the first unit that had any.
+    /// Example file names, from the first unit that kept any.
     examples: Vec<String>,
 }
 
@@ -152,7 +152,8 @@ impl Job {
         Some(format!("{place} `{name}`, but no unit has reported that metric; {remedy}"))
     }
 
-    /// A matrix that other units follow may only prepare their inputs, and then needs no metric.
+    /// Returns a note about a matrix that reported no metric. A matrix that other units depend on
+    /// is exempt, since it may only prepare their inputs.
     fn silent_matrix_note(&self) -> Option<String> {
         let block = self.blocks.iter().find(|block| {
             let is_last = block.dependants.is_empty() && block.followers.is_empty();

@@ -1,4 +1,4 @@
-//! A whole job at a glance, for the dashboard and for Prometheus.
+//! Overviews of a whole job, for the dashboard and for Prometheus.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,8 @@ use muster_proto::views::{AttemptRow, Ending, Node, Progress};
 use super::{Block, Job, Leased, UnitIndex};
 
 impl Job {
-    /// Its entries from position `from` on. Those before gain at most needs on follow-ups.
+    /// Returns the nodes of the job's dependency graph, from position `from` on. Earlier nodes
+    /// never change, except that they may gain needs on follow-ups.
     pub fn graph(&self, from: usize) -> Vec<Node> {
         let node = |block: &Block| Node {
             id: block.source().id.clone(),
@@ -22,6 +23,7 @@ impl Job {
         self.blocks.iter().skip(from).map(node).collect()
     }
 
+    /// Returns the states of all units, run-length encoded, and the attempts that are running.
     pub fn progress(&self, now: Timestamp) -> Progress {
         let runs = self.units.chunk_by(|a, b| a.state == b.state);
         let row = |(&index, leased): (&UnitIndex, &Leased)| {

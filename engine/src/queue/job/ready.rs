@@ -1,4 +1,4 @@
-//! Keeps the counts and the ready units of a job true as its units change.
+//! Keeps a job's counts and its queues of ready units up to date as its units change state.
 
 use muster_proto::api::UnitState;
 use muster_proto::plan::{Vram, When};
@@ -8,12 +8,13 @@ use super::{Job, UnitIndex, satisfies};
 /// Ready units that any worker would treat alike, so that the scheduler looks only at the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Class {
+    /// The units' resource request, as a position in the job's `shapes`.
     pub shape: u32,
-    /// With `vram: auto`, each block has a size of its own.
+    /// The units' block, if they have `vram: auto`. Each such block has a size of its own.
     pub measured: Option<u32>,
     /// The worker that has their bulky inputs, as a position in the job's `holders`.
     pub near: Option<u16>,
-    /// A unit whose history sets it apart is a class by itself.
+    /// The only unit of the class, if that unit's history sets it apart from the others.
     pub only: Option<UnitIndex>,
 }
 
@@ -56,7 +57,8 @@ impl Job {
         self.unchecked.remove(&index);
     }
 
-    /// A unit that was cancelled and retried waits until its old attempt is gone.
+    /// Queues a unit if it can start. A unit that was cancelled and retried waits until its old
+    /// attempt is gone.
     pub(super) fn enqueue(&mut self, index: UnitIndex) {
         let unit = self.unit(index);
         if unit.state != UnitState::Pending || !self.needs_are_met(index) || self.leases.contains_key(&index)
@@ -84,7 +86,8 @@ impl Job {
         self.enqueue(index);
     }
 
-    /// The one way to change a unit: `edit` may alter anything about it, and it ends in `state`.
+    /// Changes a unit and updates the counts and queues. `edit` may alter anything about the unit,
+    /// which ends in `state`. Changes of a unit's state must go through here.
     pub(super) fn change(&mut self, index: UnitIndex, state: UnitState, edit: impl FnOnce(&mut Job)) {
         let before = self.unit(index).state;
         self.dequeue(index);

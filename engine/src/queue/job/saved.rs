@@ -1,4 +1,4 @@
-//! A job's state as bytes, so that a long one need not be replayed from its first event.
+//! Saves and restores a job's state, so that a long job need not be replayed from its first event.
 //!
 //! These are no format that a release must keep: bytes from any other code are refused, and the job is replayed.
 
@@ -33,12 +33,13 @@ const CODE: u64 = {
 };
 
 impl Job {
-    /// The events after which saving it costs less than replaying them.
+    /// Returns the number of events after which saving the job costs less than replaying them.
     pub fn save_every(&self) -> u64 {
         (self.units.len() / 8 + self.blocks.len() / 2).max(2_000) as u64
     }
 
-    /// Gives nothing for a campaign, whose limits keep its history short.
+    /// Serialises the job's state. Returns `None` for a campaign, whose limits keep its history
+    /// short.
     pub fn save(&self) -> Option<Vec<u8>> {
         let firsts = self.blocks.iter().filter(|block| block.position == 0).map(|block| &block.plan);
         let added = firsts.skip(usize::from(!self.plan.units.is_empty()));
@@ -46,6 +47,8 @@ impl Job {
         self.search.is_none().then(|| to_json(&(CODE, plans, self)))
     }
 
+    /// Reads a job from the bytes of [`Job::save`]. Returns `None` if they are unreadable or were
+    /// written by other code.
     pub fn restore(bytes: &[u8]) -> Option<Job> {
         let is_own = bytes.starts_with(format!("[{CODE},").as_bytes());
         let (_, plans, mut job): (u64, Vec<Arc<Plan>>, Job) =
@@ -62,7 +65,7 @@ impl Job {
     }
 }
 
-/// It stands in for a plan until [`Job::restore`] has put the right one there.
+/// Returns an empty plan, which stands in until [`Job::restore`] has put the right one there.
 pub(super) fn no_plan() -> Arc<Plan> {
     static NONE: LazyLock<Arc<Plan>> = LazyLock::new(|| Arc::new(Plan::new(String::new(), Vec::new())));
     NONE.clone()
@@ -88,7 +91,7 @@ impl From<Packed> for Unit {
     }
 }
 
-/// A map as a list, because JSON has only text for keys.
+/// Serialises a map as a list of pairs, because the keys of a JSON object must be strings.
 pub(super) mod pairs {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

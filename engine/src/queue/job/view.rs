@@ -1,4 +1,4 @@
-//! What a job shows of itself.
+//! Read-only queries on a job: its state and status, and the inputs and receipts of its units.
 
 use muster_proto::api::{JobState, JobStatus, Recipe, UnitRow, UnitState};
 use muster_proto::attention::OpenReview;
@@ -12,18 +12,23 @@ use super::{Ending, Job, Source, UnitIndex, satisfies};
 /// A unit whose results another receives.
 #[derive(Clone, Debug)]
 pub struct Needed {
+    /// The unit's name.
     pub unit: String,
     /// Its folder in `$MUSTER_IN`.
     pub folder: String,
+    /// The unit's current state.
     pub state: UnitState,
+    /// The unit's matrix parameters.
     pub params: Params,
     /// The event with its newest receipt.
     pub receipt: Option<u64>,
-    /// `gc` has dropped its artifacts.
+    /// Whether `gc` has dropped its artifacts.
     pub dropped: bool,
 }
 
 impl Job {
+    /// Returns the job's overall state, which follows from its units and from its study or
+    /// campaign.
     pub fn state(&self) -> JobState {
         let waiting_for_old_attempt =
             || self.leases.keys().any(|&index| self.unit(index).state == UnitState::Pending);
@@ -60,7 +65,7 @@ impl Job {
         })
     }
 
-    /// Its status, less the notes that depend on the pool's workers.
+    /// Returns the job's status, without the notes that depend on the pool's workers.
     pub fn status(&self) -> JobStatus {
         let open = self
             .leases
@@ -107,7 +112,7 @@ impl Job {
         }
     }
 
-    /// The units that `name` stands for, or all.
+    /// Returns the units that `name` stands for, or all units if there is no name.
     pub fn selection(&self, name: Option<&str>) -> Result<Vec<UnitIndex>, Refusal> {
         Ok(match name {
             Some(name) => self.select(name)?.collect(),
@@ -122,6 +127,8 @@ impl Job {
         }
     }
 
+    /// Returns the id and the cells of each entry of the job, against which added plans are
+    /// checked.
     pub fn outlines(&self) -> Vec<Outline> {
         self.blocks
             .iter()
@@ -129,6 +136,7 @@ impl Job {
             .collect()
     }
 
+    /// Returns a unit's matrix parameters. They are empty for a unit that is not a cell.
     pub fn params(&self, index: UnitIndex) -> Params {
         let block = self.block_of(index);
         block
@@ -142,7 +150,8 @@ impl Job {
         self.block_of(index).plan.setup.as_ref()
     }
 
-    /// Its `inputs` are those that the plan pins, if any; see [`Job::needed`] for the others.
+    /// Returns what is needed to run a unit again. The recipe's `inputs` are only those that the
+    /// plan pins; see [`Job::needed`] for the others.
     pub fn recipe(&self, index: UnitIndex) -> Recipe {
         let params = self.params(index);
         let keys = self.block_of(index).cells.iter().flat_map(|cells| cells.keys());
@@ -161,6 +170,7 @@ impl Job {
         }
     }
 
+    /// Whether a unit receives inputs, from other units or pinned by its plan.
     pub fn has_inputs(&self, index: UnitIndex) -> bool {
         let block = self.block_of(index);
         block.source().inputs.is_some()
@@ -169,6 +179,7 @@ impl Job {
             || !block.needs.is_empty()
     }
 
+    /// Returns the units whose results this unit receives.
     pub fn needed(&self, index: UnitIndex) -> impl Iterator<Item = Needed> {
         let needed = move |index: UnitIndex, folder: String| {
             let receipt = self.receipt(index, None);
@@ -218,19 +229,23 @@ impl Job {
             .map(|(_, seq)| seq)
     }
 
+    /// Returns the names of the secrets that the job's units ask for. A name may appear more than
+    /// once.
     pub fn secrets(&self) -> impl Iterator<Item = &String> {
         self.specs.iter().flat_map(|(spec, _)| &spec.secrets)
     }
 
+    /// Whether `gc` has dropped the artifacts of the receipt in this event.
     pub fn has_dropped(&self, receipt: u64) -> bool {
         self.dropped.contains(&receipt)
     }
 
+    /// Returns the number of attempts that a unit has had.
     pub fn attempts(&self, index: UnitIndex) -> u32 {
         self.unit(index).attempts
     }
 
-    /// The lease under which it runs now.
+    /// Returns the token of the unit's current lease, if it has one.
     pub fn token(&self, index: UnitIndex) -> Option<Token> {
         self.leases.get(&index).map(|leased| leased.lease.token)
     }
@@ -240,7 +255,8 @@ impl Job {
         self.extras.values().filter_map(|extra| extra.checkpoint)
     }
 
-    /// Its row, less what only its receipt knows.
+    /// Returns a unit's row for listings, without the metrics and the duration, which only its
+    /// receipt has.
     pub fn row(&self, index: UnitIndex) -> UnitRow {
         let unit = self.unit(index);
         let waits = (unit.state == UnitState::Pending).then(|| self.unmet_needs(index).next()).flatten();
@@ -264,7 +280,7 @@ impl Job {
         }
     }
 
-    /// In words, each need that it still waits for.
+    /// Describes each need that the unit still waits for.
     pub(in crate::queue) fn unmet_needs(&self, index: UnitIndex) -> impl Iterator<Item = String> {
         let block = self.block_of(index);
         let when = block.source().when;

@@ -6,17 +6,19 @@ use muster_proto::machine::{Gpu, Machine};
 use muster_proto::plan::{Ask, Spec, Vram};
 use muster_proto::{features, text};
 
+/// The resources that one unit needs for its next attempt.
 #[derive(Clone, Copy, Debug)]
 pub struct Demand<'a> {
     pub ask: &'a Ask,
-    /// What it takes of each of its GPUs. Absent: all.
+    /// The memory that it takes of each of its GPUs. `None` means the whole GPU.
     pub share_mib: Option<u64>,
-    /// It is known to need this much, so a smaller card will not do even whole.
+    /// The GPU memory that it is known to need. A smaller card will not do, even whole.
     pub least_mib: u64,
-    /// Nothing else may run on the machine.
+    /// Whether it must have the machine to itself.
     pub alone: bool,
 }
 
+/// The load on one GPU.
 #[derive(Clone, Debug, Default)]
 pub struct Card {
     pub units: u32,
@@ -25,25 +27,26 @@ pub struct Card {
     pub outside_mib: u64,
     /// The part of `outside_mib` that is nobody's computation.
     pub background_mib: u64,
-    /// It takes one process at a time.
+    /// Whether the card takes only one process at a time.
     pub is_exclusive: bool,
 }
 
-/// What a machine has promised.
+/// The resources of a machine that are promised to units.
 #[derive(Clone, Debug, Default)]
 pub struct Load {
     pub cpus: u32,
     pub memory_mib: u64,
-    /// In the order of the machine's GPUs.
+    /// The load on each GPU, in the order of the machine's GPUs.
     pub cards: Vec<Card>,
 }
 
+/// The resources that one unit is given on a machine.
 #[derive(Clone, Debug, Default)]
 pub struct Placement {
     pub cpus: u32,
     pub memory_mib: u64,
     pub cards: Vec<usize>,
-    /// Absent: the cards are taken whole.
+    /// The memory that it gets of each card. `None` means that the cards are taken whole.
     pub vram_mib: Option<u64>,
 }
 
@@ -58,7 +61,7 @@ pub struct Short {
 /// Which of a machine's cards a unit may take.
 #[derive(Clone, Debug)]
 pub struct GpuBudget {
-    /// What `max_gpus` leaves its job.
+    /// The number of further cards that `max_gpus` allows its job.
     pub new_cards: usize,
     /// This machine's cards that it already uses, and which therefore cost nothing.
     pub own_cards: Vec<usize>,
@@ -70,12 +73,13 @@ impl GpuBudget {
     pub const UNLIMITED: GpuBudget =
         GpuBudget { new_cards: usize::MAX, own_cards: Vec::new(), withheld: Vec::new() };
 
-    /// The same, as if the job had no `max_gpus`.
+    /// Returns this budget as if the job had no `max_gpus`.
     pub fn without_cap(self) -> GpuBudget {
         GpuBudget { withheld: self.withheld, ..GpuBudget::UNLIMITED }
     }
 }
 
+/// Whether a GPU is of a model and a size that `ask` accepts.
 pub fn suits(gpu: &Gpu, ask: &Ask) -> bool {
     let is_model = |model: &String| {
         model.strip_prefix('=').map_or_else(
@@ -191,8 +195,9 @@ impl Load {
         }
     }
 
-    /// Shares go to the cards with the fewest units, since units on one card compete for its time.
-    /// Whole cards are taken smallest first, which leaves the large ones for units that need them.
+    /// Chooses the cards for a unit. Shares go to the cards with the fewest units, since units on
+    /// one card compete for its time. Whole cards are taken smallest first, which leaves the large
+    /// ones for units that need them.
     fn pick_cards(
         &self,
         machine: &Machine,

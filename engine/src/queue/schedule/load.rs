@@ -1,4 +1,5 @@
-//! What leases take of their workers, and what ready units would. `vram: auto` is settled here.
+//! Computes the resources that leases take of their workers and that ready units would take,
+//! including the size for `vram: auto`.
 
 use std::collections::BTreeSet;
 
@@ -10,14 +11,15 @@ use muster_proto::{Token, WorkerName, limits};
 use super::fit::{Card, Demand, GpuBudget, Load, Placement};
 use crate::queue::{Job, Queue, UnitIndex};
 
-/// A fifth more, for cells that differ a little and for peaks between samples, and a fixed part for
-/// what a small process's allocator may add at once.
+/// Adds a safety margin to a measured peak: a fifth, for cells that differ a little and for peaks
+/// between samples, and a fixed part for what a small process's allocator may add at once.
 fn with_margin(peak_mib: u64) -> u64 {
     peak_mib + peak_mib / 5 + 256
 }
 
 impl Queue {
-    /// The peak of a block's cells, once one has finished or its use has stopped growing.
+    /// Returns the peak GPU memory of a block's cells, once one has finished or its use has stopped
+    /// growing.
     pub(in crate::queue) fn measured_peak(&self, job: &Job, index: UnitIndex) -> Option<u64> {
         let block = job.block_of(index);
         let siblings = job.leases.range(UnitIndex(block.units.start)..UnitIndex(block.units.end));
@@ -48,8 +50,9 @@ impl Queue {
         Demand { ask, share_mib: self.share_mib(job, index, ask.vram), least_mib, alone }
     }
 
-    /// A unit that uses more than its share is counted at what it uses. One that was given a whole
-    /// card to be measured on shrinks to its share once that is known.
+    /// Returns the resources that a lease takes now. A unit that uses more than its share is
+    /// counted at what it uses. One that was given a whole card to be measured on shrinks to its
+    /// share once that is known.
     fn placement_of(&self, token: Token) -> Placement {
         let (watch, leased) = self.leased(token);
         let (lease, ask) = (&leased.lease, &leased.spec.ask);
@@ -90,7 +93,8 @@ impl Queue {
         load
     }
 
-    /// `max_gpus` counts cards, however many units share each.
+    /// Returns the cards of `worker` that a unit may take. `max_gpus` counts cards, however many
+    /// units share each.
     pub(in crate::queue) fn gpu_budget(&self, job: &Job, index: UnitIndex, worker: &WorkerName) -> GpuBudget {
         let withheld = self.withheld_cards(worker, job, index);
         let Some(cap) = job.plan.max_gpus else { return GpuBudget { withheld, ..GpuBudget::UNLIMITED } };

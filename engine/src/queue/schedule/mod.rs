@@ -1,4 +1,4 @@
-//! Which unit a worker gets next.
+//! The scheduler, which decides which unit a worker gets next.
 //!
 //! Ready units are ranked by priority, then by how little their job holds already, then by whose turn
 //! it is. The best one that fits is granted. When a better one does not fit yet and a worse one would
@@ -22,7 +22,7 @@ use super::job::Class;
 use super::{Job, Queue, UnitIndex};
 use fit::{Demand, Load, Placement};
 
-/// After this many very short attempts in a row, units of a shape are granted ahead.
+/// The number of very short attempts in a row after which units of a shape are granted ahead.
 const QUICK_RUNS: u32 = 8;
 /// The leases that may wait for each slot.
 const AHEAD_PER_SLOT: u32 = 4;
@@ -32,7 +32,7 @@ const AHEAD_PER_SLOT: u32 = 4;
 pub(super) struct Reservation {
     pub job: JobId,
     pub class: Class,
-    /// The newest event when it was made.
+    /// The ledger's newest event when the reservation was made.
     since: u64,
 }
 
@@ -57,7 +57,8 @@ impl<'a> Candidate<'a> {
         self.class.near.map(|at| &self.job.holders[usize::from(at)])
     }
 
-    /// Lower goes first. Jobs share GPUs by the GPUs that they hold, and slots by their slots.
+    /// Returns the sort key, of which the lowest goes first. Jobs share GPUs by the GPUs that they
+    /// hold, and slots by their slots.
     fn rank(&self, worker: &WorkerName) -> impl Ord + use<> {
         let asks = self.job.leases.values().map(|leased| &leased.spec.ask);
         let held: u32 = asks.map(|ask| if self.spec().ask.gpus > 0 { ask.gpus } else { ask.cpus }).sum();
@@ -165,7 +166,7 @@ impl Queue {
         granted
     }
 
-    /// What `worker` could ever run of the ready units, best first.
+    /// Returns the ready units that `worker` could run if it had room, best first.
     fn candidates(&self, worker: &WorkerName) -> Vec<Candidate<'_>> {
         let is_shunned = |it: &Candidate<'_>| {
             it.job.extra(it.unit).avoid.as_ref() == Some(worker)
@@ -199,12 +200,13 @@ impl Queue {
         )
     }
 
-    /// Waiting helps only a unit that would fit if the worker's own units ended.
+    /// Whether the unit would fit once the worker's own units ended.
     fn is_worth_waiting_for(&self, worker: &WorkerName, it: &Candidate<'_>) -> bool {
         self.place(worker, &self.load_of(worker, u64::MAX), it).is_ok()
     }
 
-    /// One wide unit clears one worker, not all of them.
+    /// Whether other workers are already reserved for every unit of this class. One wide unit
+    /// clears one worker, not all of them.
     fn has_enough_reserved(&self, worker: &WorkerName, it: &Candidate<'_>) -> bool {
         let others = self.presence.iter().filter(|(other, _)| *other != worker && self.is_up(other));
         others.filter(|(_, other)| other.reservation.is_some_and(|reserved| it.is(&reserved))).count()
@@ -257,7 +259,8 @@ impl Queue {
         (None, kept)
     }
 
-    /// Leases wait ahead only behind units that are very short themselves.
+    /// Whether the worker can take another lease ahead. Leases wait only behind units that are very
+    /// short themselves.
     fn has_room_ahead(&self, worker: &WorkerName, load: &Load) -> bool {
         let is_quick = |&token: &Token| {
             let (watch, leased) = self.leased(token);

@@ -1,5 +1,5 @@
-//! Offers: which idle workers to tell that there is work. A busy worker needs none, because the
-//! reply to its receipt carries its next lease.
+//! Decides which idle workers are told that there is work. A busy worker needs no offer, because
+//! the reply to its receipt carries its next lease.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use muster_proto::{Hash, JobId, WorkerName};
 use crate::queue::Queue;
 use crate::queue::job::Class;
 
-/// A worker that has not answered an offer by then is invited again.
+/// How long a worker has to answer an offer before it is invited again.
 const INVITATION_MS: u64 = 1_000;
 
 impl Queue {

@@ -1,4 +1,5 @@
-//! Takes over a `workflow_queue.json` that another engine wrote. What it calls done is its own word.
+//! Imports the steps of a `workflow_queue.json` that another engine wrote. Steps that it calls done
+//! are marked as self-reported.
 
 use muster_proto::study::by_hand::{DEFAULT_WORKER, LEASE_SECONDS, QUEUE_FILE};
 use muster_proto::study::{Stage, Status};
@@ -9,7 +10,7 @@ use crate::study::Result;
 use crate::study::state::Place;
 use crate::study::turn::Turn;
 
-/// Every step is part of the state, which is written whole.
+/// The most steps that can be imported. Every step is part of the state, which is written whole.
 const STEPS: usize = 1_000;
 
 fn bad(what: impl std::fmt::Display, remedy: &str) -> Refusal {

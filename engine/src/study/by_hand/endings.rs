@@ -1,4 +1,5 @@
-//! `complete`, `skip-cycle` and `verify-close`: what it takes for a step, and for the study, to be over.
+//! Handles `complete`, `skip-cycle` and `verify-close`, which check that a step or the whole study
+//! may end.
 
 use muster_proto::role::{Decision, Verdict};
 use muster_proto::study::by_hand::{Completion, RECEIPTS, Reply};
@@ -7,6 +8,8 @@ use muster_proto::{Hash, text};
 
 use super::{Answer, Hand};
 
+/// The kinds of step that only their own `after` command can end, because the engine decides what
+/// follows them.
 pub const ADJUDICATED: [&str; 3] = ["result-analysis", "critic", "blind-review"];
 
 fn incomplete(unit: &str, missing: &[String]) -> Reply {
@@ -21,6 +24,7 @@ fn incomplete(unit: &str, missing: &[String]) -> Reply {
 }
 
 impl Hand<'_, '_> {
+    /// Handles `complete`, which ends a claimed step as done, skipped or blocked.
     pub fn complete(&mut self, unit: &str, how: Completion, result: Option<&str>) -> Answer {
         let at = self.find(unit)?;
         // What nobody may do is said as such also of a unit that nobody has claimed.
@@ -73,7 +77,8 @@ impl Hand<'_, '_> {
         Err(self.naming_its_command(at, Reply::rejected(6, reason, message, remedy)))
     }
 
-    /// For a review and a run the result is the engine's, whatever the agent says of it.
+    /// Ends a step as done. For a review or a run the engine decides the result, whatever the agent
+    /// says.
     fn finish(&mut self, at: usize, said: Option<String>) -> Answer<()> {
         let step = self.turn.study.steps[at].step.clone();
         let result = match &step.kind[..] {
@@ -104,7 +109,8 @@ impl Hand<'_, '_> {
         steps.map(|(_, it)| it.step.id.clone()).chain(on_pool).collect()
     }
 
-    /// The idea, the runs' receipts and the judges' reports, where the folder has others.
+    /// Returns the names of the idea, run receipts and judges' reports that are missing or altered
+    /// in the agent's folder.
     fn altered_copies(&self) -> Vec<String> {
         let study = &self.turn.study;
         let receipts = study.steps.iter().filter_map(|it| {
@@ -159,6 +165,7 @@ impl Hand<'_, '_> {
         Ok(())
     }
 
+    /// Handles `verify-close`, which reports whether the study is closed and its evidence intact.
     pub fn verify_close(&self) -> Answer {
         let mut problems: Vec<String> =
             self.active(None).iter().map(|id| format!("not over: {id}")).collect();
@@ -172,6 +179,8 @@ impl Hand<'_, '_> {
         Ok(reply.with("problems", problems).with("study", self.turn.study.summary()))
     }
 
+    /// Handles `skip-cycle`, which skips a cycle that has not run, if the analysis and the critics
+    /// agree to stop.
     pub fn skip_cycle(&mut self, cycle: u32) -> Answer {
         let study = &self.turn.study;
         let refused =

@@ -1,4 +1,5 @@
-//! `judge` and the `after` verbs: which reports count, and what follows from them.
+//! Handles `judge` and the `after` commands, which decide which reports count and what follows from
+//! them.
 //!
 //! What the judges have said stands: asking again gives the same verdict, and no report of the
 //! agent's own replaces it.
@@ -19,7 +20,7 @@ fn word(report: &str, name: &str) -> Option<String> {
     bullet(report, name)?.into_iter().next()
 }
 
-/// Such as `6.5` or `6.5/10`.
+/// Reads a rating from 1 to 10, such as `6.5` or `6.5/10`, from the bullet `name` of a report.
 fn rating(report: &str, name: &str) -> Result<Option<f64>, String> {
     let read = |given: String| {
         given.split(['/', ' ']).next().and_then(|it| it.parse().ok()).filter(|it| (1.0..=10.0).contains(it))
@@ -34,6 +35,8 @@ fn pending(name: &str, why: &str) -> Reply {
 }
 
 impl Hand<'_, '_> {
+    /// Handles `judge`, which starts the judges of a step, waits for them, or returns their
+    /// verdict.
     pub fn judge(&mut self, unit: &str) -> Answer {
         let at = self.running(unit, &["review", "run", "critic", "blind-review"])?;
         let place = &self.turn.study.steps[at];
@@ -224,6 +227,8 @@ impl Hand<'_, '_> {
         Ok(self.ok(at).with("outcome", outcome).with("study", self.turn.study.summary()))
     }
 
+    /// Handles `after-result-analysis`, which reads the agent's analysis and adds the critic's
+    /// step.
     pub fn after_analysis(&mut self, unit: &str, decision: Option<Decision>) -> Answer {
         let at = self.running(unit, &["result-analysis"])?;
         let read = |text: &str| {
@@ -276,6 +281,7 @@ impl Hand<'_, '_> {
         Ok((*verdict, points))
     }
 
+    /// Handles `after-critic`, which reads the critique and decides what follows.
     pub fn after_critic(&mut self, unit: &str) -> Answer {
         let at = self.running(unit, &["critic"])?;
         let critique = if self.turn.study.steps[at].work.is_judged {
@@ -311,6 +317,7 @@ impl Hand<'_, '_> {
         Ok((mean, points))
     }
 
+    /// Handles `after-blind-review`, which reads the ratings and decides what follows.
     pub fn after_blind_review(&mut self, unit: &str) -> Answer {
         let at = self.running(unit, &["blind-review"])?;
         let (mean, weaknesses) = match std::mem::take(&mut self.turn.study.steps[at].work.is_judged) {

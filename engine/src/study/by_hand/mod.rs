@@ -1,4 +1,4 @@
-//! Steps as a user's own agent carries them out, with the verbs of `muster engine`.
+//! Handles the `muster engine` commands, with which a user's own agent carries out a study's steps.
 //!
 //! A step is claimed under a lease that goes by a name and by the wall clock. The agent can change
 //! anything in its folder, so no file there is believed: the request says what the command saw, and
@@ -19,10 +19,11 @@ use super::turn::Turn;
 use crate::Shelf;
 use crate::queue::{Job, Move};
 
-/// An error is a refusal.
+/// The result of a command. An error is a reply that refuses it.
 type Answer<T = Reply> = Result<T, Reply>;
 
-/// The reply to a verb, and the move that must be made before it is given.
+/// Handles a `muster engine` command. Returns the reply, and the move to commit before replying if
+/// the study has changed.
 pub fn obey(
     job: &Job,
     shelf: &mut dyn Shelf,
@@ -58,6 +59,7 @@ pub fn obey(
     })
 }
 
+/// The handler of one `muster engine` command.
 struct Hand<'a, 'turn> {
     turn: &'a mut Turn<'turn>,
     job: &'a Job,
@@ -104,7 +106,8 @@ impl Hand<'_, '_> {
             .with("counts", self.turn.study.counts())
     }
 
-    /// What a study was begun with cannot be loosened by beginning it again.
+    /// Handles `init` for a study that exists. Running it again cannot loosen the settings that the
+    /// study was begun with.
     fn init(
         &mut self,
         idea: Option<Hash>,
@@ -201,7 +204,8 @@ impl Hand<'_, '_> {
         Ok(())
     }
 
-    /// For a verb that is asked again and again: only now and then does it write an event.
+    /// Replies that the step's units are still running. The agent polls for this, so the lease is
+    /// renewed only now and then, to save events.
     fn waiting(&mut self, at: usize) -> Answer {
         let place = &self.turn.study.steps[at];
         let left_ms = place
@@ -305,7 +309,7 @@ impl Hand<'_, '_> {
         }
     }
 
-    /// For `judge` and the `after` verbs.
+    /// Finds a running step of one of `kinds`, for `judge` and the `after` commands.
     fn running(&self, unit: &str, kinds: &[&str]) -> Answer<usize> {
         let at = self.of_kind(unit, kinds)?;
         match self.turn.study.steps[at].step.status {
@@ -320,7 +324,8 @@ impl Hand<'_, '_> {
         }
     }
 
-    /// Makes the folder's code the study's. So is its plan, but the criteria of a step that has run stay.
+    /// Takes the code and the plan of the agent's folder into the study. The plan is not taken once
+    /// the step has run, so its criteria stay.
     fn take_project(&mut self, at: usize) -> Answer<()> {
         if let Some(code) = self.project.code {
             self.turn.study.code = self.turn.keep_tree(code)?;

@@ -1,4 +1,5 @@
-//! What the agent is told: its unit, the work, and the exact commands that end it.
+//! Writes the prompt for a user's own agent: its step, the work to do, and the exact commands that
+//! end the step.
 
 use muster_proto::role::Task;
 use muster_proto::study::by_hand::{ARTIFACTS, DEFAULT_WORKER, DONE_PROMISE, LEASE_SECONDS, Reply};
@@ -14,7 +15,7 @@ impl Hand<'_, '_> {
             || self.turn.roles.as_ref().is_some_and(|roles| !roles.players(task).is_empty())
     }
 
-    /// In the order in which to run them.
+    /// Returns the commands that end a step, in the order in which to run them.
     fn commands(&self, step: &Step) -> Vec<String> {
         let worker = step.claimed_by.as_deref().unwrap_or(self.worker);
         let named = if worker == DEFAULT_WORKER {
@@ -42,6 +43,7 @@ impl Hand<'_, '_> {
         }
     }
 
+    /// Adds to `reply` the command that ends the step at `at`.
     pub fn naming_its_command(&self, at: usize, reply: Reply) -> Reply {
         reply.with("command", self.commands(&self.turn.study.steps[at].step).last())
     }
@@ -90,6 +92,7 @@ impl Hand<'_, '_> {
         }
     }
 
+    /// Adds to `reply` the prompt and the commands for the step at `at`.
     pub fn with_prompt(&self, reply: Reply, at: usize) -> Reply {
         let step = &self.turn.study.steps[at].step;
         let commands = self.commands(step);
@@ -105,6 +108,8 @@ impl Hand<'_, '_> {
         reply.with("prompt", prompt).with("commands", commands)
     }
 
+    /// Handles `next-prompt`, which returns the prompt of the agent's step and claims one if it has
+    /// none.
     pub fn next_prompt(&mut self) -> Answer {
         self.reclaim();
         let (study, job) = (&self.turn.study, self.job.id);

@@ -1,4 +1,5 @@
-//! `execute-run`: only reviewed code is started, and what it leaves is bound to a receipt.
+//! Handles `execute-run`, which starts only reviewed code and records what the run leaves in a
+//! receipt.
 
 use std::collections::BTreeMap;
 
@@ -27,6 +28,7 @@ fn stages(argv: &[String]) -> Vec<&str> {
 }
 
 impl Hand<'_, '_> {
+    /// Starts a run of a step. With `gpus` it runs on the pool, and otherwise the client runs it.
     pub fn begin_run(&mut self, unit: &str, argv: &[String], gpus: Option<u32>) -> Answer {
         self.of_kind(unit, &["run"])?;
         let at = self.held(unit)?;
@@ -68,7 +70,8 @@ impl Hand<'_, '_> {
             .with("lease_seconds", place.lease_seconds))
     }
 
-    /// With the settings of the roles file's `experiment`, if there is one.
+    /// Adds a unit that runs the command on the pool, with the settings of the roles file's
+    /// `experiment` if there is one.
     fn send_to_pool(&mut self, at: usize, argv: &[String], gpus: u32) -> Answer<Seat> {
         let step = self.turn.study.steps[at].step.clone();
         let run = Command::Exec(argv.iter().map(|word| template::escape(word)).collect());
@@ -91,6 +94,7 @@ impl Hand<'_, '_> {
         })
     }
 
+    /// Records the result of run `number`, from the pool's receipt or from the client's `report`.
     pub fn end_run(&mut self, unit: &str, number: u32, report: Option<&RunReport>) -> Answer {
         let at = self.held(unit)?;
         let work = &self.turn.study.steps[at].work;
@@ -167,7 +171,8 @@ impl Hand<'_, '_> {
             .with("receipt", stored))
     }
 
-    /// What the pool's unit `own` has left, and the event that says so.
+    /// Builds a run's report from the pool's unit `own`, and returns it with the event of that
+    /// unit's receipt.
     fn report_of(&self, own: &str, step: &str) -> Answer<(RunReport, Option<u64>)> {
         let (row, shelf) = (self.job.row(self.job.find(own)?), &*self.turn.shelf);
         let (started, error) = (self.turn.now, Some(row.reason.unwrap_or(row.state.to_string())));
@@ -204,6 +209,7 @@ impl Hand<'_, '_> {
         Ok((report, row.receipt))
     }
 
+    /// Returns the newest run of a step.
     pub fn last_run(&self, step: &str) -> Option<&Run> {
         self.turn.study.runs.iter().rfind(|run| run.step == step)
     }
