@@ -8,21 +8,34 @@ use crate::{Code, Hash, JobId, Refusal, Timestamp};
 /// The name of the token in the coordinator's home. It owns the jobs that name no owner.
 pub const ADMIN: &str = "admin";
 
-states!(Role { ReadOnly = "read-only", Member = "member", Admin = "admin" });
+states!(
+    /// What a token allows. Each role includes the ones before it.
+    Role {
+        /// It may read, and change nothing.
+        ReadOnly = "read-only",
+        /// It may also submit jobs, and change the jobs that it owns.
+        Member = "member",
+        /// It may change any job, and manage workers and tokens.
+        Admin = "admin"
+    }
+);
 
-/// Whose token a request carries.
+/// The holder of the token that a request carries.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Caller {
+    /// The token's name, which becomes the owner of the jobs that it submits.
     pub name: String,
+    /// What the token allows.
     pub role: Role,
 }
 
 impl Caller {
+    /// The caller who holds the token in the coordinator's home.
     pub fn admin() -> Caller {
         Caller { name: ADMIN.to_owned(), role: Role::Admin }
     }
 
-    /// `what` ends the sentence "it cannot …".
+    /// Refuses a caller whose role is below `role`. `what` ends the sentence "it cannot …".
     pub fn must_be(&self, role: Role, what: &str) -> Result<(), Refusal> {
         if self.role as u8 >= role as u8 {
             return Ok(());
@@ -34,6 +47,7 @@ impl Caller {
         ))
     }
 
+    /// Refuses a caller who is neither an admin nor the member that owns `job`.
     pub fn must_own(&self, job: JobId, owner: &str) -> Result<(), Refusal> {
         if self.role == Role::Admin || (self.role == Role::Member && self.name == owner) {
             return Ok(());
@@ -49,14 +63,20 @@ impl Caller {
 /// A named token. The pool keeps only its hash, which is safe to publish because the token is random.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewToken {
+    /// The name by which the token is listed and revoked.
     pub name: String,
+    /// What the token allows.
     pub role: Role,
+    /// The hash of the token's text.
     pub sha256: Hash,
 }
 
+/// One entry in the list of a pool's tokens.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TokenRow {
+    /// The token's name, role and hash.
     #[serde(flatten)]
     pub token: NewToken,
+    /// When the token was created.
     pub created: Timestamp,
 }

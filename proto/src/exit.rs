@@ -1,4 +1,5 @@
-//! Exit codes and signals in words. The numbers are Linux's, whichever system reads the receipt.
+//! Puts exit codes and signals into words. The numbers are Linux's, whichever system reads the
+//! receipt.
 
 /// A shell whose command was killed exits with this plus the number of the signal.
 const SIGNALLED: i32 = 128;
@@ -22,6 +23,7 @@ fn meaning(signal: i32) -> Option<&'static str> {
     })
 }
 
+/// Says which signal killed a process, with its usual cause if it has one.
 pub fn describe_signal(signal: i32) -> String {
     match meaning(signal) {
         Some(meaning) => format!("killed by signal {signal} {meaning}"),
@@ -29,6 +31,7 @@ pub fn describe_signal(signal: i32) -> String {
     }
 }
 
+/// Names an exit code, with what a shell means by it if it is one of the shell's own.
 pub fn describe_code(code: i32) -> String {
     let signal = code.saturating_sub(SIGNALLED);
     let shell_means = match code {

@@ -15,6 +15,7 @@ use crate::{Hash, is_default, limits};
 pub struct InnerPath(String);
 
 impl InnerPath {
+    /// The path as text, with `/` between its parts.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -59,23 +60,32 @@ impl AsRef<Path> for InnerPath {
 
 serde_as_text!(InnerPath);
 
+/// One file of a [`Tree`], or one artifact.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct File {
+    /// Where it lies in its folder.
     pub path: InnerPath,
+    /// The hash of its content, under which that is stored.
     pub sha256: Hash,
+    /// Its length in bytes.
     pub size: u64,
+    /// Whether it may be executed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub executable: bool,
-    /// The bytes stay on the worker that made them until somebody asks.
+    /// Whether its bytes stay on the worker that made them until somebody asks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bulky: bool,
 }
 
+/// A symbolic link in a [`Tree`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Link {
+    /// Where the link lies in its folder.
     pub path: InnerPath,
+    /// The path to which it points.
     pub target: String,
-    /// It was an absolute link when it was stored. `target` is relative so that it holds on any worker.
+    /// Whether the link was absolute when it was stored. `target` is then made relative, so that it
+    /// holds on any worker.
     #[serde(default, skip_serializing_if = "is_default")]
     pub was_absolute: bool,
 }
@@ -83,6 +93,7 @@ pub struct Link {
 /// The metrics that an attempt had reported when its checkpoint was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SavedSeries {
+    /// The hash of the stored series.
     pub sha256: Hash,
     /// When the unit last wrote to the checkpoint, in milliseconds since 1970 by its worker's clock.
     pub saved_at_ms: i64,
@@ -91,7 +102,9 @@ pub struct SavedSeries {
 /// A folder's content. Stored as JSON, its hash names the folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tree {
+    /// Its regular files.
     pub files: Vec<File>,
+    /// Its symbolic links.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub links: Vec<Link>,
     /// Folders that hold nothing which is listed.
@@ -106,13 +119,13 @@ pub struct Tree {
 }
 
 impl Tree {
-    /// The blobs that the pool must hold for it. Bulky files are not among them.
+    /// The blobs that the pool must hold for the tree. Bulky files are not among them.
     pub fn stored_blobs(&self) -> impl Iterator<Item = Hash> {
         let files = self.files.iter().filter(|file| !file.bulky).map(|file| file.sha256);
         files.chain(self.series.map(|series| series.sha256))
     }
 
-    /// The stored form. Equal folders give equal bytes.
+    /// Sorts the tree and gives its stored form. Equal folders give equal bytes.
     pub fn encode(&mut self) -> Vec<u8> {
         self.files.sort_by(|a, b| a.path.cmp(&b.path));
         self.links.sort_by(|a, b| a.path.cmp(&b.path));
@@ -120,6 +133,7 @@ impl Tree {
         to_json(self)
     }
 
+    /// Reads a stored tree, and refuses one that fails [`Tree::check`].
     pub fn decode(bytes: &[u8]) -> Result<Tree, String> {
         let tree: Tree =
             serde_json::from_slice(bytes).map_err(|error| format!("not a list of files: {error}"))?;
@@ -177,8 +191,19 @@ impl Tree {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Artifacts {
+    /// A list that is short enough to stand in the receipt.
     Listed(Vec<File>),
-    Stored { tree: Hash, count: u64, size: u64, bulky_size: u64 },
+    /// A list that is stored by itself.
+    Stored {
+        /// The hash of the [`Tree`] that lists the files.
+        tree: Hash,
+        /// How many files it lists.
+        count: u64,
+        /// The bytes of all files, bulky ones too.
+        size: u64,
+        /// The bytes of the bulky files alone.
+        bulky_size: u64,
+    },
 }
 
 impl Default for Artifacts {
@@ -188,6 +213,7 @@ impl Default for Artifacts {
 }
 
 impl Artifacts {
+    /// How many files there are.
     pub fn count(&self) -> u64 {
         match self {
             Artifacts::Listed(files) => files.len() as u64,
@@ -203,6 +229,7 @@ impl Artifacts {
         }
     }
 
+    /// The bytes of the bulky files alone.
     pub fn bulky_size(&self) -> u64 {
         match self {
             Artifacts::Listed(files) => files.iter().filter(|file| file.bulky).map(|file| file.size).sum(),
@@ -224,7 +251,7 @@ pub fn to_json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("these types have only text as keys, so they always serialise")
 }
 
-/// The length of that JSON.
+/// The length in bytes of what [`to_json`] would give, without building it.
 pub fn json_size(value: &impl Serialize) -> u64 {
     struct Counter(u64);
     impl std::io::Write for Counter {

@@ -96,6 +96,7 @@ impl Hash {
     /// What the first event has as its `prev`.
     pub const ZERO: Hash = Hash([0; 32]);
 
+    /// The SHA-256 of `bytes`.
     pub fn of(bytes: &[u8]) -> Hash {
         Hash(Sha256::digest(bytes).into())
     }
@@ -116,10 +117,12 @@ pub struct Hashing<W> {
 }
 
 impl<W: Write> Hashing<W> {
+    /// Wraps `inner`, with nothing hashed yet.
     pub fn new(inner: W) -> Self {
         Hashing { inner, hasher: Sha256::new(), size: 0 }
     }
 
+    /// The hash and the length of all that was written.
     pub fn finish(self) -> (Hash, u64) {
         (Hash(self.hasher.finalize().into()), self.size)
     }
@@ -173,10 +176,12 @@ pub fn parse_name(text: &str) -> Result<String, String> {
     Err(format!("`{text}` is not a name: use 1 to {} letters, digits, `_` and `-`", limits::NAME_BYTES))
 }
 
+/// A worker's name, which has passed [`is_name`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkerName(Arc<str>);
 
 impl WorkerName {
+    /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -9,18 +9,22 @@ use crate::ids::is_name;
 use crate::subjects::Subjects;
 use crate::{Hash, WorkerName};
 
+/// The text with which every invite begins.
 pub const SCHEME: &str = "muster://";
 /// The user whose password admits a worker of any name.
 pub const ANY_WORKER: &str = "worker";
 
-/// Written `muster://USER:PASSWORD@HOST:PORT/POOL/PIN`, which needs no quotes in a shell.
+/// The address and the credentials with which a worker joins a pool. It is written
+/// `muster://USER:PASSWORD@HOST:PORT/POOL/PIN`, which needs no quotes in a shell.
 #[derive(Clone)]
 pub struct Invite {
-    /// The one name that it admits.
+    /// The one worker that it admits. If it is absent, it admits any name.
     pub worker: Option<WorkerName>,
+    /// The password of its NATS user.
     pub password: String,
-    /// `HOST:PORT`.
+    /// The address of the nats-server, as `HOST:PORT`.
     pub address: String,
+    /// The pool's name, from which its subjects follow.
     pub pool: Subjects,
     /// The SHA-256 of the server's public key, which stands in for a certificate authority.
     pub pin: Hash,
@@ -59,7 +63,7 @@ impl FromStr for Invite {
     }
 }
 
-/// Whether `text` may be a machine's name or address.
+/// Returns a machine's name or IP address without brackets, or says why `text` is neither.
 pub fn parse_host(text: &str) -> Result<String, String> {
     let bare = text.trim_matches(['[', ']']);
     match bare.parse::<std::net::IpAddr>().is_ok() || bare.split('.').all(is_name) {
@@ -68,19 +72,23 @@ pub fn parse_host(text: &str) -> Result<String, String> {
     }
 }
 
+/// A request for an invite, or to revoke one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Inviting {
-    /// Absent: the invite that admits any name.
+    /// The one worker that the invite admits. If it is absent, the invite admits any name.
     pub worker: Option<WorkerName>,
-    /// The name by which the machine reaches the coordinator's.
+    /// The host name by which the new machine reaches the coordinator's machine.
     pub host: Option<String>,
 }
 
+/// The answer to a request for an invite.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Invited {
-    /// What to run on the machine.
+    /// The command to run on the machine that is to join.
     pub command: String,
+    /// The [`Invite`] as text, which holds a password.
     pub invite: String,
+    /// Remarks for the person who asked.
     pub notes: Vec<String>,
 }

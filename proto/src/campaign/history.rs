@@ -1,4 +1,4 @@
-//! Other tools' logs of experiments, read as lessons. Their scores are never evidence.
+//! Reads other tools' logs of experiments as lessons. Their scores are never evidence.
 
 use serde_json::Value;
 
@@ -62,7 +62,8 @@ fn from_tsv(lines: &[(usize, &str)]) -> Result<Vec<String>, String> {
     lines[1..].iter().map(row).collect()
 }
 
-/// From karpathy's `results.tsv`, ar's `ar.jsonl`, or pi-autoresearch's log. Oldest first.
+/// Reads one lesson for each experiment in a log, oldest first. The log is karpathy's
+/// `results.tsv`, ar's `ar.jsonl`, or pi-autoresearch's.
 pub fn read(bytes: &[u8]) -> Result<Vec<String>, String> {
     let text = str::from_utf8(bytes)
         .map_err(|_| "it is not UTF-8 text")?

@@ -1,9 +1,10 @@
-//! Each event in a few words.
+//! Describes each event in a few words, for people.
 
 use super::Event;
 use crate::text;
 
 impl Event {
+    /// Says in a few words what happened, without naming the job.
     pub fn describe(&self) -> String {
         let of = |unit: &Option<String>| unit.clone().unwrap_or_else(|| "the job".to_owned());
         match self {

@@ -15,221 +15,322 @@ use crate::steering::{Course, Steering};
 use crate::trace::Trace;
 use crate::{Hash, JobId, Token, WorkerName, is_default};
 
+/// One change of a pool's state, as the ledger records it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Event {
+    /// The pool was created. This is the first event of every ledger.
     PoolCreated {
+        /// The [`FORMAT`](super::FORMAT) of the ledger's events.
         format: u32,
+        /// The pool's public key, with which its exports are checked.
         key: PoolKey,
     },
     /// A worker has started, or has found other GPUs than it had before.
     WorkerJoined {
+        /// The worker's name.
         worker: WorkerName,
+        /// The id of the home that it runs on.
         home: HomeId,
+        /// How many times a worker has started on that home.
         incarnation: u64,
+        /// What it has to offer.
         machine: Box<Machine>,
         /// The random number of this start of the worker.
         #[serde(default, skip_serializing_if = "is_default")]
         start: Option<u64>,
     },
+    /// A worker is given no more units.
     WorkerDrained {
+        /// The worker's name.
         worker: WorkerName,
-        /// Its running units are handed back, not left to finish.
+        /// Whether its running units are handed back, and not left to finish.
         now: bool,
     },
-    /// Ends a drain or a quarantine.
+    /// A worker's drain or quarantine has ended.
     WorkerUndrained {
+        /// The worker's name.
         worker: WorkerName,
     },
+    /// A worker seems to be broken, and is given no more units.
     WorkerQuarantined {
+        /// The worker's name.
         worker: WorkerName,
+        /// What made it seem broken.
         reason: String,
     },
     /// An operator put back an earlier state. What happened between that and now is lost.
     Restored {
-        /// The leases that the events after this one void.
+        /// How many leases the events after this one void.
         leases: u64,
     },
+    /// A token for the API was created.
     TokenCreated {
+        /// Its name, its role and its hash.
         #[serde(flatten)]
         token: NewToken,
     },
+    /// A token for the API is no longer accepted.
     TokenRevoked {
+        /// The token's name.
         name: String,
     },
+    /// A plan was submitted, and has become a job.
     JobSubmitted {
+        /// The id that the job was given.
         job: JobId,
+        /// The job's name.
         name: String,
+        /// How many units the plan has.
         units: u64,
+        /// The resolved plan.
         plan: PlanRef,
+        /// The tree of the job's code, if it has any.
         snapshot: Option<Hash>,
         /// Where the submitter says that the snapshot was taken.
         #[serde(default, skip_serializing_if = "is_default")]
         folder: Option<String>,
+        /// The git commit that the folder was on.
         #[serde(default, skip_serializing_if = "is_default")]
         git: Option<Revision>,
+        /// The name of the token that submitted it. If it is absent, the admin owns the job.
         #[serde(default, skip_serializing_if = "is_default")]
         owner: Option<String>,
+        /// The trace to which the job's spans belong.
         #[serde(default, skip_serializing_if = "is_default")]
         trace: Option<Trace>,
     },
     /// Nothing of the job can move any more.
     JobSettled {
+        /// The job that has come to rest.
         job: JobId,
+        /// The state in which it rests.
         state: JobState,
-        /// From 1. A job that is retried or resumed settles again.
+        /// How many times the job has settled, from 1. A job that is retried or resumed settles
+        /// again.
         round: u32,
-        /// How long it had been moving.
+        /// How long the job had been moving.
         moved_ms: u64,
     },
+    /// Units were added to a job that exists.
     UnitsAdded {
+        /// The job that gets them.
         job: JobId,
+        /// How many units were added.
         units: u64,
+        /// The resolved plan that lists them.
         plan: PlanRef,
+        /// The tree of their code, if they have any.
         snapshot: Option<Hash>,
+        /// The folder in which the snapshot was taken.
         #[serde(default, skip_serializing_if = "is_default")]
         folder: Option<String>,
+        /// The git commit that the folder was on.
         #[serde(default, skip_serializing_if = "is_default")]
         git: Option<Revision>,
-        /// They are the follow-ups of this unit, whose receipt is the next event.
+        /// The unit whose follow-ups they are, if they are follow-ups. Its receipt is the next
+        /// event.
         #[serde(default, skip_serializing_if = "is_default")]
         emitter: Option<String>,
     },
+    /// A study or a campaign has made a move.
     Steered {
+        /// The job of the study or the campaign.
         job: JobId,
         /// What was decided, for people.
         notes: Vec<String>,
+        /// Where it stands after the move.
         #[serde(flatten)]
         steering: Box<Steering>,
         /// A tree of the stored files that its state has come to name.
         keeps: Hash,
     },
+    /// A running unit has asked for a review.
     ReviewRequested {
+        /// The unit's job.
         job: JobId,
+        /// The unit that asks.
         unit: String,
+        /// The number of the attempt that asks.
         attempt: u32,
+        /// What it asks.
         #[serde(flatten)]
         review: Box<Review>,
     },
+    /// A request for a review was answered.
     ReviewAnswered {
+        /// The unit's job.
         job: JobId,
+        /// The unit that had asked.
         unit: String,
+        /// The answer.
         #[serde(flatten)]
         response: Response,
-        /// Absent: the plan's time for an answer ran out.
+        /// Who answered. It is absent if the plan's time for an answer ran out.
         by: Option<String>,
     },
-    /// It changes no unit.
+    /// A job calls for a person. This changes no unit.
     Attention {
+        /// The job that calls.
         job: JobId,
+        /// Why it calls.
         call: Call,
+        /// The unit that the call is about, if it is about one.
         #[serde(default, skip_serializing_if = "is_default")]
         unit: Option<String>,
+        /// The group that the call is about, if it is about one.
         #[serde(default, skip_serializing_if = "is_default")]
         group: Option<String>,
+        /// What the person is told.
         message: String,
     },
     /// The job has come to have units of `group` that are not done, or no longer has any.
     Grouped {
+        /// The job whose units are in the group.
         job: JobId,
+        /// The group's label.
         group: String,
+        /// Whether all of the job's units in the group are now done.
         done: bool,
     },
+    /// A worker was granted an attempt of a unit.
     Leased {
+        /// The unit's job.
         job: JobId,
+        /// The unit that was leased.
         unit: String,
+        /// The terms of the lease.
         #[serde(flatten)]
         lease: Lease,
     },
     /// The worker started nothing under the lease, so the attempt's number is used again.
     LeaseReturned {
+        /// The unit's job.
         job: JobId,
+        /// The unit that was leased.
         unit: String,
     },
+    /// A lease was lost before its attempt had a receipt.
     LeaseExpired {
+        /// The unit's job.
         job: JobId,
+        /// The unit that was leased.
         unit: String,
+        /// The number of the attempt.
         attempt: u32,
+        /// The worker that held the lease.
         worker: WorkerName,
         /// Whether it counts towards blocking the unit.
         counted: bool,
-        /// The attempt may still be running, and counts if its worker returns before the unit is finished.
+        /// Whether the attempt may still be running. It then counts if its worker returns before
+        /// the unit is finished.
         #[serde(default, skip_serializing_if = "is_default")]
         may_return: bool,
+        /// What this means for the unit.
         verdict: Verdict,
+        /// How the lease was lost, for people.
         reason: String,
+        /// The UUIDs of the GPUs that the attempt had.
         #[serde(default, skip_serializing_if = "is_default")]
         gpus: Vec<String>,
+        /// How long the attempt waited and was leased.
         #[serde(default, skip_serializing_if = "is_default")]
         times: Option<Times>,
     },
+    /// An attempt has ended, and its worker has reported it.
     Receipt {
+        /// What this means for the unit.
         verdict: Verdict,
+        /// Why the verdict is what it is, where there is something to say.
         #[serde(default, skip_serializing_if = "is_default")]
         reason: Option<String>,
+        /// How long the attempt waited and was leased.
         #[serde(default, skip_serializing_if = "is_default")]
         times: Option<Times>,
-        /// A study deals with what went wrong, so no person need.
+        /// Whether a study deals with what went wrong, so that no person needs to.
         #[serde(default, skip_serializing_if = "is_default")]
         handled: bool,
+        /// What the worker reported.
         receipt: Box<Receipt>,
     },
     /// A running attempt uploaded `$MUSTER_CHECKPOINT`.
     ProgressSaved {
+        /// The unit's job.
         job: JobId,
+        /// The unit whose checkpoint it is.
         unit: String,
+        /// The tree of the checkpoint's files.
         tree: Hash,
     },
+    /// A running unit has reached a step at which `stop_early` compares cells.
     RungReached {
+        /// The unit's job.
         job: JobId,
+        /// The unit that has reached the step.
         unit: String,
+        /// The step.
         step: u64,
+        /// The value of the compared metric at that step.
         value: Metric,
-        /// Why it is stopped here, if it is.
+        /// Why the unit is stopped here, if it is.
         #[serde(default, skip_serializing_if = "is_default")]
         stop: Option<String>,
     },
-    /// The unit is done by the receipt in event `receipt`.
+    /// A unit with `reuse` is done without running, because an earlier receipt stands in.
     Reused {
+        /// The unit's job.
         job: JobId,
+        /// The unit that is done.
         unit: String,
+        /// The number of the event that holds the earlier receipt.
         receipt: u64,
+        /// The number of the attempt that the earlier receipt records.
         attempt: u32,
         /// The job and unit that ran.
         from: String,
     },
+    /// No earlier receipt matches a unit with `reuse`, so the unit must run.
     NothingToReuse {
+        /// The unit's job.
         job: JobId,
+        /// The unit that must run.
         unit: String,
     },
     /// A failure on a worker or a GPU that turned out to be broken is struck out.
     FailureVoided {
+        /// The unit's job.
         job: JobId,
+        /// The unit whose failure does not count.
         unit: String,
+        /// The worker on which it failed.
         worker: WorkerName,
-        /// Present if only this GPU of the worker is broken.
+        /// The GPU that is broken, if the rest of the worker is not.
         #[serde(default, skip_serializing_if = "is_default")]
         gpu: Option<String>,
     },
     /// Failed and blocked units return to pending: all, or those of `unit`.
     Retried {
+        /// The job that is retried.
         job: JobId,
+        /// The unit or matrix that is retried. It is absent if the whole job is.
         #[serde(default, skip_serializing_if = "is_default")]
         unit: Option<String>,
-        /// Cancelled units return too.
+        /// Whether cancelled units return too.
         #[serde(default, skip_serializing_if = "is_default")]
         cancelled: bool,
         /// New code for every unit of the job that is now pending.
         #[serde(default, skip_serializing_if = "is_default")]
         snapshot: Option<Hash>,
+        /// The folder in which the snapshot was taken.
         #[serde(default, skip_serializing_if = "is_default")]
         folder: Option<String>,
+        /// The git commit that the folder was on.
         #[serde(default, skip_serializing_if = "is_default")]
         git: Option<Revision>,
-        /// The new code is handed the checkpoints that the old code left.
+        /// Whether the new code is handed the checkpoints that the old code left.
         #[serde(default, skip_serializing_if = "is_default")]
         keep_checkpoint: bool,
-        /// The units that return start without their checkpoints.
+        /// Whether the units that return start without their checkpoints.
         #[serde(default, skip_serializing_if = "is_default")]
         drop_checkpoint: bool,
         /// New settings for the units that return, and for the pending ones of `unit`.
@@ -238,34 +339,45 @@ pub enum Event {
     },
     /// Pending, running and blocked units are cancelled: all, or those of `unit`.
     Cancelled {
+        /// The job whose units are cancelled.
         job: JobId,
+        /// The unit or matrix that is cancelled. It is absent if the whole job is.
         #[serde(default, skip_serializing_if = "is_default")]
         unit: Option<String>,
     },
+    /// A job is held, so that no more of its units start.
     Held {
+        /// The job that is held.
         job: JobId,
+        /// Why it is held.
         reason: String,
-        /// The pool held it, not a person.
+        /// Whether the pool held it, and not a person.
         #[serde(default, skip_serializing_if = "is_default")]
         automatic: bool,
     },
+    /// A held job may go on.
     Resumed {
+        /// The job that was held.
         job: JobId,
     },
-    /// `gc` dropped this job's claim on the artifacts of these receipts.
+    /// `gc` dropped a job's claim on the artifacts of some receipts.
     ArtifactsDropped {
+        /// The job that gives them up.
         job: JobId,
+        /// The numbers of the events that hold those receipts.
         receipts: Vec<u64>,
     },
     /// The last line of an export. It is not part of the stored chain.
     Checkpoint {
+        /// The public key of the pool that signed the export.
         key: PoolKey,
+        /// The signature over the head before this line, and the time of the export.
         signature: Signature,
     },
 }
 
 impl Event {
-    /// The job that it changes. A job's state follows from its own events alone.
+    /// The job that the event changes, if any. A job's state follows from its own events alone.
     pub fn job(&self) -> Option<JobId> {
         match self {
             Event::PoolCreated { .. }
@@ -333,6 +445,7 @@ impl Event {
             .collect()
     }
 
+    /// The plan that the event brings, if it brings one, so that its body can be filled in.
     pub fn plan_mut(&mut self) -> Option<&mut PlanRef> {
         match self {
             Event::JobSubmitted { plan, .. } | Event::UnitsAdded { plan, .. } => Some(plan),
@@ -345,38 +458,47 @@ impl Event {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct PlanRef {
+    /// The hash under which the plan is stored.
     pub hash: Hash,
+    /// The plan itself. It is absent in an event that was read, until it has been loaded.
     #[serde(skip)]
     pub body: Option<Arc<Plan>>,
 }
 
+/// A worker's right to make one attempt of a unit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
+    /// The attempt's number, from 1.
     pub attempt: u32,
+    /// The worker that holds the lease.
     pub worker: WorkerName,
+    /// Which start of that worker holds it.
     pub incarnation: u64,
+    /// The random name that every write for the attempt must carry.
     pub token: Token,
+    /// The UUIDs of the GPUs that the attempt gets.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gpus: Vec<String>,
-    /// Its share of each GPU. Absent: they are its alone.
+    /// The attempt's share of each GPU's memory. It is absent if the GPUs are the attempt's alone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub vram_mib: Option<u64>,
-    /// Granted before a slot was free.
+    /// Whether it was granted before a slot was free.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ahead: bool,
-    /// Nothing else runs on the worker meanwhile.
+    /// Whether nothing else may run on the worker meanwhile.
     #[serde(default, skip_serializing_if = "is_default")]
     pub alone: bool,
-    /// It had expired, and its worker has come back with the attempt.
+    /// Whether it had expired, and its worker has come back with the attempt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reinstated: bool,
 }
 
-/// An attempt by the coordinator's clock. Its lease ended with the event that holds these.
+/// How long an attempt waited and was leased, by the coordinator's clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Times {
-    /// From when the unit could have started until it was leased.
+    /// The time from when the unit could have started until it was leased.
     pub waited_ms: u64,
+    /// The time from the grant of the lease until the event that holds these times.
     pub leased_ms: u64,
 }
 
@@ -384,26 +506,35 @@ pub struct Times {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
+    /// The unit has succeeded.
     Done,
+    /// The unit has failed, and is not tried again.
     Failed,
+    /// The unit cannot go on until a person acts.
     Blocked,
+    /// The unit was stopped by `stop_early`.
     Skipped,
-    /// Pending again, with one of its `retries` spent.
+    /// The unit is pending again, with one of its `retries` spent.
     Retry,
-    /// Pending again, with no retry spent. So are the three that follow.
+    /// The unit is pending again with no retry spent, since it may not be to blame.
     Again,
+    /// The unit is pending again with no retry spent, since its worker handed it back.
     HandedBack,
-    /// On another worker, to see whether this one is broken.
+    /// The unit is tried on another worker, to see whether this one is broken. No retry is spent.
     Elsewhere,
+    /// The unit is tried again with more GPU memory. No retry is spent.
     MoreRoom(Room),
     /// The unit was cancelled meanwhile, so the attempt changes nothing.
     Void,
 }
 
+/// How much GPU memory a unit gets after it has run out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Room {
+    /// A share of this many MiB of each GPU.
     Mib(u64),
+    /// Its GPUs to itself.
     WholeGpu,
 }
 

@@ -23,14 +23,17 @@ pub const FORMAT: u32 = 1;
 /// The newest event of a ledger, written `SEQ:HASH`. It vouches for all before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Head {
+    /// The event's number. The first event has 1.
     pub seq: u64,
+    /// The hash of the event's line.
     pub hash: Hash,
 }
 
 impl Head {
+    /// The head of a ledger that has no events yet.
     pub const EMPTY: Head = Head { seq: 0, hash: Hash::ZERO };
 
-    /// The line that `event` becomes after this head, which moves on to it.
+    /// Gives the line that `event` becomes after this head, and moves the head on to that line.
     pub fn append(&mut self, at: Timestamp, event: &Event) -> Vec<u8> {
         let line = to_json(&Entry { seq: self.seq + 1, at, event, prev: self.hash });
         *self = Head { seq: self.seq + 1, hash: Hash::of(&line) };
@@ -75,6 +78,7 @@ serde_as_text!(Head);
 /// What is remembered of a pool's ledger, so as to notice when it is rolled back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bookmark {
+    /// The newest head that has been seen.
     pub head: Head,
     /// The newest restore that the ledger had recorded by then.
     pub restored: Option<Timestamp>,
@@ -108,9 +112,13 @@ impl FromStr for Bookmark {
 /// One line of the ledger.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry<E = Event> {
+    /// The event's number. The first event has 1.
     pub seq: u64,
+    /// When it was recorded, by the coordinator's clock.
     pub at: Timestamp,
+    /// What happened.
     #[serde(flatten)]
     pub event: E,
+    /// The hash of the line before, or [`Hash::ZERO`] in the first line.
     pub prev: Hash,
 }

@@ -9,10 +9,12 @@ use super::{Entry, Event, Head};
 use crate::Hash;
 use crate::ids::PoolKey;
 
-/// The first bad event.
+/// The first bad event of an export, and what is wrong with it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
+    /// The event's number.
     pub seq: u64,
+    /// What is wrong with it, for people.
     pub what: String,
 }
 
@@ -26,8 +28,10 @@ fn fault<T>(seq: u64, what: impl Into<String>) -> Result<T, Fault> {
     Err(Fault { seq, what: what.into() })
 }
 
+/// What is known of an export that has passed every check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Verified {
+    /// Its last event before the signed checkpoint.
     pub head: Head,
     /// The key that signed it.
     pub key: PoolKey,
@@ -41,6 +45,7 @@ struct Link {
     prev: Hash,
 }
 
+/// A check of an export in progress, which is given one line at a time.
 pub struct Verifier {
     key: Option<PoolKey>,
     remembered: Option<Head>,
@@ -51,8 +56,9 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    /// Without `key`, a forger can sign with a key of their own. Without `remembered`, an older
-    /// export passes for the newest.
+    /// Starts a check that expects the pool's `key`, and a head that was seen earlier. Without
+    /// `key`, a forger can sign with a key of their own. Without `remembered`, an older export
+    /// passes for the newest.
     pub fn new(key: Option<PoolKey>, remembered: Option<Head>) -> Self {
         Verifier { key, remembered, head: Head::EMPTY, created_with: None, signed_by: None }
     }
@@ -132,6 +138,8 @@ impl Verifier {
         Ok(())
     }
 
+    /// Ends the check. It refuses an export that is not signed, or that ends before the remembered
+    /// head.
     pub fn finish(self) -> Result<Verified, Fault> {
         let seq = self.head.seq + 1;
         let Some(key) = self.signed_by else {
