@@ -3,6 +3,8 @@
 //! Everything here is a format that is stored or sent, or a pure function over one. A field may be
 //! added with a default; none may change its meaning.
 
+#![warn(missing_docs)]
+
 pub mod access;
 pub mod api;
 pub mod attention;

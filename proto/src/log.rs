@@ -27,6 +27,7 @@ fn segments(folder: &Path) -> io::Result<Vec<u64>> {
     Ok(starts)
 }
 
+/// The writing end of a log, which drops the middle segments as the log grows.
 pub struct LogWriter {
     folder: PathBuf,
     /// The open segment, and where it starts.
@@ -40,7 +41,7 @@ impl LogWriter {
         LogWriter { folder, segment: None, end: 0 }
     }
 
-    /// Continues whatever `folder` holds.
+    /// Opens the log in `folder` so as to continue it, or starts one if there is none.
     pub fn resume(folder: PathBuf) -> io::Result<Self> {
         let Some(&start) = segments(&folder)?.last() else { return Ok(Self::new(folder)) };
         let file = File::options().append(true).open(folder.join(start.to_string()))?;
@@ -48,6 +49,7 @@ impl LogWriter {
         Ok(LogWriter { folder, segment: Some((file, start)), end })
     }
 
+    /// The offset of the next byte, which counts the bytes that were cut too.
     pub fn end(&self) -> u64 {
         self.end
     }
@@ -61,6 +63,7 @@ impl LogWriter {
         self.append(bytes.get(known..).unwrap_or_default())
     }
 
+    /// Adds bytes at the end of the log.
     pub fn append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             let (mut file, start) = match self.segment.take() {
@@ -88,7 +91,8 @@ impl LogWriter {
     }
 }
 
-/// Up to `most` bytes from `offset` on, or from the next byte that is kept, and where they begin.
+/// Reads up to `most` bytes from `offset` on, or from the next byte that is kept. It also gives the
+/// offset at which they begin.
 pub fn read(folder: &Path, offset: u64, most: usize) -> io::Result<(u64, Vec<u8>)> {
     for start in segments(folder)? {
         let mut file = match File::open(folder.join(start.to_string())) {

@@ -9,13 +9,16 @@ use crate::{is_default, text};
 /// A card, or one MIG slice of a card.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gpu {
+    /// The id that the driver gives it, which begins with `GPU-` or `MIG-`.
     pub uuid: String,
+    /// The name of its model.
     pub name: String,
+    /// All the memory that it has, in use or not.
     pub memory_mib: u64,
 }
 
 impl Gpu {
-    /// CUDA gives a process only one slice, however many it is shown.
+    /// Whether it is a MIG slice. CUDA gives a process only one slice, however many it is shown.
     pub fn is_slice(&self) -> bool {
         self.uuid.starts_with("MIG-")
     }
@@ -25,7 +28,7 @@ impl Gpu {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HostCard {
-    /// Absent while the driver has not described the card.
+    /// The card's UUID. It is absent while the driver has not described the card.
     pub uuid: Option<String>,
     /// The UUIDs of its MIG slices.
     #[serde(skip_serializing_if = "is_default")]
@@ -79,9 +82,11 @@ fn named_uuids<'a>(cards: &'a [HostCard], entry: &str) -> Option<Vec<&'a str>> {
     }
 }
 
+/// A worker's resources, and the kinds of unit that it takes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Machine {
+    /// The name of the host that the worker runs on.
     pub host: String,
     /// The release of muster that the worker runs.
     pub version: String,
@@ -90,32 +95,36 @@ pub struct Machine {
     /// Types that it does not take.
     #[serde(skip_serializing_if = "is_default")]
     pub except_types: BTreeSet<String>,
-    /// A unit takes as many slots as it has `cpus`.
+    /// How many CPUs of work it runs at once. A unit takes as many slots as it has `cpus`.
     pub slots: u32,
+    /// The memory that it may promise to units.
     pub memory_mib: u64,
+    /// The GPUs that it may give to units.
     pub gpus: Vec<Gpu>,
     /// Every card of its host, in the order of the indexes in `CUDA_VISIBLE_DEVICES`.
     #[serde(skip_serializing_if = "is_default")]
     pub host_cards: Vec<HostCard>,
-    /// Why it has no GPUs.
+    /// Why it has no GPUs, if it has none and knows why.
     #[serde(skip_serializing_if = "is_default")]
     pub no_gpus: Option<String>,
+    /// The labels that a unit's `requires` is matched against.
     #[serde(skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
     /// The names of its data sets.
     #[serde(skip_serializing_if = "is_default")]
     pub data: BTreeSet<String>,
-    /// See [`crate::features`].
+    /// What the worker can do that an older release cannot. See [`crate::features`].
     #[serde(skip_serializing_if = "is_default")]
     pub features: BTreeSet<String>,
 }
 
 impl Machine {
+    /// Whether the worker takes units of the type `kind`.
     pub fn takes(&self, kind: &str) -> bool {
         (self.types.is_empty() || self.types.contains(kind)) && !self.except_types.contains(kind)
     }
 
-    /// `run, eval`, `all`, or `all but run`.
+    /// The types that it takes, in words: `run, eval`, `all`, or `all but run`.
     pub fn describe_types(&self) -> String {
         match (self.types.is_empty(), self.except_types.is_empty()) {
             (true, true) => "all".to_owned(),

@@ -14,6 +14,7 @@ use crate::{Hash, JobId, Timestamp, WorkerName, exit, is_default, text};
 #[derive(Clone, Copy, Debug)]
 pub struct Metric(pub f64);
 
+/// One value for each metric, by the metric's name.
 pub type Metrics = IndexMap<String, Metric>;
 
 impl Metric {
@@ -67,8 +68,11 @@ impl<'de> Deserialize<'de> for Metric {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
+    /// The command exited with 0, and its files were collected.
     Succeeded,
+    /// The command failed, or something that the unit needed before or after it did.
     Failed,
+    /// The command ran past the unit's `timeout`.
     TimedOut,
     /// It failed, and its log says that the GPU's memory ran out.
     OutOfVram,
@@ -82,11 +86,16 @@ pub enum Outcome {
     Fault,
 }
 
+/// How an attempt used one of its GPUs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuUse {
+    /// The GPU's UUID.
     pub uuid: String,
+    /// The name of its model.
     pub model: String,
+    /// The version of its driver, if that is known.
     pub driver: Option<String>,
+    /// The most memory that the attempt was seen to use on it, if that was measured.
     pub peak_vram_mib: Option<u64>,
     /// The card's mean load in percent while the attempt ran, whoever caused it.
     pub utilisation: Option<f64>,
@@ -101,6 +110,7 @@ pub struct GpuUse {
 pub struct GpuError {
     /// A few words, which are the same each time that the same error occurs.
     pub message: String,
+    /// Where the error was seen.
     pub source: GpuErrorSource,
 }
 
@@ -116,12 +126,15 @@ pub enum GpuErrorSource {
     CudaMessage,
 }
 
-/// Standard output and standard error together, in the order in which they were read.
+/// The stored log of an attempt: standard output and standard error together, in the order in which
+/// they were read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Log {
+    /// The hash of the stored log.
     pub sha256: Hash,
-    /// Of the stored log.
+    /// The length of the stored log in bytes.
     pub size: u64,
+    /// The part that was left out, if the output was too long to keep whole.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cut: Option<Cut>,
 }
@@ -129,22 +142,26 @@ pub struct Log {
 /// The middle of a long log, for which the stored log holds a one-line mark.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cut {
+    /// The offset in the output at which the missing part begins.
     pub at: u64,
+    /// How many bytes are missing.
     pub bytes: u64,
 }
 
-/// What an attempt took on its worker besides its command.
+/// The time that an attempt took on its worker besides its command.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Phases {
-    /// From the request that was granted it until a slot took it.
+    /// The time from the request that was granted the attempt until a slot took it.
     #[serde(skip_serializing_if = "is_default")]
     pub claim_ms: u64,
+    /// The time to fetch and lay out its files.
     #[serde(skip_serializing_if = "is_default")]
     pub fetch_ms: u64,
+    /// The time to prepare its environment.
     #[serde(skip_serializing_if = "is_default")]
     pub setup_ms: u64,
-    /// With the hashing of its files.
+    /// The time to hash and upload its files.
     #[serde(skip_serializing_if = "is_default")]
     pub upload_ms: u64,
 }
@@ -152,8 +169,10 @@ pub struct Phases {
 /// The git commit at which a snapshot was taken, as its submitter saw it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revision {
+    /// The commit's id.
     pub commit: String,
-    /// The folder had changed or untracked files, so the snapshot differs from the commit.
+    /// Whether the folder had changed or untracked files, so that the snapshot differs from the
+    /// commit.
     pub dirty: bool,
 }
 
@@ -162,27 +181,36 @@ pub struct Revision {
 /// These files are for people. They are not inputs of other units, and `reuse` and `reproduce` ignore them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kept {
+    /// The files that were kept.
     pub files: Artifacts,
     /// The largest few of its top-level files and folders, for messages.
     pub largest: Vec<String>,
 }
 
+/// The record of one attempt: its command, its code, its ending, its metrics and its files.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
+    /// The unit's job.
     pub job: JobId,
+    /// The unit's name.
     pub unit: String,
+    /// The attempt's number, from 1.
     pub attempt: u32,
+    /// The worker that made the attempt.
     pub worker: WorkerName,
+    /// The name of that worker's host.
     pub host: String,
-    /// As it was executed. A shell command reads the parameters from its environment.
+    /// The command as it was executed. A shell command reads the parameters from its environment.
     pub command: Vec<String>,
+    /// The parameters of the unit's cell.
     #[serde(default, skip_serializing_if = "is_default")]
     pub params: Params,
+    /// The tree of the code that ran. It is absent if the unit has no code.
     pub snapshot: Option<Hash>,
-    /// The coordinator fills this in.
+    /// The git commit at which the snapshot was taken. The coordinator fills this in.
     #[serde(default, skip_serializing_if = "is_default")]
     pub git: Option<Revision>,
-    /// The list of [`Input`]s.
+    /// The hash of the stored list of its [`Input`]s, if it had any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inputs: Option<Hash>,
     /// The checkpoint that it was handed.
@@ -191,42 +219,55 @@ pub struct Receipt {
     /// For each data set, a hash of the names and sizes of its files.
     #[serde(default, skip_serializing_if = "is_default")]
     pub data: BTreeMap<String, Hash>,
-    /// See [`fingerprint`].
+    /// The hash by which `reuse` finds this receipt. See [`fingerprint`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub fingerprint: Option<Hash>,
+    /// How the attempt ended.
     pub outcome: Outcome,
+    /// The command's exit code. It is absent if a signal killed the command, or it never started.
     pub exit_code: Option<i32>,
+    /// The number of the signal that killed the command, if one did.
     #[serde(default, skip_serializing_if = "is_default")]
     pub signal: Option<i32>,
     /// What went wrong, where the exit code does not say.
     #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<String>,
-    /// By the worker's clock. The durations come from a clock that cannot jump.
+    /// When the attempt started, by the worker's clock. The durations come from a clock that cannot
+    /// jump.
     pub started: Timestamp,
+    /// How long the command ran.
     pub duration_ms: u64,
+    /// The time that the attempt took besides its command.
     #[serde(default, skip_serializing_if = "is_default")]
     pub phases: Phases,
+    /// The CPU time that its processes used.
     pub cpu_ms: u64,
-    /// Of its largest process.
+    /// The peak memory of its largest process.
     pub peak_memory_kib: u64,
+    /// How it used each of its GPUs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gpus: Vec<GpuUse>,
+    /// A sign that it failed because of a GPU, if there was one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gpu_error: Option<GpuError>,
+    /// The value that stands for each metric: the last, unless the unit's `summary` says otherwise.
     #[serde(default)]
     pub metrics: Metrics,
     /// Those of `metrics` that came from a tracker or a framework, and not from a line of output.
     #[serde(default, skip_serializing_if = "is_default")]
     pub captured: Vec<String>,
-    /// Every reported value, as JSON Lines of `{name, step, value}`.
+    /// The hash of the stored series, which has every reported value as a line of [`Point`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub series: Option<Hash>,
-    /// Absent if nothing was printed.
+    /// What the command printed. It is absent if nothing was printed.
     pub log: Option<Log>,
+    /// What the plan's `setup` printed, if it ran for this attempt and printed anything.
     #[serde(default, skip_serializing_if = "is_default")]
     pub setup_log: Option<Log>,
+    /// The artifacts, which the units that need this one receive.
     #[serde(default)]
     pub files: Artifacts,
+    /// What was kept of its working folder although no field names it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kept: Kept,
     /// The checkpoint that it left for the next attempt.
@@ -235,6 +276,7 @@ pub struct Receipt {
     /// Some of the files that it made and that nothing collected.
     #[serde(default, skip_serializing_if = "is_default")]
     pub uncollected: Vec<String>,
+    /// Problems that the worker noticed and that did not fail the attempt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
 }
@@ -301,7 +343,8 @@ impl Receipt {
         [&self.files, &self.kept.files]
     }
 
-    /// The blobs that it names directly and that are not lists.
+    /// The hashes of its logs, its series and its list of inputs: the blobs that it names other
+    /// than trees and their files.
     pub fn records(&self) -> impl Iterator<Item = Hash> {
         let logs = [&self.log, &self.setup_log].map(|log| log.as_ref().map(|log| log.sha256));
         logs.into_iter().chain([self.series, self.inputs]).flatten()
@@ -311,14 +354,19 @@ impl Receipt {
 /// One needed unit, as the unit that needs it receives it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Input {
+    /// The needed unit's name.
     pub unit: String,
     /// Its folder in `$MUSTER_IN`.
     pub folder: String,
+    /// The state in which it ended.
     pub state: crate::api::UnitState,
+    /// The parameters of its cell.
     pub params: Params,
+    /// The metrics of its receipt.
     pub metrics: Metrics,
+    /// Its artifacts.
     pub files: Artifacts,
-    /// Who holds its bulky files.
+    /// The worker that holds its bulky files.
     pub worker: Option<WorkerName>,
 }
 
@@ -347,15 +395,18 @@ pub fn fingerprint(
 /// One line of a receipt's `series`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Point<'a> {
+    /// The metric's name.
     #[serde(borrow)]
     pub name: std::borrow::Cow<'a, str>,
+    /// The step to which the value belongs.
     pub step: u64,
+    /// The value that was reported.
     pub value: Metric,
     /// When it was reported, in milliseconds since 1970, if its step is only a count of the reports.
     /// A resumed attempt uses this to go on counting from where the checkpoint was saved.
     #[serde(default, skip_serializing_if = "is_default")]
     pub at_ms: Option<i64>,
-    /// It replaces the earlier points of its metric from this step on.
+    /// The step from which this point replaces the earlier points of its metric, if it does.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replaces_from: Option<u64>,
 }

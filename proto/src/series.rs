@@ -13,9 +13,11 @@ use crate::receipt::{Metric, Point};
 /// One value of a curve.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sample {
+    /// The step to which the value belongs.
     pub step: u64,
+    /// The value that was reported.
     pub value: Metric,
-    /// See [`Point::at_ms`].
+    /// When it was reported, if its step only counts the reports. See [`Point::at_ms`].
     pub at_ms: Option<i64>,
 }
 

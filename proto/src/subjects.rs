@@ -8,6 +8,7 @@ use crate::ids::parse_name;
 /// The NATS header in which a coordinator names its epoch, and a worker the epoch that last answered it.
 pub const EPOCH_HEADER: &str = "Muster-Epoch";
 
+/// The names that one pool uses on NATS. It is parsed from the pool's name.
 #[derive(Clone, Debug)]
 pub struct Subjects {
     pool: String,
@@ -22,15 +23,18 @@ impl FromStr for Subjects {
 }
 
 impl Subjects {
+    /// The pool's name.
     pub fn pool(&self) -> &str {
         &self.pool
     }
 
-    /// Where a worker asks. A message has no sender, so the subject says who it is.
+    /// The subject on which a worker sends its requests. A message has no sender, so the subject
+    /// says who it is.
     pub fn request(&self, worker: &WorkerName) -> String {
         format!("muster.{}.request.{worker}", self.pool)
     }
 
+    /// The wildcard subject that matches the requests of every worker.
     pub fn all_requests(&self) -> String {
         format!("muster.{}.request.*", self.pool)
     }
@@ -40,44 +44,49 @@ impl Subjects {
         subject.rsplit('.').next()?.parse().ok()
     }
 
-    /// Where the answers to a worker go.
+    /// The prefix of the subjects on which a worker gets its answers.
     pub fn inbox(&self, worker: &WorkerName) -> String {
         format!("muster.{}.inbox.{worker}", self.pool)
     }
 
-    /// Tells a worker to ask now.
+    /// The subject on which a worker is told to ask now.
     pub fn wake(&self, worker: &WorkerName) -> String {
         format!("muster.{}.wake.{worker}", self.pool)
     }
 
-    /// Where the answers to the coordinator's own requests go.
+    /// The prefix of the subjects on which the coordinator gets the answers to its own requests.
     pub fn coordinator_inbox(&self) -> String {
         format!("muster.{}.coordinator", self.pool)
     }
 
-    /// Where a coordinator pings itself, and hears of any other.
+    /// The subject on which a coordinator pings itself, and hears of any other.
     pub fn ping(&self) -> String {
         format!("muster.{}.ping", self.pool)
     }
 
-    /// Either part may be `*`.
+    /// The subject of the offers for one type of unit and one shape of resources. Either may be
+    /// `*`.
     pub fn offer(&self, kind: &str, shape: &str) -> String {
         format!("muster.{}.offer.{kind}.{shape}", self.pool)
     }
 
+    /// The name of the JetStream stream that holds the offers.
     pub fn offer_stream(&self) -> String {
         format!("muster-{}-offers", self.pool)
     }
 
+    /// The subject on which the ledger's events are published.
     pub fn events(&self) -> String {
         format!("muster.{}.events", self.pool)
     }
 
+    /// The name of the JetStream stream that holds the published events.
     pub fn event_stream(&self) -> String {
         format!("muster-{}-events", self.pool)
     }
 
-    /// A worker may ask, hear its answers, and read offers. `name` may be `*`.
+    /// The rights of the worker `name`, which may be `*`. A worker may ask, hear its answers, and
+    /// read offers.
     pub fn worker_rights(&self, name: &str) -> Rights {
         let (pool, stream) = (&self.pool, self.offer_stream());
         Rights {
@@ -94,6 +103,8 @@ impl Subjects {
 
 /// The subjects that a NATS user may use.
 pub struct Rights {
+    /// The subjects to which it may send.
     pub publish: Vec<String>,
+    /// The subjects on which it may listen.
     pub subscribe: Vec<String>,
 }

@@ -20,6 +20,7 @@ pub fn parse_mib(text: &str) -> Result<u64, String> {
     }
 }
 
+/// Writes a duration for people, as in `250ms`, `1.5s`, `2m05s` or `1h30m`.
 pub fn duration(millis: u64) -> String {
     let seconds = millis / 1000;
     match seconds {
@@ -31,6 +32,7 @@ pub fn duration(millis: u64) -> String {
     }
 }
 
+/// Writes a number of bytes for people, as in `512 B` or `1.5 GiB`.
 pub fn bytes(size: u64) -> String {
     let (unit, name) = match size {
         0..KIB => return format!("{size} B"),
@@ -42,16 +44,17 @@ pub fn bytes(size: u64) -> String {
     format!("{} {name}", number.trim_end_matches(".0"))
 }
 
+/// Writes a number of MiB as [`bytes`] does.
 pub fn mib(size: u64) -> String {
     bytes(size.saturating_mul(MIB))
 }
 
-/// Six significant digits.
+/// Writes a number with at most six significant digits.
 pub fn figure(value: f64) -> String {
     crate::receipt::Metric(format!("{value:.5e}").parse().unwrap_or(value)).to_string()
 }
 
-/// `1 unit`, `3 units`.
+/// Writes a number with its noun, as in `1 unit` or `3 units`.
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(u64::MAX) {
         1 => format!("1 {noun}"),

@@ -1,4 +1,4 @@
-//! One trace for each job.
+//! The tracing of jobs, each of which has one trace.
 //!
 //! A span's id is a hash of its place in the job. So the coordinator and the workers name each
 //! other's spans without telling each other, also across restarts.
@@ -13,17 +13,21 @@ use crate::{Hash, JobId};
 /// The header, and in capitals the variable, that carries a W3C trace context.
 pub const TRACEPARENT: &str = "traceparent";
 
+/// The W3C trace context of a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Trace {
+    /// The id that all spans of the job share.
     pub id: TraceId,
-    /// The span that submitted the job.
+    /// The span that submitted the job, if the submitter named one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<SpanId>,
+    /// Whether its spans are recorded.
     pub sampled: bool,
 }
 
 impl Trace {
-    /// Reads `00-TRACE-SPAN-FLAGS`. The standard has a context that is not valid ignored.
+    /// Reads `00-TRACE-SPAN-FLAGS`. It gives nothing for a context that is not valid, which the
+    /// standard says to ignore.
     pub fn from_traceparent(text: &str) -> Option<Trace> {
         let parts: Vec<&str> = text.trim().split('-').collect();
         let [version, id, parent, flags, more @ ..] = &parts[..] else { return None };
@@ -38,6 +42,7 @@ impl Trace {
         })
     }
 
+    /// The value of [`TRACEPARENT`] that puts other spans below `span`.
     pub fn traceparent(&self, span: SpanId) -> String {
         format!("00-{}-{span}-{:02x}", self.id, u8::from(self.sampled))
     }
@@ -47,19 +52,22 @@ impl Trace {
         SpanId(std::array::from_fn(|at| hash.0[at]))
     }
 
+    /// The id of the span of the whole job.
     pub fn job(&self, job: JobId) -> SpanId {
         self.derive(&[], &job.to_string())
     }
 
+    /// The id of the span of one attempt.
     pub fn attempt(&self, job: JobId, unit: &str, attempt: u32) -> SpanId {
         self.derive(&[], &format!("{job}/{unit}/{attempt}"))
     }
 
+    /// The id of the span `name` below `parent`.
     pub fn child(&self, parent: SpanId, name: &str) -> SpanId {
         self.derive(&parent.0, name)
     }
 
-    /// The span `name` below `parent`.
+    /// Makes the span `name` below `parent`, with no attributes and no error.
     pub fn span(&self, parent: SpanId, name: &str, start: SystemTime, end: SystemTime) -> Span {
         Span {
             trace: self.id,
@@ -77,17 +85,26 @@ impl Trace {
 /// A span that has ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Span {
+    /// The trace to which it belongs.
     pub trace: TraceId,
+    /// Its own id.
     pub id: SpanId,
+    /// The span above it. It is absent for the root of a trace.
     pub parent: Option<SpanId>,
+    /// The name under which it is shown.
     pub name: String,
+    /// When it began.
     pub start: SystemTime,
+    /// When it ended.
     pub end: SystemTime,
+    /// The keys and values that describe it.
     pub attributes: Vec<(String, serde_json::Value)>,
+    /// What went wrong, if it ended in an error.
     pub error: Option<String>,
 }
 
 impl Span {
+    /// Adds an attribute.
     pub fn with(mut self, key: &str, value: impl Into<serde_json::Value>) -> Span {
         self.attributes.push((key.to_owned(), value.into()));
         self
@@ -98,9 +115,10 @@ impl Span {
 pub trait Collector: Send + Sync {
     /// Whether a trace that begins here is to be recorded.
     fn samples(&self, trace: TraceId) -> bool;
-    /// Returns at once. Past a bound, spans that cannot be delivered are dropped.
+    /// Queues a span for delivery, and returns at once. Past a bound, spans that cannot be
+    /// delivered are dropped.
     fn queue(&self, span: Span);
-    /// Returns once they are delivered.
+    /// Sends spans, and returns once they are delivered.
     fn deliver(&self, spans: Vec<Span>) -> Result<(), String>;
 }
 

@@ -13,6 +13,7 @@ use crate::{Hash, text};
 
 /// The variables that a trial's seed is given in.
 pub const SEED_VARIABLES: [&str; 2] = ["MUSTER_SEED", "AR_SEED"];
+/// The metric in which a trial may report the peak of its GPU memory.
 pub const MEMORY_METRIC: &str = "peak_vram_mb";
 const CANDIDATES: u32 = 100;
 /// A campaign's state is held in memory, and replayed at a start.
@@ -57,29 +58,43 @@ fields! {
     }
 }
 
+/// The commands that measure and propose a campaign's candidates, and the files that they may
+/// touch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Harness {
-    /// It has no units.
+    /// The plan fields of the campaign's file. It has no units.
     pub plan: Plan,
+    /// The unit that runs one trial.
     pub evaluate: Spec,
+    /// The unit that grades what `evaluate` made, in a copy of the baseline's code.
     pub score: Option<Spec>,
+    /// The unit that must pass before a candidate's first trial.
     pub checks: Option<Spec>,
+    /// The unit that measures code on the held-out files, at a promotion.
     pub holdout: Option<Spec>,
+    /// The agent that writes candidates. Without one, they must be added.
     pub propose: Option<Role>,
-    /// Globs.
+    /// Globs of the files that are split from the snapshot, and that only `holdout` gets.
     pub held_out: Vec<String>,
+    /// Globs of the files that no candidate may change.
     pub protected: Vec<String>,
+    /// Globs of the only files that a candidate may change. None listed means all.
     pub editable: Vec<String>,
+    /// Globs of the files that `evaluate` must write.
     pub required_outputs: Vec<String>,
-    /// As read, a file's name, and as stored, its text.
+    /// What is added to the proposer's brief. As read it is a file's name, and as stored that
+    /// file's text.
     pub instructions: String,
-    /// The rest is filled in where the snapshot is taken: the tree of the held-out files, the paths of the
-    /// campaign's file and its instructions, and lessons from other tools' logs.
+    /// The tree of the held-out files. This field and those below are filled in where the snapshot
+    /// is taken.
     pub held_out_files: Option<Hash>,
+    /// The paths of the campaign's file and of its instructions, which no candidate may change.
     pub own_files: Vec<String>,
+    /// Lessons from other tools' logs.
     pub history: Vec<String>,
-    /// Where its file is, and the commit that its folder was on.
+    /// The path of the campaign's file.
     pub file: Option<String>,
+    /// The git commit that its folder was on.
     pub commit: Option<String>,
 }
 
@@ -204,7 +219,7 @@ fn rules(file: &mut CampaignFile, metric: &Objective) -> Result<Rules> {
     })
 }
 
-/// Also gives the folder of its code.
+/// Reads a campaign's file into its rules, its harness and the folder of its code.
 pub fn read(root: &Node, default_name: &str) -> Result<(Rules, Harness, Code)> {
     let is_plans = |key: &str| PLAN_FIELDS.contains(&key);
     let own_keys: Vec<&str> =
@@ -275,7 +290,7 @@ pub fn read(root: &Node, default_name: &str) -> Result<(Rules, Harness, Code)> {
 }
 
 impl Harness {
-    /// `hash` is that of its stored form.
+    /// What the search must know of this harness. `hash` is that of its stored form.
     pub fn rig(&self, hash: Hash) -> Rig {
         Rig {
             harness: hash,
@@ -288,6 +303,7 @@ impl Harness {
         }
     }
 
+    /// The settings of every kind of unit that the harness runs, the proposer's included.
     pub fn specs(&self) -> impl Iterator<Item = &Spec> {
         [&self.score, &self.checks, &self.holdout]
             .into_iter()
@@ -296,14 +312,14 @@ impl Harness {
             .chain(self.propose.iter().map(|role| &role.spec))
     }
 
-    /// Tells whether a path is one that each trial writes. Such a file is left out of all code, where an old
-    /// one would stand in for the new.
+    /// Gives a test of whether a path is one that each trial writes. Such a file is left out of all
+    /// code, where an old one would stand in for the new.
     pub fn is_output(&self) -> impl Fn(&str) -> bool + use<> {
         let named = self.evaluate.outputs.iter().filter(|glob| !glob.contains(['*', '?', '[', '{']));
         matcher(&named.chain(&self.required_outputs).cloned().collect::<Vec<_>>())
     }
 
-    /// Tells whether no candidate may change a path.
+    /// Gives a test of whether a path is one that no candidate may change.
     pub fn guard(&self) -> impl Fn(&str) -> bool {
         let [protected, editable] =
             [&[&self.protected[..], &self.held_out].concat(), &self.editable].map(|all| matcher(all));
@@ -315,7 +331,8 @@ impl Harness {
     }
 }
 
-/// For globs that have been checked.
+/// Gives a test of whether a path matches one of `patterns`. They must have been checked, since a
+/// bad glob makes it match nothing.
 pub fn matcher(patterns: &[String]) -> impl Fn(&str) -> bool + use<> {
     let set = globs(patterns, &Params::new()).unwrap_or_default();
     move |path| set.is_match(path)

@@ -9,11 +9,14 @@ pub type Params = IndexMap<String, String>;
 /// Keys that vary together. A row may lack a key, as after an `include`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Axis {
+    /// The names of the parameters.
     pub keys: Vec<String>,
+    /// The values that the keys take together, each row in the order of `keys`.
     pub rows: Vec<Vec<Option<String>>>,
 }
 
 impl Axis {
+    /// Makes an axis of one key.
     pub fn single(key: String, values: Vec<String>) -> Axis {
         Axis { keys: vec![key], rows: values.into_iter().map(|value| vec![Some(value)]).collect() }
     }
@@ -22,6 +25,7 @@ impl Axis {
 /// Every combination of one row from each axis, the last axis varying fastest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cells {
+    /// The axes that are crossed.
     pub axes: Vec<Axis>,
 }
 
@@ -33,16 +37,18 @@ impl Cells {
         Cells { axes: vec![Axis { keys, rows: vec![row] }] }
     }
 
+    /// The first `count` cells, spelt out as one axis.
     pub fn first(&self, count: u64) -> Cells {
         let rows = (0..count).map(|cell| self.row(cell).cloned().collect()).collect();
         Cells { axes: vec![Axis { keys: self.keys().map(str::to_owned).collect(), rows }] }
     }
 
-    /// How many there are, or `u64::MAX` if more.
+    /// How many cells there are, or `u64::MAX` if there are more than that.
     pub fn count(&self) -> u64 {
         self.axes.iter().fold(1, |count, axis| count.saturating_mul(axis.rows.len() as u64))
     }
 
+    /// The names of all parameters, axis by axis.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.axes.iter().flat_map(|axis| &axis.keys).map(String::as_str)
     }
@@ -64,6 +70,7 @@ impl Cells {
         })
     }
 
+    /// The parameters of the cell with this number, without the keys that it lacks.
     pub fn params(&self, cell: u64) -> Params {
         self.keys()
             .zip(self.row(cell))

@@ -13,9 +13,13 @@ use crate::{Refusal, limits, text};
 /// What is wrong, and with which field of which entry of `units`.
 #[derive(Clone, Debug)]
 pub struct Flaw {
+    /// The position of the entry in `units`. It is absent if no one entry is to blame.
     pub block: Option<usize>,
+    /// The name of the field, as a plan file spells it.
     pub field: &'static str,
+    /// What is wrong.
     pub message: String,
+    /// What the plan's author can do about it.
     pub remedy: String,
 }
 
@@ -40,7 +44,10 @@ impl From<Flaw> for Refusal {
 /// What an added plan must know of each entry that its job already has.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outline {
+    /// The entry's id.
     pub id: String,
+    /// Its cells, which may be those that it follows with `each`. They are absent for a single
+    /// unit.
     pub cells: Option<std::sync::Arc<Cells>>,
 }
 
@@ -87,7 +94,7 @@ impl Plan {
         self.check_units(existing)
     }
 
-    /// All but its units.
+    /// Checks all of the plan but its units.
     pub fn check_settings(&self) -> Result<(), Flaw> {
         if let Some(crate::attention::Notify::Run(command)) = &self.notify {
             check_command(command, None).map_err(|flaw| Flaw { field: "notify", ..flaw })?;
@@ -229,6 +236,7 @@ impl Plan {
 }
 
 impl Outline {
+    /// How many units the entry stands for.
     pub fn count(&self) -> u64 {
         self.cells.as_ref().map_or(1, |cells| cells.count())
     }
@@ -314,6 +322,7 @@ fn check_command(command: &Command, cells: Option<&Cells>) -> Result<(), Flaw> {
 }
 
 impl Spec {
+    /// Refuses a unit that asks for more GPUs than its job's `max_gpus`.
     pub fn check_cap(&self, max_gpus: Option<u32>) -> Result<(), Flaw> {
         let Some(cap) = max_gpus.filter(|&cap| cap < self.ask.gpus) else { return Ok(()) };
         flaw("gpus", format!("it asks for {} GPUs, but `max_gpus` is {cap}", self.ask.gpus), "raise the cap")
@@ -343,6 +352,7 @@ impl Spec {
         }
     }
 
+    /// Checks a unit's settings, and that each `{{name}}` in them is a key of `cells`.
     pub fn check(&self, cells: Option<&Cells>) -> Result<(), Flaw> {
         parsed("type", parse_name(&self.kind))?;
         check_command(&self.run, cells)?;

@@ -52,6 +52,7 @@ enum Base {
     Beta(Beta<f64>),
 }
 
+/// A distribution from which the values of a parameter are drawn.
 #[derive(Clone, Debug)]
 pub struct Distribution {
     base: Base,
@@ -81,6 +82,7 @@ impl Distribution {
         Some(Self::from_mapping(&node).map_err(|error| PlanError { line, ..error }))
     }
 
+    /// Reads a distribution that is written as in a W&B sweep file.
     pub fn from_mapping(node: &Node) -> Result<Self> {
         let DistributionFields { line, distribution, min, max, mu, sigma, q } = FromNode::from_node(node)?;
         let refuse = |message: &str, remedy: &str| Err(PlanError::new(line, message, remedy));
@@ -158,6 +160,7 @@ impl Distribution {
         }
     }
 
+    /// Draws one value, as a parameter's text.
     pub fn draw(&self, rng: &mut ChaCha8Rng) -> String {
         let drawn = match self.base {
             Base::Whole(min, max) => return rng.random_range(min..=max).to_string(),

@@ -11,15 +11,20 @@ use crate::attention::Action;
 use crate::ids::parse_name;
 use crate::text;
 
+/// A type that can be read from a document.
 pub trait FromNode: Sized {
+    /// Reads the value, or says what is wrong with the node.
     fn from_node(node: &Node) -> Result<Self>;
+    /// The JSON Schema of what `from_node` accepts.
     fn schema(generator: &mut SchemaGenerator) -> Schema;
 }
 
 /// A value, and the line on which it stands.
 #[derive(Clone, Debug)]
 pub struct At<T> {
+    /// The line on which it stands.
     pub line: u32,
+    /// The value that was read.
     pub value: T,
 }
 
@@ -64,7 +69,8 @@ pub fn required<T>(field: Option<At<T>>, line: u32, owner: &str, key: &str) -> R
         .ok_or_else(|| PlanError::new(line, format!("{owner} has no `{key}`"), format!("add `{key}: …`")))
 }
 
-/// Keys such as `$schema` and `x-common` are for editors and for YAML anchors.
+/// Refuses a field that is none of `known`, unless its key is one such as `$schema` or `x-common`.
+/// Those are for editors and for YAML anchors.
 pub fn unknown_field(field: &Field, known: &[&str]) -> Result<()> {
     if field.key == "$schema" || field.key.starts_with("x-") {
         return Ok(());
@@ -135,12 +141,16 @@ macro_rules! scalar {
     };
 }
 
+/// A name that has passed [`crate::ids::is_name`].
 #[derive(Clone, Debug)]
 pub struct Name(pub String);
+/// A duration, in milliseconds.
 #[derive(Clone, Copy, Debug)]
 pub struct Millis(pub u64);
+/// A size, in MiB.
 #[derive(Clone, Copy, Debug)]
 pub struct Mib(pub u64);
+/// A whole number above 0.
 #[derive(Clone, Copy, Debug)]
 pub struct Positive(pub u32);
 

@@ -1,4 +1,4 @@
-//! The form with no file: a command line, with `-m` lists or Hydra's multirun overrides.
+//! Makes a plan from a command line and no file, with `-m` lists or Hydra's multirun overrides.
 
 use super::document::Node;
 use super::{PlanError, Result, hydra, range};

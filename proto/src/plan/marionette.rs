@@ -1,4 +1,4 @@
-//! marionette's task files, as units that the role `agent` runs.
+//! Reads marionette's task files as units that the role `agent` runs.
 
 use std::sync::Arc;
 
@@ -111,7 +111,8 @@ fn block(task: &Node, default_id: String, template: &Spec) -> Result<Block> {
     Ok(Block { needs, ..Block::new(id, Arc::new(spec)) })
 }
 
-/// A file of one task, or of a list of them. `existing` are the units of the job to which it is added.
+/// Makes a plan of a file that has one task or a list of them, and gives the outline of each entry.
+/// `existing` are the units of the job to which it is added.
 pub fn import(
     root: &Node,
     roles: &Roles,
@@ -139,7 +140,8 @@ pub fn import(
     Ok((plan, outlines))
 }
 
-/// The `next_task` and `next_tasks` of an answer. They keep the role and the settings of their emitter.
+/// Makes units of the `next_task` and `next_tasks` of an answer. They keep the role and the
+/// settings of their emitter.
 pub fn follow_ups(answer: &Node, emitter: &str, spec: &Spec) -> Result<Vec<Block>> {
     let is_task = spec.role.as_ref().is_some_and(|role| role.task == Task::Free);
     let tasks = ["next_task", "next_tasks"]

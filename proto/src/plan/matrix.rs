@@ -1,4 +1,4 @@
-//! A `matrix` to its cells: cross, `zip`, `exclude`, `sample` and `include`, in that order.
+//! Expands a `matrix` to its cells: cross, `zip`, `exclude`, `sample` and `include`, in that order.
 
 use std::collections::HashSet;
 
@@ -27,6 +27,7 @@ fields! {
     }
 }
 
+/// The values that one key of a matrix can take.
 #[derive(Clone, Debug)]
 pub enum Values {
     Listed(Vec<String>),
@@ -35,11 +36,12 @@ pub enum Values {
     Drawn(Distribution),
 }
 
+/// A `matrix` as it was written, before it is expanded.
 #[derive(Clone, Debug, Default)]
 pub struct Matrix {
     pub line: u32,
     pub keys: IndexMap<String, At<Values>>,
-    /// How many cells, and the seed.
+    /// How many cells to draw, and with which seed. It is absent if all cells are taken.
     pub sample: Option<(u32, u64)>,
     zip: Vec<At<Vec<String>>>,
     exclude: Vec<At<Params>>,
@@ -142,10 +144,12 @@ fn values(key: &str, node: &Node) -> Result<Values> {
 }
 
 impl Matrix {
+    /// Makes an empty matrix that stands on `line`.
     pub fn at(line: u32) -> Matrix {
         Matrix { line, ..Matrix::default() }
     }
 
+    /// Expands the matrix to its cells.
     pub fn cells(&self) -> Result<Cells> {
         let crossed = Cells { axes: self.axes()? };
         let drawn: Vec<_> =

@@ -44,7 +44,7 @@ fn show(digits: i128, scale: u32, is_float: bool) -> String {
     format!("{}{whole}.{:0<1}", if digits < 0 { "-" } else { "" }, fraction.trim_end_matches('0'))
 }
 
-/// The values of a range. Errors are `cause: remedy`.
+/// Lists the values of a range. Errors are `cause: remedy`.
 pub fn expand(arguments: &[&str]) -> Result<Vec<String>, String> {
     let shown = format!("range({})", arguments.join(","));
     let wrong = || {

@@ -1,4 +1,4 @@
-//! A document to a resolved plan.
+//! Turns a document into a resolved plan.
 
 use std::sync::Arc;
 
@@ -20,23 +20,29 @@ pub struct Options {
     pub unit: Vec<(&'static str, Node)>,
     /// Values that replace those of the same key in each matrix.
     pub values: Vec<(String, Node)>,
-    /// How many cells to draw from each matrix, and with which seed.
+    /// How many cells to draw from each matrix.
     pub count: Option<u32>,
+    /// The seed with which cells are drawn.
     pub seed: Option<u64>,
     /// The units of the job to which the plan is added.
     pub existing: Vec<Outline>,
 }
 
+/// Which folder a plan's snapshot is taken of.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Code {
+    /// The plan has no snapshot.
     None,
-    /// Relative to the plan's own folder.
+    /// This folder, relative to the plan's own.
     Folder(String),
 }
 
+/// A plan that has been resolved, with what its submitter needs besides.
 #[derive(Clone, Debug)]
 pub struct Loaded {
+    /// The resolved plan.
     pub plan: Plan,
+    /// The folder to take a snapshot of.
     pub code: Code,
     /// The cells of each of the plan's blocks.
     pub outlines: Vec<Outline>,

@@ -32,33 +32,40 @@ const TIMEOUT_MS: u64 = 2 * 3_600_000;
 const CONTEXT_BYTES: u64 = 200_000;
 /// Every cell's receipt is read whenever a run has ended.
 const CELLS: u64 = 10_000;
-/// A prompt is part of its unit's settings.
+/// The longest prompt that a roles file may give. A prompt is part of its unit's settings.
 pub const PROMPT_BYTES: usize = 16 << 10;
 
+/// One player of a role, as a roles file describes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Role {
+    /// The command or the endpoint that plays it.
     pub agent: Agent,
-    /// Its type is empty unless the file gives one.
+    /// The settings of its units. Their type is empty unless the file gives one.
     pub spec: Spec,
 }
 
+/// What a study runs at one stage.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Experiment {
+    /// The command and the settings of its units.
     pub spec: Spec,
-    /// Each has the parameter `stage`.
+    /// The cells of one run, each of which has the parameter `stage`.
     pub cells: Cells,
 }
 
+/// A roles file that has been read and checked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Roles {
-    /// It has no units, and no name unless the file gives one.
+    /// The plan fields of the file. It has no units, and no name unless the file gives one.
     pub plan: Plan,
+    /// The players of each role, by the role's name. Only `critic` and `blind` have several.
     pub roles: BTreeMap<String, Vec<Role>>,
-    /// The pilot's, and the main one.
+    /// The pilot experiment and the main one. They are absent if the file has no `experiment`.
     pub experiments: Option<[Experiment; 2]>,
-    /// By task, what replaces the built-in prompt: as read, a file's name, and as stored, its text.
+    /// By task, what replaces the built-in prompt. As read it is a file's name, and as stored that
+    /// file's text.
     pub prompts: BTreeMap<String, String>,
-    /// The tree of the files beside it, such as its scripts.
+    /// The tree of the files beside the roles file, such as its scripts.
     pub support: Option<Hash>,
 }
 
@@ -196,7 +203,7 @@ fn experiment(node: &Node, stage: Stage, defaults: &UnitFields, max_gpus: Option
 }
 
 impl Roles {
-    /// Also gives the folder whose files its units get.
+    /// Reads a roles file, and also gives the folder whose files its units get.
     pub fn read(root: &Node) -> Result<(Roles, Code)> {
         let known: Vec<&str> = OWN_FIELDS.into_iter().chain(PLAN_FIELDS).collect();
         root.fields()?
@@ -262,7 +269,8 @@ impl Roles {
         Ok(())
     }
 
-    /// The same for a study that the pool carries out by itself.
+    /// Refuses a file that lacks a role or the experiment of a study that the pool carries out by
+    /// itself.
     pub fn check_for_study(&self) -> Result<()> {
         self.check_cast(
             &Task::ALL

@@ -223,7 +223,8 @@ fields! {
     }
 }
 
-/// The entries of `units`. They are read one at a time, since there may be very many.
+/// A stand-in for the list of `units`. Its entries are read one at a time, since there may be very
+/// many.
 #[derive(Clone, Debug)]
 pub struct Units;
 
@@ -241,6 +242,7 @@ impl FromNode for Units {
     }
 }
 
+/// A unit's `requires`: for each label, the values that will do.
 #[derive(Clone, Debug)]
 pub struct Requires(BTreeMap<String, Vec<String>>);
 

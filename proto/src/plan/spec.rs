@@ -13,11 +13,13 @@ use crate::{is_default, text};
 
 const DEFAULT_TYPE: &str = "run";
 
-/// Either form may hold `{{name}}`s.
+/// A command line of a plan. Either form may hold `{{name}}`s.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Command {
+    /// A script, which goes to `sh -c`.
     Shell(String),
+    /// A program and its arguments, which are executed as they are.
     Exec(Vec<String>),
 }
 
@@ -30,29 +32,40 @@ impl fmt::Display for Command {
     }
 }
 
+/// A unit's command and settings.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
+    /// The unit's type, by which workers choose it.
     #[serde(rename = "type")]
     pub kind: String,
+    /// The command to run.
     pub run: Command,
+    /// Environment variables to set. Their values may hold `{{name}}`s.
     #[serde(default, skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
     /// The names of variables that come from the worker.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secrets: BTreeSet<String>,
+    /// The resources that the unit needs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ask: Ask,
+    /// How long the command of one attempt may run. If it is absent, there is no limit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub timeout_ms: Option<u64>,
+    /// How often a failure or a timeout is tried again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u16,
+    /// The unit's place in the queue. Higher runs first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority: i32,
+    /// Globs of the files in the working folder that are artifacts, beside all of `$MUSTER_OUT`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub outputs: Vec<String>,
-    /// Its plan says `outputs: []`, so nothing of the working folder is kept by default.
+    /// Whether its plan says `outputs: []`, so that nothing of the working folder is kept by
+    /// default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub no_outputs: bool,
+    /// Globs of the artifacts that stay on the worker until somebody asks for them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bulky: Vec<String>,
     /// A regular expression for each metric.
@@ -67,34 +80,41 @@ pub struct Spec {
     /// A folder in the working folder that takes the place of `$MUSTER_CHECKPOINT`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<String>,
-    /// A failure of any line, or of any part of a pipe, fails the unit.
+    /// Whether a failure of any line, or of any part of a pipe, fails the unit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub strict: bool,
     /// The time between TERM and KILL, in place of the worker's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub grace_ms: Option<u64>,
+    /// The rule that stops cells which fall behind, if there is one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stop_early: Option<Box<StopEarly>>,
+    /// Whether an earlier receipt with the same fingerprint stands in for a run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reuse: bool,
+    /// How often the checkpoint is uploaded while the unit runs, if the plan says so.
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint_every_ms: Option<u64>,
+    /// How its GPUs are named in `CUDA_VISIBLE_DEVICES`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gpu_ids: GpuIds,
-    /// Units that share one never run together.
+    /// The names of its locks. Units that share one never run together, across all jobs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub locks: BTreeSet<String>,
+    /// A label that joins it with units of any job into one line of inquiry.
     #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<String>,
+    /// What happens to a request for a review that nobody answers. If it is absent, the unit waits
+    /// for ever.
     #[serde(default, skip_serializing_if = "is_default")]
     pub review: Option<Unanswered>,
-    /// It is an agent's or a model's turn. `run` is then only shown.
+    /// The turn of an agent or a model, if the unit is one. `run` is then only shown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub role: Option<Box<Assignment>>,
     /// The metric that the `score` of a last JSON object stands for, if nothing else reports it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub score_as: Option<String>,
-    /// It comes from a W&B sweep file, and is started as `wandb agent` would start it.
+    /// How to start the unit as `wandb agent` would, if it comes from a W&B sweep file.
     #[serde(default, skip_serializing_if = "is_default")]
     pub wandb: Option<Box<Launch>>,
 }
@@ -111,13 +131,18 @@ fn is_yes(value: &bool) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Aggregate {
+    /// The value that was reported last.
     Last,
+    /// The lowest value.
     Min,
+    /// The highest value.
     Max,
+    /// The mean of the values.
     Mean,
 }
 
 impl Spec {
+    /// Makes the settings of a unit that gives nothing but its command.
     pub fn new(run: Command) -> Spec {
         Spec {
             kind: DEFAULT_TYPE.to_owned(),
@@ -155,16 +180,21 @@ impl Spec {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ask {
+    /// How many of its worker's slots it takes.
     pub cpus: u32,
+    /// The memory that it is promised, and past which it is stopped. 0 means neither.
     #[serde(skip_serializing_if = "is_default")]
     pub memory_mib: u64,
+    /// How many GPUs it gets.
     #[serde(skip_serializing_if = "is_default")]
     pub gpus: u32,
+    /// Its share of each of those GPUs.
     #[serde(skip_serializing_if = "is_default")]
     pub vram: Vram,
     /// Labels, each with the values that will do. The label `gpu` is part of the GPU's model.
     #[serde(skip_serializing_if = "is_default")]
     pub requires: BTreeMap<String, Vec<String>>,
+    /// The names of the data sets that its worker must have.
     #[serde(skip_serializing_if = "is_default")]
     pub data: BTreeSet<String>,
 }
@@ -199,32 +229,42 @@ impl fmt::Display for Ask {
     }
 }
 
+/// How much of each of its GPUs a unit takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Vram {
     /// Its GPUs are its alone.
     #[default]
     Whole,
+    /// It is promised this many MiB, and may share the GPU with other units.
     Mib(u64),
+    /// The pool measures how much it needs.
     Auto,
 }
 
+/// How a unit's GPUs are named in `CUDA_VISIBLE_DEVICES`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GpuIds {
+    /// They are named by UUID.
     #[default]
     Uuid,
+    /// They are named by index, for tools that cannot read UUIDs.
     Index,
 }
 
+/// Which way a metric is better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Goal {
+    /// Lower values are better.
     Minimize,
+    /// Higher values are better.
     Maximize,
 }
 
 impl Goal {
+    /// Whether `one` is strictly better than `other`. It is false if either is NaN.
     pub fn beats(self, one: f64, other: f64) -> bool {
         match self {
             Goal::Minimize => one < other,
@@ -233,73 +273,95 @@ impl Goal {
     }
 }
 
+/// A rule that stops the cells which fall behind, by asynchronous successive halving.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StopEarly {
+    /// The metric by which cells are compared.
     pub metric: String,
+    /// Whether lower or higher values are better.
     pub goal: Goal,
     /// The steps at which cells are compared, in rising order.
     pub rungs: Vec<u64>,
-    /// The best one in `eta` goes on.
+    /// How sharply cells are thinned: at each rung the best one in `eta` goes on.
     pub eta: u32,
 }
 
 impl StopEarly {
-    /// `after`, `after × eta`, `after × eta²`, …
+    /// The rungs `after`, `after × eta`, `after × eta²` and so on, up to 32 of them.
     pub fn rungs_from(after: u64, eta: u32) -> Vec<u64> {
         let steps = std::iter::successors(Some(after), |step| step.checked_mul(eta.into()));
         steps.take_while(|&step| step == after || step < 1 << 32).take(32).collect()
     }
 }
 
-/// The settings that `retry --set` changes.
+/// The settings that `retry --set` changes. A field that is absent leaves the unit's own.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Patch {
+    /// A new type.
     #[serde(rename = "type", skip_serializing_if = "is_default")]
     pub kind: Option<String>,
+    /// A new command.
     #[serde(skip_serializing_if = "is_default")]
     pub run: Option<Command>,
-    /// Added to the unit's own.
+    /// Environment variables that are added to the unit's own.
     #[serde(skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
+    /// A new list of the variables that come from the worker.
     #[serde(skip_serializing_if = "is_default")]
     pub secrets: Option<BTreeSet<String>>,
+    /// A new number of slots.
     #[serde(skip_serializing_if = "is_default")]
     pub cpus: Option<u32>,
+    /// A new promise and limit of memory.
     #[serde(skip_serializing_if = "is_default")]
     pub memory_mib: Option<u64>,
+    /// A new number of GPUs.
     #[serde(skip_serializing_if = "is_default")]
     pub gpus: Option<u32>,
+    /// A new share of each GPU. Without `gpus`, a share gives the unit at least one GPU.
     #[serde(skip_serializing_if = "is_default")]
     pub vram: Option<Vram>,
+    /// A new set of labels that the worker must have.
     #[serde(skip_serializing_if = "is_default")]
     pub requires: Option<BTreeMap<String, Vec<String>>>,
+    /// A new list of the data sets that the worker must have.
     #[serde(skip_serializing_if = "is_default")]
     pub data: Option<BTreeSet<String>>,
+    /// A new time limit for one attempt.
     #[serde(skip_serializing_if = "is_default")]
     pub timeout_ms: Option<u64>,
+    /// A new number of retries.
     #[serde(skip_serializing_if = "is_default")]
     pub retries: Option<u16>,
+    /// A new priority.
     #[serde(skip_serializing_if = "is_default")]
     pub priority: Option<i32>,
+    /// New globs of the artifacts. An empty list keeps nothing of the working folder.
     #[serde(skip_serializing_if = "is_default")]
     pub outputs: Option<Vec<String>>,
+    /// Whether metrics are now taken from trackers and frameworks.
     #[serde(skip_serializing_if = "is_default")]
     pub capture: Option<bool>,
-    /// Added to the unit's own.
+    /// Choices of the value that stands for a metric, which are added to the unit's own.
     #[serde(skip_serializing_if = "is_default")]
     pub summary: BTreeMap<String, Aggregate>,
+    /// A new folder to hand to the next attempt.
     #[serde(skip_serializing_if = "is_default")]
     pub checkpoint: Option<String>,
+    /// Whether a failure of any line, or of any part of a pipe, now fails the unit.
     #[serde(skip_serializing_if = "is_default")]
     pub strict: Option<bool>,
+    /// A new time between TERM and KILL.
     #[serde(skip_serializing_if = "is_default")]
     pub grace_ms: Option<u64>,
+    /// A new way to name GPUs in `CUDA_VISIBLE_DEVICES`.
     #[serde(skip_serializing_if = "is_default")]
     pub gpu_ids: Option<GpuIds>,
 }
 
 impl Patch {
+    /// Writes the settings that are given over those of `spec`.
     pub fn apply(&self, spec: &mut Spec) {
         fn set<T: Clone>(field: &mut T, value: &Option<T>) {
             if let Some(value) = value {

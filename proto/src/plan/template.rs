@@ -1,4 +1,4 @@
-//! `{{name}}` in commands and settings.
+//! Fills in the `{{name}}`s of commands and settings.
 //!
 //! A value is never put into shell code. The script gets a reference to an environment variable,
 //! quoted to suit the place where it stands, so the shell reads the value only as text.
@@ -11,6 +11,7 @@ enum Piece<'a> {
     Name(&'a str),
 }
 
+/// Whether `text` may be a parameter's name, and so stand between double braces.
 pub fn is_key(text: &str) -> bool {
     let is_allowed = |letter: char| letter.is_alphanumeric() || "_-.+~/@".contains(letter);
     !text.is_empty() && !text.starts_with('.') && text.chars().all(is_allowed)
@@ -63,6 +64,7 @@ pub fn escape(text: &str) -> String {
 /// A command that is ready to be executed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rendered {
+    /// The program and its arguments.
     pub argv: Vec<String>,
     /// The variables that its script refers to.
     pub env: Vec<(String, String)>,
@@ -70,7 +72,7 @@ pub struct Rendered {
     pub arithmetic: Vec<String>,
 }
 
-/// Errors are `cause: remedy`.
+/// Fills a cell's parameters into a command. Errors are `cause: remedy`.
 pub fn render(command: &Command, params: &Params) -> Result<Rendered, String> {
     let (words, script) = match command {
         Command::Shell(script) => (vec!["sh", "-c", script], Some(2)),

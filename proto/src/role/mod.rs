@@ -16,37 +16,60 @@ use crate::api::states;
 use crate::is_default;
 use crate::plan::Command;
 
-/// The hidden command that runs a role, and the program that its receipt names.
+/// The hidden command of the `muster` binary that runs a role.
 pub const COMMAND: &str = "__role";
+/// The program that a role's receipt names as its command.
 pub const SHOWN_AS: &str = "muster-role";
 
+/// The artifact that holds the role's answer.
 pub const ANSWER_FILE: &str = "answer.json";
+/// The artifact that holds the [`Record`] of the turn.
 pub const RECORD_FILE: &str = "role.json";
-/// The folders of artifacts that hold all that the role may change as it left it, and its memory.
+/// The folder of artifacts that holds the files which the role may change, as it left them.
 pub const FILES: &str = "files/";
+/// The folder of artifacts that holds the role's memory.
 pub const MEMORY: &str = "memory/";
-/// Where a snapshot brings the memory. It is moved out before the agent starts.
+/// The folder in which a snapshot brings the memory. It is moved out before the agent starts.
 pub const MEMORY_IN_SNAPSHOT: &str = ".muster-memory";
 
-states!(Task {
-    Draft = "draft",
-    Revise = "revise",
-    ScaleUp = "scale_up",
-    Implement = "implement",
-    Fix = "fix",
-    Debug = "debug",
-    PlanGate = "plan_gate",
-    CodeGate = "code_gate",
-    RunGate = "run_gate",
-    CodeReview = "code_review",
-    Analyse = "analyse",
-    Critique = "critique",
-    BlindReview = "blind_review",
-    Propose = "propose",
-    Free = "task"
-});
+states!(
+    /// What a role is asked to do in one turn.
+    Task {
+        /// The planner writes the first plan.
+        Draft = "draft",
+        /// The planner revises the plan.
+        Revise = "revise",
+        /// The planner turns the pilot's plan into that of the main experiment.
+        ScaleUp = "scale_up",
+        /// The coder writes the code for the plan.
+        Implement = "implement",
+        /// The coder mends what a reviewer has found.
+        Fix = "fix",
+        /// The runner mends code that has crashed.
+        Debug = "debug",
+        /// The reviewer decides whether the plan may go on.
+        PlanGate = "plan_gate",
+        /// The reviewer decides whether the code may go on.
+        CodeGate = "code_gate",
+        /// The reviewer decides whether a run may stand.
+        RunGate = "run_gate",
+        /// The reviewer looks for blockers in the code, and checks the idea's constraints.
+        CodeReview = "code_review",
+        /// The analyst reads the results, and says what should come next.
+        Analyse = "analyse",
+        /// A critic judges whether the study may finish.
+        Critique = "critique",
+        /// A blind reviewer rates the study without seeing its reports.
+        BlindReview = "blind_review",
+        /// A campaign's proposer changes the code.
+        Propose = "propose",
+        /// An agent carries out a task of marionette.
+        Free = "task"
+    }
+);
 
 impl Task {
+    /// The name of the role that does this task.
     pub fn role(self) -> &'static str {
         match self {
             Task::Draft | Task::Revise | Task::ScaleUp => "planner",
@@ -74,7 +97,8 @@ impl Task {
         }
     }
 
-    /// The file, or the folder, that it may change in a study.
+    /// The file, or the folder, that the task may change in a study. It is absent for a task that
+    /// changes none.
     pub fn edits(self) -> Option<&'static str> {
         match self.role() {
             "planner" => Some(crate::study::PLAN),
@@ -83,31 +107,40 @@ impl Task {
         }
     }
 
-    /// No judge has one.
+    /// Whether the task's role has a folder that follows it from turn to turn. No judge has one.
     pub fn has_memory(self) -> bool {
         self.edits().is_some()
     }
 
+    /// Whether the task may change the file at `path` in a study.
     pub fn may_change(self, path: &str) -> bool {
         self.edits().is_some_and(|own| path == own || (own.ends_with('/') && path.starts_with(own)))
     }
 }
 
+/// What plays a role.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Agent {
-    /// `model` is the roles file's word for what is behind it.
+    /// A program, which gets its prompt on standard input.
     Command {
+        /// The command that starts it.
         run: Command,
+        /// The model behind it, as the roles file names it. muster cannot check this.
         model: Option<String>,
     },
+    /// A model that is asked over HTTP.
     Endpoint(Endpoint),
 }
 
+/// A server with an OpenAI-compatible chat API, and the model to ask there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Endpoint {
+    /// The model's name, as the request gives it.
     pub model: String,
+    /// The URL to which `/chat/completions` is appended.
     pub url: String,
+    /// The worker's environment variable that holds the API key, if the server needs one.
     pub key_env: Option<String>,
     /// How much of the files goes into the prompt.
     pub context_bytes: u64,
@@ -117,6 +150,7 @@ pub struct Endpoint {
 }
 
 impl Agent {
+    /// The name of the model, unless the agent is a command that names none.
     pub fn model(&self) -> Option<&str> {
         match self {
             Agent::Command { model, .. } => model.as_deref(),
@@ -125,30 +159,38 @@ impl Agent {
     }
 }
 
+/// All that a worker needs to give a role one turn.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
+    /// What the role is asked to do.
     pub task: Task,
+    /// The stage of the study, which the agent gets in `MUSTER_STAGE`. It is empty outside a study.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stage: String,
+    /// The study's cycle, or the count of a proposer's turns, which the agent gets in
+    /// `MUSTER_CYCLE`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cycle: u32,
+    /// What plays the role.
     pub agent: Agent,
-    /// Without the form of the answer, which follows from the task.
+    /// The prompt, without the form of the answer, which follows from the task.
     pub prompt: String,
     /// For an endpoint: the files and folders that go into the prompt, the most needed first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shown: Vec<String>,
-    /// A code review must name each of these.
+    /// The idea's hard constraints, each of which a code review must name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub constraints: Vec<String>,
-    /// For a task of marionette: the command that must pass afterwards, and how hard to think.
+    /// The command that must pass after a task of marionette.
     #[serde(default, skip_serializing_if = "is_default")]
     pub validation: Option<String>,
+    /// How hard to think on a task of marionette, which the agent gets in `MUSTER_EFFORT`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub effort: Option<String>,
 }
 
 impl Assignment {
+    /// Makes an assignment with no stage, no files to show and no constraints.
     pub fn new(task: Task, agent: Agent, prompt: String) -> Assignment {
         let (stage, shown, constraints) = Default::default();
         Assignment {
@@ -174,15 +216,18 @@ impl Assignment {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
-    /// As the endpoint reported it, or else as the roles file names it.
+    /// The model that answered, as the endpoint reported it, or else as the roles file names it.
     pub model: Option<String>,
+    /// How many tokens the prompt took, if an endpoint reported that.
     pub prompt_tokens: Option<u64>,
+    /// How many tokens the answer took, if an endpoint reported that.
     pub completion_tokens: Option<u64>,
-    /// 2 if the first answer was malformed.
+    /// How often the role was asked, which is 2 if the first answer was malformed.
     pub asked: u32,
-    /// Some of what it changed and may not.
+    /// Some of the paths that the role changed but may not change. Those changes were dropped.
     pub dropped: Vec<String>,
-    /// For a proposer, whose `files/` has only what it changed.
+    /// The paths that a proposer deleted. They are listed because its `files/` has only what it
+    /// changed.
     #[serde(skip_serializing_if = "is_default")]
     pub removed: Vec<String>,
 }
@@ -190,10 +235,13 @@ pub struct Record {
 /// Why a role's unit did not succeed, left for the worker to put into its receipt.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ending {
+    /// Whether the unit is blocked for a person, and does not merely fail.
     pub needs_a_person: bool,
+    /// What went wrong, for people.
     pub why: String,
 }
 
 impl Ending {
+    /// The name of the file in which the ending is left.
     pub const FILE: &str = "ending.json";
 }

@@ -7,17 +7,33 @@ use crate::plan::document::{self, Node};
 use crate::role::is_same_text;
 use crate::{Refusal, limits};
 
-states!(Op { AtLeast = ">=", Above = ">", AtMost = "<=", Below = "<" });
+states!(
+    /// How a metric is compared with a threshold.
+    Op {
+        /// The value must be the threshold or more.
+        AtLeast = ">=",
+        /// The value must be more than the threshold.
+        Above = ">",
+        /// The value must be the threshold or less.
+        AtMost = "<=",
+        /// The value must be less than the threshold.
+        Below = "<"
+    }
+);
 
+/// One of a plan's conditions for success, such as `accuracy >= 0.9`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Criterion {
+    /// The name of the metric that is tested.
     pub metric: String,
+    /// How its value is compared.
     pub op: Op,
+    /// The number with which it is compared.
     pub threshold: f64,
 }
 
 impl Criterion {
-    /// A value that is not finite meets none.
+    /// Whether `value` meets the criterion. A value that is not finite meets none.
     pub fn is_met_by(&self, value: f64) -> bool {
         value.is_finite()
             && match self.op {
@@ -49,7 +65,8 @@ pub fn front_matter(text: &str) -> Result<(Option<Node>, &str), String> {
     Ok((Some(node), body))
 }
 
-/// The hard constraints of an idea, which must be text and not empty.
+/// Reads the hard constraints from an idea's front matter. It refuses an idea that is empty, too
+/// large or not text.
 pub fn constraints(idea: &[u8]) -> Result<Vec<String>, Refusal> {
     let bad = |why: &str, remedy: &str| Refusal::bad_input(format!("the idea {why}"), remedy);
     if idea.len() as u64 > limits::STUDY_TEXT_BYTES {
@@ -89,9 +106,12 @@ pub fn constraints(idea: &[u8]) -> Result<Vec<String>, Refusal> {
     }
 }
 
+/// What a study's plan sets out to show, from the front matter of `plan.md`.
 #[derive(Clone, Debug, Default)]
 pub struct Aims {
+    /// The claim that the experiment tests.
     pub hypothesis: String,
+    /// The conditions for success, of which there is at least one.
     pub criteria: Vec<Criterion>,
 }
 

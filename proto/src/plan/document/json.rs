@@ -1,4 +1,5 @@
-//! JSON to a tree. serde_json does the parsing; raw values keep numbers as typed and give positions.
+//! Reads JSON into a tree. serde_json does the parsing; raw values keep numbers as typed and give
+//! positions.
 
 use std::fmt;
 
@@ -8,6 +9,7 @@ use serde_json::value::RawValue;
 use super::{Field, Node, PlanError, Result, Value, refuse_duplicates, too_deep};
 use crate::limits;
 
+/// Reads a JSON document.
 pub fn parse(text: &str) -> Result<Node> {
     let root: &RawValue = serde_json::from_str(text).map_err(|error| invalid(error.line() as u32, &error))?;
     let newlines = memchr::memchr_iter(b'\n', text.as_bytes()).collect();

@@ -9,23 +9,39 @@ mod yaml;
 use super::{PlanError, Result};
 use crate::limits;
 
+/// One value of a document, with its place in the file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
+    /// The line on which it stands, from 1. It is 0 for a value that did not come from a file.
     pub line: u32,
+    /// The text, the list or the mapping.
     pub value: Value,
 }
 
+/// What a [`Node`] holds.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
-    Text { text: String, quoted: bool },
+    /// A scalar, which may yet be read as a number, a boolean or nothing.
+    Text {
+        /// The text as it was typed, without its quotes.
+        text: String,
+        /// Whether it was quoted, and so is text whatever it looks like.
+        quoted: bool,
+    },
+    /// A list, with its items in order.
     List(Vec<Node>),
+    /// A mapping, with its fields in order.
     Map(Vec<Field>),
 }
 
+/// One key of a mapping, with its value.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field {
+    /// The key as it was typed.
     pub key: String,
+    /// The line on which the key stands.
     pub line: u32,
+    /// The key's value.
     pub node: Node,
 }
 
@@ -111,25 +127,28 @@ fn refuse_duplicates(fields: &[Field]) -> Result<()> {
 }
 
 impl Node {
-    /// Text that did not come from a file.
+    /// Makes a node of unquoted text that did not come from a file.
     pub fn text(text: impl Into<String>) -> Node {
         Node { line: 0, value: Value::Text { text: text.into(), quoted: false } }
     }
 
-    /// The same, but never read as a range or as nothing.
+    /// Makes a node of quoted text, which is never read as a range or as nothing.
     pub fn literal(text: impl Into<String>) -> Node {
         Node { line: 0, value: Value::Text { text: text.into(), quoted: true } }
     }
 
+    /// Makes a list that did not come from a file.
     pub fn list(items: impl IntoIterator<Item = Node>) -> Node {
         Node { line: 0, value: Value::List(items.into_iter().collect()) }
     }
 
+    /// Makes a mapping that did not come from a file.
     pub fn map<K: Into<String>>(fields: impl IntoIterator<Item = (K, Node)>) -> Node {
         let field = |(key, node): (K, Node)| Field { key: key.into(), line: node.line, node };
         Node { line: 0, value: Value::Map(fields.into_iter().map(field).collect()) }
     }
 
+    /// The node's text, unless it is a list or a mapping.
     pub fn as_text(&self) -> Option<&str> {
         match &self.value {
             Value::Text { text, .. } => Some(text),
@@ -137,10 +156,12 @@ impl Node {
         }
     }
 
+    /// Whether the node stands for nothing: it is unquoted, and empty, `~` or `null`.
     pub fn is_null(&self) -> bool {
         matches!(&self.value, Value::Text { text, quoted: false } if matches!(&text[..], "" | "~" | "null"))
     }
 
+    /// The value of `key`, if the node is a mapping that has it.
     pub fn get(&self, key: &str) -> Option<&Node> {
         match &self.value {
             Value::Map(fields) => fields.iter().find(|field| field.key == key).map(|field| &field.node),
@@ -161,6 +182,7 @@ impl Node {
         PlanError::new(self.line, format!("expected {wanted}, found {found}"), remedy)
     }
 
+    /// The fields of a mapping. Any other node is refused.
     pub fn fields(&self) -> Result<&[Field]> {
         match &self.value {
             Value::Map(fields) => Ok(fields),
@@ -168,7 +190,7 @@ impl Node {
         }
     }
 
-    /// Its items, or itself as the only one.
+    /// The items of a list. Any other node counts as a list of itself.
     pub fn items(&self) -> &[Node] {
         match &self.value {
             Value::List(items) => items,
@@ -177,12 +199,12 @@ impl Node {
         }
     }
 
-    /// As a parameter: text as typed, and a list or a mapping as JSON.
+    /// The node as a parameter's value: text as typed, and a list or a mapping as JSON.
     pub fn to_param(&self) -> String {
         self.as_text().map_or_else(|| self.to_json(), str::to_owned)
     }
 
-    /// Compact JSON, with numbers spelt as they were typed.
+    /// The node as compact JSON, with numbers spelt as they were typed.
     pub fn to_json(&self) -> String {
         let quote = |text: &str| serde_json::Value::from(text).to_string();
         match &self.value {

@@ -1,4 +1,4 @@
-//! YAML to a tree, from the parser's events: anchors, aliases and merge keys included.
+//! Reads YAML into a tree, from the parser's events: anchors, aliases and merge keys included.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,11 +7,13 @@ use saphyr_parser::{Event, Parser, ScalarStyle, ScanError};
 use super::{Field, Node, PlanError, Result, Value, refuse_duplicates, too_deep};
 use crate::limits;
 
+/// Reads a YAML document, and refuses a key that is repeated.
 pub fn parse(text: &str) -> Result<Node> {
     build(text, &mut Builder { budget: limits::ALIAS_BYTES, ..Builder::default() })
 }
 
-/// The same, but a key may be repeated. Also gives the fields that a later one has replaced.
+/// Reads a YAML document in which a key may be repeated. It also gives the fields that a later one
+/// has replaced.
 pub fn parse_with_repeats(text: &str) -> Result<(Node, Vec<Field>)> {
     let mut builder =
         Builder { budget: limits::ALIAS_BYTES, replaced: Some(Vec::new()), ..Builder::default() };

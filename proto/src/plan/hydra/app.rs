@@ -25,6 +25,8 @@ enum Setting {
 }
 
 impl App {
+    /// Works out where the app looks for its configuration, or gives nothing if that cannot be
+    /// told.
     pub fn find(line: &CommandLine, files: &dyn Files) -> Option<App> {
         let extra_folder = line.option(["--config-dir", "-cd"]).map(|folder| join("", &folder));
         let given_name = line.option(["--config-name", "-cn"]);

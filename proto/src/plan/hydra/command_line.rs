@@ -19,13 +19,14 @@ const OPTIONS_WITH_A_VALUE: &[&str] = &[
     "-p",
 ];
 
+/// The key under which a Hydra config lists what to sweep.
 pub const SWEEPER_PARAMETERS: &str = "hydra.sweeper.params";
 
-/// `target=value`, where the target may begin with `+`, `++` or `~`.
+/// One of Hydra's overrides: `target=value`, where the target may begin with `+`, `++` or `~`.
 #[derive(Clone, Debug)]
 pub struct Override {
     pub target: String,
-    /// With Hydra's own quoting, because the app parses it again.
+    /// The value with Hydra's own quoting, because the app parses it again.
     pub value: String,
 }
 

@@ -19,7 +19,8 @@ pub struct Config {
 }
 
 impl Config {
-    /// Gives nothing if the primary config is neither a file that can be read nor stored by the app's code.
+    /// Reads the app's config files. It gives nothing if the primary config is neither a file that
+    /// can be read nor stored by the app's code.
     pub fn compose(app: &App, line: &CommandLine, files: &dyn Files) -> Option<Config> {
         let mut folders = app.folders.clone();
         let primary = match &app.config_name {

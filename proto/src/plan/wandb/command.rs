@@ -9,7 +9,7 @@ use crate::text;
 
 const DEFAULT: [&str; 4] = ["${env}", "${interpreter}", "${program}", "${args}"];
 
-/// `given` is the command that followed `--`.
+/// Works out the command of a sweep's cells. `given` is the command that followed `--`.
 pub fn of_sweep(root: &Node, given: Option<Command>, notes: &mut Vec<String>) -> Result<Command> {
     let program = root.get("program").filter(|node| !node.is_null()).map(String::from_node).transpose()?;
     let command = root.get("command").filter(|node| !node.items().is_empty());

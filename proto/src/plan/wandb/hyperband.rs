@@ -1,4 +1,5 @@
-//! `early_terminate`. Hyperband's brackets count how often the metric was logged, and so do these rungs.
+//! Turns a sweep's `early_terminate` into `stop_early`. Hyperband's brackets count how often the
+//! metric was logged, and so do these rungs.
 
 use super::known_fields;
 use super::scalars::respelt;
@@ -22,7 +23,8 @@ fields! {
     }
 }
 
-/// Gives no rule, and a note, for settings with which W&B would stop no run either.
+/// Makes the rule that stands for `early_terminate`. It gives no rule, and a note, for settings
+/// with which W&B would stop no run either.
 pub fn stop_early(
     node: &Node,
     objective: Option<&Objective>,

@@ -21,7 +21,8 @@ pub(super) const MACROS: &[&str] = &[
     "args_override_hydra",
 ];
 
-/// What a cell's parameters, which are flat text, do not say.
+/// What a worker must know, beside a cell's parameters, to give them to the program as W&B would.
+/// The parameters are flat text, with no nesting and no types.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Launch {
@@ -88,7 +89,7 @@ impl Launch {
         Typed::Map(self.config(params)).json(Reader::Json)
     }
 
-    /// The file that `WANDB_SWEEP_PARAM_PATH` names.
+    /// The content of the file that `WANDB_SWEEP_PARAM_PATH` names.
     pub fn config_file(&self, params: &Params) -> String {
         let wrap = |(key, value)| (key, Typed::Map(IndexMap::from([("value".to_owned(), value)])));
         Typed::Map(self.config(params).into_iter().map(wrap).collect()).json(Reader::Yaml)

@@ -42,6 +42,7 @@ const METRIC_KEYS: &[&str] =
 /// A job's name has at most 200 bytes, and a character at most 4.
 const NAME_CHARACTERS: usize = 50;
 
+/// Whether a document is a W&B sweep file: it has `parameters` or `method`, and no `units`.
 pub fn is_sweep(root: &Node) -> bool {
     root.get("units").is_none() && (root.get("parameters").is_some() || root.get("method").is_some())
 }
