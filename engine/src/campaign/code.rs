@@ -8,7 +8,7 @@ use muster_proto::files::{File, InnerPath, Link, Tree};
 use muster_proto::plan::campaign::matcher;
 use muster_proto::{Hash, Refusal, limits, text};
 
-use super::turn::Turn;
+use super::move_builder::MoveBuilder;
 use super::{Result, view};
 use crate::shelf::file;
 
@@ -82,7 +82,7 @@ impl Merge {
     }
 }
 
-impl Turn<'_> {
+impl MoveBuilder<'_> {
     fn tree_at(&self, version: usize) -> Result<Tree> {
         self.shelf.tree(self.search.versions[version].code)
     }
@@ -212,7 +212,7 @@ impl Turn<'_> {
         }
         let (offer, change) = self.offer(base, tree_of(folder, Vec::new()), addition.hypothesis.clone())?;
         self.keep_tree(offer.code)?;
-        self.feed(Input::Added {
+        self.apply_input(Input::Added {
             offer: Offer { parent: addition.parent.clone(), ..offer },
             idea: addition.idea.clone(),
         })
@@ -239,6 +239,6 @@ impl Turn<'_> {
             let merged = self.put_tree(tree_of(merged, folders));
             (rig, code) = (self.harness.rig(harness), self.keep_tree(merged)?);
         }
-        self.feed(Input::Rebaselined { rig, code })
+        self.apply_input(Input::Rebaselined { rig, code })
     }
 }

@@ -1,15 +1,15 @@
 //! A campaign: many changes to some code are tried at once, and only a gain that holds is reported.
 //!
-//! `search` has every rule, and knows nothing of files or units. `turn` gives it what the job's receipts
+//! `search` has every rule, and knows nothing of files or units. `move_builder` gives it what the job's receipts
 //! say, and makes units of the work that it opens. Each move records the search's inputs and verdicts in
 //! the ledger, so that replaying those inputs gives its state, and `recheck` can hold one against the other.
 
 mod brief;
 mod code;
+mod move_builder;
 mod outcomes;
 mod recheck;
 pub mod search;
-mod turn;
 mod units;
 mod view;
 
@@ -25,8 +25,8 @@ pub use view::{summary, view};
 
 use crate::Shelf;
 use crate::queue::{Job, Move};
+use move_builder::MoveBuilder;
 use search::Search;
-use turn::Turn;
 
 type Result<T, E = Refusal> = std::result::Result<T, E>;
 
@@ -44,19 +44,19 @@ pub fn replay<'a>(
 
 /// Starts a campaign, and returns the plan of its job and its first move.
 pub fn start(shelf: &mut dyn Shelf, now: Timestamp, start: &Start) -> Result<(Plan, Move)> {
-    let turn = Turn::begin(shelf, now, start)?;
-    Ok((turn.harness.plan.clone(), turn.finish()?))
+    let builder = MoveBuilder::begin(shelf, now, start)?;
+    Ok((builder.harness.plan.clone(), builder.finish()?))
 }
 
 /// Works out the next move of a campaign whose job is due.
 pub fn advance(job: &Job, shelf: &mut dyn Shelf, now: Timestamp) -> Result<Move> {
-    Turn::open(job, shelf, now)?.finish()
+    MoveBuilder::open(job, shelf, now)?.finish()
 }
 
 /// Returns a move that blocks the campaign. It is for a job whose next move failed with `why` and
 /// would fail again.
 pub fn give_up(job: &Job, shelf: &mut dyn Shelf, why: &Refusal) -> Result<Move> {
-    turn::halt(job, shelf, why)
+    move_builder::halt(job, shelf, why)
 }
 
 /// Handles a user's request, and returns the reply and the move to commit before replying. A dry
@@ -67,18 +67,18 @@ pub fn obey(
     now: Timestamp,
     request: &Request,
 ) -> Result<(Reply, Option<Move>)> {
-    let mut turn = Turn::open(job, shelf, now)?;
-    let (known, nodes, mut change) = (turn.search.verdicts.len(), turn.search.candidates.len(), None);
+    let mut builder = MoveBuilder::open(job, shelf, now)?;
+    let (known, nodes, mut change) = (builder.search.verdicts.len(), builder.search.candidates.len(), None);
     let named = match request {
         // After `give_up`, the search itself is not blocked.
         Request::Order(Order::Retry)
-            if turn.search.blocked().is_none()
+            if builder.search.blocked().is_none()
                 && job.steering.as_ref().is_some_and(|it| it.campaign.is_none()) =>
         {
             None
         }
         Request::Order(order) => {
-            turn.feed(Input::Ordered { order: order.clone() })?;
+            builder.apply_input(Input::Ordered { order: order.clone() })?;
             match order {
                 Order::Dispatch { key } | Order::Prune { key, .. } | Order::Decide { key: Some(key), .. } => {
                     Some(key)
@@ -87,16 +87,16 @@ pub fn obey(
             }
         }
         Request::Add(addition @ Addition { idea, dry_run, .. }) => {
-            change = Some(turn.add(addition)?);
+            change = Some(builder.add(addition)?);
             if *dry_run {
                 return Ok((Reply { change, ..Reply::default() }, None));
             }
             idea.as_ref()
         }
-        Request::Rebaseline(new) => turn.rebaseline(*new).map(|()| None)?,
+        Request::Rebaseline(new) => builder.rebaseline(*new).map(|()| None)?,
     };
-    turn.launch()?;
-    let search = &turn.search;
+    builder.launch()?;
+    let search = &builder.search;
     let at =
         named.and_then(|key| search.find(key).ok()).or((search.candidates.len() > nodes).then_some(nodes));
     let reply = Reply {
@@ -104,5 +104,5 @@ pub fn obey(
         verdicts: search.verdicts[known..].to_vec(),
         change,
     };
-    Ok((reply, Some(turn.finish()?)))
+    Ok((reply, Some(builder.finish()?)))
 }

@@ -8,8 +8,8 @@ use muster_proto::receipt::Receipt;
 use muster_proto::role::{self, ANSWER_FILE, Answer, RECORD_FILE, Record};
 use muster_proto::{limits, text};
 
+use super::move_builder::MoveBuilder;
 use super::search::Task;
-use super::turn::Turn;
 use super::{Result, units};
 use crate::queue::Job;
 use crate::shelf::below;
@@ -24,7 +24,7 @@ struct Ending {
     failure: Option<String>,
 }
 
-impl Turn<'_> {
+impl MoveBuilder<'_> {
     fn last_lines(&self, receipt: &Receipt) -> Result<String> {
         let log = receipt
             .log

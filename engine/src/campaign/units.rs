@@ -11,8 +11,8 @@ use muster_proto::receipt::{self, Receipt};
 use muster_proto::role::{self, Assignment};
 
 use super::code::Merge;
+use super::move_builder::MoveBuilder;
 use super::search::{Search, Task};
-use super::turn::Turn;
 use super::{Result, brief, view};
 use crate::queue::Job;
 
@@ -44,7 +44,7 @@ pub fn is_open(job: &Job, unit: &str) -> bool {
     job.find(unit).is_ok_and(|index| matches!(job.unit_state(index), UnitState::Pending | UnitState::Running))
 }
 
-impl Turn<'_> {
+impl MoveBuilder<'_> {
     /// Whether the job or this move already has a unit with this id.
     pub fn has_unit(&self, id: &str) -> bool {
         self.job.is_some_and(|job| job.has_block(id))
@@ -155,7 +155,7 @@ impl Turn<'_> {
                 tree,
                 self.shelf.receipt(event)?,
             ),
-            _ => self.feed(Input::Failed {
+            _ => self.apply_input(Input::Failed {
                 work,
                 why: "its files clash with the held-out ones".to_owned(),
                 run: Default::default(),
@@ -180,7 +180,7 @@ impl Turn<'_> {
             }
             None => {
                 let input = self.conclude_merge(work, merge, &[]);
-                self.feed(input)
+                self.apply_input(input)
             }
         }
     }
@@ -200,7 +200,7 @@ impl Turn<'_> {
 
     fn launch_proposal(&mut self, id: String, work: usize) -> Result<()> {
         let Some(role) = &self.harness.propose else {
-            return self.feed(Input::Failed {
+            return self.apply_input(Input::Failed {
                 work,
                 why: "the campaign has no proposer".to_owned(),
                 run: Default::default(),

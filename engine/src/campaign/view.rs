@@ -4,9 +4,9 @@ use muster_proto::campaign::view::{Commit, Comparison, Gain, Node, Row, Segment,
 use muster_proto::campaign::{Keep, ROOT, State};
 use muster_proto::plan::campaign::Harness;
 
+use super::move_builder::search_of;
 use super::search::stats::{Noise, mean};
 use super::search::{self, Search, Task};
-use super::turn::search_of;
 use super::{Result, brief, units};
 use crate::Shelf;
 use crate::queue::Job;

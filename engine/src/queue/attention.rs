@@ -15,7 +15,11 @@ use super::job::millis_since;
 impl Queue {
     /// Records an attempt's request for a review, if it is new. Returns `None` while the request is
     /// open, and then its answer, which is `None` for a request that only informs.
-    pub(super) fn hear_review(&mut self, token: Token, review: &Review) -> Option<Option<Response>> {
+    pub(super) fn record_review_request(
+        &mut self,
+        token: Token,
+        review: &Review,
+    ) -> Option<Option<Response>> {
         let (watch, leased) = self.leased(token);
         if review.number > leased.reviews {
             let (job, unit, attempt) =
@@ -53,7 +57,7 @@ impl Queue {
         Ok(Changed { job: id, units: 1, notes: Vec::new() })
     }
 
-    pub(super) fn hear_silence(&mut self, token: Token, silent_ms: u64) {
+    pub(super) fn check_silence(&mut self, token: Token, silent_ms: u64) {
         let (watch, leased) = self.leased(token);
         let (job, periods) = (self.loaded(watch.job), self.loaded(watch.job).plan.attention);
         let level = [(periods.stale_ms, Call::Stale), (periods.idle_ms, Call::Idle)]
@@ -76,7 +80,7 @@ impl Queue {
     }
 
     /// Answers reviews that have timed out, and reports jobs that are stuck.
-    pub(super) fn watch_the_clock(&mut self) {
+    pub(super) fn check_timeouts(&mut self) {
         let (now, mut events) = (self.now.wall, Vec::new());
         for job in self.state.jobs.values() {
             for (&index, leased) in job.leases.iter().filter(|(_, leased)| leased.ending.is_none()) {

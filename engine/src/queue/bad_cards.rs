@@ -230,16 +230,16 @@ impl Queue {
 
     /// Updates the health of cards from a recorded receipt. `is_blamed` says that
     /// [`Queue::blame_card`] gave its verdict.
-    pub(super) fn score_cards(&mut self, trial: &CardTrial, outcome: Outcome, is_blamed: bool) {
+    pub(super) fn update_card_health(&mut self, trial: &CardTrial, outcome: Outcome, is_blamed: bool) {
         match outcome {
             Outcome::Succeeded => {
                 self.clear_cards(trial);
-                self.convict_earlier_cards(trial);
+                self.set_aside_earlier_cards(trial);
             }
             Outcome::Failed => {
                 self.note_card_failure(trial, is_blamed);
                 if !is_blamed && trial.earlier.iter().any(|cards| *cards != trial.cards) {
-                    self.acquit_earlier_cards(trial);
+                    self.clear_earlier_suspicions(trial);
                 }
             }
             _ => {}
@@ -286,7 +286,7 @@ impl Queue {
     }
 
     /// Sets aside the cards on which a unit failed, now that it has succeeded elsewhere.
-    fn convict_earlier_cards(&mut self, trial: &CardTrial) {
+    fn set_aside_earlier_cards(&mut self, trial: &CardTrial) {
         let now = self.now.lease_clock;
         let unit = format!("{}/{}", trial.job, self.loaded(trial.job).unit_name(trial.index));
         let mut guilty = common_cards(&trial.earlier);
@@ -313,7 +313,7 @@ impl Queue {
 
     /// Drops the suspicion of the cards on which a unit failed, now that it has failed on other
     /// cards too.
-    fn acquit_earlier_cards(&mut self, trial: &CardTrial) {
+    fn clear_earlier_suspicions(&mut self, trial: &CardTrial) {
         for card in trial.earlier.iter().flatten() {
             if let Some(health) = self.health_mut(card) {
                 health.times_cleared += 1;

@@ -33,7 +33,7 @@ impl Queue {
             Some(list) => self.visible_devices.insert(job, list),
             None => self.visible_devices.remove(&job),
         };
-        self.stirred = true;
+        self.needs_offers = true;
     }
 
     fn is_hidden(&self, job: JobId, worker: &WorkerName, uuid: &str) -> bool {

@@ -251,7 +251,7 @@ impl Queue {
         self.presence_mut(&worker).streak = Default::default();
         if drain.is_none() {
             self.presence_mut(&worker).card_health.clear();
-            self.stirred = true;
+            self.needs_offers = true;
         }
         match drain {
             Some(now) => self.emit(Event::WorkerDrained { worker, now }),

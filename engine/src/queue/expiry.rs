@@ -26,9 +26,9 @@ impl Queue {
             let cause = format!("{} stopped answering while it ran", self.leased(token).1.lease.worker);
             self.expire(token, &cause, Loss::Silence);
         }
-        self.watch_the_clock();
+        self.check_timeouts();
         // Time alone can end a worker's rest, or an invitation that was lost.
-        self.stirred = true;
+        self.needs_offers = true;
     }
 
     /// Gives every lease a full period, so that workers can reconnect after the coordinator could

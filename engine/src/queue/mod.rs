@@ -80,7 +80,7 @@ pub struct Queue {
     /// The CUDA errors that each job has had on several cards, and that are therefore its own.
     own_gpu_errors: BTreeMap<JobId, BTreeSet<String>>,
     /// Whether something has changed that may let an idle worker claim.
-    stirred: bool,
+    needs_offers: bool,
     /// The jobs that have been running at some time since events were last taken, and have changed.
     moved: BTreeSet<JobId>,
     /// Plans that were made here, to be stored with the events that name them.
@@ -114,7 +114,7 @@ impl Queue {
             presence,
             visible_devices: BTreeMap::new(),
             own_gpu_errors: BTreeMap::new(),
-            stirred: true,
+            needs_offers: true,
             moved: BTreeSet::new(),
             blobs: Vec::new(),
             #[cfg(feature = "sabotage")]
@@ -206,12 +206,12 @@ impl Queue {
         let is_running =
             |job: &JobId| self.state.jobs.get(job).is_none_or(|job| job.state() == JobState::Running);
         let is_own = matches!(event, Event::Grouped { .. } | Event::Attention { .. });
-        let may_stir = matches!(event, Event::UnitsAdded { .. });
-        self.moved.extend(event.job().filter(|job| !is_own && (may_stir || is_running(job))));
+        let adds_units = matches!(event, Event::UnitsAdded { .. });
+        self.moved.extend(event.job().filter(|job| !is_own && (adds_units || is_running(job))));
         if let Err(broken) = self.state.apply(self.now.wall, &event) {
             panic!("{broken}, in {event:?}");
         }
         self.events.push((self.now.wall, event));
-        self.stirred = true;
+        self.needs_offers = true;
     }
 }

@@ -21,7 +21,7 @@ const JOBS_IN_A_STREAK: usize = 16;
 /// every unit's free attempts in a moment.
 const REST_MS: u64 = 2_000;
 
-type Strike = (JobId, UnitIndex);
+type FailedUnit = (JobId, UnitIndex);
 
 /// A worker's failures since its last success.
 #[derive(Clone, Debug, Default)]
@@ -31,7 +31,7 @@ pub(super) struct Streak {
     gpus: Vec<String>,
     faults: u64,
     times_cleared: u32,
-    probe: Option<Strike>,
+    probe: Option<FailedUnit>,
 }
 
 impl Streak {
@@ -50,7 +50,12 @@ impl Streak {
 
 impl Queue {
     /// Whether a failure of this unit makes its worker suspect, and another worker can tell.
-    pub(super) fn calls_for_probe(&self, worker: &WorkerName, (job, index): Strike, gpus: &[String]) -> bool {
+    pub(super) fn calls_for_probe(
+        &self,
+        worker: &WorkerName,
+        (job, index): FailedUnit,
+        gpus: &[String],
+    ) -> bool {
         let streak = &self.presence[worker].streak;
         // Failures that keep to a part of its cards speak against those, and not against the worker.
         if !gpus.is_empty() && streak.gpus == gpus && self.machine(worker).gpus.len() > gpus.len() {
@@ -68,10 +73,10 @@ impl Queue {
             && self.fits_elsewhere(worker, job, index)
     }
 
-    pub(super) fn keep_score(
+    pub(super) fn update_streak(
         &mut self,
         worker: &WorkerName,
-        (job, index): Strike,
+        (job, index): FailedUnit,
         gpus: Vec<String>,
         outcome: Outcome,
         verdict: Verdict,
@@ -104,7 +109,7 @@ impl Queue {
         &mut self,
         suspect: &WorkerName,
         witness: &WorkerName,
-        probe: Strike,
+        probe: FailedUnit,
         outcome: Outcome,
     ) {
         let streak = &mut self.presence_mut(suspect).streak;
@@ -129,7 +134,7 @@ impl Queue {
     }
 
     /// Strikes out a unit's failure on a broken worker, or on a broken `gpu` of it.
-    pub(super) fn void_failure(&mut self, worker: &WorkerName, gpu: Option<&str>, (id, index): Strike) {
+    pub(super) fn void_failure(&mut self, worker: &WorkerName, gpu: Option<&str>, (id, index): FailedUnit) {
         let Ok(job) = self.job(id) else { return };
         let has_cost = match job.unit_state(index) {
             UnitState::Failed | UnitState::Blocked => !job.cancelled && !job.is_steered(index),

@@ -38,7 +38,7 @@ impl Queue {
         }
         self.reach_rungs(job, index, &rungs, false);
 
-        review.iter().for_each(|review| _ = self.hear_review(token, review));
+        review.iter().for_each(|review| _ = self.record_review_request(token, review));
         let gpus = self.leased(token).1.lease.gpus.clone();
         let trial = self.card_trial(self.loaded(job), index, self.leased(token).1, &receipt);
         let mut judgement = self.judge(token, &receipt, self.blame_card(&trial, &receipt));
@@ -67,10 +67,10 @@ impl Queue {
             self.emit(Event::Held { job, reason, automatic: true });
         }
         if !matches!(verdict, Verdict::Void | Verdict::Skipped) {
-            self.score_cards(&trial, outcome_on_cards, blames_card);
+            self.update_card_health(&trial, outcome_on_cards, blames_card);
         }
         if verdict != Verdict::Void && !blames_card {
-            self.keep_score(worker, (job, index), gpus, outcome, verdict);
+            self.update_streak(worker, (job, index), gpus, outcome, verdict);
             if let Some(suspect) = suspect {
                 self.settle_suspicion(&suspect, worker, (job, index), outcome);
             }

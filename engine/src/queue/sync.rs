@@ -39,12 +39,11 @@ impl Queue {
             sync.holds.iter().filter_map(|hold| Some((hold.token, self.renew(worker, hold)?))).collect();
         for hold in sync.holds.iter().filter(|hold| reply.stop.iter().all(|(token, _)| *token != hold.token))
         {
-            let answer = hold
-                .review
-                .as_ref()
-                .and_then(|review| Some((hold.token, review.number, self.hear_review(hold.token, review)?)));
+            let answer = hold.review.as_ref().and_then(|review| {
+                Some((hold.token, review.number, self.record_review_request(hold.token, review)?))
+            });
             reply.answers.extend(answer);
-            self.hear_silence(hold.token, hold.silent_s.saturating_mul(1_000));
+            self.check_silence(hold.token, hold.silent_s.saturating_mul(1_000));
         }
         self.presence_mut(worker).has_strays = reply.stop.iter().any(|(_, stop)| *stop == Stop::ClaimLost);
 
@@ -151,7 +150,7 @@ impl Queue {
         }
         let (stop, deadline) = (self.stop_for(hold.token), self.deadline(job, index));
         let watch = self.watches.get_mut(&hold.token)?;
-        self.stirred |= watch.vram != hold.vram;
+        self.needs_offers |= watch.vram != hold.vram;
         watch.is_inherited = false;
         watch.progress = hold.progress;
         (watch.deadline, watch.vram, watch.told, watch.has_news) =

@@ -11,8 +11,8 @@ use muster_proto::study::SUMMARY;
 use regex::Regex;
 
 use super::Result;
+use super::move_builder::MoveBuilder;
 use super::package::seen_by;
-use super::turn::Turn;
 
 const REMOVED: &str = "[removed]";
 /// A pattern for the lines of `state.md`, `critic.md` and `blind_review.md`, wherever they were
@@ -20,7 +20,7 @@ const REMOVED: &str = "[removed]";
 const REPORT_LINE: &str = r"(?m)- (?:decision|key_findings|next_focus|stop_reason|phase_2_skipped_reason|self_rating|verdict|required_next_focus|avg_rating|self_claimed_rating|calibration_gap): .*$|\b(?:finish_ok|needs_revision|needs_more_research)\b";
 
 /// Whether a text is long enough to identify its author's words.
-fn tells(text: &str, in_prose: bool) -> bool {
+fn is_distinctive(text: &str, in_prose: bool) -> bool {
     let words = text.split_whitespace().count();
     text.len() >= 8 && if in_prose { words >= 2 || text.len() >= 16 } else { words >= 3 }
 }
@@ -34,7 +34,7 @@ fn pattern(text: &str) -> Option<Regex> {
         .ok()
 }
 
-impl Turn<'_> {
+impl MoveBuilder<'_> {
     fn text_of(&self, file: &File) -> Result<Option<String>> {
         let bytes = (file.size <= 16 * limits::MIB).then(|| self.shelf.get(file.sha256)).transpose()?;
         Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()))
@@ -42,16 +42,16 @@ impl Turn<'_> {
 
     /// Notes what an analyst or a critic wrote, sentence by sentence. What the study's files say already
     /// is not theirs, so quoting a line cannot hide it from the blind review.
-    pub fn hide<'t>(&mut self, written: impl IntoIterator<Item = &'t String>) -> Result<()> {
+    pub fn add_redactions<'t>(&mut self, written: impl IntoIterator<Item = &'t String>) -> Result<()> {
         let parts =
             written.into_iter().flat_map(|text| text.split(['\n', ';'])).flat_map(|line| line.split(". "));
         let mut new: Vec<&str> =
-            parts.map(|it| it.trim().trim_end_matches('.')).filter(|it| tells(it, true)).collect();
+            parts.map(|it| it.trim().trim_end_matches('.')).filter(|it| is_distinctive(it, true)).collect();
         for file in self.visible(seen_by(Task::BlindReview))? {
             let known = self.text_of(&file)?.unwrap_or_default().to_lowercase();
             new.retain(|part| !known.contains(&part.to_lowercase()));
         }
-        self.study.unseen.extend(new.into_iter().map(str::to_owned));
+        self.study.redactions.extend(new.into_iter().map(str::to_owned));
         Ok(())
     }
 
@@ -63,9 +63,10 @@ impl Turn<'_> {
             (std::mem::replace(&mut self.study.plan, ran.0), std::mem::replace(&mut self.study.code, ran.1));
         let files = self.visible(seen_by(Task::BlindReview));
         (self.study.plan, self.study.code) = now;
-        let mut unseen: Vec<&String> = self.study.unseen.iter().collect();
-        unseen.sort_by_key(|text| std::cmp::Reverse(text.len()));
-        let sentences = unseen.into_iter().filter_map(|text| Some((pattern(text)?, tells(text, false))));
+        let mut redactions: Vec<&String> = self.study.redactions.iter().collect();
+        redactions.sort_by_key(|text| std::cmp::Reverse(text.len()));
+        let sentences =
+            redactions.into_iter().filter_map(|text| Some((pattern(text)?, is_distinctive(text, false))));
         let patterns: Vec<(Regex, bool)> =
             Regex::new(REPORT_LINE).map(|it| (it, true)).into_iter().chain(sentences).collect();
         let mut package = files?;

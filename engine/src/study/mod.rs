@@ -10,6 +10,7 @@
 
 mod blind;
 mod by_hand;
+mod move_builder;
 mod package;
 mod panel;
 mod pool;
@@ -17,7 +18,6 @@ mod reports;
 mod results;
 mod state;
 mod steps;
-mod turn;
 
 use muster_proto::api::{UnitRow, UnitState};
 use muster_proto::files::File;
@@ -30,8 +30,8 @@ pub use steps::{Next, after_critic};
 
 use crate::Shelf;
 use crate::queue::{Job, Move};
+use move_builder::MoveBuilder;
 use state::Study;
-use turn::Turn;
 
 type Result<T, E = Refusal> = std::result::Result<T, E>;
 
@@ -42,10 +42,10 @@ pub fn start(shelf: &mut dyn Shelf, now: Timestamp, start: &Start) -> Result<(Pl
         return Err(Refusal::bad_input(format!("a study cannot have {max_cycles} cycles"), "use 1 to 100"));
     }
     let code = start.code.unwrap_or_else(|| shelf.put(muster_proto::files::Tree::default().encode()));
-    let mut turn = Turn::new(Study::new(start, max_cycles, code), None, shelf, now);
-    turn.keep_tree(code)?;
-    start.idea.map(|idea| turn.bind_idea(idea)).transpose()?;
-    start.roles.map(|roles| turn.take_roles(roles)).transpose()?;
+    let mut builder = MoveBuilder::new(Study::new(start, max_cycles, code), None, shelf, now);
+    builder.keep_tree(code)?;
+    start.idea.map(|idea| builder.bind_idea(idea)).transpose()?;
+    start.roles.map(|roles| builder.take_roles(roles)).transpose()?;
     if !start.by_hand
         && (start.idea.is_none() || start.roles.is_none() || start.adopt.is_some() || start.trust_reports)
     {
@@ -55,59 +55,63 @@ pub fn start(shelf: &mut dyn Shelf, now: Timestamp, start: &Start) -> Result<(Pl
         ));
     }
     match &start.adopt {
-        Some(queue) => turn.adopt(queue)?,
-        None => turn.append_pilot(),
+        Some(queue) => builder.adopt(queue)?,
+        None => builder.append_pilot(),
     }
-    turn.note(format!("the study begins, with at most {}", muster_proto::text::count(max_cycles, "cycle")));
-    turn.carry_on()?;
-    Ok((start.plan(turn.roles.as_ref().map(|roles| &roles.plan)), turn.finish()))
+    builder
+        .note(format!("the study begins, with at most {}", muster_proto::text::count(max_cycles, "cycle")));
+    builder.advance()?;
+    Ok((start.plan(builder.roles.as_ref().map(|roles| &roles.plan)), builder.finish()))
 }
 
 /// Works out the next move of a study whose job is due.
 pub fn advance(job: &Job, shelf: &mut dyn Shelf, now: Timestamp) -> Result<Move> {
-    let mut turn = Turn::open(job, shelf, now)?;
-    turn.carry_on()?;
-    Ok(turn.finish())
+    let mut builder = MoveBuilder::open(job, shelf, now)?;
+    builder.advance()?;
+    Ok(builder.finish())
 }
 
 /// Returns a move that blocks the study. It is for a job whose next move failed with `why` and
 /// would fail again.
 pub fn give_up(job: &Job, shelf: &mut dyn Shelf, now: Timestamp, why: &Refusal) -> Result<Move> {
-    let mut turn = Turn::new(turn::load(job, shelf)?, Some(job), shelf, now);
+    let mut builder = MoveBuilder::new(move_builder::load(job, shelf)?, Some(job), shelf, now);
     let at =
-        turn.study.steps.iter().position(|it| matches!(it.step.status, Status::Running | Status::Pending));
-    turn.block(at, why.to_string());
-    Ok(turn.finish())
+        builder.study.steps.iter().position(|it| matches!(it.step.status, Status::Running | Status::Pending));
+    builder.block(at, why.to_string());
+    Ok(builder.finish())
 }
 
 /// Grants a blocked study another round. `roles` replaces the roles file, also of a study that is
 /// not blocked.
 pub fn retry(job: &Job, shelf: &mut dyn Shelf, now: Timestamp, roles: Option<Hash>) -> Result<Move> {
-    let mut turn = Turn::new(turn::load(job, shelf)?, Some(job), shelf, now);
-    if turn.study.closed {
+    let mut builder = MoveBuilder::new(move_builder::load(job, shelf)?, Some(job), shelf, now);
+    if builder.study.closed {
         return Err(Refusal::wrong_state(format!("the study {} is closed", job.id), "start another"));
     }
-    roles.or(turn.study.roles).map(|roles| turn.take_roles(roles)).transpose()?;
+    roles.or(builder.study.roles).map(|roles| builder.take_roles(roles)).transpose()?;
     if let Some(roles) = roles {
-        turn.note(format!("a person has replaced its roles file, with {roles:.12}"));
+        builder.note(format!("a person has replaced its roles file, with {roles:.12}"));
     }
-    turn.unblock()?;
-    turn.carry_on()?;
-    Ok(turn.finish())
+    builder.unblock()?;
+    builder.advance()?;
+    Ok(builder.finish())
 }
 
 /// Returns the full view of a study: its summary, steps, runs and files.
 pub fn view(job: &Job, shelf: &mut dyn Shelf) -> Result<View> {
-    let turn = Turn::new(turn::load(job, shelf)?, Some(job), shelf, Timestamp::UNIX_EPOCH);
-    let study = &turn.study;
-    let aims =
-        study.plan.map(|plan| turn.shelf.get(plan)).transpose()?.and_then(|plan| documents::aims(&plan).ok());
-    let mut files: Vec<File> = turn.visible(&study::REPORTS)?;
+    let builder = MoveBuilder::new(move_builder::load(job, shelf)?, Some(job), shelf, Timestamp::UNIX_EPOCH);
+    let study = &builder.study;
+    let aims = study
+        .plan
+        .map(|plan| builder.shelf.get(plan))
+        .transpose()?
+        .and_then(|plan| documents::aims(&plan).ok());
+    let mut files: Vec<File> = builder.visible(&study::REPORTS)?;
     // By hand these are the agent's own, and the study has only copies.
     if !study.by_hand {
-        files.extend(turn.visible(&[study::PLAN, study::CODE, study::RUN_LOG])?);
+        files.extend(builder.visible(&[study::PLAN, study::CODE, study::RUN_LOG])?);
     }
-    files.extend(turn.visible(&[study::IDEA, study::SUMMARY])?);
+    files.extend(builder.visible(&[study::IDEA, study::SUMMARY])?);
     files.retain(|file| !study.by_hand || !study.own_reports.contains(&file.sha256));
     Ok(View {
         job: job.id,
@@ -126,7 +130,7 @@ pub fn view(job: &Job, shelf: &mut dyn Shelf) -> Result<View> {
 
 /// Returns the steps of a study that is driven by hand, as rows of a unit listing.
 pub fn claimable(job: &Job, shelf: &mut dyn Shelf) -> Result<Vec<UnitRow>> {
-    let row = |state::Place { step, .. }| UnitRow {
+    let row = |state::StepState { step, .. }| UnitRow {
         state: step.status.as_str().parse().unwrap_or(UnitState::Blocked),
         attempts: u32::from(step.status != Status::Pending),
         worker: step.claimed_by.and_then(|name| name.parse().ok()),
@@ -139,5 +143,5 @@ pub fn claimable(job: &Job, shelf: &mut dyn Shelf) -> Result<Vec<UnitRow>> {
         duration_ms: None,
         receipt: None,
     };
-    Ok(turn::load(job, shelf)?.steps.into_iter().map(row).collect())
+    Ok(move_builder::load(job, shelf)?.steps.into_iter().map(row).collect())
 }

@@ -7,7 +7,7 @@ use muster_proto::study::{self, CODE, IDEA, PLAN, RESULTS, REVIEW, STATE, SUMMAR
 use muster_proto::text;
 
 use super::Result;
-use super::turn::Turn;
+use super::move_builder::MoveBuilder;
 use crate::shelf::{file, within};
 
 /// The size limit of each list of feedback that is added to a role's prompt.
@@ -62,7 +62,7 @@ pub fn bullets<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
     items.into_iter().map(|item| format!("- {}\n", item.replace('\n', "\n  "))).collect()
 }
 
-impl Turn<'_> {
+impl MoveBuilder<'_> {
     /// Those of the study's files that are among `names`, or below them.
     pub fn visible(&self, names: &[&str]) -> Result<Vec<File>> {
         let study = &self.study;
@@ -122,11 +122,11 @@ impl Turn<'_> {
     /// Writes the part of a prompt that says where the study stands. It is empty for a blind
     /// reviewer.
     pub fn briefing(&self, at: usize, task: Task) -> String {
-        let (study, place) = (&self.study, &self.study.steps[at]);
-        let (stage, cycles) = (place.step.stage, study.max_cycles + study.more_cycles);
+        let (study, step_state) = (&self.study, &self.study.steps[at]);
+        let (stage, cycles) = (step_state.step.stage, study.max_cycles + study.more_cycles);
         let mut text = format!(
             "\n## Where the study stands\n\nThis is the {stage} stage, in cycle {} of cycles 0 to {}.\n",
-            place.step.cycle,
+            step_state.step.cycle,
             cycles - 1
         );
         if study.by_hand {
@@ -157,7 +157,7 @@ impl Turn<'_> {
         let lists = [
             ("Hard constraints", &study.constraints[..]),
             ("What this cycle must address", if sees_focus { &study.focus } else { &[] }),
-            ("What must change", &place.work.feedback),
+            ("What must change", &step_state.work.feedback),
         ];
         for (title, items) in lists.into_iter().filter(|(_, items)| !items.is_empty()) {
             let most = if title == "Hard constraints" { usize::MAX } else { FEEDBACK_BYTES };
@@ -167,7 +167,7 @@ impl Turn<'_> {
     }
 
     /// Builds the assignment, including the prompt, for one agent's task in the step at `at`.
-    pub fn assignment(&self, at: usize, task: Task, player: &Role) -> Assignment {
+    pub fn assignment(&self, at: usize, task: Task, role: &Role) -> Assignment {
         let own = self.roles.as_ref().and_then(|roles| roles.prompts.get(task.as_str()));
         let form = if task.edits() == Some(PLAN) { PLAN_FORM } else { "" };
         let prompt =
@@ -178,7 +178,7 @@ impl Turn<'_> {
             cycle: step.cycle,
             shown: seen_by(task).iter().map(|name| (*name).to_owned()).collect(),
             constraints: if task == Task::CodeReview { self.study.constraints.clone() } else { Vec::new() },
-            ..Assignment::new(task, player.agent.clone(), prompt)
+            ..Assignment::new(task, role.agent.clone(), prompt)
         }
     }
 }

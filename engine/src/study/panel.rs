@@ -7,26 +7,26 @@ use muster_proto::study::{CODE, PLAN, documents};
 use muster_proto::{Refusal, limits, text};
 
 use super::Result;
-use super::state::{Act, Given, Seat};
-use super::turn::Turn;
+use super::move_builder::MoveBuilder;
+use super::state::{AgentAnswer, AwaitedUnit, StepAction};
 use crate::shelf::below;
 
 /// The size limit of a role's memory, which is copied to every unit of that role.
 const MEMORY_BYTES: u64 = 64 * limits::MIB;
 
 /// How far the agents of a task have got with their answers.
-pub enum Heard {
+pub enum AnswerStatus {
     /// Some agent's unit has not ended.
-    NotYet,
+    Waiting,
     /// No answer is outstanding.
-    All,
+    Complete,
     /// An agent has failed twice, for this reason.
     Failure(String),
 }
 
 /// Returns the first answer of each model. Models that are reported under the same name count as
 /// one.
-pub fn distinct(answers: &[Given]) -> Vec<&Given> {
+pub fn distinct(answers: &[AgentAnswer]) -> Vec<&AgentAnswer> {
     let is_repeat = |at: usize, model: &str| {
         answers[..at].iter().any(|it| it.model.as_deref().is_some_and(|other| is_same_text(other, model)))
     };
@@ -38,23 +38,29 @@ pub fn distinct(answers: &[Given]) -> Vec<&Given> {
         .collect()
 }
 
-impl Turn<'_> {
-    /// Adds a unit for each agent of the task's role. With `only_silent`, agents that have already
+impl MoveBuilder<'_> {
+    /// Adds a unit for each agent of the task's role. With `only_unanswered`, agents that have already
     /// answered are left out.
-    pub fn convene(&mut self, at: usize, task: Task, only_silent: bool) -> Result<()> {
+    pub fn assign_task(&mut self, at: usize, task: Task, only_unanswered: bool) -> Result<()> {
         let (code, work) = (self.study.code, &mut self.study.steps[at].work);
-        work.answers = distinct(&work.answers).into_iter().filter(|_| only_silent).cloned().collect();
-        (work.act, work.code) = (Some(Act::Role(task)), Some(code));
-        work.turns.clear();
-        for player in 0..self.roles.as_ref().map_or(0, |roles| roles.players(task).len()) {
-            if self.study.steps[at].work.answers.iter().all(|given| given.player != player) {
-                self.seat(at, task, player, false)?;
+        work.answers = distinct(&work.answers).into_iter().filter(|_| only_unanswered).cloned().collect();
+        (work.action, work.code) = (Some(StepAction::Role(task)), Some(code));
+        work.awaited_units.clear();
+        for agent_index in 0..self.roles.as_ref().map_or(0, |roles| roles.players(task).len()) {
+            if self.study.steps[at].work.answers.iter().all(|given| given.agent_index != agent_index) {
+                self.add_agent_unit(at, task, agent_index, false)?;
             }
         }
         Ok(())
     }
 
-    fn seat(&mut self, at: usize, task: Task, player: usize, is_second_try: bool) -> Result<()> {
+    fn add_agent_unit(
+        &mut self,
+        at: usize,
+        task: Task,
+        agent_index: usize,
+        is_second_try: bool,
+    ) -> Result<()> {
         let roles = self.roles.clone();
         let gone = || {
             Refusal::wrong_state(
@@ -62,7 +68,7 @@ impl Turn<'_> {
                 "`muster retry` asks those that it has",
             )
         };
-        let role = roles.as_ref().and_then(|roles| roles.players(task).get(player)).ok_or_else(gone)?;
+        let role = roles.as_ref().and_then(|roles| roles.players(task).get(agent_index)).ok_or_else(gone)?;
         let (spec, step) = (role.spec_for(self.assignment(at, task, role)), &self.study.steps[at].step);
         let wanted = match task {
             _ if self.study.by_hand => format!("{}-judge", step.id),
@@ -73,7 +79,7 @@ impl Turn<'_> {
         };
         let tree = self.workspace(task)?;
         let unit = self.add_unit(at, &wanted, spec, None, tree)?;
-        self.study.steps[at].work.turns.push(Seat { unit, player, is_second_try });
+        self.study.steps[at].work.awaited_units.push(AwaitedUnit { unit, agent_index, is_second_try });
         Ok(())
     }
 
@@ -87,16 +93,21 @@ impl Turn<'_> {
 
     /// Collects the agents' answers once all their units have ended, and tries an agent that failed
     /// once more. The blind review has its own second try.
-    pub fn hear(&mut self, at: usize, task: Task) -> Result<Heard> {
-        if !self.study.steps[at].work.turns.iter().all(|seat| self.has_ended(&seat.unit)) {
-            return Ok(Heard::NotYet);
+    pub fn collect_answers(&mut self, at: usize, task: Task) -> Result<AnswerStatus> {
+        if !self.study.steps[at].work.awaited_units.iter().all(|awaited| self.has_ended(&awaited.unit)) {
+            return Ok(AnswerStatus::Waiting);
         }
         let (mut again, mut failure) = (Vec::new(), None);
-        for Seat { unit, player, is_second_try } in std::mem::take(&mut self.study.steps[at].work.turns) {
-            match self.read_turn(at, task, &unit)? {
-                Ok((answer, model)) => {
-                    self.study.steps[at].work.answers.push(Given { unit: Some(unit), player, model, answer })
-                }
+        for AwaitedUnit { unit, agent_index, is_second_try } in
+            std::mem::take(&mut self.study.steps[at].work.awaited_units)
+        {
+            match self.read_answer(at, task, &unit)? {
+                Ok((answer, model)) => self.study.steps[at].work.answers.push(AgentAnswer {
+                    unit: Some(unit),
+                    agent_index,
+                    model,
+                    answer,
+                }),
                 Err(why) => {
                     self.note_on(at, format_args!("the {} failed in {unit}: {why}", task.role()));
                     match is_second_try {
@@ -104,21 +115,21 @@ impl Turn<'_> {
                         true => {
                             failure = Some(format!("the {} failed twice, last in {unit}: {why}", task.role()))
                         }
-                        false => again.push(player),
+                        false => again.push(agent_index),
                     }
                 }
             }
         }
         if let Some(why) = failure {
-            return Ok(Heard::Failure(why));
+            return Ok(AnswerStatus::Failure(why));
         }
-        again.iter().try_for_each(|&player| self.seat(at, task, player, true))?;
-        self.study.steps[at].work.answers.sort_by_key(|given| given.player);
-        Ok(if again.is_empty() { Heard::All } else { Heard::NotYet })
+        again.iter().try_for_each(|&agent_index| self.add_agent_unit(at, task, agent_index, true))?;
+        self.study.steps[at].work.answers.sort_by_key(|given| given.agent_index);
+        Ok(if again.is_empty() { AnswerStatus::Complete } else { AnswerStatus::Waiting })
     }
 
     /// The answer and the model of a unit that has ended, or why it does not count.
-    fn read_turn(
+    fn read_answer(
         &mut self,
         at: usize,
         task: Task,

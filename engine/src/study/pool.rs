@@ -6,9 +6,9 @@ use muster_proto::study::{CODE, IDEA, PLAN, RunStatus, Status};
 use muster_proto::{Refusal, text};
 
 use super::Result;
-use super::panel::Heard;
-use super::state::{Act, Seat};
-use super::turn::Turn;
+use super::move_builder::MoveBuilder;
+use super::panel::AnswerStatus;
+use super::state::{AwaitedUnit, StepAction};
 
 /// How often a gate may send the work back within one step.
 const REVISIONS: u32 = 2;
@@ -17,9 +17,9 @@ pub const FIXES: u32 = 2;
 /// How often a run may crash and be debugged within one step.
 const CRASHES: u32 = 3;
 
-impl Turn<'_> {
+impl MoveBuilder<'_> {
     /// Advances the study until it has to wait for a unit or a person.
-    pub fn carry_on(&mut self) -> Result<()> {
+    pub fn advance(&mut self) -> Result<()> {
         while !self.study.by_hand && !self.study.closed && self.study.blocked.is_none() {
             let running = self.study.steps.iter().position(|it| it.step.status == Status::Running);
             let ready = self.study.ready().next();
@@ -36,10 +36,10 @@ impl Turn<'_> {
     /// Starts the step at `at`. A step that was blocked resumes with what it was about to do.
     fn begin(&mut self, at: usize) -> Result<()> {
         let has_plan = self.study.plan.is_some();
-        let place = &mut self.study.steps[at];
-        place.step.status = Status::Running;
-        let first = match &place.step.kind[..] {
-            "planning" if place.step.id == "planner_scale_up" => Task::ScaleUp,
+        let step_state = &mut self.study.steps[at];
+        step_state.step.status = Status::Running;
+        let first = match &step_state.step.kind[..] {
+            "planning" if step_state.step.id == "planner_scale_up" => Task::ScaleUp,
             "planning" if has_plan => Task::Revise,
             "planning" => Task::Draft,
             "coding" => Task::Implement,
@@ -47,24 +47,28 @@ impl Turn<'_> {
             "result-analysis" => Task::Analyse,
             "critic" => Task::Critique,
             "blind-review" => Task::BlindReview,
-            "run" if place.work.act.is_none() => return self.act(at, Act::Run, Vec::new()),
+            "run" if step_state.work.action.is_none() => {
+                return self.start_action(at, StepAction::Run, Vec::new());
+            }
             "run" => Task::Debug,
             _ => return Ok(()),
         };
-        let (act, feedback) =
-            (place.work.act.unwrap_or(Act::Role(first)), std::mem::take(&mut place.work.feedback));
-        self.act(at, act, feedback)
+        let (action, feedback) = (
+            step_state.work.action.unwrap_or(StepAction::Role(first)),
+            std::mem::take(&mut step_state.work.feedback),
+        );
+        self.start_action(at, action, feedback)
     }
 
     /// Starts an action of a step. A run of code that has not been reviewed becomes a review first.
-    fn act(&mut self, at: usize, act: Act, feedback: Vec<String>) -> Result<()> {
+    fn start_action(&mut self, at: usize, action: StepAction, feedback: Vec<String>) -> Result<()> {
         self.study.steps[at].work.feedback = feedback;
-        match act {
-            Act::Role(task) => self.convene(at, task, false),
-            Act::Run if self.study.reviewed != Some(self.study.code) => {
-                self.convene(at, Task::CodeReview, false)
+        match action {
+            StepAction::Role(task) => self.assign_task(at, task, false),
+            StepAction::Run if self.study.reviewed != Some(self.study.code) => {
+                self.assign_task(at, Task::CodeReview, false)
             }
-            Act::Run => self.launch_cells(at),
+            StepAction::Run => self.launch_cells(at),
         }
     }
 
@@ -78,41 +82,48 @@ impl Turn<'_> {
         let (id, tree) = (step.id.clone(), self.with_support(self.visible(&[IDEA, PLAN, CODE])?)?);
         let unit = self.add_unit(at, &id, experiment.spec, Some(experiment.cells), tree)?;
         let work = &mut self.study.steps[at].work;
-        (work.act, work.turns) = (Some(Act::Run), vec![Seat { unit, player: 0, is_second_try: false }]);
+        (work.action, work.awaited_units) =
+            (Some(StepAction::Run), vec![AwaitedUnit { unit, agent_index: 0, is_second_try: false }]);
         Ok(())
     }
 
-    /// Sends a step back to `act` with feedback. With `stop`, it blocks the step for that reason
+    /// Sends a step back to `action` with feedback. With `stop`, it blocks the step for that reason
     /// until a person retries it.
-    fn send_back(&mut self, at: usize, act: Act, feedback: Vec<String>, stop: Option<String>) -> Result<()> {
-        let Some(why) = stop else { return self.act(at, act, feedback) };
+    fn send_back(
+        &mut self,
+        at: usize,
+        action: StepAction,
+        feedback: Vec<String>,
+        stop: Option<String>,
+    ) -> Result<()> {
+        let Some(why) = stop else { return self.start_action(at, action, feedback) };
         let points = text::some_of(&feedback, 3);
         let work = &mut self.study.steps[at].work;
-        (work.act, work.feedback) = (Some(act), feedback);
+        (work.action, work.feedback) = (Some(action), feedback);
         self.block(Some(at), if points.is_empty() { why } else { format!("{why}: {points}") });
         Ok(())
     }
 
     /// Takes in what a running step's units have left. Returns whether anything has come of it.
     fn conclude(&mut self, at: usize) -> Result<bool> {
-        let task = match self.study.steps[at].work.act {
+        let task = match self.study.steps[at].work.action {
             None => return self.close_when_quiet(at),
-            Some(Act::Run) => return self.conclude_run(at),
-            Some(Act::Role(task)) => task,
+            Some(StepAction::Run) => return self.conclude_run(at),
+            Some(StepAction::Role(task)) => task,
         };
-        match self.hear(at, task)? {
-            Heard::NotYet => return Ok(false),
-            Heard::Failure(why) => self.block(Some(at), why),
-            Heard::All => self.follow(at, task)?,
+        match self.collect_answers(at, task)? {
+            AnswerStatus::Waiting => return Ok(false),
+            AnswerStatus::Failure(why) => self.block(Some(at), why),
+            AnswerStatus::Complete => self.follow(at, task)?,
         }
         Ok(true)
     }
 
     fn follow(&mut self, at: usize, task: Task) -> Result<()> {
         self.record_verdicts(at, task);
-        let place = &self.study.steps[at];
+        let step_state = &self.study.steps[at];
         let (kind, first) =
-            (place.step.kind.clone(), place.work.answers.first().map(|given| given.answer.clone()));
+            (step_state.step.kind.clone(), step_state.work.answers.first().map(|given| given.answer.clone()));
         match (task, first) {
             (Task::Critique, _) => match self.report_critique(at) {
                 Ok((verdict, focus)) => drop(self.take_critique(at, verdict, focus)?),
@@ -122,7 +133,7 @@ impl Turn<'_> {
                 let (mean, weaknesses) = self.report_blind_review(at);
                 self.take_blind_review(at, mean, weaknesses);
                 if !self.study.steps[at].is_over() {
-                    self.convene(at, task, true)?;
+                    self.assign_task(at, task, true)?;
                 }
             }
             (Task::CodeReview, _) => self.follow_review(at)?,
@@ -137,20 +148,22 @@ impl Turn<'_> {
                     if required_changes.is_empty() { reasons } else { required_changes },
                 )?;
             }
-            _ if kind == "planning" => self.act(at, Act::Role(Task::PlanGate), Vec::new())?,
-            _ if kind == "coding" => self.act(at, Act::Role(Task::CodeGate), Vec::new())?,
-            _ if kind == "review" => self.act(at, Act::Role(Task::CodeReview), Vec::new())?,
-            _ => self.act(at, Act::Run, Vec::new())?,
+            _ if kind == "planning" => self.start_action(at, StepAction::Role(Task::PlanGate), Vec::new())?,
+            _ if kind == "coding" => self.start_action(at, StepAction::Role(Task::CodeGate), Vec::new())?,
+            _ if kind == "review" => self.start_action(at, StepAction::Role(Task::CodeReview), Vec::new())?,
+            _ => self.start_action(at, StepAction::Run, Vec::new())?,
         }
         Ok(())
     }
 
     fn follow_gate(&mut self, at: usize, decision: GateDecision, changes: Vec<String>) -> Result<()> {
-        let place = &mut self.study.steps[at];
-        let (is_run, editor) =
-            (place.step.kind == "run", if place.step.kind == "planning" { Task::Revise } else { Task::Fix });
-        place.work.revisions += u32::from(decision != GateDecision::Approve);
-        let stop = (place.work.revisions > REVISIONS)
+        let step_state = &mut self.study.steps[at];
+        let (is_run, editor) = (
+            step_state.step.kind == "run",
+            if step_state.step.kind == "planning" { Task::Revise } else { Task::Fix },
+        );
+        step_state.work.revisions += u32::from(decision != GateDecision::Approve);
+        let stop = (step_state.work.revisions > REVISIONS)
             .then(|| format!("its gate has sent it back {REVISIONS} times, and says {decision} again"));
         if decision != GateDecision::Approve {
             self.note_on(at, format_args!("its gate says {decision}"));
@@ -163,11 +176,14 @@ impl Turn<'_> {
                 );
                 Ok(())
             }
-            GateDecision::Revise => self.send_back(at, Act::Role(editor), changes, stop),
-            GateDecision::Rerun => self.send_back(at, Act::Run, Vec::new(), stop),
-            GateDecision::Abandon => {
-                self.send_back(at, Act::Role(editor), changes, Some("its gate says to abandon it".to_owned()))
-            }
+            GateDecision::Revise => self.send_back(at, StepAction::Role(editor), changes, stop),
+            GateDecision::Rerun => self.send_back(at, StepAction::Run, Vec::new(), stop),
+            GateDecision::Abandon => self.send_back(
+                at,
+                StepAction::Role(editor),
+                changes,
+                Some("its gate says to abandon it".to_owned()),
+            ),
         }
     }
 
@@ -178,20 +194,25 @@ impl Turn<'_> {
             self.study.steps[at].work.fixes += 1;
             let stop = (self.study.steps[at].work.fixes > FIXES)
                 .then(|| format!("the code does not pass its review after {FIXES} fixes"));
-            return self.send_back(at, Act::Role(Task::Fix), blockers, stop);
+            return self.send_back(at, StepAction::Role(Task::Fix), blockers, stop);
         }
         self.study.reviewed = self.study.steps[at].work.code;
         let passed = format!("the code {:.12} has passed its review", self.study.code);
         if self.study.steps[at].step.kind == "run" {
             self.note_on(at, passed);
-            return self.act(at, Act::Run, Vec::new());
+            return self.start_action(at, StepAction::Run, Vec::new());
         }
         self.finish_step(at, passed);
         Ok(())
     }
 
     fn conclude_run(&mut self, at: usize) -> Result<bool> {
-        let unit = self.study.steps[at].work.turns.first().map(|seat| seat.unit.clone()).unwrap_or_default();
+        let unit = self.study.steps[at]
+            .work
+            .awaited_units
+            .first()
+            .map(|awaited| awaited.unit.clone())
+            .unwrap_or_default();
         if !self.has_ended(&unit) {
             return Ok(false);
         }
@@ -202,12 +223,12 @@ impl Turn<'_> {
             .take(10)
             .collect();
         if self.record_run(at, Some(unit), code, &cells, None)? != RunStatus::Crashed {
-            return self.act(at, Act::Role(Task::RunGate), Vec::new()).map(|()| true);
+            return self.start_action(at, StepAction::Role(Task::RunGate), Vec::new()).map(|()| true);
         }
         self.study.steps[at].work.crashes += 1;
         let stop = (self.study.steps[at].work.crashes > CRASHES)
             .then(|| format!("the run still crashes after {CRASHES} goes at it"));
-        self.send_back(at, Act::Role(Task::Debug), crashes, stop).map(|()| true)
+        self.send_back(at, StepAction::Role(Task::Debug), crashes, stop).map(|()| true)
     }
 
     fn close_when_quiet(&mut self, at: usize) -> Result<bool> {

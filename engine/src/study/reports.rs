@@ -4,10 +4,10 @@ use muster_proto::role::{Analysis, Answer, Constraint, Decision, Standing, Task,
 use muster_proto::study::{BLIND, CRITIC, REVIEW, STATE, Said};
 use muster_proto::text;
 
+use super::move_builder::MoveBuilder;
 use super::package::bullets;
 use super::panel::distinct;
-use super::state::Given;
-use super::turn::Turn;
+use super::state::AgentAnswer;
 
 /// Returns an empty analysis, for a critic in an adopted queue before which the study saw none.
 pub fn no_analysis() -> Analysis {
@@ -68,8 +68,8 @@ fn in_short(answer: &Answer) -> Option<(String, Vec<String>)> {
 }
 
 /// Each judge's own part of a panel's report.
-fn each_judge(answers: &[&Given]) -> String {
-    let part = |given: &&Given| {
+fn each_judge(answers: &[&AgentAnswer]) -> String {
+    let part = |given: &&AgentAnswer| {
         let (verdict, points) = in_short(&given.answer)?;
         let points: String = points
             .iter()
@@ -81,37 +81,38 @@ fn each_judge(answers: &[&Given]) -> String {
     answers.iter().filter_map(part).collect()
 }
 
-impl Turn<'_> {
+impl MoveBuilder<'_> {
     fn put_report(&mut self, name: &str, text: String) {
         let hash = self.put(text);
         self.study.reports.insert(name.to_owned(), hash);
     }
 
     /// Adds a verdict to those that the step shows.
-    pub fn say(&mut self, at: usize, said: Said) {
+    pub fn add_verdict(&mut self, at: usize, said: Said) {
         let points = said.points.iter().take(6).map(|point| text::clip(point, 400)).collect();
         self.study.steps[at].step.verdicts.push(Said { points, ..said });
     }
 
     /// Adds the new verdicts among the step's answers to those that the step shows.
     pub fn record_verdicts(&mut self, at: usize, task: Task) {
-        for Given { unit, model, answer, .. } in self.study.steps[at].work.answers.clone() {
+        for AgentAnswer { unit, model, answer, .. } in self.study.steps[at].work.answers.clone() {
             let is_new = self.study.steps[at].step.verdicts.iter().all(|said| said.unit != unit);
             if let Some((verdict, points)) = in_short(&answer).filter(|_| is_new) {
-                self.say(at, Said { role: task.role().to_owned(), model, unit, verdict, points });
+                self.add_verdict(at, Said { role: task.role().to_owned(), model, unit, verdict, points });
             }
         }
     }
 
     /// Writes the report of the code review, and returns what keeps the code from passing.
     pub fn report_review(&mut self, at: usize) -> Vec<String> {
-        let place = &self.study.steps[at];
-        let Some(Given { model, answer: answer @ Answer::Review { warnings, constraints, .. }, .. }) =
-            place.work.answers.first()
+        let step_state = &self.study.steps[at];
+        let Some(AgentAnswer {
+            model, answer: answer @ Answer::Review { warnings, constraints, .. }, ..
+        }) = step_state.work.answers.first()
         else {
             return vec!["there is no review".to_owned()];
         };
-        let (blockers, step) = (blockers(answer), &place.step);
+        let (blockers, step) = (blockers(answer), &step_state.step);
         let constraints: Vec<String> =
             constraints.iter().map(|it| format!("{}: {}", it.status, it.text)).collect();
         let section = |(title, items): (&str, &Vec<String>)| {
@@ -126,7 +127,7 @@ impl Turn<'_> {
             step.cycle,
             blockers.len(),
             serde_json::json!(model),
-            place.work.code.unwrap_or(self.study.code),
+            step_state.work.code.unwrap_or(self.study.code),
             [("Blockers", &blockers), ("Warnings", warnings), ("Constraints", &constraints)]
                 .map(section)
                 .concat()
@@ -152,9 +153,9 @@ impl Turn<'_> {
     /// Writes the critics' report, and returns their verdict and all that they require. One
     /// `needs_revision` decides the verdict, and otherwise one `needs_more_research`.
     pub fn report_critique(&mut self, at: usize) -> Result<(Verdict, Vec<String>), String> {
-        let place = &self.study.steps[at];
-        let answers: Vec<&Given> = place.work.answers.iter().collect();
-        if distinct(&place.work.answers).len() < 2 {
+        let step_state = &self.study.steps[at];
+        let answers: Vec<&AgentAnswer> = step_state.work.answers.iter().collect();
+        if distinct(&step_state.work.answers).len() < 2 {
             let model = answers.first().and_then(|it| it.model.as_deref()).unwrap_or_default();
             return Err(format!("the critics are not two distinct models: each answered as `{model}`"));
         }
@@ -169,7 +170,7 @@ impl Turn<'_> {
             gravest.unwrap_or(Verdict::FinishOk),
             said.flat_map(|(_, focus)| focus.clone()).collect::<indexmap::IndexSet<_>>(),
         );
-        let (focus, step) = (Vec::from_iter(focus), &place.step);
+        let (focus, step) = (Vec::from_iter(focus), &step_state.step);
         let text = format!(
             "# Critique\n\n- unit: {}\n- cycle: {}\n- verdict: {verdict}\n- required_next_focus: {}\n{}",
             step.id,

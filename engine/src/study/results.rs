@@ -14,7 +14,7 @@ use muster_proto::{Hash, limits, text};
 use serde_json::json;
 
 use super::Result;
-use super::turn::Turn;
+use super::move_builder::MoveBuilder;
 use crate::shelf::within;
 
 /// The size limit of one artifact that roles are shown. The project's folder gets all artifacts.
@@ -131,7 +131,7 @@ fn summary(run: &Run, source: &str, cells: &[Cell], counted: &[&Cell]) -> String
     out + "\n`metrics.json` has every cell and metric.\n"
 }
 
-impl Turn<'_> {
+impl MoveBuilder<'_> {
     /// Reads the results of every cell of `unit` from their receipts.
     pub fn cells_of(&self, unit: &str) -> Result<Vec<Cell>> {
         let Some(job) = self.job else { return Ok(Vec::new()) };

@@ -26,7 +26,7 @@ pub struct Study {
     pub more_cycles: u32,
     pub stage: Stage,
     pub cycle: u32,
-    pub steps: Vec<Place>,
+    pub steps: Vec<StepState>,
 
     pub plan: Option<Hash>,
     /// The tree of `code/` as it is now.
@@ -48,7 +48,8 @@ pub struct Study {
     /// What the next plan is to address.
     pub focus: Vec<String>,
     /// What analysts and critics have written, to be kept from blind reviewers.
-    pub unseen: BTreeSet<String>,
+    #[serde(rename = "unseen")]
+    pub redactions: BTreeSet<String>,
     pub rating: Option<f64>,
     /// The cycle that a blind review has called for. There is at most one.
     pub blind_revision: Option<u32>,
@@ -59,7 +60,7 @@ pub struct Study {
 
 /// A step, with what is under way in it.
 #[derive(Serialize, Deserialize)]
-pub struct Place {
+pub struct StepState {
     pub step: Step,
     pub work: Work,
     /// The length of the step's lease, in a study that is driven by hand.
@@ -71,7 +72,7 @@ pub struct Place {
 /// What a step does next.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Act {
+pub enum StepAction {
     /// The agents of a role carry out this task.
     Role(Task),
     /// The experiment runs.
@@ -82,12 +83,14 @@ pub enum Act {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Work {
     /// What is being done, or what `retry` will do.
-    pub act: Option<Act>,
+    #[serde(rename = "act")]
+    pub action: Option<StepAction>,
     /// What the role is told beside its prompt.
     pub feedback: Vec<String>,
     /// The units whose results have not been collected yet.
-    pub turns: Vec<Seat>,
-    pub answers: Vec<Given>,
+    #[serde(rename = "turns")]
+    pub awaited_units: Vec<AwaitedUnit>,
+    pub answers: Vec<AgentAnswer>,
     /// The code that the current action began with.
     pub code: Option<Hash>,
     /// How often a gate has sent the step back.
@@ -108,25 +111,27 @@ pub struct Work {
 
 /// A unit whose result has not been collected yet.
 #[derive(Serialize, Deserialize)]
-pub struct Seat {
+pub struct AwaitedUnit {
     pub unit: String,
     /// The position of its agent in the role's list.
-    pub player: usize,
+    #[serde(rename = "player")]
+    pub agent_index: usize,
     pub is_second_try: bool,
 }
 
 /// One agent's answer, with the unit and the model that gave it.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Given {
+pub struct AgentAnswer {
     pub unit: Option<String>,
-    pub player: usize,
+    #[serde(rename = "player")]
+    pub agent_index: usize,
     pub model: Option<String>,
     pub answer: Answer,
 }
 
-impl Place {
+impl StepState {
     /// Creates a pending step.
-    pub fn new(id: String, kind: &str, stage: Stage, cycle: u32, blocked_by: Vec<String>) -> Place {
+    pub fn new(id: String, kind: &str, stage: Stage, cycle: u32, blocked_by: Vec<String>) -> StepState {
         let (claimed_by, lease_expires_at, result, self_reported, units, verdicts) = Default::default();
         let (kind, status) = (kind.to_owned(), Status::Pending);
         let step = Step {
@@ -143,7 +148,7 @@ impl Place {
             units,
             verdicts,
         };
-        Place { step, work: Work::default(), lease_seconds: 0, at_claim: BTreeMap::new() }
+        StepState { step, work: Work::default(), lease_seconds: 0, at_claim: BTreeMap::new() }
     }
 
     /// Whether the step is done or skipped.
@@ -184,7 +189,7 @@ impl Study {
             self_rating: None,
             verdict: None,
             focus: Vec::new(),
-            unseen: BTreeSet::new(),
+            redactions: BTreeSet::new(),
             rating: None,
             blind_revision: None,
             blocked: None,

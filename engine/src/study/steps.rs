@@ -6,8 +6,8 @@ use muster_proto::study::{PASS_MARK, Stage, Status};
 use muster_proto::text;
 
 use super::Result;
-use super::state::Place;
-use super::turn::Turn;
+use super::move_builder::MoveBuilder;
+use super::state::StepState;
 
 const KINDS: [&str; 5] = ["planning", "coding", "review", "run", "result-analysis"];
 const PILOT: [&str; 5] =
@@ -77,7 +77,7 @@ fn rounded(rating: f64) -> f64 {
     (rating * 100.0).round() / 100.0
 }
 
-impl Turn<'_> {
+impl MoveBuilder<'_> {
     /// Adds a step that follows the one at `after`, and gives its position.
     fn append(&mut self, after: Option<usize>, wanted: &str, kind: &str) -> usize {
         let study = &mut self.study;
@@ -85,7 +85,7 @@ impl Turn<'_> {
             std::iter::once(wanted.to_owned()).chain((2..).map(|number| format!("{wanted}_{number}")));
         let id = ids.find(|id| study.find(id).is_none()).unwrap_or_default();
         let blocked_by = after.map(|at| study.steps[at].step.id.clone()).into_iter().collect();
-        study.steps.push(Place::new(id, kind, study.stage, study.cycle, blocked_by));
+        study.steps.push(StepState::new(id, kind, study.stage, study.cycle, blocked_by));
         study.steps.len() - 1
     }
 
@@ -138,7 +138,7 @@ impl Turn<'_> {
     /// Records an analysis, adds the critic's step, and returns the outcome's name.
     pub fn take_analysis(&mut self, at: usize, analysis: Analysis) -> Result<&'static str> {
         let written = [&analysis.stop_reason, &analysis.phase_2_skipped_reason];
-        self.hide(analysis.key_findings.iter().chain(&analysis.next_focus).chain(written))?;
+        self.add_redactions(analysis.key_findings.iter().chain(&analysis.next_focus).chain(written))?;
         self.finish_step(at, analysis.decision.as_str());
         let study = &mut self.study;
         (study.stage, study.self_rating) =
@@ -156,7 +156,7 @@ impl Turn<'_> {
         verdict: Verdict,
         required: Vec<String>,
     ) -> Result<&'static str> {
-        self.hide(&required)?;
+        self.add_redactions(&required)?;
         let analysis = self.study.analysis.clone().unwrap_or_else(super::reports::no_analysis);
         let has_own_focus = !analysis.next_focus.is_empty() || verdict == Verdict::FinishOk;
         let mut focus = if has_own_focus { analysis.next_focus.clone() } else { required.clone() };
@@ -248,9 +248,9 @@ impl Turn<'_> {
             text::some_of(blocked.iter().map(|&at| &self.study.steps[at].step.id), 5)
         ));
         for at in blocked {
-            let place = &mut self.study.steps[at];
-            place.set(Status::Pending, None);
-            (place.work.revisions, place.work.fixes, place.work.crashes) = (0, 0, 0);
+            let step_state = &mut self.study.steps[at];
+            step_state.set(Status::Pending, None);
+            (step_state.work.revisions, step_state.work.fixes, step_state.work.crashes) = (0, 0, 0);
         }
         Ok(())
     }

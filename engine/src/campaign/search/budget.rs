@@ -94,7 +94,7 @@ impl Search {
         }
     }
 
-    pub(super) fn watch_the_end(&mut self) {
+    pub(super) fn check_stop_conditions(&mut self) {
         let (budget, is_quiet) = (self.rules.budget, self.promotion.is_none());
         let is_late = budget.time_ms.is_some_and(|most| self.cost.time_ms >= most);
         if self.meets_target(self.trunk) {

@@ -292,7 +292,7 @@ impl Search {
             self.conclude_repeats();
             self.conclude_screens();
             self.conclude_promotion();
-            self.watch_the_end();
+            self.check_stop_conditions();
             self.consider_promotion();
             if self.verdicts.len() == known {
                 break;

@@ -69,7 +69,7 @@ impl Search {
             }
             Order::Retry => {
                 (self.broken, self.trunk_crashes) = (None, 0);
-                self.proposer.forgive();
+                self.proposer.reset_failures();
             }
         }
         Ok(())
@@ -142,7 +142,7 @@ impl Search {
         self.decide(at, State::Discarded, "a person has discarded it".to_owned(), Vec::new());
         if self.promotion.take().is_some() {
             self.withdraw(|work| matches!(work.purpose(), Some(Purpose::Confirm | Purpose::Holdout)));
-            self.rest_on(self.trunk);
+            self.set_trunk(self.trunk);
         }
         self.drop_head(base.unwrap_or(self.trunk));
     }
@@ -179,7 +179,7 @@ impl Search {
             matches!(work.purpose(), Some(Purpose::Baseline | Purpose::Confirm | Purpose::Holdout))
         });
         self.drop_head(target);
-        self.rest_on(target);
+        self.set_trunk(target);
         Ok(())
     }
 }

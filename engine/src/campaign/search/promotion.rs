@@ -75,7 +75,7 @@ impl Search {
         if self.head == self.trunk {
             if is_batch_full && self.rules.keep == Keep::Confirmed && self.stop.is_none() {
                 self.since_test = 0;
-                self.post_sentinel();
+                self.request_drift_check();
             }
             return;
         }
@@ -283,7 +283,7 @@ impl Search {
         };
         self.rule(Ruling::Promoted, &candidates, why, trials);
         let reference = self.versions[promotion.challenger].reference;
-        self.rest_on(promotion.challenger);
+        self.set_trunk(promotion.challenger);
         if self.rules.keep != Keep::Confirmed {
             self.versions[self.trunk].reference = reference;
         }
@@ -320,7 +320,7 @@ impl Search {
         self.withdraw(|work| matches!(work.purpose(), Some(Purpose::Confirm | Purpose::Holdout)));
         self.drop_head(self.trunk);
         if self.rules.keep == Keep::Confirmed && !self.reopen_if_drifted(self.trunk, promotion.first) {
-            self.rest_on(self.trunk);
+            self.set_trunk(self.trunk);
         }
     }
 }

@@ -34,7 +34,7 @@ pub struct Proposer {
 
 impl Proposer {
     /// Clears the proposer's failures, its backoff and its block.
-    pub fn forgive(&mut self) {
+    pub fn reset_failures(&mut self) {
         (self.failures, self.idle_turns, self.not_before_ms, self.blocked) = (0, 0, 0, None);
     }
 }

@@ -104,17 +104,18 @@ impl Search {
     }
 
     /// Returns a candidate's newest version and that version's base.
-    fn footing(&self, at: usize) -> Option<(usize, usize)> {
+    fn version_and_base(&self, at: usize) -> Option<(usize, usize)> {
         let version = self.candidates[at].version?;
         Some((version, self.versions[version].base?))
     }
 
     pub(super) fn conclude_screens(&mut self) {
         for at in self.active.iter().copied().collect::<Vec<_>>() {
-            let footing =
-                self.footing(at).filter(|(_, base)| self.versions[*base].is_under_head && !self.is_busy(at));
+            let versions = self
+                .version_and_base(at)
+                .filter(|(_, base)| self.versions[*base].is_under_head && !self.is_busy(at));
             let Some(((version, base), reference)) =
-                footing.and_then(|it| Some((it, self.versions[it.1].reference?)))
+                versions.and_then(|it| Some((it, self.versions[it.1].reference?)))
             else {
                 continue;
             };
@@ -187,7 +188,7 @@ impl Search {
     /// Returns the task that a candidate needs next, and the version for it. An inner `None` means
     /// a screening trial.
     pub(super) fn need(&self, at: usize) -> Option<(Option<Task>, usize)> {
-        let ((version, base), candidate) = (self.footing(at)?, &self.candidates[at]);
+        let ((version, base), candidate) = (self.version_and_base(at)?, &self.candidates[at]);
         let (is_measured, base_version) = (!self.versions[version].screens.is_empty(), &self.versions[base]);
         let is_held_back = self.waits_for_dispatch(at) || self.is_busy(at) || candidate.is_undecided;
         if is_held_back || (is_measured && base_version.is_under_head && base_version.reference.is_none()) {
@@ -239,7 +240,10 @@ impl Search {
                 work.candidate == Some(at) && work.task == Task::Merge && is_adrift(work.version)
             }) > 0;
             let is_kept = self.candidates[at].state == State::Kept;
-            if is_kept || is_merging_adrift || self.footing(at).is_some_and(|(_, base)| is_adrift(base)) {
+            if is_kept
+                || is_merging_adrift
+                || self.version_and_base(at).is_some_and(|(_, base)| is_adrift(base))
+            {
                 self.screen_again(at);
             }
         }

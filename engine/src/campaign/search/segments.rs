@@ -56,7 +56,7 @@ impl Search {
             code,
             if is_same { "a person asked for a new baseline" } else { "the harness has changed" }.to_owned(),
         );
-        self.proposer.forgive();
+        self.proposer.reset_failures();
         Ok(())
     }
 
@@ -174,18 +174,18 @@ impl Search {
                 }
             }
         }
-        self.rest_on(self.trunk);
+        self.set_trunk(self.trunk);
     }
 
     /// Makes `version` the trunk, as it has been measured so far.
-    pub(super) fn rest_on(&mut self, version: usize) {
+    pub(super) fn set_trunk(&mut self, version: usize) {
         (self.trunk, self.versions[version].reference) = (version, self.score(version));
         let (runs, segment) = (self.versions[version].repeats.len(), self.segment_mut());
         (segment.trunk, segment.wanted, segment.steady) = (version, runs, runs);
     }
 
     /// Asks for one more run of the trunk, to see that it still scores as it did.
-    pub(super) fn post_sentinel(&mut self) {
+    pub(super) fn request_drift_check(&mut self) {
         self.segment_mut().wanted += 1;
     }
 

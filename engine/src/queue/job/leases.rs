@@ -22,8 +22,8 @@ impl Job {
         if lease.reinstated {
             return self.reinstate(index, lease);
         }
-        self.turn = seq;
-        self.turns.insert(Class { only: None, ..self.class(index) }, seq);
+        self.last_grant_seq = seq;
+        self.last_grant_by_class.insert(Class { only: None, ..self.class(index) }, seq);
         let leased = Leased {
             lease: lease.clone(),
             seq,

@@ -9,7 +9,7 @@ mod follow;
 mod grow;
 mod leases;
 mod notes;
-mod picture;
+mod overview;
 mod ready;
 mod saved;
 mod view;
@@ -79,10 +79,11 @@ pub struct Job {
     pub(super) unchecked: BTreeSet<UnitIndex>,
     pub(super) leases: BTreeMap<UnitIndex, Leased>,
     /// The event that last granted the job a lease.
-    pub(super) turn: u64,
+    #[serde(rename = "turn")]
+    pub(super) last_grant_seq: u64,
     /// The event that last granted a lease to each class of its units.
-    #[serde(with = "saved::pairs")]
-    pub(super) turns: BTreeMap<Class, u64>,
+    #[serde(rename = "turns", with = "saved::pairs")]
+    pub(super) last_grant_by_class: BTreeMap<Class, u64>,
     /// The workers that hold its bulky files.
     pub(super) holders: Vec<WorkerName>,
     pub(super) held: Option<String>,

@@ -52,7 +52,7 @@ pub struct Placement {
 
 /// What a machine has too little of just now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Short {
+pub struct Shortage {
     pub cpus: bool,
     pub memory: bool,
     pub gpus: bool,
@@ -173,7 +173,7 @@ impl Load {
         machine: &Machine,
         demand: Demand<'_>,
         budget: &GpuBudget,
-    ) -> Result<Placement, Short> {
+    ) -> Result<Placement, Shortage> {
         let cpus = if demand.alone { machine.slots } else { demand.ask.cpus };
         let cards = match demand.share_mib {
             _ if demand.ask.gpus == 0 => Some((Vec::new(), None)),
@@ -182,12 +182,12 @@ impl Load {
             size => (self.pick_cards(machine, demand, size, budget))
                 .or_else(|| self.pick_cards(machine, demand, None, budget)),
         };
-        let short = Short {
+        let short = Shortage {
             cpus: self.cpus + cpus > machine.slots,
             memory: self.memory_mib + demand.ask.memory_mib > machine.memory_mib,
             gpus: cards.is_none(),
         };
-        match cards.filter(|_| short == Short::default()) {
+        match cards.filter(|_| short == Shortage::default()) {
             Some((cards, vram_mib)) => {
                 Ok(Placement { cpus, memory_mib: demand.ask.memory_mib, cards, vram_mib })
             }

@@ -62,14 +62,14 @@ impl<'a> Candidate<'a> {
     fn rank(&self, worker: &WorkerName) -> impl Ord + use<> {
         let asks = self.job.leases.values().map(|leased| &leased.spec.ask);
         let held: u32 = asks.map(|ask| if self.spec().ask.gpus > 0 { ask.gpus } else { ask.cpus }).sum();
-        let turn = self.job.turns.get(&self.class).copied().unwrap_or(0);
+        let class_grant_seq = self.job.last_grant_by_class.get(&self.class).copied().unwrap_or(0);
         (
             Reverse(self.spec().priority),
             held,
-            self.job.turn,
+            self.job.last_grant_seq,
             self.job.id,
             self.near() != Some(worker),
-            turn,
+            class_grant_seq,
             self.unit,
         )
     }
@@ -192,7 +192,12 @@ impl Queue {
         candidates
     }
 
-    fn place(&self, worker: &WorkerName, load: &Load, it: &Candidate<'_>) -> Result<Placement, fit::Short> {
+    fn place(
+        &self,
+        worker: &WorkerName,
+        load: &Load,
+        it: &Candidate<'_>,
+    ) -> Result<Placement, fit::Shortage> {
         load.place(
             self.machine(worker),
             self.demand(it.job, it.unit),

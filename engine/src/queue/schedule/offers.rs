@@ -16,7 +16,8 @@ const INVITATION_MS: u64 = 1_000;
 impl Queue {
     /// The offers to publish now. For each class of ready units they invite just enough workers.
     pub fn offers(&mut self) -> Vec<Offer> {
-        if !std::mem::take(&mut self.stirred) || self.state.jobs.values().all(|job| job.ready.is_empty()) {
+        if !std::mem::take(&mut self.needs_offers) || self.state.jobs.values().all(|job| job.ready.is_empty())
+        {
             return Vec::new();
         }
         let now = self.now.lease_clock;

@@ -7,8 +7,8 @@ use muster_proto::{Refusal, Timestamp, ids, text};
 use serde_json::Value;
 
 use crate::study::Result;
-use crate::study::state::Place;
-use crate::study::turn::Turn;
+use crate::study::move_builder::MoveBuilder;
+use crate::study::state::StepState;
 
 /// The most steps that can be imported. Every step is part of the state, which is written whole.
 const STEPS: usize = 1_000;
@@ -17,7 +17,7 @@ fn bad(what: impl std::fmt::Display, remedy: &str) -> Refusal {
     Refusal::bad_input(format!("{QUEUE_FILE}: {what}"), remedy)
 }
 
-fn place(unit: &Value, now: Timestamp) -> Result<Place> {
+fn parse_step(unit: &Value, now: Timestamp) -> Result<StepState> {
     let name = |key: &str| {
         ids::parse_name(unit[key].as_str().unwrap_or_default())
             .map_err(|why| bad(format!("the `{key}` of a unit: {why}"), "correct it"))
@@ -39,27 +39,29 @@ fn place(unit: &Value, now: Timestamp) -> Result<Place> {
         .filter(|it| !it.is_null() && *it != "")
         .map(|it| it.as_str().map(str::to_owned))
         .collect::<Option<_>>();
-    let mut place = Place::new(
+    let mut step_state = StepState::new(
         id.clone(),
         &kind,
         stage,
         cycle,
         needs.ok_or_else(|| wrong("blocked_by", "give an id, or a list of ids"))?,
     );
-    place.step.status = match unit["status"].as_str() {
+    step_state.step.status = match unit["status"].as_str() {
         None if unit["status"].is_null() => Status::Pending,
         Some("failed") => Status::Blocked,
         given => given.unwrap_or_default().parse().map_err(|remedy: String| wrong("status", &remedy))?,
     };
-    place.step.self_reported = place.is_over();
-    if place.step.status == Status::Running {
-        place.step.claimed_by = Some(text::clip(unit["claimed_by"].as_str().unwrap_or(DEFAULT_WORKER), 190));
-        place.step.lease_expires_at = Timestamp::from_second(now.as_second() + i64::from(LEASE_SECONDS)).ok();
+    step_state.step.self_reported = step_state.is_over();
+    if step_state.step.status == Status::Running {
+        step_state.step.claimed_by =
+            Some(text::clip(unit["claimed_by"].as_str().unwrap_or(DEFAULT_WORKER), 190));
+        step_state.step.lease_expires_at =
+            Timestamp::from_second(now.as_second() + i64::from(LEASE_SECONDS)).ok();
     }
-    Ok(place)
+    Ok(step_state)
 }
 
-impl Turn<'_> {
+impl MoveBuilder<'_> {
     pub(in crate::study) fn adopt(&mut self, queue: &str) -> Result<()> {
         let queue: Value = serde_json::from_str(queue.trim_start_matches('\u{feff}'))
             .map_err(|error| bad(error, "correct it, or remove it to begin with the pilot"))?;
@@ -70,11 +72,11 @@ impl Turn<'_> {
                 "correct it, or remove it to begin with the pilot",
             )
         })? {
-            let place = place(unit, self.now)?;
-            if self.study.find(&place.step.id).is_some() {
-                return Err(bad(format!("`{}` is there twice", place.step.id), "rename one"));
+            let step_state = parse_step(unit, self.now)?;
+            if self.study.find(&step_state.step.id).is_some() {
+                return Err(bad(format!("`{}` is there twice", step_state.step.id), "rename one"));
             }
-            self.study.steps.push(place);
+            self.study.steps.push(step_state);
         }
         self.check_order()?;
         let study = &mut self.study;
@@ -94,8 +96,8 @@ impl Turn<'_> {
             .iter()
             .find(|it| it.step.status == Status::Blocked)
             .map(|it| format!("{}: it was blocked in the adopted queue", it.step.id));
-        study.closed =
-            study.steps.iter().all(Place::is_over) && study.steps.iter().any(|it| it.step.kind == "close");
+        study.closed = study.steps.iter().all(StepState::is_over)
+            && study.steps.iter().any(|it| it.step.kind == "close");
         study.closing_reason = study.closed.then(|| "adopted_closed".to_owned());
         self.note(format!(
             "it has adopted {} from {QUEUE_FILE}",

@@ -6,7 +6,7 @@ use muster_proto::study::by_hand::{Completion, RECEIPTS, Reply};
 use muster_proto::study::{IDEA, Status};
 use muster_proto::{Hash, text};
 
-use super::{Answer, Hand};
+use super::{Answer, CommandHandler};
 
 /// The kinds of step that only their own `after` command can end, because the engine decides what
 /// follows them.
@@ -23,12 +23,12 @@ fn incomplete(unit: &str, missing: &[String]) -> Reply {
     .with("missing", missing)
 }
 
-impl Hand<'_, '_> {
+impl CommandHandler<'_, '_> {
     /// Handles `complete`, which ends a claimed step as done, skipped or blocked.
     pub fn complete(&mut self, unit: &str, how: Completion, result: Option<&str>) -> Answer {
         let at = self.find(unit)?;
         // What nobody may do is said as such also of a unit that nobody has claimed.
-        if self.turn.study.steps[at].step.claimed_by.is_none() || self.holds(at) {
+        if self.builder.study.steps[at].step.claimed_by.is_none() || self.holds(at) {
             self.check_allowed(at, how)?;
         }
         self.held(unit)?;
@@ -36,20 +36,20 @@ impl Hand<'_, '_> {
         match how {
             Completion::Done => self.finish(at, said)?,
             Completion::Skipped => {
-                self.turn
+                self.builder
                     .note_on(at, format_args!("skipped ({})", said.as_deref().unwrap_or("no reason given")));
-                self.turn.study.steps[at].set(Status::Skipped, said);
+                self.builder.study.steps[at].set(Status::Skipped, said);
             }
-            Completion::Blocked | Completion::Failed => self.turn.block(
+            Completion::Blocked | Completion::Failed => self.builder.block(
                 Some(at),
                 said.unwrap_or_else(|| format!("{} says that it needs a person", self.worker)),
             ),
         }
-        Ok(self.ok(at).with("result", &self.turn.study.steps[at].step.result))
+        Ok(self.ok(at).with("result", &self.builder.study.steps[at].step.result))
     }
 
     fn check_allowed(&self, at: usize, how: Completion) -> Answer<()> {
-        let step = &self.turn.study.steps[at].step;
+        let step = &self.builder.study.steps[at].step;
         let (id, is_required) = (&step.id, ["review", "run", "close"].contains(&&step.kind[..]));
         let (reason, message, remedy) = match how {
             Completion::Failed => (
@@ -80,12 +80,12 @@ impl Hand<'_, '_> {
     /// Ends a step as done. For a review or a run the engine decides the result, whatever the agent
     /// says.
     fn finish(&mut self, at: usize, said: Option<String>) -> Answer<()> {
-        let step = self.turn.study.steps[at].step.clone();
+        let step = self.builder.study.steps[at].step.clone();
         let result = match &step.kind[..] {
             "review" => {
                 self.take_project(at)?;
                 self.pass_review(at).map_err(|missing| incomplete(&step.id, &missing))?;
-                format!("the code {:.12} has passed its review", self.turn.study.code)
+                format!("the code {:.12} has passed its review", self.builder.study.code)
             }
             "run" => match (&self.faults_of_run(&step.id)?[..], self.last_run(&step.id)) {
                 ([], Some(run)) => run.status.to_string(),
@@ -93,18 +93,19 @@ impl Hand<'_, '_> {
             },
             "close" => return self.close(at),
             _ => {
-                self.turn.finish_step(at, said.unwrap_or_else(|| "done".to_owned()));
+                self.builder.finish_step(at, said.unwrap_or_else(|| "done".to_owned()));
                 return Ok(());
             }
         };
-        said.into_iter().for_each(|said| self.turn.note_on(at, format_args!("{} says: {said}", self.worker)));
-        self.turn.finish_step(at, result);
+        said.into_iter()
+            .for_each(|said| self.builder.note_on(at, format_args!("{} says: {said}", self.worker)));
+        self.builder.finish_step(at, result);
         Ok(())
     }
 
     fn active(&self, but: Option<usize>) -> Vec<String> {
         let steps =
-            self.turn.study.steps.iter().enumerate().filter(|(at, it)| !it.is_over() && Some(*at) != but);
+            self.builder.study.steps.iter().enumerate().filter(|(at, it)| !it.is_over() && Some(*at) != but);
         let on_pool = self.job.has_work().then(|| "units of its job on the pool".to_owned());
         steps.map(|(_, it)| it.step.id.clone()).chain(on_pool).collect()
     }
@@ -112,7 +113,7 @@ impl Hand<'_, '_> {
     /// Returns the names of the idea, run receipts and judges' reports that are missing or altered
     /// in the agent's folder.
     fn altered_copies(&self) -> Vec<String> {
-        let study = &self.turn.study;
+        let study = &self.builder.study;
         let receipts = study.steps.iter().filter_map(|it| {
             Some((format!("{RECEIPTS}/{}.json", it.step.id), self.last_run(&it.step.id)?.receipt?))
         });
@@ -133,15 +134,15 @@ impl Hand<'_, '_> {
     }
 
     fn faults_of_evidence(&self) -> Answer<Vec<String>> {
-        let mut faults = self.turn.shelf.audit()?;
-        for place in self
-            .turn
+        let mut faults = self.builder.shelf.audit()?;
+        for step_state in self
+            .builder
             .study
             .steps
             .iter()
             .filter(|it| it.step.status == Status::Done && self.last_run(&it.step.id).is_some())
         {
-            faults.extend(self.faults_of_run(&place.step.id)?);
+            faults.extend(self.faults_of_run(&step_state.step.id)?);
         }
         faults.extend(self.altered_copies().iter().map(|name| format!("{name} as the study has it")));
         faults.extend(
@@ -159,8 +160,8 @@ impl Hand<'_, '_> {
             );
         }
         match &self.faults_of_evidence()?[..] {
-            [] => self.turn.close(at),
-            faults => return Err(incomplete(&self.turn.study.steps[at].step.id, faults)),
+            [] => self.builder.close(at),
+            faults => return Err(incomplete(&self.builder.study.steps[at].step.id, faults)),
         }
         Ok(())
     }
@@ -169,20 +170,20 @@ impl Hand<'_, '_> {
     pub fn verify_close(&self) -> Answer {
         let mut problems: Vec<String> =
             self.active(None).iter().map(|id| format!("not over: {id}")).collect();
-        problems.extend((!self.turn.study.closed).then(|| "the study is not closed".to_owned()));
+        problems.extend((!self.builder.study.closed).then(|| "the study is not closed".to_owned()));
         problems.extend(self.faults_of_evidence()?.iter().map(|fault| format!("missing: {fault}")));
         let reply = if problems.is_empty() {
             Reply::new("done")
         } else {
             Reply { exit: 1, ..Reply::new("not_done") }
         };
-        Ok(reply.with("problems", problems).with("study", self.turn.study.summary()))
+        Ok(reply.with("problems", problems).with("study", self.builder.study.summary()))
     }
 
     /// Handles `skip-cycle`, which skips a cycle that has not run, if the analysis and the critics
     /// agree to stop.
     pub fn skip_cycle(&mut self, cycle: u32) -> Answer {
-        let study = &self.turn.study;
+        let study = &self.builder.study;
         let refused =
             |reason, message: String| Err(Reply::rejected(5, reason, message, "carry the cycle out"));
         if study.verdict != Some(Verdict::FinishOk)
@@ -206,20 +207,20 @@ impl Hand<'_, '_> {
         };
         let skipped: Vec<String> = open.iter().map(|&at| study.steps[at].step.id.clone()).collect();
         open.iter().for_each(|&at| {
-            self.turn.study.steps[at].set(Status::Skipped, Some("its cycle was skipped".to_owned()))
+            self.builder.study.steps[at].set(Status::Skipped, Some("its cycle was skipped".to_owned()))
         });
-        self.turn.note(format!("cycle {cycle} is skipped"));
+        self.builder.note(format!("cycle {cycle} is skipped"));
         // The same work is not put before the blind reviewers a second time.
-        let outcome = match self.turn.study.rating {
-            Some(rating) => self.turn.close_with(last, rating),
+        let outcome = match self.builder.study.rating {
+            Some(rating) => self.builder.close_with(last, rating),
             None => {
-                self.turn.append_blind_review(last);
+                self.builder.append_blind_review(last);
                 "blind_review_appended"
             }
         };
         Ok(Reply::new("ok")
             .with("skipped", skipped)
             .with("outcome", outcome)
-            .with("counts", self.turn.study.counts()))
+            .with("counts", self.builder.study.counts()))
     }
 }

@@ -11,10 +11,10 @@ use muster_proto::study::documents::{bullet, front_matter};
 use muster_proto::study::{BLIND, CRITIC, REVIEW, STATE, Said, Status};
 use muster_proto::{Hash, text};
 
-use super::{Answer, Hand};
-use crate::study::panel::Heard;
+use super::{Answer, CommandHandler};
+use crate::study::panel::AnswerStatus;
 use crate::study::pool::FIXES;
-use crate::study::state::Act;
+use crate::study::state::StepAction;
 
 fn word(report: &str, name: &str) -> Option<String> {
     bullet(report, name)?.into_iter().next()
@@ -34,59 +34,60 @@ fn pending(name: &str, why: &str) -> Reply {
     Reply::new("pending").with("reason", format!("{name} does not count: {why}"))
 }
 
-impl Hand<'_, '_> {
+impl CommandHandler<'_, '_> {
     /// Handles `judge`, which starts the judges of a step, waits for them, or returns their
     /// verdict.
     pub fn judge(&mut self, unit: &str) -> Answer {
         let at = self.running(unit, &["review", "run", "critic", "blind-review"])?;
-        let place = &self.turn.study.steps[at];
-        let task = match &place.step.kind[..] {
+        let step_state = &self.builder.study.steps[at];
+        let task = match &step_state.step.kind[..] {
             "critic" => Task::Critique,
             "blind-review" => Task::BlindReview,
             _ => Task::CodeReview,
         };
-        if self.turn.roles.as_ref().is_none_or(|roles| roles.players(task).is_empty()) {
+        if self.builder.roles.as_ref().is_none_or(|roles| roles.players(task).is_empty()) {
             let remedy = format!(
                 "give it a roles file that has `{}`, with `muster engine init --roles FILE`",
                 task.role()
             );
             return Err(Reply::rejected(5, "no_judges", format!("the study has no {}", task.role()), remedy));
         }
-        let is_of_this_code =
-            task != Task::CodeReview || self.project.code.is_none_or(|code| Some(code) == place.work.code);
-        if !place.work.turns.is_empty() && place.work.act == Some(Act::Role(task)) {
-            return self.hear(at, task);
+        let is_of_this_code = task != Task::CodeReview
+            || self.project.code.is_none_or(|code| Some(code) == step_state.work.code);
+        if !step_state.work.awaited_units.is_empty() && step_state.work.action == Some(StepAction::Role(task))
+        {
+            return self.collect_answers(at, task);
         }
-        if place.work.is_judged && is_of_this_code {
+        if step_state.work.is_judged && is_of_this_code {
             return self.verdict(at, task);
         }
         self.take_project(at)?;
-        self.turn.study.steps[at].work.is_judged = false;
-        self.turn.convene(at, task, task != Task::CodeReview)?;
+        self.builder.study.steps[at].work.is_judged = false;
+        self.builder.assign_task(at, task, task != Task::CodeReview)?;
         self.waiting(at)
     }
 
-    fn hear(&mut self, at: usize, task: Task) -> Answer {
-        match self.turn.hear(at, task)? {
-            Heard::NotYet => self.waiting(at),
-            Heard::Failure(why) => Ok(Reply::rejected(
+    fn collect_answers(&mut self, at: usize, task: Task) -> Answer {
+        match self.builder.collect_answers(at, task)? {
+            AnswerStatus::Waiting => self.waiting(at),
+            AnswerStatus::Failure(why) => Ok(Reply::rejected(
                 1,
                 "judge_failed",
                 why,
                 "`muster logs` shows what it printed; mend that, and ask again",
             )),
-            Heard::All => {
-                self.turn.record_verdicts(at, task);
-                self.turn.study.steps[at].work.is_judged = true;
+            AnswerStatus::Complete => {
+                self.builder.record_verdicts(at, task);
+                self.builder.study.steps[at].work.is_judged = true;
                 let reply = self.verdict(at, task)?;
                 if reply.line["verdict"] == "fail" {
-                    self.turn.study.steps[at].work.fixes += 1;
+                    self.builder.study.steps[at].work.fixes += 1;
                 }
-                if self.turn.study.steps[at].work.fixes > FIXES {
-                    self.turn
+                if self.builder.study.steps[at].work.fixes > FIXES {
+                    self.builder
                         .block(Some(at), format!("the code does not pass its review after {FIXES} fixes"));
                 }
-                Ok(reply.with("blocked", self.turn.study.steps[at].step.status == Status::Blocked))
+                Ok(reply.with("blocked", self.builder.study.steps[at].step.status == Status::Blocked))
             }
         }
     }
@@ -95,12 +96,12 @@ impl Hand<'_, '_> {
     fn verdict(&mut self, at: usize, task: Task) -> Answer {
         let reply = self.ok(at);
         Ok(match task {
-            Task::Critique => match self.turn.report_critique(at) {
+            Task::Critique => match self.builder.report_critique(at) {
                 Ok((verdict, focus)) => {
                     reply.with("report", CRITIC).with("verdict", verdict).with("required_next_focus", focus)
                 }
                 Err(why) => {
-                    self.turn.study.steps[at].work.is_judged = false;
+                    self.builder.study.steps[at].work.is_judged = false;
                     Reply::rejected(
                         1,
                         "judge_failed",
@@ -110,11 +111,11 @@ impl Hand<'_, '_> {
                 }
             },
             Task::BlindReview => {
-                let (mean, weaknesses) = self.turn.report_blind_review(at);
+                let (mean, weaknesses) = self.builder.report_blind_review(at);
                 reply.with("report", BLIND).with("avg_rating", mean).with("top_weaknesses", weaknesses)
             }
             _ => {
-                let blockers = self.turn.report_review(at);
+                let blockers = self.builder.report_review(at);
                 reply
                     .with("report", REVIEW)
                     .with("verdict", if blockers.is_empty() { "pass" } else { "fail" })
@@ -125,7 +126,7 @@ impl Hand<'_, '_> {
 
     /// The text of a file that the agent has written since it claimed the step.
     fn fresh(&self, at: usize, name: &str) -> Result<String, String> {
-        let (study, text) = (&self.turn.study, self.project.reports.get(name).ok_or("it is missing")?);
+        let (study, text) = (&self.builder.study, self.project.reports.get(name).ok_or("it is missing")?);
         let hash = Hash::of(text.as_bytes());
         let is_old = study.steps[at].at_claim.get(name) == Some(&hash)
             || study.reports.get(name) == Some(&hash)
@@ -138,17 +139,17 @@ impl Hand<'_, '_> {
     }
 
     fn own_report(&self, at: usize, name: &str) -> Result<String, String> {
-        match self.turn.study.trusts_reports {
+        match self.builder.study.trusts_reports {
             true => self.fresh(at, name),
             false => Err(format!(
                 "only a report that `judge --unit {}` has written counts",
-                self.turn.study.steps[at].step.id
+                self.builder.study.steps[at].step.id
             )),
         }
     }
 
     fn check_address(&self, at: usize, unit: Option<String>, cycle: Option<String>) -> Result<(), String> {
-        let step = &self.turn.study.steps[at].step;
+        let step = &self.builder.study.steps[at].step;
         match unit.as_ref() == Some(&step.id) && cycle == Some(step.cycle.to_string()) {
             true => Ok(()),
             false => Err(format!("it must name the `unit` {} and the `cycle` {}", step.id, step.cycle)),
@@ -156,24 +157,24 @@ impl Hand<'_, '_> {
     }
 
     fn take_own(&mut self, name: &str, text: String) {
-        self.turn.study.own_reports.insert(Hash::of(text.trim().as_bytes()));
-        let hash = self.turn.put(text);
-        self.turn.study.own_reports.insert(hash);
-        self.turn.study.reports.insert(name.to_owned(), hash);
+        self.builder.study.own_reports.insert(Hash::of(text.trim().as_bytes()));
+        let hash = self.builder.put(text);
+        self.builder.study.own_reports.insert(hash);
+        self.builder.study.reports.insert(name.to_owned(), hash);
     }
 
     fn take_own_verdict(&mut self, at: usize, name: &str, text: String, said: Said) {
         self.take_own(name, text);
-        self.turn.study.steps[at].step.self_reported = true;
-        self.turn.note_on(at, format_args!("{name} is self-reported"));
-        self.turn.say(at, said);
+        self.builder.study.steps[at].step.self_reported = true;
+        self.builder.note_on(at, format_args!("{name} is self-reported"));
+        self.builder.add_verdict(at, said);
     }
 
     /// Binds the study's code to a review that it has passed, or says what is missing for that.
     pub fn pass_review(&mut self, at: usize) -> Result<(), Vec<String>> {
-        let (code, work) = (self.turn.study.code, &self.turn.study.steps[at].work);
+        let (code, work) = (self.builder.study.code, &self.builder.study.steps[at].work);
         match (work.is_judged, work.code == Some(code)) {
-            (true, true) => match self.turn.report_review(at) {
+            (true, true) => match self.builder.report_review(at) {
                 blockers if blockers.is_empty() => {}
                 blockers => {
                     return Err(blockers.iter().map(|it| format!("a fix for the blocker: {it}")).collect());
@@ -185,7 +186,7 @@ impl Hand<'_, '_> {
                     .map_err(|why| vec![format!("a review of this code ({REVIEW}: {changed}{why})")])?;
             }
         }
-        self.turn.study.reviewed = Some(code);
+        self.builder.study.reviewed = Some(code);
         Ok(())
     }
 
@@ -224,7 +225,7 @@ impl Hand<'_, '_> {
     }
 
     fn outcome(&self, at: usize, outcome: &str) -> Answer {
-        Ok(self.ok(at).with("outcome", outcome).with("study", self.turn.study.summary()))
+        Ok(self.ok(at).with("outcome", outcome).with("study", self.builder.study.summary()))
     }
 
     /// Handles `after-result-analysis`, which reads the agent's analysis and adds the critic's
@@ -252,8 +253,9 @@ impl Hand<'_, '_> {
             .map_err(|why| pending(STATE, &why))?;
         self.take_own(STATE, text);
         let (verdict, points) = (analysis.decision.to_string(), analysis.key_findings.clone());
-        self.turn.say(at, Said { role: "analyst".to_owned(), model: None, unit: None, verdict, points });
-        let outcome = self.turn.take_analysis(at, analysis)?;
+        self.builder
+            .add_verdict(at, Said { role: "analyst".to_owned(), model: None, unit: None, verdict, points });
+        let outcome = self.builder.take_analysis(at, analysis)?;
         self.outcome(at, outcome)
     }
 
@@ -284,13 +286,13 @@ impl Hand<'_, '_> {
     /// Handles `after-critic`, which reads the critique and decides what follows.
     pub fn after_critic(&mut self, unit: &str) -> Answer {
         let at = self.running(unit, &["critic"])?;
-        let critique = if self.turn.study.steps[at].work.is_judged {
-            self.turn.report_critique(at)
+        let critique = if self.builder.study.steps[at].work.is_judged {
+            self.builder.report_critique(at)
         } else {
             self.own_critique(at)
         };
         let (verdict, focus) = critique.map_err(|why| pending(CRITIC, &why))?;
-        let outcome = self.turn.take_critique(at, verdict, focus)?;
+        let outcome = self.builder.take_critique(at, verdict, focus)?;
         self.outcome(at, outcome)
     }
 
@@ -302,8 +304,8 @@ impl Hand<'_, '_> {
         let mean = (reviews >= 2)
             .then(|| rating(&text, "avg_rating")?.ok_or("it has no `avg_rating`".to_owned()))
             .transpose()?;
-        self.turn.study.self_rating =
-            rating(&text, "self_claimed_rating").unwrap_or_default().or(self.turn.study.self_rating);
+        self.builder.study.self_rating =
+            rating(&text, "self_claimed_rating").unwrap_or_default().or(self.builder.study.self_rating);
         let (points, verdict) = (
             bullet(&text, "top_weaknesses").unwrap_or_default(),
             mean.map_or("no score".to_owned(), |it| it.to_string()),
@@ -320,13 +322,13 @@ impl Hand<'_, '_> {
     /// Handles `after-blind-review`, which reads the ratings and decides what follows.
     pub fn after_blind_review(&mut self, unit: &str) -> Answer {
         let at = self.running(unit, &["blind-review"])?;
-        let (mean, weaknesses) = match std::mem::take(&mut self.turn.study.steps[at].work.is_judged) {
-            true => self.turn.report_blind_review(at),
+        let (mean, weaknesses) = match std::mem::take(&mut self.builder.study.steps[at].work.is_judged) {
+            true => self.builder.report_blind_review(at),
             false => self.own_blind_review(at).map_err(|why| pending(BLIND, &why))?,
         };
-        let outcome = self.turn.take_blind_review(at, mean, weaknesses);
-        if !self.turn.study.steps[at].is_over() {
-            self.turn.study.steps[at].set(Status::Pending, None);
+        let outcome = self.builder.take_blind_review(at, mean, weaknesses);
+        if !self.builder.study.steps[at].is_over() {
+            self.builder.study.steps[at].set(Status::Pending, None);
         }
         self.outcome(at, outcome)
     }

@@ -15,7 +15,7 @@ use muster_proto::study::by_hand::{DEFAULT_WORKER, LEASE_SECONDS, Project, Reply
 use muster_proto::{Hash, Refusal, Timestamp, text};
 use serde_json::json;
 
-use super::turn::Turn;
+use super::move_builder::MoveBuilder;
 use crate::Shelf;
 use crate::queue::{Job, Move};
 
@@ -30,8 +30,8 @@ pub fn obey(
     now: Timestamp,
     request: &Request,
 ) -> Result<(Reply, Option<Move>), Refusal> {
-    let mut turn = Turn::open(job, shelf, now)?;
-    if !turn.study.by_hand {
+    let mut builder = MoveBuilder::open(job, shelf, now)?;
+    if !builder.study.by_hand {
         let remedy = format!("`muster status {}` shows how far it is", job.id);
         return Err(Refusal::wrong_state(
             format!("the pool carries out the study {} by itself", job.id),
@@ -42,12 +42,17 @@ pub fn obey(
     if worker.trim().is_empty() || worker.len() > 200 || worker.contains(char::is_control) {
         return Err(Refusal::bad_input("a worker's name must be 1 to 200 bytes of text", "correct --worker"));
     }
-    let answer =
-        Hand { turn: &mut turn, job, worker, is_named: request.worker.is_some(), project: &request.project }
-            .carry_out(&request.verb);
+    let answer = CommandHandler {
+        builder: &mut builder,
+        job,
+        worker,
+        is_named: request.worker.is_some(),
+        project: &request.project,
+    }
+    .carry_out(&request.verb);
     Ok(match answer {
         Ok(mut reply) => {
-            let next = turn.finish();
+            let next = builder.finish();
             reply
                 .line
                 .get_mut(muster_proto::study::by_hand::EVENT_HASH)
@@ -60,15 +65,15 @@ pub fn obey(
 }
 
 /// The handler of one `muster engine` command.
-struct Hand<'a, 'turn> {
-    turn: &'a mut Turn<'turn>,
+struct CommandHandler<'a, 'builder> {
+    builder: &'a mut MoveBuilder<'builder>,
     job: &'a Job,
     worker: &'a str,
     is_named: bool,
     project: &'a Project,
 }
 
-impl Hand<'_, '_> {
+impl CommandHandler<'_, '_> {
     fn carry_out(&mut self, verb: &Verb) -> Answer {
         match verb {
             Verb::Init { idea, max_cycles, roles, trust_reports } => {
@@ -80,12 +85,12 @@ impl Hand<'_, '_> {
             Verb::Heartbeat { unit, lease_seconds } => {
                 let at = self.held(unit)?;
                 self.renew(at, *lease_seconds)?;
-                Ok(self.ok(at).with("lease_expires_at", self.turn.study.steps[at].step.lease_expires_at))
+                Ok(self.ok(at).with("lease_expires_at", self.builder.study.steps[at].step.lease_expires_at))
             }
             Verb::Release { unit } => {
                 let at = self.held(unit)?;
-                self.turn.study.steps[at].set(Status::Pending, None);
-                self.turn.note_on(at, format_args!("released by {}", self.worker));
+                self.builder.study.steps[at].set(Status::Pending, None);
+                self.builder.note_on(at, format_args!("released by {}", self.worker));
                 Ok(self.ok(at))
             }
             Verb::Complete { unit, status, result } => self.complete(unit, *status, result.as_deref()),
@@ -102,8 +107,8 @@ impl Hand<'_, '_> {
 
     fn ok(&self, at: usize) -> Reply {
         Reply::new("ok")
-            .with("unit", &self.turn.study.steps[at].step.id)
-            .with("counts", self.turn.study.counts())
+            .with("unit", &self.builder.study.steps[at].step.id)
+            .with("counts", self.builder.study.counts())
     }
 
     /// Handles `init` for a study that exists. Running it again cannot loosen the settings that the
@@ -115,7 +120,7 @@ impl Hand<'_, '_> {
         roles: Option<Hash>,
         trust_reports: bool,
     ) -> Answer {
-        let (study, job) = (&self.turn.study, self.job.id);
+        let (study, job) = (&self.builder.study, self.job.id);
         let differs =
             |given: Option<Hash>, own: Option<Hash>| given.zip(own).is_some_and(|(given, own)| given != own);
         let changed = |reason, what: &str, remedy: &str| {
@@ -154,30 +159,30 @@ impl Hand<'_, '_> {
                 "give it judges with --roles, or use a new project folder",
             );
         }
-        self.turn.study.trusts_reports |= trust_reports;
-        idea.map(|idea| self.turn.bind_idea(idea)).transpose()?;
-        roles.map(|roles| self.turn.take_roles(roles)).transpose()?;
-        Ok(Reply::new("ok").with("job", job).with("counts", self.turn.study.counts()))
+        self.builder.study.trusts_reports |= trust_reports;
+        idea.map(|idea| self.builder.bind_idea(idea)).transpose()?;
+        roles.map(|roles| self.builder.take_roles(roles)).transpose()?;
+        Ok(Reply::new("ok").with("job", job).with("counts", self.builder.study.counts()))
     }
 
     fn is_expired(&self, at: usize) -> bool {
-        self.turn.study.steps[at].step.lease_expires_at.is_some_and(|end| end <= self.turn.now)
+        self.builder.study.steps[at].step.lease_expires_at.is_some_and(|end| end <= self.builder.now)
     }
 
     /// Frees the steps whose leases have run out, and gives their ids.
     fn reclaim(&mut self) -> Vec<String> {
         let expired: Vec<usize> =
-            (0..self.turn.study.steps.len()).filter(|&at| self.is_expired(at)).collect();
+            (0..self.builder.study.steps.len()).filter(|&at| self.is_expired(at)).collect();
         let free = |at: usize| {
-            self.turn.note_on(at, "its lease has run out");
-            self.turn.study.steps[at].set(Status::Pending, None);
-            self.turn.study.steps[at].step.id.clone()
+            self.builder.note_on(at, "its lease has run out");
+            self.builder.study.steps[at].set(Status::Pending, None);
+            self.builder.study.steps[at].step.id.clone()
         };
         expired.into_iter().map(free).collect()
     }
 
     fn ready(&mut self) -> Reply {
-        let (reclaimed, study) = (self.reclaim(), &self.turn.study);
+        let (reclaimed, study) = (self.reclaim(), &self.builder.study);
         let steps = study.ready().map(|at| &study.steps[at].step);
         let ready: Vec<_> =
             steps.map(|it| json!({"id": it.id, "type": it.kind, "cycle": it.cycle})).collect();
@@ -196,45 +201,48 @@ impl Hand<'_, '_> {
             )
             .into());
         }
-        let place = &mut self.turn.study.steps[at];
-        place.lease_seconds =
-            seconds.or(Some(place.lease_seconds).filter(|it| *it > 0)).unwrap_or(LEASE_SECONDS);
-        let end_ms = self.turn.now.as_millisecond() + i64::from(place.lease_seconds) * 1_000;
-        place.step.lease_expires_at = Timestamp::from_millisecond(end_ms).ok();
+        let step_state = &mut self.builder.study.steps[at];
+        step_state.lease_seconds =
+            seconds.or(Some(step_state.lease_seconds).filter(|it| *it > 0)).unwrap_or(LEASE_SECONDS);
+        let end_ms = self.builder.now.as_millisecond() + i64::from(step_state.lease_seconds) * 1_000;
+        step_state.step.lease_expires_at = Timestamp::from_millisecond(end_ms).ok();
         Ok(())
     }
 
     /// Replies that the step's units are still running. The agent polls for this, so the lease is
     /// renewed only now and then, to save events.
     fn waiting(&mut self, at: usize) -> Answer {
-        let place = &self.turn.study.steps[at];
-        let left_ms = place
+        let step_state = &self.builder.study.steps[at];
+        let left_ms = step_state
             .step
             .lease_expires_at
-            .map_or(0, |end| end.as_millisecond() - self.turn.now.as_millisecond());
-        let reply = Reply::new("waiting")
-            .with("units", place.work.turns.iter().map(|seat| &seat.unit).collect::<Vec<_>>());
-        if left_ms < i64::from(place.lease_seconds) * 750 {
+            .map_or(0, |end| end.as_millisecond() - self.builder.now.as_millisecond());
+        let reply = Reply::new("waiting").with(
+            "units",
+            step_state.work.awaited_units.iter().map(|awaited| &awaited.unit).collect::<Vec<_>>(),
+        );
+        if left_ms < i64::from(step_state.lease_seconds) * 750 {
             self.renew(at, None)?;
         }
         Ok(reply)
     }
 
     fn take(&mut self, at: usize, lease_seconds: u32) -> Answer<()> {
-        let place = &mut self.turn.study.steps[at];
-        (place.step.status, place.step.claimed_by) = (Status::Running, Some(self.worker.to_owned()));
-        place.at_claim = self
+        let step_state = &mut self.builder.study.steps[at];
+        (step_state.step.status, step_state.step.claimed_by) =
+            (Status::Running, Some(self.worker.to_owned()));
+        step_state.at_claim = self
             .project
             .reports
             .iter()
             .map(|(name, text)| (name.clone(), Hash::of(text.as_bytes())))
             .collect();
-        self.turn.note_on(at, format_args!("claimed by {}", self.worker));
+        self.builder.note_on(at, format_args!("claimed by {}", self.worker));
         self.renew(at, Some(lease_seconds))
     }
 
     fn claim(&mut self, types: &[String], lease_seconds: u32, with_prompt: bool) -> Answer {
-        let (reclaimed, study) = (self.reclaim(), &self.turn.study);
+        let (reclaimed, study) = (self.reclaim(), &self.builder.study);
         let Some(at) = study
             .ready()
             .find(|&at| types.is_empty() || types.contains(&study.steps[at].step.kind))
@@ -253,13 +261,14 @@ impl Hand<'_, '_> {
                 .with("counts", study.counts()));
         };
         self.take(at, lease_seconds)?;
-        let reply =
-            Reply::new("claimed").with("unit", &self.turn.study.steps[at].step).with("reclaimed", reclaimed);
+        let reply = Reply::new("claimed")
+            .with("unit", &self.builder.study.steps[at].step)
+            .with("reclaimed", reclaimed);
         Ok(if with_prompt { self.with_prompt(reply, at) } else { reply })
     }
 
     fn find(&self, unit: &str) -> Answer<usize> {
-        let study = &self.turn.study;
+        let study = &self.builder.study;
         let unknown = || {
             Refusal::not_found(
                 format!("the study has no unit `{unit}`"),
@@ -270,7 +279,7 @@ impl Hand<'_, '_> {
     }
 
     fn claim_lost(&self, at: usize) -> Reply {
-        let step = &self.turn.study.steps[at].step;
+        let step = &self.builder.study.steps[at].step;
         let why = match &step.claimed_by {
             Some(_) if self.is_expired(at) => "its lease has run out".to_owned(),
             Some(holder) => format!("{holder} does"),
@@ -285,7 +294,7 @@ impl Hand<'_, '_> {
     }
 
     fn holds(&self, at: usize) -> bool {
-        self.turn.study.steps[at].step.claimed_by.as_deref() == Some(self.worker) && !self.is_expired(at)
+        self.builder.study.steps[at].step.claimed_by.as_deref() == Some(self.worker) && !self.is_expired(at)
     }
 
     fn held(&self, unit: &str) -> Answer<usize> {
@@ -295,7 +304,7 @@ impl Hand<'_, '_> {
 
     fn of_kind(&self, unit: &str, kinds: &[&str]) -> Answer<usize> {
         let at = self.find(unit)?;
-        match &self.turn.study.steps[at].step.kind {
+        match &self.builder.study.steps[at].step.kind {
             kind if kinds.contains(&&kind[..]) => Ok(at),
             kind => Err(self.naming_its_command(
                 at,
@@ -312,7 +321,7 @@ impl Hand<'_, '_> {
     /// Finds a running step of one of `kinds`, for `judge` and the `after` commands.
     fn running(&self, unit: &str, kinds: &[&str]) -> Answer<usize> {
         let at = self.of_kind(unit, kinds)?;
-        match self.turn.study.steps[at].step.status {
+        match self.builder.study.steps[at].step.status {
             Status::Running if self.holds(at) || !(self.is_named || self.is_expired(at)) => Ok(at),
             Status::Running => Err(self.claim_lost(at)),
             status => Err(Reply::rejected(
@@ -328,10 +337,10 @@ impl Hand<'_, '_> {
     /// the step has run, so its criteria stay.
     fn take_project(&mut self, at: usize) -> Answer<()> {
         if let Some(code) = self.project.code {
-            self.turn.study.code = self.turn.keep_tree(code)?;
+            self.builder.study.code = self.builder.keep_tree(code)?;
         }
-        if let Some(plan) = self.project.plan.filter(|_| self.turn.study.steps[at].work.runs == 0) {
-            self.turn.study.plan = Some(self.turn.keep(plan));
+        if let Some(plan) = self.project.plan.filter(|_| self.builder.study.steps[at].work.runs == 0) {
+            self.builder.study.plan = Some(self.builder.keep(plan));
         }
         Ok(())
     }

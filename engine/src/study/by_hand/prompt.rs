@@ -6,13 +6,13 @@ use muster_proto::study::by_hand::{ARTIFACTS, DEFAULT_WORKER, DONE_PROMISE, LEAS
 use muster_proto::study::{Status, Step};
 use muster_proto::text::shell_word;
 
-use super::{Answer, Hand};
+use super::{Answer, CommandHandler};
 use crate::study::package::{PLAN_FORM, built_in_prompt};
 
-impl Hand<'_, '_> {
+impl CommandHandler<'_, '_> {
     fn has_judges(&self, task: Task) -> bool {
-        !self.turn.study.trusts_reports
-            || self.turn.roles.as_ref().is_some_and(|roles| !roles.players(task).is_empty())
+        !self.builder.study.trusts_reports
+            || self.builder.roles.as_ref().is_some_and(|roles| !roles.players(task).is_empty())
     }
 
     /// Returns the commands that end a step, in the order in which to run them.
@@ -45,19 +45,19 @@ impl Hand<'_, '_> {
 
     /// Adds to `reply` the command that ends the step at `at`.
     pub fn naming_its_command(&self, at: usize, reply: Reply) -> Reply {
-        reply.with("command", self.commands(&self.turn.study.steps[at].step).last())
+        reply.with("command", self.commands(&self.builder.study.steps[at].step).last())
     }
 
     fn work(&self, at: usize) -> String {
-        let Step { id, cycle, stage, kind, .. } = &self.turn.study.steps[at].step;
+        let Step { id, cycle, stage, kind, .. } = &self.builder.study.steps[at].step;
         let own = |task: Task| {
-            self.turn
+            self.builder
                 .roles
                 .as_ref()
                 .and_then(|roles| roles.prompts.get(task.as_str()))
                 .map_or(built_in_prompt(task), |own| own)
         };
-        let brief = |task, more: &str| format!("{}\n{more}{}", own(task), self.turn.briefing(at, task));
+        let brief = |task, more: &str| format!("{}\n{more}{}", own(task), self.builder.briefing(at, task));
         let by_judges = |report: &str| {
             format!(
                 "The study's judges do this step, and write `{report}`. Do not write that file yourself.\n"
@@ -94,7 +94,7 @@ impl Hand<'_, '_> {
 
     /// Adds to `reply` the prompt and the commands for the step at `at`.
     pub fn with_prompt(&self, reply: Reply, at: usize) -> Reply {
-        let step = &self.turn.study.steps[at].step;
+        let step = &self.builder.study.steps[at].step;
         let commands = self.commands(step);
         let prompt = format!(
             "next_unit = {}\ntype = {}\nstage = {}\ncycle = {}\n\n{}\n\nThen run:\n\n{}\n\nDo only this unit, and then ask for the next prompt.",
@@ -112,7 +112,7 @@ impl Hand<'_, '_> {
     /// none.
     pub fn next_prompt(&mut self) -> Answer {
         self.reclaim();
-        let (study, job) = (&self.turn.study, self.job.id);
+        let (study, job) = (&self.builder.study, self.job.id);
         let (own, ready) = ((0..study.steps.len()).find(|&at| self.holds(at)), study.ready().next());
         let told = |status, exit, text: String| {
             Ok(Reply { exit, ..Reply::new(status) }.with("prompt", text).with("study", study.summary()))
@@ -126,6 +126,6 @@ impl Hand<'_, '_> {
             _ if study.steps.iter().any(|it| it.step.status == Status::Running) => return told("waiting", 0, "Other workers hold every unit that can move. Wait, and ask again.".to_owned()),
             _ => return told("blocked", 1, "Every unit is over, and the adopted queue has none that closes the study. Stop, and tell a person.".to_owned()),
         };
-        Ok(self.with_prompt(Reply::new("claimed").with("unit", &self.turn.study.steps[at].step), at))
+        Ok(self.with_prompt(Reply::new("claimed").with("unit", &self.builder.study.steps[at].step), at))
     }
 }

@@ -9,9 +9,9 @@ use muster_proto::study::by_hand::{ARTIFACTS, EVENT_HASH, Reply, RunReceipt, Run
 use muster_proto::study::{CODE, IDEA, PLAN, Run, RunStatus};
 use muster_proto::{Hash, Refusal, limits};
 
-use super::{Answer, Hand};
+use super::{Answer, CommandHandler};
 use crate::study::results::Cell;
-use crate::study::state::{Act, Seat};
+use crate::study::state::{AwaitedUnit, StepAction};
 
 fn against_contract(message: String, remedy: impl Into<String>) -> Reply {
     Reply::rejected(4, "run_command_contract_invalid", message, remedy)
@@ -27,7 +27,7 @@ fn stages(argv: &[String]) -> Vec<&str> {
     words.windows(2).filter(|pair| pair[0] == "--stage").map(|pair| pair[1]).collect()
 }
 
-impl Hand<'_, '_> {
+impl CommandHandler<'_, '_> {
     /// Starts a run of a step. With `gpus` it runs on the pool, and otherwise the client runs it.
     pub fn begin_run(&mut self, unit: &str, argv: &[String], gpus: Option<u32>) -> Answer {
         self.of_kind(unit, &["run"])?;
@@ -39,7 +39,7 @@ impl Hand<'_, '_> {
             )
             .into());
         }
-        let stage = self.turn.study.steps[at].step.stage;
+        let stage = self.builder.study.steps[at].step.stage;
         if let Some(other) = stages(argv).into_iter().find(|given| *given != stage.as_str()) {
             return Err(against_contract(
                 format!("the command has --stage {other}, and {unit} is of the stage {stage}"),
@@ -48,8 +48,8 @@ impl Hand<'_, '_> {
         }
         self.take_project(at)?;
         // An adopted queue may have no review at all.
-        let is_unreviewed = self.turn.study.steps.iter().any(|it| it.step.kind == "review")
-            && self.turn.study.reviewed != Some(self.turn.study.code);
+        let is_unreviewed = self.builder.study.steps.iter().any(|it| it.step.kind == "review")
+            && self.builder.study.reviewed != Some(self.builder.study.code);
         if is_unreviewed && let Err(missing) = self.pass_review(at) {
             let refusal = against_contract(
                 "code/ is not what was reviewed".to_owned(),
@@ -57,25 +57,27 @@ impl Hand<'_, '_> {
             );
             return Err(refusal.with("missing", missing));
         }
-        let turns = gpus.map(|gpus| self.send_to_pool(at, argv, gpus)).transpose()?.into_iter().collect();
-        let (code, work) = (self.turn.study.code, &mut self.turn.study.steps[at].work);
-        (work.act, work.turns, work.code, work.is_judged) = (Some(Act::Run), turns, Some(code), false);
+        let awaited_units =
+            gpus.map(|gpus| self.send_to_pool(at, argv, gpus)).transpose()?.into_iter().collect();
+        let (code, work) = (self.builder.study.code, &mut self.builder.study.steps[at].work);
+        (work.action, work.awaited_units, work.code, work.is_judged) =
+            (Some(StepAction::Run), awaited_units, Some(code), false);
         (work.runs, work.argv) = (work.runs + 1, Some(argv.to_vec()));
-        self.turn.note_on(at, format_args!("it runs `{}`", argv.join(" ")));
+        self.builder.note_on(at, format_args!("it runs `{}`", argv.join(" ")));
         self.renew(at, None)?;
-        let place = &self.turn.study.steps[at];
+        let step_state = &self.builder.study.steps[at];
         Ok(Reply::new("started")
-            .with("run", place.work.runs)
-            .with("step", &place.step)
-            .with("lease_seconds", place.lease_seconds))
+            .with("run", step_state.work.runs)
+            .with("step", &step_state.step)
+            .with("lease_seconds", step_state.lease_seconds))
     }
 
     /// Adds a unit that runs the command on the pool, with the settings of the roles file's
     /// `experiment` if there is one.
-    fn send_to_pool(&mut self, at: usize, argv: &[String], gpus: u32) -> Answer<Seat> {
-        let step = self.turn.study.steps[at].step.clone();
+    fn send_to_pool(&mut self, at: usize, argv: &[String], gpus: u32) -> Answer<AwaitedUnit> {
+        let step = self.builder.study.steps[at].step.clone();
         let run = Command::Exec(argv.iter().map(|word| template::escape(word)).collect());
-        let experiments = self.turn.roles.as_ref().and_then(|roles| roles.experiments.as_ref());
+        let experiments = self.builder.roles.as_ref().and_then(|roles| roles.experiments.as_ref());
         let mut spec = experiments.map_or(Spec::new(run.clone()), |both| Spec {
             run,
             stop_early: None,
@@ -85,11 +87,11 @@ impl Hand<'_, '_> {
         spec.ask.gpus = spec.ask.gpus.max(gpus);
         let folder = format!("{ARTIFACTS}/{}", step.id);
         spec.outputs = vec![format!("{folder}/**")];
-        let mut tree = self.turn.with_support(self.turn.visible(&[IDEA, PLAN, CODE])?)?;
+        let mut tree = self.builder.with_support(self.builder.visible(&[IDEA, PLAN, CODE])?)?;
         tree.folders.extend(folder.parse());
-        Ok(Seat {
-            unit: self.turn.add_unit(at, &format!("{}-run", step.id), spec, None, tree)?,
-            player: 0,
+        Ok(AwaitedUnit {
+            unit: self.builder.add_unit(at, &format!("{}-run", step.id), spec, None, tree)?,
+            agent_index: 0,
             is_second_try: false,
         })
     }
@@ -97,7 +99,7 @@ impl Hand<'_, '_> {
     /// Records the result of run `number`, from the pool's receipt or from the client's `report`.
     pub fn end_run(&mut self, unit: &str, number: u32, report: Option<&RunReport>) -> Answer {
         let at = self.held(unit)?;
-        let work = &self.turn.study.steps[at].work;
+        let work = &self.builder.study.steps[at].work;
         let superseded = || {
             Reply::rejected(
                 5,
@@ -110,11 +112,11 @@ impl Hand<'_, '_> {
             .argv
             .clone()
             .zip(work.code)
-            .filter(|_| work.runs == number && work.act == Some(Act::Run))
+            .filter(|_| work.runs == number && work.action == Some(StepAction::Run))
             .ok_or_else(superseded)?;
-        let on_pool = work.turns.first().map(|seat| seat.unit.clone());
+        let on_pool = work.awaited_units.first().map(|awaited| awaited.unit.clone());
         let (mut report, event) = match (&on_pool, report) {
-            (Some(own), _) if !self.turn.has_ended(own) => return self.waiting(at),
+            (Some(own), _) if !self.builder.has_ended(own) => return self.waiting(at),
             (Some(own), _) => self.report_of(own, unit)?,
             (None, Some(report)) => (report.clone(), None),
             (None, None) => return Err(superseded()),
@@ -128,7 +130,7 @@ impl Hand<'_, '_> {
             .filter(|it| !it.bulky)
             .map(|it| it.sha256)
             .chain(report.log)
-            .for_each(|hash| _ = self.turn.keep(hash));
+            .for_each(|hash| _ = self.builder.keep(hash));
         let crash = report.error.clone().or_else(|| {
             (report.exit_code != Some(0))
                 .then(|| report.exit_code.map_or("killed".to_owned(), |code| format!("exit code {code}")))
@@ -153,12 +155,12 @@ impl Hand<'_, '_> {
             event,
             report,
         };
-        let stored = self.turn.put(format!("{:#}\n", serde_json::json!(receipt)));
-        let status = self.turn.record_run(at, on_pool, code, &[cell], Some((stored, &receipt)))?;
-        let place = &mut self.turn.study.steps[at];
-        (place.step.self_reported, place.work.argv) =
-            (place.step.self_reported || receipt.self_reported, None);
-        place.work.turns.clear();
+        let stored = self.builder.put(format!("{:#}\n", serde_json::json!(receipt)));
+        let status = self.builder.record_run(at, on_pool, code, &[cell], Some((stored, &receipt)))?;
+        let step_state = &mut self.builder.study.steps[at];
+        (step_state.step.self_reported, step_state.work.argv) =
+            (step_state.step.self_reported || receipt.self_reported, None);
+        step_state.work.awaited_units.clear();
         self.renew(at, None)?;
         let reply = Reply { exit: u8::from(crash.is_some()), ..Reply::new("completed") }
             .with("unit", unit)
@@ -174,8 +176,8 @@ impl Hand<'_, '_> {
     /// Builds a run's report from the pool's unit `own`, and returns it with the event of that
     /// unit's receipt.
     fn report_of(&self, own: &str, step: &str) -> Answer<(RunReport, Option<u64>)> {
-        let (row, shelf) = (self.job.row(self.job.find(own)?), &*self.turn.shelf);
-        let (started, error) = (self.turn.now, Some(row.reason.unwrap_or(row.state.to_string())));
+        let (row, shelf) = (self.job.row(self.job.find(own)?), &*self.builder.shelf);
+        let (started, error) = (self.builder.now, Some(row.reason.unwrap_or(row.state.to_string())));
         let mut report = RunReport {
             exit_code: None,
             error,
@@ -211,12 +213,12 @@ impl Hand<'_, '_> {
 
     /// Returns the newest run of a step.
     pub fn last_run(&self, step: &str) -> Option<&Run> {
-        self.turn.study.runs.iter().rfind(|run| run.step == step)
+        self.builder.study.runs.iter().rfind(|run| run.step == step)
     }
 
     /// What keeps a step's last run, and its folder of artifacts, from counting.
     pub fn faults_of_run(&self, step: &str) -> Answer<Vec<String>> {
-        let is_open = self.turn.study.steps.iter().any(|it| it.step.id == step && it.work.argv.is_some());
+        let is_open = self.builder.study.steps.iter().any(|it| it.step.id == step && it.work.argv.is_some());
         let Some(stored) = self
             .last_run(step)
             .filter(|run| run.status != RunStatus::Crashed && !is_open)
@@ -224,7 +226,7 @@ impl Hand<'_, '_> {
         else {
             return Ok(vec![format!("an `execute-run` of {step} that has ended with exit code 0")]);
         };
-        let receipt: RunReceipt = self.turn.shelf.decode(stored, "a run's receipt")?;
+        let receipt: RunReceipt = self.builder.shelf.decode(stored, "a run's receipt")?;
         let listed: BTreeMap<String, Hash> =
             receipt.report.files.iter().map(|it| (format!("{step}/{}", it.path), it.sha256)).collect();
         let found = &self.project.artifacts;

@@ -18,7 +18,7 @@ use crate::shelf::{Shelf, file};
 
 /// A study's move while it is being built. Nothing takes effect until the finished move is
 /// committed.
-pub struct Turn<'a> {
+pub struct MoveBuilder<'a> {
     pub study: Study,
     pub roles: Option<Arc<Roles>>,
     /// The study's job. It is absent while the study is being started.
@@ -44,10 +44,15 @@ pub fn load(job: &Job, shelf: &dyn Shelf) -> Result<Study> {
     }
 }
 
-impl<'a> Turn<'a> {
+impl<'a> MoveBuilder<'a> {
     /// Begins a move from `study`, without loading its roles.
-    pub fn new(study: Study, job: Option<&'a Job>, shelf: &'a mut dyn Shelf, now: Timestamp) -> Turn<'a> {
-        Turn {
+    pub fn new(
+        study: Study,
+        job: Option<&'a Job>,
+        shelf: &'a mut dyn Shelf,
+        now: Timestamp,
+    ) -> MoveBuilder<'a> {
+        MoveBuilder {
             study,
             roles: None,
             job,
@@ -60,10 +65,10 @@ impl<'a> Turn<'a> {
     }
 
     /// Begins a move from the job's stored state and roles.
-    pub fn open(job: &'a Job, shelf: &'a mut dyn Shelf, now: Timestamp) -> Result<Turn<'a>> {
+    pub fn open(job: &'a Job, shelf: &'a mut dyn Shelf, now: Timestamp) -> Result<MoveBuilder<'a>> {
         let study = load(job, shelf)?;
         let roles = study.roles.map(|roles| shelf.decode(roles, "its roles")).transpose()?;
-        Ok(Turn { roles, ..Turn::new(study, Some(job), shelf, now) })
+        Ok(MoveBuilder { roles, ..MoveBuilder::new(study, Some(job), shelf, now) })
     }
 
     /// Adds a note to the move.

@@ -19,7 +19,7 @@ use crate::queue::{Job, Move};
 
 /// A campaign's move while it is being built. Nothing takes effect until the finished move is
 /// committed.
-pub struct Turn<'a> {
+pub struct MoveBuilder<'a> {
     /// A working copy of the campaign's search.
     pub search: Search,
     /// The harness of the current segment.
@@ -64,9 +64,9 @@ pub fn halt(job: &Job, shelf: &mut dyn Shelf, why: &Refusal) -> Result<Move> {
     })
 }
 
-impl<'a> Turn<'a> {
+impl<'a> MoveBuilder<'a> {
     /// Begins the first move of a new campaign.
-    pub fn begin(shelf: &'a mut dyn Shelf, now: Timestamp, start: &Start) -> Result<Turn<'a>> {
+    pub fn begin(shelf: &'a mut dyn Shelf, now: Timestamp, start: &Start) -> Result<MoveBuilder<'a>> {
         let harness: Arc<Harness> = shelf.decode(start.harness, "the campaign's file")?;
         let first = Input::Begin {
             rules: Box::new(start.rules.clone()),
@@ -74,7 +74,7 @@ impl<'a> Turn<'a> {
             code: start.code,
         };
         let search = Search::begin(&first)?;
-        let mut turn = Turn {
+        let mut builder = MoveBuilder {
             search,
             harness,
             job: None,
@@ -84,16 +84,16 @@ impl<'a> Turn<'a> {
             inputs: vec![first],
             kept: BTreeSet::new(),
         };
-        turn.keep_harness(start.harness)?;
-        turn.keep_tree(start.code).map(|_| turn)
+        builder.keep_harness(start.harness)?;
+        builder.keep_tree(start.code).map(|_| builder)
     }
 
     /// Begins a move of an existing campaign. It gives the search the time and the outcome of each
     /// unit that has ended.
-    pub fn open(job: &'a Job, shelf: &'a mut dyn Shelf, now: Timestamp) -> Result<Turn<'a>> {
+    pub fn open(job: &'a Job, shelf: &'a mut dyn Shelf, now: Timestamp) -> Result<MoveBuilder<'a>> {
         let search = search_of(job)?.clone();
         let harness = shelf.decode(search.segment().rig.harness, "the campaign's file")?;
-        let mut turn = Turn {
+        let mut builder = MoveBuilder {
             search,
             harness,
             job: Some(job),
@@ -103,23 +103,23 @@ impl<'a> Turn<'a> {
             inputs: Vec::new(),
             kept: BTreeSet::new(),
         };
-        if !turn.search.ended {
-            turn.feed(Input::Clock {
+        if !builder.search.ended {
+            builder.apply_input(Input::Clock {
                 ms: (now.as_millisecond() - job.submitted.as_millisecond()).max(0) as u64,
             })?;
         }
-        for work in turn.search.open.clone() {
-            if turn.search.open.contains(&work)
-                && let Some(input) = turn.outcome(job, work)?
+        for work in builder.search.open.clone() {
+            if builder.search.open.contains(&work)
+                && let Some(input) = builder.outcome(job, work)?
             {
-                turn.feed(input)?;
+                builder.apply_input(input)?;
             }
         }
-        Ok(turn)
+        Ok(builder)
     }
 
     /// Applies an input to the search, and records it for the ledger.
-    pub fn feed(&mut self, input: Input) -> Result<()> {
+    pub fn apply_input(&mut self, input: Input) -> Result<()> {
         self.search.take(&input).map(|()| self.inputs.push(input))
     }
 
