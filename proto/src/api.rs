@@ -512,9 +512,9 @@ pub const REACHED_HEADER: &str = "muster-reached";
 /// The result of checking every stored file against its hash.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Audit {
-    /// How many files were checked.
+    /// How many files match their hashes.
     pub files: u64,
-    /// The size of the checked files together.
+    /// The size of those files together.
     pub bytes: u64,
     /// How many bulky files were not checked, because they are on workers.
     pub on_workers: u64,

@@ -232,7 +232,7 @@ pub struct Receipt {
     /// What went wrong, where the exit code does not say.
     #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<String>,
-    /// When the attempt started, by the worker's clock. The durations come from a clock that cannot
+    /// When the command started, by the worker's clock. The durations come from a clock that cannot
     /// jump.
     pub started: Timestamp,
     /// How long the command ran.

@@ -105,7 +105,7 @@ states!(
         Discard = "discard",
         /// Runs more trials of the candidate before it is decided.
         More = "more",
-        /// Takes the head back to earlier code.
+        /// Goes back to the code of a promoted candidate, or to the baseline.
         Rewind = "rewind",
         /// Opens a new segment, which measures the trunk afresh.
         Rebaseline = "rebaseline"

@@ -62,7 +62,7 @@ pub struct Node {
     pub base: Option<Hash>,
     /// The score that it had to beat.
     pub reference: Option<f64>,
-    /// The peak of GPU memory in its trials, or 0 if that is not known.
+    /// The peak of GPU memory in its screening trials, or 0 if that is not known.
     pub memory_mib: u64,
 }
 

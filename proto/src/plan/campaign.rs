@@ -20,40 +20,67 @@ const CANDIDATES: u32 = 100;
 const MOST_CANDIDATES: u32 = 10_000;
 
 fields! {
+    /// The `metric` of a campaign's file, which says what to improve.
     MetricFields ["name", "goal"] {
+        /// The metric's name.
         name: String,
+        /// Whether lower or higher scores are better.
         goal: Goal,
     }
 }
 
 fields! {
+    /// The `budget` of a campaign's file, which says when to stop.
     BudgetFields [] {
+        /// The most candidates to try.
         candidates: Positive,
+        /// The most trials to run.
         runs: Positive,
+        /// How long the campaign may go on.
         time: Millis,
+        /// The most GPU time that its trials may use, in hours.
         gpu_hours: f64,
+        /// The score of the trunk at which it has done enough.
         target: f64,
     }
 }
 
 fields! {
+    /// The fields of a campaign's file as users write them, less those that any plan has.
     CampaignFile ["metric", "evaluate"] {
+        /// What to improve.
         metric: MetricFields,
+        /// The unit that runs one trial, or just its command.
         evaluate: Node,
+        /// The unit that grades what `evaluate` made.
         score: Node,
+        /// The unit that must pass before a candidate's first trial.
         checks: Node,
+        /// The unit that measures code at a promotion, with the `files` that only it gets.
         holdout: Node,
+        /// The agent that writes candidates.
         propose: Node,
+        /// Globs of the files that no candidate may change.
         protected: Vec<String>,
+        /// Globs of the only files that a candidate may change.
         editable: Vec<String>,
+        /// Globs of the files that `evaluate` must write.
         required_outputs: Vec<String>,
+        /// The name of a file whose text is added to the proposer's brief.
         instructions: String,
+        /// The rule that decides which candidates are kept. Default: confirmed.
         keep: String,
+        /// How many noise floors a gain must exceed under `noise-floor`. Default: 1.
         multiple: f64,
+        /// The limits at which the campaign stops.
         budget: BudgetFields,
+        /// The most units that run at once, proposals included. Default: 1.
         parallel: Positive,
+        /// The greatest depth of the idea tree. Default: 3.
         max_depth: Positive,
+        /// After how many candidates in a row without a keep the campaign stops.
         stop_after: Positive,
+        /// When a person is asked. Default: auto.
         approval: String,
     }
 }

@@ -96,6 +96,7 @@ macro_rules! fields {
         #[schemars(deny_unknown_fields)]
         #[schemars(extend("required" = [$($required),*], "patternProperties" = {"^(x-|\\$schema$)": true}))]
         pub struct $name {
+            /// The line on which the mapping stands.
             #[schemars(skip)]
             #[allow(dead_code, reason = "only mappings with required keys need it")]
             pub line: u32,

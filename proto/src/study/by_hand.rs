@@ -74,7 +74,7 @@ pub enum Verb {
     Heartbeat {
         /// The step that the caller holds.
         unit: String,
-        /// How long the lease lasts from now, if a time is given.
+        /// How long the lease lasts from now. If it is absent, the lease keeps its last length.
         lease_seconds: Option<u32>,
     },
     /// Gives a step back unfinished.
