@@ -18,9 +18,9 @@ macro_rules! tell {
 
 mod client;
 mod commands;
+mod external_http;
 mod git;
 mod nats;
-mod outside;
 mod plan_args;
 mod project;
 mod role;

@@ -11,35 +11,38 @@ use muster_proto::{Code, Hash, Refusal, WorkerName, limits};
 use crate::error::missing;
 use crate::pool::Pool;
 
+/// What one worker is to be told in its next reply, and the files that it has said it lacks.
 #[derive(Default)]
-struct Wish {
+struct Pending {
     wanted: BTreeSet<Hash>,
     lacks: BTreeSet<Hash>,
     dropped: Vec<Hash>,
     collects_garbage: bool,
 }
 
+/// The coordinator's open requests to workers about the files on their disks.
 #[derive(Default)]
-pub struct Wishes(Mutex<HashMap<WorkerName, Wish>>);
+pub struct BulkyRequests(Mutex<HashMap<WorkerName, Pending>>);
 
-impl Wishes {
-    fn lock(&self) -> MutexGuard<'_, HashMap<WorkerName, Wish>> {
+impl BulkyRequests {
+    fn lock(&self) -> MutexGuard<'_, HashMap<WorkerName, Pending>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Takes in what a worker lacks, and tells it what to upload and to drop.
     pub fn exchange(&self, worker: &WorkerName, lacks: Vec<Hash>, brings_bulky: bool, reply: &mut SyncReply) {
-        let mut wishes = self.lock();
-        let Some(wish) = wishes.get_mut(worker) else { return };
-        wish.lacks.extend(lacks);
-        reply.collects_garbage = std::mem::take(&mut wish.collects_garbage);
+        let mut bulky_requests = self.lock();
+        let Some(pending) = bulky_requests.get_mut(worker) else { return };
+        pending.lacks.extend(lacks);
+        reply.collects_garbage = std::mem::take(&mut pending.collects_garbage);
         reply.wanted =
-            std::mem::take(&mut wish.wanted).into_iter().take(limits::HASHES_PER_REQUEST).collect();
-        reply.dropped = wish.dropped.split_off(wish.dropped.len().saturating_sub(limits::HASHES_PER_REQUEST));
+            std::mem::take(&mut pending.wanted).into_iter().take(limits::HASHES_PER_REQUEST).collect();
+        reply.dropped =
+            pending.dropped.split_off(pending.dropped.len().saturating_sub(limits::HASHES_PER_REQUEST));
         // The worker spares the files of the receipts that it has just brought, but would not later.
         // What is not dropped now is named again by the next `gc`.
-        wish.dropped.retain(|_| !brings_bulky);
-        reply.more |= !wish.dropped.is_empty();
+        pending.dropped.retain(|_| !brings_bulky);
+        reply.more |= !pending.dropped.is_empty();
     }
 
     /// Has a worker free what only it knows to be unused.
@@ -66,23 +69,23 @@ impl Pool {
             Err(Refusal::new(code, format!("the bulky file {hash:.12} was left on {holder}, {what}"), remedy))
         };
         let name = holder.clone();
-        if !self.decide(move |turn| Ok(turn.queue.is_present(&name))).await? {
+        if !self.decide(move |transaction| Ok(transaction.queue.is_present(&name))).await? {
             return gone(
                 Code::WrongState,
                 "which is not in the pool now",
                 "start that worker, and try again",
             );
         }
-        let mut wishes = self.wishes.lock();
-        let wish = wishes.entry(holder.clone()).or_default();
-        if wish.lacks.remove(&hash) {
+        let mut bulky_requests = self.bulky_requests.lock();
+        let pending = bulky_requests.entry(holder.clone()).or_default();
+        if pending.lacks.remove(&hash) {
             return gone(
                 Code::EvidenceMissing,
                 "which no longer has it",
                 "`gc` may have dropped it; reproduce the unit that made it",
             );
         }
-        if wish.wanted.insert(hash) {
+        if pending.wanted.insert(hash) {
             self.wake(holder);
         }
         Ok(false)

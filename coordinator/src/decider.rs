@@ -24,7 +24,7 @@ use tokio::sync::{mpsc, watch};
 use crate::error::{Error, Result};
 use crate::history::History;
 use crate::meters::Meters;
-use crate::shells::{self, Withheld};
+use crate::shells::{self, ShellSecrets};
 use crate::store::Batch;
 
 /// The tasks of one commit.
@@ -33,7 +33,7 @@ const BATCH: usize = 512;
 const RESTING: usize = 8;
 
 /// Runs against the queue, and returns what to do once the commit's result is known.
-pub type Task = Box<dyn FnOnce(Result<&mut Turn, Refusal>) -> Answer + Send>;
+pub type Task = Box<dyn FnOnce(Result<&mut Transaction, Refusal>) -> Answer + Send>;
 pub type Answer = Box<dyn FnOnce(Result<Head, Refusal>)>;
 
 /// For workers. One that is dropped costs only time: every heartbeat claims, and learns what to stop.
@@ -84,12 +84,12 @@ impl Signals {
     }
 }
 
-/// What a task may touch.
-pub struct Turn {
+/// The state that the decider lends to each task. What a batch of tasks changes is committed at once.
+pub struct Transaction {
     pub queue: Queue,
     /// Committed together with the events.
     pub batch: Batch,
-    pub withheld: Withheld,
+    pub shell_secrets: ShellSecrets,
     history: History,
     /// For each job in memory, its events since it was last saved.
     unsaved: HashMap<JobId, u64>,
@@ -106,9 +106,9 @@ pub fn wall() -> Timestamp {
     Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default()
 }
 
-impl Turn {
+impl Transaction {
     /// Reads the pool's record, and replays the jobs that can still move.
-    fn open(history: History, key: PoolKey, lease_ms: u64, is_local: bool) -> Result<Turn> {
+    fn open(history: History, key: PoolKey, lease_ms: u64, is_local: bool) -> Result<Transaction> {
         let (store, clock, mut unsaved) = (&history.store, LeaseClock::default(), HashMap::new());
         let (head, pool, live) = store.read(|it| Ok((it.checkpoint()?.0, it.pool()?, it.live_jobs()?)))?;
         if head.seq > 0
@@ -134,14 +134,24 @@ impl Turn {
         if head.seq == 0 {
             queue.create(key);
         }
-        let withheld = Withheld::new(store.read(|reader| reader.secret_names())?);
+        let shell_secrets = ShellSecrets::new(store.read(|reader| reader.secret_names())?);
         let (batch, live, resting) = (Batch::default(), live.into_iter().collect(), VecDeque::new());
-        let mut turn =
-            Turn { queue, batch, withheld, history, unsaved, head, live, resting, clock, is_local };
-        for id in turn.live.clone() {
-            turn.recall_visible_devices(id)?;
+        let mut transaction = Transaction {
+            queue,
+            batch,
+            shell_secrets,
+            history,
+            unsaved,
+            head,
+            live,
+            resting,
+            clock,
+            is_local,
+        };
+        for id in transaction.live.clone() {
+            transaction.recall_visible_devices(id)?;
         }
-        Ok(turn)
+        Ok(transaction)
     }
 
     /// Tells the queue to which GPUs the shell that submitted a job has kept it.
@@ -174,7 +184,7 @@ impl Turn {
     pub fn once<T: Serialize + DeserializeOwned>(
         &mut self,
         key: Option<Hash>,
-        change: impl FnOnce(&mut Turn) -> Result<T, Refusal>,
+        change: impl FnOnce(&mut Transaction) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
         let Some(key) = key else { return change(self) };
         if let Some(answer) =
@@ -187,8 +197,8 @@ impl Turn {
         Ok(answer)
     }
 
-    pub fn hear_ping(&mut self) {
-        self.clock.hear_ping(&mut self.queue, Instant::now(), wall());
+    pub fn record_ping(&mut self) {
+        self.clock.record_ping(&mut self.queue, Instant::now(), wall());
     }
 
     fn set_time(&mut self) {
@@ -236,7 +246,7 @@ impl Turn {
             // Until then a retry may come from the dashboard, which has no shell to bring.
             if job.state() == JobState::Done {
                 batch.shells.insert(job.id, None);
-                self.withheld.forget(job.id);
+                self.shell_secrets.forget(job.id);
             }
         }
         let started = Instant::now();
@@ -299,39 +309,44 @@ pub struct Decider {
 }
 
 impl Decider {
-    pub fn open(&self) -> Result<Turn> {
+    pub fn open(&self) -> Result<Transaction> {
         let key = PoolKey(self.key.verifying_key().to_bytes());
-        let mut turn = Turn::open(self.history.clone(), key, self.lease_ms, self.is_local)?;
-        turn.commit(&self.key, &self.signals)?;
-        self.signals.publish(&turn.queue.state().pool);
-        Ok(turn)
+        let mut transaction = Transaction::open(self.history.clone(), key, self.lease_ms, self.is_local)?;
+        transaction.commit(&self.key, &self.signals)?;
+        self.signals.publish(&transaction.queue.state().pool);
+        Ok(transaction)
     }
 
-    pub fn run(self, first: Turn, mut tasks: mpsc::Receiver<Task>) {
-        let mut turn: Result<Turn, (Refusal, Instant)> = Ok(first);
+    pub fn run(self, first: Transaction, mut tasks: mpsc::Receiver<Task>) {
+        let mut transaction: Result<Transaction, (Refusal, Instant)> = Ok(first);
         let mut waiting = Vec::new();
         while tasks.blocking_recv_many(&mut waiting, BATCH) > 0 {
-            if turn.as_ref().is_err_and(|(_, since)| since.elapsed() > Duration::from_millis(500)) {
-                turn = self
+            if transaction.as_ref().is_err_and(|(_, since)| since.elapsed() > Duration::from_millis(500)) {
+                transaction = self
                     .history
                     .store
                     .reopen()
                     .and_then(|()| self.open())
                     .map_err(|error| (error.into(), Instant::now()));
             }
-            turn.iter_mut().for_each(Turn::set_time);
-            let run = |task: Task| task(turn.as_mut().map_err(|(refusal, _)| refusal.clone()));
+            transaction.iter_mut().for_each(Transaction::set_time);
+            let run = |task: Task| task(transaction.as_mut().map_err(|(refusal, _)| refusal.clone()));
             let answers: Vec<Answer> = waiting.drain(..).map(run).collect();
-            if let Ok(Err(error)) = turn.as_mut().map(|turn| turn.commit(&self.key, &self.signals)) {
+            if let Ok(Err(error)) =
+                transaction.as_mut().map(|transaction| transaction.commit(&self.key, &self.signals))
+            {
                 if self.history.store.is_closed() {
                     return;
                 }
                 tracing::error!(
                     "a commit failed, so requests are refused until the store works again: {error}"
                 );
-                turn = Err((error.into(), Instant::now()));
+                transaction = Err((error.into(), Instant::now()));
             }
-            let result = turn.as_ref().map(|turn| turn.head).map_err(|(refusal, _)| refusal.clone());
+            let result = transaction
+                .as_ref()
+                .map(|transaction| transaction.head)
+                .map_err(|(refusal, _)| refusal.clone());
             answers.into_iter().for_each(|answer| answer(result.clone()));
         }
     }

@@ -36,8 +36,8 @@ macro_rules! from_store {
 }
 from_store!(DatabaseError, TransactionError, TableError, StorageError, CommitError, CompactionError);
 
-impl From<muster_engine::queue::Broken> for Error {
-    fn from(broken: muster_engine::queue::Broken) -> Self {
+impl From<muster_engine::queue::InconsistentLedger> for Error {
+    fn from(broken: muster_engine::queue::InconsistentLedger) -> Self {
         Error::Damaged(broken.to_string())
     }
 }

@@ -100,7 +100,7 @@ impl Coordinator {
         pool.mark_home().await?;
         bus.serve(pool.clone(), notices).await?;
         tokio::spawn(reuse::search(pool.clone()));
-        tokio::spawn(steering::conduct(pool.clone()));
+        tokio::spawn(steering::advance_due_jobs(pool.clone()));
         tokio::spawn(notify::follow(pool.clone()));
         tokio::spawn(evidence::tidy(pool.clone()));
         tracer::start(&pool);
@@ -148,7 +148,7 @@ impl Coordinator {
     /// Whether nothing runs or can start, and no user has asked anything for `quiet`.
     pub async fn is_idle(&self, quiet: Duration) -> bool {
         self.pool.last_request().elapsed() >= quiet
-            && self.pool.decide(|turn| Ok(turn.queue.is_idle())).await == Ok(true)
+            && self.pool.decide(|transaction| Ok(transaction.queue.is_idle())).await == Ok(true)
     }
 
     /// Commands on its home no longer find it. It goes on serving.

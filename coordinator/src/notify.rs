@@ -18,7 +18,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
-use crate::decider::Turn;
+use crate::decider::Transaction;
 use crate::pool::Pool;
 use crate::store::Batch;
 
@@ -48,14 +48,16 @@ pub async fn follow(pool: Arc<Pool>) {
         }
         tokio::select! {
             () = pool.signals.undelivered.notified() => {}
-            Some(_) = running.join_next() => turns.retain(|_, turn| Arc::strong_count(turn) > 1),
+            Some(_) = running.join_next() => turns.retain(|_, transaction| Arc::strong_count(transaction) > 1),
         }
     }
 }
 
-async fn deliver(pool: Arc<Pool>, turn: Arc<Mutex<bool>>, job: JobId, entry: Entry) -> Option<()> {
-    let mut is_broken = turn.lock().await;
-    let look_up = move |turn: &mut Turn| turn.load(job).map(|job| (job.plan.notify.clone(), job.status()));
+async fn deliver(pool: Arc<Pool>, transaction: Arc<Mutex<bool>>, job: JobId, entry: Entry) -> Option<()> {
+    let mut is_broken = transaction.lock().await;
+    let look_up = move |transaction: &mut Transaction| {
+        transaction.load(job).map(|job| (job.plan.notify.clone(), job.status()))
+    };
     let (notify, status) = pool.decide(look_up).await.ok()?;
     let (notify, text) = (notify?, format!("{job} ({}): {}", status.name, entry.event.describe()));
     let mut body = serde_json::json!(entry);
@@ -73,9 +75,11 @@ async fn deliver(pool: Arc<Pool>, turn: Arc<Mutex<bool>>, job: JobId, entry: Ent
     *is_broken = result.is_err();
     if let Err(why) = result {
         tracing::warn!("the `notify` of {job} failed: {why}");
-        pool.decide(move |turn| turn.load(job).map(drop).map(|()| turn.queue.note_undelivered(job, &why)))
-            .await
-            .ok();
+        pool.decide(move |transaction| {
+            transaction.load(job).map(drop).map(|()| transaction.queue.note_undelivered(job, &why))
+        })
+        .await
+        .ok();
     }
     pool.blocking(move |pool| {
         pool.store.commit(&Batch { to_notify: vec![(entry.seq, false)], ..Batch::default() })

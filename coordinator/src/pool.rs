@@ -10,8 +10,8 @@ use tokio::sync::{Notify, RwLock, mpsc, oneshot, watch};
 
 use crate::Settings;
 use crate::blobs::Blobs;
-use crate::bulky::Wishes;
-use crate::decider::{Decider, Notice, Signals, Task, Turn};
+use crate::bulky::BulkyRequests;
+use crate::decider::{Decider, Notice, Signals, Task, Transaction};
 use crate::error::Result;
 use crate::history::History;
 use crate::home::{self, Home};
@@ -37,7 +37,7 @@ pub struct Pool {
     pub blobs: Arc<Blobs>,
     pub uploads: Uploads,
     pub live_logs: LiveLogs,
-    pub wishes: Wishes,
+    pub bulky_requests: BulkyRequests,
     pub signals: Arc<Signals>,
     /// Held for reading from the check that blobs are there until the event that names them is
     /// committed, and for writing while `gc` removes blobs.
@@ -46,7 +46,7 @@ pub struct Pool {
     /// wait for them while it keeps receipts out. It never queues for it, since new readers would queue behind it.
     pub long_pins: RwLock<()>,
     /// A job is steered by one task at a time, under the lock that its number picks.
-    pub helms: [tokio::sync::Mutex<()>; 16],
+    pub job_locks: [tokio::sync::Mutex<()>; 16],
     pub stop: Notify,
     /// Why it must stop, once it has met another coordinator to which it gives way.
     pub fenced: watch::Sender<Option<Refusal>>,
@@ -93,11 +93,11 @@ impl Pool {
             store,
             blobs,
             uploads: Uploads::default(),
-            wishes: Wishes::default(),
+            bulky_requests: BulkyRequests::default(),
             signals,
             pins: RwLock::new(()),
             long_pins: RwLock::new(()),
-            helms: Default::default(),
+            job_locks: Default::default(),
             stop: Notify::new(),
             fenced: watch::Sender::new(None),
             tasks,
@@ -109,11 +109,11 @@ impl Pool {
     /// Runs `task` on the decider. Its answer comes only once all that it could see is durable.
     pub async fn decide<T: Send + 'static>(
         &self,
-        task: impl FnOnce(&mut Turn) -> Result<T, Refusal> + Send + 'static,
+        task: impl FnOnce(&mut Transaction) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         let (sender, receiver) = oneshot::channel();
-        let task: Task = Box::new(move |turn| {
-            let answer = turn.and_then(task);
+        let task: Task = Box::new(move |transaction| {
+            let answer = transaction.and_then(task);
             Box::new(move |committed| drop(sender.send(committed.and(answer))))
         });
         self.tasks.send(task).await.map_err(|_| stopping())?;
@@ -137,7 +137,9 @@ impl Pool {
             return Ok(disk::write_durably(&mark, b"")?);
         }
         if mark.exists()
-            && self.decide(|turn| Ok(turn.queue.state().jobs.values().any(|job| job.is_live()))).await?
+            && self
+                .decide(|transaction| Ok(transaction.queue.state().jobs.values().any(|job| job.is_live())))
+                .await?
         {
             let remedy =
                 format!("start `muster coordinator` again; or remove {} to run them here", mark.display());

@@ -31,8 +31,8 @@ pub async fn search(pool: Arc<Pool>) {
 async fn settle_some(pool: &Arc<Pool>) -> Result<(), Refusal> {
     let _pinned = pool.long_pins.read().await;
     let units: Vec<(Recipe, Vec<Needed>)> = pool
-        .decide(|turn| {
-            Ok(turn
+        .decide(|transaction| {
+            Ok(transaction
                 .queue
                 .unchecked()
                 .take(AT_ONCE)
@@ -49,8 +49,8 @@ async fn settle_some(pool: &Arc<Pool>) -> Result<(), Refusal> {
                 .collect::<Result<Vec<_>>>()
         })
         .await?;
-    pool.decide(move |turn| {
-        searched.into_iter().for_each(|(found, recipe)| turn.queue.reuse(&recipe, found));
+    pool.decide(move |transaction| {
+        searched.into_iter().for_each(|(found, recipe)| transaction.queue.reuse(&recipe, found));
         Ok(())
     })
     .await

@@ -10,21 +10,22 @@ use muster_proto::files::to_json;
 use muster_proto::wire::{LOST_VARIABLES, Shell};
 use muster_proto::{JobId, text};
 
-use crate::decider::Turn;
+use crate::decider::Transaction;
 
 /// Stands in the store for a secret's value. No variable can hold it.
 const WITHHELD: &str = "\0";
 
-pub struct Withheld {
+/// The secret variables of each job's shell, which are kept in memory and never stored.
+pub struct ShellSecrets {
     values: HashMap<JobId, Arc<Shell>>,
     /// Every name that a plan has called a secret. Later shells hold those too.
     names: BTreeSet<String>,
 }
 
-impl Withheld {
-    pub fn new(mut names: BTreeSet<String>) -> Withheld {
+impl ShellSecrets {
+    pub fn new(mut names: BTreeSet<String>) -> ShellSecrets {
         names.extend(std::env::var("MUSTER_SECRETS").unwrap_or_default().split(',').map(str::to_owned));
-        Withheld { values: HashMap::new(), names }
+        ShellSecrets { values: HashMap::new(), names }
     }
 
     pub fn of(&self, job: JobId) -> Arc<Shell> {
@@ -48,10 +49,10 @@ pub fn visible_devices(shell: &Shell) -> Option<String> {
     shell.get("CUDA_VISIBLE_DEVICES").cloned()
 }
 
-impl Turn {
+impl Transaction {
     pub fn keep_shell(&mut self, job: JobId, mut shell: Shell) {
         self.queue.set_visible_devices(job, visible_devices(&shell));
-        let Withheld { values, names } = &mut self.withheld;
+        let ShellSecrets { values, names } = &mut self.shell_secrets;
         names.extend(self.queue.job(job).iter().flat_map(|job| job.secrets()).cloned());
         let secrets =
             shell.iter_mut().filter(|(name, value)| names.contains(*name) || looks_secret(name, value));

@@ -7,25 +7,26 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_engine::queue::{Job, Move};
-use muster_engine::{Shelf, campaign, study};
+use muster_engine::queue::{Job, JobUpdate};
+use muster_engine::{JobStorage, campaign, study};
 use muster_proto::receipt::Receipt;
 use muster_proto::wire::Shell;
 use muster_proto::{Code, Hash, JobId, Refusal, Timestamp};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::decider::{Turn, wall};
+use crate::decider::{Transaction, wall};
 use crate::error::{Error, Result, missing};
 use crate::pool::Pool;
 
-pub struct Desk<'a> {
+/// The pool's blobs and receipts, as a study or a campaign reads them and adds to them.
+pub struct PoolStorage<'a> {
     pool: &'a Pool,
     job: Option<JobId>,
     drafts: HashMap<Hash, Vec<u8>>,
 }
 
-impl Shelf for Desk<'_> {
+impl JobStorage for PoolStorage<'_> {
     fn get(&self, hash: Hash) -> Result<Vec<u8>, Refusal> {
         Ok(self.drafts.get(&hash).cloned().map_or_else(|| self.pool.blobs.document(hash), Ok)?)
     }
@@ -50,14 +51,14 @@ impl Shelf for Desk<'_> {
     }
 }
 
-impl Desk<'_> {
-    pub fn new(pool: &Pool, job: Option<JobId>) -> Desk<'_> {
-        Desk { pool, job, drafts: HashMap::new() }
+impl PoolStorage<'_> {
+    pub fn new(pool: &Pool, job: Option<JobId>) -> PoolStorage<'_> {
+        PoolStorage { pool, job, drafts: HashMap::new() }
     }
 
     /// Stores what was put, and makes sure of all else that the move names.
-    pub fn store(self, next: &Move) -> Result<()> {
-        let kept = <dyn Shelf>::tree(&self, next.keeps)?.files.into_iter().map(|file| file.sha256);
+    pub fn store(self, next: &JobUpdate) -> Result<()> {
+        let kept = <dyn JobStorage>::tree(&self, next.keeps)?.files.into_iter().map(|file| file.sha256);
         if let Some(&hash) =
             self.pool.blobs.lacking(kept.filter(|hash| !self.drafts.contains_key(hash)))?.first()
         {
@@ -74,10 +75,13 @@ impl Pool {
         self: &Arc<Self>,
         id: JobId,
         (key, shell): (Option<Hash>, Option<Shell>),
-        think: impl FnOnce(&Job, &mut dyn Shelf, Timestamp) -> Result<(T, Option<Move>), Refusal> + Send + 'static,
+        think: impl FnOnce(&Job, &mut dyn JobStorage, Timestamp) -> Result<(T, Option<JobUpdate>), Refusal>
+        + Send
+        + 'static,
     ) -> Result<T, Refusal> {
-        let _held = (self.helms[id.0 as usize % self.helms.len()].lock().await, self.long_pins.read().await);
-        let job = self.decide(move |turn| turn.load(id).cloned()).await?;
+        let _held =
+            (self.job_locks[id.0 as usize % self.job_locks.len()].lock().await, self.long_pins.read().await);
+        let job = self.decide(move |transaction| transaction.load(id).cloned()).await?;
         let from = job.steering.as_ref().map_or(Hash::ZERO, |steering| steering.state);
         let work = move |pool: &Pool| {
             if let Some(Some(answer)) =
@@ -88,45 +92,45 @@ impl Pool {
                     None,
                 ));
             }
-            let mut desk = Desk::new(pool, Some(id));
-            let (answer, next) = think(&job, &mut desk, wall())?;
-            next.as_ref().map(|next| desk.store(next)).transpose()?;
+            let mut storage = PoolStorage::new(pool, Some(id));
+            let (answer, next) = think(&job, &mut storage, wall())?;
+            next.as_ref().map(|next| storage.store(next)).transpose()?;
             Ok((answer, next))
         };
         let (answer, next) = self.blocking(work).await?;
         let Some(next) = next else { return Ok(answer) };
         let shell = shell.filter(|_| self.is_local);
-        let make = move |turn: &mut Turn| {
-            turn.load(id)?;
-            if !turn.queue.steer(id, from, next)? {
+        let make = move |transaction: &mut Transaction| {
+            transaction.load(id)?;
+            if !transaction.queue.steer(id, from, next)? {
                 return Err(Refusal::unavailable(format!("{id} has moved on meanwhile"), "try again"));
             }
-            shell.into_iter().for_each(|shell| turn.keep_shell(id, shell));
+            shell.into_iter().for_each(|shell| transaction.keep_shell(id, shell));
             Ok(answer)
         };
-        self.decide(move |turn| turn.once(key, make)).await
+        self.decide(move |transaction| transaction.once(key, make)).await
     }
 
     /// Answers from a job's stored state, and changes nothing.
     pub async fn consult<T: Send + 'static>(
         self: &Arc<Self>,
         id: JobId,
-        read: impl FnOnce(&Job, &mut dyn Shelf) -> Result<T, Refusal> + Send + 'static,
+        read: impl FnOnce(&Job, &mut dyn JobStorage) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let job = self.decide(move |turn| turn.load(id).cloned()).await?;
-        self.blocking(move |pool| Ok(read(&job, &mut Desk::new(pool, Some(id)))?)).await
+        let job = self.decide(move |transaction| transaction.load(id).cloned()).await?;
+        self.blocking(move |pool| Ok(read(&job, &mut PoolStorage::new(pool, Some(id)))?)).await
     }
 }
 
 /// A fault that will not pass blocks the job with its reason.
 async fn advance(pool: &Arc<Pool>, id: JobId) -> Result<(), Refusal> {
     let step = |why: Option<Refusal>| {
-        move |job: &Job, shelf: &mut dyn Shelf, now| {
+        move |job: &Job, storage: &mut dyn JobStorage, now| {
             let next = job.is_due_at(now).then(|| match (job.search.is_some(), why) {
-                (false, None) => study::advance(job, shelf, now),
-                (false, Some(why)) => study::give_up(job, shelf, now, &why),
-                (true, None) => campaign::advance(job, shelf, now),
-                (true, Some(why)) => campaign::give_up(job, shelf, &why),
+                (false, None) => study::advance(job, storage, now),
+                (false, Some(why)) => study::block_on_error(job, storage, now, &why),
+                (true, None) => campaign::advance(job, storage, now),
+                (true, Some(why)) => campaign::block_on_error(job, storage, &why),
             });
             Ok(((), next.transpose()?))
         }
@@ -137,10 +141,13 @@ async fn advance(pool: &Arc<Pool>, id: JobId) -> Result<(), Refusal> {
     }
 }
 
-pub async fn conduct(pool: Arc<Pool>) {
+/// Advances each study and campaign that is due, for as long as the coordinator runs.
+pub async fn advance_due_jobs(pool: Arc<Pool>) {
     loop {
         pool.signals.due.notified().await;
-        let due = pool.decide(|turn| Ok(turn.queue.due().map(|job| job.id).collect::<Vec<_>>())).await;
+        let due = pool
+            .decide(|transaction| Ok(transaction.queue.due().map(|job| job.id).collect::<Vec<_>>()))
+            .await;
         for id in due.unwrap_or_default() {
             if let Err(why) = advance(&pool, id).await {
                 tracing::warn!("{id} could not be moved on, and will be tried again: {why}");

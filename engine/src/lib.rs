@@ -7,6 +7,6 @@ pub mod campaign;
 pub mod queue;
 pub mod study;
 
-mod shelf;
+mod storage;
 
-pub use shelf::Shelf;
+pub use storage::JobStorage;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use muster_engine::queue::{Job, LeaseClock, Move, Queue, State};
+use muster_engine::queue::{Job, JobUpdate, LeaseClock, Queue, State};
 use muster_engine::{campaign, study};
 use muster_proto::ids::PoolKey;
 use muster_proto::ledger::{Entry, Event, Head};
@@ -65,8 +65,8 @@ impl Coordinator {
         self.queue.at(self.clock.now(shared.wall()));
     }
 
-    pub fn hear_ping(&mut self, shared: &Shared) {
-        self.clock.hear_ping(&mut self.queue, shared.instant(), shared.wall());
+    pub fn record_ping(&mut self, shared: &Shared) {
+        self.clock.record_ping(&mut self.queue, shared.instant(), shared.wall());
     }
 
     pub fn load(&mut self, id: JobId, shared: &Shared) -> Result<&Job, Refusal> {
@@ -106,7 +106,11 @@ impl Coordinator {
     }
 
     /// The next move of each study and campaign that is due, with the state from which it was worked out.
-    pub fn think(&self, is_free: impl Fn(JobId) -> bool, shared: &mut Shared) -> Vec<(JobId, Hash, Move)> {
+    pub fn think(
+        &self,
+        is_free: impl Fn(JobId) -> bool,
+        shared: &mut Shared,
+    ) -> Vec<(JobId, Hash, JobUpdate)> {
         let wall = shared.wall();
         let next = |job: &Job| {
             let advance = if job.search.is_some() { campaign::advance } else { study::advance };

@@ -4,7 +4,7 @@ use muster_worker::session::Session;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
-use crate::users::Wish;
+use crate::users::UserAction;
 use crate::world::{Happening, Input, LEASE, World};
 
 impl World {
@@ -54,8 +54,15 @@ impl World {
                 "worker restarted"
             }
             _ => {
-                let wishes = [Wish::Submit, Wish::Cancel, Wish::Hold, Wish::Drain, Wish::Mend, Wish::Mend];
-                self.at(now, Happening::Input(Input::Wish(wishes[kind as usize - 10])));
+                let actions = [
+                    UserAction::Submit,
+                    UserAction::Cancel,
+                    UserAction::Hold,
+                    UserAction::Drain,
+                    UserAction::Mend,
+                    UserAction::Mend,
+                ];
+                self.at(now, Happening::Input(Input::UserAction(actions[kind as usize - 10])));
                 "user's request"
             }
         };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use muster_engine::campaign::Recheck;
+use muster_engine::campaign::CampaignVerifier;
 use muster_engine::queue::State;
 use muster_proto::api::UnitState;
 use muster_proto::ledger::{Entry, Event, Lease, Verdict};
@@ -22,7 +22,7 @@ pub struct Judge {
     /// What replaying the disk gives.
     pub state: State,
     pub tally: Tally,
-    recheck: Recheck,
+    recheck: CampaignVerifier,
     blocks: BTreeMap<Unit, Arc<Block>>,
     leases: BTreeMap<Unit, Lease>,
     done: BTreeSet<Unit>,

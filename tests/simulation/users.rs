@@ -32,7 +32,7 @@ const CAMPAIGN: &str =
     "{metric: {name: n, goal: maximize}, evaluate: trial, propose: x, budget: {candidates: 3}, parallel: 3}";
 
 #[derive(Clone, Copy, Debug)]
-pub enum Wish {
+pub enum UserAction {
     Submit,
     Study,
     Campaign,
@@ -73,11 +73,11 @@ pub fn behave(grant: &Grant, receipt: &mut Receipt, shared: &mut Shared) {
 
 impl Coordinator {
     /// Refusals are part of the game.
-    pub fn grant_wish(&mut self, wish: Wish, shared: &mut Shared) -> Result<(), Refusal> {
+    pub fn apply_user_action(&mut self, action: UserAction, shared: &mut Shared) -> Result<(), Refusal> {
         let jobs = self.queue.state().pool.jobs;
         let (some_job, wall) = (JobId(shared.rng.random_range(1..=jobs.max(1))), shared.wall());
-        match wish {
-            Wish::Submit => {
+        match action {
+            UserAction::Submit => {
                 let text = format!("units: {}", PLANS.choose(&mut shared.rng).unwrap());
                 let options = Options { default_name: "p".to_owned(), ..Options::default() };
                 let plan = Arc::new(
@@ -87,25 +87,25 @@ impl Coordinator {
                 shared.disk.plans.insert(hash, plan.clone());
                 self.queue.submit((hash, plan), None, Default::default()).map(drop)
             }
-            Wish::Study | Wish::Campaign => {
-                let (plan, first) = match wish {
-                    Wish::Study => shared.store.start_study(3, wall),
+            UserAction::Study | UserAction::Campaign => {
+                let (plan, first) = match action {
+                    UserAction::Study => shared.store.start_study(3, wall),
                     _ => shared.store.start_campaign(CAMPAIGN, wall),
                 };
                 self.queue.begin(plan, Default::default(), first).map(drop)
             }
-            Wish::Cancel => {
+            UserAction::Cancel => {
                 let unit = (self.load(some_job, shared)?.steering.is_none() && shared.rng.random())
                     .then(|| "a".to_owned());
                 self.queue.cancel(some_job, unit).map(drop)
             }
-            Wish::Hold => {
+            UserAction::Hold => {
                 self.load(some_job, shared).map(drop).and_then(|()| self.queue.hold(some_job).map(drop))
             }
-            Wish::Drain => {
+            UserAction::Drain => {
                 self.queue.drain(NAMES.choose(&mut shared.rng).unwrap(), Some(shared.rng.random()))
             }
-            Wish::Mend => {
+            UserAction::Mend => {
                 let barred =
                     self.queue.state().pool.workers.iter().filter(|(_, worker)| worker.bar.is_some());
                 let barred: Vec<_> = barred.map(|(name, _)| name.clone()).collect();
@@ -129,7 +129,7 @@ impl Coordinator {
                 Some(study::retry(job, &mut shared.store, wall, None)?)
             }
             (_, Some(it)) if it.blocked.is_some() => {
-                campaign::obey(job, &mut shared.store, wall, &Request::Order(Order::Retry))?.1
+                campaign::handle_request(job, &mut shared.store, wall, &Request::Order(Order::Retry))?.1
             }
             _ => None,
         };

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use muster_engine::queue::{Move, ping_period};
+use muster_engine::queue::{JobUpdate, ping_period};
 use muster_proto::api::JobState;
 use muster_proto::machine::{Gpu, Machine};
 use muster_proto::wire::{Request, SyncReply};
@@ -19,7 +19,7 @@ use crate::coordinator::{Coordinator, Disk, KEY};
 use crate::judge::Judge;
 use crate::machine::Computer;
 use crate::scripted::Store;
-use crate::users::Wish;
+use crate::users::UserAction;
 use crate::{Sabotage, Tally};
 
 /// All times are milliseconds.
@@ -76,8 +76,8 @@ pub struct Node {
 pub enum Input {
     Ping,
     Request(usize, u64, Request),
-    Wish(Wish),
-    Move(Box<(JobId, Hash, Move)>),
+    UserAction(UserAction),
+    JobUpdate(Box<(JobId, Hash, JobUpdate)>),
 }
 
 pub enum Happening {
@@ -178,10 +178,11 @@ impl World {
             .into_iter()
             .chain((0..NAMES.len()).map(Happening::StartWorker))
             .for_each(|it| _ = self.at(0, it));
-        let special = [Wish::Study, Wish::Campaign, Wish::Submit, Wish::Submit][self.draw(0..4) as usize];
-        [Wish::Submit, Wish::Submit, special]
+        let special = [UserAction::Study, UserAction::Campaign, UserAction::Submit, UserAction::Submit]
+            [self.draw(0..4) as usize];
+        [UserAction::Submit, UserAction::Submit, special]
             .into_iter()
-            .for_each(|it| _ = self.at(0, Happening::Input(Input::Wish(it))));
+            .for_each(|it| _ = self.at(0, Happening::Input(Input::UserAction(it))));
         while !self.is_over() {
             let next = (0..self.nodes.len())
                 .filter_map(|node| self.due(node))
@@ -327,7 +328,11 @@ impl World {
             }
             Happening::FaultTime => {
                 self.at(now + self.draw(1..LEASE / 2), happening);
-                if now < STORM { self.strike() } else { self.take(Happening::Input(Input::Wish(Wish::Mend))) }
+                if now < STORM {
+                    self.strike()
+                } else {
+                    self.take(Happening::Input(Input::UserAction(UserAction::Mend)))
+                }
             }
         }
     }
@@ -339,7 +344,7 @@ impl World {
         coordinator.begin_batch(&shared);
         for input in self.inbox.drain(..) {
             match input {
-                Input::Ping => coordinator.hear_ping(&shared),
+                Input::Ping => coordinator.record_ping(&shared),
                 Input::Request(node, number, Request::Sync(sync)) => {
                     let (name, holds) = (&self.nodes[node].name, sync.holds.iter().map(|hold| hold.token));
                     shared.tell(|| {
@@ -357,8 +362,8 @@ impl World {
                     ));
                 }
                 Input::Request(node, number, _) => replies.push((node, number, Ok(None))),
-                Input::Wish(wish) => _ = coordinator.grant_wish(wish, &mut shared),
-                Input::Move(next) => {
+                Input::UserAction(action) => _ = coordinator.apply_user_action(action, &mut shared),
+                Input::JobUpdate(next) => {
                     let (id, from, next) = *next;
                     self.thinking.remove(&id);
                     coordinator.load(id, &shared).unwrap();
@@ -394,7 +399,7 @@ impl World {
         }
         for next in moves {
             self.thinking.insert(next.0);
-            self.at(now + self.draw(0..100), Happening::Input(Input::Move(Box::new(next))));
+            self.at(now + self.draw(0..100), Happening::Input(Input::JobUpdate(Box::new(next))));
         }
     }
 }

@@ -192,7 +192,7 @@ impl Command {
             Command::Study(command) => study::run(global, &command),
             Command::Engine(args) => engine::run(global, &args),
             Command::Role { assignment } => crate::role::run(&assignment),
-            Command::Post => crate::outside::post(),
+            Command::Post => crate::external_http::post(),
             Command::Campaign(command) => campaign::run(global, command),
             Command::Health => health::run(global),
             Command::Span { span } => crate::telemetry::deliver_one(&span),

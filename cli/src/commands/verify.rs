@@ -2,7 +2,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use muster_engine::campaign::Recheck;
+use muster_engine::campaign::CampaignVerifier;
 use muster_proto::api::{Audit, PoolInfo};
 use muster_proto::ids::PoolKey;
 use muster_proto::ledger::{Bookmark, Entry, Event, Fault, Head, Verified, check, lines};
@@ -77,7 +77,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
 /// Campaigns' verdicts, worked out again as the lines of the ledger go by.
 #[derive(Default)]
 struct Campaigns {
-    recheck: Recheck,
+    recheck: CampaignVerifier,
     fault: Option<Fault>,
 }
 

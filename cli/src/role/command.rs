@@ -11,7 +11,7 @@ use muster_proto::role::{ANSWER_FILE, last_object};
 use muster_proto::text;
 use serde_json::Value;
 
-use super::{Result, Turn};
+use super::{AgentRun, Result};
 
 /// Passes `output` on to the log, and to `parts`.
 fn tee(mut output: impl Read, parts: &mpsc::SyncSender<Vec<u8>>) -> Option<()> {
@@ -55,7 +55,7 @@ fn unwrap(said: Value) -> Option<Value> {
     }
 }
 
-impl Turn {
+impl AgentRun {
     /// The inner error is a reason to ask again.
     pub(super) fn ask_command(&self, run: &Command, prompt: &str) -> Result<Result<Option<Value>, String>> {
         let (it, argv) = (&self.assignment, template::render(run, &Params::new())?.argv);

@@ -6,7 +6,7 @@ use muster_proto::role::{Answer, Endpoint, Task, last_object};
 use muster_proto::{limits, text};
 use serde_json::{Value, json};
 
-use super::{Result, Turn};
+use super::{AgentRun, Result};
 use crate::snapshot::Snapshot;
 
 /// The pauses double from the first, so these tries span about four minutes.
@@ -62,7 +62,7 @@ fn complete(endpoint: &Endpoint, mut body: Value) -> Result<Value> {
         endpoint.url.trim_end_matches('/').trim_end_matches("/chat/completions")
     );
     let (agent, key) = (
-        crate::outside::agent(&url, None)?,
+        crate::external_http::agent(&url, None)?,
         endpoint.key_env.as_ref().and_then(|name| std::env::var(name).ok()),
     );
     let mut tries = 0;
@@ -105,7 +105,7 @@ fn is_about_length(refusal: &str) -> bool {
     ["context size", "context length"].iter().any(|words| refusal.contains(words))
 }
 
-impl Turn {
+impl AgentRun {
     /// The files that the role is shown, as far as there is room.
     fn exhibits(&self, endpoint: &Endpoint, given: &Snapshot) -> Result<String> {
         let (mut text, mut left_out, mut seen) =

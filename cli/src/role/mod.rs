@@ -44,7 +44,7 @@ fn for_a_person(why: String) -> Stop {
     Stop(Ending { needs_a_person: true, why })
 }
 
-struct Turn {
+struct AgentRun {
     assignment: Assignment,
     work: PathBuf,
     out: PathBuf,
@@ -57,15 +57,15 @@ pub fn run(file: &Path) -> Outcome {
     let assignment: Assignment = serde_json::from_slice(&fs::read(file)?)?;
     let record = Record { model: assignment.agent.model().map(str::to_owned), ..Record::default() };
     let out = std::env::var_os("MUSTER_OUT").unwrap_or_default().into();
-    let mut turn = Turn {
+    let mut agent_run = AgentRun {
         assignment,
         work: std::env::current_dir()?,
         out,
         memory: file.with_file_name("memory"),
         record,
     };
-    let played = turn.play();
-    replace(&turn.out.join(role::RECORD_FILE), &to_json(&turn.record))?;
+    let played = agent_run.play();
+    replace(&agent_run.out.join(role::RECORD_FILE), &to_json(&agent_run.record))?;
     let Err(Stop(ending)) = played else { return Ok(Verdict::Good) };
     tell!("muster: {}", ending.why);
     replace(&file.with_file_name(Ending::FILE), &to_json(&ending))?;
@@ -92,7 +92,7 @@ fn copy<'a>(from: &Path, files: impl IntoIterator<Item = &'a File>, to: &Path) -
     Ok(())
 }
 
-impl Turn {
+impl AgentRun {
     fn play(&mut self) -> Result<()> {
         let task = self.assignment.task;
         if task.has_memory()

@@ -104,8 +104,11 @@ async fn record(home: Home, is_from_backup: bool) -> anyhow::Result<Restored> {
     let (pool, _) = Pool::open(home, Settings::default(), false)?;
     let (head, files) = (pool.head(), pool.audit().await?);
     let (leases_voided, record) = pool
-        .decide(move |turn| {
-            Ok((turn.queue.record_restore(is_from_backup && !is_cluster), turn.queue.state().pool.clone()))
+        .decide(move |transaction| {
+            Ok((
+                transaction.queue.record_restore(is_from_backup && !is_cluster),
+                transaction.queue.state().pool.clone(),
+            ))
         })
         .await?;
     pool.close().await;

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use super::transfers::{Transfers, is_heartbeat};
-use super::{IN_FLIGHT, hear_ping, requests};
+use super::{IN_FLIGHT, record_ping, requests};
 use crate::decider::Notice;
 use crate::pool::Pool;
 
@@ -29,7 +29,7 @@ pub fn serve(pool: Arc<Pool>, mut notices: mpsc::Receiver<Notice>) -> anyhow::Re
     let pinged = pool.clone();
     tokio::spawn(async move {
         loop {
-            hear_ping(&pinged).await;
+            record_ping(&pinged).await;
             tokio::time::sleep(ping_period(pinged.settings.lease_ms)).await;
         }
     });

@@ -44,9 +44,9 @@ impl Bus {
     }
 }
 
-async fn hear_ping(pool: &Pool) {
-    let hear = |turn: &mut crate::decider::Turn| {
-        turn.hear_ping();
+async fn record_ping(pool: &Pool) {
+    let hear = |transaction: &mut crate::decider::Transaction| {
+        transaction.record_ping();
         Ok(())
     };
     // A store that refuses is a gap like any other: no lease time passes.

@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::epoch::{self, Epoch, Ping, Rival};
 use super::transfers::{Transfers, is_heartbeat};
-use super::{IN_FLIGHT, hear_ping, requests, streams};
+use super::{IN_FLIGHT, record_ping, requests, streams};
 use crate::decider::Notice;
 use crate::pool::Pool;
 
@@ -161,7 +161,7 @@ async fn ping(
             Some(())
         };
         if let Ok(Some(())) = tokio::time::timeout(period * 3, echo).await {
-            hear_ping(&pool).await;
+            record_ping(&pool).await;
         }
         tokio::time::sleep(period).await;
     }

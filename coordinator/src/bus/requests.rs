@@ -8,7 +8,7 @@ use muster_proto::wire::{self, Hello, Pack, Request, unpack};
 use muster_proto::{Code, Hash, Refusal, Token, WorkerName, limits};
 use serde::Serialize;
 
-use crate::decider::Turn;
+use crate::decider::Transaction;
 use crate::live_logs::{Attempt, Stream};
 use crate::pool::Pool;
 
@@ -32,8 +32,8 @@ async fn dispatch(pool: Arc<Pool>, worker: WorkerName, frame: Bytes) -> Result<V
         Request::Hello => ok(Hello { key: pool.key }, &[]),
         Request::Sync(sync) => ok(super::sync::answer(&pool, worker, *sync, &bytes).await?, &[]),
         Request::Inputs { token } => {
-            let needs = move |turn: &mut Turn| {
-                leased(turn, &worker, token)
+            let needs = move |transaction: &mut Transaction| {
+                leased(transaction, &worker, token)
                     .map(|(job, unit)| (job.recipe(unit), job.needed(unit).collect::<Vec<_>>()))
             };
             let (recipe, needed) = pool.decide(needs).await?;
@@ -88,14 +88,18 @@ async fn append(
         unit: job.unit_name(unit),
         number: job.attempts(unit),
     };
-    let attempt = pool.decide(move |turn| leased(turn, &worker, token).map(name)).await?;
+    let attempt = pool.decide(move |transaction| leased(transaction, &worker, token).map(name)).await?;
     pool.blocking(move |pool| Ok(pool.live_logs.write(&attempt, stream, offset, &bytes)?)).await
 }
 
-fn leased<'a>(turn: &'a Turn, worker: &WorkerName, token: Token) -> Result<(&'a Job, UnitIndex), Refusal> {
+fn leased<'a>(
+    transaction: &'a Transaction,
+    worker: &WorkerName,
+    token: Token,
+) -> Result<(&'a Job, UnitIndex), Refusal> {
     let lost = || Refusal::new(Code::ClaimLost, "this lease has been lost", "stop the attempt");
-    let (job, unit) = turn.queue.holder(worker, token).ok_or_else(lost)?;
-    Ok((turn.queue.job(job)?, unit))
+    let (job, unit) = transaction.queue.holder(worker, token).ok_or_else(lost)?;
+    Ok((transaction.queue.job(job)?, unit))
 }
 
 fn pack(pool: &Pool, hashes: Vec<Hash>) -> crate::error::Result<(Pack, Vec<u8>)> {

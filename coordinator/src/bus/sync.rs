@@ -29,7 +29,7 @@ pub async fn answer(
         let why = "it has seen events that this ledger lacks; put the newest home back, or record the loss with `muster restore --in-place`";
         let name = worker.clone();
         if refusal.code == Code::QueueRewritten
-            && pool.decide(move |turn| Ok(turn.queue.note_gone(&name, why))).await?
+            && pool.decide(move |transaction| Ok(transaction.queue.note_gone(&name, why))).await?
         {
             tracing::error!("{worker} has left, because {why}");
         }
@@ -77,29 +77,31 @@ pub async fn answer(
 
     let (name, is_local) = (worker.clone(), pool.is_local);
     let (mut reply, finished, withheld, needs) = pool
-        .decide(move |turn| {
+        .decide(move |transaction| {
             for report in &sync.reports {
                 // A repeated receipt may name a job that has come to rest. One that names no job is refused below.
-                turn.load(report.receipt.job).ok();
+                transaction.load(report.receipt.job).ok();
             }
             // So may a lease that has expired. A unit that has lost three is blocked.
             for progress in sync.holds.iter().filter_map(|hold| hold.progress) {
-                turn.load(progress.job).ok();
+                transaction.load(progress.job).ok();
             }
             let holds = |token| {
-                turn.queue
+                transaction
+                    .queue
                     .holder(&name, token)
-                    .and_then(|(job, unit)| Some(turn.queue.job(job).ok()?.unit_name(unit)))
+                    .and_then(|(job, unit)| Some(transaction.queue.job(job).ok()?.unit_name(unit)))
             };
             let finished =
                 logged.into_iter().filter(|(token, _, unit, _)| holds(*token).as_ref() == Some(unit));
             let finished: Vec<_> =
                 finished.map(|(_, job, unit, number)| Attempt { job, unit, number }).collect();
-            let reply = turn.queue.sync(&name, sync)?;
-            turn.batch.blobs.extend(attached);
+            let reply = transaction.queue.sync(&name, sync)?;
+            transaction.batch.blobs.extend(attached);
             let jobs = reply.grants.iter().filter(|_| is_local).map(|grant| grant.job);
-            let withheld: HashMap<_, _> = jobs.map(|job| (job, turn.withheld.of(job))).collect();
-            let needs: Vec<_> = reply.grants.iter().map(|grant| few_needs(&turn.queue, grant)).collect();
+            let withheld: HashMap<_, _> = jobs.map(|job| (job, transaction.shell_secrets.of(job))).collect();
+            let needs: Vec<_> =
+                reply.grants.iter().map(|grant| few_needs(&transaction.queue, grant)).collect();
             Ok((reply, finished, withheld, needs))
         })
         .await?;
@@ -123,7 +125,7 @@ pub async fn answer(
     }
     fit_into_a_message(&mut reply);
     reply.unsaved = unsaved;
-    pool.wishes.exchange(&worker, lacks, brings_bulky, &mut reply);
+    pool.bulky_requests.exchange(&worker, lacks, brings_bulky, &mut reply);
     for (job, withheld) in withheld {
         let stored = pool.store.read(|reader| reader.shell(job))?;
         reply.shells.extend(stored.map(|shell| (job, Arc::new(shells::complete(shell, &withheld)))));

@@ -37,7 +37,7 @@ pub async fn free(
 ) -> Result<Collected, Refusal> {
     collected.leftover_bytes = pool.blocking(move |pool| remove_files(pool, job, dry_run)).await?;
     // Compacting stops all other use of the store, and so would hold up heartbeats.
-    let workers = pool.decide(|turn| Ok(turn.queue.workers())).await?;
+    let workers = pool.decide(|transaction| Ok(transaction.queue.workers())).await?;
     if !dry_run && workers.iter().all(|worker| worker.running == 0) {
         collected.store_bytes = pool.blocking(|pool| pool.store.compact()).await?;
     }

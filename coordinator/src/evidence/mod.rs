@@ -44,19 +44,19 @@ impl Pool {
     ) -> Result<Collected, Refusal> {
         let named = units.len() as u64;
         let (receipts, needed) = self
-            .decide(move |turn| {
+            .decide(move |transaction| {
                 let Some(job) = job else { return Ok((Vec::new(), 0)) };
-                turn.load(job)?;
-                let (receipts, needed) = turn.queue.droppable(job, &units)?;
+                transaction.load(job)?;
+                let (receipts, needed) = transaction.queue.droppable(job, &units)?;
                 if !dry_run {
-                    turn.queue.drop_artifacts(job, &receipts);
+                    transaction.queue.drop_artifacts(job, &receipts);
                 }
                 Ok((receipts.into_iter().map(|seq| (job, seq)).collect(), needed))
             })
             .await?;
         if !dry_run {
-            for worker in self.decide(|turn| Ok(turn.queue.workers())).await? {
-                self.wishes.collect_garbage_on(&worker.name);
+            for worker in self.decide(|transaction| Ok(transaction.queue.workers())).await? {
+                self.bulky_requests.collect_garbage_on(&worker.name);
                 self.wake(worker.name);
             }
         }
@@ -64,7 +64,7 @@ impl Pool {
         let mut claims = self.blocking(move |pool| Claims::gather(pool, None, receipts)).await?;
         let without_long_readers = self.await_long_readers().await;
         let alone = self.pins.write().await;
-        let workers = self.decide(|turn| Ok(turn.queue.workers())).await?;
+        let workers = self.decide(|transaction| Ok(transaction.queue.workers())).await?;
         let idle_workers = workers.into_iter().filter(|worker| worker.running == 0);
         self.uploads.end_for(&idle_workers.map(|worker| worker.name).collect());
         let collected = Collected { units: named - needed, needed, ..Collected::default() };
@@ -141,7 +141,7 @@ fn sweep(pool: &Pool, claims: Claims, dry_run: bool, mut collected: Collected) -
     if !dry_run {
         pool.blobs.remove(unclaimed.into_iter().map(|(hash, _)| hash).collect())?;
         for (worker, hashes) in on_workers {
-            pool.wishes.drop_from(&worker, hashes);
+            pool.bulky_requests.drop_from(&worker, hashes);
             pool.wake(worker);
         }
     }

@@ -108,7 +108,7 @@ impl<S: Sync> FromRequestParts<S> for Admin {
 pub async fn job_id(pool: &Pool, caller: &Caller, name: &str) -> Result<JobId, Refusal> {
     if name == "last" {
         let caller = caller.clone();
-        return pool.decide(move |turn| turn.queue.last(&caller)).await;
+        return pool.decide(move |transaction| transaction.queue.last(&caller)).await;
     }
     name.parse()
         .map_err(|why| Refusal::bad_input(why, "`muster status` lists the jobs; `last` is your newest"))
@@ -145,5 +145,5 @@ impl FromRequestParts<Arc<Pool>> for Owned {
 
 /// A job's owner never changes, so this need not be part of the change itself.
 pub async fn must_own(pool: &Pool, caller: Caller, job: JobId) -> Result<(), Refusal> {
-    pool.decide(move |turn| caller.must_own(job, &turn.load(job)?.owner)).await
+    pool.decide(move |transaction| caller.must_own(job, &transaction.load(job)?.owner)).await
 }

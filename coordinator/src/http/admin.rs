@@ -17,7 +17,10 @@ use crate::broker::Broker;
 use crate::pool::Pool;
 
 pub async fn tokens(State(pool): Shared, _: Admin) -> Reply<Vec<TokenRow>> {
-    Ok(Json(pool.decide(|turn| Ok(turn.queue.state().pool.tokens.values().cloned().collect())).await?))
+    Ok(Json(
+        pool.decide(|transaction| Ok(transaction.queue.state().pool.tokens.values().cloned().collect()))
+            .await?,
+    ))
 }
 
 pub async fn create_token(
@@ -25,7 +28,12 @@ pub async fn create_token(
     _: Admin,
     Change { body, key }: Change<NewToken>,
 ) -> Reply<()> {
-    Ok(Json(pool.decide(move |turn| turn.once(key, |turn| turn.queue.create_token(body))).await?))
+    Ok(Json(
+        pool.decide(move |transaction| {
+            transaction.once(key, |transaction| transaction.queue.create_token(body))
+        })
+        .await?,
+    ))
 }
 
 pub async fn revoke_token(
@@ -34,7 +42,12 @@ pub async fn revoke_token(
     Path(name): Path<String>,
     Change { key, .. }: Change<NoBody>,
 ) -> Reply<()> {
-    Ok(Json(pool.decide(move |turn| turn.once(key, |turn| turn.queue.revoke_token(name))).await?))
+    Ok(Json(
+        pool.decide(move |transaction| {
+            transaction.once(key, |transaction| transaction.queue.revoke_token(name))
+        })
+        .await?,
+    ))
 }
 
 pub async fn visit_token(State(pool): Shared, _: Admin) -> Reply<Option<String>> {
@@ -74,8 +87,10 @@ pub async fn revoke_invite(
     let broker = broker(&pool)?;
     let named = body.worker.clone();
     pool.blocking(move |_| broker.revoke(body.worker.as_ref())).await?;
-    pool.decide(move |turn| Ok(named.map(|worker| turn.queue.note_gone(&worker, "its invite was revoked"))))
-        .await?;
+    pool.decide(move |transaction| {
+        Ok(named.map(|worker| transaction.queue.note_gone(&worker, "its invite was revoked")))
+    })
+    .await?;
     Ok(Json(()))
 }
 

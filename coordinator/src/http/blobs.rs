@@ -52,7 +52,7 @@ pub async fn put(State(pool): Shared, Path(hash): Path<String>, body: Body) -> R
 }
 
 #[derive(Deserialize)]
-pub struct Whence {
+pub struct HolderQuery {
     /// The worker that has it, if it is bulky.
     holder: Option<WorkerName>,
 }
@@ -61,7 +61,7 @@ pub struct Whence {
 pub async fn get(
     State(pool): Shared,
     Path(hash): Path<String>,
-    Asked(whence): Asked<Whence>,
+    Asked(whence): Asked<HolderQuery>,
 ) -> Result<Response, Refused> {
     let hash = parse(&hash)?;
     // A worker waits for a holder that is away. For a user the file is just not to be had.

@@ -21,7 +21,7 @@ pub async fn start(
     Change { mut body, key }: Change<Start>,
 ) -> Reply<Changed> {
     let from = (key, body.shell.take(), body.folder.take());
-    jobs::begin(&pool, caller, &headers, from, move |shelf, now| campaign::start(shelf, now, &body)).await
+    jobs::begin(&pool, caller, &headers, from, move |storage, now| campaign::start(storage, now, &body)).await
 }
 
 pub async fn view(State(pool): Shared, Named { job, .. }: Named) -> Reply<View> {
@@ -41,8 +41,8 @@ pub async fn request(
     Change { body, key }: Change<Asking>,
 ) -> Reply<view::Reply> {
     Ok(Json(
-        pool.steer(job, (key, body.shell), move |job, shelf, now| {
-            campaign::obey(job, shelf, now, &body.request)
+        pool.steer(job, (key, body.shell), move |job, storage, now| {
+            campaign::handle_request(job, storage, now, &body.request)
         })
         .await?,
     ))

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::{Extension, Json};
-use muster_engine::Shelf;
-use muster_engine::queue::{Move, Origin, Queue, Source};
+use muster_engine::JobStorage;
+use muster_engine::queue::{JobUpdate, Origin, Queue, Source};
 use muster_proto::access::{Caller, Role};
 use muster_proto::api::{Cancel, Changed, Counts, JobState, JobStatus, Resume, Retry, Submission};
 use muster_proto::attention::{GroupRow, GroupState, Notify, Response};
@@ -20,10 +20,10 @@ use super::Shared;
 use super::access::{Named, Owned};
 use super::reply::{Asked, Change, Reply, patience};
 use super::strict::NoBody;
-use crate::decider::{Turn, wall};
+use crate::decider::{Transaction, wall};
 use crate::error::{Result, missing};
 use crate::pool::Pool;
-use crate::steering::Desk;
+use crate::steering::PoolStorage;
 
 #[derive(Deserialize)]
 pub struct Listing {
@@ -32,17 +32,18 @@ pub struct Listing {
 }
 
 /// A job at rest need not be replayed to be shown.
-fn status_of(pool: &Pool, turn: &Turn, id: JobId) -> Result<JobStatus, Refusal> {
-    turn.queue.status(id).or_else(|absent| pool.store.read(|reader| reader.status(id))?.ok_or(absent))
+fn status_of(pool: &Pool, transaction: &Transaction, id: JobId) -> Result<JobStatus, Refusal> {
+    transaction.queue.status(id).or_else(|absent| pool.store.read(|reader| reader.status(id))?.ok_or(absent))
 }
 
 pub async fn list(State(pool): Shared, Asked(Listing { limit }): Asked<Listing>) -> Reply<Vec<JobStatus>> {
     let shared = pool.clone();
-    let list = move |turn: &mut Turn| {
-        let state = turn.queue.state();
+    let list = move |transaction: &mut Transaction| {
+        let state = transaction.queue.state();
         let first = state.pool.jobs.saturating_sub(limit.unwrap_or(20)) + 1;
         let older = state.jobs.values().filter(|job| job.id.0 < first && job.is_live()).map(|job| job.id);
-        let all = older.chain((first..=state.pool.jobs).map(JobId)).map(|id| status_of(&shared, turn, id));
+        let all =
+            older.chain((first..=state.pool.jobs).map(JobId)).map(|id| status_of(&shared, transaction, id));
         // A forced restore may have left out a job whose plan was lost.
         all.filter(|status| !status.as_ref().is_err_and(|it| it.code == Code::NotFound)).collect()
     };
@@ -64,7 +65,7 @@ pub async fn status(
     let (deadline, mut rest) = (patience(waiting.wait_ms), pool.signals.rest.subscribe());
     loop {
         let shared = pool.clone();
-        let status = pool.decide(move |turn| status_of(&shared, turn, id)).await?;
+        let status = pool.decide(move |transaction| status_of(&shared, transaction, id)).await?;
         if status.at_rest() || deadline <= tokio::time::Instant::now() {
             return Ok(Json(status));
         }
@@ -73,7 +74,7 @@ pub async fn status(
 }
 
 pub async fn outline(State(pool): Shared, Named { job, .. }: Named) -> Reply<Vec<Outline>> {
-    Ok(Json(pool.decide(move |turn| Ok(turn.load(job)?.outlines())).await?))
+    Ok(Json(pool.decide(move |transaction| Ok(transaction.load(job)?.outlines())).await?))
 }
 
 fn check_snapshot(pool: &Pool, snapshot: Option<Hash>) -> Result<()> {
@@ -109,31 +110,31 @@ async fn change(
     pool: &Pool,
     key: Option<Hash>,
     shell: Option<Shell>,
-    change: impl FnOnce(&mut Turn) -> Result<Changed, Refusal> + Send + 'static,
+    change: impl FnOnce(&mut Transaction) -> Result<Changed, Refusal> + Send + 'static,
 ) -> Reply<Changed> {
     let shell = shell.filter(|_| pool.is_local);
-    let with_shell = move |turn: &mut Turn| {
-        let mut changed = change(turn)?;
+    let with_shell = move |transaction: &mut Transaction| {
+        let mut changed = change(transaction)?;
         if let Some(shell) = shell {
             // The shell decides which GPUs the job may have, and so whether any worker can run it.
-            let outdated = turn.queue.placement_notes(turn.queue.job(changed.job)?);
-            turn.keep_shell(changed.job, shell);
+            let outdated = transaction.queue.placement_notes(transaction.queue.job(changed.job)?);
+            transaction.keep_shell(changed.job, shell);
             changed.notes.retain(|note| !outdated.contains(note));
-            changed.notes.splice(..0, turn.queue.placement_notes(turn.queue.job(changed.job)?));
+            changed.notes.splice(..0, transaction.queue.placement_notes(transaction.queue.job(changed.job)?));
         }
         Ok(changed)
     };
-    Ok(Json(pool.decide(move |turn| turn.once(key, with_shell)).await?))
+    Ok(Json(pool.decide(move |transaction| transaction.once(key, with_shell)).await?))
 }
 
 /// A change to a job that may have come to rest.
 fn on(
     id: JobId,
     change: impl FnOnce(&mut Queue, JobId) -> Result<Changed, Refusal>,
-) -> impl FnOnce(&mut Turn) -> Result<Changed, Refusal> {
-    move |turn| {
-        turn.load(id)?;
-        change(&mut turn.queue, id)
+) -> impl FnOnce(&mut Transaction) -> Result<Changed, Refusal> {
+    move |transaction| {
+        transaction.load(id)?;
+        change(&mut transaction.queue, id)
     }
 }
 
@@ -173,7 +174,8 @@ pub async fn submit(
     let _pinned = pool.pins.read().await;
     let plan = stored_plan(&pool, &body).await?;
     let origin = Origin { git: body.git, ..origin(&pool, caller, &headers, body.folder, &plan.1)? };
-    change(&pool, key, body.shell, move |turn| turn.queue.submit(plan, body.snapshot, origin)).await
+    change(&pool, key, body.shell, move |transaction| transaction.queue.submit(plan, body.snapshot, origin))
+        .await
 }
 
 /// Starts a study or a campaign. `think` gives its plan and its first move.
@@ -182,17 +184,17 @@ pub async fn begin(
     caller: Caller,
     headers: &HeaderMap,
     (key, shell, folder): (Option<Hash>, Option<Shell>, Option<String>),
-    think: impl FnOnce(&mut dyn Shelf, Timestamp) -> Result<(Plan, Move), Refusal> + Send + 'static,
+    think: impl FnOnce(&mut dyn JobStorage, Timestamp) -> Result<(Plan, JobUpdate), Refusal> + Send + 'static,
 ) -> Reply<Changed> {
     let _pinned = pool.long_pins.read().await;
     let work = move |pool: &Pool| {
-        let mut desk = Desk::new(pool, None);
-        let (plan, first) = think(&mut desk, wall())?;
-        desk.store(&first).map(|()| (plan, first))
+        let mut storage = PoolStorage::new(pool, None);
+        let (plan, first) = think(&mut storage, wall())?;
+        storage.store(&first).map(|()| (plan, first))
     };
     let (plan, first) = pool.blocking(work).await?;
     let origin = origin(pool, caller, headers, folder, &plan)?;
-    change(pool, key, shell, move |turn| turn.queue.begin(plan, origin, first)).await
+    change(pool, key, shell, move |transaction| transaction.queue.begin(plan, origin, first)).await
 }
 
 pub async fn add(
@@ -258,10 +260,10 @@ pub async fn answer(
 
 pub async fn groups(State(pool): Shared) -> Reply<Vec<GroupRow>> {
     let shared = pool.clone();
-    let list = move |turn: &mut Turn| {
+    let list = move |transaction: &mut Transaction| {
         let row = |(group, jobs): (&String, &std::collections::BTreeMap<JobId, bool>)| {
             let (mut counts, mut moves) = (Counts::default(), false);
-            for status in jobs.keys().filter_map(|&id| status_of(&shared, turn, id).ok()) {
+            for status in jobs.keys().filter_map(|&id| status_of(&shared, transaction, id).ok()) {
                 let own = status.groups.get(group).copied().unwrap_or_default();
                 moves |= status.state == JobState::Running && own.pending + own.running > 0;
                 counts += own;
@@ -273,7 +275,7 @@ pub async fn groups(State(pool): Shared) -> Reply<Vec<GroupRow>> {
             };
             GroupRow { group: group.clone(), state, counts, jobs: jobs.keys().copied().collect() }
         };
-        Ok(turn.queue.state().pool.groups.iter().map(row).collect())
+        Ok(transaction.queue.state().pool.groups.iter().map(row).collect())
     };
     Ok(Json(pool.decide(list).await?))
 }

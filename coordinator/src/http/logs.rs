@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::Shared;
 use super::access::Named;
 use super::reply::{Asked, Refused};
-use crate::decider::Turn;
+use crate::decider::Transaction;
 use crate::error::Result;
 use crate::live_logs::{Attempt, Stream};
 use crate::pool::Pool;
@@ -47,7 +47,7 @@ pub async fn part(
     Named { job, unit }: Named,
     Asked(wanted): Asked<Wanted>,
 ) -> Result<Response, Refused> {
-    let found = pool.decide(move |turn| find(turn, job, &unit, wanted.attempt)).await?;
+    let found = pool.decide(move |transaction| find(transaction, job, &unit, wanted.attempt)).await?;
     let number = found.attempt.number;
     let part = pool.blocking(move |pool| read(pool, &found, wanted)).await?;
     let headers = [
@@ -59,8 +59,13 @@ pub async fn part(
     Ok((headers, part.bytes).into_response())
 }
 
-pub fn find(turn: &mut Turn, job: JobId, unit: &str, attempt: Option<u32>) -> Result<Found, Refusal> {
-    let job = turn.load(job)?;
+pub fn find(
+    transaction: &mut Transaction,
+    job: JobId,
+    unit: &str,
+    attempt: Option<u32>,
+) -> Result<Found, Refusal> {
+    let job = transaction.load(job)?;
     let index = job.find(unit)?;
     let (newest, state) = (job.attempts(index), job.unit_state(index));
     if let Some(attempt) = attempt.filter(|attempt| !(1..=newest).contains(attempt)) {

@@ -30,7 +30,7 @@ pub async fn of_attempt(
     Named { job, unit }: Named,
     Asked(wanted): Asked<Wanted>,
 ) -> Reply<Series> {
-    let found = pool.decide(move |turn| find(turn, job, &unit, wanted.attempt)).await?;
+    let found = pool.decide(move |transaction| find(transaction, job, &unit, wanted.attempt)).await?;
     let most = wanted.points.unwrap_or(1_000).max(4);
     Ok(Json(pool.blocking(move |pool| read(source(pool, &found)?, most)).await?))
 }

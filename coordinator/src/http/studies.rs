@@ -27,7 +27,7 @@ pub async fn start(
     Change { mut body, key }: Change<Start>,
 ) -> Reply<Changed> {
     let from = (key, body.shell.take(), body.folder.take());
-    jobs::begin(&pool, caller, &headers, from, move |shelf, now| study::start(shelf, now, &body)).await
+    jobs::begin(&pool, caller, &headers, from, move |storage, now| study::start(storage, now, &body)).await
 }
 
 pub async fn view(State(pool): Shared, Named { job, .. }: Named) -> Reply<View> {
@@ -52,7 +52,9 @@ pub async fn verb(
     Change { mut body, key }: Change<Request>,
 ) -> Reply<by_hand::Reply> {
     let mut reply = pool
-        .steer(job, (key, body.shell.take()), move |job, shelf, now| study::obey(job, shelf, now, &body))
+        .steer(job, (key, body.shell.take()), move |job, storage, now| {
+            study::handle_request(job, storage, now, &body)
+        })
         .await?;
     if let Some(state) = reply.line[EVENT_HASH].as_str().and_then(|state| state.parse().ok()) {
         reply = reply.with(EVENT_HASH, pool.blocking(move |pool| event_naming(pool, job, state)).await?);
@@ -67,19 +69,19 @@ pub async fn retry(
     key: Option<Hash>,
     retry: &Retry,
 ) -> Result<Option<Changed>, Refusal> {
-    let is_steered = pool.decide(move |turn| Ok(turn.load(job)?.steering.is_some())).await?;
+    let is_steered = pool.decide(move |transaction| Ok(transaction.load(job)?.steering.is_some())).await?;
     let roles = retry.roles;
     if retry.snapshot.is_some() || retry.set.is_some() || !(is_steered || roles.is_some()) {
         return Ok(None);
     }
-    pool.steer(job, (key, retry.shell.clone()), move |job, shelf, now| {
+    pool.steer(job, (key, retry.shell.clone()), move |job, storage, now| {
         let status = job.status();
         if job.search.is_some() && roles.is_none() {
             let is_blocked = status.campaign.is_some_and(|it| it.blocked.is_some())
                 || job.steering.as_ref().is_some_and(|it| it.campaign.is_none());
             let again = is_blocked && status.state != muster_proto::api::JobState::Cancelled;
             let next = again
-                .then(|| campaign::obey(job, shelf, now, &view::Request::Order(Order::Retry)))
+                .then(|| campaign::handle_request(job, storage, now, &view::Request::Order(Order::Retry)))
                 .transpose()?
                 .and_then(|(_, next)| next);
             return Ok((
@@ -94,7 +96,7 @@ pub async fn retry(
         let is_blocked = status.study.is_some_and(|it| it.reason.is_some() && !it.closed)
             && status.state != muster_proto::api::JobState::Cancelled;
         let next =
-            (is_blocked || roles.is_some()).then(|| study::retry(job, shelf, now, roles)).transpose()?;
+            (is_blocked || roles.is_some()).then(|| study::retry(job, storage, now, roles)).transpose()?;
         Ok((
             next.as_ref().map(|next| Changed {
                 job: job.id,

@@ -35,7 +35,7 @@ async fn each_unit<T: Serialize>(
     mut steps: Vec<UnitRow>,
     item: impl Fn(&Reader, &Job, UnitIndex) -> Result<Option<T>> + Send + 'static,
 ) -> Result<Response, Refused> {
-    let job = pool.decide(move |turn| turn.load(job).cloned()).await?;
+    let job = pool.decide(move |transaction| transaction.load(job).cloned()).await?;
     steps.retain(|step| unit.as_ref().is_none_or(|unit| *unit == step.id));
     let mut units = job
         .selection(unit.as_deref())
@@ -68,7 +68,9 @@ pub async fn list(
     Asked(selection): Asked<Selection>,
 ) -> Result<Response, Refused> {
     let is_by_hand = pool
-        .decide(move |turn| Ok(turn.load(job)?.steering.as_ref().is_some_and(|it| it.counts.is_some())))
+        .decide(move |transaction| {
+            Ok(transaction.load(job)?.steering.as_ref().is_some_and(|it| it.counts.is_some()))
+        })
         .await?;
     let steps =
         if is_by_hand { pool.consult(job, muster_engine::study::claimable).await? } else { Vec::new() };
@@ -112,8 +114,8 @@ pub async fn receipt(
     Asked(Which { attempt }): Asked<Which>,
 ) -> Reply<StoredReceipt> {
     let store = pool.store.clone();
-    let find = move |turn: &mut crate::decider::Turn| {
-        let job = turn.load(job)?;
+    let find = move |transaction: &mut crate::decider::Transaction| {
+        let job = transaction.load(job)?;
         let index = job.find(&unit)?;
         let event = job.receipt(index, attempt).ok_or_else(|| {
             let what = attempt.map_or(String::new(), |attempt| format!(" for attempt {attempt}"));
@@ -128,15 +130,17 @@ pub async fn receipt(
 
 pub async fn why(State(pool): Shared, Named { job, unit }: Named) -> Reply<Why> {
     Ok(Json(
-        pool.decide(move |turn| turn.load(job).map(|job| job.id).and_then(|id| turn.queue.why(id, &unit)))
-            .await?,
+        pool.decide(move |transaction| {
+            transaction.load(job).map(|job| job.id).and_then(|id| transaction.queue.why(id, &unit))
+        })
+        .await?,
     ))
 }
 
 /// The code and the inputs are those of its newest receipt, if it has ended.
 pub async fn recipe(State(pool): Shared, Named { job, unit }: Named) -> Reply<Recipe> {
-    let find = move |turn: &mut crate::decider::Turn| {
-        let job = turn.load(job)?;
+    let find = move |transaction: &mut crate::decider::Transaction| {
+        let job = transaction.load(job)?;
         job.find(&unit)
             .map(|index| (job.recipe(index), job.needed(index).collect::<Vec<_>>(), job.row(index).receipt))
     };

@@ -32,7 +32,7 @@ pub async fn page() -> Html<String> {
 
 pub async fn metrics(State(pool): Shared) -> Result<Response, Refused> {
     let signals = pool.signals.clone();
-    let registry = pool.decide(move |turn| Ok(signals.meters.gather(&turn.queue))).await?;
+    let registry = pool.decide(move |transaction| Ok(signals.meters.gather(&transaction.queue))).await?;
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)
         .map_err(|error| Refusal::unavailable(error.to_string(), "try again"))?;
@@ -51,11 +51,11 @@ pub async fn graph(
     Named { job, .. }: Named,
     Asked(After { after }): Asked<After>,
 ) -> Reply<Vec<Node>> {
-    Ok(Json(pool.decide(move |turn| Ok(turn.load(job)?.graph(after as usize))).await?))
+    Ok(Json(pool.decide(move |transaction| Ok(transaction.load(job)?.graph(after as usize))).await?))
 }
 
 pub async fn progress(State(pool): Shared, Named { job, .. }: Named) -> Reply<Progress> {
-    Ok(Json(pool.decide(move |turn| Ok(turn.load(job)?.progress(wall()))).await?))
+    Ok(Json(pool.decide(move |transaction| Ok(transaction.load(job)?.progress(wall()))).await?))
 }
 
 pub async fn attempts(
@@ -63,7 +63,7 @@ pub async fn attempts(
     Named { job, .. }: Named,
     Asked(After { after }): Asked<After>,
 ) -> Reply<Attempts> {
-    pool.decide(move |turn| turn.load(job).map(drop)).await?;
+    pool.decide(move |transaction| transaction.load(job).map(drop)).await?;
     Ok(Json(pool.blocking(move |pool| ended_after(pool, job, after)).await?))
 }
 

@@ -10,7 +10,7 @@ use super::Shared;
 use super::access::Admin;
 use super::reply::{Change, Reply};
 use super::strict::NoBody;
-use crate::decider::Turn;
+use crate::decider::Transaction;
 use crate::pool::Pool;
 
 pub async fn pool(State(pool): Shared, Extension(caller): Extension<Caller>) -> Json<PoolInfo> {
@@ -43,7 +43,7 @@ pub async fn stop(State(pool): Shared, _: Admin, _: Change<NoBody>) -> Reply<()>
 }
 
 pub async fn list(State(pool): Shared) -> Reply<Vec<WorkerRow>> {
-    Ok(Json(pool.decide(|turn| Ok(turn.queue.workers())).await?))
+    Ok(Json(pool.decide(|transaction| Ok(transaction.queue.workers())).await?))
 }
 
 async fn set_drain(
@@ -52,11 +52,11 @@ async fn set_drain(
     key: Option<Hash>,
     drain: Option<bool>,
 ) -> Reply<Option<WorkerRow>> {
-    let change = move |turn: &mut Turn| {
-        turn.queue.drain(&name, drain)?;
-        Ok(turn.queue.workers().into_iter().find(|row| row.name.as_str() == name))
+    let change = move |transaction: &mut Transaction| {
+        transaction.queue.drain(&name, drain)?;
+        Ok(transaction.queue.workers().into_iter().find(|row| row.name.as_str() == name))
     };
-    Ok(Json(pool.decide(move |turn| turn.once(key, change)).await?))
+    Ok(Json(pool.decide(move |transaction| transaction.once(key, change)).await?))
 }
 
 pub async fn drain(

@@ -10,7 +10,7 @@ use muster_proto::{Hash, Refusal, limits, text};
 
 use super::move_builder::MoveBuilder;
 use super::{Result, view};
-use crate::shelf::file;
+use crate::storage::file;
 
 #[derive(Clone, PartialEq)]
 enum Entry {
@@ -84,7 +84,7 @@ impl Merge {
 
 impl MoveBuilder<'_> {
     fn tree_at(&self, version: usize) -> Result<Tree> {
-        self.shelf.tree(self.search.versions[version].code)
+        self.storage.tree(self.search.versions[version].code)
     }
 
     /// Prepares the merge that the work item `work` asks for.
@@ -161,7 +161,7 @@ impl MoveBuilder<'_> {
         for path in changed(one, other) {
             for (entry, sign) in [(one.get(path), 1), (other.get(path), -1)] {
                 let text = match entry {
-                    Some(Entry::File(it)) if it.size <= limits::MIB => self.shelf.get(it.sha256)?,
+                    Some(Entry::File(it)) if it.size <= limits::MIB => self.storage.get(it.sha256)?,
                     Some(Entry::File(it)) => it.sha256.0.into(),
                     _ => continue,
                 };
@@ -201,7 +201,7 @@ impl MoveBuilder<'_> {
         let code = addition
             .code
             .ok_or_else(|| Refusal::bad_input("a candidate needs `code`", "use `muster campaign add`"))?;
-        let (mut folder, is_held_out) = (entries(self.shelf.tree(code)?), matcher(&self.harness.held_out));
+        let (mut folder, is_held_out) = (entries(self.storage.tree(code)?), matcher(&self.harness.held_out));
         folder.retain(|path, _| !is_held_out(path.as_str()));
         let base = self.base_of(&folder, addition.base.as_deref())?;
         for (path, entry) in entries(self.tree_at(base)?)
@@ -226,7 +226,7 @@ impl MoveBuilder<'_> {
         if let Some((harness, snapshot)) = new {
             self.keep_harness(harness)?;
             let (tree, first, trunk) =
-                (self.shelf.tree(snapshot)?, entries(self.tree_at(0)?), entries(self.shelf.tree(code)?));
+                (self.storage.tree(snapshot)?, entries(self.tree_at(0)?), entries(self.storage.tree(code)?));
             let (folders, mut merged, is_protected) =
                 (tree.folders.clone(), entries(tree), self.harness.guard());
             let is_candidates =

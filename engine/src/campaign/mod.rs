@@ -20,11 +20,11 @@ use muster_proto::campaign::{Input, Order};
 use muster_proto::plan::Plan;
 use muster_proto::{Refusal, Timestamp};
 
-pub use recheck::Recheck;
+pub use recheck::CampaignVerifier;
 pub use view::{summary, view};
 
-use crate::Shelf;
-use crate::queue::{Job, Move};
+use crate::JobStorage;
+use crate::queue::{Job, JobUpdate};
 use move_builder::MoveBuilder;
 use search::Search;
 
@@ -43,34 +43,34 @@ pub fn replay<'a>(
 }
 
 /// Starts a campaign, and returns the plan of its job and its first move.
-pub fn start(shelf: &mut dyn Shelf, now: Timestamp, start: &Start) -> Result<(Plan, Move)> {
-    let builder = MoveBuilder::begin(shelf, now, start)?;
+pub fn start(storage: &mut dyn JobStorage, now: Timestamp, start: &Start) -> Result<(Plan, JobUpdate)> {
+    let builder = MoveBuilder::begin(storage, now, start)?;
     Ok((builder.harness.plan.clone(), builder.finish()?))
 }
 
 /// Works out the next move of a campaign whose job is due.
-pub fn advance(job: &Job, shelf: &mut dyn Shelf, now: Timestamp) -> Result<Move> {
-    MoveBuilder::open(job, shelf, now)?.finish()
+pub fn advance(job: &Job, storage: &mut dyn JobStorage, now: Timestamp) -> Result<JobUpdate> {
+    MoveBuilder::open(job, storage, now)?.finish()
 }
 
 /// Returns a move that blocks the campaign. It is for a job whose next move failed with `why` and
 /// would fail again.
-pub fn give_up(job: &Job, shelf: &mut dyn Shelf, why: &Refusal) -> Result<Move> {
-    move_builder::halt(job, shelf, why)
+pub fn block_on_error(job: &Job, storage: &mut dyn JobStorage, why: &Refusal) -> Result<JobUpdate> {
+    move_builder::halt(job, storage, why)
 }
 
 /// Handles a user's request, and returns the reply and the move to commit before replying. A dry
 /// run has no move.
-pub fn obey(
+pub fn handle_request(
     job: &Job,
-    shelf: &mut dyn Shelf,
+    storage: &mut dyn JobStorage,
     now: Timestamp,
     request: &Request,
-) -> Result<(Reply, Option<Move>)> {
-    let mut builder = MoveBuilder::open(job, shelf, now)?;
+) -> Result<(Reply, Option<JobUpdate>)> {
+    let mut builder = MoveBuilder::open(job, storage, now)?;
     let (known, nodes, mut change) = (builder.search.verdicts.len(), builder.search.candidates.len(), None);
     let named = match request {
-        // After `give_up`, the search itself is not blocked.
+        // After `block_on_error`, the search itself is not blocked.
         Request::Order(Order::Retry)
             if builder.search.blocked().is_none()
                 && job.steering.as_ref().is_some_and(|it| it.campaign.is_none()) =>

@@ -14,8 +14,8 @@ use muster_proto::{Hash, Refusal, Timestamp};
 
 use super::search::Search;
 use super::{Result, units, view};
-use crate::Shelf;
-use crate::queue::{Job, Move};
+use crate::JobStorage;
+use crate::queue::{Job, JobUpdate};
 
 /// A campaign's move while it is being built. Nothing takes effect until the finished move is
 /// committed.
@@ -27,7 +27,7 @@ pub struct MoveBuilder<'a> {
     /// The campaign's job. It is absent while the campaign is being started.
     pub job: Option<&'a Job>,
     /// The pool's files and receipts.
-    pub shelf: &'a mut dyn Shelf,
+    pub storage: &'a mut dyn JobStorage,
     /// The plans that this move adds, each with its snapshot.
     pub plans: Vec<(Plan, Option<Hash>)>,
     began: Timestamp,
@@ -44,7 +44,7 @@ pub fn search_of(job: &Job) -> Result<&Search> {
 
 /// Returns a move that only blocks the job. The search gets no input, so `retry` goes on from where
 /// it was.
-pub fn halt(job: &Job, shelf: &mut dyn Shelf, why: &Refusal) -> Result<Move> {
+pub fn halt(job: &Job, storage: &mut dyn JobStorage, why: &Refusal) -> Result<JobUpdate> {
     let state = Hash::of(&to_json(&job.steering.as_ref().map(|it| it.state)));
     let steering = Steering {
         course: Course::Blocked,
@@ -55,19 +55,19 @@ pub fn halt(job: &Job, shelf: &mut dyn Shelf, why: &Refusal) -> Result<Move> {
         seen: u64::MAX,
         wake_at: None,
     };
-    Ok(Move {
+    Ok(JobUpdate {
         plans: Vec::new(),
         steering,
         notes: vec![format!("blocked: {why}")],
-        keeps: shelf.put_list(&BTreeSet::new()),
+        keeps: storage.put_list(&BTreeSet::new()),
         cancels: Vec::new(),
     })
 }
 
 impl<'a> MoveBuilder<'a> {
     /// Begins the first move of a new campaign.
-    pub fn begin(shelf: &'a mut dyn Shelf, now: Timestamp, start: &Start) -> Result<MoveBuilder<'a>> {
-        let harness: Arc<Harness> = shelf.decode(start.harness, "the campaign's file")?;
+    pub fn begin(storage: &'a mut dyn JobStorage, now: Timestamp, start: &Start) -> Result<MoveBuilder<'a>> {
+        let harness: Arc<Harness> = storage.decode(start.harness, "the campaign's file")?;
         let first = Input::Begin {
             rules: Box::new(start.rules.clone()),
             rig: harness.rig(start.harness),
@@ -78,7 +78,7 @@ impl<'a> MoveBuilder<'a> {
             search,
             harness,
             job: None,
-            shelf,
+            storage,
             plans: Vec::new(),
             began: now,
             inputs: vec![first],
@@ -90,14 +90,14 @@ impl<'a> MoveBuilder<'a> {
 
     /// Begins a move of an existing campaign. It gives the search the time and the outcome of each
     /// unit that has ended.
-    pub fn open(job: &'a Job, shelf: &'a mut dyn Shelf, now: Timestamp) -> Result<MoveBuilder<'a>> {
+    pub fn open(job: &'a Job, storage: &'a mut dyn JobStorage, now: Timestamp) -> Result<MoveBuilder<'a>> {
         let search = search_of(job)?.clone();
-        let harness = shelf.decode(search.segment().rig.harness, "the campaign's file")?;
+        let harness = storage.decode(search.segment().rig.harness, "the campaign's file")?;
         let mut builder = MoveBuilder {
             search,
             harness,
             job: Some(job),
-            shelf,
+            storage,
             plans: Vec::new(),
             began: job.submitted,
             inputs: Vec::new(),
@@ -125,7 +125,7 @@ impl<'a> MoveBuilder<'a> {
 
     /// Stores a file, adds it to the files that the move keeps, and returns its hash.
     pub fn put(&mut self, bytes: Vec<u8>) -> Hash {
-        let hash = self.shelf.put(bytes);
+        let hash = self.storage.put(bytes);
         self.kept.insert(hash);
         hash
     }
@@ -138,19 +138,19 @@ impl<'a> MoveBuilder<'a> {
 
     /// Keeps a tree that a client has uploaded, and all its files.
     pub fn keep_tree(&mut self, hash: Hash) -> Result<Hash> {
-        self.kept.extend(self.shelf.tree(hash)?.files.iter().map(|file| file.sha256).chain([hash]));
+        self.kept.extend(self.storage.tree(hash)?.files.iter().map(|file| file.sha256).chain([hash]));
         Ok(hash)
     }
 
     /// Loads a harness, makes it the current one, and keeps it and its held-out files.
     pub fn keep_harness(&mut self, hash: Hash) -> Result<()> {
-        self.harness = self.shelf.decode(hash, "the campaign's file")?;
+        self.harness = self.storage.decode(hash, "the campaign's file")?;
         self.kept.insert(hash);
         self.harness.held_out_files.map(|tree| self.keep_tree(tree)).transpose().map(drop)
     }
 
     /// Returns the finished move, with units for new work and cancellations for withdrawn work.
-    pub fn finish(mut self) -> Result<Move> {
+    pub fn finish(mut self) -> Result<JobUpdate> {
         self.launch()?;
         let (search, before) = (&self.search, self.job.and_then(|job| job.search.as_deref()));
         let withdrawn = before.into_iter().flat_map(|before| before.open.difference(&search.open));
@@ -178,11 +178,11 @@ impl<'a> MoveBuilder<'a> {
         let seen = self.job.map_or(0, |job| job.steered_ends) + cancels.len() as u64;
         let steering =
             Steering { course, state, counts: None, study: None, campaign: Some(record), seen, wake_at };
-        Ok(Move {
+        Ok(JobUpdate {
             plans: self.plans,
             steering,
             notes: Vec::new(),
-            keeps: self.shelf.put_list(&self.kept),
+            keeps: self.storage.put_list(&self.kept),
             cancels,
         })
     }

@@ -12,7 +12,7 @@ use super::move_builder::MoveBuilder;
 use super::search::Task;
 use super::{Result, units};
 use crate::queue::Job;
-use crate::shelf::below;
+use crate::storage::below;
 
 /// How many lines from the end of a log are quoted in the reason for a failure.
 const LINES: usize = 4;
@@ -30,7 +30,7 @@ impl MoveBuilder<'_> {
             .log
             .as_ref()
             .or(receipt.setup_log.as_ref())
-            .map(|log| self.shelf.get(log.sha256))
+            .map(|log| self.storage.get(log.sha256))
             .transpose()?
             .unwrap_or_default();
         let end = String::from_utf8_lossy(&log[log.len().saturating_sub(LINES_BYTES)..]).replace('\0', "");
@@ -51,8 +51,10 @@ impl MoveBuilder<'_> {
             return Ok(None);
         }
         let row = job.row(job.find(unit)?);
-        let receipt =
-            row.receipt.map(|event| self.shelf.receipt(event).map(|receipt| (event, receipt))).transpose()?;
+        let receipt = row
+            .receipt
+            .map(|event| self.storage.receipt(event).map(|receipt| (event, receipt)))
+            .transpose()?;
         let printed = receipt
             .as_ref()
             .filter(|_| row.state != UnitState::Done)
@@ -74,7 +76,7 @@ impl MoveBuilder<'_> {
             }
             (Task::Checks, Ending { failure: None, .. }) => Input::Passed { work },
             (Task::Merge, Ending { failure: None, receipt: Some((_, receipt)) }) => {
-                self.conclude_merge(work, self.merge_of(work)?, &self.shelf.artifacts(&receipt)?)
+                self.conclude_merge(work, self.merge_of(work)?, &self.storage.artifacts(&receipt)?)
             }
             (Task::Propose, Ending { failure: None, receipt: Some((_, receipt)) }) => {
                 Input::Proposed { work, offer: self.offer_in(work, &receipt)? }
@@ -106,7 +108,7 @@ impl MoveBuilder<'_> {
         if let Some((_, receipt)) =
             ending.receipt.clone().filter(|_| purpose != Purpose::Holdout && ending.failure.is_none())
         {
-            let files = self.shelf.artifacts(&receipt)?;
+            let files = self.storage.artifacts(&receipt)?;
             let is_missing = |glob: &&String| {
                 !files.iter().map(|file| file.path.as_str()).any(matcher(std::slice::from_ref(glob)))
             };
@@ -146,11 +148,11 @@ impl MoveBuilder<'_> {
     }
 
     fn offer_in(&mut self, work: usize, receipt: &Receipt) -> Result<Offer> {
-        let (files, base) = (self.shelf.artifacts(receipt)?, self.search.works[work].version);
+        let (files, base) = (self.storage.artifacts(receipt)?, self.search.works[work].version);
         let read = |name: &str| {
             let file =
                 files.iter().find(|it| it.path.as_str() == name && !it.bulky && it.size <= 16 * limits::MIB);
-            file.map(|it| self.shelf.get(it.sha256)).transpose().map(Option::unwrap_or_default)
+            file.map(|it| self.storage.get(it.sha256)).transpose().map(Option::unwrap_or_default)
         };
         let record: Record = serde_json::from_slice(&read(RECORD_FILE)?).unwrap_or_default();
         let (hypothesis, parent, lesson) = match Answer::read(
@@ -162,7 +164,7 @@ impl MoveBuilder<'_> {
             _ => Default::default(),
         };
         let (changed, mut tree) =
-            (below(role::FILES, &files), self.shelf.tree(self.search.versions[base].code)?);
+            (below(role::FILES, &files), self.storage.tree(self.search.versions[base].code)?);
         let gone: std::collections::HashSet<&str> = changed
             .iter()
             .map(|it| it.path.as_str())

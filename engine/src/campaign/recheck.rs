@@ -13,7 +13,7 @@ use super::units;
 
 /// A verifier that replays every campaign in a ledger, one entry at a time.
 #[derive(Default)]
-pub struct Recheck {
+pub struct CampaignVerifier {
     campaigns: HashMap<JobId, Campaign>,
     /// The number of verdicts that have been verified so far.
     pub verdicts: u64,
@@ -26,7 +26,7 @@ struct Campaign {
     done: HashMap<String, (u64, Box<Receipt>)>,
 }
 
-impl Recheck {
+impl CampaignVerifier {
     /// Returns the number of campaigns seen so far.
     pub fn campaigns(&self) -> usize {
         self.campaigns.len()

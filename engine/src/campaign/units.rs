@@ -103,7 +103,7 @@ impl MoveBuilder<'_> {
     fn add_after(&mut self, mut block: Block, mut tree: Tree, trial: Receipt) -> Result<()> {
         let is_named = matcher(&self.harness.evaluate.outputs);
         for file in self
-            .shelf
+            .storage
             .artifacts(&trial)?
             .into_iter()
             .filter(|it| !it.bulky && is_named(it.path.as_str()))
@@ -131,7 +131,7 @@ impl MoveBuilder<'_> {
     /// Adds the unit that scores a trial. It runs in the baseline's code, so that no code of a
     /// candidate runs in it.
     pub fn launch_score(&mut self, work: usize, trial: Receipt) -> Result<()> {
-        let tree = self.shelf.tree(self.search.versions[self.search.segment().baseline].code)?;
+        let tree = self.storage.tree(self.search.versions[self.search.segment().baseline].code)?;
         self.harness
             .score
             .clone()
@@ -139,11 +139,11 @@ impl MoveBuilder<'_> {
     }
 
     fn launch_holdout(&mut self, work: usize, after: usize) -> Result<()> {
-        let mut tree = self.shelf.tree(self.search.versions[self.search.works[work].version].code)?;
+        let mut tree = self.storage.tree(self.search.versions[self.search.works[work].version].code)?;
         tree.files.extend(
             self.harness
                 .held_out_files
-                .map(|files| self.shelf.tree(files))
+                .map(|files| self.storage.tree(files))
                 .transpose()?
                 .into_iter()
                 .flat_map(|it| it.files),
@@ -153,7 +153,7 @@ impl MoveBuilder<'_> {
             (Some(event), Some(spec), Ok(())) => self.add_after(
                 self.trial(name(&self.search, work), work, spec),
                 tree,
-                self.shelf.receipt(event)?,
+                self.storage.receipt(event)?,
             ),
             _ => self.apply_input(Input::Failed {
                 work,

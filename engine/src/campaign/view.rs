@@ -8,7 +8,7 @@ use super::move_builder::search_of;
 use super::search::stats::{Noise, mean};
 use super::search::{self, Search, Task};
 use super::{Result, brief, units};
-use crate::Shelf;
+use crate::JobStorage;
 use crate::queue::Job;
 
 /// Returns the key of the candidate that made `version`, or the root's key for a baseline.
@@ -166,10 +166,10 @@ fn node(search: &Search, at: usize, lessons: Vec<String>) -> Node {
 }
 
 /// Returns the full view of a campaign: its candidates, trials, verdicts and next commands.
-pub fn view(job: &Job, shelf: &mut dyn Shelf) -> Result<View> {
+pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
     let (search, id) = (search_of(job)?, job.id.to_string());
     let (harness, mut lessons): (Harness, _) =
-        (shelf.decode(search.segment().rig.harness, "the campaign's file")?, search.lessons());
+        (storage.decode(search.segment().rig.harness, "the campaign's file")?, search.lessons());
     let commit = |version: usize| {
         let it = &search.versions[version];
         Commit {

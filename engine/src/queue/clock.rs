@@ -29,7 +29,7 @@ impl LeaseClock {
     ///
     /// Time passes only between pings that follow each other closely, so it stands still while the
     /// bus, the loop or the whole process does. After a longer gap every lease gets a full period.
-    pub fn hear_ping(&mut self, queue: &mut Queue, at: Instant, wall: Timestamp) {
+    pub fn record_ping(&mut self, queue: &mut Queue, at: Instant, wall: Timestamp) {
         let gap = self
             .last_ping
             .replace(at)
@@ -37,6 +37,6 @@ impl LeaseClock {
             .filter(|gap| *gap <= ping_period(queue.lease_ms) * 4);
         self.millis += gap.map_or(0, |gap| gap.as_millis() as u64);
         queue.at(self.now(wall));
-        if gap.is_some() { queue.tick() } else { queue.forgive_gap() }
+        if gap.is_some() { queue.tick() } else { queue.extend_all_leases() }
     }
 }

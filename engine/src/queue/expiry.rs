@@ -33,7 +33,7 @@ impl Queue {
 
     /// Gives every lease a full period, so that workers can reconnect after the coordinator could
     /// not hear them.
-    pub fn forgive_gap(&mut self) {
+    pub fn extend_all_leases(&mut self) {
         let now = self.now.lease_clock;
         let deadlines: Vec<u64> =
             self.watches.values().map(|watch| self.deadline(watch.job, watch.unit)).collect();

@@ -46,8 +46,8 @@ use rand_chacha::ChaCha20Rng;
 pub use changes::Origin;
 pub use clock::{LeaseClock, ping_period};
 pub use job::{Job, Needed, Source, UnitIndex};
-pub use state::{Broken, PoolRecord, State};
-pub use steer::Move;
+pub use state::{InconsistentLedger, PoolRecord, State};
+pub use steer::JobUpdate;
 
 use presence::{Presence, Watch};
 

@@ -15,15 +15,15 @@ use super::Job;
 /// The error for an event that does not fit the state to which it is applied. It holds a
 /// description.
 #[derive(Clone, Debug)]
-pub struct Broken(pub String);
+pub struct InconsistentLedger(pub String);
 
-impl fmt::Display for Broken {
+impl fmt::Display for InconsistentLedger {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the ledger contradicts itself: {}", self.0)
     }
 }
 
-impl std::error::Error for Broken {}
+impl std::error::Error for InconsistentLedger {}
 
 /// The state of a pool that follows from its ledger.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -95,13 +95,16 @@ pub enum Bar {
 
 impl State {
     /// Applies the next event of the ledger.
-    pub fn apply(&mut self, at: Timestamp, event: &Event) -> Result<(), Broken> {
+    pub fn apply(&mut self, at: Timestamp, event: &Event) -> Result<(), InconsistentLedger> {
         self.seq += 1;
         self.pool.apply(at, event)?;
         match (event, event.job()) {
             (Event::JobSubmitted { job, .. }, _) => drop(self.jobs.insert(*job, Job::submitted(at, event)?)),
             (_, Some(id)) => {
-                let job = self.jobs.get_mut(&id).ok_or_else(|| Broken(format!("there is no job {id}")))?;
+                let job = self
+                    .jobs
+                    .get_mut(&id)
+                    .ok_or_else(|| InconsistentLedger(format!("there is no job {id}")))?;
                 job.apply(self.seq, at, event)?;
             }
             (_, None) => {}
@@ -118,7 +121,7 @@ impl PoolRecord {
     }
 
     /// Applies whatever part of an event belongs to no job.
-    pub fn apply(&mut self, at: Timestamp, event: &Event) -> Result<(), Broken> {
+    pub fn apply(&mut self, at: Timestamp, event: &Event) -> Result<(), InconsistentLedger> {
         match event {
             Event::JobSubmitted { job, owner, .. } => {
                 let before = std::mem::replace(&mut self.newest_owner, owner.clone());
@@ -158,14 +161,14 @@ impl PoolRecord {
             }
             Event::WorkerUndrained { worker } => self.worker(worker)?.bar = None,
             Event::Checkpoint { .. } => {
-                return Err(Broken("a checkpoint stands inside the chain".to_owned()));
+                return Err(InconsistentLedger("a checkpoint stands inside the chain".to_owned()));
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn worker(&mut self, name: &WorkerName) -> Result<&mut Worker, Broken> {
-        self.workers.get_mut(name).ok_or_else(|| Broken(format!("there is no worker {name}")))
+    fn worker(&mut self, name: &WorkerName) -> Result<&mut Worker, InconsistentLedger> {
+        self.workers.get_mut(name).ok_or_else(|| InconsistentLedger(format!("there is no worker {name}")))
     }
 }

@@ -11,7 +11,7 @@ use super::changes::count;
 use super::{Job, Origin, Queue};
 
 /// The changes that a study or a campaign makes to its job in one step.
-pub struct Move {
+pub struct JobUpdate {
     /// The plans to add, each with the snapshot of its units.
     pub plans: Vec<(Plan, Option<Hash>)>,
     /// The progress record of the study or campaign after this move.
@@ -27,7 +27,7 @@ pub struct Move {
 impl Queue {
     /// Creates the job of a study or a campaign, and makes its first move. `plan` holds the
     /// settings of the whole job.
-    pub fn begin(&mut self, plan: Plan, origin: Origin, first: Move) -> Result<Changed, Refusal> {
+    pub fn begin(&mut self, plan: Plan, origin: Origin, first: JobUpdate) -> Result<Changed, Refusal> {
         plan.check_settings()?;
         let counts = check(&first, &plan, Vec::new())?;
         let plan = self.store(Plan { steered: true, ..plan });
@@ -39,7 +39,7 @@ impl Queue {
 
     /// Makes a move that was worked out from the state `from`. Returns false, and does nothing, if
     /// the job has moved on since.
-    pub fn steer(&mut self, id: JobId, from: Hash, next: Move) -> Result<bool, Refusal> {
+    pub fn steer(&mut self, id: JobId, from: Hash, next: JobUpdate) -> Result<bool, Refusal> {
         let job = self.job(id)?;
         if job.cancelled {
             return Err(Refusal::wrong_state(
@@ -58,7 +58,7 @@ impl Queue {
     fn carry_out(
         &mut self,
         job: JobId,
-        Move { plans, steering, notes, keeps, cancels }: Move,
+        JobUpdate { plans, steering, notes, keeps, cancels }: JobUpdate,
         counts: Vec<u64>,
     ) {
         self.emit(Event::Steered { job, notes, steering: Box::new(steering), keeps });
@@ -85,7 +85,7 @@ impl Queue {
 
 /// Checks the plans of a move, and returns the number of units in each.
 fn check(
-    next: &Move,
+    next: &JobUpdate,
     job: &Plan,
     mut existing: Vec<muster_proto::plan::Outline>,
 ) -> Result<Vec<u64>, Refusal> {

@@ -36,7 +36,7 @@ fn pattern(text: &str) -> Option<Regex> {
 
 impl MoveBuilder<'_> {
     fn text_of(&self, file: &File) -> Result<Option<String>> {
-        let bytes = (file.size <= 16 * limits::MIB).then(|| self.shelf.get(file.sha256)).transpose()?;
+        let bytes = (file.size <= 16 * limits::MIB).then(|| self.storage.get(file.sha256)).transpose()?;
         Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()))
     }
 

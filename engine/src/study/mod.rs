@@ -2,7 +2,7 @@
 //!
 //! Agents do the work, and this machine alone decides what counts and what comes next. Its whole state
 //! is one stored file, named by the job's newest `steered` event. Each function here reads that state
-//! and the job's receipts from a [`Shelf`], and gives a [`Move`] for the queue to carry out. It has no
+//! and the job's receipts from a [`JobStorage`], and gives a [`JobUpdate`] for the queue to carry out. It has no
 //! other effect, so a move that was lost to a crash is simply worked out again.
 //!
 //! `steps` holds the two decision tables. `pool` carries steps out with roles, and `by_hand` lets a
@@ -25,24 +25,24 @@ use muster_proto::plan::Plan;
 use muster_proto::study::{self, DEFAULT_CYCLES, Start, Status, View, documents};
 use muster_proto::{Hash, Refusal, Timestamp};
 
-pub use by_hand::obey;
+pub use by_hand::handle_request;
 pub use steps::{Next, after_critic};
 
-use crate::Shelf;
-use crate::queue::{Job, Move};
+use crate::JobStorage;
+use crate::queue::{Job, JobUpdate};
 use move_builder::MoveBuilder;
 use state::Study;
 
 type Result<T, E = Refusal> = std::result::Result<T, E>;
 
 /// Starts a study, and returns the plan of its job and its first move.
-pub fn start(shelf: &mut dyn Shelf, now: Timestamp, start: &Start) -> Result<(Plan, Move)> {
+pub fn start(storage: &mut dyn JobStorage, now: Timestamp, start: &Start) -> Result<(Plan, JobUpdate)> {
     let max_cycles = start.max_cycles.unwrap_or(DEFAULT_CYCLES);
     if !(1..=100).contains(&max_cycles) {
         return Err(Refusal::bad_input(format!("a study cannot have {max_cycles} cycles"), "use 1 to 100"));
     }
-    let code = start.code.unwrap_or_else(|| shelf.put(muster_proto::files::Tree::default().encode()));
-    let mut builder = MoveBuilder::new(Study::new(start, max_cycles, code), None, shelf, now);
+    let code = start.code.unwrap_or_else(|| storage.put(muster_proto::files::Tree::default().encode()));
+    let mut builder = MoveBuilder::new(Study::new(start, max_cycles, code), None, storage, now);
     builder.keep_tree(code)?;
     start.idea.map(|idea| builder.bind_idea(idea)).transpose()?;
     start.roles.map(|roles| builder.take_roles(roles)).transpose()?;
@@ -65,16 +65,21 @@ pub fn start(shelf: &mut dyn Shelf, now: Timestamp, start: &Start) -> Result<(Pl
 }
 
 /// Works out the next move of a study whose job is due.
-pub fn advance(job: &Job, shelf: &mut dyn Shelf, now: Timestamp) -> Result<Move> {
-    let mut builder = MoveBuilder::open(job, shelf, now)?;
+pub fn advance(job: &Job, storage: &mut dyn JobStorage, now: Timestamp) -> Result<JobUpdate> {
+    let mut builder = MoveBuilder::open(job, storage, now)?;
     builder.advance()?;
     Ok(builder.finish())
 }
 
 /// Returns a move that blocks the study. It is for a job whose next move failed with `why` and
 /// would fail again.
-pub fn give_up(job: &Job, shelf: &mut dyn Shelf, now: Timestamp, why: &Refusal) -> Result<Move> {
-    let mut builder = MoveBuilder::new(move_builder::load(job, shelf)?, Some(job), shelf, now);
+pub fn block_on_error(
+    job: &Job,
+    storage: &mut dyn JobStorage,
+    now: Timestamp,
+    why: &Refusal,
+) -> Result<JobUpdate> {
+    let mut builder = MoveBuilder::new(move_builder::load(job, storage)?, Some(job), storage, now);
     let at =
         builder.study.steps.iter().position(|it| matches!(it.step.status, Status::Running | Status::Pending));
     builder.block(at, why.to_string());
@@ -83,8 +88,13 @@ pub fn give_up(job: &Job, shelf: &mut dyn Shelf, now: Timestamp, why: &Refusal) 
 
 /// Grants a blocked study another round. `roles` replaces the roles file, also of a study that is
 /// not blocked.
-pub fn retry(job: &Job, shelf: &mut dyn Shelf, now: Timestamp, roles: Option<Hash>) -> Result<Move> {
-    let mut builder = MoveBuilder::new(move_builder::load(job, shelf)?, Some(job), shelf, now);
+pub fn retry(
+    job: &Job,
+    storage: &mut dyn JobStorage,
+    now: Timestamp,
+    roles: Option<Hash>,
+) -> Result<JobUpdate> {
+    let mut builder = MoveBuilder::new(move_builder::load(job, storage)?, Some(job), storage, now);
     if builder.study.closed {
         return Err(Refusal::wrong_state(format!("the study {} is closed", job.id), "start another"));
     }
@@ -98,12 +108,13 @@ pub fn retry(job: &Job, shelf: &mut dyn Shelf, now: Timestamp, roles: Option<Has
 }
 
 /// Returns the full view of a study: its summary, steps, runs and files.
-pub fn view(job: &Job, shelf: &mut dyn Shelf) -> Result<View> {
-    let builder = MoveBuilder::new(move_builder::load(job, shelf)?, Some(job), shelf, Timestamp::UNIX_EPOCH);
+pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
+    let builder =
+        MoveBuilder::new(move_builder::load(job, storage)?, Some(job), storage, Timestamp::UNIX_EPOCH);
     let study = &builder.study;
     let aims = study
         .plan
-        .map(|plan| builder.shelf.get(plan))
+        .map(|plan| builder.storage.get(plan))
         .transpose()?
         .and_then(|plan| documents::aims(&plan).ok());
     let mut files: Vec<File> = builder.visible(&study::REPORTS)?;
@@ -129,7 +140,7 @@ pub fn view(job: &Job, shelf: &mut dyn Shelf) -> Result<View> {
 }
 
 /// Returns the steps of a study that is driven by hand, as rows of a unit listing.
-pub fn claimable(job: &Job, shelf: &mut dyn Shelf) -> Result<Vec<UnitRow>> {
+pub fn claimable(job: &Job, storage: &mut dyn JobStorage) -> Result<Vec<UnitRow>> {
     let row = |state::StepState { step, .. }| UnitRow {
         state: step.status.as_str().parse().unwrap_or(UnitState::Blocked),
         attempts: u32::from(step.status != Status::Pending),
@@ -143,5 +154,5 @@ pub fn claimable(job: &Job, shelf: &mut dyn Shelf) -> Result<Vec<UnitRow>> {
         duration_ms: None,
         receipt: None,
     };
-    Ok(move_builder::load(job, shelf)?.steps.into_iter().map(row).collect())
+    Ok(move_builder::load(job, storage)?.steps.into_iter().map(row).collect())
 }

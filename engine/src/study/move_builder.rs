@@ -13,8 +13,8 @@ use muster_proto::{Code, Hash, Refusal, Timestamp, limits, text};
 
 use super::Result;
 use super::state::{FORMAT, Study};
-use crate::queue::{Job, Move};
-use crate::shelf::{Shelf, file};
+use crate::queue::{Job, JobUpdate};
+use crate::storage::{JobStorage, file};
 
 /// A study's move while it is being built. Nothing takes effect until the finished move is
 /// committed.
@@ -23,7 +23,7 @@ pub struct MoveBuilder<'a> {
     pub roles: Option<Arc<Roles>>,
     /// The study's job. It is absent while the study is being started.
     pub job: Option<&'a Job>,
-    pub shelf: &'a mut dyn Shelf,
+    pub storage: &'a mut dyn JobStorage,
     pub now: Timestamp,
     plans: Vec<(Plan, Option<Hash>)>,
     notes: Vec<String>,
@@ -31,10 +31,10 @@ pub struct MoveBuilder<'a> {
 }
 
 /// Reads the stored state of the job's study.
-pub fn load(job: &Job, shelf: &dyn Shelf) -> Result<Study> {
+pub fn load(job: &Job, storage: &dyn JobStorage) -> Result<Study> {
     let no_study =
         || Refusal::wrong_state(format!("{} is not a study", job.id), "`muster study start` makes one");
-    let study: Study = shelf.decode(
+    let study: Study = storage.decode(
         job.steering.as_ref().filter(|it| it.study.is_some()).ok_or_else(no_study)?.state,
         "the study",
     )?;
@@ -49,14 +49,14 @@ impl<'a> MoveBuilder<'a> {
     pub fn new(
         study: Study,
         job: Option<&'a Job>,
-        shelf: &'a mut dyn Shelf,
+        storage: &'a mut dyn JobStorage,
         now: Timestamp,
     ) -> MoveBuilder<'a> {
         MoveBuilder {
             study,
             roles: None,
             job,
-            shelf,
+            storage,
             now,
             plans: Vec::new(),
             notes: Vec::new(),
@@ -65,10 +65,10 @@ impl<'a> MoveBuilder<'a> {
     }
 
     /// Begins a move from the job's stored state and roles.
-    pub fn open(job: &'a Job, shelf: &'a mut dyn Shelf, now: Timestamp) -> Result<MoveBuilder<'a>> {
-        let study = load(job, shelf)?;
-        let roles = study.roles.map(|roles| shelf.decode(roles, "its roles")).transpose()?;
-        Ok(MoveBuilder { roles, ..MoveBuilder::new(study, Some(job), shelf, now) })
+    pub fn open(job: &'a Job, storage: &'a mut dyn JobStorage, now: Timestamp) -> Result<MoveBuilder<'a>> {
+        let study = load(job, storage)?;
+        let roles = study.roles.map(|roles| storage.decode(roles, "its roles")).transpose()?;
+        Ok(MoveBuilder { roles, ..MoveBuilder::new(study, Some(job), storage, now) })
     }
 
     /// Adds a note to the move.
@@ -89,7 +89,7 @@ impl<'a> MoveBuilder<'a> {
 
     /// Stores and keeps a file, and returns its hash.
     pub fn put(&mut self, bytes: impl Into<Vec<u8>>) -> Hash {
-        let hash = self.shelf.put(bytes.into());
+        let hash = self.storage.put(bytes.into());
         self.keep(hash)
     }
 
@@ -108,7 +108,7 @@ impl<'a> MoveBuilder<'a> {
 
     /// Reads a stored tree.
     pub fn tree(&self, hash: Hash) -> Result<Tree> {
-        self.shelf.tree(hash)
+        self.storage.tree(hash)
     }
 
     /// Keeps a tree that a client has uploaded, and all its files.
@@ -119,14 +119,14 @@ impl<'a> MoveBuilder<'a> {
 
     /// Sets the study's idea, and reads its hard constraints.
     pub fn bind_idea(&mut self, idea: Hash) -> Result<()> {
-        self.study.constraints = documents::constraints(&self.shelf.get(idea)?)?;
+        self.study.constraints = documents::constraints(&self.storage.get(idea)?)?;
         self.study.idea = Some(self.keep(idea));
         Ok(())
     }
 
     /// Loads a roles file and makes it the study's.
     pub fn take_roles(&mut self, hash: Hash) -> Result<()> {
-        let roles: Roles = self.shelf.decode(hash, "the roles file")?;
+        let roles: Roles = self.storage.decode(hash, "the roles file")?;
         if !self.study.by_hand {
             roles.check_for_study().map_err(|error| error.in_file("the roles file"))?;
         }
@@ -201,10 +201,10 @@ impl<'a> MoveBuilder<'a> {
     }
 
     /// Stores the new state, and returns the finished move.
-    pub fn finish(mut self) -> Move {
+    pub fn finish(mut self) -> JobUpdate {
         let (course, state) = (self.course(), self.put(to_json(&self.study)));
         let counts = self.study.by_hand.then(|| self.study.counts());
-        let keeps = self.shelf.put_list(&self.kept);
+        let keeps = self.storage.put_list(&self.kept);
         let steering = Steering {
             course,
             state,
@@ -214,6 +214,6 @@ impl<'a> MoveBuilder<'a> {
             seen: 0,
             wake_at: None,
         };
-        Move { plans: self.plans, steering, notes: self.notes, keeps, cancels: Vec::new() }
+        JobUpdate { plans: self.plans, steering, notes: self.notes, keeps, cancels: Vec::new() }
     }
 }

@@ -8,7 +8,7 @@ use muster_proto::text;
 
 use super::Result;
 use super::move_builder::MoveBuilder;
-use crate::shelf::{file, within};
+use crate::storage::{file, within};
 
 /// The size limit of each list of feedback that is added to a role's prompt.
 const FEEDBACK_BYTES: usize = 12 << 10;
@@ -73,7 +73,7 @@ impl MoveBuilder<'_> {
             .chain(study.reports.iter().map(|(name, hash)| (&name[..], *hash)))
             .filter(|(name, _)| names.contains(name));
         let mut files: Vec<File> = single
-            .map(|(name, hash)| Ok(file(name, hash, self.shelf.get(hash)?.len() as u64)))
+            .map(|(name, hash)| Ok(file(name, hash, self.storage.get(hash)?.len() as u64)))
             .collect::<Result<_>>()?;
         for (folder, tree) in [(CODE, Some(study.code)), (RESULTS, study.runs.last().map(|run| run.results))]
         {

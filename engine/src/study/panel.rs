@@ -9,7 +9,7 @@ use muster_proto::{Refusal, limits, text};
 use super::Result;
 use super::move_builder::MoveBuilder;
 use super::state::{AgentAnswer, AwaitedUnit, StepAction};
-use crate::shelf::below;
+use crate::storage::below;
 
 /// The size limit of a role's memory, which is copied to every unit of that role.
 const MEMORY_BYTES: u64 = 64 * limits::MIB;
@@ -141,12 +141,12 @@ impl MoveBuilder<'_> {
         let Some(event) = row.receipt.filter(|_| row.state == UnitState::Done) else {
             return Ok(Err(row.reason.unwrap_or_else(|| format!("it was {}", row.state))));
         };
-        let files = self.shelf.artifacts(&self.shelf.receipt(event)?)?;
+        let files = self.storage.artifacts(&self.storage.receipt(event)?)?;
         let read = |name: &str| {
             let file = files
                 .iter()
                 .find(|it| it.path.as_str() == name && !it.bulky && it.size <= limits::ANSWER_BYTES as u64);
-            file.map(|it| self.shelf.get(it.sha256)).transpose().map(Option::unwrap_or_default)
+            file.map(|it| self.storage.get(it.sha256)).transpose().map(Option::unwrap_or_default)
         };
         let record: Record = serde_json::from_slice(&read(RECORD_FILE)?).unwrap_or_default();
         let given = serde_json::from_slice(&read(ANSWER_FILE)?).ok();
@@ -176,7 +176,7 @@ impl MoveBuilder<'_> {
         let size = |files: &[File]| files.iter().fold(0_u64, |sum, it| sum.saturating_add(it.size));
         match (task.edits(), allowed.first()) {
             (Some(PLAN), Some(plan)) if plan.size <= limits::STUDY_TEXT_BYTES => {
-                match documents::aims(&self.shelf.get(plan.sha256)?) {
+                match documents::aims(&self.storage.get(plan.sha256)?) {
                     Ok(_) => self.study.plan = Some(self.keep(plan.sha256)),
                     Err(why) => return Ok(Err(why)),
                 }

@@ -235,7 +235,7 @@ impl MoveBuilder<'_> {
         if self.job.is_none_or(|job| job.has_work()) {
             return Ok(false);
         }
-        match &self.shelf.audit()?[..] {
+        match &self.storage.audit()?[..] {
             [] => self.close(at),
             problems => self.block(Some(at), format!("it cannot close: {}", text::some_of(problems, 3))),
         }

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::Result;
 use super::move_builder::MoveBuilder;
-use crate::shelf::within;
+use crate::storage::within;
 
 /// The size limit of one artifact that roles are shown. The project's folder gets all artifacts.
 const ARTIFACT_BYTES: u64 = 2 * limits::MIB;
@@ -146,8 +146,8 @@ impl MoveBuilder<'_> {
                 was_stopped: row.state == UnitState::Skipped,
                 ..Cell::default()
             };
-            if let Some(receipt) = row.receipt.map(|event| self.shelf.receipt(event)).transpose()? {
-                cell.files = self.shelf.artifacts(&receipt)?;
+            if let Some(receipt) = row.receipt.map(|event| self.storage.receipt(event)).transpose()? {
+                cell.files = self.storage.artifacts(&receipt)?;
                 (cell.metrics, cell.log) =
                     (receipt.metrics, receipt.log.or(receipt.setup_log).map(|log| log.sha256));
             }
@@ -160,7 +160,7 @@ impl MoveBuilder<'_> {
         let (crashed, others): (Vec<&Cell>, Vec<&Cell>) = cells.iter().partition(|cell| cell.crash.is_some());
         let mut out = String::new();
         for cell in crashed.into_iter().chain(others).take(LOGS) {
-            let log = cell.log.map(|hash| self.shelf.get(hash)).transpose()?.unwrap_or_default();
+            let log = cell.log.map(|hash| self.storage.get(hash)).transpose()?.unwrap_or_default();
             let (cut, ending) =
                 (log.len().saturating_sub(LOG_BYTES), cell.crash.as_deref().unwrap_or("done"));
             _ = writeln!(
@@ -183,7 +183,7 @@ impl MoveBuilder<'_> {
         cells: &[Cell],
         by_hand: Option<(Hash, &RunReceipt)>,
     ) -> Result<RunStatus> {
-        let plan = self.study.plan.map(|plan| self.shelf.get(plan)).transpose()?;
+        let plan = self.study.plan.map(|plan| self.storage.get(plan)).transpose()?;
         let counted: Vec<&Cell> =
             cells.iter().filter(|cell| cell.crash.is_none() && !cell.was_stopped).collect();
         let check = |criterion: Criterion| {

@@ -1,6 +1,6 @@
 //! A campaign on a queue: its units, its receipts, and the check of its ledger.
 
-use muster_engine::campaign::{self, Recheck};
+use muster_engine::campaign::{self, CampaignVerifier};
 use muster_proto::api::JobState;
 use muster_proto::campaign::State;
 
@@ -14,7 +14,7 @@ pub fn begin(lab: &mut Lab, file: &str) {
 
 fn advance(lab: &mut Lab) {
     if lab.job().is_due() {
-        lab.steer(|job, shelf, now| Ok(((), Some(campaign::advance(job, shelf, now)?)))).unwrap();
+        lab.steer(|job, storage, now| Ok(((), Some(campaign::advance(job, storage, now)?)))).unwrap();
     }
 }
 
@@ -73,7 +73,7 @@ fn the_check_of_a_ledger_finds_a_verdict_or_a_score_that_does_not_follow() {
     begin(&mut lab, FILE);
     play(&mut lab);
     let check = |old: &str, new: &str| {
-        let mut recheck = Recheck::default();
+        let mut recheck = CampaignVerifier::default();
         let mut lines = lab.sim.lines.iter().map(|line| String::from_utf8_lossy(line).replace(old, new));
         lines
             .try_for_each(|line| recheck.take(serde_json::from_str(&line).unwrap()))

@@ -1,7 +1,7 @@
 //! A pool in memory, on which units are played by the test.
 
-use muster_engine::Shelf;
-use muster_engine::queue::{Job, Move};
+use muster_engine::JobStorage;
+use muster_engine::queue::{Job, JobUpdate};
 use muster_proto::receipt::Outcome;
 use muster_proto::wire::Grant;
 use muster_proto::{Refusal, Timestamp};
@@ -25,7 +25,7 @@ impl Lab {
 
     pub fn steer<T>(
         &mut self,
-        think: impl FnOnce(&Job, &mut dyn Shelf, Timestamp) -> Result<(T, Option<Move>), Refusal>,
+        think: impl FnOnce(&Job, &mut dyn JobStorage, Timestamp) -> Result<(T, Option<JobUpdate>), Refusal>,
     ) -> Result<T, Refusal> {
         self.store.catch_up(&self.sim.lines);
         let job = self.sim.queue.job(J1).unwrap();

@@ -144,7 +144,7 @@ fn a_restart_or_a_gap_gives_every_lease_a_full_period() {
     sim.advance(LEASE - 1);
     sim.restart_coordinator();
     sim.advance(LEASE - 1);
-    sim.queue.forgive_gap();
+    sim.queue.extend_all_leases();
     sim.advance(LEASE);
     assert_eq!(sim.state("a"), UnitState::Running);
     sim.advance(1);

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use muster_engine::queue::Move;
-use muster_engine::{Shelf, campaign, study};
+use muster_engine::queue::JobUpdate;
+use muster_engine::{JobStorage, campaign, study};
 use muster_proto::files::{Artifacts, File, Tree, to_json};
 use muster_proto::ledger::{Entry, Event};
 use muster_proto::plan::{self, Plan, document, roles::Roles};
@@ -31,7 +31,7 @@ pub struct Store {
     read: usize,
 }
 
-impl Shelf for Store {
+impl JobStorage for Store {
     fn get(&self, hash: Hash) -> Result<Vec<u8>, Refusal> {
         Ok(self.blobs[&hash].clone())
     }
@@ -77,7 +77,7 @@ impl Store {
         Tree::decode(&self.blobs[&tree]).unwrap().files.into_iter().map(text).collect()
     }
 
-    pub fn start_study(&mut self, max_cycles: u32, now: Timestamp) -> (Plan, Move) {
+    pub fn start_study(&mut self, max_cycles: u32, now: Timestamp) -> (Plan, JobUpdate) {
         let roles = to_json(&Roles::read(&document::parse(ROLES.as_bytes(), false).unwrap()).unwrap().0);
         let (idea, roles) =
             (Some(self.put("---\nconstraints: [no test data]\n---\nan idea".into())), Some(self.put(roles)));
@@ -91,7 +91,7 @@ impl Store {
         study::start(self, now, &start).unwrap()
     }
 
-    pub fn start_campaign(&mut self, file: &str, now: Timestamp) -> (Plan, Move) {
+    pub fn start_campaign(&mut self, file: &str, now: Timestamp) -> (Plan, JobUpdate) {
         let (rules, harness, _) =
             plan::campaign::read(&document::parse(file.as_bytes(), false).unwrap(), "c").unwrap();
         let (harness, code) = (self.put(to_json(&harness)), self.put_tree(&files([("x", "0")])));

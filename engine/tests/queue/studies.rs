@@ -66,7 +66,9 @@ impl Study {
     fn play(mut self, mut script: impl FnMut(&Turn) -> Option<Left>) -> Study {
         loop {
             if self.lab.job().is_due() {
-                self.lab.steer(|job, shelf, now| Ok(((), Some(study::advance(job, shelf, now)?)))).unwrap();
+                self.lab
+                    .steer(|job, storage, now| Ok(((), Some(study::advance(job, storage, now)?))))
+                    .unwrap();
                 continue;
             }
             let Some((grant, given)) = self.lab.next_unit() else { return self };
@@ -78,7 +80,7 @@ impl Study {
     }
 
     fn retry(mut self) -> Study {
-        self.lab.steer(|job, shelf, now| Ok(((), Some(study::retry(job, shelf, now, None)?)))).unwrap();
+        self.lab.steer(|job, storage, now| Ok(((), Some(study::retry(job, storage, now, None)?)))).unwrap();
         self
     }
 

@@ -275,7 +275,7 @@ impl Search {
             Input::Proposed { work, offer } => self.proposed(*work, offer)?,
             Input::Added { offer, idea } => self.added(offer, idea.as_deref())?,
             Input::Rebaselined { rig, code } => self.rebaseline(*rig, *code)?,
-            Input::Ordered { order } => self.obey(order)?,
+            Input::Ordered { order } => self.handle_request(order)?,
         }
         self.settle();
         Ok(())

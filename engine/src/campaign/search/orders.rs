@@ -27,7 +27,7 @@ fn nothing_waits(what: impl std::fmt::Display) -> Refusal {
 }
 
 impl Search {
-    pub(super) fn obey(&mut self, order: &Order) -> Result {
+    pub(super) fn handle_request(&mut self, order: &Order) -> Result {
         match order {
             Order::Idea { .. } | Order::Note { .. }
                 if self.candidates.len() + self.notes.len() >= IDEAS_AND_NOTES =>

@@ -13,22 +13,22 @@ use muster_proto::receipt::{Outcome, Receipt, Revision};
 use muster_proto::{Hash, Timestamp, WorkerName};
 
 use super::{Ending, Extra, Job, Leased, Source, UnitIndex};
-use crate::queue::Broken;
+use crate::queue::InconsistentLedger;
 use crate::queue::bad_cards::cards_of;
 
 /// The duration under which an attempt counts as quick. Its slot spends much of its time waiting
 /// for the next lease.
 const QUICK_MS: u64 = 50;
 
-fn body(plan: &PlanRef) -> Result<&Arc<Plan>, Broken> {
-    plan.body.as_ref().ok_or_else(|| Broken(format!("the plan {} was not loaded", plan.hash)))
+fn body(plan: &PlanRef) -> Result<&Arc<Plan>, InconsistentLedger> {
+    plan.body.as_ref().ok_or_else(|| InconsistentLedger(format!("the plan {} was not loaded", plan.hash)))
 }
 
 impl Job {
     /// Creates a job from its `job_submitted` event.
-    pub fn submitted(at: Timestamp, event: &Event) -> Result<Job, Broken> {
+    pub fn submitted(at: Timestamp, event: &Event) -> Result<Job, InconsistentLedger> {
         let Event::JobSubmitted { job, name, plan, snapshot, folder, git, owner, trace, .. } = event else {
-            return Err(Broken("a job's first event is not its submission".to_owned()));
+            return Err(InconsistentLedger("a job's first event is not its submission".to_owned()));
         };
         let mut job = Job {
             id: *job,
@@ -77,7 +77,7 @@ impl Job {
     }
 
     /// Applies one of the job's later events, which has the sequence number `seq`.
-    pub fn apply(&mut self, seq: u64, at: Timestamp, event: &Event) -> Result<(), Broken> {
+    pub fn apply(&mut self, seq: u64, at: Timestamp, event: &Event) -> Result<(), InconsistentLedger> {
         if let Event::Attention { call, unit, message, .. } = event {
             return self.note_call(at, *call, unit.as_deref(), message);
         }
@@ -87,7 +87,7 @@ impl Job {
             Event::Steered { steering, .. } => {
                 let inputs = steering.campaign.iter().flat_map(|record| &record.inputs);
                 crate::campaign::replay(&mut self.search, inputs)
-                    .map_err(|refusal| Broken(refusal.message))?;
+                    .map_err(|refusal| InconsistentLedger(refusal.message))?;
                 self.steering = Some((**steering).clone());
             }
             Event::ReviewRequested { unit, review, .. } => {
@@ -189,7 +189,7 @@ impl Job {
             Event::Held { reason, .. } => self.held = Some(reason.clone()),
             Event::Resumed { .. } => self.held = None,
             Event::ArtifactsDropped { receipts, .. } => self.dropped.extend(receipts),
-            other => return Err(Broken(format!("{other:?} is not a later event of a job"))),
+            other => return Err(InconsistentLedger(format!("{other:?} is not a later event of a job"))),
         }
         if self.moving_since.is_none() && self.state() == JobState::Running {
             self.moving_since = Some(at);
@@ -205,13 +205,13 @@ impl Job {
         self.snapshots.push(snapshot);
     }
 
-    fn named(&self, unit: &str) -> Result<UnitIndex, Broken> {
-        self.find(unit).map_err(|refusal| Broken(refusal.message))
+    fn named(&self, unit: &str) -> Result<UnitIndex, InconsistentLedger> {
+        self.find(unit).map_err(|refusal| InconsistentLedger(refusal.message))
     }
 
-    fn leased_mut(&mut self, unit: &str) -> Result<&mut Leased, Broken> {
+    fn leased_mut(&mut self, unit: &str) -> Result<&mut Leased, InconsistentLedger> {
         let index = self.named(unit)?;
-        self.leases.get_mut(&index).ok_or_else(|| Broken(format!("{unit} has no lease")))
+        self.leases.get_mut(&index).ok_or_else(|| InconsistentLedger(format!("{unit} has no lease")))
     }
 
     fn note_call(
@@ -220,7 +220,7 @@ impl Job {
         call: Call,
         unit: Option<&str>,
         message: &str,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), InconsistentLedger> {
         match (call, unit) {
             (Call::Idle | Call::Stale, Some(unit)) => self.leased_mut(unit)?.silence = Some((call, at)),
             (Call::Stuck, _) => self.is_called_stuck = true,
@@ -230,8 +230,8 @@ impl Job {
         Ok(())
     }
 
-    fn selected(&self, unit: &Option<String>) -> Result<Vec<UnitIndex>, Broken> {
-        self.selection(unit.as_deref()).map_err(|refusal| Broken(refusal.message))
+    fn selected(&self, unit: &Option<String>) -> Result<Vec<UnitIndex>, InconsistentLedger> {
+        self.selection(unit.as_deref()).map_err(|refusal| InconsistentLedger(refusal.message))
     }
 
     pub(super) fn extra_mut(&mut self, index: UnitIndex) -> &mut Extra {

@@ -7,7 +7,7 @@ use muster_proto::features;
 use muster_proto::plan::{Plan, Spec};
 
 use super::{Block, Job, Shape, ShapeKey, Unit};
-use crate::queue::Broken;
+use crate::queue::InconsistentLedger;
 
 impl Job {
     pub(super) fn add_spec(&mut self, spec: Arc<Spec>) -> u32 {
@@ -27,7 +27,7 @@ impl Job {
     }
 
     /// Adds the units of `plan`. `snapshot` is a position in `snapshots`.
-    pub(super) fn add(&mut self, plan: &Arc<Plan>, snapshot: u32) -> Result<(), Broken> {
+    pub(super) fn add(&mut self, plan: &Arc<Plan>, snapshot: u32) -> Result<(), InconsistentLedger> {
         let (first_block, first_unit) = (self.blocks.len(), self.units.len());
         self.cancelled = false;
         let ids = plan.units.iter().map(|source| source.id.clone()).zip(first_block as u32..);
@@ -70,9 +70,15 @@ impl Job {
         Ok(())
     }
 
-    fn new_block(&self, plan: &Arc<Plan>, position: usize, first_block: usize) -> Result<Block, Broken> {
-        let find =
-            |id: &String| self.blocks_by_id.get(id).copied().ok_or_else(|| Broken(format!("no unit `{id}`")));
+    fn new_block(
+        &self,
+        plan: &Arc<Plan>,
+        position: usize,
+        first_block: usize,
+    ) -> Result<Block, InconsistentLedger> {
+        let find = |id: &String| {
+            self.blocks_by_id.get(id).copied().ok_or_else(|| InconsistentLedger(format!("no unit `{id}`")))
+        };
         let source = &plan.units[position];
         // `each` may lead through blocks that come later in the plan.
         let (mut cells, mut each) = (source.cells.clone(), source.each.as_ref());

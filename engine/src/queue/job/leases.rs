@@ -6,18 +6,26 @@ use muster_proto::ledger::{Lease, Verdict};
 use muster_proto::{JobId, Token};
 
 use super::{Class, Ending, Job, Leased, UnitIndex, millis_since};
-use crate::queue::Broken;
+use crate::queue::InconsistentLedger;
 
 /// The number of expired leases that a unit remembers. Three that count block it, so more are rare.
 const EXPIRED_KEPT: usize = 4;
 
 impl Job {
     /// Grants a lease, or reinstates one.
-    pub(super) fn lease(&mut self, index: UnitIndex, seq: u64, lease: &Lease) -> Result<(), Broken> {
+    pub(super) fn lease(
+        &mut self,
+        index: UnitIndex,
+        seq: u64,
+        lease: &Lease,
+    ) -> Result<(), InconsistentLedger> {
         let state = self.unit(index).state;
         let is_waiting = state == UnitState::Pending || (lease.reinstated && state == UnitState::Blocked);
         if !is_waiting || self.leases.contains_key(&index) {
-            return Err(Broken(format!("{} is leased while it is not free", self.unit_name(index))));
+            return Err(InconsistentLedger(format!(
+                "{} is leased while it is not free",
+                self.unit_name(index)
+            )));
         }
         if lease.reinstated {
             return self.reinstate(index, lease);
@@ -46,9 +54,10 @@ impl Job {
     }
 
     /// Undoes the expiry of a lease.
-    fn reinstate(&mut self, index: UnitIndex, lease: &Lease) -> Result<(), Broken> {
+    fn reinstate(&mut self, index: UnitIndex, lease: &Lease) -> Result<(), InconsistentLedger> {
         let position = self.extra(index).expired.iter().position(|(it, _)| it.lease.token == lease.token);
-        let unknown = || Broken(format!("{} has no such lease to reinstate", self.unit_name(index)));
+        let unknown =
+            || InconsistentLedger(format!("{} has no such lease to reinstate", self.unit_name(index)));
         let position = position.ok_or_else(unknown)?;
         self.change(index, UnitState::Running, |job| {
             let extra = job.extra_mut(index);
@@ -63,7 +72,7 @@ impl Job {
     }
 
     /// Ends a lease under which nothing was started.
-    pub(super) fn return_lease(&mut self, index: UnitIndex) -> Result<(), Broken> {
+    pub(super) fn return_lease(&mut self, index: UnitIndex) -> Result<(), InconsistentLedger> {
         let attempt = self.leases.get(&index).map(|leased| leased.lease.attempt);
         self.end_lease(index, None, None, |job, index| {
             // Its number is used again, unless a later attempt has the next.
@@ -83,9 +92,9 @@ impl Job {
         verdict: Option<Verdict>,
         reason: Option<&String>,
         edit: impl FnOnce(&mut Job, UnitIndex),
-    ) -> Result<(), Broken> {
+    ) -> Result<(), InconsistentLedger> {
         let Some(leased) = self.leases.get(&index) else {
-            return Err(Broken(format!("{} has no lease to end", self.unit_name(index))));
+            return Err(InconsistentLedger(format!("{} has no lease to end", self.unit_name(index))));
         };
         let worker = leased.lease.worker.clone();
         let is_void = leased.ending == Some(Ending::Cancelled);

@@ -134,7 +134,7 @@ impl CommandHandler<'_, '_> {
     }
 
     fn faults_of_evidence(&self) -> Answer<Vec<String>> {
-        let mut faults = self.builder.shelf.audit()?;
+        let mut faults = self.builder.storage.audit()?;
         for step_state in self
             .builder
             .study

@@ -16,21 +16,21 @@ use muster_proto::{Hash, Refusal, Timestamp, text};
 use serde_json::json;
 
 use super::move_builder::MoveBuilder;
-use crate::Shelf;
-use crate::queue::{Job, Move};
+use crate::JobStorage;
+use crate::queue::{Job, JobUpdate};
 
 /// The result of a command. An error is a reply that refuses it.
 type Answer<T = Reply> = Result<T, Reply>;
 
 /// Handles a `muster engine` command. Returns the reply, and the move to commit before replying if
 /// the study has changed.
-pub fn obey(
+pub fn handle_request(
     job: &Job,
-    shelf: &mut dyn Shelf,
+    storage: &mut dyn JobStorage,
     now: Timestamp,
     request: &Request,
-) -> Result<(Reply, Option<Move>), Refusal> {
-    let mut builder = MoveBuilder::open(job, shelf, now)?;
+) -> Result<(Reply, Option<JobUpdate>), Refusal> {
+    let mut builder = MoveBuilder::open(job, storage, now)?;
     if !builder.study.by_hand {
         let remedy = format!("`muster status {}` shows how far it is", job.id);
         return Err(Refusal::wrong_state(

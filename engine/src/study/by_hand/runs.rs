@@ -176,7 +176,7 @@ impl CommandHandler<'_, '_> {
     /// Builds a run's report from the pool's unit `own`, and returns it with the event of that
     /// unit's receipt.
     fn report_of(&self, own: &str, step: &str) -> Answer<(RunReport, Option<u64>)> {
-        let (row, shelf) = (self.job.row(self.job.find(own)?), &*self.builder.shelf);
+        let (row, storage) = (self.job.row(self.job.find(own)?), &*self.builder.storage);
         let (started, error) = (self.builder.now, Some(row.reason.unwrap_or(row.state.to_string())));
         let mut report = RunReport {
             exit_code: None,
@@ -188,7 +188,7 @@ impl CommandHandler<'_, '_> {
             log: None,
             files: Vec::new(),
         };
-        if let Some(receipt) = row.receipt.map(|event| shelf.receipt(event)).transpose()? {
+        if let Some(receipt) = row.receipt.map(|event| storage.receipt(event)).transpose()? {
             let folder = format!("{ARTIFACTS}/{step}/");
             let inner = |it: File| File {
                 path: it
@@ -200,7 +200,7 @@ impl CommandHandler<'_, '_> {
                 ..it
             };
             let files: BTreeMap<_, _> =
-                shelf.artifacts(&receipt)?.into_iter().map(inner).map(|it| (it.path.clone(), it)).collect();
+                storage.artifacts(&receipt)?.into_iter().map(inner).map(|it| (it.path.clone(), it)).collect();
             (report.files, report.log) =
                 (files.into_values().collect(), receipt.log.or(receipt.setup_log).map(|log| log.sha256));
             report.error.take_if(|_| row.state == muster_proto::api::UnitState::Done);
@@ -226,7 +226,7 @@ impl CommandHandler<'_, '_> {
         else {
             return Ok(vec![format!("an `execute-run` of {step} that has ended with exit code 0")]);
         };
-        let receipt: RunReceipt = self.builder.shelf.decode(stored, "a run's receipt")?;
+        let receipt: RunReceipt = self.builder.storage.decode(stored, "a run's receipt")?;
         let listed: BTreeMap<String, Hash> =
             receipt.report.files.iter().map(|it| (format!("{step}/{}", it.path), it.sha256)).collect();
         let found = &self.project.artifacts;

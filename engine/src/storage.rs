@@ -9,8 +9,8 @@ use muster_proto::{Hash, Refusal};
 use serde::de::DeserializeOwned;
 
 /// Access to a pool's stored files and receipts. A file that is written here counts only once the
-/// [`Move`](crate::queue::Move) that names it is committed.
-pub trait Shelf {
+/// [`JobUpdate`](crate::queue::JobUpdate) that names it is committed.
+pub trait JobStorage {
     /// Reads the stored file that has this hash.
     fn get(&self, hash: Hash) -> Result<Vec<u8>, Refusal>;
     /// Stores `bytes` and returns their hash.
@@ -22,7 +22,7 @@ pub trait Shelf {
     fn audit(&self) -> Result<Vec<String>, Refusal>;
 }
 
-impl dyn Shelf + '_ {
+impl dyn JobStorage + '_ {
     /// Reads a stored file as JSON. `what` names the file in an error message.
     pub fn decode<T: DeserializeOwned>(&self, hash: Hash, what: &str) -> Result<T, Refusal> {
         serde_json::from_slice(&self.get(hash)?).map_err(|error| {
@@ -44,7 +44,7 @@ impl dyn Shelf + '_ {
     }
 
     /// Stores a tree that names each of `hashes` and returns its hash, for use as
-    /// [`Move::keeps`](crate::queue::Move::keeps).
+    /// [`JobUpdate::keeps`](crate::queue::JobUpdate::keeps).
     pub fn put_list(&mut self, hashes: &BTreeSet<Hash>) -> Hash {
         let files = hashes.iter().map(|hash| file(&hash.to_string(), *hash, 0)).collect();
         self.put(Tree { files, ..Tree::default() }.encode())
