@@ -1,5 +1,7 @@
 //! The `muster` command: a client of the HTTP API, and the place where a coordinator and a worker are started.
 
+#![warn(missing_docs)]
+
 /// Prints a line on standard output. Unlike `println!` it does not panic when the reader has gone.
 macro_rules! say {
     ($($argument:tt)*) => {{
@@ -105,6 +107,7 @@ fn home() -> Result<PathBuf, Refusal> {
     home.ok_or_else(|| Refusal::bad_input("there is no home folder to keep a pool in", "set MUSTER_HOME"))
 }
 
+/// Runs the command that the arguments name, and gives its exit code.
 pub fn main() -> ExitCode {
     // Before anything else, so that a keeper stays small and starts fast.
     if std::env::args_os().nth(1).is_some_and(|first| first == muster_worker::keeper::ARGUMENT) {

@@ -24,6 +24,7 @@ pub(crate) const IDENTITY: [&str; 7] =
 
 /// A home that this process has locked.
 pub struct Home {
+    /// The folder `pool` in the home.
     pub folder: PathBuf,
     _lock: File,
 }
@@ -57,6 +58,7 @@ pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
 }
 
 impl Home {
+    /// Locks the home at `root`, so that no second coordinator uses it.
     pub fn lock(root: &Path) -> anyhow::Result<Home> {
         let folder = folder(root);
         let lock = disk::private_folder(&folder).and_then(|()| disk::lock(&folder.join("lock"))).map_err(

@@ -3,6 +3,8 @@
 //! One thread, the decider, owns the queue. Everything else hands it closures through [`Pool`] and
 //! does its own I/O before or after, so that no upload, log or long listing holds up a heartbeat.
 
+#![warn(missing_docs)]
+
 pub mod backup;
 mod blobs;
 pub mod broker;
@@ -45,15 +47,21 @@ use home::Home;
 use pool::Pool;
 pub use store::is_in_store;
 
+/// What a coordinator is started with.
 pub struct Settings {
+    /// The address of the HTTP API.
     pub listen: SocketAddr,
     /// The name by which other machines reach this one.
     pub host: String,
+    /// The API's certificate. Without one, it serves plain HTTP.
     pub tls: Option<tls::Files>,
+    /// How long a lease lasts without a heartbeat.
     pub lease_ms: u64,
+    /// The coordinator's own nats-server, if it runs one.
     pub broker: Option<Arc<broker::Broker>>,
     /// It opens `/metrics` and nothing else.
     pub metrics_token: Option<String>,
+    /// Where spans are sent, if traces are exported.
     pub collector: Option<Arc<dyn Collector>>,
 }
 
@@ -74,6 +82,7 @@ impl Default for Settings {
 /// A coordinator that is serving. It stops when it is closed, and its threads end with the process.
 pub struct Coordinator {
     pool: Arc<Pool>,
+    /// Where clients reach it.
     pub endpoint: Endpoint,
 }
 
@@ -87,6 +96,7 @@ fn reachable(address: SocketAddr, host: &str) -> String {
 }
 
 impl Coordinator {
+    /// Opens the store, and begins to answer workers and users.
     pub async fn start(home: Home, bus: Bus, settings: Settings) -> anyhow::Result<Coordinator> {
         let acceptor = settings.tls.as_ref().map(tls::acceptor).transpose()?;
         let listen = settings.listen;
@@ -124,6 +134,7 @@ impl Coordinator {
         self.pool.home.announce(&self.endpoint).context("cannot write to its home")
     }
 
+    /// The pool's public key.
     pub fn key(&self) -> PoolKey {
         self.pool.key
     }

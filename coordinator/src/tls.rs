@@ -15,12 +15,15 @@ use crate::home::{Home, TLS_CERT, TLS_KEY};
 /// A certificate and its key, as PEM files.
 #[derive(Clone)]
 pub struct Files {
+    /// The certificate, with its chain.
     pub cert: PathBuf,
+    /// The private key.
     pub key: PathBuf,
 }
 
 /// A certificate that the pool has signed itself.
 pub struct Identity {
+    /// Where it is kept.
     pub files: Files,
     /// The hash of its public key.
     pub pin: Hash,
@@ -50,10 +53,12 @@ impl Identity {
     deprecated,
     reason = "it lacks post-quantum key exchange, but the other provider is a large C library"
 )]
+/// The cryptography that all of TLS here uses.
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
+/// Reads a certificate and its key, for a server.
 pub fn acceptor(Files { cert, key }: &Files) -> Result<TlsAcceptor, Refusal> {
     let unusable = |path: &Path, why: String| {
         let remedy = "give the certificate, with its chain, and its unencrypted key as PEM files";

@@ -1,3 +1,5 @@
+//! The HTTP API, called without the command line.
+
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -1,3 +1,5 @@
+//! What the everyday commands print and do.
+
 use serde_json::json;
 
 use crate::support::*;

@@ -1,3 +1,5 @@
+//! The examples, run as their pages say.
+
 use crate::support::*;
 
 #[test]

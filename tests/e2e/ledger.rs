@@ -1,3 +1,5 @@
+//! What `verify` detects, and homes of earlier releases.
+
 use std::fs;
 use std::process::Command;
 

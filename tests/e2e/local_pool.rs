@@ -1,3 +1,5 @@
+//! The pool that a command starts by itself.
+
 use rustix::process::Signal;
 
 use crate::support::*;

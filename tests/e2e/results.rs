@@ -1,3 +1,5 @@
+//! The tables that `muster results` prints.
+
 use serde_json::json;
 
 use crate::support::*;

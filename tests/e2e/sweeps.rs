@@ -1,3 +1,5 @@
+//! Sweeps, run with real processes.
+
 use serde_json::json;
 
 use crate::support::*;

@@ -1,3 +1,5 @@
+//! A pool of several processes on loopback: nats-server, a coordinator and workers.
+
 use std::net::TcpStream;
 use std::ops::Deref;
 use std::process::Command;

@@ -1,3 +1,5 @@
+//! Child processes and ports that a test owns.
+
 use std::fs::{self, File};
 use std::net::{TcpListener, UdpSocket};
 use std::path::Path;

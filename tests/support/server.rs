@@ -1,3 +1,5 @@
+//! A small HTTP server that stands for a model or a webhook.
+
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};

@@ -1,3 +1,5 @@
+//! `muster add`: adds the units of a plan to a job.
+
 use super::{Job, report_change};
 use crate::client::Client;
 use crate::plan_args::PlanArgs;

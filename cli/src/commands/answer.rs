@@ -1,3 +1,5 @@
+//! `muster answer`: answers a unit that waits for a review.
+
 use muster_proto::api::Changed;
 use muster_proto::attention::{Action, Response};
 

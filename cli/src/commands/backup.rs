@@ -1,3 +1,5 @@
+//! `muster backup`: writes the pool's keys, ledger and files to one archive.
+
 use std::fs::File;
 use std::io::{self, IsTerminal, Seek};
 use std::path::{Path, PathBuf};

@@ -1,3 +1,5 @@
+//! `muster cancel`: cancels a job, or some of its units.
+
 use muster_proto::api::{Cancel, Changed};
 use muster_proto::text;
 

@@ -1,3 +1,5 @@
+//! `muster checkout`: lays out a unit's code and inputs in a folder, and prints its command.
+
 use std::fs;
 use std::path::{Path, PathBuf};
 

@@ -1,3 +1,5 @@
+//! `muster completions`: prints a completion script for a shell.
+
 use std::io::Write;
 
 use clap::CommandFactory;

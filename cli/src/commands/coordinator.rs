@@ -1,3 +1,5 @@
+//! `muster coordinator`: runs a pool's coordinator in the foreground.
+
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};

@@ -1,3 +1,5 @@
+//! `muster dashboard`: prints the address of the live dashboard.
+
 use muster_proto::api::PoolInfo;
 use serde_json::json;
 

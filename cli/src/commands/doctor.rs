@@ -1,3 +1,5 @@
+//! `muster doctor`: checks this machine and the pool for common problems.
+
 use std::path::Path;
 use std::time::Instant;
 

@@ -1,3 +1,5 @@
+//! `muster drain` and `muster undrain`: stop and resume giving units to a worker.
+
 use muster_proto::api::{Drain, WorkerRow};
 use muster_proto::text;
 

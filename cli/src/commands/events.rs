@@ -1,3 +1,5 @@
+//! `muster events`: shows the ledger's events.
+
 use std::io::Write;
 
 use muster_proto::api::{JobStatus, PoolInfo, REACHED_HEADER};

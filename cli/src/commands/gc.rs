@@ -1,3 +1,5 @@
+//! `muster gc`: removes stored files that nothing needs, or the artifacts of a job's worse cells.
+
 use std::collections::HashSet;
 
 use muster_proto::api::{Collect, Collected, JobStatus, UnitRow, UnitState};

@@ -1,3 +1,5 @@
+//! `muster get`: downloads the files of a job's units.
+
 use std::path::{Path, PathBuf};
 
 use muster_proto::api::{JobStatus, StoredReceipt};

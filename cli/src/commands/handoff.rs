@@ -1,3 +1,5 @@
+//! `muster handoff`: prints all that a new reviewer needs, as one JSON object.
+
 use muster_proto::api::{JobState, JobStatus, UnitState};
 use muster_proto::attention::{GroupRow, GroupState};
 use serde_json::{Value, json};

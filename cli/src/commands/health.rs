@@ -1,3 +1,5 @@
+//! `muster health`: a container's health check for the coordinator or worker on this home.
+
 use std::time::Duration;
 
 use muster_proto::Refusal;

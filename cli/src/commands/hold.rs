@@ -1,3 +1,5 @@
+//! `muster hold` and `muster resume`: stop and resume starting the units of a job.
+
 use muster_proto::api::{Changed, Resume};
 use muster_proto::text;
 

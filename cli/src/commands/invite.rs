@@ -1,3 +1,5 @@
+//! `muster invite`: prints the command that joins a machine to the pool.
+
 use muster_proto::WorkerName;
 use muster_proto::invite::{Invited, Inviting, parse_host};
 use serde_json::json;

@@ -1,3 +1,5 @@
+//! `muster ledger`: exports the ledger.
+
 use crate::client::{self, Client};
 use crate::{Global, Outcome, Verdict};
 

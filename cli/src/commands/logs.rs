@@ -1,3 +1,5 @@
+//! `muster logs`: prints a unit's output, or the last lines of all failures.
+
 use std::time::Duration;
 
 use muster_proto::api::{UnitRow, UnitState};

@@ -1,3 +1,5 @@
+//! `muster receipt`: shows what an attempt ran, where, and what it made.
+
 use muster_proto::api::StoredReceipt;
 use muster_proto::files::{Artifacts, File};
 use muster_proto::receipt::{GpuUse, Input, Revision};

@@ -1,3 +1,5 @@
+//! `muster report`: writes a job's results, curves and receipts as one HTML file.
+
 use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::path::PathBuf;

@@ -1,3 +1,5 @@
+//! `muster reproduce`: runs a unit again from the same bytes, and compares the results.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

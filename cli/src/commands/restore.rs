@@ -1,3 +1,5 @@
+//! `muster restore`: makes this home the pool that a backup holds.
+
 use std::io::Read;
 use std::path::{Path, PathBuf};
 

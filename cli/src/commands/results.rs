@@ -1,3 +1,5 @@
+//! `muster results`: prints a job's parameters and metrics as a table.
+
 use muster_proto::api::JobState;
 
 use super::Selection;

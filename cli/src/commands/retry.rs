@@ -1,3 +1,5 @@
+//! `muster retry`: runs failed and blocked units again, in place.
+
 use std::path::{Path, PathBuf};
 
 use muster_proto::api::{Changed, JobStatus, Retry};

@@ -1,3 +1,5 @@
+//! `muster run`: submits a command or a plan, and follows it to its end.
+
 use muster_proto::api::{JobState, JobStatus, UnitRow};
 use muster_proto::plan::Cells;
 use muster_proto::{JobId, Refusal, text};

@@ -1,3 +1,5 @@
+//! `muster status`: shows the jobs, or one job.
+
 use muster_proto::api::{JobStatus, UnitState, WorkerRow};
 use muster_proto::attention::GroupRow;
 use muster_proto::{Timestamp, text};

@@ -1,3 +1,5 @@
+//! `muster stop`: ends the local pool, which hands its running units back.
+
 use std::time::{Duration, Instant};
 
 use muster_coordinator::home;

@@ -1,3 +1,5 @@
+//! `muster study`: starts a study, shows it, and keeps its project folder up to date.
+
 use std::path::{Path, PathBuf};
 
 use muster_proto::api::Changed;

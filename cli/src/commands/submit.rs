@@ -1,3 +1,5 @@
+//! `muster submit`: submits a command or a plan, and does not wait for it.
+
 use muster_proto::plan::{Command, Params, template};
 use muster_proto::text;
 use serde_json::json;

@@ -1,3 +1,5 @@
+//! `muster token`: makes, lists and revokes users' tokens.
+
 use muster_proto::Hash;
 use muster_proto::access::{NewToken, Role, TokenRow};
 use muster_proto::ids::parse_name;

@@ -1,3 +1,5 @@
+//! `muster units`: lists the units of a job.
+
 use muster_proto::api::{UnitRow, UnitState};
 use muster_proto::text;
 

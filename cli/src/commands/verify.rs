@@ -1,3 +1,5 @@
+//! `muster verify`: checks the ledger's chain and signature, and every stored file.
+
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};

@@ -1,3 +1,5 @@
+//! `muster wait`: waits until a job can go no further.
+
 use std::time::{Duration, Instant};
 
 use muster_proto::{JobId, text};

@@ -1,3 +1,5 @@
+//! `muster why`: says what a unit waits for, or how it failed.
+
 use muster_proto::api::{UnitState, Why};
 use muster_proto::text;
 

@@ -1,3 +1,5 @@
+//! `muster workers`: lists the pool's workers and their GPUs.
+
 use muster_proto::api::{WorkerRow, WorkerState};
 use muster_proto::text;
 

@@ -26,11 +26,15 @@ const FORMAT: u32 = 1;
 const MANIFEST: &str = "manifest.json";
 const END: &str = "end";
 
+/// What a backup says of itself: which pool it is of, and how far its ledger goes.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {
     format: u32,
+    /// The pool's public key.
     pub key: PoolKey,
+    /// The ledger's newest event in the backup.
     pub head: Head,
+    /// When the backup was taken.
     pub taken: Timestamp,
 }
 

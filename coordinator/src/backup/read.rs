@@ -10,11 +10,15 @@ use super::{END, FORMAT, MANIFEST, Manifest};
 use crate::error::{Error, Result};
 use crate::home;
 
+/// What a check of a backup has found.
 #[derive(Serialize)]
 pub struct Contents {
+    /// What the backup says of itself.
     #[serde(flatten)]
     pub manifest: Manifest,
+    /// How many stored files it holds.
     pub files: u64,
+    /// The size of those files.
     pub bytes: u64,
     /// The files whose bytes do not have their hash.
     pub altered: u64,
@@ -28,6 +32,7 @@ pub(super) enum Part<'a> {
     Blob(Hash, u64, &'a mut dyn Read),
 }
 
+/// Reads a whole backup, and checks its ledger and its files.
 pub fn check(archive: impl Read) -> Result<Contents, Refusal> {
     Ok(walk(archive, |part| match part {
         Part::Blob(hash, _, content) => Ok(Hash::of_reader(content).map_err(damaged)?.0 == hash),

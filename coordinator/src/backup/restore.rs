@@ -25,17 +25,22 @@ use crate::store::{self, Batch, Store};
 /// The small blobs of one commit.
 const BLOBS_AT_ONCE: usize = 1_000;
 
+/// What a restore has put back.
 #[derive(Serialize)]
 pub struct Restored {
     /// When the backup was taken.
     pub taken: Option<Timestamp>,
     /// The head that was put back.
     pub head: Head,
+    /// How many jobs the pool has now.
     pub jobs: u64,
+    /// How many leases the pool had when the backup was taken. The restore has ended them.
     pub leases_voided: u64,
     /// The named tokens that are valid again.
     pub tokens: Vec<String>,
+    /// The result of checking the files that the ledger names.
     pub files: Audit,
+    /// Whether the pool is a cluster's, and not a local one.
     pub is_cluster: bool,
 }
 

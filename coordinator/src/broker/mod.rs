@@ -28,12 +28,14 @@ const LOG: &str = "nats.log";
 /// Ends the server when its standard input closes, which also happens when the coordinator is killed.
 const TETHER: &str = r#"exec 3<&0; (read -r _ <&3; kill 0) & exec "$0" -c "$1""#;
 
+/// The nats-server that a coordinator runs as its own child.
 pub struct Broker {
     folder: PathBuf,
     listen: SocketAddr,
     /// The name by which other machines reach this one.
     host: String,
     pool: Subjects,
+    /// The hash of the server's public key, which an invite carries.
     pub pin: Hash,
     /// The coordinator's, and that of whoever follows events.
     passwords: [String; 2],

@@ -19,16 +19,20 @@ use crate::pool::Pool;
 /// The heartbeats, or the requests of one local socket, that are being answered at once. Others wait their turn.
 const IN_FLIGHT: usize = 2048;
 
+/// The way by which workers reach the coordinator.
 #[allow(clippy::large_enum_variant, reason = "a process makes one")]
 pub enum Bus {
     /// A socket in the home, which must be the current folder.
     Local,
+    /// A NATS server.
     Nats {
+        /// The connection for heartbeats and offers.
         client: async_nats::Client,
         /// Changes with each reconnection.
         connections: watch::Receiver<u64>,
         /// A second connection, for the answers that carry files.
         transfers: async_nats::Client,
+        /// The pool's names on NATS.
         subjects: Subjects,
     },
 }

@@ -1,3 +1,5 @@
+//! When a unit that needs others may start.
+
 use muster_proto::api::{JobState, Retry, UnitState};
 use muster_proto::plan::parse_patch;
 use muster_proto::receipt::Outcome;

@@ -1,3 +1,5 @@
+//! Which units get which GPUs.
+
 mod bad_cards;
 
 use muster_proto::api::UnitState;

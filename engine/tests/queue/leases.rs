@@ -1,3 +1,5 @@
+//! Granting, renewing and losing leases.
+
 use muster_proto::api::{JobState, Retry, UnitState};
 use muster_proto::ids::HomeId;
 use muster_proto::receipt::Outcome;

@@ -1,3 +1,5 @@
+//! Workers that are set aside because units fail on them.
+
 use muster_proto::api::{JobState, WorkerState};
 use muster_proto::receipt::Outcome;
 

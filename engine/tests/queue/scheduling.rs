@@ -1,3 +1,5 @@
+//! Which unit runs next, and where.
+
 use muster_proto::Hash;
 use muster_proto::files::{Artifacts, File};
 use muster_proto::machine::Machine;

@@ -1,3 +1,5 @@
+//! The queue's part in sweeps.
+
 use muster_proto::api::{JobState, UnitState};
 use muster_proto::receipt::{Metric, Outcome};
 use muster_proto::wire::{Rung, Stop};

@@ -1,3 +1,5 @@
+//! The features that docs/task-graphs.md describes.
+
 use muster_proto::api::{JobState, UnitState};
 use muster_proto::attention::{Occasion, Review};
 use muster_proto::receipt::Outcome;

@@ -1,3 +1,5 @@
+//! Plans that are refused, and what the user is told.
+
 use crate::load;
 
 /// Each is the text after `units:`, the line at fault, and words of the message or the remedy.

@@ -1,3 +1,5 @@
+//! The ledger's format and its chain of hashes.
+
 use ed25519_dalek::SigningKey;
 use muster_proto::ids::PoolKey;
 use muster_proto::ledger::{Entry, Event, Fault, Head, Verified, Verifier};

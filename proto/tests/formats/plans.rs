@@ -1,3 +1,5 @@
+//! Reading plan files.
+
 use muster_proto::plan::{Plan, inline};
 
 use crate::*;

@@ -1,3 +1,5 @@
+//! Turning other tools' sweeps into a matrix.
+
 mod hydra;
 
 use muster_proto::features;

@@ -1,3 +1,5 @@
+//! Putting a cell's parameters into a command.
+
 use std::process::Command as Process;
 
 use muster_proto::plan::{Command, Params, template};

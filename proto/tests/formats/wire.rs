@@ -1,3 +1,5 @@
+//! The format of the messages between workers and the coordinator.
+
 use muster_proto::Refusal;
 use muster_proto::wire::{self, Request, SyncReply};
 

@@ -1,3 +1,5 @@
+//! `muster campaign add`: offers a folder or a git worktree as a candidate.
+
 use std::path::PathBuf;
 
 use muster_proto::campaign::view::{Addition, Change, Request};

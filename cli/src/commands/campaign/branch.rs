@@ -1,3 +1,5 @@
+//! `muster campaign branch`: turns the changes that a campaign has kept into a git branch.
+
 use std::collections::HashSet;
 use std::io::Write;
 use std::path::PathBuf;

@@ -1,3 +1,5 @@
+//! `muster campaign export`: prints a campaign's results for other tools.
+
 use muster_proto::campaign::State;
 use muster_proto::campaign::view::View;
 use muster_proto::{Hash, ledger};

@@ -1,3 +1,5 @@
+//! `muster campaign report`: says what a campaign has found.
+
 use std::fmt::Write;
 use std::path::PathBuf;
 

@@ -1,3 +1,5 @@
+//! `muster campaign start`: reads a campaign file, takes a snapshot, and submits both.
+
 use std::path::{Path, PathBuf};
 
 use muster_proto::api::Changed;

@@ -1,3 +1,5 @@
+//! `muster engine init`: starts a study that the user's own agent drives.
+
 use std::path::PathBuf;
 
 use muster_proto::api::Changed;

@@ -1,3 +1,5 @@
+//! `muster engine execute-run`: runs a study's reviewed code, and writes its receipt.
+
 use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};

@@ -1,3 +1,5 @@
+//! Turning Hydra's multiruns into a matrix.
+
 use std::collections::BTreeMap;
 
 use muster_proto::plan::document::Node;
