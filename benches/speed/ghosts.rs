@@ -10,7 +10,7 @@ use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::subjects::Subjects;
 use muster_proto::wire::Report;
 use muster_proto::{Hash, Timestamp, Token, WorkerName};
-use muster_worker::session::{Granted, Host, Session, Word, drive};
+use muster_worker::session::{Granted, Host, Instruction, Session, drive};
 use muster_worker::{Bus, Link};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Notify, mpsc, watch};
@@ -26,7 +26,7 @@ struct Ghost {
 }
 
 impl Host for Ghost {
-    type News = Token;
+    type Event = Token;
 
     fn now(&self) -> Instant {
         Instant::now()
@@ -56,9 +56,9 @@ impl Host for Ghost {
         Ok(())
     }
 
-    fn tell(&mut self, _: Token, _: Word) {}
+    fn tell(&mut self, _: Token, _: Instruction) {}
 
-    fn take(&mut self, token: Token) -> Option<Token> {
+    fn handle_event(&mut self, token: Token) -> Option<Token> {
         Some(token)
     }
 

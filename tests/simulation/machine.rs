@@ -11,7 +11,7 @@ use muster_proto::machine::Machine;
 use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::wire::{Grant, Hold, Progress, Report, Stop, SyncReply};
 use muster_proto::{Hash, Token, WorkerName};
-use muster_worker::session::{Granted, Host, Recovered, Word};
+use muster_worker::session::{Granted, Host, Instruction, Recovered};
 use rand::RngExt;
 
 use crate::Sabotage;
@@ -208,7 +208,7 @@ impl Computer {
 }
 
 impl Host for Computer {
-    type News = Token;
+    type Event = Token;
 
     fn now(&self) -> Instant {
         self.shared.borrow().instant()
@@ -247,29 +247,29 @@ impl Host for Computer {
         Ok(())
     }
 
-    fn tell(&mut self, token: Token, word: Word) {
+    fn tell(&mut self, token: Token, instruction: Instruction) {
         let (shared, Some(attempt)) = (&mut *self.shared.borrow_mut(), self.attempts.get_mut(&token)) else {
             return;
         };
-        match word {
-            Word::HandOver if attempt.can_be_taken_over() => attempt.lingers = true,
-            Word::HandOver => {
+        match instruction {
+            Instruction::HandOver if attempt.can_be_taken_over() => attempt.lingers = true,
+            Instruction::HandOver => {
                 _ = attempt
                     .stop
                     .get_or_insert((Stop::HandBack, shared.now + shared.rng.random_range(0..GRACE)))
             }
-            Word::Stop(why) => {
+            Instruction::Stop(why) => {
                 if why == Stop::ClaimLost && attempt.phase == Phase::Running && attempt.stop.is_none() {
                     shared.judge.throws_away(token);
                 }
                 _ = attempt.stop.get_or_insert((why, shared.now + shared.rng.random_range(0..GRACE)))
             }
-            Word::Renewed { left, .. } => attempt.lapse = Some(shared.now + left.as_millis() as u64),
-            Word::Answer(..) | Word::CheckpointLost => {}
+            Instruction::Renewed { left, .. } => attempt.lapse = Some(shared.now + left.as_millis() as u64),
+            Instruction::Answer(..) | Instruction::CheckpointLost => {}
         }
     }
 
-    fn take(&mut self, token: Token) -> Option<Token> {
+    fn handle_event(&mut self, token: Token) -> Option<Token> {
         Some(token)
     }
 
@@ -322,7 +322,7 @@ impl Host for Computer {
         self.bookmark
     }
 
-    fn hear(&mut self, _: PoolKey, reply: &mut SyncReply, _: bool) {
+    fn observe_reply(&mut self, _: PoolKey, reply: &mut SyncReply, _: bool) {
         self.bookmark = reply.bookmark();
     }
 }

@@ -11,7 +11,7 @@ use muster_proto::api::JobState;
 use muster_proto::machine::{Gpu, Machine};
 use muster_proto::wire::{Request, SyncReply};
 use muster_proto::{Code, Hash, JobId, Refusal, Timestamp, WorkerName};
-use muster_worker::session::{Answer, Host, Session};
+use muster_worker::session::{Host, Reply, Session};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -242,15 +242,15 @@ impl World {
         let (now, it) = (self.now(), &mut self.nodes[node]);
         it.halted.iter_mut().for_each(|computer| _ = computer.step(false));
         let (is_awake, Some(session)) = (now >= it.frozen_until, &mut it.session) else { return };
-        session.host.step(is_awake).into_iter().for_each(|token| session.take(token));
+        session.host.step(is_awake).into_iter().for_each(|token| session.handle_event(token));
         if !is_awake {
             return;
         }
-        if let Some(question) = session.step().unwrap() {
+        if let Some(outgoing) = session.step().unwrap() {
             self.numbers += 1;
             let number = self.numbers;
-            it.asking = Some((number, now + question.patience.as_millis() as u64));
-            self.send(node, || Happening::Input(Input::Request(node, number, question.request.clone())));
+            it.asking = Some((number, now + outgoing.timeout.as_millis() as u64));
+            self.send(node, || Happening::Input(Input::Request(node, number, outgoing.request.clone())));
         } else if let Some((number, _)) = it.asking.filter(|(_, deadline)| *deadline <= now) {
             self.take(Happening::Reply(node, number, Err(Refusal { code: Code::TimedOut, ..unavailable() })));
         }
@@ -288,7 +288,10 @@ impl World {
                 else {
                     return;
                 };
-                if session.hear(reply.map(|it| it.map_or(Answer::Greeted(KEY), Answer::Synced))).unwrap() {
+                if session
+                    .handle_reply(reply.map(|it| it.map_or(Reply::Greeted(KEY), Reply::Synced)))
+                    .unwrap()
+                {
                     session.host.save_receipts();
                     let is_restart = session.is_restarting();
                     self.end_worker(

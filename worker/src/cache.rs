@@ -17,8 +17,8 @@ use muster_proto::files::{File, Tree};
 use muster_proto::{Hash, WorkerName, limits};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 
-use crate::attempt::Trouble;
-use crate::locks::{Pin, Pins, Turns, lock};
+use crate::attempt::AttemptError;
+use crate::locks::{KeyedMutex, Pin, Pins, lock};
 use crate::transfer::Transfer;
 use crate::{home, os};
 
@@ -27,7 +27,7 @@ pub struct Cache {
     limit: u64,
     /// The bytes added since its size was last checked.
     added: AtomicU64,
-    downloads: Turns,
+    downloads: KeyedMutex,
     /// The ctime of each file that is known to be right.
     checked: Mutex<HashMap<Hash, (i64, i64)>>,
     /// Also for bulky files.
@@ -46,7 +46,7 @@ impl Cache {
             folder,
             limit,
             added: AtomicU64::new(limit),
-            downloads: Turns::default(),
+            downloads: KeyedMutex::default(),
             checked: Mutex::default(),
             pins: Pins::default(),
         })
@@ -133,20 +133,20 @@ impl Cache {
         transfer: &Transfer<'_>,
         hash: Hash,
         holder: Option<&WorkerName>,
-    ) -> Result<(), Trouble> {
-        let _turn = self.downloads.take(hash, transfer.gives_up).ok_or(Trouble::Stopped)?;
+    ) -> Result<(), AttemptError> {
+        let _guard = self.downloads.lock(hash, transfer.gives_up).ok_or(AttemptError::Stopped)?;
         if self.touch(hash) { Ok(()) } else { self.fill(hash, |file| transfer.download(hash, holder, file)) }
     }
 
     /// The bytes of a list of files or of inputs.
-    pub fn document(&self, transfer: &Transfer<'_>, hash: Hash) -> Result<Vec<u8>, Trouble> {
+    pub fn document(&self, transfer: &Transfer<'_>, hash: Hash) -> Result<Vec<u8>, AttemptError> {
         let _pin = self.pins.pin(vec![hash]);
         self.fetch_one(transfer, hash, None)?;
         Ok(fs::read(self.path(hash))?)
     }
 
-    pub fn tree(&self, transfer: &Transfer<'_>, hash: Hash) -> Result<Tree, Trouble> {
-        Tree::decode(&self.document(transfer, hash)?).map_err(Trouble::Unit)
+    pub fn tree(&self, transfer: &Transfer<'_>, hash: Hash) -> Result<Tree, AttemptError> {
+        Tree::decode(&self.document(transfer, hash)?).map_err(AttemptError::Unit)
     }
 
     /// Gets whatever it lacks of `files`, each with the worker that holds it if it is bulky.
@@ -155,7 +155,7 @@ impl Cache {
         &self,
         transfer: &Transfer<'_>,
         files: impl Iterator<Item = (&'a File, Option<&'a WorkerName>)> + Clone,
-    ) -> Result<Pin, Trouble> {
+    ) -> Result<Pin, AttemptError> {
         let pin = self.pins.pin(files.clone().map(|(file, _)| file.sha256).collect());
         let is_own = |file: &File| file.bulky && transfer.worker.home.bulky(file.sha256).exists();
         let lacking = files.filter(|(file, _)| !is_own(file) && !self.touch(file.sha256));
@@ -169,7 +169,7 @@ impl Cache {
             }
         }
         let Some(&first) = small.first() else { return Ok(pin) };
-        let _turn = self.downloads.take(first, transfer.gives_up).ok_or(Trouble::Stopped)?;
+        let _guard = self.downloads.lock(first, transfer.gives_up).ok_or(AttemptError::Stopped)?;
         small.retain(|&hash| !self.touch(hash));
         transfer.download_small(&small, |hash, bytes| {
             self.fill(hash, |mut file| io::Write::write_all(&mut file, bytes))

@@ -9,7 +9,7 @@ use muster_proto::attention::{Response, Review};
 use muster_proto::wire::{Hold, Progress, Report, Rung, Stop};
 use muster_proto::{Hash, JobId, Token};
 
-use crate::keeper::{Keeper, Lapse, Order, Run};
+use crate::keeper::{Keeper, LeaseDeadlines, Order, Run};
 use crate::locks::lock;
 use crate::os;
 
@@ -29,7 +29,7 @@ struct Shared {
     running_since: Option<Instant>,
     last_output: Instant,
     /// By its last renewal, if it has locks.
-    lapse: Option<Lapse>,
+    lapse: Option<LeaseDeadlines>,
     /// The answer to `hold.review`, until it is taken.
     answer: Option<Option<Response>>,
 }
@@ -178,8 +178,10 @@ impl Control {
     pub fn renew(&self, left: Duration, lease_ms: u64) {
         let grace = self.grace();
         let kill_ms = os::steady_ms() + left.as_millis() as u64;
-        let lapse =
-            Lapse { term_ms: kill_ms.saturating_sub((lease_ms / 4).min(grace.as_millis() as u64)), kill_ms };
+        let lapse = LeaseDeadlines {
+            term_ms: kill_ms.saturating_sub((lease_ms / 4).min(grace.as_millis() as u64)),
+            kill_ms,
+        };
         let mut shared = lock(&self.0);
         shared.lapse = Some(lapse);
         shared.order(&Order::Renew(lapse));

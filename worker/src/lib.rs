@@ -8,7 +8,6 @@ mod attempt;
 mod cache;
 mod control;
 pub mod gpu;
-pub mod here;
 pub mod home;
 pub mod keeper;
 mod link;
@@ -18,9 +17,10 @@ mod outbox;
 mod secrets;
 pub mod session;
 mod slot;
-mod station;
+pub mod standalone;
 mod stopwatch;
 mod transfer;
+mod worker_host;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -147,8 +147,9 @@ pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Res
     if let Err(error) = worker.home.announce_that_it_can_restart() {
         tracing::warn!("`muster worker --restart` will refuse this worker: {error}");
     }
-    let (station, recovered) = station::Station::recover(worker.clone(), station::Events(sender), inherited)?;
-    let mut session = session::Session::new(station, recovered);
+    let (host, recovered) =
+        worker_host::WorkerHost::recover(worker.clone(), worker_host::Events(sender), inherited)?;
+    let mut session = session::Session::new(host, recovered);
     session.exit_when_alone = worker.config.exit_when_alone;
     let signalled = async || {
         tokio::select! {

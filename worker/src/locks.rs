@@ -1,4 +1,4 @@
-//! How slots keep out of each other's way: turns at work that several need, and pins on blobs in use.
+//! How slots keep out of each other's way: a keyed mutex for shared work, and pins on blobs in use.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -12,16 +12,16 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 #[derive(Default)]
-pub struct Turns {
+pub struct KeyedMutex {
     taken: Mutex<HashSet<Hash>>,
     freed: Condvar,
 }
 
-pub struct Turn<'a>(&'a Turns, Hash);
+pub struct KeyedMutexGuard<'a>(&'a KeyedMutex, Hash);
 
-impl Turns {
-    /// Waits for the turn at `key`, unless `gives_up` says so first.
-    pub fn take(&self, key: Hash, gives_up: impl Fn() -> bool) -> Option<Turn<'_>> {
+impl KeyedMutex {
+    /// Waits for the lock on `key`, unless `gives_up` says so first.
+    pub fn lock(&self, key: Hash, gives_up: impl Fn() -> bool) -> Option<KeyedMutexGuard<'_>> {
         let mut taken = lock(&self.taken);
         while !taken.insert(key) {
             if gives_up() {
@@ -33,11 +33,11 @@ impl Turns {
                 .unwrap_or_else(PoisonError::into_inner)
                 .0;
         }
-        Some(Turn(self, key))
+        Some(KeyedMutexGuard(self, key))
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for KeyedMutexGuard<'_> {
     fn drop(&mut self) {
         lock(&self.0.taken).remove(&self.1);
         self.0.freed.notify_all();

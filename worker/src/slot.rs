@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use muster_proto::wire::{Grant, Shell};
 
 use crate::Worker;
-use crate::attempt::{self, Inherited, Trouble, WorkingCopy};
+use crate::attempt::{self, AttemptError, Inherited, WorkingCopy};
 use crate::control::Control;
-use crate::keeper::{Ended, Keeper, News, Run, end_marked};
+use crate::keeper::{Ended, Keeper, KeeperMessage, Run, end_marked};
 use crate::secrets::Secrets;
-use crate::station::{Event, Events};
+use crate::worker_host::{Event, Events};
 
 /// Below the range from which the kernel gives ports to connections.
 const PORTS: std::ops::Range<u16> = 20_000..29_000;
@@ -95,7 +95,7 @@ impl Slot {
             Some(keeper) => Ok(keeper),
             none => {
                 let keeper = self.worker.keepers.spawn()?;
-                keeper.set_patience(SETTLED_IN)?;
+                keeper.set_read_timeout(SETTLED_IN)?;
                 Ok(none.insert(keeper))
             }
         }
@@ -103,27 +103,32 @@ impl Slot {
 
     /// Makes the keeper of an earlier worker this slot's, until its command has ended.
     pub fn adopt(&mut self, keeper: Keeper) -> io::Result<()> {
-        self.keeper.insert(keeper).set_patience(SETTLED_IN)
+        self.keeper.insert(keeper).set_read_timeout(SETTLED_IN)
     }
 
     /// Runs a command until none of its processes is left. `settled_in` is called once if that takes a while.
-    pub fn run(&mut self, run: Run, control: &Control, settled_in: impl FnOnce()) -> Result<Ended, Trouble> {
-        let ended = self.converse(run, control, settled_in);
+    pub fn run(
+        &mut self,
+        run: Run,
+        control: &Control,
+        settled_in: impl FnOnce(),
+    ) -> Result<Ended, AttemptError> {
+        let ended = self.run_on_keeper(run, control, settled_in);
         control.command_has_ended();
         if let Some(keeper) = self.keeper.take_if(|keeper| ended.is_err() || keeper.is_adopted()) {
             // The processes of a keeper that is not this worker's child do not become its own.
             if ended.is_err() {
                 end_marked(&format!("MUSTER_WORK={}", self.folder.join(attempt::WORK).display()), &[]);
             }
-            self.worker.keepers.bury(keeper);
+            self.worker.keepers.kill_and_reap(keeper);
         }
         ended
-            .map_err(|error| Trouble::Machine(format!("its keeper process was lost ({error})")))?
-            .ok_or(Trouble::Stopped)
+            .map_err(|error| AttemptError::Machine(format!("its keeper process was lost ({error})")))?
+            .ok_or(AttemptError::Stopped)
     }
 
     /// Gives nothing if the attempt was stopped before the command started.
-    fn converse(
+    fn run_on_keeper(
         &mut self,
         run: Run,
         control: &Control,
@@ -136,13 +141,13 @@ impl Slot {
         }
         let mut settled_in = Some(settled_in);
         loop {
-            match keeper.news()? {
-                Some(News::Ended(ended)) => return Ok(Some(*ended)),
-                Some(News::Rung(rung)) => {
+            match keeper.next_message()? {
+                Some(KeeperMessage::Ended(ended)) => return Ok(Some(*ended)),
+                Some(KeeperMessage::Rung(rung)) => {
                     control.add_rung(rung);
-                    events.send(Event::News);
+                    events.send(Event::StatusChanged);
                 }
-                Some(News::Greeting) => {}
+                Some(KeeperMessage::Greeting) => {}
                 None => settled_in.take().into_iter().for_each(|call| call()),
             }
         }

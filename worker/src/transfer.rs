@@ -18,7 +18,7 @@ use muster_proto::{Code, Hash, Refusal, WorkerName};
 use serde::de::DeserializeOwned;
 
 use crate::Worker;
-use crate::attempt::Trouble;
+use crate::attempt::AttemptError;
 
 /// The parts of one blob that are on their way at once.
 const WINDOW: usize = 4;
@@ -36,9 +36,9 @@ pub struct Transfer<'a> {
 }
 
 impl Transfer<'_> {
-    async fn pause(&self, millis: u64) -> Result<(), Trouble> {
+    async fn pause(&self, millis: u64) -> Result<(), AttemptError> {
         tokio::time::sleep(Duration::from_millis(millis)).await;
-        if (self.gives_up)() { Err(Trouble::Stopped) } else { Ok(()) }
+        if (self.gives_up)() { Err(AttemptError::Stopped) } else { Ok(()) }
     }
 
     /// A request that carries a file's bytes, either way, first waits for room on the connection.
@@ -65,7 +65,7 @@ impl Transfer<'_> {
         &self,
         request: &Request,
         bytes: &[u8],
-    ) -> Result<(T, Bytes), Trouble> {
+    ) -> Result<(T, Bytes), AttemptError> {
         let mut patience = PATIENCE;
         while !(self.gives_up)() {
             match self.ask_once(request, bytes, patience).await {
@@ -75,15 +75,15 @@ impl Transfer<'_> {
             }
             self.pause(250).await?;
         }
-        Err(Trouble::Stopped)
+        Err(AttemptError::Stopped)
     }
 
-    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<(T, Bytes), Trouble> {
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<(T, Bytes), AttemptError> {
         self.worker.runtime.block_on(self.insist(request, &[]))
     }
 
     /// Uploads those of `hashes` that the pool lacks, each from the file that `path` names.
-    pub fn upload(&self, hashes: &[Hash], path: impl Fn(Hash) -> PathBuf) -> Result<(), Trouble> {
+    pub fn upload(&self, hashes: &[Hash], path: impl Fn(Hash) -> PathBuf) -> Result<(), AttemptError> {
         self.worker.runtime.block_on(async {
             for hashes in hashes.chunks(HASHES_PER_REQUEST) {
                 let (missing, _) =
@@ -110,7 +110,7 @@ impl Transfer<'_> {
         })
     }
 
-    async fn upload_parts(&self, hash: Hash, path: &Path, size: u64) -> Result<(), Trouble> {
+    async fn upload_parts(&self, hash: Hash, path: &Path, size: u64) -> Result<(), AttemptError> {
         let file = &File::open(path)?;
         let part = |offset: u64| async move {
             let mut bytes = vec![0; PART_BYTES.min((size - offset) as usize)];
@@ -133,7 +133,7 @@ impl Transfer<'_> {
         };
         // Parts are not synced, so a power loss at the coordinator can spoil a first try.
         match send().await {
-            Err(Trouble::Refused(refusal)) if refusal.code == Code::EvidenceAltered => send().await,
+            Err(AttemptError::Refused(refusal)) if refusal.code == Code::EvidenceAltered => send().await,
             sent => sent,
         }
     }
@@ -143,7 +143,7 @@ impl Transfer<'_> {
         &self,
         mut hashes: &[Hash],
         keep: impl Fn(Hash, &[u8]) -> std::io::Result<()>,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), AttemptError> {
         while let Some(&first) = hashes.first() {
             let asked = hashes[..hashes.len().min(HASHES_PER_REQUEST)].to_vec();
             let (pack, bytes) = self.ask::<Pack>(&Request::GetPack { hashes: asked })?;
@@ -155,7 +155,12 @@ impl Transfer<'_> {
     }
 
     /// Writes a blob of any size to `out`, and checks it. `holder` has it if it is bulky.
-    pub fn download(&self, hash: Hash, holder: Option<&WorkerName>, out: impl Write) -> Result<(), Trouble> {
+    pub fn download(
+        &self,
+        hash: Hash,
+        holder: Option<&WorkerName>,
+        out: impl Write,
+    ) -> Result<(), AttemptError> {
         let part = |offset, holder| async move {
             let mut may_return = Option::is_some(&holder).then(Instant::now);
             let request = Request::GetPart { hash, offset, holder };
@@ -163,7 +168,7 @@ impl Transfer<'_> {
                 match self.insist::<Option<u64>>(&request, &[]).await {
                     Ok((Some(size), bytes)) => return Ok((size, bytes)),
                     Ok((None, _)) => may_return = may_return.map(|_| Instant::now()),
-                    Err(Trouble::Refused(Refusal { code: Code::WrongState, .. }))
+                    Err(AttemptError::Refused(Refusal { code: Code::WrongState, .. }))
                         if may_return.is_some_and(|since| since.elapsed() < HOLDER_RESTART) => {}
                     Err(trouble) => return Err(trouble),
                 }
@@ -180,7 +185,7 @@ impl Transfer<'_> {
             while let Some((_, bytes)) = rest.try_next().await? {
                 out.write_all(&bytes)?;
             }
-            Ok::<_, Trouble>(())
+            Ok::<_, AttemptError>(())
         })?;
         if out.finish().0 == hash { Ok(()) } else { Err(altered(hash).into()) }
     }

@@ -16,7 +16,7 @@ use muster_proto::{Hash, limits, log, text};
 use super::kept::add_links;
 use super::listing::{Listing, is_executable, list};
 use super::workspace::{OUT, SERIES, WORK};
-use super::{Attempt, Trouble, WorkingCopy};
+use super::{Attempt, AttemptError, WorkingCopy};
 use crate::keeper::Ended;
 
 /// How much of a log's end is searched for the cause of a failure, and for a score.
@@ -30,7 +30,7 @@ pub struct Source {
 }
 
 /// Files by the names under which they will be stored.
-pub type Found = BTreeMap<InnerPath, Source>;
+pub type FoundFiles = BTreeMap<InnerPath, Source>;
 
 impl Attempt<'_> {
     pub(super) fn disk_is_full(&self) -> bool {
@@ -54,16 +54,16 @@ impl Attempt<'_> {
         }
         let joined = self.scratch("joined-log");
         let cut = log::join(folder, &mut fs::File::create(&joined)?)?;
-        let (sha256, size) = self.parcel.add_file(&joined)?;
+        let (sha256, size) = self.blobs.add_file(&joined)?;
         Ok(Some(Log { sha256, size, cut }))
     }
 
-    pub(super) fn collect(&mut self, ended: &mut Ended, copy: &WorkingCopy) -> Result<(), Trouble> {
+    pub(super) fn collect(&mut self, ended: &mut Ended, copy: &WorkingCopy) -> Result<(), AttemptError> {
         if ended.log_bytes > 0 {
             self.receipt.log = self.store_log(&self.scratch("log"))?;
         }
         if ended.has_series {
-            self.receipt.series = Some(self.parcel.add_file(&self.scratch(SERIES))?.0);
+            self.receipt.series = Some(self.blobs.add_file(&self.scratch(SERIES))?.0);
         }
         let is_last_attempt = self.receipt.outcome == Outcome::Succeeded
             || self.task.control.stopped() == Some(Stop::Outranked);
@@ -78,30 +78,30 @@ impl Attempt<'_> {
         let artifacts = self.find_artifacts(is_last_attempt)?;
         let changes =
             self.grant.keep_bytes.map(|upload_bytes| (self.find_changes(copy, &artifacts), upload_bytes));
-        let artifacts = self.make_fit_to_leave(artifacts)?;
+        let artifacts = self.make_readable_and_mask(artifacts)?;
         let metrics_file = artifacts.iter().find(|(name, _)| name.as_str() == "metrics.json");
         self.complete_metrics(ended, metrics_file.map(|(_, source)| source.place.as_path()));
         self.store_artifacts(artifacts)?;
         if let Some((changes, upload_bytes)) = changes {
             match changes.and_then(|changes| self.keep_changes(changes, upload_bytes)) {
                 Ok(kept) => self.receipt.kept = kept,
-                Err(trouble) => self
+                Err(error) => self
                     .receipt
                     .warnings
-                    .push(format!("the files of its working folder were not kept: {trouble}")),
+                    .push(format!("the files of its working folder were not kept: {error}")),
             }
         }
         Ok(())
     }
 
     /// All of `$MUSTER_OUT`, and what the unit's fields name in the working folder.
-    fn find_artifacts(&mut self, is_last_attempt: bool) -> Result<Found, Trouble> {
+    fn find_artifacts(&mut self, is_last_attempt: bool) -> Result<FoundFiles, AttemptError> {
         let out = self.folder.join(OUT);
         let Listing { files, links, others: mut skipped, .. } = list(&out)?;
         skipped.extend(links.iter().map(|(name, _)| name.to_string()));
         let in_out =
             |(name, metadata): (InnerPath, _)| (name.clone(), Source { place: out.join(name), metadata });
-        let mut found: Found = files.into_iter().map(in_out).collect();
+        let mut found: FoundFiles = files.into_iter().map(in_out).collect();
         for (name, source) in self.find_named(is_last_attempt, &mut skipped)? {
             match found.entry(name) {
                 Entry::Occupied(taken) => {
@@ -118,7 +118,7 @@ impl Attempt<'_> {
                 .push(format!("only regular files with UTF-8 names are artifacts, so not {names}"));
         }
         for pattern in self.grant.spec.outputs.iter().filter(|_| self.receipt.outcome == Outcome::Succeeded) {
-            let one = globs(std::slice::from_ref(pattern), &self.grant.params).map_err(Trouble::Unit)?;
+            let one = globs(std::slice::from_ref(pattern), &self.grant.params).map_err(AttemptError::Unit)?;
             if !found.keys().any(|name| one.is_match(name)) {
                 self.receipt.warnings.push(format!("`{pattern}` in `outputs` matched no file"));
             }
@@ -126,22 +126,26 @@ impl Attempt<'_> {
         if found.len() > limits::FILES {
             let message =
                 format!("it made {} files, and the limit is {}: archive them", found.len(), limits::FILES);
-            return Err(Trouble::Unit(message));
+            return Err(AttemptError::Unit(message));
         }
         Ok(found)
     }
 
     /// The files of the working folder that `outputs`, `bulky` and, at the end, `checkpoint` name.
-    fn find_named(&mut self, is_last_attempt: bool, skipped: &mut Vec<String>) -> Result<Found, Trouble> {
+    fn find_named(
+        &mut self,
+        is_last_attempt: bool,
+        skipped: &mut Vec<String>,
+    ) -> Result<FoundFiles, AttemptError> {
         let spec = &self.grant.spec;
         let patterns = [&spec.outputs[..], &spec.bulky[..]].concat();
         let wants_the_rest = self.grant.keep_bytes.is_some() || spec.no_outputs;
         if patterns.is_empty() && spec.checkpoint.is_none() && wants_the_rest {
-            return Ok(Found::new());
+            return Ok(FoundFiles::new());
         }
         let work = self.folder.join(WORK);
         let left = list(&work)?;
-        let named = globs(&patterns, &self.grant.params).map_err(Trouble::Unit)?;
+        let named = globs(&patterns, &self.grant.params).map_err(AttemptError::Unit)?;
         let is_in_checkpoint = |name: &InnerPath| {
             self.checkpoint
                 .named
@@ -149,7 +153,7 @@ impl Attempt<'_> {
                 .is_some_and(|folder| name.parents().any(|it| it == folder.as_str()))
         };
         let submitted: HashSet<&InnerPath> = self.snapshot.files.iter().map(|file| &file.path).collect();
-        let mut found = Found::new();
+        let mut found = FoundFiles::new();
         let mut uncollected = Vec::new();
         for (name, metadata) in left.files {
             if named.is_match(&name) || (is_last_attempt && is_in_checkpoint(&name)) {
@@ -157,7 +161,7 @@ impl Attempt<'_> {
             } else if !(wants_the_rest
                 || submitted.contains(&name)
                 || is_in_checkpoint(&name)
-                || is_litter(name.as_str()))
+                || is_tool_output(name.as_str()))
             {
                 uncollected.push(name.to_string());
             }
@@ -175,20 +179,22 @@ impl Attempt<'_> {
     }
 
     /// Makes each file readable, and masks the secrets in it and in its name.
-    pub(super) fn make_fit_to_leave(&mut self, found: Found) -> Result<Found, Trouble> {
+    pub(super) fn make_readable_and_mask(&mut self, found: FoundFiles) -> Result<FoundFiles, AttemptError> {
         let secrets = &self.task.secrets;
-        let mut fit = Found::new();
+        let mut fit = FoundFiles::new();
         let mut masked = Vec::new();
         for (path, source) in found {
             if source.metadata.permissions().mode() & 0o400 == 0 {
                 fs::set_permissions(&source.place, fs::Permissions::from_mode(0o600))?;
             }
-            let name: InnerPath = secrets.mask(path.as_str()).parse().map_err(Trouble::Unit)?;
+            let name: InnerPath = secrets.mask(path.as_str()).parse().map_err(AttemptError::Unit)?;
             if secrets.mask_file(&source.place)? || name != path {
                 masked.push(name.to_string());
             }
             if fit.insert(name, source).is_some() {
-                return Err(Trouble::Unit("the names of two artifacts differ only in a secret".to_owned()));
+                return Err(AttemptError::Unit(
+                    "the names of two artifacts differ only in a secret".to_owned(),
+                ));
             }
         }
         if !masked.is_empty() {
@@ -199,21 +205,21 @@ impl Attempt<'_> {
         Ok(fit)
     }
 
-    fn store_artifacts(&mut self, found: Found) -> Result<(), Trouble> {
+    fn store_artifacts(&mut self, found: FoundFiles) -> Result<(), AttemptError> {
         if !found.is_empty() {
-            let bulky = globs(&self.grant.spec.bulky, &self.grant.params).map_err(Trouble::Unit)?;
+            let bulky = globs(&self.grant.spec.bulky, &self.grant.params).map_err(AttemptError::Unit)?;
             let tree = self.store(found, |path| bulky.is_match(path))?;
-            self.receipt.files = self.parcel.add_list(tree)?;
+            self.receipt.files = self.blobs.add_list(tree)?;
         }
         Ok(())
     }
 
-    /// Puts the files into the parcel, or among the worker's bulky files, and lists them.
+    /// Puts the files into the batch for upload, or among the worker's bulky files, and lists them.
     pub(super) fn store(
         &mut self,
         found: impl IntoIterator<Item = (InnerPath, Source)>,
         is_bulky: impl Fn(&InnerPath) -> bool,
-    ) -> Result<Tree, Trouble> {
+    ) -> Result<Tree, AttemptError> {
         let mut tree = Tree::default();
         // A file can have several names, and is stored only once.
         let mut stored = HashMap::<PathBuf, (Hash, u64, bool)>::new();
@@ -221,20 +227,20 @@ impl Attempt<'_> {
             let (sha256, size, bulky) = match stored.get(&place) {
                 Some(&known) => known,
                 None if is_bulky(&path) => {
-                    self.parcel.add_bulky(&self.worker, &place).map(|it| (it.0, it.1, true))?
+                    self.blobs.add_bulky(&self.worker, &place).map(|it| (it.0, it.1, true))?
                 }
-                None => self.parcel.add_file(&place).map(|it| (it.0, it.1, false))?,
+                None => self.blobs.add_file(&place).map(|it| (it.0, it.1, false))?,
             };
             stored.insert(place, (sha256, size, bulky));
             tree.files.push(File { path, sha256, size, executable: is_executable(&metadata), bulky });
         }
-        self.parcel.settle_bulky(&self.worker)?;
-        tree.check().map_err(|why| Trouble::Unit(format!("its artifacts clash: {why}")))?;
+        self.blobs.settle_bulky(&self.worker)?;
+        tree.check().map_err(|why| AttemptError::Unit(format!("its artifacts clash: {why}")))?;
         Ok(tree)
     }
 }
 
 /// What tools leave in any folder in which they run.
-fn is_litter(path: &str) -> bool {
+fn is_tool_output(path: &str) -> bool {
     path.split('/').any(|part| part.starts_with('.') || part == "__pycache__" || part.ends_with(".egg-info"))
 }

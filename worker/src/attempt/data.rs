@@ -12,7 +12,7 @@ use std::time::Instant;
 use muster_proto::Hash;
 use muster_proto::ids::Hashing;
 
-use super::{Attempt, Trouble};
+use super::{Attempt, AttemptError};
 use crate::locks::lock;
 
 /// A fingerprint stands for this many times as long as it took, so that a large data set is not
@@ -24,10 +24,10 @@ const KEPT_FOR: u32 = 20;
 pub struct DataSets(Mutex<HashMap<String, (Hash, Instant)>>);
 
 impl Attempt<'_> {
-    pub(super) fn link_data(&mut self) -> Result<(), Trouble> {
+    pub(super) fn link_data(&mut self) -> Result<(), AttemptError> {
         for name in &self.grant.spec.ask.data {
             let unusable =
-                |why: String| Trouble::Machine(format!("the data set `{name}` cannot be read: {why}"));
+                |why: String| AttemptError::Machine(format!("the data set `{name}` cannot be read: {why}"));
             let path =
                 self.worker.config.data.get(name).ok_or_else(|| unusable("it is not declared".to_owned()))?;
             fs::create_dir_all(self.scratch("data"))?;

@@ -7,7 +7,7 @@ use muster_proto::limits;
 use muster_proto::plan::{is_pool_variable, shell, template};
 
 use super::workspace::{IN, OUT, WORK};
-use super::{Attempt, Trouble};
+use super::{Attempt, AttemptError};
 use crate::keeper::Run;
 
 pub fn text(path: &Path) -> String {
@@ -70,7 +70,7 @@ impl Attempt<'_> {
         run
     }
 
-    pub(super) fn command(&mut self, env_folder: Option<&Path>, port: u16) -> Result<Run, Trouble> {
+    pub(super) fn command(&mut self, env_folder: Option<&Path>, port: u16) -> Result<Run, AttemptError> {
         let (grant, spec) = (self.grant, &self.grant.spec);
         let mut run = self.base_run(&self.folder.join(WORK), "log");
         // Numerical libraries start a thread for every core, however many units share the machine.
@@ -85,7 +85,7 @@ impl Attempt<'_> {
             run.set_default("UV_NO_SYNC", 1);
         }
         self.describe_attempt(&mut run, port);
-        let rendered = template::render(&spec.run, &grant.params).map_err(Trouble::Unit)?;
+        let rendered = template::render(&spec.run, &grant.params).map_err(AttemptError::Unit)?;
         run.env.extend(rendered.env);
         run.argv = match &spec.wandb {
             Some(launch) => self.launch_as_agent(launch, &rendered.argv, &mut run)?,
@@ -96,7 +96,7 @@ impl Attempt<'_> {
         }
         // A receipt that does not fit a message could never be delivered.
         if to_json(&run.argv).len() > 2 * limits::UNIT_BYTES {
-            return Err(Trouble::Unit(
+            return Err(AttemptError::Unit(
                 "with its parameters filled in, its command exceeds 128 KiB".to_owned(),
             ));
         }

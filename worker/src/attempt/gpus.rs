@@ -3,9 +3,9 @@
 use muster_proto::plan::GpuIds;
 use muster_proto::receipt::{GpuError, GpuErrorSource, Outcome};
 
-use super::{Attempt, Trouble};
+use super::{Attempt, AttemptError};
 use crate::gpu::symptoms::{self, Symptom};
-use crate::keeper::{Cause, Ended, Run};
+use crate::keeper::{Ended, Run, StopCause};
 use crate::slot::Slot;
 
 /// Where `torch.distributed` and torchrun look for their port. Without them every training takes 29500.
@@ -39,11 +39,11 @@ impl Attempt<'_> {
     }
 
     /// Runs the command while its GPUs are measured.
-    pub(super) fn run_on_gpus(&mut self, slot: &mut Slot, run: Run) -> Result<Ended, Trouble> {
+    pub(super) fn run_on_gpus(&mut self, slot: &mut Slot, run: Run) -> Result<Ended, AttemptError> {
         self.worker.gpus.begin(self.grant, slot.keeper()?.pid());
         let ended = self.run_live(slot, run, false);
         // An attempt that was told to stop needs no verdict on its cards, and must not wait for one.
-        let was_told_to_stop = |ended: &Ended| matches!(ended.stopped, Some(Cause::Ordered));
+        let was_told_to_stop = |ended: &Ended| matches!(ended.stopped, Some(StopCause::Ordered));
         let has_failed =
             ended.as_ref().is_ok_and(|ended| ended.exit_code != Some(0) && !was_told_to_stop(ended));
         let (gpus, problem) = self.worker.gpus.end(self.grant, has_failed);
@@ -59,7 +59,7 @@ impl Attempt<'_> {
     /// Tells, for a command that failed, whether the unit is to blame.
     pub(super) fn diagnose(&mut self, log_bytes: u64) {
         if self.disk_is_full() {
-            return self.fail(&Trouble::Machine("the worker's disk is full".to_owned()));
+            return self.fail(&AttemptError::Machine("the worker's disk is full".to_owned()));
         }
         self.receipt.outcome = Outcome::Failed;
         let grant = self.grant;

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | a keeper that still runs the command | takes the keeper over, and goes on as if it had started the command |
 //! | a command that ended by itself | collects its files, and reports the result |
-//! | a command that was stopped, or no word of its end | saves only its checkpoint |
+//! | a command that was stopped, or no record of its end | saves only its checkpoint |
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -18,13 +18,13 @@ use muster_proto::wire::Grant;
 use serde::{Deserialize, Serialize};
 
 use super::workspace::{SCRATCH, SERIES};
-use super::{Attempt, Trouble, now};
+use super::{Attempt, AttemptError, now};
 use crate::control::Control;
 use crate::keeper::handover::{self, Handover};
 use crate::keeper::metrics::Settings;
-use crate::keeper::{Cause, Ended, Keeper, Run};
+use crate::keeper::{Ended, Keeper, Run, StopCause};
 use crate::os;
-use crate::outbox::SavedParcel;
+use crate::outbox::SavedBlobBatch;
 use crate::slot::Slot;
 use crate::transfer::Transfer;
 
@@ -33,11 +33,12 @@ const WRITTEN_BACK_MS: i64 = 60_000;
 
 /// What a later worker must know of an attempt. It holds no secret.
 #[derive(Serialize, Deserialize)]
-struct Begun<G, R> {
+struct AttemptRecord<G, R> {
     grant: G,
     /// As it was when the command started.
     receipt: R,
-    parcel: SavedParcel,
+    #[serde(rename = "parcel")]
+    blobs: SavedBlobBatch,
 }
 
 /// An attempt that an earlier worker left in a slot.
@@ -45,7 +46,7 @@ pub struct Inherited {
     pub slot: usize,
     pub grant: Grant,
     receipt: Receipt,
-    parcel: SavedParcel,
+    blobs: SavedBlobBatch,
     state: State,
 }
 
@@ -73,13 +74,13 @@ impl Inherited {
     fn find(slot: usize, folder: &Path) -> Option<Inherited> {
         let scratch = folder.join(SCRATCH);
         let record = handover::read_record(&scratch)?;
-        let Begun { grant, receipt, parcel } = serde_json::from_str(&record.attempt).ok()?;
+        let AttemptRecord { grant, receipt, blobs } = serde_json::from_str(&record.attempt).ok()?;
         let is_of_this_boot = record.boot.is_some() && record.boot == os::boot_id();
         // A keeper writes the ending before it exits, so this order misses neither.
         let running = || Keeper::adopt(&scratch, record.keeper).map(State::Running);
         let ended = || handover::read_ending(&scratch).map(|ended| State::Ended(Box::new(ended)));
         let state = is_of_this_boot.then(|| running().or_else(ended)).flatten().unwrap_or(State::Unknown);
-        Some(Inherited { slot, grant, receipt, parcel, state })
+        Some(Inherited { slot, grant, receipt, blobs, state })
     }
 
     /// Tells `control` how far the attempt has come, and gives it the keeper.
@@ -118,7 +119,7 @@ impl Attempt<'_> {
         if !self.grant.spec.locks.is_empty() || has_secrets_of_a_shell {
             return None;
         }
-        let begun = Begun { grant: self.grant, receipt: &self.receipt, parcel: self.parcel.describe() };
+        let begun = AttemptRecord { grant: self.grant, receipt: &self.receipt, blobs: self.blobs.describe() };
         Some(Handover {
             folder: self.folder.join(SCRATCH),
             attempt: String::from_utf8(to_json(&begun)).ok()?,
@@ -127,12 +128,16 @@ impl Attempt<'_> {
     }
 
     /// Takes up an earlier worker's attempt where that worker left it.
-    pub(super) fn finish_inherited(&mut self, slot: &mut Slot, inherited: Inherited) -> Result<(), Trouble> {
+    pub(super) fn finish_inherited(
+        &mut self,
+        slot: &mut Slot,
+        inherited: Inherited,
+    ) -> Result<(), AttemptError> {
         // Requests for a review must have rising numbers, and the earlier worker has used fewer than these.
         self.reviews.store(inherited.age().as_secs() as u32 + 1, Ordering::Relaxed);
         self.receipt = inherited.receipt;
         // Whatever goes wrong with the rest, a command that runs is seen to its end first.
-        let restored = self.restore_state(inherited.parcel);
+        let restored = self.restore_state(inherited.blobs);
         let has_died = matches!(inherited.state, State::Unknown);
         let ended = match inherited.state {
             State::Running(keeper) => {
@@ -141,38 +146,38 @@ impl Attempt<'_> {
                 self.run_on_gpus(slot, Run { log: self.scratch("log"), metrics, ..Run::default() })?
             }
             State::Ended(ended) => *ended,
-            State::Unknown => Ended { stopped: Some(Cause::Abandoned), ..Ended::default() },
+            State::Unknown => Ended { stopped: Some(StopCause::Abandoned), ..Ended::default() },
         };
         restored?;
         if let Some(name) = self.task.secrets.lacking.first() {
-            return Err(Trouble::Machine(format!(
+            return Err(AttemptError::Machine(format!(
                 "the restarted worker lacks the secret {name}, and cannot mask it"
             )));
         }
         match ended.stopped {
-            Some(Cause::Abandoned) => self.salvage(has_died),
+            Some(StopCause::Abandoned) => self.salvage(has_died),
             _ => self.conclude(slot, ended),
         }
     }
 
-    fn restore_state(&mut self, parcel: SavedParcel) -> Result<(), Trouble> {
-        self.parcel.restore(parcel)?;
+    fn restore_state(&mut self, blobs: SavedBlobBatch) -> Result<(), AttemptError> {
+        self.blobs.restore(blobs)?;
         let transfer = Transfer { worker: &self.worker, gives_up: &|| self.task.control.is_lost() };
         if let Some(snapshot) = self.grant.snapshot {
             self.snapshot = self.worker.cache.tree(&transfer, snapshot)?;
         }
         self.environment_pin = self.pin_environment()?.map(|(_, pin)| pin);
-        self.checkpoint = self.place_of_checkpoint()?;
+        self.checkpoint = self.locate_checkpoint()?;
         Ok(())
     }
 
     /// Reports only the checkpoint and the curves of an attempt that ended because its worker did.
     /// One that `has_died` with its keeper had no chance to finish writing.
-    fn salvage(&mut self, has_died: bool) -> Result<(), Trouble> {
+    fn salvage(&mut self, has_died: bool) -> Result<(), AttemptError> {
         self.is_salvage = true;
         self.receipt.outcome = Outcome::HandedBack;
         if self.scratch(SERIES).exists() {
-            self.receipt.series = Some(self.parcel.add_file(&self.scratch(SERIES))?.0);
+            self.receipt.series = Some(self.blobs.add_file(&self.scratch(SERIES))?.0);
         }
         // The attempt is as far on as its checkpoint is.
         let saved_at_ms = self.checkpoint.saved_at_ms()?;

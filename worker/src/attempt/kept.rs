@@ -12,10 +12,10 @@ use muster_proto::files::{File, InnerPath, Tree};
 use muster_proto::receipt::Kept;
 use muster_proto::{Hash, limits, text};
 
-use super::collect::{Found, Source};
+use super::collect::{FoundFiles, Source};
 use super::listing::{is_cache_or_environment, list_without};
 use super::workspace::WORK;
-use super::{Attempt, Trouble, WorkingCopy};
+use super::{Attempt, AttemptError, WorkingCopy};
 
 /// A folder with more files than this is more likely an unpacked data set than a model, so it comes last.
 const CROWDED: usize = 100;
@@ -23,7 +23,11 @@ const NAMES_SHOWN: usize = 3;
 
 impl Attempt<'_> {
     /// Finds the files to keep. Call this before secrets are masked in `artifacts`, which may rename them.
-    pub(super) fn find_changes(&mut self, copy: &WorkingCopy, artifacts: &Found) -> Result<Found, Trouble> {
+    pub(super) fn find_changes(
+        &mut self,
+        copy: &WorkingCopy,
+        artifacts: &FoundFiles,
+    ) -> Result<FoundFiles, AttemptError> {
         let work = self.folder.join(WORK);
         let listing = list_without(&work, is_cache_or_environment)?;
         let submitted: HashMap<&InnerPath, &File> =
@@ -35,7 +39,7 @@ impl Attempt<'_> {
             };
             copy.is_untouched(path, found) || submitted.get(path).is_some_and(has_same_bytes)
         };
-        let mut found = Found::new();
+        let mut found = FoundFiles::new();
         let mut credentials = Vec::new();
         for (path, metadata) in listing.files {
             let place = work.join(&path);
@@ -61,14 +65,18 @@ impl Attempt<'_> {
                 "not kept, since it looks like credentials: {names}; `outputs` can still name it"
             ));
         }
-        warnings.extend(give_way(&mut found, artifacts));
+        warnings.extend(remove_artifact_clashes(&mut found, artifacts));
         self.receipt.warnings.extend(warnings);
         Ok(found)
     }
 
     /// Stores the files, of which at most `upload_bytes` go to the pool.
-    pub(super) fn keep_changes(&mut self, found: Found, mut upload_bytes: u64) -> Result<Kept, Trouble> {
-        let mut found = in_order_of_worth(self.make_fit_to_leave(found)?);
+    pub(super) fn keep_changes(
+        &mut self,
+        found: FoundFiles,
+        mut upload_bytes: u64,
+    ) -> Result<Kept, AttemptError> {
+        let mut found = in_upload_order(self.make_readable_and_mask(found)?);
         if found.len() > limits::FILES {
             let left_out = text::count(found.len() - limits::FILES, "file");
             let example = &found[limits::FILES].0;
@@ -93,12 +101,12 @@ impl Attempt<'_> {
         }
         let tree = self.store(found, |path| stays_here.contains(path))?;
         let largest = largest_entries(&tree);
-        Ok(Kept { files: self.parcel.add_list(tree)?, largest })
+        Ok(Kept { files: self.blobs.add_list(tree)?, largest })
     }
 }
 
 /// A link to one of the files, such as `best.pt`, becomes a second name of that file.
-pub(super) fn add_links<'a>(found: &mut Found, root: &Path, links: impl Iterator<Item = &'a InnerPath>) {
+pub(super) fn add_links<'a>(found: &mut FoundFiles, root: &Path, links: impl Iterator<Item = &'a InnerPath>) {
     for link in links {
         let target =
             root.join(link).canonicalize().ok().and_then(|target| InnerPath::below(root, &target).ok());
@@ -109,7 +117,7 @@ pub(super) fn add_links<'a>(found: &mut Found, root: &Path, links: impl Iterator
 }
 
 /// Takes out the files that are artifacts already, and those whose name an artifact has. Names the latter.
-fn give_way(found: &mut Found, artifacts: &Found) -> Option<String> {
+fn remove_artifact_clashes(found: &mut FoundFiles, artifacts: &FoundFiles) -> Option<String> {
     let files: HashSet<&str> = artifacts.keys().map(InnerPath::as_str).collect();
     let folders: HashSet<&str> = artifacts.keys().flat_map(InnerPath::parents).collect();
     let mut displaced = Vec::new();
@@ -129,7 +137,7 @@ fn give_way(found: &mut Found, artifacts: &Found) -> Option<String> {
 }
 
 /// Small files first, so that one large model does not leave its configuration on the worker too.
-fn in_order_of_worth(found: Found) -> Vec<(InnerPath, Source)> {
+fn in_upload_order(found: FoundFiles) -> Vec<(InnerPath, Source)> {
     let folder_of = |path: &InnerPath| path.parents().last().unwrap_or_default().to_owned();
     let mut populations = HashMap::<String, usize>::new();
     found.keys().for_each(|path| *populations.entry(folder_of(path)).or_default() += 1);

@@ -11,8 +11,8 @@ use muster_proto::wire::Request;
 use muster_proto::{limits, log, series};
 
 use super::checkpoint::Saver;
-use super::review::Desk;
-use super::{Attempt, Trouble};
+use super::review::ReviewWatcher;
+use super::{Attempt, AttemptError};
 use crate::Worker;
 use crate::keeper::{Ended, Run};
 use crate::slot::{Slot, Task};
@@ -24,7 +24,7 @@ const LOG_EVERY: Duration = Duration::from_millis(250);
 const SERIES_TAIL_BYTES: u64 = 2 << 10;
 
 impl Attempt<'_> {
-    pub(super) fn run_live(&self, slot: &mut Slot, run: Run, is_setup: bool) -> Result<Ended, Trouble> {
+    pub(super) fn run_live(&self, slot: &mut Slot, run: Run, is_setup: bool) -> Result<Ended, AttemptError> {
         let log = run.log.clone();
         let series = run.metrics.as_ref().map(|settings| settings.series.clone());
         let events = &slot.events.clone();
@@ -40,9 +40,15 @@ impl Attempt<'_> {
                     scope.spawn(|| send_output(worker, task, (&log, is_setup), series.as_deref(), is_over)),
                 );
                 if !is_setup {
-                    let desk =
-                        Desk { worker, task, slot: &self.folder, count: &self.reviews, events, is_over };
-                    helpers.push(scope.spawn(move || _ = desk.attend()));
+                    let watcher = ReviewWatcher {
+                        worker,
+                        task,
+                        slot: &self.folder,
+                        count: &self.reviews,
+                        events,
+                        is_over,
+                    };
+                    helpers.push(scope.spawn(move || _ = watcher.run()));
                 }
                 if let Some(every) = every {
                     let checkpoints = Saver::new(worker, task, &self.checkpoint);

@@ -11,8 +11,8 @@ use muster_proto::role::last_object;
 
 use super::environment::text;
 use super::workspace::{CHECKPOINT, OUT, SERIES, WORK};
-use super::{Attempt, Trouble};
-use crate::keeper::metrics::{Capture, Earlier, Settings, is_event_file, is_metric_name};
+use super::{Attempt, AttemptError};
+use crate::keeper::metrics::{Capture, EarlierSeries, Settings, is_event_file, is_metric_name};
 use crate::keeper::{Ended, Run};
 use crate::transfer::Transfer;
 
@@ -23,14 +23,14 @@ impl Attempt<'_> {
     pub(super) fn fetch_earlier_series(
         &mut self,
         transfer: &Transfer<'_>,
-    ) -> Result<Option<Earlier>, Trouble> {
+    ) -> Result<Option<EarlierSeries>, AttemptError> {
         let saved = self.restored.series;
         let Some(hash) = saved.map(|saved| saved.sha256).or(self.grant.earlier_series) else {
             return Ok(None);
         };
         let series = self.scratch("earlier-series");
         match transfer.download(hash, None, fs::File::create(&series)?) {
-            Err(Trouble::Refused(refusal)) => {
+            Err(AttemptError::Refused(refusal)) => {
                 self.receipt
                     .warnings
                     .push(format!("the curves of earlier attempts are missing: {}", refusal.message));
@@ -39,7 +39,7 @@ impl Attempt<'_> {
             downloaded => downloaded?,
         }
         let is_resumed = self.grant.checkpoint.is_some();
-        Ok(Some(Earlier { series, is_resumed, saved_at_ms: saved.map(|saved| saved.saved_at_ms) }))
+        Ok(Some(EarlierSeries { series, is_resumed, saved_at_ms: saved.map(|saved| saved.saved_at_ms) }))
     }
 
     /// Tells the keeper, and the Python listeners, how to report metrics.

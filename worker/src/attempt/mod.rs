@@ -42,10 +42,10 @@ pub use working_copy::WorkingCopy;
 pub use workspace::{WORK, clear};
 
 use crate::Worker;
-use crate::keeper::metrics::Earlier;
-use crate::keeper::{Cause, Ended, Run, handover};
+use crate::keeper::metrics::EarlierSeries;
+use crate::keeper::{Ended, Run, StopCause, handover};
 use crate::locks::Pin;
-use crate::outbox::{Finished, Parcel};
+use crate::outbox::{BlobBatch, Finished};
 use crate::slot::{Slot, Task};
 use crate::stopwatch::Stopwatch;
 
@@ -54,7 +54,7 @@ const WORTH_SAVING_MS: u64 = 100;
 
 /// Why an attempt cannot go on.
 #[derive(Debug)]
-pub enum Trouble {
+pub enum AttemptError {
     Stopped,
     /// It spends a retry.
     Unit(String),
@@ -63,24 +63,24 @@ pub enum Trouble {
     Refused(Refusal),
 }
 
-impl From<io::Error> for Trouble {
+impl From<io::Error> for AttemptError {
     fn from(error: io::Error) -> Self {
-        Trouble::Machine(format!("the worker's disk failed: {error}"))
+        AttemptError::Machine(format!("the worker's disk failed: {error}"))
     }
 }
 
-impl From<Refusal> for Trouble {
+impl From<Refusal> for AttemptError {
     fn from(refusal: Refusal) -> Self {
-        if refusal.code == Code::ClaimLost { Trouble::Stopped } else { Trouble::Refused(refusal) }
+        if refusal.code == Code::ClaimLost { AttemptError::Stopped } else { AttemptError::Refused(refusal) }
     }
 }
 
-impl fmt::Display for Trouble {
+impl fmt::Display for AttemptError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Trouble::Stopped => f.write_str("stopped"),
-            Trouble::Unit(why) | Trouble::Machine(why) => f.write_str(why),
-            Trouble::Refused(refusal) => refusal.fmt(f),
+            AttemptError::Stopped => f.write_str("stopped"),
+            AttemptError::Unit(why) | AttemptError::Machine(why) => f.write_str(why),
+            AttemptError::Refused(refusal) => refusal.fmt(f),
         }
     }
 }
@@ -92,12 +92,12 @@ struct Attempt<'a> {
     /// The slot's folder. Its entries are named in `workspace`.
     folder: PathBuf,
     snapshot: Tree,
-    checkpoint: checkpoint::Place,
+    checkpoint: checkpoint::CheckpointFolder,
     /// The checkpoint from which it starts. Empty if it has none.
     restored: Tree,
-    earlier_series: Option<Earlier>,
+    earlier_series: Option<EarlierSeries>,
     receipt: Receipt,
-    parcel: Parcel,
+    blobs: BlobBatch,
     stopwatch: Stopwatch,
     /// The requests for a review that it has made.
     reviews: AtomicU32,
@@ -114,7 +114,7 @@ pub fn make(slot: &mut Slot, task: &Task, inherited: Option<Inherited>) -> Finis
         Receipt::blank(grant.job, grant.unit.clone(), grant.attempt, worker.config.name.clone(), now());
     (receipt.host, receipt.params) = (worker.host.clone(), grant.params.clone());
     (receipt.snapshot, receipt.resumed_from) = (grant.snapshot, grant.checkpoint);
-    let (parcel, folder) = (Parcel::for_receipt(&worker, grant.token), slot.folder.clone());
+    let (blobs, folder) = (BlobBatch::for_receipt(&worker, grant.token), slot.folder.clone());
     let mut stopwatch = Stopwatch::new(&worker.config, grant, task.claimed);
     receipt.phases.claim_ms = stopwatch.lap("claim");
     let snapshot = Tree::default();
@@ -128,7 +128,7 @@ pub fn make(slot: &mut Slot, task: &Task, inherited: Option<Inherited>) -> Finis
         restored: Tree::default(),
         earlier_series: None,
         receipt,
-        parcel,
+        blobs,
         stopwatch,
         reviews: AtomicU32::new(0),
         environment_pin: None,
@@ -138,23 +138,23 @@ pub fn make(slot: &mut Slot, task: &Task, inherited: Option<Inherited>) -> Finis
         Some(inherited) => attempt.finish_inherited(slot, inherited),
         None => attempt.go(slot),
     };
-    if let Err(trouble) = made {
-        attempt.fail(&trouble);
+    if let Err(error) = made {
+        attempt.fail(&error);
     }
     // The keeper has done this, unless it was lost or the command never started.
     remove_temporary_folder(&slot.folder.join(TEMPORARY_LINK));
-    let Attempt { mut receipt, parcel, mut stopwatch, is_salvage, .. } = attempt;
+    let Attempt { mut receipt, blobs, mut stopwatch, is_salvage, .. } = attempt;
     if let Some(names) = task.shell.as_ref().and_then(|shell| shell.get(muster_proto::wire::LOST_VARIABLES)) {
         receipt.warnings.push(format!("it ran without {names}: secrets are not stored, and the pool was restarted from a shell without them"));
     }
     for text in receipt.warnings.iter_mut().chain(&mut receipt.uncollected).chain(&mut receipt.error) {
         *text = task.secrets.mask(text);
     }
-    let is_worth_saving = receipt.duration_ms >= WORTH_SAVING_MS || parcel.has_files();
+    let is_worth_saving = receipt.duration_ms >= WORTH_SAVING_MS || blobs.has_files();
     let Hold { rungs, review, progress, .. } = task.control.hold();
     let step = progress.and_then(|progress| progress.step).filter(|_| !is_salvage);
     let report = Report { rungs, review, step, is_salvage, ..Report::new(grant.token, receipt) };
-    let mut finished = Finished { report, parcel, is_saved: false, is_recovered: false, stopwatch: None };
+    let mut finished = Finished { report, blobs, is_saved: false, is_recovered: false, stopwatch: None };
     if is_worth_saving && let Err(error) = finished.save() {
         tracing::warn!("a receipt is kept in memory only: {error}");
     }
@@ -172,9 +172,9 @@ fn now() -> Timestamp {
 }
 
 impl Attempt<'_> {
-    fn go(&mut self, slot: &mut Slot) -> Result<(), Trouble> {
+    fn go(&mut self, slot: &mut Slot) -> Result<(), AttemptError> {
         if let Some(name) = self.task.secrets.lacking.first() {
-            return Err(Trouble::Unit(format!(
+            return Err(AttemptError::Unit(format!(
                 "the secret {name} has no value: export it, and run `muster retry`"
             )));
         }
@@ -198,7 +198,7 @@ impl Attempt<'_> {
     }
 
     /// Fills in the receipt of a command that has ended, and collects its files.
-    fn conclude(&mut self, slot: &Slot, mut ended: Ended) -> Result<(), Trouble> {
+    fn conclude(&mut self, slot: &Slot, mut ended: Ended) -> Result<(), AttemptError> {
         self.receipt.exit_code = ended.exit_code;
         self.receipt.signal = ended.signal;
         self.judge(&ended);
@@ -209,7 +209,7 @@ impl Attempt<'_> {
         self.receipt.metrics = std::mem::take(&mut ended.metrics);
         self.receipt.warnings.append(&mut ended.warnings);
         if self.task.control.is_lost() {
-            return Err(Trouble::Stopped);
+            return Err(AttemptError::Stopped);
         }
         self.take_last_review();
         let collected = self.collect(&mut ended, &slot.copy);
@@ -222,28 +222,28 @@ impl Attempt<'_> {
         let memory =
             || format!("used more than its `memory` of {}", text::mib(self.grant.spec.ask.memory_mib));
         match (ended.stopped, &ended.fault, &ended.not_started) {
-            (Some(Cause::Ordered | Cause::Abandoned), ..) => self.fail(&Trouble::Stopped),
-            (Some(Cause::Lapsed), ..) => {
+            (Some(StopCause::Ordered | StopCause::Abandoned), ..) => self.fail(&AttemptError::Stopped),
+            (Some(StopCause::Lapsed), ..) => {
                 let why = "stopped, because it holds locks and its lease could not be renewed";
                 (self.receipt.outcome, self.receipt.error) = (Outcome::HandedBack, Some(why.to_owned()));
             }
-            (Some(Cause::Timeout), ..) => self.receipt.outcome = Outcome::TimedOut,
-            (Some(Cause::Memory), ..) => self.fail(&Trouble::Unit(memory())),
-            (_, Some(fault), _) => self.fail(&Trouble::Machine(fault.clone())),
-            (_, _, Some(why)) => self.fail(&Trouble::Unit(why.clone())),
+            (Some(StopCause::Timeout), ..) => self.receipt.outcome = Outcome::TimedOut,
+            (Some(StopCause::Memory), ..) => self.fail(&AttemptError::Unit(memory())),
+            (_, Some(fault), _) => self.fail(&AttemptError::Machine(fault.clone())),
+            (_, _, Some(why)) => self.fail(&AttemptError::Unit(why.clone())),
             _ if ended.exit_code == Some(0) => self.receipt.outcome = Outcome::Succeeded,
             _ if self.take_role_ending() => {}
             _ => self.diagnose(ended.log_bytes),
         }
     }
 
-    fn fail(&mut self, trouble: &Trouble) {
-        self.receipt.error = (!matches!(trouble, Trouble::Stopped)).then(|| trouble.to_string());
-        self.receipt.outcome = match (trouble, self.task.control.stopped()) {
-            (Trouble::Stopped, Some(Stop::HandBack) | None) => Outcome::HandedBack,
-            (Trouble::Stopped, _) => Outcome::Stopped,
-            (Trouble::Machine(_), _) => Outcome::Fault,
-            (Trouble::Unit(_) | Trouble::Refused(_), _) => Outcome::Failed,
+    fn fail(&mut self, error: &AttemptError) {
+        self.receipt.error = (!matches!(error, AttemptError::Stopped)).then(|| error.to_string());
+        self.receipt.outcome = match (error, self.task.control.stopped()) {
+            (AttemptError::Stopped, Some(Stop::HandBack) | None) => Outcome::HandedBack,
+            (AttemptError::Stopped, _) => Outcome::Stopped,
+            (AttemptError::Machine(_), _) => Outcome::Fault,
+            (AttemptError::Unit(_) | AttemptError::Refused(_), _) => Outcome::Failed,
         };
     }
 }

@@ -15,12 +15,12 @@ use serde_json::Value;
 
 use super::listing::{is_executable, list};
 use super::workspace::{OUT, SCRATCH, WORK};
-use super::{Attempt, Trouble};
+use super::{Attempt, AttemptError};
 use crate::keeper::Order;
-use crate::outbox::Parcel;
+use crate::outbox::BlobBatch;
 use crate::slot::Task;
-use crate::station::{Event, Events};
 use crate::transfer::Transfer;
+use crate::worker_host::{Event, Events};
 use crate::{Worker, home};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -65,7 +65,7 @@ fn take(slot: &Path, task: &Task, bytes: &[u8], count: &AtomicU32) -> Review {
     }
 }
 
-pub struct Desk<'a> {
+pub struct ReviewWatcher<'a> {
     pub worker: &'a Worker,
     pub task: &'a Task,
     pub slot: &'a Path,
@@ -74,7 +74,7 @@ pub struct Desk<'a> {
     pub is_over: &'a AtomicBool,
 }
 
-impl Desk<'_> {
+impl ReviewWatcher<'_> {
     /// Waits until `found` gives something, or the command has ended.
     fn await_some<T>(&self, mut found: impl FnMut() -> Option<T>) -> Option<T> {
         while !self.is_over.load(Ordering::Relaxed) {
@@ -86,7 +86,7 @@ impl Desk<'_> {
         None
     }
 
-    pub fn attend(&self) -> Option<()> {
+    pub fn run(&self) -> Option<()> {
         let control = &self.task.control;
         loop {
             let mut first_seen = None;
@@ -105,7 +105,7 @@ impl Desk<'_> {
                 .inspect_err(|why| tracing::warn!("the files of a review were not uploaded: {why}"))
                 .unwrap_or_default();
             control.ask(review);
-            self.events.send(Event::News);
+            self.events.send(Event::StatusChanged);
             if let Some(response) = self.await_some(|| control.take_answer())? {
                 self.respond(&response);
             }
@@ -118,10 +118,10 @@ impl Desk<'_> {
         control.order(&Order::Thaw);
         let thawed = Instant::now();
         // One that is told to abort has the grace period to do so by itself, and at least a moment to notice.
-        let patience = self.task.control.grace().max(Duration::from_secs(5));
+        let timeout = self.task.control.grace().max(Duration::from_secs(5));
         if written.is_err()
             || (response.action == Action::Abort
-                && self.await_some(|| (thawed.elapsed() > patience).then_some(())).is_some())
+                && self.await_some(|| (thawed.elapsed() > timeout).then_some(())).is_some())
         {
             control.stop(Stop::HandBack);
         }
@@ -137,7 +137,7 @@ impl Desk<'_> {
     }
 
     /// So that a person with no access to this machine can look at them.
-    fn upload(&self, names: &[String]) -> Result<Option<Hash>, Trouble> {
+    fn upload(&self, names: &[String]) -> Result<Option<Hash>, AttemptError> {
         let (copy, mut room) = (self.slot.join(SCRATCH).join("review"), limits::REVIEW_FILES_BYTES);
         home::empty(&copy)?;
         for (name, path, size) in names.iter().filter_map(|name| self.find(name)) {
@@ -148,16 +148,16 @@ impl Desk<'_> {
             self.task.secrets.mask_file(&place)?;
             room = left;
         }
-        let mut parcel = Parcel::at(self.slot.join(SCRATCH).join("review-parcel"));
+        let mut blobs = BlobBatch::at(self.slot.join(SCRATCH).join("review-parcel"));
         let mut tree = Tree::default();
         for (path, found) in list(&copy)?.files {
-            let (sha256, size) = parcel.add_file(&copy.join(&path))?;
+            let (sha256, size) = blobs.add_file(&copy.join(&path))?;
             tree.files.push(File { path, sha256, size, executable: is_executable(&found), bulky: false });
         }
-        let tree = (!tree.files.is_empty()).then(|| parcel.add_bytes(tree.encode())).transpose()?;
-        let uploaded = parcel
+        let tree = (!tree.files.is_empty()).then(|| blobs.add_bytes(tree.encode())).transpose()?;
+        let uploaded = blobs
             .upload(&Transfer { worker: self.worker, gives_up: &|| self.is_over.load(Ordering::Relaxed) });
-        parcel.discard(None);
+        blobs.discard(None);
         uploaded.map(|()| tree)
     }
 }

@@ -8,10 +8,10 @@ use muster_proto::role::{self, Assignment, Ending, Task};
 use muster_proto::{disk, text};
 
 use super::environment::text as path_text;
-use super::{Attempt, Trouble};
+use super::{Attempt, AttemptError};
 
 impl Attempt<'_> {
-    pub(super) fn launch_role(&self, assignment: &Assignment) -> Result<Vec<String>, Trouble> {
+    pub(super) fn launch_role(&self, assignment: &Assignment) -> Result<Vec<String>, AttemptError> {
         let file = self.scratch("assignment.json");
         fs::write(&file, to_json(assignment))?;
         Ok(vec![path_text(&disk::own_program()), role::COMMAND.to_owned(), path_text(&file)])

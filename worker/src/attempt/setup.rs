@@ -12,8 +12,8 @@ use muster_proto::plan::{Params, Setup, globs, template};
 use muster_proto::{Hash, JobId, disk};
 
 use super::listing::list;
-use super::{Attempt, Trouble, installed_project};
-use crate::locks::{Pin, Pins, Turns, lock};
+use super::{Attempt, AttemptError, installed_project};
+use crate::locks::{KeyedMutex, Pin, Pins, lock};
 use crate::slot::Slot;
 use crate::{Worker, home, os};
 
@@ -34,7 +34,7 @@ const READY: &[u8] = b"2";
 
 #[derive(Default)]
 pub struct Setups {
-    turns: Turns,
+    build_locks: KeyedMutex,
     /// The environments that attempts are using.
     pins: Pins,
     /// The last failure of each, and the job and attempt number for which it stands. So the cells
@@ -44,17 +44,17 @@ pub struct Setups {
 
 impl Attempt<'_> {
     /// The key of the attempt's environment, if it has one, and a pin that keeps `gc` from removing that.
-    pub(super) fn pin_environment(&self) -> Result<Option<(Hash, Pin)>, Trouble> {
+    pub(super) fn pin_environment(&self) -> Result<Option<(Hash, Pin)>, AttemptError> {
         let Some(setup) = &self.grant.setup else { return Ok(None) };
         let patterns = if setup.files.is_empty() { &USUAL_FILES.map(String::from)[..] } else { &setup.files };
-        let named = globs(patterns, &Params::new()).map_err(Trouble::Unit)?;
+        let named = globs(patterns, &Params::new()).map_err(AttemptError::Unit)?;
         let files: Vec<_> = self.snapshot.files.iter().filter(|file| named.is_match(&file.path)).collect();
         let key = Hash::of(&to_json(&(&setup.run, files)));
         Ok(Some((key, self.worker.setups.pins.pin(vec![pin_of(&folder_name(key))]))))
     }
 
     /// The environment's folder, once it is ready.
-    pub(super) fn set_up(&mut self, slot: &mut Slot) -> Result<Option<PathBuf>, Trouble> {
+    pub(super) fn set_up(&mut self, slot: &mut Slot) -> Result<Option<PathBuf>, AttemptError> {
         let worker = self.worker.clone();
         let grant = self.grant;
         let Some((setup, (key, pin))) = grant.setup.as_ref().zip(self.pin_environment()?) else {
@@ -62,11 +62,11 @@ impl Attempt<'_> {
         };
         self.environment_pin = Some(pin);
         let root = worker.home.folder.join("envs").join(folder_name(key));
-        let _turn = worker
+        let _guard = worker
             .setups
-            .turns
-            .take(key, || self.task.control.stopped().is_some())
-            .ok_or(Trouble::Stopped)?;
+            .build_locks
+            .lock(key, || self.task.control.stopped().is_some())
+            .ok_or(AttemptError::Stopped)?;
 
         let known = lock(&worker.setups.failures)
             .get(&key)
@@ -74,10 +74,10 @@ impl Attempt<'_> {
             .cloned();
         let result = match known {
             _ if fs::read(root.join("ready")).is_ok_and(|mark| mark == READY) => Ok(()),
-            Some((.., why)) => Err(Trouble::Unit(why)),
+            Some((.., why)) => Err(AttemptError::Unit(why)),
             None => self.build(slot, setup, &root),
         };
-        if let Err(Trouble::Unit(why)) = &result {
+        if let Err(AttemptError::Unit(why)) = &result {
             lock(&worker.setups.failures).insert(key, (grant.job, grant.attempt, why.clone()));
         }
         // The time of this file says when the environment was last used.
@@ -87,15 +87,17 @@ impl Attempt<'_> {
     }
 
     /// Runs `setup` in a copy of the snapshot. [`installed_project`] says what is left of that copy.
-    fn build(&mut self, slot: &mut Slot, setup: &Setup, root: &Path) -> Result<(), Trouble> {
+    fn build(&mut self, slot: &mut Slot, setup: &Setup, root: &Path) -> Result<(), AttemptError> {
         let (env, code) = (root.join("env"), root.join(CODE));
         for folder in [root, &env, &code] {
             home::empty(folder)?;
         }
         self.worker.cache.lay_out(&self.worker.home, &self.snapshot, &code, true)?;
         let mut run = self.base_run(&code, "");
-        (run.argv, run.log) =
-            (template::render(&setup.run, &Params::new()).map_err(Trouble::Unit)?.argv, root.join("log"));
+        (run.argv, run.log) = (
+            template::render(&setup.run, &Params::new()).map_err(AttemptError::Unit)?.argv,
+            root.join("log"),
+        );
         run.enter(&env);
         run.set("CUDA_VISIBLE_DEVICES", self.grant.gpus.join(","));
         tracing::info!("setting up an environment for {} in {}", self.grant.job, env.display());
@@ -104,9 +106,9 @@ impl Attempt<'_> {
             home::remove(&code)?;
         }
         match (ended.stopped, ended.fault, ended.not_started, ended.exit_code) {
-            (Some(_), ..) => Err(Trouble::Stopped),
-            (_, Some(fault), ..) => Err(Trouble::Machine(fault)),
-            (_, _, Some(why), _) => Err(Trouble::Unit(format!("`setup` failed: {why}"))),
+            (Some(_), ..) => Err(AttemptError::Stopped),
+            (_, Some(fault), ..) => Err(AttemptError::Machine(fault)),
+            (_, _, Some(why), _) => Err(AttemptError::Unit(format!("`setup` failed: {why}"))),
             (.., Some(0)) => {
                 installed_project::detach(&env, &code, &self.snapshot)?;
                 // The mark must not outlive, in a power loss, the files that it stands for.
@@ -114,10 +116,10 @@ impl Attempt<'_> {
                 Ok(disk::write_durably(&root.join("ready"), READY)?)
             }
             _ if self.disk_is_full() => {
-                Err(Trouble::Machine("the worker's disk filled up during `setup`".to_owned()))
+                Err(AttemptError::Machine("the worker's disk filled up during `setup`".to_owned()))
             }
-            (.., Some(code)) => Err(Trouble::Unit(format!("`setup` failed with exit code {code}"))),
-            (.., None) => Err(Trouble::Unit("`setup` was killed by a signal".to_owned())),
+            (.., Some(code)) => Err(AttemptError::Unit(format!("`setup` failed with exit code {code}"))),
+            (.., None) => Err(AttemptError::Unit("`setup` was killed by a signal".to_owned())),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use muster_proto::plan::wandb::Launch;
 
 use super::environment::text;
-use super::{Attempt, Trouble};
+use super::{Attempt, AttemptError};
 use crate::keeper::Run;
 
 impl Attempt<'_> {
@@ -16,7 +16,7 @@ impl Attempt<'_> {
         launch: &Launch,
         words: &[String],
         run: &mut Run,
-    ) -> Result<Vec<String>, Trouble> {
+    ) -> Result<Vec<String>, AttemptError> {
         let (folder, params) = (self.scratch("wandb"), &self.grant.params);
         let config = folder.join("config.yaml");
         let json = folder.join("config.json");

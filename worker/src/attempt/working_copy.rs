@@ -56,17 +56,17 @@ impl WorkingCopy {
         let mut known = std::mem::take(&mut self.files);
         let is_sound =
             !known.is_empty() && self.root.symlink_metadata().is_ok_and(|it| it.mode() == self.folder_mode);
-        if is_sound && self.sift("", &mut known).is_ok() { Ok(()) } else { self.clear() }
+        if is_sound && self.prune("", &mut known).is_ok() { Ok(()) } else { self.clear() }
     }
 
     /// Takes back from `known` what is untouched in the folder `inner`, and removes the rest of that.
-    fn sift(&mut self, inner: &str, known: &mut HashMap<String, (File, Stamp)>) -> io::Result<()> {
+    fn prune(&mut self, inner: &str, known: &mut HashMap<String, (File, Stamp)>) -> io::Result<()> {
         for entry in fs::read_dir(self.root.join(inner))? {
             let (entry, before) = (entry?, self.files.len());
             let (found, name) =
                 (entry.metadata()?, entry.file_name().to_str().map(|name| [inner, name].concat()));
             match name {
-                Some(name) if found.mode() == self.folder_mode => self.sift(&(name + "/"), known)?,
+                Some(name) if found.mode() == self.folder_mode => self.prune(&(name + "/"), known)?,
                 Some(name) => {
                     self.files.extend(known.remove_entry(&name).filter(|(_, it)| it.1 == Stamp::of(&found)))
                 }
@@ -80,7 +80,7 @@ impl WorkingCopy {
     }
 
     /// Makes it hold `tree` and nothing else. `write` lays out the part that it lacks.
-    pub fn become_of<E: From<io::Error>>(
+    pub fn sync_to<E: From<io::Error>>(
         &mut self,
         tree: &Tree,
         write: impl FnOnce(&Tree, &Path) -> Result<(), E>,

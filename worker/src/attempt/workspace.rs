@@ -9,7 +9,7 @@ use muster_proto::files::{InnerPath, Tree};
 use muster_proto::receipt::{Input, fingerprint};
 use muster_proto::wire::Request;
 
-use super::{Attempt, Trouble, WorkingCopy};
+use super::{Attempt, AttemptError, WorkingCopy};
 use crate::home;
 use crate::transfer::Transfer;
 
@@ -33,22 +33,22 @@ impl Attempt<'_> {
         self.folder.join(SCRATCH).join(name)
     }
 
-    pub(super) fn prepare(&mut self, copy: &mut WorkingCopy) -> Result<(), Trouble> {
+    pub(super) fn prepare(&mut self, copy: &mut WorkingCopy) -> Result<(), AttemptError> {
         clear(&self.folder)?;
         let (worker, grant, control) = (self.worker.clone(), self.grant, self.task.control.clone());
         let transfer = Transfer { worker: &worker, gives_up: &|| control.stopped().is_some() };
         let lay_out = |tree: &Tree, folder: &Path| {
             let _pin = worker.cache.fetch(&transfer, tree.files.iter().map(|file| (file, None)))?;
-            Ok::<_, Trouble>(worker.cache.lay_out(&worker.home, tree, folder, true)?)
+            Ok::<_, AttemptError>(worker.cache.lay_out(&worker.home, tree, folder, true)?)
         };
         match grant.snapshot {
             Some(snapshot) => {
                 self.snapshot = worker.cache.tree(&transfer, snapshot)?;
-                copy.become_of(&self.snapshot, lay_out)?;
+                copy.sync_to(&self.snapshot, lay_out)?;
             }
             None => copy.clear()?,
         }
-        self.checkpoint = self.place_of_checkpoint()?;
+        self.checkpoint = self.locate_checkpoint()?;
         if let Some(checkpoint) = grant.checkpoint {
             self.restored = worker.cache.tree(&transfer, checkpoint)?;
             self.checkpoint.restore(&self.restored, lay_out)?;
@@ -60,7 +60,7 @@ impl Attempt<'_> {
         self.link_data()
     }
 
-    fn fetch_inputs(&mut self, transfer: &Transfer<'_>) -> Result<Vec<Input>, Trouble> {
+    fn fetch_inputs(&mut self, transfer: &Transfer<'_>) -> Result<Vec<Input>, AttemptError> {
         let (cache, root) = (&transfer.worker.cache, self.folder.join(IN));
         let list = match &self.grant.inputs {
             Some(list) => list.clone().into_bytes(),
@@ -69,10 +69,10 @@ impl Attempt<'_> {
                 (_, bytes) => bytes.to_vec(),
             },
         };
-        let inputs: Vec<Input> =
-            serde_json::from_slice(&list).map_err(|error| Trouble::Unit(format!("its inputs: {error}")))?;
+        let inputs: Vec<Input> = serde_json::from_slice(&list)
+            .map_err(|error| AttemptError::Unit(format!("its inputs: {error}")))?;
         fs::write(self.scratch("inputs.json"), &list)?;
-        self.receipt.inputs = Some(self.parcel.add_bytes(list)?);
+        self.receipt.inputs = Some(self.blobs.add_bytes(list)?);
 
         let trees: Vec<Tree> = inputs
             .iter()
@@ -84,7 +84,7 @@ impl Attempt<'_> {
             .flat_map(|(input, tree)| tree.files.iter().map(|file| (file, input.worker.as_ref())));
         let _pin = cache.fetch(transfer, files)?;
         for (input, tree) in inputs.iter().zip(&trees) {
-            let folder = root.join(input.folder.parse::<InnerPath>().map_err(Trouble::Unit)?);
+            let folder = root.join(input.folder.parse::<InnerPath>().map_err(AttemptError::Unit)?);
             fs::create_dir(&folder)?;
             cache.lay_out(&self.worker.home, tree, &folder, false)?;
             let parents =

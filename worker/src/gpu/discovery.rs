@@ -1,7 +1,7 @@
 //! Finds the GPUs that a worker may use, and goes on looking for those that are not there yet.
 //!
 //! One thread opens the driver, and tries again for as long as that fails. It then starts a thread for
-//! each card, so that a card which hangs hides no other. Each new result is sent as a [`Found`].
+//! each card, so that a card which hangs hides no other. Each new result is sent as a [`Discovered`].
 
 use std::collections::BTreeMap;
 use std::io;
@@ -24,7 +24,7 @@ const GATHER: Duration = Duration::from_secs(3);
 
 /// The result of a search for GPUs.
 #[derive(Clone, Default)]
-pub struct Found {
+pub struct Discovered {
     /// Those that the worker may use.
     pub gpus: Vec<Gpu>,
     /// Every card of the host, in the order of their indexes.
@@ -48,7 +48,7 @@ struct Settings {
 
 /// What the driver has said of one of its indexes.
 #[derive(Clone, Debug, PartialEq)]
-enum Answer {
+enum Probe {
     Awaited,
     /// A cgroup keeps this process from the card, so CUDA gives it no index either.
     Forbidden,
@@ -57,17 +57,17 @@ enum Answer {
 }
 
 /// The GPUs that a worker would find now. It returns within a few seconds, even if the driver hangs.
-pub fn discover(inventory: Option<Vec<Gpu>>) -> io::Result<Found> {
+pub fn discover(inventory: Option<Vec<Gpu>>) -> io::Result<Discovered> {
     Ok(search(inventory)?.0)
 }
 
 /// Gives the first result, and a channel with the later ones.
-pub(super) fn search(inventory: Option<Vec<Gpu>>) -> io::Result<(Found, mpsc::Receiver<Found>)> {
+pub(super) fn search(inventory: Option<Vec<Gpu>>) -> io::Result<(Discovered, mpsc::Receiver<Discovered>)> {
     let settings = Settings { inventory, visible_devices: std::env::var("CUDA_VISIBLE_DEVICES").ok() };
     let (sender, results) = mpsc::sync_channel(1);
     let own_settings = settings.clone();
     std::thread::Builder::new().name("gpu-search".to_owned()).spawn(move || own_settings.search(&sender))?;
-    let first = results.recv_timeout(HANGS_AFTER).unwrap_or_else(|_| Found {
+    let first = results.recv_timeout(HANGS_AFTER).unwrap_or_else(|_| Discovered {
         driver_hangs: true,
         ..settings.without_driver("the NVIDIA driver does not answer: a call into it has not returned")
     });
@@ -76,7 +76,7 @@ pub(super) fn search(inventory: Option<Vec<Gpu>>) -> io::Result<(Found, mpsc::Re
 
 impl Settings {
     /// Ends when nothing more can change, or when nobody listens.
-    fn search(&self, results: &mpsc::SyncSender<Found>) {
+    fn search(&self, results: &mpsc::SyncSender<Discovered>) {
         let mut reported = String::new();
         let (nvml, count) = loop {
             match open_driver() {
@@ -92,39 +92,40 @@ impl Settings {
             std::thread::sleep(RETRY);
         };
         let driver = nvml.sys_driver_version().ok();
-        let (sender, news) = mpsc::sync_channel(count as usize);
-        let mut answers = vec![Answer::Awaited; count as usize];
+        let (sender, updates) = mpsc::sync_channel(count as usize);
+        let mut probes = vec![Probe::Awaited; count as usize];
         for index in 0..count {
             let nvml = nvml.clone();
             let sender = sender.clone();
-            if let Err(error) = std::thread::Builder::new().spawn(move || ask_about(&nvml, index, &sender)) {
-                answers[index as usize] = Answer::Failed(error.to_string());
+            if let Err(error) = std::thread::Builder::new().spawn(move || probe_card(&nvml, index, &sender)) {
+                probes[index as usize] = Probe::Failed(error.to_string());
             }
         }
         drop(sender);
 
         let deadline = Instant::now() + GATHER;
-        while answers.contains(&Answer::Awaited)
-            && let Ok((index, answer)) = news.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+        while probes.contains(&Probe::Awaited)
+            && let Ok((index, probe)) =
+                updates.recv_timeout(deadline.saturating_duration_since(Instant::now()))
         {
-            answers[index] = answer;
+            probes[index] = probe;
         }
         loop {
-            let found = Found { driver: driver.clone(), ..list_cards(&nvml, &answers) };
-            if results.send(self.select(found, answers.contains(&Answer::Awaited))).is_err() {
+            let found = Discovered { driver: driver.clone(), ..list_cards(&nvml, &probes) };
+            if results.send(self.select(found, probes.contains(&Probe::Awaited))).is_err() {
                 return;
             }
-            let Ok((index, answer)) = news.recv() else { return };
-            answers[index] = answer;
+            let Ok((index, probe)) = updates.recv() else { return };
+            probes[index] = probe;
         }
     }
 
-    fn without_driver(&self, why: &str) -> Found {
-        self.select(Found { none_because: Some(why.to_owned()), ..Found::default() }, false)
+    fn without_driver(&self, why: &str) -> Discovered {
+        self.select(Discovered { none_because: Some(why.to_owned()), ..Discovered::default() }, false)
     }
 
     /// Applies the inventory, and then `CUDA_VISIBLE_DEVICES`, to what the driver has.
-    fn select(&self, mut found: Found, a_card_hangs: bool) -> Found {
+    fn select(&self, mut found: Discovered, a_card_hangs: bool) -> Discovered {
         if let Some(inventory) = &self.inventory {
             found.declare(inventory, a_card_hangs);
         }
@@ -146,7 +147,7 @@ impl Settings {
     }
 }
 
-impl Found {
+impl Discovered {
     /// Replaces the driver's GPUs by those of an inventory. A card that the driver knows keeps its index.
     fn declare(&mut self, inventory: &[Gpu], a_card_hangs: bool) {
         let is_known = |gpu: &Gpu| self.host_cards.iter().flat_map(HostCard::uuids).any(|it| it == gpu.uuid);
@@ -186,35 +187,35 @@ fn open_driver() -> Result<(Arc<Nvml>, u32), String> {
 }
 
 /// Sends the first answer about a card, and each later one that differs.
-fn ask_about(nvml: &Nvml, index: u32, news: &mpsc::SyncSender<(usize, Answer)>) {
-    let mut last = Answer::Awaited;
+fn probe_card(nvml: &Nvml, index: u32, updates: &mpsc::SyncSender<(usize, Probe)>) {
+    let mut last = Probe::Awaited;
     loop {
-        let answer = match nvml::describe(nvml, index) {
-            Ok(description) => Answer::Described(description),
+        let probe = match nvml::describe(nvml, index) {
+            Ok(description) => Probe::Described(description),
             // The card stays listed, and its own thread reports the failure.
-            Err(_) if matches!(last, Answer::Described(_)) => last.clone(),
-            Err(NvmlError::NoPermission) => Answer::Forbidden,
-            Err(error) => Answer::Failed(error.to_string()),
+            Err(_) if matches!(last, Probe::Described(_)) => last.clone(),
+            Err(NvmlError::NoPermission) => Probe::Forbidden,
+            Err(error) => Probe::Failed(error.to_string()),
         };
-        if answer != last && news.send((index as usize, answer.clone())).is_err() {
+        if probe != last && updates.send((index as usize, probe.clone())).is_err() {
             return;
         }
-        match &answer {
-            Answer::Failed(_) => std::thread::sleep(RETRY),
-            Answer::Described(card) if card.is_in_mig_mode => std::thread::sleep(SLICES_CHECKED_EVERY),
+        match &probe {
+            Probe::Failed(_) => std::thread::sleep(RETRY),
+            Probe::Described(card) if card.is_in_mig_mode => std::thread::sleep(SLICES_CHECKED_EVERY),
             _ => return,
         }
-        last = answer;
+        last = probe;
     }
 }
 
 /// NVML's indexes in PCI order. A card whose place on the bus is unknown stays where NVML lists it.
-fn in_pci_order(answers: &[Answer]) -> Vec<usize> {
-    let bus = |index: usize| match &answers[index] {
-        Answer::Described(card) => card.bus,
+fn in_pci_order(probes: &[Probe]) -> Vec<usize> {
+    let bus = |index: usize| match &probes[index] {
+        Probe::Described(card) => card.bus,
         _ => None,
     };
-    let mut order: Vec<usize> = (0..answers.len()).filter(|&it| answers[it] != Answer::Forbidden).collect();
+    let mut order: Vec<usize> = (0..probes.len()).filter(|&it| probes[it] != Probe::Forbidden).collect();
     let mut sorted: Vec<usize> = order.iter().copied().filter(|&it| bus(it).is_some()).collect();
     sorted.sort_by_key(|&index| bus(index));
     for (place, index) in order.iter_mut().filter(|it| bus(**it).is_some()).zip(sorted) {
@@ -223,12 +224,12 @@ fn in_pci_order(answers: &[Answer]) -> Vec<usize> {
     order
 }
 
-fn list_cards(nvml: &Arc<Nvml>, answers: &[Answer]) -> Found {
-    let mut found = Found::default();
-    for index in in_pci_order(answers) {
+fn list_cards(nvml: &Arc<Nvml>, probes: &[Probe]) -> Discovered {
+    let mut found = Discovered::default();
+    for index in in_pci_order(probes) {
         let mut card = HostCard::default();
-        match &answers[index] {
-            Answer::Described(description) => {
+        match &probes[index] {
+            Probe::Described(description) => {
                 card.uuid = Some(description.uuid.clone());
                 for (gpu, slice) in &description.gpus {
                     let address = Address { nvml: nvml.clone(), index: index as u32, slice: *slice };
@@ -243,8 +244,8 @@ fn list_cards(nvml: &Arc<Nvml>, answers: &[Answer]) -> Found {
                     card.problem = Some(problem.to_owned());
                 }
             }
-            Answer::Failed(error) => card.problem = Some(format!("does not answer: {error}")),
-            Answer::Awaited | Answer::Forbidden => {
+            Probe::Failed(error) => card.problem = Some(format!("does not answer: {error}")),
+            Probe::Awaited | Probe::Forbidden => {
                 card.problem = Some("does not answer: a call into the driver has not returned".to_owned());
             }
         }

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 
 use super::card::Card;
 use super::usage::Tenant;
-use super::{Found, HANGS_AFTER, discovery};
+use super::{Discovered, HANGS_AFTER, discovery};
 use crate::locks::lock;
 
 /// How long a reading is waited for where it only makes the figures more exact.
@@ -22,20 +22,20 @@ const SHORT_WAIT: Duration = Duration::from_secs(1);
 const RELEASE_WAIT: Duration = Duration::from_secs(5);
 const RELEASE_CHECKED_EVERY: Duration = Duration::from_millis(100);
 /// A silent attempt is given up once its card has been dead for this long.
-const DEAD_CARD_PATIENCE: Duration = Duration::from_secs(20);
+const DEAD_CARD_TIMEOUT: Duration = Duration::from_secs(20);
 /// When no card answers, the fault may be NVML's alone, and the attempts may be computing as ever.
-const DEAD_DRIVER_PATIENCE: Duration = Duration::from_secs(600);
+const DEAD_DRIVER_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-struct Known {
-    found: Found,
+struct MonitorState {
+    found: Discovered,
     /// In the order of `found.gpus`.
     cards: Vec<Arc<Card>>,
     revision: u64,
 }
 
 pub struct Monitor {
-    known: Mutex<Known>,
+    known: Mutex<MonitorState>,
     wake: Arc<Notify>,
 }
 
@@ -63,7 +63,7 @@ impl Monitor {
         Ok(monitor)
     }
 
-    fn adopt(&self, found: Found) -> io::Result<()> {
+    fn adopt(&self, found: Discovered) -> io::Result<()> {
         let mut known = lock(&self.known);
         let mut cards = Vec::new();
         for gpu in &found.gpus {
@@ -75,11 +75,11 @@ impl Monitor {
         for gone in known.cards.iter().filter(|card| found.gpus.iter().all(|it| it.uuid != card.gpu.uuid)) {
             gone.watch(None, &self.wake)?;
         }
-        *known = Known { found, cards, revision: known.revision + 1 };
+        *known = MonitorState { found, cards, revision: known.revision + 1 };
         Ok(())
     }
 
-    pub fn found(&self) -> Found {
+    pub fn found(&self) -> Discovered {
         lock(&self.known).found.clone()
     }
 
@@ -135,10 +135,10 @@ impl Monitor {
         let mut stranded = Vec::new();
         for card in cards {
             let state = card.state();
-            let patience =
-                if driver_answers || state.is_lost() { DEAD_CARD_PATIENCE } else { DEAD_DRIVER_PATIENCE };
-            if state.silence().is_some_and(|silence| silence >= patience) {
-                stranded.extend(state.usage.tokens().map(|token| (token, patience)));
+            let timeout =
+                if driver_answers || state.is_lost() { DEAD_CARD_TIMEOUT } else { DEAD_DRIVER_TIMEOUT };
+            if state.silence().is_some_and(|silence| silence >= timeout) {
+                stranded.extend(state.usage.tokens().map(|token| (token, timeout)));
             }
         }
         stranded
@@ -164,9 +164,9 @@ impl Monitor {
     /// memory. After a failure it waits long enough to tell whether a card hangs.
     pub fn end(&self, grant: &Grant, has_failed: bool) -> (Vec<GpuUse>, Option<String>) {
         let cards = self.cards_of(grant);
-        let patience = if has_failed { HANGS_AFTER + SHORT_WAIT } else { SHORT_WAIT };
+        let timeout = if has_failed { HANGS_AFTER + SHORT_WAIT } else { SHORT_WAIT };
         let deadline = Instant::now() + RELEASE_WAIT;
-        while read_now(&cards, patience)
+        while read_now(&cards, timeout)
             && cards.iter().any(|card| card.state().usage.lists(grant.token))
             && Instant::now() < deadline
         {
@@ -197,12 +197,12 @@ impl Monitor {
 }
 
 /// Has all of `cards` read at once. Returns whether each of them answered in time.
-fn read_now(cards: &[Arc<Card>], patience: Duration) -> bool {
+fn read_now(cards: &[Arc<Card>], timeout: Duration) -> bool {
     let asked = Instant::now();
     cards.iter().for_each(|card| card.request_reading());
     let mut have_answered = true;
     for card in cards {
-        have_answered &= card.await_reading(asked, asked + patience);
+        have_answered &= card.await_reading(asked, asked + timeout);
     }
     have_answered
 }

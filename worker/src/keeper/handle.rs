@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use super::{ARGUMENT, News, Order, handover, send};
+use super::{ARGUMENT, KeeperMessage, Order, handover, send};
 use crate::locks::lock;
 use crate::os;
 
@@ -20,9 +20,9 @@ use crate::os;
 const MARK: &str = "MUSTER_WORKER_HOME";
 
 /// A process that KILL has not ended by then is stuck in the kernel.
-const KILL_PATIENCE: Duration = Duration::from_secs(30);
+const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 /// A keeper that has not answered a new worker by then is frozen.
-const GREETING_PATIENCE: Duration = Duration::from_secs(5);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Keepers {
     home: PathBuf,
@@ -34,7 +34,7 @@ pub struct Keeper {
     /// Absent if an earlier worker started it.
     process: Option<Child>,
     pub socket: Arc<UnixStream>,
-    news: BufReader<UnixStream>,
+    messages: BufReader<UnixStream>,
     line: Vec<u8>,
 }
 
@@ -74,7 +74,7 @@ impl Keepers {
     }
 
     /// Ends a keeper that has failed, and its unit's processes, which have become the worker's own.
-    pub fn bury(&self, mut keeper: Keeper) {
+    pub fn kill_and_reap(&self, mut keeper: Keeper) {
         if let Some(process) = &mut keeper.process {
             process.kill().ok();
             process.wait().ok();
@@ -98,7 +98,7 @@ impl Keepers {
 /// Kills the processes that have `entry` in their environment, and their descendants, except the trees of `spared`.
 /// Returns those that could not be ended.
 pub(crate) fn end_marked(entry: &str, spared: &[u32]) -> Vec<u32> {
-    let deadline = Instant::now() + KILL_PATIENCE;
+    let deadline = Instant::now() + KILL_TIMEOUT;
     let is_spared =
         |pid: u32| std::iter::successors(Some(pid), |&pid| os::parent(pid)).any(|it| spared.contains(&it));
     loop {
@@ -115,15 +115,15 @@ pub(crate) fn end_marked(entry: &str, spared: &[u32]) -> Vec<u32> {
 
 impl Keeper {
     fn on(socket: UnixStream, pid: u32, process: Option<Child>) -> io::Result<Keeper> {
-        let news = BufReader::new(socket.try_clone()?);
-        Ok(Keeper { pid, process, news, socket: Arc::new(socket), line: Vec::new() })
+        let messages = BufReader::new(socket.try_clone()?);
+        Ok(Keeper { pid, process, messages, socket: Arc::new(socket), line: Vec::new() })
     }
 
     /// Connects to the keeper that an earlier worker has left in `folder`. Gives nothing unless it answers.
     pub fn adopt(folder: &Path, pid: u32) -> Option<Keeper> {
         let mut keeper = Keeper::on(handover::connect(folder).ok()?, pid, None).ok()?;
-        keeper.set_patience(GREETING_PATIENCE).ok()?;
-        matches!(keeper.news(), Ok(Some(News::Greeting))).then_some(keeper)
+        keeper.set_read_timeout(GREETING_TIMEOUT).ok()?;
+        matches!(keeper.next_message(), Ok(Some(KeeperMessage::Greeting))).then_some(keeper)
     }
 
     pub fn is_adopted(&self) -> bool {
@@ -138,14 +138,14 @@ impl Keeper {
         send(socket, order)
     }
 
-    /// Has [`Keeper::news`] give up after `patience`.
-    pub fn set_patience(&self, patience: Duration) -> io::Result<()> {
-        self.socket.set_read_timeout(Some(patience))
+    /// Has [`Keeper::next_message`] give up after `timeout`.
+    pub fn set_read_timeout(&self, timeout: Duration) -> io::Result<()> {
+        self.socket.set_read_timeout(Some(timeout))
     }
 
     /// Its next message, or nothing if there was none in time.
-    pub fn news(&mut self) -> io::Result<Option<News>> {
-        match self.news.read_until(b'\n', &mut self.line) {
+    pub fn next_message(&mut self) -> io::Result<Option<KeeperMessage>> {
+        match self.messages.read_until(b'\n', &mut self.line) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
             Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
             read => read.and_then(|_| Ok(Some(serde_json::from_slice(&std::mem::take(&mut self.line))?))),

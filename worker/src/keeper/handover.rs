@@ -4,7 +4,7 @@
 //! listens on a socket there. When the command has ended, it writes how. A worker that starts on this home
 //! finds those files, connects if the keeper still runs, and finishes the attempt.
 //!
-//! These files, and the orders and the news on that socket, pass between two releases. They may only gain fields.
+//! These files, and the orders and messages on that socket, pass between two releases. They may only gain fields.
 
 use std::fs::{self, File};
 use std::io;

@@ -42,7 +42,7 @@ pub(crate) enum Order {
     /// Its timeout stands still meanwhile.
     Freeze,
     Thaw,
-    Renew(Lapse),
+    Renew(LeaseDeadlines),
     /// From now on, the command goes on for this many milliseconds without a worker.
     Linger(u64),
 }
@@ -50,7 +50,7 @@ pub(crate) enum Order {
 /// For a unit with locks: when it gets TERM and when KILL, by [`crate::os::steady_ms`], unless its lease
 /// is renewed. The keeper sees to this because the worker itself may be frozen.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Lapse {
+pub(crate) struct LeaseDeadlines {
     pub term_ms: u64,
     pub kill_ms: u64,
 }
@@ -69,7 +69,7 @@ pub(crate) struct Run {
     pub secrets: Vec<String>,
     pub timeout_ms: Option<u64>,
     pub grace_ms: u64,
-    pub lapse: Option<Lapse>,
+    pub lapse: Option<LeaseDeadlines>,
     pub memory_mib: Option<u64>,
     pub log: PathBuf,
     /// Absent: no metrics are read.
@@ -81,7 +81,7 @@ pub(crate) struct Run {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum News {
+pub(crate) enum KeeperMessage {
     /// The first message to a worker that takes the command over.
     Greeting,
     Rung(Rung),
@@ -89,7 +89,7 @@ pub(crate) enum News {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Cause {
+pub(crate) enum StopCause {
     Ordered,
     Timeout,
     Memory,
@@ -104,7 +104,7 @@ pub(crate) struct Ended {
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     /// Why the keeper stopped it, if it did so before the command had ended by itself.
-    pub stopped: Option<Cause>,
+    pub stopped: Option<StopCause>,
     /// The command could not be started, through the plan's fault.
     pub not_started: Option<String>,
     /// The machine failed.
@@ -130,7 +130,7 @@ fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
 }
 
 /// The keeper's side of its socket, and its signals.
-struct Post {
+struct WorkerConnection {
     orders: BufReader<UnixStream>,
     /// Readable after SIGCHLD or TERM.
     signals: UnixStream,
@@ -138,7 +138,7 @@ struct Post {
     was_taken_over: bool,
 }
 
-impl Post {
+impl WorkerConnection {
     /// Nothing once the worker is gone.
     fn order(&mut self) -> Option<Order> {
         let mut line = String::new();
@@ -159,13 +159,16 @@ pub fn main() -> io::Result<()> {
     signal_hook::low_level::pipe::register(SIGTERM, alarm.try_clone()?)?;
     signal_hook::low_level::pipe::register(SIGCHLD, alarm)?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut post = Post { orders: BufReader::new(socket), signals, terminated, was_taken_over: false };
-    while let Some(order) = post.order() {
+    let mut connection =
+        WorkerConnection { orders: BufReader::new(socket), signals, terminated, was_taken_over: false };
+    while let Some(order) = connection.order() {
         if let Order::Run(run) = order {
-            let ended = supervise::run(&run, &mut post);
+            let ended = supervise::run(&run, &mut connection);
             run.temporary_folder.iter().for_each(|link| crate::attempt::remove_temporary_folder(link));
             // A worker that has taken it over may be of another release, and starts keepers of its own.
-            if send(post.orders.get_ref(), &News::Ended(Box::new(ended))).is_err() || post.was_taken_over {
+            if send(connection.orders.get_ref(), &KeeperMessage::Ended(Box::new(ended))).is_err()
+                || connection.was_taken_over
+            {
                 break;
             }
         }

@@ -14,7 +14,9 @@ use rustix::process::Signal;
 
 use super::output::Output;
 use super::stopping::Stopping;
-use super::{Cause, Ended, Lapse, News, Order, Post, Run, ShellLimits, send};
+use super::{
+    Ended, KeeperMessage, LeaseDeadlines, Order, Run, ShellLimits, StopCause, WorkerConnection, send,
+};
 use crate::os::{self, Reaped};
 
 /// What a command leaves running may end by itself for this long, as a `tee` does.
@@ -24,7 +26,7 @@ const RECORD_AFTER: Duration = Duration::from_millis(200);
 const KILL_EVERY: Duration = Duration::from_millis(20);
 /// How often it is checked whether a main program that got TERM has ended.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
-const WEIGH_EVERY: Duration = Duration::from_millis(500);
+const MEMORY_CHECK_EVERY: Duration = Duration::from_millis(500);
 
 /// The next signal, and when it is due.
 #[derive(Clone, Copy)]
@@ -41,7 +43,7 @@ struct Supervisor<'a> {
     leader_has_ended: bool,
     phase: Phase,
     stopping: Stopping,
-    next_weighing: Option<Instant>,
+    next_memory_check: Option<Instant>,
     worker_is_gone: bool,
     /// When the record for a later worker is to be written. Absent once that has been tried.
     record_at: Option<Instant>,
@@ -52,17 +54,17 @@ struct Supervisor<'a> {
     abandoned_at: Option<Instant>,
     /// Every rung so far, which a later worker is told again.
     rungs: Vec<Rung>,
-    lapse: Option<Lapse>,
+    lapse: Option<LeaseDeadlines>,
     frozen_since: Option<Instant>,
     frozen_for: Duration,
     cpu_us: u64,
     ended: Ended,
 }
 
-pub(super) fn run(run: &Run, post: &mut Post) -> Ended {
-    post.terminated.store(false, Ordering::Relaxed);
+pub(super) fn run(run: &Run, connection: &mut WorkerConnection) -> Ended {
+    connection.terminated.store(false, Ordering::Relaxed);
     if run.lapse.is_some_and(|lapse| lapse.term_ms <= os::steady_ms()) {
-        return Ended { stopped: Some(Cause::Lapsed), ..Ended::default() };
+        return Ended { stopped: Some(StopCause::Lapsed), ..Ended::default() };
     }
     let mut output = Output::new(run);
     let mut warnings = Vec::new();
@@ -79,7 +81,7 @@ pub(super) fn run(run: &Run, post: &mut Post) -> Ended {
         leader_has_ended: false,
         phase: Phase::Running,
         stopping: Stopping::default(),
-        next_weighing: run.memory_mib.map(|_| started + WEIGH_EVERY),
+        next_memory_check: run.memory_mib.map(|_| started + MEMORY_CHECK_EVERY),
         worker_is_gone: false,
         record_at: run.handover.as_ref().map(|_| started + RECORD_AFTER),
         listener: None,
@@ -92,10 +94,10 @@ pub(super) fn run(run: &Run, post: &mut Post) -> Ended {
         cpu_us: 0,
         ended: Ended { warnings, ..Ended::default() },
     };
-    while !supervisor.step(post, &mut output) {}
+    while !supervisor.step(connection, &mut output) {}
     output.drain();
     let mut ended = Ended { cpu_ms: supervisor.cpu_us / 1000, ..supervisor.ended };
-    tell_rungs(post, &output.finish(&mut ended));
+    tell_rungs(connection, &output.finish(&mut ended));
     if let Some(handover) = run.handover.as_ref().filter(|_| supervisor.listener.is_some()) {
         ended.is_recorded = handover.end(&ended).is_ok();
     }
@@ -132,42 +134,42 @@ fn not_started(run: &Run, error: &io::Error) -> Ended {
     Ended { not_started: Some(format!("cannot start `{program:.100}`: {hint}")), ..Ended::default() }
 }
 
-fn tell_rungs(post: &Post, rungs: &[Rung]) {
+fn tell_rungs(connection: &WorkerConnection, rungs: &[Rung]) {
     for &rung in rungs {
         // A worker that is gone shows as a closed socket.
-        send(post.orders.get_ref(), &News::Rung(rung)).ok();
+        send(connection.orders.get_ref(), &KeeperMessage::Rung(rung)).ok();
     }
 }
 
 impl Supervisor<'_> {
     /// Waits for something to happen and deals with it. Returns whether all processes are gone.
-    fn step(&mut self, post: &mut Post, output: &mut Output) -> bool {
-        let [has_order, has_caller, has_signal, readable @ ..] = self.wait(post, output);
+    fn step(&mut self, connection: &mut WorkerConnection, output: &mut Output) -> bool {
+        let [has_order, has_caller, has_signal, readable @ ..] = self.wait(connection, output);
         let rungs = output.read(readable);
-        tell_rungs(post, &rungs);
+        tell_rungs(connection, &rungs);
         self.rungs.extend(rungs);
         // First: a TERM to the whole service may already have ended the command, which has then not finished.
-        if post.terminated.load(Ordering::Relaxed) {
-            self.stop(Cause::Ordered);
+        if connection.terminated.load(Ordering::Relaxed) {
+            self.stop(StopCause::Ordered);
         }
         if has_signal {
             // The bytes mean nothing. Reading them only resets the alarm.
-            rustix::io::read(&post.signals, &mut [0; 64]).ok();
+            rustix::io::read(&connection.signals, &mut [0; 64]).ok();
             if self.reap() {
                 return true;
             }
         }
         if has_order {
-            self.obey(post.order());
+            self.handle_order(connection.order());
         }
         if has_caller {
-            self.greet_new_worker(post);
+            self.greet_new_worker(connection);
         }
-        self.keep_time();
+        self.check_deadlines();
         false
     }
 
-    fn obey(&mut self, order: Option<Order>) {
+    fn handle_order(&mut self, order: Option<Order>) {
         match (order, self.phase) {
             (Some(Order::Renew(lapse)), _) => self.lapse = Some(lapse),
             (Some(Order::Freeze), Phase::Running) => {
@@ -184,7 +186,7 @@ impl Supervisor<'_> {
                 self.linger = Duration::from_millis(millis);
                 self.write_record();
             }
-            (Some(Order::Stop | Order::Run(_)), _) => self.stop(Cause::Ordered),
+            (Some(Order::Stop | Order::Run(_)), _) => self.stop(StopCause::Ordered),
             (None, _) => {
                 self.worker_is_gone = true;
                 self.write_record();
@@ -203,14 +205,14 @@ impl Supervisor<'_> {
         }
     }
 
-    fn greet_new_worker(&mut self, post: &mut Post) {
+    fn greet_new_worker(&mut self, connection: &mut WorkerConnection) {
         let Some(Ok((socket, _))) = self.listener.as_ref().map(UnixListener::accept) else { return };
-        post.orders = BufReader::new(socket);
-        post.was_taken_over = true;
+        connection.orders = BufReader::new(socket);
+        connection.was_taken_over = true;
         self.worker_is_gone = false;
         self.abandoned_at = None;
-        send(post.orders.get_ref(), &News::Greeting).ok();
-        tell_rungs(post, &self.rungs);
+        send(connection.orders.get_ref(), &KeeperMessage::Greeting).ok();
+        tell_rungs(connection, &self.rungs);
     }
 
     fn timeout(&self) -> Option<Instant> {
@@ -226,12 +228,12 @@ impl Supervisor<'_> {
     }
 
     /// Which of orders, calls of a new worker, signals, and the pipes of the output can be read.
-    fn wait(&self, post: &Post, output: &Output) -> [bool; 6] {
-        if !post.orders.buffer().is_empty() {
+    fn wait(&self, connection: &WorkerConnection, output: &Output) -> [bool; 6] {
+        if !connection.orders.buffer().is_empty() {
             return [true, false, false, false, false, false];
         }
         let due = match self.phase {
-            Phase::Running => self.timeout().into_iter().chain(self.next_weighing).min(),
+            Phase::Running => self.timeout().into_iter().chain(self.next_memory_check).min(),
             Phase::Term(due) | Phase::Kill(due) => Some(due),
         };
         let next_look = self.stopping.is_waiting().then(|| Instant::now() + LOOK_EVERY);
@@ -239,13 +241,13 @@ impl Supervisor<'_> {
             .into_iter()
             .flatten()
             .min();
-        let patience =
+        let timeout =
             due.map(|due| due.saturating_duration_since(Instant::now()).min(Duration::from_secs(3600)));
         let [out, err, listeners] = output.pipes();
         let sources = [
-            (!self.worker_is_gone).then(|| post.orders.get_ref().as_fd()),
+            (!self.worker_is_gone).then(|| connection.orders.get_ref().as_fd()),
             self.listener.as_ref().filter(|_| self.worker_is_gone).map(AsFd::as_fd),
-            Some(post.signals.as_fd()),
+            Some(connection.signals.as_fd()),
             out,
             err,
             listeners,
@@ -253,7 +255,7 @@ impl Supervisor<'_> {
         let mut polled: Vec<PollFd<'_>> =
             sources.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
         // A signal interrupts the wait, and then its pipe ends the next.
-        rustix::event::poll(&mut polled, patience.and_then(|it| Timespec::try_from(it).ok()).as_ref()).ok();
+        rustix::event::poll(&mut polled, timeout.and_then(|it| Timespec::try_from(it).ok()).as_ref()).ok();
         let mut events = polled.iter().map(|polled| !polled.revents().is_empty());
         sources.map(|source| source.is_some() && events.next().unwrap_or(false))
     }
@@ -283,10 +285,10 @@ impl Supervisor<'_> {
         }
     }
 
-    fn stop(&mut self, cause: Cause) {
+    fn stop(&mut self, cause: StopCause) {
         if let Phase::Running = self.phase {
             self.ended.stopped = Some(cause);
-            self.phase = if cause == Cause::Memory {
+            self.phase = if cause == StopCause::Memory {
                 Phase::Kill(Instant::now())
             } else {
                 Phase::Term(Instant::now())
@@ -294,29 +296,29 @@ impl Supervisor<'_> {
         }
     }
 
-    fn keep_time(&mut self) {
+    fn check_deadlines(&mut self) {
         let now = Instant::now();
         if self.record_at.is_some_and(|due| due <= now) {
             self.write_record();
         }
         if self.abandoned_at.take_if(|due| *due <= now).is_some() {
-            self.stop(Cause::Abandoned);
+            self.stop(StopCause::Abandoned);
         }
         if self.timeout().is_some_and(|timeout| timeout <= now) {
-            self.stop(Cause::Timeout);
+            self.stop(StopCause::Timeout);
         }
         if self.lapse.is_some_and(|lapse| lapse.term_ms <= os::steady_ms()) {
-            self.stop(Cause::Lapsed);
+            self.stop(StopCause::Lapsed);
         }
         if self.lapse.take_if(|lapse| lapse.kill_ms <= os::steady_ms()).is_some() {
             self.phase = Phase::Kill(now);
         }
-        if self.next_weighing.is_some_and(|due| due <= now) {
+        if self.next_memory_check.is_some_and(|due| due <= now) {
             let used_mib = os::memory_kib(&os::descendants(std::process::id(), &[])) >> 10;
-            // Weighing a large process takes a while, and holds it up meanwhile.
-            self.next_weighing = Some(Instant::now() + WEIGH_EVERY.max(now.elapsed() * 50));
+            // Measuring a large process takes a while, and holds it up meanwhile.
+            self.next_memory_check = Some(Instant::now() + MEMORY_CHECK_EVERY.max(now.elapsed() * 50));
             if self.run.memory_mib.is_some_and(|limit| used_mib > limit) {
-                self.stop(Cause::Memory);
+                self.stop(StopCause::Memory);
             }
         }
         match self.phase {

@@ -4,7 +4,7 @@
 //! synced: after a power loss a spoilt file fails its hash, and the unit runs again, as it may before
 //! the pool has acknowledged it.
 
-mod parcel;
+mod blob_batch;
 
 use std::collections::HashSet;
 use std::fs;
@@ -16,9 +16,9 @@ use muster_proto::receipt::Outcome;
 use muster_proto::wire::{self, Pack, Report, Request, Stop};
 use muster_proto::{Hash, Token, limits, text};
 
-pub use parcel::{Parcel, SavedParcel};
+pub use blob_batch::{BlobBatch, SavedBlobBatch};
 
-use crate::attempt::Trouble;
+use crate::attempt::AttemptError;
 use crate::control::Control;
 use crate::stopwatch::Stopwatch;
 use crate::transfer::Transfer;
@@ -33,7 +33,7 @@ const SMALL_ARTIFACT_BYTES: u64 = limits::MIB;
 /// An attempt that has its receipt.
 pub struct Finished {
     pub report: Report,
-    pub parcel: Parcel,
+    pub blobs: BlobBatch,
     pub is_saved: bool,
     /// It was read back from disk, so its files may not be what their names say.
     pub is_recovered: bool,
@@ -44,13 +44,13 @@ pub struct Finished {
 impl Finished {
     pub fn save(&mut self) -> io::Result<()> {
         let pack: Pack =
-            self.parcel.attached.iter().map(|(hash, bytes)| (*hash, bytes.len() as u64)).collect();
-        let bytes: Vec<u8> = self.parcel.attached.values().flatten().copied().collect();
-        let bulky: Vec<&Hash> = self.parcel.bulky.iter().flat_map(|pin| &pin.hashes).collect();
-        let frame = wire::encode(&(&self.report, pack, &self.parcel.files, bulky), &bytes);
-        let draft = self.parcel.place("draft")?;
+            self.blobs.attached.iter().map(|(hash, bytes)| (*hash, bytes.len() as u64)).collect();
+        let bytes: Vec<u8> = self.blobs.attached.values().flatten().copied().collect();
+        let bulky: Vec<&Hash> = self.blobs.bulky.iter().flat_map(|pin| &pin.hashes).collect();
+        let frame = wire::encode(&(&self.report, pack, &self.blobs.files, bulky), &bytes);
+        let draft = self.blobs.place("draft")?;
         fs::write(&draft, frame)?;
-        fs::rename(draft, self.parcel.place(RECEIPT_FILE)?)?;
+        fs::rename(draft, self.blobs.place(RECEIPT_FILE)?)?;
         self.is_saved = true;
         Ok(())
     }
@@ -75,20 +75,21 @@ impl Finished {
         let bulky = vec![worker.cache.pins.pin(bulky)];
         let attached =
             wire::unpack(&pack, bytes).ok()?.into_iter().map(|(hash, it)| (hash, it.to_vec())).collect();
-        let parcel = Parcel { has_folder: true, attached, files, bulky, ..Parcel::at(folder.to_owned()) };
-        Some(Finished { report, parcel, is_saved: true, is_recovered: true, stopwatch: None })
+        let blobs =
+            BlobBatch { has_folder: true, attached, files, bulky, ..BlobBatch::at(folder.to_owned()) };
+        Some(Finished { report, blobs, is_saved: true, is_recovered: true, stopwatch: None })
     }
 
     /// Uploads its files. If they are lost, the receipt says that instead of naming them.
     pub fn upload(&mut self, worker: &Worker, control: &Control) {
         match self.upload_what_fits(worker, control) {
-            Ok(()) | Err(Trouble::Stopped) => {}
-            Err(trouble) => self.lose_files(&format!("its files could not be uploaded: {trouble}")),
+            Ok(()) | Err(AttemptError::Stopped) => {}
+            Err(error) => self.lose_files(&format!("its files could not be uploaded: {error}")),
         }
     }
 
     /// Files that the coordinator cannot take, or that nobody waits for any more, stay on the worker as bulky ones.
-    fn upload_what_fits(&mut self, worker: &Worker, control: &Control) -> Result<(), Trouble> {
+    fn upload_what_fits(&mut self, worker: &Worker, control: &Control) -> Result<(), AttemptError> {
         let is_lost = || control.is_lost();
         let until_lost = Transfer { worker, gives_up: &is_lost };
         self.make_it_fit(&until_lost)?;
@@ -96,40 +97,40 @@ impl Finished {
         let has_ended_by_itself = self.report.receipt.outcome != Outcome::Stopped;
         let is_cancelled = || has_ended_by_itself && control.stopped() == Some(Stop::Cancelled);
         let until_cancelled = Transfer { worker, gives_up: &|| is_lost() || is_cancelled() };
-        match self.parcel.upload(&until_cancelled) {
-            Err(Trouble::Stopped) if !is_lost() => {
+        match self.blobs.upload(&until_cancelled) {
+            Err(AttemptError::Stopped) if !is_lost() => {
                 self.leave_kept_files(worker)?;
                 self.leave_large_artifacts(worker)?;
                 self.warn_of_files_left("its large files", "it was cancelled during their upload")?;
             }
             // Files that were kept by default must not cost a unit its result.
-            Err(Trouble::Refused(refusal)) if self.report.receipt.kept.files.count() > 0 => {
+            Err(AttemptError::Refused(refusal)) if self.report.receipt.kept.files.count() > 0 => {
                 self.leave_kept_files(worker)?;
                 self.warn_of_files_left("the files of its working folder", &refusal.message)?;
             }
             uploaded => return uploaded,
         }
-        self.parcel.upload(&until_lost)
+        self.blobs.upload(&until_lost)
     }
 
-    fn make_it_fit(&mut self, transfer: &Transfer<'_>) -> Result<(), Trouble> {
-        if self.parcel.size() < WORTH_ASKING_BYTES {
+    fn make_it_fit(&mut self, transfer: &Transfer<'_>) -> Result<(), AttemptError> {
+        if self.blobs.size() < WORTH_ASKING_BYTES {
             return Ok(());
         }
         let room = match transfer.ask::<u64>(&Request::Room) {
             Ok((room, _)) => room,
-            // An older coordinator does not know the question.
-            Err(Trouble::Refused(_)) => return Ok(()),
-            Err(trouble) => return Err(trouble),
+            // An older coordinator does not know this request.
+            Err(AttemptError::Refused(_)) => return Ok(()),
+            Err(error) => return Err(error),
         };
-        let size = self.parcel.size();
+        let size = self.blobs.size();
         if size > room {
             self.leave_kept_files(transfer.worker)?;
         }
-        if self.parcel.size() > room {
+        if self.blobs.size() > room {
             self.leave_large_artifacts(transfer.worker)?;
         }
-        if self.parcel.size() < size {
+        if self.blobs.size() < size {
             let why = format!("the coordinator's disk has room for only {}", text::mib(room >> 20));
             self.warn_of_files_left("its large files", &why)?;
         }
@@ -141,7 +142,7 @@ impl Finished {
         let receipt = &self.report.receipt;
         let mut needed: HashSet<Hash> = receipt.records().collect();
         if let Some(checkpoint) = receipt.checkpoint {
-            needed.extend(self.parcel.tree(checkpoint)?.stored_blobs());
+            needed.extend(self.blobs.tree(checkpoint)?.stored_blobs());
         }
         Ok(needed)
     }
@@ -149,9 +150,9 @@ impl Finished {
     fn leave_kept_files(&mut self, worker: &Worker) -> io::Result<()> {
         let mut needed = self.blobs_for_the_coordinator()?;
         let receipt = &mut self.report.receipt;
-        needed.extend(self.parcel.tree_of(&receipt.files)?.stored_blobs());
+        needed.extend(self.blobs.tree_of(&receipt.files)?.stored_blobs());
         let is_spared = |file: &File| needed.contains(&file.sha256);
-        receipt.kept.files = self.parcel.leave_on_worker(worker, &receipt.kept.files, is_spared)?;
+        receipt.kept.files = self.blobs.leave_on_worker(worker, &receipt.kept.files, is_spared)?;
         Ok(())
     }
 
@@ -159,9 +160,9 @@ impl Finished {
         let needed = self.blobs_for_the_coordinator()?;
         let is_spared = |file: &File| file.size <= SMALL_ARTIFACT_BYTES || needed.contains(&file.sha256);
         let receipt = &mut self.report.receipt;
-        receipt.files = self.parcel.leave_on_worker(worker, &receipt.files, is_spared)?;
+        receipt.files = self.blobs.leave_on_worker(worker, &receipt.files, is_spared)?;
         // A kept file may have the same bytes as one of those.
-        receipt.kept.files = self.parcel.leave_on_worker(worker, &receipt.kept.files, is_spared)?;
+        receipt.kept.files = self.blobs.leave_on_worker(worker, &receipt.kept.files, is_spared)?;
         Ok(())
     }
 
@@ -181,6 +182,6 @@ impl Finished {
         receipt.series = None;
         receipt.inputs = None;
         receipt.checkpoint = None;
-        self.parcel.files.clear();
+        self.blobs.files.clear();
     }
 }

@@ -5,13 +5,16 @@ use muster_proto::Refusal;
 use muster_proto::wire::{Hello, Request};
 use tokio::sync::{Notify, mpsc};
 
-use super::{Answer, Host, Question, Session};
+use super::{Host, OutgoingRequest, Reply, Session};
 use crate::link::Link;
 
-async fn ask(link: &Link, Question { request, bytes, patience }: Question) -> Result<Answer, Refusal> {
+async fn send(
+    link: &Link,
+    OutgoingRequest { request, bytes, timeout }: OutgoingRequest,
+) -> Result<Reply, Refusal> {
     Ok(match request {
-        Request::Hello => Answer::Greeted(link.ask::<Hello>(&request, &bytes, patience).await?.0.key),
-        _ => Answer::Synced(link.ask(&request, &bytes, patience).await?.0),
+        Request::Hello => Reply::Greeted(link.ask::<Hello>(&request, &bytes, timeout).await?.0.key),
+        _ => Reply::Synced(link.ask(&request, &bytes, timeout).await?.0),
     })
 }
 
@@ -25,24 +28,24 @@ pub enum Signal {
 pub async fn drive<H: Host>(
     session: &mut Session<H>,
     (link, wake): (&Link, &Notify),
-    mut news: mpsc::Receiver<H::News>,
+    mut events: mpsc::Receiver<H::Event>,
     mut signal: impl AsyncFnMut() -> Signal,
 ) -> anyhow::Result<()> {
-    let mut asking = None;
+    let mut in_flight = None;
     loop {
-        if let Some(question) = session.step()? {
-            asking = Some(Box::pin(ask(link, question)));
+        if let Some(request) = session.step()? {
+            in_flight = Some(Box::pin(send(link, request)));
         }
         let due = session.due();
         tokio::select! {
             biased;
-            Some(first) = news.recv() => {
+            Some(first) = events.recv() => {
                 // Together, so that they share a request.
-                std::iter::successors(Some(first), |_| news.try_recv().ok()).for_each(|it| session.take(it));
+                std::iter::successors(Some(first), |_| events.try_recv().ok()).for_each(|it| session.handle_event(it));
             }
-            Some(answer) = async { Some(asking.as_mut()?.await) } => {
-                asking = None;
-                if session.hear(answer)? {
+            Some(reply) = async { Some(in_flight.as_mut()?.await) } => {
+                in_flight = None;
+                if session.handle_reply(reply)? {
                     return Ok(());
                 }
             }

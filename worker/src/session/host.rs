@@ -29,9 +29,9 @@ pub struct Recovered {
 }
 
 /// For an attempt that has been started.
-pub enum Word {
+pub enum Instruction {
     Stop(Stop),
-    /// It has locks. It may start once it has had this word, and must be gone within `left` of the last.
+    /// It has locks. It may start once it has had this instruction, and must be gone within `left` of the last.
     Renewed {
         left: Duration,
         lease_ms: u64,
@@ -46,7 +46,7 @@ pub enum Word {
 /// The methods that have a default are those that the leases do not depend on.
 pub trait Host {
     /// What its attempts tell the session.
-    type News;
+    type Event;
 
     fn now(&self) -> Instant;
     /// From 0 to 1.
@@ -56,12 +56,12 @@ pub trait Host {
     fn machine(&self) -> Machine;
 
     fn start(&mut self, granted: Granted) -> io::Result<()>;
-    fn tell(&mut self, token: Token, word: Word);
-    /// Gives the lease whose receipt is now ready, if that is the news.
-    fn take(&mut self, news: Self::News) -> Option<Token>;
+    fn tell(&mut self, token: Token, instruction: Instruction);
+    /// Gives the lease whose receipt is now ready, if the event says so.
+    fn handle_event(&mut self, event: Self::Event) -> Option<Token>;
     /// A receipt that is ready, and the small blobs that ride with it.
     fn report(&self, token: Token) -> (&Report, &BTreeMap<Hash, Vec<u8>>);
-    /// The pool lacks files of this receipt. It is not ready until news says so again.
+    /// The pool lacks files of this receipt. It is not ready until an event says so again.
     fn upload_again(&mut self, token: Token);
     fn discard(&mut self, token: Token, is_recorded: bool);
 
@@ -101,5 +101,5 @@ pub trait Host {
     fn describe(&mut self, _: &mut Sync) {}
 
     /// It sees each reply before the leases do.
-    fn hear(&mut self, _: PoolKey, _: &mut SyncReply, _is_first: bool) {}
+    fn observe_reply(&mut self, _: PoolKey, _: &mut SyncReply, _is_first: bool) {}
 }

@@ -8,7 +8,7 @@ use muster_proto::files::json_size;
 use muster_proto::wire::{Confirmation, Hold, Stop, Sync, SyncReply};
 use muster_proto::{Token, limits};
 
-use super::host::{Granted, Host, Recovered, Word};
+use super::host::{Granted, Host, Instruction, Recovered};
 
 /// A lease that was granted ahead and has not started by then is given back for another worker.
 const AHEAD_FOR: Duration = Duration::from_secs(1);
@@ -92,14 +92,14 @@ impl Leases {
     /// Returns how many attempts were running.
     pub fn hand_back_all(&mut self, host: &mut impl Host) -> usize {
         self.returned.extend(self.waiting.drain(..).map(|(granted, _)| granted.grant.token));
-        self.running.keys().for_each(|&token| host.tell(token, Word::Stop(Stop::HandBack)));
+        self.running.keys().for_each(|&token| host.tell(token, Instruction::Stop(Stop::HandBack)));
         self.running.len()
     }
 
     /// Prepares each attempt for the next worker, and gives back the leases that have not started.
     pub fn hand_over_all(&mut self, host: &mut impl Host) {
         self.returned.extend(self.waiting.drain(..).map(|(granted, _)| granted.grant.token));
-        self.running.keys().for_each(|&token| host.tell(token, Word::HandOver));
+        self.running.keys().for_each(|&token| host.tell(token, Instruction::HandOver));
     }
 
     pub fn can_hand_over_all(&self, host: &impl Host) -> bool {
@@ -135,30 +135,32 @@ impl Leases {
         &mut self,
         host: &mut impl Host,
         reply: SyncReply,
-        (asked, returned): (Instant, &[Token]),
+        (sent_at, returned): (Instant, &[Token]),
         takes_grants: bool,
     ) -> bool {
         self.returned.retain(|token| !returned.contains(token));
         reply.confirmed.into_iter().for_each(|(token, confirmation)| self.confirm(host, token, confirmation));
         reply.stop.into_iter().for_each(|(token, reason)| self.stop(host, token, reason));
-        let (lease_ms, age) = (reply.lease_ms, host.now() - asked);
+        let (lease_ms, age) = (reply.lease_ms, host.now() - sent_at);
         let left = Duration::from_millis(lease_ms).saturating_sub(age);
-        let is_renewed = |it: &Running| it.locked_since.is_some_and(|since| since < asked) && !it.is_lost;
+        let is_renewed = |it: &Running| it.locked_since.is_some_and(|since| since < sent_at) && !it.is_lost;
         let renewals = self.running.iter().filter(|(_, it)| is_renewed(it));
-        let words = renewals
-            .map(|(token, _)| (*token, Word::Renewed { left, lease_ms }))
-            .chain(reply.answers.into_iter().map(|(token, number, it)| (token, Word::Answer(number, it))))
-            .chain(reply.unsaved.into_iter().map(|token| (token, Word::CheckpointLost)));
-        words
+        let instructions = renewals
+            .map(|(token, _)| (*token, Instruction::Renewed { left, lease_ms }))
+            .chain(
+                reply.answers.into_iter().map(|(token, number, it)| (token, Instruction::Answer(number, it))),
+            )
+            .chain(reply.unsaved.into_iter().map(|token| (token, Instruction::CheckpointLost)));
+        instructions
             .filter(|(token, _)| self.running.contains_key(token))
-            .for_each(|(token, word)| host.tell(token, word));
+            .for_each(|(token, instruction)| host.tell(token, instruction));
         // A grant may be an old one that is repeated, so a unit with locks starts only on a renewal.
         let needs_renewal = reply.grants.iter().any(|grant| !grant.spec.locks.is_empty());
         for grant in reply.grants {
             let shell = reply.shells.iter().find(|(job, _)| *job == grant.job).map(|(_, it)| it.clone());
             match takes_grants {
                 _ if self.has(grant.token) => {}
-                true => self.take(host, Granted { grant, shell, claimed: asked }),
+                true => self.take(host, Granted { grant, shell, claimed: sent_at }),
                 false => drop(self.returned.insert(grant.token)),
             }
         }
@@ -186,7 +188,7 @@ impl Leases {
     fn stop(&mut self, host: &mut impl Host, token: Token, reason: Stop) {
         if let Some(running) = self.running.get_mut(&token) {
             running.is_lost |= reason == Stop::ClaimLost;
-            host.tell(token, Word::Stop(reason));
+            host.tell(token, Instruction::Stop(reason));
         } else if let Some(at) = self.waiting.iter().position(|(granted, _)| granted.grant.token == token) {
             self.waiting.remove(at);
             self.returned.insert(token);

@@ -20,29 +20,29 @@ use muster_proto::wire::{Intent, Request, Sync, SyncReply};
 use muster_proto::{Code, Refusal, Token, limits, text};
 
 pub use drive::{Signal, drive};
-pub use host::{Granted, Host, Recovered, Word};
+pub use host::{Granted, Host, Instruction, Recovered};
 
 use leases::Leases;
 
 /// A receipt may wait this long for others to share its request, while leases wait for slots.
 const GATHER: Duration = Duration::from_millis(25);
 /// A stopping worker that has had no answer for this long leaves its receipts for its next start.
-const LEAVE_UNHEARD: Duration = Duration::from_secs(3);
+const STOP_WITHOUT_REPLY_AFTER: Duration = Duration::from_secs(3);
 
-pub struct Question {
+pub struct OutgoingRequest {
     pub request: Request,
     pub bytes: Vec<u8>,
     /// After this long it has failed.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
-pub enum Answer {
+pub enum Reply {
     Greeted(PoolKey),
     Synced(Box<SyncReply>),
 }
 
 /// What the request that is on its way has said.
-struct Asked {
+struct InFlight {
     at: Instant,
     intent: Intent,
     returned: Vec<Token>,
@@ -61,10 +61,10 @@ pub struct Session<H> {
     bookmark: Option<Bookmark>,
     seq: u64,
     lease_ms: u64,
-    asked: Option<Asked>,
+    in_flight: Option<InFlight>,
     /// When the next request is to be sent.
     due: Instant,
-    answered: Instant,
+    last_reply_at: Instant,
     failures: u32,
     intent: Intent,
     is_restarting: bool,
@@ -80,9 +80,9 @@ impl<H: Host> Session<H> {
             bookmark: None,
             seq: 0,
             lease_ms: limits::LEASE_MS,
-            asked: None,
+            in_flight: None,
             due: host.now(),
-            answered: host.now(),
+            last_reply_at: host.now(),
             failures: 0,
             intent: Intent::Claim,
             is_restarting: false,
@@ -95,26 +95,26 @@ impl<H: Host> Session<H> {
     }
 
     /// Starts what can start, and gives a request if one is due. Call it after every other method.
-    pub fn step(&mut self) -> io::Result<Option<Question>> {
+    pub fn step(&mut self) -> io::Result<Option<OutgoingRequest>> {
         self.leases.start_what_fits(&mut self.host)?;
         let now = self.host.now();
         if self.leases.return_stale(now) {
             self.due = now;
         }
-        Ok((self.asked.is_none() && self.due <= now).then(|| self.ask(now)))
+        Ok((self.in_flight.is_none() && self.due <= now).then(|| self.next_request(now)))
     }
 
     /// When it next has something to do by itself. While a request is on its way, that is never.
     pub fn due(&self) -> Option<Instant> {
-        self.asked.is_none().then(|| self.leases.next_return().map_or(self.due, |due| due.min(self.due)))
+        self.in_flight.is_none().then(|| self.leases.next_return().map_or(self.due, |due| due.min(self.due)))
     }
 
     pub fn wake(&mut self) {
         self.due = self.host.now();
     }
 
-    pub fn take(&mut self, news: H::News) {
-        let finished = self.host.take(news);
+    pub fn handle_event(&mut self, event: H::Event) {
+        let finished = self.host.handle_event(event);
         finished.into_iter().for_each(|token| self.leases.finish(&mut self.host, token));
         let may_wait = finished.is_some() && self.leases.has_plenty_waiting();
         self.due = self.due.min(self.host.now() + if may_wait { GATHER } else { Duration::ZERO });
@@ -153,20 +153,21 @@ impl<H: Host> Session<H> {
         self.is_restarting && self.leases.can_hand_over_all(&self.host)
     }
 
-    fn ask(&mut self, now: Instant) -> Question {
+    fn next_request(&mut self, now: Instant) -> OutgoingRequest {
         self.due = now + self.period();
         // A few quick tries fit into a lease. After those, the coordinator may just be slow. If the long
         // try is lost, another must still fit into the period that a lease gets after an outage.
         let is_quick = self.failures % 4 < 3 || self.intent != Intent::Claim;
-        let patience = if is_quick {
+        let timeout = if is_quick {
             self.period()
         } else {
             (self.period() * 3).min(Duration::from_millis(self.lease_ms / 2))
         };
         let machine_revision = self.host.machine_revision();
         let Some(pool) = self.pool else {
-            self.asked = Some(Asked { at: now, intent: self.intent, returned: Vec::new(), machine_revision });
-            return Question { request: Request::Hello, bytes: Vec::new(), patience };
+            self.in_flight =
+                Some(InFlight { at: now, intent: self.intent, returned: Vec::new(), machine_revision });
+            return OutgoingRequest { request: Request::Hello, bytes: Vec::new(), timeout };
         };
         self.seq += 1;
         let is_last = self.intent == Intent::Finish && self.leases.is_empty() && !self.is_restarting;
@@ -182,44 +183,49 @@ impl<H: Host> Session<H> {
         if !is_all {
             self.due = now;
         }
-        self.asked =
-            Some(Asked { at: now, intent: sync.intent, returned: sync.returned.clone(), machine_revision });
-        Question { request: Request::Sync(Box::new(sync)), bytes, patience }
+        self.in_flight = Some(InFlight {
+            at: now,
+            intent: sync.intent,
+            returned: sync.returned.clone(),
+            machine_revision,
+        });
+        OutgoingRequest { request: Request::Sync(Box::new(sync)), bytes, timeout }
     }
 
     /// Takes in what came of its request. Returns whether the worker is to exit.
-    pub fn hear(&mut self, answer: Result<Answer, Refusal>) -> Result<bool, Refusal> {
-        let Some(asked) = self.asked.take() else { return Ok(false) };
-        let answer = match answer {
-            Ok(answer) => answer,
-            Err(refusal) => return self.bear(refusal),
+    pub fn handle_reply(&mut self, reply: Result<Reply, Refusal>) -> Result<bool, Refusal> {
+        let Some(sent) = self.in_flight.take() else { return Ok(false) };
+        let reply = match reply {
+            Ok(reply) => reply,
+            Err(refusal) => return self.handle_failure(refusal),
         };
         if std::mem::take(&mut self.failures) > 1 {
             tracing::info!("in contact with the coordinator");
         }
-        self.answered = self.host.now();
-        match (answer, self.pool) {
-            (Answer::Greeted(pool), _) => {
-                (self.pool, self.bookmark, self.due) = (Some(pool), self.host.bookmark(pool), self.answered)
+        self.last_reply_at = self.host.now();
+        match (reply, self.pool) {
+            (Reply::Greeted(pool), _) => {
+                (self.pool, self.bookmark, self.due) =
+                    (Some(pool), self.host.bookmark(pool), self.last_reply_at)
             }
-            (Answer::Synced(reply), Some(pool)) => self.accept(pool, *reply, &asked),
-            (Answer::Synced(_), None) => {}
+            (Reply::Synced(reply), Some(pool)) => self.accept(pool, *reply, &sent),
+            (Reply::Synced(_), None) => {}
         }
-        Ok(asked.intent == Intent::Leave || (asked.intent == Intent::Finish && self.can_restart()))
+        Ok(sent.intent == Intent::Leave || (sent.intent == Intent::Finish && self.can_restart()))
     }
 
-    fn accept(&mut self, pool: PoolKey, mut reply: SyncReply, asked: &Asked) {
-        let is_first = self.described_revision.replace(asked.machine_revision).is_none();
-        self.host.hear(pool, &mut reply, is_first);
+    fn accept(&mut self, pool: PoolKey, mut reply: SyncReply, sent: &InFlight) {
+        let is_first = self.described_revision.replace(sent.machine_revision).is_none();
+        self.host.observe_reply(pool, &mut reply, is_first);
         (self.bookmark, self.lease_ms) = (reply.bookmark(), reply.lease_ms);
-        let (has_more_to_hear, is_staying) = (reply.more, self.intent == Intent::Claim);
-        let has_more_to_say =
-            self.leases.accept(&mut self.host, reply, (asked.at, &asked.returned), is_staying);
-        let is_urgent = has_more_to_hear || has_more_to_say || (!is_staying && self.leases.is_empty());
-        self.due = self.due.min(self.answered + if is_urgent { Duration::ZERO } else { self.period() });
+        let (has_more_to_receive, is_staying) = (reply.more, self.intent == Intent::Claim);
+        let has_more_to_send =
+            self.leases.accept(&mut self.host, reply, (sent.at, &sent.returned), is_staying);
+        let is_urgent = has_more_to_receive || has_more_to_send || (!is_staying && self.leases.is_empty());
+        self.due = self.due.min(self.last_reply_at + if is_urgent { Duration::ZERO } else { self.period() });
     }
 
-    fn bear(&mut self, refusal: Refusal) -> Result<bool, Refusal> {
+    fn handle_failure(&mut self, refusal: Refusal) -> Result<bool, Refusal> {
         self.failures += 1;
         self.host.save_receipts();
         if self.can_restart() {
@@ -241,7 +247,8 @@ impl<H: Host> Session<H> {
             (self.host.now(), Duration::from_millis(25 << self.failures.min(5)).min(self.period() / 2));
         let share = if refusal.code == Code::TimedOut { 0.0 } else { 0.5 + self.host.random() / 2.0 };
         self.due = now + pause.mul_f64(share);
-        let patience = if self.intent == Intent::Claim { self.exit_when_alone } else { Some(LEAVE_UNHEARD) };
-        Ok(is_idle && patience.is_some_and(|patience| now - self.answered > patience))
+        let timeout =
+            if self.intent == Intent::Claim { self.exit_when_alone } else { Some(STOP_WITHOUT_REPLY_AFTER) };
+        Ok(is_idle && timeout.is_some_and(|timeout| now - self.last_reply_at > timeout))
     }
 }

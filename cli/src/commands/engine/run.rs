@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use muster_proto::study::by_hand::{ARTIFACTS, Reply, RunReceipt, RunReport, Verb};
 use muster_proto::study::{RUN_LOG, Step};
 use muster_proto::{Timestamp, limits, text};
-use muster_worker::here;
+use muster_worker::standalone;
 
 use super::{Engine, Unit};
 use crate::client::Source;
@@ -100,8 +100,13 @@ impl Engine<'_> {
                 .ask(Verb::Heartbeat { unit: step.id.clone(), lease_seconds: None }, Depth::Reports)
                 .is_ok_and(|reply| reply.exit == 3)
         };
-        let here::Ran { exit_code, error, duration_ms, metrics, log } =
-            here::run(argv, root, &out, env.map(|(name, value)| (name.to_owned(), value)).into(), watch)?;
+        let standalone::RunResult { exit_code, error, duration_ms, metrics, log } = standalone::run(
+            argv,
+            root,
+            &out,
+            env.map(|(name, value)| (name.to_owned(), value)).into(),
+            watch,
+        )?;
         let mut files = project::list_files(&out)?;
         files.iter_mut().for_each(|file| file.bulky = file.size > UPLOAD_BYTES);
         self.client.upload(

@@ -21,7 +21,7 @@ pub use periodic::Saver;
 
 use super::listing::{Listing, is_executable, list};
 use super::workspace::{CHECKPOINT, WORK};
-use super::{Attempt, Trouble};
+use super::{Attempt, AttemptError};
 use crate::home;
 use crate::keeper::metrics::is_event_file;
 use crate::secrets::Secrets;
@@ -30,7 +30,7 @@ const NANOSECONDS: i64 = 1_000_000_000;
 
 /// Where an attempt keeps its checkpoint.
 #[derive(Default)]
-pub struct Place {
+pub struct CheckpointFolder {
     slot: PathBuf,
     pub folder: PathBuf,
     /// The folder's path in the working folder, if the unit's `checkpoint` names it.
@@ -39,7 +39,7 @@ pub struct Place {
     submitted: HashSet<Hash>,
 }
 
-impl Place {
+impl CheckpointFolder {
     /// Whether the folder is really in the slot. Through a link it could be anywhere.
     fn is_in_slot(&self) -> bool {
         self.folder
@@ -101,8 +101,8 @@ impl Place {
     pub fn restore(
         &self,
         tree: &Tree,
-        write: impl FnOnce(&Tree, &Path) -> Result<(), Trouble>,
-    ) -> Result<(), Trouble> {
+        write: impl FnOnce(&Tree, &Path) -> Result<(), AttemptError>,
+    ) -> Result<(), AttemptError> {
         let mut tree = tree.clone();
         for link in tree.links.iter_mut().filter(|link| link.was_absolute) {
             let target = without_dots(&self.folder.join(&link.path).with_file_name(&link.target));
@@ -125,17 +125,22 @@ impl Place {
 
 impl Attempt<'_> {
     /// Finds the place of the checkpoint, once the snapshot has been laid out.
-    pub(super) fn place_of_checkpoint(&self) -> Result<Place, Trouble> {
+    pub(super) fn locate_checkpoint(&self) -> Result<CheckpointFolder, AttemptError> {
         let slot = self.folder.clone();
         let Some(pattern) = &self.grant.spec.checkpoint else {
-            return Ok(Place { folder: slot.join(CHECKPOINT), slot, ..Place::default() });
+            return Ok(CheckpointFolder {
+                folder: slot.join(CHECKPOINT),
+                slot,
+                ..CheckpointFolder::default()
+            });
         };
-        let named = checkpoint_folder(pattern, &self.grant.params).map_err(Trouble::Unit)?;
+        let named = checkpoint_folder(pattern, &self.grant.params).map_err(AttemptError::Unit)?;
         let is_inside = |file: &&File| file.path.parents().any(|parent| parent == named.as_str());
         let submitted = self.snapshot.files.iter().filter(is_inside).map(|file| file.sha256).collect();
-        let place = Place { folder: slot.join(WORK).join(&named), slot, named: Some(named), submitted };
+        let place =
+            CheckpointFolder { folder: slot.join(WORK).join(&named), slot, named: Some(named), submitted };
         if !place.is_in_slot() || place.folder.is_symlink() || place.folder.is_file() {
-            return Err(Trouble::Unit(format!(
+            return Err(AttemptError::Unit(format!(
                 "`checkpoint: {pattern}` is a link or a file in the snapshot; name a plain folder, or list it in .musterignore"
             )));
         }
@@ -154,7 +159,7 @@ impl Attempt<'_> {
             }
         }
         for (path, found) in &listing.files {
-            let (sha256, size) = self.parcel.add_file(&place.folder.join(path))?;
+            let (sha256, size) = self.blobs.add_file(&place.folder.join(path))?;
             files.push(File {
                 path: path.clone(),
                 sha256,
@@ -164,7 +169,7 @@ impl Attempt<'_> {
             });
         }
         if let Some(mut tree) = place.tree(&listing, files, self.receipt.series) {
-            self.receipt.checkpoint = Some(self.parcel.add_bytes(tree.encode())?);
+            self.receipt.checkpoint = Some(self.blobs.add_bytes(tree.encode())?);
         } else if self.receipt.outcome != Outcome::Fault {
             self.receipt.warnings.extend(place.warning_of_nothing_saved());
         }

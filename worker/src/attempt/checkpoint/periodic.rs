@@ -14,14 +14,14 @@ use std::time::{Duration, Instant, SystemTime};
 use muster_proto::Hash;
 use muster_proto::files::{File, InnerPath};
 
-use super::{Place, is_named_like_a_log, secret_in};
-use crate::attempt::Trouble;
+use super::{CheckpointFolder, is_named_like_a_log, secret_in};
+use crate::attempt::AttemptError;
 use crate::attempt::listing::{Listing, is_executable, list};
 use crate::attempt::workspace::{SCRATCH, SERIES};
-use crate::outbox::Parcel;
+use crate::outbox::BlobBatch;
 use crate::slot::Task;
-use crate::station::{Event, Events};
 use crate::transfer::Transfer;
+use crate::worker_host::{Event, Events};
 use crate::{Worker, home, os};
 
 /// A round that saved nothing is tried again after this long, or after the unit's own period if that is shorter.
@@ -39,23 +39,23 @@ fn stamp(found: &Metadata) -> Stamp {
 }
 
 /// How one round ended.
-enum Round {
+enum SaveOutcome {
     Saved(Hash),
     NothingNew,
     /// Why it could not save.
-    Hindered(String),
+    Blocked(String),
 }
 
 pub struct Saver<'a> {
     worker: &'a Worker,
     task: &'a Task,
-    place: &'a Place,
+    place: &'a CheckpointFolder,
     /// The files of the last checkpoint that was uploaded. Those that have not changed are not copied again.
     saved: HashMap<InnerPath, (Stamp, File)>,
 }
 
 impl<'a> Saver<'a> {
-    pub fn new(worker: &'a Worker, task: &'a Task, place: &'a Place) -> Self {
+    pub fn new(worker: &'a Worker, task: &'a Task, place: &'a CheckpointFolder) -> Self {
         Saver { worker, task, place, saved: HashMap::new() }
     }
 
@@ -63,7 +63,7 @@ impl<'a> Saver<'a> {
     pub fn run(mut self, every: Duration, events: &Events, is_over: &AtomicBool) -> Option<String> {
         let transfer = Transfer { worker: self.worker, gives_up: &|| is_over.load(Ordering::Relaxed) };
         let mut due = Instant::now() + every;
-        let mut hindered_rounds = 0;
+        let mut blocked_rounds = 0;
         let mut warning = None;
         while !is_over.load(Ordering::Relaxed) {
             std::thread::park_timeout(due.saturating_duration_since(Instant::now()));
@@ -74,27 +74,27 @@ impl<'a> Saver<'a> {
             if self.task.control.hold().checkpoint.is_none() {
                 self.saved.clear();
             }
-            let round = self.save(&transfer).unwrap_or_else(|trouble| Round::Hindered(trouble.to_string()));
+            let round = self.save(&transfer).unwrap_or_else(|error| SaveOutcome::Blocked(error.to_string()));
             due = Instant::now()
-                + if matches!(round, Round::Saved(_)) { every } else { every.min(RETRY_AFTER) };
-            hindered_rounds = if matches!(round, Round::Hindered(_)) { hindered_rounds + 1 } else { 0 };
+                + if matches!(round, SaveOutcome::Saved(_)) { every } else { every.min(RETRY_AFTER) };
+            blocked_rounds = if matches!(round, SaveOutcome::Blocked(_)) { blocked_rounds + 1 } else { 0 };
             match round {
-                Round::Saved(tree) => {
+                SaveOutcome::Saved(tree) => {
                     self.task.control.set_checkpoint(Some(tree));
-                    events.send(Event::News);
+                    events.send(Event::StatusChanged);
                     warning = None;
                 }
-                Round::Hindered(why) if hindered_rounds == ROUNDS_BEFORE_WARNING => {
+                SaveOutcome::Blocked(why) if blocked_rounds == ROUNDS_BEFORE_WARNING => {
                     let told = warning.insert(format!("`checkpoint_every` could not save: {why}"));
                     tracing::warn!(job = %self.task.grant.job, unit = self.task.grant.unit, "{told}");
                 }
-                Round::Hindered(_) | Round::NothingNew => {}
+                SaveOutcome::Blocked(_) | SaveOutcome::NothingNew => {}
             }
         }
         warning
     }
 
-    fn save(&mut self, transfer: &Transfer<'_>) -> Result<Round, Trouble> {
+    fn save(&mut self, transfer: &Transfer<'_>) -> Result<SaveOutcome, AttemptError> {
         let scratch = self.place.slot.join(SCRATCH).join("checkpoint");
         let before = if self.place.is_in_slot() { list(&self.place.folder)? } else { Listing::default() };
         let is_saved = |(path, found): &&(InnerPath, Metadata)| {
@@ -102,10 +102,10 @@ impl<'a> Saver<'a> {
         };
         let changed: Vec<_> = before.files.iter().filter(|file| !is_saved(file)).collect();
         if changed.is_empty() && before.files.len() == self.saved.len() {
-            return Ok(Round::NothingNew);
+            return Ok(SaveOutcome::NothingNew);
         }
         if let Some(path) = self.being_written(&changed) {
-            return Ok(Round::Hindered(in_the_way(path)));
+            return Ok(SaveOutcome::Blocked(in_the_way(path)));
         }
 
         home::empty(&scratch)?;
@@ -115,17 +115,17 @@ impl<'a> Saver<'a> {
             io::copy(&mut original, &mut fs::File::create(scratch.join(number.to_string()))?)?;
         }
         if let Some(path) = self.changed_since(&before)? {
-            return Ok(Round::Hindered(in_the_way(&path)));
+            return Ok(SaveOutcome::Blocked(in_the_way(&path)));
         }
 
-        let mut parcel = Parcel::at(scratch.join("parcel"));
+        let mut blobs = BlobBatch::at(scratch.join("parcel"));
         let mut files = self.saved.clone();
         for (number, (path, found)) in changed.into_iter().enumerate() {
             let copy = scratch.join(number.to_string());
             if let Some(why) = secret_in(&copy, path, &self.task.secrets)? {
-                return Ok(Round::Hindered(why));
+                return Ok(SaveOutcome::Blocked(why));
             }
-            let (sha256, size) = parcel.add_file(&copy)?;
+            let (sha256, size) = blobs.add_file(&copy)?;
             let file =
                 File { path: path.clone(), sha256, size, executable: is_executable(found), bulky: false };
             files.insert(path.clone(), (stamp(found), file));
@@ -133,14 +133,16 @@ impl<'a> Saver<'a> {
         let files: HashMap<_, _> =
             before.files.iter().filter_map(|(path, _)| files.remove_entry(path)).collect();
         let series =
-            has_series.then(|| parcel.add_file(&scratch.join(SERIES))).transpose()?.map(|(hash, _)| hash);
+            has_series.then(|| blobs.add_file(&scratch.join(SERIES))).transpose()?.map(|(hash, _)| hash);
         let listed = files.values().map(|(_, file)| file.clone()).collect();
-        let Some(mut tree) = self.place.tree(&before, listed, series) else { return Ok(Round::NothingNew) };
-        let tree = parcel.add_bytes(tree.encode())?;
-        parcel.upload(transfer)?;
+        let Some(mut tree) = self.place.tree(&before, listed, series) else {
+            return Ok(SaveOutcome::NothingNew);
+        };
+        let tree = blobs.add_bytes(tree.encode())?;
+        blobs.upload(transfer)?;
         home::remove(&scratch)?;
         self.saved = files;
-        Ok(Round::Saved(tree))
+        Ok(SaveOutcome::Saved(tree))
     }
 
     /// A writer that has paused, as to fetch the next tensor from its GPU, would look like one that has finished.

@@ -44,14 +44,14 @@ pub(crate) struct Settings {
     pub rungs: Option<(String, Vec<u64>)>,
     /// It is a cell of a W&B sweep. There `wandb.log` ranks with printed lines, and rungs count calls.
     pub is_sweep: bool,
-    pub earlier: Option<Earlier>,
+    pub earlier: Option<EarlierSeries>,
     /// Absent: trackers and frameworks are not listened to.
     pub capture: Option<Capture>,
 }
 
 /// The series of an earlier attempt, which this one continues.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Earlier {
+pub(crate) struct EarlierSeries {
     pub series: PathBuf,
     /// This attempt starts from a checkpoint, so the earlier values are part of its own result.
     pub is_resumed: bool,

@@ -9,7 +9,7 @@ use muster_proto::{Timestamp, limits};
 use super::rungs::Rungs;
 use super::series_file::{self, SeriesFile};
 use super::track::{Origin, Source, Track};
-use super::{Earlier, Settings, is_metric_name};
+use super::{EarlierSeries, Settings, is_metric_name};
 use crate::keeper::Ended;
 
 /// A loop repeats its mistakes, so only the first few warnings are kept.
@@ -57,7 +57,7 @@ impl Recorder {
         recorder
     }
 
-    fn inherit(&mut self, earlier: &Earlier) {
+    fn inherit(&mut self, earlier: &EarlierSeries) {
         let curves = match series_file::read_earlier(earlier) {
             Ok(curves) => curves,
             Err(error) => {
@@ -135,7 +135,7 @@ impl Recorder {
         self.tracks[position].add(origin, value);
         // Where the plan has a pattern, its lines will come and take the metric over.
         let is_provisional = origin.source != Source::Line && self.patterned.iter().any(|it| it == name);
-        if self.rungs.go_by(name) && !is_provisional {
+        if self.rungs.is_for(name) && !is_provisional {
             self.pass_rungs(position, sample, counts_calls);
         }
         if replaces_from.is_some() || self.has_room(origin.source, self.tracks[position].reports) {

@@ -25,7 +25,7 @@ impl Rungs {
         Rungs { metric, all: all.unwrap_or_default(), ..Rungs::default() }
     }
 
-    pub fn go_by(&self, name: &str) -> bool {
+    pub fn is_for(&self, name: &str) -> bool {
         self.metric.as_deref() == Some(name)
     }
 

@@ -8,7 +8,7 @@ use muster_proto::files::to_json;
 use muster_proto::receipt::Point;
 use muster_proto::series::{self, Curves, Sample};
 
-use super::Earlier;
+use super::EarlierSeries;
 
 /// A report this soon after a checkpoint belongs to it. The keeper reads a line a little after it was printed.
 const SAME_MOMENT_MS: i64 = 100;
@@ -81,7 +81,7 @@ impl SeriesFile {
 }
 
 /// The curves of an earlier attempt, as far as its checkpoint reaches.
-pub fn read_earlier(earlier: &Earlier) -> io::Result<Curves> {
+pub fn read_earlier(earlier: &EarlierSeries) -> io::Result<Curves> {
     let mut curves = series::read(File::open(&earlier.series)?)?;
     for curve in curves.values_mut() {
         if let Some(saved_at_ms) = earlier.saved_at_ms {

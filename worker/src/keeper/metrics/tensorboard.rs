@@ -60,7 +60,7 @@ impl EventFiles {
         let files = capture
             .old_event_files
             .iter()
-            .map(|(path, size)| (path.clone(), Followed::from(*size)))
+            .map(|(path, size)| (path.clone(), FollowedFile::from(*size)))
             .collect();
         let scanner = Scanner { folders: capture.folders.clone(), files, newest: HashMap::new() };
         EventFiles { scanner: Some(scanner), thread: None }
@@ -106,7 +106,7 @@ impl EventFiles {
 /// An event file, and the rank of the process that writes it.
 type Announcement = (PathBuf, u32);
 
-struct Followed {
+struct FollowedFile {
     /// How far it has been read. A damaged file has no offset.
     offset: Option<u64>,
     rank: u32,
@@ -114,22 +114,22 @@ struct Followed {
     names: HashMap<String, String>,
 }
 
-impl Followed {
-    fn from(offset: u64) -> Followed {
-        Followed { offset: Some(offset), rank: 0, names: HashMap::new() }
+impl FollowedFile {
+    fn from(offset: u64) -> FollowedFile {
+        FollowedFile { offset: Some(offset), rank: 0, names: HashMap::new() }
     }
 }
 
 struct Scanner {
     folders: Vec<PathBuf>,
-    files: BTreeMap<PathBuf, Followed>,
+    files: BTreeMap<PathBuf, FollowedFile>,
     /// For each metric and rank, the file and the step of its newest point.
     newest: HashMap<(String, u32), (PathBuf, u64)>,
 }
 
 impl Scanner {
-    fn add(&mut self, path: PathBuf) -> &mut Followed {
-        self.files.entry(path).or_insert_with(|| Followed::from(0))
+    fn add(&mut self, path: PathBuf) -> &mut FollowedFile {
+        self.files.entry(path).or_insert_with(|| FollowedFile::from(0))
     }
 
     /// Reads until `announced` closes, and then once more.
@@ -169,7 +169,7 @@ impl Scanner {
 
     fn read(&mut self, tell: &mut impl FnMut(Finding)) {
         for (path, file) in &mut self.files {
-            let Followed { offset: Some(offset), rank, names } = file else { continue };
+            let FollowedFile { offset: Some(offset), rank, names } = file else { continue };
             let read = event_file::read(path, offset, |Scalar { tag, step, value }| {
                 // Lightning writes this placeholder so that TensorBoard shows its hyperparameters.
                 if tag == "hp_metric" && value == -1.0 {

@@ -16,7 +16,7 @@ use crate::attempt::{Inherited, remove_old_environments};
 use crate::control::Control;
 use crate::outbox::Finished;
 use crate::secrets::Secrets;
-use crate::session::{Granted, Host, Recovered, Word};
+use crate::session::{Granted, Host, Instruction, Recovered};
 use crate::slot::{self, Task};
 use crate::transfer::Transfer;
 
@@ -30,7 +30,7 @@ const RESTART_LINGER: Duration = Duration::from_secs(300);
 pub enum Event {
     Finished(Box<Finished>),
     /// A running attempt has something to report.
-    News,
+    StatusChanged,
     /// An upload of a bulky file has ended, and whether it arrived.
     Supplied(Hash, bool),
 }
@@ -46,7 +46,7 @@ impl Events {
     }
 }
 
-pub struct Station {
+pub struct WorkerHost {
     worker: Arc<Worker>,
     events: Events,
     /// Each with its slot, unless only its files are uploaded again.
@@ -64,13 +64,13 @@ pub struct Station {
     noted: Instant,
 }
 
-impl Station {
+impl WorkerHost {
     /// Takes up the receipts that an earlier start of this worker could not deliver, and the attempts that it left.
     pub fn recover(
         worker: Arc<Worker>,
         events: Events,
         mut inherited: Vec<Inherited>,
-    ) -> io::Result<(Station, Recovered)> {
+    ) -> io::Result<(WorkerHost, Recovered)> {
         let unfinished: Vec<Token> = inherited.iter().map(|attempt| attempt.grant.token).collect();
         let finished: HashMap<_, _> =
             Finished::recover(&worker, &unfinished)?.into_iter().map(|it| (it.report.token, it)).collect();
@@ -82,7 +82,7 @@ impl Station {
                 .map(|attempt| (attempt.grant.token, attempt.grant.spec.ask.cpus))
                 .collect(),
         };
-        let mut station = Station {
+        let mut host = WorkerHost {
             worker,
             events,
             running: HashMap::new(),
@@ -96,8 +96,8 @@ impl Station {
             bookmark_saved: None,
             noted: Instant::now(),
         };
-        inherited.into_iter().try_for_each(|attempt| station.take_over(attempt))?;
-        Ok((station, recovered))
+        inherited.into_iter().try_for_each(|attempt| host.take_over(attempt))?;
+        Ok((host, recovered))
     }
 
     fn take_over(&mut self, inherited: Inherited) -> io::Result<()> {
@@ -138,15 +138,15 @@ impl Station {
 
     fn note_contact(&mut self) {
         let is_new = std::mem::replace(&mut self.bookmark_saved, self.bookmark) != self.bookmark;
-        let (worker, news) = (self.worker.clone(), self.bookmark.filter(|_| is_new));
+        let (worker, unsaved) = (self.worker.clone(), self.bookmark.filter(|_| is_new));
         self.noted = Instant::now();
         tokio::task::spawn_blocking(move || {
-            news.map_or(Ok(()), |(pool, bookmark)| worker.home.remember(pool, bookmark))?;
+            unsaved.map_or(Ok(()), |(pool, bookmark)| worker.home.remember(pool, bookmark))?;
             worker.home.note_contact()
         });
     }
 
-    fn introduce(&self) {
+    fn log_joined(&self) {
         let machine = self.worker.machine();
         let cards = machine.gpus.iter().map(|gpu| format!("{} ({})", gpu.name, text::mib(gpu.memory_mib)));
         let gpus =
@@ -157,9 +157,9 @@ impl Station {
 
     /// A program on a dead GPU can block for good without failing, so its unit is sent elsewhere.
     fn hand_back_stranded(&self) {
-        for (token, patience) in self.worker.gpus.stranded() {
+        for (token, timeout) in self.worker.gpus.stranded() {
             let Some((control, _)) = self.running.get(&token) else { continue };
-            if control.stopped().is_none() && control.hold().silent_s >= patience.as_secs() {
+            if control.stopped().is_none() && control.hold().silent_s >= timeout.as_secs() {
                 tracing::warn!(
                     "a unit is handed back, because its GPU does not answer and it prints nothing"
                 );
@@ -168,7 +168,7 @@ impl Station {
         }
     }
 
-    fn tend_bulky(&mut self, mut wanted: Vec<Hash>, dropped: Vec<Hash>) {
+    fn upload_and_drop_bulky(&mut self, mut wanted: Vec<Hash>, dropped: Vec<Hash>) {
         wanted.retain(|hash| self.supplying.insert(*hash));
         if wanted.is_empty() && dropped.is_empty() {
             return;
@@ -192,8 +192,8 @@ impl Station {
     }
 }
 
-impl Host for Station {
-    type News = Event;
+impl Host for WorkerHost {
+    type Event = Event;
 
     fn now(&self) -> Instant {
         Instant::now()
@@ -225,18 +225,18 @@ impl Host for Station {
         self.assign(number, granted, None)
     }
 
-    fn tell(&mut self, token: Token, word: Word) {
+    fn tell(&mut self, token: Token, instruction: Instruction) {
         let control = &self.running[&token].0;
-        match word {
-            Word::Stop(reason) => control.stop(reason),
-            Word::Renewed { left, lease_ms } => control.renew(left, lease_ms),
-            Word::Answer(number, response) => control.answer(number, response),
-            Word::HandOver => control.prepare_handover(RESTART_LINGER.max(self.worker.config.linger)),
-            Word::CheckpointLost => control.set_checkpoint(None),
+        match instruction {
+            Instruction::Stop(reason) => control.stop(reason),
+            Instruction::Renewed { left, lease_ms } => control.renew(left, lease_ms),
+            Instruction::Answer(number, response) => control.answer(number, response),
+            Instruction::HandOver => control.prepare_handover(RESTART_LINGER.max(self.worker.config.linger)),
+            Instruction::CheckpointLost => control.set_checkpoint(None),
         }
     }
 
-    fn take(&mut self, event: Event) -> Option<Token> {
+    fn handle_event(&mut self, event: Event) -> Option<Token> {
         match event {
             Event::Finished(finished) => {
                 let token = finished.report.token;
@@ -248,13 +248,13 @@ impl Host for Station {
                 self.supplying.remove(&hash);
                 self.lacks.extend((!has_arrived).then_some(hash));
             }
-            Event::News => {}
+            Event::StatusChanged => {}
         }
         None
     }
 
     fn report(&self, token: Token) -> (&Report, &BTreeMap<Hash, Vec<u8>>) {
-        (&self.finished[&token].report, &self.finished[&token].parcel.attached)
+        (&self.finished[&token].report, &self.finished[&token].blobs.attached)
     }
 
     fn upload_again(&mut self, token: Token) {
@@ -275,7 +275,7 @@ impl Host for Station {
     }
 
     fn discard(&mut self, token: Token, is_recorded: bool) {
-        let Some(Finished { report, mut parcel, is_recovered, stopwatch, .. }) = self.finished.remove(&token)
+        let Some(Finished { report, mut blobs, is_recovered, stopwatch, .. }) = self.finished.remove(&token)
         else {
             return;
         };
@@ -288,13 +288,13 @@ impl Host for Station {
                 tracing::warn!(%job, unit, "claim_lost: its lease was lost, so its attempt here does not count")
             }
         }
-        if parcel.is_on_disk() {
+        if blobs.is_on_disk() {
             let worker = self.worker.clone();
             tokio::task::spawn_blocking(move || {
                 if !is_recorded {
-                    parcel.withdraw_bulky(&worker);
+                    blobs.withdraw_bulky(&worker);
                 }
-                parcel.discard((is_recorded && !is_recovered).then_some(&worker.cache))
+                blobs.discard((is_recorded && !is_recovered).then_some(&worker.cache))
             });
         }
     }
@@ -335,9 +335,9 @@ impl Host for Station {
     }
 
     /// Bulky files are tended while those of the receipts that this reply confirms are still pinned.
-    fn hear(&mut self, pool: PoolKey, reply: &mut SyncReply, is_first: bool) {
+    fn observe_reply(&mut self, pool: PoolKey, reply: &mut SyncReply, is_first: bool) {
         if is_first {
-            self.introduce();
+            self.log_joined();
         }
         self.bookmark = reply.bookmark().map(|bookmark| (pool, bookmark));
         if is_first || self.noted.elapsed() > NOTE_EVERY {
@@ -351,6 +351,6 @@ impl Host for Station {
                 }
             });
         }
-        self.tend_bulky(std::mem::take(&mut reply.wanted), std::mem::take(&mut reply.dropped));
+        self.upload_and_drop_bulky(std::mem::take(&mut reply.wanted), std::mem::take(&mut reply.dropped));
     }
 }

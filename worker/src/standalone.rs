@@ -8,9 +8,9 @@ use muster_proto::receipt::Metrics;
 use muster_proto::{limits, log};
 
 use crate::attempt::{add_captured, read_metrics};
-use crate::keeper::{Keeper, Keepers, News, Order, Run, metrics};
+use crate::keeper::{Keeper, KeeperMessage, Keepers, Order, Run, metrics};
 
-pub struct Ran {
+pub struct RunResult {
     pub exit_code: Option<i32>,
     pub error: Option<String>,
     pub duration_ms: u64,
@@ -26,7 +26,7 @@ pub fn run(
     out: &Path,
     mut env: Vec<(String, String)>,
     mut watch: impl FnMut(&[u8]) -> bool,
-) -> io::Result<Ran> {
+) -> io::Result<RunResult> {
     let scratch = tempfile::tempdir()?;
     let (log_folder, metrics_file) = (scratch.path().join("log"), out.join("metrics.json"));
     let written = || metrics_file.metadata().and_then(|found| found.modified()).ok();
@@ -49,16 +49,16 @@ pub fn run(
         ..Run::default()
     };
     let (mut keeper, mut shown) = (Keepers::new(scratch.path()).spawn()?, 0);
-    keeper.set_patience(Duration::from_millis(200))?;
+    keeper.set_read_timeout(Duration::from_millis(200))?;
     Keeper::order(&keeper.socket, &Order::Run(Box::new(run)))?;
     let mut ended = loop {
-        let news = keeper.news()?;
+        let message = keeper.next_message()?;
         let (offset, bytes) = log::read(&log_folder, shown, usize::MAX)?;
         shown = offset + bytes.len() as u64;
         if !watch(&bytes) {
             Keeper::order(&keeper.socket, &Order::Stop)?;
         }
-        if let Some(News::Ended(ended)) = news {
+        if let Some(KeeperMessage::Ended(ended)) = message {
             break ended;
         }
     };
@@ -75,7 +75,7 @@ pub fn run(
     let mut whole = Vec::new();
     log::join(&log_folder, &mut whole)?;
     let error = ended.not_started.or(ended.fault).or(ended.stopped.map(|_| "it was stopped".to_owned()));
-    Ok(Ran {
+    Ok(RunResult {
         exit_code: ended.exit_code,
         error,
         duration_ms: ended.duration_ms,

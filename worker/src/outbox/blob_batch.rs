@@ -11,7 +11,7 @@ use muster_proto::files::{Artifacts, File, Tree};
 use muster_proto::{Hash, Token, limits};
 use serde::{Deserialize, Serialize};
 
-use crate::attempt::Trouble;
+use crate::attempt::AttemptError;
 use crate::locks::Pin;
 use crate::transfer::Transfer;
 use crate::{Worker, home, os};
@@ -20,11 +20,11 @@ use crate::{Worker, home, os};
 const ATTACHED_BYTES: usize = 128 << 10;
 /// More bulky files than this are made durable with one sync of the whole file system.
 const SYNCED_ONE_BY_ONE: usize = 64;
-/// In a parcel's folder: a second name of each bulky file that the worker did not have before.
+/// In a batch's folder: a second name of each bulky file that the worker did not have before.
 const NEW_BULKY: &str = "new-";
 
 /// Blobs on their way to the pool.
-pub struct Parcel {
+pub struct BlobBatch {
     /// Made when the first file is put there.
     pub(super) folder: PathBuf,
     pub(super) has_folder: bool,
@@ -42,24 +42,24 @@ pub struct Parcel {
     pub(super) left: HashSet<Hash>,
 }
 
-/// What a parcel held when a command started, for a later worker that finishes the attempt.
+/// What a batch held when a command started, for a later worker that finishes the attempt.
 #[derive(Serialize, Deserialize)]
-pub struct SavedParcel {
+pub struct SavedBlobBatch {
     attached: BTreeMap<Hash, Vec<u8>>,
     files: BTreeSet<Hash>,
 }
 
-impl Parcel {
-    pub fn for_receipt(worker: &Worker, token: Token) -> Parcel {
-        Parcel {
+impl BlobBatch {
+    pub fn for_receipt(worker: &Worker, token: Token) -> BlobBatch {
+        BlobBatch {
             room: ATTACHED_BYTES,
-            ..Parcel::at(worker.home.folder.join("outbox").join(token.to_string()))
+            ..BlobBatch::at(worker.home.folder.join("outbox").join(token.to_string()))
         }
     }
 
     /// One that attaches nothing.
-    pub fn at(folder: PathBuf) -> Parcel {
-        Parcel {
+    pub fn at(folder: PathBuf) -> BlobBatch {
+        BlobBatch {
             folder,
             has_folder: false,
             attached: BTreeMap::new(),
@@ -71,12 +71,12 @@ impl Parcel {
         }
     }
 
-    pub fn describe(&self) -> SavedParcel {
-        SavedParcel { attached: self.attached.clone(), files: self.files.clone() }
+    pub fn describe(&self) -> SavedBlobBatch {
+        SavedBlobBatch { attached: self.attached.clone(), files: self.files.clone() }
     }
 
     /// Goes back to `saved`, and removes what an earlier worker added after that.
-    pub fn restore(&mut self, saved: SavedParcel) -> io::Result<()> {
+    pub fn restore(&mut self, saved: SavedBlobBatch) -> io::Result<()> {
         self.has_folder = self.folder.exists();
         for entry in if_found(fs::read_dir(&self.folder))?.into_iter().flatten() {
             let entry = entry?;
@@ -136,7 +136,7 @@ impl Parcel {
         Ok(Artifacts::Stored { tree: self.add_bytes(tree.encode())?, count, size, bulky_size })
     }
 
-    /// Takes a file that will stay on this worker, and returns its hash and size. Call [`Parcel::settle_bulky`] next.
+    /// Takes a file that will stay on this worker, and returns its hash and size. Call [`BlobBatch::settle_bulky`] next.
     pub fn add_bulky(&mut self, worker: &Worker, path: &Path) -> io::Result<(Hash, u64)> {
         let (hash, size) = Hash::of_reader(fs::File::open(path)?)?;
         self.bulky.push(worker.cache.pins.pin(vec![hash]));
@@ -224,7 +224,7 @@ impl Parcel {
         }
     }
 
-    pub fn upload(&self, transfer: &Transfer<'_>) -> Result<(), Trouble> {
+    pub fn upload(&self, transfer: &Transfer<'_>) -> Result<(), AttemptError> {
         let hashes: Vec<Hash> = self.files.iter().copied().collect();
         transfer.upload(&hashes, |hash| self.folder.join(hash.to_string()))
     }
