@@ -1,5 +1,5 @@
-//! The blobs that this worker has fetched or made, by hash. Units get copies, never links, so that
-//! nothing which they do can change it.
+//! The worker's cache of the blobs that it has fetched or made, stored by hash. Units get copies,
+//! never links, so that they cannot change the cache.
 //!
 //! A file is trusted only while its ctime, which no process can set, is the one that this worker left on it.
 //! Any other file is hashed before it is used, and fetched again if it is wrong. Files are not synced, so
@@ -22,6 +22,7 @@ use crate::locks::{KeyedMutex, Pin, Pins, lock};
 use crate::transfer::Transfer;
 use crate::{home, os};
 
+/// A folder of blobs named by hash. When it exceeds its limit, the least recently used are removed.
 pub struct Cache {
     folder: PathBuf,
     limit: u64,
@@ -30,7 +31,7 @@ pub struct Cache {
     downloads: KeyedMutex,
     /// The ctime of each file that is known to be right.
     checked: Mutex<HashMap<Hash, (i64, i64)>>,
-    /// Also for bulky files.
+    /// The blobs that must not be removed now. These pins protect bulky files too.
     pub pins: Pins,
 }
 
@@ -138,7 +139,7 @@ impl Cache {
         if self.touch(hash) { Ok(()) } else { self.fill(hash, |file| transfer.download(hash, holder, file)) }
     }
 
-    /// The bytes of a list of files or of inputs.
+    /// Fetches a blob that is a list of files or of inputs, and returns its bytes.
     pub fn document(&self, transfer: &Transfer<'_>, hash: Hash) -> Result<Vec<u8>, AttemptError> {
         let _pin = self.pins.pin(vec![hash]);
         self.fetch_one(transfer, hash, None)?;

@@ -1,4 +1,4 @@
-//! What the session, a slot and its helpers share of one attempt.
+//! The state of one attempt that the session, the slot and the slot's helper threads share.
 
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -13,12 +13,15 @@ use crate::keeper::{Keeper, LeaseDeadlines, Order, Run};
 use crate::locks::lock;
 use crate::os;
 
+/// A handle through which threads stop an attempt, send orders to its keeper, and record its
+/// progress.
 pub struct Control(Mutex<Shared>);
 
+/// The state behind the mutex of a [`Control`].
 struct Shared {
     stop: Option<Stop>,
     grace: Duration,
-    /// Set while a command runs.
+    /// The socket to the keeper, while a command runs.
     keeper: Option<Arc<UnixStream>>,
     hold: Hold,
     /// False once only its upload is left, which a later start of the worker could finish.
@@ -28,7 +31,7 @@ struct Shared {
     /// When its command started, while that runs.
     running_since: Option<Instant>,
     last_output: Instant,
-    /// By its last renewal, if it has locks.
+    /// The deadlines from the last renewal of the lease, if the unit has locks.
     lapse: Option<LeaseDeadlines>,
     /// The answer to `hold.review`, until it is taken.
     answer: Option<Option<Response>>,
@@ -41,7 +44,8 @@ impl Shared {
         Some(Progress { ran_ms, ..progress })
     }
 
-    /// A keeper that is gone is noticed by its slot.
+    /// Sends an order to the keeper, if a command runs. A keeper that is gone is noticed by its
+    /// slot.
     fn order(&self, order: &Order) {
         self.keeper.iter().for_each(|socket| drop(Keeper::order(socket, order)));
     }
@@ -63,7 +67,7 @@ impl Control {
         })))
     }
 
-    /// The first reason stands, unless the lease is lost.
+    /// Tells the attempt to stop. The first reason stands, unless the lease is lost.
     pub fn stop(&self, reason: Stop) {
         let mut shared = lock(&self.0);
         if shared.stop.is_none() || reason == Stop::ClaimLost {
@@ -89,7 +93,7 @@ impl Control {
         lock(&self.0).is_at_work
     }
 
-    /// Only the upload of this receipt's files is left.
+    /// Records that the attempt has its receipt, and that only the upload of its files is left.
     pub fn end_work(&self, report: &Report, is_saved: bool) {
         let mut shared = lock(&self.0);
         shared.is_at_work = false;
@@ -97,14 +101,16 @@ impl Control {
         shared.hold.progress = Some(report.progress());
     }
 
-    /// Its own command, not its setup, is about to run, or has already run for `ran`.
+    /// Records that the unit's command, not its `setup`, is about to run, or has already run for
+    /// `ran`.
     pub fn begin_command(&self, job: JobId, ran: Duration) {
         let mut shared = lock(&self.0);
         shared.running_since = Instant::now().checked_sub(ran);
         shared.hold.progress = Some(Progress { job, ran_ms: 0, step: None, has_succeeded: false });
     }
 
-    /// Its own command has ended. `is_recorded` says whether a later worker could still collect its files.
+    /// Records that the unit's command has ended. `is_recorded` says whether a later worker could
+    /// still collect its files.
     pub fn end_command(&self, has_succeeded: bool, is_recorded: bool) {
         let mut shared = lock(&self.0);
         shared.hold.progress = shared.progress().map(|progress| Progress { has_succeeded, ..progress });
@@ -118,7 +124,8 @@ impl Control {
         }
     }
 
-    /// For a restart of the worker. An attempt that cannot be handed over is handed back instead.
+    /// Prepares the attempt for a restart of the worker. An attempt that cannot be handed over is
+    /// handed back to the pool instead.
     pub fn prepare_handover(&self, linger: Duration) {
         let shared = lock(&self.0);
         let can_go_on = shared.can_be_handed_over && shared.hold.review.is_none();
@@ -129,7 +136,8 @@ impl Control {
         }
     }
 
-    /// One that is being stopped is waited for, since a later worker would not know why it was stopped.
+    /// Whether a later worker could finish the attempt. It could not while the attempt is being
+    /// stopped, since it would not know why.
     pub fn can_be_handed_over(&self) -> bool {
         let shared = lock(&self.0);
         shared.can_be_handed_over && (shared.stop.is_none() || !shared.is_at_work)
@@ -174,7 +182,7 @@ impl Control {
         lock(&self.0).order(order);
     }
 
-    /// For a unit with locks: its lease holds for `left` more.
+    /// Moves the deadlines of a unit with locks, whose lease now ends in `left`.
     pub fn renew(&self, left: Duration, lease_ms: u64) {
         let grace = self.grace();
         let kill_ms = os::steady_ms() + left.as_millis() as u64;

@@ -1,4 +1,5 @@
-//! The worker's folder, `$MUSTER_HOME/worker`.
+//! The worker's home, `$MUSTER_HOME/worker`: its lock, its identity, and the files that outlive a
+//! restart.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -19,7 +20,7 @@ use crate::attempt::{
 
 const FORMAT: u32 = 1;
 const CLUSTER_MARK: &str = "cluster";
-/// Touched when the coordinator answers.
+/// The file whose modification time says when the coordinator last answered.
 const CONTACT: &str = "contact";
 const INVITE: &str = "invite";
 const IDENTITY: &str = "identity.json";
@@ -28,24 +29,29 @@ const CAN_RESTART: &str = "can-restart";
 /// A copy of a home is told from the home itself unless this many starts in a row have failed to join.
 const STARTS_REMEMBERED: usize = 256;
 
+/// The content of `identity.json`, by which the coordinator tells homes, and starts on one home,
+/// apart.
 #[derive(Serialize, Deserialize)]
 pub struct Identity {
     format: u32,
+    /// The random id that the home got when it was first used.
     pub id: HomeId,
+    /// How many times a worker has started on this home.
     pub incarnation: u64,
     /// A random number for each of the last starts, the newest first.
     #[serde(default)]
     pub starts: Vec<u64>,
 }
 
-/// A home that this process has locked.
+/// A worker's home directory, which this process has locked.
 pub struct Home {
     pub(crate) folder: PathBuf,
+    /// The home's identity, which already counts this start.
     pub identity: Identity,
     _lock: File,
 }
 
-/// The process of the worker that runs on `root`.
+/// Returns the process id of the worker that runs on `root`, if one does.
 pub fn holder(root: &Path) -> Option<u32> {
     disk::lock_holder(&root.join("worker/lock"))
 }
@@ -63,12 +69,13 @@ pub fn last_contact(root: &Path) -> Option<Duration> {
     Some(root.join("worker").join(CONTACT).metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default())
 }
 
-/// Whether the worker that runs on `root` is a cluster's, and so no business of the local pool.
+/// Whether a worker runs on `root` and belongs to a cluster, not to the local pool.
 pub fn serves_a_cluster(root: &Path) -> bool {
     holder(root).is_some() && root.join("worker").join(CLUSTER_MARK).exists()
 }
 
 impl Home {
+    /// Records whether this worker belongs to a cluster, for [`serves_a_cluster`] to read.
     pub fn mark(&self, serves_a_cluster: bool) -> io::Result<()> {
         let mark = self.folder.join(CLUSTER_MARK);
         if serves_a_cluster { fs::write(mark, "") } else { if_found(fs::remove_file(mark)).map(drop) }
@@ -158,11 +165,12 @@ impl Home {
         File::create(self.folder.join(CONTACT))?.set_modified(SystemTime::now())
     }
 
-    /// The invite with which it last joined.
+    /// Returns the invite with which a worker on this home last joined a pool.
     pub fn invite(&self) -> Option<String> {
         fs::read_to_string(self.folder.join(INVITE)).ok()
     }
 
+    /// Saves `invite` durably, for later starts.
     pub fn keep_invite(&self, invite: &str) -> io::Result<()> {
         disk::write_durably(&self.folder.join(INVITE), invite.as_bytes())
     }

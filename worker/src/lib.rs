@@ -1,8 +1,11 @@
-//! Runs units under leases.
+//! The worker of a pool: it claims units from the coordinator, runs them, and reports their
+//! receipts.
 //!
 //! One async task, the session, talks to the coordinator and never waits for a disk or a unit. Each
 //! slot is a thread with a keeper process: the thread prepares and collects an attempt, and the
 //! keeper owns its processes. A worker shares no files with the coordinator.
+
+#![warn(missing_docs)]
 
 mod attempt;
 mod cache;
@@ -38,30 +41,42 @@ pub use os::{host_name, memory_mib};
 
 use session::Signal;
 
+/// A worker's settings, which do not change while it runs.
 pub struct Config {
+    /// The name by which the pool knows this worker.
     pub name: WorkerName,
-    /// None listed means all.
+    /// The unit types that the worker accepts. An empty set means all types.
     pub types: BTreeSet<String>,
+    /// The unit types that the worker does not accept.
     pub except_types: BTreeSet<String>,
+    /// The number of slots that the worker offers. A unit uses one for each of its `cpus`.
     pub slots: u32,
+    /// The memory that the worker offers to units, in MiB.
     pub memory_mib: u64,
+    /// The labels by which a plan can select this worker.
     pub labels: BTreeMap<String, String>,
+    /// The path of each data set on this machine, by the data set's name.
     pub data: BTreeMap<String, PathBuf>,
-    /// Its GPUs, in place of those that NVML finds.
+    /// A declared list of GPUs, which replaces those that NVML finds.
     pub inventory: Option<Vec<Gpu>>,
-    /// Between TERM and KILL.
+    /// The time between TERM and KILL, for units that do not set their own.
     pub grace: Duration,
-    /// How long its units go on after it has crashed, for the next worker on its home to take over.
+    /// How long units keep running after the worker has crashed, so that the next worker on the
+    /// same home can take them over.
     pub linger: Duration,
+    /// The size limit of the blob cache. The `setup` environments have a separate limit of the same
+    /// size.
     pub cache_bytes: u64,
-    /// It exits when it has had no coordinator and no work for this long.
+    /// If set, the worker exits when it has had no coordinator and no work for this long.
     pub exit_when_alone: Option<Duration>,
-    /// Variables that only the units which name them get, and that are masked for all.
+    /// The names of environment variables that hold secrets. Only a unit that names one gets it,
+    /// and its value is masked for every unit.
     pub secrets: BTreeSet<String>,
+    /// The receiver of trace spans, if traces are exported.
     pub collector: Option<Arc<dyn Collector>>,
 }
 
-/// What the session and the slots share.
+/// The settings and services that the session and the slots share.
 struct Worker {
     config: Config,
     host: String,
@@ -98,6 +113,7 @@ impl Worker {
 
 /// A home on which nothing runs any more, except the attempts that this worker will finish.
 pub struct TakenOver {
+    /// The locked home directory.
     pub home: home::Home,
     keepers: keeper::Keepers,
     inherited: Vec<attempt::Inherited>,
@@ -113,15 +129,15 @@ pub fn take_over(home: home::Home) -> anyhow::Result<TakenOver> {
     Ok(TakenOver { home, keepers, inherited })
 }
 
-/// How a worker has ended.
+/// The reason why [`run`] returned.
 pub enum Exit {
-    /// TERM or INT: it has handed its units back.
+    /// The worker got TERM or INT, or was without a coordinator for [`Config::exit_when_alone`].
     Stopped,
-    /// USR2: its units wait for the worker that replaces it.
+    /// The worker got USR2. Its units keep running, and wait for the worker that replaces it.
     Restart,
 }
 
-/// Works until it is told to stop or to restart.
+/// Runs the worker until it stops or is told to restart.
 pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Result<Exit> {
     let TakenOver { home, keepers, inherited } = taken_over;
     // Anything may ask the session to sync now: an offer, a reconnection, a change on a GPU.

@@ -1,4 +1,5 @@
-//! How slots keep out of each other's way: a keyed mutex for shared work, and pins on blobs in use.
+//! Synchronisation between slots: a mutex for each key, and pins that keep blobs in use from being
+//! removed.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -6,17 +7,20 @@ use std::time::Duration;
 
 use muster_proto::Hash;
 
-/// No lock here guards anything that a panic could leave half changed.
+/// Locks a mutex, and ignores poisoning. No lock here guards anything that a panic could leave half
+/// changed.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// A set of locks, one for each hash, so that only one thread at a time works on a key.
 #[derive(Default)]
 pub struct KeyedMutex {
     taken: Mutex<HashSet<Hash>>,
     freed: Condvar,
 }
 
+/// The lock on one key of a [`KeyedMutex`]. Dropping it releases the key.
 pub struct KeyedMutexGuard<'a>(&'a KeyedMutex, Hash);
 
 impl KeyedMutex {
@@ -44,10 +48,11 @@ impl Drop for KeyedMutexGuard<'_> {
     }
 }
 
-/// Blobs that must stay on this worker's disk for now, each with how many want that.
+/// Reference counts of the blobs that must stay on this worker's disk for now.
 #[derive(Clone, Default)]
 pub struct Pins(Arc<Mutex<HashMap<Hash, u32>>>);
 
+/// A guard that keeps some blobs on the disk until it is dropped.
 pub struct Pin {
     pins: Pins,
     pub hashes: Vec<Hash>,

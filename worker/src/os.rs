@@ -1,5 +1,5 @@
-//! All that depends on the operating system. Without Linux's `/proc` and subreapers, as on macOS, a
-//! unit's processes are known only by their process group.
+//! The code that depends on the operating system. Without Linux's `/proc` and subreapers, as on
+//! macOS, a unit's processes are known only by their process group.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -7,11 +7,12 @@ use std::path::PathBuf;
 
 use rustix::process::{Pid, Signal};
 
+/// Returns the machine's host name.
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// The machine's memory, or its container's limit if that is lower.
+/// Returns the machine's memory in MiB, or its container's limit if that is lower.
 #[allow(unsafe_code)]
 pub fn memory_mib() -> u64 {
     // SAFETY: sysconf takes no pointers.
@@ -37,12 +38,13 @@ pub fn sync_file_system(path: &std::path::Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// Changes with each boot.
+/// Returns an id that changes with each boot, if the system has one.
 pub fn boot_id() -> Option<String> {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
 }
 
-/// Orphans among this process's descendants become its children, so that none can leave its tree.
+/// Makes this process a subreaper. Orphans among its descendants become its children, so that none
+/// can leave its tree.
 pub fn adopt_orphans() -> std::io::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
@@ -63,7 +65,7 @@ pub fn parent(pid: u32) -> Option<u32> {
     str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
 }
 
-/// What the order of stopping needs to know of a process.
+/// The facts about a process that decide when it gets TERM.
 pub struct Process {
     pub pid: u32,
     pub parent: u32,
@@ -71,13 +73,14 @@ pub struct Process {
     pub name: String,
     pub arguments: Vec<String>,
     pub handles_term: bool,
-    /// PyTorch gives each worker of a DataLoader handlers for BUS, SEGV and FPE. Python's `faulthandler`,
-    /// Go and Java handle those too, but also ILL.
+    /// Whether its signal handlers are those of a data loader. PyTorch gives each worker of a
+    /// DataLoader handlers for BUS, SEGV and FPE. Python's `faulthandler`, Go and Java handle those
+    /// too, but also ILL.
     pub has_handlers_of_a_data_loader: bool,
 }
 
 impl Process {
-    /// Gives nothing for a process that has ended.
+    /// Reads a process's facts from `/proc`. Returns `None` for a process that has ended.
     pub fn read(pid: u32) -> Option<Process> {
         let status = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into_owned();
         let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
@@ -170,6 +173,7 @@ pub fn memory_kib(pids: &[u32]) -> u64 {
     pids.iter().map(of).sum()
 }
 
+/// The result of [`reap`].
 pub enum Reaped {
     Child {
         pid: u32,

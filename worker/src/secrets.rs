@@ -10,9 +10,10 @@ use std::path::Path;
 use muster_proto::limits::SECRET_BYTES_IN_FILES;
 use muster_proto::wire::Shell;
 
+/// The secrets that concern one attempt.
 #[derive(Default)]
 pub struct Secrets {
-    /// Each in every spelling that is masked.
+    /// The values to mask, both plain and escaped as in JSON.
     pub values: Vec<String>,
     /// The names that the unit asks for and that have no value here.
     pub lacking: Vec<String>,
@@ -21,7 +22,8 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// `named` by the unit, and `declared` by the worker.
+    /// Looks up the secrets that are `named` by the unit or `declared` by the worker, in `shell` or
+    /// else in the worker's environment.
     pub fn find(named: &BTreeSet<String>, declared: &BTreeSet<String>, shell: Option<&Shell>) -> Secrets {
         let mut secrets =
             Secrets { withheld: declared.difference(named).cloned().collect(), ..Secrets::default() };
@@ -120,7 +122,7 @@ impl Masker {
         self.held.drain(..settled);
     }
 
-    /// Returns whether it masked anything.
+    /// Copies `source` to `target` with secrets masked. Returns whether there were any.
     fn copy(mut self, mut source: impl Read, target: &mut impl Write) -> io::Result<bool> {
         let (mut part, mut masked) = (vec![0; 1 << 17], Vec::new());
         loop {

@@ -15,7 +15,8 @@ use crate::keeper::{Ended, Keeper, KeeperMessage, Run, end_marked};
 use crate::secrets::Secrets;
 use crate::worker_host::{Event, Events};
 
-/// Below the range from which the kernel gives ports to connections.
+/// The ports from which `MUSTER_PORT` is chosen. Below the range from which the kernel gives ports
+/// to connections.
 const PORTS: std::ops::Range<u16> = 20_000..29_000;
 /// A command that runs this long gets helpers that send its log and its checkpoints.
 const SETTLED_IN: Duration = Duration::from_millis(200);
@@ -23,9 +24,10 @@ const SETTLED_IN: Duration = Duration::from_millis(200);
 /// A slot that has had no task for this long gives up its copy of the last snapshot.
 const IDLE: Duration = Duration::from_secs(60);
 
+/// An attempt that has been assigned to a slot.
 pub struct Task {
     pub grant: Grant,
-    /// When the request that was granted it was sent.
+    /// When the worker sent the request whose reply brought the grant.
     pub claimed: Instant,
     pub shell: Option<Arc<Shell>>,
     pub secrets: Secrets,
@@ -34,13 +36,15 @@ pub struct Task {
     pub inherited: Option<Inherited>,
 }
 
+/// The state of a slot's thread, which lasts from one attempt to the next.
 pub struct Slot {
     pub worker: Arc<Worker>,
     pub events: Events,
     pub folder: PathBuf,
     pub copy: WorkingCopy,
     keeper: Option<Keeper>,
-    /// The UDP port of the same number is held as a lock against other workers on this machine.
+    /// The slot's TCP port, and a UDP socket on the same number that serves as a lock against other
+    /// workers on this machine.
     port: Option<(u16, UdpSocket)>,
 }
 
@@ -127,7 +131,8 @@ impl Slot {
             .ok_or(AttemptError::Stopped)
     }
 
-    /// Gives nothing if the attempt was stopped before the command started.
+    /// Has the keeper run the command, and waits for its end. Returns `None` if the attempt was
+    /// stopped before the command started.
     fn run_on_keeper(
         &mut self,
         run: Run,

@@ -1,4 +1,5 @@
-//! One command outside any pool, run and measured as a unit's is. None of its processes outlives the caller.
+//! Runs one command outside any pool, under a keeper, and reads its metrics as for a unit. None of
+//! its processes outlives the caller.
 
 use std::io;
 use std::path::Path;
@@ -10,16 +11,23 @@ use muster_proto::{limits, log};
 use crate::attempt::{add_captured, read_metrics};
 use crate::keeper::{Keeper, KeeperMessage, Keepers, Order, Run, metrics};
 
+/// The result of a command that [`run`] has run.
 pub struct RunResult {
+    /// The exit code. Absent if the command did not start, or was killed by a signal.
     pub exit_code: Option<i32>,
+    /// What went wrong, if the command could not start, was stopped, or met a fault of the machine.
     pub error: Option<String>,
+    /// How long the command ran, in milliseconds.
     pub duration_ms: u64,
+    /// The metrics that the command printed or wrote to `metrics.json`.
     pub metrics: Metrics,
+    /// The command's standard output and standard error.
     pub log: Vec<u8>,
 }
 
-/// `out` is its `$MUSTER_OUT`. `watch` is given its output as it comes, or none, five times a second, and
-/// stops it by returning false.
+/// Runs `argv` in `folder`, and waits until none of its processes is left. `out` becomes its
+/// `$MUSTER_OUT`. `watch` is called about five times a second with the new output, which may be
+/// empty, and stops the command by returning false.
 pub fn run(
     argv: &[String],
     folder: &Path,

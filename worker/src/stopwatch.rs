@@ -8,11 +8,13 @@ use muster_proto::wire::Grant;
 
 use crate::Config;
 
+/// A timer for the consecutive phases of one attempt.
 pub struct Stopwatch {
     since: Instant,
     export: Option<Export>,
 }
 
+/// What is needed to export each phase as a span.
 struct Export {
     collector: Arc<dyn Collector>,
     trace: Trace,

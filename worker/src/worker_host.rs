@@ -1,4 +1,5 @@
-//! The real machine under a session: its slots, its finished receipts, its GPUs and its home.
+//! The real implementation of [`Host`]. It gives attempts to slots, keeps their receipts until they
+//! are confirmed, and reports on GPUs and bulky files.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
@@ -27,6 +28,7 @@ const NOTE_EVERY: Duration = Duration::from_secs(2);
 /// How long units wait for the next worker in a restart, unless `--linger` is longer.
 const RESTART_LINGER: Duration = Duration::from_secs(300);
 
+/// A message from a slot or a helper thread to the session.
 pub enum Event {
     Finished(Box<Finished>),
     /// A running attempt has something to report.
@@ -35,7 +37,7 @@ pub enum Event {
     Supplied(Hash, bool),
 }
 
-/// For threads that may block.
+/// The sending end of the session's channel of events, for threads that may block.
 #[derive(Clone)]
 pub struct Events(pub tokio::sync::mpsc::Sender<Event>);
 
@@ -46,10 +48,12 @@ impl Events {
     }
 }
 
+/// The [`Host`] that runs attempts in slots on this machine.
 pub struct WorkerHost {
     worker: Arc<Worker>,
     events: Events,
-    /// Each with its slot, unless only its files are uploaded again.
+    /// The attempts that have no receipt ready. Each has its slot's number, unless only its files
+    /// are uploaded again.
     running: HashMap<Token, (Arc<Control>, Option<usize>)>,
     finished: HashMap<Token, Finished>,
     upload_rounds: HashMap<Token, u32>,
@@ -58,7 +62,7 @@ pub struct WorkerHost {
     /// Bulky files that are being uploaded, and those that could not be.
     supplying: BTreeSet<Hash>,
     lacks: Vec<Hash>,
-    /// The newest, and what its home has.
+    /// The newest bookmark from the coordinator. `bookmark_saved` is the last one sent to the disk.
     bookmark: Option<(PoolKey, Bookmark)>,
     bookmark_saved: Option<(PoolKey, Bookmark)>,
     noted: Instant,
@@ -155,7 +159,8 @@ impl WorkerHost {
         tracing::info!("joined as {}, with {slots} and {gpus}", self.worker.config.name);
     }
 
-    /// A program on a dead GPU can block for good without failing, so its unit is sent elsewhere.
+    /// Hands back the silent attempts on dead GPUs. A program on a dead GPU can block for good
+    /// without failing.
     fn hand_back_stranded(&self) {
         for (token, timeout) in self.worker.gpus.stranded() {
             let Some((control, _)) = self.running.get(&token) else { continue };
@@ -311,7 +316,9 @@ impl Host for WorkerHost {
         self.running[&token].0.can_be_handed_over()
     }
 
-    /// Another worker may have them. In a local pool the next job's shell may, so there the attempt fails.
+    /// Returns the secrets that are not set here, so that the unit goes to another worker. A local
+    /// pool has no other worker, so there this returns none, and an attempt that lacks a secret
+    /// fails.
     fn lacking_secrets(&self, grant: &Grant) -> Vec<String> {
         let find = || Secrets::find(&grant.spec.secrets, &BTreeSet::new(), None).lacking;
         if self.worker.is_local { Vec::new() } else { find() }
@@ -334,7 +341,8 @@ impl Host for WorkerHost {
         sync.lacks = std::mem::take(&mut self.lacks);
     }
 
-    /// Bulky files are tended while those of the receipts that this reply confirms are still pinned.
+    /// Notes the bookmark, and uploads or removes what the reply asks for. The bulky files of the
+    /// receipts that this reply confirms are still pinned at this point.
     fn observe_reply(&mut self, pool: PoolKey, reply: &mut SyncReply, is_first: bool) {
         if is_first {
             self.log_joined();

@@ -1,4 +1,4 @@
-//! What an attempt has made: its log, its checkpoint and its artifacts.
+//! Collects the log, the checkpoint and the artifacts of an attempt whose command has ended.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -214,7 +214,8 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// Puts the files into the batch for upload, or among the worker's bulky files, and lists them.
+    /// Adds the files to the batch for upload, or to the worker's bulky files, and returns their
+    /// list.
     pub(super) fn store(
         &mut self,
         found: impl IntoIterator<Item = (InnerPath, Source)>,
@@ -240,7 +241,7 @@ impl Attempt<'_> {
     }
 }
 
-/// What tools leave in any folder in which they run.
+/// Whether a path is hidden, or is something that Python leaves in any folder in which it runs.
 fn is_tool_output(path: &str) -> bool {
     path.split('/').any(|part| part.starts_with('.') || part == "__pycache__" || part.ends_with(".egg-info"))
 }

@@ -1,4 +1,5 @@
-//! Data sets that stay where they are. A receipt holds a hash of their files' names and sizes.
+//! Links the worker's data sets into an attempt. They are not copied. The receipt holds a
+//! fingerprint of each: a hash of its files' names and sizes.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -15,11 +16,11 @@ use muster_proto::ids::Hashing;
 use super::{Attempt, AttemptError};
 use crate::locks::lock;
 
-/// A fingerprint stands for this many times as long as it took, so that a large data set is not
-/// walked for every attempt while a small one is always current.
+/// How long a fingerprint is cached, as a multiple of the time that it took to compute. So a large
+/// data set is not listed for every attempt, while a small one is always current.
 const KEPT_FOR: u32 = 20;
 
-/// Each fingerprint, and until when it stands.
+/// A cache of each data set's fingerprint, with the time at which the entry expires.
 #[derive(Default)]
 pub struct DataSets(Mutex<HashMap<String, (Hash, Instant)>>);
 
@@ -45,7 +46,8 @@ impl Attempt<'_> {
     }
 }
 
-/// Links are followed, since data sets are often made of them, but no folder is entered twice.
+/// Hashes the names and sizes of the files below `root`. Links are followed, since data sets are
+/// often made of them, but no folder is entered twice.
 fn fingerprint(root: &Path) -> io::Result<Hash> {
     root.metadata()?;
     let mut hashing = Hashing::new(io::sink());

@@ -1,4 +1,4 @@
-//! The command line and the environment of a unit.
+//! Builds the command line and the environment variables of a unit.
 
 use std::path::Path;
 
@@ -51,7 +51,7 @@ impl Run {
 }
 
 impl Attempt<'_> {
-    /// What a unit and its setup have in common.
+    /// Returns a [`Run`] with the settings that a unit's command and its `setup` have in common.
     pub(super) fn base_run(&self, folder: &Path, log: &str) -> Run {
         let mut run = Run {
             folder: folder.to_owned(),

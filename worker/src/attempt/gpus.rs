@@ -56,7 +56,7 @@ impl Attempt<'_> {
         Ok(ended)
     }
 
-    /// Tells, for a command that failed, whether the unit is to blame.
+    /// Sets the outcome of a failed command, looking for a full disk and for GPU errors in its log.
     pub(super) fn diagnose(&mut self, log_bytes: u64) {
         if self.disk_is_full() {
             return self.fail(&AttemptError::Machine("the worker's disk is full".to_owned()));

@@ -1,4 +1,4 @@
-//! Attempts that an earlier worker on this home began, and that this one finishes.
+//! Finishes the attempts that an earlier worker on this home began.
 //!
 //! | The new worker finds | It |
 //! |---|---|
@@ -28,14 +28,15 @@ use crate::outbox::SavedBlobBatch;
 use crate::slot::Slot;
 use crate::transfer::Transfer;
 
-/// Linux has written a file to the disk within this time of its last change.
+/// The time after a file's last change within which Linux has written it to the disk.
 const WRITTEN_BACK_MS: i64 = 60_000;
 
-/// What a later worker must know of an attempt. It holds no secret.
+/// What a later worker must know to finish an attempt. It is stored as JSON and read by later
+/// releases. It holds no secret.
 #[derive(Serialize, Deserialize)]
 struct AttemptRecord<G, R> {
     grant: G,
-    /// As it was when the command started.
+    /// The receipt as it was when the command started.
     receipt: R,
     #[serde(rename = "parcel")]
     blobs: SavedBlobBatch,
@@ -50,10 +51,11 @@ pub struct Inherited {
     state: State,
 }
 
+/// The state in which a new worker finds the command of an inherited attempt.
 enum State {
     Running(Keeper),
     Ended(Box<Ended>),
-    /// The keeper died too, as when the machine did.
+    /// There is no keeper and no record of the command's end, as after a reboot.
     Unknown,
 }
 
@@ -112,8 +114,9 @@ impl Inherited {
 }
 
 impl Attempt<'_> {
-    /// What the keeper is to leave for a later worker. A unit with locks must end with its worker. So must one
-    /// whose secrets came from a user's shell, since a later worker could not mask them in its files.
+    /// Returns what the keeper is to leave for a later worker, or `None` if the attempt must end
+    /// with this worker. That is so for a unit with locks, and for one whose secrets came from a
+    /// user's shell, since a later worker could not mask them in its files.
     pub(super) fn handover(&self) -> Option<Handover> {
         let has_secrets_of_a_shell = self.task.shell.is_some() && !self.task.secrets.values.is_empty();
         if !self.grant.spec.locks.is_empty() || has_secrets_of_a_shell {

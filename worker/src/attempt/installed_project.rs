@@ -1,4 +1,4 @@
-//! What becomes of a project that `setup` has installed into its environment.
+//! Makes a `setup` environment independent of the project code that `setup` installed into it.
 //!
 //! An environment outlives the snapshot from which it was made, so it must hold none of that snapshot's code.
 //! Every install of the project is made an editable one, which leads to the folder in which `setup` ran.
@@ -15,7 +15,8 @@ use muster_proto::files::Tree;
 
 use super::python::START_LINE;
 
-/// Python reads .pth files in the order of their names, and this one must follow those of editable installs.
+/// The name of the .pth file that is added to the environment. Python reads .pth files in the order
+/// of their names, and this one must follow those of editable installs.
 const PATH_FILE: &str = "zz_muster.pth";
 
 /// Takes the files of `snapshot` out of the environment `env` and out of `code`, where `setup` ran.

@@ -1,4 +1,4 @@
-//! What a unit without `outputs` has created or changed in its working folder.
+//! Keeps the files that a unit without `outputs` has created or changed in its working folder.
 //!
 //! Nobody asked for these files by name. So whatever goes wrong with them is only a warning, and only so
 //! much of them is uploaded. The rest stays on the worker, as bulky files do.
@@ -17,7 +17,8 @@ use super::listing::{is_cache_or_environment, list_without};
 use super::workspace::WORK;
 use super::{Attempt, AttemptError, WorkingCopy};
 
-/// A folder with more files than this is more likely an unpacked data set than a model, so it comes last.
+/// The number of files above which a folder is uploaded last. Such a folder is more likely an
+/// unpacked data set than a model.
 const CROWDED: usize = 100;
 const NAMES_SHOWN: usize = 3;
 
@@ -105,7 +106,8 @@ impl Attempt<'_> {
     }
 }
 
-/// A link to one of the files, such as `best.pt`, becomes a second name of that file.
+/// Adds each link that leads to one of the `found` files, such as `best.pt`, as a second name of
+/// that file.
 pub(super) fn add_links<'a>(found: &mut FoundFiles, root: &Path, links: impl Iterator<Item = &'a InnerPath>) {
     for link in links {
         let target =
@@ -116,7 +118,8 @@ pub(super) fn add_links<'a>(found: &mut FoundFiles, root: &Path, links: impl Ite
     }
 }
 
-/// Takes out the files that are artifacts already, and those whose name an artifact has. Names the latter.
+/// Removes from `found` the files that are artifacts already, and those whose name an artifact has.
+/// Returns a warning that names the latter.
 fn remove_artifact_clashes(found: &mut FoundFiles, artifacts: &FoundFiles) -> Option<String> {
     let files: HashSet<&str> = artifacts.keys().map(InnerPath::as_str).collect();
     let folders: HashSet<&str> = artifacts.keys().flat_map(InnerPath::parents).collect();
@@ -136,7 +139,8 @@ fn remove_artifact_clashes(found: &mut FoundFiles, artifacts: &FoundFiles) -> Op
     (!displaced.is_empty()).then(|| format!("not kept, since $MUSTER_OUT has the same name: {names}"))
 }
 
-/// Small files first, so that one large model does not leave its configuration on the worker too.
+/// Sorts the files for upload, with crowded folders last. Small files come first, so that one large
+/// model does not leave its configuration on the worker too.
 fn in_upload_order(found: FoundFiles) -> Vec<(InnerPath, Source)> {
     let folder_of = |path: &InnerPath| path.parents().last().unwrap_or_default().to_owned();
     let mut populations = HashMap::<String, usize>::new();

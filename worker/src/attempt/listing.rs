@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use muster_proto::files::InnerPath;
 
-/// What is in a folder. Links are not followed.
+/// The entries below a folder, by kind. Links are not followed.
 #[derive(Default)]
 pub struct Listing {
-    /// In the order of their paths.
+    /// The regular files, sorted by path.
     pub files: Vec<(InnerPath, Metadata)>,
     pub links: Vec<(InnerPath, Metadata)>,
     pub folders: Vec<(InnerPath, Metadata)>,

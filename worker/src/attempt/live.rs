@@ -1,4 +1,5 @@
-//! What is sent while a command runs: its log, its metrics, its checkpoints and its requests for a review.
+//! Runs a command with the threads that send its log, its metrics, its checkpoints and its requests
+//! for a review while it runs.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -65,7 +66,8 @@ impl Attempt<'_> {
     }
 }
 
-/// A part that is lost is sent again later. The receipt brings the whole of both in any case.
+/// Sends new parts of the log and of the metric series to the coordinator until `is_over`. A part
+/// that is lost is sent again later. The receipt brings the whole of both in any case.
 fn send_output(
     worker: &Worker,
     task: &Task,

@@ -1,4 +1,4 @@
-//! One attempt: prepare its folders, run its command, collect what it made, and upload that.
+//! Runs one attempt: prepares its folders, runs its command, collects its files, and uploads them.
 
 mod checkpoint;
 mod collect;
@@ -49,17 +49,20 @@ use crate::outbox::{BlobBatch, Finished};
 use crate::slot::{Slot, Task};
 use crate::stopwatch::Stopwatch;
 
-/// Running a shorter attempt again costs less than saving each such receipt to disk.
+/// The duration from which an attempt's receipt is saved to disk even if it has no files. Running a
+/// shorter attempt again costs less than saving each such receipt.
 const WORTH_SAVING_MS: u64 = 100;
 
-/// Why an attempt cannot go on.
+/// The reason why an attempt cannot go on.
 #[derive(Debug)]
 pub enum AttemptError {
+    /// The attempt was told to stop, or its lease is lost.
     Stopped,
-    /// It spends a retry.
+    /// The unit is at fault. This uses up a retry.
     Unit(String),
-    /// It spends none.
+    /// The worker's machine is at fault. This uses up no retry.
     Machine(String),
+    /// The coordinator refused a request.
     Refused(Refusal),
 }
 
@@ -85,6 +88,7 @@ impl fmt::Display for AttemptError {
     }
 }
 
+/// The state of one attempt while its slot prepares, runs and collects it.
 struct Attempt<'a> {
     worker: Arc<Worker>,
     task: &'a Task,
@@ -99,7 +103,7 @@ struct Attempt<'a> {
     receipt: Receipt,
     blobs: BlobBatch,
     stopwatch: Stopwatch,
-    /// The requests for a review that it has made.
+    /// The number of the attempt's last request for a review.
     reviews: AtomicU32,
     /// Keeps `gc` from removing the environment in which it runs.
     environment_pin: Option<Pin>,
@@ -217,7 +221,8 @@ impl Attempt<'_> {
         collected
     }
 
-    /// A command that was told to stop has not finished, even if it exits with 0.
+    /// Sets the receipt's outcome from the way in which the command ended. A command that was told
+    /// to stop has not finished, even if it exits with 0.
     fn judge(&mut self, ended: &Ended) {
         let memory =
             || format!("used more than its `memory` of {}", text::mib(self.grant.spec.ask.memory_mib));

@@ -1,4 +1,5 @@
-//! Puts muster's Python modules before a unit's Python, and keeps its search paths inside the snapshot.
+//! Adds muster's Python modules to a unit's `PYTHONPATH`, and points its search paths into the
+//! snapshot.
 //!
 //! The modules are in `worker/python`. They listen to trackers, and lead editable installs into the snapshot.
 
@@ -14,7 +15,7 @@ use super::listing::is_environment;
 use super::workspace::WORK;
 use crate::keeper::Run;
 
-/// Their folder in the worker's home.
+/// The folder of the modules in the worker's home.
 const FOLDER: &str = "python";
 const FOLDER_VARIABLE: &str = "MUSTER_PYTHON_MODULES";
 const MODULES: &[(&str, &str)] = &[
@@ -42,7 +43,8 @@ pub fn install_python_modules(home: &Path) -> io::Result<()> {
 }
 
 impl Attempt<'_> {
-    /// Call this last, when the command and the plan's own variables are in `run`.
+    /// Sets the search paths and the variables that the Python modules need. Call this last, when
+    /// the command and the plan's own variables are in `run`.
     pub(super) fn prepare_python(&self, run: &mut Run) {
         let work = self.folder.join(WORK);
         run.set("MUSTER_WORK", text(&work));

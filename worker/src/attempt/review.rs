@@ -1,4 +1,5 @@
-//! A unit's requests for a review. Its processes stand still from the request until the answer.
+//! Handles a running unit's requests for a review. If a request pauses the unit, its processes are
+//! frozen until the answer arrives.
 
 use std::fs;
 use std::io::{self, Read};
@@ -36,8 +37,8 @@ fn text_in(slot: &Path) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-/// Takes the file away, so that the unit can write another. What cannot be understood pauses the unit,
-/// since it is probably waiting.
+/// Parses a request and removes its file, so that the unit can write another. A request that cannot
+/// be parsed pauses the unit, since the unit is probably waiting.
 fn take(slot: &Path, task: &Task, bytes: &[u8], count: &AtomicU32) -> Review {
     for name in [REQUEST_FILE, RESPONSE_FILE] {
         fs::remove_file(slot.join(OUT).join(name)).ok();
@@ -65,6 +66,8 @@ fn take(slot: &Path, task: &Task, bytes: &[u8], count: &AtomicU32) -> Review {
     }
 }
 
+/// Watches `$MUSTER_OUT` for requests for a review, passes them to the session, and writes the
+/// responses.
 pub struct ReviewWatcher<'a> {
     pub worker: &'a Worker,
     pub task: &'a Task,
@@ -136,7 +139,8 @@ impl ReviewWatcher<'_> {
         })
     }
 
-    /// So that a person with no access to this machine can look at them.
+    /// Uploads the files that a request names, so that a person with no access to this machine can
+    /// look at them. Returns the hash of their list.
     fn upload(&self, names: &[String]) -> Result<Option<Hash>, AttemptError> {
         let (copy, mut room) = (self.slot.join(SCRATCH).join("review"), limits::REVIEW_FILES_BYTES);
         home::empty(&copy)?;
@@ -163,7 +167,7 @@ impl ReviewWatcher<'_> {
 }
 
 impl Attempt<'_> {
-    /// A request that the unit wrote as it ended can pause nothing, but is still told.
+    /// Reports a request that the unit wrote as it ended, although there is nothing left to pause.
     pub(super) fn take_last_review(&mut self) {
         if let Some(bytes) = text_in(&self.folder) {
             let review = take(&self.folder, self.task, &bytes, &self.reviews);

@@ -1,4 +1,5 @@
-//! A role's unit: the worker starts its own binary, which deals with the agent or the model.
+//! Starts a unit that has a role. Its command is muster's own binary, which talks to the agent or
+//! the model.
 
 use std::fs;
 
@@ -17,7 +18,8 @@ impl Attempt<'_> {
         Ok(vec![path_text(&disk::own_program()), role::COMMAND.to_owned(), path_text(&file)])
     }
 
-    /// Whether it is a role that has said why it failed.
+    /// Copies into the receipt the reason that a role has given for its failure. Returns whether
+    /// there was one.
     pub(super) fn take_role_ending(&mut self) -> bool {
         let bytes = self.grant.spec.role.as_ref().and_then(|_| fs::read(self.scratch(Ending::FILE)).ok());
         let ending = bytes
@@ -29,7 +31,8 @@ impl Attempt<'_> {
         true
     }
 
-    /// A role's changes are handed on by its own rules, and what a study's role prints is no measurement.
+    /// Removes from a role's receipt what does not apply to roles. A role's changes are handed on
+    /// by its own rules, and what a study's role prints is no measurement.
     pub(super) fn trim_role_receipt(&mut self) {
         let Some(role) = &self.grant.spec.role else { return };
         self.receipt.uncollected.clear();

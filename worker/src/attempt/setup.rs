@@ -1,4 +1,5 @@
-//! A plan's `setup`: an environment that is made once on a worker for each content of its files.
+//! Runs a plan's `setup` to build an environment. A worker reuses the environment for as long as
+//! the command and the files on which it depends are the same.
 
 use std::collections::HashMap;
 use std::fs;
@@ -17,7 +18,8 @@ use crate::locks::{KeyedMutex, Pin, Pins, lock};
 use crate::slot::Slot;
 use crate::{Worker, home, os};
 
-/// Beside an environment: the copy of the snapshot in which `setup` runs.
+/// The name of the folder, beside an environment, that holds the copy of the snapshot in which
+/// `setup` runs.
 pub const CODE: &str = "code";
 /// What an environment depends on if `setup` names no `files`.
 const USUAL_FILES: [&str; 7] = [
@@ -32,13 +34,15 @@ const USUAL_FILES: [&str; 7] = [
 /// The content of the file `ready`. An environment with another may hold old code of the project, and is made anew.
 const READY: &[u8] = b"2";
 
+/// The state that all slots share about `setup` environments.
 #[derive(Default)]
 pub struct Setups {
+    /// A lock for each environment, so that only one slot builds it.
     build_locks: KeyedMutex,
     /// The environments that attempts are using.
     pins: Pins,
-    /// The last failure of each, and the job and attempt number for which it stands. So the cells
-    /// of a matrix do not all repeat it, while a retry does.
+    /// The last failure of each environment, with the job and the attempt number to which it
+    /// applies. So the cells of a matrix do not all repeat a failed `setup`, while a retry does.
     failures: Mutex<HashMap<Hash, (JobId, u32, String)>>,
 }
 
@@ -53,7 +57,8 @@ impl Attempt<'_> {
         Ok(Some((key, self.worker.setups.pins.pin(vec![pin_of(&folder_name(key))]))))
     }
 
-    /// The environment's folder, once it is ready.
+    /// Builds the attempt's environment unless it is ready, and returns its folder. Returns `None`
+    /// if the plan has no `setup`.
     pub(super) fn set_up(&mut self, slot: &mut Slot) -> Result<Option<PathBuf>, AttemptError> {
         let worker = self.worker.clone();
         let grant = self.grant;
@@ -124,7 +129,8 @@ impl Attempt<'_> {
     }
 }
 
-/// Short, because the first line of each script in an environment names its path.
+/// Returns the name of an environment's folder. It is short, because the first line of each script
+/// in an environment names its path.
 fn folder_name(key: Hash) -> String {
     format!("{key:.16}")
 }

@@ -1,4 +1,4 @@
-//! An attempt's own temporary folder, which goes when the attempt ends.
+//! Gives each attempt a temporary folder of its own, which is removed when the attempt ends.
 //!
 //! It is not in the slot, because programs put sockets there, whose paths may have only 107 bytes. The slot
 //! has a link to it, by which the keeper, the worker or the next worker on this home removes it.
@@ -13,7 +13,7 @@ use super::environment::text;
 use crate::home;
 use crate::keeper::Run;
 
-/// The link in a slot's folder.
+/// The name of the link from a slot's folder to the temporary folder.
 pub const LINK: &str = "tmp";
 const PREFIX: &str = "muster-";
 const USUAL_PLACE: &str = "/tmp";
@@ -60,7 +60,8 @@ fn make(shared: &Path, link: &Path) -> io::Result<PathBuf> {
     Ok(given)
 }
 
-/// These caches are in the temporary folder unless a variable says otherwise. They stay where they were.
+/// Points the caches that default to the temporary folder at `shared`, so that they outlive the
+/// attempt.
 fn keep_caches_shared(run: &mut Run, shared: &Path) {
     let user = ["LOGNAME", "USER"].iter().find_map(|name| run.get(name).filter(|user| !user.is_empty()));
     let user =

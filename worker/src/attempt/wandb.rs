@@ -1,4 +1,4 @@
-//! A cell of a W&B sweep, started as `wandb agent` would start it, but with no account.
+//! Starts a cell of a W&B sweep as `wandb agent` would start it, but with no account.
 
 use std::fs;
 use std::path::Path;

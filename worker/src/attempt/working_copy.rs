@@ -12,6 +12,7 @@ use muster_proto::files::{File, InnerPath, Tree};
 
 use crate::home;
 
+/// A file's ctime and inode, by which any change to the file is detected.
 #[derive(Clone, Copy, PartialEq)]
 struct Stamp {
     changed: (i64, i64),
@@ -24,11 +25,12 @@ impl Stamp {
     }
 }
 
+/// A slot's copy of a snapshot, with a record of the files that are as they were laid out.
 pub struct WorkingCopy {
     root: PathBuf,
-    /// That of a folder which was just made.
+    /// The mode of a newly made folder. A folder with another mode has been changed.
     folder_mode: u32,
-    /// By their paths below `root`.
+    /// The files that were laid out, by their paths below `root`.
     files: HashMap<String, (File, Stamp)>,
 }
 
@@ -59,7 +61,8 @@ impl WorkingCopy {
         if is_sound && self.prune("", &mut known).is_ok() { Ok(()) } else { self.clear() }
     }
 
-    /// Takes back from `known` what is untouched in the folder `inner`, and removes the rest of that.
+    /// Removes all but the untouched files from the folder `inner`, and moves the entries of those
+    /// files from `known` to `self.files`.
     fn prune(&mut self, inner: &str, known: &mut HashMap<String, (File, Stamp)>) -> io::Result<()> {
         for entry in fs::read_dir(self.root.join(inner))? {
             let (entry, before) = (entry?, self.files.len());
@@ -79,7 +82,7 @@ impl WorkingCopy {
         Ok(())
     }
 
-    /// Makes it hold `tree` and nothing else. `write` lays out the part that it lacks.
+    /// Makes the copy hold `tree` and nothing else. `write` lays out the part that it lacks.
     pub fn sync_to<E: From<io::Error>>(
         &mut self,
         tree: &Tree,

@@ -13,7 +13,7 @@ use super::{Attempt, AttemptError, WorkingCopy};
 use crate::home;
 use crate::transfer::Transfer;
 
-/// The private copy of the snapshot.
+/// The folder that holds the attempt's private copy of the snapshot.
 pub const WORK: &str = "work";
 pub const OUT: &str = "out";
 pub const IN: &str = "in";
@@ -23,7 +23,7 @@ pub const SCRATCH: &str = "scratch";
 /// The file in [`SCRATCH`] to which the keeper writes every value of its metrics.
 pub const SERIES: &str = "series";
 
-/// All but the working copy.
+/// Empties the folders of a slot, except the working copy.
 pub fn clear(slot: &Path) -> std::io::Result<()> {
     [OUT, IN, CHECKPOINT, SCRATCH].into_iter().try_for_each(|name| home::empty(&slot.join(name)))
 }

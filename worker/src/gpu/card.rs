@@ -27,6 +27,7 @@ const AT_FIRST: Duration = Duration::from_millis(100);
 /// A smaller change of outsiders' memory waits for the next heartbeat.
 const NOTABLE_MIB: u64 = 256;
 
+/// One GPU of the worker, with the state that its reading thread updates.
 pub struct Card {
     pub gpu: Gpu,
     state: Mutex<State>,
@@ -34,6 +35,7 @@ pub struct Card {
     changed: Condvar,
 }
 
+/// What is known of a card, and how its readings are going.
 #[derive(Default)]
 pub struct State {
     pub usage: Usage,
@@ -114,7 +116,7 @@ impl State {
         (age / 3).clamp(AT_FIRST, longest)
     }
 
-    /// Returns whether the coordinator should hear of the result now.
+    /// Records the result of a reading. Returns whether the coordinator should be told now.
     fn take(&mut self, result: Result<Reading, NvmlError>, began: Instant) -> bool {
         self.calling_since = None;
         self.read_at = Some(began);

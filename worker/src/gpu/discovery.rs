@@ -25,7 +25,7 @@ const GATHER: Duration = Duration::from_secs(3);
 /// The result of a search for GPUs.
 #[derive(Clone, Default)]
 pub struct Discovered {
-    /// Those that the worker may use.
+    /// The GPUs that the worker may use.
     pub gpus: Vec<Gpu>,
     /// Every card of the host, in the order of their indexes.
     pub host_cards: Vec<HostCard>,
@@ -33,20 +33,20 @@ pub struct Discovered {
     pub driver: Option<String>,
     /// Why there are no GPUs.
     pub none_because: Option<String>,
-    /// The driver is installed, but did not answer in time.
+    /// Whether the driver is installed but did not answer in time.
     pub driver_hangs: bool,
-    /// By UUID. A declared card that NVML does not know has none.
+    /// Where NVML has each GPU, by UUID. A declared card that NVML does not know has no entry.
     pub(super) addresses: BTreeMap<String, Address>,
 }
 
-/// What decides, besides the driver, which GPUs a worker has.
+/// The settings that limit or replace the GPUs which the driver lists.
 #[derive(Clone)]
 struct Settings {
     inventory: Option<Vec<Gpu>>,
     visible_devices: Option<String>,
 }
 
-/// What the driver has said of one of its indexes.
+/// The result of asking the driver about the card at one index.
 #[derive(Clone, Debug, PartialEq)]
 enum Probe {
     Awaited,
@@ -56,12 +56,13 @@ enum Probe {
     Described(Description),
 }
 
-/// The GPUs that a worker would find now. It returns within a few seconds, even if the driver hangs.
+/// Returns the GPUs that a worker would find now. It takes a few seconds at most, even if the
+/// driver hangs.
 pub fn discover(inventory: Option<Vec<Gpu>>) -> io::Result<Discovered> {
     Ok(search(inventory)?.0)
 }
 
-/// Gives the first result, and a channel with the later ones.
+/// Starts the search. Returns its first result, and a channel with the later ones.
 pub(super) fn search(inventory: Option<Vec<Gpu>>) -> io::Result<(Discovered, mpsc::Receiver<Discovered>)> {
     let settings = Settings { inventory, visible_devices: std::env::var("CUDA_VISIBLE_DEVICES").ok() };
     let (sender, results) = mpsc::sync_channel(1);
@@ -75,7 +76,7 @@ pub(super) fn search(inventory: Option<Vec<Gpu>>) -> io::Result<(Discovered, mps
 }
 
 impl Settings {
-    /// Ends when nothing more can change, or when nobody listens.
+    /// Sends each new result to `results`, until nothing more can change or nobody listens.
     fn search(&self, results: &mpsc::SyncSender<Discovered>) {
         let mut reported = String::new();
         let (nvml, count) = loop {

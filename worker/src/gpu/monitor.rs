@@ -26,6 +26,7 @@ const DEAD_CARD_TIMEOUT: Duration = Duration::from_secs(20);
 /// When no card answers, the fault may be NVML's alone, and the attempts may be computing as ever.
 const DEAD_DRIVER_TIMEOUT: Duration = Duration::from_secs(600);
 
+/// The latest result of the search for GPUs, and a [`Card`] for each GPU in it.
 #[derive(Default)]
 struct MonitorState {
     found: Discovered,
@@ -34,6 +35,7 @@ struct MonitorState {
     revision: u64,
 }
 
+/// Tracks which GPUs the worker has, and what each attempt uses of them.
 pub struct Monitor {
     known: Mutex<MonitorState>,
     wake: Arc<Notify>,
@@ -144,7 +146,8 @@ impl Monitor {
         stranded
     }
 
-    /// From now on, processes below `keeper` are this attempt's.
+    /// Starts to measure an attempt on its cards. The processes below `keeper` count as the
+    /// attempt's.
     pub fn begin(&self, grant: &Grant, keeper: u32) {
         let cards = self.cards_of(grant);
         read_now(&cards, SHORT_WAIT);

@@ -1,4 +1,5 @@
-//! The calls into NVML, with what differs between drivers and cards evened out. Each of them may block.
+//! Wraps the calls into NVML, NVIDIA's management library, and hides the differences between
+//! drivers and cards. Any of these calls may block.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -13,16 +14,17 @@ use nvml_wrapper::{Device, Nvml};
 
 use crate::os;
 
-/// Many hosts lack the bare `.so`, which comes with the development files.
+/// The file name of NVML. Many hosts lack the bare `.so`, which comes with the development files.
 pub const LIBRARY: &str = "libnvidia-ml.so.1";
-/// The driver takes a sample of each process's load at least once a second.
+/// How far back the search for active processes looks. The driver takes a sample of each process's
+/// load at least once a second.
 const LOAD_WINDOW: Duration = Duration::from_millis(1_500);
 
 pub fn open() -> Result<Nvml, NvmlError> {
     Nvml::builder().lib_path(OsStr::new(LIBRARY)).init()
 }
 
-/// Where NVML has a card or a MIG slice.
+/// The indexes by which NVML finds a card or a MIG slice.
 #[derive(Clone)]
 pub struct Address {
     pub nvml: Arc<Nvml>,
@@ -30,7 +32,7 @@ pub struct Address {
     pub slice: Option<u32>,
 }
 
-/// A physical card.
+/// The identity of a physical card, and the GPUs that it offers.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Description {
     pub uuid: String,
@@ -68,10 +70,11 @@ fn identify(device: &Device<'_>) -> Result<Gpu, NvmlError> {
     })
 }
 
+/// The memory figures of a card or a MIG slice.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Memory {
     pub total_mib: u64,
-    /// All that no unit can have, so it includes `reserved_mib`.
+    /// The memory that is not free, including `reserved_mib`.
     pub used_mib: u64,
     /// What the driver keeps for itself. Drivers before the 510 series do not say.
     pub reserved_mib: u64,
@@ -119,15 +122,16 @@ fn machine_memory() -> Memory {
     Memory { total_mib, used_mib, reserved_mib: 0, is_unified: true }
 }
 
+/// A process that NVML lists on a card.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Process {
-    /// Absent where the driver does not manage the memory, as under WSL.
+    /// Its GPU memory. Absent where the driver does not manage the memory, as under WSL.
     pub mib: Option<u64>,
     /// False for a process that only draws.
     pub computes: bool,
 }
 
-/// Who may compute on a card.
+/// A card's compute mode, which says how many processes may compute on it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
     #[default]
@@ -136,7 +140,7 @@ pub enum Mode {
     Prohibited,
 }
 
-/// One look at a card or a slice.
+/// The memory, processes and load of a card or a MIG slice at one moment.
 #[derive(Clone, Debug, Default)]
 pub struct Reading {
     pub memory: Memory,
@@ -150,14 +154,15 @@ pub struct Reading {
     pub mode: Option<Mode>,
 }
 
-/// The parts of a [`Reading`] that are not needed every time.
+/// Selects the parts of a [`Reading`] that are not needed every time.
 #[derive(Clone, Copy)]
 pub struct Extras {
     pub energy_and_mode: bool,
     pub active_processes: bool,
 }
 
-/// `answered` is called between the calls into the driver, so that a slow driver is not taken to hang.
+/// Takes a reading of a card or a MIG slice. `answered` is called between the calls into the
+/// driver, so that a slow driver is not taken to hang.
 pub fn read(address: &Address, extras: Extras, answered: impl Fn()) -> Result<Reading, NvmlError> {
     let mut device = address.nvml.device_by_index(address.index)?;
     if let Some(slice) = address.slice {
@@ -187,7 +192,8 @@ pub fn read(address: &Address, extras: Extras, answered: impl Fn()) -> Result<Re
     Ok(reading)
 }
 
-/// NVML has a list each for graphics, for compute and for the clients of MPS. One process can be in all.
+/// Lists the processes on a device. NVML has a list each for graphics, for compute and for the
+/// clients of MPS. One process can be in all.
 fn processes(device: &Device<'_>, answered: impl Fn()) -> BTreeMap<u32, Process> {
     let graphics = device.running_graphics_processes().or_else(|_| device.running_graphics_processes_v2());
     answered();
@@ -208,7 +214,7 @@ fn processes(device: &Device<'_>, answered: impl Fn()) -> BTreeMap<u32, Process>
     processes
 }
 
-/// Absent if the driver cannot tell.
+/// Returns the processes that have just run kernels, or `None` if the driver cannot tell.
 fn active_processes(device: &Device<'_>) -> Option<BTreeSet<u32>> {
     let since = (SystemTime::now() - LOAD_WINDOW).duration_since(SystemTime::UNIX_EPOCH).ok()?;
     match device.process_utilization_stats(since.as_micros() as u64) {

@@ -1,4 +1,5 @@
-//! What the end of a failed program's log says about its GPUs. All phrases here are in lower case.
+//! Recognises GPU problems in the end of a failed program's log. All phrases here are in lower
+//! case.
 
 use muster_proto::receipt::{GpuError, GpuErrorSource};
 
@@ -82,6 +83,7 @@ const FULL_IF_SHARED: &[&str] = &[
 const NOT_A_NUMBER: &[&str] =
     &["invalid literal", "integer", "a number", "parse", "parsing", "convert", "stoi"];
 
+/// A GPU problem that a log shows.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Symptom {
     OutOfMemory,
@@ -90,7 +92,8 @@ pub enum Symptom {
     WantsIndexes,
 }
 
-/// `uuids` are the attempt's GPUs, and `was_sharing` is whether another attempt used one of them.
+/// Searches the end of a log for a GPU problem. `uuids` are the attempt's GPUs, and `was_sharing`
+/// is whether another attempt used one of them.
 pub fn find(log_tail: &[u8], uuids: &[String], was_sharing: bool) -> Option<Symptom> {
     let log = String::from_utf8_lossy(log_tail).to_lowercase();
     let named = |errors: &[(&str, &[&str])], source| {

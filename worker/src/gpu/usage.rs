@@ -26,7 +26,7 @@ const BACKGROUND_MIB: u64 = 4 << 10;
 /// The MPS server holds a few tens of MiB, and a program's CUDA context holds hundreds.
 const MPS_SERVER_MIB: u64 = 64;
 
-/// One attempt on one card.
+/// The measurements of one attempt on one card.
 #[derive(Default)]
 pub struct Tenant {
     keeper: u32,
@@ -59,7 +59,8 @@ impl Tenant {
         (self.load_seconds > 0.0).then(|| (self.load_sum / self.load_seconds * 10.0).round() / 10.0)
     }
 
-    /// Returns whether its peak has just become steady, or has grown past what was believed of it.
+    /// Records the attempt's memory use. Returns whether its peak has just become steady, or has
+    /// grown past its share or its steady peak.
     fn measure(&mut self, used_mib: u64, computed_for: Duration) -> bool {
         let has_grown = used_mib > self.peak_mib + self.peak_mib / 50;
         self.peak_mib = self.peak_mib.max(used_mib);
@@ -74,12 +75,13 @@ impl Tenant {
     }
 }
 
+/// The use of one card, divided among its attempts and the processes outside the pool.
 #[derive(Default)]
 pub struct Usage {
     tenants: BTreeMap<Token, Tenant>,
     /// The listed processes that belong to no attempt.
     outsiders: BTreeMap<u32, Process>,
-    /// All that the attempts cannot have.
+    /// The memory that is in use and belongs to no attempt.
     pub outside_mib: u64,
     /// The card's load when it last had no attempt.
     idle_load: u32,
@@ -116,7 +118,8 @@ impl Usage {
         }
     }
 
-    /// Memory that the attempt has not given back counts as an outsider's from now on.
+    /// Removes an attempt, and returns its measurements. Memory that the attempt has not given back
+    /// counts as an outsider's from now on.
     pub fn remove(&mut self, token: Token, now: Instant) -> Option<Tenant> {
         let tenant = self.tenants.remove(&token)?;
         self.last_left = Some(now);

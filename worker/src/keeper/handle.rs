@@ -16,7 +16,8 @@ use super::{ARGUMENT, KeeperMessage, Order, handover, send};
 use crate::locks::lock;
 use crate::os;
 
-/// In the environment of keepers and units, so that a later start can find survivors.
+/// The environment variable that names the worker's home. In the environment of keepers and units,
+/// so that a later start can find survivors.
 const MARK: &str = "MUSTER_WORKER_HOME";
 
 /// A process that KILL has not ended by then is stuck in the kernel.
@@ -24,14 +25,16 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 /// A keeper that has not answered a new worker by then is frozen.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Starts a worker's keepers, and tracks their process ids.
 pub struct Keepers {
     home: PathBuf,
     pids: Mutex<Vec<u32>>,
 }
 
+/// The worker's handle on one keeper process.
 pub struct Keeper {
     pid: u32,
-    /// Absent if an earlier worker started it.
+    /// The child process. Absent if an earlier worker started the keeper.
     process: Option<Child>,
     pub socket: Arc<UnixStream>,
     messages: BufReader<UnixStream>,
@@ -138,12 +141,12 @@ impl Keeper {
         send(socket, order)
     }
 
-    /// Has [`Keeper::next_message`] give up after `timeout`.
+    /// Sets how long [`Keeper::next_message`] waits.
     pub fn set_read_timeout(&self, timeout: Duration) -> io::Result<()> {
         self.socket.set_read_timeout(Some(timeout))
     }
 
-    /// Its next message, or nothing if there was none in time.
+    /// Returns the keeper's next message, or `None` if none came within the read timeout.
     pub fn next_message(&mut self) -> io::Result<Option<KeeperMessage>> {
         match self.messages.read_until(b'\n', &mut self.line) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),

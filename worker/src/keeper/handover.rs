@@ -23,7 +23,7 @@ const RECORD: &str = "handover.json";
 const ENDED: &str = "ended.json";
 const SOCKET: &str = "keeper.sock";
 
-/// A worker's instructions for the case that it goes away.
+/// A worker's instructions to its keeper, for the case that the worker goes away.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Handover {
     /// Where the files are written.
@@ -34,11 +34,12 @@ pub(crate) struct Handover {
     pub linger_ms: u64,
 }
 
-/// The content of [`RECORD`].
+/// The content of [`RECORD`], by which a later worker finds the attempt and its keeper.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Record {
     pub keeper: u32,
-    /// After a reboot, files that were not synced may be incomplete, and the keeper's number means nothing.
+    /// The id of the boot in which the record was written. After a reboot, files that were not
+    /// synced may be incomplete, and the keeper's number means nothing.
     pub boot: Option<String>,
     pub attempt: String,
 }
@@ -66,7 +67,7 @@ pub(crate) fn read_ending(folder: &Path) -> Option<Ended> {
     read(&folder.join(ENDED))
 }
 
-/// The attempt has its receipt, so no later worker must take it up.
+/// Removes the record once the attempt has its receipt, so that no later worker takes it up.
 pub(crate) fn withdraw(folder: &Path) {
     fs::remove_file(folder.join(RECORD)).ok();
 }
@@ -75,7 +76,8 @@ pub(super) fn connect(folder: &Path) -> io::Result<UnixStream> {
     at_socket(folder, |path| UnixStream::connect(path))
 }
 
-/// A socket's path may have only 107 bytes, so the folder is named by a descriptor.
+/// Calls `open` with the path of the socket in `folder`. A socket's path may have only 107 bytes,
+/// so the folder is named by a descriptor.
 fn at_socket<T>(folder: &Path, open: impl FnOnce(&str) -> io::Result<T>) -> io::Result<T> {
     let folder = File::open(folder)?;
     open(&format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()))

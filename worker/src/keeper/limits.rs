@@ -10,7 +10,7 @@ use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
 use serde::{Deserialize, Serialize};
 
-/// Each with its option of `ulimit`.
+/// The resources whose limits are passed on, each with its option of `ulimit`.
 const RESOURCES: [(Resource, char); 9] = [
     (Resource::Core, 'c'),
     (Resource::Data, 'd'),
@@ -23,7 +23,7 @@ const RESOURCES: [(Resource, char); 9] = [
     (Resource::As, 'v'),
 ];
 
-/// What a process hands down to its children, besides its environment.
+/// The umask and the resource limits that a process passes on to its children.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct ShellLimits {
     umask: u32,
@@ -32,7 +32,7 @@ pub struct ShellLimits {
 }
 
 impl ShellLimits {
-    /// Those of this process.
+    /// Returns the limits of this process, as they were at the first call.
     pub fn own() -> &'static ShellLimits {
         static OWN: OnceLock<ShellLimits> = OnceLock::new();
         OWN.get_or_init(|| {
@@ -45,7 +45,7 @@ impl ShellLimits {
         })
     }
 
-    /// The value of the variable in which they travel with a job's environment.
+    /// Returns the limits as JSON, for the variable that carries them in a job's environment.
     pub fn encode(&self) -> String {
         String::from_utf8_lossy(&to_json(self)).into_owned()
     }

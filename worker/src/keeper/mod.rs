@@ -33,13 +33,14 @@ pub use limits::ShellLimits;
 /// The hidden first argument with which the `muster` binary becomes a keeper.
 pub const ARGUMENT: &str = "__keeper";
 
-/// What a worker tells its keeper, as a line of JSON. All but `Run` may come from a [later release](handover).
+/// A message from a worker to its keeper, sent as a line of JSON. All but `Run` may come from a
+/// [later release](handover).
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
     Run(Box<Run>),
-    /// These are ignored if nothing runs.
+    /// Stops the command. This order and those below are ignored if nothing runs.
     Stop,
-    /// Its timeout stands still meanwhile.
+    /// Pauses the command's processes, and its timeout, until `Thaw`.
     Freeze,
     Thaw,
     Renew(LeaseDeadlines),
@@ -47,39 +48,41 @@ pub(crate) enum Order {
     Linger(u64),
 }
 
-/// For a unit with locks: when it gets TERM and when KILL, by [`crate::os::steady_ms`], unless its lease
-/// is renewed. The keeper sees to this because the worker itself may be frozen.
+/// The times at which a unit with locks gets TERM and KILL unless its lease is renewed, by
+/// [`crate::os::steady_ms`]. The keeper enforces them because the worker itself may be frozen.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct LeaseDeadlines {
     pub term_ms: u64,
     pub kill_ms: u64,
 }
 
+/// A command for a keeper to run, with its environment and its limits.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub argv: Vec<String>,
     pub folder: PathBuf,
-    /// In place of the keeper's own environment.
+    /// The environment of the submitting shell, which replaces the keeper's own.
     pub shell: Option<Arc<Shell>>,
-    /// Set over that.
+    /// Variables that are set on top of the inherited environment.
     pub env: Vec<(String, String)>,
-    /// Not inherited.
+    /// The names of variables that the command must not inherit.
     pub withheld: Vec<String>,
-    /// What is masked in its output.
+    /// The values that are masked in the command's output.
     pub secrets: Vec<String>,
     pub timeout_ms: Option<u64>,
     pub grace_ms: u64,
     pub lapse: Option<LeaseDeadlines>,
     pub memory_mib: Option<u64>,
     pub log: PathBuf,
-    /// Absent: no metrics are read.
+    /// How to read the command's metrics. If absent, none are read.
     pub metrics: Option<metrics::Settings>,
     /// A link to its temporary folder. The keeper removes that, since the worker may be gone by then.
     pub temporary_folder: Option<PathBuf>,
-    /// Absent: no later worker takes the command over.
+    /// What to leave for a later worker. If absent, no later worker takes the command over.
     pub handover: Option<handover::Handover>,
 }
 
+/// A message from a keeper to its worker, sent as a line of JSON.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum KeeperMessage {
     /// The first message to a worker that takes the command over.
@@ -88,6 +91,7 @@ pub(crate) enum KeeperMessage {
     Ended(Box<Ended>),
 }
 
+/// The reason why a keeper stopped a command.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum StopCause {
     Ordered,
@@ -98,6 +102,7 @@ pub(crate) enum StopCause {
     Abandoned,
 }
 
+/// A keeper's report of how a command ended, what it used, and which metrics it gave.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Ended {
@@ -107,19 +112,19 @@ pub(crate) struct Ended {
     pub stopped: Option<StopCause>,
     /// The command could not be started, through the plan's fault.
     pub not_started: Option<String>,
-    /// The machine failed.
+    /// What went wrong, if the machine failed.
     pub fault: Option<String>,
     pub duration_ms: u64,
     pub cpu_ms: u64,
     pub peak_memory_kib: u64,
     pub log_bytes: u64,
-    /// Those that it printed on standard output, or that a pattern matched.
+    /// The metrics that the command printed on standard output, or that a pattern matched.
     pub metrics: Metrics,
-    /// Those of all other sources.
+    /// The metrics from all other sources.
     pub captured: Metrics,
     pub has_series: bool,
     pub warnings: Vec<String>,
-    /// This has also been written down for a later worker.
+    /// Whether this report has also been written to disk for a later worker.
     pub is_recorded: bool,
 }
 
@@ -129,7 +134,8 @@ fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     socket.write_all(&line)
 }
 
-/// The keeper's side of its socket, and its signals.
+/// The keeper's end of the socket to its worker, together with the signals that the keeper
+/// receives.
 struct WorkerConnection {
     orders: BufReader<UnixStream>,
     /// Readable after SIGCHLD or TERM.
@@ -139,7 +145,8 @@ struct WorkerConnection {
 }
 
 impl WorkerConnection {
-    /// Nothing once the worker is gone.
+    /// Reads the next order. Returns `None` once the worker is gone, or if the order cannot be
+    /// parsed.
     fn order(&mut self) -> Option<Order> {
         let mut line = String::new();
         self.orders.read_line(&mut line).ok()?;
@@ -147,7 +154,8 @@ impl WorkerConnection {
     }
 }
 
-/// Obeys the socket on standard input until it closes.
+/// Runs this process as a keeper, which carries out the orders from the socket on standard input
+/// until that closes.
 pub fn main() -> io::Result<()> {
     // Out of the worker's session, so that Ctrl-C reaches only the worker, which then hands units back.
     rustix::process::setsid()?;

@@ -1,5 +1,5 @@
-//! What a command writes. Its standard output and error go into its log as they are, but for secrets.
-//! Both, and the pipe of its Python listeners, are also read line by line for metrics.
+//! Reads a command's output. Its standard output and standard error go into its log, with secrets
+//! masked. Both, and the pipe of its Python listeners, are also read line by line for metrics.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
@@ -14,6 +14,7 @@ use super::metrics::{self, Channel, Reader};
 use super::{Ended, Run};
 use crate::secrets::Masker;
 
+/// One pipe from the command, with its unfinished line.
 struct Stream {
     channel: Channel,
     /// Absent once it has ended.
@@ -23,6 +24,7 @@ struct Stream {
     masker: Masker,
 }
 
+/// Reads a command's pipes into its log and its metrics.
 pub(super) struct Output {
     /// Standard output, standard error, and the listeners' pipe.
     streams: [Stream; 3],
@@ -87,7 +89,8 @@ impl Output {
         self.metrics.as_mut().map(Reader::catch_up).unwrap_or_default()
     }
 
-    /// Reads what is left. No writer should be, but a descriptor can be passed to a stranger.
+    /// Reads what is left in the pipes, without blocking. No writer should remain, but the command
+    /// may have passed a descriptor to another process.
     pub fn drain(&mut self) {
         for at in 0..3 {
             self.streams[at].pipe.take_if(|pipe| rustix::io::ioctl_fionbio(pipe, true).is_err());
@@ -130,7 +133,8 @@ impl Output {
         stream.extend(self.buffer.get(start..).unwrap_or_default());
     }
 
-    /// Returns the last rungs that were reached.
+    /// Adds the log's size, the metrics and any fault to `ended`. Returns the last rungs that were
+    /// reached.
     pub fn finish(self, ended: &mut Ended) -> Vec<Rung> {
         ended.log_bytes = self.log.end();
         ended.fault = self.fault;

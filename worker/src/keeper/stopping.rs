@@ -40,7 +40,7 @@ const LAUNCHERS: &[&str] = &[
 /// Programs that handle TERM, but that only serve another process.
 const HELPERS: &[&str] = &["gpu_stats", "pt_data_worker", "wandb-core", "wandb-xpu"];
 
-/// How far the stopping of one unit has got.
+/// The progress of sending TERM to one unit's processes, round by round.
 #[derive(Default)]
 pub struct Stopping {
     /// The processes that have had their TERM.
@@ -101,7 +101,8 @@ struct Round {
     with_traps: Vec<u32>,
 }
 
-/// `processes` lists each parent before its children.
+/// Chooses the processes to signal and to pause in the next round. `processes` lists each parent
+/// before its children.
 fn plan_round(processes: &[Process]) -> Round {
     let find = |pid: u32| processes.iter().find(|process| process.pid == pid);
     let mut round = Round::default();

@@ -1,4 +1,4 @@
-//! One command, from its start until no process of it is left.
+//! Supervises one command in the keeper, from its start until no process of it is left.
 
 use std::io::{self, BufReader};
 use std::os::fd::{AsFd, OwnedFd};
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::os::{self, Reaped};
 
-/// What a command leaves running may end by itself for this long, as a `tee` does.
+/// How long the processes that a command leaves behind, such as a `tee`, have to end by themselves.
 const LINGER: Duration = Duration::from_millis(200);
 /// A command that has run this long is worth a record for a later worker.
 const RECORD_AFTER: Duration = Duration::from_millis(200);
@@ -28,7 +28,7 @@ const KILL_EVERY: Duration = Duration::from_millis(20);
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 const MEMORY_CHECK_EVERY: Duration = Duration::from_millis(500);
 
-/// The next signal, and when it is due.
+/// The stage of stopping a command: the next signal, and when it is due.
 #[derive(Clone, Copy)]
 enum Phase {
     Running,
@@ -36,6 +36,7 @@ enum Phase {
     Kill(Instant),
 }
 
+/// The state of the keeper's event loop for one command.
 struct Supervisor<'a> {
     run: &'a Run,
     leader: u32,
@@ -198,7 +199,8 @@ impl Supervisor<'_> {
         }
     }
 
-    /// Without a record, as on a full disk, the attempt only cannot be taken over.
+    /// Writes the record for a later worker, unless that has been tried. If it fails, as on a full
+    /// disk, the command goes on but cannot be taken over.
     fn write_record(&mut self) {
         if self.record_at.take().is_some() {
             self.listener = self.run.handover.as_ref().and_then(|handover| handover.begin().ok());
@@ -227,7 +229,8 @@ impl Supervisor<'_> {
         Some(Instant::now() + Duration::from_millis(due_ms.saturating_sub(os::steady_ms())))
     }
 
-    /// Which of orders, calls of a new worker, signals, and the pipes of the output can be read.
+    /// Waits for input or for the next deadline. Returns which of these can be read: orders, a new
+    /// worker's connection, signals, and the three pipes of the output.
     fn wait(&self, connection: &WorkerConnection, output: &Output) -> [bool; 6] {
         if !connection.orders.buffer().is_empty() {
             return [true, false, false, false, false, false];
@@ -260,7 +263,7 @@ impl Supervisor<'_> {
         sources.map(|source| source.is_some() && events.next().unwrap_or(false))
     }
 
-    /// Returns whether no child is left.
+    /// Reaps the children that have ended. Returns whether no child is left.
     fn reap(&mut self) -> bool {
         loop {
             let (pid, status) = match os::reap() {

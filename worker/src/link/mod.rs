@@ -23,16 +23,20 @@ use crate::locks::lock;
 use epoch::NewestEpoch;
 use window::Window;
 
+/// The transport over which a worker reaches the coordinator.
 #[allow(clippy::large_enum_variant, reason = "a process makes one")]
 pub enum Bus {
     /// The socket in the home, which must be the current folder.
     Local,
+    /// A connection to a NATS server.
     Nats {
+        /// The NATS client.
         client: async_nats::Client,
         /// Changes with each reconnection.
         connections: watch::Receiver<u64>,
         /// A second such pair, for everything but heartbeats. Without it, one connection carries both.
         transfers: Option<(async_nats::Client, watch::Receiver<u64>)>,
+        /// The names of the pool's subjects.
         subjects: Subjects,
     },
 }
@@ -42,6 +46,7 @@ enum Route {
     Nats { client: async_nats::Client, connections: watch::Receiver<u64>, subject: async_nats::Subject },
 }
 
+/// A worker's connection to the coordinator, which carries requests and their answers.
 pub struct Link {
     heartbeats: Route,
     transfers: Route,

@@ -23,22 +23,23 @@ const SYNCED_ONE_BY_ONE: usize = 64;
 /// In a batch's folder: a second name of each bulky file that the worker did not have before.
 const NEW_BULKY: &str = "new-";
 
-/// Blobs on their way to the pool.
+/// A set of blobs that wait to be sent to the coordinator, in memory or in a folder.
 pub struct BlobBatch {
-    /// Made when the first file is put there.
+    /// The folder of the batch, which is made when the first file is put there.
     pub(super) folder: PathBuf,
     pub(super) has_folder: bool,
-    /// Those that ride with the receipt.
+    /// The small blobs that are sent in the same message as the receipt.
     pub attached: BTreeMap<Hash, Vec<u8>>,
-    /// What `attached` may still take.
+    /// The bytes that `attached` may still take.
     pub(super) room: usize,
-    /// Those that are files in `folder`, named by hash.
+    /// The blobs that are files in `folder`, named by hash.
     pub(super) files: BTreeSet<Hash>,
-    /// Until the receipt is confirmed, the pool may still order an earlier copy of these dropped.
+    /// Pins on the batch's bulky files. Until the receipt is confirmed, the pool may still order an
+    /// earlier copy of these dropped.
     pub(super) bulky: Vec<Pin>,
     /// Bulky files that are in `folder` until they are durable.
     pub(super) bulky_drafts: BTreeMap<Hash, PathBuf>,
-    /// Those that were to be uploaded, and have become bulky instead.
+    /// The blobs that were to be uploaded, and have become bulky files instead.
     pub(super) left: HashSet<Hash>,
 }
 
@@ -57,7 +58,7 @@ impl BlobBatch {
         }
     }
 
-    /// One that attaches nothing.
+    /// Returns an empty batch in `folder` that attaches nothing to a receipt.
     pub fn at(folder: PathBuf) -> BlobBatch {
         BlobBatch {
             folder,
@@ -233,7 +234,8 @@ impl BlobBatch {
         self.has_folder
     }
 
-    /// Its files go to the cache, since the units that need them often run here too.
+    /// Removes the batch's folder. Given a `cache`, it first moves the files there, since the units
+    /// that need them often run on this worker too.
     pub fn discard(self, cache: Option<&crate::cache::Cache>) {
         for (cache, &hash) in
             cache.into_iter().flat_map(|cache| self.files.iter().map(move |hash| (cache, hash)))

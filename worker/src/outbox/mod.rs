@@ -30,12 +30,12 @@ const WORTH_ASKING_BYTES: u64 = 4 * limits::MIB;
 /// Artifacts up to this size are uploaded even when the larger ones stay on the worker.
 const SMALL_ARTIFACT_BYTES: u64 = limits::MIB;
 
-/// An attempt that has its receipt.
+/// An attempt that has ended, with its receipt and the blobs that the receipt names.
 pub struct Finished {
     pub report: Report,
     pub blobs: BlobBatch,
     pub is_saved: bool,
-    /// It was read back from disk, so its files may not be what their names say.
+    /// Whether it was read back from disk, in which case its files may not match their hashes.
     pub is_recovered: bool,
     /// It times the wait for the confirmation.
     pub stopwatch: Option<Stopwatch>,
@@ -55,7 +55,8 @@ impl Finished {
         Ok(())
     }
 
-    /// What earlier starts of this worker left. A folder without a receipt is removed, unless its attempt is `unfinished`.
+    /// Reads the finished attempts that earlier starts of this worker left. A folder without a
+    /// receipt is removed, unless its attempt is `unfinished`.
     pub fn recover(worker: &Worker, unfinished: &[Token]) -> io::Result<Vec<Finished>> {
         let mut recovered = Vec::new();
         for entry in fs::read_dir(worker.home.folder.join("outbox"))? {
@@ -88,7 +89,8 @@ impl Finished {
         }
     }
 
-    /// Files that the coordinator cannot take, or that nobody waits for any more, stay on the worker as bulky ones.
+    /// Uploads the files for which the coordinator has room. Files that the coordinator cannot
+    /// take, or that nobody waits for any more, stay on the worker as bulky ones.
     fn upload_what_fits(&mut self, worker: &Worker, control: &Control) -> Result<(), AttemptError> {
         let is_lost = || control.is_lost();
         let until_lost = Transfer { worker, gives_up: &is_lost };

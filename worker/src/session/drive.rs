@@ -1,4 +1,4 @@
-//! Carries a session's requests over a link, until it ends.
+//! The async loop that connects a [`Session`] to a real link, a clock and signals.
 
 use futures_util::future::OptionFuture;
 use muster_proto::Refusal;
@@ -18,13 +18,16 @@ async fn send(
     })
 }
 
-/// What a worker can be told from outside.
+/// A request from outside for the worker to end.
 pub enum Signal {
+    /// Hand the running units back, and exit. A second `Stop` exits at once.
     Stop,
+    /// Exit as soon as the next worker can take the running units over.
     Restart,
 }
 
-/// `signal` returns each time that the worker is told something.
+/// Runs `session` until it ends, sending its requests over `link` and passing it the host's
+/// `events`. `wake` makes it sync now. `signal` returns each time that the worker gets a signal.
 pub async fn drive<H: Host>(
     session: &mut Session<H>,
     (link, wake): (&Link, &Notify),

@@ -13,15 +13,18 @@ use super::host::{Granted, Host, Instruction, Recovered};
 /// A lease that was granted ahead and has not started by then is given back for another worker.
 const AHEAD_FOR: Duration = Duration::from_secs(1);
 
+/// A lease whose attempt has started and has no receipt ready.
 #[derive(Default)]
 struct Running {
-    /// None while only its files are uploaded again.
+    /// The cpus that it uses. Zero while only its files are uploaded again.
     cpus: u32,
-    /// If it has locks: the request that was granted it. Each later one names it.
+    /// For a unit with locks, when the request that brought the grant was sent. Each later request
+    /// names the lease, and so renews it.
     locked_since: Option<Instant>,
     is_lost: bool,
 }
 
+/// The worker's leases by state: waiting for a slot, running, finished, or being given back.
 #[derive(Default)]
 pub struct Leases {
     slots: u32,
@@ -89,7 +92,8 @@ impl Leases {
         }
     }
 
-    /// Returns how many attempts were running.
+    /// Stops every attempt, and gives back the leases that have not started. Returns how many
+    /// attempts were running.
     pub fn hand_back_all(&mut self, host: &mut impl Host) -> usize {
         self.returned.extend(self.waiting.drain(..).map(|(granted, _)| granted.grant.token));
         self.running.keys().for_each(|&token| host.tell(token, Instruction::Stop(Stop::HandBack)));
@@ -129,8 +133,8 @@ impl Leases {
         (bytes, sync.reports.len() == self.finished.len())
     }
 
-    /// Takes in the reply to a request that was sent at `asked`, and that gave back `returned`.
-    /// Returns whether there is something new to tell at once.
+    /// Applies the reply to a request that was sent at `sent_at`, and that gave back `returned`.
+    /// Returns whether another request should be sent at once.
     pub fn accept(
         &mut self,
         host: &mut impl Host,

@@ -29,19 +29,25 @@ const GATHER: Duration = Duration::from_millis(25);
 /// A stopping worker that has had no answer for this long leaves its receipts for its next start.
 const STOP_WITHOUT_REPLY_AFTER: Duration = Duration::from_secs(3);
 
+/// A request that a [`Session`] wants sent to the coordinator.
 pub struct OutgoingRequest {
+    /// The message.
     pub request: Request,
+    /// The contents of the small blobs that are attached to the message.
     pub bytes: Vec<u8>,
-    /// After this long it has failed.
+    /// How long to wait for the reply before the request counts as failed.
     pub timeout: Duration,
 }
 
+/// The coordinator's reply to an [`OutgoingRequest`].
 pub enum Reply {
+    /// The reply to `Hello`, with the pool's key.
     Greeted(PoolKey),
+    /// The reply to `Sync`, with grants, confirmations and orders to stop.
     Synced(Box<SyncReply>),
 }
 
-/// What the request that is on its way has said.
+/// What the session remembers of the request that awaits its reply.
 struct InFlight {
     at: Instant,
     intent: Intent,
@@ -49,9 +55,12 @@ struct InFlight {
     machine_revision: u64,
 }
 
+/// The state machine that claims, renews and finishes a worker's leases. The caller sends its
+/// requests, and passes it the replies and the host's events.
 pub struct Session<H> {
+    /// The machine on which the attempts run.
     pub host: H,
-    /// It exits when it has had no coordinator and no work for this long.
+    /// If set, the session ends when it has had no coordinator and no work for this long.
     pub exit_when_alone: Option<Duration>,
     leases: Leases,
     /// The pool that it has greeted.
@@ -71,6 +80,7 @@ pub struct Session<H> {
 }
 
 impl<H: Host> Session<H> {
+    /// Creates a session that begins with the `recovered` leases.
     pub fn new(host: H, recovered: Recovered) -> Self {
         Session {
             leases: Leases::new(host.machine().slots, recovered),
@@ -104,15 +114,18 @@ impl<H: Host> Session<H> {
         Ok((self.in_flight.is_none() && self.due <= now).then(|| self.next_request(now)))
     }
 
-    /// When it next has something to do by itself. While a request is on its way, that is never.
+    /// Returns when [`Session::step`] next has something to do, or `None` while a request is in
+    /// flight.
     pub fn due(&self) -> Option<Instant> {
         self.in_flight.is_none().then(|| self.leases.next_return().map_or(self.due, |due| due.min(self.due)))
     }
 
+    /// Makes the next request due now.
     pub fn wake(&mut self) {
         self.due = self.host.now();
     }
 
+    /// Passes an event to the host, and brings the next request forward to report it.
     pub fn handle_event(&mut self, event: H::Event) {
         let finished = self.host.handle_event(event);
         finished.into_iter().for_each(|token| self.leases.finish(&mut self.host, token));
@@ -120,7 +133,8 @@ impl<H: Host> Session<H> {
         self.due = self.due.min(self.host.now() + if may_wait { GATHER } else { Duration::ZERO });
     }
 
-    /// Returns whether it had been told to stop before.
+    /// Stops claiming, and hands back the running units. Returns whether the session had been told
+    /// to stop before.
     pub fn begin_to_stop(&mut self) -> bool {
         let was_restarting = std::mem::take(&mut self.is_restarting);
         if std::mem::replace(&mut self.intent, Intent::Finish) != Intent::Claim && !was_restarting {
@@ -192,7 +206,8 @@ impl<H: Host> Session<H> {
         OutgoingRequest { request: Request::Sync(Box::new(sync)), bytes, timeout }
     }
 
-    /// Takes in what came of its request. Returns whether the worker is to exit.
+    /// Handles the reply to the request in flight, or its failure. Returns whether the worker is to
+    /// exit.
     pub fn handle_reply(&mut self, reply: Result<Reply, Refusal>) -> Result<bool, Refusal> {
         let Some(sent) = self.in_flight.take() else { return Ok(false) };
         let reply = match reply {
@@ -225,6 +240,7 @@ impl<H: Host> Session<H> {
         self.due = self.due.min(self.last_reply_at + if is_urgent { Duration::ZERO } else { self.period() });
     }
 
+    /// Schedules a retry after a failed request. Returns whether the worker is to exit.
     fn handle_failure(&mut self, refusal: Refusal) -> Result<bool, Refusal> {
         self.failures += 1;
         self.host.save_receipts();

@@ -1,4 +1,4 @@
-//! A unit's checkpoint, on its way to the next attempt.
+//! Saves a unit's checkpoint when an attempt ends, and restores it for the next attempt.
 //!
 //! It is `$MUSTER_CHECKPOINT`, or the folder that the unit's `checkpoint` names. It arrives as it was left,
 //! with its times, its empty folders and its links, because scripts choose what to load by those.
@@ -28,14 +28,14 @@ use crate::secrets::Secrets;
 
 const NANOSECONDS: i64 = 1_000_000_000;
 
-/// Where an attempt keeps its checkpoint.
+/// The folder in which an attempt keeps its checkpoint.
 #[derive(Default)]
 pub struct CheckpointFolder {
     slot: PathBuf,
     pub folder: PathBuf,
     /// The folder's path in the working folder, if the unit's `checkpoint` names it.
     pub named: Option<InnerPath>,
-    /// What the snapshot brings into that folder.
+    /// The hashes of the files that the snapshot puts into the folder.
     submitted: HashSet<Hash>,
 }
 
@@ -53,7 +53,8 @@ impl CheckpointFolder {
         Ok(saved_at_ms(&list(&self.folder)?))
     }
 
-    /// For a unit that names a folder, and has saved nothing in it.
+    /// Returns the warning for a unit that has saved nothing in the folder that it names. Returns
+    /// `None` if it names no folder.
     pub fn warning_of_nothing_saved(&self) -> Option<String> {
         let named = self.named.as_ref()?;
         let cause = if self.folder.is_file() { "is a file" } else { "holds no checkpoint" };
@@ -83,7 +84,8 @@ impl CheckpointFolder {
         })
     }
 
-    /// The next attempt has another slot, so an absolute link into this one is stored as a relative link.
+    /// Describes the symbolic link at `path`. The next attempt has another slot, so an absolute
+    /// link into this slot is stored as a relative link.
     fn link(&self, path: &InnerPath) -> Option<Link> {
         let place = self.folder.join(path);
         let target = fs::read_link(&place).ok()?;
@@ -177,7 +179,8 @@ impl Attempt<'_> {
     }
 }
 
-/// Why a checkpoint with this file is not saved. With a secret overwritten it might no longer load.
+/// Returns a warning if the file holds a secret. Such a checkpoint is not saved, because it might
+/// no longer load with the secret overwritten.
 fn secret_in(file: &Path, path: &InnerPath, secrets: &Secrets) -> io::Result<Option<String>> {
     let why = || {
         format!("a checkpoint was not saved, because its file {} holds a secret", secrets.mask(path.as_str()))
@@ -218,7 +221,7 @@ fn saved_at_ms(listing: &Listing) -> i64 {
     listing.files.iter().map(rank).max().map_or(0, |(_, changed_ms)| changed_ms)
 }
 
-/// The way from the folder `from` to `to`. Both are absolute.
+/// Returns the relative path from the folder `from` to `to`. Both are absolute.
 fn relative_path(from: &Path, to: &Path) -> PathBuf {
     let shared = from.components().zip(to.components()).take_while(|(one, other)| one == other).count();
     let up = from.components().skip(shared).map(|_| Component::ParentDir);

@@ -31,21 +31,22 @@ const STILL_WRITING: Duration = Duration::from_secs(30);
 /// After this many rounds in a row that could not save, the unit's owner is told.
 const ROUNDS_BEFORE_WARNING: u32 = 5;
 
-/// Changes whenever a file's content does.
+/// A file's inode, size and modification time, by which a change is detected.
 type Stamp = (u64, u64, Option<SystemTime>);
 
 fn stamp(found: &Metadata) -> Stamp {
     (found.ino(), found.len(), found.modified().ok())
 }
 
-/// How one round ended.
+/// The result of one try at saving the checkpoint.
 enum SaveOutcome {
     Saved(Hash),
     NothingNew,
-    /// Why it could not save.
+    /// Nothing could be saved, for this reason.
     Blocked(String),
 }
 
+/// Uploads the checkpoint of a running attempt at regular intervals.
 pub struct Saver<'a> {
     worker: &'a Worker,
     task: &'a Task,
@@ -145,7 +146,8 @@ impl<'a> Saver<'a> {
         Ok(SaveOutcome::Saved(tree))
     }
 
-    /// A writer that has paused, as to fetch the next tensor from its GPU, would look like one that has finished.
+    /// Finds a changed file that a process is still writing. A writer that has paused, as to fetch
+    /// the next tensor from its GPU, would look like one that has finished.
     fn being_written<'f>(&self, changed: &[&'f (InnerPath, Metadata)]) -> Option<&'f InnerPath> {
         let open = os::files_open_for_writing(&os::descendants(std::process::id(), &[]));
         let is_being_written = |(path, found): &&&(InnerPath, Metadata)| {

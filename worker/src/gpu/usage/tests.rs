@@ -1,3 +1,4 @@
+//! Tests of how a card's use is divided, with made-up readings.
 use super::*;
 use crate::gpu::nvml::Memory;
 

@@ -14,6 +14,7 @@ const CHECKSUM_BYTES: u64 = 4;
 /// A larger record holds an image or a graph, and is skipped unread.
 const RECORD_BYTES: u64 = 1 << 20;
 
+/// One record of an event file.
 #[derive(Message)]
 struct Event {
     #[prost(int64, tag = "2")]
@@ -22,13 +23,15 @@ struct Event {
     summary: Option<Summary>,
 }
 
+/// The values that one [`Event`] reports.
 #[derive(Message)]
 struct Summary {
     #[prost(message, repeated, tag = "1")]
     values: Vec<Value>,
 }
 
-/// PyTorch writes a scalar as `simple_value`, and TensorFlow 2 and JAX as a tensor with no dimensions.
+/// One tagged value of a [`Summary`]. PyTorch writes a scalar as `simple_value`, and TensorFlow 2
+/// and JAX as a tensor with no dimensions.
 #[derive(Message)]
 struct Value {
     #[prost(string, tag = "1")]
@@ -39,6 +42,7 @@ struct Value {
     tensor: Option<Tensor>,
 }
 
+/// TensorFlow's `TensorProto`, as far as a scalar needs it.
 #[derive(Message)]
 struct Tensor {
     #[prost(int32, tag = "1")]
@@ -53,6 +57,7 @@ struct Tensor {
     doubles: Vec<f64>,
 }
 
+/// The shape of a [`Tensor`]. A scalar has no dimensions.
 #[derive(Message)]
 struct Shape {
     #[prost(bytes = "vec", repeated, tag = "2")]
@@ -80,11 +85,13 @@ impl Value {
     }
 }
 
-/// By way of its shortest digits, so that 0.1 does not become 0.10000000149.
+/// Converts to `f64` by way of the shortest decimal form, so that 0.1 does not become
+/// 0.10000000149.
 fn widen(value: f32) -> f64 {
     value.to_string().parse().unwrap_or(value.into())
 }
 
+/// One point of a curve in an event file.
 pub struct Scalar {
     pub tag: String,
     pub step: u64,

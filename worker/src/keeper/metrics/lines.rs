@@ -12,6 +12,7 @@ use super::track::{Origin, Source};
 const ESCAPE: u8 = 0x1b;
 const KEYWORD: &str = "METRIC ";
 
+/// Finds metrics in the lines that a command prints.
 pub struct LineReader {
     patterns: Vec<(String, Regex)>,
     keyword: memmem::Finder<'static>,
@@ -47,7 +48,7 @@ impl LineReader {
         }
     }
 
-    /// Returns what is wrong with a value, if anything is.
+    /// Applies the plan's patterns to a line. Returns what is wrong with a value, if anything is.
     fn read_patterns(&self, line: &[u8], recorder: &mut Recorder) -> Option<String> {
         let is_coloured = !self.patterns.is_empty() && line.contains(&ESCAPE);
         let uncoloured = is_coloured.then(|| without_escapes(&String::from_utf8_lossy(line)).into_owned());
@@ -150,7 +151,8 @@ fn record_one(
     None
 }
 
-/// The value is the group `value`, or else the first group that is not `step`, or else the whole match.
+/// Records one match of a pattern. The value is the group `value`, or else the first group that is
+/// not `step`, or else the whole match.
 fn read_match(name: &str, groups: &Captures<'_>, recorder: &mut Recorder) -> Option<String> {
     let step = groups.name("step");
     let first = groups.get(1).filter(|group| Some(*group) != step).or(step.and(groups.get(2)));

@@ -13,7 +13,7 @@ use super::recorder::Recorder;
 use super::tensorboard::EventFiles;
 use super::track::{Origin, Source};
 
-/// One line of JSON.
+/// A report from a Python listener, sent as one line of JSON.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Message {
@@ -32,6 +32,7 @@ enum Message {
     Warning(String),
 }
 
+/// A metric's value as a listener reports it, with its source.
 #[derive(Deserialize)]
 struct Value {
     source: Source,

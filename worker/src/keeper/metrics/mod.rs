@@ -1,4 +1,4 @@
-//! A command's metrics, from all the places where scripts put them.
+//! Reads a command's metrics from all the places where scripts put them.
 //!
 //! `lines` reads its output, `listeners` what the Python listeners send, and `tensorboard` its event
 //! files. All three give their values to the [`Recorder`], which lets one source count for each metric
@@ -32,7 +32,7 @@ pub(crate) use tensorboard::is_event_file;
 /// How often a command that prints nothing has its event files and its held rungs looked at.
 const TICK: Duration = Duration::from_millis(250);
 
-/// How the metrics of one command are read.
+/// The settings by which a keeper reads the metrics of one command.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Settings {
     /// The file to which every value is written.
@@ -45,7 +45,7 @@ pub(crate) struct Settings {
     /// It is a cell of a W&B sweep. There `wandb.log` ranks with printed lines, and rungs count calls.
     pub is_sweep: bool,
     pub earlier: Option<EarlierSeries>,
-    /// Absent: trackers and frameworks are not listened to.
+    /// Where to listen to trackers and frameworks. If absent, they are not listened to.
     pub capture: Option<Capture>,
 }
 
@@ -59,7 +59,7 @@ pub(crate) struct EarlierSeries {
     pub saved_at_ms: Option<i64>,
 }
 
-/// Where trackers and frameworks are heard.
+/// The places from which the metrics of trackers and frameworks are read.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Capture {
     /// The named pipe to which the Python listeners write.

@@ -1,4 +1,5 @@
-//! Takes the values of all sources, lets one origin count for each metric, and gives the results.
+//! Records the metric values of all sources, lets one origin count for each metric, and computes
+//! the final values.
 
 use indexmap::IndexMap;
 use muster_proto::plan::Aggregate;
@@ -22,6 +23,7 @@ struct Usage {
     series_bytes: u64,
 }
 
+/// Collects the metrics of one command, and writes their series.
 pub struct Recorder {
     tracks: IndexMap<String, Track>,
     series: SeriesFile,
@@ -31,7 +33,8 @@ pub struct Recorder {
     patterned: Vec<String>,
     is_sweep: bool,
     secrets: Vec<String>,
-    /// Each has limits of its own, so that a busy tracker cannot crowd out what the script prints.
+    /// What printed metrics have used of the limits. Captured metrics are counted apart, so that a
+    /// busy tracker cannot crowd out what the script prints.
     printed: Usage,
     captured: Usage,
     warnings: Vec<String>,

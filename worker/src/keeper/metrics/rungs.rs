@@ -1,14 +1,17 @@
-//! The value of the `stop_early` metric at each rung.
+//! Finds the value of the `stop_early` metric at each rung, a step at which the pool may stop the
+//! unit.
 
 use std::time::{Duration, Instant};
 
 use muster_proto::receipt::Metric;
 use muster_proto::wire::Rung;
 
-/// A script may give a value to its tracker and print another under the same name a moment later. The
-/// printed one counts, so a tracker's first rung waits this long, or until the tracker reports again.
+/// How long a rung is held back in case a better source reports the metric. A script may give a
+/// value to its tracker and print another under the same name a moment later. The printed one
+/// counts, so a tracker's first rung waits this long, or until the tracker reports again.
 const HOLD: Duration = Duration::from_secs(1);
 
+/// Tracks which rungs a metric's curve has reached, until they are reported.
 #[derive(Default)]
 pub struct Rungs {
     metric: Option<String>,
@@ -29,7 +32,7 @@ impl Rungs {
         self.metric.as_deref() == Some(name)
     }
 
-    /// Another source has taken the metric over.
+    /// Forgets the rungs that were passed, because another source has taken the metric over.
     pub fn start_again(&mut self) {
         self.passed = 0;
         self.reached.clear();

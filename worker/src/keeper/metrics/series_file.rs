@@ -13,6 +13,7 @@ use super::EarlierSeries;
 /// A report this soon after a checkpoint belongs to it. The keeper reads a line a little after it was printed.
 const SAME_MOMENT_MS: i64 = 100;
 
+/// The file to which metric points are appended, each as a line of JSON.
 pub struct SeriesFile {
     path: PathBuf,
     /// Made with the first point.

@@ -31,6 +31,7 @@ pub fn is_event_file(name: &str) -> bool {
     name.rsplit('/').next().is_some_and(|file| file.contains("tfevents") && !file.ends_with(".profile-empty"))
 }
 
+/// A scalar or a warning that the [`Scanner`] has found.
 enum Finding {
     Scalar { rank: u32, scalar: Scalar },
     Warning(String),
@@ -47,11 +48,12 @@ impl Finding {
     }
 }
 
-/// The keeper's side.
+/// The keeper's handle on the [`Scanner`] and its thread.
 pub struct EventFiles {
-    /// Until the thread has started, which then takes it.
+    /// The scanner, until the thread starts and takes it.
     scanner: Option<Scanner>,
-    /// For files that a listener has named, and for what the thread has found.
+    /// The channels to the thread: one for files that a listener has named, and one for what the
+    /// thread has found.
     thread: Option<(Sender<Announcement>, Receiver<Finding>)>,
 }
 
@@ -106,6 +108,7 @@ impl EventFiles {
 /// An event file, and the rank of the process that writes it.
 type Announcement = (PathBuf, u32);
 
+/// The state of reading one event file.
 struct FollowedFile {
     /// How far it has been read. A damaged file has no offset.
     offset: Option<u64>,
@@ -120,6 +123,7 @@ impl FollowedFile {
     }
 }
 
+/// Searches folders for event files, and reads their new records.
 struct Scanner {
     folders: Vec<PathBuf>,
     files: BTreeMap<PathBuf, FollowedFile>,
@@ -216,7 +220,8 @@ fn split_of(file: &Path) -> Option<&str> {
     Some(folder_name(file)).filter(|name| OTHER_SPLITS.contains(name) && has_sibling())
 }
 
-/// TensorBoard tells curves with one tag apart by their folders. A metric needs a name of its own.
+/// Returns the metric's name for a tag in `file`. TensorBoard tells curves with one tag apart by
+/// their folders. A metric needs a name of its own.
 fn metric_name(file: &Path, tag: &str) -> String {
     match (part_of_group(file, tag), split_of(file)) {
         (Some(part), _) => format!("{tag}/{part}"),

@@ -22,7 +22,8 @@ pub enum Source {
     Tensorboard,
 }
 
-/// Who reported a value. The least origin that reports a metric is the only one that counts for it.
+/// The source and the process that reported a value. Of the origins that report a metric, only the
+/// one that sorts first counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Origin {
     pub source: Source,
@@ -55,6 +56,7 @@ impl Totals {
     }
 }
 
+/// The state of one metric: its origin, the position of its curve, and its summaries.
 #[derive(Default)]
 pub struct Track {
     /// Absent until this attempt has added a point.
