@@ -37,7 +37,8 @@ pub struct Cache {
 
 impl Cache {
     pub fn open(home: &Path, limit: u64) -> io::Result<Cache> {
-        let (folder, stamp) = (home.join("cache"), home.join("boot"));
+        let folder = home.join("cache");
+        let stamp = home.join("boot");
         let boot = os::boot_id();
         if boot.is_none() || fs::read_to_string(&stamp).ok() != boot || !folder.is_dir() {
             home::empty(&folder)?;

@@ -214,7 +214,8 @@ impl Control {
     pub fn answer(&self, number: u32, response: Option<Response>) {
         let mut shared = lock(&self.0);
         if shared.hold.review.take_if(|review| review.number == number).is_some() {
-            (shared.answer, shared.last_output) = (Some(response), Instant::now());
+            shared.answer = Some(response);
+            shared.last_output = Instant::now();
         }
     }
 

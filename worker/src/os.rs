@@ -128,7 +128,8 @@ pub fn descendants(root: u32, spared: &[u32]) -> Vec<u32> {
     {
         children.entry(parent).or_default().push(pid);
     }
-    let (mut found, mut next) = (children.remove(&root).unwrap_or_default(), 0);
+    let mut found = children.remove(&root).unwrap_or_default();
+    let mut next = 0;
     while let Some(pid) = found.get(next) {
         let more = children.remove(pid);
         found.extend(more.into_iter().flatten());

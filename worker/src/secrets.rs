@@ -93,7 +93,8 @@ impl Masker {
             return out.extend_from_slice(bytes);
         }
         self.held.extend_from_slice(bytes);
-        let (held, values) = (&self.held, self.values.iter().map(String::as_bytes));
+        let held = &self.held;
+        let values = self.values.iter().map(String::as_bytes);
         let begun = |value: &[u8]| (1..value.len()).rfind(|&length| held.ends_with(&value[..length]));
         let settled = held.len() - values.clone().filter(|_| !is_last).filter_map(begun).max().unwrap_or(0);
         let mut found = Vec::new();
@@ -124,7 +125,8 @@ impl Masker {
 
     /// Copies `source` to `target` with secrets masked. Returns whether there were any.
     fn copy(mut self, mut source: impl Read, target: &mut impl Write) -> io::Result<bool> {
-        let (mut part, mut masked) = (vec![0; 1 << 17], Vec::new());
+        let mut part = vec![0; 1 << 17];
+        let mut masked = Vec::new();
         loop {
             let length = source.read(&mut part)?;
             masked.clear();
@@ -143,11 +145,12 @@ mod tests {
 
     #[test]
     fn a_secret_is_masked_wherever_the_stream_is_split() {
-        let (values, text) = (["abab", "abc", "bcd"].map(String::from), b"x ababab abcd abc ab");
+        let values = ["abab", "abc", "bcd"].map(String::from);
+        let text = b"x ababab abcd abc ab";
         for (keeps_length, expected) in [(false, "x *** *** *** ab"), (true, "x ****** **** *** ab")] {
             for size in 1..=text.len() {
-                let (mut masker, mut out) =
-                    (Masker { keeps_length, ..Masker::for_text(&values) }, Vec::new());
+                let mut masker = Masker { keeps_length, ..Masker::for_text(&values) };
+                let mut out = Vec::new();
                 text.chunks(size).for_each(|part| masker.feed(part, false, &mut out));
                 masker.feed(&[], true, &mut out);
                 assert_eq!(String::from_utf8(out).unwrap(), expected, "in parts of {size}");

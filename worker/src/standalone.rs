@@ -36,7 +36,8 @@ pub fn run(
     mut watch: impl FnMut(&[u8]) -> bool,
 ) -> io::Result<RunResult> {
     let scratch = tempfile::tempdir()?;
-    let (log_folder, metrics_file) = (scratch.path().join("log"), out.join("metrics.json"));
+    let log_folder = scratch.path().join("log");
+    let metrics_file = out.join("metrics.json");
     let written = || metrics_file.metadata().and_then(|found| found.modified()).ok();
     env.extend(
         [
@@ -56,7 +57,8 @@ pub fn run(
         metrics: Some(metrics::Settings { series: scratch.path().join("series"), ..Default::default() }),
         ..Run::default()
     };
-    let (mut keeper, mut shown) = (Keepers::new(scratch.path()).spawn()?, 0);
+    let mut keeper = Keepers::new(scratch.path()).spawn()?;
+    let mut shown = 0;
     keeper.set_read_timeout(Duration::from_millis(200))?;
     Keeper::order(&keeper.socket, &Order::Run(Box::new(run)))?;
     let mut ended = loop {

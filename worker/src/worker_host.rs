@@ -142,7 +142,8 @@ impl WorkerHost {
 
     fn note_contact(&mut self) {
         let is_new = std::mem::replace(&mut self.bookmark_saved, self.bookmark) != self.bookmark;
-        let (worker, unsaved) = (self.worker.clone(), self.bookmark.filter(|_| is_new));
+        let worker = self.worker.clone();
+        let unsaved = self.bookmark.filter(|_| is_new);
         self.noted = Instant::now();
         tokio::task::spawn_blocking(move || {
             unsaved.map_or(Ok(()), |(pool, bookmark)| worker.home.remember(pool, bookmark))?;
@@ -178,11 +179,12 @@ impl WorkerHost {
         if wanted.is_empty() && dropped.is_empty() {
             return;
         }
-        let (worker, events) = (self.worker.clone(), self.events.clone());
+        let worker = self.worker.clone();
+        let events = self.events.clone();
         // Renaming is quick, while removing a large file is not.
         let set_aside = |hash| {
-            let (kept, aside) =
-                (worker.home.bulky(hash), worker.home.folder.join(format!("slots/dropped-{hash}")));
+            let kept = worker.home.bulky(hash);
+            let aside = worker.home.folder.join(format!("slots/dropped-{hash}"));
             worker.cache.pins.unless_pinned(hash, || std::fs::rename(kept, &aside))?.ok().map(|()| aside)
         };
         let dropped: Vec<_> = dropped.into_iter().filter_map(set_aside).collect();
@@ -269,8 +271,9 @@ impl Host for WorkerHost {
         if *rounds > UPLOAD_ROUNDS {
             finished.lose_files("the pool did not get its files");
         }
-        let (worker, events, control) =
-            (self.worker.clone(), self.events.clone(), Control::new(token, Duration::ZERO));
+        let worker = self.worker.clone();
+        let events = self.events.clone();
+        let control = Control::new(token, Duration::ZERO);
         control.end_work(&finished.report, finished.is_saved);
         self.running.insert(token, (control.clone(), None));
         std::thread::spawn(move || {
@@ -286,7 +289,8 @@ impl Host for WorkerHost {
         };
         stopwatch.filter(|_| is_recorded).map(|mut stopwatch| stopwatch.lap("commit"));
         self.upload_rounds.remove(&token);
-        let (job, unit) = (report.receipt.job, &report.receipt.unit);
+        let job = report.receipt.job;
+        let unit = &report.receipt.unit;
         match is_recorded {
             true => tracing::debug!(%job, unit, "ended: {}", report.receipt.ending()),
             false => {

@@ -38,7 +38,8 @@ impl Attempt<'_> {
     }
 
     pub(super) fn log_tail(&self, log_bytes: u64) -> Vec<u8> {
-        let (mut tail, mut offset) = (Vec::new(), log_bytes.saturating_sub(TAIL_BYTES));
+        let mut tail = Vec::new();
+        let mut offset = log_bytes.saturating_sub(TAIL_BYTES);
         while let Some((at, part)) =
             log::read(&self.scratch("log"), offset, TAIL_BYTES as usize).ok().filter(|it| !it.1.is_empty())
         {

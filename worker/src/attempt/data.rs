@@ -51,7 +51,8 @@ impl Attempt<'_> {
 fn fingerprint(root: &Path) -> io::Result<Hash> {
     root.metadata()?;
     let mut hashing = Hashing::new(io::sink());
-    let (mut pending, mut entered) = (vec![root.to_owned()], HashSet::new());
+    let mut pending = vec![root.to_owned()];
+    let mut entered = HashSet::new();
     while let Some(path) = pending.pop() {
         let Ok(found) = path.metadata() else { continue };
         if !found.is_dir() {

@@ -71,7 +71,8 @@ impl Attempt<'_> {
     }
 
     pub(super) fn command(&mut self, env_folder: Option<&Path>, port: u16) -> Result<Run, AttemptError> {
-        let (grant, spec) = (self.grant, &self.grant.spec);
+        let grant = self.grant;
+        let spec = &self.grant.spec;
         let mut run = self.base_run(&self.folder.join(WORK), "log");
         // Numerical libraries start a thread for every core, however many units share the machine.
         run.set_default("OMP_NUM_THREADS", spec.ask.cpus);
@@ -102,7 +103,8 @@ impl Attempt<'_> {
         }
         self.receipt.command.clone_from(&run.argv);
         if let Some(role) = &spec.role {
-            (self.receipt.command, run.argv) = (role.shown_command(), self.launch_role(role)?);
+            self.receipt.command = role.shown_command();
+            run.argv = self.launch_role(role)?;
         }
         self.prepare_python(&mut run);
         if let Some(activate) = grant.setup.as_ref().and_then(|setup| setup.activate.as_ref()) {

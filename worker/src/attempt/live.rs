@@ -79,7 +79,10 @@ fn send_output(
         !bytes.is_empty()
             && worker.runtime.block_on(worker.link.ask::<()>(&request, bytes, Duration::from_secs(5))).is_ok()
     };
-    let (token, mut log_seen, mut log_sent, mut series_sent) = (task.grant.token, 0, 0, 0);
+    let token = task.grant.token;
+    let mut log_seen = 0;
+    let mut log_sent = 0;
+    let mut series_sent = 0;
     while !is_over.load(Ordering::Relaxed) {
         if let Ok((offset, bytes)) = log::read(log, log_sent, limits::PART_BYTES) {
             let end = offset + bytes.len() as u64;
@@ -109,7 +112,8 @@ fn newest_step(path: &Path) -> Option<u64> {
 }
 
 fn part_of(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
-    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    let mut file = File::open(path)?;
+    let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(offset))?;
     file.take(limits::PART_BYTES as u64).read_to_end(&mut bytes)?;
     Ok(bytes)

@@ -113,12 +113,16 @@ struct Attempt<'a> {
 
 /// Makes the attempt, or finishes one that is `inherited`, and uploads its files.
 pub fn make(slot: &mut Slot, task: &Task, inherited: Option<Inherited>) -> Finished {
-    let (worker, grant) = (slot.worker.clone(), &task.grant);
+    let worker = slot.worker.clone();
+    let grant = &task.grant;
     let mut receipt =
         Receipt::blank(grant.job, grant.unit.clone(), grant.attempt, worker.config.name.clone(), now());
-    (receipt.host, receipt.params) = (worker.host.clone(), grant.params.clone());
-    (receipt.snapshot, receipt.resumed_from) = (grant.snapshot, grant.checkpoint);
-    let (blobs, folder) = (BlobBatch::for_receipt(&worker, grant.token), slot.folder.clone());
+    receipt.host = worker.host.clone();
+    receipt.params = grant.params.clone();
+    receipt.snapshot = grant.snapshot;
+    receipt.resumed_from = grant.checkpoint;
+    let blobs = BlobBatch::for_receipt(&worker, grant.token);
+    let folder = slot.folder.clone();
     let mut stopwatch = Stopwatch::new(&worker.config, grant, task.claimed);
     receipt.phases.claim_ms = stopwatch.lap("claim");
     let snapshot = Tree::default();
@@ -230,7 +234,8 @@ impl Attempt<'_> {
             (Some(StopCause::Ordered | StopCause::Abandoned), ..) => self.fail(&AttemptError::Stopped),
             (Some(StopCause::Lapsed), ..) => {
                 let why = "stopped, because it holds locks and its lease could not be renewed";
-                (self.receipt.outcome, self.receipt.error) = (Outcome::HandedBack, Some(why.to_owned()));
+                self.receipt.outcome = Outcome::HandedBack;
+                self.receipt.error = Some(why.to_owned());
             }
             (Some(StopCause::Timeout), ..) => self.receipt.outcome = Outcome::TimedOut,
             (Some(StopCause::Memory), ..) => self.fail(&AttemptError::Unit(memory())),

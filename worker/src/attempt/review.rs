@@ -31,7 +31,8 @@ const ARTIFACTS: usize = 20;
 
 /// The text of the request, if there is one. Only a regular file counts, since a pipe would never end.
 fn text_in(slot: &Path) -> Option<Vec<u8>> {
-    let (path, mut bytes) = (slot.join(OUT).join(REQUEST_FILE), Vec::new());
+    let path = slot.join(OUT).join(REQUEST_FILE);
+    let mut bytes = Vec::new();
     path.symlink_metadata().ok().filter(|found| found.is_file())?;
     fs::File::open(path).ok()?.take(limits::MIB).read_to_end(&mut bytes).ok()?;
     Some(bytes)
@@ -142,7 +143,8 @@ impl ReviewWatcher<'_> {
     /// Uploads the files that a request names, so that a person with no access to this machine can
     /// look at them. Returns the hash of their list.
     fn upload(&self, names: &[String]) -> Result<Option<Hash>, AttemptError> {
-        let (copy, mut room) = (self.slot.join(SCRATCH).join("review"), limits::REVIEW_FILES_BYTES);
+        let copy = self.slot.join(SCRATCH).join("review");
+        let mut room = limits::REVIEW_FILES_BYTES;
         home::empty(&copy)?;
         for (name, path, size) in names.iter().filter_map(|name| self.find(name)) {
             let Some(left) = room.checked_sub(size) else { continue };

@@ -93,16 +93,15 @@ impl Attempt<'_> {
 
     /// Runs `setup` in a copy of the snapshot. [`installed_project`] says what is left of that copy.
     fn build(&mut self, slot: &mut Slot, setup: &Setup, root: &Path) -> Result<(), AttemptError> {
-        let (env, code) = (root.join("env"), root.join(CODE));
+        let env = root.join("env");
+        let code = root.join(CODE);
         for folder in [root, &env, &code] {
             home::empty(folder)?;
         }
         self.worker.cache.lay_out(&self.worker.home, &self.snapshot, &code, true)?;
         let mut run = self.base_run(&code, "");
-        (run.argv, run.log) = (
-            template::render(&setup.run, &Params::new()).map_err(AttemptError::Unit)?.argv,
-            root.join("log"),
-        );
+        run.argv = template::render(&setup.run, &Params::new()).map_err(AttemptError::Unit)?.argv;
+        run.log = root.join("log");
         run.enter(&env);
         run.set("CUDA_VISIBLE_DEVICES", self.grant.gpus.join(","));
         tracing::info!("setting up an environment for {} in {}", self.grant.job, env.display());

@@ -17,7 +17,8 @@ impl Attempt<'_> {
         words: &[String],
         run: &mut Run,
     ) -> Result<Vec<String>, AttemptError> {
-        let (folder, params) = (self.scratch("wandb"), &self.grant.params);
+        let folder = self.scratch("wandb");
+        let params = &self.grant.params;
         let config = folder.join("config.yaml");
         let json = folder.join("config.json");
         fs::create_dir_all(&folder)?;

@@ -65,9 +65,10 @@ impl WorkingCopy {
     /// files from `known` to `self.files`.
     fn prune(&mut self, inner: &str, known: &mut HashMap<String, (File, Stamp)>) -> io::Result<()> {
         for entry in fs::read_dir(self.root.join(inner))? {
-            let (entry, before) = (entry?, self.files.len());
-            let (found, name) =
-                (entry.metadata()?, entry.file_name().to_str().map(|name| [inner, name].concat()));
+            let entry = entry?;
+            let before = self.files.len();
+            let found = entry.metadata()?;
+            let name = entry.file_name().to_str().map(|name| [inner, name].concat());
             match name {
                 Some(name) if found.mode() == self.folder_mode => self.prune(&(name + "/"), known)?,
                 Some(name) => {

@@ -35,7 +35,9 @@ impl Attempt<'_> {
 
     pub(super) fn prepare(&mut self, copy: &mut WorkingCopy) -> Result<(), AttemptError> {
         clear(&self.folder)?;
-        let (worker, grant, control) = (self.worker.clone(), self.grant, self.task.control.clone());
+        let worker = self.worker.clone();
+        let grant = self.grant;
+        let control = self.task.control.clone();
         let transfer = Transfer { worker: &worker, gives_up: &|| control.stopped().is_some() };
         let lay_out = |tree: &Tree, folder: &Path| {
             let _pin = worker.cache.fetch(&transfer, tree.files.iter().map(|file| (file, None)))?;
@@ -61,7 +63,8 @@ impl Attempt<'_> {
     }
 
     fn fetch_inputs(&mut self, transfer: &Transfer<'_>) -> Result<Vec<Input>, AttemptError> {
-        let (cache, root) = (&transfer.worker.cache, self.folder.join(IN));
+        let cache = &transfer.worker.cache;
+        let root = self.folder.join(IN);
         let list = match &self.grant.inputs {
             Some(list) => list.clone().into_bytes(),
             None => match transfer.ask::<Hash>(&Request::Inputs { token: self.grant.token })? {

@@ -276,7 +276,8 @@ impl Supervisor<'_> {
                 }
             };
             if pid == self.leader && !std::mem::replace(&mut self.leader_has_ended, true) {
-                (self.ended.exit_code, self.ended.signal) = (status.code(), status.signal());
+                self.ended.exit_code = status.code();
+                self.ended.signal = status.signal();
                 self.ended.duration_ms = self.started.elapsed().as_millis() as u64;
                 if let Phase::Running = self.phase {
                     self.phase = Phase::Term(Instant::now() + LINGER);

@@ -99,7 +99,8 @@ impl BlobBatch {
 
     pub fn add_bytes(&mut self, bytes: Vec<u8>) -> io::Result<Hash> {
         // Each costs a line of JSON too.
-        let (hash, cost) = (Hash::of(&bytes), bytes.len() + 80);
+        let hash = Hash::of(&bytes);
+        let cost = bytes.len() + 80;
         if bytes.len() as u64 <= limits::SMALL_BLOB_BYTES && cost <= self.room {
             self.room -= cost;
             self.attached.insert(hash, bytes);

@@ -116,7 +116,8 @@ impl Leases {
         sync.holds.extend(self.running.keys().map(|&token| host.hold(token)));
         sync.returned.extend(&self.returned);
         sync.lacks_secrets.clone_from(&self.lacks_secrets);
-        let (mut bytes, mut size) = (Vec::new(), 0);
+        let mut bytes = Vec::new();
+        let mut size = 0;
         for &token in &self.finished {
             let (report, attached) = host.report(token);
             size += json_size(report) as usize + attached.values().map(|blob| blob.len() + 80).sum::<usize>();
@@ -145,7 +146,8 @@ impl Leases {
         self.returned.retain(|token| !returned.contains(token));
         reply.confirmed.into_iter().for_each(|(token, confirmation)| self.confirm(host, token, confirmation));
         reply.stop.into_iter().for_each(|(token, reason)| self.stop(host, token, reason));
-        let (lease_ms, age) = (reply.lease_ms, host.now() - sent_at);
+        let lease_ms = reply.lease_ms;
+        let age = host.now() - sent_at;
         let left = Duration::from_millis(lease_ms).saturating_sub(age);
         let is_renewed = |it: &Running| it.locked_since.is_some_and(|since| since < sent_at) && !it.is_lost;
         let renewals = self.running.iter().filter(|(_, it)| is_renewed(it));
@@ -200,7 +202,8 @@ impl Leases {
     }
 
     fn take(&mut self, host: &impl Host, granted: Granted) {
-        let (grant, lacking) = (&granted.grant, host.lacking_secrets(&granted.grant));
+        let grant = &granted.grant;
+        let lacking = host.lacking_secrets(&granted.grant);
         if let Some(name) = lacking.first() {
             tracing::warn!("{}/{} names the secret {name}, which is not set here", grant.job, grant.unit);
             self.lacks_secrets.extend(lacking);

@@ -220,8 +220,9 @@ impl<H: Host> Session<H> {
         self.last_reply_at = self.host.now();
         match (reply, self.pool) {
             (Reply::Greeted(pool), _) => {
-                (self.pool, self.bookmark, self.due) =
-                    (Some(pool), self.host.bookmark(pool), self.last_reply_at)
+                self.pool = Some(pool);
+                self.bookmark = self.host.bookmark(pool);
+                self.due = self.last_reply_at;
             }
             (Reply::Synced(reply), Some(pool)) => self.accept(pool, *reply, &sent),
             (Reply::Synced(_), None) => {}
@@ -232,8 +233,10 @@ impl<H: Host> Session<H> {
     fn accept(&mut self, pool: PoolKey, mut reply: SyncReply, sent: &InFlight) {
         let is_first = self.described_revision.replace(sent.machine_revision).is_none();
         self.host.observe_reply(pool, &mut reply, is_first);
-        (self.bookmark, self.lease_ms) = (reply.bookmark(), reply.lease_ms);
-        let (has_more_to_receive, is_staying) = (reply.more, self.intent == Intent::Claim);
+        self.bookmark = reply.bookmark();
+        self.lease_ms = reply.lease_ms;
+        let has_more_to_receive = reply.more;
+        let is_staying = self.intent == Intent::Claim;
         let has_more_to_send =
             self.leases.accept(&mut self.host, reply, (sent.at, &sent.returned), is_staying);
         let is_urgent = has_more_to_receive || has_more_to_send || (!is_staying && self.leases.is_empty());
@@ -249,7 +252,10 @@ impl<H: Host> Session<H> {
         }
         let is_idle = !self.leases.is_running_any(&self.host);
         match refusal.code {
-            Code::NotFound => (self.pool, self.described_revision) = (None, None),
+            Code::NotFound => {
+                self.pool = None;
+                self.described_revision = None;
+            }
             Code::Unavailable | Code::TimedOut | Code::EvidenceAltered => {}
             // Running units are worth waiting for somebody to mend the cause.
             _ if is_idle => return Err(refusal),
@@ -259,8 +265,8 @@ impl<H: Host> Session<H> {
             tracing::warn!("{refusal}; trying again");
         }
         // Spread out, so that workers do not all come back at one instant. A timeout has been pause enough.
-        let (now, pause) =
-            (self.host.now(), Duration::from_millis(25 << self.failures.min(5)).min(self.period() / 2));
+        let now = self.host.now();
+        let pause = Duration::from_millis(25 << self.failures.min(5)).min(self.period() / 2);
         let share = if refusal.code == Code::TimedOut { 0.0 } else { 0.5 + self.host.random() / 2.0 };
         self.due = now + pause.mul_f64(share);
         let timeout =
