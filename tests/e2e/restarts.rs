@@ -62,6 +62,7 @@ fn a_restart_starts_the_binary_that_is_now_on_disk() {
     let worker = cluster.join("w1", &mut inside(&through_link, &plain));
     std::fs::remove_file(&link).unwrap();
     std::fs::write(&link, format!("#!/bin/sh\necho new >> $MARKS/binary; exec {real} \"$@\"\n")).unwrap();
+    restart(&cluster).exits(5).says("the same version goes on");
     std::fs::set_permissions(&link, std::fs::Permissions::from_mode(0o755)).unwrap();
     worker.signal(Signal::USR2);
     cluster.await_marks("binary", 1);

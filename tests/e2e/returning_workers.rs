@@ -37,7 +37,7 @@ fn an_attempt_that_is_further_on_ends_the_one_that_replaced_it() {
     let cluster = Cluster::hasty();
     let first = cluster.worker("w1", "");
     cluster.submit(&format!(
-        "units: [{{id: a, run: 'echo $$ >> $MARKS/runs; echo on $MUSTER_WORKER; {GATE}'}}]"
+        "units: [{{id: a, run: 'echo $$ >> $MARKS/runs; echo on $MUSTER_WORKER; {GATE}; echo late; sleep 1'}}]"
     ));
     freeze_past_the_lease(&cluster, &first);
     let _second = cluster.worker("w2", "");
@@ -47,8 +47,32 @@ fn an_attempt_that_is_further_on_ends_the_one_that_replaced_it() {
     cluster.open_gate();
     cluster.wait(0);
     assert_eq!(cluster.json("receipt last a")["worker"], "w1");
-    assert_eq!(cluster.ok("logs last a").out, "on w1\n");
+    assert_eq!(cluster.ok("logs last a").out, "on w1\nlate\n");
+    assert!(!cluster.ok("logs last a --attempt 2").out.contains("late"));
+    cluster.ok("events last").says("attempt 1 is reinstated");
     cluster.ok("verify");
+}
+
+#[test]
+fn steps_made_while_a_worker_was_frozen_are_not_overlooked() {
+    let cluster = Cluster::hasty();
+    let first = cluster.worker("w1", "");
+    cluster.submit(&format!(
+        "units:
+          - id: a
+            run: |
+              echo METRIC n=1 step=$MUSTER_ATTEMPT; sleep 1; echo $$ >> $MARKS/runs
+              until [ $MUSTER_ATTEMPT = 1 -a -e $MARKS/on -o ! -d $MARKS ]; do sleep 0.05; done
+              echo METRIC n=1 step=100; echo > $MARKS/ahead; {GATE}"
+    ));
+    freeze_past_the_lease(&cluster, &first);
+    cluster.write("../marks/on", "");
+    cluster.await_marks("ahead", 1);
+    let _second = cluster.worker("w2", "");
+    let runs = cluster.await_marks("runs", 2);
+    first.signal(Signal::CONT);
+    wait_until("one attempt is stopped", || !runs.iter().all(|pid| is_alive(pid)));
+    assert!(is_alive(&runs[0]));
 }
 
 #[test]

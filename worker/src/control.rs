@@ -13,6 +13,9 @@ use crate::keeper::{Keeper, LeaseDeadlines, Order, Run};
 use crate::locks::lock;
 use crate::os;
 
+/// A step that was read longer ago than this is not reported.
+const STEP_IS_CURRENT_FOR: Duration = Duration::from_secs(1);
+
 /// A handle through which threads stop an attempt, send orders to its keeper, and record its
 /// progress.
 pub struct Control(Mutex<Shared>);
@@ -30,6 +33,8 @@ struct Shared {
     can_be_handed_over: bool,
     /// When its command started, while that runs.
     running_since: Option<Instant>,
+    /// When the step in `hold` was last read from its metrics.
+    step_read: Instant,
     last_output: Instant,
     /// The deadlines from the last renewal of the lease, if the unit has locks.
     lapse: Option<LeaseDeadlines>,
@@ -41,7 +46,9 @@ impl Shared {
     fn progress(&self) -> Option<Progress> {
         let progress = self.hold.progress?;
         let ran_ms = self.running_since.map_or(progress.ran_ms, |since| since.elapsed().as_millis() as u64);
-        Some(Progress { ran_ms, ..progress })
+        // A command goes on while its worker is frozen, and an old step would make it look behind.
+        let is_current = self.running_since.is_none() || self.step_read.elapsed() < STEP_IS_CURRENT_FOR;
+        Some(Progress { ran_ms, step: progress.step.filter(|_| is_current), ..progress })
     }
 
     /// Sends an order to the keeper, if a command runs. A keeper that is gone is noticed by its
@@ -61,6 +68,7 @@ impl Control {
             is_at_work: true,
             can_be_handed_over: false,
             running_since: None,
+            step_read: Instant::now(),
             last_output: Instant::now(),
             lapse: None,
             answer: None,
@@ -119,7 +127,9 @@ impl Control {
     }
 
     pub fn note_step(&self, step: u64) {
-        if let Some(progress) = &mut lock(&self.0).hold.progress {
+        let mut shared = lock(&self.0);
+        shared.step_read = Instant::now();
+        if let Some(progress) = &mut shared.hold.progress {
             progress.step = progress.step.max(Some(step));
         }
     }

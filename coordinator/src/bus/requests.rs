@@ -86,7 +86,7 @@ async fn append(
     let name = |(job, unit): (&Job, _)| Attempt {
         job: job.id,
         unit: job.unit_name(unit),
-        number: job.attempts(unit),
+        number: job.current_attempt(unit),
     };
     let attempt = pool.decide(move |transaction| leased(transaction, &worker, token).map(name)).await?;
     pool.blocking(move |pool| Ok(pool.live_logs.write(&attempt, stream, offset, &bytes)?)).await

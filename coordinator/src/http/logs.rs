@@ -77,8 +77,10 @@ pub fn find(
     let number = attempt.unwrap_or(current);
     // A unit that was reused has the receipt of another's attempt.
     let receipt = job.receipt(index, Some(number).filter(|_| attempt.is_some() || state != UnitState::Done));
-    let may_grow =
-        (number == current && job.token(index).is_some()) || (number == 0 && state == UnitState::Pending);
+    // An attempt whose lease has expired may be reinstated while its unit waits.
+    let may_return = state == UnitState::Pending && receipt.is_none();
+    let may_grow = (number == current && (job.token(index).is_some() || may_return))
+        || (number == 0 && state == UnitState::Pending);
     Ok(Found { attempt: Attempt { job: job.id, unit: job.unit_name(index), number }, receipt, may_grow })
 }
 

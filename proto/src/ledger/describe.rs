@@ -51,6 +51,9 @@ impl Event {
             Event::Grouped { group, done: true, .. } => format!("its units of the group {group} are done"),
             Event::Grouped { group, .. } => format!("it has units of the group {group}"),
             Event::UnitsAdded { units, .. } => format!("{} added", text::count(*units, "unit")),
+            Event::Leased { unit, lease, .. } if lease.reinstated => {
+                format!("{unit} is back on {}, so attempt {} is reinstated", lease.worker, lease.attempt)
+            }
             Event::Leased { unit, lease, .. } => {
                 format!("{unit} leased to {} for attempt {}", lease.worker, lease.attempt)
             }

@@ -1,7 +1,11 @@
 //! Replacing a running worker with the binary that is now on disk. Its units go on meanwhile.
 
 use std::env;
+use std::ffi::OsStr;
+use std::fs;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -28,6 +32,10 @@ impl Invocation {
     pub fn of_this_process() -> io::Result<Invocation> {
         let running = env::current_exe()?;
         let named = PathBuf::from(env::args_os().next().unwrap_or_default());
+        // After a restart that failed, the path no longer leads to the binary that runs.
+        if named.is_absolute() {
+            return Ok(Invocation { program: named, folder: env::current_dir().ok() });
+        }
         let search_path = env::var_os("PATH").unwrap_or_default();
         let mut places =
             env::split_paths(&search_path).map(|folder| folder.join(&named)).chain([named.clone()]);
@@ -75,7 +83,7 @@ pub fn restart(root: &Path) -> Result<u32, Refusal> {
         );
         Refusal::wrong_state(
             message,
-            "stop it with TERM, which hands its units back with their checkpoints, and start it again",
+            "if its log says that it waits for NATS, mend that; otherwise stop it with TERM, or `muster stop`, and start it again",
         )
     })?;
     kill_process(holder, Signal::USR2).map_err(|error| {
@@ -90,6 +98,10 @@ pub fn restart(root: &Path) -> Result<u32, Refusal> {
     match wait_for(RESTART_PATIENCE, || {
         has_restarted().then_some(true).or_else(|| has_ended().then_some(false))
     }) {
+        Some(true) if runs_another_binary_than_named(pid) => Err(Refusal::wrong_state(
+            "the worker could not start the binary that is now on disk, so the same version goes on",
+            "see that the file is there and is executable, and run this again; the worker's log has the cause",
+        )),
         Some(true) => Ok(pid),
         Some(false) => Err(Refusal::unavailable(
             "the worker has ended instead of restarting",
@@ -99,6 +111,14 @@ pub fn restart(root: &Path) -> Result<u32, Refusal> {
             Err(Refusal::unavailable("the worker has not restarted yet", "its log says what it waits for"))
         }
     }
+}
+
+/// A worker that has restarted has the path of the binary that it tried as its first argument.
+fn runs_another_binary_than_named(pid: u32) -> bool {
+    let Ok(arguments) = fs::read(format!("/proc/{pid}/cmdline")) else { return false };
+    let named = OsStr::from_bytes(arguments.split(|byte| *byte == 0).next().unwrap_or_default());
+    let inode = |path: &Path| path.metadata().ok().map(|found| found.ino());
+    inode(Path::new(named)) != inode(Path::new(&format!("/proc/{pid}/exe")))
 }
 
 fn wait_for<T>(patience: Duration, look: impl Fn() -> Option<T>) -> Option<T> {
