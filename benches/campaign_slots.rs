@@ -13,8 +13,7 @@ const TRIAL: &str = r#"sleep 1
 { echo "$MUSTER_SEED"; ls effects; } | sha256sum | awk -v truth="$(cat effects/* | awk '{sum += $1} END {print sum}')" \
     '{for (i = 1; i <= 12; i++) sum += index("0123456789abcdef", substr($1, i, 1)); print "METRIC score=" truth + (sum - 102) / 16}'"#;
 /// A tenth of the ideas help, and half hurt.
-const PROPOSER: &str =
-    "echo $((MUSTER_CYCLE % 10 == 3 ? 1 << MUSTER_CYCLE % 3 : MUSTER_CYCLE % 2 - 1)) > effects/$MUSTER_CYCLE";
+const PROPOSER: &str = "echo $((MUSTER_CYCLE % 10 == 3 ? 1 << MUSTER_CYCLE % 3 : MUSTER_CYCLE % 2 - 1)) > effects/$MUSTER_CYCLE";
 
 fn main() {
     let [one, eight] = [1, 8].map(|slots| {

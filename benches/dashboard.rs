@@ -19,18 +19,34 @@ fn time(browser: &mut Browser, what: &str, act: &str, selector: &str, words: &st
             return performance.now() - started;
         }})()"
     );
-    println!("{what:<34} {:>5.0} ms", browser.eval(&script).as_f64().unwrap());
+    println!(
+        "{what:<34} {:>5.0} ms",
+        browser.eval(&script).as_f64().unwrap()
+    );
 }
 
 fn walk(browser: &mut Browser) {
     let go = |page: &str| format!("location.hash = '#/jobs/j1/{page}'");
-    let sort = "[...document.querySelectorAll('th button')].find(it => it.textContent == 'loss').click()";
+    let sort =
+        "[...document.querySelectorAll('th button')].find(it => it.textContent == 'loss').click()";
     time(browser, "results", &go("results"), ".pager", "of 1,000");
     time(browser, "sorted by a metric", sort, "th[aria-sort]", "loss");
     time(browser, "timeline", &go("timeline"), ".toolbar", "done");
     browser.screenshot("timeline-100000");
-    time(browser, "one unit", &go("units/a.99999"), "main", "In the ledger");
-    time(browser, "overview", &go("overview"), ".node", "100,000 of 100,000");
+    time(
+        browser,
+        "one unit",
+        &go("units/a.99999"),
+        "main",
+        "In the ledger",
+    );
+    time(
+        browser,
+        "overview",
+        &go("overview"),
+        ".node",
+        "100,000 of 100,000",
+    );
     browser.screenshot("overview-100000");
 }
 
@@ -49,7 +65,13 @@ fn main() {
         ".node",
         "100,000 of 100,000",
     );
-    time(&mut browser, "and then all its attempts", "", ".job-head:not(:has(.loading))", "done");
+    time(
+        &mut browser,
+        "and then all its attempts",
+        "",
+        ".job-head:not(:has(.loading))",
+        "done",
+    );
     walk(&mut browser);
 
     let started = Instant::now();
@@ -59,7 +81,10 @@ fn main() {
         started.elapsed().as_secs_f64(),
         size as f64 / f64::from(1 << 20)
     );
-    browser.go(&format!("file://{}", cluster.project.join("j1.html").display()));
+    browser.go(&format!(
+        "file://{}",
+        cluster.project.join("j1.html").display()
+    ));
     browser.await_text(".session", "Report of");
     browser.await_text(".node", "100,000 of 100,000");
     println!(

@@ -30,22 +30,44 @@ fn search(pool: &Sandbox, plan: &str) -> Search {
         .map(|it| it["receipt"].clone())
         .filter(|it| it["job"] == job)
         .collect();
-    let sum =
-        |pointer: &str| receipts.iter().filter_map(|receipt| receipt.pointer(pointer)?.as_f64()).sum::<f64>();
+    let sum = |pointer: &str| {
+        receipts
+            .iter()
+            .filter_map(|receipt| receipt.pointer(pointer)?.as_f64())
+            .sum::<f64>()
+    };
     let best = pool.json("results last --sort loss")[0]["params"].clone();
-    Search { best, epochs: sum("/metrics/epochs"), cpu_seconds: sum("/cpu_ms") / 1000.0 }
+    Search {
+        best,
+        epochs: sum("/metrics/epochs"),
+        cpu_seconds: sum("/cpu_ms") / 1000.0,
+    }
 }
 
 fn main() {
-    let pool = Sandbox::new().with("MUSTER_SLOTS", std::thread::available_parallelism().unwrap().to_string());
-    let example = |name: &str| std::fs::read_to_string(format!("{ROOT}/examples/digits/{name}")).unwrap();
-    ["train.py", "requirements.txt"].into_iter().for_each(|name| pool.write(name, example(name)));
+    let pool = Sandbox::new().with(
+        "MUSTER_SLOTS",
+        std::thread::available_parallelism().unwrap().to_string(),
+    );
+    let example =
+        |name: &str| std::fs::read_to_string(format!("{ROOT}/examples/digits/{name}")).unwrap();
+    ["train.py", "requirements.txt"]
+        .into_iter()
+        .for_each(|name| pool.write(name, example(name)));
     let plan = example("plan.yaml");
     let grid = search(&pool, &plan.replace("stop_early:", "x-stop_early:"));
     let halving = search(&pool, &plan);
 
     println!("search      epochs  CPU s  loss on 8 fresh seeds  accuracy          best cell");
-    for (name, Search { best, epochs, cpu_seconds }) in [("full grid", &grid), ("stop_early", &halving)] {
+    for (
+        name,
+        Search {
+            best,
+            epochs,
+            cpu_seconds,
+        },
+    ) in [("full grid", &grid), ("stop_early", &halving)]
+    {
         let flags: String = best
             .as_object()
             .unwrap()
@@ -61,7 +83,9 @@ fn main() {
         );
         let metrics = pool.json("results last --by k")[0]["metrics"].clone();
         let spread = |name: &str| {
-            ["mean", "std"].map(|part| format!("{:.4}", metrics[name][part].as_f64().unwrap())).join(" ± ")
+            ["mean", "std"]
+                .map(|part| format!("{:.4}", metrics[name][part].as_f64().unwrap()))
+                .join(" ± ")
         };
         println!(
             "{name:<10}  {epochs:>6}  {cpu_seconds:>5.0}  {:<21}  {} {flags}",

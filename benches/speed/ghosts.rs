@@ -45,8 +45,20 @@ impl Host for Ghost {
     }
 
     fn start(&mut self, Granted { grant, .. }: Granted) -> std::io::Result<()> {
-        let blank = Receipt::blank(grant.job, grant.unit, grant.attempt, self.name.clone(), Timestamp::now());
-        let (token, receipt) = (grant.token, Box::new(Receipt { outcome: Outcome::Succeeded, ..blank }));
+        let blank = Receipt::blank(
+            grant.job,
+            grant.unit,
+            grant.attempt,
+            self.name.clone(),
+            Timestamp::now(),
+        );
+        let (token, receipt) = (
+            grant.token,
+            Box::new(Receipt {
+                outcome: Outcome::Succeeded,
+                ..blank
+            }),
+        );
         self.reports.insert(token, Report::new(token, *receipt));
         let (news, mut gate) = (self.news.clone(), self.gate.clone());
         tokio::spawn(async move {
@@ -86,16 +98,48 @@ async fn haunt(port: u16, name: WorkerName, slots: u32, gate: watch::Receiver<bo
         connected.send_if_modified(|_| event == async_nats::Event::Connected);
         std::future::ready(())
     };
-    let client = options.event_callback(on_event).connect(format!("127.0.0.1:{port}")).await.unwrap();
+    let client = options
+        .event_callback(on_event)
+        .connect(format!("127.0.0.1:{port}"))
+        .await
+        .unwrap();
     let types = BTreeSet::from(["ghost".to_owned()]);
-    let link =
-        Link::open(Bus::Nats { client, connections, transfers: None, subjects }, &name, &types, wake.clone())
-            .await
-            .unwrap();
-    let (machine, (news, heard)) = (Machine { types, slots, ..Machine::default() }, mpsc::channel(1024));
-    let mut session =
-        Session::new(Ghost { name, machine, reports: BTreeMap::new(), news, gate }, Default::default());
-    drive(&mut session, (&link, &wake), heard, async || std::future::pending().await).await.unwrap();
+    let link = Link::open(
+        Bus::Nats {
+            client,
+            connections,
+            transfers: None,
+            subjects,
+        },
+        &name,
+        &types,
+        wake.clone(),
+    )
+    .await
+    .unwrap();
+    let (machine, (news, heard)) = (
+        Machine {
+            types,
+            slots,
+            ..Machine::default()
+        },
+        mpsc::channel(1024),
+    );
+    let mut session = Session::new(
+        Ghost {
+            name,
+            machine,
+            reports: BTreeMap::new(),
+            news,
+            gate,
+        },
+        Default::default(),
+    );
+    drive(&mut session, (&link, &wake), heard, async || {
+        std::future::pending().await
+    })
+    .await
+    .unwrap();
 }
 
 /// They take units of the type `ghost`, which end at once if the gate is open.
@@ -106,11 +150,18 @@ pub struct Ghosts {
 
 impl Ghosts {
     pub fn start(cluster: &Cluster, count: usize, slots: u32, is_open: bool) -> Ghosts {
-        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
         let gate = watch::Sender::new(is_open);
         for name in (0..count).map(|n| format!("g{n}").parse().unwrap()) {
             runtime.spawn(haunt(cluster.nats_port.0, name, slots, gate.subscribe()));
         }
-        Ghosts { _runtime: runtime, gate }
+        Ghosts {
+            _runtime: runtime,
+            gate,
+        }
     }
 }

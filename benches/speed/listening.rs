@@ -38,13 +38,18 @@ fn measure(pool: &Sandbox, flags: &str, script: &str, metric: &str) -> f64 {
 
 pub fn listening() {
     let pool = sandbox()
-        .with("PATH", format!("{ROOT}/target/tools/bin:{}", std::env::var("PATH").unwrap()))
+        .with(
+            "PATH",
+            format!("{ROOT}/target/tools/bin:{}", std::env::var("PATH").unwrap()),
+        )
         .with("WANDB_MODE", "offline")
         .with("WANDB_ERROR_REPORTING", "false")
         .with("PYTHONDONTWRITEBYTECODE", "");
     pool.write("train.py", TRAINING);
     pool.write("starts.py", STARTS);
-    println!("500 steps of 10 ms with a `wandb.log` of three metrics each, and 200 starts of Python");
+    println!(
+        "500 steps of 10 ms with a `wandb.log` of three metrics each, and 200 starts of Python"
+    );
     let round = |_| {
         let deaf = measure(&pool, "--no-capture", "train.py", "seconds");
         100.0 * (measure(&pool, "", "train.py", "seconds") / deaf - 1.0)

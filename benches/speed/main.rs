@@ -24,13 +24,24 @@ const ROWS: [(&str, fn()); 8] = [
 ];
 
 fn main() {
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wanted: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     let names = ROWS.map(|(name, _)| name);
-    assert!(wanted.iter().all(|word| names.contains(&&word[..])), "the rows are {names:?}");
+    assert!(
+        wanted.iter().all(|word| names.contains(&&word[..])),
+        "the rows are {names:?}"
+    );
     let cores = std::thread::available_parallelism().unwrap();
     let peer = peer::version().unwrap_or("no `hq` on PATH".to_owned());
-    println!("{cores} cores; the disk syncs in {:.2} ms; {peer}", measure::sync_millis());
-    for (name, row) in ROWS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name))
+    println!(
+        "{cores} cores; the disk syncs in {:.2} ms; {peer}",
+        measure::sync_millis()
+    );
+    for (name, row) in ROWS
+        .iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name))
     {
         print!("\n{name}: ");
         row();

@@ -30,23 +30,34 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 /// Every commit waits for one of these.
 pub fn sync_millis() -> f64 {
     let mut file = tempfile::tempfile().unwrap();
-    median(
-        (0..200).map(|_| {
-            seconds(|| file.write_all(&[0; 4096]).and_then(|()| file.sync_data()).unwrap()) * 1000.0
-        }),
-    )
+    median((0..200).map(|_| {
+        seconds(|| {
+            file.write_all(&[0; 4096])
+                .and_then(|()| file.sync_data())
+                .unwrap()
+        }) * 1000.0
+    }))
 }
 
 pub fn xargs(spawns: u32) -> f64 {
     let mut command = Command::new("sh");
-    command.args(["-c", &format!("seq {spawns} | xargs -P4 -n1 /bin/true")]).env("LD_LIBRARY_PATH", "");
+    command
+        .args(["-c", &format!("seq {spawns} | xargs -P4 -n1 /bin/true")])
+        .env("LD_LIBRARY_PATH", "");
     seconds(|| Ran::of(&mut command).exits(0))
 }
 
 /// Its seconds, and its most memory in MiB, as read every 5 ms.
 pub fn watch(command: &mut Command) -> (f64, u64) {
-    let (started, mut child, mut peak) =
-        (Instant::now(), command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(), 0);
+    let (started, mut child, mut peak) = (
+        Instant::now(),
+        command
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+        0,
+    );
     while let Some(now) = peak_mib(child.id()) {
         peak = peak.max(now);
         std::thread::sleep(Duration::from_millis(5));
@@ -61,14 +72,35 @@ pub fn compare(
     (name, baseline): (&str, &dyn Fn() -> f64),
     rivals: &mut [(&str, &mut dyn FnMut() -> Option<f64>)],
 ) {
-    let round = |_| (baseline(), rivals.iter_mut().map(|(_, run)| run()).collect::<Vec<_>>());
+    let round = |_| {
+        (
+            baseline(),
+            rivals.iter_mut().map(|(_, run)| run()).collect::<Vec<_>>(),
+        )
+    };
     let times: Vec<_> = (0..rounds).map(round).collect();
-    println!("  {name:<12} {:>7.3} s", median(times.iter().map(|it| it.0)));
-    for (at, (name, _)) in rivals.iter().enumerate().filter(|(at, _)| times[0].1[*at].is_some()) {
-        let mut ratios: Vec<f64> = times.iter().map(|(base, own)| own[at].unwrap() / base).collect();
+    println!(
+        "  {name:<12} {:>7.3} s",
+        median(times.iter().map(|it| it.0))
+    );
+    for (at, (name, _)) in rivals
+        .iter()
+        .enumerate()
+        .filter(|(at, _)| times[0].1[*at].is_some())
+    {
+        let mut ratios: Vec<f64> = times
+            .iter()
+            .map(|(base, own)| own[at].unwrap() / base)
+            .collect();
         ratios.sort_by(f64::total_cmp);
-        let (own, low, high) =
-            (median(times.iter().map(|it| it.1[at].unwrap())), ratios[0], ratios[rounds - 1]);
-        println!("  {name:<12} {own:>7.3} s  {:.2} times ({low:.2} to {high:.2})", median(ratios));
+        let (own, low, high) = (
+            median(times.iter().map(|it| it.1[at].unwrap())),
+            ratios[0],
+            ratios[rounds - 1],
+        );
+        println!(
+            "  {name:<12} {own:>7.3} s  {:.2} times ({low:.2} to {high:.2})",
+            median(ratios)
+        );
     }
 }

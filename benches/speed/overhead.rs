@@ -11,12 +11,15 @@ use crate::support::Cluster;
 const QUIET: &str = "--stdout none --stderr none";
 
 fn run_plan(cluster: &Cluster, units: u32) -> Option<f64> {
-    Some(seconds(|| assert_eq!(cluster.json("run plan.yaml")["counts"]["done"], units)))
+    Some(seconds(|| {
+        assert_eq!(cluster.json("run plan.yaml")["counts"]["done"], units)
+    }))
 }
 
 fn chain_of(units: u32) -> String {
-    let hops: String =
-        (1..units).map(|n| format!("- {{id: u{n}, needs: u{}, run: [/bin/true]}}\n", n - 1)).collect();
+    let hops: String = (1..units)
+        .map(|n| format!("- {{id: u{n}, needs: u{}, run: [/bin/true]}}\n", n - 1))
+        .collect();
     format!("units:\n- {{id: u0, run: [/bin/true]}}\n{hops}")
 }
 
@@ -24,14 +27,22 @@ pub fn dispatch() {
     println!("5,000 × /bin/true on 2 workers × 2 slots");
     let (cluster, peer) = (cluster(), HyperQueue::start(2));
     let _workers = ["w1", "w2"].map(|name| cluster.worker(name, "--slots 2"));
-    cluster.write("plan.yaml", "code: none\nunits: [{id: t, matrix: {n: range(5000)}, run: [/bin/true]}]");
+    cluster.write(
+        "plan.yaml",
+        "code: none\nunits: [{id: t, matrix: {n: range(5000)}, run: [/bin/true]}]",
+    );
     let mut theirs = || {
-        peer.as_ref().map(|it| seconds(|| it.run(&format!("submit --wait --array 1-5000 {QUIET} /bin/true"))))
+        peer.as_ref().map(|it| {
+            seconds(|| it.run(&format!("submit --wait --array 1-5000 {QUIET} /bin/true")))
+        })
     };
     compare(
         7,
         ("xargs -P4", &|| xargs(5000)),
-        &mut [("muster", &mut || run_plan(&cluster, 5000)), ("HyperQueue", &mut theirs)],
+        &mut [
+            ("muster", &mut || run_plan(&cluster, 5000)),
+            ("HyperQueue", &mut theirs),
+        ],
     );
     cluster.ok("verify");
 }
@@ -41,25 +52,43 @@ pub fn chain() {
     let (cluster, peer) = (cluster(), HyperQueue::start(2));
     let _workers = ["w1", "w2"].map(|name| cluster.worker(name, "--slots 2"));
     cluster.write("plan.yaml", format!("code: none\n{}", chain_of(500)));
-    let task = |n: u32| format!("command = [\"/bin/true\"]\ndeps = {:?}", Vec::from_iter(n.checked_sub(1)));
+    let task = |n: u32| {
+        format!(
+            "command = [\"/bin/true\"]\ndeps = {:?}",
+            Vec::from_iter(n.checked_sub(1))
+        )
+    };
     peer.iter().for_each(|it| it.define(500, task));
-    let spawn =
-        |_| assert!(Command::new("/bin/true").env_remove("LD_LIBRARY_PATH").status().unwrap().success());
+    let spawn = |_| {
+        assert!(
+            Command::new("/bin/true")
+                .env_remove("LD_LIBRARY_PATH")
+                .status()
+                .unwrap()
+                .success()
+        )
+    };
     let mut theirs = || {
-        peer.as_ref()
-            .map(|it| seconds(|| ["job submit-file job.toml", "job wait last"].map(|line| it.run(line))))
+        peer.as_ref().map(|it| {
+            seconds(|| ["job submit-file job.toml", "job wait last"].map(|line| it.run(line)))
+        })
     };
     let bare = || seconds(|| (0..500).for_each(spawn));
     compare(
         3,
         ("bare spawns", &bare),
-        &mut [("muster", &mut || run_plan(&cluster, 500)), ("HyperQueue", &mut theirs)],
+        &mut [
+            ("muster", &mut || run_plan(&cluster, 500)),
+            ("HyperQueue", &mut theirs),
+        ],
     );
 }
 
 pub fn submit() {
     println!("100,000 distinct commands, beside 1,000 spawns");
-    let units: String = (0..100_000).map(|n| format!("- {{id: u{n}, run: [/bin/echo, '{n}']}}\n")).collect();
+    let units: String = (0..100_000)
+        .map(|n| format!("- {{id: u{n}, run: [/bin/echo, '{n}']}}\n"))
+        .collect();
     let (mut own_peaks, mut their_peaks) = ((0, 0), None);
     let mut own = || {
         let cluster = cluster();
@@ -75,9 +104,14 @@ pub fn submit() {
         their_peaks = Some((client, peer.server.peak_mib()));
         Some(time)
     };
-    compare(5, ("xargs -P4", &|| xargs(1000)), &mut [("muster", &mut own), ("HyperQueue", &mut theirs)]);
-    for (name, (client, server)) in
-        [("muster", own_peaks)].into_iter().chain(their_peaks.map(|it| ("HyperQueue", it)))
+    compare(
+        5,
+        ("xargs -P4", &|| xargs(1000)),
+        &mut [("muster", &mut own), ("HyperQueue", &mut theirs)],
+    );
+    for (name, (client, server)) in [("muster", own_peaks)]
+        .into_iter()
+        .chain(their_peaks.map(|it| ("HyperQueue", it)))
     {
         println!("  {name:<12} at most {client} MiB in the client, {server} MiB in the server");
     }
@@ -86,7 +120,8 @@ pub fn submit() {
 pub fn snapshot() {
     println!("2,000 files and 50 MB, in the worker's cache; from lease to receipt");
     let cluster = cluster();
-    (0..2000).for_each(|n| cluster.write(&format!("{}/{n}", n % 40), format!("{n:04} ").repeat(5000)));
+    (0..2000)
+        .for_each(|n| cluster.write(&format!("{}/{n}", n % 40), format!("{n:04} ").repeat(5000)));
     cluster.write("../chain.yaml", chain_of(10));
     // A worker that has just started has its cache, but no slot has a copy.
     let attempts = |code: &str| {
@@ -108,8 +143,13 @@ pub fn snapshot() {
     };
     attempts(".");
     let rounds: Vec<_> = (0..5).map(|_| (attempts("."), attempts("none"))).collect();
-    for (what, span) in [("a slot's first attempt", 0..1), ("its later attempts", 1..10)] {
-        let added = rounds.iter().flat_map(|(with, without)| span.clone().map(|at| with[at] - without[at]));
+    for (what, span) in [
+        ("a slot's first attempt", 0..1),
+        ("its later attempts", 1..10),
+    ] {
+        let added = rounds
+            .iter()
+            .flat_map(|(with, without)| span.clone().map(|at| with[at] - without[at]));
         println!("  {:>4.0} ms are added to {what}", median(added));
     }
 }
@@ -122,7 +162,9 @@ pub fn cold() {
     };
     println!("  muster       {:>7.3} s", median((0..9).map(own)));
     let theirs = |_| {
-        seconds(|| HyperQueue::start(1).inspect(|it| it.run(&format!("submit --wait {QUIET} /bin/true"))))
+        seconds(|| {
+            HyperQueue::start(1).inspect(|it| it.run(&format!("submit --wait {QUIET} /bin/true")))
+        })
     };
     crate::peer::version()
         .into_iter()

@@ -19,7 +19,10 @@ pub struct HyperQueue {
 
 fn hq(folder: &Sandbox, line: &str) -> Command {
     let mut command = Command::new("hq");
-    command.args(line.split(' ')).current_dir(folder.path("")).envs(folder.env.iter().cloned());
+    command
+        .args(line.split(' '))
+        .current_dir(folder.path(""))
+        .envs(folder.env.iter().cloned());
     command.env("HQ_SERVER_DIR", folder.path("server"));
     command
 }
@@ -38,13 +41,20 @@ impl HyperQueue {
             r#"PATH=$PATH:/sbin ip link set lo up && exec "$@""#,
             "sh",
         ];
-        let mut command = inside(&alone, &hq(&folder, "server start --host localhost --journal journal"));
+        let mut command = inside(
+            &alone,
+            &hq(&folder, "server start --host localhost --journal journal"),
+        );
         let mut server = Process::start(&mut command, &folder.path("server.log"));
         while !folder.path("server/hq-current/access.json").exists() {
             assert!(!server.has_ended(), "HyperQueue's server has ended");
             std::thread::sleep(Duration::from_millis(1));
         }
-        let mut peer = HyperQueue { workers: Vec::new(), server, folder };
+        let mut peer = HyperQueue {
+            workers: Vec::new(),
+            server,
+            folder,
+        };
         let worker = |_| {
             Process::start(
                 &mut peer.command("worker start --cpus 2 --detect-resources none"),
@@ -58,7 +68,14 @@ impl HyperQueue {
     pub fn command(&self, line: &str) -> Command {
         let server = self.server.pid().to_string();
         inside(
-            &["nsenter", "--target", &server, "--user", "--net", "--preserve-credentials"],
+            &[
+                "nsenter",
+                "--target",
+                &server,
+                "--user",
+                "--net",
+                "--preserve-credentials",
+            ],
             &hq(&self.folder, line),
         )
     }
@@ -69,7 +86,13 @@ impl HyperQueue {
 
     /// Writes `job.toml`. `fields` gives those of each task.
     pub fn define(&self, tasks: u32, fields: impl Fn(u32) -> String) {
-        let task = |n| format!("[[task]]\nid = {n}\nstdout = \"none\"\nstderr = \"none\"\n{}\n", fields(n));
-        self.folder.write("../job.toml", (0..tasks).map(task).collect::<String>());
+        let task = |n| {
+            format!(
+                "[[task]]\nid = {n}\nstdout = \"none\"\nstderr = \"none\"\n{}\n",
+                fields(n)
+            )
+        };
+        self.folder
+            .write("../job.toml", (0..tasks).map(task).collect::<String>());
     }
 }

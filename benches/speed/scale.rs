@@ -10,7 +10,9 @@ use crate::measure::{cluster, median, sandbox, seconds};
 use crate::support::{Cluster, wait_until};
 
 fn count(cluster: &Cluster, state: &str) -> u64 {
-    cluster.json("status j1")["counts"][state].as_u64().unwrap_or(0)
+    cluster.json("status j1")["counts"][state]
+        .as_u64()
+        .unwrap_or(0)
 }
 
 fn restart(cluster: &mut Cluster) -> f64 {
@@ -22,25 +24,46 @@ fn restart(cluster: &mut Cluster) -> f64 {
 fn run_cells(cells: u64) -> f64 {
     let mut cluster = cluster();
     // A job has at most a million units, so the larger has a cell less. Its last unit keeps it live.
-    let (has_join, join) = (cells < 1_000_000, "{id: join, needs: a, run: 'ls $MUSTER_IN | wc -l'}");
+    let (has_join, join) = (
+        cells < 1_000_000,
+        "{id: join, needs: a, run: 'ls $MUSTER_IN | wc -l'}",
+    );
     let last = if has_join { join } else { "{id: last, run: x}" };
     let cells = cells - u64::from(!has_join);
     cluster.submit(&format!(
         "code: none\nunits: [{{id: a, type: ghost, matrix: {{n: range({cells})}}, run: x}}, {last}]"
     ));
-    let (queued, early_restart) =
-        (median((0..9).map(|_| seconds(|| cluster.json("status j1")))), restart(&mut cluster));
-    let (started, ghosts, mut asked, mut done) =
-        (Instant::now(), Ghosts::start(&cluster, 8, 16, true), Vec::new(), 0);
+    let (queued, early_restart) = (
+        median((0..9).map(|_| seconds(|| cluster.json("status j1")))),
+        restart(&mut cluster),
+    );
+    let (started, ghosts, mut asked, mut done) = (
+        Instant::now(),
+        Ghosts::start(&cluster, 8, 16, true),
+        Vec::new(),
+        0,
+    );
     while done < cells {
-        assert!(started.elapsed() < Duration::from_secs(3600), "only {done} are done");
+        assert!(
+            started.elapsed() < Duration::from_secs(3600),
+            "only {done} are done"
+        );
         sleep(Duration::from_millis(100));
         asked.push(seconds(|| done = count(&cluster, "done")));
     }
-    let (cost, peak) = (started.elapsed().as_secs_f64() / cells as f64, cluster.coordinator.peak_mib());
+    let (cost, peak) = (
+        started.elapsed().as_secs_f64() / cells as f64,
+        cluster.coordinator.peak_mib(),
+    );
     drop(ghosts);
-    let (slowest, late_restart) = (asked.iter().copied().fold(0.0, f64::max), restart(&mut cluster));
-    println!("  {cells} cells: {:.0} µs each, in at most {peak} MiB", cost * 1e6);
+    let (slowest, late_restart) = (
+        asked.iter().copied().fold(0.0, f64::max),
+        restart(&mut cluster),
+    );
+    println!(
+        "  {cells} cells: {:.0} µs each, in at most {peak} MiB",
+        cost * 1e6
+    );
     println!(
         "    `status`: {queued:.3} s with all queued; {:.3} s under load, at worst {slowest:.3} s",
         median(asked)
@@ -50,7 +73,10 @@ fn run_cells(cells: u64) -> f64 {
     );
     if has_join {
         let _worker = cluster.worker("w1", "--types run");
-        println!("    the join over them: {:.1} s", seconds(|| cluster.wait(0)));
+        println!(
+            "    the join over them: {:.1} s",
+            seconds(|| cluster.wait(0))
+        );
         assert_eq!(cluster.ok("logs j1 join").out.trim(), cells.to_string());
     }
     cost
@@ -59,28 +85,53 @@ fn run_cells(cells: u64) -> f64 {
 pub fn cells() {
     println!("one job on 8 simulated workers × 16 slots");
     let [tenth, whole] = [100_000, 1_000_000].map(run_cells);
-    println!("  a cell of the larger job costs {:.2} times one of the smaller", whole / tenth);
+    println!(
+        "  a cell of the larger job costs {:.2} times one of the smaller",
+        whole / tenth
+    );
 }
 
 pub fn workers() {
     println!("1,000 simulated workers, each holding a lease of 10 s");
     let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: most,
+            maximum: most,
+        },
+    )
+    .unwrap();
     let mut cluster = Cluster::on(sandbox(), "10s");
     cluster.submit("code: none\nunits: [{id: a, type: ghost, matrix: {n: range(1000)}, run: x}]");
     let (started, ghosts) = (Instant::now(), Ghosts::start(&cluster, 1000, 1, false));
     wait_until("each has a unit", || count(&cluster, "running") == 1000);
-    println!("  all have joined and claimed in {:.1} s", started.elapsed().as_secs_f64());
+    println!(
+        "  all have joined and claimed in {:.1} s",
+        started.elapsed().as_secs_f64()
+    );
     for (what, fault) in [
         ("of calm", (|_| {}) as fn(&mut Cluster)),
-        ("after NATS was killed and wiped", Cluster::restart_nats_with_an_empty_store),
-        ("after the coordinator was killed", Cluster::restart_coordinator),
+        (
+            "after NATS was killed and wiped",
+            Cluster::restart_nats_with_an_empty_store,
+        ),
+        (
+            "after the coordinator was killed",
+            Cluster::restart_coordinator,
+        ),
     ] {
         fault(&mut cluster);
         sleep(Duration::from_secs(20));
-        println!("  {} leases lost in 20 s {what}", cluster.events("lease_expired").len());
+        println!(
+            "  {} leases lost in 20 s {what}",
+            cluster.events("lease_expired").len()
+        );
     }
     ghosts.gate.send_replace(true);
-    println!("  all receipts are in after {:.1} s", seconds(|| cluster.wait(0)));
+    println!(
+        "  all receipts are in after {:.1} s",
+        seconds(|| cluster.wait(0))
+    );
     assert_eq!(cluster.events("leased").len(), 1000);
 }

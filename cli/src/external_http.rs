@@ -11,15 +11,18 @@ use crate::{Outcome, Verdict};
 
 /// It follows no redirect, which would take a key or a job's news elsewhere.
 pub fn agent(url: &str, patience: Option<Duration>) -> Result<Agent, Refusal> {
-    let uri: Uri = url
-        .parse()
-        .map_err(|error| Refusal::bad_input(format!("the URL cannot be read: {error}"), "correct it"))?;
+    let uri: Uri = url.parse().map_err(|error| {
+        Refusal::bad_input(format!("the URL cannot be read: {error}"), "correct it")
+    })?;
     let mut config = Agent::config_builder()
         .http_status_as_error(false)
         .max_redirects(0)
         .timeout_connect(Some(Duration::from_secs(20)))
         .timeout_global(patience);
-    if uri.host().is_some_and(|host| host == "localhost" || host == "[::1]" || host.starts_with("127.")) {
+    if uri
+        .host()
+        .is_some_and(|host| host == "localhost" || host == "[::1]" || host.starts_with("127."))
+    {
         config = config.proxy(None);
     }
     if uri.scheme_str() == Some("https") {

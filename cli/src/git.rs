@@ -26,16 +26,23 @@ impl Git {
             ("GIT_COMMITTER_EMAIL", "muster@localhost"),
             ("GIT_COMMITTER_DATE", "2000-01-01T00:00:00Z"),
         ];
-        Git { folder: folder.to_owned(), env: fixed.map(|(name, value)| (name, value.to_owned())).into() }
+        Git {
+            folder: folder.to_owned(),
+            env: fixed.map(|(name, value)| (name, value.to_owned())).into(),
+        }
     }
 
     pub fn of_user(folder: &Path) -> Git {
-        Git { folder: folder.to_owned(), env: Vec::new() }
+        Git {
+            folder: folder.to_owned(),
+            env: Vec::new(),
+        }
     }
 
     /// What it prints, or why it failed.
     pub fn run(&self, words: &[&str]) -> Result<String, String> {
-        self.feed(words, &[]).map(|out| String::from_utf8_lossy(&out).trim_end().to_owned())
+        self.feed(words, &[])
+            .map(|out| String::from_utf8_lossy(&out).trim_end().to_owned())
     }
 
     pub fn feed(&self, words: &[&str], input: &[u8]) -> Result<Vec<u8>, String> {
@@ -52,15 +59,18 @@ impl Git {
                 "commit.gpgSign=false",
             ])
             .args(words);
-        ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"].iter().for_each(|name| _ = command.env_remove(name));
+        ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"]
+            .iter()
+            .for_each(|name| _ = command.env_remove(name));
         command
             .current_dir(&self.folder)
             .envs(self.env.iter().cloned())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let mut child =
-            command.spawn().map_err(|error| format!("git cannot be started ({error}); install it"))?;
+        let mut child = command
+            .spawn()
+            .map_err(|error| format!("git cannot be started ({error}); install it"))?;
         let stdin = child.stdin.take();
         let output = std::thread::scope(|scope| {
             scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
@@ -68,15 +78,19 @@ impl Git {
         })?;
         match output.status.success() {
             true => Ok(output.stdout),
-            false => {
-                Err(format!("git {} failed: {}", words[0], String::from_utf8_lossy(&output.stderr).trim()))
-            }
+            false => Err(format!(
+                "git {} failed: {}",
+                words[0],
+                String::from_utf8_lossy(&output.stderr).trim()
+            )),
         }
     }
 
     /// Whether the folder lies in a repository. This starts no process.
     pub fn is_in_repository(&self) -> bool {
-        self.folder.ancestors().any(|folder| folder.join(".git").exists())
+        self.folder
+            .ancestors()
+            .any(|folder| folder.join(".git").exists())
     }
 
     /// The commit that is checked out, and whether the folder differs from it.
@@ -91,20 +105,30 @@ impl Git {
             ".",
         ];
         let status = self.is_in_repository().then(|| self.run(&words).ok())??;
-        let commit = status.lines().find_map(|line| line.strip_prefix("# branch.oid "))?;
+        let commit = status
+            .lines()
+            .find_map(|line| line.strip_prefix("# branch.oid "))?;
         // A snapshot never holds Python's caches.
         let is_change = |line: &str| !line.starts_with('#') && !line.ends_with("__pycache__/");
-        (commit != "(initial)")
-            .then(|| Revision { commit: commit.to_owned(), dirty: status.lines().any(is_change) })
+        (commit != "(initial)").then(|| Revision {
+            commit: commit.to_owned(),
+            dirty: status.lines().any(is_change),
+        })
     }
 
     /// The files that git tracks below the folder, those of submodules too. Outside a repository there are none.
     pub fn tracked_files(&self) -> Vec<PathBuf> {
-        let listed =
-            self.is_in_repository().then(|| self.feed(&["ls-files", "-z", "--recurse-submodules"], &[]).ok());
+        let listed = self.is_in_repository().then(|| {
+            self.feed(&["ls-files", "-z", "--recurse-submodules"], &[])
+                .ok()
+        });
         let listed = listed.flatten().unwrap_or_default();
-        let names = listed.split(|byte| *byte == 0).filter(|name| !name.is_empty());
-        names.map(|name| self.folder.join(OsStr::from_bytes(name))).collect()
+        let names = listed
+            .split(|byte| *byte == 0)
+            .filter(|name| !name.is_empty());
+        names
+            .map(|name| self.folder.join(OsStr::from_bytes(name)))
+            .collect()
     }
 
     /// Makes the folder a repository with one commit of all that it holds, and gives that commit.
@@ -118,7 +142,13 @@ impl Git {
     }
 
     pub fn commit(&self, message: &str) -> Result<String, String> {
-        self.run(&["add", "--all", "--", ".", ":(exclude,glob)**/__pycache__/**"])?;
+        self.run(&[
+            "add",
+            "--all",
+            "--",
+            ".",
+            ":(exclude,glob)**/__pycache__/**",
+        ])?;
         self.run(&["commit", "--quiet", "--allow-empty", "--message", message])?;
         self.run(&["rev-parse", "HEAD"])
     }

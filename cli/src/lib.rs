@@ -88,7 +88,9 @@ fn default_home() -> Option<PathBuf> {
 }
 
 fn named_home() -> Option<PathBuf> {
-    std::env::var_os("MUSTER_HOME").filter(|home| !home.is_empty()).map(PathBuf::from)
+    std::env::var_os("MUSTER_HOME")
+        .filter(|home| !home.is_empty())
+        .map(PathBuf::from)
 }
 
 /// Inside a unit that names no home of its own: the home of the worker that runs the unit.
@@ -99,37 +101,66 @@ fn home_of_own_worker() -> Option<PathBuf> {
 
 /// `MUSTER_HOME`, or else the home of the pool that runs this unit, or else `~/.muster`.
 fn home() -> Result<PathBuf, Refusal> {
-    let of_own_pool = || home_of_own_worker().filter(|home| muster_coordinator::home::holder(home).is_some());
+    let of_own_pool =
+        || home_of_own_worker().filter(|home| muster_coordinator::home::holder(home).is_some());
     let home = named_home()
         .or_else(of_own_pool)
         .or_else(default_home)
         .and_then(|home| std::path::absolute(home).ok());
-    home.ok_or_else(|| Refusal::bad_input("there is no home folder to keep a pool in", "set MUSTER_HOME"))
+    home.ok_or_else(|| {
+        Refusal::bad_input(
+            "there is no home folder to keep a pool in",
+            "set MUSTER_HOME",
+        )
+    })
 }
 
 /// Runs the command that the arguments name, and gives its exit code.
 pub fn main() -> ExitCode {
     // Before anything else, so that a keeper stays small and starts fast.
-    if std::env::args_os().nth(1).is_some_and(|first| first == muster_worker::keeper::ARGUMENT) {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|first| first == muster_worker::keeper::ARGUMENT)
+    {
         return ExitCode::from(u8::from(muster_worker::keeper::main().is_err()));
     }
     let Cli { global, command } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error)
             if error.use_stderr()
-                && std::env::args_os().take_while(|it| it != "--").any(|it| it == "--json") =>
+                && std::env::args_os()
+                    .take_while(|it| it != "--")
+                    .any(|it| it == "--json") =>
         {
-            let message = error.to_string().lines().next().unwrap_or_default().replace("error: ", "");
+            let message = error
+                .to_string()
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .replace("error: ", "");
             return refuse(&Refusal::bad_input(message, "see `muster --help`"), true);
         }
         Err(error) => {
             error.print().ok();
-            if error.use_stderr() && std::env::args_os().nth(1).is_some_and(|first| first == "engine") {
+            if error.use_stderr()
+                && std::env::args_os()
+                    .nth(1)
+                    .is_some_and(|first| first == "engine")
+            {
                 let refusal = Refusal::bad_input(
-                    error.to_string().trim_start_matches("error: ").split("\n\n").next().unwrap_or_default(),
+                    error
+                        .to_string()
+                        .trim_start_matches("error: ")
+                        .split("\n\n")
+                        .next()
+                        .unwrap_or_default(),
                     "see `muster engine --help`",
                 );
-                say!("{}", muster_proto::study::by_hand::Reply::from(refusal).line).ok();
+                say!(
+                    "{}",
+                    muster_proto::study::by_hand::Reply::from(refusal).line
+                )
+                .ok();
             }
             let takes_a_command = std::env::args_os().any(|it| it == "run" || it == "submit");
             if takes_a_command && error.kind() == clap::error::ErrorKind::UnknownArgument {
@@ -141,18 +172,30 @@ pub fn main() -> ExitCode {
     match command.run(&global) {
         Ok(Verdict::Exit(code)) => ExitCode::from(code),
         Ok(verdict) => ExitCode::from(u8::from(verdict == Verdict::Bad)),
-        Err(error) if error.downcast_ref().is_some_and(show::stdout::reader_has_gone) => ExitCode::SUCCESS,
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(show::stdout::reader_has_gone) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(error) => refuse(&as_refusal(error), global.json),
     }
 }
 
 fn as_refusal(error: anyhow::Error) -> Refusal {
     let remedy = "check the path, its permissions and the room on its disk";
-    error.downcast().unwrap_or_else(|error| Refusal::bad_input(format!("{error:#}"), remedy))
+    error
+        .downcast()
+        .unwrap_or_else(|error| Refusal::bad_input(format!("{error:#}"), remedy))
 }
 
 fn refuse(refusal: &Refusal, json: bool) -> ExitCode {
-    tell!("error: {}\n  {}", show::plain(&refusal.message), show::plain(&refusal.remedy));
+    tell!(
+        "error: {}\n  {}",
+        show::plain(&refusal.message),
+        show::plain(&refusal.remedy)
+    );
     if json {
         say!("{}", serde_json::json!({ "error": refusal })).ok();
     }

@@ -21,16 +21,31 @@ const PING_AMONG_TRANSFERS: Duration = Duration::from_secs(30);
 #[command(next_help_heading = "NATS")]
 pub struct NatsArgs {
     /// The pool's name on NATS, where several share one server
-    #[arg(long, env = "MUSTER_POOL", default_value = "default", value_name = "NAME")]
+    #[arg(
+        long,
+        env = "MUSTER_POOL",
+        default_value = "default",
+        value_name = "NAME"
+    )]
     pub pool: Subjects,
     /// The authority that signed the server's certificate, as PEM. It makes TLS a must
     #[arg(long, env = "MUSTER_NATS_CA", value_name = "FILE")]
     nats_ca: Option<PathBuf>,
     /// A client certificate, for a server that asks for one
-    #[arg(long, env = "MUSTER_NATS_CERT", value_name = "FILE", requires = "nats_key")]
+    #[arg(
+        long,
+        env = "MUSTER_NATS_CERT",
+        value_name = "FILE",
+        requires = "nats_key"
+    )]
     nats_cert: Option<PathBuf>,
     /// The key of that certificate
-    #[arg(long, env = "MUSTER_NATS_KEY", value_name = "FILE", requires = "nats_cert")]
+    #[arg(
+        long,
+        env = "MUSTER_NATS_KEY",
+        value_name = "FILE",
+        requires = "nats_cert"
+    )]
     nats_key: Option<PathBuf>,
     /// A .creds file, or a file that holds an NKey's seed
     #[arg(long, env = "MUSTER_NATS_CREDS", value_name = "FILE")]
@@ -55,7 +70,11 @@ pub fn read(path: &Path, what: &str) -> Result<String, Refusal> {
             format!("name a file with {what}"),
         )
     };
-    Ok(std::fs::read_to_string(path).map_err(unreadable)?.trim_start_matches('\u{feff}').trim().to_owned())
+    Ok(std::fs::read_to_string(path)
+        .map_err(unreadable)?
+        .trim_start_matches('\u{feff}')
+        .trim()
+        .to_owned())
 }
 
 impl Server {
@@ -63,7 +82,9 @@ impl Server {
     pub fn parse(given: &str) -> Result<Server, Refusal> {
         let given = given
             .strip_prefix('@')
-            .map_or(Ok(given.to_owned()), |path| read(path.as_ref(), "the address of NATS"))?;
+            .map_or(Ok(given.to_owned()), |path| {
+                read(path.as_ref(), "the address of NATS")
+            })?;
         // The whole line that `muster invite` prints will do.
         let given = given
             .split_whitespace()
@@ -80,9 +101,16 @@ impl Server {
             )
         };
         let invite: Invite = given.parse().map_err(wrong)?;
-        let url =
-            format!("tls://{}:{}@{}", invite::user(invite.worker.as_ref()), invite.password, invite.address);
-        Ok(Server { invite: Some(invite.clone()), ..Server::at(&url, Some(invite.pin))? })
+        let url = format!(
+            "tls://{}:{}@{}",
+            invite::user(invite.worker.as_ref()),
+            invite.password,
+            invite.address
+        );
+        Ok(Server {
+            invite: Some(invite.clone()),
+            ..Server::at(&url, Some(invite.pin))?
+        })
     }
 
     pub fn at(urls: &str, pin: Option<Hash>) -> Result<Server, Refusal> {
@@ -92,13 +120,23 @@ impl Server {
                 "write nats://USER:PASSWORD@HOST:4222",
             )
         };
-        let addresses =
-            urls.split(',').map(|url| url.trim().parse().map_err(wrong)).collect::<Result<_, _>>()?;
-        Ok(Server { addresses, pin, invite: None })
+        let addresses = urls
+            .split(',')
+            .map(|url| url.trim().parse().map_err(wrong))
+            .collect::<Result<_, _>>()?;
+        Ok(Server {
+            addresses,
+            pin,
+            invite: None,
+        })
     }
 
     fn hosts(&self) -> String {
-        self.addresses.iter().map(|it| format!("{}:{}", it.host(), it.port())).collect::<Vec<_>>().join(", ")
+        self.addresses
+            .iter()
+            .map(|it| format!("{}:{}", it.host(), it.port()))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     /// What it means if a connection failed in a way that waiting will not mend.
@@ -107,10 +145,16 @@ impl Server {
         let is_about_certificates =
             error.kind() == ConnectErrorKind::Tls || error.to_string().contains("ertificate");
         let (message, remedy) = match error.kind() {
-            ConnectErrorKind::AuthorizationViolation | ConnectErrorKind::Authentication if is_invited => (
-                format!("the pool at {hosts} does not take this invite; it may have been revoked"),
-                "get another with `muster invite`",
-            ),
+            ConnectErrorKind::AuthorizationViolation | ConnectErrorKind::Authentication
+                if is_invited =>
+            {
+                (
+                    format!(
+                        "the pool at {hosts} does not take this invite; it may have been revoked"
+                    ),
+                    "get another with `muster invite`",
+                )
+            }
             ConnectErrorKind::AuthorizationViolation | ConnectErrorKind::Authentication => (
                 format!("NATS at {hosts} wants other credentials"),
                 "put them in the address, as in nats://USER:PASSWORD@HOST, or give --nats-creds or --nats-cert",
@@ -131,7 +175,10 @@ impl Server {
 
 fn is_loopback(address: &ServerAddr) -> bool {
     let host = address.host().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    host == "localhost"
+        || host
+            .parse::<std::net::IpAddr>()
+            .is_ok_and(|ip| ip.is_loopback())
 }
 
 impl NatsArgs {
@@ -152,7 +199,8 @@ impl NatsArgs {
         inbox: String,
         patience: Option<Duration>,
     ) -> Result<(Client, watch::Receiver<u64>), Refusal> {
-        self.open(server, inbox, patience, PING_AMONG_TRANSFERS).await
+        self.open(server, inbox, patience, PING_AMONG_TRANSFERS)
+            .await
     }
 
     async fn open(
@@ -163,7 +211,8 @@ impl NatsArgs {
         ping: Duration,
     ) -> Result<(Client, watch::Receiver<u64>), Refusal> {
         let (hosts, addresses) = (server.hosts(), &server.addresses[..]);
-        let may_be_open = self.insecure || self.nats_cert.is_some() || addresses.iter().all(is_loopback);
+        let may_be_open =
+            self.insecure || self.nats_cert.is_some() || addresses.iter().all(is_loopback);
         let open = |why: &str| {
             let message = format!(
                 "{hosts} is not on loopback and {why}, so anyone there could run code on the workers"
@@ -174,7 +223,10 @@ impl NatsArgs {
                 "give it users and write nats://USER:PASSWORD@HOST, or pass --insecure",
             ))
         };
-        if !may_be_open && self.nats_creds.is_none() && addresses.iter().all(|it| it.username().is_none()) {
+        if !may_be_open
+            && self.nats_creds.is_none()
+            && addresses.iter().all(|it| it.username().is_none())
+        {
             return open("has no credentials");
         }
         let (connections, started) = (watch::Sender::new(0), Instant::now());
@@ -208,16 +260,20 @@ impl NatsArgs {
 
     fn credentials(&self, server: &Server) -> Result<ConnectOptions, Refusal> {
         let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let options =
-            match server.addresses.iter().find_map(|address| Some((address.username()?, address.password())))
-            {
-                Some((user, Some(password))) => {
-                    ConnectOptions::new().user_and_password(decoded(user), decoded(password))
-                }
-                Some((token, None)) => ConnectOptions::new().token(decoded(token)),
-                None => ConnectOptions::new(),
-            };
-        let Some(path) = &self.nats_creds else { return Ok(options) };
+        let options = match server
+            .addresses
+            .iter()
+            .find_map(|address| Some((address.username()?, address.password())))
+        {
+            Some((user, Some(password))) => {
+                ConnectOptions::new().user_and_password(decoded(user), decoded(password))
+            }
+            Some((token, None)) => ConnectOptions::new().token(decoded(token)),
+            None => ConnectOptions::new(),
+        };
+        let Some(path) = &self.nats_creds else {
+            return Ok(options);
+        };
         let text = read(path, "credentials for NATS")?;
         if text.starts_with("SU") {
             return Ok(options.nkey(text));
@@ -230,11 +286,18 @@ impl NatsArgs {
         })
     }
 
-    fn with_tls(&self, mut options: ConnectOptions, server: &Server) -> Result<ConnectOptions, Refusal> {
+    fn with_tls(
+        &self,
+        mut options: ConnectOptions,
+        server: &Server,
+    ) -> Result<ConnectOptions, Refusal> {
         if let Some(pin) = server.pin {
             return Ok(options.tls_client_config(crate::tls::pinned(pin)?));
         }
-        for path in [&self.nats_ca, &self.nats_cert, &self.nats_key].into_iter().flatten() {
+        for path in [&self.nats_ca, &self.nats_cert, &self.nats_key]
+            .into_iter()
+            .flatten()
+        {
             read(path, "PEM in it")?;
             options = options.require_tls(true);
         }
@@ -264,15 +327,18 @@ fn keep_alive(options: ConnectOptions, connections: watch::Sender<u64>) -> Conne
             // A denied permission looks like a timeout everywhere else.
             Event::ServerError(error) => format!("NATS says: {error}"),
             Event::ClientError(error) if error.to_string().contains("uthoriz") => {
-                "NATS no longer takes these credentials; if they were revoked, stop this process".to_owned()
+                "NATS no longer takes these credentials; if they were revoked, stop this process"
+                    .to_owned()
             }
             Event::SlowConsumer(_) => {
                 "messages from NATS were dropped; their senders will repeat them".to_owned()
             }
             _ => return std::future::ready(()),
         };
-        let before =
-            std::mem::replace(&mut *last_said.lock().unwrap_or_else(PoisonError::into_inner), news.clone());
+        let before = std::mem::replace(
+            &mut *last_said.lock().unwrap_or_else(PoisonError::into_inner),
+            news.clone(),
+        );
         if !news.is_empty() && news != before {
             tracing::warn!("{news}");
         }

@@ -27,16 +27,23 @@ pub fn read_prompt(beside: &Path, name: &str) -> Result<String, String> {
     let text = std::fs::read_to_string(beside.with_file_name("").join(name))
         .map_err(|error| format!("cannot read {name}: {error}"))?;
     let is_fit = !text.trim().is_empty() && text.len() <= PROMPT_BYTES && !text.contains('\0');
-    if is_fit { Ok(text) } else { Err(format!("{name} is empty, or longer than 16 KiB")) }
+    if is_fit {
+        Ok(text)
+    } else {
+        Err(format!("{name} is empty, or longer than 16 KiB"))
+    }
 }
 
 impl RolesFile {
     pub fn read(path: &Path) -> Result<RolesFile, Refusal> {
-        let (name, bytes) =
-            (path.display().to_string(), plan_args::read(path, "roles file", "docs/studies.md shows one")?);
+        let (name, bytes) = (
+            path.display().to_string(),
+            plan_args::read(path, "roles file", "docs/studies.md shows one")?,
+        );
         let root = document::parse(&bytes, path.extension().is_some_and(|it| it == "json"));
-        let (mut roles, code) =
-            root.and_then(|root| Roles::read(&root)).map_err(|error| error.in_file(&name))?;
+        let (mut roles, code) = root
+            .and_then(|root| Roles::read(&root))
+            .map_err(|error| error.in_file(&name))?;
         for (task, prompt) in &mut roles.prompts {
             *prompt = read_prompt(path, prompt).map_err(|why| {
                 Refusal::bad_input(
@@ -49,19 +56,33 @@ impl RolesFile {
             Code::None => None,
             Code::Folder(folder) => Some(Path::new(".").join(path.with_file_name("")).join(folder)),
         };
-        Ok(RolesFile { roles, hash: Hash::of(&bytes), folder, name })
+        Ok(RolesFile {
+            roles,
+            hash: Hash::of(&bytes),
+            folder,
+            name,
+        })
     }
 
     /// What a study has written into a project's folder is left out, or a blind reviewer would get it.
     pub fn upload(mut self, client: &Client, project_root: Option<&Path>) -> anyhow::Result<Hash> {
         let players = self.roles.roles.values().flatten().map(|role| &role.spec);
-        check_secrets(client, players.chain(self.roles.experiments.iter().flatten().map(|it| &it.spec)))?;
+        check_secrets(
+            client,
+            players.chain(self.roles.experiments.iter().flatten().map(|it| &it.spec)),
+        )?;
         let root = project_root.and_then(|root| root.canonicalize().ok());
         let scope = Scope {
             stands_alone: false,
-            leaves_out: Some(Arc::new(move |path: &Path| project::is_its_own(path, root.as_deref()))),
+            leaves_out: Some(Arc::new(move |path: &Path| {
+                project::is_its_own(path, root.as_deref())
+            })),
         };
-        if let Some(support) = self.folder.map(|folder| snapshot::take_in(&folder, scope)).transpose()? {
+        if let Some(support) = self
+            .folder
+            .map(|folder| snapshot::take_in(&folder, scope))
+            .transpose()?
+        {
             crate::show::notes(support.warnings.iter().take(5));
             client.upload(&support.blobs)?;
             self.roles.support = Some(support.hash);

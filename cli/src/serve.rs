@@ -18,7 +18,13 @@ pub enum LogFormat {
 #[derive(Clone, Copy, clap::Args)]
 pub struct LogArgs {
     /// How it logs to standard error. MUSTER_LOG=muster=debug logs more
-    #[arg(long, env = "MUSTER_LOG_FORMAT", value_enum, default_value_t, value_name = "FORMAT")]
+    #[arg(
+        long,
+        env = "MUSTER_LOG_FORMAT",
+        value_enum,
+        default_value_t,
+        value_name = "FORMAT"
+    )]
     log_format: LogFormat,
 }
 
@@ -26,8 +32,10 @@ impl LogArgs {
     fn start(self) {
         let filter = EnvFilter::try_from_env("MUSTER_LOG")
             .unwrap_or_else(|_| EnvFilter::new("warn,muster=info,async_nats=off"));
-        let log =
-            tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+        let log = tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_target(false)
+            .with_writer(std::io::stderr);
         let log = log.log_internal_errors(false);
         match self.log_format {
             LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
@@ -50,21 +58,30 @@ pub fn run(log: LogArgs, service: impl Future<Output = anyhow::Result<()>>) -> O
             std::process::abort();
         }
     }));
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(64)
+        .build()?;
     let result = runtime.block_on(service);
     // Threads that still use the runtime end with the process.
     std::mem::forget(runtime);
     if let (Err(error), LogFormat::Json) = (&result, log.log_format) {
         tracing::error!("{error:#}");
-        std::process::exit(error.downcast_ref::<Refusal>().map_or(2, |it| it.code.exit_code().into()));
+        std::process::exit(
+            error
+                .downcast_ref::<Refusal>()
+                .map_or(2, |it| it.code.exit_code().into()),
+        );
     }
     result.map(|()| Verdict::Good)
 }
 
 /// From now on TERM and INT no longer end the process, but the returned future.
 pub fn on_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut term, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut term, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     Ok(async move {
         tokio::select! { _ = term.recv() => {}, _ = interrupt.recv() => {} }
     })

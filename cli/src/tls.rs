@@ -18,10 +18,15 @@ pub fn for_https(file: Option<&Path>) -> Result<TlsConfig, Refusal> {
     let roots: Vec<CertificateDer<'_>> = match file {
         None => rustls_native_certs::load_native_certs().certs,
         Some(path) => {
-            let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-            let some = read
-                .map_err(|error| error.to_string())
-                .and_then(|all| if all.is_empty() { Err("it has none".to_owned()) } else { Ok(all) });
+            let read = CertificateDer::pem_file_iter(path)
+                .and_then(Iterator::collect::<Result<Vec<_>, _>>);
+            let some = read.map_err(|error| error.to_string()).and_then(|all| {
+                if all.is_empty() {
+                    Err("it has none".to_owned())
+                } else {
+                    Ok(all)
+                }
+            });
             some.map_err(|why| {
                 Refusal::bad_input(
                     format!("cannot read a certificate from {}: {why}", path.display()),
@@ -30,18 +35,31 @@ pub fn for_https(file: Option<&Path>) -> Result<TlsConfig, Refusal> {
             })?
         }
     };
-    let roots: Vec<_> = roots.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
+    let roots: Vec<_> = roots
+        .iter()
+        .map(|der| Certificate::from_der(der).to_owned())
+        .collect();
     let config = TlsConfig::builder().root_certs(RootCerts::Specific(Arc::new(roots)));
-    Ok(config.unversioned_rustls_crypto_provider(provider()).build())
+    Ok(config
+        .unversioned_rustls_crypto_provider(provider())
+        .build())
 }
 
 /// Trusts whoever proves to have the public key with this hash, under any name.
 pub fn pinned(pin: Hash) -> Result<ClientConfig, Refusal> {
     let provider = provider();
-    let verifier = Arc::new(Pinned { pin, algorithms: provider.signature_verification_algorithms });
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let builder = builder.map_err(|error| Refusal::bad_input(error.to_string(), "rebuild muster"))?;
-    Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
+    let verifier = Arc::new(Pinned {
+        pin,
+        algorithms: provider.signature_verification_algorithms,
+    });
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder =
+        builder.map_err(|error| Refusal::bad_input(error.to_string(), "rebuild muster"))?;
+    Ok(builder
+        .dangerous()
+        .with_custom_certificate_verifier(verifier)
+        .with_no_client_auth())
 }
 
 #[derive(Debug)]

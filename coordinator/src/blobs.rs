@@ -43,7 +43,12 @@ impl Blobs {
         let (files, uploads) = (folder.join("blobs"), folder.join("uploads"));
         fs::create_dir_all(&files)?;
         fs::create_dir_all(&uploads)?;
-        let blobs = Blobs { store, files, uploads, sealing: Mutex::default() };
+        let blobs = Blobs {
+            store,
+            files,
+            uploads,
+            sealing: Mutex::default(),
+        };
         blobs.sweep_uploads()?;
         Ok(blobs)
     }
@@ -58,7 +63,9 @@ impl Blobs {
             let size = bytes.len() as u64;
             return Ok(Some((Box::new(Cursor::new(bytes)), size)));
         }
-        let Some(file) = if_found(File::open(self.path(hash)))? else { return Ok(None) };
+        let Some(file) = if_found(File::open(self.path(hash)))? else {
+            return Ok(None);
+        };
         let size = file.metadata()?.len();
         Ok(Some((Box::new(file), size)))
     }
@@ -105,9 +112,11 @@ impl Blobs {
     pub fn document(&self, hash: Hash) -> Result<Vec<u8>> {
         let most = limits::LIST_BYTES.max(limits::RESOLVED_PLAN_BYTES);
         match self.part(hash, 0, 0)?.1 {
-            size if size > most => {
-                Err(Refusal::bad_input(format!("{hash:.12} is too large for a list"), "split the job").into())
-            }
+            size if size > most => Err(Refusal::bad_input(
+                format!("{hash:.12} is too large for a list"),
+                "split the job",
+            )
+            .into()),
             size => Some(self.part(hash, 0, size as usize)?.0)
                 .filter(|it| Hash::of(it) == hash)
                 .ok_or(altered(hash).into()),
@@ -157,7 +166,13 @@ impl Blobs {
         self.uploads.join(format!("{hash}.{worker}"))
     }
 
-    pub fn put_part(&self, worker: &WorkerName, hash: Hash, offset: u64, bytes: &[u8]) -> Result<()> {
+    pub fn put_part(
+        &self,
+        worker: &WorkerName,
+        hash: Hash,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<()> {
         if self.room()? < bytes.len() as u64 {
             return Err(Refusal::unavailable(
                 "the coordinator's disk is nearly full",
@@ -187,14 +202,18 @@ impl Blobs {
         match sealing.remove(&draft) {
             Some(check) if check.is_finished() => check
                 .join()
-                .unwrap_or_else(|_| Err(Error::Damaged("a check of an upload broke off".to_owned())))
+                .unwrap_or_else(|_| {
+                    Err(Error::Damaged("a check of an upload broke off".to_owned()))
+                })
                 .map(|()| true),
             None if place.exists() => Ok(true),
             check => {
                 let path = draft.clone();
                 sealing.insert(
                     draft,
-                    check.unwrap_or_else(|| std::thread::spawn(move || check_draft(hash, &path, &place))),
+                    check.unwrap_or_else(|| {
+                        std::thread::spawn(move || check_draft(hash, &path, &place))
+                    }),
                 );
                 Ok(false)
             }
@@ -207,7 +226,10 @@ impl Blobs {
         for folder in fs::read_dir(&self.files)? {
             for entry in fs::read_dir(folder?.path())? {
                 let entry = entry?;
-                let hash = entry.file_name().to_str().and_then(|name| name.parse::<Hash>().ok());
+                let hash = entry
+                    .file_name()
+                    .to_str()
+                    .and_then(|name| name.parse::<Hash>().ok());
                 blobs.extend(hash.zip(Some(entry.metadata()?.len())));
             }
         }
@@ -219,21 +241,34 @@ impl Blobs {
             if_found(fs::remove_file(self.path(hash)))?;
         }
         self.sweep_uploads()?;
-        self.store.commit(&Batch { dropped_blobs: hashes, ..Batch::default() })
+        self.store.commit(&Batch {
+            dropped_blobs: hashes,
+            ..Batch::default()
+        })
     }
 
     /// Removes the drafts of uploads that were given up long ago.
     pub fn sweep_uploads(&self) -> io::Result<()> {
-        self.remove_drafts(ABANDONED, &HashSet::new(), false).map(drop)
+        self.remove_drafts(ABANDONED, &HashSet::new(), false)
+            .map(drop)
     }
 
     /// Removes the drafts that have not grown for `idle`, except those of `spared`, and returns their bytes.
-    pub fn remove_drafts(&self, idle: Duration, spared: &HashSet<Hash>, dry_run: bool) -> io::Result<u64> {
+    pub fn remove_drafts(
+        &self,
+        idle: Duration,
+        spared: &HashSet<Hash>,
+        dry_run: bool,
+    ) -> io::Result<u64> {
         let mut bytes = 0;
         for entry in fs::read_dir(&self.uploads)? {
             let path = entry?.path();
-            let Some(found) = if_found(path.metadata())? else { continue };
-            let hash = path.file_prefix().and_then(|name| name.to_str()?.parse::<Hash>().ok());
+            let Some(found) = if_found(path.metadata())? else {
+                continue;
+            };
+            let hash = path
+                .file_prefix()
+                .and_then(|name| name.to_str()?.parse::<Hash>().ok());
             let is_spared = hash.is_some_and(|hash| spared.contains(&hash));
             if is_spared || found.modified()?.elapsed().unwrap_or_default() <= idle {
                 continue;
@@ -248,7 +283,9 @@ impl Blobs {
 }
 
 fn check_draft(hash: Hash, draft: &Path, place: &Path) -> Result<()> {
-    let Some(file) = if_found(File::open(draft))? else { return Err(altered(hash).into()) };
+    let Some(file) = if_found(File::open(draft))? else {
+        return Err(altered(hash).into());
+    };
     if Hash::of_reader(&file)?.0 != hash {
         fs::remove_file(draft)?;
         return Err(altered(hash).into());

@@ -30,15 +30,29 @@ impl BulkyRequests {
     }
 
     /// Takes in what a worker lacks, and tells it what to upload and to drop.
-    pub fn exchange(&self, worker: &WorkerName, lacks: Vec<Hash>, brings_bulky: bool, reply: &mut SyncReply) {
+    pub fn exchange(
+        &self,
+        worker: &WorkerName,
+        lacks: Vec<Hash>,
+        brings_bulky: bool,
+        reply: &mut SyncReply,
+    ) {
         let mut bulky_requests = self.lock();
-        let Some(pending) = bulky_requests.get_mut(worker) else { return };
+        let Some(pending) = bulky_requests.get_mut(worker) else {
+            return;
+        };
         pending.lacks.extend(lacks);
         reply.collects_garbage = std::mem::take(&mut pending.collects_garbage);
-        reply.wanted =
-            std::mem::take(&mut pending.wanted).into_iter().take(limits::HASHES_PER_REQUEST).collect();
-        reply.dropped =
-            pending.dropped.split_off(pending.dropped.len().saturating_sub(limits::HASHES_PER_REQUEST));
+        reply.wanted = std::mem::take(&mut pending.wanted)
+            .into_iter()
+            .take(limits::HASHES_PER_REQUEST)
+            .collect();
+        reply.dropped = pending.dropped.split_off(
+            pending
+                .dropped
+                .len()
+                .saturating_sub(limits::HASHES_PER_REQUEST),
+        );
         // The worker spares the files of the receipts that it has just brought, but would not later.
         // What is not dropped now is named again by the next `gc`.
         pending.dropped.retain(|_| !brings_bulky);
@@ -47,7 +61,10 @@ impl BulkyRequests {
 
     /// Has a worker free what only it knows to be unused.
     pub fn collect_garbage_on(&self, worker: &WorkerName) {
-        self.lock().entry(worker.clone()).or_default().collects_garbage = true;
+        self.lock()
+            .entry(worker.clone())
+            .or_default()
+            .collects_garbage = true;
     }
 
     pub fn drop_from(&self, worker: &WorkerName, hashes: Vec<Hash>) {
@@ -57,7 +74,11 @@ impl BulkyRequests {
 
 impl Pool {
     /// Whether the pool has a blob yet. If not, `holder` is asked for it; call again until it has.
-    pub async fn summon(self: &Arc<Self>, hash: Hash, holder: Option<WorkerName>) -> Result<bool, Refusal> {
+    pub async fn summon(
+        self: &Arc<Self>,
+        hash: Hash,
+        holder: Option<WorkerName>,
+    ) -> Result<bool, Refusal> {
         if self.blocking(move |pool| pool.blobs.has(hash)).await? {
             if holder.is_some() {
                 self.uploads.end([hash]);
@@ -66,10 +87,17 @@ impl Pool {
         }
         let holder = holder.ok_or_else(|| missing(hash))?;
         let gone = |code, what: &str, remedy: &str| {
-            Err(Refusal::new(code, format!("the bulky file {hash:.12} was left on {holder}, {what}"), remedy))
+            Err(Refusal::new(
+                code,
+                format!("the bulky file {hash:.12} was left on {holder}, {what}"),
+                remedy,
+            ))
         };
         let name = holder.clone();
-        if !self.decide(move |transaction| Ok(transaction.queue.is_present(&name))).await? {
+        if !self
+            .decide(move |transaction| Ok(transaction.queue.is_present(&name)))
+            .await?
+        {
             return gone(
                 Code::WrongState,
                 "which is not in the pool now",

@@ -38,7 +38,11 @@ const SCRIPT: &str = joined!(
 /// With `answers`, a JSON object of the API's answers by route, it is a report and asks no server.
 pub fn page(answers: Option<&str>) -> String {
     let [script, style] = [SCRIPT, STYLE].map(|text| STANDARD.encode(Hash::of(text.as_bytes()).0));
-    let connect = if answers.is_some() { "'none'" } else { "'self'" };
+    let connect = if answers.is_some() {
+        "'none'"
+    } else {
+        "'self'"
+    };
     // In JSON a `<` stands only inside text, where this spelling means the same and ends no element.
     let answers = answers.unwrap_or("null").replace('<', "\\u003c");
     format!(

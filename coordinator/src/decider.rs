@@ -78,7 +78,15 @@ impl Signals {
 
     fn publish(&self, pool: &PoolRecord) {
         let tokens = pool.tokens.values().map(|row| &row.token);
-        let callers = tokens.map(|it| (it.sha256, Caller { name: it.name.clone(), role: it.role }));
+        let callers = tokens.map(|it| {
+            (
+                it.sha256,
+                Caller {
+                    name: it.name.clone(),
+                    role: it.role,
+                },
+            )
+        });
         self.callers.send_replace(callers.collect());
         self.restored.send_replace(pool.restored);
     }
@@ -110,9 +118,11 @@ impl Transaction {
     /// Reads the pool's record, and replays the jobs that can still move.
     fn open(history: History, key: PoolKey, lease_ms: u64, is_local: bool) -> Result<Transaction> {
         let (store, clock, mut unsaved) = (&history.store, LeaseClock::default(), HashMap::new());
-        let (head, pool, live) = store.read(|it| Ok((it.checkpoint()?.0, it.pool()?, it.live_jobs()?)))?;
+        let (head, pool, live) =
+            store.read(|it| Ok((it.checkpoint()?.0, it.pool()?, it.live_jobs()?)))?;
         if head.seq > 0
-            && !store.read(|it| Ok(it.contains(head)? && it.lines(None, head.seq, 1)?.is_empty()))?
+            && !store
+                .read(|it| Ok(it.contains(head)? && it.lines(None, head.seq, 1)?.is_empty()))?
         {
             return Err(Error::Damaged(format!(
                 "its ledger does not end at event {}, which was signed last",
@@ -121,9 +131,15 @@ impl Transaction {
         }
         if pool.key.is_some_and(|own| own != key) {
             let message = "the file `pool/key` in this home is not the key that signed its ledger";
-            return Err(Refusal::new(Code::QueueRewritten, message, "put the original back").into());
+            return Err(
+                Refusal::new(Code::QueueRewritten, message, "put the original back").into(),
+            );
         }
-        let mut state = State { seq: head.seq, pool, ..State::default() };
+        let mut state = State {
+            seq: head.seq,
+            pool,
+            ..State::default()
+        };
         for &id in &live {
             if let Some((job, replayed)) = history.job(id)? {
                 state.jobs.insert(id, job);
@@ -135,7 +151,11 @@ impl Transaction {
             queue.create(key);
         }
         let shell_secrets = ShellSecrets::new(store.read(|reader| reader.secret_names())?);
-        let (batch, live, resting) = (Batch::default(), live.into_iter().collect(), VecDeque::new());
+        let (batch, live, resting) = (
+            Batch::default(),
+            live.into_iter().collect(),
+            VecDeque::new(),
+        );
         let mut transaction = Transaction {
             queue,
             batch,
@@ -159,7 +179,8 @@ impl Transaction {
         if self.is_local
             && let Some(shell) = self.history.store.read(|reader| reader.shell(id))?
         {
-            self.queue.set_visible_devices(id, shells::visible_devices(&shell));
+            self.queue
+                .set_visible_devices(id, shells::visible_devices(&shell));
         }
         Ok(())
     }
@@ -187,10 +208,15 @@ impl Transaction {
         change: impl FnOnce(&mut Transaction) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
         let Some(key) = key else { return change(self) };
-        if let Some(answer) =
-            self.history.store.read(|reader| reader.outcome(key))?.as_ref().or(self.batch.outcomes.get(&key))
+        if let Some(answer) = self
+            .history
+            .store
+            .read(|reader| reader.outcome(key))?
+            .as_ref()
+            .or(self.batch.outcomes.get(&key))
         {
-            return Ok(serde_json::from_slice(answer).map_err(|error| Error::Damaged(error.to_string()))?);
+            return Ok(serde_json::from_slice(answer)
+                .map_err(|error| Error::Damaged(error.to_string()))?);
         }
         let answer = change(self)?;
         self.batch.outcomes.insert(key, to_json(&answer));
@@ -198,7 +224,8 @@ impl Transaction {
     }
 
     pub fn record_ping(&mut self) {
-        self.clock.record_ping(&mut self.queue, Instant::now(), wall());
+        self.clock
+            .record_ping(&mut self.queue, Instant::now(), wall());
     }
 
     fn set_time(&mut self) {
@@ -213,7 +240,10 @@ impl Transaction {
             let line = self.head.append(*at, event);
             batch.events.push((self.head.seq, event.job(), line));
             touched.extend(event.job());
-            event.job().into_iter().for_each(|job| *self.unsaved.entry(job).or_default() += 1);
+            event
+                .job()
+                .into_iter()
+                .for_each(|job| *self.unsaved.entry(job).or_default() += 1);
             stops_attempts |= matches!(
                 event,
                 Event::Cancelled { .. }
@@ -221,15 +251,17 @@ impl Transaction {
                     | Event::LeaseExpired { .. }
                     | Event::ReviewAnswered { .. }
             );
-            batch
-                .to_notify
-                .extend(crate::notify::is_wanted(&self.queue, event).then_some((self.head.seq, true)));
+            batch.to_notify.extend(
+                crate::notify::is_wanted(&self.queue, event).then_some((self.head.seq, true)),
+            );
         }
         let is_pools = |it: &Event| {
             it.job().is_none() || matches!(it, Event::JobSubmitted { .. } | Event::Grouped { .. })
         };
-        batch.pool =
-            events.iter().any(|(_, event)| is_pools(event)).then(|| to_json(&self.queue.state().pool));
+        batch.pool = events
+            .iter()
+            .any(|(_, event)| is_pools(event))
+            .then(|| to_json(&self.queue.state().pool));
         batch.blobs.extend(self.queue.take_blobs());
         batch.checkpoint = (!batch.events.is_empty()).then(|| self.head.checkpoint(wall(), key));
         let mut has_rested = false;
@@ -252,11 +284,15 @@ impl Transaction {
         let started = Instant::now();
         self.history.store.commit(&batch)?;
 
-        signals.meters.observe(&self.queue, &events, started.elapsed());
+        signals
+            .meters
+            .observe(&self.queue, &events, started.elapsed());
         if batch.pool.is_some() {
             signals.publish(&self.queue.state().pool);
         }
-        signals.head.send_if_modified(|head| std::mem::replace(head, self.head) != self.head);
+        signals
+            .head
+            .send_if_modified(|head| std::mem::replace(head, self.head) != self.head);
         signals.rest.send_if_modified(|()| has_rested);
         if self.queue.unchecked().next().is_some() {
             signals.unchecked.notify_one();
@@ -267,9 +303,15 @@ impl Transaction {
         if !batch.to_notify.is_empty() {
             signals.undelivered.notify_one();
         }
-        let wakes = if stops_attempts { self.queue.workers_to_wake() } else { Vec::new() };
-        for notice in
-            wakes.into_iter().map(Notice::Wake).chain(self.queue.offers().into_iter().map(Notice::Offer))
+        let wakes = if stops_attempts {
+            self.queue.workers_to_wake()
+        } else {
+            Vec::new()
+        };
+        for notice in wakes
+            .into_iter()
+            .map(Notice::Wake)
+            .chain(self.queue.offers().into_iter().map(Notice::Offer))
         {
             signals.notices.try_send(notice).ok();
         }
@@ -279,20 +321,23 @@ impl Transaction {
     }
 
     fn save_long_jobs(&mut self) {
-        self.unsaved.retain(|id, events| match self.queue.state().jobs.get(id) {
-            Some(job) if *events >= job.save_every() => {
-                self.history.save(self.head, job);
-                false
-            }
-            job => job.is_some(),
-        });
+        self.unsaved
+            .retain(|id, events| match self.queue.state().jobs.get(id) {
+                Some(job) if *events >= job.save_every() => {
+                    self.history.save(self.head, job);
+                    false
+                }
+                job => job.is_some(),
+            });
     }
 
     fn unload(&mut self) {
         let mut excess = self.resting.len().saturating_sub(RESTING);
         self.resting.retain(|&id| {
             let goes = excess > 0
-                && (self.queue.unload(id) || self.live.contains(&id) || self.queue.job(id).is_err());
+                && (self.queue.unload(id)
+                    || self.live.contains(&id)
+                    || self.queue.job(id).is_err());
             excess -= usize::from(goes);
             !goes
         });
@@ -311,7 +356,8 @@ pub struct Decider {
 impl Decider {
     pub fn open(&self) -> Result<Transaction> {
         let key = PoolKey(self.key.verifying_key().to_bytes());
-        let mut transaction = Transaction::open(self.history.clone(), key, self.lease_ms, self.is_local)?;
+        let mut transaction =
+            Transaction::open(self.history.clone(), key, self.lease_ms, self.is_local)?;
         transaction.commit(&self.key, &self.signals)?;
         self.signals.publish(&transaction.queue.state().pool);
         Ok(transaction)
@@ -321,7 +367,10 @@ impl Decider {
         let mut transaction: Result<Transaction, (Refusal, Instant)> = Ok(first);
         let mut waiting = Vec::new();
         while tasks.blocking_recv_many(&mut waiting, BATCH) > 0 {
-            if transaction.as_ref().is_err_and(|(_, since)| since.elapsed() > Duration::from_millis(500)) {
+            if transaction
+                .as_ref()
+                .is_err_and(|(_, since)| since.elapsed() > Duration::from_millis(500))
+            {
                 transaction = self
                     .history
                     .store
@@ -330,10 +379,12 @@ impl Decider {
                     .map_err(|error| (error.into(), Instant::now()));
             }
             transaction.iter_mut().for_each(Transaction::set_time);
-            let run = |task: Task| task(transaction.as_mut().map_err(|(refusal, _)| refusal.clone()));
+            let run =
+                |task: Task| task(transaction.as_mut().map_err(|(refusal, _)| refusal.clone()));
             let answers: Vec<Answer> = waiting.drain(..).map(run).collect();
-            if let Ok(Err(error)) =
-                transaction.as_mut().map(|transaction| transaction.commit(&self.key, &self.signals))
+            if let Ok(Err(error)) = transaction
+                .as_mut()
+                .map(|transaction| transaction.commit(&self.key, &self.signals))
             {
                 if self.history.store.is_closed() {
                     return;
@@ -347,7 +398,9 @@ impl Decider {
                 .as_ref()
                 .map(|transaction| transaction.head)
                 .map_err(|(refusal, _)| refusal.clone());
-            answers.into_iter().for_each(|answer| answer(result.clone()));
+            answers
+                .into_iter()
+                .for_each(|answer| answer(result.clone()));
         }
     }
 }

@@ -34,7 +34,14 @@ macro_rules! from_store {
         }
     )*};
 }
-from_store!(DatabaseError, TransactionError, TableError, StorageError, CommitError, CompactionError);
+from_store!(
+    DatabaseError,
+    TransactionError,
+    TableError,
+    StorageError,
+    CommitError,
+    CompactionError
+);
 
 impl From<muster_engine::queue::InconsistentLedger> for Error {
     fn from(broken: muster_engine::queue::InconsistentLedger) -> Self {
@@ -51,7 +58,10 @@ impl From<Error> for Refusal {
                 error.to_string(),
                 "stop the coordinator, move `pool` out of its home, and run `muster restore BACKUP`",
             ),
-            _ => Refusal::unavailable(error.to_string(), "make room on its disk, or mend it, and try again"),
+            _ => Refusal::unavailable(
+                error.to_string(),
+                "make room on its disk, or mend it, and try again",
+            ),
         }
     }
 }

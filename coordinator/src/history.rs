@@ -49,14 +49,24 @@ pub struct History {
 impl History {
     pub fn open(home: &Path, store: Arc<Store>, blobs: Arc<Blobs>) -> io::Result<History> {
         let (folder, (saver, jobs)) = (home.join("saved"), mpsc::sync_channel::<(Head, Job)>(2));
-        let history = History { store, blobs, folder: folder.clone(), saver };
-        std::thread::Builder::new().name("saver".to_owned()).spawn(move || {
-            for (head, job) in jobs {
-                if let Err(error) = write(&folder, head, &job) {
-                    tracing::warn!("{} could not be saved, so a restart takes longer: {error}", job.id);
+        let history = History {
+            store,
+            blobs,
+            folder: folder.clone(),
+            saver,
+        };
+        std::thread::Builder::new()
+            .name("saver".to_owned())
+            .spawn(move || {
+                for (head, job) in jobs {
+                    if let Err(error) = write(&folder, head, &job) {
+                        tracing::warn!(
+                            "{} could not be saved, so a restart takes longer: {error}",
+                            job.id
+                        );
+                    }
                 }
-            }
-        })?;
+            })?;
         Ok(history)
     }
 
@@ -69,7 +79,8 @@ impl History {
         let bytes = fs::read(self.folder.join(id.to_string())).ok()?;
         let (line, body) = bytes.split_at(bytes.iter().position(|byte| *byte == b'\n')? + 1);
         let (head, hash): (Head, Hash) = serde_json::from_slice(line).ok()?;
-        let is_sound = self.store.read(|reader| reader.contains(head)).ok()? && Hash::of(body) == hash;
+        let is_sound =
+            self.store.read(|reader| reader.contains(head)).ok()? && Hash::of(body) == hash;
         Some((is_sound.then(|| Job::restore(body))??, head.seq))
     }
 
@@ -80,9 +91,14 @@ impl History {
 }
 
 fn write(folder: &Path, head: Head, job: &Job) -> io::Result<()> {
-    let Some(body) = job.save() else { return Ok(()) };
+    let Some(body) = job.save() else {
+        return Ok(());
+    };
     fs::create_dir_all(folder)?;
-    let (draft, line) = (folder.join("draft"), serde_json::to_string(&(head, Hash::of(&body)))?);
+    let (draft, line) = (
+        folder.join("draft"),
+        serde_json::to_string(&(head, Hash::of(&body)))?,
+    );
     let written = fs::File::create(&draft)
         .and_then(|mut file| writeln!(file, "{line}").and_then(|()| file.write_all(&body)));
     written

@@ -19,8 +19,15 @@ pub(crate) const NATS_FOLLOWER: &str = "nats-follower";
 pub(crate) const INVITES: &str = "invites.json";
 pub(crate) const CLUSTER_MARK: &str = "cluster";
 /// The files that make a pool the same pool to its workers and users. A backup holds them.
-pub(crate) const IDENTITY: [&str; 7] =
-    [KEY, TOKEN, TLS_KEY, NATS_COORDINATOR, NATS_FOLLOWER, INVITES, CLUSTER_MARK];
+pub(crate) const IDENTITY: [&str; 7] = [
+    KEY,
+    TOKEN,
+    TLS_KEY,
+    NATS_COORDINATOR,
+    NATS_FOLLOWER,
+    INVITES,
+    CLUSTER_MARK,
+];
 
 /// A home that this process has locked.
 pub struct Home {
@@ -61,15 +68,15 @@ impl Home {
     /// Locks the home at `root`, so that no second coordinator uses it.
     pub fn lock(root: &Path) -> anyhow::Result<Home> {
         let folder = folder(root);
-        let lock = disk::private_folder(&folder).and_then(|()| disk::lock(&folder.join("lock"))).map_err(
-            |error| {
+        let lock = disk::private_folder(&folder)
+            .and_then(|()| disk::lock(&folder.join("lock")))
+            .map_err(|error| {
                 let message = format!("cannot use {}: {error}", folder.display());
                 Refusal::bad_input(
                     message,
                     "set MUSTER_HOME to a folder on a local disk that you can write to",
                 )
-            },
-        )?;
+            })?;
         let taken = || {
             let message = format!(
                 "a coordinator already runs on {} (process {})",
@@ -81,7 +88,10 @@ impl Home {
                 "stop it first (`muster stop` ends a local pool), or use another MUSTER_HOME",
             )
         };
-        let home = Home { _lock: lock.ok_or_else(taken)?, folder };
+        let home = Home {
+            _lock: lock.ok_or_else(taken)?,
+            folder,
+        };
         home.withdraw();
         Ok(home)
     }
@@ -92,7 +102,8 @@ impl Home {
         if !path.exists() {
             disk::write_durably(&path, (hex::encode(random::<32>()?) + "\n").as_bytes())?;
         }
-        let secret = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let secret =
+            fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
         anyhow::ensure!(
             secret.trim().len() >= 16,
             "{} is damaged: remove it to have a new one made",

@@ -12,23 +12,44 @@ use crate::pool::Pool;
 impl Pool {
     /// Reads the receipts of `needed`, or the list that the recipe pins.
     pub fn inputs(&self, recipe: &Recipe, needed: &[Needed]) -> Result<Vec<Input>> {
-        recipe.inputs.map_or_else(|| self.receipts_as_inputs(needed), |pinned| self.stored_inputs(pinned))
+        recipe.inputs.map_or_else(
+            || self.receipts_as_inputs(needed),
+            |pinned| self.stored_inputs(pinned),
+        )
     }
 
     pub fn receipts_as_inputs(&self, needed: &[Needed]) -> Result<Vec<Input>> {
         let mut inputs = Vec::with_capacity(needed.len());
         for page in needed.chunks(2_000) {
             self.store.read(|reader| {
-                for Needed { unit, folder, state, params, receipt, dropped } in page.iter().cloned() {
-                    let (metrics, files, worker) = match receipt.map(|seq| reader.receipt(seq)).transpose()? {
-                        Some(receipt) if dropped => (receipt.metrics, Default::default(), None),
-                        Some(receipt) => {
-                            let holder = (receipt.files.bulky_size() > 0).then_some(receipt.worker);
-                            (receipt.metrics, receipt.files, holder)
-                        }
-                        None => Default::default(),
-                    };
-                    inputs.push(Input { unit, folder, state, params, metrics, files, worker });
+                for Needed {
+                    unit,
+                    folder,
+                    state,
+                    params,
+                    receipt,
+                    dropped,
+                } in page.iter().cloned()
+                {
+                    let (metrics, files, worker) =
+                        match receipt.map(|seq| reader.receipt(seq)).transpose()? {
+                            Some(receipt) if dropped => (receipt.metrics, Default::default(), None),
+                            Some(receipt) => {
+                                let holder =
+                                    (receipt.files.bulky_size() > 0).then_some(receipt.worker);
+                                (receipt.metrics, receipt.files, holder)
+                            }
+                            None => Default::default(),
+                        };
+                    inputs.push(Input {
+                        unit,
+                        folder,
+                        state,
+                        params,
+                        metrics,
+                        files,
+                        worker,
+                    });
                 }
                 Ok(())
             })?;
@@ -43,7 +64,8 @@ impl Pool {
                 "use `muster reproduce`",
             )
         };
-        serde_json::from_slice(&self.blobs.document(hash)?).map_err(|error| Error::Refused(not_inputs(error)))
+        serde_json::from_slice(&self.blobs.document(hash)?)
+            .map_err(|error| Error::Refused(not_inputs(error)))
     }
 
     /// The hash of a list of inputs. A small one is returned, to come back with the receipt and share

@@ -87,12 +87,20 @@ pub struct Coordinator {
 }
 
 fn with_port(host: &str, port: u16) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    if host.contains(':') {
+        format!("[{host}]:{port}")
+    } else {
+        format!("{host}:{port}")
+    }
 }
 
 /// Where to connect to what listens on `address`, with `host` standing for "any".
 fn reachable(address: SocketAddr, host: &str) -> String {
-    if address.ip().is_unspecified() { with_port(host, address.port()) } else { address.to_string() }
+    if address.ip().is_unspecified() {
+        with_port(host, address.port())
+    } else {
+        address.to_string()
+    }
 }
 
 impl Coordinator {
@@ -117,21 +125,37 @@ impl Coordinator {
         let server = http::Server::start(pool.clone())?;
         let mut public = None;
         if let Some(acceptor) = acceptor {
-            public = Some(format!("https://{}", reachable(listener.local_addr()?, &pool.settings.host)));
+            public = Some(format!(
+                "https://{}",
+                reachable(listener.local_addr()?, &pool.settings.host)
+            ));
             // The certificate need not name this machine as its own commands know it.
-            let secure = std::mem::replace(&mut listener, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?);
+            let secure = std::mem::replace(
+                &mut listener,
+                TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?,
+            );
             server.listen(secure, Some(acceptor))?;
         }
         let url = format!("http://{}", reachable(listener.local_addr()?, "127.0.0.1"));
         server.listen(listener, None)?;
-        let coordinator = Coordinator { pool, endpoint: Endpoint { url, public, pid: std::process::id() } };
+        let coordinator = Coordinator {
+            pool,
+            endpoint: Endpoint {
+                url,
+                public,
+                pid: std::process::id(),
+            },
+        };
         coordinator.announce()?;
         Ok(coordinator)
     }
 
     /// Lets commands on its home find it.
     pub fn announce(&self) -> anyhow::Result<()> {
-        self.pool.home.announce(&self.endpoint).context("cannot write to its home")
+        self.pool
+            .home
+            .announce(&self.endpoint)
+            .context("cannot write to its home")
     }
 
     /// The pool's public key.
@@ -159,7 +183,11 @@ impl Coordinator {
     /// Whether nothing runs or can start, and no user has asked anything for `quiet`.
     pub async fn is_idle(&self, quiet: Duration) -> bool {
         self.pool.last_request().elapsed() >= quiet
-            && self.pool.decide(|transaction| Ok(transaction.queue.is_idle())).await == Ok(true)
+            && self
+                .pool
+                .decide(|transaction| Ok(transaction.queue.is_idle()))
+                .await
+                == Ok(true)
     }
 
     /// Commands on its home no longer find it. It goes on serving.

@@ -48,7 +48,9 @@ pub struct Listed {
 impl Listed {
     /// Gives nothing for a folder that is no log.
     fn read(folder: PathBuf) -> io::Result<Option<Listed>> {
-        let job = folder.file_prefix().and_then(|name| name.to_str()?.parse().ok());
+        let job = folder
+            .file_prefix()
+            .and_then(|name| name.to_str()?.parse().ok());
         let Some(job) = job else { return Ok(None) };
         let mut bytes = 0;
         let mut age = Duration::MAX;
@@ -57,20 +59,37 @@ impl Listed {
             bytes += found.len();
             age = age.min(found.modified()?.elapsed().unwrap_or_default());
         }
-        Ok(Some(Listed { job, bytes, age, folder }))
+        Ok(Some(Listed {
+            job,
+            bytes,
+            age,
+            folder,
+        }))
     }
 }
 
 impl LiveLogs {
     pub fn new(root: PathBuf) -> Self {
-        LiveLogs { root, writing: Default::default() }
+        LiveLogs {
+            root,
+            writing: Default::default(),
+        }
     }
 
     fn folder(&self, Attempt { job, unit, number }: &Attempt, stream: Stream) -> PathBuf {
-        self.root.join(format!("{job}.{unit}.{number}{}", ["", ".setup", ".series"][stream as usize]))
+        self.root.join(format!(
+            "{job}.{unit}.{number}{}",
+            ["", ".setup", ".series"][stream as usize]
+        ))
     }
 
-    pub fn write(&self, attempt: &Attempt, stream: Stream, offset: u64, bytes: &[u8]) -> io::Result<()> {
+    pub fn write(
+        &self,
+        attempt: &Attempt,
+        stream: Stream,
+        offset: u64,
+        bytes: &[u8],
+    ) -> io::Result<()> {
         let _alone = self.writing.lock();
         LogWriter::resume(self.folder(attempt, stream))?.write_at(offset, bytes)
     }
@@ -92,7 +111,9 @@ impl LiveLogs {
     /// Every log and series that is here. One that changes while it is read may be left out.
     pub fn list(&self) -> io::Result<Vec<Listed>> {
         let mut listed = Vec::new();
-        let Some(entries) = if_found(std::fs::read_dir(&self.root))? else { return Ok(listed) };
+        let Some(entries) = if_found(std::fs::read_dir(&self.root))? else {
+            return Ok(listed);
+        };
         for entry in entries {
             if let Some(Some(log)) = if_found(Listed::read(entry?.path()))? {
                 listed.push(log);
@@ -112,6 +133,8 @@ impl LiveLogs {
         let _alone = self.writing.lock();
         [Stream::Log, Stream::Setup, Stream::Series]
             .into_iter()
-            .try_for_each(|stream| if_found(std::fs::remove_dir_all(self.folder(attempt, stream))).map(drop))
+            .try_for_each(|stream| {
+                if_found(std::fs::remove_dir_all(self.folder(attempt, stream))).map(drop)
+            })
     }
 }

@@ -47,19 +47,33 @@ impl Meters {
         }
         for (_, event) in events {
             let (job, unit, verdict, times) = match event {
-                Event::Receipt { verdict, times, receipt, .. } => {
-                    (receipt.job, &receipt.unit, verdict, times)
-                }
-                Event::LeaseExpired { job, unit, verdict, times, .. } => (*job, unit, verdict, times),
+                Event::Receipt {
+                    verdict,
+                    times,
+                    receipt,
+                    ..
+                } => (receipt.job, &receipt.unit, verdict, times),
+                Event::LeaseExpired {
+                    job,
+                    unit,
+                    verdict,
+                    times,
+                    ..
+                } => (*job, unit, verdict, times),
                 _ => continue,
             };
-            let kind = queue.job(job).and_then(|job| Ok(job.spec(job.find(unit)?).kind.clone()));
+            let kind = queue
+                .job(job)
+                .and_then(|job| Ok(job.spec(job.find(unit)?).kind.clone()));
             let mut labels = vec![("type", kind.unwrap_or_default())];
-            self.waits.get_or_create(&labels).observe(times.unwrap_or_default().waited_ms as f64 / 1e3);
+            self.waits
+                .get_or_create(&labels)
+                .observe(times.unwrap_or_default().waited_ms as f64 / 1e3);
             match event {
-                Event::Receipt { receipt, .. } => {
-                    self.runs.get_or_create(&labels).observe(receipt.duration_ms as f64 / 1e3)
-                }
+                Event::Receipt { receipt, .. } => self
+                    .runs
+                    .get_or_create(&labels)
+                    .observe(receipt.duration_ms as f64 / 1e3),
                 _ => _ = self.expiries.inc(),
             }
             labels.push(("verdict", word(*verdict).to_owned()));
@@ -69,15 +83,31 @@ impl Meters {
 
     pub fn gather(&self, queue: &Queue) -> Registry {
         let mut registry = Registry::with_prefix("muster");
-        registry.register("attempts", "Attempts that have ended", self.attempts.clone());
-        registry.register("lease_expiries", "Leases that were lost", self.expiries.clone());
+        registry.register(
+            "attempts",
+            "Attempts that have ended",
+            self.attempts.clone(),
+        );
+        registry.register(
+            "lease_expiries",
+            "Leases that were lost",
+            self.expiries.clone(),
+        );
         registry.register(
             "wait_seconds",
             "From when a unit could start until it was leased",
             self.waits.clone(),
         );
-        registry.register("run_seconds", "How long a unit's command ran", self.runs.clone());
-        registry.register("commit_seconds", "One durable commit of events", self.commits.clone());
+        registry.register(
+            "run_seconds",
+            "How long a unit's command ran",
+            self.runs.clone(),
+        );
+        registry.register(
+            "commit_seconds",
+            "One durable commit of events",
+            self.commits.clone(),
+        );
         gather_queue(&mut registry, queue);
         let workers = queue.workers();
         gather_workers(&mut registry, &workers);
@@ -99,7 +129,12 @@ fn word(verdict: Verdict) -> &'static str {
     }
 }
 
-fn gauges(registry: &mut Registry, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, f64)>) {
+fn gauges(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    values: impl IntoIterator<Item = (Labels, f64)>,
+) {
     let family = Gauges::default();
     for (labels, value) in values {
         family.get_or_create(&labels).set(value);
@@ -113,41 +148,91 @@ fn gather_queue(registry: &mut Registry, queue: &Queue) {
     let mut by_type = BTreeMap::from([("run", Default::default())]);
     live().for_each(|job| job.tally(&mut by_type));
     let units = by_type.iter().flat_map(|(kind, counts)| {
-        let labels = |state: UnitState| vec![("type", (*kind).to_owned()), ("state", state.to_string())];
-        UnitState::ALL.iter().map(move |&state| (labels(state), counts[state].into()))
+        let labels =
+            |state: UnitState| vec![("type", (*kind).to_owned()), ("state", state.to_string())];
+        UnitState::ALL
+            .iter()
+            .map(move |&state| (labels(state), counts[state].into()))
     });
-    gauges(registry, "units", "The units of jobs that can still move", units);
-    let running = live().filter(|job| job.state() == JobState::Running).count();
-    gauges(registry, "jobs_running", "Jobs that are moving", [(Vec::new(), running as f64)]);
-    gauges(registry, "ledger_events", "The length of the ledger", [(Vec::new(), queue.state().seq as f64)]);
+    gauges(
+        registry,
+        "units",
+        "The units of jobs that can still move",
+        units,
+    );
+    let running = live()
+        .filter(|job| job.state() == JobState::Running)
+        .count();
+    gauges(
+        registry,
+        "jobs_running",
+        "Jobs that are moving",
+        [(Vec::new(), running as f64)],
+    );
+    gauges(
+        registry,
+        "ledger_events",
+        "The length of the ledger",
+        [(Vec::new(), queue.state().seq as f64)],
+    );
 }
 
 fn gather_workers(registry: &mut Registry, workers: &[WorkerRow]) {
     let count = |state| workers.iter().filter(|row| row.state == state).count() as f64;
-    let states = WorkerState::ALL.iter().map(|&state| (vec![("state", state.to_string())], count(state)));
+    let states = WorkerState::ALL
+        .iter()
+        .map(|&state| (vec![("state", state.to_string())], count(state)));
     gauges(registry, "workers", "Workers that have ever joined", states);
     let each = |value: fn(&WorkerRow) -> u32| {
         let present = workers.iter().filter(|row| row.state != WorkerState::Lost);
         present.map(move |row| (vec![("worker", row.name.to_string())], value(row).into()))
     };
-    gauges(registry, "worker_slots", "A worker's slots", each(|row| row.machine.slots));
-    gauges(registry, "worker_slots_used", "Those that leases hold", each(|row| row.slots_used));
+    gauges(
+        registry,
+        "worker_slots",
+        "A worker's slots",
+        each(|row| row.machine.slots),
+    );
+    gauges(
+        registry,
+        "worker_slots_used",
+        "Those that leases hold",
+        each(|row| row.slots_used),
+    );
 }
 
 fn gather_gpus(registry: &mut Registry, workers: &[WorkerRow]) {
     // An inventory may hold any text.
-    let tame = |text: &str| text.replace(|it: char| it.is_control() || it == '"' || it == '\\', "_");
+    let tame =
+        |text: &str| text.replace(|it: char| it.is_control() || it == '"' || it == '\\', "_");
     let present = workers.iter().filter(|row| row.state != WorkerState::Lost);
-    let cards =
-        present.flat_map(|row| row.machine.gpus.iter().zip(&row.gpu_use).map(move |card| (row, card)));
+    let cards = present.flat_map(|row| {
+        row.machine
+            .gpus
+            .iter()
+            .zip(&row.gpu_use)
+            .map(move |card| (row, card))
+    });
     let bytes = |mib: u64| mib as f64 * limits::MIB as f64;
     let cards: Vec<(Labels, [Option<f64>; 5])> = cards
         .map(|(row, (gpu, load))| {
-            let labels =
-                vec![("worker", row.name.to_string()), ("gpu", tame(&gpu.uuid)), ("model", tame(&gpu.name))];
+            let labels = vec![
+                ("worker", row.name.to_string()),
+                ("gpu", tame(&gpu.uuid)),
+                ("model", tame(&gpu.name)),
+            ];
             let [size, promised] = [gpu.memory_mib, load.promised_mib].map(|mib| Some(bytes(mib)));
             let ratio = load.utilisation.map(|percent| f64::from(percent) / 100.0);
-            (labels, [Some(load.units.into()), size, promised, load.used_mib.map(bytes), ratio])
+            (
+                labels,
+                [
+                    Some(load.units.into()),
+                    size,
+                    promised,
+                    load.used_mib.map(bytes),
+                    ratio,
+                ],
+            )
         })
         .collect();
     let names = [
@@ -162,7 +247,9 @@ fn gather_gpus(registry: &mut Registry, workers: &[WorkerRow]) {
             registry,
             name,
             help,
-            cards.iter().filter_map(|(labels, values)| Some((labels.clone(), values[at]?))),
+            cards
+                .iter()
+                .filter_map(|(labels, values)| Some((labels.clone(), values[at]?))),
         );
     }
 }

@@ -126,7 +126,9 @@ impl Pool {
         work: impl FnOnce(&Pool) -> Result<T> + Send + 'static,
     ) -> Result<T, Refusal> {
         let pool = self.clone();
-        Ok(tokio::task::spawn_blocking(move || work(&pool)).await.map_err(|_| stopping())??)
+        Ok(tokio::task::spawn_blocking(move || work(&pool))
+            .await
+            .map_err(|_| stopping())??)
     }
 
     /// A cluster's home is marked as one. While such a home has unfinished jobs it cannot become a
@@ -138,11 +140,20 @@ impl Pool {
         }
         if mark.exists()
             && self
-                .decide(|transaction| Ok(transaction.queue.state().jobs.values().any(|job| job.is_live())))
+                .decide(|transaction| {
+                    Ok(transaction
+                        .queue
+                        .state()
+                        .jobs
+                        .values()
+                        .any(|job| job.is_live()))
+                })
                 .await?
         {
-            let remedy =
-                format!("start `muster coordinator` again; or remove {} to run them here", mark.display());
+            let remedy = format!(
+                "start `muster coordinator` again; or remove {} to run them here",
+                mark.display()
+            );
             return Err(Refusal::unavailable(
                 "this home's coordinator is not running, and has unfinished jobs",
                 remedy,
@@ -161,11 +172,17 @@ impl Pool {
     }
 
     pub fn note_request(&self) {
-        *self.last_request.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        *self
+            .last_request
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = Instant::now();
     }
 
     pub fn last_request(&self) -> Instant {
-        *self.last_request.lock().unwrap_or_else(PoisonError::into_inner)
+        *self
+            .last_request
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub async fn close(self: &Arc<Self>) {

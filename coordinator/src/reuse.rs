@@ -22,7 +22,9 @@ pub async fn search(pool: Arc<Pool>) {
     loop {
         pool.signals.unchecked.notified().await;
         if let Err(refusal) = settle_some(&pool).await {
-            tracing::warn!("the search for receipts to reuse failed, and will be repeated: {refusal}");
+            tracing::warn!(
+                "the search for receipts to reuse failed, and will be repeated: {refusal}"
+            );
             tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         }
     }
@@ -50,7 +52,9 @@ async fn settle_some(pool: &Arc<Pool>) -> Result<(), Refusal> {
         })
         .await?;
     pool.decide(move |transaction| {
-        searched.into_iter().for_each(|(found, recipe)| transaction.queue.reuse(&recipe, found));
+        searched
+            .into_iter()
+            .for_each(|(found, recipe)| transaction.queue.reuse(&recipe, found));
         Ok(())
     })
     .await
@@ -58,13 +62,29 @@ async fn settle_some(pool: &Arc<Pool>) -> Result<(), Refusal> {
 
 fn catch_up(pool: &Pool) -> Result<()> {
     let mut found = Vec::new();
-    let searched = pool.store.walk(None, pool.store.read(|reader| reader.fingerprinted())?, |entry| {
-        if let Event::Receipt { verdict: Verdict::Done, receipt, .. } = entry.event {
-            found.extend(receipt.fingerprint.map(|fingerprint| (fingerprint, entry.seq)));
-        }
-        Ok(())
-    })?;
-    pool.store.commit(&Batch { fingerprints: Some((found, searched)), ..Batch::default() })
+    let searched = pool.store.walk(
+        None,
+        pool.store.read(|reader| reader.fingerprinted())?,
+        |entry| {
+            if let Event::Receipt {
+                verdict: Verdict::Done,
+                receipt,
+                ..
+            } = entry.event
+            {
+                found.extend(
+                    receipt
+                        .fingerprint
+                        .map(|fingerprint| (fingerprint, entry.seq)),
+                );
+            }
+            Ok(())
+        },
+    )?;
+    pool.store.commit(&Batch {
+        fingerprints: Some((found, searched)),
+        ..Batch::default()
+    })
 }
 
 /// The event, the attempt and the origin of a receipt whose files are all here and unaltered.
@@ -74,14 +94,26 @@ fn find(pool: &Pool, recipe: &Recipe, needed: &[Needed]) -> Result<Option<(u64, 
         return Ok(None);
     }
     let inputs = pool.inputs(recipe, needed)?;
-    let wanted = fingerprint(&recipe.spec, &recipe.params, recipe.snapshot, recipe.setup.as_ref(), &inputs);
-    let Some(seq) = pool.store.read(|reader| reader.fingerprint(wanted))? else { return Ok(None) };
+    let wanted = fingerprint(
+        &recipe.spec,
+        &recipe.params,
+        recipe.snapshot,
+        recipe.setup.as_ref(),
+        &inputs,
+    );
+    let Some(seq) = pool.store.read(|reader| reader.fingerprint(wanted))? else {
+        return Ok(None);
+    };
     let receipt = pool.store.read(|reader| reader.receipt(seq))?;
     let files = match receipt.files.tree(|hash| pool.blobs.tree(hash)) {
         Err(Error::Refused(_)) => return Ok(None),
         tree => tree?.files,
     };
-    for hash in files.iter().map(|file| file.sha256).chain(receipt.records()) {
+    for hash in files
+        .iter()
+        .map(|file| file.sha256)
+        .chain(receipt.records())
+    {
         if pool
             .blobs
             .find(hash)?
@@ -92,5 +124,9 @@ fn find(pool: &Pool, recipe: &Recipe, needed: &[Needed]) -> Result<Option<(u64, 
             return Ok(None);
         }
     }
-    Ok(Some((seq, receipt.attempt, format!("{}/{}", receipt.job, receipt.unit))))
+    Ok(Some((
+        seq,
+        receipt.attempt,
+        format!("{}/{}", receipt.job, receipt.unit),
+    )))
 }

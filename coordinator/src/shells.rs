@@ -24,8 +24,16 @@ pub struct ShellSecrets {
 
 impl ShellSecrets {
     pub fn new(mut names: BTreeSet<String>) -> ShellSecrets {
-        names.extend(std::env::var("MUSTER_SECRETS").unwrap_or_default().split(',').map(str::to_owned));
-        ShellSecrets { values: HashMap::new(), names }
+        names.extend(
+            std::env::var("MUSTER_SECRETS")
+                .unwrap_or_default()
+                .split(',')
+                .map(str::to_owned),
+        );
+        ShellSecrets {
+            values: HashMap::new(),
+            names,
+        }
     }
 
     pub fn of(&self, job: JobId) -> Arc<Shell> {
@@ -41,7 +49,9 @@ impl ShellSecrets {
 fn looks_secret(name: &str, value: &str) -> bool {
     let has = |words: &[&str]| words.iter().any(|word| name.to_uppercase().contains(word));
     has(&["PASSWORD", "PASSWD", "SECRET"])
-        || (has(&["KEY", "TOKEN", "CREDENTIAL", "HEADERS"]) && value.len() >= 16 && !value.starts_with('/'))
+        || (has(&["KEY", "TOKEN", "CREDENTIAL", "HEADERS"])
+            && value.len() >= 16
+            && !value.starts_with('/'))
 }
 
 /// The GPUs to which a shell keeps its programs, if it does.
@@ -53,11 +63,18 @@ impl Transaction {
     pub fn keep_shell(&mut self, job: JobId, mut shell: Shell) {
         self.queue.set_visible_devices(job, visible_devices(&shell));
         let ShellSecrets { values, names } = &mut self.shell_secrets;
-        names.extend(self.queue.job(job).iter().flat_map(|job| job.secrets()).cloned());
-        let secrets =
-            shell.iter_mut().filter(|(name, value)| names.contains(*name) || looks_secret(name, value));
-        let withheld =
-            secrets.map(|(name, value)| (name.clone(), std::mem::replace(value, WITHHELD.to_owned())));
+        names.extend(
+            self.queue
+                .job(job)
+                .iter()
+                .flat_map(|job| job.secrets())
+                .cloned(),
+        );
+        let secrets = shell
+            .iter_mut()
+            .filter(|(name, value)| names.contains(*name) || looks_secret(name, value));
+        let withheld = secrets
+            .map(|(name, value)| (name.clone(), std::mem::replace(value, WITHHELD.to_owned())));
         values.insert(job, Arc::new(withheld.collect()));
         self.batch.secret_names = Some(to_json(names));
         self.batch.shells.insert(job, Some(Arc::new(shell)));
@@ -69,7 +86,12 @@ pub fn complete(mut shell: Shell, withheld: &Shell) -> Shell {
     let mut lost = Vec::new();
     shell.retain(|name, value| {
         let is_withheld = value == WITHHELD;
-        match is_withheld.then(|| withheld.get(name).cloned().or_else(|| std::env::var(name).ok())) {
+        match is_withheld.then(|| {
+            withheld
+                .get(name)
+                .cloned()
+                .or_else(|| std::env::var(name).ok())
+        }) {
             Some(Some(known)) => *value = known,
             Some(None) => lost.push(name.clone()),
             None => {}

@@ -28,7 +28,11 @@ pub struct PoolStorage<'a> {
 
 impl JobStorage for PoolStorage<'_> {
     fn get(&self, hash: Hash) -> Result<Vec<u8>, Refusal> {
-        Ok(self.drafts.get(&hash).cloned().map_or_else(|| self.pool.blobs.document(hash), Ok)?)
+        Ok(self
+            .drafts
+            .get(&hash)
+            .cloned()
+            .map_or_else(|| self.pool.blobs.document(hash), Ok)?)
     }
 
     fn put(&mut self, bytes: Vec<u8>) -> Hash {
@@ -42,30 +46,56 @@ impl JobStorage for PoolStorage<'_> {
     }
 
     fn audit(&self) -> Result<Vec<String>, Refusal> {
-        let chain =
-            self.pool.check_chain()?.fault.map(|fault| format!("the ledger does not verify: {fault}"));
+        let chain = self
+            .pool
+            .check_chain()?
+            .fault
+            .map(|fault| format!("the ledger does not verify: {fault}"));
         let bad = crate::evidence::audit(self.pool, self.job)?.first_bad;
-        let file =
-            bad.map(|it| format!("{} {}", it.what, if it.missing { "is missing" } else { "was altered" }));
+        let file = bad.map(|it| {
+            format!(
+                "{} {}",
+                it.what,
+                if it.missing {
+                    "is missing"
+                } else {
+                    "was altered"
+                }
+            )
+        });
         Ok(chain.into_iter().chain(file).collect())
     }
 }
 
 impl PoolStorage<'_> {
     pub fn new(pool: &Pool, job: Option<JobId>) -> PoolStorage<'_> {
-        PoolStorage { pool, job, drafts: HashMap::new() }
+        PoolStorage {
+            pool,
+            job,
+            drafts: HashMap::new(),
+        }
     }
 
     /// Stores what was put, and makes sure of all else that the move names.
     pub fn store(self, next: &JobUpdate) -> Result<()> {
-        let kept = <dyn JobStorage>::tree(&self, next.keeps)?.files.into_iter().map(|file| file.sha256);
-        if let Some(&hash) =
-            self.pool.blobs.lacking(kept.filter(|hash| !self.drafts.contains_key(hash)))?.first()
+        let kept = <dyn JobStorage>::tree(&self, next.keeps)?
+            .files
+            .into_iter()
+            .map(|file| file.sha256);
+        if let Some(&hash) = self
+            .pool
+            .blobs
+            .lacking(kept.filter(|hash| !self.drafts.contains_key(hash)))?
+            .first()
         {
             return Err(missing(hash).into());
         }
         let new = self.pool.blobs.lacking(self.drafts.keys().copied())?;
-        self.pool.blobs.put(&new.into_iter().map(|hash| (hash, &self.drafts[&hash][..])).collect::<Vec<_>>())
+        self.pool.blobs.put(
+            &new.into_iter()
+                .map(|hash| (hash, &self.drafts[&hash][..]))
+                .collect::<Vec<_>>(),
+        )
     }
 }
 
@@ -75,20 +105,35 @@ impl Pool {
         self: &Arc<Self>,
         id: JobId,
         (key, shell): (Option<Hash>, Option<Shell>),
-        think: impl FnOnce(&Job, &mut dyn JobStorage, Timestamp) -> Result<(T, Option<JobUpdate>), Refusal>
+        think: impl FnOnce(
+            &Job,
+            &mut dyn JobStorage,
+            Timestamp,
+        ) -> Result<(T, Option<JobUpdate>), Refusal>
         + Send
         + 'static,
     ) -> Result<T, Refusal> {
-        let _held =
-            (self.job_locks[id.0 as usize % self.job_locks.len()].lock().await, self.long_pins.read().await);
-        let job = self.decide(move |transaction| transaction.load(id).cloned()).await?;
-        let from = job.steering.as_ref().map_or(Hash::ZERO, |steering| steering.state);
+        let _held = (
+            self.job_locks[id.0 as usize % self.job_locks.len()]
+                .lock()
+                .await,
+            self.long_pins.read().await,
+        );
+        let job = self
+            .decide(move |transaction| transaction.load(id).cloned())
+            .await?;
+        let from = job
+            .steering
+            .as_ref()
+            .map_or(Hash::ZERO, |steering| steering.state);
         let work = move |pool: &Pool| {
-            if let Some(Some(answer)) =
-                key.map(|key| pool.store.read(|reader| reader.outcome(key))).transpose()?
+            if let Some(Some(answer)) = key
+                .map(|key| pool.store.read(|reader| reader.outcome(key)))
+                .transpose()?
             {
                 return Ok((
-                    serde_json::from_slice(&answer).map_err(|error| Error::Damaged(error.to_string()))?,
+                    serde_json::from_slice(&answer)
+                        .map_err(|error| Error::Damaged(error.to_string()))?,
                     None,
                 ));
             }
@@ -103,12 +148,18 @@ impl Pool {
         let make = move |transaction: &mut Transaction| {
             transaction.load(id)?;
             if !transaction.queue.steer(id, from, next)? {
-                return Err(Refusal::unavailable(format!("{id} has moved on meanwhile"), "try again"));
+                return Err(Refusal::unavailable(
+                    format!("{id} has moved on meanwhile"),
+                    "try again",
+                ));
             }
-            shell.into_iter().for_each(|shell| transaction.keep_shell(id, shell));
+            shell
+                .into_iter()
+                .for_each(|shell| transaction.keep_shell(id, shell));
             Ok(answer)
         };
-        self.decide(move |transaction| transaction.once(key, make)).await
+        self.decide(move |transaction| transaction.once(key, make))
+            .await
     }
 
     /// Answers from a job's stored state, and changes nothing.
@@ -117,8 +168,11 @@ impl Pool {
         id: JobId,
         read: impl FnOnce(&Job, &mut dyn JobStorage) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let job = self.decide(move |transaction| transaction.load(id).cloned()).await?;
-        self.blocking(move |pool| Ok(read(&job, &mut PoolStorage::new(pool, Some(id)))?)).await
+        let job = self
+            .decide(move |transaction| transaction.load(id).cloned())
+            .await?;
+        self.blocking(move |pool| Ok(read(&job, &mut PoolStorage::new(pool, Some(id)))?))
+            .await
     }
 }
 
@@ -126,17 +180,21 @@ impl Pool {
 async fn advance(pool: &Arc<Pool>, id: JobId) -> Result<(), Refusal> {
     let step = |why: Option<Refusal>| {
         move |job: &Job, storage: &mut dyn JobStorage, now| {
-            let next = job.is_due_at(now).then(|| match (job.search.is_some(), why) {
-                (false, None) => study::advance(job, storage, now),
-                (false, Some(why)) => study::block_on_error(job, storage, now, &why),
-                (true, None) => campaign::advance(job, storage, now),
-                (true, Some(why)) => campaign::block_on_error(job, storage, &why),
-            });
+            let next = job
+                .is_due_at(now)
+                .then(|| match (job.search.is_some(), why) {
+                    (false, None) => study::advance(job, storage, now),
+                    (false, Some(why)) => study::block_on_error(job, storage, now, &why),
+                    (true, None) => campaign::advance(job, storage, now),
+                    (true, Some(why)) => campaign::block_on_error(job, storage, &why),
+                });
             Ok(((), next.transpose()?))
         }
     };
     match pool.steer(id, (None, None), step(None)).await {
-        Err(why) if why.code != Code::Unavailable => pool.steer(id, (None, None), step(Some(why))).await,
+        Err(why) if why.code != Code::Unavailable => {
+            pool.steer(id, (None, None), step(Some(why))).await
+        }
         result => result,
     }
 }
@@ -146,7 +204,13 @@ pub async fn advance_due_jobs(pool: Arc<Pool>) {
     loop {
         pool.signals.due.notified().await;
         let due = pool
-            .decide(|transaction| Ok(transaction.queue.due().map(|job| job.id).collect::<Vec<_>>()))
+            .decide(|transaction| {
+                Ok(transaction
+                    .queue
+                    .due()
+                    .map(|job| job.id)
+                    .collect::<Vec<_>>())
+            })
             .await;
         for id in due.unwrap_or_default() {
             if let Err(why) = advance(&pool, id).await {

@@ -33,17 +33,32 @@ impl Identity {
     /// The key is made once. The certificate is made at each start, for the names that the machine
     /// has then; its subject and key stay, so copies of an earlier one still vouch for it.
     pub fn of(home: &Home, host: &str) -> anyhow::Result<Identity> {
-        let files = Files { cert: home.folder.join(TLS_CERT), key: home.folder.join(TLS_KEY) };
+        let files = Files {
+            cert: home.folder.join(TLS_CERT),
+            key: home.folder.join(TLS_KEY),
+        };
         if !files.key.exists() {
             disk::write_durably(&files.key, KeyPair::generate()?.serialize_pem().as_bytes())?;
         }
         let key = KeyPair::from_pem(&std::fs::read_to_string(&files.key)?).with_context(|| {
-            format!("{} is damaged: remove it, and invite the workers again", files.key.display())
+            format!(
+                "{} is damaged: remove it, and invite the workers again",
+                files.key.display()
+            )
         })?;
-        let mut names = ["localhost", "127.0.0.1", "::1"].map(str::to_owned).to_vec();
-        names.extend((host.is_ascii() && !names.iter().any(|name| name == host)).then(|| host.to_owned()));
-        let (mut params, pin) = (CertificateParams::new(names)?, Hash::of(&key.subject_public_key_info()));
-        params.distinguished_name.push(DnType::CommonName, format!("muster pool {pin:.12}"));
+        let mut names = ["localhost", "127.0.0.1", "::1"]
+            .map(str::to_owned)
+            .to_vec();
+        names.extend(
+            (host.is_ascii() && !names.iter().any(|name| name == host)).then(|| host.to_owned()),
+        );
+        let (mut params, pin) = (
+            CertificateParams::new(names)?,
+            Hash::of(&key.subject_public_key_info()),
+        );
+        params
+            .distinguished_name
+            .push(DnType::CommonName, format!("muster pool {pin:.12}"));
         disk::write_durably(&files.cert, params.self_signed(&key)?.pem().as_bytes())?;
         Ok(Identity { files, pin })
     }
@@ -62,13 +77,21 @@ pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
 pub fn acceptor(Files { cert, key }: &Files) -> Result<TlsAcceptor, Refusal> {
     let unusable = |path: &Path, why: String| {
         let remedy = "give the certificate, with its chain, and its unencrypted key as PEM files";
-        Refusal::bad_input(format!("cannot use {} for TLS: {why}", path.display()), remedy)
+        Refusal::bad_input(
+            format!("cannot use {} for TLS: {why}", path.display()),
+            remedy,
+        )
     };
     let chain = CertificateDer::pem_file_iter(cert).and_then(Iterator::collect);
     let chain: Vec<_> = chain.map_err(|error| unusable(cert, error.to_string()))?;
-    let private = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, error.to_string()))?;
+    let private =
+        PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, error.to_string()))?;
     let config = rustls::ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private));
+        .and_then(|builder| {
+            builder
+                .with_no_client_auth()
+                .with_single_cert(chain, private)
+        });
     Ok(Arc::new(config.map_err(|error| unusable(cert, error.to_string()))?).into())
 }

@@ -31,7 +31,9 @@ pub fn start(pool: &Arc<Pool>) {
         std::fs::remove_file(path).ok();
         return;
     };
-    let stored = std::fs::read_to_string(&path).ok().and_then(|text| text.parse().ok());
+    let stored = std::fs::read_to_string(&path)
+        .ok()
+        .and_then(|text| text.parse().ok());
     let cursor = stored.unwrap_or(head).min(head);
     std::fs::write(path, cursor.to_string()).ok();
     tokio::spawn(follow(pool.clone(), collector, cursor));
@@ -44,19 +46,34 @@ async fn follow(pool: Arc<Pool>, collector: Arc<dyn Collector>, mut cursor: u64)
         let collector = collector.clone();
         let deliver = move |pool: &Pool| {
             let (spans, reached) = page(pool, cursor)?;
-            Ok((if spans.is_empty() { Ok(()) } else { collector.deliver(spans) }, reached))
+            Ok((
+                if spans.is_empty() {
+                    Ok(())
+                } else {
+                    collector.deliver(spans)
+                },
+                reached,
+            ))
         };
-        match pool.blocking(deliver).await.unwrap_or_else(|refusal| (Err(refusal.message), cursor)) {
+        match pool
+            .blocking(deliver)
+            .await
+            .unwrap_or_else(|refusal| (Err(refusal.message), cursor))
+        {
             (Err(why), _) if failures < TRIES => {
                 if !std::mem::replace(&mut has_said, true) {
-                    tracing::info!("the collector of traces does not take spans ({why}); they wait for it");
+                    tracing::info!(
+                        "the collector of traces does not take spans ({why}); they wait for it"
+                    );
                 }
                 failures += 1;
                 tokio::time::sleep(GATHER * (1 << failures.min(6))).await;
             }
             (result, reached) => {
                 (cursor, failures, has_said) = (reached, 0, result.is_err());
-                tokio::fs::write(pool.home.folder.join(CURSOR), cursor.to_string()).await.ok();
+                tokio::fs::write(pool.home.folder.join(CURSOR), cursor.to_string())
+                    .await
+                    .ok();
                 if pool.head().seq < cursor + PAGE as u64 {
                     tokio::time::sleep(GATHER).await;
                 }
@@ -69,13 +86,24 @@ async fn follow(pool: Arc<Pool>, collector: Arc<dyn Collector>, mut cursor: u64)
 fn page(pool: &Pool, after: u64) -> Result<(Vec<Span>, u64)> {
     let lines = pool.store.read(|reader| reader.lines(None, after, PAGE))?;
     let (mut spans, mut jobs) = (Vec::new(), HashMap::<JobId, Option<JobStatus>>::new());
-    for entry in lines.iter().filter_map(|(_, line)| serde_json::from_slice::<Entry>(line).ok()) {
-        let Some(id) = entry.event.job() else { continue };
+    for entry in lines
+        .iter()
+        .filter_map(|(_, line)| serde_json::from_slice::<Entry>(line).ok())
+    {
+        let Some(id) = entry.event.job() else {
+            continue;
+        };
         let known = jobs.entry(id).or_default();
         if known.is_none() {
             *known = pool.store.read(|reader| reader.status(id))?;
         }
-        if let Some(job @ JobStatus { trace: Some(trace @ Trace { sampled: true, .. }), .. }) = &*known {
+        if let Some(
+            job @ JobStatus {
+                trace: Some(trace @ Trace { sampled: true, .. }),
+                ..
+            },
+        ) = &*known
+        {
             let of_job = |span: Span| span.with("muster.job", id.to_string());
             spans.extend(spans_of(job, trace, entry).into_iter().map(of_job));
         }
@@ -84,32 +112,75 @@ fn page(pool: &Pool, after: u64) -> Result<(Vec<Span>, u64)> {
 }
 
 fn spans_of(job: &JobStatus, trace: &Trace, Entry { at, event, .. }: Entry) -> Vec<Span> {
-    let (end, root) =
-        (SystemTime::UNIX_EPOCH + Duration::from_millis(at.as_millisecond() as u64), trace.job(job.job));
+    let (end, root) = (
+        SystemTime::UNIX_EPOCH + Duration::from_millis(at.as_millisecond() as u64),
+        trace.job(job.job),
+    );
     let before = |millis| end - Duration::from_millis(millis);
     let (unit, attempt, worker, verdict, reason, times) = match event {
-        Event::JobSettled { state, round, moved_ms, .. } => {
+        Event::JobSettled {
+            state,
+            round,
+            moved_ms,
+            ..
+        } => {
             let mut span = trace.span(root, &format!("round {round}"), before(moved_ms), end);
             if round == 1 {
                 (span.id, span.parent, span.name) = (root, trace.parent, "job".to_owned());
             }
             span.error = (state == JobState::Failed).then(|| "some of its units failed".to_owned());
-            let span = span.with("muster.name", &*job.name).with("muster.owner", &*job.owner);
+            let span = span
+                .with("muster.name", &*job.name)
+                .with("muster.owner", &*job.owner);
             return vec![span.with("muster.state", state.as_str())];
         }
-        Event::Receipt { verdict, reason, times, receipt, .. } => {
-            (receipt.unit, receipt.attempt, receipt.worker, verdict, reason, times)
-        }
-        Event::LeaseExpired { unit, attempt, worker, verdict, reason, times, .. } => {
-            (unit, attempt, worker, verdict, Some(reason), times)
-        }
+        Event::Receipt {
+            verdict,
+            reason,
+            times,
+            receipt,
+            ..
+        } => (
+            receipt.unit,
+            receipt.attempt,
+            receipt.worker,
+            verdict,
+            reason,
+            times,
+        ),
+        Event::LeaseExpired {
+            unit,
+            attempt,
+            worker,
+            verdict,
+            reason,
+            times,
+            ..
+        } => (unit, attempt, worker, verdict, Some(reason), times),
         _ => return Vec::new(),
     };
-    let Times { waited_ms, leased_ms } = times.unwrap_or_default();
-    let (id, ready) = (trace.attempt(job.job, &unit, attempt), before(leased_ms + waited_ms));
-    let is_fault = !matches!(verdict, Verdict::Done | Verdict::Skipped | Verdict::Void | Verdict::HandedBack);
-    let whole = Span { id, error: reason.filter(|_| is_fault), ..trace.span(root, "attempt", ready, end) };
-    let whole = whole.with("muster.attempt", attempt).with("muster.worker", worker.as_str());
+    let Times {
+        waited_ms,
+        leased_ms,
+    } = times.unwrap_or_default();
+    let (id, ready) = (
+        trace.attempt(job.job, &unit, attempt),
+        before(leased_ms + waited_ms),
+    );
+    let is_fault = !matches!(
+        verdict,
+        Verdict::Done | Verdict::Skipped | Verdict::Void | Verdict::HandedBack
+    );
+    let whole = Span {
+        id,
+        error: reason.filter(|_| is_fault),
+        ..trace.span(root, "attempt", ready, end)
+    };
+    let whole = whole
+        .with("muster.attempt", attempt)
+        .with("muster.worker", worker.as_str());
     let waiting = trace.span(id, "waiting", ready, before(leased_ms));
-    [whole, waiting].map(|span| span.with("muster.unit", &*unit)).into()
+    [whole, waiting]
+        .map(|span| span.with("muster.unit", &*unit))
+        .into()
 }

@@ -33,11 +33,22 @@ impl Uploads {
 
     /// Notes that a worker, or else a user, is about to name these blobs in a receipt or a submission.
     pub fn begin(&self, worker: Option<&WorkerName>, hashes: impl IntoIterator<Item = Hash>) {
-        let until = Instant::now() + if worker.is_some() { WORKER_UPLOAD } else { USER_UPLOAD };
+        let until = Instant::now()
+            + if worker.is_some() {
+                WORKER_UPLOAD
+            } else {
+                USER_UPLOAD
+            };
         let mut uploads = self.lock();
         for hash in hashes {
             if uploads.len() < MOST_BLOBS {
-                uploads.insert(hash, Upload { worker: worker.cloned(), until });
+                uploads.insert(
+                    hash,
+                    Upload {
+                        worker: worker.cloned(),
+                        until,
+                    },
+                );
             }
         }
     }
@@ -52,8 +63,12 @@ impl Uploads {
 
     /// Forgets the uploads of workers that hold no lease, since no receipt will name those blobs.
     pub fn end_for(&self, idle_workers: &HashSet<WorkerName>) {
-        self.lock()
-            .retain(|_, upload| upload.worker.as_ref().is_none_or(|name| !idle_workers.contains(name)));
+        self.lock().retain(|_, upload| {
+            upload
+                .worker
+                .as_ref()
+                .is_none_or(|name| !idle_workers.contains(name))
+        });
     }
 
     /// Forgets the uploads whose time is up.

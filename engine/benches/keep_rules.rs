@@ -27,7 +27,13 @@ fn main() {
                 let half = |first: u64| {
                     (first..times)
                         .step_by(2)
-                        .map(|seed| of(&campaign(rules(keep, parallel, budget), world, FIRST_SEED + seed)))
+                        .map(|seed| {
+                            of(&campaign(
+                                rules(keep, parallel, budget),
+                                world,
+                                FIRST_SEED + seed,
+                            ))
+                        })
                         .collect::<Vec<_>>()
                 };
                 let all = std::thread::scope(|scope| {
@@ -39,25 +45,47 @@ fn main() {
             let false_gains = [(100, false), (100, true), (1_000, false), (1_000, true)].map(
                 |(candidates, has_heavy_tails)| {
                     let (budget, world) = (
-                        Budget { candidates: Some(candidates), ..Budget::default() },
-                        World { has_effects: false, has_heavy_tails },
+                        Budget {
+                            candidates: Some(candidates),
+                            ..Budget::default()
+                        },
+                        World {
+                            has_effects: false,
+                            has_heavy_tails,
+                        },
                     );
                     format!(
                         "{:.1}%",
-                        mean(budget, world, if candidates > 100 { times / 4 } else { times }, &|it| [100.0
-                            * f64::from(it.promotions > 0);
-                            2])[0]
+                        mean(
+                            budget,
+                            world,
+                            if candidates > 100 { times / 4 } else { times },
+                            &|it| [100.0 * f64::from(it.promotions > 0); 2]
+                        )[0]
                     )
                 },
             );
             let (budget, world) = (
-                Budget { runs: Some(300), ..Budget::default() },
-                World { has_effects: true, has_heavy_tails: false },
+                Budget {
+                    runs: Some(300),
+                    ..Budget::default()
+                },
+                World {
+                    has_effects: true,
+                    has_heavy_tails: false,
+                },
             );
             let [progress, claimed] = mean(budget, world, times, &|it| {
-                [truth(it, it.trunk), it.score(it.trunk).unwrap() - it.score(0).unwrap()]
+                [
+                    truth(it, it.trunk),
+                    it.score(it.trunk).unwrap() - it.score(0).unwrap(),
+                ]
             });
-            stricts = if keep == Keep::Strict { progress } else { stricts };
+            stricts = if keep == Keep::Strict {
+                progress
+            } else {
+                stricts
+            };
             println!(
                 "| `{keep}` | {parallel} | {} | {progress:.1} | {:.0}% | {claimed:.1} |",
                 false_gains.join(" | "),

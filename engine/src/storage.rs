@@ -35,7 +35,8 @@ impl dyn JobStorage + '_ {
 
     /// Reads the stored file tree that has this hash.
     pub fn tree(&self, hash: Hash) -> Result<Tree, Refusal> {
-        Tree::decode(&self.get(hash)?).map_err(|why| Refusal::bad_input(why, "use the `muster` command"))
+        Tree::decode(&self.get(hash)?)
+            .map_err(|why| Refusal::bad_input(why, "use the `muster` command"))
     }
 
     /// Returns the full list of a receipt's artifacts.
@@ -46,8 +47,17 @@ impl dyn JobStorage + '_ {
     /// Stores a tree that names each of `hashes` and returns its hash, for use as
     /// [`JobUpdate::keeps`](crate::queue::JobUpdate::keeps).
     pub fn put_list(&mut self, hashes: &BTreeSet<Hash>) -> Hash {
-        let files = hashes.iter().map(|hash| file(&hash.to_string(), *hash, 0)).collect();
-        self.put(Tree { files, ..Tree::default() }.encode())
+        let files = hashes
+            .iter()
+            .map(|hash| file(&hash.to_string(), *hash, 0))
+            .collect();
+        self.put(
+            Tree {
+                files,
+                ..Tree::default()
+            }
+            .encode(),
+        )
     }
 }
 
@@ -67,13 +77,26 @@ pub(crate) fn file(path: &str, sha256: Hash, size: u64) -> File {
 pub(crate) fn within(folder: &str, files: impl IntoIterator<Item = File>) -> Vec<File> {
     files
         .into_iter()
-        .filter_map(|it| Some(File { path: format!("{folder}{}", it.path).parse().ok()?, ..it }))
+        .filter_map(|it| {
+            Some(File {
+                path: format!("{folder}{}", it.path).parse().ok()?,
+                ..it
+            })
+        })
         .collect()
 }
 
 /// Returns the files below `folder`, with paths relative to it. Bulky files are left out.
 pub(crate) fn below(folder: &str, files: &[File]) -> Vec<File> {
-    let moved =
-        |it: &File| Some(File { path: it.path.as_str().strip_prefix(folder)?.parse().ok()?, ..it.clone() });
-    files.iter().filter(|it| !it.bulky).filter_map(moved).collect()
+    let moved = |it: &File| {
+        Some(File {
+            path: it.path.as_str().strip_prefix(folder)?.parse().ok()?,
+            ..it.clone()
+        })
+    };
+    files
+        .iter()
+        .filter(|it| !it.bulky)
+        .filter_map(moved)
+        .collect()
 }

@@ -32,7 +32,10 @@ pub struct Caller {
 impl Caller {
     /// The caller who holds the token in the coordinator's home.
     pub fn admin() -> Caller {
-        Caller { name: ADMIN.to_owned(), role: Role::Admin }
+        Caller {
+            name: ADMIN.to_owned(),
+            role: Role::Admin,
+        }
     }
 
     /// Refuses a caller whose role is below `role`. `what` ends the sentence "it cannot …".
@@ -42,7 +45,10 @@ impl Caller {
         }
         Err(Refusal::new(
             Code::NotAllowed,
-            format!("the token `{}` has the role {}, so it cannot {what}", self.name, self.role),
+            format!(
+                "the token `{}` has the role {}, so it cannot {what}",
+                self.name, self.role
+            ),
             format!("ask an admin for another: muster token create NAME --role {role}"),
         ))
     }
@@ -54,7 +60,10 @@ impl Caller {
         }
         Err(Refusal::new(
             Code::NotAllowed,
-            format!("{job} belongs to {owner}, and this is the token of {}", self.name),
+            format!(
+                "{job} belongs to {owner}, and this is the token of {}",
+                self.name
+            ),
             format!("ask {owner} or an admin; `muster status` shows each job's owner"),
         ))
     }

@@ -158,7 +158,9 @@ impl IndexMut<UnitState> for Counts {
 
 impl std::ops::AddAssign for Counts {
     fn add_assign(&mut self, more: Counts) {
-        UnitState::ALL.iter().for_each(|&state| self[state] += more[state]);
+        UnitState::ALL
+            .iter()
+            .for_each(|&state| self[state] += more[state]);
     }
 }
 
@@ -179,7 +181,9 @@ impl std::fmt::Display for Counts {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         use UnitState::*;
         let states = [Done, Skipped, Failed, Blocked, Cancelled, Running, Pending].into_iter();
-        let parts = states.filter(|&state| self[state] > 0).map(|state| format!("{} {state}", self[state]));
+        let parts = states
+            .filter(|&state| self[state] > 0)
+            .map(|state| format!("{} {state}", self[state]));
         f.write_str(&parts.collect::<Vec<_>>().join(", "))
     }
 }

@@ -118,7 +118,11 @@ pub struct Periods {
 
 impl Default for Periods {
     fn default() -> Self {
-        Periods { idle_ms: 30 * 60_000, stale_ms: 120 * 60_000, stuck_ms: 120 * 60_000 }
+        Periods {
+            idle_ms: 30 * 60_000,
+            stale_ms: 120 * 60_000,
+            stuck_ms: 120 * 60_000,
+        }
     }
 }
 

@@ -29,16 +29,23 @@ const KEY_BYTES: std::ops::Range<u64> = 64..16 << 10;
 /// Whether the file at `path`, of `size` bytes, is a `.env`, a tool's login or a private key.
 pub fn is_credential_file(path: &Path, size: u64) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+    let folder = path
+        .parent()
+        .and_then(Path::file_name)
+        .unwrap_or_default()
+        .to_string_lossy();
     let is_env_file = (name.starts_with(".env.") || name.ends_with(".env"))
         && !TEMPLATES.iter().any(|it| name.contains(it));
     let is_hub_token = name == "token" && folder.ends_with("huggingface");
-    let has_the_name = is_env_file || is_hub_token || NAMES.contains(&&*name) || FOLDERS.contains(&&*folder);
+    let has_the_name =
+        is_env_file || is_hub_token || NAMES.contains(&&*name) || FOLDERS.contains(&&*folder);
     size > 0 && (has_the_name || (KEY_BYTES.contains(&size) && holds_a_private_key(path)))
 }
 
 fn holds_a_private_key(path: &Path) -> bool {
-    let could = path.extension().is_none_or(|extension| KEY_EXTENSIONS.iter().any(|it| extension == *it));
+    let could = path
+        .extension()
+        .is_none_or(|extension| KEY_EXTENSIONS.iter().any(|it| extension == *it));
     let has_header = |bytes: Vec<u8>| {
         [&b"PRIVATE KEY-----"[..], b"PRIVATE KEY BLOCK-----"]
             .iter()

@@ -22,9 +22,16 @@ pub fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
     static DRAFTS: AtomicU64 = AtomicU64::new(0);
     let number = DRAFTS.fetch_add(1, Ordering::Relaxed);
     let draft = path.with_extension(format!("draft{}-{number}", std::process::id()));
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    let written =
-        file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&draft, path));
+    let mut file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(&draft)?;
+    let written = file
+        .write_all(bytes)
+        .and_then(|()| file.sync_all())
+        .and_then(|()| fs::rename(&draft, path));
     written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
     sync_parent(path)
 }
@@ -40,7 +47,11 @@ pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 /// Locks `path` for as long as the returned file is open, and writes this process's id into it.
 /// Gives nothing if another process has the lock.
 pub fn lock(path: &Path) -> io::Result<Option<File>> {
-    let mut file = File::options().write(true).create(true).truncate(false).open(path)?;
+    let mut file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(path)?;
     // `lock_holder` takes the lock for a moment.
     for _ in 0..5 {
         match file.try_lock() {
@@ -49,7 +60,9 @@ pub fn lock(path: &Path) -> io::Result<Option<File>> {
                 write!(file, "{}", std::process::id())?;
                 return Ok(Some(file));
             }
-            Err(TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_millis(10)),
+            Err(TryLockError::WouldBlock) => {
+                std::thread::sleep(std::time::Duration::from_millis(10))
+            }
             Err(TryLockError::Error(error)) => return Err(error),
         }
     }
@@ -58,8 +71,16 @@ pub fn lock(path: &Path) -> io::Result<Option<File>> {
 
 /// The process that has the lock on `path`, or 0 if it has not written its id yet.
 pub fn lock_holder(path: &Path) -> Option<u32> {
-    let is_locked = matches!(File::open(path).ok()?.try_lock_shared(), Err(TryLockError::WouldBlock));
-    is_locked.then(|| fs::read_to_string(path).ok().and_then(|pid| pid.parse().ok()).unwrap_or(0))
+    let is_locked = matches!(
+        File::open(path).ok()?.try_lock_shared(),
+        Err(TryLockError::WouldBlock)
+    );
+    is_locked.then(|| {
+        fs::read_to_string(path)
+            .ok()
+            .and_then(|pid| pid.parse().ok())
+            .unwrap_or(0)
+    })
 }
 
 /// The binary that this process runs. On Linux that holds even after an upgrade has replaced its file.

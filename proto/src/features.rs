@@ -22,10 +22,18 @@ const OF_UNITS: &[(&str, IsNeeded)] = &[
     ("capture", |spec| !spec.capture),
     ("checkpoint", |spec| spec.checkpoint.is_some()),
     ("grace", |spec| spec.grace_ms.is_some()),
-    ("metrics with named groups", |spec| spec.metrics.values().any(|pattern| needs_named_groups(pattern))),
+    ("metrics with named groups", |spec| {
+        spec.metrics
+            .values()
+            .any(|pattern| needs_named_groups(pattern))
+    }),
     ("strict", |spec| spec.strict),
     ("summary", |spec| !spec.summary.is_empty()),
-    (".inf and .nan in a W&B sweep", |spec| spec.wandb.as_ref().is_some_and(|it| !it.non_finite.is_empty())),
+    (".inf and .nan in a W&B sweep", |spec| {
+        spec.wandb
+            .as_ref()
+            .is_some_and(|it| !it.non_finite.is_empty())
+    }),
 ];
 
 /// An older worker takes the first group as the value, whatever its name is.
@@ -48,5 +56,8 @@ pub fn of_coordinator() -> BTreeSet<String> {
 
 /// The features that a unit with this spec needs.
 pub fn needed_by(spec: &Spec) -> impl Iterator<Item = &'static str> {
-    OF_UNITS.iter().filter(|(_, is_needed)| is_needed(spec)).map(|(name, _)| *name)
+    OF_UNITS
+        .iter()
+        .filter(|(_, is_needed)| is_needed(spec))
+        .map(|(name, _)| *name)
 }

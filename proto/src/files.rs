@@ -23,7 +23,9 @@ impl InnerPath {
     /// The part of `path` below `root`.
     pub fn below(root: &Path, path: &Path) -> Result<Self, String> {
         let inner = path.strip_prefix(root).ok().and_then(Path::to_str);
-        inner.ok_or_else(|| format!("the name of {path:?} is not UTF-8"))?.parse()
+        inner
+            .ok_or_else(|| format!("the name of {path:?} is not UTF-8"))?
+            .parse()
     }
 
     /// The folders that it lies in, outermost first.
@@ -121,7 +123,11 @@ pub struct Tree {
 impl Tree {
     /// The blobs that the pool must hold for the tree. Bulky files are not among them.
     pub fn stored_blobs(&self) -> impl Iterator<Item = Hash> {
-        let files = self.files.iter().filter(|file| !file.bulky).map(|file| file.sha256);
+        let files = self
+            .files
+            .iter()
+            .filter(|file| !file.bulky)
+            .map(|file| file.sha256);
         files.chain(self.series.map(|series| series.sha256))
     }
 
@@ -135,8 +141,8 @@ impl Tree {
 
     /// Reads a stored tree, and refuses one that fails [`Tree::check`].
     pub fn decode(bytes: &[u8]) -> Result<Tree, String> {
-        let tree: Tree =
-            serde_json::from_slice(bytes).map_err(|error| format!("not a list of files: {error}"))?;
+        let tree: Tree = serde_json::from_slice(bytes)
+            .map_err(|error| format!("not a list of files: {error}"))?;
         tree.check()?;
         Ok(tree)
     }
@@ -144,8 +150,12 @@ impl Tree {
     /// Refuses a path that is listed twice, or that lies below a link or a file: writing to it
     /// could leave the folder.
     pub fn check(&self) -> Result<(), String> {
-        let leaves =
-            || self.files.iter().map(|file| &file.path).chain(self.links.iter().map(|link| &link.path));
+        let leaves = || {
+            self.files
+                .iter()
+                .map(|file| &file.path)
+                .chain(self.links.iter().map(|link| &link.path))
+        };
         if leaves().count() + self.folders.len() > limits::FILES {
             return Err(format!("more than {} files are listed", limits::FILES));
         }
@@ -153,7 +163,10 @@ impl Tree {
         if let Some(twice) = leaves().find(|path| !seen.insert(path.as_str())) {
             return Err(format!("{twice} is listed twice"));
         }
-        match leaves().chain(&self.folders).find(|path| path.parents().any(|parent| seen.contains(parent))) {
+        match leaves()
+            .chain(&self.folders)
+            .find(|path| path.parents().any(|parent| seen.contains(parent)))
+        {
             Some(path) => Err(format!("{path} lies below a link or a file")),
             None => Ok(()),
         }
@@ -169,7 +182,10 @@ impl Tree {
         let mut made = HashSet::new();
         let mut place = |path: &InnerPath| {
             let place = root.join(path);
-            if let Some(parent) = place.parent().filter(|parent| made.insert(parent.to_path_buf())) {
+            if let Some(parent) = place
+                .parent()
+                .filter(|parent| made.insert(parent.to_path_buf()))
+            {
                 std::fs::create_dir_all(parent)?;
             }
             std::io::Result::Ok(place)
@@ -232,7 +248,11 @@ impl Artifacts {
     /// The bytes of the bulky files alone.
     pub fn bulky_size(&self) -> u64 {
         match self {
-            Artifacts::Listed(files) => files.iter().filter(|file| file.bulky).map(|file| file.size).sum(),
+            Artifacts::Listed(files) => files
+                .iter()
+                .filter(|file| file.bulky)
+                .map(|file| file.size)
+                .sum(),
             Artifacts::Stored { bulky_size, .. } => *bulky_size,
         }
     }
@@ -240,7 +260,10 @@ impl Artifacts {
     /// The whole list, with `load` reading it if it is stored.
     pub fn tree<E>(&self, load: impl FnOnce(Hash) -> Result<Tree, E>) -> Result<Tree, E> {
         match self {
-            Artifacts::Listed(files) => Ok(Tree { files: files.clone(), ..Tree::default() }),
+            Artifacts::Listed(files) => Ok(Tree {
+                files: files.clone(),
+                ..Tree::default()
+            }),
             Artifacts::Stored { tree, .. } => load(*tree),
         }
     }
@@ -274,7 +297,16 @@ mod tests {
 
     #[test]
     fn a_path_cannot_leave_its_folder() {
-        for bad in ["../x", "/etc/passwd", "a/../../x", "", "a//b", "./a", "a/", "a\0b"] {
+        for bad in [
+            "../x",
+            "/etc/passwd",
+            "a/../../x",
+            "",
+            "a//b",
+            "./a",
+            "a/",
+            "a\0b",
+        ] {
             assert!(bad.parse::<InnerPath>().is_err(), "{bad:?}");
         }
         assert!("données/my file..txt".parse::<InnerPath>().is_ok());
@@ -286,6 +318,9 @@ mod tests {
             r#"{{"files":[{{"path":"a/b","sha256":"{}","size":0}}],"links":[{{"path":"a","target":"/tmp"}}]}}"#,
             Hash::ZERO
         );
-        assert_eq!(Tree::decode(tree.as_bytes()), Err("a/b lies below a link or a file".to_owned()));
+        assert_eq!(
+            Tree::decode(tree.as_bytes()),
+            Err("a/b lies below a link or a file".to_owned())
+        );
     }
 }

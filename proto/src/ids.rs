@@ -20,7 +20,9 @@ macro_rules! serde_as_text {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                String::deserialize(deserializer)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
             }
         }
     };
@@ -104,7 +106,10 @@ impl Hash {
     /// The hash and the length of all that `reader` gives.
     pub fn of_reader(reader: impl Read) -> io::Result<(Hash, u64)> {
         let mut hashing = Hashing::new(io::sink());
-        io::copy(&mut io::BufReader::with_capacity(1 << 16, reader), &mut hashing)?;
+        io::copy(
+            &mut io::BufReader::with_capacity(1 << 16, reader),
+            &mut hashing,
+        )?;
         Ok(hashing.finish())
     }
 }
@@ -119,7 +124,11 @@ pub struct Hashing<W> {
 impl<W: Write> Hashing<W> {
     /// Wraps `inner`, with nothing hashed yet.
     pub fn new(inner: W) -> Self {
-        Hashing { inner, hasher: Sha256::new(), size: 0 }
+        Hashing {
+            inner,
+            hasher: Sha256::new(),
+            size: 0,
+        }
     }
 
     /// The hash and the length of all that was written.
@@ -156,7 +165,10 @@ impl FromStr for JobId {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let number = text.strip_prefix('j').unwrap_or(text);
-        number.parse().map(JobId).map_err(|_| format!("`{text}` is not a job id such as j3"))
+        number
+            .parse()
+            .map(JobId)
+            .map_err(|_| format!("`{text}` is not a job id such as j3"))
     }
 }
 
@@ -165,7 +177,9 @@ serde_as_text!(JobId);
 /// Whether `text` may be a unit's id, a type, a worker's name or a pool's name.
 pub fn is_name(text: &str) -> bool {
     (1..=limits::NAME_BYTES).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-')
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-')
 }
 
 /// Returns `text` if it is a name, or says what a name is.
@@ -173,7 +187,10 @@ pub fn parse_name(text: &str) -> Result<String, String> {
     if is_name(text) {
         return Ok(text.to_owned());
     }
-    Err(format!("`{text}` is not a name: use 1 to {} letters, digits, `_` and `-`", limits::NAME_BYTES))
+    Err(format!(
+        "`{text}` is not a name: use 1 to {} letters, digits, `_` and `-`",
+        limits::NAME_BYTES
+    ))
 }
 
 /// A worker's name, which has passed [`is_name`].

@@ -37,8 +37,19 @@ pub fn user(worker: Option<&WorkerName>) -> String {
 
 impl fmt::Display for Invite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Invite { worker, password, address, pool, pin } = self;
-        write!(f, "{SCHEME}{}:{password}@{address}/{}/{pin}", user(worker.as_ref()), pool.pool())
+        let Invite {
+            worker,
+            password,
+            address,
+            pool,
+            pin,
+        } = self;
+        write!(
+            f,
+            "{SCHEME}{}:{password}@{address}/{}/{pin}",
+            user(worker.as_ref()),
+            pool.pool()
+        )
     }
 }
 
@@ -47,7 +58,10 @@ impl FromStr for Invite {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let rest = text.trim().strip_prefix(SCHEME).ok_or("it does not begin with muster://")?;
+        let rest = text
+            .trim()
+            .strip_prefix(SCHEME)
+            .ok_or("it does not begin with muster://")?;
         let parse = || {
             let (credentials, place) = rest.split_once('@')?;
             let (user, password) = credentials.split_once(':').filter(|(_, it)| is_name(it))?;
@@ -55,9 +69,17 @@ impl FromStr for Invite {
                 "" => None,
                 name => Some(name.strip_prefix('.')?.parse().ok()?),
             };
-            let [address, pool, pin] = place.split('/').collect::<Vec<_>>()[..] else { return None };
+            let [address, pool, pin] = place.split('/').collect::<Vec<_>>()[..] else {
+                return None;
+            };
             let (password, address) = (password.to_owned(), address.to_owned());
-            Some(Invite { worker, password, address, pool: pool.parse().ok()?, pin: pin.parse().ok()? })
+            Some(Invite {
+                worker,
+                password,
+                address,
+                pool: pool.parse().ok()?,
+                pin: pin.parse().ok()?,
+            })
         };
         parse().ok_or("a part of it is missing or changed")
     }
@@ -68,7 +90,9 @@ pub fn parse_host(text: &str) -> Result<String, String> {
     let bare = text.trim_matches(['[', ']']);
     match bare.parse::<std::net::IpAddr>().is_ok() || bare.split('.').all(is_name) {
         true => Ok(bare.to_owned()),
-        false => Err(format!("`{text}` is not a host: give a name or an address, without a port")),
+        false => Err(format!(
+            "`{text}` is not a host: give a name or an address, without a port"
+        )),
     }
 }
 

@@ -21,8 +21,9 @@ fn segments(folder: &Path) -> io::Result<Vec<u64>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries?,
     };
-    let mut starts: Vec<u64> =
-        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+    let mut starts: Vec<u64> = entries
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
     starts.sort_unstable();
     Ok(starts)
 }
@@ -38,15 +39,27 @@ pub struct LogWriter {
 impl LogWriter {
     /// A new log. Its folder is made when the first byte arrives.
     pub fn new(folder: PathBuf) -> Self {
-        LogWriter { folder, segment: None, end: 0 }
+        LogWriter {
+            folder,
+            segment: None,
+            end: 0,
+        }
     }
 
     /// Opens the log in `folder` so as to continue it, or starts one if there is none.
     pub fn resume(folder: PathBuf) -> io::Result<Self> {
-        let Some(&start) = segments(&folder)?.last() else { return Ok(Self::new(folder)) };
-        let file = File::options().append(true).open(folder.join(start.to_string()))?;
+        let Some(&start) = segments(&folder)?.last() else {
+            return Ok(Self::new(folder));
+        };
+        let file = File::options()
+            .append(true)
+            .open(folder.join(start.to_string()))?;
         let end = start + file.metadata()?.len();
-        Ok(LogWriter { folder, segment: Some((file, start)), end })
+        Ok(LogWriter {
+            folder,
+            segment: Some((file, start)),
+            end,
+        })
     }
 
     /// The offset of the next byte, which counts the bytes that were cut too.
@@ -116,7 +129,10 @@ pub fn join(folder: &Path, out: &mut impl Write) -> io::Result<Option<Cut>> {
     for start in segments(folder)? {
         if start > end {
             out.write_all(cut_mark(start - end).as_bytes())?;
-            cut = Some(Cut { at: end, bytes: start - end });
+            cut = Some(Cut {
+                at: end,
+                bytes: start - end,
+            });
         }
         end = start + io::copy(&mut File::open(folder.join(start.to_string()))?, out)?;
     }
@@ -138,9 +154,24 @@ mod tests {
         writer.append(b"end").unwrap();
         let mut joined = Vec::new();
         let cut = join(folder.path(), &mut joined).unwrap();
-        assert_eq!(cut, Some(Cut { at: LOG_SEGMENT_BYTES, bytes: 3 * LOG_SEGMENT_BYTES }));
+        assert_eq!(
+            cut,
+            Some(Cut {
+                at: LOG_SEGMENT_BYTES,
+                bytes: 3 * LOG_SEGMENT_BYTES
+            })
+        );
         let mark = cut_mark(3 * LOG_SEGMENT_BYTES).into_bytes();
-        assert!(joined == [vec![b'a'; segment], mark, vec![b'e'; segment], b"end".to_vec()].concat());
+        assert!(
+            joined
+                == [
+                    vec![b'a'; segment],
+                    mark,
+                    vec![b'e'; segment],
+                    b"end".to_vec()
+                ]
+                .concat()
+        );
         assert_eq!(
             read(folder.path(), LOG_SEGMENT_BYTES, 2).unwrap(),
             (4 * LOG_SEGMENT_BYTES, b"ee".to_vec())
@@ -151,7 +182,10 @@ mod tests {
     fn a_repeated_part_is_written_once() {
         let folder = tempfile::tempdir().unwrap();
         for (offset, part) in [(0, "abc"), (0, "abc"), (2, "cde"), (9, "xy")] {
-            LogWriter::resume(folder.path().to_owned()).unwrap().write_at(offset, part.as_bytes()).unwrap();
+            LogWriter::resume(folder.path().to_owned())
+                .unwrap()
+                .write_at(offset, part.as_bytes())
+                .unwrap();
         }
         assert_eq!(read(folder.path(), 0, 99).unwrap(), (0, b"abcde".to_vec()));
         assert_eq!(read(folder.path(), 5, 99).unwrap(), (9, b"xy".to_vec()));

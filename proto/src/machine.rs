@@ -65,11 +65,14 @@ fn named_uuids<'a>(cards: &'a [HostCard], entry: &str) -> Option<Vec<&'a str>> {
     if let Ok(index) = entry.parse::<usize>() {
         return Some(cards.get(index)?.uuids().collect());
     }
-    let is_abbreviation = entry.len() > 4 && (entry.starts_with("GPU-") || entry.starts_with("MIG-"));
+    let is_abbreviation =
+        entry.len() > 4 && (entry.starts_with("GPU-") || entry.starts_with("MIG-"));
     let all = || cards.iter().flat_map(HostCard::uuids);
     let matches: Vec<&str> = match all().find(|uuid| *uuid == entry) {
         Some(exact) => vec![exact],
-        None => all().filter(|uuid| is_abbreviation && uuid.starts_with(entry)).collect(),
+        None => all()
+            .filter(|uuid| is_abbreviation && uuid.starts_with(entry))
+            .collect(),
     };
     match matches[..] {
         [uuid] => match cards.iter().find(|card| card.uuid.as_deref() == Some(uuid)) {

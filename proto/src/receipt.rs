@@ -283,7 +283,13 @@ pub struct Receipt {
 
 impl Receipt {
     /// The receipt of an attempt that has not run yet.
-    pub fn blank(job: JobId, unit: String, attempt: u32, worker: WorkerName, started: Timestamp) -> Self {
+    pub fn blank(
+        job: JobId,
+        unit: String,
+        attempt: u32,
+        worker: WorkerName,
+        started: Timestamp,
+    ) -> Self {
         Receipt {
             job,
             unit,
@@ -328,7 +334,9 @@ impl Receipt {
             return error.clone();
         }
         match (self.outcome, self.exit_code, self.signal) {
-            (Outcome::TimedOut, ..) => format!("timed out after {}", text::duration(self.duration_ms)),
+            (Outcome::TimedOut, ..) => {
+                format!("timed out after {}", text::duration(self.duration_ms))
+            }
             (Outcome::OutOfVram, ..) => "ran out of GPU memory".to_owned(),
             (Outcome::Stopped, ..) => "stopped".to_owned(),
             (Outcome::HandedBack, ..) => format!("handed back by {}", self.worker),
@@ -379,15 +387,28 @@ pub fn fingerprint(
     setup: Option<&Setup>,
     inputs: &[Input],
 ) -> Hash {
-    let inputs: Vec<_> =
-        inputs.iter().map(|it| (&it.folder, it.state, &it.params, &it.metrics, &it.files)).collect();
+    let inputs: Vec<_> = inputs
+        .iter()
+        .map(|it| (&it.folder, it.state, &it.params, &it.metrics, &it.files))
+        .collect();
     let params: BTreeMap<_, _> = params.iter().collect();
     let collected = (&spec.outputs, &spec.bulky, &spec.metrics);
-    let command = (&spec.run, &spec.env, &spec.wandb, spec.ask.gpus, &spec.ask.data);
+    let command = (
+        &spec.run,
+        &spec.env,
+        &spec.wandb,
+        spec.ask.gpus,
+        &spec.ask.data,
+    );
     let mut described = to_json(&(command, collected, params, snapshot, setup, inputs));
     // These fields count only where they are used, so that a unit without them matches older receipts.
     if !spec.capture || spec.strict || spec.checkpoint.is_some() || !spec.summary.is_empty() {
-        described.extend(to_json(&(spec.capture, spec.strict, &spec.checkpoint, &spec.summary)));
+        described.extend(to_json(&(
+            spec.capture,
+            spec.strict,
+            &spec.checkpoint,
+            &spec.summary,
+        )));
     }
     Hash::of(&described)
 }

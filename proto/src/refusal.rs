@@ -62,7 +62,11 @@ pub struct Refusal {
 impl Refusal {
     /// Makes a refusal of any kind.
     pub fn new(code: Code, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Refusal { code, message: message.into(), remedy: remedy.into() }
+        Refusal {
+            code,
+            message: message.into(),
+            remedy: remedy.into(),
+        }
     }
 
     /// Makes a refusal with [`Code::BadInput`].

@@ -29,12 +29,18 @@ pub fn read(series: impl Read) -> io::Result<Curves> {
     let mut curves = Curves::new();
     for line in BufReader::new(series).split(b'\n') {
         let line = line?;
-        let Ok(point) = serde_json::from_slice::<Point<'_>>(&line) else { continue };
+        let Ok(point) = serde_json::from_slice::<Point<'_>>(&line) else {
+            continue;
+        };
         let curve = curves.entry(point.name.into_owned()).or_default();
         if let Some(first_replaced) = point.replaces_from {
             curve.retain(|sample| sample.step < first_replaced);
         }
-        curve.push(Sample { step: point.step, value: point.value, at_ms: point.at_ms });
+        curve.push(Sample {
+            step: point.step,
+            value: point.value,
+            at_ms: point.at_ms,
+        });
     }
     Ok(curves)
 }
@@ -42,24 +48,49 @@ pub fn read(series: impl Read) -> io::Result<Curves> {
 /// Whether a metric measures how fast a run was, so that it differs between two equal runs.
 pub fn is_timing(name: &str) -> bool {
     words(name).any(|word| {
-        ["runtime", "time", "timestamp", "second", "seconds", "sec", "throughput", "speed", "eta", "mfu"]
-            .contains(&word.as_str())
+        [
+            "runtime",
+            "time",
+            "timestamp",
+            "second",
+            "seconds",
+            "sec",
+            "throughput",
+            "speed",
+            "eta",
+            "mfu",
+        ]
+        .contains(&word.as_str())
     })
 }
 
 /// Whether a metric describes the progress of a training, and not how good its model is.
 pub fn is_bookkeeping(name: &str) -> bool {
-    const PROGRESS: &[&str] =
-        &["epoch", "step", "steps", "iter", "iteration", "lr", "rate", "norm", "flos", "seen", "tokens"];
-    let is_error_rate = words(name).any(|word| word == "error" || word == "success" || word == "win");
+    const PROGRESS: &[&str] = &[
+        "epoch",
+        "step",
+        "steps",
+        "iter",
+        "iteration",
+        "lr",
+        "rate",
+        "norm",
+        "flos",
+        "seen",
+        "tokens",
+    ];
+    let is_error_rate =
+        words(name).any(|word| word == "error" || word == "success" || word == "win");
     let last = words(name).last().unwrap_or_default();
     // Lightning appends `_step` and `_epoch` to the name of a metric that it logs both ways.
-    let is_lightning_suffix =
-        words(name).count() > 1 && (last == "epoch" || last == "step") && !name.contains(['/', '.']);
+    let is_lightning_suffix = words(name).count() > 1
+        && (last == "epoch" || last == "step")
+        && !name.contains(['/', '.']);
     let is_progress = PROGRESS.contains(&last.as_str()) && !is_lightning_suffix && !is_error_rate;
     is_timing(name) || is_progress || name.ends_with("global_step") || name.starts_with("lr-")
 }
 
 fn words(name: &str) -> impl Iterator<Item = String> {
-    name.split(|letter: char| !letter.is_alphanumeric()).map(str::to_lowercase)
+    name.split(|letter: char| !letter.is_alphanumeric())
+        .map(str::to_lowercase)
 }

@@ -96,7 +96,10 @@ impl Subjects {
                 format!("$JS.API.CONSUMER.CREATE.{stream}.>"),
                 format!("$JS.FC.{stream}.>"),
             ],
-            subscribe: vec![format!("muster.{pool}.inbox.{name}.>"), format!("muster.{pool}.wake.{name}")],
+            subscribe: vec![
+                format!("muster.{pool}.inbox.{name}.>"),
+                format!("muster.{pool}.wake.{name}"),
+            ],
         }
     }
 }

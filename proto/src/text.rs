@@ -4,19 +4,27 @@ use crate::limits::{GIB, KIB, MIB};
 
 /// Parses `90s`, `2h` or `1h 30m` to milliseconds.
 pub fn parse_duration(text: &str) -> Result<u64, String> {
-    let millis = humantime::parse_duration(text).ok().and_then(|span| u64::try_from(span.as_millis()).ok());
+    let millis = humantime::parse_duration(text)
+        .ok()
+        .and_then(|span| u64::try_from(span.as_millis()).ok());
     // humantime reads `M` as months, which nobody who types `30M` here means.
     millis
         .filter(|&millis| millis < u64::MAX / 4 && !text.ends_with('M'))
-        .ok_or_else(|| format!("`{text}` is not a duration: give it a unit, as in 500ms, 90s, 30m or 2h"))
+        .ok_or_else(|| {
+            format!("`{text}` is not a duration: give it a unit, as in 500ms, 90s, 30m or 2h")
+        })
 }
 
 /// Parses `512MiB` or `8GB` to whole MiB, rounded up.
 pub fn parse_mib(text: &str) -> Result<u64, String> {
-    let has_unit = text.trim_end().ends_with(|last: char| last.is_ascii_alphabetic());
+    let has_unit = text
+        .trim_end()
+        .ends_with(|last: char| last.is_ascii_alphabetic());
     match text.parse::<bytesize::ByteSize>() {
         Ok(size) if has_unit && size.0 > 0 && size.0 < u64::MAX => Ok(size.0.div_ceil(MIB)),
-        _ => Err(format!("`{text}` is not a size: give it a unit, as in 512MiB or 8GiB")),
+        _ => Err(format!(
+            "`{text}` is not a size: give it a unit, as in 512MiB or 8GiB"
+        )),
     }
 }
 
@@ -65,7 +73,11 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
 /// The first few of `names`, and how many are left out.
 pub fn some_of(names: impl IntoIterator<Item = impl AsRef<str>>, most: usize) -> String {
     let mut names = names.into_iter();
-    let shown: Vec<String> = names.by_ref().take(most).map(|name| name.as_ref().to_owned()).collect();
+    let shown: Vec<String> = names
+        .by_ref()
+        .take(most)
+        .map(|name| name.as_ref().to_owned())
+        .collect();
     match names.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
@@ -79,7 +91,9 @@ pub fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Str
     let distance = |name: &str| strsim::damerau_levenshtein(&wrong, &name.to_lowercase());
     match known.iter().min_by_key(|name| distance(name)) {
         None => "there are none".to_owned(),
-        Some(name) if distance(name) <= (name.len() / 3).max(1) => format!("did you mean `{name}`?"),
+        Some(name) if distance(name) <= (name.len() / 3).max(1) => {
+            format!("did you mean `{name}`?")
+        }
         Some(_) => format!("use one of: {}", some_of(&known, 30)),
     }
 }
@@ -123,7 +137,13 @@ mod tests {
 
     #[test]
     fn only_a_near_name_is_suggested() {
-        assert_eq!(suggest("timout", ["run", "timeout"]), "did you mean `timeout`?");
-        assert_eq!(suggest("banana", ["run", "timeout"]), "use one of: run, timeout");
+        assert_eq!(
+            suggest("timout", ["run", "timeout"]),
+            "did you mean `timeout`?"
+        );
+        assert_eq!(
+            suggest("banana", ["run", "timeout"]),
+            "use one of: run, timeout"
+        );
     }
 }

@@ -30,8 +30,14 @@ impl Trace {
     /// standard says to ignore.
     pub fn from_traceparent(text: &str) -> Option<Trace> {
         let parts: Vec<&str> = text.trim().split('-').collect();
-        let [version, id, parent, flags, more @ ..] = &parts[..] else { return None };
-        let byte = |text: &str| u8::from_str_radix(text, 16).ok().filter(|_| text.len() == 2);
+        let [version, id, parent, flags, more @ ..] = &parts[..] else {
+            return None;
+        };
+        let byte = |text: &str| {
+            u8::from_str_radix(text, 16)
+                .ok()
+                .filter(|_| text.len() == 2)
+        };
         let (id, parent): (TraceId, SpanId) = (id.parse().ok()?, parent.parse().ok()?);
         let is_known = matches!((byte(version)?, more), (0, []) | (1..=0xfe, _));
         let sampled = byte(flags)? & 1 == 1;
@@ -131,9 +137,23 @@ mod tests {
         let valid = "00-000000000000000000000000000000a1-00000000000000b2-01";
         let trace = Trace::from_traceparent(valid).unwrap();
         assert_eq!(trace.traceparent(trace.parent.unwrap()), valid);
-        assert!(!Trace::from_traceparent(&valid.replace("-01", "-02")).unwrap().sampled);
-        for (part, wrong) in [("a1", "00"), ("b2", "00"), ("-01", ""), ("-01", "-01-x"), ("00-0", "ff-0")] {
-            assert_eq!(Trace::from_traceparent(&valid.replacen(part, wrong, 1)), None, "{wrong}");
+        assert!(
+            !Trace::from_traceparent(&valid.replace("-01", "-02"))
+                .unwrap()
+                .sampled
+        );
+        for (part, wrong) in [
+            ("a1", "00"),
+            ("b2", "00"),
+            ("-01", ""),
+            ("-01", "-01-x"),
+            ("00-0", "ff-0"),
+        ] {
+            assert_eq!(
+                Trace::from_traceparent(&valid.replacen(part, wrong, 1)),
+                None,
+                "{wrong}"
+            );
         }
     }
 }

@@ -35,13 +35,16 @@ pub fn encode(message: &impl Serialize, bytes: &[u8]) -> Vec<u8> {
 pub fn decode<T: DeserializeOwned>(frame: &[u8]) -> Result<(T, &[u8]), Refusal> {
     let remedy = "run the same release of muster on the coordinator and the workers";
     let Some((&VERSION, rest)) = frame.split_first() else {
-        let message =
-            format!("a message has wire format {:?}, and this release speaks {VERSION}", frame.first());
+        let message = format!(
+            "a message has wire format {:?}, and this release speaks {VERSION}",
+            frame.first()
+        );
         return Err(Refusal::new(Code::NotAllowed, message, remedy));
     };
     let end = memchr::memchr(b'\n', rest).unwrap_or(rest.len());
-    let message = serde_json::from_slice(&rest[..end])
-        .map_err(|error| Refusal::bad_input(format!("a message cannot be read: {error}"), remedy))?;
+    let message = serde_json::from_slice(&rest[..end]).map_err(|error| {
+        Refusal::bad_input(format!("a message cannot be read: {error}"), remedy)
+    })?;
     Ok((message, rest.get(end + 1..).unwrap_or_default()))
 }
 
@@ -62,7 +65,9 @@ pub mod local {
 
     /// The number and the message of a frame, or nothing if the frame is too short.
     pub fn split(frame: &[u8]) -> Option<(u64, &[u8])> {
-        frame.split_first_chunk().map(|(number, message)| (u64::from_be_bytes(*number), message))
+        frame
+            .split_first_chunk()
+            .map(|(number, message)| (u64::from_be_bytes(*number), message))
     }
 }
 
@@ -351,7 +356,10 @@ impl Hold {
 
     /// The hold that keeps a receipt's lease while its files are still on their way.
     pub fn of_report(report: &Report) -> Self {
-        Hold { progress: Some(report.progress()), ..Hold::new(report.token) }
+        Hold {
+            progress: Some(report.progress()),
+            ..Hold::new(report.token)
+        }
     }
 }
 
@@ -402,13 +410,26 @@ impl Report {
     /// Makes a report that brings only a receipt.
     pub fn new(token: Token, receipt: Receipt) -> Report {
         let receipt = Box::new(receipt);
-        Report { token, receipt, review: None, next: None, rungs: Vec::new(), step: None, is_salvage: false }
+        Report {
+            token,
+            receipt,
+            review: None,
+            next: None,
+            rungs: Vec::new(),
+            step: None,
+            is_salvage: false,
+        }
     }
 
     /// How far the attempt had come when it ended.
     pub fn progress(&self) -> Progress {
         let has_succeeded = self.receipt.outcome == Outcome::Succeeded;
-        Progress { job: self.receipt.job, ran_ms: self.receipt.duration_ms, step: self.step, has_succeeded }
+        Progress {
+            job: self.receipt.job,
+            ran_ms: self.receipt.duration_ms,
+            step: self.step,
+            has_succeeded,
+        }
     }
 }
 
@@ -459,7 +480,10 @@ pub struct SyncReply {
 impl SyncReply {
     /// What the worker should remember of the ledger, if the reply names a head.
     pub fn bookmark(&self) -> Option<Bookmark> {
-        self.head.map(|head| Bookmark { head, restored: self.restored })
+        self.head.map(|head| Bookmark {
+            head,
+            restored: self.restored,
+        })
     }
 }
 

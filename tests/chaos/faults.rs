@@ -43,11 +43,18 @@ fn switch(site: &mut Site, host: &'static str, (fault, server): (Fault, &str), i
             site.programs.remove(host);
             system(&format!("rm -rf {}/jetstream", site.disk(host)));
         }
-        Fault::Frozen => site.programs[host].signal(if is_on { Signal::STOP } else { Signal::CONT }),
-        Fault::CutOff => system(&format!("ip link set to-{host} {}", either("nomaster", "master switch"))),
-        Fault::HalfCutOff => {
-            system(&format!("ip -n {host} route {} blackhole {}", either("add", "del"), address(server)))
+        Fault::Frozen => {
+            site.programs[host].signal(if is_on { Signal::STOP } else { Signal::CONT })
         }
+        Fault::CutOff => system(&format!(
+            "ip link set to-{host} {}",
+            either("nomaster", "master switch")
+        )),
+        Fault::HalfCutOff => system(&format!(
+            "ip -n {host} route {} blackhole {}",
+            either("add", "del"),
+            address(server)
+        )),
         Fault::Restarted if is_on => site.programs[host].signal(Signal::USR2),
         Fault::Restarted => {}
         Fault::DiskFull => site.set_full(host, is_on),
@@ -76,10 +83,22 @@ impl Storm {
         if Instant::now() < self.next || self.active.len() >= 3 {
             return;
         }
-        let host = hosts::all().filter(|it| !self.active.contains_key(it)).choose(&mut self.rng).unwrap();
-        let server = SERVERS.into_iter().filter(|it| *it != host).choose(&mut self.rng).unwrap();
-        let mut faults =
-            vec![Fault::Killed, Fault::Frozen, Fault::CutOff, Fault::HalfCutOff, Fault::DiskFull];
+        let host = hosts::all()
+            .filter(|it| !self.active.contains_key(it))
+            .choose(&mut self.rng)
+            .unwrap();
+        let server = SERVERS
+            .into_iter()
+            .filter(|it| *it != host)
+            .choose(&mut self.rng)
+            .unwrap();
+        let mut faults = vec![
+            Fault::Killed,
+            Fault::Frozen,
+            Fault::CutOff,
+            Fault::HalfCutOff,
+            Fault::DiskFull,
+        ];
         faults.extend(SERVERS.contains(&host).then_some(Fault::Wiped));
         faults.extend(WORKERS.contains(&host).then_some(Fault::Restarted));
         let fault = *faults.choose(&mut self.rng).unwrap();

@@ -17,7 +17,11 @@ pub fn all() -> impl Iterator<Item = &'static str> {
 
 /// Half of the workers have units that outlive them.
 fn linger(worker: &str) -> &'static str {
-    if WORKERS[..2].contains(&worker) { "--linger 30s" } else { "" }
+    if WORKERS[..2].contains(&worker) {
+        "--linger 30s"
+    } else {
+        ""
+    }
 }
 
 pub fn address(host: &str) -> String {
@@ -40,21 +44,43 @@ pub struct Site {
 
 impl Site {
     pub fn build() -> Site {
-        let mut site = Site { programs: BTreeMap::new(), exits: BTreeMap::new(), sandbox: Sandbox::new() };
-        ["mount -t tmpfs none /run", "ip link add name switch up type bridge"].into_iter().for_each(system);
-        fs::copy(format!("{ROOT}/deploy/nats/users.conf"), site.sandbox.path("users.conf")).unwrap();
+        let mut site = Site {
+            programs: BTreeMap::new(),
+            exits: BTreeMap::new(),
+            sandbox: Sandbox::new(),
+        };
+        [
+            "mount -t tmpfs none /run",
+            "ip link add name switch up type bridge",
+        ]
+        .into_iter()
+        .for_each(system);
+        fs::copy(
+            format!("{ROOT}/deploy/nats/users.conf"),
+            site.sandbox.path("users.conf"),
+        )
+        .unwrap();
         let routes = SERVERS.map(|it| format!("nats://{}:6222", address(it)));
-        let config = format!("include users.conf\ncluster {{name: chaos, port: 6222, routes: {routes:?}}}");
+        let config =
+            format!("include users.conf\ncluster {{name: chaos, port: 6222, routes: {routes:?}}}");
         site.sandbox.write("../nats.conf", config);
         for host in all() {
             fs::create_dir(site.disk(host)).unwrap();
-            system(&format!("mount -t tmpfs -o {DISK} none {}", site.disk(host)));
+            system(&format!(
+                "mount -t tmpfs -o {DISK} none {}",
+                site.disk(host)
+            ));
             system(&format!("ip netns add {host}"));
             system(&format!(
                 "ip link add name to-{host} master switch up type veth peer name eth0 netns {host}"
             ));
-            system(&format!("ip -n {host} address add {}/24 dev eth0", address(host)));
-            ["eth0", "lo"].iter().for_each(|link| system(&format!("ip -n {host} link set {link} up")));
+            system(&format!(
+                "ip -n {host} address add {}/24 dev eth0",
+                address(host)
+            ));
+            ["eth0", "lo"]
+                .iter()
+                .for_each(|link| system(&format!("ip -n {host} link set {link} up")));
             site.start(host);
         }
         site
@@ -87,15 +113,26 @@ impl Site {
     }
 
     pub fn start(&mut self, host: &'static str) {
-        let nats = |user: &str| SERVERS.map(|it| format!("nats://{user}:p{user}@{}", address(it))).join(",");
+        let nats = |user: &str| {
+            SERVERS
+                .map(|it| format!("nats://{user}:p{user}@{}", address(it)))
+                .join(",")
+        };
         let command = match host {
             COORDINATOR => self.sandbox.elsewhere(
                 host,
-                &format!("coordinator --listen 127.0.0.1:7878 --lease 4s --nats {}", nats("coordinator")),
+                &format!(
+                    "coordinator --listen 127.0.0.1:7878 --lease 4s --nats {}",
+                    nats("coordinator")
+                ),
             ),
             _ if WORKERS.contains(&host) => self.sandbox.elsewhere(
                 host,
-                &format!("worker --name {host} --slots 16 --nats {} {}", nats("worker"), linger(host)),
+                &format!(
+                    "worker --name {host} --slots 16 --nats {} {}",
+                    nats("worker"),
+                    linger(host)
+                ),
             ),
             _ => {
                 let mut command = Command::new("nats-server");
@@ -110,20 +147,28 @@ impl Site {
                     "-c",
                     "nats.conf",
                 ]);
-                command.envs([("COORDINATOR_PASSWORD", "pcoordinator"), ("WORKER_PASSWORD", "pworker")]);
+                command.envs([
+                    ("COORDINATOR_PASSWORD", "pcoordinator"),
+                    ("WORKER_PASSWORD", "pworker"),
+                ]);
                 command.current_dir(self.sandbox.path(""));
                 command
             }
         };
         let log = self.sandbox.path(&format!("{host}.log"));
-        self.programs
-            .insert(host, Process::start(&mut inside(&["ip", "netns", "exec", host], &command), &log));
+        self.programs.insert(
+            host,
+            Process::start(&mut inside(&["ip", "netns", "exec", host], &command), &log),
+        );
     }
 
     /// As systemd would. A program may not be able to start on a full disk.
     pub fn restart_what_has_ended(&mut self) {
-        let ended: Vec<_> =
-            self.programs.extract_if(.., |_, it| it.has_ended()).map(|(host, _)| host).collect();
+        let ended: Vec<_> = self
+            .programs
+            .extract_if(.., |_, it| it.has_ended())
+            .map(|(host, _)| host)
+            .collect();
         for host in ended {
             *self.exits.entry(host).or_default() += 1;
             self.start(host);
@@ -139,14 +184,25 @@ impl Site {
     pub fn ask_within(&self, seconds: &str, line: &str) -> Ran {
         let mut command = self.sandbox.elsewhere("laptop", line);
         let token = fs::read_to_string(self.sandbox.path("c/pool/token")).unwrap_or_default();
-        command.env("MUSTER_SERVER", "127.0.0.1:7878").env("MUSTER_TOKEN", token.trim());
-        Ran::of(&mut inside(&["timeout", seconds, "ip", "netns", "exec", COORDINATOR], &command))
+        command
+            .env("MUSTER_SERVER", "127.0.0.1:7878")
+            .env("MUSTER_TOKEN", token.trim());
+        Ran::of(&mut inside(
+            &["timeout", seconds, "ip", "netns", "exec", COORDINATOR],
+            &command,
+        ))
     }
 }
 
 impl Drop for Site {
     fn drop(&mut self) {
         self.programs.clear();
-        all().for_each(|host| drop(Command::new("umount").args(["--lazy", &self.disk(host)]).status()));
+        all().for_each(|host| {
+            drop(
+                Command::new("umount")
+                    .args(["--lazy", &self.disk(host)])
+                    .status(),
+            )
+        });
     }
 }

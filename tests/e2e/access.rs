@@ -7,16 +7,46 @@ fn a_read_only_token_sees_everything_and_changes_nothing() {
     let cluster = Cluster::new();
     let viewer = cluster.new_token("viewer", "read-only");
     cluster.ok("submit --code none -- true");
-    for line in ["status", "units last", "results j1", "events", "verify", "report last"] {
+    for line in [
+        "status",
+        "units last",
+        "results j1",
+        "events",
+        "verify",
+        "report last",
+    ] {
         cluster.run_as(&viewer, line).exits(0);
     }
-    for line in ["submit -- true", "cancel j1", "hold j1", "retry j1", "gc", "token list", "backup b.tar"] {
-        cluster.run_as(&viewer, line).exits(6).says("read-only").says("muster token create");
+    for line in [
+        "submit -- true",
+        "cancel j1",
+        "hold j1",
+        "retry j1",
+        "gc",
+        "token list",
+        "backup b.tar",
+    ] {
+        cluster
+            .run_as(&viewer, line)
+            .exits(6)
+            .says("read-only")
+            .says("muster token create");
     }
-    let submission = format!(r#"{{"plan": {}}}"#, cluster.events("job_submitted")[0]["plan"]);
-    assert_eq!(cluster.call_as(&viewer, "POST", "/api/v1/jobs", &submission).0, 403);
+    let submission = format!(
+        r#"{{"plan": {}}}"#,
+        cluster.events("job_submitted")[0]["plan"]
+    );
+    assert_eq!(
+        cluster
+            .call_as(&viewer, "POST", "/api/v1/jobs", &submission)
+            .0,
+        403
+    );
     assert_eq!(cluster.call_as(&viewer, "GET", "/metrics", "").0, 200);
-    assert_eq!(column(&cluster.json("status")["jobs"], "/counts/pending"), ["1"]);
+    assert_eq!(
+        column(&cluster.json("status")["jobs"], "/counts/pending"),
+        ["1"]
+    );
 }
 
 #[test]
@@ -25,20 +55,50 @@ fn only_its_owner_or_an_admin_changes_a_job_and_last_is_ones_own() {
     let [ada, bob, boss] = [("ada", "member"), ("bob", "member"), ("boss", "admin")]
         .map(|(name, role)| cluster.new_token(name, role));
     cluster.ok("submit --code none -- true");
-    cluster.run_as(&ada, "status last").exits(2).says("ada has submitted none");
+    cluster
+        .run_as(&ada, "status last")
+        .exits(2)
+        .says("ada has submitted none");
     cluster.run_as(&ada, "submit --code none -- true").exits(0);
     cluster.run_as(&bob, "submit --code none -- true").exits(0);
     cluster.restart_coordinator();
     let last = |token: &str| cluster.run_as(token, "status last --json").json()["job"].clone();
-    assert_eq!([last(&cluster.token()), last(&ada), last(&bob)], ["j1", "j2", "j3"]);
-    assert_eq!(column(&cluster.json("status")["jobs"], "/owner"), ["admin", "ada", "bob"]);
+    assert_eq!(
+        [last(&cluster.token()), last(&ada), last(&bob)],
+        ["j1", "j2", "j3"]
+    );
+    assert_eq!(
+        column(&cluster.json("status")["jobs"], "/owner"),
+        ["admin", "ada", "bob"]
+    );
 
     cluster.write("more.yaml", "units: [{id: more, run: 'true'}]");
-    for line in ["cancel j2", "hold j2", "resume j2", "retry j2", "add j2 more.yaml"] {
-        cluster.run_as(&bob, line).exits(6).says("j2 belongs to ada");
+    for line in [
+        "cancel j2",
+        "hold j2",
+        "resume j2",
+        "retry j2",
+        "add j2 more.yaml",
+    ] {
+        cluster
+            .run_as(&bob, line)
+            .exits(6)
+            .says("j2 belongs to ada");
     }
-    assert_eq!(cluster.call_as(&bob, "POST", "/api/v1/gc", r#"{"job": "j2"}"#).0, 403);
-    for line in ["token create eve", "token revoke ada", "invite", "drain w1", "backup b.tar", "gc"] {
+    assert_eq!(
+        cluster
+            .call_as(&bob, "POST", "/api/v1/gc", r#"{"job": "j2"}"#)
+            .0,
+        403
+    );
+    for line in [
+        "token create eve",
+        "token revoke ada",
+        "invite",
+        "drain w1",
+        "backup b.tar",
+        "gc",
+    ] {
         cluster.run_as(&bob, line).exits(6).says("--role admin");
     }
     assert_eq!(cluster.json("status j2")["state"], "running");
@@ -50,17 +110,28 @@ fn only_its_owner_or_an_admin_changes_a_job_and_last_is_ones_own() {
 fn a_revoked_token_ends_at_once_and_no_token_is_stored() {
     let cluster = Cluster::new();
     let first = cluster.new_token("ada", "member");
-    cluster.run_as(&first, "submit --code none -- true").exits(0);
-    cluster.run("token create ada").exits(5).says("muster token revoke ada");
+    cluster
+        .run_as(&first, "submit --code none -- true")
+        .exits(0);
+    cluster
+        .run("token create ada")
+        .exits(5)
+        .says("muster token revoke ada");
     cluster.run("token create admin").exits(2);
-    cluster.run("token revoke adda").exits(2).says("did you mean `ada`");
+    cluster
+        .run("token revoke adda")
+        .exits(2)
+        .says("did you mean `ada`");
     cluster.ok("token revoke ada");
     cluster.run_as(&first, "status").exits(6).says("revoked");
     let second = cluster.new_token("ada", "member");
     cluster.run_as(&second, "cancel last").exits(0).says("j1");
     assert_eq!(column(&cluster.json("token list"), "/role"), ["member"]);
     assert_eq!(crate::secrets::files_with(&cluster.home, &second), "");
-    let hash = cluster.events("token_created")[1]["sha256"].as_str().unwrap().to_owned();
+    let hash = cluster.events("token_created")[1]["sha256"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     cluster.run_as(&hash, "status").exits(6);
 }
 
@@ -68,10 +139,19 @@ fn a_revoked_token_ends_at_once_and_no_token_is_stored() {
 fn a_request_from_a_foreign_origin_is_refused_even_with_a_token() {
     let cluster = Cluster::new();
     cluster.ok("submit --code none -- true");
-    let (bearer, own) =
-        (format!("Bearer {}", cluster.token()), format!("http://127.0.0.1:{}", cluster.api_port.0));
+    let (bearer, own) = (
+        format!("Bearer {}", cluster.token()),
+        format!("http://127.0.0.1:{}", cluster.api_port.0),
+    );
     let send = |method, path, header| {
-        http(&cluster.api_port, method, path, &[("authorization", &bearer), header], "").0
+        http(
+            &cluster.api_port,
+            method,
+            path,
+            &[("authorization", &bearer), header],
+            "",
+        )
+        .0
     };
     for header in [
         ("origin", "http://elsewhere.invalid"),
@@ -79,14 +159,19 @@ fn a_request_from_a_foreign_origin_is_refused_even_with_a_token() {
         ("origin", "null"),
         ("sec-fetch-site", "same-site"),
     ] {
-        for (method, path) in
-            [("POST", "/api/v1/jobs/j1/cancel"), ("GET", "/api/v1/jobs"), ("OPTIONS", "/api/v1/jobs")]
-        {
+        for (method, path) in [
+            ("POST", "/api/v1/jobs/j1/cancel"),
+            ("GET", "/api/v1/jobs"),
+            ("OPTIONS", "/api/v1/jobs"),
+        ] {
             assert_eq!(send(method, path, header), 403, "{method} {header:?}");
         }
     }
     assert_eq!(cluster.units("/state"), ["pending"]);
-    assert_eq!(send("POST", "/api/v1/jobs/j1/cancel", ("origin", &own)), 200);
+    assert_eq!(
+        send("POST", "/api/v1/jobs/j1/cancel", ("origin", &own)),
+        200
+    );
 }
 
 #[test]
@@ -103,9 +188,15 @@ fn no_route_leads_out_of_the_pools_folder() {
         "/api/v1/jobs/j1/units/run%2F..%2F..%2Fkey/series",
     ] {
         let (status, body) = cluster.call_as(&cluster.token(), "GET", path, "");
-        assert!([400, 404].contains(&status) && !body.contains(key.trim()), "{path}: {status}");
+        assert!(
+            [400, 404].contains(&status) && !body.contains(key.trim()),
+            "{path}: {status}"
+        );
     }
-    cluster.run("submit --outputs ../key -- true").exits(2).says("not inside the working folder");
+    cluster
+        .run("submit --outputs ../key -- true")
+        .exits(2)
+        .says("not inside the working folder");
 }
 
 #[test]
@@ -113,12 +204,21 @@ fn the_api_speaks_tls_with_its_own_certificate_or_a_given_one() {
     let pool = Sandbox::new();
     let (api, nats) = (Port::free(), Port::free());
     let serve = |flags: &str| {
-        pool.serve(&format!("--listen 127.0.0.1:{} --nats-listen 127.0.0.1:{} {flags}", api.0, nats.0))
+        pool.serve(&format!(
+            "--listen 127.0.0.1:{} --nats-listen 127.0.0.1:{} {flags}",
+            api.0, nats.0
+        ))
     };
     let remote = |scheme: &str, authority: &str| {
-        let mut command =
-            pool.elsewhere("laptop", &format!("submit --server {scheme}://localhost:{} -- true", api.0));
-        Ran::of(command.env("MUSTER_TOKEN", pool.token()).env("MUSTER_CA", authority))
+        let mut command = pool.elsewhere(
+            "laptop",
+            &format!("submit --server {scheme}://localhost:{} -- true", api.0),
+        );
+        Ran::of(
+            command
+                .env("MUSTER_TOKEN", pool.token())
+                .env("MUSTER_CA", authority),
+        )
     };
     let first = serve("--tls");
     pool.write("copy.pem", pool.read("../home/pool/tls-cert.pem"));
@@ -147,5 +247,10 @@ fn the_api_speaks_tls_with_its_own_certificate_or_a_given_one() {
 fn a_token_counts_on_the_coordinators_own_home_too() {
     let cluster = Cluster::new();
     let token = cluster.new_token("eve", "read-only");
-    Ran::of(cluster.command("token create more").env("MUSTER_TOKEN", token)).exits(6);
+    Ran::of(
+        cluster
+            .command("token create more")
+            .env("MUSTER_TOKEN", token),
+    )
+    .exits(6);
 }

@@ -4,7 +4,13 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn call(cluster: &Cluster, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, Value) {
+fn call(
+    cluster: &Cluster,
+    method: &str,
+    path: &str,
+    headers: &[(&str, &str)],
+    body: &str,
+) -> (u16, Value) {
     let (status, body) = http(&cluster.api_port, method, path, headers, body);
     (status, serde_json::from_str(&body).unwrap_or_default())
 }
@@ -13,10 +19,23 @@ fn call(cluster: &Cluster, method: &str, path: &str, headers: &[(&str, &str)], b
 fn every_route_but_healthz_wants_the_token() {
     let cluster = Cluster::new();
     assert_eq!(call(&cluster, "GET", "/healthz", &[], "").0, 200);
-    for path in ["/api/v1/jobs", "/api/v1/ledger", "/api/v1/backup", "/metrics", "/anything"] {
+    for path in [
+        "/api/v1/jobs",
+        "/api/v1/ledger",
+        "/api/v1/backup",
+        "/metrics",
+        "/anything",
+    ] {
         assert_eq!(call(&cluster, "GET", path, &[], "").0, 401);
         assert_eq!(
-            call(&cluster, "GET", path, &[("authorization", "Bearer wrong")], "").1["error"]["code"],
+            call(
+                &cluster,
+                "GET",
+                path,
+                &[("authorization", "Bearer wrong")],
+                ""
+            )
+            .1["error"]["code"],
             "not_allowed"
         );
     }
@@ -26,7 +45,9 @@ fn every_route_but_healthz_wants_the_token() {
     let remote = remote.with("MUSTER_TOKEN", cluster.token());
     remote.ok("submit -- true");
     assert!(!remote.home.exists() && cluster.units("/id") == ["run"]);
-    remote.run(&format!("status --server 127.0.0.1:{}", Port::free().0)).exits(8);
+    remote
+        .run(&format!("status --server 127.0.0.1:{}", Port::free().0))
+        .exits(8);
 }
 
 #[test]
@@ -38,8 +59,14 @@ fn a_repeated_change_is_made_once_even_across_a_crash() {
         json!({"plan": cluster.events("job_submitted")[0]["plan"]}).to_string(),
     );
     let submit = |cluster: &Cluster, key| {
-        call(cluster, "POST", "/api/v1/jobs", &[("authorization", &bearer), ("idempotency-key", key)], &body)
-            .1
+        call(
+            cluster,
+            "POST",
+            "/api/v1/jobs",
+            &[("authorization", &bearer), ("idempotency-key", key)],
+            &body,
+        )
+        .1
     };
     assert_eq!(submit(&cluster, "one")["job"], "j2");
     cluster.restart_coordinator();
@@ -52,11 +79,20 @@ fn a_job_is_accepted_whole_or_not_at_all() {
     let cluster = Cluster::new();
     let bearer = format!("Bearer {}", cluster.token());
     let send = |method, path: &str, body: &str| {
-        call(&cluster, method, &format!("/api/v1{path}"), &[("authorization", &bearer)], body)
+        call(
+            &cluster,
+            method,
+            &format!("/api/v1{path}"),
+            &[("authorization", &bearer)],
+            body,
+        )
     };
     let put = |blob: Value| {
         let hash = muster_proto::Hash::of(blob.to_string().as_bytes());
-        assert_eq!(send("PUT", &format!("/blobs/{hash}"), &blob.to_string()).0, 200);
+        assert_eq!(
+            send("PUT", &format!("/blobs/{hash}"), &blob.to_string()).0,
+            200
+        );
         hash
     };
     let plan = |needs: &[&str]| {
@@ -64,18 +100,34 @@ fn a_job_is_accepted_whole_or_not_at_all() {
             json!({"format": 1, "name": "x", "units": [{"id": "a", "needs": needs, "spec": {"type": "run", "run": "true"}}]}),
         )
     };
-    let tree =
-        |path: &str| put(json!({"files": [{"path": path, "sha256": muster_proto::Hash::ZERO, "size": 1}]}));
+    let tree = |path: &str| {
+        put(json!({"files": [{"path": path, "sha256": muster_proto::Hash::ZERO, "size": 1}]}))
+    };
     for (submission, code) in [
         (json!({"plan": plan(&["a"])}), "bad_input"),
-        (json!({"plan": plan(&[]), "snapshot": tree("../outside")}), "bad_input"),
-        (json!({"plan": plan(&[]), "snapshot": tree("never-uploaded")}), "evidence_missing"),
+        (
+            json!({"plan": plan(&[]), "snapshot": tree("../outside")}),
+            "bad_input",
+        ),
+        (
+            json!({"plan": plan(&[]), "snapshot": tree("never-uploaded")}),
+            "evidence_missing",
+        ),
         (json!({"plan": "nonsense"}), "bad_input"),
     ] {
-        assert_eq!(send("POST", "/jobs", &submission.to_string()).1["error"]["code"], code, "{submission}");
+        assert_eq!(
+            send("POST", "/jobs", &submission.to_string()).1["error"]["code"],
+            code,
+            "{submission}"
+        );
     }
     assert_eq!(
-        send("PUT", &format!("/blobs/{}", muster_proto::Hash::ZERO), "other bytes").1["error"]["code"],
+        send(
+            "PUT",
+            &format!("/blobs/{}", muster_proto::Hash::ZERO),
+            "other bytes"
+        )
+        .1["error"]["code"],
         "evidence_altered"
     );
     assert_eq!(send("GET", "/jobs", "").1, json!([]));

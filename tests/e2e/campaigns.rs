@@ -16,7 +16,9 @@ fn git(pool: &Sandbox, line: &str) -> String {
 }
 
 fn commit_all(pool: &Sandbox) {
-    ["init -q -b main", "add -A", "commit -qm first"].iter().for_each(|line| drop(git(pool, line)));
+    ["init -q -b main", "add -A", "commit -qm first"]
+        .iter()
+        .for_each(|line| drop(git(pool, line)));
 }
 
 fn summary(pool: &Sandbox) -> Value {
@@ -24,15 +26,28 @@ fn summary(pool: &Sandbox) -> Value {
 }
 
 fn start(pool: &Sandbox, fields: &str) {
-    pool.write("campaign.yaml", format!("metric: {{name: score, goal: maximize}}\n{fields}"));
+    pool.write(
+        "campaign.yaml",
+        format!("metric: {{name: score, goal: maximize}}\n{fields}"),
+    );
     pool.ok("campaign start campaign.yaml");
 }
 
 /// A proposer whose nth turn runs the nth script.
 fn proposing(pool: &Sandbox, turns: &[&str]) -> String {
-    let cases: String = turns.iter().enumerate().map(|(at, script)| format!("{at}) {script} ;;\n")).collect();
-    pool.write("propose.sh", format!("cat > $MARKS/brief$MUSTER_CYCLE\ncase $MUSTER_CYCLE in\n{cases}esac"));
-    format!("propose: sh propose.sh\nbudget: {{candidates: {}}}\n", turns.len())
+    let cases: String = turns
+        .iter()
+        .enumerate()
+        .map(|(at, script)| format!("{at}) {script} ;;\n"))
+        .collect();
+    pool.write(
+        "propose.sh",
+        format!("cat > $MARKS/brief$MUSTER_CYCLE\ncase $MUSTER_CYCLE in\n{cases}esac"),
+    );
+    format!(
+        "propose: sh propose.sh\nbudget: {{candidates: {}}}\n",
+        turns.len()
+    )
 }
 
 #[test]
@@ -61,7 +76,9 @@ fn the_example_survives_a_killed_coordinator_and_its_branch_gains_on_fresh_seeds
         "{states:?}"
     );
     cluster.ok("gc");
-    cluster.ok("verify").says("verdicts   follow from the receipts");
+    cluster
+        .ok("verify")
+        .says("verdicts   follow from the receipts");
 
     cluster.write("train.py", cluster.read("train.py") + "# mine\n");
     cluster.ok("campaign branch last better");
@@ -78,7 +95,12 @@ fn the_example_survives_a_killed_coordinator_and_its_branch_gains_on_fresh_seeds
         git(&cluster, &format!("checkout -qf {branch}"));
         cluster.write("../again.yaml", "units: [{id: a, matrix: {seed: 'range(900,906)'}, run: 'MUSTER_SEED={{seed}} python3 train.py && python3 score.py test.seed'}]");
         cluster.ok("run ../again.yaml --code .");
-        cluster.units("/metrics/loss").iter().map(|it| it.parse::<f64>().unwrap()).sum::<f64>() / 6.0
+        cluster
+            .units("/metrics/loss")
+            .iter()
+            .map(|it| it.parse::<f64>().unwrap())
+            .sum::<f64>()
+            / 6.0
     };
     assert!(loss("better") < loss("main") - 0.1);
 
@@ -102,13 +124,17 @@ fn of_100_changes_that_do_nothing_none_is_reported_and_a_planted_gain_is() {
         let pool = Sandbox::new();
         // The noise is the sum of twelve bytes of a hash of the seed and the code, so σ is 1.
         pool.write("run.sh", r#"{ echo $AR_SEED; cat gain note; } | sha256sum | awk -v gain=$(cat gain) '{for (i = 1; i <= 12; i++) sum += index("0123456789abcdef", substr($1, i, 1)); print "score:   " gain + (sum - 102) / 16}'"#);
-        ["gain", "note"].iter().for_each(|name| pool.write(name, "0"));
+        ["gain", "note"]
+            .iter()
+            .for_each(|name| pool.write(name, "0"));
         let propose = format!(
             "'if [ $MUSTER_CYCLE = 4 ]; then echo {planted} > gain; else echo $MUSTER_CYCLE > note; fi'"
         );
         start(
             &pool,
-            &format!("evaluate: sh run.sh\npropose: {propose}\nbudget: {{candidates: {candidates}}}"),
+            &format!(
+                "evaluate: sh run.sh\npropose: {propose}\nbudget: {{candidates: {candidates}}}"
+            ),
         );
         pool.wait(0).says(if planted == 0 {
             "No gain is confirmed"
@@ -116,7 +142,10 @@ fn of_100_changes_that_do_nothing_none_is_reported_and_a_planted_gain_is() {
             "Self-measured: score went from"
         });
         let found = summary(&pool);
-        assert_eq!((&found["promotions"], &found["stop_reason"]), (&json!(planted / 6), &json!("budget")));
+        assert_eq!(
+            (&found["promotions"], &found["stop_reason"]),
+            (&json!(planted / 6), &json!("budget"))
+        );
         assert_eq!(found["candidates"][4]["state"] == "promoted", planted > 0);
     }
 }
@@ -143,17 +172,42 @@ fn only_the_score_commands_output_counts_and_what_is_protected_never_runs() {
     let found = summary(&pool);
     assert_eq!(
         column(&found["candidates"], "/state"),
-        ["discarded", "rejected", "rejected", "rejected", "crashed", "crashed", "checks_failed", "promoted"]
+        [
+            "discarded",
+            "rejected",
+            "rejected",
+            "rejected",
+            "crashed",
+            "crashed",
+            "checks_failed",
+            "promoted"
+        ]
     );
     assert_eq!(
-        (&found["baseline"], &found["best"], &found["self_measured"], pool.marks("runs").len()),
+        (
+            &found["baseline"],
+            &found["best"],
+            &found["self_measured"],
+            pool.marks("runs").len()
+        ),
         (&json!(1.0), &json!(2.0), &json!(false), 5)
     );
-    assert_has(&pool.marks("brief7").join("\n"), "[6] crashed: it did not write result");
+    assert_has(
+        &pool.marks("brief7").join("\n"),
+        "[6] crashed: it did not write result",
+    );
 
     let tsv = pool.ok("campaign export last --format tsv").out;
-    let rows: Vec<String> =
-        tsv.lines().map(|line| line.split('\t').skip(1).take(3).collect::<Vec<_>>().join(" ")).collect();
+    let rows: Vec<String> = tsv
+        .lines()
+        .map(|line| {
+            line.split('\t')
+                .skip(1)
+                .take(3)
+                .collect::<Vec<_>>()
+                .join(" ")
+        })
+        .collect();
     assert_eq!(
         rows,
         [
@@ -167,18 +221,35 @@ fn only_the_score_commands_output_counts_and_what_is_protected_never_runs() {
         ]
     );
     let ar = pool.ok("campaign export last --format ar").out;
-    let lines: Vec<Value> = ar.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let lines: Vec<Value> = ar
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     assert_eq!(
-        (&lines[0]["config"]["lockedPaths"], &lines[5]["delta"], &lines[6]),
-        (&json!(["score.sh"]), &json!(1.0), &json!({"run": 6, "status": "stopped", "reason": "budget"}))
+        (
+            &lines[0]["config"]["lockedPaths"],
+            &lines[5]["delta"],
+            &lines[6]
+        ),
+        (
+            &json!(["score.sh"]),
+            &json!(1.0),
+            &json!({"run": 6, "status": "stopped", "reason": "budget"})
+        )
     );
     let packet = pool.ok("campaign export last --format packet").json();
-    assert!(packet["receipts"][0]["sha256"].is_string() && packet["contract"]["rules"]["keep"] == "strict");
+    assert!(
+        packet["receipts"][0]["sha256"].is_string()
+            && packet["contract"]["rules"]["keep"] == "strict"
+    );
 
     pool.write("../results.tsv", tsv.replace("2.000000", "500"));
     pool.write("../ar.jsonl", ar);
     pool.ok("campaign start campaign.yaml --history ../results.tsv --history ../ar.jsonl --wait");
-    assert_has(&pool.marks("brief0").join("\n"), "a change to train.sh (keep, score 500)");
+    assert_has(
+        &pool.marks("brief0").join("\n"),
+        "a change to train.sh (keep, score 500)",
+    );
     assert_eq!(summary(&pool)["best"], 2.0);
 }
 
@@ -204,10 +275,19 @@ fn held_out_files_scores_and_logs_and_the_users_history_never_reach_a_proposer()
             "{fields}{holdout}\nevaluate: 'cat test/* >> $MARKS/seen; echo METRIC score=$(cat x)'\nkeep: strict"
         ),
     );
-    pool.wait(0).says("Held out: score went from 1.7319 to 2.7319");
+    pool.wait(0)
+        .says("Held out: score went from 1.7319 to 2.7319");
     assert_eq!(
-        (column(&summary(&pool)["candidates"], "/state"), pool.marks("held").len()),
-        (["promoted", "discarded", "rejected"].map(String::from).to_vec(), 3)
+        (
+            column(&summary(&pool)["candidates"], "/state"),
+            pool.marks("held").len()
+        ),
+        (
+            ["promoted", "discarded", "rejected"]
+                .map(String::from)
+                .to_vec(),
+            3
+        )
     );
     let seen = [
         pool.marks("seen"),
@@ -219,7 +299,9 @@ fn held_out_files_scores_and_logs_and_the_users_history_never_reach_a_proposer()
     .join("\n");
     assert!(
         seen.contains("The code as it was given")
-            && ["CANARY", "7319", "    first"].iter().all(|secret| !seen.contains(secret)),
+            && ["CANARY", "7319", "    first"]
+                .iter()
+                .all(|secret| !seen.contains(secret)),
         "{seen}"
     );
 }
@@ -242,14 +324,23 @@ fn winners_made_in_parallel_are_merged_and_measured_and_a_conflict_is_a_lesson()
     let check = |dir: &str| pool.json(&format!("campaign add last {dir} --dry-run"));
     assert_eq!(
         (check("../a")["status"].take(), check(".")["reasons"].take()),
-        (json!("ready"), json!(["it changes nothing", "it is on the branch main"]))
+        (
+            json!("ready"),
+            json!(["it changes nothing", "it is on the branch main"])
+        )
     );
     assert_has(check("../b")["diff"].as_str().unwrap(), "-0\n+10");
     pool.ok("campaign add last ../a --hypothesis one");
     assert_eq!(pool.json("campaign add last ../b --parent 1")["key"], "1.1");
-    wait_until("both run", || ["1", "10"].iter().all(|sum| pool.marks("sums").contains(&(*sum).to_owned())));
+    wait_until("both run", || {
+        ["1", "10"]
+            .iter()
+            .all(|sum| pool.marks("sums").contains(&(*sum).to_owned()))
+    });
     pool.open_gate();
-    wait_until("both are kept", || column(&summary(&pool)["candidates"], "/state") == ["kept"; 2]);
+    wait_until("both are kept", || {
+        column(&summary(&pool)["candidates"], "/state") == ["kept"; 2]
+    });
     assert!(
         pool.marks("sums").contains(&"11".to_owned())
             && pool.units("/id").iter().any(|id| id.starts_with("merge-"))
@@ -262,7 +353,10 @@ fn winners_made_in_parallel_are_merged_and_measured_and_a_conflict_is_a_lesson()
     pool.ok("campaign stop last");
     pool.wait(0);
     assert_eq!(
-        (summary(&pool)["best"].take(), summary(&pool)["stop_reason"].take()),
+        (
+            summary(&pool)["best"].take(),
+            summary(&pool)["stop_reason"].take()
+        ),
         (json!(11.0), json!("stopped"))
     );
     pool.ok("campaign tree last")
@@ -276,7 +370,8 @@ fn on_a_pool_of_fast_and_slow_gpus_a_segment_uses_one_model() {
     let _workers = [("fast", "NVIDIA A100"), ("slow", "NVIDIA A10")].map(|(name, model)| {
         cluster.write(
             "../cards.json",
-            json!([{"uuid": format!("GPU-{name}"), "name": model, "memory_mib": 24_000}]).to_string(),
+            json!([{"uuid": format!("GPU-{name}"), "name": model, "memory_mib": 24_000}])
+                .to_string(),
         );
         cluster.worker(name, "--gpu-inventory ../cards.json")
     });
@@ -288,19 +383,33 @@ fn on_a_pool_of_fast_and_slow_gpus_a_segment_uses_one_model() {
     );
     cluster.await_marks("on", 1);
     cluster.ok("undrain fast");
-    cluster.wait(0).says("on NVIDIA A10,").says("The seed was not seen to matter");
+    cluster
+        .wait(0)
+        .says("on NVIDIA A10,")
+        .says("The seed was not seen to matter");
     assert_eq!(cluster.marks("on"), ["slow"; 9]);
 }
 
 #[test]
 fn a_proposer_that_exits_hangs_or_changes_nothing_does_not_stop_the_campaign_unexplained() {
     let pool = Sandbox::new();
-    let turns =
-        proposing(&pool, &["echo rate limit; exit 1", "touch a", "sleep 600", "echo no idea", "touch b"]);
+    let turns = proposing(
+        &pool,
+        &[
+            "echo rate limit; exit 1",
+            "touch a",
+            "sleep 600",
+            "echo no idea",
+            "touch b",
+        ],
+    );
     let fields = turns
         .replace("sh propose.sh", "{run: sh propose.sh, timeout: 3s}")
         .replace("candidates: 5", "candidates: 3");
-    start(&pool, &(fields + "evaluate: echo METRIC score=1\nkeep: strict"));
+    start(
+        &pool,
+        &(fields + "evaluate: echo METRIC score=1\nkeep: strict"),
+    );
     pool.wait(0)
         .says("the first proposal has failed")
         .says("rate limit")
@@ -310,14 +419,20 @@ fn a_proposer_that_exits_hangs_or_changes_nothing_does_not_stop_the_campaign_une
         "it changed nothing, after printing: no idea"
     );
 
-    start(&pool, "evaluate: echo METRIC score=1\nkeep: strict\npropose: echo I am logged out");
+    start(
+        &pool,
+        "evaluate: echo METRIC score=1\nkeep: strict\npropose: echo I am logged out",
+    );
     pool.wait(1)
         .says("changed nothing 5 times in a row, last: it changed nothing, after printing: I am logged out");
     pool.ok("retry last");
     pool.wait(1);
     pool.ok("campaign stop last");
     assert_eq!(
-        (pool.json("status last")["state"].take(), column(&summary(&pool)["candidates"], "/key").len()),
+        (
+            pool.json("status last")["state"].take(),
+            column(&summary(&pool)["candidates"], "/key").len()
+        ),
         (json!("done"), 10)
     );
 }
@@ -332,52 +447,91 @@ fn a_steering_agent_mends_a_broken_baseline_and_has_its_idea_written() {
         &(proposing(&pool, &["touch a"])
             + "evaluate: sh run.sh\napproval: direction\ninstructions: notes.md\nkeep: strict"),
     );
-    pool.wait(1).says("the baseline crashes: exit code 3, after printing: no data");
+    pool.wait(1)
+        .says("the baseline crashes: exit code 3, after printing: no data");
     pool.write("run.sh", "echo METRIC score=$(ls | wc -l)");
-    pool.ok("campaign rebaseline last").says("the harness has changed");
+    pool.ok("campaign rebaseline last")
+        .says("the harness has changed");
     pool.wait(1).says("muster campaign decide j1 approve");
     pool.ok("campaign idea last <b>bold</b>");
     pool.ok("campaign note last mind-the-gap");
-    pool.ok("campaign brief last").says("muster campaign dispatch j1 1");
+    pool.ok("campaign brief last")
+        .says("muster campaign dispatch j1 1");
     pool.ok("campaign dispatch last 1");
     pool.wait(0);
-    ["1: <b>bold</b>", "mind-the-gap", "Think small.", "Budget left: 1 candidate"]
-        .iter()
-        .for_each(|words| assert_has(&pool.marks("brief0").join("\n"), words));
+    [
+        "1: <b>bold</b>",
+        "mind-the-gap",
+        "Think small.",
+        "Budget left: 1 candidate",
+    ]
+    .iter()
+    .for_each(|words| assert_has(&pool.marks("brief0").join("\n"), words));
     pool.ok("campaign checkout last ../best");
     assert_eq!(pool.read("../best/a"), "");
-    pool.ok("campaign report last").says(r"\<b\>bold").says("self-measured");
+    pool.ok("campaign report last")
+        .says(r"\<b\>bold")
+        .says("self-measured");
 }
 
 #[test]
 fn a_bad_file_is_refused_with_its_line_and_the_ready_one_is_sound() {
     let pool = Sandbox::new();
     for (fields, words) in [
-        ("evaluate: x\nkeep: confirm", "campaign.yaml:3: `keep` cannot be `confirm`"),
+        (
+            "evaluate: x\nkeep: confirm",
+            "campaign.yaml:3: `keep` cannot be `confirm`",
+        ),
         ("evaluate: x\nprotcted: [a]", "did you mean `protected`?"),
         ("evaluate: {run: x, retries: 2}", "cannot have `retries`"),
-        ("evaluate: x\nholdout: {run: x, files: [nowhere]}", "is not in the snapshot"),
+        (
+            "evaluate: x\nholdout: {run: x, files: [nowhere]}",
+            "is not in the snapshot",
+        ),
         ("evaluate: x\nbudget: {runs: 12}", "at least 16"),
         ("evaluate: x\nbudget: {gpu_hours: 2}", "would never run out"),
     ] {
-        pool.write("campaign.yaml", format!("metric: {{name: score, goal: maximize}}\n{fields}"));
-        pool.run("campaign start campaign.yaml").exits(2).says(words);
+        pool.write(
+            "campaign.yaml",
+            format!("metric: {{name: score, goal: maximize}}\n{fields}"),
+        );
+        pool.run("campaign start campaign.yaml")
+            .exits(2)
+            .says(words);
     }
     ["campaign.yaml", "notes.md"].iter().for_each(|name| {
-        pool.write(name, std::fs::read(format!("{ROOT}/examples/autoresearch/{name}")).unwrap())
+        pool.write(
+            name,
+            std::fs::read(format!("{ROOT}/examples/autoresearch/{name}")).unwrap(),
+        )
     });
-    ["pyproject.toml", "uv.lock", ".python-version", "prepare.py", "train.py"]
-        .iter()
-        .for_each(|name| pool.write(name, ""));
-    pool.ok("campaign start campaign.yaml --dry-run").says("minimize val_bpb by the rule `confirmed`");
+    [
+        "pyproject.toml",
+        "uv.lock",
+        ".python-version",
+        "prepare.py",
+        "train.py",
+    ]
+    .iter()
+    .for_each(|name| pool.write(name, ""));
+    pool.ok("campaign start campaign.yaml --dry-run")
+        .says("minimize val_bpb by the rule `confirmed`");
 }
 
 #[test]
 fn add_does_not_start_a_cancelled_campaign_again() {
     let pool = Sandbox::new();
-    start(&pool, &format!("evaluate: 'echo >> $MARKS/runs; {GATE}'\n{}", proposing(&pool, &["true"])));
+    start(
+        &pool,
+        &format!(
+            "evaluate: 'echo >> $MARKS/runs; {GATE}'\n{}",
+            proposing(&pool, &["true"])
+        ),
+    );
     pool.await_marks("runs", 1);
     pool.ok("cancel last");
     pool.write("more.yaml", "units: [{id: extra, run: 'true'}]");
-    pool.run("add last more.yaml").exits(5).says("submit them as a new job");
+    pool.run("add last more.yaml")
+        .exits(5)
+        .says("submit them as a new job");
 }

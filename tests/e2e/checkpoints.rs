@@ -23,15 +23,22 @@ fn a_named_folder_is_handed_on_and_is_an_artifact_at_the_end() {
     // What a tracker wrote before the first save is nothing to resume from.
     assert_eq!(
         pool.marks("starts"),
-        ["resumed=", "resumed=", "resumed=1 2.pt config.yaml events.out.tfevents.0 last.pt x.log"]
+        [
+            "resumed=",
+            "resumed=",
+            "resumed=1 2.pt config.yaml events.out.tfevents.0 last.pt x.log"
+        ]
     );
     assert_eq!(
         pool.ok("logs last b.0").out,
         "2.pt\n3.pt\nconfig.yaml\nevents.out.tfevents.0\nlast.pt\nx.log\n"
     );
-    pool.ok("receipt last a.0 --attempt 1").says("`checkpoint: runs/7` holds no checkpoint");
+    pool.ok("receipt last a.0 --attempt 1")
+        .says("`checkpoint: runs/7` holds no checkpoint");
     for outside in ["../out", "/tmp/out", ".", "$MUSTER_OUT"] {
-        pool.run(&format!("run --checkpoint {outside} -- true")).exits(2).says("inside the working folder");
+        pool.run(&format!("run --checkpoint {outside} -- true"))
+            .exits(2)
+            .says("inside the working folder");
     }
 }
 
@@ -41,7 +48,9 @@ fn a_checkpoint_folder_that_is_a_link_is_refused_and_its_target_left_alone() {
     std::fs::create_dir_all(pool.path("disk/out")).unwrap();
     std::fs::write(pool.path("disk/out/model.pt"), "precious").unwrap();
     std::os::unix::fs::symlink(pool.path("disk"), pool.project.join("runs")).unwrap();
-    pool.run("run --checkpoint runs/out -- true").exits(1).says("is a link or a file in the snapshot");
+    pool.run("run --checkpoint runs/out -- true")
+        .exits(1)
+        .says("is a link or a file in the snapshot");
     assert_eq!(pool.read("../disk/out/model.pt"), "precious");
 }
 
@@ -92,10 +101,17 @@ with open("out/history", "a", buffering=1) as log:
         time.sleep(0.001)
 "#,
     );
-    cluster.submit("units: [{id: a, checkpoint: out, checkpoint_every: 300ms, run: python3 train.py}]");
-    let saved = wait_for("a checkpoint is saved", || cluster.events("progress_saved").first().cloned());
+    cluster.submit(
+        "units: [{id: a, checkpoint: out, checkpoint_every: 300ms, run: python3 train.py}]",
+    );
+    let saved = wait_for("a checkpoint is saved", || {
+        cluster.events("progress_saved").first().cloned()
+    });
     let tree = format!("/api/v1/blobs/{}", saved["tree"].as_str().unwrap());
-    assert_has(&cluster.call_as(&cluster.token(), "GET", &tree, "").1, r#""size":4000000"#);
+    assert_has(
+        &cluster.call_as(&cluster.token(), "GET", &tree, "").1,
+        r#""size":4000000"#,
+    );
     worker.kill();
     cluster.ok("gc");
     let _again = cluster.worker("w", "");
@@ -106,9 +122,10 @@ with open("out/history", "a", buffering=1) as log:
 #[test]
 fn new_code_drops_the_checkpoint_and_says_so_unless_it_is_to_keep_it() {
     let pool = Sandbox::new();
-    for (flag, note, log) in
-        [("", "the checkpoint of a is dropped", "\n"), ("--keep-checkpoint", "resumes from", "1\n")]
-    {
+    for (flag, note, log) in [
+        ("", "the checkpoint of a is dropped", "\n"),
+        ("--keep-checkpoint", "resumes from", "1\n"),
+    ] {
         pool.write("train.sh", "echo > $MUSTER_CHECKPOINT/state; exit 1");
         pool.submit("units: [{id: a, run: sh train.sh}]");
         pool.wait(1);
@@ -117,7 +134,10 @@ fn new_code_drops_the_checkpoint_and_says_so_unless_it_is_to_keep_it() {
         pool.wait(0);
         assert_eq!(pool.ok("logs last a").out, log);
         // A training that two versions of the code share must not stand in for a run of one.
-        assert_eq!(pool.json("receipt last a")["fingerprint"].is_null(), !flag.is_empty());
+        assert_eq!(
+            pool.json("receipt last a")["fingerprint"].is_null(),
+            !flag.is_empty()
+        );
     }
 }
 

@@ -24,22 +24,34 @@ fn one_cell_of_nine_fails_and_retry_runs_only_it() {
         .says("train.4 (lr=2 seed=1) failed on local: exit code 3\n  | it broke")
         .says("muster retry j1");
     let status = pool.json("status last");
-    assert_eq!((&status["job"], &status["state"]), (&json!("j1"), &json!("failed")));
+    assert_eq!(
+        (&status["job"], &status["state"]),
+        (&json!("j1"), &json!("failed"))
+    );
     assert_eq!(
         status["counts"],
         json!({"pending": 1, "running": 0, "done": 8, "failed": 1, "blocked": 0, "skipped": 0, "cancelled": 0})
     );
-    pool.ok("why last train.4").says("exit code 3").says("it broke");
-    pool.ok("why last report").says("waits for train (8 done, 1 failed)");
-    pool.ok("logs last --failed").says("lr=2 seed=1").says("it broke");
+    pool.ok("why last train.4")
+        .says("exit code 3")
+        .says("it broke");
+    pool.ok("why last report")
+        .says("waits for train (8 done, 1 failed)");
+    pool.ok("logs last --failed")
+        .says("lr=2 seed=1")
+        .says("it broke");
 
     pool.write("new.txt", "");
-    pool.ok("retry last").says("1 unit will run again").says("the folder . has changed");
+    pool.ok("retry last")
+        .says("1 unit will run again")
+        .says("the folder . has changed");
     pool.wait(0);
     assert_eq!(pool.marks("runs")[9..], ["train.4"]);
     assert_eq!(
         column(&pool.json("results last"), "/metrics/loss"),
-        ["1.0", "1.1", "1.2", "2.0", "2.1", "2.2", "3.0", "3.1", "3.2"]
+        [
+            "1.0", "1.1", "1.2", "2.0", "2.1", "2.2", "3.0", "3.1", "3.2"
+        ]
     );
     pool.run("retry last").exits(5);
 }
@@ -48,50 +60,89 @@ fn one_cell_of_nine_fails_and_retry_runs_only_it() {
 fn mended_code_runs_only_the_failed_cells_and_the_table_says_so() {
     let pool = nine("[ $1 = 3 ]");
     pool.run("run plan.yaml").exits(1);
-    pool.write("train.sh", "echo $MUSTER_UNIT >> $MARKS/again; echo METRIC loss=9");
+    pool.write(
+        "train.sh",
+        "echo $MUSTER_UNIT >> $MARKS/again; echo METRIC loss=9",
+    );
     pool.write("report.sh", "echo new");
     pool.ok("retry last --code .");
     pool.wait(0);
-    assert_eq!((pool.marks("runs").len(), pool.marks("again").len()), (9, 3));
+    assert_eq!(
+        (pool.marks("runs").len(), pool.marks("again").len()),
+        (9, 3)
+    );
     assert_eq!(pool.ok("logs last report").out, "new\n");
     let codes = pool.units("/snapshot");
     assert!(
-        codes[..6].iter().all(|code| *code == codes[0]) && codes[6..].iter().all(|code| *code != codes[0])
+        codes[..6].iter().all(|code| *code == codes[0])
+            && codes[6..].iter().all(|code| *code != codes[0])
     );
-    let table = pool.ok("results last --format csv").says("2 versions of the code").out;
+    let table = pool
+        .ok("results last --format csv")
+        .says("2 versions of the code")
+        .out;
     assert_has(
         &table,
-        &format!("train.5,2,2,2.2,done,{:.8}\ntrain.6,3,0,9,done,{:.8}\n", codes[0], codes[6]),
+        &format!(
+            "train.5,2,2,2.2,done,{:.8}\ntrain.6,3,0,9,done,{:.8}\n",
+            codes[0], codes[6]
+        ),
     );
 }
 
 #[test]
 fn a_bad_plan_is_refused_before_anything_starts() {
     let pool = Sandbox::new();
-    pool.write("plan.yaml", "units:\n  - id: a\n    run: 'true'\n    retrys: 1\n");
+    pool.write(
+        "plan.yaml",
+        "units:\n  - id: a\n    run: 'true'\n    retrys: 1\n",
+    );
     let ran = pool
         .run("run plan.yaml --json")
         .exits(2)
         .says("plan.yaml:4: unknown field `retrys`\n  did you mean `retries`?");
     assert_eq!(ran.json()["error"]["code"], "bad_input");
-    pool.run("run --gpus many -- true").exits(2).says("in `gpus`");
-    pool.run("run -m a=1,2 --by b -- true").exits(2).says("--by names `b`");
-    pool.run("run train.py").exits(2).says("put `--` before a command");
-    assert_eq!(pool.run("frobnicate --json").exits(2).json()["error"]["code"], "bad_input");
+    pool.run("run --gpus many -- true")
+        .exits(2)
+        .says("in `gpus`");
+    pool.run("run -m a=1,2 --by b -- true")
+        .exits(2)
+        .says("--by names `b`");
+    pool.run("run train.py")
+        .exits(2)
+        .says("put `--` before a command");
+    assert_eq!(
+        pool.run("frobnicate --json").exits(2).json()["error"]["code"],
+        "bad_input"
+    );
     assert!(!pool.home.exists());
 }
 
 #[test]
 fn a_dry_run_lists_the_units_and_starts_nothing() {
     let pool = nine("false");
-    pool.ok("submit plan.yaml --dry-run").says("train.8").says("lr=3 seed=2").says("10 units");
+    pool.ok("submit plan.yaml --dry-run")
+        .says("train.8")
+        .says("lr=3 seed=2")
+        .says("10 units");
     assert_eq!(pool.json("submit plan.yaml --dry-run")["units"], 10);
-    pool.ok("submit plan.yaml --dry-run -m lr=7").says("lr=7 seed=2").says("4 units");
-    pool.run("submit plan.yaml -m rl=7").exits(2).says("did you mean `lr`?");
-    pool.run("submit plan.yaml -m lr=7,").exits(2).says("remove the comma");
-    pool.run("submit python3 train.py").exits(2).says("goes after `--`");
+    pool.ok("submit plan.yaml --dry-run -m lr=7")
+        .says("lr=7 seed=2")
+        .says("4 units");
+    pool.run("submit plan.yaml -m rl=7")
+        .exits(2)
+        .says("did you mean `lr`?");
+    pool.run("submit plan.yaml -m lr=7,")
+        .exits(2)
+        .says("remove the comma");
+    pool.run("submit python3 train.py")
+        .exits(2)
+        .says("goes after `--`");
     assert!(!pool.home.exists());
-    assert_eq!(pool.json("submit plan.yaml"), json!({"job": "j1", "units": 10, "notes": []}));
+    assert_eq!(
+        pool.json("submit plan.yaml"),
+        json!({"job": "j1", "units": 10, "notes": []})
+    );
 }
 
 #[test]
@@ -100,10 +151,16 @@ fn wrong_names_get_a_remedy() {
     pool.run("status last").exits(2).says("no job yet");
     pool.ok("run plan.yaml");
     pool.run("units j7").exits(2).says("there is no job j7");
-    pool.run("why last trian.0").exits(2).says("did you mean `train`?");
+    pool.run("why last trian.0")
+        .exits(2)
+        .says("did you mean `train`?");
     pool.run("logs last train").exits(2).says("such as train.0");
-    pool.run("receipt last train.9").exits(2).says("train.0 to train.8");
-    pool.run("drain locl").exits(2).says("did you mean `local`?");
+    pool.run("receipt last train.9")
+        .exits(2)
+        .says("train.0 to train.8");
+    pool.run("drain locl")
+        .exits(2)
+        .says("did you mean `local`?");
     pool.run("cancel last").exits(5).says("already ended");
 }
 
@@ -114,7 +171,9 @@ fn a_unit_that_fits_no_worker_is_accepted_explained_and_can_be_changed() {
         .says("no worker here can run `run` (64 cpus), so it waits: local has only 4 slots");
     pool.ok("why last run").says("local has only 4 slots");
     pool.run("receipt last run").exits(4);
-    pool.run("retry last run --set cpu=2").exits(2).says("did you mean `cpus`?");
+    pool.run("retry last run --set cpu=2")
+        .exits(2)
+        .says("did you mean `cpus`?");
     pool.ok("retry last run --set cpus=2");
     pool.wait(0);
 }
@@ -130,13 +189,19 @@ fn a_live_job_can_be_held_added_to_cancelled_and_resumed() {
     pool.open_gate();
     pool.wait(1).says("next: muster resume j1");
     assert_eq!(pool.units("/state"), ["done", "pending", "pending"]);
-    pool.write("more.yaml", "units: [{id: b, each: a, run: 'echo METRIC twice={{n}}{{n}}'}]");
+    pool.write(
+        "more.yaml",
+        "units: [{id: b, each: a, run: 'echo METRIC twice={{n}}{{n}}'}]",
+    );
     pool.ok("add last more.yaml").says("added 3 units");
     pool.run("add last more.yaml").exits(2).says("more.yaml:1");
     pool.ok("cancel last a.1");
     pool.ok("resume last");
     assert_has(&pool.ok("events last -f").out, "b.2 done");
-    assert_eq!(pool.units("/state"), ["done", "cancelled", "done", "done", "pending", "done"]);
+    assert_eq!(
+        pool.units("/state"),
+        ["done", "cancelled", "done", "done", "pending", "done"]
+    );
     pool.ok("retry last a.1");
     pool.wait(0);
 }
@@ -154,7 +219,12 @@ fn the_schema_accepts_the_examples_and_refuses_a_typo() {
                 .current_dir(&pool.project),
         )
     };
-    for plan in ["examples/charlm", "examples/digits", "examples/pytorch", "proto/tests/formats/golden"] {
+    for plan in [
+        "examples/charlm",
+        "examples/digits",
+        "examples/pytorch",
+        "proto/tests/formats/golden",
+    ] {
         check(&format!("{ROOT}/{plan}/plan.yaml")).exits(0);
     }
     check("typo.yaml").exits(1).says("timout");
@@ -165,8 +235,12 @@ fn completions_complete_and_doctor_starts_nothing() {
     let pool = Sandbox::new();
     pool.write("muster.bash", pool.ok("completions bash").out);
     let script = "source muster.bash; COMP_WORDS=(muster re); COMP_CWORD=1; _muster muster re muster; echo ${COMPREPLY[@]}";
-    Ran::of(std::process::Command::new("bash").args(["-c", script]).current_dir(&pool.project))
-        .says("results retry resume receipt reproduce");
+    Ran::of(
+        std::process::Command::new("bash")
+            .args(["-c", script])
+            .current_dir(&pool.project),
+    )
+    .says("results retry resume receipt reproduce");
     assert_eq!(pool.json("doctor")["ok"], true);
     assert!(pool.holder("pool").is_none());
 }

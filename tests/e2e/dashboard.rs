@@ -56,11 +56,16 @@ fn every_page_shows_a_live_job_which_can_be_retried_and_cancelled_there() {
     browser.await_text("th[aria-sort=ascending]", "loss");
     assert_eq!(
         browser.texts("tbody td:first-child"),
-        ["train.0", "train.1", "train.2", "train.3", "train.4", "train.5"]
+        [
+            "train.0", "train.1", "train.2", "train.3", "train.4", "train.5"
+        ]
     );
     browser.click("th button", "lr");
     browser.await_text("th[aria-sort=ascending]", "lr");
-    assert_eq!(browser.texts("tbody td:nth-child(3)"), ["1e-3", "1e-3", "3e-3", "3e-3", "1e-2", "1e-2"]);
+    assert_eq!(
+        browser.texts("tbody td:nth-child(3)"),
+        ["1e-3", "1e-3", "3e-3", "3e-3", "1e-2", "1e-2"]
+    );
     browser.screenshot("results");
     browser.click(".tabs a", "Curves");
     browser.await_text(".legend.units", "train.5");
@@ -72,11 +77,15 @@ fn every_page_shows_a_live_job_which_can_be_retried_and_cancelled_there() {
     let first = browser.place("canvas", "", 0.0, 36.0);
     browser.mouse("Moved", [first[0] + 170.5, first[1]]);
     browser.await_text(".tooltip", "prep attempt 1, done");
-    ["Pressed", "Released"].iter().for_each(|kind| browser.mouse(kind, [first[0] + 170.5, first[1]]));
+    ["Pressed", "Released"]
+        .iter()
+        .for_each(|kind| browser.mouse(kind, [first[0] + 170.5, first[1]]));
     browser.await_text("main", "data.txt");
     assert_eq!(
         browser.texts(".phase .soft"),
-        ["waiting", "claim", "fetch", "setup", "execute", "upload", "commit"]
+        [
+            "waiting", "claim", "fetch", "setup", "execute", "upload", "commit"
+        ]
     );
     browser.screenshot("receipt");
 
@@ -117,7 +126,10 @@ fn it_asks_for_a_token_offers_only_what_that_allows_and_outlasts_a_restart() {
     let mut cluster = Cluster::new();
     let [ada, bob] = ["ada", "bob"].map(|name| cluster.new_token(name, "member"));
     cluster.run_as(&ada, "submit --code none -- true").exits(0);
-    let mut browser = Browser::open(&format!("http://127.0.0.1:{}/#/jobs/j1", cluster.api_port.0));
+    let mut browser = Browser::open(&format!(
+        "http://127.0.0.1:{}/#/jobs/j1",
+        cluster.api_port.0
+    ));
     let sign_in = |browser: &mut Browser, token: &str| {
         browser.type_into("form input", token);
         browser.click("form button", "Sign in");
@@ -139,7 +151,10 @@ fn it_asks_for_a_token_offers_only_what_that_allows_and_outlasts_a_restart() {
     browser.await_text(".job-head .pill", "done");
     for (scheme, ground) in [("dark", "rgb(14, 17, 22)"), ("light", "rgb(245, 246, 248)")] {
         browser.prefer(scheme);
-        assert_eq!(browser.eval("getComputedStyle(document.documentElement).backgroundColor"), ground);
+        assert_eq!(
+            browser.eval("getComputedStyle(document.documentElement).backgroundColor"),
+            ground
+        );
     }
 }
 
@@ -160,7 +175,11 @@ units:
     pool.ok("results last --format csv").says(",'=1+1,");
     pool.ok("report last -o ../report.html");
     let mut browser = open(&pool);
-    for (route, selector) in [("jobs", ".jobs"), ("workers", ".tags"), ("ledger", ".details")] {
+    for (route, selector) in [
+        ("jobs", ".jobs"),
+        ("workers", ".tags"),
+        ("ledger", ".details"),
+    ] {
         browser.await_text(".session", "Local pool");
         visit(&mut browser, route);
         browser.await_text(selector, MARKUP);
@@ -192,7 +211,11 @@ units:
     browser.await_text("main", pool.json("verify")["head"].as_str().unwrap());
     browser.screenshot("report");
     assert_eq!(browser.texts("main button"), [""; 0]);
-    assert!(browser.requests.iter().all(|url| !url.starts_with("http")), "{:?}", browser.requests);
+    assert!(
+        browser.requests.iter().all(|url| !url.starts_with("http")),
+        "{:?}",
+        browser.requests
+    );
 }
 
 #[test]
@@ -208,10 +231,16 @@ fn a_page_of_100_000_units_draws_a_hundred_rows_and_sorts_them_all() {
         browser.click("th:nth-child(4) button", "y");
         browser.await_text(&format!("th[aria-sort={order}]"), "y");
     }
-    assert_eq!(browser.texts("tbody td:first-child")[..2], ["a.999", "a.1999"]);
+    assert_eq!(
+        browser.texts("tbody td:first-child")[..2],
+        ["a.999", "a.1999"]
+    );
     assert!(
         browser.texts("tbody tr").len() == 100
-            && browser.eval("document.querySelectorAll('*').length").as_u64() < Some(2_000)
+            && browser
+                .eval("document.querySelectorAll('*').length")
+                .as_u64()
+                < Some(2_000)
     );
     browser.type_into("input", "x=99 y=7");
     browser.await_text(".toolbar", "1 of 100,000 units");

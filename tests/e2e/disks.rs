@@ -7,7 +7,10 @@ use crate::relay::{self, Fate};
 use crate::support::*;
 
 fn entries(sandbox: &Sandbox, folder: &str) -> Vec<std::path::PathBuf> {
-    std::fs::read_dir(sandbox.path(folder)).unwrap().map(|entry| entry.unwrap().path()).collect()
+    std::fs::read_dir(sandbox.path(folder))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect()
 }
 
 #[test]
@@ -15,10 +18,17 @@ fn a_damaged_file_in_the_cache_is_fetched_again() {
     let cluster = Cluster::new();
     let _worker = cluster.worker("w1", "");
     cluster.finish("units: [{id: prep, run: 'yes good | head -c 1000000 > $MUSTER_OUT/data'}, {id: a, needs: prep, run: 'true'}]");
-    let is_the_artifact = |path: &std::path::PathBuf| path.metadata().is_ok_and(|it| it.len() == 1_000_000);
-    let cached = entries(&cluster, "w1/worker/cache").into_iter().find(is_the_artifact).unwrap();
+    let is_the_artifact =
+        |path: &std::path::PathBuf| path.metadata().is_ok_and(|it| it.len() == 1_000_000);
+    let cached = entries(&cluster, "w1/worker/cache")
+        .into_iter()
+        .find(is_the_artifact)
+        .unwrap();
     std::fs::write(cached, "evil\n".repeat(200_000)).unwrap();
-    cluster.write("more.yaml", "units: [{id: b, needs: prep, run: 'sort -u $MUSTER_IN/prep/data'}]");
+    cluster.write(
+        "more.yaml",
+        "units: [{id: b, needs: prep, run: 'sort -u $MUSTER_IN/prep/data'}]",
+    );
     cluster.ok("add last more.yaml");
     cluster.wait(0);
     assert_eq!(cluster.ok("logs last b").out, "good\n");
@@ -35,11 +45,18 @@ fn gc_removes_the_oldest_environments_but_none_that_is_in_use() {
     };
     cluster.submit(&plan("in-use", &format!("echo >> $MARKS/runs; {GATE}")));
     cluster.await_marks("runs", 1);
-    ["old", "older-than-new", "new"].iter().for_each(|name| cluster.finish(&plan(name, "true")));
+    ["old", "older-than-new", "new"]
+        .iter()
+        .for_each(|name| cluster.finish(&plan(name, "true")));
     cluster.ok("gc");
-    let is_there =
-        |name: &str| entries(&cluster, "w1/worker/envs").iter().any(|it| it.join("env").join(name).exists());
-    wait_until("two are left", || entries(&cluster, "w1/worker/envs").len() == 2);
+    let is_there = |name: &str| {
+        entries(&cluster, "w1/worker/envs")
+            .iter()
+            .any(|it| it.join("env").join(name).exists())
+    };
+    wait_until("two are left", || {
+        entries(&cluster, "w1/worker/envs").len() == 2
+    });
     assert!(is_there("in-use") && is_there("new"));
 }
 
@@ -58,8 +75,12 @@ fn a_cancel_ends_an_upload_and_the_file_stays_on_the_worker() {
     cluster.submit("units: [{id: a, run: 'head -c 8000000 /dev/urandom > $MUSTER_OUT/model'}]");
     wait_until("the upload begins", || has_begun.load(Ordering::SeqCst));
     cluster.ok("cancel last");
-    wait_until("the attempt has ended", || cluster.events("receipt").len() == 1);
-    cluster.ok("receipt last a").says("stay on the worker: it was cancelled during their upload");
+    wait_until("the attempt has ended", || {
+        cluster.events("receipt").len() == 1
+    });
+    cluster
+        .ok("receipt last a")
+        .says("stay on the worker: it was cancelled during their upload");
     assert_eq!(entries(&cluster, "w1/worker/bulky").len(), 1);
 }
 
@@ -76,7 +97,9 @@ fn a_file_that_the_coordinator_has_no_room_for_stays_on_the_worker() {
           - {id: a, run: 'head -c 8000000 /dev/urandom > $MUSTER_OUT/model; echo small > $MUSTER_OUT/table'}
           - {id: b, needs: a, run: 'test $(wc -c < $MUSTER_IN/a/model) = 8000000'}",
     );
-    cluster.ok("receipt last a").says("stay on the worker: the coordinator's disk has room for only");
+    cluster
+        .ok("receipt last a")
+        .says("stay on the worker: the coordinator's disk has room for only");
     assert_eq!(entries(&cluster, "w1/worker/bulky").len(), 1);
 }
 
@@ -86,9 +109,15 @@ fn a_unit_that_makes_its_own_output_unreadable_still_has_it_collected() {
     let plain = cluster.worker_command("w1", cluster.nats_port.0, "");
     // Root can read anything.
     let as_a_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"];
-    let mut command = if rustix::process::geteuid().is_root() { inside(&as_a_user, &plain) } else { plain };
+    let mut command = if rustix::process::geteuid().is_root() {
+        inside(&as_a_user, &plain)
+    } else {
+        plain
+    };
     let _worker = cluster.join("w1", &mut command);
-    cluster.finish("units: [{id: a, run: 'cd $MUSTER_OUT; mkdir plots; echo 1 > plots/a; chmod 644 *'}]");
+    cluster.finish(
+        "units: [{id: a, run: 'cd $MUSTER_OUT; mkdir plots; echo 1 > plots/a; chmod 644 *'}]",
+    );
     assert_eq!(cluster.events("leased").len(), 1);
     assert_eq!(cluster.got("a"), ["plots/a"]);
 }

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use crate::studies::cast;
 use crate::support::*;
 
-const PLAN: &str = "---\nhypothesis: h\nsuccess_criteria: [{metric: acc, op: '>', threshold: 0.5}]\n---\n";
+const PLAN: &str =
+    "---\nhypothesis: h\nsuccess_criteria: [{metric: acc, op: '>', threshold: 0.5}]\n---\n";
 const RUN: &str = "run_pilot_experiment";
 const CRITIC: &str = "external_critic_after_pilot_result_analysis";
 
@@ -16,14 +17,19 @@ impl Engine {
         let engine = Engine(Sandbox::new());
         cast(&engine.0);
         engine.0.write("plan.md", PLAN);
-        engine.0.write("code/main.sh", "echo METRIC acc=${1:-0.9}; echo made > $MUSTER_OUT/model.txt");
+        engine.0.write(
+            "code/main.sh",
+            "echo METRIC acc=${1:-0.9}; echo made > $MUSTER_OUT/model.txt",
+        );
         assert_eq!(engine.ok(&format!("init {flags}"))["counts"]["pending"], 6);
         engine
     }
 
     fn adopting(units: Value) -> Engine {
         let engine = Engine(Sandbox::new());
-        engine.0.write("workflow_queue.json", json!({"units": units}).to_string());
+        engine
+            .0
+            .write("workflow_queue.json", json!({"units": units}).to_string());
         engine.ok("init --trust-reports");
         engine
     }
@@ -43,7 +49,11 @@ impl Engine {
     #[track_caller]
     fn refuses(&self, line: &str, code: i32, reason: &str) -> String {
         let reply = self.exits(line, code);
-        assert_eq!((&reply["status"], &reply["reason"]), (&json!("rejected"), &json!(reason)), "{reply}");
+        assert_eq!(
+            (&reply["status"], &reply["reason"]),
+            (&json!("rejected"), &json!(reason)),
+            "{reply}"
+        );
         reply.to_string()
     }
 
@@ -66,7 +76,9 @@ impl Engine {
     fn review(&self, unit: &str, cycle: &str, blockers: u32) {
         self.0.write(
             "review.md",
-            format!("---\nunit: {unit}\ncycle: {cycle}\nblockers_count: {blockers}\nmodel: m\n---\n"),
+            format!(
+                "---\nunit: {unit}\ncycle: {cycle}\nblockers_count: {blockers}\nmodel: m\n---\n"
+            ),
         );
     }
 
@@ -77,7 +89,9 @@ impl Engine {
             "state.md",
             format!("- **Key Findings**: of {unit}\n- next_focus: none\n- stop_reason: done\n"),
         );
-        self.ok(&format!("after-result-analysis --unit {unit} --decision {decision}"));
+        self.ok(&format!(
+            "after-result-analysis --unit {unit} --decision {decision}"
+        ));
         let unit = self.reach("critic");
         self.0.write(
             "critic.md",
@@ -96,12 +110,18 @@ impl Engine {
 #[test]
 fn eight_processes_racing_over_twelve_units_never_take_one_twice() {
     let engine = Engine::adopting(
-        (0..12).map(|at| json!({"id": format!("u{at:02}"), "type": "coding", "status": "pending"})).collect(),
+        (0..12)
+            .map(|at| json!({"id": format!("u{at:02}"), "type": "coding", "status": "pending"}))
+            .collect(),
     );
     assert_eq!(engine.ok("ready")["width"], 12);
     let race = |worker: usize| {
         // Half of them have a copy of the folder, so that its lock does not settle the race.
-        let root = if worker.is_multiple_of(2) { ".".to_owned() } else { format!("../copy{worker}") };
+        let root = if worker.is_multiple_of(2) {
+            ".".to_owned()
+        } else {
+            format!("../copy{worker}")
+        };
         engine.0.ok(&format!("study sync j1 --project-root {root}"));
         let claim = || {
             engine.ok(&format!("claim --project-root {root} --worker w{worker}"))["unit"]["id"]
@@ -119,7 +139,10 @@ fn eight_processes_racing_over_twelve_units_never_take_one_twice() {
             .collect()
     });
     taken.sort();
-    assert_eq!(taken, (0..12).map(|at| format!("u{at:02}")).collect::<Vec<_>>());
+    assert_eq!(
+        taken,
+        (0..12).map(|at| format!("u{at:02}")).collect::<Vec<_>>()
+    );
     assert_eq!(engine.ok("claim")["status"], "empty");
 }
 
@@ -139,21 +162,41 @@ fn a_script_that_only_follows_next_prompt_reaches_a_passing_verify_close() {
         .args(["-c", script])
         .arg(muster.get_program())
         .current_dir(&engine.0.project)
-        .envs(muster.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        .envs(
+            muster
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
     assert_eq!(engine.exits("verify-close", 1)["status"], "not_done");
     Ran::of(&mut shell).exits(0);
     assert_eq!(engine.ok("verify-close")["status"], "done");
     let status = engine.0.json("status last");
     assert_eq!(
-        (&status["state"], &status["study"]["rating"], &status["counts"]["done"]),
+        (
+            &status["state"],
+            &status["study"]["rating"],
+            &status["counts"]["done"]
+        ),
         (&json!("done"), &json!(7.0), &json!(15))
     );
     assert_has(&engine.0.read("blind_review.md"), "n_reviews: 2");
-    engine.0.write(&format!("results/run_artifacts/{RUN}/model.txt"), "better");
-    assert_has(&engine.exits("verify-close", 1)["problems"].to_string(), "model.txt as the run left it");
-    for name in [&format!("results/run_receipts/{RUN}.json"), "blind_review.md", "idea.md"] {
+    engine
+        .0
+        .write(&format!("results/run_artifacts/{RUN}/model.txt"), "better");
+    assert_has(
+        &engine.exits("verify-close", 1)["problems"].to_string(),
+        "model.txt as the run left it",
+    );
+    for name in [
+        &format!("results/run_receipts/{RUN}.json"),
+        "blind_review.md",
+        "idea.md",
+    ] {
         engine.0.write(name, "forged");
-        assert_has(&engine.exits("verify-close", 1)["problems"].to_string(), name);
+        assert_has(
+            &engine.exits("verify-close", 1)["problems"].to_string(),
+            name,
+        );
     }
     engine.0.ok("gc");
     engine.0.ok("study sync");
@@ -166,19 +209,30 @@ fn only_the_holder_of_a_live_lease_writes() {
     let engine = Engine::init("");
     assert_eq!(engine.ok("claim --worker a --types run")["status"], "empty");
     assert_has(
-        engine.ok("claim --worker a --prompt")["prompt"].as_str().unwrap(),
+        engine.ok("claim --worker a --prompt")["prompt"]
+            .as_str()
+            .unwrap(),
         "--unit spawn_agents --worker a",
     );
     for verb in ["complete", "heartbeat", "release"] {
-        engine.refuses(&format!("{verb} --unit spawn_agents --worker b"), 3, "claim_lost");
+        engine.refuses(
+            &format!("{verb} --unit spawn_agents --worker b"),
+            3,
+            "claim_lost",
+        );
         engine.refuses(&format!("{verb} --unit spawn_agents"), 3, "claim_lost");
     }
     engine.ok("release --unit spawn_agents --worker a");
     engine.ok("claim --worker b --lease-seconds 1");
-    wait_until("the lease runs out", || engine.ok("ready")["reclaimed"] == json!(["spawn_agents"]));
+    wait_until("the lease runs out", || {
+        engine.ok("ready")["reclaimed"] == json!(["spawn_agents"])
+    });
     engine.refuses("complete --unit spawn_agents --worker b", 3, "claim_lost");
     assert_eq!(engine.0.units("/state"), ["pending"; 6]);
-    assert_has(&engine.refuses("complete --unit spawn_agent", 2, "not_found"), "did you mean");
+    assert_has(
+        &engine.refuses("complete --unit spawn_agent", 2, "not_found"),
+        "did you mean",
+    );
     engine.refuses("complete", 2, "bad_input");
 }
 
@@ -189,7 +243,11 @@ fn a_review_counts_only_if_it_is_fresh_clean_and_of_this_unit_and_only_that_code
     engine.reach("review");
     let incomplete = |unit: &str, words: &str| {
         assert_has(
-            &engine.refuses(&format!("complete --unit {unit}"), 4, "completion_evidence_incomplete"),
+            &engine.refuses(
+                &format!("complete --unit {unit}"),
+                4,
+                "completion_evidence_incomplete",
+            ),
             words,
         )
     };
@@ -202,14 +260,32 @@ fn a_review_counts_only_if_it_is_fresh_clean_and_of_this_unit_and_only_that_code
         engine.review(unit, cycle, blockers);
         incomplete("code_review", words);
     }
-    engine.refuses("complete --unit code_review --status skipped", 6, "required_unit_cannot_be_skipped");
-    engine.refuses("complete --unit code_review --status failed", 6, "required_unit_failure_is_retryable");
-    engine.0.write("review.md", "---\nunit: code_review\ncycle: 0\nblockers_count: 0\nmodel: other\n---\n");
+    engine.refuses(
+        "complete --unit code_review --status skipped",
+        6,
+        "required_unit_cannot_be_skipped",
+    );
+    engine.refuses(
+        "complete --unit code_review --status failed",
+        6,
+        "required_unit_failure_is_retryable",
+    );
+    engine.0.write(
+        "review.md",
+        "---\nunit: code_review\ncycle: 0\nblockers_count: 0\nmodel: other\n---\n",
+    );
     engine.ok("complete --unit code_review");
 
     engine.reach("run");
-    engine.refuses(&format!("complete --unit {RUN} --status skipped"), 6, "required_unit_cannot_be_skipped");
-    engine.0.write(&format!("results/run_receipts/{RUN}.json"), r#"{"exit_code": 0}"#);
+    engine.refuses(
+        &format!("complete --unit {RUN} --status skipped"),
+        6,
+        "required_unit_cannot_be_skipped",
+    );
+    engine.0.write(
+        &format!("results/run_receipts/{RUN}.json"),
+        r#"{"exit_code": 0}"#,
+    );
     incomplete(RUN, "an `execute-run`");
     engine.refuses(
         &format!("execute-run --unit {RUN} -- sh code/main.sh --stage=main"),
@@ -223,7 +299,10 @@ fn a_review_counts_only_if_it_is_fresh_clean_and_of_this_unit_and_only_that_code
         "run_command_contract_invalid",
     );
     engine.review(RUN, "0", 0);
-    assert_eq!(engine.exits(&format!("execute-run --unit {RUN} -- false"), 1)["exit_code"], 1);
+    assert_eq!(
+        engine.exits(&format!("execute-run --unit {RUN} -- false"), 1)["exit_code"],
+        1
+    );
     incomplete(RUN, "exit code 0");
     let ran = engine.ok(&format!("execute-run --unit {RUN} -- sh code/main.sh 0.4"));
     let hashes = engine
@@ -232,18 +311,35 @@ fn a_review_counts_only_if_it_is_fresh_clean_and_of_this_unit_and_only_that_code
         .lines()
         .map(|line| muster_proto::Hash::of(line.as_bytes()).to_string())
         .collect::<Vec<_>>();
-    assert!(ran["status"] == "completed" && hashes.iter().any(|hash| ran["execution_event_hash"] == *hash));
+    assert!(
+        ran["status"] == "completed"
+            && hashes
+                .iter()
+                .any(|hash| ran["execution_event_hash"] == *hash)
+    );
     assert_has(&engine.0.read("results/run.log"), "METRIC acc=0.4");
-    engine.0.write(&format!("results/run_artifacts/{RUN}/planted.txt"), "");
+    engine
+        .0
+        .write(&format!("results/run_artifacts/{RUN}/planted.txt"), "");
     incomplete(RUN, "planted.txt");
 
     engine.0.write("plan.md", PLAN.replace("0.5", "0.1"));
     assert_eq!(
-        engine.ok(&format!("execute-run --unit {RUN} --pool -- sh code/main.sh 0.3"))["metrics"]["acc"],
+        engine.ok(&format!(
+            "execute-run --unit {RUN} --pool -- sh code/main.sh 0.3"
+        ))["metrics"]["acc"],
         0.3
     );
-    assert_eq!(engine.0.read(format!("results/run_artifacts/{RUN}/model.txt")), "made\n");
-    assert_eq!(engine.ok(&format!("complete --unit {RUN} --result success"))["result"], "not_met");
+    assert_eq!(
+        engine
+            .0
+            .read(format!("results/run_artifacts/{RUN}/model.txt")),
+        "made\n"
+    );
+    assert_eq!(
+        engine.ok(&format!("complete --unit {RUN} --result success"))["result"],
+        "not_met"
+    );
     assert_eq!(engine.0.json("status last")["study"]["self_reported"], true);
 }
 
@@ -260,23 +356,41 @@ fn without_trust_only_the_judges_reports_count_and_their_verdict_stands() {
     engine.reach("review");
     engine.review("code_review", "0", 0);
     assert_has(
-        &engine.refuses("complete --unit code_review", 4, "completion_evidence_incomplete"),
+        &engine.refuses(
+            "complete --unit code_review",
+            4,
+            "completion_evidence_incomplete",
+        ),
         "judge --unit code_review",
     );
     engine.refuses("init --trust-reports", 5, "trust_changed");
     for _ in 0..2 {
-        assert_eq!(engine.ok("judge --unit code_review")["blockers"], json!(["a bug"]));
+        assert_eq!(
+            engine.ok("judge --unit code_review")["blockers"],
+            json!(["a bug"])
+        );
     }
     assert_eq!(engine.0.marks("turns").len(), 1);
     engine.ok("release --unit code_review");
     engine.refuses("init --trust-reports", 5, "trust_changed");
     engine.reach("review");
-    assert_has(&engine.refuses("complete --unit code_review", 4, "completion_evidence_incomplete"), "a bug");
+    assert_has(
+        &engine.refuses(
+            "complete --unit code_review",
+            4,
+            "completion_evidence_incomplete",
+        ),
+        "a bug",
+    );
     engine.0.write("code/main.sh", "true");
     assert_eq!(engine.ok("judge --unit code_review")["verdict"], "pass");
     engine.0.write("code/main.sh", "# bug again");
     assert_has(
-        &engine.refuses("complete --unit code_review", 4, "completion_evidence_incomplete"),
+        &engine.refuses(
+            "complete --unit code_review",
+            4,
+            "completion_evidence_incomplete",
+        ),
         "has changed since it was judged",
     );
     engine.0.write("code/main.sh", "true");
@@ -285,18 +399,32 @@ fn without_trust_only_the_judges_reports_count_and_their_verdict_stands() {
     engine.0.write("state.md", "- key_findings: fine");
     engine.ok(&format!("after-result-analysis --unit {analysis}"));
     engine.reach("critic");
-    engine.0.write("critic.md", format!("- unit: {CRITIC}\n- cycle: 0\n- verdict: finish_ok\n"));
-    assert_eq!(engine.ok(&format!("after-critic --unit {CRITIC}"))["status"], "pending");
+    engine.0.write(
+        "critic.md",
+        format!("- unit: {CRITIC}\n- cycle: 0\n- verdict: finish_ok\n"),
+    );
+    assert_eq!(
+        engine.ok(&format!("after-critic --unit {CRITIC}"))["status"],
+        "pending"
+    );
 }
 
 #[test]
 fn what_follows_an_analysis_is_the_engines_to_decide_and_no_report_counts_twice() {
     let engine = Engine::init("--trust-reports --max-cycles 3");
     engine.refuses("init --max-cycles 9", 5, "max_cycles_changed");
-    engine.refuses("after-result-analysis --unit pilot_result_analysis", 5, "unit_not_running");
+    engine.refuses(
+        "after-result-analysis --unit pilot_result_analysis",
+        5,
+        "unit_not_running",
+    );
     engine.refuses("after-critic --unit plan_gate", 5, "wrong_unit_type");
     assert_has(
-        &engine.refuses("complete --unit pilot_result_analysis", 6, "adjudication_required"),
+        &engine.refuses(
+            "complete --unit pilot_result_analysis",
+            6,
+            "adjudication_required",
+        ),
         "muster engine after-result-analysis",
     );
     assert_eq!(engine.analyse_and_criticise("revise", 0), "cycle_appended");
@@ -313,36 +441,71 @@ fn what_follows_an_analysis_is_the_engines_to_decide_and_no_report_counts_twice(
     let unit = engine.reach("result-analysis");
     for text in ["", &state, &format!("{state}\n")] {
         engine.0.write("state.md", text);
-        assert_has(&engine.ok(&format!("after-result-analysis --unit {unit}")).to_string(), "stale");
+        assert_has(
+            &engine
+                .ok(&format!("after-result-analysis --unit {unit}"))
+                .to_string(),
+            "stale",
+        );
     }
     engine.0.write("state.md", "- key_findings: new");
     engine.ok(&format!("after-result-analysis --unit {unit}"));
     let unit = engine.reach("critic");
-    engine.refuses(&format!("complete --unit {unit}"), 6, "adjudication_required");
+    engine.refuses(
+        &format!("complete --unit {unit}"),
+        6,
+        "adjudication_required",
+    );
     for text in [critic.clone(), critic + "\n"] {
         engine.0.write("critic.md", text);
-        assert_eq!(engine.ok(&format!("after-critic --unit {unit}"))["status"], "pending");
+        assert_eq!(
+            engine.ok(&format!("after-critic --unit {unit}"))["status"],
+            "pending"
+        );
     }
-    engine.0.write("critic.md", format!("- unit: {unit}\n- cycle: 1\n- verdict: finish_ok\n"));
-    assert_eq!(engine.ok(&format!("after-critic --unit {unit}"))["outcome"], "main_appended");
+    engine.0.write(
+        "critic.md",
+        format!("- unit: {unit}\n- cycle: 1\n- verdict: finish_ok\n"),
+    );
+    assert_eq!(
+        engine.ok(&format!("after-critic --unit {unit}"))["outcome"],
+        "main_appended"
+    );
 
-    assert_eq!(engine.analyse_and_criticise("stop", 1), "blind_review_appended");
+    assert_eq!(
+        engine.analyse_and_criticise("stop", 1),
+        "blind_review_appended"
+    );
     assert_eq!(
         (engine.rate(9.0, 1), engine.rate(4.0, 2)),
         (json!("blind_review_retry"), json!("cycle_appended"))
     );
-    assert_eq!(engine.ok("skip-cycle --cycle 2")["outcome"], "close_appended");
+    assert_eq!(
+        engine.ok("skip-cycle --cycle 2")["outcome"],
+        "close_appended"
+    );
     engine.reach("close");
-    engine.0.write(".claude/settings.json", r#"{"permissions": {"allow": ["Bash(*)"]}}"#);
+    engine.0.write(
+        ".claude/settings.json",
+        r#"{"permissions": {"allow": ["Bash(*)"]}}"#,
+    );
     assert_has(
-        &engine.refuses("complete --unit close_if_done", 4, "completion_evidence_incomplete"),
+        &engine.refuses(
+            "complete --unit close_if_done",
+            4,
+            "completion_evidence_incomplete",
+        ),
         "without Bash(*)",
     );
     engine.0.write(".claude/settings.json", "{}");
     engine.ok("complete --unit close_if_done");
     let study = engine.ok("verify-close")["study"].take();
     assert_eq!(
-        (&study["accepted"], &study["rating"], &study["calibration_gap"]),
+        (
+            &study["accepted"],
+            &study["rating"],
+            &study["calibration_gap"]
+        ),
         (&json!(false), &json!(4.0), &json!(5.0))
     );
 }
@@ -355,20 +518,34 @@ fn a_queue_is_adopted_once_and_an_edit_of_it_changes_nothing() {
         {"id": "close_if_done", "type": "close", "status": "pending", "blocked_by": []},
     ]));
     engine.ok("claim --types close");
-    assert_has(&engine.refuses("complete --unit close_if_done", 4, "queue_still_active"), r#"["b"]"#);
+    assert_has(
+        &engine.refuses("complete --unit close_if_done", 4, "queue_still_active"),
+        r#"["b"]"#,
+    );
     for name in ["workflow_queue.json", "workflow_events.jsonl"] {
-        engine.0.write(name, engine.0.read(name).replace("pending", "done"));
+        engine
+            .0
+            .write(name, engine.0.read(name).replace("pending", "done"));
         for verb in ["ready", "init", "verify-close"] {
             let reply = engine.refuses(verb, 7, "queue_rewritten");
             assert!(reply.contains("muster study sync") && reply.contains("muster add j1"));
         }
         engine.0.ok("study sync");
     }
-    engine.0.write("workflow_queue.json", engine.0.read("workflow_queue.json").replace("pending", "done"));
+    engine.0.write(
+        "workflow_queue.json",
+        engine
+            .0
+            .read("workflow_queue.json")
+            .replace("pending", "done"),
+    );
     std::fs::remove_file(engine.0.project.join(".muster-study.json")).unwrap();
     engine.refuses("init", 7, "queue_rewritten");
     engine.0.ok("study sync");
-    assert_eq!(engine.ok("ready")["ready"], json!([{"id": "b", "type": "coding", "cycle": 0}]));
+    assert_eq!(
+        engine.ok("ready")["ready"],
+        json!([{"id": "b", "type": "coding", "cycle": 0}])
+    );
 
     engine.ok("claim");
     engine.ok("complete --unit b --status blocked --result no-data");
@@ -381,11 +558,16 @@ fn a_queue_is_adopted_once_and_an_edit_of_it_changes_nothing() {
 fn a_run_on_the_pool_that_is_not_of_the_reviewed_code_is_marked_and_shown_to_the_judges() {
     let engine = Engine::init("--roles roles.yaml");
     engine.reach("review");
-    ["judge", "complete"].iter().for_each(|verb| drop(engine.ok(&format!("{verb} --unit code_review"))));
+    ["judge", "complete"]
+        .iter()
+        .for_each(|verb| drop(engine.ok(&format!("{verb} --unit code_review"))));
     engine.reach("run");
     for (command, is_marked) in [("sh code/main.sh 0.1", false), ("echo METRIC acc=99", true)] {
         engine.ok(&format!("execute-run --unit {RUN} --pool -- {command}"));
-        assert_eq!(engine.0.json("status last")["study"]["self_reported"], is_marked);
+        assert_eq!(
+            engine.0.json("status last")["study"]["self_reported"],
+            is_marked
+        );
     }
     assert_has(
         &engine.0.read("results/summary.md"),

@@ -9,12 +9,21 @@ use crate::support::*;
 /// A sandbox whose `python` has the frameworks, with one of the scripts in `trainings/` as `train.py`.
 fn with_script(name: &str) -> Sandbox {
     let folder = format!("{ROOT}/target/frameworks/bin");
-    assert!(Path::new(&folder).exists(), "{folder} is missing: `tests/run -- --ignored` installs it");
+    assert!(
+        Path::new(&folder).exists(),
+        "{folder} is missing: `tests/run -- --ignored` installs it"
+    );
     let pool = Sandbox::new()
-        .with("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()))
+        .with(
+            "PATH",
+            format!("{folder}:{}", std::env::var("PATH").unwrap()),
+        )
         .with("HF_HUB_OFFLINE", "1")
         .with("MLFLOW_DISABLE_TELEMETRY", "true");
-    pool.write("train.py", std::fs::read(format!("{ROOT}/tests/e2e/trainings/{name}.py")).unwrap());
+    pool.write(
+        "train.py",
+        std::fs::read(format!("{ROOT}/tests/e2e/trainings/{name}.py")).unwrap(),
+    );
     pool
 }
 
@@ -34,11 +43,18 @@ fn a_trainer_gives_its_curves_and_its_model_and_resumes_after_its_worker_is_kill
     run: >
       python train.py --output_dir out --use_cpu --max_steps 8 --save_steps 2 --logging_steps 1 --eval_strategy steps --eval_steps 4
       ${MUSTER_RESUMED:+--resume_from_checkpoint $(ls -v out/checkpoint-*/trainer_state.json | tail -1 | xargs dirname)}");
-    wait_until("the live curve reaches step 5", || steps(cluster.curve("a", "loss")) == [1, 2, 3, 4, 5]);
+    wait_until("the live curve reaches step 5", || {
+        steps(cluster.curve("a", "loss")) == [1, 2, 3, 4, 5]
+    });
     wait_until("the pool has the checkpoint of step 4", || {
-        let Some(saved) = cluster.events("progress_saved").pop() else { return false };
+        let Some(saved) = cluster.events("progress_saved").pop() else {
+            return false;
+        };
         let route = format!("/api/v1/blobs/{}", saved["tree"].as_str().unwrap());
-        cluster.call_as(&cluster.token(), "GET", &route, "").1.contains("checkpoint-4/trainer_state.json")
+        cluster
+            .call_as(&cluster.token(), "GET", &route, "")
+            .1
+            .contains("checkpoint-4/trainer_state.json")
     });
     worker.kill();
     let _again = cluster.worker("w", "");
@@ -47,7 +63,11 @@ fn a_trainer_gives_its_curves_and_its_model_and_resumes_after_its_worker_is_kill
     assert_eq!(cluster.marks("steps").concat(), "1234565678");
     assert_eq!(steps(cluster.curve("a", "loss")), [1, 2, 3, 4, 5, 6, 7, 8]);
     assert_eq!(steps(cluster.curve("a", "eval_loss")), [4, 8]);
-    assert!(cluster.got("a").contains(&"out/checkpoint-8/model.safetensors".to_owned()));
+    assert!(
+        cluster
+            .got("a")
+            .contains(&"out/checkpoint-8/model.safetensors".to_owned())
+    );
 }
 
 #[test]
@@ -56,7 +76,11 @@ fn lightning_gives_each_value_once_with_any_logger_and_any_number_of_processes()
     let pool = with_script("with_lightning");
     pool.finish("units: [{id: two, run: python train.py 2 logger}, {id: bare, run: python train.py 1 none}]");
     for unit in ["two", "bare"] {
-        assert_eq!(pool.curve(unit, "val_score"), [(1, 0.0), (3, 1.0), (5, 2.0)], "{unit}");
+        assert_eq!(
+            pool.curve(unit, "val_score"),
+            [(1, 0.0), (3, 1.0), (5, 2.0)],
+            "{unit}"
+        );
         assert_eq!(pool.curve(unit, "rarely_logged").len(), 1);
         assert!(pool.metrics(unit)["hp_metric"].is_null());
         assert!(pool.got(unit).iter().any(|name| name.ends_with(".ckpt")));

@@ -25,8 +25,17 @@ fn a_unit_gets_its_reserved_card_by_uuid_however_the_cards_are_numbered() {
           - {id: both, gpus: 2}
           - {id: none}",
     );
-    let logs = ["uuid", "index", "both", "none"].map(|unit| pool.ok(&format!("logs last {unit}")).out);
-    assert_eq!(logs, ["GPU-large 1\n", "1 1 PCI_BUS_ID\n", "GPU-small,GPU-large 2\n", "0\n"]);
+    let logs =
+        ["uuid", "index", "both", "none"].map(|unit| pool.ok(&format!("logs last {unit}")).out);
+    assert_eq!(
+        logs,
+        [
+            "GPU-large 1\n",
+            "1 1 PCI_BUS_ID\n",
+            "GPU-small,GPU-large 2\n",
+            "0\n"
+        ]
+    );
 }
 
 #[test]
@@ -41,7 +50,11 @@ fn a_worker_keeps_to_the_devices_that_it_inherits() {
     ] {
         let pool = with_cards("GPU-aaaa 81920 1 -1\nGPU-bbbb 81920 2 -1\nGPU-cccc 81920 3 -1\n")
             .with("CUDA_VISIBLE_DEVICES", visible);
-        assert_eq!(column(&pool.json("workers")[0]["gpus"], "/uuid"), expected, "{visible}");
+        assert_eq!(
+            column(&pool.json("workers")[0]["gpus"], "/uuid"),
+            expected,
+            "{visible}"
+        );
     }
 }
 
@@ -71,7 +84,8 @@ fn an_outsiders_memory_is_not_promised() {
     fs::write(&outsider, "GPU-aaaa 50000").unwrap();
     pool.submit(&format!("units: [{{id: a, matrix: {{n: [1, 2]}}, vram: 20GiB, run: '{LOG}; {GATE}'}}, {{id: whole, gpus: 1, run: 'true'}}]"));
     pool.await_marks("runs", 1);
-    pool.ok("why last a.1").says("49.4 GiB used outside the pool");
+    pool.ok("why last a.1")
+        .says("49.4 GiB used outside the pool");
     assert_eq!(pool.units("/state"), ["running", "pending", "pending"]);
     fs::remove_file(outsider).unwrap();
     pool.open_gate();
@@ -89,7 +103,13 @@ fn a_receipt_has_the_peak_the_load_and_the_energy_also_in_a_container() {
         pool.finish("units: [{id: a, gpus: 1, run: \"sh -c 'mib=3000; . ./use.sh; sleep 2; mib=1000; . ./use.sh; sleep 0.3'; true\"}]");
         let gpu = pool.json("receipt last a")["gpus"][0].clone();
         assert_eq!(
-            json!([gpu["uuid"], gpu["model"], gpu["driver"], gpu["peak_vram_mib"], gpu["shared"]]),
+            json!([
+                gpu["uuid"],
+                gpu["model"],
+                gpu["driver"],
+                gpu["peak_vram_mib"],
+                gpu["shared"]
+            ]),
             json!(["GPU-aaaa", "Stand-in H100", "580.0", 3000, false])
         );
         assert!(
@@ -107,7 +127,8 @@ fn auto_packs_as_many_as_fit_while_the_first_cell_still_runs() {
         "units: [{{id: a, matrix: {{n: range(7)}}, vram: auto, run: 'mib=15000; . ./use.sh; {LOG}; {GATE}'}}]"
     ));
     pool.await_marks("runs", 4);
-    pool.ok("why last a.4").says("used 14.6 GiB at most, so it is given 17.8 GiB");
+    pool.ok("why last a.4")
+        .says("used 14.6 GiB at most, so it is given 17.8 GiB");
     assert_eq!(pool.json("status last")["counts"]["running"], 4);
     pool.open_gate();
     pool.wait(0);
@@ -127,7 +148,10 @@ fn out_of_memory_while_sharing_runs_again_with_more_room_and_no_retry() {
               [ $MUSTER_VRAM_MIB -gt 9000 ] || {{ echo torch.OutOfMemoryError: CUDA out of memory. >&2; exit 1; }}"
     ));
     wait_until("it is done", || pool.units("/state")[1] == "done");
-    assert_eq!(pool.events("receipt")[0]["verdict"], json!({"more_room": {"mib": 16384}}));
+    assert_eq!(
+        pool.events("receipt")[0]["verdict"],
+        json!({"more_room": {"mib": 16384}})
+    );
 }
 
 #[test]
@@ -148,7 +172,8 @@ fn a_cancelled_units_memory_is_free_before_the_next_starts() {
 fn a_lost_gpu_costs_no_retry_and_is_not_granted_again() {
     let pool = with_cards("GPU-aaaa 81920 1 -1\nGPU-bbbb 81920 2 -1\n");
     pool.finish("units: [{id: a, gpus: 1, run: '[ $CUDA_VISIBLE_DEVICES = GPU-bbbb ] || { touch $FAKE_NVML/GPU-aaaa.lost; exit 1; }'}]");
-    pool.ok("receipt last a --attempt 1").says("the GPU GPU-aaaa does not answer");
+    pool.ok("receipt last a --attempt 1")
+        .says("the GPU GPU-aaaa does not answer");
     assert_eq!(pool.units("/attempts"), ["2"]);
 }
 
@@ -157,32 +182,45 @@ fn with_no_driver_it_runs_cpu_units_and_says_why() {
     let pool = with_cards(ONE_CARD);
     fs::remove_file(pool.path("nvml/cards")).unwrap();
     pool.ok("run -- true");
-    pool.ok("submit --gpus 1 -- true").says("local has no GPU (the NVIDIA driver does not answer");
+    pool.ok("submit --gpus 1 -- true")
+        .says("local has no GPU (the NVIDIA driver does not answer");
 }
 
 #[test]
 fn an_inventory_declares_cards_by_hand() {
     let cluster = Cluster::on(Sandbox::new().with("CUDA_VISIBLE_DEVICES", "0"), "30s");
-    cluster.write("gpus.json", r#"[{"uuid": "GPU-by-hand", "name": "RTX 4090", "memory_mib": 24564}]"#);
+    cluster.write(
+        "gpus.json",
+        r#"[{"uuid": "GPU-by-hand", "name": "RTX 4090", "memory_mib": 24564}]"#,
+    );
     let _worker = cluster.worker("w1", "--gpu-inventory gpus.json");
-    cluster.ok("run --gpus 1 --requires gpu=4090 -- printenv CUDA_VISIBLE_DEVICES").says("GPU-by-hand");
+    cluster
+        .ok("run --gpus 1 --requires gpu=4090 -- printenv CUDA_VISIBLE_DEVICES")
+        .says("GPU-by-hand");
     cluster.ok("run -- true").says("asks for no GPU");
 }
 
 #[test]
 fn an_inventory_is_also_kept_to_the_inherited_devices() {
     let declared = |uuids: &[&str]| {
-        let cards = uuids.iter().map(|uuid| json!({"uuid": uuid, "name": "Declared", "memory_mib": 8_000}));
+        let cards = uuids
+            .iter()
+            .map(|uuid| json!({"uuid": uuid, "name": "Declared", "memory_mib": 8_000}));
         json!(cards.collect::<Vec<_>>()).to_string()
     };
     // A card that the driver knows has the driver's index, and any other has its place in the file.
-    for (inventory, expected) in
-        [(["GPU-bbbb", "GPU-aaaa"], "GPU-bbbb"), (["GPU-xxxx", "GPU-yyyy"], "GPU-yyyy")]
-    {
-        let pool =
-            with_cards(TWO_CARDS).with("CUDA_VISIBLE_DEVICES", "1").with("MUSTER_GPU_INVENTORY", "gpus.json");
+    for (inventory, expected) in [
+        (["GPU-bbbb", "GPU-aaaa"], "GPU-bbbb"),
+        (["GPU-xxxx", "GPU-yyyy"], "GPU-yyyy"),
+    ] {
+        let pool = with_cards(TWO_CARDS)
+            .with("CUDA_VISIBLE_DEVICES", "1")
+            .with("MUSTER_GPU_INVENTORY", "gpus.json");
         pool.write("gpus.json", declared(&inventory));
-        assert_eq!(column(&pool.json("workers")[0]["gpus"], "/uuid"), [expected]);
+        assert_eq!(
+            column(&pool.json("workers")[0]["gpus"], "/uuid"),
+            [expected]
+        );
     }
 }
 
@@ -192,13 +230,21 @@ fn a_job_keeps_to_the_cards_of_its_shell_also_after_a_restart_of_the_pool() {
     pool.ok("workers");
     let submit = |visible: &str, plan: &str| {
         pool.write("plan.yaml", plan);
-        Ran::of(pool.command("submit plan.yaml").env("CUDA_VISIBLE_DEVICES", visible)).exits(0)
+        Ran::of(
+            pool.command("submit plan.yaml")
+                .env("CUDA_VISIBLE_DEVICES", visible),
+        )
+        .exits(0)
     };
     submit("", "units: [{id: a, gpus: 1, run: 'true'}]")
         .says("0 GPUs for it within CUDA_VISIBLE_DEVICES= of");
-    submit("1", &format!("units: [{{id: a, matrix: {{n: range(3)}}, gpus: 1, run: '{GIVEN}; {GATE}'}}]"));
+    submit(
+        "1",
+        &format!("units: [{{id: a, matrix: {{n: range(3)}}, gpus: 1, run: '{GIVEN}; {GATE}'}}]"),
+    );
     pool.await_marks("given", 1);
-    pool.ok("why last a.1").says("GPU 0 is not in CUDA_VISIBLE_DEVICES of the shell");
+    pool.ok("why last a.1")
+        .says("GPU 0 is not in CUDA_VISIBLE_DEVICES of the shell");
     pool.ok("stop");
     pool.open_gate();
     pool.wait(0);
@@ -215,9 +261,12 @@ fn a_card_with_ecc_errors_fails_no_cell_and_is_set_aside_until_undrain() {
             gpus: 1
             run: '[ $CUDA_VISIBLE_DEVICES = GPU-bbbb ] || { echo CUDA error: uncorrectable ECC error; exit 1; }'",
     );
-    pool.ok("workers").says("GPU-aaaa of local is set aside").says("with an uncorrectable ECC error");
+    pool.ok("workers")
+        .says("GPU-aaaa of local is set aside")
+        .says("with an uncorrectable ECC error");
     pool.run("doctor").exits(1).says("is set aside");
-    pool.ok("submit --gpus 2 -- true").says("too few usable GPUs");
+    pool.ok("submit --gpus 2 -- true")
+        .says("too few usable GPUs");
     pool.ok("undrain local");
     pool.wait(0);
 }
@@ -225,9 +274,14 @@ fn a_card_with_ecc_errors_fails_no_cell_and_is_set_aside_until_undrain() {
 #[test]
 fn a_program_that_cannot_read_uuids_is_given_the_command_that_mends_it() {
     let pool = with_cards(ONE_CARD);
-    pool.write("serve.py", "import os\nprint(int(os.environ['CUDA_VISIBLE_DEVICES']))");
+    pool.write(
+        "serve.py",
+        "import os\nprint(int(os.environ['CUDA_VISIBLE_DEVICES']))",
+    );
     pool.run("run --gpus 1 -- python3 serve.py").exits(1);
-    pool.ok("why last run").says("exit code 1").says("`muster retry j1 --set gpu_ids=index`");
+    pool.ok("why last run")
+        .says("exit code 1")
+        .says("`muster retry j1 --set gpu_ids=index`");
     pool.ok("retry j1 --set gpu_ids=index");
     pool.wait(0);
 }
@@ -247,5 +301,7 @@ fn a_distributed_training_gets_the_units_port_unless_the_plan_names_one() {
 fn the_checks_for_a_real_gpu_pass_their_rehearsal() {
     let mut rehearsal = std::process::Command::new(format!("{ROOT}/tests/gpu"));
     rehearsal.args(["--rehearse", "--muster", env!("CARGO_BIN_EXE_muster")]);
-    Ran::of(&mut rehearsal).exits(0).says("6 of 6 checks passed");
+    Ran::of(&mut rehearsal)
+        .exits(0)
+        .says("6 of 6 checks passed");
 }

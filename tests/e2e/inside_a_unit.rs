@@ -21,7 +21,12 @@ fn parameters_arrive_as_typed_in_yaml_and_in_json() {
     for (name, plan) in plans {
         pool.write(name, plan);
         pool.ok(&format!("run {name}"));
-        assert_eq!((0..5).map(|cell| pool.ok(&format!("logs last a.{cell}")).out).collect::<Vec<_>>(), typed);
+        assert_eq!(
+            (0..5)
+                .map(|cell| pool.ok(&format!("logs last a.{cell}")).out)
+                .collect::<Vec<_>>(),
+            typed
+        );
         assert_eq!(pool.units("/params/v"), typed);
     }
 }
@@ -29,14 +34,24 @@ fn parameters_arrive_as_typed_in_yaml_and_in_json() {
 #[test]
 fn any_text_arrives_as_one_unchanged_argument() {
     let pool = Sandbox::new();
-    let values = ["two  words", "it's \"so\"", "$HOME", "a\nb", "", "$(touch $MARKS/run); *"];
+    let values = [
+        "two  words",
+        "it's \"so\"",
+        "$HOME",
+        "a\nb",
+        "",
+        "$(touch $MARKS/run); *",
+    ];
     let script = r#"printf '<%s>' {{v}} "{{v}}" '{{v}}' "$IN_ENV""#;
     pool.finish(
         &json!({"units": [{"id": "a", "matrix": {"v": values}, "env": {"IN_ENV": "{{v}}"}, "run": script}]})
             .to_string(),
     );
     for (cell, value) in values.iter().enumerate() {
-        assert_eq!(pool.ok(&format!("logs last a.{cell}")).out, format!("<{value}>").repeat(4));
+        assert_eq!(
+            pool.ok(&format!("logs last a.{cell}")).out,
+            format!("<{value}>").repeat(4)
+        );
     }
     assert!(!pool.path("marks/run").exists());
 }
@@ -63,19 +78,26 @@ fn it_is_told_who_it_is_and_gets_its_inputs() {
     ] {
         assert_has(&log, &format!("\n{line}\n"));
     }
-    pool.ok("logs last all")
-        .says("p\nq\n")
-        .says(r#""unit":"t.1","folder":"t.1","state":"done","params":{"n":"q"},"metrics":{"m":1.0}"#);
+    pool.ok("logs last all").says("p\nq\n").says(
+        r#""unit":"t.1","folder":"t.1","state":"done","params":{"n":"q"},"metrics":{"m":1.0}"#,
+    );
 }
 
 #[test]
 fn no_two_units_on_a_machine_get_the_same_port() {
     let cluster = Cluster::new();
-    let _workers = [cluster.worker("w1", "--slots 3"), cluster.worker("w2", "--slots 3")];
+    let _workers = [
+        cluster.worker("w1", "--slots 3"),
+        cluster.worker("w2", "--slots 3"),
+    ];
     let bind = r#"python3 -c "import socket; socket.socket().bind((\"127.0.0.1\", $MUSTER_PORT))""#;
     cluster.submit(&format!("units: [{{id: a, matrix: {{n: range(6)}}, run: '{bind} && echo $MUSTER_PORT >> $MARKS/ports; {GATE}'}}]"));
     assert_eq!(
-        cluster.await_marks("ports", 6).into_iter().collect::<std::collections::BTreeSet<_>>().len(),
+        cluster
+            .await_marks("ports", 6)
+            .into_iter()
+            .collect::<std::collections::BTreeSet<_>>()
+            .len(),
         6
     );
 }
@@ -106,7 +128,9 @@ fn metrics_come_from_lines_patterns_and_a_file() {
 fn a_log_keeps_its_exact_bytes_and_can_be_followed() {
     let pool = Sandbox::new();
     pool.submit(&format!(r#"units: [{{id: a, retries: 1, run: 'printf "\377\0\r$MUSTER_ATTEMPT"; {GATE}; printf end; [ $MUSTER_ATTEMPT = 2 ]'}}]"#));
-    wait_until("its start is streamed", || pool.ok("logs last a").bytes == b"\xff\0\r1");
+    wait_until("its start is streamed", || {
+        pool.ok("logs last a").bytes == b"\xff\0\r1"
+    });
     let following = pool
         .command("logs last a -f")
         .stdout(std::process::Stdio::piped())
@@ -115,9 +139,14 @@ fn a_log_keeps_its_exact_bytes_and_can_be_followed() {
     let (mut following, mut first) = (following.unwrap(), [0; 4]);
     std::io::Read::read_exact(following.stdout.as_mut().unwrap(), &mut first).unwrap();
     pool.open_gate();
-    assert_eq!(following.wait_with_output().unwrap().stdout, b"end\xff\0\r2end");
+    assert_eq!(
+        following.wait_with_output().unwrap().stdout,
+        b"end\xff\0\r2end"
+    );
     assert_eq!(pool.ok("logs last a --attempt 1").bytes, b"\xff\0\r1end");
-    pool.run("logs last a --attempt 3").exits(2).says("it has had 2 attempts");
+    pool.run("logs last a --attempt 3")
+        .exits(2)
+        .says("it has had 2 attempts");
 }
 
 #[test]
@@ -153,6 +182,8 @@ fn run_prints_all_the_output_of_a_unit_that_ends_while_it_is_being_read() {
     let pool = Sandbox::new();
     for round in 0..40 {
         let script = format!("sleep 0.{:03}; echo last words", 85 + round);
-        Ran::of(pool.command("run --code none --").arg(script)).exits(0).says("last words\n");
+        Ran::of(pool.command("run --code none --").arg(script))
+            .exits(0)
+            .says("last words\n");
     }
 }

@@ -18,7 +18,15 @@ fn what_a_unit_wrote_is_kept_but_for_caches_environments_and_credentials() {
         .says("kept 4 files")
         .says("`muster get j1` brings them")
         .says("not kept, since it looks like credentials: .env, deploy_key");
-    assert_eq!(pool.got("run"), ["best.pt", "changed.txt", "out/kv_cache/model.pt", "out/model.pt"]);
+    assert_eq!(
+        pool.got("run"),
+        [
+            "best.pt",
+            "changed.txt",
+            "out/kv_cache/model.pt",
+            "out/model.pt"
+        ]
+    );
     assert_eq!(pool.read("../got/run/changed.txt"), "before\nafter\n");
     pool.ok("verify");
 
@@ -43,9 +51,13 @@ fn kept_files_displace_nothing_and_mean_nothing_to_other_units() {
     assert_eq!(pool.units("/id"), ["a", "b"]);
     assert_eq!(pool.metrics("a"), json!({}));
     assert_eq!(pool.ok("logs last b").out, "both\nnested\n");
-    assert_eq!(pool.got("a"), ["both", "metrics.json", "nested", "next.yaml", "random"]);
+    assert_eq!(
+        pool.got("a"),
+        ["both", "metrics.json", "nested", "next.yaml", "random"]
+    );
     assert_eq!(pool.read("../got/a/both"), "out\n");
-    pool.ok("receipt last a").says("not kept, since $MUSTER_OUT has the same name: both, nested/file");
+    pool.ok("receipt last a")
+        .says("not kept, since $MUSTER_OUT has the same name: both, nested/file");
 
     // A job that reuses the receipt holds on to its kept files too.
     pool.finish(plan);
@@ -66,15 +78,30 @@ fn past_the_limit_files_stay_on_the_worker_until_get_or_gc() {
   - {id: a, run: 'head -c 300000 /dev/urandom > model.pt; echo small > config.json'}
   - {id: never, matrix: {n: range(200000)}, requires: {never: here}, run: 'true'}",
     );
-    wait_until("it is done", || cluster.json("units last a")[0]["state"] == "done");
+    wait_until("it is done", || {
+        cluster.json("units last a")[0]["state"] == "done"
+    });
     let kept = &cluster.json("receipt last a")["kept"]["files"];
     assert_eq!(column(kept, "/bulky"), ["null", "true"]);
-    let on_worker = || std::fs::read_dir(cluster.path("w/worker/bulky")).unwrap().count();
+    let on_worker = || {
+        std::fs::read_dir(cluster.path("w/worker/bulky"))
+            .unwrap()
+            .count()
+    };
     assert_eq!(on_worker(), 1);
     assert_eq!(cluster.got("a"), ["config.json", "model.pt"]);
-    assert_eq!(std::fs::metadata(cluster.path("got/a/model.pt")).unwrap().len(), 300_000);
-    let (status, _) =
-        cluster.call_as(&cluster.token(), "POST", "/api/v1/gc", r#"{"job": "j1", "units": ["a"]}"#);
+    assert_eq!(
+        std::fs::metadata(cluster.path("got/a/model.pt"))
+            .unwrap()
+            .len(),
+        300_000
+    );
+    let (status, _) = cluster.call_as(
+        &cluster.token(),
+        "POST",
+        "/api/v1/gc",
+        r#"{"job": "j1", "units": ["a"]}"#,
+    );
     assert_eq!(status, 200);
     wait_until("the worker drops the file", || on_worker() == 0);
 }

@@ -54,12 +54,18 @@ mod two_coordinators;
 /// A program that `tests/run` installs for the tests, such as a Python with wandb and Hydra.
 fn tool(name: &str) -> String {
     let path = format!("{}/target/tools/bin/{name}", support::ROOT);
-    assert!(std::path::Path::new(&path).exists(), "{path} is missing: run tests/run, which installs it");
+    assert!(
+        std::path::Path::new(&path).exists(),
+        "{path} is missing: run tests/run, which installs it"
+    );
     path
 }
 
 /// A sandbox whose `python3` and `uv` are those.
 fn with_tools() -> support::Sandbox {
     let folder = tool("python3").trim_end_matches("/python3").to_owned();
-    support::Sandbox::new().with("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()))
+    support::Sandbox::new().with(
+        "PATH",
+        format!("{folder}:{}", std::env::var("PATH").unwrap()),
+    )
 }

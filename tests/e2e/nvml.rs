@@ -51,7 +51,10 @@ impl Sandbox {
     /// Makes the test's own process use a card. `usage` is a line of the stand-in's `procs`.
     pub fn set_outsider(&self, usage: &str) {
         fs::write(self.path("nvml/outsider"), usage).unwrap();
-        fs::rename(self.path("nvml/outsider"), self.path(&format!("nvml/procs/{}", std::process::id())))
-            .unwrap();
+        fs::rename(
+            self.path("nvml/outsider"),
+            self.path(&format!("nvml/procs/{}", std::process::id())),
+        )
+        .unwrap();
     }
 }

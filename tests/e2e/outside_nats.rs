@@ -13,7 +13,9 @@ use crate::support::*;
 pub fn make_certificates(folder: &Path) {
     let mut params = CertificateParams::default();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.distinguished_name.push(DnType::CommonName, "the tests' authority");
+    params
+        .distinguished_name
+        .push(DnType::CommonName, "the tests' authority");
     let (authority, key) = (
         CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(),
         KeyPair::generate().unwrap(),
@@ -22,23 +24,36 @@ pub fn make_certificates(folder: &Path) {
         .unwrap()
         .signed_by(&key, &authority)
         .unwrap();
-    for (name, pem) in
-        [("ca.pem", authority.pem()), ("cert.pem", cert.pem()), ("key.pem", key.serialize_pem())]
-    {
+    for (name, pem) in [
+        ("ca.pem", authority.pem()),
+        ("cert.pem", cert.pem()),
+        ("key.pem", key.serialize_pem()),
+    ] {
         fs::write(folder.join(name), pem).unwrap();
     }
 }
 
-fn start(pool: &Sandbox, name: &str, config: &str, port: &Port, variables: &[(&str, String)]) -> Process {
+fn start(
+    pool: &Sandbox,
+    name: &str,
+    config: &str,
+    port: &Port,
+    variables: &[(&str, String)],
+) -> Process {
     let folder = pool.path(name);
     fs::create_dir_all(&folder).unwrap();
     ["ca.pem", "cert.pem", "key.pem"]
         .iter()
         .for_each(|file| _ = fs::copy(pool.project.join(file), folder.join(file)).unwrap());
     let mut command = nats_server();
-    command.args(["-c", config]).current_dir(folder).envs(variables.iter().cloned());
+    command
+        .args(["-c", config])
+        .current_dir(folder)
+        .envs(variables.iter().cloned());
     let process = Process::start(&mut command, &pool.path(&format!("{name}.log")));
-    wait_until("nats-server listens", || TcpStream::connect(("127.0.0.1", port.0)).is_ok());
+    wait_until("nats-server listens", || {
+        TcpStream::connect(("127.0.0.1", port.0)).is_ok()
+    });
     process
 }
 
@@ -61,7 +76,13 @@ fn three_servers_with_tls_keep_a_worker_to_its_part_and_outlast_the_loss_of_one(
             ("COORDINATOR_PASSWORD", "one".to_owned()),
             ("WORKER_PASSWORD", "two".to_owned()),
         ];
-        start(&pool, &format!("n{at}"), &format!("{ROOT}/deploy/nats/cluster.conf"), &ports[at].0, &variables)
+        start(
+            &pool,
+            &format!("n{at}"),
+            &format!("{ROOT}/deploy/nats/cluster.conf"),
+            &ports[at].0,
+            &variables,
+        )
     });
     let urls = |user: &str| {
         ports
@@ -71,14 +92,21 @@ fn three_servers_with_tls_keep_a_worker_to_its_part_and_outlast_the_loss_of_one(
             .join(",")
     };
     pool.write("worker.url", urls("worker:two") + "\n");
-    let _coordinator =
-        pool.serve(&format!("--listen 127.0.0.1:0 --nats {} --nats-ca ca.pem", urls("coordinator:one")));
+    let _coordinator = pool.serve(&format!(
+        "--listen 127.0.0.1:0 --nats {} --nats-ca ca.pem",
+        urls("coordinator:one")
+    ));
     pool.run("invite").exits(5).says("muster worker --nats URL");
     let worker = |flags: &str| pool.elsewhere("w1", &format!("worker --name w1 {flags}"));
-    Ran::of(&mut worker("--nats @worker.url")).exits(6).says("--nats-ca");
-    Ran::of(&mut worker(&format!("--nats {} --nats-ca ca.pem", urls("worker:one"))))
+    Ran::of(&mut worker("--nats @worker.url"))
         .exits(6)
-        .says("other credentials");
+        .says("--nats-ca");
+    Ran::of(&mut worker(&format!(
+        "--nats {} --nats-ca ca.pem",
+        urls("worker:one")
+    )))
+    .exits(6)
+    .says("other credentials");
     let _worker = pool.join("w1", &mut worker("--nats @worker.url --nats-ca ca.pem"));
     let [publish, subscribe] = coordinators_part("default");
     assert_denied(
@@ -89,13 +117,19 @@ fn three_servers_with_tls_keep_a_worker_to_its_part_and_outlast_the_loss_of_one(
         &subscribe,
     );
 
-    pool.submit(&format!("units: [{{id: a, matrix: {{n: range(8)}}, run: 'echo >> $MARKS/runs; {GATE}'}}]"));
+    pool.submit(&format!(
+        "units: [{{id: a, matrix: {{n: range(8)}}, run: 'echo >> $MARKS/runs; {GATE}'}}]"
+    ));
     pool.await_marks("runs", 4);
     servers[0].kill();
     pool.open_gate();
     pool.wait(0);
     assert_eq!(pool.marks("runs").len(), 8);
-    assert!(!pool.read("../w1.log").contains("iolation"), "{}", pool.read("../w1.log"));
+    assert!(
+        !pool.read("../w1.log").contains("iolation"),
+        "{}",
+        pool.read("../w1.log")
+    );
 }
 
 #[test]
@@ -113,15 +147,34 @@ fn a_client_certificate_and_an_nkey_are_credentials_too() {
             user.public_key()
         ),
     );
-    let _server = start(&pool, "nats", pool.project.join("nats.conf").to_str().unwrap(), &port, &[]);
-    let flags =
-        format!("--nats tls://localhost:{} --nats-ca ca.pem --nats-cert cert.pem --nats-key key.pem", port.0);
-    pool.run(&format!("coordinator --listen 127.0.0.1:0 {flags}")).exits(6).says("--nats-creds");
-    pool.run(&format!("coordinator --listen 127.0.0.1:0 {flags} --nats-creds ca.pem"))
-        .exits(2)
-        .says("holds no credentials");
-    let _coordinator = pool.serve(&format!("--listen 127.0.0.1:0 {flags} --nats-creds seed.nk"));
-    let _worker =
-        pool.join("w1", &mut pool.elsewhere("w1", &format!("worker --name w1 {flags} --nats-creds seed.nk")));
+    let _server = start(
+        &pool,
+        "nats",
+        pool.project.join("nats.conf").to_str().unwrap(),
+        &port,
+        &[],
+    );
+    let flags = format!(
+        "--nats tls://localhost:{} --nats-ca ca.pem --nats-cert cert.pem --nats-key key.pem",
+        port.0
+    );
+    pool.run(&format!("coordinator --listen 127.0.0.1:0 {flags}"))
+        .exits(6)
+        .says("--nats-creds");
+    pool.run(&format!(
+        "coordinator --listen 127.0.0.1:0 {flags} --nats-creds ca.pem"
+    ))
+    .exits(2)
+    .says("holds no credentials");
+    let _coordinator = pool.serve(&format!(
+        "--listen 127.0.0.1:0 {flags} --nats-creds seed.nk"
+    ));
+    let _worker = pool.join(
+        "w1",
+        &mut pool.elsewhere(
+            "w1",
+            &format!("worker --name w1 {flags} --nats-creds seed.nk"),
+        ),
+    );
     pool.finish("units: [{id: a, run: 'true'}]");
 }

@@ -36,7 +36,10 @@ fn after_a_timeout() {
 #[test]
 fn after_a_cancel() {
     let pool = Sandbox::new();
-    pool.submit(&plan("trap 'echo told; exit 0' TERM; echo > $MARKS/ready; sleep 600 & wait", ""));
+    pool.submit(&plan(
+        "trap 'echo told; exit 0' TERM; echo > $MARKS/ready; sleep 600 & wait",
+        "",
+    ));
     pool.await_marks("ready", 1);
     pool.ok("cancel last");
     pool.wait(1).says("cancelled");
@@ -51,14 +54,19 @@ fn after_its_worker_is_killed() {
     cluster.submit(&plan("sleep 600", ""));
     let keeper = cluster.await_marks("keeper", 1).remove(0);
     worker.kill();
-    wait_until("all are gone", || !is_alive(&cluster.marks("child")[0]) && !is_alive(&keeper));
+    wait_until("all are gone", || {
+        !is_alive(&cluster.marks("child")[0]) && !is_alive(&keeper)
+    });
 }
 
 #[test]
 fn after_its_keeper_is_killed() {
     let pool = Sandbox::new();
     pool.submit(&plan("[ $MUSTER_ATTEMPT = 2 ] || sleep 600", ""));
-    signal(pool.await_marks("keeper", 1)[0].parse().unwrap(), Signal::KILL);
+    signal(
+        pool.await_marks("keeper", 1)[0].parse().unwrap(),
+        Signal::KILL,
+    );
     pool.wait(0);
     assert!(!is_alive(&pool.marks("child")[0]));
     assert_eq!(pool.json("receipt last a --attempt 1")["outcome"], "fault");
@@ -96,9 +104,14 @@ fn a_term_to_the_whole_service_is_a_hand_back_even_if_the_unit_exits_with_0() {
     let (keeper, unit) = pids.split_once(' ').unwrap();
     // Frozen, so that it learns of both at once.
     signal(keeper.parse().unwrap(), Signal::STOP);
-    [keeper, unit].into_iter().for_each(|pid| signal(pid.parse().unwrap(), Signal::TERM));
+    [keeper, unit]
+        .into_iter()
+        .for_each(|pid| signal(pid.parse().unwrap(), Signal::TERM));
     wait_until("the unit has exited", || !is_alive(unit));
     signal(keeper.parse().unwrap(), Signal::CONT);
     pool.wait(0);
-    assert_eq!(pool.json("receipt last a --attempt 1")["outcome"], "handed_back");
+    assert_eq!(
+        pool.json("receipt last a --attempt 1")["outcome"],
+        "handed_back"
+    );
 }

@@ -17,13 +17,21 @@ pub fn start(target: u16, judge: impl Fn(&[u8]) -> Fate + Send + Sync + 'static)
     let (port, judge) = (listener.local_addr().unwrap().port(), Arc::new(judge));
     std::thread::spawn(move || {
         for worker in listener.incoming().flatten() {
-            let Ok(server) = TcpStream::connect(("127.0.0.1", target)) else { continue };
+            let Ok(server) = TcpStream::connect(("127.0.0.1", target)) else {
+                continue;
+            };
             for (from, to) in [(&worker, &server), (&server, &worker)] {
-                let (from, to, judge) = (from.try_clone().unwrap(), to.try_clone().unwrap(), judge.clone());
+                let (from, to, judge) = (
+                    from.try_clone().unwrap(),
+                    to.try_clone().unwrap(),
+                    judge.clone(),
+                );
                 to.set_nodelay(true).unwrap();
                 std::thread::spawn(move || {
                     pump(&from, &to, &*judge);
-                    [from, to].iter().for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
+                    [from, to]
+                        .iter()
+                        .for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
                 });
             }
         }
@@ -35,9 +43,18 @@ fn pump(from: &TcpStream, mut to: &TcpStream, judge: &dyn Fn(&[u8]) -> Fate) -> 
     let mut from = BufReader::new(from);
     loop {
         let mut line = String::new();
-        from.read_line(&mut line).ok().filter(|&length| length > 0)?;
-        let has_payload = matches!(line.split(' ').next(), Some("PUB" | "HPUB" | "MSG" | "HMSG"));
-        let length = if has_payload { line.split_whitespace().last()?.parse::<usize>().ok()? + 2 } else { 0 };
+        from.read_line(&mut line)
+            .ok()
+            .filter(|&length| length > 0)?;
+        let has_payload = matches!(
+            line.split(' ').next(),
+            Some("PUB" | "HPUB" | "MSG" | "HMSG")
+        );
+        let length = if has_payload {
+            line.split_whitespace().last()?.parse::<usize>().ok()? + 2
+        } else {
+            0
+        };
         let mut payload = vec![0; length];
         from.read_exact(&mut payload).ok()?;
         match judge(&payload[..length.min(2_000)]) {

@@ -28,14 +28,20 @@ fn old_client(sandbox: &Sandbox, line: &str) -> Ran {
 #[ignore = "it needs the released binary, which takes minutes to build"]
 fn a_released_worker_and_client_work_with_this_coordinator_and_a_late_result_counts() {
     let cluster = Cluster::hasty();
-    let mut worker =
-        cluster.join("w1", &mut released(&cluster.worker_command("w1", cluster.nats_port.0, "")));
+    let mut worker = cluster.join(
+        "w1",
+        &mut released(&cluster.worker_command("w1", cluster.nats_port.0, "")),
+    );
     cluster.write("plan.yaml", PLAN.replace("GATE", GATE));
     old_client(&cluster, "submit plan.yaml");
     cluster.await_marks("runs", 1);
-    Ran::of(&mut cluster.elsewhere("w1", "worker --restart")).exits(5).says("too old");
+    Ran::of(&mut cluster.elsewhere("w1", "worker --restart"))
+        .exits(5)
+        .says("too old");
     worker.signal(Signal::STOP);
-    wait_until("its lease expires", || !cluster.events("lease_expired").is_empty());
+    wait_until("its lease expires", || {
+        !cluster.events("lease_expired").is_empty()
+    });
     cluster.open_gate();
     worker.signal(Signal::CONT);
     old_client(&cluster, "wait last");

@@ -30,9 +30,17 @@ fn assert_is_whole(cluster: &Cluster) {
     assert_eq!(cluster.marks("runs").len(), 1);
     assert_eq!(cluster.got("a"), ["notes.txt", "total"]);
     let total = cluster.marks("counted").len() as u64;
-    let printed: Vec<String> = (1..=total).map(|n| format!("METRIC n={n} step={n}")).collect();
-    assert_eq!(cluster.ok("logs last a").out.lines().collect::<Vec<_>>(), printed);
-    assert_eq!(cluster.curve("a", "n"), (1..=total).map(|n| (n, n as f64)).collect::<Vec<_>>());
+    let printed: Vec<String> = (1..=total)
+        .map(|n| format!("METRIC n={n} step={n}"))
+        .collect();
+    assert_eq!(
+        cluster.ok("logs last a").out.lines().collect::<Vec<_>>(),
+        printed
+    );
+    assert_eq!(
+        cluster.curve("a", "n"),
+        (1..=total).map(|n| (n, n as f64)).collect::<Vec<_>>()
+    );
     cluster.ok("verify");
 }
 
@@ -43,7 +51,10 @@ fn a_unit_goes_on_through_restarts_of_its_worker() {
     cluster.submit(COUNTER);
     for _ in 0..3 {
         await_more_counting(&cluster);
-        restart(&cluster).exits(0).says(&format!("the worker has restarted (process {})", worker.pid()));
+        restart(&cluster).exits(0).says(&format!(
+            "the worker has restarted (process {})",
+            worker.pid()
+        ));
     }
     await_more_counting(&cluster);
     cluster.open_gate();
@@ -58,10 +69,19 @@ fn a_restart_starts_the_binary_that_is_now_on_disk() {
     let (link, real) = (cluster.path("muster"), env!("CARGO_BIN_EXE_muster"));
     std::os::unix::fs::symlink(real, &link).unwrap();
     let plain = cluster.worker_command("w1", cluster.nats_port.0, "");
-    let through_link = ["sh", "-c", r#"shift; exec "$0" "$@""#, link.to_str().unwrap()];
+    let through_link = [
+        "sh",
+        "-c",
+        r#"shift; exec "$0" "$@""#,
+        link.to_str().unwrap(),
+    ];
     let worker = cluster.join("w1", &mut inside(&through_link, &plain));
     std::fs::remove_file(&link).unwrap();
-    std::fs::write(&link, format!("#!/bin/sh\necho new >> $MARKS/binary; exec {real} \"$@\"\n")).unwrap();
+    std::fs::write(
+        &link,
+        format!("#!/bin/sh\necho new >> $MARKS/binary; exec {real} \"$@\"\n"),
+    )
+    .unwrap();
     restart(&cluster).exits(5).says("the same version goes on");
     std::fs::set_permissions(&link, std::fs::Permissions::from_mode(0o755)).unwrap();
     worker.signal(Signal::USR2);
@@ -89,7 +109,10 @@ fn a_restart_hands_back_a_unit_with_locks() {
     await_more_counting(&cluster);
     restart(&cluster).exits(0);
     assert!(!is_alive(&cluster.await_marks("runs", 2)[0]));
-    assert_eq!(cluster.json("receipt last a --attempt 1")["outcome"], "handed_back");
+    assert_eq!(
+        cluster.json("receipt last a --attempt 1")["outcome"],
+        "handed_back"
+    );
 }
 
 #[test]
@@ -111,7 +134,9 @@ fn with_linger_a_unit_outlives_a_crash_and_its_lease() {
         cluster.submit(COUNTER);
         await_more_counting(&cluster);
         worker.kill();
-        wait_until("its lease expires", || !cluster.events("lease_expired").is_empty());
+        wait_until("its lease expires", || {
+            !cluster.events("lease_expired").is_empty()
+        });
         await_more_counting(&cluster);
         if ends_meanwhile {
             cluster.open_gate();
@@ -132,7 +157,9 @@ fn after_a_restart_a_unit_still_ends_with_a_worker_that_has_no_linger() {
     restart(&cluster).exits(0);
     cluster.finish("units: [{id: b, run: 'true'}]");
     worker.kill();
-    wait_until("the unit is stopped", || !is_alive(&cluster.marks("runs")[0]));
+    wait_until("the unit is stopped", || {
+        !is_alive(&cluster.marks("runs")[0])
+    });
 }
 
 #[test]
@@ -147,7 +174,9 @@ fn what_a_dying_machine_was_writing_does_not_replace_a_whole_checkpoint() {
               cat $MUSTER_CHECKPOINT/model >> $MARKS/found; echo whole > $MUSTER_CHECKPOINT/model
               echo $PPID >> $MARKS/keepers; {GATE}; echo half > $MUSTER_CHECKPOINT/model; echo > $MARKS/written; sleep 600"
     ));
-    wait_until("a checkpoint is saved", || !cluster.events("progress_saved").is_empty());
+    wait_until("a checkpoint is saved", || {
+        !cluster.events("progress_saved").is_empty()
+    });
     worker.signal(Signal::STOP);
     cluster.open_gate();
     cluster.await_marks("written", 1);

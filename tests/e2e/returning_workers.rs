@@ -7,7 +7,9 @@ use crate::support::*;
 fn freeze_past_the_lease(cluster: &Cluster, worker: &Process) {
     cluster.await_marks("runs", 1);
     worker.signal(Signal::STOP);
-    wait_until("its lease expires", || !cluster.events("lease_expired").is_empty());
+    wait_until("its lease expires", || {
+        !cluster.events("lease_expired").is_empty()
+    });
 }
 
 #[test]
@@ -24,7 +26,9 @@ fn an_attempt_that_nobody_else_has_taken_counts_whether_it_has_ended_or_still_ru
     cluster.open_gate();
     cluster.await_marks("ended", 1);
     worker.signal(Signal::CONT);
-    wait_until("both are reinstated", || cluster.units("/state") == ["done", "running"]);
+    wait_until("both are reinstated", || {
+        cluster.units("/state") == ["done", "running"]
+    });
     cluster.write("../marks/back", "");
     cluster.wait(0);
     assert_eq!(cluster.marks("runs").len(), 2);
@@ -71,7 +75,9 @@ fn steps_made_while_a_worker_was_frozen_are_not_overlooked() {
     let _second = cluster.worker("w2", "");
     let runs = cluster.await_marks("runs", 2);
     first.signal(Signal::CONT);
-    wait_until("one attempt is stopped", || !runs.iter().all(|pid| is_alive(pid)));
+    wait_until("one attempt is stopped", || {
+        !runs.iter().all(|pid| is_alive(pid))
+    });
     assert!(is_alive(&runs[0]));
 }
 
@@ -90,9 +96,13 @@ fn the_bulky_files_of_an_attempt_that_does_not_count_are_removed() {
     let _second = cluster.worker("w2", "");
     cluster.wait(0);
     first.signal(Signal::CONT);
-    wait_until("it is refused", || cluster.read("../w1.log").contains("claim_lost"));
+    wait_until("it is refused", || {
+        cluster.read("../w1.log").contains("claim_lost")
+    });
     let files = |folder| std::fs::read_dir(cluster.path(folder)).unwrap().count();
-    wait_until("its file is gone", || files("w1/worker/bulky") + files("w1/worker/outbox") == 0);
+    wait_until("its file is gone", || {
+        files("w1/worker/bulky") + files("w1/worker/outbox") == 0
+    });
     assert_eq!(cluster.got("a"), ["model"]);
 }
 
@@ -101,15 +111,22 @@ fn a_worker_on_a_copy_of_a_home_is_refused_and_the_original_keeps_its_unit() {
     let cluster = Cluster::new();
     cluster.worker("w1", "").kill();
     std::fs::create_dir_all(cluster.path("copy/worker")).unwrap();
-    std::fs::copy(cluster.path("w1/worker/identity.json"), cluster.path("copy/worker/identity.json"))
-        .unwrap();
+    std::fs::copy(
+        cluster.path("w1/worker/identity.json"),
+        cluster.path("copy/worker/identity.json"),
+    )
+    .unwrap();
     let _original = cluster.worker("w1", "");
-    cluster.submit(&format!("units: [{{id: a, run: 'echo >> $MARKS/runs; {GATE}'}}]"));
+    cluster.submit(&format!(
+        "units: [{{id: a, run: 'echo >> $MARKS/runs; {GATE}'}}]"
+    ));
     cluster.await_marks("runs", 1);
     // Each refused start counts up the copy's incarnation, past that of the original.
     for _ in 0..3 {
         let mut copy = cluster.worker_command("w1", cluster.nats_port.0, "");
-        Ran::of(copy.env("MUSTER_HOME", cluster.path("copy"))).exits(5).says("a copy of this home");
+        Ran::of(copy.env("MUSTER_HOME", cluster.path("copy")))
+            .exits(5)
+            .says("a copy of this home");
     }
     cluster.open_gate();
     cluster.wait(0);

@@ -27,9 +27,12 @@ fn strict_fails_a_unit_at_any_line_and_within_a_pipe() {
         pool.submit(&json!({"units": [{"id": "a", "strict": true, "run": run}]}).to_string());
         pool.wait(1);
     }
-    Ran::of(pool.command("run --strict -m v=a --").arg("echo {{v}} | cat\nfalse || true"))
-        .exits(0)
-        .says("a\n");
+    Ran::of(
+        pool.command("run --strict -m v=a --")
+            .arg("echo {{v}} | cat\nfalse || true"),
+    )
+    .exits(0)
+    .says("a\n");
 }
 
 #[test]
@@ -39,11 +42,18 @@ fn a_command_that_can_hide_a_failure_is_told_of_strict_once() {
         let mut second = unit.clone();
         second["id"] = json!("b");
         pool.write("plan.yaml", json!({"units": [unit, second]}).to_string());
-        pool.ok("submit --dry-run plan.yaml").err.matches("`strict: true`").count()
+        pool.ok("submit --dry-run plan.yaml")
+            .err
+            .matches("`strict: true`")
+            .count()
     };
     for run in ["a | tee log", "a\nb\n", "a; b", "set -e\na | b"] {
         assert_eq!(hints(json!({"id": "a", "run": run})), 1, "{run}");
-        assert_eq!(hints(json!({"id": "a", "run": run, "strict": false})), 0, "{run}");
+        assert_eq!(
+            hints(json!({"id": "a", "run": run, "strict": false})),
+            0,
+            "{run}"
+        );
     }
     for run in [
         "a \\\n  --b\n",
@@ -62,20 +72,35 @@ fn a_command_that_can_hide_a_failure_is_told_of_strict_once() {
 fn a_unit_has_the_limits_and_the_umask_of_its_own_shell() {
     let pool = Sandbox::new();
     pool.write("show.sh", "ulimit -Sn; ulimit -Ss; umask");
-    Ran::of(&mut in_shell(&pool, r#"ulimit -Sn 200; umask 077; "$0" run -- true"#)).exits(0);
-    Ran::of(&mut in_shell(&pool, r#"ulimit -Sn 900; ulimit -Ss 4096; umask 002; "$0" run -- sh show.sh"#))
-        .exits(0);
+    Ran::of(&mut in_shell(
+        &pool,
+        r#"ulimit -Sn 200; umask 077; "$0" run -- true"#,
+    ))
+    .exits(0);
+    Ran::of(&mut in_shell(
+        &pool,
+        r#"ulimit -Sn 900; ulimit -Ss 4096; umask 002; "$0" run -- sh show.sh"#,
+    ))
+    .exits(0);
     assert_eq!(pool.ok("logs last run").out, "900\n4096\n0002\n");
 }
 
 #[test]
 fn the_pool_keeps_no_descriptor_of_the_shell_that_started_it() {
     let pool = Sandbox::new();
-    Ran::of(&mut in_shell(&pool, r#"exec 7> $MARKS/lock; "$0" run -- true"#)).exits(0);
+    Ran::of(&mut in_shell(
+        &pool,
+        r#"exec 7> $MARKS/lock; "$0" run -- true"#,
+    ))
+    .exits(0);
     for part in ["pool", "worker"] {
-        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", pool.holder(part).unwrap())).unwrap();
+        let descriptors =
+            std::fs::read_dir(format!("/proc/{}/fd", pool.holder(part).unwrap())).unwrap();
         let mut open = descriptors.filter_map(|entry| entry.unwrap().path().read_link().ok());
-        assert!(open.all(|file| !file.ends_with("marks/lock")), "the {part} holds it");
+        assert!(
+            open.all(|file| !file.ends_with("marks/lock")),
+            "the {part} holds it"
+        );
     }
 }
 
@@ -84,9 +109,19 @@ fn a_closed_pipe_leaves_the_exit_code_as_it_is() {
     let pool = Sandbox::new();
     for code in [1, 0] {
         let script = format!("echo started; {GATE}; rm $MARKS/gate; seq 1000; exit {code}");
-        let mut running =
-            pool.command("run --").arg(script).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        running.stdout.take().unwrap().read_exact(&mut [0; 8]).unwrap();
+        let mut running = pool
+            .command("run --")
+            .arg(script)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        running
+            .stdout
+            .take()
+            .unwrap()
+            .read_exact(&mut [0; 8])
+            .unwrap();
         pool.open_gate();
         assert_eq!(running.wait().unwrap().code(), Some(code));
     }
@@ -94,7 +129,10 @@ fn a_closed_pipe_leaves_the_exit_code_as_it_is() {
 
 #[test]
 fn muster_inside_a_unit_reaches_its_own_pool_or_is_refused() {
-    let plan = format!("units: [{{id: a, run: '{} status last'}}]", env!("CARGO_BIN_EXE_muster"));
+    let plan = format!(
+        "units: [{{id: a, run: '{} status last'}}]",
+        env!("CARGO_BIN_EXE_muster")
+    );
     let local = Sandbox::new();
     let user = local.path("marks");
     let local = local.with("HOME", &user);
@@ -118,15 +156,27 @@ fn a_temporary_folder_is_short_and_private_and_goes_even_if_the_worker_is_killed
     let run = format!(
         "touch $TMPDIR/file; echo $TORCHINDUCTOR_CACHE_DIR >> $MARKS/caches; echo $TMPDIR >> $MARKS/folders; {GATE}"
     );
-    cluster.submit(&json!({"units": [{"id": "a", "matrix": {"n": [1, 2]}, "run": run}]}).to_string());
+    cluster
+        .submit(&json!({"units": [{"id": "a", "matrix": {"n": [1, 2]}, "run": run}]}).to_string());
     let folders = cluster.await_marks("folders", 2);
     assert_ne!(folders[0], folders[1]);
-    assert!(folders[0].len() < 40 && Path::new(&folders[0]).canonicalize().unwrap().starts_with(&deep));
+    assert!(
+        folders[0].len() < 40
+            && Path::new(&folders[0])
+                .canonicalize()
+                .unwrap()
+                .starts_with(&deep)
+    );
     let caches = cluster.marks("caches");
-    assert!(caches[0] == caches[1] && Path::new(&caches[0]).parent() == Some(&deep), "{caches:?}");
+    assert!(
+        caches[0] == caches[1] && Path::new(&caches[0]).parent() == Some(&deep),
+        "{caches:?}"
+    );
     worker.signal(Signal::KILL);
     wait_until("both folders are gone", || {
-        folders.iter().all(|folder| Path::new(folder).symlink_metadata().is_err())
+        folders
+            .iter()
+            .all(|folder| Path::new(folder).symlink_metadata().is_err())
     });
     assert_eq!(std::fs::read_dir(&deep).unwrap().count(), 0);
 }

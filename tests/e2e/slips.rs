@@ -6,23 +6,44 @@ use crate::support::*;
 fn a_change_with_an_unknown_field_or_a_query_is_refused() {
     let cluster = Cluster::new();
     cluster.submit("units: [{id: a, run: x}, {id: b, run: x}]");
-    let post =
-        |route: &str, body: &str| cluster.call_as(&cluster.token(), "POST", &format!("/api/v1{route}"), body);
+    let post = |route: &str, body: &str| {
+        cluster.call_as(&cluster.token(), "POST", &format!("/api/v1{route}"), body)
+    };
     let before = cluster.ok("events --json").out;
     for (route, body, words) in [
-        ("/jobs/j1/cancel", r#"{"unti": "a"}"#, "did you mean `unit`?"),
+        (
+            "/jobs/j1/cancel",
+            r#"{"unti": "a"}"#,
+            "did you mean `unit`?",
+        ),
         ("/jobs/j1/cancel", r#"{"unti": null}"#, "`unti`"),
         ("/jobs/j1/cancel", "[]", "takes an object"),
         ("/jobs/j1/cancel?unit=a", "", "takes no query"),
         ("/jobs/j1/hold", r#"{"unit": "a"}"#, "no field `unit`"),
-        ("/jobs/j1/retry", r#"{"set": {"evn": {"A": "1"}}}"#, "`set.evn`"),
+        (
+            "/jobs/j1/retry",
+            r#"{"set": {"evn": {"A": "1"}}}"#,
+            "`set.evn`",
+        ),
         ("/gc", r#"{"dryrun": true}"#, "did you mean `dry_run`?"),
         ("/gc?dry_run=true", "{}", "takes no query"),
-        ("/invites/revoke", r#"{"wroker": "w1"}"#, "did you mean `worker`?"),
-        ("/workers/w1/drain", r#"{"nwo": true}"#, "did you mean `now`?"),
+        (
+            "/invites/revoke",
+            r#"{"wroker": "w1"}"#,
+            "did you mean `worker`?",
+        ),
+        (
+            "/workers/w1/drain",
+            r#"{"nwo": true}"#,
+            "did you mean `now`?",
+        ),
         ("/stop", r#"{"dry_run": true}"#, "no field `dry_run`"),
         // Serde itself does not report these: one is below `flatten`, and one in a tagged enum.
-        ("/jobs/j1/study", r#"{"verb": "ready", "wroker": "me"}"#, "did you mean `worker`?"),
+        (
+            "/jobs/j1/study",
+            r#"{"verb": "ready", "wroker": "me"}"#,
+            "did you mean `worker`?",
+        ),
         (
             "/jobs/j1/campaign",
             r#"{"request": {"order": {"verb": "retry", "key": "n1"}}}"#,

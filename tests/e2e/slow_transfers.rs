@@ -14,7 +14,9 @@ const LARGE: &str = "units: [{id: a, run: 'head -c 16000000 /dev/zero > $MUSTER_
 
 fn connect(cluster: &Cluster) -> TcpStream {
     let stream = TcpStream::connect(("127.0.0.1", cluster.api_port.0)).unwrap();
-    stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    stream
+        .set_read_timeout(Some(Duration::from_secs(120)))
+        .unwrap();
     stream
 }
 
@@ -51,7 +53,12 @@ fn stalled_downloads_and_uploads_hold_up_no_receipt() {
     let mut stalled = Vec::new();
     for _ in 0..70 {
         stalled.push(stalled_download(&cluster, &blob));
-        stalled.push(begin(&cluster, "PUT", &blob, "Content-Length: 16000000\r\n"));
+        stalled.push(begin(
+            &cluster,
+            "PUT",
+            &blob,
+            "Content-Length: 16000000\r\n",
+        ));
     }
     cluster.finish("units: [{id: a, run: 'seq 99999 > $MUSTER_OUT/x'}]");
     cluster.ok("get last -o got");
@@ -86,7 +93,9 @@ fn a_stuck_upload_costs_no_lease_and_gc_spares_what_has_arrived() {
     wait_until("the upload is stuck", || packs.load(Ordering::SeqCst) == 3);
     assert_eq!(cluster.json("gc")["files"], 0);
     let before = heartbeats.load(Ordering::SeqCst);
-    wait_until("two lease periods have passed", || heartbeats.load(Ordering::SeqCst) > before + 9);
+    wait_until("two lease periods have passed", || {
+        heartbeats.load(Ordering::SeqCst) > before + 9
+    });
     is_stuck.store(false, Ordering::SeqCst);
     cluster.wait(0);
     assert_eq!(cluster.events("lease_expired").len(), 0);
@@ -98,9 +107,15 @@ fn a_stuck_upload_costs_no_lease_and_gc_spares_what_has_arrived() {
 fn gc_spares_a_file_that_a_user_has_uploaded_and_not_yet_submitted() {
     let cluster = Cluster::new();
     let blob = format!("/api/v1/blobs/{}", muster_proto::Hash::of(b"code"));
-    assert_eq!(cluster.call_as(&cluster.token(), "PUT", &blob, "code").0, 200);
+    assert_eq!(
+        cluster.call_as(&cluster.token(), "PUT", &blob, "code").0,
+        200
+    );
     cluster.ok("gc");
-    assert_eq!(cluster.call_as(&cluster.token(), "GET", &blob, "").1, "code");
+    assert_eq!(
+        cluster.call_as(&cluster.token(), "GET", &blob, "").1,
+        "code"
+    );
 }
 
 #[test]
@@ -109,8 +124,15 @@ fn gc_waits_for_a_stalled_backup_and_nothing_waits_for_gc() {
     let _worker = cluster.worker("w1", "");
     cluster.finish(LARGE);
     let backup = stalled_download(&cluster, "/backup");
-    let mut gc = Process::start(&mut cluster.command("gc j1 --keep-best 0"), &cluster.path("gc.log"));
-    wait_until("gc waits", || cluster.read(cluster.path("coordinator.log")).contains("gc waits"));
+    let mut gc = Process::start(
+        &mut cluster.command("gc j1 --keep-best 0"),
+        &cluster.path("gc.log"),
+    );
+    wait_until("gc waits", || {
+        cluster
+            .read(cluster.path("coordinator.log"))
+            .contains("gc waits")
+    });
     // Like studies and campaigns, these two keep `gc` away while they read stored files.
     cluster.ok("verify");
     cluster.finish("units: [{id: a, reuse: true, run: 'echo 1 > $MUSTER_OUT/x'}]");
@@ -123,11 +145,18 @@ fn gc_waits_for_a_stalled_backup_and_nothing_waits_for_gc() {
 fn more_silent_connections_than_there_is_room_for_do_not_hang_the_api() {
     let mut cluster = Cluster::new();
     cluster.coordinator.kill();
-    let flags =
-        format!("--nats nats://127.0.0.1:{} --listen 127.0.0.1:{}", cluster.nats_port.0, cluster.api_port.0);
-    let mut limited = inside(&["prlimit", "--nofile=128"], &cluster.command(&format!("coordinator {flags}")));
+    let flags = format!(
+        "--nats nats://127.0.0.1:{} --listen 127.0.0.1:{}",
+        cluster.nats_port.0, cluster.api_port.0
+    );
+    let mut limited = inside(
+        &["prlimit", "--nofile=128"],
+        &cluster.command(&format!("coordinator {flags}")),
+    );
     cluster.coordinator = Process::start(&mut limited, &cluster.path("coordinator.log"));
-    wait_until("it listens", || TcpStream::connect(("127.0.0.1", cluster.api_port.0)).is_ok());
+    wait_until("it listens", || {
+        TcpStream::connect(("127.0.0.1", cluster.api_port.0)).is_ok()
+    });
     let mut silent: Vec<_> = (0..40).map(|_| connect(&cluster)).collect();
     // It has room for 32, so it answers only after it has closed some.
     assert_eq!(http(&cluster.api_port, "GET", "/healthz", &[], "").0, 200);
@@ -142,6 +171,8 @@ fn a_connection_that_stalls_before_or_in_a_request_is_closed() {
     let idle_after_an_answer = begin(&cluster, "GET", "/pool", "");
     let without_its_body = begin(&cluster, "POST", "/gc", "Content-Length: 2\r\n");
     for mut stream in [silent, idle_after_an_answer, without_its_body] {
-        stream.read_to_end(&mut Vec::new()).expect("the coordinator hangs up");
+        stream
+            .read_to_end(&mut Vec::new())
+            .expect("the coordinator hangs up");
     }
 }

@@ -33,17 +33,38 @@ fn one_command_takes_the_example_from_idea_to_close_on_three_workers() {
         .arg(&pool.project)
         .env("MUSTER", env!("CARGO_BIN_EXE_muster"))
         .env("NATS_PORT", port.0.to_string());
-    Ran::of(&mut command).exits(0).says("closed, accepted").says("calibration gap +1.5");
-    let events: Vec<Value> =
-        pool.read("workflow_events.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    for (unit, worker) in
-        [("plan_gate", "agents"), ("code_review", "judges"), ("run_main_experiment.3", "runs")]
-    {
-        assert!(events.iter().any(|it| it["receipt"]["unit"] == unit && it["receipt"]["worker"] == worker));
+    Ran::of(&mut command)
+        .exits(0)
+        .says("closed, accepted")
+        .says("calibration gap +1.5");
+    let events: Vec<Value> = pool
+        .read("workflow_events.jsonl")
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    for (unit, worker) in [
+        ("plan_gate", "agents"),
+        ("code_review", "judges"),
+        ("run_main_experiment.3", "runs"),
+    ] {
+        assert!(
+            events
+                .iter()
+                .any(|it| it["receipt"]["unit"] == unit && it["receipt"]["worker"] == worker)
+        );
     }
     // Momentum's gain goes once the critic has had the baseline tuned.
-    let runs = steps(&pool).as_array().unwrap().iter().filter(|it| it["type"] == "run").cloned().collect();
-    assert_eq!(column(&runs, "/result"), ["completed", "completed", "not_met"]);
+    let runs = steps(&pool)
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["type"] == "run")
+        .cloned()
+        .collect();
+    assert_eq!(
+        column(&runs, "/result"),
+        ["completed", "completed", "not_met"]
+    );
     for name in [
         "idea.md",
         "idea_provenance.json",
@@ -66,7 +87,10 @@ fn one_command_takes_the_example_from_idea_to_close_on_three_workers() {
     ] {
         assert!(!pool.read(format!("results/{name}")).is_empty());
     }
-    let mut browser = Browser::open(&format!("file://{}", pool.project.join("report.html").display()));
+    let mut browser = Browser::open(&format!(
+        "file://{}",
+        pool.project.join("report.html").display()
+    ));
     browser.await_text(".tiles", "+1.5");
     browser.await_text(".said", "Tune the learning rate");
     browser.screenshot("study");
@@ -113,14 +137,22 @@ fn a_kill_of_the_coordinator_or_the_worker_in_every_unit_changes_no_step() {
         }
         hit.push(unit);
         cluster.ok("study sync");
-        let done: Vec<Value> =
-            steps(&cluster).as_array().unwrap().iter().filter(|it| it["status"] == "done").cloned().collect();
+        let done: Vec<Value> = steps(&cluster)
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["status"] == "done")
+            .cloned()
+            .collect();
         assert!(done.starts_with(&finished));
         finished = done;
     }
     cluster.wait(0);
     assert_eq!((hit.len(), steps(&cluster)), (24, steps(&calm)));
-    assert_eq!(cluster.json("status last")["study"], calm.json("status last")["study"]);
+    assert_eq!(
+        cluster.json("status last")["study"],
+        calm.json("status last")["study"]
+    );
     cluster.ok("gc");
     cluster.ok("verify");
 }
@@ -139,20 +171,36 @@ fn a_role_gets_its_prompt_its_memory_and_a_second_ask_and_keeps_only_its_own_cha
     );
     let status = pool.ok(&format!("{START} --wait --json")).json();
     let expected = json!({"stage": "main", "cycle": 0, "closed": true, "accepted": true, "rating": 7.0, "calibration_gap": 2.0, "reason": "blind_review_rating_7", "self_reported": false});
-    assert_eq!((&status["study"], &status["counts"]["failed"]), (&expected, &json!(0)));
+    assert_eq!(
+        (&status["study"], &status["counts"]["failed"]),
+        (&expected, &json!(0))
+    );
     assert_eq!(
         (pool.marks("memory"), pool.marks("judge")),
-        (vec!["remembered".to_owned()], vec!["judge::reviewer".to_owned(); 4])
+        (
+            vec!["remembered".to_owned()],
+            vec!["judge::reviewer".to_owned(); 4]
+        )
     );
     assert_has(
         &pool.read("decisions.log"),
         "dropped what the coder may not change: results/run_receipts/x.json, review.md",
     );
-    assert!(["review.md", "plan.md"].iter().all(|name| !pool.read(name).contains("forged")));
     assert!(
-        ["state.md", "critic.md", " ./review.md", "decisions", "workflow"]
+        ["review.md", "plan.md"]
             .iter()
-            .all(|name| !pool.marks("blind")[0].contains(name))
+            .all(|name| !pool.read(name).contains("forged"))
+    );
+    assert!(
+        [
+            "state.md",
+            "critic.md",
+            " ./review.md",
+            "decisions",
+            "workflow"
+        ]
+        .iter()
+        .all(|name| !pool.marks("blind")[0].contains(name))
     );
 
     let mut browser = Browser::open(pool.ok("dashboard").out.trim());
@@ -168,7 +216,9 @@ fn a_project_is_bound_to_its_idea_and_its_budget_and_nothing_there_is_lost() {
     pool.write("code/main.sh", "mine");
     for (text, words) in [(&b" \n"[..], "is empty"), (b"\xff\xfe", "not UTF-8")] {
         pool.write("bad.md", text);
-        pool.run("study start bad.md --roles roles.yaml").exits(2).says(words);
+        pool.run("study start bad.md --roles roles.yaml")
+            .exits(2)
+            .says(words);
     }
     pool.write("twice.yaml", ROLES.replace("model: b", "model: a"));
     pool.run("study start idea.md --roles twice.yaml")
@@ -177,15 +227,21 @@ fn a_project_is_bound_to_its_idea_and_its_budget_and_nothing_there_is_lost() {
     assert_eq!(pool.json(START)["job"], "j1");
     pool.wait(0);
     assert_eq!(pool.json(START)["job"], "j1");
-    pool.run(&format!("{START} --max-cycles 5")).exits(5).says("with --max-cycles 3");
+    pool.run(&format!("{START} --max-cycles 5"))
+        .exits(5)
+        .says("with --max-cycles 3");
     pool.write("other.md", "Another idea");
-    pool.run("study start other.md --roles roles.yaml --project-root .").exits(5).says("of another idea");
+    pool.run("study start other.md --roles roles.yaml --project-root .")
+        .exits(5)
+        .says("of another idea");
     pool.write("plan.md", "edited");
     pool.ok("study sync").says("plan.md is replaced");
     assert_eq!(pool.read(".muster-replaced/1/plan.md"), "edited");
     pool.ok("study sync j1 --project-root ../copy");
     assert_eq!(pool.read("../copy/plan.md"), pool.read("plan.md"));
-    pool.run("retry j1 --code .").exits(6).says("only the code that was reviewed");
+    pool.run("retry j1 --code .")
+        .exits(6)
+        .says("only the code that was reviewed");
 }
 
 #[test]
@@ -194,7 +250,10 @@ fn a_role_that_cannot_start_blocks_the_study_until_its_roles_are_mended() {
     cast(&pool);
     pool.write(
         "roles.yaml",
-        ROLES.replace("reviewer: {model: a, run: sh agent.sh}", "reviewer: {run: no-such-agent}"),
+        ROLES.replace(
+            "reviewer: {model: a, run: sh agent.sh}",
+            "reviewer: {run: no-such-agent}",
+        ),
     );
     pool.run(&format!("{START} --wait"))
         .exits(1)
@@ -204,7 +263,13 @@ fn a_role_that_cannot_start_blocks_the_study_until_its_roles_are_mended() {
     pool.write("roles.yaml", ROLES);
     pool.ok("retry last --roles roles.yaml");
     pool.wait(0);
-    assert_eq!(pool.marks("turns").iter().filter(|unit| *unit == "plan_gate").count(), 1);
+    assert_eq!(
+        pool.marks("turns")
+            .iter()
+            .filter(|unit| *unit == "plan_gate")
+            .count(),
+        1
+    );
 }
 
 #[test]

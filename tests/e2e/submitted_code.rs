@@ -13,7 +13,10 @@ fn write_project(pool: &Sandbox, root: &str, version: u32) {
         "[project]\nname = 'greeter'\nversion = '1'\nscripts = {greet = 'greeter.cli:main'}\n",
     );
     pool.write(".gitignore", "*.egg-info\nbuild\n.venv\n");
-    pool.write(&format!("{root}/greeter/__init__.py"), format!("VERSION = {version}\n"));
+    pool.write(
+        &format!("{root}/greeter/__init__.py"),
+        format!("VERSION = {version}\n"),
+    );
     pool.write(
         &format!("{root}/greeter/cli.py"),
         "import greeter\ndef main():\n    print(greeter.VERSION)\n",
@@ -23,7 +26,9 @@ fn write_project(pool: &Sandbox, root: &str, version: u32) {
 /// The folder from which an installer takes setuptools, so that it needs no registry.
 fn build_tools() -> String {
     let script = "import setuptools; print(setuptools.__path__[0] + '/..', end='')";
-    Ran::of(Command::new(crate::tool("python3")).args(["-c", script])).exits(0).out
+    Ran::of(Command::new(crate::tool("python3")).args(["-c", script]))
+        .exits(0)
+        .out
 }
 
 /// Submits `run`, and changes the project before it starts. Returns its log.
@@ -58,8 +63,16 @@ fn an_editable_install_and_its_console_script_lead_to_the_snapshot() {
                 .current_dir(&pool.project),
         )
         .exits(0);
-        let path = format!("{}/.venv/bin:{}", pool.project.display(), std::env::var("PATH").unwrap());
-        assert_eq!(log_after_an_edit(&pool.with("PATH", path), root, "cd /; greet"), "1\n", "{root} {mode}");
+        let path = format!(
+            "{}/.venv/bin:{}",
+            pool.project.display(),
+            std::env::var("PATH").unwrap()
+        );
+        assert_eq!(
+            log_after_an_edit(&pool.with("PATH", path), root, "cd /; greet"),
+            "1\n",
+            "{root} {mode}"
+        );
     }
 }
 
@@ -69,16 +82,31 @@ fn search_paths_into_the_project_lead_to_the_snapshot() {
     write_project(&pool, "src", 1);
     pool.write(".musterignore", "left_out.py\n");
     pool.write("src/greeter/left_out.py", "");
-    pool.write("bin/where", "#!/bin/sh\ntest $0 = $PWD/bin/where && echo snapshot");
-    Ran::of(Command::new("chmod").arg("+x").arg(pool.project.join("bin/where"))).exits(0);
+    pool.write(
+        "bin/where",
+        "#!/bin/sh\ntest $0 = $PWD/bin/where && echo snapshot",
+    );
+    Ran::of(
+        Command::new("chmod")
+            .arg("+x")
+            .arg(pool.project.join("bin/where")),
+    )
+    .exits(0);
     pool.write(
         "late.py",
         "import os, sys\nsys.path.insert(0, os.environ['LIVE'])\nimport greeter\nprint(greeter.VERSION)",
     );
     std::os::unix::fs::symlink(&pool.project, pool.path("alias")).unwrap();
     let source = pool.path("alias/src");
-    let path = format!("{}/bin:{}", pool.project.display(), std::env::var("PATH").unwrap());
-    let pool = pool.with("PYTHONPATH", &source).with("LIVE", &source).with("PATH", path);
+    let path = format!(
+        "{}/bin:{}",
+        pool.project.display(),
+        std::env::var("PATH").unwrap()
+    );
+    let pool = pool
+        .with("PYTHONPATH", &source)
+        .with("LIVE", &source)
+        .with("PATH", path);
     let run = "python3 -S -c 'import greeter; print(greeter.VERSION)'; PYTHONPATH=none python3 late.py; where
         python3 -c 'import greeter.left_out' 2>&1 | head -1";
     let log = log_after_an_edit(&pool, "src", run);
@@ -90,9 +118,14 @@ fn search_paths_into_the_project_lead_to_the_snapshot() {
 
 #[test]
 fn a_project_that_setup_installs_runs_as_each_job_has_it() {
-    for install in ["uv sync --no-build-isolation", "uv pip install --no-build-isolation ."] {
-        let pool =
-            crate::with_tools().with("UV_OFFLINE", "1").with("UV_NO_CACHE", "1").with("TOOLS", build_tools());
+    for install in [
+        "uv sync --no-build-isolation",
+        "uv pip install --no-build-isolation .",
+    ] {
+        let pool = crate::with_tools()
+            .with("UV_OFFLINE", "1")
+            .with("UV_NO_CACHE", "1")
+            .with("TOOLS", build_tools());
         let setup = format!(
             "echo >> $MARKS/setups; echo BUILT = 5 > src/greeter/built.py; uv venv $MUSTER_ENV && PYTHONPATH=$TOOLS {install}"
         );
@@ -105,7 +138,8 @@ fn a_project_that_setup_installs_runs_as_each_job_has_it() {
                     + "[build-system]\nrequires = []\nbuild-backend = 'setuptools.build_meta'\n",
             );
             pool.finish(
-                &json!({"setup": {"run": setup}, "units": [{"id": "a", "run": "sh check.sh"}]}).to_string(),
+                &json!({"setup": {"run": setup}, "units": [{"id": "a", "run": "sh check.sh"}]})
+                    .to_string(),
             );
             assert_eq!(
                 pool.ok("logs last a").out,
@@ -122,17 +156,24 @@ fn uv_in_a_unit_does_not_install_the_snapshot_into_the_users_own_environment() {
     let pool = Sandbox::new();
     pool.ok("run -- FLAG=--active printenv UV_NO_SYNC");
     pool.run("run -- printenv UV_NO_SYNC").exits(1);
-    pool.with("UV_PROJECT_ENVIRONMENT", "/home/user/env").ok("run -- printenv UV_NO_SYNC");
+    pool.with("UV_PROJECT_ENVIRONMENT", "/home/user/env")
+        .ok("run -- printenv UV_NO_SYNC");
 }
 
 fn git(pool: &Sandbox, line: &str) -> String {
     let mut command = Command::new("git");
-    command.args(["-c", "user.name=test", "-c", "user.email=test@localhost"]).args(line.split(' '));
-    Ran::of(command.env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(&pool.project))
-        .exits(0)
-        .out
-        .trim()
-        .to_owned()
+    command
+        .args(["-c", "user.name=test", "-c", "user.email=test@localhost"])
+        .args(line.split(' '));
+    Ran::of(
+        command
+            .env("GIT_CONFIG_GLOBAL", "/dev/null")
+            .current_dir(&pool.project),
+    )
+    .exits(0)
+    .out
+    .trim()
+    .to_owned()
 }
 
 #[test]
@@ -140,25 +181,46 @@ fn a_snapshot_has_what_git_tracks_and_its_receipt_names_the_commit() {
     let pool = Sandbox::new();
     pool.write(".gitignore", "*.csv\ndata/\n");
     pool.write(".musterignore", "unwanted.csv\n");
-    for name in ["labels.csv", "unwanted.csv", "ignored.csv", "data/deep/split.txt", "data/raw.txt"] {
+    for name in [
+        "labels.csv",
+        "unwanted.csv",
+        "ignored.csv",
+        "data/deep/split.txt",
+        "data/raw.txt",
+    ] {
         pool.write(name, "");
     }
     git(&pool, "init -q");
-    git(&pool, "add -f .gitignore .musterignore labels.csv unwanted.csv data/deep/split.txt");
+    git(
+        &pool,
+        "add -f .gitignore .musterignore labels.csv unwanted.csv data/deep/split.txt",
+    );
     git(&pool, "commit -qm start");
     let commit = git(&pool, "rev-parse HEAD");
     let listed = pool.ok("run -- find . -type f ! -name .*").out;
-    let mut files: Vec<&str> = listed.lines().filter(|line| line.starts_with("./")).collect();
+    let mut files: Vec<&str> = listed
+        .lines()
+        .filter(|line| line.starts_with("./"))
+        .collect();
     files.sort();
     assert_eq!(files, ["./data/deep/split.txt", "./labels.csv"]);
-    assert_eq!(pool.json("receipt last run")["git"], json!({"commit": commit, "dirty": false}));
+    assert_eq!(
+        pool.json("receipt last run")["git"],
+        json!({"commit": commit, "dirty": false})
+    );
 
     pool.run("run -- test -e new.py").exits(1);
     pool.write("new.py", "");
     pool.ok("retry last --code .");
     pool.wait(0);
-    assert_eq!(pool.json("receipt last run")["git"], json!({"commit": commit, "dirty": true}));
-    assert_eq!(pool.json("receipt last run --attempt 1")["git"]["dirty"], false);
+    assert_eq!(
+        pool.json("receipt last run")["git"],
+        json!({"commit": commit, "dirty": true})
+    );
+    assert_eq!(
+        pool.json("receipt last run --attempt 1")["git"]["dirty"],
+        false
+    );
 }
 
 #[test]
@@ -169,8 +231,15 @@ fn untracked_credentials_and_a_file_above_the_plan_get_notes() {
     git(&pool, "add .");
     pool.write(".env", "KEY=1");
     pool.write(".env.example", "KEY=");
-    pool.write("keys/server.pem", format!("-----BEGIN PRIVATE KEY-----\n{:064}", 0));
-    let notes = pool.ok("submit --dry-run -- true").says("Everyone with a token").says(".musterignore").err;
+    pool.write(
+        "keys/server.pem",
+        format!("-----BEGIN PRIVATE KEY-----\n{:064}", 0),
+    );
+    let notes = pool
+        .ok("submit --dry-run -- true")
+        .says("Everyone with a token")
+        .says(".musterignore")
+        .err;
     let named = |name: &str| notes.contains(name);
     assert_eq!(
         [" .env", "keys/server.pem", "tracked.env", ".env.example"].map(named),
@@ -181,11 +250,21 @@ fn untracked_credentials_and_a_file_above_the_plan_get_notes() {
     pool.write("data/train.bin", "");
     pool.ok("submit --dry-run -- true --data=./data/")
         .says("./data/ is ignored, so it is not in the snapshot");
-    pool.run("submit --dry-run --hydra -- python;app.py").exits(2).says("remove the outer quotes");
+    pool.run("submit --dry-run --hydra -- python;app.py")
+        .exits(2)
+        .says("remove the outer quotes");
 
     pool.write("tools/train.py", "");
-    for run in ["python3 tools/train.py", "python3 -m tools.train", "python3 ../../tools/train.py"] {
-        pool.write("plans/small/plan.yaml", format!("units: [{{id: a, run: {run}}}]"));
-        pool.ok("submit --dry-run plans/small/plan.yaml").says("add `code: ../..` to the plan");
+    for run in [
+        "python3 tools/train.py",
+        "python3 -m tools.train",
+        "python3 ../../tools/train.py",
+    ] {
+        pool.write(
+            "plans/small/plan.yaml",
+            format!("units: [{{id: a, run: {run}}}]"),
+        );
+        pool.ok("submit --dry-run plans/small/plan.yaml")
+            .says("add `code: ../..` to the plan");
     }
 }

@@ -20,7 +20,9 @@ fn cells_that_fall_behind_are_skipped_and_keep_their_metrics() {
     assert_eq!(pool.units("/state"), ["done", "skipped", "done", "done"]);
     assert_eq!(pool.units("/metrics/loss")[..3], ["2.0", "3.0", "1.0"]);
     pool.ok("why last a.1").says("stopped early at step 2");
-    pool.run("reproduce last a.1").exits(5).says("did not run to its end");
+    pool.run("reproduce last a.1")
+        .exits(5)
+        .says("did not run to its end");
 }
 
 #[test]
@@ -45,20 +47,34 @@ fn a_verified_receipt_stands_in_until_anything_that_matters_changes() {
 
     pool.ok("gc j1 --keep-best 0");
     pool.ok("get j2 prep -o got");
-    let hash = pool.json("receipt j2 prep")["files"][0]["sha256"].as_str().unwrap().to_owned();
-    pool.write(&format!("../home/pool/blobs/{}/{hash}", &hash[..2]), "altered");
-    assert_eq!(plan("[1]", true), "prep", "an altered file is no stand-in, and the same inputs still are");
+    let hash = pool.json("receipt j2 prep")["files"][0]["sha256"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    pool.write(
+        &format!("../home/pool/blobs/{}/{hash}", &hash[..2]),
+        "altered",
+    );
+    assert_eq!(
+        plan("[1]", true),
+        "prep",
+        "an altered file is no stand-in, and the same inputs still are"
+    );
     pool.ok("verify");
     pool.write("src/data", "two");
     assert_eq!(plan("[1]", true), "prep 1");
 }
 
 fn with_offline_wandb() -> Sandbox {
-    let pool = crate::with_tools().with("WANDB_MODE", "offline").with("WANDB_ERROR_REPORTING", "false");
-    ["WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"].into_iter().fold(pool, |pool, name| {
-        let folder = pool.path("wandb");
-        pool.with(name, folder)
-    })
+    let pool = crate::with_tools()
+        .with("WANDB_MODE", "offline")
+        .with("WANDB_ERROR_REPORTING", "false");
+    ["WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"]
+        .into_iter()
+        .fold(pool, |pool, name| {
+            let folder = pool.path("wandb");
+            pool.with(name, folder)
+        })
 }
 
 const TRAIN: &str = r#"
@@ -94,7 +110,10 @@ fn a_script_that_knows_only_wandb_runs_its_sweep_file_with_no_account() {
     pool.ok("logs last sweep.0")
         .says(r#"config {"amp": true, "lr": 0.0001, "opt": {"betas": [0.9, 0.99]}, "tag": "007"}"#);
     assert_eq!(pool.units("/state"), ["done", "skipped"]);
-    assert_eq!(pool.json("results last")[1]["metrics"], json!({"val.loss": 6.0}));
+    assert_eq!(
+        pool.json("results last")[1]["metrics"],
+        json!({"val.loss": 6.0})
+    );
 
     pool.write("sweep.yaml", SWEEP.replace("val.loss", "loss"));
     pool.run("run sweep.yaml --max-parallel 1")
@@ -122,17 +141,23 @@ fn a_sweep_file_with_no_program_takes_a_command_and_gives_wandb_the_types_of_pyy
           c: {value: .inf}
           d e: {value: 08}",
     );
-    pool.ok("run sweeps/types.yaml -- python3 show.py").says("line 2: `author` is not used here");
+    pool.ok("run sweeps/types.yaml -- python3 show.py")
+        .says("line 2: `author` is not used here");
     pool.ok("logs last sweep.0")
         .says(r#"got [] {"a": true, "b": [false, 1024, "no", 15], "c": Infinity, "d e": "08"}"#);
     pool.write("plan.yaml", "units: [{id: a, run: 'true'}]");
-    pool.run("submit plan.yaml -- true").exits(2).says("only a W&B sweep file takes a command");
+    pool.run("submit plan.yaml -- true")
+        .exits(2)
+        .says("only a W&B sweep file takes a command");
 }
 
 #[test]
 fn a_sweeps_program_is_found_beside_its_file_or_in_the_current_folder() {
     let pool = Sandbox::new();
-    pool.write("sweeps/s.yaml", "method: grid\nparameters: {a: {value: 1}}\ncommand: [sh, t.sh]");
+    pool.write(
+        "sweeps/s.yaml",
+        "method: grid\nparameters: {a: {value: 1}}\ncommand: [sh, t.sh]",
+    );
     pool.write("t.sh", "echo from the top");
     pool.ok("run sweeps/s.yaml");
     pool.ok("logs last sweep.0").says("from the top");
@@ -157,12 +182,25 @@ main()
 fn a_hydra_app_gets_the_configurations_that_its_own_multirun_gives() {
     let pool = crate::with_tools();
     pool.write("app.py", APP);
-    pool.write("conf/config.yaml", "defaults: [{db: a}, _self_]\nlr: 0\ndims: []\nname: x\nold: 1\n");
+    pool.write(
+        "conf/config.yaml",
+        "defaults: [{db: a}, _self_]\nlr: 0\ndims: []\nname: x\nold: 1\n",
+    );
     pool.write("conf/db/a.yaml", "kind: a");
     pool.write("conf/db/b.yaml", "kind: b");
-    let overrides =
-        ["db=a,b", "lr=range(0.25,1,0.5)", "+seed=choice(1e-3,'x,y')", "dims=[1,2]", "name='a,b'", "~old"];
-    Ran::of(pool.command("run --hydra --max-parallel 1 -- python3 app.py -m").args(overrides)).exits(0);
+    let overrides = [
+        "db=a,b",
+        "lr=range(0.25,1,0.5)",
+        "+seed=choice(1e-3,'x,y')",
+        "dims=[1,2]",
+        "name='a,b'",
+        "~old",
+    ];
+    Ran::of(
+        pool.command("run --hydra --max-parallel 1 -- python3 app.py -m")
+            .args(overrides),
+    )
+    .exits(0);
     let mut own = std::process::Command::new(crate::tool("python3"));
     Ran::of(
         own.args(["app.py", "-m"])
@@ -171,13 +209,18 @@ fn a_hydra_app_gets_the_configurations_that_its_own_multirun_gives() {
             .current_dir(&pool.project),
     )
     .exits(0);
-    assert_eq!((pool.marks("local").len(), pool.marks("local")), (8, pool.marks("hydra")));
+    assert_eq!(
+        (pool.marks("local").len(), pool.marks("local")),
+        (8, pool.marks("hydra"))
+    );
 }
 
 /// Runs the app's own multirun, and then the same words as cells. Both must see the same configurations.
 fn compare_with_hydra(pool: &Sandbox, words: &str, runs: usize) {
     let mut own = std::process::Command::new(crate::tool("python3"));
-    own.args(words.split(' ')).env("MARKS", pool.path("marks")).current_dir(&pool.project);
+    own.args(words.split(' '))
+        .env("MARKS", pool.path("marks"))
+        .current_dir(&pool.project);
     Ran::of(&mut own).exits(0);
     pool.ok(&format!("run --hydra --max-parallel 1 -- python3 {words}"));
     assert_eq!(pool.units("/state").len(), runs);
@@ -188,7 +231,10 @@ fn compare_with_hydra(pool: &Sandbox, words: &str, runs: usize) {
 fn a_multirun_that_its_config_files_describe_gets_hydras_own_runs_and_numbers() {
     let pool = crate::with_tools();
     pool.write("pkg/__init__.py", "");
-    pool.write("pkg/app.py", APP.replace("to_container(config)", "to_container(config, resolve=True)"));
+    pool.write(
+        "pkg/app.py",
+        APP.replace("to_container(config)", "to_container(config, resolve=True)"),
+    );
     pool.write(
         "pkg/conf/other.yaml",
         "defaults: [{store/db: a}, _self_]\nlr: 0\nwidth: 0\nrates: 1,2\nseed: ${hydra:job.num}
@@ -200,9 +246,16 @@ hydra: {sweeper: {params: {width: '1,2,3', lr: 7}}}",
       lr: ${rates}\n      store/db: glob(*,exclude=b*)",
     );
     for kind in ["a", "b", "c"] {
-        pool.write(&format!("pkg/conf/store/db/{kind}.yaml"), format!("kind: {kind}"));
+        pool.write(
+            &format!("pkg/conf/store/db/{kind}.yaml"),
+            format!("kind: {kind}"),
+        );
     }
-    compare_with_hydra(&pool, "-W ignore -m pkg.app +study=rates width=5 --config-name other", 4);
+    compare_with_hydra(
+        &pool,
+        "-W ignore -m pkg.app +study=rates width=5 --config-name other",
+        4,
+    );
 }
 
 const WRITER: &str = r#"
@@ -230,7 +283,19 @@ hydra: {{run: {{dir: {}}}, sweep: {{dir: '${{hydra.run.dir}}', subdir: same}}}}"
     );
     pool.ok("run --hydra -- python3 app.py -m a=1,2");
     pool.ok("run --hydra -- python3 app.py -m a=3");
-    pool.ok(&format!("run --hydra -- python3 app.py a=4,5 hydra.run.dir={}/own", shared.display()));
-    let folders = ["same/j1-run.0", "same/j1-run.1", "same/j2-run", "own/j3-run.0", "own/j3-run.1"];
-    assert_eq!(folders.map(|folder| pool.read(shared.join(folder).join("model"))), ["1", "2", "3", "4", "5"]);
+    pool.ok(&format!(
+        "run --hydra -- python3 app.py a=4,5 hydra.run.dir={}/own",
+        shared.display()
+    ));
+    let folders = [
+        "same/j1-run.0",
+        "same/j1-run.1",
+        "same/j2-run",
+        "own/j3-run.0",
+        "own/j3-run.1",
+    ];
+    assert_eq!(
+        folders.map(|folder| pool.read(shared.join(folder).join("model"))),
+        ["1", "2", "3", "4", "5"]
+    );
 }

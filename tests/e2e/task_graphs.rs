@@ -37,7 +37,10 @@ fn follow_ups_get_their_emitters_files_and_a_join_gets_theirs() {
     pool.finish("defaults: {group: g}\nunits:\n- {id: plan, run: 'cp next.yaml $MUSTER_OUT; echo 7 > $MUSTER_OUT/base'}\n- {id: join, needs: [plan], run: 'cat $MUSTER_IN/part.*/n'}");
     assert_eq!(pool.ok("logs last join").out, "7 1\n7 2\n");
     let group = &pool.json("status --groups")["groups"][0];
-    assert_eq!((&group["state"], &group["counts"]["done"]), (&json!("ready_for_synthesis"), &json!(4)));
+    assert_eq!(
+        (&group["state"], &group["counts"]["done"]),
+        (&json!("ready_for_synthesis"), &json!(4))
+    );
 }
 
 const ASKS: &str = r#"
@@ -56,23 +59,40 @@ fn a_unit_that_asks_for_a_review_is_frozen_past_its_timeout_and_its_lease_until_
     let mut cluster = Cluster::hasty();
     let _worker = cluster.worker("w1", "");
     let await_request = |cluster: &Cluster| {
-        wait_until("it asks", || cluster.json("status last")["reviews"][0]["message"] == "look at checkpoint")
+        wait_until("it asks", || {
+            cluster.json("status last")["reviews"][0]["message"] == "look at checkpoint"
+        })
     };
     cluster.submit(ASKS);
     await_request(&cluster);
-    assert_has(&std::fs::read_to_string(format!("/proc/{}/stat", cluster.marks("pid")[0])).unwrap(), ") T ");
+    assert_has(
+        &std::fs::read_to_string(format!("/proc/{}/stat", cluster.marks("pid")[0])).unwrap(),
+        ") T ",
+    );
     cluster.ok("get last a -o ../got");
     assert_eq!(cluster.read("../got/a/plot.txt"), "curve\n");
-    assert_eq!(cluster.json("handoff")["next"], json!(["muster answer j1 a continue|abort"]));
-    cluster.run("wait last --timeout 4s").exits(8).says("muster answer j1 a continue");
+    assert_eq!(
+        cluster.json("handoff")["next"],
+        json!(["muster answer j1 a continue|abort"])
+    );
+    cluster
+        .run("wait last --timeout 4s")
+        .exits(8)
+        .says("muster answer j1 a continue");
     cluster.restart_coordinator();
     cluster.ok("answer last a continue --message go");
     cluster.wait(0);
     assert_eq!(
         (cluster.ok("logs last a").json(), cluster.units("/attempts")),
-        (json!({"action": "continue", "message": "go"}), vec!["1".to_owned()])
+        (
+            json!({"action": "continue", "message": "go"}),
+            vec!["1".to_owned()]
+        )
     );
-    cluster.run("answer last a abort").exits(5).says("waits for no answer");
+    cluster
+        .run("answer last a abort")
+        .exits(5)
+        .says("waits for no answer");
 
     cluster.submit(ASKS);
     await_request(&cluster);
@@ -84,7 +104,8 @@ fn a_unit_that_asks_for_a_review_is_frozen_past_its_timeout_and_its_lease_until_
 
 #[test]
 fn notify_gets_only_what_needs_a_person_by_webhook_or_by_command() {
-    let server = Server::start(|number, _| response(if number == 0 { "503 Busy" } else { "200 OK" }, ""));
+    let server =
+        Server::start(|number, _| response(if number == 0 { "503 Busy" } else { "200 OK" }, ""));
     let cluster = Cluster::hasty();
     let _worker = cluster.worker("w1", "");
     let units = format!(
@@ -93,12 +114,20 @@ fn notify_gets_only_what_needs_a_person_by_webhook_or_by_command() {
     cluster.submit(&format!("notify: {}/hook\n{units}", server.url));
     wait_until("the silence is reported", || server.requests().len() == 2);
     cluster.open_gate();
-    let bodies = wait_for("all is delivered", || Some(server.requests()).filter(|all| all.len() == 4));
+    let bodies = wait_for("all is delivered", || {
+        Some(server.requests()).filter(|all| all.len() == 4)
+    });
     let bodies: Value = bodies.into_iter().skip(1).map(|(_, body)| body).collect();
-    assert_eq!(column(&bodies, "/kind"), ["attention", "receipt", "job_settled"]);
+    assert_eq!(
+        column(&bodies, "/kind"),
+        ["attention", "receipt", "job_settled"]
+    );
     assert_has(bodies[0]["text"].as_str().unwrap(), "quiet is idle");
     assert_eq!(cluster.ok("events --attention").out.lines().count(), 3);
-    assert_eq!(cluster.json("handoff last")["jobs"][0]["failed"][0]["reason"], "exit code 3");
+    assert_eq!(
+        cluster.json("handoff last")["jobs"][0]["failed"][0]["reason"],
+        "exit code 3"
+    );
 
     cluster.finish("name: $(touch pwned)\nnotify: 'echo \"$MUSTER_MESSAGE\" >> $MARKS/told'\nunits: [{id: a, run: 'true'}]");
     assert_has(&cluster.await_marks("told", 1)[0], "j2 ($(touch pwned)): ");
@@ -111,7 +140,10 @@ fn notify_gets_only_what_needs_a_person_by_webhook_or_by_command() {
 #[test]
 fn marionettes_tasks_start_from_their_dependencies_code_merged() {
     let pool = Sandbox::new();
-    pool.write("roles.yaml", "roles: {agent: {run: 'grep ^do: | cut -c4- | sh'}}");
+    pool.write(
+        "roles.yaml",
+        "roles: {agent: {run: 'grep ^do: | cut -c4- | sh'}}",
+    );
     pool.write("lines.txt", "1\n2\n3\n4\n5\n");
     let task = |id: &str, needs: &[&str], work: &str, answer: Value| json!({"graph_id": "graph", "task_id": id, "depends_on": needs, "objective": format!("do:{work}; echo '{answer}'")});
     let accept = || json!({"decision": "accept"});
@@ -123,27 +155,53 @@ fn marionettes_tasks_start_from_their_dependencies_code_merged() {
             json!({"decision": "rerun", "next_task": {"objective": r#"do:touch more; echo {\"decision\":\"accept\"}"#}})
         ),
         task("right", &[], "sed -i s/5/five/ lines.txt", accept()),
-        task("join", &["left", "right"], "cat lines.txt more > $MARKS/joined", accept()),
+        task(
+            "join",
+            &["left", "right"],
+            "cat lines.txt more > $MARKS/joined",
+            accept()
+        ),
         task("rival", &[], "sed -i s/1/uno/ lines.txt", accept()),
         task("clash", &["left", "rival"], "true", accept()),
-        task("no", &[], "true", json!({"decision": "reject", "summary": "it cannot work"})),
-        task("ask", &[], "true", json!({"decision": "escalate", "summary": "which data?"})),
+        task(
+            "no",
+            &[],
+            "true",
+            json!({"decision": "reject", "summary": "it cannot work"})
+        ),
+        task(
+            "ask",
+            &[],
+            "true",
+            json!({"decision": "escalate", "summary": "which data?"})
+        ),
         task("invalid", &[], "true", accept()),
     ]);
-    (tasks[2]["validation_command"], tasks[7]["validation_command"]) =
-        (json!("grep five lines.txt"), json!("grep five lines.txt"));
+    (
+        tasks[2]["validation_command"],
+        tasks[7]["validation_command"],
+    ) = (json!("grep five lines.txt"), json!("grep five lines.txt"));
     // The shell's `echo` would eat the backslashes.
-    pool.write("tasks.json", tasks.to_string().replace("; echo '", "; printf %s '"));
-    pool.ok("submit tasks.json --roles roles.yaml").says("(graph)");
+    pool.write(
+        "tasks.json",
+        tasks.to_string().replace("; echo '", "; printf %s '"),
+    );
+    pool.ok("submit tasks.json --roles roles.yaml")
+        .says("(graph)");
     pool.wait(1);
     assert_eq!(
         pool.units("/state"),
-        ["done", "done", "done", "done", "blocked", "failed", "blocked", "failed", "done"]
+        [
+            "done", "done", "done", "done", "blocked", "failed", "blocked", "failed", "done"
+        ]
     );
     assert_eq!(pool.marks("joined"), ["one", "2", "3", "4", "five"]);
-    for (at, words) in
-        [(4, "in: lines.txt"), (5, "it cannot work"), (6, "which data?"), (7, "validation_command")]
-    {
+    for (at, words) in [
+        (4, "in: lines.txt"),
+        (5, "it cannot work"),
+        (6, "which data?"),
+        (7, "validation_command"),
+    ] {
         assert_has(&pool.units("/reason")[at], words);
     }
 }

@@ -6,7 +6,9 @@ use crate::support::*;
 
 /// A sandbox in which W&B stays off the network.
 fn with_wandb(mode: &str) -> Sandbox {
-    crate::with_tools().with("WANDB_MODE", mode).with("WANDB_ERROR_REPORTING", "false")
+    crate::with_tools()
+        .with("WANDB_MODE", mode)
+        .with("WANDB_ERROR_REPORTING", "false")
 }
 
 const WANDB: &str = r#"
@@ -32,13 +34,23 @@ fn what_a_script_gives_to_wandb_becomes_metrics_offline_and_disabled() {
         let expected = json!({"printed": 1.0, "epoch": 20.0, "val/acc": 0.25, "val/acc.max": 0.75, "val/acc.min": 0.25,
             "nested.loss": 0.25, "stepped": 1.0, "iter": 50.0, "beside": 1.0, "final": 0.125});
         assert_eq!(pool.metrics("a"), expected, "{mode}");
-        assert_eq!(pool.curve("a", "val/acc"), [(0, 0.5), (10, 0.75), (20, 0.25)]);
-        assert_eq!(pool.curve("a", "nested.loss"), [(1, 0.5), (2, 0.75), (3, 0.25)]);
+        assert_eq!(
+            pool.curve("a", "val/acc"),
+            [(0, 0.5), (10, 0.75), (20, 0.25)]
+        );
+        assert_eq!(
+            pool.curve("a", "nested.loss"),
+            [(1, 0.5), (2, 0.75), (3, 0.25)]
+        );
         assert_eq!(pool.curve("a", "stepped"), [(100, 1.0)]);
         assert_eq!(pool.curve("a", "beside"), [(50, 1.0)]);
         assert_eq!(pool.curve("a", "printed"), [(1, 1.0)]);
         if mode == "offline" {
-            let run = pool.got("a").into_iter().find(|name| name.ends_with(".wandb")).unwrap();
+            let run = pool
+                .got("a")
+                .into_iter()
+                .find(|name| name.ends_with(".wandb"))
+                .unwrap();
             let recorded = std::fs::read(pool.path("got/a").join(run)).unwrap();
             assert_has(&String::from_utf8_lossy(&recorded), "stepped");
         }
@@ -68,8 +80,12 @@ wandb.log({"odd": Odd()})
   - {id: deaf, capture: false, run: 'RANK=0 python3 train.py; echo METRIC printed=1'}",
     );
     assert_eq!(pool.curve("a", "loss"), [(1, 1.0), (2, 2.0)]);
-    assert_eq!(pool.metrics("a"), json!({"loss": 2.0, "only_1": 1.0, "only_0": 1.0}));
-    pool.ok("receipt last a").says("some metrics of wandb were not captured (KeyError");
+    assert_eq!(
+        pool.metrics("a"),
+        json!({"loss": 2.0, "only_1": 1.0, "only_0": 1.0})
+    );
+    pool.ok("receipt last a")
+        .says("some metrics of wandb were not captured (KeyError");
     assert_eq!(pool.metrics("deaf"), json!({"printed": 1.0}));
 }
 
@@ -84,10 +100,16 @@ fn a_sweeps_brackets_count_calls_although_its_curve_has_steps() {
         "{program: train.py, method: grid, parameters: {n: {value: 1}}, metric: {name: loss},
         early_terminate: {type: hyperband, min_iter: 2, eta: 3}}",
     );
-    assert_eq!(pool.curve("sweep.0", "loss"), [(100, 100.0), (200, 200.0), (300, 300.0)]);
+    assert_eq!(
+        pool.curve("sweep.0", "loss"),
+        [(100, 100.0), (200, 200.0), (300, 300.0)]
+    );
     let rungs = pool.events("rung_reached");
     assert_eq!(
-        rungs.iter().map(|it| (&it["step"], &it["value"])).collect::<Vec<_>>(),
+        rungs
+            .iter()
+            .map(|it| (&it["step"], &it["value"]))
+            .collect::<Vec<_>>(),
         [(&json!(2), &json!(200.0))]
     );
 }
@@ -130,9 +152,12 @@ while not os.path.exists(os.environ["MARKS"] + "/gate"):
     )
     .exits(0);
     pool.submit("units: [{id: a, run: python3 train.py}]");
-    wait_until("the live curve has both points", || pool.curve("a", "loss") == [(0, 0.3), (10, 0.1)]);
+    wait_until("the live curve has both points", || {
+        pool.curve("a", "loss") == [(0, 0.3), (10, 0.1)]
+    });
     pool.open_gate();
-    pool.wait(0).says("the event file events.out.tfevents.damaged was not read");
+    pool.wait(0)
+        .says("the event file events.out.tfevents.damaged was not read");
     let expected = json!({"loss": 0.1, "validation/loss": 0.4, "twice": 2.0, "fold": 1.0, "fold1/fold": 2.0, "ranked": 0.0, "outside": 5.0, "acc/a": 1.0, "acc/b": 2.0});
     assert_eq!(pool.metrics("a"), expected);
     assert_eq!(pool.curve("a", "twice"), [(0, 1.0), (10, 2.0)]);

@@ -18,8 +18,17 @@ fn two_gated_cells() -> String {
 fn take_over(cluster: &Cluster) -> (Sandbox, Process) {
     cluster.coordinator.signal(Signal::STOP);
     let copy = Sandbox::new();
-    Ran::of(Command::new("cp").arg("-a").arg(&cluster.home).arg(&copy.home)).exits(0);
-    let second = copy.serve(&format!("--nats nats://127.0.0.1:{} --listen 127.0.0.1:0", cluster.nats_port.0));
+    Ran::of(
+        Command::new("cp")
+            .arg("-a")
+            .arg(&cluster.home)
+            .arg(&copy.home),
+    )
+    .exits(0);
+    let second = copy.serve(&format!(
+        "--nats nats://127.0.0.1:{} --listen 127.0.0.1:0",
+        cluster.nats_port.0
+    ));
     (copy, second)
 }
 
@@ -32,13 +41,19 @@ fn a_stalled_coordinator_that_was_replaced_stops_and_does_not_start_again() {
     let (copy, mut second) = take_over(&cluster);
     cluster.coordinator.signal(Signal::CONT);
     assert_eq!(cluster.coordinator.await_end(), Some(5));
-    assert_has(&cluster.read(cluster.path("coordinator.log")), "has taken over the pool");
+    assert_has(
+        &cluster.read(cluster.path("coordinator.log")),
+        "has taken over the pool",
+    );
     cluster.open_gate();
     copy.wait(0);
     assert_eq!(cluster.marks("runs").len(), 2);
 
     second.kill();
-    let again = format!("coordinator --nats nats://127.0.0.1:{} --listen 127.0.0.1:0", cluster.nats_port.0);
+    let again = format!(
+        "coordinator --nats nats://127.0.0.1:{} --listen 127.0.0.1:0",
+        cluster.nats_port.0
+    );
     cluster.run(&again).exits(5).says("pool/replaced");
 }
 
@@ -69,7 +84,9 @@ fn a_replaced_coordinator_that_hears_no_ping_answers_no_worker_of_its_successor(
     });
     cluster.restart_coordinator_through(port);
     let mut worker = cluster.worker("w1", "");
-    wait_until("the relay sees answers", || answers.load(Ordering::SeqCst) > 0);
+    wait_until("the relay sees answers", || {
+        answers.load(Ordering::SeqCst) > 0
+    });
     is_deaf.store(true, Ordering::SeqCst);
     passes_requests.store(false, Ordering::SeqCst);
     let (copy, _second) = take_over(&cluster);
@@ -106,7 +123,11 @@ fn a_transfer_that_the_last_coordinator_left_unanswered_is_repeated_before_its_t
     let seen = packs.clone();
     let port = relay::start(cluster.nats_port.0, move |payload| {
         let is_pack = String::from_utf8_lossy(payload).contains("put_pack");
-        if is_pack && seen.fetch_add(1, Ordering::SeqCst) == 0 { Fate::Lose } else { Fate::Pass }
+        if is_pack && seen.fetch_add(1, Ordering::SeqCst) == 0 {
+            Fate::Lose
+        } else {
+            Fate::Pass
+        }
     });
     let _worker = cluster.join("w1", &mut cluster.worker_command("w1", port, ""));
     cluster.submit("units: [{id: a, run: 'seq 9999 > $MUSTER_OUT/x'}]");

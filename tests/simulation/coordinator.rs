@@ -26,12 +26,19 @@ pub struct Disk {
 
 impl Disk {
     pub fn head(&self) -> Head {
-        self.chain.last().map_or(Head::EMPTY, |&hash| Head { seq: self.chain.len() as u64, hash })
+        self.chain.last().map_or(Head::EMPTY, |&hash| Head {
+            seq: self.chain.len() as u64,
+            hash,
+        })
     }
 
     pub fn assert_has(&self, head: Head) {
         let has = self.chain.get(head.seq as usize - 1) == Some(&head.hash);
-        assert!(has, "promises 1 and 7: event {} was acknowledged, and the ledger lacks it", head.seq);
+        assert!(
+            has,
+            "promises 1 and 7: event {} was acknowledged, and the ledger lacks it",
+            head.seq
+        );
     }
 }
 
@@ -42,7 +49,9 @@ pub struct Coordinator {
 
 /// As a start reads it: from its saved form, if it has one.
 fn read_back(job: &Job) -> Job {
-    let read = job.save().map_or_else(|| job.clone(), |bytes| Job::restore(&bytes).unwrap());
+    let read = job
+        .save()
+        .map_or_else(|| job.clone(), |bytes| Job::restore(&bytes).unwrap());
     assert!(read == *job, "promise 1: {} is not saved as it is", job.id);
     read
 }
@@ -50,8 +59,16 @@ fn read_back(job: &Job) -> Job {
 impl Coordinator {
     pub fn start(shared: &mut Shared) -> Coordinator {
         let (State { seq, pool, jobs }, clock) = (&shared.judge.state, LeaseClock::default());
-        let jobs = jobs.values().filter(|job| job.is_live()).map(|job| (job.id, read_back(job))).collect();
-        let state = State { seq: *seq, pool: pool.clone(), jobs };
+        let jobs = jobs
+            .values()
+            .filter(|job| job.is_live())
+            .map(|job| (job.id, read_back(job)))
+            .collect();
+        let state = State {
+            seq: *seq,
+            pool: pool.clone(),
+            jobs,
+        };
         let mut queue = Queue::new(state, LEASE, clock.now(shared.wall()), shared.rng.random());
         queue.is_unfenced = shared.sabotage == Some(Sabotage::NoFencing);
         queue.never_reinstates = shared.sabotage == Some(Sabotage::NoReinstating);
@@ -66,11 +83,18 @@ impl Coordinator {
     }
 
     pub fn record_ping(&mut self, shared: &Shared) {
-        self.clock.record_ping(&mut self.queue, shared.instant(), shared.wall());
+        self.clock
+            .record_ping(&mut self.queue, shared.instant(), shared.wall());
     }
 
     pub fn load(&mut self, id: JobId, shared: &Shared) -> Result<&Job, Refusal> {
-        if let Some(job) = shared.judge.state.jobs.get(&id).filter(|_| self.queue.job(id).is_err()) {
+        if let Some(job) = shared
+            .judge
+            .state
+            .jobs
+            .get(&id)
+            .filter(|_| self.queue.job(id).is_err())
+        {
             self.queue.load(job.clone());
         }
         self.queue.job(id)
@@ -82,11 +106,19 @@ impl Coordinator {
         mut sync: Sync,
         shared: &mut Shared,
     ) -> Result<SyncReply, Refusal> {
-        sync.head.into_iter().for_each(|head| shared.disk.assert_has(head));
-        sync.reports.iter().for_each(|report| _ = self.load(report.receipt.job, shared));
-        let is_incomplete = |it: &mut muster_proto::wire::Report| shared.judge.incomplete.contains(&it.token);
-        let unready: Vec<_> =
-            sync.reports.extract_if(.., is_incomplete).map(|it| Hold::of_report(&it)).collect();
+        sync.head
+            .into_iter()
+            .for_each(|head| shared.disk.assert_has(head));
+        sync.reports
+            .iter()
+            .for_each(|report| _ = self.load(report.receipt.job, shared));
+        let is_incomplete =
+            |it: &mut muster_proto::wire::Report| shared.judge.incomplete.contains(&it.token);
+        let unready: Vec<_> = sync
+            .reports
+            .extract_if(.., is_incomplete)
+            .map(|it| Hold::of_report(&it))
+            .collect();
         sync.holds.extend(unready.iter().cloned());
         sync.holds
             .iter()
@@ -94,12 +126,18 @@ impl Coordinator {
             .for_each(|progress| _ = self.load(progress.job, shared));
         let named: Vec<_> = sync.holds.iter().map(|hold| hold.token).collect();
         let mut reply = self.queue.sync(worker, sync)?;
-        named.into_iter().for_each(|token| shared.judge.renew(token, shared.now));
+        named
+            .into_iter()
+            .for_each(|token| shared.judge.renew(token, shared.now));
         for Hold { token, .. } in unready {
             let is_lost = reply.stop.contains(&(token, Stop::ClaimLost));
             reply.confirmed.push((
                 token,
-                if is_lost { Confirmation::ClaimLost } else { Confirmation::Missing(Vec::new()) },
+                if is_lost {
+                    Confirmation::ClaimLost
+                } else {
+                    Confirmation::Missing(Vec::new())
+                },
             ));
         }
         Ok(reply)
@@ -113,10 +151,22 @@ impl Coordinator {
     ) -> Vec<(JobId, Hash, JobUpdate)> {
         let wall = shared.wall();
         let next = |job: &Job| {
-            let advance = if job.search.is_some() { campaign::advance } else { study::advance };
-            (job.id, job.steering.as_ref().unwrap().state, advance(job, &mut shared.store, wall).unwrap())
+            let advance = if job.search.is_some() {
+                campaign::advance
+            } else {
+                study::advance
+            };
+            (
+                job.id,
+                job.steering.as_ref().unwrap().state,
+                advance(job, &mut shared.store, wall).unwrap(),
+            )
         };
-        self.queue.due().filter(|job| is_free(job.id)).map(next).collect()
+        self.queue
+            .due()
+            .filter(|job| is_free(job.id))
+            .map(next)
+            .collect()
     }
 
     /// Returns whether there was anything to write.
@@ -127,7 +177,10 @@ impl Coordinator {
         }
         self.queue.check_consistency().unwrap();
         let plans = self.queue.take_blobs().into_iter();
-        shared.disk.plans.extend(plans.map(|(hash, bytes)| (hash, Arc::new(Plan::decode(&bytes).unwrap()))));
+        shared
+            .disk
+            .plans
+            .extend(plans.map(|(hash, bytes)| (hash, Arc::new(Plan::decode(&bytes).unwrap()))));
         for (at, event) in &events {
             let line = head.append(*at, event);
             shared.tell(|| format!("{:.220}", String::from_utf8_lossy(&line)));
@@ -145,14 +198,23 @@ impl Coordinator {
         }
         if shared.rng.random_ratio(1, 8) {
             self.assert_is_as_replayed(&shared.judge.state);
-            shared.judge.state.jobs.keys().for_each(|&id| _ = self.queue.unload(id));
+            shared
+                .judge
+                .state
+                .jobs
+                .keys()
+                .for_each(|&id| _ = self.queue.unload(id));
         }
         true
     }
 
     pub fn assert_is_as_replayed(&self, replayed: &State) {
         let own = self.queue.state();
-        let is_same = own.pool == replayed.pool && own.jobs.iter().all(|(id, job)| *job == replayed.jobs[id]);
-        assert!(is_same, "promise 1: the ledger does not replay to the queue's state");
+        let is_same =
+            own.pool == replayed.pool && own.jobs.iter().all(|(id, job)| *job == replayed.jobs[id]);
+        assert!(
+            is_same,
+            "promise 1: the ledger does not replay to the queue's state"
+        );
     }
 }

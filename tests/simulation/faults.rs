@@ -10,7 +10,9 @@ use crate::world::{Happening, Input, LEASE, World};
 impl World {
     pub fn strike(&mut self) {
         let (now, node, kind) = (self.now(), self.draw(0..3) as usize, self.draw(0..17));
-        let longest = *[LEASE / 10, LEASE, 3 * LEASE].choose(&mut self.shared.borrow_mut().rng).unwrap();
+        let longest = *[LEASE / 10, LEASE, 3 * LEASE]
+            .choose(&mut self.shared.borrow_mut().rng)
+            .unwrap();
         let until = now + self.draw(1..longest);
         let what = match kind {
             0 => {
@@ -18,7 +20,10 @@ impl World {
                 "worker killed"
             }
             1 => {
-                self.nodes[node].session.iter_mut().for_each(|session| _ = session.begin_to_stop());
+                self.nodes[node]
+                    .session
+                    .iter_mut()
+                    .for_each(|session| _ = session.begin_to_stop());
                 "worker stopped"
             }
             2 => {
@@ -50,7 +55,10 @@ impl World {
                 "commit doomed"
             }
             16 => {
-                self.nodes[node].session.iter_mut().for_each(Session::begin_to_restart);
+                self.nodes[node]
+                    .session
+                    .iter_mut()
+                    .for_each(Session::begin_to_restart);
                 "worker restarted"
             }
             _ => {
@@ -62,7 +70,10 @@ impl World {
                     UserAction::Mend,
                     UserAction::Mend,
                 ];
-                self.at(now, Happening::Input(Input::UserAction(actions[kind as usize - 10])));
+                self.at(
+                    now,
+                    Happening::Input(Input::UserAction(actions[kind as usize - 10])),
+                );
                 "user's request"
             }
         };

@@ -54,8 +54,13 @@ impl Judge {
     }
 
     pub fn worker_dies(&mut self, worker: &WorkerName, taken_up: &[Token]) {
-        let own = self.leases.values().filter(|lease| lease.worker == *worker).map(|lease| lease.token);
-        self.orphans.extend(own.filter(|token| !taken_up.contains(token)));
+        let own = self
+            .leases
+            .values()
+            .filter(|lease| lease.worker == *worker)
+            .map(|lease| lease.token);
+        self.orphans
+            .extend(own.filter(|token| !taken_up.contains(token)));
     }
 
     pub fn is_orphaned(&mut self, token: Token) {
@@ -76,20 +81,33 @@ impl Judge {
     }
 
     pub fn attempt(&mut self, token: Token) -> u64 {
-        assert!(!self.attempts.contains(&token), "promise 2: two attempts were made under one lease");
+        assert!(
+            !self.attempts.contains(&token),
+            "promise 2: two attempts were made under one lease"
+        );
         self.attempts.push(token);
         self.attempts.len() as u64 - 1
     }
 
     pub fn command_starts(&mut self, worker: &WorkerName, grant: &Grant) {
         for (place, other) in self.running.values() {
-            let names =
-                || format!("{}/{} started beside {}/{}", grant.job, grant.unit, other.job, other.unit);
-            assert!(grant.spec.locks.is_disjoint(&other.spec.locks), "promise 4: {}, with its lock", names());
-            let shares_a_card = place == worker && grant.gpus.iter().any(|gpu| other.gpus.contains(gpu));
+            let names = || {
+                format!(
+                    "{}/{} started beside {}/{}",
+                    grant.job, grant.unit, other.job, other.unit
+                )
+            };
+            assert!(
+                grant.spec.locks.is_disjoint(&other.spec.locks),
+                "promise 4: {}, with its lock",
+                names()
+            );
+            let shares_a_card =
+                place == worker && grant.gpus.iter().any(|gpu| other.gpus.contains(gpu));
             assert!(!shares_a_card, "promise 4: {}, on its GPU", names());
         }
-        self.running.insert(grant.token, (worker.clone(), grant.clone()));
+        self.running
+            .insert(grant.token, (worker.clone(), grant.clone()));
         self.count("command");
     }
 
@@ -108,7 +126,11 @@ impl Judge {
             self.leases.values().all(|lease| lease.token != token),
             "promise 1: a good receipt was thrown away"
         );
-        self.count(if is_recorded { "receipt confirmed" } else { "receipt refused" });
+        self.count(if is_recorded {
+            "receipt confirmed"
+        } else {
+            "receipt refused"
+        });
     }
 
     fn has_locks(&self, (job, unit): &Unit) -> bool {
@@ -119,12 +141,23 @@ impl Judge {
     fn check_needs(&self, (id, unit): &Unit) {
         let (name, cell) = unit.split_once('.').unwrap_or((unit, ""));
         let (block, job) = (&self.blocks[&(*id, name.to_owned())], &self.state.jobs[id]);
-        for need in block.needs.iter().cloned().chain(block.each.iter().map(|led| format!("{led}.{cell}"))) {
+        for need in block
+            .needs
+            .iter()
+            .cloned()
+            .chain(block.each.iter().map(|led| format!("{led}.{cell}")))
+        {
             for index in job.select(&need).unwrap() {
-                let is_over = matches!(job.unit_state(index), UnitState::Failed | UnitState::Cancelled);
+                let is_over = matches!(
+                    job.unit_state(index),
+                    UnitState::Failed | UnitState::Cancelled
+                );
                 let is_met = self.done.contains(&(*id, job.unit_name(index)))
                     || (is_over && block.when == When::Finished);
-                assert!(is_met, "promise 5: {id}/{unit} was leased before {need} was done");
+                assert!(
+                    is_met,
+                    "promise 5: {id}/{unit} was leased before {need} was done"
+                );
             }
         }
     }
@@ -133,11 +166,15 @@ impl Judge {
     pub fn event(&mut self, mut entry: Entry, now: u64) {
         if let Some((job, plan)) = entry.event.job().zip(entry.event.plan_mut()) {
             let blocks = plan.body.iter().flat_map(|plan| &plan.units);
-            self.blocks.extend(blocks.map(|block| ((job, block.id.clone()), Arc::new(block.clone()))));
+            self.blocks
+                .extend(blocks.map(|block| ((job, block.id.clone()), Arc::new(block.clone()))));
         }
         if let Some(displaced) = self.displaced.take() {
             let is_replaced = matches!(&entry.event, Event::Leased { job, unit, lease } if lease.reinstated && (*job, unit) == (displaced.0, &displaced.1));
-            assert!(is_replaced, "promise 3: {displaced:?} lost its lease to nobody");
+            assert!(
+                is_replaced,
+                "promise 3: {displaced:?} lost its lease to nobody"
+            );
         }
         match &entry.event {
             Event::Cancelled { job, .. } | Event::Retried { job, .. } => {
@@ -147,10 +184,16 @@ impl Judge {
                 let unit = (*job, unit.clone());
                 self.untaken.remove(&unit);
                 if lease.reinstated {
-                    assert!(!self.has_locks(&unit), "promise 4: {unit:?} has locks, and was reinstated");
+                    assert!(
+                        !self.has_locks(&unit),
+                        "promise 4: {unit:?} has locks, and was reinstated"
+                    );
                     self.count("lease reinstated");
                 }
-                assert!(!self.done.contains(&unit), "promise 5: {unit:?} was leased after it was done");
+                assert!(
+                    !self.done.contains(&unit),
+                    "promise 5: {unit:?} was leased after it was done"
+                );
                 self.check_needs(&unit);
                 self.renew(lease.token, now);
                 assert!(
@@ -158,9 +201,13 @@ impl Judge {
                     "promise 2: a unit has two leases"
                 );
             }
-            Event::Receipt { verdict, receipt, .. } => {
-                let (unit, token) =
-                    ((receipt.job, receipt.unit.clone()), self.attempts[receipt.cpu_ms as usize]);
+            Event::Receipt {
+                verdict, receipt, ..
+            } => {
+                let (unit, token) = (
+                    (receipt.job, receipt.unit.clone()),
+                    self.attempts[receipt.cpu_ms as usize],
+                );
                 let lease = self.leases.remove(&unit).map(|lease| lease.token);
                 assert!(
                     lease == Some(token),
@@ -182,11 +229,22 @@ impl Judge {
                     );
                 }
             }
-            Event::LeaseExpired { job, unit, reason, .. } if reason.contains("was further on") => {
-                self.displaced = self.leases.remove_entry(&(*job, unit.clone())).map(|(unit, _)| unit);
+            Event::LeaseExpired {
+                job, unit, reason, ..
+            } if reason.contains("was further on") => {
+                self.displaced = self
+                    .leases
+                    .remove_entry(&(*job, unit.clone()))
+                    .map(|(unit, _)| unit);
                 self.count("attempt displaced");
             }
-            Event::LeaseExpired { job, unit, worker, verdict, .. } => {
+            Event::LeaseExpired {
+                job,
+                unit,
+                worker,
+                verdict,
+                ..
+            } => {
                 let key = (*job, unit.clone());
                 let lease = self.leases.remove(&key).unwrap();
                 // After a reinstatement, the unit may have the checkpoint of another attempt that was further on.
@@ -199,7 +257,8 @@ impl Judge {
                     .get(worker)
                     .is_some_and(|until| until + LEASE >= self.renewed[&lease.token]);
                 // A request of a worker that has died since can be granted a lease of which nobody hears.
-                let is_running = self.attempts.contains(&lease.token) && !self.orphans.contains(&lease.token);
+                let is_running =
+                    self.attempts.contains(&lease.token) && !self.orphans.contains(&lease.token);
                 assert!(
                     is_excused || !is_running,
                     "promise 3: {job}/{unit} lost its lease, and {worker} had no fault of its own"
@@ -216,11 +275,16 @@ impl Judge {
             _ => {}
         }
         self.state.apply(entry.at, &entry.event).unwrap();
-        self.recheck.take(entry).unwrap_or_else(|fault| panic!("promise 8: {fault}"));
+        self.recheck
+            .take(entry)
+            .unwrap_or_else(|fault| panic!("promise 8: {fault}"));
     }
 
     pub fn finish(&self) {
-        assert!(self.running.is_empty() && self.leases.is_empty(), "promise 4: something is left running");
+        assert!(
+            self.running.is_empty() && self.leases.is_empty(),
+            "promise 4: something is left running"
+        );
         for (id, unit) in &self.done {
             let job = &self.state.jobs[id];
             assert!(

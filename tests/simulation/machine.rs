@@ -88,28 +88,45 @@ impl Computer {
     /// Gives the leases that the next worker can take up.
     pub fn crash(&mut self) -> Vec<Token> {
         let shared = &mut *self.shared.borrow_mut();
-        self.attempts.retain(|_, attempt| attempt.phase == Phase::Running);
+        self.attempts
+            .retain(|_, attempt| attempt.phase == Phase::Running);
         for attempt in self.attempts.values_mut() {
-            if attempt.lingers && attempt.can_be_taken_over() && shared.sabotage != Some(Sabotage::NoTakeOver)
+            if attempt.lingers
+                && attempt.can_be_taken_over()
+                && shared.sabotage != Some(Sabotage::NoTakeOver)
             {
                 attempt.abandoned_at = Some(shared.now + LINGER);
             } else {
-                attempt.stop.get_or_insert((Stop::ClaimLost, shared.now + shared.rng.random_range(0..GRACE)));
+                attempt.stop.get_or_insert((
+                    Stop::ClaimLost,
+                    shared.now + shared.rng.random_range(0..GRACE),
+                ));
             }
         }
         self.outbox.retain(|_, (_, is_saved)| *is_saved);
         self.uploads.clear();
-        let lingering = self.attempts.iter().filter(|(_, attempt)| attempt.abandoned_at.is_some());
-        lingering.map(|(token, _)| *token).chain(self.outbox.keys().copied()).collect()
+        let lingering = self
+            .attempts
+            .iter()
+            .filter(|(_, attempt)| attempt.abandoned_at.is_some());
+        lingering
+            .map(|(token, _)| *token)
+            .chain(self.outbox.keys().copied())
+            .collect()
     }
 
     /// Takes over the commands that linger, ends the others, and finds the receipts that are on disk.
     pub fn boot(&mut self) -> Recovered {
         let judge = &mut self.shared.borrow_mut().judge;
-        for (token, _) in self.attempts.extract_if(.., |_, attempt| attempt.abandoned_at.take().is_none()) {
+        for (token, _) in self
+            .attempts
+            .extract_if(.., |_, attempt| attempt.abandoned_at.take().is_none())
+        {
             judge.command_ends(token);
         }
-        self.attempts.keys().for_each(|_| judge.count("attempt taken over"));
+        self.attempts
+            .keys()
+            .for_each(|_| judge.count("attempt taken over"));
         self.incarnation += 1;
         Recovered {
             finished: self.outbox.keys().copied().collect(),
@@ -124,10 +141,15 @@ impl Computer {
     /// Only keepers go on while the worker is not awake.
     pub fn due(&self, is_awake: bool) -> Option<u64> {
         let of = |it: &Attempt| match it.phase {
-            Phase::Running => [Some(it.until), it.stop.map(|(_, at)| at), it.lapse, it.abandoned_at]
-                .into_iter()
-                .flatten()
-                .min(),
+            Phase::Running => [
+                Some(it.until),
+                it.stop.map(|(_, at)| at),
+                it.lapse,
+                it.abandoned_at,
+            ]
+            .into_iter()
+            .flatten()
+            .min(),
             Phase::Preparing
                 if !it.grant.spec.locks.is_empty() && it.lapse.is_none() && it.stop.is_none() =>
             {
@@ -135,7 +157,11 @@ impl Computer {
             }
             _ => is_awake.then_some(it.until),
         };
-        self.attempts.values().filter_map(of).chain(self.uploads.values().copied().filter(|_| is_awake)).min()
+        self.attempts
+            .values()
+            .filter_map(of)
+            .chain(self.uploads.values().copied().filter(|_| is_awake))
+            .min()
     }
 
     /// Gives the leases whose receipts have become ready.
@@ -147,16 +173,21 @@ impl Computer {
                 it.stop = Some((Stop::ClaimLost, now));
                 shared.judge.is_orphaned(token);
             }
-            let (is_stopped, has_lapsed) =
-                (it.stop.is_some_and(|(_, at)| at <= now), it.lapse.is_some_and(|at| at <= now));
-            let may_start = it.grant.spec.locks.is_empty() || it.lapse.is_some() || it.stop.is_some();
+            let (is_stopped, has_lapsed) = (
+                it.stop.is_some_and(|(_, at)| at <= now),
+                it.lapse.is_some_and(|at| at <= now),
+            );
+            let may_start =
+                it.grant.spec.locks.is_empty() || it.lapse.is_some() || it.stop.is_some();
             let outcome = match it.phase {
                 Phase::Preparing if !(is_awake && may_start && it.until <= now) => continue,
                 Phase::Preparing if it.stop.is_none() && !has_lapsed => {
                     shared.judge.command_starts(&self.name, &it.grant);
                     it.started = now;
-                    (it.phase, it.until) =
-                        (Phase::Running, now + crate::users::duration(&it.grant, &mut shared.rng));
+                    (it.phase, it.until) = (
+                        Phase::Running,
+                        now + crate::users::duration(&it.grant, &mut shared.rng),
+                    );
                     continue;
                 }
                 Phase::Running if !(is_stopped || has_lapsed || it.until <= now) => continue,
@@ -181,13 +212,18 @@ impl Computer {
                 self.name.clone(),
                 shared.wall(),
             );
-            let mut receipt =
-                Box::new(Receipt { outcome, cpu_ms: it.number, snapshot: it.grant.snapshot, ..blank });
+            let mut receipt = Box::new(Receipt {
+                outcome,
+                cpu_ms: it.number,
+                snapshot: it.grant.snapshot,
+                ..blank
+            });
             if outcome == Outcome::Succeeded {
                 behave(&it.grant, &mut receipt, shared);
             }
             // A keeper writes down how a command has ended, for the next worker.
-            let is_saved = it.abandoned_at.take().is_some() || (is_awake && receipt.duration_ms >= 100);
+            let is_saved =
+                it.abandoned_at.take().is_some() || (is_awake && receipt.duration_ms >= 100);
             if it.stop.is_none_or(|(why, _)| why != Stop::ClaimLost) || is_awake {
                 let report = Report::new(token, *receipt);
                 self.outbox.insert(token, (report, is_saved));
@@ -199,7 +235,10 @@ impl Computer {
             (it.phase, it.until) = (Phase::Uploading, now + shared.rng.random_range(0..20));
         }
         self.attempts.retain(|token, _| !ready.contains(token));
-        for (token, _) in self.uploads.extract_if(.., |_, until| is_awake && *until <= now) {
+        for (token, _) in self
+            .uploads
+            .extract_if(.., |_, until| is_awake && *until <= now)
+        {
             shared.judge.incomplete.remove(&token);
             ready.push(token);
         }
@@ -219,7 +258,10 @@ impl Host for Computer {
     }
 
     fn identity(&self) -> (HomeId, u64) {
-        (HomeId([self.name.as_str().as_bytes()[0]; 8]), self.incarnation)
+        (
+            HomeId([self.name.as_str().as_bytes()[0]; 8]),
+            self.incarnation,
+        )
     }
 
     fn machine(&self) -> Machine {
@@ -228,8 +270,10 @@ impl Host for Computer {
 
     fn start(&mut self, Granted { grant, .. }: Granted) -> std::io::Result<()> {
         let shared = &mut *self.shared.borrow_mut();
-        let (number, until) =
-            (shared.judge.attempt(grant.token), shared.now + shared.rng.random_range(0..30));
+        let (number, until) = (
+            shared.judge.attempt(grant.token),
+            shared.now + shared.rng.random_range(0..30),
+        );
         self.attempts.insert(
             grant.token,
             Attempt {
@@ -248,23 +292,34 @@ impl Host for Computer {
     }
 
     fn tell(&mut self, token: Token, instruction: Instruction) {
-        let (shared, Some(attempt)) = (&mut *self.shared.borrow_mut(), self.attempts.get_mut(&token)) else {
+        let (shared, Some(attempt)) = (
+            &mut *self.shared.borrow_mut(),
+            self.attempts.get_mut(&token),
+        ) else {
             return;
         };
         match instruction {
             Instruction::HandOver if attempt.can_be_taken_over() => attempt.lingers = true,
             Instruction::HandOver => {
-                _ = attempt
-                    .stop
-                    .get_or_insert((Stop::HandBack, shared.now + shared.rng.random_range(0..GRACE)))
+                _ = attempt.stop.get_or_insert((
+                    Stop::HandBack,
+                    shared.now + shared.rng.random_range(0..GRACE),
+                ))
             }
             Instruction::Stop(why) => {
-                if why == Stop::ClaimLost && attempt.phase == Phase::Running && attempt.stop.is_none() {
+                if why == Stop::ClaimLost
+                    && attempt.phase == Phase::Running
+                    && attempt.stop.is_none()
+                {
                     shared.judge.throws_away(token);
                 }
-                _ = attempt.stop.get_or_insert((why, shared.now + shared.rng.random_range(0..GRACE)))
+                _ = attempt
+                    .stop
+                    .get_or_insert((why, shared.now + shared.rng.random_range(0..GRACE)))
             }
-            Instruction::Renewed { left, .. } => attempt.lapse = Some(shared.now + left.as_millis() as u64),
+            Instruction::Renewed { left, .. } => {
+                attempt.lapse = Some(shared.now + left.as_millis() as u64)
+            }
             Instruction::Answer(..) | Instruction::CheckpointLost => {}
         }
     }
@@ -280,7 +335,8 @@ impl Host for Computer {
 
     fn upload_again(&mut self, token: Token) {
         let shared = &mut *self.shared.borrow_mut();
-        self.uploads.insert(token, shared.now + shared.rng.random_range(0..2_000));
+        self.uploads
+            .insert(token, shared.now + shared.rng.random_range(0..2_000));
     }
 
     fn discard(&mut self, token: Token, is_recorded: bool) {
@@ -297,24 +353,44 @@ impl Host for Computer {
             (Some((report, _)), _) => Hold::of_report(report),
             (None, Some(attempt)) if attempt.phase == Phase::Running => {
                 let ran_ms = self.shared.borrow().now - attempt.started;
-                let progress = Progress { job: attempt.grant.job, ran_ms, step: None, has_succeeded: false };
-                Hold { progress: Some(progress), ..Hold::new(token) }
+                let progress = Progress {
+                    job: attempt.grant.job,
+                    ran_ms,
+                    step: None,
+                    has_succeeded: false,
+                };
+                Hold {
+                    progress: Some(progress),
+                    ..Hold::new(token)
+                }
             }
             _ => Hold::new(token),
         }
     }
 
     fn can_be_handed_over(&self, token: Token) -> bool {
-        let is_saved = self.outbox.get(&token).is_some_and(|(_, is_saved)| *is_saved);
-        is_saved || self.attempts.get(&token).is_some_and(Attempt::can_be_taken_over)
+        let is_saved = self
+            .outbox
+            .get(&token)
+            .is_some_and(|(_, is_saved)| *is_saved);
+        is_saved
+            || self
+                .attempts
+                .get(&token)
+                .is_some_and(Attempt::can_be_taken_over)
     }
 
     fn is_at_work(&self, token: Token) -> bool {
-        self.attempts.get(&token).is_some_and(|attempt| attempt.phase != Phase::Uploading)
+        self.attempts
+            .get(&token)
+            .is_some_and(|attempt| attempt.phase != Phase::Uploading)
     }
 
     fn save_receipts(&mut self) {
-        let ready = self.outbox.iter_mut().filter(|(token, _)| !self.attempts.contains_key(token));
+        let ready = self
+            .outbox
+            .iter_mut()
+            .filter(|(token, _)| !self.attempts.contains_key(token));
         ready.for_each(|(_, (_, is_saved))| *is_saved = true);
     }
 

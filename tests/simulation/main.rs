@@ -34,8 +34,10 @@ pub enum Sabotage {
 
 fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<Tally, String> {
     panic::catch_unwind(|| World::new(seed, sabotage).run()).map_err(|cause| {
-        let why =
-            cause.downcast_ref::<String>().map(String::as_str).or(cause.downcast_ref::<&str>().copied());
+        let why = cause
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(cause.downcast_ref::<&str>().copied());
         format!("seed {seed}: {:.300}", why.unwrap_or_default())
     })
 }
@@ -53,7 +55,9 @@ fn the_promises_hold_under_faults_and_the_work_then_finishes() {
         let (mut tally, mut faults) = (Tally::new(), Vec::new());
         for seed in seeds.clone().skip(nth).step_by(threads) {
             match play(seed, None) {
-                Ok(own) => own.into_iter().for_each(|(what, times)| *tally.entry(what).or_default() += times),
+                Ok(own) => own
+                    .into_iter()
+                    .for_each(|(what, times)| *tally.entry(what).or_default() += times),
                 Err(fault) if faults.len() < 5 => {
                     eprintln!("{fault}");
                     faults.push(fault);
@@ -65,9 +69,13 @@ fn the_promises_hold_under_faults_and_the_work_then_finishes() {
     };
     let (mut tally, mut faults) = (Tally::new(), Vec::new());
     std::thread::scope(|scope| {
-        for thread in (0..threads).map(|nth| scope.spawn(move || share(nth))).collect::<Vec<_>>() {
+        for thread in (0..threads)
+            .map(|nth| scope.spawn(move || share(nth)))
+            .collect::<Vec<_>>()
+        {
             let (own, found) = thread.join().unwrap();
-            own.into_iter().for_each(|(what, times)| *tally.entry(what).or_default() += times);
+            own.into_iter()
+                .for_each(|(what, times)| *tally.entry(what).or_default() += times);
             faults.extend(found);
         }
     });
@@ -84,7 +92,10 @@ fn the_promises_hold_under_faults_and_the_work_then_finishes() {
         "attempt displaced",
         "attempt taken over",
     ];
-    assert!(seeds.count() < 60 || hard_cases.iter().all(|what| tally.contains_key(what)), "{tally:#?}");
+    assert!(
+        seeds.count() < 60 || hard_cases.iter().all(|what| tally.contains_key(what)),
+        "{tally:#?}"
+    );
 }
 
 #[test]
@@ -93,18 +104,26 @@ fn a_seed_always_plays_the_same() {
 }
 
 fn assert_is_found(sabotage: Sabotage, promise: &str) {
-    let fault = (0..200).find_map(|seed| play(seed, Some(sabotage)).err()).expect("no seed found a fault");
+    let fault = (0..200)
+        .find_map(|seed| play(seed, Some(sabotage)).err())
+        .expect("no seed found a fault");
     assert!(fault.contains(promise), "{fault}");
 }
 
 #[test]
 fn with_fencing_switched_off_it_finds_the_fault() {
-    assert_is_found(Sabotage::NoFencing, "promise 2: a receipt from a lost lease has counted");
+    assert_is_found(
+        Sabotage::NoFencing,
+        "promise 2: a receipt from a lost lease has counted",
+    );
 }
 
 #[test]
 fn with_reinstating_switched_off_it_finds_the_fault() {
-    assert_is_found(Sabotage::NoReinstating, "was thrown away, and nobody else has taken its unit");
+    assert_is_found(
+        Sabotage::NoReinstating,
+        "was thrown away, and nobody else has taken its unit",
+    );
 }
 
 #[test]

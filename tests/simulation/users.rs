@@ -28,8 +28,7 @@ const PLANS: [&str; 6] = [
     "[{id: a, run: long}, {id: b, needs: a, cpus: 2, run: flaky}, {id: c, needs: [a, b], when: finished, run: x}]",
     "[{id: a, matrix: {n: range(5)}, gpus: 1, locks: [m], run: flaky}]",
 ];
-const CAMPAIGN: &str =
-    "{metric: {name: n, goal: maximize}, evaluate: trial, propose: x, budget: {candidates: 3}, parallel: 3}";
+const CAMPAIGN: &str = "{metric: {name: n, goal: maximize}, evaluate: trial, propose: x, budget: {candidates: 3}, parallel: 3}";
 
 #[derive(Clone, Copy, Debug)]
 pub enum UserAction {
@@ -55,13 +54,17 @@ pub fn duration(grant: &Grant, rng: &mut ChaCha8Rng) -> u64 {
 pub fn behave(grant: &Grant, receipt: &mut Receipt, shared: &mut Shared) {
     let (command, role) = (grant.spec.run.to_string(), grant.spec.role.as_deref());
     let left = match role {
-        Some(role) if role.task == Task::Propose => Left::files([(&format!("files/{}", role.cycle), "")]),
+        Some(role) if role.task == Task::Propose => {
+            Left::files([(&format!("files/{}", role.cycle), "")])
+        }
         Some(role) => Left::good(Some(role.task), &role.stage, receipt.cpu_ms as usize),
         None if command == "trial" => Left::metric(
             "n",
             shared.store.files(grant.snapshot.unwrap()).len() as f64 + shared.rng.random::<f64>(),
         ),
-        None if command == "flaky" && shared.is_stormy() && shared.rng.random_ratio(1, 3) => Left::failure(),
+        None if command == "flaky" && shared.is_stormy() && shared.rng.random_ratio(1, 3) => {
+            Left::failure()
+        }
         None => Left::good(None, "", 0),
     };
     left.fill(receipt, grant, &mut shared.store);
@@ -73,19 +76,33 @@ pub fn behave(grant: &Grant, receipt: &mut Receipt, shared: &mut Shared) {
 
 impl Coordinator {
     /// Refusals are part of the game.
-    pub fn apply_user_action(&mut self, action: UserAction, shared: &mut Shared) -> Result<(), Refusal> {
+    pub fn apply_user_action(
+        &mut self,
+        action: UserAction,
+        shared: &mut Shared,
+    ) -> Result<(), Refusal> {
         let jobs = self.queue.state().pool.jobs;
-        let (some_job, wall) = (JobId(shared.rng.random_range(1..=jobs.max(1))), shared.wall());
+        let (some_job, wall) = (
+            JobId(shared.rng.random_range(1..=jobs.max(1))),
+            shared.wall(),
+        );
         match action {
             UserAction::Submit => {
                 let text = format!("units: {}", PLANS.choose(&mut shared.rng).unwrap());
-                let options = Options { default_name: "p".to_owned(), ..Options::default() };
+                let options = Options {
+                    default_name: "p".to_owned(),
+                    ..Options::default()
+                };
                 let plan = Arc::new(
-                    plan::resolve(&document::parse(text.as_bytes(), false).unwrap(), &options).unwrap().plan,
+                    plan::resolve(&document::parse(text.as_bytes(), false).unwrap(), &options)
+                        .unwrap()
+                        .plan,
                 );
                 let hash = Hash::of(&to_json(&plan));
                 shared.disk.plans.insert(hash, plan.clone());
-                self.queue.submit((hash, plan), None, Default::default()).map(drop)
+                self.queue
+                    .submit((hash, plan), None, Default::default())
+                    .map(drop)
             }
             UserAction::Study | UserAction::Campaign => {
                 let (plan, first) = match action {
@@ -99,17 +116,26 @@ impl Coordinator {
                     .then(|| "a".to_owned());
                 self.queue.cancel(some_job, unit).map(drop)
             }
-            UserAction::Hold => {
-                self.load(some_job, shared).map(drop).and_then(|()| self.queue.hold(some_job).map(drop))
-            }
-            UserAction::Drain => {
-                self.queue.drain(NAMES.choose(&mut shared.rng).unwrap(), Some(shared.rng.random()))
-            }
+            UserAction::Hold => self
+                .load(some_job, shared)
+                .map(drop)
+                .and_then(|()| self.queue.hold(some_job).map(drop)),
+            UserAction::Drain => self.queue.drain(
+                NAMES.choose(&mut shared.rng).unwrap(),
+                Some(shared.rng.random()),
+            ),
             UserAction::Mend => {
-                let barred =
-                    self.queue.state().pool.workers.iter().filter(|(_, worker)| worker.bar.is_some());
+                let barred = self
+                    .queue
+                    .state()
+                    .pool
+                    .workers
+                    .iter()
+                    .filter(|(_, worker)| worker.bar.is_some());
                 let barred: Vec<_> = barred.map(|(name, _)| name.clone()).collect();
-                barred.iter().try_for_each(|name| self.queue.drain(name.as_str(), None))?;
+                barred
+                    .iter()
+                    .try_for_each(|name| self.queue.drain(name.as_str(), None))?;
                 (1..=jobs).for_each(|id| _ = self.mend(JobId(id), shared));
                 Ok(())
             }
@@ -117,7 +143,13 @@ impl Coordinator {
     }
 
     fn mend(&mut self, id: JobId, shared: &mut Shared) -> Result<(), Refusal> {
-        if shared.judge.state.jobs.get(&id).is_none_or(|job| job.state() == JobState::Done) {
+        if shared
+            .judge
+            .state
+            .jobs
+            .get(&id)
+            .is_none_or(|job| job.state() == JobState::Done)
+        {
             return Ok(());
         }
         let (wall, status) = (shared.wall(), self.load(id, shared)?.status());
@@ -129,7 +161,13 @@ impl Coordinator {
                 Some(study::retry(job, &mut shared.store, wall, None)?)
             }
             (_, Some(it)) if it.blocked.is_some() => {
-                campaign::handle_request(job, &mut shared.store, wall, &Request::Order(Order::Retry))?.1
+                campaign::handle_request(
+                    job,
+                    &mut shared.store,
+                    wall,
+                    &Request::Order(Order::Retry),
+                )?
+                .1
             }
             _ => None,
         };
@@ -137,7 +175,13 @@ impl Coordinator {
             Some((next, from)) => self.queue.steer(id, from, next).map(drop),
             None => self
                 .queue
-                .retry(id, Retry { cancelled: job.steering.is_none(), ..Retry::default() })
+                .retry(
+                    id,
+                    Retry {
+                        cancelled: job.steering.is_none(),
+                        ..Retry::default()
+                    },
+                )
                 .map(drop),
         }
     }

@@ -112,7 +112,10 @@ fn unavailable() -> Refusal {
 
 impl World {
     pub fn new(seed: u64, sabotage: Option<Sabotage>) -> World {
-        let (rng, is_traced) = (ChaCha8Rng::seed_from_u64(seed), std::env::var_os("TRACE").is_some());
+        let (rng, is_traced) = (
+            ChaCha8Rng::seed_from_u64(seed),
+            std::env::var_os("TRACE").is_some(),
+        );
         let (disk, store, judge) = Default::default();
         let shared = Rc::new(RefCell::new(Shared {
             now: 0,
@@ -125,8 +128,16 @@ impl World {
             sabotage,
         }));
         let node = |(name, cards): (&str, u32)| {
-            let card = |at| Gpu { uuid: format!("GPU-{at}"), name: "H100".to_owned(), memory_mib: 80_000 };
-            let machine = Machine { slots: 3, gpus: (0..cards).map(card).collect(), ..Machine::default() };
+            let card = |at| Gpu {
+                uuid: format!("GPU-{at}"),
+                name: "H100".to_owned(),
+                memory_mib: 80_000,
+            };
+            let machine = Machine {
+                slots: 3,
+                gpus: (0..cards).map(card).collect(),
+                ..Machine::default()
+            };
             let halted = Some(Computer::new(name, machine, shared.clone()));
             Node {
                 name: name.parse().unwrap(),
@@ -169,17 +180,27 @@ impl World {
     }
 
     fn send(&mut self, node: usize, message: impl Fn() -> Happening) {
-        self.delays(node).into_iter().for_each(|delay| _ = self.at(self.now() + delay, message()));
+        self.delays(node)
+            .into_iter()
+            .for_each(|delay| _ = self.at(self.now() + delay, message()));
     }
 
     pub fn run(mut self) -> Tally {
-        let firsts = [Happening::StartCoordinator, Happening::PingTime, Happening::FaultTime];
+        let firsts = [
+            Happening::StartCoordinator,
+            Happening::PingTime,
+            Happening::FaultTime,
+        ];
         firsts
             .into_iter()
             .chain((0..NAMES.len()).map(Happening::StartWorker))
             .for_each(|it| _ = self.at(0, it));
-        let special = [UserAction::Study, UserAction::Campaign, UserAction::Submit, UserAction::Submit]
-            [self.draw(0..4) as usize];
+        let special = [
+            UserAction::Study,
+            UserAction::Campaign,
+            UserAction::Submit,
+            UserAction::Submit,
+        ][self.draw(0..4) as usize];
         [UserAction::Submit, UserAction::Submit, special]
             .into_iter()
             .for_each(|it| _ = self.at(0, Happening::Input(Input::UserAction(it))));
@@ -191,17 +212,33 @@ impl World {
             self.shared.borrow_mut().now = now;
             // Keepers first: nothing may start at the instant at which a lock lapses, before that has had its effect.
             (0..self.nodes.len()).for_each(|node| self.step(node));
-            while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= now) {
+            while let Some(entry) = self
+                .agenda
+                .first_entry()
+                .filter(|entry| entry.key().0 <= now)
+            {
                 let happening = entry.remove();
                 self.take(happening);
             }
         }
         let shared = &mut *self.shared.borrow_mut();
-        self.coordinator.iter().for_each(|it| it.assert_is_as_replayed(&shared.judge.state));
+        self.coordinator
+            .iter()
+            .for_each(|it| it.assert_is_as_replayed(&shared.judge.state));
         shared.judge.finish();
-        for status in shared.judge.state.jobs.values().map(|job| job.status()).collect::<Vec<_>>() {
+        for status in shared
+            .judge
+            .state
+            .jobs
+            .values()
+            .map(|job| job.status())
+            .collect::<Vec<_>>()
+        {
             assert!(
-                status.study.as_ref().is_none_or(|it| it.closed && it.accepted),
+                status
+                    .study
+                    .as_ref()
+                    .is_none_or(|it| it.closed && it.accepted),
                 "faults changed a study's outcome"
             );
             let kinds = [
@@ -209,7 +246,10 @@ impl World {
                 status.campaign.map(|_| "campaign ended"),
                 Some("job done"),
             ];
-            kinds.into_iter().flatten().for_each(|what| shared.judge.count(what));
+            kinds
+                .into_iter()
+                .flatten()
+                .for_each(|what| shared.judge.count(what));
         }
         std::mem::take(&mut shared.judge.tally)
     }
@@ -220,9 +260,15 @@ impl World {
         assert!(
             shared.now < DEADLINE,
             "the work does not finish: {:?}",
-            jobs().map(|it| it.status()).find(|it| it.state != JobState::Done)
+            jobs()
+                .map(|it| it.status())
+                .find(|it| it.state != JobState::Done)
         );
-        let is_quiet = |node: &Node| node.session.as_ref().is_some_and(|it| it.host.due(true).is_none());
+        let is_quiet = |node: &Node| {
+            node.session
+                .as_ref()
+                .is_some_and(|it| it.host.due(true).is_none())
+        };
         !shared.is_stormy()
             && jobs().all(|job| job.state() == JobState::Done)
             && self.nodes.iter().all(is_quiet)
@@ -230,19 +276,43 @@ impl World {
 
     fn due(&self, node: usize) -> Option<u64> {
         let (it, shared) = (&self.nodes[node], self.shared.borrow());
-        let Some(session) = &it.session else { return it.halted.as_ref()?.due(false) };
+        let Some(session) = &it.session else {
+            return it.halted.as_ref()?.due(false);
+        };
         if shared.now < it.frozen_until {
-            return session.host.due(false).into_iter().chain([it.frozen_until]).min();
+            return session
+                .host
+                .due(false)
+                .into_iter()
+                .chain([it.frozen_until])
+                .min();
         }
-        let own = session.due().map(|due| (due - shared.origin).as_nanos().div_ceil(1_000_000) as u64);
-        [own, it.asking.map(|(_, deadline)| deadline), session.host.due(true)].into_iter().flatten().min()
+        let own = session
+            .due()
+            .map(|due| (due - shared.origin).as_nanos().div_ceil(1_000_000) as u64);
+        [
+            own,
+            it.asking.map(|(_, deadline)| deadline),
+            session.host.due(true),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn step(&mut self, node: usize) {
         let (now, it) = (self.now(), &mut self.nodes[node]);
-        it.halted.iter_mut().for_each(|computer| _ = computer.step(false));
-        let (is_awake, Some(session)) = (now >= it.frozen_until, &mut it.session) else { return };
-        session.host.step(is_awake).into_iter().for_each(|token| session.handle_event(token));
+        it.halted
+            .iter_mut()
+            .for_each(|computer| _ = computer.step(false));
+        let (is_awake, Some(session)) = (now >= it.frozen_until, &mut it.session) else {
+            return;
+        };
+        session
+            .host
+            .step(is_awake)
+            .into_iter()
+            .for_each(|token| session.handle_event(token));
         if !is_awake {
             return;
         }
@@ -250,21 +320,35 @@ impl World {
             self.numbers += 1;
             let number = self.numbers;
             it.asking = Some((number, now + outgoing.timeout.as_millis() as u64));
-            self.send(node, || Happening::Input(Input::Request(node, number, outgoing.request.clone())));
+            self.send(node, || {
+                Happening::Input(Input::Request(node, number, outgoing.request.clone()))
+            });
         } else if let Some((number, _)) = it.asking.filter(|(_, deadline)| *deadline <= now) {
-            self.take(Happening::Reply(node, number, Err(Refusal { code: Code::TimedOut, ..unavailable() })));
+            self.take(Happening::Reply(
+                node,
+                number,
+                Err(Refusal {
+                    code: Code::TimedOut,
+                    ..unavailable()
+                }),
+            ));
         }
     }
 
     /// A restart in place is no excuse for losing a lease.
     pub fn end_worker(&mut self, node: usize, until: u64, is_restart: bool) {
         let it = &mut self.nodes[node];
-        let Some(mut computer) = it.session.take().map(|session| session.host) else { return };
+        let Some(mut computer) = it.session.take().map(|session| session.host) else {
+            return;
+        };
         let taken_up = computer.crash();
         (it.halted, it.asking, it.frozen_until) = (Some(computer), None, 0);
         if !is_restart {
             self.shared.borrow_mut().judge.trouble(&it.name, until);
-            self.shared.borrow_mut().judge.worker_dies(&it.name, &taken_up);
+            self.shared
+                .borrow_mut()
+                .judge
+                .worker_dies(&it.name, &taken_up);
         }
         self.at(until, Happening::StartWorker(node));
     }
@@ -279,12 +363,17 @@ impl World {
     fn take(&mut self, happening: Happening) {
         let now = self.now();
         match happening {
-            Happening::Reply(node, ..) | Happening::Wake(node) if now < self.nodes[node].frozen_until => {
+            Happening::Reply(node, ..) | Happening::Wake(node)
+                if now < self.nodes[node].frozen_until =>
+            {
                 self.at(self.nodes[node].frozen_until, happening);
             }
             Happening::Reply(node, number, reply) => {
                 let it = &mut self.nodes[node];
-                let Some(session) = it.asking.take_if(|(own, _)| *own == number).and(it.session.as_mut())
+                let Some(session) = it
+                    .asking
+                    .take_if(|(own, _)| *own == number)
+                    .and(it.session.as_mut())
                 else {
                     return;
                 };
@@ -321,7 +410,9 @@ impl World {
                 }
                 self.inbox.extend(self.coordinator.as_ref().map(|_| input));
             }
-            Happening::Batch if now < self.frozen_until => _ = self.at(self.frozen_until, happening),
+            Happening::Batch if now < self.frozen_until => {
+                _ = self.at(self.frozen_until, happening)
+            }
             Happening::Batch => self.run_batch(),
             Happening::PingTime => {
                 self.at(now + ping_period(LEASE).as_millis() as u64, happening);
@@ -342,14 +433,19 @@ impl World {
 
     fn run_batch(&mut self) {
         let (cell, now, mut replies) = (self.shared.clone(), self.now(), Vec::new());
-        let Some(coordinator) = &mut self.coordinator else { return };
+        let Some(coordinator) = &mut self.coordinator else {
+            return;
+        };
         let mut shared = cell.borrow_mut();
         coordinator.begin_batch(&shared);
         for input in self.inbox.drain(..) {
             match input {
                 Input::Ping => coordinator.record_ping(&shared),
                 Input::Request(node, number, Request::Sync(sync)) => {
-                    let (name, holds) = (&self.nodes[node].name, sync.holds.iter().map(|hold| hold.token));
+                    let (name, holds) = (
+                        &self.nodes[node].name,
+                        sync.holds.iter().map(|hold| hold.token),
+                    );
                     shared.tell(|| {
                         format!(
                             "{name} asks, {}.{}, holding {:?}",
@@ -361,7 +457,10 @@ impl World {
                     replies.push((
                         node,
                         number,
-                        coordinator.sync(name, *sync, &mut shared).map(Box::new).map(Some),
+                        coordinator
+                            .sync(name, *sync, &mut shared)
+                            .map(Box::new)
+                            .map(Some),
                     ));
                 }
                 Input::Request(node, number, _) => replies.push((node, number, Ok(None))),
@@ -372,7 +471,9 @@ impl World {
                     coordinator.load(id, &shared).unwrap();
                     let refusal = coordinator.queue.steer(id, from, next).err();
                     assert!(
-                        refusal.as_ref().is_none_or(|it| it.code == Code::WrongState),
+                        refusal
+                            .as_ref()
+                            .is_none_or(|it| it.code == Code::WrongState),
                         "a move was refused: {refusal:?}"
                     );
                 }
@@ -388,21 +489,38 @@ impl World {
             });
             return self.end_coordinator(now + 500);
         }
-        let (head, moves) =
-            (shared.disk.head(), coordinator.think(|id| !self.thinking.contains(&id), &mut shared));
+        let (head, moves) = (
+            shared.disk.head(),
+            coordinator.think(|id| !self.thinking.contains(&id), &mut shared),
+        );
         let mut woken = coordinator.queue.workers_to_wake();
-        woken.extend(coordinator.queue.offers().into_iter().flat_map(|offer| offer.invited));
+        woken.extend(
+            coordinator
+                .queue
+                .offers()
+                .into_iter()
+                .flat_map(|offer| offer.invited),
+        );
         drop(shared);
         for (node, number, mut reply) in replies {
-            reply.iter_mut().flatten().for_each(|reply| reply.head = Some(head));
+            reply
+                .iter_mut()
+                .flatten()
+                .for_each(|reply| reply.head = Some(head));
             self.send(node, || Happening::Reply(node, number, reply.clone()));
         }
-        for node in woken.iter().filter_map(|name| NAMES.iter().position(|it| *it == name.as_str())) {
+        for node in woken
+            .iter()
+            .filter_map(|name| NAMES.iter().position(|it| *it == name.as_str()))
+        {
             self.send(node, || Happening::Wake(node));
         }
         for next in moves {
             self.thinking.insert(next.0);
-            self.at(now + self.draw(0..100), Happening::Input(Input::JobUpdate(Box::new(next))));
+            self.at(
+                now + self.draw(0..100),
+                Happening::Input(Input::JobUpdate(Box::new(next))),
+            );
         }
     }
 }

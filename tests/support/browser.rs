@@ -40,15 +40,22 @@ pub struct Browser {
 impl Browser {
     pub fn open(url: &str) -> Browser {
         let ((ours, theirs), profile) = (UnixStream::pair().unwrap(), tempfile::tempdir().unwrap());
-        ours.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+        ours.set_read_timeout(Some(Duration::from_secs(120)))
+            .unwrap();
         let mut command = Command::new("sh");
         command
             .args(["-c", r#"exec chromium "$@" 3<&0 4>&0 </dev/null"#, "sh"])
             .args(FLAGS)
             .env("HOME", profile.path());
-        command.arg(format!("--user-data-dir={}", profile.path().display())).process_group(0);
-        let process =
-            command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        command
+            .arg(format!("--user-data-dir={}", profile.path().display()))
+            .process_group(0);
+        let process = command
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         drop(command);
         let (pipe, complaints, requests) = (BufReader::new(ours), Vec::new(), Vec::new());
         let mut browser = Browser {
@@ -60,9 +67,12 @@ impl Browser {
             requests,
             _profile: profile,
         };
-        let target = browser.call("Target.createTarget", json!({"url": "about:blank"}))["targetId"].clone();
-        browser.session = browser.call("Target.attachToTarget", json!({"targetId": target, "flatten": true}))
-            ["sessionId"]
+        let target =
+            browser.call("Target.createTarget", json!({"url": "about:blank"}))["targetId"].clone();
+        browser.session = browser.call(
+            "Target.attachToTarget",
+            json!({"targetId": target, "flatten": true}),
+        )["sessionId"]
             .clone();
         for domain in ["Page", "Runtime", "Log", "Network"] {
             browser.call(&format!("{domain}.enable"), json!({}));
@@ -81,24 +91,33 @@ impl Browser {
         if !self.session.is_null() {
             request["sessionId"] = self.session.clone();
         }
-        self.pipe.get_mut().write_all(format!("{request}\0").as_bytes()).unwrap();
+        self.pipe
+            .get_mut()
+            .write_all(format!("{request}\0").as_bytes())
+            .unwrap();
         loop {
             let mut message = Vec::new();
             self.pipe.read_until(0, &mut message).unwrap();
-            assert!(message.pop().is_some(), "Chromium has ended; tests/run installs it");
+            assert!(
+                message.pop().is_some(),
+                "Chromium has ended; tests/run installs it"
+            );
             let message: Value = serde_json::from_slice(&message).unwrap();
             if message["id"] == self.calls {
                 return message["result"].clone();
             }
-            self.hear(message["method"].as_str().unwrap_or_default(), &message["params"]);
+            self.hear(
+                message["method"].as_str().unwrap_or_default(),
+                &message["params"],
+            );
         }
     }
 
     fn hear(&mut self, event: &str, details: &Value) {
         match event {
-            "Network.requestWillBeSent" => {
-                self.requests.push(details["request"]["url"].as_str().unwrap().to_owned())
-            }
+            "Network.requestWillBeSent" => self
+                .requests
+                .push(details["request"]["url"].as_str().unwrap().to_owned()),
             "Log.entryAdded" if details["entry"]["source"] != "security" => {}
             "Runtime.exceptionThrown"
             | "Runtime.consoleAPICalled"
@@ -120,9 +139,9 @@ impl Browser {
     }
 
     pub fn texts(&mut self, selector: &str) -> Vec<String> {
-        serde_json::from_value(
-            self.eval(&format!("[...document.querySelectorAll({selector:?})].map(it => it.textContent)")),
-        )
+        serde_json::from_value(self.eval(&format!(
+            "[...document.querySelectorAll({selector:?})].map(it => it.textContent)"
+        )))
         .unwrap_or_default()
     }
 
@@ -163,14 +182,17 @@ impl Browser {
         let script = format!(
             "[...document.querySelectorAll({selector:?})].find(it => it.textContent.includes({words:?})).click() ?? true"
         );
-        wait_until(&format!("`{selector}` with `{words}` is there"), || self.eval(&script) == true);
+        wait_until(&format!("`{selector}` with `{words}` is there"), || {
+            self.eval(&script) == true
+        });
     }
 
     /// In place of what the field holds.
     #[track_caller]
     pub fn type_into(&mut self, selector: &str, text: &str) {
-        let script =
-            format!("{{ const it = document.querySelector({selector:?}); it.focus(); it.select(); true }}");
+        let script = format!(
+            "{{ const it = document.querySelector({selector:?}); it.focus(); it.select(); true }}"
+        );
         wait_until("the field is there", || self.eval(&script) == true);
         self.call("Input.insertText", json!({"text": text}));
     }
@@ -186,8 +208,9 @@ impl Browser {
     pub fn screenshot(&mut self, name: &str) {
         let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots");
         let picture = self.call("Page.captureScreenshot", json!({}));
-        let picture =
-            base64::engine::general_purpose::STANDARD.decode(picture["data"].as_str().unwrap()).unwrap();
+        let picture = base64::engine::general_purpose::STANDARD
+            .decode(picture["data"].as_str().unwrap())
+            .unwrap();
         std::fs::create_dir_all(&folder)
             .and_then(|()| std::fs::write(folder.join(format!("{name}.png")), picture))
             .unwrap();
@@ -197,7 +220,10 @@ impl Browser {
 impl Drop for Browser {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("--- the page\n{:.3000}", self.texts("header, .banner, main").join("\n"));
+            eprintln!(
+                "--- the page\n{:.3000}",
+                self.texts("header, .banner, main").join("\n")
+            );
         }
         rustix::process::kill_process_group(Pid::from_child(&self.process), Signal::KILL).ok();
         self.process.wait().ok();

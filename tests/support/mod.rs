@@ -36,7 +36,9 @@ pub fn wait_for<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
         }
         assert!(started.elapsed() < DEADLINE, "waited in vain until {what}");
         // A check that starts a process would otherwise take a whole core from what it waits for.
-        std::thread::sleep((asked.elapsed() * 4).clamp(Duration::from_millis(25), Duration::from_secs(1)));
+        std::thread::sleep(
+            (asked.elapsed() * 4).clamp(Duration::from_millis(25), Duration::from_secs(1)),
+        );
     }
 }
 
@@ -52,8 +54,16 @@ pub fn assert_has(text: &str, words: &str) {
 
 /// One field of each object of a JSON array, as text.
 pub fn column(rows: &Value, pointer: &str) -> Vec<String> {
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    rows.as_array().unwrap().iter().map(|row| text(row.pointer(pointer).unwrap_or(&Value::Null))).collect()
+    let text = |value: &Value| {
+        value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned)
+    };
+    rows.as_array()
+        .unwrap()
+        .iter()
+        .map(|row| text(row.pointer(pointer).unwrap_or(&Value::Null)))
+        .collect()
 }
 
 pub struct Ran {
@@ -77,7 +87,11 @@ impl Ran {
 
     #[track_caller]
     pub fn exits(self, code: i32) -> Ran {
-        assert_eq!(self.code, code, "it printed:\n{:.3000}\n{:.3000}", self.out, self.err);
+        assert_eq!(
+            self.code, code,
+            "it printed:\n{:.3000}\n{:.3000}",
+            self.out, self.err
+        );
         self
     }
 
@@ -90,7 +104,8 @@ impl Ran {
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}:\n{}\n{}", self.out, self.err))
+        serde_json::from_str(&self.out)
+            .unwrap_or_else(|error| panic!("{error}:\n{}\n{}", self.out, self.err))
     }
 }
 
@@ -104,12 +119,25 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new() -> Sandbox {
-        let root = tempfile::Builder::new().prefix("muster-").tempdir().unwrap();
+        let root = tempfile::Builder::new()
+            .prefix("muster-")
+            .tempdir()
+            .unwrap();
         let (project, marks) = (root.path().join("projet d'été"), root.path().join("marks"));
-        [&project, &marks].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
-        let env =
-            vec![("MARKS", marks.into()), ("MUSTER_GRACE", "300ms".into()), ("MUSTER_SLOTS", "4".into())];
-        Sandbox { home: root.path().join("home"), root, project, env }
+        [&project, &marks]
+            .into_iter()
+            .for_each(|folder| fs::create_dir(folder).unwrap());
+        let env = vec![
+            ("MARKS", marks.into()),
+            ("MUSTER_GRACE", "300ms".into()),
+            ("MUSTER_SLOTS", "4".into()),
+        ];
+        Sandbox {
+            home: root.path().join("home"),
+            root,
+            project,
+            env,
+        }
     }
 
     pub fn with(mut self, name: &'static str, value: impl Into<OsString>) -> Sandbox {
@@ -134,14 +162,24 @@ impl Sandbox {
     /// `line` is split at spaces.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
-        let is_setting =
-            |name: &str| ["MUSTER_", "OTEL_", "TRACEPARENT"].iter().any(|it| name.starts_with(it));
-        for (name, _) in std::env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy())) {
+        let is_setting = |name: &str| {
+            ["MUSTER_", "OTEL_", "TRACEPARENT"]
+                .iter()
+                .any(|it| name.starts_with(it))
+        };
+        for (name, _) in std::env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy()))
+        {
             command.env_remove(name);
         }
-        command.args(line.split_whitespace()).current_dir(&self.project).stdin(Stdio::null());
+        command
+            .args(line.split_whitespace())
+            .current_dir(&self.project)
+            .stdin(Stdio::null());
         // Only what a test declares is a GPU, also on a machine that has some.
-        command.env("CUDA_VISIBLE_DEVICES", "").env("MUSTER_HOME", &self.home).envs(self.env.iter().cloned());
+        command
+            .env("CUDA_VISIBLE_DEVICES", "")
+            .env("MUSTER_HOME", &self.home)
+            .envs(self.env.iter().cloned());
         command
     }
 
@@ -163,7 +201,10 @@ impl Sandbox {
     #[track_caller]
     pub fn submit(&self, plan: &str) -> String {
         self.write("plan.yaml", plan);
-        self.json("submit plan.yaml")["job"].as_str().unwrap().to_owned()
+        self.json("submit plan.yaml")["job"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// Waits for the newest job.

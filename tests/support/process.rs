@@ -76,20 +76,31 @@ impl Port {
     pub fn free() -> Port {
         let claim = |port| {
             let held = UdpSocket::bind(("127.0.0.1", port)).ok()?;
-            TcpListener::bind(("127.0.0.1", port)).ok().map(|_| Port(port, held))
+            TcpListener::bind(("127.0.0.1", port))
+                .ok()
+                .map(|_| Port(port, held))
         };
         // Each search starts further on, so that a port is not used again while its last server is closing.
         static SEARCHES: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
-        let start =
-            std::process::id() as usize * 97 + SEARCHES.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-        (10_000..20_000).cycle().skip(start % 10_000).take(10_000).find_map(claim).unwrap()
+        let start = std::process::id() as usize * 97
+            + SEARCHES.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        (10_000..20_000)
+            .cycle()
+            .skip(start % 10_000)
+            .take(10_000)
+            .find_map(claim)
+            .unwrap()
     }
 }
 
 /// `command`, as the last arguments of another, such as `prlimit`.
 pub fn inside(outer: &[&str], command: &Command) -> Command {
     let mut whole = Command::new(outer[0]);
-    whole.args(&outer[1..]).arg(command.get_program()).args(command.get_args()).stdin(Stdio::null());
+    whole
+        .args(&outer[1..])
+        .arg(command.get_program())
+        .args(command.get_args())
+        .stdin(Stdio::null());
     whole.current_dir(command.get_current_dir().unwrap_or(Path::new(".")));
     for (name, value) in command.get_envs() {
         match value {

@@ -14,15 +14,20 @@ pub struct Server {
 }
 
 pub fn response(status: &str, body: &str) -> String {
-    format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len())
+    format!(
+        "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    )
 }
 
 impl Server {
     /// `answer` gets the number of a request, and its body.
     pub fn start(answer: impl Fn(usize, &Value) -> String + Send + 'static) -> Server {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server =
-            Server { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
+        let server = Server {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            requests: Arc::default(),
+        };
         let requests = server.requests.clone();
         std::thread::spawn(move || {
             for (number, stream) in listener.incoming().flatten().enumerate() {
@@ -33,10 +38,14 @@ impl Server {
                     .map_while(Result::ok)
                     .take_while(|line| !line.is_empty())
                     .collect();
-                let length = head
-                    .iter()
-                    .find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
-                let body = serde_json::from_reader(reader.take(length.unwrap_or(0))).unwrap_or_default();
+                let length = head.iter().find_map(|line| {
+                    line.to_lowercase()
+                        .strip_prefix("content-length: ")?
+                        .parse()
+                        .ok()
+                });
+                let body =
+                    serde_json::from_reader(reader.take(length.unwrap_or(0))).unwrap_or_default();
                 let reply = answer(number, &body);
                 requests.lock().unwrap().push((head.join("\n"), body));
                 (&stream).write_all(reply.as_bytes()).ok();

@@ -59,13 +59,18 @@ impl Cache {
     }
 
     fn ctime(&self, hash: Hash) -> Option<(i64, i64)> {
-        self.path(hash).metadata().ok().map(|found| (found.ctime(), found.ctime_nsec()))
+        self.path(hash)
+            .metadata()
+            .ok()
+            .map(|found| (found.ctime(), found.ctime_nsec()))
     }
 
     /// Whether it has the blob unharmed. The blob then counts as just used.
     fn touch(&self, hash: Hash) -> bool {
         let mut checked = lock(&self.checked);
-        let Some(ctime) = self.ctime(hash) else { return false };
+        let Some(ctime) = self.ctime(hash) else {
+            return false;
+        };
         if checked.get(&hash) != Some(&ctime) {
             drop(checked);
             let found = fs::File::open(self.path(hash)).and_then(Hash::of_reader);
@@ -81,8 +86,14 @@ impl Cache {
     }
 
     fn mark_as_used(&self, hash: Hash, checked: &mut HashMap<Hash, (i64, i64)>) {
-        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-        let times = Timestamps { last_access: now, last_modification: now };
+        let now = Timespec {
+            tv_sec: 0,
+            tv_nsec: UTIME_NOW,
+        };
+        let times = Timestamps {
+            last_access: now,
+            last_modification: now,
+        };
         rustix::fs::utimensat(CWD, self.path(hash), &times, AtFlags::empty()).ok();
         checked.extend(self.ctime(hash).map(|ctime| (hash, ctime)));
     }
@@ -101,15 +112,23 @@ impl Cache {
 
     fn evict(&self) -> io::Result<()> {
         let described = |entry: fs::DirEntry| {
-            entry.metadata().ok().and_then(|it| Some((it.modified().ok()?, it.len(), entry.path())))
+            entry
+                .metadata()
+                .ok()
+                .and_then(|it| Some((it.modified().ok()?, it.len(), entry.path())))
         };
-        let mut files: Vec<_> = fs::read_dir(&self.folder)?.flatten().filter_map(described).collect();
+        let mut files: Vec<_> = fs::read_dir(&self.folder)?
+            .flatten()
+            .filter_map(described)
+            .collect();
         let mut total: u64 = files.iter().map(|(_, size, _)| size).sum();
         files.sort();
         for (_, size, path) in files {
             // Drafts have other names.
-            let hash =
-                path.file_name().and_then(|name| name.to_str()?.parse().ok()).filter(|_| total > self.limit);
+            let hash = path
+                .file_name()
+                .and_then(|name| name.to_str()?.parse().ok())
+                .filter(|_| total > self.limit);
             let Some(hash) = hash else { continue };
             if let Some(removed) = self.pins.unless_pinned(hash, || home::remove(&path)) {
                 removed?;
@@ -136,8 +155,15 @@ impl Cache {
         hash: Hash,
         holder: Option<&WorkerName>,
     ) -> Result<(), AttemptError> {
-        let _guard = self.downloads.lock(hash, transfer.gives_up).ok_or(AttemptError::Stopped)?;
-        if self.touch(hash) { Ok(()) } else { self.fill(hash, |file| transfer.download(hash, holder, file)) }
+        let _guard = self
+            .downloads
+            .lock(hash, transfer.gives_up)
+            .ok_or(AttemptError::Stopped)?;
+        if self.touch(hash) {
+            Ok(())
+        } else {
+            self.fill(hash, |file| transfer.download(hash, holder, file))
+        }
     }
 
     /// Fetches a blob that is a list of files or of inputs, and returns its bytes.
@@ -158,11 +184,14 @@ impl Cache {
         transfer: &Transfer<'_>,
         files: impl Iterator<Item = (&'a File, Option<&'a WorkerName>)> + Clone,
     ) -> Result<Pin, AttemptError> {
-        let pin = self.pins.pin(files.clone().map(|(file, _)| file.sha256).collect());
+        let pin = self
+            .pins
+            .pin(files.clone().map(|(file, _)| file.sha256).collect());
         let is_own = |file: &File| file.bulky && transfer.worker.home.bulky(file.sha256).exists();
         let lacking = files.filter(|(file, _)| !is_own(file) && !self.touch(file.sha256));
-        let lacking: BTreeMap<Hash, _> =
-            lacking.map(|(file, holder)| (file.sha256, (file, holder))).collect();
+        let lacking: BTreeMap<Hash, _> = lacking
+            .map(|(file, holder)| (file.sha256, (file, holder)))
+            .collect();
         let mut small = Vec::new();
         for (hash, (file, holder)) in lacking {
             match file.bulky || file.size > limits::PART_BYTES as u64 {
@@ -170,8 +199,13 @@ impl Cache {
                 false => small.push(hash),
             }
         }
-        let Some(&first) = small.first() else { return Ok(pin) };
-        let _guard = self.downloads.lock(first, transfer.gives_up).ok_or(AttemptError::Stopped)?;
+        let Some(&first) = small.first() else {
+            return Ok(pin);
+        };
+        let _guard = self
+            .downloads
+            .lock(first, transfer.gives_up)
+            .ok_or(AttemptError::Stopped)?;
         small.retain(|&hash| !self.touch(hash));
         transfer.download_small(&small, |hash, bytes| {
             self.fill(hash, |mut file| io::Write::write_all(&mut file, bytes))
@@ -180,11 +214,21 @@ impl Cache {
     }
 
     /// Copies a tree that has been fetched into `root`.
-    pub fn lay_out(&self, home: &home::Home, tree: &Tree, root: &Path, writable: bool) -> io::Result<()> {
+    pub fn lay_out(
+        &self,
+        home: &home::Home,
+        tree: &Tree,
+        root: &Path,
+        writable: bool,
+    ) -> io::Result<()> {
         tree.lay_out(root, |file, place| {
-            let own = file.bulky.then(|| home.bulky(file.sha256)).filter(|path| path.exists());
+            let own = file
+                .bulky
+                .then(|| home.bulky(file.sha256))
+                .filter(|path| path.exists());
             fs::copy(own.unwrap_or_else(|| self.path(file.sha256)), place)?;
-            let mode = if file.executable { 0o555 } else { 0o444 } | if writable { 0o200 } else { 0 };
+            let mode =
+                if file.executable { 0o555 } else { 0o444 } | if writable { 0o200 } else { 0 };
             fs::set_permissions(place, Permissions::from_mode(mode))
         })
     }

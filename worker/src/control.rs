@@ -45,16 +45,25 @@ struct Shared {
 impl Shared {
     fn progress(&self) -> Option<Progress> {
         let progress = self.hold.progress?;
-        let ran_ms = self.running_since.map_or(progress.ran_ms, |since| since.elapsed().as_millis() as u64);
+        let ran_ms = self
+            .running_since
+            .map_or(progress.ran_ms, |since| since.elapsed().as_millis() as u64);
         // A command goes on while its worker is frozen, and an old step would make it look behind.
-        let is_current = self.running_since.is_none() || self.step_read.elapsed() < STEP_IS_CURRENT_FOR;
-        Some(Progress { ran_ms, step: progress.step.filter(|_| is_current), ..progress })
+        let is_current =
+            self.running_since.is_none() || self.step_read.elapsed() < STEP_IS_CURRENT_FOR;
+        Some(Progress {
+            ran_ms,
+            step: progress.step.filter(|_| is_current),
+            ..progress
+        })
     }
 
     /// Sends an order to the keeper, if a command runs. A keeper that is gone is noticed by its
     /// slot.
     fn order(&self, order: &Order) {
-        self.keeper.iter().for_each(|socket| drop(Keeper::order(socket, order)));
+        self.keeper
+            .iter()
+            .for_each(|socket| drop(Keeper::order(socket, order)));
     }
 }
 
@@ -114,14 +123,22 @@ impl Control {
     pub fn begin_command(&self, job: JobId, ran: Duration) {
         let mut shared = lock(&self.0);
         shared.running_since = Instant::now().checked_sub(ran);
-        shared.hold.progress = Some(Progress { job, ran_ms: 0, step: None, has_succeeded: false });
+        shared.hold.progress = Some(Progress {
+            job,
+            ran_ms: 0,
+            step: None,
+            has_succeeded: false,
+        });
     }
 
     /// Records that the unit's command has ended. `is_recorded` says whether a later worker could
     /// still collect its files.
     pub fn end_command(&self, has_succeeded: bool, is_recorded: bool) {
         let mut shared = lock(&self.0);
-        shared.hold.progress = shared.progress().map(|progress| Progress { has_succeeded, ..progress });
+        shared.hold.progress = shared.progress().map(|progress| Progress {
+            has_succeeded,
+            ..progress
+        });
         shared.running_since = None;
         shared.can_be_handed_over = is_recorded;
     }
@@ -155,8 +172,16 @@ impl Control {
 
     pub fn hold(&self) -> Hold {
         let shared = lock(&self.0);
-        let silent_s = if shared.keeper.is_some() { shared.last_output.elapsed().as_secs() } else { 0 };
-        Hold { silent_s, progress: shared.progress(), ..shared.hold.clone() }
+        let silent_s = if shared.keeper.is_some() {
+            shared.last_output.elapsed().as_secs()
+        } else {
+            0
+        };
+        Hold {
+            silent_s,
+            progress: shared.progress(),
+            ..shared.hold.clone()
+        }
     }
 
     /// Has the keeper start `run`, unless the attempt has been stopped. An adopted keeper already runs it.
@@ -169,7 +194,13 @@ impl Control {
             return Ok(false);
         }
         let has_handover = run.handover.is_some();
-        Keeper::order(&keeper.socket, &Order::Run(Box::new(Run { lapse: shared.lapse, ..run })))?;
+        Keeper::order(
+            &keeper.socket,
+            &Order::Run(Box::new(Run {
+                lapse: shared.lapse,
+                ..run
+            })),
+        )?;
         shared.can_be_handed_over = has_handover;
         shared.keeper = Some(keeper.socket.clone());
         shared.last_output = Instant::now();
@@ -223,7 +254,12 @@ impl Control {
 
     pub fn answer(&self, number: u32, response: Option<Response>) {
         let mut shared = lock(&self.0);
-        if shared.hold.review.take_if(|review| review.number == number).is_some() {
+        if shared
+            .hold
+            .review
+            .take_if(|review| review.number == number)
+            .is_some()
+        {
             shared.answer = Some(response);
             shared.last_output = Instant::now();
         }

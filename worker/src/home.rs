@@ -60,13 +60,25 @@ pub fn holder(root: &Path) -> Option<u32> {
 pub fn restartable_incarnation(root: &Path) -> Option<u64> {
     let folder = root.join("worker");
     let identity: Identity = serde_json::from_slice(&fs::read(folder.join(IDENTITY)).ok()?).ok()?;
-    let announced = fs::read_to_string(folder.join(CAN_RESTART)).ok()?.parse().ok();
+    let announced = fs::read_to_string(folder.join(CAN_RESTART))
+        .ok()?
+        .parse()
+        .ok();
     announced.filter(|incarnation| *incarnation == identity.incarnation)
 }
 
 /// How long ago the coordinator last answered the worker on `root`, if it has since its start.
 pub fn last_contact(root: &Path) -> Option<Duration> {
-    Some(root.join("worker").join(CONTACT).metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default())
+    Some(
+        root.join("worker")
+            .join(CONTACT)
+            .metadata()
+            .ok()?
+            .modified()
+            .ok()?
+            .elapsed()
+            .unwrap_or_default(),
+    )
 }
 
 /// Whether a worker runs on `root` and belongs to a cluster, not to the local pool.
@@ -78,29 +90,42 @@ impl Home {
     /// Records whether this worker belongs to a cluster, for [`serves_a_cluster`] to read.
     pub fn mark(&self, serves_a_cluster: bool) -> io::Result<()> {
         let mark = self.folder.join(CLUSTER_MARK);
-        if serves_a_cluster { fs::write(mark, "") } else { if_found(fs::remove_file(mark)).map(drop) }
+        if serves_a_cluster {
+            fs::write(mark, "")
+        } else {
+            if_found(fs::remove_file(mark)).map(drop)
+        }
     }
 
     /// Locks the home, and counts one more start on it.
     pub fn lock(root: &Path) -> anyhow::Result<Home> {
         let unusable = |error: io::Error| {
             let message = format!("cannot use {}: {error}", root.join("worker").display());
-            Refusal::bad_input(message, "set MUSTER_HOME to a folder on a local disk that you can write to")
+            Refusal::bad_input(
+                message,
+                "set MUSTER_HOME to a folder on a local disk that you can write to",
+            )
         };
         let folder = root.join("worker");
-        let folder = disk::private_folder(&folder).and_then(|()| folder.canonicalize()).map_err(unusable)?;
-        folder.to_str().ok_or_else(|| unusable(io::Error::other("its path is not UTF-8")))?;
-        let lock = disk::lock(&folder.join("lock")).map_err(unusable)?.ok_or_else(|| {
-            let message = format!(
-                "a worker already runs on {} (process {})",
-                root.display(),
-                holder(root).unwrap_or(0)
-            );
-            Refusal::wrong_state(
-                message,
-                "give each worker a MUSTER_HOME of its own; `muster stop` ends the local pool",
-            )
-        })?;
+        let folder = disk::private_folder(&folder)
+            .and_then(|()| folder.canonicalize())
+            .map_err(unusable)?;
+        folder
+            .to_str()
+            .ok_or_else(|| unusable(io::Error::other("its path is not UTF-8")))?;
+        let lock = disk::lock(&folder.join("lock"))
+            .map_err(unusable)?
+            .ok_or_else(|| {
+                let message = format!(
+                    "a worker already runs on {} (process {})",
+                    root.display(),
+                    holder(root).unwrap_or(0)
+                );
+                Refusal::wrong_state(
+                    message,
+                    "give each worker a MUSTER_HOME of its own; `muster stop` ends the local pool",
+                )
+            })?;
         for name in ["slots", "outbox", "bulky", "envs", "heads"] {
             fs::create_dir_all(folder.join(name)).map_err(unusable)?;
         }
@@ -126,22 +151,37 @@ impl Home {
         };
         identity.incarnation += 1;
         // Small enough for every reader of JSON.
-        identity.starts.insert(0, getrandom::u64().map_err(io::Error::other)? >> 11);
+        identity
+            .starts
+            .insert(0, getrandom::u64().map_err(io::Error::other)? >> 11);
         identity.starts.truncate(STARTS_REMEMBERED);
         // What an attempt left may be what fills the disk.
         let write = || disk::write_durably(&path, &to_json(&identity));
-        write().or_else(|_| free_slots(&folder).and_then(|()| write())).map_err(unusable)?;
+        write()
+            .or_else(|_| free_slots(&folder).and_then(|()| write()))
+            .map_err(unusable)?;
         install_python_modules(&folder).map_err(unusable)?;
-        Ok(Home { folder, identity, _lock: lock })
+        Ok(Home {
+            folder,
+            identity,
+            _lock: lock,
+        })
     }
 
     /// Removes what the attempts of an earlier worker left, except in the slots that are `in_use`.
     pub(crate) fn clear_slots(&self, in_use: &[usize]) -> io::Result<()> {
-        clear_slots(&self.folder, |slot| in_use.iter().any(|number| slot.ends_with(number.to_string())))
+        clear_slots(&self.folder, |slot| {
+            in_use
+                .iter()
+                .any(|number| slot.ends_with(number.to_string()))
+        })
     }
 
     pub(crate) fn announce_that_it_can_restart(&self) -> io::Result<()> {
-        fs::write(self.folder.join(CAN_RESTART), self.identity.incarnation.to_string())
+        fs::write(
+            self.folder.join(CAN_RESTART),
+            self.identity.incarnation.to_string(),
+        )
     }
 
     /// Where a bulky file is kept until `gc` drops it.
@@ -151,7 +191,11 @@ impl Home {
 
     /// The newest head that this worker has seen of a pool's ledger.
     pub(crate) fn bookmark(&self, pool: PoolKey) -> Option<Bookmark> {
-        fs::read_to_string(self.folder.join("heads").join(pool.to_string())).ok()?.trim().parse().ok()
+        fs::read_to_string(self.folder.join("heads").join(pool.to_string()))
+            .ok()?
+            .trim()
+            .parse()
+            .ok()
     }
 
     pub(crate) fn remember(&self, pool: PoolKey, bookmark: Bookmark) -> io::Result<()> {
@@ -180,7 +224,8 @@ impl Home {
 fn free_slots(home: &Path) -> io::Result<()> {
     remove(&home.join("cache"))?;
     clear_slots(home, has_unfinished_attempt)?;
-    let has_room = || fs::write(home.join(CONTACT), "-").and_then(|()| fs::remove_file(home.join(CONTACT)));
+    let has_room =
+        || fs::write(home.join(CONTACT), "-").and_then(|()| fs::remove_file(home.join(CONTACT)));
     has_room().or_else(|_| clear_slots(home, |_| false))
 }
 

@@ -122,11 +122,18 @@ pub struct TakenOver {
 /// Takes over from the last worker on `home`. Call it before connecting, which may take longer than units linger.
 pub fn take_over(home: home::Home) -> anyhow::Result<TakenOver> {
     let inherited = attempt::Inherited::find_all(&home.folder);
-    let adopted = inherited.iter().filter_map(attempt::Inherited::keeper).collect();
+    let adopted = inherited
+        .iter()
+        .filter_map(attempt::Inherited::keeper)
+        .collect();
     let keepers = keeper::Keepers::take_over(&home.folder, adopted)?;
     let slots_in_use: Vec<usize> = inherited.iter().map(|attempt| attempt.slot).collect();
     home.clear_slots(&slots_in_use)?;
-    Ok(TakenOver { home, keepers, inherited })
+    Ok(TakenOver {
+        home,
+        keepers,
+        inherited,
+    })
 }
 
 /// The reason why [`run`] returned.
@@ -139,7 +146,11 @@ pub enum Exit {
 
 /// Runs the worker until it stops or is told to restart.
 pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Result<Exit> {
-    let TakenOver { home, keepers, inherited } = taken_over;
+    let TakenOver {
+        home,
+        keepers,
+        inherited,
+    } = taken_over;
     // Anything may ask the session to sync now: an offer, a reconnection, a change on a GPU.
     let wake = Arc::new(Notify::new());
     let gpus = gpu::Monitor::start(config.inventory.clone(), wake.clone())?;
@@ -176,5 +187,9 @@ pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Res
     };
     session::drive(&mut session, (&worker.link, &wake), events, signalled).await?;
     session.host.close()?;
-    Ok(if session.is_restarting() { Exit::Restart } else { Exit::Stopped })
+    Ok(if session.is_restarting() {
+        Exit::Restart
+    } else {
+        Exit::Stopped
+    })
 }

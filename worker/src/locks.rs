@@ -61,8 +61,13 @@ pub struct Pin {
 impl Pins {
     pub fn pin(&self, hashes: Vec<Hash>) -> Pin {
         let mut pinned = lock(&self.0);
-        hashes.iter().for_each(|&hash| *pinned.entry(hash).or_default() += 1);
-        Pin { pins: self.clone(), hashes }
+        hashes
+            .iter()
+            .for_each(|&hash| *pinned.entry(hash).or_default() += 1);
+        Pin {
+            pins: self.clone(),
+            hashes,
+        }
     }
 
     /// Calls `remove` unless the blob is pinned. It cannot become so meanwhile.

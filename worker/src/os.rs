@@ -9,17 +9,26 @@ use rustix::process::{Pid, Signal};
 
 /// Returns the machine's host name.
 pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// Returns the machine's memory in MiB, or its container's limit if that is lower.
 #[allow(unsafe_code)]
 pub fn memory_mib() -> u64 {
     // SAFETY: sysconf takes no pointers.
-    let physical =
-        unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as u64 * libc::sysconf(libc::_SC_PAGESIZE) as u64 };
-    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-    let limits = limits.iter().filter_map(|path| fs::read_to_string(path).ok()?.trim().parse::<u64>().ok());
+    let physical = unsafe {
+        libc::sysconf(libc::_SC_PHYS_PAGES) as u64 * libc::sysconf(libc::_SC_PAGESIZE) as u64
+    };
+    let limits = [
+        "/sys/fs/cgroup/memory.max",
+        "/sys/fs/cgroup/memory/memory.limit_in_bytes",
+    ];
+    let limits = limits
+        .iter()
+        .filter_map(|path| fs::read_to_string(path).ok()?.trim().parse::<u64>().ok());
     limits.fold(physical, u64::min) >> 20
 }
 
@@ -62,7 +71,12 @@ pub fn parent(pid: u32) -> Option<u32> {
     // The name, in parentheses, may hold anything. The state and the parent follow it.
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let after_name = stat.rsplit(|byte| *byte == b')').next()?;
-    str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
+    str::from_utf8(after_name)
+        .ok()?
+        .split_whitespace()
+        .nth(1)?
+        .parse()
+        .ok()
 }
 
 /// The facts about a process that decide when it gets TERM.
@@ -82,8 +96,14 @@ pub struct Process {
 impl Process {
     /// Reads a process's facts from `/proc`. Returns `None` for a process that has ended.
     pub fn read(pid: u32) -> Option<Process> {
-        let status = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into_owned();
-        let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        let status =
+            String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into_owned();
+        let field = |name: &str| {
+            status
+                .lines()
+                .find_map(|line| line.strip_prefix(name))
+                .map(str::trim)
+        };
         if field("State:")?.starts_with(['Z', 'X']) {
             return None;
         }
@@ -99,7 +119,9 @@ impl Process {
                 .map(str::to_owned)
                 .collect(),
             handles_term: handles(Signal::TERM),
-            has_handlers_of_a_data_loader: [Signal::BUS, Signal::SEGV, Signal::FPE].into_iter().all(handles)
+            has_handlers_of_a_data_loader: [Signal::BUS, Signal::SEGV, Signal::FPE]
+                .into_iter()
+                .all(handles)
                 && !handles(Signal::ILL),
         })
     }
@@ -112,19 +134,29 @@ pub fn is_running(pid: u32) -> bool {
 
 /// The files that these processes have open for writing.
 pub fn files_open_for_writing(pids: &[u32]) -> HashSet<PathBuf> {
-    let descriptors =
-        pids.iter().filter_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).ok()).flatten().flatten();
+    let descriptors = pids
+        .iter()
+        .filter_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).ok())
+        .flatten()
+        .flatten();
     // The permissions of a descriptor's link show how it was opened.
-    let is_for_writing =
-        |entry: &fs::DirEntry| entry.metadata().is_ok_and(|link| !link.permissions().readonly());
-    descriptors.filter(is_for_writing).filter_map(|entry| fs::read_link(entry.path()).ok()).collect()
+    let is_for_writing = |entry: &fs::DirEntry| {
+        entry
+            .metadata()
+            .is_ok_and(|link| !link.permissions().readonly())
+    };
+    descriptors
+        .filter(is_for_writing)
+        .filter_map(|entry| fs::read_link(entry.path()).ok())
+        .collect()
 }
 
 /// The processes below `root`, leaving out the trees of `spared`. Each comes after its parent.
 pub fn descendants(root: u32, spared: &[u32]) -> Vec<u32> {
     let mut children = HashMap::<u32, Vec<u32>>::new();
-    for (pid, parent) in
-        processes().filter(|pid| !spared.contains(pid)).filter_map(|pid| Some((pid, parent(pid)?)))
+    for (pid, parent) in processes()
+        .filter(|pid| !spared.contains(pid))
+        .filter_map(|pid| Some((pid, parent(pid)?)))
     {
         children.entry(parent).or_default().push(pid);
     }
@@ -144,7 +176,10 @@ pub fn marked_with(entry: &[u8]) -> Vec<u32> {
         fs::read(format!("/proc/{pid}/environ"))
             .is_ok_and(|all| all.split(|byte| *byte == 0).any(|it| it == entry))
     };
-    processes().filter(|pid| *pid != std::process::id()).filter(is_marked).collect()
+    processes()
+        .filter(|pid| *pid != std::process::id())
+        .filter(is_marked)
+        .collect()
 }
 
 pub fn signal(pids: &[u32], signal: Signal) {
@@ -167,9 +202,12 @@ pub fn signal_unit(leader: u32, sent: Signal) {
 pub fn memory_kib(pids: &[u32]) -> u64 {
     let of = |pid: &u32| {
         let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap_or_default();
-        let lines =
-            text.lines().filter(|line| line.starts_with("Pss_Anon:") || line.starts_with("Pss_Shmem:"));
-        lines.filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok()).sum::<u64>()
+        let lines = text
+            .lines()
+            .filter(|line| line.starts_with("Pss_Anon:") || line.starts_with("Pss_Shmem:"));
+        lines
+            .filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok())
+            .sum::<u64>()
     };
     pids.iter().map(of).sum()
 }
@@ -195,7 +233,10 @@ pub fn reap() -> Reaped {
     // SAFETY: `rusage` is plain integers, for which zero is valid, and both pointers outlive the call.
     let (pid, usage) = unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();
-        (libc::wait4(-1, &mut status, libc::WNOHANG, &mut usage), usage)
+        (
+            libc::wait4(-1, &mut status, libc::WNOHANG, &mut usage),
+            usage,
+        )
     };
     let micros = |time: libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
     match pid {

@@ -24,16 +24,31 @@ pub struct Secrets {
 impl Secrets {
     /// Looks up the secrets that are `named` by the unit or `declared` by the worker, in `shell` or
     /// else in the worker's environment.
-    pub fn find(named: &BTreeSet<String>, declared: &BTreeSet<String>, shell: Option<&Shell>) -> Secrets {
-        let mut secrets =
-            Secrets { withheld: declared.difference(named).cloned().collect(), ..Secrets::default() };
+    pub fn find(
+        named: &BTreeSet<String>,
+        declared: &BTreeSet<String>,
+        shell: Option<&Shell>,
+    ) -> Secrets {
+        let mut secrets = Secrets {
+            withheld: declared.difference(named).cloned().collect(),
+            ..Secrets::default()
+        };
         for name in named.union(declared) {
-            let value = shell.map_or_else(|| std::env::var(name).ok(), |shell| shell.get(name).cloned());
-            match value.as_deref().map(str::trim).filter(|value| !value.is_empty()) {
+            let value = shell.map_or_else(
+                || std::env::var(name).ok(),
+                |shell| shell.get(name).cloned(),
+            );
+            match value
+                .as_deref()
+                .map(str::trim)
+                .filter(|value| !value.is_empty())
+            {
                 Some(value) => {
                     let json = serde_json::Value::from(value).to_string();
                     let spellings = BTreeSet::from([value, &json[1..json.len() - 1]]);
-                    secrets.values.extend(spellings.into_iter().map(str::to_owned));
+                    secrets
+                        .values
+                        .extend(spellings.into_iter().map(str::to_owned));
                 }
                 None => secrets.lacking.extend(named.get(name).cloned()),
             }
@@ -48,9 +63,17 @@ impl Secrets {
     }
 
     fn file_masker(&self) -> Masker {
-        let values =
-            self.values.iter().filter(|value| value.len() >= SECRET_BYTES_IN_FILES).cloned().collect();
-        Masker { values, keeps_length: true, ..Masker::default() }
+        let values = self
+            .values
+            .iter()
+            .filter(|value| value.len() >= SECRET_BYTES_IN_FILES)
+            .cloned()
+            .collect();
+        Masker {
+            values,
+            keeps_length: true,
+            ..Masker::default()
+        }
     }
 
     pub fn are_in(&self, path: &Path) -> io::Result<bool> {
@@ -85,7 +108,10 @@ pub struct Masker {
 
 impl Masker {
     pub fn for_text(values: &[String]) -> Masker {
-        Masker { values: values.to_vec(), ..Masker::default() }
+        Masker {
+            values: values.to_vec(),
+            ..Masker::default()
+        }
     }
 
     pub fn feed(&mut self, bytes: &[u8], is_last: bool, out: &mut Vec<u8>) {
@@ -95,15 +121,24 @@ impl Masker {
         self.held.extend_from_slice(bytes);
         let held = &self.held;
         let values = self.values.iter().map(String::as_bytes);
-        let begun = |value: &[u8]| (1..value.len()).rfind(|&length| held.ends_with(&value[..length]));
-        let settled = held.len() - values.clone().filter(|_| !is_last).filter_map(begun).max().unwrap_or(0);
+        let begun =
+            |value: &[u8]| (1..value.len()).rfind(|&length| held.ends_with(&value[..length]));
+        let settled = held.len()
+            - values
+                .clone()
+                .filter(|_| !is_last)
+                .filter_map(begun)
+                .max()
+                .unwrap_or(0);
         let mut found = Vec::new();
         for value in values {
             // Occurrences may overlap.
             let next = |from: usize| memchr::memmem::find(&held[from..], value).map(|at| from + at);
             let starts = std::iter::successors(next(0), |start| next(start + 1));
             found.extend(
-                starts.take_while(|&start| start < settled).map(|start| (start, start + value.len())),
+                starts
+                    .take_while(|&start| start < settled)
+                    .map(|start| (start, start + value.len())),
             );
         }
         found.sort_unstable();
@@ -114,7 +149,11 @@ impl Masker {
                 out.extend_from_slice(&held[done..start]);
                 out.extend_from_slice(if self.keeps_length { b"" } else { b"***" });
             }
-            let stars = if self.keeps_length { end.saturating_sub(done.max(start)) } else { 0 };
+            let stars = if self.keeps_length {
+                end.saturating_sub(done.max(start))
+            } else {
+                0
+            };
             out.resize(out.len() + stars, b'*');
             done = done.max(end);
         }
@@ -147,13 +186,23 @@ mod tests {
     fn a_secret_is_masked_wherever_the_stream_is_split() {
         let values = ["abab", "abc", "bcd"].map(String::from);
         let text = b"x ababab abcd abc ab";
-        for (keeps_length, expected) in [(false, "x *** *** *** ab"), (true, "x ****** **** *** ab")] {
+        for (keeps_length, expected) in
+            [(false, "x *** *** *** ab"), (true, "x ****** **** *** ab")]
+        {
             for size in 1..=text.len() {
-                let mut masker = Masker { keeps_length, ..Masker::for_text(&values) };
+                let mut masker = Masker {
+                    keeps_length,
+                    ..Masker::for_text(&values)
+                };
                 let mut out = Vec::new();
-                text.chunks(size).for_each(|part| masker.feed(part, false, &mut out));
+                text.chunks(size)
+                    .for_each(|part| masker.feed(part, false, &mut out));
                 masker.feed(&[], true, &mut out);
-                assert_eq!(String::from_utf8(out).unwrap(), expected, "in parts of {size}");
+                assert_eq!(
+                    String::from_utf8(out).unwrap(),
+                    expected,
+                    "in parts of {size}"
+                );
             }
         }
     }

@@ -54,26 +54,35 @@ pub fn start(worker: Arc<Worker>, number: usize, events: Events) -> io::Result<m
     let (sender, tasks) = mpsc::channel::<Task>();
     let folder = worker.home.folder.join("slots").join(number.to_string());
     let copy = WorkingCopy::new(folder.join(attempt::WORK));
-    let mut slot = Slot { worker, events, folder, copy, keeper: None, port: None };
-    std::thread::Builder::new().name(format!("slot{number}")).spawn(move || {
-        while let Some(mut task) = slot.next_task(&tasks) {
-            let inherited = task.inherited.take();
-            let finished = attempt::make(&mut slot, &task, inherited);
-            let is_trivial = !finished.is_saved && finished.report.receipt.exit_code == Some(0);
-            slot.events.send(Event::Finished(Box::new(finished)));
-            // The next attempt makes sure of its folders itself. This only frees the disk sooner.
-            if !is_trivial || task.grant.snapshot.is_some() || task.grant.has_inputs {
-                attempt::clear(&slot.folder).and(slot.copy.tidy()).ok();
+    let mut slot = Slot {
+        worker,
+        events,
+        folder,
+        copy,
+        keeper: None,
+        port: None,
+    };
+    std::thread::Builder::new()
+        .name(format!("slot{number}"))
+        .spawn(move || {
+            while let Some(mut task) = slot.next_task(&tasks) {
+                let inherited = task.inherited.take();
+                let finished = attempt::make(&mut slot, &task, inherited);
+                let is_trivial = !finished.is_saved && finished.report.receipt.exit_code == Some(0);
+                slot.events.send(Event::Finished(Box::new(finished)));
+                // The next attempt makes sure of its folders itself. This only frees the disk sooner.
+                if !is_trivial || task.grant.snapshot.is_some() || task.grant.has_inputs {
+                    attempt::clear(&slot.folder).and(slot.copy.tidy()).ok();
+                }
             }
-        }
-    })?;
+        })?;
     Ok(sender)
 }
 
 impl Slot {
     fn next_task(&mut self, tasks: &mpsc::Receiver<Task>) -> Option<Task> {
-        let soon =
-            (!self.copy.is_empty()).then(|| tasks.recv_timeout(IDLE).map_err(|_| self.copy.clear()).ok());
+        let soon = (!self.copy.is_empty())
+            .then(|| tasks.recv_timeout(IDLE).map_err(|_| self.copy.clear()).ok());
         soon.flatten().or_else(|| tasks.recv().ok())
     }
 
@@ -91,7 +100,10 @@ impl Slot {
                 .map(|held| (port, held))
         };
         let found = PORTS.cycle().skip(skip).take(PORTS.len()).find_map(claim);
-        Ok(self.port.insert(found.ok_or_else(|| io::Error::other("no port is free for MUSTER_PORT"))?).0)
+        Ok(self
+            .port
+            .insert(found.ok_or_else(|| io::Error::other("no port is free for MUSTER_PORT"))?)
+            .0)
     }
 
     pub fn keeper(&mut self) -> io::Result<&mut Keeper> {
@@ -119,15 +131,23 @@ impl Slot {
     ) -> Result<Ended, AttemptError> {
         let ended = self.run_on_keeper(run, control, settled_in);
         control.command_has_ended();
-        if let Some(keeper) = self.keeper.take_if(|keeper| ended.is_err() || keeper.is_adopted()) {
+        if let Some(keeper) = self
+            .keeper
+            .take_if(|keeper| ended.is_err() || keeper.is_adopted())
+        {
             // The processes of a keeper that is not this worker's child do not become its own.
             if ended.is_err() {
-                end_marked(&format!("MUSTER_WORK={}", self.folder.join(attempt::WORK).display()), &[]);
+                end_marked(
+                    &format!("MUSTER_WORK={}", self.folder.join(attempt::WORK).display()),
+                    &[],
+                );
             }
             self.worker.keepers.kill_and_reap(keeper);
         }
         ended
-            .map_err(|error| AttemptError::Machine(format!("its keeper process was lost ({error})")))?
+            .map_err(|error| {
+                AttemptError::Machine(format!("its keeper process was lost ({error})"))
+            })?
             .ok_or(AttemptError::Stopped)
     }
 

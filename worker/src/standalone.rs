@@ -38,7 +38,12 @@ pub fn run(
     let scratch = tempfile::tempdir()?;
     let log_folder = scratch.path().join("log");
     let metrics_file = out.join("metrics.json");
-    let written = || metrics_file.metadata().and_then(|found| found.modified()).ok();
+    let written = || {
+        metrics_file
+            .metadata()
+            .and_then(|found| found.modified())
+            .ok()
+    };
     env.extend(
         [
             ("MUSTER_OUT", &*out.to_string_lossy()),
@@ -54,7 +59,10 @@ pub fn run(
         env,
         grace_ms: limits::GRACE_MS,
         log: log_folder.clone(),
-        metrics: Some(metrics::Settings { series: scratch.path().join("series"), ..Default::default() }),
+        metrics: Some(metrics::Settings {
+            series: scratch.path().join("series"),
+            ..Default::default()
+        }),
         ..Run::default()
     };
     let mut keeper = Keepers::new(scratch.path()).spawn()?;
@@ -78,13 +86,19 @@ pub fn run(
         shown = offset + bytes.len() as u64;
         watch(&bytes);
     }
-    let unread =
-        (written() > written_before).then(|| read_metrics(&metrics_file, &mut ended.metrics).err()).flatten();
-    unread.into_iter().for_each(|why| _ = watch(format!("[muster: {why}]\n").as_bytes()));
+    let unread = (written() > written_before)
+        .then(|| read_metrics(&metrics_file, &mut ended.metrics).err())
+        .flatten();
+    unread
+        .into_iter()
+        .for_each(|why| _ = watch(format!("[muster: {why}]\n").as_bytes()));
     add_captured(&mut ended.metrics, std::mem::take(&mut ended.captured));
     let mut whole = Vec::new();
     log::join(&log_folder, &mut whole)?;
-    let error = ended.not_started.or(ended.fault).or(ended.stopped.map(|_| "it was stopped".to_owned()));
+    let error = ended
+        .not_started
+        .or(ended.fault)
+        .or(ended.stopped.map(|_| "it was stopped".to_owned()));
     Ok(RunResult {
         exit_code: ended.exit_code,
         error,

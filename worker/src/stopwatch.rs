@@ -24,7 +24,10 @@ struct Export {
 
 impl Stopwatch {
     pub fn new(config: &Config, grant: &Grant, since: Instant) -> Stopwatch {
-        let export = config.collector.clone().zip(grant.trace.filter(|trace| trace.sampled));
+        let export = config
+            .collector
+            .clone()
+            .zip(grant.trace.filter(|trace| trace.sampled));
         let export = export.map(|(collector, trace)| Export {
             collector,
             trace,
@@ -41,10 +44,20 @@ impl Stopwatch {
     /// Ends the phase `name`, and returns its milliseconds.
     pub fn lap(&mut self, name: &str) -> u64 {
         let length = std::mem::replace(&mut self.since, Instant::now()).elapsed();
-        if let Some(Export { collector, trace, attempt, attributes }) = &self.export {
+        if let Some(Export {
+            collector,
+            trace,
+            attempt,
+            attributes,
+        }) = &self.export
+        {
             let end = SystemTime::now();
             let span = trace.span(*attempt, name, end - length, end);
-            collector.queue(attributes.iter().fold(span, |span, (key, value)| span.with(key, &**value)));
+            collector.queue(
+                attributes
+                    .iter()
+                    .fold(span, |span, (key, value)| span.with(key, &**value)),
+            );
         }
         length.as_millis() as u64
     }

@@ -38,7 +38,11 @@ pub struct Transfer<'a> {
 impl Transfer<'_> {
     async fn pause(&self, millis: u64) -> Result<(), AttemptError> {
         tokio::time::sleep(Duration::from_millis(millis)).await;
-        if (self.gives_up)() { Err(AttemptError::Stopped) } else { Ok(()) }
+        if (self.gives_up)() {
+            Err(AttemptError::Stopped)
+        } else {
+            Ok(())
+        }
     }
 
     /// A request that carries a file's bytes, either way, first waits for room on the connection.
@@ -56,7 +60,9 @@ impl Transfer<'_> {
         let _room = link.window.enter().await;
         let sent = Instant::now();
         let answer = link.ask(request, bytes, patience).await;
-        let moved = answer.as_ref().map_or(0, |(_, received)| bytes.len() + received.len());
+        let moved = answer
+            .as_ref()
+            .map_or(0, |(_, received)| bytes.len() + received.len());
         link.window.observe(moved, sent.elapsed());
         answer
     }
@@ -69,8 +75,14 @@ impl Transfer<'_> {
         let mut patience = PATIENCE;
         while !(self.gives_up)() {
             match self.ask_once(request, bytes, patience).await {
-                Err(Refusal { code: Code::TimedOut, .. }) => patience = (patience * 2).min(MOST_PATIENCE),
-                Err(Refusal { code: Code::Unavailable, .. }) => {}
+                Err(Refusal {
+                    code: Code::TimedOut,
+                    ..
+                }) => patience = (patience * 2).min(MOST_PATIENCE),
+                Err(Refusal {
+                    code: Code::Unavailable,
+                    ..
+                }) => {}
                 answer => return Ok(answer?),
             }
             self.pause(250).await?;
@@ -83,11 +95,21 @@ impl Transfer<'_> {
     }
 
     /// Uploads those of `hashes` that the pool lacks, each from the file that `path` names.
-    pub fn upload(&self, hashes: &[Hash], path: impl Fn(Hash) -> PathBuf) -> Result<(), AttemptError> {
+    pub fn upload(
+        &self,
+        hashes: &[Hash],
+        path: impl Fn(Hash) -> PathBuf,
+    ) -> Result<(), AttemptError> {
         self.worker.runtime.block_on(async {
             for hashes in hashes.chunks(HASHES_PER_REQUEST) {
-                let (missing, _) =
-                    self.insist::<Vec<Hash>>(&Request::Missing { hashes: hashes.to_vec() }, &[]).await?;
+                let (missing, _) = self
+                    .insist::<Vec<Hash>>(
+                        &Request::Missing {
+                            hashes: hashes.to_vec(),
+                        },
+                        &[],
+                    )
+                    .await?;
                 let (mut pack, mut packed) = (Pack::new(), Vec::new());
                 for hash in missing {
                     let size = path(hash).metadata()?.len();
@@ -96,14 +118,18 @@ impl Transfer<'_> {
                         continue;
                     }
                     if packed.len() + size as usize > PART_BYTES {
-                        let full = Request::PutPack { pack: std::mem::take(&mut pack) };
-                        self.insist::<()>(&full, &std::mem::take(&mut packed)).await?;
+                        let full = Request::PutPack {
+                            pack: std::mem::take(&mut pack),
+                        };
+                        self.insist::<()>(&full, &std::mem::take(&mut packed))
+                            .await?;
                     }
                     pack.push((hash, size));
                     packed.extend(fs::read(path(hash))?);
                 }
                 if !pack.is_empty() {
-                    self.insist::<()>(&Request::PutPack { pack }, &packed).await?;
+                    self.insist::<()>(&Request::PutPack { pack }, &packed)
+                        .await?;
                 }
             }
             Ok(())
@@ -115,7 +141,9 @@ impl Transfer<'_> {
         let part = |offset: u64| async move {
             let mut bytes = vec![0; PART_BYTES.min((size - offset) as usize)];
             file.read_exact_at(&mut bytes, offset)?;
-            self.insist::<()>(&Request::PutPart { hash, offset }, &bytes).await.map(drop)
+            self.insist::<()>(&Request::PutPart { hash, offset }, &bytes)
+                .await
+                .map(drop)
         };
         let send = async || {
             stream::iter((0..size).step_by(PART_BYTES))
@@ -133,7 +161,9 @@ impl Transfer<'_> {
         };
         // Parts are not synced, so a power loss at the coordinator can spoil a first try.
         match send().await {
-            Err(AttemptError::Refused(refusal)) if refusal.code == Code::EvidenceAltered => send().await,
+            Err(AttemptError::Refused(refusal)) if refusal.code == Code::EvidenceAltered => {
+                send().await
+            }
             sent => sent,
         }
     }
@@ -148,8 +178,13 @@ impl Transfer<'_> {
             let asked = hashes[..hashes.len().min(HASHES_PER_REQUEST)].to_vec();
             let (pack, bytes) = self.ask::<Pack>(&Request::GetPack { hashes: asked })?;
             // The list that called it small was wrong about it.
-            hashes = hashes.get(pack.len()..).filter(|_| !pack.is_empty()).ok_or_else(|| altered(first))?;
-            unpack(&pack, &bytes)?.into_iter().try_for_each(|(hash, bytes)| keep(hash, bytes))?;
+            hashes = hashes
+                .get(pack.len()..)
+                .filter(|_| !pack.is_empty())
+                .ok_or_else(|| altered(first))?;
+            unpack(&pack, &bytes)?
+                .into_iter()
+                .try_for_each(|(hash, bytes)| keep(hash, bytes))?;
         }
         Ok(())
     }
@@ -163,13 +198,19 @@ impl Transfer<'_> {
     ) -> Result<(), AttemptError> {
         let part = |offset, holder| async move {
             let mut may_return = Option::is_some(&holder).then(Instant::now);
-            let request = Request::GetPart { hash, offset, holder };
+            let request = Request::GetPart {
+                hash,
+                offset,
+                holder,
+            };
             loop {
                 match self.insist::<Option<u64>>(&request, &[]).await {
                     Ok((Some(size), bytes)) => return Ok((size, bytes)),
                     Ok((None, _)) => may_return = may_return.map(|_| Instant::now()),
-                    Err(AttemptError::Refused(Refusal { code: Code::WrongState, .. }))
-                        if may_return.is_some_and(|since| since.elapsed() < HOLDER_RESTART) => {}
+                    Err(AttemptError::Refused(Refusal {
+                        code: Code::WrongState,
+                        ..
+                    })) if may_return.is_some_and(|since| since.elapsed() < HOLDER_RESTART) => {}
                     Err(trouble) => return Err(trouble),
                 }
                 self.pause(200).await?;
@@ -187,6 +228,10 @@ impl Transfer<'_> {
             }
             Ok::<_, AttemptError>(())
         })?;
-        if out.finish().0 == hash { Ok(()) } else { Err(altered(hash).into()) }
+        if out.finish().0 == hash {
+            Ok(())
+        } else {
+            Err(altered(hash).into())
+        }
     }
 }

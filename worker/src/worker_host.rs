@@ -75,9 +75,14 @@ impl WorkerHost {
         events: Events,
         mut inherited: Vec<Inherited>,
     ) -> io::Result<(WorkerHost, Recovered)> {
-        let unfinished: Vec<Token> = inherited.iter().map(|attempt| attempt.grant.token).collect();
-        let finished: HashMap<_, _> =
-            Finished::recover(&worker, &unfinished)?.into_iter().map(|it| (it.report.token, it)).collect();
+        let unfinished: Vec<Token> = inherited
+            .iter()
+            .map(|attempt| attempt.grant.token)
+            .collect();
+        let finished: HashMap<_, _> = Finished::recover(&worker, &unfinished)?
+            .into_iter()
+            .map(|it| (it.report.token, it))
+            .collect();
         inherited.retain(|attempt| !finished.contains_key(&attempt.grant.token));
         let recovered = Recovered {
             finished: finished.keys().copied().collect(),
@@ -100,7 +105,9 @@ impl WorkerHost {
             bookmark_saved: None,
             noted: Instant::now(),
         };
-        inherited.into_iter().try_for_each(|attempt| host.take_over(attempt))?;
+        inherited
+            .into_iter()
+            .try_for_each(|attempt| host.take_over(attempt))?;
         Ok((host, recovered))
     }
 
@@ -110,34 +117,76 @@ impl WorkerHost {
         }
         self.free_slots.retain(|number| *number != inherited.slot);
         let grant = inherited.grant.clone();
-        tracing::info!("taking over {}/{} from the last worker on this home", grant.job, grant.unit);
-        self.assign(inherited.slot, Granted { grant, shell: None, claimed: Instant::now() }, Some(inherited))
+        tracing::info!(
+            "taking over {}/{} from the last worker on this home",
+            grant.job,
+            grant.unit
+        );
+        self.assign(
+            inherited.slot,
+            Granted {
+                grant,
+                shell: None,
+                claimed: Instant::now(),
+            },
+            Some(inherited),
+        )
     }
 
     fn add_slot(&mut self) -> io::Result<()> {
         let number = self.slots.len();
-        self.slots.push(slot::start(self.worker.clone(), number, self.events.clone())?);
+        self.slots.push(slot::start(
+            self.worker.clone(),
+            number,
+            self.events.clone(),
+        )?);
         self.free_slots.push(number);
         Ok(())
     }
 
-    fn assign(&mut self, number: usize, granted: Granted, inherited: Option<Inherited>) -> io::Result<()> {
-        let Granted { grant, shell, claimed } = granted;
-        let secrets = Secrets::find(&grant.spec.secrets, &self.worker.config.secrets, shell.as_deref());
-        let grace = grant.spec.grace_ms.map_or(self.worker.config.grace, Duration::from_millis);
+    fn assign(
+        &mut self,
+        number: usize,
+        granted: Granted,
+        inherited: Option<Inherited>,
+    ) -> io::Result<()> {
+        let Granted {
+            grant,
+            shell,
+            claimed,
+        } = granted;
+        let secrets = Secrets::find(
+            &grant.spec.secrets,
+            &self.worker.config.secrets,
+            shell.as_deref(),
+        );
+        let grace = grant
+            .spec
+            .grace_ms
+            .map_or(self.worker.config.grace, Duration::from_millis);
         let control = Control::new(grant.token, grace);
         if let Some(inherited) = &inherited {
             // Before the first request, which decides whether an expired lease is reinstated.
             inherited.connect(&control, self.worker.config.linger);
         }
-        self.running.insert(grant.token, (control.clone(), Some(number)));
-        let sent = self.slots[number].send(Task { grant, claimed, shell, secrets, control, inherited });
+        self.running
+            .insert(grant.token, (control.clone(), Some(number)));
+        let sent = self.slots[number].send(Task {
+            grant,
+            claimed,
+            shell,
+            secrets,
+            control,
+            inherited,
+        });
         sent.map_err(|_| io::Error::other("a slot's thread has ended"))
     }
 
     pub fn close(&mut self) -> io::Result<()> {
         self.save_receipts();
-        self.bookmark.map_or(Ok(()), |(pool, bookmark)| self.worker.home.remember(pool, bookmark))
+        self.bookmark.map_or(Ok(()), |(pool, bookmark)| {
+            self.worker.home.remember(pool, bookmark)
+        })
     }
 
     fn note_contact(&mut self) {
@@ -146,25 +195,37 @@ impl WorkerHost {
         let unsaved = self.bookmark.filter(|_| is_new);
         self.noted = Instant::now();
         tokio::task::spawn_blocking(move || {
-            unsaved.map_or(Ok(()), |(pool, bookmark)| worker.home.remember(pool, bookmark))?;
+            unsaved.map_or(Ok(()), |(pool, bookmark)| {
+                worker.home.remember(pool, bookmark)
+            })?;
             worker.home.note_contact()
         });
     }
 
     fn log_joined(&self) {
         let machine = self.worker.machine();
-        let cards = machine.gpus.iter().map(|gpu| format!("{} ({})", gpu.name, text::mib(gpu.memory_mib)));
-        let gpus =
-            machine.no_gpus.as_ref().map_or_else(|| text::some_of(cards, 8), |why| format!("no GPU ({why})"));
+        let cards = machine
+            .gpus
+            .iter()
+            .map(|gpu| format!("{} ({})", gpu.name, text::mib(gpu.memory_mib)));
+        let gpus = machine
+            .no_gpus
+            .as_ref()
+            .map_or_else(|| text::some_of(cards, 8), |why| format!("no GPU ({why})"));
         let slots = text::count(machine.slots, "slot");
-        tracing::info!("joined as {}, with {slots} and {gpus}", self.worker.config.name);
+        tracing::info!(
+            "joined as {}, with {slots} and {gpus}",
+            self.worker.config.name
+        );
     }
 
     /// Hands back the silent attempts on dead GPUs. A program on a dead GPU can block for good
     /// without failing.
     fn hand_back_stranded(&self) {
         for (token, timeout) in self.worker.gpus.stranded() {
-            let Some((control, _)) = self.running.get(&token) else { continue };
+            let Some((control, _)) = self.running.get(&token) else {
+                continue;
+            };
             if control.stopped().is_none() && control.hold().silent_s >= timeout.as_secs() {
                 tracing::warn!(
                     "a unit is handed back, because its GPU does not answer and it prints nothing"
@@ -185,14 +246,24 @@ impl WorkerHost {
         let set_aside = |hash| {
             let kept = worker.home.bulky(hash);
             let aside = worker.home.folder.join(format!("slots/dropped-{hash}"));
-            worker.cache.pins.unless_pinned(hash, || std::fs::rename(kept, &aside))?.ok().map(|()| aside)
+            worker
+                .cache
+                .pins
+                .unless_pinned(hash, || std::fs::rename(kept, &aside))?
+                .ok()
+                .map(|()| aside)
         };
         let dropped: Vec<_> = dropped.into_iter().filter_map(set_aside).collect();
         std::thread::spawn(move || {
-            dropped.into_iter().for_each(|path| drop(std::fs::remove_file(path)));
+            dropped
+                .into_iter()
+                .for_each(|path| drop(std::fs::remove_file(path)));
             for hash in wanted {
-                let sent = Transfer { worker: &worker, gives_up: &|| false }
-                    .upload(&[hash], |hash| worker.home.bulky(hash));
+                let sent = Transfer {
+                    worker: &worker,
+                    gives_up: &|| false,
+                }
+                .upload(&[hash], |hash| worker.home.bulky(hash));
                 events.send(Event::Supplied(hash, sent.is_ok()));
             }
         });
@@ -211,7 +282,10 @@ impl Host for WorkerHost {
     }
 
     fn identity(&self) -> (HomeId, u64) {
-        (self.worker.home.identity.id, self.worker.home.identity.incarnation)
+        (
+            self.worker.home.identity.id,
+            self.worker.home.identity.incarnation,
+        )
     }
 
     fn machine(&self) -> Machine {
@@ -238,7 +312,9 @@ impl Host for WorkerHost {
             Instruction::Stop(reason) => control.stop(reason),
             Instruction::Renewed { left, lease_ms } => control.renew(left, lease_ms),
             Instruction::Answer(number, response) => control.answer(number, response),
-            Instruction::HandOver => control.prepare_handover(RESTART_LINGER.max(self.worker.config.linger)),
+            Instruction::HandOver => {
+                control.prepare_handover(RESTART_LINGER.max(self.worker.config.linger))
+            }
             Instruction::CheckpointLost => control.set_checkpoint(None),
         }
     }
@@ -261,11 +337,16 @@ impl Host for WorkerHost {
     }
 
     fn report(&self, token: Token) -> (&Report, &BTreeMap<Hash, Vec<u8>>) {
-        (&self.finished[&token].report, &self.finished[&token].blobs.attached)
+        (
+            &self.finished[&token].report,
+            &self.finished[&token].blobs.attached,
+        )
     }
 
     fn upload_again(&mut self, token: Token) {
-        let Some(mut finished) = self.finished.remove(&token) else { return };
+        let Some(mut finished) = self.finished.remove(&token) else {
+            return;
+        };
         let rounds = self.upload_rounds.entry(token).or_default();
         *rounds += 1;
         if *rounds > UPLOAD_ROUNDS {
@@ -283,11 +364,19 @@ impl Host for WorkerHost {
     }
 
     fn discard(&mut self, token: Token, is_recorded: bool) {
-        let Some(Finished { report, mut blobs, is_recovered, stopwatch, .. }) = self.finished.remove(&token)
+        let Some(Finished {
+            report,
+            mut blobs,
+            is_recovered,
+            stopwatch,
+            ..
+        }) = self.finished.remove(&token)
         else {
             return;
         };
-        stopwatch.filter(|_| is_recorded).map(|mut stopwatch| stopwatch.lap("commit"));
+        stopwatch
+            .filter(|_| is_recorded)
+            .map(|mut stopwatch| stopwatch.lap("commit"));
         self.upload_rounds.remove(&token);
         let job = report.receipt.job;
         let unit = &report.receipt.unit;
@@ -309,7 +398,10 @@ impl Host for WorkerHost {
     }
 
     fn hold(&self, token: Token) -> Hold {
-        Hold { vram: self.worker.gpus.live(token), ..self.running[&token].0.hold() }
+        Hold {
+            vram: self.worker.gpus.live(token),
+            ..self.running[&token].0.hold()
+        }
     }
 
     fn is_at_work(&self, token: Token) -> bool {
@@ -325,11 +417,18 @@ impl Host for WorkerHost {
     /// fails.
     fn lacking_secrets(&self, grant: &Grant) -> Vec<String> {
         let find = || Secrets::find(&grant.spec.secrets, &BTreeSet::new(), None).lacking;
-        if self.worker.is_local { Vec::new() } else { find() }
+        if self.worker.is_local {
+            Vec::new()
+        } else {
+            find()
+        }
     }
 
     fn save_receipts(&mut self) {
-        self.finished.values_mut().filter(|it| !it.is_saved).for_each(|it| _ = it.save());
+        self.finished
+            .values_mut()
+            .filter(|it| !it.is_saved)
+            .for_each(|it| _ = it.save());
     }
 
     fn bookmark(&self, pool: PoolKey) -> Option<Bookmark> {
@@ -340,8 +439,15 @@ impl Host for WorkerHost {
         self.hand_back_stranded();
         self.worker.gpus.describe(sync);
         let starts = &self.worker.home.identity.starts;
-        sync.starts =
-            starts.iter().take(if sync.machine.is_some() { starts.len() } else { 1 }).copied().collect();
+        sync.starts = starts
+            .iter()
+            .take(if sync.machine.is_some() {
+                starts.len()
+            } else {
+                1
+            })
+            .copied()
+            .collect();
         sync.lacks = std::mem::take(&mut self.lacks);
     }
 
@@ -363,6 +469,9 @@ impl Host for WorkerHost {
                 }
             });
         }
-        self.upload_and_drop_bulky(std::mem::take(&mut reply.wanted), std::mem::take(&mut reply.dropped));
+        self.upload_and_drop_bulky(
+            std::mem::take(&mut reply.wanted),
+            std::mem::take(&mut reply.dropped),
+        );
     }
 }

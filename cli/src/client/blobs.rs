@@ -31,7 +31,9 @@ impl Client {
         for (hash, source) in missing.iter().filter_map(|hash| blobs.get_key_value(hash)) {
             let before = packed.len();
             match source {
-                Source::Bytes(bytes) if bytes.len() <= PACK_BYTES => packed.extend_from_slice(bytes),
+                Source::Bytes(bytes) if bytes.len() <= PACK_BYTES => {
+                    packed.extend_from_slice(bytes)
+                }
                 Source::File(path) if path.metadata()?.len() <= PACK_BYTES as u64 => {
                     packed.extend(fs::read(path)?)
                 }
@@ -56,28 +58,45 @@ impl Client {
 
     pub fn upload_bytes(&self, bytes: Vec<u8>) -> anyhow::Result<Hash> {
         let hash = Hash::of(&bytes);
-        self.upload(&BTreeMap::from([(hash, Source::Bytes(bytes))])).map(|()| hash)
+        self.upload(&BTreeMap::from([(hash, Source::Bytes(bytes))]))
+            .map(|()| hash)
     }
 
     fn put(&self, hash: Hash, source: &Source) -> Result<(), Refusal> {
         let send = |url| match source {
             Source::Bytes(bytes) => self.prepare(self.agent.put(url)).send(bytes),
-            Source::File(path) => self.prepare(self.agent.put(url)).send(fs::File::open(path)?),
+            Source::File(path) => self
+                .prepare(self.agent.put(url))
+                .send(fs::File::open(path)?),
         };
         self.call(&format!("/blobs/{hash}"), send).map(drop)
     }
 
     /// `holder` is the worker that has the blob, if it is bulky.
-    fn download(&self, hash: Hash, holder: Option<&WorkerName>, out: impl Write) -> anyhow::Result<()> {
+    fn download(
+        &self,
+        hash: Hash,
+        holder: Option<&WorkerName>,
+        out: impl Write,
+    ) -> anyhow::Result<()> {
         let response = loop {
-            match self.fetch(&format!("/blobs/{hash}"), &[("holder", holder.map(ToString::to_string))])? {
-                waiting if waiting.status() == 202 => std::thread::sleep(Duration::from_millis(100)),
+            match self.fetch(
+                &format!("/blobs/{hash}"),
+                &[("holder", holder.map(ToString::to_string))],
+            )? {
+                waiting if waiting.status() == 202 => {
+                    std::thread::sleep(Duration::from_millis(100))
+                }
                 response => break response,
             }
         };
         let mut out = Hashing::new(out);
         io::copy(&mut reader(response), &mut out)?;
-        if out.finish().0 == hash { Ok(()) } else { Err(altered(hash).into()) }
+        if out.finish().0 == hash {
+            Ok(())
+        } else {
+            Err(altered(hash).into())
+        }
     }
 
     pub fn blob(&self, hash: Hash) -> anyhow::Result<Vec<u8>> {
@@ -91,22 +110,30 @@ impl Client {
     }
 
     /// Writes a tree into `root`. A file gets its name only once it is whole and checked.
-    pub fn save(&self, tree: &Tree, holder: Option<&WorkerName>, root: &Path) -> anyhow::Result<()> {
+    pub fn save(
+        &self,
+        tree: &Tree,
+        holder: Option<&WorkerName>,
+        root: &Path,
+    ) -> anyhow::Result<()> {
         let saved = tree.lay_out(root, |file, place| {
             let draft = tempfile::NamedTempFile::new_in(place.parent().unwrap_or(root))?;
-            self.download(file.sha256, holder.filter(|_| file.bulky), draft.as_file()).map_err(|error| {
-                match error.downcast() {
-                    Ok(Refusal { code, message, remedy }) => {
-                        Refusal::new(code, format!("{}: {message}", file.path), remedy).into()
-                    }
+            self.download(file.sha256, holder.filter(|_| file.bulky), draft.as_file())
+                .map_err(|error| match error.downcast() {
+                    Ok(Refusal {
+                        code,
+                        message,
+                        remedy,
+                    }) => Refusal::new(code, format!("{}: {message}", file.path), remedy).into(),
                     Err(error) => error,
-                }
-            })?;
-            draft.as_file().set_permissions(Permissions::from_mode(if file.executable {
-                0o755
-            } else {
-                0o644
-            }))?;
+                })?;
+            draft
+                .as_file()
+                .set_permissions(Permissions::from_mode(if file.executable {
+                    0o755
+                } else {
+                    0o644
+                }))?;
             anyhow::Ok(draft.persist(place).map(drop)?)
         });
         saved.with_context(|| format!("cannot write to {}", root.display()))

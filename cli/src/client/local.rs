@@ -49,7 +49,10 @@ pub fn start(root: &Path) -> Result<(String, String), Refusal> {
     let log = root.join(LOG);
     let failed = |error: io::Error| {
         let message = format!("cannot start the local pool in {}: {error}", root.display());
-        Refusal::bad_input(message, "set MUSTER_HOME to a folder on a local disk that you can write to")
+        Refusal::bad_input(
+            message,
+            "set MUSTER_HOME to a folder on a local disk that you can write to",
+        )
     };
     let (mut pool, started): (Option<Child>, _) = (None, Instant::now());
     while started.elapsed() < START {
@@ -58,9 +61,13 @@ pub fn start(root: &Path) -> Result<(String, String), Refusal> {
         }
         if let Some(mut ended) = pool.take_if(|pool| !matches!(pool.try_wait(), Ok(None))) {
             let mut answer = Vec::new();
-            ended.stdout.take().map(|mut out| out.read_to_end(&mut answer));
+            ended
+                .stdout
+                .take()
+                .map(|mut out| out.read_to_end(&mut answer));
             match serde_json::from_slice::<Refused>(&answer).map(|refused| refused.error) {
-                Ok(refusal) if refusal.code == Code::WrongState && home::holder(root).is_some() => {}
+                Ok(refusal) if refusal.code == Code::WrongState && home::holder(root).is_some() => {
+                }
                 Ok(refusal) => return Err(refusal),
                 Err(_) => {
                     return Err(Refusal::unavailable(
@@ -75,7 +82,10 @@ pub fn start(root: &Path) -> Result<(String, String), Refusal> {
         }
         std::thread::sleep(Duration::from_millis(5));
     }
-    Err(Refusal::unavailable("the pool has not started after five minutes", format!("see {}", log.display())))
+    Err(Refusal::unavailable(
+        "the pool has not started after five minutes",
+        format!("see {}", log.display()),
+    ))
 }
 
 fn spawn(root: &Path, log: &Path) -> io::Result<Child> {
@@ -85,18 +95,28 @@ fn spawn(root: &Path, log: &Path) -> io::Result<Child> {
     }
     close_inherited_descriptors_on_exec()?;
     let mut command = Command::new(std::env::current_exe()?);
-    command.args([COMMAND, "--json"]).env("MUSTER_HOME", root).stdin(Stdio::null()).stdout(Stdio::piped());
-    command.stderr(File::options().create(true).append(true).open(log)?).spawn()
+    command
+        .args([COMMAND, "--json"])
+        .env("MUSTER_HOME", root)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped());
+    command
+        .stderr(File::options().create(true).append(true).open(log)?)
+        .spawn()
 }
 
 /// The pool outlives the shell that starts it. It must not keep that shell's pipes open, or its locks held.
 #[allow(unsafe_code)]
 fn close_inherited_descriptors_on_exec() -> io::Result<()> {
     for entry in std::fs::read_dir("/dev/fd")? {
-        let number = entry?.file_name().to_str().and_then(|name| name.parse().ok());
+        let number = entry?
+            .file_name()
+            .to_str()
+            .and_then(|name| name.parse().ok());
         if let Some(number) = number.filter(|&number: &RawFd| number > 2) {
             // SAFETY: the descriptor is only flagged. If it has been closed meanwhile, that fails and does no harm.
-            rustix::io::fcntl_setfd(unsafe { BorrowedFd::borrow_raw(number) }, FdFlags::CLOEXEC).ok();
+            rustix::io::fcntl_setfd(unsafe { BorrowedFd::borrow_raw(number) }, FdFlags::CLOEXEC)
+                .ok();
         }
     }
     Ok(())
@@ -106,7 +126,9 @@ fn close_inherited_descriptors_on_exec() -> io::Result<()> {
 pub fn await_worker(client: &Client) {
     let started = Instant::now();
     while client.is_local()
-        && client.get::<Vec<WorkerRow>>("/workers", &[]).is_ok_and(|workers| workers.is_empty())
+        && client
+            .get::<Vec<WorkerRow>>("/workers", &[])
+            .is_ok_and(|workers| workers.is_empty())
     {
         if started.elapsed() > Duration::from_secs(20) {
             tell!("note: the local pool's worker has not joined; `pool.log` in its home says why");

@@ -53,7 +53,10 @@ struct Refused {
 }
 
 fn given_token() -> Option<String> {
-    std::env::var("MUSTER_TOKEN").ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty())
+    std::env::var("MUSTER_TOKEN")
+        .ok()
+        .map(|token| token.trim().to_owned())
+        .filter(|token| !token.is_empty())
 }
 
 fn broken(error: impl std::fmt::Display) -> Refusal {
@@ -92,7 +95,9 @@ impl Client {
     /// The same, but starts nothing.
     pub fn existing(global: &Global) -> Result<Option<Client>, Refusal> {
         let Some(server) = global.server.as_deref().filter(|server| !server.is_empty()) else {
-            return local::running(&crate::home()?).map(Self::on_home).transpose();
+            return local::running(&crate::home()?)
+                .map(Self::on_home)
+                .transpose();
         };
         let url = match server.split_once("://") {
             None => format!("http://{server}"),
@@ -106,18 +111,30 @@ impl Client {
             }
         };
         let token = given_token().unwrap_or_default();
-        let authority = std::env::var_os("MUSTER_CA").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let authority = std::env::var_os("MUSTER_CA")
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from);
         let tls = url
             .starts_with("https")
             .then(|| crate::tls::for_https(authority.as_deref()))
             .transpose()
-            .map_err(|it| Refusal { remedy: format!("{} in MUSTER_CA", it.remedy), ..it })?;
-        Ok(Some(Self::new((url.trim_end_matches('/').to_owned(), token), Reach::Server, tls)))
+            .map_err(|it| Refusal {
+                remedy: format!("{} in MUSTER_CA", it.remedy),
+                ..it
+            })?;
+        Ok(Some(Self::new(
+            (url.trim_end_matches('/').to_owned(), token),
+            Reach::Server,
+            tls,
+        )))
     }
 
     fn new(target: (String, String), reach: Reach, tls: Option<TlsConfig>) -> Client {
         // A proxy from the environment must never see the token.
-        let config = Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
+        let config = Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .max_redirects(0);
         let agent = config
             .tls_config(tls.unwrap_or_default())
             .timeout_connect(Some(Duration::from_secs(5)))
@@ -169,8 +186,11 @@ impl Client {
     /// For a command that waits: it outlasts a restart of the coordinator, but not its own deadline.
     pub fn wait_until(&self, deadline: Option<Instant>) {
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        self.patience.set(left.unwrap_or(Duration::MAX).min(Duration::from_secs(600)));
-        self.silence.set(Some(left.map_or(SILENCE, |left| SILENCE.min(left + PATIENCE))));
+        self.patience
+            .set(left.unwrap_or(Duration::MAX).min(Duration::from_secs(600)));
+        self.silence.set(Some(
+            left.map_or(SILENCE, |left| SILENCE.min(left + PATIENCE)),
+        ));
     }
 
     /// For a request that reads every stored file before it answers.
@@ -179,9 +199,15 @@ impl Client {
     }
 
     fn prepare<B>(&self, request: ureq::RequestBuilder<B>) -> ureq::RequestBuilder<B> {
-        let request = request.header("authorization", format!("Bearer {}", self.target.borrow().1));
-        let request =
-            self.traceparent.borrow().iter().fold(request, |it, context| it.header(TRACEPARENT, context));
+        let request = request.header(
+            "authorization",
+            format!("Bearer {}", self.target.borrow().1),
+        );
+        let request = self
+            .traceparent
+            .borrow()
+            .iter()
+            .fold(request, |it, context| it.header(TRACEPARENT, context));
         let silence = self.silence.get();
         // A body may take any time, for as long as it keeps moving.
         let stall = silence.map(|_| SILENCE);
@@ -242,25 +268,38 @@ impl Client {
     fn find_again(&self) -> Result<(), Refusal> {
         let found = match self.reach {
             Reach::Server => None,
-            Reach::Home => {
-                local::running(&crate::home()?).map(|(url, own)| (url, given_token().unwrap_or(own)))
-            }
+            Reach::Home => local::running(&crate::home()?)
+                .map(|(url, own)| (url, given_token().unwrap_or(own))),
             Reach::Local => Some(local::restart(&crate::home()?)?),
         };
-        found.into_iter().for_each(|target| *self.target.borrow_mut() = target);
+        found
+            .into_iter()
+            .for_each(|target| *self.target.borrow_mut() = target);
         Ok(())
     }
 
     pub fn fetch(&self, path: &str, query: &Query<'_>) -> Result<Response<Body>, Refusal> {
-        let pairs = || query.iter().filter_map(|(key, value)| Some((*key, value.as_deref()?)));
-        self.call(path, |url| self.prepare(self.agent.get(url)).query_pairs(pairs()).call())
+        let pairs = || {
+            query
+                .iter()
+                .filter_map(|(key, value)| Some((*key, value.as_deref()?)))
+        };
+        self.call(path, |url| {
+            self.prepare(self.agent.get(url))
+                .query_pairs(pairs())
+                .call()
+        })
     }
 
     pub fn get<T: DeserializeOwned>(&self, path: &str, query: &Query<'_>) -> Result<T, Refusal> {
         parse(self.fetch(path, query)?)
     }
 
-    pub fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, Refusal> {
+    pub fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T, Refusal> {
         self.post_bytes(path, &to_json(body))
     }
 
@@ -268,12 +307,19 @@ impl Client {
         let mut key = [0; 16];
         getrandom::fill(&mut key).map_err(broken)?;
         parse(self.call(path, |url| {
-            self.prepare(self.agent.post(url)).header("idempotency-key", hex::encode(key)).send(body)
+            self.prepare(self.agent.post(url))
+                .header("idempotency-key", hex::encode(key))
+                .send(body)
         })?)
     }
 
     /// The ledger's lines after event `after`, up to its head.
-    pub fn events(&self, job: Option<JobId>, mut after: u64, attention: bool) -> Result<Vec<u8>, Refusal> {
+    pub fn events(
+        &self,
+        job: Option<JobId>,
+        mut after: u64,
+        attention: bool,
+    ) -> Result<Vec<u8>, Refusal> {
         let (head, mut lines) = (self.get::<PoolInfo>("/pool", &[])?.head.seq, Vec::new());
         while after < head {
             let query = [
@@ -295,7 +341,9 @@ impl Client {
 
 /// Those of the ledger's lines whose kind this release knows.
 pub fn entries(lines: &[u8]) -> impl Iterator<Item = muster_proto::ledger::Entry> {
-    lines.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok())
+    lines
+        .split(|byte| *byte == b'\n')
+        .filter_map(|line| serde_json::from_slice(line).ok())
 }
 
 pub fn reader(response: Response<Body>) -> impl BufRead {
@@ -314,6 +362,9 @@ fn parse<T: DeserializeOwned>(response: Response<Body>) -> Result<T, Refusal> {
 }
 
 pub fn header<T: std::str::FromStr>(response: &Response<Body>, name: &str) -> Result<T, Refusal> {
-    let value = response.headers().get(name).and_then(|value| value.to_str().ok()?.parse().ok());
+    let value = response
+        .headers()
+        .get(name)
+        .and_then(|value| value.to_str().ok()?.parse().ok());
     value.ok_or_else(|| broken(format!("it lacks the header {name}")))
 }

@@ -6,7 +6,9 @@ use crate::plan_args::PlanArgs;
 use crate::{Global, Outcome, show};
 
 #[derive(clap::Args)]
-#[command(after_help = "The plan's units may name the job's own in `needs` and `each`. Its ids must be new.")]
+#[command(
+    after_help = "The plan's units may name the job's own in `needs` and `each`. Its ids must be new."
+)]
 pub struct Args {
     #[command(flatten)]
     job: Job,
@@ -17,12 +19,27 @@ pub struct Args {
 pub fn run(global: &Global, args: &Args) -> Outcome {
     let client = Client::connect(global)?;
     let job = client.status(&args.job.job)?.job;
-    let prepared = args.plan.prepare(client.get(&format!("/jobs/{job}/outline"), &[])?)?;
-    if prepared.plan.max_parallel.or(prepared.plan.max_gpus).is_some() {
+    let prepared = args
+        .plan
+        .prepare(client.get(&format!("/jobs/{job}/outline"), &[])?)?;
+    if prepared
+        .plan
+        .max_parallel
+        .or(prepared.plan.max_gpus)
+        .is_some()
+    {
         show::notes([
-            &"an added plan's `max_parallel` and `max_gpus` are not used: the job keeps its own".to_owned()
+            &"an added plan's `max_parallel` and `max_gpus` are not used: the job keeps its own"
+                .to_owned(),
         ]);
     }
     let added = prepared.send(&client, &format!("/jobs/{job}/add"))?;
-    report_change(global, &added, &format!("{job}: added {}\nnext: muster wait {job}", prepared.describe()))
+    report_change(
+        global,
+        &added,
+        &format!(
+            "{job}: added {}\nnext: muster wait {job}",
+            prepared.describe()
+        ),
+    )
 }

@@ -26,12 +26,18 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Outcome {
-    let response = Response { action: args.action, message: args.message };
+    let response = Response {
+        action: args.action,
+        message: args.message,
+    };
     let changed: Changed = Client::connect(global)?.post(&args.unit.route("answer"), &response)?;
     let job = changed.job;
     report_change(
         global,
         &changed,
-        &format!("{job}/{} is told to {}\nnext: muster wait {job}", args.unit.unit, args.action),
+        &format!(
+            "{job}/{} is told to {}\nnext: muster wait {job}",
+            args.unit.unit, args.action
+        ),
     )
 }

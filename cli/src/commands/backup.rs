@@ -15,8 +15,10 @@ use crate::client::{self, Client};
 use crate::{Global, Outcome, Verdict};
 
 #[derive(clap::Args)]
-#[command(after_help = "It holds the pool's private key and passwords, so keep it as you would keep those.
-Bulky files stay on their workers, and are not in it.")]
+#[command(
+    after_help = "It holds the pool's private key and passwords, so keep it as you would keep those.
+Bulky files stay on their workers, and are not in it."
+)]
 pub struct Args {
     /// A tar archive to write. An earlier backup is replaced only once the new one is whole; `-` is standard output
     file: PathBuf,
@@ -68,13 +70,16 @@ pub fn run(global: &Global, Args { file }: &Args) -> Outcome {
         return Ok(Verdict::Good);
     }
     let place = std::path::absolute(file)?;
-    let mut draft = tempfile::NamedTempFile::new_in(place.parent().unwrap_or(&place)).map_err(|error| {
-        Refusal::bad_input(
-            format!("cannot write {}: {}", file.display(), error.kind()),
-            "name a file in a folder that you can write to",
-        )
-    })?;
-    io::copy(&mut archive, &mut draft).and_then(|_| draft.as_file().sync_all()).map_err(broken_off)?;
+    let mut draft =
+        tempfile::NamedTempFile::new_in(place.parent().unwrap_or(&place)).map_err(|error| {
+            Refusal::bad_input(
+                format!("cannot write {}: {}", file.display(), error.kind()),
+                "name a file in a folder that you can write to",
+            )
+        })?;
+    io::copy(&mut archive, &mut draft)
+        .and_then(|_| draft.as_file().sync_all())
+        .map_err(broken_off)?;
     draft.rewind()?;
     let contents = backup::check(draft.as_file())?;
     if contents.altered > 0 && file.exists() {
@@ -85,12 +90,26 @@ pub fn run(global: &Global, Args { file }: &Args) -> Outcome {
     if contents.altered > 0 {
         return Err(altered(&contents, "the backup was written all the same").into());
     }
-    let Contents { manifest, files, bytes, .. } = &contents;
+    let Contents {
+        manifest,
+        files,
+        bytes,
+        ..
+    } = &contents;
     let summary = json!({"file": file.to_string_lossy(), "key": manifest.key, "head": manifest.head, "files": files, "bytes": bytes});
     answer(global, &summary, || {
-        let (events, files) = (text::count(manifest.head.seq, "event"), text::count(*files, "file"));
-        say!("{}: {events} and {files} ({}), read back and checked", file.display(), text::bytes(*bytes))?;
-        tell!("note: it holds the pool's private key; `muster restore FILE` on an empty home brings it back");
+        let (events, files) = (
+            text::count(manifest.head.seq, "event"),
+            text::count(*files, "file"),
+        );
+        say!(
+            "{}: {events} and {files} ({}), read back and checked",
+            file.display(),
+            text::bytes(*bytes)
+        )?;
+        tell!(
+            "note: it holds the pool's private key; `muster restore FILE` on an empty home brings it back"
+        );
         Ok(())
     })
 }
@@ -98,8 +117,8 @@ pub fn run(global: &Global, Args { file }: &Args) -> Outcome {
 /// An empty file, as `mktemp` makes, may be replaced too.
 fn is_backup(file: &Path) -> bool {
     let mut start = Vec::new();
-    let read =
-        File::open(file).and_then(|file| io::Read::read_to_end(&mut io::Read::take(file, 14), &mut start));
+    let read = File::open(file)
+        .and_then(|file| io::Read::read_to_end(&mut io::Read::take(file, 14), &mut start));
     file.is_file() && read.is_ok() && (start.is_empty() || start == b"manifest.json\0")
 }
 
@@ -107,11 +126,23 @@ fn is_backup(file: &Path) -> bool {
 fn key_in(file: &Path) -> Option<PoolKey> {
     let mut archive = File::open(file).ok()?;
     archive.seek(io::SeekFrom::Start(512)).ok()?;
-    Some(serde_json::Deserializer::from_reader(archive).into_iter::<Manifest>().next()?.ok()?.key)
+    Some(
+        serde_json::Deserializer::from_reader(archive)
+            .into_iter::<Manifest>()
+            .next()?
+            .ok()?
+            .key,
+    )
 }
 
 fn altered(contents: &Contents, outcome: &str) -> Refusal {
-    let message =
-        format!("the pool's copy of {} is altered; {outcome}", text::count(contents.altered, "file"));
-    Refusal::new(Code::EvidenceAltered, message, "`muster verify` names the first")
+    let message = format!(
+        "the pool's copy of {} is altered; {outcome}",
+        text::count(contents.altered, "file")
+    );
+    Refusal::new(
+        Code::EvidenceAltered,
+        message,
+        "`muster verify` names the first",
+    )
 }

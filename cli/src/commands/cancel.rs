@@ -14,11 +14,17 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Outcome {
-    let changed: Changed = Client::connect(global)?
-        .post(&format!("/jobs/{}/cancel", args.of.job), &Cancel { unit: args.of.unit })?;
+    let changed: Changed = Client::connect(global)?.post(
+        &format!("/jobs/{}/cancel", args.of.job),
+        &Cancel { unit: args.of.unit },
+    )?;
     report_change(
         global,
         &changed,
-        &format!("{}: {} cancelled", changed.job, text::count(changed.units, "unit")),
+        &format!(
+            "{}: {} cancelled",
+            changed.job,
+            text::count(changed.units, "unit")
+        ),
     )
 }

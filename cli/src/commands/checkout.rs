@@ -26,9 +26,10 @@ pub struct Args {
 
 pub fn check_empty(dir: &Path) -> Result<(), Refusal> {
     match fs::read_dir(dir).map_or(dir.exists(), |mut entries| entries.next().is_some()) {
-        true => {
-            Err(Refusal::bad_input(format!("{} is not an empty folder", dir.display()), "name a new one"))
-        }
+        true => Err(Refusal::bad_input(
+            format!("{} is not an empty folder", dir.display()),
+            "name a new one",
+        )),
         false => Ok(()),
     }
 }
@@ -47,34 +48,57 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     if let Some(hash) = recipe.inputs {
         let list = client.blob(hash)?;
         for input in serde_json::from_slice::<Vec<Input>>(&list)? {
-            let place = own.join("in").join(input.folder.parse::<InnerPath>().map_err(anyhow::Error::msg)?);
+            let place = own.join("in").join(
+                input
+                    .folder
+                    .parse::<InnerPath>()
+                    .map_err(anyhow::Error::msg)?,
+            );
             fs::create_dir_all(&place)?;
-            client.save(&input.files.tree(|hash| client.tree(hash))?, input.worker.as_ref(), &place)?;
+            client.save(
+                &input.files.tree(|hash| client.tree(hash))?,
+                input.worker.as_ref(),
+                &place,
+            )?;
         }
         fs::write(own.join("inputs.json"), list)?;
-        env.insert("MUSTER_INPUTS".to_owned(), own.join("inputs.json").display().to_string());
+        env.insert(
+            "MUSTER_INPUTS".to_owned(),
+            own.join("inputs.json").display().to_string(),
+        );
     }
     let command = command(&recipe, &own, &mut env)?;
-    let exports =
-        env.iter().map(|(name, value)| format!("  {} \\\n", shell_word(&format!("{name}={value}"))));
-    let words = command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ");
+    let exports = env
+        .iter()
+        .map(|(name, value)| format!("  {} \\\n", shell_word(&format!("{name}={value}"))));
+    let words = command
+        .iter()
+        .map(|word| shell_word(word))
+        .collect::<Vec<_>>()
+        .join(" ");
     let script = format!(
         "cd {} && env \\\n{}  {words}",
         shell_word(&folder.to_string_lossy()),
         exports.collect::<String>()
     );
     fs::write(own.join("run.sh"), format!("{script}\n"))?;
-    recipe.snapshot.map_or(Ok(()), |hash| client.save(&client.tree(hash)?, None, &folder))?;
+    recipe.snapshot.map_or(Ok(()), |hash| {
+        client.save(&client.tree(hash)?, None, &folder)
+    })?;
     show::notes(&caveats(&recipe));
-    answer(global, &json!({"dir": folder.to_string_lossy(), "command": command, "env": env}), || {
-        tell!(
-            "{}/{} is laid out; run it with the lines below, or with `sh {}`",
-            recipe.job,
-            recipe.unit,
-            args.dir.join(".muster/run.sh").display()
-        );
-        Ok(say!("{script}")?)
-    })
+    answer(
+        global,
+        &json!({"dir": folder.to_string_lossy(), "command": command, "env": env}),
+        || {
+            tell!(
+                "{}/{} is laid out; run it with the lines below, or with `sh {}`",
+                recipe.job,
+                recipe.unit,
+                args.dir.join(".muster/run.sh").display()
+            );
+            Ok(say!("{script}")?)
+        },
+    )
 }
 
 fn environment(recipe: &Recipe, own: &Path) -> IndexMap<String, String> {
@@ -84,42 +108,66 @@ fn environment(recipe: &Recipe, own: &Path) -> IndexMap<String, String> {
         ("MUSTER_UNIT", recipe.unit.clone()),
         ("MUSTER_ATTEMPT", "1".to_owned()),
         ("MUSTER_WORKER", "checkout".to_owned()),
-        ("MUSTER_PARAMS", String::from_utf8_lossy(&to_json(&recipe.params)).into_owned()),
+        (
+            "MUSTER_PARAMS",
+            String::from_utf8_lossy(&to_json(&recipe.params)).into_owned(),
+        ),
         ("MUSTER_IN", path("in")),
         ("MUSTER_OUT", path("out")),
         ("MUSTER_CHECKPOINT", path("checkpoint")),
         ("MUSTER_GPU_COUNT", recipe.spec.ask.gpus.to_string()),
         ("MUSTER_PORT", "29500".to_owned()),
     ];
-    let planned = recipe
-        .spec
-        .env
-        .iter()
-        .map(|(name, value)| (name.clone(), template::fill(value, &recipe.params, str::to_owned)));
-    planned.chain(standard.map(|(name, value)| (name.to_owned(), value))).collect()
+    let planned = recipe.spec.env.iter().map(|(name, value)| {
+        (
+            name.clone(),
+            template::fill(value, &recipe.params, str::to_owned),
+        )
+    });
+    planned
+        .chain(standard.map(|(name, value)| (name.to_owned(), value)))
+        .collect()
 }
 
-fn command(recipe: &Recipe, own: &Path, env: &mut IndexMap<String, String>) -> anyhow::Result<Vec<String>> {
-    let mut rendered = template::render(&recipe.spec.run, &recipe.params).map_err(anyhow::Error::msg)?;
+fn command(
+    recipe: &Recipe,
+    own: &Path,
+    env: &mut IndexMap<String, String>,
+) -> anyhow::Result<Vec<String>> {
+    let mut rendered =
+        template::render(&recipe.spec.run, &recipe.params).map_err(anyhow::Error::msg)?;
     if recipe.spec.strict {
         plan::shell::make_strict(&mut rendered.argv, Some("bash"));
     }
     if let Some(pattern) = &recipe.spec.checkpoint {
-        let folder = plan::checkpoint_folder(pattern, &recipe.params).map_err(anyhow::Error::msg)?;
-        env.insert("MUSTER_CHECKPOINT".to_owned(), own.with_file_name(folder.as_str()).display().to_string());
+        let folder =
+            plan::checkpoint_folder(pattern, &recipe.params).map_err(anyhow::Error::msg)?;
+        env.insert(
+            "MUSTER_CHECKPOINT".to_owned(),
+            own.with_file_name(folder.as_str()).display().to_string(),
+        );
     }
     env.extend(rendered.env);
-    let Some(launch) = &recipe.spec.wandb else { return Ok(rendered.argv) };
+    let Some(launch) = &recipe.spec.wandb else {
+        return Ok(rendered.argv);
+    };
     let (config, json) = (own.join("wandb.yaml"), own.join("wandb.json"));
     fs::write(&config, launch.config_file(&recipe.params))?;
     fs::write(&json, launch.json(&recipe.params))?;
     env.extend(
-        [("WANDB_SWEEP_PARAM_PATH", config.display().to_string()), ("WANDB_MODE", "offline".to_owned())]
-            .map(|(k, v)| (k.to_owned(), v)),
+        [
+            ("WANDB_SWEEP_PARAM_PATH", config.display().to_string()),
+            ("WANDB_MODE", "offline".to_owned()),
+        ]
+        .map(|(k, v)| (k.to_owned(), v)),
     );
-    Ok(launch.argv(&rendered.argv, &recipe.params, "python3", &json.to_string_lossy(), |name| {
-        std::env::var(name).ok()
-    }))
+    Ok(launch.argv(
+        &rendered.argv,
+        &recipe.params,
+        "python3",
+        &json.to_string_lossy(),
+        |name| std::env::var(name).ok(),
+    ))
 }
 
 /// What a worker would provide, and a checkout does not.
@@ -128,13 +176,16 @@ fn caveats(recipe: &Recipe) -> Vec<String> {
         Command::Shell(script) => script.trim().to_owned(),
         Command::Exec(words) => words.join(" "),
     });
-    let setup =
-        setup.map(|command| format!("it ran in the environment that this made in $MUSTER_ENV: {command}"));
+    let setup = setup.map(|command| {
+        format!("it ran in the environment that this made in $MUSTER_ENV: {command}")
+    });
     let data = &recipe.spec.ask.data;
     setup
-        .chain(
-            (!data.is_empty())
-                .then(|| format!("set MUSTER_DATA to a folder that holds {}", text::some_of(data, 5))),
-        )
+        .chain((!data.is_empty()).then(|| {
+            format!(
+                "set MUSTER_DATA to a folder that holds {}",
+                text::some_of(data, 5)
+            )
+        }))
         .collect()
 }

@@ -18,7 +18,10 @@ pub struct Args {
 pub fn run(args: &Args) -> Outcome {
     // The generator would offer hidden commands too.
     let whole = Cli::command();
-    let shown = whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let shown = whole
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .cloned();
     let mut command = clap::Command::new("muster")
         .version(env!("CARGO_PKG_VERSION"))
         .args(whole.get_arguments())

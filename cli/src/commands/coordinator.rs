@@ -27,7 +27,12 @@ pub struct Args {
     #[arg(long, env = "MUSTER_NATS", hide_env_values = true, value_name = "URL")]
     nats: Option<String>,
     /// Where its own nats-server listens. Use 0.0.0.0:4222 for workers on other machines
-    #[arg(long, default_value = "127.0.0.1:4222", value_name = "ADDR", conflicts_with = "nats")]
+    #[arg(
+        long,
+        default_value = "127.0.0.1:4222",
+        value_name = "ADDR",
+        conflicts_with = "nats"
+    )]
     nats_listen: SocketAddr,
     /// Where the HTTP API and the dashboard listen
     #[arg(long, default_value = "127.0.0.1:7420", value_name = "ADDR")]
@@ -67,10 +72,17 @@ impl Args {
         let host = self.host.clone().unwrap_or_else(muster_worker::host_name);
         let tls = match self.tls_cert.clone().zip(self.tls_key.clone()) {
             Some((cert, key)) => Some(tls::Files { cert, key }),
-            None => self.tls.then(|| tls::Identity::of(home, &host)).transpose()?.map(|own| own.files),
+            None => self
+                .tls
+                .then(|| tls::Identity::of(home, &host))
+                .transpose()?
+                .map(|own| own.files),
         };
-        let metrics_token =
-            self.metrics_token_file.as_deref().map(|path| nats::read(path, "a token")).transpose()?;
+        let metrics_token = self
+            .metrics_token_file
+            .as_deref()
+            .map(|path| nats::read(path, "a token"))
+            .transpose()?;
         if metrics_token.as_ref().is_some_and(|token| token.len() < 16) {
             return Err(Refusal::bad_input(
                 "the token in --metrics-token-file is too short",
@@ -90,7 +102,12 @@ impl Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Outcome {
-    let outside = args.nats.as_deref().filter(|url| !url.is_empty()).map(Server::parse).transpose()?;
+    let outside = args
+        .nats
+        .as_deref()
+        .filter(|url| !url.is_empty())
+        .map(Server::parse)
+        .transpose()?;
     let home = take_home(global, &crate::home()?)?;
     let mut settings = args.settings(&home)?;
     let (subjects, has_own_nats) = (args.bus.pool.clone(), outside.is_none());
@@ -98,21 +115,39 @@ pub fn run(global: &Global, args: Args) -> Outcome {
         let server = match outside {
             Some(server) => server,
             None => {
-                let own = Broker::start(&home, args.nats_listen, &settings.host, subjects.clone()).await?;
+                let own = Broker::start(&home, args.nats_listen, &settings.host, subjects.clone())
+                    .await?;
                 Server::at(&own.url(), Some(settings.broker.insert(own).pin))?
             }
         };
         let inbox = subjects.coordinator_inbox();
-        let (client, connections) = args.bus.connect(&server, inbox.clone(), Some(NATS_PATIENCE)).await?;
-        let (transfers, _) = args.bus.connect_for_transfers(&server, inbox, Some(NATS_PATIENCE)).await?;
+        let (client, connections) = args
+            .bus
+            .connect(&server, inbox.clone(), Some(NATS_PATIENCE))
+            .await?;
+        let (transfers, _) = args
+            .bus
+            .connect_for_transfers(&server, inbox, Some(NATS_PATIENCE))
+            .await?;
         settings.collector = Otlp::shared(&Otlp::start("muster-coordinator"));
         let signalled = serve::on_signal()?;
-        let coordinator =
-            Coordinator::start(home, Bus::Nats { client, connections, transfers, subjects }, settings)
-                .await?;
+        let coordinator = Coordinator::start(
+            home,
+            Bus::Nats {
+                client,
+                connections,
+                transfers,
+                subjects,
+            },
+            settings,
+        )
+        .await?;
         let (endpoint, pool) = (&coordinator.endpoint, args.bus.pool.pool());
         let url = endpoint.public.as_ref().unwrap_or(&endpoint.url);
-        tracing::info!("serving the pool `{pool}` at {url}; its key is {}", coordinator.key());
+        tracing::info!(
+            "serving the pool `{pool}` at {url}; its key is {}",
+            coordinator.key()
+        );
         tracing::info!(
             "`muster dashboard` prints the page's address, and `muster token create NAME` lets a user in"
         );
@@ -145,7 +180,10 @@ fn take_home(global: &Global, root: &Path) -> anyhow::Result<Home> {
             Ok(home) => return Ok(home),
             Err(refusal) => refusal,
         };
-        match Client::existing(&Global { server: None, ..global.clone() }) {
+        match Client::existing(&Global {
+            server: None,
+            ..global.clone()
+        }) {
             Ok(Some(client)) if client.is_local() && stop::running(&client)? == 0 => {
                 stop::stop(&client)?;
             }

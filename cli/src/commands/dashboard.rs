@@ -9,7 +9,9 @@ use crate::{Global, Outcome};
 
 /// The address to give to a browser.
 fn public_url(global: &Global, client: &Client) -> String {
-    let root = crate::home().ok().filter(|_| global.server.as_deref().is_none_or(str::is_empty));
+    let root = crate::home()
+        .ok()
+        .filter(|_| global.server.as_deref().is_none_or(str::is_empty));
     let public = root.and_then(|root| muster_coordinator::home::endpoint(&root)?.0.public);
     public.unwrap_or_else(|| client.url())
 }
@@ -18,8 +20,16 @@ fn public_url(global: &Global, client: &Client) -> String {
 pub fn run(global: &Global) -> Outcome {
     let client = Client::connect(global)?;
     let caller = client.get::<PoolInfo>("/pool", &[])?.caller;
-    let visit = if client.is_local() { client.get::<Option<String>>("/visit", &[])? } else { None };
-    let url = format!("{}/#token={}", public_url(global, &client), visit.unwrap_or_else(|| client.token()));
+    let visit = if client.is_local() {
+        client.get::<Option<String>>("/visit", &[])?
+    } else {
+        None
+    };
+    let url = format!(
+        "{}/#token={}",
+        public_url(global, &client),
+        visit.unwrap_or_else(|| client.token())
+    );
     answer(global, &json!({"url": url}), || {
         say!("{url}")?;
         match client.is_local() {

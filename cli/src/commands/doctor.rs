@@ -31,7 +31,11 @@ struct Finding {
 }
 
 fn finding(check: &'static str, level: Level, detail: impl ToString) -> Finding {
-    Finding { check, level, detail: detail.to_string() }
+    Finding {
+        check,
+        level,
+        detail: detail.to_string(),
+    }
 }
 
 /// Exits with 1 if it finds a problem. It starts no pool.
@@ -46,37 +50,63 @@ pub fn run(global: &Global) -> Outcome {
             "not installed; only a cluster needs it (`apt install nats-server`)",
         ),
     });
-    findings.extend(pool(global).unwrap_or_else(|refusal| vec![finding("pool", Level::Problem, refusal)]));
-    let is_well = findings.iter().all(|finding| finding.level != Level::Problem);
-    answer(global, &serde_json::json!({"ok": is_well, "checks": findings}), || {
-        let mut table = Table::new(["check", "result", "detail"]);
-        for Finding { check, level, detail } in &findings {
-            let result = ["ok", "note", "PROBLEM"][*level as usize];
-            table.row([(*check).to_owned(), result.to_owned(), detail.clone()]);
-        }
-        Ok(table.print()?)
-    })?;
+    findings.extend(
+        pool(global).unwrap_or_else(|refusal| vec![finding("pool", Level::Problem, refusal)]),
+    );
+    let is_well = findings
+        .iter()
+        .all(|finding| finding.level != Level::Problem);
+    answer(
+        global,
+        &serde_json::json!({"ok": is_well, "checks": findings}),
+        || {
+            let mut table = Table::new(["check", "result", "detail"]);
+            for Finding {
+                check,
+                level,
+                detail,
+            } in &findings
+            {
+                let result = ["ok", "note", "PROBLEM"][*level as usize];
+                table.row([(*check).to_owned(), result.to_owned(), detail.clone()]);
+            }
+            Ok(table.print()?)
+        },
+    )?;
     Ok(if is_well { Verdict::Good } else { Verdict::Bad })
 }
 
 fn home(root: &Path) -> Vec<Finding> {
-    let (probe, started) = (root.join(format!("doctor{}", std::process::id())), Instant::now());
+    let (probe, started) = (
+        root.join(format!("doctor{}", std::process::id())),
+        Instant::now(),
+    );
     let written = disk::private_folder(root).and_then(|()| disk::write_durably(&probe, b"probe"));
     let millis = started.elapsed().as_secs_f64() * 1000.0;
     if let Err(error) = written.and_then(|()| std::fs::remove_file(probe)) {
         return vec![finding(
             "home",
             Level::Problem,
-            format!("cannot write to {}: {error}; set MUSTER_HOME", root.display()),
+            format!(
+                "cannot write to {}: {error}; set MUSTER_HOME",
+                root.display()
+            ),
         )];
     }
-    let mut findings =
-        vec![finding("home", Level::Ok, format!("{}; a durable write took {millis:.1} ms", root.display()))];
-    findings.extend(rustix::fs::statvfs(root).ok().map(|disk| match disk.f_bavail * disk.f_frsize {
-        free if free < limits::GIB => {
-            finding("disk", Level::Problem, format!("only {} free; see `muster gc`", text::bytes(free)))
+    let mut findings = vec![finding(
+        "home",
+        Level::Ok,
+        format!("{}; a durable write took {millis:.1} ms", root.display()),
+    )];
+    findings.extend(rustix::fs::statvfs(root).ok().map(|disk| {
+        match disk.f_bavail * disk.f_frsize {
+            free if free < limits::GIB => finding(
+                "disk",
+                Level::Problem,
+                format!("only {} free; see `muster gc`", text::bytes(free)),
+            ),
+            free => finding("disk", Level::Ok, format!("{} free", text::bytes(free))),
         }
-        free => finding("disk", Level::Ok, format!("{} free", text::bytes(free))),
     }));
     #[cfg(target_os = "linux")]
     if rustix::fs::statfs(root).is_ok_and(|disk| disk.f_type == rustix::fs::NFS_SUPER_MAGIC) {
@@ -94,18 +124,34 @@ fn gpus() -> std::io::Result<Vec<Finding>> {
     let driver = found.driver.as_deref().unwrap_or("unknown");
     let mut findings = Vec::new();
     for gpu in &found.gpus {
-        let detail =
-            format!("{} with {}, {}, driver {driver}", gpu.name, text::mib(gpu.memory_mib), gpu.uuid);
+        let detail = format!(
+            "{} with {}, {}, driver {driver}",
+            gpu.name,
+            text::mib(gpu.memory_mib),
+            gpu.uuid
+        );
         findings.push(finding("GPU", Level::Ok, detail));
     }
     for (index, card) in found.host_cards.iter().enumerate() {
         if let Some(problem) = &card.problem {
-            findings.push(finding("GPU", Level::Problem, format!("GPU {index} {problem}")));
+            findings.push(finding(
+                "GPU",
+                Level::Problem,
+                format!("GPU {index} {problem}"),
+            ));
         }
     }
     if let Some(why) = &found.none_because {
-        let level = if found.driver_hangs { Level::Problem } else { Level::Note };
-        findings.push(finding("GPU", level, format!("none, so only CPU units run here ({why})")));
+        let level = if found.driver_hangs {
+            Level::Problem
+        } else {
+            Level::Note
+        };
+        findings.push(finding(
+            "GPU",
+            level,
+            format!("none, so only CPU units run here ({why})"),
+        ));
     }
     Ok(findings)
 }
@@ -126,29 +172,54 @@ fn pool(global: &Global) -> Result<Vec<Finding>, Refusal> {
         )]);
     };
     let info: PoolInfo = client.get("/pool", &[])?;
-    let kind = if info.local { "the local pool" } else { "a coordinator" };
+    let kind = if info.local {
+        "the local pool"
+    } else {
+        "a coordinator"
+    };
     let mut findings = vec![finding(
         "pool",
         Level::Ok,
-        format!("{kind} at {}, with {}", client.url(), text::count(info.head.seq, "event")),
+        format!(
+            "{kind} at {}, with {}",
+            client.url(),
+            text::count(info.head.seq, "event")
+        ),
     )];
     if info.version != VERSION {
         findings.push(finding(
             "pool",
             Level::Note,
-            format!("it runs muster {}, and this is {VERSION}; restart it to upgrade", info.version),
+            format!(
+                "it runs muster {}, and this is {VERSION}; restart it to upgrade",
+                info.version
+            ),
         ));
     }
     let workers: Vec<WorkerRow> = client.get("/workers", &[])?;
     if workers.iter().all(|worker| worker.state != WorkerState::Up) {
-        findings.push(finding("workers", Level::Problem, "none is up, so nothing runs"));
+        findings.push(finding(
+            "workers",
+            Level::Problem,
+            "none is up, so nothing runs",
+        ));
     }
-    for worker in workers.iter().filter(|worker| worker.state != WorkerState::Lost) {
+    for worker in workers
+        .iter()
+        .filter(|worker| worker.state != WorkerState::Lost)
+    {
         for problem in super::workers::gpu_problems(worker) {
             findings.push(finding("GPU", Level::Problem, problem));
         }
     }
-    for WorkerRow { name, state, reason, machine, .. } in workers {
+    for WorkerRow {
+        name,
+        state,
+        reason,
+        machine,
+        ..
+    } in workers
+    {
         let level = match state {
             WorkerState::Quarantined => Level::Problem,
             WorkerState::Up if machine.version == info.version => Level::Ok,

@@ -25,14 +25,21 @@ pub struct Args {
 
 pub fn drain(global: &Global, args: &Args) -> Outcome {
     let name = &args.worker.name;
-    let row: WorkerRow =
-        Client::connect(global)?.post(&format!("/workers/{name}/drain"), &Drain { now: args.now })?;
+    let row: WorkerRow = Client::connect(global)?
+        .post(&format!("/workers/{name}/drain"), &Drain { now: args.now })?;
     let running = match (row.running, args.now) {
         (0, _) => "nothing runs on it".to_owned(),
         (count, true) => format!("it hands back {}", text::count(count, "unit")),
-        (count, false) => format!("it finishes {} (--now hands them back)", text::count(count, "unit")),
+        (count, false) => format!(
+            "it finishes {} (--now hands them back)",
+            text::count(count, "unit")
+        ),
     };
-    answer(global, &row, || Ok(say!("{name} takes no more units; {running}\nnext: muster undrain {name}")?))
+    answer(global, &row, || {
+        Ok(say!(
+            "{name} takes no more units; {running}\nnext: muster undrain {name}"
+        )?)
+    })
 }
 
 pub fn undrain(global: &Global, Name { name }: &Name) -> Outcome {

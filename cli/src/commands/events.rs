@@ -27,7 +27,12 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
     let client = Client::connect(global)?;
-    let job = args.job.as_ref().map(|name| client.status(name)).transpose()?.map(|status| status.job);
+    let job = args
+        .job
+        .as_ref()
+        .map(|name| client.status(name))
+        .transpose()?
+        .map(|status| status.job);
     if args.follow {
         client.wait_until(None);
     }
@@ -35,7 +40,11 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     loop {
         // Looked at first, so that no event from before the end is missed.
         let goes_on = args.follow
-            && !job.map(|job| client.status(job)).transpose()?.as_ref().is_some_and(JobStatus::at_rest);
+            && !job
+                .map(|job| client.status(job))
+                .transpose()?
+                .as_ref()
+                .is_some_and(JobStatus::at_rest);
         let head = client.get::<PoolInfo>("/pool", &[])?.head.seq;
         let query = [
             ("job", job.map(|job| job.to_string())),
@@ -48,7 +57,9 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         let lines = client::bytes(response)?;
         match global.json {
             true => std::io::stdout().write_all(&lines)?,
-            false => lines.split_inclusive(|byte| *byte == b'\n').try_for_each(print)?,
+            false => lines
+                .split_inclusive(|byte| *byte == b'\n')
+                .try_for_each(print)?,
         }
         if !goes_on && after >= head {
             return Ok(Verdict::Good);
@@ -63,5 +74,8 @@ fn print(line: &[u8]) -> std::io::Result<()> {
     };
     let time = show::time(at);
     let job = event.job().map_or("pool".to_owned(), |job| job.to_string());
-    say!("{seq:>6}  {time}  {job:<5} {}", show::plain(&event.describe()))
+    say!(
+        "{seq:>6}  {time}  {job:<5} {}",
+        show::plain(&event.describe())
+    )
 }

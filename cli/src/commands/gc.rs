@@ -38,26 +38,56 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
     let client = Client::connect(global)?;
-    let status = args.job.as_ref().map(|job| client.status(job)).transpose()?;
-    let units = status.as_ref().map(|status| losers(&client, status, args)).transpose()?.unwrap_or_default();
+    let status = args
+        .job
+        .as_ref()
+        .map(|job| client.status(job))
+        .transpose()?;
+    let units = status
+        .as_ref()
+        .map(|status| losers(&client, status, args))
+        .transpose()?
+        .unwrap_or_default();
     client.allow_any_time();
-    let done: Collected = client
-        .post("/gc", &Collect { job: status.map(|status| status.job), units, dry_run: args.dry_run })?;
+    let done: Collected = client.post(
+        "/gc",
+        &Collect {
+            job: status.map(|status| status.job),
+            units,
+            dry_run: args.dry_run,
+        },
+    )?;
     answer(global, &done, || {
-        let (drop, remove) =
-            if args.dry_run { ("would drop", "would remove") } else { ("dropped", "removed") };
+        let (drop, remove) = if args.dry_run {
+            ("would drop", "would remove")
+        } else {
+            ("dropped", "removed")
+        };
         if args.job.is_some() {
-            say!("{drop} the artifacts of {}", text::count(done.units, "unit"))?;
+            say!(
+                "{drop} the artifacts of {}",
+                text::count(done.units, "unit")
+            )?;
         }
         if done.needed > 0 {
-            say!("kept those of {}, which unfinished units need", text::count(done.needed, "more unit"))?;
+            say!(
+                "kept those of {}, which unfinished units need",
+                text::count(done.needed, "more unit")
+            )?;
         }
         let bulky = if done.on_workers > 0 {
-            format!(", and {} on workers", text::count(done.on_workers, "bulky file"))
+            format!(
+                ", and {} on workers",
+                text::count(done.on_workers, "bulky file")
+            )
         } else {
             String::new()
         };
-        say!("{remove} {} ({}){bulky}", text::count(done.files, "file"), text::bytes(done.bytes))?;
+        say!(
+            "{remove} {} ({}){bulky}",
+            text::count(done.files, "file"),
+            text::bytes(done.bytes)
+        )?;
         if done.leftover_bytes > 0 {
             say!(
                 "{remove} {} of abandoned uploads and lost attempts' logs",
@@ -76,7 +106,10 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
 fn losers(client: &Client, status: &JobStatus, args: &Args) -> Result<Vec<String>, Refusal> {
     let mut rows: Vec<UnitRow> = client.get(&format!("/jobs/{}/units", status.job), &[])?;
     let key = |row: &UnitRow| {
-        (row.params.clone().into_iter().collect::<Vec<_>>(), row.params.is_empty().then(|| row.id.clone()))
+        (
+            row.params.clone().into_iter().collect::<Vec<_>>(),
+            row.params.is_empty().then(|| row.id.clone()),
+        )
     };
     let keep = args.keep_best.unwrap_or(0);
     if keep > 0 {
@@ -86,25 +119,47 @@ fn losers(client: &Client, status: &JobStatus, args: &Args) -> Result<Vec<String
                 "add --sort METRIC, and --desc if higher is better",
             )
         };
-        let metric =
-            args.sort.clone().or(status.objective.clone().map(|it| it.metric)).ok_or_else(unranked)?;
-        let layout = Layout { sort: args.sort.clone(), desc: args.desc, ..Layout::default() };
+        let metric = args
+            .sort
+            .clone()
+            .or(status.objective.clone().map(|it| it.metric))
+            .ok_or_else(unranked)?;
+        let layout = Layout {
+            sort: args.sort.clone(),
+            desc: args.desc,
+            ..Layout::default()
+        };
         let ranked = Results::new(rows.clone(), &layout, status.objective.clone())?.rows;
         let scored = || {
-            ranked.iter().filter(|row| row.metrics.get(&metric).is_some_and(|value| value.finite().is_some()))
+            ranked.iter().filter(|row| {
+                row.metrics
+                    .get(&metric)
+                    .is_some_and(|value| value.finite().is_some())
+            })
         };
-        let (best, blocks): (HashSet<_>, HashSet<_>) =
-            (scored().take(keep).map(key).collect(), scored().map(block).collect());
+        let (best, blocks): (HashSet<_>, HashSet<_>) = (
+            scored().take(keep).map(key).collect(),
+            scored().map(block).collect(),
+        );
         if best.is_empty() {
             return Err(Refusal::wrong_state(
                 format!("no unit of {} has a value of `{metric}`", status.job),
                 "name another with --sort",
             ));
         }
-        let is_over = |row: &&UnitRow| !matches!(row.state, UnitState::Pending | UnitState::Running);
-        let beaten: HashSet<_> =
-            ranked.iter().filter(|row| blocks.contains(block(row))).filter(is_over).map(key).collect();
+        let is_over =
+            |row: &&UnitRow| !matches!(row.state, UnitState::Pending | UnitState::Running);
+        let beaten: HashSet<_> = ranked
+            .iter()
+            .filter(|row| blocks.contains(block(row)))
+            .filter(is_over)
+            .map(key)
+            .collect();
         rows.retain(|row| beaten.contains(&key(row)) && !best.contains(&key(row)));
     }
-    Ok(rows.into_iter().filter(|row| row.receipt.is_some()).map(|row| row.id).collect())
+    Ok(rows
+        .into_iter()
+        .filter(|row| row.receipt.is_some())
+        .map(|row| row.id)
+        .collect())
 }

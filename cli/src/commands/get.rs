@@ -33,23 +33,41 @@ struct Bundle<'a> {
 pub fn run(global: &Global, args: &Args) -> Outcome {
     let client = Client::connect(global)?;
     let JobStatus { job, reviews, .. } = client.status(&args.of.job)?;
-    let folder = args.output.clone().unwrap_or_else(|| job.to_string().into());
-    let receipts: Vec<StoredReceipt> =
-        client.get(&format!("/jobs/{job}/receipts"), &[("unit", args.of.unit.clone())])?;
+    let folder = args
+        .output
+        .clone()
+        .unwrap_or_else(|| job.to_string().into());
+    let receipts: Vec<StoredReceipt> = client.get(
+        &format!("/jobs/{job}/receipts"),
+        &[("unit", args.of.unit.clone())],
+    )?;
     let (dropped, present): (Vec<_>, Vec<_>) = receipts.iter().partition(|stored| stored.dropped);
     let mut bundles = Vec::new();
     for StoredReceipt { name, receipt, .. } in present {
         for (files, is_kept) in [(&receipt.files, false), (&receipt.kept.files, true)] {
             let tree = files.tree(|hash| client.tree(hash))?;
-            bundles.push(Bundle { unit: name, tree, holder: Some(&receipt.worker), is_kept });
+            bundles.push(Bundle {
+                unit: name,
+                tree,
+                holder: Some(&receipt.worker),
+                is_kept,
+            });
         }
     }
     let is_asked_for = |unit: &String| {
-        args.of.unit.as_ref().is_none_or(|asked| unit == asked || unit.starts_with(&format!("{asked}.")))
+        args.of
+            .unit
+            .as_ref()
+            .is_none_or(|asked| unit == asked || unit.starts_with(&format!("{asked}.")))
     };
     for open in reviews.iter().filter(|open| is_asked_for(&open.unit)) {
         if let Some(tree) = open.review.files {
-            bundles.push(Bundle { unit: &open.unit, tree: client.tree(tree)?, holder: None, is_kept: false });
+            bundles.push(Bundle {
+                unit: &open.unit,
+                tree: client.tree(tree)?,
+                holder: None,
+                is_kept: false,
+            });
         }
     }
     if bundles.is_empty() {
@@ -57,33 +75,65 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     }
     let (paths, bytes) = save(&client, bundles, &folder)?;
     if !dropped.is_empty() {
-        show::notes([&format!("`gc` has dropped the artifacts of {}", text::count(dropped.len(), "unit"))]);
+        show::notes([&format!(
+            "`gc` has dropped the artifacts of {}",
+            text::count(dropped.len(), "unit")
+        )]);
     }
-    answer(global, &json!({"job": job, "files": paths, "bytes": bytes}), || {
-        match paths.len() {
-            0 => say!(
-                "no artifacts: its units wrote no files to $MUSTER_OUT, and none that were kept of their working folders"
-            )?,
-            files => say!("{} ({}) in {}", text::count(files, "file"), text::bytes(bytes), folder.display())?,
-        }
-        Ok(())
-    })
+    answer(
+        global,
+        &json!({"job": job, "files": paths, "bytes": bytes}),
+        || {
+            match paths.len() {
+                0 => say!(
+                    "no artifacts: its units wrote no files to $MUSTER_OUT, and none that were kept of their working folders"
+                )?,
+                files => say!(
+                    "{} ({}) in {}",
+                    text::count(files, "file"),
+                    text::bytes(bytes),
+                    folder.display()
+                )?,
+            }
+            Ok(())
+        },
+    )
 }
 
 fn nothing_to_get(job: JobId, were_dropped: bool) -> Refusal {
     let (why, remedy) = match were_dropped {
-        true => ("`gc` has dropped them", "`muster reproduce` makes them again".to_owned()),
-        false => ("no attempt has ended yet", format!("`muster wait {job}` waits")),
+        true => (
+            "`gc` has dropped them",
+            "`muster reproduce` makes them again".to_owned(),
+        ),
+        false => (
+            "no attempt has ended yet",
+            format!("`muster wait {job}` waits"),
+        ),
     };
-    Refusal::new(Code::EvidenceMissing, format!("there are no artifacts to get: {why}"), remedy)
+    Refusal::new(
+        Code::EvidenceMissing,
+        format!("there are no artifacts to get: {why}"),
+        remedy,
+    )
 }
 
 /// Returns the paths of the files, and their bytes. If a kept file cannot be had, all others are saved first.
-fn save(client: &Client, bundles: Vec<Bundle<'_>>, folder: &Path) -> anyhow::Result<(Vec<String>, u64)> {
+fn save(
+    client: &Client,
+    bundles: Vec<Bundle<'_>>,
+    folder: &Path,
+) -> anyhow::Result<(Vec<String>, u64)> {
     let mut paths = Vec::new();
     let mut bytes = 0;
     let mut first_refusal = None;
-    for Bundle { unit, mut tree, holder, is_kept } in bundles {
+    for Bundle {
+        unit,
+        mut tree,
+        holder,
+        is_kept,
+    } in bundles
+    {
         let root = folder.join(unit.parse::<InnerPath>().map_err(anyhow::Error::msg)?);
         tree.files.sort_by_key(|file| is_kept && file.bulky);
         match client.save(&tree, holder, &root) {
@@ -92,10 +142,20 @@ fn save(client: &Client, bundles: Vec<Bundle<'_>>, folder: &Path) -> anyhow::Res
             }
             saved => saved?,
         }
-        paths.extend(tree.files.iter().map(|file| root.join(&file.path).to_string_lossy().into_owned()));
+        paths.extend(
+            tree.files
+                .iter()
+                .map(|file| root.join(&file.path).to_string_lossy().into_owned()),
+        );
         bytes += tree.files.iter().map(|file| file.size).sum::<u64>();
     }
-    let Some(refusal) = first_refusal else { return Ok((paths, bytes)) };
-    let message = format!("{}; the files that the pool has are in {}", refusal.message, folder.display());
+    let Some(refusal) = first_refusal else {
+        return Ok((paths, bytes));
+    };
+    let message = format!(
+        "{}; the files that the pool has are in {}",
+        refusal.message,
+        folder.display()
+    );
     Err(Refusal { message, ..refusal }.into())
 }

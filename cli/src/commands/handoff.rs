@@ -23,16 +23,27 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
     let client = Client::connect(global)?;
-    let only = args.job.as_ref().map(|job| client.status(job)).transpose()?;
+    let only = args
+        .job
+        .as_ref()
+        .map(|job| client.status(job))
+        .transpose()?;
     let id = only.as_ref().map(|status| status.job);
-    let jobs: Vec<JobStatus> = only.map_or_else(|| client.get("/jobs", &[]), |status| Ok(vec![status]))?;
+    let jobs: Vec<JobStatus> =
+        only.map_or_else(|| client.get("/jobs", &[]), |status| Ok(vec![status]))?;
     let mut groups: Vec<GroupRow> = client.get("/groups", &[])?;
     groups.retain(|row| id.is_none_or(|id| row.jobs.contains(&id)));
     let calls: Vec<_> = client::entries(&client.events(id, 0, true)?).collect();
     let call = |it: &muster_proto::ledger::Entry| json!({"seq": it.seq, "at": it.at, "job": it.event.job(), "text": it.event.describe()});
-    let ready = groups.iter().filter(|row| row.state == GroupState::Ready).filter_map(|row| row.jobs.last());
-    let next: indexmap::IndexSet<String> =
-        jobs.iter().flat_map(next_commands).chain(ready.map(|job| format!("muster results {job}"))).collect();
+    let ready = groups
+        .iter()
+        .filter(|row| row.state == GroupState::Ready)
+        .filter_map(|row| row.jobs.last());
+    let next: indexmap::IndexSet<String> = jobs
+        .iter()
+        .flat_map(next_commands)
+        .chain(ready.map(|job| format!("muster results {job}")))
+        .collect();
     show::json(&json!({
         "generated_at": muster_proto::Timestamp::now(),
         "head": client.get::<Value>("/pool", &[])?["head"],
@@ -47,8 +58,10 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
 
 fn next_commands(status: &JobStatus) -> Vec<String> {
     let job = status.job;
-    let answers =
-        status.reviews.iter().map(|open| format!("muster answer {job} {} continue|abort", open.unit));
+    let answers = status
+        .reviews
+        .iter()
+        .map(|open| format!("muster answer {job} {} continue|abort", open.unit));
     let own = match status.state {
         _ if status.held.is_some() => Some(format!("muster resume {job}")),
         JobState::Failed | JobState::Blocked => Some(format!("muster retry {job}")),
@@ -61,11 +74,18 @@ fn next_commands(status: &JobStatus) -> Vec<String> {
 fn describe(client: &Client, status: &JobStatus) -> anyhow::Result<Value> {
     let (job, mut described) = (status.job, json!(status));
     for state in [UnitState::Running, UnitState::Failed, UnitState::Blocked] {
-        let rows =
-            if status.counts[state] > 0 { units_in(client, job, state, Some(UNITS))? } else { Vec::new() };
+        let rows = if status.counts[state] > 0 {
+            units_in(client, job, state, Some(UNITS))?
+        } else {
+            Vec::new()
+        };
         let with_log = |row: muster_proto::api::UnitRow| {
             let mut value = json!(row);
-            value["log_tail"] = json!(Log::newest(client, job, &row.id).tail(LINES).unwrap_or_default());
+            value["log_tail"] = json!(
+                Log::newest(client, job, &row.id)
+                    .tail(LINES)
+                    .unwrap_or_default()
+            );
             value
         };
         described[state.as_str()] = rows.into_iter().map(with_log).collect();

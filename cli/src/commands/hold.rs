@@ -8,7 +8,8 @@ use crate::client::Client;
 use crate::{Global, Outcome};
 
 pub fn hold(global: &Global, args: &Job) -> Outcome {
-    let changed: Changed = Client::connect(global)?.post(&format!("/jobs/{}/hold", args.job), &())?;
+    let changed: Changed =
+        Client::connect(global)?.post(&format!("/jobs/{}/hold", args.job), &())?;
     let (job, units) = (changed.job, text::count(changed.units, "pending unit"));
     report_change(
         global,
@@ -19,8 +20,14 @@ pub fn hold(global: &Global, args: &Job) -> Outcome {
 
 pub fn resume(global: &Global, args: &Job) -> Outcome {
     let client = Client::connect(global)?;
-    let resume = Resume { shell: crate::plan_args::shell(&client) };
+    let resume = Resume {
+        shell: crate::plan_args::shell(&client),
+    };
     let changed: Changed = client.post(&format!("/jobs/{}/resume", args.job), &resume)?;
     let (job, units) = (changed.job, text::count(changed.units, "pending unit"));
-    report_change(global, &changed, &format!("{job} goes on, with {units}\nnext: muster wait {job}"))
+    report_change(
+        global,
+        &changed,
+        &format!("{job} goes on, with {units}\nnext: muster wait {job}"),
+    )
 }

@@ -33,11 +33,18 @@ pub fn run(args: &Args) -> Outcome {
     // Its own session, so that closing the terminal does not end it.
     rustix::process::setsid().ok();
     // Checked here, where the command that started the pool is still listening.
-    args.machine.config(WORKER.parse().map_err(anyhow::Error::msg)?)?;
-    let (root, program, started_in) = (crate::home()?, std::env::current_exe()?, std::env::current_dir()?);
+    args.machine
+        .config(WORKER.parse().map_err(anyhow::Error::msg)?)?;
+    let (root, program, started_in) = (
+        crate::home()?,
+        std::env::current_exe()?,
+        std::env::current_dir()?,
+    );
     if muster_worker::home::serves_a_cluster(&root) {
-        let message =
-            format!("{} is the home of a cluster's worker, and no coordinator runs on it", root.display());
+        let message = format!(
+            "{} is the home of a cluster's worker, and no coordinator runs on it",
+            root.display()
+        );
         return Err(Refusal::unavailable(
             message,
             "set MUSTER_SERVER and MUSTER_TOKEN to reach that cluster",
@@ -50,8 +57,15 @@ pub fn run(args: &Args) -> Outcome {
     serve::run(args.log, async {
         let signalled = serve::on_signal()?;
         let collector = Otlp::shared(&Otlp::start("muster-coordinator"));
-        let coordinator =
-            Coordinator::start(home, Bus::Local, Settings { collector, ..Settings::default() }).await?;
+        let coordinator = Coordinator::start(
+            home,
+            Bus::Local,
+            Settings {
+                collector,
+                ..Settings::default()
+            },
+        )
+        .await?;
         tracing::info!("the local pool serves at {}", coordinator.endpoint.url);
         tokio::select! {
             result = keep_a_worker(&root, program, started_in) => result?,
@@ -73,11 +87,13 @@ async fn keep_a_worker(root: &Path, program: PathBuf, started_in: PathBuf) -> st
         if muster_worker::home::holder(root).is_none() {
             let mut command = tokio::process::Command::new(&program);
             // Paths in its environment are relative to where the user was.
-            command.args(["worker", "--local", "--name", WORKER]).current_dir(if started_in.is_dir() {
-                &started_in
-            } else {
-                root
-            });
+            command
+                .args(["worker", "--local", "--name", WORKER])
+                .current_dir(if started_in.is_dir() {
+                    &started_in
+                } else {
+                    root
+                });
             let status = command.stdout(Stdio::null()).spawn()?.wait().await?;
             tracing::warn!("the worker ended ({status}), and is started again");
         }
@@ -109,7 +125,8 @@ async fn stop_worker(root: &Path) {
     while let Some(pid) =
         muster_worker::home::holder(root).filter(|_| !muster_worker::home::serves_a_cluster(root))
     {
-        if let Some(process) = Pid::from_raw(pid as i32).filter(|_| told.replace(pid) != Some(pid)) {
+        if let Some(process) = Pid::from_raw(pid as i32).filter(|_| told.replace(pid) != Some(pid))
+        {
             rustix::process::kill_process(process, Signal::TERM).ok();
         }
         tokio::time::sleep(Duration::from_millis(10)).await;

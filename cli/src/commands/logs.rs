@@ -32,7 +32,13 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["unit", "follow", "attempt", "setup"])]
     failed: bool,
     /// How many lines of each
-    #[arg(short = 'n', long, default_value_t = 20, requires = "failed", value_name = "N")]
+    #[arg(
+        short = 'n',
+        long,
+        default_value_t = 20,
+        requires = "failed",
+        value_name = "N"
+    )]
     lines: usize,
 }
 
@@ -42,11 +48,20 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     if args.failed {
         return failures(global, &client, job, args.lines);
     }
-    let unit = args.unit.clone().map_or_else(|| only_unit(&client, job), Ok)?;
+    let unit = args
+        .unit
+        .clone()
+        .map_or_else(|| only_unit(&client, job), Ok)?;
     if args.follow {
         client.wait_until(None);
     }
-    let log = Log { client: &client, job, unit: &unit, attempt: args.attempt, setup: args.setup };
+    let log = Log {
+        client: &client,
+        job,
+        unit: &unit,
+        attempt: args.attempt,
+        setup: args.setup,
+    };
     if global.json {
         let mut bytes = Vec::new();
         let attempt = log.copy(&mut bytes, &|| args.follow)?;
@@ -58,13 +73,18 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     } else if log.copy(&mut std::io::stdout(), &|| args.follow)? == 0
         && row(&client, job, &unit)?.receipt.is_none()
     {
-        tell!("note: {unit} has not started; `muster why {job} {unit}` says why, and -f waits for it");
+        tell!(
+            "note: {unit} has not started; `muster why {job} {unit}` says why, and -f waits for it"
+        );
     }
     Ok(Verdict::Good)
 }
 
 fn only_unit(client: &Client, job: JobId) -> Result<String, Refusal> {
-    match &client.get::<Vec<UnitRow>>(&format!("/jobs/{job}/units"), &[("limit", Some("2".to_owned()))])?[..]
+    match &client.get::<Vec<UnitRow>>(
+        &format!("/jobs/{job}/units"),
+        &[("limit", Some("2".to_owned()))],
+    )?[..]
     {
         [only] => Ok(only.id.clone()),
         rows => {
@@ -78,10 +98,15 @@ fn only_unit(client: &Client, job: JobId) -> Result<String, Refusal> {
 }
 
 fn row(client: &Client, job: JobId, unit: &str) -> Result<UnitRow, Refusal> {
-    let mut rows: Vec<UnitRow> =
-        client.get(&format!("/jobs/{job}/units"), &[("unit", Some(unit.to_owned()))])?;
+    let mut rows: Vec<UnitRow> = client.get(
+        &format!("/jobs/{job}/units"),
+        &[("unit", Some(unit.to_owned()))],
+    )?;
     rows.pop().ok_or_else(|| {
-        Refusal::not_found(format!("{job} has no unit `{unit}`"), format!("`muster units {job}` lists them"))
+        Refusal::not_found(
+            format!("{job} has no unit `{unit}`"),
+            format!("`muster units {job}` lists them"),
+        )
     })
 }
 
@@ -89,12 +114,20 @@ fn row(client: &Client, job: JobId, unit: &str) -> Result<UnitRow, Refusal> {
 pub fn follow(client: &Client, job: JobId, unit: &str, setup: bool) -> anyhow::Result<()> {
     client.wait_until(None);
     let is_moving = || client.status(job).is_ok_and(|status| !status.at_rest());
-    let mut log = Log { client, job, unit, attempt: None, setup };
+    let mut log = Log {
+        client,
+        job,
+        unit,
+        attempt: None,
+        setup,
+    };
     loop {
         let printed = match (log.copy(&mut show::Stdout, &is_moving), log.attempt) {
             // Its lease was given back before it started, and its number with it.
             (Err(error), Some(next))
-                if error.downcast_ref().is_some_and(|it: &Refusal| it.code == Code::NotFound) =>
+                if error
+                    .downcast_ref()
+                    .is_some_and(|it: &Refusal| it.code == Code::NotFound) =>
             {
                 next - 1
             }
@@ -124,11 +157,16 @@ fn failures(global: &Global, client: &Client, id: JobId, lines: usize) -> Outcom
             json!({"unit": row.id, "state": row.state, "params": row.params, "reason": row.reason, "log": tail.join("\n")}),
         )
     };
-    let listed = rows.iter().filter(|_| global.json).map(described).collect::<Result<Vec<_>, Refusal>>()?;
+    let listed = rows
+        .iter()
+        .filter(|_| global.json)
+        .map(described)
+        .collect::<Result<Vec<_>, Refusal>>()?;
     answer(global, &listed, || {
         if rows.is_empty() {
             say!("no unit of {id} has failed")?;
         }
-        rows.iter().try_for_each(|row| job::failure(client, id, row, lines).and_then(|()| Ok(say!()?)))
+        rows.iter()
+            .try_for_each(|row| job::failure(client, id, row, lines).and_then(|()| Ok(say!()?)))
     })
 }

@@ -198,7 +198,9 @@ impl Command {
             Command::Span { span } => crate::telemetry::deliver_one(&span),
             Command::Worker(args) => worker::run(global, *args),
             Command::Completions(args) => completions::run(&args),
-            Command::Schema => Ok(say!("{:#}", muster_proto::plan::schema()).map(|()| Verdict::Good)?),
+            Command::Schema => {
+                Ok(say!("{:#}", muster_proto::plan::schema()).map(|()| Verdict::Good)?)
+            }
             Command::LocalPool(args) => local_pool::run(&args),
         }
     }
@@ -208,9 +210,10 @@ impl Command {
 fn word(text: &str) -> Result<String, String> {
     match text.split('.').all(muster_proto::ids::is_name) {
         true => Ok(text.to_owned()),
-        false => {
-            Err("names have only letters, digits, `_`, `-` and `.`, as in j3, last or train.0".to_owned())
-        }
+        false => Err(
+            "names have only letters, digits, `_`, `-` and `.`, as in j3, last or train.0"
+                .to_owned(),
+        ),
     }
 }
 

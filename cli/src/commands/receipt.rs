@@ -21,11 +21,18 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
     let client = Client::connect(global)?;
-    let mut stored: StoredReceipt =
-        client.get(&args.unit.route("receipt"), &[("attempt", args.attempt.map(|it| it.to_string()))])?;
+    let mut stored: StoredReceipt = client.get(
+        &args.unit.route("receipt"),
+        &[("attempt", args.attempt.map(|it| it.to_string()))],
+    )?;
     let files = stored.receipt.files.tree(|hash| client.tree(hash))?.files;
     stored.receipt.files = Artifacts::Listed(files.clone());
-    let kept = stored.receipt.kept.files.tree(|hash| client.tree(hash))?.files;
+    let kept = stored
+        .receipt
+        .kept
+        .files
+        .tree(|hash| client.tree(hash))?
+        .files;
     stored.receipt.kept.files = Artifacts::Listed(kept.clone());
     let mut value = serde_json::json!(stored);
     value["metrics"] = serde_json::json!(finite(&stored.receipt.metrics));
@@ -52,10 +59,17 @@ fn lines(
     inputs: Vec<Input>,
 ) -> Vec<(&'static str, String)> {
     let receipt = &stored.receipt;
-    let hash = |hash: Option<muster_proto::Hash>| hash.map(|hash| hash.to_string()).unwrap_or_default();
-    let reused =
-        if receipt.unit == stored.name { String::new() } else { format!(", reused for {}", stored.name) };
-    let (time, cpu) = (text::duration(receipt.duration_ms), text::duration(receipt.cpu_ms));
+    let hash =
+        |hash: Option<muster_proto::Hash>| hash.map(|hash| hash.to_string()).unwrap_or_default();
+    let reused = if receipt.unit == stored.name {
+        String::new()
+    } else {
+        format!(", reused for {}", stored.name)
+    };
+    let (time, cpu) = (
+        text::duration(receipt.duration_ms),
+        text::duration(receipt.cpu_ms),
+    );
     let mut lines = vec![
         (
             "unit",
@@ -66,15 +80,35 @@ fn lines(
         ),
         ("ended", receipt.ending()),
         ("worker", format!("{} on {}", receipt.worker, receipt.host)),
-        ("command", receipt.command.iter().map(|word| text::shell_word(word)).collect::<Vec<_>>().join(" ")),
+        (
+            "command",
+            receipt
+                .command
+                .iter()
+                .map(|word| text::shell_word(word))
+                .collect::<Vec<_>>()
+                .join(" "),
+        ),
         ("parameters", show::pairs(&receipt.params)),
         ("snapshot", hash(receipt.snapshot)),
-        ("git", receipt.git.as_ref().map(describe_revision).unwrap_or_default()),
+        (
+            "git",
+            receipt
+                .git
+                .as_ref()
+                .map(describe_revision)
+                .unwrap_or_default(),
+        ),
         (
             "inputs",
             receipt
                 .inputs
-                .map(|hash| format!("{hash} ({})", text::some_of(inputs.iter().map(|it| &it.unit), 5)))
+                .map(|hash| {
+                    format!(
+                        "{hash} ({})",
+                        text::some_of(inputs.iter().map(|it| &it.unit), 5)
+                    )
+                })
                 .unwrap_or_default(),
         ),
         ("resumed", hash(receipt.resumed_from)),
@@ -90,10 +124,17 @@ fn lines(
     ];
     lines.extend(receipt.gpus.iter().map(|gpu| ("GPU", describe(gpu))));
     lines.push(("metrics", show::pairs(&receipt.metrics)));
-    lines
-        .extend(receipt.log.iter().map(|log| ("log", format!("{} ({})", log.sha256, text::bytes(log.size)))));
+    lines.extend(
+        receipt
+            .log
+            .iter()
+            .map(|log| ("log", format!("{} ({})", log.sha256, text::bytes(log.size)))),
+    );
     lines.push(("checkpoint", hash(receipt.checkpoint)));
-    for (label, file) in files.iter().map(|file| ("file", file)).chain(kept.iter().map(|file| ("kept", file)))
+    for (label, file) in files
+        .iter()
+        .map(|file| ("file", file))
+        .chain(kept.iter().map(|file| ("kept", file)))
     {
         let place = if stored.dropped {
             ", dropped by gc"
@@ -102,22 +143,43 @@ fn lines(
         } else {
             ""
         };
-        lines.push((label, format!("{} {} ({}{place})", file.sha256, file.path, text::bytes(file.size))));
+        lines.push((
+            label,
+            format!(
+                "{} {} ({}{place})",
+                file.sha256,
+                file.path,
+                text::bytes(file.size)
+            ),
+        ));
     }
     lines.push(("uncollected", receipt.uncollected.join(", ")));
-    lines.extend(receipt.warnings.iter().map(|warning| ("warning", warning.clone())));
+    lines.extend(
+        receipt
+            .warnings
+            .iter()
+            .map(|warning| ("warning", warning.clone())),
+    );
     lines
 }
 
 fn describe_revision(Revision { commit, dirty }: &Revision) -> String {
-    format!("{commit}, {}", if *dirty { "dirty: with changes that were not committed" } else { "clean" })
+    format!(
+        "{commit}, {}",
+        if *dirty {
+            "dirty: with changes that were not committed"
+        } else {
+            "clean"
+        }
+    )
 }
 
 fn describe(gpu: &GpuUse) -> String {
     let parts = [
         Some(format!("{} {}", gpu.model, gpu.uuid)),
         gpu.driver.as_ref().map(|driver| format!("driver {driver}")),
-        gpu.peak_vram_mib.map(|peak| format!("at most {}", text::mib(peak))),
+        gpu.peak_vram_mib
+            .map(|peak| format!("at most {}", text::mib(peak))),
         gpu.utilisation.map(|percent| format!("{percent:.0}% load")),
         gpu.energy_joules.map(|joules| format!("{joules:.0} J")),
         Some(if gpu.shared { "shared" } else { "not shared" }.to_owned()),

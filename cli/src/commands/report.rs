@@ -36,7 +36,13 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    write(global, &Client::connect(global)?, &args.job.job, args.output.clone(), args.details)
+    write(
+        global,
+        &Client::connect(global)?,
+        &args.job.job,
+        args.output.clone(),
+        args.details,
+    )
 }
 
 pub fn write(
@@ -53,15 +59,20 @@ pub fn write(
     let attempts = all_attempts(client, job)?;
     let rows = || attempts.iter().chain(&progress.running);
     let (chosen, ran) = choose(&status, rows(), most);
-    let units: IndexMap<&str, Value> =
-        chosen.iter().map(|&unit| Ok((unit, details(client, job, unit)?))).collect::<Result<_, Refusal>>()?;
+    let units: IndexMap<&str, Value> = chosen
+        .iter()
+        .map(|&unit| Ok((unit, details(client, job, unit)?)))
+        .collect::<Result<_, Refusal>>()?;
     let used: HashSet<_> = rows().filter_map(|row| row.2.as_ref()).collect();
     let mut workers: Vec<WorkerRow> = client.get("/workers", &[])?;
     workers.retain(|row| used.contains(&row.name));
     client.allow_any_time();
     let (pool, chain): (Value, Value) = (client.get("/pool", &[])?, client.get("/chain", &[])?);
-    let study =
-        status.study.as_ref().map(|_| client.get::<Value>(&format!("/jobs/{job}/study"), &[])).transpose()?;
+    let study = status
+        .study
+        .as_ref()
+        .map(|_| client.get::<Value>(&format!("/jobs/{job}/study"), &[]))
+        .transpose()?;
     let campaign = status
         .campaign
         .as_ref()
@@ -75,8 +86,7 @@ pub fn write(
     let file = output.unwrap_or_else(|| format!("{job}.html").into());
     crate::show::check_replaceable(&file)?;
     std::fs::write(&file, &page).with_context(|| format!("cannot write {}", file.display()))?;
-    let summary =
-        json!({"job": job, "file": file.to_string_lossy(), "bytes": page.len(), "details": chosen.len()});
+    let summary = json!({"job": job, "file": file.to_string_lossy(), "bytes": page.len(), "details": chosen.len()});
     answer(global, &summary, || {
         say!("{} ({})", file.display(), text::bytes(page.len() as u64))?;
         if chosen.len() < ran {
@@ -90,10 +100,15 @@ pub fn write(
 }
 
 fn all_attempts(client: &Client, job: JobId) -> Result<Vec<AttemptRow>, Refusal> {
-    let mut all = Attempts { more: true, ..Attempts::default() };
+    let mut all = Attempts {
+        more: true,
+        ..Attempts::default()
+    };
     while all.more {
-        let page: Attempts =
-            client.get(&format!("/jobs/{job}/attempts"), &[("after", Some(all.reached.to_string()))])?;
+        let page: Attempts = client.get(
+            &format!("/jobs/{job}/attempts"),
+            &[("after", Some(all.reached.to_string()))],
+        )?;
         all.attempts.extend(page.attempts);
         (all.reached, all.more) = (page.reached, page.more);
     }
@@ -107,17 +122,32 @@ fn choose<'a>(
     most: usize,
 ) -> (Vec<&'a str>, usize) {
     let newest: IndexMap<&str, &AttemptRow> = rows.map(|row| (&row.0[..], row)).collect();
-    let (mut bad, mut rest): (Vec<&AttemptRow>, Vec<_>) =
-        newest.values().partition(|row| matches!(row.7, Ending::Failed | Ending::Lost));
+    let (mut bad, mut rest): (Vec<&AttemptRow>, Vec<_>) = newest
+        .values()
+        .partition(|row| matches!(row.7, Ending::Failed | Ending::Lost));
     if let Some(objective) = &status.objective {
-        let sign = if objective.goal == Goal::Minimize { 1.0 } else { -1.0 };
+        let sign = if objective.goal == Goal::Minimize {
+            1.0
+        } else {
+            -1.0
+        };
         let rank = |row: &AttemptRow| {
-            row.8.get(&objective.metric).and_then(|it| it.finite()).map_or(f64::INFINITY, |it| it * sign)
+            row.8
+                .get(&objective.metric)
+                .and_then(|it| it.finite())
+                .map_or(f64::INFINITY, |it| it * sign)
         };
         rest.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal));
     }
     rest.extend(bad.split_off(bad.len().min(most.div_ceil(2))));
-    (bad.into_iter().chain(rest).take(most).map(|row| &row.0[..]).collect(), newest.len())
+    (
+        bad.into_iter()
+            .chain(rest)
+            .take(most)
+            .map(|row| &row.0[..])
+            .collect(),
+        newest.len(),
+    )
 }
 
 fn details(client: &Client, job: JobId, unit: &str) -> Result<Value, Refusal> {

@@ -40,15 +40,29 @@ fn open(file: &Path) -> Result<Box<dyn Read>, Refusal> {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let (root, runtime) =
-        (crate::home()?, tokio::runtime::Builder::new_current_thread().enable_all().build()?);
+    let (root, runtime) = (
+        crate::home()?,
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?,
+    );
     let restored = match &args.file {
         Some(file) => runtime.block_on(backup::restore(&root, open(file)?, args.force))?,
         None => runtime.block_on(backup::record_in_place(&root))?,
     };
     answer(global, &restored, || {
-        let Restored { taken, head, jobs, leases_voided, tokens, files, is_cluster } = &restored;
-        let when = taken.map_or(String::new(), |at| format!(", as they were at {}", show::time(at)));
+        let Restored {
+            taken,
+            head,
+            jobs,
+            leases_voided,
+            tokens,
+            files,
+            is_cluster,
+        } = &restored;
+        let when = taken.map_or(String::new(), |at| {
+            format!(", as they were at {}", show::time(at))
+        });
         say!(
             "{} holds {} and {}{when}",
             root.display(),
@@ -61,14 +75,24 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
             text::bytes(files.bytes),
             files.bad
         )?;
-        say!("the restore is recorded, and voids {}", text::count(*leases_voided, "lease"))?;
+        say!(
+            "the restore is recorded, and voids {}",
+            text::count(*leases_voided, "lease")
+        )?;
         say!(
             "next: {}",
-            if *is_cluster { "muster coordinator, with the flags that it had" } else { "muster status" }
+            if *is_cluster {
+                "muster coordinator, with the flags that it had"
+            } else {
+                "muster status"
+            }
         )?;
         if *is_cluster || !tokens.is_empty() {
-            let names =
-                if tokens.is_empty() { String::new() } else { format!(" ({})", text::some_of(tokens, 20)) };
+            let names = if tokens.is_empty() {
+                String::new()
+            } else {
+                format!(" ({})", text::some_of(tokens, 20))
+            };
             tell!(
                 "note: invites and tokens{names} are as they were then, so revoke again what was revoked since"
             );

@@ -26,10 +26,19 @@ pub struct Args {
 pub fn run(global: &Global, args: Args) -> Outcome {
     let client = Client::connect(global)?;
     let status = client.status(&args.of.job)?;
-    let rows = client.get(&format!("/jobs/{}/units", status.job), &[("unit", args.of.unit)])?;
-    let format = if global.json { Format::Json } else { args.format };
+    let rows = client.get(
+        &format!("/jobs/{}/units", status.job),
+        &[("unit", args.of.unit)],
+    )?;
+    let format = if global.json {
+        Format::Json
+    } else {
+        args.format
+    };
     // Programs get the cells in their own order, unless they ask for another.
-    let objective = status.objective.filter(|_| matches!(format, Format::Table | Format::Markdown));
+    let objective = status
+        .objective
+        .filter(|_| matches!(format, Format::Table | Format::Markdown));
     let results = Results::new(rows, &args.layout, objective)?;
     match &args.layout.by[..] {
         [] => results.print_cells(format, usize::MAX)?,
@@ -37,9 +46,17 @@ pub fn run(global: &Global, args: Args) -> Outcome {
     }
     let is_partial =
         status.state != JobState::Done || (status.counts.skipped > 0 && !args.layout.by.is_empty());
-    let counted = if args.layout.by.is_empty() { "" } else { "; only cells that are done count" };
-    let partial =
-        is_partial.then(|| format!("{} is {} ({}){counted}", status.job, status.state, status.counts));
+    let counted = if args.layout.by.is_empty() {
+        ""
+    } else {
+        "; only cells that are done count"
+    };
+    let partial = is_partial.then(|| {
+        format!(
+            "{} is {} ({}){counted}",
+            status.job, status.state, status.counts
+        )
+    });
     let hidden = results.note_on_hidden_metrics(status.job, format, !args.layout.by.is_empty());
     show::notes(hidden.iter().chain(&results.caveat()).chain(&partial));
     Ok(Verdict::Good)

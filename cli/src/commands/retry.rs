@@ -55,14 +55,23 @@ pub fn run(global: &Global, args: Args) -> Outcome {
     set.iter().for_each(|patch| patch.apply(&mut patched));
     let keeps = args.keep_checkpoint.then_some(features::KEEP_CHECKPOINT);
     let drops = args.drop_checkpoint.then_some(features::DROP_CHECKPOINT);
-    plan_args::check_features(&client, features::needed_by(&patched).chain(keeps).chain(drops))?;
-    taken.iter().try_for_each(|snapshot| client.upload(&snapshot.blobs))?;
+    plan_args::check_features(
+        &client,
+        features::needed_by(&patched).chain(keeps).chain(drops),
+    )?;
+    taken
+        .iter()
+        .try_for_each(|snapshot| client.upload(&snapshot.blobs))?;
     let retry = Retry {
         unit: args.of.unit,
         cancelled: args.cancelled,
         snapshot: taken.as_ref().map(|snapshot| snapshot.hash),
-        folder: taken.as_ref().map(|snapshot| snapshot.folder.to_string_lossy().into_owned()),
-        git: taken.as_ref().and_then(|snapshot| Git::of_user(&snapshot.folder).revision()),
+        folder: taken
+            .as_ref()
+            .map(|snapshot| snapshot.folder.to_string_lossy().into_owned()),
+        git: taken
+            .as_ref()
+            .and_then(|snapshot| Git::of_user(&snapshot.folder).revision()),
         keep_checkpoint: args.keep_checkpoint,
         drop_checkpoint: args.drop_checkpoint,
         set: set.map(Box::new),
@@ -71,12 +80,20 @@ pub fn run(global: &Global, args: Args) -> Outcome {
     };
     let mut changed: Changed = client.post(&format!("/jobs/{job}/retry"), &retry)?;
     if status.is_steered() {
-        return report_change(global, &changed, &format!("{job} goes on\nnext: muster wait {job}"));
+        return report_change(
+            global,
+            &changed,
+            &format!("{job} goes on\nnext: muster wait {job}"),
+        );
     }
     changed.notes.extend(code_note(&status, &retry));
     show::notes(taken.iter().flat_map(|snapshot| &snapshot.warnings).take(5));
-    let code = retry.snapshot.map_or(String::new(), |hash| format!(", with the code {hash:.8}"));
-    let held = status.held.map_or(String::new(), |_| format!("muster resume {job}; "));
+    let code = retry
+        .snapshot
+        .map_or(String::new(), |hash| format!(", with the code {hash:.8}"));
+    let held = status
+        .held
+        .map_or(String::new(), |_| format!("muster resume {job}; "));
     report_change(
         global,
         &changed,

@@ -38,7 +38,11 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     let submitted = prepared.submit(&client)?;
     let job = submitted.job;
     detach_on_interrupt(job)?;
-    tell!("{job} ({}): {}", show::plain(&prepared.plan.name), prepared.describe());
+    tell!(
+        "{job} ({}): {}",
+        show::plain(&prepared.plan.name),
+        prepared.describe()
+    );
     show::notes(&submitted.notes);
     // With a single unit there is nothing to compare, and its output is what the user came for.
     let is_single = submitted.units == 1 && !global.json;
@@ -58,9 +62,18 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
 
 /// A mistyped `--by` must not wait until the job has run.
 fn check_keys(prepared: &Prepared, layout: &Layout) -> Result<(), Refusal> {
-    let keys =
-        || prepared.outlines.iter().filter_map(|outline| outline.cells.as_deref()).flat_map(Cells::keys);
-    let Some(wrong) = layout.by.iter().find(|wanted| !keys().any(|key| key == *wanted)) else {
+    let keys = || {
+        prepared
+            .outlines
+            .iter()
+            .filter_map(|outline| outline.cells.as_deref())
+            .flat_map(Cells::keys)
+    };
+    let Some(wrong) = layout
+        .by
+        .iter()
+        .find(|wanted| !keys().any(|key| key == *wanted))
+    else {
         return Ok(());
     };
     Err(Refusal::bad_input(
@@ -82,17 +95,33 @@ pub fn detach_on_interrupt(job: JobId) -> std::io::Result<()> {
 fn print_results(client: &Client, status: &JobStatus, layout: &Layout) -> anyhow::Result<()> {
     let job = status.job;
     if status.counts.total() > 2_000 {
-        return Ok(say!("`muster results {job}` prints its {} rows", status.counts.total())?);
+        return Ok(say!(
+            "`muster results {job}` prints its {} rows",
+            status.counts.total()
+        )?);
     }
     let rows: Vec<UnitRow> = client.get(&format!("/jobs/{job}/units"), &[])?;
     // The job has run, so a metric that `--sort` or `--columns` mistyped must not hide its results.
-    let results = Results::new(rows.clone(), layout, status.objective.clone()).or_else(|refusal| {
-        show::notes([&refusal.to_string()]);
-        Results::new(rows, &Layout { sort: None, columns: Vec::new(), ..layout.clone() }, None)
-    })?;
-    let by = Some(layout.by.clone()).filter(|by| !by.is_empty()).or_else(|| results.keys_but_seed());
-    let has_cells = results.has_metrics() || (results.rows.len() > 1 && status.state == JobState::Done);
-    let shows_cells = has_cells && layout.by.is_empty() && (by.is_none() || results.rows.len() <= ROWS_SHOWN);
+    let results =
+        Results::new(rows.clone(), layout, status.objective.clone()).or_else(|refusal| {
+            show::notes([&refusal.to_string()]);
+            Results::new(
+                rows,
+                &Layout {
+                    sort: None,
+                    columns: Vec::new(),
+                    ..layout.clone()
+                },
+                None,
+            )
+        })?;
+    let by = Some(layout.by.clone())
+        .filter(|by| !by.is_empty())
+        .or_else(|| results.keys_but_seed());
+    let has_cells =
+        results.has_metrics() || (results.rows.len() > 1 && status.state == JobState::Done);
+    let shows_cells =
+        has_cells && layout.by.is_empty() && (by.is_none() || results.rows.len() <= ROWS_SHOWN);
     if shows_cells {
         results.print_cells(Format::Table, ROWS_SHOWN)?;
         say!()?;
@@ -101,12 +130,19 @@ fn print_results(client: &Client, status: &JobStatus, layout: &Layout) -> anyhow
         results.print_groups(
             &by,
             Format::Table,
-            if layout.by.is_empty() { ROWS_SHOWN } else { usize::MAX },
+            if layout.by.is_empty() {
+                ROWS_SHOWN
+            } else {
+                usize::MAX
+            },
         )?;
         say!()?;
     }
     if has_cells && results.rows.len() > ROWS_SHOWN {
-        say!("`muster results {job}` prints all {} rows", results.rows.len())?;
+        say!(
+            "`muster results {job}` prints all {} rows",
+            results.rows.len()
+        )?;
     }
     show::notes(&results.note_on_hidden_metrics(job, Format::Table, !shows_cells));
     Ok(())

@@ -36,16 +36,26 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     let rows: Vec<WorkerRow> = client.get("/workers", &[])?;
     answer(global, &json!({"jobs": jobs, "workers": rows}), || {
         let mut table = Table::new(["job", "name", "owner", "state", "units", "submitted"]);
-        let is_shared = jobs.iter().any(|job| job.owner != muster_proto::access::ADMIN);
+        let is_shared = jobs
+            .iter()
+            .any(|job| job.owner != muster_proto::access::ADMIN);
         for job in &jobs {
             let age = text::duration(
                 (Timestamp::now().as_second() - job.submitted.as_second()).max(1) as u64 * 1000,
             );
-            let state = format!("{}{}", job.state, if job.held.is_some() { " (held)" } else { "" });
+            let state = format!(
+                "{}{}",
+                job.state,
+                if job.held.is_some() { " (held)" } else { "" }
+            );
             table.row([
                 job.job.to_string(),
                 job.name.clone(),
-                if is_shared { job.owner.clone() } else { String::new() },
+                if is_shared {
+                    job.owner.clone()
+                } else {
+                    String::new()
+                },
                 state,
                 job.counts.to_string(),
                 format!("{age} ago"),
@@ -58,7 +68,9 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         }
         say!()?;
         workers::print(&rows)?;
-        let running = jobs.iter().filter(|it| it.state == muster_proto::api::JobState::Running);
+        let running = jobs
+            .iter()
+            .filter(|it| it.state == muster_proto::api::JobState::Running);
         show::notes(
             &running
                 .filter_map(|it| Some(format!("{}: {}", it.job, it.notes.last()?)))
@@ -74,8 +86,16 @@ fn one(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
     if status.counts.running > 0 && status.study.is_none() {
         let mut table = Table::new(["running", "worker", "attempt", "parameters"]);
         for row in job::units_in(client, status.job, UnitState::Running, Some(10))? {
-            let worker = row.worker.map(|worker| worker.to_string()).unwrap_or_default();
-            table.row([row.id, worker, row.attempts.to_string(), show::pairs(&row.params)]);
+            let worker = row
+                .worker
+                .map(|worker| worker.to_string())
+                .unwrap_or_default();
+            table.row([
+                row.id,
+                worker,
+                row.attempts.to_string(),
+                show::pairs(&row.params),
+            ]);
         }
         say!()?;
         table.print()?;
@@ -86,7 +106,10 @@ fn one(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
 }
 
 fn groups(global: &Global, client: &Client, job: Option<&str>) -> Outcome {
-    let job = job.map(|name| client.status(name)).transpose()?.map(|status| status.job);
+    let job = job
+        .map(|name| client.status(name))
+        .transpose()?
+        .map(|status| status.job);
     let mut rows: Vec<GroupRow> = client.get("/groups", &[])?;
     rows.retain(|row| job.is_none_or(|job| row.jobs.contains(&job)));
     answer(global, &json!({"groups": rows}), || {
@@ -99,6 +122,10 @@ fn groups(global: &Global, client: &Client, job: Option<&str>) -> Outcome {
                 text::some_of(row.jobs.iter().map(ToString::to_string), 8),
             ]);
         }
-        Ok(if rows.is_empty() { say!("no unit has a `group`") } else { table.print() }?)
+        Ok(if rows.is_empty() {
+            say!("no unit has a `group`")
+        } else {
+            table.print()
+        }?)
     })
 }

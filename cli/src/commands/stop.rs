@@ -12,7 +12,9 @@ use crate::client::Client;
 use crate::{Global, Outcome};
 
 pub fn run(global: &Global) -> Outcome {
-    let handed_back = Client::existing(global)?.map(|client| stop(&client)).transpose()?;
+    let handed_back = Client::existing(global)?
+        .map(|client| stop(&client))
+        .transpose()?;
     answer(
         global,
         &serde_json::json!({"stopped": handed_back.is_some(), "handed_back": handed_back.unwrap_or(0)}),
@@ -32,7 +34,11 @@ pub fn run(global: &Global) -> Outcome {
 
 /// How many units run now.
 pub fn running(client: &Client) -> Result<u32, Refusal> {
-    Ok(client.get::<Vec<WorkerRow>>("/workers", &[])?.iter().map(|worker| worker.running).sum())
+    Ok(client
+        .get::<Vec<WorkerRow>>("/workers", &[])?
+        .iter()
+        .map(|worker| worker.running)
+        .sum())
 }
 
 /// Returns once the pool has let go of its home, with the number of units that it handed back.

@@ -65,13 +65,23 @@ fn start(global: &Global, args: &StartArgs) -> Outcome {
     let idea = plan_args::read(&args.idea, "idea", "name a Markdown file")?;
     let constraints = documents::constraints(&idea)?;
     let file = RolesFile::read(&args.roles)?;
-    file.roles.check_for_study().map_err(|error| error.in_file(&file.name))?;
+    file.roles
+        .check_for_study()
+        .map_err(|error| error.in_file(&file.name))?;
     if args.dry_run {
-        let read = serde_json::json!({"job": null, "constraints": constraints, "roles": file.roles});
-        return answer(global, &read, || Ok(show::study::cast(&file.roles, &constraints)?));
+        let read =
+            serde_json::json!({"job": null, "constraints": constraints, "roles": file.roles});
+        return answer(global, &read, || {
+            Ok(show::study::cast(&file.roles, &constraints)?)
+        });
     }
-    let (client, folder) =
-        (Client::connect(global)?, args.project_root.as_deref().map(Folder::create).transpose()?);
+    let (client, folder) = (
+        Client::connect(global)?,
+        args.project_root
+            .as_deref()
+            .map(Folder::create)
+            .transpose()?,
+    );
     let started = match folder {
         Some(folder) if folder.link().is_some() => take_up(&client, folder, args, &idea, &file)?,
         folder => begin(&client, folder, args, idea, file)?,
@@ -85,7 +95,10 @@ fn start(global: &Global, args: &StartArgs) -> Outcome {
     report_change(
         global,
         &started,
-        &format!("{job}: a study of {}\nnext: muster wait {job}", args.idea.display()),
+        &format!(
+            "{job}: a study of {}\nnext: muster wait {job}",
+            args.idea.display()
+        ),
     )
 }
 
@@ -108,19 +121,26 @@ fn take_up(
     let (job, root) = (project.link.job, project.folder.root.clone());
     let view: View = client.get(&format!("/jobs/{job}/study"), &[])?;
     match () {
-        () if view.by_hand => {
-            Err(other_than(&root, &format!("the study {job}, which `muster engine` drives")))?
-        }
-        () if view.idea != Some(Hash::of(idea)) => {
-            Err(other_than(&root, &format!("the study {job}, of another idea")))?
-        }
-        () if view.max_cycles != args.max_cycles => {
-            Err(other_than(&root, &format!("the study {job}, with --max-cycles {}", view.max_cycles)))?
-        }
+        () if view.by_hand => Err(other_than(
+            &root,
+            &format!("the study {job}, which `muster engine` drives"),
+        ))?,
+        () if view.idea != Some(Hash::of(idea)) => Err(other_than(
+            &root,
+            &format!("the study {job}, of another idea"),
+        ))?,
+        () if view.max_cycles != args.max_cycles => Err(other_than(
+            &root,
+            &format!("the study {job}, with --max-cycles {}", view.max_cycles),
+        ))?,
         () => drop(project.sync(client, false)?),
     }
-    let changed = (project.link.roles_file != Some(file.hash))
-        .then(|| format!("it keeps its roles; `muster retry {job} --roles {}` replaces them", file.name));
+    let changed = (project.link.roles_file != Some(file.hash)).then(|| {
+        format!(
+            "it keeps its roles; `muster retry {job} --roles {}` replaces them",
+            file.name
+        )
+    });
     Ok(Changed {
         job,
         units: 0,
@@ -139,14 +159,20 @@ fn begin(
     file: RolesFile,
 ) -> anyhow::Result<Changed> {
     let root = folder.as_ref().map(|folder| folder.root.clone());
-    if let Some(root) =
-        root.as_ref().filter(|root| std::fs::read(root.join(IDEA)).is_ok_and(|there| there != idea))
+    if let Some(root) = root
+        .as_ref()
+        .filter(|root| std::fs::read(root.join(IDEA)).is_ok_and(|there| there != idea))
     {
         return Err(other_than(root, "another idea.md").into());
     }
-    let code = root.iter().chain(&file.folder).map(|folder| folder.join(CODE)).find(|code| code.is_dir());
+    let code = root
+        .iter()
+        .chain(&file.folder)
+        .map(|folder| folder.join(CODE))
+        .find(|code| code.is_dir());
     let code = code.map(|code| snapshot::take_alone(&code)).transpose()?;
-    code.iter().try_for_each(|code| client.upload(&code.blobs))?;
+    code.iter()
+        .try_for_each(|code| client.upload(&code.blobs))?;
     let roles_file = Some(file.hash);
     let start = Start {
         name: plan_args::name_after(root.as_ref().unwrap_or(&args.idea), "study"),
@@ -167,7 +193,11 @@ fn begin(
 
 fn sync(global: &Global, args: &SyncArgs) -> Outcome {
     let client = Client::connect(global)?;
-    let status = args.job.as_ref().map(|job| client.status(job)).transpose()?;
+    let status = args
+        .job
+        .as_ref()
+        .map(|job| client.status(job))
+        .transpose()?;
     let own = status
         .as_ref()
         .and_then(|status| status.folder.as_ref())
@@ -198,8 +228,13 @@ fn sync(global: &Global, args: &SyncArgs) -> Outcome {
         }
         None => Folder::lock(&root)?.open(&client)?,
     };
-    let (view, root) = (project.sync(&client, true)?, project.folder.root.to_string_lossy());
-    answer(global, &serde_json::json!({"job": view.job, "project_root": root, "study": view.summary}), || {
-        Ok(say!("{} is up to date with {}", here(&root), view.job)?)
-    })
+    let (view, root) = (
+        project.sync(&client, true)?,
+        project.folder.root.to_string_lossy(),
+    );
+    answer(
+        global,
+        &serde_json::json!({"job": view.job, "project_root": root, "study": view.summary}),
+        || Ok(say!("{} is up to date with {}", here(&root), view.job)?),
+    )
 }

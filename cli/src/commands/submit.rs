@@ -29,46 +29,59 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     report_change(
         global,
         &submitted,
-        &format!("{job} ({name}): {}\nnext: muster wait {job}", prepared.describe()),
+        &format!(
+            "{job} ({name}): {}\nnext: muster wait {job}",
+            prepared.describe()
+        ),
     )
 }
 
 fn list(global: &Global, prepared: &Prepared) -> Outcome {
     let units = || {
-        prepared.plan.units.iter().zip(&prepared.outlines).flat_map(|(block, outline)| {
-            (0..outline.count()).map(move |cell| match &outline.cells {
-                Some(cells) => (format!("{}.{cell}", block.id), cells.params(cell), block),
-                None => (block.id.clone(), Params::new(), block),
+        prepared
+            .plan
+            .units
+            .iter()
+            .zip(&prepared.outlines)
+            .flat_map(|(block, outline)| {
+                (0..outline.count()).map(move |cell| match &outline.cells {
+                    Some(cells) => (format!("{}.{cell}", block.id), cells.params(cell), block),
+                    None => (block.id.clone(), Params::new(), block),
+                })
             })
-        })
     };
     let listed: Vec<_> = units()
         .filter(|_| global.json)
         .map(|(id, params, it)| json!({"id": id, "type": it.spec.kind, "params": params, "needs": it.needs, "each": it.each, "run": it.spec.run}))
         .collect();
-    answer(global, &json!({"job": null, "units": listed.len(), "list": listed}), || {
-        let mut table = Table::new(["unit", "type", "asks for", "needs", "parameters", "command"]);
-        for (id, params, block) in units() {
-            let command = match &block.spec.run {
-                Command::Shell(script) => script.trim().to_owned(),
-                Command::Exec(words) if block.spec.wandb.is_some() => words.join(" "),
-                Command::Exec(words) => words
-                    .iter()
-                    .map(|word| text::shell_word(&template::fill(word, &params, str::to_owned)))
-                    .collect::<Vec<_>>()
-                    .join(" "),
-            };
-            let needs = text::some_of(block.each.iter().chain(&block.needs), 4);
-            table.row([
-                id,
-                block.spec.kind.clone(),
-                block.spec.ask.to_string(),
-                needs,
-                show::pairs(&params),
-                command,
-            ]);
-        }
-        table.print()?;
-        Ok(say!("\n{}; nothing was submitted", prepared.describe())?)
-    })
+    answer(
+        global,
+        &json!({"job": null, "units": listed.len(), "list": listed}),
+        || {
+            let mut table =
+                Table::new(["unit", "type", "asks for", "needs", "parameters", "command"]);
+            for (id, params, block) in units() {
+                let command = match &block.spec.run {
+                    Command::Shell(script) => script.trim().to_owned(),
+                    Command::Exec(words) if block.spec.wandb.is_some() => words.join(" "),
+                    Command::Exec(words) => words
+                        .iter()
+                        .map(|word| text::shell_word(&template::fill(word, &params, str::to_owned)))
+                        .collect::<Vec<_>>()
+                        .join(" "),
+                };
+                let needs = text::some_of(block.each.iter().chain(&block.needs), 4);
+                table.row([
+                    id,
+                    block.spec.kind.clone(),
+                    block.spec.ask.to_string(),
+                    needs,
+                    show::pairs(&params),
+                    command,
+                ]);
+            }
+            table.print()?;
+            Ok(say!("\n{}; nothing was submitted", prepared.describe())?)
+        },
+    )
 }

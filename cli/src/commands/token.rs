@@ -50,26 +50,42 @@ fn create(global: &Global, client: &Client, name: String, role: Role) -> Outcome
     let mut random = [0; 24];
     getrandom::fill(&mut random).map_err(std::io::Error::other)?;
     let token = format!("muster_{}", hex::encode(random));
-    client
-        .post::<()>("/tokens", &NewToken { name: name.clone(), role, sha256: Hash::of(token.as_bytes()) })?;
-    answer(global, &json!({"name": name, "role": role, "token": token}), || {
-        say!("{token}")?;
-        tell!(
-            "note: this {role} token is not shown again; {name} sets MUSTER_TOKEN to it, and MUSTER_SERVER to the coordinator's --listen address"
-        );
-        Ok(())
-    })
+    client.post::<()>(
+        "/tokens",
+        &NewToken {
+            name: name.clone(),
+            role,
+            sha256: Hash::of(token.as_bytes()),
+        },
+    )?;
+    answer(
+        global,
+        &json!({"name": name, "role": role, "token": token}),
+        || {
+            say!("{token}")?;
+            tell!(
+                "note: this {role} token is not shown again; {name} sets MUSTER_TOKEN to it, and MUSTER_SERVER to the coordinator's --listen address"
+            );
+            Ok(())
+        },
+    )
 }
 
 fn list(global: &Global, client: &Client) -> Outcome {
     let rows: Vec<TokenRow> = client.get("/tokens", &[])?;
     answer(global, &rows, || {
         if rows.is_empty() {
-            return Ok(say!("no named token yet; `muster token create NAME` makes one")?);
+            return Ok(say!(
+                "no named token yet; `muster token create NAME` makes one"
+            )?);
         }
         let mut table = Table::new(["name", "role", "created"]);
         for TokenRow { token, created } in &rows {
-            table.row([token.name.clone(), token.role.to_string(), crate::show::time(*created)]);
+            table.row([
+                token.name.clone(),
+                token.role.to_string(),
+                crate::show::time(*created),
+            ]);
         }
         Ok(table.print()?)
     })

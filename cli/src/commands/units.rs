@@ -19,8 +19,12 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Outcome {
-    let query = [("unit", args.of.unit), ("state", args.state.map(|state| state.to_string()))];
-    let rows: Vec<UnitRow> = Client::connect(global)?.get(&format!("/jobs/{}/units", args.of.job), &query)?;
+    let query = [
+        ("unit", args.of.unit),
+        ("state", args.state.map(|state| state.to_string())),
+    ];
+    let rows: Vec<UnitRow> =
+        Client::connect(global)?.get(&format!("/jobs/{}/units", args.of.job), &query)?;
     if global.json {
         let with_nulls = |row: &UnitRow| {
             let mut value = serde_json::json!(row);
@@ -47,10 +51,18 @@ pub fn run(global: &Global, args: Args) -> Outcome {
             row.kind.clone(),
             row.state.to_string(),
             row.attempts.to_string(),
-            row.worker.as_ref().map(ToString::to_string).unwrap_or_default(),
+            row.worker
+                .as_ref()
+                .map(ToString::to_string)
+                .unwrap_or_default(),
             row.duration_ms.map(text::duration).unwrap_or_default(),
             show::pairs(&row.params),
-            show::pairs(row.metrics.iter().take(4).map(|(name, value)| (name, show::number(value.0)))),
+            show::pairs(
+                row.metrics
+                    .iter()
+                    .take(4)
+                    .map(|(name, value)| (name, show::number(value.0))),
+            ),
             row.reason.clone().unwrap_or_default(),
         ]);
     }

@@ -33,7 +33,11 @@ pub struct Args {
 pub fn run(global: &Global, args: &Args) -> Outcome {
     let mut campaigns = Campaigns::default();
     let (verified, head, audit) = match &args.file {
-        Some(path) => (check_file(global, args, path, &mut campaigns)?, args.head, None),
+        Some(path) => (
+            check_file(global, args, path, &mut campaigns)?,
+            args.head,
+            None,
+        ),
         None => check_pool(global, args, &mut campaigns)?,
     };
     let Campaigns { recheck, fault } = campaigns;
@@ -53,14 +57,19 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
                 )?,
             }
             match head {
-                Some(head) => say!("head       holds: event {} is as it was remembered", head.seq)?,
-                None => say!("head       not checked; --head shows that no newer event was dropped")?,
+                Some(head) => say!(
+                    "head       holds: event {} is as it was remembered",
+                    head.seq
+                )?,
+                None => {
+                    say!("head       not checked; --head shows that no newer event was dropped")?
+                }
             }
             match &audit {
                 Some(audit) => say!("files      {}", describe(audit))?,
-                None => {
-                    say!("files      not checked; without FILE, `muster verify` checks them in the pool")?
-                }
+                None => say!(
+                    "files      not checked; without FILE, `muster verify` checks them in the pool"
+                )?,
             }
             if recheck.campaigns() > 0 {
                 say!(
@@ -86,18 +95,31 @@ struct Campaigns {
 impl Campaigns {
     fn take(&mut self, line: &std::io::Result<Vec<u8>>) {
         let may_matter = |line: &&[u8]| {
-            [&b"\"steered\""[..], b"\"trial-"].iter().any(|word| memchr::memmem::find(line, word).is_some())
+            [&b"\"steered\""[..], b"\"trial-"]
+                .iter()
+                .any(|word| memchr::memmem::find(line, word).is_some())
         };
-        let entry =
-            line.as_deref().ok().filter(may_matter).and_then(|line| serde_json::from_slice(line).ok());
-        self.fault = self.fault.take().or_else(|| self.recheck.take(entry?).err());
+        let entry = line
+            .as_deref()
+            .ok()
+            .filter(may_matter)
+            .and_then(|line| serde_json::from_slice(line).ok());
+        self.fault = self
+            .fault
+            .take()
+            .or_else(|| self.recheck.take(entry?).err());
     }
 }
 
 fn describe(audit: &Audit) -> String {
     let parts = [
-        Some(format!("match their hashes: {} ({})", audit.files, text::bytes(audit.bytes))),
-        (audit.on_workers > 0).then(|| format!("bulky, on workers and not checked: {}", audit.on_workers)),
+        Some(format!(
+            "match their hashes: {} ({})",
+            audit.files,
+            text::bytes(audit.bytes)
+        )),
+        (audit.on_workers > 0)
+            .then(|| format!("bulky, on workers and not checked: {}", audit.on_workers)),
         (audit.dropped > 0).then(|| format!("dropped by gc: {}", audit.dropped)),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
@@ -112,22 +134,31 @@ fn check_pool(
     let client = Client::connect(global)?;
     let PoolInfo { key, restored, .. } = client.get("/pool", &[])?;
     let memory = crate::home()?.join("heads").join(key.to_string());
-    let bookmark = fs::read_to_string(&memory).ok().and_then(|text| text.parse::<Bookmark>().ok());
+    let bookmark = fs::read_to_string(&memory)
+        .ok()
+        .and_then(|text| text.parse::<Bookmark>().ok());
     let mut against = |head| {
         *campaigns = Campaigns::default();
         // Only the signed ledger's own word counts for a restore.
         let mut recorded = None;
-        let export =
-            lines(client::reader(client.fetch("/ledger", &[])?)).inspect(|line| campaigns.take(line));
-        let export = export.inspect(|line| recorded = line.as_deref().ok().and_then(restore_in).or(recorded));
+        let export = lines(client::reader(client.fetch("/ledger", &[])?))
+            .inspect(|line| campaigns.take(line));
+        let export = export
+            .inspect(|line| recorded = line.as_deref().ok().and_then(restore_in).or(recorded));
         anyhow::Ok((check(export, args.key.or(Some(key)), head)?, recorded))
     };
     let mut head = args.head.or(bookmark.map(|it| it.head));
     // An export that meets damage can only break off. The pool's own check names the cause.
-    let explain =
-        |error| client.get::<serde_json::Value>("/chain", &[]).err().map_or(error, anyhow::Error::from);
+    let explain = |error| {
+        client
+            .get::<serde_json::Value>("/chain", &[])
+            .err()
+            .map_or(error, anyhow::Error::from)
+    };
     let (mut checked, mut recorded) = against(head).map_err(explain)?;
-    if let Some((lost, at)) = bookmark.zip(restored).filter(|_| checked.is_err() && args.head.is_none())
+    if let Some((lost, at)) = bookmark
+        .zip(restored)
+        .filter(|_| checked.is_err() && args.head.is_none())
         && let (Ok(verified), signed) = against(None)?
         && lost.is_excused_by(signed)
     {
@@ -139,7 +170,10 @@ fn check_pool(
         (checked, recorded, head) = (Ok(verified), signed, None);
     }
     let verified = checked.map_err(rewritten)?;
-    let bookmark = Bookmark { head: verified.head, restored: recorded };
+    let bookmark = Bookmark {
+        head: verified.head,
+        restored: recorded,
+    };
     if let Err(error) = disk::private_folder(&memory.with_file_name(""))
         .and_then(|()| disk::write_durably(&memory, bookmark.to_string().as_bytes()))
     {
@@ -153,15 +187,21 @@ fn check_pool(
         } else {
             (Code::EvidenceAltered, "was altered")
         };
-        let more =
-            if audit.bad > 1 { format!("; {} files are bad in all", audit.bad) } else { String::new() };
+        let more = if audit.bad > 1 {
+            format!("; {} files are bad in all", audit.bad)
+        } else {
+            String::new()
+        };
         let remedy = format!(
             "the ledger itself is intact; put back {} from a backup, which holds it under blobs/",
             bad.sha256
         );
-        return Err(
-            Refusal::new(code, format!("event {}: {} {fault}{more}", bad.event, bad.what), remedy).into()
-        );
+        return Err(Refusal::new(
+            code,
+            format!("event {}: {} {fault}{more}", bad.event, bad.what),
+            remedy,
+        )
+        .into());
     }
     Ok((verified, head, Some(audit)))
 }
@@ -222,13 +262,22 @@ fn first_difference(global: &Global, key: Option<PoolKey>, export: impl BufRead)
     let has_pool = global.server.is_some() || crate::home().ok()?.join("pool").exists();
     let client = has_pool.then(|| Client::connect(global).ok())??;
     let mut export = lines(export).map_while(Result::ok).peekable();
-    let named = serde_json::from_slice::<Entry>(export.peek()?).ok().map(|entry| entry.event);
-    let named = if let Some(Event::PoolCreated { key, .. }) = named { Some(key) } else { None };
+    let named = serde_json::from_slice::<Entry>(export.peek()?)
+        .ok()
+        .map(|entry| entry.event);
+    let named = if let Some(Event::PoolCreated { key, .. }) = named {
+        Some(key)
+    } else {
+        None
+    };
     if key.or(named)? != client.get::<PoolInfo>("/pool", &[]).ok()?.key {
         return None;
     }
     let own = lines(client::reader(client.fetch("/ledger", &[]).ok()?)).map_while(Result::ok);
-    export.zip(own).position(|(given, own)| given != own).map(|at| at as u64 + 1)
+    export
+        .zip(own)
+        .position(|(given, own)| given != own)
+        .map(|at| at as u64 + 1)
 }
 
 fn rewritten(fault: Fault) -> Refusal {

@@ -19,7 +19,9 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let deadline = args.timeout.and_then(|millis| Instant::now().checked_add(Duration::from_millis(millis)));
+    let deadline = args
+        .timeout
+        .and_then(|millis| Instant::now().checked_add(Duration::from_millis(millis)));
     let client = Client::connect(global)?;
     let id = client.status(&args.job.job)?.job;
     until_rest(global, &client, id, deadline, &[])

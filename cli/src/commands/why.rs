@@ -12,16 +12,27 @@ pub fn run(global: &Global, args: &Unit) -> Outcome {
     let client = Client::connect(global)?;
     let why: Why = client.get(&args.route("why"), &[])?;
     answer(global, &why, || {
-        let Why { job, unit, state, attempts, reasons } = &why;
+        let Why {
+            job,
+            unit,
+            state,
+            attempts,
+            reasons,
+        } = &why;
         let after = if *attempts > 0 && *state != UnitState::Running {
             format!(" after {}", text::count(*attempts, "attempt"))
         } else {
             String::new()
         };
         say!("{job}/{unit} is {}{after}", show::state(state.as_str()))?;
-        reasons.iter().try_for_each(|reason| say!("  {}", show::plain(reason)))?;
+        reasons
+            .iter()
+            .try_for_each(|reason| say!("  {}", show::plain(reason)))?;
         if matches!(state, UnitState::Failed | UnitState::Blocked) {
-            Log::newest(&client, *job, unit).tail(15)?.iter().try_for_each(|line| say!("  | {line}"))?;
+            Log::newest(&client, *job, unit)
+                .tail(15)?
+                .iter()
+                .try_for_each(|line| say!("  | {line}"))?;
             say!("next: muster logs {job} {unit}; muster retry {job} {unit}")?;
         }
         Ok(())

@@ -24,9 +24,11 @@ use crate::{Global, Outcome};
 const JOIN: &str = "MUSTER_JOIN";
 
 #[derive(clap::Args)]
-#[command(after_help = "Its files are under MUSTER_HOME, and each worker needs a home of its own.
+#[command(
+    after_help = "Its files are under MUSTER_HOME, and each worker needs a home of its own.
 TERM or Ctrl-C hands its units back with their checkpoints. A second one stops it at once.
-USR2 does what --restart does.")]
+USR2 does what --restart does."
+)]
 pub struct Args {
     /// What `muster invite` printed, or @FILE with that in it. The home remembers it for later starts
     #[arg(long, env = JOIN, hide_env_values = true, value_name = "INVITE")]
@@ -91,7 +93,11 @@ pub struct MachineArgs {
 
 /// An empty `MUSTER_SECRETS` names nothing.
 fn secret(given: &str) -> Result<String, String> {
-    if given.is_empty() { Ok(String::new()) } else { parse_name(given) }
+    if given.is_empty() {
+        Ok(String::new())
+    } else {
+        parse_name(given)
+    }
 }
 
 fn pair(given: &str) -> Result<(String, String), String> {
@@ -114,7 +120,10 @@ impl MachineArgs {
                     "correct --data",
                 )
             };
-            Ok((name.clone(), Path::new(path).canonicalize().map_err(absent)?))
+            Ok((
+                name.clone(),
+                Path::new(path).canonicalize().map_err(absent)?,
+            ))
         };
         Ok(Config {
             name,
@@ -125,13 +134,22 @@ impl MachineArgs {
             }),
             memory_mib: self.memory.unwrap_or_else(muster_worker::memory_mib),
             labels: self.label.iter().cloned().collect(),
-            data: self.data.iter().map(place).collect::<Result<BTreeMap<_, _>, Refusal>>()?,
+            data: self
+                .data
+                .iter()
+                .map(place)
+                .collect::<Result<BTreeMap<_, _>, Refusal>>()?,
             inventory: self.gpu_inventory.as_deref().map(inventory).transpose()?,
             grace: Duration::from_millis(self.grace),
             linger: Duration::from_millis(self.linger.unwrap_or(0)),
             cache_bytes: self.cache.saturating_mul(1 << 20),
             exit_when_alone: None,
-            secrets: self.secret.iter().filter(|name| !name.is_empty()).cloned().collect(),
+            secrets: self
+                .secret
+                .iter()
+                .filter(|name| !name.is_empty())
+                .cloned()
+                .collect(),
             collector: None,
         })
     }
@@ -139,18 +157,26 @@ impl MachineArgs {
 
 fn inventory(path: &Path) -> Result<Vec<Gpu>, Refusal> {
     let wrong = |why: String| {
-        let remedy =
-            r#"write [{"uuid": "GPU-…", "name": "H100", "memory_mib": 81920}]; `nvidia-smi -L` lists UUIDs"#;
-        Refusal::bad_input(format!("the GPU inventory {}: {why}", path.display()), remedy)
+        let remedy = r#"write [{"uuid": "GPU-…", "name": "H100", "memory_mib": 81920}]; `nvidia-smi -L` lists UUIDs"#;
+        Refusal::bad_input(
+            format!("the GPU inventory {}: {why}", path.display()),
+            remedy,
+        )
     };
     let text = std::fs::read_to_string(path).map_err(|error| wrong(error.to_string()))?;
     let gpus: Vec<Gpu> = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| wrong(error.to_string()))?;
     let mut seen = HashSet::new();
     match gpus.iter().find(|gpu| {
-        gpu.uuid.is_empty() || gpu.uuid.contains([',', ' ']) || gpu.memory_mib == 0 || !seen.insert(&gpu.uuid)
+        gpu.uuid.is_empty()
+            || gpu.uuid.contains([',', ' '])
+            || gpu.memory_mib == 0
+            || !seen.insert(&gpu.uuid)
     }) {
-        Some(gpu) => Err(wrong(format!("`{}` is listed twice, has no memory, or is not a UUID", gpu.uuid))),
+        Some(gpu) => Err(wrong(format!(
+            "`{}` is listed twice, has no memory, or is not a UUID",
+            gpu.uuid
+        ))),
         None => Ok(gpus),
     }
 }
@@ -172,10 +198,18 @@ fn default_name(root: &Path, home: &Home) -> Result<WorkerName, String> {
 /// Starts this process again with the invite in its environment, where `ps` does not show it to other users.
 fn hide_invite(invite: &str, invocation: &Invocation) {
     let mut words: Vec<OsString> = std::env::args_os().skip(1).collect();
-    let Some(at) = words.iter().position(|word| word.to_string_lossy().starts_with("--join")) else { return };
+    let Some(at) = words
+        .iter()
+        .position(|word| word.to_string_lossy().starts_with("--join"))
+    else {
+        return;
+    };
     words.drain(at..at + if words[at] == "--join" { 2 } else { 1 });
     // It returns only if it fails, and then this process goes on as it is.
-    _ = std::process::Command::new(invocation.program()).args(words).env(JOIN, invite).exec();
+    _ = std::process::Command::new(invocation.program())
+        .args(words)
+        .env(JOIN, invite)
+        .exec();
 }
 
 impl Args {
@@ -183,16 +217,33 @@ impl Args {
         if self.local {
             return Ok(None);
         }
-        let given = [&self.join, &self.nats].into_iter().flatten().find(|text| !text.is_empty());
+        let given = [&self.join, &self.nats]
+            .into_iter()
+            .flatten()
+            .find(|text| !text.is_empty());
         let nowhere = || {
             let remedy = "run `muster invite` on the coordinator's machine, and what it prints here; or give --nats URL";
             Refusal::bad_input("this worker has not been told which pool to join", remedy)
         };
-        Server::parse(&given.cloned().or_else(|| home.invite()).ok_or_else(nowhere)?).map(Some)
+        Server::parse(
+            &given
+                .cloned()
+                .or_else(|| home.invite())
+                .ok_or_else(nowhere)?,
+        )
+        .map(Some)
     }
 
-    fn name(&self, invite: Option<&Invite>, root: &Path, home: &Home) -> anyhow::Result<WorkerName> {
-        match (invite.and_then(|invite| invite.worker.clone()), self.name.clone()) {
+    fn name(
+        &self,
+        invite: Option<&Invite>,
+        root: &Path,
+        home: &Home,
+    ) -> anyhow::Result<WorkerName> {
+        match (
+            invite.and_then(|invite| invite.worker.clone()),
+            self.name.clone(),
+        ) {
             (Some(invited), Some(given)) if invited != given => {
                 let message = format!("this invite is for the worker {invited}, not {given}");
                 Err(Refusal::bad_input(
@@ -212,10 +263,14 @@ pub fn run(global: &Global, args: Args) -> Outcome {
     if args.restart {
         let pid = restart::restart(&root)?;
         let said = serde_json::json!({"restarted": true, "pid": pid});
-        return super::answer(global, &said, || Ok(say!("the worker has restarted (process {pid})")?));
+        return super::answer(global, &said, || {
+            Ok(say!("the worker has restarted (process {pid})")?)
+        });
     }
     let invocation = Invocation::of_this_process()?;
-    args.join.iter().for_each(|invite| hide_invite(invite, &invocation));
+    args.join
+        .iter()
+        .for_each(|invite| hide_invite(invite, &invocation));
     let home = Home::lock(&root)?;
     let server = args.server(&home)?;
     home.mark(server.is_some())?;
@@ -223,18 +278,33 @@ pub fn run(global: &Global, args: Args) -> Outcome {
     let name = args.name(invite, &root, &home)?;
     let [types, except_types] =
         [&args.types, &args.except_types].map(|names| names.iter().cloned().collect());
-    let mut config = Config { types, except_types, ..args.machine.config(name)? };
+    let mut config = Config {
+        types,
+        except_types,
+        ..args.machine.config(name)?
+    };
     serve::run(args.log, async {
         let taken_over = muster_worker::take_over(home)?;
         let bus = match &server {
             Some(server) => {
                 let subjects = invite.map_or(&args.bus.pool, |invite| &invite.pool).clone();
-                let (client, connections) =
-                    args.bus.connect(server, subjects.inbox(&config.name), None).await?;
-                invite.map_or(Ok(()), |invite| taken_over.home.keep_invite(&invite.to_string()))?;
-                let transfers =
-                    args.bus.connect_for_transfers(server, subjects.inbox(&config.name), None).await?;
-                Bus::Nats { client, connections, transfers: Some(transfers), subjects }
+                let (client, connections) = args
+                    .bus
+                    .connect(server, subjects.inbox(&config.name), None)
+                    .await?;
+                invite.map_or(Ok(()), |invite| {
+                    taken_over.home.keep_invite(&invite.to_string())
+                })?;
+                let transfers = args
+                    .bus
+                    .connect_for_transfers(server, subjects.inbox(&config.name), None)
+                    .await?;
+                Bus::Nats {
+                    client,
+                    connections,
+                    transfers: Some(transfers),
+                    subjects,
+                }
             }
             None => {
                 std::env::set_current_dir(&root)?;
@@ -249,7 +319,8 @@ pub fn run(global: &Global, args: Args) -> Outcome {
         match result? {
             Exit::Stopped => Ok(()),
             Exit::Restart => {
-                Err(anyhow::Error::new(invocation.repeat()).context("cannot start the worker again"))
+                Err(anyhow::Error::new(invocation.repeat())
+                    .context("cannot start the worker again"))
             }
         }
     })

@@ -23,7 +23,17 @@ pub fn print(rows: &[WorkerRow]) -> anyhow::Result<()> {
     let mut table = Table::new([
         "worker", "state", "host", "types", "slots", "GPUs", "labels", "data", "running", "reason",
     ]);
-    for WorkerRow { name, state, units, reason, slots_used, gpu_use, machine, .. } in rows {
+    for WorkerRow {
+        name,
+        state,
+        units,
+        reason,
+        slots_used,
+        gpu_use,
+        machine,
+        ..
+    } in rows
+    {
         let busy = gpu_use.iter().filter(|card| card.units > 0).count();
         table.row([
             name.to_string(),
@@ -31,7 +41,11 @@ pub fn print(rows: &[WorkerRow]) -> anyhow::Result<()> {
             machine.host.clone(),
             machine.describe_types(),
             format!("{slots_used}/{}", machine.slots),
-            if gpu_use.is_empty() { "none".to_owned() } else { format!("{busy}/{}", gpu_use.len()) },
+            if gpu_use.is_empty() {
+                "none".to_owned()
+            } else {
+                format!("{busy}/{}", gpu_use.len())
+            },
             show::pairs(&machine.labels),
             text::some_of(&machine.data, 6),
             text::some_of(units, 3),
@@ -42,14 +56,27 @@ pub fn print(rows: &[WorkerRow]) -> anyhow::Result<()> {
 }
 
 fn print_gpus(rows: &[WorkerRow]) -> anyhow::Result<()> {
-    let mut table = Table::new(["worker", "GPU", "model", "units", "memory", "promised", "used outside"]);
+    let mut table = Table::new([
+        "worker",
+        "GPU",
+        "model",
+        "units",
+        "memory",
+        "promised",
+        "used outside",
+    ]);
     for row in rows {
         for (gpu, card) in row.machine.gpus.iter().zip(&row.gpu_use) {
             let sizes = [gpu.memory_mib, card.promised_mib, card.outside_mib].map(text::mib);
             table.row(
-                [row.name.to_string(), gpu.uuid.clone(), gpu.name.clone(), card.units.to_string()]
-                    .into_iter()
-                    .chain(sizes),
+                [
+                    row.name.to_string(),
+                    gpu.uuid.clone(),
+                    gpu.name.clone(),
+                    card.units.to_string(),
+                ]
+                .into_iter()
+                .chain(sizes),
             );
         }
     }
@@ -57,16 +84,23 @@ fn print_gpus(rows: &[WorkerRow]) -> anyhow::Result<()> {
         say!()?;
         table.print()?;
     }
-    let without = rows
-        .iter()
-        .filter_map(|row| Some(format!("{} has no GPU ({})", row.name, row.machine.no_gpus.as_ref()?)));
+    let without = rows.iter().filter_map(|row| {
+        Some(format!(
+            "{} has no GPU ({})",
+            row.name,
+            row.machine.no_gpus.as_ref()?
+        ))
+    });
     for row in rows.iter().filter(|row| row.state != WorkerState::Lost) {
         for problem in gpu_problems(row) {
             say!("{}", show::plain(&problem))?;
         }
         for (gpu, card) in row.machine.gpus.iter().zip(&row.gpu_use) {
             if let (None, Some(note)) = (&card.problem, &card.note) {
-                say!("{}", show::plain(&format!("{} of {} {note}", gpu.uuid, row.name)))?;
+                say!(
+                    "{}",
+                    show::plain(&format!("{} of {} {note}", gpu.uuid, row.name))
+                )?;
             }
         }
     }

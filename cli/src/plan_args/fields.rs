@@ -104,7 +104,10 @@ pub struct Fields {
 type Given = Vec<(&'static str, Node)>;
 
 fn scalars<const N: usize>(fields: [(&'static str, &Option<String>); N]) -> Given {
-    fields.into_iter().filter_map(|(key, value)| Some((key, Node::literal(value.as_ref()?)))).collect()
+    fields
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, Node::literal(value.as_ref()?))))
+        .collect()
 }
 
 fn list(values: &[String]) -> Node {
@@ -118,7 +121,12 @@ impl Fields {
             ("max_parallel", &self.max_parallel),
             ("max_gpus", &self.max_gpus),
         ]);
-        let setup = |run| Node::map([("run", Node::literal(run)), ("files", list(&self.setup_file))]);
+        let setup = |run| {
+            Node::map([
+                ("run", Node::literal(run)),
+                ("files", list(&self.setup_file)),
+            ])
+        };
         given.extend(self.setup.iter().map(|run| ("setup", setup(run))));
         given
     }
@@ -156,14 +164,23 @@ impl Fields {
         given.extend(self.reuse.then(|| ("reuse", Node::text("true"))));
         given.extend(self.no_capture.then(|| ("capture", Node::text("false"))));
         given.extend(self.no_outputs.then(|| ("outputs", list(&[]))));
-        for (key, pairs) in [("env", &self.env), ("metrics", &self.metrics), ("summary", &self.summary)] {
+        for (key, pairs) in [
+            ("env", &self.env),
+            ("metrics", &self.metrics),
+            ("summary", &self.summary),
+        ] {
             let split = |pair: &String| {
-                let wrong = || Refusal::bad_input(format!("`--{key} {pair}` has no `=`"), "write NAME=VALUE");
+                let wrong = || {
+                    Refusal::bad_input(format!("`--{key} {pair}` has no `=`"), "write NAME=VALUE")
+                };
                 pair.split_once('=')
                     .map(|(name, value)| (name.to_owned(), Node::literal(value)))
                     .ok_or_else(wrong)
             };
-            given.push((key, Node::map(pairs.iter().map(split).collect::<Result<Vec<_>, _>>()?)));
+            given.push((
+                key,
+                Node::map(pairs.iter().map(split).collect::<Result<Vec<_>, _>>()?),
+            ));
         }
         Ok(given)
     }

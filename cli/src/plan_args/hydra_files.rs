@@ -20,7 +20,10 @@ pub struct SnapshotFiles<'a> {
 impl<'a> SnapshotFiles<'a> {
     pub fn new(snapshot: Option<&'a Snapshot>) -> Self {
         let files = snapshot.iter().flat_map(|snapshot| &snapshot.tree.files);
-        SnapshotFiles { snapshot, paths: files.map(|file| file.path.as_str()).collect() }
+        SnapshotFiles {
+            snapshot,
+            paths: files.map(|file| file.path.as_str()).collect(),
+        }
     }
 
     /// Where a path leads on this machine. A cell finds nothing above its working folder.
@@ -28,16 +31,22 @@ impl<'a> SnapshotFiles<'a> {
         if Path::new(path).is_absolute() {
             return Some(PathBuf::from(path));
         }
-        self.snapshot.filter(|_| !path.starts_with("../")).map(|snapshot| snapshot.folder.join(path))
+        self.snapshot
+            .filter(|_| !path.starts_with("../"))
+            .map(|snapshot| snapshot.folder.join(path))
     }
 
     /// The same for a file, unless the snapshot has left it out.
     fn locate_file(&self, path: &str) -> Option<PathBuf> {
         let place = self.locate(path)?.canonicalize().ok()?;
-        let inner = self.snapshot.and_then(|snapshot| place.strip_prefix(&snapshot.folder).ok()?.to_str());
-        let is_left_out =
-            !Path::new(path).is_absolute() && inner.is_some_and(|inner| !self.paths.contains(inner));
-        let is_small_file = place.metadata().is_ok_and(|it| it.is_file() && it.len() <= LARGEST_FILE_BYTES);
+        let inner = self
+            .snapshot
+            .and_then(|snapshot| place.strip_prefix(&snapshot.folder).ok()?.to_str());
+        let is_left_out = !Path::new(path).is_absolute()
+            && inner.is_some_and(|inner| !self.paths.contains(inner));
+        let is_small_file = place
+            .metadata()
+            .is_ok_and(|it| it.is_file() && it.len() <= LARGEST_FILE_BYTES);
         (is_small_file && !is_left_out).then_some(place)
     }
 }
@@ -56,14 +65,22 @@ impl Files for SnapshotFiles<'_> {
     }
 
     fn list(&self, folder: &str) -> Vec<String> {
-        let Some(entries) = self.locate(folder).and_then(|place| fs::read_dir(place).ok()) else {
+        let Some(entries) = self
+            .locate(folder)
+            .and_then(|place| fs::read_dir(place).ok())
+        else {
             return Vec::new();
         };
         let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-        names.filter(|name| self.locate_file(&format!("{folder}/{name}")).is_some()).collect()
+        names
+            .filter(|name| self.locate_file(&format!("{folder}/{name}")).is_some())
+            .collect()
     }
 
     fn is_link(&self, path: &str) -> bool {
-        self.snapshot.iter().flat_map(|snapshot| &snapshot.tree.links).any(|link| link.path.as_str() == path)
+        self.snapshot
+            .iter()
+            .flat_map(|snapshot| &snapshot.tree.links)
+            .any(|link| link.path.as_str() == path)
     }
 }

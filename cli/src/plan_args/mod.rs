@@ -9,7 +9,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use muster_proto::plan::document::Node;
-use muster_proto::plan::{self, Code, Loaded, Options, Outline, Params, Plan, hydra, inline, wandb};
+use muster_proto::plan::{
+    self, Code, Loaded, Options, Outline, Params, Plan, hydra, inline, wandb,
+};
 use muster_proto::{Refusal, limits};
 
 pub use send::{Prepared, check_features, check_secrets, post, shell};
@@ -51,14 +53,20 @@ pub struct PlanArgs {
 
 pub fn read(path: &Path, what: &str, remedy: &str) -> Result<Vec<u8>, Refusal> {
     let mut bytes = Vec::new();
-    let mut read_from =
-        |source: Box<dyn Read>| source.take(limits::PLAN_FILE_BYTES + 1).read_to_end(&mut bytes);
+    let mut read_from = |source: Box<dyn Read>| {
+        source
+            .take(limits::PLAN_FILE_BYTES + 1)
+            .read_to_end(&mut bytes)
+    };
     let result = match path.to_str() {
         Some("-") => read_from(Box::new(std::io::stdin())),
         _ => std::fs::File::open(path).and_then(|file| read_from(Box::new(file))),
     };
     result.map(|_| bytes).map_err(|error| {
-        Refusal::bad_input(format!("cannot read the {what} {}: {error}", path.display()), remedy)
+        Refusal::bad_input(
+            format!("cannot read the {what} {}: {error}", path.display()),
+            remedy,
+        )
     })
 }
 
@@ -72,39 +80,80 @@ pub fn name_after(path: &Path, default: &str) -> String {
         .filter(|it| !it.is_control())
         .take(48)
         .collect();
-    if stem.is_empty() || stem == "-" { default.to_owned() } else { stem }
+    if stem.is_empty() || stem == "-" {
+        default.to_owned()
+    } else {
+        stem
+    }
 }
 
 impl PlanArgs {
     /// `existing` are the units of the job to which it will be added.
     pub fn prepare(&self, existing: Vec<Outline>) -> Result<Prepared, Refusal> {
-        let source = self.plan.as_ref().map_or(COMMAND_LINE.to_owned(), |path| path.display().to_string());
+        let source = self
+            .plan
+            .as_ref()
+            .map_or(COMMAND_LINE.to_owned(), |path| path.display().to_string());
         let options = self.options(existing)?;
-        let (Loaded { mut plan, outlines, warnings, .. }, snapshot) = match &self.plan {
+        let (
+            Loaded {
+                mut plan,
+                outlines,
+                warnings,
+                ..
+            },
+            snapshot,
+        ) = match &self.plan {
             Some(path) => self.load_file(path, options, &source)?,
             None => self.load_command(&options)?,
         };
         check_setup_files(&plan, snapshot.as_ref(), &source)?;
         crate::show::notes(
-            warnings.iter().chain(snapshot.iter().flat_map(|snapshot| &snapshot.warnings).take(5)),
+            warnings.iter().chain(
+                snapshot
+                    .iter()
+                    .flat_map(|snapshot| &snapshot.warnings)
+                    .take(5),
+            ),
         );
         crate::show::notes(
-            &snapshot.as_ref().map(|snapshot| hints::about(&plan, snapshot)).unwrap_or_default(),
+            &snapshot
+                .as_ref()
+                .map(|snapshot| hints::about(&plan, snapshot))
+                .unwrap_or_default(),
         );
         plan.keep_changes = true;
-        Ok(Prepared { plan, outlines, snapshot })
+        Ok(Prepared {
+            plan,
+            outlines,
+            snapshot,
+        })
     }
 
     fn options(&self, existing: Vec<Outline>) -> Result<Options, Refusal> {
-        let script = self.command.iter().find(|word| word.ends_with(".py") || word.ends_with(".sh"));
-        let program = script.or(self.command.first()).and_then(|word| word.split_whitespace().next());
-        let named_after = self.plan.as_deref().unwrap_or(Path::new(program.unwrap_or_default()));
-        let values = self.matrix.iter().filter(|_| self.plan.is_some()).map(|entry| inline::axis(entry));
+        let script = self
+            .command
+            .iter()
+            .find(|word| word.ends_with(".py") || word.ends_with(".sh"));
+        let program = script
+            .or(self.command.first())
+            .and_then(|word| word.split_whitespace().next());
+        let named_after = self
+            .plan
+            .as_deref()
+            .unwrap_or(Path::new(program.unwrap_or_default()));
+        let values = self
+            .matrix
+            .iter()
+            .filter(|_| self.plan.is_some())
+            .map(|entry| inline::axis(entry));
         Ok(Options {
             default_name: name_after(named_after, "job"),
             plan: self.fields.of_plan(),
             unit: self.fields.of_units()?,
-            values: values.collect::<Result<_, _>>().map_err(|error| error.in_file(COMMAND_LINE))?,
+            values: values
+                .collect::<Result<_, _>>()
+                .map_err(|error| error.in_file(COMMAND_LINE))?,
             count: self.count,
             seed: self.sample_seed,
             existing,
@@ -118,7 +167,8 @@ impl PlanArgs {
             // The cells depend on the app's configuration, so the snapshot comes first.
             let snapshot = self.take_snapshot(current_folder)?;
             let files = SnapshotFiles::new(snapshot.as_ref());
-            let loaded = hydra::resolve(&self.command, &self.matrix, options, &files).map_err(refusal)?;
+            let loaded =
+                hydra::resolve(&self.command, &self.matrix, options, &files).map_err(refusal)?;
             return Ok((loaded, snapshot));
         }
         let root = inline::document(&self.command, &self.matrix, false).map_err(refusal)?;
@@ -132,19 +182,26 @@ impl PlanArgs {
         mut options: Options,
         source: &str,
     ) -> Result<(Loaded, Option<Snapshot>), Refusal> {
-        let is_json = path.extension().is_some_and(|extension| extension == "json");
+        let is_json = path
+            .extension()
+            .is_some_and(|extension| extension == "json");
         let remedy = "name a plan file, or put `--` before a command, as in `muster run -- python3 train.py`";
-        let (root, notes) =
-            wandb::parse(&read(path, "plan", remedy)?, is_json).map_err(|error| error.in_file(source))?;
+        let (root, notes) = wandb::parse(&read(path, "plan", remedy)?, is_json)
+            .map_err(|error| error.in_file(source))?;
         let is_sweep = wandb::is_sweep(&root);
         if !self.command.is_empty() {
             if !is_sweep || self.hydra {
-                let remedy = "give one of them; only a W&B sweep file takes a command, and without --hydra";
-                return Err(Refusal::bad_input("both a plan and a command are given", remedy));
+                let remedy =
+                    "give one of them; only a W&B sweep file takes a command, and without --hydra";
+                return Err(Refusal::bad_input(
+                    "both a plan and a command are given",
+                    remedy,
+                ));
             }
             options.unit.push(("run", inline::command(&self.command)));
         }
-        let is_task = |entry: &Node| entry.get("task_id").is_some() || entry.get("objective").is_some();
+        let is_task =
+            |entry: &Node| entry.get("task_id").is_some() || entry.get("objective").is_some();
         let mut loaded = match &self.roles {
             Some(roles) => self.import_tasks(&root, roles, &options, source)?,
             None if !is_sweep && root.items().iter().any(is_task) => {
@@ -159,7 +216,9 @@ impl PlanArgs {
         let beside_plan = path.parent().unwrap_or(Path::new(""));
         let folder = match &loaded.code {
             Code::None => None,
-            Code::Folder(_) if is_sweep => Some(self.sweep_folder(&loaded.plan, beside_plan.join("."))),
+            Code::Folder(_) if is_sweep => {
+                Some(self.sweep_folder(&loaded.plan, beside_plan.join(".")))
+            }
             Code::Folder(folder) => Some(beside_plan.join(folder)),
         };
         Ok((loaded, self.take_snapshot(folder)?))
@@ -169,20 +228,35 @@ impl PlanArgs {
     /// snapshot is of the folder that has the program: the current one, or the one with the file.
     fn sweep_folder(&self, plan: &Plan, beside_file: PathBuf) -> PathBuf {
         let current = PathBuf::from(".");
-        let (usual, other) =
-            if self.command.is_empty() { (beside_file, current) } else { (current, beside_file) };
-        let command: String = plan.units.iter().map(|block| block.spec.run.to_string()).collect();
+        let (usual, other) = if self.command.is_empty() {
+            (beside_file, current)
+        } else {
+            (current, beside_file)
+        };
+        let command: String = plan
+            .units
+            .iter()
+            .map(|block| block.spec.run.to_string())
+            .collect();
         let has_program = |folder: &Path| {
             let is_there = |word: &str| {
                 let module = word.replace('.', "/");
                 let files = [format!("{module}.py"), format!("{module}/__main__.py")];
-                let is_script = word.ends_with(".py") || word.ends_with(".sh") || word.starts_with("./");
+                let is_script =
+                    word.ends_with(".py") || word.ends_with(".sh") || word.starts_with("./");
                 (is_script && folder.join(word).is_file())
                     || files.iter().any(|file| folder.join(file).is_file())
             };
-            command.split_whitespace().filter(|word| !word.starts_with('/')).any(is_there)
+            command
+                .split_whitespace()
+                .filter(|word| !word.starts_with('/'))
+                .any(is_there)
         };
-        if !has_program(&usual) && has_program(&other) { other } else { usual }
+        if !has_program(&usual) && has_program(&other) {
+            other
+        } else {
+            usual
+        }
     }
 
     /// The snapshot of the folder that --code names, or else of `default`.
@@ -202,8 +276,9 @@ impl PlanArgs {
         options: &Options,
         source: &str,
     ) -> Result<Loaded, Refusal> {
-        let is_given =
-            |(key, node): &&(&str, Node)| *key != "name" && !node.fields().is_ok_and(<[_]>::is_empty);
+        let is_given = |(key, node): &&(&str, Node)| {
+            *key != "name" && !node.fields().is_ok_and(<[_]>::is_empty)
+        };
         if let Some((key, _)) = options.plan.iter().chain(&options.unit).find(is_given) {
             return Err(Refusal::bad_input(
                 format!("--{} does not go with --roles", key.replace('_', "-")),
@@ -218,10 +293,14 @@ impl PlanArgs {
             plan::marionette::import(root, &file.roles, &options.default_name, &options.existing)
                 .map_err(|error| error.in_file(source))?;
         plan.name = self.fields.name.clone().unwrap_or(plan.name);
-        let folder = file.folder.and_then(|folder| std::path::absolute(folder).ok());
+        let folder = file
+            .folder
+            .and_then(|folder| std::path::absolute(folder).ok());
         Ok(Loaded {
             plan,
-            code: folder.map_or(Code::None, |it| Code::Folder(it.to_string_lossy().into_owned())),
+            code: folder.map_or(Code::None, |it| {
+                Code::Folder(it.to_string_lossy().into_owned())
+            }),
             outlines,
             warnings: Vec::new(),
         })
@@ -229,11 +308,20 @@ impl PlanArgs {
 }
 
 /// A glob that matches nothing would let an old environment outlive a change to the file that was meant.
-pub fn check_setup_files(plan: &Plan, snapshot: Option<&Snapshot>, source: &str) -> Result<(), Refusal> {
+pub fn check_setup_files(
+    plan: &Plan,
+    snapshot: Option<&Snapshot>,
+    source: &str,
+) -> Result<(), Refusal> {
     for pattern in plan.setup.iter().flat_map(|setup| &setup.files) {
         let glob = plan::globs(std::slice::from_ref(pattern), &Params::new()).unwrap_or_default();
-        if !snapshot.is_some_and(|snapshot| snapshot.tree.files.iter().any(|file| glob.is_match(&file.path)))
-        {
+        if !snapshot.is_some_and(|snapshot| {
+            snapshot
+                .tree
+                .files
+                .iter()
+                .any(|file| glob.is_match(&file.path))
+        }) {
             let message = format!("{source}: `{pattern}` in `setup` is not in the snapshot");
             return Err(Refusal::bad_input(
                 message,

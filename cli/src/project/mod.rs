@@ -72,7 +72,10 @@ pub fn is_its_own(path: &Path, root: Option<&Path>) -> bool {
     ];
     let is_project = |folder: &Path| Some(folder) == root || folder.join(LINK).exists();
     is_project(path)
-        || (names.iter().chain(&study::REPORTS).any(|name| path.ends_with(name))
+        || (names
+            .iter()
+            .chain(&study::REPORTS)
+            .any(|name| path.ends_with(name))
             && path.parent().is_some_and(is_project))
 }
 
@@ -112,9 +115,9 @@ impl Folder {
 
     pub fn open(self, client: &Client) -> Result<Project, Refusal> {
         let remedy = "`muster engine init` or `muster study start` begins one";
-        let link = self
-            .link()
-            .ok_or_else(|| Refusal::wrong_state(format!("{} has no study", self.root.display()), remedy))?;
+        let link = self.link().ok_or_else(|| {
+            Refusal::wrong_state(format!("{} has no study", self.root.display()), remedy)
+        })?;
         if client.get::<PoolInfo>("/pool", &[])?.key != link.pool {
             let message = format!(
                 "the study of {} is {} of another pool, {:.12}",
@@ -161,9 +164,14 @@ impl Folder {
 impl Project {
     /// The project that a job's study keeps on this machine, if it has one.
     pub fn of(client: &Client, status: &JobStatus) -> Option<Project> {
-        let folder =
-            Folder::lock(Path::new(status.folder.as_ref().filter(|_| status.study.is_some())?)).ok()?;
-        folder.open(client).ok().filter(|project| project.link.job == status.job)
+        let folder = Folder::lock(Path::new(
+            status.folder.as_ref().filter(|_| status.study.is_some())?,
+        ))
+        .ok()?;
+        folder
+            .open(client)
+            .ok()
+            .filter(|project| project.link.job == status.job)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -176,12 +184,19 @@ impl Project {
     }
 
     fn is_as_written(&self, name: &str) -> bool {
-        hash_of(&self.path(name))
-            .is_some_and(|hash| self.link.written.get(name).is_some_and(|known| known.contains(&hash)))
+        hash_of(&self.path(name)).is_some_and(|hash| {
+            self.link
+                .written
+                .get(name)
+                .is_some_and(|known| known.contains(&hash))
+        })
     }
 
     pub fn check_exports(&self) -> Result<(), Refusal> {
-        let Some(name) = [QUEUE_FILE, EVENTS_FILE].into_iter().find(|name| !self.is_as_written(name)) else {
+        let Some(name) = [QUEUE_FILE, EVENTS_FILE]
+            .into_iter()
+            .find(|name| !self.is_as_written(name))
+        else {
             return Ok(());
         };
         let root = muster_proto::text::shell_word(&self.folder.root.to_string_lossy());
@@ -201,11 +216,17 @@ impl Project {
         if self.path(name).symlink_metadata().is_err() || self.is_as_written(name) {
             return Ok(());
         }
-        let mut places = (1..).map(|number| self.path(REPLACED).join(number.to_string()).join(name));
-        let place = places.find(|place| place.symlink_metadata().is_err()).unwrap_or_default();
+        let mut places =
+            (1..).map(|number| self.path(REPLACED).join(number.to_string()).join(name));
+        let place = places
+            .find(|place| place.symlink_metadata().is_err())
+            .unwrap_or_default();
         place.parent().map_or(Ok(()), fs::create_dir_all)?;
         fs::rename(self.path(name), &place)?;
-        tell!("note: {name} is replaced; what was there is now {}", place.display());
+        tell!(
+            "note: {name} is replaced; what was there is now {}",
+            place.display()
+        );
         Ok(())
     }
 
@@ -213,7 +234,10 @@ impl Project {
         let (path, new) = (self.path(name), Hash::of(bytes));
         if hash_of(&path) != Some(new) {
             self.move_aside(name)?;
-            self.link.written.insert(name.to_owned(), hash_of(&path).into_iter().chain([new]).collect());
+            self.link.written.insert(
+                name.to_owned(),
+                hash_of(&path).into_iter().chain([new]).collect(),
+            );
             self.save()?;
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
             disk::write_durably(&path, bytes)?;
@@ -230,5 +254,8 @@ impl Project {
 
 pub fn append(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    std::io::Write::write_all(&mut fs::File::options().create(true).append(true).open(path)?, bytes)
+    std::io::Write::write_all(
+        &mut fs::File::options().create(true).append(true).open(path)?,
+        bytes,
+    )
 }

@@ -28,7 +28,11 @@ pub fn list_files(root: &Path) -> anyhow::Result<Vec<File>> {
     let mut files = Vec::new();
     for entry in root
         .is_dir()
-        .then(|| ignore::WalkBuilder::new(root).standard_filters(false).build())
+        .then(|| {
+            ignore::WalkBuilder::new(root)
+                .standard_filters(false)
+                .build()
+        })
         .into_iter()
         .flatten()
     {
@@ -51,33 +55,58 @@ pub fn list_files(root: &Path) -> anyhow::Result<Vec<File>> {
 
 /// Whether a rule of Claude Code's `permissions.allow` lets any command, `sudo` or a recursive deletion run.
 fn is_unsafe(rule: &str) -> bool {
-    let Some(rest) = rule.trim().strip_prefix("Bash").filter(|rest| rest.is_empty() || rest.starts_with('('))
+    let Some(rest) = rule
+        .trim()
+        .strip_prefix("Bash")
+        .filter(|rest| rest.is_empty() || rest.starts_with('('))
     else {
         return false;
     };
-    let words: Vec<&str> =
-        rest.split(['(', ')', ':', ' ', ';', '&', '|']).filter(|word| !word.is_empty()).collect();
+    let words: Vec<&str> = rest
+        .split(['(', ')', ':', ' ', ';', '&', '|'])
+        .filter(|word| !word.is_empty())
+        .collect();
     let is_recursive = |flag: &&str| {
         *flag == "--recursive"
             || (flag.starts_with('-') && !flag.starts_with("--") && flag.contains(['r', 'R']))
     };
     let deletes = |at: usize| {
-        words[at + 1..].iter().any(is_recursive) || words[at + 1..] == ["*"] || words[at].ends_with('*')
+        words[at + 1..].iter().any(is_recursive)
+            || words[at + 1..] == ["*"]
+            || words[at].ends_with('*')
     };
-    let program = |word: &str| word.trim_end_matches('*').rsplit('/').next().unwrap_or_default().to_owned();
-    words.iter().all(|word| program(word).is_empty() && !word.contains('/'))
+    let program = |word: &str| {
+        word.trim_end_matches('*')
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
+            .to_owned()
+    };
+    words
+        .iter()
+        .all(|word| program(word).is_empty() && !word.contains('/'))
         || (0..words.len())
             .any(|at| program(words[at]) == "sudo" || (program(words[at]) == "rm" && deletes(at)))
 }
 
 impl Folder {
     fn text(&self, name: &str) -> Option<Vec<u8>> {
-        let (path, mut bytes) = (Some(self.root.join(name)).filter(|path| path.is_file())?, Vec::new());
-        fs::File::open(path).ok()?.take(limits::STUDY_TEXT_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
+        let (path, mut bytes) = (
+            Some(self.root.join(name)).filter(|path| path.is_file())?,
+            Vec::new(),
+        );
+        fs::File::open(path)
+            .ok()?
+            .take(limits::STUDY_TEXT_BYTES)
+            .read_to_end(&mut bytes)
+            .ok()
+            .map(|_| bytes)
     }
 
     fn unsafe_rules(&self, name: &str) -> Vec<String> {
-        let Some(bytes) = self.text(&format!(".claude/{name}")) else { return Vec::new() };
+        let Some(bytes) = self.text(&format!(".claude/{name}")) else {
+            return Vec::new();
+        };
         let Ok(settings) = serde_json::from_slice::<Value>(&bytes) else {
             return vec!["text that is not JSON".to_owned()];
         };
@@ -87,8 +116,9 @@ impl Folder {
             .flatten()
             .filter_map(Value::as_str)
             .filter(|rule| is_unsafe(rule));
-        let bypass =
-            settings["permissions"]["defaultMode"].as_str().filter(|mode| *mode == "bypassPermissions");
+        let bypass = settings["permissions"]["defaultMode"]
+            .as_str()
+            .filter(|mode| *mode == "bypassPermissions");
         rules.chain(bypass).map(str::to_owned).collect()
     }
 
@@ -103,7 +133,10 @@ impl Folder {
 
     pub fn survey(&self, client: &Client, depth: Depth) -> anyhow::Result<by_hand::Project> {
         let reports = REPORTS.iter().filter_map(|name| {
-            Some(((*name).to_owned(), String::from_utf8_lossy(&self.text(name)?).into_owned()))
+            Some((
+                (*name).to_owned(),
+                String::from_utf8_lossy(&self.text(name)?).into_owned(),
+            ))
         });
         let mut seen = by_hand::Project {
             root: self.root.to_string_lossy().into_owned(),
@@ -113,7 +146,10 @@ impl Folder {
         match depth {
             Depth::Reports => {}
             Depth::Code => {
-                seen.plan = self.text(PLAN).map(|plan| client.upload_bytes(plan)).transpose()?;
+                seen.plan = self
+                    .text(PLAN)
+                    .map(|plan| client.upload_bytes(plan))
+                    .transpose()?;
                 seen.code = Some(self.upload_code(client)?);
             }
             Depth::Artifacts => {
@@ -124,8 +160,12 @@ impl Folder {
                 let receipts = list_files(&self.root.join(RECEIPTS))?
                     .into_iter()
                     .map(|it| (format!("{RECEIPTS}/{}", it.path), it.sha256));
-                seen.copies =
-                    receipts.chain(self.text(IDEA).map(|idea| (IDEA.to_owned(), Hash::of(&idea)))).collect();
+                seen.copies = receipts
+                    .chain(
+                        self.text(IDEA)
+                            .map(|idea| (IDEA.to_owned(), Hash::of(&idea))),
+                    )
+                    .collect();
                 seen.unsafe_rules = ["settings.json", "settings.local.json"]
                     .iter()
                     .flat_map(|name| self.unsafe_rules(name))

@@ -25,30 +25,48 @@ enum Failure {
 
 fn call(agent: &ureq::Agent, url: &str, key: Option<&str>, body: &Value) -> Result<Value, Failure> {
     let request = agent.post(url).header("content-type", "application/json");
-    let request = key
-        .into_iter()
-        .fold(request, |request, key| request.header("authorization", format!("Bearer {}", key.trim())));
-    let mut response =
-        request.send(body.to_string()).map_err(|error| Failure::Unreachable(error.to_string()))?;
+    let request = key.into_iter().fold(request, |request, key| {
+        request.header("authorization", format!("Bearer {}", key.trim()))
+    });
+    let mut response = request
+        .send(body.to_string())
+        .map_err(|error| Failure::Unreachable(error.to_string()))?;
     let asked = response
         .headers()
         .get("retry-after")
         .and_then(|it| it.to_str().ok()?.trim().parse().ok())
         .map(Duration::from_secs);
-    let (status, read) =
-        (response.status(), response.body_mut().with_config().limit(16 * limits::MIB).read_to_vec());
+    let (status, read) = (
+        response.status(),
+        response
+            .body_mut()
+            .with_config()
+            .limit(16 * limits::MIB)
+            .read_to_vec(),
+    );
     let said = || {
         format!(
             "it answered {status}: {}",
-            text::clip(String::from_utf8_lossy(read.as_deref().unwrap_or_default()).trim(), 400)
+            text::clip(
+                String::from_utf8_lossy(read.as_deref().unwrap_or_default()).trim(),
+                400
+            )
         )
     };
     match status.as_u16() {
         200..300 => {
-            let reply = read.as_ref().ok().and_then(|bytes| serde_json::from_slice::<Value>(bytes).ok());
-            reply.filter(|it| it["choices"][0].is_object()).ok_or_else(|| {
-                Failure::Passing(format!("its reply is cut off, or is no chat completion; {}", said()), None)
-            })
+            let reply = read
+                .as_ref()
+                .ok()
+                .and_then(|bytes| serde_json::from_slice::<Value>(bytes).ok());
+            reply
+                .filter(|it| it["choices"][0].is_object())
+                .ok_or_else(|| {
+                    Failure::Passing(
+                        format!("its reply is cut off, or is no chat completion; {}", said()),
+                        None,
+                    )
+                })
         }
         408 | 429 | 500.. => Err(Failure::Passing(said(), asked)),
         code => Err(Failure::Refused(code, said())),
@@ -59,11 +77,17 @@ fn call(agent: &ureq::Agent, url: &str, key: Option<&str>, body: &Value) -> Resu
 fn complete(endpoint: &Endpoint, mut body: Value) -> Result<Value> {
     let url = format!(
         "{}/chat/completions",
-        endpoint.url.trim_end_matches('/').trim_end_matches("/chat/completions")
+        endpoint
+            .url
+            .trim_end_matches('/')
+            .trim_end_matches("/chat/completions")
     );
     let (agent, key) = (
         crate::external_http::agent(&url, None)?,
-        endpoint.key_env.as_ref().and_then(|name| std::env::var(name).ok()),
+        endpoint
+            .key_env
+            .as_ref()
+            .and_then(|name| std::env::var(name).ok()),
     );
     let mut tries = 0;
     loop {
@@ -75,8 +99,10 @@ fn complete(endpoint: &Endpoint, mut body: Value) -> Result<Value> {
                 if !body["response_format"].is_null() && !is_about_length(&why) =>
             {
                 tell!("muster: asking again with a plainer `response_format`, since {why}");
-                let asked =
-                    body.as_object_mut().and_then(|body| body.remove("response_format")).unwrap_or_default();
+                let asked = body
+                    .as_object_mut()
+                    .and_then(|body| body.remove("response_format"))
+                    .unwrap_or_default();
                 (asked["type"] == "json_schema")
                     .then(|| body["response_format"] = json!({"type": "json_object"}));
                 continue;
@@ -84,7 +110,9 @@ fn complete(endpoint: &Endpoint, mut body: Value) -> Result<Value> {
             Err(Failure::Refused(code, why)) => {
                 let remedy = match code {
                     401 | 403 => "check `key_env`, and that variable on the worker",
-                    400 | 413 | 422 => "if the prompt is too long, give the role a smaller `context`",
+                    400 | 413 | 422 => {
+                        "if the prompt is too long, give the role a smaller `context`"
+                    }
                     _ => "check the role's `url` and `model`",
                 };
                 return Err(format!("{url} refuses: {why}; {remedy}").into());
@@ -94,15 +122,22 @@ fn complete(endpoint: &Endpoint, mut body: Value) -> Result<Value> {
         if tries >= most {
             return Err(format!("{url} failed {tries} times, last: {why}").into());
         }
-        let pause = pause.unwrap_or(FIRST_PAUSE * 2_u32.pow(tries - 1)).min(LONGEST_PAUSE);
-        tell!("muster: trying again in {}: {why}", text::duration(pause.as_millis() as u64));
+        let pause = pause
+            .unwrap_or(FIRST_PAUSE * 2_u32.pow(tries - 1))
+            .min(LONGEST_PAUSE);
+        tell!(
+            "muster: trying again in {}: {why}",
+            text::duration(pause.as_millis() as u64)
+        );
         std::thread::sleep(pause);
     }
 }
 
 /// In the words of llama.cpp, and of OpenAI and vLLM.
 fn is_about_length(refusal: &str) -> bool {
-    ["context size", "context length"].iter().any(|words| refusal.contains(words))
+    ["context size", "context length"]
+        .iter()
+        .any(|words| refusal.contains(words))
 }
 
 impl AgentRun {
@@ -116,11 +151,18 @@ impl AgentRun {
                 .files
                 .iter()
                 .filter(|it| {
-                    it.path.as_str() == name || (name.ends_with('/') && it.path.as_str().starts_with(name))
+                    it.path.as_str() == name
+                        || (name.ends_with('/') && it.path.as_str().starts_with(name))
                 })
                 .collect::<Vec<_>>()
         };
-        for file in self.assignment.shown.iter().flat_map(named).filter(|file| seen.insert(&file.path)) {
+        for file in self
+            .assignment
+            .shown
+            .iter()
+            .flat_map(named)
+            .filter(|file| seen.insert(&file.path))
+        {
             match String::from_utf8(std::fs::read(self.work.join(&file.path))?) {
                 Ok(content) if (text.len() + content.len()) as u64 <= endpoint.context_bytes => {
                     text += &format!("<file path=\"{}\">\n{content}\n</file>\n\n", file.path)
@@ -142,7 +184,10 @@ impl AgentRun {
         Ok(if left_out.is_empty() {
             text
         } else {
-            format!("{text}Left out, as too long or not text: {}.\n\n", text::some_of(left_out, 20))
+            format!(
+                "{text}Left out, as too long or not text: {}.\n\n",
+                text::some_of(left_out, 20)
+            )
         })
     }
 
@@ -155,8 +200,12 @@ impl AgentRun {
     ) -> Result<Result<Option<Value>, String>> {
         let schema = json!({"name": self.assignment.task, "strict": true, "schema": Answer::schema(self.assignment.task)});
         let mut body = json!({"model": endpoint.model, "response_format": {"type": "json_schema", "json_schema": schema}});
-        endpoint.options.iter().for_each(|(key, value)| body[key] = value.clone());
-        body["messages"] = json!([{"role": "user", "content": self.exhibits(endpoint, given)? + prompt}]);
+        endpoint
+            .options
+            .iter()
+            .for_each(|(key, value)| body[key] = value.clone());
+        body["messages"] =
+            json!([{"role": "user", "content": self.exhibits(endpoint, given)? + prompt}]);
         let reply = complete(endpoint, body)?;
         let record = &mut self.record;
         record.model = reply["model"]
@@ -179,13 +228,24 @@ impl AgentRun {
             .into_iter()
             .flatten()
             .filter_map(|part| part["text"].as_str());
-        let content: String = choice["message"]["content"].as_str().into_iter().chain(parts).collect();
+        let content: String = choice["message"]["content"]
+            .as_str()
+            .into_iter()
+            .chain(parts)
+            .collect();
         say!("{content}")?;
         if choice["finish_reason"] == "length" {
             return Ok(Err(
-                "it was cut off, so it must be briefer, or the role's `options.max_tokens` higher".to_owned(),
+                "it was cut off, so it must be briefer, or the role's `options.max_tokens` higher"
+                    .to_owned(),
             ));
         }
-        Ok(Ok(last_object(content.rsplit("</think>").next().unwrap_or_default().as_bytes())))
+        Ok(Ok(last_object(
+            content
+                .rsplit("</think>")
+                .next()
+                .unwrap_or_default()
+                .as_bytes(),
+        )))
     }
 }

@@ -15,15 +15,23 @@ const PATCH: &str = "changes.patch";
 
 /// Gives the first commit.
 pub fn inherit(work: &Path) -> Result<String> {
-    let (git, inputs) = (Git::apart(work), std::env::var_os("MUSTER_IN").unwrap_or_default());
+    let (git, inputs) = (
+        Git::apart(work),
+        std::env::var_os("MUSTER_IN").unwrap_or_default(),
+    );
     let base = git.begin()?;
-    let mut earlier: Vec<PathBuf> =
-        std::fs::read_dir(inputs)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?;
+    let mut earlier: Vec<PathBuf> = std::fs::read_dir(inputs)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<std::io::Result<_>>()?;
     earlier.sort();
-    for folder in earlier.iter().filter(|folder| folder.join(BUNDLE).is_file()) {
-        let (name, file) = (folder.file_name().unwrap_or_default().to_string_lossy(), |name| {
-            folder.join(name).to_string_lossy().into_owned()
-        });
+    for folder in earlier
+        .iter()
+        .filter(|folder| folder.join(BUNDLE).is_file())
+    {
+        let (name, file) = (
+            folder.file_name().unwrap_or_default().to_string_lossy(),
+            |name| folder.join(name).to_string_lossy().into_owned(),
+        );
         let message = format!("Take the changes of {name}");
         let merged = match git.run(&["fetch", "--quiet", &file(BUNDLE), "HEAD"]) {
             Ok(_) => git.run(&["merge", "--quiet", "--message", &message, "FETCH_HEAD"]),
@@ -34,7 +42,11 @@ pub fn inherit(work: &Path) -> Result<String> {
         };
         if let Err(why) = merged {
             let files = git.run(&["diff", "--name-only", "--diff-filter=U"])?;
-            let place = if files.is_empty() { why } else { text::some_of(files.lines(), 20) };
+            let place = if files.is_empty() {
+                why
+            } else {
+                text::some_of(files.lines(), 20)
+            };
             return Err(for_a_person(format!(
                 "the changes of {name} conflict with those of its other dependencies, in: {place}"
             )));
@@ -45,10 +57,26 @@ pub fn inherit(work: &Path) -> Result<String> {
 
 pub fn bequeath(work: &Path, base: &str, out: &Path) -> Result<()> {
     let git = Git::apart(work);
-    git.commit(&format!("The work of {}", std::env::var("MUSTER_UNIT").unwrap_or_default()))?;
+    git.commit(&format!(
+        "The work of {}",
+        std::env::var("MUSTER_UNIT").unwrap_or_default()
+    ))?;
     replace(
         &out.join(BUNDLE),
-        &git.feed(&["bundle", "create", "--quiet", "-", "HEAD", &format!("^{base}")], &[])?,
+        &git.feed(
+            &[
+                "bundle",
+                "create",
+                "--quiet",
+                "-",
+                "HEAD",
+                &format!("^{base}"),
+            ],
+            &[],
+        )?,
     )?;
-    Ok(replace(&out.join(PATCH), &git.feed(&["diff", "--binary", base, "HEAD"], &[])?)?)
+    Ok(replace(
+        &out.join(PATCH),
+        &git.feed(&["diff", "--binary", base, "HEAD"], &[])?,
+    )?)
 }

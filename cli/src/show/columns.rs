@@ -35,11 +35,16 @@ pub fn choose(
     ranked.sort_by_key(|name| (Some(*name) != pinned, !is_of_held_out_data(name)));
     let mut chosen: Vec<&String> = Vec::new();
     for name in ranked {
-        if chosen.len() < room.chosen && !chosen.iter().any(|other| is_same_metric(name, other, rows)) {
+        if chosen.len() < room.chosen
+            && !chosen.iter().any(|other| is_same_metric(name, other, rows))
+        {
             chosen.push(name);
         }
     }
-    all.iter().filter(|name| chosen.contains(name)).cloned().collect()
+    all.iter()
+        .filter(|name| chosen.contains(name))
+        .cloned()
+        .collect()
 }
 
 fn words(name: &str) -> impl Iterator<Item = &str> {
@@ -47,12 +52,14 @@ fn words(name: &str) -> impl Iterator<Item = &str> {
 }
 
 fn is_of_held_out_data(name: &str) -> bool {
-    words(name).any(|word| ["eval", "val", "valid", "validation", "dev", "test", "best"].contains(&word))
+    words(name)
+        .any(|word| ["eval", "val", "valid", "validation", "dev", "test", "best"].contains(&word))
 }
 
 /// A framework and its tracker spell one metric in two ways, such as `eval_loss` and `eval/loss`.
 fn is_same_metric(one: &str, other: &str, rows: &[UnitRow]) -> bool {
-    let is_part_of = |part: &str, whole: &str| words(part).all(|word| words(whole).any(|it| it == word));
+    let is_part_of =
+        |part: &str, whole: &str| words(part).all(|word| words(whole).any(|it| it == word));
     let shown = |row: &UnitRow, name: &str| row.metrics.get(name).map(|value| number(value.0));
     (is_part_of(one, other) || is_part_of(other, one))
         && rows.iter().all(|row| shown(row, one) == shown(row, other))

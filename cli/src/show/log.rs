@@ -30,7 +30,13 @@ struct Part {
 
 impl<'a> Log<'a> {
     pub fn newest(client: &'a Client, job: JobId, unit: &'a str) -> Log<'a> {
-        Log { client, job, unit, attempt: None, setup: false }
+        Log {
+            client,
+            job,
+            unit,
+            attempt: None,
+            setup: false,
+        }
     }
 
     fn part(&self, attempt: Option<u32>, position: (&str, u64)) -> Result<Part, Refusal> {
@@ -39,7 +45,10 @@ impl<'a> Log<'a> {
             ("setup", Some(self.setup.to_string())),
             (position.0, Some(position.1.to_string())),
         ];
-        let response = self.client.fetch(&format!("/jobs/{}/units/{}/log", self.job, self.unit), &query)?;
+        let response = self.client.fetch(
+            &format!("/jobs/{}/units/{}/log", self.job, self.unit),
+            &query,
+        )?;
         Ok(Part {
             attempt: client::header(&response, log_header::ATTEMPT)?,
             offset: client::header(&response, log_header::OFFSET)?,
@@ -50,7 +59,11 @@ impl<'a> Log<'a> {
 
     /// Writes its exact bytes, and returns the attempt's number, which is 0 before the first.
     /// `keeps_waiting` says whether to wait when a running attempt has nothing new.
-    pub fn copy(&self, out: &mut dyn Write, keeps_waiting: &dyn Fn() -> bool) -> anyhow::Result<u32> {
+    pub fn copy(
+        &self,
+        out: &mut dyn Write,
+        keeps_waiting: &dyn Fn() -> bool,
+    ) -> anyhow::Result<u32> {
         let (mut attempt, mut offset) = (self.attempt, 0);
         loop {
             // Asked before the read, so that what was written just before the end is not missed.
@@ -78,14 +91,29 @@ impl<'a> Log<'a> {
         let bytes = self.part(self.attempt, ("tail", TAIL_BYTES))?.bytes;
         let text = String::from_utf8_lossy(&bytes);
         let last_drawn = |line: &str| {
-            line.rsplit('\r').find(|drawn| !drawn.is_empty()).unwrap_or_default().replace('\t', "    ")
+            line.rsplit('\r')
+                .find(|drawn| !drawn.is_empty())
+                .unwrap_or_default()
+                .replace('\t', "    ")
         };
         let shown = |line: &str| {
-            let line: Vec<char> = super::plain(&without_colours(&last_drawn(line))).chars().collect();
+            let line: Vec<char> = super::plain(&without_colours(&last_drawn(line)))
+                .chars()
+                .collect();
             let cut = line.len().saturating_sub(400);
-            (cut > 0).then_some('…').into_iter().chain(line[cut..].iter().copied()).collect()
+            (cut > 0)
+                .then_some('…')
+                .into_iter()
+                .chain(line[cut..].iter().copied())
+                .collect()
         };
-        let mut tail: Vec<String> = text.trim_end().lines().rev().take(lines).map(shown).collect();
+        let mut tail: Vec<String> = text
+            .trim_end()
+            .lines()
+            .rev()
+            .take(lines)
+            .map(shown)
+            .collect();
         tail.reverse();
         Ok(tail)
     }
@@ -95,7 +123,8 @@ fn without_colours(line: &str) -> String {
     let mut parts = line.split("\x1b[");
     let first = parts.next().unwrap_or_default();
     let text = parts.map(|part| {
-        part.split_once(|letter: char| letter.is_ascii_alphabetic()).map_or(part, |(_, text)| text)
+        part.split_once(|letter: char| letter.is_ascii_alphabetic())
+            .map_or(part, |(_, text)| text)
     });
     [first].into_iter().chain(text).collect()
 }

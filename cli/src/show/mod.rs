@@ -21,7 +21,11 @@ pub use table::{Format, Table, for_markdown, for_spreadsheet};
 pub fn plain(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for letter in text.chars() {
-        if letter.is_control() { shown.extend(letter.escape_default()) } else { shown.push(letter) }
+        if letter.is_control() {
+            shown.extend(letter.escape_default())
+        } else {
+            shown.push(letter)
+        }
     }
     shown
 }
@@ -50,15 +54,23 @@ pub fn state(state: &str) -> String {
         "blocked" | "cancelled" | "draining" => 33,
         _ => 36,
     };
-    let is_wanted =
-        io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    if is_wanted { format!("\x1b[{colour}m{state}\x1b[0m") } else { state.to_owned() }
+    let is_wanted = io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    if is_wanted {
+        format!("\x1b[{colour}m{state}\x1b[0m")
+    } else {
+        state.to_owned()
+    }
 }
 
 /// `lr=1e-3 seed=0`.
 pub fn pairs<V: ToString>(pairs: impl IntoIterator<Item = (impl AsRef<str>, V)>) -> String {
     let pair = |(key, value): (_, V)| {
-        format!("{}={}", AsRef::<str>::as_ref(&key), muster_proto::text::shell_word(&value.to_string()))
+        format!(
+            "{}={}",
+            AsRef::<str>::as_ref(&key),
+            muster_proto::text::shell_word(&value.to_string())
+        )
     };
     pairs.into_iter().map(pair).collect::<Vec<_>>().join(" ")
 }
@@ -71,20 +83,34 @@ pub fn number(value: f64) -> String {
     } else if !(1e-4..1e9).contains(&size) {
         format!("{value:.4e}")
     } else {
-        let digits = format!("{value:.*}", (4 - size.log10().floor() as i32).max(1) as usize);
-        digits.trim_end_matches('0').trim_end_matches('.').to_owned()
+        let digits = format!(
+            "{value:.*}",
+            (4 - size.log10().floor() as i32).max(1) as usize
+        );
+        digits
+            .trim_end_matches('0')
+            .trim_end_matches('.')
+            .to_owned()
     }
 }
 
 /// In the local time zone.
 pub fn time(at: muster_proto::Timestamp) -> String {
-    at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
+    at.to_zoned_datetime(jiff::tz::TimeZone::system())
+        .strftime("%F %T")
+        .to_string()
 }
 
 /// A report may replace an earlier one, and nothing else.
 pub fn check_replaceable(file: &std::path::Path) -> Result<(), muster_proto::Refusal> {
-    let is_document = file.extension().is_some_and(|it| it == "html" || it == "htm" || it == "md");
-    match file.metadata().is_ok_and(|found| found.is_file() && found.len() > 0) && !is_document {
+    let is_document = file
+        .extension()
+        .is_some_and(|it| it == "html" || it == "htm" || it == "md");
+    match file
+        .metadata()
+        .is_ok_and(|found| found.is_file() && found.len() > 0)
+        && !is_document
+    {
         true => Err(muster_proto::Refusal::bad_input(
             format!("{} exists, and is not a report", file.display()),
             "name a new file",

@@ -20,7 +20,12 @@ impl Spread {
     pub fn of(values: &[f64]) -> Spread {
         let (n, std) = (values.len(), values.std_dev());
         let t = StudentsT::new(0.0, 1.0, n as f64 - 1.0).map_or(f64::NAN, |t| t.inverse_cdf(0.975));
-        Spread { n, mean: values.iter().sum::<f64>() / n as f64, std, ci95: t * std / (n as f64).sqrt() }
+        Spread {
+            n,
+            mean: values.iter().sum::<f64>() / n as f64,
+            std,
+            ci95: t * std / (n as f64).sqrt(),
+        }
     }
 }
 
@@ -32,7 +37,10 @@ mod tests {
     fn the_interval_uses_students_t() {
         let spread = Spread::of(&[1.0, 2.0, 3.0]);
         assert_eq!((spread.mean, spread.std), (2.0, 1.0));
-        assert!((spread.ci95 - 4.302_653 / 3_f64.sqrt()).abs() < 1e-5, "{spread:?}");
+        assert!(
+            (spread.ci95 - 4.302_653 / 3_f64.sqrt()).abs() < 1e-5,
+            "{spread:?}"
+        );
     }
 
     #[test]

@@ -22,7 +22,9 @@ pub struct Stdout;
 
 fn unless_closed<T>(result: io::Result<T>, pretended: T) -> io::Result<T> {
     match result {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe && !reader_has_gone(&error) => Ok(pretended),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe && !reader_has_gone(&error) => {
+            Ok(pretended)
+        }
         result => result,
     }
 }

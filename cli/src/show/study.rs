@@ -12,7 +12,10 @@ use super::{Table, job, number, plain};
 use crate::client::Client;
 
 pub fn print(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
-    let (id, view): (_, View) = (status.job, client.get(&format!("/jobs/{}/study", status.job), &[])?);
+    let (id, view): (_, View) = (
+        status.job,
+        client.get(&format!("/jobs/{}/study", status.job), &[])?,
+    );
     let mut table = Table::new(["step", "status", "verdicts", "result"]);
     for step in &view.steps {
         let verdicts = text::some_of(step.verdicts.iter().map(|said| &said.verdict), 6);
@@ -26,7 +29,12 @@ pub fn print(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
             step.id.clone(),
             step.status.to_string(),
             verdicts,
-            text::clip(&result, 70) + if step.self_reported { " (self-reported)" } else { "" },
+            text::clip(&result, 70)
+                + if step.self_reported {
+                    " (self-reported)"
+                } else {
+                    ""
+                },
         ]);
     }
     say!()?;
@@ -34,7 +42,8 @@ pub fn print(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
     say!()?;
     for it in view.runs.last().iter().flat_map(|run| &run.criteria) {
         let (mean, met) = (
-            it.mean.map_or("not reported".to_owned(), |mean| number(mean.0)),
+            it.mean
+                .map_or("not reported".to_owned(), |mean| number(mean.0)),
             if it.met { "met" } else { "not met" },
         );
         say!(
@@ -46,7 +55,9 @@ pub fn print(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
     }
     let summary = &view.summary;
     if let Some(rating) = summary.rating {
-        let gap = summary.calibration_gap.map_or(String::new(), |gap| format!("; calibration gap {gap:+.1}"));
+        let gap = summary
+            .calibration_gap
+            .map_or(String::new(), |gap| format!("; calibration gap {gap:+.1}"));
         say!("blind rating {} of 10{gap}", number(rating))?;
     }
     match (&summary.reason, summary.closed) {
@@ -55,7 +66,9 @@ pub fn print(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
             if summary.accepted { "" } else { "not " },
             reason.as_deref().unwrap_or_default()
         )?,
-        _ if status.state == JobState::Cancelled => say!("next: `muster retry {id}` takes it up again")?,
+        _ if status.state == JobState::Cancelled => {
+            say!("next: `muster retry {id}` takes it up again")?
+        }
         (Some(reason), _) => say!(
             "blocked: {}\nnext: muster logs {id} --failed; muster retry {id} [--roles FILE] grants another round",
             plain(reason)
@@ -67,13 +80,20 @@ pub fn print(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
             view.max_cycles.max(summary.cycle + 1) - 1
         )?,
     }
-    Ok(status.folder.iter().try_for_each(|folder| say!("its files are in {}", job::here(folder)))?)
+    Ok(status
+        .folder
+        .iter()
+        .try_for_each(|folder| say!("its files are in {}", job::here(folder)))?)
 }
 
 pub fn cast(roles: &Roles, constraints: &[String]) -> io::Result<()> {
     let mut table = Table::new(["role", "model", "played by", "asks for", "timeout"]);
     let limit = |millis: Option<u64>| millis.map(text::duration).unwrap_or_default();
-    for (name, role) in roles.roles.iter().flat_map(|(name, all)| all.iter().map(move |role| (name, role))) {
+    for (name, role) in roles
+        .roles
+        .iter()
+        .flat_map(|(name, all)| all.iter().map(move |role| (name, role)))
+    {
         let player = match &role.agent {
             Agent::Command { run, .. } => run.to_string(),
             Agent::Endpoint(endpoint) => endpoint.url.clone(),
@@ -96,6 +116,8 @@ pub fn cast(roles: &Roles, constraints: &[String]) -> io::Result<()> {
         ]);
     }
     table.print()?;
-    constraints.iter().try_for_each(|it| say!("constraint: {}", plain(it)))?;
+    constraints
+        .iter()
+        .try_for_each(|it| say!("constraint: {}", plain(it)))?;
     say!("\nnothing was started")
 }

@@ -22,7 +22,10 @@ pub struct Table {
 
 impl Table {
     pub fn new(header: impl IntoIterator<Item = impl ToString>) -> Table {
-        Table { header: header.into_iter().map(|name| name.to_string()).collect(), rows: Vec::new() }
+        Table {
+            header: header.into_iter().map(|name| name.to_string()).collect(),
+            rows: Vec::new(),
+        }
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
@@ -31,8 +34,9 @@ impl Table {
 
     /// For a screen, without the columns that have nothing in them.
     pub fn print(mut self) -> io::Result<()> {
-        let is_used: Vec<bool> =
-            (0..self.header.len()).map(|at| self.rows.iter().any(|row| !row[at].is_empty())).collect();
+        let is_used: Vec<bool> = (0..self.header.len())
+            .map(|at| self.rows.iter().any(|row| !row[at].is_empty()))
+            .collect();
         for row in self.rows.iter_mut().chain([&mut self.header]) {
             let mut is_used = is_used.iter();
             row.retain(|_| is_used.next() == Some(&true));
@@ -45,27 +49,50 @@ impl Table {
         let lines = || std::iter::once(&self.header).chain(&self.rows);
         if format == Format::Csv {
             let mut writer = csv::Writer::from_writer(Vec::new());
-            lines().try_for_each(|row| writer.write_record(row.iter().map(|cell| for_spreadsheet(cell))))?;
+            lines().try_for_each(|row| {
+                writer.write_record(row.iter().map(|cell| for_spreadsheet(cell)))
+            })?;
             out.write_all(&writer.into_inner().map_err(io::Error::other)?)?;
             return out.flush();
         }
-        let escape = if format == Format::Markdown { for_markdown } else { plain };
+        let escape = if format == Format::Markdown {
+            for_markdown
+        } else {
+            plain
+        };
         let mut table = comfy_table::Table::new();
-        table.load_style(if format == Format::Markdown { presets::ASCII_MARKDOWN } else { presets::NOTHING });
+        table.load_style(if format == Format::Markdown {
+            presets::ASCII_MARKDOWN
+        } else {
+            presets::NOTHING
+        });
         table.set_header(self.header.iter().map(|name| escape(name)));
-        table.add_rows(self.rows.iter().map(|row| row.iter().map(|cell| escape(cell))));
+        table.add_rows(
+            self.rows
+                .iter()
+                .map(|row| row.iter().map(|cell| escape(cell))),
+        );
         if format != Format::Markdown {
-            table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+            table
+                .column_iter_mut()
+                .for_each(|column| _ = column.set_padding((0, 2)));
         }
-        table.lines().try_for_each(|line| writeln!(out, "{}", line.trim_end()))?;
+        table
+            .lines()
+            .try_for_each(|line| writeln!(out, "{}", line.trim_end()))?;
         out.flush()
     }
 }
 
 /// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
 pub fn for_spreadsheet(cell: &str) -> String {
-    let is_formula = cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && cell.parse::<f64>().is_err();
-    if is_formula { format!("'{cell}") } else { cell.to_owned() }
+    let is_formula =
+        cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && cell.parse::<f64>().is_err();
+    if is_formula {
+        format!("'{cell}")
+    } else {
+        cell.to_owned()
+    }
 }
 
 pub fn for_markdown(cell: &str) -> String {

@@ -15,8 +15,12 @@ use crate::{Outcome, Verdict};
 pub const COMMAND: &str = "__span";
 
 /// Calls `submit` with the `traceparent` to send. The trace continues that of `TRACEPARENT`, if there is one.
-pub fn submitting(submit: impl FnOnce(Option<String>) -> anyhow::Result<Changed>) -> anyhow::Result<Changed> {
-    let outer = std::env::var("TRACEPARENT").ok().and_then(|text| Trace::from_traceparent(&text));
+pub fn submitting(
+    submit: impl FnOnce(Option<String>) -> anyhow::Result<Changed>,
+) -> anyhow::Result<Changed> {
+    let outer = std::env::var("TRACEPARENT")
+        .ok()
+        .and_then(|text| Trace::from_traceparent(&text));
     if !is_wanted()
         || protocol()
             .inspect_err(|refusal| {
@@ -27,14 +31,27 @@ pub fn submitting(submit: impl FnOnce(Option<String>) -> anyhow::Result<Changed>
         return submit(outer.and_then(|trace| Some(trace.traceparent(trace.parent?))));
     }
     let (mut id, mut own, start) = (TraceId([0; 16]), SpanId([0; 8]), SystemTime::now());
-    getrandom::fill(&mut id.0).and_then(|()| getrandom::fill(&mut own.0)).map_err(std::io::Error::other)?;
-    let trace = outer.unwrap_or_else(|| Trace { id, parent: None, sampled: samples(&Config::default(), id) });
+    getrandom::fill(&mut id.0)
+        .and_then(|()| getrandom::fill(&mut own.0))
+        .map_err(std::io::Error::other)?;
+    let trace = outer.unwrap_or_else(|| Trace {
+        id,
+        parent: None,
+        sampled: samples(&Config::default(), id),
+    });
     let submitted = submit(Some(trace.traceparent(own)))?;
     if trace.sampled {
-        let span =
-            Span { id: own, parent: trace.parent, ..trace.span(own, "submit", start, SystemTime::now()) };
-        hand_over(&span.with("muster.job", submitted.job.to_string()).with("muster.units", submitted.units))
-            .ok();
+        let span = Span {
+            id: own,
+            parent: trace.parent,
+            ..trace.span(own, "submit", start, SystemTime::now())
+        };
+        hand_over(
+            &span
+                .with("muster.job", submitted.job.to_string())
+                .with("muster.units", submitted.units),
+        )
+        .ok();
     }
     Ok(submitted)
 }
@@ -42,13 +59,21 @@ pub fn submitting(submit: impl FnOnce(Option<String>) -> anyhow::Result<Changed>
 /// To a process of its own, so that this command never waits for a collector.
 fn hand_over(span: &Span) -> anyhow::Result<()> {
     let mut command = Command::new(std::env::current_exe()?);
-    command.args([COMMAND, &serde_json::to_string(span)?]).process_group(0);
-    let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    command
+        .args([COMMAND, &serde_json::to_string(span)?])
+        .process_group(0);
+    let mut child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()?;
     std::thread::spawn(move || child.wait());
     Ok(())
 }
 
 pub fn deliver_one(span: &str) -> Outcome {
-    Otlp::new("muster-cli")?.deliver(vec![serde_json::from_str(span)?]).map_err(anyhow::Error::msg)?;
+    Otlp::new("muster-cli")?
+        .deliver(vec![serde_json::from_str(span)?])
+        .map_err(anyhow::Error::msg)?;
     Ok(Verdict::Good)
 }

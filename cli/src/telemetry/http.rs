@@ -15,13 +15,16 @@ pub struct Http(Agent);
 
 impl Http {
     pub fn new() -> Result<Http, Refusal> {
-        let timeout = setting("TIMEOUT").and_then(|millis| millis.parse().ok()).unwrap_or(10_000);
+        let timeout = setting("TIMEOUT")
+            .and_then(|millis| millis.parse().ok())
+            .unwrap_or(10_000);
         let mut config = Agent::config_builder()
             .http_status_as_error(false)
             .timeout_global(Some(Duration::from_millis(timeout)));
         if setting("ENDPOINT").is_some_and(|url| url.starts_with("https")) {
-            config = config
-                .tls_config(crate::tls::for_https(setting("CERTIFICATE").map(PathBuf::from).as_deref())?);
+            config = config.tls_config(crate::tls::for_https(
+                setting("CERTIFICATE").map(PathBuf::from).as_deref(),
+            )?);
         }
         Ok(Http(config.build().into()))
     }

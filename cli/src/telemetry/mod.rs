@@ -30,18 +30,24 @@ pub struct Otlp {
 
 /// The variable for traces, or else the one for all signals.
 fn setting(name: &str) -> Option<String> {
-    ["TRACES_", ""].into_iter().find_map(|signal| variable(&format!("OTEL_EXPORTER_OTLP_{signal}{name}")))
+    ["TRACES_", ""]
+        .into_iter()
+        .find_map(|signal| variable(&format!("OTEL_EXPORTER_OTLP_{signal}{name}")))
 }
 
 fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+    std::env::var(name)
+        .ok()
+        .filter(|value| !value.trim().is_empty())
 }
 
 fn is_wanted() -> bool {
     let exporters = variable("OTEL_TRACES_EXPORTER");
     !variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"))
-        && exporters
-            .map_or_else(|| setting("ENDPOINT").is_some(), |all| all.split(',').any(|it| it.trim() == "otlp"))
+        && exporters.map_or_else(
+            || setting("ENDPOINT").is_some(),
+            |all| all.split(',').any(|it| it.trim() == "otlp"),
+        )
 }
 
 /// The crate's own default would be JSON.
@@ -58,7 +64,10 @@ fn protocol() -> Result<Protocol, Refusal> {
 
 fn samples(config: &Config, trace: TraceId) -> bool {
     let id = opentelemetry::TraceId::from_bytes(trace.0);
-    config.sampler.should_sample(None, id, "job", &SpanKind::Internal, &[], &[]).decision
+    config
+        .sampler
+        .should_sample(None, id, "job", &SpanKind::Internal, &[], &[])
+        .decision
         == SamplingDecision::RecordAndSample
 }
 
@@ -66,7 +75,10 @@ impl Otlp {
     /// Nothing if tracing is not asked for. A wrong setting is no reason not to run units.
     pub fn start(service: &'static str) -> Option<Arc<Otlp>> {
         let started = is_wanted().then(|| Otlp::new(service))?;
-        started.inspect_err(|refusal| tracing::warn!("no spans are exported: {refusal}")).ok().map(Arc::new)
+        started
+            .inspect_err(|refusal| tracing::warn!("no spans are exported: {refusal}"))
+            .ok()
+            .map(Arc::new)
     }
 
     fn new(service: &'static str) -> Result<Otlp, Refusal> {
@@ -81,14 +93,21 @@ impl Otlp {
                 .with_http()
                 .with_protocol(protocol)
                 .with_http_client(http::Http::new()?);
-            builder
-                .build()
-                .map_err(|error| Refusal::bad_input(error.to_string(), "correct the OTEL_* variables"))
+            builder.build().map_err(|error| {
+                Refusal::bad_input(error.to_string(), "correct the OTEL_* variables")
+            })
         };
-        let (mut direct, mut batches) = (exporter()?, BatchSpanProcessor::builder(exporter()?).build());
+        let (mut direct, mut batches) = (
+            exporter()?,
+            BatchSpanProcessor::builder(exporter()?).build(),
+        );
         direct.set_resource(&resource);
         batches.set_resource(&resource);
-        Ok(Otlp { direct, batches, config: Config::default() })
+        Ok(Otlp {
+            direct,
+            batches,
+            config: Config::default(),
+        })
     }
 
     pub fn shared(this: &Option<Arc<Otlp>>) -> Option<Arc<dyn Collector>> {
@@ -123,7 +142,13 @@ fn convert(span: Span) -> SpanData {
     };
     let trace = opentelemetry::TraceId::from_bytes(span.trace.0);
     SpanData {
-        span_context: SpanContext::new(trace, id(span.id), TraceFlags::SAMPLED, false, Default::default()),
+        span_context: SpanContext::new(
+            trace,
+            id(span.id),
+            TraceFlags::SAMPLED,
+            false,
+            Default::default(),
+        ),
         parent_span_id: span.parent.map_or(opentelemetry::SpanId::INVALID, id),
         parent_span_is_remote: false,
         span_kind: SpanKind::Internal,

@@ -50,14 +50,25 @@ pub(crate) fn write(pool: &Pool, out: &mut dyn Write) -> Result<()> {
         archive.append_data(&mut header, path, content)
     };
     let mut add_bytes = |path: &str, bytes: Vec<u8>| add(path, bytes.len() as u64, &mut &bytes[..]);
-    add_bytes(MANIFEST, to_json(&Manifest { format: FORMAT, key: pool.key, head, taken }))?;
+    add_bytes(
+        MANIFEST,
+        to_json(&Manifest {
+            format: FORMAT,
+            key: pool.key,
+            head,
+            taken,
+        }),
+    )?;
     for name in home::IDENTITY {
         if let Some(bytes) = disk::if_found(fs::read(pool.home.folder.join(name)))? {
             add_bytes(&format!("home/{name}"), bytes)?;
         }
     }
     for (number, lines) in pages.enumerate() {
-        add_bytes(&format!("ledger/{number:09}.jsonl"), [lines?.join(&b'\n'), vec![b'\n']].concat())?;
+        add_bytes(
+            &format!("ledger/{number:09}.jsonl"),
+            [lines?.join(&b'\n'), vec![b'\n']].concat(),
+        )?;
     }
     for (hash, _) in pool.blobs.list()? {
         if let Some((mut source, size)) = pool.blobs.find(hash)? {

@@ -51,21 +51,37 @@ fn damaged(why: impl std::fmt::Display) -> Error {
 
 fn rewritten(fault: Fault) -> Error {
     let message = format!("the backup's ledger does not verify: {fault}");
-    Refusal::new(Code::QueueRewritten, message, "do not trust it; use another copy, or an older one").into()
+    Refusal::new(
+        Code::QueueRewritten,
+        message,
+        "do not trust it; use another copy, or an older one",
+    )
+    .into()
 }
 
 fn whole(entry: &mut tar::Entry<'_, impl Read>) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    entry.take(limits::GIB).read_to_end(&mut bytes).map_err(damaged)?;
-    if bytes.len() as u64 == entry.size() { Ok(bytes) } else { Err(damaged("it is cut off")) }
+    entry
+        .take(limits::GIB)
+        .read_to_end(&mut bytes)
+        .map_err(damaged)?;
+    if bytes.len() as u64 == entry.size() {
+        Ok(bytes)
+    } else {
+        Err(damaged("it is cut off"))
+    }
 }
 
 fn manifest(first: Option<io::Result<tar::Entry<'_, impl Read>>>) -> Result<Manifest, Refusal> {
-    let entry = first.and_then(Result::ok).filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes());
-    let remedy = "name a file that `muster backup` wrote; if it was compressed, pipe it in and name `-`";
+    let entry = first
+        .and_then(Result::ok)
+        .filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes());
+    let remedy =
+        "name a file that `muster backup` wrote; if it was compressed, pipe it in and name `-`";
     let not_one = || Refusal::bad_input("this is not a backup of a pool", remedy);
-    let fields: serde_json::Value =
-        entry.and_then(|it| serde_json::from_reader(it.take(limits::MIB)).ok()).ok_or_else(not_one)?;
+    let fields: serde_json::Value = entry
+        .and_then(|it| serde_json::from_reader(it.take(limits::MIB)).ok())
+        .ok_or_else(not_one)?;
     match fields["format"].as_u64() {
         Some(format) if format > FORMAT.into() => Err(Refusal::wrong_state(
             format!("the backup has format {format}, and this release reads up to {FORMAT}"),
@@ -75,27 +91,47 @@ fn manifest(first: Option<io::Result<tar::Entry<'_, impl Read>>>) -> Result<Mani
     }
 }
 
-pub(super) fn walk(archive: impl Read, mut take: impl FnMut(Part<'_>) -> Result<bool>) -> Result<Contents> {
+pub(super) fn walk(
+    archive: impl Read,
+    mut take: impl FnMut(Part<'_>) -> Result<bool>,
+) -> Result<Contents> {
     let mut archive = tar::Archive::new(io::BufReader::with_capacity(1 << 17, archive));
     let mut entries = archive.entries().map_err(damaged)?;
-    let mut contents = Contents { manifest: manifest(entries.next())?, files: 0, bytes: 0, altered: 0 };
+    let mut contents = Contents {
+        manifest: manifest(entries.next())?,
+        files: 0,
+        bytes: 0,
+        altered: 0,
+    };
     let mut verifier = Verifier::new(Some(contents.manifest.key), Some(contents.manifest.head));
     for entry in entries {
-        let mut entry = entry.map_err(|_| damaged("it is cut off, or a part of it was overwritten"))?;
+        let mut entry =
+            entry.map_err(|_| damaged("it is cut off, or a part of it was overwritten"))?;
         let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-        let stray = || damaged(format!("it holds {path:.100?}, which is no part of a backup"));
+        let stray = || {
+            damaged(format!(
+                "it holds {path:.100?}, which is no part of a backup"
+            ))
+        };
         match path.split_once('/') {
             None if path == END => return verifier.finish().map(|_| contents).map_err(rewritten),
             Some(("home", name)) => {
-                let name = home::IDENTITY.into_iter().find(|known| *known == name).ok_or_else(stray)?;
+                let name = home::IDENTITY
+                    .into_iter()
+                    .find(|known| *known == name)
+                    .ok_or_else(stray)?;
                 take(Part::Identity(name, whole(&mut entry)?))?;
             }
             Some(("ledger", _)) => {
                 let bytes = whole(&mut entry)?;
-                let lines: Vec<&[u8]> =
-                    bytes.split(|byte| *byte == b'\n').filter(|it| !it.is_empty()).collect();
+                let lines: Vec<&[u8]> = bytes
+                    .split(|byte| *byte == b'\n')
+                    .filter(|it| !it.is_empty())
+                    .collect();
                 for (at, line) in lines.iter().enumerate() {
-                    verifier.line(line, lines.get(at + 1).copied()).map_err(rewritten)?;
+                    verifier
+                        .line(line, lines.get(at + 1).copied())
+                        .map_err(rewritten)?;
                 }
                 take(Part::Lines(lines))?;
             }

@@ -48,9 +48,15 @@ pub struct Restored {
 pub async fn restore(root: &Path, archive: impl Read, force: bool) -> anyhow::Result<Restored> {
     let (place, staging) = (home::folder(root), root.join("restoring"));
     if !is_unused(&place)? || home::holder(root).is_some() {
-        let remedy =
-            format!("stop it and move {} elsewhere, or restore on another MUSTER_HOME", place.display());
-        return Err(Refusal::wrong_state(format!("{} already holds a pool", root.display()), remedy).into());
+        let remedy = format!(
+            "stop it and move {} elsewhere, or restore on another MUSTER_HOME",
+            place.display()
+        );
+        return Err(Refusal::wrong_state(
+            format!("{} already holds a pool", root.display()),
+            remedy,
+        )
+        .into());
     }
     // The lock shows that nobody works on what an earlier restore left.
     drop(Home::lock(&staging)?);
@@ -58,10 +64,16 @@ pub async fn restore(root: &Path, archive: impl Read, force: bool) -> anyhow::Re
     let home = Home::lock(&staging)?;
     let built = async {
         let taken = unpack(&home, archive).map_err(Refusal::from)?;
-        let restored = Restored { taken: Some(taken), ..record(home, true).await? };
+        let restored = Restored {
+            taken: Some(taken),
+            ..record(home, true).await?
+        };
         if let Some(bad) = restored.files.first_bad.as_ref().filter(|_| !force) {
             let count = text::count(restored.files.bad, "file");
-            let message = format!("the backup lacks a whole copy of {count}, first {}", bad.what);
+            let message = format!(
+                "the backup lacks a whole copy of {count}, first {}",
+                bad.what
+            );
             return Err(Refusal::new(
                 Code::EvidenceMissing,
                 message,
@@ -85,10 +97,19 @@ pub async fn restore(root: &Path, archive: impl Read, force: bool) -> anyhow::Re
 fn is_unused(folder: &Path) -> std::io::Result<bool> {
     let is_leftover = |name: &str| {
         home::IDENTITY.contains(&name)
-            || ["lock", "nats", "nats.conf", "nats.log", "nats-url", home::TLS_CERT].contains(&name)
+            || [
+                "lock",
+                "nats",
+                "nats.conf",
+                "nats.log",
+                "nats-url",
+                home::TLS_CERT,
+            ]
+            .contains(&name)
     };
     let mut entries = disk::if_found(fs::read_dir(folder))?.into_iter().flatten();
-    Ok(entries.all(|entry| entry.is_ok_and(|entry| entry.file_name().to_str().is_some_and(is_leftover))))
+    Ok(entries
+        .all(|entry| entry.is_ok_and(|entry| entry.file_name().to_str().is_some_and(is_leftover))))
 }
 
 /// For a home whose `pool` folder was put back by other means.
@@ -111,14 +132,24 @@ async fn record(home: Home, is_from_backup: bool) -> anyhow::Result<Restored> {
     let (leases_voided, record) = pool
         .decide(move |transaction| {
             Ok((
-                transaction.queue.record_restore(is_from_backup && !is_cluster),
+                transaction
+                    .queue
+                    .record_restore(is_from_backup && !is_cluster),
                 transaction.queue.state().pool.clone(),
             ))
         })
         .await?;
     pool.close().await;
     let (jobs, tokens) = (record.jobs, record.tokens.into_keys().collect());
-    Ok(Restored { taken: None, head, jobs, leases_voided, tokens, files, is_cluster })
+    Ok(Restored {
+        taken: None,
+        head,
+        jobs,
+        leases_voided,
+        tokens,
+        files,
+        is_cluster,
+    })
 }
 
 struct Unpacking {
@@ -132,7 +163,12 @@ struct Unpacking {
 fn unpack(home: &Home, archive: impl Read) -> Result<Timestamp> {
     let store = Arc::new(Store::open(&home.folder)?);
     let blobs = Blobs::open(&home.folder, store.clone())?;
-    let mut into = Unpacking { store, blobs, record: PoolRecord::default(), small: Batch::default() };
+    let mut into = Unpacking {
+        store,
+        blobs,
+        record: PoolRecord::default(),
+        small: Batch::default(),
+    };
     let contents = read::walk(archive, |part| match part {
         Part::Identity(name, bytes) => {
             Ok(disk::write_durably(&home.folder.join(name), &bytes).map(|()| true)?)
@@ -149,7 +185,10 @@ fn unpack(home: &Home, archive: impl Read) -> Result<Timestamp> {
 impl Unpacking {
     fn lines(&mut self, lines: Vec<&[u8]>) -> Result<()> {
         // Events are written only with a checkpoint. The true one comes with the last page.
-        let mut batch = Batch { checkpoint: Some(Vec::new()), ..Batch::default() };
+        let mut batch = Batch {
+            checkpoint: Some(Vec::new()),
+            ..Batch::default()
+        };
         for line in lines {
             let unknown = |error| {
                 Refusal::wrong_state(
@@ -157,7 +196,8 @@ impl Unpacking {
                     "upgrade muster",
                 )
             };
-            let Entry { seq, at, event, .. } = serde_json::from_slice::<Entry>(line).map_err(unknown)?;
+            let Entry { seq, at, event, .. } =
+                serde_json::from_slice::<Entry>(line).map_err(unknown)?;
             if let Event::Checkpoint { .. } = event {
                 batch.checkpoint = Some(line.to_vec());
             } else {
@@ -189,14 +229,21 @@ impl Unpacking {
     /// Replays each job, to learn its status and whether a start must replay it.
     fn index_jobs(&self) -> Result<()> {
         for id in (1..=self.record.jobs).map(JobId) {
-            let job = match crate::history::replay(&self.store, &self.blobs, id, None).map(|it| it.unzip().0)
+            let job = match crate::history::replay(&self.store, &self.blobs, id, None)
+                .map(|it| it.unzip().0)
             {
                 // Its plan is not whole, which the audit will name.
                 Err(Error::Refused(_)) => None,
                 job => job?,
             };
-            let jobs = job.iter().map(|job| (job.status(), job.is_live())).collect();
-            self.store.commit(&Batch { jobs, ..Batch::default() })?;
+            let jobs = job
+                .iter()
+                .map(|job| (job.status(), job.is_live()))
+                .collect();
+            self.store.commit(&Batch {
+                jobs,
+                ..Batch::default()
+            })?;
         }
         Ok(())
     }

@@ -46,8 +46,11 @@ pub struct Broker {
 /// Debian puts it in /usr/sbin, which is not on users' PATH.
 pub fn find_program() -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).chain(["/usr/sbin".into(), "/usr/local/sbin".into()]);
-    folders.map(|folder| folder.join("nats-server")).find(|program| program.is_file())
+    let folders =
+        std::env::split_paths(&path).chain(["/usr/sbin".into(), "/usr/local/sbin".into()]);
+    folders
+        .map(|folder| folder.join("nats-server"))
+        .find(|program| program.is_file())
 }
 
 impl Broker {
@@ -89,7 +92,10 @@ impl Broker {
             self.pid.store(0, Ordering::SeqCst);
             drop(tether);
             let log = self.folder.join(LOG);
-            tracing::warn!("nats-server ended ({status:?}) and is started again; see {}", log.display());
+            tracing::warn!(
+                "nats-server ended ({status:?}) and is started again; see {}",
+                log.display()
+            );
             tokio::time::sleep(Duration::from_secs(1)).await;
             server = spawn(&program, &self.folder).unwrap_or(server);
         }
@@ -98,7 +104,11 @@ impl Broker {
     /// Where the coordinator itself connects, with its credentials.
     pub fn url(&self) -> String {
         let address = crate::reachable(self.listen, "127.0.0.1");
-        format!("tls://{}:{}@{address}", users::COORDINATOR, self.passwords[0])
+        format!(
+            "tls://{}:{}@{address}",
+            users::COORDINATOR,
+            self.passwords[0]
+        )
     }
 
     fn spell(&self, worker: Option<WorkerName>, password: String, host: Option<String>) -> Invite {
@@ -106,7 +116,13 @@ impl Broker {
             Some(host) => crate::with_port(&host, self.listen.port()),
             None => crate::reachable(self.listen, &self.host),
         };
-        Invite { worker, password, address, pool: self.pool.clone(), pin: self.pin }
+        Invite {
+            worker,
+            password,
+            address,
+            pool: self.pool.clone(),
+            pin: self.pin,
+        }
     }
 
     pub(crate) fn invite(&self, Inviting { worker, host }: Inviting) -> Result<Invited> {
@@ -116,22 +132,30 @@ impl Broker {
                 "NATS listens on loopback, so only this machine can join; for others, start the coordinator with --nats-listen 0.0.0.0:{}",
                 self.listen.port()
             )),
-            ip if ip.is_unspecified() => {
-                Some(format!("if other machines do not know this one as `{}`, add --host ADDRESS", self.host))
-            }
+            ip if ip.is_unspecified() => Some(format!(
+                "if other machines do not know this one as `{}`, add --host ADDRESS",
+                self.host
+            )),
             _ => None,
         };
         let password = self.change(|invites| Ok(invites.password(worker.as_ref())?))?;
         let invite = self.spell(worker, password, host).to_string();
         let command = format!("muster worker --join {}", text::shell_word(&invite));
-        Ok(Invited { command, invite, notes: note.into_iter().collect() })
+        Ok(Invited {
+            command,
+            invite,
+            notes: note.into_iter().collect(),
+        })
     }
 
     /// The server drops the connections that used it.
     pub(crate) fn revoke(&self, worker: Option<&WorkerName>) -> Result<()> {
         self.change(|invites| {
-            let (false, Some(name)) = (invites.remove(worker), worker) else { return Ok(()) };
-            let remedy = "`muster invite --revoke`, with no name, ends the invite that admits any name";
+            let (false, Some(name)) = (invites.remove(worker), worker) else {
+                return Ok(());
+            };
+            let remedy =
+                "`muster invite --revoke`, with no name, ends the invite that admits any name";
             Err(Refusal::not_found(format!("`{name}` has no invite of its own"), remedy).into())
         })
     }
@@ -143,7 +167,10 @@ impl Broker {
         let answer = change(&mut invites)?;
         let open = self.spell(None, invites.password(None)?, None);
         invites.save(&self.folder)?;
-        disk::write_durably(&self.folder.join("nats-url"), format!("{open}\n").as_bytes())?;
+        disk::write_durably(
+            &self.folder.join("nats-url"),
+            format!("{open}\n").as_bytes(),
+        )?;
         let config = json!({
             "listen": self.listen.to_string(),
             "log_file": LOG,
@@ -163,7 +190,9 @@ impl Broker {
     /// Only its log tells when it has read its configuration again.
     fn reload(&self) -> Result<()> {
         // One that does not run now reads it when it starts.
-        let Some(pid) = Pid::from_raw(self.pid.load(Ordering::SeqCst) as i32) else { return Ok(()) };
+        let Some(pid) = Pid::from_raw(self.pid.load(Ordering::SeqCst) as i32) else {
+            return Ok(());
+        };
         let mut log = std::fs::File::open(self.folder.join(LOG))?;
         io::Seek::seek(&mut log, io::SeekFrom::End(0))?;
         rustix::process::kill_process(pid, Signal::HUP).map_err(io::Error::from)?;
@@ -174,7 +203,9 @@ impl Broker {
                     "see {}; it takes it when the coordinator is restarted",
                     self.folder.join(LOG).display()
                 );
-                return Err(Refusal::wrong_state("nats-server did not take the change", remedy).into());
+                return Err(
+                    Refusal::wrong_state("nats-server did not take the change", remedy).into(),
+                );
             }
             std::thread::sleep(Duration::from_millis(10));
             io::Read::read_to_end(&mut log, &mut news)?;
@@ -188,8 +219,7 @@ async fn await_free(listen: SocketAddr) -> Result<(), Refusal> {
     let deadline = Instant::now() + Duration::from_secs(3);
     while let Err(error) = std::net::TcpListener::bind(listen) {
         if Instant::now() > deadline {
-            let remedy =
-                "choose another address with --nats-listen, or use the server that is there with --nats URL";
+            let remedy = "choose another address with --nats-listen, or use the server that is there with --nats URL";
             return Err(Refusal::bad_input(
                 format!("nats-server cannot listen on {listen}: {error}"),
                 remedy,
@@ -202,6 +232,11 @@ async fn await_free(listen: SocketAddr) -> Result<(), Refusal> {
 
 fn spawn(program: &Path, folder: &Path) -> std::io::Result<Child> {
     let mut command = Command::new("/bin/sh");
-    command.args(["-c", TETHER]).arg(program).arg(CONFIG).current_dir(folder).process_group(0);
+    command
+        .args(["-c", TETHER])
+        .arg(program)
+        .arg(CONFIG)
+        .current_dir(folder)
+        .process_group(0);
     command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn()
 }

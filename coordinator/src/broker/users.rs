@@ -27,9 +27,14 @@ pub struct Invites {
 impl Invites {
     pub fn load(folder: &Path) -> anyhow::Result<Invites> {
         let path = folder.join(INVITES);
-        let Some(bytes) = disk::if_found(fs::read(&path))? else { return Ok(Invites::default()) };
+        let Some(bytes) = disk::if_found(fs::read(&path))? else {
+            return Ok(Invites::default());
+        };
         serde_json::from_slice(&bytes).with_context(|| {
-            format!("{} is damaged: remove it, and invite the workers again", path.display())
+            format!(
+                "{} is damaged: remove it, and invite the workers again",
+                path.display()
+            )
         })
     }
 
@@ -48,18 +53,30 @@ impl Invites {
 
     /// Returns whether there was such an invite.
     pub fn remove(&mut self, worker: Option<&WorkerName>) -> bool {
-        worker.map_or_else(|| self.any.take(), |name| self.named.remove(name)).is_some()
+        worker
+            .map_or_else(|| self.any.take(), |name| self.named.remove(name))
+            .is_some()
     }
 }
 
 /// The `users` of the server's configuration.
-pub fn all(pool: &Subjects, [coordinator, follower]: &[String; 2], invites: &Invites) -> Vec<Value> {
-    let named = invites.named.iter().map(|(name, password)| (Some(name), password));
-    let workers = named.chain(invites.any.iter().map(|password| (None, password))).map(|(name, password)| {
-        let Rights { publish, subscribe } = pool.worker_rights(name.map_or("*", WorkerName::as_str));
-        let permissions = json!({"publish": publish, "subscribe": subscribe});
-        json!({"user": invite::user(name), "password": password, "permissions": permissions})
-    });
+pub fn all(
+    pool: &Subjects,
+    [coordinator, follower]: &[String; 2],
+    invites: &Invites,
+) -> Vec<Value> {
+    let named = invites
+        .named
+        .iter()
+        .map(|(name, password)| (Some(name), password));
+    let workers = named
+        .chain(invites.any.iter().map(|password| (None, password)))
+        .map(|(name, password)| {
+            let Rights { publish, subscribe } =
+                pool.worker_rights(name.map_or("*", WorkerName::as_str));
+            let permissions = json!({"publish": publish, "subscribe": subscribe});
+            json!({"user": invite::user(name), "password": password, "permissions": permissions})
+        });
     let only_events = json!({"publish": {"deny": [">"]}, "subscribe": [pool.events()]});
     let own = [
         json!({"user": COORDINATOR, "password": coordinator}),

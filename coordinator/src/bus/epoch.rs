@@ -55,12 +55,17 @@ impl Epoch {
     pub fn next(home: &Home) -> anyhow::Result<Epoch> {
         let path = home.folder.join(EPOCH_FILE);
         let stored = disk::if_found(fs::read_to_string(&path))?;
-        let last: u64 = stored.and_then(|text| text.trim().parse().ok()).unwrap_or(0);
+        let last: u64 = stored
+            .and_then(|text| text.trim().parse().ok())
+            .unwrap_or(0);
         // An old copy or a backup does not know of later starts. The clock puts it after them all the same.
         let now = u64::try_from(Timestamp::now().as_millisecond()).unwrap_or(0);
         let number = now.max(last.saturating_add(1));
         disk::write_durably(&path, format!("{number}\n").as_bytes())?;
-        Ok(Epoch { number, tie_break: u64::from_le_bytes(home::random()?) })
+        Ok(Epoch {
+            number,
+            tie_break: u64::from_le_bytes(home::random()?),
+        })
     }
 
     /// The headers of an answer, from which a worker learns this epoch.
@@ -72,7 +77,8 @@ impl Epoch {
 
     /// Whether the worker that sent these headers follows a later coordinator.
     pub fn is_behind(self, headers: Option<&HeaderMap>) -> bool {
-        let named = headers.and_then(|headers| headers.get(EPOCH_HEADER)?.as_str().parse::<u64>().ok());
+        let named =
+            headers.and_then(|headers| headers.get(EPOCH_HEADER)?.as_str().parse::<u64>().ok());
         named.is_some_and(|named| named > self.number)
     }
 }
@@ -99,7 +105,9 @@ impl Rival {
             return taken(subjects);
         }
         if let Err(error) = disk::write_durably(&home.folder.join(REPLACED_MARK), b"") {
-            tracing::warn!("this home could not be marked as replaced, so do not start it again: {error}");
+            tracing::warn!(
+                "this home could not be marked as replaced, so do not start it again: {error}"
+            );
         }
         replaced(home)
     }
@@ -108,7 +116,11 @@ impl Rival {
 /// Refuses a home that was replaced. A service manager would otherwise restart it, and it could take the pool back
 /// with a ledger that lacks what has happened since.
 pub fn refuse_replaced(home: &Home) -> Result<(), Refusal> {
-    if home.folder.join(REPLACED_MARK).exists() { Err(replaced(home)) } else { Ok(()) }
+    if home.folder.join(REPLACED_MARK).exists() {
+        Err(replaced(home))
+    } else {
+        Ok(())
+    }
 }
 
 fn replaced(home: &Home) -> Refusal {
@@ -124,7 +136,10 @@ fn replaced(home: &Home) -> Refusal {
 /// The refusal for a coordinator that finds another on its subjects.
 pub fn taken(subjects: &Subjects) -> Refusal {
     Refusal::wrong_state(
-        format!("another coordinator already serves the pool `{}` on this NATS", subjects.pool()),
+        format!(
+            "another coordinator already serves the pool `{}` on this NATS",
+            subjects.pool()
+        ),
         "stop it, or give this one and its workers another --pool",
     )
 }
@@ -153,6 +168,9 @@ mod tests {
             assert_eq!(hears(winner, winner), None);
         }
         let own = ping(1, 5, 0);
-        assert_eq!(Rival::in_ping(b"17", own.key, own.epoch), Some(Rival::OlderRelease));
+        assert_eq!(
+            Rival::in_ping(b"17", own.key, own.epoch),
+            Some(Rival::OlderRelease)
+        );
     }
 }

@@ -55,7 +55,10 @@ async fn converse(
     mut wake: watch::Receiver<()>,
 ) -> Option<()> {
     let mut frames = Framed::new(stream, LengthDelimitedCodec::new());
-    let greeting = tokio::time::timeout(GREETING, frames.next()).await.ok()??.ok()?;
+    let greeting = tokio::time::timeout(GREETING, frames.next())
+        .await
+        .ok()??
+        .ok()?;
     let worker: WorkerName = str::from_utf8(&greeting).ok()?.parse().ok()?;
     let mut answers = JoinSet::new();
     loop {

@@ -38,12 +38,19 @@ pub enum Bus {
 }
 
 impl Bus {
-    pub(crate) async fn serve(self, pool: Arc<Pool>, notices: mpsc::Receiver<Notice>) -> anyhow::Result<()> {
+    pub(crate) async fn serve(
+        self,
+        pool: Arc<Pool>,
+        notices: mpsc::Receiver<Notice>,
+    ) -> anyhow::Result<()> {
         match self {
             Bus::Local => local::serve(pool, notices),
-            Bus::Nats { client, connections, transfers, subjects } => {
-                nats::serve(pool, notices, client, connections, transfers, subjects).await
-            }
+            Bus::Nats {
+                client,
+                connections,
+                transfers,
+                subjects,
+            } => nats::serve(pool, notices, client, connections, transfers, subjects).await,
         }
     }
 }

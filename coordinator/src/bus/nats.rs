@@ -33,10 +33,16 @@ pub async fn serve(
     epoch::refuse_replaced(&pool.home)?;
     refuse_unfit_server(&client, &subjects).await?;
     streams::keep(pool.clone(), client.clone(), connections, subjects.clone()).await?;
-    let first_ping = Ping { key: pool.key, epoch: Epoch::next(&pool.home)?, number: 0 };
+    let first_ping = Ping {
+        key: pool.key,
+        epoch: Epoch::next(&pool.home)?,
+        number: 0,
+    };
     let pings = client.subscribe(subjects.ping()).await?;
     // A stalled predecessor then finds this ping before any request that both of them got.
-    client.publish(subjects.ping(), to_json(&first_ping).into()).await?;
+    client
+        .publish(subjects.ping(), to_json(&first_ping).into())
+        .await?;
     let requests = client.subscribe(subjects.all_requests()).await?;
     client.flush().await?;
     let (echoes, echoed) = watch::channel(0);
@@ -50,7 +56,13 @@ pub async fn serve(
         transfers_client,
     };
     tokio::spawn(responder.answer_all(requests, pings, echoes));
-    tokio::spawn(ping(pool, client.clone(), subjects.ping(), first_ping, echoed));
+    tokio::spawn(ping(
+        pool,
+        client.clone(),
+        subjects.ping(),
+        first_ping,
+        echoed,
+    ));
     tokio::spawn(publish(notices, client, subjects));
     Ok(())
 }
@@ -58,11 +70,17 @@ pub async fn serve(
 async fn refuse_unfit_server(client: &Client, subjects: &Subjects) -> anyhow::Result<()> {
     if client.server_info().max_payload < 2 * limits::PART_BYTES {
         let message = "this nats-server's `max_payload` is below its default of 1 MiB";
-        return Err(Refusal::bad_input(message, "remove that setting from its configuration").into());
+        return Err(
+            Refusal::bad_input(message, "remove that setting from its configuration").into(),
+        );
     }
     let hello = async_nats::Request::new().payload(wire::encode(&Request::Hello, &[]).into());
     let probe = subjects.request(&PROBE.parse().map_err(anyhow::Error::msg)?);
-    if client.send_request(probe, hello.timeout(Some(Duration::from_secs(1)))).await.is_ok() {
+    if client
+        .send_request(probe, hello.timeout(Some(Duration::from_secs(1))))
+        .await
+        .is_ok()
+    {
         return Err(epoch::taken(subjects).into());
     }
     Ok(())
@@ -82,7 +100,12 @@ struct Responder {
 
 impl Responder {
     /// Answers until another coordinator takes over. The number of each of its own pings goes to `echoes`.
-    async fn answer_all(self, mut requests: Subscriber, mut pings: Subscriber, echoes: watch::Sender<u64>) {
+    async fn answer_all(
+        self,
+        mut requests: Subscriber,
+        mut pings: Subscriber,
+        echoes: watch::Sender<u64>,
+    ) {
         loop {
             tokio::select! {
                 // Pings come first, so that no request that arrived after a successor's ping is answered.
@@ -104,12 +127,16 @@ impl Responder {
     /// The store is closed first, so that nothing more is acknowledged, to a worker or to a user.
     fn give_way(&self, rival: Rival) {
         self.pool.store.close();
-        self.pool.fenced.send_replace(Some(rival.give_way(&self.pool.home, &self.subjects)));
+        self.pool
+            .fenced
+            .send_replace(Some(rival.give_way(&self.pool.home, &self.subjects)));
     }
 
     async fn start_answer(&self, request: Message) {
         let Some(reply) = request.reply else { return };
-        let Some(worker) = Subjects::sender(&request.subject) else { return };
+        let Some(worker) = Subjects::sender(&request.subject) else {
+            return;
+        };
         if !self.may_answer_at(&reply, &worker) || self.epoch.is_behind(request.headers.as_ref()) {
             return;
         }
@@ -120,20 +147,29 @@ impl Responder {
             let permit = self.room.clone().acquire_owned().await;
             tokio::spawn(async move {
                 let answer = requests::answer(pool, worker, request.payload).await;
-                warn_if_unsent(client.publish_with_headers(reply, headers, answer.into()).await);
+                warn_if_unsent(
+                    client
+                        .publish_with_headers(reply, headers, answer.into())
+                        .await,
+                );
                 drop(permit);
             });
         } else {
             let client = self.transfers_client.clone();
             let answer = self.transfers.clone().answer(pool, worker, request.payload);
-            tokio::spawn(async move { warn_if_unsent(client.publish(reply, answer.await.into()).await) });
+            tokio::spawn(async move {
+                warn_if_unsent(client.publish(reply, answer.await.into()).await)
+            });
         }
     }
 
     /// NATS lets a sender name any subject for the answer, which would go out with the coordinator's rights.
     fn may_answer_at(&self, reply: &str, worker: &WorkerName) -> bool {
-        let is_below =
-            |inbox: String| reply.strip_prefix(&inbox[..]).is_some_and(|rest| rest.starts_with('.'));
+        let is_below = |inbox: String| {
+            reply
+                .strip_prefix(&inbox[..])
+                .is_some_and(|rest| rest.starts_with('.'))
+        };
         let is_probe = worker.as_str() == PROBE && is_below(self.subjects.coordinator_inbox());
         is_probe || is_below(self.subjects.inbox(worker))
     }
@@ -156,7 +192,10 @@ async fn ping(
     let period = ping_period(pool.settings.lease_ms);
     for number in first.number + 1.. {
         let echo = async {
-            client.publish(subject.clone(), to_json(&Ping { number, ..first }).into()).await.ok()?;
+            client
+                .publish(subject.clone(), to_json(&Ping { number, ..first }).into())
+                .await
+                .ok()?;
             echoed.wait_for(|echo| *echo == number).await.ok()?;
             Some(())
         };

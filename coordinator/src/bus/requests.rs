@@ -30,49 +30,70 @@ async fn dispatch(pool: Arc<Pool>, worker: WorkerName, frame: Bytes) -> Result<V
     let bytes = frame.slice_ref(bytes);
     Ok(match request {
         Request::Hello => ok(Hello { key: pool.key }, &[]),
-        Request::Sync(sync) => ok(super::sync::answer(&pool, worker, *sync, &bytes).await?, &[]),
+        Request::Sync(sync) => ok(
+            super::sync::answer(&pool, worker, *sync, &bytes).await?,
+            &[],
+        ),
         Request::Inputs { token } => {
             let needs = move |transaction: &mut Transaction| {
                 leased(transaction, &worker, token)
                     .map(|(job, unit)| (job.recipe(unit), job.needed(unit).collect::<Vec<_>>()))
             };
             let (recipe, needed) = pool.decide(needs).await?;
-            let (hash, bytes) =
-                pool.blocking(move |pool| pool.publish_inputs(&pool.inputs(&recipe, &needed)?)).await?;
+            let (hash, bytes) = pool
+                .blocking(move |pool| pool.publish_inputs(&pool.inputs(&recipe, &needed)?))
+                .await?;
             ok(hash, &bytes)
         }
-        Request::Log { token, setup, offset } => {
-            ok(append(&pool, (worker, token), Stream::log(setup), offset, bytes).await?, &[])
-        }
-        Request::Series { token, offset } => {
-            ok(append(&pool, (worker, token), Stream::Series, offset, bytes).await?, &[])
-        }
+        Request::Log {
+            token,
+            setup,
+            offset,
+        } => ok(
+            append(&pool, (worker, token), Stream::log(setup), offset, bytes).await?,
+            &[],
+        ),
+        Request::Series { token, offset } => ok(
+            append(&pool, (worker, token), Stream::Series, offset, bytes).await?,
+            &[],
+        ),
         Request::Missing { hashes } => {
             pool.uploads.begin(Some(&worker), hashes.iter().copied());
             ok(pool.blocking(|pool| pool.blobs.wanting(hashes)).await?, &[])
         }
         Request::Room => ok(pool.blocking(|pool| pool.blobs.room()).await?, &[]),
-        Request::PutPack { pack } => {
-            ok(pool.blocking(move |pool| pool.blobs.put(&unpack(&pack, &bytes)?)).await?, &[])
-        }
-        Request::PutPart { hash, offset } => {
-            ok(pool.blocking(move |pool| pool.blobs.put_part(&worker, hash, offset, &bytes)).await?, &[])
-        }
-        Request::Seal { hash } => ok(pool.blocking(move |pool| pool.blobs.seal(&worker, hash)).await?, &[]),
+        Request::PutPack { pack } => ok(
+            pool.blocking(move |pool| pool.blobs.put(&unpack(&pack, &bytes)?))
+                .await?,
+            &[],
+        ),
+        Request::PutPart { hash, offset } => ok(
+            pool.blocking(move |pool| pool.blobs.put_part(&worker, hash, offset, &bytes))
+                .await?,
+            &[],
+        ),
+        Request::Seal { hash } => ok(
+            pool.blocking(move |pool| pool.blobs.seal(&worker, hash))
+                .await?,
+            &[],
+        ),
         Request::GetPack { hashes } => {
             let (pack, bytes) = pool.blocking(|pool| pack(pool, hashes)).await?;
             ok(pack, &bytes)
         }
-        Request::GetPart { hash, offset, holder } => {
-            match holder.is_none() || pool.summon(hash, holder).await? {
-                true => {
-                    let (bytes, size) =
-                        pool.blocking(move |pool| pool.blobs.part(hash, offset, limits::PART_BYTES)).await?;
-                    ok(Some(size), &bytes)
-                }
-                false => ok(None::<u64>, &[]),
+        Request::GetPart {
+            hash,
+            offset,
+            holder,
+        } => match holder.is_none() || pool.summon(hash, holder).await? {
+            true => {
+                let (bytes, size) = pool
+                    .blocking(move |pool| pool.blobs.part(hash, offset, limits::PART_BYTES))
+                    .await?;
+                ok(Some(size), &bytes)
             }
-        }
+            false => ok(None::<u64>, &[]),
+        },
     })
 }
 
@@ -88,8 +109,11 @@ async fn append(
         unit: job.unit_name(unit),
         number: job.current_attempt(unit),
     };
-    let attempt = pool.decide(move |transaction| leased(transaction, &worker, token).map(name)).await?;
-    pool.blocking(move |pool| Ok(pool.live_logs.write(&attempt, stream, offset, &bytes)?)).await
+    let attempt = pool
+        .decide(move |transaction| leased(transaction, &worker, token).map(name))
+        .await?;
+    pool.blocking(move |pool| Ok(pool.live_logs.write(&attempt, stream, offset, &bytes)?))
+        .await
 }
 
 fn leased<'a>(
@@ -97,7 +121,13 @@ fn leased<'a>(
     worker: &WorkerName,
     token: Token,
 ) -> Result<(&'a Job, UnitIndex), Refusal> {
-    let lost = || Refusal::new(Code::ClaimLost, "this lease has been lost", "stop the attempt");
+    let lost = || {
+        Refusal::new(
+            Code::ClaimLost,
+            "this lease has been lost",
+            "stop the attempt",
+        )
+    };
     let (job, unit) = transaction.queue.holder(worker, token).ok_or_else(lost)?;
     Ok((transaction.queue.job(job)?, unit))
 }

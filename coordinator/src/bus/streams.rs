@@ -29,7 +29,10 @@ pub async fn keep(
 ) -> Result<(), Refusal> {
     let server = client.server_info();
     if !server.jetstream {
-        return Err(Refusal::unavailable("this nats-server has no JetStream", "start it with -js"));
+        return Err(Refusal::unavailable(
+            "this nats-server has no JetStream",
+            "start it with -js",
+        ));
     }
     let (context, is_cluster) = (jetstream::new(client), server.cluster.is_some());
     // A cluster may still be choosing its leader. Until the streams are there, heartbeats claim.
@@ -43,8 +46,15 @@ pub async fn keep(
     );
     tokio::spawn(publish_events(pool, context.clone(), subjects.clone()));
     tokio::spawn(async move {
-        while !matches!(tokio::time::timeout(pause, connections.changed()).await, Ok(Err(_))) {
-            pause = if create(&context, &subjects, is_cluster).await.is_ok() { CHECK } else { AGAIN };
+        while !matches!(
+            tokio::time::timeout(pause, connections.changed()).await,
+            Ok(Err(_))
+        ) {
+            pause = if create(&context, &subjects, is_cluster).await.is_ok() {
+                CHECK
+            } else {
+                AGAIN
+            };
         }
     });
     Ok(())
@@ -73,7 +83,10 @@ async fn create(
     };
     for config in [offers, events] {
         // One that was made while a server was away has a single copy until it is next made.
-        let copied = stream::Config { num_replicas: 3, ..config.clone() };
+        let copied = stream::Config {
+            num_replicas: 3,
+            ..config.clone()
+        };
         if !is_cluster || context.get_or_create_stream(copied).await.is_err() {
             context.get_or_create_stream(config).await?;
         }
@@ -82,21 +95,36 @@ async fn create(
 }
 
 async fn last_published(context: &Context, subjects: &Subjects) -> Option<u64> {
-    let stream = context.get_stream_no_info(subjects.event_stream()).await.ok()?;
-    let message = stream.get_last_raw_message_by_subject(&subjects.events()).await.ok()?;
-    let line = message.payload.trim_ascii_end().rsplit(|byte| *byte == b'\n').next()?;
-    serde_json::from_slice::<Entry>(line).ok().map(|entry| entry.seq)
+    let stream = context
+        .get_stream_no_info(subjects.event_stream())
+        .await
+        .ok()?;
+    let message = stream
+        .get_last_raw_message_by_subject(&subjects.events())
+        .await
+        .ok()?;
+    let line = message
+        .payload
+        .trim_ascii_end()
+        .rsplit(|byte| *byte == b'\n')
+        .next()?;
+    serde_json::from_slice::<Entry>(line)
+        .ok()
+        .map(|entry| entry.seq)
 }
 
 /// Each message holds one or more lines of the ledger. A line may be published twice.
 async fn publish_events(pool: Arc<Pool>, context: Context, subjects: Subjects) {
     let mut head = pool.signals.head.subscribe();
-    let mut published =
-        last_published(&context, &subjects).await.filter(|&seq| seq <= pool.head().seq).unwrap_or(0);
+    let mut published = last_published(&context, &subjects)
+        .await
+        .filter(|&seq| seq <= pool.head().seq)
+        .unwrap_or(0);
     published = published.max(pool.head().seq.saturating_sub(BACKLOG));
     while head.wait_for(|head| head.seq > published).await.is_ok() {
-        let lines =
-            pool.blocking(move |pool| pool.store.read(|reader| reader.lines(None, published, 500))).await;
+        let lines = pool
+            .blocking(move |pool| pool.store.read(|reader| reader.lines(None, published, 500)))
+            .await;
         let (mut payload, mut last) = (Vec::new(), published);
         for (seq, line) in lines.unwrap_or_default() {
             if !payload.is_empty() && payload.len() + line.len() > limits::PART_BYTES {
@@ -105,7 +133,12 @@ async fn publish_events(pool: Arc<Pool>, context: Context, subjects: Subjects) {
             payload.extend(line.into_iter().chain([b'\n']));
             last = seq;
         }
-        let send = async { context.publish(subjects.events(), payload.into()).await?.await };
+        let send = async {
+            context
+                .publish(subjects.events(), payload.into())
+                .await?
+                .await
+        };
         let is_sent = last > published && send.await.is_ok();
         published = if is_sent { last } else { published };
         if !is_sent || pool.head().seq < published + 500 {

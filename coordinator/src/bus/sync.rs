@@ -29,37 +29,54 @@ pub async fn answer(
         let why = "it has seen events that this ledger lacks; put the newest home back, or record the loss with `muster restore --in-place`";
         let name = worker.clone();
         if refusal.code == Code::QueueRewritten
-            && pool.decide(move |transaction| Ok(transaction.queue.note_gone(&name, why))).await?
+            && pool
+                .decide(move |transaction| Ok(transaction.queue.note_gone(&name, why)))
+                .await?
         {
             tracing::error!("{worker} has left, because {why}");
         }
         return Err(refusal);
     }
-    let attached: Attached =
-        unpack(&sync.attached, bytes)?.into_iter().map(|(hash, it)| (hash, it.to_vec())).collect();
+    let attached: Attached = unpack(&sync.attached, bytes)?
+        .into_iter()
+        .map(|(hash, it)| (hash, it.to_vec()))
+        .collect();
     let lacks = std::mem::take(&mut sync.lacks);
     let names_blobs = |receipt: &Receipt| {
         receipt.records().any(|hash| !attached.contains_key(&hash))
             || receipt.checkpoint.is_some()
-            || receipt.file_lists().iter().any(|files| **files != Artifacts::default())
+            || receipt
+                .file_lists()
+                .iter()
+                .any(|files| **files != Artifacts::default())
     };
     let needs_disk = sync.reports.iter().any(|it| names_blobs(&it.receipt))
         || sync.reports.iter().any(|it| it.review.is_some())
-        || sync.holds.iter().any(|it| it.checkpoint.is_some() || it.review.is_some());
+        || sync
+            .holds
+            .iter()
+            .any(|it| it.checkpoint.is_some() || it.review.is_some());
     let pinned = pool.pins.try_read();
     let (sync, attached, unready, unsaved) = match (&pinned, needs_disk) {
         (Ok(_), true) => {
             let check = move |pool: &Pool| {
                 let unsaved = admit_checkpoints(pool, &mut sync);
-                admit_reports(pool, &mut sync, &attached).map(|unready| (sync, attached, unready, unsaved))
+                admit_reports(pool, &mut sync, &attached)
+                    .map(|unready| (sync, attached, unready, unsaved))
             };
             pool.blocking(check).await?
         }
         (Ok(_), false) => (sync, attached, Vec::new(), Vec::new()),
         // `gc` is removing blobs. Leases are renewed meanwhile, and the worker brings the rest again.
         (Err(_), _) => {
-            sync.holds.iter_mut().for_each(|hold| (hold.checkpoint, hold.review) = (None, None));
-            sync.holds.extend(sync.reports.drain(..).map(|report| Hold::of_report(&report)));
+            sync.holds
+                .iter_mut()
+                .for_each(|hold| (hold.checkpoint, hold.review) = (None, None));
+            sync.holds.extend(
+                sync.reports
+                    .drain(..)
+                    .map(|report| Hold::of_report(&report)),
+            );
             (sync, Attached::new(), Vec::new(), Vec::new())
         }
     };
@@ -72,8 +89,16 @@ pub async fn answer(
         .reports
         .iter()
         .filter(|report| report.receipt.log.is_some() || report.receipt.setup_log.is_some());
-    let logged: Vec<_> =
-        logged.map(|it| (it.token, it.receipt.job, it.receipt.unit.clone(), it.receipt.attempt)).collect();
+    let logged: Vec<_> = logged
+        .map(|it| {
+            (
+                it.token,
+                it.receipt.job,
+                it.receipt.unit.clone(),
+                it.receipt.attempt,
+            )
+        })
+        .collect();
 
     let (name, is_local) = (worker.clone(), pool.is_local);
     let (mut reply, finished, withheld, needs) = pool
@@ -92,43 +117,64 @@ pub async fn answer(
                     .holder(&name, token)
                     .and_then(|(job, unit)| Some(transaction.queue.job(job).ok()?.unit_name(unit)))
             };
-            let finished =
-                logged.into_iter().filter(|(token, _, unit, _)| holds(*token).as_ref() == Some(unit));
-            let finished: Vec<_> =
-                finished.map(|(_, job, unit, number)| Attempt { job, unit, number }).collect();
+            let finished = logged
+                .into_iter()
+                .filter(|(token, _, unit, _)| holds(*token).as_ref() == Some(unit));
+            let finished: Vec<_> = finished
+                .map(|(_, job, unit, number)| Attempt { job, unit, number })
+                .collect();
             let reply = transaction.queue.sync(&name, sync)?;
             transaction.batch.blobs.extend(attached);
-            let jobs = reply.grants.iter().filter(|_| is_local).map(|grant| grant.job);
-            let withheld: HashMap<_, _> = jobs.map(|job| (job, transaction.shell_secrets.of(job))).collect();
-            let needs: Vec<_> =
-                reply.grants.iter().map(|grant| few_needs(&transaction.queue, grant)).collect();
+            let jobs = reply
+                .grants
+                .iter()
+                .filter(|_| is_local)
+                .map(|grant| grant.job);
+            let withheld: HashMap<_, _> = jobs
+                .map(|job| (job, transaction.shell_secrets.of(job)))
+                .collect();
+            let needs: Vec<_> = reply
+                .grants
+                .iter()
+                .map(|grant| few_needs(&transaction.queue, grant))
+                .collect();
             Ok((reply, finished, withheld, needs))
         })
         .await?;
 
     for (token, missing) in unready {
         let is_lost = reply.stop.contains(&(token, Stop::ClaimLost));
-        reply
-            .confirmed
-            .push((token, if is_lost { Confirmation::ClaimLost } else { Confirmation::Missing(missing) }));
+        reply.confirmed.push((
+            token,
+            if is_lost {
+                Confirmation::ClaimLost
+            } else {
+                Confirmation::Missing(missing)
+            },
+        ));
     }
     if !finished.is_empty() {
         let pool = pool.clone();
         tokio::task::spawn_blocking(move || {
-            finished.iter().try_for_each(|attempt| pool.live_logs.remove(attempt))
+            finished
+                .iter()
+                .try_for_each(|attempt| pool.live_logs.remove(attempt))
         });
     }
     for (grant, needed) in reply.grants.iter_mut().zip(needs) {
-        let list =
-            needed.and_then(|needed| serde_json::to_string(&pool.receipts_as_inputs(&needed).ok()?).ok());
+        let list = needed
+            .and_then(|needed| serde_json::to_string(&pool.receipts_as_inputs(&needed).ok()?).ok());
         grant.inputs = list.filter(|list| list.len() as u64 <= limits::SMALL_BLOB_BYTES);
     }
     fit_into_a_message(&mut reply);
     reply.unsaved = unsaved;
-    pool.bulky_requests.exchange(&worker, lacks, brings_bulky, &mut reply);
+    pool.bulky_requests
+        .exchange(&worker, lacks, brings_bulky, &mut reply);
     for (job, withheld) in withheld {
         let stored = pool.store.read(|reader| reader.shell(job))?;
-        reply.shells.extend(stored.map(|shell| (job, Arc::new(shells::complete(shell, &withheld)))));
+        reply
+            .shells
+            .extend(stored.map(|shell| (job, Arc::new(shells::complete(shell, &withheld)))));
     }
     reply.head = Some(pool.head());
     Ok(reply)
@@ -137,8 +183,12 @@ pub async fn answer(
 /// What a granted unit needs, if its inputs may ride with its grant.
 fn few_needs(queue: &Queue, grant: &Grant) -> Option<Vec<Needed>> {
     let job = queue.job(grant.job).ok().filter(|_| grant.has_inputs)?;
-    let index = job.find(&grant.unit).ok().filter(|&index| job.recipe(index).inputs.is_none())?;
-    Some(job.needed(index).take(FEW_NEEDS + 1).collect::<Vec<_>>()).filter(|needed| needed.len() <= FEW_NEEDS)
+    let index = job
+        .find(&grant.unit)
+        .ok()
+        .filter(|&index| job.recipe(index).inputs.is_none())?;
+    Some(job.needed(index).take(FEW_NEEDS + 1).collect::<Vec<_>>())
+        .filter(|needed| needed.len() <= FEW_NEEDS)
 }
 
 fn check_history(pool: &Pool, sync: &Sync) -> Result<(), Refusal> {
@@ -148,8 +198,13 @@ fn check_history(pool: &Pool, sync: &Sync) -> Result<(), Refusal> {
             "join again",
         ));
     }
-    let is_excused =
-        |head| Bookmark { head, restored: sync.restored }.is_excused_by(*pool.signals.restored.borrow());
+    let is_excused = |head| {
+        Bookmark {
+            head,
+            restored: sync.restored,
+        }
+        .is_excused_by(*pool.signals.restored.borrow())
+    };
     match sync.head {
         Some(head)
             if head != pool.head()
@@ -171,19 +226,30 @@ fn check_history(pool: &Pool, sync: &Sync) -> Result<(), Refusal> {
 
 /// Strikes out each checkpoint that is not whole, as after a `gc` during its upload, and names its lease.
 fn admit_checkpoints(pool: &Pool, sync: &mut Sync) -> Vec<Token> {
-    let is_whole = |tree| lacking(pool, &Attached::new(), Vec::new(), &[tree]).is_ok_and(|it| it.is_empty());
+    let is_whole =
+        |tree| lacking(pool, &Attached::new(), Vec::new(), &[tree]).is_ok_and(|it| it.is_empty());
     let reviews = sync
         .holds
         .iter_mut()
         .map(|it| &mut it.review)
         .chain(sync.reports.iter_mut().map(|it| &mut it.review));
-    reviews.flatten().for_each(|review| _ = review.files.take_if(|tree| !is_whole(*tree)));
-    let strike = |hold: &mut Hold| hold.checkpoint.take_if(|tree| !is_whole(*tree)).map(|_| hold.token);
+    reviews
+        .flatten()
+        .for_each(|review| _ = review.files.take_if(|tree| !is_whole(*tree)));
+    let strike = |hold: &mut Hold| {
+        hold.checkpoint
+            .take_if(|tree| !is_whole(*tree))
+            .map(|_| hold.token)
+    };
     sync.holds.iter_mut().filter_map(strike).collect()
 }
 
 /// Turns each report whose blobs are not all here into a mere hold, and returns what those lack.
-fn admit_reports(pool: &Pool, sync: &mut Sync, attached: &Attached) -> Result<Vec<(Token, Vec<Hash>)>> {
+fn admit_reports(
+    pool: &Pool,
+    sync: &mut Sync,
+    attached: &Attached,
+) -> Result<Vec<(Token, Vec<Hash>)>> {
     let (mut unready, mut room) = (Vec::new(), limits::HASHES_PER_REQUEST);
     for mut report in std::mem::take(&mut sync.reports) {
         let receipt = &mut report.receipt;
@@ -212,23 +278,41 @@ fn admit_reports(pool: &Pool, sync: &mut Sync, attached: &Attached) -> Result<Ve
 }
 
 /// The artifact in which a receipt lists follow-ups. One byte past the limit shows that it is too large.
-fn follow_ups(pool: &Pool, attached: &Attached, receipt: &Receipt) -> Result<Option<(String, Vec<u8>)>> {
+fn follow_ups(
+    pool: &Pool,
+    attached: &Attached,
+    receipt: &Receipt,
+) -> Result<Option<(String, Vec<u8>)>> {
     if receipt.outcome != Outcome::Succeeded {
         return Ok(None);
     }
     let decode = |hash| {
-        attached.get(&hash).map_or_else(|| pool.blobs.tree(hash), |it| Tree::decode(it).map_err(not_a_list))
+        attached.get(&hash).map_or_else(
+            || pool.blobs.tree(hash),
+            |it| Tree::decode(it).map_err(not_a_list),
+        )
     };
     let files = receipt.files.tree(decode)?.files;
-    let is_role = receipt.command.first().is_some_and(|program| program == role::SHOWN_AS);
+    let is_role = receipt
+        .command
+        .first()
+        .is_some_and(|program| program == role::SHOWN_AS);
     let names = ["next.yaml", "next.yml", "next.json", role::ANSWER_FILE];
-    let mut named = names[..3 + usize::from(is_role)]
-        .iter()
-        .filter_map(|name| files.iter().find(|it| it.path.as_str() == *name && !it.bulky));
-    let Some(file) = named.next() else { return Ok(None) };
+    let mut named = names[..3 + usize::from(is_role)].iter().filter_map(|name| {
+        files
+            .iter()
+            .find(|it| it.path.as_str() == *name && !it.bulky)
+    });
+    let Some(file) = named.next() else {
+        return Ok(None);
+    };
     let bytes = match attached.get(&file.sha256) {
         Some(bytes) => bytes.clone(),
-        None => pool.blobs.part(file.sha256, 0, limits::FOLLOW_UP_BYTES as usize + 1)?.0,
+        None => {
+            pool.blobs
+                .part(file.sha256, 0, limits::FOLLOW_UP_BYTES as usize + 1)?
+                .0
+        }
     };
     Ok(Some((file.path.to_string(), bytes)))
 }
@@ -238,13 +322,18 @@ fn not_a_list(why: String) -> Error {
 }
 
 fn lacking_of(pool: &Pool, attached: &Attached, receipt: &Receipt) -> Result<Vec<Hash>> {
-    let (mut hashes, mut trees): (Vec<Hash>, Vec<Hash>) =
-        (receipt.records().collect(), receipt.checkpoint.into_iter().collect());
+    let (mut hashes, mut trees): (Vec<Hash>, Vec<Hash>) = (
+        receipt.records().collect(),
+        receipt.checkpoint.into_iter().collect(),
+    );
     for list in receipt.file_lists() {
         match list {
             Artifacts::Stored { tree, .. } => trees.push(*tree),
             Artifacts::Listed(files) => {
-                let tree = Tree { files: files.clone(), ..Tree::default() };
+                let tree = Tree {
+                    files: files.clone(),
+                    ..Tree::default()
+                };
                 tree.check().map_err(not_a_list)?;
                 hashes.extend(tree.stored_blobs());
             }
@@ -255,7 +344,12 @@ fn lacking_of(pool: &Pool, attached: &Attached, receipt: &Receipt) -> Result<Vec
 
 /// Those of `hashes`, of `trees` and of the trees' files that are neither attached nor stored.
 /// If there are none, their upload is over.
-fn lacking(pool: &Pool, attached: &Attached, mut hashes: Vec<Hash>, trees: &[Hash]) -> Result<Vec<Hash>> {
+fn lacking(
+    pool: &Pool,
+    attached: &Attached,
+    mut hashes: Vec<Hash>,
+    trees: &[Hash],
+) -> Result<Vec<Hash>> {
     for &hash in trees {
         let tree = match attached.get(&hash) {
             Some(bytes) => Tree::decode(bytes).map_err(not_a_list)?,
@@ -268,9 +362,15 @@ fn lacking(pool: &Pool, attached: &Attached, mut hashes: Vec<Hash>, trees: &[Has
         hashes.extend(tree.stored_blobs());
     }
     let hashes: BTreeSet<Hash> = hashes.into_iter().collect();
-    let lacking = pool.blobs.lacking(hashes.iter().copied().filter(|hash| !attached.contains_key(hash)))?;
+    let lacking = pool.blobs.lacking(
+        hashes
+            .iter()
+            .copied()
+            .filter(|hash| !attached.contains_key(hash)),
+    )?;
     if lacking.is_empty() {
-        pool.uploads.end(hashes.into_iter().chain(trees.iter().copied()));
+        pool.uploads
+            .end(hashes.into_iter().chain(trees.iter().copied()));
     }
     Ok(lacking)
 }

@@ -34,17 +34,26 @@ impl Transfers {
     /// Starts their runtime.
     pub fn start() -> io::Result<Transfers> {
         let runtime = crate::runtimes::start("transfers", THREADS)?;
-        Ok(Transfers { runtime, room: Arc::new(Semaphore::new(IN_FLIGHT)) })
+        Ok(Transfers {
+            runtime,
+            room: Arc::new(Semaphore::new(IN_FLIGHT)),
+        })
     }
 
     /// The answer to one request.
     pub async fn answer(self, pool: Arc<Pool>, worker: WorkerName, frame: Bytes) -> Vec<u8> {
         let busy = || {
-            let refusal = Refusal::unavailable("the coordinator is busy with other transfers", "try again");
+            let refusal =
+                Refusal::unavailable("the coordinator is busy with other transfers", "try again");
             requests::refused(refusal)
         };
-        let Ok(_permit) = self.room.try_acquire() else { return busy() };
-        self.runtime.spawn(requests::answer(pool, worker, frame)).await.unwrap_or_else(|_| busy())
+        let Ok(_permit) = self.room.try_acquire() else {
+            return busy();
+        };
+        self.runtime
+            .spawn(requests::answer(pool, worker, frame))
+            .await
+            .unwrap_or_else(|_| busy())
     }
 }
 
@@ -60,7 +69,10 @@ mod tests {
         let sync = Sync::new(PoolKey([0; 32]), (HomeId(Default::default()), 1), 1);
         assert!(is_heartbeat(&encode(&Request::Sync(Box::new(sync)), &[])));
         assert!(is_heartbeat(&encode(&Request::Hello, &[])));
-        assert!(!is_heartbeat(&encode(&Request::Missing { hashes: Vec::new() }, &[])));
+        assert!(!is_heartbeat(&encode(
+            &Request::Missing { hashes: Vec::new() },
+            &[]
+        )));
         assert!(!is_heartbeat(&[]));
     }
 }

@@ -55,11 +55,20 @@ fn readable<T: Default>(result: Result<T>) -> Result<T> {
 impl Claims {
     /// Walks the events of one job or of all, as if the receipts in `dropping` were dropped too.
     pub fn gather(pool: &Pool, only: Option<JobId>, dropping: Vec<(JobId, u64)>) -> Result<Claims> {
-        let dropped = dropping.into_iter().map(|receipt| (receipt, u64::MAX)).collect();
-        let mut claims = Claims { only, dropped, ..Claims::default() };
+        let dropped = dropping
+            .into_iter()
+            .map(|receipt| (receipt, u64::MAX))
+            .collect();
+        let mut claims = Claims {
+            only,
+            dropped,
+            ..Claims::default()
+        };
         pool.store.walk(only, 0, |entry| {
             if let Event::ArtifactsDropped { job, receipts } = entry.event {
-                claims.dropped.extend(receipts.into_iter().map(|seq| ((job, seq), entry.seq)));
+                claims
+                    .dropped
+                    .extend(receipts.into_iter().map(|seq| ((job, seq), entry.seq)));
             }
             Ok(())
         })?;
@@ -69,25 +78,41 @@ impl Claims {
 
     /// Adds the claims of the events that were committed since the last walk.
     pub fn catch_up(&mut self, pool: &Pool) -> Result<()> {
-        self.walked = pool.store.walk(self.only, self.walked, |entry| self.take(pool, entry))?;
+        self.walked = pool
+            .store
+            .walk(self.only, self.walked, |entry| self.take(pool, entry))?;
         for (tree, event) in self.checkpoints.values().copied().collect::<Vec<_>>() {
             self.claim_tree(pool, tree, event)?;
         }
         let live = pool.store.read(|reader| reader.live_jobs())?;
-        for (_, list, event) in self.pinned.clone().into_iter().filter(|(job, ..)| live.contains(job)) {
+        for (_, list, event) in self
+            .pinned
+            .clone()
+            .into_iter()
+            .filter(|(job, ..)| live.contains(job))
+        {
             for input in readable(pool.stored_inputs(list))? {
                 let files = readable::<Tree>(input.files.tree(|hash| pool.blobs.tree(hash)))?.files;
-                files.iter().for_each(|file| self.claim(file.sha256, event, Duty::Borrowed));
+                files
+                    .iter()
+                    .for_each(|file| self.claim(file.sha256, event, Duty::Borrowed));
             }
         }
         Ok(())
     }
 
     fn claim(&mut self, hash: Hash, event: u64, duty: Duty) {
-        let claim = self.blobs.entry(hash).or_insert_with(|| Claim { event, duty: duty.clone() });
+        let claim = self.blobs.entry(hash).or_insert_with(|| Claim {
+            event,
+            duty: duty.clone(),
+        });
         match (&mut claim.duty, duty) {
             (Duty::Dropped { holders, .. }, Duty::Dropped { holders: more, .. }) => {
-                holders.extend(more.into_iter().filter(|it| !holders.contains(it)).collect::<Vec<_>>());
+                holders.extend(
+                    more.into_iter()
+                        .filter(|it| !holders.contains(it))
+                        .collect::<Vec<_>>(),
+                );
             }
             (known, duty) if duty > *known => *claim = Claim { event, duty },
             _ => {}
@@ -97,7 +122,10 @@ impl Claims {
     fn claim_tree(&mut self, pool: &Pool, tree: Hash, event: u64) -> Result<()> {
         self.claim(tree, event, Duty::Stored);
         let Tree { files, series, .. } = readable(pool.blobs.tree(tree))?;
-        let blobs = files.iter().map(|file| file.sha256).chain(series.map(|series| series.sha256));
+        let blobs = files
+            .iter()
+            .map(|file| file.sha256)
+            .chain(series.map(|series| series.sha256));
         blobs.for_each(|hash| self.claim(hash, event, Duty::Stored));
         Ok(())
     }
@@ -114,9 +142,18 @@ impl Claims {
         let dropped = self.dropped.contains_key(&(job, event));
         self.claim_artifacts(pool, &receipt.files, Some(&receipt.worker), event, dropped)?;
         // `reuse` does not look at kept files, so they may have been dropped before another job reused it.
-        let were_gone = self.dropped.get(&(receipt.job, event)).is_some_and(|&dropped_in| dropped_in < since);
+        let were_gone = self
+            .dropped
+            .get(&(receipt.job, event))
+            .is_some_and(|&dropped_in| dropped_in < since);
         let is_kept_dropped = dropped || were_gone;
-        self.claim_artifacts(pool, &receipt.kept.files, Some(&receipt.worker), event, is_kept_dropped)
+        self.claim_artifacts(
+            pool,
+            &receipt.kept.files,
+            Some(&receipt.worker),
+            event,
+            is_kept_dropped,
+        )
     }
 
     fn claim_artifacts(
@@ -152,8 +189,18 @@ impl Claims {
 
     fn take(&mut self, pool: &Pool, Entry { seq, event, .. }: Entry) -> Result<()> {
         match event {
-            Event::JobSubmitted { job, plan, snapshot, .. }
-            | Event::UnitsAdded { job, plan, snapshot, .. } => {
+            Event::JobSubmitted {
+                job,
+                plan,
+                snapshot,
+                ..
+            }
+            | Event::UnitsAdded {
+                job,
+                plan,
+                snapshot,
+                ..
+            } => {
                 self.claim(plan.hash, seq, Duty::Stored);
                 let pinned = pool
                     .blobs
@@ -167,15 +214,19 @@ impl Claims {
             }
             Event::Retried { snapshot, .. } => self.claim_snapshot(pool, snapshot, seq),
             Event::Steered { keeps, .. } => self.claim_tree(pool, keeps, seq),
-            Event::ReviewRequested { review, .. } => {
-                review.files.map_or(Ok(()), |tree| self.claim_tree(pool, tree, seq))
-            }
+            Event::ReviewRequested { review, .. } => review
+                .files
+                .map_or(Ok(()), |tree| self.claim_tree(pool, tree, seq)),
             Event::ProgressSaved { job, unit, tree } => {
                 self.checkpoints.insert((job, unit), (tree, seq));
                 Ok(())
             }
-            Event::Receipt { verdict, receipt, .. } => {
-                receipt.records().for_each(|hash| self.claim(hash, seq, Duty::Stored));
+            Event::Receipt {
+                verdict, receipt, ..
+            } => {
+                receipt
+                    .records()
+                    .for_each(|hash| self.claim(hash, seq, Duty::Stored));
                 let unit = (receipt.job, receipt.unit.clone());
                 match (verdict, receipt.checkpoint) {
                     (Verdict::Done | Verdict::Skipped, _) => drop(self.checkpoints.remove(&unit)),
@@ -184,7 +235,11 @@ impl Claims {
                 }
                 self.claim_files_of(pool, &receipt, seq, receipt.job, seq)
             }
-            Event::Reused { job, receipt: source, .. } => {
+            Event::Reused {
+                job,
+                receipt: source,
+                ..
+            } => {
                 let receipt = pool.store.read(|reader| reader.receipt(source))?;
                 self.claim_files_of(pool, &receipt, source, job, seq)
             }
@@ -196,27 +251,52 @@ impl Claims {
 /// What a blob is to the event that names it, such as `model.pt of j3/train.0`.
 pub fn describe(pool: &Pool, seq: u64, hash: Hash) -> Result<String> {
     let path_in = |tree| {
-        readable::<Tree>(tree)
-            .map(|tree| tree.files.into_iter().find(|it| it.sha256 == hash).map(|it| it.path.to_string()))
+        readable::<Tree>(tree).map(|tree| {
+            tree.files
+                .into_iter()
+                .find(|it| it.sha256 == hash)
+                .map(|it| it.path.to_string())
+        })
     };
     let of_receipt = |receipt: &Receipt| -> Result<String> {
         let is_log = receipt.log.as_ref().is_some_and(|log| log.sha256 == hash);
-        let [artifact, kept] = receipt.file_lists().map(|it| path_in(it.tree(|tree| pool.blobs.tree(tree))));
+        let [artifact, kept] = receipt
+            .file_lists()
+            .map(|it| path_in(it.tree(|tree| pool.blobs.tree(tree))));
         let path = artifact?.or(kept?);
         let what = path.unwrap_or_else(|| if is_log { "the log" } else { "a record" }.to_owned());
         Ok(format!("{what} of {}/{}", receipt.job, receipt.unit))
     };
-    let line = pool.store.read(|reader| reader.lines(None, seq - 1, 1))?.pop().unwrap_or_default().1;
-    let entry: Entry = serde_json::from_slice(&line).map_err(|error| Error::Damaged(error.to_string()))?;
-    let job = entry.event.job().map(|job| job.to_string()).unwrap_or_default();
+    let line = pool
+        .store
+        .read(|reader| reader.lines(None, seq - 1, 1))?
+        .pop()
+        .unwrap_or_default()
+        .1;
+    let entry: Entry =
+        serde_json::from_slice(&line).map_err(|error| Error::Damaged(error.to_string()))?;
+    let job = entry
+        .event
+        .job()
+        .map(|job| job.to_string())
+        .unwrap_or_default();
     Ok(match &entry.event {
         Event::Receipt { receipt, .. } => of_receipt(receipt)?,
         Event::JobSubmitted { plan, .. } | Event::UnitsAdded { plan, .. } if plan.hash == hash => {
             format!("the plan of {job}")
         }
-        Event::JobSubmitted { snapshot: Some(tree), .. }
-        | Event::UnitsAdded { snapshot: Some(tree), .. }
-        | Event::Retried { snapshot: Some(tree), .. } => {
+        Event::JobSubmitted {
+            snapshot: Some(tree),
+            ..
+        }
+        | Event::UnitsAdded {
+            snapshot: Some(tree),
+            ..
+        }
+        | Event::Retried {
+            snapshot: Some(tree),
+            ..
+        } => {
             format!(
                 "{} in the snapshot of {job}",
                 path_in(pool.blobs.tree(*tree))?.unwrap_or("the list of files".to_owned())

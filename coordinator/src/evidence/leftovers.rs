@@ -35,9 +35,13 @@ pub async fn free(
     dry_run: bool,
     mut collected: Collected,
 ) -> Result<Collected, Refusal> {
-    collected.leftover_bytes = pool.blocking(move |pool| remove_files(pool, job, dry_run)).await?;
+    collected.leftover_bytes = pool
+        .blocking(move |pool| remove_files(pool, job, dry_run))
+        .await?;
     // Compacting stops all other use of the store, and so would hold up heartbeats.
-    let workers = pool.decide(|transaction| Ok(transaction.queue.workers())).await?;
+    let workers = pool
+        .decide(|transaction| Ok(transaction.queue.workers()))
+        .await?;
     if !dry_run && workers.iter().all(|worker| worker.running == 0) {
         collected.store_bytes = pool.blocking(|pool| pool.store.compact()).await?;
     }
@@ -46,7 +50,9 @@ pub async fn free(
 
 /// Returns the bytes of the drafts and the logs that it removes.
 fn remove_files(pool: &Pool, only: Option<JobId>, dry_run: bool) -> Result<u64> {
-    let mut bytes = pool.blobs.remove_drafts(STALLED_UPLOAD, &pool.uploads.in_progress(), dry_run)?;
+    let mut bytes =
+        pool.blobs
+            .remove_drafts(STALLED_UPLOAD, &pool.uploads.in_progress(), dry_run)?;
     for log in pool.live_logs.list()? {
         if only.is_some_and(|job| job != log.job) {
             continue;

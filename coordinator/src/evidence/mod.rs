@@ -30,22 +30,34 @@ impl Pool {
     pub fn check_chain(&self) -> Result<ChainCheck> {
         let (head, pages) = self.store.export()?;
         let lines = pages.flat_map(|page| {
-            page.map_or_else(|error| vec![Err(error)], |it| it.into_iter().map(Ok).collect())
+            page.map_or_else(
+                |error| vec![Err(error)],
+                |it| it.into_iter().map(Ok).collect(),
+            )
         });
         let fault = ledger::check(lines, Some(self.key), Some(head))?.err();
-        Ok(ChainCheck { head, fault: fault.map(|fault| fault.to_string()) })
+        Ok(ChainCheck {
+            head,
+            fault: fault.map(|fault| fault.to_string()),
+        })
     }
 
     /// Records that the artifacts of some units are dropped, then removes every blob that nothing claims.
     /// Uploads in progress are spared.
     pub async fn collect(
         self: &Arc<Self>,
-        Collect { job, units, dry_run }: Collect,
+        Collect {
+            job,
+            units,
+            dry_run,
+        }: Collect,
     ) -> Result<Collected, Refusal> {
         let named = units.len() as u64;
         let (receipts, needed) = self
             .decide(move |transaction| {
-                let Some(job) = job else { return Ok((Vec::new(), 0)) };
+                let Some(job) = job else {
+                    return Ok((Vec::new(), 0));
+                };
                 transaction.load(job)?;
                 let (receipts, needed) = transaction.queue.droppable(job, &units)?;
                 if !dry_run {
@@ -55,19 +67,31 @@ impl Pool {
             })
             .await?;
         if !dry_run {
-            for worker in self.decide(|transaction| Ok(transaction.queue.workers())).await? {
+            for worker in self
+                .decide(|transaction| Ok(transaction.queue.workers()))
+                .await?
+            {
                 self.bulky_requests.collect_garbage_on(&worker.name);
                 self.wake(worker.name);
             }
         }
         // The long walk holds nobody up. Only what was committed meanwhile is read under the lock.
-        let mut claims = self.blocking(move |pool| Claims::gather(pool, None, receipts)).await?;
+        let mut claims = self
+            .blocking(move |pool| Claims::gather(pool, None, receipts))
+            .await?;
         let without_long_readers = self.await_long_readers().await;
         let alone = self.pins.write().await;
-        let workers = self.decide(|transaction| Ok(transaction.queue.workers())).await?;
+        let workers = self
+            .decide(|transaction| Ok(transaction.queue.workers()))
+            .await?;
         let idle_workers = workers.into_iter().filter(|worker| worker.running == 0);
-        self.uploads.end_for(&idle_workers.map(|worker| worker.name).collect());
-        let collected = Collected { units: named - needed, needed, ..Collected::default() };
+        self.uploads
+            .end_for(&idle_workers.map(|worker| worker.name).collect());
+        let collected = Collected {
+            units: named - needed,
+            needed,
+            ..Collected::default()
+        };
         let remove_unclaimed = move |pool: &Pool| {
             claims.catch_up(pool)?;
             sweep(pool, claims, dry_run, collected)
@@ -95,10 +119,17 @@ impl Pool {
 /// Of one job's events, or of all.
 pub fn audit(pool: &Pool, job: Option<JobId>) -> Result<Audit> {
     let mut audit = Audit::default();
-    let mut claims: Vec<_> = Claims::gather(pool, job, Vec::new())?.blobs.into_iter().collect();
+    let mut claims: Vec<_> = Claims::gather(pool, job, Vec::new())?
+        .blobs
+        .into_iter()
+        .collect();
     claims.sort_by_key(|(hash, claim)| (claim.event, *hash));
     for (sha256, claim) in claims {
-        let found = pool.blobs.find(sha256)?.map(|(source, _)| Hash::of_reader(source)).transpose()?;
+        let found = pool
+            .blobs
+            .find(sha256)?
+            .map(|(source, _)| Hash::of_reader(source))
+            .transpose()?;
         match (found, &claim.duty) {
             (_, Duty::Dropped { artifact, .. }) => audit.dropped += u64::from(*artifact),
             (None, Duty::Borrowed) => audit.dropped += 1,
@@ -121,14 +152,19 @@ pub fn audit(pool: &Pool, job: Option<JobId>) -> Result<Audit> {
     Ok(audit)
 }
 
-fn sweep(pool: &Pool, claims: Claims, dry_run: bool, mut collected: Collected) -> Result<Collected> {
+fn sweep(
+    pool: &Pool,
+    claims: Claims,
+    dry_run: bool,
+    mut collected: Collected,
+) -> Result<Collected> {
     let mut on_workers = BTreeMap::<WorkerName, Vec<Hash>>::new();
     let mut kept = HashSet::new();
     for (hash, claim) in claims.blobs {
         match claim.duty {
-            Duty::Dropped { holders, .. } => {
-                holders.into_iter().for_each(|it| on_workers.entry(it).or_default().push(hash))
-            }
+            Duty::Dropped { holders, .. } => holders
+                .into_iter()
+                .for_each(|it| on_workers.entry(it).or_default().push(hash)),
             _ => drop(kept.insert(hash)),
         }
     }
@@ -139,7 +175,8 @@ fn sweep(pool: &Pool, claims: Claims, dry_run: bool, mut collected: Collected) -
     collected.bytes = unclaimed.iter().map(|(_, size)| size).sum();
     collected.on_workers = on_workers.values().map(|hashes| hashes.len() as u64).sum();
     if !dry_run {
-        pool.blobs.remove(unclaimed.into_iter().map(|(hash, _)| hash).collect())?;
+        pool.blobs
+            .remove(unclaimed.into_iter().map(|(hash, _)| hash).collect())?;
         for (worker, hashes) in on_workers {
             pool.bulky_requests.drop_from(&worker, hashes);
             pool.wake(worker);

@@ -18,8 +18,17 @@ use crate::pool::Pool;
 
 pub async fn tokens(State(pool): Shared, _: Admin) -> Reply<Vec<TokenRow>> {
     Ok(Json(
-        pool.decide(|transaction| Ok(transaction.queue.state().pool.tokens.values().cloned().collect()))
-            .await?,
+        pool.decide(|transaction| {
+            Ok(transaction
+                .queue
+                .state()
+                .pool
+                .tokens
+                .values()
+                .cloned()
+                .collect())
+        })
+        .await?,
     ))
 }
 
@@ -86,9 +95,14 @@ pub async fn revoke_invite(
 ) -> Reply<()> {
     let broker = broker(&pool)?;
     let named = body.worker.clone();
-    pool.blocking(move |_| broker.revoke(body.worker.as_ref())).await?;
+    pool.blocking(move |_| broker.revoke(body.worker.as_ref()))
+        .await?;
     pool.decide(move |transaction| {
-        Ok(named.map(|worker| transaction.queue.note_gone(&worker, "its invite was revoked")))
+        Ok(named.map(|worker| {
+            transaction
+                .queue
+                .note_gone(&worker, "its invite was revoked")
+        }))
     })
     .await?;
     Ok(Json(()))

@@ -22,10 +22,14 @@ use crate::blobs::Source;
 const CHUNK_BYTES: u64 = 128 << 10;
 
 fn parse(hash: &str) -> Result<Hash, Refusal> {
-    hash.parse().map_err(|why| Refusal::bad_input(why, "take it from a receipt"))
+    hash.parse()
+        .map_err(|why| Refusal::bad_input(why, "take it from a receipt"))
 }
 
-pub async fn missing(State(pool): Shared, Change { body, .. }: Change<Vec<Hash>>) -> Reply<Vec<Hash>> {
+pub async fn missing(
+    State(pool): Shared,
+    Change { body, .. }: Change<Vec<Hash>>,
+) -> Reply<Vec<Hash>> {
     pool.uploads.begin(None, body.iter().copied());
     Ok(Json(pool.blocking(|pool| pool.blobs.wanting(body)).await?))
 }
@@ -44,10 +48,15 @@ pub async fn put_pack(State(pool): Shared, body: Result<Bytes, BytesRejection>) 
 pub async fn put(State(pool): Shared, Path(hash): Path<String>, body: Body) -> Reply<()> {
     let hash = parse(&hash)?;
     pool.uploads.begin(None, [hash]);
-    let source = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
+    let source = SyncIoBridge::new(StreamReader::new(
+        body.into_data_stream().map_err(io::Error::other),
+    ));
     Ok(Json(
-        pool.blocking(move |pool| pool.blobs.put_stream(hash, io::BufReader::with_capacity(1 << 17, source)))
-            .await?,
+        pool.blocking(move |pool| {
+            pool.blobs
+                .put_stream(hash, io::BufReader::with_capacity(1 << 17, source))
+        })
+        .await?,
     ))
 }
 
@@ -66,7 +75,10 @@ pub async fn get(
     let hash = parse(&hash)?;
     // A worker waits for a holder that is away. For a user the file is just not to be had.
     let absent = |refusal: Refusal| match refusal.code {
-        Code::WrongState => Refusal { code: Code::EvidenceMissing, ..refusal },
+        Code::WrongState => Refusal {
+            code: Code::EvidenceMissing,
+            ..refusal
+        },
         _ => refusal,
     };
     if !pool.summon(hash, whence.holder).await.map_err(absent)? {
@@ -83,7 +95,11 @@ async fn next_chunk(mut source: Box<dyn Source>) -> io::Result<Option<(Vec<u8>, 
     let read = move || {
         let mut chunk = Vec::with_capacity(CHUNK_BYTES as usize);
         source.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)?;
-        Ok(if chunk.is_empty() { None } else { Some((chunk, source)) })
+        Ok(if chunk.is_empty() {
+            None
+        } else {
+            Some((chunk, source))
+        })
     };
     tokio::task::spawn_blocking(read).await?
 }

@@ -21,7 +21,10 @@ pub async fn start(
     Change { mut body, key }: Change<Start>,
 ) -> Reply<Changed> {
     let from = (key, body.shell.take(), body.folder.take());
-    jobs::begin(&pool, caller, &headers, from, move |storage, now| campaign::start(storage, now, &body)).await
+    jobs::begin(&pool, caller, &headers, from, move |storage, now| {
+        campaign::start(storage, now, &body)
+    })
+    .await
 }
 
 pub async fn view(State(pool): Shared, Named { job, .. }: Named) -> Reply<View> {

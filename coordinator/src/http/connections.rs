@@ -51,7 +51,10 @@ impl Connections {
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let affordable = files.saturating_sub(RESERVED_FILES) / FILES_PER_CONNECTION;
         let limit = affordable.clamp(FEWEST_CONNECTIONS as u64, MOST_CONNECTIONS as u64) as usize;
-        Connections { free: Arc::new(Semaphore::new(limit)), limit }
+        Connections {
+            free: Arc::new(Semaphore::new(limit)),
+            limit,
+        }
     }
 
     /// Serves `app` on every connection of `listener`, over TLS if there is an acceptor.
@@ -59,7 +62,9 @@ impl Connections {
         loop {
             // Unlike tokio's, this `accept` waits out errors such as a lack of files.
             let (stream, _) = Listener::accept(&mut listener).await;
-            let Ok(permit) = self.free.clone().acquire_owned().await else { return };
+            let Ok(permit) = self.free.clone().acquire_owned().await else {
+                return;
+            };
             let is_crowded = self.free.available_permits() < self.limit / 2;
             let idle = if is_crowded { IDLE_WHEN_CROWDED } else { IDLE };
             stream.set_nodelay(true).ok();
@@ -69,7 +74,8 @@ impl Connections {
                 match tls {
                     None => answer_requests(stream, app, idle).await,
                     Some(tls) => {
-                        if let Ok(Ok(stream)) = tokio::time::timeout(idle, tls.accept(stream)).await {
+                        if let Ok(Ok(stream)) = tokio::time::timeout(idle, tls.accept(stream)).await
+                        {
                             answer_requests(stream, app, idle).await;
                         }
                     }
@@ -80,7 +86,11 @@ impl Connections {
     }
 }
 
-async fn answer_requests(stream: impl AsyncRead + AsyncWrite + Send + 'static, app: Router, idle: Duration) {
+async fn answer_requests(
+    stream: impl AsyncRead + AsyncWrite + Send + 'static,
+    app: Router,
+    idle: Duration,
+) {
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(STALLED_ANSWER));
     let service = TowerToHyperService::new(RequestBodyTimeout::new(app, STALLED_REQUEST));

@@ -33,19 +33,31 @@ pub struct Listing {
 
 /// A job at rest need not be replayed to be shown.
 fn status_of(pool: &Pool, transaction: &Transaction, id: JobId) -> Result<JobStatus, Refusal> {
-    transaction.queue.status(id).or_else(|absent| pool.store.read(|reader| reader.status(id))?.ok_or(absent))
+    transaction
+        .queue
+        .status(id)
+        .or_else(|absent| pool.store.read(|reader| reader.status(id))?.ok_or(absent))
 }
 
-pub async fn list(State(pool): Shared, Asked(Listing { limit }): Asked<Listing>) -> Reply<Vec<JobStatus>> {
+pub async fn list(
+    State(pool): Shared,
+    Asked(Listing { limit }): Asked<Listing>,
+) -> Reply<Vec<JobStatus>> {
     let shared = pool.clone();
     let list = move |transaction: &mut Transaction| {
         let state = transaction.queue.state();
         let first = state.pool.jobs.saturating_sub(limit.unwrap_or(20)) + 1;
-        let older = state.jobs.values().filter(|job| job.id.0 < first && job.is_live()).map(|job| job.id);
-        let all =
-            older.chain((first..=state.pool.jobs).map(JobId)).map(|id| status_of(&shared, transaction, id));
+        let older = state
+            .jobs
+            .values()
+            .filter(|job| job.id.0 < first && job.is_live())
+            .map(|job| job.id);
+        let all = older
+            .chain((first..=state.pool.jobs).map(JobId))
+            .map(|id| status_of(&shared, transaction, id));
         // A forced restore may have left out a job whose plan was lost.
-        all.filter(|status| !status.as_ref().is_err_and(|it| it.code == Code::NotFound)).collect()
+        all.filter(|status| !status.as_ref().is_err_and(|it| it.code == Code::NotFound))
+            .collect()
     };
     Ok(Json(pool.decide(list).await?))
 }
@@ -65,7 +77,9 @@ pub async fn status(
     let (deadline, mut rest) = (patience(waiting.wait_ms), pool.signals.rest.subscribe());
     loop {
         let shared = pool.clone();
-        let status = pool.decide(move |transaction| status_of(&shared, transaction, id)).await?;
+        let status = pool
+            .decide(move |transaction| status_of(&shared, transaction, id))
+            .await?;
         if status.at_rest() || deadline <= tokio::time::Instant::now() {
             return Ok(Json(status));
         }
@@ -74,15 +88,27 @@ pub async fn status(
 }
 
 pub async fn outline(State(pool): Shared, Named { job, .. }: Named) -> Reply<Vec<Outline>> {
-    Ok(Json(pool.decide(move |transaction| Ok(transaction.load(job)?.outlines())).await?))
+    Ok(Json(
+        pool.decide(move |transaction| Ok(transaction.load(job)?.outlines()))
+            .await?,
+    ))
 }
 
 fn check_snapshot(pool: &Pool, snapshot: Option<Hash>) -> Result<()> {
     let Some(hash) = snapshot else { return Ok(()) };
     let files = pool.blobs.tree(hash)?.files;
-    if files.iter().fold(0_u64, |sum, file| sum.saturating_add(file.size)) > limits::SNAPSHOT_BYTES {
-        let message = format!("the snapshot is larger than {}", text::bytes(limits::SNAPSHOT_BYTES));
-        return Err(Refusal::bad_input(message, "leave its large files out with .musterignore").into());
+    if files
+        .iter()
+        .fold(0_u64, |sum, file| sum.saturating_add(file.size))
+        > limits::SNAPSHOT_BYTES
+    {
+        let message = format!(
+            "the snapshot is larger than {}",
+            text::bytes(limits::SNAPSHOT_BYTES)
+        );
+        return Err(
+            Refusal::bad_input(message, "leave its large files out with .musterignore").into(),
+        );
     }
     pool.blobs
         .lacking(files.iter().map(|file| file.sha256))?
@@ -91,7 +117,10 @@ fn check_snapshot(pool: &Pool, snapshot: Option<Hash>) -> Result<()> {
 }
 
 /// The plan of a submission, once all that it names is known to be stored.
-async fn stored_plan(pool: &Arc<Pool>, submission: &Submission) -> Result<(Hash, Arc<Plan>), Refusal> {
+async fn stored_plan(
+    pool: &Arc<Pool>,
+    submission: &Submission,
+) -> Result<(Hash, Arc<Plan>), Refusal> {
     let (hash, snapshot) = (submission.plan, submission.snapshot);
     pool.blocking(move |pool| {
         check_snapshot(pool, snapshot)?;
@@ -117,14 +146,24 @@ async fn change(
         let mut changed = change(transaction)?;
         if let Some(shell) = shell {
             // The shell decides which GPUs the job may have, and so whether any worker can run it.
-            let outdated = transaction.queue.placement_notes(transaction.queue.job(changed.job)?);
+            let outdated = transaction
+                .queue
+                .placement_notes(transaction.queue.job(changed.job)?);
             transaction.keep_shell(changed.job, shell);
             changed.notes.retain(|note| !outdated.contains(note));
-            changed.notes.splice(..0, transaction.queue.placement_notes(transaction.queue.job(changed.job)?));
+            changed.notes.splice(
+                ..0,
+                transaction
+                    .queue
+                    .placement_notes(transaction.queue.job(changed.job)?),
+            );
         }
         Ok(changed)
     };
-    Ok(Json(pool.decide(move |transaction| transaction.once(key, with_shell)).await?))
+    Ok(Json(
+        pool.decide(move |transaction| transaction.once(key, with_shell))
+            .await?,
+    ))
 }
 
 /// A change to a job that may have come to rest.
@@ -140,14 +179,21 @@ fn on(
 
 /// The trace of the request, or else a new one.
 fn trace_of(pool: &Pool, headers: &HeaderMap) -> Option<Trace> {
-    headers.get(TRACEPARENT).and_then(|value| Trace::from_traceparent(value.to_str().ok()?)).or_else(|| {
-        let id = TraceId(crate::home::random().ok()?);
-        Some(Trace {
-            id,
-            parent: None,
-            sampled: pool.settings.collector.as_ref().is_none_or(|it| it.samples(id)),
+    headers
+        .get(TRACEPARENT)
+        .and_then(|value| Trace::from_traceparent(value.to_str().ok()?))
+        .or_else(|| {
+            let id = TraceId(crate::home::random().ok()?);
+            Some(Trace {
+                id,
+                parent: None,
+                sampled: pool
+                    .settings
+                    .collector
+                    .as_ref()
+                    .is_none_or(|it| it.samples(id)),
+            })
         })
-    })
 }
 
 /// Refuses a plan that the caller may not submit.
@@ -159,10 +205,16 @@ fn origin(
     plan: &Plan,
 ) -> Result<Origin, Refusal> {
     if let Some(Notify::Run(_)) = plan.notify {
-        let what = "have the coordinator run a command, as `notify` would; a webhook needs no admin";
+        let what =
+            "have the coordinator run a command, as `notify` would; a webhook needs no admin";
         caller.must_be(Role::Admin, what)?;
     }
-    Ok(Origin { folder, git: None, owner: Some(caller.name), trace: trace_of(pool, headers) })
+    Ok(Origin {
+        folder,
+        git: None,
+        owner: Some(caller.name),
+        trace: trace_of(pool, headers),
+    })
 }
 
 pub async fn submit(
@@ -173,9 +225,14 @@ pub async fn submit(
 ) -> Reply<Changed> {
     let _pinned = pool.pins.read().await;
     let plan = stored_plan(&pool, &body).await?;
-    let origin = Origin { git: body.git, ..origin(&pool, caller, &headers, body.folder, &plan.1)? };
-    change(&pool, key, body.shell, move |transaction| transaction.queue.submit(plan, body.snapshot, origin))
-        .await
+    let origin = Origin {
+        git: body.git,
+        ..origin(&pool, caller, &headers, body.folder, &plan.1)?
+    };
+    change(&pool, key, body.shell, move |transaction| {
+        transaction.queue.submit(plan, body.snapshot, origin)
+    })
+    .await
 }
 
 /// Starts a study or a campaign. `think` gives its plan and its first move.
@@ -184,7 +241,9 @@ pub async fn begin(
     caller: Caller,
     headers: &HeaderMap,
     (key, shell, folder): (Option<Hash>, Option<Shell>, Option<String>),
-    think: impl FnOnce(&mut dyn JobStorage, Timestamp) -> Result<(Plan, JobUpdate), Refusal> + Send + 'static,
+    think: impl FnOnce(&mut dyn JobStorage, Timestamp) -> Result<(Plan, JobUpdate), Refusal>
+    + Send
+    + 'static,
 ) -> Reply<Changed> {
     let _pinned = pool.long_pins.read().await;
     let work = move |pool: &Pool| {
@@ -194,7 +253,10 @@ pub async fn begin(
     };
     let (plan, first) = pool.blocking(work).await?;
     let origin = origin(pool, caller, headers, folder, &plan)?;
-    change(pool, key, shell, move |transaction| transaction.queue.begin(plan, origin, first)).await
+    change(pool, key, shell, move |transaction| {
+        transaction.queue.begin(plan, origin, first)
+    })
+    .await
 }
 
 pub async fn add(
@@ -204,8 +266,19 @@ pub async fn add(
 ) -> Reply<Changed> {
     let _pinned = pool.pins.read().await;
     let plan = stored_plan(&pool, &body).await?;
-    let source = Source { folder: body.folder, git: body.git };
-    change(&pool, key, body.shell, on(job, move |queue, id| queue.add(id, plan, body.snapshot, source))).await
+    let source = Source {
+        folder: body.folder,
+        git: body.git,
+    };
+    change(
+        &pool,
+        key,
+        body.shell,
+        on(job, move |queue, id| {
+            queue.add(id, plan, body.snapshot, source)
+        }),
+    )
+    .await
 }
 
 pub async fn retry(
@@ -218,8 +291,15 @@ pub async fn retry(
     }
     let _pinned = pool.pins.read().await;
     let snapshot = body.snapshot;
-    pool.blocking(move |pool| check_snapshot(pool, snapshot)).await?;
-    change(&pool, key, body.shell.take(), on(job, move |queue, id| queue.retry(id, body))).await
+    pool.blocking(move |pool| check_snapshot(pool, snapshot))
+        .await?;
+    change(
+        &pool,
+        key,
+        body.shell.take(),
+        on(job, move |queue, id| queue.retry(id, body)),
+    )
+    .await
 }
 
 pub async fn cancel(
@@ -227,7 +307,13 @@ pub async fn cancel(
     Owned(job): Owned,
     Change { body, key }: Change<Cancel>,
 ) -> Reply<Changed> {
-    change(&pool, key, None, on(job, move |queue, id| queue.cancel(id, body.unit))).await
+    change(
+        &pool,
+        key,
+        None,
+        on(job, move |queue, id| queue.cancel(id, body.unit)),
+    )
+    .await
 }
 
 pub async fn hold(
@@ -243,9 +329,18 @@ pub async fn resume(
     Owned(job): Owned,
     Change { body, key }: Change<Option<Resume>>,
 ) -> Reply<Changed> {
-    let has_shell = pool.blocking(move |pool| pool.store.read(|reader| reader.shell(job))).await?.is_some();
+    let has_shell = pool
+        .blocking(move |pool| pool.store.read(|reader| reader.shell(job)))
+        .await?
+        .is_some();
     let shell = body.and_then(|body| body.shell).filter(|_| !has_shell);
-    change(&pool, key, shell, on(job, move |queue, id| queue.resume(id))).await
+    change(
+        &pool,
+        key,
+        shell,
+        on(job, move |queue, id| queue.resume(id)),
+    )
+    .await
 }
 
 pub async fn answer(
@@ -255,7 +350,15 @@ pub async fn answer(
     Named { unit, .. }: Named,
     Change { body, key }: Change<Response>,
 ) -> Reply<Changed> {
-    change(&pool, key, None, on(job, move |queue, id| queue.answer(id, &unit, body, caller.name))).await
+    change(
+        &pool,
+        key,
+        None,
+        on(job, move |queue, id| {
+            queue.answer(id, &unit, body, caller.name)
+        }),
+    )
+    .await
 }
 
 pub async fn groups(State(pool): Shared) -> Reply<Vec<GroupRow>> {
@@ -263,7 +366,10 @@ pub async fn groups(State(pool): Shared) -> Reply<Vec<GroupRow>> {
     let list = move |transaction: &mut Transaction| {
         let row = |(group, jobs): (&String, &std::collections::BTreeMap<JobId, bool>)| {
             let (mut counts, mut moves) = (Counts::default(), false);
-            for status in jobs.keys().filter_map(|&id| status_of(&shared, transaction, id).ok()) {
+            for status in jobs
+                .keys()
+                .filter_map(|&id| status_of(&shared, transaction, id).ok())
+            {
                 let own = status.groups.get(group).copied().unwrap_or_default();
                 moves |= status.state == JobState::Running && own.pending + own.running > 0;
                 counts += own;
@@ -273,9 +379,21 @@ pub async fn groups(State(pool): Shared) -> Reply<Vec<GroupRow>> {
                 false if moves && counts.failed + counts.blocked == 0 => GroupState::Active,
                 false => GroupState::Blocked,
             };
-            GroupRow { group: group.clone(), state, counts, jobs: jobs.keys().copied().collect() }
+            GroupRow {
+                group: group.clone(),
+                state,
+                counts,
+                jobs: jobs.keys().copied().collect(),
+            }
         };
-        Ok(transaction.queue.state().pool.groups.iter().map(row).collect())
+        Ok(transaction
+            .queue
+            .state()
+            .pool
+            .groups
+            .iter()
+            .map(row)
+            .collect())
     };
     Ok(Json(pool.decide(list).await?))
 }

@@ -35,20 +35,29 @@ pub async fn events(
     Extension(caller): Extension<Caller>,
     Asked(asked): Asked<Following>,
 ) -> Result<Response, Refused> {
-    let Following { job, after, attention, wait_ms } = asked;
+    let Following {
+        job,
+        after,
+        attention,
+        wait_ms,
+    } = asked;
     let job = match job {
         Some(name) => Some(job_id(&pool, &caller, &name).await?),
         None => None,
     };
     let mut head = pool.signals.head.subscribe();
-    tokio::time::timeout_at(patience(wait_ms), head.wait_for(|head| head.seq > after)).await.ok();
+    tokio::time::timeout_at(patience(wait_ms), head.wait_for(|head| head.seq > after))
+        .await
+        .ok();
     let read = move |pool: &crate::pool::Pool| {
-        pool.store.read(|it| Ok((it.lines(job, after, PAGE)?, it.checkpoint()?.0)))
+        pool.store
+            .read(|it| Ok((it.lines(job, after, PAGE)?, it.checkpoint()?.0)))
     };
     let (lines, head) = pool.blocking(read).await?;
     let reached = lines.get(PAGE - 1).map_or(head.seq, |(seq, _)| *seq);
     let is_wanted = |line: &Vec<u8>| {
-        !attention || serde_json::from_slice::<Entry>(line).is_ok_and(|it| it.event.needs_attention())
+        !attention
+            || serde_json::from_slice::<Entry>(line).is_ok_and(|it| it.event.needs_attention())
     };
     let body: Vec<u8> = lines
         .into_iter()
@@ -57,7 +66,10 @@ pub async fn events(
         .flat_map(|line| line.into_iter().chain([b'\n']))
         .collect();
     Ok((
-        [(header::CONTENT_TYPE.as_str(), JSON_LINES.to_owned()), (REACHED_HEADER, reached.to_string())],
+        [
+            (header::CONTENT_TYPE.as_str(), JSON_LINES.to_owned()),
+            (REACHED_HEADER, reached.to_string()),
+        ],
         body,
     )
         .into_response())
@@ -66,7 +78,9 @@ pub async fn events(
 pub async fn export(State(pool): Shared) -> Response {
     streamed(pool, JSON_LINES, |pool, out| {
         for lines in pool.store.export()?.1 {
-            lines?.iter().try_for_each(|line| out.write_all(line).and_then(|()| out.write_all(b"\n")))?;
+            lines?
+                .iter()
+                .try_for_each(|line| out.write_all(line).and_then(|()| out.write_all(b"\n")))?;
         }
         Ok(())
     })
@@ -91,5 +105,7 @@ pub async fn collect(
     }
     // A task of its own: were the user to hang up, its lock must not go while blobs are being removed.
     let collected = tokio::spawn(async move { pool.collect(body).await }).await;
-    Ok(Json(collected.map_err(|error| muster_proto::Refusal::unavailable(error.to_string(), "try again"))??))
+    Ok(Json(collected.map_err(|error| {
+        muster_proto::Refusal::unavailable(error.to_string(), "try again")
+    })??))
 }

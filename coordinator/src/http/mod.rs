@@ -66,7 +66,10 @@ fn api() -> Router<Arc<Pool>> {
         .route("/studies", post(studies::start))
         .route("/jobs/{job}/study", get(studies::view).post(studies::verb))
         .route("/campaigns", post(campaigns::start))
-        .route("/jobs/{job}/campaign", get(campaigns::view).post(campaigns::request))
+        .route(
+            "/jobs/{job}/campaign",
+            get(campaigns::view).post(campaigns::request),
+        )
         .route("/blobs", post(blobs::put_pack))
         .route("/blobs/missing", post(blobs::missing))
         .route("/blobs/{hash}", get(blobs::get).put(blobs::put))
@@ -94,7 +97,11 @@ impl Server {
     /// Starts the runtime. It has a thread for each connection, so that a slow client holds up no other.
     pub fn start(pool: Arc<Pool>) -> std::io::Result<Server> {
         let runtime = crate::runtimes::start("http", MOST_CONNECTIONS)?;
-        Ok(Server { runtime, connections: Connections::within_file_limit(), app: app(pool) })
+        Ok(Server {
+            runtime,
+            connections: Connections::within_file_limit(),
+            app: app(pool),
+        })
     }
 
     /// Serves the connections of `listener` from now on, over TLS if there is an acceptor.
@@ -102,7 +109,11 @@ impl Server {
         // A socket belongs to the runtime in which it was made, so it is made again in this one.
         let _entered = self.runtime.enter();
         let listener = TcpListener::from_std(listener.into_std()?)?;
-        self.runtime.spawn(self.connections.clone().serve(listener, tls, self.app.clone()));
+        self.runtime.spawn(
+            self.connections
+                .clone()
+                .serve(listener, tls, self.app.clone()),
+        );
         Ok(())
     }
 }
@@ -112,7 +123,12 @@ fn app(pool: Arc<Pool>) -> Router {
         .nest("/api/v1", api())
         .route("/", get(views::page))
         .route("/metrics", get(views::metrics))
-        .fallback(async || Refused(Refusal::not_found("there is no such route", "the API is under /api/v1")))
+        .fallback(async || {
+            Refused(Refusal::not_found(
+                "there is no such route",
+                "the API is under /api/v1",
+            ))
+        })
         .layer(DefaultBodyLimit::max(BODY_BYTES))
         .layer(middleware::from_fn_with_state(pool.clone(), access::guard))
         .route("/healthz", get(health))

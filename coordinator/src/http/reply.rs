@@ -44,7 +44,10 @@ impl IntoResponse for Refused {
 }
 
 pub fn unreadable(what: impl std::fmt::Display) -> Refused {
-    Refused(Refusal::bad_input(format!("the request cannot be read: {what}"), "see docs/http.md"))
+    Refused(Refusal::bad_input(
+        format!("the request cannot be read: {what}"),
+        "see docs/http.md",
+    ))
 }
 
 /// A query string.
@@ -54,7 +57,9 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Asked<T> {
     type Rejection = Refused;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refused> {
-        Query::try_from_uri(&parts.uri).map(|Query(query)| Asked(query)).map_err(unreadable)
+        Query::try_from_uri(&parts.uri)
+            .map(|Query(query)| Asked(query))
+            .map_err(unreadable)
     }
 }
 
@@ -69,8 +74,10 @@ pub fn unread(rejection: BytesRejection) -> Refused {
     if rejection.status() != axum::http::StatusCode::PAYLOAD_TOO_LARGE {
         return unreadable(rejection);
     }
-    let message =
-        format!("the request is larger than {}", muster_proto::text::bytes(super::BODY_BYTES as u64));
+    let message = format!(
+        "the request is larger than {}",
+        muster_proto::text::bytes(super::BODY_BYTES as u64)
+    );
     Refused(Refusal::bad_input(
         message,
         "upload a large plan or file as a blob of its own, and name its hash",
@@ -83,13 +90,19 @@ impl<S: Send + Sync, T: Serialize + DeserializeOwned> FromRequest<S> for Change<
     async fn from_request(request: Request, state: &S) -> Result<Self, Refused> {
         let (parts, body) = request.into_parts();
         let scope = [parts.uri.path(), &super::access::caller_of(&parts).name].join("\0");
-        let key = parts.headers.get("idempotency-key").map(|key| [key.as_bytes(), scope.as_bytes()].join(&0));
+        let key = parts
+            .headers
+            .get("idempotency-key")
+            .map(|key| [key.as_bytes(), scope.as_bytes()].join(&0));
         let request = Request::from_parts(parts, body);
         let bytes = Bytes::from_request(request, state).await.map_err(unread)?;
         let json: &[u8] = if bytes.is_empty() { b"{}" } else { &bytes };
         let body = serde_json::from_slice(json).map_err(unreadable)?;
         super::strict::refuse_ignored(&serde_json::from_slice(json).map_err(unreadable)?, &body)?;
-        Ok(Change { body, key: key.map(|key| Hash::of(&[&key[..], &bytes].join(&0))) })
+        Ok(Change {
+            body,
+            key: key.map(|key| Hash::of(&[&key[..], &bytes].join(&0))),
+        })
     }
 }
 
@@ -102,7 +115,9 @@ struct Pipe(mpsc::Sender<io::Result<Bytes>>);
 
 impl Write for Pipe {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.blocking_send(Ok(Bytes::copy_from_slice(bytes))).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        self.0
+            .blocking_send(Ok(Bytes::copy_from_slice(bytes)))
+            .map_err(|_| io::ErrorKind::BrokenPipe)?;
         Ok(bytes.len())
     }
 
@@ -122,9 +137,13 @@ pub fn streamed(
     tokio::task::spawn_blocking(move || {
         let mut out = BufWriter::with_capacity(128 << 10, Pipe(sender.clone()));
         if let Err(error) = write(&pool, &mut out).and_then(|()| Ok(out.flush()?)) {
-            sender.blocking_send(Err(io::Error::other(error.to_string()))).ok();
+            sender
+                .blocking_send(Err(io::Error::other(error.to_string())))
+                .ok();
         }
     });
-    let body = Body::from_stream(futures_util::stream::poll_fn(move |context| receiver.poll_recv(context)));
+    let body = Body::from_stream(futures_util::stream::poll_fn(move |context| {
+        receiver.poll_recv(context)
+    }));
     ([(header::CONTENT_TYPE, content_type)], body).into_response()
 }

@@ -30,9 +30,14 @@ pub async fn of_attempt(
     Named { job, unit }: Named,
     Asked(wanted): Asked<Wanted>,
 ) -> Reply<Series> {
-    let found = pool.decide(move |transaction| find(transaction, job, &unit, wanted.attempt)).await?;
+    let found = pool
+        .decide(move |transaction| find(transaction, job, &unit, wanted.attempt))
+        .await?;
     let most = wanted.points.unwrap_or(1_000).max(4);
-    Ok(Json(pool.blocking(move |pool| read(source(pool, &found)?, most)).await?))
+    Ok(Json(
+        pool.blocking(move |pool| read(source(pool, &found)?, most))
+            .await?,
+    ))
 }
 
 fn source(pool: &Pool, found: &Found) -> Result<Box<dyn Read>> {
@@ -40,7 +45,9 @@ fn source(pool: &Pool, found: &Found) -> Result<Box<dyn Read>> {
         let Some(hash) = pool.store.read(|reader| reader.receipt(seq))?.series else {
             return Ok(Box::new(std::io::empty()));
         };
-        return Ok(Box::new(pool.blobs.find(hash)?.ok_or_else(|| missing(hash))?.0));
+        return Ok(Box::new(
+            pool.blobs.find(hash)?.ok_or_else(|| missing(hash))?.0,
+        ));
     }
     let (mut all, mut offset) = (Vec::new(), 0);
     loop {
@@ -60,19 +67,33 @@ fn source(pool: &Pool, found: &Found) -> Result<Box<dyn Read>> {
 
 fn read(source: impl Read, most: usize) -> Result<Series> {
     let shown = |(name, curve): (String, Vec<Sample>)| {
-        let points: Vec<_> = curve.iter().map(|sample| (sample.step, sample.value)).collect();
-        (name, if points.len() > most { thin(&points, most) } else { points })
+        let points: Vec<_> = curve
+            .iter()
+            .map(|sample| (sample.step, sample.value))
+            .collect();
+        (
+            name,
+            if points.len() > most {
+                thin(&points, most)
+            } else {
+                points
+            },
+        )
     };
     Ok(series::read(source)?.into_iter().map(shown).collect())
 }
 
 /// Keeps both ends, and the lowest and the highest of each stretch, so that no spike is lost.
 fn thin(points: &[(u64, Metric)], most: usize) -> Vec<(u64, Metric)> {
-    let (size, by_value) =
-        (points.len().div_ceil(most / 2), |a: &usize, b: &usize| points[*a].1.0.total_cmp(&points[*b].1.0));
-    let stretches = (0..points.len()).step_by(size).map(|start| start..points.len().min(start + size));
-    let extremes =
-        stretches.flat_map(|range| [range.clone().min_by(by_value), range.max_by(by_value)]).flatten();
+    let (size, by_value) = (points.len().div_ceil(most / 2), |a: &usize, b: &usize| {
+        points[*a].1.0.total_cmp(&points[*b].1.0)
+    });
+    let stretches = (0..points.len())
+        .step_by(size)
+        .map(|start| start..points.len().min(start + size));
+    let extremes = stretches
+        .flat_map(|range| [range.clone().min_by(by_value), range.max_by(by_value)])
+        .flatten();
     let kept: std::collections::BTreeSet<usize> = extremes.chain([0, points.len() - 1]).collect();
     kept.into_iter().map(|at| points[at]).collect()
 }
@@ -83,9 +104,13 @@ mod tests {
 
     #[test]
     fn thinning_keeps_the_ends_and_a_spike() {
-        let points: Vec<_> =
-            (0..10_000).map(|step| (step, Metric(if step == 7_777 { 9.0 } else { 1.0 }))).collect();
-        let steps: Vec<u64> = thin(&points, 100).into_iter().map(|(step, _)| step).collect();
+        let points: Vec<_> = (0..10_000)
+            .map(|step| (step, Metric(if step == 7_777 { 9.0 } else { 1.0 })))
+            .collect();
+        let steps: Vec<u64> = thin(&points, 100)
+            .into_iter()
+            .map(|(step, _)| step)
+            .collect();
         assert!(steps.len() <= 102 && [0, 7_777, 9_999].iter().all(|step| steps.contains(step)));
     }
 }

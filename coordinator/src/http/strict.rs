@@ -28,14 +28,20 @@ pub fn refuse_query(uri: &Uri) -> Result<(), Refusal> {
     match uri.query() {
         None | Some("") => Ok(()),
         Some(query) => Err(Refusal::bad_input(
-            format!("this route takes no query, and was given `{}`", text::clip(query, SHOWN_BYTES)),
+            format!(
+                "this route takes no query, and was given `{}`",
+                text::clip(query, SHOWN_BYTES)
+            ),
             "put its fields in the JSON body, as docs/http.md shows; nothing was changed",
         )),
     }
 }
 
 /// Refuses the JSON `given` if a part of it had no effect on `body`, which was parsed from it.
-pub fn refuse_ignored<T: Serialize + DeserializeOwned>(given: &Value, body: &T) -> Result<(), Refusal> {
+pub fn refuse_ignored<T: Serialize + DeserializeOwned>(
+    given: &Value,
+    body: &T,
+) -> Result<(), Refusal> {
     let understood = json!(body);
     // The JSON pointers of the objects and arrays that are still to be compared.
     let mut pointers = vec![String::new()];
@@ -57,7 +63,10 @@ pub fn refuse_ignored<T: Serialize + DeserializeOwned>(given: &Value, body: &T) 
             // Serde would fill a struct from an array, so that `[]` would cancel a whole job.
             (Some(Value::Array(_)), Some(Value::Object(_))) => {
                 let message = "the request has an array where this route takes an object";
-                return Err(Refusal::bad_input(message, "name each field, as docs/http.md shows"));
+                return Err(Refusal::bad_input(
+                    message,
+                    "name each field, as docs/http.md shows",
+                ));
             }
             (Some(Value::Array(items)), _) => {
                 for (index, item) in items.iter().enumerate() {
@@ -78,7 +87,11 @@ fn has_parts(value: &Value) -> bool {
 
 /// Whether the body means the same with nonsense in `field`. That tells an unknown field from a known one
 /// which is missing from `understood` only because it has its default value.
-fn is_ignored<T: Serialize + DeserializeOwned>(given: &Value, field: &str, understood: &Value) -> bool {
+fn is_ignored<T: Serialize + DeserializeOwned>(
+    given: &Value,
+    field: &str,
+    understood: &Value,
+) -> bool {
     let mut altered = given.clone();
     if let Some(value) = altered.pointer_mut(field) {
         *value = json!([[[-0.5]]]);
@@ -90,11 +103,17 @@ fn unknown_field(pointer: &str, name: &str, known: Option<&Map<String, Value>>) 
     let path = text::clip(pointer.trim_start_matches('/'), SHOWN_BYTES).replace('/', ".");
     let name = text::clip(name, SHOWN_BYTES);
     let mut known_names = known.into_iter().flat_map(Map::keys);
-    let remedy = match known_names.find(|known| strsim::damerau_levenshtein(&name, known) <= TYPING_ERRORS) {
+    let remedy = match known_names
+        .find(|known| strsim::damerau_levenshtein(&name, known) <= TYPING_ERRORS)
+    {
         Some(meant) => format!("did you mean `{meant}`?"),
         None => {
-            "docs/http.md lists its fields; if a newer muster sent this, upgrade the coordinator".to_owned()
+            "docs/http.md lists its fields; if a newer muster sent this, upgrade the coordinator"
+                .to_owned()
         }
     };
-    Refusal::bad_input(format!("this route has no field `{path}`, so nothing was changed"), remedy)
+    Refusal::bad_input(
+        format!("this route has no field `{path}`, so nothing was changed"),
+        remedy,
+    )
 }

@@ -27,7 +27,10 @@ pub async fn start(
     Change { mut body, key }: Change<Start>,
 ) -> Reply<Changed> {
     let from = (key, body.shell.take(), body.folder.take());
-    jobs::begin(&pool, caller, &headers, from, move |storage, now| study::start(storage, now, &body)).await
+    jobs::begin(&pool, caller, &headers, from, move |storage, now| {
+        study::start(storage, now, &body)
+    })
+    .await
 }
 
 pub async fn view(State(pool): Shared, Named { job, .. }: Named) -> Reply<View> {
@@ -38,12 +41,18 @@ pub async fn view(State(pool): Shared, Named { job, .. }: Named) -> Reply<View> 
 fn event_naming(pool: &Pool, job: JobId, state: Hash) -> Result<Option<Hash>> {
     let mut found = None;
     pool.store.walk(Some(job), 0, |entry| {
-        found = found.or(matches!(entry.event, Event::Steered { steering, .. } if steering.state == state)
-            .then_some(entry.seq));
+        found = found.or(
+            matches!(entry.event, Event::Steered { steering, .. } if steering.state == state)
+                .then_some(entry.seq),
+        );
         Ok(())
     })?;
-    let line = found.map(|seq| pool.store.read(|reader| reader.lines(None, seq - 1, 1))).transpose()?;
-    Ok(line.and_then(|mut lines| lines.pop()).map(|(_, line)| Hash::of(&line)))
+    let line = found
+        .map(|seq| pool.store.read(|reader| reader.lines(None, seq - 1, 1)))
+        .transpose()?;
+    Ok(line
+        .and_then(|mut lines| lines.pop())
+        .map(|(_, line)| Hash::of(&line)))
 }
 
 pub async fn verb(
@@ -56,8 +65,15 @@ pub async fn verb(
             study::handle_request(job, storage, now, &body)
         })
         .await?;
-    if let Some(state) = reply.line[EVENT_HASH].as_str().and_then(|state| state.parse().ok()) {
-        reply = reply.with(EVENT_HASH, pool.blocking(move |pool| event_naming(pool, job, state)).await?);
+    if let Some(state) = reply.line[EVENT_HASH]
+        .as_str()
+        .and_then(|state| state.parse().ok())
+    {
+        reply = reply.with(
+            EVENT_HASH,
+            pool.blocking(move |pool| event_naming(pool, job, state))
+                .await?,
+        );
     }
     Ok(Json(reply))
 }
@@ -69,7 +85,9 @@ pub async fn retry(
     key: Option<Hash>,
     retry: &Retry,
 ) -> Result<Option<Changed>, Refusal> {
-    let is_steered = pool.decide(move |transaction| Ok(transaction.load(job)?.steering.is_some())).await?;
+    let is_steered = pool
+        .decide(move |transaction| Ok(transaction.load(job)?.steering.is_some()))
+        .await?;
     let roles = retry.roles;
     if retry.snapshot.is_some() || retry.set.is_some() || !(is_steered || roles.is_some()) {
         return Ok(None);
@@ -78,10 +96,15 @@ pub async fn retry(
         let status = job.status();
         if job.search.is_some() && roles.is_none() {
             let is_blocked = status.campaign.is_some_and(|it| it.blocked.is_some())
-                || job.steering.as_ref().is_some_and(|it| it.campaign.is_none());
+                || job
+                    .steering
+                    .as_ref()
+                    .is_some_and(|it| it.campaign.is_none());
             let again = is_blocked && status.state != muster_proto::api::JobState::Cancelled;
             let next = again
-                .then(|| campaign::handle_request(job, storage, now, &view::Request::Order(Order::Retry)))
+                .then(|| {
+                    campaign::handle_request(job, storage, now, &view::Request::Order(Order::Retry))
+                })
                 .transpose()?
                 .and_then(|(_, next)| next);
             return Ok((
@@ -93,10 +116,13 @@ pub async fn retry(
                 next,
             ));
         }
-        let is_blocked = status.study.is_some_and(|it| it.reason.is_some() && !it.closed)
+        let is_blocked = status
+            .study
+            .is_some_and(|it| it.reason.is_some() && !it.closed)
             && status.state != muster_proto::api::JobState::Cancelled;
-        let next =
-            (is_blocked || roles.is_some()).then(|| study::retry(job, storage, now, roles)).transpose()?;
+        let next = (is_blocked || roles.is_some())
+            .then(|| study::retry(job, storage, now, roles))
+            .transpose()?;
         Ok((
             next.as_ref().map(|next| Changed {
                 job: job.id,

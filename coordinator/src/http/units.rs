@@ -35,11 +35,17 @@ async fn each_unit<T: Serialize>(
     mut steps: Vec<UnitRow>,
     item: impl Fn(&Reader, &Job, UnitIndex) -> Result<Option<T>> + Send + 'static,
 ) -> Result<Response, Refused> {
-    let job = pool.decide(move |transaction| transaction.load(job).cloned()).await?;
+    let job = pool
+        .decide(move |transaction| transaction.load(job).cloned())
+        .await?;
     steps.retain(|step| unit.as_ref().is_none_or(|unit| *unit == step.id));
-    let mut units = job
-        .selection(unit.as_deref())
-        .or_else(|unknown| if steps.is_empty() { Err(unknown) } else { Ok(Vec::new()) })?;
+    let mut units = job.selection(unit.as_deref()).or_else(|unknown| {
+        if steps.is_empty() {
+            Err(unknown)
+        } else {
+            Ok(Vec::new())
+        }
+    })?;
     steps.retain(|step| state.is_none_or(|state| step.state == state));
     units.retain(|&index| state.is_none_or(|state| job.unit_state(index) == state));
     units.truncate(limit.unwrap_or(usize::MAX));
@@ -51,8 +57,11 @@ async fn each_unit<T: Serialize>(
             out.write_all(&to_json(&step))?;
         }
         for page in units.chunks(1_000) {
-            let items: Vec<_> =
-                pool.store.read(|reader| page.iter().map(|&index| item(reader, &job, index)).collect())?;
+            let items: Vec<_> = pool.store.read(|reader| {
+                page.iter()
+                    .map(|&index| item(reader, &job, index))
+                    .collect()
+            })?;
             for item in items.into_iter().flatten() {
                 out.write_all(std::mem::replace(&mut separator, ",").as_bytes())?;
                 out.write_all(&to_json(&item))?;
@@ -69,11 +78,18 @@ pub async fn list(
 ) -> Result<Response, Refused> {
     let is_by_hand = pool
         .decide(move |transaction| {
-            Ok(transaction.load(job)?.steering.as_ref().is_some_and(|it| it.counts.is_some()))
+            Ok(transaction
+                .load(job)?
+                .steering
+                .as_ref()
+                .is_some_and(|it| it.counts.is_some()))
         })
         .await?;
-    let steps =
-        if is_by_hand { pool.consult(job, muster_engine::study::claimable).await? } else { Vec::new() };
+    let steps = if is_by_hand {
+        pool.consult(job, muster_engine::study::claimable).await?
+    } else {
+        Vec::new()
+    };
     each_unit(pool, job, selection, steps, |reader, job, index| {
         let mut row = job.row(index);
         if let Some(receipt) = row.receipt.map(|seq| reader.receipt(seq)).transpose()? {
@@ -88,7 +104,13 @@ pub async fn list(
 fn stored(reader: &Reader, job: &Job, index: UnitIndex, event: u64) -> Result<StoredReceipt> {
     let (name, dropped) = (job.unit_name(index), job.has_dropped(event));
     let (receipt, times) = reader.timed_receipt(event)?;
-    Ok(StoredReceipt { name, event, dropped, times, receipt })
+    Ok(StoredReceipt {
+        name,
+        event,
+        dropped,
+        times,
+        receipt,
+    })
 }
 
 /// The newest receipt of each selected unit that has one.
@@ -98,7 +120,9 @@ pub async fn receipts(
     Asked(selection): Asked<Selection>,
 ) -> Result<Response, Refused> {
     each_unit(pool, job, selection, Vec::new(), |reader, job, index| {
-        job.receipt(index, None).map(|event| stored(reader, job, index, event)).transpose()
+        job.receipt(index, None)
+            .map(|event| stored(reader, job, index, event))
+            .transpose()
     })
     .await
 }
@@ -119,9 +143,19 @@ pub async fn receipt(
         let index = job.find(&unit)?;
         let event = job.receipt(index, attempt).ok_or_else(|| {
             let what = attempt.map_or(String::new(), |attempt| format!(" for attempt {attempt}"));
-            let (state, attempts) = (job.unit_state(index), text::count(job.attempts(index), "attempt"));
-            let message = format!("{}/{unit} has no receipt{what}: it is {state}, after {attempts}", job.id);
-            Refusal::new(Code::EvidenceMissing, message, format!("`muster why {} {unit}` says more", job.id))
+            let (state, attempts) = (
+                job.unit_state(index),
+                text::count(job.attempts(index), "attempt"),
+            );
+            let message = format!(
+                "{}/{unit} has no receipt{what}: it is {state}, after {attempts}",
+                job.id
+            );
+            Refusal::new(
+                Code::EvidenceMissing,
+                message,
+                format!("`muster why {} {unit}` says more", job.id),
+            )
         })?;
         Ok(store.read(|reader| stored(reader, job, index, event))?)
     };
@@ -131,7 +165,10 @@ pub async fn receipt(
 pub async fn why(State(pool): Shared, Named { job, unit }: Named) -> Reply<Why> {
     Ok(Json(
         pool.decide(move |transaction| {
-            transaction.load(job).map(|job| job.id).and_then(|id| transaction.queue.why(id, &unit))
+            transaction
+                .load(job)
+                .map(|job| job.id)
+                .and_then(|id| transaction.queue.why(id, &unit))
         })
         .await?,
     ))
@@ -141,8 +178,13 @@ pub async fn why(State(pool): Shared, Named { job, unit }: Named) -> Reply<Why> 
 pub async fn recipe(State(pool): Shared, Named { job, unit }: Named) -> Reply<Recipe> {
     let find = move |transaction: &mut crate::decider::Transaction| {
         let job = transaction.load(job)?;
-        job.find(&unit)
-            .map(|index| (job.recipe(index), job.needed(index).collect::<Vec<_>>(), job.row(index).receipt))
+        job.find(&unit).map(|index| {
+            (
+                job.recipe(index),
+                job.needed(index).collect::<Vec<_>>(),
+                job.row(index).receipt,
+            )
+        })
     };
     let (mut recipe, needed, receipt) = pool.decide(find).await?;
     let complete = move |pool: &Pool| {
@@ -152,7 +194,8 @@ pub async fn recipe(State(pool): Shared, Named { job, unit }: Named) -> Reply<Re
         }
         if recipe.inputs.is_none() && !needed.is_empty() {
             let bytes = to_json(&pool.inputs(&recipe, &needed)?);
-            pool.blobs.put(&[(*recipe.inputs.insert(Hash::of(&bytes)), &bytes)])?;
+            pool.blobs
+                .put(&[(*recipe.inputs.insert(Hash::of(&bytes)), &bytes)])?;
         }
         Ok(recipe)
     };

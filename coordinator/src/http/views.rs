@@ -32,11 +32,19 @@ pub async fn page() -> Html<String> {
 
 pub async fn metrics(State(pool): Shared) -> Result<Response, Refused> {
     let signals = pool.signals.clone();
-    let registry = pool.decide(move |transaction| Ok(signals.meters.gather(&transaction.queue))).await?;
+    let registry = pool
+        .decide(move |transaction| Ok(signals.meters.gather(&transaction.queue)))
+        .await?;
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)
         .map_err(|error| Refusal::unavailable(error.to_string(), "try again"))?;
-    Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+    Ok((
+        [(
+            header::CONTENT_TYPE,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
+        text,
+    )
         .into_response())
 }
 
@@ -51,11 +59,17 @@ pub async fn graph(
     Named { job, .. }: Named,
     Asked(After { after }): Asked<After>,
 ) -> Reply<Vec<Node>> {
-    Ok(Json(pool.decide(move |transaction| Ok(transaction.load(job)?.graph(after as usize))).await?))
+    Ok(Json(
+        pool.decide(move |transaction| Ok(transaction.load(job)?.graph(after as usize)))
+            .await?,
+    ))
 }
 
 pub async fn progress(State(pool): Shared, Named { job, .. }: Named) -> Reply<Progress> {
-    Ok(Json(pool.decide(move |transaction| Ok(transaction.load(job)?.progress(wall()))).await?))
+    Ok(Json(
+        pool.decide(move |transaction| Ok(transaction.load(job)?.progress(wall())))
+            .await?,
+    ))
 }
 
 pub async fn attempts(
@@ -63,8 +77,12 @@ pub async fn attempts(
     Named { job, .. }: Named,
     Asked(After { after }): Asked<After>,
 ) -> Reply<Attempts> {
-    pool.decide(move |transaction| transaction.load(job).map(drop)).await?;
-    Ok(Json(pool.blocking(move |pool| ended_after(pool, job, after)).await?))
+    pool.decide(move |transaction| transaction.load(job).map(drop))
+        .await?;
+    Ok(Json(
+        pool.blocking(move |pool| ended_after(pool, job, after))
+            .await?,
+    ))
 }
 
 /// What a row needs of any event that ends an attempt. Reading a whole `Event` takes several times as long.
@@ -102,7 +120,10 @@ struct Card {
 
 impl<R> Line<R> {
     fn row(self, ending: Ending, metrics: Metrics, code: Option<Hash>) -> Option<AttemptRow> {
-        let Times { waited_ms, leased_ms } = self.times.unwrap_or_default();
+        let Times {
+            waited_ms,
+            leased_ms,
+        } = self.times.unwrap_or_default();
         let start = self.at.as_millisecond() - leased_ms as i64;
         Some(AttemptRow(
             self.unit?,
@@ -120,8 +141,16 @@ impl<R> Line<R> {
 }
 
 fn of_receipt(mut line: Line<Brief>) -> Option<AttemptRow> {
-    let Brief { unit, attempt, worker, snapshot, outcome, duration_ms, gpus, metrics } =
-        line.receipt.take()?;
+    let Brief {
+        unit,
+        attempt,
+        worker,
+        snapshot,
+        outcome,
+        duration_ms,
+        gpus,
+        metrics,
+    } = line.receipt.take()?;
     let ending = match (line.verdict?, outcome) {
         (Verdict::Done, _) => Ending::Done,
         (Verdict::Skipped, _) => Ending::Skipped,
@@ -131,30 +160,47 @@ fn of_receipt(mut line: Line<Brief>) -> Option<AttemptRow> {
     };
     (line.unit, line.attempt, line.worker) = (Some(unit), Some(attempt), Some(worker));
     line.gpus = gpus.into_iter().map(|card| card.uuid).collect();
-    line.times.get_or_insert(Times { waited_ms: 0, leased_ms: duration_ms });
+    line.times.get_or_insert(Times {
+        waited_ms: 0,
+        leased_ms: duration_ms,
+    });
     line.row(ending, metrics, snapshot)
 }
 
 /// `kind` is the third field, after a number and a time, so no text of a user can come before it.
 fn kind(line: &[u8]) -> Option<&[u8]> {
-    line.split(|byte| *byte == b',').nth(2)?.strip_prefix(b"\"kind\":\"")?.strip_suffix(b"\"")
+    line.split(|byte| *byte == b',')
+        .nth(2)?
+        .strip_prefix(b"\"kind\":\"")?
+        .strip_suffix(b"\"")
 }
 
 fn ended_after(pool: &Pool, job: JobId, after: u64) -> Result<Attempts> {
-    let (mut found, mut metrics) = (Attempts { reached: after, more: true, ..Attempts::default() }, 0);
+    let (mut found, mut metrics) = (
+        Attempts {
+            reached: after,
+            more: true,
+            ..Attempts::default()
+        },
+        0,
+    );
     let mut reused = HashMap::new();
     for _ in 0..EVENTS / PAGE {
-        let lines = pool.store.read(|reader| reader.lines(Some(job), found.reached, PAGE))?;
+        let lines = pool
+            .store
+            .read(|reader| reader.lines(Some(job), found.reached, PAGE))?;
         for (seq, line) in &lines {
             let row = match kind(line) {
                 Some(b"receipt") => serde_json::from_slice(line).ok().and_then(of_receipt),
                 Some(b"lease_expired") => serde_json::from_slice::<Line<IgnoredAny>>(line)
                     .ok()
                     .and_then(|it| it.row(Ending::Lost, Metrics::new(), None)),
-                Some(b"reused") => serde_json::from_slice::<Line<u64>>(line).ok().and_then(|it| {
-                    reused.insert(found.attempts.len(), it.receipt?);
-                    it.row(Ending::Reused, Metrics::new(), None)
-                }),
+                Some(b"reused") => serde_json::from_slice::<Line<u64>>(line)
+                    .ok()
+                    .and_then(|it| {
+                        reused.insert(found.attempts.len(), it.receipt?);
+                        it.row(Ending::Reused, Metrics::new(), None)
+                    }),
                 _ => None,
             };
             metrics += row.as_ref().map_or(0, |row| row.8.len());

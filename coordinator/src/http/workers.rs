@@ -29,8 +29,10 @@ pub async fn pool(State(pool): Shared, Extension(caller): Extension<Caller>) -> 
 
 pub async fn stop(State(pool): Shared, _: Admin, _: Change<NoBody>) -> Reply<()> {
     if !pool.is_local {
-        let remedy =
-            format!("end its `muster coordinator` (process {}) with Ctrl-C or `kill`", std::process::id());
+        let remedy = format!(
+            "end its `muster coordinator` (process {}) with Ctrl-C or `kill`",
+            std::process::id()
+        );
         return Err(Refusal::new(
             Code::NotAllowed,
             "this is a cluster's coordinator, not the local pool",
@@ -43,7 +45,10 @@ pub async fn stop(State(pool): Shared, _: Admin, _: Change<NoBody>) -> Reply<()>
 }
 
 pub async fn list(State(pool): Shared) -> Reply<Vec<WorkerRow>> {
-    Ok(Json(pool.decide(|transaction| Ok(transaction.queue.workers())).await?))
+    Ok(Json(
+        pool.decide(|transaction| Ok(transaction.queue.workers()))
+            .await?,
+    ))
 }
 
 async fn set_drain(
@@ -54,9 +59,16 @@ async fn set_drain(
 ) -> Reply<Option<WorkerRow>> {
     let change = move |transaction: &mut Transaction| {
         transaction.queue.drain(&name, drain)?;
-        Ok(transaction.queue.workers().into_iter().find(|row| row.name.as_str() == name))
+        Ok(transaction
+            .queue
+            .workers()
+            .into_iter()
+            .find(|row| row.name.as_str() == name))
     };
-    Ok(Json(pool.decide(move |transaction| transaction.once(key, change)).await?))
+    Ok(Json(
+        pool.decide(move |transaction| transaction.once(key, change))
+            .await?,
+    ))
 }
 
 pub async fn drain(

@@ -17,7 +17,9 @@ use muster_proto::api::JobStatus;
 use muster_proto::files::to_json;
 use muster_proto::wire::Shell;
 use muster_proto::{Hash, JobId, Refusal};
-use redb::{CompactionMode, Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{
+    CompactionMode, Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
+};
 
 pub use read::Reader;
 
@@ -109,16 +111,24 @@ impl Store {
 
     /// After a failed write redb refuses all others until it is opened again.
     pub fn reopen(&self) -> Result<()> {
-        let mut slot = self.database.write().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = self
+            .database
+            .write()
+            .unwrap_or_else(PoisonError::into_inner);
         let_go(slot.take());
         *slot = Some(guarded(|| {
-            let database = Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?;
+            let database = Database::builder()
+                .set_cache_size(CACHE_BYTES)
+                .create(&self.path)?;
             let transaction = database.begin_write()?;
             prepare(&transaction)?;
             transaction.commit()?;
             Ok(database)
         })?);
-        self.failure.lock().unwrap_or_else(PoisonError::into_inner).take();
+        self.failure
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take();
         Ok(())
     }
 
@@ -129,12 +139,21 @@ impl Store {
     /// For good.
     pub fn close(&self) {
         self.is_closed.store(true, Ordering::SeqCst);
-        let_go(self.database.write().unwrap_or_else(PoisonError::into_inner).take());
+        let_go(
+            self.database
+                .write()
+                .unwrap_or_else(PoisonError::into_inner)
+                .take(),
+        );
     }
 
     fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
-        let closed =
-            || Refusal::unavailable("the coordinator's store is closed", "see its log, and try again");
+        let closed = || {
+            Refusal::unavailable(
+                "the coordinator's store is closed",
+                "see its log, and try again",
+            )
+        };
         let database = self.database.read().unwrap_or_else(PoisonError::into_inner);
         guarded(|| work(database.as_ref().ok_or_else(closed)?))
     }
@@ -148,7 +167,9 @@ impl Store {
     pub fn commit(&self, batch: &Batch) -> Result<()> {
         let failure = || self.failure.lock().unwrap_or_else(PoisonError::into_inner);
         if batch.is_empty() {
-            return failure().clone().map_or(Ok(()), |refusal| Err(refusal.into()));
+            return failure()
+                .clone()
+                .map_or(Ok(()), |refusal| Err(refusal.into()));
         }
         let written = self.with(|database| {
             let transaction = database.begin_write()?;
@@ -162,8 +183,13 @@ impl Store {
     /// Gives the file's free pages back to the disk, and returns by how much it has shrunk. Every other use of the
     /// store waits meanwhile.
     pub fn compact(&self) -> Result<u64> {
-        let mut slot = self.database.write().unwrap_or_else(PoisonError::into_inner);
-        let Some(database) = slot.as_mut() else { return Ok(0) };
+        let mut slot = self
+            .database
+            .write()
+            .unwrap_or_else(PoisonError::into_inner);
+        let Some(database) = slot.as_mut() else {
+            return Ok(0);
+        };
         let before = self.path.metadata()?.len();
         if let Err(error) = guarded(|| Ok(database.compact(CompactionMode::Balanced)?)) {
             let mut failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
@@ -186,8 +212,10 @@ fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let result = panic::catch_unwind(AssertUnwindSafe(work));
     IS_GUARDED.set(before);
     result.unwrap_or_else(|cause| {
-        let cause =
-            cause.downcast_ref::<String>().map(String::as_str).or(cause.downcast_ref::<&str>().copied());
+        let cause = cause
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(cause.downcast_ref::<&str>().copied());
         Err(Error::Damaged(format!(
             "a page of {FILE} cannot be read ({})",
             cause.unwrap_or("no cause is given")
@@ -206,14 +234,19 @@ fn let_go(database: Option<Database>) {
 
 fn prepare(transaction: &WriteTransaction) -> Result<()> {
     let mut meta = transaction.open_table(META)?;
-    let format = meta.get("format")?.map(|format| String::from_utf8_lossy(format.value()).into_owned());
+    let format = meta
+        .get("format")?
+        .map(|format| String::from_utf8_lossy(format.value()).into_owned());
     match format {
         None => drop(meta.insert("format", FORMAT.to_string().as_bytes())?),
         Some(format) if format == FORMAT.to_string() => {}
         Some(format) => {
-            let message =
-                format!("this home's store has format {format}, and this release reads up to {FORMAT}");
-            return Err(Refusal::wrong_state(message, "upgrade muster; the store was not changed").into());
+            let message = format!(
+                "this home's store has format {format}, and this release reads up to {FORMAT}"
+            );
+            return Err(
+                Refusal::wrong_state(message, "upgrade muster; the store was not changed").into(),
+            );
         }
     }
     for table in [EVENTS, JOBS, LIVE, TO_NOTIFY] {
@@ -228,7 +261,9 @@ fn prepare(transaction: &WriteTransaction) -> Result<()> {
 }
 
 fn write_ledger(transaction: &WriteTransaction, batch: &Batch) -> Result<()> {
-    let Some(checkpoint) = &batch.checkpoint else { return Ok(()) };
+    let Some(checkpoint) = &batch.checkpoint else {
+        return Ok(());
+    };
     let mut events = transaction.open_table(EVENTS)?;
     let mut by_job = BTreeMap::<JobId, (u64, Vec<u8>)>::new();
     for (seq, job, line) in &batch.events {
@@ -253,9 +288,15 @@ fn write_ledger(transaction: &WriteTransaction, batch: &Batch) -> Result<()> {
 
 fn write_rest(transaction: &WriteTransaction, batch: &Batch) -> Result<()> {
     for (status, is_live) in &batch.jobs {
-        transaction.open_table(JOBS)?.insert(status.job.0, &to_json(status)[..])?;
+        transaction
+            .open_table(JOBS)?
+            .insert(status.job.0, &to_json(status)[..])?;
         let mut live = transaction.open_table(LIVE)?;
-        drop(if *is_live { live.insert(status.job.0, &[][..])? } else { live.remove(status.job.0)? });
+        drop(if *is_live {
+            live.insert(status.job.0, &[][..])?
+        } else {
+            live.remove(status.job.0)?
+        });
     }
     for (job, shell) in &batch.shells {
         shells::write(transaction, *job, shell.as_deref())?;
@@ -271,20 +312,30 @@ fn write_rest(transaction: &WriteTransaction, batch: &Batch) -> Result<()> {
     }
     for &(seq, waits) in &batch.to_notify {
         let mut waiting = transaction.open_table(TO_NOTIFY)?;
-        drop(if waits { waiting.insert(seq, &[][..])? } else { waiting.remove(seq)? });
+        drop(if waits {
+            waiting.insert(seq, &[][..])?
+        } else {
+            waiting.remove(seq)?
+        });
     }
     if let Some(names) = &batch.secret_names {
-        transaction.open_table(META)?.insert("secret_names", &names[..])?;
+        transaction
+            .open_table(META)?
+            .insert("secret_names", &names[..])?;
     }
     for (key, outcome) in &batch.outcomes {
-        transaction.open_table(OUTCOMES)?.insert(&key.0[..], &outcome[..])?;
+        transaction
+            .open_table(OUTCOMES)?
+            .insert(&key.0[..], &outcome[..])?;
     }
     if let Some((found, searched)) = &batch.fingerprints {
         let mut fingerprints = transaction.open_table(FINGERPRINTS)?;
         for (fingerprint, seq) in found {
             fingerprints.insert(&fingerprint.0[..], seq)?;
         }
-        transaction.open_table(META)?.insert("fingerprinted", searched.to_string().as_bytes())?;
+        transaction
+            .open_table(META)?
+            .insert("fingerprinted", searched.to_string().as_bytes())?;
     }
     Ok(())
 }

@@ -18,32 +18,57 @@ const PAGE: usize = 2_000;
 pub struct Reader(pub(super) ReadTransaction);
 
 pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8], what: impl std::fmt::Display) -> Result<T> {
-    serde_json::from_slice(bytes).map_err(|error| Error::Damaged(format!("{what} cannot be read ({error})")))
+    serde_json::from_slice(bytes)
+        .map_err(|error| Error::Damaged(format!("{what} cannot be read ({error})")))
 }
 
 impl Reader {
     fn meta(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        Ok(self.0.open_table(META)?.get(key)?.map(|value| value.value().to_vec()))
+        Ok(self
+            .0
+            .open_table(META)?
+            .get(key)?
+            .map(|value| value.value().to_vec()))
     }
 
     /// The newest signed checkpoint, and the head that it signs.
     pub fn checkpoint(&self) -> Result<(Head, Vec<u8>)> {
-        let Some(line) = self.meta("checkpoint")? else { return Ok((Head::EMPTY, Vec::new())) };
+        let Some(line) = self.meta("checkpoint")? else {
+            return Ok((Head::EMPTY, Vec::new()));
+        };
         let entry: Entry = parse(&line, "the checkpoint")?;
-        Ok((Head { seq: entry.seq.saturating_sub(1), hash: entry.prev }, line))
+        Ok((
+            Head {
+                seq: entry.seq.saturating_sub(1),
+                hash: entry.prev,
+            },
+            line,
+        ))
     }
 
     pub fn pool(&self) -> Result<PoolRecord> {
-        self.meta("pool")?.map_or(Ok(PoolRecord::default()), |bytes| parse(&bytes, "the list of workers"))
+        self.meta("pool")?
+            .map_or(Ok(PoolRecord::default()), |bytes| {
+                parse(&bytes, "the list of workers")
+            })
     }
 
     /// Whether `head` is an event of this ledger.
     pub fn contains(&self, head: Head) -> Result<bool> {
-        Ok(self.0.open_table(EVENTS)?.get(head.seq)?.is_some_and(|line| Hash::of(line.value()) == head.hash))
+        Ok(self
+            .0
+            .open_table(EVENTS)?
+            .get(head.seq)?
+            .is_some_and(|line| Hash::of(line.value()) == head.hash))
     }
 
     /// Up to `most` lines after event `after`: of one job, or of all.
-    pub fn lines(&self, job: Option<JobId>, after: u64, most: usize) -> Result<Vec<(u64, Vec<u8>)>> {
+    pub fn lines(
+        &self,
+        job: Option<JobId>,
+        after: u64,
+        most: usize,
+    ) -> Result<Vec<(u64, Vec<u8>)>> {
         let events = self.0.open_table(EVENTS)?;
         let mut lines = Vec::new();
         let Some(job) = job else {
@@ -54,7 +79,10 @@ impl Reader {
             return Ok(lines);
         };
         let index = self.0.open_table(JOB_EVENTS)?;
-        let (first, last) = (job_key(job, after.saturating_add(1)), job_key(job, u64::MAX));
+        let (first, last) = (
+            job_key(job, after.saturating_add(1)),
+            job_key(job, u64::MAX),
+        );
         for entry in index.range(first..=last)? {
             let numbers = entry?.1;
             for seq in numbers
@@ -68,7 +96,9 @@ impl Reader {
                 if lines.len() == most {
                     return Ok(lines);
                 }
-                let line = events.get(seq)?.ok_or_else(|| Error::Damaged(format!("event {seq} is gone")))?;
+                let line = events
+                    .get(seq)?
+                    .ok_or_else(|| Error::Damaged(format!("event {seq} is gone")))?;
                 lines.push((seq, line.value().to_vec()));
             }
         }
@@ -81,7 +111,9 @@ impl Reader {
 
     pub fn timed_receipt(&self, seq: u64) -> Result<(Receipt, Option<Times>)> {
         let events = self.0.open_table(EVENTS)?;
-        let line = events.get(seq)?.ok_or_else(|| Error::Damaged(format!("event {seq} is gone")))?;
+        let line = events
+            .get(seq)?
+            .ok_or_else(|| Error::Damaged(format!("event {seq} is gone")))?;
         match parse::<Entry>(line.value(), format_args!("event {seq}"))?.event {
             Event::Receipt { receipt, times, .. } => Ok((*receipt, times)),
             _ => Err(Error::Damaged(format!("event {seq} is not a receipt"))),
@@ -89,7 +121,11 @@ impl Reader {
     }
 
     pub fn live_jobs(&self) -> Result<Vec<JobId>> {
-        self.0.open_table(LIVE)?.iter()?.map(|entry| Ok(JobId(entry?.0.value()))).collect()
+        self.0
+            .open_table(LIVE)?
+            .iter()?
+            .map(|entry| Ok(JobId(entry?.0.value())))
+            .collect()
     }
 
     pub fn status(&self, job: JobId) -> Result<Option<JobStatus>> {
@@ -106,13 +142,20 @@ impl Reader {
 
     pub fn secret_names(&self) -> Result<std::collections::BTreeSet<String>> {
         self.meta("secret_names")?
-            .map_or(Ok(Default::default()), |bytes| parse(&bytes, "the names of secrets"))
+            .map_or(Ok(Default::default()), |bytes| {
+                parse(&bytes, "the names of secrets")
+            })
     }
 
     /// Up to `most` of the events after `after` that wait for a `notify`.
     pub fn to_notify(&self, after: u64, most: usize) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        for waiting in self.0.open_table(super::TO_NOTIFY)?.range(after + 1..)?.take(most) {
+        for waiting in self
+            .0
+            .open_table(super::TO_NOTIFY)?
+            .range(after + 1..)?
+            .take(most)
+        {
             for (seq, line) in self.lines(None, waiting?.0.value() - 1, 1)? {
                 entries.push(parse(&line, format_args!("event {seq}"))?);
             }
@@ -121,11 +164,19 @@ impl Reader {
     }
 
     pub fn outcome(&self, key: Hash) -> Result<Option<Vec<u8>>> {
-        Ok(self.0.open_table(OUTCOMES)?.get(&key.0[..])?.map(|outcome| outcome.value().to_vec()))
+        Ok(self
+            .0
+            .open_table(OUTCOMES)?
+            .get(&key.0[..])?
+            .map(|outcome| outcome.value().to_vec()))
     }
 
     pub fn blob(&self, hash: Hash) -> Result<Option<Vec<u8>>> {
-        Ok(self.0.open_table(BLOBS)?.get(&hash.0[..])?.map(|bytes| bytes.value().to_vec()))
+        Ok(self
+            .0
+            .open_table(BLOBS)?
+            .get(&hash.0[..])?
+            .map(|bytes| bytes.value().to_vec()))
     }
 
     /// The hash and the size of each small blob.
@@ -133,17 +184,27 @@ impl Reader {
         let mut blobs = Vec::new();
         for entry in self.0.open_table(BLOBS)?.iter()? {
             let (hash, bytes) = entry?;
-            blobs.extend(hash.value().try_into().ok().map(|hash| (Hash(hash), bytes.value().len() as u64)));
+            blobs.extend(
+                hash.value()
+                    .try_into()
+                    .ok()
+                    .map(|hash| (Hash(hash), bytes.value().len() as u64)),
+            );
         }
         Ok(blobs)
     }
 
     pub fn fingerprinted(&self) -> Result<u64> {
-        self.meta("fingerprinted")?.map_or(Ok(0), |bytes| parse(&bytes, "the index of fingerprints"))
+        self.meta("fingerprinted")?
+            .map_or(Ok(0), |bytes| parse(&bytes, "the index of fingerprints"))
     }
 
     pub fn fingerprint(&self, fingerprint: Hash) -> Result<Option<u64>> {
-        Ok(self.0.open_table(FINGERPRINTS)?.get(&fingerprint.0[..])?.map(|seq| seq.value()))
+        Ok(self
+            .0
+            .open_table(FINGERPRINTS)?
+            .get(&fingerprint.0[..])?
+            .map(|seq| seq.value()))
     }
 }
 
@@ -156,9 +217,19 @@ impl Store {
         let page = move |after: u64| {
             let lines = self.read(|reader| reader.lines(None, after, PAGE))?;
             let last = head.seq.min(after + PAGE as u64);
-            Ok(lines.into_iter().filter(|(seq, _)| *seq <= last).map(|(_, line)| line).collect())
+            Ok(lines
+                .into_iter()
+                .filter(|(seq, _)| *seq <= last)
+                .map(|(_, line)| line)
+                .collect())
         };
-        Ok((head, (0..head.seq).step_by(PAGE).map(page).chain([Ok(vec![checkpoint])])))
+        Ok((
+            head,
+            (0..head.seq)
+                .step_by(PAGE)
+                .map(page)
+                .chain([Ok(vec![checkpoint])]),
+        ))
     }
 
     /// Visits the events after `after`, of one job or of all, and returns the number of the last.

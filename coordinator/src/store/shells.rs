@@ -46,7 +46,10 @@ impl Differences {
                 variables.insert(name.clone(), shell.get(name).cloned());
             }
         }
-        Differences { base: number, variables }
+        Differences {
+            base: number,
+            variables,
+        }
     }
 }
 
@@ -65,7 +68,9 @@ pub fn read(transaction: &ReadTransaction, job: JobId) -> Result<Option<Shell>> 
         return parse(whole.value(), WHAT);
     }
     let by_job = transaction.open_table(DIFFERENCES)?;
-    let Some(stored) = by_job.get(job.0)? else { return Ok(None) };
+    let Some(stored) = by_job.get(job.0)? else {
+        return Ok(None);
+    };
     let differences: Differences = parse(stored.value(), WHAT)?;
     let bases = transaction.open_table(BASES)?;
     let base = bases.get(differences.base)?;
@@ -85,8 +90,12 @@ pub fn write(transaction: &WriteTransaction, job: JobId, shell: Option<&Shell>) 
     remove(transaction, job)?;
     let Some(shell) = shell else { return Ok(()) };
     let differences = differences_from_a_base(transaction, shell)?;
-    transaction.open_table(DIFFERENCES)?.insert(job.0, &to_json(&differences)[..])?;
-    transaction.open_table(USES)?.insert(use_key(differences.base, job.0), &[][..])?;
+    transaction
+        .open_table(DIFFERENCES)?
+        .insert(job.0, &to_json(&differences)[..])?;
+    transaction
+        .open_table(USES)?
+        .insert(use_key(differences.base, job.0), &[][..])?;
     Ok(())
 }
 
@@ -102,17 +111,26 @@ fn differences_from_a_base(transaction: &WriteTransaction, shell: &Shell) -> Res
         next = number.value() + 1;
     }
     bases.insert(next, &to_json(shell)[..])?;
-    Ok(Differences { base: next, variables: BTreeMap::new() })
+    Ok(Differences {
+        base: next,
+        variables: BTreeMap::new(),
+    })
 }
 
 fn remove(transaction: &WriteTransaction, job: JobId) -> Result<()> {
     transaction.open_table(WHOLE)?.remove(job.0)?;
     let mut differences = transaction.open_table(DIFFERENCES)?;
-    let Some(removed) = differences.remove(job.0)? else { return Ok(()) };
+    let Some(removed) = differences.remove(job.0)? else {
+        return Ok(());
+    };
     let base = parse::<Differences>(removed.value(), WHAT)?.base;
     let mut uses = transaction.open_table(USES)?;
     uses.remove(use_key(base, job.0))?;
-    if uses.range(use_key(base, 0)..=use_key(base, u64::MAX))?.next().is_none() {
+    if uses
+        .range(use_key(base, 0)..=use_key(base, u64::MAX))?
+        .next()
+        .is_none()
+    {
         transaction.open_table(BASES)?.remove(base)?;
     }
     Ok(())
@@ -129,7 +147,10 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let database = Database::create(folder.path().join("store")).unwrap();
         let shell = |pairs: &[(&str, &str)]| -> Shell {
-            pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+            pairs
+                .iter()
+                .map(|(name, value)| (name.to_string(), value.to_string()))
+                .collect()
         };
         let shells = [
             shell(&[("OF", "an earlier release")]),
@@ -139,17 +160,27 @@ mod tests {
         ];
         let transaction = database.begin_write().unwrap();
         prepare(&transaction).unwrap();
-        transaction.open_table(WHOLE).unwrap().insert(0, &to_json(&shells[0])[..]).unwrap();
+        transaction
+            .open_table(WHOLE)
+            .unwrap()
+            .insert(0, &to_json(&shells[0])[..])
+            .unwrap();
         for (job, shell) in (0..).zip(&shells).skip(1) {
             write(&transaction, JobId(job), Some(shell)).unwrap();
         }
         transaction.commit().unwrap();
 
         for ((job, shell), bases_left) in (0..).map(JobId).zip(&shells).zip([2, 2, 1, 0]) {
-            assert_eq!(read(&database.begin_read().unwrap(), job).unwrap().as_ref(), Some(shell));
+            assert_eq!(
+                read(&database.begin_read().unwrap(), job).unwrap().as_ref(),
+                Some(shell)
+            );
             let transaction = database.begin_write().unwrap();
             write(&transaction, job, None).unwrap();
-            assert_eq!(transaction.open_table(BASES).unwrap().len().unwrap(), bases_left);
+            assert_eq!(
+                transaction.open_table(BASES).unwrap().len().unwrap(),
+                bases_left
+            );
             transaction.commit().unwrap();
             assert_eq!(read(&database.begin_read().unwrap(), job).unwrap(), None);
         }

@@ -23,11 +23,20 @@ fn one_line(text: &str, most: usize) -> String {
 
 /// Appends a titled list with as many of `items` as fit in `room` bytes. The most important items
 /// must come first.
-fn section(out: &mut String, title: &str, items: impl IntoIterator<Item = String>, mut room: usize) {
-    let fitting = items
-        .into_iter()
-        .take_while(|item| room.checked_sub(item.len() + 3).map(|left| room = left).is_some());
-    let list: String = fitting.map(|item| format!("- {}\n", one_line(&item, usize::MAX))).collect();
+fn section(
+    out: &mut String,
+    title: &str,
+    items: impl IntoIterator<Item = String>,
+    mut room: usize,
+) {
+    let fitting = items.into_iter().take_while(|item| {
+        room.checked_sub(item.len() + 3)
+            .map(|left| room = left)
+            .is_some()
+    });
+    let list: String = fitting
+        .map(|item| format!("- {}\n", one_line(&item, usize::MAX)))
+        .collect();
     if !list.is_empty() {
         _ = write!(out, "\n## {title}\n\n{list}");
     }
@@ -35,11 +44,19 @@ fn section(out: &mut String, title: &str, items: impl IntoIterator<Item = String
 
 fn standing(search: &Search, harness: &Harness) -> Vec<String> {
     let (rules, cost, segment) = (&search.rules, search.cost, search.segment());
-    let score = |version| search.score(version).map_or("not measured yet".to_owned(), figure);
+    let score = |version| {
+        search
+            .score(version)
+            .map_or("not measured yet".to_owned(), figure)
+    };
     let mut facts = vec![
         format!(
             "The goal is to {} `{}`, as `{}` measures it.",
-            if rules.goal == Goal::Minimize { "lower" } else { "raise" },
+            if rules.goal == Goal::Minimize {
+                "lower"
+            } else {
+                "raise"
+            },
             rules.metric,
             text::clip(&harness.evaluate.run.to_string(), 300)
         ),
@@ -50,23 +67,47 @@ fn standing(search: &Search, harness: &Harness) -> Vec<String> {
             score(search.head)
         ),
     ];
+    facts.extend((segment.noise.freedom > 0).then(|| {
+        format!(
+            "The noise between runs is σ = {}.",
+            figure(segment.noise.sigma)
+        )
+    }));
     facts.extend(
-        (segment.noise.freedom > 0)
-            .then(|| format!("The noise between runs is σ = {}.", figure(segment.noise.sigma))),
-    );
-    facts.extend(rules.budget.target.map(|target| format!("The target is {}.", figure(target))));
-    let left = [
-        rules.budget.candidates.map(|most| text::count(most.saturating_sub(cost.candidates), "candidate")),
-        rules.budget.runs.map(|most| text::count(most.saturating_sub(cost.runs), "run")),
-        rules.budget.time_ms.map(|most| text::duration(most.saturating_sub(cost.time_ms))),
         rules
             .budget
-            .gpu_ms
-            .map(|most| format!("{} of GPU time", text::duration(most.saturating_sub(cost.gpu_ms)))),
+            .target
+            .map(|target| format!("The target is {}.", figure(target))),
+    );
+    let left = [
+        rules
+            .budget
+            .candidates
+            .map(|most| text::count(most.saturating_sub(cost.candidates), "candidate")),
+        rules
+            .budget
+            .runs
+            .map(|most| text::count(most.saturating_sub(cost.runs), "run")),
+        rules
+            .budget
+            .time_ms
+            .map(|most| text::duration(most.saturating_sub(cost.time_ms))),
+        rules.budget.gpu_ms.map(|most| {
+            format!(
+                "{} of GPU time",
+                text::duration(most.saturating_sub(cost.gpu_ms))
+            )
+        }),
     ];
-    facts.push(format!("Budget left: {}.", text::some_of(left.into_iter().flatten(), 4)));
+    facts.push(format!(
+        "Budget left: {}.",
+        text::some_of(left.into_iter().flatten(), 4)
+    ));
     facts.extend(
-        harness.evaluate.timeout_ms.map(|ms| format!("A run is stopped after {}.", text::duration(ms))),
+        harness
+            .evaluate
+            .timeout_ms
+            .map(|ms| format!("A run is stopped after {}.", text::duration(ms))),
     );
     facts.extend((!harness.editable.is_empty()).then(|| {
         format!(
@@ -76,7 +117,8 @@ fn standing(search: &Search, harness: &Harness) -> Vec<String> {
     }));
     let protected = text::some_of(harness.protected.iter().chain(&harness.own_files), 20);
     facts.extend(
-        (!protected.is_empty()).then(|| format!("A change to any of these is rejected: {protected}.")),
+        (!protected.is_empty())
+            .then(|| format!("A change to any of these is rejected: {protected}.")),
     );
     facts.push(format!("The tree may be {} deep.", rules.max_depth));
     facts
@@ -84,7 +126,9 @@ fn standing(search: &Search, harness: &Harness) -> Vec<String> {
 
 fn plateau(search: &Search) -> Option<String> {
     let closed = text::some_of(
-        (0..search.candidates.len()).filter(|&at| search.is_closed(at)).map(|at| &search.candidates[at].key),
+        (0..search.candidates.len())
+            .filter(|&at| search.is_closed(at))
+            .map(|at| &search.candidates[at].key),
         30,
     );
     let closed = if closed.is_empty() {
@@ -107,12 +151,23 @@ fn plateau(search: &Search) -> Option<String> {
 /// campaign.
 pub fn write(search: &Search, harness: &Harness, work: Option<usize>) -> String {
     let mut out = include_str!("brief.md").to_owned();
-    section(&mut out, "Where the campaign stands", standing(search, harness), 2 * LIST_BYTES);
+    section(
+        &mut out,
+        "Where the campaign stands",
+        standing(search, harness),
+        2 * LIST_BYTES,
+    );
     section(&mut out, "Plateau", plateau(search), LIST_BYTES);
     if !harness.instructions.is_empty() {
-        _ = write!(out, "\n## Instructions\n\n{}\n", harness.instructions.trim());
+        _ = write!(
+            out,
+            "\n## Instructions\n\n{}\n",
+            harness.instructions.trim()
+        );
     }
-    let idea = work.and_then(|work| search.works[work].candidate).map(|at| &search.candidates[at]);
+    let idea = work
+        .and_then(|work| search.works[work].candidate)
+        .map(|at| &search.candidates[at]);
     section(
         &mut out,
         "Your task is this idea",
@@ -122,7 +177,11 @@ pub fn write(search: &Search, harness: &Harness, work: Option<usize>) -> String 
     section(
         &mut out,
         "Notes, newest first",
-        search.notes.iter().rev().map(|note| text::clip(note, LIST_BYTES - 10)),
+        search
+            .notes
+            .iter()
+            .rev()
+            .map(|note| text::clip(note, LIST_BYTES - 10)),
         LIST_BYTES,
     );
 
@@ -132,7 +191,8 @@ pub fn write(search: &Search, harness: &Harness, work: Option<usize>) -> String 
             "{} [{}{}] {}",
             it.key,
             it.state,
-            it.score.map_or(String::new(), |score| format!(", {}", figure(score))),
+            it.score
+                .map_or(String::new(), |score| format!(", {}", figure(score))),
             one_line(&it.hypothesis, 240)
         )
     };
@@ -145,7 +205,9 @@ pub fn write(search: &Search, harness: &Harness, work: Option<usize>) -> String 
     section(
         &mut out,
         "Being tried now",
-        rivals.into_iter().chain(search.active.iter().copied().map(line)),
+        rivals
+            .into_iter()
+            .chain(search.active.iter().copied().map(line)),
         LIST_BYTES,
     );
     let (kept, rest): (Vec<usize>, Vec<usize>) = (0..search.candidates.len())
@@ -158,7 +220,12 @@ pub fn write(search: &Search, harness: &Harness, work: Option<usize>) -> String 
         kept.into_iter().chain(rest).map(line),
         TREE_BYTES,
     );
-    section(&mut out, "Lessons, newest first", search.lessons().pop().unwrap_or_default(), 2 * LIST_BYTES);
+    section(
+        &mut out,
+        "Lessons, newest first",
+        search.lessons().pop().unwrap_or_default(),
+        2 * LIST_BYTES,
+    );
     section(
         &mut out,
         "From earlier work, which was not measured here",

@@ -21,12 +21,24 @@ enum Entry {
 type Entries = BTreeMap<InnerPath, Entry>;
 
 fn entries(tree: Tree) -> Entries {
-    let files = tree.files.into_iter().map(|it| (it.path.clone(), Entry::File(it)));
-    files.chain(tree.links.into_iter().map(|it| (it.path.clone(), Entry::Link(it)))).collect()
+    let files = tree
+        .files
+        .into_iter()
+        .map(|it| (it.path.clone(), Entry::File(it)));
+    files
+        .chain(
+            tree.links
+                .into_iter()
+                .map(|it| (it.path.clone(), Entry::Link(it))),
+        )
+        .collect()
 }
 
 fn tree_of(entries: Entries, folders: Vec<InnerPath>) -> Tree {
-    let mut tree = Tree { folders, ..Tree::default() };
+    let mut tree = Tree {
+        folders,
+        ..Tree::default()
+    };
     entries.into_values().for_each(|entry| match entry {
         Entry::File(it) => tree.files.push(it),
         Entry::Link(it) => tree.links.push(it),
@@ -35,7 +47,10 @@ fn tree_of(entries: Entries, folders: Vec<InnerPath>) -> Tree {
 }
 
 fn changed<'a>(one: &'a Entries, other: &'a Entries) -> BTreeSet<&'a InnerPath> {
-    one.keys().chain(other.keys()).filter(|path| one.get(path) != other.get(path)).collect()
+    one.keys()
+        .chain(other.keys())
+        .filter(|path| one.get(path) != other.get(path))
+        .collect()
 }
 
 /// A three-way merge of a candidate's change into the head.
@@ -57,7 +72,10 @@ impl Merge {
                 .map(move |(side, it)| file(&format!("{at}/{side}"), it.sha256, it.size))
         };
         let files: Vec<File> = self.contested.iter().enumerate().flat_map(sides).collect();
-        (!files.is_empty() && self.conflicts.is_empty()).then(|| Tree { files, ..Tree::default() })
+        (!files.is_empty() && self.conflicts.is_empty()).then(|| Tree {
+            files,
+            ..Tree::default()
+        })
     }
 
     /// Completes the merge with the merge unit's artifacts. Returns the merged tree, or why the
@@ -65,10 +83,17 @@ impl Merge {
     pub fn finish(mut self, artifacts: &[File]) -> Result<Tree, String> {
         let is_lost = !self.conflicts.is_empty();
         for (at, [.., theirs]) in self.contested.into_iter().enumerate().filter(|_| !is_lost) {
-            match artifacts.iter().find(|it| it.path.as_str() == at.to_string()) {
+            match artifacts
+                .iter()
+                .find(|it| it.path.as_str() == at.to_string())
+            {
                 Some(it) => drop(self.merged.insert(
                     theirs.path.clone(),
-                    Entry::File(File { sha256: it.sha256, size: it.size, ..theirs }),
+                    Entry::File(File {
+                        sha256: it.sha256,
+                        size: it.size,
+                        ..theirs
+                    }),
                 )),
                 None => self.conflicts.push(theirs.path.to_string()),
             }
@@ -77,7 +102,10 @@ impl Merge {
         if self.conflicts.is_empty() {
             tree.check().map(|()| tree)
         } else {
-            Err(format!("they conflict in {}", text::some_of(self.conflicts, 8)))
+            Err(format!(
+                "they conflict in {}",
+                text::some_of(self.conflicts, 8)
+            ))
         }
     }
 }
@@ -90,7 +118,10 @@ impl MoveBuilder<'_> {
     /// Prepares the merge that the work item `work` asks for.
     pub fn merge_of(&self, work: usize) -> Result<Merge> {
         let (search, it) = (&self.search, &self.search.works[work]);
-        let origin = it.candidate.and_then(|at| search.candidates[at].origin).unwrap_or(it.version);
+        let origin = it
+            .candidate
+            .and_then(|at| search.candidates[at].origin)
+            .unwrap_or(it.version);
         let (base, theirs, ours) = (
             entries(self.tree_at(search.versions[origin].base.unwrap_or(origin))?),
             entries(self.tree_at(origin)?),
@@ -105,9 +136,9 @@ impl MoveBuilder<'_> {
         let is_protected = self.harness.guard();
         for path in changed(&base, &theirs) {
             match (base.get(path), merge.merged.get(path), theirs.get(path)) {
-                _ if is_protected(path.as_str()) => {
-                    merge.conflicts.push(format!("{path}, which is now protected"))
-                }
+                _ if is_protected(path.as_str()) => merge
+                    .conflicts
+                    .push(format!("{path}, which is now protected")),
                 (_, ours, theirs) if ours == theirs => {}
                 (base, ours, Some(theirs)) if base == ours => {
                     drop(merge.merged.insert(path.clone(), theirs.clone()))
@@ -124,19 +155,33 @@ impl MoveBuilder<'_> {
 
     /// Stores `tree` and describes it as a change to the version `base`. Empty folders are taken
     /// from the base.
-    pub fn offer(&mut self, base: usize, mut tree: Tree, hypothesis: String) -> Result<(Offer, Change)> {
+    pub fn offer(
+        &mut self,
+        base: usize,
+        mut tree: Tree,
+        hypothesis: String,
+    ) -> Result<(Offer, Change)> {
         let is_output = self.harness.is_output();
         tree.files.retain(|file| !is_output(file.path.as_str()));
-        let (old, size) =
-            (self.tree_at(base)?, tree.files.iter().fold(0_u64, |sum, it| sum.saturating_add(it.size)));
+        let (old, size) = (
+            self.tree_at(base)?,
+            tree.files
+                .iter()
+                .fold(0_u64, |sum, it| sum.saturating_add(it.size)),
+        );
         let (folders, before, after) = (old.folders.clone(), entries(old), entries(tree));
-        let files: Vec<String> = changed(&before, &after).into_iter().map(ToString::to_string).collect();
+        let files: Vec<String> = changed(&before, &after)
+            .into_iter()
+            .map(ToString::to_string)
+            .collect();
         let (is_protected, tree) = (self.harness.guard(), tree_of(after, folders));
         let touched = text::some_of(files.iter().filter(|path| is_protected(path)), 8);
         drop(is_protected);
         let fault = match tree.check() {
             _ if !touched.is_empty() => Some(format!("it changes what is protected: {touched}")),
-            _ if size > limits::SNAPSHOT_BYTES => Some("it is larger than a snapshot may be".to_owned()),
+            _ if size > limits::SNAPSHOT_BYTES => {
+                Some("it is larger than a snapshot may be".to_owned())
+            }
             checked => checked.err(),
         };
         let (old_code, is_sound) = (self.search.versions[base].code, tree.check().is_ok());
@@ -152,7 +197,17 @@ impl MoveBuilder<'_> {
             files,
             fault: fault.clone(),
         };
-        Ok((Offer { base, code, hypothesis, parent: None, lesson: String::new(), fault }, change))
+        Ok((
+            Offer {
+                base,
+                code,
+                hypothesis,
+                parent: None,
+                lesson: String::new(),
+                fault,
+            },
+            change,
+        ))
     }
 
     /// Counts the lines that are in only one of the two trees.
@@ -161,7 +216,9 @@ impl MoveBuilder<'_> {
         for path in changed(one, other) {
             for (entry, sign) in [(one.get(path), 1), (other.get(path), -1)] {
                 let text = match entry {
-                    Some(Entry::File(it)) if it.size <= limits::MIB => self.storage.get(it.sha256)?,
+                    Some(Entry::File(it)) if it.size <= limits::MIB => {
+                        self.storage.get(it.sha256)?
+                    }
                     Some(Entry::File(it)) => it.sha256.0.into(),
                     _ => continue,
                 };
@@ -179,13 +236,16 @@ impl MoveBuilder<'_> {
         let search = &self.search;
         match key {
             Some(ROOT) => Ok(search.segment().baseline),
-            Some(key) => search.candidates[search.find(key)?]
-                .version
-                .ok_or_else(|| Refusal::wrong_state(format!("{key} has no code"), "name another --base")),
+            Some(key) => search.candidates[search.find(key)?].version.ok_or_else(|| {
+                Refusal::wrong_state(format!("{key} has no code"), "name another --base")
+            }),
             None => {
-                let all = search
-                    .lineage(search.head)
-                    .map(|version| Ok((self.distance(&entries(self.tree_at(version)?), folder)?, version)));
+                let all = search.lineage(search.head).map(|version| {
+                    Ok((
+                        self.distance(&entries(self.tree_at(version)?), folder)?,
+                        version,
+                    ))
+                });
                 Ok(all
                     .collect::<Result<Vec<_>>>()?
                     .into_iter()
@@ -198,10 +258,13 @@ impl MoveBuilder<'_> {
     /// Adds a user's folder as a candidate. Held-out files in the folder are ignored, and the
     /// campaign's own files are taken from the base if the folder lacks them.
     pub fn add(&mut self, addition: &Addition) -> Result<Change> {
-        let code = addition
-            .code
-            .ok_or_else(|| Refusal::bad_input("a candidate needs `code`", "use `muster campaign add`"))?;
-        let (mut folder, is_held_out) = (entries(self.storage.tree(code)?), matcher(&self.harness.held_out));
+        let code = addition.code.ok_or_else(|| {
+            Refusal::bad_input("a candidate needs `code`", "use `muster campaign add`")
+        })?;
+        let (mut folder, is_held_out) = (
+            entries(self.storage.tree(code)?),
+            matcher(&self.harness.held_out),
+        );
         folder.retain(|path, _| !is_held_out(path.as_str()));
         let base = self.base_of(&folder, addition.base.as_deref())?;
         for (path, entry) in entries(self.tree_at(base)?)
@@ -210,10 +273,17 @@ impl MoveBuilder<'_> {
         {
             folder.entry(path).or_insert(entry);
         }
-        let (offer, change) = self.offer(base, tree_of(folder, Vec::new()), addition.hypothesis.clone())?;
+        let (offer, change) = self.offer(
+            base,
+            tree_of(folder, Vec::new()),
+            addition.hypothesis.clone(),
+        )?;
         self.keep_tree(offer.code)?;
         self.apply_input(Input::Added {
-            offer: Offer { parent: addition.parent.clone(), ..offer },
+            offer: Offer {
+                parent: addition.parent.clone(),
+                ..offer
+            },
             idea: addition.idea.clone(),
         })
         .map(|()| change)
@@ -222,11 +292,17 @@ impl MoveBuilder<'_> {
     /// Starts a new segment, with a new harness and snapshot if `new` gives them. The trunk's
     /// changes to unprotected files are carried over into that snapshot.
     pub fn rebaseline(&mut self, new: Option<(Hash, Hash)>) -> Result<()> {
-        let (mut rig, mut code) = (self.search.segment().rig, self.search.versions[self.search.trunk].code);
+        let (mut rig, mut code) = (
+            self.search.segment().rig,
+            self.search.versions[self.search.trunk].code,
+        );
         if let Some((harness, snapshot)) = new {
             self.keep_harness(harness)?;
-            let (tree, first, trunk) =
-                (self.storage.tree(snapshot)?, entries(self.tree_at(0)?), entries(self.storage.tree(code)?));
+            let (tree, first, trunk) = (
+                self.storage.tree(snapshot)?,
+                entries(self.tree_at(0)?),
+                entries(self.storage.tree(code)?),
+            );
             let (folders, mut merged, is_protected) =
                 (tree.folders.clone(), entries(tree), self.harness.guard());
             let is_candidates =

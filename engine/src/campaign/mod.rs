@@ -43,7 +43,11 @@ pub fn replay<'a>(
 }
 
 /// Starts a campaign, and returns the plan of its job and its first move.
-pub fn start(storage: &mut dyn JobStorage, now: Timestamp, start: &Start) -> Result<(Plan, JobUpdate)> {
+pub fn start(
+    storage: &mut dyn JobStorage,
+    now: Timestamp,
+    start: &Start,
+) -> Result<(Plan, JobUpdate)> {
     let builder = MoveBuilder::begin(storage, now, start)?;
     Ok((builder.harness.plan.clone(), builder.finish()?))
 }
@@ -68,28 +72,43 @@ pub fn handle_request(
     request: &Request,
 ) -> Result<(Reply, Option<JobUpdate>)> {
     let mut builder = MoveBuilder::open(job, storage, now)?;
-    let (known, nodes, mut change) = (builder.search.verdicts.len(), builder.search.candidates.len(), None);
+    let (known, nodes, mut change) = (
+        builder.search.verdicts.len(),
+        builder.search.candidates.len(),
+        None,
+    );
     let named = match request {
         // After `block_on_error`, the search itself is not blocked.
         Request::Order(Order::Retry)
             if builder.search.blocked().is_none()
-                && job.steering.as_ref().is_some_and(|it| it.campaign.is_none()) =>
+                && job
+                    .steering
+                    .as_ref()
+                    .is_some_and(|it| it.campaign.is_none()) =>
         {
             None
         }
         Request::Order(order) => {
-            builder.apply_input(Input::Ordered { order: order.clone() })?;
+            builder.apply_input(Input::Ordered {
+                order: order.clone(),
+            })?;
             match order {
-                Order::Dispatch { key } | Order::Prune { key, .. } | Order::Decide { key: Some(key), .. } => {
-                    Some(key)
-                }
+                Order::Dispatch { key }
+                | Order::Prune { key, .. }
+                | Order::Decide { key: Some(key), .. } => Some(key),
                 _ => None,
             }
         }
         Request::Add(addition @ Addition { idea, dry_run, .. }) => {
             change = Some(builder.add(addition)?);
             if *dry_run {
-                return Ok((Reply { change, ..Reply::default() }, None));
+                return Ok((
+                    Reply {
+                        change,
+                        ..Reply::default()
+                    },
+                    None,
+                ));
             }
             idea.as_ref()
         }
@@ -97,8 +116,9 @@ pub fn handle_request(
     };
     builder.launch()?;
     let search = &builder.search;
-    let at =
-        named.and_then(|key| search.find(key).ok()).or((search.candidates.len() > nodes).then_some(nodes));
+    let at = named
+        .and_then(|key| search.find(key).ok())
+        .or((search.candidates.len() > nodes).then_some(nodes));
     let reply = Reply {
         row: at.map(|at| view::row(search, at)),
         verdicts: search.verdicts[known..].to_vec(),

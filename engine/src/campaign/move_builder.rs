@@ -38,7 +38,10 @@ pub struct MoveBuilder<'a> {
 /// Returns the job's search, or refuses if the job is not a campaign.
 pub fn search_of(job: &Job) -> Result<&Search> {
     job.search.as_deref().ok_or_else(|| {
-        Refusal::wrong_state(format!("{} is not a campaign", job.id), "`muster campaign start` makes one")
+        Refusal::wrong_state(
+            format!("{} is not a campaign", job.id),
+            "`muster campaign start` makes one",
+        )
     })
 }
 
@@ -66,7 +69,11 @@ pub fn halt(job: &Job, storage: &mut dyn JobStorage, why: &Refusal) -> Result<Jo
 
 impl<'a> MoveBuilder<'a> {
     /// Begins the first move of a new campaign.
-    pub fn begin(storage: &'a mut dyn JobStorage, now: Timestamp, start: &Start) -> Result<MoveBuilder<'a>> {
+    pub fn begin(
+        storage: &'a mut dyn JobStorage,
+        now: Timestamp,
+        start: &Start,
+    ) -> Result<MoveBuilder<'a>> {
         let harness: Arc<Harness> = storage.decode(start.harness, "the campaign's file")?;
         let first = Input::Begin {
             rules: Box::new(start.rules.clone()),
@@ -90,7 +97,11 @@ impl<'a> MoveBuilder<'a> {
 
     /// Begins a move of an existing campaign. It gives the search the time and the outcome of each
     /// unit that has ended.
-    pub fn open(job: &'a Job, storage: &'a mut dyn JobStorage, now: Timestamp) -> Result<MoveBuilder<'a>> {
+    pub fn open(
+        job: &'a Job,
+        storage: &'a mut dyn JobStorage,
+        now: Timestamp,
+    ) -> Result<MoveBuilder<'a>> {
         let search = search_of(job)?.clone();
         let harness = storage.decode(search.segment().rig.harness, "the campaign's file")?;
         let mut builder = MoveBuilder {
@@ -138,7 +149,14 @@ impl<'a> MoveBuilder<'a> {
 
     /// Keeps a tree that a client has uploaded, and all its files.
     pub fn keep_tree(&mut self, hash: Hash) -> Result<Hash> {
-        self.kept.extend(self.storage.tree(hash)?.files.iter().map(|file| file.sha256).chain([hash]));
+        self.kept.extend(
+            self.storage
+                .tree(hash)?
+                .files
+                .iter()
+                .map(|file| file.sha256)
+                .chain([hash]),
+        );
         Ok(hash)
     }
 
@@ -146,14 +164,20 @@ impl<'a> MoveBuilder<'a> {
     pub fn keep_harness(&mut self, hash: Hash) -> Result<()> {
         self.harness = self.storage.decode(hash, "the campaign's file")?;
         self.kept.insert(hash);
-        self.harness.held_out_files.map(|tree| self.keep_tree(tree)).transpose().map(drop)
+        self.harness
+            .held_out_files
+            .map(|tree| self.keep_tree(tree))
+            .transpose()
+            .map(drop)
     }
 
     /// Returns the finished move, with units for new work and cancellations for withdrawn work.
     pub fn finish(mut self) -> Result<JobUpdate> {
         self.launch()?;
         let (search, before) = (&self.search, self.job.and_then(|job| job.search.as_deref()));
-        let withdrawn = before.into_iter().flat_map(|before| before.open.difference(&search.open));
+        let withdrawn = before
+            .into_iter()
+            .flat_map(|before| before.open.difference(&search.open));
         let is_open = |unit: &String| self.job.is_some_and(|job| units::is_open(job, unit));
         let cancels: Vec<String> = withdrawn
             .flat_map(|&work| [units::name(search, work), units::score_name(work)])
@@ -169,15 +193,27 @@ impl<'a> MoveBuilder<'a> {
             () => Course::Searching,
         };
         let verdicts = search.verdicts[before.map_or(0, |before| before.verdicts.len())..].to_vec();
-        let record = Record { inputs: self.inputs, verdicts };
-        let state =
-            Hash::of(&to_json(&(self.job.and_then(|job| Some(job.steering.as_ref()?.state)), &record)));
-        let wake_at = search
-            .wake_ms()
-            .and_then(|ms| Timestamp::from_millisecond(self.began.as_millisecond() + ms as i64).ok());
+        let record = Record {
+            inputs: self.inputs,
+            verdicts,
+        };
+        let state = Hash::of(&to_json(&(
+            self.job.and_then(|job| Some(job.steering.as_ref()?.state)),
+            &record,
+        )));
+        let wake_at = search.wake_ms().and_then(|ms| {
+            Timestamp::from_millisecond(self.began.as_millisecond() + ms as i64).ok()
+        });
         let seen = self.job.map_or(0, |job| job.steered_ends) + cancels.len() as u64;
-        let steering =
-            Steering { course, state, counts: None, study: None, campaign: Some(record), seen, wake_at };
+        let steering = Steering {
+            course,
+            state,
+            counts: None,
+            study: None,
+            campaign: Some(record),
+            seen,
+            wake_at,
+        };
         Ok(JobUpdate {
             plans: self.plans,
             steering,

@@ -33,7 +33,8 @@ impl MoveBuilder<'_> {
             .map(|log| self.storage.get(log.sha256))
             .transpose()?
             .unwrap_or_default();
-        let end = String::from_utf8_lossy(&log[log.len().saturating_sub(LINES_BYTES)..]).replace('\0', "");
+        let end = String::from_utf8_lossy(&log[log.len().saturating_sub(LINES_BYTES)..])
+            .replace('\0', "");
         let lines: Vec<&str> = end
             .split(['\n', '\r'])
             .map(str::trim)
@@ -42,7 +43,10 @@ impl MoveBuilder<'_> {
         Ok(if lines.is_empty() {
             String::new()
         } else {
-            format!(", after printing: {}", lines[lines.len().saturating_sub(LINES)..].join(" | "))
+            format!(
+                ", after printing: {}",
+                lines[lines.len().saturating_sub(LINES)..].join(" | ")
+            )
         })
     }
 
@@ -69,21 +73,40 @@ impl MoveBuilder<'_> {
 
     /// Returns the search input that says how `work` ended, or `None` while it is still going on.
     pub fn outcome(&mut self, job: &Job, work: usize) -> Result<Option<Input>> {
-        let Some(ending) = self.ending(job, &units::name(&self.search, work))? else { return Ok(None) };
+        let Some(ending) = self.ending(job, &units::name(&self.search, work))? else {
+            return Ok(None);
+        };
         Ok(Some(match (self.search.works[work].task, ending) {
             (Task::Trial { purpose, .. }, ending) => {
                 return self.outcome_of_trial(job, work, purpose, ending);
             }
             (Task::Checks, Ending { failure: None, .. }) => Input::Passed { work },
-            (Task::Merge, Ending { failure: None, receipt: Some((_, receipt)) }) => {
-                self.conclude_merge(work, self.merge_of(work)?, &self.storage.artifacts(&receipt)?)
-            }
-            (Task::Propose, Ending { failure: None, receipt: Some((_, receipt)) }) => {
-                Input::Proposed { work, offer: self.offer_in(work, &receipt)? }
-            }
-            (_, Ending { failure, .. }) => {
-                Input::Failed { work, why: failure.unwrap_or_default(), run: Run::default() }
-            }
+            (
+                Task::Merge,
+                Ending {
+                    failure: None,
+                    receipt: Some((_, receipt)),
+                },
+            ) => self.conclude_merge(
+                work,
+                self.merge_of(work)?,
+                &self.storage.artifacts(&receipt)?,
+            ),
+            (
+                Task::Propose,
+                Ending {
+                    failure: None,
+                    receipt: Some((_, receipt)),
+                },
+            ) => Input::Proposed {
+                work,
+                offer: self.offer_in(work, &receipt)?,
+            },
+            (_, Ending { failure, .. }) => Input::Failed {
+                work,
+                why: failure.unwrap_or_default(),
+                run: Run::default(),
+            },
         }))
     }
 
@@ -98,19 +121,32 @@ impl MoveBuilder<'_> {
         if let Some((_, receipt)) = &ending.receipt {
             let reported = receipt.metrics.get(MEMORY_METRIC).map(|it| it.0 as u64);
             run.memory_mib = reported
-                .or(receipt.gpus.iter().filter_map(|gpu| gpu.peak_vram_mib).max())
+                .or(receipt
+                    .gpus
+                    .iter()
+                    .filter_map(|gpu| gpu.peak_vram_mib)
+                    .max())
                 .unwrap_or_default();
             (run.duration_ms, run.gpu) = (
                 receipt.duration_ms,
-                receipt.gpus.first().map(|gpu| gpu.model.clone()).filter(|_| purpose != Purpose::Holdout),
+                receipt
+                    .gpus
+                    .first()
+                    .map(|gpu| gpu.model.clone())
+                    .filter(|_| purpose != Purpose::Holdout),
             );
         }
-        if let Some((_, receipt)) =
-            ending.receipt.clone().filter(|_| purpose != Purpose::Holdout && ending.failure.is_none())
+        if let Some((_, receipt)) = ending
+            .receipt
+            .clone()
+            .filter(|_| purpose != Purpose::Holdout && ending.failure.is_none())
         {
             let files = self.storage.artifacts(&receipt)?;
             let is_missing = |glob: &&String| {
-                !files.iter().map(|file| file.path.as_str()).any(matcher(std::slice::from_ref(glob)))
+                !files
+                    .iter()
+                    .map(|file| file.path.as_str())
+                    .any(matcher(std::slice::from_ref(glob)))
             };
             ending.failure = self
                 .harness
@@ -132,27 +168,48 @@ impl MoveBuilder<'_> {
             }
         }
         run.receipt = ending.receipt.as_ref().map(|(event, _)| *event);
-        let (metric, receipt) = (&self.search.rules.metric, ending.receipt.map(|(_, receipt)| receipt));
-        let why = match (ending.failure, receipt.as_ref().and_then(|receipt| receipt.metrics.get(metric))) {
+        let (metric, receipt) = (
+            &self.search.rules.metric,
+            ending.receipt.map(|(_, receipt)| receipt),
+        );
+        let why = match (
+            ending.failure,
+            receipt
+                .as_ref()
+                .and_then(|receipt| receipt.metrics.get(metric)),
+        ) {
             (Some(why), _) => why,
             (None, Some(value)) if value.0.is_finite() => {
-                return Ok(Some(Input::Measured { work, value: value.0, run }));
+                return Ok(Some(Input::Measured {
+                    work,
+                    value: value.0,
+                    run,
+                }));
             }
             (None, Some(value)) => format!("its {metric} is {value}"),
             (None, None) => format!(
                 "it printed neither `METRIC {metric}=…` nor `{metric}: …`{}",
-                receipt.map(|it| self.last_lines(&it)).transpose()?.unwrap_or_default()
+                receipt
+                    .map(|it| self.last_lines(&it))
+                    .transpose()?
+                    .unwrap_or_default()
             ),
         };
         Ok(Some(Input::Failed { work, why, run }))
     }
 
     fn offer_in(&mut self, work: usize, receipt: &Receipt) -> Result<Offer> {
-        let (files, base) = (self.storage.artifacts(receipt)?, self.search.works[work].version);
+        let (files, base) = (
+            self.storage.artifacts(receipt)?,
+            self.search.works[work].version,
+        );
         let read = |name: &str| {
-            let file =
-                files.iter().find(|it| it.path.as_str() == name && !it.bulky && it.size <= 16 * limits::MIB);
-            file.map(|it| self.storage.get(it.sha256)).transpose().map(Option::unwrap_or_default)
+            let file = files
+                .iter()
+                .find(|it| it.path.as_str() == name && !it.bulky && it.size <= 16 * limits::MIB);
+            file.map(|it| self.storage.get(it.sha256))
+                .transpose()
+                .map(Option::unwrap_or_default)
         };
         let record: Record = serde_json::from_slice(&read(RECORD_FILE)?).unwrap_or_default();
         let (hypothesis, parent, lesson) = match Answer::read(
@@ -160,11 +217,17 @@ impl MoveBuilder<'_> {
             serde_json::from_slice(&read(ANSWER_FILE)?).ok().as_ref(),
             &[],
         ) {
-            Ok(Answer::Proposal { hypothesis, parent, lesson }) => (hypothesis, parent, lesson),
+            Ok(Answer::Proposal {
+                hypothesis,
+                parent,
+                lesson,
+            }) => (hypothesis, parent, lesson),
             _ => Default::default(),
         };
-        let (changed, mut tree) =
-            (below(role::FILES, &files), self.storage.tree(self.search.versions[base].code)?);
+        let (changed, mut tree) = (
+            below(role::FILES, &files),
+            self.storage.tree(self.search.versions[base].code)?,
+        );
         let gone: std::collections::HashSet<&str> = changed
             .iter()
             .map(|it| it.path.as_str())
@@ -179,6 +242,11 @@ impl MoveBuilder<'_> {
             .then(|| self.last_lines(receipt))
             .transpose()?
             .map(|printed| format!("it changed nothing{printed}"));
-        Ok(Offer { parent, lesson, fault: offer.fault.clone().or(idle), ..offer })
+        Ok(Offer {
+            parent,
+            lesson,
+            fault: offer.fault.clone().or(idle),
+            ..offer
+        })
     }
 }

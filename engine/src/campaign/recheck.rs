@@ -36,20 +36,27 @@ impl CampaignVerifier {
     /// the earlier entries.
     pub fn take(&mut self, Entry { seq, event, .. }: Entry) -> Result<(), Fault> {
         match event {
-            Event::Receipt { verdict: ledger::Verdict::Done, receipt, .. }
-                if receipt.unit.starts_with("trial-") =>
-            {
+            Event::Receipt {
+                verdict: ledger::Verdict::Done,
+                receipt,
+                ..
+            } if receipt.unit.starts_with("trial-") => {
                 self.campaigns
                     .entry(receipt.job)
                     .and_modify(|it| drop(it.done.insert(receipt.unit.clone(), (seq, receipt))));
             }
             Event::Steered { job, steering, .. } => {
-                let Some(record) = steering.campaign else { return Ok(()) };
+                let Some(record) = steering.campaign else {
+                    return Ok(());
+                };
                 self.campaigns
                     .entry(job)
                     .or_default()
                     .take(&record)
-                    .map_err(|why| Fault { seq, what: format!("in the campaign {job}, {why}") })?;
+                    .map_err(|why| Fault {
+                        seq,
+                        what: format!("in the campaign {job}, {why}"),
+                    })?;
                 self.verdicts += record.verdicts.len() as u64;
             }
             _ => {}
@@ -60,7 +67,10 @@ impl CampaignVerifier {
 
 impl Campaign {
     fn take(&mut self, record: &Record) -> Result<(), String> {
-        let known = self.search.as_ref().map_or(0, |search| search.verdicts.len());
+        let known = self
+            .search
+            .as_ref()
+            .map_or(0, |search| search.verdicts.len());
         for input in &record.inputs {
             self.check_score(input)?;
             match &mut self.search {
@@ -70,9 +80,15 @@ impl Campaign {
             .map_err(|refusal| refusal.message)?;
         }
         // Its words are left out, since their last digits may differ between machines.
-        let gist = |verdict: &Verdict| (verdict.ruling, verdict.keys.clone(), verdict.trials.clone());
-        let due = self.search.as_ref().map_or(&[][..], |search| &search.verdicts[known..]);
-        let show = |verdict: Option<&Verdict>| verdict.map_or("nothing".to_owned(), |it| format!("`{it}`"));
+        let gist =
+            |verdict: &Verdict| (verdict.ruling, verdict.keys.clone(), verdict.trials.clone());
+        let due = self
+            .search
+            .as_ref()
+            .map_or(&[][..], |search| &search.verdicts[known..]);
+        let show = |verdict: Option<&Verdict>| {
+            verdict.map_or("nothing".to_owned(), |it| format!("`{it}`"))
+        };
         match (0..due.len().max(record.verdicts.len()))
             .find(|&at| due.get(at).map(gist) != record.verdicts.get(at).map(gist))
         {
@@ -93,11 +109,15 @@ impl Campaign {
         else {
             return Ok(());
         };
-        let Some((it, Task::Trial { purpose, seed, .. })) = search.works.get(*work).map(|it| (it, it.task))
+        let Some((it, Task::Trial { purpose, seed, .. })) =
+            search.works.get(*work).map(|it| (it, it.task))
         else {
             return Ok(());
         };
-        let (version, own) = (&search.versions[it.version], format!("{}.0", units::name(search, *work)));
+        let (version, own) = (
+            &search.versions[it.version],
+            format!("{}.0", units::name(search, *work)),
+        );
         let rig = search.segments[version.segment].rig;
         let scorer = if rig.has_score && purpose != Purpose::Holdout {
             format!("{}.0", units::score_name(*work))
@@ -109,17 +129,21 @@ impl Campaign {
                 && (purpose == Purpose::Holdout || receipt.snapshot == Some(version.code))
         };
         let found = self.done.get(&scorer).and_then(|(event, receipt)| {
-            Some((Some(*event), receipt.metrics.get(&search.rules.metric)?.finite()?))
+            Some((
+                Some(*event),
+                receipt.metrics.get(&search.rules.metric)?.finite()?,
+            ))
         });
         match input {
             Input::Measured { value, .. }
-                if found != Some((run.receipt, *value)) || !self.done.get(&own).is_some_and(is_of_it) =>
+                if found != Some((run.receipt, *value))
+                    || !self.done.get(&own).is_some_and(is_of_it) =>
             {
                 Err(format!("the score {value} of {own} is not in its receipt"))
             }
-            Input::Failed { .. } if found.is_some() && !rig.requires_outputs => {
-                Err(format!("{own} is called a crash, and its receipt has a score"))
-            }
+            Input::Failed { .. } if found.is_some() && !rig.requires_outputs => Err(format!(
+                "{own} is called a crash, and its receipt has a score"
+            )),
             _ => Ok(()),
         }
     }

@@ -41,7 +41,12 @@ pub fn score_name(work: usize) -> String {
 
 /// Whether the job has this unit, and the unit is pending or running.
 pub fn is_open(job: &Job, unit: &str) -> bool {
-    job.find(unit).is_ok_and(|index| matches!(job.unit_state(index), UnitState::Pending | UnitState::Running))
+    job.find(unit).is_ok_and(|index| {
+        matches!(
+            job.unit_state(index),
+            UnitState::Pending | UnitState::Running
+        )
+    })
 }
 
 impl MoveBuilder<'_> {
@@ -54,13 +59,19 @@ impl MoveBuilder<'_> {
     /// Adds a unit for each open work item that has none. A merge that needs no unit ends at once,
     /// and may open more work.
     pub fn launch(&mut self) -> Result<()> {
-        while let Some(work) =
-            self.search.open.iter().copied().find(|&work| !self.has_unit(&name(&self.search, work)))
+        while let Some(work) = self
+            .search
+            .open
+            .iter()
+            .copied()
+            .find(|&work| !self.has_unit(&name(&self.search, work)))
         {
             let (id, it) = (name(&self.search, work), self.search.works[work].clone());
             let code = self.search.versions[it.version].code;
             match it.task {
-                Task::Trial { after: Some(after), .. } => self.launch_holdout(work, after)?,
+                Task::Trial {
+                    after: Some(after), ..
+                } => self.launch_holdout(work, after)?,
                 Task::Trial { .. } => {
                     self.add_unit(self.trial(id, work, self.harness.evaluate.clone()), code)
                 }
@@ -75,27 +86,65 @@ impl MoveBuilder<'_> {
     }
 
     fn add_unit(&mut self, block: Block, snapshot: muster_proto::Hash) {
-        let setup = self.harness.plan.setup.clone().filter(|_| !block.id.starts_with("merge"));
-        self.plans.push((Plan { setup, ..Plan::new("campaign".to_owned(), vec![block]) }, Some(snapshot)));
+        let setup = self
+            .harness
+            .plan
+            .setup
+            .clone()
+            .filter(|_| !block.id.starts_with("merge"));
+        self.plans.push((
+            Plan {
+                setup,
+                ..Plan::new("campaign".to_owned(), vec![block])
+            },
+            Some(snapshot),
+        ));
     }
 
     fn with_timeout(&self, spec: Spec) -> Spec {
         let baselines = &self.search.versions[self.search.segment().baseline].repeats;
-        let longest = baselines.iter().map(|&at| self.search.works[at].run.duration_ms).max();
-        Spec { timeout_ms: spec.timeout_ms.or(longest.map(|ms| (10 * ms).max(LEAST_TIMEOUT_MS))), ..spec }
+        let longest = baselines
+            .iter()
+            .map(|&at| self.search.works[at].run.duration_ms)
+            .max();
+        Spec {
+            timeout_ms: spec
+                .timeout_ms
+                .or(longest.map(|ms| (10 * ms).max(LEAST_TIMEOUT_MS))),
+            ..spec
+        }
     }
 
     /// Builds the unit of a trial. It runs only on the segment's GPU model, and screening trials
     /// have a lower priority than the others.
     fn trial(&self, id: String, work: usize, spec: Spec) -> Block {
         let (mut spec, it) = (self.with_timeout(spec), &self.search.works[work]);
-        let Task::Trial { purpose, seed, .. } = it.task else { return Block::new(id, spec.into()) };
-        if let Some(model) = self.search.segment().gpu.as_ref().filter(|_| spec.ask.gpus > 0) {
-            spec.ask.requires.insert("gpu".to_owned(), vec![format!("={model}")]);
+        let Task::Trial { purpose, seed, .. } = it.task else {
+            return Block::new(id, spec.into());
+        };
+        if let Some(model) = self
+            .search
+            .segment()
+            .gpu
+            .as_ref()
+            .filter(|_| spec.ask.gpus > 0)
+        {
+            spec.ask
+                .requires
+                .insert("gpu".to_owned(), vec![format!("={model}")]);
         }
-        spec.priority = spec.priority.saturating_add(i32::from(purpose != Purpose::Screen));
-        let cells = trial_cells(&view::key_of(&self.search, it.version), purpose.as_str(), seed);
-        Block { cells: Some(Arc::new(cells)), ..Block::new(id, spec.into()) }
+        spec.priority = spec
+            .priority
+            .saturating_add(i32::from(purpose != Purpose::Screen));
+        let cells = trial_cells(
+            &view::key_of(&self.search, it.version),
+            purpose.as_str(),
+            seed,
+        );
+        Block {
+            cells: Some(Arc::new(cells)),
+            ..Block::new(id, spec.into())
+        }
     }
 
     /// Adds a unit that gets a trial's artifacts in `$MUSTER_IN/evaluate`. Artifacts that the
@@ -131,15 +180,18 @@ impl MoveBuilder<'_> {
     /// Adds the unit that scores a trial. It runs in the baseline's code, so that no code of a
     /// candidate runs in it.
     pub fn launch_score(&mut self, work: usize, trial: Receipt) -> Result<()> {
-        let tree = self.storage.tree(self.search.versions[self.search.segment().baseline].code)?;
-        self.harness
-            .score
-            .clone()
-            .map_or(Ok(()), |spec| self.add_after(self.trial(score_name(work), work, spec), tree, trial))
+        let tree = self
+            .storage
+            .tree(self.search.versions[self.search.segment().baseline].code)?;
+        self.harness.score.clone().map_or(Ok(()), |spec| {
+            self.add_after(self.trial(score_name(work), work, spec), tree, trial)
+        })
     }
 
     fn launch_holdout(&mut self, work: usize, after: usize) -> Result<()> {
-        let mut tree = self.storage.tree(self.search.versions[self.search.works[work].version].code)?;
+        let mut tree = self
+            .storage
+            .tree(self.search.versions[self.search.works[work].version].code)?;
         tree.files.extend(
             self.harness
                 .held_out_files
@@ -148,7 +200,9 @@ impl MoveBuilder<'_> {
                 .into_iter()
                 .flat_map(|it| it.files),
         );
-        let event = self.job.and_then(|job| job.receipt(job.find(&name(&self.search, after)).ok()?, None));
+        let event = self
+            .job
+            .and_then(|job| job.receipt(job.find(&name(&self.search, after)).ok()?, None));
         match (event, self.harness.holdout.clone(), tree.check()) {
             (Some(event), Some(spec), Ok(())) => self.add_after(
                 self.trial(name(&self.search, work), work, spec),
@@ -193,8 +247,15 @@ impl MoveBuilder<'_> {
         merged: &[muster_proto::files::File],
     ) -> Input {
         match merge.finish(merged) {
-            Ok(tree) => Input::Merged { work, code: self.put_tree(tree) },
-            Err(why) => Input::Failed { work, why, run: Default::default() },
+            Ok(tree) => Input::Merged {
+                work,
+                code: self.put_tree(tree),
+            },
+            Err(why) => Input::Failed {
+                work,
+                why,
+                run: Default::default(),
+            },
         }
     }
 
@@ -206,7 +267,10 @@ impl MoveBuilder<'_> {
                 run: Default::default(),
             });
         };
-        let cycle = self.search.works[..work].iter().filter(|it| it.task == Task::Propose).count() as u32;
+        let cycle = self.search.works[..work]
+            .iter()
+            .filter(|it| it.task == Task::Propose)
+            .count() as u32;
         let prompt = brief::write(&self.search, &self.harness, Some(work));
         let assignment = Assignment {
             stage: "search".to_owned(),

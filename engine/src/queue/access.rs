@@ -18,13 +18,18 @@ impl Queue {
                 "choose another name",
             ));
         }
-        if let Some(twin) =
-            tokens.values().find(|it| it.token.name == *name || it.token.sha256 == token.sha256)
+        if let Some(twin) = tokens
+            .values()
+            .find(|it| it.token.name == *name || it.token.sha256 == token.sha256)
         {
             let name = &twin.token.name;
-            let remedy =
-                format!("to replace it, first run `muster token revoke {name}`; its jobs stay with the name");
-            return Err(Refusal::wrong_state(format!("there already is the token `{name}`"), remedy));
+            let remedy = format!(
+                "to replace it, first run `muster token revoke {name}`; its jobs stay with the name"
+            );
+            return Err(Refusal::wrong_state(
+                format!("there already is the token `{name}`"),
+                remedy,
+            ));
         }
         if tokens.len() >= limits::TOKENS {
             return Err(Refusal::wrong_state(
@@ -40,12 +45,19 @@ impl Queue {
     pub fn revoke_token(&mut self, name: String) -> Result<(), Refusal> {
         let tokens = &self.state.pool.tokens;
         if name == ADMIN {
-            let remedy = "remove `pool/token` there and restart the coordinator, which makes a new one";
-            return Err(Refusal::bad_input("`admin` is the token in the coordinator's home", remedy));
+            let remedy =
+                "remove `pool/token` there and restart the coordinator, which makes a new one";
+            return Err(Refusal::bad_input(
+                "`admin` is the token in the coordinator's home",
+                remedy,
+            ));
         }
         if !tokens.contains_key(&name) {
             let remedy = text::suggest(&name, tokens.keys().map(String::as_str));
-            return Err(Refusal::not_found(format!("there is no token `{name}`"), remedy));
+            return Err(Refusal::not_found(
+                format!("there is no token `{name}`"),
+                remedy,
+            ));
         }
         self.emit(Event::TokenRevoked { name });
         Ok(())
@@ -56,13 +68,17 @@ impl Queue {
     pub fn last(&self, caller: &Caller) -> Result<JobId, Refusal> {
         let pool = &self.state.pool;
         match (pool.jobs, pool.newest_of(&caller.name)) {
-            (0, _) => {
-                Err(Refusal::not_found("this pool has no job yet", "submit one with `muster run PLAN`"))
-            }
+            (0, _) => Err(Refusal::not_found(
+                "this pool has no job yet",
+                "submit one with `muster run PLAN`",
+            )),
             (newest, _) if caller.role == Role::ReadOnly => Ok(JobId(newest)),
             (_, Some(own)) => Ok(own),
             (newest, None) => Err(Refusal::not_found(
-                format!("`last` is your own newest job, and {} has submitted none", caller.name),
+                format!(
+                    "`last` is your own newest job, and {} has submitted none",
+                    caller.name
+                ),
                 format!("name the job: the pool's newest is {}", JobId(newest)),
             )),
         }

@@ -22,12 +22,23 @@ impl Queue {
     ) -> Option<Option<Response>> {
         let (watch, leased) = self.leased(token);
         if review.number > leased.reviews {
-            let (job, unit, attempt) =
-                (watch.job, self.loaded(watch.job).unit_name(watch.unit), leased.lease.attempt);
-            self.emit(Event::ReviewRequested { job, unit, attempt, review: Box::new(review.clone()) });
+            let (job, unit, attempt) = (
+                watch.job,
+                self.loaded(watch.job).unit_name(watch.unit),
+                leased.lease.attempt,
+            );
+            self.emit(Event::ReviewRequested {
+                job,
+                unit,
+                attempt,
+                review: Box::new(review.clone()),
+            });
         }
         let leased = self.leased(token).1;
-        leased.open_review.is_none().then(|| leased.response.clone())
+        leased
+            .open_review
+            .is_none()
+            .then(|| leased.response.clone())
     }
 
     /// Records the answer of the user `by` to a unit's open request for a review.
@@ -40,30 +51,58 @@ impl Queue {
     ) -> Result<Changed, Refusal> {
         let job = self.job(id)?;
         let index = job.find(unit)?;
-        if job.leases.get(&index).is_none_or(|leased| leased.open_review.is_none() || leased.ending.is_some())
+        if job
+            .leases
+            .get(&index)
+            .is_none_or(|leased| leased.open_review.is_none() || leased.ending.is_some())
         {
-            let message = format!("{id}/{unit} waits for no answer: it is {}", job.unit_state(index));
+            let message = format!(
+                "{id}/{unit} waits for no answer: it is {}",
+                job.unit_state(index)
+            );
             return Err(Refusal::wrong_state(
                 message,
                 format!("`muster status {id}` lists the requests that do"),
             ));
         }
         if response.message.len() > limits::MESSAGE_BYTES {
-            return Err(Refusal::bad_input("the message is longer than 4 KiB", "shorten it"));
+            return Err(Refusal::bad_input(
+                "the message is longer than 4 KiB",
+                "shorten it",
+            ));
         }
         let token = job.leases[&index].lease.token;
-        self.emit(Event::ReviewAnswered { job: id, unit: job.unit_name(index), response, by: Some(by) });
-        self.watches.entry(token).and_modify(|watch| watch.has_news = true);
-        Ok(Changed { job: id, units: 1, notes: Vec::new() })
+        self.emit(Event::ReviewAnswered {
+            job: id,
+            unit: job.unit_name(index),
+            response,
+            by: Some(by),
+        });
+        self.watches
+            .entry(token)
+            .and_modify(|watch| watch.has_news = true);
+        Ok(Changed {
+            job: id,
+            units: 1,
+            notes: Vec::new(),
+        })
     }
 
     pub(super) fn check_silence(&mut self, token: Token, silent_ms: u64) {
         let (watch, leased) = self.leased(token);
-        let (job, periods) = (self.loaded(watch.job), self.loaded(watch.job).plan.attention);
-        let level = [(periods.stale_ms, Call::Stale), (periods.idle_ms, Call::Idle)]
-            .into_iter()
-            .find(|(period, _)| silent_ms >= *period);
-        let Some((_, call)) = level.filter(|_| leased.open_review.is_none()) else { return };
+        let (job, periods) = (
+            self.loaded(watch.job),
+            self.loaded(watch.job).plan.attention,
+        );
+        let level = [
+            (periods.stale_ms, Call::Stale),
+            (periods.idle_ms, Call::Idle),
+        ]
+        .into_iter()
+        .find(|(period, _)| silent_ms >= *period);
+        let Some((_, call)) = level.filter(|_| leased.open_review.is_none()) else {
+            return;
+        };
         // It is the same silence if it began before the last call.
         let is_known = leased.silence.is_some_and(|(called, at)| {
             called == call && millis_since(at.as_millisecond(), self.now.wall) <= silent_ms
@@ -75,7 +114,13 @@ impl Queue {
                 leased.lease.worker,
                 text::duration(silent_ms)
             );
-            self.emit(Event::Attention { job: job.id, call, unit: Some(unit), group: None, message });
+            self.emit(Event::Attention {
+                job: job.id,
+                call,
+                unit: Some(unit),
+                group: None,
+                message,
+            });
         }
     }
 
@@ -83,15 +128,26 @@ impl Queue {
     pub(super) fn check_timeouts(&mut self) {
         let (now, mut events) = (self.now.wall, Vec::new());
         for job in self.state.jobs.values() {
-            for (&index, leased) in job.leases.iter().filter(|(_, leased)| leased.ending.is_none()) {
-                let waited =
-                    leased.open_review.as_ref().map(|(_, at)| millis_since(at.as_millisecond(), now));
-                if let Some(rule) =
-                    leased.spec.review.filter(|rule| waited.is_some_and(|it| it >= rule.after_ms))
+            for (&index, leased) in job
+                .leases
+                .iter()
+                .filter(|(_, leased)| leased.ending.is_none())
+            {
+                let waited = leased
+                    .open_review
+                    .as_ref()
+                    .map(|(_, at)| millis_since(at.as_millisecond(), now));
+                if let Some(rule) = leased
+                    .spec
+                    .review
+                    .filter(|rule| waited.is_some_and(|it| it >= rule.after_ms))
                 {
                     let response = Response {
                         action: rule.then,
-                        message: format!("nobody answered within {}", text::duration(rule.after_ms)),
+                        message: format!(
+                            "nobody answered within {}",
+                            text::duration(rule.after_ms)
+                        ),
                     };
                     events.push(Event::ReviewAnswered {
                         job: job.id,
@@ -102,14 +158,18 @@ impl Queue {
                 }
             }
             let still_ms = millis_since(job.updated.as_millisecond(), now);
-            let waits = job.leases.is_empty() && !job.ready.is_empty() && job.state() == JobState::Running;
+            let waits =
+                job.leases.is_empty() && !job.ready.is_empty() && job.state() == JobState::Running;
             if waits && !job.is_called_stuck && still_ms >= job.plan.attention.stuck_ms {
                 let why = self
                     .placement_notes(job)
                     .into_iter()
                     .next()
                     .unwrap_or_else(|| "it waits behind other work".to_owned());
-                let message = format!("nothing of it has run for {}: {why}", text::duration(still_ms));
+                let message = format!(
+                    "nothing of it has run for {}: {why}",
+                    text::duration(still_ms)
+                );
                 events.push(Event::Attention {
                     job: job.id,
                     call: Call::Stuck,
@@ -124,15 +184,29 @@ impl Queue {
 
     /// Brings the pool's record of groups up to date with a job that has changed.
     pub(super) fn regroup(&mut self, job: JobId) {
-        let known =
-            |group: &String| self.state.pool.groups.get(group).and_then(|jobs| jobs.get(&job)).copied();
-        let groups = self.loaded(job).groups.iter().map(|(group, counts)| (group, counts.are_all_done()));
+        let known = |group: &String| {
+            self.state
+                .pool
+                .groups
+                .get(group)
+                .and_then(|jobs| jobs.get(&job))
+                .copied()
+        };
+        let groups = self
+            .loaded(job)
+            .groups
+            .iter()
+            .map(|(group, counts)| (group, counts.are_all_done()));
         let changed: Vec<_> = groups
             .filter(|(group, done)| known(group) != Some(*done))
             .map(|(group, done)| (group.clone(), done))
             .collect();
         for (group, done) in changed {
-            self.emit(Event::Grouped { job, group: group.clone(), done });
+            self.emit(Event::Grouped {
+                job,
+                group: group.clone(),
+                done,
+            });
             let jobs = &self.state.pool.groups[&group];
             if jobs.values().all(|done| *done) {
                 let message = format!(
@@ -154,7 +228,13 @@ impl Queue {
     pub fn note_undelivered(&mut self, job: JobId, why: &str) {
         if self.job(job).is_ok_and(|job| job.undelivered.is_none()) {
             let message = format!("`notify` failed: {}", text::clip(why, 500));
-            self.emit(Event::Attention { job, call: Call::Undelivered, unit: None, group: None, message });
+            self.emit(Event::Attention {
+                job,
+                call: Call::Undelivered,
+                unit: None,
+                group: None,
+                message,
+            });
         }
     }
 }

@@ -46,7 +46,14 @@ pub(super) struct CardId {
 }
 
 pub(super) fn cards_of(lease: &Lease) -> Vec<CardId> {
-    lease.gpus.iter().map(|uuid| CardId { worker: lease.worker.clone(), uuid: uuid.clone() }).collect()
+    lease
+        .gpus
+        .iter()
+        .map(|uuid| CardId {
+            worker: lease.worker.clone(),
+            uuid: uuid.clone(),
+        })
+        .collect()
 }
 
 /// The cards that were part of every one of these failures.
@@ -92,7 +99,9 @@ impl CardHealth {
     }
 
     fn has_failed(&self, job: JobId, index: UnitIndex) -> bool {
-        self.failures.get(&job).is_some_and(|units| units.contains(&index))
+        self.failures
+            .get(&job)
+            .is_some_and(|units| units.contains(&index))
     }
 
     fn failure_count(&self) -> usize {
@@ -114,7 +123,8 @@ impl CardHealth {
             } else {
                 ASIDE_AFTER_OTHER_ERROR_MS
             };
-            self.aside_until = now + (first_ms << self.times_set_aside.min(16)).min(LONGEST_ASIDE_MS);
+            self.aside_until =
+                now + (first_ms << self.times_set_aside.min(16)).min(LONGEST_ASIDE_MS);
             self.times_set_aside += 1;
             self.aside_because = Some(reason);
         }
@@ -148,8 +158,11 @@ impl Queue {
         leased: &Leased,
         receipt: &Receipt,
     ) -> CardTrial {
-        let is_own =
-            |error: &GpuError| self.own_gpu_errors.get(&job.id).is_some_and(|it| it.contains(&error.message));
+        let is_own = |error: &GpuError| {
+            self.own_gpu_errors
+                .get(&job.id)
+                .is_some_and(|it| it.contains(&error.message))
+        };
         CardTrial {
             job: job.id,
             index,
@@ -165,40 +178,67 @@ impl Queue {
     }
 
     fn health_mut(&mut self, card: &CardId) -> Option<&mut CardHealth> {
-        self.presence.get_mut(&card.worker)?.card_health.get_mut(&card.uuid)
+        self.presence
+            .get_mut(&card.worker)?
+            .card_health
+            .get_mut(&card.uuid)
     }
 
     /// The verdict on a failure that is not held against its unit, because its card may be to blame.
-    pub(super) fn blame_card(&self, trial: &CardTrial, receipt: &Receipt) -> Option<(Verdict, String)> {
+    pub(super) fn blame_card(
+        &self,
+        trial: &CardTrial,
+        receipt: &Receipt,
+    ) -> Option<(Verdict, String)> {
         let worker = &trial.cards.first()?.worker;
         let job = self.loaded(trial.job);
         let may_go_free = job.extra(trial.index).free_attempts < limits::FREE_ATTEMPTS;
         let source = trial.error.as_ref().map(|error| error.source);
-        let what = trial.error.as_ref().map_or_else(|| receipt.ending(), |error| error.message.clone());
+        let what = trial
+            .error
+            .as_ref()
+            .map_or_else(|| receipt.ending(), |error| error.message.clone());
         if source == Some(GpuErrorSource::Driver) {
-            let verdict = if may_go_free { Verdict::Again } else { Verdict::Blocked };
-            return Some((verdict, format!("a fault of a GPU of {worker}, not of the unit: {what}")));
+            let verdict = if may_go_free {
+                Verdict::Again
+            } else {
+                Verdict::Blocked
+            };
+            return Some((
+                verdict,
+                format!("a fault of a GPU of {worker}, not of the unit: {what}"),
+            ));
         }
         if receipt.outcome != Outcome::Failed {
             return None;
         }
 
         let is_hardware = source == Some(GpuErrorSource::HardwareMessage);
-        let is_known_bad =
-            trial.cards.iter().any(|it| self.health(it).is_some_and(|it| it.aside_because.is_some()));
+        let is_known_bad = trial
+            .cards
+            .iter()
+            .any(|it| self.health(it).is_some_and(|it| it.aside_because.is_some()));
         if source.is_none() && !is_known_bad && !self.calls_for_card_probe(trial) {
             return None;
         }
         let mut failures = trial.earlier.clone();
         failures.push(trial.cards.clone());
         let one_card_explains_all = !common_cards(&failures).is_empty();
-        let most_tries = if is_hardware { TRIES_AFTER_HARDWARE_ERRORS } else { TRIES_AFTER_OTHER_ERRORS };
+        let most_tries = if is_hardware {
+            TRIES_AFTER_HARDWARE_ERRORS
+        } else {
+            TRIES_AFTER_OTHER_ERRORS
+        };
         let has_tries_left = may_go_free && failures.len() < most_tries;
-        let deserves_another = has_tries_left || (may_go_free && (one_card_explains_all || is_known_bad));
+        let deserves_another =
+            has_tries_left || (may_go_free && (one_card_explains_all || is_known_bad));
         let uuids: Vec<&str> = trial.cards.iter().map(|card| card.uuid.as_str()).collect();
         let failure = format!("it failed with {what} on {} of {worker}", uuids.join(", "));
         if deserves_another && self.has_other_cards(job, trial.index, &failures) {
-            Some((Verdict::Again, format!("{failure}, so it is tried on another GPU")))
+            Some((
+                Verdict::Again,
+                format!("{failure}, so it is tried on another GPU"),
+            ))
         } else if !is_hardware || !one_card_explains_all {
             None
         } else if has_tries_left {
@@ -207,8 +247,14 @@ impl Queue {
                 format!("{failure}; the pool has no other GPU for it, so it is tried there again"),
             ))
         } else {
-            let remedy = format!("reset the GPU or add another, and run `muster retry {}`", job.id);
-            Some((Verdict::Blocked, format!("{failure}, and the pool has no other GPU for it; {remedy}")))
+            let remedy = format!(
+                "reset the GPU or add another, and run `muster retry {}`",
+                job.id
+            );
+            Some((
+                Verdict::Blocked,
+                format!("{failure}, and the pool has no other GPU for it; {remedy}"),
+            ))
         }
     }
 
@@ -216,11 +262,15 @@ impl Queue {
     /// on another. A worker's only card is left to quarantine.
     fn calls_for_card_probe(&self, trial: &CardTrial) -> bool {
         let is_open = |(job, index): (JobId, UnitIndex)| {
-            self.job(job).is_ok_and(|job| job.is_unfinished(index) && !job.extra(index).failed_on.is_empty())
+            self.job(job)
+                .is_ok_and(|job| job.is_unfinished(index) && !job.extra(index).failed_on.is_empty())
         };
         let is_suspect = |card: &CardId| {
-            let Some(health) = self.health(card) else { return false };
-            let count = health.failure_count() + usize::from(!health.has_failed(trial.job, trial.index));
+            let Some(health) = self.health(card) else {
+                return false;
+            };
+            let count =
+                health.failure_count() + usize::from(!health.has_failed(trial.job, trial.index));
             count >= SUSPICIOUS << health.times_cleared.min(20)
                 && !health.probe.is_some_and(is_open)
                 && self.machine(&card.worker).gpus.len() > trial.cards.len()
@@ -230,7 +280,12 @@ impl Queue {
 
     /// Updates the health of cards from a recorded receipt. `is_blamed` says that
     /// [`Queue::blame_card`] gave its verdict.
-    pub(super) fn update_card_health(&mut self, trial: &CardTrial, outcome: Outcome, is_blamed: bool) {
+    pub(super) fn update_card_health(
+        &mut self,
+        trial: &CardTrial,
+        outcome: Outcome,
+        is_blamed: bool,
+    ) {
         match outcome {
             Outcome::Succeeded => {
                 self.clear_cards(trial);
@@ -249,10 +304,13 @@ impl Queue {
     fn clear_cards(&mut self, trial: &CardTrial) {
         for card in &trial.cards {
             // An attempt that started before the card went bad does not show that it works now.
-            let is_outdated =
-                |it: &CardHealth| it.aside_because.is_some() && trial.granted_at_seq < it.failed_at_seq;
+            let is_outdated = |it: &CardHealth| {
+                it.aside_because.is_some() && trial.granted_at_seq < it.failed_at_seq
+            };
             if !self.health(card).is_some_and(is_outdated) {
-                self.presence_mut(&card.worker).card_health.remove(&card.uuid);
+                self.presence_mut(&card.worker)
+                    .card_health
+                    .remove(&card.uuid);
             }
         }
     }
@@ -261,8 +319,16 @@ impl Queue {
         let now = self.now.lease_clock;
         let seq = self.state.seq;
         for card in &trial.cards {
-            let health = self.presence_mut(&card.worker).card_health.entry(card.uuid.clone()).or_default();
-            health.failures.entry(trial.job).or_default().insert(trial.index);
+            let health = self
+                .presence_mut(&card.worker)
+                .card_health
+                .entry(card.uuid.clone())
+                .or_default();
+            health
+                .failures
+                .entry(trial.job)
+                .or_default()
+                .insert(trial.index);
             if health.failures.len() > JOBS_REMEMBERED {
                 health.failures.pop_first();
             }
@@ -279,7 +345,11 @@ impl Queue {
                 None => health.probe = Some((trial.job, trial.index)),
             }
             // A card that fails its new chance in the same way needs no second opinion.
-            if let Some(reason) = health.aside_because.clone().filter(|_| trial.error.is_some()) {
+            if let Some(reason) = health
+                .aside_because
+                .clone()
+                .filter(|_| trial.error.is_some())
+            {
                 health.set_aside(reason, now);
             }
         }
@@ -288,19 +358,31 @@ impl Queue {
     /// Sets aside the cards on which a unit failed, now that it has succeeded elsewhere.
     fn set_aside_earlier_cards(&mut self, trial: &CardTrial) {
         let now = self.now.lease_clock;
-        let unit = format!("{}/{}", trial.job, self.loaded(trial.job).unit_name(trial.index));
+        let unit = format!(
+            "{}/{}",
+            trial.job,
+            self.loaded(trial.job).unit_name(trial.index)
+        );
         let mut guilty = common_cards(&trial.earlier);
         if guilty.is_empty() {
             guilty = trial.earlier.concat();
         }
         for card in guilty.iter().filter(|card| !trial.cards.contains(card)) {
-            let Some(health) = self.health_mut(card).filter(|it| it.has_failed(trial.job, trial.index))
+            let Some(health) = self
+                .health_mut(card)
+                .filter(|it| it.has_failed(trial.job, trial.index))
             else {
                 continue;
             };
-            let with_error = health.error.as_ref().map(|error| format!(" with {error}")).unwrap_or_default();
-            health
-                .set_aside(format!("{unit} failed on it{with_error} and then succeeded on another GPU"), now);
+            let with_error = health
+                .error
+                .as_ref()
+                .map(|error| format!(" with {error}"))
+                .unwrap_or_default();
+            health.set_aside(
+                format!("{unit} failed on it{with_error} and then succeeded on another GPU"),
+                now,
+            );
             for (job, units) in std::mem::take(&mut health.failures) {
                 for index in units {
                     self.void_failure(&card.worker, Some(&card.uuid), (job, index));
@@ -321,9 +403,18 @@ impl Queue {
             }
         }
         let Some(error) = &trial.error else { return };
-        self.own_gpu_errors.entry(trial.job).or_default().insert(error.message.clone());
-        for health in self.presence.values_mut().flat_map(|presence| presence.card_health.values_mut()) {
-            if health.error.as_ref() == Some(&error.message) && health.failures.contains_key(&trial.job) {
+        self.own_gpu_errors
+            .entry(trial.job)
+            .or_default()
+            .insert(error.message.clone());
+        for health in self
+            .presence
+            .values_mut()
+            .flat_map(|presence| presence.card_health.values_mut())
+        {
+            if health.error.as_ref() == Some(&error.message)
+                && health.failures.contains_key(&trial.job)
+            {
                 health.drop_suspicion();
             }
         }

@@ -39,22 +39,34 @@ impl Queue {
     fn is_hidden(&self, job: JobId, worker: &WorkerName, uuid: &str) -> bool {
         // A worker of an older release does not say how its host numbers the cards.
         let cards = &self.machine(worker).host_cards;
-        let Some(list) = self.visible_devices.get(&job).filter(|_| !cards.is_empty()) else { return false };
+        let Some(list) = self.visible_devices.get(&job).filter(|_| !cards.is_empty()) else {
+            return false;
+        };
         !visible_uuids(cards, list).contains(uuid)
     }
 
     /// Why the card is given to no unit, as the end of a sentence that begins with its name.
     fn outage(&self, worker: &WorkerName, uuid: &str) -> Option<String> {
         let presence = &self.presence[worker];
-        if let Some(why) = presence.gpu_status.get(uuid).and_then(|status| status.unusable.clone()) {
+        if let Some(why) = presence
+            .gpu_status
+            .get(uuid)
+            .and_then(|status| status.unusable.clone())
+        {
             return Some(why);
         }
-        let is_broken = presence.card_health.get(uuid).is_some_and(|health| health.has_hardware_fault);
+        let is_broken = presence
+            .card_health
+            .get(uuid)
+            .is_some_and(|health| health.has_hardware_fault);
         self.set_aside_note(worker, uuid).filter(|_| is_broken)
     }
 
     fn set_aside_note(&self, worker: &WorkerName, uuid: &str) -> Option<String> {
-        let (reason, left_ms) = self.presence[worker].card_health.get(uuid)?.aside(self.now.lease_clock)?;
+        let (reason, left_ms) = self.presence[worker]
+            .card_health
+            .get(uuid)?
+            .aside(self.now.lease_clock)?;
         Some(format!(
             "is set aside, because {reason}; it is tried again in {}, or after `muster undrain {worker}`",
             text::duration(left_ms)
@@ -63,25 +75,46 @@ impl Queue {
 
     /// What is wrong with a card, for people, as the end of a sentence that begins with its name.
     pub(super) fn card_problem(&self, worker: &WorkerName, uuid: &str) -> Option<String> {
-        self.outage(worker, uuid).or_else(|| self.set_aside_note(worker, uuid))
+        self.outage(worker, uuid)
+            .or_else(|| self.set_aside_note(worker, uuid))
     }
 
     /// Returns any other limit on a card's use, as the end of a sentence that begins with its name.
     pub(super) fn card_note(&self, worker: &WorkerName, uuid: &str) -> Option<String> {
         let presence = &self.presence[worker];
-        if let Some(error) = presence.card_health.get(uuid).and_then(|health| health.error.as_ref()) {
-            return Some(format!("is under suspicion, because a unit failed on it with {error}"));
+        if let Some(error) = presence
+            .card_health
+            .get(uuid)
+            .and_then(|health| health.error.as_ref())
+        {
+            return Some(format!(
+                "is under suspicion, because a unit failed on it with {error}"
+            ));
         }
-        let is_exclusive = presence.gpu_status.get(uuid).is_some_and(|status| status.is_exclusive);
-        is_exclusive.then(|| "takes one unit at a time, because its compute mode is exclusive".to_owned())
+        let is_exclusive = presence
+            .gpu_status
+            .get(uuid)
+            .is_some_and(|status| status.is_exclusive);
+        is_exclusive
+            .then(|| "takes one unit at a time, because its compute mode is exclusive".to_owned())
     }
 
     /// Why the job's shell leaves too few of the worker's cards, as the end of a sentence about the worker.
-    pub(super) fn shell_misfit(&self, worker: &WorkerName, job: JobId, spec: &Spec) -> Option<String> {
-        let list = self.visible_devices.get(&job).filter(|_| spec.ask.gpus > 0)?;
+    pub(super) fn shell_misfit(
+        &self,
+        worker: &WorkerName,
+        job: JobId,
+        spec: &Spec,
+    ) -> Option<String> {
+        let list = self
+            .visible_devices
+            .get(&job)
+            .filter(|_| spec.ask.gpus > 0)?;
         let machine = self.machine(worker);
         let fitting = machine.gpus.iter().filter(|gpu| suits(gpu, &spec.ask));
-        let visible = fitting.filter(|gpu| !self.is_hidden(job, worker, &gpu.uuid)).count();
+        let visible = fitting
+            .filter(|gpu| !self.is_hidden(job, worker, &gpu.uuid))
+            .count();
         if visible >= spec.ask.gpus as usize {
             return None;
         }
@@ -103,11 +136,19 @@ impl Queue {
 
     /// Returns why too few of the worker's cards work just now, as the end of a sentence about the
     /// worker.
-    pub(super) fn outage_misfit(&self, worker: &WorkerName, job: JobId, spec: &Spec) -> Option<String> {
+    pub(super) fn outage_misfit(
+        &self,
+        worker: &WorkerName,
+        job: JobId,
+        spec: &Spec,
+    ) -> Option<String> {
         let mut working = 0;
         let mut outages = Vec::new();
         for gpu in &self.machine(worker).gpus {
-            if spec.ask.gpus == 0 || !suits(gpu, &spec.ask) || self.is_hidden(job, worker, &gpu.uuid) {
+            if spec.ask.gpus == 0
+                || !suits(gpu, &spec.ask)
+                || self.is_hidden(job, worker, &gpu.uuid)
+            {
                 continue;
             }
             match self.outage(worker, &gpu.uuid) {
@@ -115,7 +156,8 @@ impl Queue {
                 None => working += 1,
             }
         }
-        (working < spec.ask.gpus).then(|| format!("has too few usable GPUs ({})", text::some_of(outages, 2)))
+        (working < spec.ask.gpus)
+            .then(|| format!("has too few usable GPUs ({})", text::some_of(outages, 2)))
     }
 
     /// The positions of the worker's cards that are closed to the job, or that `avoidance` rules out.
@@ -128,7 +170,10 @@ impl Queue {
             let is_suspect = health.is_some_and(|it| it.error.is_some());
             if self.is_hidden(job, worker, &gpu.uuid)
                 || self.outage(worker, &gpu.uuid).is_some()
-                || avoidance.cards.iter().any(|card| card.worker == *worker && card.uuid == gpu.uuid)
+                || avoidance
+                    .cards
+                    .iter()
+                    .any(|card| card.worker == *worker && card.uuid == gpu.uuid)
                 || (avoidance.avoids_set_aside && is_set_aside)
                 || (avoidance.avoids_suspects && is_suspect)
             {
@@ -149,36 +194,71 @@ impl Queue {
         if !self.is_up(worker) || self.misfit(worker, job.spec(index)).is_some() {
             return false;
         }
-        let budget = GpuBudget { withheld: excluded, ..GpuBudget::UNLIMITED };
-        self.load_of(worker, u64::MAX).place(self.machine(worker), self.demand(job, index), &budget).is_ok()
+        let budget = GpuBudget {
+            withheld: excluded,
+            ..GpuBudget::UNLIMITED
+        };
+        self.load_of(worker, u64::MAX)
+            .place(self.machine(worker), self.demand(job, index), &budget)
+            .is_ok()
     }
 
     /// Returns the most cards that a unit can avoid and still have a place, given that it failed on
     /// each of `failures`. Returns `None` if it can only go back to where it failed, or to a card
     /// that is set aside.
-    fn avoidance(&self, job: &Job, index: UnitIndex, failures: &[Vec<CardId>]) -> Option<Avoidance> {
+    fn avoidance(
+        &self,
+        job: &Job,
+        index: UnitIndex,
+        failures: &[Vec<CardId>],
+    ) -> Option<Avoidance> {
         let tried: BTreeSet<CardId> = failures.iter().flatten().cloned().collect();
-        let avoid = |cards| Avoidance { cards, avoids_set_aside: true, avoids_suspects: false };
-        let mut choices =
-            vec![Avoidance { avoids_suspects: !tried.is_empty(), ..avoid(tried.clone()) }, avoid(tried)];
+        let avoid = |cards| Avoidance {
+            cards,
+            avoids_set_aside: true,
+            avoids_suspects: false,
+        };
+        let mut choices = vec![
+            Avoidance {
+                avoids_suspects: !tried.is_empty(),
+                ..avoid(tried.clone())
+            },
+            avoid(tried),
+        ];
         // A unit with several cards may have to reuse some. Leaving out one at a time finds the bad one.
         for card in common_cards(failures) {
             choices.push(avoid(BTreeSet::from([card])));
         }
         choices.into_iter().find(|avoidance| {
-            let has_place =
-                |worker| self.could_run(worker, job, index, self.excluded_cards(worker, job.id, avoidance));
+            let has_place = |worker| {
+                self.could_run(
+                    worker,
+                    job,
+                    index,
+                    self.excluded_cards(worker, job.id, avoidance),
+                )
+            };
             self.state.pool.workers.keys().any(has_place)
         })
     }
 
     /// Whether a unit that failed on each of `failures` can be tried on other cards.
-    pub(super) fn has_other_cards(&self, job: &Job, index: UnitIndex, failures: &[Vec<CardId>]) -> bool {
+    pub(super) fn has_other_cards(
+        &self,
+        job: &Job,
+        index: UnitIndex,
+        failures: &[Vec<CardId>],
+    ) -> bool {
         self.avoidance(job, index, failures).is_some()
     }
 
     /// The positions of the worker's cards that this unit is not given now.
-    pub(super) fn withheld_cards(&self, worker: &WorkerName, job: &Job, index: UnitIndex) -> Vec<usize> {
+    pub(super) fn withheld_cards(
+        &self,
+        worker: &WorkerName,
+        job: &Job,
+        index: UnitIndex,
+    ) -> Vec<usize> {
         if job.spec(index).ask.gpus == 0 {
             return Vec::new();
         }
@@ -192,7 +272,9 @@ impl Queue {
         let gives_second_opinion = avoidance.is_some() && !failures.is_empty();
         let mut withheld = self.excluded_cards(worker, job.id, &avoidance.unwrap_or_default());
         for (at, gpu) in self.machine(worker).gpus.iter().enumerate() {
-            let rests = health.get(&gpu.uuid).is_some_and(|it| it.rests_for(job.id, self.now.lease_clock));
+            let rests = health
+                .get(&gpu.uuid)
+                .is_some_and(|it| it.rests_for(job.id, self.now.lease_clock));
             if rests && !gives_second_opinion {
                 withheld.push(at);
             }

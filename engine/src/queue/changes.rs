@@ -33,7 +33,11 @@ pub(super) fn count(outlines: &[Outline]) -> u64 {
 
 impl Queue {
     pub(super) fn changed(&self, job: JobId, units: u64) -> Changed {
-        Changed { job, units, notes: self.placement_notes(self.loaded(job)) }
+        Changed {
+            job,
+            units,
+            notes: self.placement_notes(self.loaded(job)),
+        }
     }
 
     /// Checks a plan and creates a job from it. `hash` is the hash of the stored plan, and
@@ -45,9 +49,19 @@ impl Queue {
         origin: Origin,
     ) -> Result<Changed, Refusal> {
         let units = count(&check_given(&plan, &[])?);
-        let job = self.emit_submission(PlanRef { hash, body: Some(plan) }, units, snapshot, origin);
+        let job = self.emit_submission(
+            PlanRef {
+                hash,
+                body: Some(plan),
+            },
+            units,
+            snapshot,
+            origin,
+        );
         let mut submitted = self.changed(job, units);
-        submitted.notes.extend(self.idle_gpus_note(self.loaded(job)));
+        submitted
+            .notes
+            .extend(self.idle_gpus_note(self.loaded(job)));
         Ok(submitted)
     }
 
@@ -58,9 +72,31 @@ impl Queue {
         snapshot: Option<Hash>,
         origin: Origin,
     ) -> JobId {
-        let (job, Origin { folder, git, owner, trace }) = (JobId(self.state.pool.jobs + 1), origin);
-        let name = plan.body.as_ref().map(|plan| plan.name.clone()).unwrap_or_default();
-        self.emit(Event::JobSubmitted { job, name, units, plan, snapshot, folder, git, owner, trace });
+        let (
+            job,
+            Origin {
+                folder,
+                git,
+                owner,
+                trace,
+            },
+        ) = (JobId(self.state.pool.jobs + 1), origin);
+        let name = plan
+            .body
+            .as_ref()
+            .map(|plan| plan.name.clone())
+            .unwrap_or_default();
+        self.emit(Event::JobSubmitted {
+            job,
+            name,
+            units,
+            plan,
+            snapshot,
+            folder,
+            git,
+            owner,
+            trace,
+        });
         job
     }
 
@@ -69,7 +105,10 @@ impl Queue {
         let bytes = to_json(&plan);
         let hash = Hash::of(&bytes);
         self.blobs.push((hash, bytes));
-        PlanRef { hash, body: Some(Arc::new(plan)) }
+        PlanRef {
+            hash,
+            body: Some(Arc::new(plan)),
+        }
     }
 
     /// Checks a plan and adds its units to an existing job.
@@ -94,11 +133,19 @@ impl Queue {
         for block in &plan.units {
             block.spec.check_cap(existing.plan.max_gpus)?;
             for name in block.needs.iter().chain(&block.each) {
-                let is_dropped =
-                    |index| existing.receipt(index, None).is_some_and(|seq| existing.has_dropped(seq));
-                if existing.select(name).is_ok_and(|mut units| units.any(is_dropped)) {
-                    let message =
-                        format!("`{}` needs `{name}`, some of whose artifacts `gc` has dropped", block.id);
+                let is_dropped = |index| {
+                    existing
+                        .receipt(index, None)
+                        .is_some_and(|seq| existing.has_dropped(seq))
+                };
+                if existing
+                    .select(name)
+                    .is_ok_and(|mut units| units.any(is_dropped))
+                {
+                    let message = format!(
+                        "`{}` needs `{name}`, some of whose artifacts `gc` has dropped",
+                        block.id
+                    );
                     return Err(Refusal::wrong_state(message, "submit both as a new job"));
                 }
             }
@@ -106,7 +153,10 @@ impl Queue {
         self.emit(Event::UnitsAdded {
             job,
             units,
-            plan: PlanRef { hash, body: Some(plan) },
+            plan: PlanRef {
+                hash,
+                body: Some(plan),
+            },
             snapshot,
             folder,
             git,
@@ -119,7 +169,16 @@ impl Queue {
     /// cancelled ones, and change their code or settings.
     pub fn retry(&mut self, id: JobId, retry: Retry) -> Result<Changed, Refusal> {
         let job = self.job(id)?;
-        let Retry { unit, snapshot, folder, git, keep_checkpoint, drop_checkpoint, set, .. } = retry;
+        let Retry {
+            unit,
+            snapshot,
+            folder,
+            git,
+            keep_checkpoint,
+            drop_checkpoint,
+            set,
+            ..
+        } = retry;
         if job.search.is_some() && (snapshot.is_some() || set.is_some()) {
             let remedy = format!("`muster campaign rebaseline {id}` takes a changed harness");
             return Err(Refusal::new(
@@ -129,8 +188,9 @@ impl Queue {
             ));
         }
         if job.steering.is_some() && (snapshot.is_some() || set.is_some()) {
-            let remedy =
-                format!("`muster retry {id} --roles FILE` changes its roles and its experiment's settings");
+            let remedy = format!(
+                "`muster retry {id} --roles FILE` changes its roles and its experiment's settings"
+            );
             return Err(Refusal::new(
                 Code::NotAllowed,
                 "a study runs only the code that was reviewed, as its roles file says",
@@ -139,10 +199,12 @@ impl Queue {
         }
         // Naming one cancelled unit, or retrying a cancelled job, leaves no doubt about what is meant.
         let selection = job.selection(unit.as_deref())?;
-        let cancelled = retry.cancelled || (unit.is_some() && selection.len() == 1) || job.cancelled;
+        let cancelled =
+            retry.cancelled || (unit.is_some() && selection.len() == 1) || job.cancelled;
         let is_pending = |index: UnitIndex| job.unit_state(index) == UnitState::Pending;
         let is_changed = |&index: &UnitIndex| {
-            job.returns_on_retry(index, cancelled) || (unit.is_some() && set.is_some() && is_pending(index))
+            job.returns_on_retry(index, cancelled)
+                || (unit.is_some() && set.is_some() && is_pending(index))
         };
         let changed: Vec<UnitIndex> = selection.into_iter().filter(is_changed).collect();
         if changed.is_empty()
@@ -168,7 +230,8 @@ impl Queue {
         if let Some(patch) = &set {
             check_patch(job, &changed, patch)?;
         }
-        let checkpoints = snapshot.and_then(|code| checkpoint_note(job, &changed, code, keep_checkpoint));
+        let checkpoints =
+            snapshot.and_then(|code| checkpoint_note(job, &changed, code, keep_checkpoint));
         self.emit(Event::Retried {
             job: id,
             unit,
@@ -188,21 +251,35 @@ impl Queue {
     /// Cancels the units that `unit` names, or the whole job.
     pub fn cancel(&mut self, id: JobId, unit: Option<String>) -> Result<Changed, Refusal> {
         let job = self.job(id)?;
-        let states: Vec<UnitState> =
-            job.selection(unit.as_deref())?.into_iter().map(|it| job.unit_state(it)).collect();
+        let states: Vec<UnitState> = job
+            .selection(unit.as_deref())?
+            .into_iter()
+            .map(|it| job.unit_state(it))
+            .collect();
         let is_open = |state: &&UnitState| {
-            matches!(state, UnitState::Pending | UnitState::Running | UnitState::Blocked)
+            matches!(
+                state,
+                UnitState::Pending | UnitState::Running | UnitState::Blocked
+            )
         };
         let units = states.iter().filter(is_open).count() as u64;
-        let is_open_study = unit.is_none() && job.course().is_some_and(|course| course != Course::Ended);
+        let is_open_study =
+            unit.is_none() && job.course().is_some_and(|course| course != Course::Ended);
         if units > 0 || (is_open_study && !job.cancelled) {
             self.emit(Event::Cancelled { job: id, unit });
         } else if !is_open_study && !states.contains(&UnitState::Cancelled) {
             let subject = unit.map_or(id.to_string(), |unit| format!("{id} {unit}"));
             let remedy = format!("`muster status {id}` shows how it ended");
-            return Err(Refusal::wrong_state(format!("{subject} has already ended"), remedy));
+            return Err(Refusal::wrong_state(
+                format!("{subject} has already ended"),
+                remedy,
+            ));
         }
-        Ok(Changed { job: id, units, notes: Vec::new() })
+        Ok(Changed {
+            job: id,
+            units,
+            notes: Vec::new(),
+        })
     }
 
     /// Holds a running job, so that no more of its units start. Running attempts go on.
@@ -212,7 +289,10 @@ impl Queue {
         if job.held.is_none() {
             if job.state() != JobState::Running {
                 let message = format!("{id} is {}, so there is nothing to hold", job.state());
-                return Err(Refusal::wrong_state(message, "only a running job can be held"));
+                return Err(Refusal::wrong_state(
+                    message,
+                    "only a running job can be held",
+                ));
             }
             self.emit(Event::Held {
                 job: id,
@@ -220,7 +300,11 @@ impl Queue {
                 automatic: false,
             });
         }
-        Ok(Changed { job: id, units, notes: Vec::new() })
+        Ok(Changed {
+            job: id,
+            units,
+            notes: Vec::new(),
+        })
     }
 
     /// Releases the hold on a job.
@@ -232,7 +316,10 @@ impl Queue {
             (None, JobState::Running) => {}
             (None, state) => {
                 let remedy = format!("`muster retry {id}` runs failed and blocked units again");
-                return Err(Refusal::wrong_state(format!("{id} is {state}, and not held"), remedy));
+                return Err(Refusal::wrong_state(
+                    format!("{id} is {state}, and not held"),
+                    remedy,
+                ));
             }
         }
         Ok(self.changed(id, units))
@@ -244,9 +331,16 @@ impl Queue {
     /// `None` ends a drain or a quarantine, and brings back cards that were set aside.
     pub fn drain(&mut self, name: &str, drain: Option<bool>) -> Result<(), Refusal> {
         let workers = &self.state.pool.workers;
-        let Some(worker) = workers.keys().find(|worker| worker.as_str() == name).cloned() else {
+        let Some(worker) = workers
+            .keys()
+            .find(|worker| worker.as_str() == name)
+            .cloned()
+        else {
             let remedy = text::suggest(name, workers.keys().map(WorkerName::as_str));
-            return Err(Refusal::not_found(format!("there is no worker `{name}`"), remedy));
+            return Err(Refusal::not_found(
+                format!("there is no worker `{name}`"),
+                remedy,
+            ));
         };
         self.presence_mut(&worker).streak = Default::default();
         if drain.is_none() {
@@ -279,7 +373,11 @@ impl Queue {
             if job.is_still_needed(index) {
                 needed += 1;
             } else {
-                receipts.extend(job.receipts(index).map(|(_, seq)| seq).filter(|&seq| !job.has_dropped(seq)));
+                receipts.extend(
+                    job.receipts(index)
+                        .map(|(_, seq)| seq)
+                        .filter(|&seq| !job.has_dropped(seq)),
+                );
             }
         }
         Ok((receipts, needed))
@@ -289,7 +387,10 @@ impl Queue {
     pub fn drop_artifacts(&mut self, job: JobId, receipts: &[u64]) {
         // In parts, so that each event fits a message.
         for part in receipts.chunks(10_000) {
-            self.emit(Event::ArtifactsDropped { job, receipts: part.to_vec() });
+            self.emit(Event::ArtifactsDropped {
+                job,
+                receipts: part.to_vec(),
+            });
         }
     }
 
@@ -303,8 +404,14 @@ impl Queue {
     /// Records the result of a search for a receipt to reuse. `found` is the event, the attempt and
     /// the origin of a receipt whose files were verified. The result is ignored if the unit's spec
     /// or snapshot has changed since.
-    pub fn reuse(&mut self, searched: &muster_proto::api::Recipe, found: Option<(u64, u32, String)>) {
-        let Ok((job, index)) = self.job(searched.job).and_then(|job| Ok((job, job.find(&searched.unit)?)))
+    pub fn reuse(
+        &mut self,
+        searched: &muster_proto::api::Recipe,
+        found: Option<(u64, u32, String)>,
+    ) {
+        let Ok((job, index)) = self
+            .job(searched.job)
+            .and_then(|job| Ok((job, job.find(&searched.unit)?)))
         else {
             return;
         };
@@ -314,7 +421,13 @@ impl Queue {
         {
             let (job, unit) = (searched.job, searched.unit.clone());
             self.emit(match found {
-                Some((receipt, attempt, from)) => Event::Reused { job, unit, receipt, attempt, from },
+                Some((receipt, attempt, from)) => Event::Reused {
+                    job,
+                    unit,
+                    receipt,
+                    attempt,
+                    from,
+                },
                 None => Event::NothingToReuse { job, unit },
             });
         }
@@ -323,20 +436,30 @@ impl Queue {
 
 fn check_given(plan: &Plan, existing: &[Outline]) -> Result<Vec<Outline>, Refusal> {
     match plan.steered {
-        true => Err(Refusal::bad_input("only a study makes such a plan", "use `muster study start`")),
+        true => Err(Refusal::bad_input(
+            "only a study makes such a plan",
+            "use `muster study start`",
+        )),
         false => Ok(plan.check(existing)?),
     }
 }
 
 /// Says what becomes of the checkpoints of the units that get `code`. `returning` is in rising order.
-fn checkpoint_note(job: &Job, returning: &[UnitIndex], code: Hash, is_kept: bool) -> Option<String> {
+fn checkpoint_note(
+    job: &Job,
+    returning: &[UnitIndex],
+    code: Hash,
+    is_kept: bool,
+) -> Option<String> {
     let gets_new_code = |index: UnitIndex| {
         let will_wait =
             job.unit_state(index) == UnitState::Pending || returning.binary_search(&index).is_ok();
         will_wait && job.snapshot(index) != Some(code)
     };
-    let affected =
-        job.extras.iter().filter(|(index, extra)| extra.checkpoint.is_some() && gets_new_code(**index));
+    let affected = job
+        .extras
+        .iter()
+        .filter(|(index, extra)| extra.checkpoint.is_some() && gets_new_code(**index));
     let names: Vec<String> = affected.map(|(index, _)| job.unit_name(*index)).collect();
     let units = text::some_of(&names, 3);
     (!names.is_empty()).then(|| match is_kept {
@@ -350,7 +473,10 @@ fn checkpoint_note(job: &Job, returning: &[UnitIndex], code: Hash, is_kept: bool
 
 fn check_patch(job: &Job, units: &[UnitIndex], patch: &Patch) -> Result<(), Refusal> {
     let mut seen = HashSet::new();
-    for &index in units.iter().filter(|&&index| seen.insert(Arc::as_ptr(job.spec(index)))) {
+    for &index in units
+        .iter()
+        .filter(|&&index| seen.insert(Arc::as_ptr(job.spec(index))))
+    {
         let mut spec = Spec::clone(job.spec(index));
         patch.apply(&mut spec);
         spec.check(job.block_of(index).cells.as_deref())?;

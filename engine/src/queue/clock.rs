@@ -22,7 +22,10 @@ pub struct LeaseClock {
 impl LeaseClock {
     /// Returns the current time: this clock's reading, with the wall time `wall`.
     pub fn now(&self, wall: Timestamp) -> Now {
-        Now { wall, lease_clock: self.millis }
+        Now {
+            wall,
+            lease_clock: self.millis,
+        }
     }
 
     /// Advances the clock for a ping that came back at `at`, and expires overdue leases.
@@ -37,6 +40,10 @@ impl LeaseClock {
             .filter(|gap| *gap <= ping_period(queue.lease_ms) * 4);
         self.millis += gap.map_or(0, |gap| gap.as_millis() as u64);
         queue.at(self.now(wall));
-        if gap.is_some() { queue.tick() } else { queue.extend_all_leases() }
+        if gap.is_some() {
+            queue.tick()
+        } else {
+            queue.extend_all_leases()
+        }
     }
 }

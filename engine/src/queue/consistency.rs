@@ -16,17 +16,28 @@ impl Queue {
     /// Checks the queue's counts, leases, locks and resource limits, and describes the first
     /// inconsistency.
     pub fn check_consistency(&self) -> Result<(), String> {
-        self.state
-            .jobs
-            .values()
-            .try_for_each(|job| job.check_consistency().map_err(|what| format!("{}: {what}", job.id)))?;
-        let leases =
-            || self.state.jobs.values().flat_map(|job| job.leases.values()).map(|leased| &leased.lease);
+        self.state.jobs.values().try_for_each(|job| {
+            job.check_consistency()
+                .map_err(|what| format!("{}: {what}", job.id))
+        })?;
+        let leases = || {
+            self.state
+                .jobs
+                .values()
+                .flat_map(|job| job.leases.values())
+                .map(|leased| &leased.lease)
+        };
         let tokens: BTreeSet<_> = leases().map(|lease| lease.token).collect();
-        ensure(tokens.iter().eq(self.watches.keys()), || "the watched leases are not the leases".to_owned())?;
+        ensure(tokens.iter().eq(self.watches.keys()), || {
+            "the watched leases are not the leases".to_owned()
+        })?;
         let mut locks = BTreeSet::new();
-        let mut held = tokens.iter().flat_map(|&token| &self.leased(token).1.spec.locks);
-        ensure(held.all(|lock| locks.insert(lock)), || "a lock is held twice".to_owned())?;
+        let mut held = tokens
+            .iter()
+            .flat_map(|&token| &self.leased(token).1.spec.locks);
+        ensure(held.all(|lock| locks.insert(lock)), || {
+            "a lock is held twice".to_owned()
+        })?;
         for (name, worker) in &self.state.pool.workers {
             let own = || leases().filter(|lease| lease.worker == *name);
             let tokens: BTreeSet<_> = own().map(|lease| lease.token).collect();
@@ -38,13 +49,16 @@ impl Queue {
                 .map(|&token| self.leased(token).1)
                 .filter(|it| !it.lease.ahead && !it.lease.reinstated)
                 .map(|it| &it.spec.ask);
-            let (cpus, memory) =
-                asks.fold((0, 0), |(cpus, memory), ask| (cpus + ask.cpus, memory + ask.memory_mib));
-            ensure(cpus <= worker.machine.slots && memory <= worker.machine.memory_mib, || {
-                format!("{name} is overbooked")
-            })?;
+            let (cpus, memory) = asks.fold((0, 0), |(cpus, memory), ask| {
+                (cpus + ask.cpus, memory + ask.memory_mib)
+            });
             ensure(
-                own().filter(|lease| !lease.reinstated).count() <= 1 || own().all(|lease| !lease.alone),
+                cpus <= worker.machine.slots && memory <= worker.machine.memory_mib,
+                || format!("{name} is overbooked"),
+            )?;
+            ensure(
+                own().filter(|lease| !lease.reinstated).count() <= 1
+                    || own().all(|lease| !lease.alone),
                 || format!("a last try on {name} has company"),
             )?;
             for gpu in &worker.machine.gpus {
@@ -53,12 +67,17 @@ impl Queue {
                     .map(|&it| self.leased(it).1)
                     .filter(|it| it.lease.gpus.contains(&gpu.uuid) && !it.lease.reinstated)
                     .collect();
-                let promised: u64 = on_card.iter().filter_map(|leased| leased.lease.vram_mib).sum();
-                let is_whole =
-                    on_card.iter().any(|leased| leased.spec.ask.vram == muster_proto::plan::Vram::Whole);
-                ensure(promised <= gpu.memory_mib && (on_card.len() == 1 || !is_whole), || {
-                    format!("{} is overbooked", gpu.uuid)
-                })?;
+                let promised: u64 = on_card
+                    .iter()
+                    .filter_map(|leased| leased.lease.vram_mib)
+                    .sum();
+                let is_whole = on_card
+                    .iter()
+                    .any(|leased| leased.spec.ask.vram == muster_proto::plan::Vram::Whole);
+                ensure(
+                    promised <= gpu.memory_mib && (on_card.len() == 1 || !is_whole),
+                    || format!("{} is overbooked", gpu.uuid),
+                )?;
             }
         }
         Ok(())
@@ -78,12 +97,15 @@ impl Job {
                 .needs
                 .iter()
                 .filter(|&&needed| !self.blocks[needed as usize].satisfies(block.source().when));
-            ensure(own == block.counts && open.count() == block.open_needs as usize, || {
-                format!("{} is miscounted", block.source().id)
-            })?;
+            ensure(
+                own == block.counts && open.count() == block.open_needs as usize,
+                || format!("{} is miscounted", block.source().id),
+            )?;
         }
         let pending: u32 = self.shapes.iter().map(|shape| shape.pending).sum();
-        ensure(counts == self.counts && pending == counts.pending, || "its units are miscounted".to_owned())?;
+        ensure(counts == self.counts && pending == counts.pending, || {
+            "its units are miscounted".to_owned()
+        })?;
 
         let mut waiting = 0;
         for index in self.unit_indexes() {
@@ -92,20 +114,28 @@ impl Job {
             ensure(runs == (state == UnitState::Running), || {
                 format!("{} is {state}, against its lease", self.unit_name(index))
             })?;
-            let could_start = state == UnitState::Pending && leased.is_none() && self.needs_are_met(index);
+            let could_start =
+                state == UnitState::Pending && leased.is_none() && self.needs_are_met(index);
             let is_queued = self.unchecked.contains(&index)
-                || self.ready.get(&self.class(index)).is_some_and(|it| it.contains(&index));
-            ensure(could_start == is_queued, || format!("{} is queued wrongly", self.unit_name(index)))?;
+                || self
+                    .ready
+                    .get(&self.class(index))
+                    .is_some_and(|it| it.contains(&index));
+            ensure(could_start == is_queued, || {
+                format!("{} is queued wrongly", self.unit_name(index))
+            })?;
             waiting += usize::from(is_queued);
         }
         let queued = self.unchecked.len() + self.ready.values().map(BTreeSet::len).sum::<usize>();
-        ensure(queued == waiting && self.ready.values().all(|units| !units.is_empty()), || {
-            "its queues hold strays".to_owned()
-        })?;
+        ensure(
+            queued == waiting && self.ready.values().all(|units| !units.is_empty()),
+            || "its queues hold strays".to_owned(),
+        )?;
         // A reinstated attempt has been running all along, whatever was granted in its place.
         let granted = || self.leases.values().filter(|it| !it.lease.reinstated);
-        let cards: BTreeSet<_> =
-            granted().flat_map(|it| it.lease.gpus.iter().map(|uuid| (&it.lease.worker, uuid))).collect();
+        let cards: BTreeSet<_> = granted()
+            .flat_map(|it| it.lease.gpus.iter().map(|uuid| (&it.lease.worker, uuid)))
+            .collect();
         let is_within = |cap: Option<u32>, used: usize| cap.is_none_or(|cap| used <= cap as usize);
         ensure(
             is_within(self.plan.max_parallel, granted().count())

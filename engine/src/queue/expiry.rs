@@ -21,9 +21,15 @@ impl Queue {
     /// Ends every lease whose deadline has passed, answers reviews that have timed out, and reports
     /// stuck jobs.
     pub fn tick(&mut self) {
-        let overdue = self.watches.iter().filter(|(_, watch)| watch.deadline < self.now.lease_clock);
+        let overdue = self
+            .watches
+            .iter()
+            .filter(|(_, watch)| watch.deadline < self.now.lease_clock);
         for token in overdue.map(|(token, _)| *token).collect::<Vec<_>>() {
-            let cause = format!("{} stopped answering while it ran", self.leased(token).1.lease.worker);
+            let cause = format!(
+                "{} stopped answering while it ran",
+                self.leased(token).1.lease.worker
+            );
             self.expire(token, &cause, Loss::Silence);
         }
         self.check_timeouts();
@@ -35,10 +41,20 @@ impl Queue {
     /// not hear them.
     pub fn extend_all_leases(&mut self) {
         let now = self.now.lease_clock;
-        let deadlines: Vec<u64> =
-            self.watches.values().map(|watch| self.deadline(watch.job, watch.unit)).collect();
-        self.watches.values_mut().zip(deadlines).for_each(|(watch, deadline)| watch.deadline = deadline);
-        for presence in self.presence.values_mut().filter(|presence| now <= presence.heard + self.lease_ms) {
+        let deadlines: Vec<u64> = self
+            .watches
+            .values()
+            .map(|watch| self.deadline(watch.job, watch.unit))
+            .collect();
+        self.watches
+            .values_mut()
+            .zip(deadlines)
+            .for_each(|(watch, deadline)| watch.deadline = deadline);
+        for presence in self
+            .presence
+            .values_mut()
+            .filter(|presence| now <= presence.heard + self.lease_ms)
+        {
             (presence.heard, presence.invited) = (now, None);
         }
     }
@@ -50,12 +66,21 @@ impl Queue {
         let tokens: Vec<Token> = self.watches.keys().copied().collect();
         let leases = tokens.len() as u64;
         self.emit(Event::Restored { leases });
-        tokens.into_iter().for_each(|token| self.expire(token, "the pool was restored", Loss::Revoked));
-        let unheld =
-            self.state.jobs.values().filter(|job| has_lost_shells && job.is_live() && job.held.is_none());
+        tokens
+            .into_iter()
+            .for_each(|token| self.expire(token, "the pool was restored", Loss::Revoked));
+        let unheld = self
+            .state
+            .jobs
+            .values()
+            .filter(|job| has_lost_shells && job.is_live() && job.held.is_none());
         for job in unheld.map(|job| job.id).collect::<Vec<_>>() {
             let reason = "a backup lacks the environment of the shell that submitted it, so resume it from such a shell";
-            self.emit(Event::Held { job, reason: reason.to_owned(), automatic: true });
+            self.emit(Event::Held {
+                job,
+                reason: reason.to_owned(),
+                automatic: true,
+            });
         }
         leases
     }
@@ -67,18 +92,25 @@ impl Queue {
         // A lease granted ahead may never have started.
         let counted = loss != Loss::Revoked && leased.ending.is_none() && !lease.ahead;
         // The keeper of a unit with locks has killed it by now, so that another may take the locks.
-        let may_return = loss == Loss::Silence && leased.ending.is_none() && leased.spec.locks.is_empty();
+        let may_return =
+            loss == Loss::Silence && leased.ending.is_none() && leased.spec.locks.is_empty();
         let lost = job.extra(watch.unit).expiries + 1;
         let (verdict, reason) = match &leased.ending {
             Some(Ending::Cancelled) => (Verdict::Void, cause.to_owned()),
             Some(Ending::Outranked(reason)) => (Verdict::Skipped, reason.clone()),
             None if counted && lost >= limits::EXPIRIES => (
                 Verdict::Blocked,
-                format!("its lease was lost {lost} times, so it may be killing its workers; last, {cause}"),
+                format!(
+                    "its lease was lost {lost} times, so it may be killing its workers; last, {cause}"
+                ),
             ),
             None => (Verdict::Again, format!("its lease was lost: {cause}")),
         };
-        let (unit, attempt, worker) = (job.unit_name(watch.unit), lease.attempt, lease.worker.clone());
+        let (unit, attempt, worker) = (
+            job.unit_name(watch.unit),
+            lease.attempt,
+            lease.worker.clone(),
+        );
         let (gpus, times) = (lease.gpus.clone(), Some(leased.times(self.now.wall)));
         let event = Event::LeaseExpired {
             job: job.id,

@@ -30,7 +30,15 @@ impl Queue {
         };
         let (snapshot, emitter) = (job.snapshot(emitter), Some(job.unit_name(emitter)));
         let plan = self.store(plan);
-        self.emit(Event::UnitsAdded { job: id, units, plan, snapshot, folder: None, git: None, emitter });
+        self.emit(Event::UnitsAdded {
+            job: id,
+            units,
+            plan,
+            snapshot,
+            folder: None,
+            git: None,
+            emitter,
+        });
         Ok(())
     }
 }
@@ -43,9 +51,15 @@ fn resolve(
 ) -> Result<Option<(Plan, u64)>, PlanError> {
     let refused = |message: String, remedy: &str| PlanError::new(0, message, remedy);
     if bytes.len() as u64 > limits::FOLLOW_UP_BYTES {
-        return Err(refused("it is larger than 1 MiB".to_owned(), "use a `matrix`"));
+        return Err(refused(
+            "it is larger than 1 MiB".to_owned(),
+            "use a `matrix`",
+        ));
     }
-    let (root, spec) = (document::parse(bytes, name.ends_with(".json"))?, job.spec(emitter));
+    let (root, spec) = (
+        document::parse(bytes, name.ends_with(".json"))?,
+        job.spec(emitter),
+    );
     let mut blocks = match name {
         ANSWER_FILE => marionette::follow_ups(&root, &job.unit_name(emitter), spec)?,
         _ => plan::follow_ups(&root, job.outlines())?,
@@ -53,20 +67,37 @@ fn resolve(
     if blocks.is_empty() {
         return Ok(None);
     }
-    for block in blocks.iter_mut().filter(|block| block.spec.group.is_none() && spec.group.is_some()) {
+    for block in blocks
+        .iter_mut()
+        .filter(|block| block.spec.group.is_none() && spec.group.is_some())
+    {
         Arc::make_mut(&mut block.spec).group.clone_from(&spec.group);
     }
     let (setup, max_gpus) = (job.setup(emitter).cloned(), job.plan.max_gpus);
     let keep_changes = job.keeps_changes(emitter);
-    let plan = Plan { setup, max_gpus, keep_changes, ..Plan::new("follow-ups".to_owned(), blocks) };
-    let units = count(&plan.check(&job.outlines()).map_err(|flaw| refused(flaw.message, &flaw.remedy))?);
+    let plan = Plan {
+        setup,
+        max_gpus,
+        keep_changes,
+        ..Plan::new("follow-ups".to_owned(), blocks)
+    };
+    let units = count(
+        &plan
+            .check(&job.outlines())
+            .map_err(|flaw| refused(flaw.message, &flaw.remedy))?,
+    );
     let most = job.plan.max_follow_ups.unwrap_or(limits::FOLLOW_UPS);
     if job.follow_ups + units > most.into() {
-        let message =
-            format!("the job would have {} follow-ups, and the limit is {most}", job.follow_ups + units);
+        let message = format!(
+            "the job would have {} follow-ups, and the limit is {most}",
+            job.follow_ups + units
+        );
         return Err(refused(message, "give its plan a higher `max_follow_ups`"));
     }
-    let needs = plan.units.iter().flat_map(|block| block.needs.iter().chain(&block.each));
+    let needs = plan
+        .units
+        .iter()
+        .flat_map(|block| block.needs.iter().chain(&block.each));
     match job.waiting_for(emitter, needs) {
         Some(id) => Err(refused(
             format!("it needs `{id}`, which would itself wait for these follow-ups"),

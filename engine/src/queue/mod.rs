@@ -99,8 +99,12 @@ impl Queue {
     /// Creates a queue from `state`. Every lease in it starts a full period of `lease_ms`, so that
     /// workers can reconnect. `seed` seeds the generator of lease tokens.
     pub fn new(state: State, lease_ms: u64, now: Now, seed: [u8; 32]) -> Queue {
-        let presence =
-            state.pool.workers.keys().map(|name| (name.clone(), Presence::new(now.lease_clock))).collect();
+        let presence = state
+            .pool
+            .workers
+            .keys()
+            .map(|name| (name.clone(), Presence::new(now.lease_clock)))
+            .collect();
         let (rng, events, watches) = (ChaCha20Rng::from_seed(seed), Vec::new(), BTreeMap::new());
         let mut queue = Queue {
             state,
@@ -122,12 +126,24 @@ impl Queue {
             #[cfg(feature = "sabotage")]
             never_reinstates: false,
         };
-        let leases = queue.state.jobs.values().flat_map(|job| job.leases.keys().map(|&unit| (job.id, unit)));
+        let leases = queue
+            .state
+            .jobs
+            .values()
+            .flat_map(|job| job.leases.keys().map(|&unit| (job.id, unit)));
         for (job, unit) in leases.collect::<Vec<_>>() {
             queue.watch(job, unit);
         }
-        queue.watches.values_mut().for_each(|watch| watch.is_inherited = true);
-        queue.expired = queue.state.jobs.values().flat_map(Job::expired_tokens).collect();
+        queue
+            .watches
+            .values_mut()
+            .for_each(|watch| watch.is_inherited = true);
+        queue.expired = queue
+            .state
+            .jobs
+            .values()
+            .flat_map(Job::expired_tokens)
+            .collect();
         queue
     }
 
@@ -139,7 +155,10 @@ impl Queue {
 
     /// Writes the first event of a new pool.
     pub fn create(&mut self, key: PoolKey) {
-        self.emit(Event::PoolCreated { format: ledger::FORMAT, key });
+        self.emit(Event::PoolCreated {
+            format: ledger::FORMAT,
+            key,
+        });
     }
 
     /// Returns the state that the events so far have built.
@@ -178,7 +197,10 @@ impl Queue {
     pub fn unload(&mut self, id: JobId) -> bool {
         let is_needed = self.moved.contains(&id)
             || self.state.jobs.get(&id).is_some_and(Job::is_live)
-            || self.presence.values().any(|presence| presence.streak.names(id));
+            || self
+                .presence
+                .values()
+                .any(|presence| presence.streak.names(id));
         if is_needed {
             return false;
         }
@@ -191,7 +213,10 @@ impl Queue {
     /// Returns a job that is in memory, or refuses with "not found".
     pub fn job(&self, id: JobId) -> Result<&Job, Refusal> {
         self.state.jobs.get(&id).ok_or_else(|| {
-            Refusal::not_found(format!("there is no job {id}"), "`muster status` lists the jobs")
+            Refusal::not_found(
+                format!("there is no job {id}"),
+                "`muster status` lists the jobs",
+            )
         })
     }
 
@@ -203,11 +228,19 @@ impl Queue {
     /// Applies an event that was just decided. One that cannot be applied is a fault of this
     /// crate, and stops the program before anything is committed.
     fn emit(&mut self, event: Event) {
-        let is_running =
-            |job: &JobId| self.state.jobs.get(job).is_none_or(|job| job.state() == JobState::Running);
+        let is_running = |job: &JobId| {
+            self.state
+                .jobs
+                .get(job)
+                .is_none_or(|job| job.state() == JobState::Running)
+        };
         let is_own = matches!(event, Event::Grouped { .. } | Event::Attention { .. });
         let adds_units = matches!(event, Event::UnitsAdded { .. });
-        self.moved.extend(event.job().filter(|job| !is_own && (adds_units || is_running(job))));
+        self.moved.extend(
+            event
+                .job()
+                .filter(|job| !is_own && (adds_units || is_running(job))),
+        );
         if let Err(broken) = self.state.apply(self.now.wall, &event) {
             panic!("{broken}, in {event:?}");
         }

@@ -43,7 +43,10 @@ pub(super) struct Presence {
 
 impl Presence {
     pub fn new(heard: u64) -> Presence {
-        Presence { heard, ..Presence::default() }
+        Presence {
+            heard,
+            ..Presence::default()
+        }
     }
 }
 
@@ -79,11 +82,22 @@ impl Queue {
     }
 
     /// A lease that holds one of `locks`, and that lock.
-    pub(super) fn lock_holder<'a>(&self, locks: &'a BTreeSet<String>) -> Option<(&Watch, &'a String)> {
-        let tokens = self.watches.keys().take(if locks.is_empty() { 0 } else { usize::MAX });
-        tokens.map(|&token| self.leased(token)).find_map(|(watch, leased)| {
-            Some((watch, locks.iter().find(|it| leased.spec.locks.contains(*it))?))
-        })
+    pub(super) fn lock_holder<'a>(
+        &self,
+        locks: &'a BTreeSet<String>,
+    ) -> Option<(&Watch, &'a String)> {
+        let tokens = self
+            .watches
+            .keys()
+            .take(if locks.is_empty() { 0 } else { usize::MAX });
+        tokens
+            .map(|&token| self.leased(token))
+            .find_map(|(watch, leased)| {
+                Some((
+                    watch,
+                    locks.iter().find(|it| leased.spec.locks.contains(*it))?,
+                ))
+            })
     }
 
     /// Starts watching the lease that a unit was just granted.
@@ -124,20 +138,26 @@ impl Queue {
 
     /// The unit that `worker` runs under `token`, if that lease still stands.
     pub fn holder(&self, worker: &WorkerName, token: Token) -> Option<(JobId, UnitIndex)> {
-        let watch = self.watches.get(&token).filter(|_| self.leased(token).1.lease.worker == *worker)?;
+        let watch = self
+            .watches
+            .get(&token)
+            .filter(|_| self.leased(token).1.lease.worker == *worker)?;
         Some((watch.job, watch.unit))
     }
 
     /// Whether a worker has been heard within the last lease period, and has not left.
     pub fn is_present(&self, worker: &WorkerName) -> bool {
-        let is_heard =
-            |it: &Presence| it.intent != Intent::Leave && self.now.lease_clock <= it.heard + self.lease_ms;
+        let is_heard = |it: &Presence| {
+            it.intent != Intent::Leave && self.now.lease_clock <= it.heard + self.lease_ms
+        };
         self.presence.get(worker).is_some_and(is_heard)
     }
 
     /// Marks a worker as gone for the reason `why`. Returns false if it was already marked.
     pub fn note_gone(&mut self, worker: &WorkerName, why: &str) -> bool {
-        let Some(presence) = self.presence.get_mut(worker) else { return true };
+        let Some(presence) = self.presence.get_mut(worker) else {
+            return true;
+        };
         presence.intent = Intent::Leave;
         presence.gone_because.replace(why.to_owned()).is_none()
     }
@@ -155,19 +175,27 @@ impl Queue {
         let (state, reason) = match (&self.state.pool.workers[worker].bar, presence.intent) {
             (_, Intent::Leave) => (
                 WorkerState::Lost,
-                presence.gone_because.clone().unwrap_or_else(|| "it was stopped".to_owned()),
+                presence
+                    .gone_because
+                    .clone()
+                    .unwrap_or_else(|| "it was stopped".to_owned()),
             ),
-            (None, _) if presence.seq == 0 && presence.leases.is_empty() => {
-                (WorkerState::Lost, "not heard since the coordinator started".to_owned())
-            }
+            (None, _) if presence.seq == 0 && presence.leases.is_empty() => (
+                WorkerState::Lost,
+                "not heard since the coordinator started".to_owned(),
+            ),
             _ if !self.is_present(worker) => (
                 WorkerState::Lost,
-                format!("not heard for {}", text::duration(self.now.lease_clock - presence.heard)),
+                format!(
+                    "not heard for {}",
+                    text::duration(self.now.lease_clock - presence.heard)
+                ),
             ),
             (Some(Bar::Quarantined { reason }), _) => (WorkerState::Quarantined, reason.clone()),
-            (Some(Bar::Drained { .. }), _) => {
-                (WorkerState::Draining, format!("until `muster undrain {worker}`"))
-            }
+            (Some(Bar::Drained { .. }), _) => (
+                WorkerState::Draining,
+                format!("until `muster undrain {worker}`"),
+            ),
             (None, Intent::Finish) => (WorkerState::Draining, "it is stopping".to_owned()),
             (None, Intent::Claim) => return (WorkerState::Up, None),
         };
@@ -177,21 +205,44 @@ impl Queue {
     /// Returns a status row for every worker that has joined the pool.
     pub fn workers(&self) -> Vec<WorkerRow> {
         let row = |name: &WorkerName| {
-            let (machine, leases) = (&self.state.pool.workers[name].machine, &self.presence[name].leases);
+            let (machine, leases) = (
+                &self.state.pool.workers[name].machine,
+                &self.presence[name].leases,
+            );
             let ((state, reason), load) = (self.worker_state(name), self.load_of(name, 0));
             let unit = |token| &self.watches[token];
-            let label =
-                |watch: &Watch| format!("{}/{}", watch.job, self.loaded(watch.job).unit_name(watch.unit));
-            let reading = |uuid| self.presence[name].readings.get(uuid).filter(|_| self.is_present(name));
-            let gpu_use = load.cards.iter().zip(&machine.gpus).map(|(card, gpu)| GpuLoad {
-                units: card.units,
-                promised_mib: if card.is_taken_whole { gpu.memory_mib } else { card.promised_mib },
-                outside_mib: card.outside_mib,
-                used_mib: reading(&gpu.uuid).map(|it| it.used_mib),
-                utilisation: reading(&gpu.uuid).and_then(|it| it.utilisation),
-                problem: self.card_problem(name, &gpu.uuid),
-                note: self.card_note(name, &gpu.uuid).or_else(|| card.outsider_note(gpu)),
-            });
+            let label = |watch: &Watch| {
+                format!(
+                    "{}/{}",
+                    watch.job,
+                    self.loaded(watch.job).unit_name(watch.unit)
+                )
+            };
+            let reading = |uuid| {
+                self.presence[name]
+                    .readings
+                    .get(uuid)
+                    .filter(|_| self.is_present(name))
+            };
+            let gpu_use = load
+                .cards
+                .iter()
+                .zip(&machine.gpus)
+                .map(|(card, gpu)| GpuLoad {
+                    units: card.units,
+                    promised_mib: if card.is_taken_whole {
+                        gpu.memory_mib
+                    } else {
+                        card.promised_mib
+                    },
+                    outside_mib: card.outside_mib,
+                    used_mib: reading(&gpu.uuid).map(|it| it.used_mib),
+                    utilisation: reading(&gpu.uuid).and_then(|it| it.utilisation),
+                    problem: self.card_problem(name, &gpu.uuid),
+                    note: self
+                        .card_note(name, &gpu.uuid)
+                        .or_else(|| card.outsider_note(gpu)),
+                });
             WorkerRow {
                 name: name.clone(),
                 state,

@@ -61,10 +61,14 @@ impl Queue {
         if !gpus.is_empty() && streak.gpus == gpus && self.machine(worker).gpus.len() > gpus.len() {
             return false;
         }
-        let is_new = !streak.failures.get(&job).is_some_and(|units| units.contains(&index));
+        let is_new = !streak
+            .failures
+            .get(&job)
+            .is_some_and(|units| units.contains(&index));
         let is_probing = streak.probe.is_some_and(|(job, index)| {
-            self.job(job)
-                .is_ok_and(|job| job.is_unfinished(index) && job.extra(index).avoid.as_ref() == Some(worker))
+            self.job(job).is_ok_and(|job| {
+                job.is_unfinished(index) && job.extra(index).avoid.as_ref() == Some(worker)
+            })
         });
         let job = self.loaded(job);
         streak.len() + usize::from(is_new) >= streak.threshold()
@@ -94,7 +98,9 @@ impl Queue {
                 if streak.failures.len() > JOBS_IN_A_STREAK {
                     streak.failures.pop_first();
                 }
-                streak.probe = (verdict == Verdict::Elsewhere).then_some((job, index)).or(streak.probe);
+                streak.probe = (verdict == Verdict::Elsewhere)
+                    .then_some((job, index))
+                    .or(streak.probe);
             }
             _ => {}
         }
@@ -121,20 +127,33 @@ impl Queue {
                 let reason = format!(
                     "{count} units failed on it in a row, and {job}/{unit} then succeeded on {witness}"
                 );
-                self.emit(Event::WorkerQuarantined { worker: suspect.clone(), reason });
+                self.emit(Event::WorkerQuarantined {
+                    worker: suspect.clone(),
+                    reason,
+                });
                 for (job, units) in failures {
-                    units.into_iter().for_each(|index| self.void_failure(suspect, None, (job, index)));
+                    units
+                        .into_iter()
+                        .for_each(|index| self.void_failure(suspect, None, (job, index)));
                 }
             }
             Outcome::Failed | Outcome::TimedOut | Outcome::OutOfVram => {
-                *streak = Streak { times_cleared: streak.times_cleared + 1, ..Streak::default() };
+                *streak = Streak {
+                    times_cleared: streak.times_cleared + 1,
+                    ..Streak::default()
+                };
             }
             Outcome::Stopped | Outcome::HandedBack | Outcome::Escalated | Outcome::Fault => {}
         }
     }
 
     /// Strikes out a unit's failure on a broken worker, or on a broken `gpu` of it.
-    pub(super) fn void_failure(&mut self, worker: &WorkerName, gpu: Option<&str>, (id, index): FailedUnit) {
+    pub(super) fn void_failure(
+        &mut self,
+        worker: &WorkerName,
+        gpu: Option<&str>,
+        (id, index): FailedUnit,
+    ) {
         let Ok(job) = self.job(id) else { return };
         let has_cost = match job.unit_state(index) {
             UnitState::Failed | UnitState::Blocked => !job.cancelled && !job.is_steered(index),

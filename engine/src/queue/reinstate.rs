@@ -37,7 +37,9 @@ impl Queue {
     pub(super) fn reinstate_reported(&mut self, worker: &WorkerName, report: &Report) {
         let returning = match report.receipt.outcome {
             Outcome::Succeeded => Returning::Work(report.progress()),
-            Outcome::HandedBack if report.receipt.checkpoint.is_some() => Returning::Work(report.progress()),
+            Outcome::HandedBack if report.receipt.checkpoint.is_some() => {
+                Returning::Work(report.progress())
+            }
             _ => Returning::Failure,
         };
         self.reinstate(worker, report.token, returning);
@@ -48,9 +50,14 @@ impl Queue {
         if self.never_reinstates {
             return;
         }
-        let Some(&(id, index)) = self.expired.get(&token) else { return };
+        let Some(&(id, index)) = self.expired.get(&token) else {
+            return;
+        };
         let expired = self.loaded(id).expired_lease(index, token).cloned();
-        if expired.as_ref().is_some_and(|expired| expired.lease.worker != *worker) {
+        if expired
+            .as_ref()
+            .is_some_and(|expired| expired.lease.worker != *worker)
+        {
             return;
         }
         // A worker that is refused stops the attempt, so it gets no second answer.
@@ -61,19 +68,30 @@ impl Queue {
             return;
         };
         if let Some(rival) = self.loaded(id).token(index) {
-            let cause =
-                format!("attempt {} came back on {worker}, and was further on", expired.lease.attempt);
+            let cause = format!(
+                "attempt {} came back on {worker}, and was further on",
+                expired.lease.attempt
+            );
             self.displace(rival, &cause);
         }
         let incarnation = self.state.pool.workers[worker].incarnation;
-        let lease = Lease { incarnation, reinstated: true, ..expired.lease };
-        self.emit(Event::Leased { job: id, unit: self.loaded(id).unit_name(index), lease });
+        let lease = Lease {
+            incarnation,
+            reinstated: true,
+            ..expired.lease
+        };
+        self.emit(Event::Leased {
+            job: id,
+            unit: self.loaded(id).unit_name(index),
+            lease,
+        });
         self.watch(id, index);
     }
 
     /// Ends the lease of an attempt that is no longer needed, and has its worker told soon.
     fn displace(&mut self, token: Token, cause: &str) {
-        self.displaced_on.push(self.leased(token).1.lease.worker.clone());
+        self.displaced_on
+            .push(self.leased(token).1.lease.worker.clone());
         self.expire(token, cause, Loss::Revoked);
     }
 
@@ -91,7 +109,11 @@ impl Queue {
             UnitState::Blocked => !job.is_steered(index),
             _ => false,
         };
-        let was_restored = self.state.pool.restored.is_some_and(|restored| restored >= expired.at);
+        let was_restored = self
+            .state
+            .pool
+            .restored
+            .is_some_and(|restored| restored >= expired.at);
         let rival = job.leases.get(&index);
         if !is_open
             || was_restored
@@ -102,16 +124,19 @@ impl Queue {
         }
         let progress = match returning {
             Returning::Failure => return job.attempts(index) == expired.lease.attempt,
-            Returning::Running(progress) if !has_succeeded(progress) && !self.has_cards_free(expired) => {
+            Returning::Running(progress)
+                if !has_succeeded(progress) && !self.has_cards_free(expired) =>
+            {
                 return false;
             }
             Returning::Running(progress) => progress,
             Returning::Work(progress) => Some(progress),
         };
         match rival {
-            Some(rival) => {
-                self.is_further_on((expired, progress), (rival, self.watches[&rival.lease.token].progress))
-            }
+            Some(rival) => self.is_further_on(
+                (expired, progress),
+                (rival, self.watches[&rival.lease.token].progress),
+            ),
             // The unit waits, and would start from its checkpoint, which a later attempt may have made.
             None => {
                 let is_newest = job.attempts(index) == expired.lease.attempt;
@@ -127,11 +152,19 @@ impl Queue {
     /// a stale request, after a restart of the coordinator, can have had that attempt's GPUs given
     /// away.
     fn has_cards_free(&self, expired: &Leased) -> bool {
-        let others =
-            self.presence[&expired.lease.worker].leases.iter().map(|&token| &self.leased(token).1.lease);
-        let mut granted_since =
-            others.filter(|lease| !lease.reinstated && self.leased(lease.token).1.seq > expired.expired_in);
-        !granted_since.any(|lease| lease.gpus.iter().any(|gpu| expired.lease.gpus.contains(gpu)))
+        let others = self.presence[&expired.lease.worker]
+            .leases
+            .iter()
+            .map(|&token| &self.leased(token).1.lease);
+        let mut granted_since = others.filter(|lease| {
+            !lease.reinstated && self.leased(lease.token).1.seq > expired.expired_in
+        });
+        !granted_since.any(|lease| {
+            lease
+                .gpus
+                .iter()
+                .any(|gpu| expired.lease.gpus.contains(gpu))
+        })
     }
 
     /// Whether the first attempt is at least as far on as the second. A success wins, then the

@@ -14,7 +14,15 @@ impl Queue {
     pub(super) fn report(
         &mut self,
         worker: &WorkerName,
-        Report { token, mut receipt, rungs, review, next, is_salvage, .. }: Report,
+        Report {
+            token,
+            mut receipt,
+            rungs,
+            review,
+            next,
+            is_salvage,
+            ..
+        }: Report,
     ) -> Confirmation {
         #[cfg(feature = "sabotage")]
         let (ref worker, token) = self.unfenced(&receipt).unwrap_or((worker.clone(), token));
@@ -38,23 +46,40 @@ impl Queue {
         }
         self.reach_rungs(job, index, &rungs, false);
 
-        review.iter().for_each(|review| _ = self.record_review_request(token, review));
+        review
+            .iter()
+            .for_each(|review| _ = self.record_review_request(token, review));
         let gpus = self.leased(token).1.lease.gpus.clone();
         let trial = self.card_trial(self.loaded(job), index, self.leased(token).1, &receipt);
         let mut judgement = self.judge(token, &receipt, self.blame_card(&trial, &receipt));
         // What the command did on its cards, even if its follow-ups then fail it.
         let outcome_on_cards = receipt.outcome;
         let is_steered = self.loaded(job).is_steered(index);
-        if let Some((name, bytes)) = next.filter(|_| judgement.verdict == Verdict::Done && !is_steered)
+        if let Some((name, bytes)) =
+            next.filter(|_| judgement.verdict == Verdict::Done && !is_steered)
             && let Err(why) = self.add_follow_ups(job, index, &name, &bytes)
         {
             (receipt.outcome, receipt.error) = (Outcome::Failed, Some(why));
             judgement = self.judge(token, &receipt, None);
         }
-        let Judgement { verdict, reason, blames_card } = judgement;
-        let suspect = self.loaded(job).extra(index).avoid.clone().filter(|suspect| suspect != worker);
-        let hold = (verdict == Verdict::Done).then(|| self.missing_metric(job, index, &receipt)).flatten();
-        let (outcome, times) = (receipt.outcome, Some(self.leased(token).1.times(self.now.wall)));
+        let Judgement {
+            verdict,
+            reason,
+            blames_card,
+        } = judgement;
+        let suspect = self
+            .loaded(job)
+            .extra(index)
+            .avoid
+            .clone()
+            .filter(|suspect| suspect != worker);
+        let hold = (verdict == Verdict::Done)
+            .then(|| self.missing_metric(job, index, &receipt))
+            .flatten();
+        let (outcome, times) = (
+            receipt.outcome,
+            Some(self.leased(token).1.times(self.now.wall)),
+        );
         self.unwatch(token);
         self.emit(Event::Receipt {
             verdict,
@@ -64,7 +89,11 @@ impl Queue {
             receipt,
         });
         if let Some(reason) = hold {
-            self.emit(Event::Held { job, reason, automatic: true });
+            self.emit(Event::Held {
+                job,
+                reason,
+                automatic: true,
+            });
         }
         if !matches!(verdict, Verdict::Void | Verdict::Skipped) {
             self.update_card_health(&trial, outcome_on_cards, blames_card);
@@ -79,27 +108,44 @@ impl Queue {
     }
 
     /// Keeps the checkpoint of an attempt under which its worker died. The lease is lost all the same.
-    fn take_salvage(&mut self, worker: &WorkerName, token: Token, receipt: &Receipt) -> Confirmation {
+    fn take_salvage(
+        &mut self,
+        worker: &WorkerName,
+        token: Token,
+        receipt: &Receipt,
+    ) -> Confirmation {
         let (watch, leased) = self.leased(token);
         let job = self.loaded(watch.job);
         let is_wanted = leased.ending.is_none() && receipt.snapshot == job.snapshot(watch.unit);
         if let Some(tree) = receipt.checkpoint.filter(|_| is_wanted) {
-            self.emit(Event::ProgressSaved { job: job.id, unit: job.unit_name(watch.unit), tree });
+            self.emit(Event::ProgressSaved {
+                job: job.id,
+                unit: job.unit_name(watch.unit),
+                tree,
+            });
         }
-        self.expire(token, &format!("{worker} was restarted while it ran"), Loss::Crash);
+        self.expire(
+            token,
+            &format!("{worker} was restarted while it ran"),
+            Loss::Crash,
+        );
         Confirmation::Recorded
     }
 
     #[cfg(feature = "sabotage")]
     fn unfenced(&self, receipt: &Receipt) -> Option<(WorkerName, Token)> {
-        let job = self.job(receipt.job).ok().filter(|_| self.is_unfenced && !self.has_recorded(receipt))?;
+        let job = self
+            .job(receipt.job)
+            .ok()
+            .filter(|_| self.is_unfenced && !self.has_recorded(receipt))?;
         let lease = &job.leases.get(&job.find(&receipt.unit).ok()?)?.lease;
         Some((lease.worker.clone(), lease.token))
     }
 
     /// Whether this is a repeat, after a reply that was lost. An attempt has only one lease.
     fn has_recorded(&self, receipt: &Receipt) -> bool {
-        let recorded = |job: &super::Job| job.receipt(job.find(&receipt.unit).ok()?, Some(receipt.attempt));
+        let recorded =
+            |job: &super::Job| job.receipt(job.find(&receipt.unit).ok()?, Some(receipt.attempt));
         self.job(receipt.job).ok().and_then(recorded).is_some()
     }
 }

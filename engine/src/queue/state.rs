@@ -99,7 +99,9 @@ impl State {
         self.seq += 1;
         self.pool.apply(at, event)?;
         match (event, event.job()) {
-            (Event::JobSubmitted { job, .. }, _) => drop(self.jobs.insert(*job, Job::submitted(at, event)?)),
+            (Event::JobSubmitted { job, .. }, _) => {
+                drop(self.jobs.insert(*job, Job::submitted(at, event)?))
+            }
             (_, Some(id)) => {
                 let job = self
                     .jobs
@@ -117,7 +119,9 @@ impl PoolRecord {
     /// Returns the newest job that `owner` has submitted.
     pub fn newest_of(&self, owner: &str) -> Option<JobId> {
         let is_newest = self.jobs > 0 && self.newest_owner.as_deref().unwrap_or(ADMIN) == owner;
-        is_newest.then_some(JobId(self.jobs)).or_else(|| self.earlier.get(owner).copied())
+        is_newest
+            .then_some(JobId(self.jobs))
+            .or_else(|| self.earlier.get(owner).copied())
     }
 
     /// Applies whatever part of an event belongs to no job.
@@ -126,22 +130,41 @@ impl PoolRecord {
             Event::JobSubmitted { job, owner, .. } => {
                 let before = std::mem::replace(&mut self.newest_owner, owner.clone());
                 let before = before.unwrap_or_else(|| ADMIN.to_owned());
-                self.earlier.extend((self.jobs > 0).then_some((before, JobId(self.jobs))));
+                self.earlier
+                    .extend((self.jobs > 0).then_some((before, JobId(self.jobs))));
                 self.jobs = job.0;
             }
             Event::Restored { .. } => {
                 self.restored = Some(at);
-                self.workers.values_mut().for_each(|worker| worker.is_from_backup = true);
+                self.workers
+                    .values_mut()
+                    .for_each(|worker| worker.is_from_backup = true);
             }
             Event::TokenCreated { token } => {
-                self.tokens.insert(token.name.clone(), TokenRow { token: token.clone(), created: at });
+                self.tokens.insert(
+                    token.name.clone(),
+                    TokenRow {
+                        token: token.clone(),
+                        created: at,
+                    },
+                );
             }
             Event::Grouped { job, group, done } => {
-                _ = self.groups.entry(group.clone()).or_default().insert(*job, *done)
+                _ = self
+                    .groups
+                    .entry(group.clone())
+                    .or_default()
+                    .insert(*job, *done)
             }
             Event::TokenRevoked { name } => drop(self.tokens.remove(name)),
             Event::PoolCreated { key, .. } => self.key = Some(*key),
-            Event::WorkerJoined { worker, home, incarnation, machine, start } => {
+            Event::WorkerJoined {
+                worker,
+                home,
+                incarnation,
+                machine,
+                start,
+            } => {
                 let bar = self.workers.remove(worker).and_then(|before| before.bar);
                 let joined = Worker {
                     home: *home,
@@ -157,11 +180,15 @@ impl PoolRecord {
                 self.worker(worker)?.bar = Some(Bar::Drained { now: *now })
             }
             Event::WorkerQuarantined { worker, reason } => {
-                self.worker(worker)?.bar = Some(Bar::Quarantined { reason: reason.clone() });
+                self.worker(worker)?.bar = Some(Bar::Quarantined {
+                    reason: reason.clone(),
+                });
             }
             Event::WorkerUndrained { worker } => self.worker(worker)?.bar = None,
             Event::Checkpoint { .. } => {
-                return Err(InconsistentLedger("a checkpoint stands inside the chain".to_owned()));
+                return Err(InconsistentLedger(
+                    "a checkpoint stands inside the chain".to_owned(),
+                ));
             }
             _ => {}
         }
@@ -169,6 +196,8 @@ impl PoolRecord {
     }
 
     fn worker(&mut self, name: &WorkerName) -> Result<&mut Worker, InconsistentLedger> {
-        self.workers.get_mut(name).ok_or_else(|| InconsistentLedger(format!("there is no worker {name}")))
+        self.workers
+            .get_mut(name)
+            .ok_or_else(|| InconsistentLedger(format!("there is no worker {name}")))
     }
 }

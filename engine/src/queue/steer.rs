@@ -27,10 +27,18 @@ pub struct JobUpdate {
 impl Queue {
     /// Creates the job of a study or a campaign, and makes its first move. `plan` holds the
     /// settings of the whole job.
-    pub fn begin(&mut self, plan: Plan, origin: Origin, first: JobUpdate) -> Result<Changed, Refusal> {
+    pub fn begin(
+        &mut self,
+        plan: Plan,
+        origin: Origin,
+        first: JobUpdate,
+    ) -> Result<Changed, Refusal> {
         plan.check_settings()?;
         let counts = check(&first, &plan, Vec::new())?;
-        let plan = self.store(Plan { steered: true, ..plan });
+        let plan = self.store(Plan {
+            steered: true,
+            ..plan
+        });
         let job = self.emit_submission(plan, 0, None, origin);
         let units = counts.iter().sum();
         self.carry_out(job, first, counts);
@@ -47,7 +55,11 @@ impl Queue {
                 format!("`muster retry {id}` takes it up again"),
             ));
         }
-        if job.steering.as_ref().is_none_or(|steering| steering.state != from) {
+        if job
+            .steering
+            .as_ref()
+            .is_none_or(|steering| steering.state != from)
+        {
             return Ok(false);
         }
         let counts = check(&next, &job.plan, job.outlines())?;
@@ -58,13 +70,32 @@ impl Queue {
     fn carry_out(
         &mut self,
         job: JobId,
-        JobUpdate { plans, steering, notes, keeps, cancels }: JobUpdate,
+        JobUpdate {
+            plans,
+            steering,
+            notes,
+            keeps,
+            cancels,
+        }: JobUpdate,
         counts: Vec<u64>,
     ) {
-        self.emit(Event::Steered { job, notes, steering: Box::new(steering), keeps });
-        cancels.into_iter().for_each(|unit| self.emit(Event::Cancelled { job, unit: Some(unit) }));
+        self.emit(Event::Steered {
+            job,
+            notes,
+            steering: Box::new(steering),
+            keeps,
+        });
+        cancels.into_iter().for_each(|unit| {
+            self.emit(Event::Cancelled {
+                job,
+                unit: Some(unit),
+            })
+        });
         for ((plan, snapshot), units) in plans.into_iter().zip(counts) {
-            let plan = self.store(Plan { steered: true, ..plan });
+            let plan = self.store(Plan {
+                steered: true,
+                ..plan
+            });
             self.emit(Event::UnitsAdded {
                 job,
                 units,
@@ -79,7 +110,10 @@ impl Queue {
 
     /// Returns the jobs whose study or campaign is due for a move.
     pub fn due(&self) -> impl Iterator<Item = &Job> {
-        self.state.jobs.values().filter(|job| job.is_due_at(self.now.wall))
+        self.state
+            .jobs
+            .values()
+            .filter(|job| job.is_due_at(self.now.wall))
     }
 }
 
@@ -92,7 +126,9 @@ fn check(
     let mut counts = Vec::new();
     for (plan, _) in &next.plans {
         let outlines = plan.check(&existing)?;
-        plan.units.iter().try_for_each(|block| block.spec.check_cap(job.max_gpus))?;
+        plan.units
+            .iter()
+            .try_for_each(|block| block.spec.check_cap(job.max_gpus))?;
         counts.push(count(&outlines));
         existing.extend(outlines);
     }

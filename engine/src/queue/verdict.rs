@@ -32,46 +32,84 @@ impl Queue {
         let (worker, ending) = (&leased.lease.worker, receipt.ending());
         let extra = self.loaded(watch.job).extra(watch.unit);
         let may_go_free = extra.free_attempts < limits::FREE_ATTEMPTS;
-        let is_quarantined = matches!(self.state.pool.workers[worker].bar, Some(Bar::Quarantined { .. }));
+        let is_quarantined = matches!(
+            self.state.pool.workers[worker].bar,
+            Some(Bar::Quarantined { .. })
+        );
         let was_sharing = receipt.gpus.iter().any(|gpu| gpu.shared);
-        let without_reason = |verdict| Judgement { verdict, reason: None, blames_card: false };
+        let without_reason = |verdict| Judgement {
+            verdict,
+            reason: None,
+            blames_card: false,
+        };
         let (verdict, reason) = match (&leased.ending, receipt.outcome) {
             (Some(Ending::Cancelled), _) => return without_reason(Verdict::Void),
-            _ if let Some(Response { action: Action::Abort, message }) = &leased.response => (
-                Verdict::Failed,
-                format!("aborted at its review{}{message}", if message.is_empty() { "" } else { ": " }),
-            ),
+            _ if let Some(Response {
+                action: Action::Abort,
+                message,
+            }) = &leased.response =>
+            {
+                (
+                    Verdict::Failed,
+                    format!(
+                        "aborted at its review{}{message}",
+                        if message.is_empty() { "" } else { ": " }
+                    ),
+                )
+            }
             (_, Outcome::Escalated) => (Verdict::Blocked, ending),
             (_, Outcome::Succeeded) => return without_reason(Verdict::Done),
             (Some(Ending::Outranked(reason)), _) => (Verdict::Skipped, reason.clone()),
-            (_, Outcome::HandedBack | Outcome::Stopped) if extra.hand_backs < limits::HAND_BACKS => {
+            (_, Outcome::HandedBack | Outcome::Stopped)
+                if extra.hand_backs < limits::HAND_BACKS =>
+            {
                 (Verdict::HandedBack, format!("handed back by {worker}"))
             }
-            (_, Outcome::HandedBack | Outcome::Stopped) => {
-                (Verdict::Blocked, format!("handed back {} times without finishing", limits::HAND_BACKS))
-            }
+            (_, Outcome::HandedBack | Outcome::Stopped) => (
+                Verdict::Blocked,
+                format!("handed back {} times without finishing", limits::HAND_BACKS),
+            ),
             _ if let Some((verdict, reason)) = card_verdict => {
-                return Judgement { verdict, reason: Some(reason), blames_card: true };
+                return Judgement {
+                    verdict,
+                    reason: Some(reason),
+                    blames_card: true,
+                };
             }
             (_, Outcome::Fault) if !may_go_free => (
                 Verdict::Blocked,
-                format!("machines failed it {} times, last {worker}: {ending}", limits::FREE_ATTEMPTS),
+                format!(
+                    "machines failed it {} times, last {worker}: {ending}",
+                    limits::FREE_ATTEMPTS
+                ),
             ),
-            (_, Outcome::Fault) => {
-                (Verdict::Elsewhere, format!("a fault of {worker}, not of the unit: {ending}"))
-            }
+            (_, Outcome::Fault) => (
+                Verdict::Elsewhere,
+                format!("a fault of {worker}, not of the unit: {ending}"),
+            ),
             (_, Outcome::OutOfVram) if was_sharing && extra.room != Some(Room::WholeGpu) => {
                 more_room(extra.room, leased.lease.vram_mib, receipt)
             }
-            _ if may_go_free && is_quarantined => {
-                (Verdict::Again, format!("{ending} on {worker}, which is quarantined"))
+            _ if may_go_free && is_quarantined => (
+                Verdict::Again,
+                format!("{ending} on {worker}, which is quarantined"),
+            ),
+            _ if may_go_free
+                && self.calls_for_probe(worker, (watch.job, watch.unit), &leased.lease.gpus) =>
+            {
+                (
+                    Verdict::Elsewhere,
+                    format!("{ending} on {worker}, like the units before it there"),
+                )
             }
-            _ if may_go_free && self.calls_for_probe(worker, (watch.job, watch.unit), &leased.lease.gpus) => {
-                (Verdict::Elsewhere, format!("{ending} on {worker}, like the units before it there"))
-            }
-            _ if extra.failures < leased.spec.retries => {
-                (Verdict::Retry, format!("{ending}; retry {} of {}", extra.failures + 1, leased.spec.retries))
-            }
+            _ if extra.failures < leased.spec.retries => (
+                Verdict::Retry,
+                format!(
+                    "{ending}; retry {} of {}",
+                    extra.failures + 1,
+                    leased.spec.retries
+                ),
+            ),
             _ if receipt.resumed_from.is_some() => (
                 Verdict::Failed,
                 format!(
@@ -80,17 +118,28 @@ impl Queue {
             ),
             _ => (Verdict::Failed, ending),
         };
-        Judgement { verdict, reason: Some(reason), blames_card: false }
+        Judgement {
+            verdict,
+            reason: Some(reason),
+            blames_card: false,
+        }
     }
 }
 
 /// Gives a unit more GPU memory after it ran out: twice as much the first time, and the whole GPU
 /// the second.
 fn more_room(before: Option<Room>, share_mib: Option<u64>, receipt: &Receipt) -> (Verdict, String) {
-    let used_mib = receipt.gpus.iter().filter_map(|gpu| gpu.peak_vram_mib).max();
+    let used_mib = receipt
+        .gpus
+        .iter()
+        .filter_map(|gpu| gpu.peak_vram_mib)
+        .max();
     let (room, amount) = match (before, share_mib.max(used_mib)) {
         (None, Some(mib)) => (Room::Mib(mib * 2), text::mib(mib * 2)),
         _ => (Room::WholeGpu, "a GPU to itself".to_owned()),
     };
-    (Verdict::MoreRoom(room), format!("ran out of GPU memory while sharing, so it gets {amount}"))
+    (
+        Verdict::MoreRoom(room),
+        format!("ran out of GPU memory while sharing, so it gets {amount}"),
+    )
 }

@@ -23,7 +23,11 @@ impl Queue {
     }
 
     fn present(&self) -> impl Iterator<Item = &WorkerName> {
-        self.state.pool.workers.keys().filter(|worker| self.is_present(worker))
+        self.state
+            .pool
+            .workers
+            .keys()
+            .filter(|worker| self.is_present(worker))
     }
 
     /// Why a worker will not take units of `spec`, however long they wait.
@@ -41,13 +45,16 @@ impl Queue {
 
     /// Returns notes on the job's pending units that no present worker can take.
     pub fn placement_notes(&self, job: &Job) -> Vec<String> {
-        let shapes = || (0..).zip(&job.shapes).filter(|(_, shape)| shape.pending > 0);
+        let shapes = || {
+            (0..)
+                .zip(&job.shapes)
+                .filter(|(_, shape)| shape.pending > 0)
+        };
         if self.present().next().is_none() {
             let note = "no worker is in the pool, so nothing runs until one joins (`muster invite` says how)";
-            let gone = self
-                .presence
-                .iter()
-                .find_map(|(name, it)| Some(format!("{name} has gone: {}", it.gone_because.as_ref()?)));
+            let gone = self.presence.iter().find_map(|(name, it)| {
+                Some(format!("{name} has gone: {}", it.gone_because.as_ref()?))
+            });
             return shapes()
                 .next()
                 .into_iter()
@@ -55,12 +62,17 @@ impl Queue {
                 .collect();
         }
         let unfit = shapes().filter_map(|(at, shape)| {
-            let refusals: Vec<String> =
-                self.present().map(|it| self.refusal(it, job.id, &shape.spec)).collect::<Option<_>>()?;
+            let refusals: Vec<String> = self
+                .present()
+                .map(|it| self.refusal(it, job.id, &shape.spec))
+                .collect::<Option<_>>()?;
             let waits = |&index: &UnitIndex| {
                 job.unit_state(index) == UnitState::Pending && job.class(index).shape == at
             };
-            let (id, ask) = (&job.block_of(job.unit_indexes().find(waits)?).source().id, &shape.spec.ask);
+            let (id, ask) = (
+                &job.block_of(job.unit_indexes().find(waits)?).source().id,
+                &shape.spec.ask,
+            );
             Some(format!(
                 "no worker here can run `{id}` ({ask}), so it waits: {}",
                 text::some_of(refusals, 3)
@@ -71,8 +83,10 @@ impl Queue {
 
     pub(super) fn idle_gpus_note(&self, job: &Job) -> Option<String> {
         let workers = self.present().filter(|worker| self.is_up(worker));
-        let idle =
-            workers.flat_map(|worker| self.load_of(worker, 0).cards).filter(|card| card.units == 0).count();
+        let idle = workers
+            .flat_map(|worker| self.load_of(worker, 0).cards)
+            .filter(|card| card.units == 0)
+            .count();
         (idle > 0 && job.shapes.iter().all(|shape| shape.spec.ask.gpus == 0)).then(|| {
             format!("this job asks for no GPU and so sees none, while the pool has {idle} idle; `gpus: 1` asks for one")
         })
@@ -82,15 +96,24 @@ impl Queue {
     pub fn why(&self, id: JobId, unit: &str) -> Result<Why, Refusal> {
         let job = self.job(id)?;
         let index = job.find(unit)?;
-        let (unit, state, last) =
-            (job.unit_name(index), job.unit_state(index), job.extra(index).reason.clone());
+        let (unit, state, last) = (
+            job.unit_name(index),
+            job.unit_state(index),
+            job.extra(index).reason.clone(),
+        );
         let before = last.iter().map(|reason| format!("before: {reason}"));
         let reasons = match state {
             UnitState::Pending => self.waits(job, index).into_iter().chain(before).collect(),
             UnitState::Running => [self.runs(job, index)].into_iter().chain(before).collect(),
             _ => last.into_iter().collect(),
         };
-        Ok(Why { job: id, unit, state, attempts: job.attempts(index), reasons })
+        Ok(Why {
+            job: id,
+            unit,
+            state,
+            attempts: job.attempts(index),
+            reasons,
+        })
     }
 
     fn runs(&self, job: &Job, index: UnitIndex) -> String {
@@ -101,10 +124,12 @@ impl Queue {
             (gpus, None) => format!(", on {}", gpus.join(", ")),
             (gpus, Some(share)) => format!(", with {} of {}", text::mib(share), gpus.join(", ")),
         };
-        let review = job.leases[&index]
-            .open_review
-            .as_ref()
-            .map(|(it, _)| format!(", and is frozen until its request is answered: {}", it.message));
+        let review = job.leases[&index].open_review.as_ref().map(|(it, _)| {
+            format!(
+                ", and is frozen until its request is answered: {}",
+                it.message
+            )
+        });
         format!(
             "attempt {} has been on {} for {time}{gpus}{}",
             lease.attempt,
@@ -115,17 +140,22 @@ impl Queue {
 
     fn waits(&self, job: &Job, index: UnitIndex) -> Vec<String> {
         let mut reasons: Vec<String> = job.unmet_needs(index).take(20).collect();
-        reasons.extend(
-            job.held
-                .iter()
-                .map(|why| format!("its job is held ({why}); `muster resume {}` lets it go on", job.id)),
-        );
+        reasons.extend(job.held.iter().map(|why| {
+            format!(
+                "its job is held ({why}); `muster resume {}` lets it go on",
+                job.id
+            )
+        }));
         if let Some(leased) = job.leases.get(&index) {
-            reasons.push(format!("waits until its cancelled attempt on {} has ended", leased.lease.worker));
+            reasons.push(format!(
+                "waits until its cancelled attempt on {} has ended",
+                leased.lease.worker
+            ));
         } else if job.unchecked.contains(&index) {
             reasons.push("the pool is looking for an earlier receipt to reuse".to_owned());
-        } else if let Some((holder, lock)) =
-            self.lock_holder(&job.spec(index).locks).filter(|_| reasons.is_empty())
+        } else if let Some((holder, lock)) = self
+            .lock_holder(&job.spec(index).locks)
+            .filter(|_| reasons.is_empty())
         {
             reasons.push(format!(
                 "waits for the lock `{lock}`, which {}/{} holds",
@@ -146,7 +176,9 @@ impl Queue {
         reasons.extend(self.sizing(job, index, demand));
         reasons.extend(self.queue_before(job, index));
         reasons.extend(
-            self.present().take(WORKERS_SHOWN).map(|worker| self.wait_on(worker, job, index, demand)),
+            self.present()
+                .take(WORKERS_SHOWN)
+                .map(|worker| self.wait_on(worker, job, index, demand)),
         );
         match self.present().count() {
             0 => reasons.push("no worker is in the pool".to_owned()),
@@ -160,14 +192,19 @@ impl Queue {
 
     fn sizing(&self, job: &Job, index: UnitIndex, demand: Demand<'_>) -> Option<String> {
         match (self.measured_peak(job, index), demand.share_mib) {
-            _ if demand.alone => Some("this is its last try, so it needs a worker to itself".to_owned()),
+            _ if demand.alone => {
+                Some("this is its last try, so it needs a worker to itself".to_owned())
+            }
             _ if demand.ask.vram != Vram::Auto || job.extra(index).room.is_some() => None,
             (Some(peak), Some(share)) => Some(format!(
                 "cells like it used {} at most, so it is given {}",
                 text::mib(peak),
                 text::mib(share)
             )),
-            _ => Some("no cell's GPU memory has been measured yet, so it needs a GPU to itself".to_owned()),
+            _ => Some(
+                "no cell's GPU memory has been measured yet, so it needs a GPU to itself"
+                    .to_owned(),
+            ),
         }
     }
 
@@ -175,24 +212,49 @@ impl Queue {
         let priority = job.spec(index).priority;
         let jobs = self.state.jobs.values().filter(|job| job.held.is_none());
         let classes = jobs.flat_map(|job| {
-            job.ready.iter().map(|(class, units)| (&job.shapes[class.shape as usize].spec, units))
+            job.ready
+                .iter()
+                .map(|(class, units)| (&job.shapes[class.shape as usize].spec, units))
         });
-        let urgent: usize =
-            classes.filter(|(spec, _)| spec.priority > priority).map(|(_, units)| units.len()).sum();
-        let earlier = job.ready.get(&job.class(index)).map_or(0, |units| units.range(..index).count());
-        let counts =
-            [(urgent, "of a higher priority"), (earlier, "of its own job")].into_iter().filter(|it| it.0 > 0);
+        let urgent: usize = classes
+            .filter(|(spec, _)| spec.priority > priority)
+            .map(|(_, units)| units.len())
+            .sum();
+        let earlier = job
+            .ready
+            .get(&job.class(index))
+            .map_or(0, |units| units.range(..index).count());
+        let counts = [
+            (urgent, "of a higher priority"),
+            (earlier, "of its own job"),
+        ]
+        .into_iter()
+        .filter(|it| it.0 > 0);
         counts
-            .map(|(count, which)| format!("before it in the queue: {} {which}", text::count(count, "unit")))
+            .map(|(count, which)| {
+                format!(
+                    "before it in the queue: {} {which}",
+                    text::count(count, "unit")
+                )
+            })
             .collect()
     }
 
-    fn wait_on(&self, worker: &WorkerName, job: &Job, index: UnitIndex, demand: Demand<'_>) -> String {
+    fn wait_on(
+        &self,
+        worker: &WorkerName,
+        job: &Job,
+        index: UnitIndex,
+        demand: Demand<'_>,
+    ) -> String {
         if let Some(refusal) = self.refusal(worker, job.id, job.spec(index)) {
             return refusal;
         }
-        let (machine, presence, load) =
-            (self.machine(worker), &self.presence[worker], self.load_of(worker, 0));
+        let (machine, presence, load) = (
+            self.machine(worker),
+            &self.presence[worker],
+            self.load_of(worker, 0),
+        );
         let reserved = presence.reservation.and_then(|reserved| {
             let other = self.job(reserved.job).ok()?;
             let first = *other.ready.get(&reserved.class)?.first()?;
@@ -215,33 +277,57 @@ impl Queue {
             _ if presence.has_strays => {
                 facts.push("is still stopping attempts whose leases were lost".to_owned())
             }
-            _ if presence.rests_until > self.now.lease_clock => facts.push("rests after a fault".to_owned()),
+            _ if presence.rests_until > self.now.lease_clock => {
+                facts.push("rests after a fault".to_owned())
+            }
             Ok(_) if facts.is_empty() => facts.push("has room, and is about to claim".to_owned()),
             Ok(_) => {}
             Err(short) => {
                 let free_memory = machine.memory_mib.saturating_sub(load.memory_mib);
                 facts.extend(short.cpus.then(|| {
-                    format!("has {} of {} slots in use", load.cpus.min(machine.slots), machine.slots)
+                    format!(
+                        "has {} of {} slots in use",
+                        load.cpus.min(machine.slots),
+                        machine.slots
+                    )
                 }));
                 facts.extend(
-                    short.memory.then(|| format!("has only {} of memory unpromised", text::mib(free_memory))),
+                    short.memory.then(|| {
+                        format!("has only {} of memory unpromised", text::mib(free_memory))
+                    }),
                 );
-                facts.extend(short.gpus.then(|| self.gpu_shortage(worker, &load, job, index)));
+                facts.extend(
+                    short
+                        .gpus
+                        .then(|| self.gpu_shortage(worker, &load, job, index)),
+                );
             }
         }
         format!("{worker} {}", facts.join(", and "))
     }
 
-    fn gpu_shortage(&self, worker: &WorkerName, load: &Load, job: &Job, index: UnitIndex) -> String {
+    fn gpu_shortage(
+        &self,
+        worker: &WorkerName,
+        load: &Load,
+        job: &Job,
+        index: UnitIndex,
+    ) -> String {
         let machine = self.machine(worker);
         let budget = self.gpu_budget(job, index, worker).without_cap();
-        if !load.place(machine, self.demand(job, index), &budget).is_err_and(|short| short.gpus) {
+        if !load
+            .place(machine, self.demand(job, index), &budget)
+            .is_err_and(|short| short.gpus)
+        {
             return "has a GPU for it, but its job is at its `max_gpus`".to_owned();
         }
         let mut cards = Vec::new();
         for (at, (card, gpu)) in load.cards.iter().zip(&machine.gpus).enumerate() {
             if budget.withheld.contains(&at) {
-                cards.push(format!("GPU {at} {}", self.why_withheld(worker, job, index, &gpu.uuid)));
+                cards.push(format!(
+                    "GPU {at} {}",
+                    self.why_withheld(worker, job, index, &gpu.uuid)
+                ));
                 continue;
             }
             let units = text::count(card.units, "unit");

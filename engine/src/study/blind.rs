@@ -22,7 +22,12 @@ const REPORT_LINE: &str = r"(?m)- (?:decision|key_findings|next_focus|stop_reaso
 /// Whether a text is long enough to identify its author's words.
 fn is_distinctive(text: &str, in_prose: bool) -> bool {
     let words = text.split_whitespace().count();
-    text.len() >= 8 && if in_prose { words >= 2 || text.len() >= 16 } else { words >= 3 }
+    text.len() >= 8
+        && if in_prose {
+            words >= 2 || text.len() >= 16
+        } else {
+            words >= 3
+        }
 }
 
 /// Builds a pattern that matches `text` in any case, and also when it is wrapped over the lines of
@@ -36,46 +41,73 @@ fn pattern(text: &str) -> Option<Regex> {
 
 impl MoveBuilder<'_> {
     fn text_of(&self, file: &File) -> Result<Option<String>> {
-        let bytes = (file.size <= 16 * limits::MIB).then(|| self.storage.get(file.sha256)).transpose()?;
+        let bytes = (file.size <= 16 * limits::MIB)
+            .then(|| self.storage.get(file.sha256))
+            .transpose()?;
         Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()))
     }
 
     /// Notes what an analyst or a critic wrote, sentence by sentence. What the study's files say already
     /// is not theirs, so quoting a line cannot hide it from the blind review.
-    pub fn add_redactions<'t>(&mut self, written: impl IntoIterator<Item = &'t String>) -> Result<()> {
-        let parts =
-            written.into_iter().flat_map(|text| text.split(['\n', ';'])).flat_map(|line| line.split(". "));
-        let mut new: Vec<&str> =
-            parts.map(|it| it.trim().trim_end_matches('.')).filter(|it| is_distinctive(it, true)).collect();
+    pub fn add_redactions<'t>(
+        &mut self,
+        written: impl IntoIterator<Item = &'t String>,
+    ) -> Result<()> {
+        let parts = written
+            .into_iter()
+            .flat_map(|text| text.split(['\n', ';']))
+            .flat_map(|line| line.split(". "));
+        let mut new: Vec<&str> = parts
+            .map(|it| it.trim().trim_end_matches('.'))
+            .filter(|it| is_distinctive(it, true))
+            .collect();
         for file in self.visible(seen_by(Task::BlindReview))? {
             let known = self.text_of(&file)?.unwrap_or_default().to_lowercase();
             new.retain(|part| !known.contains(&part.to_lowercase()));
         }
-        self.study.redactions.extend(new.into_iter().map(str::to_owned));
+        self.study
+            .redactions
+            .extend(new.into_iter().map(str::to_owned));
         Ok(())
     }
 
     /// Returns a blind reviewer's files, with the words of analysts and critics removed.
     pub fn blind_package(&mut self) -> Result<Tree> {
-        let ran =
-            self.study.runs.last().map_or((self.study.plan, self.study.code), |run| (run.plan, run.code));
-        let now =
-            (std::mem::replace(&mut self.study.plan, ran.0), std::mem::replace(&mut self.study.code, ran.1));
+        let ran = self
+            .study
+            .runs
+            .last()
+            .map_or((self.study.plan, self.study.code), |run| {
+                (run.plan, run.code)
+            });
+        let now = (
+            std::mem::replace(&mut self.study.plan, ran.0),
+            std::mem::replace(&mut self.study.code, ran.1),
+        );
         let files = self.visible(seen_by(Task::BlindReview));
         (self.study.plan, self.study.code) = now;
         let mut redactions: Vec<&String> = self.study.redactions.iter().collect();
         redactions.sort_by_key(|text| std::cmp::Reverse(text.len()));
-        let sentences =
-            redactions.into_iter().filter_map(|text| Some((pattern(text)?, is_distinctive(text, false))));
-        let patterns: Vec<(Regex, bool)> =
-            Regex::new(REPORT_LINE).map(|it| (it, true)).into_iter().chain(sentences).collect();
+        let sentences = redactions
+            .into_iter()
+            .filter_map(|text| Some((pattern(text)?, is_distinctive(text, false))));
+        let patterns: Vec<(Regex, bool)> = Regex::new(REPORT_LINE)
+            .map(|it| (it, true))
+            .into_iter()
+            .chain(sentences)
+            .collect();
         let mut package = files?;
         for file in &mut package {
-            let Some(text) = self.text_of(file)? else { continue };
+            let Some(text) = self.text_of(file)? else {
+                continue;
+            };
             let is_prose = file.path.as_str().ends_with(".md") && file.path.as_str() != SUMMARY;
-            let fitting = patterns.iter().filter(|(_, is_for_all)| *is_for_all || is_prose);
-            let struck = fitting
-                .fold(text.clone(), |text, (pattern, _)| pattern.replace_all(&text, REMOVED).into_owned());
+            let fitting = patterns
+                .iter()
+                .filter(|(_, is_for_all)| *is_for_all || is_prose);
+            let struck = fitting.fold(text.clone(), |text, (pattern, _)| {
+                pattern.replace_all(&text, REMOVED).into_owned()
+            });
             if struck != text {
                 (file.size, file.sha256) = (struck.len() as u64, self.put(struck));
             }

@@ -36,18 +36,33 @@ use state::Study;
 type Result<T, E = Refusal> = std::result::Result<T, E>;
 
 /// Starts a study, and returns the plan of its job and its first move.
-pub fn start(storage: &mut dyn JobStorage, now: Timestamp, start: &Start) -> Result<(Plan, JobUpdate)> {
+pub fn start(
+    storage: &mut dyn JobStorage,
+    now: Timestamp,
+    start: &Start,
+) -> Result<(Plan, JobUpdate)> {
     let max_cycles = start.max_cycles.unwrap_or(DEFAULT_CYCLES);
     if !(1..=100).contains(&max_cycles) {
-        return Err(Refusal::bad_input(format!("a study cannot have {max_cycles} cycles"), "use 1 to 100"));
+        return Err(Refusal::bad_input(
+            format!("a study cannot have {max_cycles} cycles"),
+            "use 1 to 100",
+        ));
     }
-    let code = start.code.unwrap_or_else(|| storage.put(muster_proto::files::Tree::default().encode()));
+    let code = start
+        .code
+        .unwrap_or_else(|| storage.put(muster_proto::files::Tree::default().encode()));
     let mut builder = MoveBuilder::new(Study::new(start, max_cycles, code), None, storage, now);
     builder.keep_tree(code)?;
     start.idea.map(|idea| builder.bind_idea(idea)).transpose()?;
-    start.roles.map(|roles| builder.take_roles(roles)).transpose()?;
+    start
+        .roles
+        .map(|roles| builder.take_roles(roles))
+        .transpose()?;
     if !start.by_hand
-        && (start.idea.is_none() || start.roles.is_none() || start.adopt.is_some() || start.trust_reports)
+        && (start.idea.is_none()
+            || start.roles.is_none()
+            || start.adopt.is_some()
+            || start.trust_reports)
     {
         return Err(Refusal::bad_input(
             "a study needs an idea and roles, and takes no reports",
@@ -58,10 +73,15 @@ pub fn start(storage: &mut dyn JobStorage, now: Timestamp, start: &Start) -> Res
         Some(queue) => builder.adopt(queue)?,
         None => builder.append_pilot(),
     }
-    builder
-        .note(format!("the study begins, with at most {}", muster_proto::text::count(max_cycles, "cycle")));
+    builder.note(format!(
+        "the study begins, with at most {}",
+        muster_proto::text::count(max_cycles, "cycle")
+    ));
     builder.advance()?;
-    Ok((start.plan(builder.roles.as_ref().map(|roles| &roles.plan)), builder.finish()))
+    Ok((
+        start.plan(builder.roles.as_ref().map(|roles| &roles.plan)),
+        builder.finish(),
+    ))
 }
 
 /// Works out the next move of a study whose job is due.
@@ -80,8 +100,11 @@ pub fn block_on_error(
     why: &Refusal,
 ) -> Result<JobUpdate> {
     let mut builder = MoveBuilder::new(move_builder::load(job, storage)?, Some(job), storage, now);
-    let at =
-        builder.study.steps.iter().position(|it| matches!(it.step.status, Status::Running | Status::Pending));
+    let at = builder
+        .study
+        .steps
+        .iter()
+        .position(|it| matches!(it.step.status, Status::Running | Status::Pending));
     builder.block(at, why.to_string());
     Ok(builder.finish())
 }
@@ -96,11 +119,19 @@ pub fn retry(
 ) -> Result<JobUpdate> {
     let mut builder = MoveBuilder::new(move_builder::load(job, storage)?, Some(job), storage, now);
     if builder.study.closed {
-        return Err(Refusal::wrong_state(format!("the study {} is closed", job.id), "start another"));
+        return Err(Refusal::wrong_state(
+            format!("the study {} is closed", job.id),
+            "start another",
+        ));
     }
-    roles.or(builder.study.roles).map(|roles| builder.take_roles(roles)).transpose()?;
+    roles
+        .or(builder.study.roles)
+        .map(|roles| builder.take_roles(roles))
+        .transpose()?;
     if let Some(roles) = roles {
-        builder.note(format!("a person has replaced its roles file, with {roles:.12}"));
+        builder.note(format!(
+            "a person has replaced its roles file, with {roles:.12}"
+        ));
     }
     builder.unblock()?;
     builder.advance()?;
@@ -109,8 +140,12 @@ pub fn retry(
 
 /// Returns the full view of a study: its summary, steps, runs and files.
 pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
-    let builder =
-        MoveBuilder::new(move_builder::load(job, storage)?, Some(job), storage, Timestamp::UNIX_EPOCH);
+    let builder = MoveBuilder::new(
+        move_builder::load(job, storage)?,
+        Some(job),
+        storage,
+        Timestamp::UNIX_EPOCH,
+    );
     let study = &builder.study;
     let aims = study
         .plan
@@ -154,5 +189,9 @@ pub fn claimable(job: &Job, storage: &mut dyn JobStorage) -> Result<Vec<UnitRow>
         duration_ms: None,
         receipt: None,
     };
-    Ok(move_builder::load(job, storage)?.steps.into_iter().map(row).collect())
+    Ok(move_builder::load(job, storage)?
+        .steps
+        .into_iter()
+        .map(row)
+        .collect())
 }

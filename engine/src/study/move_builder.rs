@@ -32,14 +32,25 @@ pub struct MoveBuilder<'a> {
 
 /// Reads the stored state of the job's study.
 pub fn load(job: &Job, storage: &dyn JobStorage) -> Result<Study> {
-    let no_study =
-        || Refusal::wrong_state(format!("{} is not a study", job.id), "`muster study start` makes one");
+    let no_study = || {
+        Refusal::wrong_state(
+            format!("{} is not a study", job.id),
+            "`muster study start` makes one",
+        )
+    };
     let study: Study = storage.decode(
-        job.steering.as_ref().filter(|it| it.study.is_some()).ok_or_else(no_study)?.state,
+        job.steering
+            .as_ref()
+            .filter(|it| it.study.is_some())
+            .ok_or_else(no_study)?
+            .state,
         "the study",
     )?;
     match study.format > FORMAT {
-        true => Err(Refusal::wrong_state("a later release has worked on this study", "upgrade muster")),
+        true => Err(Refusal::wrong_state(
+            "a later release has worked on this study",
+            "upgrade muster",
+        )),
         false => Ok(study),
     }
 }
@@ -65,10 +76,20 @@ impl<'a> MoveBuilder<'a> {
     }
 
     /// Begins a move from the job's stored state and roles.
-    pub fn open(job: &'a Job, storage: &'a mut dyn JobStorage, now: Timestamp) -> Result<MoveBuilder<'a>> {
+    pub fn open(
+        job: &'a Job,
+        storage: &'a mut dyn JobStorage,
+        now: Timestamp,
+    ) -> Result<MoveBuilder<'a>> {
         let study = load(job, storage)?;
-        let roles = study.roles.map(|roles| storage.decode(roles, "its roles")).transpose()?;
-        Ok(MoveBuilder { roles, ..MoveBuilder::new(study, Some(job), storage, now) })
+        let roles = study
+            .roles
+            .map(|roles| storage.decode(roles, "its roles"))
+            .transpose()?;
+        Ok(MoveBuilder {
+            roles,
+            ..MoveBuilder::new(study, Some(job), storage, now)
+        })
     }
 
     /// Adds a note to the move.
@@ -103,7 +124,13 @@ impl<'a> MoveBuilder<'a> {
     /// Stores a tree of `files`, keeps it and its files, and returns its hash.
     pub fn put_tree(&mut self, files: Vec<File>) -> Hash {
         self.kept.extend(files.iter().map(|file| file.sha256));
-        self.put(Tree { files, ..Tree::default() }.encode())
+        self.put(
+            Tree {
+                files,
+                ..Tree::default()
+            }
+            .encode(),
+        )
     }
 
     /// Reads a stored tree.
@@ -113,7 +140,8 @@ impl<'a> MoveBuilder<'a> {
 
     /// Keeps a tree that a client has uploaded, and all its files.
     pub fn keep_tree(&mut self, hash: Hash) -> Result<Hash> {
-        self.kept.extend(self.tree(hash)?.files.iter().map(|file| file.sha256));
+        self.kept
+            .extend(self.tree(hash)?.files.iter().map(|file| file.sha256));
         Ok(self.keep(hash))
     }
 
@@ -128,7 +156,9 @@ impl<'a> MoveBuilder<'a> {
     pub fn take_roles(&mut self, hash: Hash) -> Result<()> {
         let roles: Roles = self.storage.decode(hash, "the roles file")?;
         if !self.study.by_hand {
-            roles.check_for_study().map_err(|error| error.in_file("the roles file"))?;
+            roles
+                .check_for_study()
+                .map_err(|error| error.in_file("the roles file"))?;
         }
         if self.study.roles != Some(hash) {
             roles.support.map(|tree| self.keep_tree(tree)).transpose()?;
@@ -152,10 +182,15 @@ impl<'a> MoveBuilder<'a> {
             self.job.is_some_and(|job| job.select(id).is_ok())
                 || self.plans.iter().any(|(plan, _)| plan.units[0].id == *id)
         };
-        let mut ids = std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}-{number}")));
+        let mut ids =
+            std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}-{number}")));
         let id = ids.find(|id| !is_taken(id)).unwrap_or_default();
         tree.check().map_err(|why| {
-            Refusal::new(Code::WrongState, format!("the files of {id} clash: {why}"), "rename that file")
+            Refusal::new(
+                Code::WrongState,
+                format!("the files of {id} clash: {why}"),
+                "rename that file",
+            )
         })?;
         // An environment is made for a unit only once the files on which it depends are there.
         let is_there = |pattern: &String| {
@@ -166,12 +201,25 @@ impl<'a> MoveBuilder<'a> {
             .role
             .as_ref()
             .is_some_and(|role| matches!(role.agent, muster_proto::role::Agent::Endpoint(_)));
-        let setup = self.roles.as_ref().and_then(|roles| roles.plan.setup.clone());
-        let setup =
-            setup.filter(|setup| !is_endpoint && (spec.role.is_none() || setup.files.iter().all(is_there)));
-        let block = Block { cells: cells.map(Arc::new), ..Block::new(id.clone(), Arc::new(spec)) };
+        let setup = self
+            .roles
+            .as_ref()
+            .and_then(|roles| roles.plan.setup.clone());
+        let setup = setup.filter(|setup| {
+            !is_endpoint && (spec.role.is_none() || setup.files.iter().all(is_there))
+        });
+        let block = Block {
+            cells: cells.map(Arc::new),
+            ..Block::new(id.clone(), Arc::new(spec))
+        };
         let snapshot = self.put(tree.encode());
-        self.plans.push((Plan { setup, ..Plan::new("study".to_owned(), vec![block]) }, Some(snapshot)));
+        self.plans.push((
+            Plan {
+                setup,
+                ..Plan::new("study".to_owned(), vec![block])
+            },
+            Some(snapshot),
+        ));
         self.study.steps[at].step.units.push(id.clone());
         Ok(id)
     }
@@ -179,15 +227,21 @@ impl<'a> MoveBuilder<'a> {
     /// Stops the study for a person, at a step or between two.
     pub fn block(&mut self, at: Option<usize>, reason: String) {
         let reason = text::clip(&reason, 1_500);
-        at.into_iter().for_each(|at| self.study.steps[at].set(Status::Blocked, Some(reason.clone())));
-        let reason = at.map_or(reason.clone(), |at| format!("{}: {reason}", self.study.steps[at].step.id));
+        at.into_iter()
+            .for_each(|at| self.study.steps[at].set(Status::Blocked, Some(reason.clone())));
+        let reason = at.map_or(reason.clone(), |at| {
+            format!("{}: {reason}", self.study.steps[at].step.id)
+        });
         self.note(format!("blocked: {reason}"));
         self.study.blocked = Some(reason);
     }
 
     fn course(&self) -> Course {
         let study = &self.study;
-        let mut running = study.steps.iter().filter(|it| it.step.status == Status::Running);
+        let mut running = study
+            .steps
+            .iter()
+            .filter(|it| it.step.status == Status::Running);
         match () {
             () if study.closed => Course::Ended,
             () if study.by_hand && (running.next().is_some() || study.ready().next().is_some()) => {
@@ -214,6 +268,12 @@ impl<'a> MoveBuilder<'a> {
             seen: 0,
             wake_at: None,
         };
-        JobUpdate { plans: self.plans, steering, notes: self.notes, keeps, cancels: Vec::new() }
+        JobUpdate {
+            plans: self.plans,
+            steering,
+            notes: self.notes,
+            keeps,
+            cancels: Vec::new(),
+        }
     }
 }

@@ -52,14 +52,17 @@ pub fn seen_by(task: Task) -> &'static [&'static str] {
 }
 
 fn is_among(names: &[&str], path: &str) -> bool {
-    names
-        .iter()
-        .any(|name| path == name.trim_end_matches('/') || (name.ends_with('/') && path.starts_with(name)))
+    names.iter().any(|name| {
+        path == name.trim_end_matches('/') || (name.ends_with('/') && path.starts_with(name))
+    })
 }
 
 /// Formats `items` as a Markdown list.
 pub fn bullets<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
-    items.into_iter().map(|item| format!("- {}\n", item.replace('\n', "\n  "))).collect()
+    items
+        .into_iter()
+        .map(|item| format!("- {}\n", item.replace('\n', "\n  ")))
+        .collect()
 }
 
 impl MoveBuilder<'_> {
@@ -75,8 +78,10 @@ impl MoveBuilder<'_> {
         let mut files: Vec<File> = single
             .map(|(name, hash)| Ok(file(name, hash, self.storage.get(hash)?.len() as u64)))
             .collect::<Result<_>>()?;
-        for (folder, tree) in [(CODE, Some(study.code)), (RESULTS, study.runs.last().map(|run| run.results))]
-        {
+        for (folder, tree) in [
+            (CODE, Some(study.code)),
+            (RESULTS, study.runs.last().map(|run| run.results)),
+        ] {
             if let Some(tree) = tree.filter(|_| names.iter().any(|name| name.starts_with(folder))) {
                 files.extend(
                     within(folder, self.tree(tree)?.files)
@@ -100,9 +105,12 @@ impl MoveBuilder<'_> {
             .unwrap_or_default();
         let memory = format!("{MEMORY_IN_SNAPSHOT}/");
         let own = [&[IDEA, PLAN, CODE, RESULTS, &memory][..], &study::REPORTS].concat();
-        tree.files.retain(|file| !is_among(&own, file.path.as_str()));
-        tree.links.retain(|link| !is_among(&own, link.path.as_str()));
-        tree.folders.retain(|folder| !is_among(&own, folder.as_str()));
+        tree.files
+            .retain(|file| !is_among(&own, file.path.as_str()));
+        tree.links
+            .retain(|link| !is_among(&own, link.path.as_str()));
+        tree.folders
+            .retain(|folder| !is_among(&own, folder.as_str()));
         tree.files.extend(files);
         Ok(tree)
     }
@@ -114,7 +122,10 @@ impl MoveBuilder<'_> {
         }
         let mut files = self.visible(seen_by(task))?;
         if let Some(&memory) = self.study.memories.get(task.role()) {
-            files.extend(within(&format!("{MEMORY_IN_SNAPSHOT}/"), self.tree(memory)?.files));
+            files.extend(within(
+                &format!("{MEMORY_IN_SNAPSHOT}/"),
+                self.tree(memory)?.files,
+            ));
         }
         self.with_support(files)
     }
@@ -132,8 +143,11 @@ impl MoveBuilder<'_> {
         if study.by_hand {
             text += "You drive this study yourself. No gate reviews its plan, and a run is one command of your choice, with one cell: \
                      write that command into the plan, loop over seeds inside the program, and report their mean and spread as metrics.\n";
-        } else if let Some(experiment) =
-            self.roles.as_ref().and_then(|roles| roles.experiments.as_ref()).map(|both| &both[stage as usize])
+        } else if let Some(experiment) = self
+            .roles
+            .as_ref()
+            .and_then(|roles| roles.experiments.as_ref())
+            .map(|both| &both[stage as usize])
         {
             let (cells, spec) = (&experiment.cells, &experiment.spec);
             let values = |key| {
@@ -142,42 +156,73 @@ impl MoveBuilder<'_> {
                     text::some_of(cells.values(key).collect::<indexmap::IndexSet<_>>(), 8)
                 )
             };
-            let limit = spec
-                .timeout_ms
-                .map_or(String::new(), |millis| format!(", for at most {}", text::duration(millis)));
+            let limit = spec.timeout_ms.map_or(String::new(), |millis| {
+                format!(", for at most {}", text::duration(millis))
+            });
             text += &format!(
                 "The pool runs `{}` in the folder above `code/`, as {}: {}. Each has {}{limit}.\n",
                 text::clip(&spec.run.to_string(), 2_000),
                 text::count(cells.count(), "cell"),
-                text::clip(&cells.keys().map(values).collect::<Vec<_>>().join(", "), 2_000),
+                text::clip(
+                    &cells.keys().map(values).collect::<Vec<_>>().join(", "),
+                    2_000
+                ),
                 spec.ask
             );
         }
         let sees_focus = task.edits().is_some() || task == Task::PlanGate;
         let lists = [
             ("Hard constraints", &study.constraints[..]),
-            ("What this cycle must address", if sees_focus { &study.focus } else { &[] }),
+            (
+                "What this cycle must address",
+                if sees_focus { &study.focus } else { &[] },
+            ),
             ("What must change", &step_state.work.feedback),
         ];
         for (title, items) in lists.into_iter().filter(|(_, items)| !items.is_empty()) {
-            let most = if title == "Hard constraints" { usize::MAX } else { FEEDBACK_BYTES };
+            let most = if title == "Hard constraints" {
+                usize::MAX
+            } else {
+                FEEDBACK_BYTES
+            };
             text += &format!("\n## {title}\n\n{}", text::clip(&bullets(items), most));
         }
-        if task == Task::BlindReview { String::new() } else { text }
+        if task == Task::BlindReview {
+            String::new()
+        } else {
+            text
+        }
     }
 
     /// Builds the assignment, including the prompt, for one agent's task in the step at `at`.
     pub fn assignment(&self, at: usize, task: Task, role: &Role) -> Assignment {
-        let own = self.roles.as_ref().and_then(|roles| roles.prompts.get(task.as_str()));
-        let form = if task.edits() == Some(PLAN) { PLAN_FORM } else { "" };
-        let prompt =
-            format!("{}\n{form}{}", own.map_or(built_in_prompt(task), |own| own), self.briefing(at, task));
+        let own = self
+            .roles
+            .as_ref()
+            .and_then(|roles| roles.prompts.get(task.as_str()));
+        let form = if task.edits() == Some(PLAN) {
+            PLAN_FORM
+        } else {
+            ""
+        };
+        let prompt = format!(
+            "{}\n{form}{}",
+            own.map_or(built_in_prompt(task), |own| own),
+            self.briefing(at, task)
+        );
         let step = &self.study.steps[at].step;
         Assignment {
             stage: step.stage.to_string(),
             cycle: step.cycle,
-            shown: seen_by(task).iter().map(|name| (*name).to_owned()).collect(),
-            constraints: if task == Task::CodeReview { self.study.constraints.clone() } else { Vec::new() },
+            shown: seen_by(task)
+                .iter()
+                .map(|name| (*name).to_owned())
+                .collect(),
+            constraints: if task == Task::CodeReview {
+                self.study.constraints.clone()
+            } else {
+                Vec::new()
+            },
             ..Assignment::new(task, role.agent.clone(), prompt)
         }
     }

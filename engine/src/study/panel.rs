@@ -28,12 +28,20 @@ pub enum AnswerStatus {
 /// one.
 pub fn distinct(answers: &[AgentAnswer]) -> Vec<&AgentAnswer> {
     let is_repeat = |at: usize, model: &str| {
-        answers[..at].iter().any(|it| it.model.as_deref().is_some_and(|other| is_same_text(other, model)))
+        answers[..at].iter().any(|it| {
+            it.model
+                .as_deref()
+                .is_some_and(|other| is_same_text(other, model))
+        })
     };
     answers
         .iter()
         .enumerate()
-        .filter(|(at, it)| it.model.as_deref().is_some_and(|model| !is_repeat(*at, model)))
+        .filter(|(at, it)| {
+            it.model
+                .as_deref()
+                .is_some_and(|model| !is_repeat(*at, model))
+        })
         .map(|(_, it)| it)
         .collect()
 }
@@ -43,11 +51,24 @@ impl MoveBuilder<'_> {
     /// answered are left out.
     pub fn assign_task(&mut self, at: usize, task: Task, only_unanswered: bool) -> Result<()> {
         let (code, work) = (self.study.code, &mut self.study.steps[at].work);
-        work.answers = distinct(&work.answers).into_iter().filter(|_| only_unanswered).cloned().collect();
+        work.answers = distinct(&work.answers)
+            .into_iter()
+            .filter(|_| only_unanswered)
+            .cloned()
+            .collect();
         (work.action, work.code) = (Some(StepAction::Role(task)), Some(code));
         work.awaited_units.clear();
-        for agent_index in 0..self.roles.as_ref().map_or(0, |roles| roles.players(task).len()) {
-            if self.study.steps[at].work.answers.iter().all(|given| given.agent_index != agent_index) {
+        for agent_index in 0..self
+            .roles
+            .as_ref()
+            .map_or(0, |roles| roles.players(task).len())
+        {
+            if self.study.steps[at]
+                .work
+                .answers
+                .iter()
+                .all(|given| given.agent_index != agent_index)
+            {
                 self.add_agent_unit(at, task, agent_index, false)?;
             }
         }
@@ -68,8 +89,14 @@ impl MoveBuilder<'_> {
                 "`muster retry` asks those that it has",
             )
         };
-        let role = roles.as_ref().and_then(|roles| roles.players(task).get(agent_index)).ok_or_else(gone)?;
-        let (spec, step) = (role.spec_for(self.assignment(at, task, role)), &self.study.steps[at].step);
+        let role = roles
+            .as_ref()
+            .and_then(|roles| roles.players(task).get(agent_index))
+            .ok_or_else(gone)?;
+        let (spec, step) = (
+            role.spec_for(self.assignment(at, task, role)),
+            &self.study.steps[at].step,
+        );
         let wanted = match task {
             _ if self.study.by_hand => format!("{}-judge", step.id),
             _ if task.kind() == step.kind => step.id.clone(),
@@ -79,7 +106,11 @@ impl MoveBuilder<'_> {
         };
         let tree = self.workspace(task)?;
         let unit = self.add_unit(at, &wanted, spec, None, tree)?;
-        self.study.steps[at].work.awaited_units.push(AwaitedUnit { unit, agent_index, is_second_try });
+        self.study.steps[at].work.awaited_units.push(AwaitedUnit {
+            unit,
+            agent_index,
+            is_second_try,
+        });
         Ok(())
     }
 
@@ -87,19 +118,28 @@ impl MoveBuilder<'_> {
     pub fn has_ended(&self, unit: &str) -> bool {
         let is_over = |state| !matches!(state, UnitState::Pending | UnitState::Running);
         self.job.is_some_and(|job| {
-            job.select(unit).is_ok_and(|mut cells| cells.all(|cell| is_over(job.unit_state(cell))))
+            job.select(unit)
+                .is_ok_and(|mut cells| cells.all(|cell| is_over(job.unit_state(cell))))
         })
     }
 
     /// Collects the agents' answers once all their units have ended, and tries an agent that failed
     /// once more. The blind review has its own second try.
     pub fn collect_answers(&mut self, at: usize, task: Task) -> Result<AnswerStatus> {
-        if !self.study.steps[at].work.awaited_units.iter().all(|awaited| self.has_ended(&awaited.unit)) {
+        if !self.study.steps[at]
+            .work
+            .awaited_units
+            .iter()
+            .all(|awaited| self.has_ended(&awaited.unit))
+        {
             return Ok(AnswerStatus::Waiting);
         }
         let (mut again, mut failure) = (Vec::new(), None);
-        for AwaitedUnit { unit, agent_index, is_second_try } in
-            std::mem::take(&mut self.study.steps[at].work.awaited_units)
+        for AwaitedUnit {
+            unit,
+            agent_index,
+            is_second_try,
+        } in std::mem::take(&mut self.study.steps[at].work.awaited_units)
         {
             match self.read_answer(at, task, &unit)? {
                 Ok((answer, model)) => self.study.steps[at].work.answers.push(AgentAnswer {
@@ -109,11 +149,17 @@ impl MoveBuilder<'_> {
                     answer,
                 }),
                 Err(why) => {
-                    self.note_on(at, format_args!("the {} failed in {unit}: {why}", task.role()));
+                    self.note_on(
+                        at,
+                        format_args!("the {} failed in {unit}: {why}", task.role()),
+                    );
                     match is_second_try {
                         _ if task == Task::BlindReview => {}
                         true => {
-                            failure = Some(format!("the {} failed twice, last in {unit}: {why}", task.role()))
+                            failure = Some(format!(
+                                "the {} failed twice, last in {unit}: {why}",
+                                task.role()
+                            ))
                         }
                         false => again.push(agent_index),
                     }
@@ -123,9 +169,18 @@ impl MoveBuilder<'_> {
         if let Some(why) = failure {
             return Ok(AnswerStatus::Failure(why));
         }
-        again.iter().try_for_each(|&agent_index| self.add_agent_unit(at, task, agent_index, true))?;
-        self.study.steps[at].work.answers.sort_by_key(|given| given.agent_index);
-        Ok(if again.is_empty() { AnswerStatus::Complete } else { AnswerStatus::Waiting })
+        again
+            .iter()
+            .try_for_each(|&agent_index| self.add_agent_unit(at, task, agent_index, true))?;
+        self.study.steps[at]
+            .work
+            .answers
+            .sort_by_key(|given| given.agent_index);
+        Ok(if again.is_empty() {
+            AnswerStatus::Complete
+        } else {
+            AnswerStatus::Waiting
+        })
     }
 
     /// The answer and the model of a unit that has ended, or why it does not count.
@@ -135,22 +190,32 @@ impl MoveBuilder<'_> {
         task: Task,
         unit: &str,
     ) -> Result<Result<(Answer, Option<String>), String>> {
-        let Some(job) = self.job else { return Ok(Err("it has not run".to_owned())) };
+        let Some(job) = self.job else {
+            return Ok(Err("it has not run".to_owned()));
+        };
         let index = job.find(unit)?;
         let row = job.row(index);
         let Some(event) = row.receipt.filter(|_| row.state == UnitState::Done) else {
-            return Ok(Err(row.reason.unwrap_or_else(|| format!("it was {}", row.state))));
+            return Ok(Err(row
+                .reason
+                .unwrap_or_else(|| format!("it was {}", row.state))));
         };
         let files = self.storage.artifacts(&self.storage.receipt(event)?)?;
         let read = |name: &str| {
-            let file = files
-                .iter()
-                .find(|it| it.path.as_str() == name && !it.bulky && it.size <= limits::ANSWER_BYTES as u64);
-            file.map(|it| self.storage.get(it.sha256)).transpose().map(Option::unwrap_or_default)
+            let file = files.iter().find(|it| {
+                it.path.as_str() == name && !it.bulky && it.size <= limits::ANSWER_BYTES as u64
+            });
+            file.map(|it| self.storage.get(it.sha256))
+                .transpose()
+                .map(Option::unwrap_or_default)
         };
         let record: Record = serde_json::from_slice(&read(RECORD_FILE)?).unwrap_or_default();
         let given = serde_json::from_slice(&read(ANSWER_FILE)?).ok();
-        let constraints = if task == Task::CodeReview { &self.study.constraints[..] } else { &[] };
+        let constraints = if task == Task::CodeReview {
+            &self.study.constraints[..]
+        } else {
+            &[]
+        };
         let answer = match Answer::read(task, given.as_ref(), constraints) {
             Ok(answer) => answer,
             Err(why) => return Ok(Err(format!("its answer is malformed: {why}"))),
@@ -160,7 +225,9 @@ impl MoveBuilder<'_> {
             Some(role::Agent::Endpoint(endpoint)) => record.model.or(Some(endpoint.model.clone())),
             agent => agent.and_then(role::Agent::model).map(str::to_owned),
         };
-        Ok(self.take_changes(at, task, &files, record.dropped)?.map(|()| (answer, model)))
+        Ok(self
+            .take_changes(at, task, &files, record.dropped)?
+            .map(|()| (answer, model)))
     }
 
     /// Takes what the role may change, and its memory, and nothing else.
@@ -171,9 +238,14 @@ impl MoveBuilder<'_> {
         artifacts: &[File],
         mut dropped: Vec<String>,
     ) -> Result<Result<(), String>> {
-        let (allowed, refused): (Vec<File>, Vec<File>) =
-            below(role::FILES, artifacts).into_iter().partition(|it| task.may_change(it.path.as_str()));
-        let size = |files: &[File]| files.iter().fold(0_u64, |sum, it| sum.saturating_add(it.size));
+        let (allowed, refused): (Vec<File>, Vec<File>) = below(role::FILES, artifacts)
+            .into_iter()
+            .partition(|it| task.may_change(it.path.as_str()));
+        let size = |files: &[File]| {
+            files
+                .iter()
+                .fold(0_u64, |sum, it| sum.saturating_add(it.size))
+        };
         match (task.edits(), allowed.first()) {
             (Some(PLAN), Some(plan)) if plan.size <= limits::STUDY_TEXT_BYTES => {
                 match documents::aims(&self.storage.get(plan.sha256)?) {

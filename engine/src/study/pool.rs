@@ -21,13 +21,19 @@ impl MoveBuilder<'_> {
     /// Advances the study until it has to wait for a unit or a person.
     pub fn advance(&mut self) -> Result<()> {
         while !self.study.by_hand && !self.study.closed && self.study.blocked.is_none() {
-            let running = self.study.steps.iter().position(|it| it.step.status == Status::Running);
+            let running = self
+                .study
+                .steps
+                .iter()
+                .position(|it| it.step.status == Status::Running);
             let ready = self.study.ready().next();
             match (running, ready) {
                 (Some(at), _) if !self.conclude(at)? => break,
                 (Some(_), _) => {}
                 (None, Some(at)) => self.begin(at)?,
-                (None, None) => self.block(None, "it has no step left, and is not closed".to_owned()),
+                (None, None) => {
+                    self.block(None, "it has no step left, and is not closed".to_owned())
+                }
             }
         }
         Ok(())
@@ -74,16 +80,28 @@ impl MoveBuilder<'_> {
 
     fn launch_cells(&mut self, at: usize) -> Result<()> {
         let step = &self.study.steps[at].step;
-        let experiments = self.roles.as_ref().and_then(|roles| roles.experiments.as_ref());
+        let experiments = self
+            .roles
+            .as_ref()
+            .and_then(|roles| roles.experiments.as_ref());
         let experiment = experiments
             .ok_or_else(|| Refusal::bad_input("the roles file has no `experiment`", "add one"))?
             [step.stage as usize]
             .clone();
-        let (id, tree) = (step.id.clone(), self.with_support(self.visible(&[IDEA, PLAN, CODE])?)?);
+        let (id, tree) = (
+            step.id.clone(),
+            self.with_support(self.visible(&[IDEA, PLAN, CODE])?)?,
+        );
         let unit = self.add_unit(at, &id, experiment.spec, Some(experiment.cells), tree)?;
         let work = &mut self.study.steps[at].work;
-        (work.action, work.awaited_units) =
-            (Some(StepAction::Run), vec![AwaitedUnit { unit, agent_index: 0, is_second_try: false }]);
+        (work.action, work.awaited_units) = (
+            Some(StepAction::Run),
+            vec![AwaitedUnit {
+                unit,
+                agent_index: 0,
+                is_second_try: false,
+            }],
+        );
         Ok(())
     }
 
@@ -96,11 +114,20 @@ impl MoveBuilder<'_> {
         feedback: Vec<String>,
         stop: Option<String>,
     ) -> Result<()> {
-        let Some(why) = stop else { return self.start_action(at, action, feedback) };
+        let Some(why) = stop else {
+            return self.start_action(at, action, feedback);
+        };
         let points = text::some_of(&feedback, 3);
         let work = &mut self.study.steps[at].work;
         (work.action, work.feedback) = (Some(action), feedback);
-        self.block(Some(at), if points.is_empty() { why } else { format!("{why}: {points}") });
+        self.block(
+            Some(at),
+            if points.is_empty() {
+                why
+            } else {
+                format!("{why}: {points}")
+            },
+        );
         Ok(())
     }
 
@@ -122,8 +149,14 @@ impl MoveBuilder<'_> {
     fn follow(&mut self, at: usize, task: Task) -> Result<()> {
         self.record_verdicts(at, task);
         let step_state = &self.study.steps[at];
-        let (kind, first) =
-            (step_state.step.kind.clone(), step_state.work.answers.first().map(|given| given.answer.clone()));
+        let (kind, first) = (
+            step_state.step.kind.clone(),
+            step_state
+                .work
+                .answers
+                .first()
+                .map(|given| given.answer.clone()),
+        );
         match (task, first) {
             (Task::Critique, _) => match self.report_critique(at) {
                 Ok((verdict, focus)) => drop(self.take_critique(at, verdict, focus)?),
@@ -141,30 +174,57 @@ impl MoveBuilder<'_> {
                 self.report_analysis(&analysis);
                 self.take_analysis(at, analysis)?;
             }
-            (_, Some(Answer::Gate { decision, reasons, required_changes })) => {
+            (
+                _,
+                Some(Answer::Gate {
+                    decision,
+                    reasons,
+                    required_changes,
+                }),
+            ) => {
                 self.follow_gate(
                     at,
                     decision,
-                    if required_changes.is_empty() { reasons } else { required_changes },
+                    if required_changes.is_empty() {
+                        reasons
+                    } else {
+                        required_changes
+                    },
                 )?;
             }
-            _ if kind == "planning" => self.start_action(at, StepAction::Role(Task::PlanGate), Vec::new())?,
-            _ if kind == "coding" => self.start_action(at, StepAction::Role(Task::CodeGate), Vec::new())?,
-            _ if kind == "review" => self.start_action(at, StepAction::Role(Task::CodeReview), Vec::new())?,
+            _ if kind == "planning" => {
+                self.start_action(at, StepAction::Role(Task::PlanGate), Vec::new())?
+            }
+            _ if kind == "coding" => {
+                self.start_action(at, StepAction::Role(Task::CodeGate), Vec::new())?
+            }
+            _ if kind == "review" => {
+                self.start_action(at, StepAction::Role(Task::CodeReview), Vec::new())?
+            }
             _ => self.start_action(at, StepAction::Run, Vec::new())?,
         }
         Ok(())
     }
 
-    fn follow_gate(&mut self, at: usize, decision: GateDecision, changes: Vec<String>) -> Result<()> {
+    fn follow_gate(
+        &mut self,
+        at: usize,
+        decision: GateDecision,
+        changes: Vec<String>,
+    ) -> Result<()> {
         let step_state = &mut self.study.steps[at];
         let (is_run, editor) = (
             step_state.step.kind == "run",
-            if step_state.step.kind == "planning" { Task::Revise } else { Task::Fix },
+            if step_state.step.kind == "planning" {
+                Task::Revise
+            } else {
+                Task::Fix
+            },
         );
         step_state.work.revisions += u32::from(decision != GateDecision::Approve);
-        let stop = (step_state.work.revisions > REVISIONS)
-            .then(|| format!("its gate has sent it back {REVISIONS} times, and says {decision} again"));
+        let stop = (step_state.work.revisions > REVISIONS).then(|| {
+            format!("its gate has sent it back {REVISIONS} times, and says {decision} again")
+        });
         if decision != GateDecision::Approve {
             self.note_on(at, format_args!("its gate says {decision}"));
         }
@@ -172,7 +232,11 @@ impl MoveBuilder<'_> {
             GateDecision::Approve => {
                 self.finish_step(
                     at,
-                    self.study.runs.last().filter(|_| is_run).map_or("approved", |run| run.status.as_str()),
+                    self.study
+                        .runs
+                        .last()
+                        .filter(|_| is_run)
+                        .map_or("approved", |run| run.status.as_str()),
                 );
                 Ok(())
             }
@@ -190,7 +254,10 @@ impl MoveBuilder<'_> {
     fn follow_review(&mut self, at: usize) -> Result<()> {
         let blockers = self.report_review(at);
         if !blockers.is_empty() {
-            self.note_on(at, format_args!("the review has {}", text::count(blockers.len(), "blocker")));
+            self.note_on(
+                at,
+                format_args!("the review has {}", text::count(blockers.len(), "blocker")),
+            );
             self.study.steps[at].work.fixes += 1;
             let stop = (self.study.steps[at].work.fixes > FIXES)
                 .then(|| format!("the code does not pass its review after {FIXES} fixes"));
@@ -223,12 +290,15 @@ impl MoveBuilder<'_> {
             .take(10)
             .collect();
         if self.record_run(at, Some(unit), code, &cells, None)? != RunStatus::Crashed {
-            return self.start_action(at, StepAction::Role(Task::RunGate), Vec::new()).map(|()| true);
+            return self
+                .start_action(at, StepAction::Role(Task::RunGate), Vec::new())
+                .map(|()| true);
         }
         self.study.steps[at].work.crashes += 1;
         let stop = (self.study.steps[at].work.crashes > CRASHES)
             .then(|| format!("the run still crashes after {CRASHES} goes at it"));
-        self.send_back(at, StepAction::Role(Task::Debug), crashes, stop).map(|()| true)
+        self.send_back(at, StepAction::Role(Task::Debug), crashes, stop)
+            .map(|()| true)
     }
 
     fn close_when_quiet(&mut self, at: usize) -> Result<bool> {
@@ -237,7 +307,10 @@ impl MoveBuilder<'_> {
         }
         match &self.storage.audit()?[..] {
             [] => self.close(at),
-            problems => self.block(Some(at), format!("it cannot close: {}", text::some_of(problems, 3))),
+            problems => self.block(
+                Some(at),
+                format!("it cannot close: {}", text::some_of(problems, 3)),
+            ),
         }
         Ok(true)
     }
@@ -245,7 +318,16 @@ impl MoveBuilder<'_> {
     /// Closes the study, and ends its closing step at `at`.
     pub fn close(&mut self, at: usize) {
         self.study.closed = true;
-        self.study.closing_reason.get_or_insert_with(|| "no_blind_review".to_owned());
-        self.finish_step(at, if self.study.summary().accepted { "accepted" } else { "not accepted" });
+        self.study
+            .closing_reason
+            .get_or_insert_with(|| "no_blind_review".to_owned());
+        self.finish_step(
+            at,
+            if self.study.summary().accepted {
+                "accepted"
+            } else {
+                "not accepted"
+            },
+        );
     }
 }

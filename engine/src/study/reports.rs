@@ -29,7 +29,11 @@ fn inline(items: &[impl AsRef<str>]) -> String {
         .map(|it| it.as_ref().replace(['\n', '\r'], " ").replace(';', ","))
         .filter(|it| !it.is_empty())
         .collect();
-    if items.is_empty() { "none".to_owned() } else { items.join("; ") }
+    if items.is_empty() {
+        "none".to_owned()
+    } else {
+        items.join("; ")
+    }
 }
 
 fn or_none(value: Option<f64>) -> String {
@@ -38,10 +42,17 @@ fn or_none(value: Option<f64>) -> String {
 
 /// Returns everything that keeps a review from passing.
 pub fn blockers(answer: &Answer) -> Vec<String> {
-    let Answer::Review { blockers, constraints, .. } = answer else {
+    let Answer::Review {
+        blockers,
+        constraints,
+        ..
+    } = answer
+    else {
         return vec!["there is no review".to_owned()];
     };
-    let unmet = constraints.iter().filter(|it| it.status != Standing::Satisfied);
+    let unmet = constraints
+        .iter()
+        .filter(|it| it.status != Standing::Satisfied);
     blockers
         .iter()
         .cloned()
@@ -51,17 +62,25 @@ pub fn blockers(answer: &Answer) -> Vec<String> {
 
 fn in_short(answer: &Answer) -> Option<(String, Vec<String>)> {
     Some(match answer {
-        Answer::Gate { decision, reasons, required_changes } => {
-            (decision.to_string(), [&required_changes[..], reasons].concat())
-        }
+        Answer::Gate {
+            decision,
+            reasons,
+            required_changes,
+        } => (
+            decision.to_string(),
+            [&required_changes[..], reasons].concat(),
+        ),
         Answer::Review { warnings, .. } if blockers(answer).is_empty() => {
             ("pass".to_owned(), warnings.clone())
         }
         Answer::Review { .. } => ("fail".to_owned(), blockers(answer)),
-        Answer::Analysis(analysis) => (analysis.decision.to_string(), analysis.key_findings.clone()),
-        Answer::Critique { verdict, required_next_focus } => {
-            (verdict.to_string(), required_next_focus.clone())
+        Answer::Analysis(analysis) => {
+            (analysis.decision.to_string(), analysis.key_findings.clone())
         }
+        Answer::Critique {
+            verdict,
+            required_next_focus,
+        } => (verdict.to_string(), required_next_focus.clone()),
         Answer::Blind { rating, weaknesses } => (rating.to_string(), weaknesses.clone()),
         Answer::Files | Answer::Proposal { .. } | Answer::Free { .. } => return None,
     })
@@ -76,7 +95,10 @@ fn each_judge(answers: &[&AgentAnswer]) -> String {
             .zip(1..)
             .map(|(point, number)| format!("{number}. {}\n", inline(&[point])))
             .collect();
-        Some(format!("\n## {}: {verdict}\n\n{points}", inline(&[given.model.as_deref().unwrap_or_default()])))
+        Some(format!(
+            "\n## {}: {verdict}\n\n{points}",
+            inline(&[given.model.as_deref().unwrap_or_default()])
+        ))
     };
     answers.iter().filter_map(part).collect()
 }
@@ -89,16 +111,43 @@ impl MoveBuilder<'_> {
 
     /// Adds a verdict to those that the step shows.
     pub fn add_verdict(&mut self, at: usize, said: Said) {
-        let points = said.points.iter().take(6).map(|point| text::clip(point, 400)).collect();
-        self.study.steps[at].step.verdicts.push(Said { points, ..said });
+        let points = said
+            .points
+            .iter()
+            .take(6)
+            .map(|point| text::clip(point, 400))
+            .collect();
+        self.study.steps[at]
+            .step
+            .verdicts
+            .push(Said { points, ..said });
     }
 
     /// Adds the new verdicts among the step's answers to those that the step shows.
     pub fn record_verdicts(&mut self, at: usize, task: Task) {
-        for AgentAnswer { unit, model, answer, .. } in self.study.steps[at].work.answers.clone() {
-            let is_new = self.study.steps[at].step.verdicts.iter().all(|said| said.unit != unit);
+        for AgentAnswer {
+            unit,
+            model,
+            answer,
+            ..
+        } in self.study.steps[at].work.answers.clone()
+        {
+            let is_new = self.study.steps[at]
+                .step
+                .verdicts
+                .iter()
+                .all(|said| said.unit != unit);
             if let Some((verdict, points)) = in_short(&answer).filter(|_| is_new) {
-                self.add_verdict(at, Said { role: task.role().to_owned(), model, unit, verdict, points });
+                self.add_verdict(
+                    at,
+                    Said {
+                        role: task.role().to_owned(),
+                        model,
+                        unit,
+                        verdict,
+                        points,
+                    },
+                );
             }
         }
     }
@@ -107,18 +156,31 @@ impl MoveBuilder<'_> {
     pub fn report_review(&mut self, at: usize) -> Vec<String> {
         let step_state = &self.study.steps[at];
         let Some(AgentAnswer {
-            model, answer: answer @ Answer::Review { warnings, constraints, .. }, ..
+            model,
+            answer:
+                answer @ Answer::Review {
+                    warnings,
+                    constraints,
+                    ..
+                },
+            ..
         }) = step_state.work.answers.first()
         else {
             return vec!["there is no review".to_owned()];
         };
         let (blockers, step) = (blockers(answer), &step_state.step);
-        let constraints: Vec<String> =
-            constraints.iter().map(|it| format!("{}: {}", it.status, it.text)).collect();
+        let constraints: Vec<String> = constraints
+            .iter()
+            .map(|it| format!("{}: {}", it.status, it.text))
+            .collect();
         let section = |(title, items): (&str, &Vec<String>)| {
             format!(
                 "\n## {title}\n\n{}",
-                if items.is_empty() { "None.\n".to_owned() } else { bullets(items) }
+                if items.is_empty() {
+                    "None.\n".to_owned()
+                } else {
+                    bullets(items)
+                }
             )
         };
         let text = format!(
@@ -128,9 +190,13 @@ impl MoveBuilder<'_> {
             blockers.len(),
             serde_json::json!(model),
             step_state.work.code.unwrap_or(self.study.code),
-            [("Blockers", &blockers), ("Warnings", warnings), ("Constraints", &constraints)]
-                .map(section)
-                .concat()
+            [
+                ("Blockers", &blockers),
+                ("Warnings", warnings),
+                ("Constraints", &constraints)
+            ]
+            .map(section)
+            .concat()
         );
         self.put_report(REVIEW, text);
         blockers
@@ -156,11 +222,19 @@ impl MoveBuilder<'_> {
         let step_state = &self.study.steps[at];
         let answers: Vec<&AgentAnswer> = step_state.work.answers.iter().collect();
         if distinct(&step_state.work.answers).len() < 2 {
-            let model = answers.first().and_then(|it| it.model.as_deref()).unwrap_or_default();
-            return Err(format!("the critics are not two distinct models: each answered as `{model}`"));
+            let model = answers
+                .first()
+                .and_then(|it| it.model.as_deref())
+                .unwrap_or_default();
+            return Err(format!(
+                "the critics are not two distinct models: each answered as `{model}`"
+            ));
         }
         let said = answers.iter().filter_map(|it| match &it.answer {
-            Answer::Critique { verdict, required_next_focus } => Some((*verdict, required_next_focus)),
+            Answer::Critique {
+                verdict,
+                required_next_focus,
+            } => Some((*verdict, required_next_focus)),
             _ => None,
         });
         let gravest = [Verdict::NeedsRevision, Verdict::NeedsMoreResearch]
@@ -168,7 +242,8 @@ impl MoveBuilder<'_> {
             .find(|grave| said.clone().any(|(it, _)| it == *grave));
         let (verdict, focus) = (
             gravest.unwrap_or(Verdict::FinishOk),
-            said.flat_map(|(_, focus)| focus.clone()).collect::<indexmap::IndexSet<_>>(),
+            said.flat_map(|(_, focus)| focus.clone())
+                .collect::<indexmap::IndexSet<_>>(),
         );
         let (focus, step) = (Vec::from_iter(focus), &step_state.step);
         let text = format!(
@@ -196,8 +271,16 @@ impl MoveBuilder<'_> {
         scores.sort_by(|a, b| a.0.total_cmp(&b.0));
         let mean = (scores.len() >= 2)
             .then(|| scores.iter().map(|(rating, _)| rating).sum::<f64>() / scores.len() as f64);
-        let ranked = (0..3).flat_map(|rank| scores.iter().filter_map(move |(_, all)| all.get(rank).cloned()));
-        let weaknesses: Vec<String> = ranked.collect::<indexmap::IndexSet<_>>().into_iter().take(3).collect();
+        let ranked = (0..3).flat_map(|rank| {
+            scores
+                .iter()
+                .filter_map(move |(_, all)| all.get(rank).cloned())
+        });
+        let weaknesses: Vec<String> = ranked
+            .collect::<indexmap::IndexSet<_>>()
+            .into_iter()
+            .take(3)
+            .collect();
         let own = self.study.self_rating;
         let text = format!(
             "# Blind review\n\n- avg_rating: {}\n- n_reviews: {}\n- top_weaknesses: {}\n- self_claimed_rating: {}\n- calibration_gap: {}\n{}",

@@ -45,8 +45,11 @@ impl Cell {
     /// Returns the cell's number and parameters as a label, which does not reveal the cycle in
     /// which it ran.
     pub fn label(&self) -> String {
-        let params: String =
-            self.params.iter().map(|(key, value)| format!(" {key}={}", text::clip(value, 80))).collect();
+        let params: String = self
+            .params
+            .iter()
+            .map(|(key, value)| format!(" {key}={}", text::clip(value, 80)))
+            .collect();
         format!("cell-{}{params}", self.number)
     }
 }
@@ -54,11 +57,17 @@ impl Cell {
 /// Returns the mean of a metric over `cells`. There is none if any cell lacks the metric, so that a
 /// bad seed cannot drop out.
 fn mean(cells: &[&Cell], metric: &str) -> Option<Metric> {
-    let values: Vec<f64> =
-        cells.iter().map(|cell| cell.metrics.get(metric).map(|it| it.0)).collect::<Option<_>>()?;
+    let values: Vec<f64> = cells
+        .iter()
+        .map(|cell| cell.metrics.get(metric).map(|it| it.0))
+        .collect::<Option<_>>()?;
     // From the first value on, so that equal values have exactly that mean.
     let first = *values.first()?;
-    let offset = if first.is_finite() { values.iter().map(|value| value - first).sum::<f64>() } else { 0.0 };
+    let offset = if first.is_finite() {
+        values.iter().map(|value| value - first).sum::<f64>()
+    } else {
+        0.0
+    };
     Some(Metric(first + offset / values.len() as f64))
 }
 
@@ -69,8 +78,14 @@ fn figure(value: Option<Metric>) -> String {
 /// Says where a run's results come from. In a study driven by hand the agent chooses the command
 /// and how often to run it, so the judges are told both.
 fn source(by_hand: Option<&RunReceipt>, earlier_runs: usize) -> String {
-    let Some(receipt) = by_hand else { return "the workers' receipts".to_owned() };
-    let whose = if receipt.self_reported { "**the agent's own report**" } else { "a worker's receipt" };
+    let Some(receipt) = by_hand else {
+        return "the workers' receipts".to_owned();
+    };
+    let whose = if receipt.self_reported {
+        "**the agent's own report**"
+    } else {
+        "a worker's receipt"
+    };
     format!(
         "{whose} of the command `{}`, which is run {} of this step",
         text::clip(&receipt.argv.join(" ").replace(['`', '\n'], " "), 1_000),
@@ -92,7 +107,16 @@ fn summary(run: &Run, source: &str, cells: &[Cell], counted: &[&Cell]) -> String
     } else {
         "| Criterion | Mean over the cells | Met |\n|---|---|---|\n"
     };
-    for Checked { criterion: Criterion { metric, op, threshold }, mean, met } in &run.criteria {
+    for Checked {
+        criterion: Criterion {
+            metric,
+            op,
+            threshold,
+        },
+        mean,
+        met,
+    } in &run.criteria
+    {
         _ = writeln!(
             out,
             "| {} {op} {threshold} | {} | {} |",
@@ -106,18 +130,36 @@ fn summary(run: &Run, source: &str, cells: &[Cell], counted: &[&Cell]) -> String
         .iter()
         .map(|it| &it.criterion.metric)
         .chain(cells.iter().flat_map(|it| it.metrics.keys()));
-    let names: Vec<&String> =
-        named.collect::<indexmap::IndexSet<_>>().into_iter().take(TABLE_METRICS).collect();
-    let row = |first: &str, rest: Vec<String>| format!("| {} | {} |\n", cell(first), rest.join(" | "));
+    let names: Vec<&String> = named
+        .collect::<indexmap::IndexSet<_>>()
+        .into_iter()
+        .take(TABLE_METRICS)
+        .collect();
+    let row =
+        |first: &str, rest: Vec<String>| format!("| {} | {} |\n", cell(first), rest.join(" | "));
     out += "\n## Cells\n\n";
-    out += &row("Cell", names.iter().map(|name| cell(name)).chain(["Ending".to_owned()]).collect());
+    out += &row(
+        "Cell",
+        names
+            .iter()
+            .map(|name| cell(name))
+            .chain(["Ending".to_owned()])
+            .collect(),
+    );
     out += &format!("|{}\n", "---|".repeat(names.len() + 2));
     for it in cells.iter().take(TABLE_ROWS) {
-        let ending =
-            cell(it.crash.as_deref().unwrap_or(if it.was_stopped { "stopped early" } else { "done" }));
+        let ending = cell(it.crash.as_deref().unwrap_or(if it.was_stopped {
+            "stopped early"
+        } else {
+            "done"
+        }));
         out += &row(
             &it.label(),
-            names.iter().map(|name| figure(it.metrics.get(*name).copied())).chain([ending]).collect(),
+            names
+                .iter()
+                .map(|name| figure(it.metrics.get(*name).copied()))
+                .chain([ending])
+                .collect(),
         );
     }
     out += &row(
@@ -134,7 +176,9 @@ fn summary(run: &Run, source: &str, cells: &[Cell], counted: &[&Cell]) -> String
 impl MoveBuilder<'_> {
     /// Reads the results of every cell of `unit` from their receipts.
     pub fn cells_of(&self, unit: &str) -> Result<Vec<Cell>> {
-        let Some(job) = self.job else { return Ok(Vec::new()) };
+        let Some(job) = self.job else {
+            return Ok(Vec::new());
+        };
         let cell = |(number, index)| {
             let row = job.row(index);
             let crash = (!matches!(row.state, UnitState::Done | UnitState::Skipped))
@@ -146,10 +190,16 @@ impl MoveBuilder<'_> {
                 was_stopped: row.state == UnitState::Skipped,
                 ..Cell::default()
             };
-            if let Some(receipt) = row.receipt.map(|event| self.storage.receipt(event)).transpose()? {
+            if let Some(receipt) = row
+                .receipt
+                .map(|event| self.storage.receipt(event))
+                .transpose()?
+            {
                 cell.files = self.storage.artifacts(&receipt)?;
-                (cell.metrics, cell.log) =
-                    (receipt.metrics, receipt.log.or(receipt.setup_log).map(|log| log.sha256));
+                (cell.metrics, cell.log) = (
+                    receipt.metrics,
+                    receipt.log.or(receipt.setup_log).map(|log| log.sha256),
+                );
             }
             Ok(cell)
         };
@@ -157,12 +207,19 @@ impl MoveBuilder<'_> {
     }
 
     fn log_ends(&self, cells: &[Cell]) -> Result<String> {
-        let (crashed, others): (Vec<&Cell>, Vec<&Cell>) = cells.iter().partition(|cell| cell.crash.is_some());
+        let (crashed, others): (Vec<&Cell>, Vec<&Cell>) =
+            cells.iter().partition(|cell| cell.crash.is_some());
         let mut out = String::new();
         for cell in crashed.into_iter().chain(others).take(LOGS) {
-            let log = cell.log.map(|hash| self.storage.get(hash)).transpose()?.unwrap_or_default();
-            let (cut, ending) =
-                (log.len().saturating_sub(LOG_BYTES), cell.crash.as_deref().unwrap_or("done"));
+            let log = cell
+                .log
+                .map(|hash| self.storage.get(hash))
+                .transpose()?
+                .unwrap_or_default();
+            let (cut, ending) = (
+                log.len().saturating_sub(LOG_BYTES),
+                cell.crash.as_deref().unwrap_or("done"),
+            );
             _ = writeln!(
                 out,
                 "== {}: {ending}\n{}{}",
@@ -183,12 +240,22 @@ impl MoveBuilder<'_> {
         cells: &[Cell],
         by_hand: Option<(Hash, &RunReceipt)>,
     ) -> Result<RunStatus> {
-        let plan = self.study.plan.map(|plan| self.storage.get(plan)).transpose()?;
-        let counted: Vec<&Cell> =
-            cells.iter().filter(|cell| cell.crash.is_none() && !cell.was_stopped).collect();
+        let plan = self
+            .study
+            .plan
+            .map(|plan| self.storage.get(plan))
+            .transpose()?;
+        let counted: Vec<&Cell> = cells
+            .iter()
+            .filter(|cell| cell.crash.is_none() && !cell.was_stopped)
+            .collect();
         let check = |criterion: Criterion| {
             let mean = mean(&counted, &criterion.metric);
-            Checked { met: mean.is_some_and(|it| criterion.is_met_by(it.0)), criterion, mean }
+            Checked {
+                met: mean.is_some_and(|it| criterion.is_met_by(it.0)),
+                criterion,
+                mean,
+            }
         };
         let criteria: Vec<Checked> = plan
             .and_then(|it| documents::aims(&it).ok())
@@ -203,11 +270,16 @@ impl MoveBuilder<'_> {
             false => RunStatus::NotMet,
         };
         let step = &self.study.steps[at].step;
-        let (step, stage, plan, results) = (step.id.clone(), step.stage, self.study.plan, Hash::ZERO);
+        let (step, stage, plan, results) =
+            (step.id.clone(), step.stage, self.study.plan, Hash::ZERO);
         let receipt = by_hand.map(|(stored, _)| stored);
         let source = source(
             by_hand.map(|(_, receipt)| receipt),
-            self.study.runs.iter().filter(|run| run.step == step).count(),
+            self.study
+                .runs
+                .iter()
+                .filter(|run| run.step == step)
+                .count(),
         );
         let mut run = Run {
             step,
@@ -228,22 +300,44 @@ impl MoveBuilder<'_> {
             ("run.log", self.log_ends(cells)?),
             ("metrics.json", format!("{}\n", json!(all))),
         ];
-        let mut files: Vec<File> = texts.into_iter().map(|(name, text)| self.put_file(name, text)).collect();
+        let mut files: Vec<File> = texts
+            .into_iter()
+            .map(|(name, text)| self.put_file(name, text))
+            .collect();
         let mut room = ARTIFACTS_BYTES;
-        let artifacts = cells
-            .iter()
-            .flat_map(|cell| within(&format!("run_artifacts/cell-{}/", cell.number), cell.files.clone()));
+        let artifacts = cells.iter().flat_map(|cell| {
+            within(
+                &format!("run_artifacts/cell-{}/", cell.number),
+                cell.files.clone(),
+            )
+        });
         let fits = |file: &File| {
             !file.bulky
                 && file.size <= ARTIFACT_BYTES
-                && room.checked_sub(file.size).map(|left| room = left).is_some()
+                && room
+                    .checked_sub(file.size)
+                    .map(|left| room = left)
+                    .is_some()
         };
         files.extend(artifacts.filter(fits).take(ARTIFACTS));
         run.results = self.put_tree(files);
 
-        let terms = |run: &Run| run.criteria.iter().map(|it| it.criterion.clone()).collect::<Vec<_>>();
-        if self.study.runs.last().is_some_and(|last| last.stage == stage && terms(last) != terms(&run)) {
-            self.note_on(at, "its success criteria are not those of the run before it");
+        let terms = |run: &Run| {
+            run.criteria
+                .iter()
+                .map(|it| it.criterion.clone())
+                .collect::<Vec<_>>()
+        };
+        if self
+            .study
+            .runs
+            .last()
+            .is_some_and(|last| last.stage == stage && terms(last) != terms(&run))
+        {
+            self.note_on(
+                at,
+                "its success criteria are not those of the run before it",
+            );
         }
         let measured = run.criteria.iter().map(|it| {
             format!(
@@ -254,7 +348,11 @@ impl MoveBuilder<'_> {
                 it.criterion.threshold
             )
         });
-        let measured = if status == RunStatus::Crashed { String::new() } else { text::some_of(measured, 4) };
+        let measured = if status == RunStatus::Crashed {
+            String::new()
+        } else {
+            text::some_of(measured, 4)
+        };
         self.note_on(
             at,
             format_args!(

@@ -131,8 +131,15 @@ pub struct AgentAnswer {
 
 impl StepState {
     /// Creates a pending step.
-    pub fn new(id: String, kind: &str, stage: Stage, cycle: u32, blocked_by: Vec<String>) -> StepState {
-        let (claimed_by, lease_expires_at, result, self_reported, units, verdicts) = Default::default();
+    pub fn new(
+        id: String,
+        kind: &str,
+        stage: Stage,
+        cycle: u32,
+        blocked_by: Vec<String>,
+    ) -> StepState {
+        let (claimed_by, lease_expires_at, result, self_reported, units, verdicts) =
+            Default::default();
         let (kind, status) = (kind.to_owned(), Status::Pending);
         let step = Step {
             id,
@@ -148,7 +155,12 @@ impl StepState {
             units,
             verdicts,
         };
-        StepState { step, work: Work::default(), lease_seconds: 0, at_claim: BTreeMap::new() }
+        StepState {
+            step,
+            work: Work::default(),
+            lease_seconds: 0,
+            at_claim: BTreeMap::new(),
+        }
     }
 
     /// Whether the step is done or skipped.
@@ -159,7 +171,12 @@ impl StepState {
     /// Sets the step's status and result, and ends its lease.
     pub fn set(&mut self, status: Status, result: Option<String>) {
         let step = &mut self.step;
-        (step.status, step.result, step.claimed_by, step.lease_expires_at) = (status, result, None, None);
+        (
+            step.status,
+            step.result,
+            step.claimed_by,
+            step.lease_expires_at,
+        ) = (status, result, None, None);
     }
 }
 
@@ -221,9 +238,14 @@ impl Study {
     /// Counts the steps by status.
     pub fn counts(&self) -> Counts {
         let mut counts = Counts::default();
-        self.steps
-            .iter()
-            .for_each(|it| counts[it.step.status.as_str().parse().unwrap_or(UnitState::Blocked)] += 1);
+        self.steps.iter().for_each(|it| {
+            counts[it
+                .step
+                .status
+                .as_str()
+                .parse()
+                .unwrap_or(UnitState::Blocked)] += 1
+        });
         counts
     }
 
@@ -235,8 +257,14 @@ impl Study {
             closed: self.closed,
             accepted: self.closed && self.rating.is_some_and(|rating| rating >= PASS_MARK),
             rating: self.rating,
-            calibration_gap: self.self_rating.zip(self.rating).map(|(own, blind)| own - blind),
-            reason: self.blocked.clone().or(self.closing_reason.clone().filter(|_| self.closed)),
+            calibration_gap: self
+                .self_rating
+                .zip(self.rating)
+                .map(|(own, blind)| own - blind),
+            reason: self
+                .blocked
+                .clone()
+                .or(self.closing_reason.clone().filter(|_| self.closed)),
             self_reported: self.steps.iter().any(|it| it.step.self_reported),
         }
     }

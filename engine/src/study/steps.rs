@@ -10,8 +10,13 @@ use super::move_builder::MoveBuilder;
 use super::state::StepState;
 
 const KINDS: [&str; 5] = ["planning", "coding", "review", "run", "result-analysis"];
-const PILOT: [&str; 5] =
-    ["plan_gate", "code_gate", "code_review", "run_pilot_experiment", "pilot_result_analysis"];
+const PILOT: [&str; 5] = [
+    "plan_gate",
+    "code_gate",
+    "code_review",
+    "run_pilot_experiment",
+    "pilot_result_analysis",
+];
 const MAIN: [&str; 5] = [
     "planner_scale_up",
     "code_main_experiment",
@@ -51,15 +56,25 @@ pub fn after_critic(
     has_focus: bool,
     has_cycle_left: bool,
 ) -> Next {
-    let (is_ok, may_skip) = (verdict == Verdict::FinishOk, !analysis.phase_2_skipped_reason.is_empty());
+    let (is_ok, may_skip) = (
+        verdict == Verdict::FinishOk,
+        !analysis.phase_2_skipped_reason.is_empty(),
+    );
     let blocked = |why: &str| Next::Blocked(why.to_owned());
     match (stage, analysis.decision) {
         (_, Decision::Blocked) => Next::Blocked(
-            format!("the analysis says that it is blocked. {}", analysis.stop_reason).trim().to_owned(),
+            format!(
+                "the analysis says that it is blocked. {}",
+                analysis.stop_reason
+            )
+            .trim()
+            .to_owned(),
         ),
         (Stage::Pilot, Decision::Continue) => Next::Main,
         (Stage::Pilot, Decision::Revise) if has_cycle_left => Next::Cycle,
-        (Stage::Pilot, Decision::Revise) => blocked("the pilot needs a revision, and no cycle is left"),
+        (Stage::Pilot, Decision::Revise) => {
+            blocked("the pilot needs a revision, and no cycle is left")
+        }
         (Stage::Pilot, Decision::Stop) if may_skip && is_ok => Next::BlindReview,
         (Stage::Pilot, Decision::Stop) if may_skip => {
             blocked("the analysis stops at the pilot, and the critics do not agree")
@@ -81,21 +96,35 @@ impl MoveBuilder<'_> {
     /// Adds a step that follows the one at `after`, and gives its position.
     fn append(&mut self, after: Option<usize>, wanted: &str, kind: &str) -> usize {
         let study = &mut self.study;
-        let mut ids =
-            std::iter::once(wanted.to_owned()).chain((2..).map(|number| format!("{wanted}_{number}")));
+        let mut ids = std::iter::once(wanted.to_owned())
+            .chain((2..).map(|number| format!("{wanted}_{number}")));
         let id = ids.find(|id| study.find(id).is_none()).unwrap_or_default();
-        let blocked_by = after.map(|at| study.steps[at].step.id.clone()).into_iter().collect();
-        study.steps.push(StepState::new(id, kind, study.stage, study.cycle, blocked_by));
+        let blocked_by = after
+            .map(|at| study.steps[at].step.id.clone())
+            .into_iter()
+            .collect();
+        study.steps.push(StepState::new(
+            id,
+            kind,
+            study.stage,
+            study.cycle,
+            blocked_by,
+        ));
         study.steps.len() - 1
     }
 
     fn append_five(&mut self, after: Option<usize>, ids: [String; 5]) {
-        ids.iter().zip(KINDS).fold(after, |after, (id, kind)| Some(self.append(after, id, kind)));
+        ids.iter().zip(KINDS).fold(after, |after, (id, kind)| {
+            Some(self.append(after, id, kind))
+        });
     }
 
     /// Adds the steps of the pilot.
     pub fn append_pilot(&mut self) {
-        let first = self.study.by_hand.then(|| self.append(None, "spawn_agents", "agent"));
+        let first = self
+            .study
+            .by_hand
+            .then(|| self.append(None, "spawn_agents", "agent"));
         self.append_five(first, PILOT.map(str::to_owned));
     }
 
@@ -106,7 +135,12 @@ impl MoveBuilder<'_> {
 
     /// Adds a step unless one of its kind is pending, as it may be in an adopted queue.
     fn append_once(&mut self, after: usize, wanted: &str, kind: &str) {
-        if !self.study.steps.iter().any(|it| it.step.kind == kind && it.step.status == Status::Pending) {
+        if !self
+            .study
+            .steps
+            .iter()
+            .any(|it| it.step.kind == kind && it.step.status == Status::Pending)
+        {
             self.append(Some(after), wanted, kind);
         }
     }
@@ -119,7 +153,10 @@ impl MoveBuilder<'_> {
             .iter()
             .rev()
             .filter(|it| it.step.kind == "result-analysis" && it.step.status == Status::Done);
-        let id = analyses.map(|it| it.step.id.clone()).next().unwrap_or_else(|| "analysis".to_owned());
+        let id = analyses
+            .map(|it| it.step.id.clone())
+            .next()
+            .unwrap_or_else(|| "analysis".to_owned());
         self.append_once(after, &format!("blind_review_after_{id}"), "blind-review");
     }
 
@@ -138,13 +175,25 @@ impl MoveBuilder<'_> {
     /// Records an analysis, adds the critic's step, and returns the outcome's name.
     pub fn take_analysis(&mut self, at: usize, analysis: Analysis) -> Result<&'static str> {
         let written = [&analysis.stop_reason, &analysis.phase_2_skipped_reason];
-        self.add_redactions(analysis.key_findings.iter().chain(&analysis.next_focus).chain(written))?;
+        self.add_redactions(
+            analysis
+                .key_findings
+                .iter()
+                .chain(&analysis.next_focus)
+                .chain(written),
+        )?;
         self.finish_step(at, analysis.decision.as_str());
         let study = &mut self.study;
-        (study.stage, study.self_rating) =
-            (study.steps[at].step.stage, analysis.self_rating.or(study.self_rating));
+        (study.stage, study.self_rating) = (
+            study.steps[at].step.stage,
+            analysis.self_rating.or(study.self_rating),
+        );
         (study.analysis, study.verdict) = (Some(analysis), None);
-        self.append_once(at, &format!("{CRITIC_AFTER}{}", self.study.steps[at].step.id), "critic");
+        self.append_once(
+            at,
+            &format!("{CRITIC_AFTER}{}", self.study.steps[at].step.id),
+            "critic",
+        );
         Ok("critic_appended")
     }
 
@@ -157,9 +206,17 @@ impl MoveBuilder<'_> {
         required: Vec<String>,
     ) -> Result<&'static str> {
         self.add_redactions(&required)?;
-        let analysis = self.study.analysis.clone().unwrap_or_else(super::reports::no_analysis);
+        let analysis = self
+            .study
+            .analysis
+            .clone()
+            .unwrap_or_else(super::reports::no_analysis);
         let has_own_focus = !analysis.next_focus.is_empty() || verdict == Verdict::FinishOk;
-        let mut focus = if has_own_focus { analysis.next_focus.clone() } else { required.clone() };
+        let mut focus = if has_own_focus {
+            analysis.next_focus.clone()
+        } else {
+            required.clone()
+        };
         let next = after_critic(
             self.study.steps[at].step.stage,
             &analysis,
@@ -168,7 +225,12 @@ impl MoveBuilder<'_> {
             self.study.has_cycle_left(),
         );
         if next == Next::Main || matches!(next, Next::Blocked(_)) {
-            focus.extend(required.into_iter().filter(|it| !focus.contains(it)).collect::<Vec<_>>());
+            focus.extend(
+                required
+                    .into_iter()
+                    .filter(|it| !focus.contains(it))
+                    .collect::<Vec<_>>(),
+            );
         }
         let outcome = match next {
             Next::Main => "main_appended",
@@ -250,7 +312,11 @@ impl MoveBuilder<'_> {
         for at in blocked {
             let step_state = &mut self.study.steps[at];
             step_state.set(Status::Pending, None);
-            (step_state.work.revisions, step_state.work.fixes, step_state.work.crashes) = (0, 0, 0);
+            (
+                step_state.work.revisions,
+                step_state.work.fixes,
+                step_state.work.crashes,
+            ) = (0, 0, 0);
         }
         Ok(())
     }

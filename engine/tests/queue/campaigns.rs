@@ -9,12 +9,15 @@ use crate::sim::*;
 
 pub fn begin(lab: &mut Lab, file: &str) {
     let (plan, first) = lab.store.start_campaign(file, now(lab.sim.clock).wall);
-    lab.sim.input(|queue| queue.begin(plan, Default::default(), first)).unwrap();
+    lab.sim
+        .input(|queue| queue.begin(plan, Default::default(), first))
+        .unwrap();
 }
 
 fn advance(lab: &mut Lab) {
     if lab.job().is_due() {
-        lab.steer(|job, storage, now| Ok(((), Some(campaign::advance(job, storage, now)?)))).unwrap();
+        lab.steer(|job, storage, now| Ok(((), Some(campaign::advance(job, storage, now)?))))
+            .unwrap();
     }
 }
 
@@ -34,7 +37,8 @@ fn play(lab: &mut Lab) -> Vec<String> {
     prompts
 }
 
-const FILE: &str = "{metric: {name: n, goal: maximize}, evaluate: x, propose: x, budget: {candidates: 7}}";
+const FILE: &str =
+    "{metric: {name: n, goal: maximize}, evaluate: x, propose: x, budget: {candidates: 7}}";
 
 #[test]
 fn a_lost_lease_repeats_the_trial_and_is_no_evidence() {
@@ -44,13 +48,23 @@ fn a_lost_lease_repeats_the_trial_and_is_no_evidence() {
     lab.sim.restart_worker("w");
     let again = lab.next_unit().unwrap().0;
     assert_eq!(
-        (&again.unit, &again.params, again.attempt, lab.job().is_due()),
+        (
+            &again.unit,
+            &again.params,
+            again.attempt,
+            lab.job().is_due()
+        ),
         (&first.unit, &first.params, 2, false)
     );
     play(&mut lab);
     let summary = lab.job().status().campaign.unwrap();
     assert_eq!(
-        (summary.baseline, summary.best, summary.candidates[0].state, lab.job().state()),
+        (
+            summary.baseline,
+            summary.best,
+            summary.candidates[0].state,
+            lab.job().state()
+        ),
         (Some(1.0), Some(2.0), State::Promoted, JobState::Done)
     );
     assert!(lab.sim.replay() == *lab.sim.queue.state());
@@ -74,7 +88,11 @@ fn the_check_of_a_ledger_finds_a_verdict_or_a_score_that_does_not_follow() {
     play(&mut lab);
     let check = |old: &str, new: &str| {
         let mut recheck = CampaignVerifier::default();
-        let mut lines = lab.sim.lines.iter().map(|line| String::from_utf8_lossy(line).replace(old, new));
+        let mut lines = lab
+            .sim
+            .lines
+            .iter()
+            .map(|line| String::from_utf8_lossy(line).replace(old, new));
         lines
             .try_for_each(|line| recheck.take(serde_json::from_str(&line).unwrap()))
             .map(|()| recheck.verdicts)
@@ -86,7 +104,11 @@ fn the_check_of_a_ledger_finds_a_verdict_or_a_score_that_does_not_follow() {
             .unwrap_err()
             .contains("where its rules give `discarded 2")
     );
-    assert!(check(r#""value":2.0"#, r#""value":3.0"#).unwrap_err().contains("is not in its receipt"));
+    assert!(
+        check(r#""value":2.0"#, r#""value":3.0"#)
+            .unwrap_err()
+            .contains("is not in its receipt")
+    );
     assert!(
         check(r#""metrics":{"n":2.0}"#, r#""metrics":{"n":1.0}"#)
             .unwrap_err()

@@ -31,8 +31,16 @@ fn units_behind_a_failure_stay_pending_and_retry_resumes_in_place() {
     let mut sim = one_worker(9, JOIN);
     sim.finish("w1", "t.0");
     assert_eq!(sim.end("w1", "t.1", Outcome::Failed), NOTHING);
-    assert_eq!((sim.job_state(J1), sim.state("sum")), (JobState::Failed, UnitState::Pending));
-    assert_eq!(sim.input(|queue| queue.retry(J1, Retry::default())).unwrap().units, 1);
+    assert_eq!(
+        (sim.job_state(J1), sim.state("sum")),
+        (JobState::Failed, UnitState::Pending)
+    );
+    assert_eq!(
+        sim.input(|queue| queue.retry(J1, Retry::default()))
+            .unwrap()
+            .units,
+        1
+    );
     assert_eq!(sim.claim("w1"), ["t.1"]);
     assert_eq!(sim.finish("w1", "t.1"), ["sum"]);
 }
@@ -42,13 +50,29 @@ fn done_is_final() {
     let mut sim = one_worker(9, JOIN);
     sim.finish("w1", "t.0");
     let unit = Some("t.0".to_owned());
-    assert_eq!(sim.input(|queue| queue.cancel(J1, unit.clone())).unwrap_err().code, Code::WrongState);
     assert_eq!(
-        sim.input(|queue| queue.retry(J1, Retry { unit, ..Retry::default() })).unwrap_err().code,
+        sim.input(|queue| queue.cancel(J1, unit.clone()))
+            .unwrap_err()
+            .code,
+        Code::WrongState
+    );
+    assert_eq!(
+        sim.input(|queue| queue.retry(
+            J1,
+            Retry {
+                unit,
+                ..Retry::default()
+            }
+        ))
+        .unwrap_err()
+        .code,
         Code::WrongState
     );
     sim.input(|queue| queue.cancel(J1, None)).unwrap();
-    assert_eq!((sim.state("t.0"), sim.job_state(J1)), (UnitState::Done, JobState::Cancelled));
+    assert_eq!(
+        (sim.state("t.0"), sim.job_state(J1)),
+        (UnitState::Done, JobState::Cancelled)
+    );
 }
 
 #[test]
@@ -58,7 +82,8 @@ fn when_finished_accepts_a_failure_until_it_is_retried() {
         "units: [{id: a, run: x}, {id: c, run: x}, {id: b, needs: [a], when: finished, run: x}]",
     );
     assert_eq!(sim.end("w1", "a", Outcome::Failed), ["c"]);
-    sim.input(|queue| queue.retry(J1, Retry::default())).unwrap();
+    sim.input(|queue| queue.retry(J1, Retry::default()))
+        .unwrap();
     sim.assert_why(J1, "b", "waits for a, which is pending");
     assert_eq!(sim.finish("w1", "c"), ["a"]);
     assert_eq!(sim.end("w1", "a", Outcome::Failed), ["b"]);
@@ -66,10 +91,15 @@ fn when_finished_accepts_a_failure_until_it_is_retried() {
 
 #[test]
 fn each_needs_only_its_own_cell_and_has_its_parameters() {
-    let mut sim =
-        one_worker(9, "units: [{id: e, each: t, run: 'x {{n}}'}, {id: t, matrix: {n: [p, q]}, run: x}]");
+    let mut sim = one_worker(
+        9,
+        "units: [{id: e, each: t, run: 'x {{n}}'}, {id: t, matrix: {n: [p, q]}, run: x}]",
+    );
     let reply = sim.end_with("w1", "t.1", Outcome::Succeeded, |_| {});
-    assert_eq!((units(&reply), &reply.grants[0].params["n"][..]), (vec!["e.1".to_owned()], "q"));
+    assert_eq!(
+        (units(&reply), &reply.grants[0].params["n"][..]),
+        (vec!["e.1".to_owned()], "q")
+    );
     assert_eq!(sim.end("w1", "t.0", Outcome::Failed), NOTHING);
 }
 
@@ -77,16 +107,39 @@ fn each_needs_only_its_own_cell_and_has_its_parameters() {
 fn new_code_goes_to_the_failed_and_the_unstarted_but_not_its_checkpoint() {
     let mut sim = one_worker(9, JOIN);
     sim.finish("w1", "t.0");
-    sim.end_with("w1", "t.1", Outcome::Failed, |receipt| receipt.checkpoint = Some(Hash::of(b"state")));
-    let (snapshot, set) =
-        (Some(Hash::of(b"second")), Some(Box::new(parse_patch(&["timeout=2s".to_owned()]).unwrap())));
-    sim.input(|queue| queue.retry(J1, Retry { snapshot, set, ..Retry::default() })).unwrap();
+    sim.end_with("w1", "t.1", Outcome::Failed, |receipt| {
+        receipt.checkpoint = Some(Hash::of(b"state"))
+    });
+    let (snapshot, set) = (
+        Some(Hash::of(b"second")),
+        Some(Box::new(parse_patch(&["timeout=2s".to_owned()]).unwrap())),
+    );
+    sim.input(|queue| {
+        queue.retry(
+            J1,
+            Retry {
+                snapshot,
+                set,
+                ..Retry::default()
+            },
+        )
+    })
+    .unwrap();
     let again = sim.sync("w1").grants.remove(0);
-    assert_eq!((again.snapshot, again.checkpoint, again.spec.timeout_ms), (snapshot, None, Some(2_000)));
-    let join = sim.end_with("w1", "t.1", Outcome::Succeeded, |_| {}).grants.remove(0);
+    assert_eq!(
+        (again.snapshot, again.checkpoint, again.spec.timeout_ms),
+        (snapshot, None, Some(2_000))
+    );
+    let join = sim
+        .end_with("w1", "t.1", Outcome::Succeeded, |_| {})
+        .grants
+        .remove(0);
     assert_eq!((join.snapshot, join.spec.timeout_ms), (snapshot, None));
     let job = sim.queue.job(J1).unwrap();
-    assert_eq!(job.snapshot(job.find("t.0").unwrap()), Some(Hash::of(b"first")));
+    assert_eq!(
+        job.snapshot(job.find("t.0").unwrap()),
+        Some(Hash::of(b"first"))
+    );
 }
 
 #[test]
@@ -94,12 +147,22 @@ fn added_units_may_need_those_that_the_job_has() {
     let mut sim = one_worker(9, "units: [{id: t, matrix: {n: [1, 2]}, run: x}]");
     sim.finish("w1", "t.0");
     let plan = sim
-        .plan("units: [{id: e, each: t, run: 'x {{n}}'}, {id: all, needs: [t, e], run: x}]", Some(J1))
+        .plan(
+            "units: [{id: e, each: t, run: 'x {{n}}'}, {id: all, needs: [t, e], run: x}]",
+            Some(J1),
+        )
         .unwrap();
-    assert_eq!(sim.input(|queue| queue.add(J1, plan.clone(), None, Default::default())).unwrap().units, 3);
+    assert_eq!(
+        sim.input(|queue| queue.add(J1, plan.clone(), None, Default::default()))
+            .unwrap()
+            .units,
+        3
+    );
     assert_eq!(sim.claim("w1"), ["e.0"]);
     assert_eq!(
-        sim.input(|queue| queue.add(J1, plan, None, Default::default())).unwrap_err().code,
+        sim.input(|queue| queue.add(J1, plan, None, Default::default()))
+            .unwrap_err()
+            .code,
         Code::BadInput
     );
 }

@@ -22,27 +22,45 @@ fn a_unit_with_a_new_field_waits_for_a_worker_that_knows_it() {
         "metrics: {m: '(?P<step>.) (?P<value>.)'}",
     ];
     for field in fields {
-        let plan = format!("units: [{{id: new, run: x, {field}}}, {{id: plain, run: x, outputs: []}}]");
+        let plan =
+            format!("units: [{{id: new, run: x, {field}}}, {{id: plain, run: x, outputs: []}}]");
         let mut sim = Sim::new([("old", cpus(4))]);
-        assert!(sim.submit(&plan)[0].contains("old runs a release of muster that does not know"), "{field}");
+        assert!(
+            sim.submit(&plan)[0].contains("old runs a release of muster that does not know"),
+            "{field}"
+        );
         assert_eq!(sim.claim("old"), ["plain"]);
         sim.assert_why(J1, "new", field.split(':').next().unwrap());
 
-        let mut sim = Sim::new([("new", Machine { features: features::of_worker(), ..cpus(4) })]);
+        let mut sim = Sim::new([(
+            "new",
+            Machine {
+                features: features::of_worker(),
+                ..cpus(4)
+            },
+        )]);
         sim.submit(&plan);
         assert_eq!(sim.claim("new").len(), 2);
     }
 }
 
 fn submit_keeping_changes(sim: &mut Sim, yaml: &str) {
-    let plan = Arc::new(Plan { keep_changes: true, ..Plan::clone(&sim.plan(yaml, None).unwrap().1) });
+    let plan = Arc::new(Plan {
+        keep_changes: true,
+        ..Plan::clone(&sim.plan(yaml, None).unwrap().1)
+    });
     let hash = Hash::of(&to_json(&plan));
     sim.plans.insert(hash, plan.clone());
-    sim.input(|queue| queue.submit((hash, plan), None, Default::default())).unwrap();
+    sim.input(|queue| queue.submit((hash, plan), None, Default::default()))
+        .unwrap();
 }
 
 fn allowances(sim: &Sim) -> Vec<Option<u64>> {
-    sim.workers["w"].held.iter().map(|(grant, _)| grant.keep_bytes).collect()
+    sim.workers["w"]
+        .held
+        .iter()
+        .map(|(grant, _)| grant.keep_bytes)
+        .collect()
 }
 
 #[test]
@@ -55,7 +73,10 @@ fn only_a_users_plan_without_outputs_keeps_its_working_folder() {
     sim.claim("w");
     sim.submit("units: [{id: stored_by_an_older_release, run: x}]");
     sim.claim("w");
-    assert_eq!(allowances(&sim), [Some(KEPT_BYTES_PER_UNIT), None, None, None]);
+    assert_eq!(
+        allowances(&sim),
+        [Some(KEPT_BYTES_PER_UNIT), None, None, None]
+    );
 }
 
 #[test]
@@ -66,13 +87,28 @@ fn the_units_of_a_job_share_its_limit_and_what_one_leaves_goes_to_the_others() {
     assert_eq!(allowances(&sim), [Some(GIB / 2)]);
     let mut uploaded = 0;
     for cell in 0..40 {
-        let size = if cell < 10 { 0 } else { allowances(&sim)[0].unwrap() };
+        let size = if cell < 10 {
+            0
+        } else {
+            allowances(&sim)[0].unwrap()
+        };
         uploaded += size;
         sim.end_with("w", &format!("a.{cell}"), Outcome::Succeeded, |receipt| {
-            receipt.kept.files =
-                Artifacts::Stored { tree: Hash::ZERO, count: 2, size: size + GIB, bulky_size: GIB };
+            receipt.kept.files = Artifacts::Stored {
+                tree: Hash::ZERO,
+                count: 2,
+                size: size + GIB,
+                bulky_size: GIB,
+            };
         });
     }
     assert_eq!(uploaded, KEPT_BYTES_PER_JOB);
-    assert!(sim.queue.status(J1).unwrap().notes.join("\n").contains("40 GiB stayed on the workers"));
+    assert!(
+        sim.queue
+            .status(J1)
+            .unwrap()
+            .notes
+            .join("\n")
+            .contains("40 GiB stayed on the workers")
+    );
 }

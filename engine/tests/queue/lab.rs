@@ -16,7 +16,10 @@ pub struct Lab {
 
 impl Lab {
     pub fn new(slots: u32) -> Lab {
-        Lab { sim: Sim::new([("w", cpus(slots))]), store: Store::default() }
+        Lab {
+            sim: Sim::new([("w", cpus(slots))]),
+            store: Store::default(),
+        }
     }
 
     pub fn job(&self) -> &Job {
@@ -25,26 +28,38 @@ impl Lab {
 
     pub fn steer<T>(
         &mut self,
-        think: impl FnOnce(&Job, &mut dyn JobStorage, Timestamp) -> Result<(T, Option<JobUpdate>), Refusal>,
+        think: impl FnOnce(
+            &Job,
+            &mut dyn JobStorage,
+            Timestamp,
+        ) -> Result<(T, Option<JobUpdate>), Refusal>,
     ) -> Result<T, Refusal> {
         self.store.catch_up(&self.sim.lines);
         let job = self.sim.queue.job(J1).unwrap();
-        let (from, (answer, next)) =
-            (job.steering.as_ref().unwrap().state, think(job, &mut self.store, now(self.sim.clock).wall)?);
-        next.map(|next| self.sim.input(|queue| queue.steer(J1, from, next))).transpose().map(|_| answer)
+        let (from, (answer, next)) = (
+            job.steering.as_ref().unwrap().state,
+            think(job, &mut self.store, now(self.sim.clock).wall)?,
+        );
+        next.map(|next| self.sim.input(|queue| queue.steer(J1, from, next)))
+            .transpose()
+            .map(|_| answer)
     }
 
     /// The oldest unit that the worker holds, and its files.
     pub fn next_unit(&mut self) -> Option<(Grant, Files)> {
         self.sim.sync("w");
         let grant = self.sim.workers["w"].held.first()?.0.clone();
-        let given = grant.snapshot.map(|tree| self.store.files(tree)).unwrap_or_default();
+        let given = grant
+            .snapshot
+            .map(|tree| self.store.files(tree))
+            .unwrap_or_default();
         Some((grant, given))
     }
 
     pub fn end(&mut self, grant: &Grant, left: Left) {
-        self.sim.end_with("w", &grant.unit, Outcome::Succeeded, |receipt| {
-            left.fill(receipt, grant, &mut self.store)
-        });
+        self.sim
+            .end_with("w", &grant.unit, Outcome::Succeeded, |receipt| {
+                left.fill(receipt, grant, &mut self.store)
+            });
     }
 }

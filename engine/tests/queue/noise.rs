@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use muster_engine::campaign::search::{Search, Task};
 use muster_proto::Hash;
-use muster_proto::campaign::{Approval, Budget, Input, Keep, Offer, RULES_VERSION, Rig, Rules, Run};
+use muster_proto::campaign::{
+    Approval, Budget, Input, Keep, Offer, RULES_VERSION, Rig, Rules, Run,
+};
 use muster_proto::plan::Goal;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -59,13 +61,19 @@ pub fn truth(search: &Search, version: usize) -> f64 {
 /// Runs a campaign to its end. Trials take about a minute, and all else no time.
 pub fn campaign(rules: Rules, world: World, seed: u64) -> Search {
     let (mut rng, mut ends) = (ChaCha8Rng::seed_from_u64(seed), BTreeMap::new());
-    let mut search =
-        Search::begin(&Input::Begin { rules: Box::new(rules), rig: RIG, code: code(0.0, 0) }).unwrap();
+    let mut search = Search::begin(&Input::Begin {
+        rules: Box::new(rules),
+        rig: RIG,
+        code: code(0.0, 0),
+    })
+    .unwrap();
     let mut now = 0;
     while !search.ended {
         for &work in &search.open {
             ends.entry(work).or_insert_with(|| {
-                now + search.works[work].purpose().map_or(0, |_| rng.random_range(55_000..65_000))
+                now + search.works[work]
+                    .purpose()
+                    .map_or(0, |_| rng.random_range(55_000..65_000))
             });
         }
         let work = *search
@@ -80,12 +88,28 @@ pub fn campaign(rules: Rules, world: World, seed: u64) -> Search {
                 let effect = [1.0, 2.0, 4.0]
                     .get(rng.random_range(0..30_usize))
                     .copied()
-                    .unwrap_or_else(|| if rng.random_range(0..9) < 5 { -1.0 } else { 0.0 });
+                    .unwrap_or_else(|| {
+                        if rng.random_range(0..9) < 5 {
+                            -1.0
+                        } else {
+                            0.0
+                        }
+                    });
                 let (hypothesis, parent, lesson, fault) = Default::default();
-                let code = code(base + if world.has_effects { effect } else { 0.0 }, work + 1);
+                let code = code(
+                    base + if world.has_effects { effect } else { 0.0 },
+                    work + 1,
+                );
                 Input::Proposed {
                     work,
-                    offer: Offer { base: it.version, code, hypothesis, parent, lesson, fault },
+                    offer: Offer {
+                        base: it.version,
+                        code,
+                        hypothesis,
+                        parent,
+                        lesson,
+                        fault,
+                    },
                 }
             }
             Task::Merge => {
@@ -93,7 +117,8 @@ pub fn campaign(rules: Rules, world: World, seed: u64) -> Search {
                 Input::Merged {
                     work,
                     code: code(
-                        base + truth(&search, origin) - truth(&search, search.versions[origin].base.unwrap()),
+                        base + truth(&search, origin)
+                            - truth(&search, search.versions[origin].base.unwrap()),
                         work + 1,
                     ),
                 }
@@ -104,7 +129,14 @@ pub fn campaign(rules: Rules, world: World, seed: u64) -> Search {
                 } else {
                     StandardNormal.sample(&mut rng)
                 };
-                Input::Measured { work, value: base + noise, run: Run { duration_ms, ..Run::default() } }
+                Input::Measured {
+                    work,
+                    value: base + noise,
+                    run: Run {
+                        duration_ms,
+                        ..Run::default()
+                    },
+                }
             }
         };
         now = ends.remove(&work).unwrap();

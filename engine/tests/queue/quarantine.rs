@@ -29,11 +29,37 @@ fn states(sim: &Sim) -> Vec<WorkerState> {
 
 #[test]
 fn a_worker_that_fails_everything_is_quarantined_and_every_unit_finishes_elsewhere() {
-    for (fault, speed) in [(Outcome::Failed, 1), (Outcome::Failed, 100), (Outcome::Fault, 100)] {
-        let (mut sim, _) = run(|worker, _| if worker == "bad" { fault } else { Outcome::Succeeded }, speed);
-        assert_eq!(sim.job_state(J1), JobState::Done, "{fault:?} at speed {speed}");
-        assert_eq!(states(&sim), [WorkerState::Quarantined, WorkerState::Up, WorkerState::Up]);
-        assert!(sim.queue.workers()[0].reason.as_ref().unwrap().contains("failed on it in a row"));
+    for (fault, speed) in [
+        (Outcome::Failed, 1),
+        (Outcome::Failed, 100),
+        (Outcome::Fault, 100),
+    ] {
+        let (mut sim, _) = run(
+            |worker, _| {
+                if worker == "bad" {
+                    fault
+                } else {
+                    Outcome::Succeeded
+                }
+            },
+            speed,
+        );
+        assert_eq!(
+            sim.job_state(J1),
+            JobState::Done,
+            "{fault:?} at speed {speed}"
+        );
+        assert_eq!(
+            states(&sim),
+            [WorkerState::Quarantined, WorkerState::Up, WorkerState::Up]
+        );
+        assert!(
+            sim.queue.workers()[0]
+                .reason
+                .as_ref()
+                .unwrap()
+                .contains("failed on it in a row")
+        );
         sim.input(|queue| queue.drain("bad", None)).unwrap();
         assert_eq!(states(&sim)[0], WorkerState::Up);
     }

@@ -30,7 +30,10 @@ const ASKS: [&str; 10] = [
 ];
 const OUTCOMES: [Outcome; 10] = {
     use Outcome::*;
-    [Succeeded, Succeeded, Succeeded, Succeeded, Failed, Failed, TimedOut, OutOfVram, HandedBack, Fault]
+    [
+        Succeeded, Succeeded, Succeeded, Succeeded, Failed, Failed, TimedOut, OutOfVram,
+        HandedBack, Fault,
+    ]
 };
 
 /// What one entry of a plan asks for, how many cells it has, which earlier one it waits for, and how.
@@ -59,7 +62,13 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let block = || (select(&ASKS[..]), prop_oneof![0..4_usize, Just(14)], any::<Option<(Index, u8)>>());
+    let block = || {
+        (
+            select(&ASKS[..]),
+            prop_oneof![0..4_usize, Just(14)],
+            any::<Option<(Index, u8)>>(),
+        )
+    };
     let (worker, index) = (|| select(&WORKERS[..]), any::<Index>);
     let caps = select(&["", "", "max_parallel: 2", "max_gpus: 2"][..]);
     prop_oneof![
@@ -84,7 +93,9 @@ fn step() -> impl Strategy<Value = Step> {
 
 /// `earlier` has, for each entry that the job has so far, whether it has cells.
 fn entry((asks, cells, link): &Block, earlier: &mut Vec<bool>) -> String {
-    let link = link.filter(|_| !earlier.is_empty()).map(|(at, how)| (at.index(earlier.len()), how));
+    let link = link
+        .filter(|_| !earlier.is_empty())
+        .map(|(at, how)| (at.index(earlier.len()), how));
     let follows = link.is_some_and(|(at, how)| earlier[at] && how % 3 == 0);
     let waits = link.map_or(String::new(), |(at, how)| {
         format!(
@@ -93,14 +104,21 @@ fn entry((asks, cells, link): &Block, earlier: &mut Vec<bool>) -> String {
             if how < 80 { "finished" } else { "done" }
         )
     });
-    let halves = if *cells == 3 { "stop_early: {metric: m, goal: min, eta: 2}," } else { "" };
+    let halves = if *cells == 3 {
+        "stop_early: {metric: m, goal: min, eta: 2},"
+    } else {
+        ""
+    };
     let matrix = if follows || *cells == 0 {
         String::new()
     } else {
         format!("matrix: {{n: range({cells})}}, {halves}")
     };
     earlier.push(follows || *cells > 0);
-    format!("{{id: u{}, {asks} {waits} {matrix} run: x}}", earlier.len() - 1)
+    format!(
+        "{{id: u{}, {asks} {waits} {matrix} run: x}}",
+        earlier.len() - 1
+    )
 }
 
 struct Driver {
@@ -116,7 +134,10 @@ fn gpu_error(outcome: Outcome, flag: bool, at: usize) -> Option<GpuError> {
         (Outcome::Failed, false, 0) => GpuErrorSource::CudaMessage,
         _ => return None,
     };
-    Some(GpuError { message: format!("{source:?}"), source })
+    Some(GpuError {
+        message: format!("{source:?}"),
+        source,
+    })
 }
 
 impl Driver {
@@ -145,7 +166,9 @@ impl Driver {
         let grant = self.sim.workers[worker].held[0].0.clone();
         let request = self.sim.report(worker, &grant.unit, outcome, |receipt| {
             receipt.duration_ms = if grant.spec.ask.cpus > 1 { 500 } else { 1 };
-            receipt.metrics.extend((flag || at > 0).then(|| ("m".to_owned(), Metric(0.1))));
+            receipt
+                .metrics
+                .extend((flag || at > 0).then(|| ("m".to_owned(), Metric(0.1))));
             receipt.checkpoint = flag.then(|| Hash::of(grant.unit.as_bytes()));
             if !grant.gpus.is_empty() {
                 used(receipt, 9_000, flag);
@@ -156,11 +179,16 @@ impl Driver {
     }
 
     fn settle_reuse(&mut self, is_found: bool) {
-        let searched: Vec<_> = self.sim.queue.unchecked().map(|(job, unit)| job.recipe(unit)).collect();
+        let searched: Vec<_> = self
+            .sim
+            .queue
+            .unchecked()
+            .map(|(job, unit)| job.recipe(unit))
+            .collect();
         let settle = |queue: &mut muster_engine::queue::Queue| {
-            searched
-                .iter()
-                .for_each(|recipe| queue.reuse(recipe, is_found.then(|| (1, 1, "j0/x".to_owned()))));
+            searched.iter().for_each(|recipe| {
+                queue.reuse(recipe, is_found.then(|| (1, 1, "j0/x".to_owned())))
+            });
             Ok(())
         };
         self.sim.input(settle).unwrap();
@@ -171,18 +199,32 @@ impl Driver {
         match step {
             Step::Submit(blocks, caps) => {
                 let mut earlier = Vec::new();
-                let entries: Vec<String> = blocks.iter().map(|block| entry(block, &mut earlier)).collect();
-                self.sim.submit(&format!("{caps}\nunits: [{}]", entries.join(", ")));
+                let entries: Vec<String> = blocks
+                    .iter()
+                    .map(|block| entry(block, &mut earlier))
+                    .collect();
+                self.sim
+                    .submit(&format!("{caps}\nunits: [{}]", entries.join(", ")));
             }
             Step::Add(job, block) => {
                 let job = self.job(job);
-                let outlines = self.sim.queue.job(job).map(|job| job.outlines()).unwrap_or_default();
+                let outlines = self
+                    .sim
+                    .queue
+                    .job(job)
+                    .map(|job| job.outlines())
+                    .unwrap_or_default();
                 let yaml = format!(
                     "units: [{}]",
-                    entry(&block, &mut outlines.iter().map(|it| it.cells.is_some()).collect())
+                    entry(
+                        &block,
+                        &mut outlines.iter().map(|it| it.cells.is_some()).collect()
+                    )
                 );
                 let plan = self.sim.plan(&yaml, Some(job)).unwrap();
-                self.sim.input(|queue| queue.add(job, plan, None, Default::default())).ok();
+                self.sim
+                    .input(|queue| queue.add(job, plan, None, Default::default()))
+                    .ok();
             }
             Step::Sync(worker) => {
                 let request = self.sim.request(worker);
@@ -197,23 +239,39 @@ impl Driver {
                 self.sim.deliver(worker, request).ok();
             }
             Step::Repeat(_) => {}
-            Step::End(worker, at, outcome, flag) => {
-                self.held(worker, at).into_iter().for_each(|at| self.end(worker, at, outcome, flag))
-            }
+            Step::End(worker, at, outcome, flag) => self
+                .held(worker, at)
+                .into_iter()
+                .for_each(|at| self.end(worker, at, outcome, flag)),
             Step::News(worker, at, value) => {
                 if let Some(at) = self.held(worker, at) {
                     let hold = &mut self.sim.workers.get_mut(worker).unwrap().held[at].1;
-                    hold.rungs
-                        .push(Rung { step: 1 << hold.rungs.len(), value: Metric(f64::from(value) / 7.0) });
-                    hold.vram = Some(LiveVram { peak_mib: 100 * u64::from(value), steady: value % 2 == 0 });
+                    hold.rungs.push(Rung {
+                        step: 1 << hold.rungs.len(),
+                        value: Metric(f64::from(value) / 7.0),
+                    });
+                    hold.vram = Some(LiveVram {
+                        peak_mib: 100 * u64::from(value),
+                        steady: value % 2 == 0,
+                    });
                     hold.checkpoint = Some(Hash::of(&[value]));
                 }
             }
             Step::Return(worker, at) => {
-                let returned = self
-                    .held(worker, at)
-                    .map(|at| self.sim.workers.get_mut(worker).unwrap().held.remove(at).0.token);
-                let request = Sync { returned: returned.into_iter().collect(), ..self.sim.request(worker) };
+                let returned = self.held(worker, at).map(|at| {
+                    self.sim
+                        .workers
+                        .get_mut(worker)
+                        .unwrap()
+                        .held
+                        .remove(at)
+                        .0
+                        .token
+                });
+                let request = Sync {
+                    returned: returned.into_iter().collect(),
+                    ..self.sim.request(worker)
+                };
                 self.send(worker, request);
             }
             Step::Advance(millis) => self.sim.advance(millis),
@@ -225,7 +283,8 @@ impl Driver {
             }
             Step::Retry(job, unit, how) => {
                 let (job, unit) = (self.job(job), self.unit(self.job(job), unit));
-                let set = (how % 3 == 0).then(|| Box::new(parse_patch(&["cpus=2".to_owned()]).unwrap()));
+                let set =
+                    (how % 3 == 0).then(|| Box::new(parse_patch(&["cpus=2".to_owned()]).unwrap()));
                 let retry = Retry {
                     unit,
                     cancelled: how % 5 == 0,
@@ -237,9 +296,19 @@ impl Driver {
             }
             Step::Hold(job, holds) => {
                 let job = self.job(job);
-                self.sim.input(|queue| if holds { queue.hold(job) } else { queue.resume(job) }).ok();
+                self.sim
+                    .input(|queue| {
+                        if holds {
+                            queue.hold(job)
+                        } else {
+                            queue.resume(job)
+                        }
+                    })
+                    .ok();
             }
-            Step::Drain(worker, drain) => self.sim.input(|queue| queue.drain(worker, drain)).unwrap(),
+            Step::Drain(worker, drain) => {
+                self.sim.input(|queue| queue.drain(worker, drain)).unwrap()
+            }
             Step::Reuse(is_found) => self.settle_reuse(is_found),
         }
     }
@@ -248,11 +317,24 @@ impl Driver {
     fn heal(&mut self) {
         let jobs: Vec<JobId> = self.sim.queue.state().jobs.keys().copied().collect();
         for _ in 0..2_000 {
-            if jobs.iter().all(|&job| self.sim.job_state(job) == JobState::Done) {
+            if jobs
+                .iter()
+                .all(|&job| self.sim.job_state(job) == JobState::Done)
+            {
                 return;
             }
             for &job in &jobs {
-                self.sim.input(|queue| queue.retry(job, Retry { cancelled: true, ..Retry::default() })).ok();
+                self.sim
+                    .input(|queue| {
+                        queue.retry(
+                            job,
+                            Retry {
+                                cancelled: true,
+                                ..Retry::default()
+                            },
+                        )
+                    })
+                    .ok();
                 self.sim.input(|queue| queue.resume(job)).ok();
             }
             self.settle_reuse(false);
@@ -267,7 +349,9 @@ impl Driver {
         }
         panic!(
             "the work does not finish: {:?}",
-            jobs.iter().map(|&job| self.sim.queue.status(job)).collect::<Vec<_>>()
+            jobs.iter()
+                .map(|&job| self.sim.queue.status(job))
+                .collect::<Vec<_>>()
         );
     }
 }
@@ -281,22 +365,36 @@ fn check_promises(sim: &Sim) {
         let job = entry.event.job();
         if let Some(plan) = entry.event.plan_mut() {
             let body = sim.plans[&plan.hash].clone();
-            blocks.extend(body.units.iter().map(|block| ((job.unwrap(), block.id.clone()), block.clone())));
+            blocks.extend(
+                body.units
+                    .iter()
+                    .map(|block| ((job.unwrap(), block.id.clone()), block.clone())),
+            );
             plan.body = Some(body);
         }
         match &entry.event {
             Event::Leased { job, unit, lease } => {
-                assert!(!done.contains(&(*job, unit.clone())), "{unit} is leased after it was done");
+                assert!(
+                    !done.contains(&(*job, unit.clone())),
+                    "{unit} is leased after it was done"
+                );
                 assert!(
                     leased.insert((*job, unit.clone()), lease.attempt).is_none(),
                     "{unit} has two leases"
                 );
                 let (id, cell) = unit.split_once('.').unwrap_or((unit, ""));
                 let (block, job) = (&blocks[&(*job, id.to_owned())], &state.jobs[job]);
-                for name in
-                    block.needs.iter().cloned().chain(block.each.iter().map(|led| format!("{led}.{cell}")))
+                for name in block
+                    .needs
+                    .iter()
+                    .cloned()
+                    .chain(block.each.iter().map(|led| format!("{led}.{cell}")))
                 {
-                    for found in job.select(&name).unwrap().map(|needed| job.unit_state(needed)) {
+                    for found in job
+                        .select(&name)
+                        .unwrap()
+                        .map(|needed| job.unit_state(needed))
+                    {
                         let is_over = matches!(found, UnitState::Failed | UnitState::Cancelled)
                             && block.when == When::Finished;
                         assert!(
@@ -306,11 +404,18 @@ fn check_promises(sim: &Sim) {
                     }
                 }
             }
-            Event::Receipt { verdict, receipt, .. } => {
+            Event::Receipt {
+                verdict, receipt, ..
+            } => {
                 let unit = (receipt.job, receipt.unit.clone());
-                assert_eq!(leased.remove(&unit), Some(receipt.attempt), "a receipt without its lease");
+                assert_eq!(
+                    leased.remove(&unit),
+                    Some(receipt.attempt),
+                    "a receipt without its lease"
+                );
                 assert!(
-                    *verdict != Verdict::Done || (receipt.outcome == Outcome::Succeeded && done.insert(unit))
+                    *verdict != Verdict::Done
+                        || (receipt.outcome == Outcome::Succeeded && done.insert(unit))
                 );
             }
             Event::LeaseExpired { job, unit, .. } | Event::LeaseReturned { job, unit } => {
@@ -320,9 +425,9 @@ fn check_promises(sim: &Sim) {
         }
         state.apply(entry.at, &entry.event).unwrap();
     }
-    assert!(done.iter().all(
-        |(job, unit)| state.jobs[job].unit_state(state.jobs[job].find(unit).unwrap()) == UnitState::Done
-    ));
+    assert!(done.iter().all(|(job, unit)| {
+        state.jobs[job].unit_state(state.jobs[job].find(unit).unwrap()) == UnitState::Done
+    }));
 }
 
 proptest! {

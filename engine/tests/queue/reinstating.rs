@@ -21,11 +21,19 @@ fn after_an_expiry(plan: &str) -> (Sim, Token) {
 }
 
 fn set_progress(sim: &mut Sim, worker: &str, ran_ms: u64, step: Option<u64>) {
-    sim.hold_mut(worker, "a").progress = Some(Progress { job: J1, ran_ms, step, has_succeeded: false });
+    sim.hold_mut(worker, "a").progress = Some(Progress {
+        job: J1,
+        ran_ms,
+        step,
+        has_succeeded: false,
+    });
 }
 
 fn late_success(sim: &mut Sim) -> Confirmation {
-    sim.end_with("w1", "a", Outcome::Succeeded, |_| {}).confirmed.remove(0).1
+    sim.end_with("w1", "a", Outcome::Succeeded, |_| {})
+        .confirmed
+        .remove(0)
+        .1
 }
 
 #[test]
@@ -34,8 +42,14 @@ fn a_late_result_counts_also_after_a_restart_of_both_sides() {
     sim.restart_coordinator();
     let request = sim.report("w1", "a", Outcome::Succeeded, |_| {});
     sim.restart_worker("w1");
-    let request = muster_proto::wire::Sync { reports: request.reports, ..sim.request("w1") };
-    assert_eq!(sim.exchange("w1", request).confirmed[0].1, Confirmation::Recorded);
+    let request = muster_proto::wire::Sync {
+        reports: request.reports,
+        ..sim.request("w1")
+    };
+    assert_eq!(
+        sim.exchange("w1", request).confirmed[0].1,
+        Confirmation::Recorded
+    );
     assert_eq!(sim.state("a"), UnitState::Done);
 }
 
@@ -66,16 +80,21 @@ fn a_late_result_ends_a_second_attempt_whose_receipt_then_does_not_count() {
 #[test]
 fn of_two_attempts_the_one_that_is_further_on_is_kept() {
     // The first has run for an hour, and the second for a second. Steps decide where both have them.
-    for (first_step, second_step, first_is_kept) in
-        [(None, None, true), (Some(90), Some(5), true), (Some(5), Some(90), false)]
-    {
+    for (first_step, second_step, first_is_kept) in [
+        (None, None, true),
+        (Some(90), Some(5), true),
+        (Some(5), Some(90), false),
+    ] {
         let (mut sim, first) = after_an_expiry(ONE);
         let second = sim.sync("v2").grants[0].token;
         set_progress(&mut sim, "v2", 1_000, second_step);
         sim.sync("v2");
         set_progress(&mut sim, "w1", 3_600_000, first_step);
         let stopped = [sim.sync("w1").stop, sim.sync("v2").stop].concat();
-        assert_eq!(stopped, [(if first_is_kept { second } else { first }, Stop::ClaimLost)]);
+        assert_eq!(
+            stopped,
+            [(if first_is_kept { second } else { first }, Stop::ClaimLost)]
+        );
     }
 }
 
@@ -98,14 +117,22 @@ fn nothing_is_reinstated_once_done_after_a_cancel_or_a_restore_or_with_locks() {
             sim.sync("v2");
             sim.finish("v2", "a");
         }),
-        (ONE, |sim| _ = sim.input(|queue| queue.cancel(J1, None)).unwrap()),
-        (ONE, |sim| _ = sim.input(|queue| Ok(queue.record_restore(false))).unwrap()),
+        (ONE, |sim| {
+            _ = sim.input(|queue| queue.cancel(J1, None)).unwrap()
+        }),
+        (ONE, |sim| {
+            _ = sim.input(|queue| Ok(queue.record_restore(false))).unwrap()
+        }),
         ("units: [{id: a, run: x, locks: [db]}]", |_| {}),
     ];
     for (number, (plan, meanwhile)) in cases.into_iter().enumerate() {
         let (mut sim, _) = after_an_expiry(plan);
         meanwhile(&mut sim);
-        assert_eq!(late_success(&mut sim), Confirmation::ClaimLost, "case {number}");
+        assert_eq!(
+            late_success(&mut sim),
+            Confirmation::ClaimLost,
+            "case {number}"
+        );
     }
 }
 
@@ -113,7 +140,9 @@ fn nothing_is_reinstated_once_done_after_a_cancel_or_a_restore_or_with_locks() {
 fn a_checkpoint_that_is_found_on_a_disk_goes_to_the_next_attempt() {
     let (mut sim, _) = after_an_expiry(ONE);
     let tree = Some(Hash::of(b"step 900"));
-    let mut request = sim.report("w1", "a", Outcome::HandedBack, |receipt| receipt.checkpoint = tree);
+    let mut request = sim.report("w1", "a", Outcome::HandedBack, |receipt| {
+        receipt.checkpoint = tree
+    });
     request.reports[0].is_salvage = true;
     assert_eq!(sim.exchange("w1", request).grants[0].checkpoint, tree);
 }

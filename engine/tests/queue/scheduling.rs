@@ -71,7 +71,11 @@ fn a_small_job_does_not_wait_for_one_of_ten_thousand_cells() {
     sim.submit("units: [{id: small, matrix: {n: range(3)}, gpus: 1, run: x}]");
     assert_eq!(sim.finish("w1", "big.0"), ["small.0"]);
     assert_eq!(sim.finish("w1", "big.1"), ["small.1"]);
-    assert_eq!(sim.finish("w1", "big.2"), ["big.4"], "two GPUs each is fair");
+    assert_eq!(
+        sim.finish("w1", "big.2"),
+        ["big.4"],
+        "two GPUs each is fair"
+    );
     assert_eq!(sim.finish("w1", "small.0"), ["small.2"]);
 }
 
@@ -85,13 +89,18 @@ fn a_wide_unit_starts_once_the_units_that_were_running_have_ended() {
         let (first, second) = (sim.claim("w1"), sim.claim("v2"));
         if in_the_same_job {
             let plan = sim.plan(WIDE, Some(J1)).unwrap();
-            sim.input(|queue| queue.add(J1, plan, None, Default::default())).unwrap();
+            sim.input(|queue| queue.add(J1, plan, None, Default::default()))
+                .unwrap();
         } else {
             sim.submit(WIDE);
         }
         for at in 0..3 {
             assert_eq!(sim.finish("w1", &first[at]), NOTHING);
-            assert_eq!(sim.finish("v2", &second[at]).len(), 1, "only one worker is cleared");
+            assert_eq!(
+                sim.finish("v2", &second[at]).len(),
+                1,
+                "only one worker is cleared"
+            );
         }
         sim.assert_why(J1, "one.999", "w1 is being cleared for");
         assert_eq!(sim.finish("w1", &first[3]), ["wide"]);
@@ -134,17 +143,28 @@ fn a_unit_whose_timeout_ends_in_time_is_backfilled() {
 
 #[test]
 fn an_offer_invites_only_as_many_workers_as_it_needs_and_is_repeated() {
-    let mut sim = Sim::new([("a", cpus(2)), ("b", cpus(2)), ("c", cpus(2)), ("d", cpus(2))]);
+    let mut sim = Sim::new([
+        ("a", cpus(2)),
+        ("b", cpus(2)),
+        ("c", cpus(2)),
+        ("d", cpus(2)),
+    ]);
     sim.submit("units: [{id: t, matrix: {n: range(3)}, run: x}]");
     let offers = sim.queue.offers();
-    assert_eq!((offers.len(), offers[0].ready, offers[0].invited.len()), (1, 3, 2));
+    assert_eq!(
+        (offers.len(), offers[0].ready, offers[0].invited.len()),
+        (1, 3, 2)
+    );
     sim.advance(100);
     assert_eq!(sim.queue.offers(), []);
     sim.advance(1_000);
     let again = sim.queue.offers();
     assert!(
         again[0].invited.len() == 2
-            && again[0].invited.iter().all(|worker| !offers[0].invited.contains(worker))
+            && again[0]
+                .invited
+                .iter()
+                .all(|worker| !offers[0].invited.contains(worker))
     );
 }
 
@@ -154,9 +174,16 @@ fn a_dependant_goes_where_its_bulky_input_is_unless_that_worker_is_full() {
     sim.submit("units: [{id: a, run: x}, {id: b, needs: a, matrix: {n: [1, 2]}, run: x}]");
     sim.sync("w1");
     sim.input(|queue| queue.hold(J1)).unwrap();
-    let file =
-        File { path: "model".parse().unwrap(), sha256: Hash::ZERO, size: 9, executable: false, bulky: true };
-    sim.end_with("w1", "a", Outcome::Succeeded, |receipt| receipt.files = Artifacts::Listed(vec![file]));
+    let file = File {
+        path: "model".parse().unwrap(),
+        sha256: Hash::ZERO,
+        size: 9,
+        executable: false,
+        bulky: true,
+    };
+    sim.end_with("w1", "a", Outcome::Succeeded, |receipt| {
+        receipt.files = Artifacts::Listed(vec![file])
+    });
     sim.input(|queue| queue.resume(J1)).unwrap();
     assert_eq!(sim.claim("v2"), NOTHING);
     assert_eq!(sim.claim("w1"), ["b.0"]);

@@ -67,20 +67,40 @@ impl Store {
 
     pub fn put_tree(&mut self, files: &Files) -> Hash {
         let files = self.put_files(files);
-        self.put(Tree { files, ..Tree::default() }.encode())
+        self.put(
+            Tree {
+                files,
+                ..Tree::default()
+            }
+            .encode(),
+        )
     }
 
     pub fn files(&self, tree: Hash) -> Files {
         let text = |file: File| {
-            (file.path.to_string(), String::from_utf8(self.blobs[&file.sha256].clone()).unwrap())
+            (
+                file.path.to_string(),
+                String::from_utf8(self.blobs[&file.sha256].clone()).unwrap(),
+            )
         };
-        Tree::decode(&self.blobs[&tree]).unwrap().files.into_iter().map(text).collect()
+        Tree::decode(&self.blobs[&tree])
+            .unwrap()
+            .files
+            .into_iter()
+            .map(text)
+            .collect()
     }
 
     pub fn start_study(&mut self, max_cycles: u32, now: Timestamp) -> (Plan, JobUpdate) {
-        let roles = to_json(&Roles::read(&document::parse(ROLES.as_bytes(), false).unwrap()).unwrap().0);
-        let (idea, roles) =
-            (Some(self.put("---\nconstraints: [no test data]\n---\nan idea".into())), Some(self.put(roles)));
+        let roles = to_json(
+            &Roles::read(&document::parse(ROLES.as_bytes(), false).unwrap())
+                .unwrap()
+                .0,
+        );
+        let (idea, roles) = (
+            Some(self.put("---\nconstraints: [no test data]\n---\nan idea".into())),
+            Some(self.put(roles)),
+        );
         let start = muster_proto::study::Start {
             name: "s".into(),
             idea,
@@ -94,15 +114,27 @@ impl Store {
     pub fn start_campaign(&mut self, file: &str, now: Timestamp) -> (Plan, JobUpdate) {
         let (rules, harness, _) =
             plan::campaign::read(&document::parse(file.as_bytes(), false).unwrap(), "c").unwrap();
-        let (harness, code) = (self.put(to_json(&harness)), self.put_tree(&files([("x", "0")])));
-        let start = muster_proto::campaign::view::Start { rules, harness, code, folder: None, shell: None };
+        let (harness, code) = (
+            self.put(to_json(&harness)),
+            self.put_tree(&files([("x", "0")])),
+        );
+        let start = muster_proto::campaign::view::Start {
+            rules,
+            harness,
+            code,
+            folder: None,
+            shell: None,
+        };
         campaign::start(self, now, &start).unwrap()
     }
 
     pub fn catch_up(&mut self, lines: &[Vec<u8>]) {
         for line in &lines[std::mem::replace(&mut self.read, lines.len())..] {
-            if let Entry { seq, event: Event::Receipt { receipt, .. }, .. } =
-                serde_json::from_slice(line).unwrap()
+            if let Entry {
+                seq,
+                event: Event::Receipt { receipt, .. },
+                ..
+            } = serde_json::from_slice(line).unwrap()
             {
                 self.receipts.insert(seq, *receipt);
             }
@@ -111,7 +143,10 @@ impl Store {
 }
 
 pub fn files<const N: usize>(files: [(&str, &str); N]) -> Files {
-    files.into_iter().map(|(path, text)| (path.to_owned(), text.to_owned())).collect()
+    files
+        .into_iter()
+        .map(|(path, text)| (path.to_owned(), text.to_owned()))
+        .collect()
 }
 
 /// What a unit leaves.
@@ -145,14 +180,24 @@ impl Left {
 
     pub fn fill(&self, receipt: &mut Receipt, grant: &Grant, store: &mut Store) {
         receipt.files = Artifacts::Listed(store.put_files(&self.files));
-        receipt.metrics =
-            self.metrics.iter().map(|(name, value)| ((*name).to_owned(), Metric(*value))).collect();
+        receipt.metrics = self
+            .metrics
+            .iter()
+            .map(|(name, value)| ((*name).to_owned(), Metric(*value)))
+            .collect();
         (receipt.params, receipt.exit_code) = (grant.params.clone(), Some(self.fails.into()));
-        receipt.outcome = if self.fails { Outcome::Failed } else { Outcome::Succeeded };
+        receipt.outcome = if self.fails {
+            Outcome::Failed
+        } else {
+            Outcome::Succeeded
+        };
     }
 
     pub fn failure() -> Left {
-        Left { fails: true, ..Left::default() }
+        Left {
+            fails: true,
+            ..Left::default()
+        }
     }
 
     pub fn answer(answer: serde_json::Value) -> Left {
@@ -160,10 +205,16 @@ impl Left {
     }
 
     pub fn files<const N: usize>(left: [(&str, &str); N]) -> Left {
-        Left { files: files(left), ..Left::default() }
+        Left {
+            files: files(left),
+            ..Left::default()
+        }
     }
 
     pub fn metric(name: &'static str, value: f64) -> Left {
-        Left { metrics: vec![(name, value)], ..Left::default() }
+        Left {
+            metrics: vec![(name, value)],
+            ..Left::default()
+        }
     }
 }

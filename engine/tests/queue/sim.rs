@@ -36,13 +36,24 @@ pub struct Sim {
 }
 
 pub fn cpus(slots: u32) -> Machine {
-    Machine { slots, memory_mib: 64 << 10, ..Machine::default() }
+    Machine {
+        slots,
+        memory_mib: 64 << 10,
+        ..Machine::default()
+    }
 }
 
 /// With cards of 80 GiB, called GPU-0, GPU-1, ….
 pub fn gpus(slots: u32, cards: usize) -> Machine {
-    let card = |at| Gpu { uuid: format!("GPU-{at}"), name: "NVIDIA H100".to_owned(), memory_mib: 80 << 10 };
-    let host_card = |at| HostCard { uuid: Some(card(at).uuid), ..HostCard::default() };
+    let card = |at| Gpu {
+        uuid: format!("GPU-{at}"),
+        name: "NVIDIA H100".to_owned(),
+        memory_mib: 80 << 10,
+    };
+    let host_card = |at| HostCard {
+        uuid: Some(card(at).uuid),
+        ..HostCard::default()
+    };
     Machine {
         gpus: (0..cards).map(card).collect(),
         host_cards: (0..cards).map(host_card).collect(),
@@ -51,14 +62,28 @@ pub fn gpus(slots: u32, cards: usize) -> Machine {
 }
 
 pub fn now(clock: u64) -> Now {
-    Now { wall: Timestamp::from_millisecond(1_800_000_000_000 + clock as i64).unwrap(), lease_clock: clock }
+    Now {
+        wall: Timestamp::from_millisecond(1_800_000_000_000 + clock as i64).unwrap(),
+        lease_clock: clock,
+    }
 }
 
 pub fn receipt(worker: &str, grant: &Grant, outcome: Outcome) -> Receipt {
-    let blank =
-        Receipt::blank(grant.job, grant.unit.clone(), grant.attempt, worker.parse().unwrap(), now(0).wall);
+    let blank = Receipt::blank(
+        grant.job,
+        grant.unit.clone(),
+        grant.attempt,
+        worker.parse().unwrap(),
+        now(0).wall,
+    );
     let exit_code = Some(i32::from(outcome != Outcome::Succeeded));
-    Receipt { outcome, exit_code, duration_ms: 1_000, snapshot: grant.snapshot, ..blank }
+    Receipt {
+        outcome,
+        exit_code,
+        duration_ms: 1_000,
+        snapshot: grant.snapshot,
+        ..blank
+    }
 }
 
 pub fn used(receipt: &mut Receipt, peak_mib: u64, shared: bool) {
@@ -104,7 +129,10 @@ impl Sim {
     }
 
     /// Runs one input, and commits its events. A refusal must have none.
-    pub fn input<T>(&mut self, input: impl FnOnce(&mut Queue) -> Result<T, Refusal>) -> Result<T, Refusal> {
+    pub fn input<T>(
+        &mut self,
+        input: impl FnOnce(&mut Queue) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
         let answer = input(self.queue.at(now(self.clock)));
         let events = self.queue.take_events();
         self.plans.extend(
@@ -113,27 +141,50 @@ impl Sim {
                 .into_iter()
                 .map(|(hash, bytes)| (hash, Arc::new(Plan::decode(&bytes).unwrap()))),
         );
-        assert!(answer.is_ok() || events.is_empty(), "a refusal left events: {events:?}");
-        self.lines.extend(events.iter().map(|(at, event)| self.head.append(*at, event)));
+        assert!(
+            answer.is_ok() || events.is_empty(),
+            "a refusal left events: {events:?}"
+        );
+        self.lines.extend(
+            events
+                .iter()
+                .map(|(at, event)| self.head.append(*at, event)),
+        );
         self.queue.check_consistency().unwrap();
         answer
     }
 
     pub fn plan(&mut self, yaml: &str, job: Option<JobId>) -> Option<(Hash, Arc<Plan>)> {
-        let existing =
-            job.and_then(|job| self.queue.job(job).ok()).map(|job| job.outlines()).unwrap_or_default();
-        let options = Options { default_name: "test".to_owned(), existing, ..Options::default() };
+        let existing = job
+            .and_then(|job| self.queue.job(job).ok())
+            .map(|job| job.outlines())
+            .unwrap_or_default();
+        let options = Options {
+            default_name: "test".to_owned(),
+            existing,
+            ..Options::default()
+        };
         let loaded = plan::resolve(&document::parse(yaml.as_bytes(), false).unwrap(), &options);
-        let plan = Arc::new(if job.is_some() { loaded.ok()? } else { loaded.unwrap() }.plan);
+        let plan = Arc::new(
+            if job.is_some() {
+                loaded.ok()?
+            } else {
+                loaded.unwrap()
+            }
+            .plan,
+        );
         let hash = Hash::of(&to_json(&plan));
-        self.plans.insert(hash, Arc::new(Plan::decode(&to_json(&plan)).unwrap()));
+        self.plans
+            .insert(hash, Arc::new(Plan::decode(&to_json(&plan)).unwrap()));
         Some((hash, plan))
     }
 
     /// Returns the notes of the submission.
     pub fn submit(&mut self, yaml: &str) -> Vec<String> {
         let plan = self.plan(yaml, None).unwrap();
-        self.input(|queue| queue.submit(plan, Some(Hash::of(b"first")), Default::default())).unwrap().notes
+        self.input(|queue| queue.submit(plan, Some(Hash::of(b"first")), Default::default()))
+            .unwrap()
+            .notes
     }
 
     /// The worker's next request, naming all that it holds.
@@ -145,7 +196,11 @@ impl Sim {
             holds: worker.held.iter().map(|(_, hold)| hold.clone()).collect(),
             outside_mib: worker.outside_mib.clone(),
             gpu_status: worker.gpu_status.clone(),
-            ..Sync::new(PoolKey([1; 32]), (HomeId([name.as_bytes()[0]; 8]), worker.incarnation), worker.seq)
+            ..Sync::new(
+                PoolKey([1; 32]),
+                (HomeId([name.as_bytes()[0]; 8]), worker.incarnation),
+                worker.seq,
+            )
         }
     }
 
@@ -157,7 +212,12 @@ impl Sim {
     pub fn exchange(&mut self, name: &str, request: Sync) -> SyncReply {
         let reply = self.deliver(name, request).unwrap();
         let held = &mut self.workers.get_mut(name).unwrap().held;
-        held.extend(reply.grants.iter().map(|grant| (grant.clone(), Hold::new(grant.token))));
+        held.extend(
+            reply
+                .grants
+                .iter()
+                .map(|grant| (grant.clone(), Hold::new(grant.token))),
+        );
         reply
     }
 
@@ -230,7 +290,11 @@ impl Sim {
     }
 
     pub fn holds(&self, name: &str) -> Vec<String> {
-        self.workers[name].held.iter().map(|(grant, _)| grant.unit.clone()).collect()
+        self.workers[name]
+            .held
+            .iter()
+            .map(|(grant, _)| grant.unit.clone())
+            .collect()
     }
 
     pub fn advance(&mut self, millis: u64) {
@@ -262,8 +326,12 @@ impl Sim {
     }
 
     pub fn restart_coordinator(&mut self) {
-        self.queue =
-            Queue::new(self.replay(), LEASE, now(self.clock), Hash::of(&to_json(&(self.head, self.clock))).0);
+        self.queue = Queue::new(
+            self.replay(),
+            LEASE,
+            now(self.clock),
+            Hash::of(&to_json(&(self.head, self.clock))).0,
+        );
     }
 
     pub fn state(&self, unit: &str) -> UnitState {
@@ -283,7 +351,11 @@ impl Sim {
 }
 
 pub fn units(reply: &SyncReply) -> Vec<String> {
-    reply.grants.iter().map(|grant| grant.unit.clone()).collect()
+    reply
+        .grants
+        .iter()
+        .map(|grant| grant.unit.clone())
+        .collect()
 }
 
 pub const NOTHING: [&str; 0] = [];

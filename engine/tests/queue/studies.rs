@@ -37,8 +37,13 @@ impl Study {
     fn begin(max_cycles: u32) -> Study {
         let mut lab = Lab::new(1);
         let (plan, first) = lab.store.start_study(max_cycles, now(0).wall);
-        lab.sim.input(|queue| queue.begin(plan, Default::default(), first)).unwrap();
-        Study { lab, turns: Vec::new() }
+        lab.sim
+            .input(|queue| queue.begin(plan, Default::default(), first))
+            .unwrap();
+        Study {
+            lab,
+            turns: Vec::new(),
+        }
     }
 
     /// Every unit goes well unless `script` says otherwise.
@@ -49,9 +54,13 @@ impl Study {
     fn turn_of(&self, grant: &Grant, given: Files) -> Turn {
         let role = grant.spec.role.as_deref();
         let task = role.map(|it| it.task);
-        let (stage, cycle, prompt) =
-            role.map(|it| (it.stage.clone(), it.cycle, it.prompt.clone())).unwrap_or_default();
-        let model = role.and_then(|it| it.agent.model()).unwrap_or_default().to_owned();
+        let (stage, cycle, prompt) = role
+            .map(|it| (it.stage.clone(), it.cycle, it.prompt.clone()))
+            .unwrap_or_default();
+        let model = role
+            .and_then(|it| it.agent.model())
+            .unwrap_or_default()
+            .to_owned();
         Turn {
             task,
             stage,
@@ -71,16 +80,22 @@ impl Study {
                     .unwrap();
                 continue;
             }
-            let Some((grant, given)) = self.lab.next_unit() else { return self };
+            let Some((grant, given)) = self.lab.next_unit() else {
+                return self;
+            };
             let turn = self.turn_of(&grant, given);
-            self.lab
-                .end(&grant, script(&turn).unwrap_or_else(|| Left::good(turn.task, &turn.stage, turn.nth)));
+            self.lab.end(
+                &grant,
+                script(&turn).unwrap_or_else(|| Left::good(turn.task, &turn.stage, turn.nth)),
+            );
             self.turns.push(turn);
         }
     }
 
     fn retry(mut self) -> Study {
-        self.lab.steer(|job, storage, now| Ok(((), Some(study::retry(job, storage, now, None)?)))).unwrap();
+        self.lab
+            .steer(|job, storage, now| Ok(((), Some(study::retry(job, storage, now, None)?))))
+            .unwrap();
         self
     }
 
@@ -89,17 +104,28 @@ impl Study {
     }
 
     fn results(&mut self, kind: &str) -> Vec<String> {
-        self.view().steps.into_iter().filter(|it| it.kind == kind).filter_map(|it| it.result).collect()
+        self.view()
+            .steps
+            .into_iter()
+            .filter(|it| it.kind == kind)
+            .filter_map(|it| it.result)
+            .collect()
     }
 
     fn of(&self, task: Task) -> Vec<&Turn> {
-        self.turns.iter().filter(|it| it.task == Some(task)).collect()
+        self.turns
+            .iter()
+            .filter(|it| it.task == Some(task))
+            .collect()
     }
 
     #[track_caller]
     fn assert_blocked(&mut self, words: &str) {
         let reason = self.view().summary.reason.unwrap_or_default();
-        assert!(self.lab.job().state() == JobState::Blocked && reason.contains(words), "{reason}");
+        assert!(
+            self.lab.job().state() == JobState::Blocked && reason.contains(words),
+            "{reason}"
+        );
     }
 }
 
@@ -107,7 +133,12 @@ impl Study {
 fn a_study_that_goes_well_takes_the_named_steps_and_replays_to_the_same_state() {
     let mut study = Study::run(3, |_| None);
     let view = study.view();
-    let steps = view.steps.iter().map(|it| &it.id[..]).collect::<Vec<_>>().join(" ");
+    let steps = view
+        .steps
+        .iter()
+        .map(|it| &it.id[..])
+        .collect::<Vec<_>>()
+        .join(" ");
     assert_eq!(
         steps,
         "plan_gate code_gate code_review run_pilot_experiment pilot_result_analysis external_critic_after_pilot_result_analysis \
@@ -117,7 +148,11 @@ fn a_study_that_goes_well_takes_the_named_steps_and_replays_to_the_same_state() 
     let summary = view.summary;
     assert!(summary.closed && summary.accepted && !summary.self_reported);
     assert_eq!(
-        (summary.rating, summary.calibration_gap, study.lab.job().state()),
+        (
+            summary.rating,
+            summary.calibration_gap,
+            study.lab.job().state()
+        ),
         (Some(7.0), Some(1.0), JobState::Done)
     );
     assert!(study.lab.sim.replay() == *study.lab.sim.queue.state());
@@ -132,17 +167,65 @@ fn every_row_of_the_table_after_the_critic() {
     );
     let rows = [
         ("pilot", 3, json!({"decision": "blocked"}), &ok, "blocked"),
-        ("main", 3, json!({"decision": "blocked", "next_focus": ["y"]}), &ok, "blocked"),
-        ("pilot", 3, json!({"decision": "continue"}), &more, "main_appended"),
-        ("pilot", 2, json!({"decision": "revise"}), &ok, "cycle_appended"),
+        (
+            "main",
+            3,
+            json!({"decision": "blocked", "next_focus": ["y"]}),
+            &ok,
+            "blocked",
+        ),
+        (
+            "pilot",
+            3,
+            json!({"decision": "continue"}),
+            &more,
+            "main_appended",
+        ),
+        (
+            "pilot",
+            2,
+            json!({"decision": "revise"}),
+            &ok,
+            "cycle_appended",
+        ),
         ("pilot", 1, json!({"decision": "revise"}), &ok, "blocked"),
-        ("pilot", 3, skip("it is refuted"), &ok, "blind_review_appended"),
+        (
+            "pilot",
+            3,
+            skip("it is refuted"),
+            &ok,
+            "blind_review_appended",
+        ),
         ("pilot", 3, skip("it is refuted"), &more, "blocked"),
         ("pilot", 3, skip("none"), &ok, "blocked"),
-        ("main", 3, json!({"decision": "stop", "next_focus": ["y"]}), &ok, "blind_review_appended"),
-        ("main", 2, json!({"decision": "continue", "next_focus": ["y"]}), &ok, "cycle_appended"),
-        ("main", 2, json!({"decision": "stop"}), &more, "cycle_appended"),
-        ("main", 3, json!({"decision": "continue"}), &ok, "blind_review_appended"),
+        (
+            "main",
+            3,
+            json!({"decision": "stop", "next_focus": ["y"]}),
+            &ok,
+            "blind_review_appended",
+        ),
+        (
+            "main",
+            2,
+            json!({"decision": "continue", "next_focus": ["y"]}),
+            &ok,
+            "cycle_appended",
+        ),
+        (
+            "main",
+            2,
+            json!({"decision": "stop"}),
+            &more,
+            "cycle_appended",
+        ),
+        (
+            "main",
+            3,
+            json!({"decision": "continue"}),
+            &ok,
+            "blind_review_appended",
+        ),
         (
             "main",
             3,
@@ -150,7 +233,13 @@ fn every_row_of_the_table_after_the_critic() {
             &json!({"verdict": "needs_revision"}),
             "blind_review_appended",
         ),
-        ("main", 1, json!({"decision": "continue", "next_focus": ["y"]}), &more, "blind_review_appended"),
+        (
+            "main",
+            1,
+            json!({"decision": "continue", "next_focus": ["y"]}),
+            &more,
+            "blind_review_appended",
+        ),
     ];
     for (stage, cycles, analysis, critique, outcome) in rows {
         let script = |turn: &Turn| {
@@ -160,16 +249,28 @@ fn every_row_of_the_table_after_the_critic() {
         };
         let mut study = Study::run(cycles, script);
         let result = &study.results("critic")[usize::from(stage == "main")];
-        assert!(result.ends_with(&format!("so {outcome}")), "{stage} {analysis} {critique}: {result}");
+        assert!(
+            result.ends_with(&format!("so {outcome}")),
+            "{stage} {analysis} {critique}: {result}"
+        );
         assert_eq!(
             study.lab.job().state(),
-            if outcome == "blocked" { JobState::Blocked } else { JobState::Done }
+            if outcome == "blocked" {
+                JobState::Blocked
+            } else {
+                JobState::Done
+            }
         );
         if outcome == "main_appended" {
             assert!(study.of(ScaleUp)[0].prompt.contains("address\n\n- x"));
         }
         if outcome == "cycle_appended" {
-            let first = study.view().steps.into_iter().find(|it| it.cycle == 1).unwrap();
+            let first = study
+                .view()
+                .steps
+                .into_iter()
+                .find(|it| it.cycle == 1)
+                .unwrap();
             assert_eq!(
                 (&first.id[..], first.stage == Stage::Pilot),
                 ("planner_revise_from_results_c1", stage == "pilot")
@@ -185,7 +286,11 @@ fn the_gravest_critic_decides() {
         ("needs_more_research", "needs_revision", "needs_revision"),
     ] {
         let mut study = Study::run(1, |turn| {
-            says(turn, Critique, json!({"verdict": if turn.model == "a" { a } else { b }}))
+            says(
+                turn,
+                Critique,
+                json!({"verdict": if turn.model == "a" { a } else { b }}),
+            )
         });
         assert!(study.results("critic")[0].starts_with(verdict));
     }
@@ -195,14 +300,20 @@ fn the_gravest_critic_decides() {
 fn every_row_of_the_table_after_the_blind_review() {
     let silent = |times: usize| {
         move |turn: &Turn| {
-            (turn.task == Some(BlindReview) && turn.model == "b" && turn.nth <= times).then(Left::failure)
+            (turn.task == Some(BlindReview) && turn.model == "b" && turn.nth <= times)
+                .then(Left::failure)
         }
     };
     assert_eq!(Study::run(3, silent(1)).view().summary.rating, Some(7.0));
     let mut study = Study::run(3, silent(9));
     let summary = study.view().summary;
     assert_eq!(
-        (summary.closed, summary.accepted, summary.rating, summary.reason.as_deref()),
+        (
+            summary.closed,
+            summary.accepted,
+            summary.rating,
+            summary.reason.as_deref()
+        ),
         (true, false, None, Some("blind_review_unavailable"))
     );
     assert_eq!(study.lab.job().state(), JobState::Done);
@@ -215,29 +326,68 @@ fn every_row_of_the_table_after_the_blind_review() {
         )
     };
     let mut study = Study::run(3, low);
-    assert_eq!(study.results("blind-review"), ["rated 4.5, so cycle_appended", "rated 5"]);
-    assert!(study.of(Revise)[0].prompt.ends_with("- first of b\n- first of a\n- second of b\n"));
+    assert_eq!(
+        study.results("blind-review"),
+        ["rated 4.5, so cycle_appended", "rated 5"]
+    );
+    assert!(
+        study.of(Revise)[0]
+            .prompt
+            .ends_with("- first of b\n- first of a\n- second of b\n")
+    );
     assert!(study.view().summary.closed && !study.view().summary.accepted);
     assert_eq!(Study::run(1, low).results("blind-review"), ["rated 4.5"]);
-    assert!(Study::run(3, |turn| says(turn, BlindReview, json!({"rating": 5.5}))).view().summary.accepted);
+    assert!(
+        Study::run(3, |turn| says(turn, BlindReview, json!({"rating": 5.5})))
+            .view()
+            .summary
+            .accepted
+    );
 }
 
 #[test]
 fn each_loop_within_a_step_ends_in_a_block_and_retry_grants_another_round() {
     let changes = |decision| json!({"decision": decision, "required_changes": ["do better"]});
-    let violated =
-        json!({"blockers": [], "constraints": [{"text": "no test data", "status": "not_verified"}]});
+    let violated = json!({"blockers": [], "constraints": [{"text": "no test data", "status": "not_verified"}]});
     for (judge, answer, editor, rounds, words) in [
-        (PlanGate, changes("revise"), Some(Revise), 2, "sent it back 2 times"),
-        (CodeGate, changes("revise"), Some(Fix), 2, "sent it back 2 times"),
+        (
+            PlanGate,
+            changes("revise"),
+            Some(Revise),
+            2,
+            "sent it back 2 times",
+        ),
+        (
+            CodeGate,
+            changes("revise"),
+            Some(Fix),
+            2,
+            "sent it back 2 times",
+        ),
         (RunGate, changes("rerun"), None, 6, "sent it back 2 times"),
         (PlanGate, changes("abandon"), Some(Revise), 0, "abandon"),
-        (CodeReview, violated, Some(Fix), 2, "not_verified: no test data"),
-        (CodeReview, json!({"blockers": []}), Some(CodeReview), 2, "failed twice"),
+        (
+            CodeReview,
+            violated,
+            Some(Fix),
+            2,
+            "not_verified: no test data",
+        ),
+        (
+            CodeReview,
+            json!({"blockers": []}),
+            Some(CodeReview),
+            2,
+            "failed twice",
+        ),
     ] {
         let mut study = Study::run(3, |turn| says(turn, judge, answer.clone()));
         study.assert_blocked(words);
-        assert_eq!(study.turns.iter().filter(|it| it.task == editor).count(), rounds, "{answer}");
+        assert_eq!(
+            study.turns.iter().filter(|it| it.task == editor).count(),
+            rounds,
+            "{answer}"
+        );
         assert!(study.retry().play(|_| None).view().summary.accepted);
     }
     let mut study = Study::run(3, |turn| turn.task.is_none().then(Left::failure));
@@ -248,12 +398,16 @@ fn each_loop_within_a_step_ends_in_a_block_and_retry_grants_another_round() {
 #[test]
 fn a_failure_that_the_study_has_dealt_with_does_not_fail_its_job() {
     let study = Study::run(3, |turn| (turn.nth == 0).then(Left::failure));
-    assert!(study.lab.job().state() == JobState::Done && study.lab.job().status().counts.failed > 5);
+    assert!(
+        study.lab.job().state() == JobState::Done && study.lab.job().status().counts.failed > 5
+    );
 }
 
 #[test]
 fn code_that_changed_after_its_review_is_reviewed_again_before_it_runs() {
-    let study = Study::run(1, |turn| (turn.task.is_none() && turn.nth == 0).then(Left::failure));
+    let study = Study::run(1, |turn| {
+        (turn.task.is_none() && turn.nth == 0).then(Left::failure)
+    });
     let mut reviewed = "";
     for turn in &study.turns {
         match turn.task {
@@ -310,9 +464,20 @@ fn a_claim_of_success_over_metrics_that_miss_stays_not_met() {
         }),
         _ => None,
     });
-    assert_eq!(study.view().runs.iter().map(|run| run.status).collect::<Vec<_>>(), [RunStatus::NotMet; 2]);
+    assert_eq!(
+        study
+            .view()
+            .runs
+            .iter()
+            .map(|run| run.status)
+            .collect::<Vec<_>>(),
+        [RunStatus::NotMet; 2]
+    );
     assert!(
-        study.of(Critique).iter().all(|turn| turn.given["results/summary.md"].contains("status: not_met"))
+        study
+            .of(Critique)
+            .iter()
+            .all(|turn| turn.given["results/summary.md"].contains("status: not_met"))
     );
     assert!(study.of(Debug).is_empty());
 }
@@ -342,18 +507,25 @@ fn nothing_that_an_analyst_or_a_critic_wrote_reaches_a_blind_reviewer() {
             Critique => Some(Left::answer(
                 json!({"verdict": "needs_revision", "required_next_focus": [written("demand")]}),
             )),
-            Revise | ScaleUp => {
-                Some(Left::files([("files/plan.md", &format!("{PLAN}{told}")), ("memory/notes", &told)]))
-            }
+            Revise | ScaleUp => Some(Left::files([
+                ("files/plan.md", &format!("{PLAN}{told}")),
+                ("memory/notes", &told),
+            ])),
             Implement => Some(Left::files([(
                 "files/code/main.py",
-                &(told.replace("CANARY ", "CANARY\n# ") + &turn.given["plan.md"] + "\nimport weight_decay"),
+                &(told.replace("CANARY ", "CANARY\n# ")
+                    + &turn.given["plan.md"]
+                    + "\nimport weight_decay"),
             )])),
             _ => None,
         }
     });
     assert!(study.of(Implement).last().unwrap().given["plan.md"].contains("CANARY finding"));
-    assert!(study.of(Revise)[1].given.contains_key(".muster-memory/notes"));
+    assert!(
+        study.of(Revise)[1]
+            .given
+            .contains_key(".muster-memory/notes")
+    );
     assert_eq!(study.of(BlindReview).len(), 2);
     assert!(study.of(BlindReview)[0].given["code/main.py"].ends_with("import weight_decay"));
     for turn in study.of(BlindReview) {
@@ -372,7 +544,9 @@ fn nothing_that_an_analyst_or_a_critic_wrote_reaches_a_blind_reviewer() {
             turn.given
                 .values()
                 .chain([&turn.prompt])
-                .all(|text| ["CANARY", "self_rating"].iter().all(|word| !text.contains(word))),
+                .all(|text| ["CANARY", "self_rating"]
+                    .iter()
+                    .all(|word| !text.contains(word))),
             "{:?}",
             turn.given
         );
@@ -383,5 +557,7 @@ fn nothing_that_an_analyst_or_a_critic_wrote_reaches_a_blind_reviewer() {
 fn a_study_whose_evidence_is_altered_does_not_close() {
     let mut study = Study::begin(1);
     study.lab.store.faults.push("a file was altered".to_owned());
-    study.play(|_| None).assert_blocked("cannot close: a file was altered");
+    study
+        .play(|_| None)
+        .assert_blocked("cannot close: a file was altered");
 }

@@ -12,7 +12,10 @@ const SWEEP: &str = "units:
 
 fn reach(sim: &mut Sim, unit: &str, step: u64, value: f64) -> bool {
     let hold = sim.hold_mut("w1", unit);
-    hold.rungs.push(Rung { step, value: Metric(value) });
+    hold.rungs.push(Rung {
+        step,
+        value: Metric(value),
+    });
     let token = hold.token;
     sim.sync("w1").stop.contains(&(token, Stop::Outranked))
 }
@@ -46,7 +49,10 @@ fn a_sweep_whose_first_cell_lacks_its_metric_is_held_once() {
     let reply = sim.end_with("w1", "t.0", Outcome::Succeeded, |receipt| {
         _ = receipt.metrics.insert("val_loss".into(), Metric(1.0))
     });
-    assert_eq!((reply.grants.len(), sim.job_state(J1)), (0, JobState::Blocked));
+    assert_eq!(
+        (reply.grants.len(), sim.job_state(J1)),
+        (0, JobState::Blocked)
+    );
     sim.assert_why(
         J1,
         "t.1",

@@ -14,8 +14,13 @@ fn emit(sim: &mut Sim, unit: &str, list: &str) -> Vec<String> {
 }
 
 fn calls(sim: &Sim) -> Vec<String> {
-    let events = sim.lines.iter().map(|line| serde_json::from_slice::<Value>(line).unwrap());
-    events.filter_map(|event| event["call"].as_str().map(str::to_owned)).collect()
+    let events = sim
+        .lines
+        .iter()
+        .map(|line| serde_json::from_slice::<Value>(line).unwrap());
+    events
+        .filter_map(|event| event["call"].as_str().map(str::to_owned))
+        .collect()
 }
 
 #[test]
@@ -24,7 +29,11 @@ fn what_needed_an_emitter_waits_for_its_follow_ups_and_for_theirs() {
     sim.submit("units: [{id: a, run: x}, {id: last, needs: [a], run: x}]");
     sim.claim("w");
     assert_eq!(
-        emit(&mut sim, "a", "[{id: b, run: x}, {id: c, run: x}, {id: join, needs: [b, c], run: x}]"),
+        emit(
+            &mut sim,
+            "a",
+            "[{id: b, run: x}, {id: c, run: x}, {id: join, needs: [b, c], run: x}]"
+        ),
         ["b", "c"]
     );
     assert_eq!(emit(&mut sim, "b", "[{id: d, run: x}]"), ["d"]);
@@ -47,7 +56,10 @@ fn a_bad_list_fails_its_emitter_and_adds_nothing() {
         sim.claim("w");
         assert_eq!(emit(&mut sim, "a", list), NOTHING);
         sim.assert_why(J1, "a", words);
-        assert_eq!((sim.state("a"), sim.queue.status(J1).unwrap().counts.total()), (UnitState::Failed, 2));
+        assert_eq!(
+            (sim.state("a"), sim.queue.status(J1).unwrap().counts.total()),
+            (UnitState::Failed, 2)
+        );
     }
 }
 
@@ -56,7 +68,10 @@ fn a_lock_holds_across_jobs_and_outlasts_its_holders_lease() {
     let mut sim = Sim::new([("v", cpus(4)), ("w", cpus(4))]);
     sim.submit("units: [{id: a, locks: [db], run: x}]");
     sim.submit("units: [{id: b, locks: [db, disk], run: x}, {id: free, run: x}]");
-    assert_eq!((sim.claim("v"), sim.claim("w")), (vec!["a".to_owned(), "free".to_owned()], vec![]));
+    assert_eq!(
+        (sim.claim("v"), sim.claim("w")),
+        (vec!["a".to_owned(), "free".to_owned()], vec![])
+    );
     sim.assert_why(J2, "b", "the lock `db`, which j1/a holds");
     sim.advance(LEASE + 1);
     assert_eq!(sim.claim("w"), ["free"]);
@@ -88,8 +103,14 @@ fn a_review_that_nobody_answers_gets_the_plans_answer() {
     sim.submit("units: [{id: a, retries: 3, review: {timeout: 20s}, run: x}]");
     sim.claim("w");
     let (message, stage, artifacts) = Default::default();
-    sim.hold_mut("w", "a").review =
-        Some(Review { number: 1, reason: Occasion::Blocked, message, stage, artifacts, files: None });
+    sim.hold_mut("w", "a").review = Some(Review {
+        number: 1,
+        reason: Occasion::Blocked,
+        message,
+        stage,
+        artifacts,
+        files: None,
+    });
     assert!(sim.sync("w").answers.is_empty());
     sim.restart_coordinator();
     sim.advance(20_000);

@@ -5,18 +5,22 @@ use serde_json::Value;
 use crate::text;
 
 fn lesson(status: &str, description: &str, metric: &str, score: Option<f64>) -> String {
-    let score =
-        score.filter(|_| status != "crash").map_or(String::new(), |score| format!(", {metric} {score}"));
+    let score = score
+        .filter(|_| status != "crash")
+        .map_or(String::new(), |score| format!(", {metric} {score}"));
     text::clip(&format!("{} ({status}{score})", description.trim()), 400)
 }
 
 fn from_json_lines(lines: &[(usize, &str)]) -> Result<Vec<String>, String> {
     let (mut metric, mut lessons) = ("score".to_owned(), Vec::new());
     for (number, line) in lines {
-        let row: Value =
-            serde_json::from_str(line).map_err(|error| format!("line {number} is not JSON ({error})"))?;
+        let row: Value = serde_json::from_str(line)
+            .map_err(|error| format!("line {number} is not JSON ({error})"))?;
         let text = |keys: &[&str]| keys.iter().find_map(|key| row.pointer(key)?.as_str());
-        match (text(&["/config/metric", "/metricName", "/metric_name"]), text(&["/status"])) {
+        match (
+            text(&["/config/metric", "/metricName", "/metric_name"]),
+            text(&["/status"]),
+        ) {
             (Some(name), None) => metric = name.to_owned(),
             (_, Some("stopped")) => {}
             (_, Some(status)) => lessons.push(lesson(
@@ -27,7 +31,9 @@ fn from_json_lines(lines: &[(usize, &str)]) -> Result<Vec<String>, String> {
             )),
             (None, None) if row["type"].is_string() => {}
             (None, None) => {
-                return Err(format!("line {number} is neither a header nor a run with a `status`"));
+                return Err(format!(
+                    "line {number} is neither a header nor a run with a `status`"
+                ));
             }
         }
     }
@@ -37,7 +43,9 @@ fn from_json_lines(lines: &[(usize, &str)]) -> Result<Vec<String>, String> {
 /// A score of 0 stands for none.
 fn from_tsv(lines: &[(usize, &str)]) -> Result<Vec<String>, String> {
     fn cells(line: &str) -> Vec<&str> {
-        line.splitn(5, '\t').map(|cell| cell.trim().trim_matches('"')).collect()
+        line.splitn(5, '\t')
+            .map(|cell| cell.trim().trim_matches('"'))
+            .collect()
     }
     let header = cells(lines.first().ok_or("it is empty")?.1);
     if header.len() < 5
@@ -69,9 +77,15 @@ pub fn read(bytes: &[u8]) -> Result<Vec<String>, String> {
         .map_err(|_| "it is not UTF-8 text")?
         .trim_start_matches('\u{feff}')
         .replace("\r\n", "\n");
-    let lines: Vec<_> =
-        (1..).zip(text.split(['\n', '\r'])).filter(|(_, line)| !line.trim().is_empty()).collect();
-    if text.trim_start().starts_with('{') { from_json_lines(&lines) } else { from_tsv(&lines) }
+    let lines: Vec<_> = (1..)
+        .zip(text.split(['\n', '\r']))
+        .filter(|(_, line)| !line.trim().is_empty())
+        .collect();
+    if text.trim_start().starts_with('{') {
+        from_json_lines(&lines)
+    } else {
+        from_tsv(&lines)
+    }
 }
 
 #[cfg(test)]
@@ -92,6 +106,10 @@ mod tests {
                 ["wider (keep, val_bpb 0.99)", "deeper (crash)"]
             );
         }
-        assert!(super::read(tsv.replace('\t', ",").as_bytes()).unwrap_err().contains("tabs"));
+        assert!(
+            super::read(tsv.replace('\t', ",").as_bytes())
+                .unwrap_err()
+                .contains("tabs")
+        );
     }
 }

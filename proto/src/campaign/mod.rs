@@ -392,7 +392,12 @@ impl std::fmt::Display for Verdict {
         } else {
             format!(" {}", crate::text::some_of(&self.keys, 12))
         };
-        write!(f, "{}{keys}: {}", self.ruling.as_str().replace('_', " "), self.why)
+        write!(
+            f,
+            "{}{keys}: {}",
+            self.ruling.as_str().replace('_', " "),
+            self.why
+        )
     }
 }
 
@@ -409,6 +414,8 @@ pub struct Record {
 impl Record {
     /// Whether one of its verdicts waits for a person, or blocks the campaign.
     pub fn needs_a_person(&self) -> bool {
-        self.verdicts.iter().any(|verdict| matches!(verdict.ruling, Ruling::Waits | Ruling::Blocked))
+        self.verdicts
+            .iter()
+            .any(|verdict| matches!(verdict.ruling, Ruling::Waits | Ruling::Blocked))
     }
 }

@@ -11,7 +11,9 @@ impl Event {
             Event::PoolCreated { key, .. } | Event::Checkpoint { key, .. } => {
                 format!("created, with the key {key}")
             }
-            Event::WorkerJoined { worker, machine, .. } => {
+            Event::WorkerJoined {
+                worker, machine, ..
+            } => {
                 format!(
                     "{worker} joined, with {} and {}",
                     text::count(machine.slots, "slot"),
@@ -20,20 +22,40 @@ impl Event {
             }
             Event::WorkerDrained { worker, .. } => format!("{worker} is drained"),
             Event::WorkerUndrained { worker } => format!("{worker} takes units again"),
-            Event::WorkerQuarantined { worker, reason } => format!("{worker} is quarantined: {reason}"),
+            Event::WorkerQuarantined { worker, reason } => {
+                format!("{worker} is quarantined: {reason}")
+            }
             Event::Restored { leases } => {
-                format!("restored to the event before this, voiding {}", text::count(*leases, "lease"))
+                format!(
+                    "restored to the event before this, voiding {}",
+                    text::count(*leases, "lease")
+                )
             }
-            Event::TokenCreated { token } => format!("{} has a token, as {}", token.name, token.role),
+            Event::TokenCreated { token } => {
+                format!("{} has a token, as {}", token.name, token.role)
+            }
             Event::TokenRevoked { name } => format!("the token of {name} is revoked"),
-            Event::JobSubmitted { name, units, owner, .. } => {
-                let owner = owner.as_ref().map_or(String::new(), |owner| format!(" by {owner}"));
-                format!("submitted{owner} as {name}, with {}", text::count(*units, "unit"))
+            Event::JobSubmitted {
+                name, units, owner, ..
+            } => {
+                let owner = owner
+                    .as_ref()
+                    .map_or(String::new(), |owner| format!(" by {owner}"));
+                format!(
+                    "submitted{owner} as {name}, with {}",
+                    text::count(*units, "unit")
+                )
             }
-            Event::JobSettled { state, moved_ms, .. } => {
+            Event::JobSettled {
+                state, moved_ms, ..
+            } => {
                 format!("the job is {state}, after {}", text::duration(*moved_ms))
             }
-            Event::UnitsAdded { units, emitter: Some(unit), .. } => {
+            Event::UnitsAdded {
+                units,
+                emitter: Some(unit),
+                ..
+            } => {
                 format!("{unit} added {}", text::count(*units, "follow-up"))
             }
             Event::Steered { .. } if self.decisions().is_empty() => {
@@ -41,25 +63,54 @@ impl Event {
             }
             Event::Steered { .. } => self.decisions().join("; "),
             Event::ReviewRequested { unit, review, .. } if review.pauses() => {
-                format!("{unit} waits for a review ({}): {}", review.reason, review.message)
+                format!(
+                    "{unit} waits for a review ({}): {}",
+                    review.reason, review.message
+                )
             }
-            Event::ReviewRequested { unit, review, .. } => format!("{unit} reports: {}", review.message),
-            Event::ReviewAnswered { unit, response, by, .. } => {
-                format!("{unit} is told to {} by {}", response.action, by.as_deref().unwrap_or("its plan"))
+            Event::ReviewRequested { unit, review, .. } => {
+                format!("{unit} reports: {}", review.message)
+            }
+            Event::ReviewAnswered {
+                unit, response, by, ..
+            } => {
+                format!(
+                    "{unit} is told to {} by {}",
+                    response.action,
+                    by.as_deref().unwrap_or("its plan")
+                )
             }
             Event::Attention { message, .. } => message.clone(),
-            Event::Grouped { group, done: true, .. } => format!("its units of the group {group} are done"),
+            Event::Grouped {
+                group, done: true, ..
+            } => format!("its units of the group {group} are done"),
             Event::Grouped { group, .. } => format!("it has units of the group {group}"),
             Event::UnitsAdded { units, .. } => format!("{} added", text::count(*units, "unit")),
             Event::Leased { unit, lease, .. } if lease.reinstated => {
-                format!("{unit} is back on {}, so attempt {} is reinstated", lease.worker, lease.attempt)
+                format!(
+                    "{unit} is back on {}, so attempt {} is reinstated",
+                    lease.worker, lease.attempt
+                )
             }
             Event::Leased { unit, lease, .. } => {
-                format!("{unit} leased to {} for attempt {}", lease.worker, lease.attempt)
+                format!(
+                    "{unit} leased to {} for attempt {}",
+                    lease.worker, lease.attempt
+                )
             }
             Event::LeaseReturned { unit, .. } => format!("{unit} returned before it started"),
-            Event::LeaseExpired { unit, verdict, reason, .. } => format!("{unit} {verdict}: {reason}"),
-            Event::Receipt { verdict, reason, receipt, .. } => {
+            Event::LeaseExpired {
+                unit,
+                verdict,
+                reason,
+                ..
+            } => format!("{unit} {verdict}: {reason}"),
+            Event::Receipt {
+                verdict,
+                reason,
+                receipt,
+                ..
+            } => {
                 let detail = reason.clone().unwrap_or_else(|| {
                     receipt
                         .metrics
@@ -78,11 +129,22 @@ impl Event {
                 )
             }
             Event::ProgressSaved { unit, .. } => format!("{unit} saved a checkpoint"),
-            Event::RungReached { unit, stop: Some(reason), .. } => format!("{unit} is {reason}"),
-            Event::RungReached { unit, step, value, .. } => format!("{unit} passed step {step} with {value}"),
+            Event::RungReached {
+                unit,
+                stop: Some(reason),
+                ..
+            } => format!("{unit} is {reason}"),
+            Event::RungReached {
+                unit, step, value, ..
+            } => format!("{unit} passed step {step} with {value}"),
             Event::Reused { unit, from, .. } => format!("{unit} done: reused from {from}"),
             Event::NothingToReuse { unit, .. } => format!("{unit} has no earlier receipt to reuse"),
-            Event::FailureVoided { unit, worker, gpu: Some(gpu), .. } => {
+            Event::FailureVoided {
+                unit,
+                worker,
+                gpu: Some(gpu),
+                ..
+            } => {
                 format!("{unit}: its failure on {gpu} of {worker} does not count")
             }
             Event::FailureVoided { unit, worker, .. } => {
@@ -96,11 +158,16 @@ impl Event {
                 )
             }
             Event::Cancelled { unit, .. } => format!("{} cancelled", of(unit)),
-            Event::Held { automatic: false, .. } => "held".to_owned(),
+            Event::Held {
+                automatic: false, ..
+            } => "held".to_owned(),
             Event::Held { reason, .. } => format!("held: {reason}"),
             Event::Resumed { .. } => "resumed".to_owned(),
             Event::ArtifactsDropped { receipts, .. } => {
-                format!("gc dropped the artifacts of {}", text::count(receipts.len(), "receipt"))
+                format!(
+                    "gc dropped the artifacts of {}",
+                    text::count(receipts.len(), "receipt")
+                )
             }
         }
     }

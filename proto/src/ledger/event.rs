@@ -417,17 +417,22 @@ impl Event {
     /// Whether a person should look at it.
     pub fn needs_attention(&self) -> bool {
         match self {
-            Event::Receipt { verdict, handled: false, .. } | Event::LeaseExpired { verdict, .. } => {
+            Event::Receipt {
+                verdict,
+                handled: false,
+                ..
+            }
+            | Event::LeaseExpired { verdict, .. } => {
                 matches!(verdict, Verdict::Failed | Verdict::Blocked)
             }
             Event::Held { automatic, .. } => *automatic,
             Event::ReviewRequested { review, .. } => review.pauses(),
-            Event::Steered { steering, notes, .. } => steering
-                .campaign
-                .as_ref()
-                .map_or(steering.course == Course::Blocked && !notes.is_empty(), |record| {
-                    record.needs_a_person()
-                }),
+            Event::Steered {
+                steering, notes, ..
+            } => steering.campaign.as_ref().map_or(
+                steering.course == Course::Blocked && !notes.is_empty(),
+                |record| record.needs_a_person(),
+            ),
             // Whatever blocked or cancelled it has had its own event.
             Event::JobSettled { state, .. } => matches!(state, JobState::Done | JobState::Failed),
             Event::WorkerQuarantined { .. } | Event::Attention { .. } => true,
@@ -437,11 +442,22 @@ impl Event {
 
     /// What a study or a campaign has decided in it, for people.
     pub fn decisions(&self) -> Vec<String> {
-        let Event::Steered { notes, steering, .. } = self else { return Vec::new() };
+        let Event::Steered {
+            notes, steering, ..
+        } = self
+        else {
+            return Vec::new();
+        };
         notes
             .iter()
             .cloned()
-            .chain(steering.campaign.iter().flat_map(|record| &record.verdicts).map(ToString::to_string))
+            .chain(
+                steering
+                    .campaign
+                    .iter()
+                    .flat_map(|record| &record.verdicts)
+                    .map(ToString::to_string),
+            )
             .collect()
     }
 

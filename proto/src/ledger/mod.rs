@@ -31,12 +31,23 @@ pub struct Head {
 
 impl Head {
     /// The head of a ledger that has no events yet.
-    pub const EMPTY: Head = Head { seq: 0, hash: Hash::ZERO };
+    pub const EMPTY: Head = Head {
+        seq: 0,
+        hash: Hash::ZERO,
+    };
 
     /// Gives the line that `event` becomes after this head, and moves the head on to that line.
     pub fn append(&mut self, at: Timestamp, event: &Event) -> Vec<u8> {
-        let line = to_json(&Entry { seq: self.seq + 1, at, event, prev: self.hash });
-        *self = Head { seq: self.seq + 1, hash: Hash::of(&line) };
+        let line = to_json(&Entry {
+            seq: self.seq + 1,
+            at,
+            event,
+            prev: self.hash,
+        });
+        *self = Head {
+            seq: self.seq + 1,
+            hash: Hash::of(&line),
+        };
         line
     }
 
@@ -47,13 +58,21 @@ impl Head {
     /// The signed line that ends an export of the ledger up to this head.
     pub fn checkpoint(mut self, at: Timestamp, key: &SigningKey) -> Vec<u8> {
         let signature = Signature(key.sign(self.signed_text(at).as_bytes()).to_bytes());
-        self.append(at, &Event::Checkpoint { key: PoolKey(key.verifying_key().to_bytes()), signature })
+        self.append(
+            at,
+            &Event::Checkpoint {
+                key: PoolKey(key.verifying_key().to_bytes()),
+                signature,
+            },
+        )
     }
 
     fn is_signed(self, at: Timestamp, key: PoolKey, signature: Signature) -> bool {
         let signature = ed25519_dalek::Signature::from_bytes(&signature.0);
-        VerifyingKey::from_bytes(&key.0)
-            .is_ok_and(|key| key.verify_strict(self.signed_text(at).as_bytes(), &signature).is_ok())
+        VerifyingKey::from_bytes(&key.0).is_ok_and(|key| {
+            key.verify_strict(self.signed_text(at).as_bytes(), &signature)
+                .is_ok()
+        })
     }
 }
 
@@ -67,9 +86,13 @@ impl FromStr for Head {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let wrong = || format!("`{text}` is not a head: write SEQ:HASH, as `muster verify` prints it");
+        let wrong =
+            || format!("`{text}` is not a head: write SEQ:HASH, as `muster verify` prints it");
         let (seq, hash) = text.split_once(':').ok_or_else(wrong)?;
-        Ok(Head { seq: seq.parse().map_err(|_| wrong())?, hash: hash.parse().map_err(|_| wrong())? })
+        Ok(Head {
+            seq: seq.parse().map_err(|_| wrong())?,
+            hash: hash.parse().map_err(|_| wrong())?,
+        })
     }
 }
 
@@ -105,7 +128,10 @@ impl FromStr for Bookmark {
     fn from_str(text: &str) -> Result<Self, String> {
         let mut words = text.split_whitespace();
         let head = words.next().unwrap_or_default().parse()?;
-        Ok(Bookmark { head, restored: words.next().and_then(|at| at.parse().ok()) })
+        Ok(Bookmark {
+            head,
+            restored: words.next().and_then(|at| at.parse().ok()),
+        })
     }
 }
 

@@ -25,7 +25,10 @@ impl fmt::Display for Fault {
 }
 
 fn fault<T>(seq: u64, what: impl Into<String>) -> Result<T, Fault> {
-    Err(Fault { seq, what: what.into() })
+    Err(Fault {
+        seq,
+        what: what.into(),
+    })
 }
 
 /// What is known of an export that has passed every check.
@@ -60,18 +63,29 @@ impl Verifier {
     /// `key`, a forger can sign with a key of their own. Without `remembered`, an older export
     /// passes for the newest.
     pub fn new(key: Option<PoolKey>, remembered: Option<Head>) -> Self {
-        Verifier { key, remembered, head: Head::EMPTY, created_with: None, signed_by: None }
+        Verifier {
+            key,
+            remembered,
+            head: Head::EMPTY,
+            created_with: None,
+            signed_by: None,
+        }
     }
 
     /// Checks `line`. The line after it, if any, tells which of two neighbours was changed.
     pub fn line(&mut self, line: &[u8], next: Option<&[u8]>) -> Result<(), Fault> {
         let seq = self.head.seq + 1;
         if self.signed_by.is_some() {
-            return fault(seq + 1, "it comes after the signed checkpoint, which must be the last line");
+            return fault(
+                seq + 1,
+                "it comes after the signed checkpoint, which must be the last line",
+            );
         }
         let link: Link = match serde_json::from_slice(line) {
             Ok(link) => link,
-            Err(error) if error.is_eof() && next.is_none() => return fault(seq, "its line is cut off"),
+            Err(error) if error.is_eof() && next.is_none() => {
+                return fault(seq, "its line is cut off");
+            }
             Err(error) => return fault(seq, format!("its line is not an event ({error})")),
         };
         let next: Option<Link> = (link.seq != seq || link.prev != self.head.hash)
@@ -87,36 +101,62 @@ impl Verifier {
                 }
                 _ => fault(
                     seq,
-                    format!("it is missing or out of order; event {} stands in its place", link.seq),
+                    format!(
+                        "it is missing or out of order; event {} stands in its place",
+                        link.seq
+                    ),
                 ),
             };
         }
         if link.prev != self.head.hash {
             // Had this line's `prev` been edited, the next link would be broken too.
             if seq == 1 || next.is_some_and(|next| next.prev != Hash::of(line)) {
-                return fault(seq, "it was edited: its `prev` is not the hash of the line before it");
+                return fault(
+                    seq,
+                    "it was edited: its `prev` is not the hash of the line before it",
+                );
             }
-            return fault(seq - 1, format!("it was edited: event {seq} names another hash for it"));
+            return fault(
+                seq - 1,
+                format!("it was edited: event {seq} names another hash for it"),
+            );
         }
         if link.kind == "checkpoint" {
             return self.checkpoint(line);
         }
         if seq == 1 {
-            let Ok(Entry { event: Event::PoolCreated { key, .. }, .. }) = serde_json::from_slice(line) else {
+            let Ok(Entry {
+                event: Event::PoolCreated { key, .. },
+                ..
+            }) = serde_json::from_slice(line)
+            else {
                 return fault(1, "it is not `pool_created`");
             };
             self.created_with = Some(key);
         }
-        self.head = Head { seq, hash: Hash::of(line) };
-        if self.remembered.is_some_and(|head| head.seq == seq && head != self.head) {
-            return fault(seq, "it is not the remembered head, so it or an event before it was rewritten");
+        self.head = Head {
+            seq,
+            hash: Hash::of(line),
+        };
+        if self
+            .remembered
+            .is_some_and(|head| head.seq == seq && head != self.head)
+        {
+            return fault(
+                seq,
+                "it is not the remembered head, so it or an event before it was rewritten",
+            );
         }
         Ok(())
     }
 
     fn checkpoint(&mut self, line: &[u8]) -> Result<(), Fault> {
         let seq = self.head.seq + 1;
-        let Ok(Entry { event: Event::Checkpoint { key, signature }, at, .. }) = serde_json::from_slice(line)
+        let Ok(Entry {
+            event: Event::Checkpoint { key, signature },
+            at,
+            ..
+        }) = serde_json::from_slice(line)
         else {
             return fault(seq, "the checkpoint lacks its key or its signature");
         };
@@ -126,12 +166,17 @@ impl Verifier {
                 "the checkpoint's signature does not match, so the chain before it was recomputed",
             );
         }
-        if let Some(expected) =
-            self.key.into_iter().chain(self.created_with).find(|&expected| expected != key)
+        if let Some(expected) = self
+            .key
+            .into_iter()
+            .chain(self.created_with)
+            .find(|&expected| expected != key)
         {
             return fault(
                 seq,
-                format!("the checkpoint is signed by {key:.12}, not by the pool's key {expected:.12}"),
+                format!(
+                    "the checkpoint is signed by {key:.12}, not by the pool's key {expected:.12}"
+                ),
             );
         }
         self.signed_by = Some(key);
@@ -143,14 +188,23 @@ impl Verifier {
     pub fn finish(self) -> Result<Verified, Fault> {
         let seq = self.head.seq + 1;
         let Some(key) = self.signed_by else {
-            return fault(seq, "the ledger is cut off here: it does not end in a signed checkpoint");
+            return fault(
+                seq,
+                "the ledger is cut off here: it does not end in a signed checkpoint",
+            );
         };
         match self.remembered {
             Some(head) if head.seq >= seq => fault(
                 seq,
-                format!("the ledger was rolled back: it ends here, and once reached event {}", head.seq),
+                format!(
+                    "the ledger was rolled back: it ends here, and once reached event {}",
+                    head.seq
+                ),
             ),
-            _ => Ok(Verified { head: self.head, key }),
+            _ => Ok(Verified {
+                head: self.head,
+                key,
+            }),
         }
     }
 }
@@ -158,9 +212,16 @@ impl Verifier {
 /// The lines of an export. An editor or a transfer may have added a byte order mark, carriage returns
 /// or blank lines. None of these can be part of an event.
 pub fn lines(source: impl BufRead) -> impl Iterator<Item = io::Result<Vec<u8>>> {
-    let bare =
-        |line: Vec<u8>| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii_end().to_vec();
-    source.split(b'\n').map(move |line| line.map(bare)).filter(|line| !line.as_ref().is_ok_and(Vec::is_empty))
+    let bare = |line: Vec<u8>| {
+        line.strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&line)
+            .trim_ascii_end()
+            .to_vec()
+    };
+    source
+        .split(b'\n')
+        .map(move |line| line.map(bare))
+        .filter(|line| !line.as_ref().is_ok_and(Vec::is_empty))
 }
 
 /// Checks a whole export. The outer error is one of reading.
@@ -171,7 +232,9 @@ pub fn check<E>(
 ) -> Result<Result<Verified, Fault>, E> {
     let (mut verifier, mut lines) = (Verifier::new(key, head), lines.peekable());
     while let Some(line) = lines.next() {
-        if let Err(fault) = verifier.line(&line?, lines.peek().and_then(|next| next.as_deref().ok())) {
+        if let Err(fault) =
+            verifier.line(&line?, lines.peek().and_then(|next| next.as_deref().ok()))
+        {
             return lines.next().transpose().map(|_| Err(fault));
         }
     }

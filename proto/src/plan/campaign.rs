@@ -6,7 +6,9 @@ use super::document::Node;
 use super::fields::{At, FromNode, Millis, Positive, fields, given, required};
 use super::roles::{PLAN_FIELDS, Role, defaults, located, role, unit_fields, without};
 use super::source::{PlanFile, UnitFields};
-use super::{Axis, Cells, Code, Command, Goal, Objective, Params, Plan, PlanError, Result, Spec, globs};
+use super::{
+    Axis, Cells, Code, Command, Goal, Objective, Params, Plan, PlanError, Result, Spec, globs,
+};
 use crate::campaign::{Approval, Budget, Keep, RULES_VERSION, Rig, Rules};
 use crate::role::Agent;
 use crate::{Hash, text};
@@ -139,7 +141,11 @@ pub fn trial_cells(candidate: &str, purpose: &str, seed: u64) -> Cells {
     }
 }
 
-fn word<T: std::str::FromStr<Err = String>>(field: Option<At<String>>, key: &str, default: T) -> Result<T> {
+fn word<T: std::str::FromStr<Err = String>>(
+    field: Option<At<String>>,
+    key: &str,
+    default: T,
+) -> Result<T> {
     field.map_or(Ok(default), |At { line, value }| {
         value
             .replace('_', "-")
@@ -150,22 +156,33 @@ fn word<T: std::str::FromStr<Err = String>>(field: Option<At<String>>, key: &str
 
 fn above_zero(field: Option<At<f64>>, key: &str) -> Result<Option<f64>> {
     match field {
-        Some(At { line, value }) if value <= 0.0 || value > 1e9 => {
-            Err(PlanError::new(line, format!("`{key}` cannot be {value}"), "give a number above 0"))
-        }
+        Some(At { line, value }) if value <= 0.0 || value > 1e9 => Err(PlanError::new(
+            line,
+            format!("`{key}` cannot be {value}"),
+            "give a number above 0",
+        )),
         field => Ok(given(field)),
     }
 }
 
 fn patterns(field: Option<At<Vec<String>>>) -> Result<Vec<String>> {
     field.map_or(Ok(Vec::new()), |At { line, value }| {
-        globs(&value, &Params::new()).map(|_| value).map_err(|why| PlanError::split(line, &why))
+        globs(&value, &Params::new())
+            .map(|_| value)
+            .map_err(|why| PlanError::split(line, &why))
     })
 }
 
 /// A command by itself stands for `{run: COMMAND}`.
 fn as_mapping(node: Node) -> Node {
-    if node.fields().is_ok() { node } else { Node { line: node.line, ..Node::map([("run", node)]) } }
+    if node.fields().is_ok() {
+        node
+    } else {
+        Node {
+            line: node.line,
+            ..Node::map([("run", node)])
+        }
+    }
 }
 
 /// With `metric`, it is a unit whose output is read for that.
@@ -196,7 +213,9 @@ fn spec(
             .filter(|_| cells.is_some())
             .map(|name| ((*name).to_owned(), "{{seed}}".to_owned())),
     );
-    spec.check(cells.as_ref()).and_then(|()| spec.check_cap(cap)).map_err(located(node.line, &owner))?;
+    spec.check(cells.as_ref())
+        .and_then(|()| spec.check_cap(cap))
+        .map_err(located(node.line, &owner))?;
     Ok(spec)
 }
 
@@ -212,8 +231,11 @@ fn rules(file: &mut CampaignFile, metric: &Objective) -> Result<Rules> {
         target: given(limits.target),
     };
     let has_other = budget.runs.is_some() || budget.time_ms.is_some() || budget.gpu_ms.is_some();
-    if *budget.candidates.get_or_insert(if has_other { MOST_CANDIDATES } else { CANDIDATES })
-        > MOST_CANDIDATES
+    if *budget.candidates.get_or_insert(if has_other {
+        MOST_CANDIDATES
+    } else {
+        CANDIDATES
+    }) > MOST_CANDIDATES
     {
         return Err(PlanError::new(
             limits.line,
@@ -230,7 +252,11 @@ fn rules(file: &mut CampaignFile, metric: &Objective) -> Result<Rules> {
     };
     if budget.runs.is_some_and(|runs| runs < least) {
         let message = format!("so few `runs` might all go to the baseline of the rule `{keep}`");
-        return Err(PlanError::new(limits.line, message, format!("give it at least {least}")));
+        return Err(PlanError::new(
+            limits.line,
+            message,
+            format!("give it at least {least}"),
+        ));
     }
     Ok(Rules {
         version: RULES_VERSION,
@@ -249,57 +275,112 @@ fn rules(file: &mut CampaignFile, metric: &Objective) -> Result<Rules> {
 /// Reads a campaign's file into its rules, its harness and the folder of its code.
 pub fn read(root: &Node, default_name: &str) -> Result<(Rules, Harness, Code)> {
     let is_plans = |key: &str| PLAN_FIELDS.contains(&key);
-    let own_keys: Vec<&str> =
-        root.fields()?.iter().map(|field| &field.key[..]).filter(|key| !is_plans(key)).collect();
+    let own_keys: Vec<&str> = root
+        .fields()?
+        .iter()
+        .map(|field| &field.key[..])
+        .filter(|key| !is_plans(key))
+        .collect();
     let mut file = CampaignFile::from_node(&without(root, &PLAN_FIELDS)?).map_err(|error| {
         let slip = own_keys
             .iter()
             .find(|key| error.message == format!("unknown field `{key}`"))
             .map(|key| text::suggest(key, PLAN_FIELDS));
-        PlanError { remedy: slip.filter(|it| it.starts_with("did")).unwrap_or(error.remedy), ..error }
+        PlanError {
+            remedy: slip
+                .filter(|it| it.starts_with("did"))
+                .unwrap_or(error.remedy),
+            ..error
+        }
     })?;
-    let (mut plan_file, mut plan) =
-        (PlanFile::from_node(&without(root, &own_keys)?)?, Plan::new(default_name.to_owned(), Vec::new()));
+    let (mut plan_file, mut plan) = (
+        PlanFile::from_node(&without(root, &own_keys)?)?,
+        Plan::new(default_name.to_owned(), Vec::new()),
+    );
     plan_file.move_into(&mut plan)?;
     let named = required(file.metric.take(), root.line, "the campaign", "metric")?;
     let metric = Objective {
         metric: required(named.name, named.line, "`metric`", "name")?,
         goal: required(named.goal, named.line, "`metric`", "goal")?,
     };
-    let (rules, name, cap) = (rules(&mut file, &metric)?, Some(&metric.metric[..]), plan.max_gpus);
+    let (rules, name, cap) = (
+        rules(&mut file, &metric)?,
+        Some(&metric.metric[..]),
+        plan.max_gpus,
+    );
 
     let defaults = defaults(root)?;
     let section = |field: Option<At<Node>>| given(field).map(as_mapping);
-    let (evaluate, holdout) =
-        (as_mapping(required(file.evaluate, root.line, "the campaign", "evaluate")?), section(file.holdout));
+    let (evaluate, holdout) = (
+        as_mapping(required(
+            file.evaluate,
+            root.line,
+            "the campaign",
+            "evaluate",
+        )?),
+        section(file.holdout),
+    );
     let list_in = |node: &Node, key: &str| {
-        node.fields()?.iter().find(|it| it.key == key).map_or(Ok(None), At::read).and_then(patterns)
+        node.fields()?
+            .iter()
+            .find(|it| it.key == key)
+            .map_or(Ok(None), At::read)
+            .and_then(patterns)
     };
     let mut harness = Harness {
-        evaluate: spec("evaluate", &without(&evaluate, &["required_outputs"])?, &defaults, name, cap)?,
-        score: section(file.score).map(|node| spec("score", &node, &defaults, name, cap)).transpose()?,
-        checks: section(file.checks).map(|node| spec("checks", &node, &defaults, None, cap)).transpose()?,
+        evaluate: spec(
+            "evaluate",
+            &without(&evaluate, &["required_outputs"])?,
+            &defaults,
+            name,
+            cap,
+        )?,
+        score: section(file.score)
+            .map(|node| spec("score", &node, &defaults, name, cap))
+            .transpose()?,
+        checks: section(file.checks)
+            .map(|node| spec("checks", &node, &defaults, None, cap))
+            .transpose()?,
         holdout: holdout
             .as_ref()
             .map(|node| spec("holdout", &without(node, &["files"])?, &defaults, name, cap))
             .transpose()?,
-        propose: section(file.propose).map(|node| role("propose", &node, &defaults)).transpose()?,
-        held_out: holdout.as_ref().map(|node| list_in(node, "files")).transpose()?.unwrap_or_default(),
+        propose: section(file.propose)
+            .map(|node| role("propose", &node, &defaults))
+            .transpose()?,
+        held_out: holdout
+            .as_ref()
+            .map(|node| list_in(node, "files"))
+            .transpose()?
+            .unwrap_or_default(),
         protected: patterns(file.protected)?,
         editable: patterns(file.editable)?,
-        required_outputs: [patterns(file.required_outputs)?, list_in(&evaluate, "required_outputs")?]
-            .concat(),
+        required_outputs: [
+            patterns(file.required_outputs)?,
+            list_in(&evaluate, "required_outputs")?,
+        ]
+        .concat(),
         instructions: given(file.instructions).unwrap_or_default(),
-        plan: Plan { objective: Some(metric.clone()), ..plan },
+        plan: Plan {
+            objective: Some(metric.clone()),
+            ..plan
+        },
         held_out_files: None,
         own_files: Vec::new(),
         history: Vec::new(),
         file: None,
         commit: None,
     };
-    harness.evaluate.outputs.extend(harness.required_outputs.clone());
+    harness
+        .evaluate
+        .outputs
+        .extend(harness.required_outputs.clone());
     let line = |key| root.get(key).map_or(0, |node| node.line);
-    if harness.propose.as_ref().is_some_and(|role| matches!(role.agent, Agent::Endpoint(_))) {
+    if harness
+        .propose
+        .as_ref()
+        .is_some_and(|role| matches!(role.agent, Agent::Endpoint(_)))
+    {
         return Err(PlanError::new(
             line("propose"),
             "a proposer edits files, which an endpoint cannot",
@@ -342,14 +423,26 @@ impl Harness {
     /// Gives a test of whether a path is one that each trial writes. Such a file is left out of all
     /// code, where an old one would stand in for the new.
     pub fn is_output(&self) -> impl Fn(&str) -> bool + use<> {
-        let named = self.evaluate.outputs.iter().filter(|glob| !glob.contains(['*', '?', '[', '{']));
-        matcher(&named.chain(&self.required_outputs).cloned().collect::<Vec<_>>())
+        let named = self
+            .evaluate
+            .outputs
+            .iter()
+            .filter(|glob| !glob.contains(['*', '?', '[', '{']));
+        matcher(
+            &named
+                .chain(&self.required_outputs)
+                .cloned()
+                .collect::<Vec<_>>(),
+        )
     }
 
     /// Gives a test of whether a path is one that no candidate may change.
     pub fn guard(&self) -> impl Fn(&str) -> bool {
-        let [protected, editable] =
-            [&[&self.protected[..], &self.held_out].concat(), &self.editable].map(|all| matcher(all));
+        let [protected, editable] = [
+            &[&self.protected[..], &self.held_out].concat(),
+            &self.editable,
+        ]
+        .map(|all| matcher(all));
         move |path| {
             protected(path)
                 || self.own_files.iter().any(|own| own == path)

@@ -18,7 +18,10 @@ pub struct Axis {
 impl Axis {
     /// Makes an axis of one key.
     pub fn single(key: String, values: Vec<String>) -> Axis {
-        Axis { keys: vec![key], rows: values.into_iter().map(|value| vec![Some(value)]).collect() }
+        Axis {
+            keys: vec![key],
+            rows: values.into_iter().map(|value| vec![Some(value)]).collect(),
+        }
     }
 }
 
@@ -34,30 +37,53 @@ impl Cells {
     pub fn only(params: &Params, absent: &[String]) -> Cells {
         let keys: Vec<String> = params.keys().chain(absent).cloned().collect();
         let row = keys.iter().map(|key| params.get(key).cloned()).collect();
-        Cells { axes: vec![Axis { keys, rows: vec![row] }] }
+        Cells {
+            axes: vec![Axis {
+                keys,
+                rows: vec![row],
+            }],
+        }
     }
 
     /// The first `count` cells, spelt out as one axis.
     pub fn first(&self, count: u64) -> Cells {
-        let rows = (0..count).map(|cell| self.row(cell).cloned().collect()).collect();
-        Cells { axes: vec![Axis { keys: self.keys().map(str::to_owned).collect(), rows }] }
+        let rows = (0..count)
+            .map(|cell| self.row(cell).cloned().collect())
+            .collect();
+        Cells {
+            axes: vec![Axis {
+                keys: self.keys().map(str::to_owned).collect(),
+                rows,
+            }],
+        }
     }
 
     /// How many cells there are, or `u64::MAX` if there are more than that.
     pub fn count(&self) -> u64 {
-        self.axes.iter().fold(1, |count, axis| count.saturating_mul(axis.rows.len() as u64))
+        self.axes.iter().fold(1, |count, axis| {
+            count.saturating_mul(axis.rows.len() as u64)
+        })
     }
 
     /// The names of all parameters, axis by axis.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.axes.iter().flat_map(|axis| &axis.keys).map(String::as_str)
+        self.axes
+            .iter()
+            .flat_map(|axis| &axis.keys)
+            .map(String::as_str)
     }
 
     /// Every value that `key` takes.
     pub fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
-        let columns =
-            self.axes.iter().filter_map(move |axis| Some((axis, axis.keys.iter().position(|it| it == key)?)));
-        columns.flat_map(|(axis, at)| axis.rows.iter().filter_map(move |row| row.get(at)?.as_deref()))
+        let columns = self
+            .axes
+            .iter()
+            .filter_map(move |axis| Some((axis, axis.keys.iter().position(|it| it == key)?)));
+        columns.flat_map(|(axis, at)| {
+            axis.rows
+                .iter()
+                .filter_map(move |row| row.get(at)?.as_deref())
+        })
     }
 
     /// The values of one cell, in the order of [`Cells::keys`].

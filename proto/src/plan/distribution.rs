@@ -75,20 +75,42 @@ impl Distribution {
         };
         if arguments.len() != 2 {
             let remedy = format!("write {name}({})", keys.join(","));
-            return Some(Err(PlanError::new(line, format!("`{name}` takes two numbers"), remedy)));
+            return Some(Err(PlanError::new(
+                line,
+                format!("`{name}` takes two numbers"),
+                remedy,
+            )));
         }
-        let pairs = keys.into_iter().zip(arguments.iter().copied()).chain([("distribution", named)]);
+        let pairs = keys
+            .into_iter()
+            .zip(arguments.iter().copied())
+            .chain([("distribution", named)]);
         let node = Node::map(pairs.map(|(key, value)| (key, Node::text(value))));
         Some(Self::from_mapping(&node).map_err(|error| PlanError { line, ..error }))
     }
 
     /// Reads a distribution that is written as in a W&B sweep file.
     pub fn from_mapping(node: &Node) -> Result<Self> {
-        let DistributionFields { line, distribution, min, max, mu, sigma, q } = FromNode::from_node(node)?;
+        let DistributionFields {
+            line,
+            distribution,
+            min,
+            max,
+            mu,
+            sigma,
+            q,
+        } = FromNode::from_node(node)?;
         let refuse = |message: &str, remedy: &str| Err(PlanError::new(line, message, remedy));
-        let is_whole =
-            |key| node.get(key).and_then(Node::as_text).is_some_and(|text| text.parse::<i64>().is_ok());
-        let implied = if is_whole("min") && is_whole("max") { "int_uniform" } else { "uniform" };
+        let is_whole = |key| {
+            node.get(key)
+                .and_then(Node::as_text)
+                .is_some_and(|text| text.parse::<i64>().is_ok())
+        };
+        let implied = if is_whole("min") && is_whole("max") {
+            "int_uniform"
+        } else {
+            "uniform"
+        };
         let name = given(distribution).unwrap_or_else(|| implied.to_owned());
         if !NAMES.contains(&&name[..]) {
             return refuse(
@@ -109,7 +131,10 @@ impl Distribution {
                 step,
             });
         }
-        let (min, max) = (required(min, line, &name, "min")?, required(max, line, &name, "max")?);
+        let (min, max) = (
+            required(min, line, &name, "min")?,
+            required(max, line, &name, "max")?,
+        );
         let base = match &name[..] {
             _ if min > max || !(max - min).is_finite() => {
                 return refuse("`min` is not below `max`", "correct them");
@@ -119,7 +144,10 @@ impl Distribution {
             }
             "int_uniform" => Base::Whole(min as i64, max as i64),
             name if name.ends_with("_values") && min <= 0.0 => {
-                return refuse("a logarithmic range must begin above 0", "raise its lower bound");
+                return refuse(
+                    "a logarithmic range must begin above 0",
+                    "raise its lower bound",
+                );
             }
             name if name.ends_with("_values") => Base::Uniform(min.ln(), max.ln()),
             "inv_log_uniform" => Base::Uniform(-max, -min),
@@ -131,13 +159,21 @@ impl Distribution {
             }
             _ => Base::Uniform(min, max),
         };
-        Ok(Distribution { base, exponential, step })
+        Ok(Distribution {
+            base,
+            exponential,
+            step,
+        })
     }
 
     /// W&B's `beta`, or with a step its `q_beta`. Gives nothing unless all three are above 0.
     pub fn beta(a: f64, b: f64, step: Option<f64>) -> Option<Self> {
         let base = Base::Beta(Beta::new(a, b).ok()?);
-        step.is_none_or(|step| step > 0.0).then_some(Distribution { base, exponential: false, step })
+        step.is_none_or(|step| step > 0.0).then_some(Distribution {
+            base,
+            exponential: false,
+            step,
+        })
     }
 
     /// Every value, if there are few enough to list: how a W&B grid reads a range. Whole numbers include
@@ -148,11 +184,19 @@ impl Distribution {
             (&Base::Whole(min, max), _) if fits(max as f64 - min as f64) => {
                 Some((min..=max).map(|value| value.to_string()).collect())
             }
-            (&Base::Uniform(min, max), Some(step)) if !self.exponential && fits((max - min) / step) => {
+            (&Base::Uniform(min, max), Some(step))
+                if !self.exponential && fits((max - min) / step) =>
+            {
                 let steps = 0..(((max - min) / step).ceil() as u64).max(1);
                 Some(
                     steps
-                        .map(|index| show(min + index as f64 * step, min.fract() + step.fract() == 0.0, 12))
+                        .map(|index| {
+                            show(
+                                min + index as f64 * step,
+                                min.fract() + step.fract() == 0.0,
+                                12,
+                            )
+                        })
                         .collect(),
                 )
             }
@@ -179,5 +223,9 @@ impl Distribution {
 /// Rounded to `digits` significant ones, which hides the noise of binary fractions.
 fn show(value: f64, is_whole: bool, digits: usize) -> String {
     let rounded = format!("{value:.*e}", digits - 1).parse().unwrap_or(value) + 0.0;
-    if is_whole { format!("{rounded:.0}") } else { format!("{rounded:?}") }
+    if is_whole {
+        format!("{rounded:.0}")
+    } else {
+        format!("{rounded:?}")
+    }
 }

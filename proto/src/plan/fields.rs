@@ -40,7 +40,10 @@ impl<T: FromNode> At<T> {
             }
             error
         };
-        Ok(Some(At { line: field.line, value: T::from_node(&field.node).map_err(named)? }))
+        Ok(Some(At {
+            line: field.line,
+            value: T::from_node(&field.node).map_err(named)?,
+        }))
     }
 }
 
@@ -65,8 +68,13 @@ pub fn given<T>(field: Option<At<T>>) -> Option<T> {
 
 /// The value of a field that `owner`, on `line`, must have.
 pub fn required<T>(field: Option<At<T>>, line: u32, owner: &str, key: &str) -> Result<T> {
-    given(field)
-        .ok_or_else(|| PlanError::new(line, format!("{owner} has no `{key}`"), format!("add `{key}: …`")))
+    given(field).ok_or_else(|| {
+        PlanError::new(
+            line,
+            format!("{owner} has no `{key}`"),
+            format!("add `{key}: …`"),
+        )
+    })
 }
 
 /// Refuses a field that is none of `known`, unless its key is one such as `$schema` or `x-common`.
@@ -84,7 +92,11 @@ pub fn unknown_field(field: &Field, known: &[&str]) -> Result<()> {
         }
         key => text::suggest(key, known.iter().map(|name| name.trim_start_matches("r#"))),
     };
-    Err(PlanError::new(field.line, format!("unknown field `{}`", field.key), remedy))
+    Err(PlanError::new(
+        field.line,
+        format!("unknown field `{}`", field.key),
+        remedy,
+    ))
 }
 
 /// Defines a mapping with fixed keys, each of them optional. The comments become the schema's
@@ -157,16 +169,24 @@ pub struct Positive(pub u32);
 
 fn whole<T: TryFrom<i128>>(text: &str, least: i128, most: i128) -> Result<T, String> {
     // A program that writes a plan may write 2 as 2.0.
-    let number =
-        text.strip_suffix(".0").unwrap_or(text).parse().ok().filter(|number| (least..=most).contains(number));
+    let number = text
+        .strip_suffix(".0")
+        .unwrap_or(text)
+        .parse()
+        .ok()
+        .filter(|number| (least..=most).contains(number));
     number
         .and_then(|number: i128| number.try_into().ok())
-        .ok_or_else(|| format!("`{text}` is not allowed here: use a whole number from {least} to {most}"))
+        .ok_or_else(|| {
+            format!("`{text}` is not allowed here: use a whole number from {least} to {most}")
+        })
 }
 
 fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    let found = choices
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(text));
     found
         .map(|(_, value)| *value)
         .ok_or_else(|| format!("`{text}` is not allowed here: use {}", names.join(" or ")))
@@ -241,7 +261,10 @@ impl<T: FromNode> FromNode for Vec<T> {
 
 impl<T: FromNode> FromNode for IndexMap<String, T> {
     fn from_node(node: &Node) -> Result<Self> {
-        node.fields()?.iter().map(|field| Ok((field.key.clone(), T::from_node(&field.node)?))).collect()
+        node.fields()?
+            .iter()
+            .map(|field| Ok((field.key.clone(), T::from_node(&field.node)?)))
+            .collect()
     }
 
     fn schema(generator: &mut SchemaGenerator) -> Schema {

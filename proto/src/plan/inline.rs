@@ -8,7 +8,11 @@ const ID: &str = "run";
 
 /// The document of a plan that runs `words`. `matrix` holds the `KEY=A,B` of each `-m`.
 pub fn document(words: &[String], matrix: &[String], hydra: bool) -> Result<Node> {
-    if hydra { hydra::document(words, matrix) } else { with_axes(command(words), matrix, Vec::new()) }
+    if hydra {
+        hydra::document(words, matrix)
+    } else {
+        with_axes(command(words), matrix, Vec::new())
+    }
 }
 
 /// The `run` of a command line: one word that needs a shell is a script, and all else is executed as it is.
@@ -25,20 +29,38 @@ pub(super) fn is_script(word: &str) -> bool {
 
 /// A command may begin with `NAME=value`, as in a shell. `env` is then what sets the variable.
 fn with_env(words: &[String]) -> Vec<&str> {
-    let is_assignment =
-        |word: &String| word.split_once('=').is_some_and(|(name, _)| crate::ids::is_name(name));
+    let is_assignment = |word: &String| {
+        word.split_once('=')
+            .is_some_and(|(name, _)| crate::ids::is_name(name))
+    };
     let program = words.first().is_some_and(is_assignment).then_some("env");
-    program.into_iter().chain(words.iter().map(String::as_str)).collect()
+    program
+        .into_iter()
+        .chain(words.iter().map(String::as_str))
+        .collect()
 }
 
 /// The document of a plan whose matrix has the keys of each `-m`, and then `more_axes`.
-pub(super) fn with_axes(run: Node, matrix: &[String], more_axes: Vec<(String, Node)>) -> Result<Node> {
-    let mut axes = matrix.iter().map(|entry| axis(entry)).collect::<Result<Vec<_>>>()?;
+pub(super) fn with_axes(
+    run: Node,
+    matrix: &[String],
+    more_axes: Vec<(String, Node)>,
+) -> Result<Node> {
+    let mut axes = matrix
+        .iter()
+        .map(|entry| axis(entry))
+        .collect::<Result<Vec<_>>>()?;
     axes.extend(more_axes);
-    if let Some(twice) =
-        axes.iter().enumerate().find(|(at, (key, _))| axes[..*at].iter().any(|it| it.0 == *key))
+    if let Some(twice) = axes
+        .iter()
+        .enumerate()
+        .find(|(at, (key, _))| axes[..*at].iter().any(|it| it.0 == *key))
     {
-        return Err(PlanError::new(0, format!("`{}` is given twice", twice.1.0), "list all its values once"));
+        return Err(PlanError::new(
+            0,
+            format!("`{}` is given twice", twice.1.0),
+            "list all its values once",
+        ));
     }
     let mut unit = vec![("id", Node::text(ID)), ("run", run)];
     unit.extend((!axes.is_empty()).then(|| ("matrix", Node::map(axes))));
@@ -47,8 +69,13 @@ pub(super) fn with_axes(run: Node, matrix: &[String], more_axes: Vec<(String, No
 
 /// The key and the values of one `-m`.
 pub fn axis(entry: &str) -> Result<(String, Node)> {
-    let wrong =
-        || PlanError::new(0, format!("`-m {entry}` has no values"), "write -m KEY=A,B or -m 'KEY=range(3)'");
+    let wrong = || {
+        PlanError::new(
+            0,
+            format!("`-m {entry}` has no values"),
+            "write -m KEY=A,B or -m 'KEY=range(3)'",
+        )
+    };
     let (key, values) = entry.split_once('=').ok_or_else(wrong)?;
     if ["include", "exclude", "zip", "sample"].contains(&key) {
         return Err(PlanError::new(
@@ -61,16 +88,26 @@ pub fn axis(entry: &str) -> Result<(String, Node)> {
         [only] if range::call(only).is_some() => Node::text(only),
         ref values if values.iter().any(|value| value.trim().is_empty()) => {
             let remedy = "remove the comma, or write '' for an empty value";
-            return Err(PlanError::new(0, format!("`-m {entry}` has a gap in its values"), remedy));
+            return Err(PlanError::new(
+                0,
+                format!("`-m {entry}` has a gap in its values"),
+                remedy,
+            ));
         }
-        ref values => Node::list(values.iter().map(|value| Node::literal(unquote(value.trim())))),
+        ref values => Node::list(
+            values
+                .iter()
+                .map(|value| Node::literal(unquote(value.trim()))),
+        ),
     };
     Ok((key.to_owned(), node))
 }
 
 pub(super) fn unquote(value: &str) -> String {
     let inside = |quote: char| value.strip_prefix(quote)?.strip_suffix(quote);
-    inside('\'').or(inside('"')).map_or_else(|| value.replace("\\,", ","), str::to_owned)
+    inside('\'')
+        .or(inside('"'))
+        .map_or_else(|| value.replace("\\,", ","), str::to_owned)
 }
 
 /// Splits at the commas that are outside of brackets and quotes, and not escaped.
@@ -84,7 +121,9 @@ pub(super) fn split(text: &str) -> Vec<&str> {
             (_, Some(open)) if letter == open => quote = None,
             (_, Some(_)) => {}
             // An apostrophe inside a word opens nothing.
-            ('\'' | '"', None) if !text[..at].ends_with(char::is_alphanumeric) => quote = Some(letter),
+            ('\'' | '"', None) if !text[..at].ends_with(char::is_alphanumeric) => {
+                quote = Some(letter)
+            }
             ('(' | '[' | '{', None) => depth += 1,
             (')' | ']' | '}', None) => depth = depth.saturating_sub(1),
             (',', None) if depth == 0 => {

@@ -18,7 +18,10 @@ const TOLD: [(&str, &str); 6] = [
     ("instructions", "Instructions"),
     ("files_to_read", "Files to read first"),
     ("acceptance_gate", "It is done when"),
-    ("validation_command", "This command runs afterwards, and must pass"),
+    (
+        "validation_command",
+        "This command runs afterwards, and must pass",
+    ),
 ];
 const READ: [&str; 8] = [
     "graph_id",
@@ -33,21 +36,44 @@ const READ: [&str; 8] = [
 
 /// marionette's ids may hold any character.
 fn unit_id(given: &str) -> String {
-    given.chars().map(|it| if it.is_ascii_alphanumeric() || it == '_' { it } else { '-' }).collect()
+    given
+        .chars()
+        .map(|it| {
+            if it.is_ascii_alphanumeric() || it == '_' {
+                it
+            } else {
+                '-'
+            }
+        })
+        .collect()
 }
 
 fn field<T: FromNode>(task: &Node, key: &str) -> Result<Option<T>> {
-    let named = |error: PlanError| PlanError { message: format!("in `{key}`: {}", error.message), ..error };
-    task.get(key).filter(|node| !node.is_null()).map(T::from_node).transpose().map_err(named)
+    let named = |error: PlanError| PlanError {
+        message: format!("in `{key}`: {}", error.message),
+        ..error
+    };
+    task.get(key)
+        .filter(|node| !node.is_null())
+        .map(T::from_node)
+        .transpose()
+        .map_err(named)
 }
 
 fn describe(task: &Node, id: &str) -> String {
     let section = |(key, title): (&str, &str)| {
         let node = task.get(key).filter(|node| !node.items().is_empty())?;
-        let mark = if matches!(node.value, Value::List(_)) { "- " } else { "" };
+        let mark = if matches!(node.value, Value::List(_)) {
+            "- "
+        } else {
+            ""
+        };
         Some(format!(
             "\n## {title}\n\n{}",
-            node.items().iter().map(|it| format!("{mark}{}\n", it.to_param())).collect::<String>()
+            node.items()
+                .iter()
+                .map(|it| format!("{mark}{}\n", it.to_param()))
+                .collect::<String>()
         ))
     };
     let effort = task
@@ -64,7 +90,11 @@ fn describe(task: &Node, id: &str) -> String {
 /// `template` has the role. Fields that mean nothing here are passed over, unless they look like a slip.
 fn block(task: &Node, default_id: String, template: &Spec) -> Result<Block> {
     let known = || READ.into_iter().chain(TOLD.map(|(key, _)| key));
-    for stray in task.fields()?.iter().filter(|field| known().all(|key| key != field.key)) {
+    for stray in task
+        .fields()?
+        .iter()
+        .filter(|field| known().all(|key| key != field.key))
+    {
         if let Some(key) = known().find(|key| strsim::damerau_levenshtein(key, &stray.key) <= 1) {
             return Err(PlanError::new(
                 stray.line,
@@ -73,22 +103,33 @@ fn block(task: &Node, default_id: String, template: &Spec) -> Result<Block> {
             ));
         }
     }
-    if ["objective", "instructions"].iter().all(|key| task.get(key).is_none_or(Node::is_null)) {
+    if ["objective", "instructions"]
+        .iter()
+        .all(|key| task.get(key).is_none_or(Node::is_null))
+    {
         return Err(PlanError::new(
             task.line,
             "this task has no `objective`",
             "add one; a plan with `units` is submitted without --roles",
         ));
     }
-    let (id, mut spec) =
-        (field::<String>(task, "task_id")?.map_or(default_id, |id| unit_id(&id)), template.clone());
-    spec.locks = field::<Vec<String>>(task, "conflict_keys")?.into_iter().flatten().collect();
+    let (id, mut spec) = (
+        field::<String>(task, "task_id")?.map_or(default_id, |id| unit_id(&id)),
+        template.clone(),
+    );
+    spec.locks = field::<Vec<String>>(task, "conflict_keys")?
+        .into_iter()
+        .flatten()
+        .collect();
     spec.group = field(task, "task_group_id")?.or(spec.group);
-    let word = task
-        .get("priority")
-        .and_then(|it| ["low", "medium", "high"].iter().position(|word| Some(*word) == it.as_text()));
-    spec.priority =
-        word.map_or_else(|| field(task, "priority"), |at| Ok(Some(at as i32 - 1)))?.unwrap_or(spec.priority);
+    let word = task.get("priority").and_then(|it| {
+        ["low", "medium", "high"]
+            .iter()
+            .position(|word| Some(*word) == it.as_text())
+    });
+    spec.priority = word
+        .map_or_else(|| field(task, "priority"), |at| Ok(Some(at as i32 - 1)))?
+        .unwrap_or(spec.priority);
     match field::<f64>(task, "timeout_minutes")? {
         Some(minutes) if !(0.001..1e7).contains(&minutes) => {
             return Err(PlanError::new(
@@ -100,15 +141,29 @@ fn block(task: &Node, default_id: String, template: &Spec) -> Result<Block> {
         minutes => spec.timeout_ms = minutes.map(|it| (it * 60_000.0) as u64).or(spec.timeout_ms),
     }
     if let Some(role) = &mut spec.role {
-        role.prompt = role.prompt.split(HEADING).next().unwrap_or_default().to_owned() + &describe(task, &id);
-        (role.validation, role.effort) =
-            (field(task, "validation_command")?, field(task, "analyst_reasoning_effort")?);
+        role.prompt = role
+            .prompt
+            .split(HEADING)
+            .next()
+            .unwrap_or_default()
+            .to_owned()
+            + &describe(task, &id);
+        (role.validation, role.effort) = (
+            field(task, "validation_command")?,
+            field(task, "analyst_reasoning_effort")?,
+        );
     }
-    let mut needs: Vec<String> =
-        field::<Vec<String>>(task, "depends_on")?.into_iter().flatten().map(|id| unit_id(&id)).collect();
+    let mut needs: Vec<String> = field::<Vec<String>>(task, "depends_on")?
+        .into_iter()
+        .flatten()
+        .map(|id| unit_id(&id))
+        .collect();
     needs.sort();
     needs.dedup();
-    Ok(Block { needs, ..Block::new(id, Arc::new(spec)) })
+    Ok(Block {
+        needs,
+        ..Block::new(id, Arc::new(spec))
+    })
 }
 
 /// Makes a plan of a file that has one task or a list of them, and gives the outline of each entry.
@@ -120,8 +175,15 @@ pub fn import(
     existing: &[Outline],
 ) -> Result<(Plan, Vec<Outline>)> {
     roles.check_cast(&[Task::Free])?;
-    let (tasks, role) = (root.get("tasks").unwrap_or(root).items(), &roles.players(Task::Free)[0]);
-    let prompt = roles.prompts.get(Task::Free.as_str()).map_or(PROMPT, |own| own).to_owned();
+    let (tasks, role) = (
+        root.get("tasks").unwrap_or(root).items(),
+        &roles.players(Task::Free)[0],
+    );
+    let prompt = roles
+        .prompts
+        .get(Task::Free.as_str())
+        .map_or(PROMPT, |own| own)
+        .to_owned();
     let template = role.spec_for(Assignment::new(Task::Free, role.agent.clone(), prompt));
     let numbered = tasks.iter().zip(existing.len() + 1..);
     let units = numbered
@@ -132,10 +194,18 @@ pub fn import(
         .chain(tasks)
         .find_map(|it| field::<String>(it, "graph_id").transpose())
         .transpose()?;
-    let plan = Plan { name: graph.unwrap_or_else(|| default_name.to_owned()), units, ..roles.plan.clone() };
+    let plan = Plan {
+        name: graph.unwrap_or_else(|| default_name.to_owned()),
+        units,
+        ..roles.plan.clone()
+    };
     let line = |at: Option<usize>| at.and_then(|at| tasks.get(at)).map_or(0, |task| task.line);
     let outlines = plan.check(existing).map_err(|flaw| {
-        PlanError::new(line(flaw.block), flaw.message.replace("`needs`", "`depends_on`"), flaw.remedy)
+        PlanError::new(
+            line(flaw.block),
+            flaw.message.replace("`needs`", "`depends_on`"),
+            flaw.remedy,
+        )
     })?;
     Ok((plan, outlines))
 }
@@ -143,15 +213,25 @@ pub fn import(
 /// Makes units of the `next_task` and `next_tasks` of an answer. They keep the role and the
 /// settings of their emitter.
 pub fn follow_ups(answer: &Node, emitter: &str, spec: &Spec) -> Result<Vec<Block>> {
-    let is_task = spec.role.as_ref().is_some_and(|role| role.task == Task::Free);
+    let is_task = spec
+        .role
+        .as_ref()
+        .is_some_and(|role| role.task == Task::Free);
     let tasks = ["next_task", "next_tasks"]
         .into_iter()
         .filter_map(|key| answer.get(key).filter(|_| is_task))
         .flat_map(Node::items);
     // A chain of them must not outgrow a name.
     let stem = match emitter.len() + 8 > limits::NAME_BYTES {
-        true => format!("{}{:.8}", unit_id(&text::clip(emitter, 32)), crate::Hash::of(emitter.as_bytes())),
+        true => format!(
+            "{}{:.8}",
+            unit_id(&text::clip(emitter, 32)),
+            crate::Hash::of(emitter.as_bytes())
+        ),
         false => emitter.to_owned(),
     };
-    tasks.zip(1..).map(|(task, number)| block(task, format!("{stem}-{number}"), spec)).collect()
+    tasks
+        .zip(1..)
+        .map(|(task, number)| block(task, format!("{stem}-{number}"), spec))
+        .collect()
 }

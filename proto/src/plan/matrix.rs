@@ -51,10 +51,23 @@ pub struct Matrix {
 impl FromNode for Matrix {
     fn from_node(node: &Node) -> Result<Self> {
         fn entries<T>(node: &Node, read: impl Fn(&Node) -> Result<T>) -> Result<Vec<At<T>>> {
-            node.items().iter().map(|item| Ok(At { line: item.line, value: read(item)? })).collect()
+            node.items()
+                .iter()
+                .map(|item| {
+                    Ok(At {
+                        line: item.line,
+                        value: read(item)?,
+                    })
+                })
+                .collect()
         }
-        let params =
-            |node: &Node| Ok(node.fields()?.iter().map(|it| (it.key.clone(), it.node.to_param())).collect());
+        let params = |node: &Node| {
+            Ok(node
+                .fields()?
+                .iter()
+                .map(|it| (it.key.clone(), it.node.to_param()))
+                .collect())
+        };
         let (mut matrix, mut listed) = (Matrix::at(node.line), 0);
         for field in node.fields()? {
             let node = &field.node;
@@ -62,7 +75,10 @@ impl FromNode for Matrix {
                 "include" => matrix.include = entries(node, params)?,
                 "exclude" => matrix.exclude = entries(node, params)?,
                 "zip" if node.items().iter().all(|item| item.as_text().is_some()) => {
-                    matrix.zip = vec![At { line: field.line, value: Vec::from_node(node)? }];
+                    matrix.zip = vec![At {
+                        line: field.line,
+                        value: Vec::from_node(node)?,
+                    }];
                 }
                 "zip" => matrix.zip = entries(node, Vec::from_node)?,
                 "sample" => {
@@ -72,11 +88,21 @@ impl FromNode for Matrix {
                 }
                 key => {
                     let value = values(key, node)?;
-                    listed += if let Values::Listed(values) = &value { values.len() } else { 0 };
+                    listed += if let Values::Listed(values) = &value {
+                        values.len()
+                    } else {
+                        0
+                    };
                     if listed > limits::LISTED_VALUES {
                         return Err(too_many_values(field.line, limits::LISTED_VALUES));
                     }
-                    matrix.keys.insert(key.to_owned(), At { line: field.line, value });
+                    matrix.keys.insert(
+                        key.to_owned(),
+                        At {
+                            line: field.line,
+                            value,
+                        },
+                    );
                 }
             }
         }
@@ -126,7 +152,11 @@ fn values(key: &str, node: &Node) -> Result<Values> {
         )),
         Value::List(items) => Ok(Values::Listed(items.iter().map(Node::to_param).collect())),
         Value::Map(fields) if fields.iter().any(|field| field.key == "values") => {
-            Err(PlanError::new(node.line, format!("`{key}` has `values`"), format!("write `{key}: [a, b]`")))
+            Err(PlanError::new(
+                node.line,
+                format!("`{key}` has `values`"),
+                format!("write `{key}: [a, b]`"),
+            ))
         }
         Value::Map(_) => Distribution::from_mapping(node).map(Values::Drawn),
         Value::Text { text, .. } => {
@@ -146,32 +176,52 @@ fn values(key: &str, node: &Node) -> Result<Values> {
 impl Matrix {
     /// Makes an empty matrix that stands on `line`.
     pub fn at(line: u32) -> Matrix {
-        Matrix { line, ..Matrix::default() }
+        Matrix {
+            line,
+            ..Matrix::default()
+        }
     }
 
     /// Expands the matrix to its cells.
     pub fn cells(&self) -> Result<Cells> {
         let crossed = Cells { axes: self.axes()? };
-        let drawn: Vec<_> =
-            self.keys.iter().filter(|(_, it)| !matches!(it.value, Values::Listed(_))).collect();
+        let drawn: Vec<_> = self
+            .keys
+            .iter()
+            .filter(|(_, it)| !matches!(it.value, Values::Listed(_)))
+            .collect();
         if let (Some((key, at)), None) = (drawn.first(), self.sample) {
-            let message = format!("`{key}` is a distribution, but nothing says how many cells to draw");
+            let message =
+                format!("`{key}` is a distribution, but nothing says how many cells to draw");
             return Err(PlanError::new(
                 at.line,
                 message,
                 "add `sample: {count: 20}` to the matrix, or pass --count",
             ));
         }
-        let count = self.sample.map_or(crossed.count(), |(count, _)| count.into());
-        let value_bytes =
-            |axis: &Axis| axis.rows.iter().flatten().flatten().map(|it| it.len() + 3).sum::<usize>();
-        let row_bytes: usize = crossed.axes.iter().map(|axis| value_bytes(axis) / axis.rows.len()).sum();
+        let count = self
+            .sample
+            .map_or(crossed.count(), |(count, _)| count.into());
+        let value_bytes = |axis: &Axis| {
+            axis.rows
+                .iter()
+                .flatten()
+                .flatten()
+                .map(|it| it.len() + 3)
+                .sum::<usize>()
+        };
+        let row_bytes: usize = crossed
+            .axes
+            .iter()
+            .map(|axis| value_bytes(axis) / axis.rows.len())
+            .sum();
         let is_plain = self.sample.is_none() && self.include.is_empty() && self.exclude.is_empty();
         if count > limits::UNITS_PER_JOB
             || (!is_plain && count * row_bytes as u64 > limits::RESOLVED_PLAN_BYTES)
         {
-            let message =
-                format!("this matrix is too large: it has {count} cells, and a job at most 1000000");
+            let message = format!(
+                "this matrix is too large: it has {count} cells, and a job at most 1000000"
+            );
             return Err(PlanError::new(
                 self.line,
                 message,
@@ -182,19 +232,38 @@ impl Matrix {
             return Ok(crossed);
         }
         let included = self.include.iter().flat_map(|it| it.value.keys());
-        let columns = self.keys.keys().chain(included).collect::<HashSet<_>>().len();
+        let columns = self
+            .keys
+            .keys()
+            .chain(included)
+            .collect::<HashSet<_>>()
+            .len();
         if (count as usize + self.include.len()) * columns > limits::TABLE_VALUES {
             return Err(too_many_values(self.line, limits::TABLE_VALUES));
         }
-        let keys: Vec<String> =
-            crossed.keys().chain(drawn.iter().map(|(key, _)| &key[..])).map(Into::into).collect();
+        let keys: Vec<String> = crossed
+            .keys()
+            .chain(drawn.iter().map(|(key, _)| &key[..]))
+            .map(Into::into)
+            .collect();
         let excluded = self.exclusions(&keys)?;
-        let is_kept =
-            |row: &Row| !excluded.iter().any(|all| all.iter().all(|(at, it)| row[*at].as_ref() == Some(it)));
+        let is_kept = |row: &Row| {
+            !excluded
+                .iter()
+                .any(|all| all.iter().all(|(at, it)| row[*at].as_ref() == Some(it)))
+        };
         let rows = match self.sample {
             _ if self.keys.is_empty() => Vec::new(),
-            Some(sample) => draw(&crossed, drawn.iter().map(|(_, at)| &at.value).collect(), sample, is_kept),
-            None => (0..count).map(|cell| crossed.row(cell).cloned().collect()).filter(is_kept).collect(),
+            Some(sample) => draw(
+                &crossed,
+                drawn.iter().map(|(_, at)| &at.value).collect(),
+                sample,
+                is_kept,
+            ),
+            None => (0..count)
+                .map(|cell| crossed.row(cell).cloned().collect())
+                .filter(is_kept)
+                .collect(),
         };
         let mut table = Axis { keys, rows };
         self.include_in(&mut table);
@@ -210,7 +279,11 @@ impl Matrix {
 
     fn unknown_key(&self, line: u32, user: &str, key: &str) -> PlanError {
         let remedy = text::suggest(key, self.keys.keys().map(String::as_str));
-        PlanError::new(line, format!("`{user}` names `{key}`, which is not a list of this matrix"), remedy)
+        PlanError::new(
+            line,
+            format!("`{user}` names `{key}`, which is not a list of this matrix"),
+            remedy,
+        )
     }
 
     /// An axis for each listed key. Zipped keys share the axis of whichever comes first.
@@ -222,7 +295,9 @@ impl Matrix {
         let mut zipped = HashSet::new();
         for At { line, value: keys } in &self.zip {
             for key in keys {
-                let length = listed(key).ok_or_else(|| self.unknown_key(*line, "zip", key))?.len();
+                let length = listed(key)
+                    .ok_or_else(|| self.unknown_key(*line, "zip", key))?
+                    .len();
                 if !zipped.insert(key) {
                     return Err(PlanError::new(
                         *line,
@@ -231,18 +306,29 @@ impl Matrix {
                     ));
                 }
                 if listed(&keys[0]).is_some_and(|first| first.len() != length) {
-                    let message = format!("`{}` and `{key}` are zipped, but differ in length", keys[0]);
-                    return Err(PlanError::new(*line, message, "give both the same number of values"));
+                    let message =
+                        format!("`{}` and `{key}` are zipped, but differ in length", keys[0]);
+                    return Err(PlanError::new(
+                        *line,
+                        message,
+                        "give both the same number of values",
+                    ));
                 }
             }
         }
         let mut axes: Vec<Axis> = Vec::new();
         for (key, values) in self.keys.keys().filter_map(|key| Some((key, listed(key)?))) {
             let partners = self.zip.iter().find(|keys| keys.value.contains(key));
-            match partners.and_then(|keys| axes.iter_mut().find(|axis| keys.value.contains(&axis.keys[0]))) {
+            match partners.and_then(|keys| {
+                axes.iter_mut()
+                    .find(|axis| keys.value.contains(&axis.keys[0]))
+            }) {
                 Some(axis) => {
                     axis.keys.push(key.clone());
-                    axis.rows.iter_mut().zip(values).for_each(|(row, value)| row.push(Some(value.clone())));
+                    axis.rows
+                        .iter_mut()
+                        .zip(values)
+                        .for_each(|(row, value)| row.push(Some(value.clone())));
                 }
                 None => axes.push(Axis::single(key.clone(), values.clone())),
             }
@@ -253,8 +339,13 @@ impl Matrix {
     /// Each `exclude` as columns and values. Values match as text, so one that matches nothing is refused.
     fn exclusions(&self, keys: &[String]) -> Result<Vec<Vec<(usize, String)>>> {
         let column = |line: u32, key: &String, value: &String| {
-            let (Some(at), Some(At { value: Values::Listed(known), .. })) =
-                (keys.iter().position(|it| it == key), self.keys.get(key))
+            let (
+                Some(at),
+                Some(At {
+                    value: Values::Listed(known),
+                    ..
+                }),
+            ) = (keys.iter().position(|it| it == key), self.keys.get(key))
             else {
                 return Err(self.unknown_key(line, "exclude", key));
             };
@@ -270,7 +361,12 @@ impl Matrix {
         };
         self.exclude
             .iter()
-            .map(|at| at.value.iter().map(|(key, value)| column(at.line, key, value)).collect())
+            .map(|at| {
+                at.value
+                    .iter()
+                    .map(|(key, value)| column(at.line, key, value))
+                    .collect()
+            })
             .collect()
     }
 
@@ -288,10 +384,23 @@ impl Matrix {
                     table.rows.iter_mut().for_each(|row| row.push(None));
                 }
             }
-            let fill = |row: &mut Row| columns.iter().for_each(|(at, value)| row[*at].clone_from(value));
-            let agrees =
-                |row: &&mut Row| columns.iter().all(|(at, value)| *at >= crossed_keys || row[*at] == *value);
-            if table.rows[..crossed_rows].iter_mut().filter(agrees).map(fill).count() == 0 {
+            let fill = |row: &mut Row| {
+                columns
+                    .iter()
+                    .for_each(|(at, value)| row[*at].clone_from(value))
+            };
+            let agrees = |row: &&mut Row| {
+                columns
+                    .iter()
+                    .all(|(at, value)| *at >= crossed_keys || row[*at] == *value)
+            };
+            if table.rows[..crossed_rows]
+                .iter_mut()
+                .filter(agrees)
+                .map(fill)
+                .count()
+                == 0
+            {
                 let mut row = vec![None; table.keys.len()];
                 fill(&mut row);
                 table.rows.push(row);
@@ -334,5 +443,10 @@ fn draw(
     let mut seen = HashSet::new();
     let is_new = |row: &Row| !drawn.is_empty() || seen.insert(row.clone());
     // Bounded, since `exclude` may leave nothing to draw.
-    (0..count * 20 + 1000).map(one).filter(is_kept).filter(is_new).take(count).collect()
+    (0..count * 20 + 1000)
+        .map(one)
+        .filter(is_kept)
+        .filter(is_new)
+        .take(count)
+        .collect()
 }

@@ -110,10 +110,14 @@ impl Plan {
         let remedy = "submit it with a `muster` of the same release as the pool";
         match serde_json::from_slice::<Plan>(bytes) {
             Ok(plan) if plan.format == FORMAT => Ok(plan),
-            Ok(plan) => {
-                Err(Refusal::bad_input(format!("the plan has format {}, not {FORMAT}", plan.format), remedy))
-            }
-            Err(error) => Err(Refusal::bad_input(format!("this is not a resolved plan: {error}"), remedy)),
+            Ok(plan) => Err(Refusal::bad_input(
+                format!("the plan has format {}, not {FORMAT}", plan.format),
+                remedy,
+            )),
+            Err(error) => Err(Refusal::bad_input(
+                format!("this is not a resolved plan: {error}"),
+                remedy,
+            )),
         }
     }
 }
@@ -145,7 +149,15 @@ pub struct Block {
 impl Block {
     /// Makes a single unit that needs nothing.
     pub fn new(id: String, spec: Arc<Spec>) -> Block {
-        Block { id, needs: Vec::new(), when: When::Done, each: None, cells: None, inputs: None, spec }
+        Block {
+            id,
+            needs: Vec::new(),
+            when: When::Done,
+            each: None,
+            cells: None,
+            inputs: None,
+            spec,
+        }
     }
 }
 
@@ -196,7 +208,11 @@ pub struct PlanError {
 impl PlanError {
     /// Makes an error that blames `line`, or no line if that is 0.
     pub fn new(line: u32, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        PlanError { line, message: message.into(), remedy: remedy.into() }
+        PlanError {
+            line,
+            message: message.into(),
+            remedy: remedy.into(),
+        }
     }
 
     /// From a parser's `cause: remedy`.
@@ -207,7 +223,11 @@ impl PlanError {
 
     /// Turns the error into a refusal that names `file` and the line.
     pub fn in_file(self, file: &str) -> Refusal {
-        let place = if self.line == 0 { file.to_owned() } else { format!("{file}:{}", self.line) };
+        let place = if self.line == 0 {
+            file.to_owned()
+        } else {
+            format!("{file}:{}", self.line)
+        };
         Refusal::bad_input(format!("{place}: {}", self.message), self.remedy)
     }
 }

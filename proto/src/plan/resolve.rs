@@ -6,7 +6,9 @@ use super::document::{Node, Value};
 use super::fields::{FromNode, given, required};
 use super::matrix::Matrix;
 use super::source::{PlanFile, UnitFields};
-use super::{Block, Cells, Command, Flaw, Objective, Outline, Plan, PlanError, Result, Spec, shell, wandb};
+use super::{
+    Block, Cells, Command, Flaw, Objective, Outline, Plan, PlanError, Result, Spec, shell, wandb,
+};
 use crate::{limits, text};
 
 /// What the command line adds to a plan.
@@ -58,15 +60,28 @@ pub fn resolve(root: &Node, options: &Options) -> Result<Loaded> {
     let (mut file, blocks, objective) = if wandb::is_sweep(root) {
         let mut sweep = wandb::import(root, options)?;
         // The sweep has already worked a command from the command line into its own.
-        UnitFields { run: None, ..overrides }.move_into(&mut sweep.spec)?;
+        UnitFields {
+            run: None,
+            ..overrides
+        }
+        .move_into(&mut sweep.spec)?;
         warnings = sweep.warnings;
-        let block =
-            Block { cells: Some(Arc::new(sweep.cells)), ..Block::new("sweep".into(), Arc::new(sweep.spec)) };
+        let block = Block {
+            cells: Some(Arc::new(sweep.cells)),
+            ..Block::new("sweep".into(), Arc::new(sweep.spec))
+        };
         (sweep.file, vec![block], sweep.objective)
     } else {
-        if let Some(setup) = root.get("setup").filter(|setup| setup.as_text().is_some() && !setup.is_null()) {
+        if let Some(setup) = root
+            .get("setup")
+            .filter(|setup| setup.as_text().is_some() && !setup.is_null())
+        {
             let remedy = "write `setup: {run: COMMAND, files: [requirements.txt]}`";
-            return Err(PlanError::new(setup.line, "`setup` is not just a command", remedy));
+            return Err(PlanError::new(
+                setup.line,
+                "`setup` is not just a command",
+                remedy,
+            ));
         }
         let mut file = PlanFile::from_node(root)?;
         let defaults = given(file.defaults.take()).unwrap_or_default();
@@ -75,23 +90,37 @@ pub fn resolve(root: &Node, options: &Options) -> Result<Loaded> {
         if defaults.strict.is_none() && overrides.strict.is_none() {
             warnings.extend(hint_of_strict(entries, &blocks));
         }
-        let rule = blocks.iter().find_map(|block| block.spec.stop_early.as_ref());
-        let objective = rule.map(|rule| Objective { metric: rule.metric.clone(), goal: rule.goal });
+        let rule = blocks
+            .iter()
+            .find_map(|block| block.spec.stop_early.as_ref());
+        let objective = rule.map(|rule| Objective {
+            metric: rule.metric.clone(),
+            goal: rule.goal,
+        });
         (file, blocks, objective)
     };
-    let mut plan = Plan { objective, ..Plan::new(options.default_name.clone(), blocks) };
+    let mut plan = Plan {
+        objective,
+        ..Plan::new(options.default_name.clone(), blocks)
+    };
     file.move_into(&mut plan)?;
     PlanFile::from_node(&Node::map(options.plan.clone()))?.move_into(&mut plan)?;
-    let outlines = plan.check(&options.existing).map_err(|flaw| locate(root, flaw))?;
-    Ok(Loaded { plan, code: Code::named(given(file.code)), outlines, warnings })
+    let outlines = plan
+        .check(&options.existing)
+        .map_err(|flaw| locate(root, flaw))?;
+    Ok(Loaded {
+        plan,
+        code: Code::named(given(file.code)),
+        outlines,
+        warnings,
+    })
 }
 
 /// Names the first unit that looks as if it needs `strict`, and that does not say whether it wants that.
 fn hint_of_strict(entries: &[Node], blocks: &[Block]) -> Option<String> {
-    let (_, block) = entries
-        .iter()
-        .zip(blocks)
-        .find(|(entry, block)| entry.get("strict").is_none() && shell::can_hide_a_failure(&block.spec.run))?;
+    let (_, block) = entries.iter().zip(blocks).find(|(entry, block)| {
+        entry.get("strict").is_none() && shell::can_hide_a_failure(&block.spec.run)
+    })?;
     Some(format!(
         "the shell reports only the last command of `{}`, so a failure on an earlier line or before a pipe \
          would go unseen; `strict: true` (or --strict) fails the unit instead, and `strict: false` hides this note",
@@ -110,15 +139,28 @@ impl Code {
 
 /// The units of a `next.yaml`: a list, or a list under `units`.
 pub fn follow_ups(root: &Node, existing: Vec<Outline>) -> Result<Vec<Block>> {
-    let list = root.get("units").filter(|_| root.fields().is_ok_and(|all| all.len() == 1)).unwrap_or(root);
+    let list = root
+        .get("units")
+        .filter(|_| root.fields().is_ok_and(|all| all.len() == 1))
+        .unwrap_or(root);
     match &list.value {
         _ if list.is_null() => Ok(Vec::new()),
         Value::List(items) if items.is_empty() => Ok(Vec::new()),
         Value::List(_) => {
-            let options = Options { default_name: "follow-ups".to_owned(), existing, ..Options::default() };
-            Ok(resolve(&Node::map([("units", list.clone())]), &options)?.plan.units)
+            let options = Options {
+                default_name: "follow-ups".to_owned(),
+                existing,
+                ..Options::default()
+            };
+            Ok(resolve(&Node::map([("units", list.clone())]), &options)?
+                .plan
+                .units)
         }
-        _ => Err(PlanError::new(list.line, "it is not a list of units", "begin each with `- id: NAME`")),
+        _ => Err(PlanError::new(
+            list.line,
+            "it is not a list of units",
+            "begin each with `- id: NAME`",
+        )),
     }
 }
 
@@ -150,14 +192,27 @@ fn blocks(
                 continue;
             }
         };
-        return Err(PlanError::new(entry.line, message, "split it into several jobs"));
+        return Err(PlanError::new(
+            entry.line,
+            message,
+            "split it into several jobs",
+        ));
     }
     Ok(blocks)
 }
 
-fn block(entry: &Node, defaults: &UnitFields, overrides: &UnitFields, options: &Options) -> Result<Block> {
+fn block(
+    entry: &Node,
+    defaults: &UnitFields,
+    overrides: &UnitFields,
+    options: &Options,
+) -> Result<Block> {
     if let Some(id) = &defaults.id {
-        return Err(PlanError::new(id.line, "`defaults` cannot give an `id`", "move it into a unit"));
+        return Err(PlanError::new(
+            id.line,
+            "`defaults` cannot give an `id`",
+            "move it into a unit",
+        ));
     }
     let (mut defaults, mut unit) = (defaults.clone(), UnitFields::from_node(entry)?);
     let mut spec = Spec::new(Command::Exec(Vec::new()));
@@ -171,12 +226,22 @@ fn block(entry: &Node, defaults: &UnitFields, overrides: &UnitFields, options: &
     // A need from `defaults` applies to every unit but the needed one.
     let inherited =
         given(defaults.needs).map(|needs| needs.into_iter().filter(|name| name.0 != id).collect());
-    let mut needs: Vec<String> =
-        given(unit.needs).or(inherited).into_iter().flatten().map(|name| name.0).collect();
+    let mut needs: Vec<String> = given(unit.needs)
+        .or(inherited)
+        .into_iter()
+        .flatten()
+        .map(|name| name.0)
+        .collect();
     let mut seen = std::collections::HashSet::new();
     needs.retain(|name| seen.insert(name.clone()));
     let when = given(unit.when.or(defaults.when)).unwrap_or_default();
-    Ok(Block { needs, when, each, cells: cells.map(Arc::new), ..Block::new(id, Arc::new(spec)) })
+    Ok(Block {
+        needs,
+        when,
+        each,
+        cells: cells.map(Arc::new),
+        ..Block::new(id, Arc::new(spec))
+    })
 }
 
 /// The cells of a matrix, with what the command line says of its values and its sample.
@@ -185,15 +250,28 @@ pub(super) fn cells(mut matrix: Matrix, options: &Options) -> Result<Cells> {
         matrix.keys.entry(key).and_modify(|own| *own = values);
     }
     let (count, seed) = matrix.sample.unzip();
-    matrix.sample = options.count.or(count).map(|count| (count, options.seed.or(seed).unwrap_or(0)));
+    matrix.sample = options
+        .count
+        .or(count)
+        .map(|count| (count, options.seed.or(seed).unwrap_or(0)));
     matrix.cells()
 }
 
 fn check_values(root: &Node, options: &Options) -> Result<()> {
-    let entries = root.get("units").map_or(&[][..], Node::items).iter().chain(root.get("defaults"));
-    let fields = entries.filter_map(|entry| entry.get("matrix")?.fields().ok()).flatten();
+    let entries = root
+        .get("units")
+        .map_or(&[][..], Node::items)
+        .iter()
+        .chain(root.get("defaults"));
+    let fields = entries
+        .filter_map(|entry| entry.get("matrix")?.fields().ok())
+        .flatten();
     let keys = || fields.clone().map(|field| &field.key[..]);
-    let Some((key, _)) = options.values.iter().find(|(key, _)| !keys().any(|own| own == key)) else {
+    let Some((key, _)) = options
+        .values
+        .iter()
+        .find(|(key, _)| !keys().any(|own| own == key))
+    else {
         return Ok(());
     };
     Err(PlanError::new(
@@ -205,9 +283,22 @@ fn check_values(root: &Node, options: &Options) -> Result<()> {
 
 /// The line of the field that a flaw names, in the unit or else in `defaults`.
 fn locate(root: &Node, flaw: Flaw) -> PlanError {
-    let line_in = |node: &Node| Some(node.fields().ok()?.iter().find(|field| field.key == flaw.field)?.line);
-    let line = match flaw.block.and_then(|block| root.get("units")?.items().get(block)) {
-        Some(entry) => line_in(entry).or_else(|| line_in(root.get("defaults")?)).unwrap_or(entry.line),
+    let line_in = |node: &Node| {
+        Some(
+            node.fields()
+                .ok()?
+                .iter()
+                .find(|field| field.key == flaw.field)?
+                .line,
+        )
+    };
+    let line = match flaw
+        .block
+        .and_then(|block| root.get("units")?.items().get(block))
+    {
+        Some(entry) => line_in(entry)
+            .or_else(|| line_in(root.get("defaults")?))
+            .unwrap_or(entry.line),
         None => line_in(root).unwrap_or(0),
     };
     PlanError::new(line, flaw.message, flaw.remedy)

@@ -9,7 +9,8 @@ use super::document::{self, Node, Value};
 use super::fields::{At, FromNode, Mib, Millis, Name, Positive, fields, given, required};
 use super::matrix::Matrix;
 use super::{
-    Aggregate, Command, Goal, GpuIds, Patch, Plan, PlanError, Result, Setup, Spec, StopEarly, Vram, When,
+    Aggregate, Command, Goal, GpuIds, Patch, Plan, PlanError, Result, Setup, Spec, StopEarly, Vram,
+    When,
 };
 use crate::attention::{Action, Notify, Periods, Unanswered};
 
@@ -191,8 +192,15 @@ impl PlanFile {
             *cap = given(field.take()).map(|it| it.0).or(*cap);
         }
         plan.notify = given(self.notify.take()).or(plan.notify.take());
-        if let Some(AttentionFields { idle, stale, stuck, .. }) = given(self.attention.take()) {
-            let Periods { idle_ms, stale_ms, stuck_ms } = &mut plan.attention;
+        if let Some(AttentionFields {
+            idle, stale, stuck, ..
+        }) = given(self.attention.take())
+        {
+            let Periods {
+                idle_ms,
+                stale_ms,
+                stuck_ms,
+            } = &mut plan.attention;
             for (field, period) in [(idle, idle_ms), (stale, stale_ms), (stuck, stuck_ms)] {
                 *period = given(field).map_or(*period, |it| it.0);
             }
@@ -232,7 +240,11 @@ impl FromNode for Units {
     fn from_node(node: &Node) -> Result<Self> {
         match &node.value {
             Value::List(_) => Ok(Units),
-            _ => Err(PlanError::new(node.line, "`units` is not a list", "begin each unit with `- id: NAME`")),
+            _ => Err(PlanError::new(
+                node.line,
+                "`units` is not a list",
+                "begin each unit with `- id: NAME`",
+            )),
         }
     }
 
@@ -254,11 +266,18 @@ impl FromNode for Requires {
         }
         let mut labels = BTreeMap::<String, Vec<String>>::new();
         for item in Vec::<String>::from_node(node)? {
-            let remedy =
-                || format!("write `gpu={item}` for a GPU model, or `LABEL={item}` for a worker's label");
-            let wrong = || PlanError::new(node.line, format!("`{item}` is not `key=value`"), remedy());
+            let remedy = || {
+                format!(
+                    "write `gpu={item}` for a GPU model, or `LABEL={item}` for a worker's label"
+                )
+            };
+            let wrong =
+                || PlanError::new(node.line, format!("`{item}` is not `key=value`"), remedy());
             let (key, value) = item.split_once('=').ok_or_else(wrong)?;
-            labels.entry(key.to_owned()).or_default().push(value.to_owned());
+            labels
+                .entry(key.to_owned())
+                .or_default()
+                .push(value.to_owned());
         }
         Ok(Requires(labels))
     }
@@ -281,7 +300,8 @@ impl UnitFields {
             gpus: given(self.gpus.take()).map(u32::from),
             vram: given(self.vram.take()),
             requires: given(self.requires.take()).map(|labels| labels.0),
-            data: given(self.data.take()).map(|names| names.into_iter().map(|name| name.0).collect()),
+            data: given(self.data.take())
+                .map(|names| names.into_iter().map(|name| name.0).collect()),
             timeout_ms: given(self.timeout.take()).map(|millis| millis.0),
             retries: given(self.retries.take()),
             priority: given(self.priority.take()),
@@ -297,15 +317,26 @@ impl UnitFields {
 
     /// Takes out the settings that are given, and writes them over those of `spec`.
     pub fn move_into(&mut self, spec: &mut Spec) -> Result<()> {
-        if let (Some(At { value: 0, line }), Some(At { value: Vram::Mib(_) | Vram::Auto, .. })) =
-            (&self.gpus, &self.vram)
+        if let (
+            Some(At { value: 0, line }),
+            Some(At {
+                value: Vram::Mib(_) | Vram::Auto,
+                ..
+            }),
+        ) = (&self.gpus, &self.vram)
         {
-            return Err(PlanError::new(*line, "`vram` is given with `gpus: 0`", "remove one of them"));
+            return Err(PlanError::new(
+                *line,
+                "`vram` is given with `gpus: 0`",
+                "remove one of them",
+            ));
         }
         self.take_patch().apply(spec);
-        spec.metrics.extend(given(self.metrics.take()).into_iter().flatten());
-        spec.checkpoint_every_ms =
-            given(self.checkpoint_every.take()).map(|it| it.0).or(spec.checkpoint_every_ms);
+        spec.metrics
+            .extend(given(self.metrics.take()).into_iter().flatten());
+        spec.checkpoint_every_ms = given(self.checkpoint_every.take())
+            .map(|it| it.0)
+            .or(spec.checkpoint_every_ms);
         spec.reuse = given(self.reuse.take()).unwrap_or(spec.reuse);
         spec.group = given(self.group.take()).or(spec.group.take());
         if let Some(locks) = given(self.locks.take()) {
@@ -313,7 +344,10 @@ impl UnitFields {
         }
         if let Some(review) = given(self.review.take()) {
             let after_ms = required(review.timeout, review.line, "`review`", "timeout")?.0;
-            spec.review = Some(Unanswered { after_ms, then: given(review.then).unwrap_or(Action::Abort) });
+            spec.review = Some(Unanswered {
+                after_ms,
+                then: given(review.then).unwrap_or(Action::Abort),
+            });
         }
         if let Some(globs) = given(self.bulky.take()) {
             spec.bulky = globs;
@@ -323,7 +357,10 @@ impl UnitFields {
             spec.stop_early = Some(Box::new(StopEarly {
                 metric: required(rule.metric, rule.line, "`stop_early`", "metric")?,
                 goal: required(rule.goal, rule.line, "`stop_early`", "goal")?,
-                rungs: StopEarly::rungs_from(given(rule.after).map_or(1, |after| after.0.into()), eta),
+                rungs: StopEarly::rungs_from(
+                    given(rule.after).map_or(1, |after| after.0.into()),
+                    eta,
+                ),
                 eta,
             }));
         }
@@ -364,14 +401,20 @@ pub fn parse_patch(pairs: &[String]) -> Result<Patch> {
     ];
     let (mut fields, mut env) = (Vec::new(), Vec::new());
     for pair in pairs {
-        let no_value =
-            || PlanError::new(0, format!("`{pair}` is not FIELD=VALUE"), "write it as in timeout=2h");
+        let no_value = || {
+            PlanError::new(
+                0,
+                format!("`{pair}` is not FIELD=VALUE"),
+                "write it as in timeout=2h",
+            )
+        };
         let (key, value) = pair.split_once('=').ok_or_else(no_value)?;
         let is_nested = value.starts_with(['[', '{']) && key != "run";
         match key.strip_prefix("env.") {
             Some(name) => env.push((name, Node::literal(value))),
             None if !SETTABLE.contains(&key) => {
-                let remedy = crate::text::suggest(key, SETTABLE.iter().copied().chain(["env.NAME"]));
+                let remedy =
+                    crate::text::suggest(key, SETTABLE.iter().copied().chain(["env.NAME"]));
                 return Err(PlanError::new(0, format!("`{key}` cannot be set"), remedy));
             }
             None if is_nested => fields.push((key, document::parse(value.as_bytes(), false)?)),

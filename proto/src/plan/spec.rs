@@ -290,7 +290,10 @@ impl StopEarly {
     /// The rungs `after`, `after × eta`, `after × eta²` and so on, up to 32 of them.
     pub fn rungs_from(after: u64, eta: u32) -> Vec<u64> {
         let steps = std::iter::successors(Some(after), |step| step.checked_mul(eta.into()));
-        steps.take_while(|&step| step == after || step < 1 << 32).take(32).collect()
+        steps
+            .take_while(|&step| step == after || step < 1 << 32)
+            .take(32)
+            .collect()
     }
 }
 
@@ -385,7 +388,10 @@ impl Patch {
         set(&mut spec.retries, &self.retries);
         set(&mut spec.priority, &self.priority);
         set(&mut spec.outputs, &self.outputs);
-        set(&mut spec.no_outputs, &self.outputs.as_ref().map(Vec::is_empty));
+        set(
+            &mut spec.no_outputs,
+            &self.outputs.as_ref().map(Vec::is_empty),
+        );
         set(&mut spec.capture, &self.capture);
         spec.summary.extend(self.summary.clone());
         spec.checkpoint = self.checkpoint.clone().or(spec.checkpoint.take());

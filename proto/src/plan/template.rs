@@ -21,11 +21,16 @@ pub fn is_key(text: &str) -> bool {
 fn pieces(mut text: &str) -> Vec<Piece<'_>> {
     let mut pieces = Vec::new();
     while let Some(open) = text.find("{{") {
-        let inner = text[open + 2..].split_once("}}").map_or("", |(inner, _)| inner);
+        let inner = text[open + 2..]
+            .split_once("}}")
+            .map_or("", |(inner, _)| inner);
         let taken = if is_key(inner.trim()) {
             pieces.extend([Piece::Text(&text[..open]), Piece::Name(inner.trim())]);
             open + inner.len() + 4
-        } else if inner.strip_prefix('!').is_some_and(|name| is_key(name.trim())) {
+        } else if inner
+            .strip_prefix('!')
+            .is_some_and(|name| is_key(name.trim()))
+        {
             pieces.push(Piece::Text(&text[..open + 2]));
             open + 3
         } else {
@@ -40,7 +45,13 @@ fn pieces(mut text: &str) -> Vec<Piece<'_>> {
 
 /// The parameters that `text` refers to.
 pub fn names(text: &str) -> impl Iterator<Item = &str> {
-    pieces(text).into_iter().filter_map(|piece| if let Piece::Name(name) = piece { Some(name) } else { None })
+    pieces(text).into_iter().filter_map(|piece| {
+        if let Piece::Name(name) = piece {
+            Some(name)
+        } else {
+            None
+        }
+    })
 }
 
 /// `text` with each name replaced by what `escape` makes of its value. A key that the cell lacks is empty.
@@ -54,9 +65,15 @@ pub fn fill(text: &str, params: &Params, escape: impl Fn(&str) -> String) -> Str
 
 /// `text`, written so that its names stay text.
 pub fn escape(text: &str) -> String {
-    let is_name = |rest: &str| rest.split_once("}}").is_some_and(|(inner, _)| is_key(inner.trim()));
+    let is_name = |rest: &str| {
+        rest.split_once("}}")
+            .is_some_and(|(inner, _)| is_key(inner.trim()))
+    };
     let mark = |(at, letter): (usize, char)| {
-        (text[..at].ends_with("{{") && is_name(&text[at..])).then_some('!').into_iter().chain([letter])
+        (text[..at].ends_with("{{") && is_name(&text[at..]))
+            .then_some('!')
+            .into_iter()
+            .chain([letter])
     };
     text.char_indices().flat_map(mark).collect()
 }
@@ -76,7 +93,10 @@ pub struct Rendered {
 pub fn render(command: &Command, params: &Params) -> Result<Rendered, String> {
     let (words, script) = match command {
         Command::Shell(script) => (vec!["sh", "-c", script], Some(2)),
-        Command::Exec(words) => (words.iter().map(String::as_str).collect(), script_position(words)),
+        Command::Exec(words) => (
+            words.iter().map(String::as_str).collect(),
+            script_position(words),
+        ),
     };
     let mut rendered = Rendered::default();
     for (position, word) in words.into_iter().enumerate() {
@@ -94,7 +114,9 @@ pub(super) fn script_position(words: &[String]) -> Option<usize> {
     let shell = words.iter().position(|word| super::shell::is_shell(word))?;
     let is_option = |word: &&String| word.starts_with('-') || *word == "pipefail";
     let options = words[shell + 1..].iter().take_while(is_option);
-    let has_c = options.clone().any(|option| !option.starts_with("--") && option.contains('c'));
+    let has_c = options
+        .clone()
+        .any(|option| !option.starts_with("--") && option.contains('c'));
     has_c.then(|| shell + 1 + options.count())
 }
 
@@ -106,7 +128,11 @@ pub(super) fn syntax_of(script: &str) -> String {
     while let Some(letter) = script[syntax.len()..].chars().next() {
         let rest = &script[syntax.len()..];
         let was_escaped = std::mem::take(&mut reader.escaped);
-        let length = if was_escaped { letter.len_utf8() } else { reader.step(letter, rest) };
+        let length = if was_escaped {
+            letter.len_utf8()
+        } else {
+            reader.step(letter, rest)
+        };
         reader.out.push_str(&rest[..length]);
         match reader.open.last() {
             Some(Context::Comment) => syntax.push_str(&" ".repeat(length)),
@@ -144,7 +170,12 @@ struct Script {
 }
 
 impl Script {
-    fn render(mut self, script: &str, params: &Params, rendered: &mut Rendered) -> Result<String, String> {
+    fn render(
+        mut self,
+        script: &str,
+        params: &Params,
+        rendered: &mut Rendered,
+    ) -> Result<String, String> {
         let mut variables: Vec<&str> = Vec::new();
         for piece in pieces(script) {
             let name = match piece {
@@ -154,16 +185,26 @@ impl Script {
                 }
                 Piece::Name(name) => name,
             };
-            let at = variables.iter().position(|known| *known == name).unwrap_or_else(|| {
-                let is_plain = name.starts_with(|first: char| first.is_ascii_alphabetic())
-                    && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-                let suffix = if is_plain { name.to_owned() } else { variables.len().to_string() };
-                rendered
-                    .env
-                    .push((format!("MUSTER_PARAM_{suffix}"), params.get(name).cloned().unwrap_or_default()));
-                variables.push(name);
-                variables.len() - 1
-            });
+            let at = variables
+                .iter()
+                .position(|known| *known == name)
+                .unwrap_or_else(|| {
+                    let is_plain = name.starts_with(|first: char| first.is_ascii_alphabetic())
+                        && name
+                            .bytes()
+                            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+                    let suffix = if is_plain {
+                        name.to_owned()
+                    } else {
+                        variables.len().to_string()
+                    };
+                    rendered.env.push((
+                        format!("MUSTER_PARAM_{suffix}"),
+                        params.get(name).cloned().unwrap_or_default(),
+                    ));
+                    variables.push(name);
+                    variables.len() - 1
+                });
             if let Some(Context::Arithmetic(_)) = self.open.last() {
                 rendered.arithmetic.push(name.to_owned());
             }
@@ -193,14 +234,18 @@ impl Script {
             None | Some(Context::Parentheses | Context::Backticks) => ("\"", "\""),
             Some(_) => ("", ""),
         };
-        self.out.push_str(&format!("{before}${{{variable}}}{after}"));
+        self.out
+            .push_str(&format!("{before}${{{variable}}}{after}"));
         Ok(())
     }
 
     fn read(&mut self, mut text: &str) {
         while let Some(letter) = text.chars().next() {
-            let length =
-                if std::mem::take(&mut self.escaped) { letter.len_utf8() } else { self.step(letter, text) };
+            let length = if std::mem::take(&mut self.escaped) {
+                letter.len_utf8()
+            } else {
+                self.step(letter, text)
+            };
             self.out.push_str(&text[..length]);
             text = &text[length..];
         }
@@ -209,16 +254,26 @@ impl Script {
     /// Takes in what begins with `letter`, and returns its length.
     fn step(&mut self, letter: char, text: &str) -> usize {
         use Context::*;
-        let at_word_start =
-            self.out.chars().last().is_none_or(|last| last.is_whitespace() || ";&|(".contains(last));
-        let line = self.out.rsplit('\n').next().unwrap_or_default().trim_start_matches('\t');
+        let at_word_start = self
+            .out
+            .chars()
+            .last()
+            .is_none_or(|last| last.is_whitespace() || ";&|(".contains(last));
+        let line = self
+            .out
+            .rsplit('\n')
+            .next()
+            .unwrap_or_default()
+            .trim_start_matches('\t');
         match (self.open.last_mut(), letter) {
             (Some(HereDocument { end, .. }), '\n') if line == end => drop(self.open.pop()),
             (Some(Comment), '\n') => {
                 self.open.pop();
                 return 0;
             }
-            (Some(Single), '\'') | (Some(Double), '"') | (Some(Backticks), '`') => drop(self.open.pop()),
+            (Some(Single), '\'') | (Some(Double), '"') | (Some(Backticks), '`') => {
+                drop(self.open.pop())
+            }
             (Some(Parentheses | Arithmetic(1)), ')') => drop(self.open.pop()),
             (Some(Single | Comment | HereDocument { quoted: true, .. }), _) => {}
             (_, '\\') => self.escaped = true,
@@ -254,7 +309,10 @@ impl Script {
             .next()
             .unwrap_or("");
         let end = word.replace(['\'', '"', '\\'], "");
-        self.announced.push(Context::HereDocument { quoted: end != word, end });
+        self.announced.push(Context::HereDocument {
+            quoted: end != word,
+            end,
+        });
         text.len() - rest.len() + word.len()
     }
 }

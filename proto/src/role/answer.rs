@@ -166,7 +166,12 @@ pub enum Answer {
 
 /// Whether two texts differ only in case, spaces and punctuation.
 pub fn is_same_text(one: &str, other: &str) -> bool {
-    let gist = |text: &str| text.to_lowercase().chars().filter(|it| it.is_alphanumeric()).collect::<String>();
+    let gist = |text: &str| {
+        text.to_lowercase()
+            .chars()
+            .filter(|it| it.is_alphanumeric())
+            .collect::<String>()
+    };
     gist(one) == gist(other)
 }
 
@@ -202,21 +207,28 @@ impl Fields<'_> {
     fn choice<T: Copy + std::fmt::Display>(&self, key: &str, choices: &[T]) -> Result<T, String> {
         let given = self.get(key).and_then(Value::as_str).unwrap_or_default();
         let names = || text::some_of(choices.iter().map(T::to_string), 10);
-        let found = choices.iter().copied().find(|choice| is_same_text(given, &choice.to_string()));
+        let found = choices
+            .iter()
+            .copied()
+            .find(|choice| is_same_text(given, &choice.to_string()));
         found.ok_or_else(|| format!("`{key}` must be one of: {}", names()))
     }
 
     /// One text stands for a list of it, and `none` for an empty list.
     fn list(&self, key: &str) -> Vec<String> {
-        let items = self
-            .get(key)
-            .map_or(&[][..], |value| value.as_array().map_or(std::slice::from_ref(value), |it| it));
-        let texts = items
-            .iter()
-            .filter(|item| !item.is_null())
-            .map(|item| item.as_str().map_or_else(|| item.to_string(), str::to_owned));
+        let items = self.get(key).map_or(&[][..], |value| {
+            value
+                .as_array()
+                .map_or(std::slice::from_ref(value), |it| it)
+        });
+        let texts = items.iter().filter(|item| !item.is_null()).map(|item| {
+            item.as_str()
+                .map_or_else(|| item.to_string(), str::to_owned)
+        });
         let said = texts.filter(|text| !text.trim().is_empty() && !is_same_text(text, "none"));
-        said.take(ITEMS).map(|text| text::clip(&text.trim().replace('\0', ""), ITEM_BYTES)).collect()
+        said.take(ITEMS)
+            .map(|text| text::clip(&text.trim().replace('\0', ""), ITEM_BYTES))
+            .collect()
     }
 
     fn text(&self, key: &str) -> String {
@@ -224,7 +236,11 @@ impl Fields<'_> {
     }
 
     fn rating(&self, key: &str) -> Result<Option<f64>, String> {
-        let read = |value: &Value| value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+        let read = |value: &Value| {
+            value
+                .as_f64()
+                .or_else(|| value.as_str()?.trim().parse().ok())
+        };
         let checked = |value| {
             read(value)
                 .filter(|it| (1.0..=10.0).contains(it))
@@ -234,10 +250,13 @@ impl Fields<'_> {
     }
 
     fn review(&self, required: &[String]) -> Result<Answer, String> {
-        self.0.get("blockers").ok_or("`blockers` must be there, as an empty list if there is none")?;
+        self.0
+            .get("blockers")
+            .ok_or("`blockers` must be there, as an empty list if there is none")?;
         let constraint = |item: &Value| {
             let item = Fields(
-                item.as_object().ok_or("each of `constraints` must be an object with `text` and `status`")?,
+                item.as_object()
+                    .ok_or("each of `constraints` must be an object with `text` and `status`")?,
             );
             Ok::<_, String>(Constraint {
                 text: item.text("text"),
@@ -248,12 +267,18 @@ impl Fields<'_> {
             .get("constraints")
             .map(|it| it.as_array().ok_or("`constraints` must be a list"))
             .transpose()?;
-        let constraints: Vec<Constraint> =
-            listed.into_iter().flatten().map(constraint).collect::<Result<_, _>>()?;
-        match required.iter().find(|text| !constraints.iter().any(|it| is_same_text(&it.text, text))) {
-            Some(missing) => {
-                Err(format!("`constraints` must have an entry whose `text` is exactly: {missing}"))
-            }
+        let constraints: Vec<Constraint> = listed
+            .into_iter()
+            .flatten()
+            .map(constraint)
+            .collect::<Result<_, _>>()?;
+        match required
+            .iter()
+            .find(|text| !constraints.iter().any(|it| is_same_text(&it.text, text)))
+        {
+            Some(missing) => Err(format!(
+                "`constraints` must have an entry whose `text` is exactly: {missing}"
+            )),
             None => Ok(Answer::Review {
                 blockers: self.list("blockers"),
                 warnings: self.list("warnings"),
@@ -269,9 +294,9 @@ impl Fields<'_> {
             .find(|key| self.0.contains_key(**key))
             .ok_or("it must have `decision` and `key_findings`")?;
         Ok(Analysis {
-            decision: self
-                .get("decision")
-                .map_or(Ok(Decision::Continue), |_| self.choice("decision", Decision::ALL))?,
+            decision: self.get("decision").map_or(Ok(Decision::Continue), |_| {
+                self.choice("decision", Decision::ALL)
+            })?,
             key_findings: self.list("key_findings"),
             next_focus: self.list("next_focus"),
             stop_reason: self.text("stop_reason"),
@@ -292,21 +317,32 @@ fn gate_decisions(task: Task) -> Vec<GateDecision> {
 impl Answer {
     /// Reads the JSON that a role gave for `task`, or tells the role what is wrong with it.
     /// `constraints` are those of the idea's front matter.
-    pub fn read(task: Task, given: Option<&Value>, constraints: &[String]) -> Result<Answer, String> {
+    pub fn read(
+        task: Task,
+        given: Option<&Value>,
+        constraints: &[String],
+    ) -> Result<Answer, String> {
         if task.edits().is_some() {
             return Ok(Answer::Files);
         }
         if task == Task::Propose {
-            let said = given.and_then(Value::as_object).cloned().unwrap_or_default();
-            let [hypothesis, parent, lesson] =
-                ["hypothesis", "parent", "lesson"].map(|key| text::clip(&Fields(&said).text(key), 1_000));
+            let said = given
+                .and_then(Value::as_object)
+                .cloned()
+                .unwrap_or_default();
+            let [hypothesis, parent, lesson] = ["hypothesis", "parent", "lesson"]
+                .map(|key| text::clip(&Fields(&said).text(key), 1_000));
             return Ok(Answer::Proposal {
                 hypothesis,
                 parent: Some(parent).filter(|it| !it.is_empty()),
                 lesson,
             });
         }
-        let fields = Fields(given.and_then(Value::as_object).ok_or("there is no JSON object in it")?);
+        let fields = Fields(
+            given
+                .and_then(Value::as_object)
+                .ok_or("there is no JSON object in it")?,
+        );
         Ok(match task {
             Task::CodeReview => fields.review(constraints)?,
             Task::Analyse => Answer::Analysis(fields.analysis()?),
@@ -315,7 +351,9 @@ impl Answer {
                 required_next_focus: fields.list("required_next_focus"),
             },
             Task::BlindReview => Answer::Blind {
-                rating: fields.rating("rating")?.ok_or("it must have a `rating` from 1 to 10")?,
+                rating: fields
+                    .rating("rating")?
+                    .ok_or("it must have a `rating` from 1 to 10")?,
                 weaknesses: fields.list("weaknesses"),
             },
             Task::Free => Answer::Free {
@@ -337,7 +375,11 @@ impl Answer {
             json!({"type": "string", "enum": all})
         }
         let object = |properties: Value| {
-            let required: Vec<&String> = properties.as_object().into_iter().flat_map(Map::keys).collect();
+            let required: Vec<&String> = properties
+                .as_object()
+                .into_iter()
+                .flat_map(Map::keys)
+                .collect();
             json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
         };
         let text = json!({"type": "string"});

@@ -114,7 +114,8 @@ impl Task {
 
     /// Whether the task may change the file at `path` in a study.
     pub fn may_change(self, path: &str) -> bool {
-        self.edits().is_some_and(|own| path == own || (own.ends_with('/') && path.starts_with(own)))
+        self.edits()
+            .is_some_and(|own| path == own || (own.ends_with('/') && path.starts_with(own)))
     }
 }
 
@@ -208,7 +209,9 @@ impl Assignment {
 
     /// What its receipt shows as its command.
     pub fn shown_command(&self) -> Vec<String> {
-        [SHOWN_AS, self.task.role(), self.task.as_str()].map(str::to_owned).into()
+        [SHOWN_AS, self.task.role(), self.task.as_str()]
+            .map(str::to_owned)
+            .into()
     }
 }
 

@@ -231,11 +231,19 @@ pub struct Reply {
 impl Reply {
     /// Makes a reply with this `status` and the exit code 0.
     pub fn new(status: &str) -> Reply {
-        Reply { exit: 0, line: json!({"status": status}) }
+        Reply {
+            exit: 0,
+            line: json!({"status": status}),
+        }
     }
 
     /// Makes a refusal, in which `reason` is the word for programs to act on.
-    pub fn rejected(exit: u8, reason: &str, message: impl Into<String>, remedy: impl Into<String>) -> Reply {
+    pub fn rejected(
+        exit: u8,
+        reason: &str,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Reply {
         let line = json!({"status": "rejected", "reason": reason, "message": message.into(), "remedy": remedy.into()});
         Reply { exit, line }
     }
@@ -248,7 +256,18 @@ impl Reply {
 }
 
 impl From<Refusal> for Reply {
-    fn from(Refusal { code, message, remedy }: Refusal) -> Reply {
-        Reply::rejected(code.exit_code(), json!(code).as_str().unwrap_or_default(), message, remedy)
+    fn from(
+        Refusal {
+            code,
+            message,
+            remedy,
+        }: Refusal,
+    ) -> Reply {
+        Reply::rejected(
+            code.exit_code(),
+            json!(code).as_str().unwrap_or_default(),
+            message,
+            remedy,
+        )
     }
 }

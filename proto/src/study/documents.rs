@@ -49,9 +49,13 @@ impl Criterion {
 pub fn front_matter(text: &str) -> Result<(Option<Node>, &str), String> {
     let text = text.trim_start_matches('\u{feff}').trim_start();
     let mut lines = text.split_inclusive(['\n', '\r']);
-    let Some(first) = lines.next().filter(|line| line.trim() == "---") else { return Ok((None, text)) };
-    let length: usize =
-        lines.take_while(|line| !matches!(line.trim_end(), "---" | "...")).map(str::len).sum();
+    let Some(first) = lines.next().filter(|line| line.trim() == "---") else {
+        return Ok((None, text));
+    };
+    let length: usize = lines
+        .take_while(|line| !matches!(line.trim_end(), "---" | "..."))
+        .map(str::len)
+        .sum();
     let (yaml, rest) = text.split_at(first.len() + length);
     if rest.is_empty() {
         return Err("its front matter has no closing line of `---`".to_owned());
@@ -60,8 +64,8 @@ pub fn front_matter(text: &str) -> Result<(Option<Node>, &str), String> {
     if yaml[first.len()..].trim().is_empty() {
         return Ok((None, body));
     }
-    let node =
-        document::parse(yaml.as_bytes(), false).map_err(|error| format!("its front matter, at {error}"))?;
+    let node = document::parse(yaml.as_bytes(), false)
+        .map_err(|error| format!("its front matter, at {error}"))?;
     Ok((Some(node), body))
 }
 
@@ -70,7 +74,10 @@ pub fn front_matter(text: &str) -> Result<(Option<Node>, &str), String> {
 pub fn constraints(idea: &[u8]) -> Result<Vec<String>, Refusal> {
     let bad = |why: &str, remedy: &str| Refusal::bad_input(format!("the idea {why}"), remedy);
     if idea.len() as u64 > limits::STUDY_TEXT_BYTES {
-        return Err(bad("is larger than 1 MiB", "shorten it, and put long material beside the roles file"));
+        return Err(bad(
+            "is larger than 1 MiB",
+            "shorten it, and put long material beside the roles file",
+        ));
     }
     let text = str::from_utf8(idea)
         .ok()
@@ -82,12 +89,23 @@ pub fn constraints(idea: &[u8]) -> Result<Vec<String>, Refusal> {
         return Err(bad("is empty", "write what is to be found out"));
     }
     // A constraint that a slip of the key let fall would bind nobody.
-    let fields = front.iter().flat_map(|front| front.fields().unwrap_or_default());
-    let mut keys = fields.map(|field| &field.key).filter(|key| *key != "constraints");
-    if let Some(key) = keys.find(|key| strsim::damerau_levenshtein(&key.to_lowercase(), "constraints") <= 2) {
-        return Err(bad(&format!("has `{key}` in its front matter"), "did you mean `constraints`?"));
+    let fields = front
+        .iter()
+        .flat_map(|front| front.fields().unwrap_or_default());
+    let mut keys = fields
+        .map(|field| &field.key)
+        .filter(|key| *key != "constraints");
+    if let Some(key) =
+        keys.find(|key| strsim::damerau_levenshtein(&key.to_lowercase(), "constraints") <= 2)
+    {
+        return Err(bad(
+            &format!("has `{key}` in its front matter"),
+            "did you mean `constraints`?",
+        ));
     }
-    let items = front.iter().flat_map(|front| front.get("constraints").map_or(&[][..], Node::items));
+    let items = front
+        .iter()
+        .flat_map(|front| front.get("constraints").map_or(&[][..], Node::items));
     let spelt = |item: &Node| match item.fields() {
         Ok(fields) => fields
             .iter()
@@ -117,19 +135,27 @@ pub struct Aims {
 
 /// Reads `plan.md`. An error is written for the planner.
 pub fn aims(plan: &[u8]) -> Result<Aims, String> {
-    let text = str::from_utf8(plan).ok().filter(|_| plan.len() as u64 <= limits::STUDY_TEXT_BYTES);
+    let text = str::from_utf8(plan)
+        .ok()
+        .filter(|_| plan.len() as u64 <= limits::STUDY_TEXT_BYTES);
     let front = front_matter(text.ok_or("plan.md must be UTF-8 text of at most 1 MiB")?)
         .map_err(|why| format!("plan.md: {why}"))?
         .0;
     let front = front.ok_or("plan.md must begin with front matter, between two lines of `---`")?;
     let text_of = |node: &Node, key: &str| {
-        node.get(key).filter(|it| !it.is_null())?.as_text().map(|it| it.trim().to_owned())
+        node.get(key)
+            .filter(|it| !it.is_null())?
+            .as_text()
+            .map(|it| it.trim().to_owned())
     };
     let hypothesis = text_of(&front, "hypothesis")
         .filter(|it| !it.is_empty())
         .ok_or("plan.md's front matter must have a `hypothesis`")?;
     let criterion = |item: &Node| {
-        let threshold = text_of(item, "threshold")?.parse().ok().filter(|it: &f64| it.is_finite())?;
+        let threshold = text_of(item, "threshold")?
+            .parse()
+            .ok()
+            .filter(|it: &f64| it.is_finite())?;
         Some(Criterion {
             metric: text_of(item, "metric")?,
             op: text_of(item, "op")?.parse().ok()?,
@@ -137,31 +163,46 @@ pub fn aims(plan: &[u8]) -> Result<Aims, String> {
         })
     };
     let items = front.get("success_criteria").map_or(&[][..], Node::items);
-    let criteria =
-        items.iter().map(criterion).collect::<Option<Vec<_>>>().filter(|all| (1..=50).contains(&all.len()));
+    let criteria = items
+        .iter()
+        .map(criterion)
+        .collect::<Option<Vec<_>>>()
+        .filter(|all| (1..=50).contains(&all.len()));
     let form = r#"plan.md's `success_criteria` must be a list of 1 to 50 such as {metric: accuracy, op: ">=", threshold: 0.9}, with `op` in quotes and one of >=, >, <= and <"#;
-    Ok(Aims { hypothesis, criteria: criteria.ok_or(form)? })
+    Ok(Aims {
+        hypothesis,
+        criteria: criteria.ok_or(form)?,
+    })
 }
 
 /// The value of the last bullet `- name: value`, with the bullets indented below it. Names ignore case,
 /// emphasis, and `_` or space. Items split at `;`, and `none` is empty.
 pub fn bullet(report: &str, name: &str) -> Option<Vec<String>> {
     let (mut found, mut open): (Option<Vec<&str>>, Option<usize>) = (None, None);
-    for line in report.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim().is_empty()) {
+    for line in report
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .filter(|line| !line.trim().is_empty())
+    {
         let depth = line.len() - line.trim_start().len();
-        let item = ["- ", "* ", "+ "].iter().find_map(|mark| line.trim_start().strip_prefix(mark));
+        let item = ["- ", "* ", "+ "]
+            .iter()
+            .find_map(|mark| line.trim_start().strip_prefix(mark));
         match (item.and_then(|item| item.split_once([':', '：'])), open) {
-            (_, Some(outer)) if depth > outer => {
-                found.iter_mut().for_each(|all| all.push(item.unwrap_or(line)))
-            }
+            (_, Some(outer)) if depth > outer => found
+                .iter_mut()
+                .for_each(|all| all.push(item.unwrap_or(line))),
             (Some((key, value)), _) if is_same_text(key, name) => {
                 (found, open) = (Some(vec![value]), Some(depth))
             }
             _ => open = None,
         }
     }
-    let items = found?.into_iter().flat_map(|value| value.split([';', '；']));
-    let bare = items.map(|item| item.trim_matches(|it: char| it.is_whitespace() || it == '*' || it == '`'));
+    let items = found?
+        .into_iter()
+        .flat_map(|value| value.split([';', '；']));
+    let bare = items
+        .map(|item| item.trim_matches(|it: char| it.is_whitespace() || it == '*' || it == '`'));
     Some(
         bare.filter(|item| !item.is_empty() && !is_same_text(item, "none"))
             .map(|item| crate::text::clip(item, 4_000))
@@ -176,7 +217,10 @@ mod tests {
     fn constraints_are_read_with_any_line_ending() {
         for end in ["\n", "\r\n", "\r"] {
             let idea = ["---", "constraints:", "  - no test data", "---", "An idea"].join(end);
-            assert_eq!(super::constraints(idea.as_bytes()).unwrap(), ["no test data"]);
+            assert_eq!(
+                super::constraints(idea.as_bytes()).unwrap(),
+                ["no test data"]
+            );
         }
     }
 }

@@ -12,7 +12,10 @@ mod wire;
 use muster_proto::plan::{self, Options, Plan, PlanError, document};
 
 fn load_with(text: impl AsRef<[u8]>, options: Options) -> Result<Plan, PlanError> {
-    let options = Options { default_name: "test".to_owned(), ..options };
+    let options = Options {
+        default_name: "test".to_owned(),
+        ..options
+    };
     Ok(plan::resolve(&document::parse(text.as_ref(), false)?, &options)?.plan)
 }
 
@@ -24,7 +27,12 @@ fn load(text: impl AsRef<[u8]>) -> Result<Plan, PlanError> {
 fn cells(plan: &Plan) -> Vec<String> {
     let cells = plan.units[0].cells.as_ref().unwrap();
     let shown = |cell| {
-        cells.params(cell).iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
+        cells
+            .params(cell)
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     (0..cells.count()).map(shown).collect()
 }
@@ -35,5 +43,9 @@ fn matrix(yaml: &str) -> Vec<String> {
 
 /// A file in `golden/`. What users have stored looks like these, so they never change.
 fn golden(name: &str) -> String {
-    std::fs::read_to_string(format!("{}/tests/formats/golden/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    std::fs::read_to_string(format!(
+        "{}/tests/formats/golden/{name}",
+        env!("CARGO_MANIFEST_DIR")
+    ))
+    .unwrap()
 }

@@ -17,10 +17,8 @@ use serde_json::json;
 
 use crate::{golden, load, matrix};
 
-const SIGNS: &str =
-    "[ ] { } {{ }} ( ) , : - . = ' \" \\ # & * &a *a <<: ? | > ! $ / .. ~ null é \u{feff} \0 \n \t \r \n-";
-const VALUES: &str =
-    "0 -1 1e999 1e-99999 nan .inf 4294967296 18446744073709551615 0s 9999y [] {} range(0) log_uniform(0,1)";
+const SIGNS: &str = "[ ] { } {{ }} ( ) , : - . = ' \" \\ # & * &a *a <<: ? | > ! $ / .. ~ null é \u{feff} \0 \n \t \r \n-";
+const VALUES: &str = "0 -1 1e999 1e-99999 nan .inf 4294967296 18446744073709551615 0s 9999y [] {} range(0) log_uniform(0,1)";
 const SWEEP: &str = "program: t.py
 method: random
 run_cap: 5
@@ -43,17 +41,29 @@ fn example(name: &str) -> String {
 }
 
 /// Eight variants of one of `samples`. An edit puts in a sign, cuts a few bytes, or replaces a word by an odd value.
-fn edited(samples: impl IntoIterator<Item = impl Into<String>>) -> impl Strategy<Value = Vec<Vec<u8>>> {
+fn edited(
+    samples: impl IntoIterator<Item = impl Into<String>>,
+) -> impl Strategy<Value = Vec<Vec<u8>>> {
     let word = |words: &'static str| select(words.split(' ').collect::<Vec<_>>());
-    let edits = prop::collection::vec((any::<Index>(), 0..6_usize, word(SIGNS), word(VALUES)), 0..4);
+    let edits = prop::collection::vec(
+        (any::<Index>(), 0..6_usize, word(SIGNS), word(VALUES)),
+        0..4,
+    );
     let samples: Vec<String> = samples.into_iter().map(Into::into).collect();
     let variant = (select(samples), edits).prop_map(|(sample, edits)| {
         let mut bytes = sample.into_bytes();
         for (place, kind, sign, value) in edits {
             let at = place.index(bytes.len() + 1);
-            let number = bytes[at..].iter().position(u8::is_ascii_digit).map_or(at, |ahead| at + ahead);
-            let end =
-                |from: usize| from + bytes[from..].iter().take_while(|it| it.is_ascii_alphanumeric()).count();
+            let number = bytes[at..]
+                .iter()
+                .position(u8::is_ascii_digit)
+                .map_or(at, |ahead| at + ahead);
+            let end = |from: usize| {
+                from + bytes[from..]
+                    .iter()
+                    .take_while(|it| it.is_ascii_alphanumeric())
+                    .count()
+            };
             let (range, new) = match kind {
                 0 => (at..at, sign),
                 1 => (at..bytes.len().min(at + value.len()), ""),
@@ -70,7 +80,10 @@ fn edited(samples: impl IntoIterator<Item = impl Into<String>>) -> impl Strategy
 /// A plan that is accepted can be stored, read back, and accepted by the pool.
 fn assert_sound(result: Result<Plan, plan::PlanError>) {
     match result {
-        Err(error) => assert!(!error.message.is_empty() && !error.remedy.is_empty(), "{error:?}"),
+        Err(error) => assert!(
+            !error.message.is_empty() && !error.remedy.is_empty(),
+            "{error:?}"
+        ),
         Ok(plan) => {
             let stored = Plan::decode(&to_json(&plan)).unwrap();
             assert!(stored == plan && stored.check(&[]).is_ok(), "{plan:?}");

@@ -9,7 +9,9 @@ use crate::*;
 
 fn argv(plan: &Plan, cell: u64) -> Vec<String> {
     let (block, spec) = (&plan.units[0], &plan.units[0].spec);
-    let Command::Exec(words) = &spec.run else { panic!("a sweep's command is a list") };
+    let Command::Exec(words) = &spec.run else {
+        panic!("a sweep's command is a list")
+    };
     let variable = |name: &str| (name == "ROOT").then(|| "/data".to_owned());
     spec.wandb.as_ref().unwrap().argv(
         words,
@@ -48,8 +50,14 @@ fn a_grid_gets_the_agents_default_command() {
             "--opt={'name': 'sgd'}"
         ]
     );
-    assert_eq!(cells(&load(format!("{GRID}run_cap: 3")).unwrap()), cells(&plan)[..3]);
-    assert_eq!(load(format!("\u{feff}{}", GRID.replace('\n', " # note\r\n"))).unwrap(), plan);
+    assert_eq!(
+        cells(&load(format!("{GRID}run_cap: 3")).unwrap()),
+        cells(&plan)[..3]
+    );
+    assert_eq!(
+        load(format!("\u{feff}{}", GRID.replace('\n', " # note\r\n"))).unwrap(),
+        plan
+    );
 }
 
 #[test]
@@ -61,8 +69,14 @@ fn every_macro_is_expanded() {
     assert_eq!(with("${args_no_equals}"), "--a 1 --on True --off False");
     assert_eq!(with("${args_no_boolean_flags}"), "--a=1 --on");
     assert_eq!(with("${args_append_hydra}"), "+a=1 +on=True +off=False");
-    assert_eq!(with("${args_override_hydra}"), "++a=1 ++on=True ++off=False");
-    assert_eq!(with("${args_json}"), r#"{"a": 1, "on": true, "off": false}"#);
+    assert_eq!(
+        with("${args_override_hydra}"),
+        "++a=1 ++on=True ++off=False"
+    );
+    assert_eq!(
+        with("${args_json}"),
+        r#"{"a": 1, "on": true, "off": false}"#
+    );
     assert_eq!(with("${args_json_file}"), "FILE");
     assert_eq!(with("--root=${envvar:ROOT}/x"), "--root=/data/x");
 }
@@ -71,7 +85,16 @@ fn every_macro_is_expanded() {
 fn a_random_sweep_needs_an_end_and_follows_its_probabilities() {
     let sweep = "program: t.py\nmethod: random\nparameters: {a: {values: [x, y], probabilities: [0.9, 0.1]}}";
     assert!(load(sweep).unwrap_err().remedy.contains("--count"));
-    let drawn = cells(&load_with(sweep, Options { count: Some(1000), ..Options::default() }).unwrap());
+    let drawn = cells(
+        &load_with(
+            sweep,
+            Options {
+                count: Some(1000),
+                ..Options::default()
+            },
+        )
+        .unwrap(),
+    );
     assert!((860..940).contains(&drawn.iter().filter(|cell| *cell == "a=x").count()));
 }
 
@@ -89,16 +112,29 @@ fn hyperband_becomes_rungs() {
         (&[3, 9, 27, 81][..], Goal::Maximize)
     );
     assert_eq!(rule("max_iter: 27, s: 2").rungs, [3, 9]);
-    assert_eq!(rule("max_iter: 100, s: 9, eta: 2").rungs, [1, 3, 6, 12, 25, 50]);
-    assert_eq!(rule("max_iter: 1_000, s: 2, min_iter: 5").rungs, [111, 333], "`max_iter` comes first");
+    assert_eq!(
+        rule("max_iter: 100, s: 9, eta: 2").rungs,
+        [1, 3, 6, 12, 25, 50]
+    );
+    assert_eq!(
+        rule("max_iter: 1_000, s: 2, min_iter: 5").rungs,
+        [111, 333],
+        "`max_iter` comes first"
+    );
     assert_eq!(rule("max_iter: 50, min_iter: 5").rungs[..2], [5, 15]);
-    assert_eq!(rule("min_iter: 1, eta: 1.5").rungs[..6], [1, 2, 3, 5, 7, 11]);
+    assert_eq!(
+        rule("min_iter: 1, eta: 1.5").rungs[..6],
+        [1, 2, 3, 5, 7, 11]
+    );
 }
 
 /// A sweep file with the notes on it. `command` is what follows `--`.
 fn read(text: &str, command: &[&str]) -> Result<Loaded, PlanError> {
     let (root, notes) = wandb::parse(text.as_bytes(), false)?;
-    let mut options = Options { default_name: "test".to_owned(), ..Options::default() };
+    let mut options = Options {
+        default_name: "test".to_owned(),
+        ..Options::default()
+    };
     if !command.is_empty() {
         let words: Vec<String> = command.iter().map(|word| word.to_string()).collect();
         options.unit.push(("run", inline::command(&words)));
@@ -110,10 +146,15 @@ fn read(text: &str, command: &[&str]) -> Result<Loaded, PlanError> {
 
 /// What `wandb.config` holds in each cell of a grid over these parameters.
 fn configs(parameters: &str) -> Vec<serde_json::Value> {
-    let plan = load(format!("program: t.py\nmethod: grid\nparameters: {parameters}")).unwrap();
+    let plan = load(format!(
+        "program: t.py\nmethod: grid\nparameters: {parameters}"
+    ))
+    .unwrap();
     let launch = plan.units[0].spec.wandb.as_ref().unwrap();
     let cells = plan.units[0].cells.as_ref().unwrap();
-    (0..cells.count()).map(|cell| serde_json::from_str(&launch.json(&cells.params(cell))).unwrap()).collect()
+    (0..cells.count())
+        .map(|cell| serde_json::from_str(&launch.json(&cells.params(cell))).unwrap())
+        .collect()
 }
 
 #[test]
@@ -150,13 +191,18 @@ fn values_have_the_types_of_yaml_1_1_alone_and_inside_a_list() {
         ("3.1.4", json!("3.1.4")),
         ("été", json!("été")),
     ] {
-        let found = configs(&format!("{{a: {{value: {typed}}}, b: {{value: [{{c: {typed}}}]}}}}"));
+        let found = configs(&format!(
+            "{{a: {{value: {typed}}}, b: {{value: [{{c: {typed}}}]}}}}"
+        ));
         assert_eq!(found, [json!({"a": meant, "b": [{"c": meant}]})], "{typed}");
     }
     let alike = configs("{a: {values: [1, '1', yes, 'true', null, 'null']}}");
     let alike: Vec<_> = alike.iter().map(|config| config["a"].clone()).collect();
     assert_eq!(json!(alike), json!([1, "1", true, "true", null, "null"]));
-    assert_eq!(configs("{a: {min: 1_000, max: 1_001}}"), [json!({"a": 1000}), json!({"a": 1001})]);
+    assert_eq!(
+        configs("{a: {min: 1_000, max: 1_001}}"),
+        [json!({"a": 1000}), json!({"a": 1001})]
+    );
 }
 
 #[test]
@@ -179,61 +225,132 @@ fn a_command_after_the_file_gets_arguments_only_if_the_files_own_does() {
         read(&sweep, command).map(|loaded| argv(&loaded.plan, 0).join(" "))
     };
     assert_eq!(started("", &["python", "t.py"]).unwrap(), "python t.py");
-    assert_eq!(started("", &["python", "t.py", "${args}"]).unwrap(), "python t.py --a=1");
-    assert_eq!(started("program: old.py", &["uv", "run", "t.py"]).unwrap(), "uv run t.py --a=1");
-    assert_eq!(started("command: ['${program}', '${args_no_hyphens}']", &["./t"]).unwrap(), "./t a=1");
-    assert_eq!(started("program: old.py", &["./t", "${args_json}"]).unwrap(), r#"./t {"a": 1}"#);
-    assert_eq!(started("command: [t, yes, 1_000, '1_000']", &[]).unwrap(), "t True 1000 1_000");
-    assert!(started("", &[]).unwrap_err().remedy.contains("-- python train.py"));
+    assert_eq!(
+        started("", &["python", "t.py", "${args}"]).unwrap(),
+        "python t.py --a=1"
+    );
+    assert_eq!(
+        started("program: old.py", &["uv", "run", "t.py"]).unwrap(),
+        "uv run t.py --a=1"
+    );
+    assert_eq!(
+        started("command: ['${program}', '${args_no_hyphens}']", &["./t"]).unwrap(),
+        "./t a=1"
+    );
+    assert_eq!(
+        started("program: old.py", &["./t", "${args_json}"]).unwrap(),
+        r#"./t {"a": 1}"#
+    );
+    assert_eq!(
+        started("command: [t, yes, 1_000, '1_000']", &[]).unwrap(),
+        "t True 1000 1_000"
+    );
+    assert!(
+        started("", &[])
+            .unwrap_err()
+            .remedy
+            .contains("-- python train.py")
+    );
 }
 
 #[test]
 fn what_wandb_only_warns_of_gets_a_note_and_the_same_cells() {
     let metric = "metric: {name: acc}\n";
     for (sweep, words) in [
-        (format!("{GRID}notes: x"), "line 10: `notes` is not used here"),
+        (
+            format!("{GRID}notes: x"),
+            "line 10: `notes` is not used here",
+        ),
         (format!("{GRID}run_capp: 1"), "did you mean `run_cap`?"),
-        (format!("{GRID}metric: {{name: acc, unit: x}}"), "`unit` is not used here"),
-        (format!("{GRID}metric: {{name: acc, goal: highest}}"), "lower values count as better"),
+        (
+            format!("{GRID}metric: {{name: acc, unit: x}}"),
+            "`unit` is not used here",
+        ),
+        (
+            format!("{GRID}metric: {{name: acc, goal: highest}}"),
+            "lower values count as better",
+        ),
         (format!("{GRID}metric: acc"), "`metric` has no `name`"),
-        (format!("{GRID}{metric}early_terminate: {{type: hyperband, min_iter: 1, r: 2}}"), "`r` is not used"),
-        (format!("{GRID}{metric}early_terminate: {{type: hyperband, max_iter: 9}}"), "has no brackets"),
-        (format!("{GRID}{metric}early_terminate: {{type: envelope}}"), "no cell is stopped early"),
-        (format!("{GRID}command: [t, '${{HOME}}']"), "`${HOME}` is not a macro and is left out"),
-        (GRID.replace("{value: false}", "{value: false, help: x}"), "`help` is not used here"),
-        (GRID.replace("max: 2", "max: 2, default: 1"), "`default` is not used here"),
+        (
+            format!("{GRID}{metric}early_terminate: {{type: hyperband, min_iter: 1, r: 2}}"),
+            "`r` is not used",
+        ),
+        (
+            format!("{GRID}{metric}early_terminate: {{type: hyperband, max_iter: 9}}"),
+            "has no brackets",
+        ),
+        (
+            format!("{GRID}{metric}early_terminate: {{type: envelope}}"),
+            "no cell is stopped early",
+        ),
+        (
+            format!("{GRID}command: [t, '${{HOME}}']"),
+            "`${HOME}` is not a macro and is left out",
+        ),
+        (
+            GRID.replace("{value: false}", "{value: false, help: x}"),
+            "`help` is not used here",
+        ),
+        (
+            GRID.replace("max: 2", "max: 2, default: 1"),
+            "`default` is not used here",
+        ),
         (GRID.replace("0.1]", "0.1, 0.1]"), "`lr` repeats a value"),
-        (GRID.replace("parameters:\n", "parameters:\n  lr: {value: 9}\n"), "line 5: `lr` is given again"),
+        (
+            GRID.replace("parameters:\n", "parameters:\n  lr: {value: 9}\n"),
+            "line 5: `lr` is given again",
+        ),
     ] {
         let loaded = read(&sweep, &[]).unwrap();
-        assert!(matches!(&loaded.warnings[..], [note] if note.contains(words)), "{:?}", loaded.warnings);
+        assert!(
+            matches!(&loaded.warnings[..], [note] if note.contains(words)),
+            "{:?}",
+            loaded.warnings
+        );
         assert_eq!(cells(&loaded.plan), cells(&load(GRID).unwrap()));
     }
-    let for_the_server = format!("{GRID}controller: {{type: local}}\nkind: sweep\nname: \"two\\nlines\"");
+    let for_the_server =
+        format!("{GRID}controller: {{type: local}}\nkind: sweep\nname: \"two\\nlines\"");
     let loaded = read(&for_the_server, &[]).unwrap();
-    assert_eq!((loaded.warnings.len(), loaded.plan.name.as_str()), (0, "two"));
-    assert!(read("units: []\nunits: []", &[]).unwrap_err().message.contains("given twice"));
+    assert_eq!(
+        (loaded.warnings.len(), loaded.plan.name.as_str()),
+        (0, "two")
+    );
+    assert!(
+        read("units: []\nunits: []", &[])
+            .unwrap_err()
+            .message
+            .contains("given twice")
+    );
 }
 
 #[test]
 fn a_script_gets_the_names_that_a_matrix_cannot_have() {
-    let found = configs("{'batch size': {value: 1}, a.b: {value: 2}, a: {parameters: {b: {value: 3}}}}");
-    assert_eq!(found, [serde_json::json!({"batch size": 1, "a.b": 2, "a": {"b": 3}})]);
+    let found =
+        configs("{'batch size': {value: 1}, a.b: {value: 2}, a: {parameters: {b: {value: 3}}}}");
+    assert_eq!(
+        found,
+        [serde_json::json!({"batch size": 1, "a.b": 2, "a": {"b": 3}})]
+    );
 }
 
 #[test]
 fn a_grid_over_steps_stops_before_its_maximum() {
-    let plan =
-        load("program: t.py\nmethod: grid\nparameters: {a: {distribution: q_uniform, min: 0, max: 6, q: 2}}");
+    let plan = load(
+        "program: t.py\nmethod: grid\nparameters: {a: {distribution: q_uniform, min: 0, max: 6, q: 2}}",
+    );
     assert_eq!(cells(&plan.unwrap()), ["a=0", "a=2", "a=4"]);
 }
 
 #[test]
 fn a_beta_distribution_has_its_mean() {
-    let sweep =
-        "program: t.py\nmethod: random\nrun_cap: 1_000\nparameters: {p: {distribution: beta, a: 2, b: 6}}";
+    let sweep = "program: t.py\nmethod: random\nrun_cap: 1_000\nparameters: {p: {distribution: beta, a: 2, b: 6}}";
     let drawn = cells(&load(sweep).unwrap());
-    let mean = drawn.iter().map(|cell| cell[2..].parse::<f64>().unwrap()).sum::<f64>() / 1000.0;
+    let mean = drawn
+        .iter()
+        .map(|cell| cell[2..].parse::<f64>().unwrap())
+        .sum::<f64>()
+        / 1000.0;
     assert!((0.23..0.27).contains(&mean), "{mean}");
 }
 
@@ -244,10 +361,22 @@ fn what_cannot_be_run_is_refused_by_name() {
             GRID.replace("grid", "bayes"),
             "line 2: the method `bayes` is not supported; write `method: random`",
         ),
-        (GRID.replace("max: 2", "max: 2.5"), "a grid cannot list every value of `layers`"),
-        (GRID.replace("{value: false}", "false"), "`amp` does not say what it takes"),
-        (format!("{GRID}command: ['${{argz}}']"), "did you mean `args`?"),
-        (format!("{GRID}early_terminate: {{type: hyperband, min_iter: 1}}"), "no metric"),
+        (
+            GRID.replace("max: 2", "max: 2.5"),
+            "a grid cannot list every value of `layers`",
+        ),
+        (
+            GRID.replace("{value: false}", "false"),
+            "`amp` does not say what it takes",
+        ),
+        (
+            format!("{GRID}command: ['${{argz}}']"),
+            "did you mean `args`?",
+        ),
+        (
+            format!("{GRID}early_terminate: {{type: hyperband, min_iter: 1}}"),
+            "no metric",
+        ),
     ] {
         let error = load(&sweep).unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
@@ -257,15 +386,41 @@ fn what_cannot_be_run_is_refused_by_name() {
 #[test]
 fn hydra_sweeps_become_axes_and_other_overrides_stay() {
     let resolve = |line: &str| {
-        let root = inline::document(&line.split(' ').map(String::from).collect::<Vec<_>>(), &[], true)?;
-        plan::resolve(&root, &Options { default_name: "test".to_owned(), ..Options::default() })
-            .map(|loaded| loaded.plan)
+        let root = inline::document(
+            &line.split(' ').map(String::from).collect::<Vec<_>>(),
+            &[],
+            true,
+        )?;
+        plan::resolve(
+            &root,
+            &Options {
+                default_name: "test".to_owned(),
+                ..Options::default()
+            },
+        )
+        .map(|loaded| loaded.plan)
     };
-    let plan =
-        resolve("python3 -m app -m db/x=a,b +seed=range(2) dims=[1,2] ~old name='a,b' ++w=choice([1,2],3)")
-            .unwrap();
-    assert_eq!(cells(&plan)[..3], ["db/x=a seed=0 w=[1,2]", "db/x=a seed=0 w=3", "db/x=a seed=1 w=[1,2]"]);
+    let plan = resolve(
+        "python3 -m app -m db/x=a,b +seed=range(2) dims=[1,2] ~old name='a,b' ++w=choice([1,2],3)",
+    )
+    .unwrap();
+    assert_eq!(
+        cells(&plan)[..3],
+        [
+            "db/x=a seed=0 w=[1,2]",
+            "db/x=a seed=0 w=3",
+            "db/x=a seed=1 w=[1,2]"
+        ]
+    );
     let words = "python3 -m app db/x={{db/x}} +seed={{seed}} dims=[1,2] ~old name='a,b' ++w={{w}}";
-    assert_eq!(plan.units[0].spec.run, Command::Exec(words.split(' ').map(String::from).collect()));
-    assert!(resolve("python3 app.py db=glob(*)").unwrap_err().message.contains("`glob` is not supported"));
+    assert_eq!(
+        plan.units[0].spec.run,
+        Command::Exec(words.split(' ').map(String::from).collect())
+    );
+    assert!(
+        resolve("python3 app.py db=glob(*)")
+            .unwrap_err()
+            .message
+            .contains("`glob` is not supported")
+    );
 }

@@ -6,9 +6,13 @@ use muster_proto::plan::{Command, Params, template};
 use proptest::prelude::*;
 
 fn output(command: &Command, value: &str) -> String {
-    let rendered = template::render(command, &Params::from([("v".to_owned(), value.to_owned())])).unwrap();
-    let output =
-        Process::new(&rendered.argv[0]).args(&rendered.argv[1..]).envs(rendered.env).output().unwrap();
+    let rendered =
+        template::render(command, &Params::from([("v".to_owned(), value.to_owned())])).unwrap();
+    let output = Process::new(&rendered.argv[0])
+        .args(&rendered.argv[1..])
+        .envs(rendered.env)
+        .output()
+        .unwrap();
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -48,7 +52,10 @@ fn a_value_arrives_unchanged_wherever_it_stands() {
             }
         }
         assert_eq!(
-            output(&Command::Exec(["printf", "<%s>", "{{v}}"].map(String::from).to_vec()), value),
+            output(
+                &Command::Exec(["printf", "<%s>", "{{v}}"].map(String::from).to_vec()),
+                value
+            ),
             format!("<{value}>")
         );
     }
@@ -57,7 +64,10 @@ fn a_value_arrives_unchanged_wherever_it_stands() {
 #[test]
 fn other_braces_and_signs_stay_text() {
     let script = r#"printf '%s ' '{{!v}}' '{{.Name}}' {{{v}}} ${{v}} "\{{v}}" $(({{v}} * 2))"#;
-    assert_eq!(output(&Command::Shell(script.to_owned()), "4"), r"{{v}} {{.Name}} {4} $4 \4 8 ");
+    assert_eq!(
+        output(&Command::Shell(script.to_owned()), "4"),
+        r"{{v}} {{.Name}} {4} $4 \4 8 "
+    );
 }
 
 proptest! {

@@ -27,7 +27,10 @@ fn measured_peak(pool: &Sandbox, list: &str) -> serde_json::Value {
 
 #[test]
 fn a_peak_is_measured_on_an_old_driver_on_unified_memory_under_mps_and_with_no_process_list() {
-    assert_eq!(measured_peak(&with_driver(ONE_CARD, &["-DSERIES_470"]), "compute"), 3000);
+    assert_eq!(
+        measured_peak(&with_driver(ONE_CARD, &["-DSERIES_470"]), "compute"),
+        3000
+    );
     let unified = with_cards(ONE_CARD);
     unified.set_driver_flag("GPU-aaaa.unified");
     assert_eq!(measured_peak(&unified, "compute"), 3000);
@@ -44,7 +47,8 @@ fn a_desktop_and_a_large_reserve_bar_no_card_but_a_computation_does() {
     pool.set_driver_flag("GPU-aaaa.vgpu");
     pool.set_outsider("GPU-aaaa 3500 40 compute");
     pool.ok("submit --gpus 1 -- true");
-    pool.ok("workers").says("GPU-aaaa of local is not given whole");
+    pool.ok("workers")
+        .says("GPU-aaaa of local is not given whole");
     assert_eq!(pool.units("/state"), ["pending"]);
     pool.set_outsider("GPU-aaaa 3500 2 graphics");
     pool.wait(0);
@@ -62,7 +66,9 @@ fn a_cell_that_does_not_compute_yet_is_not_measured_by_a_desktops_load() {
     pool.await_marks("given", 1);
     pool.set_outsider("GPU-aaaa 400 50 graphics");
     pool.set_driver_flag("calls");
-    wait_until("the card has been read often", || fs::read(pool.path("nvml/calls")).unwrap().len() >= 24);
+    wait_until("the card has been read often", || {
+        fs::read(pool.path("nvml/calls")).unwrap().len() >= 24
+    });
     pool.ok("why last a.1").says("measured yet");
 }
 
@@ -71,9 +77,13 @@ fn compute_modes_are_obeyed_and_explained() {
     let pool = with_cards(TWO_CARDS);
     pool.set_driver_flag("GPU-aaaa.prohibited");
     pool.set_driver_flag("GPU-bbbb.exclusive");
-    pool.submit(&format!("units: [{{id: a, matrix: {{n: [1, 2]}}, vram: 1GiB, run: '{GIVEN}; {GATE}'}}]"));
+    pool.submit(&format!(
+        "units: [{{id: a, matrix: {{n: [1, 2]}}, vram: 1GiB, run: '{GIVEN}; {GATE}'}}]"
+    ));
     assert_eq!(pool.await_marks("given", 1), ["GPU-bbbb"]);
-    pool.ok("why last a.1").says("GPU 0 is in the prohibited compute mode").says("one unit at a time");
+    pool.ok("why last a.1")
+        .says("GPU 0 is in the prohibited compute mode")
+        .says("one unit at a time");
     pool.clear_driver_flag("GPU-aaaa.prohibited");
     assert_eq!(pool.await_marks("given", 2), ["GPU-bbbb", "GPU-aaaa"]);
 }
@@ -99,7 +109,11 @@ fn a_driver_that_hangs_from_the_start_holds_up_no_command() {
     let pool = with_cards(ONE_CARD);
     pool.set_driver_flag("hangs");
     std::thread::scope(|scope| {
-        scope.spawn(|| Ran::of(&mut pool.elsewhere("other", "doctor")).exits(1).says("has not returned"));
+        scope.spawn(|| {
+            Ran::of(&mut pool.elsewhere("other", "doctor"))
+                .exits(1)
+                .says("has not returned")
+        });
         pool.ok("run -- true");
     });
     pool.ok("workers").says("a call into it has not returned");
@@ -138,10 +152,18 @@ fn a_unit_that_blocks_on_a_dead_card_is_moved_to_another() {
 #[test]
 fn the_driver_is_read_about_once_a_second_under_a_long_unit() {
     let pool = with_cards(ONE_CARD);
-    pool.submit(&format!("units: [{{id: a, gpus: 1, run: '{GIVEN}; {GATE}'}}]"));
+    pool.submit(&format!(
+        "units: [{{id: a, gpus: 1, run: '{GIVEN}; {GATE}'}}]"
+    ));
     pool.await_marks("given", 1);
     let started = Instant::now();
     pool.set_driver_flag("calls");
-    wait_until("the card has been read", || fs::read(pool.path("nvml/calls")).unwrap().len() >= 13);
-    assert!(started.elapsed().as_secs() >= 3, "13 readings took only {:?}", started.elapsed());
+    wait_until("the card has been read", || {
+        fs::read(pool.path("nvml/calls")).unwrap().len() >= 13
+    });
+    assert!(
+        started.elapsed().as_secs() >= 3,
+        "13 readings took only {:?}",
+        started.elapsed()
+    );
 }

@@ -34,14 +34,16 @@ pub type FoundFiles = BTreeMap<InnerPath, Source>;
 
 impl Attempt<'_> {
     pub(super) fn disk_is_full(&self) -> bool {
-        rustix::fs::statvfs(&self.folder).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 16 * limits::MIB)
+        rustix::fs::statvfs(&self.folder)
+            .is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 16 * limits::MIB)
     }
 
     pub(super) fn log_tail(&self, log_bytes: u64) -> Vec<u8> {
         let mut tail = Vec::new();
         let mut offset = log_bytes.saturating_sub(TAIL_BYTES);
-        while let Some((at, part)) =
-            log::read(&self.scratch("log"), offset, TAIL_BYTES as usize).ok().filter(|it| !it.1.is_empty())
+        while let Some((at, part)) = log::read(&self.scratch("log"), offset, TAIL_BYTES as usize)
+            .ok()
+            .filter(|it| !it.1.is_empty())
         {
             offset = at + part.len() as u64;
             tail.extend(part);
@@ -59,7 +61,11 @@ impl Attempt<'_> {
         Ok(Some(Log { sha256, size, cut }))
     }
 
-    pub(super) fn collect(&mut self, ended: &mut Ended, copy: &WorkingCopy) -> Result<(), AttemptError> {
+    pub(super) fn collect(
+        &mut self,
+        ended: &mut Ended,
+        copy: &WorkingCopy,
+    ) -> Result<(), AttemptError> {
         if ended.log_bytes > 0 {
             self.receipt.log = self.store_log(&self.scratch("log"))?;
         }
@@ -77,19 +83,25 @@ impl Attempt<'_> {
             return Ok(());
         }
         let artifacts = self.find_artifacts(is_last_attempt)?;
-        let changes =
-            self.grant.keep_bytes.map(|upload_bytes| (self.find_changes(copy, &artifacts), upload_bytes));
+        let changes = self
+            .grant
+            .keep_bytes
+            .map(|upload_bytes| (self.find_changes(copy, &artifacts), upload_bytes));
         let artifacts = self.make_readable_and_mask(artifacts)?;
-        let metrics_file = artifacts.iter().find(|(name, _)| name.as_str() == "metrics.json");
-        self.complete_metrics(ended, metrics_file.map(|(_, source)| source.place.as_path()));
+        let metrics_file = artifacts
+            .iter()
+            .find(|(name, _)| name.as_str() == "metrics.json");
+        self.complete_metrics(
+            ended,
+            metrics_file.map(|(_, source)| source.place.as_path()),
+        );
         self.store_artifacts(artifacts)?;
         if let Some((changes, upload_bytes)) = changes {
             match changes.and_then(|changes| self.keep_changes(changes, upload_bytes)) {
                 Ok(kept) => self.receipt.kept = kept,
-                Err(error) => self
-                    .receipt
-                    .warnings
-                    .push(format!("the files of its working folder were not kept: {error}")),
+                Err(error) => self.receipt.warnings.push(format!(
+                    "the files of its working folder were not kept: {error}"
+                )),
             }
         }
         Ok(())
@@ -98,35 +110,60 @@ impl Attempt<'_> {
     /// All of `$MUSTER_OUT`, and what the unit's fields name in the working folder.
     fn find_artifacts(&mut self, is_last_attempt: bool) -> Result<FoundFiles, AttemptError> {
         let out = self.folder.join(OUT);
-        let Listing { files, links, others: mut skipped, .. } = list(&out)?;
+        let Listing {
+            files,
+            links,
+            others: mut skipped,
+            ..
+        } = list(&out)?;
         skipped.extend(links.iter().map(|(name, _)| name.to_string()));
-        let in_out =
-            |(name, metadata): (InnerPath, _)| (name.clone(), Source { place: out.join(name), metadata });
+        let in_out = |(name, metadata): (InnerPath, _)| {
+            (
+                name.clone(),
+                Source {
+                    place: out.join(name),
+                    metadata,
+                },
+            )
+        };
         let mut found: FoundFiles = files.into_iter().map(in_out).collect();
         for (name, source) in self.find_named(is_last_attempt, &mut skipped)? {
             match found.entry(name) {
-                Entry::Occupied(taken) => {
-                    self.receipt.warnings.push(format!("{} is taken from $MUSTER_OUT only", taken.key()))
-                }
+                Entry::Occupied(taken) => self
+                    .receipt
+                    .warnings
+                    .push(format!("{} is taken from $MUSTER_OUT only", taken.key())),
                 Entry::Vacant(free) => _ = free.insert(source),
             }
         }
         self.receipt.warnings.truncate(10);
         if !skipped.is_empty() {
             let names = text::some_of(&skipped, 3);
-            self.receipt
-                .warnings
-                .push(format!("only regular files with UTF-8 names are artifacts, so not {names}"));
+            self.receipt.warnings.push(format!(
+                "only regular files with UTF-8 names are artifacts, so not {names}"
+            ));
         }
-        for pattern in self.grant.spec.outputs.iter().filter(|_| self.receipt.outcome == Outcome::Succeeded) {
-            let one = globs(std::slice::from_ref(pattern), &self.grant.params).map_err(AttemptError::Unit)?;
+        for pattern in self
+            .grant
+            .spec
+            .outputs
+            .iter()
+            .filter(|_| self.receipt.outcome == Outcome::Succeeded)
+        {
+            let one = globs(std::slice::from_ref(pattern), &self.grant.params)
+                .map_err(AttemptError::Unit)?;
             if !found.keys().any(|name| one.is_match(name)) {
-                self.receipt.warnings.push(format!("`{pattern}` in `outputs` matched no file"));
+                self.receipt
+                    .warnings
+                    .push(format!("`{pattern}` in `outputs` matched no file"));
             }
         }
         if found.len() > limits::FILES {
-            let message =
-                format!("it made {} files, and the limit is {}: archive them", found.len(), limits::FILES);
+            let message = format!(
+                "it made {} files, and the limit is {}: archive them",
+                found.len(),
+                limits::FILES
+            );
             return Err(AttemptError::Unit(message));
         }
         Ok(found)
@@ -153,12 +190,19 @@ impl Attempt<'_> {
                 .as_ref()
                 .is_some_and(|folder| name.parents().any(|it| it == folder.as_str()))
         };
-        let submitted: HashSet<&InnerPath> = self.snapshot.files.iter().map(|file| &file.path).collect();
+        let submitted: HashSet<&InnerPath> =
+            self.snapshot.files.iter().map(|file| &file.path).collect();
         let mut found = FoundFiles::new();
         let mut uncollected = Vec::new();
         for (name, metadata) in left.files {
             if named.is_match(&name) || (is_last_attempt && is_in_checkpoint(&name)) {
-                found.insert(name.clone(), Source { place: work.join(name), metadata });
+                found.insert(
+                    name.clone(),
+                    Source {
+                        place: work.join(name),
+                        metadata,
+                    },
+                );
             } else if !(wants_the_rest
                 || submitted.contains(&name)
                 || is_in_checkpoint(&name)
@@ -168,19 +212,30 @@ impl Attempt<'_> {
             }
         }
         let links = || left.links.iter().map(|(name, _)| name);
-        add_links(&mut found, &work, links().filter(|name| is_last_attempt && is_in_checkpoint(name)));
-        let others =
-            links().filter(|name| !found.contains_key(name)).map(InnerPath::to_string).chain(left.others);
+        add_links(
+            &mut found,
+            &work,
+            links().filter(|name| is_last_attempt && is_in_checkpoint(name)),
+        );
+        let others = links()
+            .filter(|name| !found.contains_key(name))
+            .map(InnerPath::to_string)
+            .chain(left.others);
         skipped.extend(others.filter(|name| named.is_match(name)));
         if self.receipt.outcome == Outcome::Succeeded && !found.keys().any(is_in_checkpoint) {
-            self.receipt.warnings.extend(self.checkpoint.warning_of_nothing_saved());
+            self.receipt
+                .warnings
+                .extend(self.checkpoint.warning_of_nothing_saved());
         }
         self.receipt.uncollected = uncollected.into_iter().take(10).collect();
         Ok(found)
     }
 
     /// Makes each file readable, and masks the secrets in it and in its name.
-    pub(super) fn make_readable_and_mask(&mut self, found: FoundFiles) -> Result<FoundFiles, AttemptError> {
+    pub(super) fn make_readable_and_mask(
+        &mut self,
+        found: FoundFiles,
+    ) -> Result<FoundFiles, AttemptError> {
         let secrets = &self.task.secrets;
         let mut fit = FoundFiles::new();
         let mut masked = Vec::new();
@@ -188,7 +243,10 @@ impl Attempt<'_> {
             if source.metadata.permissions().mode() & 0o400 == 0 {
                 fs::set_permissions(&source.place, fs::Permissions::from_mode(0o600))?;
             }
-            let name: InnerPath = secrets.mask(path.as_str()).parse().map_err(AttemptError::Unit)?;
+            let name: InnerPath = secrets
+                .mask(path.as_str())
+                .parse()
+                .map_err(AttemptError::Unit)?;
             if secrets.mask_file(&source.place)? || name != path {
                 masked.push(name.to_string());
             }
@@ -199,16 +257,18 @@ impl Attempt<'_> {
             }
         }
         if !masked.is_empty() {
-            self.receipt
-                .warnings
-                .push(format!("a secret was overwritten with `*` in {}", text::some_of(&masked, 3)));
+            self.receipt.warnings.push(format!(
+                "a secret was overwritten with `*` in {}",
+                text::some_of(&masked, 3)
+            ));
         }
         Ok(fit)
     }
 
     fn store_artifacts(&mut self, found: FoundFiles) -> Result<(), AttemptError> {
         if !found.is_empty() {
-            let bulky = globs(&self.grant.spec.bulky, &self.grant.params).map_err(AttemptError::Unit)?;
+            let bulky =
+                globs(&self.grant.spec.bulky, &self.grant.params).map_err(AttemptError::Unit)?;
             let tree = self.store(found, |path| bulky.is_match(path))?;
             self.receipt.files = self.blobs.add_list(tree)?;
         }
@@ -228,21 +288,30 @@ impl Attempt<'_> {
         for (path, Source { place, metadata }) in found {
             let (sha256, size, bulky) = match stored.get(&place) {
                 Some(&known) => known,
-                None if is_bulky(&path) => {
-                    self.blobs.add_bulky(&self.worker, &place).map(|it| (it.0, it.1, true))?
-                }
+                None if is_bulky(&path) => self
+                    .blobs
+                    .add_bulky(&self.worker, &place)
+                    .map(|it| (it.0, it.1, true))?,
                 None => self.blobs.add_file(&place).map(|it| (it.0, it.1, false))?,
             };
             stored.insert(place, (sha256, size, bulky));
-            tree.files.push(File { path, sha256, size, executable: is_executable(&metadata), bulky });
+            tree.files.push(File {
+                path,
+                sha256,
+                size,
+                executable: is_executable(&metadata),
+                bulky,
+            });
         }
         self.blobs.settle_bulky(&self.worker)?;
-        tree.check().map_err(|why| AttemptError::Unit(format!("its artifacts clash: {why}")))?;
+        tree.check()
+            .map_err(|why| AttemptError::Unit(format!("its artifacts clash: {why}")))?;
         Ok(tree)
     }
 }
 
 /// Whether a path is hidden, or is something that Python leaves in any folder in which it runs.
 fn is_tool_output(path: &str) -> bool {
-    path.split('/').any(|part| part.starts_with('.') || part == "__pycache__" || part.ends_with(".egg-info"))
+    path.split('/')
+        .any(|part| part.starts_with('.') || part == "__pycache__" || part.ends_with(".egg-info"))
 }

@@ -27,17 +27,22 @@ pub struct DataSets(Mutex<HashMap<String, (Hash, Instant)>>);
 impl Attempt<'_> {
     pub(super) fn link_data(&mut self) -> Result<(), AttemptError> {
         for name in &self.grant.spec.ask.data {
-            let unusable =
-                |why: String| AttemptError::Machine(format!("the data set `{name}` cannot be read: {why}"));
-            let path =
-                self.worker.config.data.get(name).ok_or_else(|| unusable("it is not declared".to_owned()))?;
+            let unusable = |why: String| {
+                AttemptError::Machine(format!("the data set `{name}` cannot be read: {why}"))
+            };
+            let path = self
+                .worker
+                .config
+                .data
+                .get(name)
+                .ok_or_else(|| unusable("it is not declared".to_owned()))?;
             fs::create_dir_all(self.scratch("data"))?;
             std::os::unix::fs::symlink(path, self.scratch("data").join(name))?;
             let mut known = lock(&self.worker.data_sets.0);
             let started = Instant::now();
             if known.get(name).is_none_or(|(_, until)| *until <= started) {
-                let hash =
-                    fingerprint(path).map_err(|error| unusable(format!("{}: {error}", path.display())))?;
+                let hash = fingerprint(path)
+                    .map_err(|error| unusable(format!("{}: {error}", path.display())))?;
                 known.insert(name.clone(), (hash, started + started.elapsed() * KEPT_FOR));
             }
             self.receipt.data.insert(name.clone(), known[name].0);
@@ -56,15 +61,24 @@ fn fingerprint(root: &Path) -> io::Result<Hash> {
     while let Some(path) = pending.pop() {
         let Ok(found) = path.metadata() else { continue };
         if !found.is_dir() {
-            hashing.write_all(path.strip_prefix(root).unwrap_or(&path).as_os_str().as_bytes())?;
+            hashing.write_all(
+                path.strip_prefix(root)
+                    .unwrap_or(&path)
+                    .as_os_str()
+                    .as_bytes(),
+            )?;
             write!(hashing, "\0{}\0", found.len())?;
         } else if entered.insert((found.dev(), found.ino())) {
             // Such as `lost+found`, which no unit can read either.
             let entries = fs::read_dir(&path)
                 .map(Some)
                 .or_else(|error| if path == root { Err(error) } else { Ok(None) })?;
-            let mut entries: Vec<PathBuf> =
-                entries.into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+            let mut entries: Vec<PathBuf> = entries
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
+                .collect();
             entries.sort_by(|a, b| b.cmp(a));
             pending.extend(entries);
         }

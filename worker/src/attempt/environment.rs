@@ -25,7 +25,11 @@ impl Run {
             Some(shell) => shell.get(name).cloned(),
             None => std::env::var(name).ok().filter(|_| !is_pool_variable(name)),
         };
-        self.env.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.clone()).or_else(inherited)
+        self.env
+            .iter()
+            .rfind(|(key, _)| key == name)
+            .map(|(_, value)| value.clone())
+            .or_else(inherited)
     }
 
     pub(super) fn set_default(&mut self, name: &str, value: impl ToString) {
@@ -35,8 +39,10 @@ impl Run {
     }
 
     pub(super) fn prepend(&mut self, name: &str, folder: &Path) {
-        let rest =
-            self.get(name).filter(|rest| !rest.is_empty()).map_or(String::new(), |rest| format!(":{rest}"));
+        let rest = self
+            .get(name)
+            .filter(|rest| !rest.is_empty())
+            .map_or(String::new(), |rest| format!(":{rest}"));
         self.set(name, text(folder) + &rest);
     }
 
@@ -70,7 +76,11 @@ impl Attempt<'_> {
         run
     }
 
-    pub(super) fn command(&mut self, env_folder: Option<&Path>, port: u16) -> Result<Run, AttemptError> {
+    pub(super) fn command(
+        &mut self,
+        env_folder: Option<&Path>,
+        port: u16,
+    ) -> Result<Run, AttemptError> {
         let grant = self.grant;
         let spec = &self.grant.spec;
         let mut run = self.base_run(&self.folder.join(WORK), "log");
@@ -81,7 +91,10 @@ impl Attempt<'_> {
         }
         if let Some(env) = env_folder {
             run.enter(env);
-            run.set("MUSTER_SETUP_CODE", text(&env.with_file_name(super::setup::CODE)));
+            run.set(
+                "MUSTER_SETUP_CODE",
+                text(&env.with_file_name(super::setup::CODE)),
+            );
             // Units share the environment, so `uv run` must not change it.
             run.set_default("UV_NO_SYNC", 1);
         }
@@ -107,7 +120,11 @@ impl Attempt<'_> {
             run.argv = self.launch_role(role)?;
         }
         self.prepare_python(&mut run);
-        if let Some(activate) = grant.setup.as_ref().and_then(|setup| setup.activate.as_ref()) {
+        if let Some(activate) = grant
+            .setup
+            .as_ref()
+            .and_then(|setup| setup.activate.as_ref())
+        {
             run.argv.splice(..0, activation(activate));
         }
         run.timeout_ms = spec.timeout_ms;
@@ -122,10 +139,16 @@ impl Attempt<'_> {
         run.set("MUSTER_JOB", grant.job);
         run.set("MUSTER_UNIT", &grant.unit);
         run.set("MUSTER_ATTEMPT", grant.attempt);
-        run.set("MUSTER_PARAMS", String::from_utf8_lossy(&to_json(&grant.params)));
+        run.set(
+            "MUSTER_PARAMS",
+            String::from_utf8_lossy(&to_json(&grant.params)),
+        );
         if let Some(trace) = grant.trace {
             let attempt = trace.attempt(grant.job, &grant.unit, grant.attempt);
-            run.set("TRACEPARENT", trace.traceparent(trace.child(attempt, "execute")));
+            run.set(
+                "TRACEPARENT",
+                trace.traceparent(trace.child(attempt, "execute")),
+            );
         }
         run.set("MUSTER_OUT", text(&self.folder.join(OUT)));
         run.set("MUSTER_IN", text(&self.folder.join(IN)));
@@ -144,15 +167,27 @@ impl Attempt<'_> {
 }
 
 fn bash() -> Option<&'static str> {
-    ["/bin/bash", "/usr/bin/bash"].into_iter().find(|path| Path::new(path).exists())
+    ["/bin/bash", "/usr/bin/bash"]
+        .into_iter()
+        .find(|path| Path::new(path).exists())
 }
 
 /// The words that run `activate`, a script's path or lines of shell, and then the words after them.
 /// It runs in a function, because conda's scripts would take the command's words as their own.
 fn activation(activate: &str) -> [String; 4] {
-    let source = if activate.trim().contains(char::is_whitespace) { "" } else { ". " };
+    let source = if activate.trim().contains(char::is_whitespace) {
+        ""
+    } else {
+        ". "
+    };
     let shell = bash().unwrap_or("sh");
-    let script =
-        format!("muster_activate() {{\n{source}{activate}\n}}\nmuster_activate || exit\nexec \"$@\"");
-    [shell.to_owned(), "-c".to_owned(), script, "activate".to_owned()]
+    let script = format!(
+        "muster_activate() {{\n{source}{activate}\n}}\nmuster_activate || exit\nexec \"$@\""
+    );
+    [
+        shell.to_owned(),
+        "-c".to_owned(),
+        script,
+        "activate".to_owned(),
+    ]
 }

@@ -44,14 +44,18 @@ impl Attempt<'_> {
         let ended = self.run_live(slot, run, false);
         // An attempt that was told to stop needs no verdict on its cards, and must not wait for one.
         let was_told_to_stop = |ended: &Ended| matches!(ended.stopped, Some(StopCause::Ordered));
-        let has_failed =
-            ended.as_ref().is_ok_and(|ended| ended.exit_code != Some(0) && !was_told_to_stop(ended));
+        let has_failed = ended
+            .as_ref()
+            .is_ok_and(|ended| ended.exit_code != Some(0) && !was_told_to_stop(ended));
         let (gpus, problem) = self.worker.gpus.end(self.grant, has_failed);
         self.receipt.gpus = gpus;
         let mut ended = ended?;
         if let Some(message) = problem.filter(|_| has_failed && ended.fault.is_none()) {
             ended.fault = Some(message.clone());
-            self.receipt.gpu_error = Some(GpuError { message, source: GpuErrorSource::Driver });
+            self.receipt.gpu_error = Some(GpuError {
+                message,
+                source: GpuErrorSource::Driver,
+            });
         }
         Ok(ended)
     }
@@ -59,7 +63,9 @@ impl Attempt<'_> {
     /// Sets the outcome of a failed command, looking for a full disk and for GPU errors in its log.
     pub(super) fn diagnose(&mut self, log_bytes: u64) {
         if self.disk_is_full() {
-            return self.fail(&AttemptError::Machine("the worker's disk is full".to_owned()));
+            return self.fail(&AttemptError::Machine(
+                "the worker's disk is full".to_owned(),
+            ));
         }
         self.receipt.outcome = Outcome::Failed;
         let grant = self.grant;

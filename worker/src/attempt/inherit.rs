@@ -67,22 +67,40 @@ pub fn has_unfinished_attempt(slot: &Path) -> bool {
 impl Inherited {
     /// Finds the attempts in the slots of `home`, and connects to those keepers that still run.
     pub fn find_all(home: &Path) -> Vec<Inherited> {
-        let slots = fs::read_dir(home.join("slots")).into_iter().flatten().flatten();
+        let slots = fs::read_dir(home.join("slots"))
+            .into_iter()
+            .flatten()
+            .flatten();
         slots
-            .filter_map(|entry| Inherited::find(entry.file_name().to_str()?.parse().ok()?, &entry.path()))
+            .filter_map(|entry| {
+                Inherited::find(entry.file_name().to_str()?.parse().ok()?, &entry.path())
+            })
             .collect()
     }
 
     fn find(slot: usize, folder: &Path) -> Option<Inherited> {
         let scratch = folder.join(SCRATCH);
         let record = handover::read_record(&scratch)?;
-        let AttemptRecord { grant, receipt, blobs } = serde_json::from_str(&record.attempt).ok()?;
+        let AttemptRecord {
+            grant,
+            receipt,
+            blobs,
+        } = serde_json::from_str(&record.attempt).ok()?;
         let is_of_this_boot = record.boot.is_some() && record.boot == os::boot_id();
         // A keeper writes the ending before it exits, so this order misses neither.
         let running = || Keeper::adopt(&scratch, record.keeper).map(State::Running);
         let ended = || handover::read_ending(&scratch).map(|ended| State::Ended(Box::new(ended)));
-        let state = is_of_this_boot.then(|| running().or_else(ended)).flatten().unwrap_or(State::Unknown);
-        Some(Inherited { slot, grant, receipt, blobs, state })
+        let state = is_of_this_boot
+            .then(|| running().or_else(ended))
+            .flatten()
+            .unwrap_or(State::Unknown);
+        Some(Inherited {
+            slot,
+            grant,
+            receipt,
+            blobs,
+            state,
+        })
     }
 
     /// Tells `control` how far the attempt has come, and gives it the keeper.
@@ -118,11 +136,16 @@ impl Attempt<'_> {
     /// with this worker. That is so for a unit with locks, and for one whose secrets came from a
     /// user's shell, since a later worker could not mask them in its files.
     pub(super) fn handover(&self) -> Option<Handover> {
-        let has_secrets_of_a_shell = self.task.shell.is_some() && !self.task.secrets.values.is_empty();
+        let has_secrets_of_a_shell =
+            self.task.shell.is_some() && !self.task.secrets.values.is_empty();
         if !self.grant.spec.locks.is_empty() || has_secrets_of_a_shell {
             return None;
         }
-        let begun = AttemptRecord { grant: self.grant, receipt: &self.receipt, blobs: self.blobs.describe() };
+        let begun = AttemptRecord {
+            grant: self.grant,
+            receipt: &self.receipt,
+            blobs: self.blobs.describe(),
+        };
         Some(Handover {
             folder: self.folder.join(SCRATCH),
             attempt: String::from_utf8(to_json(&begun)).ok()?,
@@ -137,7 +160,8 @@ impl Attempt<'_> {
         inherited: Inherited,
     ) -> Result<(), AttemptError> {
         // Requests for a review must have rising numbers, and the earlier worker has used fewer than these.
-        self.reviews.store(inherited.age().as_secs() as u32 + 1, Ordering::Relaxed);
+        self.reviews
+            .store(inherited.age().as_secs() as u32 + 1, Ordering::Relaxed);
         self.receipt = inherited.receipt;
         // Whatever goes wrong with the rest, a command that runs is seen to its end first.
         let restored = self.restore_state(inherited.blobs);
@@ -145,11 +169,24 @@ impl Attempt<'_> {
         let ended = match inherited.state {
             State::Running(keeper) => {
                 slot.adopt(keeper)?;
-                let metrics = Some(Settings { series: self.scratch(SERIES), ..Settings::default() });
-                self.run_on_gpus(slot, Run { log: self.scratch("log"), metrics, ..Run::default() })?
+                let metrics = Some(Settings {
+                    series: self.scratch(SERIES),
+                    ..Settings::default()
+                });
+                self.run_on_gpus(
+                    slot,
+                    Run {
+                        log: self.scratch("log"),
+                        metrics,
+                        ..Run::default()
+                    },
+                )?
             }
             State::Ended(ended) => *ended,
-            State::Unknown => Ended { stopped: Some(StopCause::Abandoned), ..Ended::default() },
+            State::Unknown => Ended {
+                stopped: Some(StopCause::Abandoned),
+                ..Ended::default()
+            },
         };
         restored?;
         if let Some(name) = self.task.secrets.lacking.first() {
@@ -165,7 +202,10 @@ impl Attempt<'_> {
 
     fn restore_state(&mut self, blobs: SavedBlobBatch) -> Result<(), AttemptError> {
         self.blobs.restore(blobs)?;
-        let transfer = Transfer { worker: &self.worker, gives_up: &|| self.task.control.is_lost() };
+        let transfer = Transfer {
+            worker: &self.worker,
+            gives_up: &|| self.task.control.is_lost(),
+        };
         if let Some(snapshot) = self.grant.snapshot {
             self.snapshot = self.worker.cache.tree(&transfer, snapshot)?;
         }
@@ -184,7 +224,8 @@ impl Attempt<'_> {
         }
         // The attempt is as far on as its checkpoint is.
         let saved_at_ms = self.checkpoint.saved_at_ms()?;
-        self.receipt.duration_ms = (saved_at_ms - self.receipt.started.as_millisecond()).max(0) as u64;
+        self.receipt.duration_ms =
+            (saved_at_ms - self.receipt.started.as_millisecond()).max(0) as u64;
         // With `checkpoint_every` the pool has a whole checkpoint, which half of a newer one must not replace.
         let has_another = self.grant.spec.checkpoint_every_ms.is_some();
         if has_died && has_another && self.last_output_ms() < saved_at_ms + WRITTEN_BACK_MS {
@@ -195,7 +236,13 @@ impl Attempt<'_> {
 
     /// When the command last printed, in milliseconds since 1970.
     fn last_output_ms(&self) -> i64 {
-        let parts = fs::read_dir(self.scratch("log")).into_iter().flatten().flatten();
-        parts.filter_map(|part| Some(part.metadata().ok()?.mtime() * 1000)).max().unwrap_or(0)
+        let parts = fs::read_dir(self.scratch("log"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        parts
+            .filter_map(|part| Some(part.metadata().ok()?.mtime() * 1000))
+            .max()
+            .unwrap_or(0)
     }
 }

@@ -21,32 +21,50 @@ const PATH_FILE: &str = "zz_muster.pth";
 
 /// Takes the files of `snapshot` out of the environment `env` and out of `code`, where `setup` ran.
 pub fn detach(env: &Path, code: &Path, snapshot: &Tree) -> io::Result<()> {
-    for site_packages in
-        entries(&env.join("lib")).map(|python| python.join("site-packages")).filter(|it| it.is_dir())
+    for site_packages in entries(&env.join("lib"))
+        .map(|python| python.join("site-packages"))
+        .filter(|it| it.is_dir())
     {
         let mut roots = BTreeSet::new();
         for metadata in entries(&site_packages).filter(|it| is_plain_install_from(code, it)) {
             roots.extend(make_editable(&site_packages, &metadata, code, snapshot)?);
         }
-        let lines: String = roots.iter().map(|root| format!("{}\n", root.display())).collect();
-        fs::write(site_packages.join(PATH_FILE), format!("{lines}{START_LINE}\n"))?;
+        let lines: String = roots
+            .iter()
+            .map(|root| format!("{}\n", root.display()))
+            .collect();
+        fs::write(
+            site_packages.join(PATH_FILE),
+            format!("{lines}{START_LINE}\n"),
+        )?;
     }
     // `setup` may have removed a file, or put a folder in its place.
-    snapshot.files.iter().for_each(|file| _ = fs::remove_file(code.join(&file.path)));
+    snapshot
+        .files
+        .iter()
+        .for_each(|file| _ = fs::remove_file(code.join(&file.path)));
     Ok(())
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
 /// Whether a .dist-info folder says that its package was copied from `code`. pip and uv record that (PEP 610).
 fn is_plain_install_from(code: &Path, metadata: &Path) -> bool {
-    let Ok(bytes) = fs::read(metadata.join("direct_url.json")) else { return false };
+    let Ok(bytes) = fs::read(metadata.join("direct_url.json")) else {
+        return false;
+    };
     let origin: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
-    let url =
-        percent_encoding::percent_decode_str(origin["url"].as_str().unwrap_or_default()).decode_utf8_lossy();
-    let is_from_code = url.strip_prefix("file://").is_some_and(|path| Path::new(path).starts_with(code));
+    let url = percent_encoding::percent_decode_str(origin["url"].as_str().unwrap_or_default())
+        .decode_utf8_lossy();
+    let is_from_code = url
+        .strip_prefix("file://")
+        .is_some_and(|path| Path::new(path).starts_with(code));
     is_from_code && origin["dir_info"]["editable"] != true
 }
 
@@ -58,28 +76,48 @@ fn make_editable(
     snapshot: &Tree,
 ) -> io::Result<Option<PathBuf>> {
     let record = fs::read(metadata.join("RECORD"))?;
-    let rows =
-        csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(&record[..]).into_records();
+    let rows = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(&record[..])
+        .into_records();
     let is_package_file = |path: &String| {
         !path.starts_with(['.', '/']) && !path.contains(".dist-info/") && !path.ends_with(".pyc")
     };
-    let installed: Vec<String> =
-        rows.flatten().filter_map(|row| row.get(0).map(str::to_owned)).filter(is_package_file).collect();
+    let installed: Vec<String> = rows
+        .flatten()
+        .filter_map(|row| row.get(0).map(str::to_owned))
+        .filter(is_package_file)
+        .collect();
 
     let mut by_content = HashMap::<Hash, Vec<&str>>::new();
-    snapshot
-        .files
-        .iter()
-        .for_each(|file| by_content.entry(file.sha256).or_default().push(file.path.as_str()));
+    snapshot.files.iter().for_each(|file| {
+        by_content
+            .entry(file.sha256)
+            .or_default()
+            .push(file.path.as_str())
+    });
     // For an installed file that is a copy: what stands before its path in the snapshot, such as `src/`.
     let prefix_of = |path: &String| {
-        let (hash, _) = fs::File::open(site_packages.join(path)).and_then(Hash::of_reader).ok()?;
-        let prefixes = by_content.get(&hash)?.iter().filter_map(|source| source.strip_suffix(path.as_str()));
-        prefixes.filter(|prefix| prefix.is_empty() || prefix.ends_with('/')).min_by_key(|prefix| prefix.len())
+        let (hash, _) = fs::File::open(site_packages.join(path))
+            .and_then(Hash::of_reader)
+            .ok()?;
+        let prefixes = by_content
+            .get(&hash)?
+            .iter()
+            .filter_map(|source| source.strip_suffix(path.as_str()));
+        prefixes
+            .filter(|prefix| prefix.is_empty() || prefix.ends_with('/'))
+            .min_by_key(|prefix| prefix.len())
     };
     let prefixes: Vec<Option<&str>> = installed.iter().map(prefix_of).collect();
-    let of_a_module = installed.iter().zip(&prefixes).filter(|(path, _)| path.ends_with(".py"));
-    let Some(prefix) = of_a_module.filter_map(|(_, prefix)| *prefix).next() else { return Ok(None) };
+    let of_a_module = installed
+        .iter()
+        .zip(&prefixes)
+        .filter(|(path, _)| path.ends_with(".py"));
+    let Some(prefix) = of_a_module.filter_map(|(_, prefix)| *prefix).next() else {
+        return Ok(None);
+    };
 
     let root = code.join(prefix);
     for (path, own_prefix) in installed.iter().zip(&prefixes) {

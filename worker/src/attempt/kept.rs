@@ -31,8 +31,12 @@ impl Attempt<'_> {
     ) -> Result<FoundFiles, AttemptError> {
         let work = self.folder.join(WORK);
         let listing = list_without(&work, is_cache_or_environment)?;
-        let submitted: HashMap<&InnerPath, &File> =
-            self.snapshot.files.iter().map(|file| (&file.path, file)).collect();
+        let submitted: HashMap<&InnerPath, &File> = self
+            .snapshot
+            .files
+            .iter()
+            .map(|file| (&file.path, file))
+            .collect();
         let is_as_submitted = |path: &InnerPath, found: &Metadata| {
             let has_same_bytes = |file: &&File| {
                 let hashed = || fs::File::open(work.join(path)).and_then(Hash::of_reader);
@@ -95,23 +99,38 @@ impl Attempt<'_> {
             }
         }
         // The pool gets a saved checkpoint whole, so no second copy of its large files is made here.
-        if let Some(folder) = self.checkpoint.named.as_ref().filter(|_| self.receipt.checkpoint.is_some()) {
+        if let Some(folder) = self
+            .checkpoint
+            .named
+            .as_ref()
+            .filter(|_| self.receipt.checkpoint.is_some())
+        {
             found.retain(|(path, _)| {
                 !stays_here.contains(path) || !path.parents().any(|it| it == folder.as_str())
             });
         }
         let tree = self.store(found, |path| stays_here.contains(path))?;
         let largest = largest_entries(&tree);
-        Ok(Kept { files: self.blobs.add_list(tree)?, largest })
+        Ok(Kept {
+            files: self.blobs.add_list(tree)?,
+            largest,
+        })
     }
 }
 
 /// Adds each link that leads to one of the `found` files, such as `best.pt`, as a second name of
 /// that file.
-pub(super) fn add_links<'a>(found: &mut FoundFiles, root: &Path, links: impl Iterator<Item = &'a InnerPath>) {
+pub(super) fn add_links<'a>(
+    found: &mut FoundFiles,
+    root: &Path,
+    links: impl Iterator<Item = &'a InnerPath>,
+) {
     for link in links {
-        let target =
-            root.join(link).canonicalize().ok().and_then(|target| InnerPath::below(root, &target).ok());
+        let target = root
+            .join(link)
+            .canonicalize()
+            .ok()
+            .and_then(|target| InnerPath::below(root, &target).ok());
         if let Some(source) = target.and_then(|target| found.get(&target)).cloned() {
             found.insert(link.clone(), source);
         }
@@ -124,7 +143,10 @@ fn remove_artifact_clashes(found: &mut FoundFiles, artifacts: &FoundFiles) -> Op
     let files: HashSet<&str> = artifacts.keys().map(InnerPath::as_str).collect();
     let folders: HashSet<&str> = artifacts.keys().flat_map(InnerPath::parents).collect();
     let mut displaced = Vec::new();
-    let places: HashSet<&Path> = artifacts.values().map(|artifact| artifact.place.as_path()).collect();
+    let places: HashSet<&Path> = artifacts
+        .values()
+        .map(|artifact| artifact.place.as_path())
+        .collect();
     found.retain(|_, source| !places.contains(source.place.as_path()));
     found.retain(|path, _| {
         let clashes = files.contains(path.as_str())
@@ -136,7 +158,8 @@ fn remove_artifact_clashes(found: &mut FoundFiles, artifacts: &FoundFiles) -> Op
         !clashes
     });
     let names = text::some_of(&displaced, NAMES_SHOWN);
-    (!displaced.is_empty()).then(|| format!("not kept, since $MUSTER_OUT has the same name: {names}"))
+    (!displaced.is_empty())
+        .then(|| format!("not kept, since $MUSTER_OUT has the same name: {names}"))
 }
 
 /// Sorts the files for upload, with crowded folders last. Small files come first, so that one large
@@ -144,10 +167,15 @@ fn remove_artifact_clashes(found: &mut FoundFiles, artifacts: &FoundFiles) -> Op
 fn in_upload_order(found: FoundFiles) -> Vec<(InnerPath, Source)> {
     let folder_of = |path: &InnerPath| path.parents().last().unwrap_or_default().to_owned();
     let mut populations = HashMap::<String, usize>::new();
-    found.keys().for_each(|path| *populations.entry(folder_of(path)).or_default() += 1);
+    found
+        .keys()
+        .for_each(|path| *populations.entry(folder_of(path)).or_default() += 1);
     let mut files: Vec<_> = found.into_iter().collect();
     files.sort_by_cached_key(|(path, source)| {
-        (populations[&folder_of(path)].max(CROWDED), source.metadata.len())
+        (
+            populations[&folder_of(path)].max(CROWDED),
+            source.metadata.len(),
+        )
     });
     files
 }
@@ -156,10 +184,19 @@ fn in_upload_order(found: FoundFiles) -> Vec<(InnerPath, Source)> {
 fn largest_entries(tree: &Tree) -> Vec<String> {
     let mut sizes = HashMap::<&str, u64>::new();
     for file in &tree.files {
-        let top = file.path.as_str().split_inclusive('/').next().unwrap_or_default();
+        let top = file
+            .path
+            .as_str()
+            .split_inclusive('/')
+            .next()
+            .unwrap_or_default();
         *sizes.entry(top).or_default() += file.size;
     }
     let mut entries: Vec<_> = sizes.into_iter().collect();
     entries.sort_by_key(|&(name, size)| (std::cmp::Reverse(size), name));
-    entries.into_iter().take(NAMES_SHOWN).map(|(name, _)| name.to_owned()).collect()
+    entries
+        .into_iter()
+        .take(NAMES_SHOWN)
+        .map(|(name, _)| name.to_owned())
+        .collect()
 }

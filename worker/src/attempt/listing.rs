@@ -48,9 +48,12 @@ pub fn list_without(root: &Path, is_skipped: impl Fn(&Path) -> bool) -> io::Resu
                 }
                 Ok(inner) if found.is_file() => listing.files.push((inner, found)),
                 Ok(inner) if found.is_symlink() => listing.links.push((inner, found)),
-                _ => listing
-                    .others
-                    .push(path.strip_prefix(root).unwrap_or(&path).to_string_lossy().into_owned()),
+                _ => listing.others.push(
+                    path.strip_prefix(root)
+                        .unwrap_or(&path)
+                        .to_string_lossy()
+                        .into_owned(),
+                ),
             }
         }
     }

@@ -25,21 +25,31 @@ const LOG_EVERY: Duration = Duration::from_millis(250);
 const SERIES_TAIL_BYTES: u64 = 2 << 10;
 
 impl Attempt<'_> {
-    pub(super) fn run_live(&self, slot: &mut Slot, run: Run, is_setup: bool) -> Result<Ended, AttemptError> {
+    pub(super) fn run_live(
+        &self,
+        slot: &mut Slot,
+        run: Run,
+        is_setup: bool,
+    ) -> Result<Ended, AttemptError> {
         let log = run.log.clone();
         let series = run.metrics.as_ref().map(|settings| settings.series.clone());
         let events = &slot.events.clone();
         let is_over = &AtomicBool::new(false);
         let worker = &*self.worker;
         let task = self.task;
-        let every = self.grant.spec.checkpoint_every_ms.filter(|_| !is_setup).map(Duration::from_millis);
+        let every = self
+            .grant
+            .spec
+            .checkpoint_every_ms
+            .filter(|_| !is_setup)
+            .map(Duration::from_millis);
         thread::scope(|scope| {
             let mut helpers = Vec::new();
             let mut saver = None;
             let ended = slot.run(run, &task.control, || {
-                helpers.push(
-                    scope.spawn(|| send_output(worker, task, (&log, is_setup), series.as_deref(), is_over)),
-                );
+                helpers.push(scope.spawn(|| {
+                    send_output(worker, task, (&log, is_setup), series.as_deref(), is_over)
+                }));
                 if !is_setup {
                     let watcher = ReviewWatcher {
                         worker,
@@ -60,7 +70,9 @@ impl Attempt<'_> {
             helpers.iter().for_each(|helper| helper.thread().unpark());
             saver.iter().for_each(|saver| saver.thread().unpark());
             let mut ended = ended?;
-            ended.warnings.extend(saver.and_then(|saver| saver.join().ok().flatten()));
+            ended
+                .warnings
+                .extend(saver.and_then(|saver| saver.join().ok().flatten()));
             Ok(ended)
         })
     }
@@ -77,7 +89,14 @@ fn send_output(
 ) {
     let send = |request: Request, bytes: &[u8]| {
         !bytes.is_empty()
-            && worker.runtime.block_on(worker.link.ask::<()>(&request, bytes, Duration::from_secs(5))).is_ok()
+            && worker
+                .runtime
+                .block_on(
+                    worker
+                        .link
+                        .ask::<()>(&request, bytes, Duration::from_secs(5)),
+                )
+                .is_ok()
     };
     let token = task.grant.token;
     let mut log_seen = 0;
@@ -89,12 +108,25 @@ fn send_output(
             if std::mem::replace(&mut log_seen, end) != end {
                 task.control.note_output();
             }
-            if send(Request::Log { token, setup, offset }, &bytes) {
+            if send(
+                Request::Log {
+                    token,
+                    setup,
+                    offset,
+                },
+                &bytes,
+            ) {
                 log_sent = end;
             }
         }
         if let Some(Ok(bytes)) = series.map(|path| part_of(path, series_sent))
-            && send(Request::Series { token, offset: series_sent }, &bytes)
+            && send(
+                Request::Series {
+                    token,
+                    offset: series_sent,
+                },
+                &bytes,
+            )
         {
             series_sent += bytes.len() as u64;
         }
@@ -107,14 +139,27 @@ fn send_output(
 
 /// The highest step among the last points of a series.
 fn newest_step(path: &Path) -> Option<u64> {
-    let tail = part_of(path, path.metadata().ok()?.len().saturating_sub(SERIES_TAIL_BYTES)).ok()?;
-    series::read(&tail[..]).ok()?.values().flatten().map(|sample| sample.step).max()
+    let tail = part_of(
+        path,
+        path.metadata()
+            .ok()?
+            .len()
+            .saturating_sub(SERIES_TAIL_BYTES),
+    )
+    .ok()?;
+    series::read(&tail[..])
+        .ok()?
+        .values()
+        .flatten()
+        .map(|sample| sample.step)
+        .max()
 }
 
 fn part_of(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
     let mut file = File::open(path)?;
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(offset))?;
-    file.take(limits::PART_BYTES as u64).read_to_end(&mut bytes)?;
+    file.take(limits::PART_BYTES as u64)
+        .read_to_end(&mut bytes)?;
     Ok(bytes)
 }

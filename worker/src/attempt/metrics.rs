@@ -25,21 +25,29 @@ impl Attempt<'_> {
         transfer: &Transfer<'_>,
     ) -> Result<Option<EarlierSeries>, AttemptError> {
         let saved = self.restored.series;
-        let Some(hash) = saved.map(|saved| saved.sha256).or(self.grant.earlier_series) else {
+        let Some(hash) = saved
+            .map(|saved| saved.sha256)
+            .or(self.grant.earlier_series)
+        else {
             return Ok(None);
         };
         let series = self.scratch("earlier-series");
         match transfer.download(hash, None, fs::File::create(&series)?) {
             Err(AttemptError::Refused(refusal)) => {
-                self.receipt
-                    .warnings
-                    .push(format!("the curves of earlier attempts are missing: {}", refusal.message));
+                self.receipt.warnings.push(format!(
+                    "the curves of earlier attempts are missing: {}",
+                    refusal.message
+                ));
                 return Ok(None);
             }
             downloaded => downloaded?,
         }
         let is_resumed = self.grant.checkpoint.is_some();
-        Ok(Some(EarlierSeries { series, is_resumed, saved_at_ms: saved.map(|saved| saved.saved_at_ms) }))
+        Ok(Some(EarlierSeries {
+            series,
+            is_resumed,
+            saved_at_ms: saved.map(|saved| saved.saved_at_ms),
+        }))
     }
 
     /// Tells the keeper, and the Python listeners, how to report metrics.
@@ -54,7 +62,10 @@ impl Attempt<'_> {
             series: self.scratch(SERIES),
             patterns: spec.metrics.clone().into_iter().collect(),
             summary: spec.summary.clone(),
-            rungs: spec.stop_early.as_ref().map(|rule| (rule.metric.clone(), rule.rungs.clone())),
+            rungs: spec
+                .stop_early
+                .as_ref()
+                .map(|rule| (rule.metric.clone(), rule.rungs.clone())),
             is_sweep: spec.wandb.is_some(),
             earlier: self.earlier_series.take(),
             capture,
@@ -63,34 +74,57 @@ impl Attempt<'_> {
 
     fn capture(&self) -> Capture {
         let event_files = |tree: &Tree, root: &Path| -> Vec<(PathBuf, u64)> {
-            let files = tree.files.iter().filter(|file| is_event_file(file.path.as_str()));
-            files.map(|file| (root.join(&file.path), file.size)).collect()
+            let files = tree
+                .files
+                .iter()
+                .filter(|file| is_event_file(file.path.as_str()));
+            files
+                .map(|file| (root.join(&file.path), file.size))
+                .collect()
         };
         let submitted = event_files(&self.snapshot, &self.folder.join(WORK));
         Capture {
             pipe: self.scratch("metrics"),
-            folders: [WORK, OUT, CHECKPOINT].map(|name| self.folder.join(name)).into(),
-            old_event_files: [submitted, event_files(&self.restored, &self.checkpoint.folder)].concat(),
+            folders: [WORK, OUT, CHECKPOINT]
+                .map(|name| self.folder.join(name))
+                .into(),
+            old_event_files: [
+                submitted,
+                event_files(&self.restored, &self.checkpoint.folder),
+            ]
+            .concat(),
         }
     }
 
     /// Adds, to what the command printed, its `metrics.json`, its score, and last what was captured.
     pub(super) fn complete_metrics(&mut self, ended: &mut Ended, metrics_file: Option<&Path>) {
         if let Some(path) = metrics_file {
-            self.receipt.warnings.extend(read_metrics(path, &mut self.receipt.metrics).err());
+            self.receipt
+                .warnings
+                .extend(read_metrics(path, &mut self.receipt.metrics).err());
         }
-        if let Some(name) =
-            self.grant.spec.score_as.as_ref().filter(|name| !self.receipt.metrics.contains_key(*name))
+        if let Some(name) = self
+            .grant
+            .spec
+            .score_as
+            .as_ref()
+            .filter(|name| !self.receipt.metrics.contains_key(*name))
         {
             // Python writes these, and JSON has none of them.
             let tail = String::from_utf8_lossy(&self.log_tail(ended.log_bytes)).into_owned();
-            let tail =
-                ["NaN", "-Infinity", "Infinity"].iter().fold(tail, |tail, it| tail.replace(it, "null"));
-            let score =
-                last_object(tail.as_bytes()).and_then(|said| said.get("score").or(said.get(name))?.as_f64());
-            self.receipt.metrics.extend(score.map(|score| (name.clone(), Metric(score))));
+            let tail = ["NaN", "-Infinity", "Infinity"]
+                .iter()
+                .fold(tail, |tail, it| tail.replace(it, "null"));
+            let score = last_object(tail.as_bytes())
+                .and_then(|said| said.get("score").or(said.get(name))?.as_f64());
+            self.receipt
+                .metrics
+                .extend(score.map(|score| (name.clone(), Metric(score))));
         }
-        self.receipt.captured = add_captured(&mut self.receipt.metrics, std::mem::take(&mut ended.captured));
+        self.receipt.captured = add_captured(
+            &mut self.receipt.metrics,
+            std::mem::take(&mut ended.captured),
+        );
     }
 }
 
@@ -106,23 +140,32 @@ pub fn add_captured(metrics: &mut Metrics, mut captured: Metrics) -> Vec<String>
 /// Adds the numbers in `metrics.json`, nested ones under dotted names. It is read as a plan is,
 /// because Python writes `NaN`, which JSON does not have.
 pub fn read_metrics(path: &Path, metrics: &mut Metrics) -> Result<(), String> {
-    let bytes =
-        path.metadata().is_ok_and(|it| it.len() <= METRICS_FILE_BYTES).then(|| fs::read(path).ok()).flatten();
+    let bytes = path
+        .metadata()
+        .is_ok_and(|it| it.len() <= METRICS_FILE_BYTES)
+        .then(|| fs::read(path).ok())
+        .flatten();
+    let root = bytes
+        .and_then(|bytes| document::parse(&bytes, false).ok())
+        .filter(|root| root.fields().is_ok());
     let root =
-        bytes.and_then(|bytes| document::parse(&bytes, false).ok()).filter(|root| root.fields().is_ok());
-    let root = root.ok_or("metrics.json was not read: it must be one JSON object of up to 1 MiB")?;
+        root.ok_or("metrics.json was not read: it must be one JSON object of up to 1 MiB")?;
     let mut pending = vec![(String::new(), &root)];
     while let Some((name, node)) = pending.pop() {
         match &node.value {
             Value::Map(fields) => {
                 let dot = if name.is_empty() { "" } else { "." };
                 pending.extend(
-                    fields.iter().rev().map(|field| (format!("{name}{dot}{}", field.key), &field.node)),
+                    fields
+                        .iter()
+                        .rev()
+                        .map(|field| (format!("{name}{dot}{}", field.key), &field.node)),
                 );
             }
-            Value::Text { text, quoted: false }
-                if is_metric_name(&name) && metrics.len() < limits::METRICS =>
-            {
+            Value::Text {
+                text,
+                quoted: false,
+            } if is_metric_name(&name) && metrics.len() < limits::METRICS => {
                 metrics.extend(text.parse().ok().map(|value| (name, Metric(value))));
             }
             _ => {}

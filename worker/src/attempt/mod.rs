@@ -74,7 +74,11 @@ impl From<io::Error> for AttemptError {
 
 impl From<Refusal> for AttemptError {
     fn from(refusal: Refusal) -> Self {
-        if refusal.code == Code::ClaimLost { AttemptError::Stopped } else { AttemptError::Refused(refusal) }
+        if refusal.code == Code::ClaimLost {
+            AttemptError::Stopped
+        } else {
+            AttemptError::Refused(refusal)
+        }
     }
 }
 
@@ -115,8 +119,13 @@ struct Attempt<'a> {
 pub fn make(slot: &mut Slot, task: &Task, inherited: Option<Inherited>) -> Finished {
     let worker = slot.worker.clone();
     let grant = &task.grant;
-    let mut receipt =
-        Receipt::blank(grant.job, grant.unit.clone(), grant.attempt, worker.config.name.clone(), now());
+    let mut receipt = Receipt::blank(
+        grant.job,
+        grant.unit.clone(),
+        grant.attempt,
+        worker.config.name.clone(),
+        now(),
+    );
     receipt.host = worker.host.clone();
     receipt.params = grant.params.clone();
     receipt.snapshot = grant.snapshot;
@@ -151,18 +160,52 @@ pub fn make(slot: &mut Slot, task: &Task, inherited: Option<Inherited>) -> Finis
     }
     // The keeper has done this, unless it was lost or the command never started.
     remove_temporary_folder(&slot.folder.join(TEMPORARY_LINK));
-    let Attempt { mut receipt, blobs, mut stopwatch, is_salvage, .. } = attempt;
-    if let Some(names) = task.shell.as_ref().and_then(|shell| shell.get(muster_proto::wire::LOST_VARIABLES)) {
+    let Attempt {
+        mut receipt,
+        blobs,
+        mut stopwatch,
+        is_salvage,
+        ..
+    } = attempt;
+    if let Some(names) = task
+        .shell
+        .as_ref()
+        .and_then(|shell| shell.get(muster_proto::wire::LOST_VARIABLES))
+    {
         receipt.warnings.push(format!("it ran without {names}: secrets are not stored, and the pool was restarted from a shell without them"));
     }
-    for text in receipt.warnings.iter_mut().chain(&mut receipt.uncollected).chain(&mut receipt.error) {
+    for text in receipt
+        .warnings
+        .iter_mut()
+        .chain(&mut receipt.uncollected)
+        .chain(&mut receipt.error)
+    {
         *text = task.secrets.mask(text);
     }
     let is_worth_saving = receipt.duration_ms >= WORTH_SAVING_MS || blobs.has_files();
-    let Hold { rungs, review, progress, .. } = task.control.hold();
-    let step = progress.and_then(|progress| progress.step).filter(|_| !is_salvage);
-    let report = Report { rungs, review, step, is_salvage, ..Report::new(grant.token, receipt) };
-    let mut finished = Finished { report, blobs, is_saved: false, is_recovered: false, stopwatch: None };
+    let Hold {
+        rungs,
+        review,
+        progress,
+        ..
+    } = task.control.hold();
+    let step = progress
+        .and_then(|progress| progress.step)
+        .filter(|_| !is_salvage);
+    let report = Report {
+        rungs,
+        review,
+        step,
+        is_salvage,
+        ..Report::new(grant.token, receipt)
+    };
+    let mut finished = Finished {
+        report,
+        blobs,
+        is_saved: false,
+        is_recovered: false,
+        stopwatch: None,
+    };
     if is_worth_saving && let Err(error) = finished.save() {
         tracing::warn!("a receipt is kept in memory only: {error}");
     }
@@ -172,7 +215,10 @@ pub fn make(slot: &mut Slot, task: &Task, inherited: Option<Inherited>) -> Finis
     task.control.end_work(&finished.report, finished.is_saved);
     finished.upload(&worker, &task.control);
     finished.report.receipt.phases.upload_ms = stopwatch.lap("upload");
-    Finished { stopwatch: Some(stopwatch), ..finished }
+    Finished {
+        stopwatch: Some(stopwatch),
+        ..finished
+    }
 }
 
 fn now() -> Timestamp {
@@ -198,8 +244,13 @@ impl Attempt<'_> {
             std::thread::sleep(std::time::Duration::from_millis(5));
         }
         self.receipt.started = now();
-        let run = Run { handover: self.handover(), ..run };
-        self.task.control.begin_command(self.grant.job, std::time::Duration::ZERO);
+        let run = Run {
+            handover: self.handover(),
+            ..run
+        };
+        self.task
+            .control
+            .begin_command(self.grant.job, std::time::Duration::ZERO);
         let ended = self.run_on_gpus(slot, run);
         self.stopwatch.lap("execute");
         self.conclude(slot, ended?)
@@ -210,7 +261,10 @@ impl Attempt<'_> {
         self.receipt.exit_code = ended.exit_code;
         self.receipt.signal = ended.signal;
         self.judge(&ended);
-        self.task.control.end_command(self.receipt.outcome == Outcome::Succeeded, ended.is_recorded);
+        self.task.control.end_command(
+            self.receipt.outcome == Outcome::Succeeded,
+            ended.is_recorded,
+        );
         self.receipt.duration_ms = ended.duration_ms;
         self.receipt.cpu_ms = ended.cpu_ms;
         self.receipt.peak_memory_kib = ended.peak_memory_kib;
@@ -228,10 +282,16 @@ impl Attempt<'_> {
     /// Sets the receipt's outcome from the way in which the command ended. A command that was told
     /// to stop has not finished, even if it exits with 0.
     fn judge(&mut self, ended: &Ended) {
-        let memory =
-            || format!("used more than its `memory` of {}", text::mib(self.grant.spec.ask.memory_mib));
+        let memory = || {
+            format!(
+                "used more than its `memory` of {}",
+                text::mib(self.grant.spec.ask.memory_mib)
+            )
+        };
         match (ended.stopped, &ended.fault, &ended.not_started) {
-            (Some(StopCause::Ordered | StopCause::Abandoned), ..) => self.fail(&AttemptError::Stopped),
+            (Some(StopCause::Ordered | StopCause::Abandoned), ..) => {
+                self.fail(&AttemptError::Stopped)
+            }
             (Some(StopCause::Lapsed), ..) => {
                 let why = "stopped, because it holds locks and its lease could not be renewed";
                 self.receipt.outcome = Outcome::HandedBack;

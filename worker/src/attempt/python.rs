@@ -19,11 +19,26 @@ use crate::keeper::Run;
 const FOLDER: &str = "python";
 const FOLDER_VARIABLE: &str = "MUSTER_PYTHON_MODULES";
 const MODULES: &[(&str, &str)] = &[
-    ("sitecustomize.py", include_str!("../../python/sitecustomize.py")),
-    ("muster_unit/__init__.py", include_str!("../../python/muster_unit/__init__.py")),
-    ("muster_unit/report.py", include_str!("../../python/muster_unit/report.py")),
-    ("muster_unit/snapshot.py", include_str!("../../python/muster_unit/snapshot.py")),
-    ("muster_unit/trackers.py", include_str!("../../python/muster_unit/trackers.py")),
+    (
+        "sitecustomize.py",
+        include_str!("../../python/sitecustomize.py"),
+    ),
+    (
+        "muster_unit/__init__.py",
+        include_str!("../../python/muster_unit/__init__.py"),
+    ),
+    (
+        "muster_unit/report.py",
+        include_str!("../../python/muster_unit/report.py"),
+    ),
+    (
+        "muster_unit/snapshot.py",
+        include_str!("../../python/muster_unit/snapshot.py"),
+    ),
+    (
+        "muster_unit/trackers.py",
+        include_str!("../../python/muster_unit/trackers.py"),
+    ),
 ];
 
 /// The line of a .pth file that starts the modules, also where a script has replaced `PYTHONPATH`.
@@ -48,36 +63,59 @@ impl Attempt<'_> {
     pub(super) fn prepare_python(&self, run: &mut Run) {
         let work = self.folder.join(WORK);
         run.set("MUSTER_WORK", text(&work));
-        if let Some(live) = self.grant.folder.as_ref().filter(|_| self.grant.snapshot.is_some()) {
+        if let Some(live) = self
+            .grant
+            .folder
+            .as_ref()
+            .filter(|_| self.grant.snapshot.is_some())
+        {
             run.set("MUSTER_SUBMITTED_FROM", live);
             for name in ["PATH", "PYTHONPATH"] {
                 let Some(value) = run.get(name) else { continue };
-                let corrected =
-                    |entry: &str| in_snapshot(Path::new(entry), Path::new(live), &work).map(|it| text(&it));
-                let entries: Vec<String> =
-                    value.split(':').map(|it| corrected(it).unwrap_or(it.to_owned())).collect();
+                let corrected = |entry: &str| {
+                    in_snapshot(Path::new(entry), Path::new(live), &work).map(|it| text(&it))
+                };
+                let entries: Vec<String> = value
+                    .split(':')
+                    .map(|it| corrected(it).unwrap_or(it.to_owned()))
+                    .collect();
                 run.set(name, entries.join(":"));
             }
         }
         // `uv run` would install the snapshot into that environment, which is the user's own and outlives it.
         let says_active = || run.argv.iter().any(|word| word.contains("--active"));
-        if run.get("UV_PROJECT_ENVIRONMENT").is_some_and(|folder| folder.starts_with('/')) || says_active() {
+        if run
+            .get("UV_PROJECT_ENVIRONMENT")
+            .is_some_and(|folder| folder.starts_with('/'))
+            || says_active()
+        {
             run.set_default("UV_NO_SYNC", 1);
         }
         let modules = self.worker.home.folder.join(FOLDER);
         run.prepend("PYTHONPATH", &modules);
         run.set(FOLDER_VARIABLE, text(&modules));
-        shell::keep_on_path(&mut run.argv, "PYTHONPATH", FOLDER_VARIABLE, &text(&modules));
+        shell::keep_on_path(
+            &mut run.argv,
+            "PYTHONPATH",
+            FOLDER_VARIABLE,
+            &text(&modules),
+        );
     }
 }
 
 /// The snapshot's version of a folder of the `live` project. An environment in the project is left where it is.
 fn in_snapshot(folder: &Path, live: &Path, work: &Path) -> Option<PathBuf> {
-    let real =
-        folder.is_absolute().then(|| folder.canonicalize().ok()).flatten().unwrap_or(folder.to_owned());
+    let real = folder
+        .is_absolute()
+        .then(|| folder.canonicalize().ok())
+        .flatten()
+        .unwrap_or(folder.to_owned());
     let inner = real.strip_prefix(live).ok()?;
     let copy: PathBuf = work.join(inner).components().collect();
-    let is_in_environment =
-        || real.ancestors().take_while(|it| it.starts_with(live) && *it != live).any(is_environment);
+    let is_in_environment = || {
+        real.ancestors()
+            .take_while(|it| it.starts_with(live) && *it != live)
+            .any(is_environment)
+    };
     (copy.exists() && !is_in_environment()).then_some(copy)
 }

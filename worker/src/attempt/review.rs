@@ -33,8 +33,14 @@ const ARTIFACTS: usize = 20;
 fn text_in(slot: &Path) -> Option<Vec<u8>> {
     let path = slot.join(OUT).join(REQUEST_FILE);
     let mut bytes = Vec::new();
-    path.symlink_metadata().ok().filter(|found| found.is_file())?;
-    fs::File::open(path).ok()?.take(limits::MIB).read_to_end(&mut bytes).ok()?;
+    path.symlink_metadata()
+        .ok()
+        .filter(|found| found.is_file())?;
+    fs::File::open(path)
+        .ok()?
+        .take(limits::MIB)
+        .read_to_end(&mut bytes)
+        .ok()?;
     Some(bytes)
 }
 
@@ -46,23 +52,44 @@ fn take(slot: &Path, task: &Task, bytes: &[u8], count: &AtomicU32) -> Review {
     }
     let fields: Value = serde_json::from_slice(bytes).unwrap_or_default();
     let words = |value: &Value, most| {
-        let given = value
-            .as_str()
-            .map_or_else(|| if value.is_null() { String::new() } else { value.to_string() }, str::to_owned);
+        let given = value.as_str().map_or_else(
+            || {
+                if value.is_null() {
+                    String::new()
+                } else {
+                    value.to_string()
+                }
+            },
+            str::to_owned,
+        );
         text::clip(&task.secrets.mask(&given), most)
     };
-    let unreadable =
-        Value::from(format!("its request is not a JSON object: {}", String::from_utf8_lossy(bytes)));
-    let artifacts = fields["artifacts"].as_array().into_iter().flatten().take(ARTIFACTS);
+    let unreadable = Value::from(format!(
+        "its request is not a JSON object: {}",
+        String::from_utf8_lossy(bytes)
+    ));
+    let artifacts = fields["artifacts"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .take(ARTIFACTS);
     Review {
         number: count.fetch_add(1, Ordering::Relaxed) + 1,
-        reason: words(&fields["reason"], 20).parse().unwrap_or(Occasion::Checkpoint),
+        reason: words(&fields["reason"], 20)
+            .parse()
+            .unwrap_or(Occasion::Checkpoint),
         message: words(
-            if fields.is_object() { &fields["message"] } else { &unreadable },
+            if fields.is_object() {
+                &fields["message"]
+            } else {
+                &unreadable
+            },
             limits::MESSAGE_BYTES,
         ),
         stage: words(&fields["stage"], limits::LABEL_BYTES),
-        artifacts: artifacts.map(|path| words(path, limits::LABEL_BYTES * 2)).collect(),
+        artifacts: artifacts
+            .map(|path| words(path, limits::LABEL_BYTES * 2))
+            .collect(),
         files: None,
     }
 }
@@ -97,7 +124,8 @@ impl ReviewWatcher<'_> {
             let is_whole = |bytes: &Vec<u8>| serde_json::from_slice::<Value>(bytes).is_ok();
             let bytes = self.await_some(|| {
                 text_in(self.slot).filter(|it| {
-                    is_whole(it) || first_seen.get_or_insert_with(Instant::now).elapsed() > UNREADABLE_FOR
+                    is_whole(it)
+                        || first_seen.get_or_insert_with(Instant::now).elapsed() > UNREADABLE_FOR
                 })
             })?;
             let mut review = take(self.slot, self.task, &bytes, self.count);
@@ -118,14 +146,17 @@ impl ReviewWatcher<'_> {
 
     fn respond(&self, response: &Response) {
         let control = &self.task.control;
-        let written = disk::write_durably(&self.slot.join(OUT).join(RESPONSE_FILE), &to_json(response));
+        let written =
+            disk::write_durably(&self.slot.join(OUT).join(RESPONSE_FILE), &to_json(response));
         control.order(&Order::Thaw);
         let thawed = Instant::now();
         // One that is told to abort has the grace period to do so by itself, and at least a moment to notice.
         let timeout = self.task.control.grace().max(Duration::from_secs(5));
         if written.is_err()
             || (response.action == Action::Abort
-                && self.await_some(|| (thawed.elapsed() > timeout).then_some(())).is_some())
+                && self
+                    .await_some(|| (thawed.elapsed() > timeout).then_some(()))
+                    .is_some())
         {
             control.stop(Stop::HandBack);
         }
@@ -135,8 +166,16 @@ impl ReviewWatcher<'_> {
     fn find(&self, name: &str) -> Option<(InnerPath, PathBuf, u64)> {
         [OUT, WORK].into_iter().find_map(|folder| {
             let root = self.slot.join(folder);
-            let path = root.join(name).canonicalize().ok().filter(|path| path.is_file())?;
-            Some((InnerPath::below(&root, &path).ok()?, path.clone(), path.metadata().ok()?.len()))
+            let path = root
+                .join(name)
+                .canonicalize()
+                .ok()
+                .filter(|path| path.is_file())?;
+            Some((
+                InnerPath::below(&root, &path).ok()?,
+                path.clone(),
+                path.metadata().ok()?.len(),
+            ))
         })
     }
 
@@ -147,9 +186,13 @@ impl ReviewWatcher<'_> {
         let mut room = limits::REVIEW_FILES_BYTES;
         home::empty(&copy)?;
         for (name, path, size) in names.iter().filter_map(|name| self.find(name)) {
-            let Some(left) = room.checked_sub(size) else { continue };
+            let Some(left) = room.checked_sub(size) else {
+                continue;
+            };
             let place = copy.join(name);
-            place.parent().map_or(io::Result::Ok(()), fs::create_dir_all)?;
+            place
+                .parent()
+                .map_or(io::Result::Ok(()), fs::create_dir_all)?;
             fs::copy(path, &place)?;
             self.task.secrets.mask_file(&place)?;
             room = left;
@@ -158,11 +201,21 @@ impl ReviewWatcher<'_> {
         let mut tree = Tree::default();
         for (path, found) in list(&copy)?.files {
             let (sha256, size) = blobs.add_file(&copy.join(&path))?;
-            tree.files.push(File { path, sha256, size, executable: is_executable(&found), bulky: false });
+            tree.files.push(File {
+                path,
+                sha256,
+                size,
+                executable: is_executable(&found),
+                bulky: false,
+            });
         }
-        let tree = (!tree.files.is_empty()).then(|| blobs.add_bytes(tree.encode())).transpose()?;
-        let uploaded = blobs
-            .upload(&Transfer { worker: self.worker, gives_up: &|| self.is_over.load(Ordering::Relaxed) });
+        let tree = (!tree.files.is_empty())
+            .then(|| blobs.add_bytes(tree.encode()))
+            .transpose()?;
+        let uploaded = blobs.upload(&Transfer {
+            worker: self.worker,
+            gives_up: &|| self.is_over.load(Ordering::Relaxed),
+        });
         blobs.discard(None);
         uploaded.map(|()| tree)
     }
@@ -174,9 +227,9 @@ impl Attempt<'_> {
         if let Some(bytes) = text_in(&self.folder) {
             let review = take(&self.folder, self.task, &bytes, &self.reviews);
             if review.pauses() {
-                self.receipt
-                    .warnings
-                    .push(format!("it asked for a review, and ended without waiting for {RESPONSE_FILE}"));
+                self.receipt.warnings.push(format!(
+                    "it asked for a review, and ended without waiting for {RESPONSE_FILE}"
+                ));
             }
             self.task.control.ask(review);
         }

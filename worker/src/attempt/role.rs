@@ -15,18 +15,37 @@ impl Attempt<'_> {
     pub(super) fn launch_role(&self, assignment: &Assignment) -> Result<Vec<String>, AttemptError> {
         let file = self.scratch("assignment.json");
         fs::write(&file, to_json(assignment))?;
-        Ok(vec![path_text(&disk::own_program()), role::COMMAND.to_owned(), path_text(&file)])
+        Ok(vec![
+            path_text(&disk::own_program()),
+            role::COMMAND.to_owned(),
+            path_text(&file),
+        ])
     }
 
     /// Copies into the receipt the reason that a role has given for its failure. Returns whether
     /// there was one.
     pub(super) fn take_role_ending(&mut self) -> bool {
-        let bytes = self.grant.spec.role.as_ref().and_then(|_| fs::read(self.scratch(Ending::FILE)).ok());
+        let bytes = self
+            .grant
+            .spec
+            .role
+            .as_ref()
+            .and_then(|_| fs::read(self.scratch(Ending::FILE)).ok());
         let ending = bytes
             .and_then(|bytes| serde_json::from_slice::<Ending>(&bytes).ok())
             .filter(|_| !self.disk_is_full());
-        let Some(Ending { needs_a_person, why }) = ending else { return false };
-        self.receipt.outcome = if needs_a_person { Outcome::Escalated } else { Outcome::Failed };
+        let Some(Ending {
+            needs_a_person,
+            why,
+        }) = ending
+        else {
+            return false;
+        };
+        self.receipt.outcome = if needs_a_person {
+            Outcome::Escalated
+        } else {
+            Outcome::Failed
+        };
         self.receipt.error = Some(text::clip(&self.task.secrets.mask(&why), 2_000));
         true
     }
@@ -34,10 +53,16 @@ impl Attempt<'_> {
     /// Removes from a role's receipt what does not apply to roles. A role's changes are handed on
     /// by its own rules, and what a study's role prints is no measurement.
     pub(super) fn trim_role_receipt(&mut self) {
-        let Some(role) = &self.grant.spec.role else { return };
+        let Some(role) = &self.grant.spec.role else {
+            return;
+        };
         self.receipt.uncollected.clear();
         if role.task != Task::Free {
-            (self.receipt.metrics, self.receipt.captured, self.receipt.series) = Default::default();
+            (
+                self.receipt.metrics,
+                self.receipt.captured,
+                self.receipt.series,
+            ) = Default::default();
         }
     }
 }

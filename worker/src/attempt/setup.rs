@@ -49,12 +49,26 @@ pub struct Setups {
 impl Attempt<'_> {
     /// The key of the attempt's environment, if it has one, and a pin that keeps `gc` from removing that.
     pub(super) fn pin_environment(&self) -> Result<Option<(Hash, Pin)>, AttemptError> {
-        let Some(setup) = &self.grant.setup else { return Ok(None) };
-        let patterns = if setup.files.is_empty() { &USUAL_FILES.map(String::from)[..] } else { &setup.files };
+        let Some(setup) = &self.grant.setup else {
+            return Ok(None);
+        };
+        let patterns = if setup.files.is_empty() {
+            &USUAL_FILES.map(String::from)[..]
+        } else {
+            &setup.files
+        };
         let named = globs(patterns, &Params::new()).map_err(AttemptError::Unit)?;
-        let files: Vec<_> = self.snapshot.files.iter().filter(|file| named.is_match(&file.path)).collect();
+        let files: Vec<_> = self
+            .snapshot
+            .files
+            .iter()
+            .filter(|file| named.is_match(&file.path))
+            .collect();
         let key = Hash::of(&to_json(&(&setup.run, files)));
-        Ok(Some((key, self.worker.setups.pins.pin(vec![pin_of(&folder_name(key))]))))
+        Ok(Some((
+            key,
+            self.worker.setups.pins.pin(vec![pin_of(&folder_name(key))]),
+        )))
     }
 
     /// Builds the attempt's environment unless it is ready, and returns its folder. Returns `None`
@@ -86,7 +100,9 @@ impl Attempt<'_> {
             lock(&worker.setups.failures).insert(key, (grant.job, grant.attempt, why.clone()));
         }
         // The time of this file says when the environment was last used.
-        fs::File::open(root.join("ready")).and_then(|mark| mark.set_modified(SystemTime::now())).ok();
+        fs::File::open(root.join("ready"))
+            .and_then(|mark| mark.set_modified(SystemTime::now()))
+            .ok();
         self.receipt.setup_log = self.store_log(&root.join("log"))?;
         result.map(|()| Some(root.join("env")))
     }
@@ -98,18 +114,31 @@ impl Attempt<'_> {
         for folder in [root, &env, &code] {
             home::empty(folder)?;
         }
-        self.worker.cache.lay_out(&self.worker.home, &self.snapshot, &code, true)?;
+        self.worker
+            .cache
+            .lay_out(&self.worker.home, &self.snapshot, &code, true)?;
         let mut run = self.base_run(&code, "");
-        run.argv = template::render(&setup.run, &Params::new()).map_err(AttemptError::Unit)?.argv;
+        run.argv = template::render(&setup.run, &Params::new())
+            .map_err(AttemptError::Unit)?
+            .argv;
         run.log = root.join("log");
         run.enter(&env);
         run.set("CUDA_VISIBLE_DEVICES", self.grant.gpus.join(","));
-        tracing::info!("setting up an environment for {} in {}", self.grant.job, env.display());
+        tracing::info!(
+            "setting up an environment for {} in {}",
+            self.grant.job,
+            env.display()
+        );
         let ended = self.run_live(slot, run, true)?;
         if ended.exit_code != Some(0) {
             home::remove(&code)?;
         }
-        match (ended.stopped, ended.fault, ended.not_started, ended.exit_code) {
+        match (
+            ended.stopped,
+            ended.fault,
+            ended.not_started,
+            ended.exit_code,
+        ) {
             (Some(_), ..) => Err(AttemptError::Stopped),
             (_, Some(fault), ..) => Err(AttemptError::Machine(fault)),
             (_, _, Some(why), _) => Err(AttemptError::Unit(format!("`setup` failed: {why}"))),
@@ -119,11 +148,15 @@ impl Attempt<'_> {
                 os::sync_file_system(root)?;
                 Ok(disk::write_durably(&root.join("ready"), READY)?)
             }
-            _ if self.disk_is_full() => {
-                Err(AttemptError::Machine("the worker's disk filled up during `setup`".to_owned()))
-            }
-            (.., Some(code)) => Err(AttemptError::Unit(format!("`setup` failed with exit code {code}"))),
-            (.., None) => Err(AttemptError::Unit("`setup` was killed by a signal".to_owned())),
+            _ if self.disk_is_full() => Err(AttemptError::Machine(
+                "the worker's disk filled up during `setup`".to_owned(),
+            )),
+            (.., Some(code)) => Err(AttemptError::Unit(format!(
+                "`setup` failed with exit code {code}"
+            ))),
+            (.., None) => Err(AttemptError::Unit(
+                "`setup` was killed by a signal".to_owned(),
+            )),
         }
     }
 }
@@ -144,10 +177,15 @@ pub fn remove_old_environments(worker: &Worker) -> io::Result<()> {
     let mut environments = Vec::new();
     for entry in fs::read_dir(worker.home.folder.join("envs"))? {
         let folder = entry?.path();
-        let last_used = folder.join("ready").metadata().and_then(|mark| mark.modified()).ok();
+        let last_used = folder
+            .join("ready")
+            .metadata()
+            .and_then(|mark| mark.modified())
+            .ok();
         // The listing of one that is being built may fail, and that one stays in any case.
-        let size: u64 =
-            list(&folder).map_or(0, |listing| listing.files.iter().map(|(_, found)| found.len()).sum());
+        let size: u64 = list(&folder).map_or(0, |listing| {
+            listing.files.iter().map(|(_, found)| found.len()).sum()
+        });
         environments.push((last_used, size, folder));
     }
     environments.sort();
@@ -159,7 +197,10 @@ pub fn remove_old_environments(worker: &Worker) -> io::Result<()> {
         // Renaming is quick, while removing many files is not.
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
         let aside = worker.home.folder.join(format!("slots/dropped-{name}"));
-        if let Some(renamed) = worker.setups.pins.unless_pinned(pin_of(&name), || fs::rename(&folder, &aside))
+        if let Some(renamed) = worker
+            .setups
+            .pins
+            .unless_pinned(pin_of(&name), || fs::rename(&folder, &aside))
         {
             renamed.and_then(|()| home::remove(&aside))?;
             total -= size;

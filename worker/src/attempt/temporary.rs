@@ -26,7 +26,10 @@ impl Attempt<'_> {
         if self.grant.spec.env.contains_key("TMPDIR") {
             return;
         }
-        let inherited = run.get("TMPDIR").map(PathBuf::from).filter(|it| it.is_absolute() && it.is_dir());
+        let inherited = run
+            .get("TMPDIR")
+            .map(PathBuf::from)
+            .filter(|it| it.is_absolute() && it.is_dir());
         let shared = inherited.unwrap_or_else(|| USUAL_PLACE.into());
         let link = self.folder.join(LINK);
         match make(&shared, &link) {
@@ -44,7 +47,9 @@ impl Attempt<'_> {
 
 fn make(shared: &Path, link: &Path) -> io::Result<PathBuf> {
     let mut builder = tempfile::Builder::new();
-    builder.prefix(PREFIX).permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder
+        .prefix(PREFIX)
+        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
     let folder = builder.tempdir_in(shared)?;
     let short_name = match shared.as_os_str().len() > SHORT_BYTES {
         true => tempfile::Builder::new()
@@ -53,7 +58,10 @@ fn make(shared: &Path, link: &Path) -> io::Result<PathBuf> {
             .ok(),
         false => None,
     };
-    let given = short_name.as_ref().map_or(folder.path(), |name| name.path()).to_owned();
+    let given = short_name
+        .as_ref()
+        .map_or(folder.path(), |name| name.path())
+        .to_owned();
     symlink(&given, link)?;
     short_name.map(|name| name.keep()).transpose()?;
     _ = folder.keep();
@@ -63,24 +71,39 @@ fn make(shared: &Path, link: &Path) -> io::Result<PathBuf> {
 /// Points the caches that default to the temporary folder at `shared`, so that they outlive the
 /// attempt.
 fn keep_caches_shared(run: &mut Run, shared: &Path) {
-    let user = ["LOGNAME", "USER"].iter().find_map(|name| run.get(name).filter(|user| !user.is_empty()));
-    let user =
-        user.unwrap_or_else(|| format!("uid_{}", rustix::process::getuid().as_raw())).replace('/', "_");
+    let user = ["LOGNAME", "USER"]
+        .iter()
+        .find_map(|name| run.get(name).filter(|user| !user.is_empty()));
+    let user = user
+        .unwrap_or_else(|| format!("uid_{}", rustix::process::getuid().as_raw()))
+        .replace('/', "_");
     let compiled = text(&shared.join(format!("torchinductor_{user}")));
     run.set_default("TORCHINDUCTOR_CACHE_DIR", &compiled);
     run.set("MUSTER_COMPILE_CACHE", compiled);
-    run.set_default("CUTE_DSL_CACHE_DIR", text(&shared.join(format!("cutlass_python_cache_{user}"))));
+    run.set_default(
+        "CUTE_DSL_CACHE_DIR",
+        text(&shared.join(format!("cutlass_python_cache_{user}"))),
+    );
     run.set_default("DATA_GYM_CACHE_DIR", text(&shared.join("data-gym-cache")));
     run.set_default("TFHUB_CACHE_DIR", text(&shared.join("tfhub_modules")));
 }
 
 /// Removes the temporary folder to which a slot's `link` leads, and the link. There may be none.
 pub fn remove_temporary_folder(link: &Path) {
-    let Ok(given) = fs::read_link(link) else { return };
+    let Ok(given) = fs::read_link(link) else {
+        return;
+    };
     // A unit can change these links, and only what was made here may be removed.
-    let is_ours =
-        |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX));
-    for path in fs::read_link(&given).ok().into_iter().chain([given]).filter(is_ours).chain([link.to_owned()])
+    let is_ours = |path: &PathBuf| {
+        path.file_name()
+            .is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
+    };
+    for path in fs::read_link(&given)
+        .ok()
+        .into_iter()
+        .chain([given])
+        .filter(is_ours)
+        .chain([link.to_owned()])
     {
         if let Err(error) = home::remove(&path) {
             tracing::warn!("cannot remove {}: {error}", path.display());

@@ -37,8 +37,12 @@ impl Attempt<'_> {
             .unwrap_or_default()
             .split(':')
             .any(|folder| Path::new(folder).join("python").is_file());
-        Ok(launch.argv(words, params, if has_python { "python" } else { "python3" }, &text(&json), |name| {
-            run.get(name)
-        }))
+        Ok(launch.argv(
+            words,
+            params,
+            if has_python { "python" } else { "python3" },
+            &text(&json),
+            |name| run.get(name),
+        ))
     }
 }

@@ -21,7 +21,10 @@ struct Stamp {
 
 impl Stamp {
     fn of(found: &Metadata) -> Stamp {
-        Stamp { changed: (found.ctime(), found.ctime_nsec()), inode: found.ino() }
+        Stamp {
+            changed: (found.ctime(), found.ctime_nsec()),
+            inode: found.ino(),
+        }
     }
 }
 
@@ -36,7 +39,11 @@ pub struct WorkingCopy {
 
 impl WorkingCopy {
     pub fn new(root: PathBuf) -> WorkingCopy {
-        WorkingCopy { root, folder_mode: 0, files: HashMap::new() }
+        WorkingCopy {
+            root,
+            folder_mode: 0,
+            files: HashMap::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -45,7 +52,9 @@ impl WorkingCopy {
 
     /// Whether a file is known to be as it was laid out. One that is not known may still be.
     pub fn is_untouched(&self, path: &InnerPath, found: &Metadata) -> bool {
-        self.files.get(path.as_str()).is_some_and(|(_, stamp)| *stamp == Stamp::of(found))
+        self.files
+            .get(path.as_str())
+            .is_some_and(|(_, stamp)| *stamp == Stamp::of(found))
     }
 
     pub fn clear(&mut self) -> io::Result<()> {
@@ -56,9 +65,16 @@ impl WorkingCopy {
     /// Removes all but the files that are untouched.
     pub fn tidy(&mut self) -> io::Result<()> {
         let mut known = std::mem::take(&mut self.files);
-        let is_sound =
-            !known.is_empty() && self.root.symlink_metadata().is_ok_and(|it| it.mode() == self.folder_mode);
-        if is_sound && self.prune("", &mut known).is_ok() { Ok(()) } else { self.clear() }
+        let is_sound = !known.is_empty()
+            && self
+                .root
+                .symlink_metadata()
+                .is_ok_and(|it| it.mode() == self.folder_mode);
+        if is_sound && self.prune("", &mut known).is_ok() {
+            Ok(())
+        } else {
+            self.clear()
+        }
     }
 
     /// Removes all but the untouched files from the folder `inner`, and moves the entries of those
@@ -68,12 +84,19 @@ impl WorkingCopy {
             let entry = entry?;
             let before = self.files.len();
             let found = entry.metadata()?;
-            let name = entry.file_name().to_str().map(|name| [inner, name].concat());
+            let name = entry
+                .file_name()
+                .to_str()
+                .map(|name| [inner, name].concat());
             match name {
-                Some(name) if found.mode() == self.folder_mode => self.prune(&(name + "/"), known)?,
-                Some(name) => {
-                    self.files.extend(known.remove_entry(&name).filter(|(_, it)| it.1 == Stamp::of(&found)))
+                Some(name) if found.mode() == self.folder_mode => {
+                    self.prune(&(name + "/"), known)?
                 }
+                Some(name) => self.files.extend(
+                    known
+                        .remove_entry(&name)
+                        .filter(|(_, it)| it.1 == Stamp::of(&found)),
+                ),
                 None => {}
             }
             if self.files.len() == before {
@@ -90,14 +113,25 @@ impl WorkingCopy {
         write: impl FnOnce(&Tree, &Path) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut before = std::mem::take(&mut self.files);
-        let still_wanted =
-            |file: &File| before.remove_entry(file.path.as_str()).filter(|(_, it)| it.0 == *file);
+        let still_wanted = |file: &File| {
+            before
+                .remove_entry(file.path.as_str())
+                .filter(|(_, it)| it.0 == *file)
+        };
         self.files = tree.files.iter().filter_map(still_wanted).collect();
         self.tidy()?;
-        let files =
-            tree.files.iter().filter(|file| !self.files.contains_key(file.path.as_str())).cloned().collect();
-        let lacking =
-            Tree { files, links: tree.links.clone(), folders: tree.folders.clone(), ..Tree::default() };
+        let files = tree
+            .files
+            .iter()
+            .filter(|file| !self.files.contains_key(file.path.as_str()))
+            .cloned()
+            .collect();
+        let lacking = Tree {
+            files,
+            links: tree.links.clone(),
+            folders: tree.folders.clone(),
+            ..Tree::default()
+        };
         write(&lacking, &self.root)?;
 
         // A ctime moves in steps, so a file that was written in the present one could change unseen.
@@ -107,7 +141,8 @@ impl WorkingCopy {
         for file in lacking.files {
             let stamp = Stamp::of(&self.root.join(&file.path).symlink_metadata()?);
             self.files.extend(
-                (stamp.changed < Stamp::of(&root).changed).then(|| (file.path.to_string(), (file, stamp))),
+                (stamp.changed < Stamp::of(&root).changed)
+                    .then(|| (file.path.to_string(), (file, stamp))),
             );
         }
         Ok(())

@@ -25,7 +25,9 @@ pub const SERIES: &str = "series";
 
 /// Empties the folders of a slot, except the working copy.
 pub fn clear(slot: &Path) -> std::io::Result<()> {
-    [OUT, IN, CHECKPOINT, SCRATCH].into_iter().try_for_each(|name| home::empty(&slot.join(name)))
+    [OUT, IN, CHECKPOINT, SCRATCH]
+        .into_iter()
+        .try_for_each(|name| home::empty(&slot.join(name)))
 }
 
 impl Attempt<'_> {
@@ -38,9 +40,14 @@ impl Attempt<'_> {
         let worker = self.worker.clone();
         let grant = self.grant;
         let control = self.task.control.clone();
-        let transfer = Transfer { worker: &worker, gives_up: &|| control.stopped().is_some() };
+        let transfer = Transfer {
+            worker: &worker,
+            gives_up: &|| control.stopped().is_some(),
+        };
         let lay_out = |tree: &Tree, folder: &Path| {
-            let _pin = worker.cache.fetch(&transfer, tree.files.iter().map(|file| (file, None)))?;
+            let _pin = worker
+                .cache
+                .fetch(&transfer, tree.files.iter().map(|file| (file, None)))?;
             Ok::<_, AttemptError>(worker.cache.lay_out(&worker.home, tree, folder, true)?)
         };
         match grant.snapshot {
@@ -56,9 +63,18 @@ impl Attempt<'_> {
             self.checkpoint.restore(&self.restored, lay_out)?;
         }
         self.earlier_series = self.fetch_earlier_series(&transfer)?;
-        let inputs = if grant.has_inputs { self.fetch_inputs(&transfer)? } else { Vec::new() };
-        self.receipt.fingerprint =
-            Some(fingerprint(&grant.spec, &grant.params, grant.snapshot, grant.setup.as_ref(), &inputs));
+        let inputs = if grant.has_inputs {
+            self.fetch_inputs(&transfer)?
+        } else {
+            Vec::new()
+        };
+        self.receipt.fingerprint = Some(fingerprint(
+            &grant.spec,
+            &grant.params,
+            grant.snapshot,
+            grant.setup.as_ref(),
+            &inputs,
+        ));
         self.link_data()
     }
 
@@ -67,7 +83,9 @@ impl Attempt<'_> {
         let root = self.folder.join(IN);
         let list = match &self.grant.inputs {
             Some(list) => list.clone().into_bytes(),
-            None => match transfer.ask::<Hash>(&Request::Inputs { token: self.grant.token })? {
+            None => match transfer.ask::<Hash>(&Request::Inputs {
+                token: self.grant.token,
+            })? {
                 (hash, bytes) if bytes.is_empty() => cache.document(transfer, hash)?,
                 (_, bytes) => bytes.to_vec(),
             },
@@ -87,12 +105,22 @@ impl Attempt<'_> {
             .flat_map(|(input, tree)| tree.files.iter().map(|file| (file, input.worker.as_ref())));
         let _pin = cache.fetch(transfer, files)?;
         for (input, tree) in inputs.iter().zip(&trees) {
-            let folder = root.join(input.folder.parse::<InnerPath>().map_err(AttemptError::Unit)?);
+            let folder = root.join(
+                input
+                    .folder
+                    .parse::<InnerPath>()
+                    .map_err(AttemptError::Unit)?,
+            );
             fs::create_dir(&folder)?;
             cache.lay_out(&self.worker.home, tree, &folder, false)?;
-            let parents =
-                tree.files.iter().flat_map(|file| Path::new(file.path.as_str()).ancestors().skip(1));
-            for inner in parents.chain([Path::new("")]).collect::<std::collections::BTreeSet<_>>() {
+            let parents = tree
+                .files
+                .iter()
+                .flat_map(|file| Path::new(file.path.as_str()).ancestors().skip(1));
+            for inner in parents
+                .chain([Path::new("")])
+                .collect::<std::collections::BTreeSet<_>>()
+            {
                 fs::set_permissions(folder.join(inner), Permissions::from_mode(0o555))?;
             }
         }

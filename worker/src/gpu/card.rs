@@ -61,13 +61,19 @@ impl State {
     pub fn silence(&self) -> Option<Duration> {
         match &self.failure {
             Some((_, since)) => Some(since.elapsed()),
-            None => self.calling_since.map(|since| since.elapsed()).filter(|time| *time >= HANGS_AFTER),
+            None => self
+                .calling_since
+                .map(|since| since.elapsed())
+                .filter(|time| *time >= HANGS_AFTER),
         }
     }
 
     /// Whether the driver has said that the card is gone, as opposed to saying nothing.
     pub fn is_lost(&self) -> bool {
-        matches!(self.failure, Some((NvmlError::GpuLost | NvmlError::ResetRequired, _)))
+        matches!(
+            self.failure,
+            Some((NvmlError::GpuLost | NvmlError::ResetRequired, _))
+        )
     }
 
     pub fn status(&self) -> GpuStatus {
@@ -76,10 +82,15 @@ impl State {
             None if self.silence().is_some() => {
                 "does not answer: a call into the driver has not returned".to_owned()
             }
-            None if self.address.is_some() && self.read_at.is_none() => "has not been read yet".to_owned(),
+            None if self.address.is_some() && self.read_at.is_none() => {
+                "has not been read yet".to_owned()
+            }
             None => return self.usage.status(),
         };
-        GpuStatus { unusable: Some(unusable), ..GpuStatus::default() }
+        GpuStatus {
+            unusable: Some(unusable),
+            ..GpuStatus::default()
+        }
     }
 
     /// Gives the status for the coordinator, and remembers it so that changes can be noticed.
@@ -106,13 +117,18 @@ impl State {
 
     /// The time between two readings. It grows with the age of the newest attempt.
     fn pause(&self) -> Duration {
-        let Some(start) = self.newest_start.filter(|_| !self.usage.is_idle() && self.failure.is_none())
+        let Some(start) = self
+            .newest_start
+            .filter(|_| !self.usage.is_idle() && self.failure.is_none())
         else {
             return WHILE_IDLE;
         };
         let age = start.elapsed();
-        let longest =
-            if self.usage.is_measuring() && age < MEASURING_FOR { WHILE_MEASURING } else { WHILE_BUSY };
+        let longest = if self.usage.is_measuring() && age < MEASURING_FOR {
+            WHILE_MEASURING
+        } else {
+            WHILE_BUSY
+        };
         (age / 3).clamp(AT_FIRST, longest)
     }
 
@@ -132,7 +148,11 @@ impl State {
 
 impl Card {
     pub fn new(gpu: Gpu) -> Arc<Card> {
-        Arc::new(Card { gpu, state: Mutex::default(), changed: Condvar::new() })
+        Arc::new(Card {
+            gpu,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        })
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -146,7 +166,9 @@ impl Card {
         if state.address.is_some() && !state.has_thread {
             let card = self.clone();
             let wake = wake.clone();
-            std::thread::Builder::new().name("gpu".to_owned()).spawn(move || card.keep_reading(&wake))?;
+            std::thread::Builder::new()
+                .name("gpu".to_owned())
+                .spawn(move || card.keep_reading(&wake))?;
             state.has_thread = true;
         }
         Ok(())
@@ -177,14 +199,19 @@ impl Card {
     }
 
     fn wait<'a>(&self, state: MutexGuard<'a, State>, time: Duration) -> MutexGuard<'a, State> {
-        self.changed.wait_timeout(state, time).unwrap_or_else(PoisonError::into_inner).0
+        self.changed
+            .wait_timeout(state, time)
+            .unwrap_or_else(PoisonError::into_inner)
+            .0
     }
 
     fn keep_reading(&self, wake: &Notify) {
         let mut extras_read_at: Option<Instant> = None;
         let mut state = self.state();
         while let Some(address) = state.address.clone() {
-            let left = state.read_at.map_or(Duration::ZERO, |at| state.pause().saturating_sub(at.elapsed()));
+            let left = state.read_at.map_or(Duration::ZERO, |at| {
+                state.pause().saturating_sub(at.elapsed())
+            });
             if !left.is_zero() && !state.is_reading_wanted {
                 state = self.wait(state, left);
                 continue;
@@ -193,7 +220,8 @@ impl Card {
             let is_wanted = std::mem::take(&mut state.is_reading_wanted);
             // Energy is divided among the attempts of the moment, and each start and end wants a reading.
             let extras = Extras {
-                energy_and_mode: is_wanted || extras_read_at.is_none_or(|at| began - at >= WHILE_IDLE),
+                energy_and_mode: is_wanted
+                    || extras_read_at.is_none_or(|at| began - at >= WHILE_IDLE),
                 active_processes: state.usage.is_measuring() && state.usage.has_other_load(),
             };
             if extras.energy_and_mode {
@@ -202,7 +230,9 @@ impl Card {
             state.calling_since = Some(began);
             drop(state);
 
-            let result = nvml::read(&address, extras, || self.state().calling_since = Some(Instant::now()));
+            let result = nvml::read(&address, extras, || {
+                self.state().calling_since = Some(Instant::now())
+            });
             state = self.state();
             if state.take(result, began) {
                 wake.notify_one();

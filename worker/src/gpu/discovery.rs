@@ -63,15 +63,26 @@ pub fn discover(inventory: Option<Vec<Gpu>>) -> io::Result<Discovered> {
 }
 
 /// Starts the search. Returns its first result, and a channel with the later ones.
-pub(super) fn search(inventory: Option<Vec<Gpu>>) -> io::Result<(Discovered, mpsc::Receiver<Discovered>)> {
-    let settings = Settings { inventory, visible_devices: std::env::var("CUDA_VISIBLE_DEVICES").ok() };
+pub(super) fn search(
+    inventory: Option<Vec<Gpu>>,
+) -> io::Result<(Discovered, mpsc::Receiver<Discovered>)> {
+    let settings = Settings {
+        inventory,
+        visible_devices: std::env::var("CUDA_VISIBLE_DEVICES").ok(),
+    };
     let (sender, results) = mpsc::sync_channel(1);
     let own_settings = settings.clone();
-    std::thread::Builder::new().name("gpu-search".to_owned()).spawn(move || own_settings.search(&sender))?;
-    let first = results.recv_timeout(HANGS_AFTER).unwrap_or_else(|_| Discovered {
-        driver_hangs: true,
-        ..settings.without_driver("the NVIDIA driver does not answer: a call into it has not returned")
-    });
+    std::thread::Builder::new()
+        .name("gpu-search".to_owned())
+        .spawn(move || own_settings.search(&sender))?;
+    let first = results
+        .recv_timeout(HANGS_AFTER)
+        .unwrap_or_else(|_| Discovered {
+            driver_hangs: true,
+            ..settings.without_driver(
+                "the NVIDIA driver does not answer: a call into it has not returned",
+            )
+        });
     Ok((first, results))
 }
 
@@ -98,7 +109,9 @@ impl Settings {
         for index in 0..count {
             let nvml = nvml.clone();
             let sender = sender.clone();
-            if let Err(error) = std::thread::Builder::new().spawn(move || probe_card(&nvml, index, &sender)) {
+            if let Err(error) =
+                std::thread::Builder::new().spawn(move || probe_card(&nvml, index, &sender))
+            {
                 probes[index as usize] = Probe::Failed(error.to_string());
             }
         }
@@ -112,17 +125,31 @@ impl Settings {
             probes[index] = probe;
         }
         loop {
-            let found = Discovered { driver: driver.clone(), ..list_cards(&nvml, &probes) };
-            if results.send(self.select(found, probes.contains(&Probe::Awaited))).is_err() {
+            let found = Discovered {
+                driver: driver.clone(),
+                ..list_cards(&nvml, &probes)
+            };
+            if results
+                .send(self.select(found, probes.contains(&Probe::Awaited)))
+                .is_err()
+            {
                 return;
             }
-            let Ok((index, probe)) = updates.recv() else { return };
+            let Ok((index, probe)) = updates.recv() else {
+                return;
+            };
             probes[index] = probe;
         }
     }
 
     fn without_driver(&self, why: &str) -> Discovered {
-        self.select(Discovered { none_because: Some(why.to_owned()), ..Discovered::default() }, false)
+        self.select(
+            Discovered {
+                none_because: Some(why.to_owned()),
+                ..Discovered::default()
+            },
+            false,
+        )
     }
 
     /// Applies the inventory, and then `CUDA_VISIBLE_DEVICES`, to what the driver has.
@@ -130,7 +157,11 @@ impl Settings {
         if let Some(inventory) = &self.inventory {
             found.declare(inventory, a_card_hangs);
         }
-        if let Some(visible) = self.visible_devices.as_ref().filter(|_| !found.gpus.is_empty()) {
+        if let Some(visible) = self
+            .visible_devices
+            .as_ref()
+            .filter(|_| !found.gpus.is_empty())
+        {
             let is_mixed = found.gpus.iter().any(|gpu| gpu.name != found.gpus[0].name);
             if is_mixed && visible.starts_with(|first: char| first.is_ascii_digit()) {
                 tracing::warn!(
@@ -139,7 +170,9 @@ impl Settings {
             }
             let allowed = visible_uuids(&found.host_cards, visible);
             found.gpus.retain(|gpu| allowed.contains(gpu.uuid.as_str()));
-            found.none_because = Some(format!("it was started with CUDA_VISIBLE_DEVICES={visible}"));
+            found.none_because = Some(format!(
+                "it was started with CUDA_VISIBLE_DEVICES={visible}"
+            ));
         }
         if !found.gpus.is_empty() {
             found.none_because = None;
@@ -151,7 +184,12 @@ impl Settings {
 impl Discovered {
     /// Replaces the driver's GPUs by those of an inventory. A card that the driver knows keeps its index.
     fn declare(&mut self, inventory: &[Gpu], a_card_hangs: bool) {
-        let is_known = |gpu: &Gpu| self.host_cards.iter().flat_map(HostCard::uuids).any(|it| it == gpu.uuid);
+        let is_known = |gpu: &Gpu| {
+            self.host_cards
+                .iter()
+                .flat_map(HostCard::uuids)
+                .any(|it| it == gpu.uuid)
+        };
         let (known, unknown): (Vec<Gpu>, Vec<Gpu>) = inventory.iter().cloned().partition(is_known);
         if inventory.is_empty() {
             self.none_because = Some("its inventory lists none".to_owned());
@@ -165,7 +203,10 @@ impl Discovered {
             self.host_cards.clear();
         }
         for gpu in unknown {
-            self.host_cards.push(HostCard { uuid: Some(gpu.uuid), ..HostCard::default() });
+            self.host_cards.push(HostCard {
+                uuid: Some(gpu.uuid),
+                ..HostCard::default()
+            });
         }
         self.gpus = inventory.to_vec();
     }
@@ -174,9 +215,12 @@ impl Discovered {
 /// Gives the driver and the number of its cards, or the reason why there are none.
 fn open_driver() -> Result<(Arc<Nvml>, u32), String> {
     let explain = |error| match error {
-        NvmlError::LibloadingError(_) => format!("no NVIDIA driver: {} cannot be loaded", nvml::LIBRARY),
+        NvmlError::LibloadingError(_) => {
+            format!("no NVIDIA driver: {} cannot be loaded", nvml::LIBRARY)
+        }
         NvmlError::LibRmVersionMismatch => {
-            "the NVIDIA library and kernel module have different versions; reboot the machine".to_owned()
+            "the NVIDIA library and kernel module have different versions; reboot the machine"
+                .to_owned()
         }
         error => format!("the NVIDIA driver does not answer: {error}"),
     };
@@ -203,7 +247,9 @@ fn probe_card(nvml: &Nvml, index: u32, updates: &mpsc::SyncSender<(usize, Probe)
         }
         match &probe {
             Probe::Failed(_) => std::thread::sleep(RETRY),
-            Probe::Described(card) if card.is_in_mig_mode => std::thread::sleep(SLICES_CHECKED_EVERY),
+            Probe::Described(card) if card.is_in_mig_mode => {
+                std::thread::sleep(SLICES_CHECKED_EVERY)
+            }
             _ => return,
         }
         last = probe;
@@ -216,10 +262,20 @@ fn in_pci_order(probes: &[Probe]) -> Vec<usize> {
         Probe::Described(card) => card.bus,
         _ => None,
     };
-    let mut order: Vec<usize> = (0..probes.len()).filter(|&it| probes[it] != Probe::Forbidden).collect();
-    let mut sorted: Vec<usize> = order.iter().copied().filter(|&it| bus(it).is_some()).collect();
+    let mut order: Vec<usize> = (0..probes.len())
+        .filter(|&it| probes[it] != Probe::Forbidden)
+        .collect();
+    let mut sorted: Vec<usize> = order
+        .iter()
+        .copied()
+        .filter(|&it| bus(it).is_some())
+        .collect();
     sorted.sort_by_key(|&index| bus(index));
-    for (place, index) in order.iter_mut().filter(|it| bus(**it).is_some()).zip(sorted) {
+    for (place, index) in order
+        .iter_mut()
+        .filter(|it| bus(**it).is_some())
+        .zip(sorted)
+    {
         *place = index;
     }
     order
@@ -233,7 +289,11 @@ fn list_cards(nvml: &Arc<Nvml>, probes: &[Probe]) -> Discovered {
             Probe::Described(description) => {
                 card.uuid = Some(description.uuid.clone());
                 for (gpu, slice) in &description.gpus {
-                    let address = Address { nvml: nvml.clone(), index: index as u32, slice: *slice };
+                    let address = Address {
+                        nvml: nvml.clone(),
+                        index: index as u32,
+                        slice: *slice,
+                    };
                     found.addresses.insert(gpu.uuid.clone(), address);
                     found.gpus.push(gpu.clone());
                     if slice.is_some() {
@@ -241,18 +301,24 @@ fn list_cards(nvml: &Arc<Nvml>, probes: &[Probe]) -> Discovered {
                     }
                 }
                 if description.gpus.is_empty() {
-                    let problem = "is in MIG mode and has no slices; create some with `nvidia-smi mig`";
+                    let problem =
+                        "is in MIG mode and has no slices; create some with `nvidia-smi mig`";
                     card.problem = Some(problem.to_owned());
                 }
             }
             Probe::Failed(error) => card.problem = Some(format!("does not answer: {error}")),
             Probe::Awaited | Probe::Forbidden => {
-                card.problem = Some("does not answer: a call into the driver has not returned".to_owned());
+                card.problem =
+                    Some("does not answer: a call into the driver has not returned".to_owned());
             }
         }
         found.host_cards.push(card);
     }
-    let problem = found.host_cards.iter().enumerate().find_map(|(at, it)| Some((at, it.problem.as_ref()?)));
+    let problem = found
+        .host_cards
+        .iter()
+        .enumerate()
+        .find_map(|(at, it)| Some((at, it.problem.as_ref()?)));
     found.none_because = Some(match problem {
         Some((at, problem)) => format!("GPU {at} {problem}"),
         None => "it has no permission to use any card".to_owned(),

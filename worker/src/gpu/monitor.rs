@@ -46,22 +46,30 @@ impl Monitor {
     pub fn start(inventory: Option<Vec<Gpu>>, wake: Arc<Notify>) -> io::Result<Arc<Monitor>> {
         let started = Instant::now();
         let (first, later) = discovery::search(inventory)?;
-        let monitor = Arc::new(Monitor { known: Mutex::default(), wake });
+        let monitor = Arc::new(Monitor {
+            known: Mutex::default(),
+            wake,
+        });
         monitor.adopt(first)?;
         let deadline = Instant::now() + SHORT_WAIT;
         for card in monitor.cards() {
             card.await_reading(started, deadline);
         }
         let own = monitor.clone();
-        std::thread::Builder::new().name("gpu-news".to_owned()).spawn(move || {
-            for found in later {
-                tracing::info!("the worker now has {}", text::count(found.gpus.len(), "GPU"));
-                if let Err(error) = own.adopt(found) {
-                    tracing::warn!("the GPUs that were found cannot be watched: {error}");
+        std::thread::Builder::new()
+            .name("gpu-news".to_owned())
+            .spawn(move || {
+                for found in later {
+                    tracing::info!(
+                        "the worker now has {}",
+                        text::count(found.gpus.len(), "GPU")
+                    );
+                    if let Err(error) = own.adopt(found) {
+                        tracing::warn!("the GPUs that were found cannot be watched: {error}");
+                    }
+                    own.wake.notify_one();
                 }
-                own.wake.notify_one();
-            }
-        })?;
+            })?;
         Ok(monitor)
     }
 
@@ -69,15 +77,27 @@ impl Monitor {
         let mut known = lock(&self.known);
         let mut cards = Vec::new();
         for gpu in &found.gpus {
-            let existing = known.cards.iter().find(|card| card.gpu.uuid == gpu.uuid).cloned();
+            let existing = known
+                .cards
+                .iter()
+                .find(|card| card.gpu.uuid == gpu.uuid)
+                .cloned();
             let card = existing.unwrap_or_else(|| Card::new(gpu.clone()));
             card.watch(found.addresses.get(&gpu.uuid).cloned(), &self.wake)?;
             cards.push(card);
         }
-        for gone in known.cards.iter().filter(|card| found.gpus.iter().all(|it| it.uuid != card.gpu.uuid)) {
+        for gone in known
+            .cards
+            .iter()
+            .filter(|card| found.gpus.iter().all(|it| it.uuid != card.gpu.uuid))
+        {
             gone.watch(None, &self.wake)?;
         }
-        *known = MonitorState { found, cards, revision: known.revision + 1 };
+        *known = MonitorState {
+            found,
+            cards,
+            revision: known.revision + 1,
+        };
         Ok(())
     }
 
@@ -93,7 +113,11 @@ impl Monitor {
     /// What `CUDA_VISIBLE_DEVICES` calls a card when `CUDA_DEVICE_ORDER` is `PCI_BUS_ID`. A slice has no index.
     pub fn index(&self, uuid: &str) -> Option<usize> {
         let known = lock(&self.known);
-        let index = known.found.host_cards.iter().position(|card| card.uuid.as_deref() == Some(uuid));
+        let index = known
+            .found
+            .host_cards
+            .iter()
+            .position(|card| card.uuid.as_deref() == Some(uuid));
         index.filter(|_| !uuid.starts_with("MIG-"))
     }
 
@@ -114,8 +138,11 @@ impl Monitor {
             let mut state = card.state();
             let status = state.report(uuid);
             // An older coordinator knows no status, but grants nothing on a card that is full.
-            let outside_mib =
-                if status.unusable.is_some() { card.gpu.memory_mib } else { state.usage.outside_mib };
+            let outside_mib = if status.unusable.is_some() {
+                card.gpu.memory_mib
+            } else {
+                state.usage.outside_mib
+            };
             sync.outside_mib.insert(uuid.clone(), outside_mib);
             sync.gpu_status.insert(uuid.clone(), status);
             if let Some(reading) = state.usage.shown().filter(|_| state.silence().is_none()) {
@@ -127,7 +154,11 @@ impl Monitor {
     /// The attempt's peak so far, on the card of which it uses most.
     pub fn live(&self, token: Token) -> Option<LiveVram> {
         let known = lock(&self.known);
-        known.cards.iter().filter_map(|card| card.state().usage.live(token)).max_by_key(|vram| vram.peak_mib)
+        known
+            .cards
+            .iter()
+            .filter_map(|card| card.state().usage.live(token))
+            .max_by_key(|vram| vram.peak_mib)
     }
 
     /// The attempts on cards that have long been dead. Each comes with the silence after which it is given up.
@@ -137,8 +168,11 @@ impl Monitor {
         let mut stranded = Vec::new();
         for card in cards {
             let state = card.state();
-            let timeout =
-                if driver_answers || state.is_lost() { DEAD_CARD_TIMEOUT } else { DEAD_DRIVER_TIMEOUT };
+            let timeout = if driver_answers || state.is_lost() {
+                DEAD_CARD_TIMEOUT
+            } else {
+                DEAD_DRIVER_TIMEOUT
+            };
             if state.silence().is_some_and(|silence| silence >= timeout) {
                 stranded.extend(state.usage.tokens().map(|token| (token, timeout)));
             }
@@ -155,7 +189,9 @@ impl Monitor {
             let share_mib = grant.vram_mib.unwrap_or(card.gpu.memory_mib);
             let is_probe = grant.spec.ask.vram == Vram::Auto && grant.vram_mib.is_none();
             let mut state = card.state();
-            state.usage.add(grant.token, Tenant::new(keeper, share_mib, is_probe));
+            state
+                .usage
+                .add(grant.token, Tenant::new(keeper, share_mib, is_probe));
             state.newest_start = Some(Instant::now());
             card.reschedule();
         }
@@ -167,10 +203,16 @@ impl Monitor {
     /// memory. After a failure it waits long enough to tell whether a card hangs.
     pub fn end(&self, grant: &Grant, has_failed: bool) -> (Vec<GpuUse>, Option<String>) {
         let cards = self.cards_of(grant);
-        let timeout = if has_failed { HANGS_AFTER + SHORT_WAIT } else { SHORT_WAIT };
+        let timeout = if has_failed {
+            HANGS_AFTER + SHORT_WAIT
+        } else {
+            SHORT_WAIT
+        };
         let deadline = Instant::now() + RELEASE_WAIT;
         while read_now(&cards, timeout)
-            && cards.iter().any(|card| card.state().usage.lists(grant.token))
+            && cards
+                .iter()
+                .any(|card| card.state().usage.lists(grant.token))
             && Instant::now() < deadline
         {
             std::thread::sleep(RELEASE_CHECKED_EVERY);
@@ -181,7 +223,10 @@ impl Monitor {
         for card in cards {
             let driver = lock(&self.known).found.driver.clone();
             let mut state = card.state();
-            let tenant = state.usage.remove(grant.token, Instant::now()).unwrap_or_default();
+            let tenant = state
+                .usage
+                .remove(grant.token, Instant::now())
+                .unwrap_or_default();
             if let Some(why) = state.status().unusable {
                 problem = Some(format!("the GPU {} {why}", card.gpu.uuid));
             }

@@ -50,15 +50,26 @@ pub fn describe(nvml: &Nvml, index: u32) -> Result<Description, NvmlError> {
     if is_in_mig_mode {
         // The count is of the slices that the card could have. The indexes of those that it lacks fail.
         for slice in 0..device.mig_device_count()? {
-            if let Ok(gpu) = device.mig_device_by_index(slice).and_then(|part| identify(&part)) {
+            if let Ok(gpu) = device
+                .mig_device_by_index(slice)
+                .and_then(|part| identify(&part))
+            {
                 gpus.push((gpu, Some(slice)));
             }
         }
     } else {
         gpus.push((identify(&device)?, None));
     }
-    let bus = device.pci_info().ok().map(|pci| (pci.domain, pci.bus, pci.device));
-    Ok(Description { uuid: device.uuid()?, bus, is_in_mig_mode, gpus })
+    let bus = device
+        .pci_info()
+        .ok()
+        .map(|pci| (pci.domain, pci.bus, pci.device));
+    Ok(Description {
+        uuid: device.uuid()?,
+        bus,
+        is_in_mig_mode,
+        gpus,
+    })
 }
 
 fn identify(device: &Device<'_>) -> Result<Gpu, NvmlError> {
@@ -116,10 +127,17 @@ fn total_and_free_bytes(device: &Device<'_>) -> Result<(u64, u64), NvmlError> {
 fn machine_memory() -> Memory {
     let total_mib = os::memory_mib();
     let summary = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let line = summary.lines().find_map(|line| line.strip_prefix("MemAvailable:"));
+    let line = summary
+        .lines()
+        .find_map(|line| line.strip_prefix("MemAvailable:"));
     let available_kib = line.and_then(|line| line.split_whitespace().next()?.parse::<u64>().ok());
     let used_mib = available_kib.map_or(0, |kib| total_mib.saturating_sub(kib >> 10));
-    Memory { total_mib, used_mib, reserved_mib: 0, is_unified: true }
+    Memory {
+        total_mib,
+        used_mib,
+        reserved_mib: 0,
+        is_unified: true,
+    }
 }
 
 /// A process that NVML lists on a card.
@@ -168,7 +186,10 @@ pub fn read(address: &Address, extras: Extras, answered: impl Fn()) -> Result<Re
     if let Some(slice) = address.slice {
         device = device.mig_device_by_index(slice)?;
     }
-    let mut reading = Reading { memory: memory(&device)?, ..Reading::default() };
+    let mut reading = Reading {
+        memory: memory(&device)?,
+        ..Reading::default()
+    };
     answered();
     reading.processes = processes(&device, &answered);
     reading.utilisation = match device.utilization_rates() {
@@ -195,9 +216,13 @@ pub fn read(address: &Address, extras: Extras, answered: impl Fn()) -> Result<Re
 /// Lists the processes on a device. NVML has a list each for graphics, for compute and for the
 /// clients of MPS. One process can be in all.
 fn processes(device: &Device<'_>, answered: impl Fn()) -> BTreeMap<u32, Process> {
-    let graphics = device.running_graphics_processes().or_else(|_| device.running_graphics_processes_v2());
+    let graphics = device
+        .running_graphics_processes()
+        .or_else(|_| device.running_graphics_processes_v2());
     answered();
-    let compute = device.running_compute_processes().or_else(|_| device.running_compute_processes_v2());
+    let compute = device
+        .running_compute_processes()
+        .or_else(|_| device.running_compute_processes_v2());
     answered();
     let mps_clients = device.mps_running_compute_processes();
 
@@ -216,9 +241,17 @@ fn processes(device: &Device<'_>, answered: impl Fn()) -> BTreeMap<u32, Process>
 
 /// Returns the processes that have just run kernels, or `None` if the driver cannot tell.
 fn active_processes(device: &Device<'_>) -> Option<BTreeSet<u32>> {
-    let since = (SystemTime::now() - LOAD_WINDOW).duration_since(SystemTime::UNIX_EPOCH).ok()?;
+    let since = (SystemTime::now() - LOAD_WINDOW)
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .ok()?;
     match device.process_utilization_stats(since.as_micros() as u64) {
-        Ok(samples) => Some(samples.iter().filter(|it| it.sm_util > 0).map(|it| it.pid).collect()),
+        Ok(samples) => Some(
+            samples
+                .iter()
+                .filter(|it| it.sm_util > 0)
+                .map(|it| it.pid)
+                .collect(),
+        ),
         // This is how NVML says that no process was active.
         Err(NvmlError::NotFound) => Some(BTreeSet::new()),
         Err(_) => None,

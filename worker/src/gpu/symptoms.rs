@@ -5,13 +5,30 @@ use muster_proto::receipt::{GpuError, GpuErrorSource};
 
 /// Faults that no program causes, each with the ways in which CUDA and the driver spell it.
 const HARDWARE_ERRORS: &[(&str, &[&str])] = &[
-    ("an uncorrectable ECC error", &["uncorrectable ecc error", "ecc_uncorrectable", "eccuncorrectable"]),
+    (
+        "an uncorrectable ECC error",
+        &[
+            "uncorrectable ecc error",
+            "ecc_uncorrectable",
+            "eccuncorrectable",
+        ],
+    ),
     (
         "an uncorrectable NVLink error",
-        &["uncorrectable nvlink", "nvlink_uncorrectable", "nvlinkuncorrectable"],
+        &[
+            "uncorrectable nvlink",
+            "nvlink_uncorrectable",
+            "nvlinkuncorrectable",
+        ],
     ),
-    ("a lost GPU", &["fallen off the bus", "gpu is lost", "gpu_is_lost"]),
-    ("a GPU that needs a reset", &["gpu requires reset", "nvml_error_reset_required"]),
+    (
+        "a lost GPU",
+        &["fallen off the bus", "gpu is lost", "gpu_is_lost"],
+    ),
+    (
+        "a GPU that needs a reset",
+        &["gpu requires reset", "nvml_error_reset_required"],
+    ),
 ];
 
 /// Errors that a bad card causes, and that a bug can cause too. Those that only a bug causes, such as a
@@ -19,28 +36,67 @@ const HARDWARE_ERRORS: &[(&str, &[&str])] = &[
 const CUDA_ERRORS: &[(&str, &[&str])] = &[
     (
         "a CUDA launch failure",
-        &["unspecified launch failure", "cuda_error_launch_failed", "cudaerrorlaunchfailure"],
+        &[
+            "unspecified launch failure",
+            "cuda_error_launch_failed",
+            "cudaerrorlaunchfailure",
+        ],
     ),
-    ("a CUDA launch timeout", &["launch timed out", "cuda_error_launch_timeout", "cudaerrorlaunchtimeout"]),
+    (
+        "a CUDA launch timeout",
+        &[
+            "launch timed out",
+            "cuda_error_launch_timeout",
+            "cudaerrorlaunchtimeout",
+        ],
+    ),
     (
         "an illegal memory access",
-        &["illegal memory access", "cuda_error_illegal_address", "cudaerrorillegaladdress"],
+        &[
+            "illegal memory access",
+            "cuda_error_illegal_address",
+            "cudaerrorillegaladdress",
+        ],
     ),
     (
         "an illegal CUDA instruction",
-        &["illegal instruction was encountered", "cuda_error_illegal_instruction"],
+        &[
+            "illegal instruction was encountered",
+            "cuda_error_illegal_instruction",
+        ],
     ),
-    ("a CUDA hardware stack error", &["hardware stack error", "cuda_error_hardware_stack_error"]),
-    ("a busy or unavailable device", &["busy or unavailable", "cuda_error_device_unavailable"]),
+    (
+        "a CUDA hardware stack error",
+        &["hardware stack error", "cuda_error_hardware_stack_error"],
+    ),
+    (
+        "a busy or unavailable device",
+        &["busy or unavailable", "cuda_error_device_unavailable"],
+    ),
     (
         "no usable CUDA device",
-        &["no cuda-capable device", "no cuda gpus are available", "cuda_error_no_device"],
+        &[
+            "no cuda-capable device",
+            "no cuda gpus are available",
+            "cuda_error_no_device",
+        ],
     ),
     (
         "a failed start of CUDA",
-        &["cuda driver initialization failed", "cuda error: initialization error", "failed call to cuinit"],
+        &[
+            "cuda driver initialization failed",
+            "cuda error: initialization error",
+            "failed call to cuinit",
+        ],
     ),
-    ("an unknown CUDA error", &["cuda unknown error", "cuda error: unknown error", "cuda_error_unknown"]),
+    (
+        "an unknown CUDA error",
+        &[
+            "cuda unknown error",
+            "cuda error: unknown error",
+            "cuda_error_unknown",
+        ],
+    ),
 ];
 
 /// Phrases that by themselves mean a full card.
@@ -80,8 +136,15 @@ const FULL_IF_SHARED: &[&str] = &[
 ];
 
 /// How programs complain of text where they expect a number.
-const NOT_A_NUMBER: &[&str] =
-    &["invalid literal", "integer", "a number", "parse", "parsing", "convert", "stoi"];
+const NOT_A_NUMBER: &[&str] = &[
+    "invalid literal",
+    "integer",
+    "a number",
+    "parse",
+    "parsing",
+    "convert",
+    "stoi",
+];
 
 /// A GPU problem that a log shows.
 #[derive(Debug, PartialEq, Eq)]
@@ -98,19 +161,27 @@ pub fn find(log_tail: &[u8], uuids: &[String], was_sharing: bool) -> Option<Symp
     let log = String::from_utf8_lossy(log_tail).to_lowercase();
     let named = |errors: &[(&str, &[&str])], source| {
         let (message, _) = errors.iter().find(|(_, phrases)| has_any(&log, phrases))?;
-        Some(Symptom::Error(GpuError { message: (*message).to_owned(), source }))
+        Some(Symptom::Error(GpuError {
+            message: (*message).to_owned(),
+            source,
+        }))
     };
     if let Some(symptom) = named(HARDWARE_ERRORS, GpuErrorSource::HardwareMessage) {
         return Some(symptom);
     }
     if has_any(&log, FULL_CARD)
-        || log.lines().any(|line| has_any(line, FULL_MEMORY) && has_any(line, GPU_WORDS))
+        || log
+            .lines()
+            .any(|line| has_any(line, FULL_MEMORY) && has_any(line, GPU_WORDS))
         || (was_sharing && has_any(&log, FULL_IF_SHARED))
     {
         return Some(Symptom::OutOfMemory);
     }
     let names_a_uuid = |line: &str| uuids.iter().any(|uuid| line.contains(&uuid.to_lowercase()));
-    if log.lines().any(|line| has_any(line, NOT_A_NUMBER) && names_a_uuid(line)) {
+    if log
+        .lines()
+        .any(|line| has_any(line, NOT_A_NUMBER) && names_a_uuid(line))
+    {
         return Some(Symptom::WantsIndexes);
     }
     named(CUDA_ERRORS, GpuErrorSource::CudaMessage)
@@ -159,8 +230,14 @@ mod tests {
 
     #[test]
     fn hardware_errors_are_told_from_those_that_a_bug_can_cause() {
-        assert_eq!(source("failed: CUDA_ERROR_ECC_UNCORRECTABLE"), Some(GpuErrorSource::HardwareMessage));
-        assert_eq!(source("an illegal memory access was encountered"), Some(GpuErrorSource::CudaMessage));
+        assert_eq!(
+            source("failed: CUDA_ERROR_ECC_UNCORRECTABLE"),
+            Some(GpuErrorSource::HardwareMessage)
+        );
+        assert_eq!(
+            source("an illegal memory access was encountered"),
+            Some(GpuErrorSource::CudaMessage)
+        );
     }
 
     #[test]

@@ -51,7 +51,12 @@ pub struct Tenant {
 
 impl Tenant {
     pub fn new(keeper: u32, share_mib: u64, is_probe: bool) -> Tenant {
-        Tenant { keeper, share_mib, is_probe, ..Tenant::default() }
+        Tenant {
+            keeper,
+            share_mib,
+            is_probe,
+            ..Tenant::default()
+        }
     }
 
     /// The card's mean load in percent, to one decimal.
@@ -71,7 +76,8 @@ impl Tenant {
         }
         let was_steady = self.is_steady;
         self.is_steady |= self.level_for >= STEADY_AFTER;
-        self.is_steady != was_steady || (has_grown && (self.is_steady || self.peak_mib > self.share_mib))
+        self.is_steady != was_steady
+            || (has_grown && (self.is_steady || self.peak_mib > self.share_mib))
     }
 }
 
@@ -103,7 +109,9 @@ impl Usage {
 
     /// Whether cells wait for the peak of an attempt on this card.
     pub fn is_measuring(&self) -> bool {
-        self.tenants.values().any(|tenant| tenant.is_probe && !tenant.is_steady)
+        self.tenants
+            .values()
+            .any(|tenant| tenant.is_probe && !tenant.is_steady)
     }
 
     /// Whether the card's load may be somebody else's than that of the attempt which is measured.
@@ -114,7 +122,9 @@ impl Usage {
     pub fn add(&mut self, token: Token, tenant: Tenant) {
         self.tenants.insert(token, tenant);
         if self.tenants.len() > 1 {
-            self.tenants.values_mut().for_each(|tenant| tenant.is_shared = true);
+            self.tenants
+                .values_mut()
+                .for_each(|tenant| tenant.is_shared = true);
         }
     }
 
@@ -130,24 +140,37 @@ impl Usage {
     /// Whether the driver still lists a process of this attempt.
     pub fn lists(&self, token: Token) -> bool {
         let is_listed = |pid| self.reading.processes.contains_key(pid);
-        self.tenants.get(&token).is_some_and(|tenant| tenant.pids.iter().any(is_listed))
+        self.tenants
+            .get(&token)
+            .is_some_and(|tenant| tenant.pids.iter().any(is_listed))
     }
 
     pub fn live(&self, token: Token) -> Option<LiveVram> {
-        let tenant = self.tenants.get(&token).filter(|tenant| tenant.peak_mib > 0)?;
-        Some(LiveVram { peak_mib: tenant.peak_mib, steady: tenant.is_steady })
+        let tenant = self
+            .tenants
+            .get(&token)
+            .filter(|tenant| tenant.peak_mib > 0)?;
+        Some(LiveVram {
+            peak_mib: tenant.peak_mib,
+            steady: tenant.is_steady,
+        })
     }
 
     /// What is shown of the card, once it has been read.
     pub fn shown(&self) -> Option<GpuReading> {
         let reading = &self.reading;
-        self.last_read
-            .map(|_| GpuReading { used_mib: reading.memory.used_mib, utilisation: reading.utilisation })
+        self.last_read.map(|_| GpuReading {
+            used_mib: reading.memory.used_mib,
+            utilisation: reading.utilisation,
+        })
     }
 
     /// Takes in a reading. Returns whether the coordinator should hear of an attempt's peak now.
     pub fn take(&mut self, reading: Reading, now: Instant) -> bool {
-        let elapsed = self.last_read.replace(now).map_or(Duration::ZERO, |before| now - before);
+        let elapsed = self
+            .last_read
+            .replace(now)
+            .map_or(Duration::ZERO, |before| now - before);
         self.mode = reading.mode.unwrap_or(self.mode);
         self.reading = reading;
         if self.is_idle() && self.last_left.is_none_or(|left| now > left + LOAD_LINGERS) {
@@ -180,8 +203,12 @@ impl Usage {
     }
 
     fn divide_energy(&mut self) {
-        let Some(total) = self.reading.energy_mj else { return };
-        let Some(before) = self.energy_mj.replace(total) else { return };
+        let Some(total) = self.reading.energy_mj else {
+            return;
+        };
+        let Some(before) = self.energy_mj.replace(total) else {
+            return;
+        };
         let each = total.saturating_sub(before) as f64 / self.tenants.len().max(1) as f64;
         for tenant in self.tenants.values_mut() {
             *tenant.energy_mj.get_or_insert(0.0) += each;
@@ -193,12 +220,22 @@ impl Usage {
         let known_outsiders = std::mem::take(&mut self.outsiders);
         let tenant_count = self.tenants.len();
         for (&pid, &process) in &self.reading.processes {
-            if self.tenants.values().any(|tenant| tenant.pids.contains(&pid)) {
+            if self
+                .tenants
+                .values()
+                .any(|tenant| tenant.pids.contains(&pid))
+            {
                 continue;
             }
             let ancestors: Vec<u32> =
-                std::iter::successors(os::parent(pid), |&pid| os::parent(pid)).take(64).collect();
-            if let Some(owner) = self.tenants.values_mut().find(|it| ancestors.contains(&it.keeper)) {
+                std::iter::successors(os::parent(pid), |&pid| os::parent(pid))
+                    .take(64)
+                    .collect();
+            if let Some(owner) = self
+                .tenants
+                .values_mut()
+                .find(|it| ancestors.contains(&it.keeper))
+            {
                 owner.pids.insert(pid);
                 owner.has_own_ids = true;
                 continue;
@@ -207,8 +244,10 @@ impl Usage {
             let may_be_ours = self.tenants.values().any(|tenant| !tenant.has_own_ids);
             if is_visible || !may_be_ours || known_outsiders.contains_key(&pid) {
                 self.outsiders.insert(pid, process);
-            } else if let Some(alone) =
-                self.tenants.values_mut().find(|it| tenant_count == 1 && !it.is_shared)
+            } else if let Some(alone) = self
+                .tenants
+                .values_mut()
+                .find(|it| tenant_count == 1 && !it.is_shared)
             {
                 alone.pids.insert(pid);
             }
@@ -218,11 +257,17 @@ impl Usage {
     /// Sets `outside_mib`, and gives the MiB of each attempt for which that is known.
     fn divide_memory(&mut self) -> BTreeMap<Token, u64> {
         self.assign_processes();
-        let Reading { memory, processes, .. } = &self.reading;
+        let Reading {
+            memory, processes, ..
+        } = &self.reading;
         let mut used = BTreeMap::new();
         let mut unknown_shares_mib = 0;
         for (token, tenant) in &mut self.tenants {
-            let sizes: Vec<u64> = tenant.pids.iter().filter_map(|pid| processes.get(pid)?.mib).collect();
+            let sizes: Vec<u64> = tenant
+                .pids
+                .iter()
+                .filter_map(|pid| processes.get(pid)?.mib)
+                .collect();
             tenant.has_sizes |= !sizes.is_empty();
             if tenant.has_sizes {
                 used.insert(*token, sizes.iter().sum());
@@ -231,9 +276,16 @@ impl Usage {
             }
         }
         let rest_mib = memory.used_mib.saturating_sub(used.values().sum());
-        let listed_mib: u64 = self.outsiders.values().filter_map(|process| process.mib).sum();
+        let listed_mib: u64 = self
+            .outsiders
+            .values()
+            .filter_map(|process| process.mib)
+            .sum();
         // An attempt that has not allocated yet must not hide an outsider, so what was known of those stands.
-        let known_mib = self.outside_mib.min(rest_mib).max(listed_mib + memory.reserved_mib);
+        let known_mib = self
+            .outside_mib
+            .min(rest_mib)
+            .max(listed_mib + memory.reserved_mib);
         self.outside_mib = known_mib.max(rest_mib.saturating_sub(unknown_shares_mib));
 
         let lists_sizes = processes.values().any(|process| process.mib.is_some());
@@ -253,12 +305,21 @@ impl Usage {
     fn competing_mib(&self) -> u64 {
         let memory = self.reading.memory;
         let sum = |computes: bool| -> u64 {
-            self.outsiders.values().filter(|it| it.computes == computes).filter_map(|it| it.mib).sum()
+            self.outsiders
+                .values()
+                .filter(|it| it.computes == computes)
+                .filter_map(|it| it.mib)
+                .sum()
         };
         let graphics_mib = sum(false);
         let compute_mib = sum(true);
-        let unlisted_mib = self.outside_mib.saturating_sub(memory.reserved_mib + graphics_mib + compute_mib);
-        let is_unlisted_a_computation = self.outsiders.values().any(|it| it.computes && it.mib.is_none())
+        let unlisted_mib = self
+            .outside_mib
+            .saturating_sub(memory.reserved_mib + graphics_mib + compute_mib);
+        let is_unlisted_a_computation = self
+            .outsiders
+            .values()
+            .any(|it| it.computes && it.mib.is_none())
             || self.idle_load >= COMPUTING_LOAD
             || unlisted_mib > BACKGROUND_MIB.max(memory.total_mib / 4);
 
@@ -276,10 +337,13 @@ impl Usage {
     pub fn status(&self) -> GpuStatus {
         let computing = || self.outsiders.values().filter(|process| process.computes);
         // The MPS server holds an exclusive card's one context, and lets any number of clients use it.
-        let has_mps_server = computing().any(|process| process.mib.is_some_and(|mib| mib < MPS_SERVER_MIB));
+        let has_mps_server =
+            computing().any(|process| process.mib.is_some_and(|mib| mib < MPS_SERVER_MIB));
         let is_exclusive = self.mode == Mode::Exclusive && !has_mps_server;
         let unusable = match self.mode {
-            Mode::Prohibited => Some("is in the prohibited compute mode; `nvidia-smi -c DEFAULT` ends that"),
+            Mode::Prohibited => {
+                Some("is in the prohibited compute mode; `nvidia-smi -c DEFAULT` ends that")
+            }
             _ if is_exclusive && computing().next().is_some() => {
                 Some("takes one process at a time, and a process outside the pool has it")
             }

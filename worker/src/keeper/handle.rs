@@ -43,7 +43,10 @@ pub struct Keeper {
 
 impl Keepers {
     pub fn new(home: &Path) -> Keepers {
-        Keepers { home: home.to_owned(), pids: Mutex::default() }
+        Keepers {
+            home: home.to_owned(),
+            pids: Mutex::default(),
+        }
     }
 
     /// Ends whatever is left of the attempts of this home's earlier workers, except those of `adopted` keepers.
@@ -56,7 +59,10 @@ impl Keepers {
         );
         // After a restart in place, the keepers that have ended are still this process's children.
         while let os::Reaped::Child { .. } = os::reap() {}
-        Ok(Keepers { home: home.to_owned(), pids: Mutex::new(adopted) })
+        Ok(Keepers {
+            home: home.to_owned(),
+            pids: Mutex::new(adopted),
+        })
     }
 
     pub fn mark(&self) -> (String, String) {
@@ -69,9 +75,17 @@ impl Keepers {
             !muster_proto::plan::is_pool_variable(&name.to_string_lossy())
         });
         let mut command = Command::new(muster_proto::disk::own_program());
-        command.arg0("muster").arg(ARGUMENT).env_clear().envs(inherited).env(MARK, &self.home);
+        command
+            .arg0("muster")
+            .arg(ARGUMENT)
+            .env_clear()
+            .envs(inherited)
+            .env(MARK, &self.home);
         let mut pids = lock(&self.pids);
-        let process = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+        let process = command
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .spawn()?;
         pids.push(process.id());
         Keeper::on(ours, process.id(), Some(process))
     }
@@ -91,7 +105,10 @@ impl Keepers {
             }
             os::signal(&strays, Signal::KILL);
             std::thread::sleep(Duration::from_millis(10));
-            for pid in strays.into_iter().filter_map(|pid| Pid::from_raw(pid as i32)) {
+            for pid in strays
+                .into_iter()
+                .filter_map(|pid| Pid::from_raw(pid as i32))
+            {
                 rustix::process::waitpid(Some(pid), WaitOptions::NOHANG).ok();
             }
         }
@@ -102,15 +119,21 @@ impl Keepers {
 /// Returns those that could not be ended.
 pub(crate) fn end_marked(entry: &str, spared: &[u32]) -> Vec<u32> {
     let deadline = Instant::now() + KILL_TIMEOUT;
-    let is_spared =
-        |pid: u32| std::iter::successors(Some(pid), |&pid| os::parent(pid)).any(|it| spared.contains(&it));
+    let is_spared = |pid: u32| {
+        std::iter::successors(Some(pid), |&pid| os::parent(pid)).any(|it| spared.contains(&it))
+    };
     loop {
         let mut survivors = os::marked_with(entry.as_bytes());
         survivors.retain(|&pid| !is_spared(pid));
         if survivors.is_empty() || deadline <= Instant::now() {
             return survivors;
         }
-        survivors.extend(survivors.clone().into_iter().flat_map(|pid| os::descendants(pid, &[])));
+        survivors.extend(
+            survivors
+                .clone()
+                .into_iter()
+                .flat_map(|pid| os::descendants(pid, &[])),
+        );
         os::signal(&survivors, Signal::KILL);
         std::thread::sleep(Duration::from_millis(20));
     }
@@ -119,7 +142,13 @@ pub(crate) fn end_marked(entry: &str, spared: &[u32]) -> Vec<u32> {
 impl Keeper {
     fn on(socket: UnixStream, pid: u32, process: Option<Child>) -> io::Result<Keeper> {
         let messages = BufReader::new(socket.try_clone()?);
-        Ok(Keeper { pid, process, messages, socket: Arc::new(socket), line: Vec::new() })
+        Ok(Keeper {
+            pid,
+            process,
+            messages,
+            socket: Arc::new(socket),
+            line: Vec::new(),
+        })
     }
 
     /// Connects to the keeper that an earlier worker has left in `folder`. Gives nothing unless it answers.
@@ -151,7 +180,11 @@ impl Keeper {
         match self.messages.read_until(b'\n', &mut self.line) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
             Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
-            read => read.and_then(|_| Ok(Some(serde_json::from_slice(&std::mem::take(&mut self.line))?))),
+            read => read.and_then(|_| {
+                Ok(Some(serde_json::from_slice(&std::mem::take(
+                    &mut self.line,
+                ))?))
+            }),
         }
     }
 }

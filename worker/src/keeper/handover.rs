@@ -48,8 +48,11 @@ impl Handover {
     /// Writes the record, and returns the socket on which a later worker will call.
     pub(super) fn begin(&self) -> io::Result<UnixListener> {
         let listener = at_socket(&self.folder, |path| UnixListener::bind(path))?;
-        let record =
-            Record { keeper: std::process::id(), boot: os::boot_id(), attempt: self.attempt.clone() };
+        let record = Record {
+            keeper: std::process::id(),
+            boot: os::boot_id(),
+            attempt: self.attempt.clone(),
+        };
         write(&self.folder.join(RECORD), &record)?;
         Ok(listener)
     }

@@ -39,9 +39,17 @@ impl ShellLimits {
             // The umask can only be read by setting it.
             let mask = umask(Mode::from_raw_mode(0o077));
             umask(mask);
-            let limit =
-                |(resource, option)| (option, getrlimit(resource).current, getrlimit(resource).maximum);
-            ShellLimits { umask: mask.bits(), limits: RESOURCES.map(limit).into() }
+            let limit = |(resource, option)| {
+                (
+                    option,
+                    getrlimit(resource).current,
+                    getrlimit(resource).maximum,
+                )
+            };
+            ShellLimits {
+                umask: mask.bits(),
+                limits: RESOURCES.map(limit).into(),
+            }
         })
     }
 
@@ -54,19 +62,25 @@ impl ShellLimits {
     #[allow(unsafe_code)]
     pub(super) fn impose(encoded: &str, command: &mut Command) -> Option<String> {
         // Starting a process is slower with `pre_exec`, and most jobs come from a shell like the pool's own.
-        let wanted =
-            serde_json::from_str::<ShellLimits>(encoded).ok().filter(|it| it != ShellLimits::own())?;
+        let wanted = serde_json::from_str::<ShellLimits>(encoded)
+            .ok()
+            .filter(|it| it != ShellLimits::own())?;
         let mut changes = Vec::new();
         let mut warning = None;
         for (option, current, maximum) in wanted.limits {
-            let Some(&(resource, _)) = RESOURCES.iter().find(|(_, known)| *known == option) else { continue };
+            let Some(&(resource, _)) = RESOURCES.iter().find(|(_, known)| *known == option) else {
+                continue;
+            };
             // Only a privileged process may raise a hard limit. The keeper tries that on itself, to find out.
             let own = getrlimit(resource);
             if lower(maximum, own.maximum) != maximum {
                 setrlimit(resource, Rlimit { maximum, ..own }).ok();
             }
             let ceiling = getrlimit(resource).maximum;
-            let reachable = Rlimit { current: lower(current, ceiling), maximum: lower(maximum, ceiling) };
+            let reachable = Rlimit {
+                current: lower(current, ceiling),
+                maximum: lower(maximum, ceiling),
+            };
             if reachable.current != current {
                 warning = Some(format!(
                     "it ran with a lower `ulimit -{option}` than its shell has, because the pool was started with a \
@@ -77,7 +91,9 @@ impl ShellLimits {
         }
         let apply = move || -> io::Result<()> {
             umask(Mode::from_raw_mode(wanted.umask));
-            Ok(changes.iter().try_for_each(|&(resource, limit)| setrlimit(resource, limit))?)
+            Ok(changes
+                .iter()
+                .try_for_each(|&(resource, limit)| setrlimit(resource, limit))?)
         };
         // SAFETY: `apply` only makes system calls. It allocates nothing and takes no lock.
         unsafe { command.pre_exec(apply) };

@@ -167,14 +167,24 @@ pub fn main() -> io::Result<()> {
     signal_hook::low_level::pipe::register(SIGTERM, alarm.try_clone()?)?;
     signal_hook::low_level::pipe::register(SIGCHLD, alarm)?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut connection =
-        WorkerConnection { orders: BufReader::new(socket), signals, terminated, was_taken_over: false };
+    let mut connection = WorkerConnection {
+        orders: BufReader::new(socket),
+        signals,
+        terminated,
+        was_taken_over: false,
+    };
     while let Some(order) = connection.order() {
         if let Order::Run(run) = order {
             let ended = supervise::run(&run, &mut connection);
-            run.temporary_folder.iter().for_each(|link| crate::attempt::remove_temporary_folder(link));
+            run.temporary_folder
+                .iter()
+                .for_each(|link| crate::attempt::remove_temporary_folder(link));
             // A worker that has taken it over may be of another release, and starts keepers of its own.
-            if send(connection.orders.get_ref(), &KeeperMessage::Ended(Box::new(ended))).is_err()
+            if send(
+                connection.orders.get_ref(),
+                &KeeperMessage::Ended(Box::new(ended)),
+            )
+            .is_err()
                 || connection.was_taken_over
             {
                 break;

@@ -45,14 +45,20 @@ impl Output {
             masker: Masker::for_text(secrets),
         };
         let mut listeners = stream(Channel::Listeners, &[]);
-        let mut reader = run.metrics.as_ref().map(|settings| Reader::new(settings, &run.secrets));
-        let capture = run.metrics.as_ref().and_then(|settings| settings.capture.as_ref());
+        let mut reader = run
+            .metrics
+            .as_ref()
+            .map(|settings| Reader::new(settings, &run.secrets));
+        let capture = run
+            .metrics
+            .as_ref()
+            .and_then(|settings| settings.capture.as_ref());
         if let Some((reader, capture)) = reader.as_mut().zip(capture) {
             match metrics::open_pipe(&capture.pipe) {
                 Ok(pipe) => listeners.pipe = Some(pipe),
-                Err(error) => {
-                    reader.warn(format!("trackers are not listened to: no named pipe can be made ({error})"))
-                }
+                Err(error) => reader.warn(format!(
+                    "trackers are not listened to: no named pipe can be made ({error})"
+                )),
             }
         }
         Output {
@@ -71,11 +77,16 @@ impl Output {
 
     /// Takes the command's standard output and standard error.
     pub fn connect(&mut self, pipes: [Option<OwnedFd>; 2]) {
-        self.streams.iter_mut().zip(pipes).for_each(|(stream, pipe)| stream.pipe = pipe);
+        self.streams
+            .iter_mut()
+            .zip(pipes)
+            .for_each(|(stream, pipe)| stream.pipe = pipe);
     }
 
     pub fn pipes(&self) -> [Option<BorrowedFd<'_>>; 3] {
-        self.streams.each_ref().map(|stream| stream.pipe.as_ref().map(AsFd::as_fd))
+        self.streams
+            .each_ref()
+            .map(|stream| stream.pipe.as_ref().map(AsFd::as_fd))
     }
 
     /// When [`Output::read`] must be called again, even if nothing can be read.
@@ -85,15 +96,22 @@ impl Output {
 
     /// Reads from the pipes that are `readable`, and returns the rungs that were reached.
     pub fn read(&mut self, readable: [bool; 3]) -> Vec<Rung> {
-        (0..3).filter(|&at| readable[at]).for_each(|at| self.read_once(at));
-        self.metrics.as_mut().map(Reader::catch_up).unwrap_or_default()
+        (0..3)
+            .filter(|&at| readable[at])
+            .for_each(|at| self.read_once(at));
+        self.metrics
+            .as_mut()
+            .map(Reader::catch_up)
+            .unwrap_or_default()
     }
 
     /// Reads what is left in the pipes, without blocking. No writer should remain, but the command
     /// may have passed a descriptor to another process.
     pub fn drain(&mut self) {
         for at in 0..3 {
-            self.streams[at].pipe.take_if(|pipe| rustix::io::ioctl_fionbio(pipe, true).is_err());
+            self.streams[at]
+                .pipe
+                .take_if(|pipe| rustix::io::ioctl_fionbio(pipe, true).is_err());
             // A pipe holds at most 1 MiB.
             (0..32).for_each(|_| self.read_once(at));
         }
@@ -109,7 +127,9 @@ impl Output {
             Ok(_) => {}
         }
         self.buffer.clear();
-        stream.masker.feed(&self.unmasked, stream.pipe.is_none(), &mut self.buffer);
+        stream
+            .masker
+            .feed(&self.unmasked, stream.pipe.is_none(), &mut self.buffer);
         // After a failed write the output is still read, so that the command is not blocked.
         if self.fault.is_none() && stream.channel != Channel::Listeners {
             self.fault = self
@@ -118,7 +138,9 @@ impl Output {
                 .err()
                 .map(|error| format!("its log cannot be written: {error}"));
         }
-        let Some(metrics) = &mut self.metrics else { return };
+        let Some(metrics) = &mut self.metrics else {
+            return;
+        };
         // A progress bar ends its lines with a carriage return.
         let mut start = 0;
         let last = stream.pipe.is_none().then_some(self.buffer.len());
@@ -138,7 +160,9 @@ impl Output {
     pub fn finish(self, ended: &mut Ended) -> Vec<Rung> {
         ended.log_bytes = self.log.end();
         ended.fault = self.fault;
-        self.metrics.map(|metrics| metrics.finish(ended)).unwrap_or_default()
+        self.metrics
+            .map(|metrics| metrics.finish(ended))
+            .unwrap_or_default()
     }
 }
 

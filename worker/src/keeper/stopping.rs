@@ -72,13 +72,23 @@ impl Stopping {
             os::signal_unit(leader, Signal::TERM);
             os::signal_unit(leader, Signal::CONT);
         }
-        let Round { main, above, with_traps } = plan_round(&processes);
+        let Round {
+            main,
+            above,
+            with_traps,
+        } = plan_round(&processes);
         if main.is_empty() {
             return self.terminate(&pids);
         }
         os::signal(&above, Signal::STOP);
         // A unit that waits for a review is frozen, and its main program needs its helpers.
-        os::signal(&pids.into_iter().filter(|pid| !above.contains(pid)).collect::<Vec<_>>(), Signal::CONT);
+        os::signal(
+            &pids
+                .into_iter()
+                .filter(|pid| !above.contains(pid))
+                .collect::<Vec<_>>(),
+            Signal::CONT,
+        );
         self.terminate(&main);
         self.terminate(&with_traps);
         self.awaited = main;
@@ -86,7 +96,11 @@ impl Stopping {
     }
 
     fn terminate(&mut self, pids: &[u32]) {
-        let untold: Vec<u32> = pids.iter().copied().filter(|&pid| self.told.insert(pid)).collect();
+        let untold: Vec<u32> = pids
+            .iter()
+            .copied()
+            .filter(|&pid| self.told.insert(pid))
+            .collect();
         os::signal(&untold, Signal::TERM);
         os::signal(&untold, Signal::CONT);
     }
@@ -107,10 +121,14 @@ fn plan_round(processes: &[Process]) -> Round {
     let find = |pid: u32| processes.iter().find(|process| process.pid == pid);
     let mut round = Round::default();
     for process in processes.iter().filter(|process| process.handles_term) {
-        let ancestors = || std::iter::successors(find(process.parent), |parent| find(parent.parent));
+        let ancestors =
+            || std::iter::successors(find(process.parent), |parent| find(parent.parent));
         let is_below_main = ancestors().any(|ancestor| round.main.contains(&ancestor.pid));
         // With `multiprocessing.spawn`, the ranks of a training are children of a process that only waits.
-        let is_spawned_rank = process.arguments.iter().any(|word| word == "--multiprocessing-fork");
+        let is_spawned_rank = process
+            .arguments
+            .iter()
+            .any(|word| word == "--multiprocessing-fork");
         if is_helper(process) || is_launcher(process) || (is_below_main && !is_spawned_rank) {
             continue;
         }
@@ -120,8 +138,9 @@ fn plan_round(processes: &[Process]) -> Round {
         }
         round.main.push(process.pid);
         for ancestor in ancestors() {
-            let is_listed =
-                [&round.main, &round.above, &round.with_traps].iter().any(|it| it.contains(&ancestor.pid));
+            let is_listed = [&round.main, &round.above, &round.with_traps]
+                .iter()
+                .any(|it| it.contains(&ancestor.pid));
             if !is_listed {
                 round.above.push(ancestor.pid);
             }
@@ -135,7 +154,10 @@ fn file_name(path: &str) -> &str {
 }
 
 fn runs_a_shell(process: &Process) -> bool {
-    process.arguments.first().is_some_and(|program| is_shell(program))
+    process
+        .arguments
+        .first()
+        .is_some_and(|program| is_shell(program))
 }
 
 fn is_helper(process: &Process) -> bool {
@@ -146,7 +168,9 @@ fn is_launcher(process: &Process) -> bool {
     let mut words = process.arguments.iter().map(|word| file_name(word));
     let program = match words.next() {
         // The script or the module that Python runs.
-        Some(interpreter) if interpreter.starts_with("python") => words.find(|word| !word.starts_with('-')),
+        Some(interpreter) if interpreter.starts_with("python") => {
+            words.find(|word| !word.starts_with('-'))
+        }
         program => program,
     };
     program.is_some_and(|program| LAUNCHERS.contains(&program))
@@ -179,7 +203,14 @@ mod tests {
             (2, "python -u train.py", true),
             (4, "python -u train.py", true),
         ]);
-        assert_eq!(round, Round { main: vec![4, 5], above: vec![2, 1], with_traps: vec![] });
+        assert_eq!(
+            round,
+            Round {
+                main: vec![4, 5],
+                above: vec![2, 1],
+                with_traps: vec![]
+            }
+        );
     }
 
     #[test]
@@ -190,11 +221,21 @@ mod tests {
             (2, "python -c … --multiprocessing-fork", true),
             (3, "pt_data_worker --multiprocessing-fork", true),
         ]);
-        assert_eq!(round, Round { main: vec![2, 3], above: vec![], with_traps: vec![1] });
+        assert_eq!(
+            round,
+            Round {
+                main: vec![2, 3],
+                above: vec![],
+                with_traps: vec![1]
+            }
+        );
     }
 
     #[test]
     fn nothing_waits_for_the_helpers_of_a_program_with_no_handler() {
-        assert_eq!(round_of(&[(0, "python train.py", false), (1, "wandb-core", true)]), Round::default());
+        assert_eq!(
+            round_of(&[(0, "python train.py", false), (1, "wandb-core", true)]),
+            Round::default()
+        );
     }
 }

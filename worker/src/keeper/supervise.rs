@@ -15,7 +15,8 @@ use rustix::process::Signal;
 use super::output::Output;
 use super::stopping::Stopping;
 use super::{
-    Ended, KeeperMessage, LeaseDeadlines, Order, Run, ShellLimits, StopCause, WorkerConnection, send,
+    Ended, KeeperMessage, LeaseDeadlines, Order, Run, ShellLimits, StopCause, WorkerConnection,
+    send,
 };
 use crate::os::{self, Reaped};
 
@@ -64,8 +65,14 @@ struct Supervisor<'a> {
 
 pub(super) fn run(run: &Run, connection: &mut WorkerConnection) -> Ended {
     connection.terminated.store(false, Ordering::Relaxed);
-    if run.lapse.is_some_and(|lapse| lapse.term_ms <= os::steady_ms()) {
-        return Ended { stopped: Some(StopCause::Lapsed), ..Ended::default() };
+    if run
+        .lapse
+        .is_some_and(|lapse| lapse.term_ms <= os::steady_ms())
+    {
+        return Ended {
+            stopped: Some(StopCause::Lapsed),
+            ..Ended::default()
+        };
     }
     let mut output = Output::new(run);
     let mut warnings = Vec::new();
@@ -86,20 +93,34 @@ pub(super) fn run(run: &Run, connection: &mut WorkerConnection) -> Ended {
         worker_is_gone: false,
         record_at: run.handover.as_ref().map(|_| started + RECORD_AFTER),
         listener: None,
-        linger: Duration::from_millis(run.handover.as_ref().map_or(0, |handover| handover.linger_ms)),
+        linger: Duration::from_millis(
+            run.handover
+                .as_ref()
+                .map_or(0, |handover| handover.linger_ms),
+        ),
         abandoned_at: None,
         rungs: Vec::new(),
         lapse: run.lapse,
         frozen_since: None,
         frozen_for: Duration::ZERO,
         cpu_us: 0,
-        ended: Ended { warnings, ..Ended::default() },
+        ended: Ended {
+            warnings,
+            ..Ended::default()
+        },
     };
     while !supervisor.step(connection, &mut output) {}
     output.drain();
-    let mut ended = Ended { cpu_ms: supervisor.cpu_us / 1000, ..supervisor.ended };
+    let mut ended = Ended {
+        cpu_ms: supervisor.cpu_us / 1000,
+        ..supervisor.ended
+    };
     tell_rungs(connection, &output.finish(&mut ended));
-    if let Some(handover) = run.handover.as_ref().filter(|_| supervisor.listener.is_some()) {
+    if let Some(handover) = run
+        .handover
+        .as_ref()
+        .filter(|_| supervisor.listener.is_some())
+    {
         ended.is_recorded = handover.end(&ended).is_ok();
     }
     ended
@@ -109,14 +130,40 @@ fn spawn(run: &Run, warnings: &mut Vec<String>) -> io::Result<(u32, [Option<Owne
     let (program, arguments) = run.argv.split_first().ok_or(io::ErrorKind::NotFound)?;
     let mut command = Command::new(program);
     if let Some(shell) = &run.shell {
-        command.env_clear().envs(shell.iter()).env_remove(SHELL_LIMITS);
-        warnings.extend(shell.get(SHELL_LIMITS).and_then(|limits| ShellLimits::impose(limits, &mut command)));
+        command
+            .env_clear()
+            .envs(shell.iter())
+            .env_remove(SHELL_LIMITS);
+        warnings.extend(
+            shell
+                .get(SHELL_LIMITS)
+                .and_then(|limits| ShellLimits::impose(limits, &mut command)),
+        );
     }
-    run.withheld.iter().for_each(|name| _ = command.env_remove(name));
-    command.args(arguments).envs(run.env.iter().cloned()).current_dir(&run.folder).process_group(0);
-    #[allow(clippy::zombie_processes, reason = "`os::reap` collects it, with every other child")]
-    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    Ok((child.id(), [child.stdout.take().map(Into::into), child.stderr.take().map(Into::into)]))
+    run.withheld
+        .iter()
+        .for_each(|name| _ = command.env_remove(name));
+    command
+        .args(arguments)
+        .envs(run.env.iter().cloned())
+        .current_dir(&run.folder)
+        .process_group(0);
+    #[allow(
+        clippy::zombie_processes,
+        reason = "`os::reap` collects it, with every other child"
+    )]
+    let mut child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    Ok((
+        child.id(),
+        [
+            child.stdout.take().map(Into::into),
+            child.stderr.take().map(Into::into),
+        ],
+    ))
 }
 
 fn not_started(run: &Run, error: &io::Error) -> Ended {
@@ -125,14 +172,24 @@ fn not_started(run: &Run, error: &io::Error) -> Ended {
         io::ErrorKind::NotFound if program.contains('/') => {
             "it, or the interpreter on its first line, is not there"
         }
-        io::ErrorKind::NotFound => "it is not on the worker's PATH; for a file of the snapshot, write ./NAME",
-        io::ErrorKind::PermissionDenied => "it is not executable; use chmod +x, or name its interpreter",
+        io::ErrorKind::NotFound => {
+            "it is not on the worker's PATH; for a file of the snapshot, write ./NAME"
+        }
+        io::ErrorKind::PermissionDenied => {
+            "it is not executable; use chmod +x, or name its interpreter"
+        }
         io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock => {
-            return Ended { fault: Some(format!("no process can be started: {error}")), ..Ended::default() };
+            return Ended {
+                fault: Some(format!("no process can be started: {error}")),
+                ..Ended::default()
+            };
         }
         _ => &error.to_string(),
     };
-    Ended { not_started: Some(format!("cannot start `{program:.100}`: {hint}")), ..Ended::default() }
+    Ended {
+        not_started: Some(format!("cannot start `{program:.100}`: {hint}")),
+        ..Ended::default()
+    }
 }
 
 fn tell_rungs(connection: &WorkerConnection, rungs: &[Rung]) {
@@ -180,7 +237,10 @@ impl Supervisor<'_> {
             }
             (Some(Order::Freeze), _) => {}
             (Some(Order::Thaw), _) => {
-                self.frozen_for += self.frozen_since.take().map_or(Duration::ZERO, |since| since.elapsed());
+                self.frozen_for += self
+                    .frozen_since
+                    .take()
+                    .map_or(Duration::ZERO, |since| since.elapsed());
                 os::signal_unit(self.leader, Signal::CONT);
             }
             (Some(Order::Linger(millis)), _) => {
@@ -193,8 +253,14 @@ impl Supervisor<'_> {
                 self.write_record();
                 // Only the worker that froze a unit knows which review it waits for.
                 let can_be_taken_over = self.listener.is_some() && self.frozen_since.is_none();
-                self.abandoned_at =
-                    Some(Instant::now() + if can_be_taken_over { self.linger } else { Duration::ZERO });
+                self.abandoned_at = Some(
+                    Instant::now()
+                        + if can_be_taken_over {
+                            self.linger
+                        } else {
+                            Duration::ZERO
+                        },
+                );
             }
         }
     }
@@ -203,12 +269,18 @@ impl Supervisor<'_> {
     /// disk, the command goes on but cannot be taken over.
     fn write_record(&mut self) {
         if self.record_at.take().is_some() {
-            self.listener = self.run.handover.as_ref().and_then(|handover| handover.begin().ok());
+            self.listener = self
+                .run
+                .handover
+                .as_ref()
+                .and_then(|handover| handover.begin().ok());
         }
     }
 
     fn greet_new_worker(&mut self, connection: &mut WorkerConnection) {
-        let Some(Ok((socket, _))) = self.listener.as_ref().map(UnixListener::accept) else { return };
+        let Some(Ok((socket, _))) = self.listener.as_ref().map(UnixListener::accept) else {
+            return;
+        };
         connection.orders = BufReader::new(socket);
         connection.was_taken_over = true;
         self.worker_is_gone = false;
@@ -218,14 +290,22 @@ impl Supervisor<'_> {
     }
 
     fn timeout(&self) -> Option<Instant> {
-        let millis = self.run.timeout_ms.filter(|_| self.frozen_since.is_none())?;
-        self.started.checked_add(Duration::from_millis(millis) + self.frozen_for)
+        let millis = self
+            .run
+            .timeout_ms
+            .filter(|_| self.frozen_since.is_none())?;
+        self.started
+            .checked_add(Duration::from_millis(millis) + self.frozen_for)
     }
 
     /// When the lapse of its lease next calls for a signal.
     fn lapse_due(&self) -> Option<Instant> {
         let lapse = self.lapse?;
-        let due_ms = if matches!(self.phase, Phase::Running) { lapse.term_ms } else { lapse.kill_ms };
+        let due_ms = if matches!(self.phase, Phase::Running) {
+            lapse.term_ms
+        } else {
+            lapse.kill_ms
+        };
         Some(Instant::now() + Duration::from_millis(due_ms.saturating_sub(os::steady_ms())))
     }
 
@@ -236,29 +316,55 @@ impl Supervisor<'_> {
             return [true, false, false, false, false, false];
         }
         let due = match self.phase {
-            Phase::Running => self.timeout().into_iter().chain(self.next_memory_check).min(),
+            Phase::Running => self
+                .timeout()
+                .into_iter()
+                .chain(self.next_memory_check)
+                .min(),
             Phase::Term(due) | Phase::Kill(due) => Some(due),
         };
-        let next_look = self.stopping.is_waiting().then(|| Instant::now() + LOOK_EVERY);
-        let due = [due, self.lapse_due(), next_look, output.next_tick(), self.record_at, self.abandoned_at]
-            .into_iter()
-            .flatten()
-            .min();
-        let timeout =
-            due.map(|due| due.saturating_duration_since(Instant::now()).min(Duration::from_secs(3600)));
+        let next_look = self
+            .stopping
+            .is_waiting()
+            .then(|| Instant::now() + LOOK_EVERY);
+        let due = [
+            due,
+            self.lapse_due(),
+            next_look,
+            output.next_tick(),
+            self.record_at,
+            self.abandoned_at,
+        ]
+        .into_iter()
+        .flatten()
+        .min();
+        let timeout = due.map(|due| {
+            due.saturating_duration_since(Instant::now())
+                .min(Duration::from_secs(3600))
+        });
         let [out, err, listeners] = output.pipes();
         let sources = [
             (!self.worker_is_gone).then(|| connection.orders.get_ref().as_fd()),
-            self.listener.as_ref().filter(|_| self.worker_is_gone).map(AsFd::as_fd),
+            self.listener
+                .as_ref()
+                .filter(|_| self.worker_is_gone)
+                .map(AsFd::as_fd),
             Some(connection.signals.as_fd()),
             out,
             err,
             listeners,
         ];
-        let mut polled: Vec<PollFd<'_>> =
-            sources.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+        let mut polled: Vec<PollFd<'_>> = sources
+            .iter()
+            .flatten()
+            .map(|fd| PollFd::new(fd, PollFlags::IN))
+            .collect();
         // A signal interrupts the wait, and then its pipe ends the next.
-        rustix::event::poll(&mut polled, timeout.and_then(|it| Timespec::try_from(it).ok()).as_ref()).ok();
+        rustix::event::poll(
+            &mut polled,
+            timeout.and_then(|it| Timespec::try_from(it).ok()).as_ref(),
+        )
+        .ok();
         let mut events = polled.iter().map(|polled| !polled.revents().is_empty());
         sources.map(|source| source.is_some() && events.next().unwrap_or(false))
     }
@@ -269,7 +375,12 @@ impl Supervisor<'_> {
             let (pid, status) = match os::reap() {
                 Reaped::NoneYet => return false,
                 Reaped::NoChildren => return true,
-                Reaped::Child { pid, status, cpu_us, peak_kib } => {
+                Reaped::Child {
+                    pid,
+                    status,
+                    cpu_us,
+                    peak_kib,
+                } => {
                     self.cpu_us += cpu_us;
                     self.ended.peak_memory_kib = self.ended.peak_memory_kib.max(peak_kib);
                     (pid, status)
@@ -311,16 +422,24 @@ impl Supervisor<'_> {
         if self.timeout().is_some_and(|timeout| timeout <= now) {
             self.stop(StopCause::Timeout);
         }
-        if self.lapse.is_some_and(|lapse| lapse.term_ms <= os::steady_ms()) {
+        if self
+            .lapse
+            .is_some_and(|lapse| lapse.term_ms <= os::steady_ms())
+        {
             self.stop(StopCause::Lapsed);
         }
-        if self.lapse.take_if(|lapse| lapse.kill_ms <= os::steady_ms()).is_some() {
+        if self
+            .lapse
+            .take_if(|lapse| lapse.kill_ms <= os::steady_ms())
+            .is_some()
+        {
             self.phase = Phase::Kill(now);
         }
         if self.next_memory_check.is_some_and(|due| due <= now) {
             let used_mib = os::memory_kib(&os::descendants(std::process::id(), &[])) >> 10;
             // Measuring a large process takes a while, and holds it up meanwhile.
-            self.next_memory_check = Some(Instant::now() + MEMORY_CHECK_EVERY.max(now.elapsed() * 50));
+            self.next_memory_check =
+                Some(Instant::now() + MEMORY_CHECK_EVERY.max(now.elapsed() * 50));
             if self.run.memory_mib.is_some_and(|limit| used_mib > limit) {
                 self.stop(StopCause::Memory);
             }

@@ -38,12 +38,19 @@ impl Socket {
     pub async fn exchange(&self, request: Vec<u8>) -> Result<Bytes, Refusal> {
         let (sender, answer) = oneshot::channel();
         self.0.send((request, sender)).await.map_err(unreachable)?;
-        answer.await.map_err(|_| unreachable("its socket is closed"))
+        answer
+            .await
+            .map_err(|_| unreachable("its socket is closed"))
     }
 }
 
 /// Reads and writes side by side, since both ends may be sending large parts at once.
-async fn converse(stream: UnixStream, name: &WorkerName, calls: &mut mpsc::Receiver<Call>, wake: &Notify) {
+async fn converse(
+    stream: UnixStream,
+    name: &WorkerName,
+    calls: &mut mpsc::Receiver<Call>,
+    wake: &Notify,
+) {
     let (mut sink, mut frames) = Framed::new(stream, LengthDelimitedCodec::new()).split();
     let waiting = std::sync::Mutex::new(HashMap::<u64, oneshot::Sender<Bytes>>::new());
     let write = async {
@@ -61,7 +68,11 @@ async fn converse(stream: UnixStream, name: &WorkerName, calls: &mut mpsc::Recei
             let received = received.ok()?.freeze();
             match split(&received)? {
                 (WAKE, _) => wake.notify_one(),
-                (number, answer) => drop(lock(&waiting).remove(&number)?.send(received.slice_ref(answer))),
+                (number, answer) => drop(
+                    lock(&waiting)
+                        .remove(&number)?
+                        .send(received.slice_ref(answer)),
+                ),
             }
         }
         Some(())

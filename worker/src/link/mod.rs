@@ -43,7 +43,11 @@ pub enum Bus {
 
 enum Route {
     Local(local::Socket),
-    Nats { client: async_nats::Client, connections: watch::Receiver<u64>, subject: async_nats::Subject },
+    Nats {
+        client: async_nats::Client,
+        connections: watch::Receiver<u64>,
+        subject: async_nats::Subject,
+    },
 }
 
 /// A worker's connection to the coordinator, which carries requests and their answers.
@@ -79,7 +83,12 @@ impl Link {
                 // Both sockets are sent every wake-up, and one is enough.
                 transfers = Route::Local(local::Socket::open(name.clone(), Arc::default()));
             }
-            Bus::Nats { client, connections, transfers: second, subjects } => {
+            Bus::Nats {
+                client,
+                connections,
+                transfers: second,
+                subjects,
+            } => {
                 offers::listen(&client, &connections, &subjects, (name, types), wake).await?;
                 let route = |(client, connections)| Route::Nats {
                     client,
@@ -108,7 +117,11 @@ impl Link {
         patience: Duration,
     ) -> Result<(T, Bytes), Refusal> {
         let is_heartbeat = matches!(request, Request::Hello | Request::Sync(_));
-        let route = if is_heartbeat { &self.heartbeats } else { &self.transfers };
+        let route = if is_heartbeat {
+            &self.heartbeats
+        } else {
+            &self.transfers
+        };
         let exchange = route.exchange(wire::encode(request, bytes), lock(&self.epoch).headers());
         let outcome = tokio::select! {
             outcome = tokio::time::timeout(patience, exchange) => outcome,
@@ -118,7 +131,10 @@ impl Link {
             if is_heartbeat {
                 lock(&self.epoch).hear_nothing();
             }
-            return Err(Refusal { code: Code::TimedOut, ..unreachable("timed out") });
+            return Err(Refusal {
+                code: Code::TimedOut,
+                ..unreachable("timed out")
+            });
         };
         let (frame, headers) = answered?;
         if is_heartbeat && lock(&self.epoch).hear(headers.as_ref()) {
@@ -138,14 +154,20 @@ impl Route {
     ) -> Result<(Bytes, Option<HeaderMap>), Refusal> {
         let (client, mut connections, subject) = match self {
             Route::Local(socket) => return Ok((socket.exchange(frame).await?, None)),
-            Route::Nats { client, connections, subject } => (client, connections.clone(), subject.clone()),
+            Route::Nats {
+                client,
+                connections,
+                subject,
+            } => (client, connections.clone(), subject.clone()),
         };
         // The client would keep requests for as long as it is cut off, and send them all afterwards.
         if client.connection_state() != async_nats::connection::State::Connected {
             return Err(unreachable("not connected to NATS"));
         }
         connections.mark_unchanged();
-        let mut request = async_nats::Request::new().timeout(None).payload(frame.into());
+        let mut request = async_nats::Request::new()
+            .timeout(None)
+            .payload(frame.into());
         request.headers = headers;
         let answer = tokio::select! {
             answer = client.send_request(subject, request) => answer.map_err(unreachable)?,

@@ -66,8 +66,10 @@ impl Reader {
             deliver_policy: DeliverPolicy::New,
             ..Default::default()
         };
-        let consumer =
-            jetstream::new(self.client.clone()).create_consumer_on_stream(config, &self.stream).await.ok()?;
+        let consumer = jetstream::new(self.client.clone())
+            .create_consumer_on_stream(config, &self.stream)
+            .await
+            .ok()?;
         let mut offers = consumer.messages().await.ok()?;
         // For whatever was offered while it had no consumer.
         self.wake.notify_one();

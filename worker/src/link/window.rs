@@ -27,12 +27,18 @@ pub struct Window {
 
 impl Window {
     pub fn new() -> Window {
-        Window { permits: Semaphore::new(WIDEST as usize), cost: AtomicU32::new(WIDEST / AT_FIRST) }
+        Window {
+            permits: Semaphore::new(WIDEST as usize),
+            cost: AtomicU32::new(WIDEST / AT_FIRST),
+        }
     }
 
     /// Waits until one more part may go. It counts until the result is dropped.
     pub async fn enter(&self) -> Option<SemaphorePermit<'_>> {
-        self.permits.acquire_many(self.cost.load(Ordering::Relaxed)).await.ok()
+        self.permits
+            .acquire_many(self.cost.load(Ordering::Relaxed))
+            .await
+            .ok()
     }
 
     /// Learns from a request that moved `bytes`, and was answered or given up after `took`.

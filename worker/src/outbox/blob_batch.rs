@@ -73,7 +73,10 @@ impl BlobBatch {
     }
 
     pub fn describe(&self) -> SavedBlobBatch {
-        SavedBlobBatch { attached: self.attached.clone(), files: self.files.clone() }
+        SavedBlobBatch {
+            attached: self.attached.clone(),
+            files: self.files.clone(),
+        }
     }
 
     /// Goes back to `saved`, and removes what an earlier worker added after that.
@@ -81,13 +84,19 @@ impl BlobBatch {
         self.has_folder = self.folder.exists();
         for entry in if_found(fs::read_dir(&self.folder))?.into_iter().flatten() {
             let entry = entry?;
-            let hash = entry.file_name().to_str().and_then(|name| name.parse().ok());
+            let hash = entry
+                .file_name()
+                .to_str()
+                .and_then(|name| name.parse().ok());
             if !hash.is_some_and(|hash| saved.files.contains(&hash)) {
                 fs::remove_file(entry.path())?;
             }
         }
         self.files = saved.files;
-        saved.attached.into_values().try_for_each(|bytes| self.add_bytes(bytes).map(drop))
+        saved
+            .attached
+            .into_values()
+            .try_for_each(|bytes| self.add_bytes(bytes).map(drop))
     }
 
     pub(super) fn place(&mut self, name: impl ToString) -> io::Result<PathBuf> {
@@ -134,8 +143,18 @@ impl BlobBatch {
         }
         let count = tree.files.len() as u64;
         let size = tree.files.iter().map(|file| file.size).sum();
-        let bulky_size = tree.files.iter().filter(|file| file.bulky).map(|file| file.size).sum();
-        Ok(Artifacts::Stored { tree: self.add_bytes(tree.encode())?, count, size, bulky_size })
+        let bulky_size = tree
+            .files
+            .iter()
+            .filter(|file| file.bulky)
+            .map(|file| file.size)
+            .sum();
+        Ok(Artifacts::Stored {
+            tree: self.add_bytes(tree.encode())?,
+            count,
+            size,
+            bulky_size,
+        })
     }
 
     /// Takes a file that will stay on this worker, and returns its hash and size. Call [`BlobBatch::settle_bulky`] next.
@@ -151,11 +170,15 @@ impl BlobBatch {
     /// Makes the bulky files durable, and only then gives them their names.
     pub fn settle_bulky(&mut self, worker: &Worker) -> io::Result<()> {
         let drafts = std::mem::take(&mut self.bulky_drafts);
-        let Some(&any) = drafts.keys().next() else { return Ok(()) };
+        let Some(&any) = drafts.keys().next() else {
+            return Ok(());
+        };
         if drafts.len() > SYNCED_ONE_BY_ONE {
             os::sync_file_system(&self.folder)?;
         } else {
-            drafts.values().try_for_each(|draft| fs::File::open(draft)?.sync_all())?;
+            drafts
+                .values()
+                .try_for_each(|draft| fs::File::open(draft)?.sync_all())?;
         }
         for (hash, draft) in drafts {
             if !worker.home.bulky(hash).exists() {
@@ -168,7 +191,10 @@ impl BlobBatch {
     }
 
     fn read(&self, hash: Hash) -> io::Result<Vec<u8>> {
-        self.attached.get(&hash).cloned().map_or_else(|| fs::read(self.folder.join(hash.to_string())), Ok)
+        self.attached
+            .get(&hash)
+            .cloned()
+            .map_or_else(|| fs::read(self.folder.join(hash.to_string())), Ok)
     }
 
     /// Turns the files of `list` that wait for their upload into bulky ones, except those that are spared.
@@ -185,7 +211,8 @@ impl BlobBatch {
                 let draft = self.folder.join(format!("bulky-{}", file.sha256));
                 // The receipt on the disk still names the file, until it is saved again.
                 let waiting = self.folder.join(file.sha256.to_string());
-                fs::hard_link(&waiting, &draft).or_else(|_| fs::copy(&waiting, &draft).map(drop))?;
+                fs::hard_link(&waiting, &draft)
+                    .or_else(|_| fs::copy(&waiting, &draft).map(drop))?;
                 self.bulky_drafts.insert(file.sha256, draft);
                 self.left.insert(file.sha256);
             }
@@ -209,20 +236,30 @@ impl BlobBatch {
 
     /// The size of the files that wait for their upload.
     pub(super) fn size(&self) -> u64 {
-        let found = self.files.iter().filter_map(|hash| self.folder.join(hash.to_string()).metadata().ok());
+        let found = self
+            .files
+            .iter()
+            .filter_map(|hash| self.folder.join(hash.to_string()).metadata().ok());
         found.map(|file| file.len()).sum()
     }
 
     /// For an attempt that does not count: removes the bulky files that only it has brought to the worker.
     pub fn withdraw_bulky(&mut self, worker: &Worker) {
         let inode = |path: &Path| path.metadata().ok().map(|found| found.ino());
-        let hashes: Vec<Hash> = self.bulky.drain(..).flat_map(|pin| pin.hashes.clone()).collect();
+        let hashes: Vec<Hash> = self
+            .bulky
+            .drain(..)
+            .flat_map(|pin| pin.hashes.clone())
+            .collect();
         for hash in hashes {
             let brought = inode(&self.folder.join(format!("{NEW_BULKY}{hash}")));
             let kept = worker.home.bulky(hash);
             // A later attempt that made the same bytes has put its own file in this one's place.
             let is_own = || brought.is_some() && brought == inode(&kept);
-            worker.cache.pins.unless_pinned(hash, || is_own().then(|| fs::remove_file(&kept)));
+            worker
+                .cache
+                .pins
+                .unless_pinned(hash, || is_own().then(|| fs::remove_file(&kept)));
         }
     }
 
@@ -238,8 +275,9 @@ impl BlobBatch {
     /// Removes the batch's folder. Given a `cache`, it first moves the files there, since the units
     /// that need them often run on this worker too.
     pub fn discard(self, cache: Option<&crate::cache::Cache>) {
-        for (cache, &hash) in
-            cache.into_iter().flat_map(|cache| self.files.iter().map(move |hash| (cache, hash)))
+        for (cache, &hash) in cache
+            .into_iter()
+            .flat_map(|cache| self.files.iter().map(move |hash| (cache, hash)))
         {
             cache.adopt(hash, &self.folder.join(hash.to_string())).ok();
         }

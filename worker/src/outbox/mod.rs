@@ -43,10 +43,19 @@ pub struct Finished {
 
 impl Finished {
     pub fn save(&mut self) -> io::Result<()> {
-        let pack: Pack =
-            self.blobs.attached.iter().map(|(hash, bytes)| (*hash, bytes.len() as u64)).collect();
+        let pack: Pack = self
+            .blobs
+            .attached
+            .iter()
+            .map(|(hash, bytes)| (*hash, bytes.len() as u64))
+            .collect();
         let bytes: Vec<u8> = self.blobs.attached.values().flatten().copied().collect();
-        let bulky: Vec<&Hash> = self.blobs.bulky.iter().flat_map(|pin| &pin.hashes).collect();
+        let bulky: Vec<&Hash> = self
+            .blobs
+            .bulky
+            .iter()
+            .flat_map(|pin| &pin.hashes)
+            .collect();
         let frame = wire::encode(&(&self.report, pack, &self.blobs.files, bulky), &bytes);
         let draft = self.blobs.place("draft")?;
         fs::write(&draft, frame)?;
@@ -63,7 +72,9 @@ impl Finished {
             let folder = entry?.path();
             match Finished::read(worker, &folder) {
                 Some(finished) => recovered.push(finished),
-                None if unfinished.iter().any(|token| folder.ends_with(token.to_string())) => {}
+                None if unfinished
+                    .iter()
+                    .any(|token| folder.ends_with(token.to_string())) => {}
                 None => home::remove(&folder)?,
             }
         }
@@ -72,13 +83,28 @@ impl Finished {
 
     fn read(worker: &Worker, folder: &Path) -> Option<Finished> {
         let frame = fs::read(folder.join(RECEIPT_FILE)).ok()?;
-        let ((report, pack, files, bulky), bytes) = wire::decode::<(Report, Pack, _, _)>(&frame).ok()?;
+        let ((report, pack, files, bulky), bytes) =
+            wire::decode::<(Report, Pack, _, _)>(&frame).ok()?;
         let bulky = vec![worker.cache.pins.pin(bulky)];
-        let attached =
-            wire::unpack(&pack, bytes).ok()?.into_iter().map(|(hash, it)| (hash, it.to_vec())).collect();
-        let blobs =
-            BlobBatch { has_folder: true, attached, files, bulky, ..BlobBatch::at(folder.to_owned()) };
-        Some(Finished { report, blobs, is_saved: true, is_recovered: true, stopwatch: None })
+        let attached = wire::unpack(&pack, bytes)
+            .ok()?
+            .into_iter()
+            .map(|(hash, it)| (hash, it.to_vec()))
+            .collect();
+        let blobs = BlobBatch {
+            has_folder: true,
+            attached,
+            files,
+            bulky,
+            ..BlobBatch::at(folder.to_owned())
+        };
+        Some(Finished {
+            report,
+            blobs,
+            is_saved: true,
+            is_recovered: true,
+            stopwatch: None,
+        })
     }
 
     /// Uploads its files. If they are lost, the receipt says that instead of naming them.
@@ -93,12 +119,18 @@ impl Finished {
     /// take, or that nobody waits for any more, stay on the worker as bulky ones.
     fn upload_what_fits(&mut self, worker: &Worker, control: &Control) -> Result<(), AttemptError> {
         let is_lost = || control.is_lost();
-        let until_lost = Transfer { worker, gives_up: &is_lost };
+        let until_lost = Transfer {
+            worker,
+            gives_up: &is_lost,
+        };
         self.make_it_fit(&until_lost)?;
         // A unit that was cancelled while it ran has only what it saved on TERM, and that is uploaded.
         let has_ended_by_itself = self.report.receipt.outcome != Outcome::Stopped;
         let is_cancelled = || has_ended_by_itself && control.stopped() == Some(Stop::Cancelled);
-        let until_cancelled = Transfer { worker, gives_up: &|| is_lost() || is_cancelled() };
+        let until_cancelled = Transfer {
+            worker,
+            gives_up: &|| is_lost() || is_cancelled(),
+        };
         match self.blobs.upload(&until_cancelled) {
             Err(AttemptError::Stopped) if !is_lost() => {
                 self.leave_kept_files(worker)?;
@@ -133,7 +165,10 @@ impl Finished {
             self.leave_large_artifacts(transfer.worker)?;
         }
         if self.blobs.size() < size {
-            let why = format!("the coordinator's disk has room for only {}", text::mib(room >> 20));
+            let why = format!(
+                "the coordinator's disk has room for only {}",
+                text::mib(room >> 20)
+            );
             self.warn_of_files_left("its large files", &why)?;
         }
         Ok(())
@@ -154,22 +189,32 @@ impl Finished {
         let receipt = &mut self.report.receipt;
         needed.extend(self.blobs.tree_of(&receipt.files)?.stored_blobs());
         let is_spared = |file: &File| needed.contains(&file.sha256);
-        receipt.kept.files = self.blobs.leave_on_worker(worker, &receipt.kept.files, is_spared)?;
+        receipt.kept.files = self
+            .blobs
+            .leave_on_worker(worker, &receipt.kept.files, is_spared)?;
         Ok(())
     }
 
     fn leave_large_artifacts(&mut self, worker: &Worker) -> io::Result<()> {
         let needed = self.blobs_for_the_coordinator()?;
-        let is_spared = |file: &File| file.size <= SMALL_ARTIFACT_BYTES || needed.contains(&file.sha256);
+        let is_spared =
+            |file: &File| file.size <= SMALL_ARTIFACT_BYTES || needed.contains(&file.sha256);
         let receipt = &mut self.report.receipt;
-        receipt.files = self.blobs.leave_on_worker(worker, &receipt.files, is_spared)?;
+        receipt.files = self
+            .blobs
+            .leave_on_worker(worker, &receipt.files, is_spared)?;
         // A kept file may have the same bytes as one of those.
-        receipt.kept.files = self.blobs.leave_on_worker(worker, &receipt.kept.files, is_spared)?;
+        receipt.kept.files = self
+            .blobs
+            .leave_on_worker(worker, &receipt.kept.files, is_spared)?;
         Ok(())
     }
 
     fn warn_of_files_left(&mut self, which: &str, why: &str) -> io::Result<()> {
-        self.report.receipt.warnings.push(format!("{which} stay on the worker: {why}"));
+        self.report
+            .receipt
+            .warnings
+            .push(format!("{which} stay on the worker: {why}"));
         if self.is_saved { self.save() } else { Ok(()) }
     }
 

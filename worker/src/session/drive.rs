@@ -10,7 +10,11 @@ use crate::link::Link;
 
 async fn send(
     link: &Link,
-    OutgoingRequest { request, bytes, timeout }: OutgoingRequest,
+    OutgoingRequest {
+        request,
+        bytes,
+        timeout,
+    }: OutgoingRequest,
 ) -> Result<Reply, Refusal> {
     Ok(match request {
         Request::Hello => Reply::Greeted(link.ask::<Hello>(&request, &bytes, timeout).await?.0.key),

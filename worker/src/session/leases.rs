@@ -38,9 +38,21 @@ pub struct Leases {
 
 impl Leases {
     pub fn new(slots: u32, Recovered { finished, running }: Recovered) -> Leases {
-        let running =
-            running.into_iter().map(|(token, cpus)| (token, Running { cpus, ..Running::default() }));
-        Leases { slots, finished, running: running.collect(), ..Leases::default() }
+        let running = running.into_iter().map(|(token, cpus)| {
+            (
+                token,
+                Running {
+                    cpus,
+                    ..Running::default()
+                },
+            )
+        });
+        Leases {
+            slots,
+            finished,
+            running: running.collect(),
+            ..Leases::default()
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -63,14 +75,21 @@ impl Leases {
 
     pub fn start_what_fits(&mut self, host: &mut impl Host) -> io::Result<()> {
         let mut used: u32 = self.running.values().map(|running| running.cpus).sum();
-        while let Some((granted, _)) =
-            self.waiting.pop_front_if(|(it, _)| !it.grant.ahead || used < self.slots)
+        while let Some((granted, _)) = self
+            .waiting
+            .pop_front_if(|(it, _)| !it.grant.ahead || used < self.slots)
         {
             let spec = &granted.grant.spec;
             let locked_since = (!spec.locks.is_empty()).then_some(granted.claimed);
             used += spec.ask.cpus;
-            self.running
-                .insert(granted.grant.token, Running { cpus: spec.ask.cpus, locked_since, is_lost: false });
+            self.running.insert(
+                granted.grant.token,
+                Running {
+                    cpus: spec.ask.cpus,
+                    locked_since,
+                    is_lost: false,
+                },
+            );
             host.start(granted)?;
         }
         Ok(())
@@ -79,14 +98,21 @@ impl Leases {
     /// Gives back the leases that have waited too long, and says whether there were any.
     pub fn return_stale(&mut self, now: Instant) -> bool {
         let before = self.returned.len();
-        while let Some((granted, _)) = self.waiting.pop_front_if(|(_, since)| now >= *since + AHEAD_FOR) {
+        while let Some((granted, _)) = self
+            .waiting
+            .pop_front_if(|(_, since)| now >= *since + AHEAD_FOR)
+        {
             self.returned.insert(granted.grant.token);
         }
         self.returned.len() > before
     }
 
     pub fn finish(&mut self, host: &mut impl Host, token: Token) {
-        match self.running.remove(&token).is_some_and(|running| running.is_lost) {
+        match self
+            .running
+            .remove(&token)
+            .is_some_and(|running| running.is_lost)
+        {
             true => host.discard(token, false),
             false => drop(self.finished.insert(token)),
         }
@@ -95,32 +121,52 @@ impl Leases {
     /// Stops every attempt, and gives back the leases that have not started. Returns how many
     /// attempts were running.
     pub fn hand_back_all(&mut self, host: &mut impl Host) -> usize {
-        self.returned.extend(self.waiting.drain(..).map(|(granted, _)| granted.grant.token));
-        self.running.keys().for_each(|&token| host.tell(token, Instruction::Stop(Stop::HandBack)));
+        self.returned.extend(
+            self.waiting
+                .drain(..)
+                .map(|(granted, _)| granted.grant.token),
+        );
+        self.running
+            .keys()
+            .for_each(|&token| host.tell(token, Instruction::Stop(Stop::HandBack)));
         self.running.len()
     }
 
     /// Prepares each attempt for the next worker, and gives back the leases that have not started.
     pub fn hand_over_all(&mut self, host: &mut impl Host) {
-        self.returned.extend(self.waiting.drain(..).map(|(granted, _)| granted.grant.token));
-        self.running.keys().for_each(|&token| host.tell(token, Instruction::HandOver));
+        self.returned.extend(
+            self.waiting
+                .drain(..)
+                .map(|(granted, _)| granted.grant.token),
+        );
+        self.running
+            .keys()
+            .for_each(|&token| host.tell(token, Instruction::HandOver));
     }
 
     pub fn can_hand_over_all(&self, host: &impl Host) -> bool {
-        self.running.keys().all(|&token| host.can_be_handed_over(token))
+        self.running
+            .keys()
+            .all(|&token| host.can_be_handed_over(token))
     }
 
     /// Names every lease in `sync`. Returns the attached bytes, and whether every receipt found room.
     pub fn describe(&self, host: &impl Host, sync: &mut Sync) -> (Vec<u8>, bool) {
-        sync.holds.extend(self.waiting.iter().map(|(granted, _)| Hold::new(granted.grant.token)));
-        sync.holds.extend(self.running.keys().map(|&token| host.hold(token)));
+        sync.holds.extend(
+            self.waiting
+                .iter()
+                .map(|(granted, _)| Hold::new(granted.grant.token)),
+        );
+        sync.holds
+            .extend(self.running.keys().map(|&token| host.hold(token)));
         sync.returned.extend(&self.returned);
         sync.lacks_secrets.clone_from(&self.lacks_secrets);
         let mut bytes = Vec::new();
         let mut size = 0;
         for &token in &self.finished {
             let (report, attached) = host.report(token);
-            size += json_size(report) as usize + attached.values().map(|blob| blob.len() + 80).sum::<usize>();
+            size += json_size(report) as usize
+                + attached.values().map(|blob| blob.len() + 80).sum::<usize>();
             if size > limits::PART_BYTES && !sync.reports.is_empty() {
                 sync.holds.push(Hold::of_report(report));
                 continue;
@@ -144,29 +190,58 @@ impl Leases {
         takes_grants: bool,
     ) -> bool {
         self.returned.retain(|token| !returned.contains(token));
-        reply.confirmed.into_iter().for_each(|(token, confirmation)| self.confirm(host, token, confirmation));
-        reply.stop.into_iter().for_each(|(token, reason)| self.stop(host, token, reason));
+        reply
+            .confirmed
+            .into_iter()
+            .for_each(|(token, confirmation)| self.confirm(host, token, confirmation));
+        reply
+            .stop
+            .into_iter()
+            .for_each(|(token, reason)| self.stop(host, token, reason));
         let lease_ms = reply.lease_ms;
         let age = host.now() - sent_at;
         let left = Duration::from_millis(lease_ms).saturating_sub(age);
-        let is_renewed = |it: &Running| it.locked_since.is_some_and(|since| since < sent_at) && !it.is_lost;
+        let is_renewed =
+            |it: &Running| it.locked_since.is_some_and(|since| since < sent_at) && !it.is_lost;
         let renewals = self.running.iter().filter(|(_, it)| is_renewed(it));
         let instructions = renewals
             .map(|(token, _)| (*token, Instruction::Renewed { left, lease_ms }))
             .chain(
-                reply.answers.into_iter().map(|(token, number, it)| (token, Instruction::Answer(number, it))),
+                reply
+                    .answers
+                    .into_iter()
+                    .map(|(token, number, it)| (token, Instruction::Answer(number, it))),
             )
-            .chain(reply.unsaved.into_iter().map(|token| (token, Instruction::CheckpointLost)));
+            .chain(
+                reply
+                    .unsaved
+                    .into_iter()
+                    .map(|token| (token, Instruction::CheckpointLost)),
+            );
         instructions
             .filter(|(token, _)| self.running.contains_key(token))
             .for_each(|(token, instruction)| host.tell(token, instruction));
         // A grant may be an old one that is repeated, so a unit with locks starts only on a renewal.
-        let needs_renewal = reply.grants.iter().any(|grant| !grant.spec.locks.is_empty());
+        let needs_renewal = reply
+            .grants
+            .iter()
+            .any(|grant| !grant.spec.locks.is_empty());
         for grant in reply.grants {
-            let shell = reply.shells.iter().find(|(job, _)| *job == grant.job).map(|(_, it)| it.clone());
+            let shell = reply
+                .shells
+                .iter()
+                .find(|(job, _)| *job == grant.job)
+                .map(|(_, it)| it.clone());
             match takes_grants {
                 _ if self.has(grant.token) => {}
-                true => self.take(host, Granted { grant, shell, claimed: sent_at }),
+                true => self.take(
+                    host,
+                    Granted {
+                        grant,
+                        shell,
+                        claimed: sent_at,
+                    },
+                ),
                 false => drop(self.returned.insert(grant.token)),
             }
         }
@@ -177,7 +252,10 @@ impl Leases {
         self.running.contains_key(&token)
             || self.finished.contains(&token)
             || self.returned.contains(&token)
-            || self.waiting.iter().any(|(granted, _)| granted.grant.token == token)
+            || self
+                .waiting
+                .iter()
+                .any(|(granted, _)| granted.grant.token == token)
     }
 
     fn confirm(&mut self, host: &mut impl Host, token: Token, confirmation: Confirmation) {
@@ -195,7 +273,11 @@ impl Leases {
         if let Some(running) = self.running.get_mut(&token) {
             running.is_lost |= reason == Stop::ClaimLost;
             host.tell(token, Instruction::Stop(reason));
-        } else if let Some(at) = self.waiting.iter().position(|(granted, _)| granted.grant.token == token) {
+        } else if let Some(at) = self
+            .waiting
+            .iter()
+            .position(|(granted, _)| granted.grant.token == token)
+        {
             self.waiting.remove(at);
             self.returned.insert(token);
         }
@@ -205,12 +287,18 @@ impl Leases {
         let grant = &granted.grant;
         let lacking = host.lacking_secrets(&granted.grant);
         if let Some(name) = lacking.first() {
-            tracing::warn!("{}/{} names the secret {name}, which is not set here", grant.job, grant.unit);
+            tracing::warn!(
+                "{}/{} names the secret {name}, which is not set here",
+                grant.job,
+                grant.unit
+            );
             self.lacks_secrets.extend(lacking);
             self.returned.insert(grant.token);
             return;
         }
-        let at = self.waiting.partition_point(|(it, _)| grant.ahead || !it.grant.ahead);
+        let at = self
+            .waiting
+            .partition_point(|(it, _)| grant.ahead || !it.grant.ahead);
         self.waiting.insert(at, (granted, host.now()));
     }
 }

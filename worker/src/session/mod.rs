@@ -117,7 +117,11 @@ impl<H: Host> Session<H> {
     /// Returns when [`Session::step`] next has something to do, or `None` while a request is in
     /// flight.
     pub fn due(&self) -> Option<Instant> {
-        self.in_flight.is_none().then(|| self.leases.next_return().map_or(self.due, |due| due.min(self.due)))
+        self.in_flight.is_none().then(|| {
+            self.leases
+                .next_return()
+                .map_or(self.due, |due| due.min(self.due))
+        })
     }
 
     /// Makes the next request due now.
@@ -128,9 +132,13 @@ impl<H: Host> Session<H> {
     /// Passes an event to the host, and brings the next request forward to report it.
     pub fn handle_event(&mut self, event: H::Event) {
         let finished = self.host.handle_event(event);
-        finished.into_iter().for_each(|token| self.leases.finish(&mut self.host, token));
+        finished
+            .into_iter()
+            .for_each(|token| self.leases.finish(&mut self.host, token));
         let may_wait = finished.is_some() && self.leases.has_plenty_waiting();
-        self.due = self.due.min(self.host.now() + if may_wait { GATHER } else { Duration::ZERO });
+        self.due = self
+            .due
+            .min(self.host.now() + if may_wait { GATHER } else { Duration::ZERO });
     }
 
     /// Stops claiming, and hands back the running units. Returns whether the session had been told
@@ -179,16 +187,26 @@ impl<H: Host> Session<H> {
         };
         let machine_revision = self.host.machine_revision();
         let Some(pool) = self.pool else {
-            self.in_flight =
-                Some(InFlight { at: now, intent: self.intent, returned: Vec::new(), machine_revision });
-            return OutgoingRequest { request: Request::Hello, bytes: Vec::new(), timeout };
+            self.in_flight = Some(InFlight {
+                at: now,
+                intent: self.intent,
+                returned: Vec::new(),
+                machine_revision,
+            });
+            return OutgoingRequest {
+                request: Request::Hello,
+                bytes: Vec::new(),
+                timeout,
+            };
         };
         self.seq += 1;
-        let is_last = self.intent == Intent::Finish && self.leases.is_empty() && !self.is_restarting;
+        let is_last =
+            self.intent == Intent::Finish && self.leases.is_empty() && !self.is_restarting;
         let mut sync = Sync {
             head: self.bookmark.map(|it| it.head),
             restored: self.bookmark.and_then(|it| it.restored),
-            machine: (self.described_revision != Some(machine_revision)).then(|| self.host.machine()),
+            machine: (self.described_revision != Some(machine_revision))
+                .then(|| self.host.machine()),
             intent: if is_last { Intent::Leave } else { self.intent },
             ..Sync::new(pool, self.host.identity(), self.seq)
         };
@@ -203,13 +221,19 @@ impl<H: Host> Session<H> {
             returned: sync.returned.clone(),
             machine_revision,
         });
-        OutgoingRequest { request: Request::Sync(Box::new(sync)), bytes, timeout }
+        OutgoingRequest {
+            request: Request::Sync(Box::new(sync)),
+            bytes,
+            timeout,
+        }
     }
 
     /// Handles the reply to the request in flight, or its failure. Returns whether the worker is to
     /// exit.
     pub fn handle_reply(&mut self, reply: Result<Reply, Refusal>) -> Result<bool, Refusal> {
-        let Some(sent) = self.in_flight.take() else { return Ok(false) };
+        let Some(sent) = self.in_flight.take() else {
+            return Ok(false);
+        };
         let reply = match reply {
             Ok(reply) => reply,
             Err(refusal) => return self.handle_failure(refusal),
@@ -231,16 +255,28 @@ impl<H: Host> Session<H> {
     }
 
     fn accept(&mut self, pool: PoolKey, mut reply: SyncReply, sent: &InFlight) {
-        let is_first = self.described_revision.replace(sent.machine_revision).is_none();
+        let is_first = self
+            .described_revision
+            .replace(sent.machine_revision)
+            .is_none();
         self.host.observe_reply(pool, &mut reply, is_first);
         self.bookmark = reply.bookmark();
         self.lease_ms = reply.lease_ms;
         let has_more_to_receive = reply.more;
         let is_staying = self.intent == Intent::Claim;
         let has_more_to_send =
-            self.leases.accept(&mut self.host, reply, (sent.at, &sent.returned), is_staying);
-        let is_urgent = has_more_to_receive || has_more_to_send || (!is_staying && self.leases.is_empty());
-        self.due = self.due.min(self.last_reply_at + if is_urgent { Duration::ZERO } else { self.period() });
+            self.leases
+                .accept(&mut self.host, reply, (sent.at, &sent.returned), is_staying);
+        let is_urgent =
+            has_more_to_receive || has_more_to_send || (!is_staying && self.leases.is_empty());
+        self.due = self.due.min(
+            self.last_reply_at
+                + if is_urgent {
+                    Duration::ZERO
+                } else {
+                    self.period()
+                },
+        );
     }
 
     /// Schedules a retry after a failed request. Returns whether the worker is to exit.
@@ -267,10 +303,17 @@ impl<H: Host> Session<H> {
         // Spread out, so that workers do not all come back at one instant. A timeout has been pause enough.
         let now = self.host.now();
         let pause = Duration::from_millis(25 << self.failures.min(5)).min(self.period() / 2);
-        let share = if refusal.code == Code::TimedOut { 0.0 } else { 0.5 + self.host.random() / 2.0 };
+        let share = if refusal.code == Code::TimedOut {
+            0.0
+        } else {
+            0.5 + self.host.random() / 2.0
+        };
         self.due = now + pause.mul_f64(share);
-        let timeout =
-            if self.intent == Intent::Claim { self.exit_when_alone } else { Some(STOP_WITHOUT_REPLY_AFTER) };
+        let timeout = if self.intent == Intent::Claim {
+            self.exit_when_alone
+        } else {
+            Some(STOP_WITHOUT_REPLY_AFTER)
+        };
         Ok(is_idle && timeout.is_some_and(|timeout| now - self.last_reply_at > timeout))
     }
 }

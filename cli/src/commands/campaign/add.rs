@@ -24,7 +24,12 @@ pub struct Args {
     #[arg(long, value_name = "KEY")]
     parent: Option<String>,
     /// What it changes, and why that should help
-    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "TEXT",
+        default_value = "",
+        hide_default_value = true
+    )]
     hypothesis: String,
     /// It is the code of this idea
     #[arg(long, value_name = "KEY", conflicts_with_all = ["parent", "hypothesis"])]
@@ -37,14 +42,32 @@ pub struct Args {
     dry_run: bool,
 }
 
-pub fn run(global: &Global, Args { of, dir, parent, hypothesis, idea, base, dry_run }: Args) -> Outcome {
+pub fn run(
+    global: &Global,
+    Args {
+        of,
+        dir,
+        parent,
+        hypothesis,
+        idea,
+        base,
+        dry_run,
+    }: Args,
+) -> Outcome {
     let (taken, client) = (snapshot::take(&dir)?, Client::connect(global)?);
     let job = client.status(&of.job)?.job;
     client.upload(&taken.blobs)?;
     let reply = super::ask(
         &client,
         job,
-        &Request::Add(Addition { code: Some(taken.hash), hypothesis, parent, idea, base, dry_run }),
+        &Request::Add(Addition {
+            code: Some(taken.hash),
+            hypothesis,
+            parent,
+            idea,
+            base,
+            dry_run,
+        }),
         false,
     )?;
     let Some(change) = reply.change.as_ref().filter(|_| dry_run) else {
@@ -62,11 +85,19 @@ pub fn run(global: &Global, Args { of, dir, parent, hypothesis, idea, base, dry_
         .ok()
         .filter(|name| ["main", "master"].contains(&&name[..]));
     let doubts = [
-        change.files.is_empty().then(|| "it changes nothing".to_owned()),
+        change
+            .files
+            .is_empty()
+            .then(|| "it changes nothing".to_owned()),
         branch.map(|name| format!("it is on the branch {name}")),
         (change.files.len() > FILES).then(|| format!("it changes more than {FILES} files")),
     ];
-    let reasons: Vec<String> = change.fault.clone().into_iter().chain(doubts.into_iter().flatten()).collect();
+    let reasons: Vec<String> = change
+        .fault
+        .clone()
+        .into_iter()
+        .chain(doubts.into_iter().flatten())
+        .collect();
     let status = if change.fault.is_some() {
         "blocked"
     } else if reasons.is_empty() {
@@ -79,7 +110,8 @@ pub fn run(global: &Global, Args { of, dir, parent, hypothesis, idea, base, dry_
         global,
         &json!({"job": job, "status": status, "reasons": reasons, "base": change.base, "files": change.files, "diff": diff}),
         || {
-            diff.lines().try_for_each(|line| say!("{}", show::plain(&line.replace('\t', "    "))))?;
+            diff.lines()
+                .try_for_each(|line| say!("{}", show::plain(&line.replace('\t', "    "))))?;
             Ok(say!(
                 "{status}{}{}; nothing was added",
                 if reasons.is_empty() { "" } else { ": " },
@@ -90,17 +122,40 @@ pub fn run(global: &Global, Args { of, dir, parent, hypothesis, idea, base, dry_
 }
 
 fn diff(client: &Client, change: &Change, taken: &snapshot::Snapshot) -> anyhow::Result<String> {
-    let (folder, changed): (_, std::collections::HashSet<&str>) =
-        (tempfile::tempdir()?, change.files.iter().map(String::as_str).collect());
-    for (side, mut tree) in [("a", client.tree(change.trees[0])?), ("b", taken.tree.clone())] {
-        tree.files.retain(|file| changed.contains(file.path.as_str()));
+    let (folder, changed): (_, std::collections::HashSet<&str>) = (
+        tempfile::tempdir()?,
+        change.files.iter().map(String::as_str).collect(),
+    );
+    for (side, mut tree) in [
+        ("a", client.tree(change.trees[0])?),
+        ("b", taken.tree.clone()),
+    ] {
+        tree.files
+            .retain(|file| changed.contains(file.path.as_str()));
         std::fs::create_dir(folder.path().join(side))?;
-        client.save(&Tree { files: tree.files, ..Tree::default() }, None, &folder.path().join(side))?;
+        client.save(
+            &Tree {
+                files: tree.files,
+                ..Tree::default()
+            },
+            None,
+            &folder.path().join(side),
+        )?;
     }
     // It fails whenever there is a difference, so only the lack of its output tells of a fault.
     let failure = Git::apart(folder.path())
-        .run(&["diff", "--no-index", "--no-prefix", "--output=diff", "a", "b"])
+        .run(&[
+            "diff",
+            "--no-index",
+            "--no-prefix",
+            "--output=diff",
+            "a",
+            "b",
+        ])
         .err();
-    Ok(std::fs::read(folder.path().join("diff"))
-        .map_or(failure.unwrap_or_default(), |diff| String::from_utf8_lossy(&diff).into_owned()))
+    Ok(
+        std::fs::read(folder.path().join("diff")).map_or(failure.unwrap_or_default(), |diff| {
+            String::from_utf8_lossy(&diff).into_owned()
+        }),
+    )
 }

@@ -40,7 +40,10 @@ struct Line<'a> {
 }
 
 fn lines(view: &View, segment: usize) -> Vec<Line<'_>> {
-    let own = view.trials.iter().filter(|it| it.segment == segment && it.key == muster_proto::campaign::ROOT);
+    let own = view
+        .trials
+        .iter()
+        .filter(|it| it.segment == segment && it.key == muster_proto::campaign::ROOT);
     let (score, memory_mib) = (
         view.segments[segment].scores.as_ref().map(|it| it.baseline),
         own.map(|it| it.run.memory_mib).max().unwrap_or_default(),
@@ -53,33 +56,44 @@ fn lines(view: &View, segment: usize) -> Vec<Line<'_>> {
         status: "keep",
         description: "baseline",
     });
-    let candidates = view.candidates.iter().filter(|it| it.segment == segment).filter_map(|it| {
-        let (status, score) = match it.row.state {
-            State::Kept | State::Promoted => ("keep", it.row.score),
-            State::Discarded | State::Pruned => ("discard", Some(it.row.score?)),
-            State::Crashed | State::ChecksFailed => ("crash", None),
-            State::Pending | State::Running | State::Rejected => return None,
-        };
-        Some(Line {
-            code: it.code?,
-            score,
-            reference: it.reference,
-            memory_mib: score.map_or(0, |_| it.memory_mib),
-            status,
-            description: &it.hypothesis,
-        })
-    });
+    let candidates = view
+        .candidates
+        .iter()
+        .filter(|it| it.segment == segment)
+        .filter_map(|it| {
+            let (status, score) = match it.row.state {
+                State::Kept | State::Promoted => ("keep", it.row.score),
+                State::Discarded | State::Pruned => ("discard", Some(it.row.score?)),
+                State::Crashed | State::ChecksFailed => ("crash", None),
+                State::Pending | State::Running | State::Rejected => return None,
+            };
+            Some(Line {
+                code: it.code?,
+                score,
+                reference: it.reference,
+                memory_mib: score.map_or(0, |_| it.memory_mib),
+                status,
+                description: &it.hypothesis,
+            })
+        });
     baseline.into_iter().chain(candidates).collect()
 }
 
 fn tsv(view: &View) -> std::io::Result<()> {
-    let cell = |text: &str| show::for_spreadsheet(&text.replace(char::is_control, " ").replace('"', "'"));
-    say!("commit\t{}\tmemory_gb\tstatus\tdescription", cell(&view.rules.metric))?;
+    let cell =
+        |text: &str| show::for_spreadsheet(&text.replace(char::is_control, " ").replace('"', "'"));
+    say!(
+        "commit\t{}\tmemory_gb\tstatus\tdescription",
+        cell(&view.rules.metric)
+    )?;
     for it in (0..view.segments.len()).flat_map(|segment| lines(view, segment)) {
         let score = it.score.unwrap_or_default();
         // Six decimals would make a very small score look like a crash.
-        let score =
-            if score != 0.0 && score.abs() < 1e-3 { format!("{score:.6e}") } else { format!("{score:.6}") };
+        let score = if score != 0.0 && score.abs() < 1e-3 {
+            format!("{score:.6e}")
+        } else {
+            format!("{score:.6}")
+        };
         say!(
             "{:.7}\t{score}\t{:.1}\t{}\t{}",
             it.code,
@@ -107,11 +121,18 @@ fn ar(client: &Client, view: &View) -> anyhow::Result<()> {
             .into_iter()
             .filter(|it| it.description != "baseline" || it.reference.is_some())
         {
-            let delta = it.score.zip(it.reference).map(|(score, reference)| score - reference);
-            let confidence =
-                delta.zip(floor.filter(|floor| *floor > 0.0)).map(|(delta, floor)| delta.abs() / floor);
-            let metrics: serde_json::Map<String, Value> =
-                it.score.map(|score| (rules.metric.clone(), json!(score))).into_iter().collect();
+            let delta = it
+                .score
+                .zip(it.reference)
+                .map(|(score, reference)| score - reference);
+            let confidence = delta
+                .zip(floor.filter(|floor| *floor > 0.0))
+                .map(|(delta, floor)| delta.abs() / floor);
+            let metrics: serde_json::Map<String, Value> = it
+                .score
+                .map(|score| (rules.metric.clone(), json!(score)))
+                .into_iter()
+                .collect();
             run += 1;
             let commit = format!("{:.7}", it.code);
             say!(
@@ -120,23 +141,33 @@ fn ar(client: &Client, view: &View) -> anyhow::Result<()> {
             )?;
         }
     }
-    Ok(view.stop_reason.filter(|_| view.ended).map_or(Ok(()), |reason| {
-        say!("{}", json!({"run": run + 1, "status": "stopped", "reason": reason}))
-    })?)
+    Ok(view
+        .stop_reason
+        .filter(|_| view.ended)
+        .map_or(Ok(()), |reason| {
+            say!(
+                "{}",
+                json!({"run": run + 1, "status": "stopped", "reason": reason})
+            )
+        })?)
 }
 
 /// A receipt's hash is that of its line in the ledger.
 fn packet(client: &Client, view: &View) -> anyhow::Result<()> {
     let events = client.events(Some(view.job), 0, false)?;
     let receipt = |line: &[u8]| match client::entries(line).next()? {
-        ledger::Entry { seq, event: ledger::Event::Receipt { receipt, .. }, .. } => {
-            Some(json!({"event": seq, "unit": receipt.unit, "sha256": Hash::of(line)}))
-        }
+        ledger::Entry {
+            seq,
+            event: ledger::Event::Receipt { receipt, .. },
+            ..
+        } => Some(json!({"event": seq, "unit": receipt.unit, "sha256": Hash::of(line)})),
         _ => None,
     };
     let (pool, harnesses): (Value, Vec<_>) = (
         client.get("/pool", &[])?,
-        (0..view.segments.len()).map(|at| harness_of(client, view, at)).collect::<Result<_, _>>()?,
+        (0..view.segments.len())
+            .map(|at| harness_of(client, view, at))
+            .collect::<Result<_, _>>()?,
     );
     Ok(show::json(&json!({
         "format": 1, "job": view.job, "name": view.name, "pool": pool["key"], "head": pool["head"],
@@ -150,7 +181,11 @@ fn packet(client: &Client, view: &View) -> anyhow::Result<()> {
 pub fn run(global: &Global, args: &Args) -> Outcome {
     let client = Client::connect(global)?;
     let view = super::view(&client, &args.of)?;
-    match args.format.unwrap_or(if global.json { Format::Packet } else { Format::Tsv }) {
+    match args.format.unwrap_or(if global.json {
+        Format::Packet
+    } else {
+        Format::Tsv
+    }) {
         Format::Tsv => tsv(&view)?,
         Format::Ar => ar(&client, &view)?,
         Format::Packet => packet(&client, &view)?,

@@ -61,7 +61,13 @@ pub enum Command {
         #[arg(required = true, num_args = 1..=2, value_name = "[KEY] CHOICE")]
         words: Vec<String>,
         /// A note for the proposers
-        #[arg(long, short, value_name = "TEXT", default_value = "", hide_default_value = true)]
+        #[arg(
+            long,
+            short,
+            value_name = "TEXT",
+            default_value = "",
+            hide_default_value = true
+        )]
         message: String,
     },
     /// Begin a new segment: take the harness as it is on disk now, and measure the trunk again
@@ -114,14 +120,20 @@ fn view(client: &Client, job: &Job) -> Result<View, Refusal> {
 
 fn ask(client: &Client, job: JobId, request: &Request, with_shell: bool) -> Result<Reply, Refusal> {
     let shell = with_shell.then(|| plan_args::shell(client)).flatten();
-    client.post(&format!("/jobs/{job}/campaign"), &json!({"request": request, "shell": shell}))
+    client.post(
+        &format!("/jobs/{job}/campaign"),
+        &json!({"request": request, "shell": shell}),
+    )
 }
 
 fn print_reply(global: &Global, job: JobId, reply: &Reply) -> Outcome {
     let mut shown = json!(reply);
     shown["job"] = json!(job);
     answer(global, &shown, || {
-        reply.verdicts.iter().try_for_each(|verdict| say!("{}", show::plain(&verdict.to_string())))?;
+        reply
+            .verdicts
+            .iter()
+            .try_for_each(|verdict| say!("{}", show::plain(&verdict.to_string())))?;
         Ok(match &reply.row {
             Some(row) => say!("{job}: {} is {}", row.key, row.state),
             None => say!("{job}: recorded"),
@@ -133,21 +145,43 @@ pub fn run(global: &Global, command: Command) -> Outcome {
     let order = |of: &Job, order| {
         let client = Client::connect(global)?;
         let job = client.status(&of.job)?.job;
-        print_reply(global, job, &ask(&client, job, &Request::Order(order), false)?)
+        print_reply(
+            global,
+            job,
+            &ask(&client, job, &Request::Order(order), false)?,
+        )
     };
     match command {
         Command::Start(args) => start::run(global, &args),
         Command::Add(args) => add::run(global, args),
-        Command::Idea { of, hypothesis, parent } => order(&of, Order::Idea { hypothesis, parent }),
+        Command::Idea {
+            of,
+            hypothesis,
+            parent,
+        } => order(&of, Order::Idea { hypothesis, parent }),
         Command::Dispatch(Key { of, key }) => order(&of, Order::Dispatch { key }),
-        Command::Prune { of: Key { of, key }, reason } => order(&of, Order::Prune { key, reason }),
+        Command::Prune {
+            of: Key { of, key },
+            reason,
+        } => order(&of, Order::Prune { key, reason }),
         Command::Note { of, text, key } => order(&of, Order::Note { text, key }),
-        Command::Decide { of, mut words, message } => {
+        Command::Decide {
+            of,
+            mut words,
+            message,
+        } => {
             let word = words.pop().unwrap_or_default();
-            let choice: Choice = word
-                .parse()
-                .map_err(|remedy| Refusal::bad_input(format!("`{word}` is not a decision"), remedy))?;
-            order(&of, Order::Decide { key: words.pop(), choice, message })
+            let choice: Choice = word.parse().map_err(|remedy| {
+                Refusal::bad_input(format!("`{word}` is not a decision"), remedy)
+            })?;
+            order(
+                &of,
+                Order::Decide {
+                    key: words.pop(),
+                    choice,
+                    message,
+                },
+            )
         }
         Command::Rebaseline { of, file } => start::rebaseline(global, &of, file),
         Command::Stop { of, now } => order(&of, Order::Stop { now }),
@@ -161,10 +195,16 @@ pub fn run(global: &Global, command: Command) -> Outcome {
         }
         Command::Brief(of) => {
             let view = view(&Client::connect(global)?, &of)?;
-            answer(global, &json!({"job": view.job, "brief": view.brief, "next": view.next}), || {
-                view.brief.lines().try_for_each(|line| say!("{}", show::plain(line)))?;
-                Ok(say!("\n## Commands\n\n{}", view.next.join("\n"))?)
-            })
+            answer(
+                global,
+                &json!({"job": view.job, "brief": view.brief, "next": view.next}),
+                || {
+                    view.brief
+                        .lines()
+                        .try_for_each(|line| say!("{}", show::plain(line)))?;
+                    Ok(say!("\n## Commands\n\n{}", view.next.join("\n"))?)
+                },
+            )
         }
         Command::Checkout { of, dir, key } => checkout(global, &of, &dir, key.as_deref()),
         Command::Export(args) => export::run(global, &args),
@@ -181,7 +221,11 @@ fn checkout(global: &Global, of: &Job, dir: &std::path::Path, key: Option<&str>)
         None | Some("head") => Some(view.head.code),
         Some("trunk") => view.trunk.last().map(|it| it.code),
         Some(ROOT) => view.segments.last().map(|it| it.code),
-        Some(key) => view.candidates.iter().find(|it| it.row.key == key).and_then(|it| it.code),
+        Some(key) => view
+            .candidates
+            .iter()
+            .find(|it| it.row.key == key)
+            .and_then(|it| it.code),
     };
     let code = code.ok_or_else(|| {
         Refusal::not_found(
@@ -191,11 +235,15 @@ fn checkout(global: &Global, of: &Job, dir: &std::path::Path, key: Option<&str>)
     })?;
     std::fs::create_dir_all(dir)?;
     client.save(&client.tree(code)?, None, dir)?;
-    answer(global, &json!({"job": view.job, "dir": dir.to_string_lossy(), "code": code}), || {
-        Ok(say!(
-            "{} has the code {code:.7}\nnext: change it; muster campaign add {} {0}",
-            dir.display(),
-            view.job
-        )?)
-    })
+    answer(
+        global,
+        &json!({"job": view.job, "dir": dir.to_string_lossy(), "code": code}),
+        || {
+            Ok(say!(
+                "{} has the code {code:.7}\nnext: change it; muster campaign add {} {0}",
+                dir.display(),
+                view.job
+            )?)
+        },
+    )
 }

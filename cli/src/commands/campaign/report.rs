@@ -32,7 +32,11 @@ fn plot(view: &View) -> Option<String> {
     let (baseline, sigma, sign) = (
         segment.scores.as_ref()?.baseline,
         segment.sigma.unwrap_or_default(),
-        if view.rules.goal == Goal::Minimize { -1.0 } else { 1.0 },
+        if view.rules.goal == Goal::Minimize {
+            -1.0
+        } else {
+            1.0
+        },
     );
     let scored: Vec<_> = view
         .candidates
@@ -40,14 +44,18 @@ fn plot(view: &View) -> Option<String> {
         .filter(|it| it.segment == at)
         .filter_map(|it| Some((it.row.score? * sign, it.row.state)))
         .collect();
-    let best = scored.iter().map(|it| it.0).fold(baseline * sign + sigma, f64::max);
+    let best = scored
+        .iter()
+        .map(|it| it.0)
+        .fold(baseline * sign + sigma, f64::max);
     let worst = scored
         .iter()
         .map(|it| it.0)
         .fold(baseline * sign - sigma, f64::min)
         .max(baseline * sign - (best - baseline * sign).max(3.0 * sigma));
     let row = |value: f64| {
-        (((best - value) / (best - worst) * (PLOT_ROWS - 1) as f64).round() as usize).min(PLOT_ROWS - 1)
+        (((best - value) / (best - worst) * (PLOT_ROWS - 1) as f64).round() as usize)
+            .min(PLOT_ROWS - 1)
     };
     let step = (PLOT_COLUMNS as f64 / scored.len() as f64).min(2.0);
     let mut grid = vec![vec![' '; (scored.len() as f64 * step) as usize + 1]; PLOT_ROWS];
@@ -63,18 +71,28 @@ fn plot(view: &View) -> Option<String> {
             _ => 'o',
         };
     }
-    let label = |at: usize| show::number(sign * (best - (best - worst) * at as f64 / (PLOT_ROWS - 1) as f64));
+    let label = |at: usize| {
+        show::number(sign * (best - (best - worst) * at as f64 / (PLOT_ROWS - 1) as f64))
+    };
     let lines: String = grid
         .iter()
         .enumerate()
-        .map(|(at, line)| format!("{:>10} | {}\n", label(at), String::from_iter(line).trim_end()))
+        .map(|(at, line)| {
+            format!(
+                "{:>10} | {}\n",
+                label(at),
+                String::from_iter(line).trim_end()
+            )
+        })
         .collect();
     (best > worst && !scored.is_empty()).then(|| format!("```\n{lines}```\n\nCandidates in order, better upwards: `#` promoted, `+` kept, `o` not kept. The band is the baseline ± σ.\n"))
 }
 
 fn write(view: &View) -> String {
     let list = |items: &mut dyn Iterator<Item = String>| {
-        items.map(|item| format!("- {}\n", for_markdown(&item))).collect::<String>()
+        items
+            .map(|item| format!("- {}\n", for_markdown(&item)))
+            .collect::<String>()
     };
     let mut out = format!(
         "# {} ({})\n\n{}",
@@ -82,16 +100,32 @@ fn write(view: &View) -> String {
         view.job,
         list(&mut campaign::findings(view).into_iter())
     );
-    let mut section =
-        |title: &str, body: String| _ = (!body.is_empty()).then(|| write!(out, "\n## {title}\n\n{body}"));
-    section("What this does not show", list(&mut view.caveats.iter().cloned()));
+    let mut section = |title: &str, body: String| {
+        _ = (!body.is_empty()).then(|| write!(out, "\n## {title}\n\n{body}"))
+    };
+    section(
+        "What this does not show",
+        list(&mut view.caveats.iter().cloned()),
+    );
     section("Progress", plot(view).unwrap_or_default());
     let change = |key: &String| {
-        Some(format!("{key}: {}", view.candidates.iter().find(|it| it.row.key == *key)?.hypothesis))
+        Some(format!(
+            "{key}: {}",
+            view.candidates
+                .iter()
+                .find(|it| it.row.key == *key)?
+                .hypothesis
+        ))
     };
-    section("The trunk's changes", list(&mut view.trunk.iter().filter_map(|it| change(it.key.as_ref()?))));
+    section(
+        "The trunk's changes",
+        list(&mut view.trunk.iter().filter_map(|it| change(it.key.as_ref()?))),
+    );
     let node = |(depth, it): (usize, &muster_proto::campaign::view::Node)| {
-        let score = it.row.score.map_or(String::new(), |score| format!(", {}", figure(score)));
+        let score = it
+            .row
+            .score
+            .map_or(String::new(), |score| format!(", {}", figure(score)));
         format!(
             "{}- **{}** ({}{score}) {}\n",
             "  ".repeat(depth),
@@ -100,8 +134,17 @@ fn write(view: &View) -> String {
             for_markdown(&it.hypothesis)
         )
     };
-    section("The tree", campaign::in_tree_order(view).into_iter().map(node).collect());
-    section("Verdicts", list(&mut view.verdicts.iter().map(ToString::to_string)));
+    section(
+        "The tree",
+        campaign::in_tree_order(view)
+            .into_iter()
+            .map(node)
+            .collect(),
+    );
+    section(
+        "Verdicts",
+        list(&mut view.verdicts.iter().map(ToString::to_string)),
+    );
     section("Cost", format!("{}.\n", campaign::cost(view)));
     out
 }
@@ -112,7 +155,10 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     let Some(file) = &args.output else {
         return answer(global, &view, || Ok(say!("{}", write(&view).trim_end())?));
     };
-    if file.extension().is_some_and(|it| it == "html" || it == "htm") {
+    if file
+        .extension()
+        .is_some_and(|it| it == "html" || it == "htm")
+    {
         return commands::report::write(
             global,
             &client,
@@ -122,8 +168,11 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         );
     }
     show::check_replaceable(file)?;
-    std::fs::write(file, write(&view)).with_context(|| format!("cannot write {}", file.display()))?;
-    answer(global, &serde_json::json!({"job": view.job, "file": file.to_string_lossy()}), || {
-        Ok(say!("{}", file.display())?)
-    })
+    std::fs::write(file, write(&view))
+        .with_context(|| format!("cannot write {}", file.display()))?;
+    answer(
+        global,
+        &serde_json::json!({"job": view.job, "file": file.to_string_lossy()}),
+        || Ok(say!("{}", file.display())?),
+    )
 }

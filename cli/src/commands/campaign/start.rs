@@ -41,14 +41,17 @@ struct Prepared {
 }
 
 fn prepare(path: &Path) -> Result<Prepared, Refusal> {
-    let (name, bytes) =
-        (path.display().to_string(), plan_args::read(path, "campaign", "docs/campaigns.md shows one")?);
+    let (name, bytes) = (
+        path.display().to_string(),
+        plan_args::read(path, "campaign", "docs/campaigns.md shows one")?,
+    );
     let (root, default_name) = (
         document::parse(&bytes, path.extension().is_some_and(|it| it == "json")),
         plan_args::name_after(path, "campaign"),
     );
-    let (rules, mut harness, code) =
-        root.and_then(|root| campaign::read(&root, &default_name)).map_err(|error| error.in_file(&name))?;
+    let (rules, mut harness, code) = root
+        .and_then(|root| campaign::read(&root, &default_name))
+        .map_err(|error| error.in_file(&name))?;
     let Code::Folder(folder) = code else {
         return Err(Refusal::bad_input(
             format!("{name}: a campaign changes code, so `code` cannot be `none`"),
@@ -57,9 +60,16 @@ fn prepare(path: &Path) -> Result<Prepared, Refusal> {
     };
     let beside = Path::new(".").join(path.with_file_name(""));
     let (mut snapshot, is_output) = (snapshot::take(&beside.join(folder))?, harness.is_output());
-    snapshot.tree.files.retain(|file| !is_output(file.path.as_str()));
+    snapshot
+        .tree
+        .files
+        .retain(|file| !is_output(file.path.as_str()));
     let is_named = matcher(&harness.evaluate.outputs);
-    let shadow = snapshot.tree.files.iter().find(|it| harness.score.is_some() && is_named(it.path.as_str()));
+    let shadow = snapshot
+        .tree
+        .files
+        .iter()
+        .find(|it| harness.score.is_some() && is_named(it.path.as_str()));
     show::notes(&shadow.map(|it| {
         format!(
             "{} is in the snapshot, so `score` sees that copy; a trial's is in $MUSTER_IN/evaluate",
@@ -67,21 +77,36 @@ fn prepare(path: &Path) -> Result<Prepared, Refusal> {
         )
     }));
     plan_args::check_setup_files(&harness.plan, Some(&snapshot), &name)?;
-    let own = [Some(path.to_owned()), Some(beside.join(&harness.instructions)).filter(|it| it.is_file())];
+    let own = [
+        Some(path.to_owned()),
+        Some(beside.join(&harness.instructions)).filter(|it| it.is_file()),
+    ];
     harness.own_files = own
         .into_iter()
         .filter_map(|path| {
-            Some(InnerPath::below(&snapshot.folder, &path?.canonicalize().ok()?).ok()?.to_string())
+            Some(
+                InnerPath::below(&snapshot.folder, &path?.canonicalize().ok()?)
+                    .ok()?
+                    .to_string(),
+            )
         })
         .collect();
     if !harness.instructions.is_empty() {
         let read = roles_file::read_prompt(path, &harness.instructions);
         harness.instructions = read.map_err(|why| {
-            Refusal::bad_input(format!("{name}: `instructions`: {why}"), "name a text file beside it")
+            Refusal::bad_input(
+                format!("{name}: `instructions`: {why}"),
+                "name a text file beside it",
+            )
         })?;
     }
     let is_absent = |glob: &&String| {
-        !snapshot.tree.files.iter().map(|file| file.path.as_str()).any(matcher(std::slice::from_ref(glob)))
+        !snapshot
+            .tree
+            .files
+            .iter()
+            .map(|file| file.path.as_str())
+            .any(matcher(std::slice::from_ref(glob)))
     };
     if let Some(glob) = harness.held_out.iter().find(is_absent) {
         return Err(Refusal::bad_input(
@@ -95,10 +120,23 @@ fn prepare(path: &Path) -> Result<Prepared, Refusal> {
         .chain(&harness.editable)
         .filter(is_absent)
         .map(|glob| format!("`{glob}` matches no file of the snapshot"));
-    show::notes(&unmatched.chain(snapshot.warnings.iter().take(5).cloned()).collect::<Vec<_>>());
-    harness.file = path.canonicalize().ok().map(|path| path.to_string_lossy().into_owned());
-    harness.commit = Git::of_user(&snapshot.folder).run(&["rev-parse", "--verify", "HEAD"]).ok();
-    Ok(Prepared { rules, harness, snapshot })
+    show::notes(
+        &unmatched
+            .chain(snapshot.warnings.iter().take(5).cloned())
+            .collect::<Vec<_>>(),
+    );
+    harness.file = path
+        .canonicalize()
+        .ok()
+        .map(|path| path.to_string_lossy().into_owned());
+    harness.commit = Git::of_user(&snapshot.folder)
+        .run(&["rev-parse", "--verify", "HEAD"])
+        .ok();
+    Ok(Prepared {
+        rules,
+        harness,
+        snapshot,
+    })
 }
 
 impl Prepared {
@@ -107,11 +145,25 @@ impl Prepared {
         plan_args::check_secrets(client, self.harness.specs())?;
         client.upload(&self.snapshot.blobs)?;
         let (mut code, is_held_out) = (self.snapshot.tree, matcher(&self.harness.held_out));
-        let files: Vec<_> = code.files.extract_if(.., |file| is_held_out(file.path.as_str())).collect();
+        let files: Vec<_> = code
+            .files
+            .extract_if(.., |file| is_held_out(file.path.as_str()))
+            .collect();
         self.harness.held_out_files = (!files.is_empty())
-            .then(|| client.upload_bytes(Tree { files, ..Tree::default() }.encode()))
+            .then(|| {
+                client.upload_bytes(
+                    Tree {
+                        files,
+                        ..Tree::default()
+                    }
+                    .encode(),
+                )
+            })
             .transpose()?;
-        Ok((client.upload_bytes(to_json(&self.harness))?, client.upload_bytes(code.encode())?))
+        Ok((
+            client.upload_bytes(to_json(&self.harness))?,
+            client.upload_bytes(code.encode())?,
+        ))
     }
 }
 
@@ -120,13 +172,19 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     for path in &args.history {
         let remedy = "name a results.tsv, an ar.jsonl or a log of pi-autoresearch";
         let lessons = history::read(&plan_args::read(path, "history", remedy)?);
-        prepared
-            .harness
-            .history
-            .extend(lessons.map_err(|why| Refusal::bad_input(format!("{}: {why}", path.display()), remedy))?);
+        prepared.harness.history.extend(
+            lessons
+                .map_err(|why| Refusal::bad_input(format!("{}: {why}", path.display()), remedy))?,
+        );
     }
-    let Prepared { rules, harness, snapshot } = &mut prepared;
-    harness.history.drain(..harness.history.len().saturating_sub(HISTORY));
+    let Prepared {
+        rules,
+        harness,
+        snapshot,
+    } = &mut prepared;
+    harness
+        .history
+        .drain(..harness.history.len().saturating_sub(HISTORY));
     let goal = serde_json::json!(rules.goal);
     let about = format!(
         "{} {} by the rule `{}`, {} at a time, in {}",
@@ -138,25 +196,45 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     );
     if args.dry_run {
         (harness.file, harness.commit, harness.own_files) = Default::default();
-        return answer(global, &serde_json::json!({"job": null, "rules": rules, "harness": harness}), || {
-            Ok(say!("{about}\nnothing was started")?)
-        });
+        return answer(
+            global,
+            &serde_json::json!({"job": null, "rules": rules, "harness": harness}),
+            || Ok(say!("{about}\nnothing was started")?),
+        );
     }
     let (name, has_proposer) = (show::plain(&harness.plan.name), harness.propose.is_some());
-    let (client, rules, folder) =
-        (Client::connect(global)?, rules.clone(), Some(snapshot.folder.to_string_lossy().into_owned()));
+    let (client, rules, folder) = (
+        Client::connect(global)?,
+        rules.clone(),
+        Some(snapshot.folder.to_string_lossy().into_owned()),
+    );
     let (harness, code) = prepared.upload(&client)?;
-    let started: Changed = client
-        .post("/campaigns", &Start { rules, harness, code, folder, shell: plan_args::shell(&client) })?;
+    let started: Changed = client.post(
+        "/campaigns",
+        &Start {
+            rules,
+            harness,
+            code,
+            folder,
+            shell: plan_args::shell(&client),
+        },
+    )?;
     let job = started.job;
     if args.wait {
         tell!("{job} ({name}): {about}");
         show::notes(&started.notes);
         return wait::until_rest(global, &client, job, None, &started.notes);
     }
-    let next =
-        if has_proposer { format!("muster wait {job}") } else { format!("muster campaign add {job} DIR") };
-    report_change(global, &started, &format!("{job} ({name}): {about}\nnext: {next}"))
+    let next = if has_proposer {
+        format!("muster wait {job}")
+    } else {
+        format!("muster campaign add {job} DIR")
+    };
+    report_change(
+        global,
+        &started,
+        &format!("{job} ({name}): {about}\nnext: {next}"),
+    )
 }
 
 pub fn harness_of(
@@ -164,7 +242,9 @@ pub fn harness_of(
     view: &muster_proto::campaign::view::View,
     segment: usize,
 ) -> anyhow::Result<Harness> {
-    Ok(serde_json::from_slice(&client.blob(view.segments[segment].harness)?)?)
+    Ok(serde_json::from_slice(
+        &client.blob(view.segments[segment].harness)?,
+    )?)
 }
 
 pub fn rebaseline(global: &Global, of: &Job, file: Option<PathBuf>) -> Outcome {
@@ -176,10 +256,15 @@ pub fn rebaseline(global: &Global, of: &Job, file: Option<PathBuf>) -> Outcome {
         .map(|path| prepare(&path))
         .transpose()?;
     match &mut prepared {
-        Some(new) if (&new.rules.metric, new.rules.goal) != (&view.rules.metric, view.rules.goal) => {
+        Some(new)
+            if (&new.rules.metric, new.rules.goal) != (&view.rules.metric, view.rules.goal) =>
+        {
             return Err(Refusal::bad_input(
                 "the file has another `metric` than the campaign",
-                format!("start a new campaign for that, and end this one with `muster cancel {}`", view.job),
+                format!(
+                    "start a new campaign for that, and end this one with `muster cancel {}`",
+                    view.job
+                ),
             )
             .into());
         }
@@ -189,8 +274,16 @@ pub fn rebaseline(global: &Global, of: &Job, file: Option<PathBuf>) -> Outcome {
                 "the campaign keeps its own `keep`, `budget`, `parallel` and `approval`".to_owned()
             }));
         }
-        None => show::notes([&"its file is not on this machine, so its harness stays as it is".to_owned()]),
+        None => show::notes([
+            &"its file is not on this machine, so its harness stays as it is".to_owned(),
+        ]),
     }
-    let new = prepared.map(|prepared| prepared.upload(&client)).transpose()?;
-    super::print_reply(global, view.job, &super::ask(&client, view.job, &Request::Rebaseline(new), true)?)
+    let new = prepared
+        .map(|prepared| prepared.upload(&client))
+        .transpose()?;
+    super::print_reply(
+        global,
+        view.job,
+        &super::ask(&client, view.job, &Request::Rebaseline(new), true)?,
+    )
 }

@@ -26,15 +26,29 @@ pub struct Args {
 
 impl Engine<'_> {
     pub(super) fn init(&self, args: &Args) -> anyhow::Result<Reply> {
-        let (client, file) = (&self.client, args.roles.as_deref().map(RolesFile::read).transpose()?);
+        let (client, file) = (
+            &self.client,
+            args.roles.as_deref().map(RolesFile::read).transpose()?,
+        );
         let folder = Folder::create(&self.args.project_root)?;
-        let (root, link, roles_file) =
-            (folder.root.clone(), folder.link(), file.as_ref().map(|file| file.hash));
+        let (root, link, roles_file) = (
+            folder.root.clone(),
+            folder.link(),
+            file.as_ref().map(|file| file.hash),
+        );
         let text = if_found(std::fs::read(root.join(IDEA)))?;
-        let idea = text.clone().map(|text| client.upload_bytes(text)).transpose()?;
+        let idea = text
+            .clone()
+            .map(|text| client.upload_bytes(text))
+            .transpose()?;
         // The files beside a roles file may have changed since, and the study keeps those that it has.
-        let file = file.filter(|_| link.as_ref().is_none_or(|link| link.roles_file != roles_file));
-        let roles = file.map(|file| file.upload(client, Some(&root))).transpose()?;
+        let file = file.filter(|_| {
+            link.as_ref()
+                .is_none_or(|link| link.roles_file != roles_file)
+        });
+        let roles = file
+            .map(|file| file.upload(client, Some(&root)))
+            .transpose()?;
         let (max_cycles, trust_reports) = (args.max_cycles, args.trust_reports);
         let mut project = if link.is_some() {
             folder.open(client)?
@@ -58,12 +72,27 @@ impl Engine<'_> {
                     "note: no review can pass yet; run `init` again with --roles FILE, or with --trust-reports"
                 );
             }
-            folder.bind(client, job, roles_file, Some(root.join(IDEA).as_path()).zip(text.as_deref()))?
+            folder.bind(
+                client,
+                job,
+                roles_file,
+                Some(root.join(IDEA).as_path()).zip(text.as_deref()),
+            )?
         };
         project.check_exports()?;
-        let reply =
-            self.ask_in(&mut project, Verb::Init { idea, max_cycles, roles, trust_reports }, Depth::Reports)?;
-        project.link.roles_file = roles_file.filter(|_| reply.exit == 0).or(project.link.roles_file);
+        let reply = self.ask_in(
+            &mut project,
+            Verb::Init {
+                idea,
+                max_cycles,
+                roles,
+                trust_reports,
+            },
+            Depth::Reports,
+        )?;
+        project.link.roles_file = roles_file
+            .filter(|_| reply.exit == 0)
+            .or(project.link.roles_file);
         project.save().map(|()| reply)
     }
 }

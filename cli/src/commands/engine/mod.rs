@@ -109,7 +109,10 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         .map_err(anyhow::Error::from)
         .and_then(|client| Engine { client, args }.carry_out());
     let reply = reply.unwrap_or_else(|error| crate::as_refusal(error).into());
-    match reply.line["prompt"].as_str().filter(|_| matches!(args.verb, Command::NextPrompt) && !global.json) {
+    match reply.line["prompt"]
+        .as_str()
+        .filter(|_| matches!(args.verb, Command::NextPrompt) && !global.json)
+    {
         Some(prose) => say!("{prose}")?,
         None => say!("{}", reply.line)?,
     }
@@ -122,25 +125,48 @@ impl Engine<'_> {
         match &self.args.verb {
             Command::Init(args) => self.init(args),
             Command::Ready => reports(Verb::Ready),
-            Command::Claim { types, lease_seconds, prompt } => {
-                reports(Verb::Claim { types: types.clone(), lease_seconds: *lease_seconds, prompt: *prompt })
-            }
+            Command::Claim {
+                types,
+                lease_seconds,
+                prompt,
+            } => reports(Verb::Claim {
+                types: types.clone(),
+                lease_seconds: *lease_seconds,
+                prompt: *prompt,
+            }),
             Command::NextPrompt => reports(Verb::NextPrompt),
-            Command::Heartbeat { of, lease_seconds } => {
-                reports(Verb::Heartbeat { unit: of.unit.clone(), lease_seconds: *lease_seconds })
-            }
-            Command::Release(of) => reports(Verb::Release { unit: of.unit.clone() }),
+            Command::Heartbeat { of, lease_seconds } => reports(Verb::Heartbeat {
+                unit: of.unit.clone(),
+                lease_seconds: *lease_seconds,
+            }),
+            Command::Release(of) => reports(Verb::Release {
+                unit: of.unit.clone(),
+            }),
             Command::Complete { of, status, result } => self.ask(
-                Verb::Complete { unit: of.unit.clone(), status: *status, result: result.clone() },
+                Verb::Complete {
+                    unit: of.unit.clone(),
+                    status: *status,
+                    result: result.clone(),
+                },
                 self.evidence_for(&of.unit),
             ),
             Command::ExecuteRun(args) => self.execute_run(args),
-            Command::Judge(of) => self.await_pool(&Verb::Judge { unit: of.unit.clone() }, Depth::Code),
-            Command::AfterResultAnalysis { of, decision } => {
-                reports(Verb::AfterResultAnalysis { unit: of.unit.clone(), decision: *decision })
-            }
-            Command::AfterCritic(of) => reports(Verb::AfterCritic { unit: of.unit.clone() }),
-            Command::AfterBlindReview(of) => reports(Verb::AfterBlindReview { unit: of.unit.clone() }),
+            Command::Judge(of) => self.await_pool(
+                &Verb::Judge {
+                    unit: of.unit.clone(),
+                },
+                Depth::Code,
+            ),
+            Command::AfterResultAnalysis { of, decision } => reports(Verb::AfterResultAnalysis {
+                unit: of.unit.clone(),
+                decision: *decision,
+            }),
+            Command::AfterCritic(of) => reports(Verb::AfterCritic {
+                unit: of.unit.clone(),
+            }),
+            Command::AfterBlindReview(of) => reports(Verb::AfterBlindReview {
+                unit: of.unit.clone(),
+            }),
             Command::SkipCycle { cycle } => reports(Verb::SkipCycle { cycle: *cycle }),
             Command::VerifyClose => self.ask(Verb::VerifyClose, Depth::Artifacts),
         }
@@ -175,16 +201,21 @@ impl Engine<'_> {
     }
 
     fn ask_in(&self, project: &mut Project, verb: Verb, depth: Depth) -> anyhow::Result<Reply> {
-        let shell = matches!(verb, Verb::Judge { .. } | Verb::BeginRun { gpus: Some(_), .. })
-            .then(|| plan_args::shell(&self.client))
-            .flatten();
+        let shell = matches!(
+            verb,
+            Verb::Judge { .. } | Verb::BeginRun { gpus: Some(_), .. }
+        )
+        .then(|| plan_args::shell(&self.client))
+        .flatten();
         let request = Request {
             verb,
             worker: self.args.worker.clone(),
             project: project.folder.survey(&self.client, depth)?,
             shell,
         };
-        let reply: Reply = self.client.post(&format!("/jobs/{}/study", project.link.job), &request)?;
+        let reply: Reply = self
+            .client
+            .post(&format!("/jobs/{}/study", project.link.job), &request)?;
         // The verb has been carried out, so its reply must not be lost.
         if let Err(error) = project.sync(&self.client, false) {
             tell!("note: the project's folder is not up to date: {error:#}");
@@ -194,16 +225,22 @@ impl Engine<'_> {
 
     /// Asks until the units that the verb waits for have ended.
     fn await_pool(&self, verb: &Verb, first: Depth) -> anyhow::Result<Reply> {
-        let (mut reply, mut pause, mut told) =
-            (self.ask(verb.clone(), first)?, Duration::from_millis(30), false);
+        let (mut reply, mut pause, mut told) = (
+            self.ask(verb.clone(), first)?,
+            Duration::from_millis(30),
+            false,
+        );
         self.client.wait_until(None);
         while reply.line["status"] == "waiting" {
             std::thread::sleep(pause);
             pause = (pause + pause / 4).min(Duration::from_secs(1));
             if pause >= Duration::from_millis(500) && !std::mem::replace(&mut told, true) {
                 let status = self.client.status(self.open()?.link.job)?;
-                let units =
-                    reply.line["units"].as_array().into_iter().flatten().filter_map(|unit| unit.as_str());
+                let units = reply.line["units"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|unit| unit.as_str());
                 tell!("waiting for {} of {}", text::some_of(units, 8), status.job);
                 show::notes(&status.notes);
             }

@@ -33,24 +33,55 @@ pub struct Args {
 
 impl Engine<'_> {
     pub(super) fn execute_run(&self, args: &Args) -> anyhow::Result<Reply> {
-        let (unit, gpus) = (args.of.unit.clone(), args.pool.then(|| args.gpus.unwrap_or_default()));
-        let begun =
-            self.ask(Verb::BeginRun { unit: unit.clone(), argv: args.argv.clone(), gpus }, Depth::Code)?;
-        let Some(run) = begun.line["run"].as_u64().map(|run| run as u32) else { return Ok(begun) };
+        let (unit, gpus) = (
+            args.of.unit.clone(),
+            args.pool.then(|| args.gpus.unwrap_or_default()),
+        );
+        let begun = self.ask(
+            Verb::BeginRun {
+                unit: unit.clone(),
+                argv: args.argv.clone(),
+                gpus,
+            },
+            Depth::Code,
+        )?;
+        let Some(run) = begun.line["run"].as_u64().map(|run| run as u32) else {
+            return Ok(begun);
+        };
         let root = self.args.project_root.canonicalize()?;
-        let words: Vec<String> = args.argv.iter().map(|word| text::shell_word(word)).collect();
+        let words: Vec<String> = args
+            .argv
+            .iter()
+            .map(|word| text::shell_word(word))
+            .collect();
         project::append(
             &root.join(RUN_LOG),
-            format!("== {unit}, run {run}, at {:.0}: {}\n", Timestamp::now(), words.join(" ")).as_bytes(),
+            format!(
+                "== {unit}, run {run}, at {:.0}: {}\n",
+                Timestamp::now(),
+                words.join(" ")
+            )
+            .as_bytes(),
         )?;
         self.client.wait_until(None);
         if args.pool {
             return self.await_run(&root, unit, run);
         }
         let every = Duration::from_secs(begun.line["lease_seconds"].as_u64().unwrap_or(1)) / 4;
-        let report =
-            self.run_here(&root, &serde_json::from_value(begun.line["step"].clone())?, &args.argv, every)?;
-        self.ask(Verb::EndRun { unit, run, report: Some(Box::new(report)) }, Depth::Code)
+        let report = self.run_here(
+            &root,
+            &serde_json::from_value(begun.line["step"].clone())?,
+            &args.argv,
+            every,
+        )?;
+        self.ask(
+            Verb::EndRun {
+                unit,
+                run,
+                report: Some(Box::new(report)),
+            },
+            Depth::Code,
+        )
     }
 
     fn await_run(&self, root: &Path, unit: String, run: u32) -> anyhow::Result<Reply> {
@@ -58,7 +89,14 @@ impl Engine<'_> {
         if !project::list_files(&root.join(&folder))?.is_empty() {
             self.open()?.move_aside(&folder)?;
         }
-        let reply = self.await_pool(&Verb::EndRun { unit, run, report: None }, Depth::Reports)?;
+        let reply = self.await_pool(
+            &Verb::EndRun {
+                unit,
+                run,
+                report: None,
+            },
+            Depth::Reports,
+        )?;
         let stored = reply.line["receipt"]
             .as_str()
             .and_then(|hash| hash.parse().ok())
@@ -82,8 +120,11 @@ impl Engine<'_> {
         argv: &[String],
         renew_every: Duration,
     ) -> anyhow::Result<RunReport> {
-        let (out, started, mut renewed) =
-            (root.join(ARTIFACTS).join(&step.id), Timestamp::now(), Instant::now());
+        let (out, started, mut renewed) = (
+            root.join(ARTIFACTS).join(&step.id),
+            Timestamp::now(),
+            Instant::now(),
+        );
         std::fs::create_dir_all(&out)?;
         let env = [
             ("MUSTER_UNIT", step.id.clone()),
@@ -91,16 +132,31 @@ impl Engine<'_> {
             ("MUSTER_CYCLE", step.cycle.to_string()),
         ];
         let watch = |output: &[u8]| {
-            std::io::stderr().write_all(output).and(project::append(&root.join(RUN_LOG), output)).ok();
+            std::io::stderr()
+                .write_all(output)
+                .and(project::append(&root.join(RUN_LOG), output))
+                .ok();
             if renewed.elapsed() < renew_every {
                 return true;
             }
             renewed = Instant::now();
             !self
-                .ask(Verb::Heartbeat { unit: step.id.clone(), lease_seconds: None }, Depth::Reports)
+                .ask(
+                    Verb::Heartbeat {
+                        unit: step.id.clone(),
+                        lease_seconds: None,
+                    },
+                    Depth::Reports,
+                )
                 .is_ok_and(|reply| reply.exit == 3)
         };
-        let standalone::RunResult { exit_code, error, duration_ms, metrics, log } = standalone::run(
+        let standalone::RunResult {
+            exit_code,
+            error,
+            duration_ms,
+            metrics,
+            log,
+        } = standalone::run(
             argv,
             root,
             &out,
@@ -108,7 +164,9 @@ impl Engine<'_> {
             watch,
         )?;
         let mut files = project::list_files(&out)?;
-        files.iter_mut().for_each(|file| file.bulky = file.size > UPLOAD_BYTES);
+        files
+            .iter_mut()
+            .for_each(|file| file.bulky = file.size > UPLOAD_BYTES);
         self.client.upload(
             &files
                 .iter()

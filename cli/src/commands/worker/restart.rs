@@ -34,11 +34,15 @@ impl Invocation {
         let named = PathBuf::from(env::args_os().next().unwrap_or_default());
         // After a restart that failed, the path no longer leads to the binary that runs.
         if named.is_absolute() {
-            return Ok(Invocation { program: named, folder: env::current_dir().ok() });
+            return Ok(Invocation {
+                program: named,
+                folder: env::current_dir().ok(),
+            });
         }
         let search_path = env::var_os("PATH").unwrap_or_default();
-        let mut places =
-            env::split_paths(&search_path).map(|folder| folder.join(&named)).chain([named.clone()]);
+        let mut places = env::split_paths(&search_path)
+            .map(|folder| folder.join(&named))
+            .chain([named.clone()]);
         let found = places.find(|place| place.canonicalize().is_ok_and(|file| file == running));
         Ok(Invocation {
             program: std::path::absolute(found.unwrap_or(running))?,
@@ -58,23 +62,31 @@ impl Invocation {
                 .iter()
                 .filter(|folder| folder.exists())
                 .for_each(|folder| _ = command.current_dir(folder));
-            command.arg0(&self.program).args(env::args_os().skip(1)).exec()
+            command
+                .arg0(&self.program)
+                .args(env::args_os().skip(1))
+                .exec()
         };
         let error = start(&self.program);
-        tracing::warn!("cannot start {}: {error}; the same version goes on", self.program.display());
+        tracing::warn!(
+            "cannot start {}: {error}; the same version goes on",
+            self.program.display()
+        );
         start(&muster_proto::disk::own_program())
     }
 }
 
 /// Has the worker on `root` restart, and waits until it has. Returns its process.
 pub fn restart(root: &Path) -> Result<u32, Refusal> {
-    let holder = home::holder(root).and_then(|pid| Pid::from_raw(pid as i32)).ok_or_else(|| {
-        let message = format!("no worker runs on {}", root.display());
-        Refusal::wrong_state(
-            message,
-            "set MUSTER_HOME to the worker's home, or start one with `muster worker`",
-        )
-    })?;
+    let holder = home::holder(root)
+        .and_then(|pid| Pid::from_raw(pid as i32))
+        .ok_or_else(|| {
+            let message = format!("no worker runs on {}", root.display());
+            Refusal::wrong_state(
+                message,
+                "set MUSTER_HOME to the worker's home, or start one with `muster worker`",
+            )
+        })?;
     let pid = holder.as_raw_nonzero().get() as u32;
     let before = wait_for(START_PATIENCE, || home::restartable_incarnation(root)).ok_or_else(|| {
         let message = format!(
@@ -96,7 +108,9 @@ pub fn restart(root: &Path) -> Result<u32, Refusal> {
         || home::restartable_incarnation(root).is_some_and(|incarnation| incarnation > before);
     let has_ended = || rustix::process::test_kill_process(holder).is_err();
     match wait_for(RESTART_PATIENCE, || {
-        has_restarted().then_some(true).or_else(|| has_ended().then_some(false))
+        has_restarted()
+            .then_some(true)
+            .or_else(|| has_ended().then_some(false))
     }) {
         Some(true) if runs_another_binary_than_named(pid) => Err(Refusal::wrong_state(
             "the worker could not start the binary that is now on disk, so the same version goes on",
@@ -107,16 +121,24 @@ pub fn restart(root: &Path) -> Result<u32, Refusal> {
             "the worker has ended instead of restarting",
             "read its log, and start it again within 5 minutes: its units wait for that long",
         )),
-        None => {
-            Err(Refusal::unavailable("the worker has not restarted yet", "its log says what it waits for"))
-        }
+        None => Err(Refusal::unavailable(
+            "the worker has not restarted yet",
+            "its log says what it waits for",
+        )),
     }
 }
 
 /// A worker that has restarted has the path of the binary that it tried as its first argument.
 fn runs_another_binary_than_named(pid: u32) -> bool {
-    let Ok(arguments) = fs::read(format!("/proc/{pid}/cmdline")) else { return false };
-    let named = OsStr::from_bytes(arguments.split(|byte| *byte == 0).next().unwrap_or_default());
+    let Ok(arguments) = fs::read(format!("/proc/{pid}/cmdline")) else {
+        return false;
+    };
+    let named = OsStr::from_bytes(
+        arguments
+            .split(|byte| *byte == 0)
+            .next()
+            .unwrap_or_default(),
+    );
     let inode = |path: &Path| path.metadata().ok().map(|found| found.ino());
     inode(Path::new(named)) != inode(Path::new(&format!("/proc/{pid}/exe")))
 }

@@ -19,10 +19,17 @@ impl Search {
     /// Whether the budget allows `runs` more runs with `reserved` runs set aside. A withdrawn run
     /// is charged in full.
     fn fits(&self, runs: u32, reserved: u32) -> bool {
-        let (budget, each_ms) = (self.rules.budget, self.typical_ms() * u64::from(self.segment().rig.gpus));
+        let (budget, each_ms) = (
+            self.rules.budget,
+            self.typical_ms() * u64::from(self.segment().rig.gpus),
+        );
         let gpu_ms = self.cost.gpu_ms + each_ms * u64::from(self.cost.runs - self.timed + runs);
-        budget.runs.is_none_or(|most| self.cost.runs + runs + reserved.min(most / 2) <= most)
-            && budget.gpu_ms.is_none_or(|most| gpu_ms + (each_ms * u64::from(reserved)).min(most / 2) <= most)
+        budget
+            .runs
+            .is_none_or(|most| self.cost.runs + runs + reserved.min(most / 2) <= most)
+            && budget
+                .gpu_ms
+                .is_none_or(|most| gpu_ms + (each_ms * u64::from(reserved)).min(most / 2) <= most)
     }
 
     pub(super) fn affords(&self, runs: u32) -> bool {
@@ -36,7 +43,10 @@ impl Search {
     /// Returns the latest campaign time at which `runs` consecutive runs can begin.
     fn last_start_ms(&self, runs: u32) -> Option<u64> {
         let rounds = runs + self.promotion_runs().div_ceil(self.rules.parallel);
-        self.rules.budget.time_ms.map(|most| most - (self.typical_ms() * u64::from(rounds)).min(most / 2))
+        self.rules
+            .budget
+            .time_ms
+            .map(|most| most - (self.typical_ms() * u64::from(rounds)).min(most / 2))
     }
 
     /// Whether the budget allows `runs` more runs and still covers a final promotion. While a
@@ -45,16 +55,24 @@ impl Search {
         let reserved = self.promotion_runs()
             * (1 + u32::from(self.promotion.is_some() && self.rules.keep == Keep::Confirmed));
         self.fits(runs, reserved)
-            && self.last_start_ms(runs.min(2)).is_none_or(|last| self.cost.time_ms < last)
+            && self
+                .last_start_ms(runs.min(2))
+                .is_none_or(|last| self.cost.time_ms < last)
     }
 
     /// Whether the budget allows one more candidate, besides those that still need a run.
     pub(super) fn has_room_for_candidate(&self) -> bool {
-        let unmeasured =
-            self.active.iter().filter(|&&at| self.candidates[at].state == State::Pending).count();
+        let unmeasured = self
+            .active
+            .iter()
+            .filter(|&&at| self.candidates[at].state == State::Pending)
+            .count();
         let proposals = self.count_open(|work| work.task == Task::Propose) as u32;
-        let has_place =
-            self.rules.budget.candidates.is_none_or(|most| self.cost.candidates + proposals < most);
+        let has_place = self
+            .rules
+            .budget
+            .candidates
+            .is_none_or(|most| self.cost.candidates + proposals < most);
         self.stop.is_none()
             && has_place
             && self.has_room_for(
@@ -63,7 +81,10 @@ impl Search {
     }
 
     pub(super) fn is_near_the_end(&self) -> bool {
-        self.rules.budget.candidates.is_some_and(|most| most - self.cost.candidates.min(most) < LAST_STRETCH)
+        self.rules
+            .budget
+            .candidates
+            .is_some_and(|most| most - self.cost.candidates.min(most) < LAST_STRETCH)
             || !self.has_room_for(self.promotion_runs().min(LAST_STRETCH))
     }
 
@@ -76,7 +97,11 @@ impl Search {
             self.rules.budget.time_ms,
             Some(self.proposer.not_before_ms).filter(|_| self.stop.is_none()),
         ];
-        moments.into_iter().flatten().filter(|&at| at > self.cost.time_ms && !self.ended).min()
+        moments
+            .into_iter()
+            .flatten()
+            .filter(|&at| at > self.cost.time_ms && !self.ended)
+            .min()
     }
 
     pub(super) fn begin_to_stop(&mut self, reason: StopReason, why: String) {
@@ -88,7 +113,13 @@ impl Search {
     }
 
     pub(super) fn abandon(&mut self, is_meant: impl Fn(&Search, usize) -> bool, why: &str) {
-        for at in self.active.iter().copied().filter(|&at| is_meant(self, at)).collect::<Vec<_>>() {
+        for at in self
+            .active
+            .iter()
+            .copied()
+            .filter(|&at| is_meant(self, at))
+            .collect::<Vec<_>>()
+        {
             self.withdraw(|work| work.candidate == Some(at));
             self.decide(at, State::Discarded, why.to_owned(), Vec::new());
         }
@@ -101,18 +132,34 @@ impl Search {
             self.stop = self.stop.filter(|reason| *reason == StopReason::Target);
             self.begin_to_stop(
                 StopReason::Target,
-                format!("the trunk has reached the target of {}", figure(budget.target.unwrap_or_default())),
+                format!(
+                    "the trunk has reached the target of {}",
+                    figure(budget.target.unwrap_or_default())
+                ),
             );
             self.abandon(|_, _| true, "the campaign reached its target first");
-        } else if self.rules.stop_after.is_some_and(|most| self.streak >= most) {
+        } else if self
+            .rules
+            .stop_after
+            .is_some_and(|most| self.streak >= most)
+        {
             self.begin_to_stop(
                 StopReason::Plateau,
-                format!("{} in a row were not kept", text::count(self.streak, "candidate")),
+                format!(
+                    "{} in a row were not kept",
+                    text::count(self.streak, "candidate")
+                ),
             );
-        } else if budget.candidates.is_some_and(|most| self.cost.candidates >= most) {
+        } else if budget
+            .candidates
+            .is_some_and(|most| self.cost.candidates >= most)
+        {
             self.begin_to_stop(
                 StopReason::Budget,
-                format!("its budget of {} is spent", text::count(self.cost.candidates, "candidate")),
+                format!(
+                    "its budget of {} is spent",
+                    text::count(self.cost.candidates, "candidate")
+                ),
             );
         } else if is_late
             || (is_quiet
@@ -125,9 +172,11 @@ impl Search {
                 "what is left of its budget is kept for confirming its result".to_owned(),
             );
         }
-        let needs_a_run = |search: &Search, at| search.need(at).is_some() || search.waits_for_dispatch(at);
-        let has_no_baseline =
-            self.versions[self.trunk].reference.is_none() && self.open.is_empty() && self.is_spent(1);
+        let needs_a_run =
+            |search: &Search, at| search.need(at).is_some() || search.waits_for_dispatch(at);
+        let has_no_baseline = self.versions[self.trunk].reference.is_none()
+            && self.open.is_empty()
+            && self.is_spent(1);
         if is_late || has_no_baseline {
             self.abandon(|_, _| true, "the budget ran out first");
         } else if is_quiet && !self.has_room_for(1) {
@@ -135,20 +184,26 @@ impl Search {
         }
         if self.broken.is_some() && (is_late || self.stop == Some(StopReason::Stopped)) {
             self.abandon(|_, _| true, "the campaign ended while it was blocked");
-            self.roll_back("the trunk crashes, so nothing can be compared with it".to_owned(), Vec::new());
+            self.roll_back(
+                "the trunk crashes, so nothing can be compared with it".to_owned(),
+                Vec::new(),
+            );
         }
     }
 
     pub(super) fn end_if_over(&mut self) {
-        let Some(reason) = self
-            .stop
-            .filter(|_| self.active.is_empty() && self.promotion.is_none() && self.head == self.trunk)
-        else {
+        let Some(reason) = self.stop.filter(|_| {
+            self.active.is_empty() && self.promotion.is_none() && self.head == self.trunk
+        }) else {
             return;
         };
         let is_measuring = self.versions[self.trunk].reference.is_none()
             && self.count_open(|work| work.purpose() == Some(Purpose::Baseline)) > 0;
-        let is_late = self.rules.budget.time_ms.is_some_and(|most| self.cost.time_ms >= most);
+        let is_late = self
+            .rules
+            .budget
+            .time_ms
+            .is_some_and(|most| self.cost.time_ms >= most);
         if is_measuring && !is_late && reason != StopReason::Stopped {
             return;
         }
@@ -161,8 +216,16 @@ impl Search {
         } else if self.trunk == self.segment().baseline {
             "no further gain was confirmed in its last segment".to_owned()
         } else {
-            format!("{} went from {} to {}", self.rules.metric, scores[0], scores[1])
+            format!(
+                "{} went from {} to {}",
+                self.rules.metric, scores[0], scores[1]
+            )
         };
-        self.rule(Ruling::Ended, &[], format!("{found} ({reason})"), Vec::new());
+        self.rule(
+            Ruling::Ended,
+            &[],
+            format!("{found} ({reason})"),
+            Vec::new(),
+        );
     }
 }

@@ -264,7 +264,10 @@ impl Search {
                 ));
             }
             Input::Begin { .. } => {
-                return Err(Refusal::wrong_state("the campaign has begun already", "restore a backup"));
+                return Err(Refusal::wrong_state(
+                    "the campaign has begun already",
+                    "restore a backup",
+                ));
             }
             Input::Measured { work, value, run } => self.measured(*work, *value, run)?,
             Input::Failed { work, why, run } => self.failed(*work, why, run)?,
@@ -317,18 +320,27 @@ impl Search {
 
     /// Returns by how much `value` is better than `other`. The result is negative if it is worse.
     pub fn gain(&self, value: f64, other: f64) -> f64 {
-        if self.rules.goal == Goal::Maximize { value - other } else { other - value }
+        if self.rules.goal == Goal::Maximize {
+            value - other
+        } else {
+            other - value
+        }
     }
 
     /// Returns the scores of those of `trials` that have one.
     pub fn values(&self, trials: &[usize]) -> Vec<f64> {
-        trials.iter().filter_map(|&trial| self.works[trial].value).collect()
+        trials
+            .iter()
+            .filter_map(|&trial| self.works[trial].value)
+            .collect()
     }
 
     /// Returns a version's score: the mean of its repeats, or of its screening trials if it has no
     /// repeats.
     pub fn score(&self, version: usize) -> Option<f64> {
-        let Version { repeats, screens, .. } = &self.versions[version];
+        let Version {
+            repeats, screens, ..
+        } = &self.versions[version];
         Some(self.values(if repeats.is_empty() { screens } else { repeats }))
             .filter(|it| !it.is_empty())
             .map(|it| stats::mean(&it))
@@ -357,8 +369,16 @@ impl Search {
     }
 
     fn rule(&mut self, ruling: Ruling, candidates: &[usize], why: String, trials: Vec<usize>) {
-        let keys = candidates.iter().map(|&at| self.candidates[at].key.clone()).collect();
-        self.verdicts.push(Verdict { ruling, keys, why, trials });
+        let keys = candidates
+            .iter()
+            .map(|&at| self.candidates[at].key.clone())
+            .collect();
+        self.verdicts.push(Verdict {
+            ruling,
+            keys,
+            why,
+            trials,
+        });
     }
 
     fn has_slot(&self) -> bool {
@@ -366,13 +386,22 @@ impl Search {
     }
 
     fn count_open(&self, is_meant: impl Fn(&Work) -> bool) -> usize {
-        self.open.iter().filter(|&&at| is_meant(&self.works[at])).count()
+        self.open
+            .iter()
+            .filter(|&&at| is_meant(&self.works[at]))
+            .count()
     }
 
     /// Opens a work item and returns its index. A trial is charged to the budget as it starts.
     fn start(&mut self, task: Task, version: usize, candidate: Option<usize>) -> usize {
         self.cost.runs += u32::from(matches!(task, Task::Trial { .. }));
-        self.works.push(Work { task, version, candidate, value: None, run: Run::default() });
+        self.works.push(Work {
+            task,
+            version,
+            candidate,
+            value: None,
+            run: Run::default(),
+        });
         self.open.insert(self.works.len() - 1);
         self.works.len() - 1
     }
@@ -389,13 +418,20 @@ impl Search {
 
     /// Returns why the campaign is blocked by a failure of the trunk or the proposer, if it is.
     pub fn blocked(&self) -> Option<&String> {
-        self.broken.as_ref().or(self.proposer.blocked.as_ref()).filter(|_| !self.ended)
+        self.broken
+            .as_ref()
+            .or(self.proposer.blocked.as_ref())
+            .filter(|_| !self.ended)
     }
 }
 
 impl Work {
     /// Returns the purpose of a trial, or `None` for other work.
     pub fn purpose(&self) -> Option<Purpose> {
-        if let Task::Trial { purpose, .. } = self.task { Some(purpose) } else { None }
+        if let Task::Trial { purpose, .. } = self.task {
+            Some(purpose)
+        } else {
+            None
+        }
     }
 }

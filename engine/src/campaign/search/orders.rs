@@ -38,15 +38,27 @@ impl Search {
                 ));
             }
             Order::Idea { hypothesis, parent } => {
-                _ = self.add_node(self.checked_parent(parent.as_deref())?, checked(hypothesis, "the idea")?)
+                _ = self.add_node(
+                    self.checked_parent(parent.as_deref())?,
+                    checked(hypothesis, "the idea")?,
+                )
             }
             Order::Dispatch { key } => self.dispatch(key)?,
-            Order::Prune { key, reason } => self.prune(self.find(key)?, checked(reason, "the reason")?)?,
-            Order::Note { text, key: None } => self.notes.push(checked(text, "the note")?.to_owned()),
-            Order::Note { text, key: Some(key) } => {
-                self.learn(self.find(key)?, checked(text, "the note")?.to_owned())
+            Order::Prune { key, reason } => {
+                self.prune(self.find(key)?, checked(reason, "the reason")?)?
             }
-            Order::Decide { key, choice, message } => {
+            Order::Note { text, key: None } => {
+                self.notes.push(checked(text, "the note")?.to_owned())
+            }
+            Order::Note {
+                text,
+                key: Some(key),
+            } => self.learn(self.find(key)?, checked(text, "the note")?.to_owned()),
+            Order::Decide {
+                key,
+                choice,
+                message,
+            } => {
                 let message = Some(message)
                     .filter(|it| !it.trim().is_empty())
                     .map(|it| checked(it, "the message"))
@@ -55,14 +67,24 @@ impl Search {
                 self.notes.extend(message.map(str::to_owned));
             }
             Order::Stop { now } => {
-                self.begin_to_stop(StopReason::Stopped, "somebody ran `muster campaign stop`".to_owned());
-                self.stop = self.broken.as_ref().map(|_| StopReason::Stopped).or(self.stop);
+                self.begin_to_stop(
+                    StopReason::Stopped,
+                    "somebody ran `muster campaign stop`".to_owned(),
+                );
+                self.stop = self
+                    .broken
+                    .as_ref()
+                    .map(|_| StopReason::Stopped)
+                    .or(self.stop);
                 let is_held = |search: &Search, at| {
                     search.waits_for_dispatch(at)
                         || search.candidates[at].is_undecided
                         || search.broken.is_some()
                 };
-                self.abandon(|search, at| *now || is_held(search, at), "the campaign was stopped first");
+                self.abandon(
+                    |search, at| *now || is_held(search, at),
+                    "the campaign was stopped first",
+                );
             }
             Order::Retry if self.blocked().is_none() => {
                 return Err(nothing_waits("the campaign is not blocked by a failure"));
@@ -88,10 +110,13 @@ impl Search {
     }
 
     fn choose(&mut self, key: Option<&str>, choice: Choice) -> Result {
-        let at = key.filter(|key| *key != ROOT).map(|key| self.find(key)).transpose()?;
+        let at = key
+            .filter(|key| *key != ROOT)
+            .map(|key| self.find(key))
+            .transpose()?;
         let is_undecided = at.is_some_and(|at| self.candidates[at].is_undecided);
-        let is_of_promotion =
-            self.waits_for_approval() && at.is_none_or(|at| self.candidates[at].state == State::Kept);
+        let is_of_promotion = self.waits_for_approval()
+            && at.is_none_or(|at| self.candidates[at].state == State::Kept);
         match (choice, at, key) {
             (Choice::Rebaseline, ..) => {
                 self.rebaseline(self.segment().rig, self.versions[self.trunk].code)?
@@ -101,15 +126,18 @@ impl Search {
             (Choice::Discard, ..) if is_of_promotion => {
                 self.roll_back("a person has refused it".to_owned(), Vec::new())
             }
-            (Choice::Discard, Some(at), _) if self.candidates[at].state == State::Kept => self.unkeep(at),
+            (Choice::Discard, Some(at), _) if self.candidates[at].state == State::Kept => {
+                self.unkeep(at)
+            }
             (Choice::Approve, None, _) if self.waits_for_direction() => {
                 (self.proposer.allowed, self.proposer.is_asking) = (self.rules.parallel, false)
             }
             (Choice::Approve, Some(_), Some(key)) if !is_undecided => self.dispatch(key)?,
             (Choice::Discard, Some(at), _) if self.active.contains(&at) => {
                 self.withdraw(|work| work.candidate == Some(at));
-                let trials =
-                    self.candidates[at].version.map(|version| self.versions[version].screens.clone());
+                let trials = self.candidates[at]
+                    .version
+                    .map(|version| self.versions[version].screens.clone());
                 self.decide(
                     at,
                     State::Discarded,
@@ -119,11 +147,16 @@ impl Search {
             }
             (Choice::Keep | Choice::Approve | Choice::More, Some(at), _) if is_undecided => {
                 let (runs, candidate) = (
-                    self.candidates[at].version.map_or(0, |it| self.versions[it].screens.len()),
+                    self.candidates[at]
+                        .version
+                        .map_or(0, |it| self.versions[it].screens.len()),
                     &mut self.candidates[at],
                 );
-                (candidate.has_won, candidate.wanted_runs) =
-                    if choice == Choice::More { (false, runs + 2) } else { (true, 0) };
+                (candidate.has_won, candidate.wanted_runs) = if choice == Choice::More {
+                    (false, runs + 2)
+                } else {
+                    (true, 0)
+                };
                 candidate.is_undecided = false;
             }
             _ => {
@@ -138,10 +171,19 @@ impl Search {
 
     /// Discards a candidate that was kept. Whatever was kept after it is screened again.
     fn unkeep(&mut self, at: usize) {
-        let base = self.candidates[at].version.and_then(|version| self.versions[version].base);
-        self.decide(at, State::Discarded, "a person has discarded it".to_owned(), Vec::new());
+        let base = self.candidates[at]
+            .version
+            .and_then(|version| self.versions[version].base);
+        self.decide(
+            at,
+            State::Discarded,
+            "a person has discarded it".to_owned(),
+            Vec::new(),
+        );
         if self.promotion.take().is_some() {
-            self.withdraw(|work| matches!(work.purpose(), Some(Purpose::Confirm | Purpose::Holdout)));
+            self.withdraw(|work| {
+                matches!(work.purpose(), Some(Purpose::Confirm | Purpose::Holdout))
+            });
             self.set_trunk(self.trunk);
         }
         self.drop_head(base.unwrap_or(self.trunk));
@@ -151,8 +193,13 @@ impl Search {
     /// moves back by one change.
     fn rewind(&mut self, to: Option<usize>, is_named: bool) -> Result {
         let baseline = self.segment().baseline;
-        let is_meant =
-            |at: &usize| if is_named { self.versions[*at].candidate == to } else { *at != self.trunk };
+        let is_meant = |at: &usize| {
+            if is_named {
+                self.versions[*at].candidate == to
+            } else {
+                *at != self.trunk
+            }
+        };
         let target = self
             .lineage(self.trunk)
             .take_while(|at| *at >= baseline)
@@ -173,10 +220,18 @@ impl Search {
             (self.candidates[at].state, self.candidates[at].reason) =
                 (State::Discarded, Some("a person has undone it".to_owned()));
         }
-        self.rule(Ruling::RolledBack, &undone, "a person has rewound the trunk".to_owned(), Vec::new());
+        self.rule(
+            Ruling::RolledBack,
+            &undone,
+            "a person has rewound the trunk".to_owned(),
+            Vec::new(),
+        );
         self.promotion = None;
         self.withdraw(|work| {
-            matches!(work.purpose(), Some(Purpose::Baseline | Purpose::Confirm | Purpose::Holdout))
+            matches!(
+                work.purpose(),
+                Some(Purpose::Baseline | Purpose::Confirm | Purpose::Holdout)
+            )
         });
         self.drop_head(target);
         self.set_trunk(target);

@@ -45,12 +45,25 @@ pub struct Promotion {
 impl Search {
     /// The most runs that one promotion takes.
     pub(super) fn promotion_runs(&self) -> u32 {
-        let looks = if self.rules.keep == Keep::Confirmed { LOOKS[LOOKS.len() - 1].0 } else { 0 };
-        2 * (looks + if self.segment().rig.has_holdout { self.holdout_runs() } else { 0 }) as u32
+        let looks = if self.rules.keep == Keep::Confirmed {
+            LOOKS[LOOKS.len() - 1].0
+        } else {
+            0
+        };
+        2 * (looks
+            + if self.segment().rig.has_holdout {
+                self.holdout_runs()
+            } else {
+                0
+            }) as u32
     }
 
     fn holdout_runs(&self) -> usize {
-        if self.rules.keep == Keep::Confirmed && self.segment().noise.sigma > 0.0 { HOLDOUT_RUNS } else { 1 }
+        if self.rules.keep == Keep::Confirmed && self.segment().noise.sigma > 0.0 {
+            HOLDOUT_RUNS
+        } else {
+            1
+        }
     }
 
     pub(super) fn meets_target(&self, version: usize) -> bool {
@@ -62,7 +75,8 @@ impl Search {
     }
 
     pub(super) fn consider_promotion(&mut self) {
-        let is_batch_full = self.since_test >= BATCHES[(self.tests as usize).min(BATCHES.len() - 1)];
+        let is_batch_full =
+            self.since_test >= BATCHES[(self.tests as usize).min(BATCHES.len() - 1)];
         let is_last_chance =
             (self.stop.is_some() || self.proposer.blocked.is_some()) && self.active.is_empty();
         let is_due = self.rules.keep != Keep::Confirmed
@@ -79,7 +93,11 @@ impl Search {
             }
             return;
         }
-        let phase = if self.rules.keep == Keep::Confirmed { Phase::Look(0) } else { Phase::Holdout };
+        let phase = if self.rules.keep == Keep::Confirmed {
+            Phase::Look(0)
+        } else {
+            Phase::Holdout
+        };
         let first = self.versions[self.trunk].repeats.len();
         self.segment_mut().wanted = first;
         self.promotion = Some(Promotion {
@@ -97,7 +115,11 @@ impl Search {
     /// Returns the challenger's confirmation trials and the trunk's, for this promotion.
     fn sides(&self, promotion: &Promotion) -> [Vec<usize>; 2] {
         let fresh = |repeats: &[usize]| {
-            repeats.iter().copied().filter(|&at| self.works[at].purpose() == Some(Purpose::Confirm)).collect()
+            repeats
+                .iter()
+                .copied()
+                .filter(|&at| self.works[at].purpose() == Some(Purpose::Confirm))
+                .collect()
         };
         [
             fresh(&self.versions[promotion.challenger].repeats),
@@ -106,8 +128,9 @@ impl Search {
     }
 
     pub(super) fn dispatch_promotion(&mut self) {
-        while let Some((task, version)) =
-            self.next_of_promotion().filter(|_| self.has_slot() && self.affords(1))
+        while let Some((task, version)) = self
+            .next_of_promotion()
+            .filter(|_| self.has_slot() && self.affords(1))
         {
             if let (Task::Trial { seed, .. }, Some(promotion)) = (task, &mut self.promotion)
                 && seed == self.next_seed
@@ -124,10 +147,12 @@ impl Search {
         match promotion.phase {
             Phase::Look(look) => self.next_confirmation(promotion, LOOKS[look].0),
             // The trunk goes first, so that a holdout which is itself broken blocks the campaign, and undoes no gain.
-            Phase::Holdout if self.versions[self.trunk].held_out.is_empty() => self.next_holdout(self.trunk),
-            Phase::Holdout => {
-                self.next_holdout(promotion.challenger).or_else(|| self.next_holdout(self.trunk))
+            Phase::Holdout if self.versions[self.trunk].held_out.is_empty() => {
+                self.next_holdout(self.trunk)
             }
+            Phase::Holdout => self
+                .next_holdout(promotion.challenger)
+                .or_else(|| self.next_holdout(self.trunk)),
             Phase::Approval => None,
         }
     }
@@ -142,15 +167,31 @@ impl Search {
     /// Returns the next confirmation trial and its version. The sides alternate, so that a drift
     /// affects both.
     fn next_confirmation(&self, promotion: &Promotion, runs: usize) -> Option<(Task, usize)> {
-        let sides = self.sides(promotion).into_iter().zip([promotion.challenger, self.trunk]);
+        let sides = self
+            .sides(promotion)
+            .into_iter()
+            .zip([promotion.challenger, self.trunk]);
         let begun = sides.map(|(done, version)| {
-            (done.len() + self.open_trials(version, Purpose::Confirm).count(), version)
+            (
+                done.len() + self.open_trials(version, Purpose::Confirm).count(),
+                version,
+            )
         });
-        let (_, version) = begun.min_by_key(|(begun, _)| *begun).filter(|(begun, _)| *begun < runs)?;
+        let (_, version) = begun
+            .min_by_key(|(begun, _)| *begun)
+            .filter(|(begun, _)| *begun < runs)?;
         // A seed on which the trunk crashed is not tried again.
-        let task = |seed| Task::Trial { purpose: Purpose::Confirm, seed, after: None };
+        let task = |seed| Task::Trial {
+            purpose: Purpose::Confirm,
+            seed,
+            after: None,
+        };
         let works = &self.works[promotion.first_work..];
-        let is_used = |seed: u64| works.iter().any(|it| it.version == version && it.task == task(seed));
+        let is_used = |seed: u64| {
+            works
+                .iter()
+                .any(|it| it.version == version && it.task == task(seed))
+        };
         let seed = promotion.seeds.iter().copied().find(|&seed| !is_used(seed));
         Some((task(seed.unwrap_or(self.next_seed)), version))
     }
@@ -159,13 +200,21 @@ impl Search {
     /// trials.
     fn next_holdout(&self, version: usize) -> Option<(Task, usize)> {
         let it = &self.versions[version];
-        let begun: Vec<usize> =
-            self.open_trials(version, Purpose::Holdout).chain(it.held_out.clone()).collect();
+        let begun: Vec<usize> = self
+            .open_trials(version, Purpose::Holdout)
+            .chain(it.held_out.clone())
+            .collect();
         let follows = |at: usize, trial| matches!(self.works[at].task, Task::Trial { after, .. } if after == Some(trial));
         let mut trials = it.screens.iter().chain(&it.repeats).rev().copied();
         let after = trials.find(|&trial| !begun.iter().any(|&at| follows(at, trial)))?;
-        let Task::Trial { seed, .. } = self.works[after].task else { return None };
-        let task = Task::Trial { purpose: Purpose::Holdout, seed, after: Some(after) };
+        let Task::Trial { seed, .. } = self.works[after].task else {
+            return None;
+        };
+        let task = Task::Trial {
+            purpose: Purpose::Holdout,
+            seed,
+            after: Some(after),
+        };
         (begun.len() < self.holdout_runs()).then_some((task, version))
     }
 
@@ -178,15 +227,19 @@ impl Search {
     }
 
     pub(super) fn conclude_promotion(&mut self) {
-        let Some(promotion) = self.promotion.clone() else { return };
-        let is_waiting =
-            self.count_open(|work| matches!(work.purpose(), Some(Purpose::Confirm | Purpose::Holdout))) > 0;
+        let Some(promotion) = self.promotion.clone() else {
+            return;
+        };
+        let is_waiting = self
+            .count_open(|work| matches!(work.purpose(), Some(Purpose::Confirm | Purpose::Holdout)))
+            > 0;
         match promotion.phase {
             Phase::Holdout if !self.segment().rig.has_holdout => self.pass(None),
             _ if is_waiting => {}
-            _ if self.next_of_promotion().is_some() && self.is_spent(1) => {
-                self.roll_back("the budget ran out before it was confirmed".to_owned(), Vec::new())
-            }
+            _ if self.next_of_promotion().is_some() && self.is_spent(1) => self.roll_back(
+                "the budget ran out before it was confirmed".to_owned(),
+                Vec::new(),
+            ),
             _ if self.next_of_promotion().is_some() => {}
             Phase::Look(look) => self.look(&promotion, look),
             Phase::Holdout => {
@@ -204,20 +257,35 @@ impl Search {
     }
 
     fn look(&mut self, promotion: &Promotion, look: usize) {
-        let ((runs, least_t), sides) =
-            (LOOKS[look], self.sides(promotion).map(|trials| self.values(&trials)));
-        let ([own, trunks], pooled) = (sides.each_ref().map(|values| mean(values)), self.segment().noise);
+        let ((runs, least_t), sides) = (
+            LOOKS[look],
+            self.sides(promotion).map(|trials| self.values(&trials)),
+        );
+        let ([own, trunks], pooled) = (
+            sides.each_ref().map(|values| mean(values)),
+            self.segment().noise,
+        );
         // An outlier among these runs widens their own spread, and so cannot pass for a gain.
-        let noise = Noise { sigma: pooled.sigma.max(Noise::pooled(sides).sigma), ..pooled };
-        let ((t, p), k) = (noise.test(self.gain(own, trunks), [runs; 2]), f64::from(self.tests));
-        let alpha = ERROR_BUDGET * SPREAD / ((k + SPREAD - 1.0) * (k + SPREAD)) / LOOKS.len() as f64;
+        let noise = Noise {
+            sigma: pooled.sigma.max(Noise::pooled(sides).sigma),
+            ..pooled
+        };
+        let ((t, p), k) = (
+            noise.test(self.gain(own, trunks), [runs; 2]),
+            f64::from(self.tests),
+        );
+        let alpha =
+            ERROR_BUDGET * SPREAD / ((k + SPREAD - 1.0) * (k + SPREAD)) / LOOKS.len() as f64;
         let test = if noise.sigma > 0.0 {
             format!("t = {t:.2}, p = {p:.1e}, to be under {alpha:.1e}")
         } else {
             "no noise".to_owned()
         };
-        let found =
-            format!("{} against {} on {runs} fresh seeds a side ({test})", figure(own), figure(trunks));
+        let found = format!(
+            "{} against {} on {runs} fresh seeds a side ({test})",
+            figure(own),
+            figure(trunks)
+        );
         match () {
             () if p < alpha => self.advance_promotion(Phase::Holdout, Some(found)),
             () if t <= least_t => self.roll_back(found, Vec::new()),
@@ -233,8 +301,8 @@ impl Search {
             .filter_map(|at| self.versions[at].candidate)
             .collect();
         candidates.reverse();
-        let held_out =
-            [promotion.challenger, self.trunk].map(|version| self.versions[version].held_out.clone());
+        let held_out = [promotion.challenger, self.trunk]
+            .map(|version| self.versions[version].held_out.clone());
         (
             candidates,
             [
@@ -251,15 +319,22 @@ impl Search {
 
     fn pass(&mut self, evidence: Option<String>) {
         self.advance_promotion(Phase::Approval, evidence);
-        match self.promotion.clone().filter(|_| self.rules.approval == Approval::Review) {
+        match self
+            .promotion
+            .clone()
+            .filter(|_| self.rules.approval == Approval::Review)
+        {
             Some(promotion) => {
                 let (candidates, trials) = self.batch(&promotion);
                 self.rule(
                     Ruling::Waits,
                     &candidates,
-                    format!("a promotion needs approval. {}", promotion.evidence.join("; "))
-                        .trim_end()
-                        .to_owned(),
+                    format!(
+                        "a promotion needs approval. {}",
+                        promotion.evidence.join("; ")
+                    )
+                    .trim_end()
+                    .to_owned(),
                     trials,
                 );
             }
@@ -269,13 +344,19 @@ impl Search {
 
     /// Whether a promotion has passed its tests and waits for a person's approval.
     pub fn waits_for_approval(&self) -> bool {
-        self.promotion.as_ref().is_some_and(|promotion| promotion.phase == Phase::Approval)
+        self.promotion
+            .as_ref()
+            .is_some_and(|promotion| promotion.phase == Phase::Approval)
     }
 
     pub(super) fn promote(&mut self) {
-        let Some(promotion) = self.promotion.take() else { return };
+        let Some(promotion) = self.promotion.take() else {
+            return;
+        };
         let ((candidates, trials), old) = (self.batch(&promotion), self.trunk);
-        candidates.iter().for_each(|&at| self.candidates[at].state = State::Promoted);
+        candidates
+            .iter()
+            .for_each(|&at| self.candidates[at].state = State::Promoted);
         let why = if promotion.evidence.is_empty() {
             format!("`{}` asks for no more than its keep", self.rules.keep)
         } else {
@@ -294,7 +375,9 @@ impl Search {
     /// Ends the promotion as failed, and discards its candidates. Proposers are told only that it
     /// failed, since `why` may contain holdout scores.
     pub(super) fn roll_back(&mut self, why: String, more_trials: Vec<usize>) {
-        let Some(promotion) = self.promotion.take() else { return };
+        let Some(promotion) = self.promotion.take() else {
+            return;
+        };
         let (candidates, trials) = self.batch(&promotion);
         let others = if candidates.len() > 1 {
             format!(", with {}", text::count(candidates.len() - 1, "other"))
@@ -309,7 +392,8 @@ impl Search {
             };
             let reason = format!("it was kept at first{others}, and {fate}");
             self.learn(at, reason.clone());
-            (self.candidates[at].state, self.candidates[at].reason) = (State::Discarded, Some(reason));
+            (self.candidates[at].state, self.candidates[at].reason) =
+                (State::Discarded, Some(reason));
         }
         self.rule(
             Ruling::RolledBack,
@@ -319,7 +403,9 @@ impl Search {
         );
         self.withdraw(|work| matches!(work.purpose(), Some(Purpose::Confirm | Purpose::Holdout)));
         self.drop_head(self.trunk);
-        if self.rules.keep == Keep::Confirmed && !self.reopen_if_drifted(self.trunk, promotion.first) {
+        if self.rules.keep == Keep::Confirmed
+            && !self.reopen_if_drifted(self.trunk, promotion.first)
+        {
             self.set_trunk(self.trunk);
         }
     }

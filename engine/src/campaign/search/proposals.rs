@@ -35,7 +35,12 @@ pub struct Proposer {
 impl Proposer {
     /// Clears the proposer's failures, its backoff and its block.
     pub fn reset_failures(&mut self) {
-        (self.failures, self.idle_turns, self.not_before_ms, self.blocked) = (0, 0, 0, None);
+        (
+            self.failures,
+            self.idle_turns,
+            self.not_before_ms,
+            self.blocked,
+        ) = (0, 0, 0, None);
     }
 }
 
@@ -52,8 +57,9 @@ impl Search {
             if is_resting || running + self.active.len() >= self.rules.parallel as usize {
                 return;
             }
-            let is_asked_for =
-                |at: &usize| self.is_idea(*at) && self.candidates[*at].is_dispatched && !self.is_busy(*at);
+            let is_asked_for = |at: &usize| {
+                self.is_idea(*at) && self.candidates[*at].is_dispatched && !self.is_busy(*at)
+            };
             let idea = (0..self.candidates.len()).find(is_asked_for);
             if idea.is_none() && self.rules.approval == Approval::Direction {
                 if self.proposer.allowed == 0 {
@@ -66,11 +72,16 @@ impl Search {
     }
 
     fn ask_for_direction(&mut self, running: usize) {
-        if running + self.active.len() == 0 && !std::mem::replace(&mut self.proposer.is_asking, true) {
+        if running + self.active.len() == 0
+            && !std::mem::replace(&mut self.proposer.is_asking, true)
+        {
             self.rule(
                 Ruling::Waits,
                 &[],
-                format!("a round of {} needs approval", text::count(self.rules.parallel, "proposal")),
+                format!(
+                    "a round of {} needs approval",
+                    text::count(self.rules.parallel, "proposal")
+                ),
                 Vec::new(),
             );
         }
@@ -90,18 +101,21 @@ impl Search {
     /// Records a failed proposal, and backs off. It does not count against the budget of
     /// candidates.
     pub(super) fn proposal_failed(&mut self, work: usize, why: &str) {
-        self.proposer.allowed +=
-            u32::from(self.rules.approval == Approval::Direction && self.works[work].candidate.is_none());
+        self.proposer.allowed += u32::from(
+            self.rules.approval == Approval::Direction && self.works[work].candidate.is_none(),
+        );
         if work < self.proposer.first_since_failure {
             return;
         }
         let proposer = &mut self.proposer;
-        (proposer.failures, proposer.first_since_failure) = (proposer.failures + 1, self.works.len());
+        (proposer.failures, proposer.first_since_failure) =
+            (proposer.failures + 1, self.works.len());
         proposer.not_before_ms = self.cost.time_ms + (1_000 << proposer.failures.min(FAILURES));
         match (proposer.failures, proposer.has_worked) {
-            (failures @ FAILURES.., _) | (failures @ FIRST_FAILURES.., false) => {
-                self.block_proposer(format!("the proposer has failed {failures} times in a row, last: {why}"))
-            }
+            (failures @ FAILURES.., _) | (failures @ FIRST_FAILURES.., false) => self
+                .block_proposer(format!(
+                    "the proposer has failed {failures} times in a row, last: {why}"
+                )),
             (1, false) => self.rule(
                 Ruling::Waits,
                 &[],
@@ -115,21 +129,34 @@ impl Search {
     pub(super) fn proposed(&mut self, work: usize, offer: &Offer) -> Result {
         let work = self.close_work(work, |task| task == Task::Propose)?;
         let (parent, fault) = self.nearest_parent(offer.parent.as_deref());
-        let at = work.candidate.unwrap_or_else(|| self.add_node(parent, &offer.hypothesis));
+        let at = work
+            .candidate
+            .unwrap_or_else(|| self.add_node(parent, &offer.hypothesis));
         let is_idle = offer.code == self.versions[work.version].code;
         self.give_code(
             at,
             &Offer {
                 base: work.version,
-                fault: offer.fault.clone().or(fault.filter(|_| work.candidate.is_none())),
+                fault: offer
+                    .fault
+                    .clone()
+                    .or(fault.filter(|_| work.candidate.is_none())),
                 ..offer.clone()
             },
         );
         let proposer = &mut self.proposer;
-        (proposer.has_worked, proposer.failures, proposer.not_before_ms) = (true, 0, 0);
+        (
+            proposer.has_worked,
+            proposer.failures,
+            proposer.not_before_ms,
+        ) = (true, 0, 0);
         proposer.idle_turns = if is_idle { proposer.idle_turns + 1 } else { 0 };
         if proposer.idle_turns >= IDLE_TURNS
-            && self.rules.budget.candidates.is_none_or(|most| self.cost.candidates < most)
+            && self
+                .rules
+                .budget
+                .candidates
+                .is_none_or(|most| self.cost.candidates < most)
         {
             self.block_proposer(format!(
                 "the proposer has changed nothing {IDLE_TURNS} times in a row, last: {}",
@@ -142,7 +169,11 @@ impl Search {
     pub(super) fn added(&mut self, offer: &Offer, idea: Option<&str>) -> Result {
         let proposals = self.count_open(|work| work.task == Task::Propose) as u32;
         if self.stop.is_some()
-            || self.rules.budget.candidates.is_some_and(|most| self.cost.candidates + proposals >= most)
+            || self
+                .rules
+                .budget
+                .candidates
+                .is_some_and(|most| self.cost.candidates + proposals >= most)
             || offer.base >= self.versions.len()
         {
             return Err(Refusal::wrong_state(
@@ -151,9 +182,14 @@ impl Search {
             ));
         }
         let at = match idea {
-            Some(key) => Some(self.pending_leaf(key)?).filter(|&at| self.is_idea(at)).ok_or_else(|| {
-                Refusal::wrong_state(format!("{key} has its code already"), "add this with --parent")
-            })?,
+            Some(key) => Some(self.pending_leaf(key)?)
+                .filter(|&at| self.is_idea(at))
+                .ok_or_else(|| {
+                    Refusal::wrong_state(
+                        format!("{key} has its code already"),
+                        "add this with --parent",
+                    )
+                })?,
             None => self
                 .checked_parent(offer.parent.as_deref())
                 .map(|parent| self.add_node(parent, &offer.hypothesis))?,
@@ -176,9 +212,12 @@ impl Search {
             (offer.code == self.versions[offer.base].code).then(|| "it changed nothing".to_owned())
         }) {
             Some(fault) => self.decide(at, State::Rejected, fault, Vec::new()),
-            None if self.waits_for_dispatch(at) => {
-                self.rule(Ruling::Waits, &[at], "it needs approval before it runs".to_owned(), Vec::new())
-            }
+            None if self.waits_for_dispatch(at) => self.rule(
+                Ruling::Waits,
+                &[at],
+                "it needs approval before it runs".to_owned(),
+                Vec::new(),
+            ),
             None => {}
         }
     }

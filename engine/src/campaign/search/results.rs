@@ -30,7 +30,9 @@ impl Search {
     }
 
     pub(super) fn measured(&mut self, at: usize, value: f64, run: &Run) -> Result {
-        let work = self.close_work(at, |task| matches!(task, Task::Trial { .. }) && value.is_finite())?;
+        let work = self.close_work(at, |task| {
+            matches!(task, Task::Trial { .. }) && value.is_finite()
+        })?;
         self.spend(at, run);
         self.works[at].value = Some(value);
         let segment = self.segment_mut();
@@ -65,14 +67,18 @@ impl Search {
             }
             (_, Some(candidate)) => self.decide(candidate, State::Crashed, why.to_owned(), trials),
             _ if work.version != self.trunk => {
-                let what =
-                    if work.purpose() == Some(Purpose::Holdout) { "its holdout" } else { "a run of it" };
+                let what = if work.purpose() == Some(Purpose::Holdout) {
+                    "its holdout"
+                } else {
+                    "a run of it"
+                };
                 self.roll_back(format!("{what} crashed in trial-{at}: {why}"), trials)
             }
             (task, None) => {
                 self.trunk_crashes += 1;
                 if self.broken.is_none()
-                    && (self.trunk_crashes >= TRUNK_CRASHES || self.versions[self.trunk].reference.is_none())
+                    && (self.trunk_crashes >= TRUNK_CRASHES
+                        || self.versions[self.trunk].reference.is_none())
                 {
                     let what = match work.purpose() {
                         Some(Purpose::Holdout) => "crashes in `holdout`",
@@ -81,7 +87,11 @@ impl Search {
                     };
                     let why = format!(
                         "the {} {what}: {why}",
-                        if self.trunk == self.segment().baseline { "baseline" } else { "trunk" }
+                        if self.trunk == self.segment().baseline {
+                            "baseline"
+                        } else {
+                            "trunk"
+                        }
                     );
                     self.broken = Some(why.clone());
                     self.rule(Ruling::Blocked, &[], why, trials);

@@ -36,8 +36,17 @@ enum Judgement {
 impl Search {
     fn judge(&self, at: usize, values: &[f64], reference: f64) -> Judgement {
         let (candidate, segment) = (&self.candidates[at], self.segment());
-        let (gain, floor) = (|value| self.gain(value, reference), segment.floor.unwrap_or_default());
-        let keep_if = |holds, value| if holds { Judgement::Keep(value) } else { Judgement::Discard };
+        let (gain, floor) = (
+            |value| self.gain(value, reference),
+            segment.floor.unwrap_or_default(),
+        );
+        let keep_if = |holds, value| {
+            if holds {
+                Judgement::Keep(value)
+            } else {
+                Judgement::Discard
+            }
+        };
         match (self.rules.keep, values) {
             (_, []) => Judgement::Unknown,
             (Keep::Strict, &[.., value]) => keep_if(gain(value) > 0.0, value),
@@ -47,9 +56,10 @@ impl Search {
                 Judgement::Promising
             }
             (Keep::Confirmed, &[_]) if !candidate.has_won => Judgement::Discard,
-            (Keep::Confirmed, &[.., second]) => {
-                keep_if(gain(second) > 0.0, shrunk(mean(values), reference, segment.noise.sigma))
-            }
+            (Keep::Confirmed, &[.., second]) => keep_if(
+                gain(second) > 0.0,
+                shrunk(mean(values), reference, segment.noise.sigma),
+            ),
             (Keep::NoiseFloor, &[first, ref fresh @ ..]) => {
                 match gain(first) > floor && gain(first) <= 2.0 * floor {
                     true if fresh.len() < CLOSE_CASE_RUNS => Judgement::Promising,
@@ -58,9 +68,10 @@ impl Search {
                 }
             }
             (Keep::Manual, _) if values.len() < candidate.wanted_runs => Judgement::Promising,
-            (Keep::Manual, _) if candidate.has_won => {
-                keep_if(gain(mean(values)) > 0.0 || self.is_kept_by_hand(at), mean(values))
-            }
+            (Keep::Manual, _) if candidate.has_won => keep_if(
+                gain(mean(values)) > 0.0 || self.is_kept_by_hand(at),
+                mean(values),
+            ),
             (Keep::Manual, _) => Judgement::Ask,
         }
     }
@@ -72,7 +83,10 @@ impl Search {
 
     /// Returns the choice that is suggested to a person under the `manual` rule.
     fn advice(&self, values: &[f64], reference: f64) -> Choice {
-        let (gain, sigma) = (self.gain(mean(values), reference), self.segment().noise.sigma);
+        let (gain, sigma) = (
+            self.gain(mean(values), reference),
+            self.segment().noise.sigma,
+        );
         let recent: Vec<f64> = self
             .candidates
             .iter()
@@ -81,18 +95,22 @@ impl Search {
             .take(3)
             .collect();
         let agree_elsewhere = recent.len() == 3
-            && recent
-                .iter()
-                .all(|it| (it - mean(&recent)).abs() <= sigma && (it - reference).abs() > 3.0 * sigma);
+            && recent.iter().all(|it| {
+                (it - mean(&recent)).abs() <= sigma && (it - reference).abs() > 3.0 * sigma
+            });
         let before = self.versions[self.trunk]
             .base
             .filter(|_| self.trunk != self.segment().baseline)
             .and_then(|base| self.versions[base].reference);
         match gain {
             _ if agree_elsewhere => Choice::Rebaseline,
-            _ if gain > 2.0 * sigma || (values.len() >= CLOSE_CASE_RUNS && gain > sigma) => Choice::Keep,
+            _ if gain > 2.0 * sigma || (values.len() >= CLOSE_CASE_RUNS && gain > sigma) => {
+                Choice::Keep
+            }
             _ if gain > 0.0 && values.len() < CLOSE_CASE_RUNS => Choice::More,
-            _ if self.streak >= 5 && before.is_some_and(|before| self.gain(reference, before) <= sigma) => {
+            _ if self.streak >= 5
+                && before.is_some_and(|before| self.gain(reference, before) <= sigma) =>
+            {
                 Choice::Rewind
             }
             _ => Choice::Discard,
@@ -141,18 +159,28 @@ impl Search {
                     trials,
                 ),
                 Judgement::Keep(value) if base == self.head => {
-                    (self.head, self.versions[version].reference, self.versions[version].is_under_head) =
-                        (version, Some(value), true);
-                    let merged = if self.candidates[at].has_won && self.candidates[at].wanted_runs > 0 {
-                        ", merged with the head"
-                    } else {
-                        ""
-                    };
-                    self.decide(at, State::Kept, format!("{}{merged}{}", why(), self.bar()), trials);
+                    (
+                        self.head,
+                        self.versions[version].reference,
+                        self.versions[version].is_under_head,
+                    ) = (version, Some(value), true);
+                    let merged =
+                        if self.candidates[at].has_won && self.candidates[at].wanted_runs > 0 {
+                            ", merged with the head"
+                        } else {
+                            ""
+                        };
+                    self.decide(
+                        at,
+                        State::Kept,
+                        format!("{}{merged}{}", why(), self.bar()),
+                        trials,
+                    );
                 }
                 Judgement::Keep(_) => self.candidates[at].has_won = true,
                 Judgement::Promising => {
-                    self.candidates[at].has_won |= base != self.head && self.rules.keep != Keep::Manual
+                    self.candidates[at].has_won |=
+                        base != self.head && self.rules.keep != Keep::Manual
                 }
                 Judgement::Ask if self.candidates[at].is_undecided => {}
                 Judgement::Ask => {
@@ -174,7 +202,10 @@ impl Search {
         match (self.rules.keep, self.segment()) {
             (Keep::Strict, _) => String::new(),
             (Keep::NoiseFloor, segment) => {
-                format!(" (the floor is {})", figure(segment.floor.unwrap_or_default()))
+                format!(
+                    " (the floor is {})",
+                    figure(segment.floor.unwrap_or_default())
+                )
             }
             (_, segment) => format!(" (σ = {})", figure(segment.noise.sigma)),
         }
@@ -189,13 +220,21 @@ impl Search {
     /// a screening trial.
     pub(super) fn need(&self, at: usize) -> Option<(Option<Task>, usize)> {
         let ((version, base), candidate) = (self.version_and_base(at)?, &self.candidates[at]);
-        let (is_measured, base_version) = (!self.versions[version].screens.is_empty(), &self.versions[base]);
-        let is_held_back = self.waits_for_dispatch(at) || self.is_busy(at) || candidate.is_undecided;
-        if is_held_back || (is_measured && base_version.is_under_head && base_version.reference.is_none()) {
+        let (is_measured, base_version) = (
+            !self.versions[version].screens.is_empty(),
+            &self.versions[base],
+        );
+        let is_held_back =
+            self.waits_for_dispatch(at) || self.is_busy(at) || candidate.is_undecided;
+        if is_held_back
+            || (is_measured && base_version.is_under_head && base_version.reference.is_none())
+        {
             return None;
         }
         Some(match () {
-            () if base != self.head && (candidate.has_won || !is_measured || !base_version.is_under_head) => {
+            () if base != self.head
+                && (candidate.has_won || !is_measured || !base_version.is_under_head) =>
+            {
                 (Some(Task::Merge), self.head)
             }
             () if self.segment().rig.has_checks && !self.versions[version].is_checked => {
@@ -210,27 +249,41 @@ impl Search {
         let mut waiting: Vec<usize> = self.active.iter().copied().collect();
         waiting.sort_by_key(|&at| self.candidates[at].score.is_none());
         for at in waiting {
-            let Some((task, version)) = self.need(at).filter(|_| self.has_slot()) else { continue };
+            let Some((task, version)) = self.need(at).filter(|_| self.has_slot()) else {
+                continue;
+            };
             let task = match task {
                 Some(task) => task,
-                None if self.may_measure() && self.has_room_for(1) => {
-                    Task::Trial { purpose: Purpose::Screen, seed: self.fresh_seed(), after: None }
-                }
+                None if self.may_measure() && self.has_room_for(1) => Task::Trial {
+                    purpose: Purpose::Screen,
+                    seed: self.fresh_seed(),
+                    after: None,
+                },
                 None => continue,
             };
             let candidate = &mut self.candidates[at];
             (candidate.state, candidate.reason) = (State::Running, None);
-            candidate.wanted_runs = if task == Task::Merge { 1 } else { candidate.wanted_runs };
+            candidate.wanted_runs = if task == Task::Merge {
+                1
+            } else {
+                candidate.wanted_runs
+            };
             self.start(task, version, Some(at));
         }
     }
 
     /// Puts the head back on `version`. What was kept after it, or tried on that, is screened again.
     pub(super) fn drop_head(&mut self, version: usize) {
-        for dropped in self.lineage(self.head).take_while(|at| *at != version).collect::<Vec<_>>() {
+        for dropped in self
+            .lineage(self.head)
+            .take_while(|at| *at != version)
+            .collect::<Vec<_>>()
+        {
             self.versions[dropped].is_under_head = false;
             self.active.extend(
-                self.versions[dropped].candidate.filter(|&at| self.candidates[at].state == State::Kept),
+                self.versions[dropped]
+                    .candidate
+                    .filter(|&at| self.candidates[at].state == State::Kept),
             );
         }
         self.head = version;
@@ -242,7 +295,9 @@ impl Search {
             let is_kept = self.candidates[at].state == State::Kept;
             if is_kept
                 || is_merging_adrift
-                || self.version_and_base(at).is_some_and(|(_, base)| is_adrift(base))
+                || self
+                    .version_and_base(at)
+                    .is_some_and(|(_, base)| is_adrift(base))
             {
                 self.screen_again(at);
             }
@@ -253,8 +308,10 @@ impl Search {
         self.withdraw(|work| work.candidate == Some(at));
         let candidate = &mut self.candidates[at];
         let was_kept = candidate.state == State::Kept;
-        (candidate.state, candidate.has_won, candidate.is_undecided) = (State::Pending, false, false);
-        (candidate.reason, candidate.score) = (Some("it is rebased and screened again".to_owned()), None);
+        (candidate.state, candidate.has_won, candidate.is_undecided) =
+            (State::Pending, false, false);
+        (candidate.reason, candidate.score) =
+            (Some("it is rebased and screened again".to_owned()), None);
         // A version that was kept must not be taken for one that is being tried.
         if let Some(old) = candidate.version.filter(|_| was_kept) {
             self.candidates[at].version =

@@ -23,11 +23,22 @@ impl Search {
             self.rule(Ruling::Segment, &[], why.clone(), Vec::new());
             self.drop_head(self.trunk);
             self.withdraw(|work| work.task != Task::Propose);
-            self.versions.iter_mut().for_each(|version| version.is_under_head = false);
-            self.active.clone().into_iter().for_each(|at| self.screen_again(at));
+            self.versions
+                .iter_mut()
+                .for_each(|version| version.is_under_head = false);
+            self.active
+                .clone()
+                .into_iter()
+                .for_each(|at| self.screen_again(at));
         }
-        let (baseline, wanted) =
-            (self.versions.len(), if self.rules.keep == Keep::Strict { 1 } else { BASELINES });
+        let (baseline, wanted) = (
+            self.versions.len(),
+            if self.rules.keep == Keep::Strict {
+                1
+            } else {
+                BASELINES
+            },
+        );
         self.segments.push(Segment {
             why,
             rig,
@@ -42,19 +53,33 @@ impl Search {
         });
         self.add_version(code, before, None);
         self.versions[baseline].is_under_head = true;
-        (self.head, self.trunk, self.promotion, self.broken, self.trunk_crashes) =
-            (baseline, baseline, None, None, 0);
+        (
+            self.head,
+            self.trunk,
+            self.promotion,
+            self.broken,
+            self.trunk_crashes,
+        ) = (baseline, baseline, None, None, 0);
     }
 
     pub(super) fn rebaseline(&mut self, rig: Rig, code: Hash) -> Result {
         if self.stop.is_some() && self.broken.is_none() {
-            return Err(Refusal::wrong_state("the campaign is ending", "start another"));
+            return Err(Refusal::wrong_state(
+                "the campaign is ending",
+                "start another",
+            ));
         }
-        let is_same = rig.harness == self.segment().rig.harness && code == self.versions[self.trunk].code;
+        let is_same =
+            rig.harness == self.segment().rig.harness && code == self.versions[self.trunk].code;
         self.open_segment(
             rig,
             code,
-            if is_same { "a person asked for a new baseline" } else { "the harness has changed" }.to_owned(),
+            if is_same {
+                "a person asked for a new baseline"
+            } else {
+                "the harness has changed"
+            }
+            .to_owned(),
         );
         self.proposer.reset_failures();
         Ok(())
@@ -65,9 +90,15 @@ impl Search {
     pub(super) fn pool_noise(&self, split: Option<(usize, usize)>) -> Noise {
         let groups = (self.segment().baseline..self.versions.len()).flat_map(|at| {
             let repeats = &self.versions[at].repeats;
-            let (old, new) =
-                repeats.split_at(split.filter(|(version, _)| *version == at).map_or(0, |(_, first)| first));
-            [old, new].into_iter().filter(|group| group.len() > 1).map(|group| self.values(group))
+            let (old, new) = repeats.split_at(
+                split
+                    .filter(|(version, _)| *version == at)
+                    .map_or(0, |(_, first)| first),
+            );
+            [old, new]
+                .into_iter()
+                .filter(|group| group.len() > 1)
+                .map(|group| self.values(group))
         });
         Noise::pooled(groups)
     }
@@ -76,17 +107,21 @@ impl Search {
     /// model the segment uses.
     pub(super) fn may_measure(&self) -> bool {
         let segment = self.segment();
-        let is_first_run_out = segment.rig.gpus > 0 && self.versions[segment.baseline].repeats.is_empty();
-        self.has_slot() && !(is_first_run_out && self.count_open(|work| work.purpose().is_some()) > 0)
+        let is_first_run_out =
+            segment.rig.gpus > 0 && self.versions[segment.baseline].repeats.is_empty();
+        self.has_slot()
+            && !(is_first_run_out && self.count_open(|work| work.purpose().is_some()) > 0)
     }
 
     pub(super) fn dispatch_repeats(&mut self) {
         let (trunk, is_new) = (self.trunk, self.versions[self.trunk].reference.is_none());
-        if self.stop.is_some_and(|reason| !is_new || (self.active.is_empty() && reason != StopReason::Budget))
-        {
+        if self.stop.is_some_and(|reason| {
+            !is_new || (self.active.is_empty() && reason != StopReason::Budget)
+        }) {
             return;
         }
-        let is_checking = self.count_open(|work| work.task == Task::Checks && work.version == trunk) > 0;
+        let is_checking =
+            self.count_open(|work| work.task == Task::Checks && work.version == trunk) > 0;
         if is_new
             && self.segment().rig.has_checks
             && !self.versions[trunk].is_checked
@@ -104,13 +139,24 @@ impl Search {
                 return;
             }
             let seed = self.fresh_seed();
-            self.start(Task::Trial { purpose: Purpose::Baseline, seed, after: None }, trunk, None);
+            self.start(
+                Task::Trial {
+                    purpose: Purpose::Baseline,
+                    seed,
+                    after: None,
+                },
+                trunk,
+                None,
+            );
         }
         let is_due = self.rules.keep == Keep::Confirmed
             && self.segment().twin.is_none()
             && self.may_measure()
             && self.affords(1);
-        if let Some(first) = self.first_baseline().filter(|_| is_due && trunk == self.segment().baseline) {
+        if let Some(first) = self
+            .first_baseline()
+            .filter(|_| is_due && trunk == self.segment().baseline)
+        {
             self.segment_mut().twin = Some(self.start(self.works[first].task, trunk, None));
         }
     }
@@ -118,19 +164,25 @@ impl Search {
     /// The earliest of the segment's baseline runs that has not crashed.
     fn first_baseline(&self) -> Option<usize> {
         let baseline = self.segment().baseline;
-        let running = self
-            .open
+        let running = self.open.iter().filter(|&&at| {
+            self.works[at].version == baseline && self.works[at].purpose().is_some()
+        });
+        self.versions[baseline]
+            .repeats
             .iter()
-            .filter(|&&at| self.works[at].version == baseline && self.works[at].purpose().is_some());
-        self.versions[baseline].repeats.iter().chain(running).min().copied()
+            .chain(running)
+            .min()
+            .copied()
     }
 
     /// Whether two runs with the same seed gave far closer results than different seeds do. Returns
     /// `None` until that has been measured.
     pub fn is_seed_seen_to_matter(&self) -> Option<bool> {
         let (segment, twin) = (self.segment(), &self.works[self.segment().twin?]);
-        let first =
-            self.versions[segment.baseline].repeats.iter().find(|&&at| self.works[at].task == twin.task)?;
+        let first = self.versions[segment.baseline]
+            .repeats
+            .iter()
+            .find(|&&at| self.works[at].task == twin.task)?;
         self.versions[segment.baseline].reference?;
         Some((self.works[*first].value? - twin.value?).abs() < segment.noise.sigma / 20.0)
     }
@@ -138,7 +190,10 @@ impl Search {
     pub(super) fn conclude_repeats(&mut self) {
         let (trunk, segment) = (&self.versions[self.trunk], self.segment());
         let steady = segment.steady;
-        let (repeats, is_checked) = (trunk.repeats.clone(), trunk.is_checked || !segment.rig.has_checks);
+        let (repeats, is_checked) = (
+            trunk.repeats.clone(),
+            trunk.is_checked || !segment.rig.has_checks,
+        );
         if repeats.len() < segment.wanted || repeats.len() == steady || self.promotion.is_some() {
             return;
         }
@@ -146,24 +201,34 @@ impl Search {
         match trunk.reference {
             None if is_checked => {
                 let spread = if values.len() > 1 {
-                    format!(", the mean of {} runs, with σ = {}", values.len(), figure(sigma))
+                    format!(
+                        ", the mean of {} runs, with σ = {}",
+                        values.len(),
+                        figure(sigma)
+                    )
                 } else {
                     String::new()
                 };
                 self.rule(
                     Ruling::Baseline,
                     &[],
-                    format!("{} {}{spread}", self.rules.metric, figure(stats::mean(&values))),
+                    format!(
+                        "{} {}{spread}",
+                        self.rules.metric,
+                        figure(stats::mean(&values))
+                    ),
                     repeats,
                 );
-                self.segment_mut().floor = (values.len() > 1).then(|| stats::median_deviation(&values));
+                self.segment_mut().floor =
+                    (values.len() > 1).then(|| stats::median_deviation(&values));
             }
             None => return,
             // One odd run is followed by more before it counts as drift.
             Some(old)
                 if values.len() - steady < DRIFT_RUNS + 1
                     && values[steady..].iter().all(|it| {
-                        (it - old).abs() > DRIFT_SIGMAS * self.pool_noise(Some((self.trunk, steady))).sigma
+                        (it - old).abs()
+                            > DRIFT_SIGMAS * self.pool_noise(Some((self.trunk, steady))).sigma
                     }) =>
             {
                 return self.segment_mut().wanted += 1;
@@ -193,7 +258,10 @@ impl Search {
     /// earlier ones, and returns whether they have.
     pub(super) fn reopen_if_drifted(&mut self, version: usize, first: usize) -> bool {
         let values = self.values(&self.versions[version].repeats);
-        let ((old, new), noise) = (values.split_at(first), self.pool_noise(Some((version, first))));
+        let ((old, new), noise) = (
+            values.split_at(first),
+            self.pool_noise(Some((version, first))),
+        );
         let (before, shift) = (stats::mean(old), stats::mean(new) - stats::mean(old));
         let is_far = |value: &f64| (value - before) * shift.signum() > DRIFT_SIGMAS * noise.sigma;
         let has_drifted = self.stop.is_none()

@@ -35,10 +35,16 @@ impl Noise {
         let (mut squares, mut freedom) = (0.0, 0);
         for group in groups.into_iter().filter(|group| group.len() > 1) {
             let middle = mean(&group);
-            squares += group.iter().map(|value| (value - middle).powi(2)).sum::<f64>();
+            squares += group
+                .iter()
+                .map(|value| (value - middle).powi(2))
+                .sum::<f64>();
             freedom += group.len() - 1;
         }
-        Noise { sigma: (squares / freedom.max(1) as f64).sqrt(), freedom }
+        Noise {
+            sigma: (squares / freedom.max(1) as f64).sqrt(),
+            freedom,
+        }
     }
 
     fn error(self, [one, other]: [usize; 2]) -> f64 {
@@ -52,9 +58,16 @@ impl Noise {
     /// Returns the t statistic and the one-sided p-value of a difference between two means. `runs`
     /// gives the two sample sizes.
     pub fn test(self, difference: f64, runs: [usize; 2]) -> (f64, f64) {
-        let t = if difference == 0.0 { 0.0 } else { difference / self.error(runs) };
-        let p =
-            if t.is_finite() { self.curve().map_or(1.0, |curve| curve.sf(t)) } else { f64::from(t < 0.0) };
+        let t = if difference == 0.0 {
+            0.0
+        } else {
+            difference / self.error(runs)
+        };
+        let p = if t.is_finite() {
+            self.curve().map_or(1.0, |curve| curve.sf(t))
+        } else {
+            f64::from(t < 0.0)
+        };
         (t, p)
     }
 

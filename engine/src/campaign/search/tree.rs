@@ -28,7 +28,10 @@ impl Search {
                 "`muster campaign tree` lists them",
             )
         };
-        self.candidates.iter().position(|it| it.key == key).ok_or_else(unknown)
+        self.candidates
+            .iter()
+            .position(|it| it.key == key)
+            .ok_or_else(unknown)
     }
 
     /// Whether the candidate at index `at` is a pending idea that has no code yet.
@@ -47,7 +50,9 @@ impl Search {
         let children = || self.candidates.iter().filter(|it| it.parent == Some(at));
         self.streak >= DEMANDING_STREAK
             && self.candidates[at].children as usize >= FRUITLESS_CHILDREN
-            && children().filter(|it| it.state == State::Discarded && it.score.is_some()).count()
+            && children()
+                .filter(|it| it.state == State::Discarded && it.score.is_some())
+                .count()
                 >= FRUITLESS_CHILDREN
             && children().all(|it| !matches!(it.state, State::Kept | State::Promoted))
     }
@@ -58,21 +63,34 @@ impl Search {
 
     fn barred(&self, at: usize) -> Option<String> {
         let key = &self.candidates[at].key;
-        let pruned =
-            (self.candidates[at].state == State::Pruned).then(|| format!("its parent {key} was pruned"));
-        pruned.or_else(|| self.is_closed(at).then(|| format!("its parent {key} is exhausted")))
+        let pruned = (self.candidates[at].state == State::Pruned)
+            .then(|| format!("its parent {key} was pruned"));
+        pruned.or_else(|| {
+            self.is_closed(at)
+                .then(|| format!("its parent {key} is exhausted"))
+        })
     }
 
     pub(super) fn checked_parent(&self, key: Option<&str>) -> Result<Option<usize>> {
-        let Some(at) = key.filter(|key| *key != ROOT).map(|key| self.find(key)).transpose()? else {
+        let Some(at) = key
+            .filter(|key| *key != ROOT)
+            .map(|key| self.find(key))
+            .transpose()?
+        else {
             return Ok(None);
         };
-        let too_deep = self
-            .is_at_depth_limit(at)
-            .then(|| format!("it would be deeper than the `max_depth` of {}", self.rules.max_depth));
-        self.barred(at)
-            .or(too_deep)
-            .map_or(Ok(Some(at)), |why| Err(Refusal::wrong_state(why, "give it another --parent, or none")))
+        let too_deep = self.is_at_depth_limit(at).then(|| {
+            format!(
+                "it would be deeper than the `max_depth` of {}",
+                self.rules.max_depth
+            )
+        });
+        self.barred(at).or(too_deep).map_or(Ok(Some(at)), |why| {
+            Err(Refusal::wrong_state(
+                why,
+                "give it another --parent, or none",
+            ))
+        })
     }
 
     /// Returns the parent for a proposal, and why that parent is barred, if it is. An unknown key
@@ -88,7 +106,9 @@ impl Search {
 
     pub(super) fn pending_leaf(&self, key: &str) -> Result<usize> {
         let at = self.find(key)?;
-        let Candidate { state, children, .. } = self.candidates[at];
+        let Candidate {
+            state, children, ..
+        } = self.candidates[at];
         match state == State::Pending && (children == 0 || !self.is_idea(at)) && !self.is_busy(at) {
             true => Ok(at),
             false => Err(Refusal::wrong_state(
@@ -141,8 +161,14 @@ impl Search {
             _ => self.learn(at, format!("{}: {why}", state.as_str().replace('_', " "))),
         }
         let candidate = &mut self.candidates[at];
-        (candidate.state, candidate.reason, candidate.is_undecided) = (state, Some(why.clone()), false);
-        self.rule(state.as_str().parse().unwrap_or(Ruling::Discarded), &[at], why, trials);
+        (candidate.state, candidate.reason, candidate.is_undecided) =
+            (state, Some(why.clone()), false);
+        self.rule(
+            state.as_str().parse().unwrap_or(Ruling::Discarded),
+            &[at],
+            why,
+            trials,
+        );
     }
 
     pub(super) fn learn(&mut self, at: usize, lesson: String) {
@@ -169,7 +195,10 @@ impl Search {
     pub(super) fn prune(&mut self, top: usize, why: &str) -> Result {
         let is_open = |at: &usize| {
             self.path(*at).any(|it| it == top)
-                && !matches!(self.candidates[*at].state, State::Kept | State::Promoted | State::Pruned)
+                && !matches!(
+                    self.candidates[*at].state,
+                    State::Kept | State::Promoted | State::Pruned
+                )
         };
         let pruned: Vec<usize> = (top..self.candidates.len()).filter(is_open).collect();
         if pruned.is_empty() {

@@ -21,14 +21,29 @@ use crate::queue::bad_cards::cards_of;
 const QUICK_MS: u64 = 50;
 
 fn body(plan: &PlanRef) -> Result<&Arc<Plan>, InconsistentLedger> {
-    plan.body.as_ref().ok_or_else(|| InconsistentLedger(format!("the plan {} was not loaded", plan.hash)))
+    plan.body
+        .as_ref()
+        .ok_or_else(|| InconsistentLedger(format!("the plan {} was not loaded", plan.hash)))
 }
 
 impl Job {
     /// Creates a job from its `job_submitted` event.
     pub fn submitted(at: Timestamp, event: &Event) -> Result<Job, InconsistentLedger> {
-        let Event::JobSubmitted { job, name, plan, snapshot, folder, git, owner, trace, .. } = event else {
-            return Err(InconsistentLedger("a job's first event is not its submission".to_owned()));
+        let Event::JobSubmitted {
+            job,
+            name,
+            plan,
+            snapshot,
+            folder,
+            git,
+            owner,
+            trace,
+            ..
+        } = event
+        else {
+            return Err(InconsistentLedger(
+                "a job's first event is not its submission".to_owned(),
+            ));
         };
         let mut job = Job {
             id: *job,
@@ -77,8 +92,19 @@ impl Job {
     }
 
     /// Applies one of the job's later events, which has the sequence number `seq`.
-    pub fn apply(&mut self, seq: u64, at: Timestamp, event: &Event) -> Result<(), InconsistentLedger> {
-        if let Event::Attention { call, unit, message, .. } = event {
+    pub fn apply(
+        &mut self,
+        seq: u64,
+        at: Timestamp,
+        event: &Event,
+    ) -> Result<(), InconsistentLedger> {
+        if let Event::Attention {
+            call,
+            unit,
+            message,
+            ..
+        } = event
+        {
             return self.note_call(at, *call, unit.as_deref(), message);
         }
         (self.updated, self.is_called_stuck) = (at, false);
@@ -99,19 +125,36 @@ impl Job {
                 let leased = self.leased_mut(unit)?;
                 (leased.open_review, leased.response) = (None, Some(response.clone()));
             }
-            Event::UnitsAdded { plan, emitter: Some(unit), .. } => {
+            Event::UnitsAdded {
+                plan,
+                emitter: Some(unit),
+                ..
+            } => {
                 let (emitter, first) = (self.named(unit)?, self.blocks.len() as u32);
                 self.add(body(plan)?, self.unit(emitter).snapshot)?;
                 self.follow(emitter, first);
             }
             Event::JobSettled { round, .. } => (self.rounds, self.moving_since) = (*round, None),
-            Event::UnitsAdded { plan, snapshot, folder, git, .. } => {
+            Event::UnitsAdded {
+                plan,
+                snapshot,
+                folder,
+                git,
+                ..
+            } => {
                 self.add_snapshot(*snapshot, folder, git);
                 self.add(body(plan)?, self.snapshots.len() as u32 - 1)?;
             }
             Event::Leased { unit, lease, .. } => self.lease(self.named(unit)?, seq, lease)?,
             Event::LeaseReturned { unit, .. } => self.return_lease(self.named(unit)?)?,
-            Event::LeaseExpired { unit, counted, may_return, verdict, reason, .. } => {
+            Event::LeaseExpired {
+                unit,
+                counted,
+                may_return,
+                verdict,
+                reason,
+                ..
+            } => {
                 let index = self.named(unit)?;
                 if *may_return {
                     self.remember_expired(index, seq, *counted);
@@ -122,32 +165,64 @@ impl Job {
                     extra.expiries += u8::from(*counted);
                 })?;
             }
-            Event::Receipt { verdict, reason, receipt, .. } => {
+            Event::Receipt {
+                verdict,
+                reason,
+                receipt,
+                ..
+            } => {
                 let cards = cards_of(&self.leased_mut(&receipt.unit)?.lease);
                 if receipt.checkpoint.is_some() {
-                    self.note_checkpoint_work(self.named(&receipt.unit)?, Some(receipt.duration_ms));
+                    self.note_checkpoint_work(
+                        self.named(&receipt.unit)?,
+                        Some(receipt.duration_ms),
+                    );
                 }
-                self.end_lease(self.named(&receipt.unit)?, Some(*verdict), reason.as_ref(), |job, index| {
-                    job.record(index, seq, *verdict, receipt);
-                    if *verdict == Verdict::Again && receipt.outcome == Outcome::Failed && !cards.is_empty() {
-                        job.extra_mut(index).failed_on.push(cards);
-                    }
-                })?;
+                self.end_lease(
+                    self.named(&receipt.unit)?,
+                    Some(*verdict),
+                    reason.as_ref(),
+                    |job, index| {
+                        job.record(index, seq, *verdict, receipt);
+                        if *verdict == Verdict::Again
+                            && receipt.outcome == Outcome::Failed
+                            && !cards.is_empty()
+                        {
+                            job.extra_mut(index).failed_on.push(cards);
+                        }
+                    },
+                )?;
             }
             Event::ProgressSaved { unit, tree, .. } => {
                 let index = self.named(unit)?;
                 self.note_checkpoint_work(index, None);
                 self.extra_mut(index).checkpoint = Some(*tree);
             }
-            Event::RungReached { unit, step, value, stop, .. } => {
+            Event::RungReached {
+                unit,
+                step,
+                value,
+                stop,
+                ..
+            } => {
                 let index = self.named(unit)?;
                 let block = self.unit(index).block as usize;
-                self.blocks[block].rungs.entry(*step).or_default().insert(index, *value);
+                self.blocks[block]
+                    .rungs
+                    .entry(*step)
+                    .or_default()
+                    .insert(index, *value);
                 if let Some((leased, reason)) = self.leases.get_mut(&index).zip(stop.clone()) {
                     leased.ending = Some(Ending::Outranked(reason));
                 }
             }
-            Event::Reused { unit, receipt, attempt, from, .. } => {
+            Event::Reused {
+                unit,
+                receipt,
+                attempt,
+                from,
+                ..
+            } => {
                 let index = self.named(unit)?;
                 self.change(index, UnitState::Done, |job| {
                     job.push_receipt(index, *attempt, *receipt);
@@ -156,11 +231,13 @@ impl Job {
             }
             Event::NothingToReuse { unit, .. } => {
                 let index = self.named(unit)?;
-                self.change(index, UnitState::Pending, |job| job.unit_mut(index).checked = true);
+                self.change(index, UnitState::Pending, |job| {
+                    job.unit_mut(index).checked = true
+                });
             }
-            Event::FailureVoided { unit, worker, gpu, .. } => {
-                self.void_failure(self.named(unit)?, worker, gpu.as_deref())
-            }
+            Event::FailureVoided {
+                unit, worker, gpu, ..
+            } => self.void_failure(self.named(unit)?, worker, gpu.as_deref()),
             Event::Retried {
                 unit,
                 cancelled,
@@ -176,20 +253,32 @@ impl Job {
                 if *drop_checkpoint {
                     self.drop_checkpoints(self.selected(unit)?, *cancelled);
                 }
-                self.retry(self.selected(unit)?, unit.is_some(), *cancelled, set.as_deref());
+                self.retry(
+                    self.selected(unit)?,
+                    unit.is_some(),
+                    *cancelled,
+                    set.as_deref(),
+                );
                 if snapshot.is_some() {
                     self.add_snapshot(*snapshot, folder, git);
-                    self.unit_indexes().for_each(|index| self.give_newest_code(index, *keep_checkpoint));
+                    self.unit_indexes()
+                        .for_each(|index| self.give_newest_code(index, *keep_checkpoint));
                 }
             }
             Event::Cancelled { unit, .. } => {
                 self.cancelled |= unit.is_none();
-                self.selected(unit)?.into_iter().for_each(|index| self.cancel(index));
+                self.selected(unit)?
+                    .into_iter()
+                    .for_each(|index| self.cancel(index));
             }
             Event::Held { reason, .. } => self.held = Some(reason.clone()),
             Event::Resumed { .. } => self.held = None,
             Event::ArtifactsDropped { receipts, .. } => self.dropped.extend(receipts),
-            other => return Err(InconsistentLedger(format!("{other:?} is not a later event of a job"))),
+            other => {
+                return Err(InconsistentLedger(format!(
+                    "{other:?} is not a later event of a job"
+                )));
+            }
         }
         if self.moving_since.is_none() && self.state() == JobState::Running {
             self.moving_since = Some(at);
@@ -197,21 +286,32 @@ impl Job {
         Ok(())
     }
 
-    fn add_snapshot(&mut self, snapshot: Option<Hash>, folder: &Option<String>, git: &Option<Revision>) {
+    fn add_snapshot(
+        &mut self,
+        snapshot: Option<Hash>,
+        folder: &Option<String>,
+        git: &Option<Revision>,
+    ) {
         if folder.is_some() || git.is_some() {
-            let source = Source { folder: folder.clone(), git: git.clone() };
+            let source = Source {
+                folder: folder.clone(),
+                git: git.clone(),
+            };
             self.sources.insert(self.snapshots.len() as u32, source);
         }
         self.snapshots.push(snapshot);
     }
 
     fn named(&self, unit: &str) -> Result<UnitIndex, InconsistentLedger> {
-        self.find(unit).map_err(|refusal| InconsistentLedger(refusal.message))
+        self.find(unit)
+            .map_err(|refusal| InconsistentLedger(refusal.message))
     }
 
     fn leased_mut(&mut self, unit: &str) -> Result<&mut Leased, InconsistentLedger> {
         let index = self.named(unit)?;
-        self.leases.get_mut(&index).ok_or_else(|| InconsistentLedger(format!("{unit} has no lease")))
+        self.leases
+            .get_mut(&index)
+            .ok_or_else(|| InconsistentLedger(format!("{unit} has no lease")))
     }
 
     fn note_call(
@@ -222,7 +322,9 @@ impl Job {
         message: &str,
     ) -> Result<(), InconsistentLedger> {
         match (call, unit) {
-            (Call::Idle | Call::Stale, Some(unit)) => self.leased_mut(unit)?.silence = Some((call, at)),
+            (Call::Idle | Call::Stale, Some(unit)) => {
+                self.leased_mut(unit)?.silence = Some((call, at))
+            }
             (Call::Stuck, _) => self.is_called_stuck = true,
             (Call::Undelivered, _) => self.undelivered = Some(message.to_owned()),
             _ => {}
@@ -231,7 +333,8 @@ impl Job {
     }
 
     fn selected(&self, unit: &Option<String>) -> Result<Vec<UnitIndex>, InconsistentLedger> {
-        self.selection(unit.as_deref()).map_err(|refusal| InconsistentLedger(refusal.message))
+        self.selection(unit.as_deref())
+            .map_err(|refusal| InconsistentLedger(refusal.message))
     }
 
     pub(super) fn extra_mut(&mut self, index: UnitIndex) -> &mut Extra {
@@ -253,7 +356,8 @@ impl Job {
                 extra.checkpoint = None;
                 extra.expired.clear();
             });
-        } else if receipt.checkpoint.or(receipt.series).is_some() && receipt.snapshot == self.snapshot(index)
+        } else if receipt.checkpoint.or(receipt.series).is_some()
+            && receipt.snapshot == self.snapshot(index)
         {
             let extra = self.extra_mut(index);
             extra.checkpoint = receipt.checkpoint.or(extra.checkpoint);
@@ -261,10 +365,18 @@ impl Job {
         }
         let shape = self.class(index).shape as usize;
         let is_quick = receipt.outcome == Outcome::Succeeded && receipt.duration_ms < QUICK_MS;
-        self.shapes[shape].quick_runs = if is_quick { self.shapes[shape].quick_runs + 1 } else { 0 };
+        self.shapes[shape].quick_runs = if is_quick {
+            self.shapes[shape].quick_runs + 1
+        } else {
+            0
+        };
 
         let at = self.unit(index).block as usize;
-        let peak = receipt.gpus.iter().filter_map(|gpu| gpu.peak_vram_mib).max();
+        let peak = receipt
+            .gpus
+            .iter()
+            .filter_map(|gpu| gpu.peak_vram_mib)
+            .max();
         if let (Verdict::MoreRoom(_), Some(peak)) = (verdict, peak) {
             self.extra_mut(index).outgrown_mib = peak;
         }
@@ -273,16 +385,24 @@ impl Job {
             self.blocks[at].peak_vram_mib = self.blocks[at].peak_vram_mib.max(peak);
         }
         if receipt.files.bulky_size() > 0 {
-            let holder =
-                self.holders.iter().position(|holder| *holder == receipt.worker).unwrap_or_else(|| {
+            let holder = self
+                .holders
+                .iter()
+                .position(|holder| *holder == receipt.worker)
+                .unwrap_or_else(|| {
                     self.holders.push(receipt.worker.clone());
                     self.holders.len() - 1
                 }) as u16;
             self.unit_mut(index).holder = Some(holder);
-            self.blocks[at].bulkiest =
-                self.blocks[at].bulkiest.max(Some((receipt.files.bulky_size(), holder)));
+            self.blocks[at].bulkiest = self.blocks[at]
+                .bulkiest
+                .max(Some((receipt.files.bulky_size(), holder)));
         }
-        self.uploaded_kept_bytes += receipt.kept.files.size().saturating_sub(receipt.kept.files.bulky_size());
+        self.uploaded_kept_bytes += receipt
+            .kept
+            .files
+            .size()
+            .saturating_sub(receipt.kept.files.bulky_size());
         if is_final {
             self.note_findings(index, receipt);
         }
@@ -298,19 +418,30 @@ impl Job {
             (extra.failures, extra.free_attempts) = (0, 0);
             extra.reason = Some(match gpu {
                 Some(gpu) => {
-                    format!("its failure on {gpu} of {worker} does not count: that GPU was set aside")
+                    format!(
+                        "its failure on {gpu} of {worker} does not count: that GPU was set aside"
+                    )
                 }
-                None => format!("its failure on {worker} does not count: that worker was quarantined"),
+                None => {
+                    format!("its failure on {worker} does not count: that worker was quarantined")
+                }
             });
         });
     }
 
     fn cancel(&mut self, index: UnitIndex) {
         self.forget_expired(index);
-        if matches!(self.unit(index).state, UnitState::Pending | UnitState::Running | UnitState::Blocked) {
+        if matches!(
+            self.unit(index).state,
+            UnitState::Pending | UnitState::Running | UnitState::Blocked
+        ) {
             self.change(index, UnitState::Cancelled, |job| {
-                job.leases.entry(index).and_modify(|leased| leased.ending = Some(Ending::Cancelled));
-                job.extras.entry(index).and_modify(|extra| extra.reason = None);
+                job.leases
+                    .entry(index)
+                    .and_modify(|leased| leased.ending = Some(Ending::Cancelled));
+                job.extras
+                    .entry(index)
+                    .and_modify(|extra| extra.reason = None);
             });
         }
     }
@@ -343,7 +474,9 @@ impl Job {
     /// beginning.
     fn drop_checkpoints(&mut self, mut units: Vec<UnitIndex>, cancelled: bool) {
         units.retain(|&index| self.returns_on_retry(index, cancelled));
-        units.into_iter().for_each(|index| self.forget_progress(index));
+        units
+            .into_iter()
+            .for_each(|index| self.forget_progress(index));
     }
 
     /// Forgets a unit's checkpoint, its curves and its values at the rungs of `stop_early`.
@@ -390,7 +523,11 @@ impl Extra {
             checkpoint: before.checkpoint,
             has_checkpoint_of_other_code: before.has_checkpoint_of_other_code,
             checkpoint_work_ms: before.checkpoint_work_ms,
-            expired: before.expired.into_iter().map(|(leased, _)| (leased, false)).collect(),
+            expired: before
+                .expired
+                .into_iter()
+                .map(|(leased, _)| (leased, false))
+                .collect(),
             series: before.series,
             earlier_receipts: before.earlier_receipts,
             lost: before.lost,
@@ -399,7 +536,12 @@ impl Extra {
         };
     }
 
-    pub(super) fn take_verdict(&mut self, verdict: Verdict, reason: Option<String>, worker: WorkerName) {
+    pub(super) fn take_verdict(
+        &mut self,
+        verdict: Verdict,
+        reason: Option<String>,
+        worker: WorkerName,
+    ) {
         self.reason = reason;
         self.avoid = (verdict == Verdict::Elsewhere).then_some(worker);
         match verdict {
@@ -407,7 +549,9 @@ impl Extra {
                 self.failures += 1;
                 self.failed_on.clear();
             }
-            Verdict::Again | Verdict::Elsewhere => self.free_attempts = self.free_attempts.saturating_add(1),
+            Verdict::Again | Verdict::Elsewhere => {
+                self.free_attempts = self.free_attempts.saturating_add(1)
+            }
             Verdict::HandedBack => self.hand_backs = self.hand_backs.saturating_add(1),
             Verdict::MoreRoom(room) => self.room = Some(room),
             Verdict::Done | Verdict::Skipped | Verdict::Blocked | Verdict::Void => {}

@@ -12,16 +12,31 @@ impl Job {
         let cell = |&follower: &u32| {
             UnitIndex(self.blocks[follower as usize].units.start + index.0 - block.units.start)
         };
-        block.followers.iter().map(cell).chain(block.waiting_cells.iter().copied()).collect()
+        block
+            .followers
+            .iter()
+            .map(cell)
+            .chain(block.waiting_cells.iter().copied())
+            .collect()
     }
 
     /// Links in the blocks from `first` on, which `emitter` has just added.
     pub(super) fn follow(&mut self, emitter: UnitIndex, first: u32) {
-        let (from, new) = (self.unit(emitter).block as usize, first..self.blocks.len() as u32);
-        let dependants: Vec<u32> =
-            self.blocks[from].dependants.iter().copied().filter(|&it| it < first).collect();
-        let cells: Vec<UnitIndex> =
-            self.cells_after(emitter).into_iter().filter(|&it| self.unit(it).block < first).collect();
+        let (from, new) = (
+            self.unit(emitter).block as usize,
+            first..self.blocks.len() as u32,
+        );
+        let dependants: Vec<u32> = self.blocks[from]
+            .dependants
+            .iter()
+            .copied()
+            .filter(|&it| it < first)
+            .collect();
+        let cells: Vec<UnitIndex> = self
+            .cells_after(emitter)
+            .into_iter()
+            .filter(|&it| self.unit(it).block < first)
+            .collect();
         self.blocks[from].follow_ups.extend(new.clone());
         for block in &mut self.blocks[first as usize..] {
             block.emitter = Some(emitter);
@@ -35,7 +50,11 @@ impl Job {
             block.open_needs += new.len() as u32;
         }
         for cell in cells {
-            self.extras.entry(cell).or_default().waits.extend(new.clone());
+            self.extras
+                .entry(cell)
+                .or_default()
+                .waits
+                .extend(new.clone());
         }
     }
 
@@ -45,16 +64,34 @@ impl Job {
         emitter: UnitIndex,
         mut needs: impl Iterator<Item = &'a String>,
     ) -> Option<&'a String> {
-        let cells = self.cells_after(emitter).into_iter().map(|cell| self.unit(cell).block);
-        let mut pending: Vec<u32> = self.block_of(emitter).dependants.iter().copied().chain(cells).collect();
+        let cells = self
+            .cells_after(emitter)
+            .into_iter()
+            .map(|cell| self.unit(cell).block);
+        let mut pending: Vec<u32> = self
+            .block_of(emitter)
+            .dependants
+            .iter()
+            .copied()
+            .chain(cells)
+            .collect();
         let mut behind = BTreeSet::new();
         while let Some(at) = pending.pop() {
             if behind.insert(at) {
                 let block = &self.blocks[at as usize];
                 pending.extend(block.dependants.iter().chain(&block.followers));
-                pending.extend(block.waiting_cells.iter().map(|&cell| self.unit(cell).block));
+                pending.extend(
+                    block
+                        .waiting_cells
+                        .iter()
+                        .map(|&cell| self.unit(cell).block),
+                );
             }
         }
-        needs.find(|id| self.blocks_by_id.get(*id).is_some_and(|at| behind.contains(at)))
+        needs.find(|id| {
+            self.blocks_by_id
+                .get(*id)
+                .is_some_and(|at| behind.contains(at))
+        })
     }
 }

@@ -19,7 +19,11 @@ impl Job {
             features: features::needed_by(&spec).map(str::to_owned).collect(),
         };
         let shape = *self.shapes_by_ask.entry(key).or_insert_with(|| {
-            self.shapes.push(Shape { spec: spec.clone(), pending: 0, quick_runs: 0 });
+            self.shapes.push(Shape {
+                spec: spec.clone(),
+                pending: 0,
+                quick_runs: 0,
+            });
             self.shapes.len() as u32 - 1
         });
         self.specs.push((spec, shape));
@@ -27,10 +31,18 @@ impl Job {
     }
 
     /// Adds the units of `plan`. `snapshot` is a position in `snapshots`.
-    pub(super) fn add(&mut self, plan: &Arc<Plan>, snapshot: u32) -> Result<(), InconsistentLedger> {
+    pub(super) fn add(
+        &mut self,
+        plan: &Arc<Plan>,
+        snapshot: u32,
+    ) -> Result<(), InconsistentLedger> {
         let (first_block, first_unit) = (self.blocks.len(), self.units.len());
         self.cancelled = false;
-        let ids = plan.units.iter().map(|source| source.id.clone()).zip(first_block as u32..);
+        let ids = plan
+            .units
+            .iter()
+            .map(|source| source.id.clone())
+            .zip(first_block as u32..);
         Arc::make_mut(&mut self.blocks_by_id).extend(ids);
         for position in 0..plan.units.len() {
             let block = self.new_block(plan, position, first_block)?;
@@ -49,7 +61,11 @@ impl Job {
             };
             self.units.resize(block.units.end as usize, unit);
             self.counts.pending += block.counts.pending;
-            self.steered_open += if plan.steered { block.counts.pending } else { 0 };
+            self.steered_open += if plan.steered {
+                block.counts.pending
+            } else {
+                0
+            };
             if let Some(group) = &block.source().spec.group {
                 self.groups.entry(group.clone()).or_default().pending += block.counts.pending;
             }
@@ -58,7 +74,8 @@ impl Job {
         }
         for at in first_block..self.blocks.len() {
             for needed in self.blocks[at].needs.clone() {
-                let is_open = !self.blocks[needed as usize].satisfies(self.blocks[at].source().when);
+                let is_open =
+                    !self.blocks[needed as usize].satisfies(self.blocks[at].source().when);
                 self.blocks[at].open_needs += u32::from(is_open);
                 self.blocks[needed as usize].dependants.push(at as u32);
             }
@@ -66,7 +83,9 @@ impl Job {
                 self.blocks[led as usize].followers.push(at as u32);
             }
         }
-        self.unit_indexes().skip(first_unit).for_each(|index| self.enqueue(index));
+        self.unit_indexes()
+            .skip(first_unit)
+            .for_each(|index| self.enqueue(index));
         Ok(())
     }
 
@@ -77,7 +96,10 @@ impl Job {
         first_block: usize,
     ) -> Result<Block, InconsistentLedger> {
         let find = |id: &String| {
-            self.blocks_by_id.get(id).copied().ok_or_else(|| InconsistentLedger(format!("no unit `{id}`")))
+            self.blocks_by_id
+                .get(id)
+                .copied()
+                .ok_or_else(|| InconsistentLedger(format!("no unit `{id}`")))
         };
         let source = &plan.units[position];
         // `each` may lead through blocks that come later in the plan.
@@ -86,13 +108,16 @@ impl Job {
             let led = find(id)? as usize;
             (cells, each) = match self.blocks.get(led) {
                 Some(block) => (block.cells.clone(), None),
-                None => {
-                    (plan.units[led - first_block].cells.clone(), plan.units[led - first_block].each.as_ref())
-                }
+                None => (
+                    plan.units[led - first_block].cells.clone(),
+                    plan.units[led - first_block].each.as_ref(),
+                ),
             };
         }
-        let (start, count) =
-            (self.units.len() as u32, cells.as_ref().map_or(1, |cells| cells.count() as u32));
+        let (start, count) = (
+            self.units.len() as u32,
+            cells.as_ref().map_or(1, |cells| cells.count() as u32),
+        );
         Ok(Block {
             plan: plan.clone(),
             position: position as u32,
@@ -106,7 +131,10 @@ impl Job {
             follow_ups: Vec::new(),
             waiting_cells: Vec::new(),
             open_needs: 0,
-            counts: Counts { pending: count, ..Counts::default() },
+            counts: Counts {
+                pending: count,
+                ..Counts::default()
+            },
             peak_vram_mib: None,
             rungs: Default::default(),
             bulkiest: None,

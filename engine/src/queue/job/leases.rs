@@ -20,7 +20,8 @@ impl Job {
         lease: &Lease,
     ) -> Result<(), InconsistentLedger> {
         let state = self.unit(index).state;
-        let is_waiting = state == UnitState::Pending || (lease.reinstated && state == UnitState::Blocked);
+        let is_waiting =
+            state == UnitState::Pending || (lease.reinstated && state == UnitState::Blocked);
         if !is_waiting || self.leases.contains_key(&index) {
             return Err(InconsistentLedger(format!(
                 "{} is leased while it is not free",
@@ -31,7 +32,13 @@ impl Job {
             return self.reinstate(index, lease);
         }
         self.last_grant_seq = seq;
-        self.last_grant_by_class.insert(Class { only: None, ..self.class(index) }, seq);
+        self.last_grant_by_class.insert(
+            Class {
+                only: None,
+                ..self.class(index)
+            },
+            seq,
+        );
         let leased = Leased {
             lease: lease.clone(),
             seq,
@@ -55,18 +62,34 @@ impl Job {
 
     /// Undoes the expiry of a lease.
     fn reinstate(&mut self, index: UnitIndex, lease: &Lease) -> Result<(), InconsistentLedger> {
-        let position = self.extra(index).expired.iter().position(|(it, _)| it.lease.token == lease.token);
-        let unknown =
-            || InconsistentLedger(format!("{} has no such lease to reinstate", self.unit_name(index)));
+        let position = self
+            .extra(index)
+            .expired
+            .iter()
+            .position(|(it, _)| it.lease.token == lease.token);
+        let unknown = || {
+            InconsistentLedger(format!(
+                "{} has no such lease to reinstate",
+                self.unit_name(index)
+            ))
+        };
         let position = position.ok_or_else(unknown)?;
         self.change(index, UnitState::Running, |job| {
             let extra = job.extra_mut(index);
             let (leased, was_counted) = extra.expired.remove(position);
             extra.expiries = extra.expiries.saturating_sub(was_counted.into());
             extra.free_attempts = extra.free_attempts.saturating_sub(1);
-            extra.reason =
-                Some(format!("its lease had expired, and was reinstated when {} came back", lease.worker));
-            job.leases.insert(index, Leased { lease: lease.clone(), ..leased });
+            extra.reason = Some(format!(
+                "its lease had expired, and was reinstated when {} came back",
+                lease.worker
+            ));
+            job.leases.insert(
+                index,
+                Leased {
+                    lease: lease.clone(),
+                    ..leased
+                },
+            );
         });
         Ok(())
     }
@@ -94,7 +117,10 @@ impl Job {
         edit: impl FnOnce(&mut Job, UnitIndex),
     ) -> Result<(), InconsistentLedger> {
         let Some(leased) = self.leases.get(&index) else {
-            return Err(InconsistentLedger(format!("{} has no lease to end", self.unit_name(index))));
+            return Err(InconsistentLedger(format!(
+                "{} has no lease to end",
+                self.unit_name(index)
+            )));
         };
         let worker = leased.lease.worker.clone();
         let is_void = leased.ending == Some(Ending::Cancelled);
@@ -111,7 +137,8 @@ impl Job {
             edit(job, index);
             let is_worth_noting = !is_void && (reason.is_some() || job.extras.contains_key(&index));
             if let Some(verdict) = verdict.filter(|_| is_worth_noting) {
-                job.extra_mut(index).take_verdict(verdict, reason.cloned(), worker);
+                job.extra_mut(index)
+                    .take_verdict(verdict, reason.cloned(), worker);
             }
         });
         Ok(())
@@ -119,9 +146,17 @@ impl Job {
 
     /// Keeps a copy of the lease that expires in event `seq`, for the case that its worker comes back.
     pub(super) fn remember_expired(&mut self, index: UnitIndex, seq: u64, is_counted: bool) {
-        let Some(leased) = self.leases.get(&index).cloned() else { return };
+        let Some(leased) = self.leases.get(&index).cloned() else {
+            return;
+        };
         let expired = &mut self.extra_mut(index).expired;
-        expired.push((Leased { expired_in: seq, ..leased }, is_counted));
+        expired.push((
+            Leased {
+                expired_in: seq,
+                ..leased
+            },
+            is_counted,
+        ));
         if expired.len() > EXPIRED_KEPT {
             expired.remove(0);
         }
@@ -129,24 +164,42 @@ impl Job {
 
     /// Forgets the unit's expired leases, so that none of them can be reinstated.
     pub(super) fn forget_expired(&mut self, index: UnitIndex) {
-        self.extras.entry(index).and_modify(|extra| extra.expired.clear());
+        self.extras
+            .entry(index)
+            .and_modify(|extra| extra.expired.clear());
     }
 
     /// Records how much work the checkpoint of a unit's present attempt stands for.
     pub(super) fn note_checkpoint_work(&mut self, index: UnitIndex, ran_ms: Option<u64>) {
-        let Some(leased) = self.leases.get(&index) else { return };
-        let ran_ms = ran_ms.unwrap_or_else(|| millis_since(leased.at.as_millisecond(), self.updated));
+        let Some(leased) = self.leases.get(&index) else {
+            return;
+        };
+        let ran_ms =
+            ran_ms.unwrap_or_else(|| millis_since(leased.at.as_millisecond(), self.updated));
         self.extra_mut(index).checkpoint_work_ms = leased.head_start_ms + ran_ms;
     }
 
-    pub(in crate::queue) fn expired_lease(&self, index: UnitIndex, token: Token) -> Option<&Leased> {
-        self.extra(index).expired.iter().map(|(leased, _)| leased).find(|leased| leased.lease.token == token)
+    pub(in crate::queue) fn expired_lease(
+        &self,
+        index: UnitIndex,
+        token: Token,
+    ) -> Option<&Leased> {
+        self.extra(index)
+            .expired
+            .iter()
+            .map(|(leased, _)| leased)
+            .find(|leased| leased.lease.token == token)
     }
 
     /// The tokens of its expired leases whose attempts may still be running, each with its unit.
-    pub(in crate::queue) fn expired_tokens(&self) -> impl Iterator<Item = (Token, (JobId, UnitIndex))> {
+    pub(in crate::queue) fn expired_tokens(
+        &self,
+    ) -> impl Iterator<Item = (Token, (JobId, UnitIndex))> {
         self.extras.iter().flat_map(move |(&index, extra)| {
-            extra.expired.iter().map(move |(leased, _)| (leased.lease.token, (self.id, index)))
+            extra
+                .expired
+                .iter()
+                .map(move |(leased, _)| (leased.lease.token, (self.id, index)))
         })
     }
 
@@ -154,9 +207,18 @@ impl Job {
     /// of its newest. After a reinstatement that may not be the highest number.
     pub fn current_attempt(&self, index: UnitIndex) -> u32 {
         let running = self.leases.get(&index).map(|leased| leased.lease.attempt);
-        let is_over =
-            !matches!(self.unit(index).state, UnitState::Pending | UnitState::Blocked | UnitState::Cancelled);
-        let counted = self.unit(index).receipt.map(|(attempt, _)| attempt).filter(|_| is_over);
-        running.or(counted).unwrap_or(u32::MAX).min(self.attempts(index))
+        let is_over = !matches!(
+            self.unit(index).state,
+            UnitState::Pending | UnitState::Blocked | UnitState::Cancelled
+        );
+        let counted = self
+            .unit(index)
+            .receipt
+            .map(|(attempt, _)| attempt)
+            .filter(|_| is_over);
+        running
+            .or(counted)
+            .unwrap_or(u32::MAX)
+            .min(self.attempts(index))
     }
 }

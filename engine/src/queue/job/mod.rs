@@ -165,7 +165,9 @@ impl Block {
     }
 
     pub fn satisfies(&self, when: When) -> bool {
-        let accepted = UnitState::ALL.iter().filter(|&&state| satisfies(state, when));
+        let accepted = UnitState::ALL
+            .iter()
+            .filter(|&&state| satisfies(state, when));
         accepted.map(|&state| self.counts[state]).sum::<u32>() as usize == self.units.len()
     }
 }
@@ -278,7 +280,10 @@ pub(super) struct Leased {
 
 impl Leased {
     pub fn times(&self, now: Timestamp) -> Times {
-        Times { waited_ms: self.waited_ms, leased_ms: millis_since(self.at.as_millisecond(), now) }
+        Times {
+            waited_ms: self.waited_ms,
+            leased_ms: millis_since(self.at.as_millisecond(), now),
+        }
     }
 }
 
@@ -324,8 +329,15 @@ impl Job {
 
     /// Where the snapshot of a unit was taken.
     pub fn source(&self, index: UnitIndex) -> Source {
-        let own = self.sources.get(&self.unit(index).snapshot).cloned().unwrap_or_default();
-        Source { folder: own.folder.or_else(|| self.folder.clone()), git: own.git }
+        let own = self
+            .sources
+            .get(&self.unit(index).snapshot)
+            .cloned()
+            .unwrap_or_default();
+        Source {
+            folder: own.folder.or_else(|| self.folder.clone()),
+            git: own.git,
+        }
     }
 
     /// How much the pool stores of what a unit writes in its working folder, if that is kept at all.
@@ -350,7 +362,10 @@ impl Job {
     }
 
     pub(super) fn is_unfinished(&self, index: UnitIndex) -> bool {
-        matches!(self.unit_state(index), UnitState::Pending | UnitState::Running)
+        matches!(
+            self.unit_state(index),
+            UnitState::Pending | UnitState::Running
+        )
     }
 
     /// Returns the index of every unit, in order.
@@ -372,10 +387,20 @@ impl Job {
         &self,
         name: &str,
     ) -> Result<impl ExactSizeIterator<Item = UnitIndex> + Clone + use<>, Refusal> {
-        let (id, cell) = name.split_once('.').map_or((name, None), |(id, cell)| (id, Some(cell)));
-        let unknown = |remedy| Refusal::not_found(format!("{} has no unit `{name}`", self.id), remedy);
-        let Some(block) = self.blocks_by_id.get(id).map(|&block| &self.blocks[block as usize]) else {
-            return Err(unknown(text::suggest(id, self.blocks.iter().map(|block| &block.source().id[..]))));
+        let (id, cell) = name
+            .split_once('.')
+            .map_or((name, None), |(id, cell)| (id, Some(cell)));
+        let unknown =
+            |remedy| Refusal::not_found(format!("{} has no unit `{name}`", self.id), remedy);
+        let Some(block) = self
+            .blocks_by_id
+            .get(id)
+            .map(|&block| &self.blocks[block as usize])
+        else {
+            return Err(unknown(text::suggest(
+                id,
+                self.blocks.iter().map(|block| &block.source().id[..]),
+            )));
         };
         let Range { start, end } = block.units;
         let range = match cell.map(str::parse::<u32>) {
@@ -384,7 +409,12 @@ impl Job {
                 return Err(unknown(format!("`{id}` is not a matrix, so write `{id}`")));
             }
             Some(Ok(cell)) if cell < end - start => start + cell..start + cell + 1,
-            Some(_) => return Err(unknown(format!("its cells are {id}.0 to {id}.{}", end - start - 1))),
+            Some(_) => {
+                return Err(unknown(format!(
+                    "its cells are {id}.0 to {id}.{}",
+                    end - start - 1
+                )));
+            }
         };
         Ok(range.map(UnitIndex))
     }
@@ -401,7 +431,10 @@ impl Job {
             (1, Some(index)) => Ok(index),
             (count, _) => Err(Refusal::bad_input(
                 format!("`{name}` is a matrix of {count} cells"),
-                format!("name one of them, such as {name}.0; `muster units {}` lists them", self.id),
+                format!(
+                    "name one of them, such as {name}.0; `muster units {}` lists them",
+                    self.id
+                ),
             )),
         }
     }
@@ -426,9 +459,10 @@ impl Job {
         match self.course().filter(|_| !self.cancelled) {
             Some(Course::Going) => self.steered_open == 0,
             Some(Course::Closing) => !self.has_work(),
-            Some(Course::Searching | Course::Blocked) if self.search.is_some() => {
-                self.steering.as_ref().is_some_and(|it| it.seen < self.steered_ends)
-            }
+            Some(Course::Searching | Course::Blocked) if self.search.is_some() => self
+                .steering
+                .as_ref()
+                .is_some_and(|it| it.seen < self.steered_ends),
             _ => false,
         }
     }

@@ -87,18 +87,34 @@ impl Job {
 
         let spec = self.spec(index).clone();
         let is_cell = self.block_of(index).cells.is_some();
-        let objective = self.plan.objective.as_ref().filter(|_| spec.wandb.is_some() && is_cell);
-        let goals =
-            objective.map(|it| &it.metric).into_iter().chain(spec.stop_early.as_ref().map(|it| &it.metric));
+        let objective = self
+            .plan
+            .objective
+            .as_ref()
+            .filter(|_| spec.wandb.is_some() && is_cell);
+        let goals = objective
+            .map(|it| &it.metric)
+            .into_iter()
+            .chain(spec.stop_early.as_ref().map(|it| &it.metric));
         let patterns = spec.metrics.keys().map(|name| (name, Naming::Pattern));
         let summaries = spec.summary.keys().map(|name| (name, Naming::Summary));
-        for (name, naming) in patterns.chain(summaries).chain(goals.map(|name| (name, Naming::Goal))) {
+        for (name, naming) in patterns
+            .chain(summaries)
+            .chain(goals.map(|name| (name, Naming::Goal)))
+        {
             let named = &mut self.findings.named_metrics;
             if receipt.metrics.contains_key(name) {
                 named.insert(name.clone(), NamedMetric::Reported);
             } else if !named.contains_key(name) {
                 let instead = closest_names(name, receipt);
-                named.insert(name.clone(), NamedMetric::Missing { unit: index, naming, instead });
+                named.insert(
+                    name.clone(),
+                    NamedMetric::Missing {
+                        unit: index,
+                        naming,
+                        instead,
+                    },
+                );
             }
         }
     }
@@ -116,11 +132,18 @@ impl Job {
         }
         if let Some((index, warnings)) = &self.findings.warnings {
             let unit = self.unit_name(*index);
-            notes.extend(warnings.iter().take(SHOWN).map(|warning| format!("{unit}: {warning}")));
+            notes.extend(
+                warnings
+                    .iter()
+                    .take(SHOWN)
+                    .map(|warning| format!("{unit}: {warning}")),
+            );
         }
         let missing = self.findings.named_metrics.iter();
         notes.extend(
-            missing.filter_map(|(name, it)| self.missing_metric_note(name, it, is_at_rest)).take(SHOWN),
+            missing
+                .filter_map(|(name, it)| self.missing_metric_note(name, it, is_at_rest))
+                .take(SHOWN),
         );
         if is_at_rest {
             notes.extend(self.silent_matrix_note());
@@ -129,8 +152,20 @@ impl Job {
         notes
     }
 
-    fn missing_metric_note(&self, name: &str, metric: &NamedMetric, is_at_rest: bool) -> Option<String> {
-        let NamedMetric::Missing { unit, naming, instead } = metric else { return None };
+    fn missing_metric_note(
+        &self,
+        name: &str,
+        metric: &NamedMetric,
+        is_at_rest: bool,
+    ) -> Option<String> {
+        let NamedMetric::Missing {
+            unit,
+            naming,
+            instead,
+        } = metric
+        else {
+            return None;
+        };
         // A single unit may have the name only from `defaults`, while the units that report it are still to run.
         if !is_at_rest && self.block_of(*unit).cells.is_none() {
             return None;
@@ -146,10 +181,17 @@ impl Job {
             Naming::Goal => "cells are ranked by",
         };
         let remedy = match instead.is_empty() {
-            true => format!("have the script print `METRIC {name}=VALUE`, or add a `metrics` pattern for it"),
-            false => format!("use one of the names that were reported: {}", instead.join(", ")),
+            true => format!(
+                "have the script print `METRIC {name}=VALUE`, or add a `metrics` pattern for it"
+            ),
+            false => format!(
+                "use one of the names that were reported: {}",
+                instead.join(", ")
+            ),
         };
-        Some(format!("{place} `{name}`, but no unit has reported that metric; {remedy}"))
+        Some(format!(
+            "{place} `{name}`, but no unit has reported that metric; {remedy}"
+        ))
     }
 
     /// Returns a note about a matrix that reported no metric. A matrix that other units depend on
@@ -193,7 +235,9 @@ impl Job {
 
 /// The metrics of a receipt whose names are most like `wanted`.
 fn closest_names(wanted: &str, receipt: &Receipt) -> Vec<String> {
-    let words: Vec<&str> = wanted.split(|letter: char| !letter.is_alphanumeric()).collect();
+    let words: Vec<&str> = wanted
+        .split(|letter: char| !letter.is_alphanumeric())
+        .collect();
     let mut names: Vec<&String> = receipt.metrics.keys().collect();
     names.sort_by_key(|name| words.iter().filter(|word| !name.contains(**word)).count());
     names.into_iter().take(METRICS_SHOWN).cloned().collect()

@@ -16,7 +16,12 @@ impl Job {
         let node = |block: &Block| Node {
             id: block.source().id.clone(),
             kind: block.source().spec.kind.clone(),
-            needs: block.needs.iter().copied().chain(block.emitter.map(|it| self.unit(it).block)).collect(),
+            needs: block
+                .needs
+                .iter()
+                .copied()
+                .chain(block.emitter.map(|it| self.unit(it).block))
+                .collect(),
             each: block.each,
             cells: block.source().cells.clone(),
         };
@@ -27,9 +32,18 @@ impl Job {
     pub fn progress(&self, now: Timestamp) -> Progress {
         let runs = self.units.chunk_by(|a, b| a.state == b.state);
         let row = |(&index, leased): (&UnitIndex, &Leased)| {
-            let (lease, Times { waited_ms, leased_ms }) = (leased.lease.clone(), leased.times(now));
-            let (unit, worker, start) =
-                (self.unit_name(index), Some(lease.worker), leased.at.as_millisecond());
+            let (
+                lease,
+                Times {
+                    waited_ms,
+                    leased_ms,
+                },
+            ) = (leased.lease.clone(), leased.times(now));
+            let (unit, worker, start) = (
+                self.unit_name(index),
+                Some(lease.worker),
+                leased.at.as_millisecond(),
+            );
             let metrics = Default::default();
             AttemptRow(
                 unit,

@@ -6,7 +6,9 @@ use muster_proto::plan::{Vram, When};
 use super::{Job, UnitIndex, satisfies};
 
 /// Ready units that any worker would treat alike, so that the scheduler looks only at the first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct Class {
     /// The units' resource request, as a position in the job's `shapes`.
     pub shape: u32,
@@ -22,8 +24,10 @@ impl Job {
     pub(in crate::queue) fn class(&self, index: UnitIndex) -> Class {
         let (unit, extra) = (self.unit(index), self.extra(index));
         let (spec, shape) = &self.specs[unit.spec as usize];
-        let has_history =
-            extra.lost || extra.avoid.is_some() || extra.room.is_some() || !extra.failed_on.is_empty();
+        let has_history = extra.lost
+            || extra.avoid.is_some()
+            || extra.room.is_some()
+            || !extra.failed_on.is_empty();
         Class {
             shape: *shape,
             measured: (spec.ask.vram == Vram::Auto).then_some(unit.block),
@@ -35,7 +39,9 @@ impl Job {
     /// The cell that `index` follows with `each`.
     pub(in crate::queue) fn leader(&self, index: UnitIndex) -> Option<UnitIndex> {
         let block = self.block_of(index);
-        block.each.map(|led| UnitIndex(self.blocks[led as usize].units.start + index.0 - block.units.start))
+        block.each.map(|led| {
+            UnitIndex(self.blocks[led as usize].units.start + index.0 - block.units.start)
+        })
     }
 
     pub(in crate::queue) fn needs_are_met(&self, index: UnitIndex) -> bool {
@@ -46,12 +52,18 @@ impl Job {
                 .waits
                 .iter()
                 .all(|&it| self.blocks[it as usize].satisfies(block.source().when))
-            && self.leader(index).is_none_or(|leader| satisfies(self.unit(leader).state, block.source().when))
+            && self
+                .leader(index)
+                .is_none_or(|leader| satisfies(self.unit(leader).state, block.source().when))
     }
 
     fn dequeue(&mut self, index: UnitIndex) {
         let class = self.class(index);
-        if self.ready.get_mut(&class).is_some_and(|units| units.remove(&index) && units.is_empty()) {
+        if self
+            .ready
+            .get_mut(&class)
+            .is_some_and(|units| units.remove(&index) && units.is_empty())
+        {
             self.ready.remove(&class);
         }
         self.unchecked.remove(&index);
@@ -61,7 +73,9 @@ impl Job {
     /// attempt is gone.
     pub(super) fn enqueue(&mut self, index: UnitIndex) {
         let unit = self.unit(index);
-        if unit.state != UnitState::Pending || !self.needs_are_met(index) || self.leases.contains_key(&index)
+        if unit.state != UnitState::Pending
+            || !self.needs_are_met(index)
+            || self.leases.contains_key(&index)
         {
             return;
         }
@@ -75,10 +89,16 @@ impl Job {
             .iter()
             .filter_map(|&needed| self.blocks[needed as usize].bulkiest)
             .max();
-        let near =
-            self.leader(index).and_then(|leader| self.unit(leader).holder).or(bulkiest.map(|(_, near)| near));
-        (self.unit_mut(index).near, self.unit_mut(index).ready_ms) = (near, self.updated.as_millisecond());
-        self.ready.entry(self.class(index)).or_default().insert(index);
+        let near = self
+            .leader(index)
+            .and_then(|leader| self.unit(leader).holder)
+            .or(bulkiest.map(|(_, near)| near));
+        (self.unit_mut(index).near, self.unit_mut(index).ready_ms) =
+            (near, self.updated.as_millisecond());
+        self.ready
+            .entry(self.class(index))
+            .or_default()
+            .insert(index);
     }
 
     fn requeue(&mut self, index: UnitIndex) {
@@ -88,7 +108,12 @@ impl Job {
 
     /// Changes a unit and updates the counts and queues. `edit` may alter anything about the unit,
     /// which ends in `state`. Changes of a unit's state must go through here.
-    pub(super) fn change(&mut self, index: UnitIndex, state: UnitState, edit: impl FnOnce(&mut Job)) {
+    pub(super) fn change(
+        &mut self,
+        index: UnitIndex,
+        state: UnitState,
+        edit: impl FnOnce(&mut Job),
+    ) {
         let before = self.unit(index).state;
         self.dequeue(index);
         let shape = self.class(index).shape as usize;
@@ -105,24 +130,33 @@ impl Job {
 
     fn recount(&mut self, index: UnitIndex, before: UnitState, after: UnitState) {
         let at = self.unit(index).block as usize;
-        let satisfied = |job: &Job| [When::Done, When::Finished].map(|when| job.blocks[at].satisfies(when));
+        let satisfied =
+            |job: &Job| [When::Done, When::Finished].map(|when| job.blocks[at].satisfies(when));
         let was = satisfied(self);
         for counts in [&mut self.counts, &mut self.blocks[at].counts] {
             counts[before] -= 1;
             counts[after] += 1;
         }
-        if let Some(counts) =
-            self.blocks[at].source().spec.group.as_ref().and_then(|group| self.groups.get_mut(group))
+        if let Some(counts) = self.blocks[at]
+            .source()
+            .spec
+            .group
+            .as_ref()
+            .and_then(|group| self.groups.get_mut(group))
         {
             counts[before] -= 1;
             counts[after] += 1;
         }
         let is_open = |state| {
-            u32::from(self.is_steered(index) && matches!(state, UnitState::Pending | UnitState::Running))
+            u32::from(
+                self.is_steered(index) && matches!(state, UnitState::Pending | UnitState::Running),
+            )
         };
         let (was_open, now_open) = (is_open(before), is_open(after));
-        (self.steered_open, self.steered_ends) =
-            (self.steered_open + now_open - was_open, self.steered_ends + u64::from(was_open > now_open));
+        (self.steered_open, self.steered_ends) = (
+            self.steered_open + now_open - was_open,
+            self.steered_ends + u64::from(was_open > now_open),
+        );
         let cell = index.0 - self.blocks[at].units.start;
         for follower in self.blocks[at].followers.clone() {
             self.requeue(UnitIndex(self.blocks[follower as usize].units.start + cell));
@@ -131,7 +165,11 @@ impl Job {
         if was == is {
             return;
         }
-        self.blocks[at].waiting_cells.clone().into_iter().for_each(|cell| self.requeue(cell));
+        self.blocks[at]
+            .waiting_cells
+            .clone()
+            .into_iter()
+            .for_each(|cell| self.requeue(cell));
         for dependant in self.blocks[at].dependants.clone() {
             let block = &mut self.blocks[dependant as usize];
             let when = usize::from(block.source().when == When::Finished);

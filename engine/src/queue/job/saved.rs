@@ -41,7 +41,11 @@ impl Job {
     /// Serialises the job's state. Returns `None` for a campaign, whose limits keep its history
     /// short.
     pub fn save(&self) -> Option<Vec<u8>> {
-        let firsts = self.blocks.iter().filter(|block| block.position == 0).map(|block| &block.plan);
+        let firsts = self
+            .blocks
+            .iter()
+            .filter(|block| block.position == 0)
+            .map(|block| &block.plan);
         let added = firsts.skip(usize::from(!self.plan.units.is_empty()));
         let plans: Vec<_> = [&self.plan].into_iter().chain(added).collect();
         self.search.is_none().then(|| to_json(&(CODE, plans, self)))
@@ -54,11 +58,17 @@ impl Job {
         let (_, plans, mut job): (u64, Vec<Arc<Plan>>, Job) =
             is_own.then(|| serde_json::from_slice(bytes).ok())??;
         job.plan = plans.first()?.clone();
-        let sources = plans.iter().flat_map(|plan| plan.units.iter().map(move |_| plan));
-        job.blocks.iter_mut().zip(sources).for_each(|(block, plan)| block.plan = plan.clone());
+        let sources = plans
+            .iter()
+            .flat_map(|plan| plan.units.iter().map(move |_| plan));
+        job.blocks
+            .iter_mut()
+            .zip(sources)
+            .for_each(|(block, plan)| block.plan = plan.clone());
         for at in 0..job.blocks.len() {
             let leader =
-                std::iter::successors(Some(at), |&at| job.blocks[at].each.map(|led| led as usize)).last()?;
+                std::iter::successors(Some(at), |&at| job.blocks[at].each.map(|led| led as usize))
+                    .last()?;
             job.blocks[at].cells = job.blocks[leader].source().cells.clone();
         }
         Some(job)
@@ -67,27 +77,71 @@ impl Job {
 
 /// Returns an empty plan, which stands in until [`Job::restore`] has put the right one there.
 pub(super) fn no_plan() -> Arc<Plan> {
-    static NONE: LazyLock<Arc<Plan>> = LazyLock::new(|| Arc::new(Plan::new(String::new(), Vec::new())));
+    static NONE: LazyLock<Arc<Plan>> =
+        LazyLock::new(|| Arc::new(Plan::new(String::new(), Vec::new())));
     NONE.clone()
 }
 
 /// A unit without the names of its fields, since there may be a million.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Packed(UnitState, [u32; 4], Option<(u32, u64)>, [Option<u16>; 2], bool, i64);
+pub(super) struct Packed(
+    UnitState,
+    [u32; 4],
+    Option<(u32, u64)>,
+    [Option<u16>; 2],
+    bool,
+    i64,
+);
 
 impl From<Unit> for Packed {
     fn from(
-        Unit { state, block, spec, snapshot, attempts, receipt, holder, near, checked, ready_ms }: Unit,
+        Unit {
+            state,
+            block,
+            spec,
+            snapshot,
+            attempts,
+            receipt,
+            holder,
+            near,
+            checked,
+            ready_ms,
+        }: Unit,
     ) -> Self {
-        Packed(state, [block, spec, snapshot, attempts], receipt, [holder, near], checked, ready_ms)
+        Packed(
+            state,
+            [block, spec, snapshot, attempts],
+            receipt,
+            [holder, near],
+            checked,
+            ready_ms,
+        )
     }
 }
 
 impl From<Packed> for Unit {
     fn from(
-        Packed(state, [block, spec, snapshot, attempts], receipt, [holder, near], checked, ready_ms): Packed,
+        Packed(
+            state,
+            [block, spec, snapshot, attempts],
+            receipt,
+            [holder, near],
+            checked,
+            ready_ms,
+        ): Packed,
     ) -> Self {
-        Unit { state, block, spec, snapshot, attempts, receipt, holder, near, checked, ready_ms }
+        Unit {
+            state,
+            block,
+            spec,
+            snapshot,
+            attempts,
+            receipt,
+            holder,
+            near,
+            checked,
+            ready_ms,
+        }
     }
 }
 

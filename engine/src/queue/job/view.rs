@@ -30,9 +30,13 @@ impl Job {
     /// Returns the job's overall state, which follows from its units and from its study or
     /// campaign.
     pub fn state(&self) -> JobState {
-        let waiting_for_old_attempt =
-            || self.leases.keys().any(|&index| self.unit(index).state == UnitState::Pending);
-        let could_start = !(self.ready.is_empty() && self.unchecked.is_empty()) || waiting_for_old_attempt();
+        let waiting_for_old_attempt = || {
+            self.leases
+                .keys()
+                .any(|&index| self.unit(index).state == UnitState::Pending)
+        };
+        let could_start =
+            !(self.ready.is_empty() && self.unchecked.is_empty()) || waiting_for_old_attempt();
         if self.counts.running > 0 || (could_start && self.held.is_none()) {
             JobState::Running
         } else if self.cancelled {
@@ -56,7 +60,10 @@ impl Job {
 
     /// The event to emit for a job that was running, if it no longer is.
     pub(in crate::queue) fn settling(&self, now: Timestamp) -> Option<Event> {
-        let (state, moved_ms) = (self.state(), super::millis_since(self.moving_since?.as_millisecond(), now));
+        let (state, moved_ms) = (
+            self.state(),
+            super::millis_since(self.moving_since?.as_millisecond(), now),
+        );
         (state != JobState::Running).then_some(Event::JobSettled {
             job: self.id,
             state,
@@ -74,7 +81,10 @@ impl Job {
             .filter_map(|(&index, it)| Some((index, &it.open_review.as_ref()?.0)));
         let reviews: Vec<_> = open
             .take(20)
-            .map(|(index, review)| OpenReview { unit: self.unit_name(index), review: review.clone() })
+            .map(|(index, review)| OpenReview {
+                unit: self.unit_name(index),
+                review: review.clone(),
+            })
             .collect();
         let ask = |OpenReview { unit, review }: &OpenReview| {
             format!(
@@ -90,15 +100,25 @@ impl Job {
             owner: self.owner.clone(),
             trace: self.trace,
             state: self.state(),
-            counts: self.steering.as_ref().and_then(|it| it.counts).unwrap_or(self.counts),
+            counts: self
+                .steering
+                .as_ref()
+                .and_then(|it| it.counts)
+                .unwrap_or(self.counts),
             study: self.steering.as_ref().and_then(|it| it.study.clone()),
-            campaign: self.search.as_ref().map(|search| crate::campaign::summary(search)),
+            campaign: self
+                .search
+                .as_ref()
+                .map(|search| crate::campaign::summary(search)),
             groups: self.groups.clone(),
             submitted: self.submitted,
             updated: self.updated,
             held: self.held.clone(),
-            stopping: self.leases.values().filter(|leased| leased.ending == Some(Ending::Cancelled)).count()
-                as u32,
+            stopping: self
+                .leases
+                .values()
+                .filter(|leased| leased.ending == Some(Ending::Cancelled))
+                .count() as u32,
             snapshot: self.snapshots.last().copied().flatten(),
             folder: self.folder.clone(),
             objective: self.plan.objective.clone(),
@@ -132,7 +152,10 @@ impl Job {
     pub fn outlines(&self) -> Vec<Outline> {
         self.blocks
             .iter()
-            .map(|block| Outline { id: block.source().id.clone(), cells: block.cells.clone() })
+            .map(|block| Outline {
+                id: block.source().id.clone(),
+                cells: block.cells.clone(),
+            })
             .collect()
     }
 
@@ -154,12 +177,19 @@ impl Job {
     /// plan pins; see [`Job::needed`] for the others.
     pub fn recipe(&self, index: UnitIndex) -> Recipe {
         let params = self.params(index);
-        let keys = self.block_of(index).cells.iter().flat_map(|cells| cells.keys());
+        let keys = self
+            .block_of(index)
+            .cells
+            .iter()
+            .flat_map(|cells| cells.keys());
         let Source { folder, git } = self.source(index);
         Recipe {
             folder,
             git,
-            absent: keys.filter(|key| !params.contains_key(*key)).map(str::to_owned).collect(),
+            absent: keys
+                .filter(|key| !params.contains_key(*key))
+                .map(str::to_owned)
+                .collect(),
             job: self.id,
             unit: self.unit_name(index),
             spec: self.spec(index).clone(),
@@ -184,17 +214,34 @@ impl Job {
         let needed = move |index: UnitIndex, folder: String| {
             let receipt = self.receipt(index, None);
             let dropped = receipt.is_some_and(|seq| self.has_dropped(seq));
-            let (unit, state, params) = (self.unit_name(index), self.unit(index).state, self.params(index));
-            Needed { unit, folder, state, params, receipt, dropped }
+            let (unit, state, params) = (
+                self.unit_name(index),
+                self.unit(index).state,
+                self.params(index),
+            );
+            Needed {
+                unit,
+                folder,
+                state,
+                params,
+                receipt,
+                dropped,
+            }
         };
-        let leader =
-            self.leader(index).map(|leader| needed(leader, self.block_of(leader).source().id.clone()));
+        let leader = self
+            .leader(index)
+            .map(|leader| needed(leader, self.block_of(leader).source().id.clone()));
         let block = self.block_of(index);
-        let emitter = block.emitter.filter(|&it| !block.needs.contains(&self.unit(it).block));
+        let emitter = block
+            .emitter
+            .filter(|&it| !block.needs.contains(&self.unit(it).block));
         let blocks = block.needs.iter().chain(&self.extra(index).waits);
-        let others =
-            emitter.into_iter().chain(blocks.flat_map(|&block| self.blocks[block as usize].unit_indexes()));
-        leader.into_iter().chain(others.map(move |index| needed(index, self.unit_name(index))))
+        let others = emitter
+            .into_iter()
+            .chain(blocks.flat_map(|&block| self.blocks[block as usize].unit_indexes()));
+        leader
+            .into_iter()
+            .chain(others.map(move |index| needed(index, self.unit_name(index))))
     }
 
     /// Whether a unit that may yet run receives this one's artifacts.
@@ -219,7 +266,11 @@ impl Job {
 
     /// The attempts that have a receipt, oldest first, each with its event.
     pub fn receipts(&self, index: UnitIndex) -> impl DoubleEndedIterator<Item = (u32, u64)> {
-        self.extra(index).earlier_receipts.iter().copied().chain(self.unit(index).receipt)
+        self.extra(index)
+            .earlier_receipts
+            .iter()
+            .copied()
+            .chain(self.unit(index).receipt)
     }
 
     /// The event with the receipt of `attempt`, or with the newest.
@@ -259,7 +310,9 @@ impl Job {
     /// receipt has.
     pub fn row(&self, index: UnitIndex) -> UnitRow {
         let unit = self.unit(index);
-        let waits = (unit.state == UnitState::Pending).then(|| self.unmet_needs(index).next()).flatten();
+        let waits = (unit.state == UnitState::Pending)
+            .then(|| self.unmet_needs(index).next())
+            .flatten();
         let is_over = !matches!(unit.state, UnitState::Pending | UnitState::Running);
         UnitRow {
             id: self.unit_name(index),
@@ -268,10 +321,17 @@ impl Job {
             params: self.params(index),
             metrics: Default::default(),
             attempts: unit.attempts,
-            worker: self.leases.get(&index).map(|leased| leased.lease.worker.clone()),
+            worker: self
+                .leases
+                .get(&index)
+                .map(|leased| leased.lease.worker.clone()),
             reason: waits
                 .or_else(|| {
-                    self.leases.get(&index)?.open_review.as_ref().map(|_| "waits for a review".to_owned())
+                    self.leases
+                        .get(&index)?
+                        .open_review
+                        .as_ref()
+                        .map(|_| "waits for a review".to_owned())
                 })
                 .or_else(|| self.extra(index).reason.clone()),
             snapshot: self.snapshot(index),
@@ -284,17 +344,28 @@ impl Job {
     pub(in crate::queue) fn unmet_needs(&self, index: UnitIndex) -> impl Iterator<Item = String> {
         let block = self.block_of(index);
         let when = block.source().when;
-        let one = |index| format!("waits for {}, which is {}", self.unit_name(index), self.unit(index).state);
-        let leader = self.leader(index).filter(|&leader| !satisfies(self.unit(leader).state, when)).map(one);
+        let one = |index| {
+            format!(
+                "waits for {}, which is {}",
+                self.unit_name(index),
+                self.unit(index).state
+            )
+        };
+        let leader = self
+            .leader(index)
+            .filter(|&leader| !satisfies(self.unit(leader).state, when))
+            .map(one);
         let open = block
             .needs
             .iter()
             .chain(&self.extra(index).waits)
             .map(|&needed| &self.blocks[needed as usize])
             .filter(move |it| !it.satisfies(when));
-        leader.into_iter().chain(open.map(move |needed| match needed.cells {
-            Some(_) => format!("waits for {} ({})", needed.source().id, needed.counts),
-            None => one(UnitIndex(needed.units.start)),
-        }))
+        leader
+            .into_iter()
+            .chain(open.map(move |needed| match needed.cells {
+                Some(_) => format!("waits for {} ({})", needed.source().id, needed.counts),
+                None => one(UnitIndex(needed.units.start)),
+            }))
     }
 }

@@ -70,12 +70,18 @@ pub struct GpuBudget {
 }
 
 impl GpuBudget {
-    pub const UNLIMITED: GpuBudget =
-        GpuBudget { new_cards: usize::MAX, own_cards: Vec::new(), withheld: Vec::new() };
+    pub const UNLIMITED: GpuBudget = GpuBudget {
+        new_cards: usize::MAX,
+        own_cards: Vec::new(),
+        withheld: Vec::new(),
+    };
 
     /// Returns this budget as if the job had no `max_gpus`.
     pub fn without_cap(self) -> GpuBudget {
-        GpuBudget { withheld: self.withheld, ..GpuBudget::UNLIMITED }
+        GpuBudget {
+            withheld: self.withheld,
+            ..GpuBudget::UNLIMITED
+        }
     }
 }
 
@@ -87,7 +93,9 @@ pub fn suits(gpu: &Gpu, ask: &Ask) -> bool {
             |whole| gpu.name == whole,
         )
     };
-    ask.requires.get("gpu").is_none_or(|models| models.iter().any(is_model))
+    ask.requires
+        .get("gpu")
+        .is_none_or(|models| models.iter().any(is_model))
         && !matches!(ask.vram, Vram::Mib(size) if size > gpu.memory_mib)
         && (ask.gpus == 1 || !gpu.is_slice())
 }
@@ -96,16 +104,27 @@ pub fn suits(gpu: &Gpu, ask: &Ask) -> bool {
 pub fn misfit(machine: &Machine, spec: &Spec) -> Option<String> {
     let ask = &spec.ask;
     let lacks_label = |(key, values): &(&String, &Vec<String>)| {
-        *key != "gpu" && !machine.labels.get(*key).is_some_and(|value| values.contains(value))
+        *key != "gpu"
+            && !machine
+                .labels
+                .get(*key)
+                .is_some_and(|value| values.contains(value))
     };
     if !machine.takes(&spec.kind) {
         Some(format!("does not take the type `{}`", spec.kind))
-    } else if let Some(feature) = features::needed_by(spec).find(|it| !machine.features.contains(*it)) {
-        Some(format!("runs a release of muster that does not know `{feature}`, and must be upgraded"))
+    } else if let Some(feature) =
+        features::needed_by(spec).find(|it| !machine.features.contains(*it))
+    {
+        Some(format!(
+            "runs a release of muster that does not know `{feature}`, and must be upgraded"
+        ))
     } else if ask.cpus > machine.slots {
         Some(format!("has only {}", text::count(machine.slots, "slot")))
     } else if ask.memory_mib > machine.memory_mib {
-        Some(format!("has only {} of memory", text::mib(machine.memory_mib)))
+        Some(format!(
+            "has only {} of memory",
+            text::mib(machine.memory_mib)
+        ))
     } else if let Some((key, values)) = ask.requires.iter().find(lacks_label) {
         Some(format!("lacks the label {key}={}", values.join("|")))
     } else if let Some(name) = ask.data.difference(&machine.data).next() {
@@ -115,25 +134,46 @@ pub fn misfit(machine: &Machine, spec: &Spec) -> Option<String> {
     } else if !machine.gpus.is_empty() {
         Some(wrong_gpus(machine, ask))
     } else {
-        Some(machine.no_gpus.as_ref().map_or("has no GPU".to_owned(), |why| format!("has no GPU ({why})")))
+        Some(
+            machine
+                .no_gpus
+                .as_ref()
+                .map_or("has no GPU".to_owned(), |why| format!("has no GPU ({why})")),
+        )
     }
 }
 
 fn wrong_gpus(machine: &Machine, ask: &Ask) -> String {
     let mut models = BTreeMap::<_, u32>::new();
-    machine.gpus.iter().for_each(|gpu| *models.entry((&gpu.name, gpu.memory_mib)).or_default() += 1);
-    let has = models.iter().map(|((name, size), count)| format!("{count} × {name} ({})", text::mib(*size)));
-    let wanted =
-        ask.requires.get("gpu").map(|models| format!(", not {} × {}", ask.gpus, models.join(" or ")));
+    machine
+        .gpus
+        .iter()
+        .for_each(|gpu| *models.entry((&gpu.name, gpu.memory_mib)).or_default() += 1);
+    let has = models
+        .iter()
+        .map(|((name, size), count)| format!("{count} × {name} ({})", text::mib(*size)));
+    let wanted = ask
+        .requires
+        .get("gpu")
+        .map(|models| format!(", not {} × {}", ask.gpus, models.join(" or ")));
     let is_sliced = ask.gpus > 1 && machine.gpus.iter().any(Gpu::is_slice);
-    let slices = if is_sliced { ", and a unit can use only one MIG slice" } else { "" };
-    format!("has {}{}{slices}", has.collect::<Vec<_>>().join(" and "), wanted.unwrap_or_default())
+    let slices = if is_sliced {
+        ", and a unit can use only one MIG slice"
+    } else {
+        ""
+    };
+    format!(
+        "has {}{}{slices}",
+        has.collect::<Vec<_>>().join(" and "),
+        wanted.unwrap_or_default()
+    )
 }
 
 impl Card {
     /// Whether somebody outside the pool computes on it. A context that merely rests there does not count.
     pub fn is_used_outside(&self, gpu: &Gpu) -> bool {
-        self.outside_mib.saturating_sub(self.background_mib) > (gpu.memory_mib / 10).clamp(1024, 2048)
+        self.outside_mib.saturating_sub(self.background_mib)
+            > (gpu.memory_mib / 10).clamp(1024, 2048)
     }
 
     /// Says so if outsiders keep it from being given whole, as the end of a sentence about the card.
@@ -150,7 +190,8 @@ impl Card {
         if self.is_taken_whole || (self.is_exclusive && self.units > 0) {
             0
         } else {
-            gpu.memory_mib.saturating_sub(self.promised_mib + self.outside_mib)
+            gpu.memory_mib
+                .saturating_sub(self.promised_mib + self.outside_mib)
         }
     }
 }
@@ -174,7 +215,11 @@ impl Load {
         demand: Demand<'_>,
         budget: &GpuBudget,
     ) -> Result<Placement, Shortage> {
-        let cpus = if demand.alone { machine.slots } else { demand.ask.cpus };
+        let cpus = if demand.alone {
+            machine.slots
+        } else {
+            demand.ask.cpus
+        };
         let cards = match demand.share_mib {
             _ if demand.ask.gpus == 0 => Some((Vec::new(), None)),
             None => self.pick_cards(machine, demand, None, budget),
@@ -188,9 +233,12 @@ impl Load {
             gpus: cards.is_none(),
         };
         match cards.filter(|_| short == Shortage::default()) {
-            Some((cards, vram_mib)) => {
-                Ok(Placement { cpus, memory_mib: demand.ask.memory_mib, cards, vram_mib })
-            }
+            Some((cards, vram_mib)) => Ok(Placement {
+                cpus,
+                memory_mib: demand.ask.memory_mib,
+                cards,
+                vram_mib,
+            }),
             None => Err(short),
         }
     }
@@ -210,8 +258,9 @@ impl Load {
             suits(gpu, ask)
                 && !budget.withheld.contains(&at)
                 && gpu.memory_mib >= least_mib
-                && size
-                    .map_or(card.units == 0 && !card.is_used_outside(gpu), |size| card.free_mib(gpu) >= size)
+                && size.map_or(card.units == 0 && !card.is_used_outside(gpu), |size| {
+                    card.free_mib(gpu) >= size
+                })
         };
         let mut cards: Vec<usize> = (0..self.cards.len()).filter(has_room).collect();
         cards.sort_by_key(|&at| (self.cards[at].units, machine.gpus[at].memory_mib));

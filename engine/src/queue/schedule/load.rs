@@ -22,10 +22,15 @@ impl Queue {
     /// growing.
     pub(in crate::queue) fn measured_peak(&self, job: &Job, index: UnitIndex) -> Option<u64> {
         let block = job.block_of(index);
-        let siblings = job.leases.range(UnitIndex(block.units.start)..UnitIndex(block.units.end));
+        let siblings = job
+            .leases
+            .range(UnitIndex(block.units.start)..UnitIndex(block.units.end));
         let live = siblings.filter_map(|(_, leased)| self.watches.get(&leased.lease.token)?.vram);
         let is_measured = block.peak_vram_mib.is_some() || live.clone().any(|vram| vram.steady);
-        live.map(|vram| vram.peak_mib).chain(block.peak_vram_mib).max().filter(|_| is_measured)
+        live.map(|vram| vram.peak_mib)
+            .chain(block.peak_vram_mib)
+            .max()
+            .filter(|_| is_measured)
     }
 
     fn share_mib(&self, job: &Job, index: UnitIndex, vram: Vram) -> Option<u64> {
@@ -45,9 +50,16 @@ impl Queue {
         let ask = &job.spec(index).ask;
         // The last try runs alone, so that a unit which kills its worker takes no neighbour with it.
         let alone = job.extra(index).expiries + 1 >= limits::EXPIRIES;
-        let measured = (ask.vram == Vram::Auto).then(|| self.measured_peak(job, index)).flatten();
+        let measured = (ask.vram == Vram::Auto)
+            .then(|| self.measured_peak(job, index))
+            .flatten();
         let least_mib = measured.unwrap_or(0).max(job.extra(index).outgrown_mib);
-        Demand { ask, share_mib: self.share_mib(job, index, ask.vram), least_mib, alone }
+        Demand {
+            ask,
+            share_mib: self.share_mib(job, index, ask.vram),
+            least_mib,
+            alone,
+        }
     }
 
     /// Returns the resources that a lease takes now. A unit that uses more than its share is
@@ -86,8 +98,15 @@ impl Queue {
                 ..Card::default()
             }
         };
-        let mut load = Load { cards: gpus.iter().map(empty_card).collect(), ..Load::default() };
-        for &token in presence.leases.iter().filter(|&&token| self.leased(token).1.seq > since) {
+        let mut load = Load {
+            cards: gpus.iter().map(empty_card).collect(),
+            ..Load::default()
+        };
+        for &token in presence
+            .leases
+            .iter()
+            .filter(|&&token| self.leased(token).1.seq > since)
+        {
             load.add(&self.placement_of(token));
         }
         load
@@ -95,17 +114,30 @@ impl Queue {
 
     /// Returns the cards of `worker` that a unit may take. `max_gpus` counts cards, however many
     /// units share each.
-    pub(in crate::queue) fn gpu_budget(&self, job: &Job, index: UnitIndex, worker: &WorkerName) -> GpuBudget {
+    pub(in crate::queue) fn gpu_budget(
+        &self,
+        job: &Job,
+        index: UnitIndex,
+        worker: &WorkerName,
+    ) -> GpuBudget {
         let withheld = self.withheld_cards(worker, job, index);
-        let Some(cap) = job.plan.max_gpus else { return GpuBudget { withheld, ..GpuBudget::UNLIMITED } };
+        let Some(cap) = job.plan.max_gpus else {
+            return GpuBudget {
+                withheld,
+                ..GpuBudget::UNLIMITED
+            };
+        };
         let leases = job.leases.values().map(|leased| &leased.lease);
-        let used: BTreeSet<_> =
-            leases.flat_map(|lease| lease.gpus.iter().map(|uuid| (&lease.worker, uuid))).collect();
+        let used: BTreeSet<_> = leases
+            .flat_map(|lease| lease.gpus.iter().map(|uuid| (&lease.worker, uuid)))
+            .collect();
         let gpus = &self.state.pool.workers[worker].machine.gpus;
         GpuBudget {
             withheld,
             new_cards: (cap as usize).saturating_sub(used.len()),
-            own_cards: (0..gpus.len()).filter(|&at| used.contains(&(worker, &gpus[at].uuid))).collect(),
+            own_cards: (0..gpus.len())
+                .filter(|&at| used.contains(&(worker, &gpus[at].uuid)))
+                .collect(),
         }
     }
 }

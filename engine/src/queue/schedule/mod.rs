@@ -61,8 +61,21 @@ impl<'a> Candidate<'a> {
     /// hold, and slots by their slots.
     fn rank(&self, worker: &WorkerName) -> impl Ord + use<> {
         let asks = self.job.leases.values().map(|leased| &leased.spec.ask);
-        let held: u32 = asks.map(|ask| if self.spec().ask.gpus > 0 { ask.gpus } else { ask.cpus }).sum();
-        let class_grant_seq = self.job.last_grant_by_class.get(&self.class).copied().unwrap_or(0);
+        let held: u32 = asks
+            .map(|ask| {
+                if self.spec().ask.gpus > 0 {
+                    ask.gpus
+                } else {
+                    ask.cpus
+                }
+            })
+            .sum();
+        let class_grant_seq = self
+            .job
+            .last_grant_by_class
+            .get(&self.class)
+            .copied()
+            .unwrap_or(0);
         (
             Reverse(self.spec().priority),
             held,
@@ -93,12 +106,23 @@ struct Choice {
 
 impl Job {
     pub(super) fn is_at_cap(&self) -> bool {
-        self.plan.max_parallel.is_some_and(|cap| self.leases.len() >= cap as usize)
+        self.plan
+            .max_parallel
+            .is_some_and(|cap| self.leases.len() >= cap as usize)
     }
 
     fn candidates(&self) -> impl Iterator<Item = Candidate<'_>> {
-        let classes = self.ready.iter().filter(|_| self.held.is_none() && !self.is_at_cap());
-        classes.filter_map(|(&class, units)| Some(Candidate { job: self, class, unit: *units.first()? }))
+        let classes = self
+            .ready
+            .iter()
+            .filter(|_| self.held.is_none() && !self.is_at_cap());
+        classes.filter_map(|(&class, units)| {
+            Some(Candidate {
+                job: self,
+                class,
+                unit: *units.first()?,
+            })
+        })
     }
 }
 
@@ -110,7 +134,10 @@ impl Queue {
     /// Why `worker` cannot run units of this spec, as the end of a sentence that begins with its name.
     pub(super) fn misfit(&self, worker: &WorkerName, spec: &Spec) -> Option<String> {
         fit::misfit(self.machine(worker), spec).or_else(|| {
-            let name = spec.secrets.intersection(&self.presence[worker].lacks_secrets).next()?;
+            let name = spec
+                .secrets
+                .intersection(&self.presence[worker].lacks_secrets)
+                .next()?;
             Some(format!("lacks the secret {name} in its environment"))
         })
     }
@@ -121,13 +148,24 @@ impl Queue {
     }
 
     pub(super) fn fits_elsewhere(&self, worker: &WorkerName, job: &Job, index: UnitIndex) -> bool {
-        let fits = |other| self.could_run(other, job, index, self.withheld_cards(other, job, index));
-        self.state.pool.workers.keys().any(|other| other != worker && fits(other))
+        let fits =
+            |other| self.could_run(other, job, index, self.withheld_cards(other, job, index));
+        self.state
+            .pool
+            .workers
+            .keys()
+            .any(|other| other != worker && fits(other))
     }
 
     /// Whether any ready unit of `job` suits a worker that is up.
     pub(super) fn could_start(&self, job: &Job) -> bool {
-        let workers = || self.state.pool.workers.keys().filter(|worker| self.is_up(worker));
+        let workers = || {
+            self.state
+                .pool
+                .workers
+                .keys()
+                .filter(|worker| self.is_up(worker))
+        };
         let fits = |worker, spec| {
             self.misfit(worker, spec).is_none() && self.shell_misfit(worker, job.id, spec).is_none()
         };
@@ -144,7 +182,16 @@ impl Queue {
         loop {
             let (choice, reservation) = self.choose(worker);
             self.presence_mut(worker).reservation = reservation;
-            let Some(Choice { job, unit, placement, ahead, .. }) = choice else { break };
+            let Some(Choice {
+                job,
+                unit,
+                placement,
+                ahead,
+                ..
+            }) = choice
+            else {
+                break;
+            };
             let token = Token(self.rng.random());
             let (record, source) = (&self.state.pool.workers[worker], self.loaded(job));
             let lease = Lease {
@@ -152,17 +199,26 @@ impl Queue {
                 worker: worker.clone(),
                 incarnation: record.incarnation,
                 token,
-                gpus: placement.cards.iter().map(|&at| record.machine.gpus[at].uuid.clone()).collect(),
+                gpus: placement
+                    .cards
+                    .iter()
+                    .map(|&at| record.machine.gpus[at].uuid.clone())
+                    .collect(),
                 vram_mib: placement.vram_mib,
                 ahead,
                 alone: self.demand(source, unit).alone,
                 reinstated: false,
             };
-            self.emit(Event::Leased { job, unit: source.unit_name(unit), lease });
+            self.emit(Event::Leased {
+                job,
+                unit: source.unit_name(unit),
+                lease,
+            });
             self.watch(job, unit);
             granted.push(token);
         }
-        self.presence_mut(worker).is_full = self.load_of(worker, 0).cpus >= self.machine(worker).slots;
+        self.presence_mut(worker).is_full =
+            self.load_of(worker, 0).cpus >= self.machine(worker).slots;
         granted
     }
 
@@ -179,7 +235,10 @@ impl Queue {
                     && self.misfit(near, it.spec()).is_none()
                     && self.place(near, &self.load_of(near, 0), it).is_ok()
             };
-            it.class.only.is_none() && it.near().is_some_and(|near| near != worker && has_room(near))
+            it.class.only.is_none()
+                && it
+                    .near()
+                    .is_some_and(|near| near != worker && has_room(near))
         };
         let mut candidates: Vec<_> = self.state.jobs.values().flat_map(Job::candidates).collect();
         candidates.retain(|it| {
@@ -207,14 +266,20 @@ impl Queue {
 
     /// Whether the unit would fit once the worker's own units ended.
     fn is_worth_waiting_for(&self, worker: &WorkerName, it: &Candidate<'_>) -> bool {
-        self.place(worker, &self.load_of(worker, u64::MAX), it).is_ok()
+        self.place(worker, &self.load_of(worker, u64::MAX), it)
+            .is_ok()
     }
 
     /// Whether other workers are already reserved for every unit of this class. One wide unit
     /// clears one worker, not all of them.
     fn has_enough_reserved(&self, worker: &WorkerName, it: &Candidate<'_>) -> bool {
-        let others = self.presence.iter().filter(|(other, _)| *other != worker && self.is_up(other));
-        others.filter(|(_, other)| other.reservation.is_some_and(|reserved| it.is(&reserved))).count()
+        let others = self
+            .presence
+            .iter()
+            .filter(|(other, _)| *other != worker && self.is_up(other));
+        others
+            .filter(|(_, other)| other.reservation.is_some_and(|reserved| it.is(&reserved)))
+            .count()
             >= it.job.ready[&it.class].len()
     }
 
@@ -226,10 +291,12 @@ impl Queue {
         let (mut candidates, load) = (self.candidates(worker), self.load_of(worker, 0));
         // A standing reservation goes before all of its own priority, whatever the shares say by now.
         let standing = self.presence[worker].reservation.and_then(|reserved| {
-            let at =
-                candidates.iter().position(|it| it.is(&reserved) && self.is_worth_waiting_for(worker, it))?;
-            let first =
-                candidates.iter().position(|it| it.spec().priority == candidates[at].spec().priority)?;
+            let at = candidates
+                .iter()
+                .position(|it| it.is(&reserved) && self.is_worth_waiting_for(worker, it))?;
+            let first = candidates
+                .iter()
+                .position(|it| it.spec().priority == candidates[at].spec().priority)?;
             candidates[first..=at].rotate_right(1);
             Some(reserved)
         });
@@ -237,11 +304,20 @@ impl Queue {
         let mut kept = standing;
         for it in candidates {
             let choice = |placement, ahead| {
-                Some(Choice { job: it.job.id, class: it.class, unit: it.unit, placement, ahead })
+                Some(Choice {
+                    job: it.job.id,
+                    class: it.class,
+                    unit: it.unit,
+                    placement,
+                    ahead,
+                })
             };
             match (self.place(worker, &load, &it), &waiting) {
                 (Ok(placement), None) => {
-                    return (choice(placement, false), kept.filter(|reserved| !it.is(reserved)));
+                    return (
+                        choice(placement, false),
+                        kept.filter(|reserved| !it.is(reserved)),
+                    );
                 }
                 (Ok(placement), Some((wide, reserved))) => {
                     kept = Some(*reserved);
@@ -250,13 +326,24 @@ impl Queue {
                     }
                 }
                 (Err(_), None) if it.may_go_ahead() && self.has_room_ahead(worker, &load) => {
-                    return (choice(Placement::default(), true), kept.filter(|reserved| !it.is(reserved)));
+                    return (
+                        choice(Placement::default(), true),
+                        kept.filter(|reserved| !it.is(reserved)),
+                    );
                 }
                 (Err(_), None)
-                    if self.is_worth_waiting_for(worker, &it) && !self.has_enough_reserved(worker, &it) =>
+                    if self.is_worth_waiting_for(worker, &it)
+                        && !self.has_enough_reserved(worker, &it) =>
                 {
-                    let new = Reservation { job: it.job.id, class: it.class, since: self.state.seq };
-                    waiting = Some((it, standing.filter(|reserved| it.is(reserved)).unwrap_or(new)));
+                    let new = Reservation {
+                        job: it.job.id,
+                        class: it.class,
+                        since: self.state.seq,
+                    };
+                    waiting = Some((
+                        it,
+                        standing.filter(|reserved| it.is(reserved)).unwrap_or(new),
+                    ));
                 }
                 (Err(_), _) => kept = kept.filter(|reserved| waiting.is_some() || !it.is(reserved)),
             }
@@ -270,10 +357,18 @@ impl Queue {
         let is_quick = |&token: &Token| {
             let (watch, leased) = self.leased(token);
             let job = self.loaded(watch.job);
-            !leased.lease.alone && job.shapes[job.class(watch.unit).shape as usize].quick_runs >= QUICK_RUNS
+            !leased.lease.alone
+                && job.shapes[job.class(watch.unit).shape as usize].quick_runs >= QUICK_RUNS
         };
-        let quick = self.presence[worker].leases.iter().filter(|token| is_quick(token)).count() as u32;
-        let quick_slots = self.machine(worker).slots.saturating_sub(load.cpus.saturating_sub(quick));
+        let quick = self.presence[worker]
+            .leases
+            .iter()
+            .filter(|token| is_quick(token))
+            .count() as u32;
+        let quick_slots = self
+            .machine(worker)
+            .slots
+            .saturating_sub(load.cpus.saturating_sub(quick));
         quick < quick_slots * (1 + AHEAD_PER_SLOT)
     }
 
@@ -291,8 +386,10 @@ impl Queue {
             .iter()
             .map(|&token| self.leased(token))
             .filter(|(_, it)| it.seq <= reserved.since);
-        let first_end =
-            older.map(|(watch, leased)| Some(watch.since + leased.spec.timeout_ms?)).min().flatten();
+        let first_end = older
+            .map(|(watch, leased)| Some(watch.since + leased.spec.timeout_ms?))
+            .min()
+            .flatten();
         if it
             .spec()
             .timeout_ms
@@ -306,9 +403,13 @@ impl Queue {
         let mut newer = self.load_of(worker, reserved.since);
         newer.add(placement);
         let budget = self.gpu_budget(wide.job, wide.unit, worker);
-        let takes_a_wanted_card = placement.cards.iter().any(|card| !budget.withheld.contains(card));
-        let takes_what_is_short =
-            short.cpus || (short.memory && placement.memory_mib > 0) || (short.gpus && takes_a_wanted_card);
+        let takes_a_wanted_card = placement
+            .cards
+            .iter()
+            .any(|card| !budget.withheld.contains(card));
+        let takes_what_is_short = short.cpus
+            || (short.memory && placement.memory_mib > 0)
+            || (short.gpus && takes_a_wanted_card);
         let budget = budget.without_cap();
         !takes_what_is_short && newer.place(self.machine(worker), demand, &budget).is_ok()
     }

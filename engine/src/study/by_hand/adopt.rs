@@ -23,7 +23,8 @@ fn parse_step(unit: &Value, now: Timestamp) -> Result<StepState> {
             .map_err(|why| bad(format!("the `{key}` of a unit: {why}"), "correct it"))
     };
     let (id, kind) = (name("id")?, name("type")?);
-    let wrong = |key: &str, remedy: &str| bad(format!("`{id}` has {} as its `{key}`", unit[key]), remedy);
+    let wrong =
+        |key: &str, remedy: &str| bad(format!("`{id}` has {} as its `{key}`", unit[key]), remedy);
     let cycle = Some(&unit["cycle"])
         .filter(|it| !it.is_null())
         .map_or(Some(0), |it| it.as_u64().filter(|cycle| *cycle < 100));
@@ -33,7 +34,9 @@ fn parse_step(unit: &Value, now: Timestamp) -> Result<StepState> {
         None if cycle == 0 && !id.contains("main") => Stage::Pilot,
         _ => Stage::Main,
     };
-    let needs = unit["blocked_by"].as_array().map_or(std::slice::from_ref(&unit["blocked_by"]), |all| all);
+    let needs = unit["blocked_by"]
+        .as_array()
+        .map_or(std::slice::from_ref(&unit["blocked_by"]), |all| all);
     let needs = needs
         .iter()
         .filter(|it| !it.is_null() && *it != "")
@@ -49,12 +52,17 @@ fn parse_step(unit: &Value, now: Timestamp) -> Result<StepState> {
     step_state.step.status = match unit["status"].as_str() {
         None if unit["status"].is_null() => Status::Pending,
         Some("failed") => Status::Blocked,
-        given => given.unwrap_or_default().parse().map_err(|remedy: String| wrong("status", &remedy))?,
+        given => given
+            .unwrap_or_default()
+            .parse()
+            .map_err(|remedy: String| wrong("status", &remedy))?,
     };
     step_state.step.self_reported = step_state.is_over();
     if step_state.step.status == Status::Running {
-        step_state.step.claimed_by =
-            Some(text::clip(unit["claimed_by"].as_str().unwrap_or(DEFAULT_WORKER), 190));
+        step_state.step.claimed_by = Some(text::clip(
+            unit["claimed_by"].as_str().unwrap_or(DEFAULT_WORKER),
+            190,
+        ));
         step_state.step.lease_expires_at =
             Timestamp::from_second(now.as_second() + i64::from(LEASE_SECONDS)).ok();
     }
@@ -65,7 +73,9 @@ impl MoveBuilder<'_> {
     pub(in crate::study) fn adopt(&mut self, queue: &str) -> Result<()> {
         let queue: Value = serde_json::from_str(queue.trim_start_matches('\u{feff}'))
             .map_err(|error| bad(error, "correct it, or remove it to begin with the pilot"))?;
-        let units = queue["units"].as_array().filter(|units| (1..=STEPS).contains(&units.len()));
+        let units = queue["units"]
+            .as_array()
+            .filter(|units| (1..=STEPS).contains(&units.len()));
         for unit in units.ok_or_else(|| {
             bad(
                 format!("`units` must list 1 to {STEPS} units"),
@@ -74,13 +84,21 @@ impl MoveBuilder<'_> {
         })? {
             let step_state = parse_step(unit, self.now)?;
             if self.study.find(&step_state.step.id).is_some() {
-                return Err(bad(format!("`{}` is there twice", step_state.step.id), "rename one"));
+                return Err(bad(
+                    format!("`{}` is there twice", step_state.step.id),
+                    "rename one",
+                ));
             }
             self.study.steps.push(step_state);
         }
         self.check_order()?;
         let study = &mut self.study;
-        study.cycle = study.steps.iter().map(|it| it.step.cycle).max().unwrap_or_default();
+        study.cycle = study
+            .steps
+            .iter()
+            .map(|it| it.step.cycle)
+            .max()
+            .unwrap_or_default();
         study.stage = if study.steps.iter().any(|it| it.step.stage == Stage::Main) {
             Stage::Main
         } else {
@@ -109,13 +127,19 @@ impl MoveBuilder<'_> {
     fn check_order(&self) -> Result<()> {
         let mut waiting: Vec<_> = self.study.steps.iter().map(|it| &it.step).collect();
         let mut reached = std::collections::HashSet::new();
-        while let Some(at) =
-            waiting.iter().position(|step| step.blocked_by.iter().all(|id| reached.contains(id)))
+        while let Some(at) = waiting
+            .iter()
+            .position(|step| step.blocked_by.iter().all(|id| reached.contains(id)))
         {
             reached.insert(&waiting.swap_remove(at).id);
         }
-        let mut needs = waiting.iter().flat_map(|step| step.blocked_by.iter().map(|need| (&step.id, need)));
-        match (needs.find(|(_, need)| self.study.find(need).is_none()), waiting.first()) {
+        let mut needs = waiting
+            .iter()
+            .flat_map(|step| step.blocked_by.iter().map(|need| (&step.id, need)));
+        match (
+            needs.find(|(_, need)| self.study.find(need).is_none()),
+            waiting.first(),
+        ) {
             (Some((id, need)), _) => Err(bad(
                 format!("`{id}` is blocked by `{need}`, which is not there"),
                 "correct its `blocked_by`",

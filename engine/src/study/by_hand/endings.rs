@@ -32,12 +32,16 @@ impl CommandHandler<'_, '_> {
             self.check_allowed(at, how)?;
         }
         self.held(unit)?;
-        let said = result.map(|it| text::clip(it.trim(), 1_000)).filter(|it| !it.is_empty());
+        let said = result
+            .map(|it| text::clip(it.trim(), 1_000))
+            .filter(|it| !it.is_empty());
         match how {
             Completion::Done => self.finish(at, said)?,
             Completion::Skipped => {
-                self.builder
-                    .note_on(at, format_args!("skipped ({})", said.as_deref().unwrap_or("no reason given")));
+                self.builder.note_on(
+                    at,
+                    format_args!("skipped ({})", said.as_deref().unwrap_or("no reason given")),
+                );
                 self.builder.study.steps[at].set(Status::Skipped, said);
             }
             Completion::Blocked | Completion::Failed => self.builder.block(
@@ -45,12 +49,17 @@ impl CommandHandler<'_, '_> {
                 said.unwrap_or_else(|| format!("{} says that it needs a person", self.worker)),
             ),
         }
-        Ok(self.ok(at).with("result", &self.builder.study.steps[at].step.result))
+        Ok(self
+            .ok(at)
+            .with("result", &self.builder.study.steps[at].step.result))
     }
 
     fn check_allowed(&self, at: usize, how: Completion) -> Answer<()> {
         let step = &self.builder.study.steps[at].step;
-        let (id, is_required) = (&step.id, ["review", "run", "close"].contains(&&step.kind[..]));
+        let (id, is_required) = (
+            &step.id,
+            ["review", "run", "close"].contains(&&step.kind[..]),
+        );
         let (reason, message, remedy) = match how {
             Completion::Failed => (
                 "required_unit_failure_is_retryable",
@@ -70,7 +79,10 @@ impl CommandHandler<'_, '_> {
             Completion::Skipped if step.cycle > 0 => (
                 "cycle_unit_cannot_be_skipped",
                 format!("{id} is part of cycle {}", step.cycle),
-                format!("carry it out; `skip-cycle --cycle {}` skips a whole cycle", step.cycle),
+                format!(
+                    "carry it out; `skip-cycle --cycle {}` skips a whole cycle",
+                    step.cycle
+                ),
             ),
             _ => return Ok(()),
         };
@@ -84,8 +96,12 @@ impl CommandHandler<'_, '_> {
         let result = match &step.kind[..] {
             "review" => {
                 self.take_project(at)?;
-                self.pass_review(at).map_err(|missing| incomplete(&step.id, &missing))?;
-                format!("the code {:.12} has passed its review", self.builder.study.code)
+                self.pass_review(at)
+                    .map_err(|missing| incomplete(&step.id, &missing))?;
+                format!(
+                    "the code {:.12} has passed its review",
+                    self.builder.study.code
+                )
             }
             "run" => match (&self.faults_of_run(&step.id)?[..], self.last_run(&step.id)) {
                 ([], Some(run)) => run.status.to_string(),
@@ -93,21 +109,35 @@ impl CommandHandler<'_, '_> {
             },
             "close" => return self.close(at),
             _ => {
-                self.builder.finish_step(at, said.unwrap_or_else(|| "done".to_owned()));
+                self.builder
+                    .finish_step(at, said.unwrap_or_else(|| "done".to_owned()));
                 return Ok(());
             }
         };
-        said.into_iter()
-            .for_each(|said| self.builder.note_on(at, format_args!("{} says: {said}", self.worker)));
+        said.into_iter().for_each(|said| {
+            self.builder
+                .note_on(at, format_args!("{} says: {said}", self.worker))
+        });
         self.builder.finish_step(at, result);
         Ok(())
     }
 
     fn active(&self, but: Option<usize>) -> Vec<String> {
-        let steps =
-            self.builder.study.steps.iter().enumerate().filter(|(at, it)| !it.is_over() && Some(*at) != but);
-        let on_pool = self.job.has_work().then(|| "units of its job on the pool".to_owned());
-        steps.map(|(_, it)| it.step.id.clone()).chain(on_pool).collect()
+        let steps = self
+            .builder
+            .study
+            .steps
+            .iter()
+            .enumerate()
+            .filter(|(at, it)| !it.is_over() && Some(*at) != but);
+        let on_pool = self
+            .job
+            .has_work()
+            .then(|| "units of its job on the pool".to_owned());
+        steps
+            .map(|(_, it)| it.step.id.clone())
+            .chain(on_pool)
+            .collect()
     }
 
     /// Returns the names of the idea, run receipts and judges' reports that are missing or altered
@@ -115,7 +145,10 @@ impl CommandHandler<'_, '_> {
     fn altered_copies(&self) -> Vec<String> {
         let study = &self.builder.study;
         let receipts = study.steps.iter().filter_map(|it| {
-            Some((format!("{RECEIPTS}/{}.json", it.step.id), self.last_run(&it.step.id)?.receipt?))
+            Some((
+                format!("{RECEIPTS}/{}.json", it.step.id),
+                self.last_run(&it.step.id)?.receipt?,
+            ))
         });
         let reports = study
             .reports
@@ -129,8 +162,15 @@ impl CommandHandler<'_, '_> {
                 .copied()
                 .or_else(|| Some(Hash::of(self.project.reports.get(name)?.as_bytes())))
         };
-        let all = study.idea.map(|idea| (IDEA.to_owned(), idea)).into_iter().chain(receipts).chain(reports);
-        all.filter(|(name, hash)| found(name) != Some(*hash)).map(|(name, _)| name).collect()
+        let all = study
+            .idea
+            .map(|idea| (IDEA.to_owned(), idea))
+            .into_iter()
+            .chain(receipts)
+            .chain(reports);
+        all.filter(|(name, hash)| found(name) != Some(*hash))
+            .map(|(name, _)| name)
+            .collect()
     }
 
     fn faults_of_evidence(&self) -> Answer<Vec<String>> {
@@ -144,9 +184,16 @@ impl CommandHandler<'_, '_> {
         {
             faults.extend(self.faults_of_run(&step_state.step.id)?);
         }
-        faults.extend(self.altered_copies().iter().map(|name| format!("{name} as the study has it")));
         faults.extend(
-            self.project.unsafe_rules.iter().map(|rule| format!("settings in .claude without {rule}")),
+            self.altered_copies()
+                .iter()
+                .map(|name| format!("{name} as the study has it")),
+        );
+        faults.extend(
+            self.project
+                .unsafe_rules
+                .iter()
+                .map(|rule| format!("settings in .claude without {rule}")),
         );
         Ok(faults)
     }
@@ -156,7 +203,8 @@ impl CommandHandler<'_, '_> {
         if !active.is_empty() {
             let message = format!("these are not over: {}", text::some_of(&active, 5));
             return Err(
-                Reply::rejected(4, "queue_still_active", message, "end them first").with("active", active)
+                Reply::rejected(4, "queue_still_active", message, "end them first")
+                    .with("active", active),
             );
         }
         match &self.faults_of_evidence()?[..] {
@@ -168,26 +216,42 @@ impl CommandHandler<'_, '_> {
 
     /// Handles `verify-close`, which reports whether the study is closed and its evidence intact.
     pub fn verify_close(&self) -> Answer {
-        let mut problems: Vec<String> =
-            self.active(None).iter().map(|id| format!("not over: {id}")).collect();
+        let mut problems: Vec<String> = self
+            .active(None)
+            .iter()
+            .map(|id| format!("not over: {id}"))
+            .collect();
         problems.extend((!self.builder.study.closed).then(|| "the study is not closed".to_owned()));
-        problems.extend(self.faults_of_evidence()?.iter().map(|fault| format!("missing: {fault}")));
+        problems.extend(
+            self.faults_of_evidence()?
+                .iter()
+                .map(|fault| format!("missing: {fault}")),
+        );
         let reply = if problems.is_empty() {
             Reply::new("done")
         } else {
-            Reply { exit: 1, ..Reply::new("not_done") }
+            Reply {
+                exit: 1,
+                ..Reply::new("not_done")
+            }
         };
-        Ok(reply.with("problems", problems).with("study", self.builder.study.summary()))
+        Ok(reply
+            .with("problems", problems)
+            .with("study", self.builder.study.summary()))
     }
 
     /// Handles `skip-cycle`, which skips a cycle that has not run, if the analysis and the critics
     /// agree to stop.
     pub fn skip_cycle(&mut self, cycle: u32) -> Answer {
         let study = &self.builder.study;
-        let refused =
-            |reason, message: String| Err(Reply::rejected(5, reason, message, "carry the cycle out"));
+        let refused = |reason, message: String| {
+            Err(Reply::rejected(5, reason, message, "carry the cycle out"))
+        };
         if study.verdict != Some(Verdict::FinishOk)
-            || study.analysis.as_ref().is_none_or(|it| it.decision != Decision::Stop)
+            || study
+                .analysis
+                .as_ref()
+                .is_none_or(|it| it.decision != Decision::Stop)
         {
             return refused(
                 "skip_cycle_not_justified",
@@ -198,16 +262,26 @@ impl CommandHandler<'_, '_> {
         let own = (0..study.steps.len()).filter(|&at| {
             cycle > 0 && study.steps[at].step.cycle == cycle && is_work(&study.steps[at].step.kind)
         });
-        let open: Vec<usize> = own.clone().filter(|&at| !study.steps[at].is_over()).collect();
-        let Some(&last) = open
-            .last()
-            .filter(|_| own.into_iter().all(|at| self.last_run(&study.steps[at].step.id).is_none()))
-        else {
-            return refused("no_cycle_to_skip", format!("there is no cycle {cycle} that has yet to run"));
+        let open: Vec<usize> = own
+            .clone()
+            .filter(|&at| !study.steps[at].is_over())
+            .collect();
+        let Some(&last) = open.last().filter(|_| {
+            own.into_iter()
+                .all(|at| self.last_run(&study.steps[at].step.id).is_none())
+        }) else {
+            return refused(
+                "no_cycle_to_skip",
+                format!("there is no cycle {cycle} that has yet to run"),
+            );
         };
-        let skipped: Vec<String> = open.iter().map(|&at| study.steps[at].step.id.clone()).collect();
+        let skipped: Vec<String> = open
+            .iter()
+            .map(|&at| study.steps[at].step.id.clone())
+            .collect();
         open.iter().for_each(|&at| {
-            self.builder.study.steps[at].set(Status::Skipped, Some("its cycle was skipped".to_owned()))
+            self.builder.study.steps[at]
+                .set(Status::Skipped, Some("its cycle was skipped".to_owned()))
         });
         self.builder.note(format!("cycle {cycle} is skipped"));
         // The same work is not put before the blind reviewers a second time.

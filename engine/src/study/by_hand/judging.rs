@@ -23,7 +23,11 @@ fn word(report: &str, name: &str) -> Option<String> {
 /// Reads a rating from 1 to 10, such as `6.5` or `6.5/10`, from the bullet `name` of a report.
 fn rating(report: &str, name: &str) -> Result<Option<f64>, String> {
     let read = |given: String| {
-        given.split(['/', ' ']).next().and_then(|it| it.parse().ok()).filter(|it| (1.0..=10.0).contains(it))
+        given
+            .split(['/', ' '])
+            .next()
+            .and_then(|it| it.parse().ok())
+            .filter(|it| (1.0..=10.0).contains(it))
     };
     word(report, name)
         .map(|given| read(given).ok_or(format!("its `{name}` is not a number from 1 to 10")))
@@ -45,16 +49,30 @@ impl CommandHandler<'_, '_> {
             "blind-review" => Task::BlindReview,
             _ => Task::CodeReview,
         };
-        if self.builder.roles.as_ref().is_none_or(|roles| roles.players(task).is_empty()) {
+        if self
+            .builder
+            .roles
+            .as_ref()
+            .is_none_or(|roles| roles.players(task).is_empty())
+        {
             let remedy = format!(
                 "give it a roles file that has `{}`, with `muster engine init --roles FILE`",
                 task.role()
             );
-            return Err(Reply::rejected(5, "no_judges", format!("the study has no {}", task.role()), remedy));
+            return Err(Reply::rejected(
+                5,
+                "no_judges",
+                format!("the study has no {}", task.role()),
+                remedy,
+            ));
         }
         let is_of_this_code = task != Task::CodeReview
-            || self.project.code.is_none_or(|code| Some(code) == step_state.work.code);
-        if !step_state.work.awaited_units.is_empty() && step_state.work.action == Some(StepAction::Role(task))
+            || self
+                .project
+                .code
+                .is_none_or(|code| Some(code) == step_state.work.code);
+        if !step_state.work.awaited_units.is_empty()
+            && step_state.work.action == Some(StepAction::Role(task))
         {
             return self.collect_answers(at, task);
         }
@@ -63,7 +81,8 @@ impl CommandHandler<'_, '_> {
         }
         self.take_project(at)?;
         self.builder.study.steps[at].work.is_judged = false;
-        self.builder.assign_task(at, task, task != Task::CodeReview)?;
+        self.builder
+            .assign_task(at, task, task != Task::CodeReview)?;
         self.waiting(at)
     }
 
@@ -84,10 +103,15 @@ impl CommandHandler<'_, '_> {
                     self.builder.study.steps[at].work.fixes += 1;
                 }
                 if self.builder.study.steps[at].work.fixes > FIXES {
-                    self.builder
-                        .block(Some(at), format!("the code does not pass its review after {FIXES} fixes"));
+                    self.builder.block(
+                        Some(at),
+                        format!("the code does not pass its review after {FIXES} fixes"),
+                    );
                 }
-                Ok(reply.with("blocked", self.builder.study.steps[at].step.status == Status::Blocked))
+                Ok(reply.with(
+                    "blocked",
+                    self.builder.study.steps[at].step.status == Status::Blocked,
+                ))
             }
         }
     }
@@ -97,22 +121,29 @@ impl CommandHandler<'_, '_> {
         let reply = self.ok(at);
         Ok(match task {
             Task::Critique => match self.builder.report_critique(at) {
-                Ok((verdict, focus)) => {
-                    reply.with("report", CRITIC).with("verdict", verdict).with("required_next_focus", focus)
-                }
+                Ok((verdict, focus)) => reply
+                    .with("report", CRITIC)
+                    .with("verdict", verdict)
+                    .with("required_next_focus", focus),
                 Err(why) => {
                     self.builder.study.steps[at].work.is_judged = false;
                     Reply::rejected(
                         1,
                         "judge_failed",
                         why,
-                        format!("a person can replace them with `muster retry {} --roles FILE`", self.job.id),
+                        format!(
+                            "a person can replace them with `muster retry {} --roles FILE`",
+                            self.job.id
+                        ),
                     )
                 }
             },
             Task::BlindReview => {
                 let (mean, weaknesses) = self.builder.report_blind_review(at);
-                reply.with("report", BLIND).with("avg_rating", mean).with("top_weaknesses", weaknesses)
+                reply
+                    .with("report", BLIND)
+                    .with("avg_rating", mean)
+                    .with("top_weaknesses", weaknesses)
             }
             _ => {
                 let blockers = self.builder.report_review(at);
@@ -126,11 +157,16 @@ impl CommandHandler<'_, '_> {
 
     /// The text of a file that the agent has written since it claimed the step.
     fn fresh(&self, at: usize, name: &str) -> Result<String, String> {
-        let (study, text) = (&self.builder.study, self.project.reports.get(name).ok_or("it is missing")?);
+        let (study, text) = (
+            &self.builder.study,
+            self.project.reports.get(name).ok_or("it is missing")?,
+        );
         let hash = Hash::of(text.as_bytes());
         let is_old = study.steps[at].at_claim.get(name) == Some(&hash)
             || study.reports.get(name) == Some(&hash)
-            || [hash, Hash::of(text.trim().as_bytes())].iter().any(|it| study.own_reports.contains(it));
+            || [hash, Hash::of(text.trim().as_bytes())]
+                .iter()
+                .any(|it| study.own_reports.contains(it));
         if is_old {
             Err("it is stale: it was not written for this claim".to_owned())
         } else {
@@ -148,16 +184,27 @@ impl CommandHandler<'_, '_> {
         }
     }
 
-    fn check_address(&self, at: usize, unit: Option<String>, cycle: Option<String>) -> Result<(), String> {
+    fn check_address(
+        &self,
+        at: usize,
+        unit: Option<String>,
+        cycle: Option<String>,
+    ) -> Result<(), String> {
         let step = &self.builder.study.steps[at].step;
         match unit.as_ref() == Some(&step.id) && cycle == Some(step.cycle.to_string()) {
             true => Ok(()),
-            false => Err(format!("it must name the `unit` {} and the `cycle` {}", step.id, step.cycle)),
+            false => Err(format!(
+                "it must name the `unit` {} and the `cycle` {}",
+                step.id, step.cycle
+            )),
         }
     }
 
     fn take_own(&mut self, name: &str, text: String) {
-        self.builder.study.own_reports.insert(Hash::of(text.trim().as_bytes()));
+        self.builder
+            .study
+            .own_reports
+            .insert(Hash::of(text.trim().as_bytes()));
         let hash = self.builder.put(text);
         self.builder.study.own_reports.insert(hash);
         self.builder.study.reports.insert(name.to_owned(), hash);
@@ -166,7 +213,8 @@ impl CommandHandler<'_, '_> {
     fn take_own_verdict(&mut self, at: usize, name: &str, text: String, said: Said) {
         self.take_own(name, text);
         self.builder.study.steps[at].step.self_reported = true;
-        self.builder.note_on(at, format_args!("{name} is self-reported"));
+        self.builder
+            .note_on(at, format_args!("{name} is self-reported"));
         self.builder.add_verdict(at, said);
     }
 
@@ -177,13 +225,21 @@ impl CommandHandler<'_, '_> {
             (true, true) => match self.builder.report_review(at) {
                 blockers if blockers.is_empty() => {}
                 blockers => {
-                    return Err(blockers.iter().map(|it| format!("a fix for the blocker: {it}")).collect());
+                    return Err(blockers
+                        .iter()
+                        .map(|it| format!("a fix for the blocker: {it}"))
+                        .collect());
                 }
             },
             (is_judged, _) => {
-                let changed = if is_judged { "code/ has changed since it was judged, and " } else { "" };
-                self.take_own_review(at)
-                    .map_err(|why| vec![format!("a review of this code ({REVIEW}: {changed}{why})")])?;
+                let changed = if is_judged {
+                    "code/ has changed since it was judged, and "
+                } else {
+                    ""
+                };
+                self.take_own_review(at).map_err(|why| {
+                    vec![format!("a review of this code ({REVIEW}: {changed}{why})")]
+                })?;
             }
         }
         self.builder.study.reviewed = Some(code);
@@ -194,7 +250,11 @@ impl CommandHandler<'_, '_> {
         let text = self.own_report(at, REVIEW)?;
         let front = front_matter(&text)?.0.ok_or("it has no front matter")?;
         let field = |key| {
-            front.get(key).filter(|it| !it.is_null()).and_then(Node::as_text).map(|it| it.trim().to_owned())
+            front
+                .get(key)
+                .filter(|it| !it.is_null())
+                .and_then(Node::as_text)
+                .map(|it| it.trim().to_owned())
         };
         self.check_address(at, field("unit"), field("cycle"))?;
         if field("blockers_count").is_none_or(|count| count != "0") {
@@ -207,8 +267,12 @@ impl CommandHandler<'_, '_> {
         }) {
             return Err("it lists a constraint that is not satisfied".to_owned());
         }
-        let model =
-            Some(text::clip(&field("model").filter(|it| !it.is_empty()).ok_or("it names no `model`")?, 200));
+        let model = Some(text::clip(
+            &field("model")
+                .filter(|it| !it.is_empty())
+                .ok_or("it names no `model`")?,
+            200,
+        ));
         self.take_own_verdict(
             at,
             REVIEW,
@@ -225,7 +289,10 @@ impl CommandHandler<'_, '_> {
     }
 
     fn outcome(&self, at: usize, outcome: &str) -> Answer {
-        Ok(self.ok(at).with("outcome", outcome).with("study", self.builder.study.summary()))
+        Ok(self
+            .ok(at)
+            .with("outcome", outcome)
+            .with("study", self.builder.study.summary()))
     }
 
     /// Handles `after-result-analysis`, which reads the agent's analysis and adds the critic's
@@ -240,7 +307,8 @@ impl CommandHandler<'_, '_> {
             let written = word(text, "decision").and_then(|it| it.to_lowercase().parse().ok());
             Ok::<_, String>(Analysis {
                 decision: decision.or(written).unwrap_or(Decision::Continue),
-                key_findings: bullet(text, "key_findings").ok_or("it has no bullet `- key_findings:`")?,
+                key_findings: bullet(text, "key_findings")
+                    .ok_or("it has no bullet `- key_findings:`")?,
                 next_focus: list("next_focus"),
                 stop_reason: one("stop_reason"),
                 phase_2_skipped_reason: one("phase_2_skipped_reason"),
@@ -253,8 +321,16 @@ impl CommandHandler<'_, '_> {
             .map_err(|why| pending(STATE, &why))?;
         self.take_own(STATE, text);
         let (verdict, points) = (analysis.decision.to_string(), analysis.key_findings.clone());
-        self.builder
-            .add_verdict(at, Said { role: "analyst".to_owned(), model: None, unit: None, verdict, points });
+        self.builder.add_verdict(
+            at,
+            Said {
+                role: "analyst".to_owned(),
+                model: None,
+                unit: None,
+                verdict,
+                points,
+            },
+        );
         let outcome = self.builder.take_analysis(at, analysis)?;
         self.outcome(at, outcome)
     }
@@ -304,8 +380,9 @@ impl CommandHandler<'_, '_> {
         let mean = (reviews >= 2)
             .then(|| rating(&text, "avg_rating")?.ok_or("it has no `avg_rating`".to_owned()))
             .transpose()?;
-        self.builder.study.self_rating =
-            rating(&text, "self_claimed_rating").unwrap_or_default().or(self.builder.study.self_rating);
+        self.builder.study.self_rating = rating(&text, "self_claimed_rating")
+            .unwrap_or_default()
+            .or(self.builder.study.self_rating);
         let (points, verdict) = (
             bullet(&text, "top_weaknesses").unwrap_or_default(),
             mean.map_or("no score".to_owned(), |it| it.to_string()),
@@ -314,7 +391,13 @@ impl CommandHandler<'_, '_> {
             at,
             BLIND,
             text,
-            Said { role: "blind".to_owned(), model: None, unit: None, verdict, points: points.clone() },
+            Said {
+                role: "blind".to_owned(),
+                model: None,
+                unit: None,
+                verdict,
+                points: points.clone(),
+            },
         );
         Ok((mean, points))
     }
@@ -322,10 +405,13 @@ impl CommandHandler<'_, '_> {
     /// Handles `after-blind-review`, which reads the ratings and decides what follows.
     pub fn after_blind_review(&mut self, unit: &str) -> Answer {
         let at = self.running(unit, &["blind-review"])?;
-        let (mean, weaknesses) = match std::mem::take(&mut self.builder.study.steps[at].work.is_judged) {
-            true => self.builder.report_blind_review(at),
-            false => self.own_blind_review(at).map_err(|why| pending(BLIND, &why))?,
-        };
+        let (mean, weaknesses) =
+            match std::mem::take(&mut self.builder.study.steps[at].work.is_judged) {
+                true => self.builder.report_blind_review(at),
+                false => self
+                    .own_blind_review(at)
+                    .map_err(|why| pending(BLIND, &why))?,
+            };
         let outcome = self.builder.take_blind_review(at, mean, weaknesses);
         if !self.builder.study.steps[at].is_over() {
             self.builder.study.steps[at].set(Status::Pending, None);

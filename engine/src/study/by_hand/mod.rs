@@ -40,7 +40,10 @@ pub fn handle_request(
     }
     let worker = request.worker.as_deref().unwrap_or(DEFAULT_WORKER);
     if worker.trim().is_empty() || worker.len() > 200 || worker.contains(char::is_control) {
-        return Err(Refusal::bad_input("a worker's name must be 1 to 200 bytes of text", "correct --worker"));
+        return Err(Refusal::bad_input(
+            "a worker's name must be 1 to 200 bytes of text",
+            "correct --worker",
+        ));
     }
     let answer = CommandHandler {
         builder: &mut builder,
@@ -58,7 +61,13 @@ pub fn handle_request(
                 .get_mut(muster_proto::study::by_hand::EVENT_HASH)
                 .into_iter()
                 .for_each(|it| *it = json!(next.steering.state));
-            (reply, job.steering.as_ref().is_some_and(|it| it.state != next.steering.state).then_some(next))
+            (
+                reply,
+                job.steering
+                    .as_ref()
+                    .is_some_and(|it| it.state != next.steering.state)
+                    .then_some(next),
+            )
         }
         Err(refusal) => (refusal, None),
     })
@@ -76,24 +85,42 @@ struct CommandHandler<'a, 'builder> {
 impl CommandHandler<'_, '_> {
     fn carry_out(&mut self, verb: &Verb) -> Answer {
         match verb {
-            Verb::Init { idea, max_cycles, roles, trust_reports } => {
-                self.init(*idea, *max_cycles, *roles, *trust_reports)
-            }
+            Verb::Init {
+                idea,
+                max_cycles,
+                roles,
+                trust_reports,
+            } => self.init(*idea, *max_cycles, *roles, *trust_reports),
             Verb::Ready => Ok(self.ready()),
-            Verb::Claim { types, lease_seconds, prompt } => self.claim(types, *lease_seconds, *prompt),
+            Verb::Claim {
+                types,
+                lease_seconds,
+                prompt,
+            } => self.claim(types, *lease_seconds, *prompt),
             Verb::NextPrompt => self.next_prompt(),
-            Verb::Heartbeat { unit, lease_seconds } => {
+            Verb::Heartbeat {
+                unit,
+                lease_seconds,
+            } => {
                 let at = self.held(unit)?;
                 self.renew(at, *lease_seconds)?;
-                Ok(self.ok(at).with("lease_expires_at", self.builder.study.steps[at].step.lease_expires_at))
+                Ok(self.ok(at).with(
+                    "lease_expires_at",
+                    self.builder.study.steps[at].step.lease_expires_at,
+                ))
             }
             Verb::Release { unit } => {
                 let at = self.held(unit)?;
                 self.builder.study.steps[at].set(Status::Pending, None);
-                self.builder.note_on(at, format_args!("released by {}", self.worker));
+                self.builder
+                    .note_on(at, format_args!("released by {}", self.worker));
                 Ok(self.ok(at))
             }
-            Verb::Complete { unit, status, result } => self.complete(unit, *status, result.as_deref()),
+            Verb::Complete {
+                unit,
+                status,
+                result,
+            } => self.complete(unit, *status, result.as_deref()),
             Verb::BeginRun { unit, argv, gpus } => self.begin_run(unit, argv, *gpus),
             Verb::EndRun { unit, run, report } => self.end_run(unit, *run, report.as_deref()),
             Verb::Judge { unit } => self.judge(unit),
@@ -121,10 +148,16 @@ impl CommandHandler<'_, '_> {
         trust_reports: bool,
     ) -> Answer {
         let (study, job) = (&self.builder.study, self.job.id);
-        let differs =
-            |given: Option<Hash>, own: Option<Hash>| given.zip(own).is_some_and(|(given, own)| given != own);
+        let differs = |given: Option<Hash>, own: Option<Hash>| {
+            given.zip(own).is_some_and(|(given, own)| given != own)
+        };
         let changed = |reason, what: &str, remedy: &str| {
-            Err(Reply::rejected(5, reason, format!("the study {job} was begun {what}"), remedy))
+            Err(Reply::rejected(
+                5,
+                reason,
+                format!("the study {job} was begun {what}"),
+                remedy,
+            ))
         };
         if max_cycles.is_some_and(|given| given != study.max_cycles) {
             return changed(
@@ -150,7 +183,8 @@ impl CommandHandler<'_, '_> {
         if trust_reports
             && !study.trusts_reports
             && study.steps.iter().any(|it| {
-                it.step.kind == "review" && (it.step.status != Status::Pending || !it.step.units.is_empty())
+                it.step.kind == "review"
+                    && (it.step.status != Status::Pending || !it.step.units.is_empty())
             })
         {
             return changed(
@@ -161,18 +195,26 @@ impl CommandHandler<'_, '_> {
         }
         self.builder.study.trusts_reports |= trust_reports;
         idea.map(|idea| self.builder.bind_idea(idea)).transpose()?;
-        roles.map(|roles| self.builder.take_roles(roles)).transpose()?;
-        Ok(Reply::new("ok").with("job", job).with("counts", self.builder.study.counts()))
+        roles
+            .map(|roles| self.builder.take_roles(roles))
+            .transpose()?;
+        Ok(Reply::new("ok")
+            .with("job", job)
+            .with("counts", self.builder.study.counts()))
     }
 
     fn is_expired(&self, at: usize) -> bool {
-        self.builder.study.steps[at].step.lease_expires_at.is_some_and(|end| end <= self.builder.now)
+        self.builder.study.steps[at]
+            .step
+            .lease_expires_at
+            .is_some_and(|end| end <= self.builder.now)
     }
 
     /// Frees the steps whose leases have run out, and gives their ids.
     fn reclaim(&mut self) -> Vec<String> {
-        let expired: Vec<usize> =
-            (0..self.builder.study.steps.len()).filter(|&at| self.is_expired(at)).collect();
+        let expired: Vec<usize> = (0..self.builder.study.steps.len())
+            .filter(|&at| self.is_expired(at))
+            .collect();
         let free = |at: usize| {
             self.builder.note_on(at, "its lease has run out");
             self.builder.study.steps[at].set(Status::Pending, None);
@@ -184,8 +226,9 @@ impl CommandHandler<'_, '_> {
     fn ready(&mut self) -> Reply {
         let (reclaimed, study) = (self.reclaim(), &self.builder.study);
         let steps = study.ready().map(|at| &study.steps[at].step);
-        let ready: Vec<_> =
-            steps.map(|it| json!({"id": it.id, "type": it.kind, "cycle": it.cycle})).collect();
+        let ready: Vec<_> = steps
+            .map(|it| json!({"id": it.id, "type": it.kind, "cycle": it.cycle}))
+            .collect();
         Reply::new("ok")
             .with("ready", &ready)
             .with("width", ready.len())
@@ -202,9 +245,11 @@ impl CommandHandler<'_, '_> {
             .into());
         }
         let step_state = &mut self.builder.study.steps[at];
-        step_state.lease_seconds =
-            seconds.or(Some(step_state.lease_seconds).filter(|it| *it > 0)).unwrap_or(LEASE_SECONDS);
-        let end_ms = self.builder.now.as_millisecond() + i64::from(step_state.lease_seconds) * 1_000;
+        step_state.lease_seconds = seconds
+            .or(Some(step_state.lease_seconds).filter(|it| *it > 0))
+            .unwrap_or(LEASE_SECONDS);
+        let end_ms =
+            self.builder.now.as_millisecond() + i64::from(step_state.lease_seconds) * 1_000;
         step_state.step.lease_expires_at = Timestamp::from_millisecond(end_ms).ok();
         Ok(())
     }
@@ -213,13 +258,17 @@ impl CommandHandler<'_, '_> {
     /// renewed only now and then, to save events.
     fn waiting(&mut self, at: usize) -> Answer {
         let step_state = &self.builder.study.steps[at];
-        let left_ms = step_state
-            .step
-            .lease_expires_at
-            .map_or(0, |end| end.as_millisecond() - self.builder.now.as_millisecond());
+        let left_ms = step_state.step.lease_expires_at.map_or(0, |end| {
+            end.as_millisecond() - self.builder.now.as_millisecond()
+        });
         let reply = Reply::new("waiting").with(
             "units",
-            step_state.work.awaited_units.iter().map(|awaited| &awaited.unit).collect::<Vec<_>>(),
+            step_state
+                .work
+                .awaited_units
+                .iter()
+                .map(|awaited| &awaited.unit)
+                .collect::<Vec<_>>(),
         );
         if left_ms < i64::from(step_state.lease_seconds) * 750 {
             self.renew(at, None)?;
@@ -237,7 +286,8 @@ impl CommandHandler<'_, '_> {
             .iter()
             .map(|(name, text)| (name.clone(), Hash::of(text.as_bytes())))
             .collect();
-        self.builder.note_on(at, format_args!("claimed by {}", self.worker));
+        self.builder
+            .note_on(at, format_args!("claimed by {}", self.worker));
         self.renew(at, Some(lease_seconds))
     }
 
@@ -264,7 +314,11 @@ impl CommandHandler<'_, '_> {
         let reply = Reply::new("claimed")
             .with("unit", &self.builder.study.steps[at].step)
             .with("reclaimed", reclaimed);
-        Ok(if with_prompt { self.with_prompt(reply, at) } else { reply })
+        Ok(if with_prompt {
+            self.with_prompt(reply, at)
+        } else {
+            reply
+        })
     }
 
     fn find(&self, unit: &str) -> Answer<usize> {
@@ -294,12 +348,17 @@ impl CommandHandler<'_, '_> {
     }
 
     fn holds(&self, at: usize) -> bool {
-        self.builder.study.steps[at].step.claimed_by.as_deref() == Some(self.worker) && !self.is_expired(at)
+        self.builder.study.steps[at].step.claimed_by.as_deref() == Some(self.worker)
+            && !self.is_expired(at)
     }
 
     fn held(&self, unit: &str) -> Answer<usize> {
         let at = self.find(unit)?;
-        if self.holds(at) { Ok(at) } else { Err(self.claim_lost(at)) }
+        if self.holds(at) {
+            Ok(at)
+        } else {
+            Err(self.claim_lost(at))
+        }
     }
 
     fn of_kind(&self, unit: &str, kinds: &[&str]) -> Answer<usize> {
@@ -339,7 +398,11 @@ impl CommandHandler<'_, '_> {
         if let Some(code) = self.project.code {
             self.builder.study.code = self.builder.keep_tree(code)?;
         }
-        if let Some(plan) = self.project.plan.filter(|_| self.builder.study.steps[at].work.runs == 0) {
+        if let Some(plan) = self
+            .project
+            .plan
+            .filter(|_| self.builder.study.steps[at].work.runs == 0)
+        {
             self.builder.study.plan = Some(self.builder.keep(plan));
         }
         Ok(())

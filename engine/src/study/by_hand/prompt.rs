@@ -12,7 +12,11 @@ use crate::study::package::{PLAN_FORM, built_in_prompt};
 impl CommandHandler<'_, '_> {
     fn has_judges(&self, task: Task) -> bool {
         !self.builder.study.trusts_reports
-            || self.builder.roles.as_ref().is_some_and(|roles| !roles.players(task).is_empty())
+            || self
+                .builder
+                .roles
+                .as_ref()
+                .is_some_and(|roles| !roles.players(task).is_empty())
     }
 
     /// Returns the commands that end a step, in the order in which to run them.
@@ -31,11 +35,18 @@ impl CommandHandler<'_, '_> {
             )
         };
         let judged = |task, last| {
-            self.has_judges(task).then(|| verb("judge")).into_iter().chain([verb(last)]).collect()
+            self.has_judges(task)
+                .then(|| verb("judge"))
+                .into_iter()
+                .chain([verb(last)])
+                .collect()
         };
         match &step.kind[..] {
             "review" => judged(Task::CodeReview, "complete"),
-            "run" => vec![format!("{} -- COMMAND", verb("execute-run")), verb("complete")],
+            "run" => vec![
+                format!("{} -- COMMAND", verb("execute-run")),
+                verb("complete"),
+            ],
             "result-analysis" => vec![verb("after-result-analysis")],
             "critic" => judged(Task::Critique, "after-critic"),
             "blind-review" => judged(Task::BlindReview, "after-blind-review"),
@@ -45,11 +56,20 @@ impl CommandHandler<'_, '_> {
 
     /// Adds to `reply` the command that ends the step at `at`.
     pub fn naming_its_command(&self, at: usize, reply: Reply) -> Reply {
-        reply.with("command", self.commands(&self.builder.study.steps[at].step).last())
+        reply.with(
+            "command",
+            self.commands(&self.builder.study.steps[at].step).last(),
+        )
     }
 
     fn work(&self, at: usize) -> String {
-        let Step { id, cycle, stage, kind, .. } = &self.builder.study.steps[at].step;
+        let Step {
+            id,
+            cycle,
+            stage,
+            kind,
+            ..
+        } = &self.builder.study.steps[at].step;
         let own = |task: Task| {
             self.builder
                 .roles
@@ -57,7 +77,8 @@ impl CommandHandler<'_, '_> {
                 .and_then(|roles| roles.prompts.get(task.as_str()))
                 .map_or(built_in_prompt(task), |own| own)
         };
-        let brief = |task, more: &str| format!("{}\n{more}{}", own(task), self.builder.briefing(at, task));
+        let brief =
+            |task, more: &str| format!("{}\n{more}{}", own(task), self.builder.briefing(at, task));
         let by_judges = |report: &str| {
             format!(
                 "The study's judges do this step, and write `{report}`. Do not write that file yourself.\n"
@@ -113,9 +134,17 @@ impl CommandHandler<'_, '_> {
     pub fn next_prompt(&mut self) -> Answer {
         self.reclaim();
         let (study, job) = (&self.builder.study, self.job.id);
-        let (own, ready) = ((0..study.steps.len()).find(|&at| self.holds(at)), study.ready().next());
+        let (own, ready) = (
+            (0..study.steps.len()).find(|&at| self.holds(at)),
+            study.ready().next(),
+        );
         let told = |status, exit, text: String| {
-            Ok(Reply { exit, ..Reply::new(status) }.with("prompt", text).with("study", study.summary()))
+            Ok(Reply {
+                exit,
+                ..Reply::new(status)
+            }
+            .with("prompt", text)
+            .with("study", study.summary()))
         };
         let at = match (own, ready, &study.blocked) {
             _ if study.closed => return told("done", 0, format!("The study is closed, and nothing is left to do.\n{DONE_PROMISE}")),
@@ -126,6 +155,9 @@ impl CommandHandler<'_, '_> {
             _ if study.steps.iter().any(|it| it.step.status == Status::Running) => return told("waiting", 0, "Other workers hold every unit that can move. Wait, and ask again.".to_owned()),
             _ => return told("blocked", 1, "Every unit is over, and the adopted queue has none that closes the study. Stop, and tell a person.".to_owned()),
         };
-        Ok(self.with_prompt(Reply::new("claimed").with("unit", &self.builder.study.steps[at].step), at))
+        Ok(self.with_prompt(
+            Reply::new("claimed").with("unit", &self.builder.study.steps[at].step),
+            at,
+        ))
     }
 }

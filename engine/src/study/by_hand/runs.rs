@@ -24,7 +24,11 @@ fn stages(argv: &[String]) -> Vec<&str> {
         .flat_map(|word| word.split([' ', '\t', '\n', '=', '"', '\'', ';', '&', '|', ')']))
         .filter(|it| !it.is_empty())
         .collect();
-    words.windows(2).filter(|pair| pair[0] == "--stage").map(|pair| pair[1]).collect()
+    words
+        .windows(2)
+        .filter(|pair| pair[0] == "--stage")
+        .map(|pair| pair[1])
+        .collect()
 }
 
 impl CommandHandler<'_, '_> {
@@ -40,7 +44,10 @@ impl CommandHandler<'_, '_> {
             .into());
         }
         let stage = self.builder.study.steps[at].step.stage;
-        if let Some(other) = stages(argv).into_iter().find(|given| *given != stage.as_str()) {
+        if let Some(other) = stages(argv)
+            .into_iter()
+            .find(|given| *given != stage.as_str())
+        {
             return Err(against_contract(
                 format!("the command has --stage {other}, and {unit} is of the stage {stage}"),
                 format!("use --stage {stage}"),
@@ -48,7 +55,12 @@ impl CommandHandler<'_, '_> {
         }
         self.take_project(at)?;
         // An adopted queue may have no review at all.
-        let is_unreviewed = self.builder.study.steps.iter().any(|it| it.step.kind == "review")
+        let is_unreviewed = self
+            .builder
+            .study
+            .steps
+            .iter()
+            .any(|it| it.step.kind == "review")
             && self.builder.study.reviewed != Some(self.builder.study.code);
         if is_unreviewed && let Err(missing) = self.pass_review(at) {
             let refusal = against_contract(
@@ -57,13 +69,20 @@ impl CommandHandler<'_, '_> {
             );
             return Err(refusal.with("missing", missing));
         }
-        let awaited_units =
-            gpus.map(|gpus| self.send_to_pool(at, argv, gpus)).transpose()?.into_iter().collect();
-        let (code, work) = (self.builder.study.code, &mut self.builder.study.steps[at].work);
+        let awaited_units = gpus
+            .map(|gpus| self.send_to_pool(at, argv, gpus))
+            .transpose()?
+            .into_iter()
+            .collect();
+        let (code, work) = (
+            self.builder.study.code,
+            &mut self.builder.study.steps[at].work,
+        );
         (work.action, work.awaited_units, work.code, work.is_judged) =
             (Some(StepAction::Run), awaited_units, Some(code), false);
         (work.runs, work.argv) = (work.runs + 1, Some(argv.to_vec()));
-        self.builder.note_on(at, format_args!("it runs `{}`", argv.join(" ")));
+        self.builder
+            .note_on(at, format_args!("it runs `{}`", argv.join(" ")));
         self.renew(at, None)?;
         let step_state = &self.builder.study.steps[at];
         Ok(Reply::new("started")
@@ -77,20 +96,29 @@ impl CommandHandler<'_, '_> {
     fn send_to_pool(&mut self, at: usize, argv: &[String], gpus: u32) -> Answer<AwaitedUnit> {
         let step = self.builder.study.steps[at].step.clone();
         let run = Command::Exec(argv.iter().map(|word| template::escape(word)).collect());
-        let experiments = self.builder.roles.as_ref().and_then(|roles| roles.experiments.as_ref());
+        let experiments = self
+            .builder
+            .roles
+            .as_ref()
+            .and_then(|roles| roles.experiments.as_ref());
         let mut spec = experiments.map_or(Spec::new(run.clone()), |both| Spec {
             run,
             stop_early: None,
             ..both[step.stage as usize].spec.clone()
         });
-        spec.env.retain(|_, value| template::names(value).next().is_none());
+        spec.env
+            .retain(|_, value| template::names(value).next().is_none());
         spec.ask.gpus = spec.ask.gpus.max(gpus);
         let folder = format!("{ARTIFACTS}/{}", step.id);
         spec.outputs = vec![format!("{folder}/**")];
-        let mut tree = self.builder.with_support(self.builder.visible(&[IDEA, PLAN, CODE])?)?;
+        let mut tree = self
+            .builder
+            .with_support(self.builder.visible(&[IDEA, PLAN, CODE])?)?;
         tree.folders.extend(folder.parse());
         Ok(AwaitedUnit {
-            unit: self.builder.add_unit(at, &format!("{}-run", step.id), spec, None, tree)?,
+            unit: self
+                .builder
+                .add_unit(at, &format!("{}-run", step.id), spec, None, tree)?,
             agent_index: 0,
             is_second_try: false,
         })
@@ -114,7 +142,10 @@ impl CommandHandler<'_, '_> {
             .zip(work.code)
             .filter(|_| work.runs == number && work.action == Some(StepAction::Run))
             .ok_or_else(superseded)?;
-        let on_pool = work.awaited_units.first().map(|awaited| awaited.unit.clone());
+        let on_pool = work
+            .awaited_units
+            .first()
+            .map(|awaited| awaited.unit.clone());
         let (mut report, event) = match (&on_pool, report) {
             (Some(own), _) if !self.builder.has_ended(own) => return self.waiting(at),
             (Some(own), _) => self.report_of(own, unit)?,
@@ -122,7 +153,8 @@ impl CommandHandler<'_, '_> {
             (None, None) => return Err(superseded()),
         };
         if on_pool.is_none() && self.project.code != Some(code) {
-            report.error = Some("code/ changed while it ran; write outputs to $MUSTER_OUT".to_owned());
+            report.error =
+                Some("code/ changed while it ran; write outputs to $MUSTER_OUT".to_owned());
         }
         report
             .files
@@ -132,8 +164,11 @@ impl CommandHandler<'_, '_> {
             .chain(report.log)
             .for_each(|hash| _ = self.builder.keep(hash));
         let crash = report.error.clone().or_else(|| {
-            (report.exit_code != Some(0))
-                .then(|| report.exit_code.map_or("killed".to_owned(), |code| format!("exit code {code}")))
+            (report.exit_code != Some(0)).then(|| {
+                report
+                    .exit_code
+                    .map_or("killed".to_owned(), |code| format!("exit code {code}"))
+            })
         });
         let cell = Cell {
             metrics: report.metrics.clone(),
@@ -155,16 +190,23 @@ impl CommandHandler<'_, '_> {
             event,
             report,
         };
-        let stored = self.builder.put(format!("{:#}\n", serde_json::json!(receipt)));
-        let status = self.builder.record_run(at, on_pool, code, &[cell], Some((stored, &receipt)))?;
+        let stored = self
+            .builder
+            .put(format!("{:#}\n", serde_json::json!(receipt)));
+        let status =
+            self.builder
+                .record_run(at, on_pool, code, &[cell], Some((stored, &receipt)))?;
         let step_state = &mut self.builder.study.steps[at];
         (step_state.step.self_reported, step_state.work.argv) =
             (step_state.step.self_reported || receipt.self_reported, None);
         step_state.work.awaited_units.clear();
         self.renew(at, None)?;
-        let reply = Reply { exit: u8::from(crash.is_some()), ..Reply::new("completed") }
-            .with("unit", unit)
-            .with("exit_code", receipt.report.exit_code);
+        let reply = Reply {
+            exit: u8::from(crash.is_some()),
+            ..Reply::new("completed")
+        }
+        .with("unit", unit)
+        .with("exit_code", receipt.report.exit_code);
         Ok(reply
             .with(EVENT_HASH, ())
             .with("result", status)
@@ -177,7 +219,10 @@ impl CommandHandler<'_, '_> {
     /// unit's receipt.
     fn report_of(&self, own: &str, step: &str) -> Answer<(RunReport, Option<u64>)> {
         let (row, storage) = (self.job.row(self.job.find(own)?), &*self.builder.storage);
-        let (started, error) = (self.builder.now, Some(row.reason.unwrap_or(row.state.to_string())));
+        let (started, error) = (
+            self.builder.now,
+            Some(row.reason.unwrap_or(row.state.to_string())),
+        );
         let mut report = RunReport {
             exit_code: None,
             error,
@@ -188,7 +233,11 @@ impl CommandHandler<'_, '_> {
             log: None,
             files: Vec::new(),
         };
-        if let Some(receipt) = row.receipt.map(|event| storage.receipt(event)).transpose()? {
+        if let Some(receipt) = row
+            .receipt
+            .map(|event| storage.receipt(event))
+            .transpose()?
+        {
             let folder = format!("{ARTIFACTS}/{step}/");
             let inner = |it: File| File {
                 path: it
@@ -199,11 +248,19 @@ impl CommandHandler<'_, '_> {
                     .unwrap_or(it.path.clone()),
                 ..it
             };
-            let files: BTreeMap<_, _> =
-                storage.artifacts(&receipt)?.into_iter().map(inner).map(|it| (it.path.clone(), it)).collect();
-            (report.files, report.log) =
-                (files.into_values().collect(), receipt.log.or(receipt.setup_log).map(|log| log.sha256));
-            report.error.take_if(|_| row.state == muster_proto::api::UnitState::Done);
+            let files: BTreeMap<_, _> = storage
+                .artifacts(&receipt)?
+                .into_iter()
+                .map(inner)
+                .map(|it| (it.path.clone(), it))
+                .collect();
+            (report.files, report.log) = (
+                files.into_values().collect(),
+                receipt.log.or(receipt.setup_log).map(|log| log.sha256),
+            );
+            report
+                .error
+                .take_if(|_| row.state == muster_proto::api::UnitState::Done);
             (report.exit_code, report.host, report.started) =
                 (receipt.exit_code, receipt.host, receipt.started);
             (report.duration_ms, report.metrics) = (receipt.duration_ms, receipt.metrics);
@@ -218,29 +275,47 @@ impl CommandHandler<'_, '_> {
 
     /// What keeps a step's last run, and its folder of artifacts, from counting.
     pub fn faults_of_run(&self, step: &str) -> Answer<Vec<String>> {
-        let is_open = self.builder.study.steps.iter().any(|it| it.step.id == step && it.work.argv.is_some());
+        let is_open = self
+            .builder
+            .study
+            .steps
+            .iter()
+            .any(|it| it.step.id == step && it.work.argv.is_some());
         let Some(stored) = self
             .last_run(step)
             .filter(|run| run.status != RunStatus::Crashed && !is_open)
             .and_then(|run| run.receipt)
         else {
-            return Ok(vec![format!("an `execute-run` of {step} that has ended with exit code 0")]);
+            return Ok(vec![format!(
+                "an `execute-run` of {step} that has ended with exit code 0"
+            )]);
         };
         let receipt: RunReceipt = self.builder.storage.decode(stored, "a run's receipt")?;
-        let listed: BTreeMap<String, Hash> =
-            receipt.report.files.iter().map(|it| (format!("{step}/{}", it.path), it.sha256)).collect();
+        let listed: BTreeMap<String, Hash> = receipt
+            .report
+            .files
+            .iter()
+            .map(|it| (format!("{step}/{}", it.path), it.sha256))
+            .collect();
         let found = &self.project.artifacts;
-        let extra =
-            found.keys().filter(|path| path.starts_with(&format!("{step}/")) && !listed.contains_key(*path));
+        let extra = found
+            .keys()
+            .filter(|path| path.starts_with(&format!("{step}/")) && !listed.contains_key(*path));
         let is_elsewhere = |path: &str| {
             receipt.event.is_some()
-                && receipt.report.files.iter().any(|it| it.bulky && format!("{step}/{}", it.path) == path)
+                && receipt
+                    .report
+                    .files
+                    .iter()
+                    .any(|it| it.bulky && format!("{step}/{}", it.path) == path)
         };
-        let altered = listed
-            .iter()
-            .filter(|(path, hash)| found.get(*path).map_or(!is_elsewhere(path), |found| found != *hash));
-        let faults =
-            extra.map(|path| format!("a receipt of {ARTIFACTS}/{path}, which the run did not leave"));
+        let altered = listed.iter().filter(|(path, hash)| {
+            found
+                .get(*path)
+                .map_or(!is_elsewhere(path), |found| found != *hash)
+        });
+        let faults = extra
+            .map(|path| format!("a receipt of {ARTIFACTS}/{path}, which the run did not leave"));
         Ok(faults
             .chain(altered.map(|(path, _)| format!("{ARTIFACTS}/{path} as the run left it")))
             .take(50)

@@ -11,7 +11,8 @@ use crate::limits;
 
 /// Reads a JSON document.
 pub fn parse(text: &str) -> Result<Node> {
-    let root: &RawValue = serde_json::from_str(text).map_err(|error| invalid(error.line() as u32, &error))?;
+    let root: &RawValue =
+        serde_json::from_str(text).map_err(|error| invalid(error.line() as u32, &error))?;
     let newlines = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
     Reader { text, newlines }.node(root, 0)
 }
@@ -41,19 +42,36 @@ impl<'a> Reader<'a> {
         let value = match text.as_bytes().first() {
             Some(b'[') => {
                 let items: Vec<&RawValue> = serde_json::from_str(text).map_err(invalid)?;
-                Value::List(items.into_iter().map(|item| self.node(item, depth + 1)).collect::<Result<_>>()?)
+                Value::List(
+                    items
+                        .into_iter()
+                        .map(|item| self.node(item, depth + 1))
+                        .collect::<Result<_>>()?,
+                )
             }
             Some(b'{') => {
-                let pairs =
-                    serde_json::Deserializer::from_str(text).deserialize_map(Pairs).map_err(invalid)?;
-                let field =
-                    |(key, raw)| Ok(Field { key, line: self.line(raw), node: self.node(raw, depth + 1)? });
+                let pairs = serde_json::Deserializer::from_str(text)
+                    .deserialize_map(Pairs)
+                    .map_err(invalid)?;
+                let field = |(key, raw)| {
+                    Ok(Field {
+                        key,
+                        line: self.line(raw),
+                        node: self.node(raw, depth + 1)?,
+                    })
+                };
                 let fields: Vec<Field> = pairs.into_iter().map(field).collect::<Result<_>>()?;
                 refuse_duplicates(&fields)?;
                 Value::Map(fields)
             }
-            Some(b'"') => Value::Text { text: serde_json::from_str(text).map_err(invalid)?, quoted: true },
-            _ => Value::Text { text: text.to_owned(), quoted: false },
+            Some(b'"') => Value::Text {
+                text: serde_json::from_str(text).map_err(invalid)?,
+                quoted: true,
+            },
+            _ => Value::Text {
+                text: text.to_owned(),
+                quoted: false,
+            },
         };
         Ok(Node { line, value })
     }

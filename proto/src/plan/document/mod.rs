@@ -63,33 +63,53 @@ pub(super) fn parse_with_repeats(bytes: &[u8]) -> Result<(Node, Vec<Field>)> {
 /// The text of a file that is within the limits, with plain line ends.
 fn checked_text(bytes: &[u8]) -> Result<String> {
     if bytes.len() as u64 > limits::PLAN_FILE_BYTES {
-        let message = format!("the file is larger than {}", crate::text::bytes(limits::PLAN_FILE_BYTES));
-        return Err(PlanError::new(0, message, "use a `matrix`, or split it into several jobs"));
+        let message = format!(
+            "the file is larger than {}",
+            crate::text::bytes(limits::PLAN_FILE_BYTES)
+        );
+        return Err(PlanError::new(
+            0,
+            message,
+            "use a `matrix`, or split it into several jobs",
+        ));
     }
     let text = decode(bytes)?;
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
     check_values(&text)?;
     Ok(text)
 }
 
 /// UTF-8, or the UTF-16 with a byte order mark that Windows PowerShell writes.
 fn decode(bytes: &[u8]) -> Result<String> {
-    let not_text =
-        |line: usize| PlanError::new(line as u32, "the file is not UTF-8 text", "save it as UTF-8");
+    let not_text = |line: usize| {
+        PlanError::new(
+            line as u32,
+            "the file is not UTF-8 text",
+            "save it as UTF-8",
+        )
+    };
     let from_pair = match bytes {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] => u16::from_be_bytes,
         _ => {
-            let bad =
-                str::from_utf8(bytes).err().map(|error| error.valid_up_to()).or(memchr::memchr(0, bytes));
+            let bad = str::from_utf8(bytes)
+                .err()
+                .map(|error| error.valid_up_to())
+                .or(memchr::memchr(0, bytes));
             return match bad {
-                Some(at) => Err(not_text(1 + memchr::memchr_iter(b'\n', &bytes[..at]).count())),
+                Some(at) => Err(not_text(
+                    1 + memchr::memchr_iter(b'\n', &bytes[..at]).count(),
+                )),
                 None => Ok(String::from_utf8_lossy(bytes).into_owned()),
             };
         }
     };
     let (pairs, _) = bytes.as_chunks();
-    String::from_utf16(&pairs.iter().copied().map(from_pair).collect::<Vec<_>>()).map_err(|_| not_text(0))
+    String::from_utf16(&pairs.iter().copied().map(from_pair).collect::<Vec<_>>())
+        .map_err(|_| not_text(0))
 }
 
 /// Counts the signs that can begin or end a value, and so at least half of the values. The YAML parser
@@ -106,13 +126,23 @@ fn check_values(text: &str) -> Result<()> {
     {
         return Ok(());
     }
-    let message =
-        format!("the file has more than {} commas, colons, brackets and list items", limits::PLAN_SIGNS);
-    Err(PlanError::new(0, message, "use a `matrix`, or split it into several jobs"))
+    let message = format!(
+        "the file has more than {} commas, colons, brackets and list items",
+        limits::PLAN_SIGNS
+    );
+    Err(PlanError::new(
+        0,
+        message,
+        "use a `matrix`, or split it into several jobs",
+    ))
 }
 
 fn too_deep(line: u32) -> PlanError {
-    PlanError::new(line, format!("the file nests deeper than {} levels", limits::PLAN_DEPTH), "flatten it")
+    PlanError::new(
+        line,
+        format!("the file nests deeper than {} levels", limits::PLAN_DEPTH),
+        "flatten it",
+    )
 }
 
 fn refuse_duplicates(fields: &[Field]) -> Result<()> {
@@ -129,23 +159,45 @@ fn refuse_duplicates(fields: &[Field]) -> Result<()> {
 impl Node {
     /// Makes a node of unquoted text that did not come from a file.
     pub fn text(text: impl Into<String>) -> Node {
-        Node { line: 0, value: Value::Text { text: text.into(), quoted: false } }
+        Node {
+            line: 0,
+            value: Value::Text {
+                text: text.into(),
+                quoted: false,
+            },
+        }
     }
 
     /// Makes a node of quoted text, which is never read as a range or as nothing.
     pub fn literal(text: impl Into<String>) -> Node {
-        Node { line: 0, value: Value::Text { text: text.into(), quoted: true } }
+        Node {
+            line: 0,
+            value: Value::Text {
+                text: text.into(),
+                quoted: true,
+            },
+        }
     }
 
     /// Makes a list that did not come from a file.
     pub fn list(items: impl IntoIterator<Item = Node>) -> Node {
-        Node { line: 0, value: Value::List(items.into_iter().collect()) }
+        Node {
+            line: 0,
+            value: Value::List(items.into_iter().collect()),
+        }
     }
 
     /// Makes a mapping that did not come from a file.
     pub fn map<K: Into<String>>(fields: impl IntoIterator<Item = (K, Node)>) -> Node {
-        let field = |(key, node): (K, Node)| Field { key: key.into(), line: node.line, node };
-        Node { line: 0, value: Value::Map(fields.into_iter().map(field).collect()) }
+        let field = |(key, node): (K, Node)| Field {
+            key: key.into(),
+            line: node.line,
+            node,
+        };
+        Node {
+            line: 0,
+            value: Value::Map(fields.into_iter().map(field).collect()),
+        }
     }
 
     /// The node's text, unless it is a list or a mapping.
@@ -164,7 +216,10 @@ impl Node {
     /// The value of `key`, if the node is a mapping that has it.
     pub fn get(&self, key: &str) -> Option<&Node> {
         match &self.value {
-            Value::Map(fields) => fields.iter().find(|field| field.key == key).map(|field| &field.node),
+            Value::Map(fields) => fields
+                .iter()
+                .find(|field| field.key == key)
+                .map(|field| &field.node),
             _ => None,
         }
     }
@@ -174,12 +229,20 @@ impl Node {
         let (found, remedy) = match &self.value {
             _ if self.is_null() => ("nothing".to_owned(), "give it a value, or remove it"),
             Value::Text { text, .. } => (format!("`{text:.60}`"), "correct it"),
-            Value::List(_) => ("a list".to_owned(), "check the brackets and the indentation"),
-            Value::Map(_) => {
-                ("a mapping".to_owned(), "put quotes around text that holds `: ` or begins with `{`")
-            }
+            Value::List(_) => (
+                "a list".to_owned(),
+                "check the brackets and the indentation",
+            ),
+            Value::Map(_) => (
+                "a mapping".to_owned(),
+                "put quotes around text that holds `: ` or begins with `{`",
+            ),
         };
-        PlanError::new(self.line, format!("expected {wanted}, found {found}"), remedy)
+        PlanError::new(
+            self.line,
+            format!("expected {wanted}, found {found}"),
+            remedy,
+        )
     }
 
     /// The fields of a mapping. Any other node is refused.
@@ -208,14 +271,25 @@ impl Node {
     pub fn to_json(&self) -> String {
         let quote = |text: &str| serde_json::Value::from(text).to_string();
         match &self.value {
-            Value::Text { text, quoted: false } if is_json_scalar(text) => text.clone(),
+            Value::Text {
+                text,
+                quoted: false,
+            } if is_json_scalar(text) => text.clone(),
             Value::Text { text, .. } => quote(text),
             Value::List(items) => {
-                format!("[{}]", items.iter().map(Node::to_json).collect::<Vec<_>>().join(","))
+                format!(
+                    "[{}]",
+                    items
+                        .iter()
+                        .map(Node::to_json)
+                        .collect::<Vec<_>>()
+                        .join(",")
+                )
             }
             Value::Map(fields) => {
-                let pairs =
-                    fields.iter().map(|field| format!("{}:{}", quote(&field.key), field.node.to_json()));
+                let pairs = fields
+                    .iter()
+                    .map(|field| format!("{}:{}", quote(&field.key), field.node.to_json()));
                 format!("{{{}}}", pairs.collect::<Vec<_>>().join(","))
             }
         }
@@ -223,5 +297,6 @@ impl Node {
 }
 
 fn is_json_scalar(text: &str) -> bool {
-    matches!(text, "true" | "false" | "null") || serde_json::from_str::<serde_json::Number>(text).is_ok()
+    matches!(text, "true" | "false" | "null")
+        || serde_json::from_str::<serde_json::Number>(text).is_ok()
 }

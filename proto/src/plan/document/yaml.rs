@@ -9,14 +9,23 @@ use crate::limits;
 
 /// Reads a YAML document, and refuses a key that is repeated.
 pub fn parse(text: &str) -> Result<Node> {
-    build(text, &mut Builder { budget: limits::ALIAS_BYTES, ..Builder::default() })
+    build(
+        text,
+        &mut Builder {
+            budget: limits::ALIAS_BYTES,
+            ..Builder::default()
+        },
+    )
 }
 
 /// Reads a YAML document in which a key may be repeated. It also gives the fields that a later one
 /// has replaced.
 pub fn parse_with_repeats(text: &str) -> Result<(Node, Vec<Field>)> {
-    let mut builder =
-        Builder { budget: limits::ALIAS_BYTES, replaced: Some(Vec::new()), ..Builder::default() };
+    let mut builder = Builder {
+        budget: limits::ALIAS_BYTES,
+        replaced: Some(Vec::new()),
+        ..Builder::default()
+    };
     let root = build(text, &mut builder)?;
     Ok((root, builder.replaced.unwrap_or_default()))
 }
@@ -40,10 +49,14 @@ fn invalid(text: &str, error: &ScanError) -> PlanError {
     // The parser blames the value that a tab on a later line seemed to continue.
     if error.info().contains("tab") {
         let mut later = text.lines().skip(line.saturating_sub(1));
-        line += later.position(|source| source.trim_start_matches(' ').starts_with('\t')).unwrap_or(0);
+        line += later
+            .position(|source| source.trim_start_matches(' ').starts_with('\t'))
+            .unwrap_or(0);
     }
     let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-    let remedy = if source[..source.len() - source.trim_start().len()].contains(|blank| blank != ' ') {
+    let remedy = if source[..source.len() - source.trim_start().len()]
+        .contains(|blank| blank != ' ')
+    {
         "indent with plain spaces, not tabs or no-break spaces"
     } else if text.lines().any(|source| source.starts_with("```")) {
         "remove the ``` lines of the Markdown around it"
@@ -57,7 +70,11 @@ fn invalid(text: &str, error: &ScanError) -> PlanError {
     match error.info() {
         // The scanner reads ahead, and has a limit of its own.
         "recursion limit exceeded" => super::too_deep(line as u32),
-        cause => PlanError::new(line as u32, format!("this is not valid YAML: {cause}"), remedy),
+        cause => PlanError::new(
+            line as u32,
+            format!("this is not valid YAML: {cause}"),
+            remedy,
+        ),
     }
 }
 
@@ -85,24 +102,50 @@ impl Builder {
         let is_map = matches!(event, Event::MappingStart(..));
         match event {
             Event::Scalar(text, style, anchor, tag) => {
-                let quoted = style != ScalarStyle::Plain || tag.is_some_and(|tag| tag.suffix == "str");
-                self.add(Node { line, value: Value::Text { text: text.into_owned(), quoted } }, anchor)
+                let quoted =
+                    style != ScalarStyle::Plain || tag.is_some_and(|tag| tag.suffix == "str");
+                self.add(
+                    Node {
+                        line,
+                        value: Value::Text {
+                            text: text.into_owned(),
+                            quoted,
+                        },
+                    },
+                    anchor,
+                )
             }
             Event::Alias(anchor) => {
-                let circular = || PlanError::new(line, "this alias is inside its own anchor", "remove it");
+                let circular =
+                    || PlanError::new(line, "this alias is inside its own anchor", "remove it");
                 let node = self.anchors.get(&anchor).ok_or_else(circular)?;
                 let node = copy(node, &mut self.budget, self.open.len(), line)?;
                 self.add(node, 0)
             }
-            Event::SequenceStart(..) | Event::MappingStart(..) if self.open.len() >= limits::PLAN_DEPTH => {
+            Event::SequenceStart(..) | Event::MappingStart(..)
+                if self.open.len() >= limits::PLAN_DEPTH =>
+            {
                 Err(too_deep(line))
             }
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
-                self.open.push(Open { line, anchor, is_map, items: Vec::new() });
+                self.open.push(Open {
+                    line,
+                    anchor,
+                    is_map,
+                    items: Vec::new(),
+                });
                 Ok(())
             }
             Event::SequenceEnd | Event::MappingEnd => {
-                let Some(Open { line, anchor, is_map, mut items }) = self.open.pop() else { return Ok(()) };
+                let Some(Open {
+                    line,
+                    anchor,
+                    is_map,
+                    mut items,
+                }) = self.open.pop()
+                else {
+                    return Ok(());
+                };
                 items.shrink_to_fit();
                 let value = if is_map {
                     Value::Map(pair_up(items, self.replaced.as_mut())?)
@@ -117,7 +160,8 @@ impl Builder {
 
     fn add(&mut self, node: Node, anchor: usize) -> Result<()> {
         if anchor != 0 {
-            self.anchors.insert(anchor, copy(&node, &mut self.budget, 0, node.line)?);
+            self.anchors
+                .insert(anchor, copy(&node, &mut self.budget, 0, node.line)?);
         }
         match self.open.last_mut() {
             Some(open) => open.items.push(node),
@@ -125,7 +169,11 @@ impl Builder {
             None if self.root.is_none() => self.root = Some(node),
             None => {
                 let remedy = "remove the `---`, or give each plan its own file";
-                return Err(PlanError::new(node.line, "a second YAML document begins here", remedy));
+                return Err(PlanError::new(
+                    node.line,
+                    "a second YAML document begins here",
+                    remedy,
+                ));
             }
         }
         Ok(())
@@ -148,10 +196,15 @@ fn copy(node: &Node, budget: &mut usize, depth: usize, line: u32) -> Result<Node
                 fields.iter().map(|field| field.key.len()).sum()
             }
         };
-        *budget = budget.checked_sub(text + size_of::<Field>()).ok_or_else(|| {
-            let message = format!("aliases expand to more than {} MiB", limits::ALIAS_BYTES >> 20);
-            PlanError::new(line, message, "use `defaults` or a `matrix` instead")
-        })?;
+        *budget = budget
+            .checked_sub(text + size_of::<Field>())
+            .ok_or_else(|| {
+                let message = format!(
+                    "aliases expand to more than {} MiB",
+                    limits::ALIAS_BYTES >> 20
+                );
+                PlanError::new(line, message, "use `defaults` or a `matrix` instead")
+            })?;
     }
     Ok(node.clone())
 }
@@ -163,12 +216,20 @@ fn pair_up(items: Vec<Node>, replaced: Option<&mut Vec<Field>>) -> Result<Vec<Fi
     while let (Some(key), Some(mut node)) = (items.next(), items.next()) {
         let Value::Text { text, .. } = key.value else {
             let message = "YAML reads this as a mapping whose key is a mapping or a list";
-            return Err(PlanError::new(key.line, message, "put quotes around it, as in \"{{name}}\""));
+            return Err(PlanError::new(
+                key.line,
+                message,
+                "put quotes around it, as in \"{{name}}\"",
+            ));
         };
         if node.is_null() {
             node.line = key.line;
         }
-        fields.push(Field { key: text, line: key.line, node });
+        fields.push(Field {
+            key: text,
+            line: key.line,
+            node,
+        });
     }
     rejoin_calls(&mut fields);
     match replaced {
@@ -180,7 +241,13 @@ fn pair_up(items: Vec<Node>, replaced: Option<&mut Vec<Field>>) -> Result<Vec<Fi
         let mut seen: HashSet<String> = fields.iter().map(|field| field.key.clone()).collect();
         let mut merged = Vec::new();
         for source in merge.items() {
-            merged.extend(source.fields()?.iter().filter(|field| seen.insert(field.key.clone())).cloned());
+            merged.extend(
+                source
+                    .fields()?
+                    .iter()
+                    .filter(|field| seen.insert(field.key.clone()))
+                    .cloned(),
+            );
         }
         fields.splice(at..at, merged);
     }
@@ -202,9 +269,16 @@ fn keep_last(fields: Vec<Field>, replaced: &mut Vec<Field>) -> Vec<Field> {
 /// with no value. Nobody means that, so the pieces are put together again.
 fn rejoin_calls(fields: &mut Vec<Field>) {
     fields.dedup_by(|piece, call| {
-        let Value::Text { text, quoted: false } = &mut call.node.value else { return false };
-        let is_open =
-            text.split_once('(').is_some_and(|(name, rest)| crate::ids::is_name(name) && !rest.contains(')'));
+        let Value::Text {
+            text,
+            quoted: false,
+        } = &mut call.node.value
+        else {
+            return false;
+        };
+        let is_open = text
+            .split_once('(')
+            .is_some_and(|(name, rest)| crate::ids::is_name(name) && !rest.contains(')'));
         let continues = is_open && piece.line == call.node.line && piece.node.is_null();
         if continues {
             *text = format!("{text},{}", piece.key);

@@ -38,7 +38,10 @@ impl Override {
             None => return None,
         };
         let is_target = !target.starts_with('-') && template::is_key(target);
-        is_target.then(|| Override { target: target.to_owned(), value: value.to_owned() })
+        is_target.then(|| Override {
+            target: target.to_owned(),
+            value: value.to_owned(),
+        })
     }
 
     /// The target without its `+` or `~`.
@@ -63,7 +66,11 @@ impl Override {
     /// The entry of `hydra.sweeper.params` that it changes, which is empty if it changes them all.
     pub fn sweeper_parameter(&self) -> Option<&str> {
         let rest = self.key().strip_prefix(SWEEPER_PARAMETERS)?;
-        if rest.is_empty() { Some(rest) } else { rest.strip_prefix('.') }
+        if rest.is_empty() {
+            Some(rest)
+        } else {
+            rest.strip_prefix('.')
+        }
     }
 
     pub fn adds_sweeper_parameters(&self) -> bool {
@@ -102,16 +109,22 @@ impl CommandLine {
         let mut has_multirun_flag = false;
         for (at, word) in rest.iter().enumerate() {
             // Hydra takes no plain words, so an `-m` before one belongs to a launcher that is a script.
-            let names_a_module = word == "-m" && rest.get(at + 1).is_some_and(|next| is_plain(next));
+            let names_a_module =
+                word == "-m" && rest.get(at + 1).is_some_and(|next| is_plain(next));
             if is_multirun_flag(word) && !names_a_module {
                 has_multirun_flag = true;
                 continue;
             }
             arguments.push(
-                Override::parse(word).map_or_else(|| Argument::Other(word.clone()), Argument::Override),
+                Override::parse(word)
+                    .map_or_else(|| Argument::Other(word.clone()), Argument::Override),
             );
         }
-        CommandLine { launcher: launcher.to_vec(), arguments, has_multirun_flag }
+        CommandLine {
+            launcher: launcher.to_vec(),
+            arguments,
+            has_multirun_flag,
+        }
     }
 
     /// The script, module or program that is the app.
@@ -139,26 +152,38 @@ impl CommandLine {
     }
 
     pub fn overrides_mut(&mut self) -> impl Iterator<Item = &mut Override> {
-        self.arguments.iter_mut().filter_map(|argument| match argument {
-            Argument::Override(it) => Some(it),
-            Argument::Other(_) => None,
-        })
+        self.arguments
+            .iter_mut()
+            .filter_map(|argument| match argument {
+                Argument::Override(it) => Some(it),
+                Argument::Other(_) => None,
+            })
     }
 
     /// The text that the command line gives to a key, without its quotes.
     pub fn value_of(&self, key: &str) -> Option<String> {
-        let last = self.overrides().rfind(|it| it.key() == key && !it.deletes())?;
+        let last = self
+            .overrides()
+            .rfind(|it| it.key() == key && !it.deletes())?;
         Some(inline::unquote(&last.value))
     }
 
     /// Gives a key this value, in place of any that it has.
     pub fn set(&mut self, target: &str, value: &str) {
-        let new = Override { target: target.to_owned(), value: value.to_owned() };
+        let new = Override {
+            target: target.to_owned(),
+            value: value.to_owned(),
+        };
         // Hydra accepts overrides only in one unbroken row.
-        let after_last = self.arguments.iter().rposition(Argument::is_override).map(|at| at + 1);
+        let after_last = self
+            .arguments
+            .iter()
+            .rposition(Argument::is_override)
+            .map(|at| at + 1);
         let place = after_last.unwrap_or(self.arguments.len());
         let mut later = self.arguments.split_off(place);
-        self.arguments.retain(|it| !matches!(it, Argument::Override(old) if old.key() == new.key()));
+        self.arguments
+            .retain(|it| !matches!(it, Argument::Override(old) if old.key() == new.key()));
         self.arguments.push(Argument::Override(new));
         self.arguments.append(&mut later);
     }
@@ -166,23 +191,39 @@ impl CommandLine {
     /// Puts the sweeper's parameters before the overrides. As in Hydra, an override that repeats a
     /// target replaces its values, but the target keeps its first place in the order of the cells.
     pub fn merge(&mut self, parameters: SweeperParameters) {
-        let mut merged: Vec<Override> =
-            parameters.into_iter().map(|(target, value)| Override { target, value }).collect();
+        let mut merged: Vec<Override> = parameters
+            .into_iter()
+            .map(|(target, value)| Override { target, value })
+            .collect();
         let from_parameters = merged.len();
-        for own in self.overrides().filter(|it| it.sweeper_parameter().is_none()) {
-            let same_parameter = merged[..from_parameters].iter().position(|it| it.key() == own.key());
+        for own in self
+            .overrides()
+            .filter(|it| it.sweeper_parameter().is_none())
+        {
+            let same_parameter = merged[..from_parameters]
+                .iter()
+                .position(|it| it.key() == own.key());
             match same_parameter.or_else(|| merged.iter().position(|it| it.target == own.target)) {
                 Some(at) => merged[at] = own.clone(),
                 None => merged.push(own.clone()),
             }
         }
-        let place = self.arguments.iter().position(Argument::is_override).unwrap_or(self.arguments.len());
+        let place = self
+            .arguments
+            .iter()
+            .position(Argument::is_override)
+            .unwrap_or(self.arguments.len());
         self.arguments.retain(|argument| !argument.is_override());
-        self.arguments.splice(place..place, merged.into_iter().map(Argument::Override));
+        self.arguments
+            .splice(place..place, merged.into_iter().map(Argument::Override));
     }
 
     pub fn words(&self) -> Vec<String> {
-        self.launcher.iter().cloned().chain(self.arguments.iter().map(Argument::word)).collect()
+        self.launcher
+            .iter()
+            .cloned()
+            .chain(self.arguments.iter().map(Argument::word))
+            .collect()
     }
 }
 
@@ -232,7 +273,9 @@ fn may_be_the_app(words: &[String], at: usize) -> bool {
 
 /// The first `key=value` that is neither a variable of `env` nor the value of a launcher's option.
 fn first_override(words: &[String]) -> Option<usize> {
-    let last_program = (0..words.len()).rfind(|&at| may_be_the_app(words, at)).unwrap_or(0);
+    let last_program = (0..words.len())
+        .rfind(|&at| may_be_the_app(words, at))
+        .unwrap_or(0);
     let mut is_after_env = true;
     for (at, word) in words.iter().enumerate() {
         let previous = if at == 0 { "" } else { words[at - 1].as_str() };

@@ -26,25 +26,45 @@ impl Config {
         let primary = match &app.config_name {
             Some(name) => match defaults::load(&folders, name, files) {
                 Some(file) => file,
-                None if app::is_stored_without_a_sweep(name, files) => defaults::ConfigFile::empty(),
+                None if app::is_stored_without_a_sweep(name, files) => {
+                    defaults::ConfigFile::empty()
+                }
                 None => return None,
             },
             None => defaults::ConfigFile::empty(),
         };
         let search_path: Vec<String> = match line.value_of("hydra.searchpath") {
-            Some(list) => {
-                split(list.trim_matches(['[', ']'])).into_iter().map(|it| unquote(it.trim())).collect()
-            }
+            Some(list) => split(list.trim_matches(['[', ']']))
+                .into_iter()
+                .map(|it| unquote(it.trim()))
+                .collect(),
             None => {
-                let entries = primary.root.get("hydra").and_then(|hydra| hydra.get("searchpath"));
-                entries.map_or(&[][..], Node::items).iter().map(Node::to_param).collect()
+                let entries = primary
+                    .root
+                    .get("hydra")
+                    .and_then(|hydra| hydra.get("searchpath"));
+                entries
+                    .map_or(&[][..], Node::items)
+                    .iter()
+                    .map(Node::to_param)
+                    .collect()
             }
         };
-        folders.extend(search_path.iter().filter_map(|entry| app::search_folder(entry, files)));
+        folders.extend(
+            search_path
+                .iter()
+                .filter_map(|entry| app::search_folder(entry, files)),
+        );
         let primary_name = app.config_name.as_deref().unwrap_or_default();
         let (layers, mut chosen) = defaults::follow(primary, primary_name, &folders, line, files);
-        let sweeper = chosen.remove("hydra/sweeper").and_then(|mut options| options.pop());
-        Some(Config { folders, layers, sweeper })
+        let sweeper = chosen
+            .remove("hydra/sweeper")
+            .and_then(|mut options| options.pop());
+        Some(Config {
+            folders,
+            layers,
+            sweeper,
+        })
     }
 
     /// The text at a dotted key, from the last file that gives it.
@@ -55,10 +75,17 @@ impl Config {
 
     /// The options of a config group, in the order of their names.
     pub fn choices(&self, group: &str, files: &dyn Files) -> Vec<String> {
-        let mut options: BTreeSet<String> = app::stored_options(Some(group), files).into_iter().collect();
+        let mut options: BTreeSet<String> = app::stored_options(Some(group), files)
+            .into_iter()
+            .collect();
         for folder in &self.folders {
             let names = files.list(&join(folder, group));
-            options.extend(names.iter().filter_map(|name| name.strip_suffix(".yaml")).map(str::to_owned));
+            options.extend(
+                names
+                    .iter()
+                    .filter_map(|name| name.strip_suffix(".yaml"))
+                    .map(str::to_owned),
+            );
         }
         options.into_iter().collect()
     }
@@ -67,7 +94,9 @@ impl Config {
     pub fn sweeper_plugin(&self) -> Option<&str> {
         let name = self.sweeper.as_deref()?;
         let is_plugin = ["optuna", "ax", "nevergrad"].contains(&name)
-            || self.text("hydra.sweeper._target_").is_some_and(|class| !class.ends_with("BasicSweeper"));
+            || self
+                .text("hydra.sweeper._target_")
+                .is_some_and(|class| !class.ends_with("BasicSweeper"));
         is_plugin.then_some(name)
     }
 }
@@ -75,7 +104,11 @@ impl Config {
 /// `hydra.sweeper.params` from the config files, as the command line has changed it.
 pub fn sweeper_parameters(config: Option<&Config>, line: &CommandLine) -> SweeperParameters {
     let mut parameters = SweeperParameters::new();
-    for node in config.iter().flat_map(|config| &config.layers).filter_map(|it| it.get(SWEEPER_PARAMETERS)) {
+    for node in config
+        .iter()
+        .flat_map(|config| &config.layers)
+        .filter_map(|it| it.get(SWEEPER_PARAMETERS))
+    {
         match &node.value {
             Value::Map(fields) => {
                 parameters.extend(fields.iter().map(|it| (it.key.clone(), entry(&it.node))))
@@ -104,12 +137,23 @@ pub fn interpolate(
     /// A longer chain of references is taken to be a circle.
     const MOST_REFERENCES: usize = 100;
     let reference = pattern(r"(?:^|[^\\])(\$\{([\w.-]+)\})");
-    let is_replaced = |target: &str| line.overrides().any(|it| it.key() == target.trim_start_matches('+'));
-    for (target, value) in parameters.iter_mut().filter(|(target, _)| !is_replaced(target)) {
+    let is_replaced = |target: &str| {
+        line.overrides()
+            .any(|it| it.key() == target.trim_start_matches('+'))
+    };
+    for (target, value) in parameters
+        .iter_mut()
+        .filter(|(target, _)| !is_replaced(target))
+    {
         for round in 0.. {
-            let Some(found) = reference.captures(value) else { break };
+            let Some(found) = reference.captures(value) else {
+                break;
+            };
             let key = &found[2];
-            let known = line.value_of(key).or_else(|| config?.text(key)).filter(|_| round < MOST_REFERENCES);
+            let known = line
+                .value_of(key)
+                .or_else(|| config?.text(key))
+                .filter(|_| round < MOST_REFERENCES);
             let Some(text) = known else {
                 let message = format!(
                     "`{target}` in `{SWEEPER_PARAMETERS}` refers to `{key}`, whose value was not found"
@@ -129,12 +173,24 @@ pub fn interpolate(
 }
 
 fn entry(node: &Node) -> String {
-    if node.is_null() { "null".to_owned() } else { node.to_param().trim().to_owned() }
+    if node.is_null() {
+        "null".to_owned()
+    } else {
+        node.to_param().trim().to_owned()
+    }
 }
 
 /// The entries of `{a: "1,2", b: 3}`.
 fn dictionary(text: &str) -> Vec<(String, String)> {
-    let inside = text.trim().strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
-    let pairs = split(inside).into_iter().filter_map(|pair| pair.split_once(':'));
-    pairs.map(|(key, value)| (unquote(key.trim()), unquote(value.trim()))).collect()
+    let inside = text
+        .trim()
+        .strip_prefix('{')
+        .and_then(|rest| rest.strip_suffix('}'))
+        .unwrap_or_default();
+    let pairs = split(inside)
+        .into_iter()
+        .filter_map(|pair| pair.split_once(':'));
+    pairs
+        .map(|(key, value)| (unquote(key.trim()), unquote(value.trim())))
+        .collect()
 }

@@ -27,7 +27,10 @@ pub struct ConfigFile {
 
 impl ConfigFile {
     pub fn empty() -> ConfigFile {
-        ConfigFile { root: Node::map::<String>([]), package: None }
+        ConfigFile {
+            root: Node::map::<String>([]),
+            package: None,
+        }
     }
 }
 
@@ -63,7 +66,9 @@ struct Place {
 impl Place {
     /// The place of `group` or `group@package` in the list of a config that is at `self`.
     fn below(&self, entry: &str) -> Place {
-        let (group, explicit) = entry.split_once('@').map_or((entry, None), |(group, it)| (group, Some(it)));
+        let (group, explicit) = entry
+            .split_once('@')
+            .map_or((entry, None), |(group, it)| (group, Some(it)));
         let implied = group.trim_start_matches('/').replace('/', ".");
         Place {
             group: join(&self.group, group).trim_start_matches('/').to_owned(),
@@ -91,15 +96,29 @@ enum Step {
 /// Reads a config from the first folder that has it.
 pub fn load(folders: &[String], name: &str, files: &dyn Files) -> Option<ConfigFile> {
     let name = format!("{}.yaml", name.trim_end_matches(".yaml"));
-    let text = folders.iter().find_map(|folder| files.read(&join(folder, &name)))?;
+    let text = folders
+        .iter()
+        .find_map(|folder| files.read(&join(folder, &name)))?;
     let is_comment = |line: &&str| line.trim().is_empty() || line.trim_start().starts_with('#');
-    let header: Vec<&str> = text.trim_start_matches('\u{feff}').lines().take_while(is_comment).collect();
+    let header: Vec<&str> = text
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .take_while(is_comment)
+        .collect();
     let directive = pattern(r"^\s*#\s*@package\s+(\S+)");
-    let package = header.iter().find_map(|line| Some(directive.captures(line)?[1].to_owned()));
+    let package = header
+        .iter()
+        .find_map(|line| Some(directive.captures(line)?[1].to_owned()));
     if header.len() == text.lines().count() {
-        return Some(ConfigFile { package, ..ConfigFile::empty() });
+        return Some(ConfigFile {
+            package,
+            ..ConfigFile::empty()
+        });
     }
-    Some(ConfigFile { root: document::parse(text.as_bytes(), false).ok()?, package })
+    Some(ConfigFile {
+        root: document::parse(text.as_bytes(), false).ok()?,
+        package,
+    })
 }
 
 /// The layers in the order in which they are merged, and the options that overrides chose.
@@ -115,15 +134,25 @@ pub fn follow(
     let mut appended = Vec::new();
     for change in line.overrides() {
         // Hydra reads its own settings before it has chosen among the options of a swept group.
-        let options = if change.deletes() || change.sweeps() { Vec::new() } else { listed(&change.value) };
+        let options = if change.deletes() || change.sweeps() {
+            Vec::new()
+        } else {
+            listed(&change.value)
+        };
         let place = top.below(change.key());
         if change.target.starts_with('+') {
             appended.push(Step::Choose(place.clone(), options.clone()));
         }
         chosen.insert(place.key(), options);
     }
-    let mut steps: Vec<Step> = HYDRA_GROUPS.map(|group| Step::Choose(top.below(group), Vec::new())).into();
-    steps.extend(entries(primary, top.below(parent(primary_name)), &mut chosen));
+    let mut steps: Vec<Step> = HYDRA_GROUPS
+        .map(|group| Step::Choose(top.below(group), Vec::new()))
+        .into();
+    steps.extend(entries(
+        primary,
+        top.below(parent(primary_name)),
+        &mut chosen,
+    ));
     steps.extend(appended);
 
     let mut layers = Vec::new();
@@ -133,7 +162,11 @@ pub fn follow(
             Step::Merge(layer) => layers.push(layer),
             Step::Choose(place, default) => {
                 let options = chosen.get(&place.key()).cloned().unwrap_or(default);
-                steps.extend(options.into_iter().map(|option| Step::Open(place.clone(), option)));
+                steps.extend(
+                    options
+                        .into_iter()
+                        .map(|option| Step::Open(place.clone(), option)),
+                );
             }
             Step::Open(..) if opened == MOST_FILES => {}
             Step::Open(place, name) => {
@@ -150,7 +183,10 @@ pub fn follow(
 
 /// The steps of one file's defaults list, its own content among them. Its overrides go into `chosen`.
 fn entries(file: ConfigFile, mut place: Place, chosen: &mut Chosen) -> Vec<Step> {
-    if let Some(package) = file.package.filter(|it| !place.has_explicit_package && it != "_group_") {
+    if let Some(package) = file
+        .package
+        .filter(|it| !place.has_explicit_package && it != "_group_")
+    {
         place.package = package_below("", &package);
     }
     let mut steps = Vec::new();
@@ -161,7 +197,10 @@ fn entries(file: ConfigFile, mut place: Place, chosen: &mut Chosen) -> Vec<Step>
             Value::Text { text, .. } => {
                 let (path, package) = text.split_at(text.find('@').unwrap_or(text.len()));
                 let (group, name) = path.split_at(path.rfind('/').map_or(0, |at| at + 1));
-                steps.push(Step::Open(place.below(&format!("{group}{package}")), name.to_owned()));
+                steps.push(Step::Open(
+                    place.below(&format!("{group}{package}")),
+                    name.to_owned(),
+                ));
             }
             Value::Map(fields) => {
                 for field in fields {
@@ -178,7 +217,10 @@ fn entries(file: ConfigFile, mut place: Place, chosen: &mut Chosen) -> Vec<Step>
             Value::List(_) => {}
         }
     }
-    let own = Step::Merge(Layer { package: place.package, root: file.root });
+    let own = Step::Merge(Layer {
+        package: place.package,
+        root: file.root,
+    });
     steps.insert(own_position.unwrap_or(steps.len()), own);
     steps
 }
@@ -198,6 +240,12 @@ fn package_below(outer: &str, inner: &str) -> String {
 
 /// The options that an override's value names: one, or a list.
 fn listed(value: &str) -> Vec<String> {
-    let inside = value.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(value);
-    split(inside).into_iter().map(|option| unquote(option.trim())).collect()
+    let inside = value
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+        .unwrap_or(value);
+    split(inside)
+        .into_iter()
+        .map(|option| unquote(option.trim()))
+        .collect()
 }

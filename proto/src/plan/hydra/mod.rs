@@ -38,16 +38,22 @@ pub trait Files {
 }
 
 /// Resolves a Hydra command line. `matrix` holds the `KEY=A,B` of each of muster's own `-m`.
-pub fn resolve(words: &[String], matrix: &[String], options: &Options, files: &dyn Files) -> Result<Loaded> {
+pub fn resolve(
+    words: &[String],
+    matrix: &[String],
+    options: &Options,
+    files: &dyn Files,
+) -> Result<Loaded> {
     if matches!(words, [only] if super::inline::is_script(only)) {
         let message = "--hydra cannot find the overrides in a command that is one quoted word";
-        let remedy =
-            "remove the outer quotes; Hydra itself reads a variable with 'key=${oc.env:NAME,DEFAULT}'";
+        let remedy = "remove the outer quotes; Hydra itself reads a variable with 'key=${oc.env:NAME,DEFAULT}'";
         return Err(super::PlanError::new(0, message, remedy));
     }
     let mut line = CommandLine::parse(words);
     let app = App::find(&line, files);
-    let config = app.as_ref().and_then(|app| Config::compose(app, &line, files));
+    let config = app
+        .as_ref()
+        .and_then(|app| Config::compose(app, &line, files));
     let is_multirun = is_multirun(&line, config.as_ref());
     let mut parameters = config::sweeper_parameters(config.as_ref(), &line);
     let plugin = config.as_ref().and_then(Config::sweeper_plugin);
@@ -58,7 +64,8 @@ pub fn resolve(words: &[String], matrix: &[String], options: &Options, files: &d
         loaded.warnings.extend(note);
         Ok(loaded)
     };
-    let unused_parameters = (!is_multirun && !parameters.is_empty()).then(|| UNUSED_PARAMETERS.to_owned());
+    let unused_parameters =
+        (!is_multirun && !parameters.is_empty()).then(|| UNUSED_PARAMETERS.to_owned());
     if !lists_values {
         if !is_multirun {
             return as_one_unit(unused_parameters);
@@ -79,14 +86,21 @@ pub fn resolve(words: &[String], matrix: &[String], options: &Options, files: &d
         config::interpolate(&mut parameters, config.as_ref(), &line)?;
         line.merge(parameters);
     }
-    let axes = make_axes(&mut line, &|group| config.as_ref().map(|config| config.choices(group, files)))?;
-    let mut loaded = super::resolve(&inline::with_axes(literal_list(line.words()), matrix, axes)?, options)?;
+    let axes = make_axes(&mut line, &|group| {
+        config.as_ref().map(|config| config.choices(group, files))
+    })?;
+    let mut loaded = super::resolve(
+        &inline::with_axes(literal_list(line.words()), matrix, axes)?,
+        options,
+    )?;
     if app.is_none() && !line.has_multirun_flag && app::is_other_program(&line, files) {
         return Ok(loaded);
     }
     loaded.warnings.extend(unused_parameters);
     if is_multirun {
-        loaded.warnings.extend(note_on_multirun(config.as_ref(), &loaded.plan.units[0]));
+        loaded
+            .warnings
+            .extend(note_on_multirun(config.as_ref(), &loaded.plan.units[0]));
     }
     stand_in_for_launcher(line, config.as_ref(), &mut loaded.plan.units[0], files);
     let checked = loaded.plan.check(&options.existing);
@@ -118,10 +132,14 @@ pub(super) fn document(words: &[String], matrix: &[String]) -> Result<Node> {
 
 /// Hydra asks for `--multirun` beside an override that sweeps. Here `--hydra` has already said as much.
 fn is_multirun(line: &CommandLine, config: Option<&Config>) -> bool {
-    let mode = line.value_of("hydra.mode").or_else(|| config?.text("hydra.mode"));
+    let mode = line
+        .value_of("hydra.mode")
+        .or_else(|| config?.text("hydra.mode"));
     line.has_multirun_flag
         || mode.is_some_and(|mode| mode.to_uppercase().ends_with("MULTIRUN"))
-        || line.overrides().any(|it| it.sweeps() || it.adds_sweeper_parameters())
+        || line
+            .overrides()
+            .any(|it| it.sweeps() || it.adds_sweeper_parameters())
 }
 
 /// Turns each override that sweeps into an axis, and leaves a reference to that axis in its place.
@@ -131,7 +149,10 @@ fn make_axes(line: &mut CommandLine, choices: &values::Choices) -> Result<Vec<(S
         let key = swept.key().to_owned();
         let listed = values::expand(&swept.value, swept.group(), choices)
             .map_err(|why| PlanError::split(0, &format!("in `{swept}`, {why}")))?;
-        *swept = Override { target: swept.target.clone(), value: format!("{{{{{key}}}}}") };
+        *swept = Override {
+            target: swept.target.clone(),
+            value: format!("{{{{{key}}}}}"),
+        };
         axes.push((key, literal_list(listed)));
     }
     Ok(axes)
@@ -140,7 +161,9 @@ fn make_axes(line: &mut CommandLine, choices: &values::Choices) -> Result<Vec<(S
 /// Says where the cells may not be the runs that Hydra would have made.
 fn note_on_multirun(config: Option<&Config>, block: &Block) -> Option<String> {
     let Some(config) = config else {
-        return Some(note_on_unread_config("`hydra.sweeper.params` is not read from it"));
+        return Some(note_on_unread_config(
+            "`hydra.sweeper.params` is not read from it",
+        ));
     };
     if let Some(name) = config.sweeper_plugin() {
         return Some(format!(
@@ -150,7 +173,8 @@ fn note_on_multirun(config: Option<&Config>, block: &Block) -> Option<String> {
     }
     let is_one_run = block.cells.is_none();
     is_one_run.then(|| {
-        "neither the overrides nor `hydra.sweeper.params` sweep anything, so this is one run".to_owned()
+        "neither the overrides nor `hydra.sweeper.params` sweep anything, so this is one run"
+            .to_owned()
     })
 }
 
@@ -170,8 +194,11 @@ type SweeperParameters = IndexMap<String, String>;
 
 /// `path` as seen from `folder`, with each `.` and `..` worked out.
 fn join(folder: &str, path: &str) -> String {
-    let whole =
-        if path.starts_with('/') || folder.is_empty() { path.to_owned() } else { format!("{folder}/{path}") };
+    let whole = if path.starts_with('/') || folder.is_empty() {
+        path.to_owned()
+    } else {
+        format!("{folder}/{path}")
+    };
     let mut parts = Vec::new();
     for part in whole.split('/') {
         match part {
@@ -189,7 +216,10 @@ fn parent(path: &str) -> &str {
 }
 
 /// Compiles a pattern that is written in this module's source.
-#[allow(clippy::expect_used, reason = "the patterns are constants, and names in them are escaped")]
+#[allow(
+    clippy::expect_used,
+    reason = "the patterns are constants, and names in them are escaped"
+)]
 fn pattern(source: &str) -> regex::Regex {
     regex::Regex::new(source).expect("the pattern is valid")
 }

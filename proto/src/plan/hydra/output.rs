@@ -17,7 +17,12 @@ const DEFAULT_SUBFOLDER: &str = "${hydra.job.num}";
 const JOB_NUMBER: &str = "hydra.job.num";
 
 /// Sets `hydra.run.dir` so that no other cell, of this job or another, writes to the same folder.
-pub fn separate_folders(line: &mut CommandLine, config: Option<&Config>, spec: &Spec, files: &dyn Files) {
+pub fn separate_folders(
+    line: &mut CommandLine,
+    config: Option<&Config>,
+    spec: &Spec,
+    files: &dyn Files,
+) {
     let configured = |key: &str| config?.text(key).map(|text| template::escape(&text));
     let setting = |key: &str| line.value_of(key).or_else(|| configured(key));
     let own_run_folder = setting(RUN_FOLDER);
@@ -37,10 +42,16 @@ pub fn separate_folders(line: &mut CommandLine, config: Option<&Config>, spec: &
     // `hydra.run.dir` is about to refer to the sweep's folder, which therefore must not refer back.
     let back_reference = pattern(r"\$\{(hydra[.:]|\.\.)run\.dir\}");
     if let Some(folder) = sweep_folder.filter(|folder| back_reference.is_match(folder)) {
-        line.set(SWEEP_FOLDER, &quoted(&back_reference.replace_all(&folder, regex::NoExpand(&run_folder))));
+        line.set(
+            SWEEP_FOLDER,
+            &quoted(&back_reference.replace_all(&folder, regex::NoExpand(&run_folder))),
+        );
     }
     match subfolder {
-        Some(subfolder) => line.set(SWEEP_SUBFOLDER, &quoted(&format!("{subfolder}/{CELL_NAME}"))),
+        Some(subfolder) => line.set(
+            SWEEP_SUBFOLDER,
+            &quoted(&format!("{subfolder}/{CELL_NAME}")),
+        ),
         None => line.set(SWEEP_SUBFOLDER, CELL_NAME),
     }
     line.set(RUN_FOLDER, "${hydra.sweep.dir}/${hydra.sweep.subdir}");
@@ -48,15 +59,27 @@ pub fn separate_folders(line: &mut CommandLine, config: Option<&Config>, spec: &
 
 /// Whether `outputs`, `bulky` or `checkpoint` expects files in this folder.
 fn is_collected(folder: &str, spec: &Spec) -> bool {
-    let top = |path: &str| path.trim_start_matches("./").split('/').next().map(str::to_owned);
-    spec.outputs.iter().chain(&spec.bulky).chain(&spec.checkpoint).any(|path| top(path) == top(folder))
+    let top = |path: &str| {
+        path.trim_start_matches("./")
+            .split('/')
+            .next()
+            .map(str::to_owned)
+    };
+    spec.outputs
+        .iter()
+        .chain(&spec.bulky)
+        .chain(&spec.checkpoint)
+        .any(|path| top(path) == top(folder))
 }
 
 /// Whether a path surely stays in the working folder, which no two cells share.
 fn is_in_working_folder(folder: &str, files: &dyn Files) -> bool {
     let folder = folder.trim_start_matches("./");
     let may_start_elsewhere = folder.starts_with(['/', '~', '$', '{']);
-    let mut ends = folder.match_indices('/').map(|(at, _)| at).chain([folder.len()]);
+    let mut ends = folder
+        .match_indices('/')
+        .map(|(at, _)| at)
+        .chain([folder.len()]);
     !may_start_elsewhere
         && !folder.split('/').any(|part| part == "..")
         && !ends.any(|end| files.is_link(&folder[..end]))
@@ -77,8 +100,13 @@ pub fn reads_job_number(line: &CommandLine, files: &dyn Files) -> bool {
     };
     // The records that earlier runs have left behind mention every setting.
     let is_record = |path: &str| path.contains(".hydra/") || path.ends_with("multirun.yaml");
-    let is_source = |path: &&str| (path.ends_with(".py") || path.ends_with(".yaml")) && !is_record(path);
-    let sources = files.paths().into_iter().filter(is_source).filter_map(|path| files.read(path));
+    let is_source =
+        |path: &&str| (path.ends_with(".py") || path.ends_with(".yaml")) && !is_record(path);
+    let sources = files
+        .paths()
+        .into_iter()
+        .filter(is_source)
+        .filter_map(|path| files.read(path));
     line.words().into_iter().chain(sources).any(reads_it)
 }
 
@@ -90,10 +118,22 @@ pub fn number_cells(line: &mut CommandLine, block: &mut Block) {
     }
     let mut number = "0".to_owned();
     if let Some(cells) = &mut block.cells {
-        let keys = cells.keys().chain([JOB_NUMBER]).map(str::to_owned).collect();
-        let row = |cell: u64| cells.row(cell).cloned().chain([Some(cell.to_string())]).collect();
+        let keys = cells
+            .keys()
+            .chain([JOB_NUMBER])
+            .map(str::to_owned)
+            .collect();
+        let row = |cell: u64| {
+            cells
+                .row(cell)
+                .cloned()
+                .chain([Some(cell.to_string())])
+                .collect()
+        };
         let rows = (0..cells.count()).map(row).collect();
-        *cells = Arc::new(Cells { axes: vec![Axis { keys, rows }] });
+        *cells = Arc::new(Cells {
+            axes: vec![Axis { keys, rows }],
+        });
         number = format!("{{{{{JOB_NUMBER}}}}}");
     }
     line.set(JOB_NUMBER, &number);

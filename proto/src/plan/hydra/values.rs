@@ -20,15 +20,27 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     fn parse(text: &'a str) -> Option<Call<'a>> {
         let (name, inside) = text.trim().strip_suffix(')')?.split_once('(')?;
-        let is_too_deep = inside.matches('(').count() > limits::PLAN_DEPTH && name.trim() != "choice";
+        let is_too_deep =
+            inside.matches('(').count() > limits::PLAN_DEPTH && name.trim() != "choice";
         (!is_too_deep).then(|| Call::of(name.trim(), inside))
     }
 
     /// From the text between the parentheses.
     pub fn of(name: &'a str, inside: &'a str) -> Call<'a> {
-        let mut call = Call { name, positional: Vec::new(), named: Vec::new() };
-        for argument in split(inside).into_iter().map(str::trim).filter(|it| !it.is_empty()) {
-            match argument.split_once('=').filter(|(key, _)| crate::ids::is_name(key.trim())) {
+        let mut call = Call {
+            name,
+            positional: Vec::new(),
+            named: Vec::new(),
+        };
+        for argument in split(inside)
+            .into_iter()
+            .map(str::trim)
+            .filter(|it| !it.is_empty())
+        {
+            match argument
+                .split_once('=')
+                .filter(|(key, _)| crate::ids::is_name(key.trim()))
+            {
                 Some((key, value)) => call.named.push((key.trim(), value.trim())),
                 None => call.positional.push(argument),
             }
@@ -37,17 +49,24 @@ impl<'a> Call<'a> {
     }
 
     pub fn named(&self, name: &str) -> Option<&'a str> {
-        self.named.iter().find(|(key, _)| *key == name).map(|(_, value)| *value)
+        self.named
+            .iter()
+            .find(|(key, _)| *key == name)
+            .map(|(_, value)| *value)
     }
 
     /// An argument that may be given by its name or at its position.
     pub fn argument(&self, name: &str, position: usize) -> Option<&'a str> {
-        self.named(name).or_else(|| self.positional.get(position).copied())
+        self.named(name)
+            .or_else(|| self.positional.get(position).copied())
     }
 
     /// What a cast, `sort`, `shuffle` or `tag` is applied to.
     fn operand(&self) -> Option<String> {
-        let named = self.named("sweep").or(self.named("value")).map(str::to_owned);
+        let named = self
+            .named("sweep")
+            .or(self.named("value"))
+            .map(str::to_owned);
         match self.name {
             "tag" => named.or_else(|| self.positional.last().map(|last| (*last).to_owned())),
             "int" | "float" | "str" | "bool" | "sort" | "shuffle" => {
@@ -63,7 +82,9 @@ pub fn is_sweep(value: &str) -> bool {
     if split(value).len() > 1 {
         return true;
     }
-    let Some(call) = Call::parse(value) else { return false };
+    let Some(call) = Call::parse(value) else {
+        return false;
+    };
     matches!(call.name, "range" | "choice" | "glob" | "interval")
         || call.operand().is_some_and(|it| is_sweep(&it))
 }
@@ -76,28 +97,43 @@ pub fn expand(value: &str, group: &str, choices: &Choices) -> Result<Vec<String>
     };
     let operand = || expand(&call.operand().unwrap_or_default(), group, choices);
     match call.name {
-        "range" => range::expand(&range::call(value).map(|(_, bounds)| bounds).unwrap_or_default()),
-        "choice" if call.positional.is_empty() => Err("`choice` has no values: list at least one".to_owned()),
+        "range" => range::expand(
+            &range::call(value)
+                .map(|(_, bounds)| bounds)
+                .unwrap_or_default(),
+        ),
+        "choice" if call.positional.is_empty() => {
+            Err("`choice` has no values: list at least one".to_owned())
+        }
         "choice" => Ok(call.positional.iter().map(|it| (*it).to_owned()).collect()),
         "glob" => glob(&call, group, choices),
-        "interval" => {
-            Err("Hydra's `interval` needs a sweeper that draws values: write range(start,stop,step), \
+        "interval" => Err(
+            "Hydra's `interval` needs a sweeper that draws values: write range(start,stop,step), \
                            or draw with -m 'KEY=uniform(a,b)' --count N"
-                .to_owned())
-        }
-        "sort" => {
-            Ok(sorted(operand()?, call.named("reverse").is_some_and(|it| it.eq_ignore_ascii_case("true"))))
-        }
+                .to_owned(),
+        ),
+        "sort" => Ok(sorted(
+            operand()?,
+            call.named("reverse")
+                .is_some_and(|it| it.eq_ignore_ascii_case("true")),
+        )),
         // Any order is a shuffled one, and this one gives a cell the same number in every job.
         "shuffle" | "tag" => operand(),
-        cast => Ok(operand()?.iter().map(|value| format!("{cast}({value})")).collect()),
+        cast => Ok(operand()?
+            .iter()
+            .map(|value| format!("{cast}({value})"))
+            .collect()),
     }
 }
 
 fn sorted(mut values: Vec<String>, is_reversed: bool) -> Vec<String> {
     let number = |text: &str| text.replace('_', "").parse::<f64>().ok();
     if values.iter().all(|value| number(value).is_some()) {
-        values.sort_by(|one, other| number(one).unwrap_or(0.0).total_cmp(&number(other).unwrap_or(0.0)));
+        values.sort_by(|one, other| {
+            number(one)
+                .unwrap_or(0.0)
+                .total_cmp(&number(other).unwrap_or(0.0))
+        });
     } else {
         values.sort_by_key(|value| unquote(value));
     }
@@ -122,25 +158,37 @@ fn glob(call: &Call, group: &str, choices: &Choices) -> Result<Vec<String>, Stri
     }
     let included = patterns(call.argument("include", 0))?;
     let excluded = patterns(call.argument("exclude", 1))?;
-    let matches = |globs: &[globset::GlobMatcher], name: &str| globs.iter().any(|glob| glob.is_match(name));
+    let matches =
+        |globs: &[globset::GlobMatcher], name: &str| globs.iter().any(|glob| glob.is_match(name));
     let chosen: Vec<String> = options
         .iter()
         .filter(|name| matches(&included, name) && !matches(&excluded, name))
         .cloned()
         .collect();
     if chosen.is_empty() {
-        return Err(format!("no option of `{group}` matches: choose among {}", text::some_of(&options, 10)));
+        return Err(format!(
+            "no option of `{group}` matches: choose among {}",
+            text::some_of(&options, 10)
+        ));
     }
     Ok(chosen)
 }
 
 /// One pattern, or a list of them.
 fn patterns(argument: Option<&str>) -> Result<Vec<globset::GlobMatcher>, String> {
-    let Some(argument) = argument else { return Ok(Vec::new()) };
-    let inside = argument.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(argument);
+    let Some(argument) = argument else {
+        return Ok(Vec::new());
+    };
+    let inside = argument
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+        .unwrap_or(argument);
     let compile = |text: &str| match Glob::new(&unquote(text.trim())) {
         Ok(glob) => Ok(glob.compile_matcher()),
-        Err(error) => Err(format!("`{text}` is not a glob ({}): correct it", error.kind())),
+        Err(error) => Err(format!(
+            "`{text}` is not a glob ({}): correct it",
+            error.kind()
+        )),
     };
     split(inside).into_iter().map(compile).collect()
 }

@@ -11,7 +11,11 @@ const DEFAULT: [&str; 4] = ["${env}", "${interpreter}", "${program}", "${args}"]
 
 /// Works out the command of a sweep's cells. `given` is the command that followed `--`.
 pub fn of_sweep(root: &Node, given: Option<Command>, notes: &mut Vec<String>) -> Result<Command> {
-    let program = root.get("program").filter(|node| !node.is_null()).map(String::from_node).transpose()?;
+    let program = root
+        .get("program")
+        .filter(|node| !node.is_null())
+        .map(String::from_node)
+        .transpose()?;
     let command = root.get("command").filter(|node| !node.items().is_empty());
     let line = command.unwrap_or(root).line;
     let own_words = match command {
@@ -26,7 +30,8 @@ pub fn of_sweep(root: &Node, given: Option<Command>, notes: &mut Vec<String>) ->
         Some(script) => {
             if !own_words.is_empty() {
                 notes.push(
-                    "the script after `--` replaces the sweep's command, and gets no arguments".to_owned(),
+                    "the script after `--` replaces the sweep's command, and gets no arguments"
+                        .to_owned(),
                 );
             }
             return Ok(script);
@@ -56,13 +61,19 @@ fn word(node: &Node) -> Result<String> {
 
 /// A program that the file starts with arguments needs them under any other command too. A file with
 /// no command is for a function that reads `wandb.config`, and its script may reject arguments.
-fn with_arguments(mut words: Vec<String>, own_words: &[String], notes: &mut Vec<String>) -> Vec<String> {
+fn with_arguments(
+    mut words: Vec<String>,
+    own_words: &[String],
+    notes: &mut Vec<String>,
+) -> Vec<String> {
     if own_words.is_empty() {
         return words;
     }
-    let is_arguments = |word: &&String| macro_name(word).is_some_and(|name| name.starts_with("args"));
-    let names_parameters =
-        words.iter().any(|word| is_arguments(&word) || template::names(word).next().is_some());
+    let is_arguments =
+        |word: &&String| macro_name(word).is_some_and(|name| name.starts_with("args"));
+    let names_parameters = words
+        .iter()
+        .any(|word| is_arguments(&word) || template::names(word).next().is_some());
     if !names_parameters {
         words.extend(own_words.iter().find(is_arguments).cloned());
     }
@@ -84,7 +95,11 @@ fn no_program(line: u32) -> PlanError {
 fn unknown_macro(name: &str, line: u32) -> Result<String> {
     let suggestion = text::suggest(name, MACROS.iter().copied().chain(["program"]));
     if suggestion.starts_with("did you mean") {
-        return Err(PlanError::new(line, format!("`${{{name}}}` is not a macro"), suggestion));
+        return Err(PlanError::new(
+            line,
+            format!("`${{{name}}}` is not a macro"),
+            suggestion,
+        ));
     }
     Ok(format!(
         "line {line}: `${{{name}}}` is not a macro and is left out, as under `wandb agent`; write \

@@ -31,9 +31,13 @@ pub fn stop_early(
     notes: &mut Vec<String>,
 ) -> Result<Option<Box<StopEarly>>> {
     let line = node.line;
-    let unused =
-        |cause: &str| format!("line {line}: no cell is stopped early, since `early_terminate` {cause}");
-    if node.get("type").and_then(Node::as_text).is_some_and(|kind| kind != "hyperband")
+    let unused = |cause: &str| {
+        format!("line {line}: no cell is stopped early, since `early_terminate` {cause}")
+    };
+    if node
+        .get("type")
+        .and_then(Node::as_text)
+        .is_some_and(|kind| kind != "hyperband")
         || node.fields().is_err()
     {
         notes.push(unused("does not have `type: hyperband`"));
@@ -43,7 +47,11 @@ pub fn stop_early(
     let rule = Hyperband::from_node(&respelt(&known_fields(node, &keys, notes)?))?;
     let Some(Objective { metric, goal }) = objective.cloned() else {
         let remedy = "add `metric: {name: …, goal: …}`";
-        return Err(PlanError::new(line, "`early_terminate` has no metric to go by", remedy));
+        return Err(PlanError::new(
+            line,
+            "`early_terminate` has no metric to go by",
+            remedy,
+        ));
     };
     let eta = given(rule.eta).unwrap_or(3.0);
     if eta <= 1.0 {
@@ -54,12 +62,16 @@ pub fn stop_early(
         ));
     }
     let rungs = match (given(rule.min_iter), given(rule.max_iter), given(rule.s)) {
-        (_, Some(last), Some(count)) => brackets(last / eta, count as usize, |bracket| bracket / eta),
+        (_, Some(last), Some(count)) => {
+            brackets(last / eta, count as usize, |bracket| bracket / eta)
+        }
         (Some(first), ..) => brackets(first, MOST_BRACKETS, |bracket| bracket * eta),
         _ => Vec::new(),
     };
     if rungs.is_empty() {
-        notes.push(unused("has no brackets; give `min_iter`, or `s` and a `max_iter` of at least `eta`"));
+        notes.push(unused(
+            "has no brackets; give `min_iter`, or `s` and a `max_iter` of at least `eta`",
+        ));
         return Ok(None);
     }
     let whole_eta = (eta.round() as u32).max(2);
@@ -74,15 +86,23 @@ pub fn stop_early(
              not by its best"
         ));
     }
-    Ok(Some(Box::new(StopEarly { metric, goal, rungs, eta: whole_eta })))
+    Ok(Some(Box::new(StopEarly {
+        metric,
+        goal,
+        rungs,
+        eta: whole_eta,
+    })))
 }
 
 /// In rising order. As in W&B, each bracket comes from the one before it was rounded down.
 fn brackets(first: f64, count: usize, next: impl Fn(f64) -> f64) -> Vec<u64> {
-    let exact =
-        std::iter::successors(Some(first), |&bracket| Some(next(bracket))).take(count.min(MOST_BRACKETS));
-    let mut steps: Vec<u64> =
-        exact.take_while(|&it| it >= 1.0).filter(|&it| it <= LAST_STEP).map(|it| it as u64).collect();
+    let exact = std::iter::successors(Some(first), |&bracket| Some(next(bracket)))
+        .take(count.min(MOST_BRACKETS));
+    let mut steps: Vec<u64> = exact
+        .take_while(|&it| it >= 1.0)
+        .filter(|&it| it <= LAST_STEP)
+        .map(|it| it as u64)
+        .collect();
     steps.sort_unstable();
     steps.dedup();
     steps

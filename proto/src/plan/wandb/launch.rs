@@ -56,7 +56,9 @@ enum Reader {
 }
 
 pub(super) fn macro_name(word: &str) -> Option<&str> {
-    word.strip_prefix("${")?.strip_suffix('}').filter(|name| !name.starts_with("envvar:"))
+    word.strip_prefix("${")?
+        .strip_suffix('}')
+        .filter(|name| !name.starts_with("envvar:"))
 }
 
 impl Launch {
@@ -79,7 +81,13 @@ impl Launch {
             } else {
                 Typed::guess(text)
             };
-            insert(&mut config, self.paths.get(key).map_or(std::slice::from_ref(key), |path| path), value);
+            insert(
+                &mut config,
+                self.paths
+                    .get(key)
+                    .map_or(std::slice::from_ref(key), |path| path),
+                value,
+            );
         }
         config
     }
@@ -91,7 +99,12 @@ impl Launch {
 
     /// The content of the file that `WANDB_SWEEP_PARAM_PATH` names.
     pub fn config_file(&self, params: &Params) -> String {
-        let wrap = |(key, value)| (key, Typed::Map(IndexMap::from([("value".to_owned(), value)])));
+        let wrap = |(key, value)| {
+            (
+                key,
+                Typed::Map(IndexMap::from([("value".to_owned(), value)])),
+            )
+        };
         Typed::Map(self.config(params).into_iter().map(wrap).collect()).json(Reader::Yaml)
     }
 
@@ -105,8 +118,14 @@ impl Launch {
         variable: impl Fn(&str) -> Option<String>,
     ) -> Vec<String> {
         let config = self.config(params);
-        let flag = |prefix: &str, key: &str, value: &Typed| format!("{prefix}{key}={}", value.str());
-        let flags = |prefix| config.iter().map(|(key, value)| flag(prefix, key, value)).collect();
+        let flag =
+            |prefix: &str, key: &str, value: &Typed| format!("{prefix}{key}={}", value.str());
+        let flags = |prefix| {
+            config
+                .iter()
+                .map(|(key, value)| flag(prefix, key, value))
+                .collect()
+        };
         let switch = |(key, value): (&String, &Typed)| match value {
             Typed::Bool(on) => on.then(|| format!("--{key}")),
             _ => Some(flag("--", key, value)),
@@ -118,9 +137,10 @@ impl Launch {
             Some("args_no_hyphens") => flags(""),
             Some("args_append_hydra") => flags("+"),
             Some("args_override_hydra") => flags("++"),
-            Some("args_no_equals") => {
-                config.iter().flat_map(|(key, value)| [format!("--{key}"), value.str()]).collect()
-            }
+            Some("args_no_equals") => config
+                .iter()
+                .flat_map(|(key, value)| [format!("--{key}"), value.str()])
+                .collect(),
             Some("args_no_boolean_flags") => config.iter().filter_map(switch).collect(),
             Some("args_json") => vec![self.json(params)],
             Some("args_json_file") => vec![json_file.to_owned()],
@@ -146,7 +166,10 @@ fn insert(map: &mut IndexMap<String, Typed>, path: &[String], value: Typed) {
         [] => {}
         [key] => drop(map.insert(key.clone(), value)),
         [key, rest @ ..] => {
-            if let Typed::Map(inner) = map.entry(key.clone()).or_insert_with(|| Typed::Map(IndexMap::new())) {
+            if let Typed::Map(inner) = map
+                .entry(key.clone())
+                .or_insert_with(|| Typed::Map(IndexMap::new()))
+            {
                 insert(inner, rest, value);
             }
         }
@@ -155,29 +178,37 @@ fn insert(map: &mut IndexMap<String, Typed>, path: &[String], value: Typed) {
 
 impl Typed {
     fn guess(text: &str) -> Typed {
-        let nested =
-            text.starts_with(['[', '{']).then(|| document::parse(text.as_bytes(), true).ok()).flatten();
+        let nested = text
+            .starts_with(['[', '{'])
+            .then(|| document::parse(text.as_bytes(), true).ok())
+            .flatten();
         Typed::of(&nested.unwrap_or_else(|| Node::text(text)))
     }
 
     fn of(node: &Node) -> Typed {
         match &node.value {
             Value::List(items) => Typed::List(items.iter().map(Typed::of).collect()),
-            Value::Map(fields) => {
-                Typed::Map(fields.iter().map(|it| (it.key.clone(), Typed::of(&it.node))).collect())
-            }
-            Value::Text { text, quoted } => match (&text[..], text.parse::<i128>(), text.parse::<f64>()) {
-                _ if *quoted => Typed::Text(text.clone()),
-                ("null" | "~", ..) => Typed::None,
-                ("true" | "True" | "TRUE", ..) => Typed::Bool(true),
-                ("false" | "False" | "FALSE", ..) => Typed::Bool(false),
-                (_, Ok(whole), _) => Typed::Number(text.clone(), whole.to_string()),
-                // PyYAML reads a float only if it has a point and a signed exponent.
-                (_, _, Ok(real)) if real.is_finite() => {
-                    Typed::Number(text.clone(), format!("{real:.17e}").replace('e', "e+").replace("+-", "-"))
+            Value::Map(fields) => Typed::Map(
+                fields
+                    .iter()
+                    .map(|it| (it.key.clone(), Typed::of(&it.node)))
+                    .collect(),
+            ),
+            Value::Text { text, quoted } => {
+                match (&text[..], text.parse::<i128>(), text.parse::<f64>()) {
+                    _ if *quoted => Typed::Text(text.clone()),
+                    ("null" | "~", ..) => Typed::None,
+                    ("true" | "True" | "TRUE", ..) => Typed::Bool(true),
+                    ("false" | "False" | "FALSE", ..) => Typed::Bool(false),
+                    (_, Ok(whole), _) => Typed::Number(text.clone(), whole.to_string()),
+                    // PyYAML reads a float only if it has a point and a signed exponent.
+                    (_, _, Ok(real)) if real.is_finite() => Typed::Number(
+                        text.clone(),
+                        format!("{real:.17e}").replace('e', "e+").replace("+-", "-"),
+                    ),
+                    _ => Typed::Text(text.clone()),
                 }
-                _ => Typed::Text(text.clone()),
-            },
+            }
         }
     }
 
@@ -194,7 +225,13 @@ impl Typed {
             Typed::Text(text) => quote(text),
             Typed::List(items) => format!("[{}]", joined(items.iter().map(|it| it.json(reader)))),
             Typed::Map(map) => {
-                format!("{{{}}}", joined(map.iter().map(|(key, it)| quote(key) + ": " + &it.json(reader))))
+                format!(
+                    "{{{}}}",
+                    joined(
+                        map.iter()
+                            .map(|(key, it)| quote(key) + ": " + &it.json(reader))
+                    )
+                )
             }
         }
     }
@@ -202,14 +239,23 @@ impl Typed {
     /// Python's `str`, but with numbers as they were typed.
     fn str(&self) -> String {
         let quote = |text: &str| format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"));
-        let repr = |value: &Typed| if let Typed::Text(text) = value { quote(text) } else { value.str() };
+        let repr = |value: &Typed| {
+            if let Typed::Text(text) = value {
+                quote(text)
+            } else {
+                value.str()
+            }
+        };
         match self {
             Typed::None => "None".to_owned(),
             Typed::Bool(value) => if *value { "True" } else { "False" }.to_owned(),
             Typed::Number(text, _) | Typed::NonFinite(text) | Typed::Text(text) => text.clone(),
             Typed::List(items) => format!("[{}]", joined(items.iter().map(repr))),
             Typed::Map(map) => {
-                format!("{{{}}}", joined(map.iter().map(|(key, it)| quote(key) + ": " + &repr(it))))
+                format!(
+                    "{{{}}}",
+                    joined(map.iter().map(|(key, it)| quote(key) + ": " + &repr(it)))
+                )
             }
         }
     }

@@ -39,14 +39,26 @@ impl Reader<'_> {
             if !parents.is_empty() || key != name {
                 self.launch.paths.insert(key.clone(), path);
             }
-            self.matrix.keys.insert(key, At { line: field.line, value });
+            self.matrix.keys.insert(
+                key,
+                At {
+                    line: field.line,
+                    value,
+                },
+            );
         }
         Ok(())
     }
 
     /// A key for the matrix, which allows fewer characters than W&B. The script still gets the file's name.
     fn free_key(&self, name: &str) -> String {
-        let allowed = |letter: char| if template::is_key(&format!("_{letter}")) { letter } else { '_' };
+        let allowed = |letter: char| {
+            if template::is_key(&format!("_{letter}")) {
+                letter
+            } else {
+                '_'
+            }
+        };
         let mut key: String = name.chars().map(allowed).collect();
         while !template::is_key(&key) || self.matrix.keys.contains_key(&key) {
             key.insert(0, '_');
@@ -58,17 +70,30 @@ impl Reader<'_> {
         let refuse = |message: String, remedy: &str| PlanError::new(node.line, message, remedy);
         let (given_as, listed) = match (node.get("value"), node.get("values")) {
             (Some(only), _) => ("value", std::slice::from_ref(only)),
-            (_, Some(values)) if values.items().is_empty() => return Err(values.is_not("a list of values")),
+            (_, Some(values)) if values.items().is_empty() => {
+                return Err(values.is_not("a list of values"));
+            }
             (_, Some(values)) => ("values", values.items()),
             _ if !self.is_grid => return self.distribution(key, node).map(Values::Drawn),
             _ => {
                 let endless = || {
-                    refuse(format!("a grid cannot list every value of `{key}`"), "use `values`, or random")
+                    refuse(
+                        format!("a grid cannot list every value of `{key}`"),
+                        "use `values`, or random",
+                    )
                 };
-                return self.distribution(key, node)?.values().map(Values::Listed).ok_or_else(endless);
+                return self
+                    .distribution(key, node)?
+                    .values()
+                    .map(Values::Listed)
+                    .ok_or_else(endless);
             }
         };
-        known_fields(node, &[given_as, "distribution", "probabilities"], self.notes)?;
+        known_fields(
+            node,
+            &[given_as, "distribution", "probabilities"],
+            self.notes,
+        )?;
         let mut values = self.texts(key, listed);
         if self.is_grid {
             let mut seen = HashSet::new();
@@ -83,10 +108,19 @@ impl Reader<'_> {
         let Some(odds) = node.get("probabilities").filter(|_| !self.is_grid) else {
             return Ok(Values::Listed(values));
         };
-        let odds = Some(Vec::<f64>::from_node(&respelt(odds))?).filter(|odds| odds.len() == values.len());
-        let unfit =
-            || refuse(format!("the `probabilities` of `{key}` do not fit"), "give one for each value");
-        Ok(Values::Weighted(values, odds.and_then(|odds| WeightedIndex::new(odds).ok()).ok_or_else(unfit)?))
+        let odds =
+            Some(Vec::<f64>::from_node(&respelt(odds))?).filter(|odds| odds.len() == values.len());
+        let unfit = || {
+            refuse(
+                format!("the `probabilities` of `{key}` do not fit"),
+                "give one for each value",
+            )
+        };
+        Ok(Values::Weighted(
+            values,
+            odds.and_then(|odds| WeightedIndex::new(odds).ok())
+                .ok_or_else(unfit)?,
+        ))
     }
 
     /// Each value as a parameter's text. What that text does not say of its type goes into the launch.
@@ -102,13 +136,26 @@ impl Reader<'_> {
                 _ => respelt(value).to_param(),
             };
             // In a list such as `[1, '1']`, the two values need different texts.
-            let is_taken = self.launch.strings.contains(&(key.to_owned(), text.clone()));
+            let is_taken = self
+                .launch
+                .strings
+                .contains(&(key.to_owned(), text.clone()));
             match scalar {
-                Scalar::NonFinite(_) => drop(self.launch.non_finite.insert((key.to_owned(), text.clone()))),
-                Scalar::Null if is_taken => text = if text == "~" { "null" } else { "~" }.to_owned(),
-                Scalar::Bool(value) if is_taken && text != value.to_string() => text = value.to_string(),
+                Scalar::NonFinite(_) => drop(
+                    self.launch
+                        .non_finite
+                        .insert((key.to_owned(), text.clone())),
+                ),
+                Scalar::Null if is_taken => {
+                    text = if text == "~" { "null" } else { "~" }.to_owned()
+                }
+                Scalar::Bool(value) if is_taken && text != value.to_string() => {
+                    text = value.to_string()
+                }
                 Scalar::Bool(_) if is_taken => text = text.to_uppercase(),
-                Scalar::Number(_) if is_taken => text.insert(usize::from(text.starts_with('-')), '0'),
+                Scalar::Number(_) if is_taken => {
+                    text.insert(usize::from(text.starts_with('-')), '0')
+                }
                 _ => {}
             }
             texts.push(text);
@@ -117,19 +164,38 @@ impl Reader<'_> {
     }
 
     fn distribution(&mut self, key: &str, node: &Node) -> Result<Distribution> {
-        let name = node.get("distribution").and_then(Node::as_text).unwrap_or_default();
+        let name = node
+            .get("distribution")
+            .and_then(Node::as_text)
+            .unwrap_or_default();
         if !matches!(name, "beta" | "q_beta") {
-            let known = known_fields(node, &["distribution", "min", "max", "mu", "sigma", "q"], self.notes)?;
+            let known = known_fields(
+                node,
+                &["distribution", "min", "max", "mu", "sigma", "q"],
+                self.notes,
+            )?;
             if known.fields()?.is_empty() {
                 return Err(no_values(key, node.line));
             }
             return Distribution::from_mapping(&respelt(&known));
         }
-        let known = respelt(&known_fields(node, &["distribution", "a", "b", "q"], self.notes)?);
+        let known = respelt(&known_fields(
+            node,
+            &["distribution", "a", "b", "q"],
+            self.notes,
+        )?);
         let number = |name: &str| known.get(name).map_or(Ok(1.0), f64::from_node);
-        let step = if name == "q_beta" { Some(number("q")?) } else { None };
+        let step = if name == "q_beta" {
+            Some(number("q")?)
+        } else {
+            None
+        };
         Distribution::beta(number("a")?, number("b")?, step).ok_or_else(|| {
-            PlanError::new(node.line, format!("`a`, `b` and `q` of `{key}` must be above 0"), "correct them")
+            PlanError::new(
+                node.line,
+                format!("`a`, `b` and `q` of `{key}` must be above 0"),
+                "correct them",
+            )
         })
     }
 }

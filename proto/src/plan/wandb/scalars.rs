@@ -25,15 +25,24 @@ pub enum Scalar {
 #[allow(clippy::expect_used, reason = "the pattern is a constant")]
 static DECIMAL: LazyLock<Regex> = LazyLock::new(|| {
     let with_point = r"([0-9][0-9_]*\.[0-9_]*|\.[0-9][0-9_]*)([eE][-+]?[0-9]+)?";
-    Regex::new(&format!("^({with_point}|[1-9][0-9]*[eE][-+]?[0-9]+)$")).expect("the pattern is valid")
+    Regex::new(&format!("^({with_point}|[1-9][0-9]*[eE][-+]?[0-9]+)$"))
+        .expect("the pattern is valid")
 });
 
 impl Scalar {
     /// The meaning of a node. Quoted text, a list and a mapping are all `Text`.
     pub fn of(node: &Node) -> Scalar {
-        let Value::Text { text, quoted: false } = &node.value else { return Scalar::Text };
+        let Value::Text {
+            text,
+            quoted: false,
+        } = &node.value
+        else {
+            return Scalar::Text;
+        };
         let lower = text.to_lowercase();
-        let is_capitalised = text.get(1..).is_some_and(|rest| rest == rest.to_lowercase());
+        let is_capitalised = text
+            .get(1..)
+            .is_some_and(|rest| rest == rest.to_lowercase());
         let has_usual_case = is_capitalised || *text == text.to_uppercase();
         match lower.as_str() {
             "" | "~" | "null" if has_usual_case => Scalar::Null,
@@ -72,14 +81,20 @@ fn number(text: &str) -> Option<String> {
     if let Some(whole) = whole_number(unsigned) {
         return Some(format!("{sign}{whole}"));
     }
-    if let Some((sixties, fraction)) = unsigned.split_once('.').filter(|(before, _)| before.contains(':')) {
+    if let Some((sixties, fraction)) = unsigned
+        .split_once('.')
+        .filter(|(before, _)| before.contains(':'))
+    {
         return number(&format!("{sign}{}.{fraction}", base_sixty(sixties)?));
     }
     if !DECIMAL.is_match(unsigned) {
         return None;
     }
     let plain = format!("{sign}{}", unsigned.replace('_', ""));
-    let value = plain.parse::<f64>().ok().filter(|value| value.is_finite())?;
+    let value = plain
+        .parse::<f64>()
+        .ok()
+        .filter(|value| value.is_finite())?;
     let is_json = serde_json::from_str::<serde_json::Number>(&plain).is_ok();
     Some(if is_json { plain } else { format!("{value:?}") })
 }
@@ -105,7 +120,10 @@ fn base_sixty(text: &str) -> Option<u128> {
     let mut parts = text.split(':');
     let first: u128 = parts.next()?.replace('_', "").parse().ok()?;
     parts.try_fold(first, |total, part| {
-        let digit = part.parse::<u128>().ok().filter(|&digit| digit < 60 && part.len() <= 2)?;
+        let digit = part
+            .parse::<u128>()
+            .ok()
+            .filter(|&digit| digit < 60 && part.len() <= 2)?;
         total.checked_mul(60)?.checked_add(digit)
     })
 }

@@ -57,8 +57,14 @@ impl CheckpointFolder {
     /// `None` if it names no folder.
     pub fn warning_of_nothing_saved(&self) -> Option<String> {
         let named = self.named.as_ref()?;
-        let cause = if self.folder.is_file() { "is a file" } else { "holds no checkpoint" };
-        Some(format!("`checkpoint: {named}` {cause}; it must name the folder in which the script saves"))
+        let cause = if self.folder.is_file() {
+            "is a file"
+        } else {
+            "holds no checkpoint"
+        };
+        Some(format!(
+            "`checkpoint: {named}` {cause}; it must name the folder in which the script saves"
+        ))
     }
 
     /// Describes the folder, given its `files` and the attempt's series. Gives nothing if there is no
@@ -70,17 +76,41 @@ impl CheckpointFolder {
         if !files.iter().any(is_state) {
             return None;
         }
-        let entries = || listing.files.iter().chain(&listing.links).chain(&listing.folders);
-        let filled: HashSet<&str> = entries().filter_map(|(path, _)| path.parents().last()).collect();
+        let entries = || {
+            listing
+                .files
+                .iter()
+                .chain(&listing.links)
+                .chain(&listing.folders)
+        };
+        let filled: HashSet<&str> = entries()
+            .filter_map(|(path, _)| path.parents().last())
+            .collect();
         let folders = listing.folders.iter().map(|(path, _)| path);
-        let modified_ns =
-            |found: &Metadata| found.mtime().saturating_mul(NANOSECONDS).saturating_add(found.mtime_nsec());
+        let modified_ns = |found: &Metadata| {
+            found
+                .mtime()
+                .saturating_mul(NANOSECONDS)
+                .saturating_add(found.mtime_nsec())
+        };
         Some(Tree {
             files,
-            links: listing.links.iter().filter_map(|(path, _)| self.link(path)).collect(),
-            folders: folders.filter(|path| !filled.contains(path.as_str())).cloned().collect(),
-            modified_ns: entries().map(|(path, found)| (path.clone(), modified_ns(found))).collect(),
-            series: series.map(|sha256| SavedSeries { sha256, saved_at_ms: saved_at_ms(listing) }),
+            links: listing
+                .links
+                .iter()
+                .filter_map(|(path, _)| self.link(path))
+                .collect(),
+            folders: folders
+                .filter(|path| !filled.contains(path.as_str()))
+                .cloned()
+                .collect(),
+            modified_ns: entries()
+                .map(|(path, found)| (path.clone(), modified_ns(found)))
+                .collect(),
+            series: series.map(|sha256| SavedSeries {
+                sha256,
+                saved_at_ms: saved_at_ms(listing),
+            }),
         })
     }
 
@@ -89,8 +119,9 @@ impl CheckpointFolder {
     fn link(&self, path: &InnerPath) -> Option<Link> {
         let place = self.folder.join(path);
         let target = fs::read_link(&place).ok()?;
-        let relative =
-            target.starts_with(&self.slot).then(|| relative_path(place.parent().unwrap_or(&place), &target));
+        let relative = target
+            .starts_with(&self.slot)
+            .then(|| relative_path(place.parent().unwrap_or(&place), &target));
         let was_absolute = relative.is_some();
         Some(Link {
             path: path.clone(),
@@ -117,9 +148,17 @@ impl CheckpointFolder {
                 tv_sec: modified_ns.div_euclid(NANOSECONDS),
                 tv_nsec: modified_ns.rem_euclid(NANOSECONDS),
             };
-            let times = Timestamps { last_access: time, last_modification: time };
-            rustix::fs::utimensat(CWD, self.folder.join(path), &times, AtFlags::SYMLINK_NOFOLLOW)
-                .map_err(io::Error::from)?;
+            let times = Timestamps {
+                last_access: time,
+                last_modification: time,
+            };
+            rustix::fs::utimensat(
+                CWD,
+                self.folder.join(path),
+                &times,
+                AtFlags::SYMLINK_NOFOLLOW,
+            )
+            .map_err(io::Error::from)?;
         }
         Ok(())
     }
@@ -138,9 +177,19 @@ impl Attempt<'_> {
         };
         let named = checkpoint_folder(pattern, &self.grant.params).map_err(AttemptError::Unit)?;
         let is_inside = |file: &&File| file.path.parents().any(|parent| parent == named.as_str());
-        let submitted = self.snapshot.files.iter().filter(is_inside).map(|file| file.sha256).collect();
-        let place =
-            CheckpointFolder { folder: slot.join(WORK).join(&named), slot, named: Some(named), submitted };
+        let submitted = self
+            .snapshot
+            .files
+            .iter()
+            .filter(is_inside)
+            .map(|file| file.sha256)
+            .collect();
+        let place = CheckpointFolder {
+            folder: slot.join(WORK).join(&named),
+            slot,
+            named: Some(named),
+            submitted,
+        };
         if !place.is_in_slot() || place.folder.is_symlink() || place.folder.is_file() {
             return Err(AttemptError::Unit(format!(
                 "`checkpoint: {pattern}` is a link or a file in the snapshot; name a plain folder, or list it in .musterignore"
@@ -152,7 +201,11 @@ impl Attempt<'_> {
     /// Puts the checkpoint into the receipt. No process writes to it any more.
     pub(super) fn pack_checkpoint(&mut self) -> io::Result<()> {
         let place = &self.checkpoint;
-        let listing = if place.is_in_slot() { list(&place.folder)? } else { Listing::default() };
+        let listing = if place.is_in_slot() {
+            list(&place.folder)?
+        } else {
+            Listing::default()
+        };
         let mut files = Vec::new();
         for (path, _) in &listing.files {
             if let Some(why) = secret_in(&place.folder.join(path), path, &self.task.secrets)? {
@@ -173,7 +226,9 @@ impl Attempt<'_> {
         if let Some(mut tree) = place.tree(&listing, files, self.receipt.series) {
             self.receipt.checkpoint = Some(self.blobs.add_bytes(tree.encode())?);
         } else if self.receipt.outcome != Outcome::Fault {
-            self.receipt.warnings.extend(place.warning_of_nothing_saved());
+            self.receipt
+                .warnings
+                .extend(place.warning_of_nothing_saved());
         }
         Ok(())
     }
@@ -183,7 +238,10 @@ impl Attempt<'_> {
 /// no longer load with the secret overwritten.
 fn secret_in(file: &Path, path: &InnerPath, secrets: &Secrets) -> io::Result<Option<String>> {
     let why = || {
-        format!("a checkpoint was not saved, because its file {} holds a secret", secrets.mask(path.as_str()))
+        format!(
+            "a checkpoint was not saved, because its file {} holds a secret",
+            secrets.mask(path.as_str())
+        )
     };
     Ok(secrets.are_in(file)?.then(why))
 }
@@ -209,24 +267,42 @@ fn is_named_like_a_log(path: &str) -> bool {
     let extension = Path::new(path).extension().unwrap_or_default();
     let name = path.rsplit('/').next().unwrap_or(path);
     is_trackers_file(path)
-        || ["out", "err", "csv", "tsv", "jsonl"].iter().any(|it| extension == *it)
+        || ["out", "err", "csv", "tsv", "jsonl"]
+            .iter()
+            .any(|it| extension == *it)
         || (extension == "txt" && name.contains("log"))
 }
 
 /// When the unit last wrote its state, in milliseconds since 1970. A script can set any time but the ctime.
 fn saved_at_ms(listing: &Listing) -> i64 {
     let rank = |(path, found): &(InnerPath, Metadata)| {
-        (!is_named_like_a_log(path.as_str()), found.ctime() * 1_000 + found.ctime_nsec() / 1_000_000)
+        (
+            !is_named_like_a_log(path.as_str()),
+            found.ctime() * 1_000 + found.ctime_nsec() / 1_000_000,
+        )
     };
-    listing.files.iter().map(rank).max().map_or(0, |(_, changed_ms)| changed_ms)
+    listing
+        .files
+        .iter()
+        .map(rank)
+        .max()
+        .map_or(0, |(_, changed_ms)| changed_ms)
 }
 
 /// Returns the relative path from the folder `from` to `to`. Both are absolute.
 fn relative_path(from: &Path, to: &Path) -> PathBuf {
-    let shared = from.components().zip(to.components()).take_while(|(one, other)| one == other).count();
+    let shared = from
+        .components()
+        .zip(to.components())
+        .take_while(|(one, other)| one == other)
+        .count();
     let up = from.components().skip(shared).map(|_| Component::ParentDir);
     let way: PathBuf = up.chain(to.components().skip(shared)).collect();
-    if way.as_os_str().is_empty() { PathBuf::from(".") } else { way }
+    if way.as_os_str().is_empty() {
+        PathBuf::from(".")
+    } else {
+        way
+    }
 }
 
 fn without_dots(path: &Path) -> PathBuf {

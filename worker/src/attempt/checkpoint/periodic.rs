@@ -57,12 +57,20 @@ pub struct Saver<'a> {
 
 impl<'a> Saver<'a> {
     pub fn new(worker: &'a Worker, task: &'a Task, place: &'a CheckpointFolder) -> Self {
-        Saver { worker, task, place, saved: HashMap::new() }
+        Saver {
+            worker,
+            task,
+            place,
+            saved: HashMap::new(),
+        }
     }
 
     /// Saves until `is_over`. Returns a warning if it could not for a long time.
     pub fn run(mut self, every: Duration, events: &Events, is_over: &AtomicBool) -> Option<String> {
-        let transfer = Transfer { worker: self.worker, gives_up: &|| is_over.load(Ordering::Relaxed) };
+        let transfer = Transfer {
+            worker: self.worker,
+            gives_up: &|| is_over.load(Ordering::Relaxed),
+        };
         let mut due = Instant::now() + every;
         let mut blocked_rounds = 0;
         let mut warning = None;
@@ -75,10 +83,20 @@ impl<'a> Saver<'a> {
             if self.task.control.hold().checkpoint.is_none() {
                 self.saved.clear();
             }
-            let round = self.save(&transfer).unwrap_or_else(|error| SaveOutcome::Blocked(error.to_string()));
+            let round = self
+                .save(&transfer)
+                .unwrap_or_else(|error| SaveOutcome::Blocked(error.to_string()));
             due = Instant::now()
-                + if matches!(round, SaveOutcome::Saved(_)) { every } else { every.min(RETRY_AFTER) };
-            blocked_rounds = if matches!(round, SaveOutcome::Blocked(_)) { blocked_rounds + 1 } else { 0 };
+                + if matches!(round, SaveOutcome::Saved(_)) {
+                    every
+                } else {
+                    every.min(RETRY_AFTER)
+                };
+            blocked_rounds = if matches!(round, SaveOutcome::Blocked(_)) {
+                blocked_rounds + 1
+            } else {
+                0
+            };
             match round {
                 SaveOutcome::Saved(tree) => {
                     self.task.control.set_checkpoint(Some(tree));
@@ -97,7 +115,11 @@ impl<'a> Saver<'a> {
 
     fn save(&mut self, transfer: &Transfer<'_>) -> Result<SaveOutcome, AttemptError> {
         let scratch = self.place.slot.join(SCRATCH).join("checkpoint");
-        let before = if self.place.is_in_slot() { list(&self.place.folder)? } else { Listing::default() };
+        let before = if self.place.is_in_slot() {
+            list(&self.place.folder)?
+        } else {
+            Listing::default()
+        };
         let is_saved = |(path, found): &&(InnerPath, Metadata)| {
             self.saved.get(path).is_some_and(|it| it.0 == stamp(found))
         };
@@ -110,10 +132,17 @@ impl<'a> Saver<'a> {
         }
 
         home::empty(&scratch)?;
-        let has_series = fs::copy(self.place.slot.join(SCRATCH).join(SERIES), scratch.join(SERIES)).is_ok();
+        let has_series = fs::copy(
+            self.place.slot.join(SCRATCH).join(SERIES),
+            scratch.join(SERIES),
+        )
+        .is_ok();
         for (number, (path, found)) in changed.iter().enumerate() {
             let mut original = fs::File::open(self.place.folder.join(path))?.take(found.len());
-            io::copy(&mut original, &mut fs::File::create(scratch.join(number.to_string()))?)?;
+            io::copy(
+                &mut original,
+                &mut fs::File::create(scratch.join(number.to_string()))?,
+            )?;
         }
         if let Some(path) = self.changed_since(&before)? {
             return Ok(SaveOutcome::Blocked(in_the_way(&path)));
@@ -127,14 +156,24 @@ impl<'a> Saver<'a> {
                 return Ok(SaveOutcome::Blocked(why));
             }
             let (sha256, size) = blobs.add_file(&copy)?;
-            let file =
-                File { path: path.clone(), sha256, size, executable: is_executable(found), bulky: false };
+            let file = File {
+                path: path.clone(),
+                sha256,
+                size,
+                executable: is_executable(found),
+                bulky: false,
+            };
             files.insert(path.clone(), (stamp(found), file));
         }
-        let files: HashMap<_, _> =
-            before.files.iter().filter_map(|(path, _)| files.remove_entry(path)).collect();
-        let series =
-            has_series.then(|| blobs.add_file(&scratch.join(SERIES))).transpose()?.map(|(hash, _)| hash);
+        let files: HashMap<_, _> = before
+            .files
+            .iter()
+            .filter_map(|(path, _)| files.remove_entry(path))
+            .collect();
+        let series = has_series
+            .then(|| blobs.add_file(&scratch.join(SERIES)))
+            .transpose()?
+            .map(|(hash, _)| hash);
         let listed = files.values().map(|(_, file)| file.clone()).collect();
         let Some(mut tree) = self.place.tree(&before, listed, series) else {
             return Ok(SaveOutcome::NothingNew);
@@ -151,7 +190,9 @@ impl<'a> Saver<'a> {
     fn being_written<'f>(&self, changed: &[&'f (InnerPath, Metadata)]) -> Option<&'f InnerPath> {
         let open = os::files_open_for_writing(&os::descendants(std::process::id(), &[]));
         let is_being_written = |(path, found): &&&(InnerPath, Metadata)| {
-            let is_recent = found.modified().is_ok_and(|at| at.elapsed().unwrap_or_default() < STILL_WRITING);
+            let is_recent = found
+                .modified()
+                .is_ok_and(|at| at.elapsed().unwrap_or_default() < STILL_WRITING);
             is_recent && open.contains(&self.place.folder.join(path)) && !self.is_log(path)
         };
         changed.iter().find(is_being_written).map(|(path, _)| path)
@@ -159,12 +200,17 @@ impl<'a> Saver<'a> {
 
     /// A file that is no longer as in `before`, other than a log that has appeared or grown.
     fn changed_since(&self, before: &Listing) -> io::Result<Option<InnerPath>> {
-        let mut earlier: HashMap<&InnerPath, &Metadata> =
-            before.files.iter().map(|(path, found)| (path, found)).collect();
+        let mut earlier: HashMap<&InnerPath, &Metadata> = before
+            .files
+            .iter()
+            .map(|(path, found)| (path, found))
+            .collect();
         for (path, now) in list(&self.place.folder)?.files {
             let is_sound = match earlier.remove(&path) {
                 Some(then) if stamp(then) == stamp(&now) => true,
-                Some(then) => then.ino() == now.ino() && then.len() <= now.len() && self.is_log(&path),
+                Some(then) => {
+                    then.ino() == now.ino() && then.len() <= now.len() && self.is_log(&path)
+                }
                 None => is_named_like_a_log(path.as_str()),
             };
             if !is_sound {
@@ -177,18 +223,24 @@ impl<'a> Saver<'a> {
     /// Whether a file is a log by its name, or is lines of text in no format that must be whole.
     fn is_log(&self, path: &InnerPath) -> bool {
         let extension = Path::new(path.as_str()).extension().unwrap_or_default();
-        let must_be_whole = ["json", "yaml", "yml", "toml", "xml"].iter().any(|it| extension == *it);
+        let must_be_whole = ["json", "yaml", "yml", "toml", "xml"]
+            .iter()
+            .any(|it| extension == *it);
         let is_lines_of_text = || {
             let mut head = Vec::new();
             let read = fs::File::open(self.place.folder.join(path))
                 .and_then(|file| file.take(8 << 10).read_to_end(&mut head));
             let is_binary = |byte: &u8| *byte < b' ' && !b"\n\r\t\x08\x1b".contains(byte);
-            read.is_ok() && (head.contains(&b'\n') || head.contains(&b'\r')) && !head.iter().any(is_binary)
+            read.is_ok()
+                && (head.contains(&b'\n') || head.contains(&b'\r'))
+                && !head.iter().any(is_binary)
         };
         is_named_like_a_log(path.as_str()) || (!must_be_whole && is_lines_of_text())
     }
 }
 
 fn in_the_way(path: &InnerPath) -> String {
-    format!("{path} was being written each time; if it is a log, move it out of the folder or name it *.log")
+    format!(
+        "{path} was being written each time; if it is a log, move it out of the folder or name it *.log"
+    )
 }

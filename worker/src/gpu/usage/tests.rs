@@ -16,23 +16,38 @@ struct Bench {
 }
 
 fn computing(mib: Option<u64>) -> Process {
-    Process { mib, computes: true }
+    Process {
+        mib,
+        computes: true,
+    }
 }
 
 fn drawing(mib: u64) -> Process {
-    Process { mib: Some(mib), computes: false }
+    Process {
+        mib: Some(mib),
+        computes: false,
+    }
 }
 
 impl Bench {
     fn new() -> Bench {
-        Bench { usage: Usage::default(), now: Instant::now(), mode: Mode::Shared }
+        Bench {
+            usage: Usage::default(),
+            now: Instant::now(),
+            mode: Mode::Shared,
+        }
     }
 
     fn read(&mut self, used_mib: u64, load: u32, processes: &[(u32, Process)]) {
         self.now += Duration::from_secs(1);
         let used_mib = used_mib + RESERVED_MIB;
         let reading = Reading {
-            memory: Memory { total_mib: 24 << 10, used_mib, reserved_mib: RESERVED_MIB, is_unified: false },
+            memory: Memory {
+                total_mib: 24 << 10,
+                used_mib,
+                reserved_mib: RESERVED_MIB,
+                is_unified: false,
+            },
             processes: processes.iter().copied().collect(),
             utilisation: Some(load),
             mode: Some(self.mode),
@@ -43,11 +58,16 @@ impl Bench {
 
     /// Starts an attempt whose keeper is this test's parent, so that this test's process is the attempt's.
     fn start(&mut self, token: Token, share_mib: u64) {
-        self.usage.add(token, Tenant::new(std::os::unix::process::parent_id(), share_mib, true));
+        self.usage.add(
+            token,
+            Tenant::new(std::os::unix::process::parent_id(), share_mib, true),
+        );
     }
 
     fn live(&self, token: Token) -> Option<(u64, bool)> {
-        self.usage.live(token).map(|vram| (vram.peak_mib, vram.steady))
+        self.usage
+            .live(token)
+            .map(|vram| (vram.peak_mib, vram.steady))
     }
 }
 
@@ -59,12 +79,32 @@ fn only_a_computation_competes_for_an_idle_card() {
         assert_eq!(bench.usage.outside_mib, used_mib + RESERVED_MIB);
         bench.usage.outside_mib - bench.usage.status().background_mib
     };
-    assert_eq!(competing(3_000, 2, &[(HOST_PID, drawing(3_000))]), 0, "a desktop");
+    assert_eq!(
+        competing(3_000, 2, &[(HOST_PID, drawing(3_000))]),
+        0,
+        "a desktop"
+    );
     assert_eq!(competing(3_000, 0, &[]), 0, "a little unlisted memory");
-    assert_eq!(competing(3_000, 0, &[(HOST_PID, computing(Some(3_000)))]), 3_000, "a resting computation");
-    assert_eq!(competing(3_000, 0, &[(HOST_PID, computing(None))]), 3_000, "a computation with no size");
-    assert_eq!(competing(3_000, 70, &[]), 3_000, "a busy computation in another container");
-    assert_eq!(competing(15_000, 0, &[]), 15_000, "a large one in another container");
+    assert_eq!(
+        competing(3_000, 0, &[(HOST_PID, computing(Some(3_000)))]),
+        3_000,
+        "a resting computation"
+    );
+    assert_eq!(
+        competing(3_000, 0, &[(HOST_PID, computing(None))]),
+        3_000,
+        "a computation with no size"
+    );
+    assert_eq!(
+        competing(3_000, 70, &[]),
+        3_000,
+        "a busy computation in another container"
+    );
+    assert_eq!(
+        competing(15_000, 0, &[]),
+        15_000,
+        "a large one in another container"
+    );
     assert_eq!(
         competing(22_000, 0, &[(HOST_PID, drawing(22_000))]),
         22_000,
@@ -93,14 +133,24 @@ fn in_a_container_the_first_attempt_is_measured_and_the_next_is_taken_at_its_sha
     bench.start(FIRST, 6_000);
     bench.read(5_900, 50, &[desktop, first]);
     bench.start(SECOND, 6_000);
-    bench.read(9_900, 50, &[desktop, first, (HOST_PID + 2, computing(Some(4_000)))]);
-    assert_eq!((bench.live(FIRST), bench.live(SECOND)), (Some((5_000, false)), None));
+    bench.read(
+        9_900,
+        50,
+        &[desktop, first, (HOST_PID + 2, computing(Some(4_000)))],
+    );
+    assert_eq!(
+        (bench.live(FIRST), bench.live(SECOND)),
+        (Some((5_000, false)), None)
+    );
     assert_eq!(bench.usage.outside_mib, 900 + RESERVED_MIB);
 }
 
 #[test]
 fn a_desktops_load_makes_no_peak_steady_where_loads_are_not_given_by_process() {
-    let processes = [(HOST_PID, drawing(400)), (std::process::id(), computing(Some(600)))];
+    let processes = [
+        (HOST_PID, drawing(400)),
+        (std::process::id(), computing(Some(600))),
+    ];
     let mut bench = Bench::new();
     bench.read(400, 3, &processes[..1]);
     bench.start(FIRST, 24 << 10);
@@ -113,7 +163,10 @@ fn a_desktops_load_makes_no_peak_steady_where_loads_are_not_given_by_process() {
 #[test]
 fn an_exclusive_card_is_barred_by_any_outsider_but_opened_by_an_mps_server() {
     let status = |processes: &[(u32, Process)]| {
-        let mut bench = Bench { mode: Mode::Exclusive, ..Bench::new() };
+        let mut bench = Bench {
+            mode: Mode::Exclusive,
+            ..Bench::new()
+        };
         bench.read(400, 0, processes);
         let status = bench.usage.status();
         (status.is_exclusive, status.unusable.is_some())

@@ -70,16 +70,29 @@ const DOUBLE: i32 = 2;
 
 impl Value {
     fn scalar(&self) -> Option<f64> {
-        let Some(tensor) = &self.tensor else { return self.simple_value.map(widen) };
-        if tensor.shape.as_ref().is_some_and(|shape| !shape.dimensions.is_empty()) {
+        let Some(tensor) = &self.tensor else {
+            return self.simple_value.map(widen);
+        };
+        if tensor
+            .shape
+            .as_ref()
+            .is_some_and(|shape| !shape.dimensions.is_empty())
+        {
             return None;
         }
         let content = &tensor.content[..];
         match tensor.dtype {
-            FLOAT => {
-                tensor.floats.first().copied().or(content.try_into().ok().map(f32::from_le_bytes)).map(widen)
-            }
-            DOUBLE => tensor.doubles.first().copied().or(content.try_into().ok().map(f64::from_le_bytes)),
+            FLOAT => tensor
+                .floats
+                .first()
+                .copied()
+                .or(content.try_into().ok().map(f32::from_le_bytes))
+                .map(widen),
+            DOUBLE => tensor
+                .doubles
+                .first()
+                .copied()
+                .or(content.try_into().ok().map(f64::from_le_bytes)),
             _ => None,
         }
     }
@@ -118,7 +131,11 @@ pub fn read(path: &Path, offset: &mut u64, mut take: impl FnMut(Scalar)) -> io::
             let event = Event::decode(&read_checked(&mut file, length as usize)?[..])?;
             for value in event.summary.into_iter().flat_map(|summary| summary.values) {
                 if let Some(scalar) = value.scalar() {
-                    take(Scalar { tag: value.tag, step: event.step.max(0) as u64, value: scalar });
+                    take(Scalar {
+                        tag: value.tag,
+                        step: event.step.max(0) as u64,
+                        value: scalar,
+                    });
                 }
             }
         }
@@ -134,9 +151,14 @@ fn read_checked(file: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
     file.read_exact(&mut bytes)?;
     file.read_exact(&mut checksum)?;
     // TFRecord stores a CRC-32C that is rotated and offset by this constant.
-    let expected = crc32c::crc32c(&bytes).rotate_right(15).wrapping_add(0xa282_ead8);
+    let expected = crc32c::crc32c(&bytes)
+        .rotate_right(15)
+        .wrapping_add(0xa282_ead8);
     match u32::from_le_bytes(checksum) == expected {
         true => Ok(bytes),
-        false => Err(io::Error::new(io::ErrorKind::InvalidData, "a record does not match its checksum")),
+        false => Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "a record does not match its checksum",
+        )),
     }
 }

@@ -23,7 +23,8 @@ pub struct LineReader {
 impl LineReader {
     pub fn new(patterns: &[(String, String)]) -> LineReader {
         // The pool has refused any plan whose patterns do not compile.
-        let compile = |(name, pattern): &(String, String)| Some((name.clone(), Regex::new(pattern).ok()?));
+        let compile =
+            |(name, pattern): &(String, String)| Some((name.clone(), Regex::new(pattern).ok()?));
         LineReader {
             patterns: patterns.iter().filter_map(compile).collect(),
             keyword: memmem::Finder::new(KEYWORD.trim_end()),
@@ -32,7 +33,10 @@ impl LineReader {
     }
 
     pub fn read(&mut self, line: &[u8], is_standard_output: bool, recorder: &mut Recorder) {
-        let plain = line.trim_ascii().strip_prefix(KEYWORD.as_bytes()).filter(|_| is_standard_output);
+        let plain = line
+            .trim_ascii()
+            .strip_prefix(KEYWORD.as_bytes())
+            .filter(|_| is_standard_output);
         let mistake = match plain {
             Some(rest) => read_plain(&without_escapes(&String::from_utf8_lossy(rest)), recorder),
             None => {
@@ -51,11 +55,14 @@ impl LineReader {
     /// Applies the plan's patterns to a line. Returns what is wrong with a value, if anything is.
     fn read_patterns(&self, line: &[u8], recorder: &mut Recorder) -> Option<String> {
         let is_coloured = !self.patterns.is_empty() && line.contains(&ESCAPE);
-        let uncoloured = is_coloured.then(|| without_escapes(&String::from_utf8_lossy(line)).into_owned());
+        let uncoloured =
+            is_coloured.then(|| without_escapes(&String::from_utf8_lossy(line)).into_owned());
         let mut mistake = None;
         for (name, pattern) in &self.patterns {
             // People write a pattern for the line as they see it. One may also spell out the colours.
-            let as_seen = uncoloured.as_ref().and_then(|text| pattern.captures(text.as_bytes()));
+            let as_seen = uncoloured
+                .as_ref()
+                .and_then(|text| pattern.captures(text.as_bytes()));
             if let Some(groups) = as_seen.or_else(|| pattern.captures(line)) {
                 mistake = read_match(name, &groups, recorder).or(mistake);
             }
@@ -68,7 +75,9 @@ impl LineReader {
 fn read_plain(rest: &str, recorder: &mut Recorder) -> Option<String> {
     match pairs(rest.trim_start()) {
         Some(pairs) => record(Origin::LINE, &pairs, recorder),
-        None => Some(format!("`METRIC {rest:.60}` was not read: write METRIC name=value")),
+        None => Some(format!(
+            "`METRIC {rest:.60}` was not read: write METRIC name=value"
+        )),
     }
 }
 
@@ -77,10 +86,13 @@ fn read_plain(rest: &str, recorder: &mut Recorder) -> Option<String> {
 fn read_decorated(line: &str, recorder: &mut Recorder) {
     for (at, _) in line.match_indices(KEYWORD) {
         let prefix = &line[..at];
-        let is_within_a_word = prefix.ends_with(|letter: char| letter.is_alphabetic() || letter == '_');
+        let is_within_a_word =
+            prefix.ends_with(|letter: char| letter.is_alphabetic() || letter == '_');
         // A traceback and `set -x` show the code that prints the line.
         let is_code = prefix.trim_end_matches(['"', '\'']).ends_with("echo ")
-            || ["(\"", "('", "(f\"", "(f'"].iter().any(|opening| prefix.ends_with(opening));
+            || ["(\"", "('", "(f\"", "(f'"]
+                .iter()
+                .any(|opening| prefix.ends_with(opening));
         if is_within_a_word || is_code {
             continue;
         }
@@ -93,13 +105,21 @@ fn read_decorated(line: &str, recorder: &mut Recorder) {
             pairs.extend(value.parse::<f64>().is_ok().then_some((name, value)));
             rest = if closing.is_some() { "" } else { after };
         }
-        let is_a_word = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_lowercase());
+        let is_a_word =
+            |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_lowercase());
         let is_within_a_sentence = prefix.split_whitespace().next_back().is_some_and(is_a_word)
             && rest.split_whitespace().next().is_some_and(is_a_word);
         if is_within_a_sentence {
             continue;
         }
-        record(Origin { source: Source::DecoratedLine, rank: rank_in(prefix) }, &pairs, recorder);
+        record(
+            Origin {
+                source: Source::DecoratedLine,
+                rank: rank_in(prefix),
+            },
+            &pairs,
+            recorder,
+        );
     }
 }
 
@@ -107,13 +127,18 @@ fn read_decorated(line: &str, recorder: &mut Recorder) {
 fn rank_in(prefix: &str) -> u32 {
     let prefix = prefix.to_lowercase();
     let leading_number = |text: &str| {
-        let digits =
-            text.trim_start_matches([' ', ':', '=', '_']).split(|it: char| !it.is_ascii_digit()).next()?;
+        let digits = text
+            .trim_start_matches([' ', ':', '=', '_'])
+            .split(|it: char| !it.is_ascii_digit())
+            .next()?;
         digits.parse().ok()
     };
-    let named =
-        ["rank", "[default", "[1,"].iter().find_map(|label| leading_number(prefix.split_once(label)?.1));
-    named.or_else(|| prefix.trim().strip_suffix(':')?.parse().ok()).unwrap_or(0)
+    let named = ["rank", "[default", "[1,"]
+        .iter()
+        .find_map(|label| leading_number(prefix.split_once(label)?.1));
+    named
+        .or_else(|| prefix.trim().strip_suffix(':')?.parse().ok())
+        .unwrap_or(0)
 }
 
 /// `line` without the control sequences that colour it or move the cursor.
@@ -121,20 +146,31 @@ fn without_escapes(line: &str) -> Cow<'_, str> {
     let mut parts = line.split("\x1b[");
     let first = Cow::Borrowed(parts.next().unwrap_or_default());
     parts.fold(first, |text, part| {
-        text + part.split_once(|it: char| it.is_ascii_alphabetic()).map_or("", |it| it.1)
+        text + part
+            .split_once(|it: char| it.is_ascii_alphabetic())
+            .map_or("", |it| it.1)
     })
 }
 
 /// Records the pairs of one line. Returns what is wrong with a value, if anything is.
 fn record(origin: Origin, pairs: &[(&str, &str)], recorder: &mut Recorder) -> Option<String> {
     let is_step = |name: &str| name == "step" && pairs.len() > 1;
-    let step = pairs.iter().find(|(name, _)| is_step(name)).and_then(|(_, step)| parse_step(step));
+    let step = pairs
+        .iter()
+        .find(|(name, _)| is_step(name))
+        .and_then(|(_, step)| parse_step(step));
     let values = pairs.iter().filter(|(name, _)| !is_step(name));
-    values.filter_map(|(name, value)| record_one(origin, name, value, step, recorder)).last()
+    values
+        .filter_map(|(name, value)| record_one(origin, name, value, step, recorder))
+        .last()
 }
 
 fn parse_step(text: &str) -> Option<u64> {
-    text.replace([',', '_'], "").trim().parse::<f64>().ok().map(|step| step as u64)
+    text.replace([',', '_'], "")
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .map(|step| step as u64)
 }
 
 fn record_one(
@@ -145,7 +181,9 @@ fn record_one(
     recorder: &mut Recorder,
 ) -> Option<String> {
     let Ok(value) = text.parse() else {
-        return Some(format!("the metric {name:.60}={text:.60} was not read: it is not a number"));
+        return Some(format!(
+            "the metric {name:.60}={text:.60} was not read: it is not a number"
+        ));
     };
     recorder.point(origin, name, Metric(value), step);
     None
@@ -155,11 +193,26 @@ fn record_one(
 /// not `step`, or else the whole match.
 fn read_match(name: &str, groups: &Captures<'_>, recorder: &mut Recorder) -> Option<String> {
     let step = groups.name("step");
-    let first = groups.get(1).filter(|group| Some(*group) != step).or(step.and(groups.get(2)));
-    let value =
-        String::from_utf8_lossy(groups.name("value").or(first).or(step).or(groups.get(0))?.as_bytes());
+    let first = groups
+        .get(1)
+        .filter(|group| Some(*group) != step)
+        .or(step.and(groups.get(2)));
+    let value = String::from_utf8_lossy(
+        groups
+            .name("value")
+            .or(first)
+            .or(step)
+            .or(groups.get(0))?
+            .as_bytes(),
+    );
     let step = step.and_then(|step| parse_step(&String::from_utf8_lossy(step.as_bytes())));
-    record_one(Origin::LINE, name, value.trim().trim_end_matches([',', '.', '%']), step, recorder)
+    record_one(
+        Origin::LINE,
+        name,
+        value.trim().trim_end_matches([',', '.', '%']),
+        step,
+        recorder,
+    )
 }
 
 /// The `name=value` pairs of a line, if it has nothing else.
@@ -177,11 +230,17 @@ fn pairs(mut rest: &str) -> Option<Vec<(&str, &str)>> {
 fn first_pair(text: &str) -> Option<(&str, &str, &str)> {
     let (name, after) = match text.strip_prefix('"') {
         Some(quoted) => quoted.split_once("\"=")?,
-        None => text.split_once('=').filter(|(name, _)| !name.trim_end().contains(char::is_whitespace))?,
+        None => text
+            .split_once('=')
+            .filter(|(name, _)| !name.trim_end().contains(char::is_whitespace))?,
     };
     let after = after.trim_start();
     let (value, after) = after.split_once(char::is_whitespace).unwrap_or((after, ""));
-    Some((name.trim_end(), value.trim_end_matches(','), after.trim_start()))
+    Some((
+        name.trim_end(),
+        value.trim_end_matches(','),
+        after.trim_start(),
+    ))
 }
 
 #[cfg(test)]

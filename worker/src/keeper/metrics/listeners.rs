@@ -44,19 +44,28 @@ struct Value {
 
 impl Value {
     fn origin(&self) -> Origin {
-        Origin { source: self.source, rank: self.rank }
+        Origin {
+            source: self.source,
+            rank: self.rank,
+        }
     }
 }
 
 /// Makes the pipe. It is opened for writing too, so that it does not end each time that a listener closes it.
 pub fn open_pipe(path: &Path) -> io::Result<OwnedFd> {
     rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?;
-    Ok(rustix::fs::open(path, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?)
+    Ok(rustix::fs::open(
+        path,
+        OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?)
 }
 
 pub fn read(line: &[u8], recorder: &mut Recorder, event_files: Option<&mut EventFiles>) {
     match serde_json::from_slice(line) {
-        Ok(Message::Point(point)) => recorder.point(point.origin(), &point.name, point.value, point.step),
+        Ok(Message::Point(point)) => {
+            recorder.point(point.origin(), &point.name, point.value, point.step)
+        }
         Ok(Message::Result(result)) => recorder.result(result.origin(), &result.name, result.value),
         Ok(Message::Summary { name, aggregate }) => recorder.add_summary(&name, aggregate),
         Ok(Message::EventFile { path, rank }) => {

@@ -102,8 +102,12 @@ impl Reader {
 
     pub fn line(&mut self, line: &[u8], channel: Channel) {
         match channel {
-            Channel::Listeners => listeners::read(line, &mut self.recorder, self.event_files.as_mut()),
-            _ => self.lines.read(line, channel == Channel::StandardOutput, &mut self.recorder),
+            Channel::Listeners => {
+                listeners::read(line, &mut self.recorder, self.event_files.as_mut())
+            }
+            _ => self
+                .lines
+                .read(line, channel == Channel::StandardOutput, &mut self.recorder),
         }
     }
 
@@ -113,12 +117,19 @@ impl Reader {
 
     /// When [`Reader::catch_up`] must be called again, even if no line has come.
     pub fn next_tick(&self) -> Option<Instant> {
-        self.event_files.is_some().then_some(self.next_tick).or(self.recorder.rungs.release_at())
+        self.event_files
+            .is_some()
+            .then_some(self.next_tick)
+            .or(self.recorder.rungs.release_at())
     }
 
     /// Brings the series up to date, since it is sent to the pool while it grows. Returns the new rungs.
     pub fn catch_up(&mut self) -> Vec<Rung> {
-        if let Some(event_files) = self.event_files.as_mut().filter(|_| self.next_tick <= Instant::now()) {
+        if let Some(event_files) = self
+            .event_files
+            .as_mut()
+            .filter(|_| self.next_tick <= Instant::now())
+        {
             event_files.take_new(&mut self.recorder);
             self.next_tick = Instant::now() + TICK;
         }

@@ -47,7 +47,11 @@ impl Recorder {
             series: SeriesFile::new(settings.series.clone()),
             rungs: Rungs::new(settings.rungs.clone()),
             summary: settings.summary.clone(),
-            patterned: settings.patterns.iter().map(|(name, _)| name.clone()).collect(),
+            patterned: settings
+                .patterns
+                .iter()
+                .map(|(name, _)| name.clone())
+                .collect(),
             is_sweep: settings.is_sweep,
             secrets: secrets.to_vec(),
             printed: Usage::default(),
@@ -64,14 +68,17 @@ impl Recorder {
         let curves = match series_file::read_earlier(earlier) {
             Ok(curves) => curves,
             Err(error) => {
-                return self.warn(format!("the curves of earlier attempts cannot be read: {error}"));
+                return self.warn(format!(
+                    "the curves of earlier attempts cannot be read: {error}"
+                ));
             }
         };
         for (name, curve) in curves {
             for &sample in &curve {
                 self.captured.series_bytes += self.series.append(&name, sample, None);
             }
-            self.tracks.insert(name, Track::continuing(curve, earlier.is_resumed));
+            self.tracks
+                .insert(name, Track::continuing(curve, earlier.is_resumed));
         }
         self.series.needs_compacting = !earlier.is_resumed;
     }
@@ -85,7 +92,11 @@ impl Recorder {
     /// The position of a metric's track, unless the metric cannot be kept.
     fn admit(&mut self, source: Source, name: &str) -> Option<usize> {
         let known = self.tracks.get_full(name);
-        let is_printed = |track: &Track| track.origin.is_some_and(|origin| origin.source == Source::Line);
+        let is_printed = |track: &Track| {
+            track
+                .origin
+                .is_some_and(|origin| origin.source == Source::Line)
+        };
         if let Some((position, _, _)) =
             known.filter(|(.., track)| source != Source::Line || is_printed(track))
         {
@@ -95,14 +106,20 @@ impl Recorder {
         if source != Source::Line && self.secrets.iter().any(|secret| name.contains(secret)) {
             return None;
         }
-        let usage = if source == Source::Line { &mut self.printed } else { &mut self.captured };
+        let usage = if source == Source::Line {
+            &mut self.printed
+        } else {
+            &mut self.captured
+        };
         if !is_metric_name(name) || usage.names >= limits::METRICS {
             let limits = format!(
                 "{} metrics with names of up to {} bytes",
                 limits::METRICS,
                 limits::METRIC_NAME_BYTES
             );
-            self.warn(format!("the metric {name:.60} was not kept: a unit may report {limits}"));
+            self.warn(format!(
+                "the metric {name:.60} was not kept: a unit may report {limits}"
+            ));
             return None;
         }
         usage.names += 1;
@@ -118,7 +135,9 @@ impl Recorder {
         if self.is_sweep && origin.source == Source::Wandb {
             origin.source = Source::Line;
         }
-        let Some(position) = self.admit(origin.source, name) else { return };
+        let Some(position) = self.admit(origin.source, name) else {
+            return;
+        };
         let track = &mut self.tracks[position];
         if track.origin.is_some_and(|counting| counting < origin) {
             return;
@@ -129,20 +148,37 @@ impl Recorder {
         }
         // A framework logs `epoch` with its training metrics, and again with an evaluation at the same step.
         let newest = std::mem::replace(&mut track.newest, step.map(|step| (step, value)));
-        if !is_first && origin.source > Source::DecoratedLine && newest.is_some() && newest == track.newest {
+        if !is_first
+            && origin.source > Source::DecoratedLine
+            && newest.is_some()
+            && newest == track.newest
+        {
             return;
         }
         let at_ms = step.is_none().then(|| Timestamp::now().as_millisecond());
-        let sample = Sample { step: step.unwrap_or_else(|| track.next_count()), value, at_ms };
-        let replaces_from = if is_first { self.begin_curve(position, sample.step) } else { None };
+        let sample = Sample {
+            step: step.unwrap_or_else(|| track.next_count()),
+            value,
+            at_ms,
+        };
+        let replaces_from = if is_first {
+            self.begin_curve(position, sample.step)
+        } else {
+            None
+        };
         self.tracks[position].add(origin, value);
         // Where the plan has a pattern, its lines will come and take the metric over.
-        let is_provisional = origin.source != Source::Line && self.patterned.iter().any(|it| it == name);
+        let is_provisional =
+            origin.source != Source::Line && self.patterned.iter().any(|it| it == name);
         if self.rungs.is_for(name) && !is_provisional {
             self.pass_rungs(position, sample, counts_calls);
         }
         if replaces_from.is_some() || self.has_room(origin.source, self.tracks[position].reports) {
-            let usage = if origin.source == Source::Line { &mut self.printed } else { &mut self.captured };
+            let usage = if origin.source == Source::Line {
+                &mut self.printed
+            } else {
+                &mut self.captured
+            };
             usage.series_bytes += self.series.append(name, sample, replaces_from);
         }
     }
@@ -168,10 +204,20 @@ impl Recorder {
         if track.reports == 1 {
             self.rungs.start_again();
             for (calls, earlier) in (1..).zip(track.earlier_before(sample.step)) {
-                self.rungs.pass(if counts_calls { calls } else { earlier.step }, earlier.value);
+                self.rungs.pass(
+                    if counts_calls { calls } else { earlier.step },
+                    earlier.value,
+                );
             }
         }
-        self.rungs.pass(if counts_calls { track.length } else { sample.step }, sample.value);
+        self.rungs.pass(
+            if counts_calls {
+                track.length
+            } else {
+                sample.step
+            },
+            sample.value,
+        );
         if track.reports == 1 && track.origin != Some(Origin::LINE) {
             self.rungs.hold();
         } else {
@@ -181,11 +227,15 @@ impl Recorder {
 
     /// Whether a metric's report with this number is written to the series.
     fn has_room(&mut self, source: Source, number: u64) -> bool {
-        let used =
-            if source == Source::Line { self.printed.series_bytes } else { self.captured.series_bytes };
+        let used = if source == Source::Line {
+            self.printed.series_bytes
+        } else {
+            self.captured.series_bytes
+        };
         if used > limits::SERIES_BYTES {
             self.warn(
-                "the series of its metrics was cut at 64 MiB; their last values still count".to_owned(),
+                "the series of its metrics was cut at 64 MiB; their last values still count"
+                    .to_owned(),
             );
             return false;
         }
@@ -203,7 +253,11 @@ impl Recorder {
 
     /// Adds a metric such as `acc.max` beside `acc`.
     pub fn add_summary(&mut self, name: &str, aggregate: Aggregate) {
-        if let Some(track) = self.tracks.get_mut(name).filter(|it| !it.extra_summaries.contains(&aggregate)) {
+        if let Some(track) = self
+            .tracks
+            .get_mut(name)
+            .filter(|it| !it.extra_summaries.contains(&aggregate))
+        {
             track.extra_summaries.push(aggregate);
         }
     }
@@ -214,20 +268,36 @@ impl Recorder {
 
     pub fn finish(self, ended: &mut Ended) {
         for (name, track) in &self.tracks {
-            let is_printed = track.origin.is_some_and(|origin| origin.source == Source::Line);
-            let results = if is_printed { &mut ended.metrics } else { &mut ended.captured };
+            let is_printed = track
+                .origin
+                .is_some_and(|origin| origin.source == Source::Line);
+            let results = if is_printed {
+                &mut ended.metrics
+            } else {
+                &mut ended.captured
+            };
             let aggregate = self.summary.get(name).copied().unwrap_or(Aggregate::Last);
             results.extend(track.value(aggregate).map(|value| (name.clone(), value)));
             for &aggregate in &track.extra_summaries {
                 let name = format!("{name}.{}", suffix(aggregate));
-                if let Some(value) = track.value(aggregate).filter(|_| !self.tracks.contains_key(&name)) {
+                if let Some(value) = track
+                    .value(aggregate)
+                    .filter(|_| !self.tracks.contains_key(&name))
+                {
                     ended.captured.insert(name, value);
                 }
             }
         }
-        match self.series.finish(|name| self.tracks.get(name).is_some_and(Track::has_curve)) {
+        match self
+            .series
+            .finish(|name| self.tracks.get(name).is_some_and(Track::has_curve))
+        {
             Ok(has_series) => ended.has_series = has_series,
-            Err(error) => _ = ended.fault.get_or_insert(format!("its metrics cannot be written: {error}")),
+            Err(error) => {
+                _ = ended
+                    .fault
+                    .get_or_insert(format!("its metrics cannot be written: {error}"))
+            }
         }
         ended.warnings.extend(self.warnings);
     }

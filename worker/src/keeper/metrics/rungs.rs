@@ -25,7 +25,11 @@ pub struct Rungs {
 impl Rungs {
     pub fn new(rule: Option<(String, Vec<u64>)>) -> Rungs {
         let (metric, all) = rule.unzip();
-        Rungs { metric, all: all.unwrap_or_default(), ..Rungs::default() }
+        Rungs {
+            metric,
+            all: all.unwrap_or_default(),
+            ..Rungs::default()
+        }
     }
 
     pub fn is_for(&self, name: &str) -> bool {
@@ -42,7 +46,10 @@ impl Rungs {
         let passed = self.all.partition_point(|&rung| rung <= step);
         // Of several rungs passed at once, this value belongs only to the last.
         if passed > self.passed {
-            self.reached.push(Rung { step: self.all[passed - 1], value });
+            self.reached.push(Rung {
+                step: self.all[passed - 1],
+                value,
+            });
             self.passed = passed;
         }
     }
@@ -61,6 +68,10 @@ impl Rungs {
 
     pub fn take_reached(&mut self) -> Vec<Rung> {
         self.held_until.take_if(|until| *until <= Instant::now());
-        if self.held_until.is_some() { Vec::new() } else { std::mem::take(&mut self.reached) }
+        if self.held_until.is_some() {
+            Vec::new()
+        } else {
+            std::mem::take(&mut self.reached)
+        }
     }
 }

@@ -25,13 +25,24 @@ pub struct SeriesFile {
 
 impl SeriesFile {
     pub fn new(path: PathBuf) -> SeriesFile {
-        SeriesFile { path, writer: None, needs_compacting: false, fault: None }
+        SeriesFile {
+            path,
+            writer: None,
+            needs_compacting: false,
+            fault: None,
+        }
     }
 
     /// Appends a point, and returns the bytes that it took.
     pub fn append(&mut self, name: &str, sample: Sample, replaces_from: Option<u64>) -> u64 {
         let Sample { step, value, at_ms } = sample;
-        let mut line = to_json(&Point { name: name.into(), step, value, at_ms, replaces_from });
+        let mut line = to_json(&Point {
+            name: name.into(),
+            step,
+            value,
+            at_ms,
+            replaces_from,
+        });
         line.push(b'\n');
         self.needs_compacting |= replaces_from.is_some();
         if let Err(error) = self.write(&line) {
@@ -57,7 +68,9 @@ impl SeriesFile {
     /// Returns whether any point was written.
     fn close(&mut self) -> io::Result<bool> {
         self.flush();
-        self.fault.take().map_or(Ok(self.writer.take().is_some()), Err)
+        self.fault
+            .take()
+            .map_or(Ok(self.writer.take().is_some()), Err)
     }
 
     /// Leaves only the points that count, of the metrics that `is_wanted`. Returns whether there is a file.
@@ -71,7 +84,9 @@ impl SeriesFile {
         let draft = self.path.with_extension("compact");
         let mut compact = SeriesFile::new(draft.clone());
         for (name, curve) in curves.iter().filter(|(name, _)| is_wanted(name)) {
-            curve.iter().for_each(|&sample| _ = compact.append(name, sample, None));
+            curve
+                .iter()
+                .for_each(|&sample| _ = compact.append(name, sample, None));
         }
         let has_points = compact.close()?;
         if has_points {
@@ -97,13 +112,20 @@ pub fn read_earlier(earlier: &EarlierSeries) -> io::Result<Curves> {
 /// How many points of a curve the training had reached when it saved its checkpoint. The resumed script
 /// reports the others again. Points that have steps of their own need no such guess, and have no time.
 fn reported_by(curve: &[Sample], saved_at_ms: i64) -> usize {
-    let is_later = |sample: &Sample| sample.at_ms.is_some_and(|at_ms| at_ms > saved_at_ms + SAME_MOMENT_MS);
-    let Some(first_later) = curve.iter().position(is_later) else { return curve.len() };
+    let is_later = |sample: &Sample| {
+        sample
+            .at_ms
+            .is_some_and(|at_ms| at_ms > saved_at_ms + SAME_MOMENT_MS)
+    };
+    let Some(first_later) = curve.iter().position(is_later) else {
+        return curve.len();
+    };
     // A script that saves first reports that epoch much sooner after the save than an epoch takes.
     let time_of = |position: Option<usize>| curve.get(position?)?.at_ms;
     let at_ms = time_of(Some(first_later)).unwrap_or_default();
     let neighbour = time_of(first_later.checked_sub(1)).or(time_of(Some(first_later + 1)));
-    let is_of_saved_epoch = neighbour.is_some_and(|other| (at_ms - saved_at_ms) * 10 < (at_ms - other).abs());
+    let is_of_saved_epoch =
+        neighbour.is_some_and(|other| (at_ms - saved_at_ms) * 10 < (at_ms - other).abs());
     first_later + usize::from(is_of_saved_epoch)
 }
 
@@ -115,11 +137,27 @@ mod tests {
 
     #[test]
     fn counted_reports_are_kept_up_to_the_checkpoint() {
-        let at = |minutes: i64| Sample { step: 0, value: Metric(0.0), at_ms: Some(minutes * 60_000) };
+        let at = |minutes: i64| Sample {
+            step: 0,
+            value: Metric(0.0),
+            at_ms: Some(minutes * 60_000),
+        };
         let epochs = [at(1), at(2), at(3), at(4)];
-        assert_eq!(reported_by(&epochs, 120_000 + 5_000), 2, "it reports, then saves");
-        assert_eq!(reported_by(&epochs, 120_000 - 2_000), 2, "it saves, then reports");
-        assert_eq!(reported_by(&epochs, 60_000 - 2_000), 1, "it saves the first epoch, then reports");
+        assert_eq!(
+            reported_by(&epochs, 120_000 + 5_000),
+            2,
+            "it reports, then saves"
+        );
+        assert_eq!(
+            reported_by(&epochs, 120_000 - 2_000),
+            2,
+            "it saves, then reports"
+        );
+        assert_eq!(
+            reported_by(&epochs, 60_000 - 2_000),
+            1,
+            "it saves the first epoch, then reports"
+        );
         assert_eq!(reported_by(&epochs, 150_000), 2, "it saves within an epoch");
         assert_eq!(reported_by(&epochs, 240_000), 4);
     }

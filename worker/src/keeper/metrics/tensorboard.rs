@@ -28,7 +28,9 @@ const WAITING_VALUES: usize = 20_000;
 const OTHER_SPLITS: &[&str] = &["dev", "eval", "test", "val", "valid", "validation"];
 
 pub fn is_event_file(name: &str) -> bool {
-    name.rsplit('/').next().is_some_and(|file| file.contains("tfevents") && !file.ends_with(".profile-empty"))
+    name.rsplit('/')
+        .next()
+        .is_some_and(|file| file.contains("tfevents") && !file.ends_with(".profile-empty"))
 }
 
 /// A scalar or a warning that the [`Scanner`] has found.
@@ -40,9 +42,18 @@ enum Finding {
 impl Finding {
     fn record(self, recorder: &mut Recorder) {
         match self {
-            Finding::Scalar { rank, scalar: Scalar { tag, step, value } } => {
-                recorder.point(Origin { source: Source::Tensorboard, rank }, &tag, Metric(value), Some(step))
-            }
+            Finding::Scalar {
+                rank,
+                scalar: Scalar { tag, step, value },
+            } => recorder.point(
+                Origin {
+                    source: Source::Tensorboard,
+                    rank,
+                },
+                &tag,
+                Metric(value),
+                Some(step),
+            ),
             Finding::Warning(warning) => recorder.warn(warning),
         }
     }
@@ -64,8 +75,15 @@ impl EventFiles {
             .iter()
             .map(|(path, size)| (path.clone(), FollowedFile::from(*size)))
             .collect();
-        let scanner = Scanner { folders: capture.folders.clone(), files, newest: HashMap::new() };
-        EventFiles { scanner: Some(scanner), thread: None }
+        let scanner = Scanner {
+            folders: capture.folders.clone(),
+            files,
+            newest: HashMap::new(),
+        };
+        EventFiles {
+            scanner: Some(scanner),
+            thread: None,
+        }
     }
 
     /// Adds a file, which may lie outside the folders that are searched.
@@ -84,11 +102,16 @@ impl EventFiles {
             let follow = move || scanner.follow(&announced, &mut |finding| _ = found.send(finding));
             match std::thread::Builder::new().spawn(follow) {
                 Ok(_) => self.thread = Some((files, findings)),
-                Err(error) => recorder.warn(format!("TensorBoard's event files are not read: {error}")),
+                Err(error) => {
+                    recorder.warn(format!("TensorBoard's event files are not read: {error}"))
+                }
             }
         }
         if let Some((_, findings)) = &self.thread {
-            findings.try_iter().take(WAITING_VALUES).for_each(|finding| finding.record(recorder));
+            findings
+                .try_iter()
+                .take(WAITING_VALUES)
+                .for_each(|finding| finding.record(recorder));
         }
     }
 
@@ -119,7 +142,11 @@ struct FollowedFile {
 
 impl FollowedFile {
     fn from(offset: u64) -> FollowedFile {
-        FollowedFile { offset: Some(offset), rank: 0, names: HashMap::new() }
+        FollowedFile {
+            offset: Some(offset),
+            rank: 0,
+            names: HashMap::new(),
+        }
     }
 }
 
@@ -133,7 +160,9 @@ struct Scanner {
 
 impl Scanner {
     fn add(&mut self, path: PathBuf) -> &mut FollowedFile {
-        self.files.entry(path).or_insert_with(|| FollowedFile::from(0))
+        self.files
+            .entry(path)
+            .or_insert_with(|| FollowedFile::from(0))
     }
 
     /// Reads until `announced` closes, and then once more.
@@ -161,7 +190,9 @@ impl Scanner {
         let mut folders = self.folders.clone();
         while let Some(folder) = folders.pop() {
             for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-                let Ok(kind) = entry.file_type() else { continue };
+                let Ok(kind) = entry.file_type() else {
+                    continue;
+                };
                 if kind.is_dir() && !is_cache_or_environment(&entry.path()) {
                     folders.push(entry.path());
                 } else if kind.is_file() && is_event_file(&entry.file_name().to_string_lossy()) {
@@ -173,7 +204,14 @@ impl Scanner {
 
     fn read(&mut self, tell: &mut impl FnMut(Finding)) {
         for (path, file) in &mut self.files {
-            let FollowedFile { offset: Some(offset), rank, names } = file else { continue };
+            let FollowedFile {
+                offset: Some(offset),
+                rank,
+                names,
+            } = file
+            else {
+                continue;
+            };
             let read = event_file::read(path, offset, |Scalar { tag, step, value }| {
                 // Lightning writes this placeholder so that TensorBoard shows its hyperparameters.
                 if tag == "hp_metric" && value == -1.0 {
@@ -186,17 +224,35 @@ impl Scanner {
                 };
                 let name = names.entry(tag).or_insert_with_key(|tag| {
                     let name = metric_name(path, tag);
-                    let is_another_run = earlier_writer(&name).is_some_and(|other| are_two_runs(path, other));
-                    if is_another_run { format!("{}/{name}", folder_name(path)) } else { name }
+                    let is_another_run =
+                        earlier_writer(&name).is_some_and(|other| are_two_runs(path, other));
+                    if is_another_run {
+                        format!("{}/{name}", folder_name(path))
+                    } else {
+                        name
+                    }
                 });
                 if earlier_writer(name).is_none() {
-                    self.newest.insert((name.clone(), *rank), (path.clone(), step));
-                    tell(Finding::Scalar { rank: *rank, scalar: Scalar { tag: name.clone(), step, value } });
+                    self.newest
+                        .insert((name.clone(), *rank), (path.clone(), step));
+                    tell(Finding::Scalar {
+                        rank: *rank,
+                        scalar: Scalar {
+                            tag: name.clone(),
+                            step,
+                            value,
+                        },
+                    });
                 }
             });
-            if let Some(error) = read.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+            if let Some(error) = read
+                .err()
+                .filter(|error| error.kind() != io::ErrorKind::NotFound)
+            {
                 let name = path.file_name().unwrap_or_default().to_string_lossy();
-                tell(Finding::Warning(format!("the rest of the event file {name} was not read: {error}")));
+                tell(Finding::Warning(format!(
+                    "the rest of the event file {name} was not read: {error}"
+                )));
                 file.offset = None;
             }
         }
@@ -211,12 +267,17 @@ fn are_two_runs(one: &Path, other: &Path) -> bool {
 }
 
 fn folder_name(file: &Path) -> &str {
-    file.parent().and_then(|folder| folder.file_name()?.to_str()).unwrap_or_default()
+    file.parent()
+        .and_then(|folder| folder.file_name()?.to_str())
+        .unwrap_or_default()
 }
 
 /// The name of the file's folder, if that holds another split than the folder `train` beside it.
 fn split_of(file: &Path) -> Option<&str> {
-    let has_sibling = || file.parent().is_some_and(|folder| folder.with_file_name("train").is_dir());
+    let has_sibling = || {
+        file.parent()
+            .is_some_and(|folder| folder.with_file_name("train").is_dir())
+    };
     Some(folder_name(file)).filter(|name| OTHER_SPLITS.contains(name) && has_sibling())
 }
 
@@ -237,9 +298,14 @@ fn part_of_group<'a>(file: &'a Path, tag: &str) -> Option<&'a str> {
     let above = folder.parent()?;
     let (part, main_folder) = match folder_name(file).strip_prefix(&(tag.replace('/', "_") + "_")) {
         Some(part) => (part, above),
-        None if above.ends_with(tag) => (folder_name(file), above.ancestors().nth(tag.split('/').count())?),
+        None if above.ends_with(tag) => (
+            folder_name(file),
+            above.ancestors().nth(tag.split('/').count())?,
+        ),
         None => return None,
     };
     let mut beside = main_folder.read_dir().ok()?.flatten();
-    beside.any(|entry| is_event_file(&entry.file_name().to_string_lossy())).then_some(part)
+    beside
+        .any(|entry| is_event_file(&entry.file_name().to_string_lossy()))
+        .then_some(part)
 }

@@ -32,7 +32,10 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub const LINE: Origin = Origin { source: Source::Line, rank: 0 };
+    pub const LINE: Origin = Origin {
+        source: Source::Line,
+        rank: 0,
+    };
 }
 
 /// Running summaries of a metric's values.
@@ -48,8 +51,16 @@ struct Totals {
 impl Totals {
     fn add(&mut self, Metric(value): Metric) {
         // `min` and `max` pass over NaN, unless all values are NaN.
-        self.min = if self.count == 0 { value } else { self.min.min(value) };
-        self.max = if self.count == 0 { value } else { self.max.max(value) };
+        self.min = if self.count == 0 {
+            value
+        } else {
+            self.min.min(value)
+        };
+        self.max = if self.count == 0 {
+            value
+        } else {
+            self.max.max(value)
+        };
         self.count += 1;
         self.sum += value;
         self.last = value;
@@ -79,7 +90,11 @@ pub struct Track {
 
 impl Track {
     pub fn continuing(earlier: Vec<Sample>, is_resumed: bool) -> Track {
-        let mut track = Track { earlier, is_resumed, ..Track::default() };
+        let mut track = Track {
+            earlier,
+            is_resumed,
+            ..Track::default()
+        };
         track.go_back_to(u64::MAX);
         track
     }
@@ -94,7 +109,8 @@ impl Track {
         let mut totals = Totals::default();
         // An attempt that began afresh is another training, whose best value is not this one's.
         if self.is_resumed {
-            self.earlier_before(step).for_each(|sample| totals.add(sample.value));
+            self.earlier_before(step)
+                .for_each(|sample| totals.add(sample.value));
         }
         self.totals = totals;
         self.length = self.earlier_before(step).count() as u64;
@@ -102,7 +118,11 @@ impl Track {
 
     /// The step of the next point if the script gives none.
     pub fn next_count(&self) -> u64 {
-        let resumed_at = self.earlier.last().filter(|_| self.is_resumed).map_or(0, |sample| sample.step);
+        let resumed_at = self
+            .earlier
+            .last()
+            .filter(|_| self.is_resumed)
+            .map_or(0, |sample| sample.step);
         resumed_at.saturating_add(self.reports + 1)
     }
 
@@ -115,7 +135,10 @@ impl Track {
     }
 
     pub fn state(&mut self, origin: Origin, value: Metric) {
-        let others = self.origin.into_iter().chain(self.stated.map(|(stater, _)| stater));
+        let others = self
+            .origin
+            .into_iter()
+            .chain(self.stated.map(|(stater, _)| stater));
         if others.min().is_none_or(|best| origin <= best) {
             self.stated = Some((origin, value));
         }
@@ -127,7 +150,13 @@ impl Track {
     }
 
     pub fn value(&self, aggregate: Aggregate) -> Option<Metric> {
-        let Totals { count, sum, min, max, last } = self.totals;
+        let Totals {
+            count,
+            sum,
+            min,
+            max,
+            last,
+        } = self.totals;
         let stated = self.stated.map(|(_, value)| value);
         match aggregate {
             _ if count == 0 => stated,
