@@ -33,6 +33,8 @@ pub struct Judge {
     /// When the coordinator last renewed each lease, and until when each worker has had a fault of its own.
     renewed: BTreeMap<Token, u64>,
     troubled: BTreeMap<WorkerName, u64>,
+    /// Leases whose worker has restarted in place.
+    pub handed_over: BTreeSet<Token>,
     /// Leases whose worker has died.
     orphans: BTreeSet<Token>,
     /// By unit: the lease that has expired, while the unit has not been given to another, nor cancelled or retried.
@@ -70,6 +72,8 @@ impl Judge {
     /// A worker is told to give up an attempt that runs, or a result.
     pub fn throws_away(&mut self, token: Token) {
         let untaken = self.untaken.iter().find(|(_, expired)| **expired == token);
+        // A unit whose inputs are being made again must run again.
+        let untaken = untaken.filter(|(unit, _)| self.unmet_need(unit).is_none());
         assert!(
             untaken.is_none(),
             "promise 9: {untaken:?} was thrown away, and nobody else has taken its unit"
@@ -138,7 +142,8 @@ impl Judge {
         !self.blocks[&(*job, block.to_owned())].spec.locks.is_empty()
     }
 
-    fn check_needs(&self, (id, unit): &Unit) {
+    /// A unit that `unit` needs, and that has not come far enough.
+    fn unmet_need(&self, (id, unit): &Unit) -> Option<String> {
         let (name, cell) = unit.split_once('.').unwrap_or((unit, ""));
         let (block, job) = (&self.blocks[&(*id, name.to_owned())], &self.state.jobs[id]);
         for need in block
@@ -154,12 +159,12 @@ impl Judge {
                 );
                 let is_met = self.done.contains(&(*id, job.unit_name(index)))
                     || (is_over && block.when == When::Finished);
-                assert!(
-                    is_met,
-                    "promise 5: {id}/{unit} was leased before {need} was done"
-                );
+                if !is_met {
+                    return Some(need);
+                }
             }
         }
+        None
     }
 
     /// The event is durable, and its plan is loaded.
@@ -194,7 +199,11 @@ impl Judge {
                     !self.done.contains(&unit),
                     "promise 5: {unit:?} was leased after it was done"
                 );
-                self.check_needs(&unit);
+                assert_eq!(
+                    self.unmet_need(&unit),
+                    None,
+                    "promise 5: {unit:?} was leased too early"
+                );
                 self.renew(lease.token, now);
                 assert!(
                     self.leases.insert(unit, lease.clone()).is_none(),
@@ -243,6 +252,7 @@ impl Judge {
                 unit,
                 worker,
                 verdict,
+                reason,
                 ..
             } => {
                 let key = (*job, unit.clone());
@@ -256,6 +266,12 @@ impl Judge {
                     .troubled
                     .get(worker)
                     .is_some_and(|until| until + LEASE >= self.renewed[&lease.token]);
+                // The request that reinstated a lease may be a late one of a worker that has died since.
+                let is_excused = is_excused || lease.reinstated;
+                // A new worker does not know how short leases are, and may wait too long for its first answer.
+                let is_excused = is_excused
+                    || (self.handed_over.contains(&lease.token)
+                        && reason.contains("stopped answering"));
                 // A request of a worker that has died since can be granted a lease of which nobody hears.
                 let is_running =
                     self.attempts.contains(&lease.token) && !self.orphans.contains(&lease.token);

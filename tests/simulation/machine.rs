@@ -341,8 +341,11 @@ impl Host for Computer {
 
     fn discard(&mut self, token: Token, is_recorded: bool) {
         let judge = &mut self.shared.borrow_mut().judge;
-        let (report, _) = self.outbox.remove(&token).unwrap();
-        if !is_recorded && report.receipt.outcome == Outcome::Succeeded {
+        let outcome = self
+            .outbox
+            .remove(&token)
+            .map(|(report, _)| report.receipt.outcome);
+        if !is_recorded && outcome == Some(Outcome::Succeeded) {
             judge.throws_away(token);
         }
         judge.discards(token, is_recorded);

@@ -335,15 +335,20 @@ impl World {
         }
     }
 
-    /// A restart in place is no excuse for losing a lease.
+    /// A restart in place, in contact with the coordinator, is no excuse for losing an attempt.
     pub fn end_worker(&mut self, node: usize, until: u64, is_restart: bool) {
         let it = &mut self.nodes[node];
         let Some(mut computer) = it.session.take().map(|session| session.host) else {
             return;
         };
         let taken_up = computer.crash();
+        self.shared
+            .borrow()
+            .tell(|| format!("{} ends, until {until}", it.name));
         (it.halted, it.asking, it.frozen_until) = (Some(computer), None, 0);
-        if !is_restart {
+        if is_restart {
+            self.shared.borrow_mut().judge.handed_over.extend(taken_up);
+        } else {
             self.shared.borrow_mut().judge.trouble(&it.name, until);
             self.shared
                 .borrow_mut()
@@ -377,12 +382,13 @@ impl World {
                 else {
                     return;
                 };
+                let is_in_contact = reply.is_ok();
                 if session
                     .handle_reply(reply.map(|it| it.map_or(Reply::Greeted(KEY), Reply::Synced)))
                     .unwrap()
                 {
                     session.host.save_receipts();
-                    let is_restart = session.is_restarting();
+                    let is_restart = session.is_restarting() && is_in_contact;
                     self.end_worker(
                         node,
                         now + self.draw(1..if is_restart { 50 } else { LEASE }),
@@ -395,6 +401,13 @@ impl World {
             Happening::StartWorker(node) => {
                 let mut computer = self.nodes[node].halted.take().unwrap();
                 let recovered = computer.boot();
+                let line = || {
+                    format!(
+                        "{} starts, taking over {:?}, with receipts {:?}",
+                        computer.name, recovered.running, recovered.finished
+                    )
+                };
+                self.shared.borrow().tell(line);
                 self.nodes[node].session = Some(Session::new(computer, recovered));
             }
             Happening::StartCoordinator => {
