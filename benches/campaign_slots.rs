@@ -23,7 +23,8 @@ fn main() {
         cluster.write("campaign.yaml", format!("{{metric: {{name: score, goal: maximize}}, evaluate: sh trial.sh, propose: sh propose.sh, parallel: {slots}}}"));
         let started = Instant::now();
         let status = cluster.json("campaign start campaign.yaml --wait");
-        let (seconds, runs) = (started.elapsed().as_secs_f64(), column(&cluster.json("units last"), "/id").iter().filter(|id| id.starts_with("trial")).count());
+        let seconds = started.elapsed().as_secs_f64();
+        let runs = column(&cluster.json("units last"), "/id").iter().filter(|id| id.starts_with("trial")).count();
         println!("{slots} at a time: {seconds:.1} s, {runs} trials, best {}", status["campaign"]["best"]);
         seconds
     });

@@ -52,15 +52,14 @@ impl Host for Ghost {
             self.name.clone(),
             Timestamp::now(),
         );
-        let (token, receipt) = (
-            grant.token,
-            Box::new(Receipt {
-                outcome: Outcome::Succeeded,
-                ..blank
-            }),
-        );
+        let token = grant.token;
+        let receipt = Box::new(Receipt {
+            outcome: Outcome::Succeeded,
+            ..blank
+        });
         self.reports.insert(token, Report::new(token, *receipt));
-        let (news, mut gate) = (self.news.clone(), self.gate.clone());
+        let news = self.news.clone();
+        let mut gate = self.gate.clone();
         tokio::spawn(async move {
             gate.wait_for(|is_open| *is_open).await.ok();
             news.send(token).await.ok();
@@ -117,14 +116,12 @@ async fn haunt(port: u16, name: WorkerName, slots: u32, gate: watch::Receiver<bo
     )
     .await
     .unwrap();
-    let (machine, (news, heard)) = (
-        Machine {
-            types,
-            slots,
-            ..Machine::default()
-        },
-        mpsc::channel(1024),
-    );
+    let machine = Machine {
+        types,
+        slots,
+        ..Machine::default()
+    };
+    let (news, heard) = mpsc::channel(1024);
     let mut session = Session::new(
         Ghost {
             name,

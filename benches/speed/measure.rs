@@ -49,15 +49,13 @@ pub fn xargs(spawns: u32) -> f64 {
 
 /// Its seconds, and its most memory in MiB, as read every 5 ms.
 pub fn watch(command: &mut Command) -> (f64, u64) {
-    let (started, mut child, mut peak) = (
-        Instant::now(),
-        command
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap(),
-        0,
-    );
+    let started = Instant::now();
+    let mut child = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut peak = 0;
     while let Some(now) = peak_mib(child.id()) {
         peak = peak.max(now);
         std::thread::sleep(Duration::from_millis(5));
@@ -93,11 +91,9 @@ pub fn compare(
             .map(|(base, own)| own[at].unwrap() / base)
             .collect();
         ratios.sort_by(f64::total_cmp);
-        let (own, low, high) = (
-            median(times.iter().map(|it| it.1[at].unwrap())),
-            ratios[0],
-            ratios[rounds - 1],
-        );
+        let own = median(times.iter().map(|it| it.1[at].unwrap()));
+        let low = ratios[0];
+        let high = ratios[rounds - 1];
         println!(
             "  {name:<12} {own:>7.3} s  {:.2} times ({low:.2} to {high:.2})",
             median(ratios)

@@ -25,7 +25,8 @@ fn chain_of(units: u32) -> String {
 
 pub fn dispatch() {
     println!("5,000 × /bin/true on 2 workers × 2 slots");
-    let (cluster, peer) = (cluster(), HyperQueue::start(2));
+    let cluster = cluster();
+    let peer = HyperQueue::start(2);
     let _workers = ["w1", "w2"].map(|name| cluster.worker(name, "--slots 2"));
     cluster.write(
         "plan.yaml",
@@ -49,7 +50,8 @@ pub fn dispatch() {
 
 pub fn chain() {
     println!("500 × /bin/true, each after the last");
-    let (cluster, peer) = (cluster(), HyperQueue::start(2));
+    let cluster = cluster();
+    let peer = HyperQueue::start(2);
     let _workers = ["w1", "w2"].map(|name| cluster.worker(name, "--slots 2"));
     cluster.write("plan.yaml", format!("code: none\n{}", chain_of(500)));
     let task = |n: u32| {
@@ -89,7 +91,8 @@ pub fn submit() {
     let units: String = (0..100_000)
         .map(|n| format!("- {{id: u{n}, run: [/bin/echo, '{n}']}}\n"))
         .collect();
-    let (mut own_peaks, mut their_peaks) = ((0, 0), None);
+    let mut own_peaks = (0, 0);
+    let mut their_peaks = None;
     let mut own = || {
         let cluster = cluster();
         cluster.write("plan.yaml", format!("code: none\nunits:\n{units}"));

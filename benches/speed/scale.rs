@@ -24,25 +24,19 @@ fn restart(cluster: &mut Cluster) -> f64 {
 fn run_cells(cells: u64) -> f64 {
     let mut cluster = cluster();
     // A job has at most a million units, so the larger has a cell less. Its last unit keeps it live.
-    let (has_join, join) = (
-        cells < 1_000_000,
-        "{id: join, needs: a, run: 'ls $MUSTER_IN | wc -l'}",
-    );
+    let has_join = cells < 1_000_000;
+    let join = "{id: join, needs: a, run: 'ls $MUSTER_IN | wc -l'}";
     let last = if has_join { join } else { "{id: last, run: x}" };
     let cells = cells - u64::from(!has_join);
     cluster.submit(&format!(
         "code: none\nunits: [{{id: a, type: ghost, matrix: {{n: range({cells})}}, run: x}}, {last}]"
     ));
-    let (queued, early_restart) = (
-        median((0..9).map(|_| seconds(|| cluster.json("status j1")))),
-        restart(&mut cluster),
-    );
-    let (started, ghosts, mut asked, mut done) = (
-        Instant::now(),
-        Ghosts::start(&cluster, 8, 16, true),
-        Vec::new(),
-        0,
-    );
+    let queued = median((0..9).map(|_| seconds(|| cluster.json("status j1"))));
+    let early_restart = restart(&mut cluster);
+    let started = Instant::now();
+    let ghosts = Ghosts::start(&cluster, 8, 16, true);
+    let mut asked = Vec::new();
+    let mut done = 0;
     while done < cells {
         assert!(
             started.elapsed() < Duration::from_secs(3600),
@@ -51,15 +45,11 @@ fn run_cells(cells: u64) -> f64 {
         sleep(Duration::from_millis(100));
         asked.push(seconds(|| done = count(&cluster, "done")));
     }
-    let (cost, peak) = (
-        started.elapsed().as_secs_f64() / cells as f64,
-        cluster.coordinator.peak_mib(),
-    );
+    let cost = started.elapsed().as_secs_f64() / cells as f64;
+    let peak = cluster.coordinator.peak_mib();
     drop(ghosts);
-    let (slowest, late_restart) = (
-        asked.iter().copied().fold(0.0, f64::max),
-        restart(&mut cluster),
-    );
+    let slowest = asked.iter().copied().fold(0.0, f64::max);
+    let late_restart = restart(&mut cluster);
     println!(
         "  {cells} cells: {:.0} µs each, in at most {peak} MiB",
         cost * 1e6
@@ -104,7 +94,8 @@ pub fn workers() {
     .unwrap();
     let mut cluster = Cluster::on(sandbox(), "10s");
     cluster.submit("code: none\nunits: [{id: a, type: ghost, matrix: {n: range(1000)}, run: x}]");
-    let (started, ghosts) = (Instant::now(), Ghosts::start(&cluster, 1000, 1, false));
+    let started = Instant::now();
+    let ghosts = Ghosts::start(&cluster, 1000, 1, false);
     wait_until("each has a unit", || count(&cluster, "running") == 1000);
     println!(
         "  all have joined and claimed in {:.1} s",

@@ -33,7 +33,8 @@ pub fn agent(url: &str, patience: Option<Duration>) -> Result<Agent, Refusal> {
 
 /// Posts standard input to `$MUSTER_URL`. The URL is no argument, since it is often a secret.
 pub fn post() -> Outcome {
-    let (url, mut body) = (std::env::var("MUSTER_URL").unwrap_or_default(), Vec::new());
+    let url = std::env::var("MUSTER_URL").unwrap_or_default();
+    let mut body = Vec::new();
     std::io::stdin().read_to_end(&mut body)?;
     let sent = agent(&url, Some(Duration::from_secs(30)))?
         .post(&url)

@@ -141,7 +141,8 @@ impl Server {
 
     /// What it means if a connection failed in a way that waiting will not mend.
     fn refusal(&self, error: &ConnectError) -> Option<Refusal> {
-        let (hosts, is_invited) = (self.hosts(), self.invite.is_some());
+        let hosts = self.hosts();
+        let is_invited = self.invite.is_some();
         let is_about_certificates =
             error.kind() == ConnectErrorKind::Tls || error.to_string().contains("ertificate");
         let (message, remedy) = match error.kind() {
@@ -210,7 +211,8 @@ impl NatsArgs {
         patience: Option<Duration>,
         ping: Duration,
     ) -> Result<(Client, watch::Receiver<u64>), Refusal> {
-        let (hosts, addresses) = (server.hosts(), &server.addresses[..]);
+        let hosts = server.hosts();
+        let addresses = &server.addresses[..];
         let may_be_open =
             self.insecure || self.nats_cert.is_some() || addresses.iter().all(is_loopback);
         let open = |why: &str| {
@@ -229,7 +231,8 @@ impl NatsArgs {
         {
             return open("has no credentials");
         }
-        let (connections, started) = (watch::Sender::new(0), Instant::now());
+        let connections = watch::Sender::new(0);
+        let started = Instant::now();
         let mut next_warning = Duration::from_secs(1);
         loop {
             let options = self.with_tls(self.credentials(server)?, server)?;

@@ -36,10 +36,8 @@ pub fn read_prompt(beside: &Path, name: &str) -> Result<String, String> {
 
 impl RolesFile {
     pub fn read(path: &Path) -> Result<RolesFile, Refusal> {
-        let (name, bytes) = (
-            path.display().to_string(),
-            plan_args::read(path, "roles file", "docs/studies.md shows one")?,
-        );
+        let name = path.display().to_string();
+        let bytes = plan_args::read(path, "roles file", "docs/studies.md shows one")?;
         let root = document::parse(&bytes, path.extension().is_some_and(|it| it == "json"));
         let (mut roles, code) = root
             .and_then(|root| Roles::read(&root))

@@ -78,10 +78,8 @@ pub fn run(log: LogArgs, service: impl Future<Output = anyhow::Result<()>>) -> O
 
 /// From now on TERM and INT no longer end the process, but the returned future.
 pub fn on_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut term, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut term = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! { _ = term.recv() => {}, _ = interrupt.recv() => {} }
     })

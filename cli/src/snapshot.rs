@@ -177,7 +177,8 @@ fn credentials_warning(root: &Path, tree: &Tree, tracked: &[PathBuf]) -> Option<
 
 /// The files, not yet hashed.
 fn list(root: &Path, scope: Scope) -> Result<(Tree, Vec<String>), Refusal> {
-    let (mut tree, mut warnings) = (Tree::default(), Vec::new());
+    let mut tree = Tree::default();
+    let mut warnings = Vec::new();
     let tracked = if scope.stands_alone {
         Vec::new()
     } else {

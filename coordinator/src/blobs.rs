@@ -40,7 +40,8 @@ pub struct Blobs {
 
 impl Blobs {
     pub fn open(folder: &Path, store: Arc<Store>) -> Result<Blobs> {
-        let (files, uploads) = (folder.join("blobs"), folder.join("uploads"));
+        let files = folder.join("blobs");
+        let uploads = folder.join("uploads");
         fs::create_dir_all(&files)?;
         fs::create_dir_all(&uploads)?;
         let blobs = Blobs {
@@ -197,7 +198,8 @@ impl Blobs {
     /// Whether a blob that was sent in parts is durable yet. Checking a large one takes longer than
     /// a request may, so it goes on between calls.
     pub fn seal(&self, worker: &WorkerName, hash: Hash) -> Result<bool> {
-        let (draft, place) = (self.draft(worker, hash), self.path(hash));
+        let draft = self.draft(worker, hash);
+        let place = self.path(hash);
         let mut sealing = self.sealing.lock().unwrap_or_else(PoisonError::into_inner);
         match sealing.remove(&draft) {
             Some(check) if check.is_finished() => check

@@ -117,7 +117,9 @@ pub fn wall() -> Timestamp {
 impl Transaction {
     /// Reads the pool's record, and replays the jobs that can still move.
     fn open(history: History, key: PoolKey, lease_ms: u64, is_local: bool) -> Result<Transaction> {
-        let (store, clock, mut unsaved) = (&history.store, LeaseClock::default(), HashMap::new());
+        let store = &history.store;
+        let clock = LeaseClock::default();
+        let mut unsaved = HashMap::new();
         let (head, pool, live) =
             store.read(|it| Ok((it.checkpoint()?.0, it.pool()?, it.live_jobs()?)))?;
         if head.seq > 0
@@ -151,11 +153,9 @@ impl Transaction {
             queue.create(key);
         }
         let shell_secrets = ShellSecrets::new(store.read(|reader| reader.secret_names())?);
-        let (batch, live, resting) = (
-            Batch::default(),
-            live.into_iter().collect(),
-            VecDeque::new(),
-        );
+        let batch = Batch::default();
+        let live = live.into_iter().collect();
+        let resting = VecDeque::new();
         let mut transaction = Transaction {
             queue,
             batch,
@@ -234,8 +234,10 @@ impl Transaction {
 
     /// Chains, signs and commits the events of the tasks just run.
     fn commit(&mut self, key: &SigningKey, signals: &Signals) -> Result<()> {
-        let (mut batch, mut touched) = (std::mem::take(&mut self.batch), BTreeSet::new());
-        let (events, mut stops_attempts) = (self.queue.take_events(), false);
+        let mut batch = std::mem::take(&mut self.batch);
+        let mut touched = BTreeSet::new();
+        let events = self.queue.take_events();
+        let mut stops_attempts = false;
         for (at, event) in &events {
             let line = self.head.append(*at, event);
             batch.events.push((self.head.seq, event.job(), line));

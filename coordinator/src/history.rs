@@ -23,7 +23,8 @@ pub fn replay(
     id: JobId,
     from: Option<(Job, u64)>,
 ) -> Result<Option<(Job, u64)>> {
-    let ((mut job, after), mut count) = (from.unzip(), 0);
+    let (mut job, after) = from.unzip();
+    let mut count = 0;
     store.walk(Some(id), after.unwrap_or(0), |mut entry| {
         if let Some(plan) = entry.event.plan_mut() {
             plan.body = Some(blobs.plan(plan.hash)?);
@@ -48,7 +49,8 @@ pub struct History {
 
 impl History {
     pub fn open(home: &Path, store: Arc<Store>, blobs: Arc<Blobs>) -> io::Result<History> {
-        let (folder, (saver, jobs)) = (home.join("saved"), mpsc::sync_channel::<(Head, Job)>(2));
+        let folder = home.join("saved");
+        let (saver, jobs) = mpsc::sync_channel::<(Head, Job)>(2);
         let history = History {
             store,
             blobs,
@@ -95,10 +97,8 @@ fn write(folder: &Path, head: Head, job: &Job) -> io::Result<()> {
         return Ok(());
     };
     fs::create_dir_all(folder)?;
-    let (draft, line) = (
-        folder.join("draft"),
-        serde_json::to_string(&(head, Hash::of(&body)))?,
-    );
+    let draft = folder.join("draft");
+    let line = serde_json::to_string(&(head, Hash::of(&body)))?;
     let written = fs::File::create(&draft)
         .and_then(|mut file| writeln!(file, "{line}").and_then(|()| file.write_all(&body)));
     written

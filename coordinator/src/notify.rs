@@ -48,8 +48,9 @@ pub fn is_wanted(queue: &Queue, event: &Event) -> bool {
 
 pub async fn follow(pool: Arc<Pool>) {
     // Each job's events take turns, and its lock says whether its `notify` failed last time.
-    let (mut turns, mut running, mut after) =
-        (HashMap::<JobId, Arc<Mutex<bool>>>::new(), JoinSet::new(), 0);
+    let mut turns = HashMap::<JobId, Arc<Mutex<bool>>>::new();
+    let mut running = JoinSet::new();
+    let mut after = 0;
     loop {
         let room = AT_ONCE - running.len();
         let waiting = pool
@@ -87,16 +88,12 @@ async fn deliver(
             .map(|job| (job.plan.notify.clone(), job.status()))
     };
     let (notify, status) = pool.decide(look_up).await.ok()?;
-    let (notify, text) = (
-        notify?,
-        format!("{job} ({}): {}", status.name, entry.event.describe()),
-    );
+    let notify = notify?;
+    let text = format!("{job} ({}): {}", status.name, entry.event.describe());
     let mut body = serde_json::json!(entry);
-    (body["job"], body["name"], body["text"]) = (
-        job.to_string().into(),
-        status.name.into(),
-        text.clone().into(),
-    );
+    body["job"] = job.to_string().into();
+    body["name"] = status.name.into();
+    body["text"] = text.clone().into();
     let folder = status
         .folder
         .filter(|folder| pool.is_local && std::path::Path::new(folder).is_dir());
@@ -187,11 +184,9 @@ async fn call(mut command: tokio::process::Command, input: String) -> Result<(),
     let mut child = command
         .spawn()
         .map_err(|error| format!("it cannot be started: {error}"))?;
-    let (group, stdin, stderr) = (
-        child.id().and_then(|pid| Pid::from_raw(pid as i32)),
-        child.stdin.take(),
-        child.stderr.take(),
-    );
+    let group = child.id().and_then(|pid| Pid::from_raw(pid as i32));
+    let stdin = child.stdin.take();
+    let stderr = child.stderr.take();
     let mut said = Vec::new();
     let converse = async {
         // It need not read what it is given.

@@ -64,7 +64,8 @@ impl Pool {
         settings: Settings,
         is_local: bool,
     ) -> anyhow::Result<(Arc<Pool>, mpsc::Receiver<Notice>)> {
-        let (signing_key, token) = (home.signing_key()?, home.secret(home::TOKEN)?);
+        let signing_key = home.signing_key()?;
+        let token = home.secret(home::TOKEN)?;
         let key = PoolKey(signing_key.verifying_key().to_bytes());
         let store = Arc::new(Store::open(&home.folder).map_err(Refusal::from)?);
         let blobs = Arc::new(Blobs::open(&home.folder, store.clone()).map_err(Refusal::from)?);

@@ -52,10 +52,8 @@ impl Identity {
         names.extend(
             (host.is_ascii() && !names.iter().any(|name| name == host)).then(|| host.to_owned()),
         );
-        let (mut params, pin) = (
-            CertificateParams::new(names)?,
-            Hash::of(&key.subject_public_key_info()),
-        );
+        let mut params = CertificateParams::new(names)?;
+        let pin = Hash::of(&key.subject_public_key_info());
         params
             .distinguished_name
             .push(DnType::CommonName, format!("muster pool {pin:.12}"));

@@ -25,7 +25,8 @@ const GATHER: Duration = Duration::from_millis(500);
 const TRIES: u32 = 20;
 
 pub fn start(pool: &Arc<Pool>) {
-    let (path, head) = (pool.home.folder.join(CURSOR), pool.head().seq);
+    let path = pool.home.folder.join(CURSOR);
+    let head = pool.head().seq;
     let Some(collector) = pool.settings.collector.clone() else {
         // What happens without a collector is not sent to a later one.
         std::fs::remove_file(path).ok();
@@ -40,7 +41,9 @@ pub fn start(pool: &Arc<Pool>) {
 }
 
 async fn follow(pool: Arc<Pool>, collector: Arc<dyn Collector>, mut cursor: u64) {
-    let (mut head, mut failures, mut has_said) = (pool.signals.head.subscribe(), 0, false);
+    let mut head = pool.signals.head.subscribe();
+    let mut failures = 0;
+    let mut has_said = false;
     while head.wait_for(|head| head.seq > cursor).await.is_ok() {
         cursor = cursor.max(pool.head().seq.saturating_sub(BACKLOG));
         let collector = collector.clone();
@@ -70,7 +73,9 @@ async fn follow(pool: Arc<Pool>, collector: Arc<dyn Collector>, mut cursor: u64)
                 tokio::time::sleep(GATHER * (1 << failures.min(6))).await;
             }
             (result, reached) => {
-                (cursor, failures, has_said) = (reached, 0, result.is_err());
+                cursor = reached;
+                failures = 0;
+                has_said = result.is_err();
                 tokio::fs::write(pool.home.folder.join(CURSOR), cursor.to_string())
                     .await
                     .ok();
@@ -85,7 +90,8 @@ async fn follow(pool: Arc<Pool>, collector: Arc<dyn Collector>, mut cursor: u64)
 /// The spans of some events after `after`, and the last of those events.
 fn page(pool: &Pool, after: u64) -> Result<(Vec<Span>, u64)> {
     let lines = pool.store.read(|reader| reader.lines(None, after, PAGE))?;
-    let (mut spans, mut jobs) = (Vec::new(), HashMap::<JobId, Option<JobStatus>>::new());
+    let mut spans = Vec::new();
+    let mut jobs = HashMap::<JobId, Option<JobStatus>>::new();
     for entry in lines
         .iter()
         .filter_map(|(_, line)| serde_json::from_slice::<Entry>(line).ok())
@@ -112,10 +118,8 @@ fn page(pool: &Pool, after: u64) -> Result<(Vec<Span>, u64)> {
 }
 
 fn spans_of(job: &JobStatus, trace: &Trace, Entry { at, event, .. }: Entry) -> Vec<Span> {
-    let (end, root) = (
-        SystemTime::UNIX_EPOCH + Duration::from_millis(at.as_millisecond() as u64),
-        trace.job(job.job),
-    );
+    let end = SystemTime::UNIX_EPOCH + Duration::from_millis(at.as_millisecond() as u64);
+    let root = trace.job(job.job);
     let before = |millis| end - Duration::from_millis(millis);
     let (unit, attempt, worker, verdict, reason, times) = match event {
         Event::JobSettled {
@@ -126,7 +130,9 @@ fn spans_of(job: &JobStatus, trace: &Trace, Entry { at, event, .. }: Entry) -> V
         } => {
             let mut span = trace.span(root, &format!("round {round}"), before(moved_ms), end);
             if round == 1 {
-                (span.id, span.parent, span.name) = (root, trace.parent, "job".to_owned());
+                span.id = root;
+                span.parent = trace.parent;
+                span.name = "job".to_owned();
             }
             span.error = (state == JobState::Failed).then(|| "some of its units failed".to_owned());
             let span = span
@@ -163,10 +169,8 @@ fn spans_of(job: &JobStatus, trace: &Trace, Entry { at, event, .. }: Entry) -> V
         waited_ms,
         leased_ms,
     } = times.unwrap_or_default();
-    let (id, ready) = (
-        trace.attempt(job.job, &unit, attempt),
-        before(leased_ms + waited_ms),
-    );
+    let id = trace.attempt(job.job, &unit, attempt);
+    let ready = before(leased_ms + waited_ms);
     let is_fault = !matches!(
         verdict,
         Verdict::Done | Verdict::Skipped | Verdict::Void | Verdict::HandedBack

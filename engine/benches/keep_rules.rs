@@ -44,16 +44,14 @@ fn main() {
             };
             let false_gains = [(100, false), (100, true), (1_000, false), (1_000, true)].map(
                 |(candidates, has_heavy_tails)| {
-                    let (budget, world) = (
-                        Budget {
-                            candidates: Some(candidates),
-                            ..Budget::default()
-                        },
-                        World {
-                            has_effects: false,
-                            has_heavy_tails,
-                        },
-                    );
+                    let budget = Budget {
+                        candidates: Some(candidates),
+                        ..Budget::default()
+                    };
+                    let world = World {
+                        has_effects: false,
+                        has_heavy_tails,
+                    };
                     format!(
                         "{:.1}%",
                         mean(
@@ -65,16 +63,14 @@ fn main() {
                     )
                 },
             );
-            let (budget, world) = (
-                Budget {
-                    runs: Some(300),
-                    ..Budget::default()
-                },
-                World {
-                    has_effects: true,
-                    has_heavy_tails: false,
-                },
-            );
+            let budget = Budget {
+                runs: Some(300),
+                ..Budget::default()
+            };
+            let world = World {
+                has_effects: true,
+                has_heavy_tails: false,
+            };
             let [progress, claimed] = mean(budget, world, times, &|it| {
                 [
                     truth(it, it.trunk),

@@ -72,7 +72,8 @@ impl FromStr for Invite {
             let [address, pool, pin] = place.split('/').collect::<Vec<_>>()[..] else {
                 return None;
             };
-            let (password, address) = (password.to_owned(), address.to_owned());
+            let password = password.to_owned();
+            let address = address.to_owned();
             Some(Invite {
                 worker,
                 password,

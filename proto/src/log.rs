@@ -70,7 +70,8 @@ impl LogWriter {
     /// Adds bytes that begin at `offset`. What the log already has is skipped, and a gap stays one.
     pub fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         if offset > self.end {
-            (self.segment, self.end) = (None, offset);
+            self.segment = None;
+            self.end = offset;
         }
         let known = usize::try_from(self.end - offset).unwrap_or(usize::MAX);
         self.append(bytes.get(known..).unwrap_or_default())
@@ -125,7 +126,8 @@ pub fn read(folder: &Path, offset: u64, most: usize) -> io::Result<(u64, Vec<u8>
 
 /// Writes a finished log as it is stored: its head, a mark if there is a gap, and its tail.
 pub fn join(folder: &Path, out: &mut impl Write) -> io::Result<Option<Cut>> {
-    let (mut end, mut cut) = (0, None);
+    let mut end = 0;
+    let mut cut = None;
     for start in segments(folder)? {
         if start > end {
             out.write_all(cut_mark(start - end).as_bytes())?;

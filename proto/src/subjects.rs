@@ -88,7 +88,8 @@ impl Subjects {
     /// The rights of the worker `name`, which may be `*`. A worker may ask, hear its answers, and
     /// read offers.
     pub fn worker_rights(&self, name: &str) -> Rights {
-        let (pool, stream) = (&self.pool, self.offer_stream());
+        let pool = &self.pool;
+        let stream = self.offer_stream();
         Rights {
             publish: vec![
                 format!("muster.{pool}.request.{name}"),

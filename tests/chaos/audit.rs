@@ -37,14 +37,16 @@ pub fn check(site: &mut Site) {
         !processes().iter().any(is_units)
     });
 
-    let (log, joined) = (site.sandbox.marks("log"), site.sandbox.marks("joined"));
+    let log = site.sandbox.marks("log");
+    let joined = site.sandbox.marks("joined");
     let noted = |word: &str| {
         log.iter()
             .filter_map(|line| line.strip_prefix(word))
             .map(attempt)
             .collect::<Vec<_>>()
     };
-    let (starts, ends) = (noted("start "), BTreeSet::from_iter(noted("end ")));
+    let starts = noted("start ");
+    let ends = BTreeSet::from_iter(noted("end "));
     let counted: BTreeMap<&str, u32> = joined.iter().map(|line| attempt(line)).collect();
     assert_eq!(
         (joined.len(), counted.len()),

@@ -43,15 +43,15 @@ fn main() {
             command.arg(std::env::current_exe().unwrap()).exec()
         );
     }
-    let (mut site, seed) = (
-        Site::build(),
-        std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap()),
-    );
+    let mut site = Site::build();
+    let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
     site.sandbox.write("plan.yaml", PLAN);
     support::wait_until("the pool serves", || site.ask("status").code == 0);
     site.ask_within("60", "submit plan.yaml").exits(0);
 
-    let (started, mut storm, mut next_word) = (Instant::now(), Storm::new(seed), 0);
+    let started = Instant::now();
+    let mut storm = Storm::new(seed);
+    let mut next_word = 0;
     loop {
         assert!(
             started.elapsed() < DEADLINE,

@@ -139,10 +139,8 @@ fn a_revoked_token_ends_at_once_and_no_token_is_stored() {
 fn a_request_from_a_foreign_origin_is_refused_even_with_a_token() {
     let cluster = Cluster::new();
     cluster.ok("submit --code none -- true");
-    let (bearer, own) = (
-        format!("Bearer {}", cluster.token()),
-        format!("http://127.0.0.1:{}", cluster.api_port.0),
-    );
+    let bearer = format!("Bearer {}", cluster.token());
+    let own = format!("http://127.0.0.1:{}", cluster.api_port.0);
     let send = |method, path, header| {
         http(
             &cluster.api_port,
@@ -202,7 +200,8 @@ fn no_route_leads_out_of_the_pools_folder() {
 #[test]
 fn the_api_speaks_tls_with_its_own_certificate_or_a_given_one() {
     let pool = Sandbox::new();
-    let (api, nats) = (Port::free(), Port::free());
+    let api = Port::free();
+    let nats = Port::free();
     let serve = |flags: &str| {
         pool.serve(&format!(
             "--listen 127.0.0.1:{} --nats-listen 127.0.0.1:{} {flags}",

@@ -54,10 +54,8 @@ fn every_route_but_healthz_wants_the_token() {
 fn a_repeated_change_is_made_once_even_across_a_crash() {
     let mut cluster = Cluster::new();
     cluster.ok("submit --code none -- true");
-    let (bearer, body) = (
-        format!("Bearer {}", cluster.token()),
-        json!({"plan": cluster.events("job_submitted")[0]["plan"]}).to_string(),
-    );
+    let bearer = format!("Bearer {}", cluster.token());
+    let body = json!({"plan": cluster.events("job_submitted")[0]["plan"]}).to_string();
     let submit = |cluster: &Cluster, key| {
         call(
             cluster,

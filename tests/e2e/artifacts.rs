@@ -106,10 +106,8 @@ fn hundreds_of_files_and_a_join_over_hundreds_of_cells_arrive() {
 #[test]
 fn a_bulky_file_stays_on_its_worker_until_it_is_asked_for() {
     let cluster = Cluster::new();
-    let (mut maker, _other) = (
-        cluster.worker("maker", "--types a,run"),
-        cluster.worker("other", "--types b,run"),
-    );
+    let mut maker = cluster.worker("maker", "--types a,run");
+    let _other = cluster.worker("other", "--types b,run");
     cluster.finish(
         "units:
           - {id: t, type: a, bulky: ['*.pt'], run: 'for n in 1 2 3; do seq $n 200000 > $MUSTER_OUT/$n.pt; done'}

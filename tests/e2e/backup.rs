@@ -62,10 +62,8 @@ fn a_backup_under_load_restores_on_an_empty_home_where_the_job_goes_on() {
 #[test]
 fn each_rollback_is_noticed_until_a_restore_of_it_is_recorded() {
     let mut cluster = Cluster::new();
-    let (store, copy) = (
-        cluster.home.join("pool/store.redb"),
-        cluster.path("old.redb"),
-    );
+    let store = cluster.home.join("pool/store.redb");
+    let copy = cluster.path("old.redb");
     // The second time, the older ledger holds the first restore, which must not excuse it.
     for _ in 0..2 {
         cluster.coordinator.kill();

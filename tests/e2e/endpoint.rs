@@ -73,9 +73,8 @@ fn it_outlasts_429_500_a_cut_off_body_and_prose_and_records_the_model_and_the_to
     let (pool, ran) = with_reviewer(&server);
     ran.exits(0);
     let requests = server.requests();
-    let ((head, first), prompt) = (&requests[0], |at: usize| {
-        requests[at].1["messages"][0]["content"].to_string()
-    });
+    let (head, first) = &requests[0];
+    let prompt = |at: usize| requests[at].1["messages"][0]["content"].to_string();
     assert!(
         head.starts_with("POST /v1/chat/completions") && head.contains("Bearer sk-very-secret")
     );

@@ -436,7 +436,8 @@ fn what_follows_an_analysis_is_the_engines_to_decide_and_no_report_counts_twice(
     );
 
     // Last cycle's reports: left in place, and then taken away and put back.
-    let (state, critic) = (engine.0.read("state.md"), engine.0.read("critic.md"));
+    let state = engine.0.read("state.md");
+    let critic = engine.0.read("critic.md");
     engine.0.write("state.md", "");
     let unit = engine.reach("result-analysis");
     for text in ["", &state, &format!("{state}\n")] {

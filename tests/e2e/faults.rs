@@ -278,11 +278,10 @@ fn an_upload_goes_on_where_the_connection_broke() {
 #[test]
 fn an_upload_goes_on_after_nats_has_stopped() {
     let mut cluster = Cluster::new();
-    let (passed, allowed) = (
-        Arc::new(AtomicUsize::new(0)),
-        Arc::new(AtomicUsize::new(30)),
-    );
-    let (count, most) = (passed.clone(), allowed.clone());
+    let passed = Arc::new(AtomicUsize::new(0));
+    let allowed = Arc::new(AtomicUsize::new(30));
+    let count = passed.clone();
+    let most = allowed.clone();
     let port = relay::start(cluster.nats_port.0, move |payload| {
         let next = |count| (count < most.load(Ordering::SeqCst)).then_some(count + 1);
         let is_part = String::from_utf8_lossy(payload).contains("put_part");

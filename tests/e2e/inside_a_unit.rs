@@ -136,7 +136,8 @@ fn a_log_keeps_its_exact_bytes_and_can_be_followed() {
         .stdout(std::process::Stdio::piped())
         .stderr(std::process::Stdio::null())
         .spawn();
-    let (mut following, mut first) = (following.unwrap(), [0; 4]);
+    let mut following = following.unwrap();
+    let mut first = [0; 4];
     std::io::Read::read_exact(following.stdout.as_mut().unwrap(), &mut first).unwrap();
     pool.open_gate();
     assert_eq!(

@@ -27,7 +27,8 @@ fn invite(pool: &Sandbox, name: &str) -> String {
 
 #[test]
 fn a_local_pool_becomes_a_cluster_that_a_machine_joins_with_one_command() {
-    let (pool, nats) = (Sandbox::new(), Port::free());
+    let pool = Sandbox::new();
+    let nats = Port::free();
     pool.finish("units: [{id: a, run: 'echo METRIC x=1'}]");
     pool.run("invite").exits(5).says("muster coordinator");
     let mut coordinator = serve(&pool, &nats);
@@ -64,9 +65,11 @@ fn a_local_pool_becomes_a_cluster_that_a_machine_joins_with_one_command() {
 
 #[test]
 fn an_invite_is_refused_if_it_is_cut_revoked_or_for_another_server_or_name() {
-    let (pool, nats) = (Sandbox::new(), Port::free());
+    let pool = Sandbox::new();
+    let nats = Port::free();
     let _coordinator = serve(&pool, &nats);
-    let (named, open) = (invite(&pool, "w1").trim().to_owned(), invite(&pool, ""));
+    let named = invite(&pool, "w1").trim().to_owned();
+    let open = invite(&pool, "");
     let refused = |line: &str| Ran::of(&mut pool.elsewhere("other", line));
     refused(&named[..named.len() - 3])
         .exits(2)
@@ -197,13 +200,13 @@ fn credentials(invite: &str) -> [&str; 2] {
 
 #[test]
 fn a_workers_credentials_can_neither_offer_nor_answer() {
-    let (pool, nats) = (Sandbox::new(), Port::free());
+    let pool = Sandbox::new();
+    let nats = Port::free();
     let _coordinator = serve(&pool, &nats);
-    let (url, authority) = (
-        format!("tls://127.0.0.1:{}", nats.0),
-        pool.home.join("pool/tls-cert.pem"),
-    );
-    let ([mut publish, mut subscribe], open) = (coordinators_part("lab"), invite(&pool, ""));
+    let url = format!("tls://127.0.0.1:{}", nats.0);
+    let authority = pool.home.join("pool/tls-cert.pem");
+    let [mut publish, mut subscribe] = coordinators_part("lab");
+    let open = invite(&pool, "");
     assert_denied(&url, &authority, credentials(&open), &publish, &subscribe);
     publish.push("muster.lab.request.w2".to_owned());
     subscribe.push("muster.lab.inbox.w2.>".to_owned());

@@ -86,10 +86,8 @@ fn verify_names_the_first_event_of_a_recomputed_chain() {
     let (pool, mut lines) = finished();
     lines[4] = lines[4].replace(r#""loss":0.1"#, r#""loss":0.01"#);
     for at in 5..lines.len() {
-        let (prev, end) = (
-            muster_proto::Hash::of(lines[at - 1].as_bytes()),
-            lines[at].len() - 2,
-        );
+        let prev = muster_proto::Hash::of(lines[at - 1].as_bytes());
+        let end = lines[at].len() - 2;
         lines[at].replace_range(end - 64..end, &prev.to_string());
     }
     verify(&pool, &lines, "")

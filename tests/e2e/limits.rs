@@ -91,7 +91,8 @@ fn a_snapshot_past_a_limit_is_refused_within_512_mib() {
 fn a_request_that_never_ends_is_refused_at_its_limit() {
     let cluster = Cluster::new();
     let mut stream = TcpStream::connect(("127.0.0.1", cluster.api_port.0)).unwrap();
-    let (port, token) = (cluster.api_port.0, cluster.token());
+    let port = cluster.api_port.0;
+    let token = cluster.token();
     let head = format!(
         "host: 127.0.0.1:{port}\r\nauthorization: Bearer {token}\r\ncontent-length: {}",
         1_u64 << 40

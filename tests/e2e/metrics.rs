@@ -31,10 +31,8 @@ fn query(prometheus: &Port, expression: &str) -> Vec<f64> {
 
 #[test]
 fn prometheus_scrapes_the_pool_and_every_grafana_query_returns_data() {
-    let (pool, [api, nats, port]) = (
-        with_cards("GPU-aaaa 81920 1 -1\n"),
-        [(); 3].map(|()| Port::free()),
-    );
+    let pool = with_cards("GPU-aaaa 81920 1 -1\n");
+    let [api, nats, port] = [(); 3].map(|()| Port::free());
     pool.write("../token", TOKEN);
     let _coordinator = pool.serve(&format!(
         "--listen 127.0.0.1:{} --nats-listen 127.0.0.1:{} --lease 2s --metrics-token-file ../token",
@@ -82,7 +80,8 @@ fn prometheus_scrapes_the_pool_and_every_grafana_query_returns_data() {
             ),
         )
     };
-    let (_kept, mut lost) = (worker("w1", "--types run"), worker("w2", "--types doomed"));
+    let _kept = worker("w1", "--types run");
+    let mut lost = worker("w2", "--types doomed");
     pool.submit(&format!(
         "units:
           - {{id: long, vram: 10GiB, run: 'mib=4096; . ./use.sh; {GATE}'}}

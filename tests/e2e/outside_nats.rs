@@ -16,10 +16,8 @@ pub fn make_certificates(folder: &Path) {
     params
         .distinguished_name
         .push(DnType::CommonName, "the tests' authority");
-    let (authority, key) = (
-        CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(),
-        KeyPair::generate().unwrap(),
-    );
+    let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
     let cert = CertificateParams::new(["localhost".into(), "127.0.0.1".into()])
         .unwrap()
         .signed_by(&key, &authority)
@@ -134,7 +132,8 @@ fn three_servers_with_tls_keep_a_worker_to_its_part_and_outlast_the_loss_of_one(
 
 #[test]
 fn a_client_certificate_and_an_nkey_are_credentials_too() {
-    let (pool, port) = (Sandbox::new(), Port::free());
+    let pool = Sandbox::new();
+    let port = Port::free();
     make_certificates(&pool.project);
     let user = nkeys::KeyPair::new_user();
     pool.write("seed.nk", user.seed().unwrap() + "\n");

@@ -14,18 +14,17 @@ pub enum Fate {
 /// message, in either direction.
 pub fn start(target: u16, judge: impl Fn(&[u8]) -> Fate + Send + Sync + 'static) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (port, judge) = (listener.local_addr().unwrap().port(), Arc::new(judge));
+    let port = listener.local_addr().unwrap().port();
+    let judge = Arc::new(judge);
     std::thread::spawn(move || {
         for worker in listener.incoming().flatten() {
             let Ok(server) = TcpStream::connect(("127.0.0.1", target)) else {
                 continue;
             };
             for (from, to) in [(&worker, &server), (&server, &worker)] {
-                let (from, to, judge) = (
-                    from.try_clone().unwrap(),
-                    to.try_clone().unwrap(),
-                    judge.clone(),
-                );
+                let from = from.try_clone().unwrap();
+                let to = to.try_clone().unwrap();
+                let judge = judge.clone();
                 to.set_nodelay(true).unwrap();
                 std::thread::spawn(move || {
                     pump(&from, &to, &*judge);

@@ -66,7 +66,8 @@ fn a_unit_goes_on_through_restarts_of_its_worker() {
 #[test]
 fn a_restart_starts_the_binary_that_is_now_on_disk() {
     let cluster = Cluster::new();
-    let (link, real) = (cluster.path("muster"), env!("CARGO_BIN_EXE_muster"));
+    let link = cluster.path("muster");
+    let real = env!("CARGO_BIN_EXE_muster");
     std::os::unix::fs::symlink(real, &link).unwrap();
     let plain = cluster.worker_command("w1", cluster.nats_port.0, "");
     let through_link = [

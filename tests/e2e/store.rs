@@ -100,10 +100,8 @@ fn a_long_job_restarts_the_same_from_its_saved_form_and_without_it() {
     wait_until("all cells are done", || {
         cluster.json("status last")["counts"]["done"] == 1100
     });
-    let (saved, units) = (
-        cluster.home.join("pool/saved/j1"),
-        cluster.json("units last"),
-    );
+    let saved = cluster.home.join("pool/saved/j1");
+    let units = cluster.json("units last");
     let bytes = wait_for("the job is saved", || fs::read(&saved).ok());
     for content in [&bytes[..], &bytes[..bytes.len() / 2]] {
         cluster.coordinator.kill();

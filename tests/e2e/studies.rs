@@ -27,7 +27,8 @@ fn steps(pool: &Sandbox) -> Value {
 
 #[test]
 fn one_command_takes_the_example_from_idea_to_close_on_three_workers() {
-    let (pool, port) = (Sandbox::new(), Port::free());
+    let pool = Sandbox::new();
+    let port = Port::free();
     let mut command = Command::new(format!("{ROOT}/examples/study/run"));
     command
         .arg(&pool.project)
@@ -114,7 +115,8 @@ fn a_kill_of_the_coordinator_or_the_worker_in_every_unit_changes_no_step() {
     );
     let mut worker = cluster.worker("w1", "--slots 1");
     cluster.ok(START);
-    let (mut hit, mut finished) = (Vec::new(), Vec::new());
+    let mut hit = Vec::new();
+    let mut finished = Vec::new();
     let is_closed = |cluster: &Cluster| cluster.json("status last")["study"]["closed"] == true;
     while let Some(unit) = wait_for("a unit begins", || {
         cluster

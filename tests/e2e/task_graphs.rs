@@ -177,10 +177,8 @@ fn marionettes_tasks_start_from_their_dependencies_code_merged() {
         ),
         task("invalid", &[], "true", accept()),
     ]);
-    (
-        tasks[2]["validation_command"],
-        tasks[7]["validation_command"],
-    ) = (json!("grep five lines.txt"), json!("grep five lines.txt"));
+    tasks[2]["validation_command"] = json!("grep five lines.txt");
+    tasks[7]["validation_command"] = json!("grep five lines.txt");
     // The shell's `echo` would eat the backslashes.
     pool.write(
         "tasks.json",

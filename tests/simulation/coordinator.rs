@@ -58,7 +58,8 @@ fn read_back(job: &Job) -> Job {
 
 impl Coordinator {
     pub fn start(shared: &mut Shared) -> Coordinator {
-        let (State { seq, pool, jobs }, clock) = (&shared.judge.state, LeaseClock::default());
+        let State { seq, pool, jobs } = &shared.judge.state;
+        let clock = LeaseClock::default();
         let jobs = jobs
             .values()
             .filter(|job| job.is_live())
@@ -171,7 +172,8 @@ impl Coordinator {
 
     /// Returns whether there was anything to write.
     pub fn commit(&mut self, is_durable: bool, shared: &mut Shared) -> bool {
-        let (events, mut head) = (self.queue.take_events(), shared.disk.head());
+        let events = self.queue.take_events();
+        let mut head = shared.disk.head();
         if events.is_empty() || !is_durable {
             return !events.is_empty();
         }

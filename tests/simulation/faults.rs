@@ -9,7 +9,9 @@ use crate::world::{Happening, Input, LEASE, World};
 
 impl World {
     pub fn strike(&mut self) {
-        let (now, node, kind) = (self.now(), self.draw(0..3) as usize, self.draw(0..17));
+        let now = self.now();
+        let node = self.draw(0..3) as usize;
+        let kind = self.draw(0..17);
         let longest = *[LEASE / 10, LEASE, 3 * LEASE]
             .choose(&mut self.shared.borrow_mut().rng)
             .unwrap();
@@ -87,8 +89,10 @@ impl World {
 
     /// After how long each copy of a message to or from a worker arrives.
     pub fn delays(&mut self, node: usize) -> Vec<u64> {
-        let (now, it) = (self.now(), &self.nodes[node]);
-        let (cut_until, is_lossy) = (it.cut_until.max(self.bus_down_until), now < it.lossy_until);
+        let now = self.now();
+        let it = &self.nodes[node];
+        let cut_until = it.cut_until.max(self.bus_down_until);
+        let is_lossy = now < it.lossy_until;
         match self.draw(0..10) {
             // What a client has buffered is sent when it is connected again.
             0..3 if now < cut_until => vec![cut_until - now + self.draw(0..200)],

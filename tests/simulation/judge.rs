@@ -145,7 +145,8 @@ impl Judge {
     /// A unit that `unit` needs, and that has not come far enough.
     fn unmet_need(&self, (id, unit): &Unit) -> Option<String> {
         let (name, cell) = unit.split_once('.').unwrap_or((unit, ""));
-        let (block, job) = (&self.blocks[&(*id, name.to_owned())], &self.state.jobs[id]);
+        let block = &self.blocks[&(*id, name.to_owned())];
+        let job = &self.state.jobs[id];
         for need in block
             .needs
             .iter()
@@ -213,10 +214,8 @@ impl Judge {
             Event::Receipt {
                 verdict, receipt, ..
             } => {
-                let (unit, token) = (
-                    (receipt.job, receipt.unit.clone()),
-                    self.attempts[receipt.cpu_ms as usize],
-                );
+                let unit = (receipt.job, receipt.unit.clone());
+                let token = self.attempts[receipt.cpu_ms as usize];
                 let lease = self.leases.remove(&unit).map(|lease| lease.token);
                 assert!(
                     lease == Some(token),

@@ -167,16 +167,15 @@ impl Computer {
     /// Gives the leases whose receipts have become ready.
     pub fn step(&mut self, is_awake: bool) -> Vec<Token> {
         let shared = &mut *self.shared.borrow_mut();
-        let (now, mut ready) = (shared.now, Vec::new());
+        let now = shared.now;
+        let mut ready = Vec::new();
         for (&token, it) in &mut self.attempts {
             if it.abandoned_at.take_if(|at| *at <= now).is_some() {
                 it.stop = Some((Stop::ClaimLost, now));
                 shared.judge.is_orphaned(token);
             }
-            let (is_stopped, has_lapsed) = (
-                it.stop.is_some_and(|(_, at)| at <= now),
-                it.lapse.is_some_and(|at| at <= now),
-            );
+            let is_stopped = it.stop.is_some_and(|(_, at)| at <= now);
+            let has_lapsed = it.lapse.is_some_and(|at| at <= now);
             let may_start =
                 it.grant.spec.locks.is_empty() || it.lapse.is_some() || it.stop.is_some();
             let outcome = match it.phase {
@@ -184,10 +183,8 @@ impl Computer {
                 Phase::Preparing if it.stop.is_none() && !has_lapsed => {
                     shared.judge.command_starts(&self.name, &it.grant);
                     it.started = now;
-                    (it.phase, it.until) = (
-                        Phase::Running,
-                        now + crate::users::duration(&it.grant, &mut shared.rng),
-                    );
+                    it.phase = Phase::Running;
+                    it.until = now + crate::users::duration(&it.grant, &mut shared.rng);
                     continue;
                 }
                 Phase::Running if !(is_stopped || has_lapsed || it.until <= now) => continue,
@@ -232,7 +229,8 @@ impl Computer {
             if shared.rng.random_ratio(1, 20) {
                 shared.judge.incomplete.insert(token);
             }
-            (it.phase, it.until) = (Phase::Uploading, now + shared.rng.random_range(0..20));
+            it.phase = Phase::Uploading;
+            it.until = now + shared.rng.random_range(0..20);
         }
         self.attempts.retain(|token, _| !ready.contains(token));
         for (token, _) in self
@@ -270,10 +268,8 @@ impl Host for Computer {
 
     fn start(&mut self, Granted { grant, .. }: Granted) -> std::io::Result<()> {
         let shared = &mut *self.shared.borrow_mut();
-        let (number, until) = (
-            shared.judge.attempt(grant.token),
-            shared.now + shared.rng.random_range(0..30),
-        );
+        let number = shared.judge.attempt(grant.token);
+        let until = shared.now + shared.rng.random_range(0..30);
         self.attempts.insert(
             grant.token,
             Attempt {

@@ -50,9 +50,11 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn the_promises_hold_under_faults_and_the_work_then_finishes() {
-    let (seeds, threads) = (seeds(), std::thread::available_parallelism().unwrap().get());
+    let seeds = seeds();
+    let threads = std::thread::available_parallelism().unwrap().get();
     let share = |nth| {
-        let (mut tally, mut faults) = (Tally::new(), Vec::new());
+        let mut tally = Tally::new();
+        let mut faults = Vec::new();
         for seed in seeds.clone().skip(nth).step_by(threads) {
             match play(seed, None) {
                 Ok(own) => own
@@ -67,7 +69,8 @@ fn the_promises_hold_under_faults_and_the_work_then_finishes() {
         }
         (tally, faults)
     };
-    let (mut tally, mut faults) = (Tally::new(), Vec::new());
+    let mut tally = Tally::new();
+    let mut faults = Vec::new();
     std::thread::scope(|scope| {
         for thread in (0..threads)
             .map(|nth| scope.spawn(move || share(nth)))

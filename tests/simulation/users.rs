@@ -52,7 +52,8 @@ pub fn duration(grant: &Grant, rng: &mut ChaCha8Rng) -> u64 {
 
 /// Fills in the receipt of a command that has run to its end.
 pub fn behave(grant: &Grant, receipt: &mut Receipt, shared: &mut Shared) {
-    let (command, role) = (grant.spec.run.to_string(), grant.spec.role.as_deref());
+    let command = grant.spec.run.to_string();
+    let role = grant.spec.role.as_deref();
     let left = match role {
         Some(role) if role.task == Task::Propose => {
             Left::files([(&format!("files/{}", role.cycle), "")])
@@ -70,7 +71,8 @@ pub fn behave(grant: &Grant, receipt: &mut Receipt, shared: &mut Shared) {
     left.fill(receipt, grant, &mut shared.store);
     receipt.duration_ms = if command == "quick" { 10 } else { 1_000 };
     if shared.is_stormy() && shared.rng.random_ratio(1, 60) {
-        (receipt.outcome, receipt.error) = (Outcome::Fault, Some("its disk is full".to_owned()));
+        receipt.outcome = Outcome::Fault;
+        receipt.error = Some("its disk is full".to_owned());
     }
 }
 
@@ -82,10 +84,8 @@ impl Coordinator {
         shared: &mut Shared,
     ) -> Result<(), Refusal> {
         let jobs = self.queue.state().pool.jobs;
-        let (some_job, wall) = (
-            JobId(shared.rng.random_range(1..=jobs.max(1))),
-            shared.wall(),
-        );
+        let some_job = JobId(shared.rng.random_range(1..=jobs.max(1)));
+        let wall = shared.wall();
         match action {
             UserAction::Submit => {
                 let text = format!("units: {}", PLANS.choose(&mut shared.rng).unwrap());
@@ -152,7 +152,8 @@ impl Coordinator {
         {
             return Ok(());
         }
-        let (wall, status) = (shared.wall(), self.load(id, shared)?.status());
+        let wall = shared.wall();
+        let status = self.load(id, shared)?.status();
         self.queue.resume(id).ok();
         let job = self.queue.job(id)?;
         let next = match (status.study, status.campaign) {

@@ -112,10 +112,8 @@ fn unavailable() -> Refusal {
 
 impl World {
     pub fn new(seed: u64, sabotage: Option<Sabotage>) -> World {
-        let (rng, is_traced) = (
-            ChaCha8Rng::seed_from_u64(seed),
-            std::env::var_os("TRACE").is_some(),
-        );
+        let rng = ChaCha8Rng::seed_from_u64(seed);
+        let is_traced = std::env::var_os("TRACE").is_some();
         let (disk, store, judge) = Default::default();
         let shared = Rc::new(RefCell::new(Shared {
             now: 0,
@@ -275,7 +273,8 @@ impl World {
     }
 
     fn due(&self, node: usize) -> Option<u64> {
-        let (it, shared) = (&self.nodes[node], self.shared.borrow());
+        let it = &self.nodes[node];
+        let shared = self.shared.borrow();
         let Some(session) = &it.session else {
             return it.halted.as_ref()?.due(false);
         };
@@ -301,7 +300,8 @@ impl World {
     }
 
     fn step(&mut self, node: usize) {
-        let (now, it) = (self.now(), &mut self.nodes[node]);
+        let now = self.now();
+        let it = &mut self.nodes[node];
         it.halted
             .iter_mut()
             .for_each(|computer| _ = computer.step(false));
@@ -345,7 +345,9 @@ impl World {
         self.shared
             .borrow()
             .tell(|| format!("{} ends, until {until}", it.name));
-        (it.halted, it.asking, it.frozen_until) = (Some(computer), None, 0);
+        it.halted = Some(computer);
+        it.asking = None;
+        it.frozen_until = 0;
         if is_restart {
             self.shared.borrow_mut().judge.handed_over.extend(taken_up);
         } else {
@@ -445,7 +447,9 @@ impl World {
     }
 
     fn run_batch(&mut self) {
-        let (cell, now, mut replies) = (self.shared.clone(), self.now(), Vec::new());
+        let cell = self.shared.clone();
+        let now = self.now();
+        let mut replies = Vec::new();
         let Some(coordinator) = &mut self.coordinator else {
             return;
         };
@@ -455,10 +459,8 @@ impl World {
             match input {
                 Input::Ping => coordinator.record_ping(&shared),
                 Input::Request(node, number, Request::Sync(sync)) => {
-                    let (name, holds) = (
-                        &self.nodes[node].name,
-                        sync.holds.iter().map(|hold| hold.token),
-                    );
+                    let name = &self.nodes[node].name;
+                    let holds = sync.holds.iter().map(|hold| hold.token);
                     shared.tell(|| {
                         format!(
                             "{name} asks, {}.{}, holding {:?}",
@@ -502,10 +504,8 @@ impl World {
             });
             return self.end_coordinator(now + 500);
         }
-        let (head, moves) = (
-            shared.disk.head(),
-            coordinator.think(|id| !self.thinking.contains(&id), &mut shared),
-        );
+        let head = shared.disk.head();
+        let moves = coordinator.think(|id| !self.thinking.contains(&id), &mut shared);
         let mut woken = coordinator.queue.workers_to_wake();
         woken.extend(
             coordinator

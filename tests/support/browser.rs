@@ -39,7 +39,8 @@ pub struct Browser {
 
 impl Browser {
     pub fn open(url: &str) -> Browser {
-        let ((ours, theirs), profile) = (UnixStream::pair().unwrap(), tempfile::tempdir().unwrap());
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let profile = tempfile::tempdir().unwrap();
         ours.set_read_timeout(Some(Duration::from_secs(120)))
             .unwrap();
         let mut command = Command::new("sh");
@@ -57,7 +58,9 @@ impl Browser {
             .spawn()
             .unwrap();
         drop(command);
-        let (pipe, complaints, requests) = (BufReader::new(ours), Vec::new(), Vec::new());
+        let pipe = BufReader::new(ours);
+        let complaints = Vec::new();
+        let requests = Vec::new();
         let mut browser = Browser {
             process,
             pipe,

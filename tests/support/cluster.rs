@@ -152,7 +152,8 @@ impl Cluster {
     }
 
     pub fn on(sandbox: Sandbox, lease: &'static str) -> Cluster {
-        let (nats_port, api_port) = (Port::free(), Port::free());
+        let nats_port = Port::free();
+        let api_port = Port::free();
         let nats = start_nats(&sandbox, nats_port.0);
         let coordinator = start_coordinator(&sandbox, nats_port.0, api_port.0, lease);
         Cluster {

@@ -123,7 +123,8 @@ impl Sandbox {
             .prefix("muster-")
             .tempdir()
             .unwrap();
-        let (project, marks) = (root.path().join("projet d'été"), root.path().join("marks"));
+        let project = root.path().join("projet d'été");
+        let marks = root.path().join("marks");
         [&project, &marks]
             .into_iter()
             .for_each(|folder| fs::create_dir(folder).unwrap());

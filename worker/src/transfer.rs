@@ -110,7 +110,8 @@ impl Transfer<'_> {
                         &[],
                     )
                     .await?;
-                let (mut pack, mut packed) = (Pack::new(), Vec::new());
+                let mut pack = Pack::new();
+                let mut packed = Vec::new();
                 for hash in missing {
                     let size = path(hash).metadata()?.len();
                     if size > PART_BYTES as u64 {

@@ -27,7 +27,8 @@ impl Client {
     /// Uploads those of `blobs` that the pool lacks.
     pub fn upload(&self, blobs: &BTreeMap<Hash, Source>) -> anyhow::Result<()> {
         let missing: Vec<Hash> = self.post("/blobs/missing", &blobs.keys().collect::<Vec<_>>())?;
-        let (mut pack, mut packed) = (Pack::new(), Vec::new());
+        let mut pack = Pack::new();
+        let mut packed = Vec::new();
         for (hash, source) in missing.iter().filter_map(|hash| blobs.get_key_value(hash)) {
             let before = packed.len();
             match source {

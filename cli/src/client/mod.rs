@@ -320,7 +320,8 @@ impl Client {
         mut after: u64,
         attention: bool,
     ) -> Result<Vec<u8>, Refusal> {
-        let (head, mut lines) = (self.get::<PoolInfo>("/pool", &[])?.head.seq, Vec::new());
+        let head = self.get::<PoolInfo>("/pool", &[])?.head.seq;
+        let mut lines = Vec::new();
         while after < head {
             let query = [
                 ("job", job.map(|job| job.to_string())),

@@ -98,10 +98,8 @@ pub fn run(global: &Global, Args { file }: &Args) -> Outcome {
     } = &contents;
     let summary = json!({"file": file.to_string_lossy(), "key": manifest.key, "head": manifest.head, "files": files, "bytes": bytes});
     answer(global, &summary, || {
-        let (events, files) = (
-            text::count(manifest.head.seq, "event"),
-            text::count(*files, "file"),
-        );
+        let events = text::count(manifest.head.seq, "event");
+        let files = text::count(*files, "file");
         say!(
             "{}: {events} and {files} ({}), read back and checked",
             file.display(),

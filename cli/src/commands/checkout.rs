@@ -151,7 +151,8 @@ fn command(
     let Some(launch) = &recipe.spec.wandb else {
         return Ok(rendered.argv);
     };
-    let (config, json) = (own.join("wandb.yaml"), own.join("wandb.json"));
+    let config = own.join("wandb.yaml");
+    let json = own.join("wandb.json");
     fs::write(&config, launch.config_file(&recipe.params))?;
     fs::write(&json, launch.json(&recipe.params))?;
     env.extend(

@@ -110,7 +110,8 @@ pub fn run(global: &Global, args: Args) -> Outcome {
         .transpose()?;
     let home = take_home(global, &crate::home()?)?;
     let mut settings = args.settings(&home)?;
-    let (subjects, has_own_nats) = (args.bus.pool.clone(), outside.is_none());
+    let subjects = args.bus.pool.clone();
+    let has_own_nats = outside.is_none();
     serve::run(args.log, async {
         let server = match outside {
             Some(server) => server,
@@ -142,7 +143,8 @@ pub fn run(global: &Global, args: Args) -> Outcome {
             settings,
         )
         .await?;
-        let (endpoint, pool) = (&coordinator.endpoint, args.bus.pool.pool());
+        let endpoint = &coordinator.endpoint;
+        let pool = args.bus.pool.pool();
         let url = endpoint.public.as_ref().unwrap_or(&endpoint.url);
         tracing::info!(
             "serving the pool `{pool}` at {url}; its key is {}",

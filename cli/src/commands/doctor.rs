@@ -77,10 +77,8 @@ pub fn run(global: &Global) -> Outcome {
 }
 
 fn home(root: &Path) -> Vec<Finding> {
-    let (probe, started) = (
-        root.join(format!("doctor{}", std::process::id())),
-        Instant::now(),
-    );
+    let probe = root.join(format!("doctor{}", std::process::id()));
+    let started = Instant::now();
     let written = disk::private_folder(root).and_then(|()| disk::write_durably(&probe, b"probe"));
     let millis = started.elapsed().as_secs_f64() * 1000.0;
     if let Err(error) = written.and_then(|()| std::fs::remove_file(probe)) {

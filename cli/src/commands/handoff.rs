@@ -72,7 +72,8 @@ fn next_commands(status: &JobStatus) -> Vec<String> {
 
 /// Its status, with some of the units that run or went wrong, and the end of their logs.
 fn describe(client: &Client, status: &JobStatus) -> anyhow::Result<Value> {
-    let (job, mut described) = (status.job, json!(status));
+    let job = status.job;
+    let mut described = json!(status);
     for state in [UnitState::Running, UnitState::Failed, UnitState::Blocked] {
         let rows = if status.counts[state] > 0 {
             units_in(client, job, state, Some(UNITS))?

@@ -10,7 +10,8 @@ use crate::{Global, Outcome};
 pub fn hold(global: &Global, args: &Job) -> Outcome {
     let changed: Changed =
         Client::connect(global)?.post(&format!("/jobs/{}/hold", args.job), &())?;
-    let (job, units) = (changed.job, text::count(changed.units, "pending unit"));
+    let job = changed.job;
+    let units = text::count(changed.units, "pending unit");
     report_change(
         global,
         &changed,
@@ -24,7 +25,8 @@ pub fn resume(global: &Global, args: &Job) -> Outcome {
         shell: crate::plan_args::shell(&client),
     };
     let changed: Changed = client.post(&format!("/jobs/{}/resume", args.job), &resume)?;
-    let (job, units) = (changed.job, text::count(changed.units, "pending unit"));
+    let job = changed.job;
+    let units = text::count(changed.units, "pending unit");
     report_change(
         global,
         &changed,

@@ -24,13 +24,11 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, Args { name, host, revoke }: Args) -> Outcome {
-    let (client, inviting) = (
-        Client::connect(global)?,
-        Inviting {
-            worker: name.clone(),
-            host,
-        },
-    );
+    let client = Client::connect(global)?;
+    let inviting = Inviting {
+        worker: name.clone(),
+        host,
+    };
     if revoke {
         client.post::<()>("/invites/revoke", &inviting)?;
         return answer(global, &json!({"revoked": true, "worker": name}), || {

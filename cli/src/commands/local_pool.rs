@@ -35,11 +35,9 @@ pub fn run(args: &Args) -> Outcome {
     // Checked here, where the command that started the pool is still listening.
     args.machine
         .config(WORKER.parse().map_err(anyhow::Error::msg)?)?;
-    let (root, program, started_in) = (
-        crate::home()?,
-        std::env::current_exe()?,
-        std::env::current_dir()?,
-    );
+    let root = crate::home()?;
+    let program = std::env::current_exe()?;
+    let started_in = std::env::current_dir()?;
     if muster_worker::home::serves_a_cluster(&root) {
         let message = format!(
             "{} is the home of a cluster's worker, and no coordinator runs on it",

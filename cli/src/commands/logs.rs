@@ -134,7 +134,8 @@ pub fn follow(client: &Client, job: JobId, unit: &str, setup: bool) -> anyhow::R
             (printed, _) => printed?,
         };
         loop {
-            let (was_moving, row) = (is_moving(), row(client, job, unit)?);
+            let was_moving = is_moving();
+            let row = row(client, job, unit)?;
             if row.attempts > printed {
                 tell!("--- attempt {} ---", printed + 1);
                 log.attempt = Some(printed + 1);

@@ -66,10 +66,8 @@ fn lines(
     } else {
         format!(", reused for {}", stored.name)
     };
-    let (time, cpu) = (
-        text::duration(receipt.duration_ms),
-        text::duration(receipt.cpu_ms),
-    );
+    let time = text::duration(receipt.duration_ms);
+    let cpu = text::duration(receipt.cpu_ms);
     let mut lines = vec![
         (
             "unit",

@@ -110,7 +110,8 @@ fn all_attempts(client: &Client, job: JobId) -> Result<Vec<AttemptRow>, Refusal>
             &[("after", Some(all.reached.to_string()))],
         )?;
         all.attempts.extend(page.attempts);
-        (all.reached, all.more) = (page.reached, page.more);
+        all.reached = page.reached;
+        all.more = page.more;
     }
     Ok(all.attempts)
 }

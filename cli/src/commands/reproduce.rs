@@ -91,7 +91,8 @@ pub fn run(global: &Global, args: &Unit) -> Outcome {
             .for_each(|what| _ = after.remove(&what));
     }
     let compare = |what: &String| {
-        let (first, again) = (before.get(what).cloned(), after.get(what).cloned());
+        let first = before.get(what).cloned();
+        let again = after.get(what).cloned();
         Compared {
             what: what.clone(),
             same: first == again,

@@ -40,12 +40,10 @@ fn open(file: &Path) -> Result<Box<dyn Read>, Refusal> {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let (root, runtime) = (
-        crate::home()?,
-        tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?,
-    );
+    let root = crate::home()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let restored = match &args.file {
         Some(file) => runtime.block_on(backup::restore(&root, open(file)?, args.force))?,
         None => runtime.block_on(backup::record_in_place(&root))?,

@@ -43,9 +43,11 @@ pub fn running(client: &Client) -> Result<u32, Refusal> {
 
 /// Returns once the pool has let go of its home, with the number of units that it handed back.
 pub fn stop(client: &Client) -> Result<u32, Refusal> {
-    let (running, pid) = (running(client)?, client.get::<PoolInfo>("/pool", &[])?.pid);
+    let running = running(client)?;
+    let pid = client.get::<PoolInfo>("/pool", &[])?.pid;
     client.post::<()>("/stop", &())?;
-    let (root, started) = (crate::home()?, Instant::now());
+    let root = crate::home()?;
+    let started = Instant::now();
     while home::holder(&root) == Some(pid) {
         if started.elapsed() > Duration::from_secs(300) {
             return Err(Refusal::unavailable(

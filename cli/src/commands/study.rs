@@ -75,13 +75,12 @@ fn start(global: &Global, args: &StartArgs) -> Outcome {
             Ok(show::study::cast(&file.roles, &constraints)?)
         });
     }
-    let (client, folder) = (
-        Client::connect(global)?,
-        args.project_root
-            .as_deref()
-            .map(Folder::create)
-            .transpose()?,
-    );
+    let client = Client::connect(global)?;
+    let folder = args
+        .project_root
+        .as_deref()
+        .map(Folder::create)
+        .transpose()?;
     let started = match folder {
         Some(folder) if folder.link().is_some() => take_up(&client, folder, args, &idea, &file)?,
         folder => begin(&client, folder, args, idea, file)?,
@@ -118,7 +117,8 @@ fn take_up(
     file: &RolesFile,
 ) -> anyhow::Result<Changed> {
     let mut project = folder.open(client)?;
-    let (job, root) = (project.link.job, project.folder.root.clone());
+    let job = project.link.job;
+    let root = project.folder.root.clone();
     let view: View = client.get(&format!("/jobs/{job}/study"), &[])?;
     match () {
         () if view.by_hand => Err(other_than(
@@ -228,10 +228,8 @@ fn sync(global: &Global, args: &SyncArgs) -> Outcome {
         }
         None => Folder::lock(&root)?.open(&client)?,
     };
-    let (view, root) = (
-        project.sync(&client, true)?,
-        project.folder.root.to_string_lossy(),
-    );
+    let view = project.sync(&client, true)?;
+    let root = project.folder.root.to_string_lossy();
     answer(
         global,
         &serde_json::json!({"job": view.job, "project_root": root, "study": view.summary}),

@@ -25,7 +25,8 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         return list(global, &prepared);
     }
     let submitted = prepared.submit(&Client::connect(global)?)?;
-    let (job, name) = (submitted.job, show::plain(&prepared.plan.name));
+    let job = submitted.job;
+    let name = show::plain(&prepared.plan.name);
     report_change(
         global,
         &submitted,

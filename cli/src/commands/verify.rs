@@ -167,7 +167,9 @@ fn check_pool(
             lost.head.seq,
             show::time(at)
         );
-        (checked, recorded, head) = (Ok(verified), signed, None);
+        checked = Ok(verified);
+        recorded = signed;
+        head = None;
     }
     let verified = checked.map_err(rewritten)?;
     let bookmark = Bookmark {

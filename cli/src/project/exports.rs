@@ -152,7 +152,8 @@ impl Project {
             last.map_or(0, |entry| entry.seq),
             false,
         )?;
-        let (mut decisions, mut calls) = (String::new(), String::new());
+        let mut decisions = String::new();
+        let mut calls = String::new();
         for Entry { seq, at, event, .. } in crate::client::entries(&new)
             .filter(|entry| entry.seq > self.link.logged)
             .collect::<Vec<_>>()

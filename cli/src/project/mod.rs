@@ -231,7 +231,8 @@ impl Project {
     }
 
     fn write(&mut self, name: &str, bytes: &[u8]) -> anyhow::Result<()> {
-        let (path, new) = (self.path(name), Hash::of(bytes));
+        let path = self.path(name);
+        let new = Hash::of(bytes);
         if hash_of(&path) != Some(new) {
             self.move_aside(name)?;
             self.link.written.insert(

@@ -91,10 +91,8 @@ fn is_unsafe(rule: &str) -> bool {
 
 impl Folder {
     fn text(&self, name: &str) -> Option<Vec<u8>> {
-        let (path, mut bytes) = (
-            Some(self.root.join(name)).filter(|path| path.is_file())?,
-            Vec::new(),
-        );
+        let path = Some(self.root.join(name)).filter(|path| path.is_file())?;
+        let mut bytes = Vec::new();
         fs::File::open(path)
             .ok()?
             .take(limits::STUDY_TEXT_BYTES)

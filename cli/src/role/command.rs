@@ -31,14 +31,13 @@ fn converse(
     mut child: process::Child,
     prompt: String,
 ) -> io::Result<(process::ExitStatus, Vec<u8>)> {
-    let (stdin, stdout, (sender, parts)) = (
-        child.stdin.take(),
-        child.stdout.take(),
-        mpsc::sync_channel(16),
-    );
+    let stdin = child.stdin.take();
+    let stdout = child.stdout.take();
+    let (sender, parts) = mpsc::sync_channel(16);
     std::thread::spawn(move || stdin.map(|mut stdin| stdin.write_all(prompt.as_bytes())));
     std::thread::spawn(move || tee(stdout?, &sender));
-    let (mut printed, mut late_parts) = (Vec::new(), 0);
+    let mut printed = Vec::new();
+    let mut late_parts = 0;
     while late_parts < 64 {
         let has_ended = child.try_wait()?.is_some();
         match parts.recv_timeout(Duration::from_millis(200)) {
@@ -72,10 +71,8 @@ impl AgentRun {
         run: &Command,
         prompt: &str,
     ) -> Result<Result<Option<Value>, String>> {
-        let (it, argv) = (
-            &self.assignment,
-            template::render(run, &Params::new())?.argv,
-        );
+        let it = &self.assignment;
+        let argv = template::render(run, &Params::new())?.argv;
         let (program, arguments) = argv
             .split_first()
             .ok_or("its command is empty".to_owned())?;
@@ -114,7 +111,8 @@ impl AgentRun {
             )
             .into());
         }
-        let (file, mut written) = (self.out.join(ANSWER_FILE), Vec::new());
+        let file = self.out.join(ANSWER_FILE);
+        let mut written = Vec::new();
         if !file.is_file() {
             return Ok(Ok(last_object(&printed).and_then(unwrap)));
         }

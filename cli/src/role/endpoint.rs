@@ -36,14 +36,12 @@ fn call(agent: &ureq::Agent, url: &str, key: Option<&str>, body: &Value) -> Resu
         .get("retry-after")
         .and_then(|it| it.to_str().ok()?.trim().parse().ok())
         .map(Duration::from_secs);
-    let (status, read) = (
-        response.status(),
-        response
-            .body_mut()
-            .with_config()
-            .limit(16 * limits::MIB)
-            .read_to_vec(),
-    );
+    let status = response.status();
+    let read = response
+        .body_mut()
+        .with_config()
+        .limit(16 * limits::MIB)
+        .read_to_vec();
     let said = || {
         format!(
             "it answered {status}: {}",
@@ -82,13 +80,11 @@ fn complete(endpoint: &Endpoint, mut body: Value) -> Result<Value> {
             .trim_end_matches('/')
             .trim_end_matches("/chat/completions")
     );
-    let (agent, key) = (
-        crate::external_http::agent(&url, None)?,
-        endpoint
-            .key_env
-            .as_ref()
-            .and_then(|name| std::env::var(name).ok()),
-    );
+    let agent = crate::external_http::agent(&url, None)?;
+    let key = endpoint
+        .key_env
+        .as_ref()
+        .and_then(|name| std::env::var(name).ok());
     let mut tries = 0;
     loop {
         let (why, pause, most) = match call(&agent, &url, key.as_deref(), &body) {
@@ -143,8 +139,9 @@ fn is_about_length(refusal: &str) -> bool {
 impl AgentRun {
     /// The files that the role is shown, as far as there is room.
     fn exhibits(&self, endpoint: &Endpoint, given: &Snapshot) -> Result<String> {
-        let (mut text, mut left_out, mut seen) =
-            (String::new(), Vec::new(), std::collections::HashSet::new());
+        let mut text = String::new();
+        let mut left_out = Vec::new();
+        let mut seen = std::collections::HashSet::new();
         let named = |name: &String| {
             given
                 .tree

@@ -15,10 +15,8 @@ const PATCH: &str = "changes.patch";
 
 /// Gives the first commit.
 pub fn inherit(work: &Path) -> Result<String> {
-    let (git, inputs) = (
-        Git::apart(work),
-        std::env::var_os("MUSTER_IN").unwrap_or_default(),
-    );
+    let git = Git::apart(work);
+    let inputs = std::env::var_os("MUSTER_IN").unwrap_or_default();
     let base = git.begin()?;
     let mut earlier: Vec<PathBuf> = std::fs::read_dir(inputs)?
         .map(|entry| Ok(entry?.path()))

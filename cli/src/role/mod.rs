@@ -188,7 +188,8 @@ impl AgentRun {
 
     /// Asks, and asks once more if the answer is malformed.
     fn converse(&mut self, given: &Snapshot) -> Result<Answer> {
-        let (mut prompt, file) = (self.prompt(), self.out.join(role::ANSWER_FILE));
+        let mut prompt = self.prompt();
+        let file = self.out.join(role::ANSWER_FILE);
         loop {
             clear(&file)?;
             self.record.asked += 1;
@@ -258,7 +259,8 @@ impl AgentRun {
 
     /// Leaves what the role may change, and its memory, as artifacts.
     fn hand_on(&mut self, before: &Snapshot) -> Result<()> {
-        let (task, after) = (self.assignment.task, snapshot::take_alone(&self.work)?.tree);
+        let task = self.assignment.task;
+        let after = snapshot::take_alone(&self.work)?.tree;
         let listed = |files: &[File]| {
             files
                 .iter()

@@ -26,14 +26,12 @@ fn comparison(view: &View, it: &Comparison) -> String {
 
 /// Its result in sentences, the held-out score first.
 pub fn findings(view: &View) -> Vec<String> {
-    let (mut lines, whose) = (
-        Vec::new(),
-        if view.self_measured {
-            "Self-measured"
-        } else {
-            "Measured"
-        },
-    );
+    let mut lines = Vec::new();
+    let whose = if view.self_measured {
+        "Self-measured"
+    } else {
+        "Measured"
+    };
     for (at, segment) in view.segments.iter().enumerate().rev() {
         let gpu = segment
             .gpu
@@ -122,10 +120,8 @@ pub fn cost(view: &View) -> String {
     } else {
         String::new()
     };
-    let (candidates, runs) = (
-        text::count(view.cost.candidates, "candidate"),
-        text::count(view.cost.runs, "run"),
-    );
+    let candidates = text::count(view.cost.candidates, "candidate");
+    let runs = text::count(view.cost.runs, "run");
     format!(
         "{candidates}, {runs} of {} in all{gpu}, over {}",
         text::duration(view.cost.run_ms),
@@ -219,14 +215,12 @@ pub fn tree(view: &View) -> io::Result<()> {
         String::new(),
     ]);
     for (depth, it) in in_tree_order(view) {
-        let (key, closed) = (
-            format!("{}{}", "  ".repeat(depth), it.row.key),
-            if it.closed && it.row.state != State::Pruned {
-                " (exhausted)"
-            } else {
-                ""
-            },
-        );
+        let key = format!("{}{}", "  ".repeat(depth), it.row.key);
+        let closed = if it.closed && it.row.state != State::Pruned {
+            " (exhausted)"
+        } else {
+            ""
+        };
         let reason = text::clip(it.row.reason.as_deref().unwrap_or_default(), 90);
         table.row([
             key,

@@ -169,7 +169,8 @@ pub fn failure(client: &Client, job: JobId, row: &UnitRow, lines: usize) -> anyh
 
 /// The first failures of a job, and the commands to type next.
 pub fn trouble(client: &Client, status: &JobStatus, with_logs: bool) -> anyhow::Result<()> {
-    let (job, counts) = (status.job, status.counts);
+    let job = status.job;
+    let counts = status.counts;
     if status.is_steered() {
         if status.study.is_some() {
             super::study::print(client, status)

@@ -64,7 +64,8 @@ impl<'a> Log<'a> {
         out: &mut dyn Write,
         keeps_waiting: &dyn Fn() -> bool,
     ) -> anyhow::Result<u32> {
-        let (mut attempt, mut offset) = (self.attempt, 0);
+        let mut attempt = self.attempt;
+        let mut offset = 0;
         loop {
             // Asked before the read, so that what was written just before the end is not missed.
             let may_grow = keeps_waiting();

@@ -170,7 +170,8 @@ impl Results {
                 )
             };
             rows.sort_by(|a, b| {
-                let ((a, a_is_partial), (b, b_is_partial)) = (key(a), key(b));
+                let (a, a_is_partial) = key(a);
+                let (b, b_is_partial) = key(b);
                 (a.is_none(), a_is_partial)
                     .cmp(&(b.is_none(), b_is_partial))
                     .then(compare(*goal, a, b))
@@ -368,10 +369,8 @@ impl Results {
         if format == Format::Json {
             return super::json(&groups);
         }
-        let (has_unit, has_code) = (
-            groups.iter().any(|group| group.unit != groups[0].unit),
-            self.codes.len() > 1,
-        );
+        let has_unit = groups.iter().any(|group| group.unit != groups[0].unit);
+        let has_code = self.codes.len() > 1;
         let metrics = self.shown_metrics(format, true);
         let shown: Vec<&String> = metrics
             .iter()

@@ -18,7 +18,8 @@ pub struct Spread {
 
 impl Spread {
     pub fn of(values: &[f64]) -> Spread {
-        let (n, std) = (values.len(), values.std_dev());
+        let n = values.len();
+        let std = values.std_dev();
         let t = StudentsT::new(0.0, 1.0, n as f64 - 1.0).map_or(f64::NAN, |t| t.inverse_cdf(0.975));
         Spread {
             n,

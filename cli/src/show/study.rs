@@ -41,11 +41,10 @@ pub fn print(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
     table.print()?;
     say!()?;
     for it in view.runs.last().iter().flat_map(|run| &run.criteria) {
-        let (mean, met) = (
-            it.mean
-                .map_or("not reported".to_owned(), |mean| number(mean.0)),
-            if it.met { "met" } else { "not met" },
-        );
+        let mean = it
+            .mean
+            .map_or("not reported".to_owned(), |mean| number(mean.0));
+        let met = if it.met { "met" } else { "not met" };
         say!(
             "{} is {mean}, to be {} {}: {met}",
             plain(&it.criterion.metric),

@@ -30,7 +30,9 @@ pub fn submitting(
     {
         return submit(outer.and_then(|trace| Some(trace.traceparent(trace.parent?))));
     }
-    let (mut id, mut own, start) = (TraceId([0; 16]), SpanId([0; 8]), SystemTime::now());
+    let mut id = TraceId([0; 16]);
+    let mut own = SpanId([0; 8]);
+    let start = SystemTime::now();
     getrandom::fill(&mut id.0)
         .and_then(|()| getrandom::fill(&mut own.0))
         .map_err(std::io::Error::other)?;

@@ -97,10 +97,8 @@ impl Otlp {
                 Refusal::bad_input(error.to_string(), "correct the OTEL_* variables")
             })
         };
-        let (mut direct, mut batches) = (
-            exporter()?,
-            BatchSpanProcessor::builder(exporter()?).build(),
-        );
+        let mut direct = exporter()?;
+        let mut batches = BatchSpanProcessor::builder(exporter()?).build();
         direct.set_resource(&resource);
         batches.set_resource(&resource);
         Ok(Otlp {

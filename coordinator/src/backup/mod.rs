@@ -40,7 +40,8 @@ pub struct Manifest {
 
 /// The caller keeps `gc` away. Blobs are listed after the head is fixed, so all that it names are there.
 pub(crate) fn write(pool: &Pool, out: &mut dyn Write) -> Result<()> {
-    let ((head, pages), taken) = (pool.store.export()?, crate::decider::wall());
+    let (head, pages) = pool.store.export()?;
+    let taken = crate::decider::wall();
     let mut archive = tar::Builder::new(out);
     let mut add = |path: &str, size: u64, content: &mut dyn Read| {
         let mut header = tar::Header::new_gnu();

@@ -136,9 +136,11 @@ pub(super) fn walk(
                 take(Part::Lines(lines))?;
             }
             Some(("blobs", hash)) => {
-                let (hash, size) = (hash.parse().map_err(|_| stray())?, entry.size());
+                let hash = hash.parse().map_err(|_| stray())?;
+                let size = entry.size();
                 contents.altered += u64::from(!take(Part::Blob(hash, size, &mut entry))?);
-                (contents.files, contents.bytes) = (contents.files + 1, contents.bytes + size);
+                contents.files = contents.files + 1;
+                contents.bytes = contents.bytes + size;
             }
             _ => return Err(stray()),
         }

@@ -46,7 +46,8 @@ pub struct Restored {
 
 /// With `force`, a backup is taken even if some of the files that its ledger names are not whole.
 pub async fn restore(root: &Path, archive: impl Read, force: bool) -> anyhow::Result<Restored> {
-    let (place, staging) = (home::folder(root), root.join("restoring"));
+    let place = home::folder(root);
+    let staging = root.join("restoring");
     if !is_unused(&place)? || home::holder(root).is_some() {
         let remedy = format!(
             "stop it and move {} elsewhere, or restore on another MUSTER_HOME",
@@ -128,7 +129,8 @@ pub async fn record_in_place(root: &Path) -> anyhow::Result<Restored> {
 async fn record(home: Home, is_from_backup: bool) -> anyhow::Result<Restored> {
     let is_cluster = home.folder.join(home::CLUSTER_MARK).exists();
     let (pool, _) = Pool::open(home, Settings::default(), false)?;
-    let (head, files) = (pool.head(), pool.audit().await?);
+    let head = pool.head();
+    let files = pool.audit().await?;
     let (leases_voided, record) = pool
         .decide(move |transaction| {
             Ok((
@@ -140,7 +142,8 @@ async fn record(home: Home, is_from_backup: bool) -> anyhow::Result<Restored> {
         })
         .await?;
     pool.close().await;
-    let (jobs, tokens) = (record.jobs, record.tokens.into_keys().collect());
+    let jobs = record.jobs;
+    let tokens = record.tokens.into_keys().collect();
     Ok(Restored {
         taken: None,
         head,

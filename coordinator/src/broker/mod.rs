@@ -178,7 +178,8 @@ impl Broker {
             "tls": {"cert_file": TLS_CERT, "key_file": TLS_KEY, "timeout": 10},
             "authorization": {"timeout": 10, "users": users::all(&self.pool, &self.passwords, &invites)},
         });
-        let (path, config) = (self.folder.join(CONFIG), format!("{config:#}\n"));
+        let path = self.folder.join(CONFIG);
+        let config = format!("{config:#}\n");
         *current = invites;
         if std::fs::read_to_string(&path).ok().as_ref() != Some(&config) {
             disk::write_durably(&path, config.as_bytes())?;
@@ -196,7 +197,8 @@ impl Broker {
         let mut log = std::fs::File::open(self.folder.join(LOG))?;
         io::Seek::seek(&mut log, io::SeekFrom::End(0))?;
         rustix::process::kill_process(pid, Signal::HUP).map_err(io::Error::from)?;
-        let (started, mut news) = (Instant::now(), Vec::new());
+        let started = Instant::now();
+        let mut news = Vec::new();
         while !String::from_utf8_lossy(&news).contains("Reloaded server configuration") {
             if started.elapsed() > Duration::from_secs(20) {
                 let remedy = format!(

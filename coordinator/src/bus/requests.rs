@@ -133,7 +133,8 @@ fn leased<'a>(
 }
 
 fn pack(pool: &Pool, hashes: Vec<Hash>) -> crate::error::Result<(Pack, Vec<u8>)> {
-    let (mut pack, mut all) = (Pack::new(), Vec::new());
+    let mut pack = Pack::new();
+    let mut all = Vec::new();
     for hash in hashes.into_iter().take(limits::HASHES_PER_REQUEST) {
         let (bytes, size) = pool.blobs.part(hash, 0, limits::PART_BYTES - all.len())?;
         if size > bytes.len() as u64 {

@@ -34,7 +34,8 @@ pub async fn keep(
             "start it with -js",
         ));
     }
-    let (context, is_cluster) = (jetstream::new(client), server.cluster.is_some());
+    let context = jetstream::new(client);
+    let is_cluster = server.cluster.is_some();
     // A cluster may still be choosing its leader. Until the streams are there, heartbeats claim.
     let first = create(&context, &subjects, is_cluster).await;
     let mut pause = first.map_or_else(
@@ -125,7 +126,8 @@ async fn publish_events(pool: Arc<Pool>, context: Context, subjects: Subjects) {
         let lines = pool
             .blocking(move |pool| pool.store.read(|reader| reader.lines(None, published, 500)))
             .await;
-        let (mut payload, mut last) = (Vec::new(), published);
+        let mut payload = Vec::new();
+        let mut last = published;
         for (seq, line) in lines.unwrap_or_default() {
             if !payload.is_empty() && payload.len() + line.len() > limits::PART_BYTES {
                 break;

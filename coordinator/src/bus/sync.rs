@@ -100,7 +100,8 @@ pub async fn answer(
         })
         .collect();
 
-    let (name, is_local) = (worker.clone(), pool.is_local);
+    let name = worker.clone();
+    let is_local = pool.is_local;
     let (mut reply, finished, withheld, needs) = pool
         .decide(move |transaction| {
             for report in &sync.reports {
@@ -250,14 +251,16 @@ fn admit_reports(
     sync: &mut Sync,
     attached: &Attached,
 ) -> Result<Vec<(Token, Vec<Hash>)>> {
-    let (mut unready, mut room) = (Vec::new(), limits::HASHES_PER_REQUEST);
+    let mut unready = Vec::new();
+    let mut room = limits::HASHES_PER_REQUEST;
     for mut report in std::mem::take(&mut sync.reports) {
         let receipt = &mut report.receipt;
         let mut missing = match lacking_of(pool, attached, receipt) {
             // A store that is away is no fault of the receipt, which its worker brings again.
             Err(Error::Refused(refusal)) if refusal.code != Code::Unavailable => {
-                (receipt.outcome, receipt.files, receipt.checkpoint) =
-                    (Outcome::Failed, Artifacts::default(), None);
+                receipt.outcome = Outcome::Failed;
+                receipt.files = Artifacts::default();
+                receipt.checkpoint = None;
                 receipt.kept = Default::default();
                 receipt.error = Some(format!("its files were refused: {}", refusal.message));
                 lacking_of(pool, attached, receipt)?
@@ -381,7 +384,8 @@ fn fit_into_a_message(reply: &mut SyncReply) {
     if reply.grants.len() * 3 * limits::UNIT_BYTES <= limits::PART_BYTES {
         return;
     }
-    let (mut bytes, all) = (0, reply.grants.len());
+    let mut bytes = 0;
+    let all = reply.grants.len();
     reply.grants.retain(|grant| {
         bytes += to_json(grant).len();
         bytes <= limits::PART_BYTES

@@ -74,7 +74,8 @@ pub async fn status(
     Named { job: id, .. }: Named,
     Asked(waiting): Asked<Waiting>,
 ) -> Reply<JobStatus> {
-    let (deadline, mut rest) = (patience(waiting.wait_ms), pool.signals.rest.subscribe());
+    let deadline = patience(waiting.wait_ms);
+    let mut rest = pool.signals.rest.subscribe();
     loop {
         let shared = pool.clone();
         let status = pool
@@ -121,7 +122,8 @@ async fn stored_plan(
     pool: &Arc<Pool>,
     submission: &Submission,
 ) -> Result<(Hash, Arc<Plan>), Refusal> {
-    let (hash, snapshot) = (submission.plan, submission.snapshot);
+    let hash = submission.plan;
+    let snapshot = submission.snapshot;
     pool.blocking(move |pool| {
         check_snapshot(pool, snapshot)?;
         let plan = pool.blobs.plan(hash)?;
@@ -365,7 +367,8 @@ pub async fn groups(State(pool): Shared) -> Reply<Vec<GroupRow>> {
     let shared = pool.clone();
     let list = move |transaction: &mut Transaction| {
         let row = |(group, jobs): (&String, &std::collections::BTreeMap<JobId, bool>)| {
-            let (mut counts, mut moves) = (Counts::default(), false);
+            let mut counts = Counts::default();
+            let mut moves = false;
             for status in jobs
                 .keys()
                 .filter_map(|&id| status_of(&shared, transaction, id).ok())

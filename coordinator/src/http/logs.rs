@@ -74,7 +74,8 @@ pub fn find(
 ) -> Result<Found, Refusal> {
     let job = transaction.load(job)?;
     let index = job.find(unit)?;
-    let (newest, state) = (job.attempts(index), job.unit_state(index));
+    let newest = job.attempts(index);
+    let state = job.unit_state(index);
     if let Some(attempt) = attempt.filter(|attempt| !(1..=newest).contains(attempt)) {
         let message = format!(
             "{unit} has no attempt {attempt}: it has had {}",

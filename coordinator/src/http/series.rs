@@ -49,7 +49,8 @@ fn source(pool: &Pool, found: &Found) -> Result<Box<dyn Read>> {
             pool.blobs.find(hash)?.ok_or_else(|| missing(hash))?.0,
         ));
     }
-    let (mut all, mut offset) = (Vec::new(), 0);
+    let mut all = Vec::new();
+    let mut offset = 0;
     loop {
         let (at, bytes) = pool.live_logs.read(
             &found.attempt,
@@ -85,9 +86,8 @@ fn read(source: impl Read, most: usize) -> Result<Series> {
 
 /// Keeps both ends, and the lowest and the highest of each stretch, so that no spike is lost.
 fn thin(points: &[(u64, Metric)], most: usize) -> Vec<(u64, Metric)> {
-    let (size, by_value) = (points.len().div_ceil(most / 2), |a: &usize, b: &usize| {
-        points[*a].1.0.total_cmp(&points[*b].1.0)
-    });
+    let size = points.len().div_ceil(most / 2);
+    let by_value = |a: &usize, b: &usize| points[*a].1.0.total_cmp(&points[*b].1.0);
     let stretches = (0..points.len())
         .step_by(size)
         .map(|start| start..points.len().min(start + size));

@@ -93,8 +93,10 @@ pub async fn list(
     each_unit(pool, job, selection, steps, |reader, job, index| {
         let mut row = job.row(index);
         if let Some(receipt) = row.receipt.map(|seq| reader.receipt(seq)).transpose()? {
-            (row.metrics, row.worker) = (receipt.metrics, Some(receipt.worker));
-            (row.snapshot, row.duration_ms) = (receipt.snapshot, Some(receipt.duration_ms));
+            row.metrics = receipt.metrics;
+            row.worker = Some(receipt.worker);
+            row.snapshot = receipt.snapshot;
+            row.duration_ms = Some(receipt.duration_ms);
         }
         Ok(Some(row))
     })
@@ -102,7 +104,8 @@ pub async fn list(
 }
 
 fn stored(reader: &Reader, job: &Job, index: UnitIndex, event: u64) -> Result<StoredReceipt> {
-    let (name, dropped) = (job.unit_name(index), job.has_dropped(event));
+    let name = job.unit_name(index);
+    let dropped = job.has_dropped(event);
     let (receipt, times) = reader.timed_receipt(event)?;
     Ok(StoredReceipt {
         name,
@@ -143,10 +146,8 @@ pub async fn receipt(
         let index = job.find(&unit)?;
         let event = job.receipt(index, attempt).ok_or_else(|| {
             let what = attempt.map_or(String::new(), |attempt| format!(" for attempt {attempt}"));
-            let (state, attempts) = (
-                job.unit_state(index),
-                text::count(job.attempts(index), "attempt"),
-            );
+            let state = job.unit_state(index);
+            let attempts = text::count(job.attempts(index), "attempt");
             let message = format!(
                 "{}/{unit} has no receipt{what}: it is {state}, after {attempts}",
                 job.id
@@ -190,7 +191,8 @@ pub async fn recipe(State(pool): Shared, Named { job, unit }: Named) -> Reply<Re
     let complete = move |pool: &Pool| {
         if let Some(seq) = receipt {
             let receipt = pool.store.read(|reader| reader.receipt(seq))?;
-            (recipe.snapshot, recipe.inputs) = (receipt.snapshot, receipt.inputs.or(recipe.inputs));
+            recipe.snapshot = receipt.snapshot;
+            recipe.inputs = receipt.inputs.or(recipe.inputs);
         }
         if recipe.inputs.is_none() && !needed.is_empty() {
             let bytes = to_json(&pool.inputs(&recipe, &needed)?);

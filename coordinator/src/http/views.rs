@@ -158,7 +158,9 @@ fn of_receipt(mut line: Line<Brief>) -> Option<AttemptRow> {
         (_, Outcome::HandedBack | Outcome::Stopped) => Ending::HandedBack,
         _ => Ending::Failed,
     };
-    (line.unit, line.attempt, line.worker) = (Some(unit), Some(attempt), Some(worker));
+    line.unit = Some(unit);
+    line.attempt = Some(attempt);
+    line.worker = Some(worker);
     line.gpus = gpus.into_iter().map(|card| card.uuid).collect();
     line.times.get_or_insert(Times {
         waited_ms: 0,
@@ -176,14 +178,12 @@ fn kind(line: &[u8]) -> Option<&[u8]> {
 }
 
 fn ended_after(pool: &Pool, job: JobId, after: u64) -> Result<Attempts> {
-    let (mut found, mut metrics) = (
-        Attempts {
-            reached: after,
-            more: true,
-            ..Attempts::default()
-        },
-        0,
-    );
+    let mut found = Attempts {
+        reached: after,
+        more: true,
+        ..Attempts::default()
+    };
+    let mut metrics = 0;
     let mut reused = HashMap::new();
     for _ in 0..EVENTS / PAGE {
         let lines = pool

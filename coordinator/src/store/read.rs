@@ -79,10 +79,8 @@ impl Reader {
             return Ok(lines);
         };
         let index = self.0.open_table(JOB_EVENTS)?;
-        let (first, last) = (
-            job_key(job, after.saturating_add(1)),
-            job_key(job, u64::MAX),
-        );
+        let first = job_key(job, after.saturating_add(1));
+        let last = job_key(job, u64::MAX);
         for entry in index.range(first..=last)? {
             let numbers = entry?.1;
             for seq in numbers

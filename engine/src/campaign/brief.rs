@@ -43,7 +43,9 @@ fn section(
 }
 
 fn standing(search: &Search, harness: &Harness) -> Vec<String> {
-    let (rules, cost, segment) = (&search.rules, search.cost, search.segment());
+    let rules = &search.rules;
+    let cost = search.cost;
+    let segment = search.segment();
     let score = |version| {
         search
             .score(version)

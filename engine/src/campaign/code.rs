@@ -117,16 +117,15 @@ impl MoveBuilder<'_> {
 
     /// Prepares the merge that the work item `work` asks for.
     pub fn merge_of(&self, work: usize) -> Result<Merge> {
-        let (search, it) = (&self.search, &self.search.works[work]);
+        let search = &self.search;
+        let it = &self.search.works[work];
         let origin = it
             .candidate
             .and_then(|at| search.candidates[at].origin)
             .unwrap_or(it.version);
-        let (base, theirs, ours) = (
-            entries(self.tree_at(search.versions[origin].base.unwrap_or(origin))?),
-            entries(self.tree_at(origin)?),
-            self.tree_at(it.version)?,
-        );
+        let base = entries(self.tree_at(search.versions[origin].base.unwrap_or(origin))?);
+        let theirs = entries(self.tree_at(origin)?);
+        let ours = self.tree_at(it.version)?;
         let mut merge = Merge {
             folders: ours.folders.clone(),
             merged: entries(ours),
@@ -163,18 +162,20 @@ impl MoveBuilder<'_> {
     ) -> Result<(Offer, Change)> {
         let is_output = self.harness.is_output();
         tree.files.retain(|file| !is_output(file.path.as_str()));
-        let (old, size) = (
-            self.tree_at(base)?,
-            tree.files
-                .iter()
-                .fold(0_u64, |sum, it| sum.saturating_add(it.size)),
-        );
-        let (folders, before, after) = (old.folders.clone(), entries(old), entries(tree));
+        let old = self.tree_at(base)?;
+        let size = tree
+            .files
+            .iter()
+            .fold(0_u64, |sum, it| sum.saturating_add(it.size));
+        let folders = old.folders.clone();
+        let before = entries(old);
+        let after = entries(tree);
         let files: Vec<String> = changed(&before, &after)
             .into_iter()
             .map(ToString::to_string)
             .collect();
-        let (is_protected, tree) = (self.harness.guard(), tree_of(after, folders));
+        let is_protected = self.harness.guard();
+        let tree = tree_of(after, folders);
         let touched = text::some_of(files.iter().filter(|path| is_protected(path)), 8);
         drop(is_protected);
         let fault = match tree.check() {
@@ -184,7 +185,8 @@ impl MoveBuilder<'_> {
             }
             checked => checked.err(),
         };
-        let (old_code, is_sound) = (self.search.versions[base].code, tree.check().is_ok());
+        let old_code = self.search.versions[base].code;
+        let is_sound = tree.check().is_ok();
         let code = self.put_tree(if is_sound { tree } else { Tree::default() });
         let hypothesis = if hypothesis.trim().is_empty() && !files.is_empty() {
             format!("a change to {}", text::some_of(&files, 3))
@@ -261,10 +263,8 @@ impl MoveBuilder<'_> {
         let code = addition.code.ok_or_else(|| {
             Refusal::bad_input("a candidate needs `code`", "use `muster campaign add`")
         })?;
-        let (mut folder, is_held_out) = (
-            entries(self.storage.tree(code)?),
-            matcher(&self.harness.held_out),
-        );
+        let mut folder = entries(self.storage.tree(code)?);
+        let is_held_out = matcher(&self.harness.held_out);
         folder.retain(|path, _| !is_held_out(path.as_str()));
         let base = self.base_of(&folder, addition.base.as_deref())?;
         for (path, entry) in entries(self.tree_at(base)?)
@@ -292,19 +292,16 @@ impl MoveBuilder<'_> {
     /// Starts a new segment, with a new harness and snapshot if `new` gives them. The trunk's
     /// changes to unprotected files are carried over into that snapshot.
     pub fn rebaseline(&mut self, new: Option<(Hash, Hash)>) -> Result<()> {
-        let (mut rig, mut code) = (
-            self.search.segment().rig,
-            self.search.versions[self.search.trunk].code,
-        );
+        let mut rig = self.search.segment().rig;
+        let mut code = self.search.versions[self.search.trunk].code;
         if let Some((harness, snapshot)) = new {
             self.keep_harness(harness)?;
-            let (tree, first, trunk) = (
-                self.storage.tree(snapshot)?,
-                entries(self.tree_at(0)?),
-                entries(self.storage.tree(code)?),
-            );
-            let (folders, mut merged, is_protected) =
-                (tree.folders.clone(), entries(tree), self.harness.guard());
+            let tree = self.storage.tree(snapshot)?;
+            let first = entries(self.tree_at(0)?);
+            let trunk = entries(self.storage.tree(code)?);
+            let folders = tree.folders.clone();
+            let mut merged = entries(tree);
+            let is_protected = self.harness.guard();
             let is_candidates =
                 |path: &&InnerPath| self.search.promotions > 0 && !is_protected(path.as_str());
             for path in changed(&first, &trunk).into_iter().filter(is_candidates) {
@@ -313,7 +310,8 @@ impl MoveBuilder<'_> {
             }
             drop(is_protected);
             let merged = self.put_tree(tree_of(merged, folders));
-            (rig, code) = (self.harness.rig(harness), self.keep_tree(merged)?);
+            rig = self.harness.rig(harness);
+            code = self.keep_tree(merged)?;
         }
         self.apply_input(Input::Rebaselined { rig, code })
     }

@@ -72,11 +72,9 @@ pub fn handle_request(
     request: &Request,
 ) -> Result<(Reply, Option<JobUpdate>)> {
     let mut builder = MoveBuilder::open(job, storage, now)?;
-    let (known, nodes, mut change) = (
-        builder.search.verdicts.len(),
-        builder.search.candidates.len(),
-        None,
-    );
+    let known = builder.search.verdicts.len();
+    let nodes = builder.search.candidates.len();
+    let mut change = None;
     let named = match request {
         // After `block_on_error`, the search itself is not blocked.
         Request::Order(Order::Retry)

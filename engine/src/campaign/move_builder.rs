@@ -174,7 +174,8 @@ impl<'a> MoveBuilder<'a> {
     /// Returns the finished move, with units for new work and cancellations for withdrawn work.
     pub fn finish(mut self) -> Result<JobUpdate> {
         self.launch()?;
-        let (search, before) = (&self.search, self.job.and_then(|job| job.search.as_deref()));
+        let search = &self.search;
+        let before = self.job.and_then(|job| job.search.as_deref());
         let withdrawn = before
             .into_iter()
             .flat_map(|before| before.open.difference(&search.open));

@@ -127,14 +127,12 @@ impl MoveBuilder<'_> {
                     .filter_map(|gpu| gpu.peak_vram_mib)
                     .max())
                 .unwrap_or_default();
-            (run.duration_ms, run.gpu) = (
-                receipt.duration_ms,
-                receipt
-                    .gpus
-                    .first()
-                    .map(|gpu| gpu.model.clone())
-                    .filter(|_| purpose != Purpose::Holdout),
-            );
+            run.duration_ms = receipt.duration_ms;
+            run.gpu = receipt
+                .gpus
+                .first()
+                .map(|gpu| gpu.model.clone())
+                .filter(|_| purpose != Purpose::Holdout);
         }
         if let Some((_, receipt)) = ending
             .receipt
@@ -168,10 +166,8 @@ impl MoveBuilder<'_> {
             }
         }
         run.receipt = ending.receipt.as_ref().map(|(event, _)| *event);
-        let (metric, receipt) = (
-            &self.search.rules.metric,
-            ending.receipt.map(|(_, receipt)| receipt),
-        );
+        let metric = &self.search.rules.metric;
+        let receipt = ending.receipt.map(|(_, receipt)| receipt);
         let why = match (
             ending.failure,
             receipt
@@ -199,10 +195,8 @@ impl MoveBuilder<'_> {
     }
 
     fn offer_in(&mut self, work: usize, receipt: &Receipt) -> Result<Offer> {
-        let (files, base) = (
-            self.storage.artifacts(receipt)?,
-            self.search.works[work].version,
-        );
+        let files = self.storage.artifacts(receipt)?;
+        let base = self.search.works[work].version;
         let read = |name: &str| {
             let file = files
                 .iter()
@@ -224,10 +218,8 @@ impl MoveBuilder<'_> {
             }) => (hypothesis, parent, lesson),
             _ => Default::default(),
         };
-        let (changed, mut tree) = (
-            below(role::FILES, &files),
-            self.storage.tree(self.search.versions[base].code)?,
-        );
+        let changed = below(role::FILES, &files);
+        let mut tree = self.storage.tree(self.search.versions[base].code)?;
         let gone: std::collections::HashSet<&str> = changed
             .iter()
             .map(|it| it.path.as_str())

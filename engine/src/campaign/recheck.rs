@@ -114,10 +114,8 @@ impl Campaign {
         else {
             return Ok(());
         };
-        let (version, own) = (
-            &search.versions[it.version],
-            format!("{}.0", units::name(search, *work)),
-        );
+        let version = &search.versions[it.version];
+        let own = format!("{}.0", units::name(search, *work));
         let rig = search.segments[version.segment].rig;
         let scorer = if rig.has_score && purpose != Purpose::Holdout {
             format!("{}.0", units::score_name(*work))

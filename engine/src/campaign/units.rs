@@ -66,7 +66,8 @@ impl MoveBuilder<'_> {
             .copied()
             .find(|&work| !self.has_unit(&name(&self.search, work)))
         {
-            let (id, it) = (name(&self.search, work), self.search.works[work].clone());
+            let id = name(&self.search, work);
+            let it = self.search.works[work].clone();
             let code = self.search.versions[it.version].code;
             match it.task {
                 Task::Trial {
@@ -118,7 +119,8 @@ impl MoveBuilder<'_> {
     /// Builds the unit of a trial. It runs only on the segment's GPU model, and screening trials
     /// have a lower priority than the others.
     fn trial(&self, id: String, work: usize, spec: Spec) -> Block {
-        let (mut spec, it) = (self.with_timeout(spec), &self.search.works[work]);
+        let mut spec = self.with_timeout(spec);
+        let it = &self.search.works[work];
         let Task::Trial { purpose, seed, .. } = it.task else {
             return Block::new(id, spec.into());
         };

@@ -125,10 +125,8 @@ fn next(search: &Search, job: &str) -> Vec<String> {
 fn compare(search: &Search, trials: [&[usize]; 2], noise: Option<Noise>) -> Option<Comparison> {
     let sides = Some(trials.map(|trials| search.values(trials)))
         .filter(|sides| sides.iter().all(|it| !it.is_empty()))?;
-    let ([baseline, trunk], runs) = (
-        sides.each_ref().map(|values| mean(values)),
-        sides.each_ref().map(Vec::len),
-    );
+    let [baseline, trunk] = sides.each_ref().map(|values| mean(values));
+    let runs = sides.each_ref().map(Vec::len);
     let ci95 = noise
         .unwrap_or_else(|| Noise::pooled(sides))
         .ci95(runs)
@@ -169,7 +167,8 @@ fn segment(search: &Search, it: &search::Segment) -> Segment {
 }
 
 fn caveats(search: &Search) -> Vec<String> {
-    let (has_gain, is_confirmed) = (search.promotions > 0, search.rules.keep == Keep::Confirmed);
+    let has_gain = search.promotions > 0;
+    let is_confirmed = search.rules.keep == Keep::Confirmed;
     let all = [
         (
             !search.segment().rig.has_score,
@@ -203,12 +202,10 @@ fn caveats(search: &Search) -> Vec<String> {
 }
 
 fn node(search: &Search, at: usize, lessons: Vec<String>) -> Node {
-    let (it, version) = (
-        &search.candidates[at],
-        search.candidates[at]
-            .version
-            .map(|version| &search.versions[version]),
-    );
+    let it = &search.candidates[at];
+    let version = search.candidates[at]
+        .version
+        .map(|version| &search.versions[version]);
     Node {
         row: row(search, at),
         parent: it
@@ -234,7 +231,8 @@ fn node(search: &Search, at: usize, lessons: Vec<String>) -> Node {
 
 /// Returns the full view of a campaign: its candidates, trials, verdicts and next commands.
 pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
-    let (search, id) = (search_of(job)?, job.id.to_string());
+    let search = search_of(job)?;
+    let id = job.id.to_string();
     let (harness, mut lessons): (Harness, _) = (
         storage.decode(search.segment().rig.harness, "the campaign's file")?,
         search.lessons(),
@@ -251,11 +249,9 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
         let Task::Trial { purpose, seed, .. } = it.task else {
             return None;
         };
-        let (unit, key, segment) = (
-            units::name(search, number),
-            key_of(search, it.version),
-            search.versions[it.version].segment,
-        );
+        let unit = units::name(search, number);
+        let key = key_of(search, it.version);
+        let segment = search.versions[it.version].segment;
         job.has_block(&unit).then(|| Trial {
             number,
             unit: format!("{unit}.0"),

@@ -10,7 +10,8 @@ use super::Queue;
 impl Queue {
     /// Registers a named access token. It refuses a name or a secret that is already in use.
     pub fn create_token(&mut self, token: NewToken) -> Result<(), Refusal> {
-        let (name, tokens) = (&token.name, &self.state.pool.tokens);
+        let name = &token.name;
+        let tokens = &self.state.pool.tokens;
         parse_name(name).map_err(|why| Refusal::bad_input(why, "name it after its user"))?;
         if name == ADMIN {
             return Err(Refusal::bad_input(

@@ -22,11 +22,9 @@ impl Queue {
     ) -> Option<Option<Response>> {
         let (watch, leased) = self.leased(token);
         if review.number > leased.reviews {
-            let (job, unit, attempt) = (
-                watch.job,
-                self.loaded(watch.job).unit_name(watch.unit),
-                leased.lease.attempt,
-            );
+            let job = watch.job;
+            let unit = self.loaded(watch.job).unit_name(watch.unit);
+            let attempt = leased.lease.attempt;
             self.emit(Event::ReviewRequested {
                 job,
                 unit,
@@ -90,10 +88,8 @@ impl Queue {
 
     pub(super) fn check_silence(&mut self, token: Token, silent_ms: u64) {
         let (watch, leased) = self.leased(token);
-        let (job, periods) = (
-            self.loaded(watch.job),
-            self.loaded(watch.job).plan.attention,
-        );
+        let job = self.loaded(watch.job);
+        let periods = self.loaded(watch.job).plan.attention;
         let level = [
             (periods.stale_ms, Call::Stale),
             (periods.idle_ms, Call::Idle),
@@ -126,7 +122,8 @@ impl Queue {
 
     /// Answers reviews that have timed out, and reports jobs that are stuck.
     pub(super) fn check_timeouts(&mut self) {
-        let (now, mut events) = (self.now.wall, Vec::new());
+        let now = self.now.wall;
+        let mut events = Vec::new();
         for job in self.state.jobs.values() {
             for (&index, leased) in job
                 .leases

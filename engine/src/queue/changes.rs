@@ -72,15 +72,13 @@ impl Queue {
         snapshot: Option<Hash>,
         origin: Origin,
     ) -> JobId {
-        let (
-            job,
-            Origin {
-                folder,
-                git,
-                owner,
-                trace,
-            },
-        ) = (JobId(self.state.pool.jobs + 1), origin);
+        let job = JobId(self.state.pool.jobs + 1);
+        let Origin {
+            folder,
+            git,
+            owner,
+            trace,
+        } = origin;
         let name = plan
             .body
             .as_ref()
@@ -367,7 +365,8 @@ impl Queue {
                 "keep large outputs on workers with `bulky`",
             ));
         }
-        let (mut receipts, mut needed) = (Vec::new(), 0);
+        let mut receipts = Vec::new();
+        let mut needed = 0;
         for name in units {
             let index = job.find(name)?;
             if job.is_still_needed(index) {
@@ -419,7 +418,8 @@ impl Queue {
             && *job.spec(index) == searched.spec
             && job.snapshot(index) == searched.snapshot
         {
-            let (job, unit) = (searched.job, searched.unit.clone());
+            let job = searched.job;
+            let unit = searched.unit.clone();
             self.emit(match found {
                 Some((receipt, attempt, from)) => Event::Reused {
                     job,

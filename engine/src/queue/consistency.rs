@@ -109,7 +109,8 @@ impl Job {
 
         let mut waiting = 0;
         for index in self.unit_indexes() {
-            let (state, leased) = (self.unit_state(index), self.leases.get(&index));
+            let state = self.unit_state(index);
+            let leased = self.leases.get(&index);
             let runs = leased.is_some_and(|leased| leased.ending != Some(Ending::Cancelled));
             ensure(runs == (state == UnitState::Running), || {
                 format!("{} is {state}, against its lease", self.unit_name(index))

@@ -55,7 +55,8 @@ impl Queue {
             .values_mut()
             .filter(|presence| now <= presence.heard + self.lease_ms)
         {
-            (presence.heard, presence.invited) = (now, None);
+            presence.heard = now;
+            presence.invited = None;
         }
     }
 
@@ -88,7 +89,8 @@ impl Queue {
     /// Ends a lease without a receipt.
     pub(super) fn expire(&mut self, token: Token, cause: &str, loss: Loss) {
         let (watch, leased) = self.leased(token);
-        let (job, lease) = (self.loaded(watch.job), &leased.lease);
+        let job = self.loaded(watch.job);
+        let lease = &leased.lease;
         // A lease granted ahead may never have started.
         let counted = loss != Loss::Revoked && leased.ending.is_none() && !lease.ahead;
         // The keeper of a unit with locks has killed it by now, so that another may take the locks.
@@ -106,12 +108,11 @@ impl Queue {
             ),
             None => (Verdict::Again, format!("its lease was lost: {cause}")),
         };
-        let (unit, attempt, worker) = (
-            job.unit_name(watch.unit),
-            lease.attempt,
-            lease.worker.clone(),
-        );
-        let (gpus, times) = (lease.gpus.clone(), Some(leased.times(self.now.wall)));
+        let unit = job.unit_name(watch.unit);
+        let attempt = lease.attempt;
+        let worker = lease.worker.clone();
+        let gpus = lease.gpus.clone();
+        let times = Some(leased.times(self.now.wall));
         let event = Event::LeaseExpired {
             job: job.id,
             unit,

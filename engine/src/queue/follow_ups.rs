@@ -28,7 +28,8 @@ impl Queue {
         else {
             return Ok(());
         };
-        let (snapshot, emitter) = (job.snapshot(emitter), Some(job.unit_name(emitter)));
+        let snapshot = job.snapshot(emitter);
+        let emitter = Some(job.unit_name(emitter));
         let plan = self.store(plan);
         self.emit(Event::UnitsAdded {
             job: id,
@@ -56,10 +57,8 @@ fn resolve(
             "use a `matrix`",
         ));
     }
-    let (root, spec) = (
-        document::parse(bytes, name.ends_with(".json"))?,
-        job.spec(emitter),
-    );
+    let root = document::parse(bytes, name.ends_with(".json"))?;
+    let spec = job.spec(emitter);
     let mut blocks = match name {
         ANSWER_FILE => marionette::follow_ups(&root, &job.unit_name(emitter), spec)?,
         _ => plan::follow_ups(&root, job.outlines())?,
@@ -73,7 +72,8 @@ fn resolve(
     {
         Arc::make_mut(&mut block.spec).group.clone_from(&spec.group);
     }
-    let (setup, max_gpus) = (job.setup(emitter).cloned(), job.plan.max_gpus);
+    let setup = job.setup(emitter).cloned();
+    let max_gpus = job.plan.max_gpus;
     let keep_changes = job.keeps_changes(emitter);
     let plan = Plan {
         setup,

@@ -105,7 +105,9 @@ impl Queue {
             .keys()
             .map(|name| (name.clone(), Presence::new(now.lease_clock)))
             .collect();
-        let (rng, events, watches) = (ChaCha20Rng::from_seed(seed), Vec::new(), BTreeMap::new());
+        let rng = ChaCha20Rng::from_seed(seed);
+        let events = Vec::new();
+        let watches = BTreeMap::new();
         let mut queue = Queue {
             state,
             lease_ms,

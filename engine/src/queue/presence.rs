@@ -103,7 +103,9 @@ impl Queue {
     /// Starts watching the lease that a unit was just granted.
     pub(super) fn watch(&mut self, job: JobId, unit: UnitIndex) {
         let lease = &self.loaded(job).leases[&unit].lease;
-        let (token, worker, since) = (lease.token, lease.worker.clone(), self.now.lease_clock);
+        let token = lease.token;
+        let worker = lease.worker.clone();
+        let since = self.now.lease_clock;
         self.watches.insert(
             token,
             Watch {
@@ -205,11 +207,10 @@ impl Queue {
     /// Returns a status row for every worker that has joined the pool.
     pub fn workers(&self) -> Vec<WorkerRow> {
         let row = |name: &WorkerName| {
-            let (machine, leases) = (
-                &self.state.pool.workers[name].machine,
-                &self.presence[name].leases,
-            );
-            let ((state, reason), load) = (self.worker_state(name), self.load_of(name, 0));
+            let machine = &self.state.pool.workers[name].machine;
+            let leases = &self.presence[name].leases;
+            let (state, reason) = self.worker_state(name);
+            let load = self.load_of(name, 0);
             let unit = |token| &self.watches[token];
             let label = |watch: &Watch| {
                 format!(

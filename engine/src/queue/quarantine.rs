@@ -122,8 +122,10 @@ impl Queue {
         match outcome {
             _ if streak.len() < streak.threshold() => {}
             Outcome::Succeeded => {
-                let (count, failures) = (streak.len(), std::mem::take(streak).failures);
-                let (job, unit) = (probe.0, self.loaded(probe.0).unit_name(probe.1));
+                let count = streak.len();
+                let failures = std::mem::take(streak).failures;
+                let job = probe.0;
+                let unit = self.loaded(probe.0).unit_name(probe.1);
                 let reason = format!(
                     "{count} units failed on it in a row, and {job}/{unit} then succeeded on {witness}"
                 );

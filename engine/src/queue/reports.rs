@@ -37,8 +37,9 @@ impl Queue {
             return self.take_salvage(worker, token, &receipt);
         }
         // The lease, not the worker's word, says whose receipt this is.
-        (receipt.job, receipt.unit, receipt.worker) =
-            (job, self.loaded(job).unit_name(index), worker.clone());
+        receipt.job = job;
+        receipt.unit = self.loaded(job).unit_name(index);
+        receipt.worker = worker.clone();
         receipt.attempt = self.leased(token).1.lease.attempt;
         receipt.git = self.loaded(job).source(index).git;
         if self.loaded(job).extra(index).has_checkpoint_of_other_code {
@@ -59,7 +60,8 @@ impl Queue {
             next.filter(|_| judgement.verdict == Verdict::Done && !is_steered)
             && let Err(why) = self.add_follow_ups(job, index, &name, &bytes)
         {
-            (receipt.outcome, receipt.error) = (Outcome::Failed, Some(why));
+            receipt.outcome = Outcome::Failed;
+            receipt.error = Some(why);
             judgement = self.judge(token, &receipt, None);
         }
         let Judgement {
@@ -76,10 +78,8 @@ impl Queue {
         let hold = (verdict == Verdict::Done)
             .then(|| self.missing_metric(job, index, &receipt))
             .flatten();
-        let (outcome, times) = (
-            receipt.outcome,
-            Some(self.leased(token).1.times(self.now.wall)),
-        );
+        let outcome = receipt.outcome;
+        let times = Some(self.leased(token).1.times(self.now.wall));
         self.unwatch(token);
         self.emit(Event::Receipt {
             verdict,

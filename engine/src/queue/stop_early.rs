@@ -62,10 +62,8 @@ impl Queue {
         receipt: &Receipt,
     ) -> Option<String> {
         let job = self.loaded(id);
-        let (rule, counts) = (
-            job.spec(index).stop_early.as_ref()?,
-            job.block_of(index).counts,
-        );
+        let rule = job.spec(index).stop_early.as_ref()?;
+        let counts = job.block_of(index).counts;
         let is_first =
             counts.done + counts.skipped == 0 && job.held.is_none() && counts.pending > 0;
         (is_first && !receipt.metrics.contains_key(&rule.metric)).then(|| {

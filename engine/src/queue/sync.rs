@@ -18,13 +18,14 @@ impl Queue {
         self.admit(worker, &sync)?;
         let now = self.now.lease_clock;
         let presence = self.presence_mut(worker);
-        (presence.heard, presence.seq, presence.intent) = (now, sync.seq, sync.intent);
-        (
-            presence.outside_mib,
-            presence.invited,
-            presence.gone_because,
-        ) = (sync.outside_mib, None, None);
-        (presence.readings, presence.lacks_secrets) = (sync.readings, sync.lacks_secrets);
+        presence.heard = now;
+        presence.seq = sync.seq;
+        presence.intent = sync.intent;
+        presence.outside_mib = sync.outside_mib;
+        presence.invited = None;
+        presence.gone_because = None;
+        presence.readings = sync.readings;
+        presence.lacks_secrets = sync.lacks_secrets;
         presence.gpu_status = sync.gpu_status;
 
         let mut reply = SyncReply {
@@ -181,7 +182,8 @@ impl Queue {
                 );
             }
         }
-        let (home, incarnation) = (sync.home, sync.incarnation);
+        let home = sync.home;
+        let incarnation = sync.incarnation;
         self.emit(Event::WorkerJoined {
             worker: worker.clone(),
             home,
@@ -190,7 +192,8 @@ impl Queue {
             start: sync.starts.first().copied(),
         });
         let presence = self.presence_mut(worker);
-        (presence.is_full, presence.rests_until) = (false, 0);
+        presence.is_full = false;
+        presence.rests_until = 0;
         // Mending a card takes a reset or a reboot, and so a new start of its worker.
         presence.card_health.clear();
         Ok(())
@@ -213,13 +216,16 @@ impl Queue {
                 tree,
             });
         }
-        let (stop, deadline) = (self.stop_for(hold.token), self.deadline(job, index));
+        let stop = self.stop_for(hold.token);
+        let deadline = self.deadline(job, index);
         let watch = self.watches.get_mut(&hold.token)?;
         self.needs_offers |= watch.vram != hold.vram;
         watch.is_inherited = false;
         watch.progress = hold.progress;
-        (watch.deadline, watch.vram, watch.told, watch.has_news) =
-            (deadline, hold.vram, stop.is_some(), false);
+        watch.deadline = deadline;
+        watch.vram = hold.vram;
+        watch.told = stop.is_some();
+        watch.has_news = false;
         stop
     }
 
@@ -282,7 +288,9 @@ impl Queue {
 
     fn grant_of(&self, token: Token) -> Grant {
         let (watch, leased) = self.leased(token);
-        let (job, index, lease) = (self.loaded(watch.job), watch.unit, &leased.lease);
+        let job = self.loaded(watch.job);
+        let index = watch.unit;
+        let lease = &leased.lease;
         Grant {
             token,
             job: job.id,

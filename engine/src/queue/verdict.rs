@@ -29,7 +29,8 @@ impl Queue {
         card_verdict: Option<(Verdict, String)>,
     ) -> Judgement {
         let (watch, leased) = self.leased(token);
-        let (worker, ending) = (&leased.lease.worker, receipt.ending());
+        let worker = &leased.lease.worker;
+        let ending = receipt.ending();
         let extra = self.loaded(watch.job).extra(watch.unit);
         let may_go_free = extra.free_attempts < limits::FREE_ATTEMPTS;
         let is_quarantined = matches!(

@@ -69,10 +69,8 @@ impl Queue {
             let waits = |&index: &UnitIndex| {
                 job.unit_state(index) == UnitState::Pending && job.class(index).shape == at
             };
-            let (id, ask) = (
-                &job.block_of(job.unit_indexes().find(waits)?).source().id,
-                &shape.spec.ask,
-            );
+            let id = &job.block_of(job.unit_indexes().find(waits)?).source().id;
+            let ask = &shape.spec.ask;
             Some(format!(
                 "no worker here can run `{id}` ({ask}), so it waits: {}",
                 text::some_of(refusals, 3)
@@ -96,11 +94,9 @@ impl Queue {
     pub fn why(&self, id: JobId, unit: &str) -> Result<Why, Refusal> {
         let job = self.job(id)?;
         let index = job.find(unit)?;
-        let (unit, state, last) = (
-            job.unit_name(index),
-            job.unit_state(index),
-            job.extra(index).reason.clone(),
-        );
+        let unit = job.unit_name(index);
+        let state = job.unit_state(index);
+        let last = job.extra(index).reason.clone();
         let before = last.iter().map(|reason| format!("before: {reason}"));
         let reasons = match state {
             UnitState::Pending => self.waits(job, index).into_iter().chain(before).collect(),
@@ -250,11 +246,9 @@ impl Queue {
         if let Some(refusal) = self.refusal(worker, job.id, job.spec(index)) {
             return refusal;
         }
-        let (machine, presence, load) = (
-            self.machine(worker),
-            &self.presence[worker],
-            self.load_of(worker, 0),
-        );
+        let machine = self.machine(worker);
+        let presence = &self.presence[worker];
+        let load = self.load_of(worker, 0);
         let reserved = presence.reservation.and_then(|reserved| {
             let other = self.job(reserved.job).ok()?;
             let first = *other.ready.get(&reserved.class)?.first()?;

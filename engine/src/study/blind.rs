@@ -109,7 +109,8 @@ impl MoveBuilder<'_> {
                 pattern.replace_all(&text, REMOVED).into_owned()
             });
             if struck != text {
-                (file.size, file.sha256) = (struck.len() as u64, self.put(struck));
+                file.size = struck.len() as u64;
+                file.sha256 = self.put(struck);
             }
         }
         self.with_support(package)

@@ -256,7 +256,8 @@ impl<'a> MoveBuilder<'a> {
 
     /// Stores the new state, and returns the finished move.
     pub fn finish(mut self) -> JobUpdate {
-        let (course, state) = (self.course(), self.put(to_json(&self.study)));
+        let course = self.course();
+        let state = self.put(to_json(&self.study));
         let counts = self.study.by_hand.then(|| self.study.counts());
         let keeps = self.storage.put_list(&self.kept);
         let steering = Steering {

@@ -133,8 +133,10 @@ impl MoveBuilder<'_> {
     /// Writes the part of a prompt that says where the study stands. It is empty for a blind
     /// reviewer.
     pub fn briefing(&self, at: usize, task: Task) -> String {
-        let (study, step_state) = (&self.study, &self.study.steps[at]);
-        let (stage, cycles) = (step_state.step.stage, study.max_cycles + study.more_cycles);
+        let study = &self.study;
+        let step_state = &self.study.steps[at];
+        let stage = step_state.step.stage;
+        let cycles = study.max_cycles + study.more_cycles;
         let mut text = format!(
             "\n## Where the study stands\n\nThis is the {stage} stage, in cycle {} of cycles 0 to {}.\n",
             step_state.step.cycle,
@@ -149,7 +151,8 @@ impl MoveBuilder<'_> {
             .and_then(|roles| roles.experiments.as_ref())
             .map(|both| &both[stage as usize])
         {
-            let (cells, spec) = (&experiment.cells, &experiment.spec);
+            let cells = &experiment.cells;
+            let spec = &experiment.spec;
             let values = |key| {
                 format!(
                     "{key} in {{{}}}",

@@ -50,13 +50,15 @@ impl MoveBuilder<'_> {
     /// Adds a unit for each agent of the task's role. With `only_unanswered`, agents that have already
     /// answered are left out.
     pub fn assign_task(&mut self, at: usize, task: Task, only_unanswered: bool) -> Result<()> {
-        let (code, work) = (self.study.code, &mut self.study.steps[at].work);
+        let code = self.study.code;
+        let work = &mut self.study.steps[at].work;
         work.answers = distinct(&work.answers)
             .into_iter()
             .filter(|_| only_unanswered)
             .cloned()
             .collect();
-        (work.action, work.code) = (Some(StepAction::Role(task)), Some(code));
+        work.action = Some(StepAction::Role(task));
+        work.code = Some(code);
         work.awaited_units.clear();
         for agent_index in 0..self
             .roles
@@ -93,10 +95,8 @@ impl MoveBuilder<'_> {
             .as_ref()
             .and_then(|roles| roles.players(task).get(agent_index))
             .ok_or_else(gone)?;
-        let (spec, step) = (
-            role.spec_for(self.assignment(at, task, role)),
-            &self.study.steps[at].step,
-        );
+        let spec = role.spec_for(self.assignment(at, task, role));
+        let step = &self.study.steps[at].step;
         let wanted = match task {
             _ if self.study.by_hand => format!("{}-judge", step.id),
             _ if task.kind() == step.kind => step.id.clone(),
@@ -134,7 +134,8 @@ impl MoveBuilder<'_> {
         {
             return Ok(AnswerStatus::Waiting);
         }
-        let (mut again, mut failure) = (Vec::new(), None);
+        let mut again = Vec::new();
+        let mut failure = None;
         for AwaitedUnit {
             unit,
             agent_index,

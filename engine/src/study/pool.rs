@@ -59,10 +59,8 @@ impl MoveBuilder<'_> {
             "run" => Task::Debug,
             _ => return Ok(()),
         };
-        let (action, feedback) = (
-            step_state.work.action.unwrap_or(StepAction::Role(first)),
-            std::mem::take(&mut step_state.work.feedback),
-        );
+        let action = step_state.work.action.unwrap_or(StepAction::Role(first));
+        let feedback = std::mem::take(&mut step_state.work.feedback);
         self.start_action(at, action, feedback)
     }
 
@@ -88,20 +86,16 @@ impl MoveBuilder<'_> {
             .ok_or_else(|| Refusal::bad_input("the roles file has no `experiment`", "add one"))?
             [step.stage as usize]
             .clone();
-        let (id, tree) = (
-            step.id.clone(),
-            self.with_support(self.visible(&[IDEA, PLAN, CODE])?)?,
-        );
+        let id = step.id.clone();
+        let tree = self.with_support(self.visible(&[IDEA, PLAN, CODE])?)?;
         let unit = self.add_unit(at, &id, experiment.spec, Some(experiment.cells), tree)?;
         let work = &mut self.study.steps[at].work;
-        (work.action, work.awaited_units) = (
-            Some(StepAction::Run),
-            vec![AwaitedUnit {
-                unit,
-                agent_index: 0,
-                is_second_try: false,
-            }],
-        );
+        work.action = Some(StepAction::Run);
+        work.awaited_units = vec![AwaitedUnit {
+            unit,
+            agent_index: 0,
+            is_second_try: false,
+        }];
         Ok(())
     }
 
@@ -119,7 +113,8 @@ impl MoveBuilder<'_> {
         };
         let points = text::some_of(&feedback, 3);
         let work = &mut self.study.steps[at].work;
-        (work.action, work.feedback) = (Some(action), feedback);
+        work.action = Some(action);
+        work.feedback = feedback;
         self.block(
             Some(at),
             if points.is_empty() {
@@ -149,14 +144,12 @@ impl MoveBuilder<'_> {
     fn follow(&mut self, at: usize, task: Task) -> Result<()> {
         self.record_verdicts(at, task);
         let step_state = &self.study.steps[at];
-        let (kind, first) = (
-            step_state.step.kind.clone(),
-            step_state
-                .work
-                .answers
-                .first()
-                .map(|given| given.answer.clone()),
-        );
+        let kind = step_state.step.kind.clone();
+        let first = step_state
+            .work
+            .answers
+            .first()
+            .map(|given| given.answer.clone());
         match (task, first) {
             (Task::Critique, _) => match self.report_critique(at) {
                 Ok((verdict, focus)) => drop(self.take_critique(at, verdict, focus)?),
@@ -213,14 +206,12 @@ impl MoveBuilder<'_> {
         changes: Vec<String>,
     ) -> Result<()> {
         let step_state = &mut self.study.steps[at];
-        let (is_run, editor) = (
-            step_state.step.kind == "run",
-            if step_state.step.kind == "planning" {
-                Task::Revise
-            } else {
-                Task::Fix
-            },
-        );
+        let is_run = step_state.step.kind == "run";
+        let editor = if step_state.step.kind == "planning" {
+            Task::Revise
+        } else {
+            Task::Fix
+        };
         step_state.work.revisions += u32::from(decision != GateDecision::Approve);
         let stop = (step_state.work.revisions > REVISIONS).then(|| {
             format!("its gate has sent it back {REVISIONS} times, and says {decision} again")
@@ -283,7 +274,8 @@ impl MoveBuilder<'_> {
         if !self.has_ended(&unit) {
             return Ok(false);
         }
-        let (cells, code) = (self.cells_of(&unit)?, self.study.code);
+        let cells = self.cells_of(&unit)?;
+        let code = self.study.code;
         let crashes: Vec<String> = cells
             .iter()
             .filter_map(|cell| Some(format!("{}: {}", cell.label(), cell.crash.as_ref()?)))

@@ -168,7 +168,8 @@ impl MoveBuilder<'_> {
         else {
             return vec!["there is no review".to_owned()];
         };
-        let (blockers, step) = (blockers(answer), &step_state.step);
+        let blockers = blockers(answer);
+        let step = &step_state.step;
         let constraints: Vec<String> = constraints
             .iter()
             .map(|it| format!("{}: {}", it.status, it.text))
@@ -240,12 +241,12 @@ impl MoveBuilder<'_> {
         let gravest = [Verdict::NeedsRevision, Verdict::NeedsMoreResearch]
             .into_iter()
             .find(|grave| said.clone().any(|(it, _)| it == *grave));
-        let (verdict, focus) = (
-            gravest.unwrap_or(Verdict::FinishOk),
-            said.flat_map(|(_, focus)| focus.clone())
-                .collect::<indexmap::IndexSet<_>>(),
-        );
-        let (focus, step) = (Vec::from_iter(focus), &step_state.step);
+        let verdict = gravest.unwrap_or(Verdict::FinishOk);
+        let focus = said
+            .flat_map(|(_, focus)| focus.clone())
+            .collect::<indexmap::IndexSet<_>>();
+        let focus = Vec::from_iter(focus);
+        let step = &step_state.step;
         let text = format!(
             "# Critique\n\n- unit: {}\n- cycle: {}\n- verdict: {verdict}\n- required_next_focus: {}\n{}",
             step.id,

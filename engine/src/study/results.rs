@@ -196,10 +196,8 @@ impl MoveBuilder<'_> {
                 .transpose()?
             {
                 cell.files = self.storage.artifacts(&receipt)?;
-                (cell.metrics, cell.log) = (
-                    receipt.metrics,
-                    receipt.log.or(receipt.setup_log).map(|log| log.sha256),
-                );
+                cell.metrics = receipt.metrics;
+                cell.log = receipt.log.or(receipt.setup_log).map(|log| log.sha256);
             }
             Ok(cell)
         };
@@ -216,10 +214,8 @@ impl MoveBuilder<'_> {
                 .map(|hash| self.storage.get(hash))
                 .transpose()?
                 .unwrap_or_default();
-            let (cut, ending) = (
-                log.len().saturating_sub(LOG_BYTES),
-                cell.crash.as_deref().unwrap_or("done"),
-            );
+            let cut = log.len().saturating_sub(LOG_BYTES);
+            let ending = cell.crash.as_deref().unwrap_or("done");
             _ = writeln!(
                 out,
                 "== {}: {ending}\n{}{}",

@@ -140,7 +140,8 @@ impl StepState {
     ) -> StepState {
         let (claimed_by, lease_expires_at, result, self_reported, units, verdicts) =
             Default::default();
-        let (kind, status) = (kind.to_owned(), Status::Pending);
+        let kind = kind.to_owned();
+        let status = Status::Pending;
         let step = Step {
             id,
             kind,
@@ -171,12 +172,10 @@ impl StepState {
     /// Sets the step's status and result, and ends its lease.
     pub fn set(&mut self, status: Status, result: Option<String>) {
         let step = &mut self.step;
-        (
-            step.status,
-            step.result,
-            step.claimed_by,
-            step.lease_expires_at,
-        ) = (status, result, None, None);
+        step.status = status;
+        step.result = result;
+        step.claimed_by = None;
+        step.lease_expires_at = None;
     }
 }
 

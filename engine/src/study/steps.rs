@@ -56,10 +56,8 @@ pub fn after_critic(
     has_focus: bool,
     has_cycle_left: bool,
 ) -> Next {
-    let (is_ok, may_skip) = (
-        verdict == Verdict::FinishOk,
-        !analysis.phase_2_skipped_reason.is_empty(),
-    );
+    let is_ok = verdict == Verdict::FinishOk;
+    let may_skip = !analysis.phase_2_skipped_reason.is_empty();
     let blocked = |why: &str| Next::Blocked(why.to_owned());
     match (stage, analysis.decision) {
         (_, Decision::Blocked) => Next::Blocked(
@@ -184,11 +182,10 @@ impl MoveBuilder<'_> {
         )?;
         self.finish_step(at, analysis.decision.as_str());
         let study = &mut self.study;
-        (study.stage, study.self_rating) = (
-            study.steps[at].step.stage,
-            analysis.self_rating.or(study.self_rating),
-        );
-        (study.analysis, study.verdict) = (Some(analysis), None);
+        study.stage = study.steps[at].step.stage;
+        study.self_rating = analysis.self_rating.or(study.self_rating);
+        study.analysis = Some(analysis);
+        study.verdict = None;
         self.append_once(
             at,
             &format!("{CRITIC_AFTER}{}", self.study.steps[at].step.id),
@@ -238,7 +235,8 @@ impl MoveBuilder<'_> {
             Next::BlindReview => "blind_review_appended",
             Next::Blocked(_) => "blocked",
         };
-        (self.study.focus, self.study.verdict) = (focus, Some(verdict));
+        self.study.focus = focus;
+        self.study.verdict = Some(verdict);
         self.finish_step(at, format!("{verdict}, so {outcome}"));
         match next {
             Next::Main => {
@@ -312,11 +310,9 @@ impl MoveBuilder<'_> {
         for at in blocked {
             let step_state = &mut self.study.steps[at];
             step_state.set(Status::Pending, None);
-            (
-                step_state.work.revisions,
-                step_state.work.fixes,
-                step_state.work.crashes,
-            ) = (0, 0, 0);
+            step_state.work.revisions = 0;
+            step_state.work.fixes = 0;
+            step_state.work.crashes = 0;
         }
         Ok(())
     }

@@ -110,10 +110,8 @@ fn new_code_goes_to_the_failed_and_the_unstarted_but_not_its_checkpoint() {
     sim.end_with("w1", "t.1", Outcome::Failed, |receipt| {
         receipt.checkpoint = Some(Hash::of(b"state"))
     });
-    let (snapshot, set) = (
-        Some(Hash::of(b"second")),
-        Some(Box::new(parse_patch(&["timeout=2s".to_owned()]).unwrap())),
-    );
+    let snapshot = Some(Hash::of(b"second"));
+    let set = Some(Box::new(parse_patch(&["timeout=2s".to_owned()]).unwrap()));
     sim.input(|queue| {
         queue.retry(
             J1,

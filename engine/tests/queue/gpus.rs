@@ -171,7 +171,8 @@ fn a_job_without_gpus_is_told_of_idle_ones() {
 #[test]
 fn a_note_lists_mixed_cards_as_they_are() {
     let mut mixed = gpus(8, 2);
-    (mixed.gpus[0].name, mixed.gpus[0].memory_mib) = ("RTX 4090".to_owned(), 24 << 10);
+    mixed.gpus[0].name = "RTX 4090".to_owned();
+    mixed.gpus[0].memory_mib = 24 << 10;
     let notes = Sim::new([("w1", mixed)])
         .submit("units: [{id: a, gpus: 2, requires: {gpu: H100}, run: x}]");
     assert!(

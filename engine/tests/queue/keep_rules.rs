@@ -120,13 +120,11 @@ const SPREAD: [f64; 5] = [0.0, 1.0, -1.0, 1.0, -1.0];
 
 impl Desk {
     fn new(edit: impl FnOnce(&mut Rules, &mut Rig)) -> Desk {
-        let (mut rules, mut rig) = (
-            rules(Keep::Confirmed, 8, of_candidates(99)),
-            Rig {
-                has_proposer: false,
-                ..RIG
-            },
-        );
+        let mut rules = rules(Keep::Confirmed, 8, of_candidates(99));
+        let mut rig = Rig {
+            has_proposer: false,
+            ..RIG
+        };
         edit(&mut rules, &mut rig);
         let mut desk = Desk(
             Search::begin(&Input::Begin {

@@ -36,10 +36,8 @@ impl Lab {
     ) -> Result<T, Refusal> {
         self.store.catch_up(&self.sim.lines);
         let job = self.sim.queue.job(J1).unwrap();
-        let (from, (answer, next)) = (
-            job.steering.as_ref().unwrap().state,
-            think(job, &mut self.store, now(self.sim.clock).wall)?,
-        );
+        let from = job.steering.as_ref().unwrap().state;
+        let (answer, next) = think(job, &mut self.store, now(self.sim.clock).wall)?;
         next.map(|next| self.sim.input(|queue| queue.steer(J1, from, next)))
             .transpose()
             .map(|_| answer)

@@ -21,7 +21,9 @@ pub struct World {
 }
 
 pub fn rules(keep: Keep, parallel: u32, budget: Budget) -> Rules {
-    let (metric, goal, approval) = ("score".to_owned(), Goal::Maximize, Approval::Auto);
+    let metric = "score".to_owned();
+    let goal = Goal::Maximize;
+    let approval = Approval::Auto;
     Rules {
         version: RULES_VERSION,
         metric,
@@ -60,7 +62,8 @@ pub fn truth(search: &Search, version: usize) -> f64 {
 
 /// Runs a campaign to its end. Trials take about a minute, and all else no time.
 pub fn campaign(rules: Rules, world: World, seed: u64) -> Search {
-    let (mut rng, mut ends) = (ChaCha8Rng::seed_from_u64(seed), BTreeMap::new());
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    let mut ends = BTreeMap::new();
     let mut search = Search::begin(&Input::Begin {
         rules: Box::new(rules),
         rig: RIG,
@@ -81,7 +84,8 @@ pub fn campaign(rules: Rules, world: World, seed: u64) -> Search {
             .iter()
             .min_by_key(|work| ends[*work])
             .expect("a campaign that has not ended has work");
-        let (it, duration_ms) = (&search.works[work], 60_000);
+        let it = &search.works[work];
+        let duration_ms = 60_000;
         let base = truth(&search, it.version);
         let input = match it.task {
             Task::Propose => {

@@ -69,7 +69,8 @@ fn step() -> impl Strategy<Value = Step> {
             any::<Option<(Index, u8)>>(),
         )
     };
-    let (worker, index) = (|| select(&WORKERS[..]), any::<Index>);
+    let worker = || select(&WORKERS[..]);
+    let index = any::<Index>;
     let caps = select(&["", "", "max_parallel: 2", "max_gpus: 2"][..]);
     prop_oneof![
         3 => (prop::collection::vec(block(), 1..5), caps).prop_map(|(blocks, caps)| Step::Submit(blocks, caps)),
@@ -358,7 +359,9 @@ impl Driver {
 
 /// Reads the ledger as an outsider would, with the plans and none of the queue's own bookkeeping.
 fn check_promises(sim: &Sim) {
-    let (mut state, mut done, mut leased) = (State::default(), BTreeSet::new(), BTreeMap::new());
+    let mut state = State::default();
+    let mut done = BTreeSet::new();
+    let mut leased = BTreeMap::new();
     let mut blocks = BTreeMap::new();
     for line in &sim.lines {
         let mut entry: Entry = serde_json::from_slice(line).unwrap();
@@ -383,7 +386,8 @@ fn check_promises(sim: &Sim) {
                     "{unit} has two leases"
                 );
                 let (id, cell) = unit.split_once('.').unwrap_or((unit, ""));
-                let (block, job) = (&blocks[&(*job, id.to_owned())], &state.jobs[job]);
+                let block = &blocks[&(*job, id.to_owned())];
+                let job = &state.jobs[job];
                 for name in block
                     .needs
                     .iter()

@@ -86,7 +86,8 @@ fn a_wide_unit_starts_once_the_units_that_were_running_have_ended() {
     for in_the_same_job in [false, true] {
         let mut sim = Sim::new([("w1", gpus(8, 4)), ("v2", gpus(8, 4))]);
         sim.submit(&format!("units: [{ENDLESS}]"));
-        let (first, second) = (sim.claim("w1"), sim.claim("v2"));
+        let first = sim.claim("w1");
+        let second = sim.claim("v2");
         if in_the_same_job {
             let plan = sim.plan(WIDE, Some(J1)).unwrap();
             sim.input(|queue| queue.add(J1, plan, None, Default::default()))

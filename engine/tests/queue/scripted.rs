@@ -97,10 +97,8 @@ impl Store {
                 .unwrap()
                 .0,
         );
-        let (idea, roles) = (
-            Some(self.put("---\nconstraints: [no test data]\n---\nan idea".into())),
-            Some(self.put(roles)),
-        );
+        let idea = Some(self.put("---\nconstraints: [no test data]\n---\nan idea".into()));
+        let roles = Some(self.put(roles));
         let start = muster_proto::study::Start {
             name: "s".into(),
             idea,
@@ -114,10 +112,8 @@ impl Store {
     pub fn start_campaign(&mut self, file: &str, now: Timestamp) -> (Plan, JobUpdate) {
         let (rules, harness, _) =
             plan::campaign::read(&document::parse(file.as_bytes(), false).unwrap(), "c").unwrap();
-        let (harness, code) = (
-            self.put(to_json(&harness)),
-            self.put_tree(&files([("x", "0")])),
-        );
+        let harness = self.put(to_json(&harness));
+        let code = self.put_tree(&files([("x", "0")]));
         let start = muster_proto::campaign::view::Start {
             rules,
             harness,
@@ -185,7 +181,8 @@ impl Left {
             .iter()
             .map(|(name, value)| ((*name).to_owned(), Metric(*value)))
             .collect();
-        (receipt.params, receipt.exit_code) = (grant.params.clone(), Some(self.fails.into()));
+        receipt.params = grant.params.clone();
+        receipt.exit_code = Some(self.fails.into());
         receipt.outcome = if self.fails {
             Outcome::Failed
         } else {

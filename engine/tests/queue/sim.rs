@@ -87,7 +87,8 @@ pub fn receipt(worker: &str, grant: &Grant, outcome: Outcome) -> Receipt {
 }
 
 pub fn used(receipt: &mut Receipt, peak_mib: u64, shared: bool) {
-    let (uuid, model) = ("GPU-0".to_owned(), "NVIDIA H100".to_owned());
+    let uuid = "GPU-0".to_owned();
+    let model = "NVIDIA H100".to_owned();
     receipt.gpus = vec![GpuUse {
         uuid,
         model,
@@ -308,7 +309,8 @@ impl Sim {
 
     pub fn restart_worker(&mut self, name: &str) {
         let worker = self.workers.get_mut(name).unwrap();
-        (worker.incarnation, worker.seq) = (worker.incarnation + 1, 0);
+        worker.incarnation = worker.incarnation + 1;
+        worker.seq = 0;
         worker.held.clear();
     }
 

@@ -161,10 +161,8 @@ fn a_study_that_goes_well_takes_the_named_steps_and_replays_to_the_same_state() 
 #[test]
 fn every_row_of_the_table_after_the_critic() {
     let skip = |reason| json!({"decision": "stop", "phase_2_skipped_reason": reason});
-    let (ok, more) = (
-        json!({"verdict": "finish_ok", "required_next_focus": ["x"]}),
-        json!({"verdict": "needs_more_research", "required_next_focus": ["x"]}),
-    );
+    let ok = json!({"verdict": "finish_ok", "required_next_focus": ["x"]});
+    let more = json!({"verdict": "needs_more_research", "required_next_focus": ["x"]});
     let rows = [
         ("pilot", 3, json!({"decision": "blocked"}), &ok, "blocked"),
         (

@@ -12,7 +12,8 @@ fn lesson(status: &str, description: &str, metric: &str, score: Option<f64>) -> 
 }
 
 fn from_json_lines(lines: &[(usize, &str)]) -> Result<Vec<String>, String> {
-    let (mut metric, mut lessons) = ("score".to_owned(), Vec::new());
+    let mut metric = "score".to_owned();
+    let mut lessons = Vec::new();
     for (number, line) in lines {
         let row: Value = serde_json::from_str(line)
             .map_err(|error| format!("line {number} is not JSON ({error})"))?;

@@ -230,7 +230,8 @@ pub fn check<E>(
     key: Option<PoolKey>,
     head: Option<Head>,
 ) -> Result<Result<Verified, Fault>, E> {
-    let (mut verifier, mut lines) = (Verifier::new(key, head), lines.peekable());
+    let mut verifier = Verifier::new(key, head);
+    let mut lines = lines.peekable();
     while let Some(line) = lines.next() {
         if let Err(fault) =
             verifier.line(&line?, lines.peek().and_then(|next| next.as_deref().ok()))

@@ -193,12 +193,15 @@ fn spec(
     metric: Option<&str>,
     cap: Option<u32>,
 ) -> Result<Spec> {
-    let (owner, mut spec) = (format!("`{key}`"), Spec::new(Command::Exec(Vec::new())));
+    let owner = format!("`{key}`");
+    let mut spec = Spec::new(Command::Exec(Vec::new()));
     let mut own = unit_fields(node, &owner, &["matrix", "stop_early", "retries"])?;
     required(own.run.clone(), node.line, &owner, "run")?;
     defaults.clone().move_into(&mut spec)?;
     own.move_into(&mut spec)?;
-    (spec.retries, spec.reuse, spec.score_as) = (0, false, metric.map(str::to_owned));
+    spec.retries = 0;
+    spec.reuse = false;
+    spec.score_as = metric.map(str::to_owned);
     for name in metric.into_iter().chain(metric.map(|_| MEMORY_METRIC)) {
         let line = format!(
             r"^\s*{}\s*:\s*([-+]?(?:[0-9.]+(?:[eE][-+]?[0-9]+)?|(?i:nan|inf)))\s*$",
@@ -293,33 +296,27 @@ pub fn read(root: &Node, default_name: &str) -> Result<(Rules, Harness, Code)> {
             ..error
         }
     })?;
-    let (mut plan_file, mut plan) = (
-        PlanFile::from_node(&without(root, &own_keys)?)?,
-        Plan::new(default_name.to_owned(), Vec::new()),
-    );
+    let mut plan_file = PlanFile::from_node(&without(root, &own_keys)?)?;
+    let mut plan = Plan::new(default_name.to_owned(), Vec::new());
     plan_file.move_into(&mut plan)?;
     let named = required(file.metric.take(), root.line, "the campaign", "metric")?;
     let metric = Objective {
         metric: required(named.name, named.line, "`metric`", "name")?,
         goal: required(named.goal, named.line, "`metric`", "goal")?,
     };
-    let (rules, name, cap) = (
-        rules(&mut file, &metric)?,
-        Some(&metric.metric[..]),
-        plan.max_gpus,
-    );
+    let rules = rules(&mut file, &metric)?;
+    let name = Some(&metric.metric[..]);
+    let cap = plan.max_gpus;
 
     let defaults = defaults(root)?;
     let section = |field: Option<At<Node>>| given(field).map(as_mapping);
-    let (evaluate, holdout) = (
-        as_mapping(required(
-            file.evaluate,
-            root.line,
-            "the campaign",
-            "evaluate",
-        )?),
-        section(file.holdout),
-    );
+    let evaluate = as_mapping(required(
+        file.evaluate,
+        root.line,
+        "the campaign",
+        "evaluate",
+    )?);
+    let holdout = section(file.holdout);
     let list_in = |node: &Node, key: &str| {
         node.fields()?
             .iter()

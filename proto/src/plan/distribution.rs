@@ -131,10 +131,8 @@ impl Distribution {
                 step,
             });
         }
-        let (min, max) = (
-            required(min, line, &name, "min")?,
-            required(max, line, &name, "max")?,
-        );
+        let min = required(min, line, &name, "min")?;
+        let max = required(max, line, &name, "max")?;
         let base = match &name[..] {
             _ if min > max || !(max - min).is_finite() => {
                 return refuse("`min` is not below `max`", "correct them");

@@ -112,8 +112,11 @@ pub(super) fn unquote(value: &str) -> String {
 
 /// Splits at the commas that are outside of brackets and quotes, and not escaped.
 pub(super) fn split(text: &str) -> Vec<&str> {
-    let (mut parts, mut start) = (Vec::new(), 0);
-    let (mut depth, mut quote, mut escaped) = (0_u32, None, false);
+    let mut parts = Vec::new();
+    let mut start = 0;
+    let mut depth = 0_u32;
+    let mut quote = None;
+    let mut escaped = false;
     for (at, letter) in text.char_indices() {
         match (letter, quote) {
             _ if std::mem::take(&mut escaped) => {}

@@ -113,10 +113,8 @@ fn block(task: &Node, default_id: String, template: &Spec) -> Result<Block> {
             "add one; a plan with `units` is submitted without --roles",
         ));
     }
-    let (id, mut spec) = (
-        field::<String>(task, "task_id")?.map_or(default_id, |id| unit_id(&id)),
-        template.clone(),
-    );
+    let id = field::<String>(task, "task_id")?.map_or(default_id, |id| unit_id(&id));
+    let mut spec = template.clone();
     spec.locks = field::<Vec<String>>(task, "conflict_keys")?
         .into_iter()
         .flatten()
@@ -148,10 +146,8 @@ fn block(task: &Node, default_id: String, template: &Spec) -> Result<Block> {
             .unwrap_or_default()
             .to_owned()
             + &describe(task, &id);
-        (role.validation, role.effort) = (
-            field(task, "validation_command")?,
-            field(task, "analyst_reasoning_effort")?,
-        );
+        role.validation = field(task, "validation_command")?;
+        role.effort = field(task, "analyst_reasoning_effort")?;
     }
     let mut needs: Vec<String> = field::<Vec<String>>(task, "depends_on")?
         .into_iter()
@@ -175,10 +171,8 @@ pub fn import(
     existing: &[Outline],
 ) -> Result<(Plan, Vec<Outline>)> {
     roles.check_cast(&[Task::Free])?;
-    let (tasks, role) = (
-        root.get("tasks").unwrap_or(root).items(),
-        &roles.players(Task::Free)[0],
-    );
+    let tasks = root.get("tasks").unwrap_or(root).items();
+    let role = &roles.players(Task::Free)[0];
     let prompt = roles
         .prompts
         .get(Task::Free.as_str())

@@ -68,7 +68,8 @@ impl FromNode for Matrix {
                 .map(|it| (it.key.clone(), it.node.to_param()))
                 .collect())
         };
-        let (mut matrix, mut listed) = (Matrix::at(node.line), 0);
+        let mut matrix = Matrix::at(node.line);
+        let mut listed = 0;
         for field in node.fields()? {
             let node = &field.node;
             match &field.key[..] {
@@ -373,7 +374,8 @@ impl Matrix {
     /// An `include` extends every crossed cell of which it would change no crossed value. If there
     /// is none, it becomes a cell of its own.
     fn include_in(&self, table: &mut Axis) {
-        let (crossed_keys, crossed_rows) = (table.keys.len(), table.rows.len());
+        let crossed_keys = table.keys.len();
+        let crossed_rows = table.rows.len();
         for At { value: params, .. } in &self.include {
             let mut columns = Vec::new();
             for (key, value) in params {

@@ -171,7 +171,9 @@ fn blocks(
     overrides: &UnitFields,
     options: &Options,
 ) -> Result<Vec<Block>> {
-    let (mut blocks, mut units, mut bytes) = (Vec::with_capacity(entries.len()), 0, 0);
+    let mut blocks = Vec::with_capacity(entries.len());
+    let mut units = 0;
+    let mut bytes = 0;
     for entry in entries {
         let block = block(entry, defaults, overrides, options)?;
         units += block.cells.as_ref().map_or(1, |cells| cells.count());
@@ -214,7 +216,8 @@ fn block(
             "move it into a unit",
         ));
     }
-    let (mut defaults, mut unit) = (defaults.clone(), UnitFields::from_node(entry)?);
+    let mut defaults = defaults.clone();
+    let mut unit = UnitFields::from_node(entry)?;
     let mut spec = Spec::new(Command::Exec(Vec::new()));
     for fields in [&mut defaults, &mut unit, &mut overrides.clone()] {
         fields.move_into(&mut spec)?;

@@ -113,7 +113,8 @@ pub(super) fn unit_fields(node: &Node, owner: &str, refused: &[&str]) -> Result<
 }
 
 pub(super) fn role(name: &str, node: &Node, defaults: &UnitFields) -> Result<Role> {
-    let (owner, line) = (format!("the role `{name}`"), node.line);
+    let owner = format!("the role `{name}`");
+    let line = node.line;
     let wrong = |what: &str, remedy: &str| PlanError::new(line, format!("{owner} {what}"), remedy);
     node.fields().map_err(|_| {
         wrong(
@@ -155,10 +156,8 @@ pub(super) fn role(name: &str, node: &Node, defaults: &UnitFields) -> Result<Rol
     [defaults.clone(), own]
         .iter_mut()
         .try_for_each(|fields| fields.move_into(&mut spec))?;
-    let (model, key_env) = (
-        text_of("model")?.filter(|it| !it.trim().is_empty()),
-        text_of("key_env")?,
-    );
+    let model = text_of("model")?.filter(|it| !it.trim().is_empty());
+    let key_env = text_of("key_env")?;
     spec.secrets.extend(key_env.clone());
     let agent = match (has_run, text_of("url")?, model) {
         (true, None, model) => Agent::Command {
@@ -223,7 +222,8 @@ pub(super) fn role(name: &str, node: &Node, defaults: &UnitFields) -> Result<Rol
 
 /// A panel has at least two judges, each of a model of its own.
 fn seats(field: &Field, defaults: &UnitFields) -> Result<Vec<Role>> {
-    let (name, line) = (&field.key[..], field.line);
+    let name = &field.key[..];
+    let line = field.line;
     let all: Vec<Role> = field
         .node
         .items()
@@ -264,8 +264,9 @@ fn experiment(
     defaults: &UnitFields,
     max_gpus: Option<u32>,
 ) -> Result<Experiment> {
-    let (mut spec, mut matrix, owner) =
-        (Spec::new(Command::Exec(Vec::new())), None, "`experiment`");
+    let mut spec = Spec::new(Command::Exec(Vec::new()));
+    let mut matrix = None;
+    let owner = "`experiment`";
     let layers = [
         Some(without(node, &["pilot", "main"])?),
         node.get(stage.as_str()).filter(|it| !it.is_null()).cloned(),
@@ -317,10 +318,8 @@ impl Roles {
             .iter()
             .filter(|field| !known.contains(&&field.key[..]))
             .try_for_each(|field| unknown_field(field, &known))?;
-        let (mut file, mut plan) = (
-            PlanFile::from_node(&without(root, &OWN_FIELDS)?)?,
-            Plan::new(String::new(), Vec::new()),
-        );
+        let mut file = PlanFile::from_node(&without(root, &OWN_FIELDS)?)?;
+        let mut plan = Plan::new(String::new(), Vec::new());
         file.move_into(&mut plan)?;
         let defaults = defaults(root)?;
         let section = |key| root.get(key).filter(|it| !it.is_null());
@@ -331,7 +330,8 @@ impl Roles {
                 "add `roles: {default: {run: COMMAND}}`",
             )
         })?;
-        let (mut roles, mut prompts) = (BTreeMap::new(), BTreeMap::new());
+        let mut roles = BTreeMap::new();
+        let mut prompts = BTreeMap::new();
         for field in listed.fields()? {
             match ROLES.contains(&&field.key[..]) {
                 true => drop(roles.insert(field.key.clone(), seats(field, &defaults)?)),
@@ -382,7 +382,8 @@ impl Roles {
     /// Refuses a file in which nobody can play one of `tasks`.
     pub fn check_cast(&self, tasks: &[Task]) -> Result<()> {
         for &task in tasks {
-            let (name, edits) = (task.role(), task.edits().is_some() || task == Task::Free);
+            let name = task.role();
+            let edits = task.edits().is_some() || task == Task::Free;
             let (message, remedy) = match self.players(task).first().map(|role| &role.agent) {
                 None => (
                     format!("nobody plays the role `{name}`"),

@@ -399,7 +399,8 @@ pub fn parse_patch(pairs: &[String]) -> Result<Patch> {
         "grace",
         "gpu_ids",
     ];
-    let (mut fields, mut env) = (Vec::new(), Vec::new());
+    let mut fields = Vec::new();
+    let mut env = Vec::new();
     for pair in pairs {
         let no_value = || {
             PlanError::new(

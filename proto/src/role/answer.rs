@@ -178,7 +178,9 @@ pub fn is_same_text(one: &str, other: &str) -> bool {
 /// The last JSON object in `text` that is not part of another. If that one is broken, neither a part
 /// of it nor an earlier one stands in for it.
 pub fn last_object(text: &[u8]) -> Option<Value> {
-    let (mut found, mut from, mut is_one_broken) = (None, 0, false);
+    let mut found = None;
+    let mut from = 0;
+    let mut is_one_broken = false;
     while let Some(start) = memchr::memchr(b'{', &text[from..]).map(|at| from + at) {
         let mut values = serde_json::Deserializer::from_slice(&text[start..]).into_iter::<Value>();
         from = match values.next() {
@@ -383,10 +385,8 @@ impl Answer {
             json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
         };
         let text = json!({"type": "string"});
-        let (list, rating) = (
-            json!({"type": "array", "items": text}),
-            json!({"type": "integer", "enum": (1..=10).collect::<Vec<_>>()}),
-        );
+        let list = json!({"type": "array", "items": text});
+        let rating = json!({"type": "integer", "enum": (1..=10).collect::<Vec<_>>()});
         Some(object(match task {
             _ if task.edits().is_some() => return None,
             Task::CodeReview => {

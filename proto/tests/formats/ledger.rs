@@ -24,7 +24,8 @@ fn first_bad(lines: &[String]) -> u64 {
 
 /// Chains the events anew, as a forger would, and signs them with a key of the forger's own.
 fn forge(lines: &[String], claims_the_pool: bool) -> Vec<String> {
-    let (key, mut head) = (SigningKey::from_bytes(&[9; 32]), Head::EMPTY);
+    let key = SigningKey::from_bytes(&[9; 32]);
+    let mut head = Head::EMPTY;
     let mut entries: Vec<Entry> = lines
         .iter()
         .map(|line| serde_json::from_str(line).unwrap())
@@ -66,11 +67,12 @@ fn the_format_is_pinned() {
 fn every_edited_dropped_swapped_or_cut_event_is_named() {
     let lines = lines();
     for at in 0..lines.len() {
-        let (seq, changed) = (at as u64 + 1, |change: &dyn Fn(&mut Vec<String>)| {
+        let seq = at as u64 + 1;
+        let changed = |change: &dyn Fn(&mut Vec<String>)| {
             let mut changed = lines.clone();
             change(&mut changed);
             first_bad(&changed)
-        });
+        };
         assert_eq!(
             changed(&|lines| lines[at] = lines[at].replacen("\"at\":\"2", "\"at\":\"1", 1)),
             seq,

@@ -8,7 +8,8 @@ use muster_proto::plan::{Command, Goal, Loaded, inline, wandb};
 use crate::*;
 
 fn argv(plan: &Plan, cell: u64) -> Vec<String> {
-    let (block, spec) = (&plan.units[0], &plan.units[0].spec);
+    let block = &plan.units[0];
+    let spec = &plan.units[0].spec;
     let Command::Exec(words) = &spec.run else {
         panic!("a sweep's command is a list")
     };

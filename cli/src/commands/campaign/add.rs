@@ -54,7 +54,8 @@ pub fn run(
         dry_run,
     }: Args,
 ) -> Outcome {
-    let (taken, client) = (snapshot::take(&dir)?, Client::connect(global)?);
+    let taken = snapshot::take(&dir)?;
+    let client = Client::connect(global)?;
     let job = client.status(&of.job)?.job;
     client.upload(&taken.blobs)?;
     let reply = super::ask(

@@ -117,12 +117,11 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         .map(PathBuf::from)
         .filter(|folder| folder.is_dir());
     let folder = args.repo.clone().or(own).unwrap_or_else(|| ".".into());
-    let (git, name) = (
-        Git::of_user(&folder),
-        args.name
-            .clone()
-            .unwrap_or_else(|| format!("muster/{}", view.job)),
-    );
+    let git = Git::of_user(&folder);
+    let name = args
+        .name
+        .clone()
+        .unwrap_or_else(|| format!("muster/{}", view.job));
     let remedy = "run `git init` there, or name a repository with --repo; `muster campaign checkout` needs none";
     let prefix = git
         .run(&["rev-parse", "--show-prefix"])
@@ -162,7 +161,8 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
                 Timestamp::now().as_second()
             )
         });
-    let (mut stream, mut before) = (Vec::new(), Tree::default());
+    let mut stream = Vec::new();
+    let mut before = Tree::default();
     for commit in &view.trunk {
         let tree = client.tree(commit.code)?;
         writeln!(stream, "commit {branch}\ncommitter {who}")?;
@@ -175,10 +175,8 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     }
     git.feed(&["fast-import", "--quiet"], &stream)
         .map_err(|why| Refusal::bad_input(why, "check the repository"))?;
-    let (commit, changes) = (
-        git.run(&["rev-parse", &branch]).unwrap_or_default(),
-        view.trunk.iter().filter(|it| it.key.is_some()).count(),
-    );
+    let commit = git.run(&["rev-parse", &branch]).unwrap_or_default();
+    let changes = view.trunk.iter().filter(|it| it.key.is_some()).count();
     show::notes(
         &(view.head.code != view.trunk[view.trunk.len() - 1].code)
             .then(|| "what is kept but not yet confirmed is not on it".to_owned()),

@@ -44,10 +44,8 @@ fn lines(view: &View, segment: usize) -> Vec<Line<'_>> {
         .trials
         .iter()
         .filter(|it| it.segment == segment && it.key == muster_proto::campaign::ROOT);
-    let (score, memory_mib) = (
-        view.segments[segment].scores.as_ref().map(|it| it.baseline),
-        own.map(|it| it.run.memory_mib).max().unwrap_or_default(),
-    );
+    let score = view.segments[segment].scores.as_ref().map(|it| it.baseline);
+    let memory_mib = own.map(|it| it.run.memory_mib).max().unwrap_or_default();
     let baseline = score.map(|_| Line {
         code: view.segments[segment].code,
         score,
@@ -106,9 +104,11 @@ fn tsv(view: &View) -> std::io::Result<()> {
 }
 
 fn ar(client: &Client, view: &View) -> anyhow::Result<()> {
-    let (rules, mut run) = (&view.rules, 0);
+    let rules = &view.rules;
+    let mut run = 0;
     for (number, segment) in view.segments.iter().enumerate() {
-        let (harness, floor) = (harness_of(client, view, number)?, segment.noise_floor);
+        let harness = harness_of(client, view, number)?;
+        let floor = segment.noise_floor;
         let config = json!({
             "goal": view.name, "metric": rules.metric, "direction": rules.goal,
             "command": harness.evaluate.run.to_string(), "maxRuns": rules.budget.runs.or(rules.budget.candidates),

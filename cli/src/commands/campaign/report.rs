@@ -29,15 +29,13 @@ pub struct Args {
 /// The newest segment's scores in order. The worst are drawn on the edge, so that they do not flatten the rest.
 fn plot(view: &View) -> Option<String> {
     let (at, segment) = view.segments.iter().enumerate().next_back()?;
-    let (baseline, sigma, sign) = (
-        segment.scores.as_ref()?.baseline,
-        segment.sigma.unwrap_or_default(),
-        if view.rules.goal == Goal::Minimize {
-            -1.0
-        } else {
-            1.0
-        },
-    );
+    let baseline = segment.scores.as_ref()?.baseline;
+    let sigma = segment.sigma.unwrap_or_default();
+    let sign = if view.rules.goal == Goal::Minimize {
+        -1.0
+    } else {
+        1.0
+    };
     let scored: Vec<_> = view
         .candidates
         .iter()

@@ -41,14 +41,10 @@ struct Prepared {
 }
 
 fn prepare(path: &Path) -> Result<Prepared, Refusal> {
-    let (name, bytes) = (
-        path.display().to_string(),
-        plan_args::read(path, "campaign", "docs/campaigns.md shows one")?,
-    );
-    let (root, default_name) = (
-        document::parse(&bytes, path.extension().is_some_and(|it| it == "json")),
-        plan_args::name_after(path, "campaign"),
-    );
+    let name = path.display().to_string();
+    let bytes = plan_args::read(path, "campaign", "docs/campaigns.md shows one")?;
+    let root = document::parse(&bytes, path.extension().is_some_and(|it| it == "json"));
+    let default_name = plan_args::name_after(path, "campaign");
     let (rules, mut harness, code) = root
         .and_then(|root| campaign::read(&root, &default_name))
         .map_err(|error| error.in_file(&name))?;
@@ -59,7 +55,8 @@ fn prepare(path: &Path) -> Result<Prepared, Refusal> {
         ));
     };
     let beside = Path::new(".").join(path.with_file_name(""));
-    let (mut snapshot, is_output) = (snapshot::take(&beside.join(folder))?, harness.is_output());
+    let mut snapshot = snapshot::take(&beside.join(folder))?;
+    let is_output = harness.is_output();
     snapshot
         .tree
         .files
@@ -144,7 +141,8 @@ impl Prepared {
     fn upload(mut self, client: &Client) -> anyhow::Result<(Hash, Hash)> {
         plan_args::check_secrets(client, self.harness.specs())?;
         client.upload(&self.snapshot.blobs)?;
-        let (mut code, is_held_out) = (self.snapshot.tree, matcher(&self.harness.held_out));
+        let mut code = self.snapshot.tree;
+        let is_held_out = matcher(&self.harness.held_out);
         let files: Vec<_> = code
             .files
             .extract_if(.., |file| is_held_out(file.path.as_str()))
@@ -202,12 +200,11 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
             || Ok(say!("{about}\nnothing was started")?),
         );
     }
-    let (name, has_proposer) = (show::plain(&harness.plan.name), harness.propose.is_some());
-    let (client, rules, folder) = (
-        Client::connect(global)?,
-        rules.clone(),
-        Some(snapshot.folder.to_string_lossy().into_owned()),
-    );
+    let name = show::plain(&harness.plan.name);
+    let has_proposer = harness.propose.is_some();
+    let client = Client::connect(global)?;
+    let rules = rules.clone();
+    let folder = Some(snapshot.folder.to_string_lossy().into_owned());
     let (harness, code) = prepared.upload(&client)?;
     let started: Changed = client.post(
         "/campaigns",
@@ -269,7 +266,8 @@ pub fn rebaseline(global: &Global, of: &Job, file: Option<PathBuf>) -> Outcome {
             .into());
         }
         Some(new) => {
-            (new.harness.history, new.harness.commit) = (old.history, old.commit);
+            new.harness.history = old.history;
+            new.harness.commit = old.commit;
             show::notes(&(new.rules != view.rules).then(|| {
                 "the campaign keeps its own `keep`, `budget`, `parallel` and `approval`".to_owned()
             }));

@@ -26,16 +26,12 @@ pub struct Args {
 
 impl Engine<'_> {
     pub(super) fn init(&self, args: &Args) -> anyhow::Result<Reply> {
-        let (client, file) = (
-            &self.client,
-            args.roles.as_deref().map(RolesFile::read).transpose()?,
-        );
+        let client = &self.client;
+        let file = args.roles.as_deref().map(RolesFile::read).transpose()?;
         let folder = Folder::create(&self.args.project_root)?;
-        let (root, link, roles_file) = (
-            folder.root.clone(),
-            folder.link(),
-            file.as_ref().map(|file| file.hash),
-        );
+        let root = folder.root.clone();
+        let link = folder.link();
+        let roles_file = file.as_ref().map(|file| file.hash);
         let text = if_found(std::fs::read(root.join(IDEA)))?;
         let idea = text
             .clone()
@@ -49,7 +45,8 @@ impl Engine<'_> {
         let roles = file
             .map(|file| file.upload(client, Some(&root)))
             .transpose()?;
-        let (max_cycles, trust_reports) = (args.max_cycles, args.trust_reports);
+        let max_cycles = args.max_cycles;
+        let trust_reports = args.trust_reports;
         let mut project = if link.is_some() {
             folder.open(client)?
         } else {

@@ -225,11 +225,9 @@ impl Engine<'_> {
 
     /// Asks until the units that the verb waits for have ended.
     fn await_pool(&self, verb: &Verb, first: Depth) -> anyhow::Result<Reply> {
-        let (mut reply, mut pause, mut told) = (
-            self.ask(verb.clone(), first)?,
-            Duration::from_millis(30),
-            false,
-        );
+        let mut reply = self.ask(verb.clone(), first)?;
+        let mut pause = Duration::from_millis(30);
+        let mut told = false;
         self.client.wait_until(None);
         while reply.line["status"] == "waiting" {
             std::thread::sleep(pause);

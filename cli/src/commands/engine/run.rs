@@ -33,10 +33,8 @@ pub struct Args {
 
 impl Engine<'_> {
     pub(super) fn execute_run(&self, args: &Args) -> anyhow::Result<Reply> {
-        let (unit, gpus) = (
-            args.of.unit.clone(),
-            args.pool.then(|| args.gpus.unwrap_or_default()),
-        );
+        let unit = args.of.unit.clone();
+        let gpus = args.pool.then(|| args.gpus.unwrap_or_default());
         let begun = self.ask(
             Verb::BeginRun {
                 unit: unit.clone(),
@@ -120,11 +118,9 @@ impl Engine<'_> {
         argv: &[String],
         renew_every: Duration,
     ) -> anyhow::Result<RunReport> {
-        let (out, started, mut renewed) = (
-            root.join(ARTIFACTS).join(&step.id),
-            Timestamp::now(),
-            Instant::now(),
-        );
+        let out = root.join(ARTIFACTS).join(&step.id);
+        let started = Timestamp::now();
+        let mut renewed = Instant::now();
         std::fs::create_dir_all(&out)?;
         let env = [
             ("MUSTER_UNIT", step.id.clone()),

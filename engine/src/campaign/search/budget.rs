@@ -19,10 +19,8 @@ impl Search {
     /// Whether the budget allows `runs` more runs with `reserved` runs set aside. A withdrawn run
     /// is charged in full.
     fn fits(&self, runs: u32, reserved: u32) -> bool {
-        let (budget, each_ms) = (
-            self.rules.budget,
-            self.typical_ms() * u64::from(self.segment().rig.gpus),
-        );
+        let budget = self.rules.budget;
+        let each_ms = self.typical_ms() * u64::from(self.segment().rig.gpus);
         let gpu_ms = self.cost.gpu_ms + each_ms * u64::from(self.cost.runs - self.timed + runs);
         budget
             .runs
@@ -126,7 +124,8 @@ impl Search {
     }
 
     pub(super) fn check_stop_conditions(&mut self) {
-        let (budget, is_quiet) = (self.rules.budget, self.promotion.is_none());
+        let budget = self.rules.budget;
+        let is_quiet = self.promotion.is_none();
         let is_late = budget.time_ms.is_some_and(|most| self.cost.time_ms >= most);
         if self.meets_target(self.trunk) {
             self.stop = self.stop.filter(|reason| *reason == StopReason::Target);

@@ -347,7 +347,8 @@ impl Search {
     }
 
     fn add_version(&mut self, code: Hash, base: Option<usize>, candidate: Option<usize>) -> usize {
-        let (segment, (screens, repeats, held_out)) = (self.segments.len() - 1, Default::default());
+        let segment = self.segments.len() - 1;
+        let (screens, repeats, held_out) = Default::default();
         self.versions.push(Version {
             code,
             base,

@@ -90,7 +90,8 @@ impl Search {
                 return Err(nothing_waits("the campaign is not blocked by a failure"));
             }
             Order::Retry => {
-                (self.broken, self.trunk_crashes) = (None, 0);
+                self.broken = None;
+                self.trunk_crashes = 0;
                 self.proposer.reset_failures();
             }
         }
@@ -146,12 +147,10 @@ impl Search {
                 );
             }
             (Choice::Keep | Choice::Approve | Choice::More, Some(at), _) if is_undecided => {
-                let (runs, candidate) = (
-                    self.candidates[at]
-                        .version
-                        .map_or(0, |it| self.versions[it].screens.len()),
-                    &mut self.candidates[at],
-                );
+                let runs = self.candidates[at]
+                    .version
+                    .map_or(0, |it| self.versions[it].screens.len());
+                let candidate = &mut self.candidates[at];
                 (candidate.has_won, candidate.wanted_runs) = if choice == Choice::More {
                     (false, runs + 2)
                 } else {
@@ -217,8 +216,8 @@ impl Search {
             .filter_map(|at| self.versions[at].candidate)
             .collect();
         for &at in &undone {
-            (self.candidates[at].state, self.candidates[at].reason) =
-                (State::Discarded, Some("a person has undone it".to_owned()));
+            self.candidates[at].state = State::Discarded;
+            self.candidates[at].reason = Some("a person has undone it".to_owned());
         }
         self.rule(
             Ruling::RolledBack,

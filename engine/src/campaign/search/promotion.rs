@@ -108,7 +108,8 @@ impl Search {
             seeds: Vec::new(),
             evidence: Vec::new(),
         });
-        (self.tests, self.since_test) = (self.tests + 1, 0);
+        self.tests = self.tests + 1;
+        self.since_test = 0;
         self.conclude_promotion();
     }
 
@@ -257,23 +258,17 @@ impl Search {
     }
 
     fn look(&mut self, promotion: &Promotion, look: usize) {
-        let ((runs, least_t), sides) = (
-            LOOKS[look],
-            self.sides(promotion).map(|trials| self.values(&trials)),
-        );
-        let ([own, trunks], pooled) = (
-            sides.each_ref().map(|values| mean(values)),
-            self.segment().noise,
-        );
+        let (runs, least_t) = LOOKS[look];
+        let sides = self.sides(promotion).map(|trials| self.values(&trials));
+        let [own, trunks] = sides.each_ref().map(|values| mean(values));
+        let pooled = self.segment().noise;
         // An outlier among these runs widens their own spread, and so cannot pass for a gain.
         let noise = Noise {
             sigma: pooled.sigma.max(Noise::pooled(sides).sigma),
             ..pooled
         };
-        let ((t, p), k) = (
-            noise.test(self.gain(own, trunks), [runs; 2]),
-            f64::from(self.tests),
-        );
+        let (t, p) = noise.test(self.gain(own, trunks), [runs; 2]);
+        let k = f64::from(self.tests);
         let alpha =
             ERROR_BUDGET * SPREAD / ((k + SPREAD - 1.0) * (k + SPREAD)) / LOOKS.len() as f64;
         let test = if noise.sigma > 0.0 {
@@ -353,7 +348,8 @@ impl Search {
         let Some(promotion) = self.promotion.take() else {
             return;
         };
-        let ((candidates, trials), old) = (self.batch(&promotion), self.trunk);
+        let (candidates, trials) = self.batch(&promotion);
+        let old = self.trunk;
         candidates
             .iter()
             .for_each(|&at| self.candidates[at].state = State::Promoted);
@@ -368,7 +364,8 @@ impl Search {
         if self.rules.keep != Keep::Confirmed {
             self.versions[self.trunk].reference = reference;
         }
-        (self.promotions, self.trunk_crashes) = (self.promotions + 1, 0);
+        self.promotions = self.promotions + 1;
+        self.trunk_crashes = 0;
         self.reopen_if_drifted(old, promotion.first);
     }
 
@@ -392,8 +389,8 @@ impl Search {
             };
             let reason = format!("it was kept at first{others}, and {fate}");
             self.learn(at, reason.clone());
-            (self.candidates[at].state, self.candidates[at].reason) =
-                (State::Discarded, Some(reason));
+            self.candidates[at].state = State::Discarded;
+            self.candidates[at].reason = Some(reason);
         }
         self.rule(
             Ruling::RolledBack,

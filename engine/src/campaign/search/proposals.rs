@@ -35,12 +35,10 @@ pub struct Proposer {
 impl Proposer {
     /// Clears the proposer's failures, its backoff and its block.
     pub fn reset_failures(&mut self) {
-        (
-            self.failures,
-            self.idle_turns,
-            self.not_before_ms,
-            self.blocked,
-        ) = (0, 0, 0, None);
+        self.failures = 0;
+        self.idle_turns = 0;
+        self.not_before_ms = 0;
+        self.blocked = None;
     }
 }
 
@@ -108,8 +106,8 @@ impl Search {
             return;
         }
         let proposer = &mut self.proposer;
-        (proposer.failures, proposer.first_since_failure) =
-            (proposer.failures + 1, self.works.len());
+        proposer.failures = proposer.failures + 1;
+        proposer.first_since_failure = self.works.len();
         proposer.not_before_ms = self.cost.time_ms + (1_000 << proposer.failures.min(FAILURES));
         match (proposer.failures, proposer.has_worked) {
             (failures @ FAILURES.., _) | (failures @ FIRST_FAILURES.., false) => self
@@ -145,11 +143,9 @@ impl Search {
             },
         );
         let proposer = &mut self.proposer;
-        (
-            proposer.has_worked,
-            proposer.failures,
-            proposer.not_before_ms,
-        ) = (true, 0, 0);
+        proposer.has_worked = true;
+        proposer.failures = 0;
+        proposer.not_before_ms = 0;
         proposer.idle_turns = if is_idle { proposer.idle_turns + 1 } else { 0 };
         if proposer.idle_turns >= IDLE_TURNS
             && self
@@ -201,7 +197,8 @@ impl Search {
     fn give_code(&mut self, at: usize, offer: &Offer) {
         self.cost.candidates += 1;
         let version = Some(self.add_version(offer.code, Some(offer.base), Some(at)));
-        (self.candidates[at].origin, self.candidates[at].version) = (version, version);
+        self.candidates[at].origin = version;
+        self.candidates[at].version = version;
         // The code of an idea that was dispatched is looked at all the same.
         self.candidates[at].is_dispatched = false;
         self.active.insert(at);

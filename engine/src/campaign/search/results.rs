@@ -37,7 +37,8 @@ impl Search {
         self.works[at].value = Some(value);
         let segment = self.segment_mut();
         segment.gpu = segment.gpu.take().or_else(|| run.gpu.clone());
-        let (is_twin, version) = (segment.twin == Some(at), &mut self.versions[work.version]);
+        let is_twin = segment.twin == Some(at);
+        let version = &mut self.versions[work.version];
         match work.purpose() {
             Some(Purpose::Screen) => version.screens.push(at),
             Some(Purpose::Holdout) => version.held_out.push(at),

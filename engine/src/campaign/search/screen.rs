@@ -35,11 +35,10 @@ enum Judgement {
 
 impl Search {
     fn judge(&self, at: usize, values: &[f64], reference: f64) -> Judgement {
-        let (candidate, segment) = (&self.candidates[at], self.segment());
-        let (gain, floor) = (
-            |value| self.gain(value, reference),
-            segment.floor.unwrap_or_default(),
-        );
+        let candidate = &self.candidates[at];
+        let segment = self.segment();
+        let gain = |value| self.gain(value, reference);
+        let floor = segment.floor.unwrap_or_default();
         let keep_if = |holds, value| {
             if holds {
                 Judgement::Keep(value)
@@ -83,10 +82,8 @@ impl Search {
 
     /// Returns the choice that is suggested to a person under the `manual` rule.
     fn advice(&self, values: &[f64], reference: f64) -> Choice {
-        let (gain, sigma) = (
-            self.gain(mean(values), reference),
-            self.segment().noise.sigma,
-        );
+        let gain = self.gain(mean(values), reference);
+        let sigma = self.segment().noise.sigma;
         let recent: Vec<f64> = self
             .candidates
             .iter()
@@ -147,8 +144,8 @@ impl Search {
                 )
             };
             if !values.is_empty() {
-                (self.candidates[at].score, self.candidates[at].reference) =
-                    (Some(mean(&values)), Some(reference));
+                self.candidates[at].score = Some(mean(&values));
+                self.candidates[at].reference = Some(reference);
             }
             match self.judge(at, &values, reference) {
                 Judgement::Unknown => {}
@@ -159,11 +156,9 @@ impl Search {
                     trials,
                 ),
                 Judgement::Keep(value) if base == self.head => {
-                    (
-                        self.head,
-                        self.versions[version].reference,
-                        self.versions[version].is_under_head,
-                    ) = (version, Some(value), true);
+                    self.head = version;
+                    self.versions[version].reference = Some(value);
+                    self.versions[version].is_under_head = true;
                     let merged =
                         if self.candidates[at].has_won && self.candidates[at].wanted_runs > 0 {
                             ", merged with the head"
@@ -190,8 +185,8 @@ impl Search {
                         self.bar(),
                         self.advice(&values, reference)
                     );
-                    (self.candidates[at].is_undecided, self.candidates[at].reason) =
-                        (true, Some(why.clone()));
+                    self.candidates[at].is_undecided = true;
+                    self.candidates[at].reason = Some(why.clone());
                     self.rule(Ruling::Waits, &[at], why, trials);
                 }
             }
@@ -219,11 +214,10 @@ impl Search {
     /// Returns the task that a candidate needs next, and the version for it. An inner `None` means
     /// a screening trial.
     pub(super) fn need(&self, at: usize) -> Option<(Option<Task>, usize)> {
-        let ((version, base), candidate) = (self.version_and_base(at)?, &self.candidates[at]);
-        let (is_measured, base_version) = (
-            !self.versions[version].screens.is_empty(),
-            &self.versions[base],
-        );
+        let (version, base) = self.version_and_base(at)?;
+        let candidate = &self.candidates[at];
+        let is_measured = !self.versions[version].screens.is_empty();
+        let base_version = &self.versions[base];
         let is_held_back =
             self.waits_for_dispatch(at) || self.is_busy(at) || candidate.is_undecided;
         if is_held_back
@@ -262,7 +256,8 @@ impl Search {
                 None => continue,
             };
             let candidate = &mut self.candidates[at];
-            (candidate.state, candidate.reason) = (State::Running, None);
+            candidate.state = State::Running;
+            candidate.reason = None;
             candidate.wanted_runs = if task == Task::Merge {
                 1
             } else {
@@ -308,10 +303,11 @@ impl Search {
         self.withdraw(|work| work.candidate == Some(at));
         let candidate = &mut self.candidates[at];
         let was_kept = candidate.state == State::Kept;
-        (candidate.state, candidate.has_won, candidate.is_undecided) =
-            (State::Pending, false, false);
-        (candidate.reason, candidate.score) =
-            (Some("it is rebased and screened again".to_owned()), None);
+        candidate.state = State::Pending;
+        candidate.has_won = false;
+        candidate.is_undecided = false;
+        candidate.reason = Some("it is rebased and screened again".to_owned());
+        candidate.score = None;
         // A version that was kept must not be taken for one that is being tried.
         if let Some(old) = candidate.version.filter(|_| was_kept) {
             self.candidates[at].version =

@@ -31,14 +31,12 @@ impl Search {
                 .into_iter()
                 .for_each(|at| self.screen_again(at));
         }
-        let (baseline, wanted) = (
-            self.versions.len(),
-            if self.rules.keep == Keep::Strict {
-                1
-            } else {
-                BASELINES
-            },
-        );
+        let baseline = self.versions.len();
+        let wanted = if self.rules.keep == Keep::Strict {
+            1
+        } else {
+            BASELINES
+        };
         self.segments.push(Segment {
             why,
             rig,
@@ -53,13 +51,11 @@ impl Search {
         });
         self.add_version(code, before, None);
         self.versions[baseline].is_under_head = true;
-        (
-            self.head,
-            self.trunk,
-            self.promotion,
-            self.broken,
-            self.trunk_crashes,
-        ) = (baseline, baseline, None, None, 0);
+        self.head = baseline;
+        self.trunk = baseline;
+        self.promotion = None;
+        self.broken = None;
+        self.trunk_crashes = 0;
     }
 
     pub(super) fn rebaseline(&mut self, rig: Rig, code: Hash) -> Result {
@@ -114,7 +110,8 @@ impl Search {
     }
 
     pub(super) fn dispatch_repeats(&mut self) {
-        let (trunk, is_new) = (self.trunk, self.versions[self.trunk].reference.is_none());
+        let trunk = self.trunk;
+        let is_new = self.versions[self.trunk].reference.is_none();
         if self.stop.is_some_and(|reason| {
             !is_new || (self.active.is_empty() && reason != StopReason::Budget)
         }) {
@@ -178,7 +175,8 @@ impl Search {
     /// Whether two runs with the same seed gave far closer results than different seeds do. Returns
     /// `None` until that has been measured.
     pub fn is_seed_seen_to_matter(&self) -> Option<bool> {
-        let (segment, twin) = (self.segment(), &self.works[self.segment().twin?]);
+        let segment = self.segment();
+        let twin = &self.works[self.segment().twin?];
         let first = self.versions[segment.baseline]
             .repeats
             .iter()
@@ -188,16 +186,16 @@ impl Search {
     }
 
     pub(super) fn conclude_repeats(&mut self) {
-        let (trunk, segment) = (&self.versions[self.trunk], self.segment());
+        let trunk = &self.versions[self.trunk];
+        let segment = self.segment();
         let steady = segment.steady;
-        let (repeats, is_checked) = (
-            trunk.repeats.clone(),
-            trunk.is_checked || !segment.rig.has_checks,
-        );
+        let repeats = trunk.repeats.clone();
+        let is_checked = trunk.is_checked || !segment.rig.has_checks;
         if repeats.len() < segment.wanted || repeats.len() == steady || self.promotion.is_some() {
             return;
         }
-        let (values, sigma) = (self.values(&repeats), segment.noise.sigma);
+        let values = self.values(&repeats);
+        let sigma = segment.noise.sigma;
         match trunk.reference {
             None if is_checked => {
                 let spread = if values.len() > 1 {
@@ -245,8 +243,11 @@ impl Search {
     /// Makes `version` the trunk, as it has been measured so far.
     pub(super) fn set_trunk(&mut self, version: usize) {
         (self.trunk, self.versions[version].reference) = (version, self.score(version));
-        let (runs, segment) = (self.versions[version].repeats.len(), self.segment_mut());
-        (segment.trunk, segment.wanted, segment.steady) = (version, runs, runs);
+        let runs = self.versions[version].repeats.len();
+        let segment = self.segment_mut();
+        segment.trunk = version;
+        segment.wanted = runs;
+        segment.steady = runs;
     }
 
     /// Asks for one more run of the trunk, to see that it still scores as it did.
@@ -258,11 +259,10 @@ impl Search {
     /// earlier ones, and returns whether they have.
     pub(super) fn reopen_if_drifted(&mut self, version: usize, first: usize) -> bool {
         let values = self.values(&self.versions[version].repeats);
-        let ((old, new), noise) = (
-            values.split_at(first),
-            self.pool_noise(Some((version, first))),
-        );
-        let (before, shift) = (stats::mean(old), stats::mean(new) - stats::mean(old));
+        let (old, new) = values.split_at(first);
+        let noise = self.pool_noise(Some((version, first)));
+        let before = stats::mean(old);
+        let shift = stats::mean(new) - stats::mean(old);
         let is_far = |value: &f64| (value - before) * shift.signum() > DRIFT_SIGMAS * noise.sigma;
         let has_drifted = self.stop.is_none()
             && !old.is_empty()

@@ -32,7 +32,8 @@ pub struct Noise {
 impl Noise {
     /// Pools the variance of several groups of scores. Each group must come from identical code.
     pub fn pooled(groups: impl IntoIterator<Item = Vec<f64>>) -> Noise {
-        let (mut squares, mut freedom) = (0.0, 0);
+        let mut squares = 0.0;
+        let mut freedom = 0;
         for group in groups.into_iter().filter(|group| group.len() > 1) {
             let middle = mean(&group);
             squares += group

@@ -131,7 +131,8 @@ impl Search {
         };
         let (reason, score, reference, origin, version, has_won, is_dispatched, is_undecided) =
             Default::default();
-        let (hypothesis, state) = (hypothesis.to_owned(), State::Pending);
+        let hypothesis = hypothesis.to_owned();
+        let state = State::Pending;
         self.candidates.push(Candidate {
             key,
             parent,
@@ -161,8 +162,9 @@ impl Search {
             _ => self.learn(at, format!("{}: {why}", state.as_str().replace('_', " "))),
         }
         let candidate = &mut self.candidates[at];
-        (candidate.state, candidate.reason, candidate.is_undecided) =
-            (state, Some(why.clone()), false);
+        candidate.state = state;
+        candidate.reason = Some(why.clone());
+        candidate.is_undecided = false;
         self.rule(
             state.as_str().parse().unwrap_or(Ruling::Discarded),
             &[at],
@@ -179,7 +181,8 @@ impl Search {
     /// lessons of the node and its descendants that fit its size limit.
     pub fn lessons(&self) -> Vec<Vec<String>> {
         let root = self.candidates.len();
-        let (mut all, mut room) = (vec![Vec::new(); root + 1], vec![NODE_BYTES; root]);
+        let mut all = vec![Vec::new(); root + 1];
+        let mut room = vec![NODE_BYTES; root];
         room.push(ROOT_BYTES);
         for (at, lesson) in self.lessons.iter().rev() {
             let lesson = format!("[{}] {lesson}", self.candidates[*at].key);
@@ -214,8 +217,9 @@ impl Search {
         for &at in &pruned {
             self.active.remove(&at);
             let candidate = &mut self.candidates[at];
-            (candidate.state, candidate.reason, candidate.is_undecided) =
-                (State::Pruned, Some(why.to_owned()), false);
+            candidate.state = State::Pruned;
+            candidate.reason = Some(why.to_owned());
+            candidate.is_undecided = false;
         }
         self.learn(top, format!("pruned: {why}"));
         self.rule(Ruling::Pruned, &pruned, why.to_owned(), Vec::new());

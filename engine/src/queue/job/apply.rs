@@ -107,7 +107,8 @@ impl Job {
         {
             return self.note_call(at, *call, unit.as_deref(), message);
         }
-        (self.updated, self.is_called_stuck) = (at, false);
+        self.updated = at;
+        self.is_called_stuck = false;
         match event {
             Event::Grouped { .. } => {}
             Event::Steered { steering, .. } => {
@@ -118,19 +119,22 @@ impl Job {
             }
             Event::ReviewRequested { unit, review, .. } => {
                 let leased = self.leased_mut(unit)?;
-                (leased.reviews, leased.response) = (review.number, None);
+                leased.reviews = review.number;
+                leased.response = None;
                 leased.open_review = review.pauses().then(|| ((**review).clone(), at));
             }
             Event::ReviewAnswered { unit, response, .. } => {
                 let leased = self.leased_mut(unit)?;
-                (leased.open_review, leased.response) = (None, Some(response.clone()));
+                leased.open_review = None;
+                leased.response = Some(response.clone());
             }
             Event::UnitsAdded {
                 plan,
                 emitter: Some(unit),
                 ..
             } => {
-                let (emitter, first) = (self.named(unit)?, self.blocks.len() as u32);
+                let emitter = self.named(unit)?;
+                let first = self.blocks.len() as u32;
                 self.add(body(plan)?, self.unit(emitter).snapshot)?;
                 self.follow(emitter, first);
             }
@@ -415,7 +419,8 @@ impl Job {
         };
         self.change(index, state, |job| {
             let extra = job.extra_mut(index);
-            (extra.failures, extra.free_attempts) = (0, 0);
+            extra.failures = 0;
+            extra.free_attempts = 0;
             extra.reason = Some(match gpu {
                 Some(gpu) => {
                     format!(
@@ -465,7 +470,8 @@ impl Job {
                     patch.apply(&mut spec);
                     job.add_spec(Arc::new(spec))
                 });
-                (job.unit_mut(index).spec, job.unit_mut(index).checked) = (spec, false);
+                job.unit_mut(index).spec = spec;
+                job.unit_mut(index).checked = false;
             });
         }
     }
@@ -503,8 +509,8 @@ impl Job {
             return;
         }
         self.change(index, UnitState::Pending, |job| {
-            (job.unit_mut(index).snapshot, job.unit_mut(index).checked) =
-                (job.snapshots.len() as u32 - 1, false);
+            job.unit_mut(index).snapshot = job.snapshots.len() as u32 - 1;
+            job.unit_mut(index).checked = false;
             job.forget_expired(index);
             if keep_checkpoint && job.extra(index).checkpoint.is_some() {
                 job.extra_mut(index).has_checkpoint_of_other_code = true;

@@ -22,10 +22,8 @@ impl Job {
 
     /// Links in the blocks from `first` on, which `emitter` has just added.
     pub(super) fn follow(&mut self, emitter: UnitIndex, first: u32) {
-        let (from, new) = (
-            self.unit(emitter).block as usize,
-            first..self.blocks.len() as u32,
-        );
+        let from = self.unit(emitter).block as usize;
+        let new = first..self.blocks.len() as u32;
         let dependants: Vec<u32> = self.blocks[from]
             .dependants
             .iter()

@@ -36,7 +36,8 @@ impl Job {
         plan: &Arc<Plan>,
         snapshot: u32,
     ) -> Result<(), InconsistentLedger> {
-        let (first_block, first_unit) = (self.blocks.len(), self.units.len());
+        let first_block = self.blocks.len();
+        let first_unit = self.units.len();
         self.cancelled = false;
         let ids = plan
             .units
@@ -103,7 +104,8 @@ impl Job {
         };
         let source = &plan.units[position];
         // `each` may lead through blocks that come later in the plan.
-        let (mut cells, mut each) = (source.cells.clone(), source.each.as_ref());
+        let mut cells = source.cells.clone();
+        let mut each = source.each.as_ref();
         while let Some(id) = each {
             let led = find(id)? as usize;
             (cells, each) = match self.blocks.get(led) {
@@ -114,10 +116,8 @@ impl Job {
                 ),
             };
         }
-        let (start, count) = (
-            self.units.len() as u32,
-            cells.as_ref().map_or(1, |cells| cells.count() as u32),
-        );
+        let start = self.units.len() as u32;
+        let count = cells.as_ref().map_or(1, |cells| cells.count() as u32);
         Ok(Block {
             plan: plan.clone(),
             position: position as u32,

@@ -32,18 +32,14 @@ impl Job {
     pub fn progress(&self, now: Timestamp) -> Progress {
         let runs = self.units.chunk_by(|a, b| a.state == b.state);
         let row = |(&index, leased): (&UnitIndex, &Leased)| {
-            let (
-                lease,
-                Times {
-                    waited_ms,
-                    leased_ms,
-                },
-            ) = (leased.lease.clone(), leased.times(now));
-            let (unit, worker, start) = (
-                self.unit_name(index),
-                Some(lease.worker),
-                leased.at.as_millisecond(),
-            );
+            let lease = leased.lease.clone();
+            let Times {
+                waited_ms,
+                leased_ms,
+            } = leased.times(now);
+            let unit = self.unit_name(index);
+            let worker = Some(lease.worker);
+            let start = leased.at.as_millisecond();
             let metrics = Default::default();
             AttemptRow(
                 unit,

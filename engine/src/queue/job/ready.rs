@@ -22,7 +22,8 @@ pub struct Class {
 
 impl Job {
     pub(in crate::queue) fn class(&self, index: UnitIndex) -> Class {
-        let (unit, extra) = (self.unit(index), self.extra(index));
+        let unit = self.unit(index);
+        let extra = self.extra(index);
         let (spec, shape) = &self.specs[unit.spec as usize];
         let has_history = extra.lost
             || extra.avoid.is_some()
@@ -93,8 +94,8 @@ impl Job {
             .leader(index)
             .and_then(|leader| self.unit(leader).holder)
             .or(bulkiest.map(|(_, near)| near));
-        (self.unit_mut(index).near, self.unit_mut(index).ready_ms) =
-            (near, self.updated.as_millisecond());
+        self.unit_mut(index).near = near;
+        self.unit_mut(index).ready_ms = self.updated.as_millisecond();
         self.ready
             .entry(self.class(index))
             .or_default()
@@ -152,11 +153,10 @@ impl Job {
                 self.is_steered(index) && matches!(state, UnitState::Pending | UnitState::Running),
             )
         };
-        let (was_open, now_open) = (is_open(before), is_open(after));
-        (self.steered_open, self.steered_ends) = (
-            self.steered_open + now_open - was_open,
-            self.steered_ends + u64::from(was_open > now_open),
-        );
+        let was_open = is_open(before);
+        let now_open = is_open(after);
+        self.steered_open = self.steered_open + now_open - was_open;
+        self.steered_ends = self.steered_ends + u64::from(was_open > now_open);
         let cell = index.0 - self.blocks[at].units.start;
         for follower in self.blocks[at].followers.clone() {
             self.requeue(UnitIndex(self.blocks[follower as usize].units.start + cell));

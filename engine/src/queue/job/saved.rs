@@ -24,7 +24,9 @@ const CODE: u64 = {
         include_str!("ready.rs"),
         include_str!("saved.rs"),
     );
-    let (bytes, mut at, mut hash) = (sources.as_bytes(), 0, 0xcbf2_9ce4_8422_2325_u64);
+    let bytes = sources.as_bytes();
+    let mut at = 0;
+    let mut hash = 0xcbf2_9ce4_8422_2325_u64;
     while at < bytes.len() {
         hash = (hash ^ bytes[at] as u64).wrapping_mul(0x100_0000_01b3);
         at += 1;

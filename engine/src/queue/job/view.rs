@@ -60,10 +60,8 @@ impl Job {
 
     /// The event to emit for a job that was running, if it no longer is.
     pub(in crate::queue) fn settling(&self, now: Timestamp) -> Option<Event> {
-        let (state, moved_ms) = (
-            self.state(),
-            super::millis_since(self.moving_since?.as_millisecond(), now),
-        );
+        let state = self.state();
+        let moved_ms = super::millis_since(self.moving_since?.as_millisecond(), now);
         (state != JobState::Running).then_some(Event::JobSettled {
             job: self.id,
             state,
@@ -214,11 +212,9 @@ impl Job {
         let needed = move |index: UnitIndex, folder: String| {
             let receipt = self.receipt(index, None);
             let dropped = receipt.is_some_and(|seq| self.has_dropped(seq));
-            let (unit, state, params) = (
-                self.unit_name(index),
-                self.unit(index).state,
-                self.params(index),
-            );
+            let unit = self.unit_name(index);
+            let state = self.unit(index).state;
+            let params = self.params(index);
             Needed {
                 unit,
                 folder,

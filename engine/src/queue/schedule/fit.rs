@@ -254,7 +254,8 @@ impl Load {
         budget: &GpuBudget,
     ) -> Option<(Vec<usize>, Option<u64>)> {
         let has_room = |&at: &usize| {
-            let (card, gpu) = (&self.cards[at], &machine.gpus[at]);
+            let card = &self.cards[at];
+            let gpu = &machine.gpus[at];
             suits(gpu, ask)
                 && !budget.withheld.contains(&at)
                 && gpu.memory_mib >= least_mib

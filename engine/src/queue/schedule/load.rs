@@ -67,7 +67,8 @@ impl Queue {
     /// share once that is known.
     fn placement_of(&self, token: Token) -> Placement {
         let (watch, leased) = self.leased(token);
-        let (lease, ask) = (&leased.lease, &leased.spec.ask);
+        let lease = &leased.lease;
+        let ask = &leased.spec.ask;
         let machine = &self.state.pool.workers[&lease.worker].machine;
         let share_mib = match (lease.vram_mib, ask.vram) {
             (None, Vram::Auto) => self.share_mib(self.loaded(watch.job), watch.unit, Vram::Auto),

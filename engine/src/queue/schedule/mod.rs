@@ -193,7 +193,8 @@ impl Queue {
                 break;
             };
             let token = Token(self.rng.random());
-            let (record, source) = (&self.state.pool.workers[worker], self.loaded(job));
+            let record = &self.state.pool.workers[worker];
+            let source = self.loaded(job);
             let lease = Lease {
                 attempt: source.attempts(unit) + 1,
                 worker: worker.clone(),
@@ -288,7 +289,8 @@ impl Queue {
         if !self.is_open(worker) {
             return (None, None);
         }
-        let (mut candidates, load) = (self.candidates(worker), self.load_of(worker, 0));
+        let mut candidates = self.candidates(worker);
+        let load = self.load_of(worker, 0);
         // A standing reservation goes before all of its own priority, whatever the shares say by now.
         let standing = self.presence[worker].reservation.and_then(|reserved| {
             let at = candidates

@@ -38,7 +38,8 @@ impl Queue {
             };
             let (offer, taken) = offers.entry((choice.job, choice.class)).or_insert_with(|| {
                 let job = self.loaded(choice.job);
-                let (spec, ready) = (job.spec(choice.unit), job.ready[&choice.class].len() as u64);
+                let spec = job.spec(choice.unit);
+                let ready = job.ready[&choice.class].len() as u64;
                 let shape = format!("{:.8}", Hash::of(&to_json(&spec.ask)));
                 (
                     Offer {

@@ -22,7 +22,8 @@ fn parse_step(unit: &Value, now: Timestamp) -> Result<StepState> {
         ids::parse_name(unit[key].as_str().unwrap_or_default())
             .map_err(|why| bad(format!("the `{key}` of a unit: {why}"), "correct it"))
     };
-    let (id, kind) = (name("id")?, name("type")?);
+    let id = name("id")?;
+    let kind = name("type")?;
     let wrong =
         |key: &str, remedy: &str| bad(format!("`{id}` has {} as its `{key}`", unit[key]), remedy);
     let cycle = Some(&unit["cycle"])

@@ -56,10 +56,8 @@ impl CommandHandler<'_, '_> {
 
     fn check_allowed(&self, at: usize, how: Completion) -> Answer<()> {
         let step = &self.builder.study.steps[at].step;
-        let (id, is_required) = (
-            &step.id,
-            ["review", "run", "close"].contains(&&step.kind[..]),
-        );
+        let id = &step.id;
+        let is_required = ["review", "run", "close"].contains(&&step.kind[..]);
         let (reason, message, remedy) = match how {
             Completion::Failed => (
                 "required_unit_failure_is_retryable",

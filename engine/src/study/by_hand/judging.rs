@@ -157,10 +157,8 @@ impl CommandHandler<'_, '_> {
 
     /// The text of a file that the agent has written since it claimed the step.
     fn fresh(&self, at: usize, name: &str) -> Result<String, String> {
-        let (study, text) = (
-            &self.builder.study,
-            self.project.reports.get(name).ok_or("it is missing")?,
-        );
+        let study = &self.builder.study;
+        let text = self.project.reports.get(name).ok_or("it is missing")?;
         let hash = Hash::of(text.as_bytes());
         let is_old = study.steps[at].at_claim.get(name) == Some(&hash)
             || study.reports.get(name) == Some(&hash)
@@ -220,7 +218,8 @@ impl CommandHandler<'_, '_> {
 
     /// Binds the study's code to a review that it has passed, or says what is missing for that.
     pub fn pass_review(&mut self, at: usize) -> Result<(), Vec<String>> {
-        let (code, work) = (self.builder.study.code, &self.builder.study.steps[at].work);
+        let code = self.builder.study.code;
+        let work = &self.builder.study.steps[at].work;
         match (work.is_judged, work.code == Some(code)) {
             (true, true) => match self.builder.report_review(at) {
                 blockers if blockers.is_empty() => {}
@@ -300,10 +299,8 @@ impl CommandHandler<'_, '_> {
     pub fn after_analysis(&mut self, unit: &str, decision: Option<Decision>) -> Answer {
         let at = self.running(unit, &["result-analysis"])?;
         let read = |text: &str| {
-            let (list, one) = (
-                |name| bullet(text, name).unwrap_or_default(),
-                |name| bullet(text, name).unwrap_or_default().join("; "),
-            );
+            let list = |name| bullet(text, name).unwrap_or_default();
+            let one = |name| bullet(text, name).unwrap_or_default().join("; ");
             let written = word(text, "decision").and_then(|it| it.to_lowercase().parse().ok());
             Ok::<_, String>(Analysis {
                 decision: decision.or(written).unwrap_or(Decision::Continue),
@@ -320,7 +317,8 @@ impl CommandHandler<'_, '_> {
             .and_then(|text| Ok((read(&text)?, text)))
             .map_err(|why| pending(STATE, &why))?;
         self.take_own(STATE, text);
-        let (verdict, points) = (analysis.decision.to_string(), analysis.key_findings.clone());
+        let verdict = analysis.decision.to_string();
+        let points = analysis.key_findings.clone();
         self.builder.add_verdict(
             at,
             Said {
@@ -383,10 +381,8 @@ impl CommandHandler<'_, '_> {
         self.builder.study.self_rating = rating(&text, "self_claimed_rating")
             .unwrap_or_default()
             .or(self.builder.study.self_rating);
-        let (points, verdict) = (
-            bullet(&text, "top_weaknesses").unwrap_or_default(),
-            mean.map_or("no score".to_owned(), |it| it.to_string()),
-        );
+        let points = bullet(&text, "top_weaknesses").unwrap_or_default();
+        let verdict = mean.map_or("no score".to_owned(), |it| it.to_string());
         self.take_own_verdict(
             at,
             BLIND,

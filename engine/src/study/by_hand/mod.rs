@@ -147,7 +147,8 @@ impl CommandHandler<'_, '_> {
         roles: Option<Hash>,
         trust_reports: bool,
     ) -> Answer {
-        let (study, job) = (&self.builder.study, self.job.id);
+        let study = &self.builder.study;
+        let job = self.job.id;
         let differs = |given: Option<Hash>, own: Option<Hash>| {
             given.zip(own).is_some_and(|(given, own)| given != own)
         };
@@ -224,7 +225,8 @@ impl CommandHandler<'_, '_> {
     }
 
     fn ready(&mut self) -> Reply {
-        let (reclaimed, study) = (self.reclaim(), &self.builder.study);
+        let reclaimed = self.reclaim();
+        let study = &self.builder.study;
         let steps = study.ready().map(|at| &study.steps[at].step);
         let ready: Vec<_> = steps
             .map(|it| json!({"id": it.id, "type": it.kind, "cycle": it.cycle}))
@@ -278,8 +280,8 @@ impl CommandHandler<'_, '_> {
 
     fn take(&mut self, at: usize, lease_seconds: u32) -> Answer<()> {
         let step_state = &mut self.builder.study.steps[at];
-        (step_state.step.status, step_state.step.claimed_by) =
-            (Status::Running, Some(self.worker.to_owned()));
+        step_state.step.status = Status::Running;
+        step_state.step.claimed_by = Some(self.worker.to_owned());
         step_state.at_claim = self
             .project
             .reports
@@ -292,7 +294,8 @@ impl CommandHandler<'_, '_> {
     }
 
     fn claim(&mut self, types: &[String], lease_seconds: u32, with_prompt: bool) -> Answer {
-        let (reclaimed, study) = (self.reclaim(), &self.builder.study);
+        let reclaimed = self.reclaim();
+        let study = &self.builder.study;
         let Some(at) = study
             .ready()
             .find(|&at| types.is_empty() || types.contains(&study.steps[at].step.kind))

@@ -133,11 +133,10 @@ impl CommandHandler<'_, '_> {
     /// none.
     pub fn next_prompt(&mut self) -> Answer {
         self.reclaim();
-        let (study, job) = (&self.builder.study, self.job.id);
-        let (own, ready) = (
-            (0..study.steps.len()).find(|&at| self.holds(at)),
-            study.ready().next(),
-        );
+        let study = &self.builder.study;
+        let job = self.job.id;
+        let own = (0..study.steps.len()).find(|&at| self.holds(at));
+        let ready = study.ready().next();
         let told = |status, exit, text: String| {
             Ok(Reply {
                 exit,

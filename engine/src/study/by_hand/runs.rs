@@ -74,13 +74,14 @@ impl CommandHandler<'_, '_> {
             .transpose()?
             .into_iter()
             .collect();
-        let (code, work) = (
-            self.builder.study.code,
-            &mut self.builder.study.steps[at].work,
-        );
-        (work.action, work.awaited_units, work.code, work.is_judged) =
-            (Some(StepAction::Run), awaited_units, Some(code), false);
-        (work.runs, work.argv) = (work.runs + 1, Some(argv.to_vec()));
+        let code = self.builder.study.code;
+        let work = &mut self.builder.study.steps[at].work;
+        work.action = Some(StepAction::Run);
+        work.awaited_units = awaited_units;
+        work.code = Some(code);
+        work.is_judged = false;
+        work.runs = work.runs + 1;
+        work.argv = Some(argv.to_vec());
         self.builder
             .note_on(at, format_args!("it runs `{}`", argv.join(" ")));
         self.renew(at, None)?;
@@ -197,8 +198,8 @@ impl CommandHandler<'_, '_> {
             self.builder
                 .record_run(at, on_pool, code, &[cell], Some((stored, &receipt)))?;
         let step_state = &mut self.builder.study.steps[at];
-        (step_state.step.self_reported, step_state.work.argv) =
-            (step_state.step.self_reported || receipt.self_reported, None);
+        step_state.step.self_reported = step_state.step.self_reported || receipt.self_reported;
+        step_state.work.argv = None;
         step_state.work.awaited_units.clear();
         self.renew(at, None)?;
         let reply = Reply {
@@ -218,11 +219,10 @@ impl CommandHandler<'_, '_> {
     /// Builds a run's report from the pool's unit `own`, and returns it with the event of that
     /// unit's receipt.
     fn report_of(&self, own: &str, step: &str) -> Answer<(RunReport, Option<u64>)> {
-        let (row, storage) = (self.job.row(self.job.find(own)?), &*self.builder.storage);
-        let (started, error) = (
-            self.builder.now,
-            Some(row.reason.unwrap_or(row.state.to_string())),
-        );
+        let row = self.job.row(self.job.find(own)?);
+        let storage = &*self.builder.storage;
+        let started = self.builder.now;
+        let error = Some(row.reason.unwrap_or(row.state.to_string()));
         let mut report = RunReport {
             exit_code: None,
             error,
@@ -254,16 +254,16 @@ impl CommandHandler<'_, '_> {
                 .map(inner)
                 .map(|it| (it.path.clone(), it))
                 .collect();
-            (report.files, report.log) = (
-                files.into_values().collect(),
-                receipt.log.or(receipt.setup_log).map(|log| log.sha256),
-            );
+            report.files = files.into_values().collect();
+            report.log = receipt.log.or(receipt.setup_log).map(|log| log.sha256);
             report
                 .error
                 .take_if(|_| row.state == muster_proto::api::UnitState::Done);
-            (report.exit_code, report.host, report.started) =
-                (receipt.exit_code, receipt.host, receipt.started);
-            (report.duration_ms, report.metrics) = (receipt.duration_ms, receipt.metrics);
+            report.exit_code = receipt.exit_code;
+            report.host = receipt.host;
+            report.started = receipt.started;
+            report.duration_ms = receipt.duration_ms;
+            report.metrics = receipt.metrics;
         }
         Ok((report, row.receipt))
     }

@@ -34,7 +34,8 @@ impl<'a> Reader<'a> {
     }
 
     fn node(&self, raw: &'a RawValue, depth: usize) -> Result<Node> {
-        let (line, text) = (self.line(raw), raw.get());
+        let line = self.line(raw);
+        let text = raw.get();
         if depth > limits::PLAN_DEPTH {
             return Err(too_deep(line));
         }
