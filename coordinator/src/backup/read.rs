@@ -139,8 +139,8 @@ pub(super) fn walk(
                 let hash = hash.parse().map_err(|_| stray())?;
                 let size = entry.size();
                 contents.altered += u64::from(!take(Part::Blob(hash, size, &mut entry))?);
-                contents.files = contents.files + 1;
-                contents.bytes = contents.bytes + size;
+                contents.files += 1;
+                contents.bytes += size;
             }
             _ => return Err(stray()),
         }

@@ -309,7 +309,7 @@ impl Sim {
 
     pub fn restart_worker(&mut self, name: &str) {
         let worker = self.workers.get_mut(name).unwrap();
-        worker.incarnation = worker.incarnation + 1;
+        worker.incarnation += 1;
         worker.seq = 0;
         worker.held.clear();
     }

@@ -108,7 +108,7 @@ impl Search {
             seeds: Vec::new(),
             evidence: Vec::new(),
         });
-        self.tests = self.tests + 1;
+        self.tests += 1;
         self.since_test = 0;
         self.conclude_promotion();
     }
@@ -364,7 +364,7 @@ impl Search {
         if self.rules.keep != Keep::Confirmed {
             self.versions[self.trunk].reference = reference;
         }
-        self.promotions = self.promotions + 1;
+        self.promotions += 1;
         self.trunk_crashes = 0;
         self.reopen_if_drifted(old, promotion.first);
     }

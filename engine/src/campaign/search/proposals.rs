@@ -106,7 +106,7 @@ impl Search {
             return;
         }
         let proposer = &mut self.proposer;
-        proposer.failures = proposer.failures + 1;
+        proposer.failures += 1;
         proposer.first_since_failure = self.works.len();
         proposer.not_before_ms = self.cost.time_ms + (1_000 << proposer.failures.min(FAILURES));
         match (proposer.failures, proposer.has_worked) {

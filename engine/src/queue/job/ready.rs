@@ -156,7 +156,7 @@ impl Job {
         let was_open = is_open(before);
         let now_open = is_open(after);
         self.steered_open = self.steered_open + now_open - was_open;
-        self.steered_ends = self.steered_ends + u64::from(was_open > now_open);
+        self.steered_ends += u64::from(was_open > now_open);
         let cell = index.0 - self.blocks[at].units.start;
         for follower in self.blocks[at].followers.clone() {
             self.requeue(UnitIndex(self.blocks[follower as usize].units.start + cell));

@@ -80,7 +80,7 @@ impl CommandHandler<'_, '_> {
         work.awaited_units = awaited_units;
         work.code = Some(code);
         work.is_judged = false;
-        work.runs = work.runs + 1;
+        work.runs += 1;
         work.argv = Some(argv.to_vec());
         self.builder
             .note_on(at, format_args!("it runs `{}`", argv.join(" ")));
