@@ -16,6 +16,9 @@ COPY proto proto
 COPY engine engine
 COPY coordinator coordinator
 COPY worker worker
+COPY net net
+COPY client client
+COPY role role
 COPY cli cli
 RUN cargo build --release --locked && mv target/release/muster /muster && rm -r target
 

@@ -18,25 +18,18 @@ macro_rules! tell {
     }};
 }
 
-mod client;
 mod commands;
-mod external_http;
-mod git;
-mod nats;
+mod nats_args;
 mod plan_args;
-mod project;
-mod role;
 mod roles_file;
 mod serve;
 mod show;
-mod snapshot;
-mod telemetry;
-mod tls;
+mod submission;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use muster_client::Client;
 use muster_proto::Refusal;
 
 use commands::Command;
@@ -72,6 +65,23 @@ struct Global {
     server: Option<String>,
 }
 
+impl Global {
+    /// Returns the coordinator's address, if one was given. An empty `MUSTER_SERVER` gives none.
+    fn server(&self) -> Option<&str> {
+        self.server.as_deref().filter(|server| !server.is_empty())
+    }
+
+    /// Returns a client of the pool, and starts the local pool if there is no other.
+    fn connect(&self) -> Result<Client, Refusal> {
+        Client::connect(self.server())
+    }
+
+    /// Returns a client of the pool, but starts none.
+    fn connect_if_running(&self) -> Result<Option<Client>, Refusal> {
+        Client::connect_if_running(self.server())
+    }
+}
+
 /// Whether the work that a command waited for, or checked, went well.
 #[derive(Clone, Copy, PartialEq)]
 enum Verdict {
@@ -81,39 +91,17 @@ enum Verdict {
     Exit(u8),
 }
 
+impl Verdict {
+    fn of(went_well: bool) -> Verdict {
+        if went_well {
+            Verdict::Good
+        } else {
+            Verdict::Bad
+        }
+    }
+}
+
 type Outcome = anyhow::Result<Verdict>;
-
-fn default_home() -> Option<PathBuf> {
-    Some(std::env::home_dir()?.join(".muster"))
-}
-
-fn named_home() -> Option<PathBuf> {
-    std::env::var_os("MUSTER_HOME")
-        .filter(|home| !home.is_empty())
-        .map(PathBuf::from)
-}
-
-/// Inside a unit that names no home of its own: the home of the worker that runs the unit.
-fn home_of_own_worker() -> Option<PathBuf> {
-    let folder = std::env::var_os("MUSTER_WORKER_HOME").filter(|_| named_home().is_none())?;
-    Some(PathBuf::from(folder).parent()?.to_owned())
-}
-
-/// `MUSTER_HOME`, or else the home of the pool that runs this unit, or else `~/.muster`.
-fn home() -> Result<PathBuf, Refusal> {
-    let of_own_pool =
-        || home_of_own_worker().filter(|home| muster_coordinator::home::holder(home).is_some());
-    let home = named_home()
-        .or_else(of_own_pool)
-        .or_else(default_home)
-        .and_then(|home| std::path::absolute(home).ok());
-    home.ok_or_else(|| {
-        Refusal::bad_input(
-            "there is no home folder to keep a pool in",
-            "set MUSTER_HOME",
-        )
-    })
-}
 
 /// Runs the command that the arguments name, and gives its exit code.
 pub fn main() -> ExitCode {

@@ -3,15 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use muster_client::Client;
+use muster_client::project;
+use muster_client::snapshot::{self, Scope};
 use muster_proto::files::to_json;
 use muster_proto::plan::roles::{PROMPT_BYTES, Roles};
 use muster_proto::plan::{Code, document};
 use muster_proto::{Hash, Refusal};
 
-use crate::client::Client;
-use crate::plan_args::{self, check_secrets};
-use crate::project;
-use crate::snapshot::{self, Scope};
+use crate::plan_args;
+use crate::submission::check_secrets;
 
 pub struct RolesFile {
     pub roles: Roles,
@@ -71,14 +72,14 @@ impl RolesFile {
         )?;
         let root = project_root.and_then(|root| root.canonicalize().ok());
         let scope = Scope {
-            stands_alone: false,
+            standalone: false,
             leaves_out: Some(Arc::new(move |path: &Path| {
-                project::is_its_own(path, root.as_deref())
+                project::belongs_to_a_study(path, root.as_deref())
             })),
         };
         if let Some(support) = self
             .folder
-            .map(|folder| snapshot::take_in(&folder, scope))
+            .map(|folder| snapshot::take_with(&folder, scope))
             .transpose()?
         {
             crate::show::notes(support.warnings.iter().take(5));

@@ -1,7 +1,6 @@
 //! `muster add`: adds the units of a plan to a job.
 
 use super::{Job, report_change};
-use crate::client::Client;
 use crate::plan_args::PlanArgs;
 use crate::{Global, Outcome, show};
 
@@ -17,7 +16,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let job = client.status(&args.job.job)?.job;
     let prepared = args
         .plan

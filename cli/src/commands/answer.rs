@@ -4,7 +4,6 @@ use muster_proto::api::Changed;
 use muster_proto::attention::{Action, Response};
 
 use super::{Unit, report_change};
-use crate::client::Client;
 use crate::{Global, Outcome};
 
 #[derive(clap::Args)]
@@ -30,7 +29,9 @@ pub fn run(global: &Global, args: Args) -> Outcome {
         action: args.action,
         message: args.message,
     };
-    let changed: Changed = Client::connect(global)?.post(&args.unit.route("answer"), &response)?;
+    let changed: Changed = global
+        .connect()?
+        .post(&args.unit.route("answer"), &response)?;
     let job = changed.job;
     report_change(
         global,

@@ -4,14 +4,13 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Seek};
 use std::path::{Path, PathBuf};
 
+use muster_client::response;
 use muster_coordinator::backup::{self, Contents, Manifest};
-use muster_proto::api::PoolInfo;
 use muster_proto::ids::PoolKey;
 use muster_proto::{Code, Refusal, disk, text};
 use serde_json::json;
 
 use super::answer;
-use crate::client::{self, Client};
 use crate::{Global, Outcome, Verdict};
 
 #[derive(clap::Args)]
@@ -47,16 +46,21 @@ pub fn run(global: &Global, Args { file }: &Args) -> Outcome {
         )
         .into());
     }
-    if global.server.as_deref().is_none_or(str::is_empty) && !crate::home()?.join("pool").is_dir() {
-        let message = format!("{} holds no pool to back up", crate::home()?.display());
+    if global.server.as_deref().is_none_or(str::is_empty)
+        && !muster_client::home()?.join("pool").is_dir()
+    {
+        let message = format!(
+            "{} holds no pool to back up",
+            muster_client::home()?.display()
+        );
         return Err(Refusal::bad_input(
             message,
             "set MUSTER_HOME to the coordinator's home, or give --server",
         )
         .into());
     }
-    let client = Client::connect(global)?;
-    let key = client.get::<PoolInfo>("/pool", &[])?.key;
+    let client = global.connect()?;
+    let key = client.pool_info()?.key;
     if !is_piped && key_in(file).is_some_and(|other| other != key) {
         return Err(Refusal::bad_input(
             format!("{} is a backup of another pool", file.display()),
@@ -64,7 +68,7 @@ pub fn run(global: &Global, Args { file }: &Args) -> Outcome {
         )
         .into());
     }
-    let mut archive = client::reader(client.fetch("/backup", &[])?);
+    let mut archive = response::reader(client.fetch("/backup", &[])?);
     if is_piped {
         io::copy(&mut archive, &mut io::stdout().lock()).map_err(broken_off)?;
         return Ok(Verdict::Good);

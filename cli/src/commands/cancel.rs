@@ -4,7 +4,6 @@ use muster_proto::api::{Cancel, Changed};
 use muster_proto::text;
 
 use super::{Selection, report_change};
-use crate::client::Client;
 use crate::{Global, Outcome};
 
 #[derive(clap::Args)]
@@ -14,7 +13,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Outcome {
-    let changed: Changed = Client::connect(global)?.post(
+    let changed: Changed = global.connect()?.post(
         &format!("/jobs/{}/cancel", args.of.job),
         &Cancel { unit: args.of.unit },
     )?;

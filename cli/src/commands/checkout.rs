@@ -13,7 +13,6 @@ use muster_proto::{Refusal, text};
 use serde_json::json;
 
 use super::{Unit, answer};
-use crate::client::Client;
 use crate::{Global, Outcome, show};
 
 #[derive(clap::Args)]
@@ -36,7 +35,7 @@ pub fn check_empty(dir: &Path) -> Result<(), Refusal> {
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
     check_empty(&args.dir)?;
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let recipe: Recipe = client.get(&args.unit.route("recipe"), &[])?;
     let folder = std::path::absolute(&args.dir)?;
     let own = folder.join(".muster");
@@ -85,7 +84,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     recipe.snapshot.map_or(Ok(()), |hash| {
         client.save(&client.tree(hash)?, None, &folder)
     })?;
-    show::notes(&caveats(&recipe));
+    show::notes(caveats(&recipe));
     answer(
         global,
         &json!({"dir": folder.to_string_lossy(), "command": command, "env": env}),

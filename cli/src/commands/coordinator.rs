@@ -4,18 +4,19 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use muster_client::Client;
 use muster_coordinator::broker::Broker;
 use muster_coordinator::home::Home;
 use muster_coordinator::{Bus, Coordinator, Settings, tls};
+use muster_net::nats::{Connection, Connector, Server};
+use muster_net::otlp::Otlp;
 use muster_proto::invite::parse_host;
 use muster_proto::{Refusal, text};
 
 use super::stop;
-use crate::client::Client;
-use crate::nats::{self, NatsArgs, Server};
+use crate::Outcome;
+use crate::nats_args::NatsArgs;
 use crate::serve::{self, LogArgs};
-use crate::telemetry::Otlp;
-use crate::{Global, Outcome};
 
 /// How long a start waits for a nats-server that may be starting too.
 const NATS_PATIENCE: Duration = Duration::from_secs(10);
@@ -81,7 +82,7 @@ impl Args {
         let metrics_token = self
             .metrics_token_file
             .as_deref()
-            .map(|path| nats::read(path, "a token"))
+            .map(|path| muster_net::read_setting(path, "a token"))
             .transpose()?;
         if metrics_token.as_ref().is_some_and(|token| token.len() < 16) {
             return Err(Refusal::bad_input(
@@ -101,14 +102,14 @@ impl Args {
     }
 }
 
-pub fn run(global: &Global, args: Args) -> Outcome {
+pub fn run(args: Args) -> Outcome {
     let outside = args
         .nats
         .as_deref()
         .filter(|url| !url.is_empty())
         .map(Server::parse)
         .transpose()?;
-    let home = take_home(global, &crate::home()?)?;
+    let home = take_home(&muster_client::home()?)?;
     let mut settings = args.settings(&home)?;
     let subjects = args.bus.pool.clone();
     let has_own_nats = outside.is_none();
@@ -121,16 +122,18 @@ pub fn run(global: &Global, args: Args) -> Outcome {
                 Server::at(&own.url(), Some(settings.broker.insert(own).pin))?
             }
         };
-        let inbox = subjects.coordinator_inbox();
-        let (client, connections) = args
-            .bus
-            .connect(&server, inbox.clone(), Some(NATS_PATIENCE))
-            .await?;
-        let (transfers, _) = args
-            .bus
-            .connect_for_transfers(&server, inbox, Some(NATS_PATIENCE))
-            .await?;
-        settings.collector = Otlp::shared(&Otlp::start("muster-coordinator"));
+        let connector = Connector {
+            server: &server,
+            security: args.bus.security(),
+            inbox: subjects.coordinator_inbox(),
+            timeout: Some(NATS_PATIENCE),
+        };
+        let Connection {
+            client,
+            connections,
+        } = connector.connect().await?;
+        let transfers = connector.connect_for_transfers().await?.client;
+        settings.collector = Otlp::start("muster-coordinator").map(Otlp::into_collector);
         let signalled = serve::on_signal()?;
         let coordinator = Coordinator::start(
             home,
@@ -175,17 +178,14 @@ pub fn run(global: &Global, args: Args) -> Outcome {
 }
 
 /// An idle local pool makes way. So does a command that was just trying to start one.
-fn take_home(global: &Global, root: &Path) -> anyhow::Result<Home> {
+fn take_home(root: &Path) -> anyhow::Result<Home> {
     let started = Instant::now();
     loop {
         let refusal = match Home::lock(root) {
             Ok(home) => return Ok(home),
             Err(refusal) => refusal,
         };
-        match Client::existing(&Global {
-            server: None,
-            ..global.clone()
-        }) {
+        match Client::connect_if_running(None) {
             Ok(Some(client)) if client.is_local() && stop::running(&client)? == 0 => {
                 stop::stop(&client)?;
             }

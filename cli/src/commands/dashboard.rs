@@ -1,15 +1,14 @@
 //! `muster dashboard`: prints the address of the live dashboard.
 
-use muster_proto::api::PoolInfo;
+use muster_client::Client;
 use serde_json::json;
 
 use super::answer;
-use crate::client::Client;
 use crate::{Global, Outcome};
 
 /// The address to give to a browser.
 fn public_url(global: &Global, client: &Client) -> String {
-    let root = crate::home()
+    let root = muster_client::home()
         .ok()
         .filter(|_| global.server.as_deref().is_none_or(str::is_empty));
     let public = root.and_then(|root| muster_coordinator::home::endpoint(&root)?.0.public);
@@ -18,8 +17,8 @@ fn public_url(global: &Global, client: &Client) -> String {
 
 /// The token stands after the `#`, which a browser sends to no server.
 pub fn run(global: &Global) -> Outcome {
-    let client = Client::connect(global)?;
-    let caller = client.get::<PoolInfo>("/pool", &[])?.caller;
+    let client = global.connect()?;
+    let caller = client.pool_info()?.caller;
     let visit = if client.is_local() {
         client.get::<Option<String>>("/visit", &[])?
     } else {

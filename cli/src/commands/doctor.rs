@@ -3,12 +3,11 @@
 use std::path::Path;
 use std::time::Instant;
 
-use muster_proto::api::{JobStatus, PoolInfo, WorkerRow, WorkerState};
+use muster_proto::api::{JobStatus, WorkerRow, WorkerState};
 use muster_proto::{Refusal, disk, limits, text};
 use serde::Serialize;
 
 use super::answer;
-use crate::client::Client;
 use crate::show::Table;
 use crate::{Global, Outcome, Verdict};
 
@@ -40,7 +39,7 @@ fn finding(check: &'static str, level: Level, detail: impl ToString) -> Finding 
 
 /// Exits with 1 if it finds a problem. It starts no pool.
 pub fn run(global: &Global) -> Outcome {
-    let mut findings = home(&crate::home()?);
+    let mut findings = home(&muster_client::home()?);
     findings.extend(gpus()?);
     findings.push(match muster_coordinator::broker::find_program() {
         Some(program) => finding("nats-server", Level::Ok, program.display()),
@@ -155,21 +154,21 @@ fn gpus() -> std::io::Result<Vec<Finding>> {
 }
 
 fn pool(global: &Global) -> Result<Vec<Finding>, Refusal> {
-    if global.server.is_none() && muster_worker::home::serves_a_cluster(&crate::home()?) {
+    if global.server.is_none() && muster_worker::home::serves_a_cluster(&muster_client::home()?) {
         return Ok(vec![finding(
             "pool",
             Level::Ok,
             "a cluster's worker runs on this home; `muster health` says whether it is in contact",
         )]);
     }
-    let Some(client) = Client::existing(global)? else {
+    let Some(client) = global.connect_if_running()? else {
         return Ok(vec![finding(
             "pool",
             Level::Ok,
             "none runs on this home; the next command starts the local pool",
         )]);
     };
-    let info: PoolInfo = client.get("/pool", &[])?;
+    let info = client.pool_info()?;
     let kind = if info.local {
         "the local pool"
     } else {
@@ -194,7 +193,7 @@ fn pool(global: &Global) -> Result<Vec<Finding>, Refusal> {
             ),
         ));
     }
-    let workers: Vec<WorkerRow> = client.get("/workers", &[])?;
+    let workers = client.workers()?;
     if workers.iter().all(|worker| worker.state != WorkerState::Up) {
         findings.push(finding(
             "workers",

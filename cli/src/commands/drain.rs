@@ -4,7 +4,6 @@ use muster_proto::api::{Drain, WorkerRow};
 use muster_proto::text;
 
 use super::{answer, word};
-use crate::client::Client;
 use crate::{Global, Outcome};
 
 #[derive(clap::Args)]
@@ -25,7 +24,8 @@ pub struct Args {
 
 pub fn drain(global: &Global, args: &Args) -> Outcome {
     let name = &args.worker.name;
-    let row: WorkerRow = Client::connect(global)?
+    let row: WorkerRow = global
+        .connect()?
         .post(&format!("/workers/{name}/drain"), &Drain { now: args.now })?;
     let running = match (row.running, args.now) {
         (0, _) => "nothing runs on it".to_owned(),
@@ -43,6 +43,8 @@ pub fn drain(global: &Global, args: &Args) -> Outcome {
 }
 
 pub fn undrain(global: &Global, Name { name }: &Name) -> Outcome {
-    let row: WorkerRow = Client::connect(global)?.post(&format!("/workers/{name}/undrain"), &())?;
+    let row: WorkerRow = global
+        .connect()?
+        .post(&format!("/workers/{name}/undrain"), &())?;
     answer(global, &row, || Ok(say!("{name} is {}", row.state)?))
 }

@@ -2,11 +2,11 @@
 
 use std::io::Write;
 
-use muster_proto::api::{JobStatus, PoolInfo, REACHED_HEADER};
+use muster_client::response;
+use muster_proto::api::{JobStatus, REACHED_HEADER};
 use muster_proto::ledger::Entry;
 
 use super::word;
-use crate::client::{self, Client};
 use crate::{Global, Outcome, Verdict, show};
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let job = args
         .job
         .as_ref()
@@ -34,7 +34,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         .transpose()?
         .map(|status| status.job);
     if args.follow {
-        client.wait_until(None);
+        client.retry_until(None);
     }
     let mut after = args.after;
     loop {
@@ -45,7 +45,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
                 .transpose()?
                 .as_ref()
                 .is_some_and(JobStatus::at_rest);
-        let head = client.get::<PoolInfo>("/pool", &[])?.head.seq;
+        let head = client.pool_info()?.head.seq;
         let query = [
             ("job", job.map(|job| job.to_string())),
             ("after", Some(after.to_string())),
@@ -53,8 +53,8 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
             ("wait_ms", goes_on.then(|| "30000".to_owned())),
         ];
         let response = client.fetch("/events", &query)?;
-        after = after.max(client::header(&response, REACHED_HEADER)?);
-        let lines = client::bytes(response)?;
+        after = after.max(response::header(&response, REACHED_HEADER)?);
+        let lines = response::bytes(response)?;
         match global.json {
             true => std::io::stdout().write_all(&lines)?,
             false => lines

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
+use muster_client::Client;
 use muster_proto::api::{Collect, Collected, JobStatus, UnitRow, UnitState};
 use muster_proto::{Refusal, text};
 
 use super::{answer, word};
-use crate::client::Client;
 use crate::show::results::{Layout, Results, block};
 use crate::{Global, Outcome};
 
@@ -37,7 +37,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let status = args
         .job
         .as_ref()
@@ -48,7 +48,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         .map(|status| losers(&client, status, args))
         .transpose()?
         .unwrap_or_default();
-    client.allow_any_time();
+    client.disable_timeout();
     let done: Collected = client.post(
         "/gc",
         &Collect {

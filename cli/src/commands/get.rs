@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use muster_client::Client;
 use muster_proto::api::{JobStatus, StoredReceipt};
 use muster_proto::files::{InnerPath, Tree};
 use muster_proto::{Code, JobId, Refusal, WorkerName, text};
 use serde_json::json;
 
 use super::{Selection, answer};
-use crate::client::Client;
 use crate::{Global, Outcome, show};
 
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ struct Bundle<'a> {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let JobStatus { job, reviews, .. } = client.status(&args.of.job)?;
     let folder = args
         .output

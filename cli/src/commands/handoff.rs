@@ -1,13 +1,12 @@
 //! `muster handoff`: prints all that a new reviewer needs, as one JSON object.
 
+use muster_client::log::Log;
+use muster_client::{Client, response};
 use muster_proto::api::{JobState, JobStatus, UnitState};
 use muster_proto::attention::{GroupRow, GroupState};
 use serde_json::{Value, json};
 
 use super::word;
-use crate::client::{self, Client};
-use crate::show::job::units_in;
-use crate::show::log::Log;
 use crate::{Global, Outcome, Verdict, show};
 
 const UNITS: usize = 10;
@@ -22,7 +21,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let only = args
         .job
         .as_ref()
@@ -33,7 +32,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         only.map_or_else(|| client.get("/jobs", &[]), |status| Ok(vec![status]))?;
     let mut groups: Vec<GroupRow> = client.get("/groups", &[])?;
     groups.retain(|row| id.is_none_or(|id| row.jobs.contains(&id)));
-    let calls: Vec<_> = client::entries(&client.events(id, 0, true)?).collect();
+    let calls: Vec<_> = response::ledger_entries(&client.events_for_attention(id)?).collect();
     let call = |it: &muster_proto::ledger::Entry| json!({"seq": it.seq, "at": it.at, "job": it.event.job(), "text": it.event.describe()});
     let ready = groups
         .iter()
@@ -76,15 +75,14 @@ fn describe(client: &Client, status: &JobStatus) -> anyhow::Result<Value> {
     let mut described = json!(status);
     for state in [UnitState::Running, UnitState::Failed, UnitState::Blocked] {
         let rows = if status.counts[state] > 0 {
-            units_in(client, job, state, Some(UNITS))?
+            client.units_in(job, state, Some(UNITS))?
         } else {
             Vec::new()
         };
         let with_log = |row: muster_proto::api::UnitRow| {
             let mut value = json!(row);
             value["log_tail"] = json!(
-                Log::newest(client, job, &row.id)
-                    .tail(LINES)
+                crate::show::log::last_lines(Log::current(client, job, &row.id), LINES)
                     .unwrap_or_default()
             );
             value

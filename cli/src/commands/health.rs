@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use muster_proto::Refusal;
-use muster_proto::api::WorkerRow;
 use muster_worker::home;
 use serde_json::json;
 
 use super::answer;
-use crate::client::Client;
 use crate::{Global, Outcome};
 
 /// Six heartbeats at their slowest.
@@ -31,7 +29,7 @@ pub fn run(global: &Global) -> Outcome {
 }
 
 fn check(global: &Global) -> Result<&'static str, Refusal> {
-    let root = crate::home()?;
+    let root = muster_client::home()?;
     if home::serves_a_cluster(&root) {
         let is_heard = home::last_contact(&root).is_some_and(|age| age < SILENCE);
         let silent = || {
@@ -46,8 +44,8 @@ fn check(global: &Global) -> Result<&'static str, Refusal> {
     }
     let nothing =
         || Refusal::unavailable(format!("nothing runs on {}", root.display()), "start it");
-    let client = Client::existing(global)?.ok_or_else(nothing)?;
-    client.get::<Vec<WorkerRow>>("/workers", &[])?;
+    let client = global.connect_if_running()?.ok_or_else(nothing)?;
+    client.workers()?;
     Ok(if client.is_local() {
         "the local pool serves, and takes no other machine's workers"
     } else {

@@ -4,12 +4,12 @@ use muster_proto::api::{Changed, Resume};
 use muster_proto::text;
 
 use super::{Job, report_change};
-use crate::client::Client;
 use crate::{Global, Outcome};
 
 pub fn hold(global: &Global, args: &Job) -> Outcome {
-    let changed: Changed =
-        Client::connect(global)?.post(&format!("/jobs/{}/hold", args.job), &())?;
+    let changed: Changed = global
+        .connect()?
+        .post(&format!("/jobs/{}/hold", args.job), &())?;
     let job = changed.job;
     let units = text::count(changed.units, "pending unit");
     report_change(
@@ -20,9 +20,9 @@ pub fn hold(global: &Global, args: &Job) -> Outcome {
 }
 
 pub fn resume(global: &Global, args: &Job) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let resume = Resume {
-        shell: crate::plan_args::shell(&client),
+        shell: crate::submission::shell(&client),
     };
     let changed: Changed = client.post(&format!("/jobs/{}/resume", args.job), &resume)?;
     let job = changed.job;

@@ -5,7 +5,6 @@ use muster_proto::invite::{Invited, Inviting, parse_host};
 use serde_json::json;
 
 use super::answer;
-use crate::client::Client;
 use crate::{Global, Outcome, show};
 
 #[derive(clap::Args)]
@@ -24,7 +23,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, Args { name, host, revoke }: Args) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let inviting = Inviting {
         worker: name.clone(),
         host,

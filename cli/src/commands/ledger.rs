@@ -1,6 +1,7 @@
 //! `muster ledger`: exports the ledger.
 
-use crate::client::{self, Client};
+use muster_client::response;
+
 use crate::{Global, Outcome, Verdict};
 
 #[derive(clap::Subcommand)]
@@ -10,7 +11,10 @@ pub enum Command {
 }
 
 pub fn run(global: &Global, Command::Export: &Command) -> Outcome {
-    let response = Client::connect(global)?.fetch("/ledger", &[])?;
-    std::io::copy(&mut client::reader(response), &mut std::io::stdout().lock())?;
+    let response = global.connect()?.fetch("/ledger", &[])?;
+    std::io::copy(
+        &mut response::reader(response),
+        &mut std::io::stdout().lock(),
+    )?;
     Ok(Verdict::Good)
 }

@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use muster_client::local_pool::STOPPED_MARK;
 use muster_coordinator::home::Home;
 use muster_coordinator::{Bus, Coordinator, Settings};
+use muster_net::otlp::Otlp;
 use muster_proto::{Refusal, disk, text};
 use rustix::process::{Pid, Signal};
 
 use super::worker::MachineArgs;
 use crate::Outcome;
-use crate::client::local::STOPPED;
 use crate::serve::{self, LogArgs};
-use crate::telemetry::Otlp;
 
 const WORKER: &str = "local";
 const CHECK: Duration = Duration::from_millis(500);
@@ -35,7 +35,7 @@ pub fn run(args: &Args) -> Outcome {
     // Checked here, where the command that started the pool is still listening.
     args.machine
         .config(WORKER.parse().map_err(anyhow::Error::msg)?)?;
-    let root = crate::home()?;
+    let root = muster_client::home()?;
     let program = std::env::current_exe()?;
     let started_in = std::env::current_dir()?;
     if muster_worker::home::serves_a_cluster(&root) {
@@ -51,10 +51,10 @@ pub fn run(args: &Args) -> Outcome {
     }
     let home = Home::lock(&root)?;
     std::env::set_current_dir(&root)?;
-    disk::if_found(std::fs::remove_file(STOPPED))?;
+    disk::if_found(std::fs::remove_file(STOPPED_MARK))?;
     serve::run(args.log, async {
         let signalled = serve::on_signal()?;
-        let collector = Otlp::shared(&Otlp::start("muster-coordinator"));
+        let collector = Otlp::start("muster-coordinator").map(Otlp::into_collector);
         let coordinator = Coordinator::start(
             home,
             Bus::Local,
@@ -68,7 +68,7 @@ pub fn run(args: &Args) -> Outcome {
         tokio::select! {
             result = keep_a_worker(&root, program, started_in) => result?,
             result = await_idleness(&coordinator, Duration::from_millis(args.idle)) => result?,
-            () = coordinator.asked_to_stop() => std::fs::write(STOPPED, "")?,
+            () = coordinator.asked_to_stop() => std::fs::write(STOPPED_MARK, "")?,
             () = signalled => {}
         }
         // A command that comes now waits for the lock, and then starts a new pool.

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use muster_client::Client;
+use muster_client::log::Log;
 use muster_proto::api::{UnitRow, UnitState};
 use muster_proto::{Code, JobId, Refusal};
 use serde_json::json;
 
 use super::{Job, answer, word};
-use crate::client::Client;
-use crate::show::log::Log;
 use crate::show::{self, job};
 use crate::{Global, Outcome, Verdict};
 
@@ -43,7 +43,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let job = client.status(&args.job.job)?.job;
     if args.failed {
         return failures(global, &client, job, args.lines);
@@ -53,7 +53,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         .clone()
         .map_or_else(|| only_unit(&client, job), Ok)?;
     if args.follow {
-        client.wait_until(None);
+        client.retry_until(None);
     }
     let log = Log {
         client: &client,
@@ -64,13 +64,16 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     };
     if global.json {
         let mut bytes = Vec::new();
-        let attempt = log.copy(&mut bytes, &|| args.follow)?;
+        let attempt = log.copy(0, &mut bytes, &|| args.follow)?.attempt;
         show::json(
             &json!({"job": job, "unit": unit, "attempt": attempt, "log": String::from_utf8_lossy(&bytes)}),
         )?;
     } else if args.follow && args.attempt.is_none() {
         follow(&client, job, &unit, args.setup)?;
-    } else if log.copy(&mut std::io::stdout(), &|| args.follow)? == 0
+    } else if log
+        .copy(0, &mut std::io::stdout(), &|| args.follow)?
+        .attempt
+        == 0
         && row(&client, job, &unit)?.receipt.is_none()
     {
         tell!(
@@ -112,7 +115,7 @@ fn row(client: &Client, job: JobId, unit: &str) -> Result<UnitRow, Refusal> {
 
 /// Prints a unit's attempts as they come, until it has ended or its job has come to rest.
 pub fn follow(client: &Client, job: JobId, unit: &str, setup: bool) -> anyhow::Result<()> {
-    client.wait_until(None);
+    client.retry_until(None);
     let is_moving = || client.status(job).is_ok_and(|status| !status.at_rest());
     let mut log = Log {
         client,
@@ -122,7 +125,7 @@ pub fn follow(client: &Client, job: JobId, unit: &str, setup: bool) -> anyhow::R
         setup,
     };
     loop {
-        let printed = match (log.copy(&mut show::Stdout, &is_moving), log.attempt) {
+        let printed = match (log.copy(0, &mut show::Stdout, &is_moving), log.attempt) {
             // Its lease was given back before it started, and its number with it.
             (Err(error), Some(next))
                 if error
@@ -131,7 +134,7 @@ pub fn follow(client: &Client, job: JobId, unit: &str, setup: bool) -> anyhow::R
             {
                 next - 1
             }
-            (printed, _) => printed?,
+            (printed, _) => printed?.attempt,
         };
         loop {
             let was_moving = is_moving();
@@ -150,10 +153,10 @@ pub fn follow(client: &Client, job: JobId, unit: &str, setup: bool) -> anyhow::R
 }
 
 fn failures(global: &Global, client: &Client, id: JobId, lines: usize) -> Outcome {
-    let mut rows = job::units_in(client, id, UnitState::Failed, None)?;
-    rows.extend(job::units_in(client, id, UnitState::Blocked, None)?);
+    let mut rows = client.units_in(id, UnitState::Failed, None)?;
+    rows.extend(client.units_in(id, UnitState::Blocked, None)?);
     let described = |row: &UnitRow| {
-        let tail = Log::newest(client, id, &row.id).tail(lines)?;
+        let tail = crate::show::log::last_lines(Log::current(client, id, &row.id), lines)?;
         Ok(
             json!({"unit": row.id, "state": row.state, "params": row.params, "reason": row.reason, "log": tail.join("\n")}),
         )

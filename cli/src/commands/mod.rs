@@ -37,6 +37,7 @@ mod token;
 mod units;
 mod verify;
 mod wait;
+mod webhook;
 mod why;
 mod worker;
 mod workers;
@@ -135,9 +136,9 @@ pub enum Command {
     Completions(completions::Args),
     /// Print the JSON Schema of a plan, for editors
     Schema,
-    #[command(name = crate::client::local::COMMAND, hide = true)]
+    #[command(name = muster_client::local_pool::COMMAND, hide = true)]
     LocalPool(local_pool::Args),
-    #[command(name = crate::telemetry::COMMAND, hide = true)]
+    #[command(name = muster_net::otlp::DELIVER_COMMAND, hide = true)]
     Span { span: String },
     #[command(name = muster_proto::role::COMMAND, hide = true)]
     Role { assignment: std::path::PathBuf },
@@ -180,7 +181,7 @@ impl Command {
             Command::Gc(args) => gc::run(global, &args),
             Command::Doctor => doctor::run(global),
             Command::Stop => stop::run(global),
-            Command::Coordinator(args) => coordinator::run(global, *args),
+            Command::Coordinator(args) => coordinator::run(*args),
             Command::Invite(args) => invite::run(global, args),
             Command::Token(command) => token::run(global, command),
             Command::Report(args) => report::run(global, &args),
@@ -191,11 +192,11 @@ impl Command {
             Command::Handoff(args) => handoff::run(global, &args),
             Command::Study(command) => study::run(global, &command),
             Command::Engine(args) => engine::run(global, &args),
-            Command::Role { assignment } => crate::role::run(&assignment),
-            Command::Post => crate::external_http::post(),
+            Command::Role { assignment } => muster_role::run(&assignment).map(Verdict::of),
+            Command::Post => webhook::run(),
             Command::Campaign(command) => campaign::run(global, command),
             Command::Health => health::run(global),
-            Command::Span { span } => crate::telemetry::deliver_one(&span),
+            Command::Span { span } => muster_net::otlp::deliver_one(&span).map(|()| Verdict::Good),
             Command::Worker(args) => worker::run(global, *args),
             Command::Completions(args) => completions::run(&args),
             Command::Schema => {

@@ -6,7 +6,6 @@ use muster_proto::receipt::{GpuUse, Input, Revision};
 use muster_proto::text;
 
 use super::{Unit, answer};
-use crate::client::Client;
 use crate::show::results::finite;
 use crate::{Global, Outcome, show};
 
@@ -20,7 +19,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let mut stored: StoredReceipt = client.get(
         &args.unit.route("receipt"),
         &[("attempt", args.attempt.map(|it| it.to_string()))],

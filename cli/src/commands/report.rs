@@ -6,14 +6,14 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use indexmap::IndexMap;
-use muster_proto::api::{JobStatus, WorkerRow};
+use muster_client::{Client, response};
+use muster_proto::api::JobStatus;
 use muster_proto::plan::Goal;
 use muster_proto::views::{AttemptRow, Attempts, Ending, Progress};
 use muster_proto::{Code, JobId, Refusal, text};
 use serde_json::{Value, json};
 
 use super::{Job, answer};
-use crate::client::{self, Client};
 use crate::{Global, Outcome};
 
 const LOG_BYTES: u64 = 32 << 10;
@@ -38,7 +38,7 @@ pub struct Args {
 pub fn run(global: &Global, args: &Args) -> Outcome {
     write(
         global,
-        &Client::connect(global)?,
+        &global.connect()?,
         &args.job.job,
         args.output.clone(),
         args.details,
@@ -64,9 +64,9 @@ pub fn write(
         .map(|&unit| Ok((unit, details(client, job, unit)?)))
         .collect::<Result<_, Refusal>>()?;
     let used: HashSet<_> = rows().filter_map(|row| row.2.as_ref()).collect();
-    let mut workers: Vec<WorkerRow> = client.get("/workers", &[])?;
+    let mut workers = client.workers()?;
     workers.retain(|row| used.contains(&row.name));
-    client.allow_any_time();
+    client.disable_timeout();
     let (pool, chain): (Value, Value) = (client.get("/pool", &[])?, client.get("/chain", &[])?);
     let study = status
         .study
@@ -160,7 +160,7 @@ fn details(client: &Client, job: JobId, unit: &str) -> Result<Value, Refusal> {
     let why: Value = client.get(&route("why"), &[])?;
     let series: Value = client.get(&route("series"), &[("points", Some(POINTS.to_string()))])?;
     let log = client.fetch(&route("log"), &[("tail", Some(LOG_BYTES.to_string()))])?;
-    let offset: u64 = client::header(&log, muster_proto::api::log_header::OFFSET)?;
-    let log = json!({"offset": offset, "text": String::from_utf8_lossy(&client::bytes(log)?)});
+    let offset: u64 = response::header(&log, muster_proto::api::log_header::OFFSET)?;
+    let log = json!({"offset": offset, "text": String::from_utf8_lossy(&response::bytes(log)?)});
     Ok(json!({"why": why, "receipt": receipt, "series": series, "log": log}))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use muster_client::Client;
 use muster_proto::api::{Recipe, StoredReceipt};
 use muster_proto::plan::{Block, Cells, Plan, Spec};
 use muster_proto::receipt::{Outcome as Ending, Receipt};
@@ -11,9 +12,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Unit, answer};
-use crate::client::Client;
 use crate::show::{self, Table, job};
-use crate::{Global, Outcome, Verdict, plan_args};
+use crate::{Global, Outcome, Verdict};
 
 /// One thing that both attempts report.
 #[derive(Serialize)]
@@ -26,7 +26,7 @@ struct Compared {
 
 /// Exits with 1 if the ending, a metric, a file or a data set differs. Logs and times are not compared.
 pub fn run(global: &Global, args: &Unit) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let recipe: Recipe = client.get(&args.route("recipe"), &[])?;
     let original = format!("{}/{}", recipe.job, recipe.unit);
     let first: StoredReceipt = client.get(
@@ -48,7 +48,7 @@ pub fn run(global: &Global, args: &Unit) -> Outcome {
         .into());
     }
     let plan = plan_of(&recipe);
-    let submitted = plan_args::post(
+    let submitted = crate::submission::post(
         &client,
         "/jobs",
         &plan,
@@ -59,7 +59,7 @@ pub fn run(global: &Global, args: &Unit) -> Outcome {
     super::run::detach_on_interrupt(submitted.job)?;
     tell!("{}: running {original} again", submitted.job);
     show::notes(
-        &first.receipt.resumed_from.map(|_| {
+        first.receipt.resumed_from.map(|_| {
             "the first attempt resumed from a checkpoint; this one starts afresh".to_owned()
         }),
     );

@@ -40,7 +40,7 @@ fn open(file: &Path) -> Result<Box<dyn Read>, Refusal> {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let root = crate::home()?;
+    let root = muster_client::home()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;

@@ -3,7 +3,6 @@
 use muster_proto::api::JobState;
 
 use super::Selection;
-use crate::client::Client;
 use crate::show::results::{Layout, Results};
 use crate::show::{self, Format};
 use crate::{Global, Outcome, Verdict};
@@ -24,7 +23,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let status = client.status(&args.of.job)?;
     let rows = client.get(
         &format!("/jobs/{}/units", status.job),

@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use muster_client::git::Git;
+use muster_client::snapshot;
 use muster_proto::api::{Changed, JobStatus, Retry};
 use muster_proto::plan::{Command, Spec, parse_patch};
 use muster_proto::{features, text};
 
 use super::{Selection, report_change};
-use crate::client::Client;
-use crate::git::Git;
 use crate::roles_file::RolesFile;
 use crate::show::job::here;
-use crate::{Global, Outcome, plan_args, show, snapshot};
+use crate::{Global, Outcome, show};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -48,14 +48,14 @@ pub fn run(global: &Global, args: Args) -> Outcome {
         .map_err(|error| error.in_file("--set"))?;
     let taken = args.code.as_deref().map(snapshot::take).transpose()?;
     let roles = args.roles.as_deref().map(RolesFile::read).transpose()?;
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let status = client.status(&args.of.job)?;
     let job = status.job;
     let mut patched = Spec::new(Command::Exec(Vec::new()));
     set.iter().for_each(|patch| patch.apply(&mut patched));
     let keeps = args.keep_checkpoint.then_some(features::KEEP_CHECKPOINT);
     let drops = args.drop_checkpoint.then_some(features::DROP_CHECKPOINT);
-    plan_args::check_features(
+    crate::submission::check_features(
         &client,
         features::needed_by(&patched).chain(keeps).chain(drops),
     )?;
@@ -76,7 +76,7 @@ pub fn run(global: &Global, args: Args) -> Outcome {
         drop_checkpoint: args.drop_checkpoint,
         set: set.map(Box::new),
         roles: roles.map(|file| file.upload(&client, None)).transpose()?,
-        shell: plan_args::shell(&client),
+        shell: crate::submission::shell(&client),
     };
     let mut changed: Changed = client.post(&format!("/jobs/{job}/retry"), &retry)?;
     if status.is_steered() {

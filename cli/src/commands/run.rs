@@ -1,14 +1,15 @@
 //! `muster run`: submits a command or a plan, and follows it to its end.
 
+use muster_client::Client;
 use muster_proto::api::{JobState, JobStatus, UnitRow};
 use muster_proto::plan::Cells;
 use muster_proto::{JobId, Refusal, text};
 use signal_hook::consts::SIGINT;
 
-use crate::client::Client;
-use crate::plan_args::{PlanArgs, Prepared};
+use crate::plan_args::PlanArgs;
 use crate::show::results::{Layout, Results};
 use crate::show::{self, Format, job};
+use crate::submission::Prepared;
 use crate::{Global, Outcome};
 
 /// A longer table is left to `muster results`.
@@ -34,7 +35,7 @@ pub struct Args {
 pub fn run(global: &Global, args: &Args) -> Outcome {
     let prepared = args.plan.prepare(Vec::new())?;
     check_keys(&prepared, &args.layout)?;
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let submitted = prepared.submit(&client)?;
     let job = submitted.job;
     detach_on_interrupt(job)?;
@@ -144,6 +145,6 @@ fn print_results(client: &Client, status: &JobStatus, layout: &Layout) -> anyhow
             results.rows.len()
         )?;
     }
-    show::notes(&results.note_on_hidden_metrics(job, Format::Table, !shows_cells));
+    show::notes(results.note_on_hidden_metrics(job, Format::Table, !shows_cells));
     Ok(())
 }

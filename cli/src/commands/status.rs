@@ -1,12 +1,12 @@
 //! `muster status`: shows the jobs, or one job.
 
-use muster_proto::api::{JobStatus, UnitState, WorkerRow};
+use muster_client::Client;
+use muster_proto::api::{JobStatus, UnitState};
 use muster_proto::attention::GroupRow;
 use muster_proto::{Timestamp, text};
 use serde_json::json;
 
 use super::{answer, word, workers};
-use crate::client::Client;
 use crate::show::{self, Table, job};
 use crate::{Global, Outcome};
 
@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     if args.groups {
         return groups(global, &client, args.job.as_deref());
     }
@@ -33,7 +33,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         return answer(global, &status, || one(&client, &status));
     }
     let jobs: Vec<JobStatus> = client.get("/jobs", &[("limit", Some(args.limit.to_string()))])?;
-    let rows: Vec<WorkerRow> = client.get("/workers", &[])?;
+    let rows = client.workers()?;
     answer(global, &json!({"jobs": jobs, "workers": rows}), || {
         let mut table = Table::new(["job", "name", "owner", "state", "units", "submitted"]);
         let is_shared = jobs
@@ -72,7 +72,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
             .iter()
             .filter(|it| it.state == muster_proto::api::JobState::Running);
         show::notes(
-            &running
+            running
                 .filter_map(|it| Some(format!("{}: {}", it.job, it.notes.last()?)))
                 .take(5)
                 .collect::<Vec<_>>(),
@@ -85,7 +85,7 @@ fn one(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
     say!("{}", job::headline(status))?;
     if status.counts.running > 0 && status.study.is_none() {
         let mut table = Table::new(["running", "worker", "attempt", "parameters"]);
-        for row in job::units_in(client, status.job, UnitState::Running, Some(10))? {
+        for row in client.units_in(status.job, UnitState::Running, Some(10))? {
             let worker = row
                 .worker
                 .map(|worker| worker.to_string())

@@ -2,17 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+use muster_client::Client;
 use muster_coordinator::home;
 use muster_proto::Refusal;
-use muster_proto::api::{PoolInfo, WorkerRow};
 use muster_proto::text;
 
 use super::answer;
-use crate::client::Client;
 use crate::{Global, Outcome};
 
 pub fn run(global: &Global) -> Outcome {
-    let handed_back = Client::existing(global)?
+    let handed_back = global
+        .connect_if_running()?
         .map(|client| stop(&client))
         .transpose()?;
     answer(
@@ -34,19 +34,15 @@ pub fn run(global: &Global) -> Outcome {
 
 /// How many units run now.
 pub fn running(client: &Client) -> Result<u32, Refusal> {
-    Ok(client
-        .get::<Vec<WorkerRow>>("/workers", &[])?
-        .iter()
-        .map(|worker| worker.running)
-        .sum())
+    Ok(client.workers()?.iter().map(|worker| worker.running).sum())
 }
 
 /// Returns once the pool has let go of its home, with the number of units that it handed back.
 pub fn stop(client: &Client) -> Result<u32, Refusal> {
     let running = running(client)?;
-    let pid = client.get::<PoolInfo>("/pool", &[])?.pid;
+    let pid = client.pool_info()?.pid;
     client.post::<()>("/stop", &())?;
-    let root = crate::home()?;
+    let root = muster_client::home()?;
     let started = Instant::now();
     while home::holder(&root) == Some(pid) {
         if started.elapsed() > Duration::from_secs(300) {

@@ -2,16 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use muster_client::Client;
+use muster_client::project::{Folder, Idea};
+use muster_client::snapshot;
 use muster_proto::api::Changed;
 use muster_proto::study::{CODE, DEFAULT_CYCLES, IDEA, Start, View, documents};
 use muster_proto::{Hash, Refusal};
 
 use super::{answer, report_change, word};
-use crate::client::Client;
-use crate::project::Folder;
 use crate::roles_file::RolesFile;
 use crate::show::job::here;
-use crate::{Global, Outcome, plan_args, show, snapshot};
+use crate::{Global, Outcome, plan_args, show};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -75,7 +76,7 @@ fn start(global: &Global, args: &StartArgs) -> Outcome {
             Ok(show::study::cast(&file.roles, &constraints)?)
         });
     }
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let folder = args
         .project_root
         .as_deref()
@@ -133,7 +134,7 @@ fn take_up(
             &root,
             &format!("the study {job}, with --max-cycles {}", view.max_cycles),
         ))?,
-        () => drop(project.sync(client, false)?),
+        () => drop(project.sync(client, muster_client::project::Refresh::New)?),
     }
     let changed = (project.link.roles_file != Some(file.hash)).then(|| {
         format!(
@@ -170,7 +171,9 @@ fn begin(
         .chain(&file.folder)
         .map(|folder| folder.join(CODE))
         .find(|code| code.is_dir());
-    let code = code.map(|code| snapshot::take_alone(&code)).transpose()?;
+    let code = code
+        .map(|code| snapshot::take_standalone(&code))
+        .transpose()?;
     code.iter()
         .try_for_each(|code| client.upload(&code.blobs))?;
     let roles_file = Some(file.hash);
@@ -181,18 +184,28 @@ fn begin(
         code: code.map(|code| code.hash),
         max_cycles: Some(args.max_cycles),
         folder: root.map(|root| root.to_string_lossy().into_owned()),
-        shell: plan_args::shell(client),
+        shell: crate::submission::shell(client),
         ..Start::default()
     };
     let started: Changed = client.post("/studies", &start)?;
     folder
-        .map(|folder| folder.bind(client, started.job, roles_file, Some((&args.idea, &idea))))
+        .map(|folder| {
+            folder.bind(
+                client,
+                started.job,
+                roles_file,
+                Some(Idea {
+                    path: &args.idea,
+                    bytes: &idea,
+                }),
+            )
+        })
         .transpose()?;
     Ok(started)
 }
 
 fn sync(global: &Global, args: &SyncArgs) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let status = args
         .job
         .as_ref()
@@ -228,7 +241,7 @@ fn sync(global: &Global, args: &SyncArgs) -> Outcome {
         }
         None => Folder::lock(&root)?.open(&client)?,
     };
-    let view = project.sync(&client, true)?;
+    let view = project.sync(&client, muster_client::project::Refresh::Everything)?;
     let root = project.folder.root.to_string_lossy();
     answer(
         global,

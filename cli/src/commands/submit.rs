@@ -5,9 +5,9 @@ use muster_proto::text;
 use serde_json::json;
 
 use super::{answer, report_change};
-use crate::client::Client;
-use crate::plan_args::{PlanArgs, Prepared};
+use crate::plan_args::PlanArgs;
 use crate::show::{self, Table};
+use crate::submission::Prepared;
 use crate::{Global, Outcome};
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     if args.dry_run {
         return list(global, &prepared);
     }
-    let submitted = prepared.submit(&Client::connect(global)?)?;
+    let submitted = prepared.submit(&global.connect()?)?;
     let job = submitted.job;
     let name = show::plain(&prepared.plan.name);
     report_change(

@@ -1,12 +1,12 @@
 //! `muster token`: makes, lists and revokes users' tokens.
 
+use muster_client::Client;
 use muster_proto::Hash;
 use muster_proto::access::{NewToken, Role, TokenRow};
 use muster_proto::ids::parse_name;
 use serde_json::json;
 
 use super::answer;
-use crate::client::Client;
 use crate::show::Table;
 use crate::{Global, Outcome};
 
@@ -32,7 +32,7 @@ pub enum Command {
 }
 
 pub fn run(global: &Global, command: Command) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     match command {
         Command::Create { name, role } => create(global, &client, name, role),
         Command::List => list(global, &client),

@@ -4,7 +4,6 @@ use muster_proto::api::{UnitRow, UnitState};
 use muster_proto::text;
 
 use super::Selection;
-use crate::client::Client;
 use crate::show::results::finite;
 use crate::show::{self, Table};
 use crate::{Global, Outcome, Verdict};
@@ -23,8 +22,9 @@ pub fn run(global: &Global, args: Args) -> Outcome {
         ("unit", args.of.unit),
         ("state", args.state.map(|state| state.to_string())),
     ];
-    let rows: Vec<UnitRow> =
-        Client::connect(global)?.get(&format!("/jobs/{}/units", args.of.job), &query)?;
+    let rows: Vec<UnitRow> = global
+        .connect()?
+        .get(&format!("/jobs/{}/units", args.of.job), &query)?;
     if global.json {
         let with_nulls = |row: &UnitRow| {
             let mut value = serde_json::json!(row);

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
+use muster_client::response;
 use muster_engine::campaign::CampaignVerifier;
 use muster_proto::api::{Audit, PoolInfo};
 use muster_proto::ids::PoolKey;
@@ -12,7 +13,6 @@ use muster_proto::{Code, Refusal, Timestamp, disk, text};
 use serde_json::json;
 
 use super::answer;
-use crate::client::{self, Client};
 use crate::{Global, Outcome, show};
 
 #[derive(clap::Args)]
@@ -131,9 +131,9 @@ fn check_pool(
     args: &Args,
     campaigns: &mut Campaigns,
 ) -> anyhow::Result<(Verified, Option<Head>, Option<Audit>)> {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let PoolInfo { key, restored, .. } = client.get("/pool", &[])?;
-    let memory = crate::home()?.join("heads").join(key.to_string());
+    let memory = muster_client::home()?.join("heads").join(key.to_string());
     let bookmark = fs::read_to_string(&memory)
         .ok()
         .and_then(|text| text.parse::<Bookmark>().ok());
@@ -141,7 +141,7 @@ fn check_pool(
         *campaigns = Campaigns::default();
         // Only the signed ledger's own word counts for a restore.
         let mut recorded = None;
-        let export = lines(client::reader(client.fetch("/ledger", &[])?))
+        let export = lines(response::reader(client.fetch("/ledger", &[])?))
             .inspect(|line| campaigns.take(line));
         let export = export
             .inspect(|line| recorded = line.as_deref().ok().and_then(restore_in).or(recorded));
@@ -181,7 +181,7 @@ fn check_pool(
     {
         tell!("note: this head will not be remembered: {error}");
     }
-    client.allow_any_time();
+    client.disable_timeout();
     let audit: Audit = client.get("/audit", &[])?;
     if let Some(bad) = &audit.first_bad {
         let (code, fault) = if bad.missing {
@@ -261,8 +261,8 @@ fn is_something_else(file: impl BufRead) -> bool {
 
 /// The first line at which an export of the pool within reach differs from that pool's own ledger.
 fn first_difference(global: &Global, key: Option<PoolKey>, export: impl BufRead) -> Option<u64> {
-    let has_pool = global.server.is_some() || crate::home().ok()?.join("pool").exists();
-    let client = has_pool.then(|| Client::connect(global).ok())??;
+    let has_pool = global.server.is_some() || muster_client::home().ok()?.join("pool").exists();
+    let client = has_pool.then(|| global.connect().ok())??;
     let mut export = lines(export).map_while(Result::ok).peekable();
     let named = serde_json::from_slice::<Entry>(export.peek()?)
         .ok()
@@ -272,10 +272,10 @@ fn first_difference(global: &Global, key: Option<PoolKey>, export: impl BufRead)
     } else {
         None
     };
-    if key.or(named)? != client.get::<PoolInfo>("/pool", &[]).ok()?.key {
+    if key.or(named)? != client.pool_info().ok()?.key {
         return None;
     }
-    let own = lines(client::reader(client.fetch("/ledger", &[]).ok()?)).map_while(Result::ok);
+    let own = lines(response::reader(client.fetch("/ledger", &[]).ok()?)).map_while(Result::ok);
     export
         .zip(own)
         .position(|(given, own)| given != own)

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use muster_client::Client;
 use muster_proto::{JobId, text};
 
 use super::{Job, answer};
-use crate::client::Client;
 use crate::show::job;
 use crate::{Global, Outcome};
 
@@ -22,7 +22,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     let deadline = args
         .timeout
         .and_then(|millis| Instant::now().checked_add(Duration::from_millis(millis)));
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let id = client.status(&args.job.job)?.job;
     until_rest(global, &client, id, deadline, &[])
 }

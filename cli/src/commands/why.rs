@@ -1,15 +1,14 @@
 //! `muster why`: says what a unit waits for, or how it failed.
 
+use muster_client::log::Log;
 use muster_proto::api::{UnitState, Why};
 use muster_proto::text;
 
 use super::{Unit, answer};
-use crate::client::Client;
-use crate::show::log::Log;
 use crate::{Global, Outcome, show};
 
 pub fn run(global: &Global, args: &Unit) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let why: Why = client.get(&args.route("why"), &[])?;
     answer(global, &why, || {
         let Why {
@@ -29,8 +28,7 @@ pub fn run(global: &Global, args: &Unit) -> Outcome {
             .iter()
             .try_for_each(|reason| say!("  {}", show::plain(reason)))?;
         if matches!(state, UnitState::Failed | UnitState::Blocked) {
-            Log::newest(&client, *job, unit)
-                .tail(15)?
+            crate::show::log::last_lines(Log::current(&client, *job, unit), 15)?
                 .iter()
                 .try_for_each(|line| say!("  | {line}"))?;
             say!("next: muster logs {job} {unit}; muster retry {job} {unit}")?;

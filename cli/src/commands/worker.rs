@@ -8,6 +8,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use muster_net::nats::{Connection, Connector, Server};
+use muster_net::otlp::Otlp;
 use muster_proto::ids::parse_name;
 use muster_proto::invite::Invite;
 use muster_proto::machine::Gpu;
@@ -16,9 +18,8 @@ use muster_worker::home::Home;
 use muster_worker::{Bus, Config, Exit};
 
 use self::restart::Invocation;
-use crate::nats::{NatsArgs, Server};
+use crate::nats_args::NatsArgs;
 use crate::serve::{self, LogArgs};
-use crate::telemetry::Otlp;
 use crate::{Global, Outcome};
 
 const JOIN: &str = "MUSTER_JOIN";
@@ -189,7 +190,7 @@ fn default_name(root: &Path, home: &Home) -> Result<WorkerName, String> {
         .next()
         .unwrap_or_default()
         .replace(|it: char| !it.is_ascii_alphanumeric() && it != '_', "-");
-    match Some(root) == crate::default_home().as_deref() && !host.is_empty() {
+    match Some(root) == muster_client::default_home().as_deref() && !host.is_empty() {
         true => format!("{host:.56}").parse(),
         false => format!("{host:.56}-{:.4}", home.identity.id).parse(),
     }
@@ -259,7 +260,7 @@ impl Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Outcome {
-    let root = crate::home()?;
+    let root = muster_client::home()?;
     if args.restart {
         let pid = restart::restart(&root)?;
         let said = serde_json::json!({"restarted": true, "pid": pid});
@@ -288,21 +289,24 @@ pub fn run(global: &Global, args: Args) -> Outcome {
         let bus = match &server {
             Some(server) => {
                 let subjects = invite.map_or(&args.bus.pool, |invite| &invite.pool).clone();
-                let (client, connections) = args
-                    .bus
-                    .connect(server, subjects.inbox(&config.name), None)
-                    .await?;
+                let connector = Connector {
+                    server,
+                    security: args.bus.security(),
+                    inbox: subjects.inbox(&config.name),
+                    timeout: None,
+                };
+                let Connection {
+                    client,
+                    connections,
+                } = connector.connect().await?;
                 invite.map_or(Ok(()), |invite| {
                     taken_over.home.keep_invite(&invite.to_string())
                 })?;
-                let transfers = args
-                    .bus
-                    .connect_for_transfers(server, subjects.inbox(&config.name), None)
-                    .await?;
+                let transfers = connector.connect_for_transfers().await?;
                 Bus::Nats {
                     client,
                     connections,
-                    transfers: Some(transfers),
+                    transfers: Some((transfers.client, transfers.connections)),
                     subjects,
                 }
             }
@@ -313,7 +317,7 @@ pub fn run(global: &Global, args: Args) -> Outcome {
             }
         };
         let otlp = Otlp::start("muster-worker");
-        config.collector = Otlp::shared(&otlp);
+        config.collector = otlp.clone().map(Otlp::into_collector);
         let result = muster_worker::run(config, taken_over, bus).await;
         otlp.iter().for_each(|otlp| otlp.finish());
         match result? {

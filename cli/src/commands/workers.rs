@@ -4,12 +4,11 @@ use muster_proto::api::{WorkerRow, WorkerState};
 use muster_proto::text;
 
 use super::answer;
-use crate::client::Client;
 use crate::show::{self, Table};
 use crate::{Global, Outcome};
 
 pub fn run(global: &Global) -> Outcome {
-    let rows: Vec<WorkerRow> = Client::connect(global)?.get("/workers", &[])?;
+    let rows = global.connect()?.workers()?;
     answer(global, &rows, || {
         print(&rows)?;
         print_gpus(&rows)
@@ -104,7 +103,7 @@ fn print_gpus(rows: &[WorkerRow]) -> anyhow::Result<()> {
             }
         }
     }
-    show::notes(&without.take(5).collect::<Vec<_>>());
+    show::notes(without.take(5).collect::<Vec<_>>());
     Ok(())
 }
 

@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use muster_client::snapshot::Snapshot;
 use muster_proto::files::InnerPath;
 use muster_proto::plan::{Command, Params, Plan, checkpoint_folder};
-
-use crate::snapshot::Snapshot;
 
 /// The commands of a plan with more entries than this were written by a program, and repeat themselves.
 const ENTRIES_READ: usize = 100;

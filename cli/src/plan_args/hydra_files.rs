@@ -4,9 +4,8 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use muster_client::snapshot::Snapshot;
 use muster_proto::plan::hydra::Files;
-
-use crate::snapshot::Snapshot;
 
 /// A larger file is data, and neither a config nor a script.
 const LARGEST_FILE_BYTES: u64 = 1 << 20;

@@ -3,21 +3,19 @@
 mod fields;
 mod hints;
 mod hydra_files;
-mod send;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use muster_client::snapshot::{self, Snapshot};
 use muster_proto::plan::document::Node;
 use muster_proto::plan::{
     self, Code, Loaded, Options, Outline, Params, Plan, hydra, inline, wandb,
 };
 use muster_proto::{Refusal, limits};
 
-pub use send::{Prepared, check_features, check_secrets, post, shell};
-
 use crate::roles_file::RolesFile;
-use crate::snapshot::{self, Snapshot};
+use crate::submission::Prepared;
 use fields::Fields;
 use hydra_files::SnapshotFiles;
 
@@ -117,7 +115,7 @@ impl PlanArgs {
             ),
         );
         crate::show::notes(
-            &snapshot
+            snapshot
                 .as_ref()
                 .map(|snapshot| hints::about(&plan, snapshot))
                 .unwrap_or_default(),

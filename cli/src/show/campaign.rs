@@ -2,13 +2,13 @@
 
 use std::io;
 
+use muster_client::Client;
 use muster_proto::api::{JobState, JobStatus};
 use muster_proto::campaign::view::{Comparison, Node, View};
 use muster_proto::campaign::{Ruling, State};
 use muster_proto::text::{self, figure};
 
 use super::{Table, plain};
-use crate::client::Client;
 
 fn comparison(view: &View, it: &Comparison) -> String {
     let interval = it.gain.ci95.map_or(String::new(), |half| {

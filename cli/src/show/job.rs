@@ -5,13 +5,13 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use muster_client::Client;
+use muster_client::log::Log;
+use muster_client::project::Project;
 use muster_proto::api::{JobState, JobStatus, UnitRow, UnitState};
 use muster_proto::{Code, JobId, Refusal, text};
 
-use super::log::Log;
 use super::{pairs, plain};
-use crate::client::Client;
-use crate::project::Project;
 use crate::{Verdict, show};
 
 const FAILURES_SHOWN: usize = 3;
@@ -65,7 +65,7 @@ pub fn await_rest(
     let mut narrated = None;
     let mut told: HashSet<String> = told.iter().map(|note| gist(note)).collect();
     loop {
-        client.wait_until(deadline);
+        client.retry_until(deadline);
         let wait = deadline.map_or(round, |deadline| {
             round.min(deadline.saturating_duration_since(Instant::now()))
         });
@@ -103,7 +103,7 @@ pub fn await_rest(
 /// Tells what has been decided since event `after`, and keeps the project's folder current. Gives the last event.
 fn narrate(client: &Client, status: &JobStatus, after: Option<u64>) -> Result<u64, Refusal> {
     let mut last = after.unwrap_or_default();
-    for entry in crate::client::entries(&client.events(Some(status.job), last, false)?) {
+    for entry in muster_client::response::ledger_entries(&client.events(Some(status.job), last)?) {
         for note in entry
             .event
             .decisions()
@@ -117,7 +117,9 @@ fn narrate(client: &Client, status: &JobStatus, after: Option<u64>) -> Result<u6
     let project = (after != Some(last))
         .then(|| Project::of(client, status))
         .flatten();
-    if let Some(Err(error)) = project.map(|mut project| project.sync(client, false)) {
+    if let Some(Err(error)) =
+        project.map(|mut project| project.sync(client, muster_client::project::Refresh::New))
+    {
         tell!("note: its project folder is not up to date: {error:#}");
     }
     Ok(last)
@@ -126,21 +128,6 @@ fn narrate(client: &Client, status: &JobStatus, after: Option<u64>) -> Result<u6
 /// A note without its numbers, which change from moment to moment.
 fn gist(note: &str) -> String {
     note.replace(|letter: char| letter.is_ascii_digit(), "")
-}
-
-pub fn units_in(
-    client: &Client,
-    job: JobId,
-    state: UnitState,
-    most: Option<usize>,
-) -> Result<Vec<UnitRow>, Refusal> {
-    client.get(
-        &format!("/jobs/{job}/units"),
-        &[
-            ("state", Some(state.to_string())),
-            ("limit", most.map(|most| most.to_string())),
-        ],
-    )
 }
 
 /// A unit that went wrong: its parameters, the reason, and its last lines.
@@ -161,7 +148,7 @@ pub fn failure(client: &Client, job: JobId, row: &UnitRow, lines: usize) -> anyh
         plain(&params),
         show::state(row.state.as_str())
     )?;
-    for line in Log::newest(client, job, &row.id).tail(lines)? {
+    for line in crate::show::log::last_lines(Log::current(client, job, &row.id), lines)? {
         say!("  | {line}")?;
     }
     Ok(())
@@ -189,7 +176,7 @@ pub fn trouble(client: &Client, status: &JobStatus, with_logs: bool) -> anyhow::
         (UnitState::Blocked, counts.blocked),
     ] {
         if count > 0 {
-            rows.extend(units_in(client, job, state, Some(FAILURES_SHOWN))?);
+            rows.extend(client.units_in(job, state, Some(FAILURES_SHOWN))?);
         }
     }
     for row in &rows {

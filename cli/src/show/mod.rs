@@ -14,21 +14,9 @@ use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 
+pub use muster_client::terminal::{note, plain};
 pub use stdout::Stdout;
 pub use table::{Format, Table, for_markdown, for_spreadsheet};
-
-/// `text` with its control characters spelt out.
-pub fn plain(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if letter.is_control() {
-            shown.extend(letter.escape_default())
-        } else {
-            shown.push(letter)
-        }
-    }
-    shown
-}
 
 pub fn json(value: &impl Serialize) -> io::Result<()> {
     let mut out = io::BufWriter::new(Stdout);
@@ -40,9 +28,9 @@ pub fn json(value: &impl Serialize) -> io::Result<()> {
     out.flush()
 }
 
-pub fn notes<'a>(notes: impl IntoIterator<Item = &'a String>) {
-    for note in notes {
-        tell!("note: {}", plain(note));
+pub fn notes(notes: impl IntoIterator<Item = impl std::fmt::Display>) {
+    for remark in notes {
+        note(remark);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use muster_client::Client;
 use muster_proto::api::{JobState, JobStatus};
 use muster_proto::plan::roles::Roles;
 use muster_proto::role::Agent;
@@ -9,7 +10,6 @@ use muster_proto::study::{Stage, View};
 use muster_proto::text;
 
 use super::{Table, job, number, plain};
-use crate::client::Client;
 
 pub fn print(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
     let (id, view): (_, View) = (

@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
+use muster_client::Client;
+use muster_client::git::Git;
+use muster_client::snapshot;
 use muster_proto::campaign::view::{Addition, Change, Request};
 use muster_proto::files::Tree;
 use serde_json::json;
 
-use crate::client::Client;
 use crate::commands::{Job, answer};
-use crate::git::Git;
-use crate::{Global, Outcome, show, snapshot};
+use crate::{Global, Outcome, show};
 
 /// More changed files than this are probably more than one idea.
 const FILES: usize = 25;
@@ -55,7 +56,7 @@ pub fn run(
     }: Args,
 ) -> Outcome {
     let taken = snapshot::take(&dir)?;
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let job = client.status(&of.job)?.job;
     client.upload(&taken.blobs)?;
     let reply = super::ask(
@@ -72,7 +73,7 @@ pub fn run(
         false,
     )?;
     let Some(change) = reply.change.as_ref().filter(|_| dry_run) else {
-        show::notes(&reply.change.as_ref().map(|it| {
+        show::notes(reply.change.as_ref().map(|it| {
             format!(
                 "it changes {} of the code of {}",
                 muster_proto::text::count(it.files.len(), "file"),
@@ -144,7 +145,7 @@ fn diff(client: &Client, change: &Change, taken: &snapshot::Snapshot) -> anyhow:
         )?;
     }
     // It fails whenever there is a difference, so only the lack of its output tells of a fault.
-    let failure = Git::apart(folder.path())
+    let failure = Git::isolated(folder.path())
         .run(&[
             "diff",
             "--no-index",

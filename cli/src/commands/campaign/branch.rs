@@ -4,15 +4,15 @@ use std::collections::HashSet;
 use std::io::Write;
 use std::path::PathBuf;
 
+use muster_client::Client;
+use muster_client::git::Git;
 use muster_proto::campaign::view::{Commit, View};
 use muster_proto::files::Tree;
 use muster_proto::{Refusal, Timestamp, text};
 use serde_json::json;
 
 use super::start::harness_of;
-use crate::client::Client;
 use crate::commands::{Job, answer};
-use crate::git::Git;
 use crate::{Global, Outcome, show};
 
 #[derive(clap::Args)]
@@ -109,7 +109,7 @@ fn write_changes(
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let view = super::view(&client, &args.of)?;
     let own = client
         .status(view.job)?
@@ -173,12 +173,12 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         write_changes(&client, &mut stream, &prefix, &before, &tree)?;
         before = tree;
     }
-    git.feed(&["fast-import", "--quiet"], &stream)
+    git.run_with_input(&["fast-import", "--quiet"], &stream)
         .map_err(|why| Refusal::bad_input(why, "check the repository"))?;
     let commit = git.run(&["rev-parse", &branch]).unwrap_or_default();
     let changes = view.trunk.iter().filter(|it| it.key.is_some()).count();
     show::notes(
-        &(view.head.code != view.trunk[view.trunk.len() - 1].code)
+        (view.head.code != view.trunk[view.trunk.len() - 1].code)
             .then(|| "what is kept but not yet confirmed is not on it".to_owned()),
     );
     answer(

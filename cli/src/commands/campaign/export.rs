@@ -1,12 +1,12 @@
 //! `muster campaign export`: prints a campaign's results for other tools.
 
+use muster_client::{Client, response};
 use muster_proto::campaign::State;
 use muster_proto::campaign::view::View;
 use muster_proto::{Hash, ledger};
 use serde_json::{Value, json};
 
 use super::start::harness_of;
-use crate::client::{self, Client};
 use crate::commands::Job;
 use crate::{Global, Outcome, Verdict, show};
 
@@ -154,8 +154,8 @@ fn ar(client: &Client, view: &View) -> anyhow::Result<()> {
 
 /// A receipt's hash is that of its line in the ledger.
 fn packet(client: &Client, view: &View) -> anyhow::Result<()> {
-    let events = client.events(Some(view.job), 0, false)?;
-    let receipt = |line: &[u8]| match client::entries(line).next()? {
+    let events = client.events(Some(view.job), 0)?;
+    let receipt = |line: &[u8]| match response::ledger_entries(line).next()? {
         ledger::Entry {
             seq,
             event: ledger::Event::Receipt { receipt, .. },
@@ -179,7 +179,7 @@ fn packet(client: &Client, view: &View) -> anyhow::Result<()> {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let view = super::view(&client, &args.of)?;
     match args.format.unwrap_or(if global.json {
         Format::Packet

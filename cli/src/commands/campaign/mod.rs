@@ -8,14 +8,14 @@ mod start;
 
 use std::path::PathBuf;
 
+use muster_client::Client;
 use muster_proto::campaign::view::{Reply, Request, View};
 use muster_proto::campaign::{Choice, Order, ROOT};
 use muster_proto::{JobId, Refusal};
 use serde_json::json;
 
 use super::{Job, answer};
-use crate::client::Client;
-use crate::{Global, Outcome, plan_args, show};
+use crate::{Global, Outcome, show};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -119,7 +119,9 @@ fn view(client: &Client, job: &Job) -> Result<View, Refusal> {
 }
 
 fn ask(client: &Client, job: JobId, request: &Request, with_shell: bool) -> Result<Reply, Refusal> {
-    let shell = with_shell.then(|| plan_args::shell(client)).flatten();
+    let shell = with_shell
+        .then(|| crate::submission::shell(client))
+        .flatten();
     client.post(
         &format!("/jobs/{job}/campaign"),
         &json!({"request": request, "shell": shell}),
@@ -143,7 +145,7 @@ fn print_reply(global: &Global, job: JobId, reply: &Reply) -> Outcome {
 
 pub fn run(global: &Global, command: Command) -> Outcome {
     let order = |of: &Job, order| {
-        let client = Client::connect(global)?;
+        let client = global.connect()?;
         let job = client.status(&of.job)?.job;
         print_reply(
             global,
@@ -186,7 +188,7 @@ pub fn run(global: &Global, command: Command) -> Outcome {
         Command::Rebaseline { of, file } => start::rebaseline(global, &of, file),
         Command::Stop { of, now } => order(&of, Order::Stop { now }),
         Command::Tree(of) => {
-            let view = view(&Client::connect(global)?, &of)?;
+            let view = view(&global.connect()?, &of)?;
             answer(
                 global,
                 &json!({"job": view.job, "candidates": view.candidates, "lessons": view.lessons}),
@@ -194,7 +196,7 @@ pub fn run(global: &Global, command: Command) -> Outcome {
             )
         }
         Command::Brief(of) => {
-            let view = view(&Client::connect(global)?, &of)?;
+            let view = view(&global.connect()?, &of)?;
             answer(
                 global,
                 &json!({"job": view.job, "brief": view.brief, "next": view.next}),
@@ -215,7 +217,7 @@ pub fn run(global: &Global, command: Command) -> Outcome {
 
 fn checkout(global: &Global, of: &Job, dir: &std::path::Path, key: Option<&str>) -> Outcome {
     super::checkout::check_empty(dir)?;
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let view = view(&client, of)?;
     let code = match key {
         None | Some("head") => Some(view.head.code),

@@ -9,7 +9,6 @@ use muster_proto::campaign::view::View;
 use muster_proto::plan::Goal;
 use muster_proto::text::figure;
 
-use crate::client::Client;
 use crate::commands::{self, Job, answer};
 use crate::show::{self, campaign, for_markdown};
 use crate::{Global, Outcome};
@@ -148,7 +147,7 @@ fn write(view: &View) -> String {
 }
 
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let view = super::view(&client, &args.of)?;
     let Some(file) = &args.output else {
         return answer(global, &view, || Ok(say!("{}", write(&view).trim_end())?));

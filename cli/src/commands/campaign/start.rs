@@ -2,6 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use muster_client::Client;
+use muster_client::git::Git;
+use muster_client::snapshot::{self, Snapshot};
 use muster_proto::api::Changed;
 use muster_proto::campaign::view::{Request, Start};
 use muster_proto::campaign::{Rules, history};
@@ -10,10 +13,7 @@ use muster_proto::plan::campaign::{self, Harness, matcher};
 use muster_proto::plan::{Code, document};
 use muster_proto::{Hash, Refusal, text};
 
-use crate::client::Client;
 use crate::commands::{Job, answer, report_change, wait};
-use crate::git::Git;
-use crate::snapshot::{self, Snapshot};
 use crate::{Global, Outcome, plan_args, roles_file, show};
 
 /// The newest of the lessons from other tools' logs.
@@ -67,7 +67,7 @@ fn prepare(path: &Path) -> Result<Prepared, Refusal> {
         .files
         .iter()
         .find(|it| harness.score.is_some() && is_named(it.path.as_str()));
-    show::notes(&shadow.map(|it| {
+    show::notes(shadow.map(|it| {
         format!(
             "{} is in the snapshot, so `score` sees that copy; a trial's is in $MUSTER_IN/evaluate",
             it.path
@@ -118,7 +118,7 @@ fn prepare(path: &Path) -> Result<Prepared, Refusal> {
         .filter(is_absent)
         .map(|glob| format!("`{glob}` matches no file of the snapshot"));
     show::notes(
-        &unmatched
+        unmatched
             .chain(snapshot.warnings.iter().take(5).cloned())
             .collect::<Vec<_>>(),
     );
@@ -139,7 +139,7 @@ fn prepare(path: &Path) -> Result<Prepared, Refusal> {
 impl Prepared {
     /// Gives the harness, and the code less its held-out files.
     fn upload(mut self, client: &Client) -> anyhow::Result<(Hash, Hash)> {
-        plan_args::check_secrets(client, self.harness.specs())?;
+        crate::submission::check_secrets(client, self.harness.specs())?;
         client.upload(&self.snapshot.blobs)?;
         let mut code = self.snapshot.tree;
         let is_held_out = matcher(&self.harness.held_out);
@@ -202,7 +202,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     }
     let name = show::plain(&harness.plan.name);
     let has_proposer = harness.propose.is_some();
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let rules = rules.clone();
     let folder = Some(snapshot.folder.to_string_lossy().into_owned());
     let (harness, code) = prepared.upload(&client)?;
@@ -213,7 +213,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
             harness,
             code,
             folder,
-            shell: plan_args::shell(&client),
+            shell: crate::submission::shell(&client),
         },
     )?;
     let job = started.job;
@@ -245,7 +245,7 @@ pub fn harness_of(
 }
 
 pub fn rebaseline(global: &Global, of: &Job, file: Option<PathBuf>) -> Outcome {
-    let client = Client::connect(global)?;
+    let client = global.connect()?;
     let view = super::view(&client, of)?;
     let old = harness_of(&client, &view, view.segments.len() - 1)?;
     let mut prepared = file
@@ -268,7 +268,7 @@ pub fn rebaseline(global: &Global, of: &Job, file: Option<PathBuf>) -> Outcome {
         Some(new) => {
             new.harness.history = old.history;
             new.harness.commit = old.commit;
-            show::notes(&(new.rules != view.rules).then(|| {
+            show::notes((new.rules != view.rules).then(|| {
                 "the campaign keeps its own `keep`, `budget`, `parallel` and `approval`".to_owned()
             }));
         }

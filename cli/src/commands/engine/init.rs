@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
+use muster_client::project::{Evidence, Folder, Idea};
 use muster_proto::api::Changed;
 use muster_proto::disk::if_found;
 use muster_proto::study::by_hand::{QUEUE_FILE, Reply, Verb};
 use muster_proto::study::{IDEA, Start};
 
 use super::Engine;
-use crate::project::{Depth, Folder};
 use crate::roles_file::RolesFile;
 
 #[derive(clap::Args)]
@@ -32,7 +32,8 @@ impl Engine<'_> {
         let root = folder.root.clone();
         let link = folder.link();
         let roles_file = file.as_ref().map(|file| file.hash);
-        let text = if_found(std::fs::read(root.join(IDEA)))?;
+        let idea_path = root.join(IDEA);
+        let text = if_found(std::fs::read(&idea_path))?;
         let idea = text
             .clone()
             .map(|text| client.upload_bytes(text))
@@ -73,7 +74,10 @@ impl Engine<'_> {
                 client,
                 job,
                 roles_file,
-                Some(root.join(IDEA).as_path()).zip(text.as_deref()),
+                text.as_deref().map(|bytes| Idea {
+                    path: &idea_path,
+                    bytes,
+                }),
             )?
         };
         project.check_exports()?;
@@ -85,7 +89,7 @@ impl Engine<'_> {
                 roles,
                 trust_reports,
             },
-            Depth::Reports,
+            Evidence::Reports,
         )?;
         project.link.roles_file = roles_file
             .filter(|_| reply.exit == 0)

@@ -6,13 +6,13 @@ mod run;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use muster_client::Client;
+use muster_client::project::{Evidence, Folder, Project};
 use muster_proto::role::Decision;
 use muster_proto::study::by_hand::{Completion, LEASE_SECONDS, QUEUE_FILE, Reply, Request, Verb};
 use muster_proto::{Refusal, text};
 
-use crate::client::Client;
-use crate::project::{Depth, Folder, Project};
-use crate::{Global, Outcome, Verdict, plan_args, show};
+use crate::{Global, Outcome, Verdict, show};
 
 #[derive(clap::Args)]
 #[command(
@@ -105,7 +105,8 @@ struct Engine<'a> {
 
 /// Whatever goes wrong is a reply too.
 pub fn run(global: &Global, args: &Args) -> Outcome {
-    let reply = Client::connect(global)
+    let reply = global
+        .connect()
         .map_err(anyhow::Error::from)
         .and_then(|client| Engine { client, args }.carry_out());
     let reply = reply.unwrap_or_else(|error| crate::as_refusal(error).into());
@@ -121,7 +122,7 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
 
 impl Engine<'_> {
     fn carry_out(&self) -> anyhow::Result<Reply> {
-        let reports = |verb| self.ask(verb, Depth::Reports);
+        let reports = |verb| self.ask(verb, Evidence::Reports);
         match &self.args.verb {
             Command::Init(args) => self.init(args),
             Command::Ready => reports(Verb::Ready),
@@ -155,7 +156,7 @@ impl Engine<'_> {
                 &Verb::Judge {
                     unit: of.unit.clone(),
                 },
-                Depth::Code,
+                Evidence::Code,
             ),
             Command::AfterResultAnalysis { of, decision } => reports(Verb::AfterResultAnalysis {
                 unit: of.unit.clone(),
@@ -168,12 +169,12 @@ impl Engine<'_> {
                 unit: of.unit.clone(),
             }),
             Command::SkipCycle { cycle } => reports(Verb::SkipCycle { cycle: *cycle }),
-            Command::VerifyClose => self.ask(Verb::VerifyClose, Depth::Artifacts),
+            Command::VerifyClose => self.ask(Verb::VerifyClose, Evidence::Artifacts),
         }
     }
 
     /// What must be hashed to complete a unit. An export that misleads about that is refused anyway.
-    fn evidence_for(&self, unit: &str) -> Depth {
+    fn evidence_for(&self, unit: &str) -> Evidence {
         let queue: serde_json::Value = std::fs::read(self.args.project_root.join(QUEUE_FILE))
             .ok()
             .and_then(|it| serde_json::from_slice(&it).ok())
@@ -185,9 +186,9 @@ impl Engine<'_> {
             .find(|it| it["id"] == unit)
             .and_then(|it| it["type"].as_str())
         {
-            Some("review") => Depth::Code,
-            Some("run" | "close") | None => Depth::Artifacts,
-            Some(_) => Depth::Reports,
+            Some("review") => Evidence::Code,
+            Some("run" | "close") | None => Evidence::Artifacts,
+            Some(_) => Evidence::Reports,
         }
     }
 
@@ -196,39 +197,44 @@ impl Engine<'_> {
         project.check_exports().map(|()| project)
     }
 
-    fn ask(&self, verb: Verb, depth: Depth) -> anyhow::Result<Reply> {
-        self.ask_in(&mut self.open()?, verb, depth)
+    fn ask(&self, verb: Verb, evidence: Evidence) -> anyhow::Result<Reply> {
+        self.ask_in(&mut self.open()?, verb, evidence)
     }
 
-    fn ask_in(&self, project: &mut Project, verb: Verb, depth: Depth) -> anyhow::Result<Reply> {
+    fn ask_in(
+        &self,
+        project: &mut Project,
+        verb: Verb,
+        evidence: Evidence,
+    ) -> anyhow::Result<Reply> {
         let shell = matches!(
             verb,
             Verb::Judge { .. } | Verb::BeginRun { gpus: Some(_), .. }
         )
-        .then(|| plan_args::shell(&self.client))
+        .then(|| crate::submission::shell(&self.client))
         .flatten();
         let request = Request {
             verb,
             worker: self.args.worker.clone(),
-            project: project.folder.survey(&self.client, depth)?,
+            project: project.folder.survey(&self.client, evidence)?,
             shell,
         };
         let reply: Reply = self
             .client
             .post(&format!("/jobs/{}/study", project.link.job), &request)?;
         // The verb has been carried out, so its reply must not be lost.
-        if let Err(error) = project.sync(&self.client, false) {
+        if let Err(error) = project.sync(&self.client, muster_client::project::Refresh::New) {
             tell!("note: the project's folder is not up to date: {error:#}");
         }
         Ok(reply)
     }
 
     /// Asks until the units that the verb waits for have ended.
-    fn await_pool(&self, verb: &Verb, first: Depth) -> anyhow::Result<Reply> {
+    fn await_pool(&self, verb: &Verb, first: Evidence) -> anyhow::Result<Reply> {
         let mut reply = self.ask(verb.clone(), first)?;
         let mut pause = Duration::from_millis(30);
         let mut told = false;
-        self.client.wait_until(None);
+        self.client.retry_until(None);
         while reply.line["status"] == "waiting" {
             std::thread::sleep(pause);
             pause = (pause + pause / 4).min(Duration::from_secs(1));
@@ -242,7 +248,7 @@ impl Engine<'_> {
                 tell!("waiting for {} of {}", text::some_of(units, 8), status.job);
                 show::notes(&status.notes);
             }
-            reply = self.ask(verb.clone(), Depth::Reports)?;
+            reply = self.ask(verb.clone(), Evidence::Reports)?;
         }
         Ok(reply)
     }

@@ -4,14 +4,14 @@ use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use muster_client::Source;
+use muster_client::project::{self, Evidence};
 use muster_proto::study::by_hand::{ARTIFACTS, Reply, RunReceipt, RunReport, Verb};
 use muster_proto::study::{RUN_LOG, Step};
 use muster_proto::{Timestamp, limits, text};
 use muster_worker::standalone;
 
 use super::{Engine, Unit};
-use crate::client::Source;
-use crate::project::{self, Depth};
 
 /// A larger file of a run that was made here is hashed in its receipt, and not uploaded.
 const UPLOAD_BYTES: u64 = 64 * limits::MIB;
@@ -41,7 +41,7 @@ impl Engine<'_> {
                 argv: args.argv.clone(),
                 gpus,
             },
-            Depth::Code,
+            Evidence::Code,
         )?;
         let Some(run) = begun.line["run"].as_u64().map(|run| run as u32) else {
             return Ok(begun);
@@ -61,7 +61,7 @@ impl Engine<'_> {
             )
             .as_bytes(),
         )?;
-        self.client.wait_until(None);
+        self.client.retry_until(None);
         if args.pool {
             return self.await_run(&root, unit, run);
         }
@@ -78,7 +78,7 @@ impl Engine<'_> {
                 run,
                 report: Some(Box::new(report)),
             },
-            Depth::Code,
+            Evidence::Code,
         )
     }
 
@@ -93,7 +93,7 @@ impl Engine<'_> {
                 run,
                 report: None,
             },
-            Depth::Reports,
+            Evidence::Reports,
         )?;
         let stored = reply.line["receipt"]
             .as_str()
@@ -142,7 +142,7 @@ impl Engine<'_> {
                         unit: step.id.clone(),
                         lease_seconds: None,
                     },
-                    Depth::Reports,
+                    Evidence::Reports,
                 )
                 .is_ok_and(|reply| reply.exit == 3)
         };

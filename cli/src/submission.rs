@@ -1,0 +1,166 @@
+//! A plan's way to the pool.
+
+use muster_client::Client;
+use muster_client::git::Git;
+use muster_client::snapshot::Snapshot;
+use muster_proto::api::{Changed, Submission};
+use muster_proto::files::to_json;
+use muster_proto::plan::{self, Outline, Plan};
+use muster_proto::receipt::Revision;
+use muster_proto::wire::{SHELL_LIMITS, Shell};
+use muster_proto::{Hash, Refusal, features, limits, text};
+use muster_worker::keeper::ShellLimits;
+
+/// A plan that has passed every check, with its code.
+pub struct Prepared {
+    pub plan: Plan,
+    pub outlines: Vec<Outline>,
+    pub snapshot: Option<Snapshot>,
+}
+
+/// The environment, the umask and the limits that a local pool's units get.
+pub fn shell(client: &Client) -> Option<Shell> {
+    if !client.is_local() {
+        return None;
+    }
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let mut shell: Shell = variables
+        .filter(|(name, _)| !plan::is_pool_variable(name))
+        .collect();
+    shell.insert(SHELL_LIMITS.to_owned(), ShellLimits::own().encode());
+    Some(shell)
+}
+
+pub fn check_secrets<'a>(
+    client: &Client,
+    specs: impl Iterator<Item = &'a plan::Spec>,
+) -> Result<(), Refusal> {
+    let is_unset = |name: &&String| {
+        client.is_local() && std::env::var(name).unwrap_or_default().trim().is_empty()
+    };
+    let remedy = "export it first: on the local pool, secrets come from the shell that submits";
+    specs
+        .flat_map(|spec| &spec.secrets)
+        .find(is_unset)
+        .map_or(Ok(()), |name| {
+            Err(Refusal::bad_input(
+                format!("the secret {name} is not set"),
+                remedy,
+            ))
+        })
+}
+
+/// Refuses what needs a feature that the coordinator lacks. An older one would ignore it in silence.
+pub fn check_features(
+    client: &Client,
+    needed: impl IntoIterator<Item = &'static str>,
+) -> Result<(), Refusal> {
+    let mut needed = needed.into_iter().peekable();
+    if needed.peek().is_none() {
+        return Ok(());
+    }
+    let pool = client.pool_info()?;
+    let Some(lacking) = needed.find(|feature| !pool.features.contains(*feature)) else {
+        return Ok(());
+    };
+    let remedy = match pool.local {
+        true => "run `muster stop`; the next command starts the local pool with this release",
+        false => "upgrade the coordinator",
+    };
+    Err(Refusal::wrong_state(
+        format!("the pool runs a release of muster that does not know `{lacking}`"),
+        remedy,
+    ))
+}
+
+/// Uploads a plan and posts it to `route`. The snapshot has been uploaded, or is in the pool already.
+pub fn post(
+    client: &Client,
+    route: &str,
+    plan: &Plan,
+    snapshot: Option<Hash>,
+    folder: Option<String>,
+    git: Option<Revision>,
+) -> anyhow::Result<Changed> {
+    check_secrets(client, plan.units.iter().map(|block| &*block.spec))?;
+    check_features(
+        client,
+        plan.units
+            .iter()
+            .flat_map(|block| features::needed_by(&block.spec)),
+    )?;
+    let bytes = to_json(plan);
+    if bytes.len() as u64 > limits::RESOLVED_PLAN_BYTES {
+        let message = format!(
+            "with all its cells spelt out the plan is {}",
+            text::bytes(bytes.len() as u64)
+        );
+        return Err(Refusal::bad_input(message, "split it into several jobs").into());
+    }
+    let plan = client.upload_bytes(bytes)?;
+    Ok(client.post(
+        route,
+        &Submission {
+            plan,
+            snapshot,
+            folder,
+            git,
+            shell: shell(client),
+        },
+    )?)
+}
+
+impl Prepared {
+    pub fn submit(&self, client: &Client) -> anyhow::Result<Changed> {
+        muster_net::otlp::trace_submission(|traceparent| {
+            client.join_trace(traceparent);
+            self.send(client, "/jobs")
+        })
+    }
+
+    pub fn send(&self, client: &Client, route: &str) -> anyhow::Result<Changed> {
+        let send = || {
+            self.snapshot
+                .iter()
+                .try_for_each(|snapshot| client.upload(&snapshot.blobs))?;
+            let folder = self
+                .snapshot
+                .as_ref()
+                .map(|snapshot| snapshot.folder.to_string_lossy().into_owned());
+            let git = self
+                .snapshot
+                .as_ref()
+                .and_then(|snapshot| Git::of_user(&snapshot.folder).revision());
+            post(
+                client,
+                route,
+                &self.plan,
+                self.snapshot.as_ref().map(|snapshot| snapshot.hash),
+                folder,
+                git,
+            )
+        };
+        // A `gc` between the upload and the submission takes the files away again.
+        send().or_else(|error| match error.downcast_ref::<Refusal>() {
+            Some(refusal) if refusal.code == muster_proto::Code::EvidenceMissing => send(),
+            _ => Err(error),
+        })
+    }
+
+    /// Such as `9 units, with a snapshot of 12 files (48 KiB)`.
+    pub fn describe(&self) -> String {
+        let units = text::count(
+            self.outlines.iter().map(Outline::count).sum::<u64>(),
+            "unit",
+        );
+        match &self.snapshot {
+            Some(it) => format!(
+                "{units}, with a snapshot of {} ({})",
+                text::count(it.tree.files.len(), "file"),
+                text::bytes(it.bytes)
+            ),
+            None => units,
+        }
+    }
+}

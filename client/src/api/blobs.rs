@@ -1,0 +1,156 @@
+//! Uploads files to the pool and downloads them from it. Each is named by its hash, and checked against it.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use muster_proto::files::{File, Tree};
+use muster_proto::ids::Hashing;
+use muster_proto::wire::{self, Pack, altered};
+use muster_proto::{Hash, Refusal, WorkerName, limits};
+
+use super::{Client, response};
+
+/// Files up to this size share a request, and so a commit.
+const PACK_BYTES: usize = 4 << 20;
+
+/// How often the pool is asked for a bulky file that it is still fetching from a worker.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Where the content of a blob to upload is.
+pub enum Source {
+    /// In memory.
+    Bytes(Vec<u8>),
+    /// In the file at this path.
+    File(PathBuf),
+}
+
+impl Source {
+    /// Returns the content, if it is small enough to share a request with others.
+    fn read_if_small(&self) -> io::Result<Option<Cow<'_, [u8]>>> {
+        Ok(match self {
+            Source::Bytes(bytes) if bytes.len() <= PACK_BYTES => Some(bytes.into()),
+            Source::File(path) if path.metadata()?.len() <= PACK_BYTES as u64 => {
+                Some(fs::read(path)?.into())
+            }
+            _ => None,
+        })
+    }
+}
+
+impl Client {
+    /// Uploads those of `blobs` that the pool lacks.
+    pub fn upload(&self, blobs: &BTreeMap<Hash, Source>) -> anyhow::Result<()> {
+        let missing: Vec<Hash> = self.post("/blobs/missing", &blobs.keys().collect::<Vec<_>>())?;
+        let mut pack = Pack::new();
+        let mut contents = Vec::new();
+        for (&hash, source) in missing.iter().filter_map(|hash| blobs.get_key_value(hash)) {
+            let Some(content) = source.read_if_small()? else {
+                self.upload_alone(hash, source)?;
+                continue;
+            };
+            pack.push((hash, content.len() as u64));
+            contents.extend_from_slice(&content);
+            if contents.len() > PACK_BYTES || pack.len() >= limits::HASHES_PER_REQUEST {
+                self.post_bytes::<()>("/blobs", &wire::encode(&pack, &contents))?;
+                pack.clear();
+                contents.clear();
+            }
+        }
+        if !pack.is_empty() {
+            self.post_bytes::<()>("/blobs", &wire::encode(&pack, &contents))?;
+        }
+        Ok(())
+    }
+
+    /// Uploads one blob unless the pool has it, and returns its hash.
+    pub fn upload_bytes(&self, bytes: Vec<u8>) -> anyhow::Result<Hash> {
+        let hash = Hash::of(&bytes);
+        self.upload(&BTreeMap::from([(hash, Source::Bytes(bytes))]))?;
+        Ok(hash)
+    }
+
+    fn upload_alone(&self, hash: Hash, source: &Source) -> Result<(), Refusal> {
+        let send = |url| match source {
+            Source::Bytes(bytes) => self.prepare(self.agent.put(url)).send(bytes),
+            Source::File(path) => self
+                .prepare(self.agent.put(url))
+                .send(fs::File::open(path)?),
+        };
+        self.call(&format!("/blobs/{hash}"), send).map(drop)
+    }
+
+    /// Streams a blob to `out`, and checks its hash. `holder` is the worker that has the blob, if it is bulky.
+    fn download(
+        &self,
+        hash: Hash,
+        holder: Option<&WorkerName>,
+        out: impl Write,
+    ) -> anyhow::Result<()> {
+        let path = format!("/blobs/{hash}");
+        let query = [("holder", holder.map(ToString::to_string))];
+        let mut answer = self.fetch(&path, &query)?;
+        while answer.status() == ureq::http::StatusCode::ACCEPTED {
+            std::thread::sleep(POLL_INTERVAL);
+            answer = self.fetch(&path, &query)?;
+        }
+        let mut out = Hashing::new(out);
+        io::copy(&mut response::reader(answer), &mut out)?;
+        if out.finish().0 == hash {
+            Ok(())
+        } else {
+            Err(altered(hash).into())
+        }
+    }
+
+    /// Downloads a blob into memory.
+    pub fn blob(&self, hash: Hash) -> anyhow::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.download(hash, None, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Downloads a list of files, such as that of a snapshot.
+    pub fn tree(&self, hash: Hash) -> anyhow::Result<Tree> {
+        Tree::decode(&self.blob(hash)?).map_err(anyhow::Error::msg)
+    }
+
+    /// Downloads a tree's files into `root`. A file gets its name only once it is whole and checked. `holder` is
+    /// the worker that has the bulky files.
+    pub fn save(
+        &self,
+        tree: &Tree,
+        holder: Option<&WorkerName>,
+        root: &Path,
+    ) -> anyhow::Result<()> {
+        tree.lay_out(root, |file, place| self.save_file(file, holder, place))
+            .with_context(|| format!("cannot write to {}", root.display()))
+    }
+
+    fn save_file(
+        &self,
+        file: &File,
+        holder: Option<&WorkerName>,
+        place: &Path,
+    ) -> anyhow::Result<()> {
+        let draft = tempfile::NamedTempFile::new_in(place.parent().unwrap_or(place))?;
+        let holder = if file.bulky { holder } else { None };
+        if let Err(mut error) = self.download(file.sha256, holder, draft.as_file()) {
+            if let Some(refusal) = error.downcast_mut::<Refusal>() {
+                refusal.message = format!("{}: {}", file.path, refusal.message);
+            }
+            return Err(error);
+        }
+        let mode = if file.executable { 0o755 } else { 0o644 };
+        draft
+            .as_file()
+            .set_permissions(Permissions::from_mode(mode))?;
+        draft.persist(place)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,134 @@
+//! The address of a NATS server, as a user gives it: URLs or an invite.
+
+use async_nats::{ConnectError, ConnectErrorKind, ServerAddr};
+use muster_proto::invite::{self, Invite};
+use muster_proto::{Code, Hash, Refusal};
+
+use crate::read_setting;
+
+/// A NATS server, or the servers of one NATS cluster.
+pub struct Server {
+    pub(super) addresses: Vec<ServerAddr>,
+    /// The hash of the server's public key, if it is trusted by that and not by an authority.
+    pub(super) pin: Option<Hash>,
+    /// The invite from which the address was taken, if there was one.
+    pub invite: Option<Invite>,
+}
+
+impl Server {
+    /// Reads URLs, an invite, or `@FILE` with either in it. No error repeats the text, which may hold a password.
+    pub fn parse(given: &str) -> Result<Server, Refusal> {
+        let text = match given.strip_prefix('@') {
+            Some(path) => read_setting(path.as_ref(), "the address of NATS")?,
+            None => given.to_owned(),
+        };
+        // The whole line that `muster invite` prints will do.
+        let invite = text
+            .split_whitespace()
+            .map(|word| word.trim_matches(['\'', '"']))
+            .find(|word| word.starts_with(invite::SCHEME));
+        match invite {
+            Some(invite) => Server::from_invite(invite),
+            None => Server::at(&text, None),
+        }
+    }
+
+    fn from_invite(text: &str) -> Result<Server, Refusal> {
+        let invite: Invite = text.parse().map_err(|why| {
+            Refusal::bad_input(
+                format!("this is not an invite: {why}"),
+                "copy the whole line that `muster invite` prints",
+            )
+        })?;
+        let user = invite::user(invite.worker.as_ref());
+        let url = format!("tls://{user}:{}@{}", invite.password, invite.address);
+        let mut server = Server::at(&url, Some(invite.pin))?;
+        server.invite = Some(invite);
+        Ok(server)
+    }
+
+    /// Reads URLs with commas between them. With a `pin`, only the public key with that hash is trusted.
+    pub fn at(urls: &str, pin: Option<Hash>) -> Result<Server, Refusal> {
+        let wrong = |error| {
+            Refusal::bad_input(
+                format!("this is not an address of NATS: {error}"),
+                "write nats://USER:PASSWORD@HOST:4222",
+            )
+        };
+        let addresses = urls
+            .split(',')
+            .map(|url| url.trim().parse().map_err(wrong))
+            .collect::<Result<_, _>>()?;
+        Ok(Server {
+            addresses,
+            pin,
+            invite: None,
+        })
+    }
+
+    /// Returns the hosts and ports, without credentials, for messages.
+    pub(super) fn hosts(&self) -> String {
+        let hosts: Vec<String> = self
+            .addresses
+            .iter()
+            .map(|address| format!("{}:{}", address.host(), address.port()))
+            .collect();
+        hosts.join(", ")
+    }
+
+    pub(super) fn is_on_loopback(&self) -> bool {
+        self.addresses.iter().all(is_loopback)
+    }
+
+    /// Returns the user or the token in the first address that has one, and its password. Both are percent-encoded.
+    pub(super) fn login(&self) -> Option<(&str, Option<&str>)> {
+        self.addresses
+            .iter()
+            .find_map(|address| Some((address.username()?, address.password())))
+    }
+
+    /// Explains a failure to connect, if it is one that waiting will not mend.
+    pub(super) fn explain_rejection(&self, error: &ConnectError) -> Option<Refusal> {
+        let hosts = self.hosts();
+        let is_invited = self.invite.is_some();
+        let is_about_credentials = matches!(
+            error.kind(),
+            ConnectErrorKind::AuthorizationViolation | ConnectErrorKind::Authentication
+        );
+        let is_about_certificates =
+            error.kind() == ConnectErrorKind::Tls || error.to_string().contains("ertificate");
+        let refuse =
+            |message: String, remedy: &str| Some(Refusal::new(Code::NotAllowed, message, remedy));
+        if is_about_credentials && is_invited {
+            refuse(
+                format!("the pool at {hosts} does not take this invite; it may have been revoked"),
+                "get another with `muster invite`",
+            )
+        } else if is_about_credentials {
+            refuse(
+                format!("NATS at {hosts} wants other credentials"),
+                "put them in the address, as in nats://USER:PASSWORD@HOST, or give --nats-creds or --nats-cert",
+            )
+        } else if is_about_certificates && is_invited {
+            refuse(
+                format!("the server at {hosts} is not the one that made this invite"),
+                "check its address, or get another with `muster invite`",
+            )
+        } else if is_about_certificates {
+            refuse(
+                format!("TLS with NATS at {hosts} failed: {error}"),
+                "give its authority with --nats-ca; for a coordinator's own server, use what `muster invite` prints",
+            )
+        } else {
+            None
+        }
+    }
+}
+
+fn is_loopback(address: &ServerAddr) -> bool {
+    let host = address.host().trim_matches(['[', ']']);
+    host == "localhost"
+        || host
+            .parse::<std::net::IpAddr>()
+            .is_ok_and(|ip| ip.is_loopback())
+}

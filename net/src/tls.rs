@@ -1,0 +1,117 @@
+//! Whom to trust over TLS: authorities for HTTPS, and one public key for an invite.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use muster_proto::{Hash, Refusal};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+#[allow(
+    deprecated,
+    reason = "it lacks post-quantum key exchange, but the other provider is a large C library"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(crypto::ring::default_provider())
+}
+
+fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Refusal> {
+    let unreadable = |why: String| {
+        Refusal::bad_input(
+            format!("cannot read a certificate from {}: {why}", path.display()),
+            "name a PEM file",
+        )
+    };
+    let certificates = CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        .map_err(|error| unreadable(error.to_string()))?;
+    if certificates.is_empty() {
+        return Err(unreadable("it has none".to_owned()));
+    }
+    Ok(certificates)
+}
+
+/// Returns TLS settings for HTTPS that trust the certificates in `file`, or else the system's authorities.
+pub fn for_https(file: Option<&Path>) -> Result<TlsConfig, Refusal> {
+    let roots = match file {
+        Some(path) => read_certificates(path)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    let roots: Vec<_> = roots
+        .iter()
+        .map(|der| Certificate::from_der(der).to_owned())
+        .collect();
+    let config = TlsConfig::builder().root_certs(RootCerts::Specific(Arc::new(roots)));
+    Ok(config
+        .unversioned_rustls_crypto_provider(provider())
+        .build())
+}
+
+/// Returns TLS settings that trust whoever proves to have the public key with this hash, under any name.
+pub(crate) fn pinned(pin: Hash) -> Result<ClientConfig, Refusal> {
+    let provider = provider();
+    let verifier = Arc::new(Pinned {
+        pin,
+        algorithms: provider.signature_verification_algorithms,
+    });
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder =
+        builder.map_err(|error| Refusal::bad_input(error.to_string(), "rebuild muster"))?;
+    Ok(builder
+        .dangerous()
+        .with_custom_certificate_verifier(verifier)
+        .with_no_client_auth())
+}
+
+/// A verifier that knows a server by the hash of its public key.
+#[derive(Debug)]
+struct Pinned {
+    pin: Hash,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        cert: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let public_key = ParsedCertificate::try_from(cert)?.subject_public_key_info();
+        if Hash::of(&public_key) == self.pin {
+            Ok(ServerCertVerified::assertion())
+        } else {
+            Err(CertificateError::ApplicationVerificationFailure.into())
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, cert, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, cert, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
