@@ -1,9 +1,11 @@
-//! The `muster` command: a client of the HTTP API, and the place where a coordinator and a worker are started.
+//! The `muster` command: its arguments, its commands and what they print.
+//!
+//! Most commands are clients of a pool, through `muster-client`. Others start a coordinator or a worker.
 
 #![warn(missing_docs)]
 
 /// Prints a line on standard output. Unlike `println!` it does not panic when the reader has gone.
-macro_rules! say {
+macro_rules! outln {
     ($($argument:tt)*) => {{
         use std::io::Write as _;
         writeln!($crate::show::Stdout, $($argument)*)
@@ -11,7 +13,7 @@ macro_rules! say {
 }
 
 /// Prints a line on standard error, where it never mixes with results or JSON.
-macro_rules! tell {
+macro_rules! errln {
     ($($argument:tt)*) => {{
         use std::io::Write as _;
         writeln!(std::io::stderr(), $($argument)*).ok();
@@ -22,15 +24,17 @@ mod commands;
 mod nats_args;
 mod plan_args;
 mod roles_file;
-mod serve;
+mod service;
 mod show;
 mod submission;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::error::ErrorKind;
 use muster_client::Client;
 use muster_proto::Refusal;
+use muster_proto::study::by_hand::Reply;
 
 use commands::Command;
 
@@ -54,6 +58,7 @@ struct Cli {
     command: Command,
 }
 
+/// The options that every command takes.
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Global options")]
 struct Global {
@@ -82,84 +87,30 @@ impl Global {
     }
 }
 
-/// Whether the work that a command waited for, or checked, went well.
-#[derive(Clone, Copy, PartialEq)]
-enum Verdict {
-    Good,
-    Bad,
-    /// It has said why itself.
-    Exit(u8),
-}
+/// The exit code of a command that was carried out, or the reason why it could not be.
+type CommandResult = anyhow::Result<ExitCode>;
 
-impl Verdict {
-    fn of(went_well: bool) -> Verdict {
-        if went_well {
-            Verdict::Good
-        } else {
-            Verdict::Bad
-        }
+/// Returns the exit code that says whether the work which a command waited for, or checked, went well.
+fn exit_code(went_well: bool) -> ExitCode {
+    if went_well {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
     }
 }
 
-type Outcome = anyhow::Result<Verdict>;
-
-/// Runs the command that the arguments name, and gives its exit code.
+/// Runs the command that the arguments name, and returns its exit code.
 pub fn main() -> ExitCode {
     // Before anything else, so that a keeper stays small and starts fast.
-    if std::env::args_os()
-        .nth(1)
-        .is_some_and(|first| first == muster_worker::keeper::ARGUMENT)
-    {
-        return ExitCode::from(u8::from(muster_worker::keeper::main().is_err()));
+    if first_argument_is(muster_worker::keeper::ARGUMENT) {
+        return exit_code(muster_worker::keeper::main().is_ok());
     }
     let Cli { global, command } = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error)
-            if error.use_stderr()
-                && std::env::args_os()
-                    .take_while(|it| it != "--")
-                    .any(|it| it == "--json") =>
-        {
-            let message = error
-                .to_string()
-                .lines()
-                .next()
-                .unwrap_or_default()
-                .replace("error: ", "");
-            return refuse(&Refusal::bad_input(message, "see `muster --help`"), true);
-        }
-        Err(error) => {
-            error.print().ok();
-            if error.use_stderr()
-                && std::env::args_os()
-                    .nth(1)
-                    .is_some_and(|first| first == "engine")
-            {
-                let refusal = Refusal::bad_input(
-                    error
-                        .to_string()
-                        .trim_start_matches("error: ")
-                        .split("\n\n")
-                        .next()
-                        .unwrap_or_default(),
-                    "see `muster engine --help`",
-                );
-                say!(
-                    "{}",
-                    muster_proto::study::by_hand::Reply::from(refusal).line
-                )
-                .ok();
-            }
-            let takes_a_command = std::env::args_os().any(|it| it == "run" || it == "submit");
-            if takes_a_command && error.kind() == clap::error::ErrorKind::UnknownArgument {
-                tell!("A command to run goes after `--`, as in `muster run -- python3 train.py`.");
-            }
-            return ExitCode::from(error.exit_code() as u8);
-        }
+        Err(error) => return print_usage_error(&error),
     };
     match command.run(&global) {
-        Ok(Verdict::Exit(code)) => ExitCode::from(code),
-        Ok(verdict) => ExitCode::from(u8::from(verdict == Verdict::Bad)),
+        Ok(code) => code,
         Err(error)
             if error
                 .downcast_ref()
@@ -167,10 +118,47 @@ pub fn main() -> ExitCode {
         {
             ExitCode::SUCCESS
         }
-        Err(error) => refuse(&as_refusal(error), global.json),
+        Err(error) => print_refusal(&as_refusal(error), global.json),
     }
 }
 
+fn first_argument_is(word: &str) -> bool {
+    std::env::args_os()
+        .nth(1)
+        .is_some_and(|first| first == word)
+}
+
+/// Prints what is wrong with the arguments, or the help that they ask for. A program that expects JSON gets JSON.
+fn print_usage_error(error: &clap::Error) -> ExitCode {
+    let is_mistake = error.use_stderr();
+    let text = error.to_string();
+    let mut own_words = std::env::args_os().take_while(|word| word != "--");
+    if is_mistake && own_words.any(|word| word == "--json") {
+        let message = text
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .replace("error: ", "");
+        return print_refusal(&Refusal::bad_input(message, "see `muster --help`"), true);
+    }
+    error.print().ok();
+    if is_mistake && first_argument_is("engine") {
+        let message = text
+            .trim_start_matches("error: ")
+            .split("\n\n")
+            .next()
+            .unwrap_or_default();
+        let refusal = Refusal::bad_input(message, "see `muster engine --help`");
+        outln!("{}", Reply::from(refusal).line).ok();
+    }
+    let takes_a_command = std::env::args_os().any(|word| word == "run" || word == "submit");
+    if takes_a_command && error.kind() == ErrorKind::UnknownArgument {
+        errln!("A command to run goes after `--`, as in `muster run -- python3 train.py`.");
+    }
+    ExitCode::from(error.exit_code() as u8)
+}
+
+/// Turns any error into one with a remedy. What is not a refusal already is nearly always about a file.
 fn as_refusal(error: anyhow::Error) -> Refusal {
     let remedy = "check the path, its permissions and the room on its disk";
     error
@@ -178,14 +166,14 @@ fn as_refusal(error: anyhow::Error) -> Refusal {
         .unwrap_or_else(|error| Refusal::bad_input(format!("{error:#}"), remedy))
 }
 
-fn refuse(refusal: &Refusal, json: bool) -> ExitCode {
-    tell!(
+fn print_refusal(refusal: &Refusal, json: bool) -> ExitCode {
+    errln!(
         "error: {}\n  {}",
         show::plain(&refusal.message),
         show::plain(&refusal.remedy)
     );
     if json {
-        say!("{}", serde_json::json!({ "error": refusal })).ok();
+        outln!("{}", serde_json::json!({ "error": refusal })).ok();
     }
     ExitCode::from(refusal.code.exit_code())
 }

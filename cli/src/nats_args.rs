@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use muster_net::nats::{ClientCertificate, Security};
 use muster_proto::subjects::Subjects;
 
+/// The flags that name the pool on NATS, and give credentials and certificates for it.
 #[derive(clap::Args)]
 #[command(next_help_heading = "NATS")]
 pub struct NatsArgs {

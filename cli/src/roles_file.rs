@@ -1,4 +1,4 @@
-//! A roles file as it is on disk, with its prompts and the files beside it.
+//! Reads a roles file, with its prompts and the files beside it, and uploads them.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,16 +14,18 @@ use muster_proto::{Hash, Refusal};
 use crate::plan_args;
 use crate::submission::check_secrets;
 
+/// A roles file that has been read and checked, with the text of its prompts.
 pub struct RolesFile {
     pub roles: Roles,
-    /// Of its own text.
+    /// The hash of the file's own text.
     pub hash: Hash,
     /// The folder of the files that its units get.
     pub folder: Option<PathBuf>,
+    /// The file's path, for messages.
     pub name: String,
 }
 
-/// A prompt in a file that stands beside another.
+/// Reads the prompt in the file `name`, which is relative to the folder of the file `beside`.
 pub fn read_prompt(beside: &Path, name: &str) -> Result<String, String> {
     let text = std::fs::read_to_string(beside.with_file_name("").join(name))
         .map_err(|error| format!("cannot read {name}: {error}"))?;
@@ -36,10 +38,15 @@ pub fn read_prompt(beside: &Path, name: &str) -> Result<String, String> {
 }
 
 impl RolesFile {
+    /// Reads the roles file at `path`, and the prompts that it names.
     pub fn read(path: &Path) -> Result<RolesFile, Refusal> {
         let name = path.display().to_string();
         let bytes = plan_args::read(path, "roles file", "docs/studies.md shows one")?;
-        let root = document::parse(&bytes, path.extension().is_some_and(|it| it == "json"));
+        let root = document::parse(
+            &bytes,
+            path.extension()
+                .is_some_and(|extension| extension == "json"),
+        );
         let (mut roles, code) = root
             .and_then(|root| Roles::read(&root))
             .map_err(|error| error.in_file(&name))?;
@@ -63,12 +70,19 @@ impl RolesFile {
         })
     }
 
-    /// What a study has written into a project's folder is left out, or a blind reviewer would get it.
+    /// Uploads the roles with their files, and returns the roles' hash. What a study has written into a project's
+    /// folder is left out, or a blind reviewer would get it.
     pub fn upload(mut self, client: &Client, project_root: Option<&Path>) -> anyhow::Result<Hash> {
-        let players = self.roles.roles.values().flatten().map(|role| &role.spec);
+        let agents = self.roles.roles.values().flatten().map(|role| &role.spec);
         check_secrets(
             client,
-            players.chain(self.roles.experiments.iter().flatten().map(|it| &it.spec)),
+            agents.chain(
+                self.roles
+                    .experiments
+                    .iter()
+                    .flatten()
+                    .map(|experiment| &experiment.spec),
+            ),
         )?;
         let root = project_root.and_then(|root| root.canonicalize().ok());
         let scope = Scope {
@@ -77,11 +91,8 @@ impl RolesFile {
                 project::belongs_to_a_study(path, root.as_deref())
             })),
         };
-        if let Some(support) = self
-            .folder
-            .map(|folder| snapshot::take_with(&folder, scope))
-            .transpose()?
-        {
+        if let Some(folder) = &self.folder {
+            let support = snapshot::take_with(folder, scope)?;
             crate::show::notes(support.warnings.iter().take(5));
             client.upload(&support.blobs)?;
             self.roles.support = Some(support.hash);

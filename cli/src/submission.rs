@@ -1,4 +1,4 @@
-//! A plan's way to the pool.
+//! Sends a plan to the pool, with its code and with what it needs of this shell.
 
 use muster_client::Client;
 use muster_client::git::Git;
@@ -12,13 +12,13 @@ use muster_proto::{Hash, Refusal, features, limits, text};
 use muster_worker::keeper::ShellLimits;
 
 /// A plan that has passed every check, with its code.
-pub struct Prepared {
+pub struct PreparedPlan {
     pub plan: Plan,
     pub outlines: Vec<Outline>,
     pub snapshot: Option<Snapshot>,
 }
 
-/// The environment, the umask and the limits that a local pool's units get.
+/// Returns this shell's environment, umask and limits, which a local pool's units get. A cluster's units do not.
 pub fn shell(client: &Client) -> Option<Shell> {
     if !client.is_local() {
         return None;
@@ -32,23 +32,23 @@ pub fn shell(client: &Client) -> Option<Shell> {
     Some(shell)
 }
 
+/// Refuses units whose secrets are not set in this shell, if that is where they will come from.
 pub fn check_secrets<'a>(
     client: &Client,
     specs: impl Iterator<Item = &'a plan::Spec>,
 ) -> Result<(), Refusal> {
-    let is_unset = |name: &&String| {
-        client.is_local() && std::env::var(name).unwrap_or_default().trim().is_empty()
-    };
-    let remedy = "export it first: on the local pool, secrets come from the shell that submits";
-    specs
-        .flat_map(|spec| &spec.secrets)
-        .find(is_unset)
-        .map_or(Ok(()), |name| {
-            Err(Refusal::bad_input(
+    if !client.is_local() {
+        return Ok(());
+    }
+    for name in specs.flat_map(|spec| &spec.secrets) {
+        if std::env::var(name).unwrap_or_default().trim().is_empty() {
+            return Err(Refusal::bad_input(
                 format!("the secret {name} is not set"),
-                remedy,
-            ))
-        })
+                "export it first: on the local pool, secrets come from the shell that submits",
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Refuses what needs a feature that the coordinator lacks. An older one would ignore it in silence.
@@ -64,9 +64,10 @@ pub fn check_features(
     let Some(lacking) = needed.find(|feature| !pool.features.contains(*feature)) else {
         return Ok(());
     };
-    let remedy = match pool.local {
-        true => "run `muster stop`; the next command starts the local pool with this release",
-        false => "upgrade the coordinator",
+    let remedy = if pool.local {
+        "run `muster stop`; the next command starts the local pool with this release"
+    } else {
+        "upgrade the coordinator"
     };
     Err(Refusal::wrong_state(
         format!("the pool runs a release of muster that does not know `{lacking}`"),
@@ -74,14 +75,35 @@ pub fn check_features(
     ))
 }
 
-/// Uploads a plan and posts it to `route`. The snapshot has been uploaded, or is in the pool already.
+/// A snapshot that the pool has, and where it came from. The default is for a plan without code.
+#[derive(Default)]
+pub struct UploadedCode {
+    pub snapshot: Option<Hash>,
+    pub folder: Option<String>,
+    pub git: Option<Revision>,
+}
+
+impl UploadedCode {
+    /// Uploads the files of `snapshot` that the pool lacks.
+    pub fn upload(client: &Client, snapshot: Option<&Snapshot>) -> anyhow::Result<UploadedCode> {
+        let Some(snapshot) = snapshot else {
+            return Ok(UploadedCode::default());
+        };
+        client.upload(&snapshot.blobs)?;
+        Ok(UploadedCode {
+            snapshot: Some(snapshot.hash),
+            folder: Some(snapshot.folder.to_string_lossy().into_owned()),
+            git: Git::of_user(&snapshot.folder).revision(),
+        })
+    }
+}
+
+/// Uploads a plan, and posts it to `route`.
 pub fn post(
     client: &Client,
     route: &str,
     plan: &Plan,
-    snapshot: Option<Hash>,
-    folder: Option<String>,
-    git: Option<Revision>,
+    code: UploadedCode,
 ) -> anyhow::Result<Changed> {
     check_secrets(client, plan.units.iter().map(|block| &*block.spec))?;
     check_features(
@@ -103,15 +125,16 @@ pub fn post(
         route,
         &Submission {
             plan,
-            snapshot,
-            folder,
-            git,
+            snapshot: code.snapshot,
+            folder: code.folder,
+            git: code.git,
             shell: shell(client),
         },
     )?)
 }
 
-impl Prepared {
+impl PreparedPlan {
+    /// Makes a new job of the plan, and starts its trace.
     pub fn submit(&self, client: &Client) -> anyhow::Result<Changed> {
         muster_net::otlp::trace_submission(|traceparent| {
             client.join_trace(traceparent);
@@ -119,27 +142,11 @@ impl Prepared {
         })
     }
 
+    /// Uploads the code and the plan, and posts them to `route`.
     pub fn send(&self, client: &Client, route: &str) -> anyhow::Result<Changed> {
         let send = || {
-            self.snapshot
-                .iter()
-                .try_for_each(|snapshot| client.upload(&snapshot.blobs))?;
-            let folder = self
-                .snapshot
-                .as_ref()
-                .map(|snapshot| snapshot.folder.to_string_lossy().into_owned());
-            let git = self
-                .snapshot
-                .as_ref()
-                .and_then(|snapshot| Git::of_user(&snapshot.folder).revision());
-            post(
-                client,
-                route,
-                &self.plan,
-                self.snapshot.as_ref().map(|snapshot| snapshot.hash),
-                folder,
-                git,
-            )
+            let code = UploadedCode::upload(client, self.snapshot.as_ref())?;
+            post(client, route, &self.plan, code)
         };
         // A `gc` between the upload and the submission takes the files away again.
         send().or_else(|error| match error.downcast_ref::<Refusal>() {
@@ -148,17 +155,17 @@ impl Prepared {
         })
     }
 
-    /// Such as `9 units, with a snapshot of 12 files (48 KiB)`.
+    /// Returns a phrase such as `9 units, with a snapshot of 12 files (48 KiB)`.
     pub fn describe(&self) -> String {
         let units = text::count(
             self.outlines.iter().map(Outline::count).sum::<u64>(),
             "unit",
         );
         match &self.snapshot {
-            Some(it) => format!(
+            Some(snapshot) => format!(
                 "{units}, with a snapshot of {} ({})",
-                text::count(it.tree.files.len(), "file"),
-                text::bytes(it.bytes)
+                text::count(snapshot.tree.files.len(), "file"),
+                text::bytes(snapshot.bytes)
             ),
             None => units,
         }

@@ -2,7 +2,7 @@
 
 use super::{Job, report_change};
 use crate::plan_args::PlanArgs;
-use crate::{Global, Outcome, show};
+use crate::{CommandResult, Global, show};
 
 #[derive(clap::Args)]
 #[command(
@@ -15,22 +15,16 @@ pub struct Args {
     plan: PlanArgs,
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
     let job = client.status(&args.job.job)?.job;
     let prepared = args
         .plan
         .prepare(client.get(&format!("/jobs/{job}/outline"), &[])?)?;
-    if prepared
-        .plan
-        .max_parallel
-        .or(prepared.plan.max_gpus)
-        .is_some()
-    {
-        show::notes([
-            &"an added plan's `max_parallel` and `max_gpus` are not used: the job keeps its own"
-                .to_owned(),
-        ]);
+    if prepared.plan.max_parallel.is_some() || prepared.plan.max_gpus.is_some() {
+        show::note(
+            "an added plan's `max_parallel` and `max_gpus` are not used: the job keeps its own",
+        );
     }
     let added = prepared.send(&client, &format!("/jobs/{job}/add"))?;
     report_change(

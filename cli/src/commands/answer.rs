@@ -4,7 +4,7 @@ use muster_proto::api::Changed;
 use muster_proto::attention::{Action, Response};
 
 use super::{Unit, report_change};
-use crate::{Global, Outcome};
+use crate::{CommandResult, Global};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +24,7 @@ pub struct Args {
     message: String,
 }
 
-pub fn run(global: &Global, args: Args) -> Outcome {
+pub fn run(global: &Global, args: Args) -> CommandResult {
     let response = Response {
         action: args.action,
         message: args.message,

@@ -1,17 +1,18 @@
 //! `muster backup`: writes the pool's keys, ledger and files to one archive.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Seek};
+use std::io::{self, IsTerminal, Read, Seek};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-use muster_client::response;
+use muster_client::{Client, response};
 use muster_coordinator::backup::{self, Contents, Manifest};
 use muster_proto::ids::PoolKey;
 use muster_proto::{Code, Refusal, disk, text};
 use serde_json::json;
 
-use super::answer;
-use crate::{Global, Outcome, Verdict};
+use super::print_result;
+use crate::{CommandResult, Global};
 
 #[derive(clap::Args)]
 #[command(
@@ -30,49 +31,69 @@ fn broken_off(error: io::Error) -> Refusal {
     )
 }
 
-pub fn run(global: &Global, Args { file }: &Args) -> Outcome {
-    let is_piped = file == Path::new("-");
-    if is_piped && (global.json || io::stdout().is_terminal()) {
-        return Err(Refusal::bad_input(
-            "a backup is neither text nor JSON",
-            "name a file, or pipe it without --json",
-        )
-        .into());
+pub fn run(global: &Global, Args { file }: &Args) -> CommandResult {
+    if file == Path::new("-") {
+        return write_to_stdout(global);
     }
-    if !is_piped && file.exists() && !is_backup(file) {
-        return Err(Refusal::bad_input(
-            format!("{} exists, and is not a backup", file.display()),
-            "name a new file",
-        )
-        .into());
+    if file.exists() && !is_backup(file) {
+        let message = format!("{} exists, and is not a backup", file.display());
+        return Err(Refusal::bad_input(message, "name a new file").into());
     }
-    if global.server.as_deref().is_none_or(str::is_empty)
-        && !muster_client::home()?.join("pool").is_dir()
-    {
-        let message = format!(
-            "{} holds no pool to back up",
-            muster_client::home()?.display()
-        );
-        return Err(Refusal::bad_input(
-            message,
-            "set MUSTER_HOME to the coordinator's home, or give --server",
-        )
-        .into());
-    }
-    let client = global.connect()?;
+    let client = connect(global)?;
     let key = client.pool_info()?.key;
-    if !is_piped && key_in(file).is_some_and(|other| other != key) {
-        return Err(Refusal::bad_input(
-            format!("{} is a backup of another pool", file.display()),
-            "name a new file",
-        )
-        .into());
+    if key_in(file).is_some_and(|other| other != key) {
+        let message = format!("{} is a backup of another pool", file.display());
+        return Err(Refusal::bad_input(message, "name a new file").into());
     }
+    let Contents {
+        manifest,
+        files,
+        bytes,
+        ..
+    } = write_to_file(&client, file)?;
+    let summary = json!({"file": file.to_string_lossy(), "key": manifest.key, "head": manifest.head, "files": files, "bytes": bytes});
+    print_result(global, &summary, || {
+        let events = text::count(manifest.head.seq, "event");
+        let files = text::count(files, "file");
+        outln!(
+            "{}: {events} and {files} ({}), read back and checked",
+            file.display(),
+            text::bytes(bytes)
+        )?;
+        errln!(
+            "note: it holds the pool's private key; `muster restore FILE` on an empty home brings it back"
+        );
+        Ok(())
+    })
+}
+
+/// Connects to the pool, but does not make a new local pool only to back it up.
+fn connect(global: &Global) -> Result<Client, Refusal> {
+    if global.server().is_none() {
+        let root = muster_client::home()?;
+        if !root.join("pool").is_dir() {
+            return Err(Refusal::bad_input(
+                format!("{} holds no pool to back up", root.display()),
+                "set MUSTER_HOME to the coordinator's home, or give --server",
+            ));
+        }
+    }
+    global.connect()
+}
+
+fn write_to_stdout(global: &Global) -> CommandResult {
+    if global.json || io::stdout().is_terminal() {
+        let remedy = "name a file, or pipe it without --json";
+        return Err(Refusal::bad_input("a backup is neither text nor JSON", remedy).into());
+    }
+    let mut archive = response::reader(connect(global)?.fetch("/backup", &[])?);
+    io::copy(&mut archive, &mut io::stdout().lock()).map_err(broken_off)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Downloads a backup, reads it back, and only then gives it the name `file`.
+fn write_to_file(client: &Client, file: &Path) -> anyhow::Result<Contents> {
     let mut archive = response::reader(client.fetch("/backup", &[])?);
-    if is_piped {
-        io::copy(&mut archive, &mut io::stdout().lock()).map_err(broken_off)?;
-        return Ok(Verdict::Good);
-    }
     let place = std::path::absolute(file)?;
     let mut draft =
         tempfile::NamedTempFile::new_in(place.parent().unwrap_or(&place)).map_err(|error| {
@@ -94,37 +115,17 @@ pub fn run(global: &Global, Args { file }: &Args) -> Outcome {
     if contents.altered > 0 {
         return Err(altered(&contents, "the backup was written all the same").into());
     }
-    let Contents {
-        manifest,
-        files,
-        bytes,
-        ..
-    } = &contents;
-    let summary = json!({"file": file.to_string_lossy(), "key": manifest.key, "head": manifest.head, "files": files, "bytes": bytes});
-    answer(global, &summary, || {
-        let events = text::count(manifest.head.seq, "event");
-        let files = text::count(*files, "file");
-        say!(
-            "{}: {events} and {files} ({}), read back and checked",
-            file.display(),
-            text::bytes(*bytes)
-        )?;
-        tell!(
-            "note: it holds the pool's private key; `muster restore FILE` on an empty home brings it back"
-        );
-        Ok(())
-    })
+    Ok(contents)
 }
 
-/// An empty file, as `mktemp` makes, may be replaced too.
+/// Whether a file is a backup. An empty one, as `mktemp` makes, may be replaced too.
 fn is_backup(file: &Path) -> bool {
     let mut start = Vec::new();
-    let read = File::open(file)
-        .and_then(|file| io::Read::read_to_end(&mut io::Read::take(file, 14), &mut start));
+    let read = File::open(file).and_then(|file| file.take(14).read_to_end(&mut start));
     file.is_file() && read.is_ok() && (start.is_empty() || start == b"manifest.json\0")
 }
 
-/// The manifest is an archive's first file, behind a header of 512 bytes.
+/// Reads which pool a backup is of. The manifest is an archive's first file, behind a header of 512 bytes.
 fn key_in(file: &Path) -> Option<PoolKey> {
     let mut archive = File::open(file).ok()?;
     archive.seek(io::SeekFrom::Start(512)).ok()?;

@@ -4,18 +4,20 @@ use muster_proto::api::{Cancel, Changed};
 use muster_proto::text;
 
 use super::{Selection, report_change};
-use crate::{Global, Outcome};
+use crate::{CommandResult, Global};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    of: Selection,
+    selection: Selection,
 }
 
-pub fn run(global: &Global, args: Args) -> Outcome {
+pub fn run(global: &Global, args: Args) -> CommandResult {
     let changed: Changed = global.connect()?.post(
-        &format!("/jobs/{}/cancel", args.of.job),
-        &Cancel { unit: args.of.unit },
+        &format!("/jobs/{}/cancel", args.selection.job),
+        &Cancel {
+            unit: args.selection.unit,
+        },
     )?;
     report_change(
         global,

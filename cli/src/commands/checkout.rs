@@ -4,16 +4,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
+use muster_client::Client;
 use muster_proto::api::Recipe;
 use muster_proto::files::{InnerPath, to_json};
 use muster_proto::plan::{self, Command, template};
 use muster_proto::receipt::Input;
 use muster_proto::text::shell_word;
-use muster_proto::{Refusal, text};
+use muster_proto::{Hash, Refusal, text};
 use serde_json::json;
 
-use super::{Unit, answer};
-use crate::{Global, Outcome, show};
+use super::{Unit, print_result};
+use crate::{CommandResult, Global, show};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,17 +24,22 @@ pub struct Args {
     dir: PathBuf,
 }
 
+/// Refuses a path at which there is anything but an empty folder.
 pub fn check_empty(dir: &Path) -> Result<(), Refusal> {
-    match fs::read_dir(dir).map_or(dir.exists(), |mut entries| entries.next().is_some()) {
-        true => Err(Refusal::bad_input(
+    let is_taken = match fs::read_dir(dir) {
+        Ok(mut entries) => entries.next().is_some(),
+        Err(_) => dir.exists(),
+    };
+    if is_taken {
+        return Err(Refusal::bad_input(
             format!("{} is not an empty folder", dir.display()),
             "name a new one",
-        )),
-        false => Ok(()),
+        ));
     }
+    Ok(())
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     check_empty(&args.dir)?;
     let client = global.connect()?;
     let recipe: Recipe = client.get(&args.unit.route("recipe"), &[])?;
@@ -44,62 +50,54 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         fs::create_dir_all(own.join(name))?;
     }
     let mut env = environment(&recipe, &own);
-    if let Some(hash) = recipe.inputs {
-        let list = client.blob(hash)?;
-        for input in serde_json::from_slice::<Vec<Input>>(&list)? {
-            let place = own.join("in").join(
-                input
-                    .folder
-                    .parse::<InnerPath>()
-                    .map_err(anyhow::Error::msg)?,
-            );
-            fs::create_dir_all(&place)?;
-            client.save(
-                &input.files.tree(|hash| client.tree(hash))?,
-                input.worker.as_ref(),
-                &place,
-            )?;
-        }
-        fs::write(own.join("inputs.json"), list)?;
-        env.insert(
-            "MUSTER_INPUTS".to_owned(),
-            own.join("inputs.json").display().to_string(),
-        );
+    if let Some(inputs) = recipe.inputs {
+        let list = download_inputs(&client, inputs, &own)?;
+        env.insert("MUSTER_INPUTS".to_owned(), list.display().to_string());
     }
     let command = command(&recipe, &own, &mut env)?;
-    let exports = env
-        .iter()
-        .map(|(name, value)| format!("  {} \\\n", shell_word(&format!("{name}={value}"))));
-    let words = command
-        .iter()
-        .map(|word| shell_word(word))
-        .collect::<Vec<_>>()
-        .join(" ");
-    let script = format!(
-        "cd {} && env \\\n{}  {words}",
-        shell_word(&folder.to_string_lossy()),
-        exports.collect::<String>()
-    );
+    let script = script(&folder, &env, &command);
     fs::write(own.join("run.sh"), format!("{script}\n"))?;
-    recipe.snapshot.map_or(Ok(()), |hash| {
-        client.save(&client.tree(hash)?, None, &folder)
-    })?;
-    show::notes(caveats(&recipe));
-    answer(
-        global,
-        &json!({"dir": folder.to_string_lossy(), "command": command, "env": env}),
-        || {
-            tell!(
-                "{}/{} is laid out; run it with the lines below, or with `sh {}`",
-                recipe.job,
-                recipe.unit,
-                args.dir.join(".muster/run.sh").display()
-            );
-            Ok(say!("{script}")?)
-        },
-    )
+    if let Some(snapshot) = recipe.snapshot {
+        client.save(&client.tree(snapshot)?, None, &folder)?;
+    }
+    print_caveats(&recipe);
+    let summary = json!({"dir": folder.to_string_lossy(), "command": command, "env": env});
+    print_result(global, &summary, || {
+        errln!(
+            "{}/{} is laid out; run it with the lines below, or with `sh {}`",
+            recipe.job,
+            recipe.unit,
+            args.dir.join(".muster/run.sh").display()
+        );
+        Ok(outln!("{script}")?)
+    })
 }
 
+/// Downloads a unit's inputs below `own`, and returns the path of the file that lists them.
+fn download_inputs(client: &Client, inputs: Hash, own: &Path) -> anyhow::Result<PathBuf> {
+    let list = client.blob(inputs)?;
+    for input in serde_json::from_slice::<Vec<Input>>(&list)? {
+        let folder: InnerPath = input.folder.parse().map_err(anyhow::Error::msg)?;
+        let place = own.join("in").join(folder);
+        fs::create_dir_all(&place)?;
+        let tree = input.files.tree(|hash| client.tree(hash))?;
+        client.save(&tree, input.worker.as_ref(), &place)?;
+    }
+    let path = own.join("inputs.json");
+    fs::write(&path, list)?;
+    Ok(path)
+}
+
+/// Returns the lines of shell that run the command in `folder`.
+fn script(folder: &Path, env: &IndexMap<String, String>, command: &[String]) -> String {
+    let mut script = format!("cd {} && env \\\n", shell_word(&folder.to_string_lossy()));
+    for (name, value) in env {
+        script += &format!("  {} \\\n", shell_word(&format!("{name}={value}")));
+    }
+    format!("{script}  {}", show::command_line(command))
+}
+
+/// Returns the variables that a worker would set. `own` is the checkout's `.muster` folder.
 fn environment(recipe: &Recipe, own: &Path) -> IndexMap<String, String> {
     let path = |name: &str| own.join(name).display().to_string();
     let standard = [
@@ -128,6 +126,7 @@ fn environment(recipe: &Recipe, own: &Path) -> IndexMap<String, String> {
         .collect()
 }
 
+/// Returns the unit's command with its parameters filled in, and adds the variables that go with it to `env`.
 fn command(
     recipe: &Recipe,
     own: &Path,
@@ -154,13 +153,11 @@ fn command(
     let json = own.join("wandb.json");
     fs::write(&config, launch.config_file(&recipe.params))?;
     fs::write(&json, launch.json(&recipe.params))?;
-    env.extend(
-        [
-            ("WANDB_SWEEP_PARAM_PATH", config.display().to_string()),
-            ("WANDB_MODE", "offline".to_owned()),
-        ]
-        .map(|(k, v)| (k.to_owned(), v)),
+    env.insert(
+        "WANDB_SWEEP_PARAM_PATH".to_owned(),
+        config.display().to_string(),
     );
+    env.insert("WANDB_MODE".to_owned(), "offline".to_owned());
     Ok(launch.argv(
         &rendered.argv,
         &recipe.params,
@@ -170,22 +167,22 @@ fn command(
     ))
 }
 
-/// What a worker would provide, and a checkout does not.
-fn caveats(recipe: &Recipe) -> Vec<String> {
-    let setup = recipe.setup.iter().map(|setup| match &setup.run {
-        Command::Shell(script) => script.trim().to_owned(),
-        Command::Exec(words) => words.join(" "),
-    });
-    let setup = setup.map(|command| {
-        format!("it ran in the environment that this made in $MUSTER_ENV: {command}")
-    });
+/// Prints what a worker would provide, and a checkout does not.
+fn print_caveats(recipe: &Recipe) {
+    if let Some(setup) = &recipe.setup {
+        let command = match &setup.run {
+            Command::Shell(script) => script.trim().to_owned(),
+            Command::Exec(words) => words.join(" "),
+        };
+        show::note(format!(
+            "it ran in the environment that this made in $MUSTER_ENV: {command}"
+        ));
+    }
     let data = &recipe.spec.ask.data;
-    setup
-        .chain((!data.is_empty()).then(|| {
-            format!(
-                "set MUSTER_DATA to a folder that holds {}",
-                text::some_of(data, 5)
-            )
-        }))
-        .collect()
+    if !data.is_empty() {
+        show::note(format!(
+            "set MUSTER_DATA to a folder that holds {}",
+            text::some_of(data, 5)
+        ));
+    }
 }

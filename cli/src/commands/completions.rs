@@ -1,10 +1,11 @@
 //! `muster completions`: prints a completion script for a shell.
 
 use std::io::Write;
+use std::process::ExitCode;
 
 use clap::CommandFactory;
 
-use crate::{Cli, Outcome, Verdict};
+use crate::{Cli, CommandResult};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -15,7 +16,7 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(args: &Args) -> Outcome {
+pub fn run(args: &Args) -> CommandResult {
     // The generator would offer hidden commands too.
     let whole = Cli::command();
     let shown = whole
@@ -29,5 +30,5 @@ pub fn run(args: &Args) -> Outcome {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "muster", &mut script);
     std::io::stdout().write_all(&script)?;
-    Ok(Verdict::Good)
+    Ok(ExitCode::SUCCESS)
 }

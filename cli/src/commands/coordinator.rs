@@ -14,12 +14,14 @@ use muster_proto::invite::parse_host;
 use muster_proto::{Refusal, text};
 
 use super::stop;
-use crate::Outcome;
+use crate::CommandResult;
 use crate::nats_args::NatsArgs;
-use crate::serve::{self, LogArgs};
+use crate::service::{self, LogArgs};
 
+/// How long a start waits for a local pool that has the home, but does not serve yet.
+const HOME_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a start waits for a nats-server that may be starting too.
-const NATS_PATIENCE: Duration = Duration::from_secs(10);
+const NATS_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(after_help = "Its files are under MUSTER_HOME. A local pool's home keeps its history.")]
@@ -39,7 +41,7 @@ pub struct Args {
     #[arg(long, default_value = "127.0.0.1:7420", value_name = "ADDR")]
     listen: SocketAddr,
     /// How long a worker may be silent before its units go to others
-    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = lease)]
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = parse_lease)]
     lease: u64,
     /// The name by which other machines reach this one, for invites and its certificate [default: the host's name]
     #[arg(long, value_parser = parse_host)]
@@ -62,10 +64,23 @@ pub struct Args {
     bus: NatsArgs,
 }
 
-fn lease(given: &str) -> Result<u64, String> {
-    Some(text::parse_duration(given)?)
-        .filter(|&millis| millis >= 200)
-        .ok_or_else(|| "a lease is at least 200ms".to_owned())
+fn parse_lease(given: &str) -> Result<u64, String> {
+    let millis = text::parse_duration(given)?;
+    if millis < 200 {
+        return Err("a lease is at least 200ms".to_owned());
+    }
+    Ok(millis)
+}
+
+fn read_metrics_token(path: &Path) -> Result<String, Refusal> {
+    let token = muster_net::read_setting(path, "a token")?;
+    if token.len() < 16 {
+        return Err(Refusal::bad_input(
+            "the token in --metrics-token-file is too short",
+            "use 16 random characters or more",
+        ));
+    }
+    Ok(token)
 }
 
 impl Args {
@@ -73,24 +88,14 @@ impl Args {
         let host = self.host.clone().unwrap_or_else(muster_worker::host_name);
         let tls = match self.tls_cert.clone().zip(self.tls_key.clone()) {
             Some((cert, key)) => Some(tls::Files { cert, key }),
-            None => self
-                .tls
-                .then(|| tls::Identity::of(home, &host))
-                .transpose()?
-                .map(|own| own.files),
+            None if self.tls => Some(tls::Identity::of(home, &host)?.files),
+            None => None,
         };
         let metrics_token = self
             .metrics_token_file
             .as_deref()
-            .map(|path| muster_net::read_setting(path, "a token"))
+            .map(read_metrics_token)
             .transpose()?;
-        if metrics_token.as_ref().is_some_and(|token| token.len() < 16) {
-            return Err(Refusal::bad_input(
-                "the token in --metrics-token-file is too short",
-                "use 16 random characters or more",
-            )
-            .into());
-        }
         Ok(Settings {
             listen: self.listen,
             host,
@@ -102,97 +107,113 @@ impl Args {
     }
 }
 
-pub fn run(args: Args) -> Outcome {
-    let outside = args
-        .nats
-        .as_deref()
-        .filter(|url| !url.is_empty())
-        .map(Server::parse)
-        .transpose()?;
-    let home = take_home(&muster_client::home()?)?;
-    let mut settings = args.settings(&home)?;
-    let subjects = args.bus.pool.clone();
-    let has_own_nats = outside.is_none();
-    serve::run(args.log, async {
-        let server = match outside {
-            Some(server) => server,
-            None => {
-                let own = Broker::start(&home, args.nats_listen, &settings.host, subjects.clone())
-                    .await?;
-                Server::at(&own.url(), Some(settings.broker.insert(own).pin))?
-            }
-        };
-        let connector = Connector {
-            server: &server,
-            security: args.bus.security(),
-            inbox: subjects.coordinator_inbox(),
-            timeout: Some(NATS_PATIENCE),
-        };
-        let Connection {
-            client,
-            connections,
-        } = connector.connect().await?;
-        let transfers = connector.connect_for_transfers().await?.client;
-        settings.collector = Otlp::start("muster-coordinator").map(Otlp::into_collector);
-        let signalled = serve::on_signal()?;
-        let coordinator = Coordinator::start(
-            home,
-            Bus::Nats {
-                client,
-                connections,
-                transfers,
-                subjects,
-            },
-            settings,
-        )
-        .await?;
-        let endpoint = &coordinator.endpoint;
-        let pool = args.bus.pool.pool();
-        let url = endpoint.public.as_ref().unwrap_or(&endpoint.url);
-        tracing::info!(
-            "serving the pool `{pool}` at {url}; its key is {}",
-            coordinator.key()
-        );
-        tracing::info!(
-            "`muster dashboard` prints the page's address, and `muster token create NAME` lets a user in"
-        );
-        if has_own_nats {
-            tracing::info!("a worker joins with the command that `muster invite` prints");
+pub fn run(args: Args) -> CommandResult {
+    let external_nats = match args.nats.as_deref() {
+        None | Some("") => None,
+        Some(address) => Some(Server::parse(address)?),
+    };
+    let home = lock_home(&muster_client::home()?)?;
+    let settings = args.settings(&home)?;
+    service::run(args.log, serve(&args, home, settings, external_nats))
+}
+
+/// Runs the coordinator until it gets a signal, or another coordinator takes its place.
+async fn serve(
+    args: &Args,
+    home: Home,
+    mut settings: Settings,
+    external_nats: Option<Server>,
+) -> anyhow::Result<()> {
+    let has_own_nats = external_nats.is_none();
+    let server = match external_nats {
+        Some(server) => server,
+        None => {
+            let subjects = args.bus.pool.clone();
+            let broker = Broker::start(&home, args.nats_listen, &settings.host, subjects).await?;
+            let server = Server::at(&broker.url(), Some(broker.pin))?;
+            settings.broker = Some(broker);
+            server
         }
-        if !args.listen.ip().is_loopback() && endpoint.public.is_none() {
-            tracing::warn!(
-                "the API is plain HTTP and not on loopback; unless you trust the network, add --tls"
-            );
+    };
+    let bus = connect(&args.bus, &server).await?;
+    settings.collector = Otlp::start("muster-coordinator").map(Otlp::into_collector);
+    let signalled = service::on_signal()?;
+    let coordinator = Coordinator::start(home, bus, settings).await?;
+    log_start(args, &coordinator, has_own_nats);
+    tokio::select! {
+        () = signalled => {}
+        refusal = coordinator.fenced() => {
+            coordinator.close().await;
+            return Err(refusal.into());
         }
-        tokio::select! {
-            () = signalled => {}
-            refusal = coordinator.fenced() => {
-                coordinator.close().await;
-                return Err(refusal.into());
-            }
-        }
-        tracing::info!("stopping; running units go on, and report when it is back");
-        coordinator.close().await;
-        Ok(())
+    }
+    tracing::info!("stopping; running units go on, and report when it is back");
+    coordinator.close().await;
+    Ok(())
+}
+
+async fn connect(args: &NatsArgs, server: &Server) -> Result<Bus, Refusal> {
+    let connector = Connector {
+        server,
+        security: args.security(),
+        inbox: args.pool.coordinator_inbox(),
+        timeout: Some(NATS_TIMEOUT),
+    };
+    let Connection {
+        client,
+        connections,
+    } = connector.connect().await?;
+    let transfers = connector.connect_for_transfers().await?.client;
+    Ok(Bus::Nats {
+        client,
+        connections,
+        transfers,
+        subjects: args.pool.clone(),
     })
 }
 
-/// An idle local pool makes way. So does a command that was just trying to start one.
-fn take_home(root: &Path) -> anyhow::Result<Home> {
+/// Logs where the pool is served, and how users and workers get in.
+fn log_start(args: &Args, coordinator: &Coordinator, has_own_nats: bool) {
+    let endpoint = &coordinator.endpoint;
+    let pool = args.bus.pool.pool();
+    let url = endpoint.public.as_ref().unwrap_or(&endpoint.url);
+    tracing::info!(
+        "serving the pool `{pool}` at {url}; its key is {}",
+        coordinator.key()
+    );
+    tracing::info!(
+        "`muster dashboard` prints the page's address, and `muster token create NAME` lets a user in"
+    );
+    if has_own_nats {
+        tracing::info!("a worker joins with the command that `muster invite` prints");
+    }
+    if !args.listen.ip().is_loopback() && endpoint.public.is_none() {
+        tracing::warn!(
+            "the API is plain HTTP and not on loopback; unless you trust the network, add --tls"
+        );
+    }
+}
+
+/// Locks the home. An idle local pool makes way, and so does one that a command was just starting.
+fn lock_home(root: &Path) -> anyhow::Result<Home> {
     let started = Instant::now();
     loop {
-        let refusal = match Home::lock(root) {
+        let error = match Home::lock(root) {
             Ok(home) => return Ok(home),
-            Err(refusal) => refusal,
+            Err(error) => error,
         };
         match Client::connect_if_running(None) {
-            Ok(Some(client)) if client.is_local() && stop::running(&client)? == 0 => {
+            Ok(Some(client)) if client.is_local() && is_idle(&client)? => {
                 stop::stop(&client)?;
             }
-            Ok(None) | Err(_) if started.elapsed() < Duration::from_secs(3) => {
+            Ok(None) | Err(_) if started.elapsed() < HOME_TIMEOUT => {
                 std::thread::sleep(Duration::from_millis(50))
             }
-            _ => return Err(refusal),
+            _ => return Err(error),
         }
     }
+}
+
+fn is_idle(client: &Client) -> Result<bool, Refusal> {
+    Ok(client.workers()?.iter().all(|worker| worker.running == 0))
 }

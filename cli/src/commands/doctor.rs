@@ -3,13 +3,14 @@
 use std::path::Path;
 use std::time::Instant;
 
-use muster_proto::api::{JobStatus, WorkerRow, WorkerState};
+use muster_proto::api::{PoolInfo, WorkerRow, WorkerState};
 use muster_proto::{Refusal, disk, limits, text};
 use serde::Serialize;
+use serde_json::json;
 
-use super::answer;
+use super::print_result;
 use crate::show::Table;
-use crate::{Global, Outcome, Verdict};
+use crate::{CommandResult, Global};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -22,6 +23,16 @@ enum Level {
     Problem,
 }
 
+impl Level {
+    fn label(self) -> &'static str {
+        match self {
+            Level::Ok => "ok",
+            Level::Note => "note",
+            Level::Problem => "PROBLEM",
+        }
+    }
+}
+
 #[derive(Serialize)]
 struct Finding {
     check: &'static str,
@@ -29,213 +40,204 @@ struct Finding {
     detail: String,
 }
 
-fn finding(check: &'static str, level: Level, detail: impl ToString) -> Finding {
-    Finding {
-        check,
-        level,
-        detail: detail.to_string(),
-    }
-}
+/// The findings so far, in the order in which they are printed.
+#[derive(Default, Serialize)]
+struct Findings(Vec<Finding>);
 
 /// Exits with 1 if it finds a problem. It starts no pool.
-pub fn run(global: &Global) -> Outcome {
-    let mut findings = home(&muster_client::home()?);
-    findings.extend(gpus()?);
-    findings.push(match muster_coordinator::broker::find_program() {
-        Some(program) => finding("nats-server", Level::Ok, program.display()),
-        None => finding(
-            "nats-server",
-            Level::Note,
-            "not installed; only a cluster needs it (`apt install nats-server`)",
-        ),
-    });
-    findings.extend(
-        pool(global).unwrap_or_else(|refusal| vec![finding("pool", Level::Problem, refusal)]),
-    );
+pub fn run(global: &Global) -> CommandResult {
+    let root = muster_client::home()?;
+    let mut findings = Findings::default();
+    findings.check_home(&root);
+    findings.check_gpus()?;
+    findings.check_nats_server();
+    if let Err(refusal) = findings.check_pool(global, &root) {
+        findings.add("pool", Level::Problem, refusal);
+    }
     let is_well = findings
+        .0
         .iter()
         .all(|finding| finding.level != Level::Problem);
-    answer(
-        global,
-        &serde_json::json!({"ok": is_well, "checks": findings}),
-        || {
-            let mut table = Table::new(["check", "result", "detail"]);
-            for Finding {
-                check,
-                level,
-                detail,
-            } in &findings
-            {
-                let result = ["ok", "note", "PROBLEM"][*level as usize];
-                table.row([(*check).to_owned(), result.to_owned(), detail.clone()]);
-            }
-            Ok(table.print()?)
-        },
-    )?;
-    Ok(if is_well { Verdict::Good } else { Verdict::Bad })
+    print_result(global, &json!({"ok": is_well, "checks": findings}), || {
+        findings.print()
+    })?;
+    Ok(crate::exit_code(is_well))
 }
 
-fn home(root: &Path) -> Vec<Finding> {
-    let probe = root.join(format!("doctor{}", std::process::id()));
-    let started = Instant::now();
-    let written = disk::private_folder(root).and_then(|()| disk::write_durably(&probe, b"probe"));
-    let millis = started.elapsed().as_secs_f64() * 1000.0;
-    if let Err(error) = written.and_then(|()| std::fs::remove_file(probe)) {
-        return vec![finding(
-            "home",
-            Level::Problem,
-            format!(
-                "cannot write to {}: {error}; set MUSTER_HOME",
-                root.display()
-            ),
-        )];
+impl Findings {
+    fn add(&mut self, check: &'static str, level: Level, detail: impl ToString) {
+        self.0.push(Finding {
+            check,
+            level,
+            detail: detail.to_string(),
+        });
     }
-    let mut findings = vec![finding(
-        "home",
-        Level::Ok,
-        format!("{}; a durable write took {millis:.1} ms", root.display()),
-    )];
-    findings.extend(rustix::fs::statvfs(root).ok().map(|disk| {
-        match disk.f_bavail * disk.f_frsize {
-            free if free < limits::GIB => finding(
+
+    fn print(&self) -> anyhow::Result<()> {
+        let mut table = Table::new(["check", "result", "detail"]);
+        for finding in &self.0 {
+            table.row([finding.check, finding.level.label(), &finding.detail].map(str::to_owned));
+        }
+        Ok(table.print()?)
+    }
+
+    fn check_home(&mut self, root: &Path) {
+        let probe = root.join(format!("doctor{}", std::process::id()));
+        let started = Instant::now();
+        let written =
+            disk::private_folder(root).and_then(|()| disk::write_durably(&probe, b"probe"));
+        let millis = started.elapsed().as_secs_f64() * 1000.0;
+        let home = root.display();
+        if let Err(error) = written.and_then(|()| std::fs::remove_file(probe)) {
+            self.add(
+                "home",
+                Level::Problem,
+                format!("cannot write to {home}: {error}; set MUSTER_HOME"),
+            );
+            return;
+        }
+        self.add(
+            "home",
+            Level::Ok,
+            format!("{home}; a durable write took {millis:.1} ms"),
+        );
+        self.check_disk(root);
+    }
+
+    fn check_disk(&mut self, root: &Path) {
+        if let Ok(disk) = rustix::fs::statvfs(root) {
+            let free = disk.f_bavail * disk.f_frsize;
+            if free < limits::GIB {
+                self.add(
+                    "disk",
+                    Level::Problem,
+                    format!("only {} free; see `muster gc`", text::bytes(free)),
+                );
+            } else {
+                self.add("disk", Level::Ok, format!("{} free", text::bytes(free)));
+            }
+        }
+        #[cfg(target_os = "linux")]
+        if rustix::fs::statfs(root).is_ok_and(|disk| disk.f_type == rustix::fs::NFS_SUPER_MAGIC) {
+            self.add(
                 "disk",
                 Level::Problem,
-                format!("only {} free; see `muster gc`", text::bytes(free)),
-            ),
-            free => finding("disk", Level::Ok, format!("{} free", text::bytes(free))),
+                "the home is on NFS, where machines would share it; set MUSTER_HOME to a local disk",
+            );
         }
-    }));
-    #[cfg(target_os = "linux")]
-    if rustix::fs::statfs(root).is_ok_and(|disk| disk.f_type == rustix::fs::NFS_SUPER_MAGIC) {
-        findings.push(finding(
-            "disk",
-            Level::Problem,
-            "the home is on NFS, where machines would share it; set MUSTER_HOME to a local disk",
-        ));
     }
-    findings
-}
 
-fn gpus() -> std::io::Result<Vec<Finding>> {
-    let found = muster_worker::gpu::discover(None)?;
-    let driver = found.driver.as_deref().unwrap_or("unknown");
-    let mut findings = Vec::new();
-    for gpu in &found.gpus {
-        let detail = format!(
-            "{} with {}, {}, driver {driver}",
-            gpu.name,
-            text::mib(gpu.memory_mib),
-            gpu.uuid
-        );
-        findings.push(finding("GPU", Level::Ok, detail));
-    }
-    for (index, card) in found.host_cards.iter().enumerate() {
-        if let Some(problem) = &card.problem {
-            findings.push(finding(
+    fn check_gpus(&mut self) -> std::io::Result<()> {
+        let found = muster_worker::gpu::discover(None)?;
+        let driver = found.driver.as_deref().unwrap_or("unknown");
+        for gpu in &found.gpus {
+            let memory = text::mib(gpu.memory_mib);
+            self.add(
                 "GPU",
-                Level::Problem,
-                format!("GPU {index} {problem}"),
-            ));
+                Level::Ok,
+                format!("{} with {memory}, {}, driver {driver}", gpu.name, gpu.uuid),
+            );
+        }
+        for (index, card) in found.host_cards.iter().enumerate() {
+            if let Some(problem) = &card.problem {
+                self.add("GPU", Level::Problem, format!("GPU {index} {problem}"));
+            }
+        }
+        if let Some(why) = &found.none_because {
+            let level = if found.driver_hangs {
+                Level::Problem
+            } else {
+                Level::Note
+            };
+            self.add(
+                "GPU",
+                level,
+                format!("none, so only CPU units run here ({why})"),
+            );
+        }
+        Ok(())
+    }
+
+    fn check_nats_server(&mut self) {
+        match muster_coordinator::broker::find_program() {
+            Some(program) => self.add("nats-server", Level::Ok, program.display()),
+            None => self.add(
+                "nats-server",
+                Level::Note,
+                "not installed; only a cluster needs it (`apt install nats-server`)",
+            ),
         }
     }
-    if let Some(why) = &found.none_because {
-        let level = if found.driver_hangs {
-            Level::Problem
-        } else {
-            Level::Note
-        };
-        findings.push(finding(
-            "GPU",
-            level,
-            format!("none, so only CPU units run here ({why})"),
-        ));
-    }
-    Ok(findings)
-}
 
-fn pool(global: &Global) -> Result<Vec<Finding>, Refusal> {
-    if global.server.is_none() && muster_worker::home::serves_a_cluster(&muster_client::home()?) {
-        return Ok(vec![finding(
-            "pool",
-            Level::Ok,
-            "a cluster's worker runs on this home; `muster health` says whether it is in contact",
-        )]);
+    fn check_pool(&mut self, global: &Global, root: &Path) -> Result<(), Refusal> {
+        if global.server.is_none() && muster_worker::home::serves_a_cluster(root) {
+            self.add(
+                "pool",
+                Level::Ok,
+                "a cluster's worker runs on this home; `muster health` says whether it is in contact",
+            );
+            return Ok(());
+        }
+        let Some(client) = global.connect_if_running()? else {
+            self.add(
+                "pool",
+                Level::Ok,
+                "none runs on this home; the next command starts the local pool",
+            );
+            return Ok(());
+        };
+        let info = client.pool_info()?;
+        let workers = client.workers()?;
+        let jobs = client.live_jobs()?;
+        self.check_coordinator(&info, &client.url());
+        self.check_workers(&workers, &info.version);
+        for job in jobs {
+            for note in job.notes.iter().chain(&job.held) {
+                self.add("job", Level::Note, format!("{}: {note}", job.job));
+            }
+        }
+        Ok(())
     }
-    let Some(client) = global.connect_if_running()? else {
-        return Ok(vec![finding(
-            "pool",
-            Level::Ok,
-            "none runs on this home; the next command starts the local pool",
-        )]);
-    };
-    let info = client.pool_info()?;
-    let kind = if info.local {
-        "the local pool"
-    } else {
-        "a coordinator"
-    };
-    let mut findings = vec![finding(
-        "pool",
-        Level::Ok,
-        format!(
-            "{kind} at {}, with {}",
-            client.url(),
-            text::count(info.head.seq, "event")
-        ),
-    )];
-    if info.version != VERSION {
-        findings.push(finding(
-            "pool",
-            Level::Note,
-            format!(
+
+    fn check_coordinator(&mut self, info: &PoolInfo, url: &str) {
+        let kind = if info.local {
+            "the local pool"
+        } else {
+            "a coordinator"
+        };
+        let events = text::count(info.head.seq, "event");
+        self.add("pool", Level::Ok, format!("{kind} at {url}, with {events}"));
+        if info.version != VERSION {
+            let detail = format!(
                 "it runs muster {}, and this is {VERSION}; restart it to upgrade",
                 info.version
-            ),
-        ));
-    }
-    let workers = client.workers()?;
-    if workers.iter().all(|worker| worker.state != WorkerState::Up) {
-        findings.push(finding(
-            "workers",
-            Level::Problem,
-            "none is up, so nothing runs",
-        ));
-    }
-    for worker in workers
-        .iter()
-        .filter(|worker| worker.state != WorkerState::Lost)
-    {
-        for problem in super::workers::gpu_problems(worker) {
-            findings.push(finding("GPU", Level::Problem, problem));
+            );
+            self.add("pool", Level::Note, detail);
         }
     }
-    for WorkerRow {
-        name,
-        state,
-        reason,
-        machine,
-        ..
-    } in workers
-    {
-        let level = match state {
-            WorkerState::Quarantined => Level::Problem,
-            WorkerState::Up if machine.version == info.version => Level::Ok,
-            _ => Level::Note,
-        };
-        let reason = reason.map_or(String::new(), |reason| format!(": {reason}"));
-        findings.push(finding(
-            "worker",
-            level,
-            format!("{name} (muster {}) is {state}{reason}", machine.version),
-        ));
+
+    fn check_workers(&mut self, workers: &[WorkerRow], pool_version: &str) {
+        if workers.iter().all(|worker| worker.state != WorkerState::Up) {
+            self.add("workers", Level::Problem, "none is up, so nothing runs");
+        }
+        let present = workers
+            .iter()
+            .filter(|worker| worker.state != WorkerState::Lost);
+        for problem in present.flat_map(super::workers::gpu_problems) {
+            self.add("GPU", Level::Problem, problem);
+        }
+        for worker in workers {
+            let version = &worker.machine.version;
+            let level = match worker.state {
+                WorkerState::Quarantined => Level::Problem,
+                WorkerState::Up if version == pool_version => Level::Ok,
+                _ => Level::Note,
+            };
+            let mut detail = format!("{} (muster {version}) is {}", worker.name, worker.state);
+            if let Some(reason) = &worker.reason {
+                detail += &format!(": {reason}");
+            }
+            self.add("worker", level, detail);
+        }
     }
-    for job in client.get::<Vec<JobStatus>>("/jobs", &[("limit", Some("0".to_owned()))])? {
-        findings.extend(
-            job.notes
-                .iter()
-                .chain(&job.held)
-                .map(|note| finding("job", Level::Note, format!("{}: {note}", job.job))),
-        );
-    }
-    Ok(findings)
 }

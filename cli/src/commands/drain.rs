@@ -3,13 +3,13 @@
 use muster_proto::api::{Drain, WorkerRow};
 use muster_proto::text;
 
-use super::{answer, word};
-use crate::{Global, Outcome};
+use super::{parse_id, print_result};
+use crate::{CommandResult, Global};
 
 #[derive(clap::Args)]
 pub struct Name {
     /// A worker's name
-    #[arg(value_parser = word)]
+    #[arg(value_parser = parse_id)]
     name: String,
 }
 
@@ -22,7 +22,7 @@ pub struct Args {
     now: bool,
 }
 
-pub fn drain(global: &Global, args: &Args) -> Outcome {
+pub fn drain(global: &Global, args: &Args) -> CommandResult {
     let name = &args.worker.name;
     let row: WorkerRow = global
         .connect()?
@@ -35,16 +35,16 @@ pub fn drain(global: &Global, args: &Args) -> Outcome {
             text::count(count, "unit")
         ),
     };
-    answer(global, &row, || {
-        Ok(say!(
+    print_result(global, &row, || {
+        Ok(outln!(
             "{name} takes no more units; {running}\nnext: muster undrain {name}"
         )?)
     })
 }
 
-pub fn undrain(global: &Global, Name { name }: &Name) -> Outcome {
+pub fn undrain(global: &Global, Name { name }: &Name) -> CommandResult {
     let row: WorkerRow = global
         .connect()?
         .post(&format!("/workers/{name}/undrain"), &())?;
-    answer(global, &row, || Ok(say!("{name} is {}", row.state)?))
+    print_result(global, &row, || Ok(outln!("{name} is {}", row.state)?))
 }

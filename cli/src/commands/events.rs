@@ -1,18 +1,19 @@
 //! `muster events`: shows the ledger's events.
 
 use std::io::Write;
+use std::process::ExitCode;
 
 use muster_client::response;
-use muster_proto::api::{JobStatus, REACHED_HEADER};
+use muster_proto::api::REACHED_HEADER;
 use muster_proto::ledger::Entry;
 
-use super::word;
-use crate::{Global, Outcome, Verdict, show};
+use super::parse_id;
+use crate::{CommandResult, Global, show};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Only the events of this job
-    #[arg(value_parser = word)]
+    #[arg(value_parser = parse_id)]
     job: Option<String>,
     /// Keep printing: until the job stops moving, or for ever without one
     #[arg(short, long)]
@@ -25,13 +26,10 @@ pub struct Args {
     after: u64,
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
-    let job = args
-        .job
-        .as_ref()
-        .map(|name| client.status(name))
-        .transpose()?
+    let job = client
+        .status_if_named(args.job.as_deref())?
         .map(|status| status.job);
     if args.follow {
         client.retry_until(None);
@@ -39,12 +37,10 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     let mut after = args.after;
     loop {
         // Looked at first, so that no event from before the end is missed.
-        let goes_on = args.follow
-            && !job
-                .map(|job| client.status(job))
-                .transpose()?
-                .as_ref()
-                .is_some_and(JobStatus::at_rest);
+        let goes_on = match job {
+            Some(job) => args.follow && !client.status(job)?.at_rest(),
+            None => args.follow,
+        };
         let head = client.pool_info()?.head.seq;
         let query = [
             ("job", job.map(|job| job.to_string())),
@@ -52,29 +48,30 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
             ("attention", Some(args.attention.to_string())),
             ("wait_ms", goes_on.then(|| "30000".to_owned())),
         ];
-        let response = client.fetch("/events", &query)?;
-        after = after.max(response::header(&response, REACHED_HEADER)?);
-        let lines = response::bytes(response)?;
-        match global.json {
-            true => std::io::stdout().write_all(&lines)?,
-            false => lines
-                .split_inclusive(|byte| *byte == b'\n')
-                .try_for_each(print)?,
+        let page = client.fetch("/events", &query)?;
+        after = after.max(response::header(&page, REACHED_HEADER)?);
+        let lines = response::bytes(page)?;
+        if global.json {
+            std::io::stdout().write_all(&lines)?;
+        } else {
+            for line in lines.split_inclusive(|byte| *byte == b'\n') {
+                print_event(line)?;
+            }
         }
         if !goes_on && after >= head {
-            return Ok(Verdict::Good);
+            return Ok(ExitCode::SUCCESS);
         }
     }
 }
 
-fn print(line: &[u8]) -> std::io::Result<()> {
+fn print_event(line: &[u8]) -> std::io::Result<()> {
     // A later release may have written a kind that this one does not know.
     let Ok(Entry { seq, at, event, .. }) = serde_json::from_slice::<Entry>(line) else {
-        return say!("{}", String::from_utf8_lossy(line).trim_end());
+        return outln!("{}", String::from_utf8_lossy(line).trim_end());
     };
     let time = show::time(at);
     let job = event.job().map_or("pool".to_owned(), |job| job.to_string());
-    say!(
+    outln!(
         "{seq:>6}  {time}  {job:<5} {}",
         show::plain(&event.describe())
     )

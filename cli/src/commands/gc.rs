@@ -6,9 +6,9 @@ use muster_client::Client;
 use muster_proto::api::{Collect, Collected, JobStatus, UnitRow, UnitState};
 use muster_proto::{Refusal, text};
 
-use super::{answer, word};
-use crate::show::results::{Layout, Results, block};
-use crate::{Global, Outcome};
+use super::{parse_id, print_result};
+use crate::show::results::{Results, TableOptions, matrix_id};
+use crate::{CommandResult, Global};
 
 #[derive(clap::Args)]
 #[command(
@@ -20,7 +20,7 @@ Example:
 )]
 pub struct Args {
     /// The job whose artifacts to drop
-    #[arg(value_parser = word, requires = "keep_best")]
+    #[arg(value_parser = parse_id, requires = "keep_best")]
     job: Option<String>,
     /// Keep the artifacts of this many cells; 0 drops all of the job's
     #[arg(long, value_name = "N", requires = "job")]
@@ -36,130 +36,138 @@ pub struct Args {
     dry_run: bool,
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
-    let status = args
-        .job
-        .as_ref()
-        .map(|job| client.status(job))
-        .transpose()?;
-    let units = status
-        .as_ref()
-        .map(|status| losers(&client, status, args))
-        .transpose()?
-        .unwrap_or_default();
+    let status = client.status_if_named(args.job.as_deref())?;
+    let units = match &status {
+        Some(status) => units_to_drop(&client, status, args)?,
+        None => Vec::new(),
+    };
+    let request = Collect {
+        job: status.map(|status| status.job),
+        units,
+        dry_run: args.dry_run,
+    };
     client.disable_timeout();
-    let done: Collected = client.post(
-        "/gc",
-        &Collect {
-            job: status.map(|status| status.job),
-            units,
-            dry_run: args.dry_run,
-        },
-    )?;
-    answer(global, &done, || {
-        let (drop, remove) = if args.dry_run {
-            ("would drop", "would remove")
-        } else {
-            ("dropped", "removed")
-        };
-        if args.job.is_some() {
-            say!(
-                "{drop} the artifacts of {}",
-                text::count(done.units, "unit")
-            )?;
-        }
-        if done.needed > 0 {
-            say!(
-                "kept those of {}, which unfinished units need",
-                text::count(done.needed, "more unit")
-            )?;
-        }
-        let bulky = if done.on_workers > 0 {
-            format!(
-                ", and {} on workers",
-                text::count(done.on_workers, "bulky file")
-            )
-        } else {
-            String::new()
-        };
-        say!(
-            "{remove} {} ({}){bulky}",
-            text::count(done.files, "file"),
-            text::bytes(done.bytes)
-        )?;
-        if done.leftover_bytes > 0 {
-            say!(
-                "{remove} {} of abandoned uploads and lost attempts' logs",
-                text::bytes(done.leftover_bytes)
-            )?;
-        }
-        if done.store_bytes > 0 {
-            say!("the store shrank by {}", text::bytes(done.store_bytes))?;
-        }
-        Ok(())
-    })
+    let collected: Collected = client.post("/gc", &request)?;
+    print_result(global, &collected, || print(&collected, args))
 }
 
-/// The units whose artifacts may go. Cells with the same parameters, such as a training and its
-/// evaluation, are kept or dropped together.
-fn losers(client: &Client, status: &JobStatus, args: &Args) -> Result<Vec<String>, Refusal> {
-    let mut rows: Vec<UnitRow> = client.get(&format!("/jobs/{}/units", status.job), &[])?;
-    let key = |row: &UnitRow| {
-        (
-            row.params.clone().into_iter().collect::<Vec<_>>(),
-            row.params.is_empty().then(|| row.id.clone()),
-        )
+fn print(collected: &Collected, args: &Args) -> anyhow::Result<()> {
+    let dropped = if args.dry_run {
+        "would drop"
+    } else {
+        "dropped"
     };
+    let removed = if args.dry_run {
+        "would remove"
+    } else {
+        "removed"
+    };
+    if args.job.is_some() {
+        outln!(
+            "{dropped} the artifacts of {}",
+            text::count(collected.units, "unit")
+        )?;
+    }
+    if collected.needed > 0 {
+        let units = text::count(collected.needed, "more unit");
+        outln!("kept those of {units}, which unfinished units need")?;
+    }
+    let mut files = format!(
+        "{} ({})",
+        text::count(collected.files, "file"),
+        text::bytes(collected.bytes)
+    );
+    if collected.on_workers > 0 {
+        files += &format!(
+            ", and {} on workers",
+            text::count(collected.on_workers, "bulky file")
+        );
+    }
+    outln!("{removed} {files}")?;
+    if collected.leftover_bytes > 0 {
+        let bytes = text::bytes(collected.leftover_bytes);
+        outln!("{removed} {bytes} of abandoned uploads and lost attempts' logs")?;
+    }
+    if collected.store_bytes > 0 {
+        outln!("the store shrank by {}", text::bytes(collected.store_bytes))?;
+    }
+    Ok(())
+}
+
+/// What units share that are kept or dropped together, such as a training and its evaluation.
+#[derive(PartialEq, Eq, Hash)]
+enum Family {
+    /// Cells with these parameters.
+    Cells(Vec<(String, String)>),
+    /// The one unit with this id, which is in no matrix.
+    Unit(String),
+}
+
+impl Family {
+    fn of(row: &UnitRow) -> Family {
+        if row.params.is_empty() {
+            Family::Unit(row.id.clone())
+        } else {
+            Family::Cells(row.params.clone().into_iter().collect())
+        }
+    }
+}
+
+/// Returns the units whose artifacts may go.
+fn units_to_drop(client: &Client, status: &JobStatus, args: &Args) -> Result<Vec<String>, Refusal> {
+    let mut rows: Vec<UnitRow> = client.get(&format!("/jobs/{}/units", status.job), &[])?;
     let keep = args.keep_best.unwrap_or(0);
     if keep > 0 {
-        let unranked = || {
-            Refusal::bad_input(
-                "nothing says which cells are best",
-                "add --sort METRIC, and --desc if higher is better",
-            )
-        };
-        let metric = args
-            .sort
-            .clone()
-            .or(status.objective.clone().map(|it| it.metric))
-            .ok_or_else(unranked)?;
-        let layout = Layout {
-            sort: args.sort.clone(),
-            desc: args.desc,
-            ..Layout::default()
-        };
-        let ranked = Results::new(rows.clone(), &layout, status.objective.clone())?.rows;
-        let scored = || {
-            ranked.iter().filter(|row| {
-                row.metrics
-                    .get(&metric)
-                    .is_some_and(|value| value.finite().is_some())
-            })
-        };
-        let (best, blocks): (HashSet<_>, HashSet<_>) = (
-            scored().take(keep).map(key).collect(),
-            scored().map(block).collect(),
-        );
-        if best.is_empty() {
-            return Err(Refusal::wrong_state(
-                format!("no unit of {} has a value of `{metric}`", status.job),
-                "name another with --sort",
-            ));
-        }
-        let is_over =
-            |row: &&UnitRow| !matches!(row.state, UnitState::Pending | UnitState::Running);
-        let beaten: HashSet<_> = ranked
-            .iter()
-            .filter(|row| blocks.contains(block(row)))
-            .filter(is_over)
-            .map(key)
-            .collect();
-        rows.retain(|row| beaten.contains(&key(row)) && !best.contains(&key(row)));
+        let beaten = beaten_families(&rows, keep, status, args)?;
+        rows.retain(|row| beaten.contains(&Family::of(row)));
     }
-    Ok(rows
-        .into_iter()
-        .filter(|row| row.receipt.is_some())
-        .map(|row| row.id)
-        .collect())
+    rows.retain(|row| row.receipt.is_some());
+    Ok(rows.into_iter().map(|row| row.id).collect())
+}
+
+/// Returns the families that have had their chance at the metric, and are not among the `keep` best.
+fn beaten_families(
+    rows: &[UnitRow],
+    keep: usize,
+    status: &JobStatus,
+    args: &Args,
+) -> Result<HashSet<Family>, Refusal> {
+    let own_metric = status.objective.as_ref().map(|objective| &objective.metric);
+    let metric = args.sort.as_ref().or(own_metric).ok_or_else(|| {
+        Refusal::bad_input(
+            "nothing says which cells are best",
+            "add --sort METRIC, and --desc if higher is better",
+        )
+    })?;
+    let options = TableOptions {
+        sort: args.sort.clone(),
+        desc: args.desc,
+        ..TableOptions::default()
+    };
+    let ranked = Results::new(rows.to_vec(), &options, status.objective.clone())?.rows;
+    let has_score = |row: &&UnitRow| {
+        row.metrics
+            .get(metric)
+            .is_some_and(|value| value.finite().is_some())
+    };
+    let scored: Vec<&UnitRow> = ranked.iter().filter(has_score).collect();
+    if scored.is_empty() {
+        return Err(Refusal::wrong_state(
+            format!("no unit of {} has a value of `{metric}`", status.job),
+            "name another with --sort",
+        ));
+    }
+    let scored_matrices: HashSet<&str> = scored.iter().map(|row| matrix_id(row)).collect();
+    let mut beaten: HashSet<Family> = ranked
+        .iter()
+        .filter(|row| scored_matrices.contains(matrix_id(row)))
+        .filter(|row| !matches!(row.state, UnitState::Pending | UnitState::Running))
+        .map(Family::of)
+        .collect();
+    for best in scored.iter().take(keep) {
+        beaten.remove(&Family::of(best));
+    }
+    Ok(beaten)
 }

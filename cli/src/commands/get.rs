@@ -8,154 +8,169 @@ use muster_proto::files::{InnerPath, Tree};
 use muster_proto::{Code, JobId, Refusal, WorkerName, text};
 use serde_json::json;
 
-use super::{Selection, answer};
-use crate::{Global, Outcome, show};
+use super::{Selection, print_result};
+use crate::{CommandResult, Global, show};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    of: Selection,
+    selection: Selection,
     /// Files go to DIR/UNIT/… [default: the job's id]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
 }
 
 /// Files to save in one unit's folder.
-struct Bundle<'a> {
+struct Download<'a> {
     unit: &'a str,
     tree: Tree,
     /// The worker that has those which are bulky.
     holder: Option<&'a WorkerName>,
-    /// They were kept by default. One that cannot be had does not hold up the others.
-    is_kept: bool,
+    /// Whether they were kept by default, and not asked for. If one of those cannot be had, the others still are saved.
+    is_optional: bool,
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
+/// The files that have been saved.
+#[derive(Default)]
+struct Saved {
+    paths: Vec<String>,
+    bytes: u64,
+}
+
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
-    let JobStatus { job, reviews, .. } = client.status(&args.of.job)?;
+    let status = client.status(&args.selection.job)?;
+    let job = status.job;
     let folder = args
         .output
         .clone()
         .unwrap_or_else(|| job.to_string().into());
     let receipts: Vec<StoredReceipt> = client.get(
         &format!("/jobs/{job}/receipts"),
-        &[("unit", args.of.unit.clone())],
+        &[("unit", args.selection.unit.clone())],
     )?;
-    let (dropped, present): (Vec<_>, Vec<_>) = receipts.iter().partition(|stored| stored.dropped);
-    let mut bundles = Vec::new();
-    for StoredReceipt { name, receipt, .. } in present {
-        for (files, is_kept) in [(&receipt.files, false), (&receipt.kept.files, true)] {
-            let tree = files.tree(|hash| client.tree(hash))?;
-            bundles.push(Bundle {
+    let dropped = receipts.iter().filter(|stored| stored.dropped).count();
+    let mut downloads = artifacts(&client, &receipts)?;
+    downloads.extend(files_under_review(
+        &client,
+        &status,
+        args.selection.unit.as_deref(),
+    )?);
+    if downloads.is_empty() {
+        return Err(nothing_to_get(job, dropped > 0).into());
+    }
+    let Saved { paths, bytes } = save(&client, downloads, &folder)?;
+    if dropped > 0 {
+        show::note(format!(
+            "`gc` has dropped the artifacts of {}",
+            text::count(dropped, "unit")
+        ));
+    }
+    let summary = json!({"job": job, "files": paths, "bytes": bytes});
+    print_result(global, &summary, || {
+        if paths.is_empty() {
+            outln!(
+                "no artifacts: its units wrote no files to $MUSTER_OUT, and none that were kept of their working folders"
+            )?;
+        } else {
+            let files = text::count(paths.len(), "file");
+            outln!("{files} ({}) in {}", text::bytes(bytes), folder.display())?;
+        }
+        Ok(())
+    })
+}
+
+/// Lists the files of those receipts whose artifacts `gc` has not dropped.
+fn artifacts<'a>(
+    client: &Client,
+    receipts: &'a [StoredReceipt],
+) -> anyhow::Result<Vec<Download<'a>>> {
+    let mut downloads = Vec::new();
+    for StoredReceipt { name, receipt, .. } in receipts.iter().filter(|stored| !stored.dropped) {
+        for (files, is_optional) in [(&receipt.files, false), (&receipt.kept.files, true)] {
+            downloads.push(Download {
                 unit: name,
-                tree,
+                tree: files.tree(|hash| client.tree(hash))?,
                 holder: Some(&receipt.worker),
-                is_kept,
+                is_optional,
             });
         }
     }
-    let is_asked_for = |unit: &String| {
-        args.of
-            .unit
-            .as_ref()
-            .is_none_or(|asked| unit == asked || unit.starts_with(&format!("{asked}.")))
-    };
-    for open in reviews.iter().filter(|open| is_asked_for(&open.unit)) {
-        if let Some(tree) = open.review.files {
-            bundles.push(Bundle {
-                unit: &open.unit,
+    Ok(downloads)
+}
+
+/// Lists the files that running units have put up for review: all, or those of one unit or matrix.
+fn files_under_review<'a>(
+    client: &Client,
+    status: &'a JobStatus,
+    only: Option<&str>,
+) -> anyhow::Result<Vec<Download<'a>>> {
+    let mut downloads = Vec::new();
+    for open in &status.reviews {
+        let unit = &open.unit;
+        let is_asked_for =
+            only.is_none_or(|only| unit == only || unit.starts_with(&format!("{only}.")));
+        if is_asked_for && let Some(tree) = open.review.files {
+            downloads.push(Download {
+                unit,
                 tree: client.tree(tree)?,
                 holder: None,
-                is_kept: false,
+                is_optional: false,
             });
         }
     }
-    if bundles.is_empty() {
-        return Err(nothing_to_get(job, !dropped.is_empty()).into());
-    }
-    let (paths, bytes) = save(&client, bundles, &folder)?;
-    if !dropped.is_empty() {
-        show::notes([&format!(
-            "`gc` has dropped the artifacts of {}",
-            text::count(dropped.len(), "unit")
-        )]);
-    }
-    answer(
-        global,
-        &json!({"job": job, "files": paths, "bytes": bytes}),
-        || {
-            match paths.len() {
-                0 => say!(
-                    "no artifacts: its units wrote no files to $MUSTER_OUT, and none that were kept of their working folders"
-                )?,
-                files => say!(
-                    "{} ({}) in {}",
-                    text::count(files, "file"),
-                    text::bytes(bytes),
-                    folder.display()
-                )?,
-            }
-            Ok(())
-        },
-    )
+    Ok(downloads)
 }
 
 fn nothing_to_get(job: JobId, were_dropped: bool) -> Refusal {
-    let (why, remedy) = match were_dropped {
-        true => (
-            "`gc` has dropped them",
-            "`muster reproduce` makes them again".to_owned(),
-        ),
-        false => (
-            "no attempt has ended yet",
-            format!("`muster wait {job}` waits"),
-        ),
+    let refusal = |why: &str, remedy: &str| {
+        Refusal::new(
+            Code::EvidenceMissing,
+            format!("there are no artifacts to get: {why}"),
+            remedy,
+        )
     };
-    Refusal::new(
-        Code::EvidenceMissing,
-        format!("there are no artifacts to get: {why}"),
-        remedy,
-    )
+    if were_dropped {
+        refusal(
+            "`gc` has dropped them",
+            "`muster reproduce` makes them again",
+        )
+    } else {
+        refusal(
+            "no attempt has ended yet",
+            &format!("`muster wait {job}` waits"),
+        )
+    }
 }
 
-/// Returns the paths of the files, and their bytes. If a kept file cannot be had, all others are saved first.
-fn save(
-    client: &Client,
-    bundles: Vec<Bundle<'_>>,
-    folder: &Path,
-) -> anyhow::Result<(Vec<String>, u64)> {
-    let mut paths = Vec::new();
-    let mut bytes = 0;
+/// Saves each unit's files in a folder of its own. If an optional file cannot be had, all others are saved first.
+fn save(client: &Client, downloads: Vec<Download<'_>>, folder: &Path) -> anyhow::Result<Saved> {
+    let mut saved = Saved::default();
     let mut first_refusal = None;
-    for Bundle {
-        unit,
-        mut tree,
-        holder,
-        is_kept,
-    } in bundles
-    {
-        let root = folder.join(unit.parse::<InnerPath>().map_err(anyhow::Error::msg)?);
-        tree.files.sort_by_key(|file| is_kept && file.bulky);
-        match client.save(&tree, holder, &root) {
-            Err(error) if is_kept && error.is::<Refusal>() => {
-                _ = first_refusal.get_or_insert(error.downcast::<Refusal>()?)
-            }
-            saved => saved?,
+    for mut download in downloads {
+        let unit: InnerPath = download.unit.parse().map_err(anyhow::Error::msg)?;
+        let root = folder.join(unit);
+        if download.is_optional {
+            // Bulky files come last, since their worker may be gone.
+            download.tree.files.sort_by_key(|file| file.bulky);
         }
-        paths.extend(
-            tree.files
-                .iter()
-                .map(|file| root.join(&file.path).to_string_lossy().into_owned()),
-        );
-        bytes += tree.files.iter().map(|file| file.size).sum::<u64>();
+        match client.save(&download.tree, download.holder, &root) {
+            Ok(()) => {}
+            Err(error) if download.is_optional => {
+                first_refusal.get_or_insert(error.downcast::<Refusal>()?);
+            }
+            Err(error) => return Err(error),
+        }
+        for file in &download.tree.files {
+            saved
+                .paths
+                .push(root.join(&file.path).to_string_lossy().into_owned());
+            saved.bytes += file.size;
+        }
     }
-    let Some(refusal) = first_refusal else {
-        return Ok((paths, bytes));
+    let Some(mut refusal) = first_refusal else {
+        return Ok(saved);
     };
-    let message = format!(
-        "{}; the files that the pool has are in {}",
-        refusal.message,
-        folder.display()
-    );
-    Err(Refusal { message, ..refusal }.into())
+    refusal.message += &format!("; the files that the pool has are in {}", folder.display());
+    Err(refusal.into())
 }

@@ -1,39 +1,40 @@
 //! `muster handoff`: prints all that a new reviewer needs, as one JSON object.
 
+use std::process::ExitCode;
+
 use muster_client::log::Log;
 use muster_client::{Client, response};
 use muster_proto::api::{JobState, JobStatus, UnitState};
 use muster_proto::attention::{GroupRow, GroupState};
+use muster_proto::{JobId, Refusal};
 use serde_json::{Value, json};
 
-use super::word;
-use crate::{Global, Outcome, Verdict, show};
+use super::parse_id;
+use crate::show::log::last_lines;
+use crate::{CommandResult, Global, show};
 
-const UNITS: usize = 10;
-const LINES: usize = 20;
-const EVENTS: usize = 50;
+const UNITS_SHOWN: usize = 10;
+const LINES_SHOWN: usize = 20;
+const EVENTS_SHOWN: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Only this job [default: the newest, and all that can still move]
-    #[arg(value_parser = word)]
+    #[arg(value_parser = parse_id)]
     job: Option<String>,
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
-    let only = args
-        .job
-        .as_ref()
-        .map(|job| client.status(job))
-        .transpose()?;
-    let id = only.as_ref().map(|status| status.job);
-    let jobs: Vec<JobStatus> =
-        only.map_or_else(|| client.get("/jobs", &[]), |status| Ok(vec![status]))?;
+    let named = client.status_if_named(args.job.as_deref())?;
+    let id = named.as_ref().map(|status| status.job);
+    let jobs: Vec<JobStatus> = match named {
+        Some(status) => vec![status],
+        None => client.get("/jobs", &[])?,
+    };
     let mut groups: Vec<GroupRow> = client.get("/groups", &[])?;
     groups.retain(|row| id.is_none_or(|id| row.jobs.contains(&id)));
-    let calls: Vec<_> = response::ledger_entries(&client.events_for_attention(id)?).collect();
-    let call = |it: &muster_proto::ledger::Entry| json!({"seq": it.seq, "at": it.at, "job": it.event.job(), "text": it.event.describe()});
+    let attention = newest_attention_events(&client, id)?;
     let ready = groups
         .iter()
         .filter(|row| row.state == GroupState::Ready)
@@ -49,45 +50,51 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         "jobs": jobs.iter().map(|status| describe(&client, status)).collect::<anyhow::Result<Vec<_>>>()?,
         "groups": groups,
         "workers": client.get::<Value>("/workers", &[])?,
-        "attention": calls[calls.len().saturating_sub(EVENTS)..].iter().map(call).collect::<Vec<_>>(),
+        "attention": attention,
         "next": next,
     }))?;
-    Ok(Verdict::Good)
+    Ok(ExitCode::SUCCESS)
 }
 
+fn newest_attention_events(client: &Client, job: Option<JobId>) -> Result<Vec<Value>, Refusal> {
+    let entries: Vec<_> = response::ledger_entries(&client.events_for_attention(job)?).collect();
+    let newest = &entries[entries.len().saturating_sub(EVENTS_SHOWN)..];
+    let described = newest.iter().map(|entry| {
+        json!({"seq": entry.seq, "at": entry.at, "job": entry.event.job(), "text": entry.event.describe()})
+    });
+    Ok(described.collect())
+}
+
+/// Returns the commands for which a job waits.
 fn next_commands(status: &JobStatus) -> Vec<String> {
     let job = status.job;
-    let answers = status
-        .reviews
-        .iter()
-        .map(|open| format!("muster answer {job} {} continue|abort", open.unit));
-    let own = match status.state {
-        _ if status.held.is_some() => Some(format!("muster resume {job}")),
-        JobState::Failed | JobState::Blocked => Some(format!("muster retry {job}")),
-        _ => None,
-    };
-    answers.chain(own).collect()
+    let mut commands = Vec::new();
+    for open in &status.reviews {
+        commands.push(format!("muster answer {job} {} continue|abort", open.unit));
+    }
+    if status.held.is_some() {
+        commands.push(format!("muster resume {job}"));
+    } else if matches!(status.state, JobState::Failed | JobState::Blocked) {
+        commands.push(format!("muster retry {job}"));
+    }
+    commands
 }
 
-/// Its status, with some of the units that run or went wrong, and the end of their logs.
+/// Returns a job's status, with some of the units that run or went wrong, and the end of their logs.
 fn describe(client: &Client, status: &JobStatus) -> anyhow::Result<Value> {
     let job = status.job;
     let mut described = json!(status);
     for state in [UnitState::Running, UnitState::Failed, UnitState::Blocked] {
-        let rows = if status.counts[state] > 0 {
-            client.units_in(job, state, Some(UNITS))?
-        } else {
-            Vec::new()
-        };
-        let with_log = |row: muster_proto::api::UnitRow| {
-            let mut value = json!(row);
-            value["log_tail"] = json!(
-                crate::show::log::last_lines(Log::current(client, job, &row.id), LINES)
-                    .unwrap_or_default()
-            );
-            value
-        };
-        described[state.as_str()] = rows.into_iter().map(with_log).collect();
+        let mut units = Vec::new();
+        if status.counts[state] > 0 {
+            for row in client.units_in(job, state, Some(UNITS_SHOWN))? {
+                let tail = last_lines(Log::current(client, job, &row.id), LINES_SHOWN);
+                let mut unit = json!(row);
+                unit["log_tail"] = json!(tail.unwrap_or_default());
+                units.push(unit);
+            }
+        }
+        described[state.as_str()] = units.into();
     }
     if status.campaign.is_some() {
         described["campaign"]["next"] =

@@ -4,51 +4,61 @@ use std::time::Duration;
 
 use muster_proto::Refusal;
 use muster_worker::home;
-use serde_json::json;
+use serde::Serialize;
 
-use super::answer;
-use crate::{Global, Outcome};
+use super::print_result;
+use crate::{CommandResult, Global};
 
-/// Six heartbeats at their slowest.
-const SILENCE: Duration = Duration::from_secs(30);
+/// A worker that has had no answer for this long is out of contact. It is six heartbeats at their slowest.
+const CONTACT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Docker takes only 0 and 1 as answers, so a fault is a verdict and not a refusal.
-pub fn run(global: &Global) -> Outcome {
-    let (is_well, detail) = check(global).map_or_else(
-        |refusal| (false, refusal.message),
-        |it| (true, it.to_owned()),
-    );
-    answer(global, &json!({"ok": is_well, "detail": detail}), || {
-        Ok(say!("{detail}")?)
-    })?;
-    Ok(if is_well {
-        crate::Verdict::Good
-    } else {
-        crate::Verdict::Bad
-    })
+#[derive(Serialize)]
+struct Health {
+    ok: bool,
+    detail: String,
 }
 
-fn check(global: &Global) -> Result<&'static str, Refusal> {
+impl Health {
+    fn good(detail: &str) -> Health {
+        Health {
+            ok: true,
+            detail: detail.to_owned(),
+        }
+    }
+
+    fn bad(detail: impl Into<String>) -> Health {
+        Health {
+            ok: false,
+            detail: detail.into(),
+        }
+    }
+}
+
+/// Exits with 0 or 1 whatever happens, since Docker takes no other answer.
+pub fn run(global: &Global) -> CommandResult {
+    let health = check(global).unwrap_or_else(|refusal| Health::bad(refusal.message));
+    print_result(global, &health, || Ok(outln!("{}", health.detail)?))?;
+    Ok(crate::exit_code(health.ok))
+}
+
+fn check(global: &Global) -> Result<Health, Refusal> {
     let root = muster_client::home()?;
     if home::serves_a_cluster(&root) {
-        let is_heard = home::last_contact(&root).is_some_and(|age| age < SILENCE);
-        let silent = || {
-            Refusal::unavailable(
-                "the worker runs, but no coordinator answers it",
-                "see its log",
-            )
-        };
-        return is_heard
-            .then_some("the worker is in contact with its coordinator")
-            .ok_or_else(silent);
+        return Ok(match home::last_contact(&root) {
+            Some(age) if age < CONTACT_TIMEOUT => {
+                Health::good("the worker is in contact with its coordinator")
+            }
+            _ => Health::bad("the worker runs, but no coordinator answers it"),
+        });
     }
-    let nothing =
-        || Refusal::unavailable(format!("nothing runs on {}", root.display()), "start it");
-    let client = global.connect_if_running()?.ok_or_else(nothing)?;
+    let Some(client) = global.connect_if_running()? else {
+        return Ok(Health::bad(format!("nothing runs on {}", root.display())));
+    };
+    // This passes through the coordinator's decider, so it shows that more than the HTTP server is alive.
     client.workers()?;
-    Ok(if client.is_local() {
+    Ok(Health::good(if client.is_local() {
         "the local pool serves, and takes no other machine's workers"
     } else {
         "the coordinator serves"
-    })
+    }))
 }

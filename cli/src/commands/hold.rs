@@ -4,9 +4,10 @@ use muster_proto::api::{Changed, Resume};
 use muster_proto::text;
 
 use super::{Job, report_change};
-use crate::{Global, Outcome};
+use crate::submission;
+use crate::{CommandResult, Global};
 
-pub fn hold(global: &Global, args: &Job) -> Outcome {
+pub fn hold(global: &Global, args: &Job) -> CommandResult {
     let changed: Changed = global
         .connect()?
         .post(&format!("/jobs/{}/hold", args.job), &())?;
@@ -19,10 +20,10 @@ pub fn hold(global: &Global, args: &Job) -> Outcome {
     )
 }
 
-pub fn resume(global: &Global, args: &Job) -> Outcome {
+pub fn resume(global: &Global, args: &Job) -> CommandResult {
     let client = global.connect()?;
     let resume = Resume {
-        shell: crate::submission::shell(&client),
+        shell: submission::shell(&client),
     };
     let changed: Changed = client.post(&format!("/jobs/{}/resume", args.job), &resume)?;
     let job = changed.job;

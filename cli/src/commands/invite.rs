@@ -4,8 +4,8 @@ use muster_proto::WorkerName;
 use muster_proto::invite::{Invited, Inviting, parse_host};
 use serde_json::json;
 
-use super::answer;
-use crate::{Global, Outcome, show};
+use super::print_result;
+use crate::{CommandResult, Global, show};
 
 #[derive(clap::Args)]
 #[command(
@@ -22,7 +22,7 @@ pub struct Args {
     revoke: bool,
 }
 
-pub fn run(global: &Global, Args { name, host, revoke }: Args) -> Outcome {
+pub fn run(global: &Global, Args { name, host, revoke }: Args) -> CommandResult {
     let client = global.connect()?;
     let inviting = Inviting {
         worker: name.clone(),
@@ -30,21 +30,20 @@ pub fn run(global: &Global, Args { name, host, revoke }: Args) -> Outcome {
     };
     if revoke {
         client.post::<()>("/invites/revoke", &inviting)?;
-        return answer(global, &json!({"revoked": true, "worker": name}), || {
-            let said = match &name {
-                Some(name) => {
-                    format!("the invite of {name} is revoked; its units go to others when its lease runs out")
-                }
-                None => {
+        return print_result(global, &json!({"revoked": true, "worker": name}), || {
+            match &name {
+                Some(name) => outln!(
+                    "the invite of {name} is revoked; its units go to others when its lease runs out"
+                )?,
+                None => outln!(
                     "the invite for any worker is revoked, and its workers are cut off\nnext: muster invite"
-                        .to_owned()
-                }
-            };
-            Ok(say!("{said}")?)
+                )?,
+            }
+            Ok(())
         });
     }
     let invited: Invited = client.post("/invites", &inviting)?;
-    let outcome = answer(global, &invited, || Ok(say!("{}", invited.command)?));
+    let outcome = print_result(global, &invited, || Ok(outln!("{}", invited.command)?));
     show::notes(&invited.notes);
     outcome
 }

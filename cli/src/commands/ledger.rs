@@ -1,8 +1,10 @@
 //! `muster ledger`: exports the ledger.
 
+use std::process::ExitCode;
+
 use muster_client::response;
 
-use crate::{Global, Outcome, Verdict};
+use crate::{CommandResult, Global};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -10,11 +12,11 @@ pub enum Command {
     Export,
 }
 
-pub fn run(global: &Global, Command::Export: &Command) -> Outcome {
+pub fn run(global: &Global, Command::Export: &Command) -> CommandResult {
     let response = global.connect()?.fetch("/ledger", &[])?;
     std::io::copy(
         &mut response::reader(response),
         &mut std::io::stdout().lock(),
     )?;
-    Ok(Verdict::Good)
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,4 +1,4 @@
-//! The local pool: a coordinator on a socket, which keeps one worker running, and exits when it is idle.
+//! The hidden command that is the local pool: a coordinator which keeps one worker running, and exits when it is idle.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -12,11 +12,11 @@ use muster_proto::{Refusal, disk, text};
 use rustix::process::{Pid, Signal};
 
 use super::worker::MachineArgs;
-use crate::Outcome;
-use crate::serve::{self, LogArgs};
+use crate::CommandResult;
+use crate::service::{self, LogArgs};
 
-const WORKER: &str = "local";
-const CHECK: Duration = Duration::from_millis(500);
+const WORKER_NAME: &str = "local";
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,12 +29,12 @@ pub struct Args {
     log: LogArgs,
 }
 
-pub fn run(args: &Args) -> Outcome {
+pub fn run(args: &Args) -> CommandResult {
     // Its own session, so that closing the terminal does not end it.
     rustix::process::setsid().ok();
     // Checked here, where the command that started the pool is still listening.
     args.machine
-        .config(WORKER.parse().map_err(anyhow::Error::msg)?)?;
+        .config(WORKER_NAME.parse().map_err(anyhow::Error::msg)?)?;
     let root = muster_client::home()?;
     let program = std::env::current_exe()?;
     let started_in = std::env::current_dir()?;
@@ -52,33 +52,40 @@ pub fn run(args: &Args) -> Outcome {
     let home = Home::lock(&root)?;
     std::env::set_current_dir(&root)?;
     disk::if_found(std::fs::remove_file(STOPPED_MARK))?;
-    serve::run(args.log, async {
-        let signalled = serve::on_signal()?;
-        let collector = Otlp::start("muster-coordinator").map(Otlp::into_collector);
-        let coordinator = Coordinator::start(
-            home,
-            Bus::Local,
-            Settings {
-                collector,
-                ..Settings::default()
-            },
-        )
-        .await?;
-        tracing::info!("the local pool serves at {}", coordinator.endpoint.url);
-        tokio::select! {
-            result = keep_a_worker(&root, program, started_in) => result?,
-            result = await_idleness(&coordinator, Duration::from_millis(args.idle)) => result?,
-            () = coordinator.asked_to_stop() => std::fs::write(STOPPED_MARK, "")?,
-            () = signalled => {}
-        }
-        // A command that comes now waits for the lock, and then starts a new pool.
-        coordinator.withdraw();
-        stop_worker(&root).await;
-        coordinator.close().await;
-        Ok(())
+    service::run(args.log, async {
+        let worker = keep_a_worker(&root, program, started_in);
+        serve(home, &root, Duration::from_millis(args.idle), worker).await
     })
 }
 
+/// Runs the coordinator and `worker`, until the pool is idle or is told to stop.
+async fn serve(
+    home: Home,
+    root: &Path,
+    idle_period: Duration,
+    worker: impl Future<Output = std::io::Result<()>>,
+) -> anyhow::Result<()> {
+    let signalled = service::on_signal()?;
+    let settings = Settings {
+        collector: Otlp::start("muster-coordinator").map(Otlp::into_collector),
+        ..Settings::default()
+    };
+    let coordinator = Coordinator::start(home, Bus::Local, settings).await?;
+    tracing::info!("the local pool serves at {}", coordinator.endpoint.url);
+    tokio::select! {
+        result = worker => result?,
+        result = await_idleness(&coordinator, idle_period) => result?,
+        () = coordinator.asked_to_stop() => std::fs::write(STOPPED_MARK, "")?,
+        () = signalled => {}
+    }
+    // A command that comes now waits for the lock, and then starts a new pool.
+    coordinator.withdraw();
+    stop_worker(root).await;
+    coordinator.close().await;
+    Ok(())
+}
+
+/// Starts the worker whenever there is none.
 /// The worker of a coordinator that was killed is still there, with its units, and is left to reconnect.
 async fn keep_a_worker(root: &Path, program: PathBuf, started_in: PathBuf) -> std::io::Result<()> {
     loop {
@@ -86,7 +93,7 @@ async fn keep_a_worker(root: &Path, program: PathBuf, started_in: PathBuf) -> st
             let mut command = tokio::process::Command::new(&program);
             // Paths in its environment are relative to where the user was.
             command
-                .args(["worker", "--local", "--name", WORKER])
+                .args(["worker", "--local", "--name", WORKER_NAME])
                 .current_dir(if started_in.is_dir() {
                     &started_in
                 } else {
@@ -95,21 +102,22 @@ async fn keep_a_worker(root: &Path, program: PathBuf, started_in: PathBuf) -> st
             let status = command.stdout(Stdio::null()).spawn()?.wait().await?;
             tracing::warn!("the worker ended ({status}), and is started again");
         }
-        tokio::time::sleep(CHECK).await;
+        tokio::time::sleep(CHECK_INTERVAL).await;
     }
 }
 
+/// Returns once the pool has had no work and no request for `period`.
 async fn await_idleness(coordinator: &Coordinator, period: Duration) -> anyhow::Result<()> {
-    let mut busy = tokio::time::Instant::now();
+    let mut last_busy = tokio::time::Instant::now();
     loop {
-        tokio::time::sleep(CHECK).await;
-        if !coordinator.is_idle(CHECK).await {
-            busy = tokio::time::Instant::now();
-        } else if busy.elapsed() >= period {
+        tokio::time::sleep(CHECK_INTERVAL).await;
+        if !coordinator.is_idle(CHECK_INTERVAL).await {
+            last_busy = tokio::time::Instant::now();
+        } else if last_busy.elapsed() >= period {
             // A command that has just found the pool must not leave a job in one that is exiting.
             coordinator.withdraw();
-            tokio::time::sleep(CHECK * 2).await;
-            if coordinator.is_idle(CHECK * 2).await {
+            tokio::time::sleep(CHECK_INTERVAL * 2).await;
+            if coordinator.is_idle(CHECK_INTERVAL * 2).await {
                 tracing::info!("idle, so it stops");
                 return Ok(());
             }
@@ -118,14 +126,17 @@ async fn await_idleness(coordinator: &Coordinator, period: Duration) -> anyhow::
     }
 }
 
+/// Sends TERM to the local pool's worker, and waits until it has ended. A second TERM would cut its units short.
 async fn stop_worker(root: &Path) {
-    let mut told = None;
-    while let Some(pid) =
-        muster_worker::home::holder(root).filter(|_| !muster_worker::home::serves_a_cluster(root))
+    let mut signalled = None;
+    while let Some(pid) = muster_worker::home::holder(root)
+        && !muster_worker::home::serves_a_cluster(root)
     {
-        if let Some(process) = Pid::from_raw(pid as i32).filter(|_| told.replace(pid) != Some(pid))
+        if signalled != Some(pid)
+            && let Some(process) = Pid::from_raw(pid as i32)
         {
             rustix::process::kill_process(process, Signal::TERM).ok();
+            signalled = Some(pid);
         }
         tokio::time::sleep(Duration::from_millis(10)).await;
     }

@@ -1,5 +1,6 @@
 //! `muster logs`: prints a unit's output, or the last lines of all failures.
 
+use std::process::ExitCode;
 use std::time::Duration;
 
 use muster_client::Client;
@@ -8,16 +9,17 @@ use muster_proto::api::{UnitRow, UnitState};
 use muster_proto::{Code, JobId, Refusal};
 use serde_json::json;
 
-use super::{Job, answer, word};
+use super::{Job, parse_id};
+use crate::show::log::last_lines;
 use crate::show::{self, job};
-use crate::{Global, Outcome, Verdict};
+use crate::{CommandResult, Global};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     job: Job,
     /// A unit's id. A job with one unit needs none
-    #[arg(value_parser = word)]
+    #[arg(value_parser = parse_id)]
     unit: Option<String>,
     /// Keep printing until the unit has ended
     #[arg(short, long)]
@@ -42,16 +44,16 @@ pub struct Args {
     lines: usize,
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
     let job = client.status(&args.job.job)?.job;
     if args.failed {
-        return failures(global, &client, job, args.lines);
+        return print_failures(global, &client, job, args.lines);
     }
-    let unit = args
-        .unit
-        .clone()
-        .map_or_else(|| only_unit(&client, job), Ok)?;
+    let unit = match &args.unit {
+        Some(unit) => unit.clone(),
+        None => only_unit(&client, job)?,
+    };
     if args.follow {
         client.retry_until(None);
     }
@@ -70,37 +72,31 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         )?;
     } else if args.follow && args.attempt.is_none() {
         follow(&client, job, &unit, args.setup)?;
-    } else if log
-        .copy(0, &mut std::io::stdout(), &|| args.follow)?
-        .attempt
-        == 0
-        && row(&client, job, &unit)?.receipt.is_none()
-    {
-        tell!(
-            "note: {unit} has not started; `muster why {job} {unit}` says why, and -f waits for it"
-        );
+    } else {
+        let end = log.copy(0, &mut std::io::stdout(), &|| args.follow)?;
+        if end.attempt == 0 && unit_row(&client, job, &unit)?.receipt.is_none() {
+            errln!(
+                "note: {unit} has not started; `muster why {job} {unit}` says why, and -f waits for it"
+            );
+        }
     }
-    Ok(Verdict::Good)
+    Ok(ExitCode::SUCCESS)
 }
 
 fn only_unit(client: &Client, job: JobId) -> Result<String, Refusal> {
-    match &client.get::<Vec<UnitRow>>(
-        &format!("/jobs/{job}/units"),
-        &[("limit", Some("2".to_owned()))],
-    )?[..]
-    {
-        [only] => Ok(only.id.clone()),
-        rows => {
-            let first = rows.first().map_or("UNIT", |row| &row.id);
-            Err(Refusal::bad_input(
-                format!("{job} has several units"),
-                format!("name one, as in `muster logs {job} {first}`, or pass --failed"),
-            ))
-        }
+    let query = [("limit", Some("2".to_owned()))];
+    let rows: Vec<UnitRow> = client.get(&format!("/jobs/{job}/units"), &query)?;
+    if let [only] = &rows[..] {
+        return Ok(only.id.clone());
     }
+    let first = rows.first().map_or("UNIT", |row| &row.id);
+    Err(Refusal::bad_input(
+        format!("{job} has several units"),
+        format!("name one, as in `muster logs {job} {first}`, or pass --failed"),
+    ))
 }
 
-fn row(client: &Client, job: JobId, unit: &str) -> Result<UnitRow, Refusal> {
+fn unit_row(client: &Client, job: JobId, unit: &str) -> Result<UnitRow, Refusal> {
     let mut rows: Vec<UnitRow> = client.get(
         &format!("/jobs/{job}/units"),
         &[("unit", Some(unit.to_owned()))],
@@ -138,9 +134,9 @@ pub fn follow(client: &Client, job: JobId, unit: &str, setup: bool) -> anyhow::R
         };
         loop {
             let was_moving = is_moving();
-            let row = row(client, job, unit)?;
+            let row = unit_row(client, job, unit)?;
             if row.attempts > printed {
-                tell!("--- attempt {} ---", printed + 1);
+                errln!("--- attempt {} ---", printed + 1);
                 log.attempt = Some(printed + 1);
                 break;
             }
@@ -152,25 +148,24 @@ pub fn follow(client: &Client, job: JobId, unit: &str, setup: bool) -> anyhow::R
     }
 }
 
-fn failures(global: &Global, client: &Client, id: JobId, lines: usize) -> Outcome {
+/// Prints the last lines of every unit that has failed or is blocked.
+fn print_failures(global: &Global, client: &Client, id: JobId, lines: usize) -> CommandResult {
     let mut rows = client.units_in(id, UnitState::Failed, None)?;
     rows.extend(client.units_in(id, UnitState::Blocked, None)?);
-    let described = |row: &UnitRow| {
-        let tail = crate::show::log::last_lines(Log::current(client, id, &row.id), lines)?;
-        Ok(
-            json!({"unit": row.id, "state": row.state, "params": row.params, "reason": row.reason, "log": tail.join("\n")}),
-        )
-    };
-    let listed = rows
-        .iter()
-        .filter(|_| global.json)
-        .map(described)
-        .collect::<Result<Vec<_>, Refusal>>()?;
-    answer(global, &listed, || {
-        if rows.is_empty() {
-            say!("no unit of {id} has failed")?;
+    if global.json {
+        let mut failures = Vec::new();
+        for row in &rows {
+            let log = last_lines(Log::current(client, id, &row.id), lines)?.join("\n");
+            failures.push(json!({"unit": row.id, "state": row.state, "params": row.params, "reason": row.reason, "log": log}));
         }
-        rows.iter()
-            .try_for_each(|row| job::failure(client, id, row, lines).and_then(|()| Ok(say!()?)))
-    })
+        show::json(&failures)?;
+    } else if rows.is_empty() {
+        outln!("no unit of {id} has failed")?;
+    } else {
+        for row in &rows {
+            job::print_failure(client, id, row, lines)?;
+            outln!()?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
 }

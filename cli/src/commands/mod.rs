@@ -42,10 +42,13 @@ mod why;
 mod worker;
 mod workers;
 
+use std::process::ExitCode;
+
 use muster_proto::api::Changed;
 
-use crate::{Global, Outcome, Verdict, show};
+use crate::{CommandResult, Global, show};
 
+/// The commands of `muster`. The comment on each is its help.
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Submit a plan or a command, show its progress, and print its results
@@ -147,7 +150,8 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, global: &Global) -> Outcome {
+    /// Carries out the command.
+    pub fn run(self, global: &Global) -> CommandResult {
         if matches!(
             self,
             Command::Logs(_) | Command::Events(_) | Command::Ledger(_) | Command::Completions(_)
@@ -192,81 +196,89 @@ impl Command {
             Command::Handoff(args) => handoff::run(global, &args),
             Command::Study(command) => study::run(global, &command),
             Command::Engine(args) => engine::run(global, &args),
-            Command::Role { assignment } => muster_role::run(&assignment).map(Verdict::of),
+            Command::Role { assignment } => muster_role::run(&assignment).map(crate::exit_code),
             Command::Post => webhook::run(),
             Command::Campaign(command) => campaign::run(global, command),
             Command::Health => health::run(global),
-            Command::Span { span } => muster_net::otlp::deliver_one(&span).map(|()| Verdict::Good),
+            Command::Span { span } => {
+                muster_net::otlp::deliver_one(&span).map(|()| ExitCode::SUCCESS)
+            }
             Command::Worker(args) => worker::run(global, *args),
             Command::Completions(args) => completions::run(&args),
             Command::Schema => {
-                Ok(say!("{:#}", muster_proto::plan::schema()).map(|()| Verdict::Good)?)
+                Ok(outln!("{:#}", muster_proto::plan::schema()).map(|()| ExitCode::SUCCESS)?)
             }
             Command::LocalPool(args) => local_pool::run(&args),
         }
     }
 }
 
-/// The name of a job, a unit or a worker, which becomes part of a URL.
-fn word(text: &str) -> Result<String, String> {
-    match text.split('.').all(muster_proto::ids::is_name) {
-        true => Ok(text.to_owned()),
-        false => Err(
+/// Checks the name of a job, a unit or a worker, which becomes part of a URL.
+fn parse_id(text: &str) -> Result<String, String> {
+    if text.split('.').all(muster_proto::ids::is_name) {
+        Ok(text.to_owned())
+    } else {
+        Err(
             "names have only letters, digits, `_`, `-` and `.`, as in j3, last or train.0"
                 .to_owned(),
-        ),
+        )
     }
 }
 
+/// The argument that names a job.
 #[derive(clap::Args)]
 pub struct Job {
     /// A job's id, or `last`
-    #[arg(value_parser = word)]
+    #[arg(value_parser = parse_id)]
     job: String,
 }
 
+/// The arguments that name a job, or some of its units.
 #[derive(clap::Args)]
 pub struct Selection {
     /// A job's id, or `last`
-    #[arg(value_parser = word)]
+    #[arg(value_parser = parse_id)]
     job: String,
     /// Only this unit, or the cells of this matrix
-    #[arg(value_parser = word)]
+    #[arg(value_parser = parse_id)]
     unit: Option<String>,
 }
 
+/// The arguments that name one unit.
 #[derive(clap::Args)]
 pub struct Unit {
     /// A job's id, or `last`
-    #[arg(value_parser = word)]
+    #[arg(value_parser = parse_id)]
     job: String,
     /// A unit's id, such as prep or train.0
-    #[arg(value_parser = word)]
+    #[arg(value_parser = parse_id)]
     unit: String,
 }
 
 impl Unit {
+    /// Returns the path in the API of one of the unit's resources, such as its `receipt`.
     fn route(&self, what: &str) -> String {
         format!("/jobs/{}/units/{}/{what}", self.job, self.unit)
     }
 }
 
-/// Prints `value` with `--json`, and else calls `for_people`.
-fn answer(
+/// Prints `value` as JSON if --json was given, and otherwise calls `for_people` to print it.
+fn print_result(
     global: &Global,
     value: &impl serde::Serialize,
     for_people: impl FnOnce() -> anyhow::Result<()>,
-) -> Outcome {
+) -> CommandResult {
     if global.json {
         show::json(value)?
     } else {
         for_people()?
     }
-    Ok(Verdict::Good)
+    Ok(ExitCode::SUCCESS)
 }
 
-fn report_change(global: &Global, changed: &Changed, sentence: &str) -> Outcome {
-    let outcome = answer(global, changed, || Ok(say!("{sentence}")?));
+/// Prints what a command has changed in a job, and then the notes on that.
+fn report_change(global: &Global, changed: &Changed, sentence: &str) -> CommandResult {
+    let outcome = print_result(global, changed, || Ok(outln!("{sentence}")?));
     show::notes(&changed.notes);
     outcome
 }

@@ -1,13 +1,16 @@
 //! `muster receipt`: shows what an attempt ran, where, and what it made.
 
+use std::io;
+
+use muster_client::Client;
 use muster_proto::api::StoredReceipt;
 use muster_proto::files::{Artifacts, File};
-use muster_proto::receipt::{GpuUse, Input, Revision};
+use muster_proto::receipt::{GpuUse, Input, Receipt, Revision};
 use muster_proto::text;
 
-use super::{Unit, answer};
+use super::{Unit, print_result};
 use crate::show::results::finite;
-use crate::{Global, Outcome, show};
+use crate::{CommandResult, Global, show};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,146 +21,113 @@ pub struct Args {
     attempt: Option<u32>,
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
-    let mut stored: StoredReceipt = client.get(
-        &args.unit.route("receipt"),
-        &[("attempt", args.attempt.map(|it| it.to_string()))],
-    )?;
-    let files = stored.receipt.files.tree(|hash| client.tree(hash))?.files;
-    stored.receipt.files = Artifacts::Listed(files.clone());
-    let kept = stored
-        .receipt
-        .kept
-        .files
-        .tree(|hash| client.tree(hash))?
-        .files;
-    stored.receipt.kept.files = Artifacts::Listed(kept.clone());
+    let query = [("attempt", args.attempt.map(|attempt| attempt.to_string()))];
+    let mut stored: StoredReceipt = client.get(&args.unit.route("receipt"), &query)?;
+    // A long list of files is stored apart from its receipt.
+    let receipt = &mut stored.receipt;
+    let files = receipt.files.tree(|hash| client.tree(hash))?.files;
+    let kept = receipt.kept.files.tree(|hash| client.tree(hash))?.files;
+    receipt.files = Artifacts::Listed(files.clone());
+    receipt.kept.files = Artifacts::Listed(kept.clone());
     let mut value = serde_json::json!(stored);
     value["metrics"] = serde_json::json!(finite(&stored.receipt.metrics));
-    answer(global, &value, || {
-        let inputs = stored
-            .receipt
-            .inputs
-            .map(|hash| anyhow::Ok(serde_json::from_slice(&client.blob(hash)?)?))
-            .transpose()?;
-        for (label, text) in lines(&stored, &files, &kept, inputs.unwrap_or_default())
-            .into_iter()
-            .filter(|(_, text)| !text.is_empty())
-        {
-            say!("{label:<11} {}", show::plain(&text))?;
-        }
-        Ok(())
+    print_result(global, &value, || {
+        print_what_ran(&client, &stored)?;
+        print_usage(&stored.receipt)?;
+        Ok(print_what_it_made(&stored, &files, &kept)?)
     })
 }
 
-fn lines(
-    stored: &StoredReceipt,
-    files: &[File],
-    kept: &[File],
-    inputs: Vec<Input>,
-) -> Vec<(&'static str, String)> {
+/// Prints one line of the receipt, unless it has nothing to say.
+fn field(label: &str, text: impl ToString) -> io::Result<()> {
+    let text = text.to_string();
+    if text.is_empty() {
+        return Ok(());
+    }
+    outln!("{label:<11} {}", show::plain(&text))
+}
+
+fn print_what_ran(client: &Client, stored: &StoredReceipt) -> anyhow::Result<()> {
     let receipt = &stored.receipt;
-    let hash =
-        |hash: Option<muster_proto::Hash>| hash.map(|hash| hash.to_string()).unwrap_or_default();
-    let reused = if receipt.unit == stored.name {
-        String::new()
-    } else {
-        format!(", reused for {}", stored.name)
-    };
+    let mut attempt = format!(
+        "{}/{}, attempt {}",
+        receipt.job, receipt.unit, receipt.attempt
+    );
+    if receipt.unit != stored.name {
+        attempt += &format!(", reused for {}", stored.name);
+    }
+    field(
+        "unit",
+        format!("{attempt}; event {} of the ledger", stored.event),
+    )?;
+    field("ended", receipt.ending())?;
+    field("worker", format!("{} on {}", receipt.worker, receipt.host))?;
+    field("command", show::command_line(&receipt.command))?;
+    field("parameters", show::pairs(&receipt.params))?;
+    field("snapshot", show::or_empty(receipt.snapshot))?;
+    if let Some(revision) = &receipt.git {
+        field("git", describe_revision(revision))?;
+    }
+    if let Some(hash) = receipt.inputs {
+        let inputs: Vec<Input> = serde_json::from_slice(&client.blob(hash)?)?;
+        let units = text::some_of(inputs.iter().map(|input| &input.unit), 5);
+        field("inputs", format!("{hash} ({units})"))?;
+    }
+    field("resumed", show::or_empty(receipt.resumed_from))?;
+    Ok(field("data", show::pairs(&receipt.data))?)
+}
+
+fn print_usage(receipt: &Receipt) -> io::Result<()> {
     let time = text::duration(receipt.duration_ms);
     let cpu = text::duration(receipt.cpu_ms);
-    let mut lines = vec![
-        (
-            "unit",
-            format!(
-                "{}/{}, attempt {}{reused}; event {} of the ledger",
-                receipt.job, receipt.unit, receipt.attempt, stored.event
-            ),
-        ),
-        ("ended", receipt.ending()),
-        ("worker", format!("{} on {}", receipt.worker, receipt.host)),
-        (
-            "command",
-            receipt
-                .command
-                .iter()
-                .map(|word| text::shell_word(word))
-                .collect::<Vec<_>>()
-                .join(" "),
-        ),
-        ("parameters", show::pairs(&receipt.params)),
-        ("snapshot", hash(receipt.snapshot)),
-        (
-            "git",
-            receipt
-                .git
-                .as_ref()
-                .map(describe_revision)
-                .unwrap_or_default(),
-        ),
-        (
-            "inputs",
-            receipt
-                .inputs
-                .map(|hash| {
-                    format!(
-                        "{hash} ({})",
-                        text::some_of(inputs.iter().map(|it| &it.unit), 5)
-                    )
-                })
-                .unwrap_or_default(),
-        ),
-        ("resumed", hash(receipt.resumed_from)),
-        ("data", show::pairs(&receipt.data)),
-        ("started", receipt.started.to_string()),
-        (
-            "took",
-            format!(
-                "{time}, with {cpu} of CPU and at most {} of memory",
-                text::bytes(receipt.peak_memory_kib << 10)
-            ),
-        ),
-    ];
-    lines.extend(receipt.gpus.iter().map(|gpu| ("GPU", describe(gpu))));
-    lines.push(("metrics", show::pairs(&receipt.metrics)));
-    lines.extend(
-        receipt
-            .log
-            .iter()
-            .map(|log| ("log", format!("{} ({})", log.sha256, text::bytes(log.size)))),
-    );
-    lines.push(("checkpoint", hash(receipt.checkpoint)));
-    for (label, file) in files
-        .iter()
-        .map(|file| ("file", file))
-        .chain(kept.iter().map(|file| ("kept", file)))
-    {
-        let place = if stored.dropped {
-            ", dropped by gc"
-        } else if file.bulky {
-            ", bulky"
-        } else {
-            ""
-        };
-        lines.push((
-            label,
-            format!(
-                "{} {} ({}{place})",
-                file.sha256,
-                file.path,
-                text::bytes(file.size)
-            ),
-        ));
+    let memory = text::bytes(receipt.peak_memory_kib << 10);
+    field("started", receipt.started)?;
+    field(
+        "took",
+        format!("{time}, with {cpu} of CPU and at most {memory} of memory"),
+    )?;
+    for gpu in &receipt.gpus {
+        field("GPU", describe_gpu(gpu))?;
     }
-    lines.push(("uncollected", receipt.uncollected.join(", ")));
-    lines.extend(
-        receipt
-            .warnings
-            .iter()
-            .map(|warning| ("warning", warning.clone())),
-    );
-    lines
+    Ok(())
+}
+
+fn print_what_it_made(stored: &StoredReceipt, files: &[File], kept: &[File]) -> io::Result<()> {
+    let receipt = &stored.receipt;
+    field("metrics", show::pairs(&receipt.metrics))?;
+    if let Some(log) = &receipt.log {
+        field("log", format!("{} ({})", log.sha256, text::bytes(log.size)))?;
+    }
+    field("checkpoint", show::or_empty(receipt.checkpoint))?;
+    for file in files {
+        field("file", describe_file(file, stored.dropped))?;
+    }
+    for file in kept {
+        field("kept", describe_file(file, stored.dropped))?;
+    }
+    field("uncollected", receipt.uncollected.join(", "))?;
+    for warning in &receipt.warnings {
+        field("warning", warning)?;
+    }
+    Ok(())
+}
+
+fn describe_file(file: &File, is_dropped: bool) -> String {
+    let place = if is_dropped {
+        ", dropped by gc"
+    } else if file.bulky {
+        ", bulky"
+    } else {
+        ""
+    };
+    format!(
+        "{} {} ({}{place})",
+        file.sha256,
+        file.path,
+        text::bytes(file.size)
+    )
 }
 
 fn describe_revision(Revision { commit, dirty }: &Revision) -> String {
@@ -171,7 +141,7 @@ fn describe_revision(Revision { commit, dirty }: &Revision) -> String {
     )
 }
 
-fn describe(gpu: &GpuUse) -> String {
+fn describe_gpu(gpu: &GpuUse) -> String {
     let parts = [
         Some(format!("{} {}", gpu.model, gpu.uuid)),
         gpu.driver.as_ref().map(|driver| format!("driver {driver}")),

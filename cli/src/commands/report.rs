@@ -9,16 +9,20 @@ use indexmap::IndexMap;
 use muster_client::{Client, response};
 use muster_proto::api::JobStatus;
 use muster_proto::plan::Goal;
+use muster_proto::receipt::Metrics;
 use muster_proto::views::{AttemptRow, Attempts, Ending, Progress};
-use muster_proto::{Code, JobId, Refusal, text};
+use muster_proto::{Code, JobId, Refusal, WorkerName, text};
 use serde_json::{Value, json};
 
-use super::{Job, answer};
-use crate::{Global, Outcome};
+use super::{Job, print_result};
+use crate::{CommandResult, Global};
 
+/// How much of the end of a unit's log the page holds.
 const LOG_BYTES: u64 = 32 << 10;
+/// How many points of each curve the page holds.
 const POINTS: u32 = 400;
-pub const DETAILS: usize = 200;
+/// For how many units the page holds details, unless the user asks for another number.
+pub const DEFAULT_DETAILS: usize = 200;
 
 #[derive(clap::Args)]
 #[command(
@@ -31,11 +35,11 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// For how many units it holds the receipt, the curves and the end of the log: failures, then the best
-    #[arg(long, default_value_t = DETAILS, value_name = "N")]
+    #[arg(long, default_value_t = DEFAULT_DETAILS, value_name = "N")]
     details: usize,
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     write(
         global,
         &global.connect()?,
@@ -45,57 +49,111 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     )
 }
 
+/// What the choice of units needs to know about an attempt.
+struct Attempt<'a> {
+    unit: &'a str,
+    worker: Option<&'a WorkerName>,
+    ending: Ending,
+    metrics: &'a Metrics,
+}
+
+impl Attempt<'_> {
+    fn of(row: &AttemptRow) -> Attempt<'_> {
+        let AttemptRow(unit, _, worker, _, _, _, _, ending, metrics, _) = row;
+        Attempt {
+            unit,
+            worker: worker.as_ref(),
+            ending: *ending,
+            metrics,
+        }
+    }
+}
+
+/// A job's report: the dashboard's page, with the API's answers inside it.
+struct Page {
+    html: String,
+    /// For how many units it holds details.
+    detailed: usize,
+    /// How many units have had an attempt.
+    attempted: usize,
+}
+
+/// Writes a job's report, with the details of up to `limit` units, and prints where it is.
 pub fn write(
     global: &Global,
     client: &Client,
     job: impl std::fmt::Display,
     output: Option<PathBuf>,
-    most: usize,
-) -> Outcome {
+    limit: usize,
+) -> CommandResult {
     let status = client.status(job)?;
     let job = status.job;
-    let progress: Progress = client.get(&format!("/jobs/{job}/progress"), &[])?;
-    let graph: Value = client.get(&format!("/jobs/{job}/graph"), &[])?;
-    let attempts = all_attempts(client, job)?;
-    let rows = || attempts.iter().chain(&progress.running);
-    let (chosen, ran) = choose(&status, rows(), most);
-    let units: IndexMap<&str, Value> = chosen
-        .iter()
-        .map(|&unit| Ok((unit, details(client, job, unit)?)))
-        .collect::<Result<_, Refusal>>()?;
-    let used: HashSet<_> = rows().filter_map(|row| row.2.as_ref()).collect();
-    let mut workers = client.workers()?;
-    workers.retain(|row| used.contains(&row.name));
-    client.disable_timeout();
-    let (pool, chain): (Value, Value) = (client.get("/pool", &[])?, client.get("/chain", &[])?);
-    let study = status
-        .study
-        .as_ref()
-        .map(|_| client.get::<Value>(&format!("/jobs/{job}/study"), &[]))
-        .transpose()?;
-    let campaign = status
-        .campaign
-        .as_ref()
-        .map(|_| client.get::<Value>(&format!("/jobs/{job}/campaign"), &[]))
-        .transpose()?;
-    let answers = json!({
-        "pool": pool, "chain": chain, "status": status, "graph": graph, "progress": progress,
-        "attempts": attempts, "workers": workers, "units": units, "study": study, "campaign": campaign,
-    });
-    let page = muster_coordinator::dashboard::page(Some(&answers.to_string()));
+    let Page {
+        html,
+        detailed,
+        attempted,
+    } = build_page(client, &status, limit)?;
     let file = output.unwrap_or_else(|| format!("{job}.html").into());
     crate::show::check_replaceable(&file)?;
-    std::fs::write(&file, &page).with_context(|| format!("cannot write {}", file.display()))?;
-    let summary = json!({"job": job, "file": file.to_string_lossy(), "bytes": page.len(), "details": chosen.len()});
-    answer(global, &summary, || {
-        say!("{} ({})", file.display(), text::bytes(page.len() as u64))?;
-        if chosen.len() < ran {
-            tell!(
-                "note: it has every result, and the receipt, curves and log of {} of {ran} units; --details N takes more",
-                chosen.len()
+    std::fs::write(&file, &html).with_context(|| format!("cannot write {}", file.display()))?;
+    let summary = json!({"job": job, "file": file.to_string_lossy(), "bytes": html.len(), "details": detailed});
+    print_result(global, &summary, || {
+        outln!("{} ({})", file.display(), text::bytes(html.len() as u64))?;
+        if detailed < attempted {
+            errln!(
+                "note: it has every result, and the receipt, curves and log of {detailed} of {attempted} units; --details N takes more"
             );
         }
         Ok(())
+    })
+}
+
+fn build_page(client: &Client, status: &JobStatus, limit: usize) -> Result<Page, Refusal> {
+    let job = status.job;
+    let of_job = |resource: &str| client.get::<Value>(&format!("/jobs/{job}/{resource}"), &[]);
+    let progress: Progress = client.get(&format!("/jobs/{job}/progress"), &[])?;
+    let graph = of_job("graph")?;
+    let ended = all_attempts(client, job)?;
+    let attempts: Vec<Attempt<'_>> = ended
+        .iter()
+        .chain(&progress.running)
+        .map(Attempt::of)
+        .collect();
+    let newest: IndexMap<&str, &Attempt<'_>> = attempts
+        .iter()
+        .map(|attempt| (attempt.unit, attempt))
+        .collect();
+    let mut units = IndexMap::new();
+    for unit in choose_units(status, newest.values().copied(), limit) {
+        units.insert(unit, details(client, job, unit)?);
+    }
+    let used: HashSet<_> = attempts
+        .iter()
+        .filter_map(|attempt| attempt.worker)
+        .collect();
+    let mut workers = client.workers()?;
+    workers.retain(|row| used.contains(&row.name));
+    client.disable_timeout();
+    let pool: Value = client.get("/pool", &[])?;
+    let chain: Value = client.get("/chain", &[])?;
+    let study = if status.study.is_some() {
+        of_job("study")?
+    } else {
+        Value::Null
+    };
+    let campaign = if status.campaign.is_some() {
+        of_job("campaign")?
+    } else {
+        Value::Null
+    };
+    let answers = json!({
+        "pool": pool, "chain": chain, "status": status, "graph": graph, "progress": progress,
+        "attempts": ended, "workers": workers, "units": units, "study": study, "campaign": campaign,
+    });
+    Ok(Page {
+        html: muster_coordinator::dashboard::page(Some(&answers.to_string())),
+        detailed: units.len(),
+        attempted: newest.len(),
     })
 }
 
@@ -116,41 +174,35 @@ fn all_attempts(client: &Client, job: JobId) -> Result<Vec<AttemptRow>, Refusal>
     Ok(all.attempts)
 }
 
-/// Up to `most` units, of which failures take at most half, and how many there were to choose from.
-fn choose<'a>(
+/// Chooses up to `limit` units by their newest attempts: failures, which take at most half, and then the best.
+fn choose_units<'a>(
     status: &JobStatus,
-    rows: impl Iterator<Item = &'a AttemptRow>,
-    most: usize,
-) -> (Vec<&'a str>, usize) {
-    let newest: IndexMap<&str, &AttemptRow> = rows.map(|row| (&row.0[..], row)).collect();
-    let (mut bad, mut rest): (Vec<&AttemptRow>, Vec<_>) = newest
-        .values()
-        .partition(|row| matches!(row.7, Ending::Failed | Ending::Lost));
+    newest: impl Iterator<Item = &'a Attempt<'a>>,
+    limit: usize,
+) -> Vec<&'a str> {
+    let (mut failures, mut others): (Vec<_>, Vec<_>) =
+        newest.partition(|attempt| matches!(attempt.ending, Ending::Failed | Ending::Lost));
     if let Some(objective) = &status.objective {
         let sign = if objective.goal == Goal::Minimize {
             1.0
         } else {
             -1.0
         };
-        let rank = |row: &AttemptRow| {
-            row.8
+        let rank = |attempt: &Attempt<'_>| {
+            let value = attempt
+                .metrics
                 .get(&objective.metric)
-                .and_then(|it| it.finite())
-                .map_or(f64::INFINITY, |it| it * sign)
+                .and_then(|value| value.finite());
+            value.map_or(f64::INFINITY, |value| value * sign)
         };
-        rest.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal));
+        others.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(Ordering::Equal));
     }
-    rest.extend(bad.split_off(bad.len().min(most.div_ceil(2))));
-    (
-        bad.into_iter()
-            .chain(rest)
-            .take(most)
-            .map(|row| &row.0[..])
-            .collect(),
-        newest.len(),
-    )
+    let further_failures = failures.split_off(failures.len().min(limit.div_ceil(2)));
+    let chosen = failures.into_iter().chain(others).chain(further_failures);
+    chosen.take(limit).map(|attempt| attempt.unit).collect()
 }
 
+/// Returns what the page shows when a unit is opened.
 fn details(client: &Client, job: JobId, unit: &str) -> Result<Value, Refusal> {
     let route = |what: &str| format!("/jobs/{job}/units/{unit}/{what}");
     let receipt = match client.get::<Value>(&route("receipt"), &[]) {

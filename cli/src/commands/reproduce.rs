@@ -6,16 +6,23 @@ use std::sync::Arc;
 use muster_client::Client;
 use muster_proto::api::{Recipe, StoredReceipt};
 use muster_proto::plan::{Block, Cells, Plan, Spec};
-use muster_proto::receipt::{Outcome as Ending, Receipt};
-use muster_proto::{Code, Refusal, series};
+use muster_proto::receipt::{Outcome, Receipt};
+use muster_proto::{Code, JobId, Refusal, series};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Unit, answer};
-use crate::show::{self, Table, job};
-use crate::{Global, Outcome, Verdict};
+use super::{Unit, print_result};
+use crate::show::{self, Table};
+use crate::submission::{self, UploadedCode};
+use crate::{CommandResult, Global};
 
-/// One thing that both attempts report.
+/// Of a longer comparison, only the differences are printed.
+const ROWS_SHOWN: usize = 40;
+
+/// What an attempt's receipt reports, by names such as `metric loss` and `file model.pt`.
+type Facts = BTreeMap<String, String>;
+
+/// One fact as the two attempts report it.
 #[derive(Serialize)]
 struct Compared {
     what: String,
@@ -25,132 +32,121 @@ struct Compared {
 }
 
 /// Exits with 1 if the ending, a metric, a file or a data set differs. Logs and times are not compared.
-pub fn run(global: &Global, args: &Unit) -> Outcome {
+pub fn run(global: &Global, args: &Unit) -> CommandResult {
     let client = global.connect()?;
     let recipe: Recipe = client.get(&args.route("recipe"), &[])?;
     let original = format!("{}/{}", recipe.job, recipe.unit);
-    let first: StoredReceipt = client.get(
-        &format!("/jobs/{}/units/{}/receipt", recipe.job, recipe.unit),
-        &[],
-    )?;
+    let first = receipt_of(&client, recipe.job, &recipe.unit)?;
     if !matches!(
-        first.receipt.outcome,
-        Ending::Succeeded | Ending::Failed | Ending::OutOfVram
+        first.outcome,
+        Outcome::Succeeded | Outcome::Failed | Outcome::OutOfVram
     ) {
         let message = format!(
             "{original} did not run to its end ({}), so there is nothing to compare",
-            first.receipt.ending()
+            first.ending()
         );
-        return Err(Refusal::wrong_state(
-            message,
-            "`muster checkout` lays it out, to be run by hand",
-        )
-        .into());
+        let remedy = "`muster checkout` lays it out, to be run by hand";
+        return Err(Refusal::wrong_state(message, remedy).into());
     }
-    let plan = plan_of(&recipe);
-    let submitted = crate::submission::post(
-        &client,
-        "/jobs",
-        &plan,
-        first.receipt.snapshot,
-        recipe.folder.clone(),
-        first.receipt.git.clone(),
-    )?;
-    super::run::detach_on_interrupt(submitted.job)?;
-    tell!("{}: running {original} again", submitted.job);
-    show::notes(
-        first.receipt.resumed_from.map(|_| {
-            "the first attempt resumed from a checkpoint; this one starts afresh".to_owned()
-        }),
-    );
-    let status = job::await_rest(&client, submitted.job, None, &[])?;
-    let again: StoredReceipt = client.get(
-        &format!("/jobs/{}/units/{}/receipt", status.job, plan.units[0].id),
-        &[],
-    )?;
-
-    if again.receipt.command.is_empty() && !first.receipt.command.is_empty() {
-        let message = format!(
-            "{original} could not be started again: {}",
-            again.receipt.ending()
-        );
-        let remedy = format!("`muster why {} {}` says more", status.job, plan.units[0].id);
-        return Err(Refusal::new(Code::EvidenceMissing, message, remedy).into());
-    }
-    let before = facts(&client, &first.receipt)?;
-    let mut after = facts(&client, &again.receipt)?;
-    // An older worker listened to no tracker, so its receipt lacks those metrics.
-    if first.receipt.captured.is_empty() {
-        let new_names = again
-            .receipt
-            .captured
-            .iter()
-            .map(|name| format!("metric {name}"));
-        new_names
-            .filter(|what| !before.contains_key(what))
-            .for_each(|what| _ = after.remove(&what));
-    }
-    let compare = |what: &String| {
-        let first = before.get(what).cloned();
-        let again = after.get(what).cloned();
-        Compared {
-            what: what.clone(),
-            same: first == again,
-            first,
-            again,
-        }
-    };
-    let compared: Vec<Compared> = before
-        .keys()
-        .chain(after.keys().filter(|what| !before.contains_key(*what)))
-        .map(compare)
-        .collect();
-    let differences = compared.iter().filter(|it| !it.same).count();
-    answer(
-        global,
-        &json!({"original": original, "job": status.job, "same": differences == 0, "compared": compared}),
-        || {
-            let mut table = Table::new(["", &original, &status.job.to_string(), ""]);
-            for it in compared
-                .iter()
-                .filter(|it| !it.same || compared.len() <= 40)
-            {
-                let shown = |value: &Option<String>| {
-                    value
-                        .as_ref()
-                        .map_or("absent".to_owned(), |value| format!("{value:.24}"))
-                };
-                table.row([
-                    it.what.clone(),
-                    shown(&it.first),
-                    shown(&it.again),
-                    if it.same { "same" } else { "DIFFERS" }.to_owned(),
-                ]);
-            }
-            table.print()?;
-            match differences {
-                0 => say!(
-                    "\nreproduced on {}: 0 of {} differ",
-                    again.receipt.worker,
-                    compared.len()
-                )?,
-                _ => say!(
-                    "\nnot reproduced on {}: {differences} of {} differ",
-                    again.receipt.worker,
-                    compared.len()
-                )?,
-            }
-            Ok(())
-        },
-    )?;
-    Ok(if differences == 0 {
-        Verdict::Good
-    } else {
-        Verdict::Bad
-    })
+    let (job, again) = run_again(&client, &recipe, &first, &original)?;
+    let compared = compare(&client, &first, &again)?;
+    let differences = compared.iter().filter(|fact| !fact.same).count();
+    let summary =
+        json!({"original": original, "job": job, "same": differences == 0, "compared": compared});
+    print_result(global, &summary, || {
+        print_table(&compared, &original, job)?;
+        let result = if differences == 0 {
+            "reproduced"
+        } else {
+            "not reproduced"
+        };
+        Ok(outln!(
+            "\n{result} on {}: {differences} of {} differ",
+            again.worker,
+            compared.len()
+        )?)
+    })?;
+    Ok(crate::exit_code(differences == 0))
 }
 
-/// One unit with the same command and parameters, and its inputs pinned by hash.
+fn receipt_of(client: &Client, job: JobId, unit: &str) -> Result<Receipt, Refusal> {
+    let stored: StoredReceipt = client.get(&format!("/jobs/{job}/units/{unit}/receipt"), &[])?;
+    Ok(stored.receipt)
+}
+
+/// Runs the unit in a new job, and returns that job with the new receipt.
+fn run_again(
+    client: &Client,
+    recipe: &Recipe,
+    first: &Receipt,
+    original: &str,
+) -> anyhow::Result<(JobId, Receipt)> {
+    let plan = plan_of(recipe);
+    let code = UploadedCode {
+        snapshot: first.snapshot,
+        folder: recipe.folder.clone(),
+        git: first.git.clone(),
+    };
+    let job = submission::post(client, "/jobs", &plan, code)?.job;
+    show::progress::detach_on_interrupt(job)?;
+    errln!("{job}: running {original} again");
+    if first.resumed_from.is_some() {
+        show::note("the first attempt resumed from a checkpoint; this one starts afresh");
+    }
+    show::progress::wait_for_rest(client, job, None, &[])?;
+    let unit = &plan.units[0].id;
+    let again = receipt_of(client, job, unit)?;
+    if again.command.is_empty() && !first.command.is_empty() {
+        let message = format!("{original} could not be started again: {}", again.ending());
+        let remedy = format!("`muster why {job} {unit}` says more");
+        return Err(Refusal::new(Code::EvidenceMissing, message, remedy).into());
+    }
+    Ok((job, again))
+}
+
+fn compare(client: &Client, first: &Receipt, again: &Receipt) -> anyhow::Result<Vec<Compared>> {
+    let before = facts(client, first)?;
+    let mut after = facts(client, again)?;
+    // An older worker listened to no tracker, so its receipt lacks those metrics.
+    if first.captured.is_empty() {
+        for name in &again.captured {
+            let what = format!("metric {name}");
+            if !before.contains_key(&what) {
+                after.remove(&what);
+            }
+        }
+    }
+    let only_after = after.keys().filter(|what| !before.contains_key(*what));
+    let compared = before.keys().chain(only_after).map(|what| Compared {
+        what: what.clone(),
+        first: before.get(what).cloned(),
+        again: after.get(what).cloned(),
+        same: before.get(what) == after.get(what),
+    });
+    Ok(compared.collect())
+}
+
+fn print_table(compared: &[Compared], original: &str, job: JobId) -> std::io::Result<()> {
+    let shown = |value: &Option<String>| match value {
+        Some(value) => format!("{value:.24}"),
+        None => "absent".to_owned(),
+    };
+    let mut table = Table::new(["", original, &job.to_string(), ""]);
+    for fact in compared {
+        if !fact.same || compared.len() <= ROWS_SHOWN {
+            let result = if fact.same { "same" } else { "DIFFERS" };
+            table.row([
+                fact.what.clone(),
+                shown(&fact.first),
+                shown(&fact.again),
+                result.to_owned(),
+            ]);
+        }
+    }
+    table.print()
+}
+
+/// Returns a plan of one unit with the same command and parameters, and its inputs pinned by hash.
 fn plan_of(recipe: &Recipe) -> Plan {
     let spec = Spec {
         reuse: false,
@@ -174,7 +170,7 @@ fn plan_of(recipe: &Recipe) -> Plan {
     }
 }
 
-fn facts(client: &Client, receipt: &Receipt) -> anyhow::Result<BTreeMap<String, String>> {
+fn facts(client: &Client, receipt: &Receipt) -> anyhow::Result<Facts> {
     let mut facts = BTreeMap::from([("ending".to_owned(), receipt.ending())]);
     let is_frameworks_timing =
         |name: &String| series::is_timing(name) && receipt.captured.contains(name);

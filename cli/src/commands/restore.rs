@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use muster_coordinator::backup::{self, Restored};
 use muster_proto::{Refusal, text};
 
-use super::answer;
-use crate::{Global, Outcome, show};
+use super::print_result;
+use crate::{CommandResult, Global, show};
 
 #[derive(clap::Args)]
 #[command(
@@ -39,7 +39,7 @@ fn open(file: &Path) -> Result<Box<dyn Read>, Refusal> {
     Ok(Box::new(std::fs::File::open(file).map_err(unreadable)?))
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     let root = muster_client::home()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -48,53 +48,40 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
         Some(file) => runtime.block_on(backup::restore(&root, open(file)?, args.force))?,
         None => runtime.block_on(backup::record_in_place(&root))?,
     };
-    answer(global, &restored, || {
-        let Restored {
-            taken,
-            head,
-            jobs,
-            leases_voided,
-            tokens,
-            files,
-            is_cluster,
-        } = &restored;
-        let when = taken.map_or(String::new(), |at| {
-            format!(", as they were at {}", show::time(at))
-        });
-        say!(
-            "{} holds {} and {}{when}",
-            root.display(),
-            text::count(*jobs, "job"),
-            text::count(head.seq, "event")
-        )?;
-        say!(
-            "files match their hashes: {} ({}); missing or altered: {}",
-            files.files,
-            text::bytes(files.bytes),
-            files.bad
-        )?;
-        say!(
-            "the restore is recorded, and voids {}",
-            text::count(*leases_voided, "lease")
-        )?;
-        say!(
-            "next: {}",
-            if *is_cluster {
-                "muster coordinator, with the flags that it had"
-            } else {
-                "muster status"
-            }
-        )?;
-        if *is_cluster || !tokens.is_empty() {
-            let names = if tokens.is_empty() {
-                String::new()
-            } else {
-                format!(" ({})", text::some_of(tokens, 20))
-            };
-            tell!(
-                "note: invites and tokens{names} are as they were then, so revoke again what was revoked since"
-            );
-        }
-        Ok(())
-    })
+    print_result(global, &restored, || print(&restored, &root))
+}
+
+fn print(restored: &Restored, root: &Path) -> anyhow::Result<()> {
+    let jobs = text::count(restored.jobs, "job");
+    let events = text::count(restored.head.seq, "event");
+    let when = restored.taken.map_or(String::new(), |at| {
+        format!(", as they were at {}", show::time(at))
+    });
+    outln!("{} holds {jobs} and {events}{when}", root.display())?;
+    let audit = &restored.files;
+    outln!(
+        "files match their hashes: {} ({}); missing or altered: {}",
+        audit.files,
+        text::bytes(audit.bytes),
+        audit.bad
+    )?;
+    let leases = text::count(restored.leases_voided, "lease");
+    outln!("the restore is recorded, and voids {leases}")?;
+    if restored.is_cluster {
+        outln!("next: muster coordinator, with the flags that it had")?;
+    } else {
+        outln!("next: muster status")?;
+    }
+    let tokens = &restored.tokens;
+    if restored.is_cluster || !tokens.is_empty() {
+        let names = if tokens.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", text::some_of(tokens, 20))
+        };
+        errln!(
+            "note: invites and tokens{names} are as they were then, so revoke again what was revoked since"
+        );
+    }
+    Ok(())
 }

@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use muster_client::git::Git;
 use muster_client::snapshot;
 use muster_proto::api::{Changed, JobStatus, Retry};
-use muster_proto::plan::{Command, Spec, parse_patch};
+use muster_proto::plan::{Command, Patch, Spec, parse_patch};
 use muster_proto::{features, text};
 
 use super::{Selection, report_change};
 use crate::roles_file::RolesFile;
-use crate::show::job::here;
-use crate::{Global, Outcome, show};
+use crate::show::display_folder;
+use crate::submission::{self, UploadedCode};
+use crate::{CommandResult, Global, show};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -20,7 +20,7 @@ use crate::{Global, Outcome, show};
   muster retry j3 train --set timeout=4h --set vram=20GiB --set env.BATCH=16")]
 pub struct Args {
     #[command(flatten)]
-    of: Selection,
+    selection: Selection,
     /// Take a new snapshot of this folder, for them and for what has not started
     #[arg(long, value_name = "DIR")]
     code: Option<PathBuf>,
@@ -41,42 +41,30 @@ pub struct Args {
     roles: Option<PathBuf>,
 }
 
-pub fn run(global: &Global, args: Args) -> Outcome {
-    let set = (!args.set.is_empty())
-        .then(|| parse_patch(&args.set))
-        .transpose()
-        .map_err(|error| error.in_file("--set"))?;
-    let taken = args.code.as_deref().map(snapshot::take).transpose()?;
+pub fn run(global: &Global, args: Args) -> CommandResult {
+    let patch = if args.set.is_empty() {
+        None
+    } else {
+        Some(parse_patch(&args.set).map_err(|error| error.in_file("--set"))?)
+    };
+    let snapshot = args.code.as_deref().map(snapshot::take).transpose()?;
     let roles = args.roles.as_deref().map(RolesFile::read).transpose()?;
     let client = global.connect()?;
-    let status = client.status(&args.of.job)?;
+    let status = client.status(&args.selection.job)?;
     let job = status.job;
-    let mut patched = Spec::new(Command::Exec(Vec::new()));
-    set.iter().for_each(|patch| patch.apply(&mut patched));
-    let keeps = args.keep_checkpoint.then_some(features::KEEP_CHECKPOINT);
-    let drops = args.drop_checkpoint.then_some(features::DROP_CHECKPOINT);
-    crate::submission::check_features(
-        &client,
-        features::needed_by(&patched).chain(keeps).chain(drops),
-    )?;
-    taken
-        .iter()
-        .try_for_each(|snapshot| client.upload(&snapshot.blobs))?;
+    submission::check_features(&client, needed_features(&args, patch.as_ref()))?;
+    let code = UploadedCode::upload(&client, snapshot.as_ref())?;
     let retry = Retry {
-        unit: args.of.unit,
+        unit: args.selection.unit,
         cancelled: args.cancelled,
-        snapshot: taken.as_ref().map(|snapshot| snapshot.hash),
-        folder: taken
-            .as_ref()
-            .map(|snapshot| snapshot.folder.to_string_lossy().into_owned()),
-        git: taken
-            .as_ref()
-            .and_then(|snapshot| Git::of_user(&snapshot.folder).revision()),
+        snapshot: code.snapshot,
+        folder: code.folder,
+        git: code.git,
         keep_checkpoint: args.keep_checkpoint,
         drop_checkpoint: args.drop_checkpoint,
-        set: set.map(Box::new),
+        set: patch.map(Box::new),
         roles: roles.map(|file| file.upload(&client, None)).transpose()?,
-        shell: crate::submission::shell(&client),
+        shell: submission::shell(&client),
     };
     let mut changed: Changed = client.post(&format!("/jobs/{job}/retry"), &retry)?;
     if status.is_steered() {
@@ -86,33 +74,62 @@ pub fn run(global: &Global, args: Args) -> Outcome {
             &format!("{job} goes on\nnext: muster wait {job}"),
         );
     }
-    changed.notes.extend(code_note(&status, &retry));
-    show::notes(taken.iter().flat_map(|snapshot| &snapshot.warnings).take(5));
-    let code = retry
-        .snapshot
-        .map_or(String::new(), |hash| format!(", with the code {hash:.8}"));
-    let held = status
-        .held
-        .map_or(String::new(), |_| format!("muster resume {job}; "));
-    report_change(
-        global,
-        &changed,
-        &format!(
-            "{job}: {} will run again{code}\nnext: {held}muster wait {job}",
-            text::count(changed.units, "unit")
-        ),
-    )
+    if let Some(note) = note_on_code(&status, &retry) {
+        changed.notes.push(note);
+    }
+    if let Some(snapshot) = &snapshot {
+        show::notes(snapshot.warnings.iter().take(5));
+    }
+    report_change(global, &changed, &describe(&status, &retry, &changed))
 }
 
-/// Says so if the code that will run is not what the user may think.
-fn code_note(status: &JobStatus, retry: &Retry) -> Option<String> {
-    let folder = status.folder.as_ref()?;
-    match (&retry.folder, retry.snapshot) {
-        (_, Some(_)) if retry.snapshot == status.snapshot => Some("the code has not changed since it was submitted".to_owned()),
-        (Some(new), _) => (new != folder).then(|| format!("the job's code came from {folder}, and now comes from {new}")),
-        (None, _) => (snapshot::take(Path::new(folder)).ok()?.hash != status.snapshot?).then(|| {
-            let folder = here(folder);
-            format!("the folder {folder} has changed, but the submitted code runs; `--code {folder}` takes the new code")
-        }),
+/// Returns the features that the coordinator must have to carry out this retry.
+fn needed_features(args: &Args, patch: Option<&Patch>) -> Vec<&'static str> {
+    let mut patched = Spec::new(Command::Exec(Vec::new()));
+    if let Some(patch) = patch {
+        patch.apply(&mut patched);
     }
+    let mut needed: Vec<_> = features::needed_by(&patched).collect();
+    if args.keep_checkpoint {
+        needed.push(features::KEEP_CHECKPOINT);
+    }
+    if args.drop_checkpoint {
+        needed.push(features::DROP_CHECKPOINT);
+    }
+    needed
+}
+
+fn describe(status: &JobStatus, retry: &Retry, changed: &Changed) -> String {
+    let job = status.job;
+    let mut sentence = format!(
+        "{job}: {} will run again",
+        text::count(changed.units, "unit")
+    );
+    if let Some(hash) = retry.snapshot {
+        sentence += &format!(", with the code {hash:.8}");
+    }
+    if status.held.is_some() {
+        format!("{sentence}\nnext: muster resume {job}; muster wait {job}")
+    } else {
+        format!("{sentence}\nnext: muster wait {job}")
+    }
+}
+
+/// Returns a note if the code that will run is not what the user may think.
+fn note_on_code(status: &JobStatus, retry: &Retry) -> Option<String> {
+    let folder = status.folder.as_ref()?;
+    if retry.snapshot.is_some() && retry.snapshot == status.snapshot {
+        return Some("the code has not changed since it was submitted".to_owned());
+    }
+    if let Some(new) = &retry.folder {
+        return (new != folder)
+            .then(|| format!("the job's code came from {folder}, and now comes from {new}"));
+    }
+    if snapshot::take(Path::new(folder)).ok()?.hash == status.snapshot? {
+        return None;
+    }
+    let folder = display_folder(folder);
+    Some(format!(
+        "the folder {folder} has changed, but the submitted code runs; `--code {folder}` takes the new code"
+    ))
 }

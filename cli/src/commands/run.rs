@@ -3,17 +3,18 @@
 use muster_client::Client;
 use muster_proto::api::{JobState, JobStatus, UnitRow};
 use muster_proto::plan::Cells;
-use muster_proto::{JobId, Refusal, text};
-use signal_hook::consts::SIGINT;
+use muster_proto::{Refusal, text};
 
 use crate::plan_args::PlanArgs;
-use crate::show::results::{Layout, Results};
+use crate::show::results::{Results, TableOptions};
 use crate::show::{self, Format, job};
-use crate::submission::Prepared;
-use crate::{Global, Outcome};
+use crate::submission::PreparedPlan;
+use crate::{CommandResult, Global};
 
 /// A longer table is left to `muster results`.
 const ROWS_SHOWN: usize = 30;
+/// The rows of a larger job are not even fetched.
+const UNITS_FETCHED: u32 = 2_000;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -29,17 +30,17 @@ pub struct Args {
     #[command(flatten)]
     plan: PlanArgs,
     #[command(flatten)]
-    layout: Layout,
+    table: TableOptions,
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     let prepared = args.plan.prepare(Vec::new())?;
-    check_keys(&prepared, &args.layout)?;
+    check_keys(&prepared, &args.table)?;
     let client = global.connect()?;
     let submitted = prepared.submit(&client)?;
     let job = submitted.job;
-    detach_on_interrupt(job)?;
-    tell!(
+    show::progress::detach_on_interrupt(job)?;
+    errln!(
         "{job} ({}): {}",
         show::plain(&prepared.plan.name),
         prepared.describe()
@@ -50,19 +51,19 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     if is_single {
         super::logs::follow(&client, job, &prepared.outlines[0].id, false)?;
     }
-    let status = job::await_rest(&client, job, None, &submitted.notes)?;
+    let status = show::progress::wait_for_rest(&client, job, None, &submitted.notes)?;
     if global.json {
         show::json(&status)?;
     } else {
-        print_results(&client, &status, &args.layout)?;
-        say!("{}", job::headline(&status))?;
-        job::trouble(&client, &status, !is_single)?;
+        print_results(&client, &status, &args.table)?;
+        outln!("{}", job::summary_line(&status))?;
+        job::print_details(&client, &status, !is_single)?;
     }
-    Ok(job::verdict(&status))
+    Ok(job::exit_code(&status))
 }
 
-/// A mistyped `--by` must not wait until the job has run.
-fn check_keys(prepared: &Prepared, layout: &Layout) -> Result<(), Refusal> {
+/// Refuses a mistyped `--by`, which must not wait until the job has run.
+fn check_keys(prepared: &PreparedPlan, table: &TableOptions) -> Result<(), Refusal> {
     let keys = || {
         prepared
             .outlines
@@ -70,7 +71,7 @@ fn check_keys(prepared: &Prepared, layout: &Layout) -> Result<(), Refusal> {
             .filter_map(|outline| outline.cells.as_deref())
             .flat_map(Cells::keys)
     };
-    let Some(wrong) = layout
+    let Some(wrong) = table
         .by
         .iter()
         .find(|wanted| !keys().any(|key| key == *wanted))
@@ -83,67 +84,56 @@ fn check_keys(prepared: &Prepared, layout: &Layout) -> Result<(), Refusal> {
     ))
 }
 
-pub fn detach_on_interrupt(job: JobId) -> std::io::Result<()> {
-    let mut signals = signal_hook::iterator::Signals::new([SIGINT])?;
-    std::thread::spawn(move || {
-        signals.forever().next();
-        tell!("\ndetached; {job} goes on\nnext: muster wait {job}; muster cancel {job}");
-        std::process::exit(130);
-    });
-    Ok(())
+fn fetch_results(
+    client: &Client,
+    status: &JobStatus,
+    table: &TableOptions,
+) -> Result<Results, Refusal> {
+    let rows: Vec<UnitRow> = client.get(&format!("/jobs/{}/units", status.job), &[])?;
+    // The job has run, so a metric that `--sort` or `--columns` mistyped must not hide its results.
+    Results::new(rows.clone(), table, status.objective.clone()).or_else(|refusal| {
+        show::note(refusal);
+        let without_metrics = TableOptions {
+            sort: None,
+            columns: Vec::new(),
+            ..table.clone()
+        };
+        Results::new(rows, &without_metrics, None)
+    })
 }
 
-fn print_results(client: &Client, status: &JobStatus, layout: &Layout) -> anyhow::Result<()> {
+/// Prints the cells, or their groups, or both, as far as they fit on a screen.
+fn print_results(client: &Client, status: &JobStatus, table: &TableOptions) -> anyhow::Result<()> {
     let job = status.job;
-    if status.counts.total() > 2_000 {
-        return Ok(say!(
-            "`muster results {job}` prints its {} rows",
-            status.counts.total()
-        )?);
+    let units = status.counts.total();
+    if units > UNITS_FETCHED {
+        return Ok(outln!("`muster results {job}` prints its {units} rows")?);
     }
-    let rows: Vec<UnitRow> = client.get(&format!("/jobs/{job}/units"), &[])?;
-    // The job has run, so a metric that `--sort` or `--columns` mistyped must not hide its results.
-    let results =
-        Results::new(rows.clone(), layout, status.objective.clone()).or_else(|refusal| {
-            show::notes([&refusal.to_string()]);
-            Results::new(
-                rows,
-                &Layout {
-                    sort: None,
-                    columns: Vec::new(),
-                    ..layout.clone()
-                },
-                None,
-            )
-        })?;
-    let by = Some(layout.by.clone())
-        .filter(|by| !by.is_empty())
-        .or_else(|| results.keys_but_seed());
-    let has_cells =
-        results.has_metrics() || (results.rows.len() > 1 && status.state == JobState::Done);
-    let shows_cells =
-        has_cells && layout.by.is_empty() && (by.is_none() || results.rows.len() <= ROWS_SHOWN);
+    let results = fetch_results(client, status, table)?;
+    let rows = results.rows.len();
+    let asks_for_groups = !table.by.is_empty();
+    let by = if asks_for_groups {
+        Some(table.by.clone())
+    } else {
+        results.parameters_but_seed()
+    };
+    let has_cells = results.has_metrics() || (rows > 1 && status.state == JobState::Done);
+    let shows_cells = has_cells && !asks_for_groups && (by.is_none() || rows <= ROWS_SHOWN);
     if shows_cells {
         results.print_cells(Format::Table, ROWS_SHOWN)?;
-        say!()?;
+        outln!()?;
     }
     if let Some(by) = by {
-        results.print_groups(
-            &by,
-            Format::Table,
-            if layout.by.is_empty() {
-                ROWS_SHOWN
-            } else {
-                usize::MAX
-            },
-        )?;
-        say!()?;
+        let limit = if asks_for_groups {
+            usize::MAX
+        } else {
+            ROWS_SHOWN
+        };
+        results.print_groups(&by, Format::Table, limit)?;
+        outln!()?;
     }
-    if has_cells && results.rows.len() > ROWS_SHOWN {
-        say!(
-            "`muster results {job}` prints all {} rows",
-            results.rows.len()
-        )?;
+    if has_cells && rows > ROWS_SHOWN {
+        outln!("`muster results {job}` prints all {rows} rows")?;
     }
     show::notes(results.note_on_hidden_metrics(job, Format::Table, !shows_cells));
     Ok(())

@@ -1,19 +1,19 @@
 //! `muster status`: shows the jobs, or one job.
 
 use muster_client::Client;
-use muster_proto::api::{JobStatus, UnitState};
+use muster_proto::api::{JobState, JobStatus, UnitState};
 use muster_proto::attention::GroupRow;
 use muster_proto::{Timestamp, text};
 use serde_json::json;
 
-use super::{answer, word, workers};
+use super::{parse_id, print_result, workers};
 use crate::show::{self, Table, job};
-use crate::{Global, Outcome};
+use crate::{CommandResult, Global};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A job's id, or `last`
-    #[arg(value_parser = word)]
+    #[arg(value_parser = parse_id)]
     job: Option<String>,
     /// How many of the newest jobs to list, beside all that can still move
     #[arg(long, default_value_t = 20, value_name = "N")]
@@ -23,109 +23,98 @@ pub struct Args {
     groups: bool,
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
+    let named = client.status_if_named(args.job.as_deref())?;
     if args.groups {
-        return groups(global, &client, args.job.as_deref());
+        let mut groups: Vec<GroupRow> = client.get("/groups", &[])?;
+        if let Some(status) = named {
+            groups.retain(|group| group.jobs.contains(&status.job));
+        }
+        return print_result(global, &json!({"groups": groups}), || print_groups(&groups));
     }
-    if let Some(name) = &args.job {
-        let status = client.status(name)?;
-        return answer(global, &status, || one(&client, &status));
+    if let Some(status) = named {
+        return print_result(global, &status, || print_job(&client, &status));
     }
     let jobs: Vec<JobStatus> = client.get("/jobs", &[("limit", Some(args.limit.to_string()))])?;
-    let rows = client.workers()?;
-    answer(global, &json!({"jobs": jobs, "workers": rows}), || {
-        let mut table = Table::new(["job", "name", "owner", "state", "units", "submitted"]);
-        let is_shared = jobs
-            .iter()
-            .any(|job| job.owner != muster_proto::access::ADMIN);
-        for job in &jobs {
-            let age = text::duration(
-                (Timestamp::now().as_second() - job.submitted.as_second()).max(1) as u64 * 1000,
-            );
-            let state = format!(
-                "{}{}",
-                job.state,
-                if job.held.is_some() { " (held)" } else { "" }
-            );
-            table.row([
-                job.job.to_string(),
-                job.name.clone(),
-                if is_shared {
-                    job.owner.clone()
-                } else {
-                    String::new()
-                },
-                state,
-                job.counts.to_string(),
-                format!("{age} ago"),
-            ]);
-        }
-        if jobs.is_empty() {
-            say!("no job yet; `muster run PLAN` submits one")?
-        } else {
-            table.print()?
-        }
-        say!()?;
-        workers::print(&rows)?;
+    let workers = client.workers()?;
+    print_result(global, &json!({"jobs": jobs, "workers": workers}), || {
+        print_jobs(&jobs)?;
+        outln!()?;
+        workers::print(&workers)?;
         let running = jobs
             .iter()
-            .filter(|it| it.state == muster_proto::api::JobState::Running);
-        show::notes(
-            running
-                .filter_map(|it| Some(format!("{}: {}", it.job, it.notes.last()?)))
-                .take(5)
-                .collect::<Vec<_>>(),
-        );
+            .filter(|status| status.state == JobState::Running);
+        let notes =
+            running.filter_map(|status| Some(format!("{}: {}", status.job, status.notes.last()?)));
+        show::notes(notes.take(5));
         Ok(())
     })
 }
 
-fn one(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
-    say!("{}", job::headline(status))?;
+fn print_jobs(jobs: &[JobStatus]) -> std::io::Result<()> {
+    if jobs.is_empty() {
+        return outln!("no job yet; `muster run PLAN` submits one");
+    }
+    let is_shared = jobs
+        .iter()
+        .any(|job| job.owner != muster_proto::access::ADMIN);
+    let mut table = Table::new(["job", "name", "owner", "state", "units", "submitted"]);
+    for job in jobs {
+        let seconds = (Timestamp::now().as_second() - job.submitted.as_second()).max(1);
+        let owner = if is_shared {
+            job.owner.clone()
+        } else {
+            String::new()
+        };
+        let mut state = job.state.to_string();
+        if job.held.is_some() {
+            state += " (held)";
+        }
+        table.row([
+            job.job.to_string(),
+            job.name.clone(),
+            owner,
+            state,
+            job.counts.to_string(),
+            format!("{} ago", text::duration(seconds as u64 * 1000)),
+        ]);
+    }
+    table.print()
+}
+
+fn print_job(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
+    outln!("{}", job::summary_line(status))?;
     if status.counts.running > 0 && status.study.is_none() {
         let mut table = Table::new(["running", "worker", "attempt", "parameters"]);
         for row in client.units_in(status.job, UnitState::Running, Some(10))? {
-            let worker = row
-                .worker
-                .map(|worker| worker.to_string())
-                .unwrap_or_default();
             table.row([
                 row.id,
-                worker,
+                show::or_empty(row.worker),
                 row.attempts.to_string(),
                 show::pairs(&row.params),
             ]);
         }
-        say!()?;
+        outln!()?;
         table.print()?;
     }
-    job::trouble(client, status, true)?;
+    job::print_details(client, status, true)?;
     show::notes(&status.notes);
     Ok(())
 }
 
-fn groups(global: &Global, client: &Client, job: Option<&str>) -> Outcome {
-    let job = job
-        .map(|name| client.status(name))
-        .transpose()?
-        .map(|status| status.job);
-    let mut rows: Vec<GroupRow> = client.get("/groups", &[])?;
-    rows.retain(|row| job.is_none_or(|job| row.jobs.contains(&job)));
-    answer(global, &json!({"groups": rows}), || {
-        let mut table = Table::new(["group", "state", "units", "jobs"]);
-        for row in &rows {
-            table.row([
-                row.group.clone(),
-                row.state.to_string(),
-                row.counts.to_string(),
-                text::some_of(row.jobs.iter().map(ToString::to_string), 8),
-            ]);
-        }
-        Ok(if rows.is_empty() {
-            say!("no unit has a `group`")
-        } else {
-            table.print()
-        }?)
-    })
+fn print_groups(groups: &[GroupRow]) -> anyhow::Result<()> {
+    if groups.is_empty() {
+        return Ok(outln!("no unit has a `group`")?);
+    }
+    let mut table = Table::new(["group", "state", "units", "jobs"]);
+    for row in groups {
+        table.row([
+            row.group.clone(),
+            row.state.to_string(),
+            row.counts.to_string(),
+            text::some_of(row.jobs.iter().map(ToString::to_string), 8),
+        ]);
+    }
+    Ok(table.print()?)
 }

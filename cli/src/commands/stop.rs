@@ -4,48 +4,44 @@ use std::time::{Duration, Instant};
 
 use muster_client::Client;
 use muster_coordinator::home;
-use muster_proto::Refusal;
-use muster_proto::text;
+use muster_proto::{Refusal, text};
+use serde_json::json;
 
-use super::answer;
-use crate::{Global, Outcome};
+use super::print_result;
+use crate::{CommandResult, Global};
 
-pub fn run(global: &Global) -> Outcome {
-    let handed_back = global
-        .connect_if_running()?
-        .map(|client| stop(&client))
-        .transpose()?;
-    answer(
-        global,
-        &serde_json::json!({"stopped": handed_back.is_some(), "handed_back": handed_back.unwrap_or(0)}),
-        || {
-            match handed_back {
-                None => say!("no pool runs on this home")?,
-                Some(0) => say!("the local pool has stopped")?,
-                Some(units) => say!(
-                    "the local pool has stopped; {} will run again when a command starts it",
-                    text::count(units, "unit")
-                )?,
-            }
-            Ok(())
-        },
-    )
+/// Units that are handed back may take this long to save their checkpoints.
+const STOP_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub fn run(global: &Global) -> CommandResult {
+    let handed_back = match global.connect_if_running()? {
+        Some(client) => Some(stop(&client)?),
+        None => None,
+    };
+    let summary =
+        json!({"stopped": handed_back.is_some(), "handed_back": handed_back.unwrap_or(0)});
+    print_result(global, &summary, || {
+        match handed_back {
+            None => outln!("no pool runs on this home")?,
+            Some(0) => outln!("the local pool has stopped")?,
+            Some(units) => outln!(
+                "the local pool has stopped; {} will run again when a command starts it",
+                text::count(units, "unit")
+            )?,
+        }
+        Ok(())
+    })
 }
 
-/// How many units run now.
-pub fn running(client: &Client) -> Result<u32, Refusal> {
-    Ok(client.workers()?.iter().map(|worker| worker.running).sum())
-}
-
-/// Returns once the pool has let go of its home, with the number of units that it handed back.
+/// Stops the local pool, and waits until it has let go of its home. Returns the number of units that it handed back.
 pub fn stop(client: &Client) -> Result<u32, Refusal> {
-    let running = running(client)?;
+    let running = client.workers()?.iter().map(|worker| worker.running).sum();
     let pid = client.pool_info()?.pid;
     client.post::<()>("/stop", &())?;
     let root = muster_client::home()?;
     let started = Instant::now();
     while home::holder(&root) == Some(pid) {
-        if started.elapsed() > Duration::from_secs(300) {
+        if started.elapsed() > STOP_TIMEOUT {
             return Err(Refusal::unavailable(
                 "the local pool is still stopping",
                 format!("wait, or end process {pid}"),

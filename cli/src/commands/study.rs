@@ -3,16 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use muster_client::Client;
-use muster_client::project::{Folder, Idea};
+use muster_client::project::Refresh;
+use muster_client::project::{Folder, Idea, Project};
 use muster_client::snapshot;
-use muster_proto::api::Changed;
+use muster_proto::api::{Changed, JobStatus};
 use muster_proto::study::{CODE, DEFAULT_CYCLES, IDEA, Start, View, documents};
-use muster_proto::{Hash, Refusal};
+use muster_proto::{Hash, JobId, Refusal};
 
-use super::{answer, report_change, word};
+use super::{parse_id, print_result, report_change};
 use crate::roles_file::RolesFile;
-use crate::show::job::here;
-use crate::{Global, Outcome, plan_args, show};
+use crate::show::display_folder;
+use crate::submission;
+use crate::{CommandResult, Global, plan_args, show};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -48,21 +50,21 @@ pub struct StartArgs {
 #[derive(clap::Args)]
 pub struct SyncArgs {
     /// A study's job [default: the folder's own]
-    #[arg(value_parser = word)]
+    #[arg(value_parser = parse_id)]
     job: Option<String>,
     /// The folder [default: the job's own, or the current one]
     #[arg(long, value_name = "DIR")]
     project_root: Option<PathBuf>,
 }
 
-pub fn run(global: &Global, command: &Command) -> Outcome {
+pub fn run(global: &Global, command: &Command) -> CommandResult {
     match command {
         Command::Start(args) => start(global, args),
         Command::Sync(args) => sync(global, args),
     }
 }
 
-fn start(global: &Global, args: &StartArgs) -> Outcome {
+fn start(global: &Global, args: &StartArgs) -> CommandResult {
     let idea = plan_args::read(&args.idea, "idea", "name a Markdown file")?;
     let constraints = documents::constraints(&idea)?;
     let file = RolesFile::read(&args.roles)?;
@@ -72,8 +74,8 @@ fn start(global: &Global, args: &StartArgs) -> Outcome {
     if args.dry_run {
         let read =
             serde_json::json!({"job": null, "constraints": constraints, "roles": file.roles});
-        return answer(global, &read, || {
-            Ok(show::study::cast(&file.roles, &constraints)?)
+        return print_result(global, &read, || {
+            Ok(show::study::print_roles(&file.roles, &constraints)?)
         });
     }
     let client = global.connect()?;
@@ -83,14 +85,16 @@ fn start(global: &Global, args: &StartArgs) -> Outcome {
         .map(Folder::create)
         .transpose()?;
     let started = match folder {
-        Some(folder) if folder.link().is_some() => take_up(&client, folder, args, &idea, &file)?,
-        folder => begin(&client, folder, args, idea, file)?,
+        Some(folder) if folder.link().is_some() => {
+            start_again(&client, folder, args, &idea, &file)?
+        }
+        folder => start_new(&client, folder, args, idea, file)?,
     };
     let job = started.job;
     if args.wait {
-        tell!("{job}: a study of {}", args.idea.display());
+        errln!("{job}: a study of {}", args.idea.display());
         show::notes(&started.notes);
-        return super::wait::until_rest(global, &client, job, None, &started.notes);
+        return super::wait::wait_and_print(global, &client, job, None, &started.notes);
     }
     report_change(
         global,
@@ -102,15 +106,15 @@ fn start(global: &Global, args: &StartArgs) -> Outcome {
     )
 }
 
-fn other_than(root: &Path, what: &str) -> Refusal {
+fn project_differs(root: &Path, what: &str) -> Refusal {
     Refusal::wrong_state(
         format!("the project {} has {what}", root.display()),
         "give the same as before, or use another --project-root",
     )
 }
 
-/// Starting a project's study again changes nothing.
-fn take_up(
+/// Checks that the study which a project already has is the one that is asked for. It changes nothing in the pool.
+fn start_again(
     client: &Client,
     folder: Folder,
     args: &StartArgs,
@@ -121,38 +125,34 @@ fn take_up(
     let job = project.link.job;
     let root = project.folder.root.clone();
     let view: View = client.get(&format!("/jobs/{job}/study"), &[])?;
-    match () {
-        () if view.by_hand => Err(other_than(
-            &root,
-            &format!("the study {job}, which `muster engine` drives"),
-        ))?,
-        () if view.idea != Some(Hash::of(idea)) => Err(other_than(
-            &root,
-            &format!("the study {job}, of another idea"),
-        ))?,
-        () if view.max_cycles != args.max_cycles => Err(other_than(
-            &root,
-            &format!("the study {job}, with --max-cycles {}", view.max_cycles),
-        ))?,
-        () => drop(project.sync(client, muster_client::project::Refresh::New)?),
+    let difference = if view.by_hand {
+        Some("which `muster engine` drives".to_owned())
+    } else if view.idea != Some(Hash::of(idea)) {
+        Some("of another idea".to_owned())
+    } else if view.max_cycles != args.max_cycles {
+        Some(format!("with --max-cycles {}", view.max_cycles))
+    } else {
+        None
+    };
+    if let Some(difference) = difference {
+        return Err(project_differs(&root, &format!("the study {job}, {difference}")).into());
     }
-    let changed = (project.link.roles_file != Some(file.hash)).then(|| {
-        format!(
+    project.sync(client, Refresh::New)?;
+    let mut notes = vec!["this project's study has been started before".to_owned()];
+    if project.link.roles_file != Some(file.hash) {
+        notes.push(format!(
             "it keeps its roles; `muster retry {job} --roles {}` replaces them",
             file.name
-        )
-    });
+        ));
+    }
     Ok(Changed {
         job,
         units: 0,
-        notes: ["this project's study has been started before".to_owned()]
-            .into_iter()
-            .chain(changed)
-            .collect(),
+        notes,
     })
 }
 
-fn begin(
+fn start_new(
     client: &Client,
     folder: Option<Folder>,
     args: &StartArgs,
@@ -160,11 +160,10 @@ fn begin(
     file: RolesFile,
 ) -> anyhow::Result<Changed> {
     let root = folder.as_ref().map(|folder| folder.root.clone());
-    if let Some(root) = root
-        .as_ref()
-        .filter(|root| std::fs::read(root.join(IDEA)).is_ok_and(|there| there != idea))
+    if let Some(root) = &root
+        && std::fs::read(root.join(IDEA)).is_ok_and(|there| there != idea)
     {
-        return Err(other_than(root, "another idea.md").into());
+        return Err(project_differs(root, "another idea.md").into());
     }
     let code = root
         .iter()
@@ -174,8 +173,9 @@ fn begin(
     let code = code
         .map(|code| snapshot::take_standalone(&code))
         .transpose()?;
-    code.iter()
-        .try_for_each(|code| client.upload(&code.blobs))?;
+    if let Some(code) = &code {
+        client.upload(&code.blobs)?;
+    }
     let roles_file = Some(file.hash);
     let start = Start {
         name: plan_args::name_after(root.as_ref().unwrap_or(&args.idea), "study"),
@@ -184,68 +184,68 @@ fn begin(
         code: code.map(|code| code.hash),
         max_cycles: Some(args.max_cycles),
         folder: root.map(|root| root.to_string_lossy().into_owned()),
-        shell: crate::submission::shell(client),
+        shell: submission::shell(client),
         ..Start::default()
     };
     let started: Changed = client.post("/studies", &start)?;
-    folder
-        .map(|folder| {
-            folder.bind(
-                client,
-                started.job,
-                roles_file,
-                Some(Idea {
-                    path: &args.idea,
-                    bytes: &idea,
-                }),
-            )
-        })
-        .transpose()?;
+    if let Some(folder) = folder {
+        let idea = Idea {
+            path: &args.idea,
+            bytes: &idea,
+        };
+        folder.bind(client, started.job, roles_file, Some(idea))?;
+    }
     Ok(started)
 }
 
-fn sync(global: &Global, args: &SyncArgs) -> Outcome {
+fn sync(global: &Global, args: &SyncArgs) -> CommandResult {
     let client = global.connect()?;
-    let status = args
-        .job
-        .as_ref()
-        .map(|job| client.status(job))
-        .transpose()?;
-    let own = status
-        .as_ref()
-        .and_then(|status| status.folder.as_ref())
-        .map(PathBuf::from)
-        .filter(|folder| folder.is_dir());
-    let root = match (args.project_root.clone().or(own), &status) {
-        (Some(root), _) => root,
-        (None, None) => ".".into(),
-        (None, Some(status)) => {
-            return Err(Refusal::bad_input(
-                format!("{} has no project folder on this machine", status.job),
-                "name one with --project-root",
-            )
-            .into());
+    let mut project = match client.status_if_named(args.job.as_deref())? {
+        Some(status) => {
+            let root = match &args.project_root {
+                Some(root) => root.clone(),
+                None => own_folder(&status)?,
+            };
+            open_or_link(&client, status.job, &root)?
+        }
+        None => {
+            let root = args.project_root.as_deref().unwrap_or(Path::new("."));
+            Folder::lock(root)?.open(&client)?
         }
     };
-    let mut project = match status.map(|status| status.job) {
-        Some(job) => {
-            client.get::<View>(&format!("/jobs/{job}/study"), &[])?;
-            let folder = Folder::create(&root)?;
-            match folder.link().map(|link| link.job) {
-                Some(other) if other != job => {
-                    return Err(other_than(&root, &format!("the study {other}")).into());
-                }
-                Some(_) => folder.open(&client)?,
-                None => folder.bind(&client, job, None, None)?,
-            }
-        }
-        None => Folder::lock(&root)?.open(&client)?,
-    };
-    let view = project.sync(&client, muster_client::project::Refresh::Everything)?;
+    let view = project.sync(&client, Refresh::Everything)?;
     let root = project.folder.root.to_string_lossy();
-    answer(
-        global,
-        &serde_json::json!({"job": view.job, "project_root": root, "study": view.summary}),
-        || Ok(say!("{} is up to date with {}", here(&root), view.job)?),
-    )
+    let summary = serde_json::json!({"job": view.job, "project_root": root, "study": view.summary});
+    print_result(global, &summary, || {
+        Ok(outln!(
+            "{} is up to date with {}",
+            display_folder(&root),
+            view.job
+        )?)
+    })
+}
+
+/// Returns the folder in which a study was started, which must be on this machine.
+fn own_folder(status: &JobStatus) -> Result<PathBuf, Refusal> {
+    match status.folder.as_ref().map(PathBuf::from) {
+        Some(folder) if folder.is_dir() => Ok(folder),
+        _ => Err(Refusal::bad_input(
+            format!("{} has no project folder on this machine", status.job),
+            "name one with --project-root",
+        )),
+    }
+}
+
+/// Opens `root` as the project of the study `job`, and makes it that if it has no study.
+fn open_or_link(client: &Client, job: JobId, root: &Path) -> anyhow::Result<Project> {
+    // A job that is no study is refused before a folder is made for it.
+    client.get::<View>(&format!("/jobs/{job}/study"), &[])?;
+    let folder = Folder::create(root)?;
+    match folder.link() {
+        Some(link) if link.job != job => {
+            Err(project_differs(root, &format!("the study {}", link.job)).into())
+        }
+        Some(_) => Ok(folder.open(client)?),
+        None => folder.bind(client, job, None, None),
+    }
 }

@@ -1,14 +1,16 @@
 //! `muster submit`: submits a command or a plan, and does not wait for it.
 
-use muster_proto::plan::{Command, Params, template};
+use std::process::ExitCode;
+
+use muster_proto::plan::{Block, Command, Params, template};
 use muster_proto::text;
 use serde_json::json;
 
-use super::{answer, report_change};
+use super::report_change;
 use crate::plan_args::PlanArgs;
 use crate::show::{self, Table};
-use crate::submission::Prepared;
-use crate::{Global, Outcome};
+use crate::submission::PreparedPlan;
+use crate::{CommandResult, Global};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,10 +21,10 @@ pub struct Args {
     plan: PlanArgs,
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     let prepared = args.plan.prepare(Vec::new())?;
     if args.dry_run {
-        return list(global, &prepared);
+        return list_units(global, &prepared);
     }
     let submitted = prepared.submit(&global.connect()?)?;
     let job = submitted.job;
@@ -37,52 +39,64 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     )
 }
 
-fn list(global: &Global, prepared: &Prepared) -> Outcome {
-    let units = || {
-        prepared
-            .plan
-            .units
-            .iter()
-            .zip(&prepared.outlines)
-            .flat_map(|(block, outline)| {
-                (0..outline.count()).map(move |cell| match &outline.cells {
-                    Some(cells) => (format!("{}.{cell}", block.id), cells.params(cell), block),
-                    None => (block.id.clone(), Params::new(), block),
-                })
-            })
-    };
-    let listed: Vec<_> = units()
-        .filter(|_| global.json)
-        .map(|(id, params, it)| json!({"id": id, "type": it.spec.kind, "params": params, "needs": it.needs, "each": it.each, "run": it.spec.run}))
-        .collect();
-    answer(
-        global,
-        &json!({"job": null, "units": listed.len(), "list": listed}),
-        || {
-            let mut table =
-                Table::new(["unit", "type", "asks for", "needs", "parameters", "command"]);
-            for (id, params, block) in units() {
-                let command = match &block.spec.run {
-                    Command::Shell(script) => script.trim().to_owned(),
-                    Command::Exec(words) if block.spec.wandb.is_some() => words.join(" "),
-                    Command::Exec(words) => words
-                        .iter()
-                        .map(|word| text::shell_word(&template::fill(word, &params, str::to_owned)))
-                        .collect::<Vec<_>>()
-                        .join(" "),
-                };
-                let needs = text::some_of(block.each.iter().chain(&block.needs), 4);
-                table.row([
-                    id,
-                    block.spec.kind.clone(),
-                    block.spec.ask.to_string(),
-                    needs,
-                    show::pairs(&params),
-                    command,
-                ]);
-            }
-            table.print()?;
-            Ok(say!("\n{}; nothing was submitted", prepared.describe())?)
-        },
-    )
+/// One of the units that a plan would make.
+struct PlannedUnit<'a> {
+    id: String,
+    params: Params,
+    block: &'a Block,
+}
+
+fn planned_units(prepared: &PreparedPlan) -> impl Iterator<Item = PlannedUnit<'_>> {
+    let blocks = prepared.plan.units.iter().zip(&prepared.outlines);
+    blocks.flat_map(|(block, outline)| {
+        (0..outline.count()).map(move |cell| match &outline.cells {
+            Some(cells) => PlannedUnit {
+                id: format!("{}.{cell}", block.id),
+                params: cells.params(cell),
+                block,
+            },
+            None => PlannedUnit {
+                id: block.id.clone(),
+                params: Params::new(),
+                block,
+            },
+        })
+    })
+}
+
+fn list_units(global: &Global, prepared: &PreparedPlan) -> CommandResult {
+    if global.json {
+        let mut list = Vec::new();
+        for PlannedUnit { id, params, block } in planned_units(prepared) {
+            list.push(json!({"id": id, "type": block.spec.kind, "params": params, "needs": block.needs, "each": block.each, "run": block.spec.run}));
+        }
+        show::json(&json!({"job": null, "units": list.len(), "list": list}))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut table = Table::new(["unit", "type", "asks for", "needs", "parameters", "command"]);
+    for PlannedUnit { id, params, block } in planned_units(prepared) {
+        table.row([
+            id,
+            block.spec.kind.clone(),
+            block.spec.ask.to_string(),
+            text::some_of(block.each.iter().chain(&block.needs), 4),
+            show::pairs(&params),
+            describe_command(block, &params),
+        ]);
+    }
+    table.print()?;
+    outln!("\n{}; nothing was submitted", prepared.describe())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe_command(block: &Block, params: &Params) -> String {
+    match &block.spec.run {
+        Command::Shell(script) => script.trim().to_owned(),
+        Command::Exec(words) if block.spec.wandb.is_some() => words.join(" "),
+        Command::Exec(words) => show::command_line(
+            words
+                .iter()
+                .map(|word| template::fill(word, params, str::to_owned)),
+        ),
+    }
 }

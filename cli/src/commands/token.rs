@@ -6,9 +6,9 @@ use muster_proto::access::{NewToken, Role, TokenRow};
 use muster_proto::ids::parse_name;
 use serde_json::json;
 
-use super::answer;
+use super::print_result;
 use crate::show::Table;
-use crate::{Global, Outcome};
+use crate::{CommandResult, Global};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -31,22 +31,22 @@ pub enum Command {
     },
 }
 
-pub fn run(global: &Global, command: Command) -> Outcome {
+pub fn run(global: &Global, command: Command) -> CommandResult {
     let client = global.connect()?;
     match command {
         Command::Create { name, role } => create(global, &client, name, role),
         Command::List => list(global, &client),
         Command::Revoke { name } => {
             client.post::<()>(&format!("/tokens/{name}/revoke"), &())?;
-            answer(global, &json!({"name": name, "revoked": true}), || {
-                Ok(say!("the token `{name}` is revoked")?)
+            print_result(global, &json!({"name": name, "revoked": true}), || {
+                Ok(outln!("the token `{name}` is revoked")?)
             })
         }
     }
 }
 
-/// The pool gets only its hash.
-fn create(global: &Global, client: &Client, name: String, role: Role) -> Outcome {
+/// Makes a token here, and sends the pool only its hash.
+fn create(global: &Global, client: &Client, name: String, role: Role) -> CommandResult {
     let mut random = [0; 24];
     getrandom::fill(&mut random).map_err(std::io::Error::other)?;
     let token = format!("muster_{}", hex::encode(random));
@@ -58,12 +58,12 @@ fn create(global: &Global, client: &Client, name: String, role: Role) -> Outcome
             sha256: Hash::of(token.as_bytes()),
         },
     )?;
-    answer(
+    print_result(
         global,
         &json!({"name": name, "role": role, "token": token}),
         || {
-            say!("{token}")?;
-            tell!(
+            outln!("{token}")?;
+            errln!(
                 "note: this {role} token is not shown again; {name} sets MUSTER_TOKEN to it, and MUSTER_SERVER to the coordinator's --listen address"
             );
             Ok(())
@@ -71,11 +71,11 @@ fn create(global: &Global, client: &Client, name: String, role: Role) -> Outcome
     )
 }
 
-fn list(global: &Global, client: &Client) -> Outcome {
+fn list(global: &Global, client: &Client) -> CommandResult {
     let rows: Vec<TokenRow> = client.get("/tokens", &[])?;
-    answer(global, &rows, || {
+    print_result(global, &rows, || {
         if rows.is_empty() {
-            return Ok(say!(
+            return Ok(outln!(
                 "no named token yet; `muster token create NAME` makes one"
             )?);
         }

@@ -1,30 +1,32 @@
 //! `muster units`: lists the units of a job.
 
+use std::process::ExitCode;
+
 use muster_proto::api::{UnitRow, UnitState};
 use muster_proto::text;
 
 use super::Selection;
 use crate::show::results::finite;
 use crate::show::{self, Table};
-use crate::{Global, Outcome, Verdict};
+use crate::{CommandResult, Global};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    of: Selection,
+    selection: Selection,
     /// Only units in this state
     #[arg(long)]
     state: Option<UnitState>,
 }
 
-pub fn run(global: &Global, args: Args) -> Outcome {
+pub fn run(global: &Global, args: Args) -> CommandResult {
     let query = [
-        ("unit", args.of.unit),
+        ("unit", args.selection.unit),
         ("state", args.state.map(|state| state.to_string())),
     ];
     let rows: Vec<UnitRow> = global
         .connect()?
-        .get(&format!("/jobs/{}/units", args.of.job), &query)?;
+        .get(&format!("/jobs/{}/units", args.selection.job), &query)?;
     if global.json {
         let with_nulls = |row: &UnitRow| {
             let mut value = serde_json::json!(row);
@@ -32,8 +34,15 @@ pub fn run(global: &Global, args: Args) -> Outcome {
             value
         };
         show::json(&rows.iter().map(with_nulls).collect::<Vec<_>>())?;
-        return Ok(Verdict::Good);
+    } else if rows.is_empty() {
+        outln!("no such unit")?;
+    } else {
+        print_table(&rows)?;
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_table(rows: &[UnitRow]) -> std::io::Result<()> {
     let mut table = Table::new([
         "unit",
         "type",
@@ -45,16 +54,13 @@ pub fn run(global: &Global, args: Args) -> Outcome {
         "metrics",
         "reason",
     ]);
-    for row in &rows {
+    for row in rows {
         table.row([
             row.id.clone(),
             row.kind.clone(),
             row.state.to_string(),
             row.attempts.to_string(),
-            row.worker
-                .as_ref()
-                .map(ToString::to_string)
-                .unwrap_or_default(),
+            show::or_empty(row.worker.as_ref()),
             row.duration_ms.map(text::duration).unwrap_or_default(),
             show::pairs(&row.params),
             show::pairs(
@@ -66,10 +72,5 @@ pub fn run(global: &Global, args: Args) -> Outcome {
             row.reason.clone().unwrap_or_default(),
         ]);
     }
-    if rows.is_empty() {
-        say!("no such unit")?
-    } else {
-        table.print()?
-    }
-    Ok(Verdict::Good)
+    table.print()
 }

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use muster_client::Client;
 use muster_proto::{JobId, text};
 
-use super::{Job, answer};
-use crate::show::job;
-use crate::{Global, Outcome};
+use super::{Job, print_result};
+use crate::show::{self, job};
+use crate::{CommandResult, Global};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,28 +18,28 @@ pub struct Args {
     timeout: Option<u64>,
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     let deadline = args
         .timeout
         .and_then(|millis| Instant::now().checked_add(Duration::from_millis(millis)));
     let client = global.connect()?;
     let id = client.status(&args.job.job)?.job;
-    until_rest(global, &client, id, deadline, &[])
+    wait_and_print(global, &client, id, deadline, &[])
 }
 
-/// `told` are the notes that have been shown.
-pub fn until_rest(
+/// Waits until a job stops moving, and prints how it stands. `shown_notes` are not printed again.
+pub fn wait_and_print(
     global: &Global,
     client: &Client,
     id: JobId,
     deadline: Option<Instant>,
-    told: &[String],
-) -> Outcome {
-    super::run::detach_on_interrupt(id)?;
-    let status = job::await_rest(client, id, deadline, told)?;
-    answer(global, &status, || {
-        say!("{}", job::headline(&status))?;
-        job::trouble(client, &status, true)
+    shown_notes: &[String],
+) -> CommandResult {
+    show::progress::detach_on_interrupt(id)?;
+    let status = show::progress::wait_for_rest(client, id, deadline, shown_notes)?;
+    print_result(global, &status, || {
+        outln!("{}", job::summary_line(&status))?;
+        job::print_details(client, &status, true)
     })?;
-    Ok(job::verdict(&status))
+    Ok(job::exit_code(&status))
 }

@@ -1,14 +1,15 @@
 //! The hidden command with which a coordinator posts a notification to a webhook.
 
 use std::io::Read;
+use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::{Outcome, Verdict};
+use crate::CommandResult;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Posts standard input to `$MUSTER_URL`. The URL is no argument, since it is often a secret.
-pub fn run() -> Outcome {
+pub fn run() -> CommandResult {
     let url = std::env::var("MUSTER_URL").unwrap_or_default();
     let mut body = Vec::new();
     std::io::stdin().read_to_end(&mut body)?;
@@ -17,9 +18,9 @@ pub fn run() -> Outcome {
         .header("content-type", "application/json")
         .send(&body);
     match sent.map(|response| response.status()) {
-        Ok(status) if status.is_success() => return Ok(Verdict::Good),
-        Ok(status) => tell!("the webhook answered {status}"),
-        Err(error) => tell!("the webhook cannot be reached: {error}"),
+        Ok(status) if status.is_success() => return Ok(ExitCode::SUCCESS),
+        Ok(status) => errln!("the webhook answered {status}"),
+        Err(error) => errln!("the webhook cannot be reached: {error}"),
     }
-    Ok(Verdict::Bad)
+    Ok(ExitCode::FAILURE)
 }

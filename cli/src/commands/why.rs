@@ -4,13 +4,14 @@ use muster_client::log::Log;
 use muster_proto::api::{UnitState, Why};
 use muster_proto::text;
 
-use super::{Unit, answer};
-use crate::{Global, Outcome, show};
+use super::{Unit, print_result};
+use crate::show::log::last_lines;
+use crate::{CommandResult, Global, show};
 
-pub fn run(global: &Global, args: &Unit) -> Outcome {
+pub fn run(global: &Global, args: &Unit) -> CommandResult {
     let client = global.connect()?;
     let why: Why = client.get(&args.route("why"), &[])?;
-    answer(global, &why, || {
+    print_result(global, &why, || {
         let Why {
             job,
             unit,
@@ -23,15 +24,15 @@ pub fn run(global: &Global, args: &Unit) -> Outcome {
         } else {
             String::new()
         };
-        say!("{job}/{unit} is {}{after}", show::state(state.as_str()))?;
-        reasons
-            .iter()
-            .try_for_each(|reason| say!("  {}", show::plain(reason)))?;
+        outln!("{job}/{unit} is {}{after}", show::state(state.as_str()))?;
+        for reason in reasons {
+            outln!("  {}", show::plain(reason))?;
+        }
         if matches!(state, UnitState::Failed | UnitState::Blocked) {
-            crate::show::log::last_lines(Log::current(&client, *job, unit), 15)?
-                .iter()
-                .try_for_each(|line| say!("  | {line}"))?;
-            say!("next: muster logs {job} {unit}; muster retry {job} {unit}")?;
+            for line in last_lines(Log::current(&client, *job, unit), 15)? {
+                outln!("  | {line}")?;
+            }
+            outln!("next: muster logs {job} {unit}; muster retry {job} {unit}")?;
         }
         Ok(())
     })

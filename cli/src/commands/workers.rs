@@ -3,21 +3,23 @@
 use muster_proto::api::{WorkerRow, WorkerState};
 use muster_proto::text;
 
-use super::answer;
+use super::print_result;
 use crate::show::{self, Table};
-use crate::{Global, Outcome};
+use crate::{CommandResult, Global};
 
-pub fn run(global: &Global) -> Outcome {
+pub fn run(global: &Global) -> CommandResult {
     let rows = global.connect()?.workers()?;
-    answer(global, &rows, || {
+    print_result(global, &rows, || {
         print(&rows)?;
-        print_gpus(&rows)
+        print_gpus(&rows)?;
+        print_gpu_remarks(&rows)
     })
 }
 
+/// Prints the table of workers.
 pub fn print(rows: &[WorkerRow]) -> anyhow::Result<()> {
     if rows.is_empty() {
-        return Ok(say!("no worker yet; `muster invite` says how one joins")?);
+        return Ok(outln!("no worker yet; `muster invite` says how one joins")?);
     }
     let mut table = Table::new([
         "worker", "state", "host", "types", "slots", "GPUs", "labels", "data", "running", "reason",
@@ -80,34 +82,36 @@ fn print_gpus(rows: &[WorkerRow]) -> anyhow::Result<()> {
         }
     }
     if rows.iter().any(|row| !row.gpu_use.is_empty()) {
-        say!()?;
+        outln!()?;
         table.print()?;
     }
-    let without = rows.iter().filter_map(|row| {
-        Some(format!(
-            "{} has no GPU ({})",
-            row.name,
-            row.machine.no_gpus.as_ref()?
-        ))
-    });
-    for row in rows.iter().filter(|row| row.state != WorkerState::Lost) {
-        for problem in gpu_problems(row) {
-            say!("{}", show::plain(&problem))?;
-        }
-        for (gpu, card) in row.machine.gpus.iter().zip(&row.gpu_use) {
-            if let (None, Some(note)) = (&card.problem, &card.note) {
-                say!(
-                    "{}",
-                    show::plain(&format!("{} of {} {note}", gpu.uuid, row.name))
-                )?;
-            }
-        }
-    }
-    show::notes(without.take(5).collect::<Vec<_>>());
     Ok(())
 }
 
-/// A sentence for each card of a worker that is given to no unit because something is wrong with it.
+/// Prints what is wrong with any GPU, and why a worker has none.
+fn print_gpu_remarks(rows: &[WorkerRow]) -> anyhow::Result<()> {
+    for row in rows.iter().filter(|row| row.state != WorkerState::Lost) {
+        for problem in gpu_problems(row) {
+            outln!("{}", show::plain(&problem))?;
+        }
+        for (gpu, card) in row.machine.gpus.iter().zip(&row.gpu_use) {
+            if card.problem.is_none()
+                && let Some(note) = &card.note
+            {
+                let remark = format!("{} of {} {note}", gpu.uuid, row.name);
+                outln!("{}", show::plain(&remark))?;
+            }
+        }
+    }
+    let without_gpus = rows.iter().filter_map(|row| {
+        let why = row.machine.no_gpus.as_ref()?;
+        Some(format!("{} has no GPU ({why})", row.name))
+    });
+    show::notes(without_gpus.take(5));
+    Ok(())
+}
+
+/// Returns a sentence for each card of a worker that is given to no unit because something is wrong with it.
 pub fn gpu_problems(row: &WorkerRow) -> Vec<String> {
     let mut problems = Vec::new();
     for (gpu, card) in row.machine.gpus.iter().zip(&row.gpu_use) {

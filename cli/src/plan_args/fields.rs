@@ -3,6 +3,7 @@
 use muster_proto::Refusal;
 use muster_proto::plan::document::Node;
 
+/// The flags that replace a plan's fields.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Plan fields (these replace the plan's own)")]
 pub struct Fields {
@@ -101,9 +102,10 @@ pub struct Fields {
     reuse: bool,
 }
 
-type Given = Vec<(&'static str, Node)>;
+/// Fields by their keys, as a plan file would have them.
+type Overrides = Vec<(&'static str, Node)>;
 
-fn scalars<const N: usize>(fields: [(&'static str, &Option<String>); N]) -> Given {
+fn scalars<const N: usize>(fields: [(&'static str, &Option<String>); N]) -> Overrides {
     fields
         .into_iter()
         .filter_map(|(key, value)| Some((key, Node::literal(value.as_ref()?))))
@@ -115,23 +117,25 @@ fn list(values: &[String]) -> Node {
 }
 
 impl Fields {
-    pub fn of_plan(&self) -> Given {
+    /// Returns the fields that belong to the plan as a whole.
+    pub fn of_plan(&self) -> Overrides {
         let mut given = scalars([
             ("name", &self.name),
             ("max_parallel", &self.max_parallel),
             ("max_gpus", &self.max_gpus),
         ]);
-        let setup = |run| {
-            Node::map([
+        if let Some(run) = &self.setup {
+            let setup = Node::map([
                 ("run", Node::literal(run)),
                 ("files", list(&self.setup_file)),
-            ])
-        };
-        given.extend(self.setup.iter().map(|run| ("setup", setup(run))));
+            ]);
+            given.push(("setup", setup));
+        }
         given
     }
 
-    pub fn of_units(&self) -> Result<Given, Refusal> {
+    /// Returns the fields that belong to each unit.
+    pub fn of_units(&self) -> Result<Overrides, Refusal> {
         let mut given = scalars([
             ("type", &self.kind),
             ("cpus", &self.cpus),
@@ -155,33 +159,39 @@ impl Fields {
             ("bulky", &self.bulky),
             ("secrets", &self.secrets),
         ];
-        given.extend(
-            lists
-                .into_iter()
-                .filter(|(_, values)| !values.is_empty())
-                .map(|(key, values)| (key, list(values))),
-        );
-        given.extend(self.reuse.then(|| ("reuse", Node::text("true"))));
-        given.extend(self.no_capture.then(|| ("capture", Node::text("false"))));
-        given.extend(self.no_outputs.then(|| ("outputs", list(&[]))));
+        for (key, values) in lists {
+            if !values.is_empty() {
+                given.push((key, list(values)));
+            }
+        }
+        if self.reuse {
+            given.push(("reuse", Node::text("true")));
+        }
+        if self.no_capture {
+            given.push(("capture", Node::text("false")));
+        }
+        if self.no_outputs {
+            given.push(("outputs", list(&[])));
+        }
         for (key, pairs) in [
             ("env", &self.env),
             ("metrics", &self.metrics),
             ("summary", &self.summary),
         ] {
-            let split = |pair: &String| {
-                let wrong = || {
-                    Refusal::bad_input(format!("`--{key} {pair}` has no `=`"), "write NAME=VALUE")
-                };
-                pair.split_once('=')
-                    .map(|(name, value)| (name.to_owned(), Node::literal(value)))
-                    .ok_or_else(wrong)
-            };
-            given.push((
-                key,
-                Node::map(pairs.iter().map(split).collect::<Result<Vec<_>, _>>()?),
-            ));
+            given.push((key, map(key, pairs)?));
         }
         Ok(given)
     }
+}
+
+/// Makes a map of the `NAME=VALUE` pairs that were given with `flag`.
+fn map(flag: &str, pairs: &[String]) -> Result<Node, Refusal> {
+    let mut entries = Vec::new();
+    for pair in pairs {
+        let (name, value) = pair.split_once('=').ok_or_else(|| {
+            Refusal::bad_input(format!("`--{flag} {pair}` has no `=`"), "write NAME=VALUE")
+        })?;
+        entries.push((name.to_owned(), Node::literal(value)));
+    }
+    Ok(Node::map(entries))
 }

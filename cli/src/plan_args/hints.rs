@@ -13,7 +13,7 @@ const ENTRIES_READ: usize = 100;
 /// Each of these words may cost a search through the snapshot.
 const WORDS_LOOKED_UP: usize = 200;
 
-/// At most one note of each kind.
+/// Returns at most one note of each kind.
 pub fn about(plan: &Plan, snapshot: &Snapshot) -> Vec<String> {
     let specs = || {
         plan.units
@@ -56,7 +56,7 @@ fn words_of(command: &Command) -> impl Iterator<Item = &str> {
         .filter(|word| !word.is_empty())
 }
 
-/// A command names a file of the repository that lies above the snapshot's folder.
+/// Returns a note if a command names a file of the repository that lies above the snapshot's folder.
 fn file_outside(word: &str, folder: &Path) -> Option<String> {
     let looks_like_a_file = word.contains(['.', '/']) && !word.starts_with(['/', '-', '$']);
     if !looks_like_a_file {
@@ -67,7 +67,7 @@ fn file_outside(word: &str, folder: &Path) -> Option<String> {
         .position(|ancestor| ancestor.join(".git").exists());
     let current = std::env::current_dir()
         .ok()
-        .and_then(|it| folder.ancestors().position(|ancestor| ancestor == it));
+        .and_then(|current| folder.ancestors().position(|ancestor| ancestor == current));
     let most_levels = repository.or(current).unwrap_or(0);
     let climbs = word.split('/').take_while(|part| *part == "..").count();
     let levels = if climbs > 0 {
@@ -75,12 +75,12 @@ fn file_outside(word: &str, folder: &Path) -> Option<String> {
     } else {
         // The word may also be a module, as in `python -m package.train`.
         let module = format!("{}.py", word.replace('.', "/"));
-        let holds_it =
+        let has_file =
             |folder: &Path| folder.join(word).is_file() || folder.join(&module).is_file();
         folder
             .ancestors()
             .take(most_levels + 1)
-            .position(holds_it)
+            .position(has_file)
             .filter(|&levels| levels > 0)?
     };
     let code = vec![".."; levels].join("/");
@@ -91,7 +91,7 @@ fn file_outside(word: &str, folder: &Path) -> Option<String> {
     ))
 }
 
-/// A command names a program or a data set of the project that an ignore file keeps out of the snapshot.
+/// Returns a note if a command names a program or a data set of the project that an ignore file keeps out of the snapshot.
 /// Other ignored paths are more likely to be what an earlier run wrote.
 fn ignored_input(word: &str, snapshot: &Snapshot) -> Option<String> {
     let inner: InnerPath = word
@@ -107,13 +107,13 @@ fn ignored_input(word: &str, snapshot: &Snapshot) -> Option<String> {
     let mut paths = tree
         .files
         .iter()
-        .map(|it| &it.path)
-        .chain(tree.links.iter().map(|it| &it.path))
+        .map(|file| &file.path)
+        .chain(tree.links.iter().map(|link| &link.path))
         .chain(&tree.folders);
-    let leads_to_it = |path: &InnerPath| {
+    let leads_to_input = |path: &InnerPath| {
         Path::new(path.as_str()).starts_with(&inner) || Path::new(word).starts_with(path)
     };
-    (is_input && live.exists() && !paths.any(leads_to_it)).then(|| {
+    (is_input && live.exists() && !paths.any(leads_to_input)).then(|| {
         format!(
             "{word} is ignored, so it is not in the snapshot; to use it where it is, write {}",
             live.display()
@@ -121,7 +121,7 @@ fn ignored_input(word: &str, snapshot: &Snapshot) -> Option<String> {
     })
 }
 
-/// A command names a script of the project by its absolute path, which leads past the snapshot.
+/// Returns a note if a command names a script of the project by its absolute path, which leads past the snapshot.
 fn live_script(word: &str, snapshot: &Snapshot) -> Option<String> {
     let inner = Path::new(word)
         .strip_prefix(&snapshot.folder)
@@ -133,7 +133,7 @@ fn live_script(word: &str, snapshot: &Snapshot) -> Option<String> {
     })
 }
 
-/// The folder for checkpoints holds what an earlier run by hand left there.
+/// Returns a note if the folder for checkpoints holds what an earlier run by hand left there.
 fn stale_checkpoint(pattern: &str, snapshot: &Snapshot) -> Option<String> {
     let folder = checkpoint_folder(pattern, &Params::new()).ok()?;
     let is_inside = |path: &str| {

@@ -10,7 +10,7 @@ use muster_proto::plan::hydra::Files;
 /// A larger file is data, and neither a config nor a script.
 const LARGEST_FILE_BYTES: u64 = 1 << 20;
 
-/// What a cell will find: the files of the snapshot, and those outside the project that a full path names.
+/// The files that a cell will find: those of the snapshot, and those outside the project that a full path names.
 pub struct SnapshotFiles<'a> {
     snapshot: Option<&'a Snapshot>,
     paths: HashSet<&'a str>,
@@ -25,17 +25,18 @@ impl<'a> SnapshotFiles<'a> {
         }
     }
 
-    /// Where a path leads on this machine. A cell finds nothing above its working folder.
+    /// Returns where a path leads on this machine. A cell finds nothing above its working folder.
     fn locate(&self, path: &str) -> Option<PathBuf> {
         if Path::new(path).is_absolute() {
             return Some(PathBuf::from(path));
         }
-        self.snapshot
-            .filter(|_| !path.starts_with("../"))
-            .map(|snapshot| snapshot.folder.join(path))
+        if path.starts_with("../") {
+            return None;
+        }
+        Some(self.snapshot?.folder.join(path))
     }
 
-    /// The same for a file, unless the snapshot has left it out.
+    /// Returns where a file is on this machine, unless the snapshot has left it out.
     fn locate_file(&self, path: &str) -> Option<PathBuf> {
         let place = self.locate(path)?.canonicalize().ok()?;
         let inner = self
@@ -45,7 +46,7 @@ impl<'a> SnapshotFiles<'a> {
             && inner.is_some_and(|inner| !self.paths.contains(inner));
         let is_small_file = place
             .metadata()
-            .is_ok_and(|it| it.is_file() && it.len() <= LARGEST_FILE_BYTES);
+            .is_ok_and(|metadata| metadata.is_file() && metadata.len() <= LARGEST_FILE_BYTES);
         (is_small_file && !is_left_out).then_some(place)
     }
 }

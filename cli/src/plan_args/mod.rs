@@ -1,4 +1,6 @@
-//! The plan that a command line names or spells out.
+//! Turns the arguments of `run`, `submit` and `add` into a checked plan, with a snapshot of its code.
+//!
+//! The plan comes from a file, or is made of a command that follows `--`.
 
 mod fields;
 mod hints;
@@ -15,13 +17,15 @@ use muster_proto::plan::{
 use muster_proto::{Refusal, limits};
 
 use crate::roles_file::RolesFile;
-use crate::submission::Prepared;
+use crate::show;
+use crate::submission::PreparedPlan;
 use fields::Fields;
 use hydra_files::SnapshotFiles;
 
 /// What a refusal names in place of a file.
 const COMMAND_LINE: &str = "the command line";
 
+/// The arguments that name a plan or spell one out.
 #[derive(clap::Args)]
 pub struct PlanArgs {
     /// A plan in YAML or JSON, or a W&B sweep file; `-` reads standard input
@@ -49,6 +53,7 @@ pub struct PlanArgs {
     fields: Fields,
 }
 
+/// Reads a file that a user has named, or standard input for `-`. `what` and `remedy` are for the refusal.
 pub fn read(path: &Path, what: &str, remedy: &str) -> Result<Vec<u8>, Refusal> {
     let mut bytes = Vec::new();
     let mut read_from = |source: Box<dyn Read>| {
@@ -68,14 +73,14 @@ pub fn read(path: &Path, what: &str, remedy: &str) -> Result<Vec<u8>, Refusal> {
     })
 }
 
-/// A job's name, from that of a file or a folder.
+/// Makes a job's name from that of a file or a folder.
 pub fn name_after(path: &Path, default: &str) -> String {
     let stem: String = path
         .file_stem()
         .unwrap_or_default()
         .to_string_lossy()
         .chars()
-        .filter(|it| !it.is_control())
+        .filter(|letter| !letter.is_control())
         .take(48)
         .collect();
     if stem.is_empty() || stem == "-" {
@@ -85,45 +90,36 @@ pub fn name_after(path: &Path, default: &str) -> String {
     }
 }
 
+/// A plan as it was read, with the snapshot of its code.
+struct PlanWithCode {
+    loaded: Loaded,
+    snapshot: Option<Snapshot>,
+}
+
 impl PlanArgs {
+    /// Reads and checks the plan, takes its snapshot, and prints the notes on both.
     /// `existing` are the units of the job to which it will be added.
-    pub fn prepare(&self, existing: Vec<Outline>) -> Result<Prepared, Refusal> {
+    pub fn prepare(&self, existing: Vec<Outline>) -> Result<PreparedPlan, Refusal> {
         let source = self
             .plan
             .as_ref()
             .map_or(COMMAND_LINE.to_owned(), |path| path.display().to_string());
         let options = self.options(existing)?;
-        let (
-            Loaded {
-                mut plan,
-                outlines,
-                warnings,
-                ..
-            },
-            snapshot,
-        ) = match &self.plan {
+        let PlanWithCode { loaded, snapshot } = match &self.plan {
             Some(path) => self.load_file(path, options, &source)?,
             None => self.load_command(&options)?,
         };
+        let mut plan = loaded.plan;
         check_setup_files(&plan, snapshot.as_ref(), &source)?;
-        crate::show::notes(
-            warnings.iter().chain(
-                snapshot
-                    .iter()
-                    .flat_map(|snapshot| &snapshot.warnings)
-                    .take(5),
-            ),
-        );
-        crate::show::notes(
-            snapshot
-                .as_ref()
-                .map(|snapshot| hints::about(&plan, snapshot))
-                .unwrap_or_default(),
-        );
+        show::notes(&loaded.warnings);
+        if let Some(snapshot) = &snapshot {
+            show::notes(snapshot.warnings.iter().take(5));
+            show::notes(hints::about(&plan, snapshot));
+        }
         plan.keep_changes = true;
-        Ok(Prepared {
+        Ok(PreparedPlan {
             plan,
-            outlines,
+            outlines: loaded.outlines,
             snapshot,
         })
     }
@@ -140,11 +136,13 @@ impl PlanArgs {
             .plan
             .as_deref()
             .unwrap_or(Path::new(program.unwrap_or_default()));
-        let values = self
-            .matrix
-            .iter()
-            .filter(|_| self.plan.is_some())
-            .map(|entry| inline::axis(entry));
+        // Without a plan, --matrix makes the matrix, and has no values to replace.
+        let replacements = if self.plan.is_some() {
+            &self.matrix[..]
+        } else {
+            &[]
+        };
+        let values = replacements.iter().map(|entry| inline::axis(entry));
         Ok(Options {
             default_name: name_after(named_after, "job"),
             plan: self.fields.of_plan(),
@@ -158,7 +156,7 @@ impl PlanArgs {
         })
     }
 
-    fn load_command(&self, options: &Options) -> Result<(Loaded, Option<Snapshot>), Refusal> {
+    fn load_command(&self, options: &Options) -> Result<PlanWithCode, Refusal> {
         let refusal = |error: plan::PlanError| error.in_file(COMMAND_LINE);
         let current_folder = Some(PathBuf::from("."));
         if self.hydra {
@@ -167,11 +165,12 @@ impl PlanArgs {
             let files = SnapshotFiles::new(snapshot.as_ref());
             let loaded =
                 hydra::resolve(&self.command, &self.matrix, options, &files).map_err(refusal)?;
-            return Ok((loaded, snapshot));
+            return Ok(PlanWithCode { loaded, snapshot });
         }
         let root = inline::document(&self.command, &self.matrix, false).map_err(refusal)?;
         let loaded = plan::resolve(&root, options).map_err(refusal)?;
-        Ok((loaded, self.take_snapshot(current_folder)?))
+        let snapshot = self.take_snapshot(current_folder)?;
+        Ok(PlanWithCode { loaded, snapshot })
     }
 
     fn load_file(
@@ -179,7 +178,7 @@ impl PlanArgs {
         path: &Path,
         mut options: Options,
         source: &str,
-    ) -> Result<(Loaded, Option<Snapshot>), Refusal> {
+    ) -> Result<PlanWithCode, Refusal> {
         let is_json = path
             .extension()
             .is_some_and(|extension| extension == "json");
@@ -219,17 +218,18 @@ impl PlanArgs {
             }
             Code::Folder(folder) => Some(beside_plan.join(folder)),
         };
-        Ok((loaded, self.take_snapshot(folder)?))
+        let snapshot = self.take_snapshot(folder)?;
+        Ok(PlanWithCode { loaded, snapshot })
     }
 
     /// `wandb agent` starts a sweep's program in the current folder, wherever the sweep file is. So the
     /// snapshot is of the folder that has the program: the current one, or the one with the file.
     fn sweep_folder(&self, plan: &Plan, beside_file: PathBuf) -> PathBuf {
         let current = PathBuf::from(".");
-        let (usual, other) = if self.command.is_empty() {
-            (beside_file, current)
+        let candidates = if self.command.is_empty() {
+            [beside_file, current]
         } else {
-            (current, beside_file)
+            [current, beside_file]
         };
         let command: String = plan
             .units
@@ -250,14 +250,11 @@ impl PlanArgs {
                 .filter(|word| !word.starts_with('/'))
                 .any(is_there)
         };
-        if !has_program(&usual) && has_program(&other) {
-            other
-        } else {
-            usual
-        }
+        let found = candidates.iter().find(|folder| has_program(folder));
+        found.unwrap_or(&candidates[0]).clone()
     }
 
-    /// The snapshot of the folder that --code names, or else of `default`.
+    /// Takes a snapshot of the folder that --code names, or else of `default`.
     fn take_snapshot(&self, default: Option<PathBuf>) -> Result<Option<Snapshot>, Refusal> {
         let folder = match self.fields.code.as_deref() {
             Some("none") => None,
@@ -267,6 +264,7 @@ impl PlanArgs {
         folder.map(|folder| snapshot::take(&folder)).transpose()
     }
 
+    /// Makes a plan of a task file of marionette.
     fn import_tasks(
         &self,
         root: &Node,
@@ -296,8 +294,8 @@ impl PlanArgs {
             .and_then(|folder| std::path::absolute(folder).ok());
         Ok(Loaded {
             plan,
-            code: folder.map_or(Code::None, |it| {
-                Code::Folder(it.to_string_lossy().into_owned())
+            code: folder.map_or(Code::None, |folder| {
+                Code::Folder(folder.to_string_lossy().into_owned())
             }),
             outlines,
             warnings: Vec::new(),
@@ -305,7 +303,8 @@ impl PlanArgs {
     }
 }
 
-/// A glob that matches nothing would let an old environment outlive a change to the file that was meant.
+/// Refuses a `setup` that names files which are not in the snapshot. A glob that matches nothing would let an old
+/// environment outlive a change to the file that was meant.
 pub fn check_setup_files(
     plan: &Plan,
     snapshot: Option<&Snapshot>,

@@ -1,4 +1,4 @@
-//! A campaign: what it has found, and its tree.
+//! Prints what a campaign has found, and its tree of candidates.
 
 use std::io;
 
@@ -10,110 +10,120 @@ use muster_proto::text::{self, figure};
 
 use super::{Table, plain};
 
-fn comparison(view: &View, it: &Comparison) -> String {
-    let interval = it.gain.ci95.map_or(String::new(), |half| {
+fn describe_gain(view: &View, comparison: &Comparison) -> String {
+    let interval = comparison.gain.ci95.map_or(String::new(), |half| {
         format!(" ± {} at 95%", super::number(half))
     });
-    let runs = format!("{} and {}", it.runs[0], text::count(it.runs[1], "run"));
+    let [baseline_runs, trunk_runs] = comparison.runs;
     format!(
-        "{} went from {} to {}, a gain of {}{interval} ({runs})",
+        "{} went from {} to {}, a gain of {}{interval} ({baseline_runs} and {})",
         view.rules.metric,
-        figure(it.baseline),
-        figure(it.trunk),
-        super::number(it.gain.mean)
+        figure(comparison.baseline),
+        figure(comparison.trunk),
+        super::number(comparison.gain.mean),
+        text::count(trunk_runs, "run")
     )
 }
 
-/// Its result in sentences, the held-out score first.
+/// Returns a campaign's result in sentences. The newest segment comes first, and in each the held-out score.
 pub fn findings(view: &View) -> Vec<String> {
     let mut lines = Vec::new();
-    let whose = if view.self_measured {
-        "Self-measured"
-    } else {
-        "Measured"
-    };
-    for (at, segment) in view.segments.iter().enumerate().rev() {
-        let gpu = segment
-            .gpu
-            .as_ref()
-            .map_or(String::new(), |gpu| format!(" on {gpu}"));
-        let place = if view.segments.len() > 1 {
-            format!("Segment {at} ({}). ", segment.why)
-        } else {
-            String::new()
-        };
-        let has_gain_in = |at| {
-            view.candidates
-                .iter()
-                .any(|it| it.segment == at && it.row.state == State::Promoted)
-        };
-        let has_gain = has_gain_in(at);
-        lines.extend(
-            segment
-                .held_out
-                .iter()
-                .filter(|_| has_gain)
-                .map(|it| format!("{place}Held out: {}.", comparison(view, it))),
-        );
-        lines.push(match &segment.scores {
-            Some(it) if has_gain => format!("{place}{whose}{gpu}: {}.", comparison(view, it)),
-            Some(it) if (0..at).any(has_gain_in) => format!(
-                "{place}No further gain is confirmed. {whose}{gpu}, with the gains of earlier segments, {} is {}.",
-                view.rules.metric,
-                figure(it.baseline)
-            ),
-            Some(it) => format!(
-                "{place}No gain is confirmed. {whose}{gpu}, the baseline's {} is {}.",
-                view.rules.metric,
-                figure(it.baseline)
-            ),
-            None => format!("{place}The baseline has not been measured."),
-        });
+    for segment in (0..view.segments.len()).rev() {
+        lines.extend(findings_of_segment(view, segment));
     }
-    let count = |state: &State| {
-        Some(
-            view.candidates
-                .iter()
-                .filter(|it| it.row.state == *state)
-                .count(),
-        )
-        .filter(|count| *count > 0)
-        .map(|count| format!("{count} {state}"))
-    };
-    let counts = text::some_of(State::ALL.iter().filter_map(count), 9);
-    lines.extend(
-        (!counts.is_empty())
-            .then(|| format!("Candidates, by the rule `{}`: {counts}.", view.rules.keep)),
-    );
+    let counts = count_candidates(view);
+    if !counts.is_empty() {
+        lines.push(format!(
+            "Candidates, by the rule `{}`: {counts}.",
+            view.rules.keep
+        ));
+    }
     let last_test = view
         .verdicts
         .iter()
-        .rfind(|it| matches!(it.ruling, Ruling::Promoted | Ruling::RolledBack));
-    lines.extend(
-        last_test
-            .filter(|it| it.ruling == Ruling::RolledBack)
-            .map(|it| {
-                format!(
-                    "The last test rolled back {}: {}.",
-                    text::some_of(&it.keys, 9),
-                    it.why
-                )
-            }),
-    );
-    let stopping = view
+        .rfind(|verdict| matches!(verdict.ruling, Ruling::Promoted | Ruling::RolledBack));
+    if let Some(test) = last_test
+        && test.ruling == Ruling::RolledBack
+    {
+        lines.push(format!(
+            "The last test rolled back {}: {}.",
+            text::some_of(&test.keys, 9),
+            test.why
+        ));
+    }
+    if let Some(stop) = view
         .verdicts
         .iter()
-        .rfind(|it| it.ruling == Ruling::Stopping);
-    lines.extend(stopping.map(|it| {
-        format!(
-            "It {}: {}.",
-            if view.ended { "has ended" } else { "is ending" },
-            it.why
-        )
-    }));
+        .rfind(|verdict| verdict.ruling == Ruling::Stopping)
+    {
+        let tense = if view.ended { "has ended" } else { "is ending" };
+        lines.push(format!("It {tense}: {}.", stop.why));
+    }
     lines
 }
 
+fn findings_of_segment(view: &View, index: usize) -> Vec<String> {
+    let segment = &view.segments[index];
+    let metric = &view.rules.metric;
+    let has_gain_in = |index| {
+        view.candidates
+            .iter()
+            .any(|node| node.segment == index && node.row.state == State::Promoted)
+    };
+    let heading = if view.segments.len() > 1 {
+        format!("Segment {index} ({}). ", segment.why)
+    } else {
+        String::new()
+    };
+    let mut measured = String::from(if view.self_measured {
+        "Self-measured"
+    } else {
+        "Measured"
+    });
+    if let Some(gpu) = &segment.gpu {
+        measured += &format!(" on {gpu}");
+    }
+    let mut lines = Vec::new();
+    if let Some(held_out) = &segment.held_out
+        && has_gain_in(index)
+    {
+        lines.push(format!(
+            "{heading}Held out: {}.",
+            describe_gain(view, held_out)
+        ));
+    }
+    lines.push(match &segment.scores {
+        Some(scores) if has_gain_in(index) => format!("{heading}{measured}: {}.", describe_gain(view, scores)),
+        Some(scores) if (0..index).any(has_gain_in) => format!(
+            "{heading}No further gain is confirmed. {measured}, with the gains of earlier segments, {metric} is {}.",
+            figure(scores.baseline)
+        ),
+        Some(scores) => format!(
+            "{heading}No gain is confirmed. {measured}, the baseline's {metric} is {}.",
+            figure(scores.baseline)
+        ),
+        None => format!("{heading}The baseline has not been measured."),
+    });
+    lines
+}
+
+/// Returns a phrase such as `2 kept, 7 discarded`.
+fn count_candidates(view: &View) -> String {
+    let mut counts = Vec::new();
+    for state in State::ALL.iter() {
+        let count = view
+            .candidates
+            .iter()
+            .filter(|node| node.row.state == *state)
+            .count();
+        if count > 0 {
+            counts.push(format!("{count} {state}"));
+        }
+    }
+    text::some_of(counts, 9)
+}
+
+/// Returns a phrase on the candidates, the runs and the time that a campaign has spent.
 pub fn cost(view: &View) -> String {
     let gpu = if view.cost.gpu_ms > 0 {
         format!(", {:.2} GPU hours", view.cost.gpu_ms as f64 / 3.6e6)
@@ -129,115 +139,114 @@ pub fn cost(view: &View) -> String {
     )
 }
 
+/// Prints a campaign's findings, what it waits for, and the commands to type next.
 pub fn print(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
-    let (job, view): (_, View) = (
-        status.job,
-        client.get(&format!("/jobs/{}/campaign", status.job), &[])?,
-    );
-    say!()?;
-    findings(&view)
-        .iter()
-        .chain(&view.caveats)
-        .try_for_each(|line| say!("{}", plain(line)))?;
-    status
-        .campaign
-        .iter()
-        .flat_map(|it| &it.blocked)
-        .try_for_each(|why| say!("blocked: {}", plain(why)))?;
-    for it in view
-        .candidates
-        .iter()
-        .filter(|it| !view.waits.is_empty() && it.row.state == State::Running)
-    {
-        it.row
-            .reason
-            .iter()
-            .try_for_each(|why| say!("{}: {}", it.row.key, plain(why)))?;
+    let view: View = client.get(&format!("/jobs/{}/campaign", status.job), &[])?;
+    outln!()?;
+    for line in findings(&view).iter().chain(&view.caveats) {
+        outln!("{}", plain(line))?;
     }
-    let next = match view
-        .next
-        .first()
-        .filter(|first| first.starts_with("muster retry"))
+    if let Some(campaign) = &status.campaign
+        && let Some(why) = &campaign.blocked
     {
-        _ if status.state == JobState::Cancelled => format!("muster retry {job}"),
-        Some(retry) => {
-            format!("{retry}; after mending its files, muster campaign rebaseline {job}")
-        }
-        None if !view.waits.is_empty() => view.waits.join("\n      "),
-        None if status.state == JobState::Blocked => {
-            format!("muster events {job} --attention; muster retry {job}")
-        }
-        None => format!(
-            "muster campaign tree {job}; muster campaign report {job} -o report.html{}",
-            if view.promotions > 0 {
-                format!("; muster campaign branch {job}")
-            } else {
-                String::new()
+        outln!("blocked: {}", plain(why))?;
+    }
+    if !view.waits.is_empty() {
+        for Node { row, .. } in &view.candidates {
+            if row.state == State::Running
+                && let Some(why) = &row.reason
+            {
+                outln!("{}: {}", row.key, plain(why))?;
             }
-        ),
-    };
-    Ok(say!("\nnext: {next}")?)
+        }
+    }
+    Ok(outln!("\nnext: {}", next_commands(&view, status))?)
 }
 
-/// Each with its depth.
-pub fn in_tree_order(view: &View) -> Vec<(usize, &Node)> {
-    let path = |it: &Node| {
-        it.row
+fn next_commands(view: &View, status: &JobStatus) -> String {
+    let job = status.job;
+    if status.state == JobState::Cancelled {
+        return format!("muster retry {job}");
+    }
+    if let Some(retry) = view.next.first()
+        && retry.starts_with("muster retry")
+    {
+        return format!("{retry}; after mending its files, muster campaign rebaseline {job}");
+    }
+    if !view.waits.is_empty() {
+        return view.waits.join("\n      ");
+    }
+    if status.state == JobState::Blocked {
+        return format!("muster events {job} --attention; muster retry {job}");
+    }
+    let mut next =
+        format!("muster campaign tree {job}; muster campaign report {job} -o report.html");
+    if view.promotions > 0 {
+        next += &format!("; muster campaign branch {job}");
+    }
+    next
+}
+
+/// Returns the candidates with each one's children directly after it.
+pub fn in_tree_order(view: &View) -> Vec<&Node> {
+    let mut nodes: Vec<&Node> = view.candidates.iter().collect();
+    nodes.sort_by_cached_key(|node| {
+        let numbers = node
+            .row
             .key
             .split('.')
-            .map(|part| part.parse().unwrap_or(0))
-            .collect::<Vec<u32>>()
-    };
-    let mut nodes: Vec<_> = view.candidates.iter().map(|it| (path(it), it)).collect();
-    nodes.sort_by(|a, b| a.0.cmp(&b.0));
+            .map(|part| part.parse().unwrap_or(0));
+        numbers.collect::<Vec<u32>>()
+    });
     nodes
-        .into_iter()
-        .map(|(path, it)| (path.len() - 1, it))
-        .collect()
 }
 
-pub fn tree(view: &View) -> io::Result<()> {
+/// Returns the spaces that show how deep in the tree a candidate lies.
+pub fn indent(node: &Node) -> String {
+    "  ".repeat(node.row.key.matches('.').count())
+}
+
+/// Prints the tree of candidates with their scores, and then the lessons.
+pub fn print_tree(view: &View) -> io::Result<()> {
     let mut table = Table::new(["key", "state", &view.rules.metric, "hypothesis", "reason"]);
     let score = |value, segment| match view.segments.len() {
         1 => figure(value),
         _ => format!("{} (segment {segment})", figure(value)),
     };
-    let baseline = view
+    let baselines = view
         .segments
         .iter()
         .enumerate()
-        .filter_map(|(at, it)| Some(score(it.scores.as_ref()?.baseline, at)));
+        .filter_map(|(index, segment)| Some(score(segment.scores.as_ref()?.baseline, index)));
     table.row([
         "0".to_owned(),
         String::new(),
-        text::some_of(baseline, 3),
+        text::some_of(baselines, 3),
         "the baseline".to_owned(),
         String::new(),
     ]);
-    for (depth, it) in in_tree_order(view) {
-        let key = format!("{}{}", "  ".repeat(depth), it.row.key);
-        let closed = if it.closed && it.row.state != State::Pruned {
-            " (exhausted)"
-        } else {
-            ""
-        };
-        let reason = text::clip(it.row.reason.as_deref().unwrap_or_default(), 90);
+    for node in in_tree_order(view) {
+        let row = &node.row;
+        let mut state = row.state.to_string();
+        if node.closed && row.state != State::Pruned {
+            state += " (exhausted)";
+        }
         table.row([
-            key,
-            format!("{}{closed}", it.row.state),
-            it.row
-                .score
-                .map(|value| score(value, it.segment))
+            format!("{}{}", indent(node), row.key),
+            state,
+            row.score
+                .map(|value| score(value, node.segment))
                 .unwrap_or_default(),
-            text::clip(&it.hypothesis, 60),
-            reason,
+            text::clip(&node.hypothesis, 60),
+            text::clip(row.reason.as_deref().unwrap_or_default(), 90),
         ]);
     }
     table.print()?;
     if !view.lessons.is_empty() {
-        say!("\nlessons, newest first:")?;
+        outln!("\nlessons, newest first:")?;
     }
-    view.lessons
-        .iter()
-        .try_for_each(|lesson| say!("  {}", plain(lesson)))
+    for lesson in &view.lessons {
+        outln!("  {}", plain(lesson))?;
+    }
+    Ok(())
 }

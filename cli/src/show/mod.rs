@@ -1,40 +1,47 @@
 //! Output for people. Users' text stays text: it cannot move the cursor, start a formula or become markup.
 
 pub mod campaign;
-mod columns;
+
 pub mod job;
 pub mod log;
+pub mod progress;
 pub mod results;
-pub mod stats;
+
 pub mod stdout;
 pub mod study;
 mod table;
 
+use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::path::Path;
 
+use muster_proto::{Refusal, text};
 use serde::Serialize;
 
 pub use muster_client::terminal::{note, plain};
 pub use stdout::Stdout;
 pub use table::{Format, Table, for_markdown, for_spreadsheet};
 
+/// Prints a value as JSON: indented on a terminal, and otherwise on one line.
 pub fn json(value: &impl Serialize) -> io::Result<()> {
     let mut out = io::BufWriter::new(Stdout);
-    match io::stdout().is_terminal() {
-        true => serde_json::to_writer_pretty(&mut out, value)?,
-        false => serde_json::to_writer(&mut out, value)?,
+    if io::stdout().is_terminal() {
+        serde_json::to_writer_pretty(&mut out, value)?;
+    } else {
+        serde_json::to_writer(&mut out, value)?;
     }
     writeln!(out)?;
     out.flush()
 }
 
-pub fn notes(notes: impl IntoIterator<Item = impl std::fmt::Display>) {
+/// Prints each remark as a note on standard error.
+pub fn notes(notes: impl IntoIterator<Item = impl Display>) {
     for remark in notes {
         note(remark);
     }
 }
 
-/// A state, in its colour on a terminal.
+/// Returns the name of a state, in its colour on a terminal.
 pub fn state(state: &str) -> String {
     let colour = match state {
         "done" | "up" => 32,
@@ -51,19 +58,19 @@ pub fn state(state: &str) -> String {
     }
 }
 
-/// `lr=1e-3 seed=0`.
+/// Formats names and values as in `lr=1e-3 seed=0`.
 pub fn pairs<V: ToString>(pairs: impl IntoIterator<Item = (impl AsRef<str>, V)>) -> String {
     let pair = |(key, value): (_, V)| {
         format!(
             "{}={}",
             AsRef::<str>::as_ref(&key),
-            muster_proto::text::shell_word(&value.to_string())
+            text::shell_word(&value.to_string())
         )
     };
     pairs.into_iter().map(pair).collect::<Vec<_>>().join(" ")
 }
 
-/// Five significant digits, for a table on a screen.
+/// Formats a number with five significant digits, for a table on a screen.
 pub fn number(value: f64) -> String {
     let size = value.abs();
     if !value.is_finite() || (value.fract() == 0.0 && size < 1e15) {
@@ -82,27 +89,52 @@ pub fn number(value: f64) -> String {
     }
 }
 
-/// In the local time zone.
+/// Formats a time in the local time zone.
 pub fn time(at: muster_proto::Timestamp) -> String {
     at.to_zoned_datetime(jiff::tz::TimeZone::system())
         .strftime("%F %T")
         .to_string()
 }
 
-/// A report may replace an earlier one, and nothing else.
-pub fn check_replaceable(file: &std::path::Path) -> Result<(), muster_proto::Refusal> {
+/// Formats a value that may be absent, in which case the text is empty.
+pub fn or_empty(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// Formats a command's words as they would be typed in a shell.
+pub fn command_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let words: Vec<String> = words
+        .into_iter()
+        .map(|word| text::shell_word(word.as_ref()))
+        .collect();
+    words.join(" ")
+}
+
+/// Formats a folder's path as it would be typed from the current folder.
+pub fn display_folder(folder: &str) -> String {
+    let current = std::env::current_dir().unwrap_or_default();
+    let relative = Path::new(folder).strip_prefix(current).ok();
+    let typed = match relative.and_then(Path::to_str) {
+        None => folder,
+        Some("") => ".",
+        Some(relative) => relative,
+    };
+    plain(&text::shell_word(typed))
+}
+
+/// Refuses to have a report written over a file that is not an earlier report.
+pub fn check_replaceable(file: &Path) -> Result<(), Refusal> {
     let is_document = file
         .extension()
-        .is_some_and(|it| it == "html" || it == "htm" || it == "md");
-    match file
+        .is_some_and(|extension| extension == "html" || extension == "htm" || extension == "md");
+    let has_content = file
         .metadata()
-        .is_ok_and(|found| found.is_file() && found.len() > 0)
-        && !is_document
-    {
-        true => Err(muster_proto::Refusal::bad_input(
+        .is_ok_and(|found| found.is_file() && found.len() > 0);
+    if has_content && !is_document {
+        return Err(Refusal::bad_input(
             format!("{} exists, and is not a report", file.display()),
             "name a new file",
-        )),
-        false => Ok(()),
+        ));
     }
+    Ok(())
 }

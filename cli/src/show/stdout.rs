@@ -1,7 +1,7 @@
 //! Standard output, whose reader may go away, as `head` does.
 //!
 //! A command's exit code must not depend on that. So what is written after the reader has gone is dropped,
-//! and the command goes on to its verdict. Only a command that does nothing but print stops at once.
+//! and the command goes on to its end. Only a command that does nothing but print stops at once.
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,6 +18,7 @@ pub fn reader_has_gone(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::BrokenPipe && ONLY_PRINTS.load(Ordering::Relaxed)
 }
 
+/// Standard output, which drops what is written after its reader has gone.
 pub struct Stdout;
 
 fn unless_closed<T>(result: io::Result<T>, pretended: T) -> io::Result<T> {

@@ -1,4 +1,4 @@
-//! A study: its steps and how it came out, and who plays what.
+//! Prints a study's steps and its result, and the roles that a study would start with.
 
 use std::io;
 
@@ -6,117 +6,129 @@ use muster_client::Client;
 use muster_proto::api::{JobState, JobStatus};
 use muster_proto::plan::roles::Roles;
 use muster_proto::role::Agent;
-use muster_proto::study::{Stage, View};
+use muster_proto::study::{Run, Stage, View};
 use muster_proto::text;
 
-use super::{Table, job, number, plain};
+use super::{Table, display_folder, number, plain};
 
+/// Prints a study's steps, how its last run met the criteria, and where it stands.
 pub fn print(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
-    let (id, view): (_, View) = (
-        status.job,
-        client.get(&format!("/jobs/{}/study", status.job), &[])?,
-    );
-    let mut table = Table::new(["step", "status", "verdicts", "result"]);
-    for step in &view.steps {
-        let verdicts = text::some_of(step.verdicts.iter().map(|said| &said.verdict), 6);
-        let result = step
-            .claimed_by
-            .as_ref()
-            .map(|worker| format!("held by {worker}"))
-            .or(step.result.clone())
-            .unwrap_or_default();
-        table.row([
-            step.id.clone(),
-            step.status.to_string(),
-            verdicts,
-            text::clip(&result, 70)
-                + if step.self_reported {
-                    " (self-reported)"
-                } else {
-                    ""
-                },
-        ]);
+    let view: View = client.get(&format!("/jobs/{}/study", status.job), &[])?;
+    outln!()?;
+    print_steps(&view)?;
+    outln!()?;
+    if let Some(run) = view.runs.last() {
+        print_criteria(run)?;
     }
-    say!()?;
-    table.print()?;
-    say!()?;
-    for it in view.runs.last().iter().flat_map(|run| &run.criteria) {
-        let mean = it
-            .mean
-            .map_or("not reported".to_owned(), |mean| number(mean.0));
-        let met = if it.met { "met" } else { "not met" };
-        say!(
-            "{} is {mean}, to be {} {}: {met}",
-            plain(&it.criterion.metric),
-            it.criterion.op,
-            it.criterion.threshold
-        )?;
-    }
-    let summary = &view.summary;
-    if let Some(rating) = summary.rating {
-        let gap = summary
+    if let Some(rating) = view.summary.rating {
+        let gap = view
+            .summary
             .calibration_gap
             .map_or(String::new(), |gap| format!("; calibration gap {gap:+.1}"));
-        say!("blind rating {} of 10{gap}", number(rating))?;
+        outln!("blind rating {} of 10{gap}", number(rating))?;
     }
-    match (&summary.reason, summary.closed) {
-        (reason, true) => say!(
-            "closed, {}accepted ({})",
-            if summary.accepted { "" } else { "not " },
-            reason.as_deref().unwrap_or_default()
-        )?,
-        _ if status.state == JobState::Cancelled => {
-            say!("next: `muster retry {id}` takes it up again")?
-        }
-        (Some(reason), _) => say!(
-            "blocked: {}\nnext: muster logs {id} --failed; muster retry {id} [--roles FILE] grants another round",
-            plain(reason)
-        )?,
-        (None, _) => say!(
-            "the {} stage, in cycle {} of 0 to {}",
-            summary.stage,
-            summary.cycle,
-            view.max_cycles.max(summary.cycle + 1) - 1
-        )?,
+    outln!("{}", conclusion(&view, status))?;
+    if let Some(folder) = &status.folder {
+        outln!("its files are in {}", display_folder(folder))?;
     }
-    Ok(status
-        .folder
-        .iter()
-        .try_for_each(|folder| say!("its files are in {}", job::here(folder)))?)
+    Ok(())
 }
 
-pub fn cast(roles: &Roles, constraints: &[String]) -> io::Result<()> {
-    let mut table = Table::new(["role", "model", "played by", "asks for", "timeout"]);
-    let limit = |millis: Option<u64>| millis.map(text::duration).unwrap_or_default();
-    for (name, role) in roles
-        .roles
-        .iter()
-        .flat_map(|(name, all)| all.iter().map(move |role| (name, role)))
-    {
-        let player = match &role.agent {
-            Agent::Command { run, .. } => run.to_string(),
-            Agent::Endpoint(endpoint) => endpoint.url.clone(),
+fn print_steps(view: &View) -> io::Result<()> {
+    let mut table = Table::new(["step", "status", "verdicts", "result"]);
+    for step in &view.steps {
+        let verdicts = text::some_of(step.verdicts.iter().map(|review| &review.verdict), 6);
+        let result = match &step.claimed_by {
+            Some(worker) => format!("held by {worker}"),
+            None => step.result.clone().unwrap_or_default(),
         };
-        table.row([
-            name.clone(),
-            role.agent.model().unwrap_or_default().to_owned(),
-            player,
-            role.spec.ask.to_string(),
-            limit(role.spec.timeout_ms),
-        ]);
+        let mut result = text::clip(&result, 70);
+        if step.self_reported {
+            result += " (self-reported)";
+        }
+        table.row([step.id.clone(), step.status.to_string(), verdicts, result]);
     }
-    for (stage, it) in Stage::ALL.iter().zip(roles.experiments.iter().flatten()) {
+    table.print()
+}
+
+fn print_criteria(run: &Run) -> io::Result<()> {
+    for checked in &run.criteria {
+        let criterion = &checked.criterion;
+        let mean = checked
+            .mean
+            .map_or("not reported".to_owned(), |mean| number(mean.0));
+        let met = if checked.met { "met" } else { "not met" };
+        outln!(
+            "{} is {mean}, to be {} {}: {met}",
+            plain(&criterion.metric),
+            criterion.op,
+            criterion.threshold
+        )?;
+    }
+    Ok(())
+}
+
+/// Says how a study ended, or what it waits for, or which stage it is in.
+fn conclusion(view: &View, status: &JobStatus) -> String {
+    let job = status.job;
+    let summary = &view.summary;
+    if summary.closed {
+        let accepted = if summary.accepted {
+            "accepted"
+        } else {
+            "not accepted"
+        };
+        format!(
+            "closed, {accepted} ({})",
+            summary.reason.as_deref().unwrap_or_default()
+        )
+    } else if status.state == JobState::Cancelled {
+        format!("next: `muster retry {job}` takes it up again")
+    } else if let Some(reason) = &summary.reason {
+        format!(
+            "blocked: {}\nnext: muster logs {job} --failed; muster retry {job} [--roles FILE] grants another round",
+            plain(reason)
+        )
+    } else {
+        let last_cycle = view.max_cycles.max(summary.cycle + 1) - 1;
+        format!(
+            "the {} stage, in cycle {} of 0 to {last_cycle}",
+            summary.stage, summary.cycle
+        )
+    }
+}
+
+/// Prints the agents, the experiments and the constraints that a dry run has read.
+pub fn print_roles(roles: &Roles, constraints: &[String]) -> io::Result<()> {
+    let mut table = Table::new(["role", "model", "played by", "asks for", "timeout"]);
+    let timeout = |millis: Option<u64>| millis.map(text::duration).unwrap_or_default();
+    for (name, panel) in &roles.roles {
+        for role in panel {
+            let agent = match &role.agent {
+                Agent::Command { run, .. } => run.to_string(),
+                Agent::Endpoint(endpoint) => endpoint.url.clone(),
+            };
+            table.row([
+                name.clone(),
+                role.agent.model().unwrap_or_default().to_owned(),
+                agent,
+                role.spec.ask.to_string(),
+                timeout(role.spec.timeout_ms),
+            ]);
+        }
+    }
+    for (stage, experiment) in Stage::ALL.iter().zip(roles.experiments.iter().flatten()) {
         table.row([
-            format!("{stage}, {}", text::count(it.cells.count(), "cell")),
+            format!("{stage}, {}", text::count(experiment.cells.count(), "cell")),
             String::new(),
-            it.spec.run.to_string(),
-            it.spec.ask.to_string(),
-            limit(it.spec.timeout_ms),
+            experiment.spec.run.to_string(),
+            experiment.spec.ask.to_string(),
+            timeout(experiment.spec.timeout_ms),
         ]);
     }
     table.print()?;
-    constraints
-        .iter()
-        .try_for_each(|it| say!("constraint: {}", plain(it)))?;
-    say!("\nnothing was started")
+    for constraint in constraints {
+        outln!("constraint: {}", plain(constraint))?;
+    }
+    outln!("\nnothing was started")
 }

@@ -1,4 +1,4 @@
-//! One table, in any of the formats.
+//! Prints a table for a screen, as CSV or as Markdown.
 
 use std::io::{self, Write};
 
@@ -6,6 +6,7 @@ use comfy_table::presets;
 
 use super::{Stdout, plain};
 
+/// The formats in which results can be printed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
     #[default]
@@ -15,6 +16,7 @@ pub enum Format {
     Markdown,
 }
 
+/// A header and rows of text, which are escaped when they are printed.
 pub struct Table {
     header: Vec<String>,
     rows: Vec<Vec<String>>,
@@ -28,11 +30,12 @@ impl Table {
         }
     }
 
+    /// Adds a row, which has a cell for each column.
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
         self.rows.push(cells.into_iter().collect());
     }
 
-    /// For a screen, without the columns that have nothing in them.
+    /// Prints the table for a screen, without the columns that have nothing in them.
     pub fn print(mut self) -> io::Result<()> {
         let is_used: Vec<bool> = (0..self.header.len())
             .map(|at| self.rows.iter().any(|row| !row[at].is_empty()))
@@ -44,47 +47,48 @@ impl Table {
         self.print_as(Format::Table)
     }
 
+    /// Prints the table with all its columns. JSON has another shape, so callers print that themselves.
     pub fn print_as(&self, format: Format) -> io::Result<()> {
         let mut out = io::BufWriter::new(Stdout);
-        let lines = || std::iter::once(&self.header).chain(&self.rows);
         if format == Format::Csv {
-            let mut writer = csv::Writer::from_writer(Vec::new());
-            lines().try_for_each(|row| {
-                writer.write_record(row.iter().map(|cell| for_spreadsheet(cell)))
-            })?;
-            out.write_all(&writer.into_inner().map_err(io::Error::other)?)?;
-            return out.flush();
+            out.write_all(&self.to_csv()?)?;
+        } else {
+            for line in self.lay_out(format).lines() {
+                writeln!(out, "{}", line.trim_end())?;
+            }
         }
-        let escape = if format == Format::Markdown {
-            for_markdown
-        } else {
-            plain
-        };
+        out.flush()
+    }
+
+    fn to_csv(&self) -> io::Result<Vec<u8>> {
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        for row in std::iter::once(&self.header).chain(&self.rows) {
+            writer.write_record(row.iter().map(|cell| for_spreadsheet(cell)))?;
+        }
+        writer.into_inner().map_err(io::Error::other)
+    }
+
+    fn lay_out(&self, format: Format) -> comfy_table::Table {
+        let is_markdown = format == Format::Markdown;
+        let escape = if is_markdown { for_markdown } else { plain };
         let mut table = comfy_table::Table::new();
-        table.load_style(if format == Format::Markdown {
-            presets::ASCII_MARKDOWN
-        } else {
-            presets::NOTHING
-        });
         table.set_header(self.header.iter().map(|name| escape(name)));
-        table.add_rows(
-            self.rows
-                .iter()
-                .map(|row| row.iter().map(|cell| escape(cell))),
-        );
-        if format != Format::Markdown {
-            table
-                .column_iter_mut()
-                .for_each(|column| _ = column.set_padding((0, 2)));
+        for row in &self.rows {
+            table.add_row(row.iter().map(|cell| escape(cell)));
+        }
+        if is_markdown {
+            table.load_style(presets::ASCII_MARKDOWN);
+        } else {
+            table.load_style(presets::NOTHING);
+            for column in table.column_iter_mut() {
+                column.set_padding((0, 2));
+            }
         }
         table
-            .lines()
-            .try_for_each(|line| writeln!(out, "{}", line.trim_end()))?;
-        out.flush()
     }
 }
 
-/// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
+/// Escapes a cell that begins like a formula, which a spreadsheet would otherwise run.
 pub fn for_spreadsheet(cell: &str) -> String {
     let is_formula =
         cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && cell.parse::<f64>().is_err();
@@ -95,16 +99,22 @@ pub fn for_spreadsheet(cell: &str) -> String {
     }
 }
 
+/// Escapes what Markdown would take for markup.
 pub fn for_markdown(cell: &str) -> String {
     let letters: Vec<char> = plain(cell).chars().collect();
     let is_inside_a_word = |at: usize| {
         at > 0
             && letters[at - 1].is_alphanumeric()
-            && letters.get(at + 1).is_some_and(|it| it.is_alphanumeric())
+            && letters
+                .get(at + 1)
+                .is_some_and(|next| next.is_alphanumeric())
     };
-    let escaped = |(at, &letter): (usize, &char)| {
-        let is_markup = r"\|<>[]*`&~$".contains(letter) || (letter == '_' && !is_inside_a_word(at));
-        is_markup.then_some('\\').into_iter().chain([letter])
-    };
-    letters.iter().enumerate().flat_map(escaped).collect()
+    let mut escaped = String::new();
+    for (at, &letter) in letters.iter().enumerate() {
+        if r"\|<>[]*`&~$".contains(letter) || (letter == '_' && !is_inside_a_word(at)) {
+            escaped.push('\\');
+        }
+        escaped.push(letter);
+    }
+    escaped
 }

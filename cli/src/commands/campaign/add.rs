@@ -1,24 +1,26 @@
 //! `muster campaign add`: offers a folder or a git worktree as a candidate.
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use muster_client::Client;
 use muster_client::git::Git;
-use muster_client::snapshot;
+use muster_client::snapshot::{self, Snapshot};
 use muster_proto::campaign::view::{Addition, Change, Request};
 use muster_proto::files::Tree;
+use muster_proto::{JobId, text};
 use serde_json::json;
 
-use crate::commands::{Job, answer};
-use crate::{Global, Outcome, show};
+use crate::commands::{Job, print_result};
+use crate::{CommandResult, Global, show};
 
 /// More changed files than this are probably more than one idea.
-const FILES: usize = 25;
+const MANY_FILES: usize = 25;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    of: Job,
+    job: Job,
     /// A whole copy of the campaign's code, with one change
     dir: PathBuf,
     /// The node that it builds on
@@ -43,63 +45,39 @@ pub struct Args {
     dry_run: bool,
 }
 
-pub fn run(
-    global: &Global,
-    Args {
-        of,
-        dir,
-        parent,
-        hypothesis,
-        idea,
-        base,
-        dry_run,
-    }: Args,
-) -> Outcome {
-    let taken = snapshot::take(&dir)?;
+pub fn run(global: &Global, args: Args) -> CommandResult {
+    let snapshot = snapshot::take(&args.dir)?;
     let client = global.connect()?;
-    let job = client.status(&of.job)?.job;
-    client.upload(&taken.blobs)?;
-    let reply = super::ask(
-        &client,
-        job,
-        &Request::Add(Addition {
-            code: Some(taken.hash),
-            hypothesis,
-            parent,
-            idea,
-            base,
-            dry_run,
-        }),
-        false,
-    )?;
-    let Some(change) = reply.change.as_ref().filter(|_| dry_run) else {
-        show::notes(reply.change.as_ref().map(|it| {
-            format!(
-                "it changes {} of the code of {}",
-                muster_proto::text::count(it.files.len(), "file"),
-                it.base
-            )
-        }));
-        return super::print_reply(global, job, &reply);
+    let job = client.status(&args.job.job)?.job;
+    client.upload(&snapshot.blobs)?;
+    let addition = Addition {
+        code: Some(snapshot.hash),
+        hypothesis: args.hypothesis,
+        parent: args.parent,
+        idea: args.idea,
+        base: args.base,
+        dry_run: args.dry_run,
     };
-    let branch = Git::of_user(&dir)
-        .run(&["symbolic-ref", "--short", "HEAD"])
-        .ok()
-        .filter(|name| ["main", "master"].contains(&&name[..]));
-    let doubts = [
-        change
-            .files
-            .is_empty()
-            .then(|| "it changes nothing".to_owned()),
-        branch.map(|name| format!("it is on the branch {name}")),
-        (change.files.len() > FILES).then(|| format!("it changes more than {FILES} files")),
-    ];
-    let reasons: Vec<String> = change
-        .fault
-        .clone()
-        .into_iter()
-        .chain(doubts.into_iter().flatten())
-        .collect();
+    let reply = super::send(&client, job, &Request::Add(addition), None)?;
+    if let Some(change) = &reply.change {
+        if args.dry_run {
+            let diff = diff(&client, change, &snapshot)?;
+            return print_dry_run(global, job, change, &args.dir, &diff);
+        }
+        let files = text::count(change.files.len(), "file");
+        show::note(format!("it changes {files} of the code of {}", change.base));
+    }
+    super::print_reply(global, job, &reply)
+}
+
+fn print_dry_run(
+    global: &Global,
+    job: JobId,
+    change: &Change,
+    dir: &Path,
+    diff: &str,
+) -> CommandResult {
+    let reasons = objections(change, dir);
     let status = if change.fault.is_some() {
         "blocked"
     } else if reasons.is_empty() {
@@ -107,57 +85,73 @@ pub fn run(
     } else {
         "needs_review"
     };
-    let diff = diff(&client, change, &taken)?;
-    answer(
-        global,
-        &json!({"job": job, "status": status, "reasons": reasons, "base": change.base, "files": change.files, "diff": diff}),
-        || {
-            diff.lines()
-                .try_for_each(|line| say!("{}", show::plain(&line.replace('\t', "    "))))?;
-            Ok(say!(
-                "{status}{}{}; nothing was added",
-                if reasons.is_empty() { "" } else { ": " },
+    let summary = json!({"job": job, "status": status, "reasons": reasons, "base": change.base, "files": change.files, "diff": diff});
+    print_result(global, &summary, || {
+        for line in diff.lines() {
+            outln!("{}", show::plain(&line.replace('\t', "    ")))?;
+        }
+        if reasons.is_empty() {
+            outln!("{status}; nothing was added")?;
+        } else {
+            outln!(
+                "{status}: {}; nothing was added",
                 show::plain(&reasons.join("; "))
-            )?)
-        },
-    )
+            )?;
+        }
+        Ok(())
+    })
 }
 
-fn diff(client: &Client, change: &Change, taken: &snapshot::Snapshot) -> anyhow::Result<String> {
-    let (folder, changed): (_, std::collections::HashSet<&str>) = (
-        tempfile::tempdir()?,
-        change.files.iter().map(String::as_str).collect(),
-    );
-    for (side, mut tree) in [
-        ("a", client.tree(change.trees[0])?),
-        ("b", taken.tree.clone()),
-    ] {
-        tree.files
-            .retain(|file| changed.contains(file.path.as_str()));
-        std::fs::create_dir(folder.path().join(side))?;
-        client.save(
-            &Tree {
-                files: tree.files,
-                ..Tree::default()
-            },
-            None,
-            &folder.path().join(side),
-        )?;
+/// Returns the reason why the campaign would reject a change, and the reasons for a person to look at it first.
+fn objections(change: &Change, dir: &Path) -> Vec<String> {
+    let mut reasons = Vec::new();
+    if let Some(fault) = &change.fault {
+        reasons.push(fault.clone());
     }
-    // It fails whenever there is a difference, so only the lack of its output tells of a fault.
-    let failure = Git::isolated(folder.path())
-        .run(&[
-            "diff",
-            "--no-index",
-            "--no-prefix",
-            "--output=diff",
-            "a",
-            "b",
-        ])
-        .err();
-    Ok(
-        std::fs::read(folder.path().join("diff")).map_or(failure.unwrap_or_default(), |diff| {
-            String::from_utf8_lossy(&diff).into_owned()
-        }),
-    )
+    if change.files.is_empty() {
+        reasons.push("it changes nothing".to_owned());
+    }
+    if let Ok(branch) = Git::of_user(dir).run(&["symbolic-ref", "--short", "HEAD"])
+        && (branch == "main" || branch == "master")
+    {
+        reasons.push(format!("it is on the branch {branch}"));
+    }
+    if change.files.len() > MANY_FILES {
+        reasons.push(format!("it changes more than {MANY_FILES} files"));
+    }
+    reasons
+}
+
+/// Lays out the changed files as they were and as they are, and has git compare them.
+fn diff(client: &Client, change: &Change, snapshot: &Snapshot) -> anyhow::Result<String> {
+    let scratch = tempfile::tempdir()?;
+    let changed: HashSet<&str> = change.files.iter().map(String::as_str).collect();
+    let before = client.tree(change.trees[0])?;
+    for (side, tree) in [("a", &before), ("b", &snapshot.tree)] {
+        let files = tree
+            .files
+            .iter()
+            .filter(|file| changed.contains(file.path.as_str()));
+        let part = Tree {
+            files: files.cloned().collect(),
+            ..Tree::default()
+        };
+        let folder = scratch.path().join(side);
+        std::fs::create_dir(&folder)?;
+        client.save(&part, None, &folder)?;
+    }
+    let words = [
+        "diff",
+        "--no-index",
+        "--no-prefix",
+        "--output=diff",
+        "a",
+        "b",
+    ];
+    let result = Git::isolated(scratch.path()).run(&words);
+    // git fails whenever there is a difference, so only the lack of its output tells of a fault.
+    Ok(match std::fs::read(scratch.path().join("diff")) {
+        Ok(diff) => String::from_utf8_lossy(&diff).into_owned(),
+        Err(_) => result.err().unwrap_or_default(),
+    })
 }

@@ -11,9 +11,8 @@ use muster_proto::files::Tree;
 use muster_proto::{Refusal, Timestamp, text};
 use serde_json::json;
 
-use super::start::harness_of;
-use crate::commands::{Job, answer};
-use crate::{Global, Outcome, show};
+use crate::commands::{Job, print_result};
+use crate::{CommandResult, Global, show};
 
 #[derive(clap::Args)]
 #[command(
@@ -21,7 +20,7 @@ use crate::{Global, Outcome, show};
 )]
 pub struct Args {
     #[command(flatten)]
-    of: Job,
+    job: Job,
     /// [default: muster/JOB]
     name: Option<String>,
     /// The folder of the campaign's code, in a repository [default: where it was started, or else here]
@@ -29,7 +28,7 @@ pub struct Args {
     repo: Option<PathBuf>,
 }
 
-/// As `git fast-import` reads a path.
+/// Quotes a path for `git fast-import`.
 fn quoted(path: &str) -> String {
     format!(
         "\"{}\"",
@@ -39,18 +38,18 @@ fn quoted(path: &str) -> String {
     )
 }
 
-fn data(stream: &mut Vec<u8>, bytes: &[u8]) -> std::io::Result<()> {
+fn write_data(stream: &mut Vec<u8>, bytes: &[u8]) -> std::io::Result<()> {
     writeln!(stream, "data {}", bytes.len())?;
     stream.write_all(bytes).and(writeln!(stream))
 }
 
-fn message(view: &View, commit: &Commit) -> String {
+fn commit_message(view: &View, commit: &Commit) -> String {
     let node = view
         .candidates
         .iter()
-        .find(|it| Some(&it.row.key) == commit.key.as_ref());
-    let title = node.map_or("Take the baseline of a campaign".to_owned(), |it| {
-        it.hypothesis.replace(char::is_control, " ")
+        .find(|node| Some(&node.row.key) == commit.key.as_ref());
+    let title = node.map_or("Take the baseline of a campaign".to_owned(), |node| {
+        node.hypothesis.replace(char::is_control, " ")
     });
     let mut result = json!({"status": if node.is_some() { "keep" } else { "baseline" }, "job": view.job, "candidate": commit.key, "self_measured": view.self_measured});
     result[&view.rules.metric] = json!(commit.score);
@@ -62,6 +61,7 @@ fn message(view: &View, commit: &Commit) -> String {
     format!("{}\n\n{body}Result: {result}\n", text::clip(&title, 72))
 }
 
+/// Writes the commands for `git fast-import` that turn the tree `old` into `new`, below the folder `prefix`.
 fn write_changes(
     client: &Client,
     stream: &mut Vec<u8>,
@@ -72,22 +72,22 @@ fn write_changes(
     let paths = |tree: &Tree| {
         tree.files
             .iter()
-            .map(|it| it.path.to_string())
-            .chain(tree.links.iter().map(|it| it.path.to_string()))
+            .map(|file| file.path.to_string())
+            .chain(tree.links.iter().map(|link| link.path.to_string()))
             .collect::<HashSet<_>>()
     };
-    paths(old)
-        .difference(&paths(new))
-        .try_for_each(|path| writeln!(stream, "D {}", quoted(&format!("{prefix}{path}"))))?;
+    for path in paths(old).difference(&paths(new)) {
+        writeln!(stream, "D {}", quoted(&format!("{prefix}{path}")))?;
+    }
     let known: HashSet<_> = old
         .files
         .iter()
-        .map(|it| (&it.path, it.sha256, it.executable))
+        .map(|file| (&file.path, file.sha256, file.executable))
         .collect();
     for file in new
         .files
         .iter()
-        .filter(|it| !known.contains(&(&it.path, it.sha256, it.executable)))
+        .filter(|file| !known.contains(&(&file.path, file.sha256, file.executable)))
     {
         writeln!(
             stream,
@@ -95,7 +95,8 @@ fn write_changes(
             if file.executable { 100_755 } else { 100_644 },
             quoted(&format!("{prefix}{}", file.path))
         )?;
-        data(stream, &client.blob(file.sha256)?)?;
+
+        write_data(stream, &client.blob(file.sha256)?)?;
     }
     for link in new.links.iter().filter(|link| !old.links.contains(link)) {
         writeln!(
@@ -103,20 +104,21 @@ fn write_changes(
             "M 120000 inline {}",
             quoted(&format!("{prefix}{}", link.path))
         )?;
-        data(stream, link.target.as_bytes())?;
+
+        write_data(stream, link.target.as_bytes())?;
     }
     Ok(())
 }
 
-pub fn run(global: &Global, args: &Args) -> Outcome {
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
-    let view = super::view(&client, &args.of)?;
-    let own = client
-        .status(view.job)?
-        .folder
-        .map(PathBuf::from)
-        .filter(|folder| folder.is_dir());
-    let folder = args.repo.clone().or(own).unwrap_or_else(|| ".".into());
+    let view = super::fetch_view(&client, &args.job)?;
+    let started_in = client.status(view.job)?.folder.map(PathBuf::from);
+    let folder = args
+        .repo
+        .clone()
+        .or(started_in.filter(|folder| folder.is_dir()))
+        .unwrap_or_else(|| ".".into());
     let git = Git::of_user(&folder);
     let name = args
         .name
@@ -126,34 +128,70 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     let prefix = git
         .run(&["rev-parse", "--show-prefix"])
         .map_err(|why| Refusal::bad_input(format!("{}: {why}", folder.display()), remedy))?;
-    let branch = format!("refs/heads/{name}");
+    let reference = new_reference(&git, &name)?;
+    let stream = import_stream(&client, &view, &git, &reference, &prefix)?;
+    git.run_with_input(&["fast-import", "--quiet"], &stream)
+        .map_err(|why| Refusal::bad_input(why, "check the repository"))?;
+    let commit = git.run(&["rev-parse", &reference]).unwrap_or_default();
+    let changes = view
+        .trunk
+        .iter()
+        .filter(|commit| commit.key.is_some())
+        .count();
+    if view
+        .trunk
+        .last()
+        .is_some_and(|last| last.code != view.head.code)
+    {
+        show::note("what is kept but not yet confirmed is not on it");
+    }
+    let summary = json!({"job": view.job, "branch": name, "commit": commit, "changes": changes});
+    print_result(global, &summary, || {
+        let changes = text::count(changes, "change");
+        Ok(outln!(
+            "{name} has the baseline and {changes}\nnext: git log -p {}",
+            text::shell_word(&name)
+        )?)
+    })
+}
+
+/// Returns the full name of the branch `name`, which must be valid and new.
+fn new_reference(git: &Git, name: &str) -> Result<String, Refusal> {
+    let reference = format!("refs/heads/{name}");
+    // The current branch of a new repository has no commit, so `show-ref` does not know it.
     let is_current = git
         .run(&["symbolic-ref", "HEAD"])
-        .is_ok_and(|current| current == branch);
-    if is_current
-        || git.run(&["check-ref-format", &branch]).is_err()
-        || git.run(&["show-ref", "--verify", &branch]).is_ok()
-    {
+        .is_ok_and(|current| current == reference);
+    let is_valid = git.run(&["check-ref-format", &reference]).is_ok();
+    if is_current || !is_valid || git.run(&["show-ref", "--verify", &reference]).is_ok() {
         return Err(Refusal::bad_input(
             format!("`{name}` exists, or cannot be a branch's name"),
             "give another name",
-        )
-        .into());
+        ));
     }
-    let starts = harness_of(&client, &view, 0)?
-        .commit
-        .into_iter()
-        .chain(["HEAD".to_owned()]);
-    let mut parent = starts.into_iter().find_map(|start| {
-        git.run(&[
-            "rev-parse",
-            "--verify",
-            "--end-of-options",
-            &format!("{start}^{{commit}}"),
-        ])
+    Ok(reference)
+}
+
+fn find_commit(git: &Git, revision: &str) -> Option<String> {
+    let commit = format!("{revision}^{{commit}}");
+    git.run(&["rev-parse", "--verify", "--end-of-options", &commit])
         .ok()
-    });
-    let who = git
+}
+
+/// Returns the input for `git fast-import`: a commit for the baseline, and one for each change of the trunk.
+/// They follow the commit at which the campaign was started, or else the one that is checked out.
+fn import_stream(
+    client: &Client,
+    view: &View,
+    git: &Git,
+    reference: &str,
+    prefix: &str,
+) -> anyhow::Result<Vec<u8>> {
+    let started_at = super::fetch_harness(client, view, 0)?.commit;
+    let mut parent = started_at
+        .and_then(|commit| find_commit(git, &commit))
+        .or_else(|| find_commit(git, "HEAD"));
+    let committer = git
         .run(&["var", "GIT_COMMITTER_IDENT"])
         .unwrap_or_else(|_| {
             format!(
@@ -165,31 +203,13 @@ pub fn run(global: &Global, args: &Args) -> Outcome {
     let mut before = Tree::default();
     for commit in &view.trunk {
         let tree = client.tree(commit.code)?;
-        writeln!(stream, "commit {branch}\ncommitter {who}")?;
-        data(&mut stream, message(&view, commit).as_bytes())?;
-        parent
-            .take()
-            .map_or(Ok(()), |parent| writeln!(stream, "from {parent}"))?;
-        write_changes(&client, &mut stream, &prefix, &before, &tree)?;
+        writeln!(stream, "commit {reference}\ncommitter {committer}")?;
+        write_data(&mut stream, commit_message(view, commit).as_bytes())?;
+        if let Some(parent) = parent.take() {
+            writeln!(stream, "from {parent}")?;
+        }
+        write_changes(client, &mut stream, prefix, &before, &tree)?;
         before = tree;
     }
-    git.run_with_input(&["fast-import", "--quiet"], &stream)
-        .map_err(|why| Refusal::bad_input(why, "check the repository"))?;
-    let commit = git.run(&["rev-parse", &branch]).unwrap_or_default();
-    let changes = view.trunk.iter().filter(|it| it.key.is_some()).count();
-    show::notes(
-        (view.head.code != view.trunk[view.trunk.len() - 1].code)
-            .then(|| "what is kept but not yet confirmed is not on it".to_owned()),
-    );
-    answer(
-        global,
-        &json!({"job": view.job, "branch": name, "commit": commit, "changes": changes}),
-        || {
-            Ok(say!(
-                "{name} has the baseline and {}\nnext: git log -p {}",
-                text::count(changes, "change"),
-                text::shell_word(&name)
-            )?)
-        },
-    )
+    Ok(stream)
 }

@@ -1,8 +1,11 @@
-//! `muster campaign`.
+//! `muster campaign`: its subcommands, and those among them that only send an order or print a view.
 
 mod add;
 mod branch;
+mod checkout;
 mod export;
+mod file;
+mod rebaseline;
 mod report;
 mod start;
 
@@ -10,12 +13,14 @@ use std::path::PathBuf;
 
 use muster_client::Client;
 use muster_proto::campaign::view::{Reply, Request, View};
-use muster_proto::campaign::{Choice, Order, ROOT};
+use muster_proto::campaign::{Choice, Order};
+use muster_proto::plan::campaign::Harness;
+use muster_proto::wire::Shell;
 use muster_proto::{JobId, Refusal};
 use serde_json::json;
 
-use super::{Job, answer};
-use crate::{Global, Outcome, show};
+use super::{Job, print_result};
+use crate::{CommandResult, Global, show};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -26,7 +31,7 @@ pub enum Command {
     /// Put an idea into the tree, with no code yet
     Idea {
         #[command(flatten)]
-        of: Job,
+        job: Job,
         hypothesis: String,
         /// The node that it builds on
         #[arg(long, value_name = "KEY")]
@@ -37,7 +42,7 @@ pub enum Command {
     /// Close a node and all below it
     Prune {
         #[command(flatten)]
-        of: Key,
+        node: Key,
         /// It becomes a lesson
         #[arg(long, value_name = "TEXT", default_value = "no reason was given")]
         reason: String,
@@ -45,7 +50,7 @@ pub enum Command {
     /// Put a note on the board that proposers read
     Note {
         #[command(flatten)]
-        of: Job,
+        job: Job,
         text: String,
         /// Make it a lesson of this node
         #[arg(long, value_name = "KEY")]
@@ -57,7 +62,7 @@ pub enum Command {
     )]
     Decide {
         #[command(flatten)]
-        of: Job,
+        job: Job,
         #[arg(required = true, num_args = 1..=2, value_name = "[KEY] CHOICE")]
         words: Vec<String>,
         /// A note for the proposers
@@ -73,14 +78,14 @@ pub enum Command {
     /// Begin a new segment: take the harness as it is on disk now, and measure the trunk again
     Rebaseline {
         #[command(flatten)]
-        of: Job,
+        job: Job,
         /// [default: the file that it was started with, if that is on this machine]
         file: Option<PathBuf>,
     },
     /// Take no more candidates, let those that run end, and try a last promotion
     Stop {
         #[command(flatten)]
-        of: Job,
+        job: Job,
         /// Discard those that run
         #[arg(long)]
         now: bool,
@@ -92,7 +97,7 @@ pub enum Command {
     /// Lay out the head's code in a new folder, to change it and `add` it
     Checkout {
         #[command(flatten)]
-        of: Job,
+        job: Job,
         dir: PathBuf,
         /// A candidate's instead, or `trunk`, or 0 for the baseline
         #[arg(long, value_name = "KEY")]
@@ -109,143 +114,111 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Key {
     #[command(flatten)]
-    of: Job,
+    job: Job,
     /// A node of the tree, such as 1.2
     key: String,
 }
 
-fn view(client: &Client, job: &Job) -> Result<View, Refusal> {
+fn fetch_view(client: &Client, job: &Job) -> Result<View, Refusal> {
     client.get(&format!("/jobs/{}/campaign", job.job), &[])
 }
 
-fn ask(client: &Client, job: JobId, request: &Request, with_shell: bool) -> Result<Reply, Refusal> {
-    let shell = with_shell
-        .then(|| crate::submission::shell(client))
-        .flatten();
+/// Downloads the harness with which one of the campaign's segments measures.
+fn fetch_harness(client: &Client, view: &View, segment: usize) -> anyhow::Result<Harness> {
+    let bytes = client.blob(view.segments[segment].harness)?;
+    Ok(serde_json::from_slice(&bytes)?)
+}
+
+fn send(
+    client: &Client,
+    job: JobId,
+    request: &Request,
+    shell: Option<Shell>,
+) -> Result<Reply, Refusal> {
     client.post(
         &format!("/jobs/{job}/campaign"),
         &json!({"request": request, "shell": shell}),
     )
 }
 
-fn print_reply(global: &Global, job: JobId, reply: &Reply) -> Outcome {
-    let mut shown = json!(reply);
-    shown["job"] = json!(job);
-    answer(global, &shown, || {
-        reply
-            .verdicts
-            .iter()
-            .try_for_each(|verdict| say!("{}", show::plain(&verdict.to_string())))?;
-        Ok(match &reply.row {
-            Some(row) => say!("{job}: {} is {}", row.key, row.state),
-            None => say!("{job}: recorded"),
-        }?)
+fn print_reply(global: &Global, job: JobId, reply: &Reply) -> CommandResult {
+    let mut summary = json!(reply);
+    summary["job"] = json!(job);
+    print_result(global, &summary, || {
+        for verdict in &reply.verdicts {
+            outln!("{}", show::plain(&verdict.to_string()))?;
+        }
+        match &reply.row {
+            Some(row) => outln!("{job}: {} is {}", row.key, row.state)?,
+            None => outln!("{job}: recorded")?,
+        }
+        Ok(())
     })
 }
 
-pub fn run(global: &Global, command: Command) -> Outcome {
-    let order = |of: &Job, order| {
+pub fn run(global: &Global, command: Command) -> CommandResult {
+    let order = |job: &Job, order| {
         let client = global.connect()?;
-        let job = client.status(&of.job)?.job;
-        print_reply(
-            global,
-            job,
-            &ask(&client, job, &Request::Order(order), false)?,
-        )
+        let job = client.status(&job.job)?.job;
+        let reply = send(&client, job, &Request::Order(order), None)?;
+        print_reply(global, job, &reply)
     };
     match command {
         Command::Start(args) => start::run(global, &args),
         Command::Add(args) => add::run(global, args),
         Command::Idea {
-            of,
+            job,
             hypothesis,
             parent,
-        } => order(&of, Order::Idea { hypothesis, parent }),
-        Command::Dispatch(Key { of, key }) => order(&of, Order::Dispatch { key }),
+        } => order(&job, Order::Idea { hypothesis, parent }),
+        Command::Dispatch(Key { job, key }) => order(&job, Order::Dispatch { key }),
         Command::Prune {
-            of: Key { of, key },
+            node: Key { job, key },
             reason,
-        } => order(&of, Order::Prune { key, reason }),
-        Command::Note { of, text, key } => order(&of, Order::Note { text, key }),
+        } => order(&job, Order::Prune { key, reason }),
+        Command::Note { job, text, key } => order(&job, Order::Note { text, key }),
         Command::Decide {
-            of,
-            mut words,
+            job,
+            words,
             message,
-        } => {
-            let word = words.pop().unwrap_or_default();
-            let choice: Choice = word.parse().map_err(|remedy| {
-                Refusal::bad_input(format!("`{word}` is not a decision"), remedy)
-            })?;
-            order(
-                &of,
-                Order::Decide {
-                    key: words.pop(),
-                    choice,
-                    message,
-                },
-            )
-        }
-        Command::Rebaseline { of, file } => start::rebaseline(global, &of, file),
-        Command::Stop { of, now } => order(&of, Order::Stop { now }),
-        Command::Tree(of) => {
-            let view = view(&global.connect()?, &of)?;
-            answer(
-                global,
-                &json!({"job": view.job, "candidates": view.candidates, "lessons": view.lessons}),
-                || Ok(show::campaign::tree(&view)?),
-            )
-        }
-        Command::Brief(of) => {
-            let view = view(&global.connect()?, &of)?;
-            answer(
-                global,
-                &json!({"job": view.job, "brief": view.brief, "next": view.next}),
-                || {
-                    view.brief
-                        .lines()
-                        .try_for_each(|line| say!("{}", show::plain(line)))?;
-                    Ok(say!("\n## Commands\n\n{}", view.next.join("\n"))?)
-                },
-            )
-        }
-        Command::Checkout { of, dir, key } => checkout(global, &of, &dir, key.as_deref()),
+        } => order(&job, parse_decision(words, message)?),
+        Command::Rebaseline { job, file } => rebaseline::run(global, &job, file),
+        Command::Stop { job, now } => order(&job, Order::Stop { now }),
+        Command::Tree(job) => print_tree(global, &job),
+        Command::Brief(job) => print_brief(global, &job),
+        Command::Checkout { job, dir, key } => checkout::run(global, &job, &dir, key.as_deref()),
         Command::Export(args) => export::run(global, &args),
         Command::Branch(args) => branch::run(global, &args),
         Command::Report(args) => report::run(global, &args),
     }
 }
 
-fn checkout(global: &Global, of: &Job, dir: &std::path::Path, key: Option<&str>) -> Outcome {
-    super::checkout::check_empty(dir)?;
-    let client = global.connect()?;
-    let view = view(&client, of)?;
-    let code = match key {
-        None | Some("head") => Some(view.head.code),
-        Some("trunk") => view.trunk.last().map(|it| it.code),
-        Some(ROOT) => view.segments.last().map(|it| it.code),
-        Some(key) => view
-            .candidates
-            .iter()
-            .find(|it| it.row.key == key)
-            .and_then(|it| it.code),
-    };
-    let code = code.ok_or_else(|| {
-        Refusal::not_found(
-            format!("{} has no candidate with that key and code", view.job),
-            "`muster campaign tree` lists them",
-        )
-    })?;
-    std::fs::create_dir_all(dir)?;
-    client.save(&client.tree(code)?, None, dir)?;
-    answer(
-        global,
-        &json!({"job": view.job, "dir": dir.to_string_lossy(), "code": code}),
-        || {
-            Ok(say!(
-                "{} has the code {code:.7}\nnext: change it; muster campaign add {} {0}",
-                dir.display(),
-                view.job
-            )?)
-        },
-    )
+/// Reads the words `[KEY] CHOICE`.
+fn parse_decision(mut words: Vec<String>, message: String) -> Result<Order, Refusal> {
+    let word = words.pop().unwrap_or_default();
+    let choice: Choice = word
+        .parse()
+        .map_err(|remedy| Refusal::bad_input(format!("`{word}` is not a decision"), remedy))?;
+    Ok(Order::Decide {
+        key: words.pop(),
+        choice,
+        message,
+    })
+}
+
+fn print_tree(global: &Global, job: &Job) -> CommandResult {
+    let view = fetch_view(&global.connect()?, job)?;
+    let tree = json!({"job": view.job, "candidates": view.candidates, "lessons": view.lessons});
+    print_result(global, &tree, || Ok(show::campaign::print_tree(&view)?))
+}
+
+fn print_brief(global: &Global, job: &Job) -> CommandResult {
+    let view = fetch_view(&global.connect()?, job)?;
+    let brief = json!({"job": view.job, "brief": view.brief, "next": view.next});
+    print_result(global, &brief, || {
+        for line in view.brief.lines() {
+            outln!("{}", show::plain(line))?;
+        }
+        Ok(outln!("\n## Commands\n\n{}", view.next.join("\n"))?)
+    })
 }

@@ -7,6 +7,7 @@ use muster_proto::api::Changed;
 use muster_proto::disk::if_found;
 use muster_proto::study::by_hand::{QUEUE_FILE, Reply, Verb};
 use muster_proto::study::{IDEA, Start};
+use muster_proto::{Hash, JobId};
 
 use super::Engine;
 use crate::roles_file::RolesFile;
@@ -27,73 +28,77 @@ pub struct Args {
 impl Engine<'_> {
     pub(super) fn init(&self, args: &Args) -> anyhow::Result<Reply> {
         let client = &self.client;
-        let file = args.roles.as_deref().map(RolesFile::read).transpose()?;
+        let roles_file = args.roles.as_deref().map(RolesFile::read).transpose()?;
+        let roles_file_hash = roles_file.as_ref().map(|file| file.hash);
         let folder = Folder::create(&self.args.project_root)?;
-        let root = folder.root.clone();
         let link = folder.link();
-        let roles_file = file.as_ref().map(|file| file.hash);
-        let idea_path = root.join(IDEA);
-        let text = if_found(std::fs::read(&idea_path))?;
-        let idea = text
+        let idea_path = folder.root.join(IDEA);
+        let idea_text = if_found(std::fs::read(&idea_path))?;
+        let idea = idea_text
             .clone()
             .map(|text| client.upload_bytes(text))
             .transpose()?;
-        // The files beside a roles file may have changed since, and the study keeps those that it has.
-        let file = file.filter(|_| {
-            link.as_ref()
-                .is_none_or(|link| link.roles_file != roles_file)
-        });
-        let roles = file
-            .map(|file| file.upload(client, Some(&root)))
-            .transpose()?;
-        let max_cycles = args.max_cycles;
-        let trust_reports = args.trust_reports;
+        // The files beside a roles file may have changed since it was given, and the study keeps those that it has.
+        let has_these_roles = link
+            .as_ref()
+            .is_some_and(|link| link.roles_file == roles_file_hash);
+        let roles = match roles_file {
+            Some(file) if !has_these_roles => Some(file.upload(client, Some(&folder.root))?),
+            _ => None,
+        };
         let mut project = if link.is_some() {
             folder.open(client)?
         } else {
-            let start = Start {
-                name: crate::plan_args::name_after(&root, "study"),
-                idea,
-                roles,
-                code: Some(folder.upload_code(client)?),
-                max_cycles,
-                by_hand: true,
-                trust_reports,
-                adopt: if_found(std::fs::read(root.join(QUEUE_FILE)))?
-                    .map(|queue| String::from_utf8_lossy(&queue).into_owned()),
-                folder: Some(root.to_string_lossy().into_owned()),
-                shell: None,
-            };
-            let job = client.post::<Changed>("/studies", &start)?.job;
-            if roles.is_none() && !trust_reports {
-                tell!(
-                    "note: no review can pass yet; run `init` again with --roles FILE, or with --trust-reports"
-                );
-            }
-            folder.bind(
-                client,
-                job,
-                roles_file,
-                text.as_deref().map(|bytes| Idea {
-                    path: &idea_path,
-                    bytes,
-                }),
-            )?
+            let job = self.start_study(args, &folder, idea, roles)?;
+            let source = idea_text.as_deref().map(|bytes| Idea {
+                path: &idea_path,
+                bytes,
+            });
+            folder.bind(client, job, roles_file_hash, source)?
         };
         project.check_exports()?;
-        let reply = self.ask_in(
-            &mut project,
-            Verb::Init {
-                idea,
-                max_cycles,
-                roles,
-                trust_reports,
-            },
-            Evidence::Reports,
-        )?;
-        project.link.roles_file = roles_file
-            .filter(|_| reply.exit == 0)
-            .or(project.link.roles_file);
-        project.save().map(|()| reply)
+        let verb = Verb::Init {
+            idea,
+            max_cycles: args.max_cycles,
+            roles,
+            trust_reports: args.trust_reports,
+        };
+        let reply = self.send_from(&mut project, verb, Evidence::Reports)?;
+        if reply.exit == 0 && roles_file_hash.is_some() {
+            project.link.roles_file = roles_file_hash;
+        }
+        project.save()?;
+        Ok(reply)
+    }
+
+    /// Makes the study's job. It adopts a queue that another tool has left in the folder.
+    fn start_study(
+        &self,
+        args: &Args,
+        folder: &Folder,
+        idea: Option<Hash>,
+        roles: Option<Hash>,
+    ) -> anyhow::Result<JobId> {
+        let root = &folder.root;
+        let queue = if_found(std::fs::read(root.join(QUEUE_FILE)))?;
+        let start = Start {
+            name: crate::plan_args::name_after(root, "study"),
+            idea,
+            roles,
+            code: Some(folder.upload_code(&self.client)?),
+            max_cycles: args.max_cycles,
+            by_hand: true,
+            trust_reports: args.trust_reports,
+            adopt: queue.map(|queue| String::from_utf8_lossy(&queue).into_owned()),
+            folder: Some(root.to_string_lossy().into_owned()),
+            shell: None,
+        };
+        let started: Changed = self.client.post("/studies", &start)?;
+        if roles.is_none() && !args.trust_reports {
+            errln!(
+                "note: no review can pass yet; run `init` again with --roles FILE, or with --trust-reports"
+            );
+        }
+        Ok(started.job)
     }
 }

@@ -4,15 +4,28 @@ mod init;
 mod run;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use muster_client::Client;
+use muster_client::project::Refresh;
 use muster_client::project::{Evidence, Folder, Project};
 use muster_proto::role::Decision;
 use muster_proto::study::by_hand::{Completion, LEASE_SECONDS, QUEUE_FILE, Reply, Request, Verb};
 use muster_proto::{Refusal, text};
 
-use crate::{Global, Outcome, Verdict, show};
+use crate::submission;
+use crate::{CommandResult, Global, show};
+
+/// The pauses between requests while a verb waits for units of the pool.
+const POLLS: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(30))
+    .with_factor(1.25)
+    .with_max_delay(Duration::from_secs(1))
+    .without_max_times();
+/// Once the pauses are this long, the user is told what the verb waits for.
+const LONG_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 #[command(
@@ -57,7 +70,7 @@ enum Command {
     /// Renew a unit's lease
     Heartbeat {
         #[command(flatten)]
-        of: Unit,
+        target: Unit,
         #[arg(long, value_name = "N")]
         lease_seconds: Option<u32>,
     },
@@ -66,7 +79,7 @@ enum Command {
     /// End a unit that is no analysis, critic or blind review
     Complete {
         #[command(flatten)]
-        of: Unit,
+        target: Unit,
         /// done, skipped or blocked
         #[arg(long, default_value = "done")]
         status: Completion,
@@ -80,7 +93,7 @@ enum Command {
     /// End an analysis, by state.md
     AfterResultAnalysis {
         #[command(flatten)]
-        of: Unit,
+        target: Unit,
         /// continue, revise, stop or blocked [default: continue]
         #[arg(long)]
         decision: Option<Decision>,
@@ -98,31 +111,30 @@ enum Command {
     VerifyClose,
 }
 
+/// One call of `muster engine`, with its connection to the pool.
 struct Engine<'a> {
     client: Client,
     args: &'a Args,
 }
 
-/// Whatever goes wrong is a reply too.
-pub fn run(global: &Global, args: &Args) -> Outcome {
+/// Prints the verb's reply, and exits with its code. Whatever goes wrong is a reply too.
+pub fn run(global: &Global, args: &Args) -> CommandResult {
     let reply = global
         .connect()
         .map_err(anyhow::Error::from)
-        .and_then(|client| Engine { client, args }.carry_out());
+        .and_then(|client| Engine { client, args }.run_verb());
     let reply = reply.unwrap_or_else(|error| crate::as_refusal(error).into());
-    match reply.line["prompt"]
-        .as_str()
-        .filter(|_| matches!(args.verb, Command::NextPrompt) && !global.json)
-    {
-        Some(prose) => say!("{prose}")?,
-        None => say!("{}", reply.line)?,
+    let wants_prose = matches!(args.verb, Command::NextPrompt) && !global.json;
+    match reply.line["prompt"].as_str() {
+        Some(prose) if wants_prose => outln!("{prose}")?,
+        _ => outln!("{}", reply.line)?,
     }
-    Ok(Verdict::Exit(reply.exit))
+    Ok(ExitCode::from(reply.exit))
 }
 
 impl Engine<'_> {
-    fn carry_out(&self) -> anyhow::Result<Reply> {
-        let reports = |verb| self.ask(verb, Evidence::Reports);
+    fn run_verb(&self) -> anyhow::Result<Reply> {
+        let reports = |verb| self.send(verb, Evidence::Reports);
         match &self.args.verb {
             Command::Init(args) => self.init(args),
             Command::Ready => reports(Verb::Ready),
@@ -136,83 +148,99 @@ impl Engine<'_> {
                 prompt: *prompt,
             }),
             Command::NextPrompt => reports(Verb::NextPrompt),
-            Command::Heartbeat { of, lease_seconds } => reports(Verb::Heartbeat {
-                unit: of.unit.clone(),
+            Command::Heartbeat {
+                target,
+                lease_seconds,
+            } => reports(Verb::Heartbeat {
+                unit: target.unit.clone(),
                 lease_seconds: *lease_seconds,
             }),
-            Command::Release(of) => reports(Verb::Release {
-                unit: of.unit.clone(),
+            Command::Release(target) => reports(Verb::Release {
+                unit: target.unit.clone(),
             }),
-            Command::Complete { of, status, result } => self.ask(
+            Command::Complete {
+                target,
+                status,
+                result,
+            } => self.send(
                 Verb::Complete {
-                    unit: of.unit.clone(),
+                    unit: target.unit.clone(),
                     status: *status,
                     result: result.clone(),
                 },
-                self.evidence_for(&of.unit),
+                self.evidence_for(&target.unit),
             ),
             Command::ExecuteRun(args) => self.execute_run(args),
-            Command::Judge(of) => self.await_pool(
+            Command::Judge(target) => self.send_until_done(
                 &Verb::Judge {
-                    unit: of.unit.clone(),
+                    unit: target.unit.clone(),
                 },
                 Evidence::Code,
             ),
-            Command::AfterResultAnalysis { of, decision } => reports(Verb::AfterResultAnalysis {
-                unit: of.unit.clone(),
-                decision: *decision,
+            Command::AfterResultAnalysis { target, decision } => {
+                reports(Verb::AfterResultAnalysis {
+                    unit: target.unit.clone(),
+                    decision: *decision,
+                })
+            }
+            Command::AfterCritic(target) => reports(Verb::AfterCritic {
+                unit: target.unit.clone(),
             }),
-            Command::AfterCritic(of) => reports(Verb::AfterCritic {
-                unit: of.unit.clone(),
-            }),
-            Command::AfterBlindReview(of) => reports(Verb::AfterBlindReview {
-                unit: of.unit.clone(),
+            Command::AfterBlindReview(target) => reports(Verb::AfterBlindReview {
+                unit: target.unit.clone(),
             }),
             Command::SkipCycle { cycle } => reports(Verb::SkipCycle { cycle: *cycle }),
-            Command::VerifyClose => self.ask(Verb::VerifyClose, Evidence::Artifacts),
+            Command::VerifyClose => self.send(Verb::VerifyClose, Evidence::Artifacts),
         }
     }
 
-    /// What must be hashed to complete a unit. An export that misleads about that is refused anyway.
+    /// Returns what the study must be shown to complete a unit. An export that misleads about that is refused anyway.
     fn evidence_for(&self, unit: &str) -> Evidence {
-        let queue: serde_json::Value = std::fs::read(self.args.project_root.join(QUEUE_FILE))
-            .ok()
-            .and_then(|it| serde_json::from_slice(&it).ok())
-            .unwrap_or_default();
-        match queue["units"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .find(|it| it["id"] == unit)
-            .and_then(|it| it["type"].as_str())
-        {
+        match self.exported_type_of(unit).as_deref() {
             Some("review") => Evidence::Code,
             Some("run" | "close") | None => Evidence::Artifacts,
             Some(_) => Evidence::Reports,
         }
     }
 
+    fn exported_type_of(&self, id: &str) -> Option<String> {
+        let bytes = std::fs::read(self.args.project_root.join(QUEUE_FILE)).ok()?;
+        let queue: serde_json::Value = serde_json::from_slice(&bytes).ok()?;
+        let unit = queue["units"]
+            .as_array()?
+            .iter()
+            .find(|unit| unit["id"] == id)?;
+        Some(unit["type"].as_str()?.to_owned())
+    }
+
+    /// Locks the project folder and opens its study.
     fn open(&self) -> Result<Project, Refusal> {
         let project = Folder::lock(&self.args.project_root)?.open(&self.client)?;
-        project.check_exports().map(|()| project)
+        project.check_exports()?;
+        Ok(project)
     }
 
-    fn ask(&self, verb: Verb, evidence: Evidence) -> anyhow::Result<Reply> {
-        self.ask_in(&mut self.open()?, verb, evidence)
+    /// Sends a verb to the study. The folder is locked only for this call.
+    fn send(&self, verb: Verb, evidence: Evidence) -> anyhow::Result<Reply> {
+        self.send_from(&mut self.open()?, verb, evidence)
     }
 
-    fn ask_in(
+    /// Sends a verb to the study of a project that is open, and then brings the project's folder up to date.
+    fn send_from(
         &self,
         project: &mut Project,
         verb: Verb,
         evidence: Evidence,
     ) -> anyhow::Result<Reply> {
-        let shell = matches!(
+        let starts_units = matches!(
             verb,
             Verb::Judge { .. } | Verb::BeginRun { gpus: Some(_), .. }
-        )
-        .then(|| crate::submission::shell(&self.client))
-        .flatten();
+        );
+        let shell = if starts_units {
+            submission::shell(&self.client)
+        } else {
+            None
+        };
         let request = Request {
             verb,
             worker: self.args.worker.clone(),
@@ -223,33 +251,37 @@ impl Engine<'_> {
             .client
             .post(&format!("/jobs/{}/study", project.link.job), &request)?;
         // The verb has been carried out, so its reply must not be lost.
-        if let Err(error) = project.sync(&self.client, muster_client::project::Refresh::New) {
-            tell!("note: the project's folder is not up to date: {error:#}");
+        if let Err(error) = project.sync(&self.client, Refresh::New) {
+            errln!("note: the project's folder is not up to date: {error:#}");
         }
         Ok(reply)
     }
 
-    /// Asks until the units that the verb waits for have ended.
-    fn await_pool(&self, verb: &Verb, first: Evidence) -> anyhow::Result<Reply> {
-        let mut reply = self.ask(verb.clone(), first)?;
-        let mut pause = Duration::from_millis(30);
-        let mut told = false;
+    /// Repeats a verb until the units that it waits for have ended. Only the first request carries `evidence`.
+    fn send_until_done(&self, verb: &Verb, evidence: Evidence) -> anyhow::Result<Reply> {
+        let mut reply = self.send(verb.clone(), evidence)?;
+        let mut has_explained = false;
         self.client.retry_until(None);
-        while reply.line["status"] == "waiting" {
-            std::thread::sleep(pause);
-            pause = (pause + pause / 4).min(Duration::from_secs(1));
-            if pause >= Duration::from_millis(500) && !std::mem::replace(&mut told, true) {
-                let status = self.client.status(self.open()?.link.job)?;
-                let units = reply.line["units"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|unit| unit.as_str());
-                tell!("waiting for {} of {}", text::some_of(units, 8), status.job);
-                show::notes(&status.notes);
+        for pause in POLLS.build() {
+            if reply.line["status"] != "waiting" {
+                break;
             }
-            reply = self.ask(verb.clone(), Evidence::Reports)?;
+            std::thread::sleep(pause);
+            if pause >= LONG_PAUSE && !has_explained {
+                self.explain_wait(&reply)?;
+                has_explained = true;
+            }
+            reply = self.send(verb.clone(), Evidence::Reports)?;
         }
         Ok(reply)
+    }
+
+    fn explain_wait(&self, reply: &Reply) -> Result<(), Refusal> {
+        let status = self.client.status(self.open()?.link.job)?;
+        let units: Vec<String> =
+            serde_json::from_value(reply.line["units"].clone()).unwrap_or_default();
+        errln!("waiting for {} of {}", text::some_of(units, 8), status.job);
+        show::notes(&status.notes);
+        Ok(())
     }
 }

@@ -1,17 +1,20 @@
 //! `muster engine execute-run`: runs a study's reviewed code, and writes its receipt.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use muster_client::Source;
 use muster_client::project::{self, Evidence};
+use muster_proto::files::File;
 use muster_proto::study::by_hand::{ARTIFACTS, Reply, RunReceipt, RunReport, Verb};
 use muster_proto::study::{RUN_LOG, Step};
-use muster_proto::{Timestamp, limits, text};
+use muster_proto::{Code, Timestamp, limits};
 use muster_worker::standalone;
 
 use super::{Engine, Unit};
+use crate::show;
 
 /// A larger file of a run that was made here is hashed in its receipt, and not uploaded.
 const UPLOAD_BYTES: u64 = 64 * limits::MIB;
@@ -19,7 +22,7 @@ const UPLOAD_BYTES: u64 = 64 * limits::MIB;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    of: Unit,
+    target: Unit,
     /// Run it on a worker, and bring its files back
     #[arg(long)]
     pool: bool,
@@ -33,84 +36,63 @@ pub struct Args {
 
 impl Engine<'_> {
     pub(super) fn execute_run(&self, args: &Args) -> anyhow::Result<Reply> {
-        let unit = args.of.unit.clone();
-        let gpus = args.pool.then(|| args.gpus.unwrap_or_default());
-        let begun = self.ask(
-            Verb::BeginRun {
-                unit: unit.clone(),
-                argv: args.argv.clone(),
-                gpus,
-            },
-            Evidence::Code,
-        )?;
+        let unit = args.target.unit.clone();
+        let begin = Verb::BeginRun {
+            unit: unit.clone(),
+            argv: args.argv.clone(),
+            gpus: args.pool.then(|| args.gpus.unwrap_or_default()),
+        };
+        let begun = self.send(begin, Evidence::Code)?;
         let Some(run) = begun.line["run"].as_u64().map(|run| run as u32) else {
             return Ok(begun);
         };
         let root = self.args.project_root.canonicalize()?;
-        let words: Vec<String> = args
-            .argv
-            .iter()
-            .map(|word| text::shell_word(word))
-            .collect();
-        project::append(
-            &root.join(RUN_LOG),
-            format!(
-                "== {unit}, run {run}, at {:.0}: {}\n",
-                Timestamp::now(),
-                words.join(" ")
-            )
-            .as_bytes(),
-        )?;
+        let command = show::command_line(&args.argv);
+        let heading = format!(
+            "== {unit}, run {run}, at {:.0}: {command}\n",
+            Timestamp::now()
+        );
+        project::append(&root.join(RUN_LOG), heading.as_bytes())?;
         self.client.retry_until(None);
         if args.pool {
-            return self.await_run(&root, unit, run);
+            return self.await_run_in_pool(&root, unit, run);
         }
-        let every = Duration::from_secs(begun.line["lease_seconds"].as_u64().unwrap_or(1)) / 4;
-        let report = self.run_here(
+        let lease = Duration::from_secs(begun.line["lease_seconds"].as_u64().unwrap_or(1));
+        let step = serde_json::from_value(begun.line["step"].clone())?;
+        let report = Some(Box::new(self.run_here(
             &root,
-            &serde_json::from_value(begun.line["step"].clone())?,
+            &step,
             &args.argv,
-            every,
-        )?;
-        self.ask(
-            Verb::EndRun {
-                unit,
-                run,
-                report: Some(Box::new(report)),
-            },
-            Evidence::Code,
-        )
+            lease / 4,
+        )?));
+        self.send(Verb::EndRun { unit, run, report }, Evidence::Code)
     }
 
-    fn await_run(&self, root: &Path, unit: String, run: u32) -> anyhow::Result<Reply> {
+    /// Waits for a run on a worker, and adds its log to the project's.
+    fn await_run_in_pool(&self, root: &Path, unit: String, run: u32) -> anyhow::Result<Reply> {
         let folder = format!("{ARTIFACTS}/{unit}");
         if !project::list_files(&root.join(&folder))?.is_empty() {
             self.open()?.move_aside(&folder)?;
         }
-        let reply = self.await_pool(
-            &Verb::EndRun {
-                unit,
-                run,
-                report: None,
-            },
-            Evidence::Reports,
-        )?;
-        let stored = reply.line["receipt"]
+        let end = Verb::EndRun {
+            unit,
+            run,
+            report: None,
+        };
+        let reply = self.send_until_done(&end, Evidence::Reports)?;
+        if let Some(hash) = reply.line["receipt"]
             .as_str()
             .and_then(|hash| hash.parse().ok())
-            .map(|hash| self.client.blob(hash))
-            .transpose()?;
-        if let Some(log) = stored
-            .map(|bytes| serde_json::from_slice::<RunReceipt>(&bytes))
-            .transpose()?
-            .and_then(|it| it.report.log)
         {
-            project::append(&root.join(RUN_LOG), &self.client.blob(log)?)?;
+            let receipt: RunReceipt = serde_json::from_slice(&self.client.blob(hash)?)?;
+            if let Some(log) = receipt.report.log {
+                project::append(&root.join(RUN_LOG), &self.client.blob(log)?)?;
+            }
         }
         Ok(reply)
     }
 
-    /// It is stopped if its lease is lost.
+    /// Runs the command on this machine, and renews the step's lease meanwhile. It is stopped if that is lost.
     fn run_here(
         &self,
         root: &Path,
@@ -123,62 +105,56 @@ impl Engine<'_> {
         let mut renewed = Instant::now();
         std::fs::create_dir_all(&out)?;
         let env = [
-            ("MUSTER_UNIT", step.id.clone()),
-            ("MUSTER_STAGE", step.stage.to_string()),
-            ("MUSTER_CYCLE", step.cycle.to_string()),
+            ("MUSTER_UNIT".to_owned(), step.id.clone()),
+            ("MUSTER_STAGE".to_owned(), step.stage.to_string()),
+            ("MUSTER_CYCLE".to_owned(), step.cycle.to_string()),
         ];
-        let watch = |output: &[u8]| {
-            std::io::stderr()
-                .write_all(output)
-                .and(project::append(&root.join(RUN_LOG), output))
-                .ok();
+        let may_go_on = |output: &[u8]| {
+            std::io::stderr().write_all(output).ok();
+            project::append(&root.join(RUN_LOG), output).ok();
             if renewed.elapsed() < renew_every {
                 return true;
             }
             renewed = Instant::now();
-            !self
-                .ask(
-                    Verb::Heartbeat {
-                        unit: step.id.clone(),
-                        lease_seconds: None,
-                    },
-                    Evidence::Reports,
-                )
-                .is_ok_and(|reply| reply.exit == 3)
+            self.renew_lease(step)
         };
-        let standalone::RunResult {
-            exit_code,
-            error,
-            duration_ms,
-            metrics,
-            log,
-        } = standalone::run(
-            argv,
-            root,
-            &out,
-            env.map(|(name, value)| (name.to_owned(), value)).into(),
-            watch,
-        )?;
-        let mut files = project::list_files(&out)?;
-        files
-            .iter_mut()
-            .for_each(|file| file.bulky = file.size > UPLOAD_BYTES);
-        self.client.upload(
-            &files
-                .iter()
-                .filter(|it| !it.bulky)
-                .map(|it| (it.sha256, Source::File(out.join(&it.path))))
-                .collect(),
-        )?;
+        let result = standalone::run(argv, root, &out, env.into(), may_go_on)?;
+        let files = self.upload_artifacts(&out)?;
         Ok(RunReport {
-            exit_code,
-            error,
+            exit_code: result.exit_code,
+            error: result.error,
             host: muster_worker::host_name(),
             started,
-            duration_ms,
-            metrics,
-            log: Some(self.client.upload_bytes(log)?),
+            duration_ms: result.duration_ms,
+            metrics: result.metrics,
+            log: Some(self.client.upload_bytes(result.log)?),
             files,
         })
+    }
+
+    /// Returns false if the study says that the lease is lost. A pool that does not answer stops no run.
+    fn renew_lease(&self, step: &Step) -> bool {
+        let heartbeat = Verb::Heartbeat {
+            unit: step.id.clone(),
+            lease_seconds: None,
+        };
+        match self.send(heartbeat, Evidence::Reports) {
+            Ok(reply) => reply.exit != Code::ClaimLost.exit_code(),
+            Err(_) => true,
+        }
+    }
+
+    /// Lists the files that a run has left in `out`, and uploads those that are not too large.
+    fn upload_artifacts(&self, out: &Path) -> anyhow::Result<Vec<File>> {
+        let mut files = project::list_files(out)?;
+        let mut blobs = BTreeMap::new();
+        for file in &mut files {
+            file.bulky = file.size > UPLOAD_BYTES;
+            if !file.bulky {
+                blobs.insert(file.sha256, Source::File(out.join(&file.path)));
+            }
+        }
+        self.client.upload(&blobs)?;
+        Ok(files)
     }
 }

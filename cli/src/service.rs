@@ -1,13 +1,15 @@
 //! What the commands that keep running have in common: a runtime, a log and signals.
 
 use std::io::IsTerminal;
+use std::process::ExitCode;
 
 use muster_proto::Refusal;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-use crate::{Outcome, Verdict};
+use crate::CommandResult;
 
+/// The form of a line in the log.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum LogFormat {
     #[default]
@@ -15,6 +17,7 @@ pub enum LogFormat {
     Json,
 }
 
+/// The flags for a service's own log.
 #[derive(Clone, Copy, clap::Args)]
 pub struct LogArgs {
     /// How it logs to standard error. MUSTER_LOG=muster=debug logs more
@@ -45,19 +48,11 @@ impl LogArgs {
 }
 
 /// Runs `service` on one thread. Whatever may block has threads of its own.
-pub fn run(log: LogArgs, service: impl Future<Output = anyhow::Result<()>>) -> Outcome {
+pub fn run(log: LogArgs, service: impl Future<Output = anyhow::Result<()>>) -> CommandResult {
     log.start();
     // So that a write past `ulimit -f` fails as on a full disk, and does not end the process.
     signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default())?;
-    // A broken invariant must stop the whole program. A coordinator without its decider, or a worker
-    // without one of its slots, would look alive and hold leases for ever.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        if !muster_coordinator::is_in_store() {
-            report(panic);
-            std::process::abort();
-        }
-    }));
+    abort_on_panic();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(64)
@@ -70,17 +65,29 @@ pub fn run(log: LogArgs, service: impl Future<Output = anyhow::Result<()>>) -> O
         std::process::exit(
             error
                 .downcast_ref::<Refusal>()
-                .map_or(2, |it| it.code.exit_code().into()),
+                .map_or(2, |refusal| refusal.code.exit_code().into()),
         );
     }
-    result.map(|()| Verdict::Good)
+    result.map(|()| ExitCode::SUCCESS)
 }
 
-/// From now on TERM and INT no longer end the process, but the returned future.
+/// Returns a future that is ready at the next TERM or INT. From now on those no longer end the process.
 pub fn on_signal() -> std::io::Result<impl Future<Output = ()>> {
     let mut term = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! { _ = term.recv() => {}, _ = interrupt.recv() => {} }
     })
+}
+
+/// A broken invariant must stop the whole program. A coordinator without its decider, or a worker
+/// without one of its slots, would look alive and hold leases for ever.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !muster_coordinator::is_in_store() {
+            report(panic);
+            std::process::abort();
+        }
+    }));
 }

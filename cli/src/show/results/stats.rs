@@ -4,13 +4,15 @@ use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
+/// The mean, the standard deviation and the confidence interval of some values.
+///
 /// A value that is not finite makes all three so, and they are `null` in JSON: a seed that diverged
 /// must not vanish from a mean. One value has no spread.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Spread {
     pub n: usize,
     pub mean: f64,
-    /// Of a sample: divided by n - 1.
+    /// The standard deviation of a sample, which is divided by n - 1.
     pub std: f64,
     /// Half the width of the 95% interval of the mean, by Student's t.
     pub ci95: f64,

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use muster_proto::api::UnitRow;
 use muster_proto::series::is_bookkeeping;
 
-use super::number;
+use crate::show::number;
 
 /// How many metrics a kind of table has room for.
 #[derive(Clone, Copy)]
@@ -15,11 +15,12 @@ pub struct Room {
     chosen: usize,
 }
 
+/// The room in a table with a row for each cell.
 pub const TABLE_OF_CELLS: Room = Room { all: 8, chosen: 5 };
-/// Each metric takes three columns there.
+/// The room in a table with a row for each group, where each metric takes three columns.
 pub const TABLE_OF_GROUPS: Room = Room { all: 4, chosen: 3 };
 
-/// The metrics that matter most, in their own order. `pinned` is always among them.
+/// Returns the metrics that matter most, in their own order. `pinned` is always among them.
 pub fn choose(
     all: &IndexSet<String>,
     rows: &[UnitRow],
@@ -56,10 +57,10 @@ fn is_of_held_out_data(name: &str) -> bool {
         .any(|word| ["eval", "val", "valid", "validation", "dev", "test", "best"].contains(&word))
 }
 
-/// A framework and its tracker spell one metric in two ways, such as `eval_loss` and `eval/loss`.
+/// Whether two names are of one metric. A framework and its tracker spell one metric in two ways, such as `eval_loss` and `eval/loss`.
 fn is_same_metric(one: &str, other: &str, rows: &[UnitRow]) -> bool {
     let is_part_of =
-        |part: &str, whole: &str| words(part).all(|word| words(whole).any(|it| it == word));
+        |part: &str, whole: &str| words(part).all(|word| words(whole).any(|own| own == word));
     let shown = |row: &UnitRow, name: &str| row.metrics.get(name).map(|value| number(value.0));
     (is_part_of(one, other) || is_part_of(other, one))
         && rows.iter().all(|row| shown(row, one) == shown(row, other))

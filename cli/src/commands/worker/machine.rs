@@ -1,0 +1,137 @@
+//! The flags that say what a worker has to offer, and how it treats its units.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use muster_proto::ids::parse_name;
+use muster_proto::machine::Gpu;
+use muster_proto::{Refusal, WorkerName, text};
+use muster_worker::Config;
+
+/// The flags that describe a worker's machine. The local pool takes them from the environment of the command that
+/// starts it.
+#[derive(clap::Args)]
+pub struct MachineArgs {
+    /// How many cpus it promises at once [default: one for each core]
+    #[arg(long, env = "MUSTER_SLOTS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    slots: Option<u32>,
+    /// How much memory it promises at once [default: all of the machine's]
+    #[arg(long, env = "MUSTER_MEMORY", value_name = "SIZE", value_parser = text::parse_mib)]
+    memory: Option<u64>,
+    /// A label that `requires` can ask for
+    #[arg(long, env = "MUSTER_LABELS", value_delimiter = ',', value_name = "KEY=VALUE", value_parser = parse_pair)]
+    label: Vec<(String, String)>,
+    /// A data set that `data` can ask for
+    #[arg(long, env = "MUSTER_DATA_SETS", value_delimiter = ',', value_name = "NAME=PATH", value_parser = parse_pair)]
+    data: Vec<(String, String)>,
+    /// A variable that only units which name it in `secrets` get, and that is masked for all
+    #[arg(long, env = "MUSTER_SECRETS", value_delimiter = ',', value_name = "NAME", value_parser = parse_secret)]
+    secret: Vec<String>,
+    /// Its GPUs as JSON, [{"uuid", "name", "memory_mib"}], in place of what NVML finds. CUDA_VISIBLE_DEVICES still applies
+    #[arg(long, env = "MUSTER_GPU_INVENTORY", value_name = "FILE")]
+    gpu_inventory: Option<PathBuf>,
+    /// The time between TERM and KILL when a unit is stopped
+    #[arg(long, env = "MUSTER_GRACE", default_value = "10s", value_name = "DURATION", value_parser = text::parse_duration)]
+    grace: u64,
+    /// How long its units go on after it has crashed, for the next worker on its home to take them over
+    #[arg(long, env = "MUSTER_LINGER", value_name = "DURATION", value_parser = text::parse_duration)]
+    linger: Option<u64>,
+    /// How much it keeps of the snapshots and artifacts that it has fetched, and after `gc` of environments
+    #[arg(long, env = "MUSTER_CACHE", default_value = "20GiB", value_name = "SIZE", value_parser = text::parse_mib)]
+    cache: u64,
+}
+
+/// An empty `MUSTER_SECRETS` names nothing.
+fn parse_secret(given: &str) -> Result<String, String> {
+    if given.is_empty() {
+        Ok(String::new())
+    } else {
+        parse_name(given)
+    }
+}
+
+fn parse_pair(given: &str) -> Result<(String, String), String> {
+    let (key, value) = given.split_once('=').ok_or("it has no `=`")?;
+    Ok((parse_name(key)?, value.to_owned()))
+}
+
+impl MachineArgs {
+    /// Checks the flags, and returns the settings of a worker that takes every type of unit.
+    pub fn config(&self, name: WorkerName) -> Result<Config, Refusal> {
+        if self.label.iter().any(|(key, _)| key == "gpu") {
+            return Err(Refusal::bad_input(
+                "`gpu` cannot be a label: it stands for the GPU's model",
+                "choose another key",
+            ));
+        }
+        Ok(Config {
+            name,
+            types: Default::default(),
+            except_types: Default::default(),
+            slots: self.slots.unwrap_or_else(|| {
+                std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+            }),
+            memory_mib: self.memory.unwrap_or_else(muster_worker::memory_mib),
+            labels: self.label.iter().cloned().collect(),
+            data: self.data_sets()?,
+            inventory: self
+                .gpu_inventory
+                .as_deref()
+                .map(read_inventory)
+                .transpose()?,
+            grace: Duration::from_millis(self.grace),
+            linger: Duration::from_millis(self.linger.unwrap_or(0)),
+            cache_bytes: self.cache.saturating_mul(1 << 20),
+            exit_when_alone: None,
+            secrets: self
+                .secret
+                .iter()
+                .filter(|name| !name.is_empty())
+                .cloned()
+                .collect(),
+            collector: None,
+        })
+    }
+
+    /// Returns the absolute path of each data set, which must exist.
+    fn data_sets(&self) -> Result<BTreeMap<String, PathBuf>, Refusal> {
+        let mut data_sets = BTreeMap::new();
+        for (name, path) in &self.data {
+            let place = Path::new(path).canonicalize().map_err(|error| {
+                Refusal::bad_input(
+                    format!("the data set `{name}` is not at {path}: {error}"),
+                    "correct --data",
+                )
+            })?;
+            data_sets.insert(name.clone(), place);
+        }
+        Ok(data_sets)
+    }
+}
+
+fn read_inventory(path: &Path) -> Result<Vec<Gpu>, Refusal> {
+    let wrong = |why: String| {
+        let remedy = r#"write [{"uuid": "GPU-…", "name": "H100", "memory_mib": 81920}]; `nvidia-smi -L` lists UUIDs"#;
+        Refusal::bad_input(
+            format!("the GPU inventory {}: {why}", path.display()),
+            remedy,
+        )
+    };
+    let text = std::fs::read_to_string(path).map_err(|error| wrong(error.to_string()))?;
+    let gpus: Vec<Gpu> = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| wrong(error.to_string()))?;
+    let mut seen = HashSet::new();
+    for Gpu {
+        uuid, memory_mib, ..
+    } in &gpus
+    {
+        let is_uuid = !uuid.is_empty() && !uuid.contains([',', ' ']);
+        if !is_uuid || *memory_mib == 0 || !seen.insert(uuid) {
+            return Err(wrong(format!(
+                "`{uuid}` is listed twice, has no memory, or is not a UUID"
+            )));
+        }
+    }
+    Ok(gpus)
+}
