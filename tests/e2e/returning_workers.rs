@@ -57,6 +57,59 @@ fn an_attempt_that_is_further_on_ends_the_one_that_replaced_it() {
     cluster.ok("verify");
 }
 
+/// Starts a unit that prints a line before the gate and one after it, and follows it until the first is printed.
+fn follow_a_gated_unit(cluster: &Cluster) -> Process {
+    cluster.submit(&format!(
+        "units: [{{id: a, run: 'echo $$ >> $MARKS/runs; echo on $MUSTER_WORKER; {GATE}; echo late'}}]"
+    ));
+    let follower = Process::start(
+        &mut cluster.command("logs last a -f"),
+        &cluster.path("follower.log"),
+    );
+    await_followed(cluster, "on w1\n");
+    follower
+}
+
+fn await_followed(cluster: &Cluster, text: &str) {
+    wait_until(&format!("`logs -f` prints {text:?}"), || {
+        cluster.read("../follower.log").contains(text)
+    });
+}
+
+#[test]
+fn a_followed_log_goes_on_across_an_expired_lease_that_is_reinstated() {
+    let cluster = Cluster::hasty();
+    let worker = cluster.worker("w1", "");
+    let mut follower = follow_a_gated_unit(&cluster);
+    freeze_past_the_lease(&cluster, &worker);
+    worker.signal(Signal::CONT);
+    wait_until("it is reinstated", || {
+        cluster.units("/state") == ["running"]
+    });
+    cluster.open_gate();
+    assert_eq!(follower.await_end(), Some(0));
+    assert_eq!(cluster.read("../follower.log"), "on w1\nlate\n");
+}
+
+#[test]
+fn a_followed_log_returns_from_a_second_attempt_to_the_first_when_that_is_reinstated() {
+    let cluster = Cluster::hasty();
+    let first = cluster.worker("w1", "");
+    let mut follower = follow_a_gated_unit(&cluster);
+    freeze_past_the_lease(&cluster, &first);
+    let _second = cluster.worker("w2", "");
+    await_followed(&cluster, "on w2\n");
+    first.signal(Signal::CONT);
+    let runs = cluster.marks("runs");
+    wait_until("the second attempt is stopped", || !is_alive(&runs[1]));
+    cluster.open_gate();
+    assert_eq!(follower.await_end(), Some(0));
+    assert_eq!(
+        cluster.read("../follower.log"),
+        "on w1\n--- attempt 2 ---\non w2\n--- attempt 1 is reinstated ---\nlate\n"
+    );
+}
+
 #[test]
 fn steps_made_while_a_worker_was_frozen_are_not_overlooked() {
     let cluster = Cluster::hasty();

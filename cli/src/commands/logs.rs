@@ -1,12 +1,11 @@
 //! `muster logs`: prints a unit's output, or the last lines of all failures.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use muster_client::Client;
 use muster_client::log::Log;
 use muster_proto::api::{UnitRow, UnitState};
-use muster_proto::{Code, JobId, Refusal};
+use muster_proto::{JobId, Refusal};
 use serde_json::json;
 
 use super::{Job, parse_id};
@@ -71,10 +70,10 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
             &json!({"job": job, "unit": unit, "attempt": attempt, "log": String::from_utf8_lossy(&bytes)}),
         )?;
     } else if args.follow && args.attempt.is_none() {
-        follow(&client, job, &unit, args.setup)?;
+        show::follow::follow(log)?;
     } else {
         let end = log.copy(0, &mut std::io::stdout(), &|| args.follow)?;
-        if end.attempt == 0 && unit_row(&client, job, &unit)?.receipt.is_none() {
+        if end.attempt == 0 && client.unit(job, &unit)?.receipt.is_none() {
             errln!(
                 "note: {unit} has not started; `muster why {job} {unit}` says why, and -f waits for it"
             );
@@ -94,58 +93,6 @@ fn only_unit(client: &Client, job: JobId) -> Result<String, Refusal> {
         format!("{job} has several units"),
         format!("name one, as in `muster logs {job} {first}`, or pass --failed"),
     ))
-}
-
-fn unit_row(client: &Client, job: JobId, unit: &str) -> Result<UnitRow, Refusal> {
-    let mut rows: Vec<UnitRow> = client.get(
-        &format!("/jobs/{job}/units"),
-        &[("unit", Some(unit.to_owned()))],
-    )?;
-    rows.pop().ok_or_else(|| {
-        Refusal::not_found(
-            format!("{job} has no unit `{unit}`"),
-            format!("`muster units {job}` lists them"),
-        )
-    })
-}
-
-/// Prints a unit's attempts as they come, until it has ended or its job has come to rest.
-pub fn follow(client: &Client, job: JobId, unit: &str, setup: bool) -> anyhow::Result<()> {
-    client.retry_until(None);
-    let is_moving = || client.status(job).is_ok_and(|status| !status.at_rest());
-    let mut log = Log {
-        client,
-        job,
-        unit,
-        attempt: None,
-        setup,
-    };
-    loop {
-        let printed = match (log.copy(0, &mut show::Stdout, &is_moving), log.attempt) {
-            // Its lease was given back before it started, and its number with it.
-            (Err(error), Some(next))
-                if error
-                    .downcast_ref()
-                    .is_some_and(|it: &Refusal| it.code == Code::NotFound) =>
-            {
-                next - 1
-            }
-            (printed, _) => printed?.attempt,
-        };
-        loop {
-            let was_moving = is_moving();
-            let row = unit_row(client, job, unit)?;
-            if row.attempts > printed {
-                errln!("--- attempt {} ---", printed + 1);
-                log.attempt = Some(printed + 1);
-                break;
-            }
-            if !was_moving || !matches!(row.state, UnitState::Pending | UnitState::Running) {
-                return Ok(());
-            }
-            std::thread::sleep(Duration::from_millis(200));
-        }
-    }
 }
 
 /// Prints the last lines of every unit that has failed or is blocked.

@@ -1,6 +1,7 @@
 //! `muster run`: submits a command or a plan, and follows it to its end.
 
 use muster_client::Client;
+use muster_client::log::Log;
 use muster_proto::api::{JobState, JobStatus, UnitRow};
 use muster_proto::plan::Cells;
 use muster_proto::{Refusal, text};
@@ -49,7 +50,7 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
     // With a single unit there is nothing to compare, and its output is what the user came for.
     let is_single = submitted.units == 1 && !global.json;
     if is_single {
-        super::logs::follow(&client, job, &prepared.outlines[0].id, false)?;
+        show::follow::follow(Log::current(&client, job, &prepared.outlines[0].id))?;
     }
     let status = show::progress::wait_for_rest(&client, job, None, &submitted.notes)?;
     if global.json {

@@ -2,6 +2,7 @@
 
 pub mod campaign;
 
+pub mod follow;
 pub mod job;
 pub mod log;
 pub mod progress;

@@ -33,6 +33,20 @@ impl Client {
         self.get("/jobs", &[("limit", Some("0".to_owned()))])
     }
 
+    /// Returns the row of one unit.
+    pub fn unit(&self, job: JobId, unit: &str) -> Result<UnitRow, Refusal> {
+        let mut rows: Vec<UnitRow> = self.get(
+            &format!("/jobs/{job}/units"),
+            &[("unit", Some(unit.to_owned()))],
+        )?;
+        rows.pop().ok_or_else(|| {
+            Refusal::not_found(
+                format!("{job} has no unit `{unit}`"),
+                format!("`muster units {job}` lists them"),
+            )
+        })
+    }
+
     /// Returns a job's units that are in `state`, up to `limit` of them.
     pub fn units_in(
         &self,
