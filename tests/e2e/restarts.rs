@@ -64,6 +64,28 @@ fn a_unit_goes_on_through_restarts_of_its_worker() {
 }
 
 #[test]
+fn a_restart_says_that_it_waits_for_nats_and_ends_when_that_is_back() {
+    let mut cluster = Cluster::new();
+    let _worker = cluster.worker("w1", "");
+    cluster.submit(COUNTER);
+    await_more_counting(&cluster);
+    cluster.nats.kill();
+    let mut restart = Process::start(
+        &mut cluster.elsewhere("w1", "worker --restart"),
+        &cluster.path("restart.log"),
+    );
+    wait_until("it says what it waits for", || {
+        cluster
+            .read("../restart.log")
+            .contains("waiting for the new worker to reach NATS")
+    });
+    cluster.restart_nats_with_an_empty_store();
+    assert_eq!(restart.await_end(), Some(0));
+    cluster.open_gate();
+    assert_is_whole(&cluster);
+}
+
+#[test]
 fn a_restart_starts_the_binary_that_is_now_on_disk() {
     let cluster = Cluster::new();
     let link = cluster.path("muster");

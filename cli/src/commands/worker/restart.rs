@@ -9,13 +9,37 @@ use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use serde_json::json;
 
 use crate::commands::print_result;
-use crate::{CommandResult, Global};
+use crate::{CommandResult, Global, show};
 
 /// A worker that has only just started needs a moment before it can be restarted.
 const START_TIMEOUT: Duration = Duration::from_secs(3);
 /// Units that cannot be taken over are handed back first, with their checkpoints.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(300);
+/// A step of the restart that takes longer than this is explained to the user.
+const SLOW_STEP: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// How far a restart has come.
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    /// The old worker still runs.
+    HandingOver,
+    /// The new worker has started, and has not yet reached NATS.
+    Connecting,
+}
+
+impl Step {
+    fn explanation(self) -> &'static str {
+        match self {
+            Step::HandingOver => {
+                "waiting for the old worker to end; it first hands back the units that cannot be taken over"
+            }
+            Step::Connecting => {
+                "waiting for the new worker to reach NATS; its units go on, and its log has the cause. Ctrl-C ends only this wait"
+            }
+        }
+    }
+}
 
 /// Has the worker on `root` restart, and waits until it has. Its units go on meanwhile.
 pub fn run(global: &Global, root: &Path) -> CommandResult {
@@ -70,13 +94,23 @@ fn await_restartable(root: &Path, pid: Pid) -> Result<u64, Refusal> {
     ))
 }
 
-/// Waits until a start that is later than `old_incarnation` has reached NATS.
+/// Waits until a start that is later than `old_incarnation` has reached NATS, and says what holds that up.
 fn await_restart(root: &Path, pid: Pid, old_incarnation: u64) -> Result<(), Refusal> {
     let started = Instant::now();
+    let mut step = Step::HandingOver;
+    let mut explain_at = Some(started + SLOW_STEP);
     while started.elapsed() < RESTART_TIMEOUT {
-        let ready = home::restartable_incarnation(root);
-        if ready.is_some_and(|incarnation| incarnation > old_incarnation) {
-            return Ok(());
+        match home::restartable_incarnation(root) {
+            Some(incarnation) if incarnation > old_incarnation => return Ok(()),
+            None if step == Step::HandingOver => {
+                step = Step::Connecting;
+                explain_at = Some(Instant::now() + SLOW_STEP);
+            }
+            _ => {}
+        }
+        if explain_at.is_some_and(|time| time <= Instant::now()) {
+            show::note(step.explanation());
+            explain_at = None;
         }
         if test_kill_process(pid).is_err() {
             return Err(Refusal::unavailable(
