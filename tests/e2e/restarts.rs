@@ -86,6 +86,24 @@ fn a_restart_says_that_it_waits_for_nats_and_ends_when_that_is_back() {
 }
 
 #[test]
+fn the_list_of_workers_shows_the_version_that_each_runs() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("w1", "");
+    let table = cluster.ok("workers").out;
+    let first_columns: Vec<Vec<&str>> = table
+        .lines()
+        .map(|line| line.split_whitespace().take(3).collect())
+        .collect();
+    assert_eq!(
+        first_columns,
+        [
+            ["worker", "state", "version"],
+            ["w1", "up", env!("CARGO_PKG_VERSION")]
+        ]
+    );
+}
+
+#[test]
 fn a_restart_starts_the_binary_that_is_now_on_disk() {
     let cluster = Cluster::new();
     let link = cluster.path("muster");

@@ -22,7 +22,8 @@ pub fn print(rows: &[WorkerRow]) -> anyhow::Result<()> {
         return Ok(outln!("no worker yet; `muster invite` says how one joins")?);
     }
     let mut table = Table::new([
-        "worker", "state", "host", "types", "slots", "GPUs", "labels", "data", "running", "reason",
+        "worker", "state", "version", "host", "types", "slots", "GPUs", "labels", "data",
+        "running", "reason",
     ]);
     for WorkerRow {
         name,
@@ -39,6 +40,7 @@ pub fn print(rows: &[WorkerRow]) -> anyhow::Result<()> {
         table.row([
             name.to_string(),
             state.to_string(),
+            machine.version.clone(),
             machine.host.clone(),
             machine.describe_types(),
             format!("{slots_used}/{}", machine.slots),
