@@ -100,3 +100,22 @@ fn a_bad_setting_of_the_pool_is_told_to_the_command_that_starts_it() {
         .exits(2)
         .says("the GPU inventory absent.json");
 }
+
+#[test]
+fn stop_does_not_count_a_cancelled_unit_that_is_still_ending() {
+    let pool = Sandbox::new();
+    // It outlasts TERM until the pool is being stopped, which `pool/endpoint.json` going away shows.
+    let endpoint = pool.home.join("pool/endpoint.json");
+    pool.submit(&format!(
+        "units:
+          - {{id: goes_on, run: 'echo >> $MARKS/runs; {GATE}'}}
+          - id: cancelled
+            grace: 60s
+            run: trap '' TERM; echo >> $MARKS/runs; while [ -e {} ]; do sleep 0.05; done",
+        endpoint.display()
+    ));
+    pool.await_marks("runs", 2);
+    pool.ok("cancel last cancelled");
+    assert_eq!(pool.json("workers")[0]["running"], 2);
+    pool.ok("stop").says("1 unit will run again");
+}

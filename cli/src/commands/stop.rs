@@ -35,7 +35,12 @@ pub fn run(global: &Global) -> CommandResult {
 
 /// Stops the local pool, and waits until it has let go of its home. Returns the number of units that it handed back.
 pub fn stop(client: &Client) -> Result<u32, Refusal> {
-    let running = client.workers()?.iter().map(|worker| worker.running).sum();
+    // A worker's own count would include cancelled units that are still ending, which do not run again.
+    let running = client
+        .live_jobs()?
+        .iter()
+        .map(|job| job.counts.running)
+        .sum();
     let pid = client.pool_info()?.pid;
     client.post::<()>("/stop", &())?;
     let root = muster_client::home()?;
