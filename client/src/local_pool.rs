@@ -8,6 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use muster_coordinator::home;
+use muster_proto::api::{WorkerRow, WorkerState};
 use muster_proto::{Code, Refusal, disk};
 use rustix::io::FdFlags;
 
@@ -143,11 +144,15 @@ fn close_inherited_descriptors_on_exec() -> io::Result<()> {
     Ok(())
 }
 
-/// Waits until the worker of a local pool that has just started has joined, so that the pool's first job is not
-/// told that there is none.
+/// Waits until the worker of a local pool that has just started has joined, so that the first command is not told
+/// that there is none. Until then, the worker of an earlier start is listed as lost.
 pub(crate) fn await_worker(client: &Client) {
     let started = Instant::now();
-    while client.workers().is_ok_and(|workers| workers.is_empty()) {
+    let is_lost = |worker: &WorkerRow| worker.state == WorkerState::Lost;
+    while client
+        .workers()
+        .is_ok_and(|workers| workers.iter().all(is_lost))
+    {
         if started.elapsed() > WORKER_TIMEOUT {
             note("the local pool's worker has not joined; `pool.log` in its home says why");
             return;

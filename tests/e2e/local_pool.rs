@@ -119,3 +119,11 @@ fn stop_does_not_count_a_cancelled_unit_that_is_still_ending() {
     assert_eq!(pool.json("workers")[0]["running"], 2);
     pool.ok("stop").says("1 unit will run again");
 }
+
+#[test]
+fn the_command_that_starts_a_stopped_pool_finds_its_worker_up() {
+    let pool = Sandbox::new();
+    pool.finish("units: [{id: a, run: 'true'}]");
+    pool.ok("stop");
+    assert_eq!(column(&pool.json("status")["workers"], "/state"), ["up"]);
+}
