@@ -231,3 +231,14 @@ fn a_name_a_home_and_a_pool_can_each_be_taken_only_once() {
     .exits(8)
     .says("MUSTER_SERVER");
 }
+
+#[test]
+fn doctor_knows_the_home_of_a_clusters_worker_whether_it_runs_or_not() {
+    let cluster = Cluster::new();
+    let mut worker = cluster.worker("w1", "");
+    let doctor = || Ran::of(&mut cluster.elsewhere("w1", "doctor"));
+    doctor().says("a cluster's worker runs on this home");
+    worker.kill();
+    let stopped = doctor().says("a cluster's worker, which is not running");
+    assert!(!stopped.out.contains("local pool"), "{}", stopped.out);
+}

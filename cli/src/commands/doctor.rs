@@ -12,6 +12,8 @@ use super::print_result;
 use crate::show::Table;
 use crate::{CommandResult, Global};
 
+/// The file that a worker leaves in its home if it belongs to a cluster, and not to the local pool.
+const CLUSTER_WORKER_MARK: &str = "worker/cluster";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -179,11 +181,7 @@ impl Findings {
             return Ok(());
         }
         let Some(client) = global.connect_if_running()? else {
-            self.add(
-                "pool",
-                Level::Ok,
-                "none runs on this home; the next command starts the local pool",
-            );
+            self.explain_idle_home(root);
             return Ok(());
         };
         let info = client.pool_info()?;
@@ -197,6 +195,20 @@ impl Findings {
             }
         }
         Ok(())
+    }
+
+    /// Says what a home on which nothing runs is for.
+    fn explain_idle_home(&mut self, root: &Path) {
+        if root.join(CLUSTER_WORKER_MARK).exists() {
+            self.add("pool", Level::Note, "this is the home of a cluster's worker, which is not running; start it with `muster worker`, \
+            or set MUSTER_SERVER and MUSTER_TOKEN to reach the cluster");
+        } else {
+            self.add(
+                "pool",
+                Level::Ok,
+                "none runs on this home; the next command starts the local pool",
+            );
+        }
     }
 
     fn check_coordinator(&mut self, info: &PoolInfo, url: &str) {
