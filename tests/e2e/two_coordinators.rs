@@ -55,6 +55,8 @@ fn a_stalled_coordinator_that_was_replaced_stops_and_does_not_start_again() {
         cluster.nats_port.0
     );
     cluster.run(&again).exits(5).says("pool/replaced");
+    let systemd_unit = cluster.read(format!("{ROOT}/deploy/systemd/muster-coordinator.service"));
+    assert_has(&systemd_unit, "\nRestartPreventExitStatus=5\n");
 }
 
 #[test]
