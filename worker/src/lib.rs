@@ -8,22 +8,16 @@
 #![warn(missing_docs)]
 
 mod attempt;
-mod cache;
-mod control;
 pub mod gpu;
-pub mod home;
+mod host;
 pub mod keeper;
 mod link;
-mod locks;
+mod mutex;
 mod os;
-mod outbox;
-mod secrets;
 pub mod session;
 mod slot;
 pub mod standalone;
-mod stopwatch;
-mod transfer;
-mod worker_host;
+mod storage;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -38,8 +32,10 @@ use tokio::sync::{Notify, mpsc};
 
 pub use link::{Bus, Link};
 pub use os::{host_name, memory_mib};
+pub use storage::home;
 
 use session::Signal;
+use storage::cache::Cache;
 
 /// A worker's settings, which do not change while it runs.
 pub struct Config {
@@ -83,7 +79,7 @@ struct Worker {
     is_local: bool,
     home: home::Home,
     link: Link,
-    cache: cache::Cache,
+    cache: Cache,
     gpus: Arc<gpu::Monitor>,
     setups: attempt::Setups,
     data_sets: attempt::DataSets,
@@ -158,7 +154,7 @@ pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Res
         host: host_name(),
         is_local: matches!(bus, Bus::Local),
         link: Link::open(bus, &config.name, &config.types, wake.clone()).await?,
-        cache: cache::Cache::open(&home.folder, config.cache_bytes)?,
+        cache: Cache::open(&home.folder, config.cache_bytes)?,
         gpus,
         setups: Default::default(),
         data_sets: Default::default(),
@@ -175,7 +171,7 @@ pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Res
         tracing::warn!("`muster worker --restart` will refuse this worker: {error}");
     }
     let (host, recovered) =
-        worker_host::WorkerHost::recover(worker.clone(), worker_host::Events(sender), inherited)?;
+        host::WorkerHost::recover(worker.clone(), host::Events(sender), inherited)?;
     let mut session = session::Session::new(host, recovered);
     session.exit_when_alone = worker.config.exit_when_alone;
     let signalled = async || {

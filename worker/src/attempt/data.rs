@@ -14,7 +14,7 @@ use muster_proto::Hash;
 use muster_proto::ids::Hashing;
 
 use super::{Attempt, AttemptError};
-use crate::locks::lock;
+use crate::mutex::lock;
 
 /// How long a fingerprint is cached, as a multiple of the time that it took to compute. So a large
 /// data set is not listed for every attempt, while a small one is always current.

@@ -19,14 +19,14 @@ use serde::{Deserialize, Serialize};
 
 use super::workspace::{SCRATCH, SERIES};
 use super::{Attempt, AttemptError, now};
-use crate::control::Control;
 use crate::keeper::handover::{self, Handover};
 use crate::keeper::metrics::Settings;
 use crate::keeper::{Ended, Keeper, Run, StopCause};
+use crate::link::Transfer;
 use crate::os;
-use crate::outbox::SavedBlobBatch;
+use crate::slot::Control;
 use crate::slot::Slot;
-use crate::transfer::Transfer;
+use crate::storage::outbox::SavedBlobBatch;
 
 /// The time after a file's last change within which Linux has written it to the disk.
 const WRITTEN_BACK_MS: i64 = 60_000;

@@ -14,7 +14,7 @@ use super::workspace::{CHECKPOINT, OUT, SERIES, WORK};
 use super::{Attempt, AttemptError};
 use crate::keeper::metrics::{Capture, EarlierSeries, Settings, is_event_file, is_metric_name};
 use crate::keeper::{Ended, Run};
-use crate::transfer::Transfer;
+use crate::link::Transfer;
 
 const METRICS_FILE_BYTES: u64 = 1 << 20;
 

@@ -14,7 +14,9 @@ mod metrics;
 mod python;
 mod review;
 mod role;
+pub mod secrets;
 mod setup;
+pub mod stopwatch;
 mod temporary;
 mod wandb;
 mod working_copy;
@@ -44,10 +46,10 @@ pub use workspace::{WORK, clear};
 use crate::Worker;
 use crate::keeper::metrics::EarlierSeries;
 use crate::keeper::{Ended, Run, StopCause, handover};
-use crate::locks::Pin;
-use crate::outbox::{BlobBatch, Finished};
 use crate::slot::{Slot, Task};
-use crate::stopwatch::Stopwatch;
+use crate::storage::outbox::{BlobBatch, Finished};
+use crate::storage::pins::Pin;
+use stopwatch::Stopwatch;
 
 /// The duration from which an attempt's receipt is saved to disk even if it has no files. Running a
 /// shorter attempt again costs less than saving each such receipt.

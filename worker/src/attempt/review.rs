@@ -17,11 +17,11 @@ use serde_json::Value;
 use super::listing::{is_executable, list};
 use super::workspace::{OUT, SCRATCH, WORK};
 use super::{Attempt, AttemptError};
+use crate::host::{Event, Events};
 use crate::keeper::Order;
-use crate::outbox::BlobBatch;
+use crate::link::Transfer;
 use crate::slot::Task;
-use crate::transfer::Transfer;
-use crate::worker_host::{Event, Events};
+use crate::storage::outbox::BlobBatch;
 use crate::{Worker, home};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);

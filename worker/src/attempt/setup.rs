@@ -14,8 +14,9 @@ use muster_proto::{Hash, JobId, disk};
 
 use super::listing::list;
 use super::{Attempt, AttemptError, installed_project};
-use crate::locks::{KeyedMutex, Pin, Pins, lock};
+use crate::mutex::{KeyedMutex, lock};
 use crate::slot::Slot;
+use crate::storage::pins::{Pin, Pins};
 use crate::{Worker, home, os};
 
 /// The name of the folder, beside an environment, that holds the copy of the snapshot in which

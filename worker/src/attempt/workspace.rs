@@ -11,7 +11,7 @@ use muster_proto::wire::Request;
 
 use super::{Attempt, AttemptError, WorkingCopy};
 use crate::home;
-use crate::transfer::Transfer;
+use crate::link::Transfer;
 
 /// The folder that holds the attempt's private copy of the snapshot.
 pub const WORK: &str = "work";

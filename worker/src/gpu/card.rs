@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::HANGS_AFTER;
 use super::nvml::{self, Address, Extras, Reading};
 use super::usage::Usage;
-use crate::locks::lock;
+use crate::mutex::lock;
 
 /// An idle card is read only to notice outsiders and faults.
 const WHILE_IDLE: Duration = Duration::from_secs(2);

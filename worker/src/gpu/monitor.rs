@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use super::card::Card;
 use super::usage::Tenant;
 use super::{Discovered, HANGS_AFTER, discovery};
-use crate::locks::lock;
+use crate::mutex::lock;
 
 /// How long a reading is waited for where it only makes the figures more exact.
 const SHORT_WAIT: Duration = Duration::from_secs(1);

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::{ARGUMENT, KeeperMessage, Order, handover, send};
-use crate::locks::lock;
+use crate::mutex::lock;
 use crate::os;
 
 /// The environment variable that names the worker's home. In the environment of keepers and units,

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use super::metrics::{self, Channel, Reader};
 use super::{Ended, Run};
-use crate::secrets::Masker;
+use crate::attempt::secrets::Masker;
 
 /// One pipe from the command, with its unfinished line.
 struct Stream {

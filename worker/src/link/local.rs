@@ -13,7 +13,7 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use super::unreachable;
-use crate::locks::lock;
+use crate::mutex::lock;
 
 type Call = (Vec<u8>, oneshot::Sender<Bytes>);
 

@@ -5,6 +5,7 @@
 mod epoch;
 mod local;
 mod offers;
+mod transfer;
 mod window;
 
 use std::collections::BTreeSet;
@@ -19,8 +20,9 @@ use muster_proto::{Code, Refusal, WorkerName};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
-use crate::locks::lock;
+use crate::mutex::lock;
 use epoch::NewestEpoch;
+pub(crate) use transfer::Transfer;
 use window::Window;
 
 /// The transport over which a worker reaches the coordinator.

@@ -22,9 +22,9 @@ pub use periodic::Saver;
 use super::listing::{Listing, is_executable, list};
 use super::workspace::{CHECKPOINT, WORK};
 use super::{Attempt, AttemptError};
+use crate::attempt::secrets::Secrets;
 use crate::home;
 use crate::keeper::metrics::is_event_file;
-use crate::secrets::Secrets;
 
 const NANOSECONDS: i64 = 1_000_000_000;
 

@@ -18,10 +18,10 @@ use super::{CheckpointFolder, is_named_like_a_log, secret_in};
 use crate::attempt::AttemptError;
 use crate::attempt::listing::{Listing, is_executable, list};
 use crate::attempt::workspace::{SCRATCH, SERIES};
-use crate::outbox::BlobBatch;
+use crate::host::{Event, Events};
+use crate::link::Transfer;
 use crate::slot::Task;
-use crate::transfer::Transfer;
-use crate::worker_host::{Event, Events};
+use crate::storage::outbox::BlobBatch;
 use crate::{Worker, home, os};
 
 /// A round that saved nothing is tried again after this long, or after the unit's own period if that is shorter.

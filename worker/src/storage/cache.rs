@@ -18,8 +18,9 @@ use muster_proto::{Hash, WorkerName, limits};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 
 use crate::attempt::AttemptError;
-use crate::locks::{KeyedMutex, Pin, Pins, lock};
-use crate::transfer::Transfer;
+use crate::link::Transfer;
+use crate::mutex::{KeyedMutex, lock};
+use crate::storage::pins::{Pin, Pins};
 use crate::{home, os};
 
 /// A folder of blobs named by hash. When it exceeds its limit, the least recently used are removed.

@@ -13,13 +13,13 @@ use muster_proto::wire::{Grant, Hold, Report, Stop, Sync, SyncReply};
 use muster_proto::{Hash, Token, text};
 
 use crate::Worker;
+use crate::attempt::secrets::Secrets;
 use crate::attempt::{Inherited, remove_old_environments};
-use crate::control::Control;
-use crate::outbox::Finished;
-use crate::secrets::Secrets;
+use crate::link::Transfer;
 use crate::session::{Granted, Host, Instruction, Recovered};
+use crate::slot::Control;
 use crate::slot::{self, Task};
-use crate::transfer::Transfer;
+use crate::storage::outbox::Finished;
 
 /// How often the pool may find a receipt's files missing before they count as lost.
 const UPLOAD_ROUNDS: u32 = 5;

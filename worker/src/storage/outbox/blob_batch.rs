@@ -12,8 +12,8 @@ use muster_proto::{Hash, Token, limits};
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::AttemptError;
-use crate::locks::Pin;
-use crate::transfer::Transfer;
+use crate::link::Transfer;
+use crate::storage::pins::Pin;
 use crate::{Worker, home, os};
 
 /// What one receipt may bring along in its own message.
@@ -274,7 +274,7 @@ impl BlobBatch {
 
     /// Removes the batch's folder. Given a `cache`, it first moves the files there, since the units
     /// that need them often run on this worker too.
-    pub fn discard(self, cache: Option<&crate::cache::Cache>) {
+    pub fn discard(self, cache: Option<&crate::storage::cache::Cache>) {
         for (cache, &hash) in cache
             .into_iter()
             .flat_map(|cache| self.files.iter().map(move |hash| (cache, hash)))

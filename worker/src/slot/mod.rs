@@ -1,5 +1,7 @@
 //! A slot: a thread, a folder and a keeper, which make one attempt after another.
 
+mod control;
+
 use std::io;
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::path::PathBuf;
@@ -8,12 +10,13 @@ use std::time::{Duration, Instant};
 
 use muster_proto::wire::{Grant, Shell};
 
+pub use control::Control;
+
 use crate::Worker;
+use crate::attempt::secrets::Secrets;
 use crate::attempt::{self, AttemptError, Inherited, WorkingCopy};
-use crate::control::Control;
+use crate::host::{Event, Events};
 use crate::keeper::{Ended, Keeper, KeeperMessage, Run, end_marked};
-use crate::secrets::Secrets;
-use crate::worker_host::{Event, Events};
 
 /// The ports from which `MUSTER_PORT` is chosen. Below the range from which the kernel gives ports
 /// to connections.

@@ -10,7 +10,7 @@ use muster_proto::wire::{Hold, Progress, Report, Rung, Stop};
 use muster_proto::{Hash, JobId, Token};
 
 use crate::keeper::{Keeper, LeaseDeadlines, Order, Run};
-use crate::locks::lock;
+use crate::mutex::lock;
 use crate::os;
 
 /// A step that was read longer ago than this is not reported.

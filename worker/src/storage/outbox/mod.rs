@@ -19,9 +19,9 @@ use muster_proto::{Hash, Token, limits, text};
 pub use blob_batch::{BlobBatch, SavedBlobBatch};
 
 use crate::attempt::AttemptError;
-use crate::control::Control;
-use crate::stopwatch::Stopwatch;
-use crate::transfer::Transfer;
+use crate::attempt::stopwatch::Stopwatch;
+use crate::link::Transfer;
+use crate::slot::Control;
 use crate::{Worker, home};
 
 const RECEIPT_FILE: &str = "receipt";

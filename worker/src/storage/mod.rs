@@ -1,0 +1,7 @@
+//! What a worker keeps on its disk: its home, its cache of blobs, and the results that the
+//! coordinator has not yet confirmed.
+
+pub mod cache;
+pub mod home;
+pub mod outbox;
+pub mod pins;
