@@ -81,13 +81,14 @@ struct Worker {
     link: Link,
     cache: Cache,
     gpus: Arc<gpu::Monitor>,
-    setups: attempt::Setups,
+    environments: attempt::Environments,
     data_sets: attempt::DataSets,
     keepers: keeper::Keepers,
     runtime: tokio::runtime::Handle,
 }
 
 impl Worker {
+    /// Returns the description of this machine for the coordinator.
     fn machine(&self) -> Machine {
         let found = self.gpus.found();
         Machine {
@@ -107,20 +108,21 @@ impl Worker {
     }
 }
 
-/// A home on which nothing runs any more, except the attempts that this worker will finish.
+/// A locked home, on which no process of an earlier worker runs except the attempts that this
+/// worker will finish.
 pub struct TakenOver {
     /// The locked home directory.
     pub home: home::Home,
     keepers: keeper::Keepers,
-    inherited: Vec<attempt::Inherited>,
+    inherited: Vec<attempt::InheritedAttempt>,
 }
 
 /// Takes over from the last worker on `home`. Call it before connecting, which may take longer than units linger.
 pub fn take_over(home: home::Home) -> anyhow::Result<TakenOver> {
-    let inherited = attempt::Inherited::find_all(&home.folder);
+    let inherited = attempt::InheritedAttempt::find_all(&home.folder);
     let adopted = inherited
         .iter()
-        .filter_map(attempt::Inherited::keeper)
+        .filter_map(attempt::InheritedAttempt::keeper)
         .collect();
     let keepers = keeper::Keepers::take_over(&home.folder, adopted)?;
     let slots_in_use: Vec<usize> = inherited.iter().map(|attempt| attempt.slot).collect();
@@ -156,7 +158,7 @@ pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Res
         link: Link::open(bus, &config.name, &config.types, wake.clone()).await?,
         cache: Cache::open(&home.folder, config.cache_bytes)?,
         gpus,
-        setups: Default::default(),
+        environments: Default::default(),
         data_sets: Default::default(),
         runtime: tokio::runtime::Handle::current(),
         keepers,
@@ -167,7 +169,7 @@ pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Res
     let mut term = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut usr2 = signal(SignalKind::user_defined2())?;
-    if let Err(error) = worker.home.announce_that_it_can_restart() {
+    if let Err(error) = worker.home.mark_as_restartable() {
         tracing::warn!("`muster worker --restart` will refuse this worker: {error}");
     }
     let (host, recovered) =

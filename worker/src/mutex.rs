@@ -23,11 +23,11 @@ pub struct KeyedMutex {
 pub struct KeyedMutexGuard<'a>(&'a KeyedMutex, Hash);
 
 impl KeyedMutex {
-    /// Waits for the lock on `key`, unless `gives_up` says so first.
-    pub fn lock(&self, key: Hash, gives_up: impl Fn() -> bool) -> Option<KeyedMutexGuard<'_>> {
+    /// Waits for the lock on `key`, unless `should_stop` says so first.
+    pub fn lock(&self, key: Hash, should_stop: impl Fn() -> bool) -> Option<KeyedMutexGuard<'_>> {
         let mut taken = lock(&self.taken);
         while !taken.insert(key) {
-            if gives_up() {
+            if should_stop() {
                 return None;
             }
             taken = self

@@ -3,13 +3,13 @@
 
 use std::io;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use muster_proto::receipt::Metrics;
 use muster_proto::{limits, log};
 
 use crate::attempt::{add_captured, read_metrics};
-use crate::keeper::{Keeper, KeeperMessage, Keepers, Order, Run, metrics};
+use crate::keeper::{Ended, Keeper, KeeperMessage, Keepers, Order, Run, metrics};
 
 /// The result of a command that [`run`] has run.
 pub struct RunResult {
@@ -38,21 +38,10 @@ pub fn run(
     let scratch = tempfile::tempdir()?;
     let log_folder = scratch.path().join("log");
     let metrics_file = out.join("metrics.json");
-    let written = || {
-        metrics_file
-            .metadata()
-            .and_then(|found| found.modified())
-            .ok()
-    };
-    env.extend(
-        [
-            ("MUSTER_OUT", &*out.to_string_lossy()),
-            ("PWD", &folder.to_string_lossy()),
-            ("PYTHONUNBUFFERED", "1"),
-        ]
-        .map(|(name, value)| (name.to_owned(), value.to_owned())),
-    );
-    let written_before = written();
+    let modified_before = modified(&metrics_file);
+    env.push(("MUSTER_OUT".into(), out.to_string_lossy().into()));
+    env.push(("PWD".into(), folder.to_string_lossy().into()));
+    env.push(("PYTHONUNBUFFERED".into(), "1".into()));
     let run = Run {
         argv: argv.to_vec(),
         folder: folder.to_owned(),
@@ -65,45 +54,59 @@ pub fn run(
         }),
         ..Run::default()
     };
-    let mut keeper = Keepers::new(scratch.path()).spawn()?;
+    let mut ended = run_on_keeper(run, scratch.path(), &mut watch)?;
+    if modified(&metrics_file) > modified_before
+        && let Err(why) = read_metrics(&metrics_file, &mut ended.metrics)
+    {
+        watch(format!("[muster: {why}]\n").as_bytes());
+    }
+    add_captured(&mut ended.metrics, ended.captured);
+    let mut whole_log = Vec::new();
+    log::join(&log_folder, &mut whole_log)?;
+    let was_stopped = ended.stopped.map(|_| "it was stopped".to_owned());
+    Ok(RunResult {
+        exit_code: ended.exit_code,
+        error: ended.not_started.or(ended.fault).or(was_stopped),
+        duration_ms: ended.duration_ms,
+        metrics: ended.metrics,
+        log: whole_log,
+    })
+}
+
+fn modified(file: &Path) -> Option<SystemTime> {
+    file.metadata().ok()?.modified().ok()
+}
+
+/// Starts a keeper for `run`, and passes all of the command's output to `watch`.
+fn run_on_keeper(
+    run: Run,
+    home: &Path,
+    watch: &mut impl FnMut(&[u8]) -> bool,
+) -> io::Result<Box<Ended>> {
+    let log_folder = run.log.clone();
     let mut shown = 0;
-    keeper.set_read_timeout(Duration::from_millis(200))?;
-    Keeper::order(&keeper.socket, &Order::Run(Box::new(run)))?;
-    let mut ended = loop {
-        let message = keeper.next_message()?;
+    let mut read_new_output = || -> io::Result<Vec<u8>> {
         let (offset, bytes) = log::read(&log_folder, shown, usize::MAX)?;
         shown = offset + bytes.len() as u64;
-        if !watch(&bytes) {
+        Ok(bytes)
+    };
+    let mut keeper = Keepers::new(home).spawn()?;
+    keeper.set_read_timeout(Duration::from_millis(200))?;
+    Keeper::order(&keeper.socket, &Order::Run(Box::new(run)))?;
+    let ended = loop {
+        let message = keeper.next_message()?;
+        if !watch(&read_new_output()?) {
             Keeper::order(&keeper.socket, &Order::Stop)?;
         }
         if let Some(KeeperMessage::Ended(ended)) = message {
             break ended;
         }
     };
-    while let Some((offset, bytes)) =
-        Some(log::read(&log_folder, shown, usize::MAX)?).filter(|(_, bytes)| !bytes.is_empty())
-    {
-        shown = offset + bytes.len() as u64;
-        watch(&bytes);
+    loop {
+        let output = read_new_output()?;
+        if output.is_empty() {
+            return Ok(ended);
+        }
+        watch(&output);
     }
-    let unread = (written() > written_before)
-        .then(|| read_metrics(&metrics_file, &mut ended.metrics).err())
-        .flatten();
-    unread
-        .into_iter()
-        .for_each(|why| _ = watch(format!("[muster: {why}]\n").as_bytes()));
-    add_captured(&mut ended.metrics, std::mem::take(&mut ended.captured));
-    let mut whole = Vec::new();
-    log::join(&log_folder, &mut whole)?;
-    let error = ended
-        .not_started
-        .or(ended.fault)
-        .or(ended.stopped.map(|_| "it was stopped".to_owned()));
-    Ok(RunResult {
-        exit_code: ended.exit_code,
-        error,
-        duration_ms: ended.duration_ms,
-        metrics: ended.metrics,
-        log: whole,
-    })
 }

@@ -15,7 +15,7 @@ use muster_proto::{Hash, limits, log, text};
 
 use super::kept::add_links;
 use super::listing::{Listing, is_executable, list};
-use super::workspace::{OUT, SERIES, WORK};
+use super::workspace::{LOG, OUT, SERIES, WORK};
 use super::{Attempt, AttemptError, WorkingCopy};
 use crate::keeper::Ended;
 
@@ -33,17 +33,19 @@ pub struct Source {
 pub type FoundFiles = BTreeMap<InnerPath, Source>;
 
 impl Attempt<'_> {
+    /// Whether the slot's disk has so little room that a failure is put down to that.
     pub(super) fn disk_is_full(&self) -> bool {
         rustix::fs::statvfs(&self.folder)
             .is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 16 * limits::MIB)
     }
 
+    /// Returns the end of the command's log, which has `log_bytes` in all.
     pub(super) fn log_tail(&self, log_bytes: u64) -> Vec<u8> {
         let mut tail = Vec::new();
         let mut offset = log_bytes.saturating_sub(TAIL_BYTES);
-        while let Some((at, part)) = log::read(&self.scratch("log"), offset, TAIL_BYTES as usize)
+        while let Some((at, part)) = log::read(&self.scratch(LOG), offset, TAIL_BYTES as usize)
             .ok()
-            .filter(|it| !it.1.is_empty())
+            .filter(|(_, part)| !part.is_empty())
         {
             offset = at + part.len() as u64;
             tail.extend(part);
@@ -51,6 +53,7 @@ impl Attempt<'_> {
         tail
     }
 
+    /// Adds the log in `folder` to the receipt's blobs, if there is one.
     pub(super) fn store_log(&mut self, folder: &Path) -> io::Result<Option<Log>> {
         if !folder.exists() {
             return Ok(None);
@@ -61,13 +64,14 @@ impl Attempt<'_> {
         Ok(Some(Log { sha256, size, cut }))
     }
 
+    /// Puts into the receipt the log, the metrics, and the files that its outcome calls for.
     pub(super) fn collect(
         &mut self,
         ended: &mut Ended,
         copy: &WorkingCopy,
     ) -> Result<(), AttemptError> {
         if ended.log_bytes > 0 {
-            self.receipt.log = self.store_log(&self.scratch("log"))?;
+            self.receipt.log = self.store_log(&self.scratch(LOG))?;
         }
         if ended.has_series {
             self.receipt.series = Some(self.blobs.add_file(&self.scratch(SERIES))?.0);
@@ -133,7 +137,9 @@ impl Attempt<'_> {
                     .receipt
                     .warnings
                     .push(format!("{} is taken from $MUSTER_OUT only", taken.key())),
-                Entry::Vacant(free) => _ = free.insert(source),
+                Entry::Vacant(free) => {
+                    free.insert(source);
+                }
             }
         }
         self.receipt.warnings.truncate(10);
@@ -143,20 +149,8 @@ impl Attempt<'_> {
                 "only regular files with UTF-8 names are artifacts, so not {names}"
             ));
         }
-        for pattern in self
-            .grant
-            .spec
-            .outputs
-            .iter()
-            .filter(|_| self.receipt.outcome == Outcome::Succeeded)
-        {
-            let one = globs(std::slice::from_ref(pattern), &self.grant.params)
-                .map_err(AttemptError::Unit)?;
-            if !found.keys().any(|name| one.is_match(name)) {
-                self.receipt
-                    .warnings
-                    .push(format!("`{pattern}` in `outputs` matched no file"));
-            }
+        if self.receipt.outcome == Outcome::Succeeded {
+            self.warn_of_unmatched_outputs(&found)?;
         }
         if found.len() > limits::FILES {
             let message = format!(
@@ -169,6 +163,19 @@ impl Attempt<'_> {
         Ok(found)
     }
 
+    fn warn_of_unmatched_outputs(&mut self, found: &FoundFiles) -> Result<(), AttemptError> {
+        for pattern in &self.grant.spec.outputs {
+            let glob = globs(std::slice::from_ref(pattern), &self.grant.params)
+                .map_err(AttemptError::Unit)?;
+            if !found.keys().any(|name| glob.is_match(name)) {
+                self.receipt
+                    .warnings
+                    .push(format!("`{pattern}` in `outputs` matched no file"));
+            }
+        }
+        Ok(())
+    }
+
     /// The files of the working folder that `outputs`, `bulky` and, at the end, `checkpoint` name.
     fn find_named(
         &mut self,
@@ -177,24 +184,20 @@ impl Attempt<'_> {
     ) -> Result<FoundFiles, AttemptError> {
         let spec = &self.grant.spec;
         let patterns = [&spec.outputs[..], &spec.bulky[..]].concat();
-        let wants_the_rest = self.grant.keep_bytes.is_some() || spec.no_outputs;
-        if patterns.is_empty() && spec.checkpoint.is_none() && wants_the_rest {
+        // Other files are either kept by default or unwanted, so none is listed as uncollected.
+        let is_rest_accounted_for = self.grant.keep_bytes.is_some() || spec.no_outputs;
+        if patterns.is_empty() && spec.checkpoint.is_none() && is_rest_accounted_for {
             return Ok(FoundFiles::new());
         }
         let work = self.folder.join(WORK);
-        let left = list(&work)?;
+        let listing = list(&work)?;
         let named = globs(&patterns, &self.grant.params).map_err(AttemptError::Unit)?;
-        let is_in_checkpoint = |name: &InnerPath| {
-            self.checkpoint
-                .named
-                .as_ref()
-                .is_some_and(|folder| name.parents().any(|it| it == folder.as_str()))
-        };
+        let is_in_checkpoint = |name: &InnerPath| self.checkpoint.contains(name);
         let submitted: HashSet<&InnerPath> =
             self.snapshot.files.iter().map(|file| &file.path).collect();
         let mut found = FoundFiles::new();
         let mut uncollected = Vec::new();
-        for (name, metadata) in left.files {
+        for (name, metadata) in listing.files {
             if named.is_match(&name) || (is_last_attempt && is_in_checkpoint(&name)) {
                 found.insert(
                     name.clone(),
@@ -203,7 +206,7 @@ impl Attempt<'_> {
                         metadata,
                     },
                 );
-            } else if !(wants_the_rest
+            } else if !(is_rest_accounted_for
                 || submitted.contains(&name)
                 || is_in_checkpoint(&name)
                 || is_tool_output(name.as_str()))
@@ -211,7 +214,7 @@ impl Attempt<'_> {
                 uncollected.push(name.to_string());
             }
         }
-        let links = || left.links.iter().map(|(name, _)| name);
+        let links = || listing.links.iter().map(|(name, _)| name);
         add_links(
             &mut found,
             &work,
@@ -220,12 +223,13 @@ impl Attempt<'_> {
         let others = links()
             .filter(|name| !found.contains_key(name))
             .map(InnerPath::to_string)
-            .chain(left.others);
+            .chain(listing.others);
         skipped.extend(others.filter(|name| named.is_match(name)));
-        if self.receipt.outcome == Outcome::Succeeded && !found.keys().any(is_in_checkpoint) {
-            self.receipt
-                .warnings
-                .extend(self.checkpoint.warning_of_nothing_saved());
+        if self.receipt.outcome == Outcome::Succeeded
+            && !found.keys().any(is_in_checkpoint)
+            && let Some(warning) = self.checkpoint.warning_of_nothing_saved()
+        {
+            self.receipt.warnings.push(warning);
         }
         self.receipt.uncollected = uncollected.into_iter().take(10).collect();
         Ok(found)
@@ -237,8 +241,8 @@ impl Attempt<'_> {
         found: FoundFiles,
     ) -> Result<FoundFiles, AttemptError> {
         let secrets = &self.task.secrets;
-        let mut fit = FoundFiles::new();
-        let mut masked = Vec::new();
+        let mut masked_files = FoundFiles::new();
+        let mut changed_names = Vec::new();
         for (path, source) in found {
             if source.metadata.permissions().mode() & 0o400 == 0 {
                 fs::set_permissions(&source.place, fs::Permissions::from_mode(0o600))?;
@@ -248,21 +252,21 @@ impl Attempt<'_> {
                 .parse()
                 .map_err(AttemptError::Unit)?;
             if secrets.mask_file(&source.place)? || name != path {
-                masked.push(name.to_string());
+                changed_names.push(name.to_string());
             }
-            if fit.insert(name, source).is_some() {
+            if masked_files.insert(name, source).is_some() {
                 return Err(AttemptError::Unit(
                     "the names of two artifacts differ only in a secret".to_owned(),
                 ));
             }
         }
-        if !masked.is_empty() {
+        if !changed_names.is_empty() {
             self.receipt.warnings.push(format!(
                 "a secret was overwritten with `*` in {}",
-                text::some_of(&masked, 3)
+                text::some_of(&changed_names, 3)
             ));
         }
-        Ok(fit)
+        Ok(masked_files)
     }
 
     fn store_artifacts(&mut self, found: FoundFiles) -> Result<(), AttemptError> {
@@ -288,11 +292,14 @@ impl Attempt<'_> {
         for (path, Source { place, metadata }) in found {
             let (sha256, size, bulky) = match stored.get(&place) {
                 Some(&known) => known,
-                None if is_bulky(&path) => self
-                    .blobs
-                    .add_bulky(&self.worker, &place)
-                    .map(|it| (it.0, it.1, true))?,
-                None => self.blobs.add_file(&place).map(|it| (it.0, it.1, false))?,
+                None if is_bulky(&path) => {
+                    let (sha256, size) = self.blobs.add_bulky(&self.worker, &place)?;
+                    (sha256, size, true)
+                }
+                None => {
+                    let (sha256, size) = self.blobs.add_file(&place)?;
+                    (sha256, size, false)
+                }
             };
             stored.insert(place, (sha256, size, bulky));
             tree.files.push(File {
@@ -303,7 +310,7 @@ impl Attempt<'_> {
                 bulky,
             });
         }
-        self.blobs.settle_bulky(&self.worker)?;
+        self.blobs.commit_bulky(&self.worker)?;
         tree.check()
             .map_err(|why| AttemptError::Unit(format!("its artifacts clash: {why}")))?;
         Ok(tree)

@@ -18,13 +18,14 @@ use crate::mutex::lock;
 
 /// How long a fingerprint is cached, as a multiple of the time that it took to compute. So a large
 /// data set is not listed for every attempt, while a small one is always current.
-const KEPT_FOR: u32 = 20;
+const CACHE_TIME_FACTOR: u32 = 20;
 
 /// A cache of each data set's fingerprint, with the time at which the entry expires.
 #[derive(Default)]
 pub struct DataSets(Mutex<HashMap<String, (Hash, Instant)>>);
 
 impl Attempt<'_> {
+    /// Links the data sets that the unit names into `$MUSTER_DATA`, and records their fingerprints.
     pub(super) fn link_data(&mut self) -> Result<(), AttemptError> {
         for name in &self.grant.spec.ask.data {
             let unusable = |why: String| {
@@ -43,7 +44,10 @@ impl Attempt<'_> {
             if known.get(name).is_none_or(|(_, until)| *until <= started) {
                 let hash = fingerprint(path)
                     .map_err(|error| unusable(format!("{}: {error}", path.display())))?;
-                known.insert(name.clone(), (hash, started + started.elapsed() * KEPT_FOR));
+                known.insert(
+                    name.clone(),
+                    (hash, started + started.elapsed() * CACHE_TIME_FACTOR),
+                );
             }
             self.receipt.data.insert(name.clone(), known[name].0);
         }
@@ -69,16 +73,12 @@ fn fingerprint(root: &Path) -> io::Result<Hash> {
             )?;
             write!(hashing, "\0{}\0", found.len())?;
         } else if entered.insert((found.dev(), found.ino())) {
-            // Such as `lost+found`, which no unit can read either.
-            let entries = fs::read_dir(&path)
-                .map(Some)
-                .or_else(|error| if path == root { Err(error) } else { Ok(None) })?;
-            let mut entries: Vec<PathBuf> = entries
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path())
-                .collect();
+            let mut entries: Vec<PathBuf> = match fs::read_dir(&path) {
+                Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
+                Err(error) if path == root => return Err(error),
+                // Such as `lost+found`, which no unit can read either.
+                Err(_) => continue,
+            };
             entries.sort_by(|a, b| b.cmp(a));
             pending.extend(entries);
         }

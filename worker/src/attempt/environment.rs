@@ -6,15 +6,17 @@ use muster_proto::files::to_json;
 use muster_proto::limits;
 use muster_proto::plan::{is_pool_variable, shell, template};
 
-use super::workspace::{IN, OUT, WORK};
+use super::workspace::{IN, LOG, OUT, WORK};
 use super::{Attempt, AttemptError};
 use crate::keeper::Run;
 
-pub fn text(path: &Path) -> String {
+/// Returns a path as the value of a variable or an argument.
+pub fn path_text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }
 
 impl Run {
+    /// Sets an environment variable for the command.
     pub(super) fn set(&mut self, name: &str, value: impl ToString) {
         self.env.push((name.to_owned(), value.to_string()));
     }
@@ -32,26 +34,28 @@ impl Run {
             .or_else(inherited)
     }
 
+    /// Sets an environment variable, unless the command would have it already.
     pub(super) fn set_default(&mut self, name: &str, value: impl ToString) {
         if self.get(name).is_none() {
             self.set(name, value);
         }
     }
 
+    /// Puts `folder` first in a search path such as `PATH`.
     pub(super) fn prepend(&mut self, name: &str, folder: &Path) {
         let rest = self
             .get(name)
             .filter(|rest| !rest.is_empty())
             .map_or(String::new(), |rest| format!(":{rest}"));
-        self.set(name, text(folder) + &rest);
+        self.set(name, path_text(folder) + &rest);
     }
 
     /// Points the shell, pip and uv at an environment.
-    pub(super) fn enter(&mut self, env: &Path) {
+    pub(super) fn use_environment(&mut self, env: &Path) {
         self.set_default("PATH", "/usr/local/bin:/usr/bin:/bin");
         self.prepend("PATH", &env.join("bin"));
         for name in ["MUSTER_ENV", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"] {
-            self.set(name, text(env));
+            self.set(name, path_text(env));
         }
     }
 }
@@ -64,18 +68,19 @@ impl Attempt<'_> {
             shell: self.task.shell.clone(),
             grace_ms: self.task.control.grace().as_millis() as u64,
             log: self.scratch(log),
-            env: vec![self.worker.keepers.mark()],
-            withheld: self.task.secrets.withheld.clone(),
+            env: vec![self.worker.keepers.home_variable()],
+            hidden_variables: self.task.secrets.hidden_variables.clone(),
             secrets: self.task.secrets.values.clone(),
             ..Run::default()
         };
-        run.set("PWD", text(folder));
+        run.set("PWD", path_text(folder));
         run.set("MUSTER_WORKER", &self.worker.config.name);
         // Without it Python holds its output back, and logs and metrics come only at the end.
         run.set_default("PYTHONUNBUFFERED", 1);
         run
     }
 
+    /// Returns the unit's command with all its settings. `env_folder` is what `setup` has built.
     pub(super) fn command(
         &mut self,
         env_folder: Option<&Path>,
@@ -83,26 +88,46 @@ impl Attempt<'_> {
     ) -> Result<Run, AttemptError> {
         let grant = self.grant;
         let spec = &self.grant.spec;
-        let mut run = self.base_run(&self.folder.join(WORK), "log");
+        let mut run = self.base_run(&self.folder.join(WORK), LOG);
         // Numerical libraries start a thread for every core, however many units share the machine.
         run.set_default("OMP_NUM_THREADS", spec.ask.cpus);
         for (name, value) in &spec.env {
             run.set(name, template::fill(value, &grant.params, str::to_owned));
         }
         if let Some(env) = env_folder {
-            run.enter(env);
+            run.use_environment(env);
             run.set(
                 "MUSTER_SETUP_CODE",
-                text(&env.with_file_name(super::setup::CODE)),
+                path_text(&env.with_file_name(super::setup::CODE)),
             );
             // Units share the environment, so `uv run` must not change it.
             run.set_default("UV_NO_SYNC", 1);
         }
         self.describe_attempt(&mut run, port);
-        let rendered = template::render(&spec.run, &grant.params).map_err(AttemptError::Unit)?;
+        self.set_command_line(&mut run)?;
+        self.prepare_python(&mut run);
+        if let Some(activate) = grant
+            .setup
+            .as_ref()
+            .and_then(|setup| setup.activate.as_ref())
+        {
+            run.argv.splice(..0, activation(activate));
+        }
+        run.timeout_ms = spec.timeout_ms;
+        run.memory_mib = Some(spec.ask.memory_mib).filter(|&limit| limit > 0);
+        self.prepare_metrics(&mut run);
+        self.give_temporary_folder(&mut run);
+        Ok(run)
+    }
+
+    /// Fills in the unit's parameters, and puts the resulting command into `run` and the receipt.
+    fn set_command_line(&mut self, run: &mut Run) -> Result<(), AttemptError> {
+        let spec = &self.grant.spec;
+        let rendered =
+            template::render(&spec.run, &self.grant.params).map_err(AttemptError::Unit)?;
         run.env.extend(rendered.env);
         run.argv = match &spec.wandb {
-            Some(launch) => self.launch_as_agent(launch, &rendered.argv, &mut run)?,
+            Some(launch) => self.launch_as_agent(launch, &rendered.argv, run)?,
             None => rendered.argv,
         };
         if spec.strict {
@@ -119,21 +144,10 @@ impl Attempt<'_> {
             self.receipt.command = role.shown_command();
             run.argv = self.launch_role(role)?;
         }
-        self.prepare_python(&mut run);
-        if let Some(activate) = grant
-            .setup
-            .as_ref()
-            .and_then(|setup| setup.activate.as_ref())
-        {
-            run.argv.splice(..0, activation(activate));
-        }
-        run.timeout_ms = spec.timeout_ms;
-        run.memory_mib = Some(spec.ask.memory_mib).filter(|&limit| limit > 0);
-        self.prepare_metrics(&mut run);
-        self.give_temporary_folder(&mut run);
-        Ok(run)
+        Ok(())
     }
 
+    /// Sets the `MUSTER_` variables that tell the command of its attempt and its folders.
     fn describe_attempt(&self, run: &mut Run, port: u16) {
         let grant = self.grant;
         run.set("MUSTER_JOB", grant.job);
@@ -150,17 +164,17 @@ impl Attempt<'_> {
                 trace.traceparent(trace.child(attempt, "execute")),
             );
         }
-        run.set("MUSTER_OUT", text(&self.folder.join(OUT)));
-        run.set("MUSTER_IN", text(&self.folder.join(IN)));
-        run.set("MUSTER_CHECKPOINT", text(&self.checkpoint.folder));
+        run.set("MUSTER_OUT", path_text(&self.folder.join(OUT)));
+        run.set("MUSTER_IN", path_text(&self.folder.join(IN)));
+        run.set("MUSTER_CHECKPOINT", path_text(&self.checkpoint.folder));
         if grant.checkpoint.is_some() {
             run.set("MUSTER_RESUMED", 1);
         }
         if grant.has_inputs {
-            run.set("MUSTER_INPUTS", text(&self.scratch("inputs.json")));
+            run.set("MUSTER_INPUTS", path_text(&self.scratch("inputs.json")));
         }
         if !grant.spec.ask.data.is_empty() {
-            run.set("MUSTER_DATA", text(&self.scratch("data")));
+            run.set("MUSTER_DATA", path_text(&self.scratch("data")));
         }
         self.describe_gpus(run, port);
     }

@@ -47,10 +47,13 @@ impl Attempt<'_> {
         let has_failed = ended
             .as_ref()
             .is_ok_and(|ended| ended.exit_code != Some(0) && !was_told_to_stop(ended));
-        let (gpus, problem) = self.worker.gpus.end(self.grant, has_failed);
-        self.receipt.gpus = gpus;
+        let summary = self.worker.gpus.end(self.grant, has_failed);
+        self.receipt.gpus = self.worker.gpus.for_receipt(self.grant, &summary.measured);
         let mut ended = ended?;
-        if let Some(message) = problem.filter(|_| has_failed && ended.fault.is_none()) {
+        if let Some(message) = summary.problem
+            && has_failed
+            && ended.fault.is_none()
+        {
             ended.fault = Some(message.clone());
             self.receipt.gpu_error = Some(GpuError {
                 message,

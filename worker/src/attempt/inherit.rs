@@ -17,9 +17,9 @@ use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::wire::Grant;
 use serde::{Deserialize, Serialize};
 
-use super::workspace::{SCRATCH, SERIES};
+use super::workspace::{LOG, SCRATCH, SERIES};
 use super::{Attempt, AttemptError, now};
-use crate::keeper::handover::{self, Handover};
+use crate::keeper::handover::{self, Handover, Record};
 use crate::keeper::metrics::Settings;
 use crate::keeper::{Ended, Keeper, Run, StopCause};
 use crate::link::Transfer;
@@ -43,7 +43,8 @@ struct AttemptRecord<G, R> {
 }
 
 /// An attempt that an earlier worker left in a slot.
-pub struct Inherited {
+pub struct InheritedAttempt {
+    /// The number of the slot.
     pub slot: usize,
     pub grant: Grant,
     receipt: Receipt,
@@ -59,26 +60,42 @@ enum State {
     Unknown,
 }
 
+impl State {
+    fn find(scratch: &Path, record: &Record) -> State {
+        if record.boot.is_none() || record.boot != os::boot_id() {
+            return State::Unknown;
+        }
+        // A keeper writes the ending before it exits, so this order misses neither.
+        if let Some(keeper) = Keeper::adopt(scratch, record.keeper) {
+            return State::Running(keeper);
+        }
+        match handover::read_ending(scratch) {
+            Some(ended) => State::Ended(Box::new(ended)),
+            None => State::Unknown,
+        }
+    }
+}
+
 /// Whether an earlier worker has left an attempt in this slot.
 pub fn has_unfinished_attempt(slot: &Path) -> bool {
     handover::read_record(&slot.join(SCRATCH)).is_some()
 }
 
-impl Inherited {
+impl InheritedAttempt {
     /// Finds the attempts in the slots of `home`, and connects to those keepers that still run.
-    pub fn find_all(home: &Path) -> Vec<Inherited> {
+    pub fn find_all(home: &Path) -> Vec<InheritedAttempt> {
         let slots = fs::read_dir(home.join("slots"))
             .into_iter()
             .flatten()
             .flatten();
         slots
             .filter_map(|entry| {
-                Inherited::find(entry.file_name().to_str()?.parse().ok()?, &entry.path())
+                InheritedAttempt::find(entry.file_name().to_str()?.parse().ok()?, &entry.path())
             })
             .collect()
     }
 
-    fn find(slot: usize, folder: &Path) -> Option<Inherited> {
+    fn find(slot: usize, folder: &Path) -> Option<InheritedAttempt> {
         let scratch = folder.join(SCRATCH);
         let record = handover::read_record(&scratch)?;
         let AttemptRecord {
@@ -86,15 +103,9 @@ impl Inherited {
             receipt,
             blobs,
         } = serde_json::from_str(&record.attempt).ok()?;
-        let is_of_this_boot = record.boot.is_some() && record.boot == os::boot_id();
-        // A keeper writes the ending before it exits, so this order misses neither.
-        let running = || Keeper::adopt(&scratch, record.keeper).map(State::Running);
-        let ended = || handover::read_ending(&scratch).map(|ended| State::Ended(Box::new(ended)));
-        let state = is_of_this_boot
-            .then(|| running().or_else(ended))
-            .flatten()
-            .unwrap_or(State::Unknown);
-        Some(Inherited {
+
+        let state = State::find(&scratch, &record);
+        Some(InheritedAttempt {
             slot,
             grant,
             receipt,
@@ -144,7 +155,7 @@ impl Attempt<'_> {
         let begun = AttemptRecord {
             grant: self.grant,
             receipt: &self.receipt,
-            blobs: self.blobs.describe(),
+            blobs: self.blobs.to_saved(),
         };
         Some(Handover {
             folder: self.folder.join(SCRATCH),
@@ -157,7 +168,7 @@ impl Attempt<'_> {
     pub(super) fn finish_inherited(
         &mut self,
         slot: &mut Slot,
-        inherited: Inherited,
+        inherited: InheritedAttempt,
     ) -> Result<(), AttemptError> {
         // Requests for a review must have rising numbers, and the earlier worker has used fewer than these.
         self.reviews
@@ -167,21 +178,7 @@ impl Attempt<'_> {
         let restored = self.restore_state(inherited.blobs);
         let has_died = matches!(inherited.state, State::Unknown);
         let ended = match inherited.state {
-            State::Running(keeper) => {
-                slot.adopt(keeper)?;
-                let metrics = Some(Settings {
-                    series: self.scratch(SERIES),
-                    ..Settings::default()
-                });
-                self.run_on_gpus(
-                    slot,
-                    Run {
-                        log: self.scratch("log"),
-                        metrics,
-                        ..Run::default()
-                    },
-                )?
-            }
+            State::Running(keeper) => self.wait_for_adopted(slot, keeper)?,
             State::Ended(ended) => *ended,
             State::Unknown => Ended {
                 stopped: Some(StopCause::Abandoned),
@@ -200,11 +197,27 @@ impl Attempt<'_> {
         }
     }
 
+    /// Sees the command that an earlier worker's keeper runs to its end.
+    fn wait_for_adopted(&mut self, slot: &mut Slot, keeper: Keeper) -> Result<Ended, AttemptError> {
+        slot.adopt(keeper)?;
+        // The keeper has the command already. This only tells the helper threads where its output is.
+        let run = Run {
+            log: self.scratch(LOG),
+            metrics: Some(Settings {
+                series: self.scratch(SERIES),
+                ..Settings::default()
+            }),
+            ..Run::default()
+        };
+        self.run_on_gpus(slot, run)
+    }
+
+    /// Works out again what the earlier worker knew of the attempt when it started the command.
     fn restore_state(&mut self, blobs: SavedBlobBatch) -> Result<(), AttemptError> {
         self.blobs.restore(blobs)?;
         let transfer = Transfer {
             worker: &self.worker,
-            gives_up: &|| self.task.control.is_lost(),
+            should_stop: &|| self.task.control.is_lost(),
         };
         if let Some(snapshot) = self.grant.snapshot {
             self.snapshot = self.worker.cache.tree(&transfer, snapshot)?;
@@ -236,7 +249,7 @@ impl Attempt<'_> {
 
     /// When the command last printed, in milliseconds since 1970.
     fn last_output_ms(&self) -> i64 {
-        let parts = fs::read_dir(self.scratch("log"))
+        let parts = fs::read_dir(self.scratch(LOG))
             .into_iter()
             .flatten()
             .flatten();

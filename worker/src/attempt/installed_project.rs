@@ -23,11 +23,13 @@ const PATH_FILE: &str = "zz_muster.pth";
 pub fn detach(env: &Path, code: &Path, snapshot: &Tree) -> io::Result<()> {
     for site_packages in entries(&env.join("lib"))
         .map(|python| python.join("site-packages"))
-        .filter(|it| it.is_dir())
+        .filter(|folder| folder.is_dir())
     {
         let mut roots = BTreeSet::new();
-        for metadata in entries(&site_packages).filter(|it| is_plain_install_from(code, it)) {
-            roots.extend(make_editable(&site_packages, &metadata, code, snapshot)?);
+        for metadata in entries(&site_packages).filter(|entry| is_plain_install_from(code, entry)) {
+            if let Some(root) = make_editable(&site_packages, &metadata, code, snapshot)? {
+                roots.insert(root);
+            }
         }
         let lines: String = roots
             .iter()
@@ -39,10 +41,9 @@ pub fn detach(env: &Path, code: &Path, snapshot: &Tree) -> io::Result<()> {
         )?;
     }
     // `setup` may have removed a file, or put a folder in its place.
-    snapshot
-        .files
-        .iter()
-        .for_each(|file| _ = fs::remove_file(code.join(&file.path)));
+    for file in &snapshot.files {
+        fs::remove_file(code.join(&file.path)).ok();
+    }
     Ok(())
 }
 
@@ -75,28 +76,13 @@ fn make_editable(
     code: &Path,
     snapshot: &Tree,
 ) -> io::Result<Option<PathBuf>> {
-    let record = fs::read(metadata.join("RECORD"))?;
-    let rows = csv::ReaderBuilder::new()
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(&record[..])
-        .into_records();
-    let is_package_file = |path: &String| {
-        !path.starts_with(['.', '/']) && !path.contains(".dist-info/") && !path.ends_with(".pyc")
-    };
-    let installed: Vec<String> = rows
-        .flatten()
-        .filter_map(|row| row.get(0).map(str::to_owned))
-        .filter(is_package_file)
-        .collect();
+    let installed = installed_files(metadata)?;
 
     let mut by_content = HashMap::<Hash, Vec<&str>>::new();
-    snapshot.files.iter().for_each(|file| {
-        by_content
-            .entry(file.sha256)
-            .or_default()
-            .push(file.path.as_str())
-    });
+    for file in &snapshot.files {
+        let paths = by_content.entry(file.sha256).or_default();
+        paths.push(file.path.as_str());
+    }
     // For an installed file that is a copy: what stands before its path in the snapshot, such as `src/`.
     let prefix_of = |path: &String| {
         let (hash, _) = fs::File::open(site_packages.join(path))
@@ -130,4 +116,23 @@ fn make_editable(
         }
     }
     Ok(Some(root))
+}
+
+/// Returns the files of a package, as the `RECORD` in its .dist-info folder lists them.
+fn installed_files(metadata: &Path) -> io::Result<Vec<String>> {
+    let record = fs::read(metadata.join("RECORD"))?;
+    let rows = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(&record[..])
+        .into_records();
+    let is_package_file = |path: &String| {
+        !path.starts_with(['.', '/']) && !path.contains(".dist-info/") && !path.ends_with(".pyc")
+    };
+    let installed: Vec<String> = rows
+        .flatten()
+        .filter_map(|row| row.get(0).map(str::to_owned))
+        .filter(is_package_file)
+        .collect();
+    Ok(installed)
 }

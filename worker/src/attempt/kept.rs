@@ -63,15 +63,15 @@ impl Attempt<'_> {
             .filter(|(path, _)| self.snapshot.links.iter().all(|link| link.path != *path));
         add_links(&mut found, &work, new_links.map(|(path, _)| path));
 
-        let mut warnings = Vec::new();
         if !credentials.is_empty() {
             let names = text::some_of(&credentials, NAMES_SHOWN);
-            warnings.push(format!(
+            self.receipt.warnings.push(format!(
                 "not kept, since it looks like credentials: {names}; `outputs` can still name it"
             ));
         }
-        warnings.extend(remove_artifact_clashes(&mut found, artifacts));
-        self.receipt.warnings.extend(warnings);
+        if let Some(warning) = remove_artifact_clashes(&mut found, artifacts) {
+            self.receipt.warnings.push(warning);
+        }
         Ok(found)
     }
 
@@ -91,25 +91,22 @@ impl Attempt<'_> {
             ));
             found.truncate(limits::FILES);
         }
-        let mut stays_here = HashSet::new();
+        let mut left_on_worker = HashSet::new();
         for (path, source) in &found {
             match upload_bytes.checked_sub(source.metadata.len()) {
                 Some(left) => upload_bytes = left,
-                None => _ = stays_here.insert(path.clone()),
+                None => {
+                    left_on_worker.insert(path.clone());
+                }
             }
         }
         // The pool gets a saved checkpoint whole, so no second copy of its large files is made here.
-        if let Some(folder) = self
-            .checkpoint
-            .named
-            .as_ref()
-            .filter(|_| self.receipt.checkpoint.is_some())
-        {
+        if self.receipt.checkpoint.is_some() {
             found.retain(|(path, _)| {
-                !stays_here.contains(path) || !path.parents().any(|it| it == folder.as_str())
+                !left_on_worker.contains(path) || !self.checkpoint.contains(path)
             });
         }
-        let tree = self.store(found, |path| stays_here.contains(path))?;
+        let tree = self.store(found, |path| left_on_worker.contains(path))?;
         let largest = largest_entries(&tree);
         Ok(Kept {
             files: self.blobs.add_list(tree)?,
@@ -166,14 +163,14 @@ fn remove_artifact_clashes(found: &mut FoundFiles, artifacts: &FoundFiles) -> Op
 /// model does not leave its configuration on the worker too.
 fn in_upload_order(found: FoundFiles) -> Vec<(InnerPath, Source)> {
     let folder_of = |path: &InnerPath| path.parents().last().unwrap_or_default().to_owned();
-    let mut populations = HashMap::<String, usize>::new();
-    found
-        .keys()
-        .for_each(|path| *populations.entry(folder_of(path)).or_default() += 1);
+    let mut file_counts = HashMap::<String, usize>::new();
+    for path in found.keys() {
+        *file_counts.entry(folder_of(path)).or_default() += 1;
+    }
     let mut files: Vec<_> = found.into_iter().collect();
     files.sort_by_cached_key(|(path, source)| {
         (
-            populations[&folder_of(path)].max(CROWDED),
+            file_counts[&folder_of(path)].max(CROWDED),
             source.metadata.len(),
         )
     });

@@ -18,6 +18,7 @@ pub struct Listing {
     pub others: Vec<String>,
 }
 
+/// Lists everything below `root`.
 pub fn list(root: &Path) -> io::Result<Listing> {
     list_without(root, |_| false)
 }
@@ -61,6 +62,7 @@ pub fn list_without(root: &Path, is_skipped: impl Fn(&Path) -> bool) -> io::Resu
     Ok(listing)
 }
 
+/// Whether the owner may execute the file.
 pub fn is_executable(found: &Metadata) -> bool {
     found.permissions().mode() & 0o100 != 0
 }

@@ -9,7 +9,7 @@ use muster_proto::plan::document::{self, Value};
 use muster_proto::receipt::{Metric, Metrics};
 use muster_proto::role::last_object;
 
-use super::environment::text;
+use super::environment::path_text;
 use super::workspace::{CHECKPOINT, OUT, SERIES, WORK};
 use super::{Attempt, AttemptError};
 use crate::keeper::metrics::{Capture, EarlierSeries, Settings, is_event_file, is_metric_name};
@@ -56,7 +56,7 @@ impl Attempt<'_> {
         // What an agent's own programs log is no result of its unit.
         let capture = (spec.capture && spec.role.is_none()).then(|| self.capture());
         if let Some(capture) = &capture {
-            run.set("MUSTER_METRICS_PIPE", text(&capture.pipe));
+            run.set("MUSTER_METRICS_PIPE", path_text(&capture.pipe));
         }
         run.metrics = Some(Settings {
             series: self.scratch(SERIES),
@@ -96,30 +96,29 @@ impl Attempt<'_> {
         }
     }
 
+    /// Returns the field `score`, or else `name`, of the last JSON object in the log.
+    fn read_score(&self, name: &str, log_bytes: u64) -> Option<f64> {
+        let mut tail = String::from_utf8_lossy(&self.log_tail(log_bytes)).into_owned();
+        // Python writes these, and JSON has none of them.
+        for word in ["NaN", "-Infinity", "Infinity"] {
+            tail = tail.replace(word, "null");
+        }
+        let object = last_object(tail.as_bytes())?;
+        object.get("score").or(object.get(name))?.as_f64()
+    }
+
     /// Adds, to what the command printed, its `metrics.json`, its score, and last what was captured.
     pub(super) fn complete_metrics(&mut self, ended: &mut Ended, metrics_file: Option<&Path>) {
-        if let Some(path) = metrics_file {
-            self.receipt
-                .warnings
-                .extend(read_metrics(path, &mut self.receipt.metrics).err());
-        }
-        if let Some(name) = self
-            .grant
-            .spec
-            .score_as
-            .as_ref()
-            .filter(|name| !self.receipt.metrics.contains_key(*name))
+        if let Some(path) = metrics_file
+            && let Err(warning) = read_metrics(path, &mut self.receipt.metrics)
         {
-            // Python writes these, and JSON has none of them.
-            let tail = String::from_utf8_lossy(&self.log_tail(ended.log_bytes)).into_owned();
-            let tail = ["NaN", "-Infinity", "Infinity"]
-                .iter()
-                .fold(tail, |tail, it| tail.replace(it, "null"));
-            let score = last_object(tail.as_bytes())
-                .and_then(|said| said.get("score").or(said.get(name))?.as_f64());
-            self.receipt
-                .metrics
-                .extend(score.map(|score| (name.clone(), Metric(score))));
+            self.receipt.warnings.push(warning);
+        }
+        if let Some(name) = &self.grant.spec.score_as
+            && !self.receipt.metrics.contains_key(name)
+            && let Some(score) = self.read_score(name, ended.log_bytes)
+        {
+            self.receipt.metrics.insert(name.clone(), Metric(score));
         }
         self.receipt.captured = add_captured(
             &mut self.receipt.metrics,
@@ -140,16 +139,8 @@ pub fn add_captured(metrics: &mut Metrics, mut captured: Metrics) -> Vec<String>
 /// Adds the numbers in `metrics.json`, nested ones under dotted names. It is read as a plan is,
 /// because Python writes `NaN`, which JSON does not have.
 pub fn read_metrics(path: &Path, metrics: &mut Metrics) -> Result<(), String> {
-    let bytes = path
-        .metadata()
-        .is_ok_and(|it| it.len() <= METRICS_FILE_BYTES)
-        .then(|| fs::read(path).ok())
-        .flatten();
-    let root = bytes
-        .and_then(|bytes| document::parse(&bytes, false).ok())
-        .filter(|root| root.fields().is_ok());
-    let root =
-        root.ok_or("metrics.json was not read: it must be one JSON object of up to 1 MiB")?;
+    let root = read_object(path)
+        .ok_or("metrics.json was not read: it must be one JSON object of up to 1 MiB")?;
     let mut pending = vec![(String::new(), &root)];
     while let Some((name, node)) = pending.pop() {
         match &node.value {
@@ -166,10 +157,20 @@ pub fn read_metrics(path: &Path, metrics: &mut Metrics) -> Result<(), String> {
                 text,
                 quoted: false,
             } if is_metric_name(&name) && metrics.len() < limits::METRICS => {
-                metrics.extend(text.parse().ok().map(|value| (name, Metric(value))));
+                if let Ok(value) = text.parse() {
+                    metrics.insert(name, Metric(value));
+                }
             }
             _ => {}
         }
     }
     Ok(())
+}
+
+fn read_object(path: &Path) -> Option<document::Node> {
+    if path.metadata().ok()?.len() > METRICS_FILE_BYTES {
+        return None;
+    }
+    let root = document::parse(&fs::read(path).ok()?, false).ok()?;
+    root.fields().is_ok().then_some(root)
 }

@@ -1,15 +1,29 @@
 //! Runs one attempt: prepares its folders, runs its command, collects its files, and uploads them.
+//!
+//! Each phase adds methods to [`Attempt`], in files of its own:
+//!
+//! | Phase | Files |
+//! |---|---|
+//! | prepare the folders | `workspace`, `working_copy`, `data`, `checkpoint` |
+//! | build the `setup` environment | `setup`, `installed_project` |
+//! | build the command | `environment`, `python`, `temporary`, `metrics`, `role`, `wandb` |
+//! | run the command | `live`, `live_output`, `gpus`, `review`, `checkpoint/periodic` |
+//! | collect the files | `collect`, `kept`, `listing` |
+//!
+//! `inherit` finishes an attempt that an earlier worker began.
 
 mod checkpoint;
 mod collect;
 mod data;
 mod environment;
+mod error;
 mod gpus;
 mod inherit;
 mod installed_project;
 mod kept;
 mod listing;
 mod live;
+mod live_output;
 mod metrics;
 mod python;
 mod review;
@@ -22,77 +36,38 @@ mod wandb;
 mod working_copy;
 mod workspace;
 
-use std::fmt;
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
+use std::time::Duration;
 
 use muster_proto::files::Tree;
 use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::wire::{Grant, Hold, Report, Stop};
-use muster_proto::{Code, Refusal, Timestamp, text};
+use muster_proto::{Timestamp, text};
 
 pub use data::DataSets;
-pub use inherit::{Inherited, has_unfinished_attempt};
+pub use error::AttemptError;
+pub use inherit::{InheritedAttempt, has_unfinished_attempt};
 pub use listing::is_cache_or_environment;
 pub use metrics::{add_captured, read_metrics};
 pub use python::install_python_modules;
-pub use setup::{Setups, remove_old_environments};
+pub use setup::{Environments, remove_old_environments};
 pub use temporary::{LINK as TEMPORARY_LINK, remove_temporary_folder};
 pub use working_copy::WorkingCopy;
 pub use workspace::{WORK, clear};
 
 use crate::Worker;
 use crate::keeper::metrics::EarlierSeries;
-use crate::keeper::{Ended, Run, StopCause, handover};
+use crate::keeper::{Ended, StopCause, handover};
 use crate::slot::{Slot, Task};
-use crate::storage::outbox::{BlobBatch, Finished};
+use crate::storage::outbox::{BlobBatch, FinishedAttempt};
 use crate::storage::pins::Pin;
 use stopwatch::Stopwatch;
 
 /// The duration from which an attempt's receipt is saved to disk even if it has no files. Running a
 /// shorter attempt again costs less than saving each such receipt.
 const WORTH_SAVING_MS: u64 = 100;
-
-/// The reason why an attempt cannot go on.
-#[derive(Debug)]
-pub enum AttemptError {
-    /// The attempt was told to stop, or its lease is lost.
-    Stopped,
-    /// The unit is at fault. This uses up a retry.
-    Unit(String),
-    /// The worker's machine is at fault. This uses up no retry.
-    Machine(String),
-    /// The coordinator refused a request.
-    Refused(Refusal),
-}
-
-impl From<io::Error> for AttemptError {
-    fn from(error: io::Error) -> Self {
-        AttemptError::Machine(format!("the worker's disk failed: {error}"))
-    }
-}
-
-impl From<Refusal> for AttemptError {
-    fn from(refusal: Refusal) -> Self {
-        if refusal.code == Code::ClaimLost {
-            AttemptError::Stopped
-        } else {
-            AttemptError::Refused(refusal)
-        }
-    }
-}
-
-impl fmt::Display for AttemptError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            AttemptError::Stopped => f.write_str("stopped"),
-            AttemptError::Unit(why) | AttemptError::Machine(why) => f.write_str(why),
-            AttemptError::Refused(refusal) => refusal.fmt(f),
-        }
-    }
-}
 
 /// The state of one attempt while its slot prepares, runs and collects it.
 struct Attempt<'a> {
@@ -117,118 +92,85 @@ struct Attempt<'a> {
     is_salvage: bool,
 }
 
-/// Makes the attempt, or finishes one that is `inherited`, and uploads its files.
-pub fn make(slot: &mut Slot, task: &Task, inherited: Option<Inherited>) -> Finished {
-    let worker = slot.worker.clone();
-    let grant = &task.grant;
-    let mut receipt = Receipt::blank(
-        grant.job,
-        grant.unit.clone(),
-        grant.attempt,
-        worker.config.name.clone(),
-        now(),
-    );
-    receipt.host = worker.host.clone();
-    receipt.params = grant.params.clone();
-    receipt.snapshot = grant.snapshot;
-    receipt.resumed_from = grant.checkpoint;
-    let blobs = BlobBatch::for_receipt(&worker, grant.token);
-    let folder = slot.folder.clone();
-    let mut stopwatch = Stopwatch::new(&worker.config, grant, task.claimed);
-    receipt.phases.claim_ms = stopwatch.lap("claim");
-    let snapshot = Tree::default();
-    let mut attempt = Attempt {
-        worker: worker.clone(),
-        task,
-        grant,
-        folder,
-        snapshot,
-        checkpoint: Default::default(),
-        restored: Tree::default(),
-        earlier_series: None,
-        receipt,
-        blobs,
-        stopwatch,
-        reviews: AtomicU32::new(0),
-        environment_pin: None,
-        is_salvage: false,
-    };
-    let made = match inherited {
+/// Runs the task's attempt, or finishes one that is `inherited`, and uploads its files.
+pub fn run(slot: &mut Slot, task: &Task, inherited: Option<InheritedAttempt>) -> FinishedAttempt {
+    let mut attempt = Attempt::new(slot, task);
+    let result = match inherited {
         Some(inherited) => attempt.finish_inherited(slot, inherited),
-        None => attempt.go(slot),
+        None => attempt.prepare_and_run(slot),
     };
-    if let Err(error) = made {
+    if let Err(error) = result {
         attempt.fail(&error);
     }
     // The keeper has done this, unless it was lost or the command never started.
     remove_temporary_folder(&slot.folder.join(TEMPORARY_LINK));
-    let Attempt {
-        mut receipt,
-        blobs,
-        mut stopwatch,
-        is_salvage,
-        ..
-    } = attempt;
-    if let Some(names) = task
-        .shell
-        .as_ref()
-        .and_then(|shell| shell.get(muster_proto::wire::LOST_VARIABLES))
-    {
-        receipt.warnings.push(format!("it ran without {names}: secrets are not stored, and the pool was restarted from a shell without them"));
+    attempt.warn_of_lost_variables();
+    attempt.mask_receipt();
+
+    let _environment_pin = attempt.environment_pin.take();
+    let mut finished = attempt.into_finished();
+    save_if_worthwhile(&mut finished, slot);
+    task.control
+        .begin_upload(&finished.report, finished.is_saved);
+    finished.upload(&slot.worker, &task.control);
+    if let Some(stopwatch) = &mut finished.stopwatch {
+        finished.report.receipt.phases.upload_ms = stopwatch.lap("upload");
     }
-    for text in receipt
-        .warnings
-        .iter_mut()
-        .chain(&mut receipt.uncollected)
-        .chain(&mut receipt.error)
-    {
-        *text = task.secrets.mask(text);
+    finished
+}
+
+/// Saves the receipt in the outbox, where it replaces the slot's record of an unfinished attempt.
+fn save_if_worthwhile(finished: &mut FinishedAttempt, slot: &Slot) {
+    if finished.report.receipt.duration_ms < WORTH_SAVING_MS && !finished.blobs.has_files() {
+        return;
     }
-    let is_worth_saving = receipt.duration_ms >= WORTH_SAVING_MS || blobs.has_files();
-    let Hold {
-        rungs,
-        review,
-        progress,
-        ..
-    } = task.control.hold();
-    let step = progress
-        .and_then(|progress| progress.step)
-        .filter(|_| !is_salvage);
-    let report = Report {
-        rungs,
-        review,
-        step,
-        is_salvage,
-        ..Report::new(grant.token, receipt)
-    };
-    let mut finished = Finished {
-        report,
-        blobs,
-        is_saved: false,
-        is_recovered: false,
-        stopwatch: None,
-    };
-    if is_worth_saving && let Err(error) = finished.save() {
-        tracing::warn!("a receipt is kept in memory only: {error}");
-    }
-    if finished.is_saved {
-        handover::withdraw(&slot.folder.join(workspace::SCRATCH));
-    }
-    task.control.end_work(&finished.report, finished.is_saved);
-    finished.upload(&worker, &task.control);
-    finished.report.receipt.phases.upload_ms = stopwatch.lap("upload");
-    Finished {
-        stopwatch: Some(stopwatch),
-        ..finished
+    match finished.save() {
+        Ok(()) => handover::withdraw(&slot.folder.join(workspace::SCRATCH)),
+        Err(error) => tracing::warn!("a receipt is kept in memory only: {error}"),
     }
 }
 
+/// Returns the current time in whole milliseconds, as a receipt holds it.
 fn now() -> Timestamp {
     Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default()
 }
 
-impl Attempt<'_> {
-    fn go(&mut self, slot: &mut Slot) -> Result<(), AttemptError> {
+impl<'a> Attempt<'a> {
+    fn new(slot: &Slot, task: &'a Task) -> Self {
+        let worker = &slot.worker;
+        let grant = &task.grant;
+        let mut receipt = Receipt::blank(
+            grant.job,
+            grant.unit.clone(),
+            grant.attempt,
+            worker.config.name.clone(),
+            now(),
+        );
+        receipt.host = worker.host.clone();
+        receipt.params = grant.params.clone();
+        receipt.snapshot = grant.snapshot;
+        receipt.resumed_from = grant.checkpoint;
+        let mut stopwatch = Stopwatch::new(&worker.config, grant, task.claimed);
+        receipt.phases.claim_ms = stopwatch.lap("claim");
+        Attempt {
+            worker: worker.clone(),
+            task,
+            grant,
+            folder: slot.folder.clone(),
+            snapshot: Tree::default(),
+            checkpoint: Default::default(),
+            restored: Tree::default(),
+            earlier_series: None,
+            receipt,
+            blobs: BlobBatch::for_receipt(worker, grant.token),
+            stopwatch,
+            reviews: AtomicU32::new(0),
+            environment_pin: None,
+            is_salvage: false,
+        }
+    }
+
+    fn prepare_and_run(&mut self, slot: &mut Slot) -> Result<(), AttemptError> {
         if let Some(name) = self.task.secrets.lacking.first() {
             return Err(AttemptError::Unit(format!(
                 "the secret {name} has no value: export it, and run `muster retry`"
@@ -238,31 +180,34 @@ impl Attempt<'_> {
         self.receipt.phases.fetch_ms = self.stopwatch.lap("fetch");
         let env_folder = prepared.and_then(|()| self.set_up(slot));
         self.receipt.phases.setup_ms = self.stopwatch.lap("setup");
-        let run = self.command(env_folder?.as_deref(), slot.port()?)?;
-        while !self.grant.spec.locks.is_empty()
-            && !self.task.control.is_renewed()
-            && self.task.control.stopped().is_none()
-        {
-            std::thread::sleep(std::time::Duration::from_millis(5));
+        let mut run = self.command(env_folder?.as_deref(), slot.port()?)?;
+        if !self.grant.spec.locks.is_empty() {
+            self.wait_for_renewal();
         }
         self.receipt.started = now();
-        let run = Run {
-            handover: self.handover(),
-            ..run
-        };
+        run.handover = self.handover();
         self.task
             .control
-            .begin_command(self.grant.job, std::time::Duration::ZERO);
+            .begin_command(self.grant.job, Duration::ZERO);
         let ended = self.run_on_gpus(slot, run);
         self.stopwatch.lap("execute");
         self.conclude(slot, ended?)
+    }
+
+    /// Waits until the lease has been renewed, or the attempt is stopped. A grant may be an old one
+    /// that was repeated, so only a renewal shows that a unit still has its locks.
+    fn wait_for_renewal(&self) {
+        let control = &self.task.control;
+        while !control.is_renewed() && control.stopped().is_none() {
+            std::thread::sleep(Duration::from_millis(5));
+        }
     }
 
     /// Fills in the receipt of a command that has ended, and collects its files.
     fn conclude(&mut self, slot: &Slot, mut ended: Ended) -> Result<(), AttemptError> {
         self.receipt.exit_code = ended.exit_code;
         self.receipt.signal = ended.signal;
-        self.judge(&ended);
+        self.set_outcome(&ended);
         self.task.control.end_command(
             self.receipt.outcome == Outcome::Succeeded,
             ended.is_recorded,
@@ -283,7 +228,7 @@ impl Attempt<'_> {
 
     /// Sets the receipt's outcome from the way in which the command ended. A command that was told
     /// to stop has not finished, even if it exits with 0.
-    fn judge(&mut self, ended: &Ended) {
+    fn set_outcome(&mut self, ended: &Ended) {
         let memory = || {
             format!(
                 "used more than its `memory` of {}",
@@ -294,7 +239,7 @@ impl Attempt<'_> {
             (Some(StopCause::Ordered | StopCause::Abandoned), ..) => {
                 self.fail(&AttemptError::Stopped)
             }
-            (Some(StopCause::Lapsed), ..) => {
+            (Some(StopCause::LeaseEnded), ..) => {
                 let why = "stopped, because it holds locks and its lease could not be renewed";
                 self.receipt.outcome = Outcome::HandedBack;
                 self.receipt.error = Some(why.to_owned());
@@ -304,11 +249,61 @@ impl Attempt<'_> {
             (_, Some(fault), _) => self.fail(&AttemptError::Machine(fault.clone())),
             (_, _, Some(why)) => self.fail(&AttemptError::Unit(why.clone())),
             _ if ended.exit_code == Some(0) => self.receipt.outcome = Outcome::Succeeded,
-            _ if self.take_role_ending() => {}
-            _ => self.diagnose(ended.log_bytes),
+            _ => {
+                if !self.take_role_ending() {
+                    self.diagnose(ended.log_bytes);
+                }
+            }
         }
     }
 
+    /// Warns if the submitting shell had variables that the pool no longer has.
+    fn warn_of_lost_variables(&mut self) {
+        if let Some(shell) = &self.task.shell
+            && let Some(names) = shell.get(muster_proto::wire::LOST_VARIABLES)
+        {
+            self.receipt.warnings.push(format!("it ran without {names}: secrets are not stored, and the pool was restarted from a shell without them"));
+        }
+    }
+
+    /// Masks the secrets in the receipt's messages.
+    fn mask_receipt(&mut self) {
+        let receipt = &mut self.receipt;
+        let messages = receipt
+            .warnings
+            .iter_mut()
+            .chain(&mut receipt.uncollected)
+            .chain(&mut receipt.error);
+        for message in messages {
+            *message = self.task.secrets.mask(message);
+        }
+    }
+
+    fn into_finished(self) -> FinishedAttempt {
+        let Hold {
+            rungs,
+            review,
+            progress,
+            ..
+        } = self.task.control.hold();
+        let mut report = Report::new(self.grant.token, self.receipt);
+        report.rungs = rungs;
+        report.review = review;
+        report.is_salvage = self.is_salvage;
+        // A salvaged attempt is only as far on as its checkpoint, whose step is not known.
+        if !self.is_salvage {
+            report.step = progress.and_then(|progress| progress.step);
+        }
+        FinishedAttempt {
+            report,
+            blobs: self.blobs,
+            is_saved: false,
+            is_recovered: false,
+            stopwatch: Some(self.stopwatch),
+        }
+    }
+
+    /// Sets the receipt's outcome and its error from `error`.
     fn fail(&mut self, error: &AttemptError) {
         self.receipt.error = (!matches!(error, AttemptError::Stopped)).then(|| error.to_string());
         self.receipt.outcome = match (error, self.task.control.stopped()) {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use muster_proto::plan::shell;
 
 use super::Attempt;
-use super::environment::text;
+use super::environment::path_text;
 use super::listing::is_environment;
 use super::workspace::WORK;
 use crate::keeper::Run;
@@ -62,24 +62,13 @@ impl Attempt<'_> {
     /// the command and the plan's own variables are in `run`.
     pub(super) fn prepare_python(&self, run: &mut Run) {
         let work = self.folder.join(WORK);
-        run.set("MUSTER_WORK", text(&work));
-        if let Some(live) = self
-            .grant
-            .folder
-            .as_ref()
-            .filter(|_| self.grant.snapshot.is_some())
+        run.set("MUSTER_WORK", path_text(&work));
+        if let Some(live) = &self.grant.folder
+            && self.grant.snapshot.is_some()
         {
             run.set("MUSTER_SUBMITTED_FROM", live);
             for name in ["PATH", "PYTHONPATH"] {
-                let Some(value) = run.get(name) else { continue };
-                let corrected = |entry: &str| {
-                    in_snapshot(Path::new(entry), Path::new(live), &work).map(|it| text(&it))
-                };
-                let entries: Vec<String> = value
-                    .split(':')
-                    .map(|it| corrected(it).unwrap_or(it.to_owned()))
-                    .collect();
-                run.set(name, entries.join(":"));
+                point_into_snapshot(run, name, Path::new(live), &work);
             }
         }
         // `uv run` would install the snapshot into that environment, which is the user's own and outlives it.
@@ -93,28 +82,40 @@ impl Attempt<'_> {
         }
         let modules = self.worker.home.folder.join(FOLDER);
         run.prepend("PYTHONPATH", &modules);
-        run.set(FOLDER_VARIABLE, text(&modules));
+        run.set(FOLDER_VARIABLE, path_text(&modules));
         shell::keep_on_path(
             &mut run.argv,
             "PYTHONPATH",
             FOLDER_VARIABLE,
-            &text(&modules),
+            &path_text(&modules),
         );
     }
 }
 
+/// Replaces the folders of the `live` project in the search path `name` by their copies in `work`.
+fn point_into_snapshot(run: &mut Run, name: &str, live: &Path, work: &Path) {
+    let Some(value) = run.get(name) else { return };
+    let corrected = |entry: &str| match in_snapshot(Path::new(entry), live, work) {
+        Some(copy) => path_text(&copy),
+        None => entry.to_owned(),
+    };
+    let entries: Vec<String> = value.split(':').map(corrected).collect();
+    run.set(name, entries.join(":"));
+}
+
 /// The snapshot's version of a folder of the `live` project. An environment in the project is left where it is.
 fn in_snapshot(folder: &Path, live: &Path, work: &Path) -> Option<PathBuf> {
-    let real = folder
-        .is_absolute()
-        .then(|| folder.canonicalize().ok())
-        .flatten()
-        .unwrap_or(folder.to_owned());
+    let mut real = folder.to_owned();
+    if folder.is_absolute()
+        && let Ok(resolved) = folder.canonicalize()
+    {
+        real = resolved;
+    }
     let inner = real.strip_prefix(live).ok()?;
     let copy: PathBuf = work.join(inner).components().collect();
     let is_in_environment = || {
         real.ancestors()
-            .take_while(|it| it.starts_with(live) && *it != live)
+            .take_while(|ancestor| ancestor.starts_with(live) && *ancestor != live)
             .any(is_environment)
     };
     (copy.exists() && !is_in_environment()).then_some(copy)

@@ -2,7 +2,7 @@
 //! frozen until the answer arrives.
 
 use std::fs;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::thread;
@@ -17,20 +17,21 @@ use serde_json::Value;
 use super::listing::{is_executable, list};
 use super::workspace::{OUT, SCRATCH, WORK};
 use super::{Attempt, AttemptError};
+use crate::Worker;
 use crate::host::{Event, Events};
 use crate::keeper::Order;
 use crate::link::Transfer;
 use crate::slot::Task;
+use crate::storage::folders;
 use crate::storage::outbox::BlobBatch;
-use crate::{Worker, home};
 
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const POLL_EVERY: Duration = Duration::from_millis(100);
 /// A file that is not JSON for this long is no longer being written.
 const UNREADABLE_FOR: Duration = Duration::from_secs(2);
 const ARTIFACTS: usize = 20;
 
 /// The text of the request, if there is one. Only a regular file counts, since a pipe would never end.
-fn text_in(slot: &Path) -> Option<Vec<u8>> {
+fn read_request(slot: &Path) -> Option<Vec<u8>> {
     let path = slot.join(OUT).join(REQUEST_FILE);
     let mut bytes = Vec::new();
     path.symlink_metadata()
@@ -46,22 +47,17 @@ fn text_in(slot: &Path) -> Option<Vec<u8>> {
 
 /// Parses a request and removes its file, so that the unit can write another. A request that cannot
 /// be parsed pauses the unit, since the unit is probably waiting.
-fn take(slot: &Path, task: &Task, bytes: &[u8], count: &AtomicU32) -> Review {
+fn take_request(slot: &Path, task: &Task, bytes: &[u8], count: &AtomicU32) -> Review {
     for name in [REQUEST_FILE, RESPONSE_FILE] {
         fs::remove_file(slot.join(OUT).join(name)).ok();
     }
     let fields: Value = serde_json::from_slice(bytes).unwrap_or_default();
-    let words = |value: &Value, most| {
-        let given = value.as_str().map_or_else(
-            || {
-                if value.is_null() {
-                    String::new()
-                } else {
-                    value.to_string()
-                }
-            },
-            str::to_owned,
-        );
+    let field_text = |value: &Value, most| {
+        let given = match value {
+            Value::Null => String::new(),
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        };
         text::clip(&task.secrets.mask(&given), most)
     };
     let unreadable = Value::from(format!(
@@ -75,10 +71,10 @@ fn take(slot: &Path, task: &Task, bytes: &[u8], count: &AtomicU32) -> Review {
         .take(ARTIFACTS);
     Review {
         number: count.fetch_add(1, Ordering::Relaxed) + 1,
-        reason: words(&fields["reason"], 20)
+        reason: field_text(&fields["reason"], 20)
             .parse()
             .unwrap_or(Occasion::Checkpoint),
-        message: words(
+        message: field_text(
             if fields.is_object() {
                 &fields["message"]
             } else {
@@ -86,9 +82,9 @@ fn take(slot: &Path, task: &Task, bytes: &[u8], count: &AtomicU32) -> Review {
             },
             limits::MESSAGE_BYTES,
         ),
-        stage: words(&fields["stage"], limits::LABEL_BYTES),
+        stage: field_text(&fields["stage"], limits::LABEL_BYTES),
         artifacts: artifacts
-            .map(|path| words(path, limits::LABEL_BYTES * 2))
+            .map(|path| field_text(path, limits::LABEL_BYTES * 2))
             .collect(),
         files: None,
     }
@@ -100,66 +96,75 @@ pub struct ReviewWatcher<'a> {
     pub worker: &'a Worker,
     pub task: &'a Task,
     pub slot: &'a Path,
+    /// The number of the attempt's last request.
     pub count: &'a AtomicU32,
     pub events: &'a Events,
+    /// Set when the command has ended.
     pub is_over: &'a AtomicBool,
 }
 
 impl ReviewWatcher<'_> {
     /// Waits until `found` gives something, or the command has ended.
-    fn await_some<T>(&self, mut found: impl FnMut() -> Option<T>) -> Option<T> {
+    fn poll_until<T>(&self, mut found: impl FnMut() -> Option<T>) -> Option<T> {
         while !self.is_over.load(Ordering::Relaxed) {
             if let Some(found) = found() {
                 return Some(found);
             }
-            thread::park_timeout(LOOK_EVERY);
+            thread::park_timeout(POLL_EVERY);
         }
         None
     }
 
-    pub fn run(&self) -> Option<()> {
+    /// Handles one request after another, until the command has ended.
+    pub fn run(&self) {
         let control = &self.task.control;
-        loop {
-            let mut first_seen = None;
-            let is_whole = |bytes: &Vec<u8>| serde_json::from_slice::<Value>(bytes).is_ok();
-            let bytes = self.await_some(|| {
-                text_in(self.slot).filter(|it| {
-                    is_whole(it)
-                        || first_seen.get_or_insert_with(Instant::now).elapsed() > UNREADABLE_FOR
-                })
-            })?;
-            let mut review = take(self.slot, self.task, &bytes, self.count);
+        while let Some(bytes) = self.next_request() {
+            let mut review = take_request(self.slot, self.task, &bytes, self.count);
             if review.pauses() {
                 control.order(&Order::Freeze);
             }
-            review.files = self
-                .upload(&review.artifacts)
-                .inspect_err(|why| tracing::warn!("the files of a review were not uploaded: {why}"))
-                .unwrap_or_default();
+            match self.upload(&review.artifacts) {
+                Ok(files) => review.files = files,
+                Err(why) => tracing::warn!("the files of a review were not uploaded: {why}"),
+            }
             control.ask(review);
             self.events.send(Event::StatusChanged);
-            if let Some(response) = self.await_some(|| control.take_answer())? {
+            if let Some(Some(response)) = self.poll_until(|| control.take_answer()) {
                 self.respond(&response);
             }
         }
     }
 
+    /// Waits for a request that the unit has finished writing, or for the command's end.
+    fn next_request(&self) -> Option<Vec<u8>> {
+        let mut first_seen = None;
+        self.poll_until(|| {
+            let bytes = read_request(self.slot)?;
+            let is_whole = serde_json::from_slice::<Value>(&bytes).is_ok();
+            let age = first_seen.get_or_insert_with(Instant::now).elapsed();
+            (is_whole || age > UNREADABLE_FOR).then_some(bytes)
+        })
+    }
+
+    /// Writes the response for the unit, and lets the unit go on.
     fn respond(&self, response: &Response) {
         let control = &self.task.control;
         let written =
             disk::write_durably(&self.slot.join(OUT).join(RESPONSE_FILE), &to_json(response));
         control.order(&Order::Thaw);
-        let thawed = Instant::now();
-        // One that is told to abort has the grace period to do so by itself, and at least a moment to notice.
-        let timeout = self.task.control.grace().max(Duration::from_secs(5));
-        if written.is_err()
-            || (response.action == Action::Abort
-                && self
-                    .await_some(|| (thawed.elapsed() > timeout).then_some(()))
-                    .is_some())
-        {
+        let is_aborted = response.action == Action::Abort;
+        if written.is_err() || (is_aborted && self.outlasts_grace_period()) {
             control.stop(Stop::HandBack);
         }
+    }
+
+    /// Gives a unit that was told to abort the grace period to do so by itself, and at least a moment to notice.
+    /// Returns whether it still runs after that.
+    fn outlasts_grace_period(&self) -> bool {
+        let started = Instant::now();
+        let timeout = self.task.control.grace().max(Duration::from_secs(5));
+        self.poll_until(|| (started.elapsed() > timeout).then_some(()))
+            .is_some()
     }
 
     /// A regular file that `name` stands for, in `$MUSTER_OUT` or else in the working folder.
@@ -184,15 +189,15 @@ impl ReviewWatcher<'_> {
     fn upload(&self, names: &[String]) -> Result<Option<Hash>, AttemptError> {
         let copy = self.slot.join(SCRATCH).join("review");
         let mut room = limits::REVIEW_FILES_BYTES;
-        home::empty(&copy)?;
+        folders::empty(&copy)?;
         for (name, path, size) in names.iter().filter_map(|name| self.find(name)) {
             let Some(left) = room.checked_sub(size) else {
                 continue;
             };
             let place = copy.join(name);
-            place
-                .parent()
-                .map_or(io::Result::Ok(()), fs::create_dir_all)?;
+            if let Some(parent) = place.parent() {
+                fs::create_dir_all(parent)?;
+            }
             fs::copy(path, &place)?;
             self.task.secrets.mask_file(&place)?;
             room = left;
@@ -214,7 +219,7 @@ impl ReviewWatcher<'_> {
             .transpose()?;
         let uploaded = blobs.upload(&Transfer {
             worker: self.worker,
-            gives_up: &|| self.is_over.load(Ordering::Relaxed),
+            should_stop: &|| self.is_over.load(Ordering::Relaxed),
         });
         blobs.discard(None);
         uploaded.map(|()| tree)
@@ -224,8 +229,8 @@ impl ReviewWatcher<'_> {
 impl Attempt<'_> {
     /// Reports a request that the unit wrote as it ended, although there is nothing left to pause.
     pub(super) fn take_last_review(&mut self) {
-        if let Some(bytes) = text_in(&self.folder) {
-            let review = take(&self.folder, self.task, &bytes, &self.reviews);
+        if let Some(bytes) = read_request(&self.folder) {
+            let review = take_request(&self.folder, self.task, &bytes, &self.reviews);
             if review.pauses() {
                 self.receipt.warnings.push(format!(
                     "it asked for a review, and ended without waiting for {RESPONSE_FILE}"

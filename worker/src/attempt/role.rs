@@ -8,10 +8,11 @@ use muster_proto::receipt::Outcome;
 use muster_proto::role::{self, Assignment, Ending, Task};
 use muster_proto::{disk, text};
 
-use super::environment::text as path_text;
+use super::environment::path_text;
 use super::{Attempt, AttemptError};
 
 impl Attempt<'_> {
+    /// Writes the role's assignment to a file, and returns the command that carries it out.
     pub(super) fn launch_role(&self, assignment: &Assignment) -> Result<Vec<String>, AttemptError> {
         let file = self.scratch("assignment.json");
         fs::write(&file, to_json(assignment))?;
@@ -25,22 +26,20 @@ impl Attempt<'_> {
     /// Copies into the receipt the reason that a role has given for its failure. Returns whether
     /// there was one.
     pub(super) fn take_role_ending(&mut self) -> bool {
-        let bytes = self
-            .grant
-            .spec
-            .role
-            .as_ref()
-            .and_then(|_| fs::read(self.scratch(Ending::FILE)).ok());
-        let ending = bytes
-            .and_then(|bytes| serde_json::from_slice::<Ending>(&bytes).ok())
-            .filter(|_| !self.disk_is_full());
-        let Some(Ending {
+        if self.grant.spec.role.is_none() {
+            return false;
+        }
+        let bytes = fs::read(self.scratch(Ending::FILE)).unwrap_or_default();
+        let Ok(Ending {
             needs_a_person,
             why,
-        }) = ending
+        }) = serde_json::from_slice(&bytes)
         else {
             return false;
         };
+        if self.disk_is_full() {
+            return false;
+        }
         self.receipt.outcome = if needs_a_person {
             Outcome::Escalated
         } else {
@@ -58,11 +57,9 @@ impl Attempt<'_> {
         };
         self.receipt.uncollected.clear();
         if role.task != Task::Free {
-            (
-                self.receipt.metrics,
-                self.receipt.captured,
-                self.receipt.series,
-            ) = Default::default();
+            self.receipt.metrics.clear();
+            self.receipt.captured.clear();
+            self.receipt.series = None;
         }
     }
 }

@@ -18,7 +18,7 @@ pub struct Secrets {
     /// The names that the unit asks for and that have no value here.
     pub lacking: Vec<String>,
     /// The worker's own secrets that the unit does not ask for.
-    pub withheld: Vec<String>,
+    pub hidden_variables: Vec<String>,
 }
 
 impl Secrets {
@@ -30,7 +30,7 @@ impl Secrets {
         shell: Option<&Shell>,
     ) -> Secrets {
         let mut secrets = Secrets {
-            withheld: declared.difference(named).cloned().collect(),
+            hidden_variables: declared.difference(named).cloned().collect(),
             ..Secrets::default()
         };
         for name in named.union(declared) {
@@ -50,12 +50,14 @@ impl Secrets {
                         .values
                         .extend(spellings.into_iter().map(str::to_owned));
                 }
-                None => secrets.lacking.extend(named.get(name).cloned()),
+                None if named.contains(name) => secrets.lacking.push(name.clone()),
+                None => {}
             }
         }
         secrets
     }
 
+    /// Returns `text` with `***` in place of each secret.
     pub fn mask(&self, text: &str) -> String {
         let mut masked = Vec::new();
         Masker::for_text(&self.values).feed(text.as_bytes(), true, &mut masked);
@@ -76,6 +78,7 @@ impl Secrets {
         }
     }
 
+    /// Whether a file holds a secret that is long enough to be masked in files.
     pub fn are_in(&self, path: &Path) -> io::Result<bool> {
         let masker = self.file_masker();
         Ok(!masker.values.is_empty() && masker.copy(File::open(path)?, &mut io::sink())?)
@@ -99,7 +102,9 @@ impl Secrets {
 #[derive(Default)]
 pub struct Masker {
     values: Vec<String>,
+    /// Whether each byte of a secret becomes a `*`, so that offsets in a file stay right.
     keeps_length: bool,
+    /// The end of the stream that has not been passed on yet.
     held: Vec<u8>,
     /// How much of `held` belongs to a secret that has been masked already.
     covered: usize,
@@ -107,6 +112,7 @@ pub struct Masker {
 }
 
 impl Masker {
+    /// Returns a masker that puts `***` in place of each of `values`.
     pub fn for_text(values: &[String]) -> Masker {
         Masker {
             values: values.to_vec(),
@@ -114,52 +120,62 @@ impl Masker {
         }
     }
 
+    /// Takes the next part of the stream, and appends to `out` what can be masked so far.
     pub fn feed(&mut self, bytes: &[u8], is_last: bool, out: &mut Vec<u8>) {
         if self.values.is_empty() {
             return out.extend_from_slice(bytes);
         }
         self.held.extend_from_slice(bytes);
-        let held = &self.held;
-        let values = self.values.iter().map(String::as_bytes);
-        let begun =
-            |value: &[u8]| (1..value.len()).rfind(|&length| held.ends_with(&value[..length]));
-        let settled = held.len()
-            - values
-                .clone()
-                .filter(|_| !is_last)
-                .filter_map(begun)
-                .max()
-                .unwrap_or(0);
-        let mut found = Vec::new();
-        for value in values {
-            // Occurrences may overlap.
-            let next = |from: usize| memchr::memmem::find(&held[from..], value).map(|at| from + at);
-            let starts = std::iter::successors(next(0), |start| next(start + 1));
-            found.extend(
-                starts
-                    .take_while(|&start| start < settled)
-                    .map(|start| (start, start + value.len())),
-            );
-        }
-        found.sort_unstable();
-        self.has_masked |= !found.is_empty();
+        let undecided = if is_last {
+            0
+        } else {
+            self.unfinished_secret_length()
+        };
+        let settled = self.held.len() - undecided;
         let mut done = self.covered;
-        for (start, end) in found {
+        for (start, end) in self.occurrences_before(settled) {
+            self.has_masked = true;
             if start >= done {
-                out.extend_from_slice(&held[done..start]);
-                out.extend_from_slice(if self.keeps_length { b"" } else { b"***" });
+                out.extend_from_slice(&self.held[done..start]);
+                if !self.keeps_length {
+                    out.extend_from_slice(b"***");
+                }
             }
-            let stars = if self.keeps_length {
-                end.saturating_sub(done.max(start))
-            } else {
-                0
-            };
-            out.resize(out.len() + stars, b'*');
+            if self.keeps_length {
+                let stars = end.saturating_sub(done.max(start));
+                out.resize(out.len() + stars, b'*');
+            }
             done = done.max(end);
         }
-        out.extend_from_slice(held.get(done..settled).unwrap_or_default());
+        out.extend_from_slice(self.held.get(done..settled).unwrap_or_default());
         self.covered = done.saturating_sub(settled);
         self.held.drain(..settled);
+    }
+
+    /// Returns the length of the longest end of `held` with which a secret begins.
+    fn unfinished_secret_length(&self) -> usize {
+        let begun = |value: &String| {
+            (1..value.len()).rfind(|&length| self.held.ends_with(&value.as_bytes()[..length]))
+        };
+        self.values.iter().filter_map(begun).max().unwrap_or(0)
+    }
+
+    /// Returns the start and the end of each secret in `held` that starts before `limit`, in order.
+    /// They may overlap.
+    fn occurrences_before(&self, limit: usize) -> Vec<(usize, usize)> {
+        let mut occurrences = Vec::new();
+        for value in &self.values {
+            let mut from = 0;
+            while let Some(at) = memchr::memmem::find(&self.held[from..], value.as_bytes())
+                && from + at < limit
+            {
+                let start = from + at;
+                occurrences.push((start, start + value.len()));
+                from = start + 1;
+            }
+        }
+        occurrences.sort_unstable();
+        occurrences
     }
 
     /// Copies `source` to `target` with secrets masked. Returns whether there were any.

@@ -14,10 +14,12 @@ use muster_proto::{Hash, JobId, disk};
 
 use super::listing::list;
 use super::{Attempt, AttemptError, installed_project};
+use crate::keeper::Ended;
 use crate::mutex::{KeyedMutex, lock};
 use crate::slot::Slot;
+use crate::storage::folders;
 use crate::storage::pins::{Pin, Pins};
-use crate::{Worker, home, os};
+use crate::{Worker, os};
 
 /// The name of the folder, beside an environment, that holds the copy of the snapshot in which
 /// `setup` runs.
@@ -37,14 +39,21 @@ const READY: &[u8] = b"2";
 
 /// The state that all slots share about `setup` environments.
 #[derive(Default)]
-pub struct Setups {
+pub struct Environments {
     /// A lock for each environment, so that only one slot builds it.
     build_locks: KeyedMutex,
     /// The environments that attempts are using.
     pins: Pins,
     /// The last failure of each environment, with the job and the attempt number to which it
     /// applies. So the cells of a matrix do not all repeat a failed `setup`, while a retry does.
-    failures: Mutex<HashMap<Hash, (JobId, u32, String)>>,
+    failures: Mutex<HashMap<Hash, SetupFailure>>,
+}
+
+/// A failure of `setup`, and the attempts to which it applies.
+struct SetupFailure {
+    job: JobId,
+    attempt: u32,
+    why: String,
 }
 
 impl Attempt<'_> {
@@ -68,7 +77,10 @@ impl Attempt<'_> {
         let key = Hash::of(&to_json(&(&setup.run, files)));
         Ok(Some((
             key,
-            self.worker.setups.pins.pin(vec![pin_of(&folder_name(key))]),
+            self.worker
+                .environments
+                .pins
+                .pin(vec![pin_of(&folder_name(key))]),
         )))
     }
 
@@ -83,22 +95,26 @@ impl Attempt<'_> {
         self.environment_pin = Some(pin);
         let root = worker.home.folder.join("envs").join(folder_name(key));
         let _guard = worker
-            .setups
+            .environments
             .build_locks
             .lock(key, || self.task.control.stopped().is_some())
             .ok_or(AttemptError::Stopped)?;
 
-        let known = lock(&worker.setups.failures)
-            .get(&key)
-            .filter(|it| (it.0, it.1) == (grant.job, grant.attempt))
-            .cloned();
-        let result = match known {
-            _ if fs::read(root.join("ready")).is_ok_and(|mark| mark == READY) => Ok(()),
-            Some((.., why)) => Err(AttemptError::Unit(why)),
-            None => self.build(slot, setup, &root),
+        let is_ready = fs::read(root.join("ready")).is_ok_and(|mark| mark == READY);
+        let result = if is_ready {
+            Ok(())
+        } else if let Some(why) = self.known_failure(key) {
+            Err(AttemptError::Unit(why))
+        } else {
+            self.build(slot, setup, &root)
         };
         if let Err(AttemptError::Unit(why)) = &result {
-            lock(&worker.setups.failures).insert(key, (grant.job, grant.attempt, why.clone()));
+            let failure = SetupFailure {
+                job: grant.job,
+                attempt: grant.attempt,
+                why: why.clone(),
+            };
+            lock(&worker.environments.failures).insert(key, failure);
         }
         // The time of this file says when the environment was last used.
         fs::File::open(root.join("ready"))
@@ -108,12 +124,20 @@ impl Attempt<'_> {
         result.map(|()| Some(root.join("env")))
     }
 
+    /// Returns why `setup` has already failed for this job and this attempt number, if it has.
+    fn known_failure(&self, key: Hash) -> Option<String> {
+        let failures = lock(&self.worker.environments.failures);
+        let failure = failures.get(&key)?;
+        let applies = failure.job == self.grant.job && failure.attempt == self.grant.attempt;
+        applies.then(|| failure.why.clone())
+    }
+
     /// Runs `setup` in a copy of the snapshot. [`installed_project`] says what is left of that copy.
     fn build(&mut self, slot: &mut Slot, setup: &Setup, root: &Path) -> Result<(), AttemptError> {
         let env = root.join("env");
         let code = root.join(CODE);
         for folder in [root, &env, &code] {
-            home::empty(folder)?;
+            folders::empty(folder)?;
         }
         self.worker
             .cache
@@ -123,7 +147,7 @@ impl Attempt<'_> {
             .map_err(AttemptError::Unit)?
             .argv;
         run.log = root.join("log");
-        run.enter(&env);
+        run.use_environment(&env);
         run.set("CUDA_VISIBLE_DEVICES", self.grant.gpus.join(","));
         tracing::info!(
             "setting up an environment for {} in {}",
@@ -132,30 +156,35 @@ impl Attempt<'_> {
         );
         let ended = self.run_live(slot, run, true)?;
         if ended.exit_code != Some(0) {
-            home::remove(&code)?;
+            folders::remove(&code)?;
         }
-        match (
-            ended.stopped,
-            ended.fault,
-            ended.not_started,
-            ended.exit_code,
-        ) {
-            (Some(_), ..) => Err(AttemptError::Stopped),
-            (_, Some(fault), ..) => Err(AttemptError::Machine(fault)),
-            (_, _, Some(why), _) => Err(AttemptError::Unit(format!("`setup` failed: {why}"))),
-            (.., Some(0)) => {
-                installed_project::detach(&env, &code, &self.snapshot)?;
-                // The mark must not outlive, in a power loss, the files that it stands for.
-                os::sync_file_system(root)?;
-                Ok(disk::write_durably(&root.join("ready"), READY)?)
-            }
+        self.check_setup(ended)?;
+        installed_project::detach(&env, &code, &self.snapshot)?;
+        // The mark must not outlive, in a power loss, the files that it stands for.
+        os::sync_file_system(root)?;
+        Ok(disk::write_durably(&root.join("ready"), READY)?)
+    }
+
+    /// Turns the way in which `setup` ended into an error, unless it succeeded.
+    fn check_setup(&self, ended: Ended) -> Result<(), AttemptError> {
+        if ended.stopped.is_some() {
+            return Err(AttemptError::Stopped);
+        }
+        if let Some(fault) = ended.fault {
+            return Err(AttemptError::Machine(fault));
+        }
+        if let Some(why) = ended.not_started {
+            return Err(AttemptError::Unit(format!("`setup` failed: {why}")));
+        }
+        match ended.exit_code {
+            Some(0) => Ok(()),
             _ if self.disk_is_full() => Err(AttemptError::Machine(
                 "the worker's disk filled up during `setup`".to_owned(),
             )),
-            (.., Some(code)) => Err(AttemptError::Unit(format!(
+            Some(code) => Err(AttemptError::Unit(format!(
                 "`setup` failed with exit code {code}"
             ))),
-            (.., None) => Err(AttemptError::Unit(
+            None => Err(AttemptError::Unit(
                 "`setup` was killed by a signal".to_owned(),
             )),
         }
@@ -199,11 +228,11 @@ pub fn remove_old_environments(worker: &Worker) -> io::Result<()> {
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
         let aside = worker.home.folder.join(format!("slots/dropped-{name}"));
         if let Some(renamed) = worker
-            .setups
+            .environments
             .pins
             .unless_pinned(pin_of(&name), || fs::rename(&folder, &aside))
         {
-            renamed.and_then(|()| home::remove(&aside))?;
+            renamed.and_then(|()| folders::remove(&aside))?;
             total -= size;
         }
     }

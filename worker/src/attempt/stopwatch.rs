@@ -23,6 +23,8 @@ struct Export {
 }
 
 impl Stopwatch {
+    /// Starts the first phase at `since`. Spans are exported if the worker has a collector and the
+    /// job is traced.
     pub fn new(config: &Config, grant: &Grant, since: Instant) -> Stopwatch {
         let export = config
             .collector

@@ -9,9 +9,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::Attempt;
-use super::environment::text;
-use crate::home;
+use super::environment::path_text;
 use crate::keeper::Run;
+use crate::storage::folders;
 
 /// The name of the link from a slot's folder to the temporary folder.
 pub const LINK: &str = "tmp";
@@ -29,12 +29,12 @@ impl Attempt<'_> {
         let inherited = run
             .get("TMPDIR")
             .map(PathBuf::from)
-            .filter(|it| it.is_absolute() && it.is_dir());
+            .filter(|folder| folder.is_absolute() && folder.is_dir());
         let shared = inherited.unwrap_or_else(|| USUAL_PLACE.into());
         let link = self.folder.join(LINK);
         match make(&shared, &link) {
             Ok(folder) => {
-                run.set("TMPDIR", text(&folder));
+                run.set("TMPDIR", path_text(&folder));
                 run.temporary_folder = Some(link);
                 keep_caches_shared(run, &shared);
             }
@@ -45,26 +45,29 @@ impl Attempt<'_> {
     }
 }
 
+/// Makes a temporary folder in `shared`, and `link` to it. Returns the path that the unit is given.
 fn make(shared: &Path, link: &Path) -> io::Result<PathBuf> {
     let mut builder = tempfile::Builder::new();
     builder
         .prefix(PREFIX)
         .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    let folder = builder.tempdir_in(shared)?;
-    let short_name = match shared.as_os_str().len() > SHORT_BYTES {
-        true => tempfile::Builder::new()
+    let mut folder = builder.tempdir_in(shared)?;
+    let mut short_name = None;
+    if shared.as_os_str().len() > SHORT_BYTES {
+        short_name = tempfile::Builder::new()
             .prefix(PREFIX)
             .make_in(USUAL_PLACE, |name| symlink(folder.path(), name))
-            .ok(),
-        false => None,
-    };
+            .ok();
+    }
     let given = short_name
         .as_ref()
         .map_or(folder.path(), |name| name.path())
         .to_owned();
     symlink(&given, link)?;
-    short_name.map(|name| name.keep()).transpose()?;
-    _ = folder.keep();
+    if let Some(name) = short_name {
+        name.keep()?;
+    }
+    folder.disable_cleanup(true);
     Ok(given)
 }
 
@@ -77,15 +80,18 @@ fn keep_caches_shared(run: &mut Run, shared: &Path) {
     let user = user
         .unwrap_or_else(|| format!("uid_{}", rustix::process::getuid().as_raw()))
         .replace('/', "_");
-    let compiled = text(&shared.join(format!("torchinductor_{user}")));
+    let compiled = path_text(&shared.join(format!("torchinductor_{user}")));
     run.set_default("TORCHINDUCTOR_CACHE_DIR", &compiled);
     run.set("MUSTER_COMPILE_CACHE", compiled);
     run.set_default(
         "CUTE_DSL_CACHE_DIR",
-        text(&shared.join(format!("cutlass_python_cache_{user}"))),
+        path_text(&shared.join(format!("cutlass_python_cache_{user}"))),
     );
-    run.set_default("DATA_GYM_CACHE_DIR", text(&shared.join("data-gym-cache")));
-    run.set_default("TFHUB_CACHE_DIR", text(&shared.join("tfhub_modules")));
+    run.set_default(
+        "DATA_GYM_CACHE_DIR",
+        path_text(&shared.join("data-gym-cache")),
+    );
+    run.set_default("TFHUB_CACHE_DIR", path_text(&shared.join("tfhub_modules")));
 }
 
 /// Removes the temporary folder to which a slot's `link` leads, and the link. There may be none.
@@ -98,14 +104,16 @@ pub fn remove_temporary_folder(link: &Path) {
         path.file_name()
             .is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
     };
-    for path in fs::read_link(&given)
-        .ok()
-        .into_iter()
-        .chain([given])
-        .filter(is_ours)
-        .chain([link.to_owned()])
-    {
-        if let Err(error) = home::remove(&path) {
+    let mut paths = Vec::new();
+    // Under a long `TMPDIR`, the path that the unit was given is itself a link.
+    if let Ok(folder) = fs::read_link(&given) {
+        paths.push(folder);
+    }
+    paths.push(given);
+    paths.retain(is_ours);
+    paths.push(link.to_owned());
+    for path in paths {
+        if let Err(error) = folders::remove(&path) {
             tracing::warn!("cannot remove {}: {error}", path.display());
         }
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use muster_proto::plan::wandb::Launch;
 
-use super::environment::text;
+use super::environment::path_text;
 use super::{Attempt, AttemptError};
 use crate::keeper::Run;
 
@@ -24,12 +24,12 @@ impl Attempt<'_> {
         fs::create_dir_all(&folder)?;
         fs::write(&config, launch.config_file(params))?;
         fs::write(&json, launch.json(params))?;
-        run.set("WANDB_SWEEP_PARAM_PATH", text(&config));
+        run.set("WANDB_SWEEP_PARAM_PATH", path_text(&config));
         run.set_default("WANDB_MODE", "offline");
         run.set_default("WANDB_ERROR_REPORTING", "false");
         // Where the working folder is kept, an offline run is written there, for a later `wandb sync`.
         if self.grant.keep_bytes.is_none() {
-            run.set_default("WANDB_DIR", text(&folder));
+            run.set_default("WANDB_DIR", path_text(&folder));
         }
         // The agent says `python`, which many systems have only inside a virtual environment.
         let has_python = run
@@ -41,7 +41,7 @@ impl Attempt<'_> {
             words,
             params,
             if has_python { "python" } else { "python3" },
-            &text(&json),
+            &path_text(&json),
             |name| run.get(name),
         ))
     }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use muster_proto::files::{File, InnerPath, Tree};
 
-use crate::home;
+use crate::storage::folders;
 
 /// A file's ctime and inode, by which any change to the file is detected.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,6 +38,7 @@ pub struct WorkingCopy {
 }
 
 impl WorkingCopy {
+    /// Returns a copy at `root` that holds no known file yet.
     pub fn new(root: PathBuf) -> WorkingCopy {
         WorkingCopy {
             root,
@@ -46,6 +47,7 @@ impl WorkingCopy {
         }
     }
 
+    /// Whether no file of a snapshot is kept.
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
     }
@@ -57,9 +59,10 @@ impl WorkingCopy {
             .is_some_and(|(_, stamp)| *stamp == Stamp::of(found))
     }
 
+    /// Removes every file.
     pub fn clear(&mut self) -> io::Result<()> {
         self.files.clear();
-        home::empty(&self.root)
+        folders::empty(&self.root)
     }
 
     /// Removes all but the files that are untouched.
@@ -69,7 +72,7 @@ impl WorkingCopy {
             && self
                 .root
                 .symlink_metadata()
-                .is_ok_and(|it| it.mode() == self.folder_mode);
+                .is_ok_and(|root| root.mode() == self.folder_mode);
         if is_sound && self.prune("", &mut known).is_ok() {
             Ok(())
         } else {
@@ -92,15 +95,17 @@ impl WorkingCopy {
                 Some(name) if found.mode() == self.folder_mode => {
                     self.prune(&(name + "/"), known)?
                 }
-                Some(name) => self.files.extend(
-                    known
-                        .remove_entry(&name)
-                        .filter(|(_, it)| it.1 == Stamp::of(&found)),
-                ),
+                Some(name) => {
+                    if let Some((file, stamp)) = known.remove(&name)
+                        && stamp == Stamp::of(&found)
+                    {
+                        self.files.insert(name, (file, stamp));
+                    }
+                }
                 None => {}
             }
             if self.files.len() == before {
-                home::remove(&entry.path())?;
+                folders::remove(&entry.path())?;
             }
         }
         Ok(())
@@ -116,7 +121,7 @@ impl WorkingCopy {
         let still_wanted = |file: &File| {
             before
                 .remove_entry(file.path.as_str())
-                .filter(|(_, it)| it.0 == *file)
+                .filter(|(_, (laid_out, _))| laid_out == file)
         };
         self.files = tree.files.iter().filter_map(still_wanted).collect();
         self.tidy()?;
@@ -140,10 +145,9 @@ impl WorkingCopy {
         self.folder_mode = root.mode();
         for file in lacking.files {
             let stamp = Stamp::of(&self.root.join(&file.path).symlink_metadata()?);
-            self.files.extend(
-                (stamp.changed < Stamp::of(&root).changed)
-                    .then(|| (file.path.to_string(), (file, stamp))),
-            );
+            if stamp.changed < Stamp::of(&root).changed {
+                self.files.insert(file.path.to_string(), (file, stamp));
+            }
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The folders of an attempt, and what is put into them before it starts.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -10,16 +11,21 @@ use muster_proto::receipt::{Input, fingerprint};
 use muster_proto::wire::Request;
 
 use super::{Attempt, AttemptError, WorkingCopy};
-use crate::home;
 use crate::link::Transfer;
+use crate::storage::folders;
 
 /// The folder that holds the attempt's private copy of the snapshot.
 pub const WORK: &str = "work";
+/// The folder that is `$MUSTER_OUT`.
 pub const OUT: &str = "out";
+/// The folder that is `$MUSTER_IN`.
 pub const IN: &str = "in";
+/// The folder that is `$MUSTER_CHECKPOINT`, unless the unit names another.
 pub const CHECKPOINT: &str = "checkpoint";
 /// The worker's own files for the attempt: its logs, its series, links to data sets.
 pub const SCRATCH: &str = "scratch";
+/// The folder in [`SCRATCH`] to which the keeper writes the command's output.
+pub const LOG: &str = "log";
 /// The file in [`SCRATCH`] to which the keeper writes every value of its metrics.
 pub const SERIES: &str = "series";
 
@@ -27,14 +33,16 @@ pub const SERIES: &str = "series";
 pub fn clear(slot: &Path) -> std::io::Result<()> {
     [OUT, IN, CHECKPOINT, SCRATCH]
         .into_iter()
-        .try_for_each(|name| home::empty(&slot.join(name)))
+        .try_for_each(|name| folders::empty(&slot.join(name)))
 }
 
 impl Attempt<'_> {
+    /// Returns the path of one of the worker's own files for this attempt.
     pub(super) fn scratch(&self, name: &str) -> PathBuf {
         self.folder.join(SCRATCH).join(name)
     }
 
+    /// Lays out the snapshot, the checkpoint, the inputs and the data sets.
     pub(super) fn prepare(&mut self, copy: &mut WorkingCopy) -> Result<(), AttemptError> {
         clear(&self.folder)?;
         let worker = self.worker.clone();
@@ -42,7 +50,7 @@ impl Attempt<'_> {
         let control = self.task.control.clone();
         let transfer = Transfer {
             worker: &worker,
-            gives_up: &|| control.stopped().is_some(),
+            should_stop: &|| control.stopped().is_some(),
         };
         let lay_out = |tree: &Tree, folder: &Path| {
             let _pin = worker
@@ -78,18 +86,25 @@ impl Attempt<'_> {
         self.link_data()
     }
 
+    /// Returns the JSON that lists the unit's inputs. A short list comes with the grant.
+    fn fetch_list_of_inputs(&self, transfer: &Transfer<'_>) -> Result<Vec<u8>, AttemptError> {
+        if let Some(list) = &self.grant.inputs {
+            return Ok(list.clone().into_bytes());
+        }
+        let token = self.grant.token;
+        let (hash, attached) = transfer.ask::<Hash>(&Request::Inputs { token })?;
+        if attached.is_empty() {
+            self.worker.cache.document(transfer, hash)
+        } else {
+            Ok(attached.to_vec())
+        }
+    }
+
+    /// Copies the files of the units that this one needs into `$MUSTER_IN`, and returns their list.
     fn fetch_inputs(&mut self, transfer: &Transfer<'_>) -> Result<Vec<Input>, AttemptError> {
         let cache = &transfer.worker.cache;
         let root = self.folder.join(IN);
-        let list = match &self.grant.inputs {
-            Some(list) => list.clone().into_bytes(),
-            None => match transfer.ask::<Hash>(&Request::Inputs {
-                token: self.grant.token,
-            })? {
-                (hash, bytes) if bytes.is_empty() => cache.document(transfer, hash)?,
-                (_, bytes) => bytes.to_vec(),
-            },
-        };
+        let list = self.fetch_list_of_inputs(transfer)?;
         let inputs: Vec<Input> = serde_json::from_slice(&list)
             .map_err(|error| AttemptError::Unit(format!("its inputs: {error}")))?;
         fs::write(self.scratch("inputs.json"), &list)?;
@@ -113,17 +128,20 @@ impl Attempt<'_> {
             );
             fs::create_dir(&folder)?;
             cache.lay_out(&self.worker.home, tree, &folder, false)?;
-            let parents = tree
-                .files
-                .iter()
-                .flat_map(|file| Path::new(file.path.as_str()).ancestors().skip(1));
-            for inner in parents
-                .chain([Path::new("")])
-                .collect::<std::collections::BTreeSet<_>>()
-            {
-                fs::set_permissions(folder.join(inner), Permissions::from_mode(0o555))?;
-            }
+            make_folders_read_only(&folder, tree)?;
         }
         Ok(inputs)
     }
+}
+
+/// Takes the permission to write from `root`, and from each folder that holds a file of `tree`.
+fn make_folders_read_only(root: &Path, tree: &Tree) -> std::io::Result<()> {
+    let mut inner_folders = BTreeSet::from([Path::new("")]);
+    for file in &tree.files {
+        inner_folders.extend(Path::new(file.path.as_str()).ancestors().skip(1));
+    }
+    for inner in inner_folders {
+        fs::set_permissions(root.join(inner), Permissions::from_mode(0o555))?;
+    }
+    Ok(())
 }

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 use super::HANGS_AFTER;
 use super::nvml::{self, Address, Extras, Reading};
-use super::usage::Usage;
+use super::usage::CardUsage;
 use crate::mutex::lock;
 
 /// An idle card is read only to notice outsiders and faults.
@@ -30,15 +30,15 @@ const NOTABLE_MIB: u64 = 256;
 /// One GPU of the worker, with the state that its reading thread updates.
 pub struct Card {
     pub gpu: Gpu,
-    state: Mutex<State>,
+    state: Mutex<CardState>,
     /// Signals that a reading is wanted, or that one has arrived.
     changed: Condvar,
 }
 
 /// What is known of a card, and how its readings are going.
 #[derive(Default)]
-pub struct State {
-    pub usage: Usage,
+pub struct CardState {
+    pub usage: CardUsage,
     /// When the newest attempt on the card started.
     pub newest_start: Option<Instant>,
     /// Absent for a card that is not read: NVML does not know it, or the worker no longer has it.
@@ -56,9 +56,9 @@ pub struct State {
     reported_mib: u64,
 }
 
-impl State {
+impl CardState {
     /// For how long the driver has not answered about the card, if it does not.
-    pub fn silence(&self) -> Option<Duration> {
+    pub fn unresponsive_for(&self) -> Option<Duration> {
         match &self.failure {
             Some((_, since)) => Some(since.elapsed()),
             None => self
@@ -76,10 +76,11 @@ impl State {
         )
     }
 
+    /// Returns whether the card can be given to units, and how.
     pub fn status(&self) -> GpuStatus {
         let unusable = match &self.failure {
             Some((error, _)) => format!("does not answer: {error}"),
-            None if self.silence().is_some() => {
+            None if self.unresponsive_for().is_some() => {
                 "does not answer: a call into the driver has not returned".to_owned()
             }
             None if self.address.is_some() && self.read_at.is_none() => {
@@ -102,7 +103,7 @@ impl State {
             None => tracing::info!("the GPU {uuid} can be used"),
         }
         self.reported_status = status;
-        self.reported_mib = self.usage.outside_mib;
+        self.reported_mib = self.usage.external_mib;
         self.reported_status.clone()
     }
 
@@ -112,11 +113,11 @@ impl State {
         status.unusable != reported.unusable
             || status.is_exclusive != reported.is_exclusive
             || status.background_mib.abs_diff(reported.background_mib) >= NOTABLE_MIB
-            || self.usage.outside_mib.abs_diff(self.reported_mib) >= NOTABLE_MIB
+            || self.usage.external_mib.abs_diff(self.reported_mib) >= NOTABLE_MIB
     }
 
     /// The time between two readings. It grows with the age of the newest attempt.
-    fn pause(&self) -> Duration {
+    fn reading_interval(&self) -> Duration {
         let Some(start) = self
             .newest_start
             .filter(|_| !self.usage.is_idle() && self.failure.is_none())
@@ -133,13 +134,13 @@ impl State {
     }
 
     /// Records the result of a reading. Returns whether the coordinator should be told now.
-    fn take(&mut self, result: Result<Reading, NvmlError>, began: Instant) -> bool {
+    fn record(&mut self, result: Result<Reading, NvmlError>, began: Instant) -> bool {
         self.calling_since = None;
         self.read_at = Some(began);
         let failing_since = self.failure.take().map_or(began, |(_, since)| since);
         let mut has_new_peak = false;
         match result {
-            Ok(reading) => has_new_peak = self.usage.take(reading, Instant::now()),
+            Ok(reading) => has_new_peak = self.usage.record(reading, Instant::now()),
             Err(error) => self.failure = Some((error, failing_since)),
         }
         has_new_peak || self.differs_from_report()
@@ -147,6 +148,7 @@ impl State {
 }
 
 impl Card {
+    /// Returns a card that is not read yet. [`Card::watch`] starts that.
     pub fn new(gpu: Gpu) -> Arc<Card> {
         Arc::new(Card {
             gpu,
@@ -155,7 +157,8 @@ impl Card {
         })
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    /// Locks the card's state. No call into the driver is made under this lock.
+    pub fn state(&self) -> MutexGuard<'_, CardState> {
         lock(&self.state)
     }
 
@@ -190,7 +193,7 @@ impl Card {
         let mut state = self.state();
         while state.read_at.is_none_or(|began| began < since) {
             let left = deadline.saturating_duration_since(Instant::now());
-            if left.is_zero() || state.address.is_none() || state.silence().is_some() {
+            if left.is_zero() || state.address.is_none() || state.unresponsive_for().is_some() {
                 return false;
             }
             state = self.wait(state, left.min(AT_FIRST));
@@ -198,19 +201,24 @@ impl Card {
         state.failure.is_none()
     }
 
-    fn wait<'a>(&self, state: MutexGuard<'a, State>, time: Duration) -> MutexGuard<'a, State> {
+    fn wait<'a>(
+        &self,
+        state: MutexGuard<'a, CardState>,
+        time: Duration,
+    ) -> MutexGuard<'a, CardState> {
         self.changed
             .wait_timeout(state, time)
             .unwrap_or_else(PoisonError::into_inner)
             .0
     }
 
+    /// Reads the card whenever a reading is due or wanted, until the card has no address.
     fn keep_reading(&self, wake: &Notify) {
         let mut extras_read_at: Option<Instant> = None;
         let mut state = self.state();
         while let Some(address) = state.address.clone() {
             let left = state.read_at.map_or(Duration::ZERO, |at| {
-                state.pause().saturating_sub(at.elapsed())
+                state.reading_interval().saturating_sub(at.elapsed())
             });
             if !left.is_zero() && !state.is_reading_wanted {
                 state = self.wait(state, left);
@@ -234,7 +242,7 @@ impl Card {
                 self.state().calling_since = Some(Instant::now())
             });
             state = self.state();
-            if state.take(result, began) {
+            if state.record(result, began) {
                 wake.notify_one();
             }
             self.changed.notify_all();

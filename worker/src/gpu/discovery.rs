@@ -89,19 +89,8 @@ pub(super) fn search(
 impl Settings {
     /// Sends each new result to `results`, until nothing more can change or nobody listens.
     fn search(&self, results: &mpsc::SyncSender<Discovered>) {
-        let mut reported = String::new();
-        let (nvml, count) = loop {
-            match open_driver() {
-                Ok(opened) => break opened,
-                Err(why) if why == reported => {}
-                Err(why) => {
-                    if results.send(self.without_driver(&why)).is_err() {
-                        return;
-                    }
-                    reported = why;
-                }
-            }
-            std::thread::sleep(RETRY);
+        let Some((nvml, count)) = self.wait_for_driver(results) else {
+            return;
         };
         let driver = nvml.sys_driver_version().ok();
         let (sender, updates) = mpsc::sync_channel(count as usize);
@@ -139,6 +128,23 @@ impl Settings {
                 return;
             };
             probes[index] = probe;
+        }
+    }
+
+    /// Opens the driver, trying again for as long as that fails, and sends each new reason to
+    /// `results`. Returns the driver and the number of its cards, or `None` if nobody listens.
+    fn wait_for_driver(&self, results: &mpsc::SyncSender<Discovered>) -> Option<(Arc<Nvml>, u32)> {
+        let mut reported = String::new();
+        loop {
+            match open_driver() {
+                Ok(opened) => return Some(opened),
+                Err(why) if why == reported => {}
+                Err(why) => {
+                    results.send(self.without_driver(&why)).ok()?;
+                    reported = why;
+                }
+            }
+            std::thread::sleep(RETRY);
         }
     }
 
@@ -188,7 +194,7 @@ impl Discovered {
             self.host_cards
                 .iter()
                 .flat_map(HostCard::uuids)
-                .any(|it| it == gpu.uuid)
+                .any(|uuid| uuid == gpu.uuid)
         };
         let (known, unknown): (Vec<Gpu>, Vec<Gpu>) = inventory.iter().cloned().partition(is_known);
         if inventory.is_empty() {
@@ -263,17 +269,17 @@ fn in_pci_order(probes: &[Probe]) -> Vec<usize> {
         _ => None,
     };
     let mut order: Vec<usize> = (0..probes.len())
-        .filter(|&it| probes[it] != Probe::Forbidden)
+        .filter(|&index| probes[index] != Probe::Forbidden)
         .collect();
     let mut sorted: Vec<usize> = order
         .iter()
         .copied()
-        .filter(|&it| bus(it).is_some())
+        .filter(|&index| bus(index).is_some())
         .collect();
     sorted.sort_by_key(|&index| bus(index));
     for (place, index) in order
         .iter_mut()
-        .filter(|it| bus(**it).is_some())
+        .filter(|index| bus(**index).is_some())
         .zip(sorted)
     {
         *place = index;
@@ -281,6 +287,7 @@ fn in_pci_order(probes: &[Probe]) -> Vec<usize> {
     order
 }
 
+/// Turns the answers about each card into the lists of GPUs and of host cards.
 fn list_cards(nvml: &Arc<Nvml>, probes: &[Probe]) -> Discovered {
     let mut found = Discovered::default();
     for index in in_pci_order(probes) {
@@ -318,7 +325,7 @@ fn list_cards(nvml: &Arc<Nvml>, probes: &[Probe]) -> Discovered {
         .host_cards
         .iter()
         .enumerate()
-        .find_map(|(at, it)| Some((at, it.problem.as_ref()?)));
+        .find_map(|(at, card)| Some((at, card.problem.as_ref()?)));
     found.none_because = Some(match problem {
         Some((at, problem)) => format!("GPU {at} {problem}"),
         None => "it has no permission to use any card".to_owned(),

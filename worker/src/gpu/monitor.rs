@@ -1,5 +1,6 @@
 //! The worker's GPUs as the session and the slots see them. No method waits for the driver for long.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -12,7 +13,7 @@ use muster_proto::{Token, text};
 use tokio::sync::Notify;
 
 use super::card::Card;
-use super::usage::Tenant;
+use super::usage::{AttemptUsage, Measurements};
 use super::{Discovered, HANGS_AFTER, discovery};
 use crate::mutex::lock;
 
@@ -25,6 +26,17 @@ const RELEASE_CHECKED_EVERY: Duration = Duration::from_millis(100);
 const DEAD_CARD_TIMEOUT: Duration = Duration::from_secs(20);
 /// When no card answers, the fault may be NVML's alone, and the attempts may be computing as ever.
 const DEAD_DRIVER_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// The measurements of one attempt, by the UUID of each of its cards.
+pub type MeasurementsByCard = BTreeMap<String, Measurements>;
+
+/// What is known of an attempt's GPUs when its command has ended.
+#[derive(Default)]
+pub struct GpuSummary {
+    pub measured: MeasurementsByCard,
+    /// Why one of the cards cannot be used now, if that is so.
+    pub problem: Option<String>,
+}
 
 /// The latest result of the search for GPUs, and a [`Card`] for each GPU in it.
 #[derive(Default)]
@@ -50,7 +62,7 @@ impl Monitor {
             known: Mutex::default(),
             wake,
         });
-        monitor.adopt(first)?;
+        monitor.set_cards(first)?;
         let deadline = Instant::now() + SHORT_WAIT;
         for card in monitor.cards() {
             card.await_reading(started, deadline);
@@ -64,7 +76,7 @@ impl Monitor {
                         "the worker now has {}",
                         text::count(found.gpus.len(), "GPU")
                     );
-                    if let Err(error) = own.adopt(found) {
+                    if let Err(error) = own.set_cards(found) {
                         tracing::warn!("the GPUs that were found cannot be watched: {error}");
                     }
                     own.wake.notify_one();
@@ -73,7 +85,8 @@ impl Monitor {
         Ok(monitor)
     }
 
-    fn adopt(&self, found: Discovered) -> io::Result<()> {
+    /// Replaces the list of GPUs, and starts or stops reading the cards that came or went.
+    fn set_cards(&self, found: Discovered) -> io::Result<()> {
         let mut known = lock(&self.known);
         let mut cards = Vec::new();
         for gpu in &found.gpus {
@@ -89,7 +102,7 @@ impl Monitor {
         for gone in known
             .cards
             .iter()
-            .filter(|card| found.gpus.iter().all(|it| it.uuid != card.gpu.uuid))
+            .filter(|card| found.gpus.iter().all(|gpu| gpu.uuid != card.gpu.uuid))
         {
             gone.watch(None, &self.wake)?;
         }
@@ -101,6 +114,7 @@ impl Monitor {
         Ok(())
     }
 
+    /// Returns the latest result of the search for GPUs.
     pub fn found(&self) -> Discovered {
         lock(&self.known).found.clone()
     }
@@ -138,14 +152,18 @@ impl Monitor {
             let mut state = card.state();
             let status = state.report(uuid);
             // An older coordinator knows no status, but grants nothing on a card that is full.
-            let outside_mib = if status.unusable.is_some() {
+            let external_mib = if status.unusable.is_some() {
                 card.gpu.memory_mib
             } else {
-                state.usage.outside_mib
+                state.usage.external_mib
             };
-            sync.outside_mib.insert(uuid.clone(), outside_mib);
+            sync.outside_mib.insert(uuid.clone(), external_mib);
             sync.gpu_status.insert(uuid.clone(), status);
-            if let Some(reading) = state.usage.shown().filter(|_| state.silence().is_none()) {
+            if let Some(reading) = state
+                .usage
+                .last_reading()
+                .filter(|_| state.unresponsive_for().is_none())
+            {
                 sync.readings.insert(uuid.clone(), reading);
             }
         }
@@ -162,10 +180,12 @@ impl Monitor {
     }
 
     /// The attempts on cards that have long been dead. Each comes with the silence after which it is given up.
-    pub fn stranded(&self) -> Vec<(Token, Duration)> {
+    pub fn attempts_on_dead_cards(&self) -> Vec<(Token, Duration)> {
         let cards = self.cards();
-        let driver_answers = cards.iter().any(|card| card.state().silence().is_none());
-        let mut stranded = Vec::new();
+        let driver_answers = cards
+            .iter()
+            .any(|card| card.state().unresponsive_for().is_none());
+        let mut attempts = Vec::new();
         for card in cards {
             let state = card.state();
             let timeout = if driver_answers || state.is_lost() {
@@ -173,11 +193,11 @@ impl Monitor {
             } else {
                 DEAD_DRIVER_TIMEOUT
             };
-            if state.silence().is_some_and(|silence| silence >= timeout) {
-                stranded.extend(state.usage.tokens().map(|token| (token, timeout)));
+            if state.unresponsive_for().is_some_and(|time| time >= timeout) {
+                attempts.extend(state.usage.tokens().map(|token| (token, timeout)));
             }
         }
-        stranded
+        attempts
     }
 
     /// Starts to measure an attempt on its cards. The processes below `keeper` count as the
@@ -187,70 +207,85 @@ impl Monitor {
         read_now(&cards, SHORT_WAIT);
         for card in cards {
             let share_mib = grant.vram_mib.unwrap_or(card.gpu.memory_mib);
-            let is_probe = grant.spec.ask.vram == Vram::Auto && grant.vram_mib.is_none();
+            let has_auto_vram = grant.spec.ask.vram == Vram::Auto && grant.vram_mib.is_none();
             let mut state = card.state();
-            state
-                .usage
-                .add(grant.token, Tenant::new(keeper, share_mib, is_probe));
+            state.usage.add(
+                grant.token,
+                AttemptUsage::new(keeper, share_mib, has_auto_vram),
+            );
             state.newest_start = Some(Instant::now());
             card.reschedule();
         }
     }
 
-    /// Gives what the attempt used, and the problem of any of its cards that cannot be used now.
-    ///
-    /// The attempt's processes have been reaped, and this waits a little for the driver to free their
-    /// memory. After a failure it waits long enough to tell whether a card hangs.
-    pub fn end(&self, grant: &Grant, has_failed: bool) -> (Vec<GpuUse>, Option<String>) {
+    /// Stops measuring an attempt whose processes have been reaped, once the driver has freed their
+    /// memory.
+    pub fn end(&self, grant: &Grant, has_failed: bool) -> GpuSummary {
         let cards = self.cards_of(grant);
-        let timeout = if has_failed {
-            HANGS_AFTER + SHORT_WAIT
-        } else {
-            SHORT_WAIT
-        };
-        let deadline = Instant::now() + RELEASE_WAIT;
-        while read_now(&cards, timeout)
-            && cards
-                .iter()
-                .any(|card| card.state().usage.lists(grant.token))
-            && Instant::now() < deadline
-        {
-            std::thread::sleep(RELEASE_CHECKED_EVERY);
-        }
+        wait_for_release(&cards, grant.token, has_failed);
 
-        let mut uses = Vec::new();
-        let mut problem = None;
+        let mut summary = GpuSummary::default();
         for card in cards {
-            let driver = lock(&self.known).found.driver.clone();
+            let uuid = &card.gpu.uuid;
             let mut state = card.state();
-            let tenant = state
-                .usage
-                .remove(grant.token, Instant::now())
-                .unwrap_or_default();
+            let measured = state.usage.remove(grant.token, Instant::now());
+            summary
+                .measured
+                .insert(uuid.clone(), measured.unwrap_or_default());
             if let Some(why) = state.status().unusable {
-                problem = Some(format!("the GPU {} {why}", card.gpu.uuid));
+                summary.problem = Some(format!("the GPU {uuid} {why}"));
             }
+        }
+        summary
+    }
+
+    /// Returns an attempt's measurements as its receipt lists them.
+    pub fn for_receipt(&self, grant: &Grant, by_card: &MeasurementsByCard) -> Vec<GpuUse> {
+        let mut uses = Vec::new();
+        for card in self.cards_of(grant) {
+            let measured = by_card.get(&card.gpu.uuid).cloned().unwrap_or_default();
             uses.push(GpuUse {
                 uuid: card.gpu.uuid.clone(),
                 model: card.gpu.name.clone(),
-                driver,
-                peak_vram_mib: Some(tenant.peak_mib).filter(|&peak| peak > 0),
-                utilisation: tenant.mean_load(),
-                energy_joules: tenant.energy_mj.map(|energy| energy.round() / 1000.0),
-                shared: tenant.is_shared,
+                driver: lock(&self.known).found.driver.clone(),
+                peak_vram_mib: Some(measured.peak_mib).filter(|&peak| peak > 0),
+                utilisation: measured.mean_load(),
+                energy_joules: measured.energy_mj.map(|energy| energy.round() / 1000.0),
+                shared: measured.is_shared,
             });
         }
-        (uses, problem)
+        uses
     }
 }
 
 /// Has all of `cards` read at once. Returns whether each of them answered in time.
 fn read_now(cards: &[Arc<Card>], timeout: Duration) -> bool {
     let asked = Instant::now();
-    cards.iter().for_each(|card| card.request_reading());
+    for card in cards {
+        card.request_reading();
+    }
     let mut have_answered = true;
     for card in cards {
         have_answered &= card.await_reading(asked, asked + timeout);
     }
     have_answered
+}
+
+/// Waits a little for the driver to free the memory of an attempt whose processes have been reaped.
+/// After a failure it waits long enough to tell whether a card hangs.
+fn wait_for_release(cards: &[Arc<Card>], token: Token, has_failed: bool) {
+    let timeout = if has_failed {
+        HANGS_AFTER + SHORT_WAIT
+    } else {
+        SHORT_WAIT
+    };
+    let deadline = Instant::now() + RELEASE_WAIT;
+    while read_now(cards, timeout)
+        && cards
+            .iter()
+            .any(|card| card.state().usage.has_process_of(token))
+        && Instant::now() < deadline
+    {
+        std::thread::sleep(RELEASE_CHECKED_EVERY);
+    }
 }

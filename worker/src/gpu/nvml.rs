@@ -20,6 +20,7 @@ pub const LIBRARY: &str = "libnvidia-ml.so.1";
 /// load at least once a second.
 const LOAD_WINDOW: Duration = Duration::from_millis(1_500);
 
+/// Loads the library, and connects to the driver.
 pub fn open() -> Result<Nvml, NvmlError> {
     Nvml::builder().lib_path(OsStr::new(LIBRARY)).init()
 }
@@ -43,6 +44,7 @@ pub struct Description {
     pub gpus: Vec<(Gpu, Option<u32>)>,
 }
 
+/// Asks the driver what the card at this index is, and which MIG slices it has.
 pub fn describe(nvml: &Nvml, index: u32) -> Result<Description, NvmlError> {
     let device = nvml.device_by_index(index)?;
     let is_in_mig_mode = device.mig_mode().is_ok_and(|mode| mode.current == 1);
@@ -124,6 +126,7 @@ fn total_and_free_bytes(device: &Device<'_>) -> Result<(u64, u64), NvmlError> {
     }
 }
 
+/// Returns the machine's memory, for a card that has none of its own.
 fn machine_memory() -> Memory {
     let total_mib = os::memory_mib();
     let summary = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
@@ -248,8 +251,8 @@ fn active_processes(device: &Device<'_>) -> Option<BTreeSet<u32>> {
         Ok(samples) => Some(
             samples
                 .iter()
-                .filter(|it| it.sm_util > 0)
-                .map(|it| it.pid)
+                .filter(|sample| sample.sm_util > 0)
+                .map(|sample| sample.pid)
                 .collect(),
         ),
         // This is how NVML says that no process was active.

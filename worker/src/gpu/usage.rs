@@ -5,20 +5,21 @@
 //! sizes. In both cases an attempt is measured only if it starts alone on its card: it is then given the
 //! processes that appear, or else the growth of the card's use. Otherwise it is taken to use its share.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod attempt;
+
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use muster_proto::Token;
 use muster_proto::wire::{GpuReading, GpuStatus, LiveVram};
 
+pub use attempt::{AttemptUsage, Measurements};
+
 use super::nvml::{Mode, Process, Reading};
 use crate::os;
 
-/// A peak is steady once the attempt has computed for this long without it growing. Time at no load
-/// does not count, because a unit that loads its data has not yet allocated for training.
-const STEADY_AFTER: Duration = Duration::from_secs(4);
 /// NVML's load is a mean over up to a second, so it still shows an attempt that has just ended.
-const LOAD_LINGERS: Duration = Duration::from_millis(1_500);
+const LOAD_AVERAGED_OVER: Duration = Duration::from_millis(1_500);
 /// A desktop causes less load than this, in percent.
 const COMPUTING_LOAD: u32 = 15;
 /// A desktop or a driver holds no more memory than this, or than a quarter of a large card.
@@ -26,138 +27,88 @@ const BACKGROUND_MIB: u64 = 4 << 10;
 /// The MPS server holds a few tens of MiB, and a program's CUDA context holds hundreds.
 const MPS_SERVER_MIB: u64 = 64;
 
-/// The measurements of one attempt on one card.
-#[derive(Default)]
-pub struct Tenant {
-    keeper: u32,
-    share_mib: u64,
-    /// Other cells wait for its peak, because it has `vram: auto`.
-    is_probe: bool,
-    /// Its processes that NVML has listed.
-    pids: BTreeSet<u32>,
-    /// One of those was found below its keeper, so NVML's ids are this machine's.
-    has_own_ids: bool,
-    /// NVML has given the size of one of those.
-    has_sizes: bool,
-    level_for: Duration,
-    is_steady: bool,
-    pub peak_mib: u64,
-    /// The sum of the card's load over time, in percent times seconds, and that time.
-    load_sum: f64,
-    load_seconds: f64,
-    pub energy_mj: Option<f64>,
-    pub is_shared: bool,
-}
-
-impl Tenant {
-    pub fn new(keeper: u32, share_mib: u64, is_probe: bool) -> Tenant {
-        Tenant {
-            keeper,
-            share_mib,
-            is_probe,
-            ..Tenant::default()
-        }
-    }
-
-    /// The card's mean load in percent, to one decimal.
-    pub fn mean_load(&self) -> Option<f64> {
-        (self.load_seconds > 0.0).then(|| (self.load_sum / self.load_seconds * 10.0).round() / 10.0)
-    }
-
-    /// Records the attempt's memory use. Returns whether its peak has just become steady, or has
-    /// grown past its share or its steady peak.
-    fn measure(&mut self, used_mib: u64, computed_for: Duration) -> bool {
-        let has_grown = used_mib > self.peak_mib + self.peak_mib / 50;
-        self.peak_mib = self.peak_mib.max(used_mib);
-        if has_grown || self.peak_mib == 0 {
-            self.level_for = Duration::ZERO;
-        } else {
-            self.level_for += computed_for;
-        }
-        let was_steady = self.is_steady;
-        self.is_steady |= self.level_for >= STEADY_AFTER;
-        self.is_steady != was_steady
-            || (has_grown && (self.is_steady || self.peak_mib > self.share_mib))
-    }
-}
-
 /// The use of one card, divided among its attempts and the processes outside the pool.
 #[derive(Default)]
-pub struct Usage {
-    tenants: BTreeMap<Token, Tenant>,
+pub struct CardUsage {
+    attempts: BTreeMap<Token, AttemptUsage>,
     /// The listed processes that belong to no attempt.
-    outsiders: BTreeMap<u32, Process>,
+    external_processes: BTreeMap<u32, Process>,
     /// The memory that is in use and belongs to no attempt.
-    pub outside_mib: u64,
+    pub external_mib: u64,
     /// The card's load when it last had no attempt.
     idle_load: u32,
-    last_left: Option<Instant>,
+    last_attempt_ended: Option<Instant>,
     last_read: Option<Instant>,
     reading: Reading,
     mode: Mode,
+    /// The card's energy counter at the last reading that had it.
     energy_mj: Option<u64>,
 }
 
-impl Usage {
+impl CardUsage {
+    /// Returns the leases of the attempts on the card.
     pub fn tokens(&self) -> impl Iterator<Item = Token> {
-        self.tenants.keys().copied()
+        self.attempts.keys().copied()
     }
 
+    /// Whether no attempt is on the card.
     pub fn is_idle(&self) -> bool {
-        self.tenants.is_empty()
+        self.attempts.is_empty()
     }
 
     /// Whether cells wait for the peak of an attempt on this card.
     pub fn is_measuring(&self) -> bool {
-        self.tenants
+        self.attempts
             .values()
-            .any(|tenant| tenant.is_probe && !tenant.is_steady)
+            .any(|attempt| attempt.has_auto_vram && !attempt.measured.is_steady)
     }
 
     /// Whether the card's load may be somebody else's than that of the attempt which is measured.
     pub fn has_other_load(&self) -> bool {
-        self.tenants.len() > 1 || !self.outsiders.is_empty() || self.idle_load > 0
+        self.attempts.len() > 1 || !self.external_processes.is_empty() || self.idle_load > 0
     }
 
-    pub fn add(&mut self, token: Token, tenant: Tenant) {
-        self.tenants.insert(token, tenant);
-        if self.tenants.len() > 1 {
-            self.tenants
-                .values_mut()
-                .for_each(|tenant| tenant.is_shared = true);
+    /// Starts to measure an attempt.
+    pub fn add(&mut self, token: Token, attempt: AttemptUsage) {
+        self.attempts.insert(token, attempt);
+        if self.attempts.len() > 1 {
+            for attempt in self.attempts.values_mut() {
+                attempt.measured.is_shared = true;
+            }
         }
     }
 
     /// Removes an attempt, and returns its measurements. Memory that the attempt has not given back
     /// counts as an outsider's from now on.
-    pub fn remove(&mut self, token: Token, now: Instant) -> Option<Tenant> {
-        let tenant = self.tenants.remove(&token)?;
-        self.last_left = Some(now);
+    pub fn remove(&mut self, token: Token, now: Instant) -> Option<Measurements> {
+        let attempt = self.attempts.remove(&token)?;
+        self.last_attempt_ended = Some(now);
         self.divide_memory();
-        Some(tenant)
+        Some(attempt.measured)
     }
 
     /// Whether the driver still lists a process of this attempt.
-    pub fn lists(&self, token: Token) -> bool {
+    pub fn has_process_of(&self, token: Token) -> bool {
         let is_listed = |pid| self.reading.processes.contains_key(pid);
-        self.tenants
+        self.attempts
             .get(&token)
-            .is_some_and(|tenant| tenant.pids.iter().any(is_listed))
+            .is_some_and(|attempt| attempt.pids.iter().any(is_listed))
     }
 
+    /// Returns an attempt's peak so far, once it has one.
     pub fn live(&self, token: Token) -> Option<LiveVram> {
-        let tenant = self
-            .tenants
+        let attempt = self
+            .attempts
             .get(&token)
-            .filter(|tenant| tenant.peak_mib > 0)?;
+            .filter(|attempt| attempt.measured.peak_mib > 0)?;
         Some(LiveVram {
-            peak_mib: tenant.peak_mib,
-            steady: tenant.is_steady,
+            peak_mib: attempt.measured.peak_mib,
+            steady: attempt.measured.is_steady,
         })
     }
 
-    /// What is shown of the card, once it has been read.
-    pub fn shown(&self) -> Option<GpuReading> {
+    /// Returns what `muster workers` shows of the card, once the card has been read.
+    pub fn last_reading(&self) -> Option<GpuReading> {
         let reading = &self.reading;
         self.last_read.map(|_| GpuReading {
             used_mib: reading.memory.used_mib,
@@ -166,42 +117,35 @@ impl Usage {
     }
 
     /// Takes in a reading. Returns whether the coordinator should hear of an attempt's peak now.
-    pub fn take(&mut self, reading: Reading, now: Instant) -> bool {
+    pub fn record(&mut self, reading: Reading, now: Instant) -> bool {
         let elapsed = self
             .last_read
             .replace(now)
             .map_or(Duration::ZERO, |before| now - before);
         self.mode = reading.mode.unwrap_or(self.mode);
         self.reading = reading;
-        if self.is_idle() && self.last_left.is_none_or(|left| now > left + LOAD_LINGERS) {
+        if self.is_idle()
+            && self
+                .last_attempt_ended
+                .is_none_or(|left| now > left + LOAD_AVERAGED_OVER)
+        {
             self.idle_load = self.reading.utilisation.unwrap_or(0);
         }
         self.divide_energy();
         let used = self.divide_memory();
-        let has_other_load = self.has_other_load();
+        let other_load = self.has_other_load().then_some(self.idle_load);
         let mut is_notable = false;
-        for (token, tenant) in &mut self.tenants {
-            let is_computing = match (self.reading.utilisation, &self.reading.active) {
-                (None, _) => true,
-                (Some(load), _) if !has_other_load => load > 0,
-                (_, Some(active)) if !tenant.pids.is_empty() => !active.is_disjoint(&tenant.pids),
-                (Some(load), _) => load >= self.idle_load + COMPUTING_LOAD,
-            };
-            let computed_for = match self.reading.utilisation {
-                _ if !is_computing => Duration::ZERO,
-                Some(_) => elapsed,
-                // A MIG slice reports no load, so more time must do instead.
-                None => elapsed / 8,
-            };
-            is_notable |= tenant.measure(used.get(token).copied().unwrap_or(0), computed_for);
+        for (token, attempt) in &mut self.attempts {
+            let computed_for = time_computing(&self.reading, attempt, other_load, elapsed);
+            is_notable |= attempt.measure(used.get(token).copied().unwrap_or(0), computed_for);
             if let Some(load) = self.reading.utilisation {
-                tenant.load_sum += f64::from(load) * elapsed.as_secs_f64();
-                tenant.load_seconds += elapsed.as_secs_f64();
+                attempt.measured.add_load(load, elapsed);
             }
         }
         is_notable
     }
 
+    /// Splits the energy since the last reading evenly among the attempts.
     fn divide_energy(&mut self) {
         let Some(total) = self.reading.energy_mj else {
             return;
@@ -209,21 +153,21 @@ impl Usage {
         let Some(before) = self.energy_mj.replace(total) else {
             return;
         };
-        let each = total.saturating_sub(before) as f64 / self.tenants.len().max(1) as f64;
-        for tenant in self.tenants.values_mut() {
-            *tenant.energy_mj.get_or_insert(0.0) += each;
+        let each = total.saturating_sub(before) as f64 / self.attempts.len().max(1) as f64;
+        for attempt in self.attempts.values_mut() {
+            *attempt.measured.energy_mj.get_or_insert(0.0) += each;
         }
     }
 
     /// Decides whose each listed process is. One that could belong to several attempts is left undecided.
     fn assign_processes(&mut self) {
-        let known_outsiders = std::mem::take(&mut self.outsiders);
-        let tenant_count = self.tenants.len();
+        let known_external = std::mem::take(&mut self.external_processes);
+        let attempt_count = self.attempts.len();
         for (&pid, &process) in &self.reading.processes {
             if self
-                .tenants
+                .attempts
                 .values()
-                .any(|tenant| tenant.pids.contains(&pid))
+                .any(|attempt| attempt.pids.contains(&pid))
             {
                 continue;
             }
@@ -232,29 +176,29 @@ impl Usage {
                     .take(64)
                     .collect();
             if let Some(owner) = self
-                .tenants
+                .attempts
                 .values_mut()
-                .find(|it| ancestors.contains(&it.keeper))
+                .find(|attempt| ancestors.contains(&attempt.keeper))
             {
                 owner.pids.insert(pid);
                 owner.has_own_ids = true;
                 continue;
             }
             let is_visible = !ancestors.is_empty();
-            let may_be_ours = self.tenants.values().any(|tenant| !tenant.has_own_ids);
-            if is_visible || !may_be_ours || known_outsiders.contains_key(&pid) {
-                self.outsiders.insert(pid, process);
+            let may_be_ours = self.attempts.values().any(|attempt| !attempt.has_own_ids);
+            if is_visible || !may_be_ours || known_external.contains_key(&pid) {
+                self.external_processes.insert(pid, process);
             } else if let Some(alone) = self
-                .tenants
+                .attempts
                 .values_mut()
-                .find(|it| tenant_count == 1 && !it.is_shared)
+                .find(|attempt| attempt_count == 1 && !attempt.measured.is_shared)
             {
                 alone.pids.insert(pid);
             }
         }
     }
 
-    /// Sets `outside_mib`, and gives the MiB of each attempt for which that is known.
+    /// Sets `external_mib`, and gives the MiB of each attempt for which that is known.
     fn divide_memory(&mut self) -> BTreeMap<Token, u64> {
         self.assign_processes();
         let Reading {
@@ -262,40 +206,40 @@ impl Usage {
         } = &self.reading;
         let mut used = BTreeMap::new();
         let mut unknown_shares_mib = 0;
-        for (token, tenant) in &mut self.tenants {
-            let sizes: Vec<u64> = tenant
+        for (token, attempt) in &mut self.attempts {
+            let sizes: Vec<u64> = attempt
                 .pids
                 .iter()
                 .filter_map(|pid| processes.get(pid)?.mib)
                 .collect();
-            tenant.has_sizes |= !sizes.is_empty();
-            if tenant.has_sizes {
+            attempt.has_sizes |= !sizes.is_empty();
+            if attempt.has_sizes {
                 used.insert(*token, sizes.iter().sum());
             } else {
-                unknown_shares_mib += tenant.share_mib;
+                unknown_shares_mib += attempt.share_mib;
             }
         }
         let rest_mib = memory.used_mib.saturating_sub(used.values().sum());
         let listed_mib: u64 = self
-            .outsiders
+            .external_processes
             .values()
             .filter_map(|process| process.mib)
             .sum();
         // An attempt that has not allocated yet must not hide an outsider, so what was known of those stands.
         let known_mib = self
-            .outside_mib
+            .external_mib
             .min(rest_mib)
             .max(listed_mib + memory.reserved_mib);
-        self.outside_mib = known_mib.max(rest_mib.saturating_sub(unknown_shares_mib));
+        self.external_mib = known_mib.max(rest_mib.saturating_sub(unknown_shares_mib));
 
         let lists_sizes = processes.values().any(|process| process.mib.is_some());
-        if let Some((token, _)) = self.tenants.first_key_value()
-            && self.tenants.len() == 1
+        if let Some((token, _)) = self.attempts.first_key_value()
+            && self.attempts.len() == 1
             && used.is_empty()
             && !lists_sizes
             && !memory.is_unified
         {
-            self.outside_mib = known_mib;
+            self.external_mib = known_mib;
             used.insert(*token, rest_mib.saturating_sub(known_mib));
         }
         used
@@ -305,21 +249,21 @@ impl Usage {
     fn competing_mib(&self) -> u64 {
         let memory = self.reading.memory;
         let sum = |computes: bool| -> u64 {
-            self.outsiders
+            self.external_processes
                 .values()
-                .filter(|it| it.computes == computes)
-                .filter_map(|it| it.mib)
+                .filter(|process| process.computes == computes)
+                .filter_map(|process| process.mib)
                 .sum()
         };
         let graphics_mib = sum(false);
         let compute_mib = sum(true);
         let unlisted_mib = self
-            .outside_mib
+            .external_mib
             .saturating_sub(memory.reserved_mib + graphics_mib + compute_mib);
         let is_unlisted_a_computation = self
-            .outsiders
+            .external_processes
             .values()
-            .any(|it| it.computes && it.mib.is_none())
+            .any(|process| process.computes && process.mib.is_none())
             || self.idle_load >= COMPUTING_LOAD
             || unlisted_mib > BACKGROUND_MIB.max(memory.total_mib / 4);
 
@@ -334,8 +278,13 @@ impl Usage {
         competing_mib
     }
 
+    /// Returns what the card's compute mode and the processes outside the pool mean for scheduling.
     pub fn status(&self) -> GpuStatus {
-        let computing = || self.outsiders.values().filter(|process| process.computes);
+        let computing = || {
+            self.external_processes
+                .values()
+                .filter(|process| process.computes)
+        };
         // The MPS server holds an exclusive card's one context, and lets any number of clients use it.
         let has_mps_server =
             computing().any(|process| process.mib.is_some_and(|mib| mib < MPS_SERVER_MIB));
@@ -352,8 +301,32 @@ impl Usage {
         GpuStatus {
             unusable: unusable.map(str::to_owned),
             is_exclusive,
-            background_mib: self.outside_mib.saturating_sub(self.competing_mib()),
+            background_mib: self.external_mib.saturating_sub(self.competing_mib()),
         }
+    }
+}
+
+/// Returns how much of the time that has `elapsed` before `reading` the attempt is taken to have
+/// computed. `other_load` is the card's idle load, if the load may be somebody else's.
+fn time_computing(
+    reading: &Reading,
+    attempt: &AttemptUsage,
+    other_load: Option<u32>,
+    elapsed: Duration,
+) -> Duration {
+    let Some(load) = reading.utilisation else {
+        // A MIG slice reports no load, so more time must do instead.
+        return elapsed / 8;
+    };
+    let is_computing = match (other_load, &reading.active) {
+        (None, _) => load > 0,
+        (Some(_), Some(active)) if !attempt.pids.is_empty() => !active.is_disjoint(&attempt.pids),
+        (Some(idle_load), _) => load >= idle_load + COMPUTING_LOAD,
+    };
+    if is_computing {
+        elapsed
+    } else {
+        Duration::ZERO
     }
 }
 

@@ -1,9 +1,14 @@
 //! The real implementation of [`Host`]. It gives attempts to slots, keeps their receipts until they
 //! are confirmed, and reports on GPUs and bulky files.
 
+mod bulky;
+mod contact;
+mod events;
+mod slots;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use muster_proto::ids::{HomeId, PoolKey};
@@ -12,194 +17,143 @@ use muster_proto::machine::Machine;
 use muster_proto::wire::{Grant, Hold, Report, Stop, Sync, SyncReply};
 use muster_proto::{Hash, Token, text};
 
+pub use events::{Event, Events};
+
 use crate::Worker;
 use crate::attempt::secrets::Secrets;
-use crate::attempt::{Inherited, remove_old_environments};
-use crate::link::Transfer;
+use crate::attempt::{InheritedAttempt, remove_old_environments};
 use crate::session::{Granted, Host, Instruction, Recovered};
-use crate::slot::Control;
-use crate::slot::{self, Task};
-use crate::storage::outbox::Finished;
+use crate::slot::{Control, Task};
+use crate::storage::outbox::FinishedAttempt;
+use bulky::BulkyFiles;
+use contact::LastContact;
+use slots::Slots;
 
 /// How often the pool may find a receipt's files missing before they count as lost.
 const UPLOAD_ROUNDS: u32 = 5;
-/// The bookmark, and the sign of contact, are written to disk this often at most.
-const NOTE_EVERY: Duration = Duration::from_secs(2);
 /// How long units wait for the next worker in a restart, unless `--linger` is longer.
 const RESTART_LINGER: Duration = Duration::from_secs(300);
 
-/// A message from a slot or a helper thread to the session.
-pub enum Event {
-    Finished(Box<Finished>),
-    /// A running attempt has something to report.
-    StatusChanged,
-    /// An upload of a bulky file has ended, and whether it arrived.
-    Supplied(Hash, bool),
-}
-
-/// The sending end of the session's channel of events, for threads that may block.
-#[derive(Clone)]
-pub struct Events(pub tokio::sync::mpsc::Sender<Event>);
-
-impl Events {
-    pub fn send(&self, event: Event) {
-        // The session ends only with the process.
-        self.0.blocking_send(event).ok();
-    }
+/// An attempt that has no receipt ready.
+struct RunningAttempt {
+    control: Arc<Control>,
+    /// The number of its slot. Absent while its files are only being uploaded again.
+    slot: Option<usize>,
 }
 
 /// The [`Host`] that runs attempts in slots on this machine.
 pub struct WorkerHost {
     worker: Arc<Worker>,
     events: Events,
-    /// The attempts that have no receipt ready. Each has its slot's number, unless only its files
-    /// are uploaded again.
-    running: HashMap<Token, (Arc<Control>, Option<usize>)>,
-    finished: HashMap<Token, Finished>,
+    running: HashMap<Token, RunningAttempt>,
+    finished: HashMap<Token, FinishedAttempt>,
+    /// How often the files of each receipt have been uploaded again.
     upload_rounds: HashMap<Token, u32>,
-    slots: Vec<mpsc::Sender<Task>>,
-    free_slots: Vec<usize>,
-    /// Bulky files that are being uploaded, and those that could not be.
-    supplying: BTreeSet<Hash>,
-    lacks: Vec<Hash>,
-    /// The newest bookmark from the coordinator. `bookmark_saved` is the last one sent to the disk.
-    bookmark: Option<(PoolKey, Bookmark)>,
-    bookmark_saved: Option<(PoolKey, Bookmark)>,
-    noted: Instant,
+    slots: Slots,
+    bulky: BulkyFiles,
+    last_contact: LastContact,
 }
 
 impl WorkerHost {
-    /// Takes up the receipts that an earlier start of this worker could not deliver, and the attempts that it left.
+    /// Creates the host, with the receipts that an earlier worker on this home could not deliver,
+    /// and the attempts that it left.
     pub fn recover(
         worker: Arc<Worker>,
         events: Events,
-        mut inherited: Vec<Inherited>,
+        inherited: Vec<InheritedAttempt>,
     ) -> io::Result<(WorkerHost, Recovered)> {
+        let mut host = WorkerHost {
+            running: HashMap::new(),
+            finished: HashMap::new(),
+            upload_rounds: HashMap::new(),
+            slots: Slots::new(worker.clone(), events.clone()),
+            bulky: BulkyFiles::new(worker.clone(), events.clone()),
+            last_contact: LastContact::new(worker.clone()),
+            worker,
+            events,
+        };
+        let mut recovered = Recovered::default();
         let unfinished: Vec<Token> = inherited
             .iter()
             .map(|attempt| attempt.grant.token)
             .collect();
-        let finished: HashMap<_, _> = Finished::recover(&worker, &unfinished)?
-            .into_iter()
-            .map(|it| (it.report.token, it))
-            .collect();
-        inherited.retain(|attempt| !finished.contains_key(&attempt.grant.token));
-        let recovered = Recovered {
-            finished: finished.keys().copied().collect(),
-            running: inherited
-                .iter()
-                .map(|attempt| (attempt.grant.token, attempt.grant.spec.ask.cpus))
-                .collect(),
-        };
-        let mut host = WorkerHost {
-            worker,
-            events,
-            running: HashMap::new(),
-            finished,
-            upload_rounds: HashMap::new(),
-            slots: Vec::new(),
-            free_slots: Vec::new(),
-            supplying: BTreeSet::new(),
-            lacks: Vec::new(),
-            bookmark: None,
-            bookmark_saved: None,
-            noted: Instant::now(),
-        };
-        inherited
-            .into_iter()
-            .try_for_each(|attempt| host.take_over(attempt))?;
+        for finished in FinishedAttempt::recover(&host.worker, &unfinished)? {
+            recovered.finished.insert(finished.report.token);
+            host.finished.insert(finished.report.token, finished);
+        }
+        for attempt in inherited {
+            let grant = &attempt.grant;
+            if !host.finished.contains_key(&grant.token) {
+                recovered.running.insert(grant.token, grant.spec.ask.cpus);
+                host.take_over(attempt)?;
+            }
+        }
         Ok((host, recovered))
     }
 
-    fn take_over(&mut self, inherited: Inherited) -> io::Result<()> {
-        while self.slots.len() <= inherited.slot {
-            self.add_slot()?;
-        }
-        self.free_slots.retain(|number| *number != inherited.slot);
+    fn take_over(&mut self, inherited: InheritedAttempt) -> io::Result<()> {
+        self.slots.reserve(inherited.slot)?;
         let grant = inherited.grant.clone();
         tracing::info!(
             "taking over {}/{} from the last worker on this home",
             grant.job,
             grant.unit
         );
-        self.assign(
-            inherited.slot,
-            Granted {
-                grant,
-                shell: None,
-                claimed: Instant::now(),
-            },
-            Some(inherited),
-        )
+        let granted = Granted {
+            grant,
+            shell: None,
+            claimed: Instant::now(),
+        };
+        self.assign(inherited.slot, granted, Some(inherited))
     }
 
-    fn add_slot(&mut self) -> io::Result<()> {
-        let number = self.slots.len();
-        self.slots.push(slot::start(
-            self.worker.clone(),
-            number,
-            self.events.clone(),
-        )?);
-        self.free_slots.push(number);
-        Ok(())
-    }
-
+    /// Gives an attempt to a reserved slot.
     fn assign(
         &mut self,
-        number: usize,
+        slot: usize,
         granted: Granted,
-        inherited: Option<Inherited>,
+        inherited: Option<InheritedAttempt>,
     ) -> io::Result<()> {
         let Granted {
             grant,
             shell,
             claimed,
         } = granted;
-        let secrets = Secrets::find(
-            &grant.spec.secrets,
-            &self.worker.config.secrets,
-            shell.as_deref(),
-        );
+        let config = &self.worker.config;
+        let secrets = Secrets::find(&grant.spec.secrets, &config.secrets, shell.as_deref());
         let grace = grant
             .spec
             .grace_ms
-            .map_or(self.worker.config.grace, Duration::from_millis);
+            .map_or(config.grace, Duration::from_millis);
         let control = Control::new(grant.token, grace);
         if let Some(inherited) = &inherited {
             // Before the first request, which decides whether an expired lease is reinstated.
-            inherited.connect(&control, self.worker.config.linger);
+            inherited.connect(&control, config.linger);
         }
-        self.running
-            .insert(grant.token, (control.clone(), Some(number)));
-        let sent = self.slots[number].send(Task {
+        let running = RunningAttempt {
+            control: control.clone(),
+            slot: Some(slot),
+        };
+        self.running.insert(grant.token, running);
+        let task = Task {
             grant,
             claimed,
             shell,
             secrets,
             control,
             inherited,
-        });
-        sent.map_err(|_| io::Error::other("a slot's thread has ended"))
+        };
+        self.slots.send(slot, task)
     }
 
+    /// Writes to disk what the next worker on this home needs. Call it when the session has ended.
     pub fn close(&mut self) -> io::Result<()> {
         self.save_receipts();
-        self.bookmark.map_or(Ok(()), |(pool, bookmark)| {
-            self.worker.home.remember(pool, bookmark)
-        })
+        self.last_contact.flush()
     }
 
-    fn note_contact(&mut self) {
-        let is_new = std::mem::replace(&mut self.bookmark_saved, self.bookmark) != self.bookmark;
-        let worker = self.worker.clone();
-        let unsaved = self.bookmark.filter(|_| is_new);
-        self.noted = Instant::now();
-        tokio::task::spawn_blocking(move || {
-            unsaved.map_or(Ok(()), |(pool, bookmark)| {
-                worker.home.remember(pool, bookmark)
-            })?;
-            worker.home.note_contact()
-        });
+    fn control(&self, token: Token) -> &Control {
+        &self.running[&token].control
     }
 
     fn log_joined(&self) {
@@ -221,9 +175,9 @@ impl WorkerHost {
 
     /// Hands back the silent attempts on dead GPUs. A program on a dead GPU can block for good
     /// without failing.
-    fn hand_back_stranded(&self) {
-        for (token, timeout) in self.worker.gpus.stranded() {
-            let Some((control, _)) = self.running.get(&token) else {
+    fn hand_back_from_dead_cards(&self) {
+        for (token, timeout) in self.worker.gpus.attempts_on_dead_cards() {
+            let Some(RunningAttempt { control, .. }) = self.running.get(&token) else {
                 continue;
             };
             if control.stopped().is_none() && control.hold().silent_s >= timeout.as_secs() {
@@ -233,40 +187,6 @@ impl WorkerHost {
                 control.stop(Stop::HandBack);
             }
         }
-    }
-
-    fn upload_and_drop_bulky(&mut self, mut wanted: Vec<Hash>, dropped: Vec<Hash>) {
-        wanted.retain(|hash| self.supplying.insert(*hash));
-        if wanted.is_empty() && dropped.is_empty() {
-            return;
-        }
-        let worker = self.worker.clone();
-        let events = self.events.clone();
-        // Renaming is quick, while removing a large file is not.
-        let set_aside = |hash| {
-            let kept = worker.home.bulky(hash);
-            let aside = worker.home.folder.join(format!("slots/dropped-{hash}"));
-            worker
-                .cache
-                .pins
-                .unless_pinned(hash, || std::fs::rename(kept, &aside))?
-                .ok()
-                .map(|()| aside)
-        };
-        let dropped: Vec<_> = dropped.into_iter().filter_map(set_aside).collect();
-        std::thread::spawn(move || {
-            dropped
-                .into_iter()
-                .for_each(|path| drop(std::fs::remove_file(path)));
-            for hash in wanted {
-                let sent = Transfer {
-                    worker: &worker,
-                    gives_up: &|| false,
-                }
-                .upload(&[hash], |hash| worker.home.bulky(hash));
-                events.send(Event::Supplied(hash, sent.is_ok()));
-            }
-        });
     }
 }
 
@@ -297,17 +217,14 @@ impl Host for WorkerHost {
     }
 
     fn start(&mut self, granted: Granted) -> io::Result<()> {
-        if self.free_slots.is_empty() {
-            self.add_slot()?;
-        }
-        let number = self.free_slots.pop().unwrap_or_default();
+        let slot = self.slots.reserve_any()?;
         let grant = &granted.grant;
         tracing::debug!(job = %grant.job, unit = grant.unit, attempt = grant.attempt, "starting");
-        self.assign(number, granted, None)
+        self.assign(slot, granted, None)
     }
 
     fn tell(&mut self, token: Token, instruction: Instruction) {
-        let control = &self.running[&token].0;
+        let control = self.control(token);
         match instruction {
             Instruction::Stop(reason) => control.stop(reason),
             Instruction::Renewed { left, lease_ms } => control.renew(left, lease_ms),
@@ -323,13 +240,14 @@ impl Host for WorkerHost {
         match event {
             Event::Finished(finished) => {
                 let token = finished.report.token;
-                self.free_slots.extend(self.running.remove(&token)?.1);
+                if let Some(slot) = self.running.remove(&token)?.slot {
+                    self.slots.release(slot);
+                }
                 self.finished.insert(token, *finished);
                 return Some(token);
             }
-            Event::Supplied(hash, has_arrived) => {
-                self.supplying.remove(&hash);
-                self.lacks.extend((!has_arrived).then_some(hash));
+            Event::BulkyUploadEnded { hash, has_arrived } => {
+                self.bulky.end_upload(hash, has_arrived)
             }
             Event::StatusChanged => {}
         }
@@ -337,10 +255,8 @@ impl Host for WorkerHost {
     }
 
     fn report(&self, token: Token) -> (&Report, &BTreeMap<Hash, Vec<u8>>) {
-        (
-            &self.finished[&token].report,
-            &self.finished[&token].blobs.attached,
-        )
+        let finished = &self.finished[&token];
+        (&finished.report, &finished.blobs.attached)
     }
 
     fn upload_again(&mut self, token: Token) {
@@ -355,8 +271,12 @@ impl Host for WorkerHost {
         let worker = self.worker.clone();
         let events = self.events.clone();
         let control = Control::new(token, Duration::ZERO);
-        control.end_work(&finished.report, finished.is_saved);
-        self.running.insert(token, (control.clone(), None));
+        control.begin_upload(&finished.report, finished.is_saved);
+        let running = RunningAttempt {
+            control: control.clone(),
+            slot: None,
+        };
+        self.running.insert(token, running);
         std::thread::spawn(move || {
             finished.upload(&worker, &control);
             events.send(Event::Finished(Box::new(finished)));
@@ -364,71 +284,59 @@ impl Host for WorkerHost {
     }
 
     fn discard(&mut self, token: Token, is_recorded: bool) {
-        let Some(Finished {
-            report,
-            mut blobs,
-            is_recovered,
-            stopwatch,
-            ..
-        }) = self.finished.remove(&token)
-        else {
+        let Some(mut finished) = self.finished.remove(&token) else {
             return;
         };
-        stopwatch
-            .filter(|_| is_recorded)
-            .map(|mut stopwatch| stopwatch.lap("commit"));
         self.upload_rounds.remove(&token);
-        let job = report.receipt.job;
-        let unit = &report.receipt.unit;
-        match is_recorded {
-            true => tracing::debug!(%job, unit, "ended: {}", report.receipt.ending()),
-            false => {
-                tracing::warn!(%job, unit, "claim_lost: its lease was lost, so its attempt here does not count")
+        let receipt = &finished.report.receipt;
+        let job = receipt.job;
+        let unit = &receipt.unit;
+        if is_recorded {
+            if let Some(stopwatch) = &mut finished.stopwatch {
+                stopwatch.lap("commit");
             }
+            tracing::debug!(%job, unit, "ended: {}", receipt.ending());
+        } else {
+            tracing::warn!(%job, unit, "claim_lost: its lease was lost, so its attempt here does not count");
         }
-        if blobs.is_on_disk() {
+        if finished.blobs.is_on_disk() {
             let worker = self.worker.clone();
-            tokio::task::spawn_blocking(move || {
-                if !is_recorded {
-                    blobs.withdraw_bulky(&worker);
-                }
-                blobs.discard((is_recorded && !is_recovered).then_some(&worker.cache))
-            });
+            tokio::task::spawn_blocking(move || finished.remove_files(&worker, is_recorded));
         }
     }
 
     fn hold(&self, token: Token) -> Hold {
         Hold {
             vram: self.worker.gpus.live(token),
-            ..self.running[&token].0.hold()
+            ..self.control(token).hold()
         }
     }
 
     fn is_at_work(&self, token: Token) -> bool {
-        self.running[&token].0.is_at_work()
+        self.control(token).is_at_work()
     }
 
     fn can_be_handed_over(&self, token: Token) -> bool {
-        self.running[&token].0.can_be_handed_over()
+        self.control(token).can_be_handed_over()
     }
 
     /// Returns the secrets that are not set here, so that the unit goes to another worker. A local
     /// pool has no other worker, so there this returns none, and an attempt that lacks a secret
     /// fails.
     fn lacking_secrets(&self, grant: &Grant) -> Vec<String> {
-        let find = || Secrets::find(&grant.spec.secrets, &BTreeSet::new(), None).lacking;
         if self.worker.is_local {
-            Vec::new()
-        } else {
-            find()
+            return Vec::new();
         }
+        Secrets::find(&grant.spec.secrets, &BTreeSet::new(), None).lacking
     }
 
     fn save_receipts(&mut self) {
-        self.finished
-            .values_mut()
-            .filter(|it| !it.is_saved)
-            .for_each(|it| _ = it.save());
+        for finished in self.finished.values_mut() {
+            if !finished.is_saved {
+                // A receipt that cannot be saved is still delivered from memory.
+                finished.save().ok();
+            }
+        }
     }
 
     fn bookmark(&self, pool: PoolKey) -> Option<Bookmark> {
@@ -436,19 +344,17 @@ impl Host for WorkerHost {
     }
 
     fn describe(&mut self, sync: &mut Sync) {
-        self.hand_back_stranded();
+        self.hand_back_from_dead_cards();
         self.worker.gpus.describe(sync);
         let starts = &self.worker.home.identity.starts;
-        sync.starts = starts
-            .iter()
-            .take(if sync.machine.is_some() {
-                starts.len()
-            } else {
-                1
-            })
-            .copied()
-            .collect();
-        sync.lacks = std::mem::take(&mut self.lacks);
+        // The earlier starts matter only when the worker joins, which is when it describes its machine.
+        let wanted = if sync.machine.is_some() {
+            starts.len()
+        } else {
+            1
+        };
+        sync.starts = starts.iter().take(wanted).copied().collect();
+        sync.lacks = self.bulky.take_failed();
     }
 
     /// Notes the bookmark, and uploads or removes what the reply asks for. The bulky files of the
@@ -457,10 +363,7 @@ impl Host for WorkerHost {
         if is_first {
             self.log_joined();
         }
-        self.bookmark = reply.bookmark().map(|bookmark| (pool, bookmark));
-        if is_first || self.noted.elapsed() > NOTE_EVERY {
-            self.note_contact();
-        }
+        self.last_contact.record(pool, reply.bookmark(), is_first);
         if reply.collects_garbage {
             let worker = self.worker.clone();
             std::thread::spawn(move || {
@@ -469,7 +372,7 @@ impl Host for WorkerHost {
                 }
             });
         }
-        self.upload_and_drop_bulky(
+        self.bulky.upload_and_drop(
             std::mem::take(&mut reply.wanted),
             std::mem::take(&mut reply.dropped),
         );

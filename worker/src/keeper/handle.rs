@@ -18,7 +18,7 @@ use crate::os;
 
 /// The environment variable that names the worker's home. In the environment of keepers and units,
 /// so that a later start can find survivors.
-const MARK: &str = "MUSTER_WORKER_HOME";
+const HOME_VARIABLE: &str = "MUSTER_WORKER_HOME";
 
 /// A process that KILL has not ended by then is stuck in the kernel.
 const KILL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -38,10 +38,13 @@ pub struct Keeper {
     process: Option<Child>,
     pub socket: Arc<UnixStream>,
     messages: BufReader<UnixStream>,
+    /// The part of the next message that has arrived.
     line: Vec<u8>,
 }
 
 impl Keepers {
+    /// Returns a list with no keeper yet. Keepers and their units are marked as belonging to
+    /// `home`.
     pub fn new(home: &Path) -> Keepers {
         Keepers {
             home: home.to_owned(),
@@ -51,8 +54,8 @@ impl Keepers {
 
     /// Ends whatever is left of the attempts of this home's earlier workers, except those of `adopted` keepers.
     pub fn take_over(home: &Path, adopted: Vec<u32>) -> anyhow::Result<Keepers> {
-        os::adopt_orphans()?;
-        let survivors = end_marked(&format!("{MARK}={}", home.display()), &adopted);
+        os::become_subreaper()?;
+        let survivors = kill_with_variable(HOME_VARIABLE, home, &adopted);
         anyhow::ensure!(
             survivors.is_empty(),
             "processes of an earlier attempt cannot be ended: {survivors:?}"
@@ -65,10 +68,12 @@ impl Keepers {
         })
     }
 
-    pub fn mark(&self) -> (String, String) {
-        (MARK.to_owned(), self.home.display().to_string())
+    /// Returns the name and the value of the variable that marks the processes of this home.
+    pub fn home_variable(&self) -> (String, String) {
+        (HOME_VARIABLE.to_owned(), self.home.display().to_string())
     }
 
+    /// Starts a keeper.
     pub fn spawn(&self) -> io::Result<Keeper> {
         let (ours, theirs) = UnixStream::pair()?;
         let inherited = std::env::vars_os().filter(|(name, _): &(OsString, _)| {
@@ -80,14 +85,14 @@ impl Keepers {
             .arg(ARGUMENT)
             .env_clear()
             .envs(inherited)
-            .env(MARK, &self.home);
+            .env(HOME_VARIABLE, &self.home);
         let mut pids = lock(&self.pids);
         let process = command
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .spawn()?;
         pids.push(process.id());
-        Keeper::on(ours, process.id(), Some(process))
+        Keeper::new(ours, process.id(), Some(process))
     }
 
     /// Ends a keeper that has failed, and its unit's processes, which have become the worker's own.
@@ -115,32 +120,30 @@ impl Keepers {
     }
 }
 
-/// Kills the processes that have `entry` in their environment, and their descendants, except the trees of `spared`.
-/// Returns those that could not be ended.
-pub(crate) fn end_marked(entry: &str, spared: &[u32]) -> Vec<u32> {
+/// Kills the processes that have this variable in their environment, and their descendants, except
+/// the trees of `spared`. Returns those that could not be ended.
+pub(crate) fn kill_with_variable(name: &str, value: &Path, spared: &[u32]) -> Vec<u32> {
     let deadline = Instant::now() + KILL_TIMEOUT;
     let is_spared = |pid: u32| {
-        std::iter::successors(Some(pid), |&pid| os::parent(pid)).any(|it| spared.contains(&it))
+        std::iter::successors(Some(pid), |&pid| os::parent(pid))
+            .any(|ancestor| spared.contains(&ancestor))
     };
     loop {
-        let mut survivors = os::marked_with(entry.as_bytes());
+        let mut survivors = os::processes_with_variable(name, value.as_os_str());
         survivors.retain(|&pid| !is_spared(pid));
         if survivors.is_empty() || deadline <= Instant::now() {
             return survivors;
         }
-        survivors.extend(
-            survivors
-                .clone()
-                .into_iter()
-                .flat_map(|pid| os::descendants(pid, &[])),
-        );
+        for pid in survivors.clone() {
+            survivors.extend(os::descendants(pid, &[]));
+        }
         os::signal(&survivors, Signal::KILL);
         std::thread::sleep(Duration::from_millis(20));
     }
 }
 
 impl Keeper {
-    fn on(socket: UnixStream, pid: u32, process: Option<Child>) -> io::Result<Keeper> {
+    fn new(socket: UnixStream, pid: u32, process: Option<Child>) -> io::Result<Keeper> {
         let messages = BufReader::new(socket.try_clone()?);
         Ok(Keeper {
             pid,
@@ -153,19 +156,22 @@ impl Keeper {
 
     /// Connects to the keeper that an earlier worker has left in `folder`. Gives nothing unless it answers.
     pub fn adopt(folder: &Path, pid: u32) -> Option<Keeper> {
-        let mut keeper = Keeper::on(handover::connect(folder).ok()?, pid, None).ok()?;
+        let mut keeper = Keeper::new(handover::connect(folder).ok()?, pid, None).ok()?;
         keeper.set_read_timeout(GREETING_TIMEOUT).ok()?;
         matches!(keeper.next_message(), Ok(Some(KeeperMessage::Greeting))).then_some(keeper)
     }
 
+    /// Whether an earlier worker started the keeper.
     pub fn is_adopted(&self) -> bool {
         self.process.is_none()
     }
 
+    /// Returns the keeper's process id.
     pub fn pid(&self) -> u32 {
         self.pid
     }
 
+    /// Sends an order on a keeper's socket.
     pub fn order(socket: &UnixStream, order: &Order) -> io::Result<()> {
         send(socket, order)
     }
@@ -180,11 +186,11 @@ impl Keeper {
         match self.messages.read_until(b'\n', &mut self.line) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
             Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
-            read => read.and_then(|_| {
-                Ok(Some(serde_json::from_slice(&std::mem::take(
-                    &mut self.line,
-                ))?))
-            }),
+            Err(error) => Err(error),
+            Ok(_) => {
+                let line = std::mem::take(&mut self.line);
+                Ok(Some(serde_json::from_slice(&line)?))
+            }
         }
     }
 }

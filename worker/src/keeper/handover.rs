@@ -37,6 +37,7 @@ pub(crate) struct Handover {
 /// The content of [`RECORD`], by which a later worker finds the attempt and its keeper.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Record {
+    /// The keeper's process id.
     pub keeper: u32,
     /// The id of the boot in which the record was written. After a reboot, files that were not
     /// synced may be incomplete, and the keeper's number means nothing.
@@ -57,15 +58,18 @@ impl Handover {
         Ok(listener)
     }
 
+    /// Writes how the command ended.
     pub(super) fn end(&self, ended: &Ended) -> io::Result<()> {
         write(&self.folder.join(ENDED), ended)
     }
 }
 
+/// Reads the record of the attempt that a keeper has left in `folder`, if there is one.
 pub(crate) fn read_record(folder: &Path) -> Option<Record> {
     read(&folder.join(RECORD))
 }
 
+/// Reads how that attempt's command ended, if it has.
 pub(crate) fn read_ending(folder: &Path) -> Option<Ended> {
     read(&folder.join(ENDED))
 }
@@ -75,6 +79,7 @@ pub(crate) fn withdraw(folder: &Path) {
     fs::remove_file(folder.join(RECORD)).ok();
 }
 
+/// Connects to the keeper that listens in `folder`.
 pub(super) fn connect(folder: &Path) -> io::Result<UnixStream> {
     at_socket(folder, |path| UnixStream::connect(path))
 }

@@ -64,7 +64,7 @@ impl ShellLimits {
         // Starting a process is slower with `pre_exec`, and most jobs come from a shell like the pool's own.
         let wanted = serde_json::from_str::<ShellLimits>(encoded)
             .ok()
-            .filter(|it| it != ShellLimits::own())?;
+            .filter(|wanted| wanted != ShellLimits::own())?;
         let mut changes = Vec::new();
         let mut warning = None;
         for (option, current, maximum) in wanted.limits {

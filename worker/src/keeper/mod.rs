@@ -9,8 +9,11 @@
 mod handle;
 pub(crate) mod handover;
 mod limits;
+mod linger;
 pub(crate) mod metrics;
 mod output;
+mod poll;
+mod spawn;
 mod stopping;
 mod supervise;
 
@@ -27,7 +30,7 @@ use muster_proto::wire::{Rung, Shell};
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGCHLD, SIGTERM};
 
-pub(crate) use handle::{Keeper, Keepers, end_marked};
+pub(crate) use handle::{Keeper, Keepers, kill_with_variable};
 pub use limits::ShellLimits;
 
 /// The hidden first argument with which the `muster` binary becomes a keeper.
@@ -42,14 +45,16 @@ pub(crate) enum Order {
     Stop,
     /// Pauses the command's processes, and its timeout, until `Thaw`.
     Freeze,
+    /// Lets a frozen command go on.
     Thaw,
+    /// Moves the deadlines of a unit with locks.
     Renew(LeaseDeadlines),
     /// From now on, the command goes on for this many milliseconds without a worker.
     Linger(u64),
 }
 
 /// The times at which a unit with locks gets TERM and KILL unless its lease is renewed, by
-/// [`crate::os::steady_ms`]. The keeper enforces them because the worker itself may be frozen.
+/// [`crate::os::monotonic_ms`]. The keeper enforces them because the worker itself may be frozen.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct LeaseDeadlines {
     pub term_ms: u64,
@@ -66,13 +71,17 @@ pub(crate) struct Run {
     /// Variables that are set on top of the inherited environment.
     pub env: Vec<(String, String)>,
     /// The names of variables that the command must not inherit.
-    pub withheld: Vec<String>,
+    #[serde(rename = "withheld")]
+    pub hidden_variables: Vec<String>,
     /// The values that are masked in the command's output.
     pub secrets: Vec<String>,
     pub timeout_ms: Option<u64>,
     pub grace_ms: u64,
-    pub lapse: Option<LeaseDeadlines>,
+    /// The deadlines from the last renewal of the lease, if the unit has locks.
+    #[serde(rename = "lapse")]
+    pub lease_deadlines: Option<LeaseDeadlines>,
     pub memory_mib: Option<u64>,
+    /// The folder to which the command's output is written.
     pub log: PathBuf,
     /// How to read the command's metrics. If absent, none are read.
     pub metrics: Option<metrics::Settings>,
@@ -87,17 +96,23 @@ pub(crate) struct Run {
 pub(crate) enum KeeperMessage {
     /// The first message to a worker that takes the command over.
     Greeting,
+    /// The command has reached a rung of `stop_early`.
     Rung(Rung),
+    /// No process of the command is left.
     Ended(Box<Ended>),
 }
 
 /// The reason why a keeper stopped a command.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum StopCause {
+    /// Its worker sent [`Order::Stop`], or the keeper got TERM.
     Ordered,
     Timeout,
+    /// It used more than its `memory`.
     Memory,
-    Lapsed,
+    /// It holds locks, and its lease was not renewed in time.
+    #[serde(rename = "Lapsed")]
+    LeaseEnded,
     /// Its worker went away, and none came in time.
     Abandoned,
 }
@@ -128,6 +143,7 @@ pub(crate) struct Ended {
     pub is_recorded: bool,
 }
 
+/// Writes a message as one line of JSON.
 fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     let mut line = to_json(message);
     line.push(b'\n');
@@ -140,17 +156,30 @@ struct WorkerConnection {
     orders: BufReader<UnixStream>,
     /// Readable after SIGCHLD or TERM.
     signals: UnixStream,
+    /// Whether the keeper has got TERM.
     terminated: Arc<AtomicBool>,
+    /// Whether `orders` comes from a later worker than the one that started this keeper.
     was_taken_over: bool,
 }
 
 impl WorkerConnection {
     /// Reads the next order. Returns `None` once the worker is gone, or if the order cannot be
     /// parsed.
-    fn order(&mut self) -> Option<Order> {
+    fn next_order(&mut self) -> Option<Order> {
         let mut line = String::new();
         self.orders.read_line(&mut line).ok()?;
         serde_json::from_str(&line).ok()
+    }
+
+    fn send(&self, message: &KeeperMessage) -> io::Result<()> {
+        send(self.orders.get_ref(), message)
+    }
+
+    fn send_rungs(&self, rungs: &[Rung]) {
+        for &rung in rungs {
+            // A worker that is gone shows as a closed socket.
+            self.send(&KeeperMessage::Rung(rung)).ok();
+        }
     }
 }
 
@@ -159,7 +188,7 @@ impl WorkerConnection {
 pub fn main() -> io::Result<()> {
     // Out of the worker's session, so that Ctrl-C reaches only the worker, which then hands units back.
     rustix::process::setsid()?;
-    crate::os::adopt_orphans()?;
+    crate::os::become_subreaper()?;
     let (signals, alarm) = UnixStream::pair()?;
     signals.set_nonblocking(true)?;
     let terminated = Arc::new(AtomicBool::new(false));
@@ -173,22 +202,16 @@ pub fn main() -> io::Result<()> {
         terminated,
         was_taken_over: false,
     };
-    while let Some(order) = connection.order() {
-        if let Order::Run(run) = order {
-            let ended = supervise::run(&run, &mut connection);
-            run.temporary_folder
-                .iter()
-                .for_each(|link| crate::attempt::remove_temporary_folder(link));
-            // A worker that has taken it over may be of another release, and starts keepers of its own.
-            if send(
-                connection.orders.get_ref(),
-                &KeeperMessage::Ended(Box::new(ended)),
-            )
-            .is_err()
-                || connection.was_taken_over
-            {
-                break;
-            }
+    while let Some(order) = connection.next_order() {
+        let Order::Run(run) = order else { continue };
+        let ended = supervise::run(&run, &mut connection);
+        if let Some(link) = &run.temporary_folder {
+            crate::attempt::remove_temporary_folder(link);
+        }
+        let sent = connection.send(&KeeperMessage::Ended(Box::new(ended)));
+        // A worker that has taken the command over may be of another release, and starts its own keepers.
+        if sent.is_err() || connection.was_taken_over {
+            break;
         }
     }
     Ok(())

@@ -10,7 +10,7 @@ use muster_proto::wire::Rung;
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 
-use super::metrics::{self, Channel, Reader};
+use super::metrics::{self, Channel, MetricsReader};
 use super::{Ended, Run};
 use crate::attempt::secrets::Masker;
 
@@ -28,15 +28,19 @@ struct Stream {
 pub(super) struct Output {
     /// Standard output, standard error, and the listeners' pipe.
     streams: [Stream; 3],
+    /// The bytes of the last read, as they came.
     unmasked: Vec<u8>,
+    /// The same bytes with secrets masked.
     buffer: Vec<u8>,
     log: LogWriter,
-    metrics: Option<Reader>,
+    metrics: Option<MetricsReader>,
+    /// Why the log cannot be written, once a write has failed.
     fault: Option<String>,
 }
 
 impl Output {
-    /// Call this before the command starts, so that the listeners' pipe is there for it.
+    /// Prepares to read the output of `run`. Call this before the command starts, so that the
+    /// listeners' pipe is there for it.
     pub fn new(run: &Run) -> Output {
         let stream = |channel, secrets| Stream {
             channel,
@@ -48,7 +52,7 @@ impl Output {
         let mut reader = run
             .metrics
             .as_ref()
-            .map(|settings| Reader::new(settings, &run.secrets));
+            .map(|settings| MetricsReader::new(settings, &run.secrets));
         let capture = run
             .metrics
             .as_ref()
@@ -77,12 +81,12 @@ impl Output {
 
     /// Takes the command's standard output and standard error.
     pub fn connect(&mut self, pipes: [Option<OwnedFd>; 2]) {
-        self.streams
-            .iter_mut()
-            .zip(pipes)
-            .for_each(|(stream, pipe)| stream.pipe = pipe);
+        for (stream, pipe) in self.streams.iter_mut().zip(pipes) {
+            stream.pipe = pipe;
+        }
     }
 
+    /// Returns standard output, standard error and the listeners' pipe, each until it has ended.
     pub fn pipes(&self) -> [Option<BorrowedFd<'_>>; 3] {
         self.streams
             .each_ref()
@@ -96,12 +100,14 @@ impl Output {
 
     /// Reads from the pipes that are `readable`, and returns the rungs that were reached.
     pub fn read(&mut self, readable: [bool; 3]) -> Vec<Rung> {
-        (0..3)
-            .filter(|&at| readable[at])
-            .for_each(|at| self.read_once(at));
+        for (at, is_readable) in readable.into_iter().enumerate() {
+            if is_readable {
+                self.read_once(at);
+            }
+        }
         self.metrics
             .as_mut()
-            .map(Reader::catch_up)
+            .map(MetricsReader::catch_up)
             .unwrap_or_default()
     }
 
@@ -113,7 +119,9 @@ impl Output {
                 .pipe
                 .take_if(|pipe| rustix::io::ioctl_fionbio(pipe, true).is_err());
             // A pipe holds at most 1 MiB.
-            (0..32).for_each(|_| self.read_once(at));
+            for _ in 0..32 {
+                self.read_once(at);
+            }
         }
     }
 
@@ -138,21 +146,9 @@ impl Output {
                 .err()
                 .map(|error| format!("its log cannot be written: {error}"));
         }
-        let Some(metrics) = &mut self.metrics else {
-            return;
-        };
-        // A progress bar ends its lines with a carriage return.
-        let mut start = 0;
-        let last = stream.pipe.is_none().then_some(self.buffer.len());
-        for end in memchr::memchr2_iter(b'\n', b'\r', &self.buffer).chain(last) {
-            stream.extend(&self.buffer[start..end]);
-            if stream.line.len() <= METRIC_LINE_BYTES {
-                metrics.line(&stream.line, stream.channel);
-            }
-            stream.line.clear();
-            start = end + 1;
+        if let Some(metrics) = &mut self.metrics {
+            stream.read_lines(&self.buffer, metrics);
         }
-        stream.extend(self.buffer.get(start..).unwrap_or_default());
     }
 
     /// Adds the log's size, the metrics and any fault to `ended`. Returns the last rungs that were
@@ -167,6 +163,28 @@ impl Output {
 }
 
 impl Stream {
+    /// Passes the lines that `bytes` completes to `metrics`, and keeps the unfinished rest.
+    fn read_lines(&mut self, bytes: &[u8], metrics: &mut MetricsReader) {
+        let mut start = 0;
+        // A progress bar ends its lines with a carriage return.
+        for end in memchr::memchr2_iter(b'\n', b'\r', bytes) {
+            self.extend(&bytes[start..end]);
+            self.end_line(metrics);
+            start = end + 1;
+        }
+        self.extend(&bytes[start..]);
+        if self.pipe.is_none() {
+            self.end_line(metrics);
+        }
+    }
+
+    fn end_line(&mut self, metrics: &mut MetricsReader) {
+        if self.line.len() <= METRIC_LINE_BYTES {
+            metrics.line(&self.line, self.channel);
+        }
+        self.line.clear();
+    }
+
     fn extend(&mut self, bytes: &[u8]) {
         let room = METRIC_LINE_BYTES + 1 - self.line.len();
         self.line.extend_from_slice(&bytes[..bytes.len().min(room)]);

@@ -44,9 +44,10 @@ const HELPERS: &[&str] = &["gpu_stats", "pt_data_worker", "wandb-core", "wandb-x
 #[derive(Default)]
 pub struct Stopping {
     /// The processes that have had their TERM.
-    told: HashSet<u32>,
-    /// The main programs that are being waited for, and what is paused above them.
+    terminated: HashSet<u32>,
+    /// The main programs that are being waited for.
     awaited: Vec<u32>,
+    /// Their ancestors, which are paused meanwhile.
     paused: Vec<u32>,
 }
 
@@ -65,8 +66,8 @@ impl Stopping {
         let released = std::mem::take(&mut self.paused);
         self.terminate(&released);
         let pids = os::descendants(std::process::id(), &[]);
-        let untold = pids.iter().filter(|pid| !self.told.contains(pid));
-        let processes: Vec<Process> = untold.filter_map(|&pid| Process::read(pid)).collect();
+        let remaining = pids.iter().filter(|pid| !self.terminated.contains(pid));
+        let processes: Vec<Process> = remaining.filter_map(|&pid| Process::read(pid)).collect();
         // Without /proc, as on macOS, only the process group is known.
         if pids.is_empty() {
             os::signal_unit(leader, Signal::TERM);
@@ -82,34 +83,35 @@ impl Stopping {
         }
         os::signal(&above, Signal::STOP);
         // A unit that waits for a review is frozen, and its main program needs its helpers.
-        os::signal(
-            &pids
-                .into_iter()
-                .filter(|pid| !above.contains(pid))
-                .collect::<Vec<_>>(),
-            Signal::CONT,
-        );
+        let unpaused: Vec<u32> = pids
+            .into_iter()
+            .filter(|pid| !above.contains(pid))
+            .collect();
+        os::signal(&unpaused, Signal::CONT);
         self.terminate(&main);
         self.terminate(&with_traps);
         self.awaited = main;
         self.paused = above;
     }
 
+    /// Sends TERM to those of `pids` that have not had it, and wakes them if they are paused.
     fn terminate(&mut self, pids: &[u32]) {
-        let untold: Vec<u32> = pids
+        let remaining: Vec<u32> = pids
             .iter()
             .copied()
-            .filter(|&pid| self.told.insert(pid))
+            .filter(|&pid| self.terminated.insert(pid))
             .collect();
-        os::signal(&untold, Signal::TERM);
-        os::signal(&untold, Signal::CONT);
+        os::signal(&remaining, Signal::TERM);
+        os::signal(&remaining, Signal::CONT);
     }
 }
 
 /// The processes that get a signal in one round.
 #[derive(Debug, Default, PartialEq)]
 struct Round {
+    /// The main programs, which get TERM and are waited for.
     main: Vec<u32>,
+    /// Their ancestors, which are paused.
     above: Vec<u32>,
     /// Shells with a `trap`, which may be what saves the work.
     with_traps: Vec<u32>,
@@ -140,7 +142,7 @@ fn plan_round(processes: &[Process]) -> Round {
         for ancestor in ancestors() {
             let is_listed = [&round.main, &round.above, &round.with_traps]
                 .iter()
-                .any(|it| it.contains(&ancestor.pid));
+                .any(|list| list.contains(&ancestor.pid));
             if !is_listed {
                 round.above.push(ancestor.pid);
             }

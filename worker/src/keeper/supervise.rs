@@ -1,32 +1,27 @@
 //! Supervises one command in the keeper, from its start until no process of it is left.
 
-use std::io::{self, BufReader};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixListener;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, Stdio};
+use std::io::BufReader;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use muster_proto::wire::{Rung, SHELL_LIMITS};
-use rustix::event::{PollFd, PollFlags, Timespec};
+use muster_proto::wire::Rung;
 use rustix::process::Signal;
 
+use super::linger::Linger;
 use super::output::Output;
 use super::stopping::Stopping;
 use super::{
-    Ended, KeeperMessage, LeaseDeadlines, Order, Run, ShellLimits, StopCause, WorkerConnection,
-    send,
+    Ended, KeeperMessage, LeaseDeadlines, Order, Run, StopCause, WorkerConnection, poll, spawn,
 };
 use crate::os::{self, Reaped};
 
 /// How long the processes that a command leaves behind, such as a `tee`, have to end by themselves.
-const LINGER: Duration = Duration::from_millis(200);
-/// A command that has run this long is worth a record for a later worker.
-const RECORD_AFTER: Duration = Duration::from_millis(200);
+const LEFTOVERS_END_WITHIN: Duration = Duration::from_millis(200);
 const KILL_EVERY: Duration = Duration::from_millis(20);
 /// How often it is checked whether a main program that got TERM has ended.
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+const STOPPING_CHECK_EVERY: Duration = Duration::from_millis(20);
 const MEMORY_CHECK_EVERY: Duration = Duration::from_millis(500);
 
 /// The stage of stopping a command: the next signal, and when it is due.
@@ -40,339 +35,189 @@ enum Phase {
 /// The state of the keeper's event loop for one command.
 struct Supervisor<'a> {
     run: &'a Run,
+    /// The id of the command's first process.
     leader: u32,
     started: Instant,
     leader_has_ended: bool,
     phase: Phase,
     stopping: Stopping,
+    linger: Linger<'a>,
     next_memory_check: Option<Instant>,
-    worker_is_gone: bool,
-    /// When the record for a later worker is to be written. Absent once that has been tried.
-    record_at: Option<Instant>,
-    /// Where a later worker calls, once there is a record.
-    listener: Option<UnixListener>,
-    /// How long the command goes on without a worker, and when that time ends if the worker is gone.
-    linger: Duration,
-    abandoned_at: Option<Instant>,
     /// Every rung so far, which a later worker is told again.
     rungs: Vec<Rung>,
-    lapse: Option<LeaseDeadlines>,
+    lease_deadlines: Option<LeaseDeadlines>,
     frozen_since: Option<Instant>,
+    /// The length of the earlier pauses for reviews, which do not count towards the timeout.
     frozen_for: Duration,
     cpu_us: u64,
     ended: Ended,
 }
 
+/// Runs a command, and carries out the worker's orders, until no process of the command is left.
 pub(super) fn run(run: &Run, connection: &mut WorkerConnection) -> Ended {
     connection.terminated.store(false, Ordering::Relaxed);
     if run
-        .lapse
-        .is_some_and(|lapse| lapse.term_ms <= os::steady_ms())
+        .lease_deadlines
+        .is_some_and(|lease| lease.term_ms <= os::monotonic_ms())
     {
         return Ended {
-            stopped: Some(StopCause::Lapsed),
+            stopped: Some(StopCause::LeaseEnded),
             ..Ended::default()
         };
     }
     let mut output = Output::new(run);
-    let mut warnings = Vec::new();
     let started = Instant::now();
-    let (leader, pipes) = match spawn(run, &mut warnings) {
+    let spawned = match spawn::spawn(run) {
         Ok(spawned) => spawned,
-        Err(error) => return not_started(run, &error),
+        Err(error) => return spawn::not_started(run, &error),
     };
-    output.connect(pipes);
-    let mut supervisor = Supervisor {
-        run,
-        leader,
-        started,
-        leader_has_ended: false,
-        phase: Phase::Running,
-        stopping: Stopping::default(),
-        next_memory_check: run.memory_mib.map(|_| started + MEMORY_CHECK_EVERY),
-        worker_is_gone: false,
-        record_at: run.handover.as_ref().map(|_| started + RECORD_AFTER),
-        listener: None,
-        linger: Duration::from_millis(
-            run.handover
-                .as_ref()
-                .map_or(0, |handover| handover.linger_ms),
-        ),
-        abandoned_at: None,
-        rungs: Vec::new(),
-        lapse: run.lapse,
-        frozen_since: None,
-        frozen_for: Duration::ZERO,
-        cpu_us: 0,
-        ended: Ended {
-            warnings,
-            ..Ended::default()
-        },
-    };
+    output.connect(spawned.pipes);
+    let mut supervisor = Supervisor::new(run, spawned.leader, started);
     while !supervisor.step(connection, &mut output) {}
     output.drain();
-    let mut ended = Ended {
-        cpu_ms: supervisor.cpu_us / 1000,
-        ..supervisor.ended
-    };
-    tell_rungs(connection, &output.finish(&mut ended));
-    if let Some(handover) = run
-        .handover
-        .as_ref()
-        .filter(|_| supervisor.listener.is_some())
-    {
-        ended.is_recorded = handover.end(&ended).is_ok();
+
+    let mut ended = supervisor.ended;
+    ended.cpu_ms = supervisor.cpu_us / 1000;
+    if let Some(warning) = spawned.warning {
+        ended.warnings.push(warning);
     }
+    connection.send_rungs(&output.finish(&mut ended));
+    ended.is_recorded = supervisor.linger.record_end(&ended);
     ended
 }
 
-fn spawn(run: &Run, warnings: &mut Vec<String>) -> io::Result<(u32, [Option<OwnedFd>; 2])> {
-    let (program, arguments) = run.argv.split_first().ok_or(io::ErrorKind::NotFound)?;
-    let mut command = Command::new(program);
-    if let Some(shell) = &run.shell {
-        command
-            .env_clear()
-            .envs(shell.iter())
-            .env_remove(SHELL_LIMITS);
-        warnings.extend(
-            shell
-                .get(SHELL_LIMITS)
-                .and_then(|limits| ShellLimits::impose(limits, &mut command)),
-        );
+impl<'a> Supervisor<'a> {
+    fn new(run: &'a Run, leader: u32, started: Instant) -> Self {
+        Supervisor {
+            run,
+            leader,
+            started,
+            leader_has_ended: false,
+            phase: Phase::Running,
+            stopping: Stopping::default(),
+            linger: Linger::new(run.handover.as_ref(), started),
+            next_memory_check: run.memory_mib.map(|_| started + MEMORY_CHECK_EVERY),
+            rungs: Vec::new(),
+            lease_deadlines: run.lease_deadlines,
+            frozen_since: None,
+            frozen_for: Duration::ZERO,
+            cpu_us: 0,
+            ended: Ended::default(),
+        }
     }
-    run.withheld
-        .iter()
-        .for_each(|name| _ = command.env_remove(name));
-    command
-        .args(arguments)
-        .envs(run.env.iter().cloned())
-        .current_dir(&run.folder)
-        .process_group(0);
-    #[allow(
-        clippy::zombie_processes,
-        reason = "`os::reap` collects it, with every other child"
-    )]
-    let mut child = command
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()?;
-    Ok((
-        child.id(),
-        [
-            child.stdout.take().map(Into::into),
-            child.stderr.take().map(Into::into),
-        ],
-    ))
-}
 
-fn not_started(run: &Run, error: &io::Error) -> Ended {
-    let program = run.argv.first().map_or("", String::as_str);
-    let hint = match error.kind() {
-        io::ErrorKind::NotFound if program.contains('/') => {
-            "it, or the interpreter on its first line, is not there"
-        }
-        io::ErrorKind::NotFound => {
-            "it is not on the worker's PATH; for a file of the snapshot, write ./NAME"
-        }
-        io::ErrorKind::PermissionDenied => {
-            "it is not executable; use chmod +x, or name its interpreter"
-        }
-        io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock => {
-            return Ended {
-                fault: Some(format!("no process can be started: {error}")),
-                ..Ended::default()
-            };
-        }
-        _ => &error.to_string(),
-    };
-    Ended {
-        not_started: Some(format!("cannot start `{program:.100}`: {hint}")),
-        ..Ended::default()
-    }
-}
-
-fn tell_rungs(connection: &WorkerConnection, rungs: &[Rung]) {
-    for &rung in rungs {
-        // A worker that is gone shows as a closed socket.
-        send(connection.orders.get_ref(), &KeeperMessage::Rung(rung)).ok();
-    }
-}
-
-impl Supervisor<'_> {
     /// Waits for something to happen and deals with it. Returns whether all processes are gone.
     fn step(&mut self, connection: &mut WorkerConnection, output: &mut Output) -> bool {
-        let [has_order, has_caller, has_signal, readable @ ..] = self.wait(connection, output);
-        let rungs = output.read(readable);
-        tell_rungs(connection, &rungs);
+        let readable = poll::wait(connection, &self.linger, output, self.next_deadline(output));
+        let rungs = output.read(readable.pipes);
+        connection.send_rungs(&rungs);
         self.rungs.extend(rungs);
-        // First: a TERM to the whole service may already have ended the command, which has then not finished.
+        // This comes before reaping. A TERM to the whole service may already have ended the command,
+        // which has then not finished.
         if connection.terminated.load(Ordering::Relaxed) {
             self.stop(StopCause::Ordered);
         }
-        if has_signal {
+        if readable.signal {
             // The bytes mean nothing. Reading them only resets the alarm.
             rustix::io::read(&connection.signals, &mut [0; 64]).ok();
             if self.reap() {
                 return true;
             }
         }
-        if has_order {
-            self.handle_order(connection.order());
+        if readable.order {
+            match connection.next_order() {
+                Some(order) => self.handle_order(order),
+                None => self.linger.lose_worker(self.frozen_since.is_some()),
+            }
         }
-        if has_caller {
+        if readable.new_worker {
             self.greet_new_worker(connection);
         }
-        self.check_deadlines();
+        let now = Instant::now();
+        self.linger.write_record_if_due(now);
+        self.check_deadlines(now);
+        self.check_memory(now);
+        self.send_due_signals(now);
         false
     }
 
-    fn handle_order(&mut self, order: Option<Order>) {
-        match (order, self.phase) {
-            (Some(Order::Renew(lapse)), _) => self.lapse = Some(lapse),
-            (Some(Order::Freeze), Phase::Running) => {
-                self.frozen_since.get_or_insert_with(Instant::now);
-                // Again, for a process that was started while the first signals were sent.
-                (0..3).for_each(|_| os::signal_unit(self.leader, Signal::STOP));
-            }
-            (Some(Order::Freeze), _) => {}
-            (Some(Order::Thaw), _) => {
-                self.frozen_for += self
-                    .frozen_since
-                    .take()
-                    .map_or(Duration::ZERO, |since| since.elapsed());
-                os::signal_unit(self.leader, Signal::CONT);
-            }
-            (Some(Order::Linger(millis)), _) => {
-                self.linger = Duration::from_millis(millis);
-                self.write_record();
-            }
-            (Some(Order::Stop | Order::Run(_)), _) => self.stop(StopCause::Ordered),
-            (None, _) => {
-                self.worker_is_gone = true;
-                self.write_record();
-                // Only the worker that froze a unit knows which review it waits for.
-                let can_be_taken_over = self.listener.is_some() && self.frozen_since.is_none();
-                self.abandoned_at = Some(
-                    Instant::now()
-                        + if can_be_taken_over {
-                            self.linger
-                        } else {
-                            Duration::ZERO
-                        },
-                );
+    fn handle_order(&mut self, order: Order) {
+        match order {
+            Order::Renew(deadlines) => self.lease_deadlines = Some(deadlines),
+            Order::Freeze => self.freeze(),
+            Order::Thaw => self.thaw(),
+            Order::Linger(millis) => self.linger.set_period(Duration::from_millis(millis)),
+            Order::Stop | Order::Run(_) => self.stop(StopCause::Ordered),
+        }
+    }
+
+    fn freeze(&mut self) {
+        if let Phase::Running = self.phase {
+            self.frozen_since.get_or_insert_with(Instant::now);
+            // Repeated, for a process that was started while the first signals were sent.
+            for _ in 0..3 {
+                os::signal_unit(self.leader, Signal::STOP);
             }
         }
     }
 
-    /// Writes the record for a later worker, unless that has been tried. If it fails, as on a full
-    /// disk, the command goes on but cannot be taken over.
-    fn write_record(&mut self) {
-        if self.record_at.take().is_some() {
-            self.listener = self
-                .run
-                .handover
-                .as_ref()
-                .and_then(|handover| handover.begin().ok());
+    fn thaw(&mut self) {
+        if let Some(since) = self.frozen_since.take() {
+            self.frozen_for += since.elapsed();
         }
+        os::signal_unit(self.leader, Signal::CONT);
     }
 
     fn greet_new_worker(&mut self, connection: &mut WorkerConnection) {
-        let Some(Ok((socket, _))) = self.listener.as_ref().map(UnixListener::accept) else {
+        let Some(socket) = self.linger.accept_worker() else {
             return;
         };
         connection.orders = BufReader::new(socket);
         connection.was_taken_over = true;
-        self.worker_is_gone = false;
-        self.abandoned_at = None;
-        send(connection.orders.get_ref(), &KeeperMessage::Greeting).ok();
-        tell_rungs(connection, &self.rungs);
+        connection.send(&KeeperMessage::Greeting).ok();
+        connection.send_rungs(&self.rungs);
     }
 
-    fn timeout(&self) -> Option<Instant> {
-        let millis = self
-            .run
-            .timeout_ms
-            .filter(|_| self.frozen_since.is_none())?;
-        self.started
-            .checked_add(Duration::from_millis(millis) + self.frozen_for)
-    }
-
-    /// When the lapse of its lease next calls for a signal.
-    fn lapse_due(&self) -> Option<Instant> {
-        let lapse = self.lapse?;
-        let due_ms = if matches!(self.phase, Phase::Running) {
-            lapse.term_ms
-        } else {
-            lapse.kill_ms
-        };
-        Some(Instant::now() + Duration::from_millis(due_ms.saturating_sub(os::steady_ms())))
-    }
-
-    /// Waits for input or for the next deadline. Returns which of these can be read: orders, a new
-    /// worker's connection, signals, and the three pipes of the output.
-    fn wait(&self, connection: &WorkerConnection, output: &Output) -> [bool; 6] {
-        if !connection.orders.buffer().is_empty() {
-            return [true, false, false, false, false, false];
+    /// Returns when the command's `timeout` ends. It stands still while the command is frozen.
+    fn timeout_at(&self) -> Option<Instant> {
+        if self.frozen_since.is_some() {
+            return None;
         }
-        let due = match self.phase {
-            Phase::Running => self
-                .timeout()
-                .into_iter()
-                .chain(self.next_memory_check)
-                .min(),
-            Phase::Term(due) | Phase::Kill(due) => Some(due),
+        let timeout = Duration::from_millis(self.run.timeout_ms?);
+        self.started.checked_add(timeout + self.frozen_for)
+    }
+
+    /// Returns when the end of the lease next calls for a signal.
+    fn lease_signal_at(&self) -> Option<Instant> {
+        let lease = self.lease_deadlines?;
+        let due_ms = match self.phase {
+            Phase::Running => lease.term_ms,
+            Phase::Term(_) | Phase::Kill(_) => lease.kill_ms,
         };
-        let next_look = self
-            .stopping
-            .is_waiting()
-            .then(|| Instant::now() + LOOK_EVERY);
-        let due = [
-            due,
-            self.lapse_due(),
-            next_look,
+        Some(Instant::now() + Duration::from_millis(due_ms.saturating_sub(os::monotonic_ms())))
+    }
+
+    /// Returns when there is next something to do, even if no input comes.
+    fn next_deadline(&self, output: &Output) -> Option<Instant> {
+        let mut deadlines = vec![
+            self.lease_signal_at(),
             output.next_tick(),
-            self.record_at,
-            self.abandoned_at,
-        ]
-        .into_iter()
-        .flatten()
-        .min();
-        let timeout = due.map(|due| {
-            due.saturating_duration_since(Instant::now())
-                .min(Duration::from_secs(3600))
-        });
-        let [out, err, listeners] = output.pipes();
-        let sources = [
-            (!self.worker_is_gone).then(|| connection.orders.get_ref().as_fd()),
-            self.listener
-                .as_ref()
-                .filter(|_| self.worker_is_gone)
-                .map(AsFd::as_fd),
-            Some(connection.signals.as_fd()),
-            out,
-            err,
-            listeners,
+            self.linger.next_deadline(),
         ];
-        let mut polled: Vec<PollFd<'_>> = sources
-            .iter()
-            .flatten()
-            .map(|fd| PollFd::new(fd, PollFlags::IN))
-            .collect();
-        // A signal interrupts the wait, and then its pipe ends the next.
-        rustix::event::poll(
-            &mut polled,
-            timeout.and_then(|it| Timespec::try_from(it).ok()).as_ref(),
-        )
-        .ok();
-        let mut events = polled.iter().map(|polled| !polled.revents().is_empty());
-        sources.map(|source| source.is_some() && events.next().unwrap_or(false))
+        match self.phase {
+            Phase::Running => deadlines.extend([self.timeout_at(), self.next_memory_check]),
+            Phase::Term(due) | Phase::Kill(due) => deadlines.push(Some(due)),
+        }
+        if self.stopping.is_waiting() {
+            deadlines.push(Some(Instant::now() + STOPPING_CHECK_EVERY));
+        }
+        deadlines.into_iter().flatten().min()
     }
 
     /// Reaps the children that have ended. Returns whether no child is left.
     fn reap(&mut self) -> bool {
         loop {
-            let (pid, status) = match os::reap() {
+            match os::reap() {
                 Reaped::NoneYet => return false,
                 Reaped::NoChildren => return true,
                 Reaped::Child {
@@ -383,23 +228,29 @@ impl Supervisor<'_> {
                 } => {
                     self.cpu_us += cpu_us;
                     self.ended.peak_memory_kib = self.ended.peak_memory_kib.max(peak_kib);
-                    (pid, status)
-                }
-            };
-            if pid == self.leader && !std::mem::replace(&mut self.leader_has_ended, true) {
-                self.ended.exit_code = status.code();
-                self.ended.signal = status.signal();
-                self.ended.duration_ms = self.started.elapsed().as_millis() as u64;
-                if let Phase::Running = self.phase {
-                    self.phase = Phase::Term(Instant::now() + LINGER);
-                }
-                if !cfg!(target_os = "linux") {
-                    os::signal_unit(self.leader, Signal::KILL);
+                    if pid == self.leader && !self.leader_has_ended {
+                        self.handle_end_of_leader(status);
+                    }
                 }
             }
         }
     }
 
+    fn handle_end_of_leader(&mut self, status: ExitStatus) {
+        self.leader_has_ended = true;
+        self.ended.exit_code = status.code();
+        self.ended.signal = status.signal();
+        self.ended.duration_ms = self.started.elapsed().as_millis() as u64;
+        if let Phase::Running = self.phase {
+            self.phase = Phase::Term(Instant::now() + LEFTOVERS_END_WITHIN);
+        }
+        // Without a subreaper, the processes that are left could not be waited for.
+        if !cfg!(target_os = "linux") {
+            os::signal_unit(self.leader, Signal::KILL);
+        }
+    }
+
+    /// Begins to stop the command, unless it is already ending.
     fn stop(&mut self, cause: StopCause) {
         if let Phase::Running = self.phase {
             self.ended.stopped = Some(cause);
@@ -411,39 +262,40 @@ impl Supervisor<'_> {
         }
     }
 
-    fn check_deadlines(&mut self) {
-        let now = Instant::now();
-        if self.record_at.is_some_and(|due| due <= now) {
-            self.write_record();
-        }
-        if self.abandoned_at.take_if(|due| *due <= now).is_some() {
+    /// Stops the command if it has had no worker for too long, or its timeout or its lease has ended.
+    fn check_deadlines(&mut self, now: Instant) {
+        if self.linger.take_expiry(now) {
             self.stop(StopCause::Abandoned);
         }
-        if self.timeout().is_some_and(|timeout| timeout <= now) {
+        if self.timeout_at().is_some_and(|due| due <= now) {
             self.stop(StopCause::Timeout);
         }
-        if self
-            .lapse
-            .is_some_and(|lapse| lapse.term_ms <= os::steady_ms())
-        {
-            self.stop(StopCause::Lapsed);
-        }
-        if self
-            .lapse
-            .take_if(|lapse| lapse.kill_ms <= os::steady_ms())
-            .is_some()
-        {
-            self.phase = Phase::Kill(now);
-        }
-        if self.next_memory_check.is_some_and(|due| due <= now) {
-            let used_mib = os::memory_kib(&os::descendants(std::process::id(), &[])) >> 10;
-            // Measuring a large process takes a while, and holds it up meanwhile.
-            self.next_memory_check =
-                Some(Instant::now() + MEMORY_CHECK_EVERY.max(now.elapsed() * 50));
-            if self.run.memory_mib.is_some_and(|limit| used_mib > limit) {
-                self.stop(StopCause::Memory);
+        if let Some(lease) = self.lease_deadlines {
+            let now_ms = os::monotonic_ms();
+            if lease.term_ms <= now_ms {
+                self.stop(StopCause::LeaseEnded);
+            }
+            if lease.kill_ms <= now_ms {
+                self.lease_deadlines = None;
+                self.phase = Phase::Kill(now);
             }
         }
+    }
+
+    /// Measures the command's memory if that is due, and stops the command if it uses too much.
+    fn check_memory(&mut self, now: Instant) {
+        if self.next_memory_check.is_none_or(|due| due > now) {
+            return;
+        }
+        let used_mib = os::memory_kib(&os::descendants(std::process::id(), &[])) >> 10;
+        // Measuring a large process takes a while, and holds it up meanwhile.
+        self.next_memory_check = Some(Instant::now() + MEMORY_CHECK_EVERY.max(now.elapsed() * 50));
+        if self.run.memory_mib.is_some_and(|limit| used_mib > limit) {
+            self.stop(StopCause::Memory);
+        }
+    }
+
+    fn send_due_signals(&mut self, now: Instant) {
         match self.phase {
             Phase::Term(due) if due <= Instant::now() => {
                 self.stopping.advance(self.leader);

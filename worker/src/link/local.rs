@@ -15,37 +15,49 @@ use tokio_util::codec::{Framed, LengthDelimitedCodec};
 use super::unreachable;
 use crate::mutex::lock;
 
-type Call = (Vec<u8>, oneshot::Sender<Bytes>);
+/// An encoded request, and where its answer is to be sent.
+struct Call {
+    request: Vec<u8>,
+    answer_to: oneshot::Sender<Bytes>,
+}
 
-pub struct Socket(mpsc::Sender<Call>);
+/// A connection to the local pool's coordinator, which carries many requests at once.
+pub struct LocalSocket(mpsc::Sender<Call>);
 
-impl Socket {
-    pub fn open(name: WorkerName, wake: Arc<Notify>) -> Socket {
+impl LocalSocket {
+    /// Starts the task that connects. `wake` is notified on each connection, and whenever the
+    /// coordinator asks for a sync.
+    pub fn open(name: WorkerName, wake: Arc<Notify>) -> LocalSocket {
         let (calls, mut receiver) = mpsc::channel::<Call>(16);
         tokio::spawn(async move {
             loop {
                 if let Ok(stream) = UnixStream::connect(SOCKET).await {
-                    converse(stream, &name, &mut receiver, &wake).await;
+                    serve_connection(stream, &name, &mut receiver, &wake).await;
                 }
                 // Dropping a call fails it.
                 while receiver.try_recv().is_ok() {}
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
         });
-        Socket(calls)
+        LocalSocket(calls)
     }
 
+    /// Sends a request, and waits for its answer.
     pub async fn exchange(&self, request: Vec<u8>) -> Result<Bytes, Refusal> {
-        let (sender, answer) = oneshot::channel();
-        self.0.send((request, sender)).await.map_err(unreachable)?;
+        let (answer_to, answer) = oneshot::channel();
+        self.0
+            .send(Call { request, answer_to })
+            .await
+            .map_err(unreachable)?;
         answer
             .await
             .map_err(|_| unreachable("its socket is closed"))
     }
 }
 
-/// Reads and writes side by side, since both ends may be sending large parts at once.
-async fn converse(
+/// Sends calls and passes on their answers until the connection breaks. It reads and writes side by
+/// side, since both ends may be sending large parts at once.
+async fn serve_connection(
     stream: UnixStream,
     name: &WorkerName,
     calls: &mut mpsc::Receiver<Call>,
@@ -57,8 +69,8 @@ async fn converse(
         sink.send(Bytes::from(name.to_string())).await.ok()?;
         wake.notify_one();
         for number in WAKE + 1.. {
-            let (request, sender) = calls.recv().await?;
-            lock(&waiting).insert(number, sender);
+            let Call { request, answer_to } = calls.recv().await?;
+            lock(&waiting).insert(number, answer_to);
             sink.send(frame(number, &request).into()).await.ok()?;
         }
         Some(())
@@ -68,11 +80,11 @@ async fn converse(
             let received = received.ok()?.freeze();
             match split(&received)? {
                 (WAKE, _) => wake.notify_one(),
-                (number, answer) => drop(
-                    lock(&waiting)
-                        .remove(&number)?
-                        .send(received.slice_ref(answer)),
-                ),
+                (number, answer) => {
+                    let answer_to = lock(&waiting).remove(&number)?;
+                    // The caller may have timed out.
+                    answer_to.send(received.slice_ref(answer)).ok();
+                }
             }
         }
         Some(())

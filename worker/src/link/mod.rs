@@ -43,8 +43,9 @@ pub enum Bus {
     },
 }
 
-enum Route {
-    Local(local::Socket),
+/// One of the two connections of a [`Link`].
+enum Connection {
+    Local(local::LocalSocket),
     Nats {
         client: async_nats::Client,
         connections: watch::Receiver<u64>,
@@ -54,14 +55,16 @@ enum Route {
 
 /// A worker's connection to the coordinator, which carries requests and their answers.
 pub struct Link {
-    heartbeats: Route,
-    transfers: Route,
+    heartbeats: Connection,
+    transfers: Connection,
     epoch: Mutex<NewestEpoch>,
     /// Notified when another coordinator answers. What the last one was asked will never be answered.
     new_coordinator: Notify,
+    /// Limits the parts of files that are on their way at once.
     pub(crate) window: Window,
 }
 
+/// Returns the refusal for a request that got no answer.
 fn unreachable(cause: impl std::fmt::Display) -> Refusal {
     Refusal::unavailable(
         format!("no coordinator answers ({cause})"),
@@ -70,7 +73,7 @@ fn unreachable(cause: impl std::fmt::Display) -> Refusal {
 }
 
 impl Link {
-    /// `wake` is notified whenever the worker should sync.
+    /// Opens both connections. `wake` is notified whenever the worker should sync.
     pub async fn open(
         bus: Bus,
         name: &WorkerName,
@@ -81,9 +84,10 @@ impl Link {
         let transfers;
         match bus {
             Bus::Local => {
-                heartbeats = Route::Local(local::Socket::open(name.clone(), wake));
+                heartbeats = Connection::Local(local::LocalSocket::open(name.clone(), wake));
                 // Both sockets are sent every wake-up, and one is enough.
-                transfers = Route::Local(local::Socket::open(name.clone(), Arc::default()));
+                transfers =
+                    Connection::Local(local::LocalSocket::open(name.clone(), Arc::default()));
             }
             Bus::Nats {
                 client,
@@ -91,15 +95,15 @@ impl Link {
                 transfers: second,
                 subjects,
             } => {
-                offers::listen(&client, &connections, &subjects, (name, types), wake).await?;
-                let route = |(client, connections)| Route::Nats {
+                offers::listen(&client, &connections, &subjects, name, types, wake).await?;
+                let connection = |(client, connections)| Connection::Nats {
                     client,
                     connections,
                     subject: subjects.request(name).into(),
                 };
                 let first = (client, connections);
-                transfers = route(second.unwrap_or_else(|| first.clone()));
-                heartbeats = route(first);
+                transfers = connection(second.unwrap_or_else(|| first.clone()));
+                heartbeats = connection(first);
             }
         }
         Ok(Link {
@@ -111,22 +115,24 @@ impl Link {
         })
     }
 
-    /// Asks once. A request that fails as `TimedOut` or `Unavailable` may have been carried out.
+    /// Sends a request once, and returns its answer with the attached bytes. A request that fails
+    /// as `TimedOut` or `Unavailable` may have been carried out.
     pub async fn ask<T: DeserializeOwned>(
         &self,
         request: &Request,
         bytes: &[u8],
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<(T, Bytes), Refusal> {
         let is_heartbeat = matches!(request, Request::Hello | Request::Sync(_));
-        let route = if is_heartbeat {
+        let connection = if is_heartbeat {
             &self.heartbeats
         } else {
             &self.transfers
         };
-        let exchange = route.exchange(wire::encode(request, bytes), lock(&self.epoch).headers());
+        let exchange =
+            connection.exchange(wire::encode(request, bytes), lock(&self.epoch).headers());
         let outcome = tokio::select! {
-            outcome = tokio::time::timeout(patience, exchange) => outcome,
+            outcome = tokio::time::timeout(timeout, exchange) => outcome,
             () = self.new_coordinator.notified() => return Err(unreachable("it was restarted")),
         };
         let Ok(answered) = outcome else {
@@ -147,7 +153,7 @@ impl Link {
     }
 }
 
-impl Route {
+impl Connection {
     /// Sends a message, and gives the answer with its headers. Only NATS carries headers.
     async fn exchange(
         &self,
@@ -155,8 +161,8 @@ impl Route {
         headers: Option<HeaderMap>,
     ) -> Result<(Bytes, Option<HeaderMap>), Refusal> {
         let (client, mut connections, subject) = match self {
-            Route::Local(socket) => return Ok((socket.exchange(frame).await?, None)),
-            Route::Nats {
+            Connection::Local(socket) => return Ok((socket.exchange(frame).await?, None)),
+            Connection::Nats {
                 client,
                 connections,
                 subject,

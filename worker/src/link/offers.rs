@@ -1,4 +1,5 @@
-//! What makes an idle worker on NATS claim before its next heartbeat: offers of its types, and wake-ups.
+//! Listens on NATS for offers of the worker's unit types and for wake-ups, so that an idle worker
+//! claims before its next heartbeat.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,24 +13,29 @@ use muster_proto::subjects::Subjects;
 use muster_proto::wire::Offer;
 use tokio::sync::{Notify, watch};
 
+/// Starts the tasks that notify `wake` of each offer that invites this worker, and of each wake-up.
 pub async fn listen(
     client: &Client,
     connections: &watch::Receiver<u64>,
     subjects: &Subjects,
-    (name, types): (&WorkerName, &BTreeSet<String>),
+    name: &WorkerName,
+    types: &BTreeSet<String>,
     wake: Arc<Notify>,
 ) -> anyhow::Result<()> {
     // One consumer for each type, because nats-server 2.9 ignores a list of filters.
-    let all = types.is_empty().then_some("*");
-    for kind in types.iter().map(String::as_str).chain(all) {
-        let reader = Reader {
+    let mut kinds: Vec<&str> = types.iter().map(String::as_str).collect();
+    if kinds.is_empty() {
+        kinds.push("*");
+    }
+    for kind in kinds {
+        let consumer = OfferConsumer {
             client: client.clone(),
             stream: subjects.offer_stream(),
             filter: subjects.offer(kind, "*"),
             name: name.clone(),
             wake: wake.clone(),
         };
-        tokio::spawn(reader.follow(connections.clone()));
+        tokio::spawn(consumer.follow(connections.clone()));
     }
     let mut wakes = client.subscribe(subjects.wake(name)).await?;
     tokio::spawn(async move {
@@ -40,7 +46,8 @@ pub async fn listen(
     Ok(())
 }
 
-struct Reader {
+/// Reads the offers of one unit type from JetStream.
+struct OfferConsumer {
     client: Client,
     stream: String,
     filter: String,
@@ -48,8 +55,9 @@ struct Reader {
     wake: Arc<Notify>,
 }
 
-impl Reader {
-    /// A consumer that is held across a restart of the server goes silent, so each connection gets a new one.
+impl OfferConsumer {
+    /// Reads for as long as the worker runs. A consumer that is held across a restart of the server
+    /// goes silent, so each connection gets a new one.
     async fn follow(self, mut connections: watch::Receiver<u64>) {
         loop {
             tokio::select! {
@@ -59,6 +67,7 @@ impl Reader {
         }
     }
 
+    /// Creates a consumer, and reads from it until it fails.
     async fn read(&self) -> Option<()> {
         let config = OrderedConfig {
             deliver_subject: self.client.new_inbox(),

@@ -32,13 +32,13 @@ const HOLDER_RESTART: Duration = Duration::from_secs(120);
 pub struct Transfer<'a> {
     pub worker: &'a Worker,
     /// Says when the transfer is no longer wanted.
-    pub gives_up: &'a dyn Fn() -> bool,
+    pub should_stop: &'a dyn Fn() -> bool,
 }
 
 impl Transfer<'_> {
     async fn pause(&self, millis: u64) -> Result<(), AttemptError> {
         tokio::time::sleep(Duration::from_millis(millis)).await;
-        if (self.gives_up)() {
+        if (self.should_stop)() {
             Err(AttemptError::Stopped)
         } else {
             Ok(())
@@ -50,16 +50,16 @@ impl Transfer<'_> {
         &self,
         request: &Request,
         bytes: &[u8],
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<(T, Bytes), Refusal> {
         let link = &self.worker.link;
         let is_download = matches!(request, Request::GetPack { .. } | Request::GetPart { .. });
         if bytes.is_empty() && !is_download {
-            return link.ask(request, bytes, patience).await;
+            return link.ask(request, bytes, timeout).await;
         }
         let _room = link.window.enter().await;
         let sent = Instant::now();
-        let answer = link.ask(request, bytes, patience).await;
+        let answer = link.ask(request, bytes, timeout).await;
         let moved = answer
             .as_ref()
             .map_or(0, |(_, received)| bytes.len() + received.len());
@@ -72,13 +72,13 @@ impl Transfer<'_> {
         request: &Request,
         bytes: &[u8],
     ) -> Result<(T, Bytes), AttemptError> {
-        let mut patience = PATIENCE;
-        while !(self.gives_up)() {
-            match self.ask_once(request, bytes, patience).await {
+        let mut timeout = PATIENCE;
+        while !(self.should_stop)() {
+            match self.ask_once(request, bytes, timeout).await {
                 Err(Refusal {
                     code: Code::TimedOut,
                     ..
-                }) => patience = (patience * 2).min(MOST_PATIENCE),
+                }) => timeout = (timeout * 2).min(MOST_PATIENCE),
                 Err(Refusal {
                     code: Code::Unavailable,
                     ..

@@ -26,6 +26,7 @@ pub struct Window {
 }
 
 impl Window {
+    /// Returns the window for a network of which nothing is known yet.
     pub fn new() -> Window {
         Window {
             permits: Semaphore::new(WIDEST as usize),

@@ -33,7 +33,7 @@ pub fn memory_mib() -> u64 {
 }
 
 /// Milliseconds on a clock that cannot jump, and that all processes of the machine share.
-pub fn steady_ms() -> u64 {
+pub fn monotonic_ms() -> u64 {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     now.tv_sec as u64 * 1_000 + now.tv_nsec as u64 / 1_000_000
 }
@@ -54,7 +54,7 @@ pub fn boot_id() -> Option<String> {
 
 /// Makes this process a subreaper. Orphans among its descendants become its children, so that none
 /// can leave its tree.
-pub fn adopt_orphans() -> std::io::Result<()> {
+pub fn become_subreaper() -> std::io::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     Ok(())
@@ -170,15 +170,16 @@ pub fn descendants(root: u32, spared: &[u32]) -> Vec<u32> {
     found
 }
 
-/// The other processes that were started with `entry`, a `NAME=value`, in their environment.
-pub fn marked_with(entry: &[u8]) -> Vec<u32> {
-    let is_marked = |pid: &u32| {
+/// The other processes that were started with this variable in their environment.
+pub fn processes_with_variable(name: &str, value: &std::ffi::OsStr) -> Vec<u32> {
+    let entry = [name.as_bytes(), b"=", value.as_encoded_bytes()].concat();
+    let has_variable = |pid: &u32| {
         fs::read(format!("/proc/{pid}/environ"))
-            .is_ok_and(|all| all.split(|byte| *byte == 0).any(|it| it == entry))
+            .is_ok_and(|all| all.split(|byte| *byte == 0).any(|found| found == entry))
     };
     processes()
         .filter(|pid| *pid != std::process::id())
-        .filter(is_marked)
+        .filter(has_variable)
         .collect()
 }
 

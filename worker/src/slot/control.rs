@@ -26,8 +26,9 @@ struct Shared {
     grace: Duration,
     /// The socket to the keeper, while a command runs.
     keeper: Option<Arc<UnixStream>>,
+    /// What the next request to the coordinator says of the attempt.
     hold: Hold,
-    /// False once only its upload is left, which a later start of the worker could finish.
+    /// False once only the upload is left, which a later worker could finish.
     is_at_work: bool,
     /// A later worker could finish it, so a restart need not wait for it.
     can_be_handed_over: bool,
@@ -37,12 +38,13 @@ struct Shared {
     step_read: Instant,
     last_output: Instant,
     /// The deadlines from the last renewal of the lease, if the unit has locks.
-    lapse: Option<LeaseDeadlines>,
+    lease_deadlines: Option<LeaseDeadlines>,
     /// The answer to `hold.review`, until it is taken.
     answer: Option<Option<Response>>,
 }
 
 impl Shared {
+    /// Returns how far the command has come, once it has started.
     fn progress(&self) -> Option<Progress> {
         let progress = self.hold.progress?;
         let ran_ms = self
@@ -61,13 +63,14 @@ impl Shared {
     /// Sends an order to the keeper, if a command runs. A keeper that is gone is noticed by its
     /// slot.
     fn order(&self, order: &Order) {
-        self.keeper
-            .iter()
-            .for_each(|socket| drop(Keeper::order(socket, order)));
+        if let Some(socket) = &self.keeper {
+            Keeper::order(socket, order).ok();
+        }
     }
 }
 
 impl Control {
+    /// Returns the handle for the attempt under this lease.
     pub fn new(token: Token, grace: Duration) -> Arc<Control> {
         Arc::new(Control(Mutex::new(Shared {
             stop: None,
@@ -79,7 +82,7 @@ impl Control {
             running_since: None,
             step_read: Instant::now(),
             last_output: Instant::now(),
-            lapse: None,
+            lease_deadlines: None,
             answer: None,
         })))
     }
@@ -98,20 +101,23 @@ impl Control {
         lock(&self.0).grace
     }
 
+    /// Returns why the attempt was told to stop, if it was.
     pub fn stopped(&self) -> Option<Stop> {
         lock(&self.0).stop
     }
 
+    /// Whether the coordinator has said that the attempt's lease is lost.
     pub fn is_lost(&self) -> bool {
         self.stopped() == Some(Stop::ClaimLost)
     }
 
+    /// Whether the attempt has more left to do than to upload its files.
     pub fn is_at_work(&self) -> bool {
         lock(&self.0).is_at_work
     }
 
     /// Records that the attempt has its receipt, and that only the upload of its files is left.
-    pub fn end_work(&self, report: &Report, is_saved: bool) {
+    pub fn begin_upload(&self, report: &Report, is_saved: bool) {
         let mut shared = lock(&self.0);
         shared.is_at_work = false;
         shared.can_be_handed_over = is_saved;
@@ -143,6 +149,7 @@ impl Control {
         shared.can_be_handed_over = is_recorded;
     }
 
+    /// Records the step that the attempt's metrics have reached.
     pub fn note_step(&self, step: u64) {
         let mut shared = lock(&self.0);
         shared.step_read = Instant::now();
@@ -170,6 +177,7 @@ impl Control {
         shared.can_be_handed_over && (shared.stop.is_none() || !shared.is_at_work)
     }
 
+    /// Returns what the next request to the coordinator is to say of the attempt.
     pub fn hold(&self) -> Hold {
         let shared = lock(&self.0);
         let silent_s = if shared.keeper.is_some() {
@@ -184,8 +192,9 @@ impl Control {
         }
     }
 
-    /// Has the keeper start `run`, unless the attempt has been stopped. An adopted keeper already runs it.
-    pub fn start(&self, keeper: &Keeper, run: Run) -> io::Result<bool> {
+    /// Has the keeper start `run`, unless the attempt has been stopped. Returns whether the command
+    /// runs. An adopted keeper already runs it.
+    pub fn start(&self, keeper: &Keeper, mut run: Run) -> io::Result<bool> {
         let mut shared = lock(&self.0);
         if keeper.is_adopted() {
             return Ok(true);
@@ -194,13 +203,8 @@ impl Control {
             return Ok(false);
         }
         let has_handover = run.handover.is_some();
-        Keeper::order(
-            &keeper.socket,
-            &Order::Run(Box::new(Run {
-                lapse: shared.lapse,
-                ..run
-            })),
-        )?;
+        run.lease_deadlines = shared.lease_deadlines;
+        Keeper::order(&keeper.socket, &Order::Run(Box::new(run)))?;
         shared.can_be_handed_over = has_handover;
         shared.keeper = Some(keeper.socket.clone());
         shared.last_output = Instant::now();
@@ -215,10 +219,12 @@ impl Control {
         shared.order(&Order::Linger(linger.as_millis() as u64));
     }
 
-    pub fn command_has_ended(&self) {
+    /// Stops sending orders to the keeper, whose command has ended.
+    pub fn disconnect_keeper(&self) {
         lock(&self.0).keeper = None;
     }
 
+    /// Sends an order to the keeper, if a command runs.
     pub fn order(&self, order: &Order) {
         lock(&self.0).order(order);
     }
@@ -226,32 +232,37 @@ impl Control {
     /// Moves the deadlines of a unit with locks, whose lease now ends in `left`.
     pub fn renew(&self, left: Duration, lease_ms: u64) {
         let grace = self.grace();
-        let kill_ms = os::steady_ms() + left.as_millis() as u64;
-        let lapse = LeaseDeadlines {
+        let kill_ms = os::monotonic_ms() + left.as_millis() as u64;
+        let lease_deadlines = LeaseDeadlines {
             term_ms: kill_ms.saturating_sub((lease_ms / 4).min(grace.as_millis() as u64)),
             kill_ms,
         };
         let mut shared = lock(&self.0);
-        shared.lapse = Some(lapse);
-        shared.order(&Order::Renew(lapse));
+        shared.lease_deadlines = Some(lease_deadlines);
+        shared.order(&Order::Renew(lease_deadlines));
     }
 
+    /// Whether the lease of a unit with locks has been renewed at least once.
     pub fn is_renewed(&self) -> bool {
-        lock(&self.0).lapse.is_some()
+        lock(&self.0).lease_deadlines.is_some()
     }
 
+    /// Records that the command has just printed something.
     pub fn note_output(&self) {
         lock(&self.0).last_output = Instant::now();
     }
 
+    /// Adds a rung of `stop_early` to what is reported.
     pub fn add_rung(&self, rung: Rung) {
         lock(&self.0).hold.rungs.push(rung);
     }
 
+    /// Adds a request for a review to what is reported, until it is answered.
     pub fn ask(&self, review: Review) {
         lock(&self.0).hold.review = Some(review);
     }
 
+    /// Passes on the answer to the review with this number, if that review is still open.
     pub fn answer(&self, number: u32, response: Option<Response>) {
         let mut shared = lock(&self.0);
         if shared
@@ -265,10 +276,13 @@ impl Control {
         }
     }
 
+    /// Returns the answer to the open review once it has come. A review that did not pause the unit
+    /// is answered with no response.
     pub fn take_answer(&self) -> Option<Option<Response>> {
         lock(&self.0).answer.take()
     }
 
+    /// Sets the uploaded checkpoint that is reported, or clears it.
     pub fn set_checkpoint(&self, tree: Option<Hash>) {
         lock(&self.0).hold.checkpoint = tree;
     }

@@ -1,9 +1,10 @@
 //! A slot: a thread, a folder and a keeper, which make one attempt after another.
 
 mod control;
+mod port;
 
 use std::io;
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -14,18 +15,16 @@ pub use control::Control;
 
 use crate::Worker;
 use crate::attempt::secrets::Secrets;
-use crate::attempt::{self, AttemptError, Inherited, WorkingCopy};
+use crate::attempt::{self, AttemptError, InheritedAttempt, WorkingCopy};
 use crate::host::{Event, Events};
-use crate::keeper::{Ended, Keeper, KeeperMessage, Run, end_marked};
+use crate::keeper::{Ended, Keeper, KeeperMessage, Run, kill_with_variable};
+use port::ReservedPort;
 
-/// The ports from which `MUSTER_PORT` is chosen. Below the range from which the kernel gives ports
-/// to connections.
-const PORTS: std::ops::Range<u16> = 20_000..29_000;
 /// A command that runs this long gets helpers that send its log and its checkpoints.
-const SETTLED_IN: Duration = Duration::from_millis(200);
+const LONG_RUNNING_AFTER: Duration = Duration::from_millis(200);
 
 /// A slot that has had no task for this long gives up its copy of the last snapshot.
-const IDLE: Duration = Duration::from_secs(60);
+const KEEP_COPY_FOR: Duration = Duration::from_secs(60);
 
 /// An attempt that has been assigned to a slot.
 pub struct Task {
@@ -36,7 +35,7 @@ pub struct Task {
     pub secrets: Secrets,
     pub control: Arc<Control>,
     /// Present if an earlier worker began the attempt.
-    pub inherited: Option<Inherited>,
+    pub inherited: Option<InheritedAttempt>,
 }
 
 /// The state of a slot's thread, which lasts from one attempt to the next.
@@ -44,18 +43,17 @@ pub struct Slot {
     pub worker: Arc<Worker>,
     pub events: Events,
     pub folder: PathBuf,
+    /// The slot's copy of the last snapshot, in which commands run.
     pub copy: WorkingCopy,
     keeper: Option<Keeper>,
-    /// The slot's TCP port, and a UDP socket on the same number that serves as a lock against other
-    /// workers on this machine.
-    port: Option<(u16, UdpSocket)>,
+    port: Option<ReservedPort>,
 }
 
 /// Starts slot `number`. It ends when the returned sender is dropped.
 pub fn start(worker: Arc<Worker>, number: usize, events: Events) -> io::Result<mpsc::Sender<Task>> {
     // The session gives a slot its next task only when it has finished the last.
     let (sender, tasks) = mpsc::channel::<Task>();
-    let folder = worker.home.folder.join("slots").join(number.to_string());
+    let folder = worker.home.slot(number);
     let copy = WorkingCopy::new(folder.join(attempt::WORK));
     let mut slot = Slot {
         worker,
@@ -68,53 +66,53 @@ pub fn start(worker: Arc<Worker>, number: usize, events: Events) -> io::Result<m
     std::thread::Builder::new()
         .name(format!("slot{number}"))
         .spawn(move || {
-            while let Some(mut task) = slot.next_task(&tasks) {
-                let inherited = task.inherited.take();
-                let finished = attempt::make(&mut slot, &task, inherited);
-                let is_trivial = !finished.is_saved && finished.report.receipt.exit_code == Some(0);
-                slot.events.send(Event::Finished(Box::new(finished)));
-                // The next attempt makes sure of its folders itself. This only frees the disk sooner.
-                if !is_trivial || task.grant.snapshot.is_some() || task.grant.has_inputs {
-                    attempt::clear(&slot.folder).and(slot.copy.tidy()).ok();
-                }
+            while let Some(task) = slot.next_task(&tasks) {
+                slot.carry_out(task);
             }
         })?;
     Ok(sender)
 }
 
 impl Slot {
+    /// Waits for the next task. Returns `None` once the worker is ending.
     fn next_task(&mut self, tasks: &mpsc::Receiver<Task>) -> Option<Task> {
-        let soon = (!self.copy.is_empty())
-            .then(|| tasks.recv_timeout(IDLE).map_err(|_| self.copy.clear()).ok());
-        soon.flatten().or_else(|| tasks.recv().ok())
-    }
-
-    /// A TCP port that is free, and that no other slot on this machine hands out.
-    pub fn port(&mut self) -> io::Result<u16> {
-        let is_free = |port: u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
-        if let Some((port, _)) = self.port.as_ref().filter(|(port, _)| is_free(*port)) {
-            return Ok(*port);
+        if !self.copy.is_empty() {
+            if let Ok(task) = tasks.recv_timeout(KEEP_COPY_FOR) {
+                return Some(task);
+            }
+            self.copy.clear().ok();
         }
-        let skip = getrandom::u32().map_err(io::Error::other)? as usize % PORTS.len();
-        let claim = |port| {
-            UdpSocket::bind((Ipv4Addr::LOCALHOST, port))
-                .ok()
-                .filter(|_| is_free(port))
-                .map(|held| (port, held))
-        };
-        let found = PORTS.cycle().skip(skip).take(PORTS.len()).find_map(claim);
-        Ok(self
-            .port
-            .insert(found.ok_or_else(|| io::Error::other("no port is free for MUSTER_PORT"))?)
-            .0)
+        tasks.recv().ok()
     }
 
+    /// Runs a task's attempt, and passes the result to the session.
+    fn carry_out(&mut self, mut task: Task) {
+        let inherited = task.inherited.take();
+        let finished = attempt::run(self, &task, inherited);
+        let is_trivial = !finished.is_saved && finished.report.receipt.exit_code == Some(0);
+        self.events.send(Event::Finished(Box::new(finished)));
+        // The next attempt makes sure of its folders itself. This only frees the disk sooner.
+        if !is_trivial || task.grant.snapshot.is_some() || task.grant.has_inputs {
+            attempt::clear(&self.folder).ok();
+            self.copy.tidy().ok();
+        }
+    }
+
+    /// Returns a TCP port that is free, and that no other slot on this machine hands out.
+    pub fn port(&mut self) -> io::Result<u16> {
+        match &self.port {
+            Some(port) if port.is_free() => Ok(port.number),
+            _ => Ok(self.port.insert(ReservedPort::find()?).number),
+        }
+    }
+
+    /// Returns the slot's keeper, and starts one if there is none.
     pub fn keeper(&mut self) -> io::Result<&mut Keeper> {
         match &mut self.keeper {
             Some(keeper) => Ok(keeper),
             none => {
                 let keeper = self.worker.keepers.spawn()?;
-                keeper.set_read_timeout(SETTLED_IN)?;
+                keeper.set_read_timeout(LONG_RUNNING_AFTER)?;
                 Ok(none.insert(keeper))
             }
         }
@@ -122,28 +120,28 @@ impl Slot {
 
     /// Makes the keeper of an earlier worker this slot's, until its command has ended.
     pub fn adopt(&mut self, keeper: Keeper) -> io::Result<()> {
-        self.keeper.insert(keeper).set_read_timeout(SETTLED_IN)
+        self.keeper
+            .insert(keeper)
+            .set_read_timeout(LONG_RUNNING_AFTER)
     }
 
-    /// Runs a command until none of its processes is left. `settled_in` is called once if that takes a while.
+    /// Runs a command until none of its processes is left. `on_long_running` is called once if that
+    /// takes longer than [`LONG_RUNNING_AFTER`].
     pub fn run(
         &mut self,
         run: Run,
         control: &Control,
-        settled_in: impl FnOnce(),
+        on_long_running: impl FnOnce(),
     ) -> Result<Ended, AttemptError> {
-        let ended = self.run_on_keeper(run, control, settled_in);
-        control.command_has_ended();
+        let ended = self.run_on_keeper(run, control, on_long_running);
+        control.disconnect_keeper();
         if let Some(keeper) = self
             .keeper
             .take_if(|keeper| ended.is_err() || keeper.is_adopted())
         {
             // The processes of a keeper that is not this worker's child do not become its own.
             if ended.is_err() {
-                end_marked(
-                    &format!("MUSTER_WORK={}", self.folder.join(attempt::WORK).display()),
-                    &[],
-                );
+                kill_with_variable("MUSTER_WORK", &self.folder.join(attempt::WORK), &[]);
             }
             self.worker.keepers.kill_and_reap(keeper);
         }
@@ -160,14 +158,14 @@ impl Slot {
         &mut self,
         run: Run,
         control: &Control,
-        settled_in: impl FnOnce(),
+        on_long_running: impl FnOnce(),
     ) -> io::Result<Option<Ended>> {
         let events = self.events.clone();
         let keeper = self.keeper()?;
         if !control.start(keeper, run)? {
             return Ok(None);
         }
-        let mut settled_in = Some(settled_in);
+        let mut on_long_running = Some(on_long_running);
         loop {
             match keeper.next_message()? {
                 Some(KeeperMessage::Ended(ended)) => return Ok(Some(*ended)),
@@ -176,7 +174,11 @@ impl Slot {
                     events.send(Event::StatusChanged);
                 }
                 Some(KeeperMessage::Greeting) => {}
-                None => settled_in.take().into_iter().for_each(|call| call()),
+                None => {
+                    if let Some(call) = on_long_running.take() {
+                        call();
+                    }
+                }
             }
         }
     }

@@ -20,8 +20,10 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use crate::attempt::AttemptError;
 use crate::link::Transfer;
 use crate::mutex::{KeyedMutex, lock};
+use crate::os;
+use crate::storage::folders;
+use crate::storage::home::Home;
 use crate::storage::pins::{Pin, Pins};
-use crate::{home, os};
 
 /// A folder of blobs named by hash. When it exceeds its limit, the least recently used are removed.
 pub struct Cache {
@@ -37,12 +39,13 @@ pub struct Cache {
 }
 
 impl Cache {
+    /// Opens the cache in a worker's home, and empties it if the machine has been rebooted.
     pub fn open(home: &Path, limit: u64) -> io::Result<Cache> {
         let folder = home.join("cache");
         let stamp = home.join("boot");
         let boot = os::boot_id();
         if boot.is_none() || fs::read_to_string(&stamp).ok() != boot || !folder.is_dir() {
-            home::empty(&folder)?;
+            folders::empty(&folder)?;
             fs::write(stamp, boot.unwrap_or_default())?;
         }
         Ok(Cache {
@@ -66,7 +69,7 @@ impl Cache {
             .map(|found| (found.ctime(), found.ctime_nsec()))
     }
 
-    /// Whether it has the blob unharmed. The blob then counts as just used.
+    /// Whether the cache has the blob undamaged. The blob then counts as just used.
     fn touch(&self, hash: Hash) -> bool {
         let mut checked = lock(&self.checked);
         let Some(ctime) = self.ctime(hash) else {
@@ -96,7 +99,9 @@ impl Cache {
             last_modification: now,
         };
         rustix::fs::utimensat(CWD, self.path(hash), &times, AtFlags::empty()).ok();
-        checked.extend(self.ctime(hash).map(|ctime| (hash, ctime)));
+        if let Some(ctime) = self.ctime(hash) {
+            checked.insert(hash, ctime);
+        }
     }
 
     /// Moves in a file that is known to have this hash.
@@ -111,27 +116,28 @@ impl Cache {
         Ok(())
     }
 
+    /// Removes the least recently used blobs that are not pinned, until the rest fit the limit.
     fn evict(&self) -> io::Result<()> {
-        let described = |entry: fs::DirEntry| {
-            entry
-                .metadata()
-                .ok()
-                .and_then(|it| Some((it.modified().ok()?, it.len(), entry.path())))
-        };
-        let mut files: Vec<_> = fs::read_dir(&self.folder)?
-            .flatten()
-            .filter_map(described)
-            .collect();
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.folder)?.flatten() {
+            if let Ok(found) = entry.metadata()
+                && let Ok(last_used) = found.modified()
+            {
+                files.push((last_used, found.len(), entry.path()));
+            }
+        }
         let mut total: u64 = files.iter().map(|(_, size, _)| size).sum();
         files.sort();
         for (_, size, path) in files {
+            if total <= self.limit {
+                break;
+            }
             // Drafts have other names.
             let hash = path
                 .file_name()
-                .and_then(|name| name.to_str()?.parse().ok())
-                .filter(|_| total > self.limit);
+                .and_then(|name| name.to_str()?.parse().ok());
             let Some(hash) = hash else { continue };
-            if let Some(removed) = self.pins.unless_pinned(hash, || home::remove(&path)) {
+            if let Some(removed) = self.pins.unless_pinned(hash, || folders::remove(&path)) {
                 removed?;
                 lock(&self.checked).remove(&hash);
                 total -= size;
@@ -140,7 +146,8 @@ impl Cache {
         Ok(())
     }
 
-    fn fill<E: From<io::Error>>(
+    /// Adds the blob that `write` writes.
+    fn insert<E: From<io::Error>>(
         &self,
         hash: Hash,
         write: impl FnOnce(&fs::File) -> Result<(), E>,
@@ -158,12 +165,12 @@ impl Cache {
     ) -> Result<(), AttemptError> {
         let _guard = self
             .downloads
-            .lock(hash, transfer.gives_up)
+            .lock(hash, transfer.should_stop)
             .ok_or(AttemptError::Stopped)?;
         if self.touch(hash) {
             Ok(())
         } else {
-            self.fill(hash, |file| transfer.download(hash, holder, file))
+            self.insert(hash, |file| transfer.download(hash, holder, file))
         }
     }
 
@@ -174,12 +181,13 @@ impl Cache {
         Ok(fs::read(self.path(hash))?)
     }
 
+    /// Fetches a blob that is a list of files, and decodes it.
     pub fn tree(&self, transfer: &Transfer<'_>, hash: Hash) -> Result<Tree, AttemptError> {
         Tree::decode(&self.document(transfer, hash)?).map_err(AttemptError::Unit)
     }
 
-    /// Gets whatever it lacks of `files`, each with the worker that holds it if it is bulky.
-    /// They stay for as long as the pin does.
+    /// Fetches those of `files` that the cache lacks. Each comes with the worker that holds it if
+    /// it is bulky. They stay in the cache until the returned pin is dropped.
     pub fn fetch<'a>(
         &self,
         transfer: &Transfer<'_>,
@@ -195,41 +203,50 @@ impl Cache {
             .collect();
         let mut small = Vec::new();
         for (hash, (file, holder)) in lacking {
-            match file.bulky || file.size > limits::PART_BYTES as u64 {
-                true => self.fetch_one(transfer, hash, holder.filter(|_| file.bulky))?,
-                false => small.push(hash),
+            if file.bulky {
+                self.fetch_one(transfer, hash, holder)?;
+            } else if file.size > limits::PART_BYTES as u64 {
+                self.fetch_one(transfer, hash, None)?;
+            } else {
+                small.push(hash);
             }
         }
-        let Some(&first) = small.first() else {
-            return Ok(pin);
-        };
-        let _guard = self
-            .downloads
-            .lock(first, transfer.gives_up)
-            .ok_or(AttemptError::Stopped)?;
-        small.retain(|&hash| !self.touch(hash));
-        transfer.download_small(&small, |hash, bytes| {
-            self.fill(hash, |mut file| io::Write::write_all(&mut file, bytes))
-        })?;
+        self.fetch_small(transfer, small)?;
         Ok(pin)
     }
 
-    /// Copies a tree that has been fetched into `root`.
-    pub fn lay_out(
+    /// Fetches small blobs, many to a message.
+    fn fetch_small(
         &self,
-        home: &home::Home,
-        tree: &Tree,
-        root: &Path,
-        writable: bool,
-    ) -> io::Result<()> {
+        transfer: &Transfer<'_>,
+        mut small: Vec<Hash>,
+    ) -> Result<(), AttemptError> {
+        let Some(&first) = small.first() else {
+            return Ok(());
+        };
+        // Slots that want the same snapshot wait here for the one that fetches it.
+        let _guard = self
+            .downloads
+            .lock(first, transfer.should_stop)
+            .ok_or(AttemptError::Stopped)?;
+        small.retain(|&hash| !self.touch(hash));
+        transfer.download_small(&small, |hash, bytes| {
+            self.insert(hash, |mut file| io::Write::write_all(&mut file, bytes))
+        })
+    }
+
+    /// Copies a tree that has been fetched into `root`.
+    pub fn lay_out(&self, home: &Home, tree: &Tree, root: &Path, writable: bool) -> io::Result<()> {
         tree.lay_out(root, |file, place| {
-            let own = file
-                .bulky
-                .then(|| home.bulky(file.sha256))
-                .filter(|path| path.exists());
-            fs::copy(own.unwrap_or_else(|| self.path(file.sha256)), place)?;
-            let mode =
-                if file.executable { 0o555 } else { 0o444 } | if writable { 0o200 } else { 0 };
+            let mut source = self.path(file.sha256);
+            if file.bulky && home.bulky(file.sha256).exists() {
+                source = home.bulky(file.sha256);
+            }
+            fs::copy(source, place)?;
+            let mut mode = if file.executable { 0o555 } else { 0o444 };
+            if writable {
+                mode |= 0o200;
+            }
             fs::set_permissions(place, Permissions::from_mode(mode))
         })
     }

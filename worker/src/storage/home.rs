@@ -1,9 +1,9 @@
 //! The worker's home, `$MUSTER_HOME/worker`: its lock, its identity, and the files that outlive a
 //! restart.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -14,6 +14,7 @@ use muster_proto::ledger::Bookmark;
 use muster_proto::{Hash, Refusal};
 use serde::{Deserialize, Serialize};
 
+use super::folders::remove;
 use crate::attempt::{
     TEMPORARY_LINK, has_unfinished_attempt, install_python_modules, remove_temporary_folder,
 };
@@ -43,6 +44,45 @@ pub struct Identity {
     pub starts: Vec<u64>,
 }
 
+impl Identity {
+    /// Reads the identity of a home, or makes one if the home has none that can be read.
+    fn read_or_create(home: &Path) -> anyhow::Result<Identity> {
+        let bytes = if_found(fs::read(home.join(IDENTITY)))?.unwrap_or_default();
+        let Ok(identity) = serde_json::from_slice::<Identity>(&bytes) else {
+            return Ok(Identity {
+                format: FORMAT,
+                id: HomeId(getrandom::u64().map_err(io::Error::other)?.to_be_bytes()),
+                incarnation: 0,
+                starts: Vec::new(),
+            });
+        };
+        if identity.format > FORMAT {
+            let message = "a later release of muster has used this home";
+            return Err(Refusal::wrong_state(message, "upgrade muster").into());
+        }
+        Ok(identity)
+    }
+
+    fn count_start(&mut self) -> io::Result<()> {
+        self.incarnation += 1;
+        // 53 bits, which every reader of JSON can hold.
+        let number = getrandom::u64().map_err(io::Error::other)? >> 11;
+        self.starts.insert(0, number);
+        self.starts.truncate(STARTS_REMEMBERED);
+        Ok(())
+    }
+
+    fn save(&self, home: &Path) -> io::Result<()> {
+        let write = || disk::write_durably(&home.join(IDENTITY), &to_json(self));
+        if write().is_ok() {
+            return Ok(());
+        }
+        // What an attempt left may be what fills the disk.
+        free_disk_space(home)?;
+        write()
+    }
+}
+
 /// A worker's home directory, which this process has locked.
 pub struct Home {
     pub(crate) folder: PathBuf,
@@ -69,16 +109,8 @@ pub fn restartable_incarnation(root: &Path) -> Option<u64> {
 
 /// How long ago the coordinator last answered the worker on `root`, if it has since its start.
 pub fn last_contact(root: &Path) -> Option<Duration> {
-    Some(
-        root.join("worker")
-            .join(CONTACT)
-            .metadata()
-            .ok()?
-            .modified()
-            .ok()?
-            .elapsed()
-            .unwrap_or_default(),
-    )
+    let contact = root.join("worker").join(CONTACT).metadata().ok()?;
+    Some(contact.modified().ok()?.elapsed().unwrap_or_default())
 }
 
 /// Whether a worker runs on `root` and belongs to a cluster, not to the local pool.
@@ -113,53 +145,16 @@ impl Home {
         folder
             .to_str()
             .ok_or_else(|| unusable(io::Error::other("its path is not UTF-8")))?;
-        let lock = disk::lock(&folder.join("lock"))
-            .map_err(unusable)?
-            .ok_or_else(|| {
-                let message = format!(
-                    "a worker already runs on {} (process {})",
-                    root.display(),
-                    holder(root).unwrap_or(0)
-                );
-                Refusal::wrong_state(
-                    message,
-                    "give each worker a MUSTER_HOME of its own; `muster stop` ends the local pool",
-                )
-            })?;
+        let Some(lock) = disk::lock(&folder.join("lock")).map_err(unusable)? else {
+            return Err(already_in_use(root).into());
+        };
         for name in ["slots", "outbox", "bulky", "envs", "heads"] {
             fs::create_dir_all(folder.join(name)).map_err(unusable)?;
         }
         if_found(fs::remove_file(folder.join(CONTACT))).map_err(unusable)?;
-        let path = folder.join(IDENTITY);
-        let mut identity = match if_found(fs::read(&path))?
-            .and_then(|bytes| serde_json::from_slice::<Identity>(&bytes).ok())
-        {
-            Some(identity) if identity.format > FORMAT => {
-                return Err(Refusal::wrong_state(
-                    "a later release of muster has used this home",
-                    "upgrade muster",
-                )
-                .into());
-            }
-            Some(identity) => identity,
-            None => Identity {
-                format: FORMAT,
-                id: HomeId(getrandom::u64().map_err(io::Error::other)?.to_be_bytes()),
-                incarnation: 0,
-                starts: Vec::new(),
-            },
-        };
-        identity.incarnation += 1;
-        // Small enough for every reader of JSON.
-        identity
-            .starts
-            .insert(0, getrandom::u64().map_err(io::Error::other)? >> 11);
-        identity.starts.truncate(STARTS_REMEMBERED);
-        // What an attempt left may be what fills the disk.
-        let write = || disk::write_durably(&path, &to_json(&identity));
-        write()
-            .or_else(|_| free_slots(&folder).and_then(|()| write()))
-            .map_err(unusable)?;
+        let mut identity = Identity::read_or_create(&folder)?;
+        identity.count_start()?;
+        identity.save(&folder).map_err(unusable)?;
         install_python_modules(&folder).map_err(unusable)?;
         Ok(Home {
             folder,
@@ -177,11 +172,17 @@ impl Home {
         })
     }
 
-    pub(crate) fn announce_that_it_can_restart(&self) -> io::Result<()> {
+    /// Records that this worker now handles USR2, for [`restartable_incarnation`] to read.
+    pub(crate) fn mark_as_restartable(&self) -> io::Result<()> {
         fs::write(
             self.folder.join(CAN_RESTART),
             self.identity.incarnation.to_string(),
         )
+    }
+
+    /// Returns the folder of the slot with this number.
+    pub(crate) fn slot(&self, number: usize) -> PathBuf {
+        self.folder.join("slots").join(number.to_string())
     }
 
     /// Where a bulky file is kept until `gc` drops it.
@@ -198,13 +199,15 @@ impl Home {
             .ok()
     }
 
-    pub(crate) fn remember(&self, pool: PoolKey, bookmark: Bookmark) -> io::Result<()> {
+    /// Saves the newest head of a pool's ledger durably.
+    pub(crate) fn save_bookmark(&self, pool: PoolKey, bookmark: Bookmark) -> io::Result<()> {
         disk::write_durably(
             &self.folder.join("heads").join(pool.to_string()),
             bookmark.to_string().as_bytes(),
         )
     }
 
+    /// Records that the coordinator has just answered, for [`last_contact`] to read.
     pub(crate) fn note_contact(&self) -> io::Result<()> {
         File::create(self.folder.join(CONTACT))?.set_modified(SystemTime::now())
     }
@@ -220,8 +223,20 @@ impl Home {
     }
 }
 
+fn already_in_use(root: &Path) -> Refusal {
+    let message = format!(
+        "a worker already runs on {} (process {})",
+        root.display(),
+        holder(root).unwrap_or(0)
+    );
+    Refusal::wrong_state(
+        message,
+        "give each worker a MUSTER_HOME of its own; `muster stop` ends the local pool",
+    )
+}
+
 /// Makes room on a full disk. The cache can be fetched again, and an attempt's checkpoint cannot, so that goes last.
-fn free_slots(home: &Path) -> io::Result<()> {
+fn free_disk_space(home: &Path) -> io::Result<()> {
     remove(&home.join("cache"))?;
     clear_slots(home, has_unfinished_attempt)?;
     let has_room =
@@ -239,37 +254,4 @@ fn clear_slots(home: &Path, is_spared: impl Fn(&Path) -> bool) -> io::Result<()>
         }
     }
     Ok(())
-}
-
-/// Removes whatever is at `path`, even where a unit has taken away the permission to.
-pub(crate) fn remove(path: &Path) -> io::Result<()> {
-    match if_found(path.symlink_metadata())? {
-        None => Ok(()),
-        Some(found) if !found.is_dir() => fs::remove_file(path),
-        Some(_) => fs::remove_dir_all(path).or_else(|_| {
-            let mut folders = vec![path.to_owned()];
-            while let Some(folder) = folders.pop() {
-                fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
-                let entries = fs::read_dir(folder)?.flatten();
-                folders.extend(
-                    entries
-                        .filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()))
-                        .map(|entry| entry.path()),
-                );
-            }
-            fs::remove_dir_all(path)
-        }),
-    }
-}
-
-/// Leaves an empty folder at `path`. A sound one is kept, since making a folder is slow.
-pub(crate) fn empty(path: &Path) -> io::Result<()> {
-    let is_plain = path
-        .symlink_metadata()
-        .is_ok_and(|found| found.is_dir() && found.permissions().mode() & 0o700 == 0o700);
-    if is_plain {
-        return fs::read_dir(path)?.try_for_each(|entry| remove(&entry?.path()));
-    }
-    remove(path)?;
-    fs::create_dir_all(path)
 }

@@ -18,11 +18,12 @@ pub struct Pin {
 }
 
 impl Pins {
+    /// Keeps these blobs on the disk until the result is dropped.
     pub fn pin(&self, hashes: Vec<Hash>) -> Pin {
         let mut pinned = lock(&self.0);
-        hashes
-            .iter()
-            .for_each(|&hash| *pinned.entry(hash).or_default() += 1);
+        for &hash in &hashes {
+            *pinned.entry(hash).or_default() += 1;
+        }
         Pin {
             pins: self.clone(),
             hashes,
@@ -32,7 +33,10 @@ impl Pins {
     /// Calls `remove` unless the blob is pinned. It cannot become so meanwhile.
     pub fn unless_pinned<T>(&self, hash: Hash, remove: impl FnOnce() -> T) -> Option<T> {
         let pinned = lock(&self.0);
-        (!pinned.contains_key(&hash)).then(remove)
+        if pinned.contains_key(&hash) {
+            return None;
+        }
+        Some(remove())
     }
 }
 

@@ -17,14 +17,14 @@ use muster_proto::plan::checkpoint_folder;
 use muster_proto::receipt::Outcome;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 
-pub use periodic::Saver;
+pub use periodic::CheckpointSaver;
 
 use super::listing::{Listing, is_executable, list};
 use super::workspace::{CHECKPOINT, WORK};
 use super::{Attempt, AttemptError};
 use crate::attempt::secrets::Secrets;
-use crate::home;
 use crate::keeper::metrics::is_event_file;
+use crate::storage::folders;
 
 const NANOSECONDS: i64 = 1_000_000_000;
 
@@ -44,8 +44,24 @@ impl CheckpointFolder {
     fn is_in_slot(&self) -> bool {
         self.folder
             .ancestors()
-            .find_map(|it| it.canonicalize().ok())
-            .is_some_and(|it| it.starts_with(&self.slot))
+            .find_map(|folder| folder.canonicalize().ok())
+            .is_some_and(|real| real.starts_with(&self.slot))
+    }
+
+    /// Lists the folder, or nothing if a link has led it out of the slot.
+    fn list(&self) -> io::Result<Listing> {
+        if self.is_in_slot() {
+            list(&self.folder)
+        } else {
+            Ok(Listing::default())
+        }
+    }
+
+    /// Whether a path of the working folder lies in the folder that the unit's `checkpoint` names.
+    pub fn contains(&self, path: &InnerPath) -> bool {
+        self.named
+            .as_ref()
+            .is_some_and(|folder| path.parents().any(|parent| parent == folder.as_str()))
     }
 
     /// When the unit last wrote its state there, in milliseconds since 1970.
@@ -141,7 +157,7 @@ impl CheckpointFolder {
             let target = without_dots(&self.folder.join(&link.path).with_file_name(&link.target));
             link.target = target.to_string_lossy().into_owned();
         }
-        home::empty(&self.folder)?;
+        folders::empty(&self.folder)?;
         write(&tree, &self.folder)?;
         for (path, &modified_ns) in &tree.modified_ns {
             let time = Timespec {
@@ -201,11 +217,7 @@ impl Attempt<'_> {
     /// Puts the checkpoint into the receipt. No process writes to it any more.
     pub(super) fn pack_checkpoint(&mut self) -> io::Result<()> {
         let place = &self.checkpoint;
-        let listing = if place.is_in_slot() {
-            list(&place.folder)?
-        } else {
-            Listing::default()
-        };
+        let listing = place.list()?;
         let mut files = Vec::new();
         for (path, _) in &listing.files {
             if let Some(why) = secret_in(&place.folder.join(path), path, &self.task.secrets)? {
@@ -225,10 +237,10 @@ impl Attempt<'_> {
         }
         if let Some(mut tree) = place.tree(&listing, files, self.receipt.series) {
             self.receipt.checkpoint = Some(self.blobs.add_bytes(tree.encode())?);
-        } else if self.receipt.outcome != Outcome::Fault {
-            self.receipt
-                .warnings
-                .extend(place.warning_of_nothing_saved());
+        } else if self.receipt.outcome != Outcome::Fault
+            && let Some(warning) = place.warning_of_nothing_saved()
+        {
+            self.receipt.warnings.push(warning);
         }
         Ok(())
     }
@@ -269,7 +281,7 @@ fn is_named_like_a_log(path: &str) -> bool {
     is_trackers_file(path)
         || ["out", "err", "csv", "tsv", "jsonl"]
             .iter()
-            .any(|it| extension == *it)
+            .any(|known| extension == *known)
         || (extension == "txt" && name.contains("log"))
 }
 
@@ -309,7 +321,9 @@ fn without_dots(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for component in path.components() {
         match component {
-            Component::ParentDir => _ = plain.pop(),
+            Component::ParentDir => {
+                plain.pop();
+            }
             other => plain.push(other),
         }
     }

@@ -21,8 +21,9 @@ use crate::attempt::workspace::{SCRATCH, SERIES};
 use crate::host::{Event, Events};
 use crate::link::Transfer;
 use crate::slot::Task;
+use crate::storage::folders;
 use crate::storage::outbox::BlobBatch;
-use crate::{Worker, home, os};
+use crate::{Worker, os};
 
 /// A round that saved nothing is tried again after this long, or after the unit's own period if that is shorter.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
@@ -47,7 +48,7 @@ enum SaveOutcome {
 }
 
 /// Uploads the checkpoint of a running attempt at regular intervals.
-pub struct Saver<'a> {
+pub struct CheckpointSaver<'a> {
     worker: &'a Worker,
     task: &'a Task,
     place: &'a CheckpointFolder,
@@ -55,9 +56,10 @@ pub struct Saver<'a> {
     saved: HashMap<InnerPath, (Stamp, File)>,
 }
 
-impl<'a> Saver<'a> {
+impl<'a> CheckpointSaver<'a> {
+    /// Returns a saver for the checkpoint in `place`, of which nothing has been uploaded yet.
     pub fn new(worker: &'a Worker, task: &'a Task, place: &'a CheckpointFolder) -> Self {
-        Saver {
+        CheckpointSaver {
             worker,
             task,
             place,
@@ -69,7 +71,7 @@ impl<'a> Saver<'a> {
     pub fn run(mut self, every: Duration, events: &Events, is_over: &AtomicBool) -> Option<String> {
         let transfer = Transfer {
             worker: self.worker,
-            gives_up: &|| is_over.load(Ordering::Relaxed),
+            should_stop: &|| is_over.load(Ordering::Relaxed),
         };
         let mut due = Instant::now() + every;
         let mut blocked_rounds = 0;
@@ -86,57 +88,61 @@ impl<'a> Saver<'a> {
             let round = self
                 .save(&transfer)
                 .unwrap_or_else(|error| SaveOutcome::Blocked(error.to_string()));
-            due = Instant::now()
-                + if matches!(round, SaveOutcome::Saved(_)) {
-                    every
-                } else {
-                    every.min(RETRY_AFTER)
-                };
-            blocked_rounds = if matches!(round, SaveOutcome::Blocked(_)) {
-                blocked_rounds + 1
-            } else {
-                0
-            };
+            due = Instant::now() + every.min(RETRY_AFTER);
             match round {
                 SaveOutcome::Saved(tree) => {
+                    due = Instant::now() + every;
+                    blocked_rounds = 0;
                     self.task.control.set_checkpoint(Some(tree));
                     events.send(Event::StatusChanged);
                     warning = None;
                 }
-                SaveOutcome::Blocked(why) if blocked_rounds == ROUNDS_BEFORE_WARNING => {
-                    let told = warning.insert(format!("`checkpoint_every` could not save: {why}"));
-                    tracing::warn!(job = %self.task.grant.job, unit = self.task.grant.unit, "{told}");
+                SaveOutcome::NothingNew => blocked_rounds = 0,
+                SaveOutcome::Blocked(why) => {
+                    blocked_rounds += 1;
+                    if blocked_rounds == ROUNDS_BEFORE_WARNING {
+                        let message = format!("`checkpoint_every` could not save: {why}");
+                        tracing::warn!(job = %self.task.grant.job, unit = self.task.grant.unit, "{message}");
+                        warning = Some(message);
+                    }
                 }
-                SaveOutcome::Blocked(_) | SaveOutcome::NothingNew => {}
             }
         }
         warning
     }
 
+    /// Makes one try at saving the checkpoint.
     fn save(&mut self, transfer: &Transfer<'_>) -> Result<SaveOutcome, AttemptError> {
         let scratch = self.place.slot.join(SCRATCH).join("checkpoint");
-        let before = if self.place.is_in_slot() {
-            list(&self.place.folder)?
-        } else {
-            Listing::default()
-        };
+        let before = self.place.list()?;
         let is_saved = |(path, found): &&(InnerPath, Metadata)| {
-            self.saved.get(path).is_some_and(|it| it.0 == stamp(found))
+            self.saved
+                .get(path)
+                .is_some_and(|(saved, _)| *saved == stamp(found))
         };
         let changed: Vec<_> = before.files.iter().filter(|file| !is_saved(file)).collect();
         if changed.is_empty() && before.files.len() == self.saved.len() {
             return Ok(SaveOutcome::NothingNew);
         }
         if let Some(path) = self.being_written(&changed) {
-            return Ok(SaveOutcome::Blocked(in_the_way(path)));
+            return Ok(SaveOutcome::Blocked(explain_busy_file(path)));
         }
 
-        home::empty(&scratch)?;
-        let has_series = fs::copy(
-            self.place.slot.join(SCRATCH).join(SERIES),
-            scratch.join(SERIES),
-        )
-        .is_ok();
+        self.copy_to(&scratch, &changed)?;
+        if let Some(path) = self.changed_since(&before)? {
+            return Ok(SaveOutcome::Blocked(explain_busy_file(&path)));
+        }
+        self.upload_copies(transfer, &scratch, &before, &changed)
+    }
+
+    /// Copies the series and the `changed` files into `scratch`, each file under its position in `changed`.
+    fn copy_to(&self, scratch: &Path, changed: &[&(InnerPath, Metadata)]) -> io::Result<()> {
+        folders::empty(scratch)?;
+        let series = self.place.slot.join(SCRATCH).join(SERIES);
+        if fs::copy(series, scratch.join(SERIES)).is_err() {
+            // The unit may have no metrics. Half a copy must not be uploaded.
+            folders::remove(&scratch.join(SERIES))?;
+        }
         for (number, (path, found)) in changed.iter().enumerate() {
             let mut original = fs::File::open(self.place.folder.join(path))?.take(found.len());
             io::copy(
@@ -144,13 +150,20 @@ impl<'a> Saver<'a> {
                 &mut fs::File::create(scratch.join(number.to_string()))?,
             )?;
         }
-        if let Some(path) = self.changed_since(&before)? {
-            return Ok(SaveOutcome::Blocked(in_the_way(&path)));
-        }
+        Ok(())
+    }
 
+    /// Uploads a checkpoint of the files in `listing`: the copies of the `changed` ones, and the others as they were saved before.
+    fn upload_copies(
+        &mut self,
+        transfer: &Transfer<'_>,
+        scratch: &Path,
+        listing: &Listing,
+        changed: &[&(InnerPath, Metadata)],
+    ) -> Result<SaveOutcome, AttemptError> {
         let mut blobs = BlobBatch::at(scratch.join("parcel"));
         let mut files = self.saved.clone();
-        for (number, (path, found)) in changed.into_iter().enumerate() {
+        for (number, (path, found)) in changed.iter().enumerate() {
             let copy = scratch.join(number.to_string());
             if let Some(why) = secret_in(&copy, path, &self.task.secrets)? {
                 return Ok(SaveOutcome::Blocked(why));
@@ -165,22 +178,22 @@ impl<'a> Saver<'a> {
             };
             files.insert(path.clone(), (stamp(found), file));
         }
-        let files: HashMap<_, _> = before
+        let files: HashMap<_, _> = listing
             .files
             .iter()
             .filter_map(|(path, _)| files.remove_entry(path))
             .collect();
-        let series = has_series
-            .then(|| blobs.add_file(&scratch.join(SERIES)))
-            .transpose()?
-            .map(|(hash, _)| hash);
+        let mut series = None;
+        if scratch.join(SERIES).exists() {
+            series = Some(blobs.add_file(&scratch.join(SERIES))?.0);
+        }
         let listed = files.values().map(|(_, file)| file.clone()).collect();
-        let Some(mut tree) = self.place.tree(&before, listed, series) else {
+        let Some(mut tree) = self.place.tree(listing, listed, series) else {
             return Ok(SaveOutcome::NothingNew);
         };
         let tree = blobs.add_bytes(tree.encode())?;
         blobs.upload(transfer)?;
-        home::remove(&scratch)?;
+        folders::remove(scratch)?;
         self.saved = files;
         Ok(SaveOutcome::Saved(tree))
     }
@@ -225,7 +238,7 @@ impl<'a> Saver<'a> {
         let extension = Path::new(path.as_str()).extension().unwrap_or_default();
         let must_be_whole = ["json", "yaml", "yml", "toml", "xml"]
             .iter()
-            .any(|it| extension == *it);
+            .any(|known| extension == *known);
         let is_lines_of_text = || {
             let mut head = Vec::new();
             let read = fs::File::open(self.place.folder.join(path))
@@ -239,7 +252,7 @@ impl<'a> Saver<'a> {
     }
 }
 
-fn in_the_way(path: &InnerPath) -> String {
+fn explain_busy_file(path: &InnerPath) -> String {
     format!(
         "{path} was being written each time; if it is a log, move it out of the folder or name it *.log"
     )

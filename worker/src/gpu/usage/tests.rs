@@ -9,8 +9,8 @@ const SECOND: Token = Token([2; 16]);
 const HOST_PID: u32 = 5_000_000;
 
 /// A card of 24 GiB, which is read once a second.
-struct Bench {
-    usage: Usage,
+struct TestCard {
+    usage: CardUsage,
     now: Instant,
     mode: Mode,
 }
@@ -29,10 +29,10 @@ fn drawing(mib: u64) -> Process {
     }
 }
 
-impl Bench {
-    fn new() -> Bench {
-        Bench {
-            usage: Usage::default(),
+impl TestCard {
+    fn new() -> TestCard {
+        TestCard {
+            usage: CardUsage::default(),
             now: Instant::now(),
             mode: Mode::Shared,
         }
@@ -53,14 +53,14 @@ impl Bench {
             mode: Some(self.mode),
             ..Reading::default()
         };
-        self.usage.take(reading, self.now);
+        self.usage.record(reading, self.now);
     }
 
     /// Starts an attempt whose keeper is this test's parent, so that this test's process is the attempt's.
     fn start(&mut self, token: Token, share_mib: u64) {
         self.usage.add(
             token,
-            Tenant::new(std::os::unix::process::parent_id(), share_mib, true),
+            AttemptUsage::new(std::os::unix::process::parent_id(), share_mib, true),
         );
     }
 
@@ -74,10 +74,10 @@ impl Bench {
 #[test]
 fn only_a_computation_competes_for_an_idle_card() {
     let competing = |used_mib, load, processes: &[(u32, Process)]| {
-        let mut bench = Bench::new();
-        bench.read(used_mib, load, processes);
-        assert_eq!(bench.usage.outside_mib, used_mib + RESERVED_MIB);
-        bench.usage.outside_mib - bench.usage.status().background_mib
+        let mut card = TestCard::new();
+        card.read(used_mib, load, processes);
+        assert_eq!(card.usage.external_mib, used_mib + RESERVED_MIB);
+        card.usage.external_mib - card.usage.status().background_mib
     };
     assert_eq!(
         competing(3_000, 2, &[(HOST_PID, drawing(3_000))]),
@@ -115,12 +115,12 @@ fn only_a_computation_competes_for_an_idle_card() {
 #[test]
 fn an_attempt_without_sizes_is_measured_by_the_growth_of_the_card() {
     for processes in [vec![], vec![(std::process::id(), computing(None))]] {
-        let mut bench = Bench::new();
-        bench.read(700, 0, &[]);
-        bench.start(FIRST, 4_000);
-        bench.read(6_700, 50, &processes);
-        assert_eq!(bench.live(FIRST), Some((6_000, false)));
-        assert_eq!(bench.usage.outside_mib, 700 + RESERVED_MIB);
+        let mut card = TestCard::new();
+        card.read(700, 0, &[]);
+        card.start(FIRST, 4_000);
+        card.read(6_700, 50, &processes);
+        assert_eq!(card.live(FIRST), Some((6_000, false)));
+        assert_eq!(card.usage.external_mib, 700 + RESERVED_MIB);
     }
 }
 
@@ -128,21 +128,21 @@ fn an_attempt_without_sizes_is_measured_by_the_growth_of_the_card() {
 fn in_a_container_the_first_attempt_is_measured_and_the_next_is_taken_at_its_share() {
     let desktop = (HOST_PID, drawing(900));
     let first = (HOST_PID + 1, computing(Some(5_000)));
-    let mut bench = Bench::new();
-    bench.read(900, 0, &[desktop]);
-    bench.start(FIRST, 6_000);
-    bench.read(5_900, 50, &[desktop, first]);
-    bench.start(SECOND, 6_000);
-    bench.read(
+    let mut card = TestCard::new();
+    card.read(900, 0, &[desktop]);
+    card.start(FIRST, 6_000);
+    card.read(5_900, 50, &[desktop, first]);
+    card.start(SECOND, 6_000);
+    card.read(
         9_900,
         50,
         &[desktop, first, (HOST_PID + 2, computing(Some(4_000)))],
     );
     assert_eq!(
-        (bench.live(FIRST), bench.live(SECOND)),
+        (card.live(FIRST), card.live(SECOND)),
         (Some((5_000, false)), None)
     );
-    assert_eq!(bench.usage.outside_mib, 900 + RESERVED_MIB);
+    assert_eq!(card.usage.external_mib, 900 + RESERVED_MIB);
 }
 
 #[test]
@@ -151,24 +151,24 @@ fn a_desktops_load_makes_no_peak_steady_where_loads_are_not_given_by_process() {
         (HOST_PID, drawing(400)),
         (std::process::id(), computing(Some(600))),
     ];
-    let mut bench = Bench::new();
-    bench.read(400, 3, &processes[..1]);
-    bench.start(FIRST, 24 << 10);
-    (0..10).for_each(|_| bench.read(1_000, 6, &processes));
-    assert_eq!(bench.live(FIRST), Some((600, false)));
-    (0..4).for_each(|_| bench.read(1_000, 60, &processes));
-    assert_eq!(bench.live(FIRST), Some((600, true)));
+    let mut card = TestCard::new();
+    card.read(400, 3, &processes[..1]);
+    card.start(FIRST, 24 << 10);
+    (0..10).for_each(|_| card.read(1_000, 6, &processes));
+    assert_eq!(card.live(FIRST), Some((600, false)));
+    (0..4).for_each(|_| card.read(1_000, 60, &processes));
+    assert_eq!(card.live(FIRST), Some((600, true)));
 }
 
 #[test]
 fn an_exclusive_card_is_barred_by_any_outsider_but_opened_by_an_mps_server() {
     let status = |processes: &[(u32, Process)]| {
-        let mut bench = Bench {
+        let mut card = TestCard {
             mode: Mode::Exclusive,
-            ..Bench::new()
+            ..TestCard::new()
         };
-        bench.read(400, 0, processes);
-        let status = bench.usage.status();
+        card.read(400, 0, processes);
+        let status = card.usage.status();
         (status.is_exclusive, status.unusable.is_some())
     };
     assert_eq!(status(&[(HOST_PID, drawing(400))]), (true, false));

@@ -154,11 +154,11 @@ fn read_checked(file: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
     let expected = crc32c::crc32c(&bytes)
         .rotate_right(15)
         .wrapping_add(0xa282_ead8);
-    match u32::from_le_bytes(checksum) == expected {
-        true => Ok(bytes),
-        false => Err(io::Error::new(
+    if u32::from_le_bytes(checksum) != expected {
+        return Err(io::Error::new(
             io::ErrorKind::InvalidData,
             "a record does not match its checksum",
-        )),
+        ));
     }
+    Ok(bytes)
 }

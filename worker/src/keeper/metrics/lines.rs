@@ -21,6 +21,7 @@ pub struct LineReader {
 }
 
 impl LineReader {
+    /// Takes the plan's regular expressions, each with the name of its metric.
     pub fn new(patterns: &[(String, String)]) -> LineReader {
         // The pool has refused any plan whose patterns do not compile.
         let compile =
@@ -32,6 +33,7 @@ impl LineReader {
         }
     }
 
+    /// Records the metrics in one line of output.
     pub fn read(&mut self, line: &[u8], is_standard_output: bool, recorder: &mut Recorder) {
         let plain = line
             .trim_ascii()
@@ -102,7 +104,9 @@ fn read_decorated(line: &str, recorder: &mut Recorder) {
             // A logger that writes JSON closes its string right after the last value.
             let closing = value.find(['"', '\'']);
             let value = &value[..closing.unwrap_or(value.len())];
-            pairs.extend(value.parse::<f64>().is_ok().then_some((name, value)));
+            if value.parse::<f64>().is_ok() {
+                pairs.push((name, value));
+            }
             rest = if closing.is_some() { "" } else { after };
         }
         let is_a_word =
@@ -129,7 +133,7 @@ fn rank_in(prefix: &str) -> u32 {
     let leading_number = |text: &str| {
         let digits = text
             .trim_start_matches([' ', ':', '=', '_'])
-            .split(|it: char| !it.is_ascii_digit())
+            .split(|letter: char| !letter.is_ascii_digit())
             .next()?;
         digits.parse().ok()
     };
@@ -147,8 +151,8 @@ fn without_escapes(line: &str) -> Cow<'_, str> {
     let first = Cow::Borrowed(parts.next().unwrap_or_default());
     parts.fold(first, |text, part| {
         text + part
-            .split_once(|it: char| it.is_ascii_alphabetic())
-            .map_or("", |it| it.1)
+            .split_once(|letter: char| letter.is_ascii_alphabetic())
+            .map_or("", |(_, after)| after)
     })
 }
 
@@ -159,10 +163,11 @@ fn record(origin: Origin, pairs: &[(&str, &str)], recorder: &mut Recorder) -> Op
         .iter()
         .find(|(name, _)| is_step(name))
         .and_then(|(_, step)| parse_step(step));
-    let values = pairs.iter().filter(|(name, _)| !is_step(name));
-    values
-        .filter_map(|(name, value)| record_one(origin, name, value, step, recorder))
-        .last()
+    let mut mistake = None;
+    for (name, value) in pairs.iter().filter(|(name, _)| !is_step(name)) {
+        mistake = record_one(origin, name, value, step, recorder).or(mistake);
+    }
+    mistake
 }
 
 fn parse_step(text: &str) -> Option<u64> {

@@ -61,6 +61,7 @@ pub fn open_pipe(path: &Path) -> io::Result<OwnedFd> {
     )?)
 }
 
+/// Records one line that a Python listener has sent.
 pub fn read(line: &[u8], recorder: &mut Recorder, event_files: Option<&mut EventFiles>) {
     match serde_json::from_slice(line) {
         Ok(Message::Point(point)) => {

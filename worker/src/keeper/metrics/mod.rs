@@ -78,21 +78,23 @@ pub(super) enum Channel {
     Listeners,
 }
 
+/// Whether a metric may have this name.
 pub fn is_metric_name(name: &str) -> bool {
     (1..=limits::METRIC_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control)
 }
 
 /// Reads the metrics of one command.
-pub(super) struct Reader {
+pub(super) struct MetricsReader {
     lines: LineReader,
     event_files: Option<EventFiles>,
     recorder: Recorder,
     next_tick: Instant,
 }
 
-impl Reader {
-    pub fn new(settings: &Settings, secrets: &[String]) -> Reader {
-        Reader {
+impl MetricsReader {
+    /// Prepares to read one command's metrics. No name that holds one of `secrets` is kept.
+    pub fn new(settings: &Settings, secrets: &[String]) -> MetricsReader {
+        MetricsReader {
             lines: LineReader::new(&settings.patterns),
             event_files: settings.capture.as_ref().map(EventFiles::new),
             recorder: Recorder::new(settings, secrets),
@@ -100,6 +102,7 @@ impl Reader {
         }
     }
 
+    /// Reads one line, without its end, that has arrived on `channel`.
     pub fn line(&mut self, line: &[u8], channel: Channel) {
         match channel {
             Channel::Listeners => {
@@ -111,11 +114,12 @@ impl Reader {
         }
     }
 
+    /// Adds a warning to the attempt's receipt.
     pub fn warn(&mut self, warning: String) {
         self.recorder.warn(warning);
     }
 
-    /// When [`Reader::catch_up`] must be called again, even if no line has come.
+    /// When [`MetricsReader::catch_up`] must be called again, even if no line has come.
     pub fn next_tick(&self) -> Option<Instant> {
         self.event_files
             .is_some()
@@ -137,7 +141,8 @@ impl Reader {
         self.recorder.rungs.take_reached()
     }
 
-    /// Call this once no process of the command is left. Returns the last rungs.
+    /// Puts the final values into `ended`, and returns the last rungs. Call this once no process of
+    /// the command is left.
     pub fn finish(mut self, ended: &mut Ended) -> Vec<Rung> {
         if let Some(event_files) = self.event_files {
             event_files.finish(&mut self.recorder);

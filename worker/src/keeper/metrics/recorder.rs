@@ -18,7 +18,7 @@ const WARNINGS: usize = 3;
 
 /// What one group of sources has used of a unit's limits.
 #[derive(Default)]
-struct Usage {
+struct QuotaUse {
     names: usize,
     series_bytes: u64,
 }
@@ -35,12 +35,13 @@ pub struct Recorder {
     secrets: Vec<String>,
     /// What printed metrics have used of the limits. Captured metrics are counted apart, so that a
     /// busy tracker cannot crowd out what the script prints.
-    printed: Usage,
-    captured: Usage,
+    printed: QuotaUse,
+    captured: QuotaUse,
     warnings: Vec<String>,
 }
 
 impl Recorder {
+    /// Returns a recorder that begins with the curves of the earlier attempts, if there are any.
     pub fn new(settings: &Settings, secrets: &[String]) -> Recorder {
         let mut recorder = Recorder {
             tracks: IndexMap::new(),
@@ -54,8 +55,8 @@ impl Recorder {
                 .collect(),
             is_sweep: settings.is_sweep,
             secrets: secrets.to_vec(),
-            printed: Usage::default(),
-            captured: Usage::default(),
+            printed: QuotaUse::default(),
+            captured: QuotaUse::default(),
             warnings: Vec::new(),
         };
         if let Some(earlier) = &settings.earlier {
@@ -83,22 +84,25 @@ impl Recorder {
         self.series.needs_compacting = !earlier.is_resumed;
     }
 
+    /// Adds a warning to the attempt's receipt, unless that has it already or has too many.
     pub fn warn(&mut self, warning: String) {
         if self.warnings.len() < WARNINGS && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
     }
 
+    fn quota_use(&mut self, source: Source) -> &mut QuotaUse {
+        if source == Source::Line {
+            &mut self.printed
+        } else {
+            &mut self.captured
+        }
+    }
+
     /// The position of a metric's track, unless the metric cannot be kept.
-    fn admit(&mut self, source: Source, name: &str) -> Option<usize> {
-        let known = self.tracks.get_full(name);
-        let is_printed = |track: &Track| {
-            track
-                .origin
-                .is_some_and(|origin| origin.source == Source::Line)
-        };
-        if let Some((position, _, _)) =
-            known.filter(|(.., track)| source != Source::Line || is_printed(track))
+    fn find_or_add_track(&mut self, source: Source, name: &str) -> Option<usize> {
+        if let Some((position, _, track)) = self.tracks.get_full(name)
+            && (source != Source::Line || track.is_printed())
         {
             return Some(position);
         }
@@ -106,11 +110,7 @@ impl Recorder {
         if source != Source::Line && self.secrets.iter().any(|secret| name.contains(secret)) {
             return None;
         }
-        let usage = if source == Source::Line {
-            &mut self.printed
-        } else {
-            &mut self.captured
-        };
+        let usage = self.quota_use(source);
         if !is_metric_name(name) || usage.names >= limits::METRICS {
             let limits = format!(
                 "{} metrics with names of up to {} bytes",
@@ -135,7 +135,7 @@ impl Recorder {
         if self.is_sweep && origin.source == Source::Wandb {
             origin.source = Source::Line;
         }
-        let Some(position) = self.admit(origin.source, name) else {
+        let Some(position) = self.find_or_add_track(origin.source, name) else {
             return;
         };
         let track = &mut self.tracks[position];
@@ -157,7 +157,7 @@ impl Recorder {
         }
         let at_ms = step.is_none().then(|| Timestamp::now().as_millisecond());
         let sample = Sample {
-            step: step.unwrap_or_else(|| track.next_count()),
+            step: step.unwrap_or_else(|| track.next_implicit_step()),
             value,
             at_ms,
         };
@@ -168,18 +168,14 @@ impl Recorder {
         };
         self.tracks[position].add(origin, value);
         // Where the plan has a pattern, its lines will come and take the metric over.
-        let is_provisional =
-            origin.source != Source::Line && self.patterned.iter().any(|it| it == name);
+        let is_provisional = origin.source != Source::Line
+            && self.patterned.iter().any(|patterned| patterned == name);
         if self.rungs.is_for(name) && !is_provisional {
             self.pass_rungs(position, sample, counts_calls);
         }
         if replaces_from.is_some() || self.has_room(origin.source, self.tracks[position].reports) {
-            let usage = if origin.source == Source::Line {
-                &mut self.printed
-            } else {
-                &mut self.captured
-            };
-            usage.series_bytes += self.series.append(name, sample, replaces_from);
+            let bytes = self.series.append(name, sample, replaces_from);
+            self.quota_use(origin.source).series_bytes += bytes;
         }
     }
 
@@ -187,7 +183,7 @@ impl Recorder {
     fn begin_curve(&mut self, position: usize, first_step: u64) -> Option<u64> {
         let (name, track) = self.tracks.get_index_mut(position)?;
         let has_points = track.origin.is_some() || track.earlier_before(u64::MAX).next().is_some();
-        track.go_back_to(first_step);
+        track.rewind_to(first_step);
         if track.origin.is_none() {
             return has_points.then_some(first_step);
         }
@@ -199,25 +195,23 @@ impl Recorder {
         replaces_from
     }
 
+    /// Notes the rungs that a new point reaches. With `counts_calls`, a rung is a number of
+    /// reports, not a step.
     fn pass_rungs(&mut self, position: usize, sample: Sample, counts_calls: bool) {
         let track = &self.tracks[position];
         if track.reports == 1 {
             self.rungs.start_again();
             for (calls, earlier) in (1..).zip(track.earlier_before(sample.step)) {
-                self.rungs.pass(
-                    if counts_calls { calls } else { earlier.step },
-                    earlier.value,
-                );
+                let step = if counts_calls { calls } else { earlier.step };
+                self.rungs.pass(step, earlier.value);
             }
         }
-        self.rungs.pass(
-            if counts_calls {
-                track.length
-            } else {
-                sample.step
-            },
-            sample.value,
-        );
+        let step = if counts_calls {
+            track.length
+        } else {
+            sample.step
+        };
+        self.rungs.pass(step, sample.value);
         if track.reports == 1 && track.origin != Some(Origin::LINE) {
             self.rungs.hold();
         } else {
@@ -227,11 +221,7 @@ impl Recorder {
 
     /// Whether a metric's report with this number is written to the series.
     fn has_room(&mut self, source: Source, number: u64) -> bool {
-        let used = if source == Source::Line {
-            self.printed.series_bytes
-        } else {
-            self.captured.series_bytes
-        };
+        let used = self.quota_use(source).series_bytes;
         if used > limits::SERIES_BYTES {
             self.warn(
                 "the series of its metrics was cut at 64 MiB; their last values still count"
@@ -246,8 +236,8 @@ impl Recorder {
 
     /// Sets a metric's final value, and leaves its curve as it is.
     pub fn result(&mut self, origin: Origin, name: &str, value: Metric) {
-        if let Some(position) = self.admit(origin.source, name) {
-            self.tracks[position].state(origin, value);
+        if let Some(position) = self.find_or_add_track(origin.source, name) {
+            self.tracks[position].set_final_value(origin, value);
         }
     }
 
@@ -256,28 +246,29 @@ impl Recorder {
         if let Some(track) = self
             .tracks
             .get_mut(name)
-            .filter(|it| !it.extra_summaries.contains(&aggregate))
+            .filter(|track| !track.extra_summaries.contains(&aggregate))
         {
             track.extra_summaries.push(aggregate);
         }
     }
 
+    /// Writes the buffered points to the series file.
     pub fn flush(&mut self) {
         self.series.flush();
     }
 
+    /// Closes the series, and puts the final values and the warnings into `ended`.
     pub fn finish(self, ended: &mut Ended) {
         for (name, track) in &self.tracks {
-            let is_printed = track
-                .origin
-                .is_some_and(|origin| origin.source == Source::Line);
-            let results = if is_printed {
+            let results = if track.is_printed() {
                 &mut ended.metrics
             } else {
                 &mut ended.captured
             };
             let aggregate = self.summary.get(name).copied().unwrap_or(Aggregate::Last);
-            results.extend(track.value(aggregate).map(|value| (name.clone(), value)));
+            if let Some(value) = track.value(aggregate) {
+                results.insert(name.clone(), value);
+            }
             for &aggregate in &track.extra_summaries {
                 let name = format!("{name}.{}", suffix(aggregate));
                 if let Some(value) = track
@@ -294,9 +285,9 @@ impl Recorder {
         {
             Ok(has_series) => ended.has_series = has_series,
             Err(error) => {
-                _ = ended
+                ended
                     .fault
-                    .get_or_insert(format!("its metrics cannot be written: {error}"))
+                    .get_or_insert(format!("its metrics cannot be written: {error}"));
             }
         }
         ended.warnings.extend(self.warnings);

@@ -23,6 +23,7 @@ pub struct Rungs {
 }
 
 impl Rungs {
+    /// Takes the metric of `stop_early` and its rungs, if the unit has that rule.
     pub fn new(rule: Option<(String, Vec<u64>)>) -> Rungs {
         let (metric, all) = rule.unzip();
         Rungs {
@@ -32,6 +33,7 @@ impl Rungs {
         }
     }
 
+    /// Whether this is the metric of `stop_early`.
     pub fn is_for(&self, name: &str) -> bool {
         self.metric.as_deref() == Some(name)
     }
@@ -42,6 +44,7 @@ impl Rungs {
         self.reached.clear();
     }
 
+    /// Notes that the curve has `value` at `step`, which may reach a rung.
     pub fn pass(&mut self, step: u64, value: Metric) {
         let passed = self.all.partition_point(|&rung| rung <= step);
         // Of several rungs passed at once, this value belongs only to the last.
@@ -54,18 +57,22 @@ impl Rungs {
         }
     }
 
+    /// Holds back the reached rungs for [`HOLD`].
     pub fn hold(&mut self) {
         self.held_until = Some(Instant::now() + HOLD);
     }
 
+    /// Ends the holding back.
     pub fn release(&mut self) {
         self.held_until = None;
     }
 
+    /// Returns when the rungs that are held back will be released.
     pub fn release_at(&self) -> Option<Instant> {
         self.held_until
     }
 
+    /// Returns the rungs that were reached since the last call, unless they are held back.
     pub fn take_reached(&mut self) -> Vec<Rung> {
         self.held_until.take_if(|until| *until <= Instant::now());
         if self.held_until.is_some() {

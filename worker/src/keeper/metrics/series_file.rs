@@ -24,6 +24,7 @@ pub struct SeriesFile {
 }
 
 impl SeriesFile {
+    /// Returns a series that will be written to `path`.
     pub fn new(path: PathBuf) -> SeriesFile {
         SeriesFile {
             path,
@@ -59,6 +60,7 @@ impl SeriesFile {
         writer.write_all(line)
     }
 
+    /// Writes the buffered points. An error is kept for [`SeriesFile::finish`].
     pub fn flush(&mut self) {
         if let Some(Err(error)) = self.writer.as_mut().map(Write::flush) {
             self.fault.get_or_insert(error);
@@ -68,9 +70,10 @@ impl SeriesFile {
     /// Returns whether any point was written.
     fn close(&mut self) -> io::Result<bool> {
         self.flush();
-        self.fault
-            .take()
-            .map_or(Ok(self.writer.take().is_some()), Err)
+        match self.fault.take() {
+            Some(error) => Err(error),
+            None => Ok(self.writer.take().is_some()),
+        }
     }
 
     /// Leaves only the points that count, of the metrics that `is_wanted`. Returns whether there is a file.
@@ -84,9 +87,9 @@ impl SeriesFile {
         let draft = self.path.with_extension("compact");
         let mut compact = SeriesFile::new(draft.clone());
         for (name, curve) in curves.iter().filter(|(name, _)| is_wanted(name)) {
-            curve
-                .iter()
-                .for_each(|&sample| _ = compact.append(name, sample, None));
+            for &sample in curve {
+                compact.append(name, sample, None);
+            }
         }
         let has_points = compact.close()?;
         if has_points {
@@ -104,7 +107,9 @@ pub fn read_earlier(earlier: &EarlierSeries) -> io::Result<Curves> {
             curve.truncate(reported_by(curve, saved_at_ms));
         }
         // Those times are of another worker's clock, and these points now lie before any later checkpoint.
-        curve.iter_mut().for_each(|sample| sample.at_ms = None);
+        for sample in curve {
+            sample.at_ms = None;
+        }
     }
     Ok(curves)
 }

@@ -27,6 +27,7 @@ const WAITING_VALUES: usize = 20_000;
 /// Keras and its like write the same tags to a folder `train` and to one of these beside it.
 const OTHER_SPLITS: &[&str] = &["dev", "eval", "test", "val", "valid", "validation"];
 
+/// Whether a path names one of TensorBoard's event files.
 pub fn is_event_file(name: &str) -> bool {
     name.rsplit('/')
         .next()
@@ -69,11 +70,12 @@ pub struct EventFiles {
 }
 
 impl EventFiles {
+    /// Prepares to follow the event files in the folders of `capture`, without their old content.
     pub fn new(capture: &Capture) -> EventFiles {
         let files = capture
             .old_event_files
             .iter()
-            .map(|(path, size)| (path.clone(), FollowedFile::from(*size)))
+            .map(|(path, size)| (path.clone(), FollowedFile::starting_at(*size)))
             .collect();
         let scanner = Scanner {
             folders: capture.folders.clone(),
@@ -90,16 +92,23 @@ impl EventFiles {
     pub fn announce(&mut self, path: PathBuf, rank: u32) {
         match (&mut self.scanner, &self.thread) {
             (Some(scanner), _) => scanner.add(path).rank = rank,
-            (_, Some((files, _))) => _ = files.send((path, rank)),
+            (_, Some((files, _))) => {
+                files.send((path, rank)).ok();
+            }
             (None, None) => {}
         }
     }
 
+    /// Records what the thread has found since the last call. The first call starts the thread.
     pub fn take_new(&mut self, recorder: &mut Recorder) {
         if let Some(scanner) = self.scanner.take() {
             let (files, announced) = mpsc::channel();
             let (found, findings) = mpsc::sync_channel(WAITING_VALUES);
-            let follow = move || scanner.follow(&announced, &mut |finding| _ = found.send(finding));
+            let follow = move || {
+                scanner.follow(&announced, &mut |finding| {
+                    found.send(finding).ok();
+                })
+            };
             match std::thread::Builder::new().spawn(follow) {
                 Ok(_) => self.thread = Some((files, findings)),
                 Err(error) => {
@@ -108,10 +117,9 @@ impl EventFiles {
             }
         }
         if let Some((_, findings)) = &self.thread {
-            findings
-                .try_iter()
-                .take(WAITING_VALUES)
-                .for_each(|finding| finding.record(recorder));
+            for finding in findings.try_iter().take(WAITING_VALUES) {
+                finding.record(recorder);
+            }
         }
     }
 
@@ -123,7 +131,9 @@ impl EventFiles {
         }
         if let Some((files, findings)) = self.thread {
             drop(files);
-            findings.iter().for_each(|finding| finding.record(recorder));
+            for finding in findings {
+                finding.record(recorder);
+            }
         }
     }
 }
@@ -141,7 +151,7 @@ struct FollowedFile {
 }
 
 impl FollowedFile {
-    fn from(offset: u64) -> FollowedFile {
+    fn starting_at(offset: u64) -> FollowedFile {
         FollowedFile {
             offset: Some(offset),
             rank: 0,
@@ -162,11 +172,11 @@ impl Scanner {
     fn add(&mut self, path: PathBuf) -> &mut FollowedFile {
         self.files
             .entry(path)
-            .or_insert_with(|| FollowedFile::from(0))
+            .or_insert_with(|| FollowedFile::starting_at(0))
     }
 
     /// Reads until `announced` closes, and then once more.
-    fn follow(mut self, announced: &Receiver<Announcement>, tell: &mut impl FnMut(Finding)) {
+    fn follow(mut self, announced: &Receiver<Announcement>, report: &mut impl FnMut(Finding)) {
         let mut next_search = Instant::now();
         loop {
             let received = announced.recv_timeout(READ_EVERY);
@@ -179,7 +189,7 @@ impl Scanner {
                 self.search();
                 next_search = started + SEARCH_EVERY.max(started.elapsed() * SEARCH_REST);
             }
-            self.read(tell);
+            self.read(report);
             if is_last {
                 return;
             }
@@ -202,7 +212,7 @@ impl Scanner {
         }
     }
 
-    fn read(&mut self, tell: &mut impl FnMut(Finding)) {
+    fn read(&mut self, report: &mut impl FnMut(Finding)) {
         for (path, file) in &mut self.files {
             let FollowedFile {
                 offset: Some(offset),
@@ -235,7 +245,7 @@ impl Scanner {
                 if earlier_writer(name).is_none() {
                     self.newest
                         .insert((name.clone(), *rank), (path.clone(), step));
-                    tell(Finding::Scalar {
+                    report(Finding::Scalar {
                         rank: *rank,
                         scalar: Scalar {
                             tag: name.clone(),
@@ -250,7 +260,7 @@ impl Scanner {
                 .filter(|error| error.kind() != io::ErrorKind::NotFound)
             {
                 let name = path.file_name().unwrap_or_default().to_string_lossy();
-                tell(Finding::Warning(format!(
+                report(Finding::Warning(format!(
                     "the rest of the event file {name} was not read: {error}"
                 )));
                 file.offset = None;

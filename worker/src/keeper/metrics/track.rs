@@ -32,6 +32,7 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// The origin of a plain `METRIC` line, which comes before all others.
     pub const LINE: Origin = Origin {
         source: Source::Line,
         rank: 0,
@@ -50,17 +51,14 @@ struct Totals {
 
 impl Totals {
     fn add(&mut self, Metric(value): Metric) {
-        // `min` and `max` pass over NaN, unless all values are NaN.
-        self.min = if self.count == 0 {
-            value
+        if self.count == 0 {
+            self.min = value;
+            self.max = value;
         } else {
-            self.min.min(value)
-        };
-        self.max = if self.count == 0 {
-            value
-        } else {
-            self.max.max(value)
-        };
+            // `min` and `max` pass over NaN, unless all values are NaN.
+            self.min = self.min.min(value);
+            self.max = self.max.max(value);
+        }
         self.count += 1;
         self.sum += value;
         self.last = value;
@@ -83,19 +81,20 @@ pub struct Track {
     pub newest: Option<(u64, Metric)>,
     totals: Totals,
     /// A final value that was stated apart from the curve, as with `wandb.summary`.
-    stated: Option<(Origin, Metric)>,
+    final_value: Option<(Origin, Metric)>,
     /// The summaries that W&B's `define_metric` asks for. Each becomes a metric of its own.
     pub extra_summaries: Vec<Aggregate>,
 }
 
 impl Track {
+    /// Returns the track of a metric that earlier attempts have reported.
     pub fn continuing(earlier: Vec<Sample>, is_resumed: bool) -> Track {
         let mut track = Track {
             earlier,
             is_resumed,
             ..Track::default()
         };
-        track.go_back_to(u64::MAX);
+        track.rewind_to(u64::MAX);
         track
     }
 
@@ -105,19 +104,20 @@ impl Track {
     }
 
     /// Forgets all but the points of earlier attempts that come before `step`.
-    pub fn go_back_to(&mut self, step: u64) {
+    pub fn rewind_to(&mut self, step: u64) {
         let mut totals = Totals::default();
         // An attempt that began afresh is another training, whose best value is not this one's.
         if self.is_resumed {
-            self.earlier_before(step)
-                .for_each(|sample| totals.add(sample.value));
+            for sample in self.earlier_before(step) {
+                totals.add(sample.value);
+            }
         }
         self.totals = totals;
         self.length = self.earlier_before(step).count() as u64;
     }
 
     /// The step of the next point if the script gives none.
-    pub fn next_count(&self) -> u64 {
+    pub fn next_implicit_step(&self) -> u64 {
         let resumed_at = self
             .earlier
             .last()
@@ -126,22 +126,31 @@ impl Track {
         resumed_at.saturating_add(self.reports + 1)
     }
 
+    /// Counts a new point of the curve.
     pub fn add(&mut self, origin: Origin, value: Metric) {
         self.origin = Some(origin);
         self.reports += 1;
         self.length += 1;
         self.totals.add(value);
-        self.stated.take_if(|(stater, _)| origin <= *stater);
+        self.final_value
+            .take_if(|(reporter, _)| origin <= *reporter);
     }
 
-    pub fn state(&mut self, origin: Origin, value: Metric) {
+    /// Sets a final value apart from the curve, unless a better origin has reported the metric.
+    pub fn set_final_value(&mut self, origin: Origin, value: Metric) {
         let others = self
             .origin
             .into_iter()
-            .chain(self.stated.map(|(stater, _)| stater));
+            .chain(self.final_value.map(|(reporter, _)| reporter));
         if others.min().is_none_or(|best| origin <= best) {
-            self.stated = Some((origin, value));
+            self.final_value = Some((origin, value));
         }
+    }
+
+    /// Whether the values that count were printed, as opposed to captured from a tracker.
+    pub fn is_printed(&self) -> bool {
+        self.origin
+            .is_some_and(|origin| origin.source == Source::Line)
     }
 
     /// Whether any of its curve belongs to this attempt's result.
@@ -149,6 +158,7 @@ impl Track {
         self.totals.count > 0
     }
 
+    /// Returns the metric's result, summarised as `aggregate` says.
     pub fn value(&self, aggregate: Aggregate) -> Option<Metric> {
         let Totals {
             count,
@@ -157,10 +167,10 @@ impl Track {
             max,
             last,
         } = self.totals;
-        let stated = self.stated.map(|(_, value)| value);
+        let final_value = self.final_value.map(|(_, value)| value);
         match aggregate {
-            _ if count == 0 => stated,
-            Aggregate::Last => stated.or(Some(Metric(last))),
+            _ if count == 0 => final_value,
+            Aggregate::Last => final_value.or(Some(Metric(last))),
             Aggregate::Min => Some(Metric(min)),
             Aggregate::Max => Some(Metric(max)),
             Aggregate::Mean => Some(Metric(sum / count as f64)),

@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::attempt::AttemptError;
 use crate::link::Transfer;
+use crate::storage::folders;
 use crate::storage::pins::Pin;
-use crate::{Worker, home, os};
+use crate::{Worker, os};
 
 /// What one receipt may bring along in its own message.
 const ATTACHED_BYTES: usize = 128 << 10;
@@ -31,7 +32,7 @@ pub struct BlobBatch {
     /// The small blobs that are sent in the same message as the receipt.
     pub attached: BTreeMap<Hash, Vec<u8>>,
     /// The bytes that `attached` may still take.
-    pub(super) room: usize,
+    pub(super) attachment_room: usize,
     /// The blobs that are files in `folder`, named by hash.
     pub(super) files: BTreeSet<Hash>,
     /// Pins on the batch's bulky files. Until the receipt is confirmed, the pool may still order an
@@ -40,7 +41,7 @@ pub struct BlobBatch {
     /// Bulky files that are in `folder` until they are durable.
     pub(super) bulky_drafts: BTreeMap<Hash, PathBuf>,
     /// The blobs that were to be uploaded, and have become bulky files instead.
-    pub(super) left: HashSet<Hash>,
+    pub(super) made_bulky: HashSet<Hash>,
 }
 
 /// What a batch held when a command started, for a later worker that finishes the attempt.
@@ -51,9 +52,10 @@ pub struct SavedBlobBatch {
 }
 
 impl BlobBatch {
+    /// Returns an empty batch in the outbox, for the receipt of the attempt under this lease.
     pub fn for_receipt(worker: &Worker, token: Token) -> BlobBatch {
         BlobBatch {
-            room: ATTACHED_BYTES,
+            attachment_room: ATTACHED_BYTES,
             ..BlobBatch::at(worker.home.folder.join("outbox").join(token.to_string()))
         }
     }
@@ -64,15 +66,16 @@ impl BlobBatch {
             folder,
             has_folder: false,
             attached: BTreeMap::new(),
-            room: 0,
+            attachment_room: 0,
             files: BTreeSet::new(),
             bulky: Vec::new(),
             bulky_drafts: BTreeMap::new(),
-            left: HashSet::new(),
+            made_bulky: HashSet::new(),
         }
     }
 
-    pub fn describe(&self) -> SavedBlobBatch {
+    /// Returns what the batch holds now, for [`BlobBatch::restore`].
+    pub fn to_saved(&self) -> SavedBlobBatch {
         SavedBlobBatch {
             attached: self.attached.clone(),
             files: self.files.clone(),
@@ -99,22 +102,25 @@ impl BlobBatch {
             .try_for_each(|bytes| self.add_bytes(bytes).map(drop))
     }
 
-    pub(super) fn place(&mut self, name: impl ToString) -> io::Result<PathBuf> {
-        if !std::mem::replace(&mut self.has_folder, true) {
+    /// Returns the path for a new file in the batch's folder, and makes that folder if necessary.
+    pub(super) fn path_for(&mut self, name: impl ToString) -> io::Result<PathBuf> {
+        if !self.has_folder {
+            self.has_folder = true;
             fs::create_dir_all(&self.folder)?;
         }
         Ok(self.folder.join(name.to_string()))
     }
 
+    /// Adds a blob, and returns its hash.
     pub fn add_bytes(&mut self, bytes: Vec<u8>) -> io::Result<Hash> {
-        // Each costs a line of JSON too.
         let hash = Hash::of(&bytes);
+        // Each costs a line of JSON too.
         let cost = bytes.len() + 80;
-        if bytes.len() as u64 <= limits::SMALL_BLOB_BYTES && cost <= self.room {
-            self.room -= cost;
+        if bytes.len() as u64 <= limits::SMALL_BLOB_BYTES && cost <= self.attachment_room {
+            self.attachment_room -= cost;
             self.attached.insert(hash, bytes);
         } else if !self.files.contains(&hash) {
-            fs::write(self.place(hash)?, bytes)?;
+            fs::write(self.path_for(hash)?, bytes)?;
             self.files.insert(hash);
         }
         Ok(hash)
@@ -129,7 +135,7 @@ impl BlobBatch {
         }
         let (hash, size) = Hash::of_reader(fs::File::open(path)?)?;
         if !self.files.contains(&hash) {
-            link_or_copy(path, &self.place(hash)?)?;
+            link_or_copy(path, &self.path_for(hash)?)?;
             self.files.insert(hash);
         }
         Ok((hash, size))
@@ -157,18 +163,18 @@ impl BlobBatch {
         })
     }
 
-    /// Takes a file that will stay on this worker, and returns its hash and size. Call [`BlobBatch::settle_bulky`] next.
+    /// Takes a file that will stay on this worker, and returns its hash and size. Call [`BlobBatch::commit_bulky`] next.
     pub fn add_bulky(&mut self, worker: &Worker, path: &Path) -> io::Result<(Hash, u64)> {
         let (hash, size) = Hash::of_reader(fs::File::open(path)?)?;
         self.bulky.push(worker.cache.pins.pin(vec![hash]));
-        let draft = self.place(format!("bulky-{hash}"))?;
+        let draft = self.path_for(format!("bulky-{hash}"))?;
         link_or_copy(path, &draft)?;
         self.bulky_drafts.insert(hash, draft);
         Ok((hash, size))
     }
 
     /// Makes the bulky files durable, and only then gives them their names.
-    pub fn settle_bulky(&mut self, worker: &Worker) -> io::Result<()> {
+    pub fn commit_bulky(&mut self, worker: &Worker) -> io::Result<()> {
         let drafts = std::mem::take(&mut self.bulky_drafts);
         let Some(&any) = drafts.keys().next() else {
             return Ok(());
@@ -191,10 +197,10 @@ impl BlobBatch {
     }
 
     fn read(&self, hash: Hash) -> io::Result<Vec<u8>> {
-        self.attached
-            .get(&hash)
-            .cloned()
-            .map_or_else(|| fs::read(self.folder.join(hash.to_string())), Ok)
+        match self.attached.get(&hash) {
+            Some(bytes) => Ok(bytes.clone()),
+            None => fs::read(self.folder.join(hash.to_string())),
+        }
     }
 
     /// Turns the files of `list` that wait for their upload into bulky ones, except those that are spared.
@@ -214,22 +220,25 @@ impl BlobBatch {
                 fs::hard_link(&waiting, &draft)
                     .or_else(|_| fs::copy(&waiting, &draft).map(drop))?;
                 self.bulky_drafts.insert(file.sha256, draft);
-                self.left.insert(file.sha256);
+                self.made_bulky.insert(file.sha256);
             }
-            file.bulky |= self.left.contains(&file.sha256);
+            file.bulky |= self.made_bulky.contains(&file.sha256);
         }
-        self.settle_bulky(worker)?;
+        self.commit_bulky(worker)?;
         self.add_list(tree)
     }
 
+    /// Returns the files of a receipt's list, which may be a blob of this batch.
     pub(super) fn tree_of(&self, list: &Artifacts) -> io::Result<Tree> {
         list.tree(|hash| self.tree(hash))
     }
 
+    /// Decodes a blob of this batch that is a list of files.
     pub(super) fn tree(&self, hash: Hash) -> io::Result<Tree> {
         Tree::decode(&self.read(hash)?).map_err(io::Error::other)
     }
 
+    /// Whether any blob needs an upload apart from the receipt's message.
     pub fn has_files(&self) -> bool {
         !self.files.is_empty()
     }
@@ -243,8 +252,9 @@ impl BlobBatch {
         found.map(|file| file.len()).sum()
     }
 
-    /// For an attempt that does not count: removes the bulky files that only it has brought to the worker.
-    pub fn withdraw_bulky(&mut self, worker: &Worker) {
+    /// Removes the bulky files that only this attempt has brought to the worker. Call it for an
+    /// attempt that does not count.
+    pub fn remove_own_bulky(&mut self, worker: &Worker) {
         let inode = |path: &Path| path.metadata().ok().map(|found| found.ino());
         let hashes: Vec<Hash> = self
             .bulky
@@ -255,19 +265,21 @@ impl BlobBatch {
             let brought = inode(&self.folder.join(format!("{NEW_BULKY}{hash}")));
             let kept = worker.home.bulky(hash);
             // A later attempt that made the same bytes has put its own file in this one's place.
-            let is_own = || brought.is_some() && brought == inode(&kept);
-            worker
-                .cache
-                .pins
-                .unless_pinned(hash, || is_own().then(|| fs::remove_file(&kept)));
+            worker.cache.pins.unless_pinned(hash, || {
+                if brought.is_some() && brought == inode(&kept) {
+                    fs::remove_file(&kept).ok();
+                }
+            });
         }
     }
 
+    /// Uploads the blobs that are not attached to the receipt.
     pub fn upload(&self, transfer: &Transfer<'_>) -> Result<(), AttemptError> {
         let hashes: Vec<Hash> = self.files.iter().copied().collect();
         transfer.upload(&hashes, |hash| self.folder.join(hash.to_string()))
     }
 
+    /// Whether the batch has a folder that must be removed in the end.
     pub fn is_on_disk(&self) -> bool {
         self.has_folder
     }
@@ -275,13 +287,14 @@ impl BlobBatch {
     /// Removes the batch's folder. Given a `cache`, it first moves the files there, since the units
     /// that need them often run on this worker too.
     pub fn discard(self, cache: Option<&crate::storage::cache::Cache>) {
-        for (cache, &hash) in cache
-            .into_iter()
-            .flat_map(|cache| self.files.iter().map(move |hash| (cache, hash)))
-        {
-            cache.adopt(hash, &self.folder.join(hash.to_string())).ok();
+        if let Some(cache) = cache {
+            for &hash in &self.files {
+                cache.adopt(hash, &self.folder.join(hash.to_string())).ok();
+            }
         }
-        if let Some(Err(error)) = self.has_folder.then(|| home::remove(&self.folder)) {
+        if self.has_folder
+            && let Err(error) = folders::remove(&self.folder)
+        {
             tracing::warn!("cannot remove {}: {error}", self.folder.display());
         }
     }

@@ -18,11 +18,12 @@ use muster_proto::{Hash, Token, limits, text};
 
 pub use blob_batch::{BlobBatch, SavedBlobBatch};
 
+use crate::Worker;
 use crate::attempt::AttemptError;
 use crate::attempt::stopwatch::Stopwatch;
 use crate::link::Transfer;
 use crate::slot::Control;
-use crate::{Worker, home};
+use crate::storage::folders;
 
 const RECEIPT_FILE: &str = "receipt";
 /// Before a larger upload, the worker asks whether the coordinator has room for it.
@@ -31,17 +32,19 @@ const WORTH_ASKING_BYTES: u64 = 4 * limits::MIB;
 const SMALL_ARTIFACT_BYTES: u64 = limits::MIB;
 
 /// An attempt that has ended, with its receipt and the blobs that the receipt names.
-pub struct Finished {
+pub struct FinishedAttempt {
     pub report: Report,
     pub blobs: BlobBatch,
+    /// Whether the receipt is on disk, where a later worker would find it.
     pub is_saved: bool,
     /// Whether it was read back from disk, in which case its files may not match their hashes.
     pub is_recovered: bool,
-    /// It times the wait for the confirmation.
+    /// Times the wait for the confirmation. A recovered attempt has none.
     pub stopwatch: Option<Stopwatch>,
 }
 
-impl Finished {
+impl FinishedAttempt {
+    /// Writes the receipt and its attached blobs to the outbox.
     pub fn save(&mut self) -> io::Result<()> {
         let pack: Pack = self
             .blobs
@@ -57,31 +60,31 @@ impl Finished {
             .flat_map(|pin| &pin.hashes)
             .collect();
         let frame = wire::encode(&(&self.report, pack, &self.blobs.files, bulky), &bytes);
-        let draft = self.blobs.place("draft")?;
+        let draft = self.blobs.path_for("draft")?;
         fs::write(&draft, frame)?;
-        fs::rename(draft, self.blobs.place(RECEIPT_FILE)?)?;
+        fs::rename(draft, self.blobs.path_for(RECEIPT_FILE)?)?;
         self.is_saved = true;
         Ok(())
     }
 
     /// Reads the finished attempts that earlier starts of this worker left. A folder without a
     /// receipt is removed, unless its attempt is `unfinished`.
-    pub fn recover(worker: &Worker, unfinished: &[Token]) -> io::Result<Vec<Finished>> {
+    pub fn recover(worker: &Worker, unfinished: &[Token]) -> io::Result<Vec<FinishedAttempt>> {
         let mut recovered = Vec::new();
         for entry in fs::read_dir(worker.home.folder.join("outbox"))? {
             let folder = entry?.path();
-            match Finished::read(worker, &folder) {
+            match FinishedAttempt::read(worker, &folder) {
                 Some(finished) => recovered.push(finished),
                 None if unfinished
                     .iter()
                     .any(|token| folder.ends_with(token.to_string())) => {}
-                None => home::remove(&folder)?,
+                None => folders::remove(&folder)?,
             }
         }
         Ok(recovered)
     }
 
-    fn read(worker: &Worker, folder: &Path) -> Option<Finished> {
+    fn read(worker: &Worker, folder: &Path) -> Option<FinishedAttempt> {
         let frame = fs::read(folder.join(RECEIPT_FILE)).ok()?;
         let ((report, pack, files, bulky), bytes) =
             wire::decode::<(Report, Pack, _, _)>(&frame).ok()?;
@@ -89,7 +92,7 @@ impl Finished {
         let attached = wire::unpack(&pack, bytes)
             .ok()?
             .into_iter()
-            .map(|(hash, it)| (hash, it.to_vec()))
+            .map(|(hash, blob)| (hash, blob.to_vec()))
             .collect();
         let blobs = BlobBatch {
             has_folder: true,
@@ -98,7 +101,7 @@ impl Finished {
             bulky,
             ..BlobBatch::at(folder.to_owned())
         };
-        Some(Finished {
+        Some(FinishedAttempt {
             report,
             blobs,
             is_saved: true,
@@ -121,15 +124,15 @@ impl Finished {
         let is_lost = || control.is_lost();
         let until_lost = Transfer {
             worker,
-            gives_up: &is_lost,
+            should_stop: &is_lost,
         };
-        self.make_it_fit(&until_lost)?;
+        self.fit_to_coordinator_disk(&until_lost)?;
         // A unit that was cancelled while it ran has only what it saved on TERM, and that is uploaded.
         let has_ended_by_itself = self.report.receipt.outcome != Outcome::Stopped;
         let is_cancelled = || has_ended_by_itself && control.stopped() == Some(Stop::Cancelled);
         let until_cancelled = Transfer {
             worker,
-            gives_up: &|| is_lost() || is_cancelled(),
+            should_stop: &|| is_lost() || is_cancelled(),
         };
         match self.blobs.upload(&until_cancelled) {
             Err(AttemptError::Stopped) if !is_lost() => {
@@ -147,7 +150,9 @@ impl Finished {
         self.blobs.upload(&until_lost)
     }
 
-    fn make_it_fit(&mut self, transfer: &Transfer<'_>) -> Result<(), AttemptError> {
+    /// Leaves as many files on the worker as the coordinator's free space calls for: first those
+    /// that were kept by default, then large artifacts.
+    fn fit_to_coordinator_disk(&mut self, transfer: &Transfer<'_>) -> Result<(), AttemptError> {
         if self.blobs.size() < WORTH_ASKING_BYTES {
             return Ok(());
         }
@@ -184,6 +189,7 @@ impl Finished {
         Ok(needed)
     }
 
+    /// Turns the files that were kept from the working folder into bulky ones.
     fn leave_kept_files(&mut self, worker: &Worker) -> io::Result<()> {
         let mut needed = self.blobs_for_the_coordinator()?;
         let receipt = &mut self.report.receipt;
@@ -195,6 +201,7 @@ impl Finished {
         Ok(())
     }
 
+    /// Turns the large artifacts into bulky ones.
     fn leave_large_artifacts(&mut self, worker: &Worker) -> io::Result<()> {
         let needed = self.blobs_for_the_coordinator()?;
         let is_spared =
@@ -218,6 +225,18 @@ impl Finished {
         if self.is_saved { self.save() } else { Ok(()) }
     }
 
+    /// Removes the attempt's files from the outbox. `is_recorded` says whether the coordinator has
+    /// recorded its receipt.
+    pub fn remove_files(mut self, worker: &Worker, is_recorded: bool) {
+        if !is_recorded {
+            self.blobs.remove_own_bulky(worker);
+        }
+        let is_worth_caching = is_recorded && !self.is_recovered;
+        self.blobs
+            .discard(is_worth_caching.then_some(&worker.cache));
+    }
+
+    /// Makes the receipt a fault of the machine that names no files.
     pub fn lose_files(&mut self, why: &str) {
         let receipt = &mut self.report.receipt;
         receipt.outcome = Outcome::Fault;

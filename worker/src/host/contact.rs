@@ -1,0 +1,67 @@
+//! Records in the worker's home when the coordinator last answered, which `muster health` reads,
+//! and the newest head of its ledger, by which a rollback of history is detected.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use muster_proto::ids::PoolKey;
+use muster_proto::ledger::Bookmark;
+
+use crate::Worker;
+
+/// The least time between two writes.
+const WRITE_EVERY: Duration = Duration::from_secs(2);
+
+/// What the coordinator's last reply said of its ledger, and how much of that is on disk.
+pub struct LastContact {
+    worker: Arc<Worker>,
+    newest: Option<(PoolKey, Bookmark)>,
+    written: Option<(PoolKey, Bookmark)>,
+    written_at: Option<Instant>,
+}
+
+impl LastContact {
+    /// Returns the state of a worker that has had no reply yet.
+    pub fn new(worker: Arc<Worker>) -> LastContact {
+        LastContact {
+            worker,
+            newest: None,
+            written: None,
+            written_at: None,
+        }
+    }
+
+    /// Records a reply. The one with which the worker joins a pool is written at once.
+    pub fn record(&mut self, pool: PoolKey, bookmark: Option<Bookmark>, is_first: bool) {
+        self.newest = bookmark.map(|bookmark| (pool, bookmark));
+        if is_first || self.written_at.is_none_or(|at| at.elapsed() > WRITE_EVERY) {
+            self.write_in_background();
+        }
+    }
+
+    fn write_in_background(&mut self) {
+        let unwritten = if self.newest == self.written {
+            None
+        } else {
+            self.newest
+        };
+        self.written = self.newest;
+        self.written_at = Some(Instant::now());
+        let worker = self.worker.clone();
+        tokio::task::spawn_blocking(move || {
+            if let Some((pool, bookmark)) = unwritten {
+                worker.home.save_bookmark(pool, bookmark)?;
+            }
+            worker.home.note_contact()
+        });
+    }
+
+    /// Writes the newest bookmark, and waits for the disk.
+    pub fn flush(&self) -> io::Result<()> {
+        match self.newest {
+            Some((pool, bookmark)) => self.worker.home.save_bookmark(pool, bookmark),
+            None => Ok(()),
+        }
+    }
+}
