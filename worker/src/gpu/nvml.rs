@@ -129,12 +129,8 @@ fn total_and_free_bytes(device: &Device<'_>) -> Result<(u64, u64), NvmlError> {
 /// Returns the machine's memory, for a card that has none of its own.
 fn machine_memory() -> Memory {
     let total_mib = os::memory_mib();
-    let summary = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let line = summary
-        .lines()
-        .find_map(|line| line.strip_prefix("MemAvailable:"));
-    let available_kib = line.and_then(|line| line.split_whitespace().next()?.parse::<u64>().ok());
-    let used_mib = available_kib.map_or(0, |kib| total_mib.saturating_sub(kib >> 10));
+    let used_mib =
+        os::available_memory_mib().map_or(0, |available| total_mib.saturating_sub(available));
     Memory {
         total_mib,
         used_mib,

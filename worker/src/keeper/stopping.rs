@@ -67,7 +67,7 @@ impl Stopping {
         self.terminate(&released);
         let pids = os::descendants(std::process::id(), &[]);
         let remaining = pids.iter().filter(|pid| !self.terminated.contains(pid));
-        let processes: Vec<Process> = remaining.filter_map(|&pid| Process::read(pid)).collect();
+        let processes: Vec<Process> = remaining.filter_map(|&pid| os::read_process(pid)).collect();
         // Without /proc, as on macOS, only the process group is known.
         if pids.is_empty() {
             os::signal_unit(leader, Signal::TERM);

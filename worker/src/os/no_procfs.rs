@@ -1,0 +1,36 @@
+//! Stands in for `procfs.rs` on a system without `/proc`, such as macOS. Nothing is known there of
+//! other processes, so each function finds nothing.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
+use super::Process;
+
+pub fn all_with_parents() -> impl Iterator<Item = (u32, u32)> {
+    std::iter::empty()
+}
+
+pub fn parent(_pid: u32) -> Option<u32> {
+    None
+}
+
+pub fn read_process(_pid: u32) -> Option<Process> {
+    None
+}
+
+pub fn processes_with_variable(_name: &str, _value: &OsStr) -> Vec<u32> {
+    Vec::new()
+}
+
+pub fn files_open_for_writing(_pids: &[u32]) -> HashSet<PathBuf> {
+    HashSet::new()
+}
+
+pub fn memory_kib(_pids: &[u32]) -> u64 {
+    0
+}
+
+pub fn available_memory_mib() -> Option<u64> {
+    None
+}
