@@ -30,7 +30,7 @@ use muster_proto::trace::Collector;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 
-pub use link::{Bus, Link};
+pub use link::{Bus, Link, LinkError};
 pub use os::{host_name, memory_mib};
 pub use storage::home;
 

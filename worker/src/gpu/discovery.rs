@@ -8,6 +8,7 @@ use std::io;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use muster_proto::machine::{Gpu, HostCard, visible_uuids};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
@@ -135,17 +136,15 @@ impl Settings {
     /// `results`. Returns the driver and the number of its cards, or `None` if nobody listens.
     fn wait_for_driver(&self, results: &mpsc::SyncSender<Discovered>) -> Option<(Arc<Nvml>, u32)> {
         let mut reported = String::new();
-        loop {
-            match open_driver() {
-                Ok(opened) => return Some(opened),
-                Err(why) if why == reported => {}
-                Err(why) => {
-                    results.send(self.without_driver(&why)).ok()?;
-                    reported = why;
-                }
+        let report = |why: &String| {
+            if *why == reported {
+                return true;
             }
-            std::thread::sleep(RETRY);
-        }
+            reported.clone_from(why);
+            results.send(self.without_driver(why)).is_ok()
+        };
+        let pauses = ConstantBuilder::new().with_delay(RETRY).without_max_times();
+        open_driver.retry(pauses).when(report).call().ok()
     }
 
     fn without_driver(&self, why: &str) -> Discovered {

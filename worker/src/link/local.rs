@@ -4,16 +4,19 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::Retryable;
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
+use muster_proto::WorkerName;
 use muster_proto::wire::local::{SOCKET, WAKE, frame, split};
-use muster_proto::{Refusal, WorkerName};
 use tokio::net::UnixStream;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-use super::unreachable;
+use super::{LinkError, retry_every};
 use crate::mutex::lock;
+
+const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
 
 /// An encoded request, and where its answer is to be sent.
 struct Call {
@@ -31,28 +34,36 @@ impl LocalSocket {
         let (calls, mut receiver) = mpsc::channel::<Call>(16);
         tokio::spawn(async move {
             loop {
-                if let Ok(stream) = UnixStream::connect(SOCKET).await {
+                let connected = (|| UnixStream::connect(SOCKET))
+                    .retry(retry_every(RECONNECT_PAUSE))
+                    .notify(|_, _| fail_queued(&mut receiver))
+                    .await;
+                if let Ok(stream) = connected {
                     serve_connection(stream, &name, &mut receiver, &wake).await;
                 }
-                // Dropping a call fails it.
-                while receiver.try_recv().is_ok() {}
-                tokio::time::sleep(Duration::from_millis(50)).await;
+                fail_queued(&mut receiver);
+                tokio::time::sleep(RECONNECT_PAUSE).await;
             }
         });
         LocalSocket(calls)
     }
 
     /// Sends a request, and waits for its answer.
-    pub async fn exchange(&self, request: Vec<u8>) -> Result<Bytes, Refusal> {
+    pub async fn exchange(&self, request: Vec<u8>) -> Result<Bytes, LinkError> {
         let (answer_to, answer) = oneshot::channel();
         self.0
             .send(Call { request, answer_to })
             .await
-            .map_err(unreachable)?;
+            .map_err(LinkError::unreachable)?;
         answer
             .await
-            .map_err(|_| unreachable("its socket is closed"))
+            .map_err(|_| LinkError::unreachable("its socket is closed"))
     }
+}
+
+/// Fails the calls that wait for a connection, by dropping them.
+fn fail_queued(calls: &mut mpsc::Receiver<Call>) {
+    while calls.try_recv().is_ok() {}
 }
 
 /// Sends calls and passes on their answers until the connection breaks. It reads and writes side by

@@ -3,6 +3,7 @@
 //! It has two connections. Heartbeats have one to themselves, so that they never queue behind a file or a log.
 
 mod epoch;
+mod error;
 mod local;
 mod offers;
 mod transfer;
@@ -13,15 +14,17 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_nats::HeaderMap;
+use backon::ConstantBuilder;
 use bytes::Bytes;
 use muster_proto::subjects::Subjects;
 use muster_proto::wire::{self, Request};
-use muster_proto::{Code, Refusal, WorkerName};
+use muster_proto::{Refusal, WorkerName};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
 use crate::mutex::lock;
 use epoch::NewestEpoch;
+pub use error::LinkError;
 pub(crate) use transfer::Transfer;
 use window::Window;
 
@@ -64,12 +67,9 @@ pub struct Link {
     pub(crate) window: Window,
 }
 
-/// Returns the refusal for a request that got no answer.
-fn unreachable(cause: impl std::fmt::Display) -> Refusal {
-    Refusal::unavailable(
-        format!("no coordinator answers ({cause})"),
-        "check that it runs, on the same NATS and --pool",
-    )
+/// Returns the policy of trying again for ever, with the same pause each time.
+const fn retry_every(pause: Duration) -> ConstantBuilder {
+    ConstantBuilder::new().with_delay(pause).without_max_times()
 }
 
 impl Link {
@@ -115,14 +115,13 @@ impl Link {
         })
     }
 
-    /// Sends a request once, and returns its answer with the attached bytes. A request that fails
-    /// as `TimedOut` or `Unavailable` may have been carried out.
+    /// Sends a request once, and returns its answer with the attached bytes.
     pub async fn ask<T: DeserializeOwned>(
         &self,
         request: &Request,
         bytes: &[u8],
         timeout: Duration,
-    ) -> Result<(T, Bytes), Refusal> {
+    ) -> Result<(T, Bytes), LinkError> {
         let is_heartbeat = matches!(request, Request::Hello | Request::Sync(_));
         let connection = if is_heartbeat {
             &self.heartbeats
@@ -133,23 +132,21 @@ impl Link {
             connection.exchange(wire::encode(request, bytes), lock(&self.epoch).headers());
         let outcome = tokio::select! {
             outcome = tokio::time::timeout(timeout, exchange) => outcome,
-            () = self.new_coordinator.notified() => return Err(unreachable("it was restarted")),
+            () = self.new_coordinator.notified() => return Err(LinkError::unreachable("it was restarted")),
         };
         let Ok(answered) = outcome else {
             if is_heartbeat {
                 lock(&self.epoch).hear_nothing();
             }
-            return Err(Refusal {
-                code: Code::TimedOut,
-                ..unreachable("timed out")
-            });
+            return Err(LinkError::TimedOut);
         };
         let (frame, headers) = answered?;
         if is_heartbeat && lock(&self.epoch).hear(headers.as_ref()) {
             self.new_coordinator.notify_waiters();
         }
-        let (answer, bytes) = wire::decode::<Result<T, Refusal>>(&frame)?;
-        Ok((answer?, frame.slice_ref(bytes)))
+        let (answer, bytes) =
+            wire::decode::<Result<T, Refusal>>(&frame).map_err(LinkError::Refused)?;
+        Ok((answer.map_err(LinkError::Refused)?, frame.slice_ref(bytes)))
     }
 }
 
@@ -159,7 +156,7 @@ impl Connection {
         &self,
         frame: Vec<u8>,
         headers: Option<HeaderMap>,
-    ) -> Result<(Bytes, Option<HeaderMap>), Refusal> {
+    ) -> Result<(Bytes, Option<HeaderMap>), LinkError> {
         let (client, mut connections, subject) = match self {
             Connection::Local(socket) => return Ok((socket.exchange(frame).await?, None)),
             Connection::Nats {
@@ -170,7 +167,7 @@ impl Connection {
         };
         // The client would keep requests for as long as it is cut off, and send them all afterwards.
         if client.connection_state() != async_nats::connection::State::Connected {
-            return Err(unreachable("not connected to NATS"));
+            return Err(LinkError::unreachable("not connected to NATS"));
         }
         connections.mark_unchanged();
         let mut request = async_nats::Request::new()
@@ -178,8 +175,8 @@ impl Connection {
             .payload(frame.into());
         request.headers = headers;
         let answer = tokio::select! {
-            answer = client.send_request(subject, request) => answer.map_err(unreachable)?,
-            Ok(()) = connections.changed() => return Err(unreachable("the connection to NATS broke")),
+            answer = client.send_request(subject, request) => answer.map_err(LinkError::unreachable)?,
+            Ok(()) = connections.changed() => return Err(LinkError::unreachable("the connection to NATS broke")),
         };
         Ok((answer.payload, answer.headers))
     }

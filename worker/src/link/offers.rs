@@ -7,11 +7,17 @@ use std::time::Duration;
 
 use async_nats::jetstream::consumer::{DeliverPolicy, push::OrderedConfig};
 use async_nats::{Client, jetstream};
+use backon::Retryable;
 use futures_util::StreamExt;
 use muster_proto::WorkerName;
 use muster_proto::subjects::Subjects;
 use muster_proto::wire::Offer;
 use tokio::sync::{Notify, watch};
+
+use super::retry_every;
+
+/// The pause before a consumer that has failed is created again.
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// Starts the tasks that notify `wake` of each offer that invites this worker, and of each wake-up.
 pub async fn listen(
@@ -60,15 +66,17 @@ impl OfferConsumer {
     /// goes silent, so each connection gets a new one.
     async fn follow(self, mut connections: watch::Receiver<u64>) {
         loop {
+            let reading = (|| self.read()).retry(retry_every(RETRY_PAUSE));
             tokio::select! {
-                _ = self.read() => tokio::time::sleep(Duration::from_millis(500)).await,
+                // The retries never run out.
+                _ = reading => {}
                 Ok(()) = connections.changed() => self.wake.notify_one(),
             }
         }
     }
 
     /// Creates a consumer, and reads from it until it fails.
-    async fn read(&self) -> Option<()> {
+    async fn read(&self) -> anyhow::Result<()> {
         let config = OrderedConfig {
             deliver_subject: self.client.new_inbox(),
             filter_subject: self.filter.clone(),
@@ -77,18 +85,17 @@ impl OfferConsumer {
         };
         let consumer = jetstream::new(self.client.clone())
             .create_consumer_on_stream(config, &self.stream)
-            .await
-            .ok()?;
-        let mut offers = consumer.messages().await.ok()?;
+            .await?;
+        let mut offers = consumer.messages().await?;
         // For whatever was offered while it had no consumer.
         self.wake.notify_one();
-        loop {
-            let message = offers.next().await?.ok()?;
-            if serde_json::from_slice::<Offer>(&message.payload)
+        while let Some(message) = offers.next().await {
+            if serde_json::from_slice::<Offer>(&message?.payload)
                 .is_ok_and(|offer| offer.invited.contains(&self.name))
             {
                 self.wake.notify_one();
             }
         }
+        anyhow::bail!("the consumer has ended")
     }
 }
