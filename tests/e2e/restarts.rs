@@ -246,3 +246,44 @@ fn a_unit_that_no_worker_takes_over_is_stopped_and_its_checkpoint_is_kept() {
         assert_eq!(cluster.await_marks("found", 1), ["900"]);
     }
 }
+
+#[test]
+fn the_log_of_a_unit_that_ended_with_its_worker_is_completed_by_the_next_worker() {
+    for has_expired in [false, true] {
+        let cluster = if has_expired {
+            Cluster::hasty()
+        } else {
+            Cluster::new()
+        };
+        let mut worker = cluster.worker("w1", "");
+        cluster.submit(&format!(
+            "units:
+              - id: a
+                run: |
+                  [ $MUSTER_ATTEMPT = 1 ] || exit 0
+                  exec 2> /dev/null; trap 'seq 300000; echo last words; exit' TERM
+                  echo first words; echo $$ >> $MARKS/runs; {GATE}"
+        ));
+        let first = cluster.await_marks("runs", 1).remove(0);
+        let keeper_has_recorded_the_end = || {
+            cluster
+                .path("w1/worker/slots/0/scratch/ended.json")
+                .exists()
+        };
+        worker.kill();
+        wait_until("the unit is stopped", || {
+            !is_alive(&first) && keeper_has_recorded_the_end()
+        });
+        if has_expired {
+            wait_until("its lease expires", || {
+                !cluster.events("lease_expired").is_empty()
+            });
+        }
+        let _worker = cluster.worker("w1", "");
+        cluster.wait(0);
+        let log = cluster.ok("logs last a --attempt 1").out;
+        let lines: Vec<&str> = log.lines().collect();
+        assert_eq!(lines.len(), 300_002);
+        assert_eq!([lines[0], lines[300_001]], ["first words", "last words"]);
+    }
+}

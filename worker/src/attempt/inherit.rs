@@ -4,7 +4,7 @@
 //! |---|---|
 //! | a keeper that still runs the command | takes the keeper over, and goes on as if it had started the command |
 //! | a command that ended by itself | collects its files, and reports the result |
-//! | a command that was stopped, or no record of its end | saves only its checkpoint |
+//! | a command that was stopped, or no record of its end | saves its checkpoint, and sends its log |
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -25,7 +25,7 @@ use crate::keeper::{Ended, Keeper, Run, StopCause};
 use crate::link::Transfer;
 use crate::os;
 use crate::slot::Control;
-use crate::slot::Slot;
+use crate::slot::{Slot, Task};
 use crate::storage::outbox::SavedBlobBatch;
 
 /// The time after a file's last change within which Linux has written it to the disk.
@@ -79,6 +79,20 @@ impl State {
 /// Whether an earlier worker has left an attempt in this slot.
 pub fn has_unfinished_attempt(slot: &Path) -> bool {
     handover::read_record(&slot.join(SCRATCH)).is_some()
+}
+
+/// Sends the log of an attempt that is salvaged. The pool records no receipt for it, and so keeps
+/// only its live log. That can be added to until the report has ended the lease.
+pub(super) fn send_salvaged_log(slot: &Slot, task: &Task) {
+    let transfer = Transfer {
+        worker: &slot.worker,
+        should_stop: &|| task.control.is_lost(),
+    };
+    let log = slot.folder.join(SCRATCH).join(LOG);
+    match transfer.upload_live_log(task.grant.token, &log) {
+        Ok(()) | Err(AttemptError::Stopped) => {}
+        Err(error) => tracing::warn!("the end of an attempt's log was not sent: {error}"),
+    }
 }
 
 impl InheritedAttempt {
@@ -235,16 +249,19 @@ impl Attempt<'_> {
         if self.scratch(SERIES).exists() {
             self.receipt.series = Some(self.blobs.add_file(&self.scratch(SERIES))?.0);
         }
-        // The attempt is as far on as its checkpoint is.
         let saved_at_ms = self.checkpoint.saved_at_ms()?;
-        self.receipt.duration_ms =
-            (saved_at_ms - self.receipt.started.as_millisecond()).max(0) as u64;
         // With `checkpoint_every` the pool has a whole checkpoint, which half of a newer one must not replace.
         let has_another = self.grant.spec.checkpoint_every_ms.is_some();
         if has_died && has_another && self.last_output_ms() < saved_at_ms + WRITTEN_BACK_MS {
             return Ok(());
         }
-        Ok(self.pack_checkpoint()?)
+        self.pack_checkpoint()?;
+        // The attempt is as far on as its checkpoint is. Without one it must not displace another attempt.
+        if self.receipt.checkpoint.is_some() {
+            self.receipt.duration_ms =
+                (saved_at_ms - self.receipt.started.as_millisecond()).max(0) as u64;
+        }
+        Ok(())
     }
 
     /// When the command last printed, in milliseconds since 1970.

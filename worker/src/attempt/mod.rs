@@ -112,6 +112,9 @@ pub fn run(slot: &mut Slot, task: &Task, inherited: Option<InheritedAttempt>) ->
     save_if_worthwhile(&mut finished, slot);
     task.control
         .begin_upload(&finished.report, finished.is_saved);
+    if finished.report.is_salvage {
+        inherit::send_salvaged_log(slot, task);
+    }
     finished.upload(&slot.worker, &task.control);
     if let Some(stopwatch) = &mut finished.stopwatch {
         finished.report.receipt.phases.upload_ms = stopwatch.lap("upload");

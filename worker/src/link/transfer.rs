@@ -16,7 +16,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use muster_proto::ids::Hashing;
 use muster_proto::limits::{HASHES_PER_REQUEST, PART_BYTES};
 use muster_proto::wire::{Pack, Request, altered, unpack};
-use muster_proto::{Code, Hash, WorkerName};
+use muster_proto::{Code, Hash, Token, WorkerName, log};
 use serde::de::DeserializeOwned;
 
 use super::{LinkError, retry_every};
@@ -222,6 +222,33 @@ impl Transfer<'_> {
             }
         };
         self.retry(SEAL_PAUSES, seal).await
+    }
+
+    /// Sends the whole log in `folder` as the live log of the attempt under this lease. The
+    /// coordinator skips what it has.
+    pub fn upload_live_log(&self, token: Token, folder: &Path) -> Result<(), AttemptError> {
+        let mut sent = 0;
+        loop {
+            let (offset, bytes) = log::read(folder, sent, PART_BYTES)?;
+            if bytes.is_empty() {
+                return Ok(());
+            }
+            let request = Request::Log {
+                token,
+                setup: false,
+                offset,
+            };
+            let try_once = async || match self.request::<()>(&request, &bytes).await {
+                // The lease has expired. The session's next request has it reinstated, or learns
+                // that it is lost, which stops the transfer.
+                Err(AttemptError::Stopped) => Err(TryError::Again),
+                answer => Ok(answer?),
+            };
+            self.worker
+                .runtime
+                .block_on(self.retry(REQUEST_PAUSES, try_once))?;
+            sent = offset + bytes.len() as u64;
+        }
     }
 
     /// Fetches small blobs, many to a message, and hands each to `keep`.
