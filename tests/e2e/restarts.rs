@@ -4,6 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
 
+use crate::nvml::with_cards;
 use crate::support::*;
 
 /// It counts until the gate opens, in its log and in a metric.
@@ -286,4 +287,57 @@ fn the_log_of_a_unit_that_ended_with_its_worker_is_completed_by_the_next_worker(
         assert_eq!(lines.len(), 300_002);
         assert_eq!([lines[0], lines[300_001]], ["first words", "last words"]);
     }
+}
+
+/// It uses 3000 MiB of its GPU until `$MARKS/shrink` appears, and then 1000 MiB.
+fn submit_a_unit_with_an_early_peak(cluster: &Cluster) {
+    cluster.submit(&format!(
+        "units:
+          - id: a
+            gpus: 1
+            run: |
+              mib=3000; . ./use.sh; until [ -e $MARKS/shrink -o ! -d $MARKS ]; do sleep 0.05; done
+              mib=1000; . ./use.sh; echo > $MARKS/shrunk; {GATE}"
+    ));
+}
+
+#[test]
+fn the_peak_vram_from_before_a_restart_is_in_the_receipt() {
+    let cluster = Cluster::on(with_cards("GPU-aaaa 81920 1 -1\n"), "8s");
+    let _worker = cluster.worker("w1", "");
+    submit_a_unit_with_an_early_peak(&cluster);
+    wait_until("the peak is measured", || {
+        cluster.json("workers")[0]["gpu_use"][0]["used_mib"].as_u64() >= Some(3000)
+    });
+    cluster.write("../marks/shrink", "");
+    cluster.await_marks("shrunk", 1);
+    restart(&cluster).exits(0);
+    cluster.open_gate();
+    cluster.wait(0);
+    assert_eq!(
+        cluster.json("receipt last a")["gpus"][0]["peak_vram_mib"],
+        3000
+    );
+}
+
+#[test]
+fn a_unit_that_ends_while_its_worker_is_down_keeps_its_peak_vram() {
+    let cluster = Cluster::on(with_cards("GPU-aaaa 81920 1 -1\n"), "8s");
+    let mut worker = cluster.worker("w1", "--linger 5m");
+    submit_a_unit_with_an_early_peak(&cluster);
+    let scratch = cluster.path("w1/worker/slots/0/scratch");
+    wait_until("the peak is saved", || {
+        std::fs::read_to_string(scratch.join("gpu-use.json"))
+            .is_ok_and(|saved| saved.contains(r#""peak_mib":3000"#))
+    });
+    worker.kill();
+    cluster.write("../marks/shrink", "");
+    cluster.open_gate();
+    wait_until("the unit ends", || scratch.join("ended.json").exists());
+    let _worker = cluster.worker("w1", "");
+    cluster.wait(0);
+    assert_eq!(
+        cluster.json("receipt last a")["gpus"][0]["peak_vram_mib"],
+        3000
+    );
 }

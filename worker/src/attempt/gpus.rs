@@ -3,7 +3,8 @@
 use muster_proto::plan::GpuIds;
 use muster_proto::receipt::{GpuError, GpuErrorSource, Outcome};
 
-use super::{Attempt, AttemptError};
+use super::{Attempt, AttemptError, gpu_record};
+use crate::gpu::MeasurementsByCard;
 use crate::gpu::symptoms::{self, Symptom};
 use crate::keeper::{Ended, Run, StopCause};
 use crate::slot::Slot;
@@ -38,9 +39,17 @@ impl Attempt<'_> {
         }
     }
 
-    /// Runs the command while its GPUs are measured.
-    pub(super) fn run_on_gpus(&mut self, slot: &mut Slot, run: Run) -> Result<Ended, AttemptError> {
-        self.worker.gpus.begin(self.grant, slot.keeper()?.pid());
+    /// Runs the command while its GPUs are measured. `earlier` is what the last worker has measured
+    /// of it.
+    pub(super) fn run_on_gpus(
+        &mut self,
+        slot: &mut Slot,
+        run: Run,
+        earlier: MeasurementsByCard,
+    ) -> Result<Ended, AttemptError> {
+        self.worker
+            .gpus
+            .begin(self.grant, slot.keeper()?.pid(), earlier);
         let ended = self.run_live(slot, run, false);
         // An attempt that was told to stop needs no verdict on its cards, and must not wait for one.
         let was_told_to_stop = |ended: &Ended| matches!(ended.stopped, Some(StopCause::Ordered));
@@ -50,6 +59,10 @@ impl Attempt<'_> {
         let summary = self.worker.gpus.end(self.grant, has_failed);
         self.receipt.gpus = self.worker.gpus.for_receipt(self.grant, &summary.measured);
         let mut ended = ended?;
+        if ended.is_recorded {
+            // The worker may be restarted while it collects the files.
+            gpu_record::save(&self.folder, &summary.measured);
+        }
         if let Some(message) = summary.problem
             && has_failed
             && ended.fault.is_none()

@@ -18,7 +18,7 @@ use muster_proto::wire::Grant;
 use serde::{Deserialize, Serialize};
 
 use super::workspace::{LOG, SCRATCH, SERIES};
-use super::{Attempt, AttemptError, now};
+use super::{Attempt, AttemptError, gpu_record, now};
 use crate::keeper::handover::{self, Handover, Record};
 use crate::keeper::metrics::Settings;
 use crate::keeper::{Ended, Keeper, Run, StopCause};
@@ -193,7 +193,11 @@ impl Attempt<'_> {
         let has_died = matches!(inherited.state, State::Unknown);
         let ended = match inherited.state {
             State::Running(keeper) => self.wait_for_adopted(slot, keeper)?,
-            State::Ended(ended) => *ended,
+            State::Ended(ended) => {
+                let measured = gpu_record::load(&self.folder);
+                self.receipt.gpus = self.worker.gpus.for_receipt(self.grant, &measured);
+                *ended
+            }
             State::Unknown => Ended {
                 stopped: Some(StopCause::Abandoned),
                 ..Ended::default()
@@ -223,7 +227,7 @@ impl Attempt<'_> {
             }),
             ..Run::default()
         };
-        self.run_on_gpus(slot, run)
+        self.run_on_gpus(slot, run, gpu_record::load(&self.folder))
     }
 
     /// Works out again what the earlier worker knew of the attempt when it started the command.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::checkpoint::CheckpointSaver;
 use super::live_output::OutputSender;
 use super::review::ReviewWatcher;
-use super::{Attempt, AttemptError};
+use super::{Attempt, AttemptError, gpu_record};
 use crate::keeper::{Ended, Run};
 use crate::slot::Slot;
 
@@ -43,6 +43,16 @@ impl Attempt<'_> {
                     return;
                 }
                 helpers.push(scope.spawn(move || reviews.run()));
+                if !self.grant.gpus.is_empty() {
+                    helpers.push(scope.spawn(|| {
+                        gpu_record::keep_saving(
+                            &worker.gpus,
+                            task.grant.token,
+                            &self.folder,
+                            is_over,
+                        );
+                    }));
+                }
                 if let Some(every_ms) = self.grant.spec.checkpoint_every_ms {
                     let every = Duration::from_millis(every_ms);
                     let checkpoints = CheckpointSaver::new(worker, task, &self.checkpoint);

@@ -7,7 +7,7 @@
 //! | prepare the folders | `workspace`, `working_copy`, `data`, `checkpoint` |
 //! | build the `setup` environment | `setup`, `installed_project` |
 //! | build the command | `environment`, `python`, `temporary`, `metrics`, `role`, `wandb` |
-//! | run the command | `live`, `live_output`, `gpus`, `review`, `checkpoint/periodic` |
+//! | run the command | `live`, `live_output`, `gpus`, `gpu_record`, `review`, `checkpoint/periodic` |
 //! | collect the files | `collect`, `kept`, `listing` |
 //!
 //! `inherit` finishes an attempt that an earlier worker began.
@@ -17,6 +17,7 @@ mod collect;
 mod data;
 mod environment;
 mod error;
+pub mod gpu_record;
 mod gpus;
 mod inherit;
 mod installed_project;
@@ -58,6 +59,7 @@ pub use working_copy::WorkingCopy;
 pub use workspace::{WORK, clear};
 
 use crate::Worker;
+use crate::gpu::MeasurementsByCard;
 use crate::keeper::metrics::EarlierSeries;
 use crate::keeper::{Ended, StopCause, handover};
 use crate::slot::{Slot, Task};
@@ -192,7 +194,7 @@ impl<'a> Attempt<'a> {
         self.task
             .control
             .begin_command(self.grant.job, Duration::ZERO);
-        let ended = self.run_on_gpus(slot, run);
+        let ended = self.run_on_gpus(slot, run, MeasurementsByCard::new());
         self.stopwatch.lap("execute");
         self.conclude(slot, ended?)
     }

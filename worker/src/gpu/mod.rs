@@ -17,7 +17,7 @@ mod usage;
 use std::time::Duration;
 
 pub use discovery::{Discovered, discover};
-pub(crate) use monitor::Monitor;
+pub(crate) use monitor::{MeasurementsByCard, Monitor};
 
 /// A call into the driver that takes longer than this is taken to hang.
 const HANGS_AFTER: Duration = Duration::from_secs(5);

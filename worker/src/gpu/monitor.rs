@@ -179,6 +179,17 @@ impl Monitor {
             .max_by_key(|vram| vram.peak_mib)
     }
 
+    /// Returns what has been measured of an attempt so far. It is empty unless the attempt's command runs on a GPU.
+    pub fn measured(&self, token: Token) -> MeasurementsByCard {
+        let mut by_card = MeasurementsByCard::new();
+        for card in self.cards() {
+            if let Some(measured) = card.state().usage.measured(token) {
+                by_card.insert(card.gpu.uuid.clone(), measured.clone());
+            }
+        }
+        by_card
+    }
+
     /// The attempts on cards that have long been dead. Each comes with the silence after which it is given up.
     pub fn attempts_on_dead_cards(&self) -> Vec<(Token, Duration)> {
         let cards = self.cards();
@@ -200,19 +211,18 @@ impl Monitor {
         attempts
     }
 
-    /// Starts to measure an attempt on its cards. The processes below `keeper` count as the
-    /// attempt's.
-    pub fn begin(&self, grant: &Grant, keeper: u32) {
+    /// Starts to measure an attempt on its cards, going on from what an `earlier` worker has
+    /// measured. The processes below `keeper` count as the attempt's.
+    pub fn begin(&self, grant: &Grant, keeper: u32, mut earlier: MeasurementsByCard) {
         let cards = self.cards_of(grant);
         read_now(&cards, SHORT_WAIT);
         for card in cards {
             let share_mib = grant.vram_mib.unwrap_or(card.gpu.memory_mib);
             let has_auto_vram = grant.spec.ask.vram == Vram::Auto && grant.vram_mib.is_none();
+            let mut attempt = AttemptUsage::new(keeper, share_mib, has_auto_vram);
+            attempt.measured = earlier.remove(&card.gpu.uuid).unwrap_or_default();
             let mut state = card.state();
-            state.usage.add(
-                grant.token,
-                AttemptUsage::new(keeper, share_mib, has_auto_vram),
-            );
+            state.usage.add(grant.token, attempt);
             state.newest_start = Some(Instant::now());
             card.reschedule();
         }

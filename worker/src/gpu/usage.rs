@@ -95,6 +95,11 @@ impl CardUsage {
             .is_some_and(|attempt| attempt.pids.iter().any(is_listed))
     }
 
+    /// Returns what has been measured of an attempt so far.
+    pub fn measured(&self, token: Token) -> Option<&Measurements> {
+        Some(&self.attempts.get(&token)?.measured)
+    }
+
     /// Returns an attempt's peak so far, once it has one.
     pub fn live(&self, token: Token) -> Option<LiveVram> {
         let attempt = self

@@ -21,7 +21,7 @@ pub use events::{Event, Events};
 
 use crate::Worker;
 use crate::attempt::secrets::Secrets;
-use crate::attempt::{InheritedAttempt, remove_old_environments};
+use crate::attempt::{InheritedAttempt, gpu_record, remove_old_environments};
 use crate::session::{Granted, Host, Instruction, Recovered};
 use crate::slot::{Control, Task};
 use crate::storage::outbox::FinishedAttempt;
@@ -149,6 +149,12 @@ impl WorkerHost {
     /// Writes to disk what the next worker on this home needs. Call it when the session has ended.
     pub fn close(&mut self) -> io::Result<()> {
         self.save_receipts();
+        for (&token, running) in &self.running {
+            if let Some(number) = running.slot {
+                let measured = self.worker.gpus.measured(token);
+                gpu_record::save(&self.worker.home.slot(number), &measured);
+            }
+        }
         self.last_contact.flush()
     }
 

@@ -3,12 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 /// A peak is steady once the attempt has computed for this long without it growing. Time at no load
 /// does not count, because a unit that loads its data has not yet allocated for training.
 const STEADY_AFTER: Duration = Duration::from_secs(4);
 
-/// The figures of one attempt on one card, as they stand so far.
-#[derive(Clone, Default, PartialEq)]
+/// The figures of one attempt on one card, as they stand so far. They are stored as JSON, which later
+/// releases read.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Measurements {
     /// The most memory that the attempt was seen to use. Zero if none was seen.
     pub peak_mib: u64,
