@@ -1,0 +1,27 @@
+//! The bodies and headers of the coordinator's HTTP API. docs/http.md lists its routes.
+
+mod job;
+mod pool;
+mod state;
+mod storage;
+mod unit;
+
+pub use job::{Cancel, Changed, JobStatus, Resume, Retry, Submission};
+pub use pool::{Drain, Endpoint, GpuLoad, PoolInfo, WorkerRow};
+pub use state::{Counts, JobState, UnitState, WorkerState};
+pub use storage::{Audit, BadFile, Collect, Collected};
+pub use unit::{Recipe, StoredReceipt, UnitRow, Why};
+
+/// The headers that go with a part of a log.
+pub mod log_header {
+    /// The header that says where the part begins in the attempt's output. If that is past the
+    /// offset that was asked for, the bytes between were cut.
+    pub const OFFSET: &str = "muster-offset";
+    /// The header with the number of the attempt whose log it is.
+    pub const ATTEMPT: &str = "muster-attempt";
+    /// The header that is `true` if the attempt has ended and this part reaches the end of its log.
+    pub const COMPLETE: &str = "muster-complete";
+}
+
+/// The header that says up to which event a page of events reaches.
+pub const REACHED_HEADER: &str = "muster-reached";

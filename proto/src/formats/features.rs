@@ -1,0 +1,63 @@
+//! Features: what a worker or a coordinator can do that an older release cannot.
+//!
+//! An older release ignores a field that it does not know, and would run the unit as if the field
+//! were absent. So each worker names its features when it joins, and gets only units that need no
+//! others. Features are text, so that a coordinator also accepts those of a newer worker.
+
+use std::collections::BTreeSet;
+
+use crate::formats::plan::Spec;
+
+/// The feature of a coordinator that can hand a checkpoint to new code.
+pub const KEEP_CHECKPOINT: &str = "retry --keep-checkpoint";
+
+/// The feature of a coordinator that can retry a unit without its checkpoint.
+pub const DROP_CHECKPOINT: &str = "retry --drop-checkpoint";
+
+/// Says whether a unit needs a feature.
+type IsNeeded = fn(&Spec) -> bool;
+
+/// The features that a unit can need. Each is named after what the user writes in a plan.
+const OF_UNITS: &[(&str, IsNeeded)] = &[
+    ("capture", |spec| !spec.capture),
+    ("checkpoint", |spec| spec.checkpoint.is_some()),
+    ("grace", |spec| spec.grace_ms.is_some()),
+    ("metrics with named groups", |spec| {
+        spec.metrics
+            .values()
+            .any(|pattern| needs_named_groups(pattern))
+    }),
+    ("strict", |spec| spec.strict),
+    ("summary", |spec| !spec.summary.is_empty()),
+    (".inf and .nan in a W&B sweep", |spec| {
+        spec.wandb
+            .as_ref()
+            .is_some_and(|it| !it.non_finite.is_empty())
+    }),
+];
+
+/// An older worker takes the first group as the value, whatever its name is.
+fn needs_named_groups(pattern: &str) -> bool {
+    let has_earlier_group = |(before, _): (&str, &str)| before.matches('(').count() > 1;
+    pattern.contains("<step>") || pattern.split_once("<value>").is_some_and(has_earlier_group)
+}
+
+/// The features of this release's workers.
+pub fn of_worker() -> BTreeSet<String> {
+    OF_UNITS.iter().map(|(name, _)| name.to_string()).collect()
+}
+
+/// The features of this release's coordinator.
+pub fn of_coordinator() -> BTreeSet<String> {
+    let mut features = of_worker();
+    features.extend([KEEP_CHECKPOINT, DROP_CHECKPOINT].map(str::to_owned));
+    features
+}
+
+/// The features that a unit with this spec needs.
+pub fn needed_by(spec: &Spec) -> impl Iterator<Item = &'static str> {
+    OF_UNITS
+        .iter()
+        .filter(|(_, is_needed)| is_needed(spec))
+        .map(|(name, _)| *name)
+}

@@ -1,0 +1,223 @@
+//! What an event means to a person: a description in a few words, and whether it needs attention.
+
+use super::{Event, Verdict};
+use crate::formats::api::JobState;
+use crate::formats::steering::Course;
+use crate::util::text;
+
+impl Event {
+    /// Whether a person should look at it.
+    pub fn needs_attention(&self) -> bool {
+        match self {
+            Event::Receipt {
+                verdict,
+                handled: false,
+                ..
+            }
+            | Event::LeaseExpired { verdict, .. } => {
+                matches!(verdict, Verdict::Failed | Verdict::Blocked)
+            }
+            Event::Held { automatic, .. } => *automatic,
+            Event::ReviewRequested { review, .. } => review.pauses(),
+            Event::Steered {
+                steering, notes, ..
+            } => steering.campaign.as_ref().map_or(
+                steering.course == Course::Blocked && !notes.is_empty(),
+                |record| record.needs_a_person(),
+            ),
+            // Whatever blocked or cancelled it has had its own event.
+            Event::JobSettled { state, .. } => matches!(state, JobState::Done | JobState::Failed),
+            Event::WorkerQuarantined { .. } | Event::Attention { .. } => true,
+            _ => false,
+        }
+    }
+
+    /// What a study or a campaign has decided in it, for people.
+    pub fn decisions(&self) -> Vec<String> {
+        let Event::Steered {
+            notes, steering, ..
+        } = self
+        else {
+            return Vec::new();
+        };
+        notes
+            .iter()
+            .cloned()
+            .chain(
+                steering
+                    .campaign
+                    .iter()
+                    .flat_map(|record| &record.verdicts)
+                    .map(ToString::to_string),
+            )
+            .collect()
+    }
+
+    /// Says in a few words what happened, without naming the job.
+    pub fn describe(&self) -> String {
+        let of = |unit: &Option<String>| unit.clone().unwrap_or_else(|| "the job".to_owned());
+        match self {
+            Event::PoolCreated { key, .. } | Event::Checkpoint { key, .. } => {
+                format!("created, with the key {key}")
+            }
+            Event::WorkerJoined {
+                worker, machine, ..
+            } => {
+                format!(
+                    "{worker} joined, with {} and {}",
+                    text::count(machine.slots, "slot"),
+                    text::count(machine.gpus.len(), "GPU")
+                )
+            }
+            Event::WorkerDrained { worker, .. } => format!("{worker} is drained"),
+            Event::WorkerUndrained { worker } => format!("{worker} takes units again"),
+            Event::WorkerQuarantined { worker, reason } => {
+                format!("{worker} is quarantined: {reason}")
+            }
+            Event::Restored { leases } => {
+                format!(
+                    "restored to the event before this, voiding {}",
+                    text::count(*leases, "lease")
+                )
+            }
+            Event::TokenCreated { token } => {
+                format!("{} has a token, as {}", token.name, token.role)
+            }
+            Event::TokenRevoked { name } => format!("the token of {name} is revoked"),
+            Event::JobSubmitted {
+                name, units, owner, ..
+            } => {
+                let owner = owner
+                    .as_ref()
+                    .map_or(String::new(), |owner| format!(" by {owner}"));
+                format!(
+                    "submitted{owner} as {name}, with {}",
+                    text::count(*units, "unit")
+                )
+            }
+            Event::JobSettled {
+                state, moved_ms, ..
+            } => {
+                format!("the job is {state}, after {}", text::duration(*moved_ms))
+            }
+            Event::UnitsAdded {
+                units,
+                emitter: Some(unit),
+                ..
+            } => {
+                format!("{unit} added {}", text::count(*units, "follow-up"))
+            }
+            Event::Steered { .. } if self.decisions().is_empty() => {
+                "it moves on, with nothing to decide".to_owned()
+            }
+            Event::Steered { .. } => self.decisions().join("; "),
+            Event::ReviewRequested { unit, review, .. } if review.pauses() => {
+                format!(
+                    "{unit} waits for a review ({}): {}",
+                    review.reason, review.message
+                )
+            }
+            Event::ReviewRequested { unit, review, .. } => {
+                format!("{unit} reports: {}", review.message)
+            }
+            Event::ReviewAnswered {
+                unit, response, by, ..
+            } => {
+                format!(
+                    "{unit} is told to {} by {}",
+                    response.action,
+                    by.as_deref().unwrap_or("its plan")
+                )
+            }
+            Event::Attention { message, .. } => message.clone(),
+            Event::Grouped {
+                group, done: true, ..
+            } => format!("its units of the group {group} are done"),
+            Event::Grouped { group, .. } => format!("it has units of the group {group}"),
+            Event::UnitsAdded { units, .. } => format!("{} added", text::count(*units, "unit")),
+            Event::Leased { unit, lease, .. } if lease.reinstated => {
+                format!(
+                    "{unit} is back on {}, so attempt {} is reinstated",
+                    lease.worker, lease.attempt
+                )
+            }
+            Event::Leased { unit, lease, .. } => {
+                format!(
+                    "{unit} leased to {} for attempt {}",
+                    lease.worker, lease.attempt
+                )
+            }
+            Event::LeaseReturned { unit, .. } => format!("{unit} returned before it started"),
+            Event::LeaseExpired {
+                unit,
+                verdict,
+                reason,
+                ..
+            } => format!("{unit} {verdict}: {reason}"),
+            Event::Receipt {
+                verdict,
+                reason,
+                receipt,
+                ..
+            } => {
+                let detail = reason.clone().unwrap_or_else(|| {
+                    receipt
+                        .metrics
+                        .iter()
+                        .take(4)
+                        .map(|(name, value)| format!("{name}={value}"))
+                        .collect::<Vec<_>>()
+                        .join(" ")
+                });
+                let colon = if detail.is_empty() { "" } else { ": " };
+                format!(
+                    "{} {verdict} after {} on {}{colon}{detail}",
+                    receipt.unit,
+                    text::duration(receipt.duration_ms),
+                    receipt.worker
+                )
+            }
+            Event::ProgressSaved { unit, .. } => format!("{unit} saved a checkpoint"),
+            Event::RungReached {
+                unit,
+                stop: Some(reason),
+                ..
+            } => format!("{unit} is {reason}"),
+            Event::RungReached {
+                unit, step, value, ..
+            } => format!("{unit} passed step {step} with {value}"),
+            Event::Reused { unit, from, .. } => format!("{unit} done: reused from {from}"),
+            Event::NothingToReuse { unit, .. } => format!("{unit} has no earlier receipt to reuse"),
+            Event::FailureVoided {
+                unit,
+                worker,
+                gpu: Some(gpu),
+                ..
+            } => {
+                format!("{unit}: its failure on {gpu} of {worker} does not count")
+            }
+            Event::FailureVoided { unit, worker, .. } => {
+                format!("{unit}: its failure on {worker} does not count")
+            }
+            Event::Retried { unit, snapshot, .. } => {
+                format!(
+                    "{} retried{}",
+                    of(unit),
+                    snapshot.map_or(String::new(), |hash| format!(", with the code {hash:.8}"))
+                )
+            }
+            Event::Cancelled { unit, .. } => format!("{} cancelled", of(unit)),
+            Event::Held {
+                automatic: false, ..
+            } => "held".to_owned(),
+            Event::Held { reason, .. } => format!("held: {reason}"),
+            Event::Resumed { .. } => "resumed".to_owned(),
+            Event::ArtifactsDropped { receipts, .. } => {
+                format!(
+                    "gc dropped the artifacts of {}",
+                    text::count(receipts.len(), "receipt")
+                )
+            }
+        }
+    }
+}

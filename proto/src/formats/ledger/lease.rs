@@ -1,0 +1,92 @@
+//! What the ledger records of a lease: its terms, its times, and what its end means for the unit.
+
+use serde::{Deserialize, Serialize};
+
+use crate::formats::is_default;
+use crate::{Token, WorkerName};
+
+/// A worker's right to make one attempt of a unit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    /// The attempt's number, from 1.
+    pub attempt: u32,
+    /// The worker that holds the lease.
+    pub worker: WorkerName,
+    /// Which start of that worker holds it.
+    pub incarnation: u64,
+    /// The random name that every write for the attempt must carry.
+    pub token: Token,
+    /// The UUIDs of the GPUs that the attempt gets.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gpus: Vec<String>,
+    /// The attempt's share of each GPU's memory. It is absent if the GPUs are the attempt's alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub vram_mib: Option<u64>,
+    /// Whether it was granted before a slot was free.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ahead: bool,
+    /// Whether nothing else may run on the worker meanwhile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub alone: bool,
+    /// Whether it had expired, and its worker has come back with the attempt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reinstated: bool,
+}
+
+/// How long an attempt waited and was leased, by the coordinator's clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Times {
+    /// The time from when the unit could have started until it was leased.
+    pub waited_ms: u64,
+    /// The time from the grant of the lease until the event that holds these times.
+    pub leased_ms: u64,
+}
+
+/// What the end of an attempt means for its unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// The unit has succeeded.
+    Done,
+    /// The unit has failed, and is not tried again.
+    Failed,
+    /// The unit cannot go on until a person acts.
+    Blocked,
+    /// The unit was stopped by `stop_early`.
+    Skipped,
+    /// The unit is pending again, with one of its `retries` spent.
+    Retry,
+    /// The unit is pending again with no retry spent, since it may not be to blame.
+    Again,
+    /// The unit is pending again with no retry spent, since its worker handed it back.
+    HandedBack,
+    /// The unit is tried on another worker, to see whether this one is broken. No retry is spent.
+    Elsewhere,
+    /// The unit is tried again with more GPU memory. No retry is spent.
+    MoreRoom(Room),
+    /// The unit was cancelled meanwhile, so the attempt changes nothing.
+    Void,
+}
+
+/// How much GPU memory a unit gets after it has run out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Room {
+    /// A share of this many MiB of each GPU.
+    Mib(u64),
+    /// Its GPUs to itself.
+    WholeGpu,
+}
+
+impl std::fmt::Display for Verdict {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Verdict::Done => "done",
+            Verdict::Failed => "failed",
+            Verdict::Blocked => "blocked",
+            Verdict::Skipped => "skipped",
+            Verdict::Void => "ended, cancelled,",
+            _ => "pending again",
+        })
+    }
+}

@@ -1,0 +1,244 @@
+//! What must hold of a whole resolved plan. The CLI checks it to name a line, and the pool to be sure.
+
+mod graph;
+mod spec;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Block, Cells, Params, Plan, globs, template};
+use crate::Refusal;
+use crate::formats::files::to_json;
+use crate::formats::ids::parse_name;
+use crate::formats::limits;
+use crate::util::text;
+use spec::check_command;
+
+/// What is wrong, and with which field of which entry of `units`.
+#[derive(Clone, Debug)]
+pub struct Flaw {
+    /// The position of the entry in `units`. It is absent if no one entry is to blame.
+    pub block: Option<usize>,
+    /// The name of the field, as a plan file spells it.
+    pub field: &'static str,
+    /// What is wrong.
+    pub message: String,
+    /// What the plan's author can do about it.
+    pub remedy: String,
+}
+
+fn flaw<T>(
+    field: &'static str,
+    message: impl Into<String>,
+    remedy: impl Into<String>,
+) -> Result<T, Flaw> {
+    Err(Flaw {
+        block: None,
+        field,
+        message: message.into(),
+        remedy: remedy.into(),
+    })
+}
+
+/// Splits a parser's `cause: remedy`.
+fn parsed<T>(field: &'static str, result: Result<T, String>) -> Result<T, Flaw> {
+    result.or_else(|why| {
+        let (message, remedy) = text::split_remedy(&why);
+        flaw(field, message, remedy)
+    })
+}
+
+impl From<Flaw> for Refusal {
+    fn from(flaw: Flaw) -> Refusal {
+        Refusal::bad_input(flaw.message, flaw.remedy)
+    }
+}
+
+/// What an added plan must know of each entry that its job already has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outline {
+    /// The entry's id.
+    pub id: String,
+    /// Its cells, which may be those that it follows with `each`. They are absent for a single
+    /// unit.
+    pub cells: Option<std::sync::Arc<Cells>>,
+}
+
+impl Plan {
+    /// Checks the plan as an addition to `existing`, and gives each block's cells: its own, or
+    /// those that it follows with `each`.
+    pub fn check(&self, existing: &[Outline]) -> Result<Vec<Outline>, Flaw> {
+        if self.units.is_empty() {
+            return flaw(
+                "units",
+                "the plan has no units",
+                "add `units`, each with an `id` and a `run`",
+            );
+        }
+        self.check_settings()?;
+        self.check_units(existing)
+    }
+
+    /// Checks all of the plan but its units.
+    pub fn check_settings(&self) -> Result<(), Flaw> {
+        if let Some(crate::formats::attention::Notify::Run(command)) = &self.notify {
+            check_command(command, None).map_err(|flaw| Flaw {
+                field: "notify",
+                ..flaw
+            })?;
+        }
+        if self.name.is_empty() || self.name.len() > 200 || self.name.contains(char::is_control) {
+            return flaw(
+                "name",
+                "the name is empty, too long or not one line",
+                "use one line of up to 200 bytes",
+            );
+        }
+        if self.max_parallel == Some(0) || self.max_gpus == Some(0) {
+            return flaw(
+                "max_parallel",
+                "a cap of 0 lets nothing run",
+                "use 1 or more",
+            );
+        }
+        if let Some(setup) = &self.setup {
+            check_command(&setup.run, None).map_err(|flaw| Flaw {
+                field: "setup",
+                ..flaw
+            })?;
+            parsed("setup", globs(&setup.files, &Params::new()))?;
+        }
+        Ok(())
+    }
+
+    fn check_units(&self, existing: &[Outline]) -> Result<Vec<Outline>, Flaw> {
+        let mut outlines = existing.to_vec();
+        outlines.extend(self.units.iter().map(|block| Outline {
+            id: block.id.clone(),
+            cells: block.cells.clone(),
+        }));
+        let edges = self.edges(&outlines)?;
+        for index in self.order(&edges, existing.len())? {
+            let block = &self.units[index];
+            if block.each.is_some() {
+                outlines[existing.len() + index].cells = outlines[edges[index][0]].cells.clone();
+            }
+            let cells = outlines[existing.len() + index].cells.as_deref();
+            self.check_block(block, cells)
+                .map_err(|flaw| self.blame(index, flaw))?;
+        }
+        let total = outlines
+            .iter()
+            .map(Outline::count)
+            .fold(0, u64::saturating_add);
+        if total > limits::UNITS_PER_JOB {
+            let message = format!(
+                "the job would have {total} units, and the limit is {}",
+                limits::UNITS_PER_JOB
+            );
+            return flaw("units", message, "split it into several jobs");
+        }
+        Ok(outlines.split_off(existing.len()))
+    }
+
+    fn blame(&self, index: usize, flaw: Flaw) -> Flaw {
+        Flaw {
+            block: Some(index),
+            message: format!("unit `{}`: {}", self.units[index].id, flaw.message),
+            ..flaw
+        }
+    }
+
+    fn check_block(&self, block: &Block, cells: Option<&Cells>) -> Result<(), Flaw> {
+        parsed("id", parse_name(&block.id))?;
+        if let Some(own) = &block.cells {
+            check_cells(own)?;
+        }
+        match &block.each {
+            Some(_) if block.cells.is_some() => {
+                return flaw(
+                    "each",
+                    "it has both `each` and a `matrix`",
+                    "remove one: `each` brings its own cells",
+                );
+            }
+            Some(id) if cells.is_none() => {
+                return flaw(
+                    "each",
+                    format!("`{id}` has no cells"),
+                    format!("write `needs: [{id}]` instead"),
+                );
+            }
+            Some(id) if block.needs.contains(id) => {
+                return flaw(
+                    "needs",
+                    format!("`{id}` is in both `each` and `needs`"),
+                    "remove it from `needs`",
+                );
+            }
+            _ => {}
+        }
+        if block.spec.stop_early.is_some() && cells.is_none() {
+            return flaw(
+                "stop_early",
+                "`stop_early` compares cells, and it has none",
+                "give it a `matrix`",
+            );
+        }
+        block.spec.check(cells)?;
+        block.spec.check_cap(self.max_gpus)
+    }
+}
+
+impl Outline {
+    /// How many units the entry stands for.
+    pub fn count(&self) -> u64 {
+        self.cells.as_ref().map_or(1, |cells| cells.count())
+    }
+}
+
+fn check_cells(cells: &Cells) -> Result<(), Flaw> {
+    let mut keys: Vec<&str> = cells.keys().collect();
+    if let Some(key) = keys.iter().find(|key| !template::is_key(key)) {
+        return flaw(
+            "matrix",
+            format!("`{key}` cannot be a parameter's name"),
+            "use letters, digits, `_`, `-` and `.`",
+        );
+    }
+    keys.sort_unstable();
+    let is_ragged = cells
+        .axes
+        .iter()
+        .any(|axis| axis.rows.iter().any(|row| row.len() != axis.keys.len()));
+    if is_ragged || cells.count() == 0 || keys.windows(2).any(|pair| pair[0] == pair[1]) {
+        return flaw(
+            "matrix",
+            "its matrix is malformed",
+            "submit it with `muster`",
+        );
+    }
+    let rows = || cells.axes.iter().map(|axis| axis.rows.iter());
+    let longest: usize = rows()
+        .map(|rows| rows.map(|row| to_json(row).len()).max().unwrap_or(0))
+        .sum();
+    if longest + to_json(&keys).len() > limits::UNIT_BYTES {
+        return flaw(
+            "matrix",
+            "a cell's parameters exceed 64 KiB",
+            "put long values in a file, and pass its name",
+        );
+    }
+    match rows()
+        .flatten()
+        .flatten()
+        .flatten()
+        .any(|value| value.contains('\0'))
+    {
+        true => flaw(
+            "matrix",
+            "a program cannot be given a NUL character",
+            "remove it",
+        ),
+        false => Ok(()),
+    }
+}

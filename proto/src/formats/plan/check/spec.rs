@@ -1,0 +1,203 @@
+//! Checks one unit's command and settings.
+
+use super::{Flaw, flaw, parsed};
+use crate::formats::files::json_size;
+use crate::formats::ids::parse_name;
+use crate::formats::limits;
+use crate::formats::plan::{
+    Cells, Command, Params, Spec, checkpoint_folder, globs, is_pool_variable, template,
+};
+use crate::util::text;
+
+fn check_names(field: &'static str, text: &str, cells: Option<&Cells>) -> Result<(), Flaw> {
+    let keys = || cells.into_iter().flat_map(Cells::keys);
+    let Some(name) = template::names(text).find(|name| !keys().any(|key| key == *name)) else {
+        return Ok(());
+    };
+    let escape = format!("write {{{{!{name}}}}} for the braces themselves");
+    let remedy = match cells {
+        Some(_) => format!(
+            "{} ({escape})",
+            text::suggest(name.trim_start_matches("matrix."), keys())
+        ),
+        None => format!("give the unit a `matrix` with that key, or {escape}"),
+    };
+    flaw(field, format!("{{{{{name}}}}} is not a parameter"), remedy)
+}
+
+fn check_label(field: &'static str, name: &str) -> Result<(), Flaw> {
+    if name.trim().is_empty() || name.len() > limits::LABEL_BYTES || name.contains(char::is_control)
+    {
+        return flaw(
+            field,
+            format!("a name in `{field}` is empty, too long or not one line"),
+            "use one line of up to 200 bytes",
+        );
+    }
+    match template::names(name).next() {
+        Some(key) => flaw(
+            field,
+            format!("`{field}` is the same for every cell, so it cannot hold {{{{{key}}}}}"),
+            "write a unit for each value",
+        ),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn check_command(command: &Command, cells: Option<&Cells>) -> Result<(), Flaw> {
+    let words = match command {
+        Command::Shell(script) => std::slice::from_ref(script),
+        Command::Exec(words) => words,
+    };
+    if words.first().is_none_or(|first| first.trim().is_empty()) {
+        return flaw("run", "it has no command", "add `run: COMMAND`");
+    }
+    words
+        .iter()
+        .try_for_each(|word| check_names("run", word, cells))?;
+    for key in parsed("run", template::render(command, &Params::new()))?.arithmetic {
+        let mut values = cells.into_iter().flat_map(|cells| cells.values(&key));
+        if let Some(value) = values.find(|value| value.parse::<i64>().is_err()) {
+            let message =
+                format!("the shell would compute with {key}={value}, which is not a whole number");
+            return flaw("run", message, "do the arithmetic in your program");
+        }
+    }
+    Ok(())
+}
+
+impl Spec {
+    /// Refuses a unit that asks for more GPUs than its job's `max_gpus`.
+    pub fn check_cap(&self, max_gpus: Option<u32>) -> Result<(), Flaw> {
+        let Some(cap) = max_gpus.filter(|&cap| cap < self.ask.gpus) else {
+            return Ok(());
+        };
+        flaw(
+            "gpus",
+            format!(
+                "it asks for {} GPUs, but `max_gpus` is {cap}",
+                self.ask.gpus
+            ),
+            "raise the cap",
+        )
+    }
+
+    fn check_secret(&self, name: &str) -> Result<(), Flaw> {
+        // The text is not repeated, in case it is the secret itself.
+        if !crate::formats::ids::is_name(name) || name.contains('-') {
+            let remedy = "give only names, as in `secrets: [HF_TOKEN]`, and set the values where the worker runs";
+            return flaw(
+                "secrets",
+                "an entry of `secrets` is not a variable's name",
+                remedy,
+            );
+        }
+        if is_pool_variable(name) {
+            return flaw(
+                "secrets",
+                format!("{name} may hold the pool's own credentials"),
+                "use another name",
+            );
+        }
+        match self.env.contains_key(name) {
+            true => flaw(
+                "secrets",
+                format!("{name} is in both `env` and `secrets`"),
+                "remove it from `env`, which is stored",
+            ),
+            false => Ok(()),
+        }
+    }
+
+    /// Checks a unit's settings, and that each `{{name}}` in them is a key of `cells`.
+    pub fn check(&self, cells: Option<&Cells>) -> Result<(), Flaw> {
+        parsed("type", parse_name(&self.kind))?;
+        check_command(&self.run, cells)?;
+        for (name, value) in &self.env {
+            if name.is_empty() || name.contains(['=', '\0']) {
+                return flaw(
+                    "env",
+                    format!("{name:?} cannot be a variable's name"),
+                    "rename it",
+                );
+            }
+            if (name.starts_with("MUSTER_") && name != "MUSTER_SEED")
+                || name == "CUDA_VISIBLE_DEVICES"
+            {
+                return flaw(
+                    "env",
+                    format!("{name} is set by the worker"),
+                    "remove it; `gpus` asks for GPUs",
+                );
+            }
+            check_names("env", value, cells)?;
+        }
+        self.secrets
+            .iter()
+            .try_for_each(|name| self.check_secret(name))?;
+        self.locks
+            .iter()
+            .try_for_each(|name| check_label("locks", name))?;
+        self.group
+            .iter()
+            .try_for_each(|name| check_label("group", name))?;
+        for (field, patterns) in [("outputs", &self.outputs), ("bulky", &self.bulky)] {
+            patterns
+                .iter()
+                .try_for_each(|pattern| check_names(field, pattern, cells))?;
+            parsed(field, globs(patterns, &Params::new()))?;
+        }
+        if let Some(pattern) = &self.checkpoint {
+            check_names("checkpoint", pattern, cells)?;
+            let any_cell = template::names(pattern)
+                .map(|name| (name.to_owned(), name.to_owned()))
+                .collect();
+            parsed("checkpoint", checkpoint_folder(pattern, &any_cell))?;
+        }
+        for (name, pattern) in &self.metrics {
+            if let Err(error) = regex::bytes::Regex::new(pattern) {
+                let cause = error
+                    .to_string()
+                    .lines()
+                    .last()
+                    .unwrap_or_default()
+                    .replace("error: ", "");
+                let remedy = r"write one such as 'loss: (\S+)', in single quotes";
+                return flaw(
+                    "metrics",
+                    format!("`{name}` has no valid regular expression ({cause})"),
+                    remedy,
+                );
+            }
+        }
+        self.ask
+            .data
+            .iter()
+            .try_for_each(|name| parsed("data", parse_name(name)).map(drop))?;
+        if self.ask.cpus == 0 {
+            return flaw("cpus", "it asks for no cpu", "use 1 or more");
+        }
+        if self.ask.gpus == 0 && self.ask.requires.contains_key("gpu") {
+            return flaw(
+                "requires",
+                "it requires a GPU model, but asks for no GPU",
+                "add `gpus: 1`",
+            );
+        }
+        if self.stop_early.as_ref().is_some_and(|rule| rule.eta < 2) {
+            return flaw(
+                "stop_early",
+                "an `eta` below 2 stops nothing",
+                "use 2 or more",
+            );
+        }
+        match json_size(self) > limits::UNIT_BYTES as u64 {
+            true => flaw(
+                "run",
+                "its command and settings exceed 64 KiB",
+                "move the script into a file",
+            ),
+            false => Ok(()),
+        }
+    }
+}

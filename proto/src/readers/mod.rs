@@ -1,0 +1,32 @@
+//! Readers of what people, agents and other tools write. They turn it into [`crate::formats`].
+//!
+//! A plan file takes three steps. [`document`] reads YAML or JSON into a tree of text with line
+//! numbers. `plan_file` names the fields and checks each by itself. [`resolve()`] turns ranges and
+//! samples into lists of values, and has the whole plan checked. [`wandb`], [`hydra`] and
+//! [`marionette`] make the same kind of plan from those tools' files.
+
+pub mod answer;
+pub mod campaign;
+mod distribution;
+pub mod document;
+mod error;
+mod fields;
+pub mod history;
+pub mod hydra;
+pub mod inline;
+pub mod marionette;
+mod matrix;
+mod patch;
+mod plan_file;
+mod range;
+mod resolve;
+mod roles;
+pub mod study;
+pub mod wandb;
+
+pub use error::PlanError;
+pub use patch::parse_patch;
+pub use plan_file::schema;
+pub use resolve::{Code, Loaded, Options, follow_ups, resolve};
+
+type Result<T, E = PlanError> = std::result::Result<T, E>;

@@ -1,0 +1,308 @@
+//! Turns a document into a resolved plan.
+
+use std::sync::Arc;
+
+use super::document::{Node, Value};
+use super::fields::{FromNode, given, required};
+use super::matrix::Matrix;
+use super::plan_file::{PlanFile, UnitFields};
+use super::{PlanError, Result, wandb};
+use crate::formats::limits;
+use crate::formats::plan::{Block, Cells, Command, Flaw, Objective, Outline, Plan, Spec, shell};
+use crate::util::text;
+
+/// What the command line adds to a plan.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The name of a plan that gives none.
+    pub default_name: String,
+    /// Plan fields that replace the file's own.
+    pub plan: Vec<(&'static str, Node)>,
+    /// Unit fields that replace those of every unit.
+    pub unit: Vec<(&'static str, Node)>,
+    /// Values that replace those of the same key in each matrix.
+    pub values: Vec<(String, Node)>,
+    /// How many cells to draw from each matrix.
+    pub count: Option<u32>,
+    /// The seed with which cells are drawn.
+    pub seed: Option<u64>,
+    /// The units of the job to which the plan is added.
+    pub existing: Vec<Outline>,
+}
+
+/// Which folder a plan's snapshot is taken of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Code {
+    /// The plan has no snapshot.
+    None,
+    /// This folder, relative to the plan's own.
+    Folder(String),
+}
+
+/// A plan that has been resolved, with what its submitter needs besides.
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    /// The resolved plan.
+    pub plan: Plan,
+    /// The folder to take a snapshot of.
+    pub code: Code,
+    /// The cells of each of the plan's blocks.
+    pub outlines: Vec<Outline>,
+    /// What its author should know, though the plan can run.
+    pub warnings: Vec<String>,
+}
+
+/// Resolves a plan file or a W&B sweep file.
+pub fn resolve(root: &Node, options: &Options) -> Result<Loaded> {
+    let overrides = UnitFields::from_node(&Node::map(options.unit.clone()))?;
+    check_values(root, options)?;
+    let mut warnings = Vec::new();
+    let (mut file, blocks, objective) = if wandb::is_sweep(root) {
+        let mut sweep = wandb::import(root, options)?;
+        // The sweep has already worked a command from the command line into its own.
+        UnitFields {
+            run: None,
+            ..overrides
+        }
+        .move_into(&mut sweep.spec)?;
+        warnings = sweep.warnings;
+        let block = Block {
+            cells: Some(Arc::new(sweep.cells)),
+            ..Block::new("sweep".into(), Arc::new(sweep.spec))
+        };
+        (sweep.file, vec![block], sweep.objective)
+    } else {
+        if let Some(setup) = root
+            .get("setup")
+            .filter(|setup| setup.as_text().is_some() && !setup.is_null())
+        {
+            let remedy = "write `setup: {run: COMMAND, files: [requirements.txt]}`";
+            return Err(PlanError::new(
+                setup.line,
+                "`setup` is not just a command",
+                remedy,
+            ));
+        }
+        let mut file = PlanFile::from_node(root)?;
+        let defaults = given(file.defaults.take()).unwrap_or_default();
+        let entries = root.get("units").map_or(&[][..], Node::items);
+        let blocks = blocks(entries, &defaults, &overrides, options)?;
+        if defaults.strict.is_none() && overrides.strict.is_none() {
+            warnings.extend(hint_of_strict(entries, &blocks));
+        }
+        let rule = blocks
+            .iter()
+            .find_map(|block| block.spec.stop_early.as_ref());
+        let objective = rule.map(|rule| Objective {
+            metric: rule.metric.clone(),
+            goal: rule.goal,
+        });
+        (file, blocks, objective)
+    };
+    let mut plan = Plan {
+        objective,
+        ..Plan::new(options.default_name.clone(), blocks)
+    };
+    file.move_into(&mut plan)?;
+    PlanFile::from_node(&Node::map(options.plan.clone()))?.move_into(&mut plan)?;
+    let outlines = plan
+        .check(&options.existing)
+        .map_err(|flaw| locate(root, flaw))?;
+    Ok(Loaded {
+        plan,
+        code: Code::named(given(file.code)),
+        outlines,
+        warnings,
+    })
+}
+
+/// Names the first unit that looks as if it needs `strict`, and that does not say whether it wants that.
+fn hint_of_strict(entries: &[Node], blocks: &[Block]) -> Option<String> {
+    let (_, block) = entries.iter().zip(blocks).find(|(entry, block)| {
+        entry.get("strict").is_none() && shell::can_hide_a_failure(&block.spec.run)
+    })?;
+    Some(format!(
+        "the shell reports only the last command of `{}`, so a failure on an earlier line or before a pipe \
+         would go unseen; `strict: true` (or --strict) fails the unit instead, and `strict: false` hides this note",
+        block.id
+    ))
+}
+
+impl Code {
+    pub(super) fn named(folder: Option<String>) -> Code {
+        match folder {
+            Some(folder) if folder == "none" => Code::None,
+            folder => Code::Folder(folder.unwrap_or_else(|| ".".to_owned())),
+        }
+    }
+}
+
+/// The units of a `next.yaml`: a list, or a list under `units`.
+pub fn follow_ups(root: &Node, existing: Vec<Outline>) -> Result<Vec<Block>> {
+    let list = root
+        .get("units")
+        .filter(|_| root.fields().is_ok_and(|all| all.len() == 1))
+        .unwrap_or(root);
+    match &list.value {
+        _ if list.is_null() => Ok(Vec::new()),
+        Value::List(items) if items.is_empty() => Ok(Vec::new()),
+        Value::List(_) => {
+            let options = Options {
+                default_name: "follow-ups".to_owned(),
+                existing,
+                ..Options::default()
+            };
+            Ok(resolve(&Node::map([("units", list.clone())]), &options)?
+                .plan
+                .units)
+        }
+        _ => Err(PlanError::new(
+            list.line,
+            "it is not a list of units",
+            "begin each with `- id: NAME`",
+        )),
+    }
+}
+
+/// It stops at the first entry that is past a limit, since a short file can stand for a very large plan.
+fn blocks(
+    entries: &[Node],
+    defaults: &UnitFields,
+    overrides: &UnitFields,
+    options: &Options,
+) -> Result<Vec<Block>> {
+    let mut blocks = Vec::with_capacity(entries.len());
+    let mut units = 0;
+    let mut bytes = 0;
+    for entry in entries {
+        let block = block(entry, defaults, overrides, options)?;
+        units += block.cells.as_ref().map_or(1, |cells| cells.count());
+        bytes += crate::formats::files::json_size(&block);
+        let message = match () {
+            () if units > limits::UNITS_PER_JOB => {
+                format!(
+                    "the job would have {units} units by here, and the limit is {}",
+                    limits::UNITS_PER_JOB
+                )
+            }
+            () if bytes > limits::RESOLVED_PLAN_BYTES => format!(
+                "with its `defaults` and its cells spelt out, the plan is larger than {}",
+                text::bytes(limits::RESOLVED_PLAN_BYTES)
+            ),
+            () => {
+                blocks.push(block);
+                continue;
+            }
+        };
+        return Err(PlanError::new(
+            entry.line,
+            message,
+            "split it into several jobs",
+        ));
+    }
+    Ok(blocks)
+}
+
+fn block(
+    entry: &Node,
+    defaults: &UnitFields,
+    overrides: &UnitFields,
+    options: &Options,
+) -> Result<Block> {
+    if let Some(id) = &defaults.id {
+        return Err(PlanError::new(
+            id.line,
+            "`defaults` cannot give an `id`",
+            "move it into a unit",
+        ));
+    }
+    let mut defaults = defaults.clone();
+    let mut unit = UnitFields::from_node(entry)?;
+    let mut spec = Spec::new(Command::Exec(Vec::new()));
+    for fields in [&mut defaults, &mut unit, &mut overrides.clone()] {
+        fields.move_into(&mut spec)?;
+    }
+    let id = required(unit.id, entry.line, "this unit", "id")?.0;
+    let each = given(unit.each.or(defaults.each)).map(|name| name.0);
+    let matrix = given(unit.matrix.or(defaults.matrix.filter(|_| each.is_none())));
+    let cells = matrix.map(|matrix| cells(matrix, options)).transpose()?;
+    // A need from `defaults` applies to every unit but the needed one.
+    let inherited =
+        given(defaults.needs).map(|needs| needs.into_iter().filter(|name| name.0 != id).collect());
+    let mut needs: Vec<String> = given(unit.needs)
+        .or(inherited)
+        .into_iter()
+        .flatten()
+        .map(|name| name.0)
+        .collect();
+    let mut seen = std::collections::HashSet::new();
+    needs.retain(|name| seen.insert(name.clone()));
+    let when = given(unit.when.or(defaults.when)).unwrap_or_default();
+    Ok(Block {
+        needs,
+        when,
+        each,
+        cells: cells.map(Arc::new),
+        ..Block::new(id, Arc::new(spec))
+    })
+}
+
+/// The cells of a matrix, with what the command line says of its values and its sample.
+pub(super) fn cells(mut matrix: Matrix, options: &Options) -> Result<Cells> {
+    for (key, values) in Matrix::from_node(&Node::map(options.values.clone()))?.keys {
+        matrix.keys.entry(key).and_modify(|own| *own = values);
+    }
+    let (count, seed) = matrix.sample.unzip();
+    matrix.sample = options
+        .count
+        .or(count)
+        .map(|count| (count, options.seed.or(seed).unwrap_or(0)));
+    matrix.cells()
+}
+
+fn check_values(root: &Node, options: &Options) -> Result<()> {
+    let entries = root
+        .get("units")
+        .map_or(&[][..], Node::items)
+        .iter()
+        .chain(root.get("defaults"));
+    let fields = entries
+        .filter_map(|entry| entry.get("matrix")?.fields().ok())
+        .flatten();
+    let keys = || fields.clone().map(|field| &field.key[..]);
+    let Some((key, _)) = options
+        .values
+        .iter()
+        .find(|(key, _)| !keys().any(|own| own == key))
+    else {
+        return Ok(());
+    };
+    Err(PlanError::new(
+        0,
+        format!("-m names `{key}`, which no `matrix` of this plan has"),
+        text::suggest(key, keys()),
+    ))
+}
+
+/// The line of the field that a flaw names, in the unit or else in `defaults`.
+fn locate(root: &Node, flaw: Flaw) -> PlanError {
+    let line_in = |node: &Node| {
+        Some(
+            node.fields()
+                .ok()?
+                .iter()
+                .find(|field| field.key == flaw.field)?
+                .line,
+        )
+    };
+    let line = match flaw
+        .block
+        .and_then(|block| root.get("units")?.items().get(block))
+    {
+        Some(entry) => line_in(entry)
+            .or_else(|| line_in(root.get("defaults")?))
+            .unwrap_or(entry.line),
+        None => line_in(root).unwrap_or(0),
+    };
+    PlanError::new(line, flaw.message, flaw.remedy)
+}

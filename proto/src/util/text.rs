@@ -1,0 +1,177 @@
+//! Durations, sizes, counts and suggestions, as people write and read them.
+
+use bytesize::{GIB, KIB, MIB};
+
+/// Parses `90s`, `2h` or `1h 30m` to milliseconds.
+pub fn parse_duration(text: &str) -> Result<u64, String> {
+    let millis = humantime::parse_duration(text)
+        .ok()
+        .and_then(|span| u64::try_from(span.as_millis()).ok());
+    // humantime reads `M` as months, which nobody who types `30M` here means.
+    millis
+        .filter(|&millis| millis < u64::MAX / 4 && !text.ends_with('M'))
+        .ok_or_else(|| {
+            format!("`{text}` is not a duration: give it a unit, as in 500ms, 90s, 30m or 2h")
+        })
+}
+
+/// Parses `512MiB` or `8GB` to whole MiB, rounded up.
+pub fn parse_mib(text: &str) -> Result<u64, String> {
+    let has_unit = text
+        .trim_end()
+        .ends_with(|last: char| last.is_ascii_alphabetic());
+    match text.parse::<bytesize::ByteSize>() {
+        Ok(size) if has_unit && size.0 > 0 && size.0 < u64::MAX => Ok(size.0.div_ceil(MIB)),
+        _ => Err(format!(
+            "`{text}` is not a size: give it a unit, as in 512MiB or 8GiB"
+        )),
+    }
+}
+
+/// Writes a duration for people, as in `250ms`, `1.5s`, `2m05s` or `1h30m`.
+pub fn duration(millis: u64) -> String {
+    let seconds = millis / 1000;
+    match seconds {
+        0 => format!("{millis}ms"),
+        1..60 if millis % 1000 < 100 => format!("{seconds}s"),
+        1..60 => format!("{seconds}.{}s", millis % 1000 / 100),
+        60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        _ => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),
+    }
+}
+
+/// Writes a number of bytes for people, as in `512 B` or `1.5 GiB`.
+pub fn bytes(size: u64) -> String {
+    let (unit, name) = match size {
+        0..KIB => return format!("{size} B"),
+        KIB..MIB => (KIB, "KiB"),
+        MIB..GIB => (MIB, "MiB"),
+        _ => (GIB, "GiB"),
+    };
+    let number = format!("{:.1}", size as f64 / unit as f64);
+    format!("{} {name}", number.trim_end_matches(".0"))
+}
+
+/// Writes a number of MiB as [`bytes`] does.
+pub fn mib(size: u64) -> String {
+    bytes(size.saturating_mul(MIB))
+}
+
+/// Writes a number in full, with an exponent if it is very small or very large.
+pub(crate) fn number(value: f64) -> String {
+    let size = value.abs();
+    if size.is_nan() {
+        "nan".to_owned()
+    } else if size != 0.0 && !(1e-5..1e16).contains(&size) {
+        format!("{value:e}")
+    } else {
+        value.to_string()
+    }
+}
+
+/// Writes a number with at most six significant digits.
+pub fn figure(value: f64) -> String {
+    number(format!("{value:.5e}").parse().unwrap_or(value))
+}
+
+/// Writes a number with its noun, as in `1 unit` or `3 units`.
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
+/// The first few of `names`, and how many are left out.
+pub fn some_of(names: impl IntoIterator<Item = impl AsRef<str>>, most: usize) -> String {
+    let mut names = names.into_iter();
+    let shown: Vec<String> = names
+        .by_ref()
+        .take(most)
+        .map(|name| name.as_ref().to_owned())
+        .collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// The remedy for a name that is none of `known`: the nearest one, or else the list.
+pub fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let wrong: String = wrong.to_lowercase().chars().take(100).collect();
+    let distance = |name: &str| strsim::damerau_levenshtein(&wrong, &name.to_lowercase());
+    match known.iter().min_by_key(|name| distance(name)) {
+        None => "there are none".to_owned(),
+        Some(name) if distance(name) <= (name.len() / 3).max(1) => {
+            format!("did you mean `{name}`?")
+        }
+        Some(_) => format!("use one of: {}", some_of(&known, 30)),
+    }
+}
+
+/// Splits a parser's error of the form `cause: remedy` into those two parts.
+pub(crate) fn split_remedy(error: &str) -> (&str, &str) {
+    error.rsplit_once(": ").unwrap_or((error, "correct it"))
+}
+
+/// At most about `most` bytes of `text`, with a mark if that is not all.
+pub fn clip(text: &str, most: usize) -> String {
+    if text.len() <= most {
+        text.to_owned()
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(most)])
+    }
+}
+
+/// `text` as one word of a POSIX shell.
+pub fn shell_word(text: &str) -> String {
+    let plain = |letter: char| letter.is_alphanumeric() || "_-+=.,/:@%".contains(letter);
+    if !text.is_empty() && text.chars().all(plain) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// Whether two texts differ only in case, spaces and punctuation.
+pub fn is_same_text(one: &str, other: &str) -> bool {
+    let gist = |text: &str| {
+        text.to_lowercase()
+            .chars()
+            .filter(|it| it.is_alphanumeric())
+            .collect::<String>()
+    };
+    gist(one) == gist(other)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_and_sizes_need_a_unit() {
+        assert_eq!(parse_duration("1h 30m"), Ok(5_400_000));
+        assert_eq!(parse_duration("1.5h"), Ok(5_400_000));
+        assert_eq!(parse_mib("8GiB"), Ok(8192));
+        assert_eq!(parse_mib("1.5 GiB"), Ok(1536));
+        assert_eq!(parse_mib("1GB"), Ok(954));
+        for bad in ["90", "soon", "30M", ""] {
+            assert!(parse_duration(bad).is_err(), "{bad}");
+        }
+        for bad in ["8", "lots", "0GiB", "-1GiB"] {
+            assert!(parse_mib(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn only_a_near_name_is_suggested() {
+        assert_eq!(
+            suggest("timout", ["run", "timeout"]),
+            "did you mean `timeout`?"
+        );
+        assert_eq!(
+            suggest("banana", ["run", "timeout"]),
+            "use one of: run, timeout"
+        );
+    }
+}
