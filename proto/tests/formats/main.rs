@@ -1,10 +1,12 @@
-//! Plans and ledgers, as text.
+//! Tests of the stored formats, of the readers that make them, and of the public paths to both.
 #![allow(clippy::unwrap_used)]
 
 mod bad_plans;
+mod layers;
 mod ledger;
 mod parsers;
 mod plans;
+mod released_paths;
 mod sweeps;
 mod templates;
 mod wire;
