@@ -14,7 +14,7 @@ pub const RESPONSE_FILE: &str = "REVIEW_RESPONSE.json";
 
 states!(
     /// Why a unit asks for a review.
-    Occasion {
+    ReviewReason {
         /// It only reports how far it is, and runs on.
         Progress = "progress",
         /// It has reached a point that a person should check, and is frozen until the answer.
@@ -36,7 +36,7 @@ states!(
 
 states!(
     /// Why a job calls for a person.
-    Call {
+    AlertKind {
         /// An attempt has printed nothing for the `idle` period.
         Idle = "idle",
         /// An attempt has printed nothing for the `stale` period.
@@ -56,7 +56,7 @@ pub struct Review {
     /// The request's number among those of its attempt, from 1.
     pub number: u32,
     /// Why the unit asks, which decides whether it waits.
-    pub reason: Occasion,
+    pub reason: ReviewReason,
     /// What the unit has to say to the reviewer.
     pub message: String,
     /// The unit's own name for the stage of its work. It may be empty.
@@ -73,7 +73,7 @@ pub struct Review {
 impl Review {
     /// Whether the unit is frozen until the request is answered.
     pub fn pauses(&self) -> bool {
-        self.reason != Occasion::Progress
+        self.reason != ReviewReason::Progress
     }
 }
 
@@ -99,7 +99,7 @@ pub struct OpenReview {
 
 /// What happens to a request that nobody answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Unanswered {
+pub struct ReviewTimeout {
     /// How long the unit waits for an answer.
     pub after_ms: u64,
     /// The answer that the unit gets after that time.
@@ -108,7 +108,7 @@ pub struct Unanswered {
 
 /// How long a job may be quiet before it calls for a person.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Periods {
+pub struct AlertThresholds {
     /// How long an attempt may print nothing before the first call.
     pub idle_ms: u64,
     /// How long an attempt may print nothing before the second call.
@@ -117,9 +117,9 @@ pub struct Periods {
     pub stuck_ms: u64,
 }
 
-impl Default for Periods {
+impl Default for AlertThresholds {
     fn default() -> Self {
-        Periods {
+        AlertThresholds {
             idle_ms: 30 * 60_000,
             stale_ms: 120 * 60_000,
             stuck_ms: 120 * 60_000,

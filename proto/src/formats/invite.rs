@@ -100,7 +100,7 @@ pub fn parse_host(text: &str) -> Result<String, String> {
 /// A request for an invite, or to revoke one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Inviting {
+pub struct InviteRequest {
     /// The one worker that the invite admits. If it is absent, the invite admits any name.
     pub worker: Option<WorkerName>,
     /// The host name by which the new machine reaches the coordinator's machine.
@@ -109,7 +109,7 @@ pub struct Inviting {
 
 /// The answer to a request for an invite.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Invited {
+pub struct InviteReply {
     /// The command to run on the machine that is to join.
     pub command: String,
     /// The [`Invite`] as text, which holds a password.

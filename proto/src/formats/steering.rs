@@ -12,7 +12,7 @@ use crate::{Hash, Timestamp};
 /// When a study or a campaign makes its next move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Course {
+pub enum DriverPhase {
     /// It is steered again when the units that it added have ended.
     Going,
     /// It is steered again when all units of the job have ended.
@@ -29,9 +29,9 @@ pub enum Course {
 
 /// What the queue knows of a study or a campaign after one of its moves.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Steering {
+pub struct DriverStatus {
     /// When it makes its next move.
-    pub course: Course,
+    pub course: DriverPhase,
     /// A hash that stands for all that it remembers. For a study it names a stored file, and for a
     /// campaign it is a hash of the records.
     pub state: Hash,

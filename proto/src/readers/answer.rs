@@ -4,7 +4,8 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::formats::role::{
-    Analysis, Answer, Constraint, Decision, Finding, GateDecision, Standing, Task, Verdict,
+    Analysis, Answer, Constraint, ConstraintStatus, Decision, GateDecision, Task, TaskDecision,
+    Verdict,
 };
 use crate::util::text::{self, is_same_text};
 
@@ -100,7 +101,7 @@ impl Fields<'_> {
             );
             Ok::<_, String>(Constraint {
                 text: item.text("text"),
-                status: item.choice("status", Standing::ALL)?,
+                status: item.choice("status", ConstraintStatus::ALL)?,
             })
         };
         let listed = self
@@ -197,7 +198,7 @@ impl Answer {
                 weaknesses: fields.list("weaknesses"),
             },
             Task::Free => Answer::Free {
-                decision: fields.choice("decision", Finding::ALL)?,
+                decision: fields.choice("decision", TaskDecision::ALL)?,
                 summary: fields.text("summary"),
             },
             _ => Answer::Gate {
@@ -228,7 +229,8 @@ impl Answer {
         Some(object(match task {
             _ if task.edits().is_some() => return None,
             Task::CodeReview => {
-                let constraint = object(json!({"text": text, "status": choice(Standing::ALL)}));
+                let constraint =
+                    object(json!({"text": text, "status": choice(ConstraintStatus::ALL)}));
                 json!({"constraints": {"type": "array", "items": constraint}, "warnings": list, "blockers": list})
             }
             Task::Analyse => json!({
@@ -239,7 +241,7 @@ impl Answer {
             Task::Critique => json!({"required_next_focus": list, "verdict": choice(Verdict::ALL)}),
             Task::BlindReview => json!({"weaknesses": list, "rating": rating}),
             Task::Free => {
-                json!({"summary": text, "decision": choice(Finding::ALL), "next_tasks": {"type": "array", "items": {"type": "object"}}})
+                json!({"summary": text, "decision": choice(TaskDecision::ALL), "next_tasks": {"type": "array", "items": {"type": "object"}}})
             }
             _ => {
                 json!({"reasons": list, "required_changes": list, "decision": choice(&gate_decisions(task))})

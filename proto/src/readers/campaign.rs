@@ -4,9 +4,9 @@ use super::document::Node;
 use super::fields::{At, FromNode, Millis, Positive, fields, given, required};
 use super::plan_file::{PlanFile, UnitFields};
 use super::roles::{PLAN_FIELDS, defaults, located, role, unit_fields, without};
-use super::{Code, PlanError, Result};
+use super::{PlanError, Result, SnapshotSource};
 use crate::formats::campaign::{
-    Approval, Budget, Harness, Keep, MEMORY_METRIC, RULES_VERSION, Rules, SEED_VARIABLES,
+    Approval, Budget, Harness, KeepRule, MEMORY_METRIC, RULES_VERSION, Rules, SEED_VARIABLES,
     trial_cells,
 };
 use crate::formats::plan::{Command, Goal, Objective, Params, Plan, Spec, globs};
@@ -188,12 +188,12 @@ fn rules(file: &mut CampaignFile, metric: &Objective) -> Result<Rules> {
             "lower `candidates`",
         ));
     }
-    let keep = word(file.keep.take(), "keep", Keep::Confirmed)?;
+    let keep = word(file.keep.take(), "keep", KeepRule::Confirmed)?;
     // Half of a budget may be kept back for a promotion.
     let least = 2 * match keep {
-        Keep::Confirmed => 8,
-        Keep::NoiseFloor | Keep::Manual => 6,
-        Keep::Strict => 2,
+        KeepRule::Confirmed => 8,
+        KeepRule::NoiseFloor | KeepRule::Manual => 6,
+        KeepRule::Strict => 2,
     };
     if budget.runs.is_some_and(|runs| runs < least) {
         let message = format!("so few `runs` might all go to the baseline of the rule `{keep}`");
@@ -218,7 +218,7 @@ fn rules(file: &mut CampaignFile, metric: &Objective) -> Result<Rules> {
 }
 
 /// Reads a campaign's file into its rules, its harness and the folder of its code.
-pub fn read(root: &Node, default_name: &str) -> Result<(Rules, Harness, Code)> {
+pub fn read(root: &Node, default_name: &str) -> Result<(Rules, Harness, SnapshotSource)> {
     let is_plans = |key: &str| PLAN_FIELDS.contains(&key);
     let own_keys: Vec<&str> = root
         .fields()?
@@ -333,5 +333,5 @@ pub fn read(root: &Node, default_name: &str) -> Result<(Rules, Harness, Code)> {
             "give `evaluate` `gpus: 1`, or use `time`",
         ));
     }
-    Ok((rules, harness, Code::named(given(plan_file.code))))
+    Ok((rules, harness, SnapshotSource::named(given(plan_file.code))))
 }

@@ -171,7 +171,7 @@ pub fn import(
     default_name: &str,
     existing: &[Outline],
 ) -> Result<(Plan, Vec<Outline>)> {
-    roles.check_cast(&[Task::Free])?;
+    roles.check_players(&[Task::Free])?;
     let tasks = root.get("tasks").unwrap_or(root).items();
     let role = &roles.players(Task::Free)[0];
     let prompt = roles

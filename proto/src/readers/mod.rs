@@ -27,6 +27,6 @@ pub mod wandb;
 pub use error::PlanError;
 pub use patch::parse_patch;
 pub use plan_file::schema;
-pub use resolve::{Code, Loaded, Options, follow_ups, resolve};
+pub use resolve::{LoadedPlan, Options, SnapshotSource, follow_ups, resolve};
 
 type Result<T, E = PlanError> = std::result::Result<T, E>;

@@ -9,7 +9,7 @@ use super::document::{Node, Value};
 use super::fields::{At, FromNode, Mib, Millis, Name, Positive, fields, given, required};
 use super::matrix::Matrix;
 use super::{PlanError, Result};
-use crate::formats::attention::{Action, Notify, Periods, Unanswered};
+use crate::formats::attention::{Action, AlertThresholds, Notify, ReviewTimeout};
 use crate::formats::plan::{
     Aggregate, Command, Goal, GpuIds, Patch, Plan, Setup, Spec, StopEarly, Vram, When,
 };
@@ -196,7 +196,7 @@ impl PlanFile {
             idle, stale, stuck, ..
         }) = given(self.attention.take())
         {
-            let Periods {
+            let AlertThresholds {
                 idle_ms,
                 stale_ms,
                 stuck_ms,
@@ -344,7 +344,7 @@ impl UnitFields {
         }
         if let Some(review) = given(self.review.take()) {
             let after_ms = required(review.timeout, review.line, "`review`", "timeout")?.0;
-            spec.review = Some(Unanswered {
+            spec.review = Some(ReviewTimeout {
                 after_ms,
                 then: given(review.then).unwrap_or(Action::Abort),
             });

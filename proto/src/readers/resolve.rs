@@ -8,7 +8,9 @@ use super::matrix::Matrix;
 use super::plan_file::{PlanFile, UnitFields};
 use super::{PlanError, Result, wandb};
 use crate::formats::limits;
-use crate::formats::plan::{Block, Cells, Command, Flaw, Objective, Outline, Plan, Spec, shell};
+use crate::formats::plan::{
+    Block, Cells, CheckError, Command, Objective, Outline, Plan, Spec, shell,
+};
 use crate::util::text;
 
 /// What the command line adds to a plan.
@@ -32,7 +34,7 @@ pub struct Options {
 
 /// Which folder a plan's snapshot is taken of.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Code {
+pub enum SnapshotSource {
     /// The plan has no snapshot.
     None,
     /// This folder, relative to the plan's own.
@@ -41,11 +43,11 @@ pub enum Code {
 
 /// A plan that has been resolved, with what its submitter needs besides.
 #[derive(Clone, Debug)]
-pub struct Loaded {
+pub struct LoadedPlan {
     /// The resolved plan.
     pub plan: Plan,
     /// The folder to take a snapshot of.
-    pub code: Code,
+    pub code: SnapshotSource,
     /// The cells of each of the plan's blocks.
     pub outlines: Vec<Outline>,
     /// What its author should know, though the plan can run.
@@ -53,7 +55,7 @@ pub struct Loaded {
 }
 
 /// Resolves a plan file or a W&B sweep file.
-pub fn resolve(root: &Node, options: &Options) -> Result<Loaded> {
+pub fn resolve(root: &Node, options: &Options) -> Result<LoadedPlan> {
     let overrides = UnitFields::from_node(&Node::map(options.unit.clone()))?;
     check_values(root, options)?;
     let mut warnings = Vec::new();
@@ -108,9 +110,9 @@ pub fn resolve(root: &Node, options: &Options) -> Result<Loaded> {
     let outlines = plan
         .check(&options.existing)
         .map_err(|flaw| locate(root, flaw))?;
-    Ok(Loaded {
+    Ok(LoadedPlan {
         plan,
-        code: Code::named(given(file.code)),
+        code: SnapshotSource::named(given(file.code)),
         outlines,
         warnings,
     })
@@ -128,11 +130,11 @@ fn hint_of_strict(entries: &[Node], blocks: &[Block]) -> Option<String> {
     ))
 }
 
-impl Code {
-    pub(super) fn named(folder: Option<String>) -> Code {
+impl SnapshotSource {
+    pub(super) fn named(folder: Option<String>) -> SnapshotSource {
         match folder {
-            Some(folder) if folder == "none" => Code::None,
-            folder => Code::Folder(folder.unwrap_or_else(|| ".".to_owned())),
+            Some(folder) if folder == "none" => SnapshotSource::None,
+            folder => SnapshotSource::Folder(folder.unwrap_or_else(|| ".".to_owned())),
         }
     }
 }
@@ -285,7 +287,7 @@ fn check_values(root: &Node, options: &Options) -> Result<()> {
 }
 
 /// The line of the field that a flaw names, in the unit or else in `defaults`.
-fn locate(root: &Node, flaw: Flaw) -> PlanError {
+fn locate(root: &Node, flaw: CheckError) -> PlanError {
     let line_in = |node: &Node| {
         Some(
             node.fields()

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::document::{Field, Node, Value};
 use super::fields::{FromNode, given, unknown_field};
 use super::plan_file::{PlanFile, UnitFields};
-use super::{Code, Options, PlanError, Result};
-use crate::formats::plan::{Axis, Block, Cells, Command, Flaw, Plan, Spec};
+use super::{Options, PlanError, Result, SnapshotSource};
+use crate::formats::plan::{Axis, Block, Cells, CheckError, Command, Plan, Spec};
 use crate::formats::role::{Agent, Endpoint, Experiment, Role, Roles, Task};
 use crate::formats::study::Stage;
 use crate::util::text::{self, is_same_text};
@@ -45,7 +45,7 @@ pub(super) fn without(node: &Node, keys: &[&str]) -> Result<Node> {
     })
 }
 
-pub(super) fn located(line: u32, owner: &str) -> impl Fn(Flaw) -> PlanError {
+pub(super) fn located(line: u32, owner: &str) -> impl Fn(CheckError) -> PlanError {
     move |flaw| PlanError::new(line, format!("{owner}: {}", flaw.message), flaw.remedy)
 }
 
@@ -274,7 +274,7 @@ fn experiment(
 
 impl Roles {
     /// Reads a roles file, and also gives the folder whose files its units get.
-    pub fn read(root: &Node) -> Result<(Roles, Code)> {
+    pub fn read(root: &Node) -> Result<(Roles, SnapshotSource)> {
         let known: Vec<&str> = OWN_FIELDS.into_iter().chain(PLAN_FIELDS).collect();
         root.fields()?
             .iter()
@@ -328,12 +328,12 @@ impl Roles {
                 prompts,
                 support: None,
             },
-            Code::named(given(file.code)),
+            SnapshotSource::named(given(file.code)),
         ))
     }
 
     /// Refuses a file in which nobody can play one of `tasks`.
-    pub fn check_cast(&self, tasks: &[Task]) -> Result<()> {
+    pub fn check_players(&self, tasks: &[Task]) -> Result<()> {
         for &task in tasks {
             let name = task.role();
             let edits = task.edits().is_some() || task == Task::Free;
@@ -356,7 +356,7 @@ impl Roles {
     /// Refuses a file that lacks a role or the experiment of a study that the pool carries out by
     /// itself.
     pub fn check_for_study(&self) -> Result<()> {
-        self.check_cast(
+        self.check_players(
             &Task::ALL
                 .iter()
                 .copied()

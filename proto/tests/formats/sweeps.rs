@@ -3,7 +3,7 @@
 mod hydra;
 
 use muster_proto::features;
-use muster_proto::plan::{Command, Goal, Loaded, inline, wandb};
+use muster_proto::plan::{Command, Goal, LoadedPlan, inline, wandb};
 
 use crate::*;
 
@@ -130,7 +130,7 @@ fn hyperband_becomes_rungs() {
 }
 
 /// A sweep file with the notes on it. `command` is what follows `--`.
-fn read(text: &str, command: &[&str]) -> Result<Loaded, PlanError> {
+fn read(text: &str, command: &[&str]) -> Result<LoadedPlan, PlanError> {
     let (root, notes) = wandb::parse(text.as_bytes(), false)?;
     let mut options = Options {
         default_name: "test".to_owned(),

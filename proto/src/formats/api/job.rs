@@ -12,7 +12,7 @@ use crate::formats::plan::{Objective, Patch};
 use crate::formats::receipt::Revision;
 use crate::formats::study::Summary;
 use crate::formats::trace::Trace;
-use crate::formats::wire::Shell;
+use crate::formats::wire::ShellEnv;
 use crate::{Hash, JobId, Timestamp};
 
 fn admin() -> String {
@@ -93,7 +93,7 @@ pub struct Submission {
     pub git: Option<Revision>,
     /// The submitter's environment, which the units get on a local pool.
     #[serde(default)]
-    pub shell: Option<Shell>,
+    pub shell: Option<ShellEnv>,
 }
 
 /// A request to run a job's failed and blocked units again.
@@ -122,7 +122,7 @@ pub struct Retry {
     /// The hash of an uploaded roles file that replaces a study's own.
     pub roles: Option<Hash>,
     /// The caller's environment, which replaces the job's on a local pool.
-    pub shell: Option<Shell>,
+    pub shell: Option<ShellEnv>,
 }
 
 /// A request to let a held job go on.
@@ -130,7 +130,7 @@ pub struct Retry {
 #[serde(default)]
 pub struct Resume {
     /// The caller's environment. Only a job that has none takes it, as after a restore.
-    pub shell: Option<Shell>,
+    pub shell: Option<ShellEnv>,
 }
 
 /// A request to cancel a job, or a part of one.
@@ -143,7 +143,7 @@ pub struct Cancel {
 
 /// The answer to any change of a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Changed {
+pub struct ChangeReply {
     /// The job that was made or changed.
     pub job: JobId,
     /// How many units the change touched.

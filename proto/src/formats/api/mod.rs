@@ -6,11 +6,11 @@ mod state;
 mod storage;
 mod unit;
 
-pub use job::{Cancel, Changed, JobStatus, Resume, Retry, Submission};
+pub use job::{Cancel, ChangeReply, JobStatus, Resume, Retry, Submission};
 pub use pool::{Drain, Endpoint, GpuLoad, PoolInfo, WorkerRow};
 pub use state::{Counts, JobState, UnitState, WorkerState};
-pub use storage::{Audit, BadFile, Collect, Collected};
-pub use unit::{Recipe, StoredReceipt, UnitRow, Why};
+pub use storage::{Audit, BadFile, GcReport, GcRequest};
+pub use unit::{Recipe, StoredReceipt, UnitExplanation, UnitRow};
 
 /// The headers that go with a part of a log.
 pub mod log_header {

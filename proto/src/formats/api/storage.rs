@@ -38,7 +38,7 @@ pub struct BadFile {
 /// A request to free disk space, as `muster gc` sends it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Collect {
+pub struct GcRequest {
     /// The job whose artifacts may go. If it is absent, only files that nothing names are removed.
     pub job: Option<JobId>,
     /// The units of that job whose artifacts may go.
@@ -49,7 +49,7 @@ pub struct Collect {
 
 /// What `gc` has removed, or in a dry run would remove.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Collected {
+pub struct GcReport {
     /// How many units had their artifacts dropped.
     pub units: u64,
     /// How many units were spared because an unfinished unit needs them.

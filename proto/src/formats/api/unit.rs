@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::UnitState;
 use crate::formats::is_default;
-use crate::formats::ledger::Times;
+use crate::formats::ledger::LeaseTimes;
 use crate::formats::plan::{Params, Setup, Spec};
 use crate::formats::receipt::{Metrics, Receipt, Revision};
 use crate::{Hash, JobId, WorkerName};
@@ -41,7 +41,7 @@ pub struct UnitRow {
 
 /// An explanation of a unit's state, as `muster why` prints it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Why {
+pub struct UnitExplanation {
     /// The unit's job.
     pub job: JobId,
     /// The unit's name.
@@ -66,7 +66,7 @@ pub struct StoredReceipt {
     pub dropped: bool,
     /// How long the attempt waited and was leased, by the coordinator's clock.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub times: Option<Times>,
+    pub times: Option<LeaseTimes>,
     /// The receipt itself.
     #[serde(flatten)]
     pub receipt: Receipt,

@@ -68,7 +68,7 @@ pub fn trial_cells(candidate: &str, purpose: &str, seed: u64) -> Cells {
 
 /// What the search must know of a segment's harness.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Rig {
+pub struct HarnessSummary {
     /// The hash of the stored [`crate::formats::campaign::Harness`].
     pub harness: Hash,
     /// How many GPUs one trial takes.
@@ -87,8 +87,8 @@ pub struct Rig {
 
 impl Harness {
     /// What the search must know of this harness. `hash` is that of its stored form.
-    pub fn rig(&self, hash: Hash) -> Rig {
-        Rig {
+    pub fn summary(&self, hash: Hash) -> HarnessSummary {
+        HarnessSummary {
             harness: hash,
             gpus: self.evaluate.ask.gpus,
             has_proposer: self.propose.is_some(),
@@ -125,7 +125,7 @@ impl Harness {
     }
 
     /// Gives a test of whether a path is one that no candidate may change.
-    pub fn guard(&self) -> impl Fn(&str) -> bool {
+    pub fn is_protected(&self) -> impl Fn(&str) -> bool {
         let [protected, editable] = [
             &[&self.protected[..], &self.held_out].concat(),
             &self.editable,

@@ -3,13 +3,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Rig, Rules};
+use super::{HarnessSummary, Rules};
 use crate::Hash;
 use crate::formats::{is_default, states};
 
 /// A change of the code that is put forward as a candidate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Offer {
+pub struct CodeChange {
     /// The number of the version of the code that it changed.
     pub base: usize,
     /// The tree of the changed code.
@@ -53,7 +53,7 @@ pub enum Input {
         /// How it searches and decides.
         rules: Box<Rules>,
         /// The harness of its first segment.
-        rig: Rig,
+        rig: HarnessSummary,
         /// The tree of the baseline's code.
         code: Hash,
     },
@@ -98,19 +98,19 @@ pub enum Input {
         /// The proposal's number, which is part of its unit's name.
         work: usize,
         /// The change that it made.
-        offer: Offer,
+        offer: CodeChange,
     },
     /// A candidate was added with `muster campaign add`.
     Added {
         /// The change that was added.
-        offer: Offer,
+        offer: CodeChange,
         /// The key of the idea whose code this is. If it is absent, the change is a new node.
         idea: Option<String>,
     },
     /// A new harness replaces the old one, and opens a segment.
     Rebaselined {
         /// The new harness.
-        rig: Rig,
+        rig: HarnessSummary,
         /// The tree of the trunk's code under the new harness.
         code: Hash,
     },

@@ -7,9 +7,9 @@ pub mod view;
 
 use serde::{Deserialize, Serialize};
 
-pub use harness::{Harness, MEMORY_METRIC, Rig, SEED_VARIABLES, matcher, trial_cells};
-pub use input::{Choice, Input, Offer, Order, Run};
-pub use rules::{Approval, Budget, Keep, RULES_VERSION, Rules};
+pub use harness::{Harness, HarnessSummary, MEMORY_METRIC, SEED_VARIABLES, matcher, trial_cells};
+pub use input::{Choice, CodeChange, Input, Order, Run};
+pub use rules::{Approval, Budget, KeepRule, RULES_VERSION, Rules};
 
 use crate::formats::{is_default, states};
 
@@ -70,7 +70,7 @@ states!(
 
 states!(
     /// The kind of decision that a [`Verdict`] records.
-    Ruling {
+    VerdictKind {
         /// A segment's baseline has been measured.
         Baseline = "baseline",
         /// A candidate is kept.
@@ -106,7 +106,7 @@ states!(
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     /// What was decided.
-    pub ruling: Ruling,
+    pub ruling: VerdictKind,
     /// The keys of the candidates that it concerns.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keys: Vec<String>,
@@ -148,6 +148,6 @@ impl Record {
     pub fn needs_a_person(&self) -> bool {
         self.verdicts
             .iter()
-            .any(|verdict| matches!(verdict.ruling, Ruling::Waits | Ruling::Blocked))
+            .any(|verdict| matches!(verdict.ruling, VerdictKind::Waits | VerdictKind::Blocked))
     }
 }

@@ -12,7 +12,7 @@ pub const RULES_VERSION: u32 = 1;
 
 states!(
     /// The rule by which a campaign decides to keep a candidate.
-    Keep {
+    KeepRule {
         /// It keeps a gain provisionally, and promotes it only after a test on fresh seeds.
         Confirmed = "confirmed",
         /// It keeps any improvement on the best score so far.
@@ -62,8 +62,8 @@ pub struct Rules {
     /// Whether lower or higher scores are better.
     pub goal: Goal,
     /// The rule that decides which candidates are kept.
-    pub keep: Keep,
-    /// How many noise floors a gain must exceed under [`Keep::NoiseFloor`].
+    pub keep: KeepRule,
+    /// How many noise floors a gain must exceed under [`KeepRule::NoiseFloor`].
     pub multiple: f64,
     /// The limits at which the campaign stops.
     pub budget: Budget,

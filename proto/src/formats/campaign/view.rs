@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Order, Purpose, Rules, Run, State, StopReason, Verdict};
 use crate::formats::is_default;
-use crate::formats::wire::Shell;
+use crate::formats::wire::ShellEnv;
 use crate::{Hash, JobId};
 
 /// A campaign in short, as part of its job's status. Its scores are of the newest segment.
@@ -218,7 +218,7 @@ pub struct Start {
     pub folder: Option<String>,
     /// The submitter's environment, which the units get on a local pool.
     #[serde(default)]
-    pub shell: Option<Shell>,
+    pub shell: Option<ShellEnv>,
 }
 
 /// A request to add a candidate whose code was written outside the campaign.

@@ -2,7 +2,7 @@
 
 use super::{Event, Verdict};
 use crate::formats::api::JobState;
-use crate::formats::steering::Course;
+use crate::formats::steering::DriverPhase;
 use crate::util::text;
 
 impl Event {
@@ -22,7 +22,7 @@ impl Event {
             Event::Steered {
                 steering, notes, ..
             } => steering.campaign.as_ref().map_or(
-                steering.course == Course::Blocked && !notes.is_empty(),
+                steering.course == DriverPhase::Blocked && !notes.is_empty(),
                 |record| record.needs_a_person(),
             ),
             // Whatever blocked or cancelled it has had its own event.

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Lease, Times, Verdict};
+use super::{Lease, LeaseTimes, Verdict};
 use crate::formats::access::NewToken;
 use crate::formats::api::JobState;
-use crate::formats::attention::{Call, Response, Review};
+use crate::formats::attention::{AlertKind, Response, Review};
 use crate::formats::ids::{HomeId, PoolKey, Signature};
 use crate::formats::is_default;
 use crate::formats::machine::Machine;
 use crate::formats::plan::{Patch, Plan};
 use crate::formats::receipt::{Metric, Receipt, Revision};
-use crate::formats::steering::Steering;
+use crate::formats::steering::DriverStatus;
 use crate::formats::trace::Trace;
 use crate::{Hash, JobId, WorkerName};
 
@@ -143,7 +143,7 @@ pub enum Event {
         notes: Vec<String>,
         /// Where it stands after the move.
         #[serde(flatten)]
-        steering: Box<Steering>,
+        steering: Box<DriverStatus>,
         /// A tree of the stored files that its state has come to name.
         keeps: Hash,
     },
@@ -176,7 +176,7 @@ pub enum Event {
         /// The job that calls.
         job: JobId,
         /// Why it calls.
-        call: Call,
+        call: AlertKind,
         /// The unit that the call is about, if it is about one.
         #[serde(default, skip_serializing_if = "is_default")]
         unit: Option<String>,
@@ -237,7 +237,7 @@ pub enum Event {
         gpus: Vec<String>,
         /// How long the attempt waited and was leased.
         #[serde(default, skip_serializing_if = "is_default")]
-        times: Option<Times>,
+        times: Option<LeaseTimes>,
     },
     /// An attempt has ended, and its worker has reported it.
     Receipt {
@@ -248,7 +248,7 @@ pub enum Event {
         reason: Option<String>,
         /// How long the attempt waited and was leased.
         #[serde(default, skip_serializing_if = "is_default")]
-        times: Option<Times>,
+        times: Option<LeaseTimes>,
         /// Whether a study deals with what went wrong, so that no person needs to.
         #[serde(default, skip_serializing_if = "is_default")]
         handled: bool,

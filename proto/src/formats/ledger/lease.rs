@@ -35,7 +35,7 @@ pub struct Lease {
 
 /// How long an attempt waited and was leased, by the coordinator's clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Times {
+pub struct LeaseTimes {
     /// The time from when the unit could have started until it was leased.
     pub waited_ms: u64,
     /// The time from the grant of the lease until the event that holds these times.
@@ -63,7 +63,7 @@ pub enum Verdict {
     /// The unit is tried on another worker, to see whether this one is broken. No retry is spent.
     Elsewhere,
     /// The unit is tried again with more GPU memory. No retry is spent.
-    MoreRoom(Room),
+    MoreRoom(RetryVram),
     /// The unit was cancelled meanwhile, so the attempt changes nothing.
     Void,
 }
@@ -71,7 +71,7 @@ pub enum Verdict {
 /// How much GPU memory a unit gets after it has run out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Room {
+pub enum RetryVram {
     /// A share of this many MiB of each GPU.
     Mib(u64),
     /// Its GPUs to itself.

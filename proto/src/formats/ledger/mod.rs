@@ -12,7 +12,7 @@ use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 
 pub use event::{Event, PlanRef};
-pub use lease::{Lease, Room, Times, Verdict};
+pub use lease::{Lease, LeaseTimes, RetryVram, Verdict};
 pub use verify::{Fault, Verified, Verifier, check, lines};
 
 use crate::formats::files::to_json;

@@ -17,13 +17,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use cells::{Axis, Cells, Params};
-pub use check::{Flaw, Outline};
+pub use check::{CheckError, Outline};
 pub use launch::Launch;
 pub use patch::Patch;
 pub use paths::{checkpoint_folder, globs};
-pub use spec::{Aggregate, Ask, Command, Goal, GpuIds, Spec, StopEarly, Vram};
+pub use spec::{Aggregate, Command, Goal, GpuIds, Resources, Spec, StopEarly, Vram};
 
-use crate::formats::attention::{Notify, Periods};
+use crate::formats::attention::{AlertThresholds, Notify};
 use crate::formats::is_default;
 use crate::{Hash, Refusal};
 
@@ -60,7 +60,7 @@ pub struct Plan {
     pub notify: Option<Notify>,
     /// How long the job may be quiet before it calls for a person.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub attention: Periods,
+    pub attention: AlertThresholds,
     /// The most units that follow-ups may add. The default is [`crate::formats::limits::FOLLOW_UPS`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_follow_ups: Option<u32>,
@@ -87,7 +87,7 @@ impl Plan {
             max_gpus: None,
             objective: None,
             notify: None,
-            attention: Periods::default(),
+            attention: AlertThresholds::default(),
             max_follow_ups: None,
             keep_changes: false,
             steered: false,

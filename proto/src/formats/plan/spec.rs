@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::Launch;
-use crate::formats::attention::Unanswered;
+use crate::formats::attention::ReviewTimeout;
 use crate::formats::is_default;
 use crate::formats::role::Assignment;
 use crate::util::text;
@@ -49,7 +49,7 @@ pub struct Spec {
     pub secrets: BTreeSet<String>,
     /// The resources that the unit needs.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub ask: Ask,
+    pub ask: Resources,
     /// How long the command of one attempt may run. If it is absent, there is no limit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub timeout_ms: Option<u64>,
@@ -108,7 +108,7 @@ pub struct Spec {
     /// What happens to a request for a review that nobody answers. If it is absent, the unit waits
     /// for ever.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub review: Option<Unanswered>,
+    pub review: Option<ReviewTimeout>,
     /// The turn of an agent or a model, if the unit is one. `run` is then only shown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub role: Option<Box<Assignment>>,
@@ -150,7 +150,7 @@ impl Spec {
             run,
             env: BTreeMap::new(),
             secrets: BTreeSet::new(),
-            ask: Ask::default(),
+            ask: Resources::default(),
             timeout_ms: None,
             retries: 0,
             priority: 0,
@@ -180,7 +180,7 @@ impl Spec {
 /// The resources of one unit.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ask {
+pub struct Resources {
     /// How many of its worker's slots it takes.
     pub cpus: u32,
     /// The memory that it is promised, and past which it is stopped. 0 means neither.
@@ -200,9 +200,9 @@ pub struct Ask {
     pub data: BTreeSet<String>,
 }
 
-impl Default for Ask {
+impl Default for Resources {
     fn default() -> Self {
-        Ask {
+        Resources {
             cpus: 1,
             memory_mib: 0,
             gpus: 0,
@@ -213,7 +213,7 @@ impl Default for Ask {
     }
 }
 
-impl fmt::Display for Ask {
+impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", text::count(self.cpus, "cpu"))?;
         if self.memory_mib > 0 {

@@ -132,7 +132,7 @@ pub struct Revision {
 ///
 /// These files are for people. They are not inputs of other units, and `reuse` and `reproduce` ignore them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Kept {
+pub struct KeptFiles {
     /// The files that were kept.
     pub files: Artifacts,
     /// The largest few of its top-level files and folders, for messages.
@@ -221,7 +221,7 @@ pub struct Receipt {
     pub files: Artifacts,
     /// What was kept of its working folder although no field names it.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub kept: Kept,
+    pub kept: KeptFiles,
     /// The checkpoint that it left for the next attempt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Hash>,
@@ -273,7 +273,7 @@ impl Receipt {
             log: None,
             setup_log: None,
             files: Artifacts::default(),
-            kept: Kept::default(),
+            kept: KeptFiles::default(),
             checkpoint: None,
             uncollected: Vec::new(),
             warnings: Vec::new(),

@@ -20,7 +20,7 @@ states!(
 
 states!(
     /// What a code review found of one constraint.
-    Standing {
+    ConstraintStatus {
         /// The code keeps to it.
         Satisfied = "satisfied",
         /// The code breaks it.
@@ -58,7 +58,7 @@ states!(
 
 states!(
     /// How an agent judges its own work on a task of marionette.
-    Finding {
+    TaskDecision {
         /// The task is done.
         Accept = "accept",
         /// The agent's part is done, and its follow-ups run something again.
@@ -78,7 +78,7 @@ pub struct Constraint {
     /// The constraint's wording.
     pub text: String,
     /// Whether the code keeps to it.
-    pub status: Standing,
+    pub status: ConstraintStatus,
 }
 
 /// An analyst's reading of the results of a run.
@@ -150,7 +150,7 @@ pub enum Answer {
     /// An agent's account of a task of marionette.
     Free {
         /// How the task came out.
-        decision: Finding,
+        decision: TaskDecision,
         /// What the agent did and found.
         summary: String,
     },

@@ -9,7 +9,7 @@ mod roles;
 use serde::{Deserialize, Serialize};
 
 pub use answer::{
-    Analysis, Answer, Constraint, Decision, Finding, GateDecision, Standing, Verdict,
+    Analysis, Answer, Constraint, ConstraintStatus, Decision, GateDecision, TaskDecision, Verdict,
 };
 pub use roles::{Experiment, PROMPT_BYTES, Role, Roles};
 

@@ -9,7 +9,7 @@ use crate::formats::files::File;
 use crate::formats::receipt::Metrics;
 use crate::formats::role::Decision;
 use crate::formats::states;
-use crate::formats::wire::Shell;
+use crate::formats::wire::ShellEnv;
 use crate::{Hash, Refusal, Timestamp};
 
 /// The name under which steps are claimed if `--worker` is not given.
@@ -177,7 +177,7 @@ pub struct Request {
     pub project: Project,
     /// The caller's environment, which the study's units get on a local pool.
     #[serde(default)]
-    pub shell: Option<Shell>,
+    pub shell: Option<ShellEnv>,
 }
 
 /// A run that the client made. Its files and its log are uploaded.

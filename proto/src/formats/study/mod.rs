@@ -10,7 +10,7 @@ pub use criterion::{Criterion, Op};
 use crate::formats::files::File;
 use crate::formats::plan::Plan;
 use crate::formats::receipt::Metric;
-use crate::formats::wire::Shell;
+use crate::formats::wire::ShellEnv;
 use crate::formats::{is_default, states};
 use crate::{Hash, JobId, Timestamp};
 
@@ -134,12 +134,12 @@ pub struct Step {
     pub units: Vec<String>,
     /// What its judges said.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub verdicts: Vec<Said>,
+    pub verdicts: Vec<JudgeVerdict>,
 }
 
 /// One judge's answer in short.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Said {
+pub struct JudgeVerdict {
     /// The role that the judge played.
     pub role: String,
     /// The model behind the judge, if that is known.
@@ -154,7 +154,7 @@ pub struct Said {
 
 /// A success criterion beside what was measured.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Checked {
+pub struct CriterionResult {
     /// The condition for success.
     #[serde(flatten)]
     pub criterion: Criterion,
@@ -179,7 +179,7 @@ pub struct Run {
     /// How many cells it had.
     pub cells: u64,
     /// Each success criterion, beside what was measured.
-    pub criteria: Vec<Checked>,
+    pub criteria: Vec<CriterionResult>,
     /// The tree of the code that ran.
     pub code: Hash,
     /// The hash of the `plan.md` that it ran under, if there was one.
@@ -241,7 +241,7 @@ pub struct Start {
     /// The folder from which the study was started.
     pub folder: Option<String>,
     /// The submitter's environment, which the units get on a local pool.
-    pub shell: Option<Shell>,
+    pub shell: Option<ShellEnv>,
 }
 
 impl Start {

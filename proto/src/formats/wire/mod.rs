@@ -10,8 +10,10 @@ mod sync;
 use serde::{Deserialize, Serialize};
 
 pub use frame::{Pack, VERSION, altered, decode, encode, local, unpack};
-pub use reply::{Confirmation, Grant, LOST_VARIABLES, SHELL_LIMITS, Shell, Stop, SyncReply};
-pub use sync::{GpuReading, GpuStatus, Hold, Intent, LiveVram, Progress, Report, Rung, Sync};
+pub use reply::{Confirmation, Grant, LOST_VARIABLES, SHELL_LIMITS, ShellEnv, Stop, SyncReply};
+pub use sync::{
+    GpuReading, GpuStatus, Intent, LeaseRenewal, LiveVram, Progress, Report, Rung, Sync,
+};
 
 use crate::formats::ids::PoolKey;
 use crate::{Hash, JobId, Token, WorkerName};

@@ -44,7 +44,7 @@ pub struct SyncReply {
     pub collects_garbage: bool,
     /// By job, the environment of the shell that submitted it. Only the local worker gets these.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub shells: Vec<(JobId, Arc<Shell>)>,
+    pub shells: Vec<(JobId, Arc<ShellEnv>)>,
     /// Whether the reply was full, so that the worker should ask again at once.
     #[serde(skip_serializing_if = "is_default")]
     pub more: bool,
@@ -68,10 +68,10 @@ impl SyncReply {
 }
 
 /// The environment of a user's shell. It stays out of the ledger.
-pub type Shell = BTreeMap<String, String>;
-/// The variable of a [`Shell`] that names those of its secrets which a restart has lost.
+pub type ShellEnv = BTreeMap<String, String>;
+/// The variable of a [`ShellEnv`] that names those of its secrets which a restart has lost.
 pub const LOST_VARIABLES: &str = "MUSTER_LOST_VARIABLES";
-/// The variable of a [`Shell`] that holds its umask and its resource limits, as JSON.
+/// The variable of a [`ShellEnv`] that holds its umask and its resource limits, as JSON.
 pub const SHELL_LIMITS: &str = "MUSTER_SHELL_LIMITS";
 
 /// Why a worker must stop an attempt.

@@ -43,7 +43,7 @@ pub struct Sync {
     pub intent: Intent,
     /// The leases that it holds, besides those in `reports` and `returned`. Only those named are renewed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub holds: Vec<Hold>,
+    pub holds: Vec<LeaseRenewal>,
     /// The attempts that have ended, and whose receipts are not yet confirmed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reports: Vec<Report>,
@@ -135,7 +135,7 @@ pub enum Intent {
 
 /// A lease that a worker asks to renew, with news of its attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hold {
+pub struct LeaseRenewal {
     /// The lease's token.
     pub token: Token,
     /// The value of the `stop_early` metric at each rung that the attempt has reached.
@@ -173,10 +173,10 @@ pub struct Progress {
     pub has_succeeded: bool,
 }
 
-impl Hold {
+impl LeaseRenewal {
     /// Makes a hold that renews a lease and brings no news.
     pub fn new(token: Token) -> Self {
-        Hold {
+        LeaseRenewal {
             token,
             rungs: Vec::new(),
             vram: None,
@@ -189,9 +189,9 @@ impl Hold {
 
     /// The hold that keeps a receipt's lease while its files are still on their way.
     pub fn of_report(report: &Report) -> Self {
-        Hold {
+        LeaseRenewal {
             progress: Some(report.progress()),
-            ..Hold::new(report.token)
+            ..LeaseRenewal::new(report.token)
         }
     }
 }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::document::Node;
-use super::{Loaded, Options, PlanError, Result, inline};
+use super::{LoadedPlan, Options, PlanError, Result, inline};
 use crate::formats::plan::{Block, Command};
 use app::App;
 use command_line::{CommandLine, Override};
@@ -44,7 +44,7 @@ pub fn resolve(
     matrix: &[String],
     options: &Options,
     files: &dyn Files,
-) -> Result<Loaded> {
+) -> Result<LoadedPlan> {
     if matches!(words, [only] if super::inline::is_script(only)) {
         let message = "--hydra cannot find the overrides in a command that is one quoted word";
         let remedy = "remove the outer quotes; Hydra itself reads a variable with 'key=${oc.env:NAME,DEFAULT}'";
@@ -59,7 +59,7 @@ pub fn resolve(
     let mut parameters = config::sweeper_parameters(config.as_ref(), &line);
     let plugin = config.as_ref().and_then(Config::sweeper_plugin);
     let lists_values = !matrix.is_empty() || line.overrides().any(Override::sweeps);
-    let as_one_unit = |note: Option<String>| -> Result<Loaded> {
+    let as_one_unit = |note: Option<String>| -> Result<LoadedPlan> {
         let document = inline::with_axes(literal_list(words.to_vec()), matrix, Vec::new())?;
         let mut loaded = super::resolve(&document, options)?;
         loaded.warnings.extend(note);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use muster_proto::plan::document::Node;
-use muster_proto::plan::{Loaded, hydra};
+use muster_proto::plan::{LoadedPlan, hydra};
 
 use crate::*;
 
@@ -52,7 +52,7 @@ impl Project {
         self
     }
 
-    fn resolve_with(&self, line: &str, options: Options) -> Result<Loaded, PlanError> {
+    fn resolve_with(&self, line: &str, options: Options) -> Result<LoadedPlan, PlanError> {
         let words: Vec<String> = line.split(' ').map(String::from).collect();
         hydra::resolve(
             &words,
@@ -65,7 +65,7 @@ impl Project {
         )
     }
 
-    fn resolve(&self, line: &str) -> Result<Loaded, PlanError> {
+    fn resolve(&self, line: &str) -> Result<LoadedPlan, PlanError> {
         self.resolve_with(line, Options::default())
     }
 

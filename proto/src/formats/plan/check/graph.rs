@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::{Flaw, Outline, flaw};
+use super::{CheckError, Outline, flaw};
 use crate::formats::plan::{Block, Plan};
 use crate::util::text;
 
 impl Plan {
     /// For each block, the positions in `all` of what it waits for, `each` first.
-    pub(super) fn edges(&self, all: &[Outline]) -> Result<Vec<Vec<usize>>, Flaw> {
+    pub(super) fn edges(&self, all: &[Outline]) -> Result<Vec<Vec<usize>>, CheckError> {
         let first = all.len() - self.units.len();
         let mut positions = HashMap::with_capacity(all.len());
         for (position, outline) in all.iter().enumerate() {
@@ -40,7 +40,11 @@ impl Plan {
     }
 
     /// The blocks in an order in which each comes after what it waits for.
-    pub(super) fn order(&self, edges: &[Vec<usize>], first: usize) -> Result<Vec<usize>, Flaw> {
+    pub(super) fn order(
+        &self,
+        edges: &[Vec<usize>],
+        first: usize,
+    ) -> Result<Vec<usize>, CheckError> {
         let within = |index: usize| {
             edges[index]
                 .iter()

@@ -15,7 +15,7 @@ use spec::check_command;
 
 /// What is wrong, and with which field of which entry of `units`.
 #[derive(Clone, Debug)]
-pub struct Flaw {
+pub struct CheckError {
     /// The position of the entry in `units`. It is absent if no one entry is to blame.
     pub block: Option<usize>,
     /// The name of the field, as a plan file spells it.
@@ -30,8 +30,8 @@ fn flaw<T>(
     field: &'static str,
     message: impl Into<String>,
     remedy: impl Into<String>,
-) -> Result<T, Flaw> {
-    Err(Flaw {
+) -> Result<T, CheckError> {
+    Err(CheckError {
         block: None,
         field,
         message: message.into(),
@@ -40,15 +40,15 @@ fn flaw<T>(
 }
 
 /// Splits a parser's `cause: remedy`.
-fn parsed<T>(field: &'static str, result: Result<T, String>) -> Result<T, Flaw> {
+fn parsed<T>(field: &'static str, result: Result<T, String>) -> Result<T, CheckError> {
     result.or_else(|why| {
         let (message, remedy) = text::split_remedy(&why);
         flaw(field, message, remedy)
     })
 }
 
-impl From<Flaw> for Refusal {
-    fn from(flaw: Flaw) -> Refusal {
+impl From<CheckError> for Refusal {
+    fn from(flaw: CheckError) -> Refusal {
         Refusal::bad_input(flaw.message, flaw.remedy)
     }
 }
@@ -66,7 +66,7 @@ pub struct Outline {
 impl Plan {
     /// Checks the plan as an addition to `existing`, and gives each block's cells: its own, or
     /// those that it follows with `each`.
-    pub fn check(&self, existing: &[Outline]) -> Result<Vec<Outline>, Flaw> {
+    pub fn check(&self, existing: &[Outline]) -> Result<Vec<Outline>, CheckError> {
         if self.units.is_empty() {
             return flaw(
                 "units",
@@ -79,9 +79,9 @@ impl Plan {
     }
 
     /// Checks all of the plan but its units.
-    pub fn check_settings(&self) -> Result<(), Flaw> {
+    pub fn check_settings(&self) -> Result<(), CheckError> {
         if let Some(crate::formats::attention::Notify::Run(command)) = &self.notify {
-            check_command(command, None).map_err(|flaw| Flaw {
+            check_command(command, None).map_err(|flaw| CheckError {
                 field: "notify",
                 ..flaw
             })?;
@@ -101,7 +101,7 @@ impl Plan {
             );
         }
         if let Some(setup) = &self.setup {
-            check_command(&setup.run, None).map_err(|flaw| Flaw {
+            check_command(&setup.run, None).map_err(|flaw| CheckError {
                 field: "setup",
                 ..flaw
             })?;
@@ -110,7 +110,7 @@ impl Plan {
         Ok(())
     }
 
-    fn check_units(&self, existing: &[Outline]) -> Result<Vec<Outline>, Flaw> {
+    fn check_units(&self, existing: &[Outline]) -> Result<Vec<Outline>, CheckError> {
         let mut outlines = existing.to_vec();
         outlines.extend(self.units.iter().map(|block| Outline {
             id: block.id.clone(),
@@ -140,15 +140,15 @@ impl Plan {
         Ok(outlines.split_off(existing.len()))
     }
 
-    fn blame(&self, index: usize, flaw: Flaw) -> Flaw {
-        Flaw {
+    fn blame(&self, index: usize, flaw: CheckError) -> CheckError {
+        CheckError {
             block: Some(index),
             message: format!("unit `{}`: {}", self.units[index].id, flaw.message),
             ..flaw
         }
     }
 
-    fn check_block(&self, block: &Block, cells: Option<&Cells>) -> Result<(), Flaw> {
+    fn check_block(&self, block: &Block, cells: Option<&Cells>) -> Result<(), CheckError> {
         parsed("id", parse_name(&block.id))?;
         if let Some(own) = &block.cells {
             check_cells(own)?;
@@ -196,7 +196,7 @@ impl Outline {
     }
 }
 
-fn check_cells(cells: &Cells) -> Result<(), Flaw> {
+fn check_cells(cells: &Cells) -> Result<(), CheckError> {
     let mut keys: Vec<&str> = cells.keys().collect();
     if let Some(key) = keys.iter().find(|key| !template::is_key(key)) {
         return flaw(

@@ -1,6 +1,6 @@
 //! Checks one unit's command and settings.
 
-use super::{Flaw, flaw, parsed};
+use super::{CheckError, flaw, parsed};
 use crate::formats::files::json_size;
 use crate::formats::ids::parse_name;
 use crate::formats::limits;
@@ -9,7 +9,7 @@ use crate::formats::plan::{
 };
 use crate::util::text;
 
-fn check_names(field: &'static str, text: &str, cells: Option<&Cells>) -> Result<(), Flaw> {
+fn check_names(field: &'static str, text: &str, cells: Option<&Cells>) -> Result<(), CheckError> {
     let keys = || cells.into_iter().flat_map(Cells::keys);
     let Some(name) = template::names(text).find(|name| !keys().any(|key| key == *name)) else {
         return Ok(());
@@ -25,7 +25,7 @@ fn check_names(field: &'static str, text: &str, cells: Option<&Cells>) -> Result
     flaw(field, format!("{{{{{name}}}}} is not a parameter"), remedy)
 }
 
-fn check_label(field: &'static str, name: &str) -> Result<(), Flaw> {
+fn check_label(field: &'static str, name: &str) -> Result<(), CheckError> {
     if name.trim().is_empty() || name.len() > limits::LABEL_BYTES || name.contains(char::is_control)
     {
         return flaw(
@@ -44,7 +44,7 @@ fn check_label(field: &'static str, name: &str) -> Result<(), Flaw> {
     }
 }
 
-pub(super) fn check_command(command: &Command, cells: Option<&Cells>) -> Result<(), Flaw> {
+pub(super) fn check_command(command: &Command, cells: Option<&Cells>) -> Result<(), CheckError> {
     let words = match command {
         Command::Shell(script) => std::slice::from_ref(script),
         Command::Exec(words) => words,
@@ -68,7 +68,7 @@ pub(super) fn check_command(command: &Command, cells: Option<&Cells>) -> Result<
 
 impl Spec {
     /// Refuses a unit that asks for more GPUs than its job's `max_gpus`.
-    pub fn check_cap(&self, max_gpus: Option<u32>) -> Result<(), Flaw> {
+    pub fn check_cap(&self, max_gpus: Option<u32>) -> Result<(), CheckError> {
         let Some(cap) = max_gpus.filter(|&cap| cap < self.ask.gpus) else {
             return Ok(());
         };
@@ -82,7 +82,7 @@ impl Spec {
         )
     }
 
-    fn check_secret(&self, name: &str) -> Result<(), Flaw> {
+    fn check_secret(&self, name: &str) -> Result<(), CheckError> {
         // The text is not repeated, in case it is the secret itself.
         if !crate::formats::ids::is_name(name) || name.contains('-') {
             let remedy = "give only names, as in `secrets: [HF_TOKEN]`, and set the values where the worker runs";
@@ -110,7 +110,7 @@ impl Spec {
     }
 
     /// Checks a unit's settings, and that each `{{name}}` in them is a key of `cells`.
-    pub fn check(&self, cells: Option<&Cells>) -> Result<(), Flaw> {
+    pub fn check(&self, cells: Option<&Cells>) -> Result<(), CheckError> {
         parsed("type", parse_name(&self.kind))?;
         check_command(&self.run, cells)?;
         for (name, value) in &self.env {
