@@ -1,4 +1,4 @@
-//! Who may do what through the API.
+//! The HTTP API's tokens, and the roles that say what each of them allows.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,5 @@
-//! All that a machine needs to join a pool whose coordinator runs its own nats-server.
+//! Invites: the address and credentials with which a worker joins a pool whose coordinator runs its own
+//! nats-server.
 
 use std::fmt;
 use std::str::FromStr;
@@ -62,39 +63,42 @@ impl FromStr for Invite {
             .trim()
             .strip_prefix(SCHEME)
             .ok_or("it does not begin with muster://")?;
-        let parse = || {
-            let (credentials, place) = rest.split_once('@')?;
-            let (user, password) = credentials.split_once(':').filter(|(_, it)| is_name(it))?;
-            let worker = match user.strip_prefix(ANY_WORKER)? {
-                "" => None,
-                name => Some(name.strip_prefix('.')?.parse().ok()?),
-            };
-            let [address, pool, pin] = place.split('/').collect::<Vec<_>>()[..] else {
-                return None;
-            };
-            let password = password.to_owned();
-            let address = address.to_owned();
-            Some(Invite {
-                worker,
-                password,
-                address,
-                pool: pool.parse().ok()?,
-                pin: pin.parse().ok()?,
-            })
-        };
-        parse().ok_or("a part of it is missing or changed")
+        parse_parts(rest).ok_or("a part of it is missing or changed")
     }
+}
+
+/// Reads `USER:PASSWORD@HOST:PORT/POOL/PIN`.
+fn parse_parts(text: &str) -> Option<Invite> {
+    let (credentials, place) = text.split_once('@')?;
+    let (user, password) = credentials.split_once(':')?;
+    if !is_name(password) {
+        return None;
+    }
+    let worker = match user.strip_prefix(ANY_WORKER)? {
+        "" => None,
+        name => Some(name.strip_prefix('.')?.parse().ok()?),
+    };
+    let [address, pool, pin] = place.split('/').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    Some(Invite {
+        worker,
+        password: password.to_owned(),
+        address: address.to_owned(),
+        pool: pool.parse().ok()?,
+        pin: pin.parse().ok()?,
+    })
 }
 
 /// Returns a machine's name or IP address without brackets, or says why `text` is neither.
 pub fn parse_host(text: &str) -> Result<String, String> {
     let bare = text.trim_matches(['[', ']']);
-    match bare.parse::<std::net::IpAddr>().is_ok() || bare.split('.').all(is_name) {
-        true => Ok(bare.to_owned()),
-        false => Err(format!(
-            "`{text}` is not a host: give a name or an address, without a port"
-        )),
+    if bare.parse::<std::net::IpAddr>().is_ok() || bare.split('.').all(is_name) {
+        return Ok(bare.to_owned());
     }
+    Err(format!(
+        "`{text}` is not a host: give a name or an address, without a port"
+    ))
 }
 
 /// A request for an invite, or to revoke one.

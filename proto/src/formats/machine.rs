@@ -1,4 +1,5 @@
-//! What a worker has to offer.
+//! A worker's description of itself: its slots, memory, GPUs and labels, and the types of unit that it
+//! takes.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,4 @@
-//! The one way in which any part of a pool says no.
+//! The error that any part of a pool gives to a user: a code, a cause and a remedy.
 
 use std::fmt;
 

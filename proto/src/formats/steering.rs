@@ -1,5 +1,5 @@
-//! The state of a study or a campaign, which adds its own units as results arrive. The queue knows
-//! only how far such a job is.
+//! What the ledger records of a driver: a study or a campaign, which moves its job by adding units as
+//! results arrive. The queue knows only how far such a job is.
 
 use serde::{Deserialize, Serialize};
 

@@ -39,7 +39,8 @@ impl Trace {
                 .ok()
                 .filter(|_| text.len() == 2)
         };
-        let (id, parent): (TraceId, SpanId) = (id.parse().ok()?, parent.parse().ok()?);
+        let id: TraceId = id.parse().ok()?;
+        let parent: SpanId = parent.parse().ok()?;
         let is_known = matches!((byte(version)?, more), (0, []) | (1..=0xfe, _));
         let sampled = byte(flags)? & 1 == 1;
         (is_known && id.0 != [0; 16] && parent.0 != [0; 8]).then_some(Trace {

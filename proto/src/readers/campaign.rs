@@ -3,18 +3,20 @@
 use super::document::Node;
 use super::fields::{At, FromNode, Millis, Positive, fields, given, required};
 use super::plan_file::{PlanFile, UnitFields};
-use super::roles::{PLAN_FIELDS, defaults, located, role, unit_fields, without};
+use super::roles::{PLAN_FIELDS, defaults, located, role, suggest_among, unit_fields};
 use super::{PlanError, Result, SnapshotSource};
 use crate::formats::campaign::{
     Approval, Budget, Harness, KeepRule, MEMORY_METRIC, RULES_VERSION, Rules, SEED_VARIABLES,
     trial_cells,
 };
-use crate::formats::plan::{Command, Goal, Objective, Params, Plan, Spec, globs};
+use crate::formats::plan::{
+    Cells, CheckError, Command, Goal, Objective, Params, Plan, Spec, globs,
+};
 use crate::formats::role::Agent;
-use crate::util::text;
 
-const CANDIDATES: u32 = 100;
-/// A campaign's state is held in memory, and replayed at a start.
+/// The most candidates of a campaign whose budget sets no other limit on its work.
+const DEFAULT_CANDIDATES: u32 = 100;
+/// The most candidates of any campaign. Its state is held in memory, and replayed at a start.
 const MOST_CANDIDATES: u32 = 10_000;
 
 fields! {
@@ -127,68 +129,88 @@ fn as_mapping(node: Node) -> Node {
     }
 }
 
-/// With `metric`, it is a unit whose output is read for that.
-fn spec(
-    key: &str,
-    node: &Node,
-    defaults: &UnitFields,
-    metric: Option<&str>,
-    cap: Option<u32>,
-) -> Result<Spec> {
-    let owner = format!("`{key}`");
-    let mut spec = Spec::new(Command::Exec(Vec::new()));
-    let mut own = unit_fields(node, &owner, &["matrix", "stop_early", "retries"])?;
-    required(own.run.clone(), node.line, &owner, "run")?;
-    defaults.clone().move_into(&mut spec)?;
-    own.move_into(&mut spec)?;
-    spec.retries = 0;
-    spec.reuse = false;
-    spec.score_as = metric.map(str::to_owned);
-    for name in metric.into_iter().chain(metric.map(|_| MEMORY_METRIC)) {
-        let line = format!(
-            r"^\s*{}\s*:\s*([-+]?(?:[0-9.]+(?:[eE][-+]?[0-9]+)?|(?i:nan|inf)))\s*$",
-            regex::escape(name)
-        );
-        spec.metrics.entry(name.to_owned()).or_insert(line);
-    }
-    let cells = (key != "checks").then(|| trial_cells("", "", 0));
-    spec.env.extend(
-        SEED_VARIABLES
-            .iter()
-            .filter(|_| cells.is_some())
-            .map(|name| ((*name).to_owned(), "{{seed}}".to_owned())),
-    );
-    spec.check(cells.as_ref())
-        .and_then(|()| spec.check_cap(cap))
-        .map_err(located(node.line, &owner))?;
-    Ok(spec)
+/// Reads the units of a campaign's file, which share its `defaults` and its cap on GPUs.
+struct UnitReader<'a> {
+    defaults: UnitFields,
+    metric: &'a str,
+    max_gpus: Option<u32>,
 }
 
-fn rules(file: &mut CampaignFile, metric: &Objective) -> Result<Rules> {
-    let limits = given(file.budget.take()).unwrap_or_default();
-    let count = |field: Option<At<Positive>>| given(field).map(|it| it.0);
-    let gpu_ms = above_zero(limits.gpu_hours, "gpu_hours")?.map(|hours| (hours * 3.6e6) as u64);
-    let mut budget = Budget {
-        candidates: count(limits.candidates),
-        runs: count(limits.runs),
-        time_ms: given(limits.time).map(|it| it.0),
-        gpu_ms,
-        target: given(limits.target),
-    };
-    let has_other = budget.runs.is_some() || budget.time_ms.is_some() || budget.gpu_ms.is_some();
-    if *budget.candidates.get_or_insert(if has_other {
-        MOST_CANDIDATES
-    } else {
-        CANDIDATES
-    }) > MOST_CANDIDATES
-    {
-        return Err(PlanError::new(
-            limits.line,
-            format!("a campaign can have at most {MOST_CANDIDATES} candidates"),
-            "lower `candidates`",
-        ));
+impl UnitReader<'_> {
+    /// Reads the unit `checks`, which has no cell and gives no score.
+    fn checks(&self, node: &Node) -> Result<Spec> {
+        let spec = self.settings("`checks`", node)?;
+        self.check(&spec, None)
+            .map_err(located(node.line, "`checks`"))?;
+        Ok(spec)
     }
-    let keep = word(file.keep.take(), "keep", KeepRule::Confirmed)?;
+
+    /// Reads a unit that is part of a trial. It gets a seed, and its output is read for the metric.
+    fn trial(&self, key: &str, node: &Node) -> Result<Spec> {
+        let owner = format!("`{key}`");
+        let mut spec = self.settings(&owner, node)?;
+        spec.score_as = Some(self.metric.to_owned());
+        for name in [self.metric, MEMORY_METRIC] {
+            let pattern = format!(
+                r"^\s*{}\s*:\s*([-+]?(?:[0-9.]+(?:[eE][-+]?[0-9]+)?|(?i:nan|inf)))\s*$",
+                regex::escape(name)
+            );
+            spec.metrics.entry(name.to_owned()).or_insert(pattern);
+        }
+        for name in SEED_VARIABLES {
+            spec.env.insert(name.to_owned(), "{{seed}}".to_owned());
+        }
+        self.check(&spec, Some(&trial_cells("", "", 0)))
+            .map_err(located(node.line, &owner))?;
+        Ok(spec)
+    }
+
+    fn settings(&self, owner: &str, node: &Node) -> Result<Spec> {
+        let mut own = unit_fields(node, owner, &["matrix", "stop_early", "retries"])?;
+        required(own.run.clone(), node.line, owner, "run")?;
+        let mut spec = Spec::new(Command::Exec(Vec::new()));
+        self.defaults.clone().move_into(&mut spec)?;
+        own.move_into(&mut spec)?;
+        spec.retries = 0;
+        spec.reuse = false;
+        Ok(spec)
+    }
+
+    fn check(&self, spec: &Spec, cells: Option<&Cells>) -> Result<(), CheckError> {
+        spec.check(cells)?;
+        spec.check_cap(self.max_gpus)
+    }
+}
+
+fn count(field: Option<At<Positive>>) -> Option<u32> {
+    given(field).map(|number| number.0)
+}
+
+fn budget(fields: BudgetFields) -> Result<Budget> {
+    let gpu_ms = above_zero(fields.gpu_hours, "gpu_hours")?.map(|hours| (hours * 3.6e6) as u64);
+    let runs = count(fields.runs);
+    let time_ms = given(fields.time).map(|time| time.0);
+    let has_other_limit = runs.is_some() || time_ms.is_some() || gpu_ms.is_some();
+    let candidates = match count(fields.candidates) {
+        Some(candidates) => candidates,
+        None if has_other_limit => MOST_CANDIDATES,
+        None => DEFAULT_CANDIDATES,
+    };
+    if candidates > MOST_CANDIDATES {
+        let message = format!("a campaign can have at most {MOST_CANDIDATES} candidates");
+        return Err(PlanError::new(fields.line, message, "lower `candidates`"));
+    }
+    Ok(Budget {
+        candidates: Some(candidates),
+        runs,
+        time_ms,
+        gpu_ms,
+        target: given(fields.target),
+    })
+}
+
+/// Refuses a budget, on `line`, whose runs could all be spent on the baseline.
+fn check_runs(budget: &Budget, keep: KeepRule, line: u32) -> Result<()> {
     // Half of a budget may be kept back for a promotion.
     let least = 2 * match keep {
         KeepRule::Confirmed => 8,
@@ -198,15 +220,28 @@ fn rules(file: &mut CampaignFile, metric: &Objective) -> Result<Rules> {
     if budget.runs.is_some_and(|runs| runs < least) {
         let message = format!("so few `runs` might all go to the baseline of the rule `{keep}`");
         return Err(PlanError::new(
-            limits.line,
+            line,
             message,
             format!("give it at least {least}"),
         ));
     }
+    Ok(())
+}
+
+/// Takes the rules of the search out of a campaign's file.
+fn rules(file: &mut CampaignFile) -> Result<Rules> {
+    let metric = required(file.metric.take(), file.line, "the campaign", "metric")?;
+    let name = required(metric.name, metric.line, "`metric`", "name")?;
+    let goal = required(metric.goal, metric.line, "`metric`", "goal")?;
+    let budget_fields = given(file.budget.take()).unwrap_or_default();
+    let budget_line = budget_fields.line;
+    let budget = budget(budget_fields)?;
+    let keep = word(file.keep.take(), "keep", KeepRule::Confirmed)?;
+    check_runs(&budget, keep, budget_line)?;
     Ok(Rules {
         version: RULES_VERSION,
-        metric: metric.metric.clone(),
-        goal: metric.goal,
+        metric: name,
+        goal,
         keep,
         multiple: above_zero(file.multiple.take(), "multiple")?.unwrap_or(1.0),
         budget,
@@ -217,108 +252,58 @@ fn rules(file: &mut CampaignFile, metric: &Objective) -> Result<Rules> {
     })
 }
 
-/// Reads a campaign's file into its rules, its harness and the folder of its code.
-pub fn read(root: &Node, default_name: &str) -> Result<(Rules, Harness, SnapshotSource)> {
-    let is_plans = |key: &str| PLAN_FIELDS.contains(&key);
-    let own_keys: Vec<&str> = root
-        .fields()?
-        .iter()
-        .map(|field| &field.key[..])
-        .filter(|key| !is_plans(key))
-        .collect();
-    let mut file = CampaignFile::from_node(&without(root, &PLAN_FIELDS)?).map_err(|error| {
-        let slip = own_keys
-            .iter()
-            .find(|key| error.message == format!("unknown field `{key}`"))
-            .map(|key| text::suggest(key, PLAN_FIELDS));
-        PlanError {
-            remedy: slip
-                .filter(|it| it.starts_with("did"))
-                .unwrap_or(error.remedy),
-            ..error
-        }
-    })?;
-    let mut plan_file = PlanFile::from_node(&without(root, &own_keys)?)?;
-    let mut plan = Plan::new(default_name.to_owned(), Vec::new());
-    plan_file.move_into(&mut plan)?;
-    let named = required(file.metric.take(), root.line, "the campaign", "metric")?;
-    let metric = Objective {
-        metric: required(named.name, named.line, "`metric`", "name")?,
-        goal: required(named.goal, named.line, "`metric`", "goal")?,
-    };
-    let rules = rules(&mut file, &metric)?;
-    let name = Some(&metric.metric[..]);
-    let cap = plan.max_gpus;
+/// The globs under `key` in a mapping.
+fn patterns_in(mapping: &Node, key: &str) -> Result<Vec<String>> {
+    match mapping.fields()?.iter().find(|field| field.key == key) {
+        Some(field) => patterns(At::read(field)?),
+        None => Ok(Vec::new()),
+    }
+}
 
-    let defaults = defaults(root)?;
+fn harness(file: CampaignFile, plan: Plan, units: &UnitReader) -> Result<Harness> {
     let section = |field: Option<At<Node>>| given(field).map(as_mapping);
     let evaluate = as_mapping(required(
         file.evaluate,
-        root.line,
+        file.line,
         "the campaign",
         "evaluate",
     )?);
-    let holdout = section(file.holdout);
-    let list_in = |node: &Node, key: &str| {
-        node.fields()?
-            .iter()
-            .find(|it| it.key == key)
-            .map_or(Ok(None), At::read)
-            .and_then(patterns)
-    };
-    let mut harness = Harness {
-        evaluate: spec(
-            "evaluate",
-            &without(&evaluate, &["required_outputs"])?,
-            &defaults,
-            name,
-            cap,
-        )?,
-        score: section(file.score)
-            .map(|node| spec("score", &node, &defaults, name, cap))
-            .transpose()?,
-        checks: section(file.checks)
-            .map(|node| spec("checks", &node, &defaults, None, cap))
-            .transpose()?,
-        holdout: holdout
-            .as_ref()
-            .map(|node| spec("holdout", &without(node, &["files"])?, &defaults, name, cap))
-            .transpose()?,
-        propose: section(file.propose)
-            .map(|node| role("propose", &node, &defaults))
-            .transpose()?,
-        held_out: holdout
-            .as_ref()
-            .map(|node| list_in(node, "files"))
-            .transpose()?
-            .unwrap_or_default(),
-        protected: patterns(file.protected)?,
-        editable: patterns(file.editable)?,
-        required_outputs: [
-            patterns(file.required_outputs)?,
-            list_in(&evaluate, "required_outputs")?,
-        ]
-        .concat(),
-        instructions: given(file.instructions).unwrap_or_default(),
-        plan: Plan {
-            objective: Some(metric.clone()),
-            ..plan
-        },
-        held_out_files: None,
-        own_files: Vec::new(),
-        history: Vec::new(),
-        file: None,
-        commit: None,
-    };
+    let mut harness = Harness::new(
+        plan,
+        units.trial("evaluate", &evaluate.without(&["required_outputs"])?)?,
+    );
+    if let Some(node) = section(file.score) {
+        harness.score = Some(units.trial("score", &node)?);
+    }
+    if let Some(node) = section(file.checks) {
+        harness.checks = Some(units.checks(&node)?);
+    }
+    if let Some(node) = section(file.holdout) {
+        harness.holdout = Some(units.trial("holdout", &node.without(&["files"])?)?);
+        harness.held_out = patterns_in(&node, "files")?;
+    }
+    if let Some(node) = section(file.propose) {
+        harness.propose = Some(role("propose", &node, &units.defaults)?);
+    }
+    harness.protected = patterns(file.protected)?;
+    harness.editable = patterns(file.editable)?;
+    harness.required_outputs = patterns(file.required_outputs)?;
+    harness
+        .required_outputs
+        .extend(patterns_in(&evaluate, "required_outputs")?);
     harness
         .evaluate
         .outputs
         .extend(harness.required_outputs.clone());
+    harness.instructions = given(file.instructions).unwrap_or_default();
+    Ok(harness)
+}
+
+/// Refuses a proposer that cannot edit files, and a budget of GPU time that nothing would spend.
+fn check_harness(root: &Node, rules: &Rules, harness: &Harness) -> Result<()> {
     let line = |key| root.get(key).map_or(0, |node| node.line);
-    if harness
-        .propose
-        .as_ref()
-        .is_some_and(|role| matches!(role.agent, Agent::Endpoint(_)))
+    if let Some(proposer) = &harness.propose
+        && matches!(proposer.agent, Agent::Endpoint(_))
     {
         return Err(PlanError::new(
             line("propose"),
@@ -333,5 +318,29 @@ pub fn read(root: &Node, default_name: &str) -> Result<(Rules, Harness, Snapshot
             "give `evaluate` `gpus: 1`, or use `time`",
         ));
     }
+    Ok(())
+}
+
+/// Reads a campaign's file into its rules, its harness and the folder of its code.
+pub fn read(root: &Node, default_name: &str) -> Result<(Rules, Harness, SnapshotSource)> {
+    let own = root.without(&PLAN_FIELDS)?;
+    let mut file =
+        CampaignFile::from_node(&own).map_err(|error| suggest_among(error, &own, &PLAN_FIELDS))?;
+    let own_keys: Vec<&str> = own.fields()?.iter().map(|field| &field.key[..]).collect();
+    let mut plan_file = PlanFile::from_node(&root.without(&own_keys)?)?;
+    let mut plan = Plan::new(default_name.to_owned(), Vec::new());
+    plan_file.move_into(&mut plan)?;
+    let rules = rules(&mut file)?;
+    plan.objective = Some(Objective {
+        metric: rules.metric.clone(),
+        goal: rules.goal,
+    });
+    let units = UnitReader {
+        defaults: defaults(root)?,
+        metric: &rules.metric,
+        max_gpus: plan.max_gpus,
+    };
+    let harness = harness(file, plan, &units)?;
+    check_harness(root, &rules, &harness)?;
     Ok((rules, harness, SnapshotSource::named(given(plan_file.code))))
 }

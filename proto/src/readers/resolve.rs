@@ -1,10 +1,10 @@
-//! Turns a document into a resolved plan.
+//! Turns the document of a plan file into a resolved plan, with what the command line adds to it.
 
 use std::sync::Arc;
 
 use super::document::{Node, Value};
 use super::fields::{FromNode, given, required};
-use super::matrix::Matrix;
+use super::matrix::{Matrix, Sample};
 use super::plan_file::{PlanFile, UnitFields};
 use super::{PlanError, Result, wandb};
 use crate::formats::limits;
@@ -54,66 +54,88 @@ pub struct LoadedPlan {
     pub warnings: Vec<String>,
 }
 
+/// What a file gives, before the command line's plan fields are applied and the whole is checked.
+struct Draft {
+    file: PlanFile,
+    blocks: Vec<Block>,
+    objective: Option<Objective>,
+    warnings: Vec<String>,
+}
+
 /// Resolves a plan file or a W&B sweep file.
 pub fn resolve(root: &Node, options: &Options) -> Result<LoadedPlan> {
     let overrides = UnitFields::from_node(&Node::map(options.unit.clone()))?;
     check_values(root, options)?;
-    let mut warnings = Vec::new();
-    let (mut file, blocks, objective) = if wandb::is_sweep(root) {
-        let mut sweep = wandb::import(root, options)?;
-        // The sweep has already worked a command from the command line into its own.
-        UnitFields {
-            run: None,
-            ..overrides
-        }
-        .move_into(&mut sweep.spec)?;
-        warnings = sweep.warnings;
-        let block = Block {
-            cells: Some(Arc::new(sweep.cells)),
-            ..Block::new("sweep".into(), Arc::new(sweep.spec))
-        };
-        (sweep.file, vec![block], sweep.objective)
+    let mut draft = if wandb::is_sweep(root) {
+        read_sweep(root, overrides, options)?
     } else {
-        if let Some(setup) = root
-            .get("setup")
-            .filter(|setup| setup.as_text().is_some() && !setup.is_null())
-        {
-            let remedy = "write `setup: {run: COMMAND, files: [requirements.txt]}`";
-            return Err(PlanError::new(
-                setup.line,
-                "`setup` is not just a command",
-                remedy,
-            ));
-        }
-        let mut file = PlanFile::from_node(root)?;
-        let defaults = given(file.defaults.take()).unwrap_or_default();
-        let entries = root.get("units").map_or(&[][..], Node::items);
-        let blocks = blocks(entries, &defaults, &overrides, options)?;
-        if defaults.strict.is_none() && overrides.strict.is_none() {
-            warnings.extend(hint_of_strict(entries, &blocks));
-        }
-        let rule = blocks
-            .iter()
-            .find_map(|block| block.spec.stop_early.as_ref());
-        let objective = rule.map(|rule| Objective {
-            metric: rule.metric.clone(),
-            goal: rule.goal,
-        });
-        (file, blocks, objective)
+        read_plan(root, &overrides, options)?
     };
-    let mut plan = Plan {
-        objective,
-        ..Plan::new(options.default_name.clone(), blocks)
-    };
-    file.move_into(&mut plan)?;
+    let mut plan = Plan::new(options.default_name.clone(), draft.blocks);
+    plan.objective = draft.objective;
+    draft.file.move_into(&mut plan)?;
     PlanFile::from_node(&Node::map(options.plan.clone()))?.move_into(&mut plan)?;
     let outlines = plan
         .check(&options.existing)
         .map_err(|flaw| locate(root, flaw))?;
     Ok(LoadedPlan {
         plan,
-        code: SnapshotSource::named(given(file.code)),
+        code: SnapshotSource::named(given(draft.file.code)),
         outlines,
+        warnings: draft.warnings,
+    })
+}
+
+fn read_sweep(root: &Node, mut overrides: UnitFields, options: &Options) -> Result<Draft> {
+    let mut sweep = wandb::import(root, options)?;
+    // The sweep has already worked a command from the command line into its own.
+    overrides.run = None;
+    overrides.move_into(&mut sweep.spec)?;
+    let block = Block {
+        cells: Some(Arc::new(sweep.cells)),
+        ..Block::new("sweep".into(), Arc::new(sweep.spec))
+    };
+    Ok(Draft {
+        file: sweep.file,
+        blocks: vec![block],
+        objective: sweep.objective,
+        warnings: sweep.warnings,
+    })
+}
+
+fn read_plan(root: &Node, overrides: &UnitFields, options: &Options) -> Result<Draft> {
+    if let Some(setup) = root.given("setup")
+        && setup.as_text().is_some()
+    {
+        let remedy = "write `setup: {run: COMMAND, files: [requirements.txt]}`";
+        return Err(PlanError::new(
+            setup.line,
+            "`setup` is not just a command",
+            remedy,
+        ));
+    }
+    let mut file = PlanFile::from_node(root)?;
+    let defaults = given(file.defaults.take()).unwrap_or_default();
+    let entries = root.get("units").map_or(&[][..], Node::items);
+    let blocks = blocks(entries, &defaults, overrides, options)?;
+    let mut warnings = Vec::new();
+    if defaults.strict.is_none()
+        && overrides.strict.is_none()
+        && let Some(hint) = hint_of_strict(entries, &blocks)
+    {
+        warnings.push(hint);
+    }
+    let rule = blocks
+        .iter()
+        .find_map(|block| block.spec.stop_early.as_ref());
+    let objective = rule.map(|rule| Objective {
+        metric: rule.metric.clone(),
+        goal: rule.goal,
+    });
+    Ok(Draft {
+        file,
+        blocks,
+        objective,
         warnings,
     })
 }
@@ -166,7 +188,8 @@ pub fn follow_ups(root: &Node, existing: Vec<Outline>) -> Result<Vec<Block>> {
     }
 }
 
-/// It stops at the first entry that is past a limit, since a short file can stand for a very large plan.
+/// Resolves the entries of `units`. It stops at the first that is past a limit, since a short file can
+/// stand for a very large plan.
 fn blocks(
     entries: &[Node],
     defaults: &UnitFields,
@@ -180,27 +203,26 @@ fn blocks(
         let block = block(entry, defaults, overrides, options)?;
         units += block.cells.as_ref().map_or(1, |cells| cells.count());
         bytes += crate::formats::files::json_size(&block);
-        let message = match () {
-            () if units > limits::UNITS_PER_JOB => {
-                format!(
-                    "the job would have {units} units by here, and the limit is {}",
-                    limits::UNITS_PER_JOB
-                )
-            }
-            () if bytes > limits::RESOLVED_PLAN_BYTES => format!(
+        let too_large = |message| {
+            Err(PlanError::new(
+                entry.line,
+                message,
+                "split it into several jobs",
+            ))
+        };
+        if units > limits::UNITS_PER_JOB {
+            return too_large(format!(
+                "the job would have {units} units by here, and the limit is {}",
+                limits::UNITS_PER_JOB
+            ));
+        }
+        if bytes > limits::RESOLVED_PLAN_BYTES {
+            return too_large(format!(
                 "with its `defaults` and its cells spelt out, the plan is larger than {}",
                 text::bytes(limits::RESOLVED_PLAN_BYTES)
-            ),
-            () => {
-                blocks.push(block);
-                continue;
-            }
-        };
-        return Err(PlanError::new(
-            entry.line,
-            message,
-            "split it into several jobs",
-        ));
+            ));
+        }
+        blocks.push(block);
     }
     Ok(blocks)
 }
@@ -254,14 +276,16 @@ pub(super) fn cells(mut matrix: Matrix, options: &Options) -> Result<Cells> {
     for (key, values) in Matrix::from_node(&Node::map(options.values.clone()))?.keys {
         matrix.keys.entry(key).and_modify(|own| *own = values);
     }
-    let (count, seed) = matrix.sample.unzip();
-    matrix.sample = options
-        .count
-        .or(count)
-        .map(|count| (count, options.seed.or(seed).unwrap_or(0)));
+    if let Some(count) = options.count {
+        matrix.sample.get_or_insert(Sample { count, seed: 0 }).count = count;
+    }
+    if let Some(sample) = &mut matrix.sample {
+        sample.seed = options.seed.unwrap_or(sample.seed);
+    }
     matrix.cells()
 }
 
+/// Refuses a `-m` whose key is in no matrix of the plan.
 fn check_values(root: &Node, options: &Options) -> Result<()> {
     let entries = root
         .get("units")

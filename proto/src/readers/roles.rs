@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::document::{Field, Node, Value};
+use super::document::{Field, Node};
 use super::fields::{FromNode, given, unknown_field};
 use super::plan_file::{PlanFile, UnitFields};
 use super::{Options, PlanError, Result, SnapshotSource};
@@ -32,28 +32,30 @@ const TIMEOUT_MS: u64 = 2 * 3_600_000;
 const CONTEXT_BYTES: u64 = 200_000;
 /// Every cell's receipt is read whenever a run has ended.
 const CELLS: u64 = 10_000;
-pub(super) fn without(node: &Node, keys: &[&str]) -> Result<Node> {
-    let fields = node
-        .fields()?
-        .iter()
-        .filter(|field| !keys.contains(&&field.key[..]))
-        .cloned()
-        .collect();
-    Ok(Node {
-        line: node.line,
-        value: Value::Map(fields),
-    })
-}
-
+/// Gives a function that blames a failed check on `owner`, which stands on `line`.
 pub(super) fn located(line: u32, owner: &str) -> impl Fn(CheckError) -> PlanError {
     move |flaw| PlanError::new(line, format!("{owner}: {}", flaw.message), flaw.remedy)
 }
 
+/// Reads the `defaults` of a roles file or of a campaign's file.
 pub(super) fn defaults(root: &Node) -> Result<UnitFields> {
-    let given = root.get("defaults").filter(|it| !it.is_null());
-    given.map_or(Ok(UnitFields::default()), |it| {
-        unit_fields(it, "`defaults`", &["matrix", "run"])
-    })
+    match root.given("defaults") {
+        Some(node) => unit_fields(node, "`defaults`", &["matrix", "run"]),
+        None => Ok(UnitFields::default()),
+    }
+}
+
+/// Improves the remedy for an unknown field of `mapping` that looks like one of `more_keys`, which
+/// the failed reader did not know of.
+pub(super) fn suggest_among(mut error: PlanError, mapping: &Node, more_keys: &[&str]) -> PlanError {
+    for field in mapping.fields().unwrap_or_default() {
+        if error.message == format!("unknown field `{}`", field.key)
+            && let Some(near) = text::nearest(&field.key, more_keys)
+        {
+            error.remedy = format!("did you mean `{near}`?");
+        }
+    }
+    error
 }
 
 /// Reads unit fields, of which those that tie units together make no sense here.
@@ -74,152 +76,185 @@ pub(super) fn unit_fields(node: &Node, owner: &str, refused: &[&str]) -> Result<
     }
 }
 
+fn bad_role(name: &str, node: &Node, what: &str, remedy: &str) -> PlanError {
+    PlanError::new(node.line, format!("the role `{name}` {what}"), remedy)
+}
+
+fn text_field(node: &Node, key: &str) -> Result<Option<String>> {
+    node.given(key).map(String::from_node).transpose()
+}
+
+/// Reads one player of the role `name`.
 pub(super) fn role(name: &str, node: &Node, defaults: &UnitFields) -> Result<Role> {
+    if node.fields().is_err() {
+        let remedy = "write {run: COMMAND}, or {model: NAME, url: URL}";
+        return Err(bad_role(name, node, "is not a mapping", remedy));
+    }
     let owner = format!("the role `{name}`");
-    let line = node.line;
-    let wrong = |what: &str, remedy: &str| PlanError::new(line, format!("{owner} {what}"), remedy);
-    node.fields().map_err(|_| {
-        wrong(
-            "is not a mapping",
-            "write {run: COMMAND}, or {model: NAME, url: URL}",
-        )
-    })?;
-    let text_of = |key| {
-        node.get(key)
-            .filter(|it| !it.is_null())
-            .map(String::from_node)
-            .transpose()
-    };
+    let mut own = unit_fields(
+        &node.without(&AGENT_FIELDS)?,
+        &owner,
+        &["matrix", "stop_early"],
+    )
+    .map_err(|error| suggest_among(error, node, &AGENT_FIELDS))?;
+    let run = given(own.run.clone());
     let mut spec = Spec {
         kind: String::new(),
         timeout_ms: Some(TIMEOUT_MS),
         ..Spec::new(Command::Exec(Vec::new()))
     };
-    let own = unit_fields(
-        &without(node, &AGENT_FIELDS)?,
-        &owner,
-        &["matrix", "stop_early"],
-    )
-    .map_err(|error| {
-        let slip = node
-            .fields()
-            .unwrap_or_default()
-            .iter()
-            .find(|it| error.message == format!("unknown field `{}`", it.key));
-        let remedy = slip
-            .map(|it| text::suggest(&it.key, AGENT_FIELDS))
-            .filter(|it| it.starts_with("did"));
-        PlanError {
-            remedy: remedy.unwrap_or(error.remedy),
-            ..error
-        }
-    })?;
-    let has_run = own.run.is_some();
-    [defaults.clone(), own]
-        .iter_mut()
-        .try_for_each(|fields| fields.move_into(&mut spec))?;
-    let model = text_of("model")?.filter(|it| !it.trim().is_empty());
-    let key_env = text_of("key_env")?;
-    spec.secrets.extend(key_env.clone());
-    let agent = match (has_run, text_of("url")?, model) {
-        (true, None, model) => Agent::Command {
-            run: spec.run.clone(),
-            model,
-        },
-        (false, Some(url), Some(model))
-            if url.starts_with("http://") || url.starts_with("https://") =>
-        {
-            let context = text_of("context")?.map(|it| {
-                it.parse::<bytesize::ByteSize>()
-                    .ok()
-                    .filter(|size| size.0 >= 1_000)
-            });
-            let context_bytes = context
-                .map_or(Some(CONTEXT_BYTES), |size| Some(size?.0))
-                .ok_or_else(|| {
-                    wrong(
-                        "has a `context` that is not a size",
-                        "write one such as 100KB",
-                    )
-                })?;
-            let options = node.get("options").map_or(Ok(Default::default()), |it| {
-                serde_json::from_str(&it.to_json())
-            });
-            let options = options.map_err(|_| {
-                wrong(
-                    "has `options` that are not a mapping",
-                    "write them as in {temperature: 0}",
-                )
-            })?;
-            spec.run = Command::Exec(vec![url.clone()]);
-            Agent::Endpoint(Endpoint {
-                model,
-                url,
-                key_env,
-                context_bytes,
-                options,
-            })
-        }
-        (true, Some(_), _) => return Err(wrong("has both `run` and `url`", "remove one of them")),
-        _ => {
-            return Err(wrong(
-                "is neither a command nor an endpoint",
-                "give it `run`, or `model` and a `url` such as http://127.0.0.1:8080/v1",
-            ));
-        }
-    };
-    let kind = if spec.kind.is_empty() {
-        "role".to_owned()
-    } else {
-        spec.kind.clone()
-    };
-    Spec {
-        kind,
-        ..spec.clone()
+    defaults.clone().move_into(&mut spec)?;
+    own.move_into(&mut spec)?;
+    let agent = agent(name, node, run)?;
+    if let Some(variable) = text_field(node, "key_env")? {
+        spec.secrets.insert(variable);
     }
-    .check(None)
-    .map_err(located(line, &owner))?;
+    if let Agent::Endpoint(endpoint) = &agent {
+        spec.run = Command::Exec(vec![endpoint.url.clone()]);
+    }
+    // The type is filled in for each task, but the check needs one.
+    let mut typed = spec.clone();
+    if typed.kind.is_empty() {
+        typed.kind = "role".to_owned();
+    }
+    typed.check(None).map_err(located(node.line, &owner))?;
     Ok(Role { agent, spec })
 }
 
-/// A panel has at least two judges, each of a model of its own.
-fn seats(field: &Field, defaults: &UnitFields) -> Result<Vec<Role>> {
-    let name = &field.key[..];
-    let line = field.line;
-    let all: Vec<Role> = field
-        .node
-        .items()
-        .iter()
-        .map(|node| role(name, node, defaults))
-        .collect::<Result<_>>()?;
-    let models: Vec<&str> = all.iter().filter_map(|role| role.agent.model()).collect();
-    let twice = models
-        .iter()
-        .enumerate()
-        .find(|(at, model)| models[..*at].iter().any(|other| is_same_text(other, model)));
-    let remedy = "list two or more, each with a `model` of its own";
-    match (["critic", "blind"].contains(&name), twice) {
-        (false, _) if all.len() != 1 => Err(PlanError::new(
-            line,
-            format!("the role `{name}` has {} players", all.len()),
-            "give it one",
+/// Reads what plays a role: the command `run`, or else an endpoint.
+fn agent(name: &str, node: &Node, run: Option<Command>) -> Result<Agent> {
+    let model = text_field(node, "model")?.filter(|model| !model.trim().is_empty());
+    let key_env = text_field(node, "key_env")?;
+    let is_http = |url: &str| url.starts_with("http://") || url.starts_with("https://");
+    match (run, text_field(node, "url")?, model) {
+        (Some(run), None, model) => Ok(Agent::Command { run, model }),
+        (None, Some(url), Some(model)) if is_http(&url) => Ok(Agent::Endpoint(Endpoint {
+            model,
+            url,
+            key_env,
+            context_bytes: context_bytes(name, node)?,
+            options: request_options(name, node)?,
+        })),
+        (Some(_), Some(_), _) => Err(bad_role(
+            name,
+            node,
+            "has both `run` and `url`",
+            "remove one of them",
         )),
-        (true, Some((_, model))) => Err(PlanError::new(
-            line,
-            format!("`{name}` names the model `{model}` twice"),
-            remedy,
+        _ => Err(bad_role(
+            name,
+            node,
+            "is neither a command nor an endpoint",
+            "give it `run`, or `model` and a `url` such as http://127.0.0.1:8080/v1",
         )),
-        (true, _) if !(2..=8).contains(&all.len()) || models.len() < all.len() => {
-            Err(PlanError::new(
-                line,
-                format!("`{name}` needs from two to eight distinct models"),
-                remedy,
-            ))
-        }
-        _ => Ok(all),
     }
 }
 
+fn context_bytes(name: &str, node: &Node) -> Result<u64> {
+    let Some(context) = text_field(node, "context")? else {
+        return Ok(CONTEXT_BYTES);
+    };
+    match context.parse::<bytesize::ByteSize>() {
+        Ok(size) if size.0 >= 1_000 => Ok(size.0),
+        _ => Err(bad_role(
+            name,
+            node,
+            "has a `context` that is not a size",
+            "write one such as 100KB",
+        )),
+    }
+}
+
+fn request_options(name: &str, node: &Node) -> Result<serde_json::Map<String, serde_json::Value>> {
+    let Some(options) = node.get("options") else {
+        return Ok(serde_json::Map::new());
+    };
+    serde_json::from_str(&options.to_json()).map_err(|_| {
+        bad_role(
+            name,
+            node,
+            "has `options` that are not a mapping",
+            "write them as in {temperature: 0}",
+        )
+    })
+}
+
+/// Reads the players of one role. Only the panels of judges have more than one.
+fn players(field: &Field, defaults: &UnitFields) -> Result<Vec<Role>> {
+    let name = &field.key[..];
+    let mut players = Vec::new();
+    for node in field.node.items() {
+        players.push(role(name, node, defaults)?);
+    }
+    if ["critic", "blind"].contains(&name) {
+        check_panel(name, field.line, &players)?;
+    } else if players.len() != 1 {
+        let message = format!("the role `{name}` has {} players", players.len());
+        return Err(PlanError::new(field.line, message, "give it one"));
+    }
+    Ok(players)
+}
+
+/// Refuses a panel unless it has from two to eight judges, each with a model of its own.
+fn check_panel(name: &str, line: u32, judges: &[Role]) -> Result<()> {
+    let remedy = "list two or more, each with a `model` of its own";
+    let models: Vec<&str> = judges
+        .iter()
+        .filter_map(|judge| judge.agent.model())
+        .collect();
+    for (position, model) in models.iter().enumerate() {
+        if models[..position]
+            .iter()
+            .any(|earlier| is_same_text(earlier, model))
+        {
+            let message = format!("`{name}` names the model `{model}` twice");
+            return Err(PlanError::new(line, message, remedy));
+        }
+    }
+    if !(2..=8).contains(&judges.len()) || models.len() < judges.len() {
+        let message = format!("`{name}` needs from two to eight distinct models");
+        return Err(PlanError::new(line, message, remedy));
+    }
+    Ok(())
+}
+
+/// Reads `roles`: the players of each role, by its name.
+fn roles(root: &Node, defaults: &UnitFields) -> Result<BTreeMap<String, Vec<Role>>> {
+    let Some(listed) = root.given("roles") else {
+        let remedy = "add `roles: {default: {run: COMMAND}}`";
+        return Err(PlanError::new(root.line, "the file has no `roles`", remedy));
+    };
+    let mut roles = BTreeMap::new();
+    for field in listed.fields()? {
+        if ROLES.contains(&&field.key[..]) {
+            roles.insert(field.key.clone(), players(field, defaults)?);
+        } else {
+            unknown_field(field, &ROLES)?;
+        }
+    }
+    Ok(roles)
+}
+
+/// Reads `prompts`: by task, the name of the file that replaces its prompt.
+fn prompts(root: &Node) -> Result<BTreeMap<String, String>> {
+    let mut prompts = BTreeMap::new();
+    let Some(listed) = root.given("prompts") else {
+        return Ok(prompts);
+    };
+    for field in listed.fields()? {
+        let task: Task = field.key.parse().map_err(|remedy| {
+            PlanError::new(
+                field.line,
+                format!("there is no task `{}`", field.key),
+                remedy,
+            )
+        })?;
+        prompts.insert(task.to_string(), String::from_node(&field.node)?);
+    }
+    Ok(prompts)
+}
+
+/// Reads `experiment` for one stage, whose own fields are laid over the shared ones.
 fn experiment(
     node: &Node,
     stage: Stage,
@@ -230,7 +265,7 @@ fn experiment(
     let mut matrix = None;
     let owner = "`experiment`";
     let layers = [
-        Some(without(node, &["pilot", "main"])?),
+        Some(node.without(&["pilot", "main"])?),
         node.get(stage.as_str()).filter(|it| !it.is_null()).cloned(),
     ];
     defaults.clone().move_into(&mut spec)?;
@@ -239,97 +274,58 @@ fn experiment(
         fields.move_into(&mut spec)?;
         matrix = given(fields.matrix).or(matrix);
     }
-    let own = matrix
-        .map(|matrix| super::resolve::cells(matrix, &Options::default()))
-        .transpose()?;
-    if own
-        .as_ref()
-        .is_some_and(|cells| cells.count() > CELLS || cells.keys().any(|key| key == "stage"))
-    {
-        let message =
-            format!("the matrix of {owner} has more than {CELLS} cells, or the key `stage`");
-        return Err(PlanError::new(
-            node.line,
-            message,
-            "make it smaller; the study sets {{stage}} itself",
-        ));
-    }
-    let mut axes = vec![Axis::single("stage".to_owned(), vec![stage.to_string()])];
-    axes.extend(own.into_iter().flat_map(|cells| cells.axes));
-    let block = Block {
-        cells: Some(Cells { axes: axes.clone() }.into()),
-        ..Block::new(stage.to_string(), spec.clone().into())
+    let mut cells = Cells {
+        axes: vec![Axis::single("stage".to_owned(), vec![stage.to_string()])],
     };
-    Plan {
-        max_gpus,
-        ..Plan::new("experiment".to_owned(), vec![block])
+    if let Some(matrix) = matrix {
+        let own = super::resolve::cells(matrix, &Options::default())?;
+        if own.count() > CELLS || own.keys().any(|key| key == "stage") {
+            return Err(PlanError::new(
+                node.line,
+                format!("the matrix of {owner} has more than {CELLS} cells, or the key `stage`"),
+                "make it smaller; the study sets {{stage}} itself",
+            ));
+        }
+        cells.axes.extend(own.axes);
     }
-    .check(&[])
-    .map_err(located(node.line, owner))?;
-    Ok(Experiment {
-        spec,
-        cells: Cells { axes },
-    })
+    let mut block = Block::new(stage.to_string(), spec.clone().into());
+    block.cells = Some(cells.clone().into());
+    let mut plan = Plan::new("experiment".to_owned(), vec![block]);
+    plan.max_gpus = max_gpus;
+    plan.check(&[]).map_err(located(node.line, owner))?;
+    Ok(Experiment { spec, cells })
 }
 
 impl Roles {
     /// Reads a roles file, and also gives the folder whose files its units get.
     pub fn read(root: &Node) -> Result<(Roles, SnapshotSource)> {
         let known: Vec<&str> = OWN_FIELDS.into_iter().chain(PLAN_FIELDS).collect();
-        root.fields()?
-            .iter()
-            .filter(|field| !known.contains(&&field.key[..]))
-            .try_for_each(|field| unknown_field(field, &known))?;
-        let mut file = PlanFile::from_node(&without(root, &OWN_FIELDS)?)?;
+        for field in root.fields()? {
+            if !known.contains(&&field.key[..]) {
+                unknown_field(field, &known)?;
+            }
+        }
+        let mut file = PlanFile::from_node(&root.without(&OWN_FIELDS)?)?;
         let mut plan = Plan::new(String::new(), Vec::new());
         file.move_into(&mut plan)?;
         let defaults = defaults(root)?;
-        let section = |key| root.get(key).filter(|it| !it.is_null());
-        let listed = section("roles").ok_or_else(|| {
-            PlanError::new(
-                root.line,
-                "the file has no `roles`",
-                "add `roles: {default: {run: COMMAND}}`",
-            )
-        })?;
-        let mut roles = BTreeMap::new();
-        let mut prompts = BTreeMap::new();
-        for field in listed.fields()? {
-            match ROLES.contains(&&field.key[..]) {
-                true => drop(roles.insert(field.key.clone(), seats(field, &defaults)?)),
-                false => unknown_field(field, &ROLES)?,
-            }
-        }
-        for field in section("prompts").map_or(Ok(&[][..]), Node::fields)? {
-            let unknown = |remedy| {
-                PlanError::new(
-                    field.line,
-                    format!("there is no task `{}`", field.key),
-                    remedy,
-                )
-            };
-            prompts.insert(
-                field.key.parse::<Task>().map_err(unknown)?.to_string(),
-                String::from_node(&field.node)?,
-            );
-        }
-        let both = |node| {
-            Ok::<_, PlanError>([
+        let roles = roles(root, &defaults)?;
+        let prompts = prompts(root)?;
+        let mut experiments = None;
+        if let Some(node) = root.given("experiment") {
+            experiments = Some([
                 experiment(node, Stage::Pilot, &defaults, plan.max_gpus)?,
                 experiment(node, Stage::Main, &defaults, plan.max_gpus)?,
-            ])
+            ]);
+        }
+        let roles = Roles {
+            plan,
+            roles,
+            experiments,
+            prompts,
+            support: None,
         };
-        let experiments = section("experiment").map(both).transpose()?;
-        Ok((
-            Roles {
-                plan,
-                roles,
-                experiments,
-                prompts,
-                support: None,
-            },
-            SnapshotSource::named(given(file.code)),
-        ))
+        Ok((roles, SnapshotSource::named(given(file.code))))
     }
 
     /// Refuses a file in which nobody can play one of `tasks`.
@@ -337,18 +333,21 @@ impl Roles {
         for &task in tasks {
             let name = task.role();
             let edits = task.edits().is_some() || task == Task::Free;
-            let (message, remedy) = match self.players(task).first().map(|role| &role.agent) {
-                None => (
-                    format!("nobody plays the role `{name}`"),
+            let Some(player) = self.players(task).first() else {
+                let message = format!("nobody plays the role `{name}`");
+                return Err(PlanError::new(
+                    0,
+                    message,
                     format!("add `{name}` under `roles`"),
-                ),
-                Some(Agent::Endpoint(_)) if edits => (
+                ));
+            };
+            if edits && matches!(player.agent, Agent::Endpoint(_)) {
+                return Err(PlanError::new(
+                    0,
                     format!("the role `{name}` edits files, which an endpoint cannot"),
                     format!("give `{name}` an agent's command as `run`"),
-                ),
-                Some(_) => continue,
-            };
-            return Err(PlanError::new(0, message, remedy));
+                ));
+            }
         }
         Ok(())
     }
@@ -356,17 +355,13 @@ impl Roles {
     /// Refuses a file that lacks a role or the experiment of a study that the pool carries out by
     /// itself.
     pub fn check_for_study(&self) -> Result<()> {
-        self.check_players(
-            &Task::ALL
-                .iter()
-                .copied()
-                .filter(|task| ![Task::Free, Task::Propose].contains(task))
-                .collect::<Vec<_>>(),
-        )?;
-        let remedy = "add `experiment: {run: 'python3 code/main.py --stage {{stage}}'}`";
-        self.experiments
-            .as_ref()
-            .map(drop)
-            .ok_or_else(|| PlanError::new(0, "the file has no `experiment`", remedy))
+        let mut tasks = Task::ALL.to_vec();
+        tasks.retain(|task| ![Task::Free, Task::Propose].contains(task));
+        self.check_players(&tasks)?;
+        if self.experiments.is_none() {
+            let remedy = "add `experiment: {run: 'python3 code/main.py --stage {{stage}}'}`";
+            return Err(PlanError::new(0, "the file has no `experiment`", remedy));
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! The few ways of touching a home that the coordinator, the worker and the CLI share.
+//! Private folders, durable writes and lock files, as the coordinator, the worker and the CLI use
+//! them in a home.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
@@ -32,7 +33,11 @@ pub fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
         .write_all(bytes)
         .and_then(|()| file.sync_all())
         .and_then(|()| fs::rename(&draft, path));
-    written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    if let Err(error) = written {
+        // The failed write is what the caller must hear of, even if its draft cannot be removed.
+        fs::remove_file(&draft).ok();
+        return Err(error);
+    }
     sync_parent(path)
 }
 
@@ -85,8 +90,9 @@ pub fn lock_holder(path: &Path) -> Option<u32> {
 
 /// The binary that this process runs. On Linux that holds even after an upgrade has replaced its file.
 pub fn own_program() -> std::path::PathBuf {
-    match cfg!(target_os = "linux") {
-        true => format!("/proc/{}/exe", std::process::id()).into(),
-        false => std::env::current_exe().unwrap_or_else(|_| "muster".into()),
+    if cfg!(target_os = "linux") {
+        format!("/proc/{}/exe", std::process::id()).into()
+    } else {
+        std::env::current_exe().unwrap_or_else(|_| "muster".into())
     }
 }

@@ -96,17 +96,21 @@ pub fn some_of(names: impl IntoIterator<Item = impl AsRef<str>>, most: usize) ->
     }
 }
 
+/// The one of `known` for which `wrong` is likely a slip of the keys, if there is one.
+pub(crate) fn nearest<'a>(wrong: &str, known: &[&'a str]) -> Option<&'a str> {
+    let wrong: String = wrong.to_lowercase().chars().take(100).collect();
+    let distance = |name: &str| strsim::damerau_levenshtein(&wrong, &name.to_lowercase());
+    let name = known.iter().copied().min_by_key(|name| distance(name))?;
+    (distance(name) <= (name.len() / 3).max(1)).then_some(name)
+}
+
 /// The remedy for a name that is none of `known`: the nearest one, or else the list.
 pub fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
-    let wrong: String = wrong.to_lowercase().chars().take(100).collect();
-    let distance = |name: &str| strsim::damerau_levenshtein(&wrong, &name.to_lowercase());
-    match known.iter().min_by_key(|name| distance(name)) {
-        None => "there are none".to_owned(),
-        Some(name) if distance(name) <= (name.len() / 3).max(1) => {
-            format!("did you mean `{name}`?")
-        }
-        Some(_) => format!("use one of: {}", some_of(&known, 30)),
+    match nearest(wrong, &known) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None if known.is_empty() => "there are none".to_owned(),
+        None => format!("use one of: {}", some_of(&known, 30)),
     }
 }
 

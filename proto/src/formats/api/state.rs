@@ -106,9 +106,9 @@ impl IndexMut<UnitState> for Counts {
 
 impl std::ops::AddAssign for Counts {
     fn add_assign(&mut self, more: Counts) {
-        UnitState::ALL
-            .iter()
-            .for_each(|&state| self[state] += more[state]);
+        for &state in UnitState::ALL {
+            self[state] += more[state];
+        }
     }
 }
 

@@ -86,6 +86,28 @@ pub struct HarnessSummary {
 }
 
 impl Harness {
+    /// Makes a harness that has nothing but its plan fields and the unit of a trial.
+    pub(crate) fn new(plan: Plan, evaluate: Spec) -> Harness {
+        Harness {
+            plan,
+            evaluate,
+            score: None,
+            checks: None,
+            holdout: None,
+            propose: None,
+            held_out: Vec::new(),
+            protected: Vec::new(),
+            editable: Vec::new(),
+            required_outputs: Vec::new(),
+            instructions: String::new(),
+            held_out_files: None,
+            own_files: Vec::new(),
+            history: Vec::new(),
+            file: None,
+            commit: None,
+        }
+    }
+
     /// What the search must know of this harness. `hash` is that of its stored form.
     pub fn summary(&self, hash: Hash) -> HarnessSummary {
         HarnessSummary {
@@ -126,11 +148,8 @@ impl Harness {
 
     /// Gives a test of whether a path is one that no candidate may change.
     pub fn is_protected(&self) -> impl Fn(&str) -> bool {
-        let [protected, editable] = [
-            &[&self.protected[..], &self.held_out].concat(),
-            &self.editable,
-        ]
-        .map(|all| matcher(all));
+        let protected = matcher(&[&self.protected[..], &self.held_out].concat());
+        let editable = matcher(&self.editable);
         move |path| {
             protected(path)
                 || self.own_files.iter().any(|own| own == path)

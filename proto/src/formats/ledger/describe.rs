@@ -2,6 +2,7 @@
 
 use super::{Event, Verdict};
 use crate::formats::api::JobState;
+use crate::formats::receipt::Receipt;
 use crate::formats::steering::DriverPhase;
 use crate::util::text;
 
@@ -21,10 +22,10 @@ impl Event {
             Event::ReviewRequested { review, .. } => review.pauses(),
             Event::Steered {
                 steering, notes, ..
-            } => steering.campaign.as_ref().map_or(
-                steering.course == DriverPhase::Blocked && !notes.is_empty(),
-                |record| record.needs_a_person(),
-            ),
+            } => match &steering.campaign {
+                Some(record) => record.needs_a_person(),
+                None => steering.course == DriverPhase::Blocked && !notes.is_empty(),
+            },
             // Whatever blocked or cancelled it has had its own event.
             Event::JobSettled { state, .. } => matches!(state, JobState::Done | JobState::Failed),
             Event::WorkerQuarantined { .. } | Event::Attention { .. } => true,
@@ -40,22 +41,17 @@ impl Event {
         else {
             return Vec::new();
         };
-        notes
-            .iter()
-            .cloned()
-            .chain(
-                steering
-                    .campaign
-                    .iter()
-                    .flat_map(|record| &record.verdicts)
-                    .map(ToString::to_string),
-            )
-            .collect()
+        let mut decisions = notes.clone();
+        if let Some(record) = &steering.campaign {
+            decisions.extend(record.verdicts.iter().map(ToString::to_string));
+        }
+        decisions
     }
 
     /// Says in a few words what happened, without naming the job.
     pub fn describe(&self) -> String {
-        let of = |unit: &Option<String>| unit.clone().unwrap_or_else(|| "the job".to_owned());
+        let unit_or_job =
+            |unit: &Option<String>| unit.clone().unwrap_or_else(|| "the job".to_owned());
         match self {
             Event::PoolCreated { key, .. } | Event::Checkpoint { key, .. } => {
                 format!("created, with the key {key}")
@@ -159,24 +155,7 @@ impl Event {
                 reason,
                 receipt,
                 ..
-            } => {
-                let detail = reason.clone().unwrap_or_else(|| {
-                    receipt
-                        .metrics
-                        .iter()
-                        .take(4)
-                        .map(|(name, value)| format!("{name}={value}"))
-                        .collect::<Vec<_>>()
-                        .join(" ")
-                });
-                let colon = if detail.is_empty() { "" } else { ": " };
-                format!(
-                    "{} {verdict} after {} on {}{colon}{detail}",
-                    receipt.unit,
-                    text::duration(receipt.duration_ms),
-                    receipt.worker
-                )
-            }
+            } => describe_receipt(receipt, *verdict, reason.as_deref()),
             Event::ProgressSaved { unit, .. } => format!("{unit} saved a checkpoint"),
             Event::RungReached {
                 unit,
@@ -202,11 +181,11 @@ impl Event {
             Event::Retried { unit, snapshot, .. } => {
                 format!(
                     "{} retried{}",
-                    of(unit),
+                    unit_or_job(unit),
                     snapshot.map_or(String::new(), |hash| format!(", with the code {hash:.8}"))
                 )
             }
-            Event::Cancelled { unit, .. } => format!("{} cancelled", of(unit)),
+            Event::Cancelled { unit, .. } => format!("{} cancelled", unit_or_job(unit)),
             Event::Held {
                 automatic: false, ..
             } => "held".to_owned(),
@@ -220,4 +199,25 @@ impl Event {
             }
         }
     }
+}
+
+/// Says how an attempt ended. Its first few metrics take the place of a missing `reason`.
+fn describe_receipt(receipt: &Receipt, verdict: Verdict, reason: Option<&str>) -> String {
+    let detail = match reason {
+        Some(reason) => reason.to_owned(),
+        None => {
+            let metrics = receipt.metrics.iter().take(4);
+            let pairs: Vec<String> = metrics
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect();
+            pairs.join(" ")
+        }
+    };
+    let colon = if detail.is_empty() { "" } else { ": " };
+    format!(
+        "{} {verdict} after {} on {}{colon}{detail}",
+        receipt.unit,
+        text::duration(receipt.duration_ms),
+        receipt.worker
+    )
 }

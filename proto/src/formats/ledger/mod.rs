@@ -120,7 +120,10 @@ impl Bookmark {
 impl fmt::Display for Bookmark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.head)?;
-        self.restored.map_or(Ok(()), |at| writeln!(f, "{at}"))
+        if let Some(at) = self.restored {
+            writeln!(f, "{at}")?;
+        }
+        Ok(())
     }
 }
 

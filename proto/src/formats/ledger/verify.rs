@@ -1,4 +1,4 @@
-//! Checks an export line by line, and names the first event that is wrong.
+//! Checks an export of the ledger line by line, and names the first event that is wrong.
 
 use std::fmt;
 use std::io::{self, BufRead};
@@ -88,38 +88,9 @@ impl Verifier {
             }
             Err(error) => return fault(seq, format!("its line is not an event ({error})")),
         };
-        let next: Option<Link> = (link.seq != seq || link.prev != self.head.hash)
-            .then(|| serde_json::from_slice(next?).ok())
-            .flatten();
-        if link.seq != seq {
-            return match next {
-                _ if link.prev == self.head.hash => {
-                    fault(seq, format!("it was edited to say seq {}", link.seq))
-                }
-                Some(next) if next.seq == seq => {
-                    fault(seq, format!("it was swapped with event {}", link.seq))
-                }
-                _ => fault(
-                    seq,
-                    format!(
-                        "it is missing or out of order; event {} stands in its place",
-                        link.seq
-                    ),
-                ),
-            };
-        }
-        if link.prev != self.head.hash {
-            // Had this line's `prev` been edited, the next link would be broken too.
-            if seq == 1 || next.is_some_and(|next| next.prev != Hash::of(line)) {
-                return fault(
-                    seq,
-                    "it was edited: its `prev` is not the hash of the line before it",
-                );
-            }
-            return fault(
-                seq - 1,
-                format!("it was edited: event {seq} names another hash for it"),
-            );
+        if link.seq != seq || link.prev != self.head.hash {
+            let next = next.and_then(|next| serde_json::from_slice(next).ok());
+            return self.explain_break(line, &link, next);
         }
         if link.kind == "checkpoint" {
             return self.checkpoint(line);
@@ -148,6 +119,35 @@ impl Verifier {
             );
         }
         Ok(())
+    }
+
+    /// Works out which event is to blame for a `line` that does not follow the head.
+    fn explain_break(&self, line: &[u8], link: &Link, next: Option<Link>) -> Result<(), Fault> {
+        let seq = self.head.seq + 1;
+        if link.seq == seq {
+            // Had this line's `prev` been edited, the next link would be broken too.
+            if seq == 1 || next.is_some_and(|next| next.prev != Hash::of(line)) {
+                return fault(
+                    seq,
+                    "it was edited: its `prev` is not the hash of the line before it",
+                );
+            }
+            return fault(
+                seq - 1,
+                format!("it was edited: event {seq} names another hash for it"),
+            );
+        }
+        let found = link.seq;
+        if link.prev == self.head.hash {
+            fault(seq, format!("it was edited to say seq {found}"))
+        } else if next.is_some_and(|next| next.seq == seq) {
+            fault(seq, format!("it was swapped with event {found}"))
+        } else {
+            fault(
+                seq,
+                format!("it is missing or out of order; event {found} stands in its place"),
+            )
+        }
     }
 
     fn checkpoint(&mut self, line: &[u8]) -> Result<(), Fault> {

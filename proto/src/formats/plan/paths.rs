@@ -31,11 +31,11 @@ pub fn globs(patterns: &[String], params: &Params) -> Result<GlobSet, String> {
 pub fn checkpoint_folder(pattern: &str, params: &Params) -> Result<InnerPath, String> {
     let filled = template::fill(pattern, params, str::to_owned);
     let folder = filled.trim_start_matches("./").trim_end_matches('/');
-    folder.parse().ok().filter(|_| !pattern.starts_with(['$', '~']) && !pattern.contains('*')).ok_or_else(
-        || {
-            format!(
-                "`{filled}` is not one folder inside the working folder: write a relative path, such as `out`"
-            )
-        },
-    )
+    let is_literal = !pattern.starts_with(['$', '~']) && !pattern.contains('*');
+    match folder.parse() {
+        Ok(folder) if is_literal => Ok(folder),
+        _ => Err(format!(
+            "`{filled}` is not one folder inside the working folder: write a relative path, such as `out`"
+        )),
+    }
 }

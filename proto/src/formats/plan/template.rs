@@ -69,13 +69,14 @@ pub fn escape(text: &str) -> String {
         rest.split_once("}}")
             .is_some_and(|(inner, _)| is_key(inner.trim()))
     };
-    let mark = |(at, letter): (usize, char)| {
-        (text[..at].ends_with("{{") && is_name(&text[at..]))
-            .then_some('!')
-            .into_iter()
-            .chain([letter])
-    };
-    text.char_indices().flat_map(mark).collect()
+    let mut escaped = String::with_capacity(text.len());
+    for (at, letter) in text.char_indices() {
+        if text[..at].ends_with("{{") && is_name(&text[at..]) {
+            escaped.push('!');
+        }
+        escaped.push(letter);
+    }
+    escaped
 }
 
 /// A command that is ready to be executed.
@@ -100,9 +101,10 @@ pub fn render(command: &Command, params: &Params) -> Result<Rendered, String> {
     };
     let mut rendered = Rendered::default();
     for (position, word) in words.into_iter().enumerate() {
-        let word = match Some(position) == script {
-            true => Script::default().render(word, params, &mut rendered)?,
-            false => fill(word, params, str::to_owned),
+        let word = if Some(position) == script {
+            Script::default().render(word, params, &mut rendered)?
+        } else {
+            fill(word, params, str::to_owned)
         };
         rendered.argv.push(word);
     }
@@ -143,6 +145,20 @@ pub(super) fn syntax_of(script: &str) -> String {
     syntax
 }
 
+/// The environment variable that carries a parameter. A name that a variable cannot have is replaced
+/// by its `position` among the script's parameters.
+fn variable_for(name: &str, position: usize) -> String {
+    let is_plain = name.starts_with(|first: char| first.is_ascii_alphabetic())
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if is_plain {
+        format!("MUSTER_PARAM_{name}")
+    } else {
+        format!("MUSTER_PARAM_{position}")
+    }
+}
+
 /// What the shell is in the middle of.
 #[derive(Clone, Debug, PartialEq)]
 enum Context {
@@ -176,7 +192,7 @@ impl Script {
         params: &Params,
         rendered: &mut Rendered,
     ) -> Result<String, String> {
-        let mut variables: Vec<&str> = Vec::new();
+        let mut names: Vec<&str> = Vec::new();
         for piece in pieces(script) {
             let name = match piece {
                 Piece::Text(text) => {
@@ -185,26 +201,13 @@ impl Script {
                 }
                 Piece::Name(name) => name,
             };
-            let at = variables
-                .iter()
-                .position(|known| *known == name)
-                .unwrap_or_else(|| {
-                    let is_plain = name.starts_with(|first: char| first.is_ascii_alphabetic())
-                        && name
-                            .bytes()
-                            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-                    let suffix = if is_plain {
-                        name.to_owned()
-                    } else {
-                        variables.len().to_string()
-                    };
-                    rendered.env.push((
-                        format!("MUSTER_PARAM_{suffix}"),
-                        params.get(name).cloned().unwrap_or_default(),
-                    ));
-                    variables.push(name);
-                    variables.len() - 1
-                });
+            let known = names.iter().position(|known| *known == name);
+            let at = known.unwrap_or(names.len());
+            if known.is_none() {
+                let value = params.get(name).cloned().unwrap_or_default();
+                rendered.env.push((variable_for(name, at), value));
+                names.push(name);
+            }
             if let Some(Context::Arithmetic(_)) = self.open.last() {
                 rendered.arithmetic.push(name.to_owned());
             }

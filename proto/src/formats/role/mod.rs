@@ -193,15 +193,14 @@ pub struct Assignment {
 impl Assignment {
     /// Makes an assignment with no stage, no files to show and no constraints.
     pub fn new(task: Task, agent: Agent, prompt: String) -> Assignment {
-        let (stage, shown, constraints) = Default::default();
         Assignment {
             task,
-            stage,
+            stage: String::new(),
             cycle: 0,
             agent,
             prompt,
-            shown,
-            constraints,
+            shown: Vec::new(),
+            constraints: Vec::new(),
             validation: None,
             effort: None,
         }

@@ -48,11 +48,12 @@ pub struct Roles {
 impl Roles {
     /// Who plays a task. `default` stands in for no judge but the analyst.
     pub fn players(&self, task: Task) -> &[Role] {
-        let has_default = !["reviewer", "critic", "blind"].contains(&task.role());
-        self.roles
-            .get(task.role())
-            .or(self.roles.get("default").filter(|_| has_default))
-            .map_or(&[], |all| all)
+        let takes_default = !["reviewer", "critic", "blind"].contains(&task.role());
+        match (self.roles.get(task.role()), self.roles.get("default")) {
+            (Some(own), _) => own,
+            (None, Some(default)) if takes_default => default,
+            (None, _) => &[],
+        }
     }
 }
 

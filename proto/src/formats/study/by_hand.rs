@@ -1,4 +1,4 @@
-//! The verbs of `muster engine`, as the command sends them.
+//! The requests and replies of `muster engine`, with which an outside agent drives a study step by step.
 
 use std::collections::BTreeMap;
 

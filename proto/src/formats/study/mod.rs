@@ -247,16 +247,13 @@ pub struct Start {
 impl Start {
     /// The plan of its job, from that of its roles file.
     pub fn plan(&self, of_roles: Option<&Plan>) -> Plan {
-        let plan = of_roles
-            .cloned()
-            .unwrap_or_else(|| Plan::new(String::new(), Vec::new()));
-        Plan {
-            name: if plan.name.is_empty() {
-                self.name.clone()
-            } else {
-                plan.name.clone()
-            },
-            ..plan
+        let mut plan = match of_roles {
+            Some(plan) => plan.clone(),
+            None => Plan::new(String::new(), Vec::new()),
+        };
+        if plan.name.is_empty() {
+            plan.name.clone_from(&self.name);
         }
+        plan
     }
 }

@@ -35,8 +35,8 @@ pub fn decode<T: DeserializeOwned>(frame: &[u8]) -> Result<(T, &[u8]), Refusal> 
     Ok((message, rest.get(end + 1..).unwrap_or_default()))
 }
 
-/// The framing of messages on the local socket. On the local socket, messages are framed by their
-/// length and begin with an 8-byte number that pairs an answer with its request. A worker's first
+/// The framing of messages on the local socket. There each message is framed by its
+/// length, and begins with an 8-byte number that pairs an answer with its request. A worker's first
 /// frame is its name.
 pub mod local {
     /// The socket's path, relative to `MUSTER_HOME`, in which both sides run. A socket's path has

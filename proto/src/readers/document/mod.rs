@@ -48,11 +48,15 @@ pub struct Field {
 /// Reads a file's bytes. Text that begins with `{` is tried as JSON first.
 pub fn parse(bytes: &[u8], is_json: bool) -> Result<Node> {
     let text = checked_text(bytes)?;
-    match (is_json || text.trim_start().starts_with('{')).then(|| json::parse(&text)) {
-        Some(Ok(node)) => Ok(node),
-        Some(Err(error)) if is_json => Err(error),
-        _ => yaml::parse(&text),
+    if is_json {
+        return json::parse(&text);
     }
+    if text.trim_start().starts_with('{')
+        && let Ok(node) = json::parse(&text)
+    {
+        return Ok(node);
+    }
+    yaml::parse(&text)
 }
 
 /// Reads a file as PyYAML does, where the last of a repeated key counts. Also gives the replaced fields.
@@ -222,6 +226,23 @@ impl Node {
                 .map(|field| &field.node),
             _ => None,
         }
+    }
+
+    /// The value of `key`, unless it is missing or left empty.
+    pub(super) fn given(&self, key: &str) -> Option<&Node> {
+        self.get(key).filter(|node| !node.is_null())
+    }
+
+    /// A copy of a mapping without these keys. Any other node is refused.
+    pub(super) fn without(&self, keys: &[&str]) -> Result<Node> {
+        let kept = self
+            .fields()?
+            .iter()
+            .filter(|field| !keys.contains(&&field.key[..]));
+        Ok(Node {
+            line: self.line,
+            value: Value::Map(kept.cloned().collect()),
+        })
     }
 
     /// The refusal of this node where `wanted` was expected.

@@ -32,13 +32,20 @@ pub enum Values {
     Drawn(Distribution),
 }
 
+/// How many cells of a matrix to draw, and with which seed.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    pub count: u32,
+    pub seed: u64,
+}
+
 /// A `matrix` as it was written, before it is expanded.
 #[derive(Clone, Debug, Default)]
 pub struct Matrix {
     pub line: u32,
     pub keys: IndexMap<String, At<Values>>,
-    /// How many cells to draw, and with which seed. It is absent if all cells are taken.
-    pub sample: Option<(u32, u64)>,
+    /// It is absent if all cells are taken.
+    pub sample: Option<Sample>,
     zip: Vec<At<Vec<String>>>,
     exclude: Vec<At<Params>>,
     include: Vec<At<Params>>,
@@ -46,24 +53,6 @@ pub struct Matrix {
 
 impl FromNode for Matrix {
     fn from_node(node: &Node) -> Result<Self> {
-        fn entries<T>(node: &Node, read: impl Fn(&Node) -> Result<T>) -> Result<Vec<At<T>>> {
-            node.items()
-                .iter()
-                .map(|item| {
-                    Ok(At {
-                        line: item.line,
-                        value: read(item)?,
-                    })
-                })
-                .collect()
-        }
-        let params = |node: &Node| {
-            Ok(node
-                .fields()?
-                .iter()
-                .map(|it| (it.key.clone(), it.node.to_param()))
-                .collect())
-        };
         let mut matrix = Matrix::at(node.line);
         let mut listed = 0;
         for field in node.fields()? {
@@ -81,15 +70,16 @@ impl FromNode for Matrix {
                 "sample" => {
                     let sample = SampleFields::from_node(node)?;
                     let count = required(sample.count, field.line, "`sample`", "count")?;
-                    matrix.sample = Some((count.0, given(sample.seed).unwrap_or(0)));
+                    matrix.sample = Some(Sample {
+                        count: count.0,
+                        seed: given(sample.seed).unwrap_or(0),
+                    });
                 }
                 key => {
                     let value = values(key, node)?;
-                    listed += if let Values::Listed(values) = &value {
-                        values.len()
-                    } else {
-                        0
-                    };
+                    if let Values::Listed(values) = &value {
+                        listed += values.len();
+                    }
                     if listed > limits::LISTED_VALUES {
                         return Err(too_many_values(field.line, limits::LISTED_VALUES));
                     }
@@ -121,6 +111,25 @@ impl FromNode for Matrix {
             },
         })
     }
+}
+
+/// Reads each item of a list, and keeps its line.
+fn entries<T>(list: &Node, read: impl Fn(&Node) -> Result<T>) -> Result<Vec<At<T>>> {
+    let mut entries = Vec::new();
+    for item in list.items() {
+        entries.push(At {
+            line: item.line,
+            value: read(item)?,
+        });
+    }
+    Ok(entries)
+}
+
+fn params(mapping: &Node) -> Result<Params> {
+    let fields = mapping.fields()?.iter();
+    Ok(fields
+        .map(|field| (field.key.clone(), field.node.to_param()))
+        .collect())
 }
 
 fn too_many_values(line: u32, limit: usize) -> PlanError {

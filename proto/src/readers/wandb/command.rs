@@ -94,12 +94,11 @@ fn no_program(line: u32) -> PlanError {
 /// The agent drops a macro that it does not know. A misspelt one is refused instead, because every
 /// cell would otherwise run without its parameters.
 fn unknown_macro(name: &str, line: u32) -> Result<String> {
-    let suggestion = text::suggest(name, MACROS.iter().copied().chain(["program"]));
-    if suggestion.starts_with("did you mean") {
+    if let Some(near) = text::nearest(name, &[MACROS, &["program"]].concat()) {
         return Err(PlanError::new(
             line,
             format!("`${{{name}}}` is not a macro"),
-            suggestion,
+            format!("did you mean `{near}`?"),
         ));
     }
     Ok(format!(

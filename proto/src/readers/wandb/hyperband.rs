@@ -54,7 +54,7 @@ pub fn stop_early(
             remedy,
         ));
     };
-    let eta = given(rule.eta).unwrap_or(3.0);
+    let eta = given(rule.eta.clone()).unwrap_or(3.0);
     if eta <= 1.0 {
         return Err(PlanError::new(
             line,
@@ -62,13 +62,7 @@ pub fn stop_early(
             "use a larger one, such as 3",
         ));
     }
-    let rungs = match (given(rule.min_iter), given(rule.max_iter), given(rule.s)) {
-        (_, Some(last), Some(count)) => {
-            brackets(last / eta, count as usize, |bracket| bracket / eta)
-        }
-        (Some(first), ..) => brackets(first, MOST_BRACKETS, |bracket| bracket * eta),
-        _ => Vec::new(),
-    };
+    let rungs = rungs(&rule, eta);
     if rungs.is_empty() {
         notes.push(unused(
             "has no brackets; give `min_iter`, or `s` and a `max_iter` of at least `eta`",
@@ -95,7 +89,22 @@ pub fn stop_early(
     })))
 }
 
-/// In rising order. As in W&B, each bracket comes from the one before it was rounded down.
+/// The steps at which cells are compared: down from `max_iter` if `s` is given too, or else up from
+/// `min_iter`.
+fn rungs(rule: &Hyperband, eta: f64) -> Vec<u64> {
+    match (&rule.min_iter, &rule.max_iter, &rule.s) {
+        (_, Some(last), Some(count)) => {
+            brackets(last.value / eta, count.value as usize, |bracket| {
+                bracket / eta
+            })
+        }
+        (Some(first), ..) => brackets(first.value, MOST_BRACKETS, |bracket| bracket * eta),
+        _ => Vec::new(),
+    }
+}
+
+/// Up to `count` brackets, in rising order. As in W&B, each comes from the one before it, before that
+/// was rounded down.
 fn brackets(first: f64, count: usize, next: impl Fn(f64) -> f64) -> Vec<u64> {
     let exact = std::iter::successors(Some(first), |&bracket| Some(next(bracket)))
         .take(count.min(MOST_BRACKETS));

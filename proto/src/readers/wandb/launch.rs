@@ -147,7 +147,9 @@ fn fill_variables(word: &str, variable: impl Fn(&str) -> Option<String>) -> Stri
 fn insert(map: &mut IndexMap<String, Typed>, path: &[String], value: Typed) {
     match path {
         [] => {}
-        [key] => drop(map.insert(key.clone(), value)),
+        [key] => {
+            map.insert(key.clone(), value);
+        }
         [key, rest @ ..] => {
             if let Typed::Map(inner) = map
                 .entry(key.clone())

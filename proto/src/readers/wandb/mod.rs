@@ -1,4 +1,4 @@
-//! W&B sweep files, taken as they are.
+//! Reads a W&B sweep file, unchanged, as a plan with one matrix.
 //!
 //! W&B warns of what its schema lacks, and creates the sweep all the same. So here too an unknown key
 //! gets a note, and a file is refused only if its cells cannot be worked out.
@@ -11,7 +11,7 @@ mod scalars;
 
 use super::document::{self, Node, Value};
 use super::fields::{At, FromNode, Positive, required};
-use super::matrix::Matrix;
+use super::matrix::{Matrix, Sample};
 use super::plan_file::PlanFile;
 use super::{Options, PlanError, Result};
 use crate::formats::plan::{Cells, Command, Goal, Launch, Objective, Spec};
@@ -114,27 +114,7 @@ pub(super) fn import(root: &Node, options: &Options) -> Result<Sweep> {
 fn cells(sweep: &Node, options: &Options, notes: &mut Vec<String>) -> Result<(Cells, Launch)> {
     let method = field::<String>(sweep, "method")?;
     let line = method.as_ref().map_or(sweep.line, |method| method.line);
-    let is_grid = match required(method, line, "the sweep", "method")?.as_str() {
-        "grid" => true,
-        "random" => false,
-        "bayes" => {
-            let remedy = "write `method: random` to draw from the same parameters, \
-                          with `run_cap` or --count";
-            return Err(PlanError::new(
-                line,
-                "the method `bayes` is not supported",
-                remedy,
-            ));
-        }
-        other => {
-            let remedy = text::suggest(other, ["grid", "random"]);
-            return Err(PlanError::new(
-                line,
-                format!("the method `{other}` is not supported"),
-                remedy,
-            ));
-        }
-    };
+    let is_grid = is_grid(&required(method, line, "the sweep", "method")?, line)?;
     let mut reader = parameters::Reader {
         is_grid,
         matrix: Matrix::at(line),
@@ -163,13 +143,34 @@ fn cells(sweep: &Node, options: &Options, notes: &mut Vec<String>) -> Result<(Ce
                 "add `run_cap: 20`, or pass --count 20",
             )
         };
-        matrix.sample = Some((count.ok_or_else(endless)?, options.seed.unwrap_or(0)));
+        matrix.sample = Some(Sample {
+            count: count.ok_or_else(endless)?,
+            seed: options.seed.unwrap_or(0),
+        });
     }
     let cells = match (matrix.cells()?, count) {
         (cells, Some(count)) if u64::from(count) < cells.count() => cells.first(count.into()),
         (cells, _) => cells,
     };
     Ok((cells, launch))
+}
+
+/// Whether `method` lists every cell. Otherwise it draws cells at random, or is refused.
+fn is_grid(method: &str, line: u32) -> Result<bool> {
+    let remedy = match method {
+        "grid" => return Ok(true),
+        "random" => return Ok(false),
+        "bayes" => {
+            "write `method: random` to draw from the same parameters, with `run_cap` or --count"
+                .to_owned()
+        }
+        other => text::suggest(other, ["grid", "random"]),
+    };
+    Err(PlanError::new(
+        line,
+        format!("the method `{method}` is not supported"),
+        remedy,
+    ))
 }
 
 fn objective(metric: &Node, notes: &mut Vec<String>) -> Result<Option<Objective>> {
@@ -242,9 +243,8 @@ fn known_fields(mapping: &Node, known: &[&str], notes: &mut Vec<String>) -> Resu
             "line {}: `{}` is not used here, and is passed over",
             field.line, field.key
         );
-        let suggestion = text::suggest(&field.key, known.iter().copied());
-        if suggestion.starts_with("did you mean") {
-            note = format!("{note}; {suggestion}");
+        if let Some(near) = text::nearest(&field.key, known) {
+            note = format!("{note}; did you mean `{near}`?");
         }
         notes.push(note);
     }

@@ -68,7 +68,6 @@ impl Reader<'_> {
     }
 
     fn values(&mut self, key: &str, node: &Node) -> Result<Values> {
-        let refuse = |message: String, remedy: &str| PlanError::new(node.line, message, remedy);
         let (given_as, listed) = match (node.get("value"), node.get("values")) {
             (Some(only), _) => ("value", std::slice::from_ref(only)),
             (_, Some(values)) if values.items().is_empty() => {
@@ -76,19 +75,7 @@ impl Reader<'_> {
             }
             (_, Some(values)) => ("values", values.items()),
             _ if !self.is_grid => return self.distribution(key, node).map(Values::Drawn),
-            _ => {
-                let endless = || {
-                    refuse(
-                        format!("a grid cannot list every value of `{key}`"),
-                        "use `values`, or random",
-                    )
-                };
-                return self
-                    .distribution(key, node)?
-                    .values()
-                    .map(Values::Listed)
-                    .ok_or_else(endless);
-            }
+            _ => return self.grid_values(key, node).map(Values::Listed),
         };
         known_fields(
             node,
@@ -106,22 +93,18 @@ impl Reader<'_> {
                 ));
             }
         }
-        let Some(odds) = node.get("probabilities").filter(|_| !self.is_grid) else {
-            return Ok(Values::Listed(values));
-        };
-        let odds =
-            Some(Vec::<f64>::from_node(&respelt(odds))?).filter(|odds| odds.len() == values.len());
-        let unfit = || {
-            refuse(
-                format!("the `probabilities` of `{key}` do not fit"),
-                "give one for each value",
-            )
-        };
-        Ok(Values::Weighted(
-            values,
-            odds.and_then(|odds| WeightedIndex::new(odds).ok())
-                .ok_or_else(unfit)?,
-        ))
+        match node.get("probabilities") {
+            Some(odds) if !self.is_grid => weighted(key, values, odds, node.line),
+            _ => Ok(Values::Listed(values)),
+        }
+    }
+
+    /// Every value of a distribution, as a grid needs them.
+    fn grid_values(&mut self, key: &str, node: &Node) -> Result<Vec<String>> {
+        self.distribution(key, node)?.values().ok_or_else(|| {
+            let message = format!("a grid cannot list every value of `{key}`");
+            PlanError::new(node.line, message, "use `values`, or random")
+        })
     }
 
     /// Each value as a parameter's text. What that text does not say of its type goes into the launch.
@@ -142,11 +125,11 @@ impl Reader<'_> {
                 .strings
                 .contains(&(key.to_owned(), text.clone()));
             match scalar {
-                Scalar::NonFinite(_) => drop(
+                Scalar::NonFinite(_) => {
                     self.launch
                         .non_finite
-                        .insert((key.to_owned(), text.clone())),
-                ),
+                        .insert((key.to_owned(), text.clone()));
+                }
                 Scalar::Null if is_taken => {
                     text = if text == "~" { "null" } else { "~" }.to_owned()
                 }
@@ -199,6 +182,17 @@ impl Reader<'_> {
             )
         })
     }
+}
+
+fn weighted(key: &str, values: Vec<String>, odds: &Node, line: u32) -> Result<Values> {
+    let odds = Vec::<f64>::from_node(&respelt(odds))?;
+    if odds.len() == values.len()
+        && let Ok(odds) = WeightedIndex::new(odds)
+    {
+        return Ok(Values::Weighted(values, odds));
+    }
+    let message = format!("the `probabilities` of `{key}` do not fit");
+    Err(PlanError::new(line, message, "give one for each value"))
 }
 
 fn no_values(name: &str, line: u32) -> PlanError {

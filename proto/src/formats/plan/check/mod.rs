@@ -26,7 +26,7 @@ pub struct CheckError {
     pub remedy: String,
 }
 
-fn flaw<T>(
+fn refuse<T>(
     field: &'static str,
     message: impl Into<String>,
     remedy: impl Into<String>,
@@ -43,13 +43,13 @@ fn flaw<T>(
 fn parsed<T>(field: &'static str, result: Result<T, String>) -> Result<T, CheckError> {
     result.or_else(|why| {
         let (message, remedy) = text::split_remedy(&why);
-        flaw(field, message, remedy)
+        refuse(field, message, remedy)
     })
 }
 
 impl From<CheckError> for Refusal {
-    fn from(flaw: CheckError) -> Refusal {
-        Refusal::bad_input(flaw.message, flaw.remedy)
+    fn from(error: CheckError) -> Refusal {
+        Refusal::bad_input(error.message, error.remedy)
     }
 }
 
@@ -68,7 +68,7 @@ impl Plan {
     /// those that it follows with `each`.
     pub fn check(&self, existing: &[Outline]) -> Result<Vec<Outline>, CheckError> {
         if self.units.is_empty() {
-            return flaw(
+            return refuse(
                 "units",
                 "the plan has no units",
                 "add `units`, each with an `id` and a `run`",
@@ -81,29 +81,29 @@ impl Plan {
     /// Checks all of the plan but its units.
     pub fn check_settings(&self) -> Result<(), CheckError> {
         if let Some(crate::formats::attention::Notify::Run(command)) = &self.notify {
-            check_command(command, None).map_err(|flaw| CheckError {
+            check_command(command, None).map_err(|error| CheckError {
                 field: "notify",
-                ..flaw
+                ..error
             })?;
         }
         if self.name.is_empty() || self.name.len() > 200 || self.name.contains(char::is_control) {
-            return flaw(
+            return refuse(
                 "name",
                 "the name is empty, too long or not one line",
                 "use one line of up to 200 bytes",
             );
         }
         if self.max_parallel == Some(0) || self.max_gpus == Some(0) {
-            return flaw(
+            return refuse(
                 "max_parallel",
                 "a cap of 0 lets nothing run",
                 "use 1 or more",
             );
         }
         if let Some(setup) = &self.setup {
-            check_command(&setup.run, None).map_err(|flaw| CheckError {
+            check_command(&setup.run, None).map_err(|error| CheckError {
                 field: "setup",
-                ..flaw
+                ..error
             })?;
             parsed("setup", globs(&setup.files, &Params::new()))?;
         }
@@ -124,7 +124,7 @@ impl Plan {
             }
             let cells = outlines[existing.len() + index].cells.as_deref();
             self.check_block(block, cells)
-                .map_err(|flaw| self.blame(index, flaw))?;
+                .map_err(|error| self.blame(index, error))?;
         }
         let total = outlines
             .iter()
@@ -135,16 +135,16 @@ impl Plan {
                 "the job would have {total} units, and the limit is {}",
                 limits::UNITS_PER_JOB
             );
-            return flaw("units", message, "split it into several jobs");
+            return refuse("units", message, "split it into several jobs");
         }
         Ok(outlines.split_off(existing.len()))
     }
 
-    fn blame(&self, index: usize, flaw: CheckError) -> CheckError {
+    fn blame(&self, index: usize, error: CheckError) -> CheckError {
         CheckError {
             block: Some(index),
-            message: format!("unit `{}`: {}", self.units[index].id, flaw.message),
-            ..flaw
+            message: format!("unit `{}`: {}", self.units[index].id, error.message),
+            ..error
         }
     }
 
@@ -155,21 +155,21 @@ impl Plan {
         }
         match &block.each {
             Some(_) if block.cells.is_some() => {
-                return flaw(
+                return refuse(
                     "each",
                     "it has both `each` and a `matrix`",
                     "remove one: `each` brings its own cells",
                 );
             }
             Some(id) if cells.is_none() => {
-                return flaw(
+                return refuse(
                     "each",
                     format!("`{id}` has no cells"),
                     format!("write `needs: [{id}]` instead"),
                 );
             }
             Some(id) if block.needs.contains(id) => {
-                return flaw(
+                return refuse(
                     "needs",
                     format!("`{id}` is in both `each` and `needs`"),
                     "remove it from `needs`",
@@ -178,7 +178,7 @@ impl Plan {
             _ => {}
         }
         if block.spec.stop_early.is_some() && cells.is_none() {
-            return flaw(
+            return refuse(
                 "stop_early",
                 "`stop_early` compares cells, and it has none",
                 "give it a `matrix`",
@@ -199,7 +199,7 @@ impl Outline {
 fn check_cells(cells: &Cells) -> Result<(), CheckError> {
     let mut keys: Vec<&str> = cells.keys().collect();
     if let Some(key) = keys.iter().find(|key| !template::is_key(key)) {
-        return flaw(
+        return refuse(
             "matrix",
             format!("`{key}` cannot be a parameter's name"),
             "use letters, digits, `_`, `-` and `.`",
@@ -211,7 +211,7 @@ fn check_cells(cells: &Cells) -> Result<(), CheckError> {
         .iter()
         .any(|axis| axis.rows.iter().any(|row| row.len() != axis.keys.len()));
     if is_ragged || cells.count() == 0 || keys.windows(2).any(|pair| pair[0] == pair[1]) {
-        return flaw(
+        return refuse(
             "matrix",
             "its matrix is malformed",
             "submit it with `muster`",
@@ -222,23 +222,19 @@ fn check_cells(cells: &Cells) -> Result<(), CheckError> {
         .map(|rows| rows.map(|row| to_json(row).len()).max().unwrap_or(0))
         .sum();
     if longest + to_json(&keys).len() > limits::UNIT_BYTES {
-        return flaw(
+        return refuse(
             "matrix",
             "a cell's parameters exceed 64 KiB",
             "put long values in a file, and pass its name",
         );
     }
-    match rows()
-        .flatten()
-        .flatten()
-        .flatten()
-        .any(|value| value.contains('\0'))
-    {
-        true => flaw(
+    let mut values = rows().flatten().flatten().flatten();
+    if values.any(|value| value.contains('\0')) {
+        return refuse(
             "matrix",
             "a program cannot be given a NUL character",
             "remove it",
-        ),
-        false => Ok(()),
+        );
     }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! Checks one unit's command and settings.
 
-use super::{CheckError, flaw, parsed};
+use super::{CheckError, parsed, refuse};
 use crate::formats::files::json_size;
 use crate::formats::ids::parse_name;
 use crate::formats::limits;
@@ -9,6 +9,7 @@ use crate::formats::plan::{
 };
 use crate::util::text;
 
+/// Refuses a `{{name}}` in `text` that is not a key of `cells`.
 fn check_names(field: &'static str, text: &str, cells: Option<&Cells>) -> Result<(), CheckError> {
     let keys = || cells.into_iter().flat_map(Cells::keys);
     let Some(name) = template::names(text).find(|name| !keys().any(|key| key == *name)) else {
@@ -22,20 +23,20 @@ fn check_names(field: &'static str, text: &str, cells: Option<&Cells>) -> Result
         ),
         None => format!("give the unit a `matrix` with that key, or {escape}"),
     };
-    flaw(field, format!("{{{{{name}}}}} is not a parameter"), remedy)
+    refuse(field, format!("{{{{{name}}}}} is not a parameter"), remedy)
 }
 
 fn check_label(field: &'static str, name: &str) -> Result<(), CheckError> {
     if name.trim().is_empty() || name.len() > limits::LABEL_BYTES || name.contains(char::is_control)
     {
-        return flaw(
+        return refuse(
             field,
             format!("a name in `{field}` is empty, too long or not one line"),
             "use one line of up to 200 bytes",
         );
     }
     match template::names(name).next() {
-        Some(key) => flaw(
+        Some(key) => refuse(
             field,
             format!("`{field}` is the same for every cell, so it cannot hold {{{{{key}}}}}"),
             "write a unit for each value",
@@ -50,17 +51,17 @@ pub(super) fn check_command(command: &Command, cells: Option<&Cells>) -> Result<
         Command::Exec(words) => words,
     };
     if words.first().is_none_or(|first| first.trim().is_empty()) {
-        return flaw("run", "it has no command", "add `run: COMMAND`");
+        return refuse("run", "it has no command", "add `run: COMMAND`");
     }
-    words
-        .iter()
-        .try_for_each(|word| check_names("run", word, cells))?;
+    for word in words {
+        check_names("run", word, cells)?;
+    }
     for key in parsed("run", template::render(command, &Params::new()))?.arithmetic {
         let mut values = cells.into_iter().flat_map(|cells| cells.values(&key));
         if let Some(value) = values.find(|value| value.parse::<i64>().is_err()) {
             let message =
                 format!("the shell would compute with {key}={value}, which is not a whole number");
-            return flaw("run", message, "do the arithmetic in your program");
+            return refuse("run", message, "do the arithmetic in your program");
         }
     }
     Ok(())
@@ -72,7 +73,7 @@ impl Spec {
         let Some(cap) = max_gpus.filter(|&cap| cap < self.ask.gpus) else {
             return Ok(());
         };
-        flaw(
+        refuse(
             "gpus",
             format!(
                 "it asks for {} GPUs, but `max_gpus` is {cap}",
@@ -86,27 +87,27 @@ impl Spec {
         // The text is not repeated, in case it is the secret itself.
         if !crate::formats::ids::is_name(name) || name.contains('-') {
             let remedy = "give only names, as in `secrets: [HF_TOKEN]`, and set the values where the worker runs";
-            return flaw(
+            return refuse(
                 "secrets",
                 "an entry of `secrets` is not a variable's name",
                 remedy,
             );
         }
         if is_pool_variable(name) {
-            return flaw(
+            return refuse(
                 "secrets",
                 format!("{name} may hold the pool's own credentials"),
                 "use another name",
             );
         }
-        match self.env.contains_key(name) {
-            true => flaw(
+        if self.env.contains_key(name) {
+            return refuse(
                 "secrets",
                 format!("{name} is in both `env` and `secrets`"),
                 "remove it from `env`, which is stored",
-            ),
-            false => Ok(()),
+            );
         }
+        Ok(())
     }
 
     /// Checks a unit's settings, and that each `{{name}}` in them is a key of `cells`.
@@ -114,37 +115,45 @@ impl Spec {
         parsed("type", parse_name(&self.kind))?;
         check_command(&self.run, cells)?;
         for (name, value) in &self.env {
-            if name.is_empty() || name.contains(['=', '\0']) {
-                return flaw(
-                    "env",
-                    format!("{name:?} cannot be a variable's name"),
-                    "rename it",
-                );
-            }
-            if (name.starts_with("MUSTER_") && name != "MUSTER_SEED")
-                || name == "CUDA_VISIBLE_DEVICES"
-            {
-                return flaw(
-                    "env",
-                    format!("{name} is set by the worker"),
-                    "remove it; `gpus` asks for GPUs",
-                );
-            }
+            check_variable_name(name)?;
             check_names("env", value, cells)?;
         }
-        self.secrets
-            .iter()
-            .try_for_each(|name| self.check_secret(name))?;
-        self.locks
-            .iter()
-            .try_for_each(|name| check_label("locks", name))?;
-        self.group
-            .iter()
-            .try_for_each(|name| check_label("group", name))?;
+        for name in &self.secrets {
+            self.check_secret(name)?;
+        }
+        for name in &self.locks {
+            check_label("locks", name)?;
+        }
+        if let Some(name) = &self.group {
+            check_label("group", name)?;
+        }
+        self.check_paths(cells)?;
+        for (name, pattern) in &self.metrics {
+            check_metric_pattern(name, pattern)?;
+        }
+        self.check_resources()?;
+        if self.stop_early.as_ref().is_some_and(|rule| rule.eta < 2) {
+            return refuse(
+                "stop_early",
+                "an `eta` below 2 stops nothing",
+                "use 2 or more",
+            );
+        }
+        if json_size(self) > limits::UNIT_BYTES as u64 {
+            return refuse(
+                "run",
+                "its command and settings exceed 64 KiB",
+                "move the script into a file",
+            );
+        }
+        Ok(())
+    }
+
+    fn check_paths(&self, cells: Option<&Cells>) -> Result<(), CheckError> {
         for (field, patterns) in [("outputs", &self.outputs), ("bulky", &self.bulky)] {
-            patterns
-                .iter()
-                .try_for_each(|pattern| check_names(field, pattern, cells))?;
+            for pattern in patterns {
+                check_names(field, pattern, cells)?;
+            }
             parsed(field, globs(patterns, &Params::new()))?;
         }
         if let Some(pattern) = &self.checkpoint {
@@ -154,50 +163,58 @@ impl Spec {
                 .collect();
             parsed("checkpoint", checkpoint_folder(pattern, &any_cell))?;
         }
-        for (name, pattern) in &self.metrics {
-            if let Err(error) = regex::bytes::Regex::new(pattern) {
-                let cause = error
-                    .to_string()
-                    .lines()
-                    .last()
-                    .unwrap_or_default()
-                    .replace("error: ", "");
-                let remedy = r"write one such as 'loss: (\S+)', in single quotes";
-                return flaw(
-                    "metrics",
-                    format!("`{name}` has no valid regular expression ({cause})"),
-                    remedy,
-                );
-            }
+        Ok(())
+    }
+
+    fn check_resources(&self) -> Result<(), CheckError> {
+        for name in &self.ask.data {
+            parsed("data", parse_name(name))?;
         }
-        self.ask
-            .data
-            .iter()
-            .try_for_each(|name| parsed("data", parse_name(name)).map(drop))?;
         if self.ask.cpus == 0 {
-            return flaw("cpus", "it asks for no cpu", "use 1 or more");
+            return refuse("cpus", "it asks for no cpu", "use 1 or more");
         }
         if self.ask.gpus == 0 && self.ask.requires.contains_key("gpu") {
-            return flaw(
+            return refuse(
                 "requires",
                 "it requires a GPU model, but asks for no GPU",
                 "add `gpus: 1`",
             );
         }
-        if self.stop_early.as_ref().is_some_and(|rule| rule.eta < 2) {
-            return flaw(
-                "stop_early",
-                "an `eta` below 2 stops nothing",
-                "use 2 or more",
-            );
-        }
-        match json_size(self) > limits::UNIT_BYTES as u64 {
-            true => flaw(
-                "run",
-                "its command and settings exceed 64 KiB",
-                "move the script into a file",
-            ),
-            false => Ok(()),
-        }
+        Ok(())
     }
+}
+
+fn check_variable_name(name: &str) -> Result<(), CheckError> {
+    if name.is_empty() || name.contains(['=', '\0']) {
+        return refuse(
+            "env",
+            format!("{name:?} cannot be a variable's name"),
+            "rename it",
+        );
+    }
+    if (name.starts_with("MUSTER_") && name != "MUSTER_SEED") || name == "CUDA_VISIBLE_DEVICES" {
+        return refuse(
+            "env",
+            format!("{name} is set by the worker"),
+            "remove it; `gpus` asks for GPUs",
+        );
+    }
+    Ok(())
+}
+
+fn check_metric_pattern(name: &str, pattern: &str) -> Result<(), CheckError> {
+    let Err(error) = regex::bytes::Regex::new(pattern) else {
+        return Ok(());
+    };
+    let explanation = error.to_string();
+    let cause = explanation
+        .lines()
+        .last()
+        .unwrap_or_default()
+        .replace("error: ", "");
+    refuse(
+        "metrics",
+        format!("`{name}` has no valid regular expression ({cause})"),
+        r"write one such as 'loss: (\S+)', in single quotes",
+    )
 }
