@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_engine::queue::{Job, JobUpdate};
-use muster_engine::{JobStorage, campaign, study};
+use muster_engine::{JobStorage, driver};
 use muster_proto::receipt::Receipt;
 use muster_proto::wire::Shell;
 use muster_proto::{Code, Hash, JobId, Refusal, Timestamp};
@@ -180,15 +180,11 @@ impl Pool {
 async fn advance(pool: &Arc<Pool>, id: JobId) -> Result<(), Refusal> {
     let step = |why: Option<Refusal>| {
         move |job: &Job, storage: &mut dyn JobStorage, now| {
-            let next = job
-                .is_due_at(now)
-                .then(|| match (job.search.is_some(), why) {
-                    (false, None) => study::advance(job, storage, now),
-                    (false, Some(why)) => study::block_on_error(job, storage, now, &why),
-                    (true, None) => campaign::advance(job, storage, now),
-                    (true, Some(why)) => campaign::block_on_error(job, storage, &why),
-                });
-            Ok(((), next.transpose()?))
+            let next = match why {
+                None => driver::next_move(job, storage, now)?,
+                Some(why) => driver::blocking_move(job, storage, now, &why)?,
+            };
+            Ok(((), next))
         }
     };
     match pool.steer(id, (None, None), step(None)).await {

@@ -4,6 +4,7 @@
 #![warn(missing_docs)]
 
 pub mod campaign;
+pub mod driver;
 pub mod queue;
 pub mod study;
 

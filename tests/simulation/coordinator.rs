@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use muster_engine::driver;
 use muster_engine::queue::{Job, JobUpdate, LeaseClock, Queue, State};
-use muster_engine::{campaign, study};
 use muster_proto::ids::PoolKey;
 use muster_proto::ledger::{Entry, Event, Head};
 use muster_proto::plan::Plan;
@@ -152,15 +152,12 @@ impl Coordinator {
     ) -> Vec<(JobId, Hash, JobUpdate)> {
         let wall = shared.wall();
         let next = |job: &Job| {
-            let advance = if job.search.is_some() {
-                campaign::advance
-            } else {
-                study::advance
-            };
             (
                 job.id,
                 job.steering.as_ref().unwrap().state,
-                advance(job, &mut shared.store, wall).unwrap(),
+                driver::next_move(job, &mut shared.store, wall)
+                    .unwrap()
+                    .unwrap(),
             )
         };
         self.queue

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::{Extension, Json};
-use muster_engine::{campaign, study};
+use muster_engine::{driver, study};
 use muster_proto::access::Caller;
 use muster_proto::api::{Changed, Retry};
-use muster_proto::campaign::{Order, view};
 use muster_proto::ledger::Event;
 use muster_proto::study::by_hand::{self, EVENT_HASH, Request};
 use muster_proto::study::{Start, View};
@@ -85,52 +84,21 @@ pub async fn retry(
     key: Option<Hash>,
     retry: &Retry,
 ) -> Result<Option<Changed>, Refusal> {
-    let is_steered = pool
-        .decide(move |transaction| Ok(transaction.load(job)?.steering.is_some()))
+    let is_driven = pool
+        .decide(move |transaction| Ok(transaction.load(job)?.driver.is_some()))
         .await?;
-    let roles = retry.roles;
-    if retry.snapshot.is_some() || retry.set.is_some() || !(is_steered || roles.is_some()) {
+    if !is_driven && retry.roles.is_none() {
         return Ok(None);
     }
+    let retry = retry.clone();
     pool.steer(job, (key, retry.shell.clone()), move |job, storage, now| {
-        let status = job.status();
-        if job.search.is_some() && roles.is_none() {
-            let is_blocked = status.campaign.is_some_and(|it| it.blocked.is_some())
-                || job
-                    .steering
-                    .as_ref()
-                    .is_some_and(|it| it.campaign.is_none());
-            let again = is_blocked && status.state != muster_proto::api::JobState::Cancelled;
-            let next = again
-                .then(|| {
-                    campaign::handle_request(job, storage, now, &view::Request::Order(Order::Retry))
-                })
-                .transpose()?
-                .and_then(|(_, next)| next);
-            return Ok((
-                next.as_ref().map(|next| Changed {
-                    job: job.id,
-                    units: next.plans.len() as u64,
-                    notes: Vec::new(),
-                }),
-                next,
-            ));
-        }
-        let is_blocked = status
-            .study
-            .is_some_and(|it| it.reason.is_some() && !it.closed)
-            && status.state != muster_proto::api::JobState::Cancelled;
-        let next = (is_blocked || roles.is_some())
-            .then(|| study::retry(job, storage, now, roles))
-            .transpose()?;
-        Ok((
-            next.as_ref().map(|next| Changed {
-                job: job.id,
-                units: next.plans.len() as u64,
-                notes: next.notes.clone(),
-            }),
-            next,
-        ))
+        let update = driver::retry(job, storage, now, &retry)?;
+        let changed = update.as_ref().map(|update| Changed {
+            job: job.id,
+            units: update.plans.len() as u64,
+            notes: update.notes.clone(),
+        });
+        Ok((changed, update))
     })
     .await
 }

@@ -76,20 +76,12 @@ pub async fn list(
     Named { job, .. }: Named,
     Asked(selection): Asked<Selection>,
 ) -> Result<Response, Refused> {
-    let is_by_hand = pool
-        .decide(move |transaction| {
-            Ok(transaction
-                .load(job)?
-                .steering
-                .as_ref()
-                .is_some_and(|it| it.counts.is_some()))
+    let steps = pool
+        .consult(job, |job, storage| match &job.driver {
+            Some(driver) => driver.manual_steps(job, storage),
+            None => Ok(Vec::new()),
         })
         .await?;
-    let steps = if is_by_hand {
-        pool.consult(job, muster_engine::study::claimable).await?
-    } else {
-        Vec::new()
-    };
     each_unit(pool, job, selection, steps, |reader, job, index| {
         let mut row = job.row(index);
         if let Some(receipt) = row.receipt.map(|seq| reader.receipt(seq)).transpose()? {

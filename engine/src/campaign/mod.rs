@@ -6,6 +6,7 @@
 
 mod brief;
 mod code;
+mod driver;
 mod move_builder;
 mod outcomes;
 mod recheck;
@@ -13,34 +14,21 @@ pub mod search;
 mod units;
 mod view;
 
-use std::sync::Arc;
-
 use muster_proto::campaign::view::{Addition, Reply, Request, Start};
 use muster_proto::campaign::{Input, Order};
 use muster_proto::plan::Plan;
 use muster_proto::{Refusal, Timestamp};
 
+pub use driver::CampaignDriver;
+pub use move_builder::search_of;
 pub use recheck::CampaignVerifier;
 pub use view::{summary, view};
 
 use crate::JobStorage;
 use crate::queue::{Job, JobUpdate};
 use move_builder::MoveBuilder;
-use search::Search;
 
 type Result<T, E = Refusal> = std::result::Result<T, E>;
-
-/// Applies recorded inputs to a campaign's search. If `search` is `None`, the first input creates
-/// it.
-pub fn replay<'a>(
-    search: &mut Option<Arc<Search>>,
-    inputs: impl IntoIterator<Item = &'a Input>,
-) -> Result<()> {
-    inputs.into_iter().try_for_each(|input| match search {
-        Some(search) => Arc::make_mut(search).take(input),
-        None => Search::begin(input).map(|begun| *search = Some(Arc::new(begun))),
-    })
-}
 
 /// Starts a campaign, and returns the plan of its job and its first move.
 pub fn start(
@@ -57,12 +45,6 @@ pub fn advance(job: &Job, storage: &mut dyn JobStorage, now: Timestamp) -> Resul
     MoveBuilder::open(job, storage, now)?.finish()
 }
 
-/// Returns a move that blocks the campaign. It is for a job whose next move failed with `why` and
-/// would fail again.
-pub fn block_on_error(job: &Job, storage: &mut dyn JobStorage, why: &Refusal) -> Result<JobUpdate> {
-    move_builder::halt(job, storage, why)
-}
-
 /// Handles a user's request, and returns the reply and the move to commit before replying. A dry
 /// run has no move.
 pub fn handle_request(
@@ -76,13 +58,9 @@ pub fn handle_request(
     let nodes = builder.search.candidates.len();
     let mut change = None;
     let named = match request {
-        // After `block_on_error`, the search itself is not blocked.
+        // After a move that failed, the search itself is not blocked.
         Request::Order(Order::Retry)
-            if builder.search.blocked().is_none()
-                && job
-                    .steering
-                    .as_ref()
-                    .is_some_and(|it| it.campaign.is_none()) =>
+            if builder.search.blocked().is_none() && move_builder::is_halted(job) =>
         {
             None
         }

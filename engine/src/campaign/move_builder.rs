@@ -15,6 +15,7 @@ use muster_proto::{Hash, Refusal, Timestamp};
 use super::search::Search;
 use super::{Result, units, view};
 use crate::JobStorage;
+use crate::driver::JobDriver;
 use crate::queue::{Job, JobUpdate};
 
 /// A campaign's move while it is being built. Nothing takes effect until the finished move is
@@ -37,12 +38,20 @@ pub struct MoveBuilder<'a> {
 
 /// Returns the job's search, or refuses if the job is not a campaign.
 pub fn search_of(job: &Job) -> Result<&Search> {
-    job.search.as_deref().ok_or_else(|| {
-        Refusal::wrong_state(
+    match &job.driver {
+        Some(JobDriver::Campaign(driver)) => Ok(&driver.search),
+        _ => Err(Refusal::wrong_state(
             format!("{} is not a campaign", job.id),
             "`muster campaign start` makes one",
-        )
-    })
+        )),
+    }
+}
+
+/// Whether the job's newest move came from [`halt`].
+pub fn is_halted(job: &Job) -> bool {
+    job.steering
+        .as_ref()
+        .is_some_and(|newest| newest.campaign.is_none())
 }
 
 /// Returns a move that only blocks the job. The search gets no input, so `retry` goes on from where
@@ -175,7 +184,7 @@ impl<'a> MoveBuilder<'a> {
     pub fn finish(mut self) -> Result<JobUpdate> {
         self.launch()?;
         let search = &self.search;
-        let before = self.job.and_then(|job| job.search.as_deref());
+        let before = self.job.map(search_of).transpose()?;
         let withdrawn = before
             .into_iter()
             .flat_map(|before| before.open.difference(&search.open));

@@ -118,9 +118,9 @@ impl Queue {
         Source { folder, git }: Source,
     ) -> Result<Changed, Refusal> {
         let existing = self.job(job)?;
-        if existing.cancelled && existing.steering.is_some() {
+        if existing.cancelled && existing.driver.is_some() {
             let message = format!(
-                "{job} is a study or a campaign that was cancelled, and new units would start it again"
+                "{job} adds its own units and was cancelled, and new units would start it again"
             );
             return Err(Refusal::wrong_state(
                 message,
@@ -177,23 +177,10 @@ impl Queue {
             set,
             ..
         } = retry;
-        if job.search.is_some() && (snapshot.is_some() || set.is_some()) {
-            let remedy = format!("`muster campaign rebaseline {id}` takes a changed harness");
-            return Err(Refusal::new(
-                Code::NotAllowed,
-                "a campaign compares only what one harness has measured",
-                remedy,
-            ));
-        }
-        if job.steering.is_some() && (snapshot.is_some() || set.is_some()) {
-            let remedy = format!(
-                "`muster retry {id} --roles FILE` changes its roles and its experiment's settings"
-            );
-            return Err(Refusal::new(
-                Code::NotAllowed,
-                "a study runs only the code that was reviewed, as its roles file says",
-                remedy,
-            ));
+        if let Some(driver) = &job.driver
+            && (snapshot.is_some() || set.is_some())
+        {
+            return Err(driver.refuse_changes(id));
         }
         // Naming one cancelled unit, or retrying a cancelled job, leaves no doubt about what is meant.
         let selection = job.selection(unit.as_deref())?;
@@ -206,7 +193,7 @@ impl Queue {
         };
         let changed: Vec<UnitIndex> = selection.into_iter().filter(is_changed).collect();
         if changed.is_empty()
-            && !(job.cancelled && job.steering.is_some())
+            && !(job.cancelled && job.driver.is_some())
             && !(snapshot.is_some() && job.counts.pending > 0)
         {
             let subject = unit.map_or(id.to_string(), |unit| format!("{id} {unit}"));
@@ -214,7 +201,7 @@ impl Queue {
                 _ if set.is_some() && job.counts.pending > 0 => {
                     "to change units that wait, name their id after the job"
                 }
-                _ if job.steering.is_some() => {
+                _ if job.driver.is_some() => {
                     "it deals with its own failures, and is retried only once it is blocked"
                 }
                 0 => "what is done stays done; `muster reproduce` runs a unit again as a new job",
@@ -261,11 +248,11 @@ impl Queue {
             )
         };
         let units = states.iter().filter(is_open).count() as u64;
-        let is_open_study =
+        let is_still_driven =
             unit.is_none() && job.course().is_some_and(|course| course != Course::Ended);
-        if units > 0 || (is_open_study && !job.cancelled) {
+        if units > 0 || (is_still_driven && !job.cancelled) {
             self.emit(Event::Cancelled { job: id, unit });
-        } else if !is_open_study && !states.contains(&UnitState::Cancelled) {
+        } else if !is_still_driven && !states.contains(&UnitState::Cancelled) {
             let subject = unit.map_or(id.to_string(), |unit| format!("{id} {unit}"));
             let remedy = format!("`muster status {id}` shows how it ended");
             return Err(Refusal::wrong_state(
@@ -359,9 +346,9 @@ impl Queue {
     /// are spared because their artifacts are still needed.
     pub fn droppable(&self, id: JobId, units: &[String]) -> Result<(Vec<u64>, u64), Refusal> {
         let job = self.job(id)?;
-        if job.steering.is_some() && !units.is_empty() {
+        if job.driver.is_some() && !units.is_empty() {
             return Err(Refusal::wrong_state(
-                format!("{id} is a study or a campaign, whose files are its evidence"),
+                format!("{id} adds its own units, and their files are its evidence"),
                 "keep large outputs on workers with `bulky`",
             ));
         }
@@ -437,8 +424,8 @@ impl Queue {
 fn check_given(plan: &Plan, existing: &[Outline]) -> Result<Vec<Outline>, Refusal> {
     match plan.steered {
         true => Err(Refusal::bad_input(
-            "only a study makes such a plan",
-            "use `muster study start`",
+            "this plan is marked as one that the pool has made itself",
+            "submit it with `muster submit`",
         )),
         false => Ok(plan.check(existing)?),
     }

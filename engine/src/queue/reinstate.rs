@@ -105,7 +105,7 @@ impl Queue {
         let job = self.loaded(id);
         let is_open = match job.unit_state(index) {
             UnitState::Pending | UnitState::Running => true,
-            // A study has already acted on a unit that was blocked.
+            // A driver has already acted on a unit that was blocked.
             UnitState::Blocked => !job.is_steered(index),
             _ => false,
         };

@@ -1,5 +1,5 @@
-//! Applies the moves by which a study or a campaign drives its job: adding units, cancelling units
-//! and recording progress.
+//! Applies the moves of a job's [driver](crate::driver): adding units, cancelling units and
+//! recording progress.
 
 use muster_proto::api::Changed;
 use muster_proto::ledger::Event;
@@ -10,11 +10,11 @@ use muster_proto::{Hash, JobId, Refusal};
 use super::changes::count;
 use super::{Job, Origin, Queue};
 
-/// The changes that a study or a campaign makes to its job in one step.
+/// The changes that a driver makes to its job in one step.
 pub struct JobUpdate {
     /// The plans to add, each with the snapshot of its units.
     pub plans: Vec<(Plan, Option<Hash>)>,
-    /// The progress record of the study or campaign after this move.
+    /// The record of how far the driver is after this move.
     pub steering: Steering,
     /// Messages for people, which are recorded in the ledger.
     pub notes: Vec<String>,
@@ -25,7 +25,7 @@ pub struct JobUpdate {
 }
 
 impl Queue {
-    /// Creates the job of a study or a campaign, and makes its first move. `plan` holds the
+    /// Creates a job that has a driver, and makes its first move. `plan` holds the
     /// settings of the whole job.
     pub fn begin(
         &mut self,
@@ -108,7 +108,7 @@ impl Queue {
         }
     }
 
-    /// Returns the jobs whose study or campaign is due for a move.
+    /// Returns the jobs whose driver is due for a move.
     pub fn due(&self) -> impl Iterator<Item = &Job> {
         self.state
             .jobs

@@ -10,6 +10,7 @@
 
 mod blind;
 mod by_hand;
+mod driver;
 mod move_builder;
 mod package;
 mod panel;
@@ -19,13 +20,13 @@ mod results;
 mod state;
 mod steps;
 
-use muster_proto::api::{UnitRow, UnitState};
 use muster_proto::files::File;
 use muster_proto::plan::Plan;
-use muster_proto::study::{self, DEFAULT_CYCLES, Start, Status, View, documents};
+use muster_proto::study::{self, DEFAULT_CYCLES, Start, View, documents};
 use muster_proto::{Hash, Refusal, Timestamp};
 
 pub use by_hand::handle_request;
+pub use driver::StudyDriver;
 pub use steps::{Next, after_critic};
 
 use crate::JobStorage;
@@ -88,24 +89,6 @@ pub fn start(
 pub fn advance(job: &Job, storage: &mut dyn JobStorage, now: Timestamp) -> Result<JobUpdate> {
     let mut builder = MoveBuilder::open(job, storage, now)?;
     builder.advance()?;
-    Ok(builder.finish())
-}
-
-/// Returns a move that blocks the study. It is for a job whose next move failed with `why` and
-/// would fail again.
-pub fn block_on_error(
-    job: &Job,
-    storage: &mut dyn JobStorage,
-    now: Timestamp,
-    why: &Refusal,
-) -> Result<JobUpdate> {
-    let mut builder = MoveBuilder::new(move_builder::load(job, storage)?, Some(job), storage, now);
-    let at = builder
-        .study
-        .steps
-        .iter()
-        .position(|it| matches!(it.step.status, Status::Running | Status::Pending));
-    builder.block(at, why.to_string());
     Ok(builder.finish())
 }
 
@@ -172,26 +155,4 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
         runs: study.runs.clone(),
         files,
     })
-}
-
-/// Returns the steps of a study that is driven by hand, as rows of a unit listing.
-pub fn claimable(job: &Job, storage: &mut dyn JobStorage) -> Result<Vec<UnitRow>> {
-    let row = |state::StepState { step, .. }| UnitRow {
-        state: step.status.as_str().parse().unwrap_or(UnitState::Blocked),
-        attempts: u32::from(step.status != Status::Pending),
-        worker: step.claimed_by.and_then(|name| name.parse().ok()),
-        id: step.id,
-        kind: step.kind,
-        params: Default::default(),
-        metrics: Default::default(),
-        reason: step.result,
-        snapshot: None,
-        duration_ms: None,
-        receipt: None,
-    };
-    Ok(move_builder::load(job, storage)?
-        .steps
-        .into_iter()
-        .map(row)
-        .collect())
 }

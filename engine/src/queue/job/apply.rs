@@ -13,6 +13,7 @@ use muster_proto::receipt::{Outcome, Receipt, Revision};
 use muster_proto::{Hash, Timestamp, WorkerName};
 
 use super::{Ending, Extra, Job, Leased, Source, UnitIndex};
+use crate::driver::JobDriver;
 use crate::queue::InconsistentLedger;
 use crate::queue::bad_cards::cards_of;
 
@@ -77,7 +78,7 @@ impl Job {
             steering: None,
             steered_open: 0,
             steered_ends: 0,
-            search: None,
+            driver: None,
             follow_ups: 0,
             groups: Default::default(),
             is_called_stuck: false,
@@ -112,9 +113,9 @@ impl Job {
         match event {
             Event::Grouped { .. } => {}
             Event::Steered { steering, .. } => {
-                let inputs = steering.campaign.iter().flat_map(|record| &record.inputs);
-                crate::campaign::replay(&mut self.search, inputs)
+                let driver = JobDriver::after(self.driver.take(), steering)
                     .map_err(|refusal| InconsistentLedger(refusal.message))?;
+                self.driver = Some(driver);
                 self.steering = Some((**steering).clone());
             }
             Event::ReviewRequested { unit, review, .. } => {

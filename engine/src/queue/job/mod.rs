@@ -29,7 +29,7 @@ use muster_proto::{Hash, JobId, Refusal, Timestamp, WorkerName, limits, text};
 use serde::{Deserialize, Serialize};
 
 use super::bad_cards::CardId;
-use crate::campaign::search::Search;
+use crate::driver::JobDriver;
 
 pub(super) use ready::Class;
 pub use view::Needed;
@@ -88,15 +88,14 @@ pub struct Job {
     pub(super) holders: Vec<WorkerName>,
     pub(super) held: Option<String>,
     pub(super) cancelled: bool,
-    /// The latest progress record of the study or campaign that drives the job, if one does.
+    /// The record of its driver's newest move.
     pub steering: Option<Steering>,
-    /// How many of the units that its steering added are pending or running.
+    /// How many of the units that its driver added are pending or running.
     steered_open: u32,
-    /// The number of times that a unit added by its study or campaign has ended.
+    /// The number of times that a unit added by its driver has ended.
     pub steered_ends: u64,
-    /// The state of the search, if the job is a campaign.
-    #[serde(skip)]
-    pub search: Option<Arc<Search>>,
+    /// What moves the job by adding units to it, unless it is a plain job.
+    pub driver: Option<JobDriver>,
     /// How many of its units are follow-ups.
     pub(super) follow_ups: u64,
     pub(super) groups: BTreeMap<String, Counts>,
@@ -449,25 +448,33 @@ impl Job {
         !(self.leases.is_empty() && self.ready.is_empty() && self.unchecked.is_empty())
     }
 
-    /// Returns the phase of the job's study or campaign, or `None` for a plain job.
+    /// Returns when the job's driver moves next, or `None` for a plain job.
     pub fn course(&self) -> Option<Course> {
         self.steering.as_ref().map(|steering| steering.course)
     }
 
-    /// Whether the job's study or campaign has a move to make because of how its units stand.
+    /// Whether the job's driver has a move to make because of how its units stand.
     pub fn is_due(&self) -> bool {
         match self.course().filter(|_| !self.cancelled) {
             Some(Course::Going) => self.steered_open == 0,
             Some(Course::Closing) => !self.has_work(),
-            Some(Course::Searching | Course::Blocked) if self.search.is_some() => self
-                .steering
-                .as_ref()
-                .is_some_and(|it| it.seen < self.steered_ends),
+            Some(Course::Searching) => self.has_unseen_ends(),
+            Some(Course::Blocked) => {
+                let driver = self.driver.as_ref();
+                driver.is_some_and(|driver| driver.moves_while_blocked()) && self.has_unseen_ends()
+            }
             _ => false,
         }
     }
 
-    /// Returns the time at which the job's campaign must next be advanced, even if no unit ends.
+    /// Whether a unit that the driver added has ended since its newest move was worked out.
+    fn has_unseen_ends(&self) -> bool {
+        self.steering
+            .as_ref()
+            .is_some_and(|newest| newest.seen < self.steered_ends)
+    }
+
+    /// Returns the time at which the job's driver must next move, even if no unit ends.
     pub fn wake_at(&self) -> Option<Timestamp> {
         self.steering.as_ref()?.wake_at.filter(|_| !self.cancelled)
     }
@@ -477,7 +484,7 @@ impl Job {
         self.is_due() || self.wake_at().is_some_and(|at| at <= now)
     }
 
-    /// Whether a study or a campaign added this unit.
+    /// Whether the job's driver added this unit.
     pub fn is_steered(&self, index: UnitIndex) -> bool {
         self.block_of(index).plan.steered
     }

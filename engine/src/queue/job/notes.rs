@@ -74,7 +74,7 @@ impl Job {
                 totals.examples.clone_from(&receipt.kept.largest);
             }
         }
-        // Studies and campaigns have their own rules for a metric that is missing.
+        // A driver has its own rules for a metric that is missing.
         if !self.is_steered(index) && receipt.outcome == Outcome::Succeeded {
             self.note_metrics(index, receipt);
         }

@@ -23,6 +23,7 @@ const CODE: u64 = {
         include_str!("notes.rs"),
         include_str!("ready.rs"),
         include_str!("saved.rs"),
+        include_str!("../../driver.rs"),
     );
     let bytes = sources.as_bytes();
     let mut at = 0;
@@ -40,9 +41,15 @@ impl Job {
         (self.units.len() / 8 + self.blocks.len() / 2).max(2_000) as u64
     }
 
-    /// Serialises the job's state. Returns `None` for a campaign, whose limits keep its history
-    /// short.
+    /// Serialises the job's state. Returns `None` if its driver cannot be saved.
     pub fn save(&self) -> Option<Vec<u8>> {
+        if self
+            .driver
+            .as_ref()
+            .is_some_and(|driver| !driver.can_be_saved())
+        {
+            return None;
+        }
         let firsts = self
             .blocks
             .iter()
@@ -50,7 +57,7 @@ impl Job {
             .map(|block| &block.plan);
         let added = firsts.skip(usize::from(!self.plan.units.is_empty()));
         let plans: Vec<_> = [&self.plan].into_iter().chain(added).collect();
-        self.search.is_none().then(|| to_json(&(CODE, plans, self)))
+        Some(to_json(&(CODE, plans, self)))
     }
 
     /// Reads a job from the bytes of [`Job::save`]. Returns `None` if they are unreadable or were

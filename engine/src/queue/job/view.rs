@@ -27,8 +27,7 @@ pub struct Needed {
 }
 
 impl Job {
-    /// Returns the job's overall state, which follows from its units and from its study or
-    /// campaign.
+    /// Returns the job's overall state, which follows from its units and from its driver.
     pub fn state(&self) -> JobState {
         let waiting_for_old_attempt = || {
             self.leases
@@ -92,22 +91,15 @@ impl Job {
             )
         };
         let asking: Vec<String> = reviews.iter().map(ask).collect();
-        JobStatus {
+        let mut status = JobStatus {
             job: self.id,
             name: self.name.clone(),
             owner: self.owner.clone(),
             trace: self.trace,
             state: self.state(),
-            counts: self
-                .steering
-                .as_ref()
-                .and_then(|it| it.counts)
-                .unwrap_or(self.counts),
-            study: self.steering.as_ref().and_then(|it| it.study.clone()),
-            campaign: self
-                .search
-                .as_ref()
-                .map(|search| crate::campaign::summary(search)),
+            counts: self.counts,
+            study: None,
+            campaign: None,
             groups: self.groups.clone(),
             submitted: self.submitted,
             updated: self.updated,
@@ -127,7 +119,11 @@ impl Job {
                 .chain(asking)
                 .collect(),
             reviews,
+        };
+        if let (Some(driver), Some(newest)) = (&self.driver, &self.steering) {
+            driver.describe(newest, &mut status);
         }
+        status
     }
 
     /// Returns the units that `name` stands for, or all units if there is no name.
