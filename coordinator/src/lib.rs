@@ -6,32 +6,17 @@
 #![warn(missing_docs)]
 
 pub mod backup;
-mod blobs;
-pub mod broker;
-mod bulky;
 mod bus;
-pub mod dashboard;
 mod decider;
-mod error;
+mod drivers;
 mod evidence;
-mod history;
-pub mod home;
 mod http;
-mod inputs;
-mod live_logs;
-mod meters;
-mod notify;
+mod network;
 mod pool;
-mod reuse;
-mod runtimes;
-mod shells;
-mod steering;
-mod store;
-pub mod tls;
-mod tracer;
-mod uploads;
+mod storage;
+mod tasks;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,68 +24,25 @@ use anyhow::Context;
 use muster_proto::Refusal;
 use muster_proto::api::Endpoint;
 use muster_proto::ids::PoolKey;
-use muster_proto::trace::Collector;
 use tokio::net::TcpListener;
 
 pub use bus::Bus;
+pub use http::dashboard;
+pub use network::{broker, tls};
+pub use pool::Settings;
+pub use storage::home;
+pub use storage::store::is_in_store;
+
 use home::Home;
+use network::addresses::reachable;
 use pool::Pool;
-pub use store::is_in_store;
-
-/// What a coordinator is started with.
-pub struct Settings {
-    /// The address of the HTTP API.
-    pub listen: SocketAddr,
-    /// The name by which other machines reach this one.
-    pub host: String,
-    /// The API's certificate. Without one, it serves plain HTTP.
-    pub tls: Option<tls::Files>,
-    /// How long a lease lasts without a heartbeat.
-    pub lease_ms: u64,
-    /// The coordinator's own nats-server, if it runs one.
-    pub broker: Option<Arc<broker::Broker>>,
-    /// It opens `/metrics` and nothing else.
-    pub metrics_token: Option<String>,
-    /// Where spans are sent, if traces are exported.
-    pub collector: Option<Arc<dyn Collector>>,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Settings {
-            listen: (Ipv4Addr::LOCALHOST, 0).into(),
-            host: Ipv4Addr::LOCALHOST.to_string(),
-            tls: None,
-            lease_ms: muster_proto::limits::LEASE_MS,
-            broker: None,
-            metrics_token: None,
-            collector: None,
-        }
-    }
-}
+use tasks::{notify, reuse, tracer};
 
 /// A coordinator that is serving. It stops when it is closed, and its threads end with the process.
 pub struct Coordinator {
     pool: Arc<Pool>,
     /// Where clients reach it.
     pub endpoint: Endpoint,
-}
-
-fn with_port(host: &str, port: u16) -> String {
-    if host.contains(':') {
-        format!("[{host}]:{port}")
-    } else {
-        format!("{host}:{port}")
-    }
-}
-
-/// Where to connect to what listens on `address`, with `host` standing for "any".
-fn reachable(address: SocketAddr, host: &str) -> String {
-    if address.ip().is_unspecified() {
-        with_port(host, address.port())
-    } else {
-        address.to_string()
-    }
 }
 
 impl Coordinator {
@@ -118,7 +60,7 @@ impl Coordinator {
         pool.mark_home().await?;
         bus.serve(pool.clone(), notices).await?;
         tokio::spawn(reuse::search(pool.clone()));
-        tokio::spawn(steering::advance_due_jobs(pool.clone()));
+        tokio::spawn(drivers::advance_due_jobs(pool.clone()));
         tokio::spawn(notify::follow(pool.clone()));
         tokio::spawn(evidence::tidy(pool.clone()));
         tracer::start(&pool);

@@ -18,9 +18,9 @@ use serde::{Deserialize, Serialize};
 pub use read::{Contents, check};
 pub use restore::{Restored, record_in_place, restore};
 
-use crate::error::Result;
-use crate::home;
 use crate::pool::Pool;
+use crate::storage::error::Result;
+use crate::storage::home;
 
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "manifest.json";

@@ -7,8 +7,8 @@ use muster_proto::{Code, Hash, Refusal, limits};
 use serde::Serialize;
 
 use super::{END, FORMAT, MANIFEST, Manifest};
-use crate::error::{Error, Result};
-use crate::home;
+use crate::storage::error::{Error, Result};
+use crate::storage::home;
 
 /// What a check of a backup has found.
 #[derive(Serialize)]

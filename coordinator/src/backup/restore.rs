@@ -15,12 +15,12 @@ use muster_proto::{Code, Hash, JobId, Refusal, Timestamp, disk, limits, text};
 use serde::Serialize;
 
 use super::read::{self, Part};
-use crate::Settings;
-use crate::blobs::Blobs;
-use crate::error::{Error, Result};
-use crate::home::{self, Home};
 use crate::pool::Pool;
-use crate::store::{self, Batch, Store};
+use crate::pool::Settings;
+use crate::storage::blobs::Blobs;
+use crate::storage::error::{Error, Result};
+use crate::storage::home::{self, Home};
+use crate::storage::store::{self, Batch, Store};
 
 /// The small blobs of one commit.
 const BLOBS_AT_ONCE: usize = 1_000;
@@ -232,7 +232,7 @@ impl Unpacking {
     /// Replays each job, to learn its status and whether a start must replay it.
     fn index_jobs(&self) -> Result<()> {
         for id in (1..=self.record.jobs).map(JobId) {
-            let job = match crate::history::replay(&self.store, &self.blobs, id, None)
+            let job = match crate::storage::history::replay(&self.store, &self.blobs, id, None)
                 .map(|it| it.unzip().0)
             {
                 // Its plan is not whole, which the audit will name.

@@ -15,7 +15,7 @@ use muster_proto::subjects::{EPOCH_HEADER, Subjects};
 use muster_proto::{Refusal, Timestamp, disk};
 use serde::{Deserialize, Serialize};
 
-use crate::home::{self, Home};
+use crate::storage::home::{self, Home};
 
 /// The file in the home that holds the number of the last epoch.
 const EPOCH_FILE: &str = "epoch";

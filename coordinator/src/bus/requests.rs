@@ -9,8 +9,8 @@ use muster_proto::{Code, Hash, Refusal, Token, WorkerName, limits};
 use serde::Serialize;
 
 use crate::decider::Transaction;
-use crate::live_logs::{Attempt, Stream};
 use crate::pool::Pool;
+use crate::storage::live_logs::{Attempt, Stream};
 
 fn ok(answer: impl Serialize, bytes: &[u8]) -> Vec<u8> {
     wire::encode(&Ok::<_, Refusal>(answer), bytes)
@@ -132,7 +132,7 @@ fn leased<'a>(
     Ok((transaction.queue.job(job)?, unit))
 }
 
-fn pack(pool: &Pool, hashes: Vec<Hash>) -> crate::error::Result<(Pack, Vec<u8>)> {
+fn pack(pool: &Pool, hashes: Vec<Hash>) -> crate::storage::error::Result<(Pack, Vec<u8>)> {
     let mut pack = Pack::new();
     let mut all = Vec::new();
     for hash in hashes.into_iter().take(limits::HASHES_PER_REQUEST) {

@@ -10,10 +10,10 @@ use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::wire::{Confirmation, Grant, Hold, Stop, Sync, SyncReply, unpack};
 use muster_proto::{Code, Hash, Refusal, Token, WorkerName, limits, role};
 
-use crate::error::{Error, Result};
-use crate::live_logs::Attempt;
+use crate::decider::shells;
 use crate::pool::Pool;
-use crate::shells;
+use crate::storage::error::{Error, Result};
+use crate::storage::live_logs::Attempt;
 
 const FEW_NEEDS: usize = 4;
 

@@ -33,7 +33,7 @@ pub fn is_heartbeat(frame: &[u8]) -> bool {
 impl Transfers {
     /// Starts their runtime.
     pub fn start() -> io::Result<Transfers> {
-        let runtime = crate::runtimes::start("transfers", THREADS)?;
+        let runtime = crate::pool::runtimes::start("transfers", THREADS)?;
         Ok(Transfers {
             runtime,
             room: Arc::new(Semaphore::new(IN_FLIGHT)),

@@ -7,8 +7,8 @@ use muster_proto::ledger::{Entry, Event, Verdict};
 use muster_proto::receipt::Receipt;
 use muster_proto::{Hash, JobId, WorkerName};
 
-use crate::error::{Error, Result};
 use crate::pool::Pool;
+use crate::storage::error::{Error, Result};
 
 /// Where several events name one blob, the last of these that any of them gives it holds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -6,8 +6,8 @@ use std::time::Duration;
 use muster_proto::api::{Collected, JobState};
 use muster_proto::{JobId, Refusal};
 
-use crate::error::Result;
 use crate::pool::Pool;
+use crate::storage::error::Result;
 
 /// `gc` removes the draft of an upload that nobody is known to be making, once it has not grown for this long.
 /// That is longer than a worker waits before it repeats a part, or the API before it gives up on a user.

@@ -12,8 +12,8 @@ use muster_proto::views::ChainCheck;
 use muster_proto::{Hash, JobId, Refusal, WorkerName, ledger};
 use tokio::sync::RwLockWriteGuard;
 
-use crate::error::Result;
 use crate::pool::Pool;
+use crate::storage::error::Result;
 use claims::{Claims, Duty};
 pub use leftovers::tidy;
 

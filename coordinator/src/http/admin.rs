@@ -13,7 +13,7 @@ use super::Shared;
 use super::access::Admin;
 use super::reply::{Change, Reply, streamed};
 use super::strict::NoBody;
-use crate::broker::Broker;
+use crate::network::broker::Broker;
 use crate::pool::Pool;
 
 pub async fn tokens(State(pool): Shared, _: Admin) -> Reply<Vec<TokenRow>> {

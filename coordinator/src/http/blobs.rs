@@ -16,7 +16,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::Shared;
 use super::reply::{Asked, Change, Refused, Reply};
-use crate::blobs::Source;
+use crate::storage::blobs::Source;
 
 /// How much of a blob a download reads from the disk at a time.
 const CHUNK_BYTES: u64 = 128 << 10;
@@ -85,7 +85,7 @@ pub async fn get(
         return Ok(StatusCode::ACCEPTED.into_response());
     }
     let found = pool.blocking(move |pool| pool.blobs.find(hash)).await?;
-    let (source, _) = found.ok_or_else(|| crate::error::missing(hash))?;
+    let (source, _) = found.ok_or_else(|| crate::storage::error::missing(hash))?;
     let body = Body::from_stream(futures_util::stream::try_unfold(source, next_chunk));
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], body).into_response())
 }

@@ -21,9 +21,9 @@ use super::access::{Named, Owned};
 use super::reply::{Asked, Change, Reply, patience};
 use super::strict::NoBody;
 use crate::decider::{Transaction, wall};
-use crate::error::{Result, missing};
+use crate::drivers::PoolStorage;
 use crate::pool::Pool;
-use crate::steering::PoolStorage;
+use crate::storage::error::{Result, missing};
 
 #[derive(Deserialize)]
 pub struct Listing {
@@ -185,7 +185,7 @@ fn trace_of(pool: &Pool, headers: &HeaderMap) -> Option<Trace> {
         .get(TRACEPARENT)
         .and_then(|value| Trace::from_traceparent(value.to_str().ok()?))
         .or_else(|| {
-            let id = TraceId(crate::home::random().ok()?);
+            let id = TraceId(crate::storage::home::random().ok()?);
             Some(Trace {
                 id,
                 parent: None,

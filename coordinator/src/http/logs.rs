@@ -14,9 +14,9 @@ use super::Shared;
 use super::access::Named;
 use super::reply::{Asked, Refused};
 use crate::decider::Transaction;
-use crate::error::Result;
-use crate::live_logs::{Attempt, Stream};
 use crate::pool::Pool;
+use crate::storage::error::Result;
+use crate::storage::live_logs::{Attempt, Stream};
 
 #[derive(Clone, Copy, Deserialize)]
 pub struct Wanted {

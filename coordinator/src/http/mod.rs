@@ -5,6 +5,7 @@ mod admin;
 mod blobs;
 mod campaigns;
 mod connections;
+pub mod dashboard;
 mod jobs;
 mod ledger;
 mod logs;
@@ -96,7 +97,7 @@ pub struct Server {
 impl Server {
     /// Starts the runtime. It has a thread for each connection, so that a slow client holds up no other.
     pub fn start(pool: Arc<Pool>) -> std::io::Result<Server> {
-        let runtime = crate::runtimes::start("http", MOST_CONNECTIONS)?;
+        let runtime = crate::pool::runtimes::start("http", MOST_CONNECTIONS)?;
         Ok(Server {
             runtime,
             connections: Connections::within_file_limit(),

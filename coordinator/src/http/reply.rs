@@ -131,7 +131,7 @@ impl Write for Pipe {
 pub fn streamed(
     pool: Arc<Pool>,
     content_type: &'static str,
-    write: impl FnOnce(&Pool, &mut dyn Write) -> crate::error::Result<()> + Send + 'static,
+    write: impl FnOnce(&Pool, &mut dyn Write) -> crate::storage::error::Result<()> + Send + 'static,
 ) -> Response {
     let (sender, mut receiver) = mpsc::channel(4);
     tokio::task::spawn_blocking(move || {

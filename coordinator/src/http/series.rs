@@ -14,9 +14,9 @@ use super::Shared;
 use super::access::Named;
 use super::logs::{Found, find};
 use super::reply::{Asked, Reply};
-use crate::error::{Result, missing};
-use crate::live_logs::Stream;
 use crate::pool::Pool;
+use crate::storage::error::{Result, missing};
+use crate::storage::live_logs::Stream;
 
 #[derive(Deserialize)]
 pub struct Wanted {

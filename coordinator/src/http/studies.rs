@@ -16,8 +16,8 @@ use muster_proto::{Hash, JobId, Refusal};
 use super::access::{Named, Owned};
 use super::reply::{Change, Reply};
 use super::{Shared, jobs};
-use crate::error::Result;
 use crate::pool::Pool;
+use crate::storage::error::Result;
 
 pub async fn start(
     State(pool): Shared,

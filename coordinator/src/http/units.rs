@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 use super::Shared;
 use super::access::Named;
 use super::reply::{Asked, Refused, Reply, streamed};
-use crate::error::Result;
 use crate::pool::Pool;
-use crate::store::Reader;
+use crate::storage::error::Result;
+use crate::storage::store::Reader;
 
 #[derive(Deserialize)]
 pub struct Selection {

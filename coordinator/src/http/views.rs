@@ -17,8 +17,8 @@ use super::Shared;
 use super::access::Named;
 use super::reply::{Asked, Refused, Reply};
 use crate::decider::wall;
-use crate::error::Result;
 use crate::pool::Pool;
+use crate::storage::error::Result;
 
 /// The events that one answer covers, and that one read takes.
 const EVENTS: usize = 20_000;
@@ -27,7 +27,7 @@ const PAGE: usize = 2_000;
 const METRICS: usize = 200_000;
 
 pub async fn page() -> Html<String> {
-    Html(crate::dashboard::page(None))
+    Html(crate::http::dashboard::page(None))
 }
 
 pub async fn metrics(State(pool): Shared) -> Result<Response, Refused> {

@@ -4,6 +4,9 @@
 //! then lets their answers go. If the commit fails, every task is refused and the queue is read back
 //! from disk, because the commit may have been durable all the same.
 
+mod meters;
+pub mod shells;
+
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,11 +24,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
 
-use crate::error::{Error, Result};
-use crate::history::History;
-use crate::meters::Meters;
-use crate::shells::{self, ShellSecrets};
-use crate::store::Batch;
+use crate::decider::meters::Meters;
+use crate::decider::shells::ShellSecrets;
+use crate::storage::error::{Error, Result};
+use crate::storage::history::History;
+use crate::storage::store::Batch;
 
 /// The tasks of one commit.
 const BATCH: usize = 512;
@@ -148,7 +151,12 @@ impl Transaction {
                 unsaved.insert(id, replayed);
             }
         }
-        let mut queue = Queue::new(state, lease_ms, clock.now(wall()), crate::home::random()?);
+        let mut queue = Queue::new(
+            state,
+            lease_ms,
+            clock.now(wall()),
+            crate::storage::home::random()?,
+        );
         if head.seq == 0 {
             queue.create(key);
         }
@@ -254,7 +262,8 @@ impl Transaction {
                     | Event::ReviewAnswered { .. }
             );
             batch.to_notify.extend(
-                crate::notify::is_wanted(&self.queue, event).then_some((self.head.seq, true)),
+                crate::tasks::notify::is_wanted(&self.queue, event)
+                    .then_some((self.head.seq, true)),
             );
         }
         let is_pools = |it: &Event| {

@@ -19,8 +19,8 @@ use muster_proto::plan::Plan;
 use muster_proto::wire::altered;
 use muster_proto::{Hash, Refusal, WorkerName, limits};
 
-use crate::error::{Error, Result, missing};
-use crate::store::{Batch, Store};
+use crate::storage::error::{Error, Result, missing};
+use crate::storage::store::{Batch, Store};
 
 /// An upload that has not grown for this long was given up.
 const ABANDONED: Duration = Duration::from_secs(24 * 3600);

@@ -11,9 +11,9 @@ use muster_proto::ledger::{Event, Verdict};
 use muster_proto::receipt::fingerprint;
 use muster_proto::{Hash, Refusal};
 
-use crate::error::{Error, Result};
 use crate::pool::Pool;
-use crate::store::Batch;
+use crate::storage::error::{Error, Result};
+use crate::storage::store::Batch;
 
 /// The units that are settled in one commit.
 const AT_ONCE: usize = 256;

@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use muster_proto::wire::SyncReply;
 use muster_proto::{Code, Hash, Refusal, WorkerName, limits};
 
-use crate::error::missing;
 use crate::pool::Pool;
+use crate::storage::error::missing;
 
 /// What one worker is to be told in its next reply, and the files that it has said it lacks.
 #[derive(Default)]

@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 
 use crate::decider::Transaction;
 use crate::pool::Pool;
-use crate::store::Batch;
+use crate::storage::store::Batch;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// The pause before each try.

@@ -12,7 +12,7 @@ use muster_proto::{WorkerName, disk, invite};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::home::{self, INVITES};
+use crate::storage::home::{self, INVITES};
 
 pub const COORDINATOR: &str = "coordinator";
 const FOLLOWER: &str = "follower";

@@ -12,9 +12,9 @@ use muster_engine::queue::Job;
 use muster_proto::ledger::Head;
 use muster_proto::{Hash, JobId};
 
-use crate::blobs::Blobs;
-use crate::error::Result;
-use crate::store::Store;
+use crate::storage::blobs::Blobs;
+use crate::storage::error::Result;
+use crate::storage::store::Store;
 
 /// Goes on from `job`, as event `after` left it. Also counts the events that it replays.
 pub fn replay(

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use muster_proto::Hash;
 
 macro_rules! joined {
-    ($($file:literal),*) => { concat!($(include_str!(concat!("../dashboard/", $file))),*) };
+    ($($file:literal),*) => { concat!($(include_str!(concat!("../../dashboard/", $file))),*) };
 }
 
 const STYLE: &str = joined!("theme.css", "widgets.css", "views.css");

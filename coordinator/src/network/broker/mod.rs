@@ -18,9 +18,9 @@ use rustix::process::{Pid, Signal};
 use serde_json::json;
 use tokio::process::{Child, Command};
 
-use crate::error::Result;
-use crate::home::{Home, NATS_COORDINATOR, NATS_FOLLOWER, TLS_CERT, TLS_KEY};
-use crate::tls::Identity;
+use crate::network::tls::Identity;
+use crate::storage::error::Result;
+use crate::storage::home::{Home, NATS_COORDINATOR, NATS_FOLLOWER, TLS_CERT, TLS_KEY};
 use users::Invites;
 
 const CONFIG: &str = "nats.conf";
@@ -103,7 +103,7 @@ impl Broker {
 
     /// Where the coordinator itself connects, with its credentials.
     pub fn url(&self) -> String {
-        let address = crate::reachable(self.listen, "127.0.0.1");
+        let address = crate::network::addresses::reachable(self.listen, "127.0.0.1");
         format!(
             "tls://{}:{}@{address}",
             users::COORDINATOR,
@@ -113,8 +113,8 @@ impl Broker {
 
     fn spell(&self, worker: Option<WorkerName>, password: String, host: Option<String>) -> Invite {
         let address = match host {
-            Some(host) => crate::with_port(&host, self.listen.port()),
-            None => crate::reachable(self.listen, &self.host),
+            Some(host) => crate::network::addresses::with_port(&host, self.listen.port()),
+            None => crate::network::addresses::reachable(self.listen, &self.host),
         };
         Invite {
             worker,

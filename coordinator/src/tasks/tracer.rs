@@ -12,8 +12,8 @@ use muster_proto::api::{JobState, JobStatus};
 use muster_proto::ledger::{Entry, Event, Times, Verdict};
 use muster_proto::trace::{Collector, Span, Trace};
 
-use crate::error::Result;
 use crate::pool::Pool;
+use crate::storage::error::Result;
 
 const CURSOR: &str = "traced";
 /// The events of one delivery.

@@ -1,5 +1,11 @@
 //! What all of the coordinator's tasks share, and their way to the decider.
 
+mod bulky;
+mod inputs;
+pub mod runtimes;
+mod settings;
+mod uploads;
+
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
@@ -8,16 +14,17 @@ use muster_proto::ledger::Head;
 use muster_proto::{Refusal, WorkerName, disk};
 use tokio::sync::{Notify, RwLock, mpsc, oneshot, watch};
 
-use crate::Settings;
-use crate::blobs::Blobs;
-use crate::bulky::BulkyRequests;
+pub use settings::Settings;
+
 use crate::decider::{Decider, Notice, Signals, Task, Transaction};
-use crate::error::Result;
-use crate::history::History;
-use crate::home::{self, Home};
-use crate::live_logs::LiveLogs;
-use crate::store::Store;
-use crate::uploads::Uploads;
+use crate::pool::bulky::BulkyRequests;
+use crate::pool::uploads::Uploads;
+use crate::storage::blobs::Blobs;
+use crate::storage::error::Result;
+use crate::storage::history::History;
+use crate::storage::home::{self, Home};
+use crate::storage::live_logs::LiveLogs;
+use crate::storage::store::Store;
 
 /// Past this many waiting tasks, whoever brings another waits too.
 const WAITING_TASKS: usize = 4096;

@@ -6,8 +6,8 @@ use muster_proto::files::to_json;
 use muster_proto::receipt::Input;
 use muster_proto::{Hash, limits};
 
-use crate::error::{Error, Result};
 use crate::pool::Pool;
+use crate::storage::error::{Error, Result};
 
 impl Pool {
     /// Reads the receipts of `needed`, or the list that the recipe pins.

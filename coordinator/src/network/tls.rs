@@ -10,7 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
-use crate::home::{Home, TLS_CERT, TLS_KEY};
+use crate::storage::home::{Home, TLS_CERT, TLS_KEY};
 
 /// A certificate and its key, as PEM files.
 #[derive(Clone)]

@@ -16,8 +16,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::decider::{Transaction, wall};
-use crate::error::{Error, Result, missing};
 use crate::pool::Pool;
+use crate::storage::error::{Error, Result, missing};
 
 /// The pool's blobs and receipts, as a study or a campaign reads them and adds to them.
 pub struct PoolStorage<'a> {

@@ -10,7 +10,7 @@ use redb::{ReadTransaction, ReadableTable};
 use serde::de::DeserializeOwned;
 
 use super::{BLOBS, EVENTS, FINGERPRINTS, JOB_EVENTS, JOBS, LIVE, META, OUTCOMES, Store, job_key};
-use crate::error::{Error, Result};
+use crate::storage::error::{Error, Result};
 
 /// The events that a walk over the ledger reads in one transaction.
 const PAGE: usize = 2_000;

@@ -12,7 +12,7 @@ use redb::{ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
 use serde::{Deserialize, Serialize};
 
 use super::read::parse;
-use crate::error::{Error, Result};
+use crate::storage::error::{Error, Result};
 
 /// Whole shells by job, as earlier releases stored them. They are read and removed, and no longer written.
 const WHOLE: TableDefinition<u64, &[u8]> = TableDefinition::new("shells");

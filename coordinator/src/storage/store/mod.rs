@@ -23,7 +23,7 @@ use redb::{
 
 pub use read::Reader;
 
-use crate::error::{Error, Result};
+use crate::storage::error::{Error, Result};
 
 pub const FILE: &str = "store.redb";
 /// The format of the store. A release reads its own and all earlier ones.

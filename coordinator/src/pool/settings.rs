@@ -1,0 +1,40 @@
+//! The settings with which a coordinator is started.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use muster_proto::trace::Collector;
+
+use crate::network::{broker, tls};
+
+/// What a coordinator is started with.
+pub struct Settings {
+    /// The address of the HTTP API.
+    pub listen: SocketAddr,
+    /// The name by which other machines reach this one.
+    pub host: String,
+    /// The API's certificate. Without one, it serves plain HTTP.
+    pub tls: Option<tls::Files>,
+    /// How long a lease lasts without a heartbeat.
+    pub lease_ms: u64,
+    /// The coordinator's own nats-server, if it runs one.
+    pub broker: Option<Arc<broker::Broker>>,
+    /// It opens `/metrics` and nothing else.
+    pub metrics_token: Option<String>,
+    /// Where spans are sent, if traces are exported.
+    pub collector: Option<Arc<dyn Collector>>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Settings {
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            host: Ipv4Addr::LOCALHOST.to_string(),
+            tls: None,
+            lease_ms: muster_proto::limits::LEASE_MS,
+            broker: None,
+            metrics_token: None,
+            collector: None,
+        }
+    }
+}
