@@ -8,7 +8,7 @@ use muster_client::project;
 use muster_client::snapshot::{self, Scope};
 use muster_proto::files::to_json;
 use muster_proto::plan::roles::{PROMPT_BYTES, Roles};
-use muster_proto::plan::{Code, document};
+use muster_proto::plan::{SnapshotSource, document};
 use muster_proto::{Hash, Refusal};
 
 use crate::plan_args;
@@ -59,8 +59,10 @@ impl RolesFile {
             })?;
         }
         let folder = match code {
-            Code::None => None,
-            Code::Folder(folder) => Some(Path::new(".").join(path.with_file_name("")).join(folder)),
+            SnapshotSource::None => None,
+            SnapshotSource::Folder(folder) => {
+                Some(Path::new(".").join(path.with_file_name("")).join(folder))
+            }
         };
         Ok(RolesFile {
             roles,

@@ -3,11 +3,11 @@
 use muster_client::Client;
 use muster_client::git::Git;
 use muster_client::snapshot::Snapshot;
-use muster_proto::api::{Changed, Submission};
+use muster_proto::api::{ChangeReply, Submission};
 use muster_proto::files::to_json;
 use muster_proto::plan::{self, Outline, Plan};
 use muster_proto::receipt::Revision;
-use muster_proto::wire::{SHELL_LIMITS, Shell};
+use muster_proto::wire::{SHELL_LIMITS, ShellEnv};
 use muster_proto::{Hash, Refusal, features, limits, text};
 use muster_worker::keeper::ShellLimits;
 
@@ -19,13 +19,13 @@ pub struct PreparedPlan {
 }
 
 /// Returns this shell's environment, umask and limits, which a local pool's units get. A cluster's units do not.
-pub fn shell(client: &Client) -> Option<Shell> {
+pub fn shell(client: &Client) -> Option<ShellEnv> {
     if !client.is_local() {
         return None;
     }
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let mut shell: Shell = variables
+    let mut shell: ShellEnv = variables
         .filter(|(name, _)| !plan::is_pool_variable(name))
         .collect();
     shell.insert(SHELL_LIMITS.to_owned(), ShellLimits::own().encode());
@@ -104,7 +104,7 @@ pub fn post(
     route: &str,
     plan: &Plan,
     code: UploadedCode,
-) -> anyhow::Result<Changed> {
+) -> anyhow::Result<ChangeReply> {
     check_secrets(client, plan.units.iter().map(|block| &*block.spec))?;
     check_features(
         client,
@@ -135,7 +135,7 @@ pub fn post(
 
 impl PreparedPlan {
     /// Makes a new job of the plan, and starts its trace.
-    pub fn submit(&self, client: &Client) -> anyhow::Result<Changed> {
+    pub fn submit(&self, client: &Client) -> anyhow::Result<ChangeReply> {
         muster_net::otlp::trace_submission(|traceparent| {
             client.join_trace(traceparent);
             self.send(client, "/jobs")
@@ -143,7 +143,7 @@ impl PreparedPlan {
     }
 
     /// Uploads the code and the plan, and posts them to `route`.
-    pub fn send(&self, client: &Client, route: &str) -> anyhow::Result<Changed> {
+    pub fn send(&self, client: &Client, route: &str) -> anyhow::Result<ChangeReply> {
         let send = || {
             let code = UploadedCode::upload(client, self.snapshot.as_ref())?;
             post(client, route, &self.plan, code)

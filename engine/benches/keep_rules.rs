@@ -5,7 +5,7 @@
 mod noise;
 
 use muster_engine::campaign::search::Search;
-use muster_proto::campaign::{Budget, Keep};
+use muster_proto::campaign::{Budget, KeepRule};
 use noise::{World, campaign, rules, truth};
 
 /// The rule's constants were chosen on the seeds below this one.
@@ -22,7 +22,7 @@ fn main() {
     println!("|---|---|---|---|---|---|---|---|---|");
     for parallel in [1, 8] {
         let mut stricts = f64::NAN;
-        for keep in [Keep::Strict, Keep::NoiseFloor, Keep::Confirmed] {
+        for keep in [KeepRule::Strict, KeepRule::NoiseFloor, KeepRule::Confirmed] {
             let mean = |budget, world, times: u64, of: &(dyn Fn(&Search) -> [f64; 2] + Sync)| {
                 let half = |first: u64| {
                     (first..times)
@@ -77,7 +77,7 @@ fn main() {
                     it.score(it.trunk).unwrap() - it.score(0).unwrap(),
                 ]
             });
-            stricts = if keep == Keep::Strict {
+            stricts = if keep == KeepRule::Strict {
                 progress
             } else {
                 stricts

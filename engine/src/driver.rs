@@ -10,7 +10,7 @@
 use std::ops::Deref;
 
 use muster_proto::api::{JobState, JobStatus, Retry, UnitRow};
-use muster_proto::steering::Steering;
+use muster_proto::steering::DriverStatus;
 use muster_proto::{JobId, Refusal, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +47,7 @@ pub trait Driver {
     ) -> Result<Option<JobUpdate>, Refusal>;
 
     /// Adds how far the driver has come to a job's status. `newest` is its newest move.
-    fn describe(&self, newest: &Steering, status: &mut JobStatus);
+    fn describe(&self, newest: &DriverStatus, status: &mut JobStatus);
 
     /// Explains why `retry` may not change the code or the settings of the job's units.
     fn refuse_changes(&self, job: JobId) -> Refusal;
@@ -86,7 +86,10 @@ impl Deref for JobDriver {
 
 impl JobDriver {
     /// Returns the driver as it is after a recorded move. A job's first move says which kind it has.
-    pub(crate) fn after(before: Option<JobDriver>, made: &Steering) -> Result<JobDriver, Refusal> {
+    pub(crate) fn after(
+        before: Option<JobDriver>,
+        made: &DriverStatus,
+    ) -> Result<JobDriver, Refusal> {
         match (before, &made.campaign) {
             (None, Some(record)) => CampaignDriver::begin(record).map(JobDriver::Campaign),
             (None, None) => Ok(JobDriver::Study(StudyDriver)),

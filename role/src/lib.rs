@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use muster_client::git::Git;
 use muster_client::snapshot::{self, Snapshot};
 use muster_proto::files::to_json;
-use muster_proto::role::{self, Agent, Answer, Assignment, Ending, Finding, Record, Task};
+use muster_proto::role::{self, Agent, Answer, Assignment, Ending, Record, Task, TaskDecision};
 use muster_proto::study::{PLAN, documents};
 use muster_proto::{Refusal, disk, limits};
 use serde_json::Value;
@@ -149,11 +149,11 @@ impl AgentRun {
         lineage::export_changes(&self.work, &first_commit, &self.out)?;
         match answer {
             Answer::Free {
-                decision: Finding::Reject,
+                decision: TaskDecision::Reject,
                 summary,
             } => Err(format!("the agent rejects it: {summary}").into()),
             Answer::Free {
-                decision: Finding::Escalate,
+                decision: TaskDecision::Escalate,
                 summary,
             } => Err(Failure::for_a_person(format!(
                 "the agent escalates: {summary}"

@@ -8,7 +8,7 @@ use muster_engine::queue::{Job, JobUpdate, LeaseClock, Queue, State};
 use muster_proto::ids::PoolKey;
 use muster_proto::ledger::{Entry, Event, Head};
 use muster_proto::plan::Plan;
-use muster_proto::wire::{Confirmation, Hold, Stop, Sync, SyncReply};
+use muster_proto::wire::{Confirmation, LeaseRenewal, Stop, Sync, SyncReply};
 use muster_proto::{Hash, JobId, Refusal, WorkerName};
 use rand::RngExt;
 
@@ -118,7 +118,7 @@ impl Coordinator {
         let unready: Vec<_> = sync
             .reports
             .extract_if(.., is_incomplete)
-            .map(|it| Hold::of_report(&it))
+            .map(|it| LeaseRenewal::of_report(&it))
             .collect();
         sync.holds.extend(unready.iter().cloned());
         sync.holds
@@ -130,7 +130,7 @@ impl Coordinator {
         named
             .into_iter()
             .for_each(|token| shared.judge.renew(token, shared.now));
-        for Hold { token, .. } in unready {
+        for LeaseRenewal { token, .. } in unready {
             let is_lost = reply.stop.contains(&(token, Stop::ClaimLost));
             reply.confirmed.push((
                 token,

@@ -9,7 +9,7 @@ use muster_proto::ids::{HomeId, PoolKey};
 use muster_proto::ledger::Bookmark;
 use muster_proto::machine::Machine;
 use muster_proto::receipt::{Outcome, Receipt};
-use muster_proto::wire::{Grant, Hold, Progress, Report, Stop, SyncReply};
+use muster_proto::wire::{Grant, LeaseRenewal, Progress, Report, Stop, SyncReply};
 use muster_proto::{Hash, Token, WorkerName};
 use muster_worker::session::{Granted, Host, Instruction, Recovered};
 use rand::RngExt;
@@ -347,9 +347,9 @@ impl Host for Computer {
         judge.discards(token, is_recorded);
     }
 
-    fn hold(&self, token: Token) -> Hold {
+    fn hold(&self, token: Token) -> LeaseRenewal {
         match (self.outbox.get(&token), self.attempts.get(&token)) {
-            (Some((report, _)), _) => Hold::of_report(report),
+            (Some((report, _)), _) => LeaseRenewal::of_report(report),
             (None, Some(attempt)) if attempt.phase == Phase::Running => {
                 let ran_ms = self.shared.borrow().now - attempt.started;
                 let progress = Progress {
@@ -358,12 +358,12 @@ impl Host for Computer {
                     step: None,
                     has_succeeded: false,
                 };
-                Hold {
+                LeaseRenewal {
                     progress: Some(progress),
-                    ..Hold::new(token)
+                    ..LeaseRenewal::new(token)
                 }
             }
-            _ => Hold::new(token),
+            _ => LeaseRenewal::new(token),
         }
     }
 

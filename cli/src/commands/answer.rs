@@ -1,6 +1,6 @@
 //! `muster answer`: answers a unit that waits for a review.
 
-use muster_proto::api::Changed;
+use muster_proto::api::ChangeReply;
 use muster_proto::attention::{Action, Response};
 
 use super::{Unit, report_change};
@@ -29,7 +29,7 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
         action: args.action,
         message: args.message,
     };
-    let changed: Changed = global
+    let changed: ChangeReply = global
         .connect()?
         .post(&args.unit.route("answer"), &response)?;
     let job = changed.job;

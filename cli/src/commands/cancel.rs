@@ -1,6 +1,6 @@
 //! `muster cancel`: cancels a job, or some of its units.
 
-use muster_proto::api::{Cancel, Changed};
+use muster_proto::api::{Cancel, ChangeReply};
 use muster_proto::text;
 
 use super::{Selection, report_change};
@@ -13,7 +13,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> CommandResult {
-    let changed: Changed = global.connect()?.post(
+    let changed: ChangeReply = global.connect()?.post(
         &format!("/jobs/{}/cancel", args.selection.job),
         &Cancel {
             unit: args.selection.unit,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use muster_client::Client;
-use muster_proto::api::{Collect, Collected, JobStatus, UnitRow, UnitState};
+use muster_proto::api::{GcReport, GcRequest, JobStatus, UnitRow, UnitState};
 use muster_proto::{Refusal, text};
 
 use super::{parse_id, print_result};
@@ -43,17 +43,17 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
         Some(status) => units_to_drop(&client, status, args)?,
         None => Vec::new(),
     };
-    let request = Collect {
+    let request = GcRequest {
         job: status.map(|status| status.job),
         units,
         dry_run: args.dry_run,
     };
     client.disable_timeout();
-    let collected: Collected = client.post("/gc", &request)?;
+    let collected: GcReport = client.post("/gc", &request)?;
     print_result(global, &collected, || print(&collected, args))
 }
 
-fn print(collected: &Collected, args: &Args) -> anyhow::Result<()> {
+fn print(collected: &GcReport, args: &Args) -> anyhow::Result<()> {
     let dropped = if args.dry_run {
         "would drop"
     } else {

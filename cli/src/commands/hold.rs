@@ -1,6 +1,6 @@
 //! `muster hold` and `muster resume`: stop and resume starting the units of a job.
 
-use muster_proto::api::{Changed, Resume};
+use muster_proto::api::{ChangeReply, Resume};
 use muster_proto::text;
 
 use super::{Job, report_change};
@@ -8,7 +8,7 @@ use crate::submission;
 use crate::{CommandResult, Global};
 
 pub fn hold(global: &Global, args: &Job) -> CommandResult {
-    let changed: Changed = global
+    let changed: ChangeReply = global
         .connect()?
         .post(&format!("/jobs/{}/hold", args.job), &())?;
     let job = changed.job;
@@ -25,7 +25,7 @@ pub fn resume(global: &Global, args: &Job) -> CommandResult {
     let resume = Resume {
         shell: submission::shell(&client),
     };
-    let changed: Changed = client.post(&format!("/jobs/{}/resume", args.job), &resume)?;
+    let changed: ChangeReply = client.post(&format!("/jobs/{}/resume", args.job), &resume)?;
     let job = changed.job;
     let units = text::count(changed.units, "pending unit");
     report_change(

@@ -1,7 +1,7 @@
 //! `muster invite`: prints the command that joins a machine to the pool.
 
 use muster_proto::WorkerName;
-use muster_proto::invite::{Invited, Inviting, parse_host};
+use muster_proto::invite::{InviteReply, InviteRequest, parse_host};
 use serde_json::json;
 
 use super::print_result;
@@ -24,7 +24,7 @@ pub struct Args {
 
 pub fn run(global: &Global, Args { name, host, revoke }: Args) -> CommandResult {
     let client = global.connect()?;
-    let inviting = Inviting {
+    let inviting = InviteRequest {
         worker: name.clone(),
         host,
     };
@@ -42,7 +42,7 @@ pub fn run(global: &Global, Args { name, host, revoke }: Args) -> CommandResult 
             Ok(())
         });
     }
-    let invited: Invited = client.post("/invites", &inviting)?;
+    let invited: InviteReply = client.post("/invites", &inviting)?;
     let outcome = print_result(global, &invited, || Ok(outln!("{}", invited.command)?));
     show::notes(&invited.notes);
     outcome

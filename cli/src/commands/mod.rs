@@ -44,7 +44,7 @@ mod workers;
 
 use std::process::ExitCode;
 
-use muster_proto::api::Changed;
+use muster_proto::api::ChangeReply;
 
 use crate::{CommandResult, Global, show};
 
@@ -277,7 +277,7 @@ fn print_result(
 }
 
 /// Prints what a command has changed in a job, and then the notes on that.
-fn report_change(global: &Global, changed: &Changed, sentence: &str) -> CommandResult {
+fn report_change(global: &Global, changed: &ChangeReply, sentence: &str) -> CommandResult {
     let outcome = print_result(global, changed, || Ok(outln!("{sentence}")?));
     show::notes(&changed.notes);
     outcome

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use muster_client::snapshot;
-use muster_proto::api::{Changed, JobStatus, Retry};
+use muster_proto::api::{ChangeReply, JobStatus, Retry};
 use muster_proto::plan::{Command, Patch, Spec, parse_patch};
 use muster_proto::{features, text};
 
@@ -66,7 +66,7 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
         roles: roles.map(|file| file.upload(&client, None)).transpose()?,
         shell: submission::shell(&client),
     };
-    let mut changed: Changed = client.post(&format!("/jobs/{job}/retry"), &retry)?;
+    let mut changed: ChangeReply = client.post(&format!("/jobs/{job}/retry"), &retry)?;
     if status.is_steered() {
         return report_change(
             global,
@@ -99,7 +99,7 @@ fn needed_features(args: &Args, patch: Option<&Patch>) -> Vec<&'static str> {
     needed
 }
 
-fn describe(status: &JobStatus, retry: &Retry, changed: &Changed) -> String {
+fn describe(status: &JobStatus, retry: &Retry, changed: &ChangeReply) -> String {
     let job = status.job;
     let mut sentence = format!(
         "{job}: {} will run again",

@@ -6,7 +6,7 @@ use muster_client::Client;
 use muster_client::project::Refresh;
 use muster_client::project::{Folder, Idea, Project};
 use muster_client::snapshot;
-use muster_proto::api::{Changed, JobStatus};
+use muster_proto::api::{ChangeReply, JobStatus};
 use muster_proto::study::{CODE, DEFAULT_CYCLES, IDEA, Start, View, documents};
 use muster_proto::{Hash, JobId, Refusal};
 
@@ -120,7 +120,7 @@ fn start_again(
     args: &StartArgs,
     idea: &[u8],
     file: &RolesFile,
-) -> anyhow::Result<Changed> {
+) -> anyhow::Result<ChangeReply> {
     let mut project = folder.open(client)?;
     let job = project.link.job;
     let root = project.folder.root.clone();
@@ -145,7 +145,7 @@ fn start_again(
             file.name
         ));
     }
-    Ok(Changed {
+    Ok(ChangeReply {
         job,
         units: 0,
         notes,
@@ -158,7 +158,7 @@ fn start_new(
     args: &StartArgs,
     idea: Vec<u8>,
     file: RolesFile,
-) -> anyhow::Result<Changed> {
+) -> anyhow::Result<ChangeReply> {
     let root = folder.as_ref().map(|folder| folder.root.clone());
     if let Some(root) = &root
         && std::fs::read(root.join(IDEA)).is_ok_and(|there| there != idea)
@@ -187,7 +187,7 @@ fn start_new(
         shell: submission::shell(client),
         ..Start::default()
     };
-    let started: Changed = client.post("/studies", &start)?;
+    let started: ChangeReply = client.post("/studies", &start)?;
     if let Some(folder) = folder {
         let idea = Idea {
             path: &args.idea,

@@ -1,7 +1,7 @@
 //! `muster why`: says what a unit waits for, or how it failed.
 
 use muster_client::log::Log;
-use muster_proto::api::{UnitState, Why};
+use muster_proto::api::{UnitExplanation, UnitState};
 use muster_proto::text;
 
 use super::{Unit, print_result};
@@ -10,9 +10,9 @@ use crate::{CommandResult, Global, show};
 
 pub fn run(global: &Global, args: &Unit) -> CommandResult {
     let client = global.connect()?;
-    let why: Why = client.get(&args.route("why"), &[])?;
+    let why: UnitExplanation = client.get(&args.route("why"), &[])?;
     print_result(global, &why, || {
-        let Why {
+        let UnitExplanation {
             job,
             unit,
             state,

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use muster_client::snapshot::{self, Snapshot};
 use muster_proto::plan::document::Node;
 use muster_proto::plan::{
-    self, Code, Loaded, Options, Outline, Params, Plan, hydra, inline, wandb,
+    self, LoadedPlan, Options, Outline, Params, Plan, SnapshotSource, hydra, inline, wandb,
 };
 use muster_proto::{Refusal, limits};
 
@@ -92,7 +92,7 @@ pub fn name_after(path: &Path, default: &str) -> String {
 
 /// A plan as it was read, with the snapshot of its code.
 struct PlanWithCode {
-    loaded: Loaded,
+    loaded: LoadedPlan,
     snapshot: Option<Snapshot>,
 }
 
@@ -212,11 +212,11 @@ impl PlanArgs {
         loaded.warnings.splice(..0, notes);
         let beside_plan = path.parent().unwrap_or(Path::new(""));
         let folder = match &loaded.code {
-            Code::None => None,
-            Code::Folder(_) if is_sweep => {
+            SnapshotSource::None => None,
+            SnapshotSource::Folder(_) if is_sweep => {
                 Some(self.sweep_folder(&loaded.plan, beside_plan.join(".")))
             }
-            Code::Folder(folder) => Some(beside_plan.join(folder)),
+            SnapshotSource::Folder(folder) => Some(beside_plan.join(folder)),
         };
         let snapshot = self.take_snapshot(folder)?;
         Ok(PlanWithCode { loaded, snapshot })
@@ -271,7 +271,7 @@ impl PlanArgs {
         roles: &Path,
         options: &Options,
         source: &str,
-    ) -> Result<Loaded, Refusal> {
+    ) -> Result<LoadedPlan, Refusal> {
         let is_given = |(key, node): &&(&str, Node)| {
             *key != "name" && !node.fields().is_ok_and(<[_]>::is_empty)
         };
@@ -283,7 +283,7 @@ impl PlanArgs {
         }
         let file = RolesFile::read(roles)?;
         file.roles
-            .check_cast(&[muster_proto::role::Task::Free])
+            .check_players(&[muster_proto::role::Task::Free])
             .map_err(|error| error.in_file(&file.name))?;
         let (mut plan, outlines) =
             plan::marionette::import(root, &file.roles, &options.default_name, &options.existing)
@@ -292,10 +292,10 @@ impl PlanArgs {
         let folder = file
             .folder
             .and_then(|folder| std::path::absolute(folder).ok());
-        Ok(Loaded {
+        Ok(LoadedPlan {
             plan,
-            code: folder.map_or(Code::None, |folder| {
-                Code::Folder(folder.to_string_lossy().into_owned())
+            code: folder.map_or(SnapshotSource::None, |folder| {
+                SnapshotSource::Folder(folder.to_string_lossy().into_owned())
             }),
             outlines,
             warnings: Vec::new(),

@@ -5,7 +5,7 @@ use std::io;
 use muster_client::Client;
 use muster_proto::api::{JobState, JobStatus};
 use muster_proto::campaign::view::{Comparison, Node, View};
-use muster_proto::campaign::{Ruling, State};
+use muster_proto::campaign::{State, VerdictKind};
 use muster_proto::text::{self, figure};
 
 use super::{Table, plain};
@@ -38,12 +38,14 @@ pub fn findings(view: &View) -> Vec<String> {
             view.rules.keep
         ));
     }
-    let last_test = view
-        .verdicts
-        .iter()
-        .rfind(|verdict| matches!(verdict.ruling, Ruling::Promoted | Ruling::RolledBack));
+    let last_test = view.verdicts.iter().rfind(|verdict| {
+        matches!(
+            verdict.ruling,
+            VerdictKind::Promoted | VerdictKind::RolledBack
+        )
+    });
     if let Some(test) = last_test
-        && test.ruling == Ruling::RolledBack
+        && test.ruling == VerdictKind::RolledBack
     {
         lines.push(format!(
             "The last test rolled back {}: {}.",
@@ -54,7 +56,7 @@ pub fn findings(view: &View) -> Vec<String> {
     if let Some(stop) = view
         .verdicts
         .iter()
-        .rfind(|verdict| verdict.ruling == Ruling::Stopping)
+        .rfind(|verdict| verdict.ruling == VerdictKind::Stopping)
     {
         let tense = if view.ended { "has ended" } else { "is ending" };
         lines.push(format!("It {tense}: {}.", stop.why));

@@ -7,7 +7,7 @@ use muster_engine::queue::{Needed, Queue};
 use muster_proto::files::{Artifacts, Tree, to_json};
 use muster_proto::ledger::Bookmark;
 use muster_proto::receipt::{Outcome, Receipt};
-use muster_proto::wire::{Confirmation, Grant, Hold, Stop, Sync, SyncReply, unpack};
+use muster_proto::wire::{Confirmation, Grant, LeaseRenewal, Stop, Sync, SyncReply, unpack};
 use muster_proto::{Code, Hash, Refusal, Token, WorkerName, limits, role};
 
 use crate::decider::shells;
@@ -75,7 +75,7 @@ pub async fn answer(
             sync.holds.extend(
                 sync.reports
                     .drain(..)
-                    .map(|report| Hold::of_report(&report)),
+                    .map(|report| LeaseRenewal::of_report(&report)),
             );
             (sync, Attached::new(), Vec::new(), Vec::new())
         }
@@ -237,7 +237,7 @@ fn admit_checkpoints(pool: &Pool, sync: &mut Sync) -> Vec<Token> {
     reviews
         .flatten()
         .for_each(|review| _ = review.files.take_if(|tree| !is_whole(*tree)));
-    let strike = |hold: &mut Hold| {
+    let strike = |hold: &mut LeaseRenewal| {
         hold.checkpoint
             .take_if(|tree| !is_whole(*tree))
             .map(|_| hold.token)
@@ -273,7 +273,7 @@ fn admit_reports(
         } else {
             missing.truncate(room);
             room -= missing.len();
-            sync.holds.push(Hold::of_report(&report));
+            sync.holds.push(LeaseRenewal::of_report(&report));
             unready.push((report.token, missing));
         }
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use muster_proto::files::to_json;
-use muster_proto::wire::{LOST_VARIABLES, Shell};
+use muster_proto::wire::{LOST_VARIABLES, ShellEnv};
 use muster_proto::{JobId, text};
 
 use crate::decider::Transaction;
@@ -17,7 +17,7 @@ const WITHHELD: &str = "\0";
 
 /// The secret variables of each job's shell, which are kept in memory and never stored.
 pub struct ShellSecrets {
-    values: HashMap<JobId, Arc<Shell>>,
+    values: HashMap<JobId, Arc<ShellEnv>>,
     /// Every name that a plan has called a secret. Later shells hold those too.
     names: BTreeSet<String>,
 }
@@ -36,7 +36,7 @@ impl ShellSecrets {
         }
     }
 
-    pub fn of(&self, job: JobId) -> Arc<Shell> {
+    pub fn of(&self, job: JobId) -> Arc<ShellEnv> {
         self.values.get(&job).cloned().unwrap_or_default()
     }
 
@@ -55,12 +55,12 @@ fn looks_secret(name: &str, value: &str) -> bool {
 }
 
 /// The GPUs to which a shell keeps its programs, if it does.
-pub fn visible_devices(shell: &Shell) -> Option<String> {
+pub fn visible_devices(shell: &ShellEnv) -> Option<String> {
     shell.get("CUDA_VISIBLE_DEVICES").cloned()
 }
 
 impl Transaction {
-    pub fn keep_shell(&mut self, job: JobId, mut shell: Shell) {
+    pub fn keep_shell(&mut self, job: JobId, mut shell: ShellEnv) {
         self.queue.set_visible_devices(job, visible_devices(&shell));
         let ShellSecrets { values, names } = &mut self.shell_secrets;
         names.extend(
@@ -82,7 +82,7 @@ impl Transaction {
 }
 
 /// A stored shell, with its secrets put back as far as they are known.
-pub fn complete(mut shell: Shell, withheld: &Shell) -> Shell {
+pub fn complete(mut shell: ShellEnv, withheld: &ShellEnv) -> ShellEnv {
     let mut lost = Vec::new();
     shell.retain(|name, value| {
         let is_withheld = value == WITHHELD;

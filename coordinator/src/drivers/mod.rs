@@ -10,7 +10,7 @@ use std::time::Duration;
 use muster_engine::queue::{Job, JobUpdate};
 use muster_engine::{JobStorage, driver};
 use muster_proto::receipt::Receipt;
-use muster_proto::wire::Shell;
+use muster_proto::wire::ShellEnv;
 use muster_proto::{Code, Hash, JobId, Refusal, Timestamp};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -104,7 +104,7 @@ impl Pool {
     pub async fn steer<T: Serialize + DeserializeOwned + Send + 'static>(
         self: &Arc<Self>,
         id: JobId,
-        (key, shell): (Option<Hash>, Option<Shell>),
+        (key, shell): (Option<Hash>, Option<ShellEnv>),
         think: impl FnOnce(
             &Job,
             &mut dyn JobStorage,

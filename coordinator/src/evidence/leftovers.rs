@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_proto::api::{Collected, JobState};
+use muster_proto::api::{GcReport, JobState};
 use muster_proto::{JobId, Refusal};
 
 use crate::pool::Pool;
@@ -33,8 +33,8 @@ pub async fn free(
     pool: &Arc<Pool>,
     job: Option<JobId>,
     dry_run: bool,
-    mut collected: Collected,
-) -> Result<Collected, Refusal> {
+    mut collected: GcReport,
+) -> Result<GcReport, Refusal> {
     collected.leftover_bytes = pool
         .blocking(move |pool| remove_files(pool, job, dry_run))
         .await?;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_proto::api::{Audit, BadFile, Collect, Collected};
+use muster_proto::api::{Audit, BadFile, GcReport, GcRequest};
 use muster_proto::views::ChainCheck;
 use muster_proto::{Hash, JobId, Refusal, WorkerName, ledger};
 use tokio::sync::RwLockWriteGuard;
@@ -46,12 +46,12 @@ impl Pool {
     /// Uploads in progress are spared.
     pub async fn collect(
         self: &Arc<Self>,
-        Collect {
+        GcRequest {
             job,
             units,
             dry_run,
-        }: Collect,
-    ) -> Result<Collected, Refusal> {
+        }: GcRequest,
+    ) -> Result<GcReport, Refusal> {
         let named = units.len() as u64;
         let (receipts, needed) = self
             .decide(move |transaction| {
@@ -87,10 +87,10 @@ impl Pool {
         let idle_workers = workers.into_iter().filter(|worker| worker.running == 0);
         self.uploads
             .end_for(&idle_workers.map(|worker| worker.name).collect());
-        let collected = Collected {
+        let collected = GcReport {
             units: named - needed,
             needed,
-            ..Collected::default()
+            ..GcReport::default()
         };
         let remove_unclaimed = move |pool: &Pool| {
             claims.catch_up(pool)?;
@@ -152,12 +152,7 @@ pub fn audit(pool: &Pool, job: Option<JobId>) -> Result<Audit> {
     Ok(audit)
 }
 
-fn sweep(
-    pool: &Pool,
-    claims: Claims,
-    dry_run: bool,
-    mut collected: Collected,
-) -> Result<Collected> {
+fn sweep(pool: &Pool, claims: Claims, dry_run: bool, mut collected: GcReport) -> Result<GcReport> {
     let mut on_workers = BTreeMap::<WorkerName, Vec<Hash>>::new();
     let mut kept = HashSet::new();
     for (hash, claim) in claims.blobs {

@@ -7,7 +7,7 @@ use axum::extract::{Path, State};
 use axum::response::Response;
 use muster_proto::Refusal;
 use muster_proto::access::{NewToken, TokenRow};
-use muster_proto::invite::{Invited, Inviting, parse_host};
+use muster_proto::invite::{InviteReply, InviteRequest, parse_host};
 
 use super::Shared;
 use super::access::Admin;
@@ -80,8 +80,8 @@ fn broker(pool: &Pool) -> Result<Arc<Broker>, Refusal> {
 pub async fn invite(
     State(pool): Shared,
     _: Admin,
-    Change { mut body, .. }: Change<Inviting>,
-) -> Reply<Invited> {
+    Change { mut body, .. }: Change<InviteRequest>,
+) -> Reply<InviteReply> {
     let broker = broker(&pool)?;
     let host = body.host.as_deref().map(parse_host).transpose();
     body.host = host.map_err(|why| Refusal::bad_input(why, "correct it"))?;
@@ -91,7 +91,7 @@ pub async fn invite(
 pub async fn revoke_invite(
     State(pool): Shared,
     _: Admin,
-    Change { body, .. }: Change<Inviting>,
+    Change { body, .. }: Change<InviteRequest>,
 ) -> Reply<()> {
     let broker = broker(&pool)?;
     let named = body.worker.clone();

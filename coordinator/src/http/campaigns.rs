@@ -5,9 +5,9 @@ use axum::http::HeaderMap;
 use axum::{Extension, Json};
 use muster_engine::campaign;
 use muster_proto::access::Caller;
-use muster_proto::api::Changed;
+use muster_proto::api::ChangeReply;
 use muster_proto::campaign::view::{self, Request, Start, View};
-use muster_proto::wire::Shell;
+use muster_proto::wire::ShellEnv;
 use serde::{Deserialize, Serialize};
 
 use super::access::{Named, Owned};
@@ -19,7 +19,7 @@ pub async fn start(
     Extension(caller): Extension<Caller>,
     headers: HeaderMap,
     Change { mut body, key }: Change<Start>,
-) -> Reply<Changed> {
+) -> Reply<ChangeReply> {
     let from = (key, body.shell.take(), body.folder.take());
     jobs::begin(&pool, caller, &headers, from, move |storage, now| {
         campaign::start(storage, now, &body)
@@ -35,7 +35,7 @@ pub async fn view(State(pool): Shared, Named { job, .. }: Named) -> Reply<View> 
 pub struct Asking {
     request: Request,
     #[serde(default)]
-    shell: Option<Shell>,
+    shell: Option<ShellEnv>,
 }
 
 pub async fn request(

@@ -8,11 +8,13 @@ use axum::{Extension, Json};
 use muster_engine::JobStorage;
 use muster_engine::queue::{JobUpdate, Origin, Queue, Source};
 use muster_proto::access::{Caller, Role};
-use muster_proto::api::{Cancel, Changed, Counts, JobState, JobStatus, Resume, Retry, Submission};
+use muster_proto::api::{
+    Cancel, ChangeReply, Counts, JobState, JobStatus, Resume, Retry, Submission,
+};
 use muster_proto::attention::{GroupRow, GroupState, Notify, Response};
 use muster_proto::plan::{Outline, Plan};
 use muster_proto::trace::{TRACEPARENT, Trace, TraceId};
-use muster_proto::wire::Shell;
+use muster_proto::wire::ShellEnv;
 use muster_proto::{Code, Hash, JobId, Refusal, Timestamp, limits, text};
 use serde::Deserialize;
 
@@ -140,9 +142,9 @@ async fn stored_plan(
 async fn change(
     pool: &Pool,
     key: Option<Hash>,
-    shell: Option<Shell>,
-    change: impl FnOnce(&mut Transaction) -> Result<Changed, Refusal> + Send + 'static,
-) -> Reply<Changed> {
+    shell: Option<ShellEnv>,
+    change: impl FnOnce(&mut Transaction) -> Result<ChangeReply, Refusal> + Send + 'static,
+) -> Reply<ChangeReply> {
     let shell = shell.filter(|_| pool.is_local);
     let with_shell = move |transaction: &mut Transaction| {
         let mut changed = change(transaction)?;
@@ -171,8 +173,8 @@ async fn change(
 /// A change to a job that may have come to rest.
 fn on(
     id: JobId,
-    change: impl FnOnce(&mut Queue, JobId) -> Result<Changed, Refusal>,
-) -> impl FnOnce(&mut Transaction) -> Result<Changed, Refusal> {
+    change: impl FnOnce(&mut Queue, JobId) -> Result<ChangeReply, Refusal>,
+) -> impl FnOnce(&mut Transaction) -> Result<ChangeReply, Refusal> {
     move |transaction| {
         transaction.load(id)?;
         change(&mut transaction.queue, id)
@@ -224,7 +226,7 @@ pub async fn submit(
     Extension(caller): Extension<Caller>,
     headers: HeaderMap,
     Change { body, key }: Change<Submission>,
-) -> Reply<Changed> {
+) -> Reply<ChangeReply> {
     let _pinned = pool.pins.read().await;
     let plan = stored_plan(&pool, &body).await?;
     let origin = Origin {
@@ -242,11 +244,11 @@ pub async fn begin(
     pool: &Arc<Pool>,
     caller: Caller,
     headers: &HeaderMap,
-    (key, shell, folder): (Option<Hash>, Option<Shell>, Option<String>),
+    (key, shell, folder): (Option<Hash>, Option<ShellEnv>, Option<String>),
     think: impl FnOnce(&mut dyn JobStorage, Timestamp) -> Result<(Plan, JobUpdate), Refusal>
     + Send
     + 'static,
-) -> Reply<Changed> {
+) -> Reply<ChangeReply> {
     let _pinned = pool.long_pins.read().await;
     let work = move |pool: &Pool| {
         let mut storage = PoolStorage::new(pool, None);
@@ -265,7 +267,7 @@ pub async fn add(
     State(pool): Shared,
     Owned(job): Owned,
     Change { body, key }: Change<Submission>,
-) -> Reply<Changed> {
+) -> Reply<ChangeReply> {
     let _pinned = pool.pins.read().await;
     let plan = stored_plan(&pool, &body).await?;
     let source = Source {
@@ -287,7 +289,7 @@ pub async fn retry(
     State(pool): Shared,
     Owned(job): Owned,
     Change { mut body, key }: Change<Retry>,
-) -> Reply<Changed> {
+) -> Reply<ChangeReply> {
     if let Some(changed) = super::studies::retry(&pool, job, key, &body).await? {
         return Ok(Json(changed));
     }
@@ -308,7 +310,7 @@ pub async fn cancel(
     State(pool): Shared,
     Owned(job): Owned,
     Change { body, key }: Change<Cancel>,
-) -> Reply<Changed> {
+) -> Reply<ChangeReply> {
     change(
         &pool,
         key,
@@ -322,7 +324,7 @@ pub async fn hold(
     State(pool): Shared,
     Owned(job): Owned,
     Change { key, .. }: Change<NoBody>,
-) -> Reply<Changed> {
+) -> Reply<ChangeReply> {
     change(&pool, key, None, on(job, move |queue, id| queue.hold(id))).await
 }
 
@@ -330,7 +332,7 @@ pub async fn resume(
     State(pool): Shared,
     Owned(job): Owned,
     Change { body, key }: Change<Option<Resume>>,
-) -> Reply<Changed> {
+) -> Reply<ChangeReply> {
     let has_shell = pool
         .blocking(move |pool| pool.store.read(|reader| reader.shell(job)))
         .await?
@@ -351,7 +353,7 @@ pub async fn answer(
     Owned(job): Owned,
     Named { unit, .. }: Named,
     Change { body, key }: Change<Response>,
-) -> Reply<Changed> {
+) -> Reply<ChangeReply> {
     change(
         &pool,
         key,

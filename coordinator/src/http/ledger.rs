@@ -5,7 +5,7 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use muster_proto::access::{Caller, Role};
-use muster_proto::api::{Audit, Collect, Collected, REACHED_HEADER};
+use muster_proto::api::{Audit, GcReport, GcRequest, REACHED_HEADER};
 use muster_proto::ledger::Entry;
 use muster_proto::views::ChainCheck;
 use serde::Deserialize;
@@ -97,8 +97,8 @@ pub async fn audit(State(pool): Shared) -> Reply<Audit> {
 pub async fn collect(
     State(pool): Shared,
     Extension(caller): Extension<Caller>,
-    Change { body, .. }: Change<Collect>,
-) -> Reply<Collected> {
+    Change { body, .. }: Change<GcRequest>,
+) -> Reply<GcReport> {
     match body.job {
         Some(job) => must_own(&pool, caller, job).await?,
         None => caller.must_be(Role::Admin, "sweep the whole pool")?,

@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use axum::{Extension, Json};
 use muster_engine::{driver, study};
 use muster_proto::access::Caller;
-use muster_proto::api::{Changed, Retry};
+use muster_proto::api::{ChangeReply, Retry};
 use muster_proto::ledger::Event;
 use muster_proto::study::by_hand::{self, EVENT_HASH, Request};
 use muster_proto::study::{Start, View};
@@ -24,7 +24,7 @@ pub async fn start(
     Extension(caller): Extension<Caller>,
     headers: HeaderMap,
     Change { mut body, key }: Change<Start>,
-) -> Reply<Changed> {
+) -> Reply<ChangeReply> {
     let from = (key, body.shell.take(), body.folder.take());
     jobs::begin(&pool, caller, &headers, from, move |storage, now| {
         study::start(storage, now, &body)
@@ -83,7 +83,7 @@ pub async fn retry(
     job: JobId,
     key: Option<Hash>,
     retry: &Retry,
-) -> Result<Option<Changed>, Refusal> {
+) -> Result<Option<ChangeReply>, Refusal> {
     let is_driven = pool
         .decide(move |transaction| Ok(transaction.load(job)?.driver.is_some()))
         .await?;
@@ -93,7 +93,7 @@ pub async fn retry(
     let retry = retry.clone();
     pool.steer(job, (key, retry.shell.clone()), move |job, storage, now| {
         let update = driver::retry(job, storage, now, &retry)?;
-        let changed = update.as_ref().map(|update| Changed {
+        let changed = update.as_ref().map(|update| ChangeReply {
             job: job.id,
             units: update.plans.len() as u64,
             notes: update.notes.clone(),

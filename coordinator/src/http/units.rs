@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
 use muster_engine::queue::{Job, UnitIndex};
-use muster_proto::api::{Recipe, StoredReceipt, UnitRow, UnitState, Why};
+use muster_proto::api::{Recipe, StoredReceipt, UnitExplanation, UnitRow, UnitState};
 use muster_proto::files::to_json;
 use muster_proto::{Code, Hash, JobId, Refusal, text};
 use serde::{Deserialize, Serialize};
@@ -155,7 +155,7 @@ pub async fn receipt(
     Ok(Json(pool.decide(find).await?))
 }
 
-pub async fn why(State(pool): Shared, Named { job, unit }: Named) -> Reply<Why> {
+pub async fn why(State(pool): Shared, Named { job, unit }: Named) -> Reply<UnitExplanation> {
     Ok(Json(
         pool.decide(move |transaction| {
             transaction

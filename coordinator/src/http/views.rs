@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{Html, IntoResponse, Response};
-use muster_proto::ledger::{Times, Verdict};
+use muster_proto::ledger::{LeaseTimes, Verdict};
 use muster_proto::receipt::{Metrics, Outcome};
 use muster_proto::views::{AttemptRow, Attempts, Ending, Node, Progress};
 use muster_proto::{Hash, JobId, Refusal, Timestamp, WorkerName};
@@ -90,7 +90,7 @@ pub async fn attempts(
 struct Line<R> {
     at: Timestamp,
     verdict: Option<Verdict>,
-    times: Option<Times>,
+    times: Option<LeaseTimes>,
     receipt: Option<R>,
     unit: Option<String>,
     attempt: Option<u32>,
@@ -120,7 +120,7 @@ struct Card {
 
 impl<R> Line<R> {
     fn row(self, ending: Ending, metrics: Metrics, code: Option<Hash>) -> Option<AttemptRow> {
-        let Times {
+        let LeaseTimes {
             waited_ms,
             leased_ms,
         } = self.times.unwrap_or_default();
@@ -162,7 +162,7 @@ fn of_receipt(mut line: Line<Brief>) -> Option<AttemptRow> {
     line.attempt = Some(attempt);
     line.worker = Some(worker);
     line.gpus = gpus.into_iter().map(|card| card.uuid).collect();
-    line.times.get_or_insert(Times {
+    line.times.get_or_insert(LeaseTimes {
         waited_ms: 0,
         leased_ms: duration_ms,
     });

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use muster_engine::queue::Queue;
 use muster_proto::JobId;
-use muster_proto::attention::{Call, Notify, POST_COMMAND};
+use muster_proto::attention::{AlertKind, Notify, POST_COMMAND};
 use muster_proto::ledger::{Entry, Event};
 use muster_proto::plan::{Command, Params, is_pool_variable, template};
 use rustix::process::{Pid, Signal};
@@ -37,7 +37,7 @@ pub fn is_wanted(queue: &Queue, event: &Event) -> bool {
         && !matches!(
             event,
             Event::Attention {
-                call: Call::Undelivered,
+                call: AlertKind::Undelivered,
                 ..
             }
         )

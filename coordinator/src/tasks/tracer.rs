@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use muster_proto::JobId;
 use muster_proto::api::{JobState, JobStatus};
-use muster_proto::ledger::{Entry, Event, Times, Verdict};
+use muster_proto::ledger::{Entry, Event, LeaseTimes, Verdict};
 use muster_proto::trace::{Collector, Span, Trace};
 
 use crate::pool::Pool;
@@ -165,7 +165,7 @@ fn spans_of(job: &JobStatus, trace: &Trace, Entry { at, event, .. }: Entry) -> V
         } => (unit, attempt, worker, verdict, Some(reason), times),
         _ => return Vec::new(),
     };
-    let Times {
+    let LeaseTimes {
         waited_ms,
         leased_ms,
     } = times.unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use muster_proto::campaign::view::{Addition, Change};
-use muster_proto::campaign::{Input, Offer, ROOT};
+use muster_proto::campaign::{CodeChange, Input, ROOT};
 use muster_proto::files::{File, InnerPath, Link, Tree};
 use muster_proto::plan::campaign::matcher;
 use muster_proto::{Hash, Refusal, limits, text};
@@ -132,7 +132,7 @@ impl MoveBuilder<'_> {
             contested: Vec::new(),
             conflicts: Vec::new(),
         };
-        let is_protected = self.harness.guard();
+        let is_protected = self.harness.is_protected();
         for path in changed(&base, &theirs) {
             match (base.get(path), merge.merged.get(path), theirs.get(path)) {
                 _ if is_protected(path.as_str()) => merge
@@ -159,7 +159,7 @@ impl MoveBuilder<'_> {
         base: usize,
         mut tree: Tree,
         hypothesis: String,
-    ) -> Result<(Offer, Change)> {
+    ) -> Result<(CodeChange, Change)> {
         let is_output = self.harness.is_output();
         tree.files.retain(|file| !is_output(file.path.as_str()));
         let old = self.tree_at(base)?;
@@ -174,7 +174,7 @@ impl MoveBuilder<'_> {
             .into_iter()
             .map(ToString::to_string)
             .collect();
-        let is_protected = self.harness.guard();
+        let is_protected = self.harness.is_protected();
         let tree = tree_of(after, folders);
         let touched = text::some_of(files.iter().filter(|path| is_protected(path)), 8);
         drop(is_protected);
@@ -200,7 +200,7 @@ impl MoveBuilder<'_> {
             fault: fault.clone(),
         };
         Ok((
-            Offer {
+            CodeChange {
                 base,
                 code,
                 hypothesis,
@@ -280,7 +280,7 @@ impl MoveBuilder<'_> {
         )?;
         self.keep_tree(offer.code)?;
         self.apply_input(Input::Added {
-            offer: Offer {
+            offer: CodeChange {
                 parent: addition.parent.clone(),
                 ..offer
             },
@@ -301,7 +301,7 @@ impl MoveBuilder<'_> {
             let trunk = entries(self.storage.tree(code)?);
             let folders = tree.folders.clone();
             let mut merged = entries(tree);
-            let is_protected = self.harness.guard();
+            let is_protected = self.harness.is_protected();
             let is_candidates =
                 |path: &&InnerPath| self.search.promotions > 0 && !is_protected(path.as_str());
             for path in changed(&first, &trunk).into_iter().filter(is_candidates) {
@@ -310,7 +310,7 @@ impl MoveBuilder<'_> {
             }
             drop(is_protected);
             let merged = self.put_tree(tree_of(merged, folders));
-            rig = self.harness.rig(harness);
+            rig = self.harness.summary(harness);
             code = self.keep_tree(merged)?;
         }
         self.apply_input(Input::Rebaselined { rig, code })

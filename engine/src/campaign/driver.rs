@@ -5,7 +5,7 @@ use std::sync::Arc;
 use muster_proto::api::JobStatus;
 use muster_proto::campaign::view::Request;
 use muster_proto::campaign::{Input, Order, Record};
-use muster_proto::steering::Steering;
+use muster_proto::steering::DriverStatus;
 use muster_proto::{Code, JobId, Refusal, Timestamp};
 
 use super::search::Search;
@@ -76,7 +76,7 @@ impl Driver for CampaignDriver {
         Ok(update)
     }
 
-    fn describe(&self, _: &Steering, status: &mut JobStatus) {
+    fn describe(&self, _: &DriverStatus, status: &mut JobStatus) {
         status.campaign = Some(view::summary(&self.search));
     }
 

@@ -9,7 +9,7 @@ use muster_proto::campaign::{Input, Record};
 use muster_proto::files::{Tree, to_json};
 use muster_proto::plan::Plan;
 use muster_proto::plan::campaign::Harness;
-use muster_proto::steering::{Course, Steering};
+use muster_proto::steering::{DriverPhase, DriverStatus};
 use muster_proto::{Hash, Refusal, Timestamp};
 
 use super::search::Search;
@@ -58,8 +58,8 @@ pub fn is_halted(job: &Job) -> bool {
 /// it was.
 pub fn halt(job: &Job, storage: &mut dyn JobStorage, why: &Refusal) -> Result<JobUpdate> {
     let state = Hash::of(&to_json(&job.steering.as_ref().map(|it| it.state)));
-    let steering = Steering {
-        course: Course::Blocked,
+    let steering = DriverStatus {
+        course: DriverPhase::Blocked,
         state,
         counts: None,
         study: None,
@@ -86,7 +86,7 @@ impl<'a> MoveBuilder<'a> {
         let harness: Arc<Harness> = storage.decode(start.harness, "the campaign's file")?;
         let first = Input::Begin {
             rules: Box::new(start.rules.clone()),
-            rig: harness.rig(start.harness),
+            rig: harness.summary(start.harness),
             code: start.code,
         };
         let search = Search::begin(&first)?;
@@ -194,13 +194,13 @@ impl<'a> MoveBuilder<'a> {
             .filter(is_open)
             .collect();
         let course = match () {
-            () if search.ended => Course::Ended,
+            () if search.ended => DriverPhase::Ended,
             () if search.open.is_empty()
                 && (search.blocked().is_some() || !view::waits(search, "").is_empty()) =>
             {
-                Course::Blocked
+                DriverPhase::Blocked
             }
-            () => Course::Searching,
+            () => DriverPhase::Searching,
         };
         let verdicts = search.verdicts[before.map_or(0, |before| before.verdicts.len())..].to_vec();
         let record = Record {
@@ -215,7 +215,7 @@ impl<'a> MoveBuilder<'a> {
             Timestamp::from_millisecond(self.began.as_millisecond() + ms as i64).ok()
         });
         let seen = self.job.map_or(0, |job| job.steered_ends) + cancels.len() as u64;
-        let steering = Steering {
+        let steering = DriverStatus {
             course,
             state,
             counts: None,

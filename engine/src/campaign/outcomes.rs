@@ -2,7 +2,7 @@
 //! receipts.
 
 use muster_proto::api::UnitState;
-use muster_proto::campaign::{Input, Offer, Purpose, Run};
+use muster_proto::campaign::{CodeChange, Input, Purpose, Run};
 use muster_proto::plan::campaign::{MEMORY_METRIC, matcher};
 use muster_proto::receipt::Receipt;
 use muster_proto::role::{self, ANSWER_FILE, Answer, RECORD_FILE, Record};
@@ -194,7 +194,7 @@ impl MoveBuilder<'_> {
         Ok(Some(Input::Failed { work, why, run }))
     }
 
-    fn offer_in(&mut self, work: usize, receipt: &Receipt) -> Result<Offer> {
+    fn offer_in(&mut self, work: usize, receipt: &Receipt) -> Result<CodeChange> {
         let files = self.storage.artifacts(receipt)?;
         let base = self.search.works[work].version;
         let read = |name: &str| {
@@ -234,7 +234,7 @@ impl MoveBuilder<'_> {
             .then(|| self.last_lines(receipt))
             .transpose()?
             .map(|printed| format!("it changed nothing{printed}"));
-        Ok(Offer {
+        Ok(CodeChange {
             parent,
             lesson,
             fault: offer.fault.clone().or(idle),

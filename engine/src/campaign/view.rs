@@ -3,7 +3,7 @@
 use muster_proto::campaign::view::{
     Commit, Comparison, Gain, Node, Row, Segment, Summary, Trial, View,
 };
-use muster_proto::campaign::{Keep, ROOT, State};
+use muster_proto::campaign::{KeepRule, ROOT, State};
 use muster_proto::plan::campaign::Harness;
 
 use super::move_builder::search_of;
@@ -168,7 +168,7 @@ fn segment(search: &Search, it: &search::Segment) -> Segment {
 
 fn caveats(search: &Search) -> Vec<String> {
     let has_gain = search.promotions > 0;
-    let is_confirmed = search.rules.keep == Keep::Confirmed;
+    let is_confirmed = search.rules.keep == KeepRule::Confirmed;
     let all = [
         (
             !search.segment().rig.has_score,

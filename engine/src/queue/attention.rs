@@ -4,8 +4,8 @@
 //! These periods are long and must outlast restarts, so they go by the coordinator's wall clock. A
 //! jump of it calls somebody early, or ends the wait for a review early, and touches no lease.
 
-use muster_proto::api::{Changed, JobState};
-use muster_proto::attention::{Call, Response, Review};
+use muster_proto::api::{ChangeReply, JobState};
+use muster_proto::attention::{AlertKind, Response, Review};
 use muster_proto::ledger::Event;
 use muster_proto::{JobId, Refusal, Token, limits, text};
 
@@ -46,7 +46,7 @@ impl Queue {
         unit: &str,
         response: Response,
         by: String,
-    ) -> Result<Changed, Refusal> {
+    ) -> Result<ChangeReply, Refusal> {
         let job = self.job(id)?;
         let index = job.find(unit)?;
         if job
@@ -79,7 +79,7 @@ impl Queue {
         self.watches
             .entry(token)
             .and_modify(|watch| watch.has_news = true);
-        Ok(Changed {
+        Ok(ChangeReply {
             job: id,
             units: 1,
             notes: Vec::new(),
@@ -91,8 +91,8 @@ impl Queue {
         let job = self.loaded(watch.job);
         let periods = self.loaded(watch.job).plan.attention;
         let level = [
-            (periods.stale_ms, Call::Stale),
-            (periods.idle_ms, Call::Idle),
+            (periods.stale_ms, AlertKind::Stale),
+            (periods.idle_ms, AlertKind::Idle),
         ]
         .into_iter()
         .find(|(period, _)| silent_ms >= *period);
@@ -169,7 +169,7 @@ impl Queue {
                 );
                 events.push(Event::Attention {
                     job: job.id,
-                    call: Call::Stuck,
+                    call: AlertKind::Stuck,
                     unit: None,
                     group: None,
                     message,
@@ -212,7 +212,7 @@ impl Queue {
                 );
                 self.emit(Event::Attention {
                     job,
-                    call: Call::Synthesis,
+                    call: AlertKind::Synthesis,
                     unit: None,
                     group: Some(group),
                     message,
@@ -227,7 +227,7 @@ impl Queue {
             let message = format!("`notify` failed: {}", text::clip(why, 500));
             self.emit(Event::Attention {
                 job,
-                call: Call::Undelivered,
+                call: AlertKind::Undelivered,
                 unit: None,
                 group: None,
                 message,

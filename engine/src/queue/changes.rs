@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use muster_proto::api::{Changed, JobState, Retry, UnitState};
+use muster_proto::api::{ChangeReply, JobState, Retry, UnitState};
 use muster_proto::files::to_json;
 use muster_proto::ledger::{Event, PlanRef};
 use muster_proto::plan::{Outline, Patch, Plan, Spec};
 use muster_proto::receipt::Revision;
-use muster_proto::steering::Course;
+use muster_proto::steering::DriverPhase;
 use muster_proto::trace::Trace;
-use muster_proto::{Code, Hash, JobId, Refusal, WorkerName, text};
+use muster_proto::{Hash, JobId, Refusal, WorkerName, text};
 
 use super::{Job, Queue, Source, UnitIndex};
 
@@ -32,8 +32,8 @@ pub(super) fn count(outlines: &[Outline]) -> u64 {
 }
 
 impl Queue {
-    pub(super) fn changed(&self, job: JobId, units: u64) -> Changed {
-        Changed {
+    pub(super) fn changed(&self, job: JobId, units: u64) -> ChangeReply {
+        ChangeReply {
             job,
             units,
             notes: self.placement_notes(self.loaded(job)),
@@ -47,7 +47,7 @@ impl Queue {
         (hash, plan): (Hash, Arc<Plan>),
         snapshot: Option<Hash>,
         origin: Origin,
-    ) -> Result<Changed, Refusal> {
+    ) -> Result<ChangeReply, Refusal> {
         let units = count(&check_given(&plan, &[])?);
         let job = self.emit_submission(
             PlanRef {
@@ -116,7 +116,7 @@ impl Queue {
         (hash, plan): (Hash, Arc<Plan>),
         snapshot: Option<Hash>,
         Source { folder, git }: Source,
-    ) -> Result<Changed, Refusal> {
+    ) -> Result<ChangeReply, Refusal> {
         let existing = self.job(job)?;
         if existing.cancelled && existing.driver.is_some() {
             let message = format!(
@@ -165,7 +165,7 @@ impl Queue {
 
     /// Returns a job's failed and blocked units to pending. `retry` can select units, include
     /// cancelled ones, and change their code or settings.
-    pub fn retry(&mut self, id: JobId, retry: Retry) -> Result<Changed, Refusal> {
+    pub fn retry(&mut self, id: JobId, retry: Retry) -> Result<ChangeReply, Refusal> {
         let job = self.job(id)?;
         let Retry {
             unit,
@@ -234,7 +234,7 @@ impl Queue {
     }
 
     /// Cancels the units that `unit` names, or the whole job.
-    pub fn cancel(&mut self, id: JobId, unit: Option<String>) -> Result<Changed, Refusal> {
+    pub fn cancel(&mut self, id: JobId, unit: Option<String>) -> Result<ChangeReply, Refusal> {
         let job = self.job(id)?;
         let states: Vec<UnitState> = job
             .selection(unit.as_deref())?
@@ -248,8 +248,10 @@ impl Queue {
             )
         };
         let units = states.iter().filter(is_open).count() as u64;
-        let is_still_driven =
-            unit.is_none() && job.course().is_some_and(|course| course != Course::Ended);
+        let is_still_driven = unit.is_none()
+            && job
+                .course()
+                .is_some_and(|course| course != DriverPhase::Ended);
         if units > 0 || (is_still_driven && !job.cancelled) {
             self.emit(Event::Cancelled { job: id, unit });
         } else if !is_still_driven && !states.contains(&UnitState::Cancelled) {
@@ -260,7 +262,7 @@ impl Queue {
                 remedy,
             ));
         }
-        Ok(Changed {
+        Ok(ChangeReply {
             job: id,
             units,
             notes: Vec::new(),
@@ -268,7 +270,7 @@ impl Queue {
     }
 
     /// Holds a running job, so that no more of its units start. Running attempts go on.
-    pub fn hold(&mut self, id: JobId) -> Result<Changed, Refusal> {
+    pub fn hold(&mut self, id: JobId) -> Result<ChangeReply, Refusal> {
         let job = self.job(id)?;
         let units = job.counts.pending.into();
         if job.held.is_none() {
@@ -285,7 +287,7 @@ impl Queue {
                 automatic: false,
             });
         }
-        Ok(Changed {
+        Ok(ChangeReply {
             job: id,
             units,
             notes: Vec::new(),
@@ -293,7 +295,7 @@ impl Queue {
     }
 
     /// Releases the hold on a job.
-    pub fn resume(&mut self, id: JobId) -> Result<Changed, Refusal> {
+    pub fn resume(&mut self, id: JobId) -> Result<ChangeReply, Refusal> {
         let job = self.job(id)?;
         let units = job.counts.pending.into();
         match (&job.held, job.state()) {

@@ -9,7 +9,7 @@
 use muster_proto::api::UnitState;
 use muster_proto::ledger::{Event, Lease};
 use muster_proto::receipt::Outcome;
-use muster_proto::wire::{Hold, Progress, Report};
+use muster_proto::wire::{LeaseRenewal, Progress, Report};
 use muster_proto::{JobId, Token, WorkerName};
 
 use super::expiry::Loss;
@@ -29,7 +29,7 @@ enum Returning {
 
 impl Queue {
     /// Reinstates the lease of an attempt that still runs, if it has expired and the attempt is worth keeping.
-    pub(super) fn reinstate_held(&mut self, worker: &WorkerName, hold: &Hold) {
+    pub(super) fn reinstate_held(&mut self, worker: &WorkerName, hold: &LeaseRenewal) {
         self.reinstate(worker, hold.token, Returning::Running(hold.progress));
     }
 

@@ -1,10 +1,10 @@
 //! Applies the moves of a job's [driver](crate::driver): adding units, cancelling units and
 //! recording progress.
 
-use muster_proto::api::Changed;
+use muster_proto::api::ChangeReply;
 use muster_proto::ledger::Event;
 use muster_proto::plan::Plan;
-use muster_proto::steering::Steering;
+use muster_proto::steering::DriverStatus;
 use muster_proto::{Hash, JobId, Refusal};
 
 use super::changes::count;
@@ -15,7 +15,7 @@ pub struct JobUpdate {
     /// The plans to add, each with the snapshot of its units.
     pub plans: Vec<(Plan, Option<Hash>)>,
     /// The record of how far the driver is after this move.
-    pub steering: Steering,
+    pub steering: DriverStatus,
     /// Messages for people, which are recorded in the ledger.
     pub notes: Vec<String>,
     /// The hash of a tree that lists the stored files which this move needs to have kept.
@@ -32,7 +32,7 @@ impl Queue {
         plan: Plan,
         origin: Origin,
         first: JobUpdate,
-    ) -> Result<Changed, Refusal> {
+    ) -> Result<ChangeReply, Refusal> {
         plan.check_settings()?;
         let counts = check(&first, &plan, Vec::new())?;
         let plan = self.store(Plan {

@@ -2,7 +2,7 @@
 //! work.
 
 use muster_proto::ledger::Event;
-use muster_proto::wire::{Grant, Hold, Intent, Stop, Sync, SyncReply};
+use muster_proto::wire::{Grant, Intent, LeaseRenewal, Stop, Sync, SyncReply};
 use muster_proto::{Code, Refusal, Token, WorkerName};
 
 use super::Queue;
@@ -200,7 +200,7 @@ impl Queue {
     }
 
     /// Renews a lease and takes in its news. Says so if the attempt must stop.
-    fn renew(&mut self, worker: &WorkerName, hold: &Hold) -> Option<Stop> {
+    fn renew(&mut self, worker: &WorkerName, hold: &LeaseRenewal) -> Option<Stop> {
         let Some((job, index)) = self.holder(worker, hold.token) else {
             return Some(Stop::ClaimLost);
         };

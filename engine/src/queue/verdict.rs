@@ -1,7 +1,7 @@
 //! Decides what a receipt means for its unit: done, failed, blocked or to be tried again.
 
 use muster_proto::attention::{Action, Response};
-use muster_proto::ledger::{Room, Verdict};
+use muster_proto::ledger::{RetryVram, Verdict};
 use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::{Token, limits, text};
 
@@ -88,7 +88,7 @@ impl Queue {
                 Verdict::Elsewhere,
                 format!("a fault of {worker}, not of the unit: {ending}"),
             ),
-            (_, Outcome::OutOfVram) if was_sharing && extra.room != Some(Room::WholeGpu) => {
+            (_, Outcome::OutOfVram) if was_sharing && extra.room != Some(RetryVram::WholeGpu) => {
                 more_room(extra.room, leased.lease.vram_mib, receipt)
             }
             _ if may_go_free && is_quarantined => (
@@ -129,15 +129,19 @@ impl Queue {
 
 /// Gives a unit more GPU memory after it ran out: twice as much the first time, and the whole GPU
 /// the second.
-fn more_room(before: Option<Room>, share_mib: Option<u64>, receipt: &Receipt) -> (Verdict, String) {
+fn more_room(
+    before: Option<RetryVram>,
+    share_mib: Option<u64>,
+    receipt: &Receipt,
+) -> (Verdict, String) {
     let used_mib = receipt
         .gpus
         .iter()
         .filter_map(|gpu| gpu.peak_vram_mib)
         .max();
     let (room, amount) = match (before, share_mib.max(used_mib)) {
-        (None, Some(mib)) => (Room::Mib(mib * 2), text::mib(mib * 2)),
-        _ => (Room::WholeGpu, "a GPU to itself".to_owned()),
+        (None, Some(mib)) => (RetryVram::Mib(mib * 2), text::mib(mib * 2)),
+        _ => (RetryVram::WholeGpu, "a GPU to itself".to_owned()),
     };
     (
         Verdict::MoreRoom(room),

@@ -1,6 +1,6 @@
 //! Explains the queue's decisions to users, for `muster why` and `muster status`.
 
-use muster_proto::api::{JobState, JobStatus, UnitState, Why};
+use muster_proto::api::{JobState, JobStatus, UnitExplanation, UnitState};
 use muster_proto::plan::{Spec, Vram};
 use muster_proto::{JobId, Refusal, WorkerName, text};
 
@@ -91,7 +91,7 @@ impl Queue {
     }
 
     /// Explains why a unit is in its current state.
-    pub fn why(&self, id: JobId, unit: &str) -> Result<Why, Refusal> {
+    pub fn why(&self, id: JobId, unit: &str) -> Result<UnitExplanation, Refusal> {
         let job = self.job(id)?;
         let index = job.find(unit)?;
         let unit = job.unit_name(index);
@@ -103,7 +103,7 @@ impl Queue {
             UnitState::Running => [self.runs(job, index)].into_iter().chain(before).collect(),
             _ => last.into_iter().collect(),
         };
-        Ok(Why {
+        Ok(UnitExplanation {
             job: id,
             unit,
             state,

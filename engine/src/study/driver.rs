@@ -1,7 +1,7 @@
 //! A study as the driver of its job.
 
 use muster_proto::api::{JobStatus, UnitRow, UnitState};
-use muster_proto::steering::Steering;
+use muster_proto::steering::DriverStatus;
 use muster_proto::study::Status;
 use muster_proto::{Code, JobId, Refusal, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -56,7 +56,7 @@ impl Driver for StudyDriver {
         super::retry(job, storage, now, None).map(Some)
     }
 
-    fn describe(&self, newest: &Steering, status: &mut JobStatus) {
+    fn describe(&self, newest: &DriverStatus, status: &mut JobStatus) {
         status.study.clone_from(&newest.study);
         // Where the user's own agent carries out the steps, those are counted in place of units.
         if let Some(counts) = newest.counts {

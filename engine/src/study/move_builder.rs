@@ -7,7 +7,7 @@ use std::sync::Arc;
 use muster_proto::files::{File, Tree, to_json};
 use muster_proto::plan::roles::Roles;
 use muster_proto::plan::{Block, Cells, Params, Plan, Spec, globs};
-use muster_proto::steering::{Course, Steering};
+use muster_proto::steering::{DriverPhase, DriverStatus};
 use muster_proto::study::{Status, documents};
 use muster_proto::{Code, Hash, Refusal, Timestamp, limits, text};
 
@@ -236,21 +236,21 @@ impl<'a> MoveBuilder<'a> {
         self.study.blocked = Some(reason);
     }
 
-    fn course(&self) -> Course {
+    fn course(&self) -> DriverPhase {
         let study = &self.study;
         let mut running = study
             .steps
             .iter()
             .filter(|it| it.step.status == Status::Running);
         match () {
-            () if study.closed => Course::Ended,
+            () if study.closed => DriverPhase::Ended,
             () if study.by_hand && (running.next().is_some() || study.ready().next().is_some()) => {
-                Course::ByHand
+                DriverPhase::ByHand
             }
-            () if study.blocked.is_some() => Course::Blocked,
-            () if study.by_hand => Course::ByHand,
-            () if running.any(|it| it.step.kind == "close") => Course::Closing,
-            () => Course::Going,
+            () if study.blocked.is_some() => DriverPhase::Blocked,
+            () if study.by_hand => DriverPhase::ByHand,
+            () if running.any(|it| it.step.kind == "close") => DriverPhase::Closing,
+            () => DriverPhase::Going,
         }
     }
 
@@ -260,7 +260,7 @@ impl<'a> MoveBuilder<'a> {
         let state = self.put(to_json(&self.study));
         let counts = self.study.by_hand.then(|| self.study.counts());
         let keeps = self.storage.put_list(&self.kept);
-        let steering = Steering {
+        let steering = DriverStatus {
             course,
             state,
             counts,

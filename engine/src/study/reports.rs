@@ -1,7 +1,7 @@
 //! Combines the answers of a study's judges into verdicts, and writes them as Markdown reports.
 
-use muster_proto::role::{Analysis, Answer, Constraint, Decision, Standing, Task, Verdict};
-use muster_proto::study::{BLIND, CRITIC, REVIEW, STATE, Said};
+use muster_proto::role::{Analysis, Answer, Constraint, ConstraintStatus, Decision, Task, Verdict};
+use muster_proto::study::{BLIND, CRITIC, JudgeVerdict, REVIEW, STATE};
 use muster_proto::text;
 
 use super::move_builder::MoveBuilder;
@@ -52,7 +52,7 @@ pub fn blockers(answer: &Answer) -> Vec<String> {
     };
     let unmet = constraints
         .iter()
-        .filter(|it| it.status != Standing::Satisfied);
+        .filter(|it| it.status != ConstraintStatus::Satisfied);
     blockers
         .iter()
         .cloned()
@@ -110,7 +110,7 @@ impl MoveBuilder<'_> {
     }
 
     /// Adds a verdict to those that the step shows.
-    pub fn add_verdict(&mut self, at: usize, said: Said) {
+    pub fn add_verdict(&mut self, at: usize, said: JudgeVerdict) {
         let points = said
             .points
             .iter()
@@ -120,7 +120,7 @@ impl MoveBuilder<'_> {
         self.study.steps[at]
             .step
             .verdicts
-            .push(Said { points, ..said });
+            .push(JudgeVerdict { points, ..said });
     }
 
     /// Adds the new verdicts among the step's answers to those that the step shows.
@@ -140,7 +140,7 @@ impl MoveBuilder<'_> {
             if let Some((verdict, points)) = in_short(&answer).filter(|_| is_new) {
                 self.add_verdict(
                     at,
-                    Said {
+                    JudgeVerdict {
                         role: task.role().to_owned(),
                         model,
                         unit,

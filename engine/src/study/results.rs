@@ -9,7 +9,7 @@ use muster_proto::plan::Params;
 use muster_proto::receipt::{Metric, Metrics};
 use muster_proto::study::by_hand::RunReceipt;
 use muster_proto::study::documents::{self, Criterion};
-use muster_proto::study::{Checked, Run, RunStatus};
+use muster_proto::study::{CriterionResult, Run, RunStatus};
 use muster_proto::{Hash, limits, text};
 use serde_json::json;
 
@@ -107,7 +107,7 @@ fn summary(run: &Run, source: &str, cells: &[Cell], counted: &[&Cell]) -> String
     } else {
         "| Criterion | Mean over the cells | Met |\n|---|---|---|\n"
     };
-    for Checked {
+    for CriterionResult {
         criterion: Criterion {
             metric,
             op,
@@ -247,13 +247,13 @@ impl MoveBuilder<'_> {
             .collect();
         let check = |criterion: Criterion| {
             let mean = mean(&counted, &criterion.metric);
-            Checked {
+            CriterionResult {
                 met: mean.is_some_and(|it| criterion.is_met_by(it.0)),
                 criterion,
                 mean,
             }
         };
-        let criteria: Vec<Checked> = plan
+        let criteria: Vec<CriterionResult> = plan
             .and_then(|it| documents::aims(&it).ok())
             .unwrap_or_default()
             .criteria

@@ -2,8 +2,8 @@
 
 use muster_engine::campaign::search::{Search, Task};
 use muster_proto::campaign::{
-    Approval, Budget, Choice, Input, Keep, Offer, Order, Purpose, Rig, Rules, Ruling, Run, State,
-    StopReason,
+    Approval, Budget, Choice, CodeChange, HarnessSummary, Input, KeepRule, Order, Purpose, Rules,
+    Run, State, StopReason, VerdictKind,
 };
 
 use crate::noise::*;
@@ -35,10 +35,12 @@ fn changes_that_do_nothing_are_seldom_reported_and_real_ones_are() {
                 .count()
         };
         assert!(
-            gains(Keep::Confirmed, false, false) <= 2 && gains(Keep::Confirmed, false, true) <= 2
+            gains(KeepRule::Confirmed, false, false) <= 2
+                && gains(KeepRule::Confirmed, false, true) <= 2
         );
         assert!(
-            gains(Keep::Strict, false, false) >= 36 && gains(Keep::Confirmed, true, false) >= 38
+            gains(KeepRule::Strict, false, false) >= 36
+                && gains(KeepRule::Confirmed, true, false) >= 38
         );
     }
 }
@@ -50,7 +52,7 @@ fn a_budget_of_runs_is_never_passed_and_eight_slots_are_five_times_sooner() {
         has_heavy_tails: false,
     };
     for (seed, keep) in (0..60).zip(
-        [Keep::Confirmed, Keep::Strict, Keep::NoiseFloor]
+        [KeepRule::Confirmed, KeepRule::Strict, KeepRule::NoiseFloor]
             .into_iter()
             .cycle(),
     ) {
@@ -76,7 +78,7 @@ fn a_budget_of_runs_is_never_passed_and_eight_slots_are_five_times_sooner() {
         (0..10)
             .map(|seed| {
                 campaign(
-                    rules(Keep::Confirmed, parallel, of_candidates(100)),
+                    rules(KeepRule::Confirmed, parallel, of_candidates(100)),
                     world,
                     seed,
                 )
@@ -95,7 +97,7 @@ fn the_rules_of_version_1_decide_as_they_always_have() {
         has_effects: true,
         has_heavy_tails: true,
     };
-    let all = [Keep::Confirmed, Keep::Strict, Keep::NoiseFloor]
+    let all = [KeepRule::Confirmed, KeepRule::Strict, KeepRule::NoiseFloor]
         .into_iter()
         .flat_map(|keep| {
             [1, 8].map(|parallel| campaign(rules(keep, parallel, of_candidates(200)), world, 1))
@@ -119,9 +121,9 @@ struct Desk(Search);
 const SPREAD: [f64; 5] = [0.0, 1.0, -1.0, 1.0, -1.0];
 
 impl Desk {
-    fn new(edit: impl FnOnce(&mut Rules, &mut Rig)) -> Desk {
-        let mut rules = rules(Keep::Confirmed, 8, of_candidates(99));
-        let mut rig = Rig {
+    fn new(edit: impl FnOnce(&mut Rules, &mut HarnessSummary)) -> Desk {
+        let mut rules = rules(KeepRule::Confirmed, 8, of_candidates(99));
+        let mut rig = HarnessSummary {
             has_proposer: false,
             ..RIG
         };
@@ -190,9 +192,9 @@ impl Desk {
         self.run(|_, truth| Some(truth));
     }
 
-    fn offer(&self, effect: f64, parent: Option<&str>) -> Offer {
+    fn offer(&self, effect: f64, parent: Option<&str>) -> CodeChange {
         let (hypothesis, lesson, fault) = Default::default();
-        Offer {
+        CodeChange {
             base: self.0.head,
             code: code(truth(&self.0, self.0.head) + effect, self.0.versions.len()),
             hypothesis,
@@ -294,10 +296,10 @@ fn a_lucky_head_is_rolled_back_and_what_was_tried_on_it_is_screened_again() {
 
 #[test]
 fn strict_and_noise_floor_keep_by_their_own_bars() {
-    let mut desk = Desk::new(|rules, _| rules.keep = Keep::Strict);
+    let mut desk = Desk::new(|rules, _| rules.keep = KeepRule::Strict);
     desk.try_out(&[0.0, 0.01]);
     assert_eq!(desk.states(), [State::Discarded, State::Promoted]);
-    let mut desk = Desk::new(|rules, _| rules.keep = Keep::NoiseFloor);
+    let mut desk = Desk::new(|rules, _| rules.keep = KeepRule::NoiseFloor);
     desk.try_out(&[0.9, 2.1]);
     assert_eq!(desk.trials(Purpose::Screen), 2);
     desk.try_out(&[1.5]);
@@ -327,7 +329,7 @@ fn strict_and_noise_floor_keep_by_their_own_bars() {
 
 #[test]
 fn manual_only_advises() {
-    let mut desk = Desk::new(|rules, _| rules.keep = Keep::Manual);
+    let mut desk = Desk::new(|rules, _| rules.keep = KeepRule::Manual);
     desk.try_out(&[1.5]);
     let advice = |desk: &Desk| {
         desk.0
@@ -363,7 +365,7 @@ fn manual_only_advises() {
 
 #[test]
 fn a_gain_that_the_holdout_lacks_is_not_promoted() {
-    for keep in [Keep::Confirmed, Keep::Strict] {
+    for keep in [KeepRule::Confirmed, KeepRule::Strict] {
         let mut desk = Desk::new(|rules, rig| (rules.keep, rig.has_holdout) = (keep, true));
         desk.add(9.0, None).unwrap();
         desk.order(Order::Stop { now: false }).unwrap();
@@ -596,7 +598,7 @@ fn a_drift_of_the_trunk_opens_a_segment_and_is_not_taken_for_a_gain() {
         desk.0
             .verdicts
             .iter()
-            .any(|it| it.ruling == Ruling::Segment && it.why.contains("drifted"))
+            .any(|it| it.ruling == VerdictKind::Segment && it.why.contains("drifted"))
     );
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use muster_engine::campaign::search::{Search, Task};
 use muster_proto::Hash;
 use muster_proto::campaign::{
-    Approval, Budget, Input, Keep, Offer, RULES_VERSION, Rig, Rules, Run,
+    Approval, Budget, CodeChange, HarnessSummary, Input, KeepRule, RULES_VERSION, Rules, Run,
 };
 use muster_proto::plan::Goal;
 use rand::{RngExt, SeedableRng};
@@ -20,7 +20,7 @@ pub struct World {
     pub has_heavy_tails: bool,
 }
 
-pub fn rules(keep: Keep, parallel: u32, budget: Budget) -> Rules {
+pub fn rules(keep: KeepRule, parallel: u32, budget: Budget) -> Rules {
     let metric = "score".to_owned();
     let goal = Goal::Maximize;
     let approval = Approval::Auto;
@@ -38,7 +38,7 @@ pub fn rules(keep: Keep, parallel: u32, budget: Budget) -> Rules {
     }
 }
 
-pub const RIG: Rig = Rig {
+pub const RIG: HarnessSummary = HarnessSummary {
     harness: Hash::ZERO,
     gpus: 0,
     has_proposer: true,
@@ -106,7 +106,7 @@ pub fn campaign(rules: Rules, world: World, seed: u64) -> Search {
                 );
                 Input::Proposed {
                     work,
-                    offer: Offer {
+                    offer: CodeChange {
                         base: it.version,
                         code,
                         hypothesis,

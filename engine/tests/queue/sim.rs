@@ -10,7 +10,7 @@ use muster_proto::ledger::{Entry, Head};
 use muster_proto::machine::{Gpu, HostCard, Machine};
 use muster_proto::plan::{self, Options, Plan, document};
 use muster_proto::receipt::{GpuUse, Outcome, Receipt};
-use muster_proto::wire::{GpuStatus, Grant, Hold, Report, Sync, SyncReply};
+use muster_proto::wire::{GpuStatus, Grant, LeaseRenewal, Report, Sync, SyncReply};
 use muster_proto::{Hash, JobId, Refusal, Timestamp, files::to_json};
 
 pub const LEASE: u64 = 30_000;
@@ -21,7 +21,7 @@ pub struct Worker {
     pub machine: Machine,
     pub incarnation: u64,
     pub seq: u64,
-    pub held: Vec<(Grant, Hold)>,
+    pub held: Vec<(Grant, LeaseRenewal)>,
     pub outside_mib: BTreeMap<String, u64>,
     pub gpu_status: BTreeMap<String, GpuStatus>,
 }
@@ -217,7 +217,7 @@ impl Sim {
             reply
                 .grants
                 .iter()
-                .map(|grant| (grant.clone(), Hold::new(grant.token))),
+                .map(|grant| (grant.clone(), LeaseRenewal::new(grant.token))),
         );
         reply
     }
@@ -232,7 +232,7 @@ impl Sim {
         units(&self.sync(name))
     }
 
-    pub fn hold_mut(&mut self, name: &str, unit: &str) -> &mut Hold {
+    pub fn hold_mut(&mut self, name: &str, unit: &str) -> &mut LeaseRenewal {
         &mut self
             .workers
             .get_mut(name)

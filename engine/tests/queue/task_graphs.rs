@@ -1,7 +1,7 @@
 //! The features that docs/task-graphs.md describes.
 
 use muster_proto::api::{JobState, UnitState};
-use muster_proto::attention::{Occasion, Review};
+use muster_proto::attention::{Review, ReviewReason};
 use muster_proto::receipt::Outcome;
 use serde_json::Value;
 
@@ -105,7 +105,7 @@ fn a_review_that_nobody_answers_gets_the_plans_answer() {
     let (message, stage, artifacts) = Default::default();
     sim.hold_mut("w", "a").review = Some(Review {
         number: 1,
-        reason: Occasion::Blocked,
+        reason: ReviewReason::Blocked,
         message,
         stage,
         artifacts,

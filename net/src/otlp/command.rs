@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
-use muster_proto::api::Changed;
+use muster_proto::api::ChangeReply;
 use muster_proto::trace::{Collector, Span, SpanId, Trace, TraceId};
 use opentelemetry_sdk::trace::Config;
 
@@ -17,8 +17,8 @@ pub const DELIVER_COMMAND: &str = "__span";
 /// Calls `submit` with the `traceparent` to send, and exports a span for that call.
 /// The trace continues that of the variable `TRACEPARENT`, if it is set.
 pub fn trace_submission(
-    submit: impl FnOnce(Option<String>) -> anyhow::Result<Changed>,
-) -> anyhow::Result<Changed> {
+    submit: impl FnOnce(Option<String>) -> anyhow::Result<ChangeReply>,
+) -> anyhow::Result<ChangeReply> {
     let outer = std::env::var("TRACEPARENT")
         .ok()
         .and_then(|text| Trace::from_traceparent(&text));

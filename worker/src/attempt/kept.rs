@@ -9,7 +9,7 @@ use std::path::Path;
 
 use muster_proto::credentials::is_credential_file;
 use muster_proto::files::{File, InnerPath, Tree};
-use muster_proto::receipt::Kept;
+use muster_proto::receipt::KeptFiles;
 use muster_proto::{Hash, limits, text};
 
 use super::collect::{FoundFiles, Source};
@@ -80,7 +80,7 @@ impl Attempt<'_> {
         &mut self,
         found: FoundFiles,
         mut upload_bytes: u64,
-    ) -> Result<Kept, AttemptError> {
+    ) -> Result<KeptFiles, AttemptError> {
         let mut found = in_upload_order(self.make_readable_and_mask(found)?);
         if found.len() > limits::FILES {
             let left_out = text::count(found.len() - limits::FILES, "file");
@@ -108,7 +108,7 @@ impl Attempt<'_> {
         }
         let tree = self.store(found, |path| left_on_worker.contains(path))?;
         let largest = largest_entries(&tree);
-        Ok(Kept {
+        Ok(KeptFiles {
             files: self.blobs.add_list(tree)?,
             largest,
         })

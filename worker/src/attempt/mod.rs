@@ -44,7 +44,7 @@ use std::time::Duration;
 
 use muster_proto::files::Tree;
 use muster_proto::receipt::{Outcome, Receipt};
-use muster_proto::wire::{Grant, Hold, Report, Stop};
+use muster_proto::wire::{Grant, LeaseRenewal, Report, Stop};
 use muster_proto::{Timestamp, text};
 
 pub use data::DataSets;
@@ -285,7 +285,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn into_finished(self) -> FinishedAttempt {
-        let Hold {
+        let LeaseRenewal {
             rungs,
             review,
             progress,

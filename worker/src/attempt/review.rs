@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use muster_proto::attention::{Action, Occasion, REQUEST_FILE, RESPONSE_FILE, Response, Review};
+use muster_proto::attention::{
+    Action, REQUEST_FILE, RESPONSE_FILE, Response, Review, ReviewReason,
+};
 use muster_proto::files::{File, InnerPath, Tree, to_json};
 use muster_proto::wire::Stop;
 use muster_proto::{Hash, disk, limits, text};
@@ -73,7 +75,7 @@ fn take_request(slot: &Path, task: &Task, bytes: &[u8], count: &AtomicU32) -> Re
         number: count.fetch_add(1, Ordering::Relaxed) + 1,
         reason: field_text(&fields["reason"], 20)
             .parse()
-            .unwrap_or(Occasion::Checkpoint),
+            .unwrap_or(ReviewReason::Checkpoint),
         message: field_text(
             if fields.is_object() {
                 &fields["message"]

@@ -8,7 +8,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use muster_proto::limits::SECRET_BYTES_IN_FILES;
-use muster_proto::wire::Shell;
+use muster_proto::wire::ShellEnv;
 
 /// The secrets that concern one attempt.
 #[derive(Default)]
@@ -27,7 +27,7 @@ impl Secrets {
     pub fn find(
         named: &BTreeSet<String>,
         declared: &BTreeSet<String>,
-        shell: Option<&Shell>,
+        shell: Option<&ShellEnv>,
     ) -> Secrets {
         let mut secrets = Secrets {
             hidden_variables: declared.difference(named).cloned().collect(),

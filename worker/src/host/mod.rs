@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use muster_proto::ids::{HomeId, PoolKey};
 use muster_proto::ledger::Bookmark;
 use muster_proto::machine::Machine;
-use muster_proto::wire::{Grant, Hold, Report, Stop, Sync, SyncReply};
+use muster_proto::wire::{Grant, LeaseRenewal, Report, Stop, Sync, SyncReply};
 use muster_proto::{Hash, Token, text};
 
 pub use events::{Event, Events};
@@ -311,8 +311,8 @@ impl Host for WorkerHost {
         }
     }
 
-    fn hold(&self, token: Token) -> Hold {
-        Hold {
+    fn hold(&self, token: Token) -> LeaseRenewal {
+        LeaseRenewal {
             vram: self.worker.gpus.live(token),
             ..self.control(token).hold()
         }

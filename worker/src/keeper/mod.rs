@@ -26,7 +26,7 @@ use std::sync::atomic::AtomicBool;
 
 use muster_proto::files::to_json;
 use muster_proto::receipt::Metrics;
-use muster_proto::wire::{Rung, Shell};
+use muster_proto::wire::{Rung, ShellEnv};
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGCHLD, SIGTERM};
 
@@ -67,7 +67,7 @@ pub(crate) struct Run {
     pub argv: Vec<String>,
     pub folder: PathBuf,
     /// The environment of the submitting shell, which replaces the keeper's own.
-    pub shell: Option<Arc<Shell>>,
+    pub shell: Option<Arc<ShellEnv>>,
     /// Variables that are set on top of the inherited environment.
     pub env: Vec<(String, String)>,
     /// The names of variables that the command must not inherit.

@@ -10,7 +10,7 @@ use muster_proto::attention::Response;
 use muster_proto::ids::{HomeId, PoolKey};
 use muster_proto::ledger::Bookmark;
 use muster_proto::machine::Machine;
-use muster_proto::wire::{Grant, Hold, Report, Shell, Stop, Sync, SyncReply};
+use muster_proto::wire::{Grant, LeaseRenewal, Report, ShellEnv, Stop, Sync, SyncReply};
 use muster_proto::{Hash, Token};
 
 /// A lease that the coordinator has granted, with what is needed to start its attempt.
@@ -18,7 +18,7 @@ pub struct Granted {
     /// The lease and its unit.
     pub grant: Grant,
     /// The environment of the shell that submitted the job, if the coordinator sent one.
-    pub shell: Option<Arc<Shell>>,
+    pub shell: Option<Arc<ShellEnv>>,
     /// When the worker sent the request whose reply brought the grant.
     pub claimed: Instant,
 }
@@ -89,8 +89,8 @@ pub trait Host {
     }
 
     /// Returns what a started attempt has to report in the next request.
-    fn hold(&self, token: Token) -> Hold {
-        Hold::new(token)
+    fn hold(&self, token: Token) -> LeaseRenewal {
+        LeaseRenewal::new(token)
     }
 
     /// Whether the attempt has more left to do than its upload, which a later start of the worker

@@ -5,7 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use muster_proto::files::json_size;
-use muster_proto::wire::{Confirmation, Hold, Stop, Sync, SyncReply};
+use muster_proto::wire::{Confirmation, LeaseRenewal, Stop, Sync, SyncReply};
 use muster_proto::{Token, limits};
 
 use super::host::{Granted, Host, Instruction, Recovered};
@@ -155,7 +155,7 @@ impl Leases {
         sync.holds.extend(
             self.waiting
                 .iter()
-                .map(|(granted, _)| Hold::new(granted.grant.token)),
+                .map(|(granted, _)| LeaseRenewal::new(granted.grant.token)),
         );
         sync.holds
             .extend(self.running.keys().map(|&token| host.hold(token)));
@@ -168,7 +168,7 @@ impl Leases {
             size += json_size(report) as usize
                 + attached.values().map(|blob| blob.len() + 80).sum::<usize>();
             if size > limits::PART_BYTES && !sync.reports.is_empty() {
-                sync.holds.push(Hold::of_report(report));
+                sync.holds.push(LeaseRenewal::of_report(report));
                 continue;
             }
             sync.reports.push(report.clone());

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use muster_proto::attention::{Response, Review};
-use muster_proto::wire::{Hold, Progress, Report, Rung, Stop};
+use muster_proto::wire::{LeaseRenewal, Progress, Report, Rung, Stop};
 use muster_proto::{Hash, JobId, Token};
 
 use crate::keeper::{Keeper, LeaseDeadlines, Order, Run};
@@ -27,7 +27,7 @@ struct Shared {
     /// The socket to the keeper, while a command runs.
     keeper: Option<Arc<UnixStream>>,
     /// What the next request to the coordinator says of the attempt.
-    hold: Hold,
+    hold: LeaseRenewal,
     /// False once only the upload is left, which a later worker could finish.
     is_at_work: bool,
     /// A later worker could finish it, so a restart need not wait for it.
@@ -76,7 +76,7 @@ impl Control {
             stop: None,
             grace,
             keeper: None,
-            hold: Hold::new(token),
+            hold: LeaseRenewal::new(token),
             is_at_work: true,
             can_be_handed_over: false,
             running_since: None,
@@ -178,14 +178,14 @@ impl Control {
     }
 
     /// Returns what the next request to the coordinator is to say of the attempt.
-    pub fn hold(&self) -> Hold {
+    pub fn hold(&self) -> LeaseRenewal {
         let shared = lock(&self.0);
         let silent_s = if shared.keeper.is_some() {
             shared.last_output.elapsed().as_secs()
         } else {
             0
         };
-        Hold {
+        LeaseRenewal {
             silent_s,
             progress: shared.progress(),
             ..shared.hold.clone()

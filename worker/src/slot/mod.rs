@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use muster_proto::wire::{Grant, Shell};
+use muster_proto::wire::{Grant, ShellEnv};
 
 pub use control::Control;
 
@@ -31,7 +31,7 @@ pub struct Task {
     pub grant: Grant,
     /// When the worker sent the request whose reply brought the grant.
     pub claimed: Instant,
-    pub shell: Option<Arc<Shell>>,
+    pub shell: Option<Arc<ShellEnv>>,
     pub secrets: Secrets,
     pub control: Arc<Control>,
     /// Present if an earlier worker began the attempt.

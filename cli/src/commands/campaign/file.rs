@@ -8,7 +8,7 @@ use muster_client::snapshot::{self, Snapshot};
 use muster_proto::campaign::Rules;
 use muster_proto::files::{InnerPath, Tree, to_json};
 use muster_proto::plan::campaign::{self, Harness, matcher};
-use muster_proto::plan::{Code, document};
+use muster_proto::plan::{SnapshotSource, document};
 use muster_proto::{Hash, Refusal};
 
 use crate::{plan_args, roles_file, show, submission};
@@ -39,7 +39,7 @@ impl CampaignFile {
         let (rules, harness, code) = document::parse(&bytes, is_json)
             .and_then(|root| campaign::read(&root, &default_name))
             .map_err(|error| error.in_file(&name))?;
-        let Code::Folder(folder) = code else {
+        let SnapshotSource::Folder(folder) = code else {
             return Err(Refusal::bad_input(
                 format!("{name}: a campaign changes code, so `code` cannot be `none`"),
                 "name a folder",

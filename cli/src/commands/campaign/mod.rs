@@ -15,7 +15,7 @@ use muster_client::Client;
 use muster_proto::campaign::view::{Reply, Request, View};
 use muster_proto::campaign::{Choice, Order};
 use muster_proto::plan::campaign::Harness;
-use muster_proto::wire::Shell;
+use muster_proto::wire::ShellEnv;
 use muster_proto::{JobId, Refusal};
 use serde_json::json;
 
@@ -133,7 +133,7 @@ fn send(
     client: &Client,
     job: JobId,
     request: &Request,
-    shell: Option<Shell>,
+    shell: Option<ShellEnv>,
 ) -> Result<Reply, Refusal> {
     client.post(
         &format!("/jobs/{job}/campaign"),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use muster_proto::api::Changed;
+use muster_proto::api::ChangeReply;
 use muster_proto::campaign::history;
 use muster_proto::campaign::view::Start;
 use muster_proto::plan::campaign::Harness;
@@ -51,7 +51,7 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
         folder,
         shell: submission::shell(&client),
     };
-    let started: Changed = client.post("/campaigns", &start)?;
+    let started: ChangeReply = client.post("/campaigns", &start)?;
     let job = started.job;
     if args.wait {
         errln!("{job} ({name}): {about}");

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use muster_client::project::{Evidence, Folder, Idea};
-use muster_proto::api::Changed;
+use muster_proto::api::ChangeReply;
 use muster_proto::disk::if_found;
 use muster_proto::study::by_hand::{QUEUE_FILE, Reply, Verb};
 use muster_proto::study::{IDEA, Start};
@@ -93,7 +93,7 @@ impl Engine<'_> {
             folder: Some(root.to_string_lossy().into_owned()),
             shell: None,
         };
-        let started: Changed = self.client.post("/studies", &start)?;
+        let started: ChangeReply = self.client.post("/studies", &start)?;
         if roles.is_none() && !args.trust_reports {
             errln!(
                 "note: no review can pass yet; run `init` again with --roles FILE, or with --trust-reports"

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use muster_proto::invite::{Invite, Invited, Inviting};
+use muster_proto::invite::{Invite, InviteReply, InviteRequest};
 use muster_proto::subjects::Subjects;
 use muster_proto::{Hash, Refusal, WorkerName, disk, text};
 use rustix::process::{Pid, Signal};
@@ -125,7 +125,10 @@ impl Broker {
         }
     }
 
-    pub(crate) fn invite(&self, Inviting { worker, host }: Inviting) -> Result<Invited> {
+    pub(crate) fn invite(
+        &self,
+        InviteRequest { worker, host }: InviteRequest,
+    ) -> Result<InviteReply> {
         let note = match self.listen.ip() {
             _ if host.is_some() => None,
             ip if ip.is_loopback() => Some(format!(
@@ -141,7 +144,7 @@ impl Broker {
         let password = self.change(|invites| Ok(invites.password(worker.as_ref())?))?;
         let invite = self.spell(worker, password, host).to_string();
         let command = format!("muster worker --join {}", text::shell_word(&invite));
-        Ok(Invited {
+        Ok(InviteReply {
             command,
             invite,
             notes: note.into_iter().collect(),

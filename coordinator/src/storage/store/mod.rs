@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use muster_proto::api::JobStatus;
 use muster_proto::files::to_json;
-use muster_proto::wire::Shell;
+use muster_proto::wire::ShellEnv;
 use muster_proto::{Hash, JobId, Refusal};
 use redb::{
     CompactionMode, Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
@@ -61,7 +61,7 @@ pub struct Batch {
     pub pool: Option<Vec<u8>>,
     /// Each with whether the job is live.
     pub jobs: Vec<(JobStatus, bool)>,
-    pub shells: BTreeMap<JobId, Option<Arc<Shell>>>,
+    pub shells: BTreeMap<JobId, Option<Arc<ShellEnv>>>,
     /// The variables that are kept out of those.
     pub secret_names: Option<Vec<u8>>,
     pub blobs: Vec<(Hash, Vec<u8>)>,

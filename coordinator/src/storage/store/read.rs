@@ -2,9 +2,9 @@
 
 use muster_engine::queue::PoolRecord;
 use muster_proto::api::JobStatus;
-use muster_proto::ledger::{Entry, Event, Head, Times};
+use muster_proto::ledger::{Entry, Event, Head, LeaseTimes};
 use muster_proto::receipt::Receipt;
-use muster_proto::wire::Shell;
+use muster_proto::wire::ShellEnv;
 use muster_proto::{Hash, JobId};
 use redb::{ReadTransaction, ReadableTable};
 use serde::de::DeserializeOwned;
@@ -107,7 +107,7 @@ impl Reader {
         Ok(self.timed_receipt(seq)?.0)
     }
 
-    pub fn timed_receipt(&self, seq: u64) -> Result<(Receipt, Option<Times>)> {
+    pub fn timed_receipt(&self, seq: u64) -> Result<(Receipt, Option<LeaseTimes>)> {
         let events = self.0.open_table(EVENTS)?;
         let line = events
             .get(seq)?
@@ -134,7 +134,7 @@ impl Reader {
             .transpose()
     }
 
-    pub fn shell(&self, job: JobId) -> Result<Option<Shell>> {
+    pub fn shell(&self, job: JobId) -> Result<Option<ShellEnv>> {
         super::shells::read(&self.0, job)
     }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use muster_proto::JobId;
 use muster_proto::files::to_json;
-use muster_proto::wire::Shell;
+use muster_proto::wire::ShellEnv;
 use redb::{ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
 use serde::{Deserialize, Serialize};
 
@@ -39,7 +39,7 @@ fn use_key(base: u64, job: u64) -> u128 {
 }
 
 impl Differences {
-    fn between(number: u64, base: &Shell, shell: &Shell) -> Differences {
+    fn between(number: u64, base: &ShellEnv, shell: &ShellEnv) -> Differences {
         let mut variables = BTreeMap::new();
         for name in base.keys().chain(shell.keys()) {
             if base.get(name) != shell.get(name) {
@@ -63,7 +63,7 @@ pub fn prepare(transaction: &WriteTransaction) -> Result<()> {
 }
 
 /// The shell of a job, if it has one.
-pub fn read(transaction: &ReadTransaction, job: JobId) -> Result<Option<Shell>> {
+pub fn read(transaction: &ReadTransaction, job: JobId) -> Result<Option<ShellEnv>> {
     if let Some(whole) = transaction.open_table(WHOLE)?.get(job.0)? {
         return parse(whole.value(), WHAT);
     }
@@ -75,7 +75,7 @@ pub fn read(transaction: &ReadTransaction, job: JobId) -> Result<Option<Shell>> 
     let bases = transaction.open_table(BASES)?;
     let base = bases.get(differences.base)?;
     let base = base.ok_or_else(|| Error::Damaged(format!("the environment of {job} is gone")))?;
-    let mut shell: Shell = parse(base.value(), WHAT)?;
+    let mut shell: ShellEnv = parse(base.value(), WHAT)?;
     for (name, value) in differences.variables {
         match value {
             Some(value) => shell.insert(name, value),
@@ -86,7 +86,7 @@ pub fn read(transaction: &ReadTransaction, job: JobId) -> Result<Option<Shell>> 
 }
 
 /// Replaces the shell of a job, or removes it.
-pub fn write(transaction: &WriteTransaction, job: JobId, shell: Option<&Shell>) -> Result<()> {
+pub fn write(transaction: &WriteTransaction, job: JobId, shell: Option<&ShellEnv>) -> Result<()> {
     remove(transaction, job)?;
     let Some(shell) = shell else { return Ok(()) };
     let differences = differences_from_a_base(transaction, shell)?;
@@ -100,7 +100,10 @@ pub fn write(transaction: &WriteTransaction, job: JobId, shell: Option<&Shell>) 
 }
 
 /// Compares `shell` with the newest base, or stores it as a new one.
-fn differences_from_a_base(transaction: &WriteTransaction, shell: &Shell) -> Result<Differences> {
+fn differences_from_a_base(
+    transaction: &WriteTransaction,
+    shell: &ShellEnv,
+) -> Result<Differences> {
     let mut bases = transaction.open_table(BASES)?;
     let mut next = 0;
     if let Some((number, base)) = bases.last()? {
@@ -146,7 +149,7 @@ mod tests {
     fn shells_come_back_whole_and_a_base_goes_with_its_last_job() {
         let folder = tempfile::tempdir().unwrap();
         let database = Database::create(folder.path().join("store")).unwrap();
-        let shell = |pairs: &[(&str, &str)]| -> Shell {
+        let shell = |pairs: &[(&str, &str)]| -> ShellEnv {
             pairs
                 .iter()
                 .map(|(name, value)| (name.to_string(), value.to_string()))

@@ -3,7 +3,7 @@
 //! Runs and GPU time are reserved as a trial starts, by the mean of those that have ended. The search
 //! leaves enough for a last promotion, but never more than half of a budget.
 
-use muster_proto::campaign::{Keep, Purpose, Ruling, State, StopReason};
+use muster_proto::campaign::{KeepRule, Purpose, State, StopReason, VerdictKind};
 use muster_proto::text::{self, figure};
 
 use super::{Search, Task};
@@ -51,7 +51,7 @@ impl Search {
     /// promotion runs under the `confirmed` rule, two are reserved for.
     pub(super) fn has_room_for(&self, runs: u32) -> bool {
         let reserved = self.promotion_runs()
-            * (1 + u32::from(self.promotion.is_some() && self.rules.keep == Keep::Confirmed));
+            * (1 + u32::from(self.promotion.is_some() && self.rules.keep == KeepRule::Confirmed));
         self.fits(runs, reserved)
             && self
                 .last_start_ms(runs.min(2))
@@ -74,7 +74,10 @@ impl Search {
         self.stop.is_none()
             && has_place
             && self.has_room_for(
-                unmeasured as u32 + proposals + 1 + u32::from(self.rules.keep == Keep::Confirmed),
+                unmeasured as u32
+                    + proposals
+                    + 1
+                    + u32::from(self.rules.keep == KeepRule::Confirmed),
             )
     }
 
@@ -105,7 +108,7 @@ impl Search {
     pub(super) fn begin_to_stop(&mut self, reason: StopReason, why: String) {
         if self.stop.is_none() {
             self.stop = Some(reason);
-            self.rule(Ruling::Stopping, &[], why, Vec::new());
+            self.rule(VerdictKind::Stopping, &[], why, Vec::new());
         }
         self.withdraw(|work| work.task == Task::Propose);
     }
@@ -221,7 +224,7 @@ impl Search {
             )
         };
         self.rule(
-            Ruling::Ended,
+            VerdictKind::Ended,
             &[],
             format!("{found} ({reason})"),
             Vec::new(),

@@ -21,7 +21,8 @@ use std::collections::BTreeSet;
 
 use muster_proto::campaign::view::Cost;
 use muster_proto::campaign::{
-    Input, Purpose, RULES_VERSION, Rig, Rules, Ruling, Run, State, StopReason, Verdict,
+    HarnessSummary, Input, Purpose, RULES_VERSION, Rules, Run, State, StopReason, Verdict,
+    VerdictKind,
 };
 use muster_proto::plan::Goal;
 use muster_proto::{Hash, Refusal};
@@ -150,7 +151,7 @@ pub struct Segment {
     /// Why the segment began.
     pub why: String,
     /// The harness that measures its versions.
-    pub rig: Rig,
+    pub rig: HarnessSummary,
     /// The version with which it began.
     pub baseline: usize,
     /// Its newest confirmed version, or its baseline.
@@ -369,7 +370,7 @@ impl Search {
         std::iter::successors(Some(version), |&version| self.versions[version].base)
     }
 
-    fn rule(&mut self, ruling: Ruling, candidates: &[usize], why: String, trials: Vec<usize>) {
+    fn rule(&mut self, ruling: VerdictKind, candidates: &[usize], why: String, trials: Vec<usize>) {
         let keys = candidates
             .iter()
             .map(|&at| self.candidates[at].key.clone())

@@ -1,6 +1,6 @@
 //! Carries out the orders that a person or a steering agent gives to a campaign's search.
 
-use muster_proto::campaign::{Choice, Order, Purpose, ROOT, Ruling, State, StopReason};
+use muster_proto::campaign::{Choice, Order, Purpose, ROOT, State, StopReason, VerdictKind};
 use muster_proto::{Refusal, limits};
 
 use super::{Result, Search};
@@ -220,7 +220,7 @@ impl Search {
             self.candidates[at].reason = Some("a person has undone it".to_owned());
         }
         self.rule(
-            Ruling::RolledBack,
+            VerdictKind::RolledBack,
             &undone,
             "a person has rewound the trunk".to_owned(),
             Vec::new(),

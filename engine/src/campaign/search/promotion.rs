@@ -3,7 +3,7 @@
 //!
 //! The search goes on meanwhile, on top of the version that is being tested.
 
-use muster_proto::campaign::{Approval, Keep, Purpose, Ruling, State};
+use muster_proto::campaign::{Approval, KeepRule, Purpose, State, VerdictKind};
 use muster_proto::text::{self, figure};
 
 use super::stats::{Noise, mean};
@@ -45,7 +45,7 @@ pub struct Promotion {
 impl Search {
     /// The most runs that one promotion takes.
     pub(super) fn promotion_runs(&self) -> u32 {
-        let looks = if self.rules.keep == Keep::Confirmed {
+        let looks = if self.rules.keep == KeepRule::Confirmed {
             LOOKS[LOOKS.len() - 1].0
         } else {
             0
@@ -59,7 +59,7 @@ impl Search {
     }
 
     fn holdout_runs(&self) -> usize {
-        if self.rules.keep == Keep::Confirmed && self.segment().noise.sigma > 0.0 {
+        if self.rules.keep == KeepRule::Confirmed && self.segment().noise.sigma > 0.0 {
             HOLDOUT_RUNS
         } else {
             1
@@ -79,7 +79,7 @@ impl Search {
             self.since_test >= BATCHES[(self.tests as usize).min(BATCHES.len() - 1)];
         let is_last_chance =
             (self.stop.is_some() || self.proposer.blocked.is_some()) && self.active.is_empty();
-        let is_due = self.rules.keep != Keep::Confirmed
+        let is_due = self.rules.keep != KeepRule::Confirmed
             || is_last_chance
             || self.meets_target(self.head)
             || (is_batch_full && self.stop.is_none() && !self.is_near_the_end());
@@ -87,13 +87,13 @@ impl Search {
             return;
         }
         if self.head == self.trunk {
-            if is_batch_full && self.rules.keep == Keep::Confirmed && self.stop.is_none() {
+            if is_batch_full && self.rules.keep == KeepRule::Confirmed && self.stop.is_none() {
                 self.since_test = 0;
                 self.request_drift_check();
             }
             return;
         }
-        let phase = if self.rules.keep == Keep::Confirmed {
+        let phase = if self.rules.keep == KeepRule::Confirmed {
             Phase::Look(0)
         } else {
             Phase::Holdout
@@ -322,7 +322,7 @@ impl Search {
             Some(promotion) => {
                 let (candidates, trials) = self.batch(&promotion);
                 self.rule(
-                    Ruling::Waits,
+                    VerdictKind::Waits,
                     &candidates,
                     format!(
                         "a promotion needs approval. {}",
@@ -358,10 +358,10 @@ impl Search {
         } else {
             promotion.evidence.join("; ")
         };
-        self.rule(Ruling::Promoted, &candidates, why, trials);
+        self.rule(VerdictKind::Promoted, &candidates, why, trials);
         let reference = self.versions[promotion.challenger].reference;
         self.set_trunk(promotion.challenger);
-        if self.rules.keep != Keep::Confirmed {
+        if self.rules.keep != KeepRule::Confirmed {
             self.versions[self.trunk].reference = reference;
         }
         self.promotions += 1;
@@ -393,14 +393,14 @@ impl Search {
             self.candidates[at].reason = Some(reason);
         }
         self.rule(
-            Ruling::RolledBack,
+            VerdictKind::RolledBack,
             &candidates,
             [promotion.evidence, vec![why]].concat().join("; "),
             [trials, more_trials].concat(),
         );
         self.withdraw(|work| matches!(work.purpose(), Some(Purpose::Confirm | Purpose::Holdout)));
         self.drop_head(self.trunk);
-        if self.rules.keep == Keep::Confirmed
+        if self.rules.keep == KeepRule::Confirmed
             && !self.reopen_if_drifted(self.trunk, promotion.first)
         {
             self.set_trunk(self.trunk);

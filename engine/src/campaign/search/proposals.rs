@@ -1,6 +1,6 @@
 //! Decides when to ask the proposer for a change, and handles its results and its failures.
 
-use muster_proto::campaign::{Approval, Offer, Ruling, State};
+use muster_proto::campaign::{Approval, CodeChange, State, VerdictKind};
 use muster_proto::{Refusal, text};
 
 use super::{Result, Search, Task};
@@ -74,7 +74,7 @@ impl Search {
             && !std::mem::replace(&mut self.proposer.is_asking, true)
         {
             self.rule(
-                Ruling::Waits,
+                VerdictKind::Waits,
                 &[],
                 format!(
                     "a round of {} needs approval",
@@ -92,7 +92,7 @@ impl Search {
 
     fn block_proposer(&mut self, why: String) {
         if self.proposer.blocked.replace(why.clone()).is_none() {
-            self.rule(Ruling::Blocked, &[], why, Vec::new());
+            self.rule(VerdictKind::Blocked, &[], why, Vec::new());
         }
     }
 
@@ -115,7 +115,7 @@ impl Search {
                     "the proposer has failed {failures} times in a row, last: {why}"
                 )),
             (1, false) => self.rule(
-                Ruling::Waits,
+                VerdictKind::Waits,
                 &[],
                 format!("the first proposal has failed, and is asked for again: {why}"),
                 Vec::new(),
@@ -124,7 +124,7 @@ impl Search {
         }
     }
 
-    pub(super) fn proposed(&mut self, work: usize, offer: &Offer) -> Result {
+    pub(super) fn proposed(&mut self, work: usize, offer: &CodeChange) -> Result {
         let work = self.close_work(work, |task| task == Task::Propose)?;
         let (parent, fault) = self.nearest_parent(offer.parent.as_deref());
         let at = work
@@ -133,7 +133,7 @@ impl Search {
         let is_idle = offer.code == self.versions[work.version].code;
         self.give_code(
             at,
-            &Offer {
+            &CodeChange {
                 base: work.version,
                 fault: offer
                     .fault
@@ -162,7 +162,7 @@ impl Search {
         Ok(())
     }
 
-    pub(super) fn added(&mut self, offer: &Offer, idea: Option<&str>) -> Result {
+    pub(super) fn added(&mut self, offer: &CodeChange, idea: Option<&str>) -> Result {
         let proposals = self.count_open(|work| work.task == Task::Propose) as u32;
         if self.stop.is_some()
             || self
@@ -194,7 +194,7 @@ impl Search {
         Ok(())
     }
 
-    fn give_code(&mut self, at: usize, offer: &Offer) {
+    fn give_code(&mut self, at: usize, offer: &CodeChange) {
         self.cost.candidates += 1;
         let version = Some(self.add_version(offer.code, Some(offer.base), Some(at)));
         self.candidates[at].origin = version;
@@ -210,7 +210,7 @@ impl Search {
         }) {
             Some(fault) => self.decide(at, State::Rejected, fault, Vec::new()),
             None if self.waits_for_dispatch(at) => self.rule(
-                Ruling::Waits,
+                VerdictKind::Waits,
                 &[at],
                 "it needs approval before it runs".to_owned(),
                 Vec::new(),

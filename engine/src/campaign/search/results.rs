@@ -1,6 +1,6 @@
 //! Records the end of a trial, a check or a merge in the search.
 
-use muster_proto::campaign::{Purpose, Ruling, Run, State};
+use muster_proto::campaign::{Purpose, Run, State, VerdictKind};
 use muster_proto::{Hash, Refusal};
 
 use super::{Result, Search, Task, Work};
@@ -95,7 +95,7 @@ impl Search {
                         }
                     );
                     self.broken = Some(why.clone());
-                    self.rule(Ruling::Blocked, &[], why, trials);
+                    self.rule(VerdictKind::Blocked, &[], why, trials);
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! Screening: the keep rules that decide from a candidate's runs whether it becomes the new head.
 
-use muster_proto::campaign::{Approval, Choice, Keep, Purpose, Ruling, State};
+use muster_proto::campaign::{Approval, Choice, KeepRule, Purpose, State, VerdictKind};
 use muster_proto::text::{self, figure};
 
 use super::stats::mean;
@@ -48,30 +48,30 @@ impl Search {
         };
         match (self.rules.keep, values) {
             (_, []) => Judgement::Unknown,
-            (Keep::Strict, &[.., value]) => keep_if(gain(value) > 0.0, value),
-            (Keep::Confirmed, &[first])
+            (KeepRule::Strict, &[.., value]) => keep_if(gain(value) > 0.0, value),
+            (KeepRule::Confirmed, &[first])
                 if !candidate.has_won && gain(first) > FIRST_RUN_SIGMAS * segment.noise.sigma =>
             {
                 Judgement::Promising
             }
-            (Keep::Confirmed, &[_]) if !candidate.has_won => Judgement::Discard,
-            (Keep::Confirmed, &[.., second]) => keep_if(
+            (KeepRule::Confirmed, &[_]) if !candidate.has_won => Judgement::Discard,
+            (KeepRule::Confirmed, &[.., second]) => keep_if(
                 gain(second) > 0.0,
                 shrunk(mean(values), reference, segment.noise.sigma),
             ),
-            (Keep::NoiseFloor, &[first, ref fresh @ ..]) => {
+            (KeepRule::NoiseFloor, &[first, ref fresh @ ..]) => {
                 match gain(first) > floor && gain(first) <= 2.0 * floor {
                     true if fresh.len() < CLOSE_CASE_RUNS => Judgement::Promising,
                     true => keep_if(gain(mean(fresh)) > self.rules.multiple * floor, mean(fresh)),
                     false => keep_if(gain(first) > self.rules.multiple * floor, first),
                 }
             }
-            (Keep::Manual, _) if values.len() < candidate.wanted_runs => Judgement::Promising,
-            (Keep::Manual, _) if candidate.has_won => keep_if(
+            (KeepRule::Manual, _) if values.len() < candidate.wanted_runs => Judgement::Promising,
+            (KeepRule::Manual, _) if candidate.has_won => keep_if(
                 gain(mean(values)) > 0.0 || self.is_kept_by_hand(at),
                 mean(values),
             ),
-            (Keep::Manual, _) => Judgement::Ask,
+            (KeepRule::Manual, _) => Judgement::Ask,
         }
     }
 
@@ -175,7 +175,7 @@ impl Search {
                 Judgement::Keep(_) => self.candidates[at].has_won = true,
                 Judgement::Promising => {
                     self.candidates[at].has_won |=
-                        base != self.head && self.rules.keep != Keep::Manual
+                        base != self.head && self.rules.keep != KeepRule::Manual
                 }
                 Judgement::Ask if self.candidates[at].is_undecided => {}
                 Judgement::Ask => {
@@ -187,7 +187,7 @@ impl Search {
                     );
                     self.candidates[at].is_undecided = true;
                     self.candidates[at].reason = Some(why.clone());
-                    self.rule(Ruling::Waits, &[at], why, trials);
+                    self.rule(VerdictKind::Waits, &[at], why, trials);
                 }
             }
         }
@@ -195,8 +195,8 @@ impl Search {
 
     fn bar(&self) -> String {
         match (self.rules.keep, self.segment()) {
-            (Keep::Strict, _) => String::new(),
-            (Keep::NoiseFloor, segment) => {
+            (KeepRule::Strict, _) => String::new(),
+            (KeepRule::NoiseFloor, segment) => {
                 format!(
                     " (the floor is {})",
                     figure(segment.floor.unwrap_or_default())

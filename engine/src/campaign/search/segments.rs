@@ -1,6 +1,6 @@
 //! Measures baselines and noise, and starts a new segment when scores stop being comparable.
 
-use muster_proto::campaign::{Keep, Purpose, Rig, Ruling, StopReason};
+use muster_proto::campaign::{HarnessSummary, KeepRule, Purpose, StopReason, VerdictKind};
 use muster_proto::text::figure;
 use muster_proto::{Hash, Refusal};
 
@@ -17,10 +17,10 @@ const DRIFT_RUNS: usize = 2;
 impl Search {
     /// Starts a new segment. Earlier measurements are set aside, and unconfirmed candidates are
     /// screened again.
-    pub(super) fn open_segment(&mut self, rig: Rig, code: Hash, why: String) {
+    pub(super) fn open_segment(&mut self, rig: HarnessSummary, code: Hash, why: String) {
         let before = (!self.segments.is_empty()).then_some(self.trunk);
         if before.is_some() {
-            self.rule(Ruling::Segment, &[], why.clone(), Vec::new());
+            self.rule(VerdictKind::Segment, &[], why.clone(), Vec::new());
             self.drop_head(self.trunk);
             self.withdraw(|work| work.task != Task::Propose);
             self.versions
@@ -32,7 +32,7 @@ impl Search {
                 .for_each(|at| self.screen_again(at));
         }
         let baseline = self.versions.len();
-        let wanted = if self.rules.keep == Keep::Strict {
+        let wanted = if self.rules.keep == KeepRule::Strict {
             1
         } else {
             BASELINES
@@ -58,7 +58,7 @@ impl Search {
         self.trunk_crashes = 0;
     }
 
-    pub(super) fn rebaseline(&mut self, rig: Rig, code: Hash) -> Result {
+    pub(super) fn rebaseline(&mut self, rig: HarnessSummary, code: Hash) -> Result {
         if self.stop.is_some() && self.broken.is_none() {
             return Err(Refusal::wrong_state(
                 "the campaign is ending",
@@ -146,7 +146,7 @@ impl Search {
                 None,
             );
         }
-        let is_due = self.rules.keep == Keep::Confirmed
+        let is_due = self.rules.keep == KeepRule::Confirmed
             && self.segment().twin.is_none()
             && self.may_measure()
             && self.affords(1);
@@ -208,7 +208,7 @@ impl Search {
                     String::new()
                 };
                 self.rule(
-                    Ruling::Baseline,
+                    VerdictKind::Baseline,
                     &[],
                     format!(
                         "{} {}{spread}",

@@ -1,7 +1,7 @@
 //! The tree of a campaign's ideas and candidates: their keys, their lessons, and which may get
 //! children.
 
-use muster_proto::campaign::{ROOT, Ruling, State};
+use muster_proto::campaign::{ROOT, State, VerdictKind};
 use muster_proto::{Refusal, text};
 
 use super::{Candidate, Result, Search};
@@ -166,7 +166,7 @@ impl Search {
         candidate.reason = Some(why.clone());
         candidate.is_undecided = false;
         self.rule(
-            state.as_str().parse().unwrap_or(Ruling::Discarded),
+            state.as_str().parse().unwrap_or(VerdictKind::Discarded),
             &[at],
             why,
             trials,
@@ -222,7 +222,7 @@ impl Search {
             candidate.is_undecided = false;
         }
         self.learn(top, format!("pruned: {why}"));
-        self.rule(Ruling::Pruned, &pruned, why.to_owned(), Vec::new());
+        self.rule(VerdictKind::Pruned, &pruned, why.to_owned(), Vec::new());
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use muster_proto::access::ADMIN;
 use muster_proto::api::{Counts, JobState, UnitState};
-use muster_proto::attention::Call;
+use muster_proto::attention::AlertKind;
 use muster_proto::ledger::{Event, PlanRef, Verdict};
 use muster_proto::plan::{Patch, Plan, Spec};
 use muster_proto::receipt::{Outcome, Receipt, Revision};
@@ -322,16 +322,16 @@ impl Job {
     fn note_call(
         &mut self,
         at: Timestamp,
-        call: Call,
+        call: AlertKind,
         unit: Option<&str>,
         message: &str,
     ) -> Result<(), InconsistentLedger> {
         match (call, unit) {
-            (Call::Idle | Call::Stale, Some(unit)) => {
+            (AlertKind::Idle | AlertKind::Stale, Some(unit)) => {
                 self.leased_mut(unit)?.silence = Some((call, at))
             }
-            (Call::Stuck, _) => self.is_called_stuck = true,
-            (Call::Undelivered, _) => self.undelivered = Some(message.to_owned()),
+            (AlertKind::Stuck, _) => self.is_called_stuck = true,
+            (AlertKind::Undelivered, _) => self.undelivered = Some(message.to_owned()),
             _ => {}
         }
         Ok(())

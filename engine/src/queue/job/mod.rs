@@ -19,11 +19,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use muster_proto::api::{Counts, UnitState};
-use muster_proto::attention::{Call, Response, Review};
-use muster_proto::ledger::{Lease, Room, Times};
-use muster_proto::plan::{self, Ask, Cells, Plan, Spec, When};
+use muster_proto::attention::{AlertKind, Response, Review};
+use muster_proto::ledger::{Lease, LeaseTimes, RetryVram};
+use muster_proto::plan::{self, Cells, Plan, Resources, Spec, When};
 use muster_proto::receipt::{Metric, Revision};
-use muster_proto::steering::{Course, Steering};
+use muster_proto::steering::{DriverPhase, DriverStatus};
 use muster_proto::trace::Trace;
 use muster_proto::{Hash, JobId, Refusal, Timestamp, WorkerName, limits, text};
 use serde::{Deserialize, Serialize};
@@ -89,7 +89,7 @@ pub struct Job {
     pub(super) held: Option<String>,
     pub(super) cancelled: bool,
     /// The record of its driver's newest move.
-    pub steering: Option<Steering>,
+    pub steering: Option<DriverStatus>,
     /// How many of the units that its driver added are pending or running.
     steered_open: u32,
     /// The number of times that a unit added by its driver has ended.
@@ -183,7 +183,7 @@ pub(super) fn satisfies(state: UnitState, when: When) -> bool {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct ShapeKey {
     kind: String,
-    ask: Ask,
+    ask: Resources,
     priority: i32,
     locks: BTreeSet<String>,
     features: Vec<String>,
@@ -233,7 +233,7 @@ pub(super) struct Extra {
     pub avoid: Option<WorkerName>,
     /// The GPUs of each attempt since its last counted failure that failed at no cost.
     pub failed_on: Vec<Vec<CardId>>,
-    pub room: Option<Room>,
+    pub room: Option<RetryVram>,
     /// The most GPU memory that it had taken when it ran out.
     pub outgrown_mib: u64,
     pub checkpoint: Option<Hash>,
@@ -274,12 +274,12 @@ pub(super) struct Leased {
     /// The answer to its newest request for a review.
     pub response: Option<Response>,
     /// The last notification that the attempt was silent, and its time.
-    pub silence: Option<(Call, Timestamp)>,
+    pub silence: Option<(AlertKind, Timestamp)>,
 }
 
 impl Leased {
-    pub fn times(&self, now: Timestamp) -> Times {
-        Times {
+    pub fn times(&self, now: Timestamp) -> LeaseTimes {
+        LeaseTimes {
             waited_ms: self.waited_ms,
             leased_ms: millis_since(self.at.as_millisecond(), now),
         }
@@ -449,17 +449,17 @@ impl Job {
     }
 
     /// Returns when the job's driver moves next, or `None` for a plain job.
-    pub fn course(&self) -> Option<Course> {
+    pub fn course(&self) -> Option<DriverPhase> {
         self.steering.as_ref().map(|steering| steering.course)
     }
 
     /// Whether the job's driver has a move to make because of how its units stand.
     pub fn is_due(&self) -> bool {
         match self.course().filter(|_| !self.cancelled) {
-            Some(Course::Going) => self.steered_open == 0,
-            Some(Course::Closing) => !self.has_work(),
-            Some(Course::Searching) => self.has_unseen_ends(),
-            Some(Course::Blocked) => {
+            Some(DriverPhase::Going) => self.steered_open == 0,
+            Some(DriverPhase::Closing) => !self.has_work(),
+            Some(DriverPhase::Searching) => self.has_unseen_ends(),
+            Some(DriverPhase::Blocked) => {
                 let driver = self.driver.as_ref();
                 driver.is_some_and(|driver| driver.moves_while_blocked()) && self.has_unseen_ends()
             }

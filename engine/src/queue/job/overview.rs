@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use muster_proto::Timestamp;
 use muster_proto::api::Counts;
-use muster_proto::ledger::Times;
+use muster_proto::ledger::LeaseTimes;
 use muster_proto::views::{AttemptRow, Ending, Node, Progress};
 
 use super::{Block, Job, Leased, UnitIndex};
@@ -33,7 +33,7 @@ impl Job {
         let runs = self.units.chunk_by(|a, b| a.state == b.state);
         let row = |(&index, leased): (&UnitIndex, &Leased)| {
             let lease = leased.lease.clone();
-            let Times {
+            let LeaseTimes {
                 waited_ms,
                 leased_ms,
             } = leased.times(now);

@@ -4,7 +4,7 @@ use muster_proto::api::{JobState, JobStatus, Recipe, UnitRow, UnitState};
 use muster_proto::attention::OpenReview;
 use muster_proto::ledger::Event;
 use muster_proto::plan::{Outline, Params, Setup};
-use muster_proto::steering::Course;
+use muster_proto::steering::DriverPhase;
 use muster_proto::{Hash, Refusal, Timestamp, Token, text};
 
 use super::{Ending, Job, Source, UnitIndex, satisfies};
@@ -42,8 +42,8 @@ impl Job {
             JobState::Cancelled
         } else if let Some(course) = self.course().filter(|_| !could_start) {
             match course {
-                Course::Ended => JobState::Done,
-                _ if course == Course::Blocked || self.held.is_some() => JobState::Blocked,
+                DriverPhase::Ended => JobState::Done,
+                _ if course == DriverPhase::Blocked || self.held.is_some() => JobState::Blocked,
                 _ => JobState::Running,
             }
         } else if could_start || self.counts.blocked > 0 {

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use muster_proto::machine::{Gpu, Machine};
-use muster_proto::plan::{Ask, Spec, Vram};
+use muster_proto::plan::{Resources, Spec, Vram};
 use muster_proto::{features, text};
 
 /// The resources that one unit needs for its next attempt.
 #[derive(Clone, Copy, Debug)]
 pub struct Demand<'a> {
-    pub ask: &'a Ask,
+    pub ask: &'a Resources,
     /// The memory that it takes of each of its GPUs. `None` means the whole GPU.
     pub share_mib: Option<u64>,
     /// The GPU memory that it is known to need. A smaller card will not do, even whole.
@@ -86,7 +86,7 @@ impl GpuBudget {
 }
 
 /// Whether a GPU is of a model and a size that `ask` accepts.
-pub fn suits(gpu: &Gpu, ask: &Ask) -> bool {
+pub fn suits(gpu: &Gpu, ask: &Resources) -> bool {
     let is_model = |model: &String| {
         model.strip_prefix('=').map_or_else(
             || gpu.name.to_lowercase().contains(&model.to_lowercase()),
@@ -143,7 +143,7 @@ pub fn misfit(machine: &Machine, spec: &Spec) -> Option<String> {
     }
 }
 
-fn wrong_gpus(machine: &Machine, ask: &Ask) -> String {
+fn wrong_gpus(machine: &Machine, ask: &Resources) -> String {
     let mut models = BTreeMap::<_, u32>::new();
     machine
         .gpus

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use muster_proto::ledger::Room;
+use muster_proto::ledger::RetryVram;
 use muster_proto::machine::Gpu;
 use muster_proto::plan::Vram;
 use muster_proto::{Token, WorkerName, limits};
@@ -40,8 +40,8 @@ impl Queue {
             Vram::Auto => self.measured_peak(job, index).map(with_margin),
         };
         match job.extra(index).room {
-            Some(Room::WholeGpu) => None,
-            Some(Room::Mib(size)) => share.max(Some(size)).filter(|_| vram != Vram::Whole),
+            Some(RetryVram::WholeGpu) => None,
+            Some(RetryVram::Mib(size)) => share.max(Some(size)).filter(|_| vram != Vram::Whole),
             None => share,
         }
     }

@@ -8,7 +8,7 @@ use muster_proto::plan::document::Node;
 use muster_proto::role::{Analysis, Decision, Task, Verdict, is_same_text};
 use muster_proto::study::by_hand::Reply;
 use muster_proto::study::documents::{bullet, front_matter};
-use muster_proto::study::{BLIND, CRITIC, REVIEW, STATE, Said, Status};
+use muster_proto::study::{BLIND, CRITIC, JudgeVerdict, REVIEW, STATE, Status};
 use muster_proto::{Hash, text};
 
 use super::{Answer, CommandHandler};
@@ -208,7 +208,7 @@ impl CommandHandler<'_, '_> {
         self.builder.study.reports.insert(name.to_owned(), hash);
     }
 
-    fn take_own_verdict(&mut self, at: usize, name: &str, text: String, said: Said) {
+    fn take_own_verdict(&mut self, at: usize, name: &str, text: String, said: JudgeVerdict) {
         self.take_own(name, text);
         self.builder.study.steps[at].step.self_reported = true;
         self.builder
@@ -276,7 +276,7 @@ impl CommandHandler<'_, '_> {
             at,
             REVIEW,
             text,
-            Said {
+            JudgeVerdict {
                 role: "reviewer".to_owned(),
                 model,
                 unit: None,
@@ -321,7 +321,7 @@ impl CommandHandler<'_, '_> {
         let points = analysis.key_findings.clone();
         self.builder.add_verdict(
             at,
-            Said {
+            JudgeVerdict {
                 role: "analyst".to_owned(),
                 model: None,
                 unit: None,
@@ -346,7 +346,7 @@ impl CommandHandler<'_, '_> {
             at,
             CRITIC,
             text,
-            Said {
+            JudgeVerdict {
                 role: "critic".to_owned(),
                 model: None,
                 unit: None,
@@ -387,7 +387,7 @@ impl CommandHandler<'_, '_> {
             at,
             BLIND,
             text,
-            Said {
+            JudgeVerdict {
                 role: "blind".to_owned(),
                 model: None,
                 unit: None,
