@@ -74,29 +74,29 @@ pub(crate) fn file(path: &str, sha256: Hash, size: u64) -> File {
 }
 
 /// Returns `files` with `folder` put before each path.
-pub(crate) fn within(folder: &str, files: impl IntoIterator<Item = File>) -> Vec<File> {
+pub(crate) fn prefix_paths(folder: &str, files: impl IntoIterator<Item = File>) -> Vec<File> {
     files
         .into_iter()
-        .filter_map(|it| {
+        .filter_map(|file| {
             Some(File {
-                path: format!("{folder}{}", it.path).parse().ok()?,
-                ..it
+                path: format!("{folder}{}", file.path).parse().ok()?,
+                ..file
             })
         })
         .collect()
 }
 
 /// Returns the files below `folder`, with paths relative to it. Bulky files are left out.
-pub(crate) fn below(folder: &str, files: &[File]) -> Vec<File> {
-    let moved = |it: &File| {
+pub(crate) fn files_below(folder: &str, files: &[File]) -> Vec<File> {
+    let moved = |file: &File| {
         Some(File {
-            path: it.path.as_str().strip_prefix(folder)?.parse().ok()?,
-            ..it.clone()
+            path: file.path.as_str().strip_prefix(folder)?.parse().ok()?,
+            ..file.clone()
         })
     };
     files
         .iter()
-        .filter(|it| !it.bulky)
+        .filter(|file| !file.bulky)
         .filter_map(moved)
         .collect()
 }

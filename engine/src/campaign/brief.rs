@@ -10,15 +10,15 @@ use muster_proto::plan::Goal;
 use muster_proto::plan::campaign::Harness;
 use muster_proto::text::{self, figure};
 
-use super::search::{DEMANDING_STREAK, Search, Task, WARNING_STREAK};
+use super::search::{DEMANDING_STREAK, Search, WARNING_STREAK, WorkKind};
 
 /// The size limit of one list in a brief. The whole brief is stored in its unit's settings.
 const LIST_BYTES: usize = 4_000;
 const TREE_BYTES: usize = 12_000;
 const BRIEF_BYTES: usize = 48_000;
 
-fn one_line(text: &str, most: usize) -> String {
-    text::clip(&text.replace(char::is_control, " "), most)
+fn one_line(text: &str, limit: usize) -> String {
+    text::clip(&text.replace(char::is_control, " "), limit)
 }
 
 /// Appends a titled list with as many of `items` as fit in `room` bytes. The most important items
@@ -69,7 +69,7 @@ fn standing(search: &Search, harness: &Harness) -> Vec<String> {
             score(search.head)
         ),
     ];
-    facts.extend((segment.noise.freedom > 0).then(|| {
+    facts.extend((segment.noise.degrees_of_freedom > 0).then(|| {
         format!(
             "The noise between runs is σ = {}.",
             figure(segment.noise.sigma)
@@ -85,19 +85,19 @@ fn standing(search: &Search, harness: &Harness) -> Vec<String> {
         rules
             .budget
             .candidates
-            .map(|most| text::count(most.saturating_sub(cost.candidates), "candidate")),
+            .map(|limit| text::count(limit.saturating_sub(cost.candidates), "candidate")),
         rules
             .budget
             .runs
-            .map(|most| text::count(most.saturating_sub(cost.runs), "run")),
+            .map(|limit| text::count(limit.saturating_sub(cost.runs), "run")),
         rules
             .budget
             .time_ms
-            .map(|most| text::duration(most.saturating_sub(cost.time_ms))),
-        rules.budget.gpu_ms.map(|most| {
+            .map(|limit| text::duration(limit.saturating_sub(cost.time_ms))),
+        rules.budget.gpu_ms.map(|limit| {
             format!(
                 "{} of GPU time",
-                text::duration(most.saturating_sub(cost.gpu_ms))
+                text::duration(limit.saturating_sub(cost.gpu_ms))
             )
         }),
     ];
@@ -129,8 +129,8 @@ fn standing(search: &Search, harness: &Harness) -> Vec<String> {
 fn plateau(search: &Search) -> Option<String> {
     let closed = text::some_of(
         (0..search.candidates.len())
-            .filter(|&at| search.is_closed(at))
-            .map(|at| &search.candidates[at].key),
+            .filter(|&index| search.is_closed(index))
+            .map(|index| &search.candidates[index].key),
         30,
     );
     let closed = if closed.is_empty() {
@@ -168,12 +168,12 @@ pub fn write(search: &Search, harness: &Harness, work: Option<usize>) -> String 
         );
     }
     let idea = work
-        .and_then(|work| search.works[work].candidate)
-        .map(|at| &search.candidates[at]);
+        .and_then(|work| search.work_items[work].candidate)
+        .map(|index| &search.candidates[index]);
     section(
         &mut out,
         "Your task is this idea",
-        idea.map(|it| format!("{}: {}", it.key, it.hypothesis)),
+        idea.map(|candidate| format!("{}: {}", candidate.key, candidate.hypothesis)),
         2 * LIST_BYTES,
     );
     section(
@@ -187,21 +187,25 @@ pub fn write(search: &Search, harness: &Harness, work: Option<usize>) -> String 
         LIST_BYTES,
     );
 
-    let line = |at: usize| {
-        let it = &search.candidates[at];
+    let line = |index: usize| {
+        let candidate = &search.candidates[index];
         format!(
             "{} [{}{}] {}",
-            it.key,
-            it.state,
-            it.score
+            candidate.key,
+            candidate.state,
+            candidate
+                .score
                 .map_or(String::new(), |score| format!(", {}", figure(score))),
-            one_line(&it.hypothesis, 240)
+            one_line(&candidate.hypothesis, 240)
         )
     };
     let others = search
-        .open
+        .open_work
         .iter()
-        .filter(|&&at| search.works[at].task == Task::Propose && work.is_some_and(|own| at < own))
+        .filter(|&&index| {
+            search.work_items[index].kind == WorkKind::Propose
+                && work.is_some_and(|own| index < own)
+        })
         .count();
     let rivals = (others > 0).then(|| format!("{} before yours, from much the same brief. So that yours differs, skip your first {others} ideas.", text::count(others, "proposal")));
     section(
@@ -209,13 +213,18 @@ pub fn write(search: &Search, harness: &Harness, work: Option<usize>) -> String 
         "Being tried now",
         rivals
             .into_iter()
-            .chain(search.active.iter().copied().map(line)),
+            .chain(search.active_candidates.iter().copied().map(line)),
         LIST_BYTES,
     );
     let (kept, rest): (Vec<usize>, Vec<usize>) = (0..search.candidates.len())
         .rev()
-        .filter(|at| !search.active.contains(at))
-        .partition(|&at| matches!(search.candidates[at].state, State::Kept | State::Promoted));
+        .filter(|index| !search.active_candidates.contains(index))
+        .partition(|&index| {
+            matches!(
+                search.candidates[index].state,
+                State::Kept | State::Promoted
+            )
+        });
     section(
         &mut out,
         "The tree: what was kept, then the newest",

@@ -24,12 +24,12 @@ fn entries(tree: Tree) -> Entries {
     let files = tree
         .files
         .into_iter()
-        .map(|it| (it.path.clone(), Entry::File(it)));
+        .map(|entry| (entry.path.clone(), Entry::File(entry)));
     files
         .chain(
             tree.links
                 .into_iter()
-                .map(|it| (it.path.clone(), Entry::Link(it))),
+                .map(|entry| (entry.path.clone(), Entry::Link(entry))),
         )
         .collect()
 }
@@ -39,10 +39,12 @@ fn tree_of(entries: Entries, folders: Vec<InnerPath>) -> Tree {
         folders,
         ..Tree::default()
     };
-    entries.into_values().for_each(|entry| match entry {
-        Entry::File(it) => tree.files.push(it),
-        Entry::Link(it) => tree.links.push(it),
-    });
+    for entry in entries.into_values() {
+        match entry {
+            Entry::File(it) => tree.files.push(it),
+            Entry::Link(it) => tree.links.push(it),
+        };
+    }
     tree
 }
 
@@ -65,11 +67,11 @@ pub struct Merge {
 impl Merge {
     /// Returns the files for the unit that runs the merge, or `None` if no such unit is needed.
     pub fn snapshot(&self) -> Option<Tree> {
-        let sides = |(at, all): (usize, &[File; 3])| {
+        let sides = |(index, all): (usize, &[File; 3])| {
             ["base", "ours", "theirs"]
                 .into_iter()
                 .zip(all.clone())
-                .map(move |(side, it)| file(&format!("{at}/{side}"), it.sha256, it.size))
+                .map(move |(side, it)| file(&format!("{index}/{side}"), it.sha256, it.size))
         };
         let files: Vec<File> = self.contested.iter().enumerate().flat_map(sides).collect();
         (!files.is_empty() && self.conflicts.is_empty()).then(|| Tree {
@@ -82,16 +84,16 @@ impl Merge {
     /// merge failed.
     pub fn finish(mut self, artifacts: &[File]) -> Result<Tree, String> {
         let is_lost = !self.conflicts.is_empty();
-        for (at, [.., theirs]) in self.contested.into_iter().enumerate().filter(|_| !is_lost) {
+        for (index, [.., theirs]) in self.contested.into_iter().enumerate().filter(|_| !is_lost) {
             match artifacts
                 .iter()
-                .find(|it| it.path.as_str() == at.to_string())
+                .find(|artifact| artifact.path.as_str() == index.to_string())
             {
-                Some(it) => drop(self.merged.insert(
+                Some(artifact) => drop(self.merged.insert(
                     theirs.path.clone(),
                     Entry::File(File {
-                        sha256: it.sha256,
-                        size: it.size,
+                        sha256: artifact.sha256,
+                        size: artifact.size,
                         ..theirs
                     }),
                 )),
@@ -118,14 +120,14 @@ impl MoveBuilder<'_> {
     /// Prepares the merge that the work item `work` asks for.
     pub fn merge_of(&self, work: usize) -> Result<Merge> {
         let search = &self.search;
-        let it = &self.search.works[work];
-        let origin = it
+        let item = &self.search.work_items[work];
+        let origin = item
             .candidate
-            .and_then(|at| search.candidates[at].origin)
-            .unwrap_or(it.version);
+            .and_then(|index| search.candidates[index].origin)
+            .unwrap_or(item.version);
         let base = entries(self.tree_at(search.versions[origin].base.unwrap_or(origin))?);
         let theirs = entries(self.tree_at(origin)?);
-        let ours = self.tree_at(it.version)?;
+        let ours = self.tree_at(item.version)?;
         let mut merge = Merge {
             folders: ours.folders.clone(),
             merged: entries(ours),
@@ -154,7 +156,7 @@ impl MoveBuilder<'_> {
 
     /// Stores `tree` and describes it as a change to the version `base`. Empty folders are taken
     /// from the base.
-    pub fn offer(
+    pub fn describe_change(
         &mut self,
         base: usize,
         mut tree: Tree,
@@ -218,14 +220,15 @@ impl MoveBuilder<'_> {
         for path in changed(one, other) {
             for (entry, sign) in [(one.get(path), 1), (other.get(path), -1)] {
                 let text = match entry {
-                    Some(Entry::File(it)) if it.size <= limits::MIB => {
-                        self.storage.get(it.sha256)?
+                    Some(Entry::File(file)) if file.size <= limits::MIB => {
+                        self.storage.get(file.sha256)?
                     }
-                    Some(Entry::File(it)) => it.sha256.0.into(),
+                    Some(Entry::File(file)) => file.sha256.0.into(),
                     _ => continue,
                 };
-                text.split(|byte| *byte == b'\n')
-                    .for_each(|line| *lines.entry((path, line.to_vec())).or_default() += sign);
+                for line in text.split(|byte| *byte == b'\n') {
+                    *lines.entry((path, line.to_vec())).or_default() += sign;
+                }
             }
         }
         Ok(lines.values().map(|count| count.unsigned_abs()).sum())
@@ -273,7 +276,7 @@ impl MoveBuilder<'_> {
         {
             folder.entry(path).or_insert(entry);
         }
-        let (offer, change) = self.offer(
+        let (offer, change) = self.describe_change(
             base,
             tree_of(folder, Vec::new()),
             addition.hypothesis.clone(),
@@ -292,7 +295,7 @@ impl MoveBuilder<'_> {
     /// Starts a new segment, with a new harness and snapshot if `new` gives them. The trunk's
     /// changes to unprotected files are carried over into that snapshot.
     pub fn rebaseline(&mut self, new: Option<(Hash, Hash)>) -> Result<()> {
-        let mut rig = self.search.segment().rig;
+        let mut rig = self.search.segment().harness;
         let mut code = self.search.versions[self.search.trunk].code;
         if let Some((harness, snapshot)) = new {
             self.keep_harness(harness)?;

@@ -37,7 +37,7 @@ impl CampaignDriver {
     /// Gives the search the inputs of a recorded move.
     pub(crate) fn replay(mut self, inputs: &[Input]) -> Result<CampaignDriver> {
         for input in inputs {
-            Arc::make_mut(&mut self.search).take(input)?;
+            Arc::make_mut(&mut self.search).apply(input)?;
         }
         Ok(self)
     }

@@ -92,11 +92,11 @@ pub fn handle_request(
     };
     builder.launch()?;
     let search = &builder.search;
-    let at = named
+    let index = named
         .and_then(|key| search.find(key).ok())
         .or((search.candidates.len() > nodes).then_some(nodes));
     let reply = Reply {
-        row: at.map(|at| view::row(search, at)),
+        row: index.map(|index| view::row(search, index)),
         verdicts: search.verdicts[known..].to_vec(),
         change,
     };

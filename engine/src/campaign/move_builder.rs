@@ -112,7 +112,7 @@ impl<'a> MoveBuilder<'a> {
         now: Timestamp,
     ) -> Result<MoveBuilder<'a>> {
         let search = search_of(job)?.clone();
-        let harness = storage.decode(search.segment().rig.harness, "the campaign's file")?;
+        let harness = storage.decode(search.segment().harness.harness, "the campaign's file")?;
         let mut builder = MoveBuilder {
             search,
             harness,
@@ -128,8 +128,8 @@ impl<'a> MoveBuilder<'a> {
                 ms: (now.as_millisecond() - job.submitted.as_millisecond()).max(0) as u64,
             })?;
         }
-        for work in builder.search.open.clone() {
-            if builder.search.open.contains(&work)
+        for work in builder.search.open_work.clone() {
+            if builder.search.open_work.contains(&work)
                 && let Some(input) = builder.outcome(job, work)?
             {
                 builder.apply_input(input)?;
@@ -140,7 +140,7 @@ impl<'a> MoveBuilder<'a> {
 
     /// Applies an input to the search, and records it for the ledger.
     pub fn apply_input(&mut self, input: Input) -> Result<()> {
-        self.search.take(&input).map(|()| self.inputs.push(input))
+        self.search.apply(&input).map(|()| self.inputs.push(input))
     }
 
     /// Stores a file, adds it to the files that the move keeps, and returns its hash.
@@ -187,20 +187,20 @@ impl<'a> MoveBuilder<'a> {
         let before = self.job.map(search_of).transpose()?;
         let withdrawn = before
             .into_iter()
-            .flat_map(|before| before.open.difference(&search.open));
+            .flat_map(|before| before.open_work.difference(&search.open_work));
         let is_open = |unit: &String| self.job.is_some_and(|job| units::is_open(job, unit));
         let cancels: Vec<String> = withdrawn
             .flat_map(|&work| [units::name(search, work), units::score_name(work)])
             .filter(is_open)
             .collect();
-        let course = match () {
-            () if search.ended => DriverPhase::Ended,
-            () if search.open.is_empty()
-                && (search.blocked().is_some() || !view::waits(search, "").is_empty()) =>
-            {
-                DriverPhase::Blocked
-            }
-            () => DriverPhase::Searching,
+        let course = if search.ended {
+            DriverPhase::Ended
+        } else if search.open_work.is_empty()
+            && (search.blocked().is_some() || !view::awaited_commands(search, "").is_empty())
+        {
+            DriverPhase::Blocked
+        } else {
+            DriverPhase::Searching
         };
         let verdicts = search.verdicts[before.map_or(0, |before| before.verdicts.len())..].to_vec();
         let record = Record {

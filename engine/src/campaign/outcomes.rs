@@ -9,17 +9,17 @@ use muster_proto::role::{self, ANSWER_FILE, Answer, RECORD_FILE, Record};
 use muster_proto::{limits, text};
 
 use super::move_builder::MoveBuilder;
-use super::search::Task;
+use super::search::WorkKind;
 use super::{Result, units};
 use crate::queue::Job;
-use crate::storage::below;
+use crate::storage::files_below;
 
 /// How many lines from the end of a log are quoted in the reason for a failure.
-const LINES: usize = 4;
-const LINES_BYTES: usize = 400;
+const QUOTED_LINES: usize = 4;
+const QUOTED_BYTES: usize = 400;
 
 /// How a unit ended, with the event of its receipt.
-struct Ending {
+struct UnitResult {
     receipt: Option<(u64, Receipt)>,
     failure: Option<String>,
 }
@@ -33,7 +33,7 @@ impl MoveBuilder<'_> {
             .map(|log| self.storage.get(log.sha256))
             .transpose()?
             .unwrap_or_default();
-        let end = String::from_utf8_lossy(&log[log.len().saturating_sub(LINES_BYTES)..])
+        let end = String::from_utf8_lossy(&log[log.len().saturating_sub(QUOTED_BYTES)..])
             .replace('\0', "");
         let lines: Vec<&str> = end
             .split(['\n', '\r'])
@@ -45,12 +45,12 @@ impl MoveBuilder<'_> {
         } else {
             format!(
                 ", after printing: {}",
-                lines[lines.len().saturating_sub(LINES)..].join(" | ")
+                lines[lines.len().saturating_sub(QUOTED_LINES)..].join(" | ")
             )
         })
     }
 
-    fn ending(&self, job: &Job, unit: &str) -> Result<Option<Ending>> {
+    fn unit_result(&self, job: &Job, unit: &str) -> Result<Option<UnitResult>> {
         if !job.has_block(unit) || units::is_open(job, unit) {
             return Ok(None);
         }
@@ -68,22 +68,22 @@ impl MoveBuilder<'_> {
             text::clip(&row.reason.unwrap_or(format!("it was {}", row.state)), 300)
                 + &printed.unwrap_or_default()
         });
-        Ok(Some(Ending { receipt, failure }))
+        Ok(Some(UnitResult { receipt, failure }))
     }
 
     /// Returns the search input that says how `work` ended, or `None` while it is still going on.
     pub fn outcome(&mut self, job: &Job, work: usize) -> Result<Option<Input>> {
-        let Some(ending) = self.ending(job, &units::name(&self.search, work))? else {
+        let Some(result) = self.unit_result(job, &units::name(&self.search, work))? else {
             return Ok(None);
         };
-        Ok(Some(match (self.search.works[work].task, ending) {
-            (Task::Trial { purpose, .. }, ending) => {
-                return self.outcome_of_trial(job, work, purpose, ending);
+        Ok(Some(match (self.search.work_items[work].kind, result) {
+            (WorkKind::Trial { purpose, .. }, result) => {
+                return self.outcome_of_trial(job, work, purpose, result);
             }
-            (Task::Checks, Ending { failure: None, .. }) => Input::Passed { work },
+            (WorkKind::Checks, UnitResult { failure: None, .. }) => Input::Passed { work },
             (
-                Task::Merge,
-                Ending {
+                WorkKind::Merge,
+                UnitResult {
                     failure: None,
                     receipt: Some((_, receipt)),
                 },
@@ -93,16 +93,16 @@ impl MoveBuilder<'_> {
                 &self.storage.artifacts(&receipt)?,
             ),
             (
-                Task::Propose,
-                Ending {
+                WorkKind::Propose,
+                UnitResult {
                     failure: None,
                     receipt: Some((_, receipt)),
                 },
             ) => Input::Proposed {
                 work,
-                offer: self.offer_in(work, &receipt)?,
+                offer: self.proposed_change(work, &receipt)?,
             },
-            (_, Ending { failure, .. }) => Input::Failed {
+            (_, UnitResult { failure, .. }) => Input::Failed {
                 work,
                 why: failure.unwrap_or_default(),
                 run: Run::default(),
@@ -115,10 +115,10 @@ impl MoveBuilder<'_> {
         job: &Job,
         work: usize,
         purpose: Purpose,
-        mut ending: Ending,
+        mut result: UnitResult,
     ) -> Result<Option<Input>> {
         let mut run = Run::default();
-        if let Some((_, receipt)) = &ending.receipt {
+        if let Some((_, receipt)) = &result.receipt {
             let reported = receipt.metrics.get(MEMORY_METRIC).map(|it| it.0 as u64);
             run.memory_mib = reported
                 .or(receipt
@@ -134,10 +134,10 @@ impl MoveBuilder<'_> {
                 .map(|gpu| gpu.model.clone())
                 .filter(|_| purpose != Purpose::Holdout);
         }
-        if let Some((_, receipt)) = ending
+        if let Some((_, receipt)) = result
             .receipt
             .clone()
-            .filter(|_| purpose != Purpose::Holdout && ending.failure.is_none())
+            .filter(|_| purpose != Purpose::Holdout && result.failure.is_none())
         {
             let files = self.storage.artifacts(&receipt)?;
             let is_missing = |glob: &&String| {
@@ -146,16 +146,16 @@ impl MoveBuilder<'_> {
                     .map(|file| file.path.as_str())
                     .any(matcher(std::slice::from_ref(glob)))
             };
-            ending.failure = self
+            result.failure = self
                 .harness
                 .required_outputs
                 .iter()
                 .find(is_missing)
                 .map(|glob| format!("it did not write {glob}"));
-            if ending.failure.is_none() && self.harness.score.is_some() {
-                match self.ending(job, &units::score_name(work))? {
+            if result.failure.is_none() && self.harness.score.is_some() {
+                match self.unit_result(job, &units::score_name(work))? {
                     Some(scored) => {
-                        ending = Ending {
+                        result = UnitResult {
                             failure: scored.failure.map(|why| format!("`score` failed: {why}")),
                             ..scored
                         }
@@ -165,11 +165,11 @@ impl MoveBuilder<'_> {
                 }
             }
         }
-        run.receipt = ending.receipt.as_ref().map(|(event, _)| *event);
+        run.receipt = result.receipt.as_ref().map(|(event, _)| *event);
         let metric = &self.search.rules.metric;
-        let receipt = ending.receipt.map(|(_, receipt)| receipt);
+        let receipt = result.receipt.map(|(_, receipt)| receipt);
         let why = match (
-            ending.failure,
+            result.failure,
             receipt
                 .as_ref()
                 .and_then(|receipt| receipt.metrics.get(metric)),
@@ -194,9 +194,9 @@ impl MoveBuilder<'_> {
         Ok(Some(Input::Failed { work, why, run }))
     }
 
-    fn offer_in(&mut self, work: usize, receipt: &Receipt) -> Result<CodeChange> {
+    fn proposed_change(&mut self, work: usize, receipt: &Receipt) -> Result<CodeChange> {
         let files = self.storage.artifacts(receipt)?;
-        let base = self.search.works[work].version;
+        let base = self.search.work_items[work].version;
         let read = |name: &str| {
             let file = files
                 .iter()
@@ -218,7 +218,7 @@ impl MoveBuilder<'_> {
             }) => (hypothesis, parent, lesson),
             _ => Default::default(),
         };
-        let changed = below(role::FILES, &files);
+        let changed = files_below(role::FILES, &files);
         let mut tree = self.storage.tree(self.search.versions[base].code)?;
         let gone: std::collections::HashSet<&str> = changed
             .iter()
@@ -227,7 +227,7 @@ impl MoveBuilder<'_> {
             .collect();
         tree.files.retain(|file| !gone.contains(file.path.as_str()));
         tree.files.extend(changed);
-        let (offer, change) = self.offer(base, tree, hypothesis)?;
+        let (offer, change) = self.describe_change(base, tree, hypothesis)?;
         let idle = change
             .files
             .is_empty()

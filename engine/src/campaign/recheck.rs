@@ -8,7 +8,7 @@ use muster_proto::campaign::{Input, Purpose, Record, Verdict};
 use muster_proto::ledger::{self, Entry, Event, Fault};
 use muster_proto::receipt::Receipt;
 
-use super::search::{Search, Task};
+use super::search::{Search, WorkKind};
 use super::units;
 
 /// A verifier that replays every campaign in a ledger, one entry at a time.
@@ -74,13 +74,13 @@ impl Campaign {
         for input in &record.inputs {
             self.check_score(input)?;
             match &mut self.search {
-                Some(search) => search.take(input),
+                Some(search) => search.apply(input),
                 None => Search::begin(input).map(|begun| self.search = Some(begun)),
             }
             .map_err(|refusal| refusal.message)?;
         }
         // Its words are left out, since their last digits may differ between machines.
-        let gist =
+        let essentials =
             |verdict: &Verdict| (verdict.ruling, verdict.keys.clone(), verdict.trials.clone());
         let due = self
             .search
@@ -89,13 +89,13 @@ impl Campaign {
         let show = |verdict: Option<&Verdict>| {
             verdict.map_or("nothing".to_owned(), |it| format!("`{it}`"))
         };
-        match (0..due.len().max(record.verdicts.len()))
-            .find(|&at| due.get(at).map(gist) != record.verdicts.get(at).map(gist))
-        {
-            Some(at) => Err(format!(
+        match (0..due.len().max(record.verdicts.len())).find(|&index| {
+            due.get(index).map(essentials) != record.verdicts.get(index).map(essentials)
+        }) {
+            Some(index) => Err(format!(
                 "the ledger has {}, where its rules give {}",
-                show(record.verdicts.get(at)),
-                show(due.get(at))
+                show(record.verdicts.get(index)),
+                show(due.get(index))
             )),
             None => Ok(()),
         }
@@ -109,20 +109,20 @@ impl Campaign {
         else {
             return Ok(());
         };
-        let Some((it, Task::Trial { purpose, seed, .. })) =
-            search.works.get(*work).map(|it| (it, it.task))
+        let Some((item, WorkKind::Trial { purpose, seed, .. })) =
+            search.work_items.get(*work).map(|item| (item, item.kind))
         else {
             return Ok(());
         };
-        let version = &search.versions[it.version];
+        let version = &search.versions[item.version];
         let own = format!("{}.0", units::name(search, *work));
-        let rig = search.segments[version.segment].rig;
+        let rig = search.segments[version.segment].harness;
         let scorer = if rig.has_score && purpose != Purpose::Holdout {
             format!("{}.0", units::score_name(*work))
         } else {
             own.clone()
         };
-        let is_of_it = |(_, receipt): &(u64, Box<Receipt>)| {
+        let is_of_this_trial = |(_, receipt): &(u64, Box<Receipt>)| {
             receipt.params.get("seed") == Some(&seed.to_string())
                 && (purpose == Purpose::Holdout || receipt.snapshot == Some(version.code))
         };
@@ -135,7 +135,7 @@ impl Campaign {
         match input {
             Input::Measured { value, .. }
                 if found != Some((run.receipt, *value))
-                    || !self.done.get(&own).is_some_and(is_of_it) =>
+                    || !self.done.get(&own).is_some_and(is_of_this_trial) =>
             {
                 Err(format!("the score {value} of {own} is not in its receipt"))
             }

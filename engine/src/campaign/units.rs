@@ -12,7 +12,7 @@ use muster_proto::role::{self, Assignment};
 
 use super::code::Merge;
 use super::move_builder::MoveBuilder;
-use super::search::{Search, Task};
+use super::search::{Search, WorkKind};
 use super::{Result, brief, view};
 use crate::queue::Job;
 
@@ -25,11 +25,11 @@ const LEAST_TIMEOUT_MS: u64 = 600_000;
 
 /// Returns the id of the unit for a work item, such as `trial-7`.
 pub fn name(search: &Search, work: usize) -> String {
-    let kind = match search.works[work].task {
-        Task::Trial { .. } => "trial",
-        Task::Checks => "checks",
-        Task::Merge => "merge",
-        Task::Propose => "propose",
+    let kind = match search.work_items[work].kind {
+        WorkKind::Trial { .. } => "trial",
+        WorkKind::Checks => "checks",
+        WorkKind::Merge => "merge",
+        WorkKind::Propose => "propose",
     };
     format!("{kind}-{work}")
 }
@@ -61,26 +61,26 @@ impl MoveBuilder<'_> {
     pub fn launch(&mut self) -> Result<()> {
         while let Some(work) = self
             .search
-            .open
+            .open_work
             .iter()
             .copied()
             .find(|&work| !self.has_unit(&name(&self.search, work)))
         {
             let id = name(&self.search, work);
-            let it = self.search.works[work].clone();
-            let code = self.search.versions[it.version].code;
-            match it.task {
-                Task::Trial {
+            let item = self.search.work_items[work].clone();
+            let code = self.search.versions[item.version].code;
+            match item.kind {
+                WorkKind::Trial {
                     after: Some(after), ..
                 } => self.launch_holdout(work, after)?,
-                Task::Trial { .. } => {
+                WorkKind::Trial { .. } => {
                     self.add_unit(self.trial(id, work, self.harness.evaluate.clone()), code)
                 }
-                Task::Checks => self.harness.checks.clone().into_iter().for_each(|spec| {
+                WorkKind::Checks => self.harness.checks.clone().into_iter().for_each(|spec| {
                     self.add_unit(Block::new(id.clone(), self.with_timeout(spec).into()), code)
                 }),
-                Task::Merge => self.launch_merge(id, work)?,
-                Task::Propose => self.launch_proposal(id, work)?,
+                WorkKind::Merge => self.launch_merge(id, work)?,
+                WorkKind::Propose => self.launch_proposal(id, work)?,
             }
         }
         Ok(())
@@ -106,7 +106,7 @@ impl MoveBuilder<'_> {
         let baselines = &self.search.versions[self.search.segment().baseline].repeats;
         let longest = baselines
             .iter()
-            .map(|&at| self.search.works[at].run.duration_ms)
+            .map(|&index| self.search.work_items[index].run.duration_ms)
             .max();
         Spec {
             timeout_ms: spec
@@ -120,8 +120,8 @@ impl MoveBuilder<'_> {
     /// have a lower priority than the others.
     fn trial(&self, id: String, work: usize, spec: Spec) -> Block {
         let mut spec = self.with_timeout(spec);
-        let it = &self.search.works[work];
-        let Task::Trial { purpose, seed, .. } = it.task else {
+        let item = &self.search.work_items[work];
+        let WorkKind::Trial { purpose, seed, .. } = item.kind else {
             return Block::new(id, spec.into());
         };
         if let Some(model) = self
@@ -139,7 +139,7 @@ impl MoveBuilder<'_> {
             .priority
             .saturating_add(i32::from(purpose != Purpose::Screen));
         let cells = trial_cells(
-            &view::key_of(&self.search, it.version),
+            &view::key_of(&self.search, item.version),
             purpose.as_str(),
             seed,
         );
@@ -193,7 +193,7 @@ impl MoveBuilder<'_> {
     fn launch_holdout(&mut self, work: usize, after: usize) -> Result<()> {
         let mut tree = self
             .storage
-            .tree(self.search.versions[self.search.works[work].version].code)?;
+            .tree(self.search.versions[self.search.work_items[work].version].code)?;
         tree.files.extend(
             self.harness
                 .held_out_files
@@ -269,9 +269,9 @@ impl MoveBuilder<'_> {
                 run: Default::default(),
             });
         };
-        let cycle = self.search.works[..work]
+        let cycle = self.search.work_items[..work]
             .iter()
-            .filter(|it| it.task == Task::Propose)
+            .filter(|it| it.kind == WorkKind::Propose)
             .count() as u32;
         let prompt = brief::write(&self.search, &self.harness, Some(work));
         let assignment = Assignment {
@@ -281,7 +281,7 @@ impl MoveBuilder<'_> {
         };
         self.add_unit(
             Block::new(id, role.spec_for(assignment).into()),
-            self.search.versions[self.search.works[work].version].code,
+            self.search.versions[self.search.work_items[work].version].code,
         );
         Ok(())
     }

@@ -8,7 +8,7 @@ use muster_proto::plan::campaign::Harness;
 
 use super::move_builder::search_of;
 use super::search::stats::{Noise, mean};
-use super::search::{self, Search, Task};
+use super::search::{self, Search, WorkKind};
 use super::{Result, brief, units};
 use crate::JobStorage;
 use crate::queue::Job;
@@ -17,18 +17,18 @@ use crate::queue::Job;
 pub fn key_of(search: &Search, version: usize) -> String {
     search.versions[version]
         .candidate
-        .map_or(ROOT, |at| &search.candidates[at].key)
+        .map_or(ROOT, |index| &search.candidates[index].key)
         .to_owned()
 }
 
-/// Returns the status row of the candidate at index `at`.
-pub fn row(search: &Search, at: usize) -> Row {
-    let it = &search.candidates[at];
+/// Returns the status row of the candidate at index `index`.
+pub fn row(search: &Search, index: usize) -> Row {
+    let candidate = &search.candidates[index];
     Row {
-        key: it.key.clone(),
-        state: it.state,
-        score: it.score,
-        reason: it.reason.clone(),
+        key: candidate.key.clone(),
+        state: candidate.state,
+        score: candidate.score,
+        reason: candidate.reason.clone(),
     }
 }
 
@@ -46,23 +46,23 @@ pub fn summary(search: &Search) -> Summary {
         promotions: search.promotions,
         stop_reason: search.stop,
         blocked: search.blocked().cloned(),
-        self_measured: !search.segment().rig.has_score,
+        self_measured: !search.segment().harness.has_score,
         candidates: (0..search.candidates.len())
-            .map(|at| row(search, at))
+            .map(|index| row(search, index))
             .collect(),
     }
 }
 
 /// Returns the commands that the campaign is waiting for a person to run.
-pub fn waits(search: &Search, job: &str) -> Vec<String> {
-    let of_candidate = |&at: &usize| match &search.candidates[at] {
-        it if it.is_undecided => Some(format!(
+pub fn awaited_commands(search: &Search, job: &str) -> Vec<String> {
+    let of_candidate = |&index: &usize| match &search.candidates[index] {
+        candidate if candidate.is_undecided => Some(format!(
             "muster campaign decide {job} {} keep|discard|more",
-            it.key
+            candidate.key
         )),
-        it => search
-            .waits_for_dispatch(at)
-            .then(|| format!("muster campaign dispatch {job} {}", it.key)),
+        candidate => search
+            .waits_for_dispatch(index)
+            .then(|| format!("muster campaign dispatch {job} {}", candidate.key)),
     };
     let own = [
         (search.waits_for_approval(), "approve|discard"),
@@ -76,14 +76,15 @@ pub fn waits(search: &Search, job: &str) -> Vec<String> {
         .filter(|(waits, _)| *waits)
         .take(1)
         .map(|(_, choices)| format!("muster campaign decide {job} {choices}"));
-    own.chain(search.active.iter().filter_map(of_candidate))
+    own.chain(search.active_candidates.iter().filter_map(of_candidate))
         .collect()
 }
 
-fn next(search: &Search, job: &str) -> Vec<String> {
-    let can_dispatch = |at: &usize| search.is_idea(*at) && search.candidates[*at].children == 0;
+fn next_commands(search: &Search, job: &str) -> Vec<String> {
+    let can_dispatch =
+        |index: &usize| search.is_idea(*index) && search.candidates[*index].children == 0;
     let how = |key| {
-        if search.segment().rig.has_proposer {
+        if search.segment().harness.has_proposer {
             format!("dispatch {job} {key}")
         } else {
             format!("add {job} DIR --idea {key}")
@@ -91,7 +92,7 @@ fn next(search: &Search, job: &str) -> Vec<String> {
     };
     let ideas = (0..search.candidates.len())
         .filter(can_dispatch)
-        .map(|at| how(&search.candidates[at].key));
+        .map(|index| how(&search.candidates[index].key));
     let growing = ideas
         .chain([
             format!("add {job} DIR"),
@@ -117,7 +118,7 @@ fn next(search: &Search, job: &str) -> Vec<String> {
         .blocked()
         .map(|_| format!("muster retry {job}"))
         .into_iter()
-        .chain(waits(search, job))
+        .chain(awaited_commands(search, job))
         .chain(own)
         .collect()
 }
@@ -142,27 +143,31 @@ fn compare(search: &Search, trials: [&[usize]; 2], noise: Option<Noise>) -> Opti
     })
 }
 
-fn segment(search: &Search, it: &search::Segment) -> Segment {
-    let versions = [it.baseline, it.trunk].map(|version| &search.versions[version]);
+fn segment(search: &Search, recorded: &search::Segment) -> Segment {
+    let versions = [recorded.baseline, recorded.trunk].map(|version| &search.versions[version]);
     Segment {
-        why: it.why.clone(),
-        harness: it.rig.harness,
+        why: recorded.why.clone(),
+        harness: recorded.harness.harness,
         code: versions[0].code,
-        gpu: it.gpu.clone(),
-        sigma: (it.noise.freedom > 0).then_some(it.noise.sigma),
-        noise_floor: it.floor,
+        gpu: recorded.gpu.clone(),
+        sigma: (recorded.noise.degrees_of_freedom > 0).then_some(recorded.noise.sigma),
+        noise_floor: recorded.floor,
         scores: compare(
             search,
-            versions.map(|it| {
-                if it.repeats.is_empty() {
-                    &it.screens[..]
+            versions.map(|recorded| {
+                if recorded.repeats.is_empty() {
+                    &recorded.screens[..]
                 } else {
-                    &it.repeats
+                    &recorded.repeats
                 }
             }),
-            Some(it.noise),
+            Some(recorded.noise),
         ),
-        held_out: compare(search, versions.map(|it| &it.held_out[..]), None),
+        held_out: compare(
+            search,
+            versions.map(|recorded| &recorded.held_out[..]),
+            None,
+        ),
     }
 }
 
@@ -171,11 +176,11 @@ fn caveats(search: &Search) -> Vec<String> {
     let is_confirmed = search.rules.keep == KeepRule::Confirmed;
     let all = [
         (
-            !search.segment().rig.has_score,
+            !search.segment().harness.has_score,
             "The result is self-measured: code that a candidate may edit prints the metric. A `score` command would take that out of its hands.",
         ),
         (
-            search.is_seed_seen_to_matter() == Some(false),
+            search.seed_affects_score() == Some(false),
             "The seed was not seen to matter, so the program may ignore MUSTER_SEED. If so, its gains hold for its own seed alone.",
         ),
         (
@@ -201,29 +206,29 @@ fn caveats(search: &Search) -> Vec<String> {
         .collect()
 }
 
-fn node(search: &Search, at: usize, lessons: Vec<String>) -> Node {
-    let it = &search.candidates[at];
-    let version = search.candidates[at]
+fn node(search: &Search, index: usize, lessons: Vec<String>) -> Node {
+    let candidate = &search.candidates[index];
+    let version = search.candidates[index]
         .version
         .map(|version| &search.versions[version]);
     Node {
-        row: row(search, at),
-        parent: it
+        row: row(search, index),
+        parent: candidate
             .parent
             .map(|parent| search.candidates[parent].key.clone()),
-        hypothesis: it.hypothesis.clone(),
+        hypothesis: candidate.hypothesis.clone(),
         lessons,
-        closed: it.state == State::Pruned || search.is_closed(at),
-        segment: version.map_or(search.segments.len() - 1, |it| it.segment),
-        code: version.map(|it| it.code),
+        closed: candidate.state == State::Pruned || search.is_closed(index),
+        segment: version.map_or(search.segments.len() - 1, |version| version.segment),
+        code: version.map(|version| version.code),
         base: version
-            .and_then(|it| it.base)
+            .and_then(|version| version.base)
             .map(|base| search.versions[base].code),
-        reference: it.reference,
+        reference: candidate.reference,
         memory_mib: version
             .iter()
-            .flat_map(|it| &it.screens)
-            .map(|&trial| search.works[trial].run.memory_mib)
+            .flat_map(|version| &version.screens)
+            .map(|&trial| search.work_items[trial].run.memory_mib)
             .max()
             .unwrap_or_default(),
     }
@@ -234,7 +239,7 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
     let search = search_of(job)?;
     let id = job.id.to_string();
     let (harness, mut lessons): (Harness, _) = (
-        storage.decode(search.segment().rig.harness, "the campaign's file")?,
+        storage.decode(search.segment().harness.harness, "the campaign's file")?,
         search.lessons(),
     );
     let commit = |version: usize| {
@@ -245,8 +250,8 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
             score: search.score(version),
         }
     };
-    let trial = |(number, it): (usize, &search::Work)| {
-        let Task::Trial { purpose, seed, .. } = it.task else {
+    let trial = |(number, it): (usize, &search::WorkItem)| {
+        let WorkKind::Trial { purpose, seed, .. } = it.kind else {
             return None;
         };
         let unit = units::name(search, number);
@@ -270,7 +275,7 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
         ended: search.ended,
         stop_reason: search.stop,
         promotions: search.promotions,
-        self_measured: !search.segment().rig.has_score,
+        self_measured: !search.segment().harness.has_score,
         head: commit(search.head),
         trunk: search
             .lineage(search.trunk)
@@ -288,15 +293,20 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
         candidates: lessons
             .into_iter()
             .enumerate()
-            .map(|(at, lessons)| node(search, at, lessons))
+            .map(|(index, lessons)| node(search, index, lessons))
             .collect(),
         notes: search.notes.clone(),
-        trials: search.works.iter().enumerate().filter_map(trial).collect(),
+        trials: search
+            .work_items
+            .iter()
+            .enumerate()
+            .filter_map(trial)
+            .collect(),
         verdicts: search.verdicts.clone(),
         cost: search.cost,
         caveats: caveats(search),
-        waits: waits(search, &id),
+        waits: awaited_commands(search, &id),
         brief: brief::write(search, &harness, None),
-        next: next(search, &id),
+        next: next_commands(search, &id),
     })
 }

@@ -19,11 +19,11 @@ impl Queue {
                 "choose another name",
             ));
         }
-        if let Some(twin) = tokens
+        if let Some(existing) = tokens
             .values()
             .find(|it| it.token.name == *name || it.token.sha256 == token.sha256)
         {
-            let name = &twin.token.name;
+            let name = &existing.token.name;
             let remedy = format!(
                 "to replace it, first run `muster token revoke {name}`; its jobs stay with the name"
             );

@@ -20,10 +20,10 @@ impl Queue {
         token: Token,
         review: &Review,
     ) -> Option<Option<Response>> {
-        let (watch, leased) = self.leased(token);
+        let (tracked, leased) = self.leased(token);
         if review.number > leased.reviews {
-            let job = watch.job;
-            let unit = self.loaded(watch.job).unit_name(watch.unit);
+            let job = tracked.job;
+            let unit = self.loaded(tracked.job).unit_name(tracked.unit);
             let attempt = leased.lease.attempt;
             self.emit(Event::ReviewRequested {
                 job,
@@ -32,7 +32,7 @@ impl Queue {
                 review: Box::new(review.clone()),
             });
         }
-        let leased = self.leased(token).1;
+        let leased = self.lease_record(token);
         leased
             .open_review
             .is_none()
@@ -52,7 +52,7 @@ impl Queue {
         if job
             .leases
             .get(&index)
-            .is_none_or(|leased| leased.open_review.is_none() || leased.ending.is_some())
+            .is_none_or(|leased| leased.open_review.is_none() || leased.stop_cause.is_some())
         {
             let message = format!(
                 "{id}/{unit} waits for no answer: it is {}",
@@ -76,9 +76,9 @@ impl Queue {
             response,
             by: Some(by),
         });
-        self.watches
+        self.tracked_leases
             .entry(token)
-            .and_modify(|watch| watch.has_news = true);
+            .and_modify(|tracked| tracked.has_new_answer = true);
         Ok(ChangeReply {
             job: id,
             units: 1,
@@ -87,9 +87,9 @@ impl Queue {
     }
 
     pub(super) fn check_silence(&mut self, token: Token, silent_ms: u64) {
-        let (watch, leased) = self.leased(token);
-        let job = self.loaded(watch.job);
-        let periods = self.loaded(watch.job).plan.attention;
+        let (tracked, leased) = self.leased(token);
+        let job = self.loaded(tracked.job);
+        let periods = self.loaded(tracked.job).plan.attention;
         let level = [
             (periods.stale_ms, AlertKind::Stale),
             (periods.idle_ms, AlertKind::Idle),
@@ -104,7 +104,7 @@ impl Queue {
             called == call && millis_since(at.as_millisecond(), self.now.wall) <= silent_ms
         });
         if !is_known {
-            let unit = job.unit_name(watch.unit);
+            let unit = job.unit_name(tracked.unit);
             let message = format!(
                 "{unit} is {call}: it has printed nothing on {} for {}",
                 leased.lease.worker,
@@ -128,7 +128,7 @@ impl Queue {
             for (&index, leased) in job
                 .leases
                 .iter()
-                .filter(|(_, leased)| leased.ending.is_none())
+                .filter(|(_, leased)| leased.stop_cause.is_none())
             {
                 let waited = leased
                     .open_review
@@ -157,7 +157,7 @@ impl Queue {
             let still_ms = millis_since(job.updated.as_millisecond(), now);
             let waits =
                 job.leases.is_empty() && !job.ready.is_empty() && job.state() == JobState::Running;
-            if waits && !job.is_called_stuck && still_ms >= job.plan.attention.stuck_ms {
+            if waits && !job.was_reported_stuck && still_ms >= job.plan.attention.stuck_ms {
                 let why = self
                     .placement_notes(job)
                     .into_iter()
@@ -176,11 +176,13 @@ impl Queue {
                 });
             }
         }
-        events.into_iter().for_each(|event| self.emit(event));
+        for event in events {
+            self.emit(event);
+        }
     }
 
     /// Brings the pool's record of groups up to date with a job that has changed.
-    pub(super) fn regroup(&mut self, job: JobId) {
+    pub(super) fn update_groups(&mut self, job: JobId) {
         let known = |group: &String| {
             self.state
                 .pool
@@ -223,7 +225,7 @@ impl Queue {
 
     /// Records, once for a job, that its `notify` does not work.
     pub fn note_undelivered(&mut self, job: JobId, why: &str) {
-        if self.job(job).is_ok_and(|job| job.undelivered.is_none()) {
+        if self.job(job).is_ok_and(|job| job.notify_failure.is_none()) {
             let message = format!("`notify` failed: {}", text::clip(why, 500));
             self.emit(Event::Attention {
                 job,

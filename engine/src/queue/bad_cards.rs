@@ -15,12 +15,12 @@ use muster_proto::receipt::{GpuError, GpuErrorSource, Outcome, Receipt};
 use muster_proto::{JobId, WorkerName, limits};
 use serde::{Deserialize, Serialize};
 
-use super::job::Leased;
+use super::job::LeaseRecord;
 use super::{Job, Queue, UnitIndex};
 
 /// The number of units that must fail in a row on a card to make it suspect, whatever their logs
 /// say.
-const SUSPICIOUS: usize = 3;
+const FAILURES_TO_SUSPECT: usize = 3;
 /// The number of jobs whose failures a card's record holds. The newest are kept.
 const JOBS_REMEMBERED: usize = 16;
 /// The number of tries for a unit whose log names a hardware fault. A machine can have several bad
@@ -29,8 +29,8 @@ const TRIES_AFTER_HARDWARE_ERRORS: usize = 4;
 /// The number of tries for a unit with any other failure that may be its card's fault.
 const TRIES_AFTER_OTHER_ERRORS: usize = 2;
 /// How long a suspect card rests, so that it does not go through a whole matrix in a moment. It doubles.
-const FIRST_REST_MS: u64 = 2_000;
-const LONGEST_REST_MS: u64 = 60_000;
+const FIRST_BACKOFF_MS: u64 = 2_000;
+const LONGEST_BACKOFF_MS: u64 = 60_000;
 /// How long a card is first set aside after a hardware fault. The time doubles with each repeat.
 const ASIDE_AFTER_HARDWARE_ERROR_MS: u64 = 600_000;
 /// How long a card is first set aside after another error. It is shorter, since the unit may just
@@ -75,8 +75,8 @@ pub(super) struct CardHealth {
     /// The unit that is tried elsewhere to tell about failures with no CUDA error.
     probe: Option<(JobId, UnitIndex)>,
     times_cleared: u32,
-    rests: u32,
-    rests_until: u64,
+    backoffs: u32,
+    backoff_until: u64,
     /// Why it was last set aside. This stays when its time is up.
     aside_because: Option<String>,
     times_set_aside: u32,
@@ -94,8 +94,8 @@ impl CardHealth {
 
     /// Whether the card is in a backoff for `job`. That applies only to jobs that failed on it,
     /// since the fault may be theirs.
-    pub fn rests_for(&self, job: JobId, now: u64) -> bool {
-        now < self.rests_until && self.failures.contains_key(&job)
+    pub fn is_backing_off_for(&self, job: JobId, now: u64) -> bool {
+        now < self.backoff_until && self.failures.contains_key(&job)
     }
 
     fn has_failed(&self, job: JobId, index: UnitIndex) -> bool {
@@ -108,11 +108,12 @@ impl CardHealth {
         self.failures.values().map(BTreeSet::len).sum()
     }
 
-    fn rest(&mut self, now: u64) {
+    fn back_off(&mut self, now: u64) {
         // Units that shared the card fail together, and that is one event.
-        if now >= self.rests_until {
-            self.rests_until = now + (FIRST_REST_MS << self.rests.min(16)).min(LONGEST_REST_MS);
-            self.rests += 1;
+        if now >= self.backoff_until {
+            self.backoff_until =
+                now + (FIRST_BACKOFF_MS << self.backoffs.min(16)).min(LONGEST_BACKOFF_MS);
+            self.backoffs += 1;
         }
     }
 
@@ -134,12 +135,12 @@ impl CardHealth {
         self.error = None;
         self.has_hardware_fault &= self.aside_because.is_some();
         self.probe = None;
-        self.rests_until = 0;
+        self.backoff_until = 0;
     }
 }
 
 /// An attempt on GPUs that has just ended.
-pub(super) struct CardTrial {
+pub(super) struct GpuAttempt {
     job: JobId,
     index: UnitIndex,
     cards: Vec<CardId>,
@@ -151,24 +152,24 @@ pub(super) struct CardTrial {
 }
 
 impl Queue {
-    pub(super) fn card_trial(
+    pub(super) fn gpu_attempt(
         &self,
         job: &Job,
         index: UnitIndex,
-        leased: &Leased,
+        leased: &LeaseRecord,
         receipt: &Receipt,
-    ) -> CardTrial {
+    ) -> GpuAttempt {
         let is_own = |error: &GpuError| {
-            self.own_gpu_errors
+            self.job_gpu_errors
                 .get(&job.id)
                 .is_some_and(|it| it.contains(&error.message))
         };
-        CardTrial {
+        GpuAttempt {
             job: job.id,
             index,
             cards: cards_of(&leased.lease),
             granted_at_seq: leased.seq,
-            earlier: job.extra(index).failed_on.clone(),
+            earlier: job.history(index).failed_on.clone(),
             error: receipt.gpu_error.clone().filter(|error| !is_own(error)),
         }
     }
@@ -187,19 +188,19 @@ impl Queue {
     /// The verdict on a failure that is not held against its unit, because its card may be to blame.
     pub(super) fn blame_card(
         &self,
-        trial: &CardTrial,
+        attempt: &GpuAttempt,
         receipt: &Receipt,
     ) -> Option<(Verdict, String)> {
-        let worker = &trial.cards.first()?.worker;
-        let job = self.loaded(trial.job);
-        let may_go_free = job.extra(trial.index).free_attempts < limits::FREE_ATTEMPTS;
-        let source = trial.error.as_ref().map(|error| error.source);
-        let what = trial
+        let worker = &attempt.cards.first()?.worker;
+        let job = self.loaded(attempt.job);
+        let has_free_attempts = job.history(attempt.index).free_attempts < limits::FREE_ATTEMPTS;
+        let source = attempt.error.as_ref().map(|error| error.source);
+        let what = attempt
             .error
             .as_ref()
             .map_or_else(|| receipt.ending(), |error| error.message.clone());
         if source == Some(GpuErrorSource::Driver) {
-            let verdict = if may_go_free {
+            let verdict = if has_free_attempts {
                 Verdict::Again
             } else {
                 Verdict::Blocked
@@ -214,27 +215,31 @@ impl Queue {
         }
 
         let is_hardware = source == Some(GpuErrorSource::HardwareMessage);
-        let is_known_bad = trial
+        let is_known_bad = attempt
             .cards
             .iter()
             .any(|it| self.health(it).is_some_and(|it| it.aside_because.is_some()));
-        if source.is_none() && !is_known_bad && !self.calls_for_card_probe(trial) {
+        if source.is_none() && !is_known_bad && !self.should_probe_card(attempt) {
             return None;
         }
-        let mut failures = trial.earlier.clone();
-        failures.push(trial.cards.clone());
+        let mut failures = attempt.earlier.clone();
+        failures.push(attempt.cards.clone());
         let one_card_explains_all = !common_cards(&failures).is_empty();
         let most_tries = if is_hardware {
             TRIES_AFTER_HARDWARE_ERRORS
         } else {
             TRIES_AFTER_OTHER_ERRORS
         };
-        let has_tries_left = may_go_free && failures.len() < most_tries;
+        let has_tries_left = has_free_attempts && failures.len() < most_tries;
         let deserves_another =
-            has_tries_left || (may_go_free && (one_card_explains_all || is_known_bad));
-        let uuids: Vec<&str> = trial.cards.iter().map(|card| card.uuid.as_str()).collect();
+            has_tries_left || (has_free_attempts && (one_card_explains_all || is_known_bad));
+        let uuids: Vec<&str> = attempt
+            .cards
+            .iter()
+            .map(|card| card.uuid.as_str())
+            .collect();
         let failure = format!("it failed with {what} on {} of {worker}", uuids.join(", "));
-        if deserves_another && self.has_other_cards(job, trial.index, &failures) {
+        if deserves_another && self.has_other_cards(job, attempt.index, &failures) {
             Some((
                 Verdict::Again,
                 format!("{failure}, so it is tried on another GPU"),
@@ -260,52 +265,53 @@ impl Queue {
 
     /// Whether this failure completes a run of failures on a card, so that the unit should be tried
     /// on another. A worker's only card is left to quarantine.
-    fn calls_for_card_probe(&self, trial: &CardTrial) -> bool {
+    fn should_probe_card(&self, attempt: &GpuAttempt) -> bool {
         let is_open = |(job, index): (JobId, UnitIndex)| {
-            self.job(job)
-                .is_ok_and(|job| job.is_unfinished(index) && !job.extra(index).failed_on.is_empty())
+            self.job(job).is_ok_and(|job| {
+                job.is_unfinished(index) && !job.history(index).failed_on.is_empty()
+            })
         };
         let is_suspect = |card: &CardId| {
             let Some(health) = self.health(card) else {
                 return false;
             };
-            let count =
-                health.failure_count() + usize::from(!health.has_failed(trial.job, trial.index));
-            count >= SUSPICIOUS << health.times_cleared.min(20)
+            let count = health.failure_count()
+                + usize::from(!health.has_failed(attempt.job, attempt.index));
+            count >= FAILURES_TO_SUSPECT << health.times_cleared.min(20)
                 && !health.probe.is_some_and(is_open)
-                && self.machine(&card.worker).gpus.len() > trial.cards.len()
+                && self.machine(&card.worker).gpus.len() > attempt.cards.len()
         };
-        trial.earlier.is_empty() && trial.cards.iter().any(is_suspect)
+        attempt.earlier.is_empty() && attempt.cards.iter().any(is_suspect)
     }
 
     /// Updates the health of cards from a recorded receipt. `is_blamed` says that
     /// [`Queue::blame_card`] gave its verdict.
     pub(super) fn update_card_health(
         &mut self,
-        trial: &CardTrial,
+        attempt: &GpuAttempt,
         outcome: Outcome,
         is_blamed: bool,
     ) {
         match outcome {
             Outcome::Succeeded => {
-                self.clear_cards(trial);
-                self.set_aside_earlier_cards(trial);
+                self.clear_cards(attempt);
+                self.set_aside_earlier_cards(attempt);
             }
             Outcome::Failed => {
-                self.note_card_failure(trial, is_blamed);
-                if !is_blamed && trial.earlier.iter().any(|cards| *cards != trial.cards) {
-                    self.clear_earlier_suspicions(trial);
+                self.note_card_failure(attempt, is_blamed);
+                if !is_blamed && attempt.earlier.iter().any(|cards| *cards != attempt.cards) {
+                    self.clear_earlier_suspicions(attempt);
                 }
             }
             _ => {}
         }
     }
 
-    fn clear_cards(&mut self, trial: &CardTrial) {
-        for card in &trial.cards {
+    fn clear_cards(&mut self, attempt: &GpuAttempt) {
+        for card in &attempt.cards {
             // An attempt that started before the card went bad does not show that it works now.
             let is_outdated = |it: &CardHealth| {
-                it.aside_because.is_some() && trial.granted_at_seq < it.failed_at_seq
+                it.aside_because.is_some() && attempt.granted_at_seq < it.failed_at_seq
             };
             if !self.health(card).is_some_and(is_outdated) {
                 self.presence_mut(&card.worker)
@@ -315,10 +321,10 @@ impl Queue {
         }
     }
 
-    fn note_card_failure(&mut self, trial: &CardTrial, is_blamed: bool) {
+    fn note_card_failure(&mut self, attempt: &GpuAttempt, is_blamed: bool) {
         let now = self.now.lease_clock;
         let seq = self.state.seq;
-        for card in &trial.cards {
+        for card in &attempt.cards {
             let health = self
                 .presence_mut(&card.worker)
                 .card_health
@@ -326,9 +332,9 @@ impl Queue {
                 .or_default();
             health
                 .failures
-                .entry(trial.job)
+                .entry(attempt.job)
                 .or_default()
-                .insert(trial.index);
+                .insert(attempt.index);
             if health.failures.len() > JOBS_REMEMBERED {
                 health.failures.pop_first();
             }
@@ -336,19 +342,19 @@ impl Queue {
             if !is_blamed {
                 continue;
             }
-            health.rest(now);
-            match &trial.error {
+            health.back_off(now);
+            match &attempt.error {
                 Some(error) => {
                     health.error = Some(error.message.clone());
                     health.has_hardware_fault |= error.source == GpuErrorSource::HardwareMessage;
                 }
-                None => health.probe = Some((trial.job, trial.index)),
+                None => health.probe = Some((attempt.job, attempt.index)),
             }
             // A card that fails its new chance in the same way needs no second opinion.
             if let Some(reason) = health
                 .aside_because
                 .clone()
-                .filter(|_| trial.error.is_some())
+                .filter(|_| attempt.error.is_some())
             {
                 health.set_aside(reason, now);
             }
@@ -356,21 +362,21 @@ impl Queue {
     }
 
     /// Sets aside the cards on which a unit failed, now that it has succeeded elsewhere.
-    fn set_aside_earlier_cards(&mut self, trial: &CardTrial) {
+    fn set_aside_earlier_cards(&mut self, attempt: &GpuAttempt) {
         let now = self.now.lease_clock;
         let unit = format!(
             "{}/{}",
-            trial.job,
-            self.loaded(trial.job).unit_name(trial.index)
+            attempt.job,
+            self.loaded(attempt.job).unit_name(attempt.index)
         );
-        let mut guilty = common_cards(&trial.earlier);
-        if guilty.is_empty() {
-            guilty = trial.earlier.concat();
+        let mut faulty = common_cards(&attempt.earlier);
+        if faulty.is_empty() {
+            faulty = attempt.earlier.concat();
         }
-        for card in guilty.iter().filter(|card| !trial.cards.contains(card)) {
+        for card in faulty.iter().filter(|card| !attempt.cards.contains(card)) {
             let Some(health) = self
                 .health_mut(card)
-                .filter(|it| it.has_failed(trial.job, trial.index))
+                .filter(|it| it.has_failed(attempt.job, attempt.index))
             else {
                 continue;
             };
@@ -395,16 +401,16 @@ impl Queue {
 
     /// Drops the suspicion of the cards on which a unit failed, now that it has failed on other
     /// cards too.
-    fn clear_earlier_suspicions(&mut self, trial: &CardTrial) {
-        for card in trial.earlier.iter().flatten() {
+    fn clear_earlier_suspicions(&mut self, attempt: &GpuAttempt) {
+        for card in attempt.earlier.iter().flatten() {
             if let Some(health) = self.health_mut(card) {
                 health.times_cleared += 1;
                 health.drop_suspicion();
             }
         }
-        let Some(error) = &trial.error else { return };
-        self.own_gpu_errors
-            .entry(trial.job)
+        let Some(error) = &attempt.error else { return };
+        self.job_gpu_errors
+            .entry(attempt.job)
             .or_default()
             .insert(error.message.clone());
         for health in self
@@ -413,7 +419,7 @@ impl Queue {
             .flat_map(|presence| presence.card_health.values_mut())
         {
             if health.error.as_ref() == Some(&error.message)
-                && health.failures.contains_key(&trial.job)
+                && health.failures.contains_key(&attempt.job)
             {
                 health.drop_suspicion();
             }

@@ -121,12 +121,11 @@ impl Queue {
         let lacks_some = visible_uuids(&machine.host_cards, list)
             .iter()
             .any(|uuid| machine.gpus.iter().all(|gpu| gpu.uuid != *uuid));
-        let remedy = match lacks_some {
-            true => {
-                "the pool has only the cards of the shell that started it, so run `muster stop`, and \
+        let remedy = if lacks_some {
+            "the pool has only the cards of the shell that started it, so run `muster stop`, and \
                      then `muster wait` from a shell that sees them all"
-            }
-            false => "submit it from a shell that sees more cards",
+        } else {
+            "submit it from a shell that sees more cards"
         };
         Some(format!(
             "has {} for it within CUDA_VISIBLE_DEVICES={list} of the shell that submitted the job; {remedy}",
@@ -164,7 +163,7 @@ impl Queue {
     fn excluded_cards(&self, worker: &WorkerName, job: JobId, avoidance: &Avoidance) -> Vec<usize> {
         let presence = &self.presence[worker];
         let mut excluded = Vec::new();
-        for (at, gpu) in self.machine(worker).gpus.iter().enumerate() {
+        for (position, gpu) in self.machine(worker).gpus.iter().enumerate() {
             let health = presence.card_health.get(&gpu.uuid);
             let is_set_aside = health.is_some_and(|it| it.aside(self.now.lease_clock).is_some());
             let is_suspect = health.is_some_and(|it| it.error.is_some());
@@ -177,7 +176,7 @@ impl Queue {
                 || (avoidance.avoids_set_aside && is_set_aside)
                 || (avoidance.avoids_suspects && is_suspect)
             {
-                excluded.push(at);
+                excluded.push(position);
             }
         }
         excluded
@@ -262,7 +261,7 @@ impl Queue {
         if job.spec(index).ask.gpus == 0 {
             return Vec::new();
         }
-        let failures = &job.extra(index).failed_on;
+        let failures = &job.history(index).failed_on;
         let health = &self.presence[worker].card_health;
         if failures.is_empty() && health.is_empty() {
             return self.excluded_cards(worker, job.id, &Avoidance::default());
@@ -271,12 +270,12 @@ impl Queue {
         // A second opinion is what ends a suspicion, so a unit that can give one waits for no card's rest.
         let gives_second_opinion = avoidance.is_some() && !failures.is_empty();
         let mut withheld = self.excluded_cards(worker, job.id, &avoidance.unwrap_or_default());
-        for (at, gpu) in self.machine(worker).gpus.iter().enumerate() {
-            let rests = health
+        for (position, gpu) in self.machine(worker).gpus.iter().enumerate() {
+            let is_backing_off = health
                 .get(&gpu.uuid)
-                .is_some_and(|it| it.rests_for(job.id, self.now.lease_clock));
-            if rests && !gives_second_opinion {
-                withheld.push(at);
+                .is_some_and(|it| it.is_backing_off_for(job.id, self.now.lease_clock));
+            if is_backing_off && !gives_second_opinion {
+                withheld.push(position);
             }
         }
         withheld
@@ -290,7 +289,7 @@ impl Queue {
         index: UnitIndex,
         uuid: &str,
     ) -> String {
-        let mut tried = job.extra(index).failed_on.iter().flatten();
+        let mut tried = job.history(index).failed_on.iter().flatten();
         if self.is_hidden(job.id, worker, uuid) {
             "is not in CUDA_VISIBLE_DEVICES of the shell that submitted the job".to_owned()
         } else if let Some(problem) = self.card_problem(worker, uuid) {

@@ -48,7 +48,7 @@ impl Queue {
         snapshot: Option<Hash>,
         origin: Origin,
     ) -> Result<ChangeReply, Refusal> {
-        let units = count(&check_given(&plan, &[])?);
+        let units = count(&check_submitted_plan(&plan, &[])?);
         let job = self.emit_submission(
             PlanRef {
                 hash,
@@ -127,7 +127,7 @@ impl Queue {
                 format!("submit them as a new job, or first run `muster retry {job}`"),
             ));
         }
-        let units = count(&check_given(&plan, &existing.outlines())?);
+        let units = count(&check_submitted_plan(&plan, &existing.outlines())?);
         for block in &plan.units {
             block.spec.check_cap(existing.plan.max_gpus)?;
             for name in block.needs.iter().chain(&block.each) {
@@ -386,7 +386,11 @@ impl Queue {
     /// each result with [`Queue::reuse`].
     pub fn unchecked(&self) -> impl Iterator<Item = (&Job, UnitIndex)> {
         let jobs = self.state.jobs.values().filter(|job| job.held.is_none());
-        jobs.flat_map(|job| job.unchecked.iter().map(move |&unit| (job, unit)))
+        jobs.flat_map(|job| {
+            job.awaiting_reuse_check
+                .iter()
+                .map(move |&unit| (job, unit))
+        })
     }
 
     /// Records the result of a search for a receipt to reuse. `found` is the event, the attempt and
@@ -403,7 +407,7 @@ impl Queue {
         else {
             return;
         };
-        if job.unchecked.contains(&index)
+        if job.awaiting_reuse_check.contains(&index)
             && *job.spec(index) == searched.spec
             && job.snapshot(index) == searched.snapshot
         {
@@ -423,13 +427,14 @@ impl Queue {
     }
 }
 
-fn check_given(plan: &Plan, existing: &[Outline]) -> Result<Vec<Outline>, Refusal> {
-    match plan.steered {
-        true => Err(Refusal::bad_input(
+fn check_submitted_plan(plan: &Plan, existing: &[Outline]) -> Result<Vec<Outline>, Refusal> {
+    if plan.steered {
+        Err(Refusal::bad_input(
             "this plan is marked as one that the pool has made itself",
             "submit it with `muster submit`",
-        )),
-        false => Ok(plan.check(existing)?),
+        ))
+    } else {
+        Ok(plan.check(existing)?)
     }
 }
 
@@ -446,17 +451,20 @@ fn checkpoint_note(
         will_wait && job.snapshot(index) != Some(code)
     };
     let affected = job
-        .extras
+        .histories
         .iter()
-        .filter(|(index, extra)| extra.checkpoint.is_some() && gets_new_code(**index));
+        .filter(|(index, history)| history.checkpoint.is_some() && gets_new_code(**index));
     let names: Vec<String> = affected.map(|(index, _)| job.unit_name(*index)).collect();
     let units = text::some_of(&names, 3);
-    (!names.is_empty()).then(|| match is_kept {
-        true => format!("the new code resumes from the checkpoint of {units}"),
-        false => format!(
-            "the checkpoint of {units} is dropped, so the new code starts from the beginning; \
+    (!names.is_empty()).then(|| {
+        if is_kept {
+            format!("the new code resumes from the checkpoint of {units}")
+        } else {
+            format!(
+                "the checkpoint of {units} is dropped, so the new code starts from the beginning; \
              with --keep-checkpoint, `retry --code` resumes instead"
-        ),
+            )
+        }
     })
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use muster_proto::api::{Counts, UnitState};
 
-use super::job::Ending;
+use super::job::StopCause;
 use super::{Job, Queue};
 
 fn ensure(holds: bool, what: impl FnOnce() -> String) -> Result<(), String> {
@@ -28,13 +28,13 @@ impl Queue {
                 .map(|leased| &leased.lease)
         };
         let tokens: BTreeSet<_> = leases().map(|lease| lease.token).collect();
-        ensure(tokens.iter().eq(self.watches.keys()), || {
+        ensure(tokens.iter().eq(self.tracked_leases.keys()), || {
             "the watched leases are not the leases".to_owned()
         })?;
         let mut locks = BTreeSet::new();
         let mut held = tokens
             .iter()
-            .flat_map(|&token| &self.leased(token).1.spec.locks);
+            .flat_map(|&token| &self.lease_record(token).spec.locks);
         ensure(held.all(|lock| locks.insert(lock)), || {
             "a lock is held twice".to_owned()
         })?;
@@ -46,7 +46,7 @@ impl Queue {
             })?;
             let asks = tokens
                 .iter()
-                .map(|&token| self.leased(token).1)
+                .map(|&token| self.lease_record(token))
                 .filter(|it| !it.lease.ahead && !it.lease.reinstated)
                 .map(|it| &it.spec.ask);
             let (cpus, memory) = asks.fold((0, 0), |(cpus, memory), ask| {
@@ -64,7 +64,7 @@ impl Queue {
             for gpu in &worker.machine.gpus {
                 let on_card: Vec<_> = tokens
                     .iter()
-                    .map(|&it| self.leased(it).1)
+                    .map(|&it| self.lease_record(it))
                     .filter(|it| it.lease.gpus.contains(&gpu.uuid) && !it.lease.reinstated)
                     .collect();
                 let promised: u64 = on_card
@@ -111,13 +111,13 @@ impl Job {
         for index in self.unit_indexes() {
             let state = self.unit_state(index);
             let leased = self.leases.get(&index);
-            let runs = leased.is_some_and(|leased| leased.ending != Some(Ending::Cancelled));
+            let runs = leased.is_some_and(|leased| leased.stop_cause != Some(StopCause::Cancelled));
             ensure(runs == (state == UnitState::Running), || {
                 format!("{} is {state}, against its lease", self.unit_name(index))
             })?;
             let could_start =
                 state == UnitState::Pending && leased.is_none() && self.needs_are_met(index);
-            let is_queued = self.unchecked.contains(&index)
+            let is_queued = self.awaiting_reuse_check.contains(&index)
                 || self
                     .ready
                     .get(&self.class(index))
@@ -127,7 +127,8 @@ impl Job {
             })?;
             waiting += usize::from(is_queued);
         }
-        let queued = self.unchecked.len() + self.ready.values().map(BTreeSet::len).sum::<usize>();
+        let queued =
+            self.awaiting_reuse_check.len() + self.ready.values().map(BTreeSet::len).sum::<usize>();
         ensure(
             queued == waiting && self.ready.values().all(|units| !units.is_empty()),
             || "its queues hold strays".to_owned(),

@@ -4,11 +4,11 @@ use muster_proto::ledger::{Event, Verdict};
 use muster_proto::{Token, limits};
 
 use super::Queue;
-use super::job::Ending;
+use super::job::StopCause;
 
 /// How a lease was lost.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Loss {
+pub(super) enum LeaseLoss {
     /// Its worker stopped answering. The unit could be the cause, and the attempt may still be running.
     Silence,
     /// Its worker no longer has the attempt. The unit could be the cause.
@@ -22,15 +22,15 @@ impl Queue {
     /// stuck jobs.
     pub fn tick(&mut self) {
         let overdue = self
-            .watches
+            .tracked_leases
             .iter()
-            .filter(|(_, watch)| watch.deadline < self.now.lease_clock);
+            .filter(|(_, tracked)| tracked.deadline < self.now.lease_clock);
         for token in overdue.map(|(token, _)| *token).collect::<Vec<_>>() {
             let cause = format!(
                 "{} stopped answering while it ran",
-                self.leased(token).1.lease.worker
+                self.lease_record(token).lease.worker
             );
-            self.expire(token, &cause, Loss::Silence);
+            self.expire(token, &cause, LeaseLoss::Silence);
         }
         self.check_timeouts();
         // Time alone can end a worker's rest, or an invitation that was lost.
@@ -42,20 +42,19 @@ impl Queue {
     pub fn extend_all_leases(&mut self) {
         let now = self.now.lease_clock;
         let deadlines: Vec<u64> = self
-            .watches
+            .tracked_leases
             .values()
-            .map(|watch| self.deadline(watch.job, watch.unit))
+            .map(|tracked| self.deadline(tracked.job, tracked.unit))
             .collect();
-        self.watches
-            .values_mut()
-            .zip(deadlines)
-            .for_each(|(watch, deadline)| watch.deadline = deadline);
+        for (tracked, deadline) in self.tracked_leases.values_mut().zip(deadlines) {
+            tracked.deadline = deadline;
+        }
         for presence in self
             .presence
             .values_mut()
-            .filter(|presence| now <= presence.heard + self.lease_ms)
+            .filter(|presence| now <= presence.last_heard_ms + self.lease_ms)
         {
-            presence.heard = now;
+            presence.last_heard_ms = now;
             presence.invited = None;
         }
     }
@@ -64,12 +63,12 @@ impl Queue {
     /// number. With `has_lost_shells`, live jobs are held, because the environments that they were
     /// submitted with are gone.
     pub fn record_restore(&mut self, has_lost_shells: bool) -> u64 {
-        let tokens: Vec<Token> = self.watches.keys().copied().collect();
+        let tokens: Vec<Token> = self.tracked_leases.keys().copied().collect();
         let leases = tokens.len() as u64;
         self.emit(Event::Restored { leases });
-        tokens
-            .into_iter()
-            .for_each(|token| self.expire(token, "the pool was restored", Loss::Revoked));
+        for token in tokens {
+            self.expire(token, "the pool was restored", LeaseLoss::Revoked);
+        }
         let unheld = self
             .state
             .jobs
@@ -87,19 +86,20 @@ impl Queue {
     }
 
     /// Ends a lease without a receipt.
-    pub(super) fn expire(&mut self, token: Token, cause: &str, loss: Loss) {
-        let (watch, leased) = self.leased(token);
-        let job = self.loaded(watch.job);
+    pub(super) fn expire(&mut self, token: Token, cause: &str, loss: LeaseLoss) {
+        let (tracked, leased) = self.leased(token);
+        let job = self.loaded(tracked.job);
         let lease = &leased.lease;
         // A lease granted ahead may never have started.
-        let counted = loss != Loss::Revoked && leased.ending.is_none() && !lease.ahead;
+        let counted = loss != LeaseLoss::Revoked && leased.stop_cause.is_none() && !lease.ahead;
         // The keeper of a unit with locks has killed it by now, so that another may take the locks.
-        let may_return =
-            loss == Loss::Silence && leased.ending.is_none() && leased.spec.locks.is_empty();
-        let lost = job.extra(watch.unit).expiries + 1;
-        let (verdict, reason) = match &leased.ending {
-            Some(Ending::Cancelled) => (Verdict::Void, cause.to_owned()),
-            Some(Ending::Outranked(reason)) => (Verdict::Skipped, reason.clone()),
+        let may_return = loss == LeaseLoss::Silence
+            && leased.stop_cause.is_none()
+            && leased.spec.locks.is_empty();
+        let lost = job.history(tracked.unit).expiries + 1;
+        let (verdict, reason) = match &leased.stop_cause {
+            Some(StopCause::Cancelled) => (Verdict::Void, cause.to_owned()),
+            Some(StopCause::Outranked(reason)) => (Verdict::Skipped, reason.clone()),
             None if counted && lost >= limits::EXPIRIES => (
                 Verdict::Blocked,
                 format!(
@@ -108,7 +108,7 @@ impl Queue {
             ),
             None => (Verdict::Again, format!("its lease was lost: {cause}")),
         };
-        let unit = job.unit_name(watch.unit);
+        let unit = job.unit_name(tracked.unit);
         let attempt = lease.attempt;
         let worker = lease.worker.clone();
         let gpus = lease.gpus.clone();
@@ -126,9 +126,9 @@ impl Queue {
             times,
         };
         if may_return {
-            self.expired.insert(token, (watch.job, watch.unit));
+            self.expired.insert(token, (tracked.job, tracked.unit));
         }
-        self.unwatch(token);
+        self.untrack_lease(token);
         self.emit(event);
     }
 }

@@ -86,10 +86,10 @@ fn resolve(
             .check(&job.outlines())
             .map_err(|flaw| refused(flaw.message, &flaw.remedy))?,
     );
-    let most = job.plan.max_follow_ups.unwrap_or(limits::FOLLOW_UPS);
-    if job.follow_ups + units > most.into() {
+    let limit = job.plan.max_follow_ups.unwrap_or(limits::FOLLOW_UPS);
+    if job.follow_ups + units > limit.into() {
         let message = format!(
-            "the job would have {} follow-ups, and the limit is {most}",
+            "the job would have {} follow-ups, and the limit is {limit}",
             job.follow_ups + units
         );
         return Err(refused(message, "give its plan a higher `max_follow_ups`"));

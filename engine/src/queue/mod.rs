@@ -49,7 +49,7 @@ pub use job::{Job, Needed, Source, UnitIndex};
 pub use state::{InconsistentLedger, PoolRecord, State};
 pub use steer::JobUpdate;
 
-use presence::{Presence, Watch};
+use presence::{Presence, TrackedLease};
 
 /// The time of an input.
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +68,7 @@ pub struct Queue {
     now: Now,
     rng: ChaCha20Rng,
     events: Vec<(Timestamp, Event)>,
-    watches: BTreeMap<Token, Watch>,
+    tracked_leases: BTreeMap<Token, TrackedLease>,
     /// The units of the expired leases whose attempts may still be running.
     expired: BTreeMap<Token, (JobId, UnitIndex)>,
     /// Workers whose attempts have lost to reinstated ones, and that have not been woken yet.
@@ -78,7 +78,7 @@ pub struct Queue {
     /// set.
     visible_devices: BTreeMap<JobId, String>,
     /// The CUDA errors that each job has had on several cards, and that are therefore its own.
-    own_gpu_errors: BTreeMap<JobId, BTreeSet<String>>,
+    job_gpu_errors: BTreeMap<JobId, BTreeSet<String>>,
     /// Whether something has changed that may let an idle worker claim.
     needs_offers: bool,
     /// The jobs that have been running at some time since events were last taken, and have changed.
@@ -107,19 +107,19 @@ impl Queue {
             .collect();
         let rng = ChaCha20Rng::from_seed(seed);
         let events = Vec::new();
-        let watches = BTreeMap::new();
+        let tracked_leases = BTreeMap::new();
         let mut queue = Queue {
             state,
             lease_ms,
             now,
             rng,
             events,
-            watches,
+            tracked_leases,
             expired: BTreeMap::new(),
             displaced_on: Vec::new(),
             presence,
             visible_devices: BTreeMap::new(),
-            own_gpu_errors: BTreeMap::new(),
+            job_gpu_errors: BTreeMap::new(),
             needs_offers: true,
             moved: BTreeSet::new(),
             blobs: Vec::new(),
@@ -134,12 +134,12 @@ impl Queue {
             .values()
             .flat_map(|job| job.leases.keys().map(|&unit| (job.id, unit)));
         for (job, unit) in leases.collect::<Vec<_>>() {
-            queue.watch(job, unit);
+            queue.track_lease(job, unit);
         }
         queue
-            .watches
+            .tracked_leases
             .values_mut()
-            .for_each(|watch| watch.is_inherited = true);
+            .for_each(|tracked| tracked.is_inherited = true);
         queue.expired = queue
             .state
             .jobs
@@ -172,8 +172,8 @@ impl Queue {
     /// events for groups that have changed and jobs that have stopped running.
     pub fn take_events(&mut self) -> Vec<(Timestamp, Event)> {
         for id in std::mem::take(&mut self.moved) {
-            self.regroup(id);
-            if let Some(settled) = self.loaded(id).settling(self.now.wall) {
+            self.update_groups(id);
+            if let Some(settled) = self.loaded(id).settled_event(self.now.wall) {
                 self.emit(settled);
             }
         }
@@ -202,13 +202,13 @@ impl Queue {
             || self
                 .presence
                 .values()
-                .any(|presence| presence.streak.names(id));
+                .any(|presence| presence.streak.includes_job(id));
         if is_needed {
             return false;
         }
         self.expired.retain(|_, (job, _)| *job != id);
         self.visible_devices.remove(&id);
-        self.own_gpu_errors.remove(&id);
+        self.job_gpu_errors.remove(&id);
         self.state.jobs.remove(&id).is_some()
     }
 

@@ -8,16 +8,16 @@ use muster_proto::wire::{GpuReading, GpuStatus, Intent, LiveVram, Progress};
 use muster_proto::{JobId, Token, WorkerName, text};
 
 use super::bad_cards::CardHealth;
-use super::job::Leased;
-use super::quarantine::Streak;
+use super::job::LeaseRecord;
+use super::quarantine::FailureStreak;
 use super::schedule::Reservation;
-use super::state::Bar;
+use super::state::Restriction;
 use super::{Queue, UnitIndex};
 
 /// What the coordinator has heard from one worker. Times are on the lease clock.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Presence {
-    pub heard: u64,
+    pub last_heard_ms: u64,
     /// The newest request of its current incarnation.
     pub seq: u64,
     pub intent: Intent,
@@ -25,10 +25,10 @@ pub(super) struct Presence {
     pub gone_because: Option<String>,
     pub leases: BTreeSet<Token>,
     /// Whether it still runs attempts whose leases are lost. If so, what it has free is not known.
-    pub has_strays: bool,
+    pub runs_lost_attempts: bool,
     /// Whether all its slots are taken.
     pub is_full: bool,
-    pub outside_mib: BTreeMap<String, u64>,
+    pub external_mib: BTreeMap<String, u64>,
     pub readings: BTreeMap<String, GpuReading>,
     pub gpu_status: BTreeMap<String, GpuStatus>,
     /// The health of each card whose last attempt failed, by UUID.
@@ -36,15 +36,15 @@ pub(super) struct Presence {
     pub lacks_secrets: BTreeSet<String>,
     pub invited: Option<u64>,
     /// The time until which it is granted nothing, after a fault of its machine.
-    pub rests_until: u64,
+    pub backoff_until: u64,
     pub reservation: Option<Reservation>,
-    pub streak: Streak,
+    pub streak: FailureStreak,
 }
 
 impl Presence {
-    pub fn new(heard: u64) -> Presence {
+    pub fn new(last_heard_ms: u64) -> Presence {
         Presence {
-            heard,
+            last_heard_ms,
             ..Presence::default()
         }
     }
@@ -52,7 +52,7 @@ impl Presence {
 
 /// One lease, watched for its deadline.
 #[derive(Clone, Debug)]
-pub(super) struct Watch {
+pub(super) struct TrackedLease {
     pub job: JobId,
     pub unit: UnitIndex,
     pub since: u64,
@@ -61,9 +61,9 @@ pub(super) struct Watch {
     /// The attempt's progress, as its worker last reported it.
     pub progress: Option<Progress>,
     /// Whether its worker has been told to stop it, or woken to be told.
-    pub told: bool,
+    pub was_told_to_stop: bool,
     /// Whether its request for a review has just been answered.
-    pub has_news: bool,
+    pub has_new_answer: bool,
     /// Whether the lease is from before this start of the coordinator, and no request has named it
     /// since. A request that does not name it may be older than its grant.
     pub is_inherited: bool,
@@ -85,38 +85,38 @@ impl Queue {
     pub(super) fn lock_holder<'a>(
         &self,
         locks: &'a BTreeSet<String>,
-    ) -> Option<(&Watch, &'a String)> {
+    ) -> Option<(&TrackedLease, &'a String)> {
         let tokens = self
-            .watches
+            .tracked_leases
             .keys()
             .take(if locks.is_empty() { 0 } else { usize::MAX });
         tokens
             .map(|&token| self.leased(token))
-            .find_map(|(watch, leased)| {
+            .find_map(|(tracked, leased)| {
                 Some((
-                    watch,
+                    tracked,
                     locks.iter().find(|it| leased.spec.locks.contains(*it))?,
                 ))
             })
     }
 
     /// Starts watching the lease that a unit was just granted.
-    pub(super) fn watch(&mut self, job: JobId, unit: UnitIndex) {
+    pub(super) fn track_lease(&mut self, job: JobId, unit: UnitIndex) {
         let lease = &self.loaded(job).leases[&unit].lease;
         let token = lease.token;
         let worker = lease.worker.clone();
         let since = self.now.lease_clock;
-        self.watches.insert(
+        self.tracked_leases.insert(
             token,
-            Watch {
+            TrackedLease {
                 job,
                 unit,
                 since,
                 deadline: self.deadline(job, unit),
                 vram: None,
                 progress: None,
-                told: false,
-                has_news: false,
+                was_told_to_stop: false,
+                has_new_answer: false,
                 is_inherited: false,
             },
         );
@@ -124,35 +124,41 @@ impl Queue {
     }
 
     /// Stops watching a lease that is about to end.
-    pub(super) fn unwatch(&mut self, token: Token) {
-        let worker = self.leased(token).1.lease.worker.clone();
-        self.watches.remove(&token);
+    pub(super) fn untrack_lease(&mut self, token: Token) {
+        let worker = self.lease_record(token).lease.worker.clone();
+        self.tracked_leases.remove(&token);
         let presence = self.presence_mut(&worker);
         presence.leases.remove(&token);
         presence.is_full = false;
     }
 
     /// A lease that is being watched.
-    pub(super) fn leased(&self, token: Token) -> (&Watch, &Leased) {
-        let watch = &self.watches[&token];
-        (watch, &self.loaded(watch.job).leases[&watch.unit])
+    pub(super) fn leased(&self, token: Token) -> (&TrackedLease, &LeaseRecord) {
+        let tracked = &self.tracked_leases[&token];
+        (tracked, &self.loaded(tracked.job).leases[&tracked.unit])
+    }
+
+    /// Returns the record of a lease that has not ended.
+    pub(super) fn lease_record(&self, token: Token) -> &LeaseRecord {
+        let (_, record) = self.leased(token);
+        record
     }
 
     /// The unit that `worker` runs under `token`, if that lease still stands.
     pub fn holder(&self, worker: &WorkerName, token: Token) -> Option<(JobId, UnitIndex)> {
-        let watch = self
-            .watches
+        let tracked = self
+            .tracked_leases
             .get(&token)
-            .filter(|_| self.leased(token).1.lease.worker == *worker)?;
-        Some((watch.job, watch.unit))
+            .filter(|_| self.lease_record(token).lease.worker == *worker)?;
+        Some((tracked.job, tracked.unit))
     }
 
     /// Whether a worker has been heard within the last lease period, and has not left.
     pub fn is_present(&self, worker: &WorkerName) -> bool {
-        let is_heard = |it: &Presence| {
-            it.intent != Intent::Leave && self.now.lease_clock <= it.heard + self.lease_ms
+        let was_heard_recently = |it: &Presence| {
+            it.intent != Intent::Leave && self.now.lease_clock <= it.last_heard_ms + self.lease_ms
         };
-        self.presence.get(worker).is_some_and(is_heard)
+        self.presence.get(worker).is_some_and(was_heard_recently)
     }
 
     /// Marks a worker as gone for the reason `why`. Returns false if it was already marked.
@@ -190,11 +196,13 @@ impl Queue {
                 WorkerState::Lost,
                 format!(
                     "not heard for {}",
-                    text::duration(self.now.lease_clock - presence.heard)
+                    text::duration(self.now.lease_clock - presence.last_heard_ms)
                 ),
             ),
-            (Some(Bar::Quarantined { reason }), _) => (WorkerState::Quarantined, reason.clone()),
-            (Some(Bar::Drained { .. }), _) => (
+            (Some(Restriction::Quarantined { reason }), _) => {
+                (WorkerState::Quarantined, reason.clone())
+            }
+            (Some(Restriction::Drained { .. }), _) => (
                 WorkerState::Draining,
                 format!("until `muster undrain {worker}`"),
             ),
@@ -211,12 +219,12 @@ impl Queue {
             let leases = &self.presence[name].leases;
             let (state, reason) = self.worker_state(name);
             let load = self.load_of(name, 0);
-            let unit = |token| &self.watches[token];
-            let label = |watch: &Watch| {
+            let unit = |token| &self.tracked_leases[token];
+            let label = |tracked: &TrackedLease| {
                 format!(
                     "{}/{}",
-                    watch.job,
-                    self.loaded(watch.job).unit_name(watch.unit)
+                    tracked.job,
+                    self.loaded(tracked.job).unit_name(tracked.unit)
                 )
             };
             let reading = |uuid| {
@@ -236,13 +244,13 @@ impl Queue {
                     } else {
                         card.promised_mib
                     },
-                    outside_mib: card.outside_mib,
+                    outside_mib: card.external_mib,
                     used_mib: reading(&gpu.uuid).map(|it| it.used_mib),
                     utilisation: reading(&gpu.uuid).and_then(|it| it.utilisation),
                     problem: self.card_problem(name, &gpu.uuid),
                     note: self
                         .card_note(name, &gpu.uuid)
-                        .or_else(|| card.outsider_note(gpu)),
+                        .or_else(|| card.external_use_note(gpu)),
                 });
             WorkerRow {
                 name: name.clone(),
@@ -260,6 +268,6 @@ impl Queue {
 
     /// Whether nothing runs, and nothing could start on a worker that is here.
     pub fn is_idle(&self) -> bool {
-        self.watches.is_empty() && !self.state.jobs.values().any(|job| self.could_start(job))
+        self.tracked_leases.is_empty() && !self.state.jobs.values().any(|job| self.could_start(job))
     }
 }

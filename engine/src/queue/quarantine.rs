@@ -13,19 +13,19 @@ use muster_proto::{JobId, WorkerName};
 
 use super::{Queue, UnitIndex};
 
-const SUSPICIOUS: usize = 3;
+const FAILURES_TO_SUSPECT: usize = 3;
 /// The number of jobs that a streak remembers. Those jobs stay in memory, so only the newest are
 /// kept.
 const JOBS_IN_A_STREAK: usize = 16;
 /// How long a worker rests after a fault, for each in a row. Without it a full disk would use up
 /// every unit's free attempts in a moment.
-const REST_MS: u64 = 2_000;
+const BACKOFF_MS: u64 = 2_000;
 
 type FailedUnit = (JobId, UnitIndex);
 
 /// A worker's failures since its last success.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Streak {
+pub(super) struct FailureStreak {
     failures: BTreeMap<JobId, BTreeSet<UnitIndex>>,
     /// The GPUs that all of those failures had. It is empty once one of them had others, or none.
     gpus: Vec<String>,
@@ -34,8 +34,8 @@ pub(super) struct Streak {
     probe: Option<FailedUnit>,
 }
 
-impl Streak {
-    pub fn names(&self, job: JobId) -> bool {
+impl FailureStreak {
+    pub fn includes_job(&self, job: JobId) -> bool {
         self.failures.contains_key(&job)
     }
 
@@ -44,13 +44,13 @@ impl Streak {
     }
 
     fn threshold(&self) -> usize {
-        SUSPICIOUS << self.times_cleared.min(20)
+        FAILURES_TO_SUSPECT << self.times_cleared.min(20)
     }
 }
 
 impl Queue {
     /// Whether a failure of this unit makes its worker suspect, and another worker can tell.
-    pub(super) fn calls_for_probe(
+    pub(super) fn should_probe_worker(
         &self,
         worker: &WorkerName,
         (job, index): FailedUnit,
@@ -67,13 +67,14 @@ impl Queue {
             .is_some_and(|units| units.contains(&index));
         let is_probing = streak.probe.is_some_and(|(job, index)| {
             self.job(job).is_ok_and(|job| {
-                job.is_unfinished(index) && job.extra(index).avoid.as_ref() == Some(worker)
+                job.is_unfinished(index)
+                    && job.history(index).avoided_worker.as_ref() == Some(worker)
             })
         });
         let job = self.loaded(job);
         streak.len() + usize::from(is_new) >= streak.threshold()
             && !is_probing
-            && job.extra(index).avoid.is_none()
+            && job.history(index).avoided_worker.is_none()
             && self.fits_elsewhere(worker, job, index)
     }
 
@@ -90,7 +91,7 @@ impl Queue {
         let streak = &mut presence.streak;
         match verdict {
             _ if outcome == Outcome::Escalated => {}
-            Verdict::Done | Verdict::Skipped => *streak = Streak::default(),
+            Verdict::Done | Verdict::Skipped => *streak = FailureStreak::default(),
             Verdict::Failed | Verdict::Retry | Verdict::Elsewhere | Verdict::Blocked => {
                 let keeps_to_gpus = streak.failures.is_empty() || streak.gpus == gpus;
                 streak.gpus = if keeps_to_gpus { gpus } else { Vec::new() };
@@ -106,7 +107,7 @@ impl Queue {
         }
         if outcome == Outcome::Fault {
             streak.faults += 1;
-            presence.rests_until = now + REST_MS * streak.faults.min(30);
+            presence.backoff_until = now + BACKOFF_MS * streak.faults.min(30);
         }
     }
 
@@ -134,15 +135,15 @@ impl Queue {
                     reason,
                 });
                 for (job, units) in failures {
-                    units
-                        .into_iter()
-                        .for_each(|index| self.void_failure(suspect, None, (job, index)));
+                    for index in units {
+                        self.void_failure(suspect, None, (job, index));
+                    }
                 }
             }
             Outcome::Failed | Outcome::TimedOut | Outcome::OutOfVram => {
-                *streak = Streak {
+                *streak = FailureStreak {
                     times_cleared: streak.times_cleared + 1,
-                    ..Streak::default()
+                    ..FailureStreak::default()
                 };
             }
             Outcome::Stopped | Outcome::HandedBack | Outcome::Escalated | Outcome::Fault => {}
@@ -159,7 +160,7 @@ impl Queue {
         let Ok(job) = self.job(id) else { return };
         let has_cost = match job.unit_state(index) {
             UnitState::Failed | UnitState::Blocked => !job.cancelled && !job.is_steered(index),
-            UnitState::Pending | UnitState::Running => job.extra(index).failures > 0,
+            UnitState::Pending | UnitState::Running => job.history(index).failures > 0,
             _ => false,
         };
         if has_cost {

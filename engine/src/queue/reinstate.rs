@@ -12,13 +12,13 @@ use muster_proto::receipt::Outcome;
 use muster_proto::wire::{LeaseRenewal, Progress, Report};
 use muster_proto::{JobId, Token, WorkerName};
 
-use super::expiry::Loss;
-use super::job::{Leased, millis_since};
+use super::expiry::LeaseLoss;
+use super::job::{LeaseRecord, millis_since};
 use super::{Queue, UnitIndex};
 
 /// What a worker brings back under an expired lease.
 #[derive(Clone, Copy)]
-enum Returning {
+enum LateAttempt {
     /// An attempt that is running, or uploading its files.
     Running(Option<Progress>),
     /// A result, or a checkpoint from which the unit can go on.
@@ -29,23 +29,27 @@ enum Returning {
 
 impl Queue {
     /// Reinstates the lease of an attempt that still runs, if it has expired and the attempt is worth keeping.
-    pub(super) fn reinstate_held(&mut self, worker: &WorkerName, hold: &LeaseRenewal) {
-        self.reinstate(worker, hold.token, Returning::Running(hold.progress));
+    pub(super) fn reinstate_held(&mut self, worker: &WorkerName, renewal: &LeaseRenewal) {
+        self.reinstate(
+            worker,
+            renewal.token,
+            LateAttempt::Running(renewal.progress),
+        );
     }
 
     /// Reinstates the lease of a late receipt, if that is worth counting.
     pub(super) fn reinstate_reported(&mut self, worker: &WorkerName, report: &Report) {
         let returning = match report.receipt.outcome {
-            Outcome::Succeeded => Returning::Work(report.progress()),
+            Outcome::Succeeded => LateAttempt::Work(report.progress()),
             Outcome::HandedBack if report.receipt.checkpoint.is_some() => {
-                Returning::Work(report.progress())
+                LateAttempt::Work(report.progress())
             }
-            _ => Returning::Failure,
+            _ => LateAttempt::Failure,
         };
         self.reinstate(worker, report.token, returning);
     }
 
-    fn reinstate(&mut self, worker: &WorkerName, token: Token, returning: Returning) {
+    fn reinstate(&mut self, worker: &WorkerName, token: Token, returning: LateAttempt) {
         #[cfg(feature = "sabotage")]
         if self.never_reinstates {
             return;
@@ -85,22 +89,22 @@ impl Queue {
             unit: self.loaded(id).unit_name(index),
             lease,
         });
-        self.watch(id, index);
+        self.track_lease(id, index);
     }
 
     /// Ends the lease of an attempt that is no longer needed, and has its worker told soon.
     fn displace(&mut self, token: Token, cause: &str) {
         self.displaced_on
-            .push(self.leased(token).1.lease.worker.clone());
-        self.expire(token, cause, Loss::Revoked);
+            .push(self.lease_record(token).lease.worker.clone());
+        self.expire(token, cause, LeaseLoss::Revoked);
     }
 
     fn is_worth_reinstating(
         &self,
         id: JobId,
         index: UnitIndex,
-        expired: &Leased,
-        returning: Returning,
+        expired: &LeaseRecord,
+        returning: LateAttempt,
     ) -> bool {
         let job = self.loaded(id);
         let is_open = match job.unit_state(index) {
@@ -118,31 +122,31 @@ impl Queue {
         if !is_open
             || was_restored
             || !job.needs_are_met(index)
-            || rival.is_some_and(|it| it.ending.is_some())
+            || rival.is_some_and(|it| it.stop_cause.is_some())
         {
             return false;
         }
         let progress = match returning {
-            Returning::Failure => return job.attempts(index) == expired.lease.attempt,
-            Returning::Running(progress)
+            LateAttempt::Failure => return job.attempts(index) == expired.lease.attempt,
+            LateAttempt::Running(progress)
                 if !has_succeeded(progress) && !self.has_cards_free(expired) =>
             {
                 return false;
             }
-            Returning::Running(progress) => progress,
-            Returning::Work(progress) => Some(progress),
+            LateAttempt::Running(progress) => progress,
+            LateAttempt::Work(progress) => Some(progress),
         };
         match rival {
             Some(rival) => self.is_further_on(
                 (expired, progress),
-                (rival, self.watches[&rival.lease.token].progress),
+                (rival, self.tracked_leases[&rival.lease.token].progress),
             ),
             // The unit waits, and would start from its checkpoint, which a later attempt may have made.
             None => {
                 let is_newest = job.attempts(index) == expired.lease.attempt;
                 is_newest
                     || has_succeeded(progress)
-                    || self.work_ms(expired, progress) >= job.extra(index).checkpoint_work_ms
+                    || self.work_ms(expired, progress) >= job.history(index).checkpoint_work_ms
             }
         }
     }
@@ -151,13 +155,13 @@ impl Queue {
     /// that runs an attempt names it in each request, and so is granted nothing in its place. Only
     /// a stale request, after a restart of the coordinator, can have had that attempt's GPUs given
     /// away.
-    fn has_cards_free(&self, expired: &Leased) -> bool {
+    fn has_cards_free(&self, expired: &LeaseRecord) -> bool {
         let others = self.presence[&expired.lease.worker]
             .leases
             .iter()
-            .map(|&token| &self.leased(token).1.lease);
+            .map(|&token| &self.lease_record(token).lease);
         let mut granted_since = others.filter(|lease| {
-            !lease.reinstated && self.leased(lease.token).1.seq > expired.expired_in
+            !lease.reinstated && self.lease_record(lease.token).seq > expired.expired_in
         });
         !granted_since.any(|lease| {
             lease
@@ -171,8 +175,8 @@ impl Queue {
     /// higher step, which compares fairly across machines, and then the time worked.
     fn is_further_on(
         &self,
-        (one, own): (&Leased, Option<Progress>),
-        (other, others): (&Leased, Option<Progress>),
+        (one, own): (&LeaseRecord, Option<Progress>),
+        (other, others): (&LeaseRecord, Option<Progress>),
     ) -> bool {
         let step = |progress: Option<Progress>| progress.and_then(|it| it.step);
         match (step(own), step(others)) {
@@ -184,7 +188,7 @@ impl Queue {
 
     /// How long an attempt has worked, with the work that its checkpoint had brought it.
     /// An older worker does not say, and is taken to have worked since its grant.
-    fn work_ms(&self, leased: &Leased, progress: Option<Progress>) -> u64 {
+    fn work_ms(&self, leased: &LeaseRecord, progress: Option<Progress>) -> u64 {
         let since_grant = || millis_since(leased.at.as_millisecond(), self.now.wall);
         leased.head_start_ms + progress.map_or_else(since_grant, |progress| progress.ran_ms)
     }

@@ -7,7 +7,7 @@ use muster_proto::wire::{Confirmation, Report};
 use muster_proto::{Token, WorkerName};
 
 use super::Queue;
-use super::expiry::Loss;
+use super::expiry::LeaseLoss;
 use super::verdict::Judgement;
 
 impl Queue {
@@ -34,25 +34,25 @@ impl Queue {
             };
         };
         if is_salvage {
-            return self.take_salvage(worker, token, &receipt);
+            return self.save_salvaged_checkpoint(worker, token, &receipt);
         }
         // The lease, not the worker's word, says whose receipt this is.
         receipt.job = job;
         receipt.unit = self.loaded(job).unit_name(index);
         receipt.worker = worker.clone();
-        receipt.attempt = self.leased(token).1.lease.attempt;
+        receipt.attempt = self.lease_record(token).lease.attempt;
         receipt.git = self.loaded(job).source(index).git;
-        if self.loaded(job).extra(index).has_checkpoint_of_other_code {
+        if self.loaded(job).history(index).has_checkpoint_of_other_code {
             receipt.fingerprint = None;
         }
-        self.reach_rungs(job, index, &rungs, false);
+        self.record_rungs(job, index, &rungs, false);
 
-        review
-            .iter()
-            .for_each(|review| _ = self.record_review_request(token, review));
-        let gpus = self.leased(token).1.lease.gpus.clone();
-        let trial = self.card_trial(self.loaded(job), index, self.leased(token).1, &receipt);
-        let mut judgement = self.judge(token, &receipt, self.blame_card(&trial, &receipt));
+        for review in review.iter() {
+            _ = self.record_review_request(token, review);
+        }
+        let gpus = self.lease_record(token).lease.gpus.clone();
+        let attempt = self.gpu_attempt(self.loaded(job), index, self.lease_record(token), &receipt);
+        let mut judgement = self.judge(token, &receipt, self.blame_card(&attempt, &receipt));
         // What the command did on its cards, even if its follow-ups then fail it.
         let outcome_on_cards = receipt.outcome;
         let is_steered = self.loaded(job).is_steered(index);
@@ -71,16 +71,16 @@ impl Queue {
         } = judgement;
         let suspect = self
             .loaded(job)
-            .extra(index)
-            .avoid
+            .history(index)
+            .avoided_worker
             .clone()
             .filter(|suspect| suspect != worker);
         let hold = (verdict == Verdict::Done)
             .then(|| self.missing_metric(job, index, &receipt))
             .flatten();
         let outcome = receipt.outcome;
-        let times = Some(self.leased(token).1.times(self.now.wall));
-        self.unwatch(token);
+        let times = Some(self.lease_record(token).times(self.now.wall));
+        self.untrack_lease(token);
         self.emit(Event::Receipt {
             verdict,
             reason,
@@ -96,7 +96,7 @@ impl Queue {
             });
         }
         if !matches!(verdict, Verdict::Void | Verdict::Skipped) {
-            self.update_card_health(&trial, outcome_on_cards, blames_card);
+            self.update_card_health(&attempt, outcome_on_cards, blames_card);
         }
         if verdict != Verdict::Void && !blames_card {
             self.update_streak(worker, (job, index), gpus, outcome, verdict);
@@ -108,26 +108,27 @@ impl Queue {
     }
 
     /// Keeps the checkpoint of an attempt under which its worker died. The lease is lost all the same.
-    fn take_salvage(
+    fn save_salvaged_checkpoint(
         &mut self,
         worker: &WorkerName,
         token: Token,
         receipt: &Receipt,
     ) -> Confirmation {
-        let (watch, leased) = self.leased(token);
-        let job = self.loaded(watch.job);
-        let is_wanted = leased.ending.is_none() && receipt.snapshot == job.snapshot(watch.unit);
+        let (tracked, leased) = self.leased(token);
+        let job = self.loaded(tracked.job);
+        let is_wanted =
+            leased.stop_cause.is_none() && receipt.snapshot == job.snapshot(tracked.unit);
         if let Some(tree) = receipt.checkpoint.filter(|_| is_wanted) {
             self.emit(Event::ProgressSaved {
                 job: job.id,
-                unit: job.unit_name(watch.unit),
+                unit: job.unit_name(tracked.unit),
                 tree,
             });
         }
         self.expire(
             token,
             &format!("{worker} was restarted while it ran"),
-            Loss::Crash,
+            LeaseLoss::Crash,
         );
         Confirmation::Recorded
     }

@@ -76,7 +76,7 @@ pub struct Worker {
     /// The machine, as the worker last described it.
     pub machine: Machine,
     /// Why the worker is granted nothing, if that is so. This outlasts a restart of the worker.
-    pub bar: Option<Bar>,
+    pub bar: Option<Restriction>,
     /// Whether it has not joined since the pool was restored. If so, another home may take its name
     /// at once.
     #[serde(default)]
@@ -86,7 +86,7 @@ pub struct Worker {
 /// Why a worker is granted nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Bar {
+pub enum Restriction {
     /// A user drained the worker. With `now`, its running attempts are handed back.
     Drained { now: bool },
     /// The pool found the worker to be faulty.
@@ -136,9 +136,9 @@ impl PoolRecord {
             }
             Event::Restored { .. } => {
                 self.restored = Some(at);
-                self.workers
-                    .values_mut()
-                    .for_each(|worker| worker.is_from_backup = true);
+                for worker in self.workers.values_mut() {
+                    worker.is_from_backup = true;
+                }
             }
             Event::TokenCreated { token } => {
                 self.tokens.insert(
@@ -177,10 +177,10 @@ impl PoolRecord {
                 self.workers.insert(worker.clone(), joined);
             }
             Event::WorkerDrained { worker, now } => {
-                self.worker(worker)?.bar = Some(Bar::Drained { now: *now })
+                self.worker(worker)?.bar = Some(Restriction::Drained { now: *now })
             }
             Event::WorkerQuarantined { worker, reason } => {
-                self.worker(worker)?.bar = Some(Bar::Quarantined {
+                self.worker(worker)?.bar = Some(Restriction::Quarantined {
                     reason: reason.clone(),
                 });
             }

@@ -41,7 +41,7 @@ impl Queue {
         });
         let job = self.emit_submission(plan, 0, None, origin);
         let units = counts.iter().sum();
-        self.carry_out(job, first, counts);
+        self.apply_update(job, first, counts);
         Ok(self.changed(job, units))
     }
 
@@ -63,11 +63,11 @@ impl Queue {
             return Ok(false);
         }
         let counts = check(&next, &job.plan, job.outlines())?;
-        self.carry_out(id, next, counts);
+        self.apply_update(id, next, counts);
         Ok(true)
     }
 
-    fn carry_out(
+    fn apply_update(
         &mut self,
         job: JobId,
         JobUpdate {

@@ -12,7 +12,7 @@ use super::{Queue, UnitIndex};
 
 impl Queue {
     /// Records the rungs that an attempt has newly reached. One that has ended cannot be stopped.
-    pub(super) fn reach_rungs(
+    pub(super) fn record_rungs(
         &mut self,
         id: JobId,
         index: UnitIndex,
@@ -26,7 +26,7 @@ impl Queue {
                 .spec
                 .stop_early
                 .as_ref()
-                .filter(|_| leased.ending.is_none())
+                .filter(|_| leased.stop_cause.is_none())
             else {
                 return;
             };
@@ -42,7 +42,7 @@ impl Queue {
                 .map(|other| other.0)
                 .collect();
             let stop = is_running
-                .then(|| outranked(rule, Rung { step, value }, &others))
+                .then(|| reason_to_stop(rule, Rung { step, value }, &others))
                 .flatten();
             self.emit(Event::RungReached {
                 job: id,
@@ -67,9 +67,10 @@ impl Queue {
         let is_first =
             counts.done + counts.skipped == 0 && job.held.is_none() && counts.pending > 0;
         (is_first && !receipt.metrics.contains_key(&rule.metric)).then(|| {
-            let reported = match receipt.metrics.is_empty() {
-                true => "no metric".to_owned(),
-                false => text::some_of(receipt.metrics.keys(), 8),
+            let reported = if receipt.metrics.is_empty() {
+                "no metric".to_owned()
+            } else {
+                text::some_of(receipt.metrics.keys(), 8)
             };
             format!(
                 "{} finished without `{}`, on which early stopping depends; it reported {reported}",
@@ -79,7 +80,7 @@ impl Queue {
     }
 }
 
-fn outranked(rule: &StopEarly, Rung { step, value }: Rung, others: &[f64]) -> Option<String> {
+fn reason_to_stop(rule: &StopEarly, Rung { step, value }: Rung, others: &[f64]) -> Option<String> {
     let found = format!("stopped early at step {step}: {}={value}", rule.metric);
     let Some(value) = value.finite() else {
         return Some(found);

@@ -6,9 +6,9 @@ use muster_proto::wire::{Grant, Intent, LeaseRenewal, Stop, Sync, SyncReply};
 use muster_proto::{Code, Refusal, Token, WorkerName};
 
 use super::Queue;
-use super::expiry::Loss;
-use super::job::Ending;
-use super::state::{Bar, Worker};
+use super::expiry::LeaseLoss;
+use super::job::StopCause;
+use super::state::{Restriction, Worker};
 
 impl Queue {
     /// Handles one request of a worker: records its receipts, renews the leases that it names, and
@@ -18,10 +18,10 @@ impl Queue {
         self.admit(worker, &sync)?;
         let now = self.now.lease_clock;
         let presence = self.presence_mut(worker);
-        presence.heard = now;
+        presence.last_heard_ms = now;
         presence.seq = sync.seq;
         presence.intent = sync.intent;
-        presence.outside_mib = sync.outside_mib;
+        presence.external_mib = sync.outside_mib;
         presence.invited = None;
         presence.gone_because = None;
         presence.readings = sync.readings;
@@ -41,61 +41,61 @@ impl Queue {
         }
         for &token in &sync.returned {
             if self.holder(worker, token).is_some() {
-                self.take_back(token);
+                self.return_unstarted_lease(token);
             }
         }
-        sync.holds
-            .iter()
-            .for_each(|hold| self.reinstate_held(worker, hold));
+        for renewal in sync.holds.iter() {
+            self.reinstate_held(worker, renewal);
+        }
         reply.stop = sync
             .holds
             .iter()
-            .filter_map(|hold| Some((hold.token, self.renew(worker, hold)?)))
+            .filter_map(|renewal| Some((renewal.token, self.renew(worker, renewal)?)))
             .collect();
-        for hold in sync
+        for renewal in sync
             .holds
             .iter()
-            .filter(|hold| reply.stop.iter().all(|(token, _)| *token != hold.token))
+            .filter(|renewal| reply.stop.iter().all(|(token, _)| *token != renewal.token))
         {
-            let answer = hold.review.as_ref().and_then(|review| {
+            let answer = renewal.review.as_ref().and_then(|review| {
                 Some((
-                    hold.token,
+                    renewal.token,
                     review.number,
-                    self.record_review_request(hold.token, review)?,
+                    self.record_review_request(renewal.token, review)?,
                 ))
             });
             reply.answers.extend(answer);
-            self.check_silence(hold.token, hold.silent_s.saturating_mul(1_000));
+            self.check_silence(renewal.token, renewal.silent_s.saturating_mul(1_000));
         }
-        self.presence_mut(worker).has_strays =
+        self.presence_mut(worker).runs_lost_attempts =
             reply.stop.iter().any(|(_, stop)| *stop == Stop::ClaimLost);
 
         let mut unnamed = self.presence[worker].leases.clone();
-        unnamed.retain(|token| sync.holds.iter().all(|hold| hold.token != *token));
+        unnamed.retain(|token| sync.holds.iter().all(|renewal| renewal.token != *token));
         for token in unnamed {
-            let (watch, leased) = self.leased(token);
+            let (tracked, leased) = self.leased(token);
             if leased.lease.incarnation != sync.incarnation {
                 self.expire(
                     token,
                     &format!("{worker} was restarted while it ran"),
-                    Loss::Crash,
+                    LeaseLoss::Crash,
                 );
             } else if leased.lease.reinstated {
                 // Its grant must not be repeated, since an attempt has been made under it.
-                if !watch.is_inherited {
+                if !tracked.is_inherited {
                     self.expire(
                         token,
                         &format!("{worker} had already given it up"),
-                        Loss::Revoked,
+                        LeaseLoss::Revoked,
                     );
                 }
-            } else if sync.intent == Intent::Claim && self.stop_for(token).is_none() {
+            } else if sync.intent == Intent::Claim && self.stop_order(token).is_none() {
                 reply.grants.push(self.repeat_grant(token));
-            } else if sync.intent != Intent::Claim || !self.watches[&token].is_inherited {
-                self.take_back(token);
+            } else if sync.intent != Intent::Claim || !self.tracked_leases[&token].is_inherited {
+                self.return_unstarted_lease(token);
             }
         }
-        let granted = self.fill(worker);
+        let granted = self.grant_leases(worker);
         reply
             .grants
             .extend(granted.into_iter().map(|token| self.grant_of(token)));
@@ -178,7 +178,7 @@ impl Queue {
                 self.expire(
                     token,
                     &format!("{worker} was replaced while it ran"),
-                    Loss::Crash,
+                    LeaseLoss::Crash,
                 );
             }
         }
@@ -193,22 +193,22 @@ impl Queue {
         });
         let presence = self.presence_mut(worker);
         presence.is_full = false;
-        presence.rests_until = 0;
+        presence.backoff_until = 0;
         // Mending a card takes a reset or a reboot, and so a new start of its worker.
         presence.card_health.clear();
         Ok(())
     }
 
     /// Renews a lease and takes in its news. Says so if the attempt must stop.
-    fn renew(&mut self, worker: &WorkerName, hold: &LeaseRenewal) -> Option<Stop> {
-        let Some((job, index)) = self.holder(worker, hold.token) else {
+    fn renew(&mut self, worker: &WorkerName, renewal: &LeaseRenewal) -> Option<Stop> {
+        let Some((job, index)) = self.holder(worker, renewal.token) else {
             return Some(Stop::ClaimLost);
         };
-        self.reach_rungs(job, index, &hold.rungs, true);
-        let is_wanted = self.leased(hold.token).1.ending.is_none();
-        if let Some(tree) = hold
+        self.record_rungs(job, index, &renewal.rungs, true);
+        let is_wanted = self.lease_record(renewal.token).stop_cause.is_none();
+        if let Some(tree) = renewal
             .checkpoint
-            .filter(|&it| is_wanted && self.loaded(job).extra(index).checkpoint != Some(it))
+            .filter(|&it| is_wanted && self.loaded(job).history(index).checkpoint != Some(it))
         {
             self.emit(Event::ProgressSaved {
                 job,
@@ -216,28 +216,28 @@ impl Queue {
                 tree,
             });
         }
-        let stop = self.stop_for(hold.token);
+        let stop = self.stop_order(renewal.token);
         let deadline = self.deadline(job, index);
-        let watch = self.watches.get_mut(&hold.token)?;
-        self.needs_offers |= watch.vram != hold.vram;
-        watch.is_inherited = false;
-        watch.progress = hold.progress;
-        watch.deadline = deadline;
-        watch.vram = hold.vram;
-        watch.told = stop.is_some();
-        watch.has_news = false;
+        let tracked = self.tracked_leases.get_mut(&renewal.token)?;
+        self.needs_offers |= tracked.vram != renewal.vram;
+        tracked.is_inherited = false;
+        tracked.progress = renewal.progress;
+        tracked.deadline = deadline;
+        tracked.vram = renewal.vram;
+        tracked.was_told_to_stop = stop.is_some();
+        tracked.has_new_answer = false;
         stop
     }
 
-    pub(super) fn stop_for(&self, token: Token) -> Option<Stop> {
-        let leased = self.leased(token).1;
+    pub(super) fn stop_order(&self, token: Token) -> Option<Stop> {
+        let leased = self.lease_record(token);
         match (
-            &leased.ending,
+            &leased.stop_cause,
             &self.state.pool.workers[&leased.lease.worker].bar,
         ) {
-            (Some(Ending::Cancelled), _) => Some(Stop::Cancelled),
-            (Some(Ending::Outranked(_)), _) => Some(Stop::Outranked),
-            (None, Some(Bar::Drained { now: true })) => Some(Stop::HandBack),
+            (Some(StopCause::Cancelled), _) => Some(Stop::Cancelled),
+            (Some(StopCause::Outranked(_)), _) => Some(Stop::Outranked),
+            (None, Some(Restriction::Drained { now: true })) => Some(Stop::HandBack),
             (None, _) => None,
         }
     }
@@ -245,16 +245,17 @@ impl Queue {
     /// Returns the workers that have not yet been told to stop an attempt or to take an answer.
     /// Each piece of news is returned only once.
     pub fn workers_to_wake(&mut self) -> Vec<WorkerName> {
-        let untold = self.watches.iter().filter(|(token, watch)| {
-            watch.has_news || (!watch.told && self.stop_for(**token).is_some())
+        let untold = self.tracked_leases.iter().filter(|(token, tracked)| {
+            tracked.has_new_answer
+                || (!tracked.was_told_to_stop && self.stop_order(**token).is_some())
         });
         let mut workers = self.displaced_on.clone();
         for token in untold.map(|(token, _)| *token).collect::<Vec<_>>() {
-            workers.push(self.leased(token).1.lease.worker.clone());
-            let is_stopped = self.stop_for(token).is_some();
-            self.watches
-                .entry(token)
-                .and_modify(|watch| (watch.told, watch.has_news) = (is_stopped, false));
+            workers.push(self.lease_record(token).lease.worker.clone());
+            let is_stopped = self.stop_order(token).is_some();
+            self.tracked_leases.entry(token).and_modify(|tracked| {
+                (tracked.was_told_to_stop, tracked.has_new_answer) = (is_stopped, false)
+            });
         }
         self.displaced_on.clear();
         workers.sort();
@@ -263,33 +264,33 @@ impl Queue {
     }
 
     /// Ends a lease under which nothing was started.
-    fn take_back(&mut self, token: Token) {
-        let watch = self.leased(token).0;
+    fn return_unstarted_lease(&mut self, token: Token) {
+        let tracked = &self.tracked_leases[&token];
         let event = Event::LeaseReturned {
-            job: watch.job,
-            unit: self.loaded(watch.job).unit_name(watch.unit),
+            job: tracked.job,
+            unit: self.loaded(tracked.job).unit_name(tracked.unit),
         };
-        self.unwatch(token);
+        self.untrack_lease(token);
         self.emit(event);
     }
 
     /// Repeats a grant that the worker has not named yet, and extends its deadline. The extension
     /// is limited, so that a worker which never hears of the lease loses it.
     fn repeat_grant(&mut self, token: Token) -> Grant {
-        let watch = self.leased(token).0;
+        let tracked = &self.tracked_leases[&token];
         let deadline = self
-            .deadline(watch.job, watch.unit)
-            .min(watch.since + 3 * self.lease_ms);
-        self.watches
+            .deadline(tracked.job, tracked.unit)
+            .min(tracked.since + 3 * self.lease_ms);
+        self.tracked_leases
             .entry(token)
-            .and_modify(|watch| watch.deadline = deadline.max(watch.deadline));
+            .and_modify(|tracked| tracked.deadline = deadline.max(tracked.deadline));
         self.grant_of(token)
     }
 
     fn grant_of(&self, token: Token) -> Grant {
-        let (watch, leased) = self.leased(token);
-        let job = self.loaded(watch.job);
-        let index = watch.unit;
+        let (tracked, leased) = self.leased(token);
+        let job = self.loaded(tracked.job);
+        let index = tracked.unit;
         let lease = &leased.lease;
         Grant {
             token,
@@ -306,8 +307,8 @@ impl Queue {
             setup: job.setup(index).cloned(),
             has_inputs: job.has_inputs(index),
             inputs: None,
-            checkpoint: job.extra(index).checkpoint,
-            earlier_series: job.extra(index).series,
+            checkpoint: job.history(index).checkpoint,
+            earlier_series: job.history(index).series,
             keep_bytes: job.keep_bytes(index),
             trace: job.trace,
         }

@@ -6,8 +6,8 @@ use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::{Token, limits, text};
 
 use super::Queue;
-use super::job::Ending;
-use super::state::Bar;
+use super::job::StopCause;
+use super::state::Restriction;
 
 /// The verdict on a receipt, with its reason.
 pub(super) struct Judgement {
@@ -28,14 +28,14 @@ impl Queue {
         receipt: &Receipt,
         card_verdict: Option<(Verdict, String)>,
     ) -> Judgement {
-        let (watch, leased) = self.leased(token);
+        let (tracked, leased) = self.leased(token);
         let worker = &leased.lease.worker;
         let ending = receipt.ending();
-        let extra = self.loaded(watch.job).extra(watch.unit);
-        let may_go_free = extra.free_attempts < limits::FREE_ATTEMPTS;
+        let history = self.loaded(tracked.job).history(tracked.unit);
+        let has_free_attempts = history.free_attempts < limits::FREE_ATTEMPTS;
         let is_quarantined = matches!(
             self.state.pool.workers[worker].bar,
-            Some(Bar::Quarantined { .. })
+            Some(Restriction::Quarantined { .. })
         );
         let was_sharing = receipt.gpus.iter().any(|gpu| gpu.shared);
         let without_reason = |verdict| Judgement {
@@ -43,8 +43,8 @@ impl Queue {
             reason: None,
             blames_card: false,
         };
-        let (verdict, reason) = match (&leased.ending, receipt.outcome) {
-            (Some(Ending::Cancelled), _) => return without_reason(Verdict::Void),
+        let (verdict, reason) = match (&leased.stop_cause, receipt.outcome) {
+            (Some(StopCause::Cancelled), _) => return without_reason(Verdict::Void),
             _ if let Some(Response {
                 action: Action::Abort,
                 message,
@@ -60,9 +60,9 @@ impl Queue {
             }
             (_, Outcome::Escalated) => (Verdict::Blocked, ending),
             (_, Outcome::Succeeded) => return without_reason(Verdict::Done),
-            (Some(Ending::Outranked(reason)), _) => (Verdict::Skipped, reason.clone()),
+            (Some(StopCause::Outranked(reason)), _) => (Verdict::Skipped, reason.clone()),
             (_, Outcome::HandedBack | Outcome::Stopped)
-                if extra.hand_backs < limits::HAND_BACKS =>
+                if history.hand_backs < limits::HAND_BACKS =>
             {
                 (Verdict::HandedBack, format!("handed back by {worker}"))
             }
@@ -77,7 +77,7 @@ impl Queue {
                     blames_card: true,
                 };
             }
-            (_, Outcome::Fault) if !may_go_free => (
+            (_, Outcome::Fault) if !has_free_attempts => (
                 Verdict::Blocked,
                 format!(
                     "machines failed it {} times, last {worker}: {ending}",
@@ -88,26 +88,32 @@ impl Queue {
                 Verdict::Elsewhere,
                 format!("a fault of {worker}, not of the unit: {ending}"),
             ),
-            (_, Outcome::OutOfVram) if was_sharing && extra.room != Some(RetryVram::WholeGpu) => {
-                more_room(extra.room, leased.lease.vram_mib, receipt)
+            (_, Outcome::OutOfVram)
+                if was_sharing && history.retry_vram != Some(RetryVram::WholeGpu) =>
+            {
+                retry_with_more_vram(history.retry_vram, leased.lease.vram_mib, receipt)
             }
-            _ if may_go_free && is_quarantined => (
+            _ if has_free_attempts && is_quarantined => (
                 Verdict::Again,
                 format!("{ending} on {worker}, which is quarantined"),
             ),
-            _ if may_go_free
-                && self.calls_for_probe(worker, (watch.job, watch.unit), &leased.lease.gpus) =>
+            _ if has_free_attempts
+                && self.should_probe_worker(
+                    worker,
+                    (tracked.job, tracked.unit),
+                    &leased.lease.gpus,
+                ) =>
             {
                 (
                     Verdict::Elsewhere,
                     format!("{ending} on {worker}, like the units before it there"),
                 )
             }
-            _ if extra.failures < leased.spec.retries => (
+            _ if history.failures < leased.spec.retries => (
                 Verdict::Retry,
                 format!(
                     "{ending}; retry {} of {}",
-                    extra.failures + 1,
+                    history.failures + 1,
                     leased.spec.retries
                 ),
             ),
@@ -129,7 +135,7 @@ impl Queue {
 
 /// Gives a unit more GPU memory after it ran out: twice as much the first time, and the whole GPU
 /// the second.
-fn more_room(
+fn retry_with_more_vram(
     before: Option<RetryVram>,
     share_mib: Option<u64>,
     receipt: &Receipt,

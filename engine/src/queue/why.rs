@@ -22,7 +22,7 @@ impl Queue {
         Ok(status)
     }
 
-    fn present(&self) -> impl Iterator<Item = &WorkerName> {
+    fn present_workers(&self) -> impl Iterator<Item = &WorkerName> {
         self.state
             .pool
             .workers
@@ -31,14 +31,14 @@ impl Queue {
     }
 
     /// Why a worker will not take units of `spec`, however long they wait.
-    fn refusal(&self, worker: &WorkerName, job: JobId, spec: &Spec) -> Option<String> {
-        let barred = || match self.worker_state(worker) {
+    fn lasting_obstacle(&self, worker: &WorkerName, job: JobId, spec: &Spec) -> Option<String> {
+        let unavailable = || match self.worker_state(worker) {
             (state, Some(reason)) => Some(format!("is {state} ({reason})")),
             (_, None) => None,
         };
         self.misfit(worker, spec)
             .or_else(|| self.shell_misfit(worker, job, spec))
-            .or_else(barred)
+            .or_else(unavailable)
             .or_else(|| self.outage_misfit(worker, job, spec))
             .map(|why| format!("{worker} {why}"))
     }
@@ -50,7 +50,7 @@ impl Queue {
                 .zip(&job.shapes)
                 .filter(|(_, shape)| shape.pending > 0)
         };
-        if self.present().next().is_none() {
+        if self.present_workers().next().is_none() {
             let note = "no worker is in the pool, so nothing runs until one joins (`muster invite` says how)";
             let gone = self.presence.iter().find_map(|(name, it)| {
                 Some(format!("{name} has gone: {}", it.gone_because.as_ref()?))
@@ -61,13 +61,13 @@ impl Queue {
                 .flat_map(|_| gone.clone().into_iter().chain([note.to_owned()]))
                 .collect();
         }
-        let unfit = shapes().filter_map(|(at, shape)| {
+        let unfit = shapes().filter_map(|(position, shape)| {
             let refusals: Vec<String> = self
-                .present()
-                .map(|it| self.refusal(it, job.id, &shape.spec))
+                .present_workers()
+                .map(|it| self.lasting_obstacle(it, job.id, &shape.spec))
                 .collect::<Option<_>>()?;
             let waits = |&index: &UnitIndex| {
-                job.unit_state(index) == UnitState::Pending && job.class(index).shape == at
+                job.unit_state(index) == UnitState::Pending && job.class(index).shape == position
             };
             let id = &job.block_of(job.unit_indexes().find(waits)?).source().id;
             let ask = &shape.spec.ask;
@@ -80,7 +80,7 @@ impl Queue {
     }
 
     pub(super) fn idle_gpus_note(&self, job: &Job) -> Option<String> {
-        let workers = self.present().filter(|worker| self.is_up(worker));
+        let workers = self.present_workers().filter(|worker| self.is_up(worker));
         let idle = workers
             .flat_map(|worker| self.load_of(worker, 0).cards)
             .filter(|card| card.units == 0)
@@ -96,11 +96,18 @@ impl Queue {
         let index = job.find(unit)?;
         let unit = job.unit_name(index);
         let state = job.unit_state(index);
-        let last = job.extra(index).reason.clone();
+        let last = job.history(index).reason.clone();
         let before = last.iter().map(|reason| format!("before: {reason}"));
         let reasons = match state {
-            UnitState::Pending => self.waits(job, index).into_iter().chain(before).collect(),
-            UnitState::Running => [self.runs(job, index)].into_iter().chain(before).collect(),
+            UnitState::Pending => self
+                .reasons_for_waiting(job, index)
+                .into_iter()
+                .chain(before)
+                .collect(),
+            UnitState::Running => [self.describe_running_attempt(job, index)]
+                .into_iter()
+                .chain(before)
+                .collect(),
             _ => last.into_iter().collect(),
         };
         Ok(UnitExplanation {
@@ -112,9 +119,9 @@ impl Queue {
         })
     }
 
-    fn runs(&self, job: &Job, index: UnitIndex) -> String {
+    fn describe_running_attempt(&self, job: &Job, index: UnitIndex) -> String {
         let lease = &job.leases[&index].lease;
-        let time = text::duration(self.now.lease_clock - self.watches[&lease.token].since);
+        let time = text::duration(self.now.lease_clock - self.tracked_leases[&lease.token].since);
         let gpus = match (&lease.gpus[..], lease.vram_mib) {
             ([], _) => String::new(),
             (gpus, None) => format!(", on {}", gpus.join(", ")),
@@ -134,7 +141,7 @@ impl Queue {
         )
     }
 
-    fn waits(&self, job: &Job, index: UnitIndex) -> Vec<String> {
+    fn reasons_for_waiting(&self, job: &Job, index: UnitIndex) -> Vec<String> {
         let mut reasons: Vec<String> = job.unmet_needs(index).take(20).collect();
         reasons.extend(job.held.iter().map(|why| {
             format!(
@@ -147,7 +154,7 @@ impl Queue {
                 "waits until its cancelled attempt on {} has ended",
                 leased.lease.worker
             ));
-        } else if job.unchecked.contains(&index) {
+        } else if job.awaiting_reuse_check.contains(&index) {
             reasons.push("the pool is looking for an earlier receipt to reuse".to_owned());
         } else if let Some((holder, lock)) = self
             .lock_holder(&job.spec(index).locks)
@@ -169,14 +176,14 @@ impl Queue {
         }
         let demand = self.demand(job, index);
         reasons.push(format!("waits for a worker with {}", demand.ask));
-        reasons.extend(self.sizing(job, index, demand));
-        reasons.extend(self.queue_before(job, index));
+        reasons.extend(self.vram_note(job, index, demand));
+        reasons.extend(self.units_ahead(job, index));
         reasons.extend(
-            self.present()
+            self.present_workers()
                 .take(WORKERS_SHOWN)
-                .map(|worker| self.wait_on(worker, job, index, demand)),
+                .map(|worker| self.describe_wait_on(worker, job, index, demand)),
         );
-        match self.present().count() {
+        match self.present_workers().count() {
             0 => reasons.push("no worker is in the pool".to_owned()),
             count if count > WORKERS_SHOWN => {
                 reasons.push(format!("and {} more workers", count - WORKERS_SHOWN))
@@ -186,12 +193,12 @@ impl Queue {
         reasons
     }
 
-    fn sizing(&self, job: &Job, index: UnitIndex, demand: Demand<'_>) -> Option<String> {
+    fn vram_note(&self, job: &Job, index: UnitIndex, demand: Demand<'_>) -> Option<String> {
         match (self.measured_peak(job, index), demand.share_mib) {
             _ if demand.alone => {
                 Some("this is its last try, so it needs a worker to itself".to_owned())
             }
-            _ if demand.ask.vram != Vram::Auto || job.extra(index).room.is_some() => None,
+            _ if demand.ask.vram != Vram::Auto || job.history(index).retry_vram.is_some() => None,
             (Some(peak), Some(share)) => Some(format!(
                 "cells like it used {} at most, so it is given {}",
                 text::mib(peak),
@@ -204,7 +211,7 @@ impl Queue {
         }
     }
 
-    fn queue_before(&self, job: &Job, index: UnitIndex) -> Vec<String> {
+    fn units_ahead(&self, job: &Job, index: UnitIndex) -> Vec<String> {
         let priority = job.spec(index).priority;
         let jobs = self.state.jobs.values().filter(|job| job.held.is_none());
         let classes = jobs.flat_map(|job| {
@@ -236,14 +243,14 @@ impl Queue {
             .collect()
     }
 
-    fn wait_on(
+    fn describe_wait_on(
         &self,
         worker: &WorkerName,
         job: &Job,
         index: UnitIndex,
         demand: Demand<'_>,
     ) -> String {
-        if let Some(refusal) = self.refusal(worker, job.id, job.spec(index)) {
+        if let Some(refusal) = self.lasting_obstacle(worker, job.id, job.spec(index)) {
             return refusal;
         }
         let machine = self.machine(worker);
@@ -252,26 +259,27 @@ impl Queue {
         let reserved = presence.reservation.and_then(|reserved| {
             let other = self.job(reserved.job).ok()?;
             let first = *other.ready.get(&reserved.class)?.first()?;
-            Some(match (other.id, first) == (job.id, index) {
-                true => "is being cleared for this unit".to_owned(),
-                false => format!(
+            Some(if (other.id, first) == (job.id, index) {
+                "is being cleared for this unit".to_owned()
+            } else {
+                format!(
                     "is being cleared for {}/{}, which waited first",
                     other.id,
                     other.unit_name(first)
-                ),
+                )
             })
         });
         let mut facts: Vec<String> = reserved.into_iter().collect();
         match load.place(machine, demand, &self.gpu_budget(job, index, worker)) {
-            _ if job.extra(index).avoid.as_ref() == Some(worker)
+            _ if job.history(index).avoided_worker.as_ref() == Some(worker)
                 && self.fits_elsewhere(worker, job, index) =>
             {
                 facts.push("is where it failed, and it is to be tried elsewhere".to_owned());
             }
-            _ if presence.has_strays => {
+            _ if presence.runs_lost_attempts => {
                 facts.push("is still stopping attempts whose leases were lost".to_owned())
             }
-            _ if presence.rests_until > self.now.lease_clock => {
+            _ if presence.backoff_until > self.now.lease_clock => {
                 facts.push("rests after a fault".to_owned())
             }
             Ok(_) if facts.is_empty() => facts.push("has room, and is about to claim".to_owned()),
@@ -316,18 +324,21 @@ impl Queue {
             return "has a GPU for it, but its job is at its `max_gpus`".to_owned();
         }
         let mut cards = Vec::new();
-        for (at, (card, gpu)) in load.cards.iter().zip(&machine.gpus).enumerate() {
-            if budget.withheld.contains(&at) {
+        for (position, (card, gpu)) in load.cards.iter().zip(&machine.gpus).enumerate() {
+            if budget.withheld.contains(&position) {
                 cards.push(format!(
-                    "GPU {at} {}",
+                    "GPU {position} {}",
                     self.why_withheld(worker, job, index, &gpu.uuid)
                 ));
                 continue;
             }
             let units = text::count(card.units, "unit");
-            let mut facts = format!("GPU {at}: {units}, {} free", text::mib(card.free_mib(gpu)));
-            if card.is_used_outside(gpu) {
-                facts += &format!(", {} used outside the pool", text::mib(card.outside_mib));
+            let mut facts = format!(
+                "GPU {position}: {units}, {} free",
+                text::mib(card.free_mib(gpu))
+            );
+            if card.is_used_externally(gpu) {
+                facts += &format!(", {} used outside the pool", text::mib(card.external_mib));
             }
             if card.is_exclusive {
                 facts += ", one unit at a time in its exclusive compute mode";

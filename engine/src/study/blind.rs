@@ -12,7 +12,7 @@ use regex::Regex;
 
 use super::Result;
 use super::move_builder::MoveBuilder;
-use super::package::seen_by;
+use super::package::files_visible_to;
 
 const REMOVED: &str = "[removed]";
 /// A pattern for the lines of `state.md`, `critic.md` and `blind_review.md`, wherever they were
@@ -61,7 +61,7 @@ impl MoveBuilder<'_> {
             .map(|it| it.trim().trim_end_matches('.'))
             .filter(|it| is_distinctive(it, true))
             .collect();
-        for file in self.visible(seen_by(Task::BlindReview))? {
+        for file in self.files_named(files_visible_to(Task::BlindReview))? {
             let known = self.text_of(&file)?.unwrap_or_default().to_lowercase();
             new.retain(|part| !known.contains(&part.to_lowercase()));
         }
@@ -84,7 +84,7 @@ impl MoveBuilder<'_> {
             std::mem::replace(&mut self.study.plan, ran.0),
             std::mem::replace(&mut self.study.code, ran.1),
         );
-        let files = self.visible(seen_by(Task::BlindReview));
+        let files = self.files_named(files_visible_to(Task::BlindReview));
         (self.study.plan, self.study.code) = now;
         let mut redactions: Vec<&String> = self.study.redactions.iter().collect();
         redactions.sort_by_key(|text| std::cmp::Reverse(text.len()));

@@ -57,7 +57,7 @@ pub fn start(
     start.idea.map(|idea| builder.bind_idea(idea)).transpose()?;
     start
         .roles
-        .map(|roles| builder.take_roles(roles))
+        .map(|roles| builder.set_roles(roles))
         .transpose()?;
     if !start.by_hand
         && (start.idea.is_none()
@@ -109,7 +109,7 @@ pub fn retry(
     }
     roles
         .or(builder.study.roles)
-        .map(|roles| builder.take_roles(roles))
+        .map(|roles| builder.set_roles(roles))
         .transpose()?;
     if let Some(roles) = roles {
         builder.note(format!(
@@ -135,13 +135,13 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
         .map(|plan| builder.storage.get(plan))
         .transpose()?
         .and_then(|plan| documents::aims(&plan).ok());
-    let mut files: Vec<File> = builder.visible(&study::REPORTS)?;
+    let mut files: Vec<File> = builder.files_named(&study::REPORTS)?;
     // By hand these are the agent's own, and the study has only copies.
     if !study.by_hand {
-        files.extend(builder.visible(&[study::PLAN, study::CODE, study::RUN_LOG])?);
+        files.extend(builder.files_named(&[study::PLAN, study::CODE, study::RUN_LOG])?);
     }
-    files.extend(builder.visible(&[study::IDEA, study::SUMMARY])?);
-    files.retain(|file| !study.by_hand || !study.own_reports.contains(&file.sha256));
+    files.extend(builder.files_named(&[study::IDEA, study::SUMMARY])?);
+    files.retain(|file| !study.by_hand || !study.self_reports.contains(&file.sha256));
     Ok(View {
         job: job.id,
         summary: study.summary(),

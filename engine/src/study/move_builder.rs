@@ -46,12 +46,13 @@ pub fn load(job: &Job, storage: &dyn JobStorage) -> Result<Study> {
             .state,
         "the study",
     )?;
-    match study.format > FORMAT {
-        true => Err(Refusal::wrong_state(
+    if study.format > FORMAT {
+        Err(Refusal::wrong_state(
             "a later release has worked on this study",
             "upgrade muster",
-        )),
-        false => Ok(study),
+        ))
+    } else {
+        Ok(study)
     }
 }
 
@@ -97,9 +98,9 @@ impl<'a> MoveBuilder<'a> {
         self.notes.push(text::clip(&note, 2_000));
     }
 
-    /// Adds a note about the step at `at`.
-    pub fn note_on(&mut self, at: usize, note: impl std::fmt::Display) {
-        self.note(format!("{}: {note}", self.study.steps[at].step.id));
+    /// Adds a note about the step at `step_index`.
+    pub fn note_on(&mut self, step_index: usize, note: impl std::fmt::Display) {
+        self.note(format!("{}: {note}", self.study.steps[step_index].step.id));
     }
 
     /// Adds a stored file to those that the move keeps, and returns its hash.
@@ -153,7 +154,7 @@ impl<'a> MoveBuilder<'a> {
     }
 
     /// Loads a roles file and makes it the study's.
-    pub fn take_roles(&mut self, hash: Hash) -> Result<()> {
+    pub fn set_roles(&mut self, hash: Hash) -> Result<()> {
         let roles: Roles = self.storage.decode(hash, "the roles file")?;
         if !self.study.by_hand {
             roles
@@ -168,10 +169,10 @@ impl<'a> MoveBuilder<'a> {
         Ok(())
     }
 
-    /// Adds a unit to the step at `at`, and gives its id: `wanted`, or that with a number.
+    /// Adds a unit to the step at `step_index`, and gives its id: `wanted`, or that with a number.
     pub fn add_unit(
         &mut self,
-        at: usize,
+        step_index: usize,
         wanted: &str,
         spec: Spec,
         cells: Option<Cells>,
@@ -220,43 +221,47 @@ impl<'a> MoveBuilder<'a> {
             },
             Some(snapshot),
         ));
-        self.study.steps[at].step.units.push(id.clone());
+        self.study.steps[step_index].step.units.push(id.clone());
         Ok(id)
     }
 
     /// Stops the study for a person, at a step or between two.
-    pub fn block(&mut self, at: Option<usize>, reason: String) {
+    pub fn block(&mut self, step_index: Option<usize>, reason: String) {
         let reason = text::clip(&reason, 1_500);
-        at.into_iter()
-            .for_each(|at| self.study.steps[at].set(Status::Blocked, Some(reason.clone())));
-        let reason = at.map_or(reason.clone(), |at| {
-            format!("{}: {reason}", self.study.steps[at].step.id)
+        if let Some(step_index) = step_index {
+            self.study.steps[step_index].set(Status::Blocked, Some(reason.clone()));
+        }
+        let reason = step_index.map_or(reason.clone(), |step_index| {
+            format!("{}: {reason}", self.study.steps[step_index].step.id)
         });
         self.note(format!("blocked: {reason}"));
         self.study.blocked = Some(reason);
     }
 
-    fn course(&self) -> DriverPhase {
+    fn phase(&self) -> DriverPhase {
         let study = &self.study;
         let mut running = study
             .steps
             .iter()
             .filter(|it| it.step.status == Status::Running);
-        match () {
-            () if study.closed => DriverPhase::Ended,
-            () if study.by_hand && (running.next().is_some() || study.ready().next().is_some()) => {
-                DriverPhase::ByHand
-            }
-            () if study.blocked.is_some() => DriverPhase::Blocked,
-            () if study.by_hand => DriverPhase::ByHand,
-            () if running.any(|it| it.step.kind == "close") => DriverPhase::Closing,
-            () => DriverPhase::Going,
+        if study.closed {
+            DriverPhase::Ended
+        } else if study.by_hand && (running.next().is_some() || study.ready().next().is_some()) {
+            DriverPhase::ByHand
+        } else if study.blocked.is_some() {
+            DriverPhase::Blocked
+        } else if study.by_hand {
+            DriverPhase::ByHand
+        } else if running.any(|it| it.step.kind == "close") {
+            DriverPhase::Closing
+        } else {
+            DriverPhase::Going
         }
     }
 
     /// Stores the new state, and returns the finished move.
     pub fn finish(mut self) -> JobUpdate {
-        let course = self.course();
+        let course = self.phase();
         let state = self.put(to_json(&self.study));
         let counts = self.study.by_hand.then(|| self.study.counts());
         let keeps = self.storage.put_list(&self.kept);

@@ -8,7 +8,7 @@ use muster_proto::text;
 
 use super::Result;
 use super::move_builder::MoveBuilder;
-use crate::storage::{file, within};
+use crate::storage::{file, prefix_paths};
 
 /// The size limit of each list of feedback that is added to a role's prompt.
 const FEEDBACK_BYTES: usize = 12 << 10;
@@ -38,7 +38,7 @@ pub const PLAN_FORM: &str = include_str!("prompts/plan_form.md");
 
 /// Returns the files and folders that a task may see. The most needed come first, since an
 /// endpoint's prompt may have no room for all.
-pub fn seen_by(task: Task) -> &'static [&'static str] {
+pub fn files_visible_to(task: Task) -> &'static [&'static str] {
     match task {
         Task::Draft | Task::Revise | Task::ScaleUp => {
             &[IDEA, PLAN, STATE, study::CRITIC, REVIEW, CODE, RESULTS]
@@ -67,7 +67,7 @@ pub fn bullets<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
 
 impl MoveBuilder<'_> {
     /// Those of the study's files that are among `names`, or below them.
-    pub fn visible(&self, names: &[&str]) -> Result<Vec<File>> {
+    pub fn files_named(&self, names: &[&str]) -> Result<Vec<File>> {
         let study = &self.study;
         let single = [(IDEA, study.idea), (PLAN, study.plan)]
             .into_iter()
@@ -84,7 +84,7 @@ impl MoveBuilder<'_> {
         ] {
             if let Some(tree) = tree.filter(|_| names.iter().any(|name| name.starts_with(folder))) {
                 files.extend(
-                    within(folder, self.tree(tree)?.files)
+                    prefix_paths(folder, self.tree(tree)?.files)
                         .into_iter()
                         .filter(|it| is_among(names, it.path.as_str())),
                 );
@@ -120,9 +120,9 @@ impl MoveBuilder<'_> {
         if task == Task::BlindReview {
             return self.blind_package();
         }
-        let mut files = self.visible(seen_by(task))?;
+        let mut files = self.files_named(files_visible_to(task))?;
         if let Some(&memory) = self.study.memories.get(task.role()) {
-            files.extend(within(
+            files.extend(prefix_paths(
                 &format!("{MEMORY_IN_SNAPSHOT}/"),
                 self.tree(memory)?.files,
             ));
@@ -132,9 +132,9 @@ impl MoveBuilder<'_> {
 
     /// Writes the part of a prompt that says where the study stands. It is empty for a blind
     /// reviewer.
-    pub fn briefing(&self, at: usize, task: Task) -> String {
+    pub fn briefing(&self, step_index: usize, task: Task) -> String {
         let study = &self.study;
-        let step_state = &self.study.steps[at];
+        let step_state = &self.study.steps[step_index];
         let stage = step_state.step.stage;
         let cycles = study.max_cycles + study.more_cycles;
         let mut text = format!(
@@ -180,15 +180,15 @@ impl MoveBuilder<'_> {
                 "What this cycle must address",
                 if sees_focus { &study.focus } else { &[] },
             ),
-            ("What must change", &step_state.work.feedback),
+            ("What must change", &step_state.progress.feedback),
         ];
         for (title, items) in lists.into_iter().filter(|(_, items)| !items.is_empty()) {
-            let most = if title == "Hard constraints" {
+            let limit = if title == "Hard constraints" {
                 usize::MAX
             } else {
                 FEEDBACK_BYTES
             };
-            text += &format!("\n## {title}\n\n{}", text::clip(&bullets(items), most));
+            text += &format!("\n## {title}\n\n{}", text::clip(&bullets(items), limit));
         }
         if task == Task::BlindReview {
             String::new()
@@ -197,8 +197,8 @@ impl MoveBuilder<'_> {
         }
     }
 
-    /// Builds the assignment, including the prompt, for one agent's task in the step at `at`.
-    pub fn assignment(&self, at: usize, task: Task, role: &Role) -> Assignment {
+    /// Builds the assignment, including the prompt, for one agent's task in the step at `step_index`.
+    pub fn assignment(&self, step_index: usize, task: Task, role: &Role) -> Assignment {
         let own = self
             .roles
             .as_ref()
@@ -211,13 +211,13 @@ impl MoveBuilder<'_> {
         let prompt = format!(
             "{}\n{form}{}",
             own.map_or(built_in_prompt(task), |own| own),
-            self.briefing(at, task)
+            self.briefing(step_index, task)
         );
-        let step = &self.study.steps[at].step;
+        let step = &self.study.steps[step_index].step;
         Assignment {
             stage: step.stage.to_string(),
             cycle: step.cycle,
-            shown: seen_by(task)
+            shown: files_visible_to(task)
                 .iter()
                 .map(|name| (*name).to_owned())
                 .collect(),

@@ -9,7 +9,7 @@ use muster_proto::{Refusal, limits, text};
 use super::Result;
 use super::move_builder::MoveBuilder;
 use super::state::{AgentAnswer, AwaitedUnit, StepAction};
-use crate::storage::below;
+use crate::storage::files_below;
 
 /// The size limit of a role's memory, which is copied to every unit of that role.
 const MEMORY_BYTES: u64 = 64 * limits::MIB;
@@ -26,10 +26,11 @@ pub enum AnswerStatus {
 
 /// Returns the first answer of each model. Models that are reported under the same name count as
 /// one.
-pub fn distinct(answers: &[AgentAnswer]) -> Vec<&AgentAnswer> {
-    let is_repeat = |at: usize, model: &str| {
-        answers[..at].iter().any(|it| {
-            it.model
+pub fn one_per_model(answers: &[AgentAnswer]) -> Vec<&AgentAnswer> {
+    let is_repeat = |position: usize, model: &str| {
+        answers[..position].iter().any(|answer| {
+            answer
+                .model
                 .as_deref()
                 .is_some_and(|other| is_same_text(other, model))
         })
@@ -37,41 +38,47 @@ pub fn distinct(answers: &[AgentAnswer]) -> Vec<&AgentAnswer> {
     answers
         .iter()
         .enumerate()
-        .filter(|(at, it)| {
-            it.model
+        .filter(|(position, answer)| {
+            answer
+                .model
                 .as_deref()
-                .is_some_and(|model| !is_repeat(*at, model))
+                .is_some_and(|model| !is_repeat(*position, model))
         })
-        .map(|(_, it)| it)
+        .map(|(_, answer)| answer)
         .collect()
 }
 
 impl MoveBuilder<'_> {
     /// Adds a unit for each agent of the task's role. With `only_unanswered`, agents that have already
     /// answered are left out.
-    pub fn assign_task(&mut self, at: usize, task: Task, only_unanswered: bool) -> Result<()> {
+    pub fn assign_task(
+        &mut self,
+        step_index: usize,
+        task: Task,
+        only_unanswered: bool,
+    ) -> Result<()> {
         let code = self.study.code;
-        let work = &mut self.study.steps[at].work;
-        work.answers = distinct(&work.answers)
+        let progress = &mut self.study.steps[step_index].progress;
+        progress.answers = one_per_model(&progress.answers)
             .into_iter()
             .filter(|_| only_unanswered)
             .cloned()
             .collect();
-        work.action = Some(StepAction::Role(task));
-        work.code = Some(code);
-        work.awaited_units.clear();
+        progress.action = Some(StepAction::Role(task));
+        progress.code = Some(code);
+        progress.awaited_units.clear();
         for agent_index in 0..self
             .roles
             .as_ref()
             .map_or(0, |roles| roles.players(task).len())
         {
-            if self.study.steps[at]
-                .work
+            if self.study.steps[step_index]
+                .progress
                 .answers
                 .iter()
                 .all(|given| given.agent_index != agent_index)
             {
-                self.add_agent_unit(at, task, agent_index, false)?;
+                self.add_agent_unit(step_index, task, agent_index, false)?;
             }
         }
         Ok(())
@@ -79,7 +86,7 @@ impl MoveBuilder<'_> {
 
     fn add_agent_unit(
         &mut self,
-        at: usize,
+        step_index: usize,
         task: Task,
         agent_index: usize,
         is_second_try: bool,
@@ -95,8 +102,8 @@ impl MoveBuilder<'_> {
             .as_ref()
             .and_then(|roles| roles.players(task).get(agent_index))
             .ok_or_else(gone)?;
-        let spec = role.spec_for(self.assignment(at, task, role));
-        let step = &self.study.steps[at].step;
+        let spec = role.spec_for(self.assignment(step_index, task, role));
+        let step = &self.study.steps[step_index].step;
         let wanted = match task {
             _ if self.study.by_hand => format!("{}-judge", step.id),
             _ if task.kind() == step.kind => step.id.clone(),
@@ -105,12 +112,15 @@ impl MoveBuilder<'_> {
             _ => format!("{}-{task}", step.id),
         };
         let tree = self.workspace(task)?;
-        let unit = self.add_unit(at, &wanted, spec, None, tree)?;
-        self.study.steps[at].work.awaited_units.push(AwaitedUnit {
-            unit,
-            agent_index,
-            is_second_try,
-        });
+        let unit = self.add_unit(step_index, &wanted, spec, None, tree)?;
+        self.study.steps[step_index]
+            .progress
+            .awaited_units
+            .push(AwaitedUnit {
+                unit,
+                agent_index,
+                is_second_try,
+            });
         Ok(())
     }
 
@@ -125,9 +135,9 @@ impl MoveBuilder<'_> {
 
     /// Collects the agents' answers once all their units have ended, and tries an agent that failed
     /// once more. The blind review has its own second try.
-    pub fn collect_answers(&mut self, at: usize, task: Task) -> Result<AnswerStatus> {
-        if !self.study.steps[at]
-            .work
+    pub fn collect_answers(&mut self, step_index: usize, task: Task) -> Result<AnswerStatus> {
+        if !self.study.steps[step_index]
+            .progress
             .awaited_units
             .iter()
             .all(|awaited| self.has_ended(&awaited.unit))
@@ -140,18 +150,23 @@ impl MoveBuilder<'_> {
             unit,
             agent_index,
             is_second_try,
-        } in std::mem::take(&mut self.study.steps[at].work.awaited_units)
+        } in std::mem::take(&mut self.study.steps[step_index].progress.awaited_units)
         {
-            match self.read_answer(at, task, &unit)? {
-                Ok((answer, model)) => self.study.steps[at].work.answers.push(AgentAnswer {
-                    unit: Some(unit),
-                    agent_index,
-                    model,
-                    answer,
-                }),
+            match self.read_answer(step_index, task, &unit)? {
+                Ok((answer, model)) => {
+                    self.study.steps[step_index]
+                        .progress
+                        .answers
+                        .push(AgentAnswer {
+                            unit: Some(unit),
+                            agent_index,
+                            model,
+                            answer,
+                        })
+                }
                 Err(why) => {
                     self.note_on(
-                        at,
+                        step_index,
                         format_args!("the {} failed in {unit}: {why}", task.role()),
                     );
                     match is_second_try {
@@ -170,11 +185,11 @@ impl MoveBuilder<'_> {
         if let Some(why) = failure {
             return Ok(AnswerStatus::Failure(why));
         }
-        again
-            .iter()
-            .try_for_each(|&agent_index| self.add_agent_unit(at, task, agent_index, true))?;
-        self.study.steps[at]
-            .work
+        again.iter().try_for_each(|&agent_index| {
+            self.add_agent_unit(step_index, task, agent_index, true)
+        })?;
+        self.study.steps[step_index]
+            .progress
             .answers
             .sort_by_key(|given| given.agent_index);
         Ok(if again.is_empty() {
@@ -187,7 +202,7 @@ impl MoveBuilder<'_> {
     /// The answer and the model of a unit that has ended, or why it does not count.
     fn read_answer(
         &mut self,
-        at: usize,
+        step_index: usize,
         task: Task,
         unit: &str,
     ) -> Result<Result<(Answer, Option<String>), String>> {
@@ -203,10 +218,12 @@ impl MoveBuilder<'_> {
         };
         let files = self.storage.artifacts(&self.storage.receipt(event)?)?;
         let read = |name: &str| {
-            let file = files.iter().find(|it| {
-                it.path.as_str() == name && !it.bulky && it.size <= limits::ANSWER_BYTES as u64
+            let file = files.iter().find(|file| {
+                file.path.as_str() == name
+                    && !file.bulky
+                    && file.size <= limits::ANSWER_BYTES as u64
             });
-            file.map(|it| self.storage.get(it.sha256))
+            file.map(|file| self.storage.get(file.sha256))
                 .transpose()
                 .map(Option::unwrap_or_default)
         };
@@ -227,19 +244,19 @@ impl MoveBuilder<'_> {
             agent => agent.and_then(role::Agent::model).map(str::to_owned),
         };
         Ok(self
-            .take_changes(at, task, &files, record.dropped)?
+            .import_changes(step_index, task, &files, record.dropped)?
             .map(|()| (answer, model)))
     }
 
     /// Takes what the role may change, and its memory, and nothing else.
-    fn take_changes(
+    fn import_changes(
         &mut self,
-        at: usize,
+        step_index: usize,
         task: Task,
         artifacts: &[File],
         mut dropped: Vec<String>,
     ) -> Result<Result<(), String>> {
-        let (allowed, refused): (Vec<File>, Vec<File>) = below(role::FILES, artifacts)
+        let (allowed, refused): (Vec<File>, Vec<File>) = files_below(role::FILES, artifacts)
             .into_iter()
             .partition(|it| task.may_change(it.path.as_str()));
         let size = |files: &[File]| {
@@ -258,10 +275,10 @@ impl MoveBuilder<'_> {
             (Some(_), _) if size(&allowed) > limits::SNAPSHOT_BYTES => {
                 return Ok(Err("its code/ is larger than a snapshot may be".to_owned()));
             }
-            (Some(_), _) => self.study.code = self.put_tree(below(CODE, &allowed)),
+            (Some(_), _) => self.study.code = self.put_tree(files_below(CODE, &allowed)),
             (None, _) => {}
         }
-        let memory = below(role::MEMORY, artifacts);
+        let memory = files_below(role::MEMORY, artifacts);
         match task.edits() {
             Some(_) if size(&memory) > MEMORY_BYTES => {
                 dropped.push("its memory, which is larger than 64 MiB".to_owned())
@@ -275,7 +292,7 @@ impl MoveBuilder<'_> {
         dropped.extend(refused.iter().map(|it| it.path.to_string()));
         if !dropped.is_empty() {
             self.note_on(
-                at,
+                step_index,
                 format_args!(
                     "dropped what the {} may not change: {}",
                     task.role(),

@@ -11,11 +11,11 @@ use super::panel::AnswerStatus;
 use super::state::{AwaitedUnit, StepAction};
 
 /// How often a gate may send the work back within one step.
-const REVISIONS: u32 = 2;
+const MAX_REVISIONS: u32 = 2;
 /// How often a review may send the code back within one step.
-pub const FIXES: u32 = 2;
+pub const MAX_FIXES: u32 = 2;
 /// How often a run may crash and be debugged within one step.
-const CRASHES: u32 = 3;
+const MAX_CRASHES: u32 = 3;
 
 impl MoveBuilder<'_> {
     /// Advances the study until it has to wait for a unit or a person.
@@ -28,9 +28,9 @@ impl MoveBuilder<'_> {
                 .position(|it| it.step.status == Status::Running);
             let ready = self.study.ready().next();
             match (running, ready) {
-                (Some(at), _) if !self.conclude(at)? => break,
+                (Some(step_index), _) if !self.conclude(step_index)? => break,
                 (Some(_), _) => {}
-                (None, Some(at)) => self.begin(at)?,
+                (None, Some(step_index)) => self.begin(step_index)?,
                 (None, None) => {
                     self.block(None, "it has no step left, and is not closed".to_owned())
                 }
@@ -39,10 +39,10 @@ impl MoveBuilder<'_> {
         Ok(())
     }
 
-    /// Starts the step at `at`. A step that was blocked resumes with what it was about to do.
-    fn begin(&mut self, at: usize) -> Result<()> {
+    /// Starts the step at `step_index`. A step that was blocked resumes with what it was about to do.
+    fn begin(&mut self, step_index: usize) -> Result<()> {
         let has_plan = self.study.plan.is_some();
-        let step_state = &mut self.study.steps[at];
+        let step_state = &mut self.study.steps[step_index];
         step_state.step.status = Status::Running;
         let first = match &step_state.step.kind[..] {
             "planning" if step_state.step.id == "planner_scale_up" => Task::ScaleUp,
@@ -53,31 +53,39 @@ impl MoveBuilder<'_> {
             "result-analysis" => Task::Analyse,
             "critic" => Task::Critique,
             "blind-review" => Task::BlindReview,
-            "run" if step_state.work.action.is_none() => {
-                return self.start_action(at, StepAction::Run, Vec::new());
+            "run" if step_state.progress.action.is_none() => {
+                return self.start_action(step_index, StepAction::Run, Vec::new());
             }
             "run" => Task::Debug,
             _ => return Ok(()),
         };
-        let action = step_state.work.action.unwrap_or(StepAction::Role(first));
-        let feedback = std::mem::take(&mut step_state.work.feedback);
-        self.start_action(at, action, feedback)
+        let action = step_state
+            .progress
+            .action
+            .unwrap_or(StepAction::Role(first));
+        let feedback = std::mem::take(&mut step_state.progress.feedback);
+        self.start_action(step_index, action, feedback)
     }
 
     /// Starts an action of a step. A run of code that has not been reviewed becomes a review first.
-    fn start_action(&mut self, at: usize, action: StepAction, feedback: Vec<String>) -> Result<()> {
-        self.study.steps[at].work.feedback = feedback;
+    fn start_action(
+        &mut self,
+        step_index: usize,
+        action: StepAction,
+        feedback: Vec<String>,
+    ) -> Result<()> {
+        self.study.steps[step_index].progress.feedback = feedback;
         match action {
-            StepAction::Role(task) => self.assign_task(at, task, false),
+            StepAction::Role(task) => self.assign_task(step_index, task, false),
             StepAction::Run if self.study.reviewed != Some(self.study.code) => {
-                self.assign_task(at, Task::CodeReview, false)
+                self.assign_task(step_index, Task::CodeReview, false)
             }
-            StepAction::Run => self.launch_cells(at),
+            StepAction::Run => self.launch_cells(step_index),
         }
     }
 
-    fn launch_cells(&mut self, at: usize) -> Result<()> {
-        let step = &self.study.steps[at].step;
+    fn launch_cells(&mut self, step_index: usize) -> Result<()> {
+        let step = &self.study.steps[step_index].step;
         let experiments = self
             .roles
             .as_ref()
@@ -87,11 +95,17 @@ impl MoveBuilder<'_> {
             [step.stage as usize]
             .clone();
         let id = step.id.clone();
-        let tree = self.with_support(self.visible(&[IDEA, PLAN, CODE])?)?;
-        let unit = self.add_unit(at, &id, experiment.spec, Some(experiment.cells), tree)?;
-        let work = &mut self.study.steps[at].work;
-        work.action = Some(StepAction::Run);
-        work.awaited_units = vec![AwaitedUnit {
+        let tree = self.with_support(self.files_named(&[IDEA, PLAN, CODE])?)?;
+        let unit = self.add_unit(
+            step_index,
+            &id,
+            experiment.spec,
+            Some(experiment.cells),
+            tree,
+        )?;
+        let progress = &mut self.study.steps[step_index].progress;
+        progress.action = Some(StepAction::Run);
+        progress.awaited_units = vec![AwaitedUnit {
             unit,
             agent_index: 0,
             is_second_try: false,
@@ -103,20 +117,20 @@ impl MoveBuilder<'_> {
     /// until a person retries it.
     fn send_back(
         &mut self,
-        at: usize,
+        step_index: usize,
         action: StepAction,
         feedback: Vec<String>,
         stop: Option<String>,
     ) -> Result<()> {
         let Some(why) = stop else {
-            return self.start_action(at, action, feedback);
+            return self.start_action(step_index, action, feedback);
         };
         let points = text::some_of(&feedback, 3);
-        let work = &mut self.study.steps[at].work;
-        work.action = Some(action);
-        work.feedback = feedback;
+        let progress = &mut self.study.steps[step_index].progress;
+        progress.action = Some(action);
+        progress.feedback = feedback;
         self.block(
-            Some(at),
+            Some(step_index),
             if points.is_empty() {
                 why
             } else {
@@ -127,45 +141,45 @@ impl MoveBuilder<'_> {
     }
 
     /// Takes in what a running step's units have left. Returns whether anything has come of it.
-    fn conclude(&mut self, at: usize) -> Result<bool> {
-        let task = match self.study.steps[at].work.action {
-            None => return self.close_when_quiet(at),
-            Some(StepAction::Run) => return self.conclude_run(at),
+    fn conclude(&mut self, step_index: usize) -> Result<bool> {
+        let task = match self.study.steps[step_index].progress.action {
+            None => return self.close_when_idle(step_index),
+            Some(StepAction::Run) => return self.conclude_run(step_index),
             Some(StepAction::Role(task)) => task,
         };
-        match self.collect_answers(at, task)? {
+        match self.collect_answers(step_index, task)? {
             AnswerStatus::Waiting => return Ok(false),
-            AnswerStatus::Failure(why) => self.block(Some(at), why),
-            AnswerStatus::Complete => self.follow(at, task)?,
+            AnswerStatus::Failure(why) => self.block(Some(step_index), why),
+            AnswerStatus::Complete => self.act_on_answers(step_index, task)?,
         }
         Ok(true)
     }
 
-    fn follow(&mut self, at: usize, task: Task) -> Result<()> {
-        self.record_verdicts(at, task);
-        let step_state = &self.study.steps[at];
+    fn act_on_answers(&mut self, step_index: usize, task: Task) -> Result<()> {
+        self.record_verdicts(step_index, task);
+        let step_state = &self.study.steps[step_index];
         let kind = step_state.step.kind.clone();
         let first = step_state
-            .work
+            .progress
             .answers
             .first()
             .map(|given| given.answer.clone());
         match (task, first) {
-            (Task::Critique, _) => match self.report_critique(at) {
-                Ok((verdict, focus)) => drop(self.take_critique(at, verdict, focus)?),
-                Err(why) => self.block(Some(at), why),
+            (Task::Critique, _) => match self.report_critique(step_index) {
+                Ok((verdict, focus)) => drop(self.record_critique(step_index, verdict, focus)?),
+                Err(why) => self.block(Some(step_index), why),
             },
             (Task::BlindReview, _) => {
-                let (mean, weaknesses) = self.report_blind_review(at);
-                self.take_blind_review(at, mean, weaknesses);
-                if !self.study.steps[at].is_over() {
-                    self.assign_task(at, task, true)?;
+                let (mean, weaknesses) = self.report_blind_review(step_index);
+                self.record_blind_review(step_index, mean, weaknesses);
+                if !self.study.steps[step_index].is_over() {
+                    self.assign_task(step_index, task, true)?;
                 }
             }
-            (Task::CodeReview, _) => self.follow_review(at)?,
+            (Task::CodeReview, _) => self.act_on_review(step_index)?,
             (_, Some(Answer::Analysis(analysis))) => {
                 self.report_analysis(&analysis);
-                self.take_analysis(at, analysis)?;
+                self.record_analysis(step_index, analysis)?;
             }
             (
                 _,
@@ -175,8 +189,8 @@ impl MoveBuilder<'_> {
                     required_changes,
                 }),
             ) => {
-                self.follow_gate(
-                    at,
+                self.act_on_gate(
+                    step_index,
                     decision,
                     if required_changes.is_empty() {
                         reasons
@@ -186,43 +200,43 @@ impl MoveBuilder<'_> {
                 )?;
             }
             _ if kind == "planning" => {
-                self.start_action(at, StepAction::Role(Task::PlanGate), Vec::new())?
+                self.start_action(step_index, StepAction::Role(Task::PlanGate), Vec::new())?
             }
             _ if kind == "coding" => {
-                self.start_action(at, StepAction::Role(Task::CodeGate), Vec::new())?
+                self.start_action(step_index, StepAction::Role(Task::CodeGate), Vec::new())?
             }
             _ if kind == "review" => {
-                self.start_action(at, StepAction::Role(Task::CodeReview), Vec::new())?
+                self.start_action(step_index, StepAction::Role(Task::CodeReview), Vec::new())?
             }
-            _ => self.start_action(at, StepAction::Run, Vec::new())?,
+            _ => self.start_action(step_index, StepAction::Run, Vec::new())?,
         }
         Ok(())
     }
 
-    fn follow_gate(
+    fn act_on_gate(
         &mut self,
-        at: usize,
+        step_index: usize,
         decision: GateDecision,
         changes: Vec<String>,
     ) -> Result<()> {
-        let step_state = &mut self.study.steps[at];
+        let step_state = &mut self.study.steps[step_index];
         let is_run = step_state.step.kind == "run";
         let editor = if step_state.step.kind == "planning" {
             Task::Revise
         } else {
             Task::Fix
         };
-        step_state.work.revisions += u32::from(decision != GateDecision::Approve);
-        let stop = (step_state.work.revisions > REVISIONS).then(|| {
-            format!("its gate has sent it back {REVISIONS} times, and says {decision} again")
+        step_state.progress.revisions += u32::from(decision != GateDecision::Approve);
+        let stop = (step_state.progress.revisions > MAX_REVISIONS).then(|| {
+            format!("its gate has sent it back {MAX_REVISIONS} times, and says {decision} again")
         });
         if decision != GateDecision::Approve {
-            self.note_on(at, format_args!("its gate says {decision}"));
+            self.note_on(step_index, format_args!("its gate says {decision}"));
         }
         match decision {
             GateDecision::Approve => {
                 self.finish_step(
-                    at,
+                    step_index,
                     self.study
                         .runs
                         .last()
@@ -231,10 +245,12 @@ impl MoveBuilder<'_> {
                 );
                 Ok(())
             }
-            GateDecision::Revise => self.send_back(at, StepAction::Role(editor), changes, stop),
-            GateDecision::Rerun => self.send_back(at, StepAction::Run, Vec::new(), stop),
+            GateDecision::Revise => {
+                self.send_back(step_index, StepAction::Role(editor), changes, stop)
+            }
+            GateDecision::Rerun => self.send_back(step_index, StepAction::Run, Vec::new(), stop),
             GateDecision::Abandon => self.send_back(
-                at,
+                step_index,
                 StepAction::Role(editor),
                 changes,
                 Some("its gate says to abandon it".to_owned()),
@@ -242,31 +258,31 @@ impl MoveBuilder<'_> {
         }
     }
 
-    fn follow_review(&mut self, at: usize) -> Result<()> {
-        let blockers = self.report_review(at);
+    fn act_on_review(&mut self, step_index: usize) -> Result<()> {
+        let blockers = self.report_review(step_index);
         if !blockers.is_empty() {
             self.note_on(
-                at,
+                step_index,
                 format_args!("the review has {}", text::count(blockers.len(), "blocker")),
             );
-            self.study.steps[at].work.fixes += 1;
-            let stop = (self.study.steps[at].work.fixes > FIXES)
-                .then(|| format!("the code does not pass its review after {FIXES} fixes"));
-            return self.send_back(at, StepAction::Role(Task::Fix), blockers, stop);
+            self.study.steps[step_index].progress.fixes += 1;
+            let stop = (self.study.steps[step_index].progress.fixes > MAX_FIXES)
+                .then(|| format!("the code does not pass its review after {MAX_FIXES} fixes"));
+            return self.send_back(step_index, StepAction::Role(Task::Fix), blockers, stop);
         }
-        self.study.reviewed = self.study.steps[at].work.code;
+        self.study.reviewed = self.study.steps[step_index].progress.code;
         let passed = format!("the code {:.12} has passed its review", self.study.code);
-        if self.study.steps[at].step.kind == "run" {
-            self.note_on(at, passed);
-            return self.start_action(at, StepAction::Run, Vec::new());
+        if self.study.steps[step_index].step.kind == "run" {
+            self.note_on(step_index, passed);
+            return self.start_action(step_index, StepAction::Run, Vec::new());
         }
-        self.finish_step(at, passed);
+        self.finish_step(step_index, passed);
         Ok(())
     }
 
-    fn conclude_run(&mut self, at: usize) -> Result<bool> {
-        let unit = self.study.steps[at]
-            .work
+    fn conclude_run(&mut self, step_index: usize) -> Result<bool> {
+        let unit = self.study.steps[step_index]
+            .progress
             .awaited_units
             .first()
             .map(|awaited| awaited.unit.clone())
@@ -281,40 +297,40 @@ impl MoveBuilder<'_> {
             .filter_map(|cell| Some(format!("{}: {}", cell.label(), cell.crash.as_ref()?)))
             .take(10)
             .collect();
-        if self.record_run(at, Some(unit), code, &cells, None)? != RunStatus::Crashed {
+        if self.record_run(step_index, Some(unit), code, &cells, None)? != RunStatus::Crashed {
             return self
-                .start_action(at, StepAction::Role(Task::RunGate), Vec::new())
+                .start_action(step_index, StepAction::Role(Task::RunGate), Vec::new())
                 .map(|()| true);
         }
-        self.study.steps[at].work.crashes += 1;
-        let stop = (self.study.steps[at].work.crashes > CRASHES)
-            .then(|| format!("the run still crashes after {CRASHES} goes at it"));
-        self.send_back(at, StepAction::Role(Task::Debug), crashes, stop)
+        self.study.steps[step_index].progress.crashes += 1;
+        let stop = (self.study.steps[step_index].progress.crashes > MAX_CRASHES)
+            .then(|| format!("the run still crashes after {MAX_CRASHES} goes at it"));
+        self.send_back(step_index, StepAction::Role(Task::Debug), crashes, stop)
             .map(|()| true)
     }
 
-    fn close_when_quiet(&mut self, at: usize) -> Result<bool> {
+    fn close_when_idle(&mut self, step_index: usize) -> Result<bool> {
         if self.job.is_none_or(|job| job.has_work()) {
             return Ok(false);
         }
         match &self.storage.audit()?[..] {
-            [] => self.close(at),
+            [] => self.close(step_index),
             problems => self.block(
-                Some(at),
+                Some(step_index),
                 format!("it cannot close: {}", text::some_of(problems, 3)),
             ),
         }
         Ok(true)
     }
 
-    /// Closes the study, and ends its closing step at `at`.
-    pub fn close(&mut self, at: usize) {
+    /// Closes the study, and ends its closing step at `step_index`.
+    pub fn close(&mut self, step_index: usize) {
         self.study.closed = true;
         self.study
             .closing_reason
             .get_or_insert_with(|| "no_blind_review".to_owned());
         self.finish_step(
-            at,
+            step_index,
             if self.study.summary().accepted {
                 "accepted"
             } else {

@@ -6,18 +6,17 @@ use muster_proto::text;
 
 use super::move_builder::MoveBuilder;
 use super::package::bullets;
-use super::panel::distinct;
+use super::panel::one_per_model;
 use super::state::AgentAnswer;
 
 /// Returns an empty analysis, for a critic in an adopted queue before which the study saw none.
 pub fn no_analysis() -> Analysis {
-    let (key_findings, next_focus, stop_reason, phase_2_skipped_reason) = Default::default();
     Analysis {
         decision: Decision::Continue,
-        key_findings,
-        next_focus,
-        stop_reason,
-        phase_2_skipped_reason,
+        key_findings: Vec::new(),
+        next_focus: Vec::new(),
+        stop_reason: String::new(),
+        phase_2_skipped_reason: String::new(),
         self_rating: None,
     }
 }
@@ -60,7 +59,7 @@ pub fn blockers(answer: &Answer) -> Vec<String> {
         .collect()
 }
 
-fn in_short(answer: &Answer) -> Option<(String, Vec<String>)> {
+fn verdict_and_points(answer: &Answer) -> Option<(String, Vec<String>)> {
     Some(match answer {
         Answer::Gate {
             decision,
@@ -87,9 +86,9 @@ fn in_short(answer: &Answer) -> Option<(String, Vec<String>)> {
 }
 
 /// Each judge's own part of a panel's report.
-fn each_judge(answers: &[&AgentAnswer]) -> String {
+fn judges_sections(answers: &[&AgentAnswer]) -> String {
     let part = |given: &&AgentAnswer| {
-        let (verdict, points) = in_short(&given.answer)?;
+        let (verdict, points) = verdict_and_points(&given.answer)?;
         let points: String = points
             .iter()
             .zip(1..)
@@ -110,36 +109,36 @@ impl MoveBuilder<'_> {
     }
 
     /// Adds a verdict to those that the step shows.
-    pub fn add_verdict(&mut self, at: usize, said: JudgeVerdict) {
-        let points = said
+    pub fn add_verdict(&mut self, step_index: usize, judged: JudgeVerdict) {
+        let points = judged
             .points
             .iter()
             .take(6)
             .map(|point| text::clip(point, 400))
             .collect();
-        self.study.steps[at]
+        self.study.steps[step_index]
             .step
             .verdicts
-            .push(JudgeVerdict { points, ..said });
+            .push(JudgeVerdict { points, ..judged });
     }
 
     /// Adds the new verdicts among the step's answers to those that the step shows.
-    pub fn record_verdicts(&mut self, at: usize, task: Task) {
+    pub fn record_verdicts(&mut self, step_index: usize, task: Task) {
         for AgentAnswer {
             unit,
             model,
             answer,
             ..
-        } in self.study.steps[at].work.answers.clone()
+        } in self.study.steps[step_index].progress.answers.clone()
         {
-            let is_new = self.study.steps[at]
+            let is_new = self.study.steps[step_index]
                 .step
                 .verdicts
                 .iter()
-                .all(|said| said.unit != unit);
-            if let Some((verdict, points)) = in_short(&answer).filter(|_| is_new) {
+                .all(|judged| judged.unit != unit);
+            if let Some((verdict, points)) = verdict_and_points(&answer).filter(|_| is_new) {
                 self.add_verdict(
-                    at,
+                    step_index,
                     JudgeVerdict {
                         role: task.role().to_owned(),
                         model,
@@ -153,8 +152,8 @@ impl MoveBuilder<'_> {
     }
 
     /// Writes the report of the code review, and returns what keeps the code from passing.
-    pub fn report_review(&mut self, at: usize) -> Vec<String> {
-        let step_state = &self.study.steps[at];
+    pub fn report_review(&mut self, step_index: usize) -> Vec<String> {
+        let step_state = &self.study.steps[step_index];
         let Some(AgentAnswer {
             model,
             answer:
@@ -164,7 +163,7 @@ impl MoveBuilder<'_> {
                     ..
                 },
             ..
-        }) = step_state.work.answers.first()
+        }) = step_state.progress.answers.first()
         else {
             return vec!["there is no review".to_owned()];
         };
@@ -190,7 +189,7 @@ impl MoveBuilder<'_> {
             step.cycle,
             blockers.len(),
             serde_json::json!(model),
-            step_state.work.code.unwrap_or(self.study.code),
+            step_state.progress.code.unwrap_or(self.study.code),
             [
                 ("Blockers", &blockers),
                 ("Warnings", warnings),
@@ -204,34 +203,34 @@ impl MoveBuilder<'_> {
     }
 
     /// Writes the report of an analysis.
-    pub fn report_analysis(&mut self, it: &Analysis) {
+    pub fn report_analysis(&mut self, analysis: &Analysis) {
         let text = format!(
             "# Analysis\n\n- decision: {}\n- key_findings: {}\n- next_focus: {}\n- stop_reason: {}\n- phase_2_skipped_reason: {}\n- self_rating: {}\n",
-            it.decision,
-            inline(&it.key_findings),
-            inline(&it.next_focus),
-            inline(&[&it.stop_reason]),
-            inline(&[&it.phase_2_skipped_reason]),
-            or_none(it.self_rating)
+            analysis.decision,
+            inline(&analysis.key_findings),
+            inline(&analysis.next_focus),
+            inline(&[&analysis.stop_reason]),
+            inline(&[&analysis.phase_2_skipped_reason]),
+            or_none(analysis.self_rating)
         );
         self.put_report(STATE, text);
     }
 
     /// Writes the critics' report, and returns their verdict and all that they require. One
     /// `needs_revision` decides the verdict, and otherwise one `needs_more_research`.
-    pub fn report_critique(&mut self, at: usize) -> Result<(Verdict, Vec<String>), String> {
-        let step_state = &self.study.steps[at];
-        let answers: Vec<&AgentAnswer> = step_state.work.answers.iter().collect();
-        if distinct(&step_state.work.answers).len() < 2 {
+    pub fn report_critique(&mut self, step_index: usize) -> Result<(Verdict, Vec<String>), String> {
+        let step_state = &self.study.steps[step_index];
+        let answers: Vec<&AgentAnswer> = step_state.progress.answers.iter().collect();
+        if one_per_model(&step_state.progress.answers).len() < 2 {
             let model = answers
                 .first()
-                .and_then(|it| it.model.as_deref())
+                .and_then(|given| given.model.as_deref())
                 .unwrap_or_default();
             return Err(format!(
                 "the critics are not two distinct models: each answered as `{model}`"
             ));
         }
-        let said = answers.iter().filter_map(|it| match &it.answer {
+        let judged = answers.iter().filter_map(|given| match &given.answer {
             Answer::Critique {
                 verdict,
                 required_next_focus,
@@ -240,9 +239,9 @@ impl MoveBuilder<'_> {
         });
         let gravest = [Verdict::NeedsRevision, Verdict::NeedsMoreResearch]
             .into_iter()
-            .find(|grave| said.clone().any(|(it, _)| it == *grave));
+            .find(|grave| judged.clone().any(|(given, _)| given == *grave));
         let verdict = gravest.unwrap_or(Verdict::FinishOk);
-        let focus = said
+        let focus = judged
             .flat_map(|(_, focus)| focus.clone())
             .collect::<indexmap::IndexSet<_>>();
         let focus = Vec::from_iter(focus);
@@ -252,7 +251,7 @@ impl MoveBuilder<'_> {
             step.id,
             step.cycle,
             inline(&focus),
-            each_judge(&answers)
+            judges_sections(&answers)
         );
         self.put_report(CRITIC, text);
         Ok((verdict, focus))
@@ -260,11 +259,11 @@ impl MoveBuilder<'_> {
 
     /// Writes the blind review's report. Returns the mean rating, if two models have scored, and
     /// the top three weaknesses: each reviewer's first, then each one's second.
-    pub fn report_blind_review(&mut self, at: usize) -> (Option<f64>, Vec<String>) {
-        let answers = distinct(&self.study.steps[at].work.answers);
+    pub fn report_blind_review(&mut self, step_index: usize) -> (Option<f64>, Vec<String>) {
+        let answers = one_per_model(&self.study.steps[step_index].progress.answers);
         let mut scores: Vec<(f64, &Vec<String>)> = answers
             .iter()
-            .filter_map(|it| match &it.answer {
+            .filter_map(|given| match &given.answer {
                 Answer::Blind { rating, weaknesses } => Some((*rating, weaknesses)),
                 _ => None,
             })
@@ -290,7 +289,7 @@ impl MoveBuilder<'_> {
             inline(&weaknesses),
             or_none(own),
             or_none(own.zip(mean).map(|(own, mean)| own - mean)),
-            each_judge(&answers)
+            judges_sections(&answers)
         );
         self.put_report(BLIND, text);
         (mean, weaknesses)

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::Result;
 use super::move_builder::MoveBuilder;
-use crate::storage::within;
+use crate::storage::prefix_paths;
 
 /// The size limit of one artifact that roles are shown. The project's folder gets all artifacts.
 const ARTIFACT_BYTES: u64 = 2 * limits::MIB;
@@ -30,7 +30,7 @@ const TABLE_METRICS: usize = 20;
 
 /// The result of one cell of a run.
 #[derive(Default)]
-pub struct Cell {
+pub struct CellResult {
     pub number: usize,
     pub params: Params,
     pub metrics: Metrics,
@@ -41,7 +41,7 @@ pub struct Cell {
     pub files: Vec<File>,
 }
 
-impl Cell {
+impl CellResult {
     /// Returns the cell's number and parameters as a label, which does not reveal the cycle in
     /// which it ran.
     pub fn label(&self) -> String {
@@ -56,7 +56,7 @@ impl Cell {
 
 /// Returns the mean of a metric over `cells`. There is none if any cell lacks the metric, so that a
 /// bad seed cannot drop out.
-fn mean(cells: &[&Cell], metric: &str) -> Option<Metric> {
+fn mean(cells: &[&CellResult], metric: &str) -> Option<Metric> {
     let values: Vec<f64> = cells
         .iter()
         .map(|cell| cell.metrics.get(metric).map(|it| it.0))
@@ -93,7 +93,7 @@ fn source(by_hand: Option<&RunReceipt>, earlier_runs: usize) -> String {
     )
 }
 
-fn summary(run: &Run, source: &str, cells: &[Cell], counted: &[&Cell]) -> String {
+fn summary(run: &Run, source: &str, cells: &[CellResult], counted: &[&CellResult]) -> String {
     let cell = |text: &str| text::clip(&text.replace(['|', '\n', '\r'], " "), 200);
     let mut out = format!(
         "# Results\n\n- status: {}\n- stage: {}\n- cells: {}\n\nWritten by the engine from {source}.\n",
@@ -175,7 +175,7 @@ fn summary(run: &Run, source: &str, cells: &[Cell], counted: &[&Cell]) -> String
 
 impl MoveBuilder<'_> {
     /// Reads the results of every cell of `unit` from their receipts.
-    pub fn cells_of(&self, unit: &str) -> Result<Vec<Cell>> {
+    pub fn cells_of(&self, unit: &str) -> Result<Vec<CellResult>> {
         let Some(job) = self.job else {
             return Ok(Vec::new());
         };
@@ -183,12 +183,12 @@ impl MoveBuilder<'_> {
             let row = job.row(index);
             let crash = (!matches!(row.state, UnitState::Done | UnitState::Skipped))
                 .then(|| row.reason.unwrap_or(row.state.to_string()));
-            let mut cell = Cell {
+            let mut cell = CellResult {
                 number,
                 params: row.params,
                 crash,
                 was_stopped: row.state == UnitState::Skipped,
-                ..Cell::default()
+                ..CellResult::default()
             };
             if let Some(receipt) = row
                 .receipt
@@ -204,8 +204,8 @@ impl MoveBuilder<'_> {
         job.select(unit)?.enumerate().map(cell).collect()
     }
 
-    fn log_ends(&self, cells: &[Cell]) -> Result<String> {
-        let (crashed, others): (Vec<&Cell>, Vec<&Cell>) =
+    fn log_tails(&self, cells: &[CellResult]) -> Result<String> {
+        let (crashed, others): (Vec<&CellResult>, Vec<&CellResult>) =
             cells.iter().partition(|cell| cell.crash.is_some());
         let mut out = String::new();
         for cell in crashed.into_iter().chain(others).take(LOGS) {
@@ -230,10 +230,10 @@ impl MoveBuilder<'_> {
     /// Checks the plan's criteria, and makes this the study's newest run.
     pub fn record_run(
         &mut self,
-        at: usize,
+        step_index: usize,
         unit: Option<String>,
         code: Hash,
-        cells: &[Cell],
+        cells: &[CellResult],
         by_hand: Option<(Hash, &RunReceipt)>,
     ) -> Result<RunStatus> {
         let plan = self
@@ -241,7 +241,7 @@ impl MoveBuilder<'_> {
             .plan
             .map(|plan| self.storage.get(plan))
             .transpose()?;
-        let counted: Vec<&Cell> = cells
+        let counted: Vec<&CellResult> = cells
             .iter()
             .filter(|cell| cell.crash.is_none() && !cell.was_stopped)
             .collect();
@@ -265,7 +265,7 @@ impl MoveBuilder<'_> {
             true => RunStatus::Completed,
             false => RunStatus::NotMet,
         };
-        let step = &self.study.steps[at].step;
+        let step = &self.study.steps[step_index].step;
         let (step, stage, plan, results) =
             (step.id.clone(), step.stage, self.study.plan, Hash::ZERO);
         let receipt = by_hand.map(|(stored, _)| stored);
@@ -293,7 +293,7 @@ impl MoveBuilder<'_> {
         let all: Vec<_> = cells.iter().map(|it| json!({"cell": it.number, "params": it.params, "metrics": it.metrics, "crash": it.crash})).collect();
         let texts = [
             ("summary.md", summary(&run, &source, cells, &counted)),
-            ("run.log", self.log_ends(cells)?),
+            ("run.log", self.log_tails(cells)?),
             ("metrics.json", format!("{}\n", json!(all))),
         ];
         let mut files: Vec<File> = texts
@@ -302,7 +302,7 @@ impl MoveBuilder<'_> {
             .collect();
         let mut room = ARTIFACTS_BYTES;
         let artifacts = cells.iter().flat_map(|cell| {
-            within(
+            prefix_paths(
                 &format!("run_artifacts/cell-{}/", cell.number),
                 cell.files.clone(),
             )
@@ -331,7 +331,7 @@ impl MoveBuilder<'_> {
             .is_some_and(|last| last.stage == stage && terms(last) != terms(&run))
         {
             self.note_on(
-                at,
+                step_index,
                 "its success criteria are not those of the run before it",
             );
         }
@@ -350,7 +350,7 @@ impl MoveBuilder<'_> {
             text::some_of(measured, 4)
         };
         self.note_on(
-            at,
+            step_index,
             format_args!(
                 "{status} over {}{}{measured}",
                 text::count(cells.len(), "cell"),

@@ -39,7 +39,8 @@ pub struct Study {
     /// The newest version of each report, by file name.
     pub reports: BTreeMap<String, Hash>,
     /// Reports that the user's agent wrote and that have counted. None counts twice.
-    pub own_reports: BTreeSet<Hash>,
+    #[serde(rename = "own_reports")]
+    pub self_reports: BTreeSet<Hash>,
 
     pub analysis: Option<Analysis>,
     pub self_rating: Option<f64>,
@@ -62,11 +63,13 @@ pub struct Study {
 #[derive(Serialize, Deserialize)]
 pub struct StepState {
     pub step: Step,
-    pub work: Work,
+    #[serde(rename = "work")]
+    pub progress: StepProgress,
     /// The length of the step's lease, in a study that is driven by hand.
     pub lease_seconds: u32,
     /// The hash that each report had when the step was claimed by hand.
-    pub at_claim: BTreeMap<String, Hash>,
+    #[serde(rename = "at_claim")]
+    pub reports_at_claim: BTreeMap<String, Hash>,
 }
 
 /// What a step does next.
@@ -81,7 +84,7 @@ pub enum StepAction {
 
 /// The work in progress within one step.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Work {
+pub struct StepProgress {
     /// What is being done, or what `retry` will do.
     #[serde(rename = "act")]
     pub action: Option<StepAction>,
@@ -100,7 +103,8 @@ pub struct Work {
     /// How often a run has crashed.
     pub crashes: u32,
     /// How often a blind review has had fewer than two scores.
-    pub shortfalls: u32,
+    #[serde(rename = "shortfalls")]
+    pub too_few_scores: u32,
     /// The number of runs that were begun by hand.
     pub runs: u32,
     /// The command of a run that was begun by hand and has not ended.
@@ -138,8 +142,6 @@ impl StepState {
         cycle: u32,
         blocked_by: Vec<String>,
     ) -> StepState {
-        let (claimed_by, lease_expires_at, result, self_reported, units, verdicts) =
-            Default::default();
         let kind = kind.to_owned();
         let status = Status::Pending;
         let step = Step {
@@ -149,18 +151,18 @@ impl StepState {
             cycle,
             stage,
             blocked_by,
-            claimed_by,
-            lease_expires_at,
-            result,
-            self_reported,
-            units,
-            verdicts,
+            claimed_by: None,
+            lease_expires_at: None,
+            result: None,
+            self_reported: false,
+            units: Vec::new(),
+            verdicts: Vec::new(),
         };
         StepState {
             step,
-            work: Work::default(),
+            progress: StepProgress::default(),
             lease_seconds: 0,
-            at_claim: BTreeMap::new(),
+            reports_at_claim: BTreeMap::new(),
         }
     }
 
@@ -200,7 +202,7 @@ impl Study {
             memories: BTreeMap::new(),
             runs: Vec::new(),
             reports: BTreeMap::new(),
-            own_reports: BTreeSet::new(),
+            self_reports: BTreeSet::new(),
             analysis: None,
             self_rating: None,
             verdict: None,
@@ -221,10 +223,13 @@ impl Study {
 
     /// The steps that could begin now.
     pub fn ready(&self) -> impl Iterator<Item = usize> {
-        let is_met = |id: &String| self.find(id).is_some_and(|at| self.steps[at].is_over());
-        let is_ready = move |at: &usize| {
-            self.steps[*at].step.status == Status::Pending
-                && self.steps[*at].step.blocked_by.iter().all(is_met)
+        let is_met = |id: &String| {
+            self.find(id)
+                .is_some_and(|step_index| self.steps[step_index].is_over())
+        };
+        let is_ready = move |step_index: &usize| {
+            self.steps[*step_index].step.status == Status::Pending
+                && self.steps[*step_index].step.blocked_by.iter().all(is_met)
         };
         (0..self.steps.len()).filter(is_ready)
     }
@@ -237,14 +242,14 @@ impl Study {
     /// Counts the steps by status.
     pub fn counts(&self) -> Counts {
         let mut counts = Counts::default();
-        self.steps.iter().for_each(|it| {
-            counts[it
+        for state in self.steps.iter() {
+            counts[state
                 .step
                 .status
                 .as_str()
                 .parse()
-                .unwrap_or(UnitState::Blocked)] += 1
-        });
+                .unwrap_or(UnitState::Blocked)] += 1;
+        }
         counts
     }
 

@@ -9,22 +9,22 @@ use super::Result;
 use super::move_builder::MoveBuilder;
 use super::state::StepState;
 
-const KINDS: [&str; 5] = ["planning", "coding", "review", "run", "result-analysis"];
-const PILOT: [&str; 5] = [
+const ROUND_KINDS: [&str; 5] = ["planning", "coding", "review", "run", "result-analysis"];
+const PILOT_STEPS: [&str; 5] = [
     "plan_gate",
     "code_gate",
     "code_review",
     "run_pilot_experiment",
     "pilot_result_analysis",
 ];
-const MAIN: [&str; 5] = [
+const MAIN_STEPS: [&str; 5] = [
     "planner_scale_up",
     "code_main_experiment",
     "review_main_experiment",
     "run_main_experiment",
     "main_result_analysis",
 ];
-const CYCLE: [&str; 5] = [
+const CYCLE_STEPS: [&str; 5] = [
     "planner_revise_from_results",
     "coder_apply_result_focus",
     "review_iteration",
@@ -98,7 +98,7 @@ impl MoveBuilder<'_> {
             .chain((2..).map(|number| format!("{wanted}_{number}")));
         let id = ids.find(|id| study.find(id).is_none()).unwrap_or_default();
         let blocked_by = after
-            .map(|at| study.steps[at].step.id.clone())
+            .map(|step_index| study.steps[step_index].step.id.clone())
             .into_iter()
             .collect();
         study.steps.push(StepState::new(
@@ -111,10 +111,12 @@ impl MoveBuilder<'_> {
         study.steps.len() - 1
     }
 
-    fn append_five(&mut self, after: Option<usize>, ids: [String; 5]) {
-        ids.iter().zip(KINDS).fold(after, |after, (id, kind)| {
-            Some(self.append(after, id, kind))
-        });
+    fn append_round(&mut self, after: Option<usize>, ids: [String; 5]) {
+        ids.iter()
+            .zip(ROUND_KINDS)
+            .fold(after, |after, (id, kind)| {
+                Some(self.append(after, id, kind))
+            });
     }
 
     /// Adds the steps of the pilot.
@@ -123,12 +125,15 @@ impl MoveBuilder<'_> {
             .study
             .by_hand
             .then(|| self.append(None, "spawn_agents", "agent"));
-        self.append_five(first, PILOT.map(str::to_owned));
+        self.append_round(first, PILOT_STEPS.map(str::to_owned));
     }
 
     fn append_cycle(&mut self, after: Option<usize>) {
         self.study.cycle += 1;
-        self.append_five(after, CYCLE.map(|id| format!("{id}_c{}", self.study.cycle)));
+        self.append_round(
+            after,
+            CYCLE_STEPS.map(|id| format!("{id}_c{}", self.study.cycle)),
+        );
     }
 
     /// Adds a step unless one of its kind is pending, as it may be in an adopted queue.
@@ -163,15 +168,19 @@ impl MoveBuilder<'_> {
         self.append_once(after, "close_if_done", "close");
     }
 
-    /// Marks the step at `at` as done, with this result.
-    pub fn finish_step(&mut self, at: usize, result: impl Into<String>) {
+    /// Marks the step at `step_index` as done, with this result.
+    pub fn finish_step(&mut self, step_index: usize, result: impl Into<String>) {
         let result = result.into();
-        self.note_on(at, format_args!("done ({result})"));
-        self.study.steps[at].set(Status::Done, Some(result));
+        self.note_on(step_index, format_args!("done ({result})"));
+        self.study.steps[step_index].set(Status::Done, Some(result));
     }
 
     /// Records an analysis, adds the critic's step, and returns the outcome's name.
-    pub fn take_analysis(&mut self, at: usize, analysis: Analysis) -> Result<&'static str> {
+    pub fn record_analysis(
+        &mut self,
+        step_index: usize,
+        analysis: Analysis,
+    ) -> Result<&'static str> {
         let written = [&analysis.stop_reason, &analysis.phase_2_skipped_reason];
         self.add_redactions(
             analysis
@@ -180,15 +189,15 @@ impl MoveBuilder<'_> {
                 .chain(&analysis.next_focus)
                 .chain(written),
         )?;
-        self.finish_step(at, analysis.decision.as_str());
+        self.finish_step(step_index, analysis.decision.as_str());
         let study = &mut self.study;
-        study.stage = study.steps[at].step.stage;
+        study.stage = study.steps[step_index].step.stage;
         study.self_rating = analysis.self_rating.or(study.self_rating);
         study.analysis = Some(analysis);
         study.verdict = None;
         self.append_once(
-            at,
-            &format!("{CRITIC_AFTER}{}", self.study.steps[at].step.id),
+            step_index,
+            &format!("{CRITIC_AFTER}{}", self.study.steps[step_index].step.id),
             "critic",
         );
         Ok("critic_appended")
@@ -196,9 +205,9 @@ impl MoveBuilder<'_> {
 
     /// Records the critics' verdict, adds the steps that follow from it, and returns the outcome's
     /// name.
-    pub fn take_critique(
+    pub fn record_critique(
         &mut self,
-        at: usize,
+        step_index: usize,
         verdict: Verdict,
         required: Vec<String>,
     ) -> Result<&'static str> {
@@ -215,7 +224,7 @@ impl MoveBuilder<'_> {
             required.clone()
         };
         let next = after_critic(
-            self.study.steps[at].step.stage,
+            self.study.steps[step_index].step.stage,
             &analysis,
             verdict,
             !focus.is_empty(),
@@ -237,14 +246,14 @@ impl MoveBuilder<'_> {
         };
         self.study.focus = focus;
         self.study.verdict = Some(verdict);
-        self.finish_step(at, format!("{verdict}, so {outcome}"));
+        self.finish_step(step_index, format!("{verdict}, so {outcome}"));
         match next {
             Next::Main => {
                 self.study.stage = Stage::Main;
-                self.append_five(Some(at), MAIN.map(str::to_owned));
+                self.append_round(Some(step_index), MAIN_STEPS.map(str::to_owned));
             }
-            Next::Cycle => self.append_cycle(Some(at)),
-            Next::BlindReview => self.append_blind_review(at),
+            Next::Cycle => self.append_cycle(Some(step_index)),
+            Next::BlindReview => self.append_blind_review(step_index),
             Next::Blocked(why) => self.block(None, why),
         }
         Ok(outcome)
@@ -252,34 +261,37 @@ impl MoveBuilder<'_> {
 
     /// Records a blind review, adds the steps that follow from it, and returns the outcome's name.
     /// `mean` is `None` with fewer than two scores.
-    pub fn take_blind_review(
+    pub fn record_blind_review(
         &mut self,
-        at: usize,
+        step_index: usize,
         mean: Option<f64>,
         weaknesses: Vec<String>,
     ) -> &'static str {
         let Some(mean) = mean else {
-            self.study.steps[at].work.shortfalls += 1;
-            if self.study.steps[at].work.shortfalls == 1 {
-                self.note_on(at, "it has fewer than two scores, and is tried again");
+            self.study.steps[step_index].progress.too_few_scores += 1;
+            if self.study.steps[step_index].progress.too_few_scores == 1 {
+                self.note_on(
+                    step_index,
+                    "it has fewer than two scores, and is tried again",
+                );
                 return "blind_review_retry";
             }
             self.study.rating = None;
-            self.finish_step(at, "fewer than two scores, twice");
-            self.append_close(at, UNAVAILABLE.to_owned());
+            self.finish_step(step_index, "fewer than two scores, twice");
+            self.append_close(step_index, UNAVAILABLE.to_owned());
             return "close_appended";
         };
         let shown = rounded(mean);
         self.study.rating = Some(mean);
         if mean < PASS_MARK && self.study.has_cycle_left() && self.study.blind_revision.is_none() {
-            self.finish_step(at, format!("rated {shown}, so cycle_appended"));
+            self.finish_step(step_index, format!("rated {shown}, so cycle_appended"));
             self.study.focus = weaknesses.into_iter().take(3).collect();
-            self.append_cycle(Some(at));
+            self.append_cycle(Some(step_index));
             self.study.blind_revision = Some(self.study.cycle);
             return "cycle_appended";
         }
-        self.finish_step(at, format!("rated {shown}"));
-        self.close_with(at, mean)
+        self.finish_step(step_index, format!("rated {shown}"));
+        self.close_with(step_index, mean)
     }
 
     /// Adds the closing step for a study with this rating, and returns the outcome's name.
@@ -294,7 +306,7 @@ impl MoveBuilder<'_> {
             return Ok(());
         }
         let blocked: Vec<usize> = (0..self.study.steps.len())
-            .filter(|&at| self.study.steps[at].step.status == Status::Blocked)
+            .filter(|&step_index| self.study.steps[step_index].step.status == Status::Blocked)
             .collect();
         if blocked.is_empty() {
             self.study.more_cycles += u32::from(!self.study.has_cycle_left());
@@ -305,14 +317,19 @@ impl MoveBuilder<'_> {
         }
         self.note(format!(
             "a person has granted another round of {}",
-            text::some_of(blocked.iter().map(|&at| &self.study.steps[at].step.id), 5)
+            text::some_of(
+                blocked
+                    .iter()
+                    .map(|&step_index| &self.study.steps[step_index].step.id),
+                5
+            )
         ));
-        for at in blocked {
-            let step_state = &mut self.study.steps[at];
+        for step_index in blocked {
+            let step_state = &mut self.study.steps[step_index];
             step_state.set(Status::Pending, None);
-            step_state.work.revisions = 0;
-            step_state.work.fixes = 0;
-            step_state.work.crashes = 0;
+            step_state.progress.revisions = 0;
+            step_state.progress.fixes = 0;
+            step_state.progress.crashes = 0;
         }
         Ok(())
     }

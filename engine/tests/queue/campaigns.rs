@@ -7,14 +7,14 @@ use muster_proto::campaign::State;
 use crate::lab::*;
 use crate::sim::*;
 
-pub fn begin(lab: &mut Lab, file: &str) {
+pub fn begin(lab: &mut TestPool, file: &str) {
     let (plan, first) = lab.store.start_campaign(file, now(lab.sim.clock).wall);
     lab.sim
         .input(|queue| queue.begin(plan, Default::default(), first))
         .unwrap();
 }
 
-fn advance(lab: &mut Lab) {
+fn advance(lab: &mut TestPool) {
     if lab.job().is_due() {
         lab.steer(|job, storage, now| Ok(((), Some(campaign::advance(job, storage, now)?))))
             .unwrap();
@@ -22,7 +22,7 @@ fn advance(lab: &mut Lab) {
 }
 
 /// Each proposal adds a file, and a trial scores the number of files.
-fn play(lab: &mut Lab) -> Vec<String> {
+fn play(lab: &mut TestPool) -> Vec<String> {
     let mut prompts = Vec::new();
     while let Some((grant, given)) = lab.next_unit() {
         prompts.extend(grant.spec.role.iter().map(|role| role.prompt.clone()));
@@ -42,7 +42,7 @@ const FILE: &str =
 
 #[test]
 fn a_lost_lease_repeats_the_trial_and_is_no_evidence() {
-    let mut lab = Lab::new(1);
+    let mut lab = TestPool::new(1);
     begin(&mut lab, FILE);
     let first = lab.next_unit().unwrap().0;
     lab.sim.restart_worker("w");
@@ -72,7 +72,7 @@ fn a_lost_lease_repeats_the_trial_and_is_no_evidence() {
 
 #[test]
 fn the_brief_warns_after_three_without_a_keep_and_demands_after_five() {
-    let mut lab = Lab::new(1);
+    let mut lab = TestPool::new(1);
     begin(&mut lab, FILE);
     let levels: Vec<u8> = play(&mut lab)
         .iter()
@@ -83,7 +83,7 @@ fn the_brief_warns_after_three_without_a_keep_and_demands_after_five() {
 
 #[test]
 fn the_check_of_a_ledger_finds_a_verdict_or_a_score_that_does_not_follow() {
-    let mut lab = Lab::new(1);
+    let mut lab = TestPool::new(1);
     begin(&mut lab, FILE);
     play(&mut lab);
     let check = |old: &str, new: &str| {

@@ -1,6 +1,6 @@
 //! The search by itself, told its scores by the test.
 
-use muster_engine::campaign::search::{Search, Task};
+use muster_engine::campaign::search::{Search, WorkKind};
 use muster_proto::campaign::{
     Approval, Budget, Choice, CodeChange, HarnessSummary, Input, KeepRule, Order, Purpose, Rules,
     Run, State, StopReason, VerdictKind,
@@ -8,7 +8,7 @@ use muster_proto::campaign::{
 
 use crate::noise::*;
 
-fn of_candidates(candidates: u32) -> Budget {
+fn candidate_budget(candidates: u32) -> Budget {
     Budget {
         candidates: Some(candidates),
         ..Budget::default()
@@ -21,7 +21,7 @@ fn changes_that_do_nothing_are_seldom_reported_and_real_ones_are() {
         let gains = |keep, has_effects, has_heavy_tails| {
             let run = |seed| {
                 campaign(
-                    rules(keep, parallel, of_candidates(100)),
+                    rules(keep, parallel, candidate_budget(100)),
                     World {
                         has_effects,
                         has_heavy_tails,
@@ -57,7 +57,7 @@ fn a_budget_of_runs_is_never_passed_and_eight_slots_are_five_times_sooner() {
             .cycle(),
     ) {
         let runs = 3 + seed as u32 * 2;
-        let it = campaign(
+        let search = campaign(
             rules(
                 keep,
                 1 + seed as u32 % 8,
@@ -70,7 +70,9 @@ fn a_budget_of_runs_is_never_passed_and_eight_slots_are_five_times_sooner() {
             seed,
         );
         assert!(
-            it.cost.runs <= runs && it.stop == Some(StopReason::Budget) && it.head == it.trunk,
+            search.cost.runs <= runs
+                && search.stop == Some(StopReason::Budget)
+                && search.head == search.trunk,
             "{seed}"
         );
     }
@@ -78,7 +80,7 @@ fn a_budget_of_runs_is_never_passed_and_eight_slots_are_five_times_sooner() {
         (0..10)
             .map(|seed| {
                 campaign(
-                    rules(KeepRule::Confirmed, parallel, of_candidates(100)),
+                    rules(KeepRule::Confirmed, parallel, candidate_budget(100)),
                     world,
                     seed,
                 )
@@ -100,74 +102,77 @@ fn the_rules_of_version_1_decide_as_they_always_have() {
     let all = [KeepRule::Confirmed, KeepRule::Strict, KeepRule::NoiseFloor]
         .into_iter()
         .flat_map(|keep| {
-            [1, 8].map(|parallel| campaign(rules(keep, parallel, of_candidates(200)), world, 1))
+            [1, 8].map(|parallel| campaign(rules(keep, parallel, candidate_budget(200)), world, 1))
         });
-    let gist: Vec<_> = all
+    let essentials: Vec<_> = all
         .flat_map(|it| it.verdicts)
         .map(|it| (it.ruling, it.keys, it.trials))
         .collect();
     assert_eq!(
         format!(
             "{:.12}",
-            muster_proto::Hash::of(&serde_json::to_vec(&gist).unwrap())
+            muster_proto::Hash::of(&serde_json::to_vec(&essentials).unwrap())
         ),
         "f4de67845e94"
     );
 }
 
 /// Candidates are added by hand. A run scores its code's truth, and the baseline's spread about that.
-struct Desk(Search);
+struct ManualSearch {
+    search: Search,
+}
 
 const SPREAD: [f64; 5] = [0.0, 1.0, -1.0, 1.0, -1.0];
 
-impl Desk {
-    fn new(edit: impl FnOnce(&mut Rules, &mut HarnessSummary)) -> Desk {
-        let mut rules = rules(KeepRule::Confirmed, 8, of_candidates(99));
+impl ManualSearch {
+    fn new(edit: impl FnOnce(&mut Rules, &mut HarnessSummary)) -> ManualSearch {
+        let mut rules = rules(KeepRule::Confirmed, 8, candidate_budget(99));
         let mut rig = HarnessSummary {
             has_proposer: false,
-            ..RIG
+            ..HARNESS
         };
         edit(&mut rules, &mut rig);
-        let mut desk = Desk(
-            Search::begin(&Input::Begin {
+        let mut manual = ManualSearch {
+            search: Search::begin(&Input::Begin {
                 rules: Box::new(rules),
                 rig,
                 code: code(0.0, 0),
             })
             .unwrap(),
-        );
-        desk.run(|task, _| {
-            if let Task::Trial { seed, .. } = task {
+        };
+        manual.run(|kind, _| {
+            if let WorkKind::Trial { seed, .. } = kind {
                 SPREAD.get(seed as usize).copied()
             } else {
                 None
             }
         });
-        desk
+        manual
     }
 
     /// Ends each work for which `score` gives something. It is given the truth of the code.
-    fn run(&mut self, score: impl Fn(Task, f64) -> Option<f64>) {
-        while let Some((work, value)) = self.0.open.iter().find_map(|&at| {
+    fn run(&mut self, score: impl Fn(WorkKind, f64) -> Option<f64>) {
+        while let Some((work, value)) = self.search.open_work.iter().find_map(|&at| {
             Some((
                 at,
                 score(
-                    self.0.works[at].task,
-                    truth(&self.0, self.0.works[at].version),
+                    self.search.work_items[at].kind,
+                    truth(&self.search, self.search.work_items[at].version),
                 )?,
             ))
         }) {
-            let it = &self.0.works[work];
+            let item = &self.search.work_items[work];
             let input = match (
-                it.task,
-                it.candidate.and_then(|at| self.0.candidates[at].origin),
+                item.kind,
+                item.candidate
+                    .and_then(|at| self.search.candidates[at].origin),
             ) {
-                (Task::Merge, Some(origin)) => {
-                    let effect = truth(&self.0, origin)
-                        - truth(&self.0, self.0.versions[origin].base.unwrap());
+                (WorkKind::Merge, Some(origin)) => {
+                    let effect = truth(&self.search, origin)
+                        - truth(&self.search, self.search.versions[origin].base.unwrap());
                     Input::Merged {
                         work,
-                        code: code(truth(&self.0, it.version) + effect, 1_000 + work),
+                        code: code(truth(&self.search, item.version) + effect, 1_000 + work),
                     }
                 }
                 _ if value.is_nan() => Input::Failed {
@@ -184,7 +189,7 @@ impl Desk {
                     },
                 },
             };
-            self.0.take(&input).unwrap();
+            self.search.apply(&input).unwrap();
         }
     }
 
@@ -193,20 +198,22 @@ impl Desk {
     }
 
     fn offer(&self, effect: f64, parent: Option<&str>) -> CodeChange {
-        let (hypothesis, lesson, fault) = Default::default();
         CodeChange {
-            base: self.0.head,
-            code: code(truth(&self.0, self.0.head) + effect, self.0.versions.len()),
-            hypothesis,
+            base: self.search.head,
+            code: code(
+                truth(&self.search, self.search.head) + effect,
+                self.search.versions.len(),
+            ),
+            hypothesis: String::new(),
             parent: parent.map(str::to_owned),
-            lesson,
-            fault,
+            lesson: String::new(),
+            fault: None,
         }
     }
 
     fn add(&mut self, effect: f64, parent: Option<&str>) -> Result<(), String> {
-        self.0
-            .take(&Input::Added {
+        self.search
+            .apply(&Input::Added {
                 offer: self.offer(effect, parent),
                 idea: None,
             })
@@ -221,8 +228,8 @@ impl Desk {
     }
 
     fn order(&mut self, order: Order) -> Result<(), String> {
-        self.0
-            .take(&Input::Ordered { order })
+        self.search
+            .apply(&Input::Ordered { order })
             .map_err(|refusal| refusal.message)
     }
 
@@ -236,85 +243,97 @@ impl Desk {
     }
 
     fn states(&self) -> Vec<State> {
-        self.0.candidates.iter().map(|it| it.state).collect()
+        self.search.candidates.iter().map(|it| it.state).collect()
     }
 
     fn trials(&self, purpose: Purpose) -> usize {
-        self.0
-            .works
+        self.search
+            .work_items
             .iter()
             .filter(|it| it.purpose() == Some(purpose))
             .count()
     }
 }
 
-fn is_of(task: Task, meant: Purpose) -> bool {
-    matches!(task, Task::Trial { purpose, .. } if purpose == meant)
+fn is_trial_for(kind: WorkKind, meant: Purpose) -> bool {
+    matches!(kind, WorkKind::Trial { purpose, .. } if purpose == meant)
 }
 
 #[test]
 fn confirmed_keeps_after_two_runs_and_promotes_only_what_holds_on_fresh_seeds() {
-    let mut desk = Desk::new(|_, _| {});
+    let mut manual = ManualSearch::new(|_, _| {});
     assert_eq!(
         (
-            desk.0.segment().noise.sigma,
-            desk.0.is_seed_seen_to_matter(),
-            desk.trials(Purpose::Baseline)
+            manual.search.segment().noise.sigma,
+            manual.search.seed_affects_score(),
+            manual.trials(Purpose::Baseline)
         ),
         (1.0, Some(true), 6)
     );
-    desk.try_out(&[0.9, 6.0]);
+    manual.try_out(&[0.9, 6.0]);
     assert_eq!(
-        (desk.states(), desk.trials(Purpose::Screen), desk.0.trunk),
+        (
+            manual.states(),
+            manual.trials(Purpose::Screen),
+            manual.search.trunk
+        ),
         (vec![State::Discarded, State::Kept], 3, 0)
     );
-    desk.order(Order::Stop { now: false }).unwrap();
-    desk.run_all();
+    manual.order(Order::Stop { now: false }).unwrap();
+    manual.run_all();
     assert_eq!(
-        (desk.states()[1], desk.0.score(desk.0.trunk), desk.0.ended),
+        (
+            manual.states()[1],
+            manual.search.score(manual.search.trunk),
+            manual.search.ended
+        ),
         (State::Promoted, Some(6.0), true)
     );
 }
 
 #[test]
 fn a_lucky_head_is_rolled_back_and_what_was_tried_on_it_is_screened_again() {
-    let mut desk = Desk::new(|rules, _| rules.budget.target = Some(20.0));
-    desk.add(0.0, None).unwrap();
-    desk.run(|task, _| is_of(task, Purpose::Screen).then_some(30.0));
-    desk.add(5.0, None).unwrap();
-    desk.run(|task, truth| is_of(task, Purpose::Confirm).then_some(truth));
+    let mut manual = ManualSearch::new(|rules, _| rules.budget.target = Some(20.0));
+    manual.add(0.0, None).unwrap();
+    manual.run(|kind, _| is_trial_for(kind, Purpose::Screen).then_some(30.0));
+    manual.add(5.0, None).unwrap();
+    manual.run(|kind, truth| is_trial_for(kind, Purpose::Confirm).then_some(truth));
     assert_eq!(
-        (desk.states(), desk.0.head, desk.0.stop),
+        (manual.states(), manual.search.head, manual.search.stop),
         (vec![State::Discarded, State::Running], 0, None)
     );
-    desk.run_all();
+    manual.run_all();
     assert_eq!(
-        (desk.states()[1], desk.0.lineage(desk.0.head).count()),
+        (
+            manual.states()[1],
+            manual.search.lineage(manual.search.head).count()
+        ),
         (State::Kept, 2)
     );
 }
 
 #[test]
 fn strict_and_noise_floor_keep_by_their_own_bars() {
-    let mut desk = Desk::new(|rules, _| rules.keep = KeepRule::Strict);
-    desk.try_out(&[0.0, 0.01]);
-    assert_eq!(desk.states(), [State::Discarded, State::Promoted]);
-    let mut desk = Desk::new(|rules, _| rules.keep = KeepRule::NoiseFloor);
-    desk.try_out(&[0.9, 2.1]);
-    assert_eq!(desk.trials(Purpose::Screen), 2);
-    desk.try_out(&[1.5]);
-    desk.add(0.5, None).unwrap();
-    let first = *desk.0.open.first().unwrap();
-    desk.0
-        .take(&Input::Measured {
+    let mut manual = ManualSearch::new(|rules, _| rules.keep = KeepRule::Strict);
+    manual.try_out(&[0.0, 0.01]);
+    assert_eq!(manual.states(), [State::Discarded, State::Promoted]);
+    let mut manual = ManualSearch::new(|rules, _| rules.keep = KeepRule::NoiseFloor);
+    manual.try_out(&[0.9, 2.1]);
+    assert_eq!(manual.trials(Purpose::Screen), 2);
+    manual.try_out(&[1.5]);
+    manual.add(0.5, None).unwrap();
+    let first = *manual.search.open_work.first().unwrap();
+    manual
+        .search
+        .apply(&Input::Measured {
             work: first,
             value: 5.2,
             run: Run::default(),
         })
         .unwrap();
-    desk.run_all();
+    manual.run_all();
     assert_eq!(
-        (desk.states(), desk.trials(Purpose::Screen)),
+        (manual.states(), manual.trials(Purpose::Screen)),
         (
             vec![
                 State::Discarded,
@@ -329,10 +348,11 @@ fn strict_and_noise_floor_keep_by_their_own_bars() {
 
 #[test]
 fn manual_only_advises() {
-    let mut desk = Desk::new(|rules, _| rules.keep = KeepRule::Manual);
-    desk.try_out(&[1.5]);
-    let advice = |desk: &Desk| {
-        desk.0
+    let mut manual = ManualSearch::new(|rules, _| rules.keep = KeepRule::Manual);
+    manual.try_out(&[1.5]);
+    let advice = |manual: &ManualSearch| {
+        manual
+            .search
             .verdicts
             .last()
             .unwrap()
@@ -342,42 +362,53 @@ fn manual_only_advises() {
             .unwrap()
             .to_owned()
     };
-    assert_eq!((advice(&desk), desk.0.open.len()), ("more".to_owned(), 0));
-    desk.decide(Some("1"), Choice::More);
-    desk.run_all();
     assert_eq!(
-        (advice(&desk), desk.trials(Purpose::Screen)),
+        (advice(&manual), manual.search.open_work.len()),
+        ("more".to_owned(), 0)
+    );
+    manual.decide(Some("1"), Choice::More);
+    manual.run_all();
+    assert_eq!(
+        (advice(&manual), manual.trials(Purpose::Screen)),
         ("keep".to_owned(), 3)
     );
-    desk.decide(Some("1"), Choice::Keep);
-    desk.try_out(&[-1.0]);
-    assert_eq!(advice(&desk), "discard");
-    desk.decide(Some("2"), Choice::Keep);
-    assert_eq!(desk.states(), [State::Promoted; 2]);
-    desk.decide(Some("1"), Choice::Rewind);
+    manual.decide(Some("1"), Choice::Keep);
+    manual.try_out(&[-1.0]);
+    assert_eq!(advice(&manual), "discard");
+    manual.decide(Some("2"), Choice::Keep);
+    assert_eq!(manual.states(), [State::Promoted; 2]);
+    manual.decide(Some("1"), Choice::Rewind);
     assert_eq!(
-        (desk.states()[1], truth(&desk.0, desk.0.trunk)),
+        (
+            manual.states()[1],
+            truth(&manual.search, manual.search.trunk)
+        ),
         (State::Discarded, 1.5)
     );
-    desk.try_out(&[-9.0, -9.1, -9.2]);
-    assert_eq!(advice(&desk), "rebaseline");
+    manual.try_out(&[-9.0, -9.1, -9.2]);
+    assert_eq!(advice(&manual), "rebaseline");
 }
 
 #[test]
 fn a_gain_that_the_holdout_lacks_is_not_promoted() {
     for keep in [KeepRule::Confirmed, KeepRule::Strict] {
-        let mut desk = Desk::new(|rules, rig| (rules.keep, rig.has_holdout) = (keep, true));
-        desk.add(9.0, None).unwrap();
-        desk.order(Order::Stop { now: false }).unwrap();
-        desk.run(|task, truth| {
-            Some(if is_of(task, Purpose::Holdout) {
+        let mut manual =
+            ManualSearch::new(|rules, rig| (rules.keep, rig.has_holdout) = (keep, true));
+        manual.add(9.0, None).unwrap();
+        manual.order(Order::Stop { now: false }).unwrap();
+        manual.run(|kind, truth| {
+            Some(if is_trial_for(kind, Purpose::Holdout) {
                 0.5
             } else {
                 truth
             })
         });
         assert_eq!(
-            (desk.states(), desk.0.promotions, desk.0.ended),
+            (
+                manual.states(),
+                manual.search.promotions,
+                manual.search.ended
+            ),
             (vec![State::Discarded], 0, true)
         );
     }
@@ -385,50 +416,64 @@ fn a_gain_that_the_holdout_lacks_is_not_promoted() {
 
 #[test]
 fn a_holdout_that_is_itself_broken_blocks_the_campaign_and_undoes_no_gain() {
-    let mut desk =
-        Desk::new(|rules, rig| (rules.budget.candidates, rig.has_holdout) = (Some(1), true));
-    desk.add(9.0, None).unwrap();
-    desk.run(|task, truth| {
-        Some(if is_of(task, Purpose::Holdout) {
+    let mut manual = ManualSearch::new(|rules, rig| {
+        (rules.budget.candidates, rig.has_holdout) = (Some(1), true)
+    });
+    manual.add(9.0, None).unwrap();
+    manual.run(|kind, truth| {
+        Some(if is_trial_for(kind, Purpose::Holdout) {
             f64::NAN
         } else {
             truth
         })
     });
     assert_eq!(
-        (desk.states(), desk.0.blocked().is_some(), desk.0.ended),
+        (
+            manual.states(),
+            manual.search.blocked().is_some(),
+            manual.search.ended
+        ),
         (vec![State::Kept], true, false)
     );
-    desk.decide(None, Choice::Rebaseline);
-    desk.run_all();
-    assert_eq!((desk.states(), desk.0.ended), (vec![State::Promoted], true));
+    manual.decide(None, Choice::Rebaseline);
+    manual.run_all();
+    assert_eq!(
+        (manual.states(), manual.search.ended),
+        (vec![State::Promoted], true)
+    );
 }
 
 #[test]
 fn a_person_can_undo_a_keep_and_what_came_after_it_stays() {
-    let mut desk = Desk::new(|_, _| {});
-    desk.try_out(&[6.0, 9.0]);
-    desk.decide(Some("1"), Choice::Discard);
-    desk.run_all();
+    let mut manual = ManualSearch::new(|_, _| {});
+    manual.try_out(&[6.0, 9.0]);
+    manual.decide(Some("1"), Choice::Discard);
+    manual.run_all();
     assert_eq!(
-        (desk.states(), truth(&desk.0, desk.0.head)),
+        (manual.states(), truth(&manual.search, manual.search.head)),
         (vec![State::Discarded, State::Kept], 9.0)
     );
 }
 
 #[test]
 fn a_crash_spends_its_candidate_is_not_run_again_and_is_no_plateau() {
-    let mut desk =
-        Desk::new(|rules, _| (rules.budget.candidates, rules.stop_after) = (Some(3), Some(2)));
-    desk.try_out(&[f64::NAN]);
-    desk.try_out(&[-1.0]);
+    let mut manual = ManualSearch::new(|rules, _| {
+        (rules.budget.candidates, rules.stop_after) = (Some(3), Some(2))
+    });
+    manual.try_out(&[f64::NAN]);
+    manual.try_out(&[-1.0]);
     assert_eq!(
-        (desk.trials(Purpose::Screen), desk.0.streak, desk.0.stop),
+        (
+            manual.trials(Purpose::Screen),
+            manual.search.streak,
+            manual.search.stop
+        ),
         (2, 1, None)
     );
-    desk.add(-1.0, None).unwrap();
+    manual.add(-1.0, None).unwrap();
     assert!(
-        desk.add(1.0, None)
+        manual
+            .add(1.0, None)
             .unwrap_err()
             .contains("no more candidates")
     );
@@ -436,7 +481,7 @@ fn a_crash_spends_its_candidate_is_not_run_again_and_is_no_plateau() {
 
 #[test]
 fn depth_and_parallelism_are_capped_and_only_pending_leaves_are_dispatched() {
-    let mut desk = Desk::new(|rules, rig| {
+    let mut manual = ManualSearch::new(|rules, rig| {
         (
             rules.parallel,
             rules.max_depth,
@@ -448,76 +493,89 @@ fn depth_and_parallelism_are_capped_and_only_pending_leaves_are_dispatched() {
         hypothesis: "h".to_owned(),
         parent: parent.map(str::to_owned),
     };
-    [None, Some("1")]
-        .into_iter()
-        .for_each(|parent| desk.order(idea(parent)).unwrap());
+    for parent in [None, Some("1")] {
+        manual.order(idea(parent)).unwrap();
+    }
     assert!(
-        desk.order(idea(Some("1.1")))
+        manual
+            .order(idea(Some("1.1")))
             .unwrap_err()
             .contains("max_depth")
     );
     assert!(
-        desk.order(Order::Dispatch {
-            key: "1".to_owned()
-        })
-        .unwrap_err()
-        .contains("no pending leaf")
+        manual
+            .order(Order::Dispatch {
+                key: "1".to_owned()
+            })
+            .unwrap_err()
+            .contains("no pending leaf")
     );
-    desk.order(Order::Dispatch {
-        key: "1.1".to_owned(),
-    })
-    .unwrap();
+    manual
+        .order(Order::Dispatch {
+            key: "1.1".to_owned(),
+        })
+        .unwrap();
     assert!(
-        desk.order(Order::Dispatch {
-            key: "1.1".to_owned()
-        })
-        .is_err()
+        manual
+            .order(Order::Dispatch {
+                key: "1.1".to_owned()
+            })
+            .is_err()
     );
-    (0..3).for_each(|_| desk.add(1.0, None).unwrap());
-    assert_eq!(desk.0.open.len(), 2);
+    for _ in 0..3 {
+        manual.add(1.0, None).unwrap();
+    }
+    assert_eq!(manual.search.open_work.len(), 2);
 }
 
 #[test]
 fn lessons_reach_every_ancestor_within_a_limit_and_pruning_covers_the_subtree() {
-    let mut desk = Desk::new(|_, _| {});
-    [None, Some("1"), Some("1.1"), None]
-        .into_iter()
-        .for_each(|parent| desk.add(0.0, parent).unwrap());
-    (0..50).for_each(|at| {
-        desk.order(Order::Note {
-            text: format!("{at:100}."),
-            key: Some("1.1.1".to_owned()),
-        })
-        .unwrap()
-    });
-    (0..9).for_each(|_| {
-        desk.order(Order::Note {
-            text: "x".repeat(500),
-            key: Some("2".to_owned()),
-        })
-        .unwrap()
-    });
-    let lessons = desk.0.lessons();
+    let mut manual = ManualSearch::new(|_, _| {});
+    for parent in [None, Some("1"), Some("1.1"), None] {
+        manual.add(0.0, parent).unwrap();
+    }
+    for at in 0..50 {
+        manual
+            .order(Order::Note {
+                text: format!("{at:100}."),
+                key: Some("1.1.1".to_owned()),
+            })
+            .unwrap();
+    }
+    for _ in 0..9 {
+        manual
+            .order(Order::Note {
+                text: "x".repeat(500),
+                key: Some("2".to_owned()),
+            })
+            .unwrap();
+    }
+    let lessons = manual.search.lessons();
     assert!(
         [0, 1, 2].iter().all(|&at| lessons[at][0] == "[1.1.1] 49.")
             && lessons[4].len() == 59
             && lessons[3].len() == 3
     );
-    desk.order(Order::Prune {
-        key: "1".to_owned(),
-        reason: "a dead end".to_owned(),
-    })
-    .unwrap();
+    manual
+        .order(Order::Prune {
+            key: "1".to_owned(),
+            reason: "a dead end".to_owned(),
+        })
+        .unwrap();
     assert_eq!(
-        (desk.states(), desk.0.open.len()),
+        (manual.states(), manual.search.open_work.len()),
         (
             vec![State::Pruned, State::Pruned, State::Pruned, State::Running],
             1
         )
     );
-    assert_eq!(desk.0.candidates[2].reason.as_deref(), Some("a dead end"));
+    assert_eq!(
+        manual.search.candidates[2].reason.as_deref(),
+        Some("a dead end")
+    );
     assert!(
-        desk.add(1.0, Some("1.1"))
+        manual
+            .add(1.0, Some("1.1"))
             .unwrap_err()
             .contains("was pruned")
     );
@@ -525,77 +583,104 @@ fn lessons_reach_every_ancestor_within_a_limit_and_pruning_covers_the_subtree() 
 
 #[test]
 fn a_plateau_closes_exhausted_parents_and_stop_after_ends_it() {
-    let mut desk = Desk::new(|rules, _| rules.stop_after = Some(6));
-    desk.try_out(&[0.0]);
+    let mut manual = ManualSearch::new(|rules, _| rules.stop_after = Some(6));
+    manual.try_out(&[0.0]);
     for _ in 0..4 {
-        desk.add(0.0, Some("1")).unwrap();
-        desk.run_all();
+        manual.add(0.0, Some("1")).unwrap();
+        manual.run_all();
     }
-    assert!(desk.add(0.0, Some("1")).unwrap_err().contains("exhausted"));
-    desk.try_out(&[0.0]);
+    assert!(
+        manual
+            .add(0.0, Some("1"))
+            .unwrap_err()
+            .contains("exhausted")
+    );
+    manual.try_out(&[0.0]);
     assert_eq!(
-        (desk.0.stop, desk.0.ended),
+        (manual.search.stop, manual.search.ended),
         (Some(StopReason::Plateau), true)
     );
 }
 
 #[test]
 fn approval_is_waited_for_with_nothing_running() {
-    let mut desk = Desk::new(|rules, _| {
+    let mut manual = ManualSearch::new(|rules, _| {
         (rules.approval, rules.budget.candidates) = (Approval::Review, Some(1))
     });
-    desk.add(9.0, None).unwrap();
-    assert!(desk.0.open.is_empty());
-    desk.decide(Some("1"), Choice::Approve);
-    desk.run_all();
-    assert!(desk.0.open.is_empty() && desk.0.waits_for_approval() && desk.0.promotions == 0);
-    desk.decide(None, Choice::Approve);
-    assert!(desk.0.ended && desk.0.promotions == 1);
+    manual.add(9.0, None).unwrap();
+    assert!(manual.search.open_work.is_empty());
+    manual.decide(Some("1"), Choice::Approve);
+    manual.run_all();
+    assert!(
+        manual.search.open_work.is_empty()
+            && manual.search.waits_for_approval()
+            && manual.search.promotions == 0
+    );
+    manual.decide(None, Choice::Approve);
+    assert!(manual.search.ended && manual.search.promotions == 1);
 
-    let mut desk = Desk::new(|rules, rig| {
+    let mut manual = ManualSearch::new(|rules, rig| {
         (rules.approval, rules.parallel, rig.has_proposer) = (Approval::Direction, 3, true)
     });
-    assert!(desk.0.open.is_empty() && desk.0.waits_for_direction());
-    desk.decide(None, Choice::Approve);
-    for work in desk.0.open.clone() {
-        desk.0
-            .take(&Input::Proposed {
+    assert!(manual.search.open_work.is_empty() && manual.search.waits_for_direction());
+    manual.decide(None, Choice::Approve);
+    for work in manual.search.open_work.clone() {
+        manual
+            .search
+            .apply(&Input::Proposed {
                 work,
-                offer: desk.offer(-1.0, None),
+                offer: manual.offer(-1.0, None),
             })
             .unwrap();
     }
-    desk.run_all();
-    assert!(desk.0.open.is_empty() && desk.0.waits_for_direction() && desk.0.cost.candidates == 3);
+    manual.run_all();
+    assert!(
+        manual.search.open_work.is_empty()
+            && manual.search.waits_for_direction()
+            && manual.search.cost.candidates == 3
+    );
 }
 
 #[test]
 fn it_ends_on_its_target_or_its_time_with_a_last_promotion() {
-    let mut desk = Desk::new(|rules, _| rules.budget.target = Some(10.0));
-    desk.try_out(&[6.0, 6.0]);
+    let mut manual = ManualSearch::new(|rules, _| rules.budget.target = Some(10.0));
+    manual.try_out(&[6.0, 6.0]);
     assert_eq!(
-        (desk.0.stop, desk.0.ended, desk.0.promotions),
+        (
+            manual.search.stop,
+            manual.search.ended,
+            manual.search.promotions
+        ),
         (Some(StopReason::Target), true, 1)
     );
-    let mut desk = Desk::new(|rules, _| rules.budget.time_ms = Some(100_000));
-    desk.try_out(&[6.0]);
-    let last = desk.0.wake_ms().unwrap();
-    desk.0.take(&Input::Clock { ms: last }).unwrap();
-    desk.run_all();
+    let mut manual = ManualSearch::new(|rules, _| rules.budget.time_ms = Some(100_000));
+    manual.try_out(&[6.0]);
+    let last = manual.search.wake_ms().unwrap();
+    manual.search.apply(&Input::Clock { ms: last }).unwrap();
+    manual.run_all();
     assert_eq!(
-        (last, desk.0.stop, desk.0.ended, desk.0.promotions),
+        (
+            last,
+            manual.search.stop,
+            manual.search.ended,
+            manual.search.promotions
+        ),
         (95_000, Some(StopReason::Budget), true, 1)
     );
 }
 
 #[test]
 fn a_drift_of_the_trunk_opens_a_segment_and_is_not_taken_for_a_gain() {
-    let mut desk = Desk::new(|rules, _| rules.budget.target = Some(25.0));
-    desk.add(0.0, None).unwrap();
-    desk.run(|_, truth| Some(truth + 26.0));
-    assert_eq!((desk.0.promotions, desk.0.segments.len()), (0, 2));
+    let mut manual = ManualSearch::new(|rules, _| rules.budget.target = Some(25.0));
+    manual.add(0.0, None).unwrap();
+    manual.run(|_, truth| Some(truth + 26.0));
+    assert_eq!(
+        (manual.search.promotions, manual.search.segments.len()),
+        (0, 2)
+    );
     assert!(
-        desk.0
+        manual
+            .search
             .verdicts
             .iter()
             .any(|it| it.ruling == VerdictKind::Segment && it.why.contains("drifted"))
@@ -604,27 +689,30 @@ fn a_drift_of_the_trunk_opens_a_segment_and_is_not_taken_for_a_gain() {
 
 #[test]
 fn a_proposer_that_fails_is_asked_again_ever_later_and_then_blocks_the_campaign() {
-    let mut desk = Desk::new(|rules, rig| (rules.parallel, rig.has_proposer) = (1, true));
-    let work = *desk.0.open.first().unwrap();
-    desk.0
-        .take(&Input::Proposed {
+    let mut manual = ManualSearch::new(|rules, rig| (rules.parallel, rig.has_proposer) = (1, true));
+    let work = *manual.search.open_work.first().unwrap();
+    manual
+        .search
+        .apply(&Input::Proposed {
             work,
-            offer: desk.offer(-1.0, None),
+            offer: manual.offer(-1.0, None),
         })
         .unwrap();
-    desk.run(|task, truth| is_of(task, Purpose::Screen).then_some(truth));
+    manual.run(|kind, truth| is_trial_for(kind, Purpose::Screen).then_some(truth));
     let mut pauses = Vec::new();
-    while desk.0.blocked().is_none() {
-        desk.run(|_, _| Some(f64::NAN));
-        let ms = desk.0.wake_ms().unwrap();
-        pauses.push((ms - desk.0.cost.time_ms) / 1_000);
-        desk.0.take(&Input::Clock { ms }).unwrap();
+    while manual.search.blocked().is_none() {
+        manual.run(|_, _| Some(f64::NAN));
+        let ms = manual.search.wake_ms().unwrap();
+        pauses.push((ms - manual.search.cost.time_ms) / 1_000);
+        manual.search.apply(&Input::Clock { ms }).unwrap();
     }
     assert_eq!(
-        (&pauses[..4], pauses.len(), desk.0.cost.candidates),
+        (&pauses[..4], pauses.len(), manual.search.cost.candidates),
         (&[2, 4, 8, 16][..], 10, 1)
     );
-    assert!(desk.0.open.is_empty() && desk.0.blocked().unwrap().ends_with("boom"));
-    desk.order(Order::Retry).unwrap();
-    assert_eq!(desk.0.open.len(), 1);
+    assert!(
+        manual.search.open_work.is_empty() && manual.search.blocked().unwrap().ends_with("boom")
+    );
+    manual.order(Order::Retry).unwrap();
+    assert_eq!(manual.search.open_work.len(), 1);
 }

@@ -9,14 +9,14 @@ use muster_proto::{Refusal, Timestamp};
 pub use crate::scripted::*;
 use crate::sim::*;
 
-pub struct Lab {
+pub struct TestPool {
     pub sim: Sim,
     pub store: Store,
 }
 
-impl Lab {
-    pub fn new(slots: u32) -> Lab {
-        Lab {
+impl TestPool {
+    pub fn new(slots: u32) -> TestPool {
+        TestPool {
             sim: Sim::new([("w", cpus(slots))]),
             store: Store::default(),
         }

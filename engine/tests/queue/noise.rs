@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_engine::campaign::search::{Search, Task};
+use muster_engine::campaign::search::{Search, WorkKind};
 use muster_proto::Hash;
 use muster_proto::campaign::{
     Approval, Budget, CodeChange, HarnessSummary, Input, KeepRule, RULES_VERSION, Rules, Run,
@@ -38,7 +38,7 @@ pub fn rules(keep: KeepRule, parallel: u32, budget: Budget) -> Rules {
     }
 }
 
-pub const RIG: HarnessSummary = HarnessSummary {
+pub const HARNESS: HarnessSummary = HarnessSummary {
     harness: Hash::ZERO,
     gpus: 0,
     has_proposer: true,
@@ -66,29 +66,29 @@ pub fn campaign(rules: Rules, world: World, seed: u64) -> Search {
     let mut ends = BTreeMap::new();
     let mut search = Search::begin(&Input::Begin {
         rules: Box::new(rules),
-        rig: RIG,
+        rig: HARNESS,
         code: code(0.0, 0),
     })
     .unwrap();
     let mut now = 0;
     while !search.ended {
-        for &work in &search.open {
+        for &work in &search.open_work {
             ends.entry(work).or_insert_with(|| {
-                now + search.works[work]
+                now + search.work_items[work]
                     .purpose()
                     .map_or(0, |_| rng.random_range(55_000..65_000))
             });
         }
         let work = *search
-            .open
+            .open_work
             .iter()
             .min_by_key(|work| ends[*work])
             .expect("a campaign that has not ended has work");
-        let it = &search.works[work];
+        let item = &search.work_items[work];
         let duration_ms = 60_000;
-        let base = truth(&search, it.version);
-        let input = match it.task {
-            Task::Propose => {
+        let base = truth(&search, item.version);
+        let input = match item.kind {
+            WorkKind::Propose => {
                 let effect = [1.0, 2.0, 4.0]
                     .get(rng.random_range(0..30_usize))
                     .copied()
@@ -99,7 +99,6 @@ pub fn campaign(rules: Rules, world: World, seed: u64) -> Search {
                             0.0
                         }
                     });
-                let (hypothesis, parent, lesson, fault) = Default::default();
                 let code = code(
                     base + if world.has_effects { effect } else { 0.0 },
                     work + 1,
@@ -107,17 +106,17 @@ pub fn campaign(rules: Rules, world: World, seed: u64) -> Search {
                 Input::Proposed {
                     work,
                     offer: CodeChange {
-                        base: it.version,
+                        base: item.version,
                         code,
-                        hypothesis,
-                        parent,
-                        lesson,
-                        fault,
+                        hypothesis: String::new(),
+                        parent: None,
+                        lesson: String::new(),
+                        fault: None,
                     },
                 }
             }
-            Task::Merge => {
-                let origin = search.candidates[it.candidate.unwrap()].origin.unwrap();
+            WorkKind::Merge => {
+                let origin = search.candidates[item.candidate.unwrap()].origin.unwrap();
                 Input::Merged {
                     work,
                     code: code(
@@ -144,8 +143,8 @@ pub fn campaign(rules: Rules, world: World, seed: u64) -> Search {
             }
         };
         now = ends.remove(&work).unwrap();
-        search.take(&input).unwrap();
+        search.apply(&input).unwrap();
     }
-    search.take(&Input::Clock { ms: now }).unwrap();
+    search.apply(&Input::Clock { ms: now }).unwrap();
     search
 }

@@ -122,7 +122,7 @@ fn entry((asks, cells, link): &Block, earlier: &mut Vec<bool>) -> String {
     )
 }
 
-struct Driver {
+struct Player {
     sim: Sim,
     sent: Vec<(&'static str, Sync)>,
 }
@@ -141,7 +141,7 @@ fn gpu_error(outcome: Outcome, flag: bool, at: usize) -> Option<GpuError> {
     })
 }
 
-impl Driver {
+impl Player {
     fn job(&self, at: Index) -> JobId {
         JobId(1 + at.index(self.sim.queue.state().pool.jobs.max(1) as usize) as u64)
     }
@@ -187,9 +187,9 @@ impl Driver {
             .map(|(job, unit)| job.recipe(unit))
             .collect();
         let settle = |queue: &mut muster_engine::queue::Queue| {
-            searched.iter().for_each(|recipe| {
-                queue.reuse(recipe, is_found.then(|| (1, 1, "j0/x".to_owned())))
-            });
+            for recipe in searched.iter() {
+                queue.reuse(recipe, is_found.then(|| (1, 1, "j0/x".to_owned())));
+            }
             Ok(())
         };
         self.sim.input(settle).unwrap();
@@ -439,14 +439,14 @@ proptest! {
 
     #[test]
     fn random_inputs_keep_the_invariants_and_replay_gives_the_same_state(steps in prop::collection::vec(step(), 1..200)) {
-        let mut driver = Driver { sim: Sim::new([("a", gpus(4, 2)), ("b", gpus(3, 1)), ("c", cpus(2))]), sent: Vec::new() };
-        steps.into_iter().for_each(|step| driver.take(step));
-        prop_assert!(driver.sim.replay() == *driver.sim.queue.state());
-        for job in driver.sim.queue.state().jobs.values() {
+        let mut player = Player { sim: Sim::new([("a", gpus(4, 2)), ("b", gpus(3, 1)), ("c", cpus(2))]), sent: Vec::new() };
+        for step in steps { player.take(step); }
+        prop_assert!(player.sim.replay() == *player.sim.queue.state());
+        for job in player.sim.queue.state().jobs.values() {
             prop_assert!(Job::restore(&job.save().unwrap()).as_ref() == Some(job));
         }
-        driver.heal();
-        prop_assert!(driver.sim.replay() == *driver.sim.queue.state());
-        check_promises(&driver.sim);
+        player.heal();
+        prop_assert!(player.sim.replay() == *player.sim.queue.state());
+        check_promises(&player.sim);
     }
 }

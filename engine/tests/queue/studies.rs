@@ -13,7 +13,7 @@ use crate::sim::*;
 
 /// One unit as it was played. An experiment's cell has no task.
 #[derive(Clone)]
-struct Turn {
+struct PlayedUnit {
     task: Option<Task>,
     stage: String,
     cycle: u32,
@@ -25,33 +25,33 @@ struct Turn {
 }
 
 struct Study {
-    lab: Lab,
-    turns: Vec<Turn>,
+    lab: TestPool,
+    played: Vec<PlayedUnit>,
 }
 
-fn says(turn: &Turn, task: Task, answer: Value) -> Option<Left> {
-    (turn.task == Some(task)).then(|| Left::answer(answer))
+fn answer_if(unit: &PlayedUnit, task: Task, answer: Value) -> Option<Left> {
+    (unit.task == Some(task)).then(|| Left::answer(answer))
 }
 
 impl Study {
     fn begin(max_cycles: u32) -> Study {
-        let mut lab = Lab::new(1);
+        let mut lab = TestPool::new(1);
         let (plan, first) = lab.store.start_study(max_cycles, now(0).wall);
         lab.sim
             .input(|queue| queue.begin(plan, Default::default(), first))
             .unwrap();
         Study {
             lab,
-            turns: Vec::new(),
+            played: Vec::new(),
         }
     }
 
     /// Every unit goes well unless `script` says otherwise.
-    fn run(max_cycles: u32, script: impl FnMut(&Turn) -> Option<Left>) -> Study {
+    fn run(max_cycles: u32, script: impl FnMut(&PlayedUnit) -> Option<Left>) -> Study {
         Study::begin(max_cycles).play(script)
     }
 
-    fn turn_of(&self, grant: &Grant, given: Files) -> Turn {
+    fn played_unit(&self, grant: &Grant, given: Files) -> PlayedUnit {
         let role = grant.spec.role.as_deref();
         let task = role.map(|it| it.task);
         let (stage, cycle, prompt) = role
@@ -61,18 +61,18 @@ impl Study {
             .and_then(|it| it.agent.model())
             .unwrap_or_default()
             .to_owned();
-        Turn {
+        PlayedUnit {
             task,
             stage,
             cycle,
             model,
             prompt,
             given,
-            nth: self.turns.iter().filter(|it| it.task == task).count(),
+            nth: self.played.iter().filter(|it| it.task == task).count(),
         }
     }
 
-    fn play(mut self, mut script: impl FnMut(&Turn) -> Option<Left>) -> Study {
+    fn play(mut self, mut script: impl FnMut(&PlayedUnit) -> Option<Left>) -> Study {
         loop {
             if self.lab.job().is_due() {
                 self.lab
@@ -83,12 +83,12 @@ impl Study {
             let Some((grant, given)) = self.lab.next_unit() else {
                 return self;
             };
-            let turn = self.turn_of(&grant, given);
+            let unit = self.played_unit(&grant, given);
             self.lab.end(
                 &grant,
-                script(&turn).unwrap_or_else(|| Left::good(turn.task, &turn.stage, turn.nth)),
+                script(&unit).unwrap_or_else(|| Left::good(unit.task, &unit.stage, unit.nth)),
             );
-            self.turns.push(turn);
+            self.played.push(unit);
         }
     }
 
@@ -112,8 +112,8 @@ impl Study {
             .collect()
     }
 
-    fn of(&self, task: Task) -> Vec<&Turn> {
-        self.turns
+    fn of(&self, task: Task) -> Vec<&PlayedUnit> {
+        self.played
             .iter()
             .filter(|it| it.task == Some(task))
             .collect()
@@ -240,10 +240,10 @@ fn every_row_of_the_table_after_the_critic() {
         ),
     ];
     for (stage, cycles, analysis, critique, outcome) in rows {
-        let script = |turn: &Turn| {
-            says(turn, Analyse, analysis.clone())
-                .or(says(turn, Critique, critique.clone()))
-                .filter(|_| turn.stage == stage && turn.cycle == 0)
+        let script = |unit: &PlayedUnit| {
+            answer_if(unit, Analyse, analysis.clone())
+                .or(answer_if(unit, Critique, critique.clone()))
+                .filter(|_| unit.stage == stage && unit.cycle == 0)
         };
         let mut study = Study::run(cycles, script);
         let result = &study.results("critic")[usize::from(stage == "main")];
@@ -283,11 +283,11 @@ fn the_gravest_critic_decides() {
         ("finish_ok", "needs_more_research", "needs_more_research"),
         ("needs_more_research", "needs_revision", "needs_revision"),
     ] {
-        let mut study = Study::run(1, |turn| {
-            says(
-                turn,
+        let mut study = Study::run(1, |unit| {
+            answer_if(
+                unit,
                 Critique,
-                json!({"verdict": if turn.model == "a" { a } else { b }}),
+                json!({"verdict": if unit.model == "a" { a } else { b }}),
             )
         });
         assert!(study.results("critic")[0].starts_with(verdict));
@@ -297,8 +297,8 @@ fn the_gravest_critic_decides() {
 #[test]
 fn every_row_of_the_table_after_the_blind_review() {
     let silent = |times: usize| {
-        move |turn: &Turn| {
-            (turn.task == Some(BlindReview) && turn.model == "b" && turn.nth <= times)
+        move |unit: &PlayedUnit| {
+            (unit.task == Some(BlindReview) && unit.model == "b" && unit.nth <= times)
                 .then(Left::failure)
         }
     };
@@ -316,11 +316,11 @@ fn every_row_of_the_table_after_the_blind_review() {
     );
     assert_eq!(study.lab.job().state(), JobState::Done);
 
-    let low = |turn: &Turn| {
-        says(
-            turn,
+    let low = |unit: &PlayedUnit| {
+        answer_if(
+            unit,
             BlindReview,
-            json!({"rating": if turn.model == "a" { 5 } else { 5 + turn.cycle as i32 - 1 }, "weaknesses": [format!("first of {}", turn.model), format!("second of {}", turn.model)]}),
+            json!({"rating": if unit.model == "a" { 5 } else { 5 + unit.cycle as i32 - 1 }, "weaknesses": [format!("first of {}", unit.model), format!("second of {}", unit.model)]}),
         )
     };
     let mut study = Study::run(3, low);
@@ -336,10 +336,14 @@ fn every_row_of_the_table_after_the_blind_review() {
     assert!(study.view().summary.closed && !study.view().summary.accepted);
     assert_eq!(Study::run(1, low).results("blind-review"), ["rated 4.5"]);
     assert!(
-        Study::run(3, |turn| says(turn, BlindReview, json!({"rating": 5.5})))
-            .view()
-            .summary
-            .accepted
+        Study::run(3, |unit| answer_if(
+            unit,
+            BlindReview,
+            json!({"rating": 5.5})
+        ))
+        .view()
+        .summary
+        .accepted
     );
 }
 
@@ -379,23 +383,23 @@ fn each_loop_within_a_step_ends_in_a_block_and_retry_grants_another_round() {
             "failed twice",
         ),
     ] {
-        let mut study = Study::run(3, |turn| says(turn, judge, answer.clone()));
+        let mut study = Study::run(3, |unit| answer_if(unit, judge, answer.clone()));
         study.assert_blocked(words);
         assert_eq!(
-            study.turns.iter().filter(|it| it.task == editor).count(),
+            study.played.iter().filter(|it| it.task == editor).count(),
             rounds,
             "{answer}"
         );
         assert!(study.retry().play(|_| None).view().summary.accepted);
     }
-    let mut study = Study::run(3, |turn| turn.task.is_none().then(Left::failure));
+    let mut study = Study::run(3, |unit| unit.task.is_none().then(Left::failure));
     study.assert_blocked("still crashes");
     assert_eq!(study.of(Debug).len(), 3);
 }
 
 #[test]
 fn a_failure_that_the_study_has_dealt_with_does_not_fail_its_job() {
-    let study = Study::run(3, |turn| (turn.nth == 0).then(Left::failure));
+    let study = Study::run(3, |unit| (unit.nth == 0).then(Left::failure));
     assert!(
         study.lab.job().state() == JobState::Done && study.lab.job().status().counts.failed > 5
     );
@@ -403,14 +407,14 @@ fn a_failure_that_the_study_has_dealt_with_does_not_fail_its_job() {
 
 #[test]
 fn code_that_changed_after_its_review_is_reviewed_again_before_it_runs() {
-    let study = Study::run(1, |turn| {
-        (turn.task.is_none() && turn.nth == 0).then(Left::failure)
+    let study = Study::run(1, |unit| {
+        (unit.task.is_none() && unit.nth == 0).then(Left::failure)
     });
     let mut reviewed = "";
-    for turn in &study.turns {
-        match turn.task {
-            Some(CodeReview) => reviewed = &turn.given["code/main.py"],
-            None => assert_eq!(turn.given["code/main.py"], reviewed),
+    for unit in &study.played {
+        match unit.task {
+            Some(CodeReview) => reviewed = &unit.given["code/main.py"],
+            None => assert_eq!(unit.given["code/main.py"], reviewed),
             _ => {}
         }
     }
@@ -426,10 +430,10 @@ fn a_coder_cannot_write_its_review_a_receipt_or_the_plan() {
         ("files/results/run_receipts/run.json", "forged"),
         ("next.yaml", "forged"),
     ];
-    let mut study = Study::run(3, |turn| match turn.task {
+    let mut study = Study::run(3, |unit| match unit.task {
         Some(Implement | Fix) => Some(Left::files(forged)),
-        _ => says(
-            turn,
+        _ => answer_if(
+            unit,
             CodeReview,
             json!({"blockers": ["it is wrong"], "constraints": [{"text": "no test data", "status": "satisfied"}]}),
         ),
@@ -437,9 +441,9 @@ fn a_coder_cannot_write_its_review_a_receipt_or_the_plan() {
     study.assert_blocked("it is wrong");
     assert!(
         study
-            .turns
+            .played
             .iter()
-            .all(|turn| turn.task.is_some() && turn.given.values().all(|text| text != "forged"))
+            .all(|unit| unit.task.is_some() && unit.given.values().all(|text| text != "forged"))
     );
     assert!(study.lab.sim.lines.iter().any(|line| {
         String::from_utf8_lossy(line).contains("dropped what the coder may not change: plan.md")
@@ -449,7 +453,7 @@ fn a_coder_cannot_write_its_review_a_receipt_or_the_plan() {
 #[test]
 fn a_claim_of_success_over_metrics_that_miss_stays_not_met() {
     // The second cell lacks the metric in the main run, and must not drop out of the mean.
-    let mut study = Study::run(1, |turn| match (turn.task, turn.nth) {
+    let mut study = Study::run(1, |unit| match (unit.task, unit.nth) {
         (None, 0) => Some(Left::metric("acc", 0.8)),
         (None, 3) => Some(Left::default()),
         (Some(Analyse), _) => Some(Left {
@@ -475,7 +479,7 @@ fn a_claim_of_success_over_metrics_that_miss_stays_not_met() {
         study
             .of(Critique)
             .iter()
-            .all(|turn| turn.given["results/summary.md"].contains("status: not_met"))
+            .all(|unit| unit.given["results/summary.md"].contains("status: not_met"))
     );
     assert!(study.of(Debug).is_empty());
 }
@@ -494,11 +498,11 @@ fn one_model_named_twice_is_no_panel() {
 #[test]
 fn nothing_that_an_analyst_or_a_critic_wrote_reaches_a_blind_reviewer() {
     // The planner and the coder copy all that they are told into their files, and the run prints it.
-    let study = Study::run(3, |turn| {
-        let told = turn.prompt.split("## Where").last().unwrap().to_owned()
-            + turn.given.get("state.md").map_or("", |it| it);
-        let written = |what: &str| format!("CANARY {what} {}", turn.cycle);
-        match turn.task? {
+    let study = Study::run(3, |unit| {
+        let told = unit.prompt.split("## Where").last().unwrap().to_owned()
+            + unit.given.get("state.md").map_or("", |it| it);
+        let written = |what: &str| format!("CANARY {what} {}", unit.cycle);
+        match unit.task? {
             Analyse => Some(Left::answer(
                 json!({"key_findings": [written("finding")], "next_focus": [written("focus") + ". CANARY once again; CANARY a third", "weight_decay"], "stop_reason": written("reason"), "self_rating": 9}),
             )),
@@ -512,7 +516,7 @@ fn nothing_that_an_analyst_or_a_critic_wrote_reaches_a_blind_reviewer() {
             Implement => Some(Left::files([(
                 "files/code/main.py",
                 &(told.replace("CANARY ", "CANARY\n# ")
-                    + &turn.given["plan.md"]
+                    + &unit.given["plan.md"]
                     + "\nimport weight_decay"),
             )])),
             _ => None,
@@ -526,9 +530,9 @@ fn nothing_that_an_analyst_or_a_critic_wrote_reaches_a_blind_reviewer() {
     );
     assert_eq!(study.of(BlindReview).len(), 2);
     assert!(study.of(BlindReview)[0].given["code/main.py"].ends_with("import weight_decay"));
-    for turn in study.of(BlindReview) {
+    for unit in study.of(BlindReview) {
         assert_eq!(
-            Vec::from_iter(turn.given.keys()),
+            Vec::from_iter(unit.given.keys()),
             [
                 "code/main.py",
                 "idea.md",
@@ -539,14 +543,14 @@ fn nothing_that_an_analyst_or_a_critic_wrote_reaches_a_blind_reviewer() {
             ]
         );
         assert!(
-            turn.given
+            unit.given
                 .values()
-                .chain([&turn.prompt])
+                .chain([&unit.prompt])
                 .all(|text| ["CANARY", "self_rating"]
                     .iter()
                     .all(|word| !text.contains(word))),
             "{:?}",
-            turn.given
+            unit.given
         );
     }
 }

@@ -6,35 +6,36 @@
 use muster_proto::campaign::{KeepRule, Purpose, State, StopReason, VerdictKind};
 use muster_proto::text::{self, figure};
 
-use super::{Search, Task};
+use super::{Search, WorkKind};
 
 /// The number of remaining candidates below which a promotion test waits for the last candidate.
-const LAST_STRETCH: u32 = 10;
+const FINAL_CANDIDATES: u32 = 10;
 
 impl Search {
     fn typical_ms(&self) -> u64 {
-        self.cost.run_ms / u64::from(self.timed.max(1))
+        self.cost.run_ms / u64::from(self.finished_runs.max(1))
     }
 
     /// Whether the budget allows `runs` more runs with `reserved` runs set aside. A withdrawn run
     /// is charged in full.
     fn fits(&self, runs: u32, reserved: u32) -> bool {
         let budget = self.rules.budget;
-        let each_ms = self.typical_ms() * u64::from(self.segment().rig.gpus);
-        let gpu_ms = self.cost.gpu_ms + each_ms * u64::from(self.cost.runs - self.timed + runs);
+        let each_ms = self.typical_ms() * u64::from(self.segment().harness.gpus);
+        let gpu_ms =
+            self.cost.gpu_ms + each_ms * u64::from(self.cost.runs - self.finished_runs + runs);
         budget
             .runs
-            .is_none_or(|most| self.cost.runs + runs + reserved.min(most / 2) <= most)
-            && budget
-                .gpu_ms
-                .is_none_or(|most| gpu_ms + (each_ms * u64::from(reserved)).min(most / 2) <= most)
+            .is_none_or(|limit| self.cost.runs + runs + reserved.min(limit / 2) <= limit)
+            && budget.gpu_ms.is_none_or(|limit| {
+                gpu_ms + (each_ms * u64::from(reserved)).min(limit / 2) <= limit
+            })
     }
 
     pub(super) fn affords(&self, runs: u32) -> bool {
         self.fits(runs, 0)
     }
 
-    pub(super) fn is_spent(&self, runs: u32) -> bool {
+    pub(super) fn cannot_afford(&self, runs: u32) -> bool {
         !self.affords(runs)
     }
 
@@ -44,12 +45,12 @@ impl Search {
         self.rules
             .budget
             .time_ms
-            .map(|most| most - (self.typical_ms() * u64::from(rounds)).min(most / 2))
+            .map(|limit| limit - (self.typical_ms() * u64::from(rounds)).min(limit / 2))
     }
 
     /// Whether the budget allows `runs` more runs and still covers a final promotion. While a
     /// promotion runs under the `confirmed` rule, two are reserved for.
-    pub(super) fn has_room_for(&self, runs: u32) -> bool {
+    pub(super) fn has_budget_for(&self, runs: u32) -> bool {
         let reserved = self.promotion_runs()
             * (1 + u32::from(self.promotion.is_some() && self.rules.keep == KeepRule::Confirmed));
         self.fits(runs, reserved)
@@ -59,21 +60,21 @@ impl Search {
     }
 
     /// Whether the budget allows one more candidate, besides those that still need a run.
-    pub(super) fn has_room_for_candidate(&self) -> bool {
+    pub(super) fn has_budget_for_candidate(&self) -> bool {
         let unmeasured = self
-            .active
+            .active_candidates
             .iter()
-            .filter(|&&at| self.candidates[at].state == State::Pending)
+            .filter(|&&index| self.candidates[index].state == State::Pending)
             .count();
-        let proposals = self.count_open(|work| work.task == Task::Propose) as u32;
+        let proposals = self.count_open(|work| work.kind == WorkKind::Propose) as u32;
         let has_place = self
             .rules
             .budget
             .candidates
-            .is_none_or(|most| self.cost.candidates + proposals < most);
+            .is_none_or(|limit| self.cost.candidates + proposals < limit);
         self.stop.is_none()
             && has_place
-            && self.has_room_for(
+            && self.has_budget_for(
                 unmeasured as u32
                     + proposals
                     + 1
@@ -85,8 +86,8 @@ impl Search {
         self.rules
             .budget
             .candidates
-            .is_some_and(|most| most - self.cost.candidates.min(most) < LAST_STRETCH)
-            || !self.has_room_for(self.promotion_runs().min(LAST_STRETCH))
+            .is_some_and(|limit| limit - self.cost.candidates.min(limit) < FINAL_CANDIDATES)
+            || !self.has_budget_for(self.promotion_runs().min(FINAL_CANDIDATES))
     }
 
     /// Returns the next time at which the search has something to decide without any other input,
@@ -101,35 +102,37 @@ impl Search {
         moments
             .into_iter()
             .flatten()
-            .filter(|&at| at > self.cost.time_ms && !self.ended)
+            .filter(|&moment| moment > self.cost.time_ms && !self.ended)
             .min()
     }
 
     pub(super) fn begin_to_stop(&mut self, reason: StopReason, why: String) {
         if self.stop.is_none() {
             self.stop = Some(reason);
-            self.rule(VerdictKind::Stopping, &[], why, Vec::new());
+            self.record_verdict(VerdictKind::Stopping, &[], why, Vec::new());
         }
-        self.withdraw(|work| work.task == Task::Propose);
+        self.withdraw(|work| work.kind == WorkKind::Propose);
     }
 
-    pub(super) fn abandon(&mut self, is_meant: impl Fn(&Search, usize) -> bool, why: &str) {
-        for at in self
-            .active
+    pub(super) fn abandon(&mut self, is_selected: impl Fn(&Search, usize) -> bool, why: &str) {
+        for index in self
+            .active_candidates
             .iter()
             .copied()
-            .filter(|&at| is_meant(self, at))
+            .filter(|&index| is_selected(self, index))
             .collect::<Vec<_>>()
         {
-            self.withdraw(|work| work.candidate == Some(at));
-            self.decide(at, State::Discarded, why.to_owned(), Vec::new());
+            self.withdraw(|work| work.candidate == Some(index));
+            self.conclude_candidate(index, State::Discarded, why.to_owned(), Vec::new());
         }
     }
 
     pub(super) fn check_stop_conditions(&mut self) {
         let budget = self.rules.budget;
-        let is_quiet = self.promotion.is_none();
-        let is_late = budget.time_ms.is_some_and(|most| self.cost.time_ms >= most);
+        let has_no_promotion = self.promotion.is_none();
+        let is_out_of_time = budget
+            .time_ms
+            .is_some_and(|limit| self.cost.time_ms >= limit);
         if self.meets_target(self.trunk) {
             self.stop = self.stop.filter(|reason| *reason == StopReason::Target);
             self.begin_to_stop(
@@ -143,7 +146,7 @@ impl Search {
         } else if self
             .rules
             .stop_after
-            .is_some_and(|most| self.streak >= most)
+            .is_some_and(|limit| self.streak >= limit)
         {
             self.begin_to_stop(
                 StopReason::Plateau,
@@ -154,7 +157,7 @@ impl Search {
             );
         } else if budget
             .candidates
-            .is_some_and(|most| self.cost.candidates >= most)
+            .is_some_and(|limit| self.cost.candidates >= limit)
         {
             self.begin_to_stop(
                 StopReason::Budget,
@@ -163,28 +166,31 @@ impl Search {
                     text::count(self.cost.candidates, "candidate")
                 ),
             );
-        } else if is_late
-            || (is_quiet
-                && self.active.is_empty()
-                && self.count_open(|work| work.task == Task::Propose) == 0
-                && !self.has_room_for_candidate())
+        } else if is_out_of_time
+            || (has_no_promotion
+                && self.active_candidates.is_empty()
+                && self.count_open(|work| work.kind == WorkKind::Propose) == 0
+                && !self.has_budget_for_candidate())
         {
             self.begin_to_stop(
                 StopReason::Budget,
                 "what is left of its budget is kept for confirming its result".to_owned(),
             );
         }
-        let needs_a_run =
-            |search: &Search, at| search.need(at).is_some() || search.waits_for_dispatch(at);
+        let needs_a_run = |search: &Search, index| {
+            search.next_work(index).is_some() || search.waits_for_dispatch(index)
+        };
         let has_no_baseline = self.versions[self.trunk].reference.is_none()
-            && self.open.is_empty()
-            && self.is_spent(1);
-        if is_late || has_no_baseline {
+            && self.open_work.is_empty()
+            && self.cannot_afford(1);
+        if is_out_of_time || has_no_baseline {
             self.abandon(|_, _| true, "the budget ran out first");
-        } else if is_quiet && !self.has_room_for(1) {
+        } else if has_no_promotion && !self.has_budget_for(1) {
             self.abandon(needs_a_run, "the budget ran out first");
         }
-        if self.broken.is_some() && (is_late || self.stop == Some(StopReason::Stopped)) {
+        if self.trunk_failure.is_some()
+            && (is_out_of_time || self.stop == Some(StopReason::Stopped))
+        {
             self.abandon(|_, _| true, "the campaign ended while it was blocked");
             self.roll_back(
                 "the trunk crashes, so nothing can be compared with it".to_owned(),
@@ -195,21 +201,21 @@ impl Search {
 
     pub(super) fn end_if_over(&mut self) {
         let Some(reason) = self.stop.filter(|_| {
-            self.active.is_empty() && self.promotion.is_none() && self.head == self.trunk
+            self.active_candidates.is_empty() && self.promotion.is_none() && self.head == self.trunk
         }) else {
             return;
         };
         let is_measuring = self.versions[self.trunk].reference.is_none()
             && self.count_open(|work| work.purpose() == Some(Purpose::Baseline)) > 0;
-        let is_late = self
+        let is_out_of_time = self
             .rules
             .budget
             .time_ms
-            .is_some_and(|most| self.cost.time_ms >= most);
-        if is_measuring && !is_late && reason != StopReason::Stopped {
+            .is_some_and(|limit| self.cost.time_ms >= limit);
+        if is_measuring && !is_out_of_time && reason != StopReason::Stopped {
             return;
         }
-        self.open.clear();
+        self.open_work.clear();
         self.ended = true;
         let scores = [self.segment().baseline, self.trunk]
             .map(|version| self.score(version).map_or("unmeasured".to_owned(), figure));
@@ -223,7 +229,7 @@ impl Search {
                 self.rules.metric, scores[0], scores[1]
             )
         };
-        self.rule(
+        self.record_verdict(
             VerdictKind::Ended,
             &[],
             format!("{found} ({reason})"),

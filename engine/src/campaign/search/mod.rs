@@ -53,11 +53,11 @@ pub struct Search {
     /// The newest version that was confirmed, or the baseline if there is none.
     pub trunk: usize,
     /// Every work item that was started, in order.
-    pub works: Vec<Work>,
+    pub work_items: Vec<WorkItem>,
     /// The work items that have not ended.
-    pub open: BTreeSet<usize>,
+    pub open_work: BTreeSet<usize>,
     /// The candidates that have code, and no verdict yet.
-    pub active: BTreeSet<usize>,
+    pub active_candidates: BTreeSet<usize>,
     /// Every decision so far, oldest first.
     pub verdicts: Vec<Verdict>,
     /// The notes on the whole campaign from whoever steers it, oldest first.
@@ -70,14 +70,14 @@ pub struct Search {
     pub promotions: u32,
     promotion: Option<Promotion>,
     /// The number of promotion tests that have begun.
-    tests: u32,
+    promotion_tests: u32,
     /// The number of candidates decided since the last promotion test or drift check.
-    since_test: u32,
+    decided_since_test: u32,
     /// The number of candidates in a row that were measured and not kept.
     pub streak: u32,
     proposer: Proposer,
     /// Why the trunk or the harness fails, if it does. Nothing starts while this is set.
-    broken: Option<String>,
+    trunk_failure: Option<String>,
     trunk_crashes: u32,
     /// Why the campaign is stopping, once it has begun to stop.
     pub stop: Option<StopReason>,
@@ -85,7 +85,7 @@ pub struct Search {
     pub ended: bool,
     next_seed: u64,
     /// How many runs have ended, and so are in `cost`'s times.
-    timed: u32,
+    finished_runs: u32,
 }
 
 /// A proposed change to the code, and a node of the idea tree. One without code is an idea.
@@ -133,7 +133,7 @@ pub struct Version {
     pub segment: usize,
     /// The score that a change to this version must beat.
     pub reference: Option<f64>,
-    is_under_head: bool,
+    is_in_head_lineage: bool,
     is_checked: bool,
     /// The trials that decided whether to keep it. They are biased by that choice, so they are not
     /// used to estimate the noise.
@@ -151,7 +151,7 @@ pub struct Segment {
     /// Why the segment began.
     pub why: String,
     /// The harness that measures its versions.
-    pub rig: HarnessSummary,
+    pub harness: HarnessSummary,
     /// The version with which it began.
     pub baseline: usize,
     /// Its newest confirmed version, or its baseline.
@@ -163,16 +163,16 @@ pub struct Segment {
     /// The noise floor: the median absolute deviation of the baseline's runs, if it had several.
     pub floor: Option<f64>,
     /// The trial that ran the first baseline's seed again.
-    pub twin: Option<usize>,
+    pub same_seed_trial: Option<usize>,
     /// The number of repeats that the trunk is to have.
-    wanted: usize,
+    wanted_repeats: usize,
     /// The number of repeats that the trunk had when it was last known not to have drifted.
-    steady: usize,
+    steady_repeats: usize,
 }
 
 /// The kind of a work item.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Task {
+pub enum WorkKind {
     /// One run that measures a version.
     Trial {
         /// Why the trial is run.
@@ -192,9 +192,9 @@ pub enum Task {
 
 /// A work item: something that the search has asked to have run.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Work {
+pub struct WorkItem {
     /// What is to be done.
-    pub task: Task,
+    pub kind: WorkKind,
     /// The version on which it is done.
     pub version: usize,
     /// The candidate that waits for it.
@@ -228,34 +228,34 @@ impl Search {
             segments: Vec::new(),
             head: 0,
             trunk: 0,
-            works: Vec::new(),
-            open: BTreeSet::new(),
-            active: BTreeSet::new(),
+            work_items: Vec::new(),
+            open_work: BTreeSet::new(),
+            active_candidates: BTreeSet::new(),
             verdicts: Vec::new(),
             notes: Vec::new(),
             lessons: Vec::new(),
             cost: Cost::default(),
             promotions: 0,
             promotion: None,
-            tests: 0,
-            since_test: 0,
+            promotion_tests: 0,
+            decided_since_test: 0,
             streak: 0,
             proposer: Proposer::default(),
-            broken: None,
+            trunk_failure: None,
             trunk_crashes: 0,
             stop: None,
             ended: false,
             next_seed: 0,
-            timed: 0,
+            finished_runs: 0,
         };
         search.open_segment(*rig, *code, "the campaign began".to_owned());
-        search.settle();
+        search.decide_and_dispatch();
         Ok(search)
     }
 
     /// Applies one input, decides what can be decided, and starts new work. A refused input changes
     /// nothing.
-    pub fn take(&mut self, input: &Input) -> Result {
+    pub fn apply(&mut self, input: &Input) -> Result {
         match input {
             Input::Clock { ms } => self.cost.time_ms = self.cost.time_ms.max(*ms),
             _ if self.ended => {
@@ -270,24 +270,24 @@ impl Search {
                     "restore a backup",
                 ));
             }
-            Input::Measured { work, value, run } => self.measured(*work, *value, run)?,
-            Input::Failed { work, why, run } => self.failed(*work, why, run)?,
+            Input::Measured { work, value, run } => self.record_score(*work, *value, run)?,
+            Input::Failed { work, why, run } => self.record_failure(*work, why, run)?,
             Input::Passed { work } => self
-                .close_work(*work, |task| task == Task::Checks)
+                .close_work(*work, |kind| kind == WorkKind::Checks)
                 .map(|work| self.versions[work.version].is_checked = true)?,
-            Input::Merged { work, code } => self.merged(*work, *code)?,
-            Input::Proposed { work, offer } => self.proposed(*work, offer)?,
-            Input::Added { offer, idea } => self.added(offer, idea.as_deref())?,
+            Input::Merged { work, code } => self.record_merge(*work, *code)?,
+            Input::Proposed { work, offer } => self.record_proposal(*work, offer)?,
+            Input::Added { offer, idea } => self.record_addition(offer, idea.as_deref())?,
             Input::Rebaselined { rig, code } => self.rebaseline(*rig, *code)?,
-            Input::Ordered { order } => self.handle_request(order)?,
+            Input::Ordered { order } => self.apply_order(order)?,
         }
-        self.settle();
+        self.decide_and_dispatch();
         Ok(())
     }
 
     /// Makes every decision that is due, and then starts work: first what confirms the trunk, then
     /// candidates that have begun, then new proposals.
-    fn settle(&mut self) {
+    fn decide_and_dispatch(&mut self) {
         if self.ended {
             return;
         }
@@ -332,7 +332,7 @@ impl Search {
     pub fn values(&self, trials: &[usize]) -> Vec<f64> {
         trials
             .iter()
-            .filter_map(|&trial| self.works[trial].value)
+            .filter_map(|&trial| self.work_items[trial].value)
             .collect()
     }
 
@@ -349,18 +349,17 @@ impl Search {
 
     fn add_version(&mut self, code: Hash, base: Option<usize>, candidate: Option<usize>) -> usize {
         let segment = self.segments.len() - 1;
-        let (screens, repeats, held_out) = Default::default();
         self.versions.push(Version {
             code,
             base,
             candidate,
             segment,
             reference: None,
-            is_under_head: false,
+            is_in_head_lineage: false,
             is_checked: false,
-            screens,
-            repeats,
-            held_out,
+            screens: Vec::new(),
+            repeats: Vec::new(),
+            held_out: Vec::new(),
         });
         self.versions.len() - 1
     }
@@ -370,10 +369,16 @@ impl Search {
         std::iter::successors(Some(version), |&version| self.versions[version].base)
     }
 
-    fn rule(&mut self, ruling: VerdictKind, candidates: &[usize], why: String, trials: Vec<usize>) {
+    fn record_verdict(
+        &mut self,
+        ruling: VerdictKind,
+        candidates: &[usize],
+        why: String,
+        trials: Vec<usize>,
+    ) {
         let keys = candidates
             .iter()
-            .map(|&at| self.candidates[at].key.clone())
+            .map(|&index| self.candidates[index].key.clone())
             .collect();
         self.verdicts.push(Verdict {
             ruling,
@@ -384,28 +389,28 @@ impl Search {
     }
 
     fn has_slot(&self) -> bool {
-        self.open.len() < self.rules.parallel as usize && self.broken.is_none()
+        self.open_work.len() < self.rules.parallel as usize && self.trunk_failure.is_none()
     }
 
-    fn count_open(&self, is_meant: impl Fn(&Work) -> bool) -> usize {
-        self.open
+    fn count_open(&self, is_selected: impl Fn(&WorkItem) -> bool) -> usize {
+        self.open_work
             .iter()
-            .filter(|&&at| is_meant(&self.works[at]))
+            .filter(|&&index| is_selected(&self.work_items[index]))
             .count()
     }
 
     /// Opens a work item and returns its index. A trial is charged to the budget as it starts.
-    fn start(&mut self, task: Task, version: usize, candidate: Option<usize>) -> usize {
-        self.cost.runs += u32::from(matches!(task, Task::Trial { .. }));
-        self.works.push(Work {
-            task,
+    fn start_work(&mut self, kind: WorkKind, version: usize, candidate: Option<usize>) -> usize {
+        self.cost.runs += u32::from(matches!(kind, WorkKind::Trial { .. }));
+        self.work_items.push(WorkItem {
+            kind,
             version,
             candidate,
             value: None,
             run: Run::default(),
         });
-        self.open.insert(self.works.len() - 1);
-        self.works.len() - 1
+        self.open_work.insert(self.work_items.len() - 1);
+        self.work_items.len() - 1
     }
 
     fn fresh_seed(&mut self) -> u64 {
@@ -413,24 +418,25 @@ impl Search {
         self.next_seed - 1
     }
 
-    fn withdraw(&mut self, is_meant: impl Fn(&Work) -> bool) {
-        let works = &self.works;
-        self.open.retain(|&at| !is_meant(&works[at]));
+    fn withdraw(&mut self, is_selected: impl Fn(&WorkItem) -> bool) {
+        let work_items = &self.work_items;
+        self.open_work
+            .retain(|&index| !is_selected(&work_items[index]));
     }
 
     /// Returns why the campaign is blocked by a failure of the trunk or the proposer, if it is.
     pub fn blocked(&self) -> Option<&String> {
-        self.broken
+        self.trunk_failure
             .as_ref()
             .or(self.proposer.blocked.as_ref())
             .filter(|_| !self.ended)
     }
 }
 
-impl Work {
+impl WorkItem {
     /// Returns the purpose of a trial, or `None` for other work.
     pub fn purpose(&self) -> Option<Purpose> {
-        if let Task::Trial { purpose, .. } = self.task {
+        if let WorkKind::Trial { purpose, .. } = self.kind {
             Some(purpose)
         } else {
             None

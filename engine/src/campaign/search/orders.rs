@@ -7,9 +7,9 @@ use super::{Result, Search};
 
 /// The most candidates and notes after which no idea or note is accepted. Those cost no budget, but
 /// all are replayed.
-const IDEAS_AND_NOTES: usize = 20_000;
+const MAX_IDEAS_AND_NOTES: usize = 20_000;
 
-fn checked<'a>(text: &'a str, what: &str) -> Result<&'a str> {
+fn checked_text<'a>(text: &'a str, what: &str) -> Result<&'a str> {
     match text.trim() {
         text if text.is_empty() || text.len() > limits::MESSAGE_BYTES => Err(Refusal::bad_input(
             format!("{what} is empty, or longer than 4 KiB"),
@@ -27,33 +27,33 @@ fn nothing_waits(what: impl std::fmt::Display) -> Refusal {
 }
 
 impl Search {
-    pub(super) fn handle_request(&mut self, order: &Order) -> Result {
+    pub(super) fn apply_order(&mut self, order: &Order) -> Result {
         match order {
             Order::Idea { .. } | Order::Note { .. }
-                if self.candidates.len() + self.notes.len() >= IDEAS_AND_NOTES =>
+                if self.candidates.len() + self.notes.len() >= MAX_IDEAS_AND_NOTES =>
             {
                 return Err(Refusal::bad_input(
-                    format!("the campaign has {IDEAS_AND_NOTES} ideas and notes"),
+                    format!("the campaign has {MAX_IDEAS_AND_NOTES} ideas and notes"),
                     "start another",
                 ));
             }
             Order::Idea { hypothesis, parent } => {
-                _ = self.add_node(
+                _ = self.add_candidate(
                     self.checked_parent(parent.as_deref())?,
-                    checked(hypothesis, "the idea")?,
+                    checked_text(hypothesis, "the idea")?,
                 )
             }
             Order::Dispatch { key } => self.dispatch(key)?,
             Order::Prune { key, reason } => {
-                self.prune(self.find(key)?, checked(reason, "the reason")?)?
+                self.prune(self.find(key)?, checked_text(reason, "the reason")?)?
             }
             Order::Note { text, key: None } => {
-                self.notes.push(checked(text, "the note")?.to_owned())
+                self.notes.push(checked_text(text, "the note")?.to_owned())
             }
             Order::Note {
                 text,
                 key: Some(key),
-            } => self.learn(self.find(key)?, checked(text, "the note")?.to_owned()),
+            } => self.add_lesson(self.find(key)?, checked_text(text, "the note")?.to_owned()),
             Order::Decide {
                 key,
                 choice,
@@ -61,9 +61,9 @@ impl Search {
             } => {
                 let message = Some(message)
                     .filter(|it| !it.trim().is_empty())
-                    .map(|it| checked(it, "the message"))
+                    .map(|it| checked_text(it, "the message"))
                     .transpose()?;
-                self.choose(key.as_deref(), *choice)?;
+                self.apply_choice(key.as_deref(), *choice)?;
                 self.notes.extend(message.map(str::to_owned));
             }
             Order::Stop { now } => {
@@ -72,17 +72,17 @@ impl Search {
                     "somebody ran `muster campaign stop`".to_owned(),
                 );
                 self.stop = self
-                    .broken
+                    .trunk_failure
                     .as_ref()
                     .map(|_| StopReason::Stopped)
                     .or(self.stop);
-                let is_held = |search: &Search, at| {
-                    search.waits_for_dispatch(at)
-                        || search.candidates[at].is_undecided
-                        || search.broken.is_some()
+                let is_held = |search: &Search, index| {
+                    search.waits_for_dispatch(index)
+                        || search.candidates[index].is_undecided
+                        || search.trunk_failure.is_some()
                 };
                 self.abandon(
-                    |search, at| *now || is_held(search, at),
+                    |search, index| *now || is_held(search, index),
                     "the campaign was stopped first",
                 );
             }
@@ -90,7 +90,7 @@ impl Search {
                 return Err(nothing_waits("the campaign is not blocked by a failure"));
             }
             Order::Retry => {
-                self.broken = None;
+                self.trunk_failure = None;
                 self.trunk_crashes = 0;
                 self.proposer.reset_failures();
             }
@@ -99,58 +99,58 @@ impl Search {
     }
 
     fn dispatch(&mut self, key: &str) -> Result {
-        let at = self.pending_leaf(key)?;
-        if self.is_idea(at) && (!self.segment().rig.has_proposer || self.stop.is_some()) {
+        let index = self.pending_leaf(key)?;
+        if self.is_idea(index) && (!self.segment().harness.has_proposer || self.stop.is_some()) {
             return Err(Refusal::wrong_state(
                 format!("{key} has no code, and no proposer will write any"),
                 format!("give it code with `muster campaign add JOB DIR --idea {key}`"),
             ));
         }
-        self.candidates[at].is_dispatched = true;
+        self.candidates[index].is_dispatched = true;
         Ok(())
     }
 
-    fn choose(&mut self, key: Option<&str>, choice: Choice) -> Result {
-        let at = key
+    fn apply_choice(&mut self, key: Option<&str>, choice: Choice) -> Result {
+        let index = key
             .filter(|key| *key != ROOT)
             .map(|key| self.find(key))
             .transpose()?;
-        let is_undecided = at.is_some_and(|at| self.candidates[at].is_undecided);
+        let is_undecided = index.is_some_and(|index| self.candidates[index].is_undecided);
         let is_of_promotion = self.waits_for_approval()
-            && at.is_none_or(|at| self.candidates[at].state == State::Kept);
-        match (choice, at, key) {
+            && index.is_none_or(|index| self.candidates[index].state == State::Kept);
+        match (choice, index, key) {
             (Choice::Rebaseline, ..) => {
-                self.rebaseline(self.segment().rig, self.versions[self.trunk].code)?
+                self.rebaseline(self.segment().harness, self.versions[self.trunk].code)?
             }
-            (Choice::Rewind, ..) => self.rewind(at, key.is_some())?,
+            (Choice::Rewind, ..) => self.rewind(index, key.is_some())?,
             (Choice::Approve | Choice::Keep, ..) if is_of_promotion => self.promote(),
             (Choice::Discard, ..) if is_of_promotion => {
                 self.roll_back("a person has refused it".to_owned(), Vec::new())
             }
-            (Choice::Discard, Some(at), _) if self.candidates[at].state == State::Kept => {
-                self.unkeep(at)
+            (Choice::Discard, Some(index), _) if self.candidates[index].state == State::Kept => {
+                self.discard_kept(index)
             }
             (Choice::Approve, None, _) if self.waits_for_direction() => {
                 (self.proposer.allowed, self.proposer.is_asking) = (self.rules.parallel, false)
             }
             (Choice::Approve, Some(_), Some(key)) if !is_undecided => self.dispatch(key)?,
-            (Choice::Discard, Some(at), _) if self.active.contains(&at) => {
-                self.withdraw(|work| work.candidate == Some(at));
-                let trials = self.candidates[at]
+            (Choice::Discard, Some(index), _) if self.active_candidates.contains(&index) => {
+                self.withdraw(|work| work.candidate == Some(index));
+                let trials = self.candidates[index]
                     .version
                     .map(|version| self.versions[version].screens.clone());
-                self.decide(
-                    at,
+                self.conclude_candidate(
+                    index,
                     State::Discarded,
                     "a person has discarded it".to_owned(),
                     trials.unwrap_or_default(),
                 );
             }
-            (Choice::Keep | Choice::Approve | Choice::More, Some(at), _) if is_undecided => {
-                let runs = self.candidates[at]
+            (Choice::Keep | Choice::Approve | Choice::More, Some(index), _) if is_undecided => {
+                let runs = self.candidates[index]
                     .version
                     .map_or(0, |it| self.versions[it].screens.len());
-                let candidate = &mut self.candidates[at];
+                let candidate = &mut self.candidates[index];
                 (candidate.has_won, candidate.wanted_runs) = if choice == Choice::More {
                     (false, runs + 2)
                 } else {
@@ -169,12 +169,12 @@ impl Search {
     }
 
     /// Discards a candidate that was kept. Whatever was kept after it is screened again.
-    fn unkeep(&mut self, at: usize) {
-        let base = self.candidates[at]
+    fn discard_kept(&mut self, index: usize) {
+        let base = self.candidates[index]
             .version
             .and_then(|version| self.versions[version].base);
-        self.decide(
-            at,
+        self.conclude_candidate(
+            index,
             State::Discarded,
             "a person has discarded it".to_owned(),
             Vec::new(),
@@ -185,25 +185,25 @@ impl Search {
             });
             self.set_trunk(self.trunk);
         }
-        self.drop_head(base.unwrap_or(self.trunk));
+        self.reset_head(base.unwrap_or(self.trunk));
     }
 
     /// Moves the trunk back to a promoted candidate or to the baseline. If neither is named, it
     /// moves back by one change.
     fn rewind(&mut self, to: Option<usize>, is_named: bool) -> Result {
         let baseline = self.segment().baseline;
-        let is_meant = |at: &usize| {
+        let is_selected = |index: &usize| {
             if is_named {
-                self.versions[*at].candidate == to
+                self.versions[*index].candidate == to
             } else {
-                *at != self.trunk
+                *index != self.trunk
             }
         };
         let target = self
             .lineage(self.trunk)
-            .take_while(|at| *at >= baseline)
-            .find(is_meant)
-            .filter(|at| *at != self.head);
+            .take_while(|index| *index >= baseline)
+            .find(is_selected)
+            .filter(|index| *index != self.head);
         let target = target.ok_or_else(|| {
             Refusal::wrong_state(
                 "the trunk has no such earlier state in this segment",
@@ -212,14 +212,14 @@ impl Search {
         })?;
         let undone: Vec<usize> = self
             .lineage(self.head)
-            .take_while(|at| *at != target)
-            .filter_map(|at| self.versions[at].candidate)
+            .take_while(|index| *index != target)
+            .filter_map(|index| self.versions[index].candidate)
             .collect();
-        for &at in &undone {
-            self.candidates[at].state = State::Discarded;
-            self.candidates[at].reason = Some("a person has undone it".to_owned());
+        for &index in &undone {
+            self.candidates[index].state = State::Discarded;
+            self.candidates[index].reason = Some("a person has undone it".to_owned());
         }
-        self.rule(
+        self.record_verdict(
             VerdictKind::RolledBack,
             &undone,
             "a person has rewound the trunk".to_owned(),
@@ -232,7 +232,7 @@ impl Search {
                 Some(Purpose::Baseline | Purpose::Confirm | Purpose::Holdout)
             )
         });
-        self.drop_head(target);
+        self.reset_head(target);
         self.set_trunk(target);
         Ok(())
     }

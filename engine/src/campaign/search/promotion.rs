@@ -7,7 +7,7 @@ use muster_proto::campaign::{Approval, KeepRule, Purpose, State, VerdictKind};
 use muster_proto::text::{self, figure};
 
 use super::stats::{Noise, mean};
-use super::{Search, Task};
+use super::{Search, WorkKind};
 
 /// The numbers of candidates after which the `confirmed` rule tests its head. The last number
 /// repeats.
@@ -34,7 +34,7 @@ pub struct Promotion {
     challenger: usize,
     phase: Phase,
     /// The number of repeats that the trunk had when the test began.
-    first: usize,
+    first_trunk_repeat: usize,
     /// The number of work items that existed when the test began.
     first_work: usize,
     /// The fresh seeds, which both sides run.
@@ -51,7 +51,7 @@ impl Search {
             0
         };
         2 * (looks
-            + if self.segment().rig.has_holdout {
+            + if self.segment().harness.has_holdout {
                 self.holdout_runs()
             } else {
                 0
@@ -75,10 +75,10 @@ impl Search {
     }
 
     pub(super) fn consider_promotion(&mut self) {
-        let is_batch_full =
-            self.since_test >= BATCHES[(self.tests as usize).min(BATCHES.len() - 1)];
-        let is_last_chance =
-            (self.stop.is_some() || self.proposer.blocked.is_some()) && self.active.is_empty();
+        let is_batch_full = self.decided_since_test
+            >= BATCHES[(self.promotion_tests as usize).min(BATCHES.len() - 1)];
+        let is_last_chance = (self.stop.is_some() || self.proposer.blocked.is_some())
+            && self.active_candidates.is_empty();
         let is_due = self.rules.keep != KeepRule::Confirmed
             || is_last_chance
             || self.meets_target(self.head)
@@ -88,7 +88,7 @@ impl Search {
         }
         if self.head == self.trunk {
             if is_batch_full && self.rules.keep == KeepRule::Confirmed && self.stop.is_none() {
-                self.since_test = 0;
+                self.decided_since_test = 0;
                 self.request_drift_check();
             }
             return;
@@ -98,18 +98,18 @@ impl Search {
         } else {
             Phase::Holdout
         };
-        let first = self.versions[self.trunk].repeats.len();
-        self.segment_mut().wanted = first;
+        let first_trunk_repeat = self.versions[self.trunk].repeats.len();
+        self.segment_mut().wanted_repeats = first_trunk_repeat;
         self.promotion = Some(Promotion {
             challenger: self.head,
             phase,
-            first,
-            first_work: self.works.len(),
+            first_trunk_repeat,
+            first_work: self.work_items.len(),
             seeds: Vec::new(),
             evidence: Vec::new(),
         });
-        self.tests += 1;
-        self.since_test = 0;
+        self.promotion_tests += 1;
+        self.decided_since_test = 0;
         self.conclude_promotion();
     }
 
@@ -119,31 +119,31 @@ impl Search {
             repeats
                 .iter()
                 .copied()
-                .filter(|&at| self.works[at].purpose() == Some(Purpose::Confirm))
+                .filter(|&index| self.work_items[index].purpose() == Some(Purpose::Confirm))
                 .collect()
         };
         [
             fresh(&self.versions[promotion.challenger].repeats),
-            fresh(&self.versions[self.trunk].repeats[promotion.first..]),
+            fresh(&self.versions[self.trunk].repeats[promotion.first_trunk_repeat..]),
         ]
     }
 
     pub(super) fn dispatch_promotion(&mut self) {
-        while let Some((task, version)) = self
+        while let Some((kind, version)) = self
             .next_of_promotion()
             .filter(|_| self.has_slot() && self.affords(1))
         {
-            if let (Task::Trial { seed, .. }, Some(promotion)) = (task, &mut self.promotion)
+            if let (WorkKind::Trial { seed, .. }, Some(promotion)) = (kind, &mut self.promotion)
                 && seed == self.next_seed
             {
                 promotion.seeds.push(seed);
                 self.next_seed += 1;
             }
-            self.start(task, version, None);
+            self.start_work(kind, version, None);
         }
     }
 
-    fn next_of_promotion(&self) -> Option<(Task, usize)> {
+    fn next_of_promotion(&self) -> Option<(WorkKind, usize)> {
         let promotion = self.promotion.as_ref()?;
         match promotion.phase {
             Phase::Look(look) => self.next_confirmation(promotion, LOOKS[look].0),
@@ -159,15 +159,16 @@ impl Search {
     }
 
     fn open_trials(&self, version: usize, purpose: Purpose) -> impl Iterator<Item = usize> {
-        let is_meant = move |at: &usize| {
-            self.works[*at].version == version && self.works[*at].purpose() == Some(purpose)
+        let is_selected = move |index: &usize| {
+            self.work_items[*index].version == version
+                && self.work_items[*index].purpose() == Some(purpose)
         };
-        self.open.iter().copied().filter(is_meant)
+        self.open_work.iter().copied().filter(is_selected)
     }
 
     /// Returns the next confirmation trial and its version. The sides alternate, so that a drift
     /// affects both.
-    fn next_confirmation(&self, promotion: &Promotion, runs: usize) -> Option<(Task, usize)> {
+    fn next_confirmation(&self, promotion: &Promotion, runs: usize) -> Option<(WorkKind, usize)> {
         let sides = self
             .sides(promotion)
             .into_iter()
@@ -182,41 +183,46 @@ impl Search {
             .min_by_key(|(begun, _)| *begun)
             .filter(|(begun, _)| *begun < runs)?;
         // A seed on which the trunk crashed is not tried again.
-        let task = |seed| Task::Trial {
+        let kind = |seed| WorkKind::Trial {
             purpose: Purpose::Confirm,
             seed,
             after: None,
         };
-        let works = &self.works[promotion.first_work..];
+        let work_items = &self.work_items[promotion.first_work..];
         let is_used = |seed: u64| {
-            works
+            work_items
                 .iter()
-                .any(|it| it.version == version && it.task == task(seed))
+                .any(|it| it.version == version && it.kind == kind(seed))
         };
         let seed = promotion.seeds.iter().copied().find(|&seed| !is_used(seed));
-        Some((task(seed.unwrap_or(self.next_seed)), version))
+        Some((kind(seed.unwrap_or(self.next_seed)), version))
     }
 
     /// Returns the version's next holdout trial. Each one follows one of the version's newest
     /// trials.
-    fn next_holdout(&self, version: usize) -> Option<(Task, usize)> {
-        let it = &self.versions[version];
+    fn next_holdout(&self, version: usize) -> Option<(WorkKind, usize)> {
+        let measured = &self.versions[version];
         let begun: Vec<usize> = self
             .open_trials(version, Purpose::Holdout)
-            .chain(it.held_out.clone())
+            .chain(measured.held_out.clone())
             .collect();
-        let follows = |at: usize, trial| matches!(self.works[at].task, Task::Trial { after, .. } if after == Some(trial));
-        let mut trials = it.screens.iter().chain(&it.repeats).rev().copied();
-        let after = trials.find(|&trial| !begun.iter().any(|&at| follows(at, trial)))?;
-        let Task::Trial { seed, .. } = self.works[after].task else {
+        let follows = |index: usize, trial| matches!(self.work_items[index].kind, WorkKind::Trial { after, .. } if after == Some(trial));
+        let mut trials = measured
+            .screens
+            .iter()
+            .chain(&measured.repeats)
+            .rev()
+            .copied();
+        let after = trials.find(|&trial| !begun.iter().any(|&index| follows(index, trial)))?;
+        let WorkKind::Trial { seed, .. } = self.work_items[after].kind else {
             return None;
         };
-        let task = Task::Trial {
+        let kind = WorkKind::Trial {
             purpose: Purpose::Holdout,
             seed,
             after: Some(after),
         };
-        (begun.len() < self.holdout_runs()).then_some((task, version))
+        (begun.len() < self.holdout_runs()).then_some((kind, version))
     }
 
     fn advance_promotion(&mut self, phase: Phase, evidence: Option<String>) {
@@ -235,20 +241,20 @@ impl Search {
             .count_open(|work| matches!(work.purpose(), Some(Purpose::Confirm | Purpose::Holdout)))
             > 0;
         match promotion.phase {
-            Phase::Holdout if !self.segment().rig.has_holdout => self.pass(None),
+            Phase::Holdout if !self.segment().harness.has_holdout => self.pass_promotion(None),
             _ if is_waiting => {}
-            _ if self.next_of_promotion().is_some() && self.is_spent(1) => self.roll_back(
+            _ if self.next_of_promotion().is_some() && self.cannot_afford(1) => self.roll_back(
                 "the budget ran out before it was confirmed".to_owned(),
                 Vec::new(),
             ),
             _ if self.next_of_promotion().is_some() => {}
             Phase::Look(look) => self.look(&promotion, look),
             Phase::Holdout => {
-                let [own, trunks] = [promotion.challenger, self.trunk]
+                let [own, trunk_mean] = [promotion.challenger, self.trunk]
                     .map(|version| mean(&self.values(&self.versions[version].held_out)));
-                let found = format!("held out, {} against {}", figure(own), figure(trunks));
-                if self.gain(own, trunks) > 0.0 {
-                    self.pass(Some(found))
+                let found = format!("held out, {} against {}", figure(own), figure(trunk_mean));
+                if self.gain(own, trunk_mean) > 0.0 {
+                    self.pass_promotion(Some(found))
                 } else {
                     self.roll_back(found, Vec::new())
                 }
@@ -260,15 +266,15 @@ impl Search {
     fn look(&mut self, promotion: &Promotion, look: usize) {
         let (runs, least_t) = LOOKS[look];
         let sides = self.sides(promotion).map(|trials| self.values(&trials));
-        let [own, trunks] = sides.each_ref().map(|values| mean(values));
+        let [own, trunk_mean] = sides.each_ref().map(|values| mean(values));
         let pooled = self.segment().noise;
         // An outlier among these runs widens their own spread, and so cannot pass for a gain.
         let noise = Noise {
             sigma: pooled.sigma.max(Noise::pooled(sides).sigma),
             ..pooled
         };
-        let (t, p) = noise.test(self.gain(own, trunks), [runs; 2]);
-        let k = f64::from(self.tests);
+        let (t, p) = noise.test(self.gain(own, trunk_mean), [runs; 2]);
+        let k = f64::from(self.promotion_tests);
         let alpha =
             ERROR_BUDGET * SPREAD / ((k + SPREAD - 1.0) * (k + SPREAD)) / LOOKS.len() as f64;
         let test = if noise.sigma > 0.0 {
@@ -279,12 +285,14 @@ impl Search {
         let found = format!(
             "{} against {} on {runs} fresh seeds a side ({test})",
             figure(own),
-            figure(trunks)
+            figure(trunk_mean)
         );
-        match () {
-            () if p < alpha => self.advance_promotion(Phase::Holdout, Some(found)),
-            () if t <= least_t => self.roll_back(found, Vec::new()),
-            () => self.advance_promotion(Phase::Look(look + 1), None),
+        if p < alpha {
+            self.advance_promotion(Phase::Holdout, Some(found))
+        } else if t <= least_t {
+            self.roll_back(found, Vec::new())
+        } else {
+            self.advance_promotion(Phase::Look(look + 1), None)
         }
     }
 
@@ -292,8 +300,8 @@ impl Search {
     fn batch(&self, promotion: &Promotion) -> (Vec<usize>, Vec<usize>) {
         let mut candidates: Vec<usize> = self
             .lineage(promotion.challenger)
-            .take_while(|at| *at != self.trunk)
-            .filter_map(|at| self.versions[at].candidate)
+            .take_while(|index| *index != self.trunk)
+            .filter_map(|index| self.versions[index].candidate)
             .collect();
         candidates.reverse();
         let held_out = [promotion.challenger, self.trunk]
@@ -312,7 +320,7 @@ impl Search {
         )
     }
 
-    fn pass(&mut self, evidence: Option<String>) {
+    fn pass_promotion(&mut self, evidence: Option<String>) {
         self.advance_promotion(Phase::Approval, evidence);
         match self
             .promotion
@@ -321,7 +329,7 @@ impl Search {
         {
             Some(promotion) => {
                 let (candidates, trials) = self.batch(&promotion);
-                self.rule(
+                self.record_verdict(
                     VerdictKind::Waits,
                     &candidates,
                     format!(
@@ -350,15 +358,15 @@ impl Search {
         };
         let (candidates, trials) = self.batch(&promotion);
         let old = self.trunk;
-        candidates
-            .iter()
-            .for_each(|&at| self.candidates[at].state = State::Promoted);
+        for &index in candidates.iter() {
+            self.candidates[index].state = State::Promoted;
+        }
         let why = if promotion.evidence.is_empty() {
             format!("`{}` asks for no more than its keep", self.rules.keep)
         } else {
             promotion.evidence.join("; ")
         };
-        self.rule(VerdictKind::Promoted, &candidates, why, trials);
+        self.record_verdict(VerdictKind::Promoted, &candidates, why, trials);
         let reference = self.versions[promotion.challenger].reference;
         self.set_trunk(promotion.challenger);
         if self.rules.keep != KeepRule::Confirmed {
@@ -366,7 +374,7 @@ impl Search {
         }
         self.promotions += 1;
         self.trunk_crashes = 0;
-        self.reopen_if_drifted(old, promotion.first);
+        self.reopen_if_drifted(old, promotion.first_trunk_repeat);
     }
 
     /// Ends the promotion as failed, and discards its candidates. Proposers are told only that it
@@ -381,27 +389,27 @@ impl Search {
         } else {
             String::new()
         };
-        for &at in &candidates {
+        for &index in &candidates {
             let fate = if more_trials.is_empty() {
                 "that gain did not hold"
             } else {
                 "a run to confirm that crashed"
             };
             let reason = format!("it was kept at first{others}, and {fate}");
-            self.learn(at, reason.clone());
-            self.candidates[at].state = State::Discarded;
-            self.candidates[at].reason = Some(reason);
+            self.add_lesson(index, reason.clone());
+            self.candidates[index].state = State::Discarded;
+            self.candidates[index].reason = Some(reason);
         }
-        self.rule(
+        self.record_verdict(
             VerdictKind::RolledBack,
             &candidates,
             [promotion.evidence, vec![why]].concat().join("; "),
             [trials, more_trials].concat(),
         );
         self.withdraw(|work| matches!(work.purpose(), Some(Purpose::Confirm | Purpose::Holdout)));
-        self.drop_head(self.trunk);
+        self.reset_head(self.trunk);
         if self.rules.keep == KeepRule::Confirmed
-            && !self.reopen_if_drifted(self.trunk, promotion.first)
+            && !self.reopen_if_drifted(self.trunk, promotion.first_trunk_repeat)
         {
             self.set_trunk(self.trunk);
         }

@@ -3,87 +3,98 @@
 use muster_proto::campaign::{Purpose, Run, State, VerdictKind};
 use muster_proto::{Hash, Refusal};
 
-use super::{Result, Search, Task, Work};
+use super::{Result, Search, WorkItem, WorkKind};
 
 /// The number of crashes after which the trunk counts as broken, and not as unlucky.
-const TRUNK_CRASHES: u32 = 3;
+const MAX_TRUNK_CRASHES: u32 = 3;
 
 impl Search {
-    pub(super) fn close_work(&mut self, at: usize, fits: impl Fn(Task) -> bool) -> Result<Work> {
-        match self.open.contains(&at) && fits(self.works[at].task) {
-            true => self.open.remove(&at),
-            false => {
-                return Err(Refusal::wrong_state(
-                    format!("the campaign waits for no such end of its work {at}"),
-                    "restore a backup",
-                ));
-            }
+    pub(super) fn close_work(
+        &mut self,
+        work_index: usize,
+        fits: impl Fn(WorkKind) -> bool,
+    ) -> Result<WorkItem> {
+        if self.open_work.contains(&work_index) && fits(self.work_items[work_index].kind) {
+            self.open_work.remove(&work_index)
+        } else {
+            return Err(Refusal::wrong_state(
+                format!("the campaign waits for no such end of its work {work_index}"),
+                "restore a backup",
+            ));
         };
-        Ok(self.works[at].clone())
+        Ok(self.work_items[work_index].clone())
     }
 
-    fn spend(&mut self, at: usize, run: &Run) {
-        self.timed += 1;
+    fn charge_run(&mut self, work_index: usize, run: &Run) {
+        self.finished_runs += 1;
         self.cost.run_ms += run.duration_ms;
-        self.cost.gpu_ms += run.duration_ms * u64::from(self.segment().rig.gpus);
-        self.works[at].run = run.clone();
+        self.cost.gpu_ms += run.duration_ms * u64::from(self.segment().harness.gpus);
+        self.work_items[work_index].run = run.clone();
     }
 
-    pub(super) fn measured(&mut self, at: usize, value: f64, run: &Run) -> Result {
-        let work = self.close_work(at, |task| {
-            matches!(task, Task::Trial { .. }) && value.is_finite()
+    pub(super) fn record_score(&mut self, work_index: usize, value: f64, run: &Run) -> Result {
+        let work = self.close_work(work_index, |kind| {
+            matches!(kind, WorkKind::Trial { .. }) && value.is_finite()
         })?;
-        self.spend(at, run);
-        self.works[at].value = Some(value);
+        self.charge_run(work_index, run);
+        self.work_items[work_index].value = Some(value);
         let segment = self.segment_mut();
         segment.gpu = segment.gpu.take().or_else(|| run.gpu.clone());
-        let is_twin = segment.twin == Some(at);
+        let repeats_a_seed = segment.same_seed_trial == Some(work_index);
         let version = &mut self.versions[work.version];
         match work.purpose() {
-            Some(Purpose::Screen) => version.screens.push(at),
-            Some(Purpose::Holdout) => version.held_out.push(at),
-            _ if is_twin => {}
+            Some(Purpose::Screen) => version.screens.push(work_index),
+            Some(Purpose::Holdout) => version.held_out.push(work_index),
+            _ if repeats_a_seed => {}
             _ => {
-                version.repeats.push(at);
+                version.repeats.push(work_index);
                 self.segment_mut().noise = self.pool_noise(None);
             }
         }
         Ok(())
     }
 
-    pub(super) fn failed(&mut self, at: usize, why: &str, run: &Run) -> Result {
-        let work = self.close_work(at, |_| true)?;
-        let trials = work.purpose().map(|_| at).into_iter().collect();
-        work.purpose().into_iter().for_each(|_| self.spend(at, run));
-        match (work.task, work.candidate) {
-            (Task::Propose, _) => self.proposal_failed(at, why),
-            (Task::Merge, Some(candidate)) => self.decide(
+    pub(super) fn record_failure(&mut self, work_index: usize, why: &str, run: &Run) -> Result {
+        let work = self.close_work(work_index, |_| true)?;
+        let mut trials = Vec::new();
+        if work.purpose().is_some() {
+            trials.push(work_index);
+            self.charge_run(work_index, run);
+        }
+        match (work.kind, work.candidate) {
+            (WorkKind::Propose, _) => self.proposal_failed(work_index, why),
+            (WorkKind::Merge, Some(candidate)) => self.conclude_candidate(
                 candidate,
                 State::Discarded,
                 format!("it could not be merged with the head: {why}"),
                 trials,
             ),
-            (Task::Checks, Some(candidate)) => {
-                self.decide(candidate, State::ChecksFailed, why.to_owned(), trials)
+            (WorkKind::Checks, Some(candidate)) => {
+                self.conclude_candidate(candidate, State::ChecksFailed, why.to_owned(), trials)
             }
-            (_, Some(candidate)) => self.decide(candidate, State::Crashed, why.to_owned(), trials),
+            (_, Some(candidate)) => {
+                self.conclude_candidate(candidate, State::Crashed, why.to_owned(), trials)
+            }
             _ if work.version != self.trunk => {
                 let what = if work.purpose() == Some(Purpose::Holdout) {
                     "its holdout"
                 } else {
                     "a run of it"
                 };
-                self.roll_back(format!("{what} crashed in trial-{at}: {why}"), trials)
+                self.roll_back(
+                    format!("{what} crashed in trial-{work_index}: {why}"),
+                    trials,
+                )
             }
-            (task, None) => {
+            (kind, None) => {
                 self.trunk_crashes += 1;
-                if self.broken.is_none()
-                    && (self.trunk_crashes >= TRUNK_CRASHES
+                if self.trunk_failure.is_none()
+                    && (self.trunk_crashes >= MAX_TRUNK_CRASHES
                         || self.versions[self.trunk].reference.is_none())
                 {
                     let what = match work.purpose() {
                         Some(Purpose::Holdout) => "crashes in `holdout`",
-                        _ if task == Task::Checks => "fails its own checks",
+                        _ if kind == WorkKind::Checks => "fails its own checks",
                         _ => "crashes",
                     };
                     let why = format!(
@@ -94,18 +105,18 @@ impl Search {
                             "trunk"
                         }
                     );
-                    self.broken = Some(why.clone());
-                    self.rule(VerdictKind::Blocked, &[], why, trials);
+                    self.trunk_failure = Some(why.clone());
+                    self.record_verdict(VerdictKind::Blocked, &[], why, trials);
                 }
             }
         }
         Ok(())
     }
 
-    pub(super) fn merged(&mut self, at: usize, code: Hash) -> Result {
-        let work = self.close_work(at, |task| task == Task::Merge)?;
+    pub(super) fn record_merge(&mut self, work_index: usize, code: Hash) -> Result {
+        let work = self.close_work(work_index, |kind| kind == WorkKind::Merge)?;
         match work.candidate {
-            Some(candidate) if code == self.versions[work.version].code => self.decide(
+            Some(candidate) if code == self.versions[work.version].code => self.conclude_candidate(
                 candidate,
                 State::Discarded,
                 "the head has this change already".to_owned(),

@@ -4,7 +4,7 @@ use muster_proto::campaign::{Approval, Choice, KeepRule, Purpose, State, Verdict
 use muster_proto::text::{self, figure};
 
 use super::stats::mean;
-use super::{Search, Task};
+use super::{Search, WorkKind};
 
 /// The number of σ by which a first run must beat the reference under the `confirmed` rule.
 const FIRST_RUN_SIGMAS: f64 = 1.0;
@@ -34,8 +34,8 @@ enum Judgement {
 }
 
 impl Search {
-    fn judge(&self, at: usize, values: &[f64], reference: f64) -> Judgement {
-        let candidate = &self.candidates[at];
+    fn judge(&self, index: usize, values: &[f64], reference: f64) -> Judgement {
+        let candidate = &self.candidates[index];
         let segment = self.segment();
         let gain = |value| self.gain(value, reference);
         let floor = segment.floor.unwrap_or_default();
@@ -68,7 +68,7 @@ impl Search {
             }
             (KeepRule::Manual, _) if values.len() < candidate.wanted_runs => Judgement::Promising,
             (KeepRule::Manual, _) if candidate.has_won => keep_if(
-                gain(mean(values)) > 0.0 || self.is_kept_by_hand(at),
+                gain(mean(values)) > 0.0 || self.is_kept_by_hand(index),
                 mean(values),
             ),
             (KeepRule::Manual, _) => Judgement::Ask,
@@ -76,8 +76,8 @@ impl Search {
     }
 
     /// Whether a person kept this very code. Code that was merged since must also beat the head.
-    fn is_kept_by_hand(&self, at: usize) -> bool {
-        self.candidates[at].wanted_runs == 0
+    fn is_kept_by_hand(&self, index: usize) -> bool {
+        self.candidates[index].wanted_runs == 0
     }
 
     /// Returns the choice that is suggested to a person under the `manual` rule.
@@ -114,21 +114,21 @@ impl Search {
         }
     }
 
-    pub(super) fn is_busy(&self, at: usize) -> bool {
-        self.count_open(|work| work.candidate == Some(at)) > 0
+    pub(super) fn is_busy(&self, index: usize) -> bool {
+        self.count_open(|work| work.candidate == Some(index)) > 0
     }
 
     /// Returns a candidate's newest version and that version's base.
-    fn version_and_base(&self, at: usize) -> Option<(usize, usize)> {
-        let version = self.candidates[at].version?;
+    fn version_and_base(&self, index: usize) -> Option<(usize, usize)> {
+        let version = self.candidates[index].version?;
         Some((version, self.versions[version].base?))
     }
 
     pub(super) fn conclude_screens(&mut self) {
-        for at in self.active.iter().copied().collect::<Vec<_>>() {
-            let versions = self
-                .version_and_base(at)
-                .filter(|(_, base)| self.versions[*base].is_under_head && !self.is_busy(at));
+        for index in self.active_candidates.iter().copied().collect::<Vec<_>>() {
+            let versions = self.version_and_base(index).filter(|(_, base)| {
+                self.versions[*base].is_in_head_lineage && !self.is_busy(index)
+            });
             let Some(((version, base), reference)) =
                 versions.and_then(|it| Some((it, self.versions[it.1].reference?)))
             else {
@@ -144,56 +144,61 @@ impl Search {
                 )
             };
             if !values.is_empty() {
-                self.candidates[at].score = Some(mean(&values));
-                self.candidates[at].reference = Some(reference);
+                self.candidates[index].score = Some(mean(&values));
+                self.candidates[index].reference = Some(reference);
             }
-            match self.judge(at, &values, reference) {
+            match self.judge(index, &values, reference) {
                 Judgement::Unknown => {}
-                Judgement::Discard => self.decide(
-                    at,
+                Judgement::Discard => self.conclude_candidate(
+                    index,
                     State::Discarded,
-                    format!("{}, which is no gain that counts{}", why(), self.bar()),
+                    format!(
+                        "{}, which is no gain that counts{}",
+                        why(),
+                        self.threshold_note()
+                    ),
                     trials,
                 ),
                 Judgement::Keep(value) if base == self.head => {
                     self.head = version;
                     self.versions[version].reference = Some(value);
-                    self.versions[version].is_under_head = true;
-                    let merged =
-                        if self.candidates[at].has_won && self.candidates[at].wanted_runs > 0 {
-                            ", merged with the head"
-                        } else {
-                            ""
-                        };
-                    self.decide(
-                        at,
+                    self.versions[version].is_in_head_lineage = true;
+                    let merged = if self.candidates[index].has_won
+                        && self.candidates[index].wanted_runs > 0
+                    {
+                        ", merged with the head"
+                    } else {
+                        ""
+                    };
+                    self.conclude_candidate(
+                        index,
                         State::Kept,
-                        format!("{}{merged}{}", why(), self.bar()),
+                        format!("{}{merged}{}", why(), self.threshold_note()),
                         trials,
                     );
                 }
-                Judgement::Keep(_) => self.candidates[at].has_won = true,
+                Judgement::Keep(_) => self.candidates[index].has_won = true,
                 Judgement::Promising => {
-                    self.candidates[at].has_won |=
+                    self.candidates[index].has_won |=
                         base != self.head && self.rules.keep != KeepRule::Manual
                 }
-                Judgement::Ask if self.candidates[at].is_undecided => {}
+                Judgement::Ask if self.candidates[index].is_undecided => {}
                 Judgement::Ask => {
                     let why = format!(
                         "{}{}; the advice is `{}`",
                         why(),
-                        self.bar(),
+                        self.threshold_note(),
                         self.advice(&values, reference)
                     );
-                    self.candidates[at].is_undecided = true;
-                    self.candidates[at].reason = Some(why.clone());
-                    self.rule(VerdictKind::Waits, &[at], why, trials);
+                    self.candidates[index].is_undecided = true;
+                    self.candidates[index].reason = Some(why.clone());
+                    self.record_verdict(VerdictKind::Waits, &[index], why, trials);
                 }
             }
         }
     }
 
-    fn bar(&self) -> String {
+    fn threshold_note(&self) -> String {
         match (self.rules.keep, self.segment()) {
             (KeepRule::Strict, _) => String::new(),
             (KeepRule::NoiseFloor, segment) => {
@@ -206,102 +211,104 @@ impl Search {
         }
     }
 
-    /// Whether the candidate at index `at` needs a person's approval before it runs.
-    pub fn waits_for_dispatch(&self, at: usize) -> bool {
-        self.rules.approval == Approval::Review && !self.candidates[at].is_dispatched
+    /// Whether the candidate at index `index` needs a person's approval before it runs.
+    pub fn waits_for_dispatch(&self, index: usize) -> bool {
+        self.rules.approval == Approval::Review && !self.candidates[index].is_dispatched
     }
 
     /// Returns the task that a candidate needs next, and the version for it. An inner `None` means
     /// a screening trial.
-    pub(super) fn need(&self, at: usize) -> Option<(Option<Task>, usize)> {
-        let (version, base) = self.version_and_base(at)?;
-        let candidate = &self.candidates[at];
+    pub(super) fn next_work(&self, index: usize) -> Option<(Option<WorkKind>, usize)> {
+        let (version, base) = self.version_and_base(index)?;
+        let candidate = &self.candidates[index];
         let is_measured = !self.versions[version].screens.is_empty();
         let base_version = &self.versions[base];
         let is_held_back =
-            self.waits_for_dispatch(at) || self.is_busy(at) || candidate.is_undecided;
+            self.waits_for_dispatch(index) || self.is_busy(index) || candidate.is_undecided;
         if is_held_back
-            || (is_measured && base_version.is_under_head && base_version.reference.is_none())
+            || (is_measured && base_version.is_in_head_lineage && base_version.reference.is_none())
         {
             return None;
         }
-        Some(match () {
-            () if base != self.head
-                && (candidate.has_won || !is_measured || !base_version.is_under_head) =>
+        Some(
+            if base != self.head
+                && (candidate.has_won || !is_measured || !base_version.is_in_head_lineage)
             {
-                (Some(Task::Merge), self.head)
-            }
-            () if self.segment().rig.has_checks && !self.versions[version].is_checked => {
-                (Some(Task::Checks), version)
-            }
-            () => (None, version),
-        })
+                (Some(WorkKind::Merge), self.head)
+            } else if self.segment().harness.has_checks && !self.versions[version].is_checked {
+                (Some(WorkKind::Checks), version)
+            } else {
+                (None, version)
+            },
+        )
     }
 
     /// Starts the next work of waiting candidates. Those that have a score go first.
     pub(super) fn dispatch_screens(&mut self) {
-        let mut waiting: Vec<usize> = self.active.iter().copied().collect();
-        waiting.sort_by_key(|&at| self.candidates[at].score.is_none());
-        for at in waiting {
-            let Some((task, version)) = self.need(at).filter(|_| self.has_slot()) else {
+        let mut waiting: Vec<usize> = self.active_candidates.iter().copied().collect();
+        waiting.sort_by_key(|&index| self.candidates[index].score.is_none());
+        for index in waiting {
+            let Some((kind, version)) = self.next_work(index).filter(|_| self.has_slot()) else {
                 continue;
             };
-            let task = match task {
-                Some(task) => task,
-                None if self.may_measure() && self.has_room_for(1) => Task::Trial {
+            let kind = match kind {
+                Some(kind) => kind,
+                None if self.may_measure() && self.has_budget_for(1) => WorkKind::Trial {
                     purpose: Purpose::Screen,
                     seed: self.fresh_seed(),
                     after: None,
                 },
                 None => continue,
             };
-            let candidate = &mut self.candidates[at];
+            let candidate = &mut self.candidates[index];
             candidate.state = State::Running;
             candidate.reason = None;
-            candidate.wanted_runs = if task == Task::Merge {
+            candidate.wanted_runs = if kind == WorkKind::Merge {
                 1
             } else {
                 candidate.wanted_runs
             };
-            self.start(task, version, Some(at));
+            self.start_work(kind, version, Some(index));
         }
     }
 
     /// Puts the head back on `version`. What was kept after it, or tried on that, is screened again.
-    pub(super) fn drop_head(&mut self, version: usize) {
+    pub(super) fn reset_head(&mut self, version: usize) {
         for dropped in self
             .lineage(self.head)
-            .take_while(|at| *at != version)
+            .take_while(|index| *index != version)
             .collect::<Vec<_>>()
         {
-            self.versions[dropped].is_under_head = false;
-            self.active.extend(
+            self.versions[dropped].is_in_head_lineage = false;
+            self.active_candidates.extend(
                 self.versions[dropped]
                     .candidate
-                    .filter(|&at| self.candidates[at].state == State::Kept),
+                    .filter(|&index| self.candidates[index].state == State::Kept),
             );
         }
         self.head = version;
-        for at in self.active.clone() {
-            let is_adrift = |version: usize| !self.versions[version].is_under_head;
-            let is_merging_adrift = self.count_open(|work| {
-                work.candidate == Some(at) && work.task == Task::Merge && is_adrift(work.version)
+        for index in self.active_candidates.clone() {
+            let is_dropped = |version: usize| !self.versions[version].is_in_head_lineage;
+            let is_merging_into_dropped = self.count_open(|work| {
+                work.candidate == Some(index)
+                    && work.kind == WorkKind::Merge
+                    && is_dropped(work.version)
             }) > 0;
-            let is_kept = self.candidates[at].state == State::Kept;
+            let is_kept = self.candidates[index].state == State::Kept;
             if is_kept
-                || is_merging_adrift
+                || is_merging_into_dropped
                 || self
-                    .version_and_base(at)
-                    .is_some_and(|(_, base)| is_adrift(base))
+                    .version_and_base(index)
+                    .is_some_and(|(_, base)| is_dropped(base))
             {
-                self.screen_again(at);
+                self.screen_again(index);
             }
         }
     }
 
-    pub(super) fn screen_again(&mut self, at: usize) {
-        self.withdraw(|work| work.candidate == Some(at));
-        let candidate = &mut self.candidates[at];
+    pub(super) fn screen_again(&mut self, index: usize) {
+        self.withdraw(|work| work.candidate == Some(index));
+        let candidate = &mut self.candidates[index];
         let was_kept = candidate.state == State::Kept;
         candidate.state = State::Pending;
         candidate.has_won = false;
@@ -310,8 +317,11 @@ impl Search {
         candidate.score = None;
         // A version that was kept must not be taken for one that is being tried.
         if let Some(old) = candidate.version.filter(|_| was_kept) {
-            self.candidates[at].version =
-                Some(self.add_version(self.versions[old].code, self.versions[old].base, Some(at)));
+            self.candidates[index].version = Some(self.add_version(
+                self.versions[old].code,
+                self.versions[old].base,
+                Some(index),
+            ));
         }
     }
 }

@@ -5,9 +5,9 @@ use muster_proto::text::figure;
 use muster_proto::{Hash, Refusal};
 
 use super::stats::{self, Noise};
-use super::{Result, Search, Segment, Task};
+use super::{Result, Search, Segment, WorkKind};
 
-const BASELINES: usize = 5;
+const BASELINE_RUNS: usize = 5;
 /// The threshold for drift: the trunk's new repeats must all lie this many σ to one side of its old
 /// ones, with a p-value under `DRIFT_P`.
 const DRIFT_SIGMAS: f64 = 3.0;
@@ -17,58 +17,57 @@ const DRIFT_RUNS: usize = 2;
 impl Search {
     /// Starts a new segment. Earlier measurements are set aside, and unconfirmed candidates are
     /// screened again.
-    pub(super) fn open_segment(&mut self, rig: HarnessSummary, code: Hash, why: String) {
+    pub(super) fn open_segment(&mut self, harness: HarnessSummary, code: Hash, why: String) {
         let before = (!self.segments.is_empty()).then_some(self.trunk);
         if before.is_some() {
-            self.rule(VerdictKind::Segment, &[], why.clone(), Vec::new());
-            self.drop_head(self.trunk);
-            self.withdraw(|work| work.task != Task::Propose);
-            self.versions
-                .iter_mut()
-                .for_each(|version| version.is_under_head = false);
-            self.active
-                .clone()
-                .into_iter()
-                .for_each(|at| self.screen_again(at));
+            self.record_verdict(VerdictKind::Segment, &[], why.clone(), Vec::new());
+            self.reset_head(self.trunk);
+            self.withdraw(|work| work.kind != WorkKind::Propose);
+            for version in self.versions.iter_mut() {
+                version.is_in_head_lineage = false;
+            }
+            for index in self.active_candidates.clone() {
+                self.screen_again(index);
+            }
         }
         let baseline = self.versions.len();
-        let wanted = if self.rules.keep == KeepRule::Strict {
+        let wanted_repeats = if self.rules.keep == KeepRule::Strict {
             1
         } else {
-            BASELINES
+            BASELINE_RUNS
         };
         self.segments.push(Segment {
             why,
-            rig,
+            harness,
             baseline,
             trunk: baseline,
             gpu: None,
             noise: Noise::default(),
             floor: None,
-            twin: None,
-            wanted,
-            steady: 0,
+            same_seed_trial: None,
+            wanted_repeats,
+            steady_repeats: 0,
         });
         self.add_version(code, before, None);
-        self.versions[baseline].is_under_head = true;
+        self.versions[baseline].is_in_head_lineage = true;
         self.head = baseline;
         self.trunk = baseline;
         self.promotion = None;
-        self.broken = None;
+        self.trunk_failure = None;
         self.trunk_crashes = 0;
     }
 
-    pub(super) fn rebaseline(&mut self, rig: HarnessSummary, code: Hash) -> Result {
-        if self.stop.is_some() && self.broken.is_none() {
+    pub(super) fn rebaseline(&mut self, harness: HarnessSummary, code: Hash) -> Result {
+        if self.stop.is_some() && self.trunk_failure.is_none() {
             return Err(Refusal::wrong_state(
                 "the campaign is ending",
                 "start another",
             ));
         }
-        let is_same =
-            rig.harness == self.segment().rig.harness && code == self.versions[self.trunk].code;
+        let is_same = harness.harness == self.segment().harness.harness
+            && code == self.versions[self.trunk].code;
         self.open_segment(
-            rig,
+            harness,
             code,
             if is_same {
                 "a person asked for a new baseline"
@@ -84,11 +83,11 @@ impl Search {
     /// Estimates the noise from the segment's repeats. `split` names a version and a position from
     /// which its repeats count as a separate group.
     pub(super) fn pool_noise(&self, split: Option<(usize, usize)>) -> Noise {
-        let groups = (self.segment().baseline..self.versions.len()).flat_map(|at| {
-            let repeats = &self.versions[at].repeats;
+        let groups = (self.segment().baseline..self.versions.len()).flat_map(|index| {
+            let repeats = &self.versions[index].repeats;
             let (old, new) = repeats.split_at(
                 split
-                    .filter(|(version, _)| *version == at)
+                    .filter(|(version, _)| *version == index)
                     .map_or(0, |(_, first)| first),
             );
             [old, new]
@@ -104,7 +103,7 @@ impl Search {
     pub(super) fn may_measure(&self) -> bool {
         let segment = self.segment();
         let is_first_run_out =
-            segment.rig.gpus > 0 && self.versions[segment.baseline].repeats.is_empty();
+            segment.harness.gpus > 0 && self.versions[segment.baseline].repeats.is_empty();
         self.has_slot()
             && !(is_first_run_out && self.count_open(|work| work.purpose().is_some()) > 0)
     }
@@ -113,31 +112,34 @@ impl Search {
         let trunk = self.trunk;
         let is_new = self.versions[self.trunk].reference.is_none();
         if self.stop.is_some_and(|reason| {
-            !is_new || (self.active.is_empty() && reason != StopReason::Budget)
+            !is_new || (self.active_candidates.is_empty() && reason != StopReason::Budget)
         }) {
             return;
         }
         let is_checking =
-            self.count_open(|work| work.task == Task::Checks && work.version == trunk) > 0;
+            self.count_open(|work| work.kind == WorkKind::Checks && work.version == trunk) > 0;
         if is_new
-            && self.segment().rig.has_checks
+            && self.segment().harness.has_checks
             && !self.versions[trunk].is_checked
             && !is_checking
             && self.has_slot()
         {
-            self.start(Task::Checks, trunk, None);
+            self.start_work(WorkKind::Checks, trunk, None);
         }
-        let twin = self.segment().twin.filter(|twin| self.open.contains(twin));
+        let same_seed_trial = self
+            .segment()
+            .same_seed_trial
+            .filter(|same_seed_trial| self.open_work.contains(same_seed_trial));
         let running = self
             .count_open(|work| work.purpose() == Some(Purpose::Baseline) && work.version == trunk)
-            - usize::from(twin.is_some());
-        for _ in self.versions[trunk].repeats.len() + running..self.segment().wanted {
+            - usize::from(same_seed_trial.is_some());
+        for _ in self.versions[trunk].repeats.len() + running..self.segment().wanted_repeats {
             if !(self.may_measure() && self.affords(1)) {
                 return;
             }
             let seed = self.fresh_seed();
-            self.start(
-                Task::Trial {
+            self.start_work(
+                WorkKind::Trial {
                     purpose: Purpose::Baseline,
                     seed,
                     after: None,
@@ -147,22 +149,23 @@ impl Search {
             );
         }
         let is_due = self.rules.keep == KeepRule::Confirmed
-            && self.segment().twin.is_none()
+            && self.segment().same_seed_trial.is_none()
             && self.may_measure()
             && self.affords(1);
         if let Some(first) = self
             .first_baseline()
             .filter(|_| is_due && trunk == self.segment().baseline)
         {
-            self.segment_mut().twin = Some(self.start(self.works[first].task, trunk, None));
+            self.segment_mut().same_seed_trial =
+                Some(self.start_work(self.work_items[first].kind, trunk, None));
         }
     }
 
     /// The earliest of the segment's baseline runs that has not crashed.
     fn first_baseline(&self) -> Option<usize> {
         let baseline = self.segment().baseline;
-        let running = self.open.iter().filter(|&&at| {
-            self.works[at].version == baseline && self.works[at].purpose().is_some()
+        let running = self.open_work.iter().filter(|&&index| {
+            self.work_items[index].version == baseline && self.work_items[index].purpose().is_some()
         });
         self.versions[baseline]
             .repeats
@@ -174,24 +177,30 @@ impl Search {
 
     /// Whether two runs with the same seed gave far closer results than different seeds do. Returns
     /// `None` until that has been measured.
-    pub fn is_seed_seen_to_matter(&self) -> Option<bool> {
+    pub fn seed_affects_score(&self) -> Option<bool> {
         let segment = self.segment();
-        let twin = &self.works[self.segment().twin?];
+        let same_seed_trial = &self.work_items[self.segment().same_seed_trial?];
         let first = self.versions[segment.baseline]
             .repeats
             .iter()
-            .find(|&&at| self.works[at].task == twin.task)?;
+            .find(|&&index| self.work_items[index].kind == same_seed_trial.kind)?;
         self.versions[segment.baseline].reference?;
-        Some((self.works[*first].value? - twin.value?).abs() < segment.noise.sigma / 20.0)
+        Some(
+            (self.work_items[*first].value? - same_seed_trial.value?).abs()
+                < segment.noise.sigma / 20.0,
+        )
     }
 
     pub(super) fn conclude_repeats(&mut self) {
         let trunk = &self.versions[self.trunk];
         let segment = self.segment();
-        let steady = segment.steady;
+        let steady_repeats = segment.steady_repeats;
         let repeats = trunk.repeats.clone();
-        let is_checked = trunk.is_checked || !segment.rig.has_checks;
-        if repeats.len() < segment.wanted || repeats.len() == steady || self.promotion.is_some() {
+        let is_checked = trunk.is_checked || !segment.harness.has_checks;
+        if repeats.len() < segment.wanted_repeats
+            || repeats.len() == steady_repeats
+            || self.promotion.is_some()
+        {
             return;
         }
         let values = self.values(&repeats);
@@ -207,7 +216,7 @@ impl Search {
                 } else {
                     String::new()
                 };
-                self.rule(
+                self.record_verdict(
                     VerdictKind::Baseline,
                     &[],
                     format!(
@@ -223,16 +232,17 @@ impl Search {
             None => return,
             // One odd run is followed by more before it counts as drift.
             Some(old)
-                if values.len() - steady < DRIFT_RUNS + 1
-                    && values[steady..].iter().all(|it| {
+                if values.len() - steady_repeats < DRIFT_RUNS + 1
+                    && values[steady_repeats..].iter().all(|it| {
                         (it - old).abs()
-                            > DRIFT_SIGMAS * self.pool_noise(Some((self.trunk, steady))).sigma
+                            > DRIFT_SIGMAS
+                                * self.pool_noise(Some((self.trunk, steady_repeats))).sigma
                     }) =>
             {
-                return self.segment_mut().wanted += 1;
+                return self.segment_mut().wanted_repeats += 1;
             }
             Some(_) => {
-                if self.reopen_if_drifted(self.trunk, steady) {
+                if self.reopen_if_drifted(self.trunk, steady_repeats) {
                     return;
                 }
             }
@@ -246,13 +256,13 @@ impl Search {
         let runs = self.versions[version].repeats.len();
         let segment = self.segment_mut();
         segment.trunk = version;
-        segment.wanted = runs;
-        segment.steady = runs;
+        segment.wanted_repeats = runs;
+        segment.steady_repeats = runs;
     }
 
     /// Asks for one more run of the trunk, to see that it still scores as it did.
     pub(super) fn request_drift_check(&mut self) {
-        self.segment_mut().wanted += 1;
+        self.segment_mut().wanted_repeats += 1;
     }
 
     /// Starts a new segment if the repeats of `version` from `first` on have drifted from the
@@ -275,7 +285,7 @@ impl Search {
                 figure(before),
                 figure(before + shift)
             );
-            self.open_segment(self.segment().rig, self.versions[self.trunk].code, why);
+            self.open_segment(self.segment().harness, self.versions[self.trunk].code, why);
         }
         has_drifted
     }

@@ -26,34 +26,34 @@ pub struct Noise {
     /// The standard deviation.
     pub sigma: f64,
     /// The degrees of freedom of the estimate. Zero means that nothing is known yet.
-    pub freedom: usize,
+    pub degrees_of_freedom: usize,
 }
 
 impl Noise {
     /// Pools the variance of several groups of scores. Each group must come from identical code.
     pub fn pooled(groups: impl IntoIterator<Item = Vec<f64>>) -> Noise {
         let mut squares = 0.0;
-        let mut freedom = 0;
+        let mut degrees_of_freedom = 0;
         for group in groups.into_iter().filter(|group| group.len() > 1) {
             let middle = mean(&group);
             squares += group
                 .iter()
                 .map(|value| (value - middle).powi(2))
                 .sum::<f64>();
-            freedom += group.len() - 1;
+            degrees_of_freedom += group.len() - 1;
         }
         Noise {
-            sigma: (squares / freedom.max(1) as f64).sqrt(),
-            freedom,
+            sigma: (squares / degrees_of_freedom.max(1) as f64).sqrt(),
+            degrees_of_freedom,
         }
     }
 
-    fn error(self, [one, other]: [usize; 2]) -> f64 {
+    fn standard_error(self, [one, other]: [usize; 2]) -> f64 {
         self.sigma * (1.0 / one as f64 + 1.0 / other as f64).sqrt()
     }
 
-    fn curve(self) -> Option<StudentsT> {
-        StudentsT::new(0.0, 1.0, self.freedom as f64).ok()
+    fn distribution(self) -> Option<StudentsT> {
+        StudentsT::new(0.0, 1.0, self.degrees_of_freedom as f64).ok()
     }
 
     /// Returns the t statistic and the one-sided p-value of a difference between two means. `runs`
@@ -62,10 +62,11 @@ impl Noise {
         let t = if difference == 0.0 {
             0.0
         } else {
-            difference / self.error(runs)
+            difference / self.standard_error(runs)
         };
         let p = if t.is_finite() {
-            self.curve().map_or(1.0, |curve| curve.sf(t))
+            self.distribution()
+                .map_or(1.0, |distribution| distribution.sf(t))
         } else {
             f64::from(t < 0.0)
         };
@@ -75,6 +76,6 @@ impl Noise {
     /// Returns half the width of the 95% confidence interval of a difference between two means, or
     /// `None` without degrees of freedom.
     pub fn ci95(self, runs: [usize; 2]) -> Option<f64> {
-        Some(self.curve()?.inverse_cdf(0.975) * self.error(runs))
+        Some(self.distribution()?.inverse_cdf(0.975) * self.standard_error(runs))
     }
 }

@@ -34,63 +34,69 @@ impl Search {
             .ok_or_else(unknown)
     }
 
-    /// Whether the candidate at index `at` is a pending idea that has no code yet.
-    pub fn is_idea(&self, at: usize) -> bool {
-        self.candidates[at].state == State::Pending && self.candidates[at].version.is_none()
+    /// Whether the candidate at index `index` is a pending idea that has no code yet.
+    pub fn is_idea(&self, index: usize) -> bool {
+        self.candidates[index].state == State::Pending && self.candidates[index].version.is_none()
     }
 
-    /// `at` and its ancestors.
-    fn path(&self, at: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(Some(at), |&at| self.candidates[at].parent)
+    /// `index` and its ancestors.
+    fn path(&self, index: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(index), |&index| self.candidates[index].parent)
     }
 
     /// Whether a node takes no more children. That happens on a long plateau, once three of its
     /// children have been measured and discarded and none was kept.
-    pub fn is_closed(&self, at: usize) -> bool {
-        let children = || self.candidates.iter().filter(|it| it.parent == Some(at));
+    pub fn is_closed(&self, index: usize) -> bool {
+        let children = || {
+            self.candidates
+                .iter()
+                .filter(|child| child.parent == Some(index))
+        };
         self.streak >= DEMANDING_STREAK
-            && self.candidates[at].children as usize >= FRUITLESS_CHILDREN
+            && self.candidates[index].children as usize >= FRUITLESS_CHILDREN
             && children()
-                .filter(|it| it.state == State::Discarded && it.score.is_some())
+                .filter(|child| child.state == State::Discarded && child.score.is_some())
                 .count()
                 >= FRUITLESS_CHILDREN
-            && children().all(|it| !matches!(it.state, State::Kept | State::Promoted))
+            && children().all(|child| !matches!(child.state, State::Kept | State::Promoted))
     }
 
-    fn is_at_depth_limit(&self, at: usize) -> bool {
-        self.path(at).count() >= self.rules.max_depth as usize
+    fn is_at_depth_limit(&self, index: usize) -> bool {
+        self.path(index).count() >= self.rules.max_depth as usize
     }
 
-    fn barred(&self, at: usize) -> Option<String> {
-        let key = &self.candidates[at].key;
-        let pruned = (self.candidates[at].state == State::Pruned)
+    fn why_no_children(&self, index: usize) -> Option<String> {
+        let key = &self.candidates[index].key;
+        let pruned = (self.candidates[index].state == State::Pruned)
             .then(|| format!("its parent {key} was pruned"));
         pruned.or_else(|| {
-            self.is_closed(at)
+            self.is_closed(index)
                 .then(|| format!("its parent {key} is exhausted"))
         })
     }
 
     pub(super) fn checked_parent(&self, key: Option<&str>) -> Result<Option<usize>> {
-        let Some(at) = key
+        let Some(index) = key
             .filter(|key| *key != ROOT)
             .map(|key| self.find(key))
             .transpose()?
         else {
             return Ok(None);
         };
-        let too_deep = self.is_at_depth_limit(at).then(|| {
+        let too_deep = self.is_at_depth_limit(index).then(|| {
             format!(
                 "it would be deeper than the `max_depth` of {}",
                 self.rules.max_depth
             )
         });
-        self.barred(at).or(too_deep).map_or(Ok(Some(at)), |why| {
-            Err(Refusal::wrong_state(
-                why,
-                "give it another --parent, or none",
-            ))
-        })
+        self.why_no_children(index)
+            .or(too_deep)
+            .map_or(Ok(Some(index)), |why| {
+                Err(Refusal::wrong_state(
+                    why,
+                    "give it another --parent, or none",
+                ))
+            })
     }
 
     /// Returns the parent for a proposal, and why that parent is barred, if it is. An unknown key
@@ -99,27 +105,34 @@ impl Search {
     pub(super) fn nearest_parent(&self, key: Option<&str>) -> (Option<usize>, Option<String>) {
         let named = key.and_then(|key| self.find(key).ok());
         (
-            named.and_then(|at| self.path(at).find(|&at| !self.is_at_depth_limit(at))),
-            named.and_then(|at| self.barred(at)),
+            named.and_then(|index| {
+                self.path(index)
+                    .find(|&index| !self.is_at_depth_limit(index))
+            }),
+            named.and_then(|index| self.why_no_children(index)),
         )
     }
 
     pub(super) fn pending_leaf(&self, key: &str) -> Result<usize> {
-        let at = self.find(key)?;
+        let index = self.find(key)?;
         let Candidate {
             state, children, ..
-        } = self.candidates[at];
-        match state == State::Pending && (children == 0 || !self.is_idea(at)) && !self.is_busy(at) {
-            true => Ok(at),
-            false => Err(Refusal::wrong_state(
+        } = self.candidates[index];
+        if state == State::Pending
+            && (children == 0 || !self.is_idea(index))
+            && !self.is_busy(index)
+        {
+            Ok(index)
+        } else {
+            Err(Refusal::wrong_state(
                 format!("{key} is no pending leaf: it is {state}, with {children} below it"),
                 "`muster campaign brief` lists those that are",
-            )),
+            ))
         }
     }
 
-    pub(super) fn add_node(&mut self, parent: Option<usize>, hypothesis: &str) -> usize {
-        let key = match parent.map(|at| &mut self.candidates[at]) {
+    pub(super) fn add_candidate(&mut self, parent: Option<usize>, hypothesis: &str) -> usize {
+        let key = match parent.map(|index| &mut self.candidates[index]) {
             Some(parent) => {
                 parent.children += 1;
                 format!("{}.{}", parent.key, parent.children)
@@ -129,8 +142,6 @@ impl Search {
                 self.roots.to_string()
             }
         };
-        let (reason, score, reference, origin, version, has_won, is_dispatched, is_undecided) =
-            Default::default();
         let hypothesis = hypothesis.to_owned();
         let state = State::Pending;
         self.candidates.push(Candidate {
@@ -139,42 +150,52 @@ impl Search {
             children: 0,
             hypothesis,
             state,
-            reason,
-            score,
-            reference,
-            origin,
-            version,
-            has_won,
-            is_dispatched,
-            is_undecided,
+            reason: None,
+            score: None,
+            reference: None,
+            origin: None,
+            version: None,
+            has_won: false,
+            is_dispatched: false,
+            is_undecided: false,
             wanted_runs: 1,
         });
         self.candidates.len() - 1
     }
 
     /// Gives a candidate its verdict. One that was not measured says nothing about a plateau.
-    pub(super) fn decide(&mut self, at: usize, state: State, why: String, trials: Vec<usize>) {
-        self.active.remove(&at);
-        self.since_test += 1;
+    pub(super) fn conclude_candidate(
+        &mut self,
+        index: usize,
+        state: State,
+        why: String,
+        trials: Vec<usize>,
+    ) {
+        self.active_candidates.remove(&index);
+        self.decided_since_test += 1;
         match state {
             State::Kept => self.streak = 0,
             State::Discarded if !trials.is_empty() => self.streak += 1,
-            _ => self.learn(at, format!("{}: {why}", state.as_str().replace('_', " "))),
+            _ => self.add_lesson(
+                index,
+                format!("{}: {why}", state.as_str().replace('_', " ")),
+            ),
         }
-        let candidate = &mut self.candidates[at];
+        let candidate = &mut self.candidates[index];
         candidate.state = state;
         candidate.reason = Some(why.clone());
         candidate.is_undecided = false;
-        self.rule(
+        self.record_verdict(
             state.as_str().parse().unwrap_or(VerdictKind::Discarded),
-            &[at],
+            &[index],
             why,
             trials,
         );
     }
 
-    pub(super) fn learn(&mut self, at: usize, lesson: String) {
-        self.lessons.push((at, text::clip(&lesson, LESSON_BYTES)));
+    pub(super) fn add_lesson(&mut self, index: usize, lesson: String) {
+        self.lessons
+            .push((index, text::clip(&lesson, LESSON_BYTES)));
     }
 
     /// Returns the lessons of each node, followed by those of the root. Each list has the newest
@@ -184,9 +205,9 @@ impl Search {
         let mut all = vec![Vec::new(); root + 1];
         let mut room = vec![NODE_BYTES; root];
         room.push(ROOT_BYTES);
-        for (at, lesson) in self.lessons.iter().rev() {
-            let lesson = format!("[{}] {lesson}", self.candidates[*at].key);
-            for node in self.path(*at).chain([root]) {
+        for (index, lesson) in self.lessons.iter().rev() {
+            let lesson = format!("[{}] {lesson}", self.candidates[*index].key);
+            for node in self.path(*index).chain([root]) {
                 all[node].extend((room[node] >= lesson.len()).then(|| lesson.clone()));
                 room[node] = room[node].saturating_sub(lesson.len());
             }
@@ -196,10 +217,10 @@ impl Search {
 
     /// Prunes the subtree at `top`. Kept candidates stay, since the head is built on them.
     pub(super) fn prune(&mut self, top: usize, why: &str) -> Result {
-        let is_open = |at: &usize| {
-            self.path(*at).any(|it| it == top)
+        let is_open = |index: &usize| {
+            self.path(*index).any(|it| it == top)
                 && !matches!(
-                    self.candidates[*at].state,
+                    self.candidates[*index].state,
                     State::Kept | State::Promoted | State::Pruned
                 )
         };
@@ -213,16 +234,16 @@ impl Search {
                 "`muster campaign decide JOB KEY discard` undoes a keep, and `rewind` goes back to a promoted candidate",
             ));
         }
-        self.withdraw(|work| work.candidate.is_some_and(|at| pruned.contains(&at)));
-        for &at in &pruned {
-            self.active.remove(&at);
-            let candidate = &mut self.candidates[at];
+        self.withdraw(|work| work.candidate.is_some_and(|index| pruned.contains(&index)));
+        for &index in &pruned {
+            self.active_candidates.remove(&index);
+            let candidate = &mut self.candidates[index];
             candidate.state = State::Pruned;
             candidate.reason = Some(why.to_owned());
             candidate.is_undecided = false;
         }
-        self.learn(top, format!("pruned: {why}"));
-        self.rule(VerdictKind::Pruned, &pruned, why.to_owned(), Vec::new());
+        self.add_lesson(top, format!("pruned: {why}"));
+        self.record_verdict(VerdictKind::Pruned, &pruned, why.to_owned(), Vec::new());
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ use muster_proto::plan::{Patch, Plan, Spec};
 use muster_proto::receipt::{Outcome, Receipt, Revision};
 use muster_proto::{Hash, Timestamp, WorkerName};
 
-use super::{Ending, Extra, Job, Leased, Source, UnitIndex};
+use super::{Job, LeaseRecord, Source, StopCause, UnitHistory, UnitIndex};
 use crate::driver::JobDriver;
 use crate::queue::InconsistentLedger;
 use crate::queue::bad_cards::cards_of;
@@ -21,7 +21,7 @@ use crate::queue::bad_cards::cards_of;
 /// for the next lease.
 const QUICK_MS: u64 = 50;
 
-fn body(plan: &PlanRef) -> Result<&Arc<Plan>, InconsistentLedger> {
+fn loaded_plan(plan: &PlanRef) -> Result<&Arc<Plan>, InconsistentLedger> {
     plan.body
         .as_ref()
         .ok_or_else(|| InconsistentLedger(format!("the plan {} was not loaded", plan.hash)))
@@ -55,11 +55,11 @@ impl Job {
             trace: *trace,
             rounds: 0,
             moving_since: Some(at),
-            plan: body(plan)?.clone(),
+            plan: loaded_plan(plan)?.clone(),
             blocks: Vec::new(),
             blocks_by_id: Arc::default(),
             units: Vec::new(),
-            extras: Default::default(),
+            histories: Default::default(),
             specs: Vec::new(),
             shapes: Vec::new(),
             shapes_by_ask: HashMap::new(),
@@ -68,7 +68,7 @@ impl Job {
             folder: folder.clone(),
             counts: Counts::default(),
             ready: Default::default(),
-            unchecked: Default::default(),
+            awaiting_reuse_check: Default::default(),
             leases: Default::default(),
             last_grant_seq: 0,
             last_grant_by_class: Default::default(),
@@ -81,14 +81,14 @@ impl Job {
             driver: None,
             follow_ups: 0,
             groups: Default::default(),
-            is_called_stuck: false,
-            undelivered: None,
+            was_reported_stuck: false,
+            notify_failure: None,
             dropped: Default::default(),
             uploaded_kept_bytes: 0,
             findings: Default::default(),
         };
         job.add_snapshot(*snapshot, folder, git);
-        job.add(body(plan)?, 0)?;
+        job.add_units(loaded_plan(plan)?, 0)?;
         Ok(job)
     }
 
@@ -106,10 +106,10 @@ impl Job {
             ..
         } = event
         {
-            return self.note_call(at, *call, unit.as_deref(), message);
+            return self.record_alert(at, *call, unit.as_deref(), message);
         }
         self.updated = at;
-        self.is_called_stuck = false;
+        self.was_reported_stuck = false;
         match event {
             Event::Grouped { .. } => {}
             Event::Steered { steering, .. } => {
@@ -134,10 +134,10 @@ impl Job {
                 emitter: Some(unit),
                 ..
             } => {
-                let emitter = self.named(unit)?;
+                let emitter = self.unit_named(unit)?;
                 let first = self.blocks.len() as u32;
-                self.add(body(plan)?, self.unit(emitter).snapshot)?;
-                self.follow(emitter, first);
+                self.add_units(loaded_plan(plan)?, self.unit(emitter).snapshot)?;
+                self.link_follow_ups(emitter, first);
             }
             Event::JobSettled { round, .. } => (self.rounds, self.moving_since) = (*round, None),
             Event::UnitsAdded {
@@ -148,10 +148,10 @@ impl Job {
                 ..
             } => {
                 self.add_snapshot(*snapshot, folder, git);
-                self.add(body(plan)?, self.snapshots.len() as u32 - 1)?;
+                self.add_units(loaded_plan(plan)?, self.snapshots.len() as u32 - 1)?;
             }
-            Event::Leased { unit, lease, .. } => self.lease(self.named(unit)?, seq, lease)?,
-            Event::LeaseReturned { unit, .. } => self.return_lease(self.named(unit)?)?,
+            Event::Leased { unit, lease, .. } => self.lease(self.unit_named(unit)?, seq, lease)?,
+            Event::LeaseReturned { unit, .. } => self.return_lease(self.unit_named(unit)?)?,
             Event::LeaseExpired {
                 unit,
                 counted,
@@ -160,14 +160,14 @@ impl Job {
                 reason,
                 ..
             } => {
-                let index = self.named(unit)?;
+                let index = self.unit_named(unit)?;
                 if *may_return {
                     self.remember_expired(index, seq, *counted);
                 }
                 self.end_lease(index, Some(*verdict), Some(reason), |job, index| {
-                    let extra = job.extra_mut(index);
-                    extra.lost = true;
-                    extra.expiries += u8::from(*counted);
+                    let history = job.history_mut(index);
+                    history.has_lost_lease = true;
+                    history.expiries += u8::from(*counted);
                 })?;
             }
             Event::Receipt {
@@ -179,29 +179,29 @@ impl Job {
                 let cards = cards_of(&self.leased_mut(&receipt.unit)?.lease);
                 if receipt.checkpoint.is_some() {
                     self.note_checkpoint_work(
-                        self.named(&receipt.unit)?,
+                        self.unit_named(&receipt.unit)?,
                         Some(receipt.duration_ms),
                     );
                 }
                 self.end_lease(
-                    self.named(&receipt.unit)?,
+                    self.unit_named(&receipt.unit)?,
                     Some(*verdict),
                     reason.as_ref(),
                     |job, index| {
-                        job.record(index, seq, *verdict, receipt);
+                        job.record_receipt(index, seq, *verdict, receipt);
                         if *verdict == Verdict::Again
                             && receipt.outcome == Outcome::Failed
                             && !cards.is_empty()
                         {
-                            job.extra_mut(index).failed_on.push(cards);
+                            job.history_mut(index).failed_on.push(cards);
                         }
                     },
                 )?;
             }
             Event::ProgressSaved { unit, tree, .. } => {
-                let index = self.named(unit)?;
+                let index = self.unit_named(unit)?;
                 self.note_checkpoint_work(index, None);
-                self.extra_mut(index).checkpoint = Some(*tree);
+                self.history_mut(index).checkpoint = Some(*tree);
             }
             Event::RungReached {
                 unit,
@@ -210,7 +210,7 @@ impl Job {
                 stop,
                 ..
             } => {
-                let index = self.named(unit)?;
+                let index = self.unit_named(unit)?;
                 let block = self.unit(index).block as usize;
                 self.blocks[block]
                     .rungs
@@ -218,7 +218,7 @@ impl Job {
                     .or_default()
                     .insert(index, *value);
                 if let Some((leased, reason)) = self.leases.get_mut(&index).zip(stop.clone()) {
-                    leased.ending = Some(Ending::Outranked(reason));
+                    leased.stop_cause = Some(StopCause::Outranked(reason));
                 }
             }
             Event::Reused {
@@ -228,21 +228,21 @@ impl Job {
                 from,
                 ..
             } => {
-                let index = self.named(unit)?;
-                self.change(index, UnitState::Done, |job| {
+                let index = self.unit_named(unit)?;
+                self.update_unit(index, UnitState::Done, |job| {
                     job.push_receipt(index, *attempt, *receipt);
-                    job.extra_mut(index).reason = Some(format!("reused from {from}"));
+                    job.history_mut(index).reason = Some(format!("reused from {from}"));
                 });
             }
             Event::NothingToReuse { unit, .. } => {
-                let index = self.named(unit)?;
-                self.change(index, UnitState::Pending, |job| {
-                    job.unit_mut(index).checked = true
+                let index = self.unit_named(unit)?;
+                self.update_unit(index, UnitState::Pending, |job| {
+                    job.unit_mut(index).is_reuse_checked = true
                 });
             }
             Event::FailureVoided {
                 unit, worker, gpu, ..
-            } => self.void_failure(self.named(unit)?, worker, gpu.as_deref()),
+            } => self.void_failure(self.unit_named(unit)?, worker, gpu.as_deref()),
             Event::Retried {
                 unit,
                 cancelled,
@@ -266,15 +266,16 @@ impl Job {
                 );
                 if snapshot.is_some() {
                     self.add_snapshot(*snapshot, folder, git);
-                    self.unit_indexes()
-                        .for_each(|index| self.give_newest_code(index, *keep_checkpoint));
+                    for index in self.unit_indexes() {
+                        self.give_newest_code(index, *keep_checkpoint);
+                    }
                 }
             }
             Event::Cancelled { unit, .. } => {
                 self.cancelled |= unit.is_none();
-                self.selected(unit)?
-                    .into_iter()
-                    .for_each(|index| self.cancel(index));
+                for index in self.selected(unit)? {
+                    self.cancel(index);
+                }
             }
             Event::Held { reason, .. } => self.held = Some(reason.clone()),
             Event::Resumed { .. } => self.held = None,
@@ -307,19 +308,19 @@ impl Job {
         self.snapshots.push(snapshot);
     }
 
-    fn named(&self, unit: &str) -> Result<UnitIndex, InconsistentLedger> {
+    fn unit_named(&self, unit: &str) -> Result<UnitIndex, InconsistentLedger> {
         self.find(unit)
             .map_err(|refusal| InconsistentLedger(refusal.message))
     }
 
-    fn leased_mut(&mut self, unit: &str) -> Result<&mut Leased, InconsistentLedger> {
-        let index = self.named(unit)?;
+    fn leased_mut(&mut self, unit: &str) -> Result<&mut LeaseRecord, InconsistentLedger> {
+        let index = self.unit_named(unit)?;
         self.leases
             .get_mut(&index)
             .ok_or_else(|| InconsistentLedger(format!("{unit} has no lease")))
     }
 
-    fn note_call(
+    fn record_alert(
         &mut self,
         at: Timestamp,
         call: AlertKind,
@@ -330,8 +331,8 @@ impl Job {
             (AlertKind::Idle | AlertKind::Stale, Some(unit)) => {
                 self.leased_mut(unit)?.silence = Some((call, at))
             }
-            (AlertKind::Stuck, _) => self.is_called_stuck = true,
-            (AlertKind::Undelivered, _) => self.undelivered = Some(message.to_owned()),
+            (AlertKind::Stuck, _) => self.was_reported_stuck = true,
+            (AlertKind::Undelivered, _) => self.notify_failure = Some(message.to_owned()),
             _ => {}
         }
         Ok(())
@@ -342,31 +343,31 @@ impl Job {
             .map_err(|refusal| InconsistentLedger(refusal.message))
     }
 
-    pub(super) fn extra_mut(&mut self, index: UnitIndex) -> &mut Extra {
-        self.extras.entry(index).or_default()
+    pub(super) fn history_mut(&mut self, index: UnitIndex) -> &mut UnitHistory {
+        self.histories.entry(index).or_default()
     }
 
     fn push_receipt(&mut self, index: UnitIndex, attempt: u32, seq: u64) {
         if let Some(earlier) = self.unit_mut(index).receipt.replace((attempt, seq)) {
-            self.extra_mut(index).earlier_receipts.push(earlier);
+            self.history_mut(index).earlier_receipts.push(earlier);
         }
     }
 
     /// Keeps what later decisions need of a receipt.
-    fn record(&mut self, index: UnitIndex, seq: u64, verdict: Verdict, receipt: &Receipt) {
+    fn record_receipt(&mut self, index: UnitIndex, seq: u64, verdict: Verdict, receipt: &Receipt) {
         self.push_receipt(index, receipt.attempt, seq);
         let is_final = matches!(verdict, Verdict::Done | Verdict::Skipped);
         if is_final {
-            self.extras.entry(index).and_modify(|extra| {
-                extra.checkpoint = None;
-                extra.expired.clear();
+            self.histories.entry(index).and_modify(|history| {
+                history.checkpoint = None;
+                history.expired.clear();
             });
         } else if receipt.checkpoint.or(receipt.series).is_some()
             && receipt.snapshot == self.snapshot(index)
         {
-            let extra = self.extra_mut(index);
-            extra.checkpoint = receipt.checkpoint.or(extra.checkpoint);
-            extra.series = receipt.series.or(extra.series);
+            let history = self.history_mut(index);
+            history.checkpoint = receipt.checkpoint.or(history.checkpoint);
+            history.series = receipt.series.or(history.series);
         }
         let shape = self.class(index).shape as usize;
         let is_quick = receipt.outcome == Outcome::Succeeded && receipt.duration_ms < QUICK_MS;
@@ -376,18 +377,19 @@ impl Job {
             0
         };
 
-        let at = self.unit(index).block as usize;
+        let block_index = self.unit(index).block as usize;
         let peak = receipt
             .gpus
             .iter()
             .filter_map(|gpu| gpu.peak_vram_mib)
             .max();
         if let (Verdict::MoreRoom(_), Some(peak)) = (verdict, peak) {
-            self.extra_mut(index).outgrown_mib = peak;
+            self.history_mut(index).outgrown_mib = peak;
         }
         // A run that broke off may not have reached its peak, so it can only raise a known one.
-        if is_final || self.blocks[at].peak_vram_mib.is_some() {
-            self.blocks[at].peak_vram_mib = self.blocks[at].peak_vram_mib.max(peak);
+        if is_final || self.blocks[block_index].peak_vram_mib.is_some() {
+            self.blocks[block_index].peak_vram_mib =
+                self.blocks[block_index].peak_vram_mib.max(peak);
         }
         if receipt.files.bulky_size() > 0 {
             let holder = self
@@ -399,7 +401,7 @@ impl Job {
                     self.holders.len() - 1
                 }) as u16;
             self.unit_mut(index).holder = Some(holder);
-            self.blocks[at].bulkiest = self.blocks[at]
+            self.blocks[block_index].bulkiest = self.blocks[block_index]
                 .bulkiest
                 .max(Some((receipt.files.bulky_size(), holder)));
         }
@@ -418,11 +420,11 @@ impl Job {
             UnitState::Failed | UnitState::Blocked => UnitState::Pending,
             state => state,
         };
-        self.change(index, state, |job| {
-            let extra = job.extra_mut(index);
-            extra.failures = 0;
-            extra.free_attempts = 0;
-            extra.reason = Some(match gpu {
+        self.update_unit(index, state, |job| {
+            let history = job.history_mut(index);
+            history.failures = 0;
+            history.free_attempts = 0;
+            history.reason = Some(match gpu {
                 Some(gpu) => {
                     format!(
                         "its failure on {gpu} of {worker} does not count: that GPU was set aside"
@@ -441,13 +443,13 @@ impl Job {
             self.unit(index).state,
             UnitState::Pending | UnitState::Running | UnitState::Blocked
         ) {
-            self.change(index, UnitState::Cancelled, |job| {
+            self.update_unit(index, UnitState::Cancelled, |job| {
                 job.leases
                     .entry(index)
-                    .and_modify(|leased| leased.ending = Some(Ending::Cancelled));
-                job.extras
+                    .and_modify(|leased| leased.stop_cause = Some(StopCause::Cancelled));
+                job.histories
                     .entry(index)
-                    .and_modify(|extra| extra.reason = None);
+                    .and_modify(|history| history.reason = None);
             });
         }
     }
@@ -460,9 +462,9 @@ impl Job {
             if !(returns || (named && self.unit(index).state == UnitState::Pending)) {
                 continue;
             }
-            self.change(index, UnitState::Pending, |job| {
-                if let Some(extra) = job.extras.get_mut(&index).filter(|_| returns) {
-                    extra.forget_failures();
+            self.update_unit(index, UnitState::Pending, |job| {
+                if let Some(history) = job.histories.get_mut(&index).filter(|_| returns) {
+                    history.forget_failures();
                 }
                 let Some(patch) = set else { return };
                 job.forget_expired(index);
@@ -472,7 +474,7 @@ impl Job {
                     job.add_spec(Arc::new(spec))
                 });
                 job.unit_mut(index).spec = spec;
-                job.unit_mut(index).checked = false;
+                job.unit_mut(index).is_reuse_checked = false;
             });
         }
     }
@@ -481,19 +483,19 @@ impl Job {
     /// beginning.
     fn drop_checkpoints(&mut self, mut units: Vec<UnitIndex>, cancelled: bool) {
         units.retain(|&index| self.returns_on_retry(index, cancelled));
-        units
-            .into_iter()
-            .for_each(|index| self.forget_progress(index));
+        for index in units {
+            self.forget_progress(index);
+        }
     }
 
     /// Forgets a unit's checkpoint, its curves and its values at the rungs of `stop_early`.
     fn forget_progress(&mut self, index: UnitIndex) {
-        if let Some(extra) = self.extras.get_mut(&index) {
-            extra.checkpoint = None;
-            extra.checkpoint_work_ms = 0;
-            extra.expired.clear();
-            extra.has_checkpoint_of_other_code = false;
-            extra.series = None;
+        if let Some(history) = self.histories.get_mut(&index) {
+            history.checkpoint = None;
+            history.checkpoint_work_ms = 0;
+            history.expired.clear();
+            history.has_checkpoint_of_other_code = false;
+            history.series = None;
         }
         let block = self.unit(index).block as usize;
         for rung in self.blocks[block].rungs.values_mut() {
@@ -509,12 +511,12 @@ impl Job {
         {
             return;
         }
-        self.change(index, UnitState::Pending, |job| {
+        self.update_unit(index, UnitState::Pending, |job| {
             job.unit_mut(index).snapshot = job.snapshots.len() as u32 - 1;
-            job.unit_mut(index).checked = false;
+            job.unit_mut(index).is_reuse_checked = false;
             job.forget_expired(index);
-            if keep_checkpoint && job.extra(index).checkpoint.is_some() {
-                job.extra_mut(index).has_checkpoint_of_other_code = true;
+            if keep_checkpoint && job.history(index).checkpoint.is_some() {
+                job.history_mut(index).has_checkpoint_of_other_code = true;
             } else {
                 job.forget_progress(index);
             }
@@ -522,11 +524,11 @@ impl Job {
     }
 }
 
-impl Extra {
+impl UnitHistory {
     /// Gives a unit that is retried a fresh start. What it has made so far stays.
     fn forget_failures(&mut self) {
         let before = std::mem::take(self);
-        *self = Extra {
+        *self = UnitHistory {
             checkpoint: before.checkpoint,
             has_checkpoint_of_other_code: before.has_checkpoint_of_other_code,
             checkpoint_work_ms: before.checkpoint_work_ms,
@@ -537,20 +539,20 @@ impl Extra {
                 .collect(),
             series: before.series,
             earlier_receipts: before.earlier_receipts,
-            lost: before.lost,
-            waits: before.waits,
-            ..Extra::default()
+            has_lost_lease: before.has_lost_lease,
+            awaited_follow_ups: before.awaited_follow_ups,
+            ..UnitHistory::default()
         };
     }
 
-    pub(super) fn take_verdict(
+    pub(super) fn apply_verdict(
         &mut self,
         verdict: Verdict,
         reason: Option<String>,
         worker: WorkerName,
     ) {
         self.reason = reason;
-        self.avoid = (verdict == Verdict::Elsewhere).then_some(worker);
+        self.avoided_worker = (verdict == Verdict::Elsewhere).then_some(worker);
         match verdict {
             Verdict::Retry | Verdict::Failed => {
                 self.failures += 1;
@@ -560,7 +562,7 @@ impl Extra {
                 self.free_attempts = self.free_attempts.saturating_add(1)
             }
             Verdict::HandedBack => self.hand_backs = self.hand_backs.saturating_add(1),
-            Verdict::MoreRoom(room) => self.room = Some(room),
+            Verdict::MoreRoom(room) => self.retry_vram = Some(room),
             Verdict::Done | Verdict::Skipped | Verdict::Blocked | Verdict::Void => {}
         }
     }

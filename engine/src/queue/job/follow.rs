@@ -21,7 +21,7 @@ impl Job {
     }
 
     /// Links in the blocks from `first` on, which `emitter` has just added.
-    pub(super) fn follow(&mut self, emitter: UnitIndex, first: u32) {
+    pub(super) fn link_follow_ups(&mut self, emitter: UnitIndex, first: u32) {
         let from = self.unit(emitter).block as usize;
         let new = first..self.blocks.len() as u32;
         let dependants: Vec<u32> = self.blocks[from]
@@ -48,10 +48,10 @@ impl Job {
             block.open_needs += new.len() as u32;
         }
         for cell in cells {
-            self.extras
+            self.histories
                 .entry(cell)
                 .or_default()
-                .waits
+                .awaited_follow_ups
                 .extend(new.clone());
         }
     }
@@ -74,9 +74,9 @@ impl Job {
             .chain(cells)
             .collect();
         let mut behind = BTreeSet::new();
-        while let Some(at) = pending.pop() {
-            if behind.insert(at) {
-                let block = &self.blocks[at as usize];
+        while let Some(block_index) = pending.pop() {
+            if behind.insert(block_index) {
+                let block = &self.blocks[block_index as usize];
                 pending.extend(block.dependants.iter().chain(&block.followers));
                 pending.extend(
                     block
@@ -89,7 +89,7 @@ impl Job {
         needs.find(|id| {
             self.blocks_by_id
                 .get(*id)
-                .is_some_and(|at| behind.contains(at))
+                .is_some_and(|block_index| behind.contains(block_index))
         })
     }
 }

@@ -31,7 +31,7 @@ impl Job {
     }
 
     /// Adds the units of `plan`. `snapshot` is a position in `snapshots`.
-    pub(super) fn add(
+    pub(super) fn add_units(
         &mut self,
         plan: &Arc<Plan>,
         snapshot: u32,
@@ -56,8 +56,8 @@ impl Job {
                 attempts: 0,
                 receipt: None,
                 holder: None,
-                near: None,
-                checked: false,
+                preferred_worker: None,
+                is_reuse_checked: false,
                 ready_ms: 0,
             };
             self.units.resize(block.units.end as usize, unit);
@@ -73,20 +73,24 @@ impl Job {
             self.shapes[self.specs[spec as usize].1 as usize].pending += block.counts.pending;
             self.blocks.push(block);
         }
-        for at in first_block..self.blocks.len() {
-            for needed in self.blocks[at].needs.clone() {
+        for block_index in first_block..self.blocks.len() {
+            for needed in self.blocks[block_index].needs.clone() {
                 let is_open =
-                    !self.blocks[needed as usize].satisfies(self.blocks[at].source().when);
-                self.blocks[at].open_needs += u32::from(is_open);
-                self.blocks[needed as usize].dependants.push(at as u32);
+                    !self.blocks[needed as usize].satisfies(self.blocks[block_index].source().when);
+                self.blocks[block_index].open_needs += u32::from(is_open);
+                self.blocks[needed as usize]
+                    .dependants
+                    .push(block_index as u32);
             }
-            if let Some(led) = self.blocks[at].each {
-                self.blocks[led as usize].followers.push(at as u32);
+            if let Some(leader_block) = self.blocks[block_index].each {
+                self.blocks[leader_block as usize]
+                    .followers
+                    .push(block_index as u32);
             }
         }
-        self.unit_indexes()
-            .skip(first_unit)
-            .for_each(|index| self.enqueue(index));
+        for index in self.unit_indexes().skip(first_unit) {
+            self.enqueue(index);
+        }
         Ok(())
     }
 
@@ -107,12 +111,12 @@ impl Job {
         let mut cells = source.cells.clone();
         let mut each = source.each.as_ref();
         while let Some(id) = each {
-            let led = find(id)? as usize;
-            (cells, each) = match self.blocks.get(led) {
+            let leader_block = find(id)? as usize;
+            (cells, each) = match self.blocks.get(leader_block) {
                 Some(block) => (block.cells.clone(), None),
                 None => (
-                    plan.units[led - first_block].cells.clone(),
-                    plan.units[led - first_block].each.as_ref(),
+                    plan.units[leader_block - first_block].cells.clone(),
+                    plan.units[leader_block - first_block].each.as_ref(),
                 ),
             };
         }

@@ -5,7 +5,7 @@ use muster_proto::api::UnitState;
 use muster_proto::ledger::{Lease, Verdict};
 use muster_proto::{JobId, Token};
 
-use super::{Class, Ending, Job, Leased, UnitIndex, millis_since};
+use super::{Job, LeaseRecord, ReadyClass, StopCause, UnitIndex, millis_since};
 use crate::queue::InconsistentLedger;
 
 /// The number of expired leases that a unit remembers. Three that count block it, so more are rare.
@@ -33,27 +33,27 @@ impl Job {
         }
         self.last_grant_seq = seq;
         self.last_grant_by_class.insert(
-            Class {
-                only: None,
+            ReadyClass {
+                single_unit: None,
                 ..self.class(index)
             },
             seq,
         );
-        let leased = Leased {
+        let leased = LeaseRecord {
             lease: lease.clone(),
             seq,
             spec: self.spec(index).clone(),
-            ending: None,
+            stop_cause: None,
             at: self.updated,
             waited_ms: millis_since(self.unit(index).ready_ms, self.updated),
-            head_start_ms: self.extra(index).checkpoint_work_ms,
+            head_start_ms: self.history(index).checkpoint_work_ms,
             expired_in: 0,
             reviews: 0,
             open_review: None,
             response: None,
             silence: None,
         };
-        self.change(index, UnitState::Running, |job| {
+        self.update_unit(index, UnitState::Running, |job| {
             job.unit_mut(index).attempts = lease.attempt;
             job.leases.insert(index, leased);
         });
@@ -63,7 +63,7 @@ impl Job {
     /// Undoes the expiry of a lease.
     fn reinstate(&mut self, index: UnitIndex, lease: &Lease) -> Result<(), InconsistentLedger> {
         let position = self
-            .extra(index)
+            .history(index)
             .expired
             .iter()
             .position(|(it, _)| it.lease.token == lease.token);
@@ -74,18 +74,18 @@ impl Job {
             ))
         };
         let position = position.ok_or_else(unknown)?;
-        self.change(index, UnitState::Running, |job| {
-            let extra = job.extra_mut(index);
-            let (leased, was_counted) = extra.expired.remove(position);
-            extra.expiries = extra.expiries.saturating_sub(was_counted.into());
-            extra.free_attempts = extra.free_attempts.saturating_sub(1);
-            extra.reason = Some(format!(
+        self.update_unit(index, UnitState::Running, |job| {
+            let history = job.history_mut(index);
+            let (leased, was_counted) = history.expired.remove(position);
+            history.expiries = history.expiries.saturating_sub(was_counted.into());
+            history.free_attempts = history.free_attempts.saturating_sub(1);
+            history.reason = Some(format!(
                 "its lease had expired, and was reinstated when {} came back",
                 lease.worker
             ));
             job.leases.insert(
                 index,
-                Leased {
+                LeaseRecord {
                     lease: lease.clone(),
                     ..leased
                 },
@@ -123,7 +123,7 @@ impl Job {
             )));
         };
         let worker = leased.lease.worker.clone();
-        let is_void = leased.ending == Some(Ending::Cancelled);
+        let is_void = leased.stop_cause == Some(StopCause::Cancelled);
         let state = match verdict {
             _ if is_void => self.unit(index).state,
             Some(Verdict::Done) => UnitState::Done,
@@ -132,13 +132,14 @@ impl Job {
             Some(Verdict::Skipped) => UnitState::Skipped,
             _ => UnitState::Pending,
         };
-        self.change(index, state, |job| {
+        self.update_unit(index, state, |job| {
             job.leases.remove(&index);
             edit(job, index);
-            let is_worth_noting = !is_void && (reason.is_some() || job.extras.contains_key(&index));
+            let is_worth_noting =
+                !is_void && (reason.is_some() || job.histories.contains_key(&index));
             if let Some(verdict) = verdict.filter(|_| is_worth_noting) {
-                job.extra_mut(index)
-                    .take_verdict(verdict, reason.cloned(), worker);
+                job.history_mut(index)
+                    .apply_verdict(verdict, reason.cloned(), worker);
             }
         });
         Ok(())
@@ -149,9 +150,9 @@ impl Job {
         let Some(leased) = self.leases.get(&index).cloned() else {
             return;
         };
-        let expired = &mut self.extra_mut(index).expired;
+        let expired = &mut self.history_mut(index).expired;
         expired.push((
-            Leased {
+            LeaseRecord {
                 expired_in: seq,
                 ..leased
             },
@@ -164,9 +165,9 @@ impl Job {
 
     /// Forgets the unit's expired leases, so that none of them can be reinstated.
     pub(super) fn forget_expired(&mut self, index: UnitIndex) {
-        self.extras
+        self.histories
             .entry(index)
-            .and_modify(|extra| extra.expired.clear());
+            .and_modify(|history| history.expired.clear());
     }
 
     /// Records how much work the checkpoint of a unit's present attempt stands for.
@@ -176,15 +177,15 @@ impl Job {
         };
         let ran_ms =
             ran_ms.unwrap_or_else(|| millis_since(leased.at.as_millisecond(), self.updated));
-        self.extra_mut(index).checkpoint_work_ms = leased.head_start_ms + ran_ms;
+        self.history_mut(index).checkpoint_work_ms = leased.head_start_ms + ran_ms;
     }
 
     pub(in crate::queue) fn expired_lease(
         &self,
         index: UnitIndex,
         token: Token,
-    ) -> Option<&Leased> {
-        self.extra(index)
+    ) -> Option<&LeaseRecord> {
+        self.history(index)
             .expired
             .iter()
             .map(|(leased, _)| leased)
@@ -195,8 +196,8 @@ impl Job {
     pub(in crate::queue) fn expired_tokens(
         &self,
     ) -> impl Iterator<Item = (Token, (JobId, UnitIndex))> {
-        self.extras.iter().flat_map(move |(&index, extra)| {
-            extra
+        self.histories.iter().flat_map(move |(&index, history)| {
+            history
                 .expired
                 .iter()
                 .map(move |(leased, _)| (leased.lease.token, (self.id, index)))

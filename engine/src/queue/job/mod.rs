@@ -31,7 +31,7 @@ use serde::{Deserialize, Serialize};
 use super::bad_cards::CardId;
 use crate::driver::JobDriver;
 
-pub(super) use ready::Class;
+pub(super) use ready::ReadyClass;
 pub use view::Needed;
 
 /// A unit's position in its job.
@@ -60,7 +60,8 @@ pub struct Job {
     pub(super) blocks: Vec<Block>,
     blocks_by_id: Arc<HashMap<String, u32>>,
     pub(super) units: Vec<Unit>,
-    pub(super) extras: BTreeMap<UnitIndex, Extra>,
+    #[serde(rename = "extras")]
+    pub(super) histories: BTreeMap<UnitIndex, UnitHistory>,
     /// The specs of its units, each with its position in `shapes`.
     specs: Vec<(Arc<Spec>, u32)>,
     pub(super) shapes: Vec<Shape>,
@@ -74,16 +75,17 @@ pub struct Job {
     pub(super) counts: Counts,
     /// The units that could be granted now.
     #[serde(with = "saved::pairs")]
-    pub(super) ready: BTreeMap<Class, BTreeSet<UnitIndex>>,
+    pub(super) ready: BTreeMap<ReadyClass, BTreeSet<UnitIndex>>,
     /// Units that would be ready, but for which an earlier receipt may stand in.
-    pub(super) unchecked: BTreeSet<UnitIndex>,
-    pub(super) leases: BTreeMap<UnitIndex, Leased>,
+    #[serde(rename = "unchecked")]
+    pub(super) awaiting_reuse_check: BTreeSet<UnitIndex>,
+    pub(super) leases: BTreeMap<UnitIndex, LeaseRecord>,
     /// The event that last granted the job a lease.
     #[serde(rename = "turn")]
     pub(super) last_grant_seq: u64,
     /// The event that last granted a lease to each class of its units.
     #[serde(rename = "turns", with = "saved::pairs")]
-    pub(super) last_grant_by_class: BTreeMap<Class, u64>,
+    pub(super) last_grant_by_class: BTreeMap<ReadyClass, u64>,
     /// The workers that hold its bulky files.
     pub(super) holders: Vec<WorkerName>,
     pub(super) held: Option<String>,
@@ -100,9 +102,11 @@ pub struct Job {
     pub(super) follow_ups: u64,
     pub(super) groups: BTreeMap<String, Counts>,
     /// Whether a person has been told that it is stuck, with nothing happening since.
-    pub(super) is_called_stuck: bool,
+    #[serde(rename = "is_called_stuck")]
+    pub(super) was_reported_stuck: bool,
     /// Why its `notify` failed.
-    pub(super) undelivered: Option<String>,
+    #[serde(rename = "undelivered")]
+    pub(super) notify_failure: Option<String>,
     /// The receipts whose artifacts `gc` dropped.
     dropped: BTreeSet<u64>,
     /// The bytes that the pool has stored of what its units wrote in their working folders.
@@ -200,7 +204,7 @@ pub(super) struct Shape {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "saved::Packed", into = "saved::Packed")]
+#[serde(from = "saved::PackedUnit", into = "saved::PackedUnit")]
 pub(super) struct Unit {
     pub state: UnitState,
     pub block: u32,
@@ -212,9 +216,9 @@ pub(super) struct Unit {
     /// The worker that has its bulky files.
     holder: Option<u16>,
     /// The worker that has the bulky files which it needs. It is set when the unit becomes ready.
-    near: Option<u16>,
+    preferred_worker: Option<u16>,
     /// Whether a search for a receipt to reuse has found none.
-    checked: bool,
+    is_reuse_checked: bool,
     /// When it last became ready, in milliseconds since 1970.
     ready_ms: i64,
 }
@@ -222,18 +226,21 @@ pub(super) struct Unit {
 /// The state that only some units need, such as failures and checkpoints. It is kept apart so that
 /// [`Unit`] stays small.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Extra {
+pub(super) struct UnitHistory {
     pub reason: Option<String>,
     pub failures: u16,
     pub expiries: u8,
     pub free_attempts: u8,
     pub hand_backs: u8,
     /// Whether it has lost a lease. If so, it is never granted ahead.
-    pub lost: bool,
-    pub avoid: Option<WorkerName>,
+    #[serde(rename = "lost")]
+    pub has_lost_lease: bool,
+    #[serde(rename = "avoid")]
+    pub avoided_worker: Option<WorkerName>,
     /// The GPUs of each attempt since its last counted failure that failed at no cost.
     pub failed_on: Vec<Vec<CardId>>,
-    pub room: Option<RetryVram>,
+    #[serde(rename = "room")]
+    pub retry_vram: Option<RetryVram>,
     /// The most GPU memory that it had taken when it ran out.
     pub outgrown_mib: u64,
     pub checkpoint: Option<Hash>,
@@ -243,24 +250,26 @@ pub(super) struct Extra {
     /// How long attempts had worked when that checkpoint was saved.
     pub checkpoint_work_ms: u64,
     /// Its expired leases whose attempts may still be running, each with whether it counted against the unit.
-    expired: Vec<(Leased, bool)>,
+    expired: Vec<(LeaseRecord, bool)>,
     /// The series of its last attempt that had one.
     pub series: Option<Hash>,
     earlier_receipts: Vec<(u32, u64)>,
     /// The follow-ups of the cell that it follows.
-    waits: Vec<u32>,
+    #[serde(rename = "waits")]
+    awaited_follow_ups: Vec<u32>,
 }
 
 /// A lease, with the state of the attempt that runs under it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Leased {
+pub(super) struct LeaseRecord {
     pub lease: Lease,
     /// The event that granted it.
     pub seq: u64,
     /// The unit's spec at the time of the grant. `retry --set` may have changed the unit's own
     /// since.
     pub spec: Arc<Spec>,
-    pub ending: Option<Ending>,
+    #[serde(rename = "ending")]
+    pub stop_cause: Option<StopCause>,
     pub at: Timestamp,
     waited_ms: u64,
     /// The working time that is already in the checkpoint from which the attempt starts.
@@ -277,7 +286,7 @@ pub(super) struct Leased {
     pub silence: Option<(AlertKind, Timestamp)>,
 }
 
-impl Leased {
+impl LeaseRecord {
     pub fn times(&self, now: Timestamp) -> LeaseTimes {
         LeaseTimes {
             waited_ms: self.waited_ms,
@@ -293,7 +302,7 @@ pub(super) fn millis_since(earlier_ms: i64, now: Timestamp) -> u64 {
 
 /// Why a running attempt is being stopped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Ending {
+pub(super) enum StopCause {
     Cancelled,
     Outranked(String),
 }
@@ -311,9 +320,10 @@ impl Job {
         &self.blocks[self.unit(index).block as usize]
     }
 
-    pub(super) fn extra(&self, index: UnitIndex) -> &Extra {
-        static NONE: std::sync::LazyLock<Extra> = std::sync::LazyLock::new(Extra::default);
-        self.extras.get(&index).unwrap_or(&NONE)
+    pub(super) fn history(&self, index: UnitIndex) -> &UnitHistory {
+        static NONE: std::sync::LazyLock<UnitHistory> =
+            std::sync::LazyLock::new(UnitHistory::default);
+        self.histories.get(&index).unwrap_or(&NONE)
     }
 
     /// Returns a unit's spec: its command and its settings.
@@ -445,7 +455,7 @@ impl Job {
 
     /// Whether any unit is leased, is ready, or waits for a search for a receipt to reuse.
     pub fn has_work(&self) -> bool {
-        !(self.leases.is_empty() && self.ready.is_empty() && self.unchecked.is_empty())
+        !(self.leases.is_empty() && self.ready.is_empty() && self.awaiting_reuse_check.is_empty())
     }
 
     /// Returns when the job's driver moves next, or `None` for a plain job.

@@ -41,14 +41,15 @@ enum NamedMetric {
     /// No unit has reported it. `unit` is the first that should have, and `instead` what that one did report.
     Missing {
         unit: UnitIndex,
-        naming: Naming,
+        #[serde(rename = "naming")]
+        used_as: MetricUse,
         instead: Vec<String>,
     },
 }
 
 /// Where a plan names a metric.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-enum Naming {
+enum MetricUse {
     Pattern,
     Summary,
     Goal,
@@ -96,11 +97,11 @@ impl Job {
             .map(|it| &it.metric)
             .into_iter()
             .chain(spec.stop_early.as_ref().map(|it| &it.metric));
-        let patterns = spec.metrics.keys().map(|name| (name, Naming::Pattern));
-        let summaries = spec.summary.keys().map(|name| (name, Naming::Summary));
-        for (name, naming) in patterns
+        let patterns = spec.metrics.keys().map(|name| (name, MetricUse::Pattern));
+        let summaries = spec.summary.keys().map(|name| (name, MetricUse::Summary));
+        for (name, used_as) in patterns
             .chain(summaries)
-            .chain(goals.map(|name| (name, Naming::Goal)))
+            .chain(goals.map(|name| (name, MetricUse::Goal)))
         {
             let named = &mut self.findings.named_metrics;
             if receipt.metrics.contains_key(name) {
@@ -111,7 +112,7 @@ impl Job {
                     name.clone(),
                     NamedMetric::Missing {
                         unit: index,
-                        naming,
+                        used_as,
                         instead,
                     },
                 );
@@ -121,7 +122,7 @@ impl Job {
 
     /// The notes on what its finished units did.
     pub(super) fn notes_on_results(&self) -> Vec<String> {
-        let is_at_rest = self.state() != JobState::Running;
+        let has_stopped = self.state() != JobState::Running;
         let mut notes = Vec::new();
         if let Some((index, files)) = &self.findings.uncollected {
             notes.push(format!(
@@ -142,10 +143,10 @@ impl Job {
         let missing = self.findings.named_metrics.iter();
         notes.extend(
             missing
-                .filter_map(|(name, it)| self.missing_metric_note(name, it, is_at_rest))
+                .filter_map(|(name, it)| self.missing_metric_note(name, it, has_stopped))
                 .take(SHOWN),
         );
-        if is_at_rest {
+        if has_stopped {
             notes.extend(self.silent_matrix_note());
             notes.extend(self.kept_note());
         }
@@ -156,38 +157,39 @@ impl Job {
         &self,
         name: &str,
         metric: &NamedMetric,
-        is_at_rest: bool,
+        has_stopped: bool,
     ) -> Option<String> {
         let NamedMetric::Missing {
             unit,
-            naming,
+            used_as,
             instead,
         } = metric
         else {
             return None;
         };
         // A single unit may have the name only from `defaults`, while the units that report it are still to run.
-        if !is_at_rest && self.block_of(*unit).cells.is_none() {
+        if !has_stopped && self.block_of(*unit).cells.is_none() {
             return None;
         }
         let logs = format!("muster logs {} {}", self.id, self.unit_name(*unit));
-        let place = match naming {
-            Naming::Pattern => {
+        let place = match used_as {
+            MetricUse::Pattern => {
                 return Some(format!(
                     "the pattern for `{name}` in `metrics` found no number in any line; compare it with `{logs}`"
                 ));
             }
-            Naming::Summary => "`summary` names",
-            Naming::Goal => "cells are ranked by",
+            MetricUse::Summary => "`summary` names",
+            MetricUse::Goal => "cells are ranked by",
         };
-        let remedy = match instead.is_empty() {
-            true => format!(
+        let remedy = if instead.is_empty() {
+            format!(
                 "have the script print `METRIC {name}=VALUE`, or add a `metrics` pattern for it"
-            ),
-            false => format!(
+            )
+        } else {
+            format!(
                 "use one of the names that were reported: {}",
                 instead.join(", ")
-            ),
+            )
         };
         Some(format!(
             "{place} `{name}`, but no unit has reported that metric; {remedy}"

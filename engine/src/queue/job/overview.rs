@@ -7,7 +7,7 @@ use muster_proto::api::Counts;
 use muster_proto::ledger::LeaseTimes;
 use muster_proto::views::{AttemptRow, Ending, Node, Progress};
 
-use super::{Block, Job, Leased, UnitIndex};
+use super::{Block, Job, LeaseRecord, UnitIndex};
 
 impl Job {
     /// Returns the nodes of the job's dependency graph, from position `from` on. Earlier nodes
@@ -31,7 +31,7 @@ impl Job {
     /// Returns the states of all units, run-length encoded, and the attempts that are running.
     pub fn progress(&self, now: Timestamp) -> Progress {
         let runs = self.units.chunk_by(|a, b| a.state == b.state);
-        let row = |(&index, leased): (&UnitIndex, &Leased)| {
+        let row = |(&index, leased): (&UnitIndex, &LeaseRecord)| {
             let lease = leased.lease.clone();
             let LeaseTimes {
                 waited_ms,

@@ -9,39 +9,42 @@ use super::{Job, UnitIndex, satisfies};
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
 )]
-pub struct Class {
+pub struct ReadyClass {
     /// The units' resource request, as a position in the job's `shapes`.
     pub shape: u32,
     /// The units' block, if they have `vram: auto`. Each such block has a size of its own.
-    pub measured: Option<u32>,
+    #[serde(rename = "measured")]
+    pub auto_vram_block: Option<u32>,
     /// The worker that has their bulky inputs, as a position in the job's `holders`.
-    pub near: Option<u16>,
+    #[serde(rename = "near")]
+    pub preferred_worker: Option<u16>,
     /// The only unit of the class, if that unit's history sets it apart from the others.
-    pub only: Option<UnitIndex>,
+    #[serde(rename = "only")]
+    pub single_unit: Option<UnitIndex>,
 }
 
 impl Job {
-    pub(in crate::queue) fn class(&self, index: UnitIndex) -> Class {
+    pub(in crate::queue) fn class(&self, index: UnitIndex) -> ReadyClass {
         let unit = self.unit(index);
-        let extra = self.extra(index);
+        let history = self.history(index);
         let (spec, shape) = &self.specs[unit.spec as usize];
-        let has_history = extra.lost
-            || extra.avoid.is_some()
-            || extra.room.is_some()
-            || !extra.failed_on.is_empty();
-        Class {
+        let has_history = history.has_lost_lease
+            || history.avoided_worker.is_some()
+            || history.retry_vram.is_some()
+            || !history.failed_on.is_empty();
+        ReadyClass {
             shape: *shape,
-            measured: (spec.ask.vram == Vram::Auto).then_some(unit.block),
-            near: unit.near,
-            only: has_history.then_some(index),
+            auto_vram_block: (spec.ask.vram == Vram::Auto).then_some(unit.block),
+            preferred_worker: unit.preferred_worker,
+            single_unit: has_history.then_some(index),
         }
     }
 
     /// The cell that `index` follows with `each`.
     pub(in crate::queue) fn leader(&self, index: UnitIndex) -> Option<UnitIndex> {
         let block = self.block_of(index);
-        block.each.map(|led| {
-            UnitIndex(self.blocks[led as usize].units.start + index.0 - block.units.start)
+        block.each.map(|leader_block| {
+            UnitIndex(self.blocks[leader_block as usize].units.start + index.0 - block.units.start)
         })
     }
 
@@ -49,8 +52,8 @@ impl Job {
         let block = self.block_of(index);
         block.open_needs == 0
             && self
-                .extra(index)
-                .waits
+                .history(index)
+                .awaited_follow_ups
                 .iter()
                 .all(|&it| self.blocks[it as usize].satisfies(block.source().when))
             && self
@@ -67,7 +70,7 @@ impl Job {
         {
             self.ready.remove(&class);
         }
-        self.unchecked.remove(&index);
+        self.awaiting_reuse_check.remove(&index);
     }
 
     /// Queues a unit if it can start. A unit that was cancelled and retried waits until its old
@@ -80,8 +83,8 @@ impl Job {
         {
             return;
         }
-        if self.spec(index).reuse && !unit.checked {
-            self.unchecked.insert(index);
+        if self.spec(index).reuse && !unit.is_reuse_checked {
+            self.awaiting_reuse_check.insert(index);
             return;
         }
         let bulkiest = self
@@ -90,11 +93,11 @@ impl Job {
             .iter()
             .filter_map(|&needed| self.blocks[needed as usize].bulkiest)
             .max();
-        let near = self
+        let preferred_worker = self
             .leader(index)
             .and_then(|leader| self.unit(leader).holder)
-            .or(bulkiest.map(|(_, near)| near));
-        self.unit_mut(index).near = near;
+            .or(bulkiest.map(|(_, preferred_worker)| preferred_worker));
+        self.unit_mut(index).preferred_worker = preferred_worker;
         self.unit_mut(index).ready_ms = self.updated.as_millisecond();
         self.ready
             .entry(self.class(index))
@@ -109,7 +112,7 @@ impl Job {
 
     /// Changes a unit and updates the counts and queues. `edit` may alter anything about the unit,
     /// which ends in `state`. Changes of a unit's state must go through here.
-    pub(super) fn change(
+    pub(super) fn update_unit(
         &mut self,
         index: UnitIndex,
         state: UnitState,
@@ -130,15 +133,16 @@ impl Job {
     }
 
     fn recount(&mut self, index: UnitIndex, before: UnitState, after: UnitState) {
-        let at = self.unit(index).block as usize;
-        let satisfied =
-            |job: &Job| [When::Done, When::Finished].map(|when| job.blocks[at].satisfies(when));
+        let block_index = self.unit(index).block as usize;
+        let satisfied = |job: &Job| {
+            [When::Done, When::Finished].map(|when| job.blocks[block_index].satisfies(when))
+        };
         let was = satisfied(self);
-        for counts in [&mut self.counts, &mut self.blocks[at].counts] {
+        for counts in [&mut self.counts, &mut self.blocks[block_index].counts] {
             counts[before] -= 1;
             counts[after] += 1;
         }
-        if let Some(counts) = self.blocks[at]
+        if let Some(counts) = self.blocks[block_index]
             .source()
             .spec
             .group
@@ -157,26 +161,26 @@ impl Job {
         let now_open = is_open(after);
         self.steered_open = self.steered_open + now_open - was_open;
         self.steered_ends += u64::from(was_open > now_open);
-        let cell = index.0 - self.blocks[at].units.start;
-        for follower in self.blocks[at].followers.clone() {
+        let cell = index.0 - self.blocks[block_index].units.start;
+        for follower in self.blocks[block_index].followers.clone() {
             self.requeue(UnitIndex(self.blocks[follower as usize].units.start + cell));
         }
         let is = satisfied(self);
         if was == is {
             return;
         }
-        self.blocks[at]
-            .waiting_cells
-            .clone()
-            .into_iter()
-            .for_each(|cell| self.requeue(cell));
-        for dependant in self.blocks[at].dependants.clone() {
+        for cell in self.blocks[block_index].waiting_cells.clone() {
+            self.requeue(cell);
+        }
+        for dependant in self.blocks[block_index].dependants.clone() {
             let block = &mut self.blocks[dependant as usize];
             let when = usize::from(block.source().when == When::Finished);
             let open_before = block.open_needs;
             block.open_needs = block.open_needs + u32::from(was[when]) - u32::from(is[when]);
             if (open_before == 0) != (block.open_needs == 0) {
-                block.unit_indexes().for_each(|unit| self.requeue(unit));
+                for unit in block.unit_indexes() {
+                    self.requeue(unit);
+                }
             }
         }
     }

@@ -70,14 +70,16 @@ impl Job {
         let sources = plans
             .iter()
             .flat_map(|plan| plan.units.iter().map(move |_| plan));
-        job.blocks
-            .iter_mut()
-            .zip(sources)
-            .for_each(|(block, plan)| block.plan = plan.clone());
+        for (block, plan) in job.blocks.iter_mut().zip(sources) {
+            block.plan = plan.clone();
+        }
         for at in 0..job.blocks.len() {
-            let leader =
-                std::iter::successors(Some(at), |&at| job.blocks[at].each.map(|led| led as usize))
-                    .last()?;
+            let leader = std::iter::successors(Some(at), |&at| {
+                job.blocks[at]
+                    .each
+                    .map(|leader_block| leader_block as usize)
+            })
+            .last()?;
             job.blocks[at].cells = job.blocks[leader].source().cells.clone();
         }
         Some(job)
@@ -93,7 +95,7 @@ pub(super) fn no_plan() -> Arc<Plan> {
 
 /// A unit without the names of its fields, since there may be a million.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Packed(
+pub(super) struct PackedUnit(
     UnitState,
     [u32; 4],
     Option<(u32, u64)>,
@@ -102,7 +104,7 @@ pub(super) struct Packed(
     i64,
 );
 
-impl From<Unit> for Packed {
+impl From<Unit> for PackedUnit {
     fn from(
         Unit {
             state,
@@ -112,32 +114,32 @@ impl From<Unit> for Packed {
             attempts,
             receipt,
             holder,
-            near,
-            checked,
+            preferred_worker,
+            is_reuse_checked,
             ready_ms,
         }: Unit,
     ) -> Self {
-        Packed(
+        PackedUnit(
             state,
             [block, spec, snapshot, attempts],
             receipt,
-            [holder, near],
-            checked,
+            [holder, preferred_worker],
+            is_reuse_checked,
             ready_ms,
         )
     }
 }
 
-impl From<Packed> for Unit {
+impl From<PackedUnit> for Unit {
     fn from(
-        Packed(
+        PackedUnit(
             state,
             [block, spec, snapshot, attempts],
             receipt,
-            [holder, near],
-            checked,
+            [holder, preferred_worker],
+            is_reuse_checked,
             ready_ms,
-        ): Packed,
+        ): PackedUnit,
     ) -> Self {
         Unit {
             state,
@@ -147,8 +149,8 @@ impl From<Packed> for Unit {
             attempts,
             receipt,
             holder,
-            near,
-            checked,
+            preferred_worker,
+            is_reuse_checked,
             ready_ms,
         }
     }

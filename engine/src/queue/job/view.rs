@@ -7,7 +7,7 @@ use muster_proto::plan::{Outline, Params, Setup};
 use muster_proto::steering::DriverPhase;
 use muster_proto::{Hash, Refusal, Timestamp, Token, text};
 
-use super::{Ending, Job, Source, UnitIndex, satisfies};
+use super::{Job, Source, StopCause, UnitIndex, satisfies};
 
 /// A unit whose results another receives.
 #[derive(Clone, Debug)]
@@ -34,8 +34,8 @@ impl Job {
                 .keys()
                 .any(|&index| self.unit(index).state == UnitState::Pending)
         };
-        let could_start =
-            !(self.ready.is_empty() && self.unchecked.is_empty()) || waiting_for_old_attempt();
+        let could_start = !(self.ready.is_empty() && self.awaiting_reuse_check.is_empty())
+            || waiting_for_old_attempt();
         if self.counts.running > 0 || (could_start && self.held.is_none()) {
             JobState::Running
         } else if self.cancelled {
@@ -58,7 +58,7 @@ impl Job {
     }
 
     /// The event to emit for a job that was running, if it no longer is.
-    pub(in crate::queue) fn settling(&self, now: Timestamp) -> Option<Event> {
+    pub(in crate::queue) fn settled_event(&self, now: Timestamp) -> Option<Event> {
         let state = self.state();
         let moved_ms = super::millis_since(self.moving_since?.as_millisecond(), now);
         (state != JobState::Running).then_some(Event::JobSettled {
@@ -74,7 +74,7 @@ impl Job {
         let open = self
             .leases
             .iter()
-            .filter(|(_, it)| it.ending.is_none())
+            .filter(|(_, it)| it.stop_cause.is_none())
             .filter_map(|(&index, it)| Some((index, &it.open_review.as_ref()?.0)));
         let reviews: Vec<_> = open
             .take(20)
@@ -107,7 +107,7 @@ impl Job {
             stopping: self
                 .leases
                 .values()
-                .filter(|leased| leased.ending == Some(Ending::Cancelled))
+                .filter(|leased| leased.stop_cause == Some(StopCause::Cancelled))
                 .count() as u32,
             snapshot: self.snapshots.last().copied().flatten(),
             folder: self.folder.clone(),
@@ -115,7 +115,7 @@ impl Job {
             notes: self
                 .notes_on_results()
                 .into_iter()
-                .chain(self.undelivered.clone())
+                .chain(self.notify_failure.clone())
                 .chain(asking)
                 .collect(),
             reviews,
@@ -227,7 +227,10 @@ impl Job {
         let emitter = block
             .emitter
             .filter(|&it| !block.needs.contains(&self.unit(it).block));
-        let blocks = block.needs.iter().chain(&self.extra(index).waits);
+        let blocks = block
+            .needs
+            .iter()
+            .chain(&self.history(index).awaited_follow_ups);
         let others = emitter
             .into_iter()
             .chain(blocks.flat_map(|&block| self.blocks[block as usize].unit_indexes()));
@@ -258,7 +261,7 @@ impl Job {
 
     /// The attempts that have a receipt, oldest first, each with its event.
     pub fn receipts(&self, index: UnitIndex) -> impl DoubleEndedIterator<Item = (u32, u64)> {
-        self.extra(index)
+        self.history(index)
             .earlier_receipts
             .iter()
             .copied()
@@ -295,7 +298,9 @@ impl Job {
 
     /// The checkpoints that attempts may yet be handed.
     pub fn checkpoints(&self) -> impl Iterator<Item = Hash> {
-        self.extras.values().filter_map(|extra| extra.checkpoint)
+        self.histories
+            .values()
+            .filter_map(|history| history.checkpoint)
     }
 
     /// Returns a unit's row for listings, without the metrics and the duration, which only its
@@ -325,7 +330,7 @@ impl Job {
                         .as_ref()
                         .map(|_| "waits for a review".to_owned())
                 })
-                .or_else(|| self.extra(index).reason.clone()),
+                .or_else(|| self.history(index).reason.clone()),
             snapshot: self.snapshot(index),
             duration_ms: None,
             receipt: self.receipt(index, None).filter(|_| is_over),
@@ -350,7 +355,7 @@ impl Job {
         let open = block
             .needs
             .iter()
-            .chain(&self.extra(index).waits)
+            .chain(&self.history(index).awaited_follow_ups)
             .map(|&needed| &self.blocks[needed as usize])
             .filter(move |it| !it.satisfies(when));
         leader

@@ -24,7 +24,7 @@ pub struct Card {
     pub units: u32,
     pub promised_mib: u64,
     pub is_taken_whole: bool,
-    pub outside_mib: u64,
+    pub external_mib: u64,
     /// The part of `outside_mib` that is nobody's computation.
     pub background_mib: u64,
     /// Whether the card takes only one process at a time.
@@ -145,10 +145,9 @@ pub fn misfit(machine: &Machine, spec: &Spec) -> Option<String> {
 
 fn wrong_gpus(machine: &Machine, ask: &Resources) -> String {
     let mut models = BTreeMap::<_, u32>::new();
-    machine
-        .gpus
-        .iter()
-        .for_each(|gpu| *models.entry((&gpu.name, gpu.memory_mib)).or_default() += 1);
+    for gpu in machine.gpus.iter() {
+        *models.entry((&gpu.name, gpu.memory_mib)).or_default() += 1;
+    }
     let has = models
         .iter()
         .map(|((name, size), count)| format!("{count} × {name} ({})", text::mib(*size)));
@@ -171,17 +170,17 @@ fn wrong_gpus(machine: &Machine, ask: &Resources) -> String {
 
 impl Card {
     /// Whether somebody outside the pool computes on it. A context that merely rests there does not count.
-    pub fn is_used_outside(&self, gpu: &Gpu) -> bool {
-        self.outside_mib.saturating_sub(self.background_mib)
+    pub fn is_used_externally(&self, gpu: &Gpu) -> bool {
+        self.external_mib.saturating_sub(self.background_mib)
             > (gpu.memory_mib / 10).clamp(1024, 2048)
     }
 
     /// Says so if outsiders keep it from being given whole, as the end of a sentence about the card.
-    pub fn outsider_note(&self, gpu: &Gpu) -> Option<String> {
-        self.is_used_outside(gpu).then(|| {
+    pub fn external_use_note(&self, gpu: &Gpu) -> Option<String> {
+        self.is_used_externally(gpu).then(|| {
             format!(
                 "is not given whole while {} of it is used outside the pool; a unit with `vram` can share it",
-                text::mib(self.outside_mib)
+                text::mib(self.external_mib)
             )
         })
     }
@@ -191,7 +190,7 @@ impl Card {
             0
         } else {
             gpu.memory_mib
-                .saturating_sub(self.promised_mib + self.outside_mib)
+                .saturating_sub(self.promised_mib + self.external_mib)
         }
     }
 }
@@ -200,8 +199,8 @@ impl Load {
     pub fn add(&mut self, placement: &Placement) {
         self.cpus += placement.cpus;
         self.memory_mib += placement.memory_mib;
-        for &at in &placement.cards {
-            let card = &mut self.cards[at];
+        for &position in &placement.cards {
+            let card = &mut self.cards[position];
             card.units += 1;
             card.promised_mib += placement.vram_mib.unwrap_or(0);
             card.is_taken_whole |= placement.vram_mib.is_none();
@@ -253,22 +252,27 @@ impl Load {
         size: Option<u64>,
         budget: &GpuBudget,
     ) -> Option<(Vec<usize>, Option<u64>)> {
-        let has_room = |&at: &usize| {
-            let card = &self.cards[at];
-            let gpu = &machine.gpus[at];
+        let has_room = |&position: &usize| {
+            let card = &self.cards[position];
+            let gpu = &machine.gpus[position];
             suits(gpu, ask)
-                && !budget.withheld.contains(&at)
+                && !budget.withheld.contains(&position)
                 && gpu.memory_mib >= least_mib
-                && size.map_or(card.units == 0 && !card.is_used_outside(gpu), |size| {
+                && size.map_or(card.units == 0 && !card.is_used_externally(gpu), |size| {
                     card.free_mib(gpu) >= size
                 })
         };
         let mut cards: Vec<usize> = (0..self.cards.len()).filter(has_room).collect();
-        cards.sort_by_key(|&at| (self.cards[at].units, machine.gpus[at].memory_mib));
+        cards.sort_by_key(|&position| {
+            (
+                self.cards[position].units,
+                machine.gpus[position].memory_mib,
+            )
+        });
         let mut new_cards = 0;
-        cards.retain(|at| {
-            new_cards += usize::from(!budget.own_cards.contains(at));
-            budget.own_cards.contains(at) || new_cards <= budget.new_cards
+        cards.retain(|position| {
+            new_cards += usize::from(!budget.own_cards.contains(position));
+            budget.own_cards.contains(position) || new_cards <= budget.new_cards
         });
         cards.truncate(ask.gpus as usize);
         cards.sort_unstable();

@@ -25,7 +25,8 @@ impl Queue {
         let siblings = job
             .leases
             .range(UnitIndex(block.units.start)..UnitIndex(block.units.end));
-        let live = siblings.filter_map(|(_, leased)| self.watches.get(&leased.lease.token)?.vram);
+        let live =
+            siblings.filter_map(|(_, leased)| self.tracked_leases.get(&leased.lease.token)?.vram);
         let is_measured = block.peak_vram_mib.is_some() || live.clone().any(|vram| vram.steady);
         live.map(|vram| vram.peak_mib)
             .chain(block.peak_vram_mib)
@@ -39,7 +40,7 @@ impl Queue {
             Vram::Mib(size) => Some(size),
             Vram::Auto => self.measured_peak(job, index).map(with_margin),
         };
-        match job.extra(index).room {
+        match job.history(index).retry_vram {
             Some(RetryVram::WholeGpu) => None,
             Some(RetryVram::Mib(size)) => share.max(Some(size)).filter(|_| vram != Vram::Whole),
             None => share,
@@ -49,11 +50,11 @@ impl Queue {
     pub(in crate::queue) fn demand<'a>(&self, job: &'a Job, index: UnitIndex) -> Demand<'a> {
         let ask = &job.spec(index).ask;
         // The last try runs alone, so that a unit which kills its worker takes no neighbour with it.
-        let alone = job.extra(index).expiries + 1 >= limits::EXPIRIES;
+        let alone = job.history(index).expiries + 1 >= limits::EXPIRIES;
         let measured = (ask.vram == Vram::Auto)
             .then(|| self.measured_peak(job, index))
             .flatten();
-        let least_mib = measured.unwrap_or(0).max(job.extra(index).outgrown_mib);
+        let least_mib = measured.unwrap_or(0).max(job.history(index).outgrown_mib);
         Demand {
             ask,
             share_mib: self.share_mib(job, index, ask.vram),
@@ -66,12 +67,14 @@ impl Queue {
     /// counted at what it uses. One that was given a whole card to be measured on shrinks to its
     /// share once that is known.
     fn placement_of(&self, token: Token) -> Placement {
-        let (watch, leased) = self.leased(token);
+        let (tracked, leased) = self.leased(token);
         let lease = &leased.lease;
         let ask = &leased.spec.ask;
         let machine = &self.state.pool.workers[&lease.worker].machine;
         let share_mib = match (lease.vram_mib, ask.vram) {
-            (None, Vram::Auto) => self.share_mib(self.loaded(watch.job), watch.unit, Vram::Auto),
+            (None, Vram::Auto) => {
+                self.share_mib(self.loaded(tracked.job), tracked.unit, Vram::Auto)
+            }
             (share, _) => share,
         };
         Placement {
@@ -82,7 +85,8 @@ impl Queue {
                 .iter()
                 .filter_map(|uuid| machine.gpus.iter().position(|gpu| gpu.uuid == *uuid))
                 .collect(),
-            vram_mib: share_mib.map(|share| share.max(watch.vram.map_or(0, |vram| vram.peak_mib))),
+            vram_mib: share_mib
+                .map(|share| share.max(tracked.vram.map_or(0, |vram| vram.peak_mib))),
         }
     }
 
@@ -93,7 +97,7 @@ impl Queue {
         let empty_card = |gpu: &Gpu| {
             let status = presence.gpu_status.get(&gpu.uuid);
             Card {
-                outside_mib: presence.outside_mib.get(&gpu.uuid).copied().unwrap_or(0),
+                external_mib: presence.external_mib.get(&gpu.uuid).copied().unwrap_or(0),
                 background_mib: status.map_or(0, |it| it.background_mib),
                 is_exclusive: status.is_some_and(|it| it.is_exclusive),
                 ..Card::default()
@@ -106,7 +110,7 @@ impl Queue {
         for &token in presence
             .leases
             .iter()
-            .filter(|&&token| self.leased(token).1.seq > since)
+            .filter(|&&token| self.lease_record(token).seq > since)
         {
             load.add(&self.placement_of(token));
         }
@@ -137,7 +141,7 @@ impl Queue {
             withheld,
             new_cards: (cap as usize).saturating_sub(used.len()),
             own_cards: (0..gpus.len())
-                .filter(|&at| used.contains(&(worker, &gpus[at].uuid)))
+                .filter(|&position| used.contains(&(worker, &gpus[position].uuid)))
                 .collect(),
         }
     }

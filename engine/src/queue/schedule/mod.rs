@@ -18,7 +18,7 @@ use muster_proto::plan::Spec;
 use muster_proto::{JobId, Token, WorkerName};
 use rand::RngExt;
 
-use super::job::Class;
+use super::job::ReadyClass;
 use super::{Job, Queue, UnitIndex};
 use fit::{Demand, Load, Placement};
 
@@ -31,7 +31,7 @@ const AHEAD_PER_SLOT: u32 = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Reservation {
     pub job: JobId,
-    pub class: Class,
+    pub class: ReadyClass,
     /// The ledger's newest event when the reservation was made.
     since: u64,
 }
@@ -40,7 +40,7 @@ pub(super) struct Reservation {
 #[derive(Clone, Copy)]
 struct Candidate<'a> {
     job: &'a Job,
-    class: Class,
+    class: ReadyClass,
     unit: UnitIndex,
 }
 
@@ -49,12 +49,14 @@ impl<'a> Candidate<'a> {
         self.job.spec(self.unit)
     }
 
-    fn is(&self, reservation: &Reservation) -> bool {
+    fn is_reserved_by(&self, reservation: &Reservation) -> bool {
         (self.job.id, self.class) == (reservation.job, reservation.class)
     }
 
-    fn near(&self) -> Option<&'a WorkerName> {
-        self.class.near.map(|at| &self.job.holders[usize::from(at)])
+    fn preferred_worker(&self) -> Option<&'a WorkerName> {
+        self.class
+            .preferred_worker
+            .map(|at| &self.job.holders[usize::from(at)])
     }
 
     /// Returns the sort key, of which the lowest goes first. Jobs share GPUs by the GPUs that they
@@ -81,7 +83,7 @@ impl<'a> Candidate<'a> {
             held,
             self.job.last_grant_seq,
             self.job.id,
-            self.near() != Some(worker),
+            self.preferred_worker() != Some(worker),
             class_grant_seq,
             self.unit,
         )
@@ -90,7 +92,7 @@ impl<'a> Candidate<'a> {
     /// Whether it may wait on the worker for a slot.
     fn may_go_ahead(&self) -> bool {
         let ask = &self.spec().ask;
-        (ask.cpus, ask.gpus, ask.memory_mib, self.class.only) == (1, 0, 0, None)
+        (ask.cpus, ask.gpus, ask.memory_mib, self.class.single_unit) == (1, 0, 0, None)
             && self.spec().locks.is_empty()
             && self.job.shapes[self.class.shape as usize].quick_runs >= QUICK_RUNS
     }
@@ -98,7 +100,7 @@ impl<'a> Candidate<'a> {
 
 struct Choice {
     job: JobId,
-    class: Class,
+    class: ReadyClass,
     unit: UnitIndex,
     placement: Placement,
     ahead: bool,
@@ -142,9 +144,11 @@ impl Queue {
         })
     }
 
-    fn is_open(&self, worker: &WorkerName) -> bool {
+    fn accepts_grants(&self, worker: &WorkerName) -> bool {
         let presence = &self.presence[worker];
-        self.is_up(worker) && !presence.has_strays && presence.rests_until <= self.now.lease_clock
+        self.is_up(worker)
+            && !presence.runs_lost_attempts
+            && presence.backoff_until <= self.now.lease_clock
     }
 
     pub(super) fn fits_elsewhere(&self, worker: &WorkerName, job: &Job, index: UnitIndex) -> bool {
@@ -169,15 +173,16 @@ impl Queue {
         let fits = |worker, spec| {
             self.misfit(worker, spec).is_none() && self.shell_misfit(worker, job.id, spec).is_none()
         };
-        let suits = |it: Candidate<'_>| workers().any(|worker| fits(worker, job.spec(it.unit)));
+        let suits =
+            |ready: Candidate<'_>| workers().any(|worker| fits(worker, job.spec(ready.unit)));
         job.is_due()
             || (job.wake_at().is_some() && job.state() == muster_proto::api::JobState::Running)
             || job.candidates().any(suits)
-            || (job.held.is_none() && !job.unchecked.is_empty())
+            || (job.held.is_none() && !job.awaiting_reuse_check.is_empty())
     }
 
     /// Grants `worker` all that it has room for.
-    pub(super) fn fill(&mut self, worker: &WorkerName) -> Vec<Token> {
+    pub(super) fn grant_leases(&mut self, worker: &WorkerName) -> Vec<Token> {
         let mut granted = Vec::new();
         loop {
             let (choice, reservation) = self.choose(worker);
@@ -215,7 +220,7 @@ impl Queue {
                 unit: source.unit_name(unit),
                 lease,
             });
-            self.watch(job, unit);
+            self.track_lease(job, unit);
             granted.push(token);
         }
         self.presence_mut(worker).is_full =
@@ -225,28 +230,41 @@ impl Queue {
 
     /// Returns the ready units that `worker` could run if it had room, best first.
     fn candidates(&self, worker: &WorkerName) -> Vec<Candidate<'_>> {
-        let is_shunned = |it: &Candidate<'_>| {
-            it.job.extra(it.unit).avoid.as_ref() == Some(worker)
-                && self.fits_elsewhere(worker, it.job, it.unit)
+        let is_avoided_here = |candidate: &Candidate<'_>| {
+            candidate
+                .job
+                .history(candidate.unit)
+                .avoided_worker
+                .as_ref()
+                == Some(worker)
+                && self.fits_elsewhere(worker, candidate.job, candidate.unit)
         };
-        let is_better_placed = |it: &Candidate<'_>| {
-            let has_room = |near: &WorkerName| {
-                self.is_open(near)
-                    && self.presence[near].reservation.is_none()
-                    && self.misfit(near, it.spec()).is_none()
-                    && self.place(near, &self.load_of(near, 0), it).is_ok()
+        let is_better_placed = |candidate: &Candidate<'_>| {
+            let has_room = |preferred_worker: &WorkerName| {
+                self.accepts_grants(preferred_worker)
+                    && self.presence[preferred_worker].reservation.is_none()
+                    && self.misfit(preferred_worker, candidate.spec()).is_none()
+                    && self
+                        .place(
+                            preferred_worker,
+                            &self.load_of(preferred_worker, 0),
+                            candidate,
+                        )
+                        .is_ok()
             };
-            it.class.only.is_none()
-                && it
-                    .near()
-                    .is_some_and(|near| near != worker && has_room(near))
+            candidate.class.single_unit.is_none()
+                && candidate
+                    .preferred_worker()
+                    .is_some_and(|preferred_worker| {
+                        preferred_worker != worker && has_room(preferred_worker)
+                    })
         };
         let mut candidates: Vec<_> = self.state.jobs.values().flat_map(Job::candidates).collect();
-        candidates.retain(|it| {
-            self.misfit(worker, it.spec()).is_none()
-                && self.lock_holder(&it.spec().locks).is_none()
-                && !is_shunned(it)
-                && !is_better_placed(it)
+        candidates.retain(|candidate| {
+            self.misfit(worker, candidate.spec()).is_none()
+                && self.lock_holder(&candidate.spec().locks).is_none()
+                && !is_avoided_here(candidate)
+                && !is_better_placed(candidate)
         });
         candidates.sort_by_cached_key(|candidate| candidate.rank(worker));
         candidates
@@ -256,98 +274,110 @@ impl Queue {
         &self,
         worker: &WorkerName,
         load: &Load,
-        it: &Candidate<'_>,
+        candidate: &Candidate<'_>,
     ) -> Result<Placement, fit::Shortage> {
         load.place(
             self.machine(worker),
-            self.demand(it.job, it.unit),
-            &self.gpu_budget(it.job, it.unit, worker),
+            self.demand(candidate.job, candidate.unit),
+            &self.gpu_budget(candidate.job, candidate.unit, worker),
         )
     }
 
     /// Whether the unit would fit once the worker's own units ended.
-    fn is_worth_waiting_for(&self, worker: &WorkerName, it: &Candidate<'_>) -> bool {
-        self.place(worker, &self.load_of(worker, u64::MAX), it)
+    fn is_worth_waiting_for(&self, worker: &WorkerName, candidate: &Candidate<'_>) -> bool {
+        self.place(worker, &self.load_of(worker, u64::MAX), candidate)
             .is_ok()
     }
 
     /// Whether other workers are already reserved for every unit of this class. One wide unit
     /// clears one worker, not all of them.
-    fn has_enough_reserved(&self, worker: &WorkerName, it: &Candidate<'_>) -> bool {
+    fn has_enough_reserved(&self, worker: &WorkerName, candidate: &Candidate<'_>) -> bool {
         let others = self
             .presence
             .iter()
             .filter(|(other, _)| *other != worker && self.is_up(other));
         others
-            .filter(|(_, other)| other.reservation.is_some_and(|reserved| it.is(&reserved)))
+            .filter(|(_, other)| {
+                other
+                    .reservation
+                    .is_some_and(|reserved| candidate.is_reserved_by(&reserved))
+            })
             .count()
-            >= it.job.ready[&it.class].len()
+            >= candidate.job.ready[&candidate.class].len()
     }
 
     /// The next grant for `worker`, and the reservation that it has after that.
     fn choose(&self, worker: &WorkerName) -> (Option<Choice>, Option<Reservation>) {
-        if !self.is_open(worker) {
+        if !self.accepts_grants(worker) {
             return (None, None);
         }
         let mut candidates = self.candidates(worker);
         let load = self.load_of(worker, 0);
         // A standing reservation goes before all of its own priority, whatever the shares say by now.
         let standing = self.presence[worker].reservation.and_then(|reserved| {
-            let at = candidates
-                .iter()
-                .position(|it| it.is(&reserved) && self.is_worth_waiting_for(worker, it))?;
-            let first = candidates
-                .iter()
-                .position(|it| it.spec().priority == candidates[at].spec().priority)?;
+            let at = candidates.iter().position(|candidate| {
+                candidate.is_reserved_by(&reserved) && self.is_worth_waiting_for(worker, candidate)
+            })?;
+            let first = candidates.iter().position(|candidate| {
+                candidate.spec().priority == candidates[at].spec().priority
+            })?;
             candidates[first..=at].rotate_right(1);
             Some(reserved)
         });
         let mut waiting: Option<(Candidate<'_>, Reservation)> = None;
         let mut kept = standing;
-        for it in candidates {
+        for candidate in candidates {
             let choice = |placement, ahead| {
                 Some(Choice {
-                    job: it.job.id,
-                    class: it.class,
-                    unit: it.unit,
+                    job: candidate.job.id,
+                    class: candidate.class,
+                    unit: candidate.unit,
                     placement,
                     ahead,
                 })
             };
-            match (self.place(worker, &load, &it), &waiting) {
+            match (self.place(worker, &load, &candidate), &waiting) {
                 (Ok(placement), None) => {
                     return (
                         choice(placement, false),
-                        kept.filter(|reserved| !it.is(reserved)),
+                        kept.filter(|reserved| !candidate.is_reserved_by(reserved)),
                     );
                 }
-                (Ok(placement), Some((wide, reserved))) => {
+                (Ok(placement), Some((waiting, reserved))) => {
                     kept = Some(*reserved);
-                    if self.may_backfill(worker, &load, (wide, reserved), &it, &placement) {
+                    if self.may_backfill(worker, &load, (waiting, reserved), &candidate, &placement)
+                    {
                         return (choice(placement, false), kept);
                     }
                 }
-                (Err(_), None) if it.may_go_ahead() && self.has_room_ahead(worker, &load) => {
+                (Err(_), None)
+                    if candidate.may_go_ahead() && self.has_room_ahead(worker, &load) =>
+                {
                     return (
                         choice(Placement::default(), true),
-                        kept.filter(|reserved| !it.is(reserved)),
+                        kept.filter(|reserved| !candidate.is_reserved_by(reserved)),
                     );
                 }
                 (Err(_), None)
-                    if self.is_worth_waiting_for(worker, &it)
-                        && !self.has_enough_reserved(worker, &it) =>
+                    if self.is_worth_waiting_for(worker, &candidate)
+                        && !self.has_enough_reserved(worker, &candidate) =>
                 {
                     let new = Reservation {
-                        job: it.job.id,
-                        class: it.class,
+                        job: candidate.job.id,
+                        class: candidate.class,
                         since: self.state.seq,
                     };
                     waiting = Some((
-                        it,
-                        standing.filter(|reserved| it.is(reserved)).unwrap_or(new),
+                        candidate,
+                        standing
+                            .filter(|reserved| candidate.is_reserved_by(reserved))
+                            .unwrap_or(new),
                     ));
                 }
-                (Err(_), _) => kept = kept.filter(|reserved| waiting.is_some() || !it.is(reserved)),
+                (Err(_), _) => {
+                    kept = kept
+                        .filter(|reserved| waiting.is_some() || !candidate.is_reserved_by(reserved))
+                }
             }
         }
         (None, kept)
@@ -357,10 +387,10 @@ impl Queue {
     /// short themselves.
     fn has_room_ahead(&self, worker: &WorkerName, load: &Load) -> bool {
         let is_quick = |&token: &Token| {
-            let (watch, leased) = self.leased(token);
-            let job = self.loaded(watch.job);
+            let (tracked, leased) = self.leased(token);
+            let job = self.loaded(tracked.job);
             !leased.lease.alone
-                && job.shapes[job.class(watch.unit).shape as usize].quick_runs >= QUICK_RUNS
+                && job.shapes[job.class(tracked.unit).shape as usize].quick_runs >= QUICK_RUNS
         };
         let quick = self.presence[worker]
             .leases
@@ -374,25 +404,25 @@ impl Queue {
         quick < quick_slots * (1 + AHEAD_PER_SLOT)
     }
 
-    /// Whether `it` may start although a better unit waits for room on the same worker.
+    /// Whether `candidate` may start although a better unit waits for room on the same worker.
     fn may_backfill(
         &self,
         worker: &WorkerName,
         load: &Load,
-        (wide, reserved): (&Candidate<'_>, &Reservation),
-        it: &Candidate<'_>,
+        (waiting, reserved): (&Candidate<'_>, &Reservation),
+        candidate: &Candidate<'_>,
         placement: &Placement,
     ) -> bool {
         let older = self.presence[worker]
             .leases
             .iter()
             .map(|&token| self.leased(token))
-            .filter(|(_, it)| it.seq <= reserved.since);
+            .filter(|(_, candidate)| candidate.seq <= reserved.since);
         let first_end = older
-            .map(|(watch, leased)| Some(watch.since + leased.spec.timeout_ms?))
+            .map(|(tracked, leased)| Some(tracked.since + leased.spec.timeout_ms?))
             .min()
             .flatten();
-        if it
+        if candidate
             .spec()
             .timeout_ms
             .zip(first_end)
@@ -400,11 +430,11 @@ impl Queue {
         {
             return true;
         }
-        let demand: Demand<'_> = self.demand(wide.job, wide.unit);
-        let short = self.place(worker, load, wide).err().unwrap_or_default();
+        let demand: Demand<'_> = self.demand(waiting.job, waiting.unit);
+        let short = self.place(worker, load, waiting).err().unwrap_or_default();
         let mut newer = self.load_of(worker, reserved.since);
         newer.add(placement);
-        let budget = self.gpu_budget(wide.job, wide.unit, worker);
+        let budget = self.gpu_budget(waiting.job, waiting.unit, worker);
         let takes_a_wanted_card = placement
             .cards
             .iter()

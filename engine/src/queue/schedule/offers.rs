@@ -8,7 +8,7 @@ use muster_proto::wire::Offer;
 use muster_proto::{Hash, JobId, WorkerName};
 
 use crate::queue::Queue;
-use crate::queue::job::Class;
+use crate::queue::job::ReadyClass;
 
 /// How long a worker has to answer an offer before it is invited again.
 const INVITATION_MS: u64 = 1_000;
@@ -25,13 +25,13 @@ impl Queue {
         let mut idle: Vec<_> = self
             .presence
             .iter()
-            .filter(|(name, it)| !it.is_full && self.is_open(name))
+            .filter(|(name, it)| !it.is_full && self.accepts_grants(name))
             .collect();
         // Those that are already invited use up the ready units first. The longest ignored come last.
         let is_invited = |invited: Option<u64>| invited.is_some_and(|at| now < at + INVITATION_MS);
         idle.sort_by_key(|(_, it)| (!is_invited(it.invited), it.invited, it.leases.len()));
 
-        let mut offers: BTreeMap<(JobId, Class), (Offer, u64)> = BTreeMap::new();
+        let mut offers: BTreeMap<(JobId, ReadyClass), (Offer, u64)> = BTreeMap::new();
         for (worker, presence) in idle {
             let (Some(choice), _) = self.choose(worker) else {
                 continue;
@@ -76,9 +76,9 @@ impl Queue {
             .iter()
             .flat_map(|offer| offer.invited.clone())
             .collect();
-        invited
-            .iter()
-            .for_each(|worker| self.presence_mut(worker).invited = Some(now));
+        for worker in invited.iter() {
+            self.presence_mut(worker).invited = Some(now);
+        }
         offers
     }
 }

@@ -11,7 +11,7 @@ use crate::study::move_builder::MoveBuilder;
 use crate::study::state::StepState;
 
 /// The most steps that can be imported. Every step is part of the state, which is written whole.
-const STEPS: usize = 1_000;
+const MAX_STEPS: usize = 1_000;
 
 fn bad(what: impl std::fmt::Display, remedy: &str) -> Refusal {
     Refusal::bad_input(format!("{QUEUE_FILE}: {what}"), remedy)
@@ -76,10 +76,10 @@ impl MoveBuilder<'_> {
             .map_err(|error| bad(error, "correct it, or remove it to begin with the pilot"))?;
         let units = queue["units"]
             .as_array()
-            .filter(|units| (1..=STEPS).contains(&units.len()));
+            .filter(|units| (1..=MAX_STEPS).contains(&units.len()));
         for unit in units.ok_or_else(|| {
             bad(
-                format!("`units` must list 1 to {STEPS} units"),
+                format!("`units` must list 1 to {MAX_STEPS} units"),
                 "correct it, or remove it to begin with the pilot",
             )
         })? {
@@ -128,11 +128,11 @@ impl MoveBuilder<'_> {
     fn check_order(&self) -> Result<()> {
         let mut waiting: Vec<_> = self.study.steps.iter().map(|it| &it.step).collect();
         let mut reached = std::collections::HashSet::new();
-        while let Some(at) = waiting
+        while let Some(position) = waiting
             .iter()
             .position(|step| step.blocked_by.iter().all(|id| reached.contains(id)))
         {
-            reached.insert(&waiting.swap_remove(at).id);
+            reached.insert(&waiting.swap_remove(position).id);
         }
         let mut needs = waiting
             .iter()

@@ -6,7 +6,7 @@ use muster_proto::study::by_hand::{Completion, RECEIPTS, Reply};
 use muster_proto::study::{IDEA, Status};
 use muster_proto::{Hash, text};
 
-use super::{Answer, CommandHandler};
+use super::{CommandHandler, CommandResult};
 
 /// The kinds of step that only their own `after` command can end, because the engine decides what
 /// follows them.
@@ -25,37 +25,45 @@ fn incomplete(unit: &str, missing: &[String]) -> Reply {
 
 impl CommandHandler<'_, '_> {
     /// Handles `complete`, which ends a claimed step as done, skipped or blocked.
-    pub fn complete(&mut self, unit: &str, how: Completion, result: Option<&str>) -> Answer {
-        let at = self.find(unit)?;
+    pub fn complete(&mut self, unit: &str, how: Completion, result: Option<&str>) -> CommandResult {
+        let step_index = self.find(unit)?;
         // What nobody may do is said as such also of a unit that nobody has claimed.
-        if self.builder.study.steps[at].step.claimed_by.is_none() || self.holds(at) {
-            self.check_allowed(at, how)?;
+        if self.builder.study.steps[step_index]
+            .step
+            .claimed_by
+            .is_none()
+            || self.holds_lease(step_index)
+        {
+            self.check_allowed(step_index, how)?;
         }
-        self.held(unit)?;
-        let said = result
+        self.claimed_step(unit)?;
+        let message = result
             .map(|it| text::clip(it.trim(), 1_000))
             .filter(|it| !it.is_empty());
         match how {
-            Completion::Done => self.finish(at, said)?,
+            Completion::Done => self.finish(step_index, message)?,
             Completion::Skipped => {
                 self.builder.note_on(
-                    at,
-                    format_args!("skipped ({})", said.as_deref().unwrap_or("no reason given")),
+                    step_index,
+                    format_args!(
+                        "skipped ({})",
+                        message.as_deref().unwrap_or("no reason given")
+                    ),
                 );
-                self.builder.study.steps[at].set(Status::Skipped, said);
+                self.builder.study.steps[step_index].set(Status::Skipped, message);
             }
             Completion::Blocked | Completion::Failed => self.builder.block(
-                Some(at),
-                said.unwrap_or_else(|| format!("{} says that it needs a person", self.worker)),
+                Some(step_index),
+                message.unwrap_or_else(|| format!("{} says that it needs a person", self.worker)),
             ),
         }
         Ok(self
-            .ok(at)
-            .with("result", &self.builder.study.steps[at].step.result))
+            .ok(step_index)
+            .with("result", &self.builder.study.steps[step_index].step.result))
     }
 
-    fn check_allowed(&self, at: usize, how: Completion) -> Answer<()> {
-        let step = &self.builder.study.steps[at].step;
+    fn check_allowed(&self, step_index: usize, how: Completion) -> CommandResult<()> {
+        let step = &self.builder.study.steps[step_index].step;
         let id = &step.id;
         let is_required = ["review", "run", "close"].contains(&&step.kind[..]);
         let (reason, message, remedy) = match how {
@@ -84,50 +92,53 @@ impl CommandHandler<'_, '_> {
             ),
             _ => return Ok(()),
         };
-        Err(self.naming_its_command(at, Reply::rejected(6, reason, message, remedy)))
+        Err(self.with_ending_command(step_index, Reply::rejected(6, reason, message, remedy)))
     }
 
     /// Ends a step as done. For a review or a run the engine decides the result, whatever the agent
     /// says.
-    fn finish(&mut self, at: usize, said: Option<String>) -> Answer<()> {
-        let step = self.builder.study.steps[at].step.clone();
+    fn finish(&mut self, step_index: usize, message: Option<String>) -> CommandResult<()> {
+        let step = self.builder.study.steps[step_index].step.clone();
         let result = match &step.kind[..] {
             "review" => {
-                self.take_project(at)?;
-                self.pass_review(at)
+                self.import_project(step_index)?;
+                self.pass_review(step_index)
                     .map_err(|missing| incomplete(&step.id, &missing))?;
                 format!(
                     "the code {:.12} has passed its review",
                     self.builder.study.code
                 )
             }
-            "run" => match (&self.faults_of_run(&step.id)?[..], self.last_run(&step.id)) {
+            "run" => match (
+                &self.problems_with_run(&step.id)?[..],
+                self.last_run(&step.id),
+            ) {
                 ([], Some(run)) => run.status.to_string(),
                 (missing, _) => return Err(incomplete(&step.id, missing)),
             },
-            "close" => return self.close(at),
+            "close" => return self.close(step_index),
             _ => {
                 self.builder
-                    .finish_step(at, said.unwrap_or_else(|| "done".to_owned()));
+                    .finish_step(step_index, message.unwrap_or_else(|| "done".to_owned()));
                 return Ok(());
             }
         };
-        said.into_iter().for_each(|said| {
+        if let Some(message) = message {
             self.builder
-                .note_on(at, format_args!("{} says: {said}", self.worker))
-        });
-        self.builder.finish_step(at, result);
+                .note_on(step_index, format_args!("{} says: {message}", self.worker));
+        }
+        self.builder.finish_step(step_index, result);
         Ok(())
     }
 
-    fn active(&self, but: Option<usize>) -> Vec<String> {
+    fn unfinished_work(&self, but: Option<usize>) -> Vec<String> {
         let steps = self
             .builder
             .study
             .steps
             .iter()
             .enumerate()
-            .filter(|(at, it)| !it.is_over() && Some(*at) != but);
+            .filter(|(step_index, it)| !it.is_over() && Some(*step_index) != but);
         let on_pool = self
             .job
             .has_work()
@@ -142,16 +153,16 @@ impl CommandHandler<'_, '_> {
     /// in the agent's folder.
     fn altered_copies(&self) -> Vec<String> {
         let study = &self.builder.study;
-        let receipts = study.steps.iter().filter_map(|it| {
+        let receipts = study.steps.iter().filter_map(|state| {
             Some((
-                format!("{RECEIPTS}/{}.json", it.step.id),
-                self.last_run(&it.step.id)?.receipt?,
+                format!("{RECEIPTS}/{}.json", state.step.id),
+                self.last_run(&state.step.id)?.receipt?,
             ))
         });
         let reports = study
             .reports
             .iter()
-            .filter(|(_, hash)| !study.own_reports.contains(hash))
+            .filter(|(_, hash)| !study.self_reports.contains(hash))
             .map(|(name, hash)| (name.clone(), *hash));
         let found = |name: &String| {
             self.project
@@ -171,7 +182,7 @@ impl CommandHandler<'_, '_> {
             .collect()
     }
 
-    fn faults_of_evidence(&self) -> Answer<Vec<String>> {
+    fn problems_with_evidence(&self) -> CommandResult<Vec<String>> {
         let mut faults = self.builder.storage.audit()?;
         for step_state in self
             .builder
@@ -180,7 +191,7 @@ impl CommandHandler<'_, '_> {
             .iter()
             .filter(|it| it.step.status == Status::Done && self.last_run(&it.step.id).is_some())
         {
-            faults.extend(self.faults_of_run(&step_state.step.id)?);
+            faults.extend(self.problems_with_run(&step_state.step.id)?);
         }
         faults.extend(
             self.altered_copies()
@@ -196,8 +207,8 @@ impl CommandHandler<'_, '_> {
         Ok(faults)
     }
 
-    fn close(&mut self, at: usize) -> Answer<()> {
-        let active = self.active(Some(at));
+    fn close(&mut self, step_index: usize) -> CommandResult<()> {
+        let active = self.unfinished_work(Some(step_index));
         if !active.is_empty() {
             let message = format!("these are not over: {}", text::some_of(&active, 5));
             return Err(
@@ -205,23 +216,28 @@ impl CommandHandler<'_, '_> {
                     .with("active", active),
             );
         }
-        match &self.faults_of_evidence()?[..] {
-            [] => self.builder.close(at),
-            faults => return Err(incomplete(&self.builder.study.steps[at].step.id, faults)),
+        match &self.problems_with_evidence()?[..] {
+            [] => self.builder.close(step_index),
+            faults => {
+                return Err(incomplete(
+                    &self.builder.study.steps[step_index].step.id,
+                    faults,
+                ));
+            }
         }
         Ok(())
     }
 
     /// Handles `verify-close`, which reports whether the study is closed and its evidence intact.
-    pub fn verify_close(&self) -> Answer {
+    pub fn verify_close(&self) -> CommandResult {
         let mut problems: Vec<String> = self
-            .active(None)
+            .unfinished_work(None)
             .iter()
             .map(|id| format!("not over: {id}"))
             .collect();
         problems.extend((!self.builder.study.closed).then(|| "the study is not closed".to_owned()));
         problems.extend(
-            self.faults_of_evidence()?
+            self.problems_with_evidence()?
                 .iter()
                 .map(|fault| format!("missing: {fault}")),
         );
@@ -240,7 +256,7 @@ impl CommandHandler<'_, '_> {
 
     /// Handles `skip-cycle`, which skips a cycle that has not run, if the analysis and the critics
     /// agree to stop.
-    pub fn skip_cycle(&mut self, cycle: u32) -> Answer {
+    pub fn skip_cycle(&mut self, cycle: u32) -> CommandResult {
         let study = &self.builder.study;
         let refused = |reason, message: String| {
             Err(Reply::rejected(5, reason, message, "carry the cycle out"))
@@ -257,16 +273,18 @@ impl CommandHandler<'_, '_> {
             );
         }
         let is_work = |kind: &str| !["blind-review", "close"].contains(&kind);
-        let own = (0..study.steps.len()).filter(|&at| {
-            cycle > 0 && study.steps[at].step.cycle == cycle && is_work(&study.steps[at].step.kind)
+        let own = (0..study.steps.len()).filter(|&step_index| {
+            cycle > 0
+                && study.steps[step_index].step.cycle == cycle
+                && is_work(&study.steps[step_index].step.kind)
         });
         let open: Vec<usize> = own
             .clone()
-            .filter(|&at| !study.steps[at].is_over())
+            .filter(|&step_index| !study.steps[step_index].is_over())
             .collect();
         let Some(&last) = open.last().filter(|_| {
             own.into_iter()
-                .all(|at| self.last_run(&study.steps[at].step.id).is_none())
+                .all(|step_index| self.last_run(&study.steps[step_index].step.id).is_none())
         }) else {
             return refused(
                 "no_cycle_to_skip",
@@ -275,12 +293,12 @@ impl CommandHandler<'_, '_> {
         };
         let skipped: Vec<String> = open
             .iter()
-            .map(|&at| study.steps[at].step.id.clone())
+            .map(|&step_index| study.steps[step_index].step.id.clone())
             .collect();
-        open.iter().for_each(|&at| {
-            self.builder.study.steps[at]
-                .set(Status::Skipped, Some("its cycle was skipped".to_owned()))
-        });
+        for &step_index in open.iter() {
+            self.builder.study.steps[step_index]
+                .set(Status::Skipped, Some("its cycle was skipped".to_owned()));
+        }
         self.builder.note(format!("cycle {cycle} is skipped"));
         // The same work is not put before the blind reviewers a second time.
         let outcome = match self.builder.study.rating {

@@ -20,7 +20,7 @@ use crate::JobStorage;
 use crate::queue::{Job, JobUpdate};
 
 /// The result of a command. An error is a reply that refuses it.
-type Answer<T = Reply> = Result<T, Reply>;
+type CommandResult<T = Reply> = Result<T, Reply>;
 
 /// Handles a `muster engine` command. Returns the reply, and the move to commit before replying if
 /// the study has changed.
@@ -49,18 +49,16 @@ pub fn handle_request(
         builder: &mut builder,
         job,
         worker,
-        is_named: request.worker.is_some(),
+        was_worker_named: request.worker.is_some(),
         project: &request.project,
     }
-    .carry_out(&request.verb);
+    .dispatch(&request.verb);
     Ok(match answer {
         Ok(mut reply) => {
             let next = builder.finish();
-            reply
-                .line
-                .get_mut(muster_proto::study::by_hand::EVENT_HASH)
-                .into_iter()
-                .for_each(|it| *it = json!(next.steering.state));
+            if let Some(event_hash) = reply.line.get_mut(muster_proto::study::by_hand::EVENT_HASH) {
+                *event_hash = json!(next.steering.state);
+            }
             (
                 reply,
                 job.steering
@@ -78,12 +76,12 @@ struct CommandHandler<'a, 'builder> {
     builder: &'a mut MoveBuilder<'builder>,
     job: &'a Job,
     worker: &'a str,
-    is_named: bool,
+    was_worker_named: bool,
     project: &'a Project,
 }
 
 impl CommandHandler<'_, '_> {
-    fn carry_out(&mut self, verb: &Verb) -> Answer {
+    fn dispatch(&mut self, verb: &Verb) -> CommandResult {
         match verb {
             Verb::Init {
                 idea,
@@ -102,19 +100,19 @@ impl CommandHandler<'_, '_> {
                 unit,
                 lease_seconds,
             } => {
-                let at = self.held(unit)?;
-                self.renew(at, *lease_seconds)?;
-                Ok(self.ok(at).with(
+                let step_index = self.claimed_step(unit)?;
+                self.renew(step_index, *lease_seconds)?;
+                Ok(self.ok(step_index).with(
                     "lease_expires_at",
-                    self.builder.study.steps[at].step.lease_expires_at,
+                    self.builder.study.steps[step_index].step.lease_expires_at,
                 ))
             }
             Verb::Release { unit } => {
-                let at = self.held(unit)?;
-                self.builder.study.steps[at].set(Status::Pending, None);
+                let step_index = self.claimed_step(unit)?;
+                self.builder.study.steps[step_index].set(Status::Pending, None);
                 self.builder
-                    .note_on(at, format_args!("released by {}", self.worker));
-                Ok(self.ok(at))
+                    .note_on(step_index, format_args!("released by {}", self.worker));
+                Ok(self.ok(step_index))
             }
             Verb::Complete {
                 unit,
@@ -132,9 +130,9 @@ impl CommandHandler<'_, '_> {
         }
     }
 
-    fn ok(&self, at: usize) -> Reply {
+    fn ok(&self, step_index: usize) -> Reply {
         Reply::new("ok")
-            .with("unit", &self.builder.study.steps[at].step.id)
+            .with("unit", &self.builder.study.steps[step_index].step.id)
             .with("counts", self.builder.study.counts())
     }
 
@@ -146,7 +144,7 @@ impl CommandHandler<'_, '_> {
         max_cycles: Option<u32>,
         roles: Option<Hash>,
         trust_reports: bool,
-    ) -> Answer {
+    ) -> CommandResult {
         let study = &self.builder.study;
         let job = self.job.id;
         let differs = |given: Option<Hash>, own: Option<Hash>| {
@@ -183,9 +181,9 @@ impl CommandHandler<'_, '_> {
         }
         if trust_reports
             && !study.trusts_reports
-            && study.steps.iter().any(|it| {
-                it.step.kind == "review"
-                    && (it.step.status != Status::Pending || !it.step.units.is_empty())
+            && study.steps.iter().any(|state| {
+                state.step.kind == "review"
+                    && (state.step.status != Status::Pending || !state.step.units.is_empty())
             })
         {
             return changed(
@@ -197,37 +195,39 @@ impl CommandHandler<'_, '_> {
         self.builder.study.trusts_reports |= trust_reports;
         idea.map(|idea| self.builder.bind_idea(idea)).transpose()?;
         roles
-            .map(|roles| self.builder.take_roles(roles))
+            .map(|roles| self.builder.set_roles(roles))
             .transpose()?;
         Ok(Reply::new("ok")
             .with("job", job)
             .with("counts", self.builder.study.counts()))
     }
 
-    fn is_expired(&self, at: usize) -> bool {
-        self.builder.study.steps[at]
+    fn is_expired(&self, step_index: usize) -> bool {
+        self.builder.study.steps[step_index]
             .step
             .lease_expires_at
             .is_some_and(|end| end <= self.builder.now)
     }
 
     /// Frees the steps whose leases have run out, and gives their ids.
-    fn reclaim(&mut self) -> Vec<String> {
+    fn reclaim_expired(&mut self) -> Vec<String> {
         let expired: Vec<usize> = (0..self.builder.study.steps.len())
-            .filter(|&at| self.is_expired(at))
+            .filter(|&step_index| self.is_expired(step_index))
             .collect();
-        let free = |at: usize| {
-            self.builder.note_on(at, "its lease has run out");
-            self.builder.study.steps[at].set(Status::Pending, None);
-            self.builder.study.steps[at].step.id.clone()
+        let free = |step_index: usize| {
+            self.builder.note_on(step_index, "its lease has run out");
+            self.builder.study.steps[step_index].set(Status::Pending, None);
+            self.builder.study.steps[step_index].step.id.clone()
         };
         expired.into_iter().map(free).collect()
     }
 
     fn ready(&mut self) -> Reply {
-        let reclaimed = self.reclaim();
+        let reclaimed = self.reclaim_expired();
         let study = &self.builder.study;
-        let steps = study.ready().map(|at| &study.steps[at].step);
+        let steps = study
+            .ready()
+            .map(|step_index| &study.steps[step_index].step);
         let ready: Vec<_> = steps
             .map(|it| json!({"id": it.id, "type": it.kind, "cycle": it.cycle}))
             .collect();
@@ -238,7 +238,7 @@ impl CommandHandler<'_, '_> {
             .with("counts", study.counts())
     }
 
-    fn renew(&mut self, at: usize, seconds: Option<u32>) -> Answer<()> {
+    fn renew(&mut self, step_index: usize, seconds: Option<u32>) -> CommandResult<()> {
         if seconds == Some(0) {
             return Err(Refusal::bad_input(
                 "a lease cannot last 0 seconds",
@@ -246,7 +246,7 @@ impl CommandHandler<'_, '_> {
             )
             .into());
         }
-        let step_state = &mut self.builder.study.steps[at];
+        let step_state = &mut self.builder.study.steps[step_index];
         step_state.lease_seconds = seconds
             .or(Some(step_state.lease_seconds).filter(|it| *it > 0))
             .unwrap_or(LEASE_SECONDS);
@@ -258,73 +258,79 @@ impl CommandHandler<'_, '_> {
 
     /// Replies that the step's units are still running. The agent polls for this, so the lease is
     /// renewed only now and then, to save events.
-    fn waiting(&mut self, at: usize) -> Answer {
-        let step_state = &self.builder.study.steps[at];
+    fn reply_waiting(&mut self, step_index: usize) -> CommandResult {
+        let step_state = &self.builder.study.steps[step_index];
         let left_ms = step_state.step.lease_expires_at.map_or(0, |end| {
             end.as_millisecond() - self.builder.now.as_millisecond()
         });
         let reply = Reply::new("waiting").with(
             "units",
             step_state
-                .work
+                .progress
                 .awaited_units
                 .iter()
                 .map(|awaited| &awaited.unit)
                 .collect::<Vec<_>>(),
         );
         if left_ms < i64::from(step_state.lease_seconds) * 750 {
-            self.renew(at, None)?;
+            self.renew(step_index, None)?;
         }
         Ok(reply)
     }
 
-    fn take(&mut self, at: usize, lease_seconds: u32) -> Answer<()> {
-        let step_state = &mut self.builder.study.steps[at];
+    fn grant_lease(&mut self, step_index: usize, lease_seconds: u32) -> CommandResult<()> {
+        let step_state = &mut self.builder.study.steps[step_index];
         step_state.step.status = Status::Running;
         step_state.step.claimed_by = Some(self.worker.to_owned());
-        step_state.at_claim = self
+        step_state.reports_at_claim = self
             .project
             .reports
             .iter()
             .map(|(name, text)| (name.clone(), Hash::of(text.as_bytes())))
             .collect();
         self.builder
-            .note_on(at, format_args!("claimed by {}", self.worker));
-        self.renew(at, Some(lease_seconds))
+            .note_on(step_index, format_args!("claimed by {}", self.worker));
+        self.renew(step_index, Some(lease_seconds))
     }
 
-    fn claim(&mut self, types: &[String], lease_seconds: u32, with_prompt: bool) -> Answer {
-        let reclaimed = self.reclaim();
+    fn claim(&mut self, types: &[String], lease_seconds: u32, with_prompt: bool) -> CommandResult {
+        let reclaimed = self.reclaim_expired();
         let study = &self.builder.study;
-        let Some(at) = study
+        let Some(step_index) = study
             .ready()
-            .find(|&at| types.is_empty() || types.contains(&study.steps[at].step.kind))
+            .find(|&step_index| {
+                types.is_empty() || types.contains(&study.steps[step_index].step.kind)
+            })
             .filter(|_| !self.is_held())
         else {
-            let reason = match () {
-                () if study.closed => "study_closed",
-                () if self.is_held() => "study_held",
-                () if study.ready().next().is_some() => "no_ready_unit_of_these_types",
-                () if study.blocked.is_some() => "study_blocked",
-                () => "no_ready_unit",
+            let reason = if study.closed {
+                "study_closed"
+            } else if self.is_held() {
+                "study_held"
+            } else if study.ready().next().is_some() {
+                "no_ready_unit_of_these_types"
+            } else if study.blocked.is_some() {
+                "study_blocked"
+            } else {
+                "no_ready_unit"
             };
             return Ok(Reply::new("empty")
                 .with("reason", reason)
                 .with("reclaimed", reclaimed)
                 .with("counts", study.counts()));
         };
-        self.take(at, lease_seconds)?;
+        self.grant_lease(step_index, lease_seconds)?;
         let reply = Reply::new("claimed")
-            .with("unit", &self.builder.study.steps[at].step)
+            .with("unit", &self.builder.study.steps[step_index].step)
             .with("reclaimed", reclaimed);
         Ok(if with_prompt {
-            self.with_prompt(reply, at)
+            self.with_prompt(reply, step_index)
         } else {
             reply
         })
     }
 
-    fn find(&self, unit: &str) -> Answer<usize> {
+    fn find(&self, unit: &str) -> CommandResult<usize> {
         let study = &self.builder.study;
         let unknown = || {
             Refusal::not_found(
@@ -335,10 +341,10 @@ impl CommandHandler<'_, '_> {
         Ok(study.find(unit).ok_or_else(unknown)?)
     }
 
-    fn claim_lost(&self, at: usize) -> Reply {
-        let step = &self.builder.study.steps[at].step;
+    fn claim_lost(&self, step_index: usize) -> Reply {
+        let step = &self.builder.study.steps[step_index].step;
         let why = match &step.claimed_by {
-            Some(_) if self.is_expired(at) => "its lease has run out".to_owned(),
+            Some(_) if self.is_expired(step_index) => "its lease has run out".to_owned(),
             Some(holder) => format!("{holder} does"),
             None => format!("it is {}", step.status),
         };
@@ -350,26 +356,30 @@ impl CommandHandler<'_, '_> {
         )
     }
 
-    fn holds(&self, at: usize) -> bool {
-        self.builder.study.steps[at].step.claimed_by.as_deref() == Some(self.worker)
-            && !self.is_expired(at)
+    fn holds_lease(&self, step_index: usize) -> bool {
+        self.builder.study.steps[step_index]
+            .step
+            .claimed_by
+            .as_deref()
+            == Some(self.worker)
+            && !self.is_expired(step_index)
     }
 
-    fn held(&self, unit: &str) -> Answer<usize> {
-        let at = self.find(unit)?;
-        if self.holds(at) {
-            Ok(at)
+    fn claimed_step(&self, unit: &str) -> CommandResult<usize> {
+        let step_index = self.find(unit)?;
+        if self.holds_lease(step_index) {
+            Ok(step_index)
         } else {
-            Err(self.claim_lost(at))
+            Err(self.claim_lost(step_index))
         }
     }
 
-    fn of_kind(&self, unit: &str, kinds: &[&str]) -> Answer<usize> {
-        let at = self.find(unit)?;
-        match &self.builder.study.steps[at].step.kind {
-            kind if kinds.contains(&&kind[..]) => Ok(at),
-            kind => Err(self.naming_its_command(
-                at,
+    fn step_of_kind(&self, unit: &str, kinds: &[&str]) -> CommandResult<usize> {
+        let step_index = self.find(unit)?;
+        match &self.builder.study.steps[step_index].step.kind {
+            kind if kinds.contains(&&kind[..]) => Ok(step_index),
+            kind => Err(self.with_ending_command(
+                step_index,
                 Reply::rejected(
                     5,
                     "wrong_unit_type",
@@ -381,11 +391,16 @@ impl CommandHandler<'_, '_> {
     }
 
     /// Finds a running step of one of `kinds`, for `judge` and the `after` commands.
-    fn running(&self, unit: &str, kinds: &[&str]) -> Answer<usize> {
-        let at = self.of_kind(unit, kinds)?;
-        match self.builder.study.steps[at].step.status {
-            Status::Running if self.holds(at) || !(self.is_named || self.is_expired(at)) => Ok(at),
-            Status::Running => Err(self.claim_lost(at)),
+    fn running_step(&self, unit: &str, kinds: &[&str]) -> CommandResult<usize> {
+        let step_index = self.step_of_kind(unit, kinds)?;
+        match self.builder.study.steps[step_index].step.status {
+            Status::Running
+                if self.holds_lease(step_index)
+                    || !(self.was_worker_named || self.is_expired(step_index)) =>
+            {
+                Ok(step_index)
+            }
+            Status::Running => Err(self.claim_lost(step_index)),
             status => Err(Reply::rejected(
                 5,
                 "unit_not_running",
@@ -397,14 +412,14 @@ impl CommandHandler<'_, '_> {
 
     /// Takes the code and the plan of the agent's folder into the study. The plan is not taken once
     /// the step has run, so its criteria stay.
-    fn take_project(&mut self, at: usize) -> Answer<()> {
+    fn import_project(&mut self, step_index: usize) -> CommandResult<()> {
         if let Some(code) = self.project.code {
             self.builder.study.code = self.builder.keep_tree(code)?;
         }
         if let Some(plan) = self
             .project
             .plan
-            .filter(|_| self.builder.study.steps[at].work.runs == 0)
+            .filter(|_| self.builder.study.steps[step_index].progress.runs == 0)
         {
             self.builder.study.plan = Some(self.builder.keep(plan));
         }

@@ -6,7 +6,7 @@ use muster_proto::study::by_hand::{ARTIFACTS, DEFAULT_WORKER, DONE_PROMISE, LEAS
 use muster_proto::study::{Status, Step};
 use muster_proto::text::shell_word;
 
-use super::{Answer, CommandHandler};
+use super::{CommandHandler, CommandResult};
 use crate::study::package::{PLAN_FORM, built_in_prompt};
 
 impl CommandHandler<'_, '_> {
@@ -54,22 +54,23 @@ impl CommandHandler<'_, '_> {
         }
     }
 
-    /// Adds to `reply` the command that ends the step at `at`.
-    pub fn naming_its_command(&self, at: usize, reply: Reply) -> Reply {
+    /// Adds to `reply` the command that ends the step at `step_index`.
+    pub fn with_ending_command(&self, step_index: usize, reply: Reply) -> Reply {
         reply.with(
             "command",
-            self.commands(&self.builder.study.steps[at].step).last(),
+            self.commands(&self.builder.study.steps[step_index].step)
+                .last(),
         )
     }
 
-    fn work(&self, at: usize) -> String {
+    fn instructions(&self, step_index: usize) -> String {
         let Step {
             id,
             cycle,
             stage,
             kind,
             ..
-        } = &self.builder.study.steps[at].step;
+        } = &self.builder.study.steps[step_index].step;
         let own = |task: Task| {
             self.builder
                 .roles
@@ -77,8 +78,13 @@ impl CommandHandler<'_, '_> {
                 .and_then(|roles| roles.prompts.get(task.as_str()))
                 .map_or(built_in_prompt(task), |own| own)
         };
-        let brief =
-            |task, more: &str| format!("{}\n{more}{}", own(task), self.builder.briefing(at, task));
+        let brief = |task, more: &str| {
+            format!(
+                "{}\n{more}{}",
+                own(task),
+                self.builder.briefing(step_index, task)
+            )
+        };
         let by_judges = |report: &str| {
             format!(
                 "The study's judges do this step, and write `{report}`. Do not write that file yourself.\n"
@@ -113,9 +119,9 @@ impl CommandHandler<'_, '_> {
         }
     }
 
-    /// Adds to `reply` the prompt and the commands for the step at `at`.
-    pub fn with_prompt(&self, reply: Reply, at: usize) -> Reply {
-        let step = &self.builder.study.steps[at].step;
+    /// Adds to `reply` the prompt and the commands for the step at `step_index`.
+    pub fn with_prompt(&self, reply: Reply, step_index: usize) -> Reply {
+        let step = &self.builder.study.steps[step_index].step;
         let commands = self.commands(step);
         let prompt = format!(
             "next_unit = {}\ntype = {}\nstage = {}\ncycle = {}\n\n{}\n\nThen run:\n\n{}\n\nDo only this unit, and then ask for the next prompt.",
@@ -123,7 +129,7 @@ impl CommandHandler<'_, '_> {
             step.kind,
             step.stage,
             step.cycle,
-            self.work(at).trim_end(),
+            self.instructions(step_index).trim_end(),
             commands.join("\n")
         );
         reply.with("prompt", prompt).with("commands", commands)
@@ -131,13 +137,13 @@ impl CommandHandler<'_, '_> {
 
     /// Handles `next-prompt`, which returns the prompt of the agent's step and claims one if it has
     /// none.
-    pub fn next_prompt(&mut self) -> Answer {
-        self.reclaim();
+    pub fn next_prompt(&mut self) -> CommandResult {
+        self.reclaim_expired();
         let study = &self.builder.study;
         let job = self.job.id;
-        let own = (0..study.steps.len()).find(|&at| self.holds(at));
+        let own = (0..study.steps.len()).find(|&step_index| self.holds_lease(step_index));
         let ready = study.ready().next();
-        let told = |status, exit, text: String| {
+        let reply_with = |status, exit, text: String| {
             Ok(Reply {
                 exit,
                 ..Reply::new(status)
@@ -145,18 +151,18 @@ impl CommandHandler<'_, '_> {
             .with("prompt", text)
             .with("study", study.summary()))
         };
-        let at = match (own, ready, &study.blocked) {
-            _ if study.closed => return told("done", 0, format!("The study is closed, and nothing is left to do.\n{DONE_PROMISE}")),
-            (Some(at), ..) => self.renew(at, None).map(|()| at)?,
-            _ if self.is_held() => return told("blocked", 1, format!("The study is held. Stop, until a person has run `muster resume {job}`.")),
-(None, Some(at), _) => self.take(at, LEASE_SECONDS).map(|()| at)?,
-            (.., Some(why)) => return told("blocked", 1, format!("The study is blocked: {why}\nStop, and tell a person. They can grant another round with `muster retry {job}`.")),
-            _ if study.steps.iter().any(|it| it.step.status == Status::Running) => return told("waiting", 0, "Other workers hold every unit that can move. Wait, and ask again.".to_owned()),
-            _ => return told("blocked", 1, "Every unit is over, and the adopted queue has none that closes the study. Stop, and tell a person.".to_owned()),
+        let step_index = match (own, ready, &study.blocked) {
+            _ if study.closed => return reply_with("done", 0, format!("The study is closed, and nothing is left to do.\n{DONE_PROMISE}")),
+            (Some(step_index), ..) => self.renew(step_index, None).map(|()| step_index)?,
+            _ if self.is_held() => return reply_with("blocked", 1, format!("The study is held. Stop, until a person has run `muster resume {job}`.")),
+(None, Some(step_index), _) => self.grant_lease(step_index, LEASE_SECONDS).map(|()| step_index)?,
+            (.., Some(why)) => return reply_with("blocked", 1, format!("The study is blocked: {why}\nStop, and tell a person. They can grant another round with `muster retry {job}`.")),
+            _ if study.steps.iter().any(|it| it.step.status == Status::Running) => return reply_with("waiting", 0, "Other workers hold every unit that can move. Wait, and ask again.".to_owned()),
+            _ => return reply_with("blocked", 1, "Every unit is over, and the adopted queue has none that closes the study. Stop, and tell a person.".to_owned()),
         };
         Ok(self.with_prompt(
-            Reply::new("claimed").with("unit", &self.builder.study.steps[at].step),
-            at,
+            Reply::new("claimed").with("unit", &self.builder.study.steps[step_index].step),
+            step_index,
         ))
     }
 }

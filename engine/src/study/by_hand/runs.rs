@@ -9,11 +9,11 @@ use muster_proto::study::by_hand::{ARTIFACTS, EVENT_HASH, Reply, RunReceipt, Run
 use muster_proto::study::{CODE, IDEA, PLAN, Run, RunStatus};
 use muster_proto::{Hash, Refusal, limits};
 
-use super::{Answer, CommandHandler};
-use crate::study::results::Cell;
+use super::{CommandHandler, CommandResult};
+use crate::study::results::CellResult;
 use crate::study::state::{AwaitedUnit, StepAction};
 
-fn against_contract(message: String, remedy: impl Into<String>) -> Reply {
+fn invalid_run_command(message: String, remedy: impl Into<String>) -> Reply {
     Reply::rejected(4, "run_command_contract_invalid", message, remedy)
 }
 
@@ -33,9 +33,9 @@ fn stages(argv: &[String]) -> Vec<&str> {
 
 impl CommandHandler<'_, '_> {
     /// Starts a run of a step. With `gpus` it runs on the pool, and otherwise the client runs it.
-    pub fn begin_run(&mut self, unit: &str, argv: &[String], gpus: Option<u32>) -> Answer {
-        self.of_kind(unit, &["run"])?;
-        let at = self.held(unit)?;
+    pub fn begin_run(&mut self, unit: &str, argv: &[String], gpus: Option<u32>) -> CommandResult {
+        self.step_of_kind(unit, &["run"])?;
+        let step_index = self.claimed_step(unit)?;
         if argv.is_empty() || to_json(&argv).len() > limits::UNIT_BYTES / 2 {
             return Err(Refusal::bad_input(
                 "the command is empty, or longer than 32 KiB",
@@ -43,17 +43,17 @@ impl CommandHandler<'_, '_> {
             )
             .into());
         }
-        let stage = self.builder.study.steps[at].step.stage;
+        let stage = self.builder.study.steps[step_index].step.stage;
         if let Some(other) = stages(argv)
             .into_iter()
             .find(|given| *given != stage.as_str())
         {
-            return Err(against_contract(
+            return Err(invalid_run_command(
                 format!("the command has --stage {other}, and {unit} is of the stage {stage}"),
                 format!("use --stage {stage}"),
             ));
         }
-        self.take_project(at)?;
+        self.import_project(step_index)?;
         // An adopted queue may have no review at all.
         let is_unreviewed = self
             .builder
@@ -62,40 +62,45 @@ impl CommandHandler<'_, '_> {
             .iter()
             .any(|it| it.step.kind == "review")
             && self.builder.study.reviewed != Some(self.builder.study.code);
-        if is_unreviewed && let Err(missing) = self.pass_review(at) {
-            let refusal = against_contract(
+        if is_unreviewed && let Err(missing) = self.pass_review(step_index) {
+            let refusal = invalid_run_command(
                 "code/ is not what was reviewed".to_owned(),
                 "put it back, or have this code reviewed as `missing` says",
             );
             return Err(refusal.with("missing", missing));
         }
         let awaited_units = gpus
-            .map(|gpus| self.send_to_pool(at, argv, gpus))
+            .map(|gpus| self.send_to_pool(step_index, argv, gpus))
             .transpose()?
             .into_iter()
             .collect();
         let code = self.builder.study.code;
-        let work = &mut self.builder.study.steps[at].work;
-        work.action = Some(StepAction::Run);
-        work.awaited_units = awaited_units;
-        work.code = Some(code);
-        work.is_judged = false;
-        work.runs += 1;
-        work.argv = Some(argv.to_vec());
+        let progress = &mut self.builder.study.steps[step_index].progress;
+        progress.action = Some(StepAction::Run);
+        progress.awaited_units = awaited_units;
+        progress.code = Some(code);
+        progress.is_judged = false;
+        progress.runs += 1;
+        progress.argv = Some(argv.to_vec());
         self.builder
-            .note_on(at, format_args!("it runs `{}`", argv.join(" ")));
-        self.renew(at, None)?;
-        let step_state = &self.builder.study.steps[at];
+            .note_on(step_index, format_args!("it runs `{}`", argv.join(" ")));
+        self.renew(step_index, None)?;
+        let step_state = &self.builder.study.steps[step_index];
         Ok(Reply::new("started")
-            .with("run", step_state.work.runs)
+            .with("run", step_state.progress.runs)
             .with("step", &step_state.step)
             .with("lease_seconds", step_state.lease_seconds))
     }
 
     /// Adds a unit that runs the command on the pool, with the settings of the roles file's
     /// `experiment` if there is one.
-    fn send_to_pool(&mut self, at: usize, argv: &[String], gpus: u32) -> Answer<AwaitedUnit> {
-        let step = self.builder.study.steps[at].step.clone();
+    fn send_to_pool(
+        &mut self,
+        step_index: usize,
+        argv: &[String],
+        gpus: u32,
+    ) -> CommandResult<AwaitedUnit> {
+        let step = self.builder.study.steps[step_index].step.clone();
         let run = Command::Exec(argv.iter().map(|word| template::escape(word)).collect());
         let experiments = self
             .builder
@@ -114,21 +119,30 @@ impl CommandHandler<'_, '_> {
         spec.outputs = vec![format!("{folder}/**")];
         let mut tree = self
             .builder
-            .with_support(self.builder.visible(&[IDEA, PLAN, CODE])?)?;
+            .with_support(self.builder.files_named(&[IDEA, PLAN, CODE])?)?;
         tree.folders.extend(folder.parse());
         Ok(AwaitedUnit {
-            unit: self
-                .builder
-                .add_unit(at, &format!("{}-run", step.id), spec, None, tree)?,
+            unit: self.builder.add_unit(
+                step_index,
+                &format!("{}-run", step.id),
+                spec,
+                None,
+                tree,
+            )?,
             agent_index: 0,
             is_second_try: false,
         })
     }
 
     /// Records the result of run `number`, from the pool's receipt or from the client's `report`.
-    pub fn end_run(&mut self, unit: &str, number: u32, report: Option<&RunReport>) -> Answer {
-        let at = self.held(unit)?;
-        let work = &self.builder.study.steps[at].work;
+    pub fn end_run(
+        &mut self,
+        unit: &str,
+        number: u32,
+        report: Option<&RunReport>,
+    ) -> CommandResult {
+        let step_index = self.claimed_step(unit)?;
+        let progress = &self.builder.study.steps[step_index].progress;
         let superseded = || {
             Reply::rejected(
                 5,
@@ -137,19 +151,21 @@ impl CommandHandler<'_, '_> {
                 "go by the newer run",
             )
         };
-        let (argv, code) = work
+        let (argv, code) = progress
             .argv
             .clone()
-            .zip(work.code)
-            .filter(|_| work.runs == number && work.action == Some(StepAction::Run))
+            .zip(progress.code)
+            .filter(|_| progress.runs == number && progress.action == Some(StepAction::Run))
             .ok_or_else(superseded)?;
-        let on_pool = work
+        let on_pool = progress
             .awaited_units
             .first()
             .map(|awaited| awaited.unit.clone());
         let (mut report, event) = match (&on_pool, report) {
-            (Some(own), _) if !self.builder.has_ended(own) => return self.waiting(at),
-            (Some(own), _) => self.report_of(own, unit)?,
+            (Some(pool_unit), _) if !self.builder.has_ended(pool_unit) => {
+                return self.reply_waiting(step_index);
+            }
+            (Some(pool_unit), _) => self.report_of(pool_unit, unit)?,
             (None, Some(report)) => (report.clone(), None),
             (None, None) => return Err(superseded()),
         };
@@ -157,13 +173,15 @@ impl CommandHandler<'_, '_> {
             report.error =
                 Some("code/ changed while it ran; write outputs to $MUSTER_OUT".to_owned());
         }
-        report
+        for hash in report
             .files
             .iter()
             .filter(|it| !it.bulky)
             .map(|it| it.sha256)
             .chain(report.log)
-            .for_each(|hash| _ = self.builder.keep(hash));
+        {
+            _ = self.builder.keep(hash);
+        }
         let crash = report.error.clone().or_else(|| {
             (report.exit_code != Some(0)).then(|| {
                 report
@@ -171,14 +189,14 @@ impl CommandHandler<'_, '_> {
                     .map_or("killed".to_owned(), |code| format!("exit code {code}"))
             })
         });
-        let cell = Cell {
+        let cell = CellResult {
             metrics: report.metrics.clone(),
             crash: crash.clone(),
             log: report.log,
             files: report.files.clone(),
-            ..Cell::default()
+            ..CellResult::default()
         };
-        let is_of_the_code = argv.iter().take(3).any(|word| {
+        let runs_reviewed_code = argv.iter().take(3).any(|word| {
             word.trim_start_matches("./").starts_with(CODE)
                 && !word.contains([' ', ';'])
                 && !word.contains("..")
@@ -187,21 +205,25 @@ impl CommandHandler<'_, '_> {
             unit: unit.to_owned(),
             argv,
             code,
-            self_reported: on_pool.is_none() || !is_of_the_code,
+            self_reported: on_pool.is_none() || !runs_reviewed_code,
             event,
             report,
         };
         let stored = self
             .builder
             .put(format!("{:#}\n", serde_json::json!(receipt)));
-        let status =
-            self.builder
-                .record_run(at, on_pool, code, &[cell], Some((stored, &receipt)))?;
-        let step_state = &mut self.builder.study.steps[at];
+        let status = self.builder.record_run(
+            step_index,
+            on_pool,
+            code,
+            &[cell],
+            Some((stored, &receipt)),
+        )?;
+        let step_state = &mut self.builder.study.steps[step_index];
         step_state.step.self_reported = step_state.step.self_reported || receipt.self_reported;
-        step_state.work.argv = None;
-        step_state.work.awaited_units.clear();
-        self.renew(at, None)?;
+        step_state.progress.argv = None;
+        step_state.progress.awaited_units.clear();
+        self.renew(step_index, None)?;
         let reply = Reply {
             exit: u8::from(crash.is_some()),
             ..Reply::new("completed")
@@ -216,10 +238,10 @@ impl CommandHandler<'_, '_> {
             .with("receipt", stored))
     }
 
-    /// Builds a run's report from the pool's unit `own`, and returns it with the event of that
+    /// Builds a run's report from the pool's unit `pool_unit`, and returns it with the event of that
     /// unit's receipt.
-    fn report_of(&self, own: &str, step: &str) -> Answer<(RunReport, Option<u64>)> {
-        let row = self.job.row(self.job.find(own)?);
+    fn report_of(&self, pool_unit: &str, step: &str) -> CommandResult<(RunReport, Option<u64>)> {
+        let row = self.job.row(self.job.find(pool_unit)?);
         let storage = &*self.builder.storage;
         let started = self.builder.now;
         let error = Some(row.reason.unwrap_or(row.state.to_string()));
@@ -239,20 +261,20 @@ impl CommandHandler<'_, '_> {
             .transpose()?
         {
             let folder = format!("{ARTIFACTS}/{step}/");
-            let inner = |it: File| File {
-                path: it
+            let inner = |file: File| File {
+                path: file
                     .path
                     .as_str()
                     .strip_prefix(&folder)
                     .and_then(|path| path.parse().ok())
-                    .unwrap_or(it.path.clone()),
-                ..it
+                    .unwrap_or(file.path.clone()),
+                ..file
             };
             let files: BTreeMap<_, _> = storage
                 .artifacts(&receipt)?
                 .into_iter()
                 .map(inner)
-                .map(|it| (it.path.clone(), it))
+                .map(|file| (file.path.clone(), file))
                 .collect();
             report.files = files.into_values().collect();
             report.log = receipt.log.or(receipt.setup_log).map(|log| log.sha256);
@@ -274,13 +296,13 @@ impl CommandHandler<'_, '_> {
     }
 
     /// What keeps a step's last run, and its folder of artifacts, from counting.
-    pub fn faults_of_run(&self, step: &str) -> Answer<Vec<String>> {
+    pub fn problems_with_run(&self, step: &str) -> CommandResult<Vec<String>> {
         let is_open = self
             .builder
             .study
             .steps
             .iter()
-            .any(|it| it.step.id == step && it.work.argv.is_some());
+            .any(|it| it.step.id == step && it.progress.argv.is_some());
         let Some(stored) = self
             .last_run(step)
             .filter(|run| run.status != RunStatus::Crashed && !is_open)
