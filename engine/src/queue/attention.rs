@@ -2,15 +2,15 @@
 //! finished group.
 //!
 //! These periods are long and must outlast restarts, so they go by the coordinator's wall clock. A
-//! jump of it calls somebody early, or ends the wait for a review early, and touches no lease.
+//! jump of that clock notifies somebody early, or ends the wait for a review early, and touches no lease.
 
 use muster_proto::api::{ChangeReply, JobState};
 use muster_proto::attention::{AlertKind, Response, Review};
 use muster_proto::ledger::Event;
 use muster_proto::{JobId, Refusal, Token, limits, text};
 
-use super::Queue;
 use super::job::millis_since;
+use super::{Job, Queue};
 
 impl Queue {
     /// Records an attempt's request for a review, if it is new. Returns `None` while the request is
@@ -99,7 +99,7 @@ impl Queue {
         let Some((_, call)) = level.filter(|_| leased.open_review.is_none()) else {
             return;
         };
-        // It is the same silence if it began before the last call.
+        // It is the same silence if it began before the last notification.
         let is_known = leased.silence.is_some_and(|(called, at)| {
             called == call && millis_since(at.as_millisecond(), self.now.wall) <= silent_ms
         });
@@ -122,63 +122,63 @@ impl Queue {
 
     /// Answers reviews that have timed out, and reports jobs that are stuck.
     pub(super) fn check_timeouts(&mut self) {
-        let now = self.now.wall;
         let mut events = Vec::new();
         for job in self.state.jobs.values() {
-            for (&index, leased) in job
-                .leases
-                .iter()
-                .filter(|(_, leased)| leased.stop_cause.is_none())
-            {
-                let waited = leased
-                    .open_review
-                    .as_ref()
-                    .map(|(_, at)| millis_since(at.as_millisecond(), now));
-                if let Some(rule) = leased
-                    .spec
-                    .review
-                    .filter(|rule| waited.is_some_and(|it| it >= rule.after_ms))
-                {
-                    let response = Response {
-                        action: rule.then,
-                        message: format!(
-                            "nobody answered within {}",
-                            text::duration(rule.after_ms)
-                        ),
-                    };
-                    events.push(Event::ReviewAnswered {
-                        job: job.id,
-                        unit: job.unit_name(index),
-                        response,
-                        by: None,
-                    });
-                }
-            }
-            let still_ms = millis_since(job.updated.as_millisecond(), now);
-            let waits =
-                job.leases.is_empty() && !job.ready.is_empty() && job.state() == JobState::Running;
-            if waits && !job.was_reported_stuck && still_ms >= job.plan.attention.stuck_ms {
-                let why = self
-                    .placement_notes(job)
-                    .into_iter()
-                    .next()
-                    .unwrap_or_else(|| "it waits behind other work".to_owned());
-                let message = format!(
-                    "nothing of it has run for {}: {why}",
-                    text::duration(still_ms)
-                );
-                events.push(Event::Attention {
-                    job: job.id,
-                    call: AlertKind::Stuck,
-                    unit: None,
-                    group: None,
-                    message,
-                });
-            }
+            events.extend(self.timed_out_reviews(job));
+            events.extend(self.stuck_alert(job));
         }
         for event in events {
             self.emit(event);
         }
+    }
+
+    /// Returns the plan's default answer to each review for which nobody has answered in time.
+    fn timed_out_reviews(&self, job: &Job) -> Vec<Event> {
+        let mut events = Vec::new();
+        for (&index, leased) in &job.leases {
+            if leased.stop_cause.is_none()
+                && let Some((_, asked)) = &leased.open_review
+                && let Some(rule) = leased.spec.review
+                && millis_since(asked.as_millisecond(), self.now.wall) >= rule.after_ms
+            {
+                let response = Response {
+                    action: rule.then,
+                    message: format!("nobody answered within {}", text::duration(rule.after_ms)),
+                };
+                events.push(Event::ReviewAnswered {
+                    job: job.id,
+                    unit: job.unit_name(index),
+                    response,
+                    by: None,
+                });
+            }
+        }
+        events
+    }
+
+    /// Returns an alert if the job has had ready units for too long without running any.
+    fn stuck_alert(&self, job: &Job) -> Option<Event> {
+        let idle_ms = millis_since(job.updated.as_millisecond(), self.now.wall);
+        let is_waiting =
+            job.leases.is_empty() && !job.ready.is_empty() && job.state() == JobState::Running;
+        if !is_waiting || job.was_reported_stuck || idle_ms < job.plan.attention.stuck_ms {
+            return None;
+        }
+        let notes = self.placement_notes(job);
+        let why = notes
+            .first()
+            .map_or("it waits behind other work", String::as_str);
+        let message = format!(
+            "nothing of it has run for {}: {why}",
+            text::duration(idle_ms)
+        );
+        Some(Event::Attention {
+            job: job.id,
+            call: AlertKind::Stuck,
+            unit: None,
+            group: None,
+            message,
+        })
     }
 
     /// Brings the pool's record of groups up to date with a job that has changed.

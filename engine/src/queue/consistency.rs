@@ -3,7 +3,9 @@
 
 use std::collections::BTreeSet;
 
+use muster_proto::Token;
 use muster_proto::api::{Counts, UnitState};
+use muster_proto::machine::Gpu;
 
 use super::job::StopCause;
 use super::{Job, Queue};
@@ -16,10 +18,10 @@ impl Queue {
     /// Checks the queue's counts, leases, locks and resource limits, and describes the first
     /// inconsistency.
     pub fn check_consistency(&self) -> Result<(), String> {
-        self.state.jobs.values().try_for_each(|job| {
+        for job in self.state.jobs.values() {
             job.check_consistency()
-                .map_err(|what| format!("{}: {what}", job.id))
-        })?;
+                .map_err(|what| format!("{}: {what}", job.id))?;
+        }
         let leases = || {
             self.state
                 .jobs
@@ -49,9 +51,8 @@ impl Queue {
                 .map(|&token| self.lease_record(token))
                 .filter(|it| !it.lease.ahead && !it.lease.reinstated)
                 .map(|it| &it.spec.ask);
-            let (cpus, memory) = asks.fold((0, 0), |(cpus, memory), ask| {
-                (cpus + ask.cpus, memory + ask.memory_mib)
-            });
+            let cpus: u32 = asks.clone().map(|ask| ask.cpus).sum();
+            let memory: u64 = asks.map(|ask| ask.memory_mib).sum();
             ensure(
                 cpus <= worker.machine.slots && memory <= worker.machine.memory_mib,
                 || format!("{name} is overbooked"),
@@ -61,24 +62,30 @@ impl Queue {
                     || own().all(|lease| !lease.alone),
                 || format!("a last try on {name} has company"),
             )?;
-            for gpu in &worker.machine.gpus {
-                let on_card: Vec<_> = tokens
-                    .iter()
-                    .map(|&it| self.lease_record(it))
-                    .filter(|it| it.lease.gpus.contains(&gpu.uuid) && !it.lease.reinstated)
-                    .collect();
-                let promised: u64 = on_card
-                    .iter()
-                    .filter_map(|leased| leased.lease.vram_mib)
-                    .sum();
-                let is_whole = on_card
-                    .iter()
-                    .any(|leased| leased.spec.ask.vram == muster_proto::plan::Vram::Whole);
-                ensure(
-                    promised <= gpu.memory_mib && (on_card.len() == 1 || !is_whole),
-                    || format!("{} is overbooked", gpu.uuid),
-                )?;
-            }
+            self.check_gpus(&worker.machine.gpus, &tokens)?;
+        }
+        Ok(())
+    }
+
+    /// Checks that the leases `tokens` of one worker overbook none of its GPUs.
+    fn check_gpus(&self, gpus: &[Gpu], tokens: &BTreeSet<Token>) -> Result<(), String> {
+        for gpu in gpus {
+            let on_card: Vec<_> = tokens
+                .iter()
+                .map(|&it| self.lease_record(it))
+                .filter(|it| it.lease.gpus.contains(&gpu.uuid) && !it.lease.reinstated)
+                .collect();
+            let promised: u64 = on_card
+                .iter()
+                .filter_map(|leased| leased.lease.vram_mib)
+                .sum();
+            let is_whole = on_card
+                .iter()
+                .any(|leased| leased.spec.ask.vram == muster_proto::plan::Vram::Whole);
+            ensure(
+                promised <= gpu.memory_mib && (on_card.len() == 1 || !is_whole),
+                || format!("{} is overbooked", gpu.uuid),
+            )?;
         }
         Ok(())
     }
@@ -86,6 +93,12 @@ impl Queue {
 
 impl Job {
     fn check_consistency(&self) -> Result<(), String> {
+        self.check_counts()?;
+        self.check_queues()?;
+        self.check_caps()
+    }
+
+    fn check_counts(&self) -> Result<(), String> {
         let mut counts = Counts::default();
         for block in &self.blocks {
             let mut own = Counts::default();
@@ -107,6 +120,10 @@ impl Job {
             "its units are miscounted".to_owned()
         })?;
 
+        Ok(())
+    }
+
+    fn check_queues(&self) -> Result<(), String> {
         let mut waiting = 0;
         for index in self.unit_indexes() {
             let state = self.unit_state(index);
@@ -133,6 +150,10 @@ impl Job {
             queued == waiting && self.ready.values().all(|units| !units.is_empty()),
             || "its queues hold strays".to_owned(),
         )?;
+        Ok(())
+    }
+
+    fn check_caps(&self) -> Result<(), String> {
         // A reinstated attempt has been running all along, whatever was granted in its place.
         let granted = || self.leases.values().filter(|it| !it.lease.reinstated);
         let cards: BTreeSet<_> = granted()

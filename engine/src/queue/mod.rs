@@ -22,6 +22,7 @@ mod consistency;
 mod expiry;
 mod follow_ups;
 mod job;
+mod joining;
 mod presence;
 mod quarantine;
 mod reinstate;

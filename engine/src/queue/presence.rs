@@ -11,6 +11,7 @@ use super::bad_cards::CardHealth;
 use super::job::LeaseRecord;
 use super::quarantine::FailureStreak;
 use super::schedule::Reservation;
+use super::schedule::fit::Load;
 use super::state::Restriction;
 use super::{Queue, UnitIndex};
 
@@ -28,12 +29,14 @@ pub(super) struct Presence {
     pub runs_lost_attempts: bool,
     /// Whether all its slots are taken.
     pub is_full: bool,
+    /// The memory of each GPU that processes outside the pool use, by UUID.
     pub external_mib: BTreeMap<String, u64>,
     pub readings: BTreeMap<String, GpuReading>,
     pub gpu_status: BTreeMap<String, GpuStatus>,
     /// The health of each card whose last attempt failed, by UUID.
     pub card_health: BTreeMap<String, CardHealth>,
     pub lacks_secrets: BTreeSet<String>,
+    /// When an offer last invited it, unless it has answered since.
     pub invited: Option<u64>,
     /// The time until which it is granted nothing, after a fault of its machine.
     pub backoff_until: u64,
@@ -50,7 +53,8 @@ impl Presence {
     }
 }
 
-/// One lease, watched for its deadline.
+/// What the coordinator has heard about one lease, and when that lease runs out. Times are on the
+/// lease clock.
 #[derive(Clone, Debug)]
 pub(super) struct TrackedLease {
     pub job: JobId,
@@ -86,11 +90,11 @@ impl Queue {
         &self,
         locks: &'a BTreeSet<String>,
     ) -> Option<(&TrackedLease, &'a String)> {
-        let tokens = self
-            .tracked_leases
+        if locks.is_empty() {
+            return None;
+        }
+        self.tracked_leases
             .keys()
-            .take(if locks.is_empty() { 0 } else { usize::MAX });
-        tokens
             .map(|&token| self.leased(token))
             .find_map(|(tracked, leased)| {
                 Some((
@@ -100,7 +104,7 @@ impl Queue {
             })
     }
 
-    /// Starts watching the lease that a unit was just granted.
+    /// Starts tracking the lease that a unit was just granted.
     pub(super) fn track_lease(&mut self, job: JobId, unit: UnitIndex) {
         let lease = &self.loaded(job).leases[&unit].lease;
         let token = lease.token;
@@ -123,7 +127,7 @@ impl Queue {
         self.presence_mut(&worker).leases.insert(token);
     }
 
-    /// Stops watching a lease that is about to end.
+    /// Stops tracking a lease that is about to end.
     pub(super) fn untrack_lease(&mut self, token: Token) {
         let worker = self.lease_record(token).lease.worker.clone();
         self.tracked_leases.remove(&token);
@@ -132,7 +136,7 @@ impl Queue {
         presence.is_full = false;
     }
 
-    /// A lease that is being watched.
+    /// Returns what has been heard about a lease that has not ended, and its record in the ledger.
     pub(super) fn leased(&self, token: Token) -> (&TrackedLease, &LeaseRecord) {
         let tracked = &self.tracked_leases[&token];
         (tracked, &self.loaded(tracked.job).leases[&tracked.unit])
@@ -227,31 +231,7 @@ impl Queue {
                     self.loaded(tracked.job).unit_name(tracked.unit)
                 )
             };
-            let reading = |uuid| {
-                self.presence[name]
-                    .readings
-                    .get(uuid)
-                    .filter(|_| self.is_present(name))
-            };
-            let gpu_use = load
-                .cards
-                .iter()
-                .zip(&machine.gpus)
-                .map(|(card, gpu)| GpuLoad {
-                    units: card.units,
-                    promised_mib: if card.is_taken_whole {
-                        gpu.memory_mib
-                    } else {
-                        card.promised_mib
-                    },
-                    outside_mib: card.external_mib,
-                    used_mib: reading(&gpu.uuid).map(|it| it.used_mib),
-                    utilisation: reading(&gpu.uuid).and_then(|it| it.utilisation),
-                    problem: self.card_problem(name, &gpu.uuid),
-                    note: self
-                        .card_note(name, &gpu.uuid)
-                        .or_else(|| card.external_use_note(gpu)),
-                });
+
             WorkerRow {
                 name: name.clone(),
                 state,
@@ -259,11 +239,42 @@ impl Queue {
                 units: leases.iter().take(64).map(unit).map(label).collect(),
                 reason,
                 slots_used: load.cpus.min(machine.slots),
-                gpu_use: gpu_use.collect(),
+                gpu_use: self.gpu_loads(name, &load),
                 machine: machine.clone(),
             }
         };
         self.state.pool.workers.keys().map(row).collect()
+    }
+
+    /// Returns the load on each of a worker's GPUs, as `muster workers` shows it.
+    fn gpu_loads(&self, name: &WorkerName, load: &Load) -> Vec<GpuLoad> {
+        let machine = self.machine(name);
+        let reading = |uuid| {
+            self.presence[name]
+                .readings
+                .get(uuid)
+                .filter(|_| self.is_present(name))
+        };
+        let gpu_use = load
+            .cards
+            .iter()
+            .zip(&machine.gpus)
+            .map(|(card, gpu)| GpuLoad {
+                units: card.units,
+                promised_mib: if card.is_taken_whole {
+                    gpu.memory_mib
+                } else {
+                    card.promised_mib
+                },
+                outside_mib: card.external_mib,
+                used_mib: reading(&gpu.uuid).map(|it| it.used_mib),
+                utilisation: reading(&gpu.uuid).and_then(|it| it.utilisation),
+                problem: self.card_problem(name, &gpu.uuid),
+                note: self
+                    .card_note(name, &gpu.uuid)
+                    .or_else(|| card.external_use_note(gpu)),
+            });
+        gpu_use.collect()
     }
 
     /// Whether nothing runs, and nothing could start on a worker that is here.

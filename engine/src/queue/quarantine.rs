@@ -13,15 +13,14 @@ use muster_proto::{JobId, WorkerName};
 
 use super::{Queue, UnitIndex};
 
+/// The number of different units that must fail in a row on a worker to make it suspect.
 const FAILURES_TO_SUSPECT: usize = 3;
 /// The number of jobs that a streak remembers. Those jobs stay in memory, so only the newest are
 /// kept.
 const JOBS_IN_A_STREAK: usize = 16;
-/// How long a worker rests after a fault, for each in a row. Without it a full disk would use up
+/// How long a worker gets no work after a fault, for each in a row. Without it a full disk would use up
 /// every unit's free attempts in a moment.
 const BACKOFF_MS: u64 = 2_000;
-
-type FailedUnit = (JobId, UnitIndex);
 
 /// A worker's failures since its last success.
 #[derive(Clone, Debug, Default)]
@@ -31,7 +30,8 @@ pub(super) struct FailureStreak {
     gpus: Vec<String>,
     faults: u64,
     times_cleared: u32,
-    probe: Option<FailedUnit>,
+    /// The failed unit that is being tried on another worker.
+    probe: Option<(JobId, UnitIndex)>,
 }
 
 impl FailureStreak {
@@ -53,7 +53,8 @@ impl Queue {
     pub(super) fn should_probe_worker(
         &self,
         worker: &WorkerName,
-        (job, index): FailedUnit,
+        job: JobId,
+        index: UnitIndex,
         gpus: &[String],
     ) -> bool {
         let streak = &self.presence[worker].streak;
@@ -81,7 +82,8 @@ impl Queue {
     pub(super) fn update_streak(
         &mut self,
         worker: &WorkerName,
-        (job, index): FailedUnit,
+        job: JobId,
+        index: UnitIndex,
         gpus: Vec<String>,
         outcome: Outcome,
         verdict: Verdict,
@@ -99,9 +101,9 @@ impl Queue {
                 if streak.failures.len() > JOBS_IN_A_STREAK {
                     streak.failures.pop_first();
                 }
-                streak.probe = (verdict == Verdict::Elsewhere)
-                    .then_some((job, index))
-                    .or(streak.probe);
+                if verdict == Verdict::Elsewhere {
+                    streak.probe = Some((job, index));
+                }
             }
             _ => {}
         }
@@ -116,7 +118,8 @@ impl Queue {
         &mut self,
         suspect: &WorkerName,
         witness: &WorkerName,
-        probe: FailedUnit,
+        job: JobId,
+        index: UnitIndex,
         outcome: Outcome,
     ) {
         let streak = &mut self.presence_mut(suspect).streak;
@@ -125,8 +128,8 @@ impl Queue {
             Outcome::Succeeded => {
                 let count = streak.len();
                 let failures = std::mem::take(streak).failures;
-                let job = probe.0;
-                let unit = self.loaded(probe.0).unit_name(probe.1);
+
+                let unit = self.loaded(job).unit_name(index);
                 let reason = format!(
                     "{count} units failed on it in a row, and {job}/{unit} then succeeded on {witness}"
                 );
@@ -136,7 +139,7 @@ impl Queue {
                 });
                 for (job, units) in failures {
                     for index in units {
-                        self.void_failure(suspect, None, (job, index));
+                        self.void_failure(suspect, None, job, index);
                     }
                 }
             }
@@ -155,7 +158,8 @@ impl Queue {
         &mut self,
         worker: &WorkerName,
         gpu: Option<&str>,
-        (id, index): FailedUnit,
+        id: JobId,
+        index: UnitIndex,
     ) {
         let Ok(job) = self.job(id) else { return };
         let has_cost = match job.unit_state(index) {

@@ -138,8 +138,10 @@ impl Queue {
         };
         match rival {
             Some(rival) => self.is_further_on(
-                (expired, progress),
-                (rival, self.tracked_leases[&rival.lease.token].progress),
+                expired,
+                progress,
+                rival,
+                self.tracked_leases[&rival.lease.token].progress,
             ),
             // The unit waits, and would start from its checkpoint, which a later attempt may have made.
             None => {
@@ -175,14 +177,20 @@ impl Queue {
     /// higher step, which compares fairly across machines, and then the time worked.
     fn is_further_on(
         &self,
-        (one, own): (&LeaseRecord, Option<Progress>),
-        (other, others): (&LeaseRecord, Option<Progress>),
+        first: &LeaseRecord,
+        first_progress: Option<Progress>,
+        second: &LeaseRecord,
+        second_progress: Option<Progress>,
     ) -> bool {
         let step = |progress: Option<Progress>| progress.and_then(|it| it.step);
-        match (step(own), step(others)) {
-            _ if has_succeeded(own) || has_succeeded(others) => !has_succeeded(others),
-            (Some(own), Some(others)) if own != others => own > others,
-            _ => self.work_ms(one, own) >= self.work_ms(other, others),
+        match (step(first_progress), step(second_progress)) {
+            _ if has_succeeded(first_progress) || has_succeeded(second_progress) => {
+                !has_succeeded(second_progress)
+            }
+            (Some(first_progress), Some(second_progress)) if first_progress != second_progress => {
+                first_progress > second_progress
+            }
+            _ => self.work_ms(first, first_progress) >= self.work_ms(second, second_progress),
         }
     }
 

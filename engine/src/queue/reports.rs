@@ -99,9 +99,9 @@ impl Queue {
             self.update_card_health(&attempt, outcome_on_cards, blames_card);
         }
         if verdict != Verdict::Void && !blames_card {
-            self.update_streak(worker, (job, index), gpus, outcome, verdict);
+            self.update_streak(worker, job, index, gpus, outcome, verdict);
             if let Some(suspect) = suspect {
-                self.settle_suspicion(&suspect, worker, (job, index), outcome);
+                self.settle_suspicion(&suspect, worker, job, index, outcome);
             }
         }
         Confirmation::Recorded

@@ -130,8 +130,9 @@ impl PoolRecord {
             Event::JobSubmitted { job, owner, .. } => {
                 let before = std::mem::replace(&mut self.newest_owner, owner.clone());
                 let before = before.unwrap_or_else(|| ADMIN.to_owned());
-                self.earlier
-                    .extend((self.jobs > 0).then_some((before, JobId(self.jobs))));
+                if self.jobs > 0 {
+                    self.earlier.insert(before, JobId(self.jobs));
+                }
                 self.jobs = job.0;
             }
             Event::Restored { .. } => {

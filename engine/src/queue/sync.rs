@@ -3,12 +3,12 @@
 
 use muster_proto::ledger::Event;
 use muster_proto::wire::{Grant, Intent, LeaseRenewal, Stop, Sync, SyncReply};
-use muster_proto::{Code, Refusal, Token, WorkerName};
+use muster_proto::{Refusal, Token, WorkerName};
 
 use super::Queue;
 use super::expiry::LeaseLoss;
 use super::job::StopCause;
-use super::state::{Restriction, Worker};
+use super::state::Restriction;
 
 impl Queue {
     /// Handles one request of a worker: records its receipts, renews the leases that it names, and
@@ -44,37 +44,58 @@ impl Queue {
                 self.return_unstarted_lease(token);
             }
         }
-        for renewal in sync.holds.iter() {
+        self.renew_all(worker, &sync.holds, &mut reply);
+        reply.grants =
+            self.settle_unnamed_leases(worker, &sync.holds, sync.incarnation, sync.intent);
+        let granted = self.grant_leases(worker);
+        reply
+            .grants
+            .extend(granted.into_iter().map(|token| self.grant_of(token)));
+        Ok(reply)
+    }
+
+    /// Renews the leases that a request names. It adds to `reply` which attempts must stop, and the
+    /// answers to the others' requests for a review.
+    fn renew_all(&mut self, worker: &WorkerName, renewals: &[LeaseRenewal], reply: &mut SyncReply) {
+        for renewal in renewals {
             self.reinstate_held(worker, renewal);
         }
-        reply.stop = sync
-            .holds
-            .iter()
-            .filter_map(|renewal| Some((renewal.token, self.renew(worker, renewal)?)))
-            .collect();
-        for renewal in sync
-            .holds
-            .iter()
-            .filter(|renewal| reply.stop.iter().all(|(token, _)| *token != renewal.token))
-        {
-            let answer = renewal.review.as_ref().and_then(|review| {
-                Some((
-                    renewal.token,
-                    review.number,
-                    self.record_review_request(renewal.token, review)?,
-                ))
-            });
-            reply.answers.extend(answer);
-            self.check_silence(renewal.token, renewal.silent_s.saturating_mul(1_000));
+        for renewal in renewals {
+            if let Some(stop) = self.renew(worker, renewal) {
+                reply.stop.push((renewal.token, stop));
+            }
+        }
+        for renewal in renewals {
+            let token = renewal.token;
+            if reply.stop.iter().any(|(stopped, _)| *stopped == token) {
+                continue;
+            }
+            if let Some(review) = &renewal.review
+                && let Some(answer) = self.record_review_request(token, review)
+            {
+                reply.answers.push((token, review.number, answer));
+            }
+            self.check_silence(token, renewal.silent_s.saturating_mul(1_000));
         }
         self.presence_mut(worker).runs_lost_attempts =
             reply.stop.iter().any(|(_, stop)| *stop == Stop::ClaimLost);
+    }
 
+    /// Deals with the leases of `worker` that its request does not name. Returns the grants to
+    /// repeat, and ends the leases that the worker cannot or will not use.
+    fn settle_unnamed_leases(
+        &mut self,
+        worker: &WorkerName,
+        renewals: &[LeaseRenewal],
+        incarnation: u64,
+        intent: Intent,
+    ) -> Vec<Grant> {
+        let mut grants = Vec::new();
         let mut unnamed = self.presence[worker].leases.clone();
-        unnamed.retain(|token| sync.holds.iter().all(|renewal| renewal.token != *token));
+        unnamed.retain(|token| renewals.iter().all(|renewal| renewal.token != *token));
         for token in unnamed {
             let (tracked, leased) = self.leased(token);
-            if leased.lease.incarnation != sync.incarnation {
+            if leased.lease.incarnation != incarnation {
                 self.expire(
                     token,
                     &format!("{worker} was restarted while it ran"),
@@ -89,114 +110,13 @@ impl Queue {
                         LeaseLoss::Revoked,
                     );
                 }
-            } else if sync.intent == Intent::Claim && self.stop_order(token).is_none() {
-                reply.grants.push(self.repeat_grant(token));
-            } else if sync.intent != Intent::Claim || !self.tracked_leases[&token].is_inherited {
+            } else if intent == Intent::Claim && self.stop_order(token).is_none() {
+                grants.push(self.repeat_grant(token));
+            } else if intent != Intent::Claim || !self.tracked_leases[&token].is_inherited {
                 self.return_unstarted_lease(token);
             }
         }
-        let granted = self.grant_leases(worker);
-        reply
-            .grants
-            .extend(granted.into_iter().map(|token| self.grant_of(token)));
-        Ok(reply)
-    }
-
-    /// Refuses a request that was overtaken, or whose name is taken, and records a new incarnation
-    /// or a change of its machine.
-    fn admit(&mut self, worker: &WorkerName, sync: &Sync) -> Result<(), Refusal> {
-        let overtaken = || {
-            Err(Refusal::unavailable(
-                "this request was overtaken by a later one",
-                "send a new one",
-            ))
-        };
-        let known = self
-            .state
-            .pool
-            .workers
-            .get(worker)
-            .filter(|known| !known.is_from_backup);
-        match known {
-            Some(known) if known.home != sync.home && self.is_present(worker) => {
-                let message = format!(
-                    "another worker is called {worker}, on {}",
-                    known.machine.host
-                );
-                return Err(Refusal::wrong_state(
-                    message,
-                    "give this one another --name, or wait until that one is lost",
-                ));
-            }
-            Some(known)
-                if known.home == sync.home
-                    && is_from_a_copy(known, sync)
-                    && self.is_present(worker) =>
-            {
-                let message = format!(
-                    "another worker called {worker} runs on a copy of this home, on {}",
-                    known.machine.host
-                );
-                let remedy = "on this machine, remove worker/identity.json from MUSTER_HOME, and give it another --name";
-                return Err(Refusal::wrong_state(message, remedy));
-            }
-            // The worker that had this name is lost, so its copy may take its place.
-            Some(known) if known.home == sync.home && is_from_a_copy(known, sync) => {}
-            Some(known) if known.home == sync.home && known.incarnation > sync.incarnation => {
-                let message = format!(
-                    "a later start of {worker}, on a copy of this home, has taken its place"
-                );
-                return Err(Refusal::wrong_state(
-                    message,
-                    "give each worker a MUSTER_HOME of its own",
-                ));
-            }
-            Some(known) if (known.home, known.incarnation) == (sync.home, sync.incarnation) => {
-                if sync.seq <= self.presence[worker].seq {
-                    return overtaken();
-                }
-                if sync
-                    .machine
-                    .as_ref()
-                    .is_none_or(|machine| *machine == known.machine)
-                {
-                    return Ok(());
-                }
-            }
-            _ => {}
-        }
-        let Some(machine) = sync.machine.clone() else {
-            return Err(Refusal::new(
-                Code::NotFound,
-                format!("{worker} has not joined"),
-                "describe its machine",
-            ));
-        };
-        // Incarnations of two homes cannot be compared, so the leases of the other home end here.
-        if known.is_some_and(|known| known.home != sync.home || is_from_a_copy(known, sync)) {
-            for token in self.presence[worker].leases.clone() {
-                self.expire(
-                    token,
-                    &format!("{worker} was replaced while it ran"),
-                    LeaseLoss::Crash,
-                );
-            }
-        }
-        let home = sync.home;
-        let incarnation = sync.incarnation;
-        self.emit(Event::WorkerJoined {
-            worker: worker.clone(),
-            home,
-            incarnation,
-            machine: Box::new(machine),
-            start: sync.starts.first().copied(),
-        });
-        let presence = self.presence_mut(worker);
-        presence.is_full = false;
-        presence.backoff_until = 0;
-        // Mending a card takes a reset or a reboot, and so a new start of its worker.
-        presence.card_health.clear();
-        Ok(())
+        grants
     }
 
     /// Renews a lease and takes in its news. Says so if the attempt must stop.
@@ -254,7 +174,8 @@ impl Queue {
             workers.push(self.lease_record(token).lease.worker.clone());
             let is_stopped = self.stop_order(token).is_some();
             self.tracked_leases.entry(token).and_modify(|tracked| {
-                (tracked.was_told_to_stop, tracked.has_new_answer) = (is_stopped, false)
+                tracked.was_told_to_stop = is_stopped;
+                tracked.has_new_answer = false;
             });
         }
         self.displaced_on.clear();
@@ -313,11 +234,4 @@ impl Queue {
             trace: job.trace,
         }
     }
-}
-
-/// Whether a request comes from a copy of the home of `known`. The home itself remembers the start that joined.
-/// A request of an earlier start on the home itself is only late, and is told apart by its incarnation.
-fn is_from_a_copy(known: &Worker, sync: &Sync) -> bool {
-    let is_unknown = |start: u64| !sync.starts.is_empty() && !sync.starts.contains(&start);
-    sync.incarnation >= known.incarnation && known.start.is_some_and(is_unknown)
 }

@@ -100,7 +100,8 @@ impl Queue {
             _ if has_free_attempts
                 && self.should_probe_worker(
                     worker,
-                    (tracked.job, tracked.unit),
+                    tracked.job,
+                    tracked.unit,
                     &leased.lease.gpus,
                 ) =>
             {

@@ -52,14 +52,18 @@ impl Queue {
         };
         if self.present_workers().next().is_none() {
             let note = "no worker is in the pool, so nothing runs until one joins (`muster invite` says how)";
-            let gone = self.presence.iter().find_map(|(name, it)| {
-                Some(format!("{name} has gone: {}", it.gone_because.as_ref()?))
-            });
-            return shapes()
-                .next()
-                .into_iter()
-                .flat_map(|_| gone.clone().into_iter().chain([note.to_owned()]))
-                .collect();
+            if shapes().next().is_none() {
+                return Vec::new();
+            }
+            let mut notes = Vec::new();
+            for (name, presence) in &self.presence {
+                if let Some(why) = &presence.gone_because {
+                    notes.push(format!("{name} has gone: {why}"));
+                    break;
+                }
+            }
+            notes.push(note.to_owned());
+            return notes;
         }
         let unfit = shapes().filter_map(|(position, shape)| {
             let refusals: Vec<String> = self
@@ -286,23 +290,22 @@ impl Queue {
             Ok(_) => {}
             Err(short) => {
                 let free_memory = machine.memory_mib.saturating_sub(load.memory_mib);
-                facts.extend(short.cpus.then(|| {
-                    format!(
+                if short.cpus {
+                    facts.push(format!(
                         "has {} of {} slots in use",
                         load.cpus.min(machine.slots),
                         machine.slots
-                    )
-                }));
-                facts.extend(
-                    short.memory.then(|| {
-                        format!("has only {} of memory unpromised", text::mib(free_memory))
-                    }),
-                );
-                facts.extend(
-                    short
-                        .gpus
-                        .then(|| self.gpu_shortage(worker, &load, job, index)),
-                );
+                    ));
+                }
+                if short.memory {
+                    facts.push(format!(
+                        "has only {} of memory unpromised",
+                        text::mib(free_memory)
+                    ));
+                }
+                if short.gpus {
+                    facts.push(self.gpu_shortage(worker, &load, job, index));
+                }
             }
         }
         format!("{worker} {}", facts.join(", and "))

@@ -7,19 +7,14 @@ use std::sync::Arc;
 use muster_proto::access::ADMIN;
 use muster_proto::api::{Counts, JobState, UnitState};
 use muster_proto::attention::AlertKind;
-use muster_proto::ledger::{Event, PlanRef, Verdict};
-use muster_proto::plan::{Patch, Plan, Spec};
-use muster_proto::receipt::{Outcome, Receipt, Revision};
-use muster_proto::{Hash, Timestamp, WorkerName};
+use muster_proto::ledger::{Event, PlanRef};
+use muster_proto::plan::Plan;
+use muster_proto::receipt::{Metric, Revision};
+use muster_proto::{Hash, Timestamp};
 
 use super::{Job, LeaseRecord, Source, StopCause, UnitHistory, UnitIndex};
 use crate::driver::JobDriver;
 use crate::queue::InconsistentLedger;
-use crate::queue::bad_cards::cards_of;
-
-/// The duration under which an attempt counts as quick. Its slot spends much of its time waiting
-/// for the next lease.
-const QUICK_MS: u64 = 50;
 
 fn loaded_plan(plan: &PlanRef) -> Result<&Arc<Plan>, InconsistentLedger> {
     plan.body
@@ -110,6 +105,20 @@ impl Job {
         }
         self.updated = at;
         self.was_reported_stuck = false;
+        self.apply_change(seq, at, event)?;
+        if self.moving_since.is_none() && self.state() == JobState::Running {
+            self.moving_since = Some(at);
+        }
+        Ok(())
+    }
+
+    /// Makes the change that one event stands for.
+    fn apply_change(
+        &mut self,
+        seq: u64,
+        at: Timestamp,
+        event: &Event,
+    ) -> Result<(), InconsistentLedger> {
         match event {
             Event::Grouped { .. } => {}
             Event::Steered { steering, .. } => {
@@ -139,7 +148,10 @@ impl Job {
                 self.add_units(loaded_plan(plan)?, self.unit(emitter).snapshot)?;
                 self.link_follow_ups(emitter, first);
             }
-            Event::JobSettled { round, .. } => (self.rounds, self.moving_since) = (*round, None),
+            Event::JobSettled { round, .. } => {
+                self.rounds = *round;
+                self.moving_since = None;
+            }
             Event::UnitsAdded {
                 plan,
                 snapshot,
@@ -164,40 +176,14 @@ impl Job {
                 if *may_return {
                     self.remember_expired(index, seq, *counted);
                 }
-                self.end_lease(index, Some(*verdict), Some(reason), |job, index| {
-                    let history = job.history_mut(index);
-                    history.has_lost_lease = true;
-                    history.expiries += u8::from(*counted);
-                })?;
+                self.expire_lease(index, *verdict, reason, *counted)?;
             }
             Event::Receipt {
                 verdict,
                 reason,
                 receipt,
                 ..
-            } => {
-                let cards = cards_of(&self.leased_mut(&receipt.unit)?.lease);
-                if receipt.checkpoint.is_some() {
-                    self.note_checkpoint_work(
-                        self.unit_named(&receipt.unit)?,
-                        Some(receipt.duration_ms),
-                    );
-                }
-                self.end_lease(
-                    self.unit_named(&receipt.unit)?,
-                    Some(*verdict),
-                    reason.as_ref(),
-                    |job, index| {
-                        job.record_receipt(index, seq, *verdict, receipt);
-                        if *verdict == Verdict::Again
-                            && receipt.outcome == Outcome::Failed
-                            && !cards.is_empty()
-                        {
-                            job.history_mut(index).failed_on.push(cards);
-                        }
-                    },
-                )?;
-            }
+            } => self.apply_receipt(seq, *verdict, reason.as_ref(), receipt)?,
             Event::ProgressSaved { unit, tree, .. } => {
                 let index = self.unit_named(unit)?;
                 self.note_checkpoint_work(index, None);
@@ -211,15 +197,7 @@ impl Job {
                 ..
             } => {
                 let index = self.unit_named(unit)?;
-                let block = self.unit(index).block as usize;
-                self.blocks[block]
-                    .rungs
-                    .entry(*step)
-                    .or_default()
-                    .insert(index, *value);
-                if let Some((leased, reason)) = self.leases.get_mut(&index).zip(stop.clone()) {
-                    leased.stop_cause = Some(StopCause::Outranked(reason));
-                }
+                self.record_rung(index, *step, *value, stop.clone());
             }
             Event::Reused {
                 unit,
@@ -286,9 +264,6 @@ impl Job {
                 )));
             }
         }
-        if self.moving_since.is_none() && self.state() == JobState::Running {
-            self.moving_since = Some(at);
-        }
         Ok(())
     }
 
@@ -308,12 +283,15 @@ impl Job {
         self.snapshots.push(snapshot);
     }
 
-    fn unit_named(&self, unit: &str) -> Result<UnitIndex, InconsistentLedger> {
+    pub(super) fn unit_named(&self, unit: &str) -> Result<UnitIndex, InconsistentLedger> {
         self.find(unit)
             .map_err(|refusal| InconsistentLedger(refusal.message))
     }
 
-    fn leased_mut(&mut self, unit: &str) -> Result<&mut LeaseRecord, InconsistentLedger> {
+    pub(super) fn leased_mut(
+        &mut self,
+        unit: &str,
+    ) -> Result<&mut LeaseRecord, InconsistentLedger> {
         let index = self.unit_named(unit)?;
         self.leases
             .get_mut(&index)
@@ -338,6 +316,19 @@ impl Job {
         Ok(())
     }
 
+    /// Records a value for `stop_early`. With `stop`, the attempt is to be stopped for that reason.
+    fn record_rung(&mut self, index: UnitIndex, step: u64, value: Metric, stop: Option<String>) {
+        let block = self.unit(index).block as usize;
+        self.blocks[block]
+            .rungs
+            .entry(step)
+            .or_default()
+            .insert(index, value);
+        if let Some((leased, reason)) = self.leases.get_mut(&index).zip(stop) {
+            leased.stop_cause = Some(StopCause::Outranked(reason));
+        }
+    }
+
     fn selected(&self, unit: &Option<String>) -> Result<Vec<UnitIndex>, InconsistentLedger> {
         self.selection(unit.as_deref())
             .map_err(|refusal| InconsistentLedger(refusal.message))
@@ -345,225 +336,5 @@ impl Job {
 
     pub(super) fn history_mut(&mut self, index: UnitIndex) -> &mut UnitHistory {
         self.histories.entry(index).or_default()
-    }
-
-    fn push_receipt(&mut self, index: UnitIndex, attempt: u32, seq: u64) {
-        if let Some(earlier) = self.unit_mut(index).receipt.replace((attempt, seq)) {
-            self.history_mut(index).earlier_receipts.push(earlier);
-        }
-    }
-
-    /// Keeps what later decisions need of a receipt.
-    fn record_receipt(&mut self, index: UnitIndex, seq: u64, verdict: Verdict, receipt: &Receipt) {
-        self.push_receipt(index, receipt.attempt, seq);
-        let is_final = matches!(verdict, Verdict::Done | Verdict::Skipped);
-        if is_final {
-            self.histories.entry(index).and_modify(|history| {
-                history.checkpoint = None;
-                history.expired.clear();
-            });
-        } else if receipt.checkpoint.or(receipt.series).is_some()
-            && receipt.snapshot == self.snapshot(index)
-        {
-            let history = self.history_mut(index);
-            history.checkpoint = receipt.checkpoint.or(history.checkpoint);
-            history.series = receipt.series.or(history.series);
-        }
-        let shape = self.class(index).shape as usize;
-        let is_quick = receipt.outcome == Outcome::Succeeded && receipt.duration_ms < QUICK_MS;
-        self.shapes[shape].quick_runs = if is_quick {
-            self.shapes[shape].quick_runs + 1
-        } else {
-            0
-        };
-
-        let block_index = self.unit(index).block as usize;
-        let peak = receipt
-            .gpus
-            .iter()
-            .filter_map(|gpu| gpu.peak_vram_mib)
-            .max();
-        if let (Verdict::MoreRoom(_), Some(peak)) = (verdict, peak) {
-            self.history_mut(index).outgrown_mib = peak;
-        }
-        // A run that broke off may not have reached its peak, so it can only raise a known one.
-        if is_final || self.blocks[block_index].peak_vram_mib.is_some() {
-            self.blocks[block_index].peak_vram_mib =
-                self.blocks[block_index].peak_vram_mib.max(peak);
-        }
-        if receipt.files.bulky_size() > 0 {
-            let holder = self
-                .holders
-                .iter()
-                .position(|holder| *holder == receipt.worker)
-                .unwrap_or_else(|| {
-                    self.holders.push(receipt.worker.clone());
-                    self.holders.len() - 1
-                }) as u16;
-            self.unit_mut(index).holder = Some(holder);
-            self.blocks[block_index].bulkiest = self.blocks[block_index]
-                .bulkiest
-                .max(Some((receipt.files.bulky_size(), holder)));
-        }
-        self.uploaded_kept_bytes += receipt
-            .kept
-            .files
-            .size()
-            .saturating_sub(receipt.kept.files.bulky_size());
-        if is_final {
-            self.note_findings(index, receipt);
-        }
-    }
-
-    fn void_failure(&mut self, index: UnitIndex, worker: &WorkerName, gpu: Option<&str>) {
-        let state = match self.unit(index).state {
-            UnitState::Failed | UnitState::Blocked => UnitState::Pending,
-            state => state,
-        };
-        self.update_unit(index, state, |job| {
-            let history = job.history_mut(index);
-            history.failures = 0;
-            history.free_attempts = 0;
-            history.reason = Some(match gpu {
-                Some(gpu) => {
-                    format!(
-                        "its failure on {gpu} of {worker} does not count: that GPU was set aside"
-                    )
-                }
-                None => {
-                    format!("its failure on {worker} does not count: that worker was quarantined")
-                }
-            });
-        });
-    }
-
-    fn cancel(&mut self, index: UnitIndex) {
-        self.forget_expired(index);
-        if matches!(
-            self.unit(index).state,
-            UnitState::Pending | UnitState::Running | UnitState::Blocked
-        ) {
-            self.update_unit(index, UnitState::Cancelled, |job| {
-                job.leases
-                    .entry(index)
-                    .and_modify(|leased| leased.stop_cause = Some(StopCause::Cancelled));
-                job.histories
-                    .entry(index)
-                    .and_modify(|history| history.reason = None);
-            });
-        }
-    }
-
-    fn retry(&mut self, units: Vec<UnitIndex>, named: bool, cancelled: bool, set: Option<&Patch>) {
-        self.cancelled = false;
-        let mut patched = HashMap::new();
-        for index in units {
-            let returns = self.returns_on_retry(index, cancelled);
-            if !(returns || (named && self.unit(index).state == UnitState::Pending)) {
-                continue;
-            }
-            self.update_unit(index, UnitState::Pending, |job| {
-                if let Some(history) = job.histories.get_mut(&index).filter(|_| returns) {
-                    history.forget_failures();
-                }
-                let Some(patch) = set else { return };
-                job.forget_expired(index);
-                let spec = *patched.entry(job.unit(index).spec).or_insert_with(|| {
-                    let mut spec = Spec::clone(job.spec(index));
-                    patch.apply(&mut spec);
-                    job.add_spec(Arc::new(spec))
-                });
-                job.unit_mut(index).spec = spec;
-                job.unit_mut(index).is_reuse_checked = false;
-            });
-        }
-    }
-
-    /// Drops the progress of those of `units` that a retry brings back, so that they start from the
-    /// beginning.
-    fn drop_checkpoints(&mut self, mut units: Vec<UnitIndex>, cancelled: bool) {
-        units.retain(|&index| self.returns_on_retry(index, cancelled));
-        for index in units {
-            self.forget_progress(index);
-        }
-    }
-
-    /// Forgets a unit's checkpoint, its curves and its values at the rungs of `stop_early`.
-    fn forget_progress(&mut self, index: UnitIndex) {
-        if let Some(history) = self.histories.get_mut(&index) {
-            history.checkpoint = None;
-            history.checkpoint_work_ms = 0;
-            history.expired.clear();
-            history.has_checkpoint_of_other_code = false;
-            history.series = None;
-        }
-        let block = self.unit(index).block as usize;
-        for rung in self.blocks[block].rungs.values_mut() {
-            rung.remove(&index);
-        }
-    }
-
-    /// Moves a pending unit to the job's newest snapshot. Its progress is dropped, unless the user
-    /// wants its checkpoint kept.
-    fn give_newest_code(&mut self, index: UnitIndex, keep_checkpoint: bool) {
-        if self.unit(index).state != UnitState::Pending
-            || Some(&self.snapshot(index)) == self.snapshots.last()
-        {
-            return;
-        }
-        self.update_unit(index, UnitState::Pending, |job| {
-            job.unit_mut(index).snapshot = job.snapshots.len() as u32 - 1;
-            job.unit_mut(index).is_reuse_checked = false;
-            job.forget_expired(index);
-            if keep_checkpoint && job.history(index).checkpoint.is_some() {
-                job.history_mut(index).has_checkpoint_of_other_code = true;
-            } else {
-                job.forget_progress(index);
-            }
-        });
-    }
-}
-
-impl UnitHistory {
-    /// Gives a unit that is retried a fresh start. What it has made so far stays.
-    fn forget_failures(&mut self) {
-        let before = std::mem::take(self);
-        *self = UnitHistory {
-            checkpoint: before.checkpoint,
-            has_checkpoint_of_other_code: before.has_checkpoint_of_other_code,
-            checkpoint_work_ms: before.checkpoint_work_ms,
-            expired: before
-                .expired
-                .into_iter()
-                .map(|(leased, _)| (leased, false))
-                .collect(),
-            series: before.series,
-            earlier_receipts: before.earlier_receipts,
-            has_lost_lease: before.has_lost_lease,
-            awaited_follow_ups: before.awaited_follow_ups,
-            ..UnitHistory::default()
-        };
-    }
-
-    pub(super) fn apply_verdict(
-        &mut self,
-        verdict: Verdict,
-        reason: Option<String>,
-        worker: WorkerName,
-    ) {
-        self.reason = reason;
-        self.avoided_worker = (verdict == Verdict::Elsewhere).then_some(worker);
-        match verdict {
-            Verdict::Retry | Verdict::Failed => {
-                self.failures += 1;
-                self.failed_on.clear();
-            }
-            Verdict::Again | Verdict::Elsewhere => {
-                self.free_attempts = self.free_attempts.saturating_add(1)
-            }
-            Verdict::HandedBack => self.hand_backs = self.hand_backs.saturating_add(1),
-            Verdict::MoreRoom(room) => self.retry_vram = Some(room),
-            Verdict::Done | Verdict::Skipped | Verdict::Blocked | Verdict::Void => {}
-        }
     }
 }

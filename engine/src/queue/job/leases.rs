@@ -108,6 +108,21 @@ impl Job {
         })
     }
 
+    /// Ends a lease that has expired. `is_counted` says whether that counts against the unit.
+    pub(super) fn expire_lease(
+        &mut self,
+        index: UnitIndex,
+        verdict: Verdict,
+        reason: &String,
+        is_counted: bool,
+    ) -> Result<(), InconsistentLedger> {
+        self.end_lease(index, Some(verdict), Some(reason), |job, index| {
+            let history = job.history_mut(index);
+            history.has_lost_lease = true;
+            history.expiries += u8::from(is_counted);
+        })
+    }
+
     /// Ends a lease with a verdict, or with none if nothing was started under it.
     pub(super) fn end_lease(
         &mut self,

@@ -1,17 +1,22 @@
 //! The state of one job, which is built by applying the job's events.
 //!
-//! A unit is a few numbers in a vector. What the cells of a matrix share is kept once, in their
-//! block, and what only troubled units have is kept aside. A need is a counter on a block, not an
-//! edge for each cell.
+//! A job may have a million units, so a [`Unit`] is only a few numbers in a vector. A [`Block`] is
+//! one entry of a plan, and holds what the cells of its matrix share. A [`UnitHistory`] exists only
+//! for a unit that has needed one, such as after a failure. A dependency is one counter on a block,
+//! not an edge for each cell.
 
+mod add_units;
 mod apply;
-mod follow;
-mod grow;
+mod follow_ups;
 mod leases;
+mod names;
 mod notes;
 mod overview;
 mod ready;
+mod receipts;
+mod retries;
 mod saved;
+mod unit;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -19,19 +24,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use muster_proto::api::{Counts, UnitState};
-use muster_proto::attention::{AlertKind, Response, Review};
-use muster_proto::ledger::{Lease, LeaseTimes, RetryVram};
 use muster_proto::plan::{self, Cells, Plan, Resources, Spec, When};
 use muster_proto::receipt::{Metric, Revision};
 use muster_proto::steering::{DriverPhase, DriverStatus};
 use muster_proto::trace::Trace;
-use muster_proto::{Hash, JobId, Refusal, Timestamp, WorkerName, limits, text};
+use muster_proto::{Hash, JobId, Timestamp, WorkerName, limits};
 use serde::{Deserialize, Serialize};
 
-use super::bad_cards::CardId;
 use crate::driver::JobDriver;
 
 pub(super) use ready::ReadyClass;
+pub(super) use unit::{LeaseRecord, StopCause, Unit, UnitHistory};
 pub use view::Needed;
 
 /// A unit's position in its job.
@@ -203,108 +206,9 @@ pub(super) struct Shape {
     pub quick_runs: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "saved::PackedUnit", into = "saved::PackedUnit")]
-pub(super) struct Unit {
-    pub state: UnitState,
-    pub block: u32,
-    spec: u32,
-    snapshot: u32,
-    pub attempts: u32,
-    /// The attempt and the event of its newest receipt.
-    receipt: Option<(u32, u64)>,
-    /// The worker that has its bulky files.
-    holder: Option<u16>,
-    /// The worker that has the bulky files which it needs. It is set when the unit becomes ready.
-    preferred_worker: Option<u16>,
-    /// Whether a search for a receipt to reuse has found none.
-    is_reuse_checked: bool,
-    /// When it last became ready, in milliseconds since 1970.
-    ready_ms: i64,
-}
-
-/// The state that only some units need, such as failures and checkpoints. It is kept apart so that
-/// [`Unit`] stays small.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct UnitHistory {
-    pub reason: Option<String>,
-    pub failures: u16,
-    pub expiries: u8,
-    pub free_attempts: u8,
-    pub hand_backs: u8,
-    /// Whether it has lost a lease. If so, it is never granted ahead.
-    #[serde(rename = "lost")]
-    pub has_lost_lease: bool,
-    #[serde(rename = "avoid")]
-    pub avoided_worker: Option<WorkerName>,
-    /// The GPUs of each attempt since its last counted failure that failed at no cost.
-    pub failed_on: Vec<Vec<CardId>>,
-    #[serde(rename = "room")]
-    pub retry_vram: Option<RetryVram>,
-    /// The most GPU memory that it had taken when it ran out.
-    pub outgrown_mib: u64,
-    pub checkpoint: Option<Hash>,
-    /// Whether earlier code made that checkpoint. If so, the unit's receipt must not be reused as a
-    /// clean run.
-    pub has_checkpoint_of_other_code: bool,
-    /// How long attempts had worked when that checkpoint was saved.
-    pub checkpoint_work_ms: u64,
-    /// Its expired leases whose attempts may still be running, each with whether it counted against the unit.
-    expired: Vec<(LeaseRecord, bool)>,
-    /// The series of its last attempt that had one.
-    pub series: Option<Hash>,
-    earlier_receipts: Vec<(u32, u64)>,
-    /// The follow-ups of the cell that it follows.
-    #[serde(rename = "waits")]
-    awaited_follow_ups: Vec<u32>,
-}
-
-/// A lease, with the state of the attempt that runs under it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct LeaseRecord {
-    pub lease: Lease,
-    /// The event that granted it.
-    pub seq: u64,
-    /// The unit's spec at the time of the grant. `retry --set` may have changed the unit's own
-    /// since.
-    pub spec: Arc<Spec>,
-    #[serde(rename = "ending")]
-    pub stop_cause: Option<StopCause>,
-    pub at: Timestamp,
-    waited_ms: u64,
-    /// The working time that is already in the checkpoint from which the attempt starts.
-    pub head_start_ms: u64,
-    /// The event in which it expired, if it has.
-    pub expired_in: u64,
-    /// The number of its newest request for a review.
-    pub reviews: u32,
-    /// The request for a review that waits for an answer, and when it was made.
-    pub open_review: Option<(Review, Timestamp)>,
-    /// The answer to its newest request for a review.
-    pub response: Option<Response>,
-    /// The last notification that the attempt was silent, and its time.
-    pub silence: Option<(AlertKind, Timestamp)>,
-}
-
-impl LeaseRecord {
-    pub fn times(&self, now: Timestamp) -> LeaseTimes {
-        LeaseTimes {
-            waited_ms: self.waited_ms,
-            leased_ms: millis_since(self.at.as_millisecond(), now),
-        }
-    }
-}
-
 /// Returns the milliseconds from `earlier_ms` to `now`, or 0 if the wall clock was set back.
 pub(super) fn millis_since(earlier_ms: i64, now: Timestamp) -> u64 {
     (now.as_millisecond() - earlier_ms).max(0) as u64
-}
-
-/// Why a running attempt is being stopped.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum StopCause {
-    Cancelled,
-    Outranked(String),
 }
 
 impl Job {
@@ -380,72 +284,6 @@ impl Job {
     /// Returns the index of every unit, in order.
     pub fn unit_indexes(&self) -> impl Iterator<Item = UnitIndex> + use<> {
         (0..self.units.len() as u32).map(UnitIndex)
-    }
-
-    /// Returns a unit's name: its id in the plan, followed by `.N` for cell N of a matrix.
-    pub fn unit_name(&self, index: UnitIndex) -> String {
-        let block = self.block_of(index);
-        match block.cells {
-            Some(_) => format!("{}.{}", block.source().id, index.0 - block.units.start),
-            None => block.source().id.clone(),
-        }
-    }
-
-    /// The units that `name` stands for: one, or all cells of a matrix.
-    pub fn select(
-        &self,
-        name: &str,
-    ) -> Result<impl ExactSizeIterator<Item = UnitIndex> + Clone + use<>, Refusal> {
-        let (id, cell) = name
-            .split_once('.')
-            .map_or((name, None), |(id, cell)| (id, Some(cell)));
-        let unknown =
-            |remedy| Refusal::not_found(format!("{} has no unit `{name}`", self.id), remedy);
-        let Some(block) = self
-            .blocks_by_id
-            .get(id)
-            .map(|&block| &self.blocks[block as usize])
-        else {
-            return Err(unknown(text::suggest(
-                id,
-                self.blocks.iter().map(|block| &block.source().id[..]),
-            )));
-        };
-        let Range { start, end } = block.units;
-        let range = match cell.map(str::parse::<u32>) {
-            None => start..end,
-            Some(_) if block.cells.is_none() => {
-                return Err(unknown(format!("`{id}` is not a matrix, so write `{id}`")));
-            }
-            Some(Ok(cell)) if cell < end - start => start + cell..start + cell + 1,
-            Some(_) => {
-                return Err(unknown(format!(
-                    "its cells are {id}.0 to {id}.{}",
-                    end - start - 1
-                )));
-            }
-        };
-        Ok(range.map(UnitIndex))
-    }
-
-    /// Whether the job has a unit or a matrix with this id.
-    pub fn has_block(&self, id: &str) -> bool {
-        self.blocks_by_id.contains_key(id)
-    }
-
-    /// The one unit that `name` stands for.
-    pub fn find(&self, name: &str) -> Result<UnitIndex, Refusal> {
-        let mut units = self.select(name)?;
-        match (units.len(), units.next()) {
-            (1, Some(index)) => Ok(index),
-            (count, _) => Err(Refusal::bad_input(
-                format!("`{name}` is a matrix of {count} cells"),
-                format!(
-                    "name one of them, such as {name}.0; `muster units {}` lists them",
-                    self.id
-                ),
-            )),
-        }
     }
 
     /// Whether the job can make progress without a person, or could if it were not held.

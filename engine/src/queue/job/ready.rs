@@ -137,7 +137,7 @@ impl Job {
         let satisfied = |job: &Job| {
             [When::Done, When::Finished].map(|when| job.blocks[block_index].satisfies(when))
         };
-        let was = satisfied(self);
+        let satisfied_before = satisfied(self);
         for counts in [&mut self.counts, &mut self.blocks[block_index].counts] {
             counts[before] -= 1;
             counts[after] += 1;
@@ -165,8 +165,8 @@ impl Job {
         for follower in self.blocks[block_index].followers.clone() {
             self.requeue(UnitIndex(self.blocks[follower as usize].units.start + cell));
         }
-        let is = satisfied(self);
-        if was == is {
+        let satisfied_now = satisfied(self);
+        if satisfied_before == satisfied_now {
             return;
         }
         for cell in self.blocks[block_index].waiting_cells.clone() {
@@ -176,7 +176,8 @@ impl Job {
             let block = &mut self.blocks[dependant as usize];
             let when = usize::from(block.source().when == When::Finished);
             let open_before = block.open_needs;
-            block.open_needs = block.open_needs + u32::from(was[when]) - u32::from(is[when]);
+            block.open_needs = block.open_needs + u32::from(satisfied_before[when])
+                - u32::from(satisfied_now[when]);
             if (open_before == 0) != (block.open_needs == 0) {
                 for unit in block.unit_indexes() {
                     self.requeue(unit);

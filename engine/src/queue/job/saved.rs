@@ -17,12 +17,16 @@ const CODE: u64 = {
         env!("CARGO_PKG_VERSION"),
         include_str!("mod.rs"),
         include_str!("apply.rs"),
-        include_str!("follow.rs"),
-        include_str!("grow.rs"),
+        include_str!("follow_ups.rs"),
+        include_str!("add_units.rs"),
         include_str!("leases.rs"),
+        include_str!("names.rs"),
         include_str!("notes.rs"),
         include_str!("ready.rs"),
+        include_str!("receipts.rs"),
+        include_str!("retries.rs"),
         include_str!("saved.rs"),
+        include_str!("unit.rs"),
         include_str!("../../driver.rs"),
     );
     let bytes = sources.as_bytes();

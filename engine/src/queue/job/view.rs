@@ -71,18 +71,7 @@ impl Job {
 
     /// Returns the job's status, without the notes that depend on the pool's workers.
     pub fn status(&self) -> JobStatus {
-        let open = self
-            .leases
-            .iter()
-            .filter(|(_, it)| it.stop_cause.is_none())
-            .filter_map(|(&index, it)| Some((index, &it.open_review.as_ref()?.0)));
-        let reviews: Vec<_> = open
-            .take(20)
-            .map(|(index, review)| OpenReview {
-                unit: self.unit_name(index),
-                review: review.clone(),
-            })
-            .collect();
+        let reviews = self.open_reviews();
         let ask = |OpenReview { unit, review }: &OpenReview| {
             format!(
                 "{unit} waits for a review: {}; `muster answer {} {unit} continue` or `abort`",
@@ -124,6 +113,25 @@ impl Job {
             driver.describe(newest, &mut status);
         }
         status
+    }
+
+    /// Returns the first 20 requests for a review that wait for an answer.
+    fn open_reviews(&self) -> Vec<OpenReview> {
+        let mut reviews = Vec::new();
+        for (&index, leased) in &self.leases {
+            if reviews.len() == 20 {
+                break;
+            }
+            if let Some((review, _)) = &leased.open_review
+                && leased.stop_cause.is_none()
+            {
+                reviews.push(OpenReview {
+                    unit: self.unit_name(index),
+                    review: review.clone(),
+                });
+            }
+        }
+        reviews
     }
 
     /// Returns the units that `name` stands for, or all units if there is no name.

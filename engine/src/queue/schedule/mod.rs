@@ -1,14 +1,17 @@
 //! The scheduler, which decides which unit a worker gets next.
 //!
-//! Ready units are ranked by priority, then by how little their job holds already, then by whose turn
-//! it is. The best one that fits is granted. When a better one does not fit yet and a worse one would
-//! overtake it, the worker is reserved for the better one, and from then on others are backfilled
-//! only where they cannot delay it, or where timeouts say that they will not. So a wide unit starts, at the latest, when the units that were
+//! Ready units are ranked by priority, then by how few resources their job holds, then by which job
+//! has waited longest for a grant. The best one that fits is granted.
+//!
+//! When a better unit does not fit yet and a worse one would overtake it, the worker is reserved for
+//! the better one. From then on, other units start there only if they cannot delay it, or if their
+//! timeouts say that they will not. So a large unit starts, at the latest, when the units that were
 //! running at that moment have ended, unless one of a higher priority comes.
 
 pub(super) mod fit;
 mod load;
 mod offers;
+mod reservations;
 
 use std::cmp::Reverse;
 
@@ -20,7 +23,7 @@ use rand::RngExt;
 
 use super::job::ReadyClass;
 use super::{Job, Queue, UnitIndex};
-use fit::{Demand, Load, Placement};
+use fit::{Load, Placement};
 
 /// The number of very short attempts in a row after which units of a shape are granted ahead.
 const QUICK_RUNS: u32 = 8;
@@ -98,6 +101,15 @@ impl<'a> Candidate<'a> {
     }
 }
 
+/// What the scheduler has decided for one worker.
+struct Decision {
+    /// The worker's next grant, if any unit may start there.
+    choice: Option<Choice>,
+    /// The reservation that the worker has after that grant.
+    reservation: Option<Reservation>,
+}
+
+/// A unit that is to be granted, with the resources that it gets.
 struct Choice {
     job: JobId,
     class: ReadyClass,
@@ -185,47 +197,56 @@ impl Queue {
     pub(super) fn grant_leases(&mut self, worker: &WorkerName) -> Vec<Token> {
         let mut granted = Vec::new();
         loop {
-            let (choice, reservation) = self.choose(worker);
+            let Decision {
+                choice,
+                reservation,
+            } = self.choose(worker);
             self.presence_mut(worker).reservation = reservation;
-            let Some(Choice {
-                job,
-                unit,
-                placement,
-                ahead,
-                ..
-            }) = choice
-            else {
+            let Some(choice) = choice else {
                 break;
             };
-            let token = Token(self.rng.random());
-            let record = &self.state.pool.workers[worker];
-            let source = self.loaded(job);
-            let lease = Lease {
-                attempt: source.attempts(unit) + 1,
-                worker: worker.clone(),
-                incarnation: record.incarnation,
-                token,
-                gpus: placement
-                    .cards
-                    .iter()
-                    .map(|&at| record.machine.gpus[at].uuid.clone())
-                    .collect(),
-                vram_mib: placement.vram_mib,
-                ahead,
-                alone: self.demand(source, unit).alone,
-                reinstated: false,
-            };
-            self.emit(Event::Leased {
-                job,
-                unit: source.unit_name(unit),
-                lease,
-            });
-            self.track_lease(job, unit);
+            let token = self.grant(worker, choice);
             granted.push(token);
         }
         self.presence_mut(worker).is_full =
             self.load_of(worker, 0).cpus >= self.machine(worker).slots;
         granted
+    }
+
+    /// Grants `worker` a lease on the chosen unit, and returns its token.
+    fn grant(&mut self, worker: &WorkerName, choice: Choice) -> Token {
+        let Choice {
+            job,
+            unit,
+            placement,
+            ahead,
+            ..
+        } = choice;
+        let token = Token(self.rng.random());
+        let record = &self.state.pool.workers[worker];
+        let source = self.loaded(job);
+        let lease = Lease {
+            attempt: source.attempts(unit) + 1,
+            worker: worker.clone(),
+            incarnation: record.incarnation,
+            token,
+            gpus: placement
+                .cards
+                .iter()
+                .map(|&at| record.machine.gpus[at].uuid.clone())
+                .collect(),
+            vram_mib: placement.vram_mib,
+            ahead,
+            alone: self.demand(source, unit).alone,
+            reinstated: false,
+        };
+        self.emit(Event::Leased {
+            job,
+            unit: source.unit_name(unit),
+            lease,
+        });
+        self.track_lease(job, unit);
+        token
     }
 
     /// Returns the ready units that `worker` could run if it had room, best first.
@@ -283,47 +304,17 @@ impl Queue {
         )
     }
 
-    /// Whether the unit would fit once the worker's own units ended.
-    fn is_worth_waiting_for(&self, worker: &WorkerName, candidate: &Candidate<'_>) -> bool {
-        self.place(worker, &self.load_of(worker, u64::MAX), candidate)
-            .is_ok()
-    }
-
-    /// Whether other workers are already reserved for every unit of this class. One wide unit
-    /// clears one worker, not all of them.
-    fn has_enough_reserved(&self, worker: &WorkerName, candidate: &Candidate<'_>) -> bool {
-        let others = self
-            .presence
-            .iter()
-            .filter(|(other, _)| *other != worker && self.is_up(other));
-        others
-            .filter(|(_, other)| {
-                other
-                    .reservation
-                    .is_some_and(|reserved| candidate.is_reserved_by(&reserved))
-            })
-            .count()
-            >= candidate.job.ready[&candidate.class].len()
-    }
-
     /// The next grant for `worker`, and the reservation that it has after that.
-    fn choose(&self, worker: &WorkerName) -> (Option<Choice>, Option<Reservation>) {
+    fn choose(&self, worker: &WorkerName) -> Decision {
         if !self.accepts_grants(worker) {
-            return (None, None);
+            return Decision {
+                choice: None,
+                reservation: None,
+            };
         }
         let mut candidates = self.candidates(worker);
         let load = self.load_of(worker, 0);
-        // A standing reservation goes before all of its own priority, whatever the shares say by now.
-        let standing = self.presence[worker].reservation.and_then(|reserved| {
-            let at = candidates.iter().position(|candidate| {
-                candidate.is_reserved_by(&reserved) && self.is_worth_waiting_for(worker, candidate)
-            })?;
-            let first = candidates.iter().position(|candidate| {
-                candidate.spec().priority == candidates[at].spec().priority
-            })?;
-            candidates[first..=at].rotate_right(1);
-            Some(reserved)
-        });
+        let standing = self.put_reserved_first(worker, &mut candidates);
         let mut waiting: Option<(Candidate<'_>, Reservation)> = None;
         let mut kept = standing;
         for candidate in candidates {
@@ -338,25 +329,27 @@ impl Queue {
             };
             match (self.place(worker, &load, &candidate), &waiting) {
                 (Ok(placement), None) => {
-                    return (
-                        choice(placement, false),
-                        kept.filter(|reserved| !candidate.is_reserved_by(reserved)),
-                    );
+                    return Decision {
+                        choice: choice(placement, false),
+                        reservation: kept.filter(|reserved| !candidate.is_reserved_by(reserved)),
+                    };
                 }
                 (Ok(placement), Some((waiting, reserved))) => {
                     kept = Some(*reserved);
-                    if self.may_backfill(worker, &load, (waiting, reserved), &candidate, &placement)
-                    {
-                        return (choice(placement, false), kept);
+                    if self.may_backfill(worker, &load, waiting, reserved, &candidate, &placement) {
+                        return Decision {
+                            choice: choice(placement, false),
+                            reservation: kept,
+                        };
                     }
                 }
                 (Err(_), None)
                     if candidate.may_go_ahead() && self.has_room_ahead(worker, &load) =>
                 {
-                    return (
-                        choice(Placement::default(), true),
-                        kept.filter(|reserved| !candidate.is_reserved_by(reserved)),
-                    );
+                    return Decision {
+                        choice: choice(Placement::default(), true),
+                        reservation: kept.filter(|reserved| !candidate.is_reserved_by(reserved)),
+                    };
                 }
                 (Err(_), None)
                     if self.is_worth_waiting_for(worker, &candidate)
@@ -380,7 +373,10 @@ impl Queue {
                 }
             }
         }
-        (None, kept)
+        Decision {
+            choice: None,
+            reservation: kept,
+        }
     }
 
     /// Whether the worker can take another lease ahead. Leases wait only behind units that are very
@@ -402,47 +398,5 @@ impl Queue {
             .slots
             .saturating_sub(load.cpus.saturating_sub(quick));
         quick < quick_slots * (1 + AHEAD_PER_SLOT)
-    }
-
-    /// Whether `candidate` may start although a better unit waits for room on the same worker.
-    fn may_backfill(
-        &self,
-        worker: &WorkerName,
-        load: &Load,
-        (waiting, reserved): (&Candidate<'_>, &Reservation),
-        candidate: &Candidate<'_>,
-        placement: &Placement,
-    ) -> bool {
-        let older = self.presence[worker]
-            .leases
-            .iter()
-            .map(|&token| self.leased(token))
-            .filter(|(_, candidate)| candidate.seq <= reserved.since);
-        let first_end = older
-            .map(|(tracked, leased)| Some(tracked.since + leased.spec.timeout_ms?))
-            .min()
-            .flatten();
-        if candidate
-            .spec()
-            .timeout_ms
-            .zip(first_end)
-            .is_some_and(|(timeout, end)| self.now.lease_clock + timeout <= end)
-        {
-            return true;
-        }
-        let demand: Demand<'_> = self.demand(waiting.job, waiting.unit);
-        let short = self.place(worker, load, waiting).err().unwrap_or_default();
-        let mut newer = self.load_of(worker, reserved.since);
-        newer.add(placement);
-        let budget = self.gpu_budget(waiting.job, waiting.unit, worker);
-        let takes_a_wanted_card = placement
-            .cards
-            .iter()
-            .any(|card| !budget.withheld.contains(card));
-        let takes_what_is_short = short.cpus
-            || (short.memory && placement.memory_mib > 0)
-            || (short.gpus && takes_a_wanted_card);
-        let budget = budget.without_cap();
-        !takes_what_is_short && newer.place(self.machine(worker), demand, &budget).is_ok()
     }
 }

@@ -33,7 +33,7 @@ impl Queue {
 
         let mut offers: BTreeMap<(JobId, ReadyClass), (Offer, u64)> = BTreeMap::new();
         for (worker, presence) in idle {
-            let (Some(choice), _) = self.choose(worker) else {
+            let Some(choice) = self.choose(worker).choice else {
                 continue;
             };
             let (offer, taken) = offers.entry((choice.job, choice.class)).or_insert_with(|| {
@@ -62,9 +62,9 @@ impl Queue {
                 } else {
                     1
                 };
-                offer
-                    .invited
-                    .extend((!is_invited(presence.invited)).then(|| worker.clone()));
+                if !is_invited(presence.invited) {
+                    offer.invited.push(worker.clone());
+                }
             }
         }
         let offers: Vec<Offer> = offers

@@ -73,6 +73,15 @@ impl Job {
             self.shapes[self.specs[spec as usize].1 as usize].pending += block.counts.pending;
             self.blocks.push(block);
         }
+        self.link_dependencies(first_block);
+        for index in self.unit_indexes().skip(first_unit) {
+            self.enqueue(index);
+        }
+        Ok(())
+    }
+
+    /// Links the blocks from `first_block` on to those that they name in `needs` and `each`.
+    fn link_dependencies(&mut self, first_block: usize) {
         for block_index in first_block..self.blocks.len() {
             for needed in self.blocks[block_index].needs.clone() {
                 let is_open =
@@ -88,10 +97,6 @@ impl Job {
                     .push(block_index as u32);
             }
         }
-        for index in self.unit_indexes().skip(first_unit) {
-            self.enqueue(index);
-        }
-        Ok(())
     }
 
     fn new_block(

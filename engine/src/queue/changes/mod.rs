@@ -1,18 +1,21 @@
-//! Handles users' requests to change the queue, such as submit, retry, cancel, hold and drain.
+//! Handles users' requests to change the queue: submit, add, cancel, hold, resume and drain.
 
-use std::collections::HashSet;
+mod gc;
+mod retry;
+mod reuse;
+
 use std::sync::Arc;
 
-use muster_proto::api::{ChangeReply, JobState, Retry, UnitState};
+use muster_proto::api::{ChangeReply, JobState, UnitState};
 use muster_proto::files::to_json;
 use muster_proto::ledger::{Event, PlanRef};
-use muster_proto::plan::{Outline, Patch, Plan, Spec};
+use muster_proto::plan::{Block, Outline, Plan};
 use muster_proto::receipt::Revision;
 use muster_proto::steering::DriverPhase;
 use muster_proto::trace::Trace;
 use muster_proto::{Hash, JobId, Refusal, WorkerName, text};
 
-use super::{Job, Queue, Source, UnitIndex};
+use super::{Job, Queue, Source};
 
 /// Where a job comes from.
 #[derive(Clone, Debug, Default)]
@@ -130,23 +133,7 @@ impl Queue {
         let units = count(&check_submitted_plan(&plan, &existing.outlines())?);
         for block in &plan.units {
             block.spec.check_cap(existing.plan.max_gpus)?;
-            for name in block.needs.iter().chain(&block.each) {
-                let is_dropped = |index| {
-                    existing
-                        .receipt(index, None)
-                        .is_some_and(|seq| existing.has_dropped(seq))
-                };
-                if existing
-                    .select(name)
-                    .is_ok_and(|mut units| units.any(is_dropped))
-                {
-                    let message = format!(
-                        "`{}` needs `{name}`, some of whose artifacts `gc` has dropped",
-                        block.id
-                    );
-                    return Err(Refusal::wrong_state(message, "submit both as a new job"));
-                }
-            }
+            check_inputs_exist(existing, block)?;
         }
         self.emit(Event::UnitsAdded {
             job,
@@ -161,76 +148,6 @@ impl Queue {
             emitter: None,
         });
         Ok(self.changed(job, units))
-    }
-
-    /// Returns a job's failed and blocked units to pending. `retry` can select units, include
-    /// cancelled ones, and change their code or settings.
-    pub fn retry(&mut self, id: JobId, retry: Retry) -> Result<ChangeReply, Refusal> {
-        let job = self.job(id)?;
-        let Retry {
-            unit,
-            snapshot,
-            folder,
-            git,
-            keep_checkpoint,
-            drop_checkpoint,
-            set,
-            ..
-        } = retry;
-        if let Some(driver) = &job.driver
-            && (snapshot.is_some() || set.is_some())
-        {
-            return Err(driver.refuse_changes(id));
-        }
-        // Naming one cancelled unit, or retrying a cancelled job, leaves no doubt about what is meant.
-        let selection = job.selection(unit.as_deref())?;
-        let cancelled =
-            retry.cancelled || (unit.is_some() && selection.len() == 1) || job.cancelled;
-        let is_pending = |index: UnitIndex| job.unit_state(index) == UnitState::Pending;
-        let is_changed = |&index: &UnitIndex| {
-            job.returns_on_retry(index, cancelled)
-                || (unit.is_some() && set.is_some() && is_pending(index))
-        };
-        let changed: Vec<UnitIndex> = selection.into_iter().filter(is_changed).collect();
-        if changed.is_empty()
-            && !(job.cancelled && job.driver.is_some())
-            && !(snapshot.is_some() && job.counts.pending > 0)
-        {
-            let subject = unit.map_or(id.to_string(), |unit| format!("{id} {unit}"));
-            let remedy = match job.counts.cancelled {
-                _ if set.is_some() && job.counts.pending > 0 => {
-                    "to change units that wait, name their id after the job"
-                }
-                _ if job.driver.is_some() => {
-                    "it deals with its own failures, and is retried only once it is blocked"
-                }
-                0 => "what is done stays done; `muster reproduce` runs a unit again as a new job",
-                _ => "add --cancelled to run cancelled units again",
-            };
-            return Err(Refusal::wrong_state(
-                format!("nothing of {subject} has failed or is blocked"),
-                remedy,
-            ));
-        }
-        if let Some(patch) = &set {
-            check_patch(job, &changed, patch)?;
-        }
-        let checkpoints =
-            snapshot.and_then(|code| checkpoint_note(job, &changed, code, keep_checkpoint));
-        self.emit(Event::Retried {
-            job: id,
-            unit,
-            cancelled,
-            snapshot,
-            folder,
-            git,
-            keep_checkpoint,
-            drop_checkpoint,
-            set,
-        });
-        let mut retried = self.changed(id, changed.len() as u64);
-        retried.notes.extend(checkpoints);
-        Ok(retried)
     }
 
     /// Cancels the units that `unit` names, or the whole job.
@@ -343,88 +260,6 @@ impl Queue {
         }
         Ok(())
     }
-
-    /// Returns the receipts of `units` whose artifacts may be dropped, and the number of units that
-    /// are spared because their artifacts are still needed.
-    pub fn droppable(&self, id: JobId, units: &[String]) -> Result<(Vec<u64>, u64), Refusal> {
-        let job = self.job(id)?;
-        if job.driver.is_some() && !units.is_empty() {
-            return Err(Refusal::wrong_state(
-                format!("{id} adds its own units, and their files are its evidence"),
-                "keep large outputs on workers with `bulky`",
-            ));
-        }
-        let mut receipts = Vec::new();
-        let mut needed = 0;
-        for name in units {
-            let index = job.find(name)?;
-            if job.is_still_needed(index) {
-                needed += 1;
-            } else {
-                receipts.extend(
-                    job.receipts(index)
-                        .map(|(_, seq)| seq)
-                        .filter(|&seq| !job.has_dropped(seq)),
-                );
-            }
-        }
-        Ok((receipts, needed))
-    }
-
-    /// Records that the artifacts of these receipts have been dropped.
-    pub fn drop_artifacts(&mut self, job: JobId, receipts: &[u64]) {
-        // In parts, so that each event fits a message.
-        for part in receipts.chunks(10_000) {
-            self.emit(Event::ArtifactsDropped {
-                job,
-                receipts: part.to_vec(),
-            });
-        }
-    }
-
-    /// Returns the units that wait for a search for an earlier receipt to reuse. The caller reports
-    /// each result with [`Queue::reuse`].
-    pub fn unchecked(&self) -> impl Iterator<Item = (&Job, UnitIndex)> {
-        let jobs = self.state.jobs.values().filter(|job| job.held.is_none());
-        jobs.flat_map(|job| {
-            job.awaiting_reuse_check
-                .iter()
-                .map(move |&unit| (job, unit))
-        })
-    }
-
-    /// Records the result of a search for a receipt to reuse. `found` is the event, the attempt and
-    /// the origin of a receipt whose files were verified. The result is ignored if the unit's spec
-    /// or snapshot has changed since.
-    pub fn reuse(
-        &mut self,
-        searched: &muster_proto::api::Recipe,
-        found: Option<(u64, u32, String)>,
-    ) {
-        let Ok((job, index)) = self
-            .job(searched.job)
-            .and_then(|job| Ok((job, job.find(&searched.unit)?)))
-        else {
-            return;
-        };
-        if job.awaiting_reuse_check.contains(&index)
-            && *job.spec(index) == searched.spec
-            && job.snapshot(index) == searched.snapshot
-        {
-            let job = searched.job;
-            let unit = searched.unit.clone();
-            self.emit(match found {
-                Some((receipt, attempt, from)) => Event::Reused {
-                    job,
-                    unit,
-                    receipt,
-                    attempt,
-                    from,
-                },
-                None => Event::NothingToReuse { job, unit },
-            });
-        }
-    }
 }
 
 fn check_submitted_plan(plan: &Plan, existing: &[Outline]) -> Result<Vec<Outline>, Refusal> {
@@ -438,46 +273,24 @@ fn check_submitted_plan(plan: &Plan, existing: &[Outline]) -> Result<Vec<Outline
     }
 }
 
-/// Says what becomes of the checkpoints of the units that get `code`. `returning` is in rising order.
-fn checkpoint_note(
-    job: &Job,
-    returning: &[UnitIndex],
-    code: Hash,
-    is_kept: bool,
-) -> Option<String> {
-    let gets_new_code = |index: UnitIndex| {
-        let will_wait =
-            job.unit_state(index) == UnitState::Pending || returning.binary_search(&index).is_ok();
-        will_wait && job.snapshot(index) != Some(code)
-    };
-    let affected = job
-        .histories
-        .iter()
-        .filter(|(index, history)| history.checkpoint.is_some() && gets_new_code(**index));
-    let names: Vec<String> = affected.map(|(index, _)| job.unit_name(*index)).collect();
-    let units = text::some_of(&names, 3);
-    (!names.is_empty()).then(|| {
-        if is_kept {
-            format!("the new code resumes from the checkpoint of {units}")
-        } else {
-            format!(
-                "the checkpoint of {units} is dropped, so the new code starts from the beginning; \
-             with --keep-checkpoint, `retry --code` resumes instead"
-            )
+/// Refuses a block that needs a unit whose artifacts `gc` has dropped.
+fn check_inputs_exist(existing: &Job, block: &Block) -> Result<(), Refusal> {
+    for name in block.needs.iter().chain(&block.each) {
+        let is_dropped = |index| {
+            existing
+                .receipt(index, None)
+                .is_some_and(|seq| existing.has_dropped(seq))
+        };
+        if existing
+            .select(name)
+            .is_ok_and(|mut units| units.any(is_dropped))
+        {
+            let message = format!(
+                "`{}` needs `{name}`, some of whose artifacts `gc` has dropped",
+                block.id
+            );
+            return Err(Refusal::wrong_state(message, "submit both as a new job"));
         }
-    })
-}
-
-fn check_patch(job: &Job, units: &[UnitIndex], patch: &Patch) -> Result<(), Refusal> {
-    let mut seen = HashSet::new();
-    for &index in units
-        .iter()
-        .filter(|&&index| seen.insert(Arc::as_ptr(job.spec(index))))
-    {
-        let mut spec = Spec::clone(job.spec(index));
-        patch.apply(&mut spec);
-        spec.check(job.block_of(index).cells.as_deref())?;
-        spec.check_cap(job.plan.max_gpus)?;
     }
     Ok(())
 }

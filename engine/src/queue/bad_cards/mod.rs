@@ -8,7 +8,7 @@
 //! A card that is set aside gets a unit again after a while, at no cost to that unit, and any success
 //! clears it. All of this is soft state, which a restart of the coordinator or of the worker forgets.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod health;
 
 use muster_proto::ledger::{Lease, Verdict};
 use muster_proto::receipt::{GpuError, GpuErrorSource, Outcome, Receipt};
@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::job::LeaseRecord;
 use super::{Job, Queue, UnitIndex};
+pub(super) use health::CardHealth;
 
 /// The number of units that must fail in a row on a card to make it suspect, whatever their logs
 /// say.
@@ -28,15 +29,6 @@ const JOBS_REMEMBERED: usize = 16;
 const TRIES_AFTER_HARDWARE_ERRORS: usize = 4;
 /// The number of tries for a unit with any other failure that may be its card's fault.
 const TRIES_AFTER_OTHER_ERRORS: usize = 2;
-/// How long a suspect card rests, so that it does not go through a whole matrix in a moment. It doubles.
-const FIRST_BACKOFF_MS: u64 = 2_000;
-const LONGEST_BACKOFF_MS: u64 = 60_000;
-/// How long a card is first set aside after a hardware fault. The time doubles with each repeat.
-const ASIDE_AFTER_HARDWARE_ERROR_MS: u64 = 600_000;
-/// How long a card is first set aside after another error. It is shorter, since the unit may just
-/// have been flaky.
-const ASIDE_AFTER_OTHER_ERROR_MS: u64 = 120_000;
-const LONGEST_ASIDE_MS: u64 = 3_600_000;
 
 /// One GPU of one worker.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,82 +53,6 @@ pub(super) fn common_cards(failures: &[Vec<CardId>]) -> Vec<CardId> {
     let mut common = failures.first().cloned().unwrap_or_default();
     common.retain(|card| failures.iter().all(|cards| cards.contains(card)));
     common
-}
-
-/// What has gone wrong on a card since its last success. Times are on the lease clock.
-#[derive(Clone, Debug, Default)]
-pub(super) struct CardHealth {
-    failures: BTreeMap<JobId, BTreeSet<UnitIndex>>,
-    /// The ledger's newest event at the time of the last failure.
-    failed_at_seq: u64,
-    /// The newest CUDA error among them that may be the card's fault.
-    pub error: Option<String>,
-    pub has_hardware_fault: bool,
-    /// The unit that is tried elsewhere to tell about failures with no CUDA error.
-    probe: Option<(JobId, UnitIndex)>,
-    times_cleared: u32,
-    backoffs: u32,
-    backoff_until: u64,
-    /// Why it was last set aside. This stays when its time is up.
-    aside_because: Option<String>,
-    times_set_aside: u32,
-    aside_until: u64,
-}
-
-impl CardHealth {
-    /// Returns why the card is set aside and for how many more milliseconds, if it is.
-    pub fn aside(&self, now: u64) -> Option<(&str, u64)> {
-        self.aside_because
-            .as_deref()
-            .filter(|_| now < self.aside_until)
-            .map(|why| (why, self.aside_until - now))
-    }
-
-    /// Whether the card is in a backoff for `job`. That applies only to jobs that failed on it,
-    /// since the fault may be theirs.
-    pub fn is_backing_off_for(&self, job: JobId, now: u64) -> bool {
-        now < self.backoff_until && self.failures.contains_key(&job)
-    }
-
-    fn has_failed(&self, job: JobId, index: UnitIndex) -> bool {
-        self.failures
-            .get(&job)
-            .is_some_and(|units| units.contains(&index))
-    }
-
-    fn failure_count(&self) -> usize {
-        self.failures.values().map(BTreeSet::len).sum()
-    }
-
-    fn back_off(&mut self, now: u64) {
-        // Units that shared the card fail together, and that is one event.
-        if now >= self.backoff_until {
-            self.backoff_until =
-                now + (FIRST_BACKOFF_MS << self.backoffs.min(16)).min(LONGEST_BACKOFF_MS);
-            self.backoffs += 1;
-        }
-    }
-
-    fn set_aside(&mut self, reason: String, now: u64) {
-        if now >= self.aside_until {
-            let first_ms = if self.has_hardware_fault {
-                ASIDE_AFTER_HARDWARE_ERROR_MS
-            } else {
-                ASIDE_AFTER_OTHER_ERROR_MS
-            };
-            self.aside_until =
-                now + (first_ms << self.times_set_aside.min(16)).min(LONGEST_ASIDE_MS);
-            self.times_set_aside += 1;
-            self.aside_because = Some(reason);
-        }
-    }
-
-    fn drop_suspicion(&mut self) {
-        self.error = None;
-        self.has_hardware_fault &= self.aside_because.is_some();
-        self.probe = None;
-        self.backoff_until = 0;
-    }
 }
 
 /// An attempt on GPUs that has just ended.
@@ -195,7 +111,7 @@ impl Queue {
         let job = self.loaded(attempt.job);
         let has_free_attempts = job.history(attempt.index).free_attempts < limits::FREE_ATTEMPTS;
         let source = attempt.error.as_ref().map(|error| error.source);
-        let what = attempt
+        let error_text = attempt
             .error
             .as_ref()
             .map_or_else(|| receipt.ending(), |error| error.message.clone());
@@ -207,7 +123,7 @@ impl Queue {
             };
             return Some((
                 verdict,
-                format!("a fault of a GPU of {worker}, not of the unit: {what}"),
+                format!("a fault of a GPU of {worker}, not of the unit: {error_text}"),
             ));
         }
         if receipt.outcome != Outcome::Failed {
@@ -215,10 +131,10 @@ impl Queue {
         }
 
         let is_hardware = source == Some(GpuErrorSource::HardwareMessage);
-        let is_known_bad = attempt
-            .cards
-            .iter()
-            .any(|it| self.health(it).is_some_and(|it| it.aside_because.is_some()));
+        let is_known_bad = attempt.cards.iter().any(|card| {
+            self.health(card)
+                .is_some_and(|health| health.aside_because.is_some())
+        });
         if source.is_none() && !is_known_bad && !self.should_probe_card(attempt) {
             return None;
         }
@@ -238,7 +154,10 @@ impl Queue {
             .iter()
             .map(|card| card.uuid.as_str())
             .collect();
-        let failure = format!("it failed with {what} on {} of {worker}", uuids.join(", "));
+        let failure = format!(
+            "it failed with {error_text} on {} of {worker}",
+            uuids.join(", ")
+        );
         if deserves_another && self.has_other_cards(job, attempt.index, &failures) {
             Some((
                 Verdict::Again,
@@ -310,8 +229,8 @@ impl Queue {
     fn clear_cards(&mut self, attempt: &GpuAttempt) {
         for card in &attempt.cards {
             // An attempt that started before the card went bad does not show that it works now.
-            let is_outdated = |it: &CardHealth| {
-                it.aside_because.is_some() && attempt.granted_at_seq < it.failed_at_seq
+            let is_outdated = |health: &CardHealth| {
+                health.aside_because.is_some() && attempt.granted_at_seq < health.failed_at_seq
             };
             if !self.health(card).is_some_and(is_outdated) {
                 self.presence_mut(&card.worker)
@@ -391,7 +310,7 @@ impl Queue {
             );
             for (job, units) in std::mem::take(&mut health.failures) {
                 for index in units {
-                    self.void_failure(&card.worker, Some(&card.uuid), (job, index));
+                    self.void_failure(&card.worker, Some(&card.uuid), job, index);
                 }
             }
             // The failures are explained, so they no longer speak against the worker.

@@ -1,0 +1,45 @@
+//! Decides which artifacts `muster gc` may drop, and records that they were dropped.
+
+use crate::queue::Queue;
+use muster_proto::ledger::Event;
+use muster_proto::{JobId, Refusal};
+
+impl Queue {
+    /// Returns the receipts of `units` whose artifacts may be dropped, and the number of units that
+    /// are spared because their artifacts are still needed.
+    pub fn droppable(&self, id: JobId, units: &[String]) -> Result<(Vec<u64>, u64), Refusal> {
+        let job = self.job(id)?;
+        if job.driver.is_some() && !units.is_empty() {
+            return Err(Refusal::wrong_state(
+                format!("{id} adds its own units, and their files are its evidence"),
+                "keep large outputs on workers with `bulky`",
+            ));
+        }
+        let mut receipts = Vec::new();
+        let mut needed = 0;
+        for name in units {
+            let index = job.find(name)?;
+            if job.is_still_needed(index) {
+                needed += 1;
+            } else {
+                receipts.extend(
+                    job.receipts(index)
+                        .map(|(_, seq)| seq)
+                        .filter(|&seq| !job.has_dropped(seq)),
+                );
+            }
+        }
+        Ok((receipts, needed))
+    }
+
+    /// Records that the artifacts of these receipts have been dropped.
+    pub fn drop_artifacts(&mut self, job: JobId, receipts: &[u64]) {
+        // In parts, so that each event fits a message.
+        for part in receipts.chunks(10_000) {
+            self.emit(Event::ArtifactsDropped {
+                job,
+                receipts: part.to_vec(),
+            });
+        }
+    }
+}

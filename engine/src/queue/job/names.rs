@@ -1,0 +1,73 @@
+//! Converts between a unit's index and its name, such as `train` or `train.3`.
+
+use super::{Job, UnitIndex};
+use muster_proto::{Refusal, text};
+use std::ops::Range;
+
+impl Job {
+    /// Returns a unit's name: its id in the plan, followed by `.N` for cell N of a matrix.
+    pub fn unit_name(&self, index: UnitIndex) -> String {
+        let block = self.block_of(index);
+        match block.cells {
+            Some(_) => format!("{}.{}", block.source().id, index.0 - block.units.start),
+            None => block.source().id.clone(),
+        }
+    }
+
+    /// The units that `name` stands for: one, or all cells of a matrix.
+    pub fn select(
+        &self,
+        name: &str,
+    ) -> Result<impl ExactSizeIterator<Item = UnitIndex> + Clone + use<>, Refusal> {
+        let (id, cell) = name
+            .split_once('.')
+            .map_or((name, None), |(id, cell)| (id, Some(cell)));
+        let unknown =
+            |remedy| Refusal::not_found(format!("{} has no unit `{name}`", self.id), remedy);
+        let Some(block) = self
+            .blocks_by_id
+            .get(id)
+            .map(|&block| &self.blocks[block as usize])
+        else {
+            return Err(unknown(text::suggest(
+                id,
+                self.blocks.iter().map(|block| &block.source().id[..]),
+            )));
+        };
+        let Range { start, end } = block.units;
+        let range = match cell.map(str::parse::<u32>) {
+            None => start..end,
+            Some(_) if block.cells.is_none() => {
+                return Err(unknown(format!("`{id}` is not a matrix, so write `{id}`")));
+            }
+            Some(Ok(cell)) if cell < end - start => start + cell..start + cell + 1,
+            Some(_) => {
+                return Err(unknown(format!(
+                    "its cells are {id}.0 to {id}.{}",
+                    end - start - 1
+                )));
+            }
+        };
+        Ok(range.map(UnitIndex))
+    }
+
+    /// Whether the job has a unit or a matrix with this id.
+    pub fn has_block(&self, id: &str) -> bool {
+        self.blocks_by_id.contains_key(id)
+    }
+
+    /// The one unit that `name` stands for.
+    pub fn find(&self, name: &str) -> Result<UnitIndex, Refusal> {
+        let mut units = self.select(name)?;
+        match (units.len(), units.next()) {
+            (1, Some(index)) => Ok(index),
+            (count, _) => Err(Refusal::bad_input(
+                format!("`{name}` is a matrix of {count} cells"),
+                format!(
+                    "name one of them, such as {name}.0; `muster units {}` lists them",
+                    self.id
+                ),
+            )),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Reserves a worker for a unit that does not fit yet, and decides which other units may start there
+//! meanwhile (backfill).
+
+use super::fit::{Demand, Load, Placement};
+use super::{Candidate, Reservation};
+use crate::queue::Queue;
+use muster_proto::WorkerName;
+
+impl Queue {
+    /// Moves the unit that has reserved `worker` before all others of its priority, whatever the
+    /// jobs' shares are by now. Returns the reservation if it still stands.
+    pub(super) fn put_reserved_first(
+        &self,
+        worker: &WorkerName,
+        candidates: &mut [Candidate<'_>],
+    ) -> Option<Reservation> {
+        let reserved = self.presence[worker].reservation?;
+        let position = candidates.iter().position(|candidate| {
+            candidate.is_reserved_by(&reserved) && self.is_worth_waiting_for(worker, candidate)
+        })?;
+        let priority = candidates[position].spec().priority;
+        let first = candidates
+            .iter()
+            .position(|candidate| candidate.spec().priority == priority)?;
+        candidates[first..=position].rotate_right(1);
+        Some(reserved)
+    }
+
+    /// Whether the unit would fit once the worker's own units ended.
+    pub(super) fn is_worth_waiting_for(
+        &self,
+        worker: &WorkerName,
+        candidate: &Candidate<'_>,
+    ) -> bool {
+        self.place(worker, &self.load_of(worker, u64::MAX), candidate)
+            .is_ok()
+    }
+
+    /// Whether other workers are already reserved for every unit of this class. One wide unit
+    /// clears one worker, not all of them.
+    pub(super) fn has_enough_reserved(
+        &self,
+        worker: &WorkerName,
+        candidate: &Candidate<'_>,
+    ) -> bool {
+        let others = self
+            .presence
+            .iter()
+            .filter(|(other, _)| *other != worker && self.is_up(other));
+        others
+            .filter(|(_, other)| {
+                other
+                    .reservation
+                    .is_some_and(|reserved| candidate.is_reserved_by(&reserved))
+            })
+            .count()
+            >= candidate.job.ready[&candidate.class].len()
+    }
+
+    /// Whether `candidate` may start although the better unit `waiting` has reserved the worker.
+    pub(super) fn may_backfill(
+        &self,
+        worker: &WorkerName,
+        load: &Load,
+        waiting: &Candidate<'_>,
+        reserved: &Reservation,
+        candidate: &Candidate<'_>,
+        placement: &Placement,
+    ) -> bool {
+        let older = self.presence[worker]
+            .leases
+            .iter()
+            .map(|&token| self.leased(token))
+            .filter(|(_, leased)| leased.seq <= reserved.since);
+        let first_end = older
+            .map(|(tracked, leased)| Some(tracked.since + leased.spec.timeout_ms?))
+            .min()
+            .flatten();
+        if candidate
+            .spec()
+            .timeout_ms
+            .zip(first_end)
+            .is_some_and(|(timeout, end)| self.now.lease_clock + timeout <= end)
+        {
+            return true;
+        }
+        let demand: Demand<'_> = self.demand(waiting.job, waiting.unit);
+        let short = self.place(worker, load, waiting).err().unwrap_or_default();
+        let mut newer = self.load_of(worker, reserved.since);
+        newer.add(placement);
+        let budget = self.gpu_budget(waiting.job, waiting.unit, worker);
+        let takes_a_wanted_card = placement
+            .cards
+            .iter()
+            .any(|card| !budget.withheld.contains(card));
+        let takes_what_is_short = short.cpus
+            || (short.memory && placement.memory_mib > 0)
+            || (short.gpus && takes_a_wanted_card);
+        let budget = budget.without_cap();
+        !takes_what_is_short && newer.place(self.machine(worker), demand, &budget).is_ok()
+    }
+}
