@@ -29,14 +29,14 @@ fn section(
     items: impl IntoIterator<Item = String>,
     mut room: usize,
 ) {
-    let fitting = items.into_iter().take_while(|item| {
-        room.checked_sub(item.len() + 3)
-            .map(|left| room = left)
-            .is_some()
-    });
-    let list: String = fitting
-        .map(|item| format!("- {}\n", one_line(&item, usize::MAX)))
-        .collect();
+    let mut list = String::new();
+    for item in items {
+        let Some(left) = room.checked_sub(item.len() + 3) else {
+            break;
+        };
+        room = left;
+        list += &format!("- {}\n", one_line(&item, usize::MAX));
+    }
     if !list.is_empty() {
         _ = write!(out, "\n## {title}\n\n{list}");
     }
@@ -44,7 +44,7 @@ fn section(
 
 fn standing(search: &Search, harness: &Harness) -> Vec<String> {
     let rules = &search.rules;
-    let cost = search.cost;
+
     let segment = search.segment();
     let score = |version| {
         search
@@ -69,61 +69,58 @@ fn standing(search: &Search, harness: &Harness) -> Vec<String> {
             score(search.head)
         ),
     ];
-    facts.extend((segment.noise.degrees_of_freedom > 0).then(|| {
-        format!(
+    if segment.noise.degrees_of_freedom > 0 {
+        facts.push(format!(
             "The noise between runs is σ = {}.",
             figure(segment.noise.sigma)
-        )
-    }));
-    facts.extend(
-        rules
-            .budget
-            .target
-            .map(|target| format!("The target is {}.", figure(target))),
-    );
-    let left = [
-        rules
-            .budget
-            .candidates
-            .map(|limit| text::count(limit.saturating_sub(cost.candidates), "candidate")),
-        rules
-            .budget
-            .runs
-            .map(|limit| text::count(limit.saturating_sub(cost.runs), "run")),
-        rules
-            .budget
-            .time_ms
-            .map(|limit| text::duration(limit.saturating_sub(cost.time_ms))),
-        rules.budget.gpu_ms.map(|limit| {
-            format!(
-                "{} of GPU time",
-                text::duration(limit.saturating_sub(cost.gpu_ms))
-            )
-        }),
-    ];
-    facts.push(format!(
-        "Budget left: {}.",
-        text::some_of(left.into_iter().flatten(), 4)
-    ));
-    facts.extend(
-        harness
-            .evaluate
-            .timeout_ms
-            .map(|ms| format!("A run is stopped after {}.", text::duration(ms))),
-    );
-    facts.extend((!harness.editable.is_empty()).then(|| {
-        format!(
+        ));
+    }
+    if let Some(target) = rules.budget.target {
+        facts.push(format!("The target is {}.", figure(target)));
+    }
+    facts.push(format!("Budget left: {}.", budget_left(search)));
+    if let Some(ms) = harness.evaluate.timeout_ms {
+        facts.push(format!("A run is stopped after {}.", text::duration(ms)));
+    }
+    if !harness.editable.is_empty() {
+        facts.push(format!(
             "You may change only: {}. Remove any other file that you make.",
             text::some_of(&harness.editable, 20)
-        )
-    }));
+        ));
+    }
     let protected = text::some_of(harness.protected.iter().chain(&harness.own_files), 20);
-    facts.extend(
-        (!protected.is_empty())
-            .then(|| format!("A change to any of these is rejected: {protected}.")),
-    );
+    if !protected.is_empty() {
+        facts.push(format!(
+            "A change to any of these is rejected: {protected}."
+        ));
+    }
     facts.push(format!("The tree may be {} deep.", rules.max_depth));
     facts
+}
+
+fn budget_left(search: &Search) -> String {
+    let budget = search.rules.budget;
+    let cost = search.cost;
+    let mut left = Vec::new();
+    if let Some(limit) = budget.candidates {
+        left.push(text::count(
+            limit.saturating_sub(cost.candidates),
+            "candidate",
+        ));
+    }
+    if let Some(limit) = budget.runs {
+        left.push(text::count(limit.saturating_sub(cost.runs), "run"));
+    }
+    if let Some(limit) = budget.time_ms {
+        left.push(text::duration(limit.saturating_sub(cost.time_ms)));
+    }
+    if let Some(limit) = budget.gpu_ms {
+        left.push(format!(
+            "{} of GPU time",
+            text::duration(limit.saturating_sub(cost.gpu_ms))
+        ));
+    }
+    text::some_of(left, 4)
 }
 
 fn plateau(search: &Search) -> Option<String> {
@@ -187,6 +184,24 @@ pub fn write(search: &Search, harness: &Harness, work: Option<usize>) -> String 
         LIST_BYTES,
     );
 
+    candidate_sections(&mut out, search, work);
+    section(
+        &mut out,
+        "Lessons, newest first",
+        search.lessons().pop().unwrap_or_default(),
+        2 * LIST_BYTES,
+    );
+    section(
+        &mut out,
+        "From earlier work, which was not measured here",
+        harness.history.iter().rev().cloned(),
+        LIST_BYTES,
+    );
+    text::clip(&out, BRIEF_BYTES)
+}
+
+/// Appends the candidates that are being tried, and then those that have been decided.
+fn candidate_sections(out: &mut String, search: &Search, work: Option<usize>) {
     let line = |index: usize| {
         let candidate = &search.candidates[index];
         format!(
@@ -209,7 +224,7 @@ pub fn write(search: &Search, harness: &Harness, work: Option<usize>) -> String 
         .count();
     let rivals = (others > 0).then(|| format!("{} before yours, from much the same brief. So that yours differs, skip your first {others} ideas.", text::count(others, "proposal")));
     section(
-        &mut out,
+        out,
         "Being tried now",
         rivals
             .into_iter()
@@ -226,22 +241,9 @@ pub fn write(search: &Search, harness: &Harness, work: Option<usize>) -> String 
             )
         });
     section(
-        &mut out,
+        out,
         "The tree: what was kept, then the newest",
         kept.into_iter().chain(rest).map(line),
         TREE_BYTES,
     );
-    section(
-        &mut out,
-        "Lessons, newest first",
-        search.lessons().pop().unwrap_or_default(),
-        2 * LIST_BYTES,
-    );
-    section(
-        &mut out,
-        "From earlier work, which was not measured here",
-        harness.history.iter().rev().cloned(),
-        LIST_BYTES,
-    );
-    text::clip(&out, BRIEF_BYTES)
 }

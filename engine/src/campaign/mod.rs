@@ -2,7 +2,7 @@
 //!
 //! `search` has every rule, and knows nothing of files or units. `move_builder` gives it what the job's receipts
 //! say, and makes units of the work that it opens. Each move records the search's inputs and verdicts in
-//! the ledger, so that replaying those inputs gives its state, and `recheck` can hold one against the other.
+//! the ledger, so that replaying those inputs gives its state, and `recheck` can compare the two.
 
 mod brief;
 mod code;

@@ -173,11 +173,10 @@ impl<'a> MoveBuilder<'a> {
     pub fn keep_harness(&mut self, hash: Hash) -> Result<()> {
         self.harness = self.storage.decode(hash, "the campaign's file")?;
         self.kept.insert(hash);
-        self.harness
-            .held_out_files
-            .map(|tree| self.keep_tree(tree))
-            .transpose()
-            .map(drop)
+        if let Some(tree) = self.harness.held_out_files {
+            self.keep_tree(tree)?;
+        }
+        Ok(())
     }
 
     /// Returns the finished move, with units for new work and cancellations for withdrawn work.

@@ -24,6 +24,28 @@ struct UnitResult {
     failure: Option<String>,
 }
 
+/// Reads the duration, the memory and the GPU model of a trial from its receipt.
+fn run_details(result: &UnitResult, purpose: Purpose) -> Run {
+    let mut run = Run::default();
+    if let Some((_, receipt)) = &result.receipt {
+        let reported = receipt.metrics.get(MEMORY_METRIC).map(|it| it.0 as u64);
+        run.memory_mib = reported
+            .or(receipt
+                .gpus
+                .iter()
+                .filter_map(|gpu| gpu.peak_vram_mib)
+                .max())
+            .unwrap_or_default();
+        run.duration_ms = receipt.duration_ms;
+        run.gpu = receipt
+            .gpus
+            .first()
+            .map(|gpu| gpu.model.clone())
+            .filter(|_| purpose != Purpose::Holdout);
+    }
+    run
+}
+
 impl MoveBuilder<'_> {
     fn last_lines(&self, receipt: &Receipt) -> Result<String> {
         let log = receipt
@@ -117,23 +139,7 @@ impl MoveBuilder<'_> {
         purpose: Purpose,
         mut result: UnitResult,
     ) -> Result<Option<Input>> {
-        let mut run = Run::default();
-        if let Some((_, receipt)) = &result.receipt {
-            let reported = receipt.metrics.get(MEMORY_METRIC).map(|it| it.0 as u64);
-            run.memory_mib = reported
-                .or(receipt
-                    .gpus
-                    .iter()
-                    .filter_map(|gpu| gpu.peak_vram_mib)
-                    .max())
-                .unwrap_or_default();
-            run.duration_ms = receipt.duration_ms;
-            run.gpu = receipt
-                .gpus
-                .first()
-                .map(|gpu| gpu.model.clone())
-                .filter(|_| purpose != Purpose::Holdout);
-        }
+        let mut run = run_details(&result, purpose);
         if let Some((_, receipt)) = result
             .receipt
             .clone()

@@ -76,9 +76,11 @@ impl MoveBuilder<'_> {
                 WorkKind::Trial { .. } => {
                     self.add_unit(self.trial(id, work, self.harness.evaluate.clone()), code)
                 }
-                WorkKind::Checks => self.harness.checks.clone().into_iter().for_each(|spec| {
-                    self.add_unit(Block::new(id.clone(), self.with_timeout(spec).into()), code)
-                }),
+                WorkKind::Checks => {
+                    if let Some(spec) = self.harness.checks.clone() {
+                        self.add_unit(Block::new(id, self.with_timeout(spec).into()), code);
+                    }
+                }
                 WorkKind::Merge => self.launch_merge(id, work)?,
                 WorkKind::Propose => self.launch_proposal(id, work)?,
             }
@@ -161,7 +163,9 @@ impl MoveBuilder<'_> {
             .take(1_000)
         {
             tree.files.push(file);
-            tree.check().map_err(|_| tree.files.pop()).ok();
+            if tree.check().is_err() {
+                tree.files.pop();
+            }
         }
         let worker = (trial.files.bulky_size() > 0).then_some(trial.worker);
         let input = receipt::Input {
@@ -194,14 +198,9 @@ impl MoveBuilder<'_> {
         let mut tree = self
             .storage
             .tree(self.search.versions[self.search.work_items[work].version].code)?;
-        tree.files.extend(
-            self.harness
-                .held_out_files
-                .map(|files| self.storage.tree(files))
-                .transpose()?
-                .into_iter()
-                .flat_map(|it| it.files),
-        );
+        if let Some(held_out) = self.harness.held_out_files {
+            tree.files.extend(self.storage.tree(held_out)?.files);
+        }
         let event = self
             .job
             .and_then(|job| job.receipt(job.find(&name(&self.search, after)).ok()?, None));

@@ -55,78 +55,71 @@ pub fn summary(search: &Search) -> Summary {
 
 /// Returns the commands that the campaign is waiting for a person to run.
 pub fn awaited_commands(search: &Search, job: &str) -> Vec<String> {
-    let of_candidate = |&index: &usize| match &search.candidates[index] {
-        candidate if candidate.is_undecided => Some(format!(
-            "muster campaign decide {job} {} keep|discard|more",
-            candidate.key
-        )),
-        candidate => search
-            .waits_for_dispatch(index)
-            .then(|| format!("muster campaign dispatch {job} {}", candidate.key)),
-    };
-    let own = [
-        (search.waits_for_approval(), "approve|discard"),
-        (
-            search.waits_for_direction(),
-            "approve [--message DIRECTION]",
-        ),
-    ];
-    let own = own
-        .into_iter()
-        .filter(|(waits, _)| *waits)
-        .take(1)
-        .map(|(_, choices)| format!("muster campaign decide {job} {choices}"));
-    own.chain(search.active_candidates.iter().filter_map(of_candidate))
-        .collect()
+    let mut commands = Vec::new();
+    if search.waits_for_approval() {
+        commands.push(format!("muster campaign decide {job} approve|discard"));
+    } else if search.waits_for_direction() {
+        commands.push(format!(
+            "muster campaign decide {job} approve [--message DIRECTION]"
+        ));
+    }
+    for &index in &search.active_candidates {
+        let key = &search.candidates[index].key;
+        if search.candidates[index].is_undecided {
+            commands.push(format!(
+                "muster campaign decide {job} {key} keep|discard|more"
+            ));
+        } else if search.waits_for_dispatch(index) {
+            commands.push(format!("muster campaign dispatch {job} {key}"));
+        }
+    }
+    commands
 }
 
+/// Returns every command that the campaign would take now, with those that it waits for first.
 fn next_commands(search: &Search, job: &str) -> Vec<String> {
-    let can_dispatch =
-        |index: &usize| search.is_idea(*index) && search.candidates[*index].children == 0;
-    let how = |key| {
-        if search.segment().harness.has_proposer {
-            format!("dispatch {job} {key}")
-        } else {
-            format!("add {job} DIR --idea {key}")
+    let mut verbs = Vec::new();
+    if search.stop.is_none() {
+        for (index, candidate) in search.candidates.iter().enumerate() {
+            if !search.is_idea(index) || candidate.children > 0 {
+                continue;
+            }
+            let key = &candidate.key;
+            if search.segment().harness.has_proposer {
+                verbs.push(format!("dispatch {job} {key}"));
+            } else {
+                verbs.push(format!("add {job} DIR --idea {key}"));
+            }
         }
-    };
-    let ideas = (0..search.candidates.len())
-        .filter(can_dispatch)
-        .map(|index| how(&search.candidates[index].key));
-    let growing = ideas
-        .chain([
-            format!("add {job} DIR"),
-            format!("idea {job} TEXT [--parent KEY]"),
-            format!("rebaseline {job}"),
-        ])
-        .filter(|_| search.stop.is_none());
-    let open = [
-        format!("note {job} TEXT"),
-        format!("prune {job} KEY --reason TEXT"),
-        format!("stop {job}"),
-    ]
-    .into_iter()
-    .filter(|_| !search.ended);
-    let always = [format!("checkout {job} DIR"), format!("report {job}")]
-        .into_iter()
-        .chain((search.promotions > 0).then(|| format!("branch {job}")));
-    let own = growing
-        .chain(open)
-        .chain(always)
-        .map(|verb| format!("muster campaign {verb}"));
-    search
-        .blocked()
-        .map(|_| format!("muster retry {job}"))
-        .into_iter()
-        .chain(awaited_commands(search, job))
-        .chain(own)
-        .collect()
+        verbs.push(format!("add {job} DIR"));
+        verbs.push(format!("idea {job} TEXT [--parent KEY]"));
+        verbs.push(format!("rebaseline {job}"));
+    }
+    if !search.ended {
+        verbs.push(format!("note {job} TEXT"));
+        verbs.push(format!("prune {job} KEY --reason TEXT"));
+        verbs.push(format!("stop {job}"));
+    }
+    verbs.push(format!("checkout {job} DIR"));
+    verbs.push(format!("report {job}"));
+    if search.promotions > 0 {
+        verbs.push(format!("branch {job}"));
+    }
+
+    let mut commands = Vec::new();
+    if search.blocked().is_some() {
+        commands.push(format!("muster retry {job}"));
+    }
+    commands.extend(awaited_commands(search, job));
+    commands.extend(verbs.iter().map(|verb| format!("muster campaign {verb}")));
+    commands
 }
 
 fn compare(search: &Search, trials: [&[usize]; 2], noise: Option<Noise>) -> Option<Comparison> {
     let sides = Some(trials.map(|trials| search.values(trials)))
         .filter(|sides| sides.iter().all(|it| !it.is_empty()))?;
-    let [baseline, trunk] = sides.each_ref().map(|values| mean(values));
+    let baseline = mean(&sides[0]);
+    let trunk = mean(&sides[1]);
     let runs = sides.each_ref().map(Vec::len);
     let ci95 = noise
         .unwrap_or_else(|| Noise::pooled(sides))
@@ -154,20 +147,16 @@ fn segment(search: &Search, recorded: &search::Segment) -> Segment {
         noise_floor: recorded.floor,
         scores: compare(
             search,
-            versions.map(|recorded| {
-                if recorded.repeats.is_empty() {
-                    &recorded.screens[..]
+            versions.map(|version| {
+                if version.repeats.is_empty() {
+                    &version.screens[..]
                 } else {
-                    &recorded.repeats
+                    &version.repeats
                 }
             }),
             Some(recorded.noise),
         ),
-        held_out: compare(
-            search,
-            versions.map(|recorded| &recorded.held_out[..]),
-            None,
-        ),
+        held_out: compare(search, versions.map(|version| &version.held_out[..]), None),
     }
 }
 
@@ -238,25 +227,24 @@ fn node(search: &Search, index: usize, lessons: Vec<String>) -> Node {
 pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
     let search = search_of(job)?;
     let id = job.id.to_string();
-    let (harness, mut lessons): (Harness, _) = (
-        storage.decode(search.segment().harness.harness, "the campaign's file")?,
-        search.lessons(),
-    );
+    let harness: Harness =
+        storage.decode(search.segment().harness.harness, "the campaign's file")?;
+    let mut lessons = search.lessons();
     let commit = |version: usize| {
-        let it = &search.versions[version];
+        let state = &search.versions[version];
         Commit {
-            key: it.candidate.map(|_| key_of(search, version)),
-            code: it.code,
+            key: state.candidate.map(|_| key_of(search, version)),
+            code: state.code,
             score: search.score(version),
         }
     };
-    let trial = |(number, it): (usize, &search::WorkItem)| {
-        let WorkKind::Trial { purpose, seed, .. } = it.kind else {
+    let trial = |(number, item): (usize, &search::WorkItem)| {
+        let WorkKind::Trial { purpose, seed, .. } = item.kind else {
             return None;
         };
         let unit = units::name(search, number);
-        let key = key_of(search, it.version);
-        let segment = search.versions[it.version].segment;
+        let key = key_of(search, item.version);
+        let segment = search.versions[item.version].segment;
         job.has_block(&unit).then(|| Trial {
             number,
             unit: format!("{unit}.0"),
@@ -264,8 +252,8 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
             key,
             segment,
             seed,
-            value: it.value,
-            run: it.run.clone(),
+            value: item.value,
+            run: item.run.clone(),
         })
     };
     Ok(View {
@@ -287,7 +275,7 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
         segments: search
             .segments
             .iter()
-            .map(|it| segment(search, it))
+            .map(|item| segment(search, item))
             .collect(),
         lessons: lessons.pop().unwrap_or_default(),
         candidates: lessons

@@ -3,7 +3,7 @@
 //! Runs and GPU time are reserved as a trial starts, by the mean of those that have ended. The search
 //! leaves enough for a last promotion, but never more than half of a budget.
 
-use muster_proto::campaign::{KeepRule, Purpose, State, StopReason, VerdictKind};
+use muster_proto::campaign::{Purpose, State, StopReason, VerdictKind};
 use muster_proto::text::{self, figure};
 
 use super::{Search, WorkKind};
@@ -52,7 +52,7 @@ impl Search {
     /// promotion runs under the `confirmed` rule, two are reserved for.
     pub(super) fn has_budget_for(&self, runs: u32) -> bool {
         let reserved = self.promotion_runs()
-            * (1 + u32::from(self.promotion.is_some() && self.rules.keep == KeepRule::Confirmed));
+            * (1 + u32::from(self.promotion.is_some() && self.confirms_gains()));
         self.fits(runs, reserved)
             && self
                 .last_start_ms(runs.min(2))
@@ -75,10 +75,7 @@ impl Search {
         self.stop.is_none()
             && has_place
             && self.has_budget_for(
-                unmeasured as u32
-                    + proposals
-                    + 1
-                    + u32::from(self.rules.keep == KeepRule::Confirmed),
+                unmeasured as u32 + proposals + 1 + u32::from(self.confirms_gains()),
             )
     }
 
@@ -106,6 +103,7 @@ impl Search {
             .min()
     }
 
+    /// Takes no more candidates from now on. Those that have begun go on.
     pub(super) fn begin_to_stop(&mut self, reason: StopReason, why: String) {
         if self.stop.is_none() {
             self.stop = Some(reason);
@@ -114,6 +112,7 @@ impl Search {
         self.withdraw(|work| work.kind == WorkKind::Propose);
     }
 
+    /// Discards the undecided candidates that `is_selected` accepts, and withdraws their work.
     pub(super) fn abandon(&mut self, is_selected: impl Fn(&Search, usize) -> bool, why: &str) {
         for index in self
             .active_candidates
@@ -177,6 +176,12 @@ impl Search {
                 "what is left of its budget is kept for confirming its result".to_owned(),
             );
         }
+        self.abandon_what_cannot_finish(is_out_of_time);
+    }
+
+    /// Discards the candidates for which no budget is left, and those that a broken trunk would hold up for ever.
+    fn abandon_what_cannot_finish(&mut self, is_out_of_time: bool) {
+        let has_no_promotion = self.promotion.is_none();
         let needs_a_run = |search: &Search, index| {
             search.next_work(index).is_some() || search.waits_for_dispatch(index)
         };

@@ -1,16 +1,37 @@
 //! The state machine that makes a campaign's decisions: which candidates to run, keep and promote.
 //!
-//! It knows no file, unit or clock. It is told [`Input`]s, and after each it concludes what it can and
-//! opens as much work as it may. The same inputs always give the same verdicts, which is how a campaign
-//! is replayed, verified and simulated.
+//! # States
 //!
-//! A *version* is one state of the code. The head is the newest that was kept, and the trunk the newest
-//! that was confirmed. A candidate is a change, and gets a new version each time that it is rebased.
+//! A *candidate* is a proposed change, and a *version* is one state of the code. A candidate gets a
+//! new version each time that it is rebased. It is pending, then runs *screening* trials, and is
+//! then kept or discarded. The *head* is the newest version that was kept. A *promotion* tests the
+//! head against the *trunk*, which is the newest version that was confirmed. If the head passes, it
+//! becomes the trunk. Otherwise its candidates are discarded. Only the trunk is reported as a gain.
+//! Scores are compared only within a *segment*, which begins by measuring a baseline.
+//!
+//! # Who decides
+//!
+//! The search knows no file, unit or clock. It is given [`Input`]s. After each it records the
+//! verdicts that have become due, and opens [`WorkItem`]s, which the caller turns into units. A
+//! person's orders are inputs too. `keep_rules` decides what is kept, `promotion` what is
+//! confirmed, and `budget` when the campaign ends.
+//!
+//! The same inputs always give the same verdicts, which is how a campaign is replayed, verified and
+//! simulated. So a change to what an existing rule decides needs a new [`RULES_VERSION`], and the
+//! old behaviour must stay for campaigns that began under the old version.
+//!
+//! # How it fails
+//!
+//! An input that does not fit is refused, and changes nothing. A candidate that crashes is not run
+//! again. A trunk or a proposer that keeps failing blocks the campaign until a person acts.
 
 mod budget;
+mod confirmation;
+mod keep_rules;
 mod orders;
 mod promotion;
 mod proposals;
+mod records;
 mod results;
 mod screen;
 mod segments;
@@ -20,13 +41,11 @@ mod tree;
 use std::collections::BTreeSet;
 
 use muster_proto::campaign::view::Cost;
-use muster_proto::campaign::{
-    HarnessSummary, Input, Purpose, RULES_VERSION, Rules, Run, State, StopReason, Verdict,
-    VerdictKind,
-};
+use muster_proto::campaign::{Input, RULES_VERSION, Rules, Run, StopReason, Verdict, VerdictKind};
 use muster_proto::plan::Goal;
 use muster_proto::{Hash, Refusal};
 
+pub use records::{Candidate, Segment, Version, WorkItem, WorkKind};
 pub use tree::{DEMANDING_STREAK, WARNING_STREAK};
 
 use promotion::Promotion;
@@ -86,123 +105,6 @@ pub struct Search {
     next_seed: u64,
     /// How many runs have ended, and so are in `cost`'s times.
     finished_runs: u32,
-}
-
-/// A proposed change to the code, and a node of the idea tree. One without code is an idea.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Candidate {
-    /// The name that users see, such as `2.1` for the first child of `2`.
-    pub key: String,
-    /// The candidate above it in the idea tree.
-    pub parent: Option<usize>,
-    /// The number of its direct children.
-    pub children: u32,
-    /// What the change is meant to achieve, in its author's words.
-    pub hypothesis: String,
-    /// Its current state.
-    pub state: State,
-    /// Why it is in that state. Proposers read this text.
-    pub reason: Option<String>,
-    /// The mean score of its screening trials.
-    pub score: Option<f64>,
-    /// The score with which `score` was compared.
-    pub reference: Option<f64>,
-    /// Its first version, before any rebase. An idea has none.
-    pub origin: Option<usize>,
-    /// Its newest version. An idea has none.
-    pub version: Option<usize>,
-    /// Whether it has beaten an earlier head, which counts as its first run.
-    has_won: bool,
-    is_dispatched: bool,
-    /// Whether it waits for `muster campaign decide`.
-    pub is_undecided: bool,
-    /// The total number of runs that a person has asked for.
-    wanted_runs: usize,
-}
-
-/// One state of the code, with the trials that measured it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Version {
-    /// The hash of its file tree.
-    pub code: Hash,
-    /// The version from which it was made. The first baseline has none.
-    pub base: Option<usize>,
-    /// The candidate whose change it contains. A baseline has none.
-    pub candidate: Option<usize>,
-    /// The segment in which it was made.
-    pub segment: usize,
-    /// The score that a change to this version must beat.
-    pub reference: Option<f64>,
-    is_in_head_lineage: bool,
-    is_checked: bool,
-    /// The trials that decided whether to keep it. They are biased by that choice, so they are not
-    /// used to estimate the noise.
-    pub screens: Vec<usize>,
-    /// The baseline and confirmation trials of it, from which the noise is estimated.
-    pub repeats: Vec<usize>,
-    /// The trials that measured it on the holdout.
-    pub held_out: Vec<usize>,
-}
-
-/// A part of a campaign within which scores can be compared. A rebaseline or a drift starts a new
-/// one.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Segment {
-    /// Why the segment began.
-    pub why: String,
-    /// The harness that measures its versions.
-    pub harness: HarnessSummary,
-    /// The version with which it began.
-    pub baseline: usize,
-    /// Its newest confirmed version, or its baseline.
-    pub trunk: usize,
-    /// The GPU model that its trials use, once a trial has reported one.
-    pub gpu: Option<String>,
-    /// The noise between runs, pooled over repeats of identical code.
-    pub noise: stats::Noise,
-    /// The noise floor: the median absolute deviation of the baseline's runs, if it had several.
-    pub floor: Option<f64>,
-    /// The trial that ran the first baseline's seed again.
-    pub same_seed_trial: Option<usize>,
-    /// The number of repeats that the trunk is to have.
-    wanted_repeats: usize,
-    /// The number of repeats that the trunk had when it was last known not to have drifted.
-    steady_repeats: usize,
-}
-
-/// The kind of a work item.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum WorkKind {
-    /// One run that measures a version.
-    Trial {
-        /// Why the trial is run.
-        purpose: Purpose,
-        /// The random seed that the run is given.
-        seed: u64,
-        /// For a holdout trial, the earlier trial whose artifacts it receives.
-        after: Option<usize>,
-    },
-    /// A run of the harness's checks on a version.
-    Checks,
-    /// A merge of the candidate's original change into the work item's version.
-    Merge,
-    /// A request to the proposer for a new change.
-    Propose,
-}
-
-/// A work item: something that the search has asked to have run.
-#[derive(Clone, Debug, PartialEq)]
-pub struct WorkItem {
-    /// What is to be done.
-    pub kind: WorkKind,
-    /// The version on which it is done.
-    pub version: usize,
-    /// The candidate that waits for it.
-    pub candidate: Option<usize>,
-    /// The score, for a trial that has been measured.
-    pub value: Option<f64>,
-    /// The details of a trial's run, such as its duration, once it has ended.
-    pub run: Run,
 }
 
 impl Search {
@@ -430,16 +332,5 @@ impl Search {
             .as_ref()
             .or(self.proposer.blocked.as_ref())
             .filter(|_| !self.ended)
-    }
-}
-
-impl WorkItem {
-    /// Returns the purpose of a trial, or `None` for other work.
-    pub fn purpose(&self) -> Option<Purpose> {
-        if let WorkKind::Trial { purpose, .. } = self.kind {
-            Some(purpose)
-        } else {
-            None
-        }
     }
 }

@@ -67,24 +67,7 @@ impl Search {
                 self.notes.extend(message.map(str::to_owned));
             }
             Order::Stop { now } => {
-                self.begin_to_stop(
-                    StopReason::Stopped,
-                    "somebody ran `muster campaign stop`".to_owned(),
-                );
-                self.stop = self
-                    .trunk_failure
-                    .as_ref()
-                    .map(|_| StopReason::Stopped)
-                    .or(self.stop);
-                let is_held = |search: &Search, index| {
-                    search.waits_for_dispatch(index)
-                        || search.candidates[index].is_undecided
-                        || search.trunk_failure.is_some()
-                };
-                self.abandon(
-                    |search, index| *now || is_held(search, index),
-                    "the campaign was stopped first",
-                );
+                self.stop_on_order(*now);
             }
             Order::Retry if self.blocked().is_none() => {
                 return Err(nothing_waits("the campaign is not blocked by a failure"));
@@ -96,6 +79,26 @@ impl Search {
             }
         }
         Ok(())
+    }
+
+    /// Stops the campaign. With `now`, candidates that are running are discarded too.
+    fn stop_on_order(&mut self, now: bool) {
+        self.begin_to_stop(
+            StopReason::Stopped,
+            "somebody ran `muster campaign stop`".to_owned(),
+        );
+        if self.trunk_failure.is_some() {
+            self.stop = Some(StopReason::Stopped);
+        }
+        let is_held = |search: &Search, index| {
+            search.waits_for_dispatch(index)
+                || search.candidates[index].is_undecided
+                || search.trunk_failure.is_some()
+        };
+        self.abandon(
+            |search, index| now || is_held(search, index),
+            "the campaign was stopped first",
+        );
     }
 
     fn dispatch(&mut self, key: &str) -> Result {
@@ -131,7 +134,8 @@ impl Search {
                 self.discard_kept(index)
             }
             (Choice::Approve, None, _) if self.waits_for_direction() => {
-                (self.proposer.allowed, self.proposer.is_asking) = (self.rules.parallel, false)
+                self.proposer.allowed = self.rules.parallel;
+                self.proposer.is_asking = false;
             }
             (Choice::Approve, Some(_), Some(key)) if !is_undecided => self.dispatch(key)?,
             (Choice::Discard, Some(index), _) if self.active_candidates.contains(&index) => {
@@ -151,11 +155,8 @@ impl Search {
                     .version
                     .map_or(0, |it| self.versions[it].screens.len());
                 let candidate = &mut self.candidates[index];
-                (candidate.has_won, candidate.wanted_runs) = if choice == Choice::More {
-                    (false, runs + 2)
-                } else {
-                    (true, 0)
-                };
+                candidate.has_won = choice != Choice::More;
+                candidate.wanted_runs = if choice == Choice::More { runs + 2 } else { 0 };
                 candidate.is_undecided = false;
             }
             _ => {

@@ -3,69 +3,40 @@
 //!
 //! The search goes on meanwhile, on top of the version that is being tested.
 
-use muster_proto::campaign::{Approval, KeepRule, Purpose, State, VerdictKind};
+use muster_proto::campaign::{Approval, Purpose, State, VerdictKind};
 use muster_proto::text::{self, figure};
 
-use super::stats::{Noise, mean};
-use super::{Search, WorkKind};
+use super::Search;
 
 /// The numbers of candidates after which the `confirmed` rule tests its head. The last number
 /// repeats.
 const BATCHES: [u32; 3] = [25, 50, 75];
-/// The stages of the sequential test. Each has the number of runs on each side, and the t statistic
-/// at or below which the test gives up.
-pub const LOOKS: [(usize, f64); 4] = [(2, 0.0), (4, 0.7), (6, 1.2), (9, f64::INFINITY)];
-/// The chance of any false promotion in a whole campaign. Test k gets the share `SPREAD / ((k + SPREAD - 1)(k + SPREAD))`,
-/// and those add up to 1 however long it runs. A test's share is split evenly among its looks.
-const ERROR_BUDGET: f64 = 0.05;
-const SPREAD: f64 = 4.0;
-const HOLDOUT_RUNS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Phase {
+pub(super) enum Phase {
+    /// Both sides run fresh seeds, up to the look at this position in `LOOKS`.
     Look(usize),
+    /// Both sides run the holdout.
     Holdout,
+    /// The tests have passed, and a person must approve.
     Approval,
 }
 
 /// A promotion test in progress, which compares a challenger version with the trunk.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Promotion {
-    challenger: usize,
-    phase: Phase,
+    pub(super) challenger: usize,
+    pub(super) phase: Phase,
     /// The number of repeats that the trunk had when the test began.
-    first_trunk_repeat: usize,
+    pub(super) first_trunk_repeat: usize,
     /// The number of work items that existed when the test began.
-    first_work: usize,
+    pub(super) first_work: usize,
     /// The fresh seeds, which both sides run.
-    seeds: Vec<u64>,
+    pub(super) seeds: Vec<u64>,
     evidence: Vec<String>,
 }
 
 impl Search {
-    /// The most runs that one promotion takes.
-    pub(super) fn promotion_runs(&self) -> u32 {
-        let looks = if self.rules.keep == KeepRule::Confirmed {
-            LOOKS[LOOKS.len() - 1].0
-        } else {
-            0
-        };
-        2 * (looks
-            + if self.segment().harness.has_holdout {
-                self.holdout_runs()
-            } else {
-                0
-            }) as u32
-    }
-
-    fn holdout_runs(&self) -> usize {
-        if self.rules.keep == KeepRule::Confirmed && self.segment().noise.sigma > 0.0 {
-            HOLDOUT_RUNS
-        } else {
-            1
-        }
-    }
-
     pub(super) fn meets_target(&self, version: usize) -> bool {
         self.rules
             .budget
@@ -79,7 +50,7 @@ impl Search {
             >= BATCHES[(self.promotion_tests as usize).min(BATCHES.len() - 1)];
         let is_last_chance = (self.stop.is_some() || self.proposer.blocked.is_some())
             && self.active_candidates.is_empty();
-        let is_due = self.rules.keep != KeepRule::Confirmed
+        let is_due = !self.confirms_gains()
             || is_last_chance
             || self.meets_target(self.head)
             || (is_batch_full && self.stop.is_none() && !self.is_near_the_end());
@@ -87,13 +58,13 @@ impl Search {
             return;
         }
         if self.head == self.trunk {
-            if is_batch_full && self.rules.keep == KeepRule::Confirmed && self.stop.is_none() {
+            if is_batch_full && self.confirms_gains() && self.stop.is_none() {
                 self.decided_since_test = 0;
                 self.request_drift_check();
             }
             return;
         }
-        let phase = if self.rules.keep == KeepRule::Confirmed {
+        let phase = if self.confirms_gains() {
             Phase::Look(0)
         } else {
             Phase::Holdout
@@ -113,119 +84,7 @@ impl Search {
         self.conclude_promotion();
     }
 
-    /// Returns the challenger's confirmation trials and the trunk's, for this promotion.
-    fn sides(&self, promotion: &Promotion) -> [Vec<usize>; 2] {
-        let fresh = |repeats: &[usize]| {
-            repeats
-                .iter()
-                .copied()
-                .filter(|&index| self.work_items[index].purpose() == Some(Purpose::Confirm))
-                .collect()
-        };
-        [
-            fresh(&self.versions[promotion.challenger].repeats),
-            fresh(&self.versions[self.trunk].repeats[promotion.first_trunk_repeat..]),
-        ]
-    }
-
-    pub(super) fn dispatch_promotion(&mut self) {
-        while let Some((kind, version)) = self
-            .next_of_promotion()
-            .filter(|_| self.has_slot() && self.affords(1))
-        {
-            if let (WorkKind::Trial { seed, .. }, Some(promotion)) = (kind, &mut self.promotion)
-                && seed == self.next_seed
-            {
-                promotion.seeds.push(seed);
-                self.next_seed += 1;
-            }
-            self.start_work(kind, version, None);
-        }
-    }
-
-    fn next_of_promotion(&self) -> Option<(WorkKind, usize)> {
-        let promotion = self.promotion.as_ref()?;
-        match promotion.phase {
-            Phase::Look(look) => self.next_confirmation(promotion, LOOKS[look].0),
-            // The trunk goes first, so that a holdout which is itself broken blocks the campaign, and undoes no gain.
-            Phase::Holdout if self.versions[self.trunk].held_out.is_empty() => {
-                self.next_holdout(self.trunk)
-            }
-            Phase::Holdout => self
-                .next_holdout(promotion.challenger)
-                .or_else(|| self.next_holdout(self.trunk)),
-            Phase::Approval => None,
-        }
-    }
-
-    fn open_trials(&self, version: usize, purpose: Purpose) -> impl Iterator<Item = usize> {
-        let is_selected = move |index: &usize| {
-            self.work_items[*index].version == version
-                && self.work_items[*index].purpose() == Some(purpose)
-        };
-        self.open_work.iter().copied().filter(is_selected)
-    }
-
-    /// Returns the next confirmation trial and its version. The sides alternate, so that a drift
-    /// affects both.
-    fn next_confirmation(&self, promotion: &Promotion, runs: usize) -> Option<(WorkKind, usize)> {
-        let sides = self
-            .sides(promotion)
-            .into_iter()
-            .zip([promotion.challenger, self.trunk]);
-        let begun = sides.map(|(done, version)| {
-            (
-                done.len() + self.open_trials(version, Purpose::Confirm).count(),
-                version,
-            )
-        });
-        let (_, version) = begun
-            .min_by_key(|(begun, _)| *begun)
-            .filter(|(begun, _)| *begun < runs)?;
-        // A seed on which the trunk crashed is not tried again.
-        let kind = |seed| WorkKind::Trial {
-            purpose: Purpose::Confirm,
-            seed,
-            after: None,
-        };
-        let work_items = &self.work_items[promotion.first_work..];
-        let is_used = |seed: u64| {
-            work_items
-                .iter()
-                .any(|it| it.version == version && it.kind == kind(seed))
-        };
-        let seed = promotion.seeds.iter().copied().find(|&seed| !is_used(seed));
-        Some((kind(seed.unwrap_or(self.next_seed)), version))
-    }
-
-    /// Returns the version's next holdout trial. Each one follows one of the version's newest
-    /// trials.
-    fn next_holdout(&self, version: usize) -> Option<(WorkKind, usize)> {
-        let measured = &self.versions[version];
-        let begun: Vec<usize> = self
-            .open_trials(version, Purpose::Holdout)
-            .chain(measured.held_out.clone())
-            .collect();
-        let follows = |index: usize, trial| matches!(self.work_items[index].kind, WorkKind::Trial { after, .. } if after == Some(trial));
-        let mut trials = measured
-            .screens
-            .iter()
-            .chain(&measured.repeats)
-            .rev()
-            .copied();
-        let after = trials.find(|&trial| !begun.iter().any(|&index| follows(index, trial)))?;
-        let WorkKind::Trial { seed, .. } = self.work_items[after].kind else {
-            return None;
-        };
-        let kind = WorkKind::Trial {
-            purpose: Purpose::Holdout,
-            seed,
-            after: Some(after),
-        };
-        (begun.len() < self.holdout_runs()).then_some((kind, version))
-    }
-
-    fn advance_promotion(&mut self, phase: Phase, evidence: Option<String>) {
+    pub(super) fn advance_promotion(&mut self, phase: Phase, evidence: Option<String>) {
         if let Some(promotion) = &mut self.promotion {
             promotion.phase = phase;
             promotion.evidence.extend(evidence);
@@ -248,12 +107,16 @@ impl Search {
                 Vec::new(),
             ),
             _ if self.next_of_promotion().is_some() => {}
-            Phase::Look(look) => self.look(&promotion, look),
+            Phase::Look(look) => self.conclude_look(&promotion, look),
             Phase::Holdout => {
-                let [own, trunk_mean] = [promotion.challenger, self.trunk]
-                    .map(|version| mean(&self.values(&self.versions[version].held_out)));
-                let found = format!("held out, {} against {}", figure(own), figure(trunk_mean));
-                if self.gain(own, trunk_mean) > 0.0 {
+                let challenger_mean = self.holdout_mean(promotion.challenger);
+                let trunk_mean = self.holdout_mean(self.trunk);
+                let found = format!(
+                    "held out, {} against {}",
+                    figure(challenger_mean),
+                    figure(trunk_mean)
+                );
+                if self.gain(challenger_mean, trunk_mean) > 0.0 {
                     self.pass_promotion(Some(found))
                 } else {
                     self.roll_back(found, Vec::new())
@@ -263,61 +126,25 @@ impl Search {
         }
     }
 
-    fn look(&mut self, promotion: &Promotion, look: usize) {
-        let (runs, least_t) = LOOKS[look];
-        let sides = self.sides(promotion).map(|trials| self.values(&trials));
-        let [own, trunk_mean] = sides.each_ref().map(|values| mean(values));
-        let pooled = self.segment().noise;
-        // An outlier among these runs widens their own spread, and so cannot pass for a gain.
-        let noise = Noise {
-            sigma: pooled.sigma.max(Noise::pooled(sides).sigma),
-            ..pooled
-        };
-        let (t, p) = noise.test(self.gain(own, trunk_mean), [runs; 2]);
-        let k = f64::from(self.promotion_tests);
-        let alpha =
-            ERROR_BUDGET * SPREAD / ((k + SPREAD - 1.0) * (k + SPREAD)) / LOOKS.len() as f64;
-        let test = if noise.sigma > 0.0 {
-            format!("t = {t:.2}, p = {p:.1e}, to be under {alpha:.1e}")
-        } else {
-            "no noise".to_owned()
-        };
-        let found = format!(
-            "{} against {} on {runs} fresh seeds a side ({test})",
-            figure(own),
-            figure(trunk_mean)
-        );
-        if p < alpha {
-            self.advance_promotion(Phase::Holdout, Some(found))
-        } else if t <= least_t {
-            self.roll_back(found, Vec::new())
-        } else {
-            self.advance_promotion(Phase::Look(look + 1), None)
-        }
-    }
-
-    /// The candidates from the trunk up to the challenger, and the trials on which they stand or fall.
-    fn batch(&self, promotion: &Promotion) -> (Vec<usize>, Vec<usize>) {
+    /// Returns the candidates that a promotion tests, from the trunk up to the challenger.
+    fn tested_candidates(&self, promotion: &Promotion) -> Vec<usize> {
         let mut candidates: Vec<usize> = self
             .lineage(promotion.challenger)
-            .take_while(|index| *index != self.trunk)
-            .filter_map(|index| self.versions[index].candidate)
+            .take_while(|version| *version != self.trunk)
+            .filter_map(|version| self.versions[version].candidate)
             .collect();
         candidates.reverse();
-        let held_out = [promotion.challenger, self.trunk]
-            .map(|version| self.versions[version].held_out.clone());
-        (
-            candidates,
-            [
-                self.sides(promotion).concat(),
-                held_out
-                    .into_iter()
-                    .filter(|_| !matches!(promotion.phase, Phase::Look(_)))
-                    .flatten()
-                    .collect(),
-            ]
-            .concat(),
-        )
+        candidates
+    }
+
+    /// Returns the trials on which a promotion's verdict rests.
+    fn deciding_trials(&self, promotion: &Promotion) -> Vec<usize> {
+        let mut trials = self.confirmation_trials(promotion).concat();
+        if !matches!(promotion.phase, Phase::Look(_)) {
+            trials.extend(&self.versions[promotion.challenger].held_out);
+            trials.extend(&self.versions[self.trunk].held_out);
+        }
+        trials
     }
 
     fn pass_promotion(&mut self, evidence: Option<String>) {
@@ -328,7 +155,8 @@ impl Search {
             .filter(|_| self.rules.approval == Approval::Review)
         {
             Some(promotion) => {
-                let (candidates, trials) = self.batch(&promotion);
+                let candidates = self.tested_candidates(&promotion);
+                let trials = self.deciding_trials(&promotion);
                 self.record_verdict(
                     VerdictKind::Waits,
                     &candidates,
@@ -356,7 +184,8 @@ impl Search {
         let Some(promotion) = self.promotion.take() else {
             return;
         };
-        let (candidates, trials) = self.batch(&promotion);
+        let candidates = self.tested_candidates(&promotion);
+        let trials = self.deciding_trials(&promotion);
         let old = self.trunk;
         for &index in candidates.iter() {
             self.candidates[index].state = State::Promoted;
@@ -369,7 +198,7 @@ impl Search {
         self.record_verdict(VerdictKind::Promoted, &candidates, why, trials);
         let reference = self.versions[promotion.challenger].reference;
         self.set_trunk(promotion.challenger);
-        if self.rules.keep != KeepRule::Confirmed {
+        if !self.confirms_gains() {
             self.versions[self.trunk].reference = reference;
         }
         self.promotions += 1;
@@ -383,7 +212,8 @@ impl Search {
         let Some(promotion) = self.promotion.take() else {
             return;
         };
-        let (candidates, trials) = self.batch(&promotion);
+        let candidates = self.tested_candidates(&promotion);
+        let trials = self.deciding_trials(&promotion);
         let others = if candidates.len() > 1 {
             format!(", with {}", text::count(candidates.len() - 1, "other"))
         } else {
@@ -408,7 +238,7 @@ impl Search {
         );
         self.withdraw(|work| matches!(work.purpose(), Some(Purpose::Confirm | Purpose::Holdout)));
         self.reset_head(self.trunk);
-        if self.rules.keep == KeepRule::Confirmed
+        if self.confirms_gains()
             && !self.reopen_if_drifted(self.trunk, promotion.first_trunk_repeat)
         {
             self.set_trunk(self.trunk);

@@ -103,9 +103,9 @@ impl Search {
     /// Records a failed proposal, and backs off. It does not count against the budget of
     /// candidates.
     pub(super) fn proposal_failed(&mut self, work: usize, why: &str) {
-        self.proposer.allowed += u32::from(
-            self.rules.approval == Approval::Direction && self.work_items[work].candidate.is_none(),
-        );
+        if self.rules.approval == Approval::Direction && self.work_items[work].candidate.is_none() {
+            self.proposer.allowed += 1;
+        }
         if work < self.proposer.first_since_failure {
             return;
         }

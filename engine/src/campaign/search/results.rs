@@ -9,19 +9,19 @@ use super::{Result, Search, WorkItem, WorkKind};
 const MAX_TRUNK_CRASHES: u32 = 3;
 
 impl Search {
+    /// Ends an open work item and returns it. It refuses unless `is_expected` accepts the item's kind.
     pub(super) fn close_work(
         &mut self,
         work_index: usize,
-        fits: impl Fn(WorkKind) -> bool,
+        is_expected: impl Fn(WorkKind) -> bool,
     ) -> Result<WorkItem> {
-        if self.open_work.contains(&work_index) && fits(self.work_items[work_index].kind) {
-            self.open_work.remove(&work_index)
-        } else {
+        if !self.open_work.contains(&work_index) || !is_expected(self.work_items[work_index].kind) {
             return Err(Refusal::wrong_state(
                 format!("the campaign waits for no such end of its work {work_index}"),
                 "restore a backup",
             ));
-        };
+        }
+        self.open_work.remove(&work_index);
         Ok(self.work_items[work_index].clone())
     }
 
@@ -86,31 +86,36 @@ impl Search {
                     trials,
                 )
             }
-            (kind, None) => {
-                self.trunk_crashes += 1;
-                if self.trunk_failure.is_none()
-                    && (self.trunk_crashes >= MAX_TRUNK_CRASHES
-                        || self.versions[self.trunk].reference.is_none())
-                {
-                    let what = match work.purpose() {
-                        Some(Purpose::Holdout) => "crashes in `holdout`",
-                        _ if kind == WorkKind::Checks => "fails its own checks",
-                        _ => "crashes",
-                    };
-                    let why = format!(
-                        "the {} {what}: {why}",
-                        if self.trunk == self.segment().baseline {
-                            "baseline"
-                        } else {
-                            "trunk"
-                        }
-                    );
-                    self.trunk_failure = Some(why.clone());
-                    self.record_verdict(VerdictKind::Blocked, &[], why, trials);
-                }
+            (_, None) => {
+                self.record_trunk_crash(&work, why, trials);
             }
         }
         Ok(())
+    }
+
+    /// Counts a crash of the trunk. It blocks the campaign if the trunk has never had a score, or keeps crashing.
+    fn record_trunk_crash(&mut self, work: &WorkItem, why: &str, trials: Vec<usize>) {
+        self.trunk_crashes += 1;
+        if self.trunk_failure.is_none()
+            && (self.trunk_crashes >= MAX_TRUNK_CRASHES
+                || self.versions[self.trunk].reference.is_none())
+        {
+            let what = match work.purpose() {
+                Some(Purpose::Holdout) => "crashes in `holdout`",
+                _ if work.kind == WorkKind::Checks => "fails its own checks",
+                _ => "crashes",
+            };
+            let why = format!(
+                "the {} {what}: {why}",
+                if self.trunk == self.segment().baseline {
+                    "baseline"
+                } else {
+                    "trunk"
+                }
+            );
+            self.trunk_failure = Some(why.clone());
+            self.record_verdict(VerdictKind::Blocked, &[], why, trials);
+        }
     }
 
     pub(super) fn record_merge(&mut self, work_index: usize, code: Hash) -> Result {

@@ -1,119 +1,14 @@
-//! Screening: the keep rules that decide from a candidate's runs whether it becomes the new head.
+//! Screening: starts the merges, checks and trials that candidates need, and acts on what the keep
+//! rule makes of their scores.
 
-use muster_proto::campaign::{Approval, Choice, KeepRule, Purpose, State, VerdictKind};
+use muster_proto::campaign::{Approval, KeepRule, Purpose, State, VerdictKind};
 use muster_proto::text::{self, figure};
 
+use super::keep_rules::Judgement;
 use super::stats::mean;
 use super::{Search, WorkKind};
 
-/// The number of σ by which a first run must beat the reference under the `confirmed` rule.
-const FIRST_RUN_SIGMAS: f64 = 1.0;
-/// The fresh seeds on which `noise-floor` decides a close case, and that `manual` advises.
-const CLOSE_CASE_RUNS: usize = 3;
-
-/// Shrinks a kept score towards the reference. A score that was kept for being good is partly luck,
-/// and the more so the nearer it is to the reference. Taken whole, a few lucky keeps would raise
-/// the bar past real gains.
-fn shrunk(score: f64, reference: f64, sigma: f64) -> f64 {
-    if sigma == 0.0 {
-        score
-    } else {
-        reference + (score - reference) / (1.0 + (sigma / (score - reference)).powi(2))
-    }
-}
-
-enum Judgement {
-    /// The candidate has no result yet.
-    Unknown,
-    /// The candidate is worth another run.
-    Promising,
-    /// The candidate is kept, and the value is the head's new reference score.
-    Keep(f64),
-    Discard,
-    Ask,
-}
-
 impl Search {
-    fn judge(&self, index: usize, values: &[f64], reference: f64) -> Judgement {
-        let candidate = &self.candidates[index];
-        let segment = self.segment();
-        let gain = |value| self.gain(value, reference);
-        let floor = segment.floor.unwrap_or_default();
-        let keep_if = |holds, value| {
-            if holds {
-                Judgement::Keep(value)
-            } else {
-                Judgement::Discard
-            }
-        };
-        match (self.rules.keep, values) {
-            (_, []) => Judgement::Unknown,
-            (KeepRule::Strict, &[.., value]) => keep_if(gain(value) > 0.0, value),
-            (KeepRule::Confirmed, &[first])
-                if !candidate.has_won && gain(first) > FIRST_RUN_SIGMAS * segment.noise.sigma =>
-            {
-                Judgement::Promising
-            }
-            (KeepRule::Confirmed, &[_]) if !candidate.has_won => Judgement::Discard,
-            (KeepRule::Confirmed, &[.., second]) => keep_if(
-                gain(second) > 0.0,
-                shrunk(mean(values), reference, segment.noise.sigma),
-            ),
-            (KeepRule::NoiseFloor, &[first, ref fresh @ ..]) => {
-                match gain(first) > floor && gain(first) <= 2.0 * floor {
-                    true if fresh.len() < CLOSE_CASE_RUNS => Judgement::Promising,
-                    true => keep_if(gain(mean(fresh)) > self.rules.multiple * floor, mean(fresh)),
-                    false => keep_if(gain(first) > self.rules.multiple * floor, first),
-                }
-            }
-            (KeepRule::Manual, _) if values.len() < candidate.wanted_runs => Judgement::Promising,
-            (KeepRule::Manual, _) if candidate.has_won => keep_if(
-                gain(mean(values)) > 0.0 || self.is_kept_by_hand(index),
-                mean(values),
-            ),
-            (KeepRule::Manual, _) => Judgement::Ask,
-        }
-    }
-
-    /// Whether a person kept this very code. Code that was merged since must also beat the head.
-    fn is_kept_by_hand(&self, index: usize) -> bool {
-        self.candidates[index].wanted_runs == 0
-    }
-
-    /// Returns the choice that is suggested to a person under the `manual` rule.
-    fn advice(&self, values: &[f64], reference: f64) -> Choice {
-        let gain = self.gain(mean(values), reference);
-        let sigma = self.segment().noise.sigma;
-        let recent: Vec<f64> = self
-            .candidates
-            .iter()
-            .rev()
-            .filter_map(|it| it.score.filter(|_| it.reference == Some(reference)))
-            .take(3)
-            .collect();
-        let agree_elsewhere = recent.len() == 3
-            && recent.iter().all(|it| {
-                (it - mean(&recent)).abs() <= sigma && (it - reference).abs() > 3.0 * sigma
-            });
-        let before = self.versions[self.trunk]
-            .base
-            .filter(|_| self.trunk != self.segment().baseline)
-            .and_then(|base| self.versions[base].reference);
-        match gain {
-            _ if agree_elsewhere => Choice::Rebaseline,
-            _ if gain > 2.0 * sigma || (values.len() >= CLOSE_CASE_RUNS && gain > sigma) => {
-                Choice::Keep
-            }
-            _ if gain > 0.0 && values.len() < CLOSE_CASE_RUNS => Choice::More,
-            _ if self.streak >= 5
-                && before.is_some_and(|before| self.gain(reference, before) <= sigma) =>
-            {
-                Choice::Rewind
-            }
-            _ => Choice::Discard,
-        }
-    }
-
     pub(super) fn is_busy(&self, index: usize) -> bool {
         self.count_open(|work| work.candidate == Some(index)) > 0
     }
@@ -124,91 +19,83 @@ impl Search {
         Some((version, self.versions[version].base?))
     }
 
+    /// Judges each candidate whose trials have ended and whose base has a score to beat.
     pub(super) fn conclude_screens(&mut self) {
-        for index in self.active_candidates.iter().copied().collect::<Vec<_>>() {
-            let versions = self.version_and_base(index).filter(|(_, base)| {
-                self.versions[*base].is_in_head_lineage && !self.is_busy(index)
-            });
-            let Some(((version, base), reference)) =
-                versions.and_then(|it| Some((it, self.versions[it.1].reference?)))
-            else {
-                continue;
-            };
-            let trials = self.versions[version].screens.clone();
-            let values = self.values(&trials);
-            let why = || {
-                format!(
-                    "{} against {}",
-                    text::some_of(values.iter().map(|it| figure(*it)), 4),
-                    figure(reference)
-                )
-            };
-            if !values.is_empty() {
-                self.candidates[index].score = Some(mean(&values));
-                self.candidates[index].reference = Some(reference);
-            }
-            match self.judge(index, &values, reference) {
-                Judgement::Unknown => {}
-                Judgement::Discard => self.conclude_candidate(
-                    index,
-                    State::Discarded,
-                    format!(
-                        "{}, which is no gain that counts{}",
-                        why(),
-                        self.threshold_note()
-                    ),
-                    trials,
-                ),
-                Judgement::Keep(value) if base == self.head => {
-                    self.head = version;
-                    self.versions[version].reference = Some(value);
-                    self.versions[version].is_in_head_lineage = true;
-                    let merged = if self.candidates[index].has_won
-                        && self.candidates[index].wanted_runs > 0
-                    {
-                        ", merged with the head"
-                    } else {
-                        ""
-                    };
-                    self.conclude_candidate(
-                        index,
-                        State::Kept,
-                        format!("{}{merged}{}", why(), self.threshold_note()),
-                        trials,
-                    );
-                }
-                Judgement::Keep(_) => self.candidates[index].has_won = true,
-                Judgement::Promising => {
-                    self.candidates[index].has_won |=
-                        base != self.head && self.rules.keep != KeepRule::Manual
-                }
-                Judgement::Ask if self.candidates[index].is_undecided => {}
-                Judgement::Ask => {
-                    let why = format!(
-                        "{}{}; the advice is `{}`",
-                        why(),
-                        self.threshold_note(),
-                        self.advice(&values, reference)
-                    );
-                    self.candidates[index].is_undecided = true;
-                    self.candidates[index].reason = Some(why.clone());
-                    self.record_verdict(VerdictKind::Waits, &[index], why, trials);
-                }
+        for index in self.active_candidates.clone() {
+            if let Some((version, base)) = self.version_and_base(index)
+                && self.versions[base].is_in_head_lineage
+                && !self.is_busy(index)
+                && let Some(reference) = self.versions[base].reference
+            {
+                self.conclude_screen(index, version, base, reference);
             }
         }
     }
 
-    fn threshold_note(&self) -> String {
-        match (self.rules.keep, self.segment()) {
-            (KeepRule::Strict, _) => String::new(),
-            (KeepRule::NoiseFloor, segment) => {
-                format!(
-                    " (the floor is {})",
-                    figure(segment.floor.unwrap_or_default())
-                )
-            }
-            (_, segment) => format!(" (σ = {})", figure(segment.noise.sigma)),
+    fn conclude_screen(&mut self, index: usize, version: usize, base: usize, reference: f64) {
+        let trials = self.versions[version].screens.clone();
+        let scores = self.values(&trials);
+        if !scores.is_empty() {
+            self.candidates[index].score = Some(mean(&scores));
+            self.candidates[index].reference = Some(reference);
         }
+        let comparison = || {
+            let scores = text::some_of(scores.iter().map(|score| figure(*score)), 4);
+            format!("{scores} against {}", figure(reference))
+        };
+        match self.judge(index, &scores, reference) {
+            Judgement::Unknown => {}
+            Judgement::Discard => {
+                let why = format!(
+                    "{}, which is no gain that counts{}",
+                    comparison(),
+                    self.threshold_note()
+                );
+                self.conclude_candidate(index, State::Discarded, why, trials);
+            }
+            Judgement::Keep(score) if base == self.head => {
+                self.keep(index, version, score, &comparison())
+            }
+            // The head has moved on, so the candidate must be merged with it and run again.
+            Judgement::Keep(_) => self.candidates[index].has_won = true,
+            Judgement::Promising => {
+                if base != self.head && self.rules.keep != KeepRule::Manual {
+                    self.candidates[index].has_won = true;
+                }
+            }
+            Judgement::Ask if self.candidates[index].is_undecided => {}
+            Judgement::Ask => {
+                let advice = self.advice(&scores, reference);
+                let why = format!(
+                    "{}{}; the advice is `{advice}`",
+                    comparison(),
+                    self.threshold_note()
+                );
+                self.candidates[index].is_undecided = true;
+                self.candidates[index].reason = Some(why.clone());
+                self.record_verdict(VerdictKind::Waits, &[index], why, trials);
+            }
+        }
+    }
+
+    /// Makes a candidate's version the head, with `score` as the new score to beat.
+    pub(super) fn keep(&mut self, index: usize, version: usize, score: f64, comparison: &str) {
+        self.head = version;
+        self.versions[version].reference = Some(score);
+        self.versions[version].is_in_head_lineage = true;
+        let candidate = &self.candidates[index];
+        let merged = if candidate.has_won && candidate.wanted_runs > 0 {
+            ", merged with the head"
+        } else {
+            ""
+        };
+        let why = format!("{comparison}{merged}{}", self.threshold_note());
+        self.conclude_candidate(
+            index,
+            State::Kept,
+            why,
+            self.versions[version].screens.clone(),
+        );
     }
 
     /// Whether the candidate at index `index` needs a person's approval before it runs.
@@ -263,11 +150,9 @@ impl Search {
             let candidate = &mut self.candidates[index];
             candidate.state = State::Running;
             candidate.reason = None;
-            candidate.wanted_runs = if kind == WorkKind::Merge {
-                1
-            } else {
-                candidate.wanted_runs
-            };
+            if kind == WorkKind::Merge {
+                candidate.wanted_runs = 1;
+            }
             self.start_work(kind, version, Some(index));
         }
     }
@@ -280,11 +165,11 @@ impl Search {
             .collect::<Vec<_>>()
         {
             self.versions[dropped].is_in_head_lineage = false;
-            self.active_candidates.extend(
-                self.versions[dropped]
-                    .candidate
-                    .filter(|&index| self.candidates[index].state == State::Kept),
-            );
+            if let Some(index) = self.versions[dropped].candidate
+                && self.candidates[index].state == State::Kept
+            {
+                self.active_candidates.insert(index);
+            }
         }
         self.head = version;
         for index in self.active_candidates.clone() {

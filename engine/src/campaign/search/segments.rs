@@ -1,13 +1,12 @@
 //! Measures baselines and noise, and starts a new segment when scores stop being comparable.
 
-use muster_proto::campaign::{HarnessSummary, KeepRule, Purpose, StopReason, VerdictKind};
+use muster_proto::campaign::{HarnessSummary, Purpose, StopReason, VerdictKind};
 use muster_proto::text::figure;
 use muster_proto::{Hash, Refusal};
 
 use super::stats::{self, Noise};
 use super::{Result, Search, Segment, WorkKind};
 
-const BASELINE_RUNS: usize = 5;
 /// The threshold for drift: the trunk's new repeats must all lie this many σ to one side of its old
 /// ones, with a p-value under `DRIFT_P`.
 const DRIFT_SIGMAS: f64 = 3.0;
@@ -31,11 +30,7 @@ impl Search {
             }
         }
         let baseline = self.versions.len();
-        let wanted_repeats = if self.rules.keep == KeepRule::Strict {
-            1
-        } else {
-            BASELINE_RUNS
-        };
+        let wanted_repeats = self.baseline_runs();
         self.segments.push(Segment {
             why,
             harness,
@@ -83,18 +78,19 @@ impl Search {
     /// Estimates the noise from the segment's repeats. `split` names a version and a position from
     /// which its repeats count as a separate group.
     pub(super) fn pool_noise(&self, split: Option<(usize, usize)>) -> Noise {
-        let groups = (self.segment().baseline..self.versions.len()).flat_map(|index| {
-            let repeats = &self.versions[index].repeats;
-            let (old, new) = repeats.split_at(
-                split
-                    .filter(|(version, _)| *version == index)
-                    .map_or(0, |(_, first)| first),
-            );
-            [old, new]
-                .into_iter()
-                .filter(|group| group.len() > 1)
-                .map(|group| self.values(group))
-        });
+        let mut groups = Vec::new();
+        for version in self.segment().baseline..self.versions.len() {
+            let boundary = match split {
+                Some((split_version, position)) if split_version == version => position,
+                _ => 0,
+            };
+            let (old, new) = self.versions[version].repeats.split_at(boundary);
+            for group in [old, new] {
+                if group.len() > 1 {
+                    groups.push(self.values(group));
+                }
+            }
+        }
         Noise::pooled(groups)
     }
 
@@ -148,7 +144,13 @@ impl Search {
                 None,
             );
         }
-        let is_due = self.rules.keep == KeepRule::Confirmed
+        self.dispatch_same_seed_trial();
+    }
+
+    /// Runs the first baseline's seed again, which shows whether the program uses its seed.
+    fn dispatch_same_seed_trial(&mut self) {
+        let trunk = self.trunk;
+        let is_due = self.confirms_gains()
             && self.segment().same_seed_trial.is_none()
             && self.may_measure()
             && self.affords(1);
@@ -204,42 +206,23 @@ impl Search {
             return;
         }
         let values = self.values(&repeats);
-        let sigma = segment.noise.sigma;
+
         match trunk.reference {
             None if is_checked => {
-                let spread = if values.len() > 1 {
-                    format!(
-                        ", the mean of {} runs, with σ = {}",
-                        values.len(),
-                        figure(sigma)
-                    )
-                } else {
-                    String::new()
-                };
-                self.record_verdict(
-                    VerdictKind::Baseline,
-                    &[],
-                    format!(
-                        "{} {}{spread}",
-                        self.rules.metric,
-                        figure(stats::mean(&values))
-                    ),
-                    repeats,
-                );
-                self.segment_mut().floor =
-                    (values.len() > 1).then(|| stats::median_deviation(&values));
+                self.record_baseline(repeats);
             }
             None => return,
             // One odd run is followed by more before it counts as drift.
             Some(old)
                 if values.len() - steady_repeats < DRIFT_RUNS + 1
-                    && values[steady_repeats..].iter().all(|it| {
-                        (it - old).abs()
+                    && values[steady_repeats..].iter().all(|value| {
+                        (value - old).abs()
                             > DRIFT_SIGMAS
                                 * self.pool_noise(Some((self.trunk, steady_repeats))).sigma
                     }) =>
             {
-                return self.segment_mut().wanted_repeats += 1;
+                self.request_drift_check();
+                return;
             }
             Some(_) => {
                 if self.reopen_if_drifted(self.trunk, steady_repeats) {
@@ -250,9 +233,36 @@ impl Search {
         self.set_trunk(self.trunk);
     }
 
+    /// Records the verdict that gives the baseline's score, and sets the segment's noise floor.
+    fn record_baseline(&mut self, repeats: Vec<usize>) {
+        let values = self.values(&repeats);
+        let sigma = self.segment().noise.sigma;
+        let spread = if values.len() > 1 {
+            format!(
+                ", the mean of {} runs, with σ = {}",
+                values.len(),
+                figure(sigma)
+            )
+        } else {
+            String::new()
+        };
+        self.record_verdict(
+            VerdictKind::Baseline,
+            &[],
+            format!(
+                "{} {}{spread}",
+                self.rules.metric,
+                figure(stats::mean(&values))
+            ),
+            repeats,
+        );
+        self.segment_mut().floor = (values.len() > 1).then(|| stats::median_deviation(&values));
+    }
+
     /// Makes `version` the trunk, as it has been measured so far.
     pub(super) fn set_trunk(&mut self, version: usize) {
-        (self.trunk, self.versions[version].reference) = (version, self.score(version));
+        self.trunk = version;
+        self.versions[version].reference = self.score(version);
         let runs = self.versions[version].repeats.len();
         let segment = self.segment_mut();
         segment.trunk = version;

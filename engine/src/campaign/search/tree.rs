@@ -65,14 +65,16 @@ impl Search {
         self.path(index).count() >= self.rules.max_depth as usize
     }
 
+    /// Returns why a candidate may get no more children, if that is so.
     fn why_no_children(&self, index: usize) -> Option<String> {
         let key = &self.candidates[index].key;
-        let pruned = (self.candidates[index].state == State::Pruned)
-            .then(|| format!("its parent {key} was pruned"));
-        pruned.or_else(|| {
-            self.is_closed(index)
-                .then(|| format!("its parent {key} is exhausted"))
-        })
+        if self.candidates[index].state == State::Pruned {
+            Some(format!("its parent {key} was pruned"))
+        } else if self.is_closed(index) {
+            Some(format!("its parent {key} is exhausted"))
+        } else {
+            None
+        }
     }
 
     pub(super) fn checked_parent(&self, key: Option<&str>) -> Result<Option<usize>> {
@@ -208,7 +210,9 @@ impl Search {
         for (index, lesson) in self.lessons.iter().rev() {
             let lesson = format!("[{}] {lesson}", self.candidates[*index].key);
             for node in self.path(*index).chain([root]) {
-                all[node].extend((room[node] >= lesson.len()).then(|| lesson.clone()));
+                if room[node] >= lesson.len() {
+                    all[node].push(lesson.clone());
+                }
                 room[node] = room[node].saturating_sub(lesson.len());
             }
         }
