@@ -12,7 +12,7 @@ use regex::Regex;
 
 use super::Result;
 use super::move_builder::MoveBuilder;
-use super::package::files_visible_to;
+use super::role_inputs::files_visible_to;
 
 const REMOVED: &str = "[removed]";
 /// A pattern for the lines of `state.md`, `critic.md` and `blind_review.md`, wherever they were
@@ -47,6 +47,20 @@ impl MoveBuilder<'_> {
         Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()))
     }
 
+    /// Returns a blind reviewer's files, with the plan and the code as they were for the newest run.
+    fn files_of_newest_run(&mut self) -> Result<Vec<File>> {
+        let current_plan = self.study.plan;
+        let current_code = self.study.code;
+        if let Some(run) = self.study.runs.last() {
+            self.study.plan = run.plan;
+            self.study.code = run.code;
+        }
+        let files = self.files_named(files_visible_to(Task::BlindReview));
+        self.study.plan = current_plan;
+        self.study.code = current_code;
+        files
+    }
+
     /// Notes what an analyst or a critic wrote, sentence by sentence. What the study's files say already
     /// is not theirs, so quoting a line cannot hide it from the blind review.
     pub fn add_redactions<'t>(
@@ -73,19 +87,7 @@ impl MoveBuilder<'_> {
 
     /// Returns a blind reviewer's files, with the words of analysts and critics removed.
     pub fn blind_package(&mut self) -> Result<Tree> {
-        let ran = self
-            .study
-            .runs
-            .last()
-            .map_or((self.study.plan, self.study.code), |run| {
-                (run.plan, run.code)
-            });
-        let now = (
-            std::mem::replace(&mut self.study.plan, ran.0),
-            std::mem::replace(&mut self.study.code, ran.1),
-        );
-        let files = self.files_named(files_visible_to(Task::BlindReview));
-        (self.study.plan, self.study.code) = now;
+        let mut package = self.files_of_newest_run()?;
         let mut redactions: Vec<&String> = self.study.redactions.iter().collect();
         redactions.sort_by_key(|text| std::cmp::Reverse(text.len()));
         let sentences = redactions
@@ -96,21 +98,21 @@ impl MoveBuilder<'_> {
             .into_iter()
             .chain(sentences)
             .collect();
-        let mut package = files?;
+
         for file in &mut package {
             let Some(text) = self.text_of(file)? else {
                 continue;
             };
             let is_prose = file.path.as_str().ends_with(".md") && file.path.as_str() != SUMMARY;
-            let fitting = patterns
-                .iter()
-                .filter(|(_, is_for_all)| *is_for_all || is_prose);
-            let struck = fitting.fold(text.clone(), |text, (pattern, _)| {
-                pattern.replace_all(&text, REMOVED).into_owned()
-            });
-            if struck != text {
-                file.size = struck.len() as u64;
-                file.sha256 = self.put(struck);
+            let mut redacted = text.clone();
+            for (pattern, is_for_all) in &patterns {
+                if *is_for_all || is_prose {
+                    redacted = pattern.replace_all(&redacted, REMOVED).into_owned();
+                }
+            }
+            if redacted != text {
+                file.size = redacted.len() as u64;
+                file.sha256 = self.put(redacted);
             }
         }
         self.with_support(package)

@@ -1,22 +1,38 @@
 //! A study: an idea taken through a pilot, a main experiment, criticism and blind review.
 //!
-//! Agents do the work, and this machine alone decides what counts and what comes next. Its whole state
-//! is one stored file, named by the job's newest `steered` event. Each function here reads that state
-//! and the job's receipts from a [`JobStorage`], and gives a [`JobUpdate`] for the queue to carry out. It has no
-//! other effect, so a move that was lost to a crash is simply worked out again.
+//! # States
 //!
-//! `steps` holds the two decision tables. `pool` carries steps out with roles, and `by_hand` lets a
-//! user's own agent claim them.
+//! A study is a list of *steps*. A round of five (planning, coding, review, run and analysis) is
+//! followed by a critic's step. Then comes the main experiment, another *cycle* of the same five, or
+//! the blind review, and last a step that closes the study. The whole state is one stored file
+//! (`state`), named by the job's newest `steered` event.
+//!
+//! # Who decides
+//!
+//! Agents do the work, and this module alone decides what counts and what comes next. `steps`
+//! decides which steps to add. A step is carried out in one of two ways. In `pool`, units on the
+//! pool play its roles. In `by_hand`, a user's own agent claims it with `muster engine`. Both
+//! record a run through `results` and a verdict through `reports`, so a rule that must hold for
+//! both belongs there or in `steps`.
+//!
+//! Each function here reads the state and the job's receipts from a [`JobStorage`], and returns a
+//! [`JobUpdate`] for the queue to apply. It has no other effect, so an update that was lost to a
+//! crash is simply worked out again.
+//!
+//! # How it fails
+//!
+//! An agent that fails is tried once more. Revisions, fixes and crashes each have a limit within a
+//! step. Past a limit the study is blocked, until a person grants another round with `muster retry`.
 
+mod agents;
 mod blind;
 mod by_hand;
 mod driver;
 mod move_builder;
-mod package;
-mod panel;
 mod pool;
 mod reports;
 mod results;
+mod role_inputs;
 mod state;
 mod steps;
 
@@ -54,11 +70,12 @@ pub fn start(
         .unwrap_or_else(|| storage.put(muster_proto::files::Tree::default().encode()));
     let mut builder = MoveBuilder::new(Study::new(start, max_cycles, code), None, storage, now);
     builder.keep_tree(code)?;
-    start.idea.map(|idea| builder.bind_idea(idea)).transpose()?;
-    start
-        .roles
-        .map(|roles| builder.set_roles(roles))
-        .transpose()?;
+    if let Some(idea) = start.idea {
+        builder.bind_idea(idea)?;
+    }
+    if let Some(roles) = start.roles {
+        builder.set_roles(roles)?;
+    }
     if !start.by_hand
         && (start.idea.is_none()
             || start.roles.is_none()
@@ -107,10 +124,9 @@ pub fn retry(
             "start another",
         ));
     }
-    roles
-        .or(builder.study.roles)
-        .map(|roles| builder.set_roles(roles))
-        .transpose()?;
+    if let Some(roles) = roles.or(builder.study.roles) {
+        builder.set_roles(roles)?;
+    }
     if let Some(roles) = roles {
         builder.note(format!(
             "a person has replaced its roles file, with {roles:.12}"

@@ -162,7 +162,9 @@ impl<'a> MoveBuilder<'a> {
                 .map_err(|error| error.in_file("the roles file"))?;
         }
         if self.study.roles != Some(hash) {
-            roles.support.map(|tree| self.keep_tree(tree)).transpose()?;
+            if let Some(tree) = roles.support {
+                self.keep_tree(tree)?;
+            }
             self.study.roles = Some(self.keep(hash));
         }
         self.roles = Some(Arc::new(roles));

@@ -6,8 +6,9 @@ use muster_proto::study::{CODE, IDEA, PLAN, RunStatus, Status};
 use muster_proto::{Refusal, text};
 
 use super::Result;
+use super::agents::AnswerStatus;
 use super::move_builder::MoveBuilder;
-use super::panel::AnswerStatus;
+use super::reports::{BlindReview, Critique};
 use super::state::{AwaitedUnit, StepAction};
 
 /// How often a gate may send the work back within one step.
@@ -166,11 +167,14 @@ impl MoveBuilder<'_> {
             .map(|given| given.answer.clone());
         match (task, first) {
             (Task::Critique, _) => match self.report_critique(step_index) {
-                Ok((verdict, focus)) => drop(self.record_critique(step_index, verdict, focus)?),
+                Ok(Critique {
+                    verdict,
+                    required_focus,
+                }) => drop(self.record_critique(step_index, verdict, required_focus)?),
                 Err(why) => self.block(Some(step_index), why),
             },
             (Task::BlindReview, _) => {
-                let (mean, weaknesses) = self.report_blind_review(step_index);
+                let BlindReview { mean, weaknesses } = self.report_blind_review(step_index);
                 self.record_blind_review(step_index, mean, weaknesses);
                 if !self.study.steps[step_index].is_over() {
                     self.assign_task(step_index, task, true)?;

@@ -4,9 +4,9 @@ use muster_proto::role::{Analysis, Answer, Constraint, ConstraintStatus, Decisio
 use muster_proto::study::{BLIND, CRITIC, JudgeVerdict, REVIEW, STATE};
 use muster_proto::text;
 
+use super::agents::one_per_model;
 use super::move_builder::MoveBuilder;
-use super::package::bullets;
-use super::panel::one_per_model;
+use super::role_inputs::bullets;
 use super::state::AgentAnswer;
 
 /// Returns an empty analysis, for a critic in an adopted queue before which the study saw none.
@@ -19,6 +19,21 @@ pub fn no_analysis() -> Analysis {
         phase_2_skipped_reason: String::new(),
         self_rating: None,
     }
+}
+
+/// The critics' joint answer.
+pub struct Critique {
+    pub verdict: Verdict,
+    /// What the critics require the next cycle to address.
+    pub required_focus: Vec<String>,
+}
+
+/// The blind reviewers' joint answer.
+pub struct BlindReview {
+    /// The mean rating, if at least two models have scored.
+    pub mean: Option<f64>,
+    /// The most important weaknesses first.
+    pub weaknesses: Vec<String>,
 }
 
 /// Joins `items` on one line, as the value of a bullet.
@@ -218,7 +233,7 @@ impl MoveBuilder<'_> {
 
     /// Writes the critics' report, and returns their verdict and all that they require. One
     /// `needs_revision` decides the verdict, and otherwise one `needs_more_research`.
-    pub fn report_critique(&mut self, step_index: usize) -> Result<(Verdict, Vec<String>), String> {
+    pub fn report_critique(&mut self, step_index: usize) -> Result<Critique, String> {
         let step_state = &self.study.steps[step_index];
         let answers: Vec<&AgentAnswer> = step_state.progress.answers.iter().collect();
         if one_per_model(&step_state.progress.answers).len() < 2 {
@@ -254,12 +269,15 @@ impl MoveBuilder<'_> {
             judges_sections(&answers)
         );
         self.put_report(CRITIC, text);
-        Ok((verdict, focus))
+        Ok(Critique {
+            verdict,
+            required_focus: focus,
+        })
     }
 
     /// Writes the blind review's report. Returns the mean rating, if two models have scored, and
     /// the top three weaknesses: each reviewer's first, then each one's second.
-    pub fn report_blind_review(&mut self, step_index: usize) -> (Option<f64>, Vec<String>) {
+    pub fn report_blind_review(&mut self, step_index: usize) -> BlindReview {
         let answers = one_per_model(&self.study.steps[step_index].progress.answers);
         let mut scores: Vec<(f64, &Vec<String>)> = answers
             .iter()
@@ -292,6 +310,6 @@ impl MoveBuilder<'_> {
             judges_sections(&answers)
         );
         self.put_report(BLIND, text);
-        (mean, weaknesses)
+        BlindReview { mean, weaknesses }
     }
 }

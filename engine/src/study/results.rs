@@ -18,12 +18,12 @@ use super::move_builder::MoveBuilder;
 use crate::storage::prefix_paths;
 
 /// The size limit of one artifact that roles are shown. The project's folder gets all artifacts.
-const ARTIFACT_BYTES: u64 = 2 * limits::MIB;
+const MAX_ARTIFACT_BYTES: u64 = 2 * limits::MIB;
 /// The size limit of all the artifacts that roles are shown of one run.
-const ARTIFACTS_BYTES: u64 = 32 * limits::MIB;
-const ARTIFACTS: usize = 1_000;
+const MAX_TOTAL_ARTIFACT_BYTES: u64 = 32 * limits::MIB;
+const MAX_ARTIFACTS: usize = 1_000;
 /// The number of cells whose logs are quoted in `run.log`. Crashed cells come first.
-const LOGS: usize = 20;
+const MAX_LOGS: usize = 20;
 const LOG_BYTES: usize = 8 << 10;
 const TABLE_ROWS: usize = 200;
 const TABLE_METRICS: usize = 20;
@@ -39,6 +39,13 @@ pub struct CellResult {
     pub was_stopped: bool,
     pub log: Option<Hash>,
     pub files: Vec<File>,
+}
+
+/// The receipt of a run that was begun by hand, with the hash under which it is stored.
+#[derive(Clone, Copy)]
+pub struct StoredReceipt<'a> {
+    pub hash: Hash,
+    pub receipt: &'a RunReceipt,
 }
 
 impl CellResult {
@@ -75,6 +82,11 @@ fn figure(value: Option<Metric>) -> String {
     value.map_or("not reported".to_owned(), |it| text::figure(it.0))
 }
 
+/// Makes `text` fit for one cell of a Markdown table.
+fn table_text(text: &str) -> String {
+    text::clip(&text.replace(['|', '\n', '\r'], " "), 200)
+}
+
 /// Says where a run's results come from. In a study driven by hand the agent chooses the command
 /// and how often to run it, so the judges are told both.
 fn source(by_hand: Option<&RunReceipt>, earlier_runs: usize) -> String {
@@ -93,8 +105,26 @@ fn source(by_hand: Option<&RunReceipt>, earlier_runs: usize) -> String {
     )
 }
 
+/// Returns the artifacts that roles are shown, which are the first that fit the limits.
+fn shown_artifacts(cells: &[CellResult]) -> Vec<File> {
+    let mut shown = Vec::new();
+    let mut bytes_left = MAX_TOTAL_ARTIFACT_BYTES;
+    for cell in cells {
+        let folder = format!("run_artifacts/cell-{}/", cell.number);
+        for file in prefix_paths(&folder, cell.files.clone()) {
+            if shown.len() == MAX_ARTIFACTS {
+                return shown;
+            }
+            if !file.bulky && file.size <= MAX_ARTIFACT_BYTES.min(bytes_left) {
+                bytes_left -= file.size;
+                shown.push(file);
+            }
+        }
+    }
+    shown
+}
+
 fn summary(run: &Run, source: &str, cells: &[CellResult], counted: &[&CellResult]) -> String {
-    let cell = |text: &str| text::clip(&text.replace(['|', '\n', '\r'], " "), 200);
     let mut out = format!(
         "# Results\n\n- status: {}\n- stage: {}\n- cells: {}\n\nWritten by the engine from {source}.\n",
         run.status,
@@ -120,44 +150,51 @@ fn summary(run: &Run, source: &str, cells: &[CellResult], counted: &[&CellResult
         _ = writeln!(
             out,
             "| {} {op} {threshold} | {} | {} |",
-            cell(metric),
+            table_text(metric),
             figure(*mean),
             if *met { "yes" } else { "no" }
         );
     }
+    out += &cells_table(run, cells, counted);
+    out + "\n`metrics.json` has every cell and metric.\n"
+}
+
+/// Writes the table of each cell's metrics, with their means over `counted` as its last row.
+fn cells_table(run: &Run, cells: &[CellResult], counted: &[&CellResult]) -> String {
     let named = run
         .criteria
         .iter()
-        .map(|it| &it.criterion.metric)
-        .chain(cells.iter().flat_map(|it| it.metrics.keys()));
+        .map(|result| &result.criterion.metric)
+        .chain(cells.iter().flat_map(|cell| cell.metrics.keys()));
     let names: Vec<&String> = named
         .collect::<indexmap::IndexSet<_>>()
         .into_iter()
         .take(TABLE_METRICS)
         .collect();
-    let row =
-        |first: &str, rest: Vec<String>| format!("| {} | {} |\n", cell(first), rest.join(" | "));
-    out += "\n## Cells\n\n";
+    let row = |first: &str, rest: Vec<String>| {
+        format!("| {} | {} |\n", table_text(first), rest.join(" | "))
+    };
+    let mut out = "\n## Cells\n\n".to_owned();
     out += &row(
         "Cell",
         names
             .iter()
-            .map(|name| cell(name))
+            .map(|name| table_text(name))
             .chain(["Ending".to_owned()])
             .collect(),
     );
     out += &format!("|{}\n", "---|".repeat(names.len() + 2));
-    for it in cells.iter().take(TABLE_ROWS) {
-        let ending = cell(it.crash.as_deref().unwrap_or(if it.was_stopped {
+    for cell in cells.iter().take(TABLE_ROWS) {
+        let ending = table_text(cell.crash.as_deref().unwrap_or(if cell.was_stopped {
             "stopped early"
         } else {
             "done"
         }));
         out += &row(
-            &it.label(),
+            &cell.label(),
             names
                 .iter()
-                .map(|name| figure(it.metrics.get(*name).copied()))
+                .map(|name| figure(cell.metrics.get(*name).copied()))
                 .chain([ending])
                 .collect(),
         );
@@ -170,7 +207,7 @@ fn summary(run: &Run, source: &str, cells: &[CellResult], counted: &[&CellResult
             .chain([format!("of {} done", counted.len())])
             .collect(),
     );
-    out + "\n`metrics.json` has every cell and metric.\n"
+    out
 }
 
 impl MoveBuilder<'_> {
@@ -208,7 +245,7 @@ impl MoveBuilder<'_> {
         let (crashed, others): (Vec<&CellResult>, Vec<&CellResult>) =
             cells.iter().partition(|cell| cell.crash.is_some());
         let mut out = String::new();
-        for cell in crashed.into_iter().chain(others).take(LOGS) {
+        for cell in crashed.into_iter().chain(others).take(MAX_LOGS) {
             let log = cell
                 .log
                 .map(|hash| self.storage.get(hash))
@@ -234,114 +271,106 @@ impl MoveBuilder<'_> {
         unit: Option<String>,
         code: Hash,
         cells: &[CellResult],
-        by_hand: Option<(Hash, &RunReceipt)>,
+        by_hand: Option<StoredReceipt<'_>>,
     ) -> Result<RunStatus> {
-        let plan = self
-            .study
-            .plan
-            .map(|plan| self.storage.get(plan))
-            .transpose()?;
         let counted: Vec<&CellResult> = cells
             .iter()
             .filter(|cell| cell.crash.is_none() && !cell.was_stopped)
             .collect();
-        let check = |criterion: Criterion| {
-            let mean = mean(&counted, &criterion.metric);
-            CriterionResult {
-                met: mean.is_some_and(|it| criterion.is_met_by(it.0)),
-                criterion,
-                mean,
-            }
-        };
-        let criteria: Vec<CriterionResult> = plan
-            .and_then(|it| documents::aims(&it).ok())
-            .unwrap_or_default()
-            .criteria
-            .into_iter()
-            .map(check)
-            .collect();
-        let status = match criteria.iter().all(|it| it.met) {
-            _ if cells.iter().any(|cell| cell.crash.is_some()) => RunStatus::Crashed,
-            true => RunStatus::Completed,
-            false => RunStatus::NotMet,
+        let criteria = self.check_criteria(&counted)?;
+        let status = if cells.iter().any(|cell| cell.crash.is_some()) {
+            RunStatus::Crashed
+        } else if criteria.iter().all(|result| result.met) {
+            RunStatus::Completed
+        } else {
+            RunStatus::NotMet
         };
         let step = &self.study.steps[step_index].step;
-        let (step, stage, plan, results) =
-            (step.id.clone(), step.stage, self.study.plan, Hash::ZERO);
-        let receipt = by_hand.map(|(stored, _)| stored);
-        let source = source(
-            by_hand.map(|(_, receipt)| receipt),
-            self.study
-                .runs
-                .iter()
-                .filter(|run| run.step == step)
-                .count(),
-        );
+        let earlier_runs = self
+            .study
+            .runs
+            .iter()
+            .filter(|run| run.step == step.id)
+            .count();
+        let source = source(by_hand.map(|by_hand| by_hand.receipt), earlier_runs);
         let mut run = Run {
-            step,
-            stage,
+            step: step.id.clone(),
+            stage: step.stage,
             unit,
             status,
             cells: cells.len() as u64,
             criteria,
             code,
-            plan,
-            results,
-            receipt,
+            plan: self.study.plan,
+            results: Hash::ZERO,
+            receipt: by_hand.map(|by_hand| by_hand.hash),
         };
+        let summary = summary(&run, &source, cells, &counted);
+        run.results = self.put_results(summary, cells)?;
+        self.note_run(step_index, &run);
+        self.study.runs.push(run);
+        Ok(status)
+    }
 
-        let all: Vec<_> = cells.iter().map(|it| json!({"cell": it.number, "params": it.params, "metrics": it.metrics, "crash": it.crash})).collect();
-        let texts = [
-            ("summary.md", summary(&run, &source, cells, &counted)),
-            ("run.log", self.log_tails(cells)?),
-            ("metrics.json", format!("{}\n", json!(all))),
+    /// Checks each of the plan's success criteria against the mean over `counted`.
+    fn check_criteria(&self, counted: &[&CellResult]) -> Result<Vec<CriterionResult>> {
+        let Some(plan) = self.study.plan else {
+            return Ok(Vec::new());
+        };
+        let aims = documents::aims(&self.storage.get(plan)?).unwrap_or_default();
+        let mut results = Vec::new();
+        for criterion in aims.criteria {
+            let mean = mean(counted, &criterion.metric);
+            let met = mean.is_some_and(|mean| criterion.is_met_by(mean.0));
+            results.push(CriterionResult {
+                criterion,
+                mean,
+                met,
+            });
+        }
+        Ok(results)
+    }
+
+    /// Stores the `results/` folder of a run, and returns the hash of its tree.
+    fn put_results(&mut self, summary: String, cells: &[CellResult]) -> Result<Hash> {
+        let metrics: Vec<_> = cells.iter().map(|cell| json!({"cell": cell.number, "params": cell.params, "metrics": cell.metrics, "crash": cell.crash})).collect();
+        let logs = self.log_tails(cells)?;
+        let mut files = vec![
+            self.put_file("summary.md", summary),
+            self.put_file("run.log", logs),
+            self.put_file("metrics.json", format!("{}\n", json!(metrics))),
         ];
-        let mut files: Vec<File> = texts
-            .into_iter()
-            .map(|(name, text)| self.put_file(name, text))
-            .collect();
-        let mut room = ARTIFACTS_BYTES;
-        let artifacts = cells.iter().flat_map(|cell| {
-            prefix_paths(
-                &format!("run_artifacts/cell-{}/", cell.number),
-                cell.files.clone(),
-            )
-        });
-        let fits = |file: &File| {
-            !file.bulky
-                && file.size <= ARTIFACT_BYTES
-                && room
-                    .checked_sub(file.size)
-                    .map(|left| room = left)
-                    .is_some()
-        };
-        files.extend(artifacts.filter(fits).take(ARTIFACTS));
-        run.results = self.put_tree(files);
+        files.extend(shown_artifacts(cells));
+        Ok(self.put_tree(files))
+    }
 
-        let terms = |run: &Run| {
+    /// Adds notes on how a run did, and on any change of the criteria since the run before it.
+    fn note_run(&mut self, step_index: usize, run: &Run) {
+        let status = run.status;
+        let criteria_of = |run: &Run| {
             run.criteria
                 .iter()
-                .map(|it| it.criterion.clone())
+                .map(|result| result.criterion.clone())
                 .collect::<Vec<_>>()
         };
         if self
             .study
             .runs
             .last()
-            .is_some_and(|last| last.stage == stage && terms(last) != terms(&run))
+            .is_some_and(|last| last.stage == run.stage && criteria_of(last) != criteria_of(run))
         {
             self.note_on(
                 step_index,
                 "its success criteria are not those of the run before it",
             );
         }
-        let measured = run.criteria.iter().map(|it| {
+        let measured = run.criteria.iter().map(|result| {
             format!(
                 "{} is {}, to be {} {}",
-                it.criterion.metric,
-                figure(it.mean),
-                it.criterion.op,
-                it.criterion.threshold
+                result.criterion.metric,
+                figure(result.mean),
+                result.criterion.op,
+                result.criterion.threshold
             )
         });
         let measured = if status == RunStatus::Crashed {
@@ -353,11 +382,9 @@ impl MoveBuilder<'_> {
             step_index,
             format_args!(
                 "{status} over {}{}{measured}",
-                text::count(cells.len(), "cell"),
+                text::count(run.cells, "cell"),
                 if measured.is_empty() { "" } else { ": " }
             ),
         );
-        self.study.runs.push(run);
-        Ok(status)
     }
 }

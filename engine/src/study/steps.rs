@@ -111,12 +111,12 @@ impl MoveBuilder<'_> {
         study.steps.len() - 1
     }
 
+    /// Adds one step of each of the [`ROUND_KINDS`] with these ids, each after the one before.
     fn append_round(&mut self, after: Option<usize>, ids: [String; 5]) {
-        ids.iter()
-            .zip(ROUND_KINDS)
-            .fold(after, |after, (id, kind)| {
-                Some(self.append(after, id, kind))
-            });
+        let mut previous = after;
+        for (id, kind) in ids.iter().zip(ROUND_KINDS) {
+            previous = Some(self.append(previous, id, kind));
+        }
     }
 
     /// Adds the steps of the pilot.

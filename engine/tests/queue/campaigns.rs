@@ -4,35 +4,35 @@ use muster_engine::campaign::{self, CampaignVerifier};
 use muster_proto::api::JobState;
 use muster_proto::campaign::State;
 
-use crate::lab::*;
 use crate::sim::*;
+use crate::test_pool::*;
 
-pub fn begin(lab: &mut TestPool, file: &str) {
-    let (plan, first) = lab.store.start_campaign(file, now(lab.sim.clock).wall);
-    lab.sim
+pub fn begin(pool: &mut TestPool, file: &str) {
+    let (plan, first) = pool.store.start_campaign(file, now(pool.sim.clock).wall);
+    pool.sim
         .input(|queue| queue.begin(plan, Default::default(), first))
         .unwrap();
 }
 
-fn advance(lab: &mut TestPool) {
-    if lab.job().is_due() {
-        lab.steer(|job, storage, now| Ok(((), Some(campaign::advance(job, storage, now)?))))
+fn advance(pool: &mut TestPool) {
+    if pool.job().is_due() {
+        pool.steer(|job, storage, now| Ok(((), Some(campaign::advance(job, storage, now)?))))
             .unwrap();
     }
 }
 
 /// Each proposal adds a file, and a trial scores the number of files.
-fn play(lab: &mut TestPool) -> Vec<String> {
+fn play(pool: &mut TestPool) -> Vec<String> {
     let mut prompts = Vec::new();
-    while let Some((grant, given)) = lab.next_unit() {
+    while let Some((grant, given)) = pool.next_unit() {
         prompts.extend(grant.spec.role.iter().map(|role| role.prompt.clone()));
         let left = match grant.spec.role.as_ref().map(|role| role.cycle) {
             Some(0) => Left::files([("files/more", "")]),
             Some(cycle) => Left::files([("files/x", &cycle.to_string())]),
             None => Left::metric("n", given.len() as f64),
         };
-        lab.end(&grant, left);
-        advance(lab);
+        pool.end(&grant, left);
+        advance(pool);
     }
     prompts
 }
@@ -42,39 +42,39 @@ const FILE: &str =
 
 #[test]
 fn a_lost_lease_repeats_the_trial_and_is_no_evidence() {
-    let mut lab = TestPool::new(1);
-    begin(&mut lab, FILE);
-    let first = lab.next_unit().unwrap().0;
-    lab.sim.restart_worker("w");
-    let again = lab.next_unit().unwrap().0;
+    let mut pool = TestPool::new(1);
+    begin(&mut pool, FILE);
+    let first = pool.next_unit().unwrap().0;
+    pool.sim.restart_worker("w");
+    let again = pool.next_unit().unwrap().0;
     assert_eq!(
         (
             &again.unit,
             &again.params,
             again.attempt,
-            lab.job().is_due()
+            pool.job().is_due()
         ),
         (&first.unit, &first.params, 2, false)
     );
-    play(&mut lab);
-    let summary = lab.job().status().campaign.unwrap();
+    play(&mut pool);
+    let summary = pool.job().status().campaign.unwrap();
     assert_eq!(
         (
             summary.baseline,
             summary.best,
             summary.candidates[0].state,
-            lab.job().state()
+            pool.job().state()
         ),
         (Some(1.0), Some(2.0), State::Promoted, JobState::Done)
     );
-    assert!(lab.sim.replay() == *lab.sim.queue.state());
+    assert!(pool.sim.replay() == *pool.sim.queue.state());
 }
 
 #[test]
 fn the_brief_warns_after_three_without_a_keep_and_demands_after_five() {
-    let mut lab = TestPool::new(1);
-    begin(&mut lab, FILE);
-    let levels: Vec<u8> = play(&mut lab)
+    let mut pool = TestPool::new(1);
+    begin(&mut pool, FILE);
+    let levels: Vec<u8> = play(&mut pool)
         .iter()
         .map(|it| u8::from(it.contains("Warning:")) + 2 * u8::from(it.contains("another family")))
         .collect();
@@ -83,12 +83,12 @@ fn the_brief_warns_after_three_without_a_keep_and_demands_after_five() {
 
 #[test]
 fn the_check_of_a_ledger_finds_a_verdict_or_a_score_that_does_not_follow() {
-    let mut lab = TestPool::new(1);
-    begin(&mut lab, FILE);
-    play(&mut lab);
+    let mut pool = TestPool::new(1);
+    begin(&mut pool, FILE);
+    play(&mut pool);
     let check = |old: &str, new: &str| {
         let mut recheck = CampaignVerifier::default();
-        let mut lines = lab
+        let mut lines = pool
             .sim
             .lines
             .iter()

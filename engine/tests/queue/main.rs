@@ -1,20 +1,25 @@
 //! The queue's rules, on a virtual clock.
 #![allow(clippy::unwrap_used)]
 
+mod campaign_search;
 mod campaigns;
 mod dependencies;
 mod features;
 mod gpus;
 mod keep_rules;
-mod lab;
 mod leases;
-mod noise;
+mod manual_search;
+mod played_study;
 mod quarantine;
 mod random;
+mod random_steps;
 mod reinstating;
 mod scheduling;
 mod scripted;
 mod sim;
+mod simulated_campaign;
 mod studies;
+mod study_cheats;
 mod sweeps;
 mod task_graphs;
+mod test_pool;

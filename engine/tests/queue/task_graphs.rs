@@ -93,7 +93,9 @@ fn a_person_is_called_once_for_each_silence_stuck_job_and_finished_group() {
     sim.finish("w", "a");
     assert_eq!(calls(&sim), ["idle", "stale"]);
     sim.finish("w", "b");
-    (0..3).for_each(|_| sim.advance(6_000));
+    for _ in 0..3 {
+        sim.advance(6_000);
+    }
     assert_eq!(calls(&sim)[2..], ["ready_for_synthesis", "stuck"]);
 }
 
@@ -102,13 +104,13 @@ fn a_review_that_nobody_answers_gets_the_plans_answer() {
     let mut sim = Sim::new([("w", cpus(1))]);
     sim.submit("units: [{id: a, retries: 3, review: {timeout: 20s}, run: x}]");
     sim.claim("w");
-    let (message, stage, artifacts) = Default::default();
+
     sim.hold_mut("w", "a").review = Some(Review {
         number: 1,
         reason: ReviewReason::Blocked,
-        message,
-        stage,
-        artifacts,
+        message: String::new(),
+        stage: String::new(),
+        artifacts: Vec::new(),
         files: None,
     });
     assert!(sim.sync("w").answers.is_empty());

@@ -235,7 +235,9 @@ impl CommandHandler<'_, '_> {
             .iter()
             .map(|id| format!("not over: {id}"))
             .collect();
-        problems.extend((!self.builder.study.closed).then(|| "the study is not closed".to_owned()));
+        if !self.builder.study.closed {
+            problems.push("the study is not closed".to_owned());
+        }
         problems.extend(
             self.problems_with_evidence()?
                 .iter()

@@ -7,11 +7,13 @@
 mod adopt;
 mod endings;
 mod judging;
+mod leases;
 mod prompt;
 mod runs;
+mod self_reports;
 
 use muster_proto::study::Status;
-use muster_proto::study::by_hand::{DEFAULT_WORKER, LEASE_SECONDS, Project, Reply, Request, Verb};
+use muster_proto::study::by_hand::{DEFAULT_WORKER, Project, Reply, Request, Verb};
 use muster_proto::{Hash, Refusal, Timestamp, text};
 use serde_json::json;
 
@@ -53,22 +55,19 @@ pub fn handle_request(
         project: &request.project,
     }
     .dispatch(&request.verb);
-    Ok(match answer {
-        Ok(mut reply) => {
-            let next = builder.finish();
-            if let Some(event_hash) = reply.line.get_mut(muster_proto::study::by_hand::EVENT_HASH) {
-                *event_hash = json!(next.steering.state);
-            }
-            (
-                reply,
-                job.steering
-                    .as_ref()
-                    .is_some_and(|it| it.state != next.steering.state)
-                    .then_some(next),
-            )
-        }
-        Err(refusal) => (refusal, None),
-    })
+    let mut reply = match answer {
+        Ok(reply) => reply,
+        Err(refusal) => return Ok((refusal, None)),
+    };
+    let update = builder.finish();
+    if let Some(event_hash) = reply.line.get_mut(muster_proto::study::by_hand::EVENT_HASH) {
+        *event_hash = json!(update.steering.state);
+    }
+    let has_changed = job
+        .steering
+        .as_ref()
+        .is_some_and(|newest| newest.state != update.steering.state);
+    Ok((reply, has_changed.then_some(update)))
 }
 
 /// The handler of one `muster engine` command.
@@ -193,141 +192,15 @@ impl CommandHandler<'_, '_> {
             );
         }
         self.builder.study.trusts_reports |= trust_reports;
-        idea.map(|idea| self.builder.bind_idea(idea)).transpose()?;
-        roles
-            .map(|roles| self.builder.set_roles(roles))
-            .transpose()?;
+        if let Some(idea) = idea {
+            self.builder.bind_idea(idea)?;
+        }
+        if let Some(roles) = roles {
+            self.builder.set_roles(roles)?;
+        }
         Ok(Reply::new("ok")
             .with("job", job)
             .with("counts", self.builder.study.counts()))
-    }
-
-    fn is_expired(&self, step_index: usize) -> bool {
-        self.builder.study.steps[step_index]
-            .step
-            .lease_expires_at
-            .is_some_and(|end| end <= self.builder.now)
-    }
-
-    /// Frees the steps whose leases have run out, and gives their ids.
-    fn reclaim_expired(&mut self) -> Vec<String> {
-        let expired: Vec<usize> = (0..self.builder.study.steps.len())
-            .filter(|&step_index| self.is_expired(step_index))
-            .collect();
-        let free = |step_index: usize| {
-            self.builder.note_on(step_index, "its lease has run out");
-            self.builder.study.steps[step_index].set(Status::Pending, None);
-            self.builder.study.steps[step_index].step.id.clone()
-        };
-        expired.into_iter().map(free).collect()
-    }
-
-    fn ready(&mut self) -> Reply {
-        let reclaimed = self.reclaim_expired();
-        let study = &self.builder.study;
-        let steps = study
-            .ready()
-            .map(|step_index| &study.steps[step_index].step);
-        let ready: Vec<_> = steps
-            .map(|it| json!({"id": it.id, "type": it.kind, "cycle": it.cycle}))
-            .collect();
-        Reply::new("ok")
-            .with("ready", &ready)
-            .with("width", ready.len())
-            .with("reclaimed", reclaimed)
-            .with("counts", study.counts())
-    }
-
-    fn renew(&mut self, step_index: usize, seconds: Option<u32>) -> CommandResult<()> {
-        if seconds == Some(0) {
-            return Err(Refusal::bad_input(
-                "a lease cannot last 0 seconds",
-                "give --lease-seconds 1 or more",
-            )
-            .into());
-        }
-        let step_state = &mut self.builder.study.steps[step_index];
-        step_state.lease_seconds = seconds
-            .or(Some(step_state.lease_seconds).filter(|it| *it > 0))
-            .unwrap_or(LEASE_SECONDS);
-        let end_ms =
-            self.builder.now.as_millisecond() + i64::from(step_state.lease_seconds) * 1_000;
-        step_state.step.lease_expires_at = Timestamp::from_millisecond(end_ms).ok();
-        Ok(())
-    }
-
-    /// Replies that the step's units are still running. The agent polls for this, so the lease is
-    /// renewed only now and then, to save events.
-    fn reply_waiting(&mut self, step_index: usize) -> CommandResult {
-        let step_state = &self.builder.study.steps[step_index];
-        let left_ms = step_state.step.lease_expires_at.map_or(0, |end| {
-            end.as_millisecond() - self.builder.now.as_millisecond()
-        });
-        let reply = Reply::new("waiting").with(
-            "units",
-            step_state
-                .progress
-                .awaited_units
-                .iter()
-                .map(|awaited| &awaited.unit)
-                .collect::<Vec<_>>(),
-        );
-        if left_ms < i64::from(step_state.lease_seconds) * 750 {
-            self.renew(step_index, None)?;
-        }
-        Ok(reply)
-    }
-
-    fn grant_lease(&mut self, step_index: usize, lease_seconds: u32) -> CommandResult<()> {
-        let step_state = &mut self.builder.study.steps[step_index];
-        step_state.step.status = Status::Running;
-        step_state.step.claimed_by = Some(self.worker.to_owned());
-        step_state.reports_at_claim = self
-            .project
-            .reports
-            .iter()
-            .map(|(name, text)| (name.clone(), Hash::of(text.as_bytes())))
-            .collect();
-        self.builder
-            .note_on(step_index, format_args!("claimed by {}", self.worker));
-        self.renew(step_index, Some(lease_seconds))
-    }
-
-    fn claim(&mut self, types: &[String], lease_seconds: u32, with_prompt: bool) -> CommandResult {
-        let reclaimed = self.reclaim_expired();
-        let study = &self.builder.study;
-        let Some(step_index) = study
-            .ready()
-            .find(|&step_index| {
-                types.is_empty() || types.contains(&study.steps[step_index].step.kind)
-            })
-            .filter(|_| !self.is_held())
-        else {
-            let reason = if study.closed {
-                "study_closed"
-            } else if self.is_held() {
-                "study_held"
-            } else if study.ready().next().is_some() {
-                "no_ready_unit_of_these_types"
-            } else if study.blocked.is_some() {
-                "study_blocked"
-            } else {
-                "no_ready_unit"
-            };
-            return Ok(Reply::new("empty")
-                .with("reason", reason)
-                .with("reclaimed", reclaimed)
-                .with("counts", study.counts()));
-        };
-        self.grant_lease(step_index, lease_seconds)?;
-        let reply = Reply::new("claimed")
-            .with("unit", &self.builder.study.steps[step_index].step)
-            .with("reclaimed", reclaimed);
-        Ok(if with_prompt {
-            self.with_prompt(reply, step_index)
-        } else {
-            reply
-        })
     }
 
     fn find(&self, unit: &str) -> CommandResult<usize> {
@@ -339,39 +212,6 @@ impl CommandHandler<'_, '_> {
             )
         };
         Ok(study.find(unit).ok_or_else(unknown)?)
-    }
-
-    fn claim_lost(&self, step_index: usize) -> Reply {
-        let step = &self.builder.study.steps[step_index].step;
-        let why = match &step.claimed_by {
-            Some(_) if self.is_expired(step_index) => "its lease has run out".to_owned(),
-            Some(holder) => format!("{holder} does"),
-            None => format!("it is {}", step.status),
-        };
-        Reply::rejected(
-            3,
-            "claim_lost",
-            format!("{} does not hold {}: {why}", self.worker, step.id),
-            "drop this work, and claim a unit again",
-        )
-    }
-
-    fn holds_lease(&self, step_index: usize) -> bool {
-        self.builder.study.steps[step_index]
-            .step
-            .claimed_by
-            .as_deref()
-            == Some(self.worker)
-            && !self.is_expired(step_index)
-    }
-
-    fn claimed_step(&self, unit: &str) -> CommandResult<usize> {
-        let step_index = self.find(unit)?;
-        if self.holds_lease(step_index) {
-            Ok(step_index)
-        } else {
-            Err(self.claim_lost(step_index))
-        }
     }
 
     fn step_of_kind(&self, unit: &str, kinds: &[&str]) -> CommandResult<usize> {

@@ -7,7 +7,7 @@ use muster_proto::study::{Status, Step};
 use muster_proto::text::shell_word;
 
 use super::{CommandHandler, CommandResult};
-use crate::study::package::{PLAN_FORM, built_in_prompt};
+use crate::study::role_inputs::{PLAN_FORM, built_in_prompt};
 
 impl CommandHandler<'_, '_> {
     fn has_judges(&self, task: Task) -> bool {

@@ -10,7 +10,7 @@ use muster_proto::study::{CODE, IDEA, PLAN, Run, RunStatus};
 use muster_proto::{Hash, Refusal, limits};
 
 use super::{CommandHandler, CommandResult};
-use crate::study::results::CellResult;
+use crate::study::results::{CellResult, StoredReceipt};
 use crate::study::state::{AwaitedUnit, StepAction};
 
 fn invalid_run_command(message: String, remedy: impl Into<String>) -> Reply {
@@ -29,6 +29,27 @@ fn stages(argv: &[String]) -> Vec<&str> {
         .filter(|pair| pair[0] == "--stage")
         .map(|pair| pair[1])
         .collect()
+}
+
+/// Returns why a run counts as crashed, if it does.
+fn crash_of(report: &RunReport) -> Option<String> {
+    match (&report.error, report.exit_code) {
+        (Some(error), _) => Some(error.clone()),
+        (None, Some(0)) => None,
+        (None, Some(code)) => Some(format!("exit code {code}")),
+        (None, None) => Some("killed".to_owned()),
+    }
+}
+
+/// Describes a run by hand as the one cell of an experiment.
+fn only_cell(report: &RunReport, crash: Option<String>) -> CellResult {
+    CellResult {
+        metrics: report.metrics.clone(),
+        crash,
+        log: report.log,
+        files: report.files.clone(),
+        ..CellResult::default()
+    }
 }
 
 impl CommandHandler<'_, '_> {
@@ -182,20 +203,8 @@ impl CommandHandler<'_, '_> {
         {
             _ = self.builder.keep(hash);
         }
-        let crash = report.error.clone().or_else(|| {
-            (report.exit_code != Some(0)).then(|| {
-                report
-                    .exit_code
-                    .map_or("killed".to_owned(), |code| format!("exit code {code}"))
-            })
-        });
-        let cell = CellResult {
-            metrics: report.metrics.clone(),
-            crash: crash.clone(),
-            log: report.log,
-            files: report.files.clone(),
-            ..CellResult::default()
-        };
+        let crash = crash_of(&report);
+        let cell = only_cell(&report, crash.clone());
         let runs_reviewed_code = argv.iter().take(3).any(|word| {
             word.trim_start_matches("./").starts_with(CODE)
                 && !word.contains([' ', ';'])
@@ -217,7 +226,10 @@ impl CommandHandler<'_, '_> {
             on_pool,
             code,
             &[cell],
-            Some((stored, &receipt)),
+            Some(StoredReceipt {
+                hash: stored,
+                receipt: &receipt,
+            }),
         )?;
         let step_state = &mut self.builder.study.steps[step_index];
         step_state.step.self_reported = step_state.step.self_reported || receipt.self_reported;

@@ -1,7 +1,7 @@
 //! Assembles what each role of a study is given: the files that it may see, and its prompt.
 
 use muster_proto::files::{File, Tree};
-use muster_proto::plan::roles::Role;
+use muster_proto::plan::roles::{Experiment, Role};
 use muster_proto::role::{Assignment, MEMORY_IN_SNAPSHOT, Task};
 use muster_proto::study::{self, CODE, IDEA, PLAN, RESULTS, REVIEW, STATE, SUMMARY};
 use muster_proto::text;
@@ -63,6 +63,31 @@ pub fn bullets<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
         .into_iter()
         .map(|item| format!("- {}\n", item.replace('\n', "\n  ")))
         .collect()
+}
+
+/// Tells a role how the pool runs the experiment.
+fn describe_experiment(experiment: &Experiment) -> String {
+    let cells = &experiment.cells;
+    let spec = &experiment.spec;
+    let values = |key| {
+        format!(
+            "{key} in {{{}}}",
+            text::some_of(cells.values(key).collect::<indexmap::IndexSet<_>>(), 8)
+        )
+    };
+    let limit = spec.timeout_ms.map_or(String::new(), |millis| {
+        format!(", for at most {}", text::duration(millis))
+    });
+    format!(
+        "The pool runs `{}` in the folder above `code/`, as {}: {}. Each has {}{limit}.\n",
+        text::clip(&spec.run.to_string(), 2_000),
+        text::count(cells.count(), "cell"),
+        text::clip(
+            &cells.keys().map(values).collect::<Vec<_>>().join(", "),
+            2_000
+        ),
+        spec.ask
+    )
 }
 
 impl MoveBuilder<'_> {
@@ -151,27 +176,7 @@ impl MoveBuilder<'_> {
             .and_then(|roles| roles.experiments.as_ref())
             .map(|both| &both[stage as usize])
         {
-            let cells = &experiment.cells;
-            let spec = &experiment.spec;
-            let values = |key| {
-                format!(
-                    "{key} in {{{}}}",
-                    text::some_of(cells.values(key).collect::<indexmap::IndexSet<_>>(), 8)
-                )
-            };
-            let limit = spec.timeout_ms.map_or(String::new(), |millis| {
-                format!(", for at most {}", text::duration(millis))
-            });
-            text += &format!(
-                "The pool runs `{}` in the folder above `code/`, as {}: {}. Each has {}{limit}.\n",
-                text::clip(&spec.run.to_string(), 2_000),
-                text::count(cells.count(), "cell"),
-                text::clip(
-                    &cells.keys().map(values).collect::<Vec<_>>().join(", "),
-                    2_000
-                ),
-                spec.ask
-            );
+            text += &describe_experiment(experiment);
         }
         let sees_focus = task.edits().is_some() || task == Task::PlanGate;
         let lists = [

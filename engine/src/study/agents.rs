@@ -169,15 +169,16 @@ impl MoveBuilder<'_> {
                         step_index,
                         format_args!("the {} failed in {unit}: {why}", task.role()),
                     );
-                    match is_second_try {
-                        _ if task == Task::BlindReview => {}
-                        true => {
-                            failure = Some(format!(
-                                "the {} failed twice, last in {unit}: {why}",
-                                task.role()
-                            ))
-                        }
-                        false => again.push(agent_index),
+                    if task == Task::BlindReview {
+                        continue;
+                    }
+                    if is_second_try {
+                        failure = Some(format!(
+                            "the {} failed twice, last in {unit}: {why}",
+                            task.role()
+                        ));
+                    } else {
+                        again.push(agent_index);
                     }
                 }
             }
@@ -185,9 +186,9 @@ impl MoveBuilder<'_> {
         if let Some(why) = failure {
             return Ok(AnswerStatus::Failure(why));
         }
-        again.iter().try_for_each(|&agent_index| {
-            self.add_agent_unit(step_index, task, agent_index, true)
-        })?;
+        for &agent_index in &again {
+            self.add_agent_unit(step_index, task, agent_index, true)?;
+        }
         self.study.steps[step_index]
             .progress
             .answers

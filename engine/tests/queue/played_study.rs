@@ -1,0 +1,128 @@
+//! A study on a pool in memory, whose agents and experiments a test plays.
+
+use crate::sim::*;
+use crate::test_pool::*;
+use muster_engine::study;
+use muster_proto::api::JobState;
+use muster_proto::role::Task::{self};
+use muster_proto::study::View;
+use muster_proto::wire::Grant;
+use serde_json::Value;
+
+/// One unit as it was played. An experiment's cell has no task.
+#[derive(Clone)]
+pub struct PlayedUnit {
+    pub task: Option<Task>,
+    pub stage: String,
+    pub cycle: u32,
+    pub model: String,
+    pub prompt: String,
+    pub given: Files,
+    /// How many turns of this task came before.
+    pub nth: usize,
+}
+
+pub struct Study {
+    pub pool: TestPool,
+    pub played: Vec<PlayedUnit>,
+}
+
+pub fn answer_if(unit: &PlayedUnit, task: Task, answer: Value) -> Option<Left> {
+    (unit.task == Some(task)).then(|| Left::answer(answer))
+}
+
+impl Study {
+    pub fn begin(max_cycles: u32) -> Study {
+        let mut pool = TestPool::new(1);
+        let (plan, first) = pool.store.start_study(max_cycles, now(0).wall);
+        pool.sim
+            .input(|queue| queue.begin(plan, Default::default(), first))
+            .unwrap();
+        Study {
+            pool,
+            played: Vec::new(),
+        }
+    }
+
+    /// Every unit goes well unless `script` says otherwise.
+    pub fn run(max_cycles: u32, script: impl FnMut(&PlayedUnit) -> Option<Left>) -> Study {
+        Study::begin(max_cycles).play(script)
+    }
+
+    pub fn played_unit(&self, grant: &Grant, given: Files) -> PlayedUnit {
+        let role = grant.spec.role.as_deref();
+        let task = role.map(|it| it.task);
+        let (stage, cycle, prompt) = role
+            .map(|it| (it.stage.clone(), it.cycle, it.prompt.clone()))
+            .unwrap_or_default();
+        let model = role
+            .and_then(|it| it.agent.model())
+            .unwrap_or_default()
+            .to_owned();
+        PlayedUnit {
+            task,
+            stage,
+            cycle,
+            model,
+            prompt,
+            given,
+            nth: self.played.iter().filter(|it| it.task == task).count(),
+        }
+    }
+
+    pub fn play(mut self, mut script: impl FnMut(&PlayedUnit) -> Option<Left>) -> Study {
+        loop {
+            if self.pool.job().is_due() {
+                self.pool
+                    .steer(|job, storage, now| Ok(((), Some(study::advance(job, storage, now)?))))
+                    .unwrap();
+                continue;
+            }
+            let Some((grant, given)) = self.pool.next_unit() else {
+                return self;
+            };
+            let unit = self.played_unit(&grant, given);
+            self.pool.end(
+                &grant,
+                script(&unit).unwrap_or_else(|| Left::good(unit.task, &unit.stage, unit.nth)),
+            );
+            self.played.push(unit);
+        }
+    }
+
+    pub fn retry(mut self) -> Study {
+        self.pool
+            .steer(|job, storage, now| Ok(((), Some(study::retry(job, storage, now, None)?))))
+            .unwrap();
+        self
+    }
+
+    pub fn view(&mut self) -> View {
+        study::view(self.pool.sim.queue.job(J1).unwrap(), &mut self.pool.store).unwrap()
+    }
+
+    pub fn results(&mut self, kind: &str) -> Vec<String> {
+        self.view()
+            .steps
+            .into_iter()
+            .filter(|it| it.kind == kind)
+            .filter_map(|it| it.result)
+            .collect()
+    }
+
+    pub fn of(&self, task: Task) -> Vec<&PlayedUnit> {
+        self.played
+            .iter()
+            .filter(|it| it.task == Some(task))
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn assert_blocked(&mut self, words: &str) {
+        let reason = self.view().summary.reason.unwrap_or_default();
+        assert!(
+            self.pool.job().state() == JobState::Blocked && reason.contains(words),
+            "{reason}"
+        );
+    }
+}
