@@ -41,8 +41,8 @@ fn tree_of(entries: Entries, folders: Vec<InnerPath>) -> Tree {
     };
     for entry in entries.into_values() {
         match entry {
-            Entry::File(it) => tree.files.push(it),
-            Entry::Link(it) => tree.links.push(it),
+            Entry::File(file) => tree.files.push(file),
+            Entry::Link(link) => tree.links.push(link),
         };
     }
     tree

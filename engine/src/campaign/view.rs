@@ -223,6 +223,29 @@ fn node(search: &Search, index: usize, lessons: Vec<String>) -> Node {
     }
 }
 
+/// Returns every trial that has a unit in the job.
+fn trials(job: &Job, search: &Search) -> Vec<Trial> {
+    let mut trials = Vec::new();
+    for (number, item) in search.work_items.iter().enumerate() {
+        let unit = units::name(search, number);
+        if let WorkKind::Trial { purpose, seed, .. } = item.kind
+            && job.has_block(&unit)
+        {
+            trials.push(Trial {
+                number,
+                unit: format!("{unit}.0"),
+                purpose,
+                key: key_of(search, item.version),
+                segment: search.versions[item.version].segment,
+                seed,
+                value: item.value,
+                run: item.run.clone(),
+            });
+        }
+    }
+    trials
+}
+
 /// Returns the full view of a campaign: its candidates, trials, verdicts and next commands.
 pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
     let search = search_of(job)?;
@@ -237,24 +260,6 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
             code: state.code,
             score: search.score(version),
         }
-    };
-    let trial = |(number, item): (usize, &search::WorkItem)| {
-        let WorkKind::Trial { purpose, seed, .. } = item.kind else {
-            return None;
-        };
-        let unit = units::name(search, number);
-        let key = key_of(search, item.version);
-        let segment = search.versions[item.version].segment;
-        job.has_block(&unit).then(|| Trial {
-            number,
-            unit: format!("{unit}.0"),
-            purpose,
-            key,
-            segment,
-            seed,
-            value: item.value,
-            run: item.run.clone(),
-        })
     };
     Ok(View {
         job: job.id,
@@ -284,12 +289,7 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
             .map(|(index, lessons)| node(search, index, lessons))
             .collect(),
         notes: search.notes.clone(),
-        trials: search
-            .work_items
-            .iter()
-            .enumerate()
-            .filter_map(trial)
-            .collect(),
+        trials: trials(job, search),
         verdicts: search.verdicts.clone(),
         cost: search.cost,
         caveats: caveats(search),

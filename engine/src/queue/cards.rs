@@ -267,7 +267,8 @@ impl Queue {
             return self.excluded_cards(worker, job.id, &Avoidance::default());
         }
         let avoidance = self.avoidance(job, index, failures);
-        // A second opinion is what ends a suspicion, so a unit that can give one waits for no card's rest.
+        // A second opinion is what ends a suspicion, so a unit that can give one ignores
+        // the cards' backoffs.
         let gives_second_opinion = avoidance.is_some() && !failures.is_empty();
         let mut withheld = self.excluded_cards(worker, job.id, &avoidance.unwrap_or_default());
         for (position, gpu) in self.machine(worker).gpus.iter().enumerate() {

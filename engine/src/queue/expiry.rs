@@ -33,7 +33,7 @@ impl Queue {
             self.expire(token, &cause, LeaseLoss::Silence);
         }
         self.check_timeouts();
-        // Time alone can end a worker's rest, or an invitation that was lost.
+        // Time alone can end a worker's backoff, or an invitation that was lost.
         self.needs_offers = true;
     }
 

@@ -18,55 +18,23 @@ impl Queue {
     /// Refuses a request that was overtaken, or whose name is taken, and records a new incarnation
     /// or a change of its machine.
     pub(super) fn admit(&mut self, worker: &WorkerName, sync: &Sync) -> Result<(), Refusal> {
-        let overtaken = || {
-            Err(Refusal::unavailable(
-                "this request was overtaken by a later one",
-                "send a new one",
-            ))
-        };
         let known = self
             .state
             .pool
             .workers
             .get(worker)
             .filter(|known| !known.is_from_backup);
-        match known {
-            Some(known) if known.home != sync.home && self.is_present(worker) => {
-                let message = format!(
-                    "another worker is called {worker}, on {}",
-                    known.machine.host
-                );
-                return Err(Refusal::wrong_state(
-                    message,
-                    "give this one another --name, or wait until that one is lost",
-                ));
-            }
-            Some(known)
-                if known.home == sync.home
-                    && is_from_a_copy(known, sync)
-                    && self.is_present(worker) =>
-            {
-                let message = format!(
-                    "another worker called {worker} runs on a copy of this home, on {}",
-                    known.machine.host
-                );
-                let remedy = "on this machine, remove worker/identity.json from MUSTER_HOME, and give it another --name";
-                return Err(Refusal::wrong_state(message, remedy));
-            }
-            // The worker that had this name is lost, so its copy may take its place.
-            Some(known) if known.home == sync.home && is_from_a_copy(known, sync) => {}
-            Some(known) if known.home == sync.home && known.incarnation > sync.incarnation => {
-                let message = format!(
-                    "a later start of {worker}, on a copy of this home, has taken its place"
-                );
-                return Err(Refusal::wrong_state(
-                    message,
-                    "give each worker a MUSTER_HOME of its own",
-                ));
-            }
-            Some(known) if (known.home, known.incarnation) == (sync.home, sync.incarnation) => {
+        if let Some(known) = known {
+            self.check_name_is_free(worker, known, sync)?;
+            let is_same_start = known.home == sync.home
+                && known.incarnation == sync.incarnation
+                && !is_from_a_copy(known, sync);
+            if is_same_start {
                 if sync.seq <= self.presence[worker].seq {
-                    return overtaken();
+                    return Err(Refusal::unavailable(
+                        "this request was overtaken by a later one",
+                        "send a new one",
+                    ));
                 }
                 if sync
                     .machine
@@ -76,7 +44,6 @@ impl Queue {
                     return Ok(());
                 }
             }
-            _ => {}
         }
         let Some(machine) = sync.machine.clone() else {
             return Err(Refusal::new(
@@ -109,6 +76,41 @@ impl Queue {
         presence.backoff_until = 0;
         // Mending a card takes a reset or a reboot, and so a new start of its worker.
         presence.card_health.clear();
+        Ok(())
+    }
+
+    /// Refuses a request whose name belongs to another worker that is present, or to a later start.
+    /// Once the worker that had the name is lost, another home or a copy of its own may take it.
+    fn check_name_is_free(
+        &self,
+        worker: &WorkerName,
+        known: &Worker,
+        sync: &Sync,
+    ) -> Result<(), Refusal> {
+        let host = &known.machine.host;
+        if known.home != sync.home {
+            if self.is_present(worker) {
+                return Err(Refusal::wrong_state(
+                    format!("another worker is called {worker}, on {host}"),
+                    "give this one another --name, or wait until that one is lost",
+                ));
+            }
+        } else if is_from_a_copy(known, sync) {
+            if self.is_present(worker) {
+                let message = format!(
+                    "another worker called {worker} runs on a copy of this home, on {host}"
+                );
+                let remedy = "on this machine, remove worker/identity.json from MUSTER_HOME, and give it another --name";
+                return Err(Refusal::wrong_state(message, remedy));
+            }
+        } else if known.incarnation > sync.incarnation {
+            let message =
+                format!("a later start of {worker}, on a copy of this home, has taken its place");
+            return Err(Refusal::wrong_state(
+                message,
+                "give each worker a MUSTER_HOME of its own",
+            ));
+        }
         Ok(())
     }
 }

@@ -159,8 +159,9 @@ impl Queue {
 
     /// Whether a worker has been heard within the last lease period, and has not left.
     pub fn is_present(&self, worker: &WorkerName) -> bool {
-        let was_heard_recently = |it: &Presence| {
-            it.intent != Intent::Leave && self.now.lease_clock <= it.last_heard_ms + self.lease_ms
+        let was_heard_recently = |presence: &Presence| {
+            presence.intent != Intent::Leave
+                && self.now.lease_clock <= presence.last_heard_ms + self.lease_ms
         };
         self.presence.get(worker).is_some_and(was_heard_recently)
     }

@@ -36,18 +36,10 @@ impl Queue {
         if is_salvage {
             return self.save_salvaged_checkpoint(worker, token, &receipt);
         }
-        // The lease, not the worker's word, says whose receipt this is.
-        receipt.job = job;
-        receipt.unit = self.loaded(job).unit_name(index);
-        receipt.worker = worker.clone();
-        receipt.attempt = self.lease_record(token).lease.attempt;
-        receipt.git = self.loaded(job).source(index).git;
-        if self.loaded(job).history(index).has_checkpoint_of_other_code {
-            receipt.fingerprint = None;
-        }
+        self.stamp_receipt(token, &mut receipt);
         self.record_rungs(job, index, &rungs, false);
 
-        for review in review.iter() {
+        if let Some(review) = &review {
             _ = self.record_review_request(token, review);
         }
         let gpus = self.lease_record(token).lease.gpus.clone();
@@ -105,6 +97,21 @@ impl Queue {
             }
         }
         Confirmation::Recorded
+    }
+
+    /// Fills in whose receipt this is from its lease, since the worker's word is not trusted.
+    fn stamp_receipt(&self, token: Token, receipt: &mut Receipt) {
+        let (tracked, leased) = self.leased(token);
+        let job = tracked.job;
+        let index = tracked.unit;
+        receipt.job = job;
+        receipt.unit = self.loaded(job).unit_name(index);
+        receipt.worker = leased.lease.worker.clone();
+        receipt.attempt = leased.lease.attempt;
+        receipt.git = self.loaded(job).source(index).git;
+        if self.loaded(job).history(index).has_checkpoint_of_other_code {
+            receipt.fingerprint = None;
+        }
     }
 
     /// Keeps the checkpoint of an attempt under which its worker died. The lease is lost all the same.

@@ -128,7 +128,7 @@ impl Queue {
         let is_wanted = self.lease_record(renewal.token).stop_cause.is_none();
         if let Some(tree) = renewal
             .checkpoint
-            .filter(|&it| is_wanted && self.loaded(job).history(index).checkpoint != Some(it))
+            .filter(|&tree| is_wanted && self.loaded(job).history(index).checkpoint != Some(tree))
         {
             self.emit(Event::ProgressSaved {
                 job,

@@ -32,12 +32,6 @@ impl Queue {
         let worker = &leased.lease.worker;
         let ending = receipt.ending();
         let history = self.loaded(tracked.job).history(tracked.unit);
-        let has_free_attempts = history.free_attempts < limits::FREE_ATTEMPTS;
-        let is_quarantined = matches!(
-            self.state.pool.workers[worker].bar,
-            Some(Restriction::Quarantined { .. })
-        );
-        let was_sharing = receipt.gpus.iter().any(|gpu| gpu.shared);
         let without_reason = |verdict| Judgement {
             verdict,
             reason: None,
@@ -77,18 +71,41 @@ impl Queue {
                     blames_card: true,
                 };
             }
-            (_, Outcome::Fault) if !has_free_attempts => (
+            _ => self.judge_failure(token, receipt),
+        };
+        Judgement {
+            verdict,
+            reason: Some(reason),
+            blames_card: false,
+        }
+    }
+
+    /// Decides whether a failure that is not a GPU's fault counts against its unit, and whether the
+    /// unit is tried again. Returns the verdict and its reason.
+    fn judge_failure(&self, token: Token, receipt: &Receipt) -> (Verdict, String) {
+        let (tracked, leased) = self.leased(token);
+        let worker = &leased.lease.worker;
+        let ending = receipt.ending();
+        let history = self.loaded(tracked.job).history(tracked.unit);
+        let has_free_attempts = history.free_attempts < limits::FREE_ATTEMPTS;
+        let is_quarantined = matches!(
+            self.state.pool.workers[worker].bar,
+            Some(Restriction::Quarantined { .. })
+        );
+        let was_sharing = receipt.gpus.iter().any(|gpu| gpu.shared);
+        match receipt.outcome {
+            Outcome::Fault if !has_free_attempts => (
                 Verdict::Blocked,
                 format!(
                     "machines failed it {} times, last {worker}: {ending}",
                     limits::FREE_ATTEMPTS
                 ),
             ),
-            (_, Outcome::Fault) => (
+            Outcome::Fault => (
                 Verdict::Elsewhere,
                 format!("a fault of {worker}, not of the unit: {ending}"),
             ),
-            (_, Outcome::OutOfVram)
+            Outcome::OutOfVram
                 if was_sharing && history.retry_vram != Some(RetryVram::WholeGpu) =>
             {
                 retry_with_more_vram(history.retry_vram, leased.lease.vram_mib, receipt)
@@ -125,11 +142,6 @@ impl Queue {
                 ),
             ),
             _ => (Verdict::Failed, ending),
-        };
-        Judgement {
-            verdict,
-            reason: Some(reason),
-            blames_card: false,
         }
     }
 }

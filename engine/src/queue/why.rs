@@ -131,10 +131,10 @@ impl Queue {
             (gpus, None) => format!(", on {}", gpus.join(", ")),
             (gpus, Some(share)) => format!(", with {} of {}", text::mib(share), gpus.join(", ")),
         };
-        let review = job.leases[&index].open_review.as_ref().map(|(it, _)| {
+        let review = job.leases[&index].open_review.as_ref().map(|(review, _)| {
             format!(
                 ", and is frozen until its request is answered: {}",
-                it.message
+                review.message
             )
         });
         format!(

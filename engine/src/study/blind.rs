@@ -1,8 +1,9 @@
 //! Prepares the files for a blind reviewer: the idea, and the plan, code and results of the newest
 //! run.
 //!
-//! A planner or a coder may have copied an analyst's or a critic's words into those, so they are struck
-//! out. A word or two is left in code and results, where it is the name of what the critic asked for.
+//! A planner or a coder may have copied an analyst's or a critic's words into those files, so such
+//! words are redacted. A phrase of one or two words is left in code and results, where it may be
+//! the name of what the critic asked for.
 
 use muster_proto::files::{File, Tree};
 use muster_proto::limits;

@@ -6,7 +6,8 @@ use muster_proto::campaign::{Approval, Choice, Input, Order, Purpose, State, Sto
 #[test]
 fn a_crash_spends_its_candidate_is_not_run_again_and_is_no_plateau() {
     let mut manual = ManualSearch::new(|rules, _| {
-        (rules.budget.candidates, rules.stop_after) = (Some(3), Some(2))
+        rules.budget.candidates = Some(3);
+        rules.stop_after = Some(2);
     });
     manual.try_out(&[f64::NAN]);
     manual.try_out(&[-1.0]);
@@ -29,13 +30,11 @@ fn a_crash_spends_its_candidate_is_not_run_again_and_is_no_plateau() {
 
 #[test]
 fn depth_and_parallelism_are_capped_and_only_pending_leaves_are_dispatched() {
-    let mut manual = ManualSearch::new(|rules, rig| {
-        (
-            rules.parallel,
-            rules.max_depth,
-            rig.has_proposer,
-            rules.approval,
-        ) = (2, 2, true, Approval::Direction)
+    let mut manual = ManualSearch::new(|rules, harness| {
+        rules.parallel = 2;
+        rules.max_depth = 2;
+        harness.has_proposer = true;
+        rules.approval = Approval::Direction;
     });
     let idea = |parent: Option<&str>| Order::Idea {
         hypothesis: "h".to_owned(),
@@ -153,7 +152,8 @@ fn a_plateau_closes_exhausted_parents_and_stop_after_ends_it() {
 #[test]
 fn approval_is_waited_for_with_nothing_running() {
     let mut manual = ManualSearch::new(|rules, _| {
-        (rules.approval, rules.budget.candidates) = (Approval::Review, Some(1))
+        rules.approval = Approval::Review;
+        rules.budget.candidates = Some(1);
     });
     manual.add(9.0, None).unwrap();
     assert!(manual.search.open_work.is_empty());
@@ -167,8 +167,10 @@ fn approval_is_waited_for_with_nothing_running() {
     manual.decide(None, Choice::Approve);
     assert!(manual.search.ended && manual.search.promotions == 1);
 
-    let mut manual = ManualSearch::new(|rules, rig| {
-        (rules.approval, rules.parallel, rig.has_proposer) = (Approval::Direction, 3, true)
+    let mut manual = ManualSearch::new(|rules, harness| {
+        rules.approval = Approval::Direction;
+        rules.parallel = 3;
+        harness.has_proposer = true;
     });
     assert!(manual.search.open_work.is_empty() && manual.search.waits_for_direction());
     manual.decide(None, Choice::Approve);
@@ -219,7 +221,10 @@ fn it_ends_on_its_target_or_its_time_with_a_last_promotion() {
 
 #[test]
 fn a_proposer_that_fails_is_asked_again_ever_later_and_then_blocks_the_campaign() {
-    let mut manual = ManualSearch::new(|rules, rig| (rules.parallel, rig.has_proposer) = (1, true));
+    let mut manual = ManualSearch::new(|rules, harness| {
+        rules.parallel = 1;
+        harness.has_proposer = true;
+    });
     let work = *manual.search.open_work.first().unwrap();
     manual
         .search

@@ -242,8 +242,10 @@ fn manual_only_advises() {
 #[test]
 fn a_gain_that_the_holdout_lacks_is_not_promoted() {
     for keep in [KeepRule::Confirmed, KeepRule::Strict] {
-        let mut manual =
-            ManualSearch::new(|rules, rig| (rules.keep, rig.has_holdout) = (keep, true));
+        let mut manual = ManualSearch::new(|rules, harness| {
+            rules.keep = keep;
+            harness.has_holdout = true;
+        });
         manual.add(9.0, None).unwrap();
         manual.order(Order::Stop { now: false }).unwrap();
         manual.run(|kind, truth| {
@@ -266,8 +268,9 @@ fn a_gain_that_the_holdout_lacks_is_not_promoted() {
 
 #[test]
 fn a_holdout_that_is_itself_broken_blocks_the_campaign_and_undoes_no_gain() {
-    let mut manual = ManualSearch::new(|rules, rig| {
-        (rules.budget.candidates, rig.has_holdout) = (Some(1), true)
+    let mut manual = ManualSearch::new(|rules, harness| {
+        rules.budget.candidates = Some(1);
+        harness.has_holdout = true;
     });
     manual.add(9.0, None).unwrap();
     manual.run(|kind, truth| {

@@ -18,7 +18,7 @@ pub struct PlayedUnit {
     pub model: String,
     pub prompt: String,
     pub given: Files,
-    /// How many turns of this task came before.
+    /// How many units with this task came before.
     pub nth: usize,
 }
 

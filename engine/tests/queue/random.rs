@@ -61,9 +61,9 @@ impl Player {
         let grant = self.sim.workers[worker].held[0].0.clone();
         let request = self.sim.report(worker, &grant.unit, outcome, |receipt| {
             receipt.duration_ms = if grant.spec.ask.cpus > 1 { 500 } else { 1 };
-            receipt
-                .metrics
-                .extend((flag || at > 0).then(|| ("m".to_owned(), Metric(0.1))));
+            if flag || at > 0 {
+                receipt.metrics.insert("m".to_owned(), Metric(0.1));
+            }
             receipt.checkpoint = flag.then(|| Hash::of(grant.unit.as_bytes()));
             if !grant.gpus.is_empty() {
                 used(receipt, 9_000, flag);
@@ -89,6 +89,61 @@ impl Player {
         self.sim.input(settle).unwrap();
     }
 
+    fn return_lease(&mut self, worker: &'static str, at: Index) {
+        let returned = self.held(worker, at).map(|at| {
+            self.sim
+                .workers
+                .get_mut(worker)
+                .unwrap()
+                .held
+                .remove(at)
+                .0
+                .token
+        });
+        let request = Sync {
+            returned: returned.into_iter().collect(),
+            ..self.sim.request(worker)
+        };
+        self.send(worker, request);
+    }
+
+    /// Gives a running attempt a new rung, a new GPU reading and a new checkpoint.
+    fn report_progress(&mut self, worker: &str, at: Index, value: u8) {
+        if let Some(at) = self.held(worker, at) {
+            let hold = &mut self.sim.workers.get_mut(worker).unwrap().held[at].1;
+            hold.rungs.push(Rung {
+                step: 1 << hold.rungs.len(),
+                value: Metric(f64::from(value) / 7.0),
+            });
+            hold.vram = Some(LiveVram {
+                peak_mib: 100 * u64::from(value),
+                steady: value.is_multiple_of(2),
+            });
+            hold.checkpoint = Some(Hash::of(&[value]));
+        }
+    }
+
+    fn add(&mut self, job: Index, block: Block) {
+        let job = self.job(job);
+        let outlines = self
+            .sim
+            .queue
+            .job(job)
+            .map(|job| job.outlines())
+            .unwrap_or_default();
+        let yaml = format!(
+            "units: [{}]",
+            entry(
+                &block,
+                &mut outlines.iter().map(|it| it.cells.is_some()).collect()
+            )
+        );
+        let plan = self.sim.plan(&yaml, Some(job)).unwrap();
+        self.sim
+            .input(|queue| queue.add(job, plan, None, Default::default()))
+            .ok();
+    }
+
     /// Refusals are part of the game: `Sim::input` checks that they change nothing.
     fn take(&mut self, step: Step) {
         match step {
@@ -102,24 +157,7 @@ impl Player {
                     .submit(&format!("{caps}\nunits: [{}]", entries.join(", ")));
             }
             Step::Add(job, block) => {
-                let job = self.job(job);
-                let outlines = self
-                    .sim
-                    .queue
-                    .job(job)
-                    .map(|job| job.outlines())
-                    .unwrap_or_default();
-                let yaml = format!(
-                    "units: [{}]",
-                    entry(
-                        &block,
-                        &mut outlines.iter().map(|it| it.cells.is_some()).collect()
-                    )
-                );
-                let plan = self.sim.plan(&yaml, Some(job)).unwrap();
-                self.sim
-                    .input(|queue| queue.add(job, plan, None, Default::default()))
-                    .ok();
+                self.add(job, block);
             }
             Step::Sync(worker) => {
                 let request = self.sim.request(worker);
@@ -139,36 +177,11 @@ impl Player {
                     self.end(worker, at, outcome, flag);
                 }
             }
-            Step::News(worker, at, value) => {
-                if let Some(at) = self.held(worker, at) {
-                    let hold = &mut self.sim.workers.get_mut(worker).unwrap().held[at].1;
-                    hold.rungs.push(Rung {
-                        step: 1 << hold.rungs.len(),
-                        value: Metric(f64::from(value) / 7.0),
-                    });
-                    hold.vram = Some(LiveVram {
-                        peak_mib: 100 * u64::from(value),
-                        steady: value % 2 == 0,
-                    });
-                    hold.checkpoint = Some(Hash::of(&[value]));
-                }
+            Step::Progress(worker, at, value) => {
+                self.report_progress(worker, at, value);
             }
             Step::Return(worker, at) => {
-                let returned = self.held(worker, at).map(|at| {
-                    self.sim
-                        .workers
-                        .get_mut(worker)
-                        .unwrap()
-                        .held
-                        .remove(at)
-                        .0
-                        .token
-                });
-                let request = Sync {
-                    returned: returned.into_iter().collect(),
-                    ..self.sim.request(worker)
-                };
-                self.send(worker, request);
+                self.return_lease(worker, at);
             }
             Step::Advance(millis) => self.sim.advance(millis),
             Step::RestartWorker(worker) => self.sim.restart_worker(worker),

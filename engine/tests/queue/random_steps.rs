@@ -41,7 +41,7 @@ pub enum Step {
     /// An earlier request arrives again.
     Repeat(Index),
     End(&'static str, Index, Outcome, bool),
-    News(&'static str, Index, u8),
+    Progress(&'static str, Index, u8),
     Return(&'static str, Index),
     Advance(u64),
     RestartWorker(&'static str),
@@ -71,7 +71,7 @@ pub fn step() -> impl Strategy<Value = Step> {
         2 => worker().prop_map(Step::LoseReply),
         2 => index().prop_map(Step::Repeat),
         30 => (worker(), index(), select(&OUTCOMES[..]), any::<bool>()).prop_map(|(w, at, outcome, flag)| Step::End(w, at, outcome, flag)),
-        4 => (worker(), index(), any::<u8>()).prop_map(|(worker, at, value)| Step::News(worker, at, value)),
+        4 => (worker(), index(), any::<u8>()).prop_map(|(worker, at, value)| Step::Progress(worker, at, value)),
         1 => (worker(), index()).prop_map(|(worker, at)| Step::Return(worker, at)),
         3 => (0..LEASE).prop_map(Step::Advance),
         2 => worker().prop_map(Step::RestartWorker),

@@ -60,6 +60,68 @@ pub fn truth(search: &Search, version: usize) -> f64 {
     f64::from_le_bytes(search.versions[version].code.0[..8].try_into().unwrap())
 }
 
+/// Returns the input that ends a work item.
+fn play(search: &Search, work: usize, world: World, rng: &mut ChaCha8Rng) -> Input {
+    let item = &search.work_items[work];
+    let duration_ms = 60_000;
+    let base = truth(search, item.version);
+    match item.kind {
+        WorkKind::Propose => {
+            let effect = [1.0, 2.0, 4.0]
+                .get(rng.random_range(0..30_usize))
+                .copied()
+                .unwrap_or_else(|| {
+                    if rng.random_range(0..9) < 5 {
+                        -1.0
+                    } else {
+                        0.0
+                    }
+                });
+            let code = code(
+                base + if world.has_effects { effect } else { 0.0 },
+                work + 1,
+            );
+            Input::Proposed {
+                work,
+                offer: CodeChange {
+                    base: item.version,
+                    code,
+                    hypothesis: String::new(),
+                    parent: None,
+                    lesson: String::new(),
+                    fault: None,
+                },
+            }
+        }
+        WorkKind::Merge => {
+            let origin = search.candidates[item.candidate.unwrap()].origin.unwrap();
+            Input::Merged {
+                work,
+                code: code(
+                    base + truth(search, origin)
+                        - truth(search, search.versions[origin].base.unwrap()),
+                    work + 1,
+                ),
+            }
+        }
+        _ => {
+            let noise: f64 = if world.has_heavy_tails {
+                StudentT::new(3.0).unwrap().sample(rng) / 3_f64.sqrt()
+            } else {
+                StandardNormal.sample(rng)
+            };
+            Input::Measured {
+                work,
+                value: base + noise,
+                run: Run {
+                    duration_ms,
+                    ..Run::default()
+                },
+            }
+        }
+    }
+}
+
 /// Runs a campaign to its end. Trials take about a minute, and all else no time.
 pub fn campaign(rules: Rules, world: World, seed: u64) -> Search {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
@@ -84,64 +146,7 @@ pub fn campaign(rules: Rules, world: World, seed: u64) -> Search {
             .iter()
             .min_by_key(|work| ends[*work])
             .expect("a campaign that has not ended has work");
-        let item = &search.work_items[work];
-        let duration_ms = 60_000;
-        let base = truth(&search, item.version);
-        let input = match item.kind {
-            WorkKind::Propose => {
-                let effect = [1.0, 2.0, 4.0]
-                    .get(rng.random_range(0..30_usize))
-                    .copied()
-                    .unwrap_or_else(|| {
-                        if rng.random_range(0..9) < 5 {
-                            -1.0
-                        } else {
-                            0.0
-                        }
-                    });
-                let code = code(
-                    base + if world.has_effects { effect } else { 0.0 },
-                    work + 1,
-                );
-                Input::Proposed {
-                    work,
-                    offer: CodeChange {
-                        base: item.version,
-                        code,
-                        hypothesis: String::new(),
-                        parent: None,
-                        lesson: String::new(),
-                        fault: None,
-                    },
-                }
-            }
-            WorkKind::Merge => {
-                let origin = search.candidates[item.candidate.unwrap()].origin.unwrap();
-                Input::Merged {
-                    work,
-                    code: code(
-                        base + truth(&search, origin)
-                            - truth(&search, search.versions[origin].base.unwrap()),
-                        work + 1,
-                    ),
-                }
-            }
-            _ => {
-                let noise: f64 = if world.has_heavy_tails {
-                    StudentT::new(3.0).unwrap().sample(&mut rng) / 3_f64.sqrt()
-                } else {
-                    StandardNormal.sample(&mut rng)
-                };
-                Input::Measured {
-                    work,
-                    value: base + noise,
-                    run: Run {
-                        duration_ms,
-                        ..Run::default()
-                    },
-                }
-            }
-        };
+        let input = play(&search, work, world, &mut rng);
         now = ends.remove(&work).unwrap();
         search.apply(&input).unwrap();
     }

@@ -175,7 +175,8 @@ impl Card {
             > (gpu.memory_mib / 10).clamp(1024, 2048)
     }
 
-    /// Says so if outsiders keep it from being given whole, as the end of a sentence about the card.
+    /// Says so if processes outside the pool keep the card from being given whole, as the end of a
+    /// sentence about the card.
     pub fn external_use_note(&self, gpu: &Gpu) -> Option<String> {
         self.is_used_externally(gpu).then(|| {
             format!(

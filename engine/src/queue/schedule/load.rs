@@ -90,7 +90,8 @@ impl Queue {
         }
     }
 
-    /// The load of outsiders, and of the leases granted after event `since`.
+    /// Returns the load of processes outside the pool, and of the leases granted after event `since`.
+    /// With 0 that is every lease, and with `u64::MAX` none.
     pub(in crate::queue) fn load_of(&self, worker: &WorkerName, since: u64) -> Load {
         let presence = &self.presence[worker];
         let gpus = &self.state.pool.workers[worker].machine.gpus;

@@ -31,6 +31,15 @@ fn stages(argv: &[String]) -> Vec<&str> {
         .collect()
 }
 
+/// Whether one of the first words of a command is a plain path below `code/`.
+fn runs_reviewed_code(argv: &[String]) -> bool {
+    argv.iter().take(3).any(|word| {
+        word.trim_start_matches("./").starts_with(CODE)
+            && !word.contains([' ', ';'])
+            && !word.contains("..")
+    })
+}
+
 /// Returns why a run counts as crashed, if it does.
 fn crash_of(report: &RunReport) -> Option<String> {
     match (&report.error, report.exit_code) {
@@ -194,27 +203,22 @@ impl CommandHandler<'_, '_> {
             report.error =
                 Some("code/ changed while it ran; write outputs to $MUSTER_OUT".to_owned());
         }
-        for hash in report
-            .files
-            .iter()
-            .filter(|it| !it.bulky)
-            .map(|it| it.sha256)
-            .chain(report.log)
-        {
-            _ = self.builder.keep(hash);
+        for file in &report.files {
+            if !file.bulky {
+                self.builder.keep(file.sha256);
+            }
+        }
+        if let Some(log) = report.log {
+            self.builder.keep(log);
         }
         let crash = crash_of(&report);
         let cell = only_cell(&report, crash.clone());
-        let runs_reviewed_code = argv.iter().take(3).any(|word| {
-            word.trim_start_matches("./").starts_with(CODE)
-                && !word.contains([' ', ';'])
-                && !word.contains("..")
-        });
+        let is_reviewed_program = runs_reviewed_code(&argv);
         let receipt = RunReceipt {
             unit: unit.to_owned(),
             argv,
             code,
-            self_reported: on_pool.is_none() || !runs_reviewed_code,
+            self_reported: on_pool.is_none() || !is_reviewed_program,
             event,
             report,
         };

@@ -28,7 +28,7 @@ fn fail(sim: &mut Sim, worker: &str, unit: &str, sign: Sign) -> Vec<Grant> {
         .grants
 }
 
-/// Runs the first job until it rests, and gives the number of failures. An attempt for which `fails` holds
+/// Runs the first job until it stops, and gives the number of failures. An attempt for which `fails` holds
 /// ends at once, and any other takes 5 seconds.
 fn run(sim: &mut Sim, sign: Sign, fails: impl Fn(&str, &Grant) -> bool) -> usize {
     let mut failures = 0;
