@@ -69,7 +69,7 @@ pub mod plan {
         pub use crate::formats::campaign::{
             Harness, MEMORY_METRIC, SEED_VARIABLES, matcher, trial_cells,
         };
-        pub use crate::readers::campaign::read;
+        pub use crate::readers::campaign::{BudgetFields, CampaignFile, MetricFields, read};
     }
 
     /// A roles file as the pool stores it.
@@ -80,6 +80,7 @@ pub mod plan {
     /// The reader of W&B sweep files, with what a resolved plan keeps of one.
     pub mod wandb {
         pub use crate::formats::plan::Launch;
+        pub use crate::readers::wandb::released::{Hyperband, MetricFields, SweepFile};
         pub use crate::readers::wandb::{is_sweep, parse};
     }
 

@@ -7,6 +7,7 @@ mod command;
 mod hyperband;
 mod launch;
 mod parameters;
+pub mod released;
 mod scalars;
 
 use super::document::{self, Node, Value};
