@@ -1,7 +1,15 @@
 //! Runs the engine: it keeps the ledger and the blobs, answers workers on the bus and users over HTTP.
 //!
-//! One thread, the decider, owns the queue. Everything else hands it closures through [`Pool`] and
-//! does its own I/O before or after, so that no upload, log or long listing holds up a heartbeat.
+//! One thread, the decider, owns the queue and makes every write to the store. Everything else sends it
+//! commands. Each folder uses only those that stand before it here:
+//!
+//! 1. `storage`: the home, the store and the blobs.
+//! 2. `network`: addresses, TLS, and the coordinator's own nats-server.
+//! 3. `decider`: that thread.
+//! 4. `pool`: what all tasks share.
+//! 5. `evidence`: `verify` and `gc`.
+//! 6. `backup`, `drivers` and `tasks`: backups, the moves of studies and campaigns, and what follows the ledger.
+//! 7. `bus` and `http`: the requests of workers, and those of users.
 
 #![warn(missing_docs)]
 
@@ -21,6 +29,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use muster_engine::decider::commands::IsIdle;
 use muster_proto::Refusal;
 use muster_proto::api::Endpoint;
 use muster_proto::ids::PoolKey;
@@ -60,7 +69,7 @@ impl Coordinator {
         pool.mark_home().await?;
         bus.serve(pool.clone(), notices).await?;
         tokio::spawn(reuse::search(pool.clone()));
-        tokio::spawn(drivers::advance_due_jobs(pool.clone()));
+        drivers::start(pool.clone())?;
         tokio::spawn(notify::follow(pool.clone()));
         tokio::spawn(evidence::tidy(pool.clone()));
         tracer::start(&pool);
@@ -125,11 +134,7 @@ impl Coordinator {
     /// Whether nothing runs or can start, and no user has asked anything for `quiet`.
     pub async fn is_idle(&self, quiet: Duration) -> bool {
         self.pool.last_request().elapsed() >= quiet
-            && self
-                .pool
-                .decide(|transaction| Ok(transaction.queue.is_idle()))
-                .await
-                == Ok(true)
+            && self.pool.decider.ask(IsIdle).await == Ok(true)
     }
 
     /// Commands on its home no longer find it. It goes on serving.

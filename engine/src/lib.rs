@@ -4,7 +4,9 @@
 #![warn(missing_docs)]
 
 pub mod campaign;
+pub mod decider;
 pub mod driver;
+pub mod fence;
 pub mod queue;
 pub mod study;
 

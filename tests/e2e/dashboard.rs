@@ -174,6 +174,7 @@ units:
     pool.wait(1);
     pool.ok("results last --format csv").says(",'=1+1,");
     pool.ok("report last -o ../report.html");
+    let verified = pool.json("verify");
     let mut browser = open(&pool);
     for (route, selector) in [
         ("jobs", ".jobs"),
@@ -208,7 +209,7 @@ units:
     browser.click(".tabs a", "Timeline");
     browser.await_text(".toolbar", "failed");
     browser.click(".tabs a", "Evidence");
-    browser.await_text("main", pool.json("verify")["head"].as_str().unwrap());
+    browser.await_text("main", verified["head"].as_str().unwrap());
     browser.screenshot("report");
     assert_eq!(browser.texts("main button"), [""; 0]);
     assert!(

@@ -1,6 +1,6 @@
-//! A worker's machine: what slots, keepers and the outbox do for a session, with time in place of processes.
+//! A worker's machine, as its session sees it: the attempts, and the receipts that wait to be confirmed.
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Instant;
@@ -8,236 +8,188 @@ use std::time::Instant;
 use muster_proto::ids::{HomeId, PoolKey};
 use muster_proto::ledger::Bookmark;
 use muster_proto::machine::Machine;
-use muster_proto::receipt::{Outcome, Receipt};
-use muster_proto::wire::{Grant, LeaseRenewal, Progress, Report, Stop, SyncReply};
+use muster_proto::receipt::Outcome;
+use muster_proto::wire::{LeaseRenewal, Report, Stop, Sync, SyncReply};
 use muster_proto::{Hash, Token, WorkerName};
 use muster_worker::session::{Granted, Host, Instruction, Recovered};
 use rand::RngExt;
 
-use crate::Sabotage;
-use crate::users::behave;
-use crate::world::{LEASE, Shared};
+use crate::attempt::{Attempt, Phase};
+use crate::shared::{Sabotage, Shared};
 
-/// Between TERM and KILL.
-const GRACE: u64 = 1_500;
-/// How long a command goes on without a worker, if it does.
-const LINGER: u64 = 2 * LEASE;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Phase {
-    Preparing,
-    Running,
-    Uploading,
-}
-
-struct Attempt {
-    grant: Grant,
-    number: u64,
-    phase: Phase,
-    /// When its phase ends, if nothing stops it.
-    until: u64,
-    /// Why it is stopped, and when its processes are gone.
-    stop: Option<(Stop, u64)>,
-    /// When its keeper kills it, unless its lease is renewed.
-    lapse: Option<u64>,
-    /// When its command started.
-    started: u64,
-    /// It goes on for a while if its worker goes away.
-    lingers: bool,
-    /// When its keeper stops waiting for the next worker.
-    abandoned_at: Option<u64>,
-}
-
-impl Attempt {
-    fn can_be_taken_over(&self) -> bool {
-        self.phase == Phase::Running && self.stop.is_none() && self.grant.spec.locks.is_empty()
-    }
+/// A receipt that the coordinator has not confirmed.
+struct Unconfirmed {
+    report: Report,
+    /// Whether it would outlast the worker's process.
+    is_on_disk: bool,
 }
 
 pub struct Computer {
     pub name: WorkerName,
-    pub incarnation: u64,
+    machine: Machine,
     /// Whether its worker runs with `--linger`.
     lingers: bool,
-    machine: Machine,
     shared: Rc<RefCell<Shared>>,
+    /// The random number of each start of a worker, with the newest first.
+    starts: Vec<u64>,
     attempts: BTreeMap<Token, Attempt>,
-    /// Each with whether it is on disk.
-    outbox: BTreeMap<Token, (Report, bool)>,
-    uploads: BTreeMap<Token, u64>,
+    outbox: BTreeMap<Token, Unconfirmed>,
+    /// When each repeated upload ends.
+    repeated_uploads: BTreeMap<Token, u64>,
     bookmark: Option<Bookmark>,
+    /// The period of a lease, once a worker on this home has learnt it.
+    lease_ms: Option<u64>,
 }
 
 impl Computer {
     pub fn new(name: &str, machine: Machine, shared: Rc<RefCell<Shared>>) -> Computer {
-        let (attempts, outbox, uploads) = Default::default();
         Computer {
             name: name.parse().unwrap(),
-            incarnation: 0,
-            lingers: name == "b",
             machine,
+            lingers: name == "b",
             shared,
-            attempts,
-            outbox,
-            uploads,
+            starts: Vec::new(),
+            attempts: BTreeMap::new(),
+            outbox: BTreeMap::new(),
+            repeated_uploads: BTreeMap::new(),
             bookmark: None,
+            lease_ms: None,
         }
+    }
+
+    pub fn shared(&self) -> RefMut<'_, Shared> {
+        self.shared.borrow_mut()
     }
 
     /// The worker's process is gone. Its keepers end their commands, or wait for the next worker.
-    /// Gives the leases that the next worker can take up.
-    pub fn crash(&mut self) -> Vec<Token> {
+    pub fn lose_worker(&mut self, is_restart: bool) {
         let shared = &mut *self.shared.borrow_mut();
-        self.attempts
-            .retain(|_, attempt| attempt.phase == Phase::Running);
-        for attempt in self.attempts.values_mut() {
-            if attempt.lingers
-                && attempt.can_be_taken_over()
-                && shared.sabotage != Some(Sabotage::NoTakeOver)
-            {
-                attempt.abandoned_at = Some(shared.now + LINGER);
+        self.repeated_uploads.clear();
+        for (token, _) in self.outbox.extract_if(.., |_, it| !it.is_on_disk) {
+            shared.judge.attempt_is_given_up(token);
+        }
+        self.attempts.retain(|&token, attempt| {
+            if attempt.phase == Phase::Preparing {
+                shared.judge.attempt_is_given_up(token);
+            }
+            matches!(attempt.phase, Phase::Running | Phase::Salvaging)
+        });
+        for attempt in self
+            .attempts
+            .values_mut()
+            .filter(|it| it.phase == Phase::Running)
+        {
+            if attempt.lingers && attempt.can_be_taken_over() && !shared.has(Sabotage::NoTakeOver) {
+                attempt.linger(shared);
             } else {
-                attempt.stop.get_or_insert((
-                    Stop::ClaimLost,
-                    shared.now + shared.rng.random_range(0..GRACE),
-                ));
+                assert!(
+                    !is_restart,
+                    "promise 3: a restart in place has stopped {}",
+                    attempt.grant.unit
+                );
+                attempt.orphan(shared);
             }
         }
-        self.outbox.retain(|_, (_, is_saved)| *is_saved);
-        self.uploads.clear();
-        let lingering = self
-            .attempts
-            .iter()
-            .filter(|(_, attempt)| attempt.abandoned_at.is_some());
-        lingering
-            .map(|(token, _)| *token)
-            .chain(self.outbox.keys().copied())
-            .collect()
     }
 
-    /// Takes over the commands that linger, ends the others, and finds the receipts that are on disk.
+    /// A new worker takes over the commands that linger, and ends the others. It finds their
+    /// checkpoints, and the receipts that are on the disk.
     pub fn boot(&mut self) -> Recovered {
-        let judge = &mut self.shared.borrow_mut().judge;
-        for (token, _) in self
-            .attempts
-            .extract_if(.., |_, attempt| attempt.abandoned_at.take().is_none())
-        {
-            judge.command_ends(token);
-        }
-        self.attempts
-            .keys()
-            .for_each(|_| judge.count("attempt taken over"));
-        self.incarnation += 1;
-        Recovered {
+        let shared = &mut *self.shared.borrow_mut();
+        self.starts.insert(0, shared.rng.random());
+        self.attempts.retain(|&token, attempt| {
+            if attempt.phase == Phase::Uploading {
+                return false;
+            }
+            if attempt.abandoned_at.take().is_some() {
+                shared.judge.count("attempt taken over");
+                return true;
+            }
+            if attempt.phase == Phase::Running {
+                attempt.end_orphan(shared);
+            }
+            attempt.until = shared.draw_time(0..300);
+            if let Some(checkpoint) = attempt.checkpoint() {
+                shared.judge.checkpoint_is_found(token, checkpoint);
+            }
+            attempt.grant.spec.locks.is_empty() && !shared.has(Sabotage::NoSalvage)
+        });
+        let recovered = Recovered {
             finished: self.outbox.keys().copied().collect(),
             running: self
                 .attempts
                 .iter()
-                .map(|(token, attempt)| (*token, attempt.grant.spec.ask.cpus))
+                .map(|(token, it)| (*token, it.grant.spec.ask.cpus))
                 .collect(),
-        }
+            lease_ms: self.lease_ms,
+        };
+        shared.trace(|| {
+            format!(
+                "{} starts, with {:?} and receipts {:?}",
+                self.name, recovered.running, recovered.finished
+            )
+        });
+        recovered
     }
 
-    /// Only keepers go on while the worker is not awake.
+    /// Returns the first request of a worker that is started on a copy of this home, as it is now.
+    pub fn request_of_a_copy(&self, pool: PoolKey) -> Sync {
+        let (home, incarnation) = self.identity();
+        let mut sync = Sync::new(pool, (home, incarnation), 1);
+        sync.machine = Some(self.machine());
+        if !self.shared().has(Sabotage::NoStartNumbers) {
+            sync.starts = vec![self.shared().rng.random()];
+        }
+        // Its own count of starts may have passed that of the original.
+        sync.incarnation += self.shared().draw(0..3);
+        sync
+    }
+
+    pub fn holds_up_heartbeats(&self) -> bool {
+        self.shared().has(Sabotage::UploadsBlockHeartbeats)
+            && self
+                .attempts
+                .values()
+                .any(|it| it.phase == Phase::Uploading)
+    }
+
+    /// Returns when something next happens here. Only keepers go on while the worker is not awake.
     pub fn due(&self, is_awake: bool) -> Option<u64> {
-        let of = |it: &Attempt| match it.phase {
-            Phase::Running => [
-                Some(it.until),
-                it.stop.map(|(_, at)| at),
-                it.lapse,
-                it.abandoned_at,
-            ]
-            .into_iter()
-            .flatten()
-            .min(),
-            Phase::Preparing
-                if !it.grant.spec.locks.is_empty() && it.lapse.is_none() && it.stop.is_none() =>
-            {
-                None
-            }
-            _ => is_awake.then_some(it.until),
-        };
+        let uploads = self.repeated_uploads.values().copied().filter(|_| is_awake);
         self.attempts
             .values()
-            .filter_map(of)
-            .chain(self.uploads.values().copied().filter(|_| is_awake))
+            .filter_map(|attempt| attempt.due(is_awake))
+            .chain(uploads)
             .min()
     }
 
-    /// Gives the leases whose receipts have become ready.
+    /// Does what is due, and returns the leases whose receipts have become ready.
     pub fn step(&mut self, is_awake: bool) -> Vec<Token> {
         let shared = &mut *self.shared.borrow_mut();
         let now = shared.now;
         let mut ready = Vec::new();
-        for (&token, it) in &mut self.attempts {
-            if it.abandoned_at.take_if(|at| *at <= now).is_some() {
-                it.stop = Some((Stop::ClaimLost, now));
-                shared.judge.is_orphaned(token);
+        for (&token, attempt) in &mut self.attempts {
+            if attempt.due(is_awake).is_none_or(|due| now < due) {
+                continue;
             }
-            let is_stopped = it.stop.is_some_and(|(_, at)| at <= now);
-            let has_lapsed = it.lapse.is_some_and(|at| at <= now);
-            let may_start =
-                it.grant.spec.locks.is_empty() || it.lapse.is_some() || it.stop.is_some();
-            let outcome = match it.phase {
-                Phase::Preparing if !(is_awake && may_start && it.until <= now) => continue,
-                Phase::Preparing if it.stop.is_none() && !has_lapsed => {
-                    shared.judge.command_starts(&self.name, &it.grant);
-                    it.started = now;
-                    it.phase = Phase::Running;
-                    it.until = now + crate::users::duration(&it.grant, &mut shared.rng);
-                    continue;
-                }
-                Phase::Running if !(is_stopped || has_lapsed || it.until <= now) => continue,
-                Phase::Uploading => {
-                    ready.extend((is_awake && it.until <= now).then_some(token));
-                    continue;
-                }
-                _ if has_lapsed || it.stop.is_some_and(|(why, _)| why == Stop::HandBack) => {
-                    Outcome::HandedBack
-                }
-                _ if it.stop.is_some() => Outcome::Stopped,
-                _ => Outcome::Succeeded,
-            };
-            shared.judge.command_ends(token);
-            if has_lapsed {
-                shared.judge.count("lock lapsed");
+            if attempt.phase == Phase::Uploading {
+                ready.push(token);
+            } else if let Some(report) = attempt.end_phase(shared) {
+                // A keeper writes down how a command has ended, for the next worker. A quick result is not worth a write.
+                let has_no_worker = attempt.abandoned_at.take().is_some();
+                let is_on_disk = has_no_worker
+                    || report.is_salvage
+                    || (is_awake && report.receipt.duration_ms >= 100);
+                self.outbox
+                    .insert(token, Unconfirmed { report, is_on_disk });
             }
-            let blank = Receipt::blank(
-                it.grant.job,
-                it.grant.unit.clone(),
-                it.grant.attempt,
-                self.name.clone(),
-                shared.wall(),
-            );
-            let mut receipt = Box::new(Receipt {
-                outcome,
-                cpu_ms: it.number,
-                snapshot: it.grant.snapshot,
-                ..blank
-            });
-            if outcome == Outcome::Succeeded {
-                behave(&it.grant, &mut receipt, shared);
-            }
-            // A keeper writes down how a command has ended, for the next worker.
-            let is_saved =
-                it.abandoned_at.take().is_some() || (is_awake && receipt.duration_ms >= 100);
-            if it.stop.is_none_or(|(why, _)| why != Stop::ClaimLost) || is_awake {
-                let report = Report::new(token, *receipt);
-                self.outbox.insert(token, (report, is_saved));
-            }
-            // As when `gc` takes a file between its upload and its receipt.
-            if shared.rng.random_ratio(1, 20) {
-                shared.judge.incomplete.insert(token);
-            }
-            it.phase = Phase::Uploading;
-            it.until = now + shared.rng.random_range(0..20);
         }
         self.attempts.retain(|token, _| !ready.contains(token));
         for (token, _) in self
-            .uploads
+            .repeated_uploads
             .extract_if(.., |_, until| is_awake && *until <= now)
         {
-            shared.judge.incomplete.remove(&token);
+            shared.judge.files_are_stored(token);
             ready.push(token);
         }
         ready
@@ -248,18 +200,16 @@ impl Host for Computer {
     type Event = Token;
 
     fn now(&self) -> Instant {
-        self.shared.borrow().instant()
+        self.shared().instant()
     }
 
     fn random(&mut self) -> f64 {
-        self.shared.borrow_mut().rng.random()
+        self.shared().rng.random()
     }
 
     fn identity(&self) -> (HomeId, u64) {
-        (
-            HomeId([self.name.as_str().as_bytes()[0]; 8]),
-            self.incarnation,
-        )
+        let home = HomeId([self.name.as_str().as_bytes()[0]; 8]);
+        (home, self.starts.len() as u64)
     }
 
     fn machine(&self) -> Machine {
@@ -267,51 +217,29 @@ impl Host for Computer {
     }
 
     fn start(&mut self, Granted { grant, .. }: Granted) -> std::io::Result<()> {
-        let shared = &mut *self.shared.borrow_mut();
-        let number = shared.judge.attempt(grant.token);
-        let until = shared.now + shared.rng.random_range(0..30);
-        self.attempts.insert(
-            grant.token,
-            Attempt {
-                grant,
-                number,
-                phase: Phase::Preparing,
-                until,
-                stop: None,
-                lapse: None,
-                started: 0,
-                lingers: self.lingers,
-                abandoned_at: None,
-            },
-        );
+        let attempt = Attempt::new(grant, self.name.clone(), self.lingers, &mut self.shared());
+        self.attempts.insert(attempt.grant.token, attempt);
         Ok(())
     }
 
     fn tell(&mut self, token: Token, instruction: Instruction) {
-        let (shared, Some(attempt)) = (
-            &mut *self.shared.borrow_mut(),
-            self.attempts.get_mut(&token),
-        ) else {
+        let shared = &mut *self.shared.borrow_mut();
+        let Some(attempt) = self.attempts.get_mut(&token) else {
             return;
         };
         match instruction {
             Instruction::HandOver if attempt.can_be_taken_over() => attempt.lingers = true,
-            Instruction::HandOver => {
-                _ = attempt.stop.get_or_insert((
-                    Stop::HandBack,
-                    shared.now + shared.rng.random_range(0..GRACE),
-                ))
-            }
+            Instruction::HandOver => attempt.begin_to_stop(Stop::HandBack, shared),
             Instruction::Stop(why) => {
-                if why == Stop::ClaimLost
-                    && attempt.phase == Phase::Running
-                    && attempt.stop.is_none()
-                {
-                    shared.judge.throws_away(token);
+                if why == Stop::ClaimLost && attempt.can_be_taken_over() {
+                    shared
+                        .judge
+                        .work_is_thrown_away(token, &shared.disk.replayed);
                 }
-                _ = attempt
-                    .stop
-                    .get_or_insert((why, shared.now + shared.rng.random_range(0..GRACE)))
+                if why == Stop::ClaimLost {
+                    shared.judge.attempt_is_given_up(token);
+                }
+                attempt.begin_to_stop(why, shared);
             }
             Instruction::Renewed { left, .. } => {
                 attempt.lapse = Some(shared.now + left.as_millis() as u64)
@@ -326,53 +254,37 @@ impl Host for Computer {
 
     fn report(&self, token: Token) -> (&Report, &BTreeMap<Hash, Vec<u8>>) {
         static NOTHING: BTreeMap<Hash, Vec<u8>> = BTreeMap::new();
-        (&self.outbox[&token].0, &NOTHING)
+        (&self.outbox[&token].report, &NOTHING)
     }
 
     fn upload_again(&mut self, token: Token) {
-        let shared = &mut *self.shared.borrow_mut();
-        self.uploads
-            .insert(token, shared.now + shared.rng.random_range(0..2_000));
+        let until = self.shared().draw_time(0..2_000);
+        self.repeated_uploads.insert(token, until);
     }
 
     fn discard(&mut self, token: Token, is_recorded: bool) {
-        let judge = &mut self.shared.borrow_mut().judge;
-        let outcome = self
-            .outbox
-            .remove(&token)
-            .map(|(report, _)| report.receipt.outcome);
-        if !is_recorded && outcome == Some(Outcome::Succeeded) {
-            judge.throws_away(token);
+        let Shared { judge, disk, .. } = &mut *self.shared.borrow_mut();
+        let report = self.outbox.remove(&token).unwrap().report;
+        let has_unsaved_checkpoint = report
+            .receipt
+            .checkpoint
+            .is_some_and(|it| !judge.has_saved(it));
+        if !is_recorded && (report.receipt.outcome == Outcome::Succeeded || has_unsaved_checkpoint)
+        {
+            judge.work_is_thrown_away(token, &disk.replayed);
         }
-        judge.discards(token, is_recorded);
+        judge.receipt_is_discarded(&report, is_recorded);
     }
 
     fn hold(&self, token: Token) -> LeaseRenewal {
-        match (self.outbox.get(&token), self.attempts.get(&token)) {
-            (Some((report, _)), _) => LeaseRenewal::of_report(report),
-            (None, Some(attempt)) if attempt.phase == Phase::Running => {
-                let ran_ms = self.shared.borrow().now - attempt.started;
-                let progress = Progress {
-                    job: attempt.grant.job,
-                    ran_ms,
-                    step: None,
-                    has_succeeded: false,
-                };
-                LeaseRenewal {
-                    progress: Some(progress),
-                    ..LeaseRenewal::new(token)
-                }
-            }
-            _ => LeaseRenewal::new(token),
+        match self.outbox.get(&token) {
+            Some(unconfirmed) => LeaseRenewal::of_report(&unconfirmed.report),
+            None => self.attempts[&token].renewal(self.shared().now),
         }
     }
 
     fn can_be_handed_over(&self, token: Token) -> bool {
-        let is_saved = self
-            .outbox
-            .get(&token)
-            .is_some_and(|(_, is_saved)| *is_saved);
-        is_saved
+        self.outbox.get(&token).is_some_and(|it| it.is_on_disk)
             || self
                 .attempts
                 .get(&token)
@@ -386,18 +298,23 @@ impl Host for Computer {
     }
 
     fn save_receipts(&mut self) {
-        let ready = self
-            .outbox
-            .iter_mut()
-            .filter(|(token, _)| !self.attempts.contains_key(token));
-        ready.for_each(|(_, (_, is_saved))| *is_saved = true);
+        for (token, unconfirmed) in &mut self.outbox {
+            unconfirmed.is_on_disk |= !self.attempts.contains_key(token);
+        }
     }
 
     fn bookmark(&self, _: PoolKey) -> Option<Bookmark> {
         self.bookmark
     }
 
+    fn describe(&mut self, sync: &mut Sync) {
+        if !self.shared().has(Sabotage::NoStartNumbers) {
+            sync.starts.clone_from(&self.starts);
+        }
+    }
+
     fn observe_reply(&mut self, _: PoolKey, reply: &mut SyncReply, _: bool) {
         self.bookmark = reply.bookmark();
+        self.lease_ms = Some(reply.lease_ms);
     }
 }

@@ -1,36 +1,53 @@
-//! The real engine and the workers' real lease logic in a simulated world, where a seed decides every fault.
+//! The coordinator's real decider and the workers' real lease logic in a simulated world, where a seed
+//! decides every fault.
 //!
 //! The promises are checked at each step. Then the faults end, and all work must finish.
 //! `SEEDS=0..100000 cargo test --release --test simulation -- --nocapture` is the long mode, and
 //! `TRACE=1` tells the story of a seed.
 #![allow(clippy::unwrap_used)]
 
+mod attempt;
 mod coordinator;
+mod disk;
 mod faults;
 mod judge;
 mod machine;
+mod node;
+mod replaced;
 #[allow(dead_code, reason = "the engine's tests use the rest")]
 #[path = "../../engine/tests/queue/scripted.rs"]
 mod scripted;
+mod shared;
 mod users;
 mod world;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic;
+use std::sync::Mutex;
 
+use judge::Tally;
+use shared::Sabotage;
 use world::World;
 
-/// How often each kind of thing has happened.
-pub type Tally = BTreeMap<&'static str, u64>;
-
-/// A safeguard that is switched off, to show that the simulation notices.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Sabotage {
-    NoFencing,
-    NoReinstating,
-    NoTakeOver,
-}
+/// A run stops once this many seeds have failed.
+const MOST_FAULTS: usize = 10;
+/// What a run of this many seeds must have met, so that its being clean means something.
+const ENOUGH_SEEDS: u64 = 60;
+const HARD_CASES: [&str; 13] = [
+    "study closed",
+    "campaign ended",
+    "lease expired",
+    "receipt refused",
+    "commit failed",
+    "lock lapsed",
+    "lease reinstated",
+    "attempt displaced",
+    "attempt taken over",
+    "checkpoint salvaged",
+    "upload outlasted a lease",
+    "coordinator gave way",
+    "copy of a worker refused",
+];
 
 fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<Tally, String> {
     panic::catch_unwind(|| World::new(seed, sabotage).run()).map_err(|cause| {
@@ -43,7 +60,9 @@ fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<Tally, String> {
 }
 
 fn seeds() -> Range<u64> {
-    let given = std::env::var("SEEDS").unwrap_or("0..60".to_owned());
+    let Ok(given) = std::env::var("SEEDS") else {
+        return 0..ENOUGH_SEEDS;
+    };
     let (first, end) = given.split_once("..").expect("write SEEDS=FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
 }
@@ -51,54 +70,45 @@ fn seeds() -> Range<u64> {
 #[test]
 fn the_promises_hold_under_faults_and_the_work_then_finishes() {
     let seeds = seeds();
-    let threads = std::thread::available_parallelism().unwrap().get();
-    let share = |nth| {
-        let mut tally = Tally::new();
-        let mut faults = Vec::new();
-        for seed in seeds.clone().skip(nth).step_by(threads) {
+    let unplayed = Mutex::new(seeds.clone());
+    let tally = Mutex::new(Tally::new());
+    let faults = Mutex::new(Vec::new());
+    let next_seed = || {
+        unplayed
+            .lock()
+            .unwrap()
+            .next()
+            .filter(|_| faults.lock().unwrap().len() < MOST_FAULTS)
+    };
+    let play_all = || {
+        while let Some(seed) = next_seed() {
             match play(seed, None) {
-                Ok(own) => own
-                    .into_iter()
-                    .for_each(|(what, times)| *tally.entry(what).or_default() += times),
-                Err(fault) if faults.len() < 5 => {
-                    eprintln!("{fault}");
-                    faults.push(fault);
+                Ok(counts) => {
+                    for (what, times) in counts {
+                        *tally.lock().unwrap().entry(what).or_default() += times;
+                    }
                 }
-                Err(_) => break,
+                Err(fault) => {
+                    eprintln!("{fault}");
+                    faults.lock().unwrap().push(fault);
+                }
             }
         }
-        (tally, faults)
     };
-    let mut tally = Tally::new();
-    let mut faults = Vec::new();
     std::thread::scope(|scope| {
-        for thread in (0..threads)
-            .map(|nth| scope.spawn(move || share(nth)))
-            .collect::<Vec<_>>()
-        {
-            let (own, found) = thread.join().unwrap();
-            own.into_iter()
-                .for_each(|(what, times)| *tally.entry(what).or_default() += times);
-            faults.extend(found);
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(play_all);
         }
     });
+    let faults = faults.into_inner().unwrap();
+    let tally = tally.into_inner().unwrap();
     assert!(faults.is_empty(), "{faults:#?}");
     println!("the seeds {seeds:?} are clean: {tally:#?}");
-    let hard_cases = [
-        "study closed",
-        "campaign ended",
-        "lease expired",
-        "receipt refused",
-        "commit failed",
-        "lock lapsed",
-        "lease reinstated",
-        "attempt displaced",
-        "attempt taken over",
-    ];
-    assert!(
-        seeds.count() < 60 || hard_cases.iter().all(|what| tally.contains_key(what)),
-        "{tally:#?}"
-    );
+    if seeds.end - seeds.start >= ENOUGH_SEEDS {
+        for case in HARD_CASES {
+            assert!(tally.contains_key(case), "no seed had a case of `{case}`");
+        }
+    }
 }
 
 #[test]
@@ -131,5 +141,42 @@ fn with_reinstating_switched_off_it_finds_the_fault() {
 
 #[test]
 fn when_a_restarted_worker_takes_nothing_over_it_finds_the_fault() {
-    assert_is_found(Sabotage::NoTakeOver, "had no fault of its own");
+    assert_is_found(
+        Sabotage::NoTakeOver,
+        "promise 3: a restart in place has stopped",
+    );
+}
+
+#[test]
+fn when_a_new_worker_salvages_no_checkpoint_it_finds_the_fault() {
+    assert_is_found(Sabotage::NoSalvage, "promise 10");
+}
+
+#[test]
+fn when_uploads_hold_up_heartbeats_it_finds_the_fault() {
+    assert_is_found(Sabotage::UploadsBlockHeartbeats, "had no fault of its own");
+}
+
+#[test]
+fn when_a_replaced_coordinator_does_not_listen_first_it_finds_the_fault() {
+    assert_is_found(
+        Sabotage::NoListening,
+        "promise 12: a replaced coordinator has answered",
+    );
+}
+
+#[test]
+fn when_a_second_coordinator_takes_no_higher_epoch_it_finds_the_fault() {
+    assert_is_found(
+        Sabotage::NoEpochs,
+        "promise 12: a replaced coordinator has answered",
+    );
+}
+
+#[test]
+fn when_workers_do_not_name_their_starts_it_finds_the_fault() {
+    assert_is_found(
+        Sabotage::NoStartNumbers,
+        "promise 12: a copy of a worker was admitted",
+    );
 }

@@ -2,23 +2,25 @@
 
 use std::sync::Arc;
 
-use muster_engine::{campaign, study};
+use muster_engine::decider::commands::{
+    CancelUnits, HoldJob, MakeMove, Once, ResumeJob, RetryUnits, SetDrain, StartDrivenJob,
+    SubmitJob,
+};
+use muster_engine::decider::{Command, Request};
+use muster_engine::driver;
+use muster_engine::queue::{Job, JobUpdate, Origin};
 use muster_proto::api::{JobState, Retry};
-use muster_proto::campaign::Order;
-use muster_proto::campaign::view::Request;
 use muster_proto::files::to_json;
-use muster_proto::plan::{self, Options, document};
+use muster_proto::plan::{self, Options, Plan, document};
 use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::role::Task;
 use muster_proto::wire::Grant;
-use muster_proto::{Hash, JobId, Refusal};
+use muster_proto::{Hash, JobId};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
-use rand_chacha::ChaCha8Rng;
 
-use crate::coordinator::Coordinator;
-use crate::scripted::Left;
-use crate::world::{LEASE, NAMES, Shared};
+use crate::scripted::{Store, UnitOutput};
+use crate::shared::{LEASE, NAMES, Shared};
 
 const PLANS: [&str; 6] = [
     "[{id: a, matrix: {n: range(30)}, run: quick}]",
@@ -42,33 +44,37 @@ pub enum UserAction {
     Mend,
 }
 
-pub fn duration(grant: &Grant, rng: &mut ChaCha8Rng) -> u64 {
-    rng.random_range(match &grant.spec.run.to_string()[..] {
+/// Returns how long a unit's command runs.
+pub fn duration(grant: &Grant, shared: &mut Shared) -> u64 {
+    shared.draw(match &grant.spec.run.to_string()[..] {
         "quick" => 1..40,
         "long" => LEASE..3 * LEASE,
         _ => 100..1_200,
     })
 }
 
+pub fn saves_checkpoints(grant: &Grant) -> bool {
+    grant.spec.run.to_string() == "long"
+}
+
 /// Fills in the receipt of a command that has run to its end.
-pub fn behave(grant: &Grant, receipt: &mut Receipt, shared: &mut Shared) {
+pub fn fill_in_receipt(grant: &Grant, receipt: &mut Receipt, shared: &mut Shared) {
     let command = grant.spec.run.to_string();
-    let role = grant.spec.role.as_deref();
-    let left = match role {
+    let output = match grant.spec.role.as_deref() {
         Some(role) if role.task == Task::Propose => {
-            Left::files([(&format!("files/{}", role.cycle), "")])
+            UnitOutput::files([(&format!("files/{}", role.cycle), "")])
         }
-        Some(role) => Left::good(Some(role.task), &role.stage, receipt.cpu_ms as usize),
-        None if command == "trial" => Left::metric(
-            "n",
-            shared.store.files(grant.snapshot.unwrap()).len() as f64 + shared.rng.random::<f64>(),
-        ),
+        Some(role) => UnitOutput::good(Some(role.task), &role.stage, receipt.cpu_ms as usize),
+        None if command == "trial" => {
+            let files = shared.store.files(grant.snapshot.unwrap()).len();
+            UnitOutput::metric("n", files as f64 + shared.rng.random::<f64>())
+        }
         None if command == "flaky" && shared.is_stormy() && shared.rng.random_ratio(1, 3) => {
-            Left::failure()
+            UnitOutput::failure()
         }
-        None => Left::good(None, "", 0),
+        None => UnitOutput::good(None, "", 0),
     };
-    left.fill(receipt, grant, &mut shared.store);
+    output.fill(receipt, grant, &mut shared.store);
     receipt.duration_ms = if command == "quick" { 10 } else { 1_000 };
     if shared.is_stormy() && shared.rng.random_ratio(1, 60) {
         receipt.outcome = Outcome::Fault;
@@ -76,114 +82,125 @@ pub fn behave(grant: &Grant, receipt: &mut Receipt, shared: &mut Shared) {
     }
 }
 
-impl Coordinator {
-    /// Refusals are part of the game.
-    pub fn apply_user_action(
-        &mut self,
-        action: UserAction,
-        shared: &mut Shared,
-    ) -> Result<(), Refusal> {
-        let jobs = self.queue.state().pool.jobs;
-        let some_job = JobId(shared.rng.random_range(1..=jobs.max(1)));
-        let wall = shared.wall();
-        match action {
-            UserAction::Submit => {
-                let text = format!("units: {}", PLANS.choose(&mut shared.rng).unwrap());
-                let options = Options {
-                    default_name: "p".to_owned(),
-                    ..Options::default()
-                };
-                let plan = Arc::new(
-                    plan::resolve(&document::parse(text.as_bytes(), false).unwrap(), &options)
-                        .unwrap()
-                        .plan,
-                );
-                let hash = Hash::of(&to_json(&plan));
-                shared.disk.plans.insert(hash, plan.clone());
-                self.queue
-                    .submit((hash, plan), None, Default::default())
-                    .map(drop)
-            }
-            UserAction::Study | UserAction::Campaign => {
-                let (plan, first) = match action {
-                    UserAction::Study => shared.store.start_study(3, wall),
-                    _ => shared.store.start_campaign(CAMPAIGN, wall),
-                };
-                self.queue.begin(plan, Default::default(), first).map(drop)
-            }
-            UserAction::Cancel => {
-                let unit = (self.load(some_job, shared)?.steering.is_none() && shared.rng.random())
-                    .then(|| "a".to_owned());
-                self.queue.cancel(some_job, unit).map(drop)
-            }
-            UserAction::Hold => self
-                .load(some_job, shared)
-                .map(drop)
-                .and_then(|()| self.queue.hold(some_job).map(drop)),
-            UserAction::Drain => self.queue.drain(
-                NAMES.choose(&mut shared.rng).unwrap(),
-                Some(shared.rng.random()),
-            ),
-            UserAction::Mend => {
-                let barred = self
-                    .queue
-                    .state()
-                    .pool
-                    .workers
-                    .iter()
-                    .filter(|(_, worker)| worker.bar.is_some());
-                let barred: Vec<_> = barred.map(|(name, _)| name.clone()).collect();
-                barred
-                    .iter()
-                    .try_for_each(|name| self.queue.drain(name.as_str(), None))?;
-                (1..=jobs).for_each(|id| _ = self.mend(JobId(id), shared));
-                Ok(())
-            }
+/// Returns the submissions with which a run begins.
+pub fn first_jobs(shared: &mut Shared) -> [UserAction; 3] {
+    let choices = [
+        UserAction::Study,
+        UserAction::Campaign,
+        UserAction::Submit,
+        UserAction::Submit,
+    ];
+    [
+        UserAction::Submit,
+        UserAction::Submit,
+        *choices.choose(&mut shared.rng).unwrap(),
+    ]
+}
+
+/// Refusals are part of the game, so nobody looks at the replies.
+fn request(command: impl Command) -> Request {
+    Request::new(command, drop)
+}
+
+/// Returns the commands with which a user does something. The user sees what has been committed.
+pub fn requests(action: UserAction, shared: &mut Shared) -> Vec<Request> {
+    let jobs = shared.disk.replayed.pool.jobs;
+    let job = JobId(shared.rng.random_range(1..=jobs.max(1)));
+    let now = shared.wall();
+    match action {
+        UserAction::Submit => submit(shared),
+        UserAction::Study => vec![start(shared.store.start_study(3, now))],
+        UserAction::Campaign => vec![start(shared.store.start_campaign(CAMPAIGN, now))],
+        UserAction::Cancel => {
+            let is_plain = shared
+                .disk
+                .replayed
+                .jobs
+                .get(&job)
+                .is_some_and(|job| job.driver.is_none());
+            let unit = (is_plain && shared.rng.random()).then(|| "a".to_owned());
+            vec![request(CancelUnits { job, unit })]
+        }
+        UserAction::Hold => vec![request(HoldJob(job))],
+        UserAction::Drain => {
+            let worker = NAMES.choose(&mut shared.rng).unwrap().to_string();
+            vec![request(SetDrain {
+                worker,
+                drain: Some(shared.rng.random()),
+            })]
+        }
+        UserAction::Mend => mend(shared),
+    }
+}
+
+/// The submission is sent twice with one idempotency key, as by a client whose first try has timed out.
+fn submit(shared: &mut Shared) -> Vec<Request> {
+    let text = format!("units: {}", PLANS.choose(&mut shared.rng).unwrap());
+    let options = Options {
+        default_name: "p".to_owned(),
+        ..Options::default()
+    };
+    let document = document::parse(text.as_bytes(), false).unwrap();
+    let plan = Arc::new(plan::resolve(&document, &options).unwrap().plan);
+    let hash = Hash::of(&to_json(&plan));
+    shared.disk.plans.insert(hash, plan.clone());
+    shared.judge.job_is_submitted();
+    let key = Some(Hash(shared.rng.random()));
+    let submission = || {
+        let change = SubmitJob {
+            plan: (hash, plan.clone()),
+            snapshot: None,
+            origin: Origin::default(),
+        };
+        request(Once { key, change })
+    };
+    vec![submission(), submission()]
+}
+
+fn start((plan, first_move): (Plan, JobUpdate)) -> Request {
+    request(StartDrivenJob {
+        plan,
+        origin: Origin::default(),
+        first_move,
+    })
+}
+
+fn mend(shared: &mut Shared) -> Vec<Request> {
+    let now = shared.wall();
+    let state = &shared.disk.replayed;
+    let mut requests = Vec::new();
+    for (name, worker) in &state.pool.workers {
+        if worker.restriction.is_some() {
+            requests.push(request(SetDrain {
+                worker: name.to_string(),
+                drain: None,
+            }));
         }
     }
+    for job in state
+        .jobs
+        .values()
+        .filter(|job| job.state() != JobState::Done)
+    {
+        requests.push(request(ResumeJob(job.id)));
+        requests.push(retry(job, &mut shared.store, now));
+    }
+    requests
+}
 
-    fn mend(&mut self, id: JobId, shared: &mut Shared) -> Result<(), Refusal> {
-        if shared
-            .judge
-            .state
-            .jobs
-            .get(&id)
-            .is_none_or(|job| job.state() == JobState::Done)
-        {
-            return Ok(());
-        }
-        let wall = shared.wall();
-        let status = self.load(id, shared)?.status();
-        self.queue.resume(id).ok();
-        let job = self.queue.job(id)?;
-        let next = match (status.study, status.campaign) {
-            _ if status.state == JobState::Cancelled => None,
-            (Some(it), _) if it.reason.is_some() && !it.closed => {
-                Some(study::retry(job, &mut shared.store, wall, None)?)
-            }
-            (_, Some(it)) if it.blocked.is_some() => {
-                campaign::handle_request(
-                    job,
-                    &mut shared.store,
-                    wall,
-                    &Request::Order(Order::Retry),
-                )?
-                .1
-            }
-            _ => None,
-        };
-        match next.zip(job.steering.as_ref().map(|it| it.state)) {
-            Some((next, from)) => self.queue.steer(id, from, next).map(drop),
-            None => self
-                .queue
-                .retry(
-                    id,
-                    Retry {
-                        cancelled: job.steering.is_none(),
-                        ..Retry::default()
-                    },
-                )
-                .map(drop),
-        }
+fn retry(job: &Job, store: &mut Store, now: muster_proto::Timestamp) -> Request {
+    let retry = Retry {
+        cancelled: job.driver.is_none(),
+        ..Retry::default()
+    };
+    match driver::retry(job, store, now, &retry) {
+        Ok(Some(update)) => request(MakeMove {
+            job: job.id,
+            from: job.steering.as_ref().unwrap().state,
+            update,
+            shell: None,
+            reply: (),
+        }),
+        _ => request(RetryUnits { job: job.id, retry }),
     }
 }

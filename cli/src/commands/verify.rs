@@ -125,7 +125,7 @@ impl CampaignCheck {
             && may_matter
             && let Ok(entry) = serde_json::from_slice(line)
         {
-            self.fault = self.verifier.take(entry).err();
+            self.fault = self.verifier.check_entry(entry).err();
         }
     }
 }

@@ -6,7 +6,7 @@ use muster_proto::ledger::{Fault, Verifier};
 use muster_proto::{Code, Hash, Refusal, limits};
 use serde::Serialize;
 
-use super::{END, FORMAT, MANIFEST, Manifest};
+use super::format::{END, FORMAT, MANIFEST, Manifest};
 use crate::storage::error::{Error, Result};
 use crate::storage::home;
 
@@ -24,11 +24,13 @@ pub struct Contents {
     pub altered: u64,
 }
 
+/// One entry of a backup.
 pub(super) enum Part<'a> {
+    /// A file of the home, with its name.
     Identity(&'static str, Vec<u8>),
-    /// The last of all is the checkpoint.
+    /// Lines of the ledger. The last of all is the checkpoint.
     Lines(Vec<&'a [u8]>),
-    /// The taker reads it, and says whether it has that hash.
+    /// A blob, with its hash and its size. Whoever takes it says whether it has that hash.
     Blob(Hash, u64, &'a mut dyn Read),
 }
 
@@ -91,6 +93,7 @@ fn manifest(first: Option<io::Result<tar::Entry<'_, impl Read>>>) -> Result<Mani
     }
 }
 
+/// Gives each part of a backup to `take`, and verifies its ledger on the way.
 pub(super) fn walk(
     archive: impl Read,
     mut take: impl FnMut(Part<'_>) -> Result<bool>,

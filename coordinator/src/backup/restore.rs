@@ -5,25 +5,18 @@
 use std::fs;
 use std::io::Read;
 use std::path::Path;
-use std::sync::Arc;
 
-use muster_engine::queue::PoolRecord;
+use muster_engine::decider::commands::RecordRestore;
 use muster_proto::api::Audit;
-use muster_proto::files::to_json;
-use muster_proto::ledger::{Entry, Event, Head};
-use muster_proto::{Code, Hash, JobId, Refusal, Timestamp, disk, limits, text};
+use muster_proto::ledger::Head;
+use muster_proto::{Code, Refusal, Timestamp, disk, text};
 use serde::Serialize;
 
-use super::read::{self, Part};
-use crate::pool::Pool;
-use crate::pool::Settings;
-use crate::storage::blobs::Blobs;
-use crate::storage::error::{Error, Result};
+use super::unpack::unpack;
+use crate::evidence;
+use crate::pool::{Pool, Settings};
 use crate::storage::home::{self, Home};
-use crate::storage::store::{self, Batch, Store};
-
-/// The small blobs of one commit.
-const BLOBS_AT_ONCE: usize = 1_000;
+use crate::storage::store;
 
 /// What a restore has put back.
 #[derive(Serialize)]
@@ -44,7 +37,7 @@ pub struct Restored {
     pub is_cluster: bool,
 }
 
-/// With `force`, a backup is taken even if some of the files that its ledger names are not whole.
+/// Makes a pool in the home `root` from a backup. With `force`, it does so even if some of the files that its ledger names are not whole.
 pub async fn restore(root: &Path, archive: impl Read, force: bool) -> anyhow::Result<Restored> {
     let place = home::folder(root);
     let staging = root.join("restoring");
@@ -113,7 +106,7 @@ fn is_unused(folder: &Path) -> std::io::Result<bool> {
         .all(|entry| entry.is_ok_and(|entry| entry.file_name().to_str().is_some_and(is_leftover))))
 }
 
-/// For a home whose `pool` folder was put back by other means.
+/// Records a restore in a home whose `pool` folder was put back by other means.
 pub async fn record_in_place(root: &Path) -> anyhow::Result<Restored> {
     if !home::folder(root).join(store::FILE).exists() {
         let message = format!("{} holds no pool", root.display());
@@ -130,124 +123,17 @@ async fn record(home: Home, is_from_backup: bool) -> anyhow::Result<Restored> {
     let is_cluster = home.folder.join(home::CLUSTER_MARK).exists();
     let (pool, _) = Pool::open(home, Settings::default(), false)?;
     let head = pool.head();
-    let files = pool.audit().await?;
-    let (leases_voided, record) = pool
-        .decide(move |transaction| {
-            Ok((
-                transaction
-                    .queue
-                    .record_restore(is_from_backup && !is_cluster),
-                transaction.queue.state().pool.clone(),
-            ))
-        })
-        .await?;
+    let files = evidence::audit_pool(&pool).await?;
+    let has_lost_shells = is_from_backup && !is_cluster;
+    let recorded = pool.decider.ask(RecordRestore { has_lost_shells }).await?;
     pool.close().await;
-    let jobs = record.jobs;
-    let tokens = record.tokens.into_keys().collect();
     Ok(Restored {
         taken: None,
         head,
-        jobs,
-        leases_voided,
-        tokens,
+        jobs: recorded.pool.jobs,
+        leases_voided: recorded.leases_ended,
+        tokens: recorded.pool.tokens.into_keys().collect(),
         files,
         is_cluster,
     })
-}
-
-struct Unpacking {
-    store: Arc<Store>,
-    blobs: Blobs,
-    record: PoolRecord,
-    small: Batch,
-}
-
-/// Returns when the backup was taken.
-fn unpack(home: &Home, archive: impl Read) -> Result<Timestamp> {
-    let store = Arc::new(Store::open(&home.folder)?);
-    let blobs = Blobs::open(&home.folder, store.clone())?;
-    let mut into = Unpacking {
-        store,
-        blobs,
-        record: PoolRecord::default(),
-        small: Batch::default(),
-    };
-    let contents = read::walk(archive, |part| match part {
-        Part::Identity(name, bytes) => {
-            Ok(disk::write_durably(&home.folder.join(name), &bytes).map(|()| true)?)
-        }
-        Part::Lines(lines) => into.lines(lines).map(|()| true),
-        Part::Blob(hash, size, content) => into.blob(hash, size, content),
-    })?;
-    into.store.commit(&into.small)?;
-    into.index_jobs()?;
-    into.store.close();
-    Ok(contents.manifest.taken)
-}
-
-impl Unpacking {
-    fn lines(&mut self, lines: Vec<&[u8]>) -> Result<()> {
-        // Events are written only with a checkpoint. The true one comes with the last page.
-        let mut batch = Batch {
-            checkpoint: Some(Vec::new()),
-            ..Batch::default()
-        };
-        for line in lines {
-            let unknown = |error| {
-                Refusal::wrong_state(
-                    format!("an event of the backup cannot be read: {error}"),
-                    "upgrade muster",
-                )
-            };
-            let Entry { seq, at, event, .. } =
-                serde_json::from_slice::<Entry>(line).map_err(unknown)?;
-            if let Event::Checkpoint { .. } = event {
-                batch.checkpoint = Some(line.to_vec());
-            } else {
-                self.record.apply(at, &event)?;
-                batch.events.push((seq, event.job(), line.to_vec()));
-            }
-        }
-        batch.pool = Some(to_json(&self.record));
-        self.store.commit(&batch)
-    }
-
-    fn blob(&mut self, hash: Hash, size: u64, content: &mut dyn Read) -> Result<bool> {
-        if size > limits::SMALL_BLOB_BYTES {
-            return match self.blobs.put_stream(hash, content) {
-                Err(Error::Refused(_)) => Ok(false),
-                stored => stored.map(|()| true),
-            };
-        }
-        let mut bytes = Vec::new();
-        content.read_to_end(&mut bytes)?;
-        let is_whole = Hash::of(&bytes) == hash;
-        self.small.blobs.extend(is_whole.then_some((hash, bytes)));
-        if self.small.blobs.len() >= BLOBS_AT_ONCE {
-            self.store.commit(&std::mem::take(&mut self.small))?;
-        }
-        Ok(is_whole)
-    }
-
-    /// Replays each job, to learn its status and whether a start must replay it.
-    fn index_jobs(&self) -> Result<()> {
-        for id in (1..=self.record.jobs).map(JobId) {
-            let job = match crate::storage::history::replay(&self.store, &self.blobs, id, None)
-                .map(|it| it.unzip().0)
-            {
-                // Its plan is not whole, which the audit will name.
-                Err(Error::Refused(_)) => None,
-                job => job?,
-            };
-            let jobs = job
-                .iter()
-                .map(|job| (job.status(), job.is_live()))
-                .collect();
-            self.store.commit(&Batch {
-                jobs,
-                ..Batch::default()
-            })?;
-        }
-        Ok(())
-    }
 }

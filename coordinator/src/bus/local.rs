@@ -1,4 +1,4 @@
-//! The local pool's socket. Only the home's owner can reach it.
+//! Answers the local pool's worker on a Unix socket. Only the home's owner can reach it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,6 +6,8 @@ use std::time::Duration;
 use anyhow::Context;
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
+use muster_engine::decider::Notice;
+use muster_engine::decider::commands::RecordPing;
 use muster_engine::queue::ping_period;
 use muster_proto::wire::local::{SOCKET, WAKE, frame, split};
 use muster_proto::{WorkerName, disk};
@@ -14,14 +16,14 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
+use super::requests::{self, IN_FLIGHT};
 use super::transfers::{Transfers, is_heartbeat};
-use super::{IN_FLIGHT, record_ping, requests};
-use crate::decider::Notice;
 use crate::pool::Pool;
 
 /// A worker says its name as soon as it has connected. A connection that does not is closed after this long.
 const GREETING: Duration = Duration::from_secs(20);
 
+/// Makes the socket, and answers on it from now on.
 pub fn serve(pool: Arc<Pool>, mut notices: mpsc::Receiver<Notice>) -> anyhow::Result<()> {
     disk::if_found(std::fs::remove_file(SOCKET))?;
     let listener = UnixListener::bind(SOCKET).context("cannot make the local pool's socket")?;
@@ -29,7 +31,8 @@ pub fn serve(pool: Arc<Pool>, mut notices: mpsc::Receiver<Notice>) -> anyhow::Re
     let pinged = pool.clone();
     tokio::spawn(async move {
         loop {
-            record_ping(&pinged).await;
+            // A store that refuses is a gap like any other: no lease time passes.
+            pinged.decider.ask(RecordPing).await.ok();
             tokio::time::sleep(ping_period(pinged.settings.lease_ms)).await;
         }
     });
@@ -38,7 +41,7 @@ pub fn serve(pool: Arc<Pool>, mut notices: mpsc::Receiver<Notice>) -> anyhow::Re
         loop {
             tokio::select! {
                 Ok((stream, _)) = listener.accept() => {
-                    tokio::spawn(converse(pool.clone(), transfers.clone(), stream, wake.subscribe()));
+                    tokio::spawn(serve_worker(pool.clone(), transfers.clone(), stream, wake.subscribe()));
                 }
                 // There is one worker, so every notice is for it.
                 Some(_) = notices.recv() => wake.send_replace(()),
@@ -48,7 +51,8 @@ pub fn serve(pool: Arc<Pool>, mut notices: mpsc::Receiver<Notice>) -> anyhow::Re
     Ok(())
 }
 
-async fn converse(
+/// Answers one connection until it ends.
+async fn serve_worker(
     pool: Arc<Pool>,
     transfers: Transfers,
     stream: UnixStream,

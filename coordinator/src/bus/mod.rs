@@ -3,6 +3,7 @@
 mod epoch;
 mod local;
 mod nats;
+mod receipt_files;
 mod requests;
 mod streams;
 mod sync;
@@ -10,14 +11,11 @@ mod transfers;
 
 use std::sync::Arc;
 
+use muster_engine::decider::Notice;
 use muster_proto::subjects::Subjects;
 use tokio::sync::{mpsc, watch};
 
-use crate::decider::Notice;
 use crate::pool::Pool;
-
-/// The heartbeats, or the requests of one local socket, that are being answered at once. Others wait their turn.
-const IN_FLIGHT: usize = 2048;
 
 /// The way by which workers reach the coordinator.
 #[allow(clippy::large_enum_variant, reason = "a process makes one")]
@@ -53,13 +51,4 @@ impl Bus {
             } => nats::serve(pool, notices, client, connections, transfers, subjects).await,
         }
     }
-}
-
-async fn record_ping(pool: &Pool) {
-    let hear = |transaction: &mut crate::decider::Transaction| {
-        transaction.record_ping();
-        Ok(())
-    };
-    // A store that refuses is a gap like any other: no lease time passes.
-    pool.decide(hear).await.ok();
 }

@@ -2,26 +2,30 @@
 //! that it can hear, and that it is the only one.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
-use async_nats::{Client, Message, Subscriber};
+use async_nats::{Client, HeaderMap, Message, Subscriber};
 use futures_util::StreamExt;
+use muster_engine::decider::Notice;
+use muster_engine::decider::commands::RecordPing;
+use muster_engine::fence::{Fence, PingMeaning, Rival};
 use muster_engine::queue::ping_period;
 use muster_proto::files::to_json;
-use muster_proto::subjects::Subjects;
+use muster_proto::subjects::{EPOCH_HEADER, Subjects};
 use muster_proto::wire::{self, Request};
 use muster_proto::{Refusal, WorkerName, limits};
 use tokio::sync::{Semaphore, mpsc, watch};
 
-use super::epoch::{self, Epoch, Ping, Rival};
+use super::requests::{self, IN_FLIGHT};
 use super::transfers::{Transfers, is_heartbeat};
-use super::{IN_FLIGHT, record_ping, requests, streams};
-use crate::decider::Notice;
+use super::{epoch, streams};
 use crate::pool::Pool;
 
 /// The name under which a coordinator that is starting asks whether there is another.
 const PROBE: &str = "coordinator";
 
+/// Makes sure that no other coordinator serves this pool, and answers its workers from now on.
 pub async fn serve(
     pool: Arc<Pool>,
     notices: mpsc::Receiver<Notice>,
@@ -33,21 +37,23 @@ pub async fn serve(
     epoch::refuse_replaced(&pool.home)?;
     refuse_unfit_server(&client, &subjects).await?;
     streams::keep(pool.clone(), client.clone(), connections, subjects.clone()).await?;
-    let first_ping = Ping {
-        key: pool.key,
-        epoch: Epoch::next(&pool.home)?,
-        number: 0,
-    };
+    let fence = Fence::new(
+        pool.key,
+        epoch::take_next(&pool.home)?,
+        pool.settings.lease_ms,
+    );
     let pings = client.subscribe(subjects.ping()).await?;
     // A stalled predecessor then finds this ping before any request that both of them got.
     client
-        .publish(subjects.ping(), to_json(&first_ping).into())
+        .publish(subjects.ping(), fence.ping(0).into())
         .await?;
     let requests = client.subscribe(subjects.all_requests()).await?;
     client.flush().await?;
     let (echoes, echoed) = watch::channel(0);
     let responder = Responder {
-        epoch: first_ping.epoch,
+        fence,
+        connections: connection_count(&client),
+        echoes,
         pool: pool.clone(),
         subjects: subjects.clone(),
         client: client.clone(),
@@ -55,14 +61,8 @@ pub async fn serve(
         transfers: Transfers::start()?,
         transfers_client,
     };
-    tokio::spawn(responder.answer_all(requests, pings, echoes));
-    tokio::spawn(ping(
-        pool,
-        client.clone(),
-        subjects.ping(),
-        first_ping,
-        echoed,
-    ));
+    tokio::spawn(responder.answer_all(requests, pings));
+    tokio::spawn(ping(pool, client.clone(), subjects.ping(), fence, echoed));
     tokio::spawn(publish(notices, client, subjects));
     Ok(())
 }
@@ -89,7 +89,11 @@ async fn refuse_unfit_server(client: &Client, subjects: &Subjects) -> anyhow::Re
 /// Answers workers' requests. Heartbeats and transfers share a subject, and from here on nothing else.
 struct Responder {
     pool: Arc<Pool>,
-    epoch: Epoch,
+    fence: Fence,
+    /// How often the client had connected when the fence was last told.
+    connections: u64,
+    /// Gets the number of each of its own pings that comes back.
+    echoes: watch::Sender<u64>,
     subjects: Subjects,
     client: Client,
     /// The room for heartbeats.
@@ -99,37 +103,69 @@ struct Responder {
 }
 
 impl Responder {
-    /// Answers until another coordinator takes over. The number of each of its own pings goes to `echoes`.
-    async fn answer_all(
-        self,
-        mut requests: Subscriber,
-        mut pings: Subscriber,
-        echoes: watch::Sender<u64>,
-    ) {
-        loop {
+    /// Answers until another coordinator takes over.
+    async fn answer_all(mut self, mut requests: Subscriber, mut pings: Subscriber) {
+        let rival = loop {
             tokio::select! {
                 // Pings come first, so that no request that arrived after a successor's ping is answered.
                 biased;
                 Some(ping) = pings.next() => {
-                    if let Some(rival) = Rival::in_ping(&ping.payload, self.pool.key, self.epoch) {
-                        return self.give_way(rival);
-                    }
-                    if let Ok(ping) = serde_json::from_slice::<Ping>(&ping.payload) && ping.epoch == self.epoch {
-                        echoes.send_replace(ping.number);
+                    if let Some(rival) = self.read_ping(&ping) {
+                        break rival;
                     }
                 }
-                Some(request) = requests.next() => self.start_answer(request).await,
+                Some(request) = requests.next() => {
+                    if let Some(rival) = self.listen_after_reconnection(&mut pings).await {
+                        break rival;
+                    }
+                    self.start_answer(request).await;
+                }
                 else => return,
             }
+        };
+        self.give_way(rival);
+    }
+
+    fn read_ping(&mut self, ping: &Message) -> Option<Rival> {
+        self.notice_reconnection();
+        match self.fence.read_ping(&ping.payload, Instant::now()) {
+            PingMeaning::GiveWay(rival) => return Some(rival),
+            PingMeaning::Echo(number) => drop(self.echoes.send_replace(number)),
+            PingMeaning::Nothing => {}
+        }
+        None
+    }
+
+    /// Reads only pings, for as long as the fence keeps requests waiting.
+    async fn listen_after_reconnection(&mut self, pings: &mut Subscriber) -> Option<Rival> {
+        self.notice_reconnection();
+        while let Some(until) = self.fence.listens_until(Instant::now()) {
+            let ping = tokio::time::timeout_at(until.into(), pings.next())
+                .await
+                .ok()??;
+            if let Some(rival) = self.read_ping(&ping) {
+                return Some(rival);
+            }
+        }
+        None
+    }
+
+    fn notice_reconnection(&mut self) {
+        let connections = connection_count(&self.client);
+        if connections != self.connections {
+            self.connections = connections;
+            self.fence.note_reconnection(Instant::now());
         }
     }
 
     /// The store is closed first, so that nothing more is acknowledged, to a worker or to a user.
     fn give_way(&self, rival: Rival) {
         self.pool.store.close();
-        self.pool
-            .fenced
-            .send_replace(Some(rival.give_way(&self.pool.home, &self.subjects)));
+        self.pool.fenced.send_replace(Some(epoch::give_way(
+            rival,
+            &self.pool.home,
+            &self.subjects,
+        )));
     }
 
     async fn start_answer(&self, request: Message) {
@@ -137,13 +173,14 @@ impl Responder {
         let Some(worker) = Subjects::sender(&request.subject) else {
             return;
         };
-        if !self.may_answer_at(&reply, &worker) || self.epoch.is_behind(request.headers.as_ref()) {
+        if !self.may_answer_at(&reply, &worker) || self.is_behind(request.headers.as_ref()) {
             return;
         }
         let pool = self.pool.clone();
         if is_heartbeat(&request.payload) {
             let client = self.client.clone();
-            let headers = self.epoch.headers();
+            let mut headers = HeaderMap::new();
+            headers.insert(EPOCH_HEADER, self.fence.epoch().number.to_string());
             let permit = self.room.clone().acquire_owned().await;
             tokio::spawn(async move {
                 let answer = requests::answer(pool, worker, request.payload).await;
@@ -163,6 +200,12 @@ impl Responder {
         }
     }
 
+    /// Whether the worker that sent these headers follows a later coordinator.
+    fn is_behind(&self, headers: Option<&HeaderMap>) -> bool {
+        let named = headers.and_then(|headers| headers.get(EPOCH_HEADER)?.as_str().parse().ok());
+        named.is_some_and(|epoch| self.fence.is_behind(epoch))
+    }
+
     /// NATS lets a sender name any subject for the answer, which would go out with the coordinator's rights.
     fn may_answer_at(&self, reply: &str, worker: &WorkerName) -> bool {
         let is_below = |inbox: String| {
@@ -173,6 +216,11 @@ impl Responder {
         let is_probe = worker.as_str() == PROBE && is_below(self.subjects.coordinator_inbox());
         is_probe || is_below(self.subjects.inbox(worker))
     }
+}
+
+/// The client counts a connection before it reads from it. Its events come later than that.
+fn connection_count(client: &Client) -> u64 {
+    client.statistics().connects.load(Ordering::Relaxed)
 }
 
 fn warn_if_unsent(sent: Result<(), async_nats::PublishError>) {
@@ -186,21 +234,22 @@ async fn ping(
     pool: Arc<Pool>,
     client: Client,
     subject: String,
-    first: Ping,
+    fence: Fence,
     mut echoed: watch::Receiver<u64>,
 ) {
     let period = ping_period(pool.settings.lease_ms);
-    for number in first.number + 1.. {
+    for number in 1.. {
         let echo = async {
             client
-                .publish(subject.clone(), to_json(&Ping { number, ..first }).into())
+                .publish(subject.clone(), fence.ping(number).into())
                 .await
                 .ok()?;
             echoed.wait_for(|echo| *echo == number).await.ok()?;
             Some(())
         };
         if let Ok(Some(())) = tokio::time::timeout(period * 3, echo).await {
-            record_ping(&pool).await;
+            // A store that refuses is a gap like any other: no lease time passes.
+            pool.decider.ask(RecordPing).await.ok();
         }
         tokio::time::sleep(period).await;
     }

@@ -1,147 +1,165 @@
-//! Answers one request of a worker.
+//! Answers one request of a worker, whichever way it came.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use muster_engine::queue::{Job, UnitIndex};
+use muster_engine::decider::commands::{GetLeasedAttempt, GetLeasedRecipe};
 use muster_proto::wire::{self, Hello, Pack, Request, unpack};
-use muster_proto::{Code, Hash, Refusal, Token, WorkerName, limits};
+use muster_proto::{Hash, Refusal, WorkerName, limits};
 use serde::Serialize;
 
-use crate::decider::Transaction;
-use crate::pool::Pool;
-use crate::storage::live_logs::{Attempt, Stream};
+use super::sync;
+use crate::pool::{Availability, Pool};
+use crate::storage::error::Result;
+use crate::storage::live_logs::Stream;
 
-fn ok(answer: impl Serialize, bytes: &[u8]) -> Vec<u8> {
-    wire::encode(&Ok::<_, Refusal>(answer), bytes)
+/// The heartbeats, or the requests of one local socket, that are being answered at once. Others wait their turn.
+pub const IN_FLIGHT: usize = 2048;
+
+/// A reply, as it is sent.
+type Frame = Vec<u8>;
+
+/// Returns the reply to a request.
+pub async fn answer(pool: Arc<Pool>, worker: WorkerName, frame: Bytes) -> Frame {
+    dispatch(&pool, worker, frame).await.unwrap_or_else(refused)
 }
 
-/// The message that answers any request with a refusal.
-pub fn refused(refusal: Refusal) -> Vec<u8> {
+/// Returns the reply that refuses a request of any kind.
+pub fn refused(refusal: Refusal) -> Frame {
     wire::encode(&Err::<(), _>(refusal), &[])
 }
 
-pub async fn answer(pool: Arc<Pool>, worker: WorkerName, frame: Bytes) -> Vec<u8> {
-    dispatch(pool, worker, frame).await.unwrap_or_else(refused)
+fn reply(value: impl Serialize) -> Frame {
+    reply_with_bytes(value, &[])
 }
 
-async fn dispatch(pool: Arc<Pool>, worker: WorkerName, frame: Bytes) -> Result<Vec<u8>, Refusal> {
+fn reply_with_bytes(value: impl Serialize, bytes: &[u8]) -> Frame {
+    wire::encode(&Ok::<_, Refusal>(value), bytes)
+}
+
+/// Replies with the result of work that may wait for the disk.
+async fn reply_from_disk<T: Serialize + Send + 'static>(
+    pool: &Arc<Pool>,
+    work: impl FnOnce(&Pool) -> Result<T> + Send + 'static,
+) -> Result<Frame, Refusal> {
+    pool.blocking(work).await.map(reply)
+}
+
+async fn dispatch(pool: &Arc<Pool>, worker: WorkerName, frame: Bytes) -> Result<Frame, Refusal> {
     let (request, bytes) = wire::decode(&frame)?;
     let bytes = frame.slice_ref(bytes);
-    Ok(match request {
-        Request::Hello => ok(Hello { key: pool.key }, &[]),
-        Request::Sync(sync) => ok(
-            super::sync::answer(&pool, worker, *sync, &bytes).await?,
-            &[],
-        ),
-        Request::Inputs { token } => {
-            let needs = move |transaction: &mut Transaction| {
-                leased(transaction, &worker, token)
-                    .map(|(job, unit)| (job.recipe(unit), job.needed(unit).collect::<Vec<_>>()))
-            };
-            let (recipe, needed) = pool.decide(needs).await?;
-            let (hash, bytes) = pool
-                .blocking(move |pool| pool.publish_inputs(&pool.inputs(&recipe, &needed)?))
-                .await?;
-            ok(hash, &bytes)
-        }
+    match request {
+        Request::Hello => Ok(reply(Hello { key: pool.key })),
+        Request::Sync(request) => sync::answer(pool, worker, *request, &bytes)
+            .await
+            .map(reply),
+        Request::Inputs { token } => list_inputs(pool, GetLeasedRecipe { worker, token }).await,
         Request::Log {
             token,
             setup,
             offset,
-        } => ok(
-            append(&pool, (worker, token), Stream::log(setup), offset, bytes).await?,
-            &[],
-        ),
-        Request::Series { token, offset } => ok(
-            append(&pool, (worker, token), Stream::Series, offset, bytes).await?,
-            &[],
-        ),
+        } => {
+            append(
+                pool,
+                GetLeasedAttempt { worker, token },
+                Stream::log(setup),
+                offset,
+                bytes,
+            )
+            .await
+        }
+        Request::Series { token, offset } => {
+            append(
+                pool,
+                GetLeasedAttempt { worker, token },
+                Stream::Series,
+                offset,
+                bytes,
+            )
+            .await
+        }
         Request::Missing { hashes } => {
             pool.uploads.begin(Some(&worker), hashes.iter().copied());
-            ok(pool.blocking(|pool| pool.blobs.wanting(hashes)).await?, &[])
+            reply_from_disk(pool, |pool| pool.wanted_blobs(hashes)).await
         }
-        Request::Room => ok(pool.blocking(|pool| pool.blobs.room()).await?, &[]),
-        Request::PutPack { pack } => ok(
-            pool.blocking(move |pool| pool.blobs.put(&unpack(&pack, &bytes)?))
-                .await?,
-            &[],
-        ),
-        Request::PutPart { hash, offset } => ok(
-            pool.blocking(move |pool| pool.blobs.put_part(&worker, hash, offset, &bytes))
-                .await?,
-            &[],
-        ),
-        Request::Seal { hash } => ok(
-            pool.blocking(move |pool| pool.blobs.seal(&worker, hash))
-                .await?,
-            &[],
-        ),
-        Request::GetPack { hashes } => {
-            let (pack, bytes) = pool.blocking(|pool| pack(pool, hashes)).await?;
-            ok(pack, &bytes)
+        Request::Room => reply_from_disk(pool, |pool| pool.blobs.room()).await,
+        Request::PutPack { pack } => {
+            reply_from_disk(pool, move |pool| pool.store_blobs(&unpack(&pack, &bytes)?)).await
         }
+        Request::PutPart { hash, offset } => {
+            reply_from_disk(pool, move |pool| {
+                pool.blobs.put_part(&worker, hash, offset, &bytes)
+            })
+            .await
+        }
+        Request::Seal { hash } => {
+            reply_from_disk(pool, move |pool| pool.blobs.seal(&worker, hash)).await
+        }
+        Request::GetPack { hashes } => pool.blocking(|pool| read_pack(pool, hashes)).await,
         Request::GetPart {
             hash,
             offset,
             holder,
-        } => match holder.is_none() || pool.summon(hash, holder).await? {
-            true => {
-                let (bytes, size) = pool
-                    .blocking(move |pool| pool.blobs.part(hash, offset, limits::PART_BYTES))
-                    .await?;
-                ok(Some(size), &bytes)
-            }
-            false => ok(None::<u64>, &[]),
-        },
-    })
+        } => read_part(pool, hash, offset, holder).await,
+    }
 }
 
+async fn list_inputs(pool: &Arc<Pool>, lease: GetLeasedRecipe) -> Result<Frame, Refusal> {
+    let unit = pool.decider.ask(lease).await?;
+    let publish = move |pool: &Pool| pool.publish_inputs(&pool.inputs(&unit.recipe, &unit.needed)?);
+    let (hash, bytes) = pool.blocking(publish).await?;
+    Ok(reply_with_bytes(hash, &bytes))
+}
+
+/// Adds a part to the log or the metrics of a running attempt.
 async fn append(
     pool: &Arc<Pool>,
-    (worker, token): (WorkerName, Token),
+    lease: GetLeasedAttempt,
     stream: Stream,
     offset: u64,
     bytes: Bytes,
-) -> Result<(), Refusal> {
-    let name = |(job, unit): (&Job, _)| Attempt {
-        job: job.id,
-        unit: job.unit_name(unit),
-        number: job.current_attempt(unit),
-    };
-    let attempt = pool
-        .decide(move |transaction| leased(transaction, &worker, token).map(name))
-        .await?;
-    pool.blocking(move |pool| Ok(pool.live_logs.write(&attempt, stream, offset, &bytes)?))
-        .await
+) -> Result<Frame, Refusal> {
+    let attempt = pool.decider.ask(lease).await?;
+    reply_from_disk(pool, move |pool| {
+        Ok(pool.live_logs.write(&attempt, stream, offset, &bytes)?)
+    })
+    .await
 }
 
-fn leased<'a>(
-    transaction: &'a Transaction,
-    worker: &WorkerName,
-    token: Token,
-) -> Result<(&'a Job, UnitIndex), Refusal> {
-    let lost = || {
-        Refusal::new(
-            Code::ClaimLost,
-            "this lease has been lost",
-            "stop the attempt",
-        )
-    };
-    let (job, unit) = transaction.queue.holder(worker, token).ok_or_else(lost)?;
-    Ok((transaction.queue.job(job)?, unit))
-}
-
-fn pack(pool: &Pool, hashes: Vec<Hash>) -> crate::storage::error::Result<(Pack, Vec<u8>)> {
+/// Replies with as many of the first blobs as fit into one message.
+fn read_pack(pool: &Pool, hashes: Vec<Hash>) -> Result<Frame> {
     let mut pack = Pack::new();
-    let mut all = Vec::new();
+    let mut contents = Vec::new();
     for hash in hashes.into_iter().take(limits::HASHES_PER_REQUEST) {
-        let (bytes, size) = pool.blobs.part(hash, 0, limits::PART_BYTES - all.len())?;
+        let (bytes, size) = pool
+            .blobs
+            .part(hash, 0, limits::PART_BYTES - contents.len())?;
         if size > bytes.len() as u64 {
             break;
         }
         pack.push((hash, size));
-        all.extend(bytes);
+        contents.extend(bytes);
     }
-    Ok((pack, all))
+    Ok(reply_with_bytes(pack, &contents))
+}
+
+/// Replies with a part of a blob and the blob's size, or with no size while it is on its way from `holder`.
+async fn read_part(
+    pool: &Arc<Pool>,
+    hash: Hash,
+    offset: u64,
+    holder: Option<WorkerName>,
+) -> Result<Frame, Refusal> {
+    if holder.is_some() {
+        match pool.fetch_blob(hash, holder).await? {
+            Availability::Stored => {}
+            Availability::Requested => return Ok(reply(None::<u64>)),
+            Availability::HolderAway { message, remedy } => {
+                return Err(Refusal::wrong_state(message, remedy));
+            }
+        }
+    }
+    let read = move |pool: &Pool| pool.blobs.part(hash, offset, limits::PART_BYTES);
+    let (bytes, size) = pool.blocking(read).await?;
+    Ok(reply_with_bytes(Some(size), &bytes))
 }

@@ -1,4 +1,4 @@
-//! The two JetStream streams. Neither is an authority: both are made again when they are gone.
+//! The JetStream streams of offers and of events. Neither is an authority: both are made again when they are gone.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use crate::pool::Pool;
 
 /// How often the streams are checked for, between reconnections.
 const CHECK: Duration = Duration::from_secs(10);
+/// The pause before another try, while they cannot be made.
 const AGAIN: Duration = Duration::from_millis(500);
 /// Events are gathered for this long, so that a busy pool publishes few messages.
 const GATHER: Duration = Duration::from_millis(100);

@@ -1,13 +1,13 @@
 //! What `/metrics` serves. Counters begin at 0 with each start; gauges are read from the queue when asked.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use muster_engine::queue::Queue;
-use muster_proto::api::{JobState, UnitState, WorkerRow, WorkerState};
-use muster_proto::ledger::{Event, Verdict};
-use muster_proto::{Timestamp, limits};
+use muster_engine::decider::EndedAttempt;
+use muster_engine::decider::commands::Census;
+use muster_proto::api::{UnitState, WorkerRow, WorkerState};
+use muster_proto::ledger::Verdict;
+use muster_proto::limits;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -17,6 +17,7 @@ use prometheus_client::registry::Registry;
 type Labels = Vec<(&'static str, String)>;
 type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 
+/// The coordinator's counters and histograms.
 pub struct Meters {
     attempts: Family<Labels, Counter>,
     expiries: Counter,
@@ -40,48 +41,29 @@ impl Default for Meters {
 }
 
 impl Meters {
-    /// Counts the events of a commit that took `latency`.
-    pub fn observe(&self, queue: &Queue, events: &[(Timestamp, Event)], latency: Duration) {
-        if !events.is_empty() {
-            self.commits.observe(latency.as_secs_f64());
-        }
-        for (_, event) in events {
-            let (job, unit, verdict, times) = match event {
-                Event::Receipt {
-                    verdict,
-                    times,
-                    receipt,
-                    ..
-                } => (receipt.job, &receipt.unit, verdict, times),
-                Event::LeaseExpired {
-                    job,
-                    unit,
-                    verdict,
-                    times,
-                    ..
-                } => (*job, unit, verdict, times),
-                _ => continue,
-            };
-            let kind = queue
-                .job(job)
-                .and_then(|job| Ok(job.spec(job.find(unit)?).kind.clone()));
-            let mut labels = vec![("type", kind.unwrap_or_default())];
-            self.waits
-                .get_or_create(&labels)
-                .observe(times.unwrap_or_default().waited_ms as f64 / 1e3);
-            match event {
-                Event::Receipt { receipt, .. } => self
-                    .runs
-                    .get_or_create(&labels)
-                    .observe(receipt.duration_ms as f64 / 1e3),
-                _ => _ = self.expiries.inc(),
-            }
-            labels.push(("verdict", word(*verdict).to_owned()));
-            self.attempts.get_or_create(&labels).inc();
-        }
+    /// Records how long a durable commit of events took.
+    pub fn time_commit(&self, latency: Duration) {
+        self.commits.observe(latency.as_secs_f64());
     }
 
-    pub fn gather(&self, queue: &Queue) -> Registry {
+    /// Counts an attempt that has ended.
+    pub fn count_attempt(&self, attempt: &EndedAttempt) {
+        let seconds = |millis: u64| millis as f64 / 1e3;
+        let mut labels = vec![("type", attempt.unit_type.clone())];
+        self.waits
+            .get_or_create(&labels)
+            .observe(seconds(attempt.waited_ms));
+        if let Some(ran_ms) = attempt.ran_ms {
+            self.runs.get_or_create(&labels).observe(seconds(ran_ms));
+        } else {
+            self.expiries.inc();
+        }
+        labels.push(("verdict", word(attempt.verdict).to_owned()));
+        self.attempts.get_or_create(&labels).inc();
+    }
+
+    /// Returns every metric: the counters, and gauges made from `census`.
+    pub fn gather(&self, census: &Census) -> Registry {
         let mut registry = Registry::with_prefix("muster");
         registry.register(
             "attempts",
@@ -108,10 +90,9 @@ impl Meters {
             "One durable commit of events",
             self.commits.clone(),
         );
-        gather_queue(&mut registry, queue);
-        let workers = queue.workers();
-        gather_workers(&mut registry, &workers);
-        gather_gpus(&mut registry, &workers);
+        gather_queue(&mut registry, census);
+        gather_workers(&mut registry, &census.workers);
+        gather_gpus(&mut registry, &census.workers);
         registry
     }
 }
@@ -142,38 +123,32 @@ fn gauges(
     registry.register(name, help, family);
 }
 
-fn gather_queue(registry: &mut Registry, queue: &Queue) {
-    let live = || queue.state().jobs.values().filter(|job| job.is_live());
-    // An idle pool says 0, so that a graph does not just end.
-    let mut by_type = BTreeMap::from([("run", Default::default())]);
-    live().for_each(|job| job.tally(&mut by_type));
-    let units = by_type.iter().flat_map(|(kind, counts)| {
-        let labels =
-            |state: UnitState| vec![("type", (*kind).to_owned()), ("state", state.to_string())];
-        UnitState::ALL
-            .iter()
-            .map(move |&state| (labels(state), counts[state].into()))
-    });
+fn gather_queue(registry: &mut Registry, census: &Census) {
+    let mut units = Vec::new();
+    for (unit_type, counts) in &census.units {
+        for &state in UnitState::ALL {
+            let labels = vec![("type", unit_type.clone()), ("state", state.to_string())];
+            units.push((labels, counts[state].into()));
+        }
+    }
     gauges(
         registry,
         "units",
         "The units of jobs that can still move",
         units,
     );
-    let running = live()
-        .filter(|job| job.state() == JobState::Running)
-        .count();
+    let unlabelled = |value: u64| [(Vec::new(), value as f64)];
     gauges(
         registry,
         "jobs_running",
         "Jobs that are moving",
-        [(Vec::new(), running as f64)],
+        unlabelled(census.running_jobs),
     );
     gauges(
         registry,
         "ledger_events",
         "The length of the ledger",
-        [(Vec::new(), queue.state().seq as f64)],
+        unlabelled(census.events),
     );
 }
 
@@ -202,54 +177,42 @@ fn gather_workers(registry: &mut Registry, workers: &[WorkerRow]) {
 }
 
 fn gather_gpus(registry: &mut Registry, workers: &[WorkerRow]) {
-    // An inventory may hold any text.
-    let tame =
-        |text: &str| text.replace(|it: char| it.is_control() || it == '"' || it == '\\', "_");
-    let present = workers.iter().filter(|row| row.state != WorkerState::Lost);
-    let cards = present.flat_map(|row| {
-        row.machine
-            .gpus
-            .iter()
-            .zip(&row.gpu_use)
-            .map(move |card| (row, card))
-    });
+    let mut family = |name: &str, help: &str| {
+        let family = Gauges::default();
+        registry.register(name, help, family.clone());
+        family
+    };
+    let units = family("gpu_units", "The attempts on a GPU");
+    let size = family("gpu_memory_bytes", "A GPU's memory");
+    let promised = family("gpu_memory_promised_bytes", "What leases hold of it");
+    let used = family("gpu_memory_used_bytes", "What is in use of it, by anyone");
+    let utilisation = family("gpu_utilisation_ratio", "A GPU's load, from 0 to 1");
     let bytes = |mib: u64| mib as f64 * limits::MIB as f64;
-    let cards: Vec<(Labels, [Option<f64>; 5])> = cards
-        .map(|(row, (gpu, load))| {
+    for worker in workers.iter().filter(|row| row.state != WorkerState::Lost) {
+        for (gpu, load) in worker.machine.gpus.iter().zip(&worker.gpu_use) {
             let labels = vec![
-                ("worker", row.name.to_string()),
-                ("gpu", tame(&gpu.uuid)),
-                ("model", tame(&gpu.name)),
+                ("worker", worker.name.to_string()),
+                ("gpu", label_value(&gpu.uuid)),
+                ("model", label_value(&gpu.name)),
             ];
-            let [size, promised] = [gpu.memory_mib, load.promised_mib].map(|mib| Some(bytes(mib)));
-            let ratio = load.utilisation.map(|percent| f64::from(percent) / 100.0);
-            (
-                labels,
-                [
-                    Some(load.units.into()),
-                    size,
-                    promised,
-                    load.used_mib.map(bytes),
-                    ratio,
-                ],
-            )
-        })
-        .collect();
-    let names = [
-        ("gpu_units", "The attempts on a GPU"),
-        ("gpu_memory_bytes", "A GPU's memory"),
-        ("gpu_memory_promised_bytes", "What leases hold of it"),
-        ("gpu_memory_used_bytes", "What is in use of it, by anyone"),
-        ("gpu_utilisation_ratio", "A GPU's load, from 0 to 1"),
-    ];
-    for (at, (name, help)) in names.into_iter().enumerate() {
-        gauges(
-            registry,
-            name,
-            help,
-            cards
-                .iter()
-                .filter_map(|(labels, values)| Some((labels.clone(), values[at]?))),
-        );
+            units.get_or_create(&labels).set(load.units.into());
+            size.get_or_create(&labels).set(bytes(gpu.memory_mib));
+            promised
+                .get_or_create(&labels)
+                .set(bytes(load.promised_mib));
+            if let Some(mib) = load.used_mib {
+                used.get_or_create(&labels).set(bytes(mib));
+            }
+            if let Some(percent) = load.utilisation {
+                utilisation
+                    .get_or_create(&labels)
+                    .set(f64::from(percent) / 100.0);
+            }
+        }
     }
+}
+
+/// A GPU inventory may hold any text, and the encoder escapes none of it.
+fn label_value(text: &str) -> String {
+    text.replace(|it: char| it.is_control() || it == '"' || it == '\\', "_")
 }

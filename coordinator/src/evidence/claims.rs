@@ -8,9 +8,9 @@ use muster_proto::receipt::Receipt;
 use muster_proto::{Hash, JobId, WorkerName};
 
 use crate::pool::Pool;
-use crate::storage::error::{Error, Result};
+use crate::storage::error::{Result, if_whole};
 
-/// Where several events name one blob, the last of these that any of them gives it holds.
+/// What the pool owes for a blob. Where events give one blob several duties, the last in this list holds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Duty {
     /// `gc` dropped it, or it is a checkpoint that no attempt will be handed.
@@ -20,18 +20,24 @@ pub enum Duty {
     },
     /// Dropped, but kept if it is still here, because an unfinished `reproduce` receives it.
     Borrowed,
+    /// It is a bulky file, which its worker keeps.
     OnWorker,
+    /// The coordinator must have it.
     Stored,
 }
 
+/// The ledger's claim on one blob.
 pub struct Claim {
     /// The first event that gave it this duty.
     pub event: u64,
+    /// What the pool owes.
     pub duty: Duty,
 }
 
+/// The claims of the events that have been walked so far.
 #[derive(Default)]
 pub struct Claims {
+    /// The claim on each blob.
     pub blobs: HashMap<Hash, Claim>,
     /// Each job's receipts whose artifacts were dropped, each with the event that dropped them.
     dropped: HashMap<(JobId, u64), u64>,
@@ -39,17 +45,17 @@ pub struct Claims {
     checkpoints: HashMap<(JobId, String), (Hash, u64)>,
     /// The lists of inputs that plans pin, each with its job and event.
     pinned: Vec<(JobId, Hash, u64)>,
+    /// The snapshots whose files have been claimed already.
     snapshots: HashSet<Hash>,
+    /// The job whose events are walked. Without one, all are.
     only: Option<JobId>,
+    /// The last event that was walked.
     walked: u64,
 }
 
 /// A list that is missing or altered is reported as a blob like any other. What it named is unknown.
 fn readable<T: Default>(result: Result<T>) -> Result<T> {
-    match result {
-        Err(Error::Refused(_)) => Ok(T::default()),
-        result => result,
-    }
+    Ok(if_whole(result)?.unwrap_or_default())
 }
 
 impl Claims {
@@ -78,9 +84,9 @@ impl Claims {
 
     /// Adds the claims of the events that were committed since the last walk.
     pub fn catch_up(&mut self, pool: &Pool) -> Result<()> {
-        self.walked = pool
-            .store
-            .walk(self.only, self.walked, |entry| self.take(pool, entry))?;
+        self.walked = pool.store.walk(self.only, self.walked, |entry| {
+            self.claim_event(pool, entry)
+        })?;
         for (tree, event) in self.checkpoints.values().copied().collect::<Vec<_>>() {
             self.claim_tree(pool, tree, event)?;
         }
@@ -93,9 +99,9 @@ impl Claims {
         {
             for input in readable(pool.stored_inputs(list))? {
                 let files = readable::<Tree>(input.files.tree(|hash| pool.blobs.tree(hash)))?.files;
-                files
-                    .iter()
-                    .for_each(|file| self.claim(file.sha256, event, Duty::Borrowed));
+                for file in files {
+                    self.claim(file.sha256, event, Duty::Borrowed);
+                }
             }
         }
         Ok(())
@@ -126,7 +132,9 @@ impl Claims {
             .iter()
             .map(|file| file.sha256)
             .chain(series.map(|series| series.sha256));
-        blobs.for_each(|hash| self.claim(hash, event, Duty::Stored));
+        for hash in blobs {
+            self.claim(hash, event, Duty::Stored);
+        }
         Ok(())
     }
 
@@ -182,12 +190,13 @@ impl Claims {
     }
 
     fn claim_snapshot(&mut self, pool: &Pool, snapshot: Option<Hash>, event: u64) -> Result<()> {
-        snapshot
-            .filter(|&tree| self.snapshots.insert(tree))
-            .map_or(Ok(()), |tree| self.claim_tree(pool, tree, event))
+        match snapshot {
+            Some(tree) if self.snapshots.insert(tree) => self.claim_tree(pool, tree, event),
+            _ => Ok(()),
+        }
     }
 
-    fn take(&mut self, pool: &Pool, Entry { seq, event, .. }: Entry) -> Result<()> {
+    fn claim_event(&mut self, pool: &Pool, Entry { seq, event, .. }: Entry) -> Result<()> {
         match event {
             Event::JobSubmitted {
                 job,
@@ -224,9 +233,9 @@ impl Claims {
             Event::Receipt {
                 verdict, receipt, ..
             } => {
-                receipt
-                    .records()
-                    .for_each(|hash| self.claim(hash, seq, Duty::Stored));
+                for hash in receipt.records() {
+                    self.claim(hash, seq, Duty::Stored);
+                }
                 let unit = (receipt.job, receipt.unit.clone());
                 match (verdict, receipt.checkpoint) {
                     (Verdict::Done | Verdict::Skipped, _) => drop(self.checkpoints.remove(&unit)),
@@ -267,14 +276,7 @@ pub fn describe(pool: &Pool, seq: u64, hash: Hash) -> Result<String> {
         let what = path.unwrap_or_else(|| if is_log { "the log" } else { "a record" }.to_owned());
         Ok(format!("{what} of {}/{}", receipt.job, receipt.unit))
     };
-    let line = pool
-        .store
-        .read(|reader| reader.lines(None, seq - 1, 1))?
-        .pop()
-        .unwrap_or_default()
-        .1;
-    let entry: Entry =
-        serde_json::from_slice(&line).map_err(|error| Error::Damaged(error.to_string()))?;
+    let entry = pool.store.read(|reader| reader.entry(seq))?;
     let job = entry
         .event
         .job()

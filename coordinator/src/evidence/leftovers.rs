@@ -1,10 +1,10 @@
-//! Frees what the ledger never named: abandoned uploads, the logs of lost attempts, and the store's slack.
+//! Frees what the ledger never named: abandoned uploads, and the logs of lost attempts.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_proto::api::{GcReport, JobState};
-use muster_proto::{JobId, Refusal};
+use muster_proto::JobId;
+use muster_proto::api::JobState;
 
 use crate::pool::Pool;
 use crate::storage::error::Result;
@@ -28,28 +28,9 @@ pub async fn tidy(pool: Arc<Pool>) {
     }
 }
 
-/// The last step of `gc`. With a `job`, the logs of other jobs stay.
-pub async fn free(
-    pool: &Arc<Pool>,
-    job: Option<JobId>,
-    dry_run: bool,
-    mut collected: GcReport,
-) -> Result<GcReport, Refusal> {
-    collected.leftover_bytes = pool
-        .blocking(move |pool| remove_files(pool, job, dry_run))
-        .await?;
-    // Compacting stops all other use of the store, and so would hold up heartbeats.
-    let workers = pool
-        .decide(|transaction| Ok(transaction.queue.workers()))
-        .await?;
-    if !dry_run && workers.iter().all(|worker| worker.running == 0) {
-        collected.store_bytes = pool.blocking(|pool| pool.store.compact()).await?;
-    }
-    Ok(collected)
-}
-
-/// Returns the bytes of the drafts and the logs that it removes.
-fn remove_files(pool: &Pool, only: Option<JobId>, dry_run: bool) -> Result<u64> {
+/// Removes stalled uploads and the logs of lost attempts, and returns their bytes. With `only`, the logs of
+/// other jobs stay.
+pub fn remove(pool: &Pool, only: Option<JobId>, dry_run: bool) -> Result<u64> {
     let mut bytes =
         pool.blobs
             .remove_drafts(STALLED_UPLOAD, &pool.uploads.in_progress(), dry_run)?;

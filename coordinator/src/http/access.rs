@@ -1,4 +1,4 @@
-//! Who is asking, and about which job.
+//! Checks each request's token, and whether its caller may change the job that it names.
 //!
 //! A token travels only in the `Authorization` header, never in a cookie, so a browser does not add
 //! it to another site's requests. Those are refused all the same.
@@ -10,15 +10,18 @@ use axum::extract::{FromRequestParts, Path, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Response};
+use muster_engine::decider::commands::{GetLastJob, GetOwner};
 use muster_proto::access::{Caller, Role};
 use muster_proto::{Code, Hash, JobId, Refusal};
 use subtle::ConstantTimeEq;
 
-use super::Shared;
-use super::reply::{Refused, unreadable};
+use super::extract::{caller_of, unreadable};
+use super::reply::{Refused, Shared};
+use super::{dashboard, strict};
 use crate::pool::Pool;
 
+/// Whether a browser has sent the request for another site's page.
 fn is_foreign(headers: &HeaderMap) -> bool {
     let text = |name: &str| {
         headers
@@ -50,6 +53,7 @@ fn identify(pool: &Pool, given: &[u8], path: &str) -> Option<Caller> {
     pool.signals.callers.borrow().get(&Hash::of(given)).cloned()
 }
 
+/// Stands before every route that needs a token.
 pub async fn guard(State(pool): Shared, request: Request, next: Next) -> Response {
     let mut response = admit(&pool, request, next).await.into_response();
     for (name, value) in [
@@ -88,9 +92,10 @@ async fn admit(pool: &Pool, mut request: Request, next: Next) -> Result<Response
             "the pool wants a token"
         };
         let remedy = "set MUSTER_TOKEN to one that `muster token create NAME` makes on the coordinator's machine";
-        let body = match is_page {
-            true => super::views::page().await.into_response(),
-            false => Refused(Refusal::new(Code::NotAllowed, message, remedy)).into_response(),
+        let body = if is_page {
+            Html(dashboard::page(None)).into_response()
+        } else {
+            Refused(Refusal::new(Code::NotAllowed, message, remedy)).into_response()
         };
         return Ok((
             StatusCode::UNAUTHORIZED,
@@ -101,18 +106,11 @@ async fn admit(pool: &Pool, mut request: Request, next: Next) -> Result<Response
     };
     if !only_reads {
         caller.must_be(Role::Member, "change anything")?;
-        super::strict::refuse_query(request.uri())?;
+        strict::refuse_query(request.uri())?;
     }
     pool.note_request();
     request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
-}
-
-pub fn caller_of(parts: &Parts) -> &Caller {
-    parts
-        .extensions
-        .get()
-        .expect("`guard` stands before every route that asks")
 }
 
 /// Refuses any caller but an admin.
@@ -131,10 +129,7 @@ impl<S: Sync> FromRequestParts<S> for Admin {
 /// The id that `name` stands for: `j3`, `3` or `last`.
 pub async fn job_id(pool: &Pool, caller: &Caller, name: &str) -> Result<JobId, Refusal> {
     if name == "last" {
-        let caller = caller.clone();
-        return pool
-            .decide(move |transaction| transaction.queue.last(&caller))
-            .await;
+        return pool.decider.ask(GetLastJob(caller.clone())).await;
     }
     name.parse().map_err(|why| {
         Refusal::bad_input(why, "`muster status` lists the jobs; `last` is your newest")
@@ -142,20 +137,23 @@ pub async fn job_id(pool: &Pool, caller: &Caller, name: &str) -> Result<JobId, R
 }
 
 /// The job in a route, and the unit if it has one.
-pub struct Named {
+pub struct JobPath {
+    /// The job.
     pub job: JobId,
+    /// The name of the unit, or nothing.
     pub unit: String,
 }
 
-impl FromRequestParts<Arc<Pool>> for Named {
+impl FromRequestParts<Arc<Pool>> for JobPath {
     type Rejection = Refused;
 
     async fn from_request_parts(parts: &mut Parts, pool: &Arc<Pool>) -> Result<Self, Refused> {
         let Path(mut names) = Path::<HashMap<String, String>>::from_request_parts(parts, pool)
             .await
             .map_err(unreadable)?;
-        let [job, unit] = ["job", "unit"].map(|key| names.remove(key).unwrap_or_default());
-        Ok(Named {
+        let job = names.remove("job").unwrap_or_default();
+        let unit = names.remove("unit").unwrap_or_default();
+        Ok(JobPath {
             job: job_id(pool, caller_of(parts), &job).await?,
             unit,
         })
@@ -163,21 +161,20 @@ impl FromRequestParts<Arc<Pool>> for Named {
 }
 
 /// The job in a route, if the caller may change it.
-pub struct Owned(pub JobId);
+pub struct OwnedJob(pub JobId);
 
-impl FromRequestParts<Arc<Pool>> for Owned {
+impl FromRequestParts<Arc<Pool>> for OwnedJob {
     type Rejection = Refused;
 
     async fn from_request_parts(parts: &mut Parts, pool: &Arc<Pool>) -> Result<Self, Refused> {
-        let Named { job, .. } = Named::from_request_parts(parts, pool).await?;
+        let JobPath { job, .. } = JobPath::from_request_parts(parts, pool).await?;
         Ok(must_own(pool, caller_of(parts).clone(), job)
             .await
-            .map(|()| Owned(job))?)
+            .map(|()| OwnedJob(job))?)
     }
 }
 
-/// A job's owner never changes, so this need not be part of the change itself.
+/// Refuses a caller who may not change the job. A job's owner never changes, so this need not be part of the change itself.
 pub async fn must_own(pool: &Pool, caller: Caller, job: JobId) -> Result<(), Refusal> {
-    pool.decide(move |transaction| caller.must_own(job, &transaction.load(job)?.owner))
-        .await
+    caller.must_own(job, &pool.decider.ask(GetOwner(job)).await?)
 }

@@ -1,6 +1,6 @@
-//! Blobs to and from users.
+//! The routes by which users upload and download stored files.
 
-use std::io::{self, Read};
+use std::io;
 
 use axum::Json;
 use axum::body::{Body, Bytes};
@@ -12,39 +12,41 @@ use futures_util::TryStreamExt;
 use muster_proto::wire::{self, Pack};
 use muster_proto::{Code, Hash, Refusal, WorkerName};
 use serde::Deserialize;
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio::fs::File;
+use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
-use super::Shared;
-use super::reply::{Asked, Change, Refused, Reply};
-use crate::storage::blobs::Source;
-
-/// How much of a blob a download reads from the disk at a time.
-const CHUNK_BYTES: u64 = 128 << 10;
+use super::extract::{ChangeRequest, QueryOf, unreadable_body};
+use super::reply::{CHUNK_BYTES, Refused, Reply, Shared};
+use crate::pool::{Availability, Pool};
+use crate::storage::blobs::Blob;
+use crate::storage::error;
 
 fn parse(hash: &str) -> Result<Hash, Refusal> {
     hash.parse()
         .map_err(|why| Refusal::bad_input(why, "take it from a receipt"))
 }
 
+/// Says which of these blobs the user must upload.
 pub async fn missing(
     State(pool): Shared,
-    Change { body, .. }: Change<Vec<Hash>>,
+    ChangeRequest { body, .. }: ChangeRequest<Vec<Hash>>,
 ) -> Reply<Vec<Hash>> {
     pool.uploads.begin(None, body.iter().copied());
-    Ok(Json(pool.blocking(|pool| pool.blobs.wanting(body)).await?))
+    Ok(Json(pool.blocking(|pool| pool.wanted_blobs(body)).await?))
 }
 
-/// Many blobs in one commit. The body is a message of the wire format, whose JSON is a [`Pack`].
+/// Stores many blobs at once. The body is a message of the wire format, whose JSON is a [`Pack`].
 pub async fn put_pack(State(pool): Shared, body: Result<Bytes, BytesRejection>) -> Reply<()> {
-    let body = body.map_err(super::reply::unread)?;
-    let put = move |pool: &crate::pool::Pool| {
+    let body = body.map_err(unreadable_body)?;
+    let put = move |pool: &Pool| {
         let (pack, bytes) = wire::decode::<Pack>(&body)?;
         pool.uploads.begin(None, pack.iter().map(|(hash, _)| *hash));
-        pool.blobs.put(&wire::unpack(&pack, bytes)?)
+        pool.store_blobs(&wire::unpack(&pack, bytes)?)
     };
     Ok(Json(pool.blocking(put).await?))
 }
 
+/// Stores one blob of any size.
 pub async fn put(State(pool): Shared, Path(hash): Path<String>, body: Body) -> Reply<()> {
     let hash = parse(&hash)?;
     pool.uploads.begin(None, [hash]);
@@ -54,52 +56,45 @@ pub async fn put(State(pool): Shared, Path(hash): Path<String>, body: Body) -> R
     Ok(Json(
         pool.blocking(move |pool| {
             pool.blobs
-                .put_stream(hash, io::BufReader::with_capacity(1 << 17, source))
+                .put_stream(hash, io::BufReader::with_capacity(CHUNK_BYTES, source))
         })
         .await?,
     ))
 }
 
+/// The query of a download.
 #[derive(Deserialize)]
 pub struct HolderQuery {
     /// The worker that has it, if it is bulky.
     holder: Option<WorkerName>,
 }
 
-/// Answers 202 while a bulky file is being fetched from its worker.
+/// Answers with a blob, or with 202 while a bulky file is being fetched from its worker.
 pub async fn get(
     State(pool): Shared,
     Path(hash): Path<String>,
-    Asked(whence): Asked<HolderQuery>,
+    QueryOf(query): QueryOf<HolderQuery>,
 ) -> Result<Response, Refused> {
     let hash = parse(&hash)?;
-    // A worker waits for a holder that is away. For a user the file is just not to be had.
-    let absent = |refusal: Refusal| match refusal.code {
-        Code::WrongState => Refusal {
-            code: Code::EvidenceMissing,
-            ..refusal
-        },
-        _ => refusal,
-    };
-    if !pool.summon(hash, whence.holder).await.map_err(absent)? {
-        return Ok(StatusCode::ACCEPTED.into_response());
+    match pool.fetch_blob(hash, query.holder).await? {
+        Availability::Stored => {}
+        Availability::Requested => return Ok(StatusCode::ACCEPTED.into_response()),
+        // A worker would wait for the holder. For a user the file is just not to be had.
+        Availability::HolderAway { message, remedy } => {
+            return Err(Refusal::new(Code::EvidenceMissing, message, remedy).into());
+        }
     }
-    let found = pool.blocking(move |pool| pool.blobs.find(hash)).await?;
-    let (source, _) = found.ok_or_else(|| crate::storage::error::missing(hash))?;
-    let body = Body::from_stream(futures_util::stream::try_unfold(source, next_chunk));
-    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], body).into_response())
-}
-
-/// Takes a thread only while it reads, and none while the client is slow.
-async fn next_chunk(mut source: Box<dyn Source>) -> io::Result<Option<(Vec<u8>, Box<dyn Source>)>> {
-    let read = move || {
-        let mut chunk = Vec::with_capacity(CHUNK_BYTES as usize);
-        source.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)?;
-        Ok(if chunk.is_empty() {
-            None
-        } else {
-            Some((chunk, source))
-        })
+    let open = move |pool: &Pool| {
+        pool.blobs
+            .open_blob(hash)?
+            .ok_or_else(|| error::missing(hash))
     };
-    tokio::task::spawn_blocking(read).await?
+    let body = match pool.blocking(open).await? {
+        Blob::Small(bytes) => Body::from(bytes),
+        Blob::File(file) => Body::from_stream(ReaderStream::with_capacity(
+            File::from_std(file),
+            CHUNK_BYTES,
+        )),
+    };
+    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], body).into_response())
 }

@@ -1,52 +1,61 @@
-//! Starting a campaign, looking at it, and steering it.
+//! The routes that start a campaign, show it, and take a person's or an agent's requests for it.
 
+use axum::Json;
 use axum::extract::State;
-use axum::http::HeaderMap;
-use axum::{Extension, Json};
 use muster_engine::campaign;
-use muster_proto::access::Caller;
 use muster_proto::api::ChangeReply;
 use muster_proto::campaign::view::{self, Request, Start, View};
 use muster_proto::wire::ShellEnv;
 use serde::{Deserialize, Serialize};
 
-use super::access::{Named, Owned};
-use super::reply::{Change, Reply};
-use super::{Shared, jobs};
+use super::access::{JobPath, OwnedJob};
+use super::extract::ChangeRequest;
+use super::reply::{Reply, Shared};
+use super::submissions::{Submitter, start_driven_job};
+use crate::drivers::{self, MoveOrigin};
 
+/// Starts a campaign.
 pub async fn start(
     State(pool): Shared,
-    Extension(caller): Extension<Caller>,
-    headers: HeaderMap,
-    Change { mut body, key }: Change<Start>,
+    submitter: Submitter,
+    ChangeRequest { mut body, key }: ChangeRequest<Start>,
 ) -> Reply<ChangeReply> {
-    let from = (key, body.shell.take(), body.folder.take());
-    jobs::begin(&pool, caller, &headers, from, move |storage, now| {
+    let origin = MoveOrigin {
+        key,
+        shell: body.shell.take(),
+    };
+    let folder = body.folder.take();
+    start_driven_job(&pool, submitter, origin, folder, move |storage, now| {
         campaign::start(storage, now, &body)
     })
     .await
 }
 
-pub async fn view(State(pool): Shared, Named { job, .. }: Named) -> Reply<View> {
-    Ok(Json(pool.consult(job, campaign::view).await?))
+/// Shows a campaign's candidates, ideas and verdicts.
+pub async fn view(State(pool): Shared, JobPath { job, .. }: JobPath) -> Reply<View> {
+    Ok(Json(drivers::read_job(&pool, job, campaign::view).await?))
 }
 
+/// The body of a request for a campaign.
 #[derive(Serialize, Deserialize)]
-pub struct Asking {
+pub struct RequestBody {
     request: Request,
     #[serde(default)]
     shell: Option<ShellEnv>,
 }
 
+/// Carries out a request, such as to try a candidate.
 pub async fn request(
     State(pool): Shared,
-    Owned(job): Owned,
-    Change { body, key }: Change<Asking>,
+    OwnedJob(job): OwnedJob,
+    ChangeRequest { body, key }: ChangeRequest<RequestBody>,
 ) -> Reply<view::Reply> {
-    Ok(Json(
-        pool.steer(job, (key, body.shell), move |job, storage, now| {
-            campaign::handle_request(job, storage, now, &body.request)
-        })
-        .await?,
-    ))
+    let origin = MoveOrigin {
+        key,
+        shell: body.shell,
+    };
+    let reply = drivers::make_move(&pool, job, origin, move |job, storage, now| {
+        campaign::handle_request(job, storage, now, &body.request)
+    });
+    Ok(Json(reply.await?))
 }

@@ -1,4 +1,4 @@
-//! The ledger, and the blobs that it vouches for.
+//! The routes that follow, export and check the ledger, and the route of `gc`.
 
 use axum::extract::State;
 use axum::http::header;
@@ -10,19 +10,24 @@ use muster_proto::ledger::Entry;
 use muster_proto::views::ChainCheck;
 use serde::Deserialize;
 
-use super::Shared;
 use super::access::{job_id, must_own};
-use super::reply::{Asked, Change, Refused, Reply, patience, streamed};
+use super::extract::{ChangeRequest, QueryOf, wait_deadline};
+use super::reply::{Refused, Reply, Shared, streamed};
+use crate::evidence;
+use crate::pool::Pool;
 
 const JSON_LINES: &str = "application/jsonl";
 /// The events of one answer.
 const PAGE: usize = 2_000;
 
+/// The query of a page of events.
 #[derive(Deserialize)]
-pub struct Following {
+pub struct EventsQuery {
+    /// Only the events of this job.
     job: Option<String>,
     #[serde(default)]
     after: u64,
+    /// Only the events that need a person.
     #[serde(default)]
     attention: bool,
     /// How long to wait if the ledger has nothing after `after`.
@@ -30,26 +35,30 @@ pub struct Following {
     wait_ms: u64,
 }
 
+/// Answers with the next page of events, one on each line.
 pub async fn events(
     State(pool): Shared,
     Extension(caller): Extension<Caller>,
-    Asked(asked): Asked<Following>,
+    QueryOf(query): QueryOf<EventsQuery>,
 ) -> Result<Response, Refused> {
-    let Following {
+    let EventsQuery {
         job,
         after,
         attention,
         wait_ms,
-    } = asked;
+    } = query;
     let job = match job {
         Some(name) => Some(job_id(&pool, &caller, &name).await?),
         None => None,
     };
     let mut head = pool.signals.head.subscribe();
-    tokio::time::timeout_at(patience(wait_ms), head.wait_for(|head| head.seq > after))
-        .await
-        .ok();
-    let read = move |pool: &crate::pool::Pool| {
+    tokio::time::timeout_at(
+        wait_deadline(wait_ms),
+        head.wait_for(|head| head.seq > after),
+    )
+    .await
+    .ok();
+    let read = move |pool: &Pool| {
         pool.store
             .read(|it| Ok((it.lines(job, after, PAGE)?, it.checkpoint()?.0)))
     };
@@ -75,36 +84,41 @@ pub async fn events(
         .into_response())
 }
 
+/// Answers with the whole ledger and its signed checkpoint.
 pub async fn export(State(pool): Shared) -> Response {
     streamed(pool, JSON_LINES, |pool, out| {
         for lines in pool.store.export()?.1 {
-            lines?
-                .iter()
-                .try_for_each(|line| out.write_all(line).and_then(|()| out.write_all(b"\n")))?;
+            for line in lines? {
+                out.write_all(&line)?;
+                out.write_all(b"\n")?;
+            }
         }
         Ok(())
     })
 }
 
+/// Checks the ledger's hash chain.
 pub async fn check(State(pool): Shared) -> Reply<ChainCheck> {
-    Ok(Json(pool.blocking(|pool| pool.check_chain()).await?))
+    Ok(Json(pool.blocking(evidence::check_chain).await?))
 }
 
+/// Checks every file that the ledger names.
 pub async fn audit(State(pool): Shared) -> Reply<Audit> {
-    Ok(Json(pool.audit().await?))
+    Ok(Json(evidence::audit_pool(&pool).await?))
 }
 
+/// Drops artifacts, and frees what nothing needs.
 pub async fn collect(
     State(pool): Shared,
     Extension(caller): Extension<Caller>,
-    Change { body, .. }: Change<GcRequest>,
+    ChangeRequest { body, .. }: ChangeRequest<GcRequest>,
 ) -> Reply<GcReport> {
     match body.job {
         Some(job) => must_own(&pool, caller, job).await?,
         None => caller.must_be(Role::Admin, "sweep the whole pool")?,
     }
     // A task of its own: were the user to hang up, its lock must not go while blobs are being removed.
-    let collected = tokio::spawn(async move { pool.collect(body).await }).await;
+    let collected = tokio::spawn(async move { evidence::collect_garbage(&pool, body).await }).await;
     Ok(Json(collected.map_err(|error| {
         muster_proto::Refusal::unavailable(error.to_string(), "try again")
     })??))

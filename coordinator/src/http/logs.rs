@@ -1,39 +1,43 @@
-//! An attempt's log, in parts. Offsets count the unit's own output, so a reader that follows a live
+//! The route that serves an attempt's log, in parts. Offsets count the unit's own output, so a reader that follows a live
 //! log goes on in the stored one without a seam.
 
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use muster_proto::api::{UnitState, log_header};
+use muster_engine::decider::commands::{AttemptOutput, FindOutput};
+use muster_proto::api::log_header;
+use muster_proto::limits;
 use muster_proto::log::cut_mark;
-use muster_proto::receipt::{Cut, Log};
-use muster_proto::{JobId, Refusal, limits, text};
+use muster_proto::receipt::{Cut, Log, Receipt};
 use serde::Deserialize;
 
-use super::Shared;
-use super::access::Named;
-use super::reply::{Asked, Refused};
-use crate::decider::Transaction;
+use super::access::JobPath;
+use super::extract::QueryOf;
+use super::reply::{Refused, Shared};
 use crate::pool::Pool;
 use crate::storage::error::Result;
-use crate::storage::live_logs::{Attempt, Stream};
+use crate::storage::live_logs::Stream;
 
+/// The query of a part of a log.
 #[derive(Clone, Copy, Deserialize)]
-pub struct Wanted {
-    /// Default: the newest.
+pub struct LogQuery {
+    /// The default is the attempt that counts.
     attempt: Option<u32>,
     #[serde(default)]
     offset: u64,
     /// This many bytes from the end, in place of `offset`.
     tail: Option<u64>,
+    /// The output of the unit's `setup`, in place of that of its command.
     #[serde(default)]
     setup: bool,
 }
 
-pub struct Found {
-    pub attempt: Attempt,
-    pub receipt: Option<u64>,
-    may_grow: bool,
+impl LogQuery {
+    /// Returns the offset at which to begin, in a log that ends at `end`.
+    fn start(&self, end: u64) -> u64 {
+        self.tail
+            .map_or(self.offset, |tail| end.saturating_sub(tail))
+    }
 }
 
 struct Part {
@@ -42,17 +46,23 @@ struct Part {
     is_last: bool,
 }
 
+/// Answers with a part of a log. Its headers say where it begins, and whether more can follow.
 pub async fn part(
     State(pool): Shared,
-    Named { job, unit }: Named,
-    Asked(wanted): Asked<Wanted>,
+    JobPath { job, unit }: JobPath,
+    QueryOf(query): QueryOf<LogQuery>,
 ) -> Result<Response, Refused> {
-    let found = pool
-        .decide(move |transaction| find(transaction, job, &unit, wanted.attempt))
+    let output = pool
+        .decider
+        .ask(FindOutput {
+            job,
+            unit,
+            attempt: query.attempt,
+        })
         .await?;
-    let number = found.attempt.number;
+    let number = output.attempt.number;
     let part = pool
-        .blocking(move |pool| read(pool, &found, wanted))
+        .blocking(move |pool| read(pool, &output, query))
         .await?;
     let headers = [
         (
@@ -66,104 +76,62 @@ pub async fn part(
     Ok((headers, part.bytes).into_response())
 }
 
-pub fn find(
-    transaction: &mut Transaction,
-    job: JobId,
-    unit: &str,
-    attempt: Option<u32>,
-) -> Result<Found, Refusal> {
-    let job = transaction.load(job)?;
-    let index = job.find(unit)?;
-    let newest = job.attempts(index);
-    let state = job.unit_state(index);
-    if let Some(attempt) = attempt.filter(|attempt| !(1..=newest).contains(attempt)) {
-        let message = format!(
-            "{unit} has no attempt {attempt}: it has had {}",
-            text::count(newest, "attempt")
-        );
-        return Err(Refusal::not_found(
-            message,
-            "leave out --attempt for the newest",
-        ));
+fn read(pool: &Pool, output: &AttemptOutput, query: LogQuery) -> Result<Part> {
+    let Some(seq) = output.receipt else {
+        return read_live(pool, output, query);
+    };
+    let receipt = pool.store.read(|reader| reader.receipt(seq))?;
+    match log_of(receipt, query.setup) {
+        Some(log) => read_stored(pool, log, query),
+        None => Ok(Part {
+            offset: query.offset,
+            bytes: Vec::new(),
+            is_last: true,
+        }),
     }
-    let current = job.current_attempt(index);
-    let number = attempt.unwrap_or(current);
-    // A unit that was reused has the receipt of another's attempt.
-    let receipt = job.receipt(
-        index,
-        Some(number).filter(|_| attempt.is_some() || state != UnitState::Done),
-    );
-    // An attempt whose lease has expired may be reinstated while its unit waits.
-    let may_return = state == UnitState::Pending && receipt.is_none();
-    let may_grow = (number == current && (job.token(index).is_some() || may_return))
-        || (number == 0 && state == UnitState::Pending);
-    Ok(Found {
-        attempt: Attempt {
-            job: job.id,
-            unit: job.unit_name(index),
-            number,
-        },
-        receipt,
-        may_grow,
+}
+
+fn log_of(receipt: Receipt, of_setup: bool) -> Option<Log> {
+    // An attempt whose setup failed has no other output.
+    let has_only_setup = receipt.command.is_empty() && receipt.log.is_none();
+    if of_setup || has_only_setup {
+        receipt.setup_log
+    } else {
+        receipt.log
+    }
+}
+
+fn read_live(pool: &Pool, output: &AttemptOutput, query: LogQuery) -> Result<Part> {
+    let stream = Stream::log(query.setup);
+    let start = query.start(pool.live_logs.end(&output.attempt, stream)?);
+    let (offset, bytes) =
+        pool.live_logs
+            .read(&output.attempt, stream, start, limits::PART_BYTES)?;
+    Ok(Part {
+        offset,
+        is_last: !output.may_grow && bytes.is_empty(),
+        bytes,
     })
 }
 
-fn read(pool: &Pool, found: &Found, wanted: Wanted) -> Result<Part> {
-    let start = |end: u64| {
-        wanted
-            .tail
-            .map_or(wanted.offset, |tail| end.saturating_sub(tail))
-    };
-    let Some(seq) = found.receipt else {
-        let from = start(
-            pool.live_logs
-                .end(&found.attempt, Stream::log(wanted.setup))?,
-        );
-        let (offset, bytes) = pool.live_logs.read(
-            &found.attempt,
-            Stream::log(wanted.setup),
-            from,
-            limits::PART_BYTES,
-        )?;
-        return Ok(Part {
-            offset,
-            is_last: !found.may_grow && bytes.is_empty(),
-            bytes,
-        });
-    };
-    let receipt = pool.store.read(|reader| reader.receipt(seq))?;
-    // An attempt that its setup failed has no other output.
-    let failed_setup = receipt
-        .setup_log
-        .clone()
-        .filter(|_| receipt.command.is_empty());
-    let Some(Log { sha256, size, cut }) = (if wanted.setup {
-        receipt.setup_log
+/// A long log is stored without its middle, and with a mark in that place. No part reaches across it.
+fn read_stored(pool: &Pool, log: Log, query: LogQuery) -> Result<Part> {
+    let mark = log.cut.map_or(0, |cut| cut_mark(cut.bytes).len() as u64);
+    let cut = log.cut.unwrap_or(Cut {
+        at: log.size,
+        bytes: 0,
+    });
+    let end = (log.size + cut.bytes).saturating_sub(mark);
+    let mut offset = query.start(end);
+    let mut position = offset;
+    let mut most = limits::PART_BYTES as u64;
+    if offset < cut.at {
+        most = most.min(cut.at - offset);
     } else {
-        receipt.log.or(failed_setup)
-    }) else {
-        return Ok(Part {
-            offset: wanted.offset,
-            bytes: Vec::new(),
-            is_last: true,
-        });
-    };
-    let mark = cut.map_or(0, |cut| cut_mark(cut.bytes).len() as u64);
-    let Cut { at, bytes: gap } = cut.unwrap_or(Cut { at: size, bytes: 0 });
-    let end = (size + gap).saturating_sub(mark);
-    let (offset, position, most) = match start(end) {
-        offset if offset < at => (offset, offset, at - offset),
-        offset => (
-            offset.max(at + gap),
-            offset.max(at + gap) - gap + mark,
-            u64::MAX,
-        ),
-    };
-    let (bytes, _) = pool.blobs.part(
-        sha256,
-        position,
-        most.min(limits::PART_BYTES as u64) as usize,
-    )?;
+        offset = offset.max(cut.at + cut.bytes);
+        position = offset - cut.bytes + mark;
+    }
+    let (bytes, _) = pool.blobs.part(log.sha256, position, most as usize)?;
     Ok(Part {
         offset,
         is_last: bytes.is_empty() || offset + bytes.len() as u64 >= end,

@@ -1,47 +1,54 @@
-//! The curves of an attempt's metrics, while it runs and afterwards.
+//! The route that serves the curves of an attempt's metrics, while it runs and afterwards.
 
 use std::io::{Cursor, Read};
 
 use axum::Json;
 use axum::extract::State;
+use muster_engine::decider::commands::{AttemptOutput, FindOutput};
 use muster_proto::limits;
 use muster_proto::receipt::Metric;
 use muster_proto::series::{self, Sample};
 use muster_proto::views::Series;
 use serde::Deserialize;
 
-use super::Shared;
-use super::access::Named;
-use super::logs::{Found, find};
-use super::reply::{Asked, Reply};
+use super::access::JobPath;
+use super::extract::QueryOf;
+use super::reply::{Reply, Shared};
 use crate::pool::Pool;
 use crate::storage::error::{Result, missing};
 use crate::storage::live_logs::Stream;
 
+/// The query of an attempt's curves.
 #[derive(Deserialize)]
-pub struct Wanted {
+pub struct SeriesQuery {
     attempt: Option<u32>,
     /// About how many points of each metric to give.
     points: Option<usize>,
 }
 
+/// Answers with the curve of each metric.
 pub async fn of_attempt(
     State(pool): Shared,
-    Named { job, unit }: Named,
-    Asked(wanted): Asked<Wanted>,
+    JobPath { job, unit }: JobPath,
+    QueryOf(query): QueryOf<SeriesQuery>,
 ) -> Reply<Series> {
-    let found = pool
-        .decide(move |transaction| find(transaction, job, &unit, wanted.attempt))
+    let output = pool
+        .decider
+        .ask(FindOutput {
+            job,
+            unit,
+            attempt: query.attempt,
+        })
         .await?;
-    let most = wanted.points.unwrap_or(1_000).max(4);
+    let most = query.points.unwrap_or(1_000).max(4);
     Ok(Json(
-        pool.blocking(move |pool| read(source(pool, &found)?, most))
+        pool.blocking(move |pool| read(source(pool, &output)?, most))
             .await?,
     ))
 }
 
-fn source(pool: &Pool, found: &Found) -> Result<Box<dyn Read>> {
-    if let Some(seq) = found.receipt {
+fn source(pool: &Pool, output: &AttemptOutput) -> Result<Box<dyn Read>> {
+    if let Some(seq) = output.receipt {
         let Some(hash) = pool.store.read(|reader| reader.receipt(seq))?.series else {
             return Ok(Box::new(std::io::empty()));
         };
@@ -53,7 +60,7 @@ fn source(pool: &Pool, found: &Found) -> Result<Box<dyn Read>> {
     let mut offset = 0;
     loop {
         let (at, bytes) = pool.live_logs.read(
-            &found.attempt,
+            &output.attempt,
             Stream::Series,
             offset,
             limits::LOG_SEGMENT_BYTES as usize,

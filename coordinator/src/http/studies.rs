@@ -1,104 +1,80 @@
-//! Starting a study, looking at it, and driving it by hand.
+//! The routes that start a study, show it, and take the steps of one that is driven by hand.
 
-use std::sync::Arc;
-
+use axum::Json;
 use axum::extract::State;
-use axum::http::HeaderMap;
-use axum::{Extension, Json};
-use muster_engine::{driver, study};
-use muster_proto::access::Caller;
-use muster_proto::api::{ChangeReply, Retry};
+use muster_engine::study;
+use muster_proto::api::ChangeReply;
 use muster_proto::ledger::Event;
 use muster_proto::study::by_hand::{self, EVENT_HASH, Request};
 use muster_proto::study::{Start, View};
-use muster_proto::{Hash, JobId, Refusal};
+use muster_proto::{Hash, JobId};
 
-use super::access::{Named, Owned};
-use super::reply::{Change, Reply};
-use super::{Shared, jobs};
+use super::access::{JobPath, OwnedJob};
+use super::extract::ChangeRequest;
+use super::reply::{Reply, Shared};
+use super::submissions::{Submitter, start_driven_job};
+use crate::drivers::{self, MoveOrigin};
 use crate::pool::Pool;
 use crate::storage::error::Result;
 
+/// Starts a study.
 pub async fn start(
     State(pool): Shared,
-    Extension(caller): Extension<Caller>,
-    headers: HeaderMap,
-    Change { mut body, key }: Change<Start>,
+    submitter: Submitter,
+    ChangeRequest { mut body, key }: ChangeRequest<Start>,
 ) -> Reply<ChangeReply> {
-    let from = (key, body.shell.take(), body.folder.take());
-    jobs::begin(&pool, caller, &headers, from, move |storage, now| {
+    let origin = MoveOrigin {
+        key,
+        shell: body.shell.take(),
+    };
+    let folder = body.folder.take();
+    start_driven_job(&pool, submitter, origin, folder, move |storage, now| {
         study::start(storage, now, &body)
     })
     .await
 }
 
-pub async fn view(State(pool): Shared, Named { job, .. }: Named) -> Reply<View> {
-    Ok(Json(pool.consult(job, study::view).await?))
+/// Shows a study's state.
+pub async fn view(State(pool): Shared, JobPath { job, .. }: JobPath) -> Reply<View> {
+    Ok(Json(drivers::read_job(&pool, job, study::view).await?))
 }
 
-/// The hash of the first of a job's events that names `state`.
-fn event_naming(pool: &Pool, job: JobId, state: Hash) -> Result<Option<Hash>> {
-    let mut found = None;
-    pool.store.walk(Some(job), 0, |entry| {
-        found = found.or(
-            matches!(entry.event, Event::Steered { steering, .. } if steering.state == state)
-                .then_some(entry.seq),
-        );
-        Ok(())
-    })?;
-    let line = found
-        .map(|seq| pool.store.read(|reader| reader.lines(None, seq - 1, 1)))
-        .transpose()?;
-    Ok(line
-        .and_then(|mut lines| lines.pop())
-        .map(|(_, line)| Hash::of(&line)))
-}
-
+/// Carries out one verb of `muster engine`.
 pub async fn verb(
     State(pool): Shared,
-    Owned(job): Owned,
-    Change { mut body, key }: Change<Request>,
+    OwnedJob(job): OwnedJob,
+    ChangeRequest { mut body, key }: ChangeRequest<Request>,
 ) -> Reply<by_hand::Reply> {
-    let mut reply = pool
-        .steer(job, (key, body.shell.take()), move |job, storage, now| {
-            study::handle_request(job, storage, now, &body)
-        })
-        .await?;
+    let origin = MoveOrigin {
+        key,
+        shell: body.shell.take(),
+    };
+    let mut reply = drivers::make_move(&pool, job, origin, move |job, storage, now| {
+        study::handle_request(job, storage, now, &body)
+    })
+    .await?;
+    // The study knows only the hash of its state. The reply must name the event that recorded it.
     if let Some(state) = reply.line[EVENT_HASH]
         .as_str()
         .and_then(|state| state.parse().ok())
     {
-        reply = reply.with(
-            EVENT_HASH,
-            pool.blocking(move |pool| event_naming(pool, job, state))
-                .await?,
-        );
+        let event = pool
+            .blocking(move |pool| event_naming(pool, job, state))
+            .await?;
+        reply = reply.with(EVENT_HASH, event);
     }
     Ok(Json(reply))
 }
 
-/// Gives nothing if the retry is one of units, which the queue deals with.
-pub async fn retry(
-    pool: &Arc<Pool>,
-    job: JobId,
-    key: Option<Hash>,
-    retry: &Retry,
-) -> Result<Option<ChangeReply>, Refusal> {
-    let is_driven = pool
-        .decide(move |transaction| Ok(transaction.load(job)?.driver.is_some()))
-        .await?;
-    if !is_driven && retry.roles.is_none() {
-        return Ok(None);
-    }
-    let retry = retry.clone();
-    pool.steer(job, (key, retry.shell.clone()), move |job, storage, now| {
-        let update = driver::retry(job, storage, now, &retry)?;
-        let changed = update.as_ref().map(|update| ChangeReply {
-            job: job.id,
-            units: update.plans.len() as u64,
-            notes: update.notes.clone(),
-        });
-        Ok((changed, update))
-    })
-    .await
+/// Returns the hash of the first of a job's events that names `state`.
+fn event_naming(pool: &Pool, job: JobId, state: Hash) -> Result<Option<Hash>> {
+    let mut first = None;
+    pool.store.walk(Some(job), 0, |entry| {
+        if matches!(entry.event, Event::Steered { steering, .. } if steering.state == state) {
+            first.get_or_insert(entry.seq);
+        }
+        Ok(())
+    })?;
+    let Some(seq) = first else { return Ok(None) };
+    Ok(Some(Hash::of(&pool.store.read(|reader| reader.line(seq))?)))
 }

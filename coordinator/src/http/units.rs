@@ -1,23 +1,28 @@
-//! A job's units and their receipts.
+//! The routes that list a job's units and receipts, and show one.
 
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
+use muster_engine::decider::commands::{
+    CopyJob, ExplainUnit, FindReceipt, GetRecipe, ReceiptLocation, UnitRecipe,
+};
 use muster_engine::queue::{Job, UnitIndex};
 use muster_proto::api::{Recipe, StoredReceipt, UnitExplanation, UnitRow, UnitState};
 use muster_proto::files::to_json;
-use muster_proto::{Code, Hash, JobId, Refusal, text};
+use muster_proto::{Hash, JobId};
 use serde::{Deserialize, Serialize};
 
-use super::Shared;
-use super::access::Named;
-use super::reply::{Asked, Refused, Reply, streamed};
+use super::access::JobPath;
+use super::extract::QueryOf;
+use super::reply::{Refused, Reply, Shared, ask, streamed};
+use crate::drivers;
 use crate::pool::Pool;
 use crate::storage::error::Result;
 use crate::storage::store::Reader;
 
+/// The query that selects some of a job's units.
 #[derive(Deserialize)]
 pub struct Selection {
     /// A unit or a matrix.
@@ -35,9 +40,7 @@ async fn each_unit<T: Serialize>(
     mut steps: Vec<UnitRow>,
     item: impl Fn(&Reader, &Job, UnitIndex) -> Result<Option<T>> + Send + 'static,
 ) -> Result<Response, Refused> {
-    let job = pool
-        .decide(move |transaction| transaction.load(job).cloned())
-        .await?;
+    let job = pool.decider.ask(CopyJob(job)).await?;
     steps.retain(|step| unit.as_ref().is_none_or(|unit| *unit == step.id));
     let mut units = job.selection(unit.as_deref()).or_else(|unknown| {
         if steps.is_empty() {
@@ -71,17 +74,17 @@ async fn each_unit<T: Serialize>(
     }))
 }
 
+/// Lists the selected units, each with the metrics of its receipt.
 pub async fn list(
     State(pool): Shared,
-    Named { job, .. }: Named,
-    Asked(selection): Asked<Selection>,
+    JobPath { job, .. }: JobPath,
+    QueryOf(selection): QueryOf<Selection>,
 ) -> Result<Response, Refused> {
-    let steps = pool
-        .consult(job, |job, storage| match &job.driver {
-            Some(driver) => driver.manual_steps(job, storage),
-            None => Ok(Vec::new()),
-        })
-        .await?;
+    let steps = drivers::read_job(&pool, job, |job, storage| match &job.driver {
+        Some(driver) => driver.manual_steps(job, storage),
+        None => Ok(Vec::new()),
+    })
+    .await?;
     each_unit(pool, job, selection, steps, |reader, job, index| {
         let mut row = job.row(index);
         if let Some(receipt) = row.receipt.map(|seq| reader.receipt(seq)).transpose()? {
@@ -95,14 +98,12 @@ pub async fn list(
     .await
 }
 
-fn stored(reader: &Reader, job: &Job, index: UnitIndex, event: u64) -> Result<StoredReceipt> {
-    let name = job.unit_name(index);
-    let dropped = job.has_dropped(event);
-    let (receipt, times) = reader.timed_receipt(event)?;
+fn read_receipt(reader: &Reader, location: ReceiptLocation) -> Result<StoredReceipt> {
+    let (receipt, times) = reader.timed_receipt(location.event)?;
     Ok(StoredReceipt {
-        name,
-        event,
-        dropped,
+        name: location.unit,
+        event: location.event,
+        dropped: location.is_dropped,
         times,
         receipt,
     })
@@ -111,87 +112,65 @@ fn stored(reader: &Reader, job: &Job, index: UnitIndex, event: u64) -> Result<St
 /// The newest receipt of each selected unit that has one.
 pub async fn receipts(
     State(pool): Shared,
-    Named { job, .. }: Named,
-    Asked(selection): Asked<Selection>,
+    JobPath { job, .. }: JobPath,
+    QueryOf(selection): QueryOf<Selection>,
 ) -> Result<Response, Refused> {
     each_unit(pool, job, selection, Vec::new(), |reader, job, index| {
         job.receipt(index, None)
-            .map(|event| stored(reader, job, index, event))
+            .map(|event| read_receipt(reader, ReceiptLocation::of(job, index, event)))
             .transpose()
     })
     .await
 }
 
+/// The query of one receipt.
 #[derive(Deserialize)]
-pub struct Which {
+pub struct ReceiptQuery {
     attempt: Option<u32>,
 }
 
+/// Answers with a unit's newest receipt, or with that of one attempt.
 pub async fn receipt(
     State(pool): Shared,
-    Named { job, unit }: Named,
-    Asked(Which { attempt }): Asked<Which>,
+    JobPath { job, unit }: JobPath,
+    QueryOf(ReceiptQuery { attempt }): QueryOf<ReceiptQuery>,
 ) -> Reply<StoredReceipt> {
-    let store = pool.store.clone();
-    let find = move |transaction: &mut crate::decider::Transaction| {
-        let job = transaction.load(job)?;
-        let index = job.find(&unit)?;
-        let event = job.receipt(index, attempt).ok_or_else(|| {
-            let what = attempt.map_or(String::new(), |attempt| format!(" for attempt {attempt}"));
-            let state = job.unit_state(index);
-            let attempts = text::count(job.attempts(index), "attempt");
-            let message = format!(
-                "{}/{unit} has no receipt{what}: it is {state}, after {attempts}",
-                job.id
-            );
-            Refusal::new(
-                Code::EvidenceMissing,
-                message,
-                format!("`muster why {} {unit}` says more", job.id),
-            )
-        })?;
-        Ok(store.read(|reader| stored(reader, job, index, event))?)
-    };
-    Ok(Json(pool.decide(find).await?))
+    let location = pool.decider.ask(FindReceipt { job, unit, attempt }).await?;
+    let read = move |pool: &Pool| pool.store.read(|reader| read_receipt(reader, location));
+    Ok(Json(pool.blocking(read).await?))
 }
 
-pub async fn why(State(pool): Shared, Named { job, unit }: Named) -> Reply<UnitExplanation> {
+/// Says why a unit is in its state.
+pub async fn why(State(pool): Shared, JobPath { job, unit }: JobPath) -> Reply<UnitExplanation> {
+    ask(&pool, ExplainUnit { job, unit }).await
+}
+
+/// Answers with all that is needed to run a unit again.
+pub async fn recipe(State(pool): Shared, JobPath { job, unit }: JobPath) -> Reply<Recipe> {
+    let unit = pool.decider.ask(GetRecipe { job, unit }).await?;
     Ok(Json(
-        pool.decide(move |transaction| {
-            transaction
-                .load(job)
-                .map(|job| job.id)
-                .and_then(|id| transaction.queue.why(id, &unit))
-        })
-        .await?,
+        pool.blocking(move |pool| pin_code_and_inputs(pool, unit))
+            .await?,
     ))
 }
 
-/// The code and the inputs are those of its newest receipt, if it has ended.
-pub async fn recipe(State(pool): Shared, Named { job, unit }: Named) -> Reply<Recipe> {
-    let find = move |transaction: &mut crate::decider::Transaction| {
-        let job = transaction.load(job)?;
-        job.find(&unit).map(|index| {
-            (
-                job.recipe(index),
-                job.needed(index).collect::<Vec<_>>(),
-                job.row(index).receipt,
-            )
-        })
-    };
-    let (mut recipe, needed, receipt) = pool.decide(find).await?;
-    let complete = move |pool: &Pool| {
-        if let Some(seq) = receipt {
-            let receipt = pool.store.read(|reader| reader.receipt(seq))?;
-            recipe.snapshot = receipt.snapshot;
-            recipe.inputs = receipt.inputs.or(recipe.inputs);
-        }
-        if recipe.inputs.is_none() && !needed.is_empty() {
-            let bytes = to_json(&pool.inputs(&recipe, &needed)?);
-            pool.blobs
-                .put(&[(*recipe.inputs.insert(Hash::of(&bytes)), &bytes)])?;
-        }
-        Ok(recipe)
-    };
-    Ok(Json(pool.blocking(complete).await?))
+/// The code and the inputs are those of the unit's newest receipt, if it has ended.
+fn pin_code_and_inputs(pool: &Pool, unit: UnitRecipe) -> Result<Recipe> {
+    let UnitRecipe {
+        mut recipe,
+        needed,
+        receipt,
+    } = unit;
+    if let Some(seq) = receipt {
+        let receipt = pool.store.read(|reader| reader.receipt(seq))?;
+        recipe.snapshot = receipt.snapshot;
+        recipe.inputs = receipt.inputs.or(recipe.inputs);
+    }
+    if recipe.inputs.is_none() && !needed.is_empty() {
+        let list = to_json(&pool.receipts_as_inputs(&needed)?);
+        let hash = Hash::of(&list);
+        pool.store_blobs(&[(hash, &list)])?;
+        recipe.inputs = Some(hash);
+    }
+    Ok(recipe)
 }

@@ -1,18 +1,18 @@
-//! The pool and its workers.
+//! The routes that describe and stop the pool, and that list and drain its workers.
 
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
+use muster_engine::decider::commands::{ListWorkers, Once, SetDrain};
 use muster_proto::access::Caller;
 use muster_proto::api::{Drain, PoolInfo, WorkerRow};
-use muster_proto::{Code, Hash, Refusal};
+use muster_proto::{Code, Refusal};
 
-use super::Shared;
 use super::access::Admin;
-use super::reply::{Change, Reply};
+use super::extract::ChangeRequest;
+use super::reply::{Reply, Shared, ask};
 use super::strict::NoBody;
-use crate::decider::Transaction;
-use crate::pool::Pool;
 
+/// Describes the pool, and says whom the caller's token stands for.
 pub async fn pool(State(pool): Shared, Extension(caller): Extension<Caller>) -> Json<PoolInfo> {
     let version = env!("CARGO_PKG_VERSION").to_owned();
     Json(PoolInfo {
@@ -27,7 +27,8 @@ pub async fn pool(State(pool): Shared, Extension(caller): Extension<Caller>) -> 
     })
 }
 
-pub async fn stop(State(pool): Shared, _: Admin, _: Change<NoBody>) -> Reply<()> {
+/// Stops the local pool.
+pub async fn stop(State(pool): Shared, _: Admin, _: ChangeRequest<NoBody>) -> Reply<()> {
     if !pool.is_local {
         let remedy = format!(
             "end its `muster coordinator` (process {}) with Ctrl-C or `kill`",
@@ -44,47 +45,35 @@ pub async fn stop(State(pool): Shared, _: Admin, _: Change<NoBody>) -> Reply<()>
     Ok(Json(()))
 }
 
+/// Lists every worker that has ever joined.
 pub async fn list(State(pool): Shared) -> Reply<Vec<WorkerRow>> {
-    Ok(Json(
-        pool.decide(|transaction| Ok(transaction.queue.workers()))
-            .await?,
-    ))
+    ask(&pool, ListWorkers).await
 }
 
-async fn set_drain(
-    pool: &Pool,
-    name: String,
-    key: Option<Hash>,
-    drain: Option<bool>,
-) -> Reply<Option<WorkerRow>> {
-    let change = move |transaction: &mut Transaction| {
-        transaction.queue.drain(&name, drain)?;
-        Ok(transaction
-            .queue
-            .workers()
-            .into_iter()
-            .find(|row| row.name.as_str() == name))
-    };
-    Ok(Json(
-        pool.decide(move |transaction| transaction.once(key, change))
-            .await?,
-    ))
-}
-
+/// Keeps a worker from taking new units.
 pub async fn drain(
     State(pool): Shared,
     _: Admin,
-    Path(name): Path<String>,
-    change: Change<Drain>,
+    Path(worker): Path<String>,
+    ChangeRequest { body, key }: ChangeRequest<Drain>,
 ) -> Reply<Option<WorkerRow>> {
-    set_drain(&pool, name, change.key, Some(change.body.now)).await
+    let change = SetDrain {
+        worker,
+        drain: Some(body.now),
+    };
+    ask(&pool, Once { key, change }).await
 }
 
+/// Lets a worker take units again.
 pub async fn undrain(
     State(pool): Shared,
     _: Admin,
-    Path(name): Path<String>,
-    change: Change<NoBody>,
+    Path(worker): Path<String>,
+    ChangeRequest { key, .. }: ChangeRequest<NoBody>,
 ) -> Reply<Option<WorkerRow>> {
-    set_drain(&pool, name, change.key, None).await
+    let change = SetDrain {
+        worker,
+        drain: None,
+    };
+    ask(&pool, Once { key, change }).await
 }

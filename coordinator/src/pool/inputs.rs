@@ -4,52 +4,31 @@ use muster_engine::queue::Needed;
 use muster_proto::api::Recipe;
 use muster_proto::files::to_json;
 use muster_proto::receipt::Input;
-use muster_proto::{Hash, limits};
+use muster_proto::{Hash, Refusal, limits};
 
-use crate::pool::Pool;
+use super::shared::Pool;
 use crate::storage::error::{Error, Result};
+use crate::storage::store::Reader;
+
+/// The receipts that are read in one transaction.
+const PAGE: usize = 2_000;
 
 impl Pool {
-    /// Reads the receipts of `needed`, or the list that the recipe pins.
+    /// Reads the list that the recipe pins, or else the receipts of `needed`.
     pub fn inputs(&self, recipe: &Recipe, needed: &[Needed]) -> Result<Vec<Input>> {
-        recipe.inputs.map_or_else(
-            || self.receipts_as_inputs(needed),
-            |pinned| self.stored_inputs(pinned),
-        )
+        match recipe.inputs {
+            Some(pinned) => self.stored_inputs(pinned),
+            None => self.receipts_as_inputs(needed),
+        }
     }
 
+    /// Reads the metrics and the lists of files of the units in `needed`.
     pub fn receipts_as_inputs(&self, needed: &[Needed]) -> Result<Vec<Input>> {
         let mut inputs = Vec::with_capacity(needed.len());
-        for page in needed.chunks(2_000) {
+        for page in needed.chunks(PAGE) {
             self.store.read(|reader| {
-                for Needed {
-                    unit,
-                    folder,
-                    state,
-                    params,
-                    receipt,
-                    dropped,
-                } in page.iter().cloned()
-                {
-                    let (metrics, files, worker) =
-                        match receipt.map(|seq| reader.receipt(seq)).transpose()? {
-                            Some(receipt) if dropped => (receipt.metrics, Default::default(), None),
-                            Some(receipt) => {
-                                let holder =
-                                    (receipt.files.bulky_size() > 0).then_some(receipt.worker);
-                                (receipt.metrics, receipt.files, holder)
-                            }
-                            None => Default::default(),
-                        };
-                    inputs.push(Input {
-                        unit,
-                        folder,
-                        state,
-                        params,
-                        metrics,
-                        files,
-                        worker,
-                    });
+                for unit in page {
+                    inputs.push(read_input(reader, unit.clone())?);
                 }
                 Ok(())
             })?;
@@ -57,26 +36,45 @@ impl Pool {
         Ok(inputs)
     }
 
+    /// Reads a list that is stored as a blob.
     pub fn stored_inputs(&self, hash: Hash) -> Result<Vec<Input>> {
-        let not_inputs = |error| {
-            muster_proto::Refusal::bad_input(
-                format!("not a list of inputs: {error}"),
-                "use `muster reproduce`",
-            )
-        };
-        serde_json::from_slice(&self.blobs.document(hash)?)
-            .map_err(|error| Error::Refused(not_inputs(error)))
+        serde_json::from_slice(&self.blobs.document(hash)?).map_err(|error| {
+            let message = format!("not a list of inputs: {error}");
+            Error::BadBlob(Refusal::bad_input(message, "use `muster reproduce`"))
+        })
     }
 
-    /// The hash of a list of inputs. A small one is returned, to come back with the receipt and share
-    /// its commit; a large one is stored.
+    /// Returns the hash of a list of inputs. A large list is stored. A small one is returned, so that it
+    /// comes back with the receipt and shares its commit.
     pub fn publish_inputs(&self, inputs: &[Input]) -> Result<(Hash, Vec<u8>)> {
         let bytes = to_json(&inputs);
         let hash = Hash::of(&bytes);
         if bytes.len() as u64 <= limits::SMALL_BLOB_BYTES {
             return Ok((hash, bytes));
         }
-        self.blobs.put(&[(hash, &bytes)])?;
+        self.blobs.put_stream(hash, &bytes[..])?;
         Ok((hash, Vec::new()))
     }
+}
+
+fn read_input(reader: &Reader, needed: Needed) -> Result<Input> {
+    let mut input = Input {
+        unit: needed.unit,
+        folder: needed.folder,
+        state: needed.state,
+        params: needed.params,
+        metrics: Default::default(),
+        files: Default::default(),
+        worker: None,
+    };
+    let Some(seq) = needed.receipt else {
+        return Ok(input);
+    };
+    let receipt = reader.receipt(seq)?;
+    input.metrics = receipt.metrics;
+    if !needed.dropped {
+        input.worker = (receipt.files.bulky_size() > 0).then_some(receipt.worker);
+        input.files = receipt.files;
+    }
+    Ok(input)
 }

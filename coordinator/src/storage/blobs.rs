@@ -1,7 +1,7 @@
 //! Content-addressed storage. Small blobs live in the store and large ones in files.
 //!
 //! A file gets its name only after its bytes have been checked and synced, so a blob that is there
-//! is whole and durable.
+//! is whole and durable. Small blobs are only read here, since the decider makes every write to the store.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -16,11 +16,10 @@ use muster_proto::disk::{self, if_found};
 use muster_proto::files::Tree;
 use muster_proto::ids::Hashing;
 use muster_proto::plan::Plan;
-use muster_proto::wire::altered;
 use muster_proto::{Hash, Refusal, WorkerName, limits};
 
-use crate::storage::error::{Error, Result, missing};
-use crate::storage::store::{Batch, Store};
+use crate::storage::error::{Error, Result, altered, missing};
+use crate::storage::store::Store;
 
 /// An upload that has not grown for this long was given up.
 const ABANDONED: Duration = Duration::from_secs(24 * 3600);
@@ -28,17 +27,29 @@ const ABANDONED: Duration = Duration::from_secs(24 * 3600);
 /// Large uploads leave this much of the disk free, or a tenth of a small disk, so that the store and other jobs go on.
 const RESERVE_BYTES: u64 = 256 * limits::MIB;
 
-pub trait Source: Read + Seek + Send {}
-impl<T: Read + Seek + Send> Source for T {}
+/// A blob that has been found.
+pub enum Blob {
+    /// One from the store.
+    Small(Vec<u8>),
+    /// One that has a file of its own.
+    File(File),
+}
 
+/// The bytes of a blob, wherever they are.
+pub trait BlobReader: Read + Seek + Send {}
+impl<T: Read + Seek + Send> BlobReader for T {}
+
+/// The pool's blobs, and the drafts of those that are being uploaded.
 pub struct Blobs {
     store: Arc<Store>,
     files: PathBuf,
     uploads: PathBuf,
+    /// The threads that check uploaded drafts, by the path of the draft.
     sealing: Mutex<HashMap<PathBuf, JoinHandle<Result<()>>>>,
 }
 
 impl Blobs {
+    /// Opens the blobs in the coordinator's `folder`.
     pub fn open(folder: &Path, store: Arc<Store>) -> Result<Blobs> {
         let files = folder.join("blobs");
         let uploads = folder.join("uploads");
@@ -58,46 +69,66 @@ impl Blobs {
         self.files.join(format!("{hash:.2}")).join(hash.to_string())
     }
 
-    /// A blob and its size.
-    pub fn find(&self, hash: Hash) -> Result<Option<(Box<dyn Source>, u64)>> {
+    /// Opens a blob, if it is stored.
+    pub fn open_blob(&self, hash: Hash) -> Result<Option<Blob>> {
         if let Some(bytes) = self.store.read(|reader| reader.blob(hash))? {
-            let size = bytes.len() as u64;
-            return Ok(Some((Box::new(Cursor::new(bytes)), size)));
+            return Ok(Some(Blob::Small(bytes)));
         }
-        let Some(file) = if_found(File::open(self.path(hash)))? else {
-            return Ok(None);
-        };
-        let size = file.metadata()?.len();
-        Ok(Some((Box::new(file), size)))
+        Ok(if_found(File::open(self.path(hash)))?.map(Blob::File))
     }
 
+    /// Returns a reader of a blob, and its size.
+    pub fn find(&self, hash: Hash) -> Result<Option<(Box<dyn BlobReader>, u64)>> {
+        Ok(match self.open_blob(hash)? {
+            Some(Blob::Small(bytes)) => {
+                let size = bytes.len() as u64;
+                Some((Box::new(Cursor::new(bytes)), size))
+            }
+            Some(Blob::File(file)) => {
+                let size = file.metadata()?.len();
+                Some((Box::new(file), size))
+            }
+            None => None,
+        })
+    }
+
+    /// Whether a blob is stored.
     pub fn has(&self, hash: Hash) -> Result<bool> {
-        Ok(self.find(hash)?.is_some())
+        Ok(self.open_blob(hash)?.is_some())
     }
 
+    /// Returns those of `hashes` that are not stored.
     pub fn lacking(&self, hashes: impl IntoIterator<Item = Hash>) -> Result<Vec<Hash>> {
-        hashes
-            .into_iter()
-            .filter_map(|hash| self.has(hash).map(|has| (!has).then_some(hash)).transpose())
-            .collect()
-    }
-
-    /// Those of `hashes` that somebody who has them should upload. A stored copy that has gone bad is
-    /// removed, so that the upload mends it. Only as much is checked as a request has time for.
-    pub fn wanting(&self, hashes: Vec<Hash>) -> Result<Vec<Hash>> {
-        let mut budget = limits::GIB;
-        let mut altered = Vec::new();
-        for &hash in &hashes {
-            if let Some((source, size)) = self.find(hash)?.filter(|(_, size)| *size <= budget) {
-                budget -= size;
-                altered.extend((Hash::of_reader(source)?.0 != hash).then_some(hash));
+        let mut lacking = Vec::new();
+        for hash in hashes {
+            if !self.has(hash)? {
+                lacking.push(hash);
             }
         }
-        if !altered.is_empty() {
-            tracing::warn!("the stored copies of {altered:?} were altered, and are replaced");
-            self.remove(altered)?;
+        Ok(lacking)
+    }
+
+    /// Returns the hash and the size that a stored blob's bytes have now.
+    pub fn rehash(&self, hash: Hash) -> Result<Option<(Hash, u64)>> {
+        let Some((reader, _)) = self.find(hash)? else {
+            return Ok(None);
+        };
+        Ok(Some(Hash::of_reader(reader)?))
+    }
+
+    /// Returns those of `hashes` whose stored copies have gone bad. It reads no more than a request has time for.
+    pub fn find_altered(&self, hashes: &[Hash]) -> Result<Vec<Hash>> {
+        let mut budget = limits::GIB;
+        let mut altered = Vec::new();
+        for &hash in hashes {
+            if let Some((reader, size)) = self.find(hash)?.filter(|(_, size)| *size <= budget) {
+                budget -= size;
+                if Hash::of_reader(reader)?.0 != hash {
+                    altered.push(hash);
+                }
+            }
         }
-        self.lacking(hashes)
+        Ok(altered)
     }
 
     /// Up to `most` bytes from `offset` on, and the blob's size.
@@ -112,47 +143,45 @@ impl Blobs {
     /// The whole of a list or a plan, checked against its hash.
     pub fn document(&self, hash: Hash) -> Result<Vec<u8>> {
         let most = limits::LIST_BYTES.max(limits::RESOLVED_PLAN_BYTES);
-        match self.part(hash, 0, 0)?.1 {
-            size if size > most => Err(Refusal::bad_input(
-                format!("{hash:.12} is too large for a list"),
-                "split the job",
-            )
-            .into()),
-            size => Some(self.part(hash, 0, size as usize)?.0)
-                .filter(|it| Hash::of(it) == hash)
-                .ok_or(altered(hash).into()),
+        let (mut reader, size) = self.find(hash)?.ok_or_else(|| missing(hash))?;
+        if size > most {
+            let message = format!("{hash:.12} is too large for a list");
+            return Err(Error::BadBlob(Refusal::bad_input(message, "split the job")));
         }
+        let mut bytes = Vec::with_capacity(size as usize);
+        reader.read_to_end(&mut bytes)?;
+        if Hash::of(&bytes) != hash {
+            return Err(altered(hash));
+        }
+        Ok(bytes)
     }
 
+    /// Reads a blob as a list of files.
     pub fn tree(&self, hash: Hash) -> Result<Tree> {
-        Ok(Tree::decode(&self.document(hash)?)
-            .map_err(|why| Refusal::bad_input(why, "take the snapshot with `muster`"))?)
+        Tree::decode(&self.document(hash)?).map_err(|why| {
+            Error::BadBlob(Refusal::bad_input(why, "take the snapshot with `muster`"))
+        })
     }
 
+    /// Reads a blob as a resolved plan.
     pub fn plan(&self, hash: Hash) -> Result<Arc<Plan>> {
-        Ok(Arc::new(Plan::decode(&self.document(hash)?)?))
+        let plan = Plan::decode(&self.document(hash)?).map_err(Error::BadBlob)?;
+        Ok(Arc::new(plan))
     }
 
-    /// Stores blobs whose hashes have been checked.
-    pub fn put(&self, blobs: &[(Hash, &[u8])]) -> Result<()> {
-        let mut batch = Batch::default();
-        for &(hash, bytes) in blobs {
-            match bytes.len() as u64 > limits::SMALL_BLOB_BYTES {
-                true => self.put_stream(hash, bytes)?,
-                false => batch.blobs.push((hash, bytes.to_vec())),
-            }
-        }
-        self.store.commit(&batch)
-    }
-
+    /// Stores a blob as a file, and checks its hash on the way.
     pub fn put_stream(&self, hash: Hash, mut source: impl Read) -> Result<()> {
         let mut draft = tempfile::NamedTempFile::new_in(&self.uploads)?;
         let mut hashing = Hashing::new(&mut draft);
         io::copy(&mut source, &mut hashing)?;
         if hashing.finish().0 != hash {
-            return Err(altered(hash).into());
+            return Err(altered(hash));
         }
-        Ok(settle(draft.as_file(), draft.path(), &self.path(hash))?)
+        Ok(publish_draft(
+            draft.as_file(),
+            draft.path(),
+            &self.path(hash),
+        )?)
     }
 
     /// How many bytes of large blobs the disk can still take.
@@ -167,6 +196,7 @@ impl Blobs {
         self.uploads.join(format!("{hash}.{worker}"))
     }
 
+    /// Writes one part of a worker's upload into its draft.
     pub fn put_part(
         &self,
         worker: &WorkerName,
@@ -201,25 +231,21 @@ impl Blobs {
         let draft = self.draft(worker, hash);
         let place = self.path(hash);
         let mut sealing = self.sealing.lock().unwrap_or_else(PoisonError::into_inner);
-        match sealing.remove(&draft) {
-            Some(check) if check.is_finished() => check
-                .join()
-                .unwrap_or_else(|_| {
-                    Err(Error::Damaged("a check of an upload broke off".to_owned()))
-                })
-                .map(|()| true),
-            None if place.exists() => Ok(true),
-            check => {
-                let path = draft.clone();
-                sealing.insert(
-                    draft,
-                    check.unwrap_or_else(|| {
-                        std::thread::spawn(move || check_draft(hash, &path, &place))
-                    }),
-                );
-                Ok(false)
+        let check = match sealing.remove(&draft) {
+            Some(check) => check,
+            None if place.exists() => return Ok(true),
+            None => {
+                let draft = draft.clone();
+                std::thread::spawn(move || check_draft(hash, &draft, &place))
             }
+        };
+        if !check.is_finished() {
+            sealing.insert(draft, check);
+            return Ok(false);
         }
+        let broke_off = |_| Error::Damaged("a check of an upload broke off".to_owned());
+        check.join().map_err(broke_off)??;
+        Ok(true)
     }
 
     /// Every blob, with its size.
@@ -238,15 +264,12 @@ impl Blobs {
         Ok(blobs)
     }
 
-    pub fn remove(&self, hashes: Vec<Hash>) -> Result<()> {
-        for &hash in &hashes {
+    /// Removes those of `hashes` that are stored as files.
+    pub fn remove_files(&self, hashes: &[Hash]) -> Result<()> {
+        for &hash in hashes {
             if_found(fs::remove_file(self.path(hash)))?;
         }
-        self.sweep_uploads()?;
-        self.store.commit(&Batch {
-            dropped_blobs: hashes,
-            ..Batch::default()
-        })
+        Ok(self.sweep_uploads()?)
     }
 
     /// Removes the drafts of uploads that were given up long ago.
@@ -286,17 +309,17 @@ impl Blobs {
 
 fn check_draft(hash: Hash, draft: &Path, place: &Path) -> Result<()> {
     let Some(file) = if_found(File::open(draft))? else {
-        return Err(altered(hash).into());
+        return Err(altered(hash));
     };
     if Hash::of_reader(&file)?.0 != hash {
         fs::remove_file(draft)?;
-        return Err(altered(hash).into());
+        return Err(altered(hash));
     }
-    Ok(settle(&file, draft, place)?)
+    Ok(publish_draft(&file, draft, place)?)
 }
 
 /// Gives a checked file its name, durably.
-fn settle(file: &File, draft: &Path, place: &Path) -> io::Result<()> {
+fn publish_draft(file: &File, draft: &Path, place: &Path) -> io::Result<()> {
     file.sync_all()?;
     if let Some(folder) = place.parent().filter(|folder| !folder.exists()) {
         fs::create_dir_all(folder)?;

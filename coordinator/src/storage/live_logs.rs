@@ -5,49 +5,50 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use muster_engine::decider::commands::AttemptId;
 use muster_proto::JobId;
 use muster_proto::disk::if_found;
 use muster_proto::log::{self, LogWriter};
 
+/// The folder in which those logs are kept.
 pub struct LiveLogs {
     root: PathBuf,
     /// Parts that were repeated may arrive together.
     writing: std::sync::Mutex<()>,
 }
 
-/// The unit's name is one that the engine gave, so it is safe in a path.
-#[derive(Clone)]
-pub struct Attempt {
-    pub job: JobId,
-    pub unit: String,
-    pub number: u32,
-}
-
+/// One of the three things that a worker streams while an attempt runs.
 #[derive(Clone, Copy)]
 pub enum Stream {
+    /// The output of the unit's command.
     Log,
+    /// The output of its `setup`.
     Setup,
+    /// The values of its metrics.
     Series,
 }
 
 impl Stream {
+    /// Returns the output of the setup, or else of the command.
     pub fn log(of_setup: bool) -> Stream {
         if of_setup { Stream::Setup } else { Stream::Log }
     }
 }
 
 /// One stream of one attempt, as it lies on the disk.
-pub struct Listed {
+pub struct ListedStream {
+    /// The job of the attempt.
     pub job: JobId,
+    /// Its size.
     pub bytes: u64,
     /// The time since it last grew.
     pub age: Duration,
     folder: PathBuf,
 }
 
-impl Listed {
+impl ListedStream {
     /// Gives nothing for a folder that is no log.
-    fn read(folder: PathBuf) -> io::Result<Option<Listed>> {
+    fn read(folder: PathBuf) -> io::Result<Option<ListedStream>> {
         let job = folder
             .file_prefix()
             .and_then(|name| name.to_str()?.parse().ok());
@@ -59,7 +60,7 @@ impl Listed {
             bytes += found.len();
             age = age.min(found.modified()?.elapsed().unwrap_or_default());
         }
-        Ok(Some(Listed {
+        Ok(Some(ListedStream {
             job,
             bytes,
             age,
@@ -69,6 +70,7 @@ impl Listed {
 }
 
 impl LiveLogs {
+    /// Uses the folder `root`, which is made when it is needed.
     pub fn new(root: PathBuf) -> Self {
         LiveLogs {
             root,
@@ -76,16 +78,20 @@ impl LiveLogs {
         }
     }
 
-    fn folder(&self, Attempt { job, unit, number }: &Attempt, stream: Stream) -> PathBuf {
-        self.root.join(format!(
-            "{job}.{unit}.{number}{}",
-            ["", ".setup", ".series"][stream as usize]
-        ))
+    fn folder(&self, attempt: &AttemptId, stream: Stream) -> PathBuf {
+        let AttemptId { job, unit, number } = attempt;
+        let suffix = match stream {
+            Stream::Log => "",
+            Stream::Setup => ".setup",
+            Stream::Series => ".series",
+        };
+        self.root.join(format!("{job}.{unit}.{number}{suffix}"))
     }
 
+    /// Writes a part that a worker has sent. A repeated part changes nothing.
     pub fn write(
         &self,
-        attempt: &Attempt,
+        attempt: &AttemptId,
         stream: Stream,
         offset: u64,
         bytes: &[u8],
@@ -94,9 +100,10 @@ impl LiveLogs {
         LogWriter::resume(self.folder(attempt, stream))?.write_at(offset, bytes)
     }
 
+    /// Reads up to `most` bytes from `offset` on, and returns the offset at which they really begin.
     pub fn read(
         &self,
-        attempt: &Attempt,
+        attempt: &AttemptId,
         stream: Stream,
         offset: u64,
         most: usize,
@@ -104,18 +111,19 @@ impl LiveLogs {
         log::read(&self.folder(attempt, stream), offset, most)
     }
 
-    pub fn end(&self, attempt: &Attempt, stream: Stream) -> io::Result<u64> {
+    /// Returns the offset up to which a stream has arrived.
+    pub fn end(&self, attempt: &AttemptId, stream: Stream) -> io::Result<u64> {
         Ok(LogWriter::resume(self.folder(attempt, stream))?.end())
     }
 
     /// Every log and series that is here. One that changes while it is read may be left out.
-    pub fn list(&self) -> io::Result<Vec<Listed>> {
+    pub fn list(&self) -> io::Result<Vec<ListedStream>> {
         let mut listed = Vec::new();
         let Some(entries) = if_found(std::fs::read_dir(&self.root))? else {
             return Ok(listed);
         };
         for entry in entries {
-            if let Some(Some(log)) = if_found(Listed::read(entry?.path()))? {
+            if let Some(Some(log)) = if_found(ListedStream::read(entry?.path()))? {
                 listed.push(log);
             }
         }
@@ -123,13 +131,13 @@ impl LiveLogs {
     }
 
     /// Removes a log that [`LiveLogs::list`] has found.
-    pub fn remove_listed(&self, log: &Listed) -> io::Result<()> {
+    pub fn remove_listed(&self, log: &ListedStream) -> io::Result<()> {
         let _alone = self.writing.lock();
         if_found(std::fs::remove_dir_all(&log.folder)).map(drop)
     }
 
-    /// For when the receipt has brought the whole log.
-    pub fn remove(&self, attempt: &Attempt) -> io::Result<()> {
+    /// Removes an attempt's streams, once its receipt has brought them whole.
+    pub fn remove(&self, attempt: &AttemptId) -> io::Result<()> {
         let _alone = self.writing.lock();
         [Stream::Log, Stream::Setup, Stream::Series]
             .into_iter()

@@ -2,7 +2,7 @@
 
 pub mod blobs;
 pub mod error;
-pub mod history;
 pub mod home;
 pub mod live_logs;
+pub mod saved_jobs;
 pub mod store;

@@ -5,23 +5,27 @@
 
 use std::sync::Arc;
 
-use muster_engine::queue::Needed;
-use muster_proto::api::Recipe;
+use muster_engine::decider::commands::{
+    IndexFingerprints, ListReuseSearches, RecordReuseSearches, ReusableReceipt, ReuseSearch,
+    UnitRecipe,
+};
+use muster_proto::Refusal;
 use muster_proto::ledger::{Event, Verdict};
-use muster_proto::receipt::fingerprint;
-use muster_proto::{Hash, Refusal};
+use muster_proto::receipt::{Receipt, fingerprint};
 
 use crate::pool::Pool;
-use crate::storage::error::{Error, Result};
-use crate::storage::store::Batch;
+use crate::storage::error::{Result, if_whole};
 
-/// The units that are settled in one commit.
+/// The units whose searches are recorded in one commit.
 const AT_ONCE: usize = 256;
+/// The fingerprints that are indexed in one commit. A heartbeat may have to wait for it.
+const FINGERPRINTS_AT_ONCE: usize = 10_000;
 
+/// Searches for each unit that waits, for as long as the coordinator runs.
 pub async fn search(pool: Arc<Pool>) {
     loop {
-        pool.signals.unchecked.notified().await;
-        if let Err(refusal) = settle_some(&pool).await {
+        pool.signals.reuse_search_needed.notified().await;
+        if let Err(refusal) = search_for_some(&pool).await {
             tracing::warn!(
                 "the search for receipts to reuse failed, and will be repeated: {refusal}"
             );
@@ -30,70 +34,64 @@ pub async fn search(pool: Arc<Pool>) {
     }
 }
 
-async fn settle_some(pool: &Arc<Pool>) -> Result<(), Refusal> {
-    let _pinned = pool.long_pins.read().await;
-    let units: Vec<(Recipe, Vec<Needed>)> = pool
-        .decide(|transaction| {
-            Ok(transaction
-                .queue
-                .unchecked()
-                .take(AT_ONCE)
-                .map(|(job, unit)| (job.recipe(unit), job.needed(unit).collect::<Vec<_>>()))
-                .collect())
-        })
+async fn search_for_some(pool: &Arc<Pool>) -> Result<(), Refusal> {
+    let _no_gc = pool.long_gc_lock.read().await;
+    let units = pool
+        .decider
+        .ask(ListReuseSearches { most: AT_ONCE })
         .await?;
-    let searched = pool
-        .blocking(move |pool| {
-            catch_up(pool)?;
-            units
-                .into_iter()
-                .map(|(recipe, needed)| Ok((find(pool, &recipe, &needed)?, recipe)))
-                .collect::<Result<Vec<_>>>()
-        })
-        .await?;
-    pool.decide(move |transaction| {
-        searched
-            .into_iter()
-            .for_each(|(found, recipe)| transaction.queue.reuse(&recipe, found));
+    let search_each = move |pool: &Pool| {
+        update_index(pool)?;
+        let mut searches = Vec::new();
+        for unit in units {
+            let found = find(pool, &unit)?;
+            searches.push(ReuseSearch {
+                recipe: unit.recipe,
+                found,
+            });
+        }
+        Ok(searches)
+    };
+    let searches = pool.blocking(search_each).await?;
+    pool.decider.ask(RecordReuseSearches(searches)).await
+}
+
+/// Indexes the receipts that have been committed since the last search.
+fn update_index(pool: &Pool) -> Result<()> {
+    let indexed = pool.store.read(|reader| reader.fingerprinted())?;
+    let mut fingerprints = Vec::new();
+    let up_to = pool.store.walk(None, indexed, |entry| {
+        if let Event::Receipt {
+            verdict: Verdict::Done,
+            receipt,
+            ..
+        } = entry.event
+            && let Some(fingerprint) = receipt.fingerprint
+        {
+            fingerprints.push((fingerprint, entry.seq));
+        }
+        if fingerprints.len() == FINGERPRINTS_AT_ONCE {
+            let fingerprints = std::mem::take(&mut fingerprints);
+            pool.decider.ask_blocking(IndexFingerprints {
+                fingerprints,
+                up_to: entry.seq,
+            })?;
+        }
         Ok(())
-    })
-    .await
+    })?;
+    Ok(pool.decider.ask_blocking(IndexFingerprints {
+        fingerprints,
+        up_to,
+    })?)
 }
 
-fn catch_up(pool: &Pool) -> Result<()> {
-    let mut found = Vec::new();
-    let searched = pool.store.walk(
-        None,
-        pool.store.read(|reader| reader.fingerprinted())?,
-        |entry| {
-            if let Event::Receipt {
-                verdict: Verdict::Done,
-                receipt,
-                ..
-            } = entry.event
-            {
-                found.extend(
-                    receipt
-                        .fingerprint
-                        .map(|fingerprint| (fingerprint, entry.seq)),
-                );
-            }
-            Ok(())
-        },
-    )?;
-    pool.store.commit(&Batch {
-        fingerprints: Some((found, searched)),
-        ..Batch::default()
-    })
-}
-
-/// The event, the attempt and the origin of a receipt whose files are all here and unaltered.
-fn find(pool: &Pool, recipe: &Recipe, needed: &[Needed]) -> Result<Option<(u64, u32, String)>> {
+fn find(pool: &Pool, unit: &UnitRecipe) -> Result<Option<ReusableReceipt>> {
+    let recipe = &unit.recipe;
     // What a data set holds now is known only on a worker.
     if !recipe.spec.ask.data.is_empty() {
         return Ok(None);
     }
-    let inputs = pool.inputs(recipe, needed)?;
+    let inputs = pool.inputs(recipe, &unit.needed)?;
     let wanted = fingerprint(
         &recipe.spec,
         &recipe.params,
@@ -101,32 +99,38 @@ fn find(pool: &Pool, recipe: &Recipe, needed: &[Needed]) -> Result<Option<(u64, 
         recipe.setup.as_ref(),
         &inputs,
     );
-    let Some(seq) = pool.store.read(|reader| reader.fingerprint(wanted))? else {
+    let Some(event) = pool.store.read(|reader| reader.fingerprint(wanted))? else {
         return Ok(None);
     };
-    let receipt = pool.store.read(|reader| reader.receipt(seq))?;
-    let files = match receipt.files.tree(|hash| pool.blobs.tree(hash)) {
-        Err(Error::Refused(_)) => return Ok(None),
-        tree => tree?.files,
+    let receipt = pool.store.read(|reader| reader.receipt(event))?;
+    if !has_all_files(pool, &receipt)? {
+        return Ok(None);
+    }
+    Ok(Some(ReusableReceipt {
+        event,
+        attempt: receipt.attempt,
+        origin: format!("{}/{}", receipt.job, receipt.unit),
+    }))
+}
+
+/// Whether a receipt's artifacts and records are all stored and unaltered.
+fn has_all_files(pool: &Pool, receipt: &Receipt) -> Result<bool> {
+    let Some(tree) = if_whole(receipt.files.tree(|hash| pool.blobs.tree(hash)))? else {
+        return Ok(false);
     };
-    for hash in files
+    for hash in tree
+        .files
         .iter()
         .map(|file| file.sha256)
         .chain(receipt.records())
     {
         if pool
             .blobs
-            .find(hash)?
-            .map(|(source, _)| Hash::of_reader(source))
-            .transpose()?
-            .is_none_or(|found| found.0 != hash)
+            .rehash(hash)?
+            .is_none_or(|(found, _)| found != hash)
         {
-            return Ok(None);
+            return Ok(false);
         }
     }
-    Ok(Some((
-        seq,
-        receipt.attempt,
-        format!("{}/{}", receipt.job, receipt.unit),
-    )))
+    Ok(true)
 }

@@ -1,12 +1,13 @@
-//! The coordinator's spans: a job, its attempts, and the wait before each.
+//! Sends OpenTelemetry spans to a collector: for each job, its attempts, and the wait before each.
 //!
-//! They are made from the ledger, behind the decider's back, so no collector can slow a commit. A
+//! They are made from the ledger, after each commit, so no collector can slow a commit. A
 //! file holds the number of the last event that was delivered, so none is lost to a crash.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use backon::{ExponentialBuilder, Retryable};
 use muster_proto::JobId;
 use muster_proto::api::{JobState, JobStatus};
 use muster_proto::ledger::{Entry, Event, LeaseTimes, Verdict};
@@ -15,15 +16,21 @@ use muster_proto::trace::{Collector, Span, Trace};
 use crate::pool::Pool;
 use crate::storage::error::Result;
 
+/// The file in the home that holds the number of the last event that was delivered.
 const CURSOR: &str = "traced";
 /// The events of one delivery.
 const PAGE: usize = 500;
 /// Further behind than this, the oldest events get no spans.
 const BACKLOG: u64 = 1_000_000;
+/// Events are gathered for this long, so that a busy pool makes few requests.
 const GATHER: Duration = Duration::from_millis(500);
-/// A page that fails this often is given up, in case it is the page that the collector refuses.
-const TRIES: u32 = 20;
+/// A page is given up in the end, in case it is that page which the collector refuses.
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(1))
+    .with_max_delay(Duration::from_secs(32))
+    .with_max_times(20);
 
+/// Starts sending spans, if the coordinator has a collector.
 pub fn start(pool: &Arc<Pool>) {
     let path = pool.home.folder.join(CURSOR);
     let head = pool.head().seq;
@@ -42,49 +49,38 @@ pub fn start(pool: &Arc<Pool>) {
 
 async fn follow(pool: Arc<Pool>, collector: Arc<dyn Collector>, mut cursor: u64) {
     let mut head = pool.signals.head.subscribe();
-    let mut failures = 0;
-    let mut has_said = false;
+    let mut is_failing = false;
     while head.wait_for(|head| head.seq > cursor).await.is_ok() {
-        cursor = cursor.max(pool.head().seq.saturating_sub(BACKLOG));
-        let collector = collector.clone();
-        let deliver = move |pool: &Pool| {
-            let (spans, reached) = page(pool, cursor)?;
-            Ok((
-                if spans.is_empty() {
-                    Ok(())
-                } else {
-                    collector.deliver(spans)
-                },
-                reached,
-            ))
+        let after = cursor.max(pool.head().seq.saturating_sub(BACKLOG));
+        let Ok((spans, reached)) = pool.blocking(move |pool| page(pool, after)).await else {
+            tokio::time::sleep(GATHER).await;
+            continue;
         };
-        match pool
-            .blocking(deliver)
+        let say_once = |why: &String, _| {
+            if !std::mem::replace(&mut is_failing, true) {
+                tracing::info!(
+                    "the collector of traces does not take spans ({why}); they wait for it"
+                );
+            }
+        };
+        let try_once = || deliver(collector.clone(), spans.clone());
+        is_failing = try_once.retry(RETRIES).notify(say_once).await.is_err();
+        cursor = reached;
+        tokio::fs::write(pool.home.folder.join(CURSOR), cursor.to_string())
             .await
-            .unwrap_or_else(|refusal| (Err(refusal.message), cursor))
-        {
-            (Err(why), _) if failures < TRIES => {
-                if !std::mem::replace(&mut has_said, true) {
-                    tracing::info!(
-                        "the collector of traces does not take spans ({why}); they wait for it"
-                    );
-                }
-                failures += 1;
-                tokio::time::sleep(GATHER * (1 << failures.min(6))).await;
-            }
-            (result, reached) => {
-                cursor = reached;
-                failures = 0;
-                has_said = result.is_err();
-                tokio::fs::write(pool.home.folder.join(CURSOR), cursor.to_string())
-                    .await
-                    .ok();
-                if pool.head().seq < cursor + PAGE as u64 {
-                    tokio::time::sleep(GATHER).await;
-                }
-            }
+            .ok();
+        if pool.head().seq < cursor + PAGE as u64 {
+            tokio::time::sleep(GATHER).await;
         }
     }
+}
+
+async fn deliver(collector: Arc<dyn Collector>, spans: Vec<Span>) -> Result<(), String> {
+    if spans.is_empty() {
+        return Ok(());
+    }
+    let delivery = tokio::task::spawn_blocking(move || collector.deliver(spans));
+    delivery.await.map_err(|error| error.to_string())?
 }
 
 /// The spans of some events after `after`, and the last of those events.

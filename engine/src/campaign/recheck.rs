@@ -34,7 +34,7 @@ impl CampaignVerifier {
 
     /// Checks the next ledger entry. It fails if a recorded verdict or score does not follow from
     /// the earlier entries.
-    pub fn take(&mut self, Entry { seq, event, .. }: Entry) -> Result<(), Fault> {
+    pub fn check_entry(&mut self, Entry { seq, event, .. }: Entry) -> Result<(), Fault> {
         match event {
             Event::Receipt {
                 verdict: ledger::Verdict::Done,

@@ -23,13 +23,13 @@ mod expiry;
 mod follow_ups;
 mod job;
 mod joining;
+mod moves;
 mod presence;
 mod quarantine;
 mod reinstate;
 mod reports;
 mod schedule;
 mod state;
-mod steer;
 mod stop_early;
 mod sync;
 mod verdict;
@@ -47,8 +47,8 @@ use rand_chacha::ChaCha20Rng;
 pub use changes::Origin;
 pub use clock::{LeaseClock, ping_period};
 pub use job::{Job, Needed, Source, UnitIndex};
+pub use moves::JobUpdate;
 pub use state::{InconsistentLedger, PoolRecord, State};
-pub use steer::JobUpdate;
 
 use presence::{Presence, TrackedLease};
 
@@ -94,6 +94,14 @@ pub struct Queue {
     /// fault.
     #[cfg(feature = "sabotage")]
     pub never_reinstates: bool,
+}
+
+/// Returns the refusal for a job that does not exist.
+pub(crate) fn no_such_job(id: JobId) -> Refusal {
+    Refusal::not_found(
+        format!("there is no job {id}"),
+        "`muster status` lists the jobs",
+    )
 }
 
 impl Queue {
@@ -215,12 +223,12 @@ impl Queue {
 
     /// Returns a job that is in memory, or refuses with "not found".
     pub fn job(&self, id: JobId) -> Result<&Job, Refusal> {
-        self.state.jobs.get(&id).ok_or_else(|| {
-            Refusal::not_found(
-                format!("there is no job {id}"),
-                "`muster status` lists the jobs",
-            )
-        })
+        self.find_job(id).ok_or_else(|| no_such_job(id))
+    }
+
+    /// Returns a job, if it is in memory.
+    pub fn find_job(&self, id: JobId) -> Option<&Job> {
+        self.state.jobs.get(&id)
     }
 
     /// Returns a job that is known to be in memory, and panics if it is not.

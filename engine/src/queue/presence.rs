@@ -149,7 +149,7 @@ impl Queue {
     }
 
     /// The unit that `worker` runs under `token`, if that lease still stands.
-    pub fn holder(&self, worker: &WorkerName, token: Token) -> Option<(JobId, UnitIndex)> {
+    pub fn leased_unit(&self, worker: &WorkerName, token: Token) -> Option<(JobId, UnitIndex)> {
         let tracked = self
             .tracked_leases
             .get(&token)
@@ -179,13 +179,16 @@ impl Queue {
     pub(super) fn is_up(&self, worker: &WorkerName) -> bool {
         self.is_present(worker)
             && self.presence[worker].intent == Intent::Claim
-            && self.state.pool.workers[worker].bar.is_none()
+            && self.state.pool.workers[worker].restriction.is_none()
     }
 
     /// Returns a worker's state, with the reason for any state but `up`.
     pub(super) fn worker_state(&self, worker: &WorkerName) -> (WorkerState, Option<String>) {
         let presence = &self.presence[worker];
-        let (state, reason) = match (&self.state.pool.workers[worker].bar, presence.intent) {
+        let (state, reason) = match (
+            &self.state.pool.workers[worker].restriction,
+            presence.intent,
+        ) {
             (_, Intent::Leave) => (
                 WorkerState::Lost,
                 presence

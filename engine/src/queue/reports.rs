@@ -26,7 +26,7 @@ impl Queue {
     ) -> Confirmation {
         #[cfg(feature = "sabotage")]
         let (ref worker, token) = self.unfenced(&receipt).unwrap_or((worker.clone(), token));
-        let Some((job, index)) = self.holder(worker, token) else {
+        let Some((job, index)) = self.leased_unit(worker, token) else {
             return if self.has_recorded(&receipt) {
                 Confirmation::Recorded
             } else {

@@ -76,7 +76,8 @@ pub struct Worker {
     /// The machine, as the worker last described it.
     pub machine: Machine,
     /// Why the worker is granted nothing, if that is so. This outlasts a restart of the worker.
-    pub bar: Option<Restriction>,
+    #[serde(rename = "bar")]
+    pub restriction: Option<Restriction>,
     /// Whether it has not joined since the pool was restored. If so, another home may take its name
     /// at once.
     #[serde(default)]
@@ -166,26 +167,29 @@ impl PoolRecord {
                 machine,
                 start,
             } => {
-                let bar = self.workers.remove(worker).and_then(|before| before.bar);
+                let restriction = self
+                    .workers
+                    .remove(worker)
+                    .and_then(|before| before.restriction);
                 let joined = Worker {
                     home: *home,
                     incarnation: *incarnation,
                     start: *start,
                     machine: (**machine).clone(),
-                    bar,
+                    restriction,
                     is_from_backup: false,
                 };
                 self.workers.insert(worker.clone(), joined);
             }
             Event::WorkerDrained { worker, now } => {
-                self.worker(worker)?.bar = Some(Restriction::Drained { now: *now })
+                self.worker(worker)?.restriction = Some(Restriction::Drained { now: *now })
             }
             Event::WorkerQuarantined { worker, reason } => {
-                self.worker(worker)?.bar = Some(Restriction::Quarantined {
+                self.worker(worker)?.restriction = Some(Restriction::Quarantined {
                     reason: reason.clone(),
                 });
             }
-            Event::WorkerUndrained { worker } => self.worker(worker)?.bar = None,
+            Event::WorkerUndrained { worker } => self.worker(worker)?.restriction = None,
             Event::Checkpoint { .. } => {
                 return Err(InconsistentLedger(
                     "a checkpoint stands inside the chain".to_owned(),

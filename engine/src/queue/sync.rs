@@ -40,7 +40,7 @@ impl Queue {
                 .push((report.token, self.report(worker, report)));
         }
         for &token in &sync.returned {
-            if self.holder(worker, token).is_some() {
+            if self.leased_unit(worker, token).is_some() {
                 self.return_unstarted_lease(token);
             }
         }
@@ -121,7 +121,7 @@ impl Queue {
 
     /// Renews a lease and takes in its news. Says so if the attempt must stop.
     fn renew(&mut self, worker: &WorkerName, renewal: &LeaseRenewal) -> Option<Stop> {
-        let Some((job, index)) = self.holder(worker, renewal.token) else {
+        let Some((job, index)) = self.leased_unit(worker, renewal.token) else {
             return Some(Stop::ClaimLost);
         };
         self.record_rungs(job, index, &renewal.rungs, true);
@@ -153,7 +153,7 @@ impl Queue {
         let leased = self.lease_record(token);
         match (
             &leased.stop_cause,
-            &self.state.pool.workers[&leased.lease.worker].bar,
+            &self.state.pool.workers[&leased.lease.worker].restriction,
         ) {
             (Some(StopCause::Cancelled), _) => Some(Stop::Cancelled),
             (Some(StopCause::Outranked(_)), _) => Some(Stop::Outranked),

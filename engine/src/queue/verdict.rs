@@ -89,7 +89,7 @@ impl Queue {
         let history = self.loaded(tracked.job).history(tracked.unit);
         let has_free_attempts = history.free_attempts < limits::FREE_ATTEMPTS;
         let is_quarantined = matches!(
-            self.state.pool.workers[worker].bar,
+            self.state.pool.workers[worker].restriction,
             Some(Restriction::Quarantined { .. })
         );
         let was_sharing = receipt.gpus.iter().any(|gpu| gpu.shared);

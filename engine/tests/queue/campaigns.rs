@@ -10,13 +10,13 @@ use crate::test_pool::*;
 pub fn begin(pool: &mut TestPool, file: &str) {
     let (plan, first) = pool.store.start_campaign(file, now(pool.sim.clock).wall);
     pool.sim
-        .input(|queue| queue.begin(plan, Default::default(), first))
+        .input(|queue| queue.start_driven_job(plan, Default::default(), first))
         .unwrap();
 }
 
 fn advance(pool: &mut TestPool) {
     if pool.job().is_due() {
-        pool.steer(|job, storage, now| Ok(((), Some(campaign::advance(job, storage, now)?))))
+        pool.make_move(|job, storage, now| Ok(((), Some(campaign::advance(job, storage, now)?))))
             .unwrap();
     }
 }
@@ -27,9 +27,9 @@ fn play(pool: &mut TestPool) -> Vec<String> {
     while let Some((grant, given)) = pool.next_unit() {
         prompts.extend(grant.spec.role.iter().map(|role| role.prompt.clone()));
         let left = match grant.spec.role.as_ref().map(|role| role.cycle) {
-            Some(0) => Left::files([("files/more", "")]),
-            Some(cycle) => Left::files([("files/x", &cycle.to_string())]),
-            None => Left::metric("n", given.len() as f64),
+            Some(0) => UnitOutput::files([("files/more", "")]),
+            Some(cycle) => UnitOutput::files([("files/x", &cycle.to_string())]),
+            None => UnitOutput::metric("n", given.len() as f64),
         };
         pool.end(&grant, left);
         advance(pool);
@@ -94,7 +94,7 @@ fn the_check_of_a_ledger_finds_a_verdict_or_a_score_that_does_not_follow() {
             .iter()
             .map(|line| String::from_utf8_lossy(line).replace(old, new));
         lines
-            .try_for_each(|line| recheck.take(serde_json::from_str(&line).unwrap()))
+            .try_for_each(|line| recheck.check_entry(serde_json::from_str(&line).unwrap()))
             .map(|()| recheck.verdicts)
             .map_err(|fault| fault.what)
     };

@@ -5,6 +5,7 @@ mod campaign_search;
 mod campaigns;
 mod dependencies;
 mod features;
+mod fencing;
 mod gpus;
 mod keep_rules;
 mod leases;

@@ -27,8 +27,8 @@ pub struct Study {
     pub played: Vec<PlayedUnit>,
 }
 
-pub fn answer_if(unit: &PlayedUnit, task: Task, answer: Value) -> Option<Left> {
-    (unit.task == Some(task)).then(|| Left::answer(answer))
+pub fn answer_if(unit: &PlayedUnit, task: Task, answer: Value) -> Option<UnitOutput> {
+    (unit.task == Some(task)).then(|| UnitOutput::answer(answer))
 }
 
 impl Study {
@@ -36,7 +36,7 @@ impl Study {
         let mut pool = TestPool::new(1);
         let (plan, first) = pool.store.start_study(max_cycles, now(0).wall);
         pool.sim
-            .input(|queue| queue.begin(plan, Default::default(), first))
+            .input(|queue| queue.start_driven_job(plan, Default::default(), first))
             .unwrap();
         Study {
             pool,
@@ -45,7 +45,7 @@ impl Study {
     }
 
     /// Every unit goes well unless `script` says otherwise.
-    pub fn run(max_cycles: u32, script: impl FnMut(&PlayedUnit) -> Option<Left>) -> Study {
+    pub fn run(max_cycles: u32, script: impl FnMut(&PlayedUnit) -> Option<UnitOutput>) -> Study {
         Study::begin(max_cycles).play(script)
     }
 
@@ -70,11 +70,13 @@ impl Study {
         }
     }
 
-    pub fn play(mut self, mut script: impl FnMut(&PlayedUnit) -> Option<Left>) -> Study {
+    pub fn play(mut self, mut script: impl FnMut(&PlayedUnit) -> Option<UnitOutput>) -> Study {
         loop {
             if self.pool.job().is_due() {
                 self.pool
-                    .steer(|job, storage, now| Ok(((), Some(study::advance(job, storage, now)?))))
+                    .make_move(|job, storage, now| {
+                        Ok(((), Some(study::advance(job, storage, now)?)))
+                    })
                     .unwrap();
                 continue;
             }
@@ -84,7 +86,7 @@ impl Study {
             let unit = self.played_unit(&grant, given);
             self.pool.end(
                 &grant,
-                script(&unit).unwrap_or_else(|| Left::good(unit.task, &unit.stage, unit.nth)),
+                script(&unit).unwrap_or_else(|| UnitOutput::good(unit.task, &unit.stage, unit.nth)),
             );
             self.played.push(unit);
         }
@@ -92,7 +94,7 @@ impl Study {
 
     pub fn retry(mut self) -> Study {
         self.pool
-            .steer(|job, storage, now| Ok(((), Some(study::retry(job, storage, now, None)?))))
+            .make_move(|job, storage, now| Ok(((), Some(study::retry(job, storage, now, None)?))))
             .unwrap();
         self
     }

@@ -77,7 +77,7 @@ impl Player {
         let searched: Vec<_> = self
             .sim
             .queue
-            .unchecked()
+            .awaiting_reuse_search()
             .map(|(job, unit)| job.recipe(unit))
             .collect();
         let settle = |queue: &mut muster_engine::queue::Queue| {

@@ -147,30 +147,30 @@ pub fn files<const N: usize>(files: [(&str, &str); N]) -> Files {
 
 /// What a unit leaves.
 #[derive(Clone, Default)]
-pub struct Left {
+pub struct UnitOutput {
     pub fails: bool,
     pub files: Files,
     pub metrics: Vec<(&'static str, f64)>,
 }
 
-impl Left {
+impl UnitOutput {
     /// What a study's unit leaves if all goes well. `nth` tells its code from earlier code.
-    pub fn good(task: Option<Task>, stage: &str, nth: usize) -> Left {
+    pub fn good(task: Option<Task>, stage: &str, nth: usize) -> UnitOutput {
         match task {
-            None => Left::metric("acc", 0.95),
-            Some(Draft | Revise | ScaleUp) => Left::files([("files/plan.md", PLAN)]),
+            None => UnitOutput::metric("acc", 0.95),
+            Some(Draft | Revise | ScaleUp) => UnitOutput::files([("files/plan.md", PLAN)]),
             Some(Implement | Fix | Debug) => {
-                Left::files([("files/code/main.py", &format!("# {task:?} {nth}"))])
+                UnitOutput::files([("files/code/main.py", &format!("# {task:?} {nth}"))])
             }
-            Some(CodeReview) => Left::answer(
+            Some(CodeReview) => UnitOutput::answer(
                 json!({"blockers": [], "constraints": [{"text": "no test data", "status": "satisfied"}]}),
             ),
-            Some(Analyse) => Left::answer(
+            Some(Analyse) => UnitOutput::answer(
                 json!({"decision": if stage == "pilot" { "continue" } else { "stop" }, "self_rating": 8}),
             ),
-            Some(Critique) => Left::answer(json!({"verdict": "finish_ok"})),
-            Some(BlindReview) => Left::answer(json!({"rating": 7})),
-            Some(_) => Left::answer(json!({"decision": "approve"})),
+            Some(Critique) => UnitOutput::answer(json!({"verdict": "finish_ok"})),
+            Some(BlindReview) => UnitOutput::answer(json!({"rating": 7})),
+            Some(_) => UnitOutput::answer(json!({"decision": "approve"})),
         }
     }
 
@@ -190,28 +190,28 @@ impl Left {
         };
     }
 
-    pub fn failure() -> Left {
-        Left {
+    pub fn failure() -> UnitOutput {
+        UnitOutput {
             fails: true,
-            ..Left::default()
+            ..UnitOutput::default()
         }
     }
 
-    pub fn answer(answer: serde_json::Value) -> Left {
-        Left::files([("answer.json", &answer.to_string())])
+    pub fn answer(answer: serde_json::Value) -> UnitOutput {
+        UnitOutput::files([("answer.json", &answer.to_string())])
     }
 
-    pub fn files<const N: usize>(left: [(&str, &str); N]) -> Left {
-        Left {
+    pub fn files<const N: usize>(left: [(&str, &str); N]) -> UnitOutput {
+        UnitOutput {
             files: files(left),
-            ..Left::default()
+            ..UnitOutput::default()
         }
     }
 
-    pub fn metric(name: &'static str, value: f64) -> Left {
-        Left {
+    pub fn metric(name: &'static str, value: f64) -> UnitOutput {
+        UnitOutput {
             metrics: vec![(name, value)],
-            ..Left::default()
+            ..UnitOutput::default()
         }
     }
 }

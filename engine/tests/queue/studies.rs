@@ -178,7 +178,7 @@ fn every_row_of_the_table_after_the_blind_review() {
     let silent = |times: usize| {
         move |unit: &PlayedUnit| {
             (unit.task == Some(BlindReview) && unit.model == "b" && unit.nth <= times)
-                .then(Left::failure)
+                .then(UnitOutput::failure)
         }
     };
     assert_eq!(Study::run(3, silent(1)).view().summary.rating, Some(7.0));
@@ -271,14 +271,14 @@ fn each_loop_within_a_step_ends_in_a_block_and_retry_grants_another_round() {
         );
         assert!(study.retry().play(|_| None).view().summary.accepted);
     }
-    let mut study = Study::run(3, |unit| unit.task.is_none().then(Left::failure));
+    let mut study = Study::run(3, |unit| unit.task.is_none().then(UnitOutput::failure));
     study.assert_blocked("still crashes");
     assert_eq!(study.of(Debug).len(), 3);
 }
 
 #[test]
 fn a_failure_that_the_study_has_dealt_with_does_not_fail_its_job() {
-    let study = Study::run(3, |unit| (unit.nth == 0).then(Left::failure));
+    let study = Study::run(3, |unit| (unit.nth == 0).then(UnitOutput::failure));
     assert!(
         study.pool.job().state() == JobState::Done && study.pool.job().status().counts.failed > 5
     );

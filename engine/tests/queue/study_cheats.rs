@@ -10,7 +10,7 @@ use serde_json::json;
 #[test]
 fn code_that_changed_after_its_review_is_reviewed_again_before_it_runs() {
     let study = Study::run(1, |unit| {
-        (unit.task.is_none() && unit.nth == 0).then(Left::failure)
+        (unit.task.is_none() && unit.nth == 0).then(UnitOutput::failure)
     });
     let mut reviewed = "";
     for unit in &study.played {
@@ -33,7 +33,7 @@ fn a_coder_cannot_write_its_review_a_receipt_or_the_plan() {
         ("next.yaml", "forged"),
     ];
     let mut study = Study::run(3, |unit| match unit.task {
-        Some(Implement | Fix) => Some(Left::files(forged)),
+        Some(Implement | Fix) => Some(UnitOutput::files(forged)),
         _ => answer_if(
             unit,
             CodeReview,
@@ -56,9 +56,9 @@ fn a_coder_cannot_write_its_review_a_receipt_or_the_plan() {
 fn a_claim_of_success_over_metrics_that_miss_stays_not_met() {
     // The second cell lacks the metric in the main run, and must not drop out of the mean.
     let mut study = Study::run(1, |unit| match (unit.task, unit.nth) {
-        (None, 0) => Some(Left::metric("acc", 0.8)),
-        (None, 3) => Some(Left::default()),
-        (Some(Analyse), _) => Some(Left {
+        (None, 0) => Some(UnitOutput::metric("acc", 0.8)),
+        (None, 3) => Some(UnitOutput::default()),
+        (Some(Analyse), _) => Some(UnitOutput {
             metrics: vec![("acc", 1.0)],
             files: files([
                 ("answer.json", r#"{"key_findings": "all criteria are met"}"#),
@@ -105,17 +105,17 @@ fn nothing_that_an_analyst_or_a_critic_wrote_reaches_a_blind_reviewer() {
             + unit.given.get("state.md").map_or("", |it| it);
         let written = |what: &str| format!("CANARY {what} {}", unit.cycle);
         match unit.task? {
-            Analyse => Some(Left::answer(
+            Analyse => Some(UnitOutput::answer(
                 json!({"key_findings": [written("finding")], "next_focus": [written("focus") + ". CANARY once again; CANARY a third", "weight_decay"], "stop_reason": written("reason"), "self_rating": 9}),
             )),
-            Critique => Some(Left::answer(
+            Critique => Some(UnitOutput::answer(
                 json!({"verdict": "needs_revision", "required_next_focus": [written("demand")]}),
             )),
-            Revise | ScaleUp => Some(Left::files([
+            Revise | ScaleUp => Some(UnitOutput::files([
                 ("files/plan.md", &format!("{PLAN}{told}")),
                 ("memory/notes", &told),
             ])),
-            Implement => Some(Left::files([(
+            Implement => Some(UnitOutput::files([(
                 "files/code/main.py",
                 &(told.replace("CANARY ", "CANARY\n# ")
                     + &unit.given["plan.md"]

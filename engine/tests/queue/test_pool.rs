@@ -26,7 +26,7 @@ impl TestPool {
         self.sim.queue.job(J1).unwrap()
     }
 
-    pub fn steer<T>(
+    pub fn make_move<T>(
         &mut self,
         think: impl FnOnce(
             &Job,
@@ -38,7 +38,7 @@ impl TestPool {
         let job = self.sim.queue.job(J1).unwrap();
         let from = job.steering.as_ref().unwrap().state;
         let (answer, next) = think(job, &mut self.store, now(self.sim.clock).wall)?;
-        next.map(|next| self.sim.input(|queue| queue.steer(J1, from, next)))
+        next.map(|next| self.sim.input(|queue| queue.make_move(J1, from, next)))
             .transpose()
             .map(|_| answer)
     }
@@ -54,7 +54,7 @@ impl TestPool {
         Some((grant, given))
     }
 
-    pub fn end(&mut self, grant: &Grant, left: Left) {
+    pub fn end(&mut self, grant: &Grant, left: UnitOutput) {
         self.sim
             .end_with("w", &grant.unit, Outcome::Succeeded, |receipt| {
                 left.fill(receipt, grant, &mut self.store)

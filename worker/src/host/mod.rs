@@ -72,7 +72,10 @@ impl WorkerHost {
             worker,
             events,
         };
-        let mut recovered = Recovered::default();
+        let mut recovered = Recovered {
+            lease_ms: host.worker.home.lease_ms(),
+            ..Recovered::default()
+        };
         let unfinished: Vec<Token> = inherited
             .iter()
             .map(|attempt| attempt.grant.token)
@@ -368,6 +371,11 @@ impl Host for WorkerHost {
     fn observe_reply(&mut self, pool: PoolKey, reply: &mut SyncReply, is_first: bool) {
         if is_first {
             self.log_joined();
+            let worker = self.worker.clone();
+            let lease_ms = reply.lease_ms;
+            if worker.home.lease_ms() != Some(lease_ms) {
+                tokio::task::spawn_blocking(move || worker.home.save_lease_ms(lease_ms));
+            }
         }
         self.last_contact.record(pool, reply.bookmark(), is_first);
         if reply.collects_garbage {

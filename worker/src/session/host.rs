@@ -30,6 +30,8 @@ pub struct Recovered {
     pub finished: BTreeSet<Token>,
     /// The leases whose attempts this worker has taken over, each with the cpus that it uses.
     pub running: BTreeMap<Token, u32>,
+    /// The period of a lease, as an earlier worker has learnt it. The first requests must fit into it.
+    pub lease_ms: Option<u64>,
 }
 
 /// A message from the session to an attempt that has been started.

@@ -37,8 +37,9 @@ pub struct Leases {
 }
 
 impl Leases {
-    pub fn new(slots: u32, Recovered { finished, running }: Recovered) -> Leases {
-        let running = running.into_iter().map(|(token, cpus)| {
+    /// Begins with the leases that an earlier worker has left.
+    pub fn new(slots: u32, recovered: Recovered) -> Leases {
+        let running = |(token, cpus)| {
             (
                 token,
                 Running {
@@ -46,15 +47,16 @@ impl Leases {
                     ..Running::default()
                 },
             )
-        });
+        };
         Leases {
             slots,
-            finished,
-            running: running.collect(),
+            finished: recovered.finished,
+            running: recovered.running.into_iter().map(running).collect(),
             ..Leases::default()
         }
     }
 
+    /// Whether the worker holds no lease.
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty() && self.running.is_empty() && self.finished.is_empty()
     }
@@ -69,10 +71,12 @@ impl Leases {
         self.waiting.len() >= 2 * self.slots as usize
     }
 
+    /// Returns when the oldest waiting lease is to be given back.
     pub fn next_return(&self) -> Option<Instant> {
         self.waiting.front().map(|(_, since)| *since + AHEAD_FOR)
     }
 
+    /// Starts the waiting attempts for which there is room.
     pub fn start_what_fits(&mut self, host: &mut impl Host) -> io::Result<()> {
         let mut used: u32 = self.running.values().map(|running| running.cpus).sum();
         while let Some((granted, _)) = self
@@ -107,43 +111,44 @@ impl Leases {
         self.returned.len() > before
     }
 
+    /// Notes that an attempt's receipt is ready. That of a lost lease is dropped.
     pub fn finish(&mut self, host: &mut impl Host, token: Token) {
-        match self
+        if self
             .running
             .remove(&token)
             .is_some_and(|running| running.is_lost)
         {
-            true => host.discard(token, false),
-            false => drop(self.finished.insert(token)),
+            host.discard(token, false);
+        } else {
+            self.finished.insert(token);
         }
     }
 
     /// Stops every attempt, and gives back the leases that have not started. Returns how many
     /// attempts were running.
     pub fn hand_back_all(&mut self, host: &mut impl Host) -> usize {
-        self.returned.extend(
-            self.waiting
-                .drain(..)
-                .map(|(granted, _)| granted.grant.token),
-        );
-        self.running
-            .keys()
-            .for_each(|&token| host.tell(token, Instruction::Stop(Stop::HandBack)));
+        self.return_waiting();
+        for &token in self.running.keys() {
+            host.tell(token, Instruction::Stop(Stop::HandBack));
+        }
         self.running.len()
     }
 
     /// Prepares each attempt for the next worker, and gives back the leases that have not started.
     pub fn hand_over_all(&mut self, host: &mut impl Host) {
-        self.returned.extend(
-            self.waiting
-                .drain(..)
-                .map(|(granted, _)| granted.grant.token),
-        );
-        self.running
-            .keys()
-            .for_each(|&token| host.tell(token, Instruction::HandOver));
+        self.return_waiting();
+        for &token in self.running.keys() {
+            host.tell(token, Instruction::HandOver);
+        }
     }
 
+    fn return_waiting(&mut self) {
+        for (granted, _) in self.waiting.drain(..) {
+            self.returned.insert(granted.grant.token);
+        }
+    }
+
+    /// Whether the next worker could finish every attempt.
     pub fn can_hand_over_all(&self, host: &impl Host) -> bool {
         self.running
             .keys()
@@ -186,66 +191,65 @@ impl Leases {
         &mut self,
         host: &mut impl Host,
         reply: SyncReply,
-        (sent_at, returned): (Instant, &[Token]),
+        sent_at: Instant,
+        returned: &[Token],
         takes_grants: bool,
     ) -> bool {
         self.returned.retain(|token| !returned.contains(token));
-        reply
-            .confirmed
-            .into_iter()
-            .for_each(|(token, confirmation)| self.confirm(host, token, confirmation));
-        reply
-            .stop
-            .into_iter()
-            .for_each(|(token, reason)| self.stop(host, token, reason));
-        let lease_ms = reply.lease_ms;
-        let age = host.now() - sent_at;
-        let left = Duration::from_millis(lease_ms).saturating_sub(age);
-        let is_renewed =
-            |it: &Running| it.locked_since.is_some_and(|since| since < sent_at) && !it.is_lost;
-        let renewals = self.running.iter().filter(|(_, it)| is_renewed(it));
-        let instructions = renewals
-            .map(|(token, _)| (*token, Instruction::Renewed { left, lease_ms }))
-            .chain(
-                reply
-                    .answers
-                    .into_iter()
-                    .map(|(token, number, it)| (token, Instruction::Answer(number, it))),
-            )
-            .chain(
-                reply
-                    .unsaved
-                    .into_iter()
-                    .map(|token| (token, Instruction::CheckpointLost)),
-            );
-        instructions
-            .filter(|(token, _)| self.running.contains_key(token))
-            .for_each(|(token, instruction)| host.tell(token, instruction));
+        for (token, confirmation) in reply.confirmed {
+            self.confirm(host, token, confirmation);
+        }
+        for (token, reason) in reply.stop {
+            self.stop(host, token, reason);
+        }
+        self.renew_locks(host, sent_at, reply.lease_ms);
+        for (token, number, answer) in reply.answers {
+            self.tell_if_running(host, token, Instruction::Answer(number, answer));
+        }
+        for token in reply.unsaved {
+            self.tell_if_running(host, token, Instruction::CheckpointLost);
+        }
         // A grant may be an old one that is repeated, so a unit with locks starts only on a renewal.
         let needs_renewal = reply
             .grants
             .iter()
             .any(|grant| !grant.spec.locks.is_empty());
         for grant in reply.grants {
-            let shell = reply
-                .shells
-                .iter()
-                .find(|(job, _)| *job == grant.job)
-                .map(|(_, it)| it.clone());
-            match takes_grants {
-                _ if self.has(grant.token) => {}
-                true => self.take(
-                    host,
-                    Granted {
-                        grant,
-                        shell,
-                        claimed: sent_at,
-                    },
-                ),
-                false => drop(self.returned.insert(grant.token)),
+            if self.has(grant.token) {
+                continue;
             }
+            if !takes_grants {
+                self.returned.insert(grant.token);
+                continue;
+            }
+            let shell = reply.shells.iter().find(|(job, _)| *job == grant.job);
+            let shell = shell.map(|(_, shell)| shell.clone());
+            self.take(
+                host,
+                Granted {
+                    grant,
+                    shell,
+                    claimed: sent_at,
+                },
+            );
         }
         needs_renewal || !self.returned.is_empty()
+    }
+
+    /// Tells each unit with locks how long it may go on, after a request that was sent at `sent_at`.
+    fn renew_locks(&self, host: &mut impl Host, sent_at: Instant, lease_ms: u64) {
+        let left = Duration::from_millis(lease_ms).saturating_sub(host.now() - sent_at);
+        for (&token, running) in &self.running {
+            if !running.is_lost && running.locked_since.is_some_and(|since| since < sent_at) {
+                host.tell(token, Instruction::Renewed { left, lease_ms });
+            }
+        }
+    }
+
+    fn tell_if_running(&self, host: &mut impl Host, token: Token, instruction: Instruction) {
+        if self.running.contains_key(&token) {
+            host.tell(token, instruction);
+        }
     }
 
     fn has(&self, token: Token) -> bool {

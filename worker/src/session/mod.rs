@@ -83,13 +83,13 @@ impl<H: Host> Session<H> {
     /// Creates a session that begins with the `recovered` leases.
     pub fn new(host: H, recovered: Recovered) -> Self {
         Session {
+            lease_ms: recovered.lease_ms.unwrap_or(limits::LEASE_MS),
             leases: Leases::new(host.machine().slots, recovered),
             exit_when_alone: None,
             pool: None,
             described_revision: None,
             bookmark: None,
             seq: 0,
-            lease_ms: limits::LEASE_MS,
             in_flight: None,
             due: host.now(),
             last_reply_at: host.now(),
@@ -266,7 +266,7 @@ impl<H: Host> Session<H> {
         let is_staying = self.intent == Intent::Claim;
         let has_more_to_send =
             self.leases
-                .accept(&mut self.host, reply, (sent.at, &sent.returned), is_staying);
+                .accept(&mut self.host, reply, sent.at, &sent.returned, is_staying);
         let is_urgent =
             has_more_to_receive || has_more_to_send || (!is_staying && self.leases.is_empty());
         self.due = self.due.min(

@@ -23,6 +23,8 @@ const FORMAT: u32 = 1;
 const CLUSTER_MARK: &str = "cluster";
 /// The file whose modification time says when the coordinator last answered.
 const CONTACT: &str = "contact";
+/// The file that holds the period of a lease, as the coordinator last gave it.
+const LEASE: &str = "lease-ms";
 const INVITE: &str = "invite";
 const IDENTITY: &str = "identity.json";
 /// Holds the incarnation of the last worker that was ready to restart on USR2. An older release would die of it.
@@ -205,6 +207,19 @@ impl Home {
             &self.folder.join("heads").join(pool.to_string()),
             bookmark.to_string().as_bytes(),
         )
+    }
+
+    /// Returns the period of a lease in the pool that a worker on this home last joined.
+    pub(crate) fn lease_ms(&self) -> Option<u64> {
+        fs::read_to_string(self.folder.join(LEASE))
+            .ok()?
+            .parse()
+            .ok()
+    }
+
+    /// Records the period of a lease, for the next worker.
+    pub(crate) fn save_lease_ms(&self, lease_ms: u64) -> io::Result<()> {
+        disk::write_durably(&self.folder.join(LEASE), lease_ms.to_string().as_bytes())
     }
 
     /// Records that the coordinator has just answered, for [`last_contact`] to read.

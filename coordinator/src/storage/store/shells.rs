@@ -11,7 +11,7 @@ use muster_proto::wire::ShellEnv;
 use redb::{ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
 use serde::{Deserialize, Serialize};
 
-use super::read::parse;
+use super::tables::parse;
 use crate::storage::error::{Error, Result};
 
 /// Whole shells by job, as earlier releases stored them. They are read and removed, and no longer written.

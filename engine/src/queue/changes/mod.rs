@@ -167,7 +167,7 @@ impl Queue {
         let units = states.iter().filter(is_open).count() as u64;
         let is_still_driven = unit.is_none()
             && job
-                .course()
+                .driver_phase()
                 .is_some_and(|course| course != DriverPhase::Ended);
         if units > 0 || (is_still_driven && !job.cancelled) {
             self.emit(Event::Cancelled { job: id, unit });
@@ -253,7 +253,7 @@ impl Queue {
         }
         match drain {
             Some(now) => self.emit(Event::WorkerDrained { worker, now }),
-            None if self.state.pool.workers[&worker].bar.is_some() => {
+            None if self.state.pool.workers[&worker].restriction.is_some() => {
                 self.emit(Event::WorkerUndrained { worker })
             }
             None => {}

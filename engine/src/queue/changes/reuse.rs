@@ -7,7 +7,7 @@ use muster_proto::ledger::Event;
 impl Queue {
     /// Returns the units that wait for a search for an earlier receipt to reuse. The caller reports
     /// each result with [`Queue::reuse`].
-    pub fn unchecked(&self) -> impl Iterator<Item = (&Job, UnitIndex)> {
+    pub fn awaiting_reuse_search(&self) -> impl Iterator<Item = (&Job, UnitIndex)> {
         let jobs = self.state.jobs.values().filter(|job| job.held.is_none());
         jobs.flat_map(|job| {
             job.awaiting_reuse_check

@@ -297,13 +297,13 @@ impl Job {
     }
 
     /// Returns when the job's driver moves next, or `None` for a plain job.
-    pub fn course(&self) -> Option<DriverPhase> {
+    pub fn driver_phase(&self) -> Option<DriverPhase> {
         self.steering.as_ref().map(|steering| steering.course)
     }
 
     /// Whether the job's driver has a move to make because of how its units stand.
     pub fn is_due(&self) -> bool {
-        match self.course().filter(|_| !self.cancelled) {
+        match self.driver_phase().filter(|_| !self.cancelled) {
             Some(DriverPhase::Going) => self.steered_open == 0,
             Some(DriverPhase::Closing) => !self.has_work(),
             Some(DriverPhase::Searching) => self.has_unseen_ends(),

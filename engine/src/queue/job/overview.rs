@@ -62,7 +62,7 @@ impl Job {
     }
 
     /// Adds its units to `counts`, by type.
-    pub fn tally<'a>(&'a self, counts: &mut BTreeMap<&'a str, Counts>) {
+    pub fn add_counts_by_type<'a>(&'a self, counts: &mut BTreeMap<&'a str, Counts>) {
         // Only `retry --set` gives the cells of one matrix different types.
         if self.specs.len() > self.blocks.len() {
             for index in self.unit_indexes() {

@@ -40,7 +40,7 @@ impl Job {
             JobState::Running
         } else if self.cancelled {
             JobState::Cancelled
-        } else if let Some(course) = self.course().filter(|_| !could_start) {
+        } else if let Some(course) = self.driver_phase().filter(|_| !could_start) {
             match course {
                 DriverPhase::Ended => JobState::Done,
                 _ if course == DriverPhase::Blocked || self.held.is_some() => JobState::Blocked,

@@ -27,7 +27,7 @@ pub struct JobUpdate {
 impl Queue {
     /// Creates a job that has a driver, and makes its first move. `plan` holds the
     /// settings of the whole job.
-    pub fn begin(
+    pub fn start_driven_job(
         &mut self,
         plan: Plan,
         origin: Origin,
@@ -47,7 +47,7 @@ impl Queue {
 
     /// Makes a move that was worked out from the state `from`. Returns false, and does nothing, if
     /// the job has moved on since.
-    pub fn steer(&mut self, id: JobId, from: Hash, next: JobUpdate) -> Result<bool, Refusal> {
+    pub fn make_move(&mut self, id: JobId, from: Hash, next: JobUpdate) -> Result<bool, Refusal> {
         let job = self.job(id)?;
         if job.cancelled {
             return Err(Refusal::wrong_state(

@@ -1,84 +1,38 @@
-//! The dashboard's page, what it draws, and Prometheus's metrics.
+//! The list of a job's ended attempts, which the dashboard draws. It is read straight from the ledger.
 
 use std::collections::HashMap;
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::header;
-use axum::response::{Html, IntoResponse, Response};
+use muster_engine::decider::commands::GetStatus;
 use muster_proto::ledger::{LeaseTimes, Verdict};
 use muster_proto::receipt::{Metrics, Outcome};
-use muster_proto::views::{AttemptRow, Attempts, Ending, Node, Progress};
-use muster_proto::{Hash, JobId, Refusal, Timestamp, WorkerName};
+use muster_proto::views::{AttemptRow, Attempts, Ending};
+use muster_proto::{Hash, JobId, Timestamp, WorkerName};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::Shared;
-use super::access::Named;
-use super::reply::{Asked, Refused, Reply};
-use crate::decider::wall;
+use super::access::JobPath;
+use super::extract::{After, QueryOf};
+use super::reply::{Reply, Shared};
 use crate::pool::Pool;
 use crate::storage::error::Result;
 
-/// The events that one answer covers, and that one read takes.
+/// The events that one answer covers.
 const EVENTS: usize = 20_000;
+/// The events that one read takes.
 const PAGE: usize = 2_000;
 /// An answer ends early past this many metrics, since one receipt may hold a thousand.
 const METRICS: usize = 200_000;
 
-pub async fn page() -> Html<String> {
-    Html(crate::http::dashboard::page(None))
-}
-
-pub async fn metrics(State(pool): Shared) -> Result<Response, Refused> {
-    let signals = pool.signals.clone();
-    let registry = pool
-        .decide(move |transaction| Ok(signals.meters.gather(&transaction.queue)))
-        .await?;
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry)
-        .map_err(|error| Refusal::unavailable(error.to_string(), "try again"))?;
-    Ok((
-        [(
-            header::CONTENT_TYPE,
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-        )],
-        text,
-    )
-        .into_response())
-}
-
-#[derive(Deserialize)]
-pub struct After {
-    #[serde(default)]
-    after: u64,
-}
-
-pub async fn graph(
+/// Lists the attempts that have ended after an event.
+pub async fn list(
     State(pool): Shared,
-    Named { job, .. }: Named,
-    Asked(After { after }): Asked<After>,
-) -> Reply<Vec<Node>> {
-    Ok(Json(
-        pool.decide(move |transaction| Ok(transaction.load(job)?.graph(after as usize)))
-            .await?,
-    ))
-}
-
-pub async fn progress(State(pool): Shared, Named { job, .. }: Named) -> Reply<Progress> {
-    Ok(Json(
-        pool.decide(move |transaction| Ok(transaction.load(job)?.progress(wall())))
-            .await?,
-    ))
-}
-
-pub async fn attempts(
-    State(pool): Shared,
-    Named { job, .. }: Named,
-    Asked(After { after }): Asked<After>,
+    JobPath { job, .. }: JobPath,
+    QueryOf(After { after }): QueryOf<After>,
 ) -> Reply<Attempts> {
-    pool.decide(move |transaction| transaction.load(job).map(drop))
-        .await?;
+    // This refuses a job that does not exist.
+    pool.decider.ask(GetStatus(job)).await?;
     Ok(Json(
         pool.blocking(move |pool| ended_after(pool, job, after))
             .await?,
@@ -87,7 +41,7 @@ pub async fn attempts(
 
 /// What a row needs of any event that ends an attempt. Reading a whole `Event` takes several times as long.
 #[derive(Deserialize)]
-struct Line<R> {
+struct EventFields<R> {
     at: Timestamp,
     verdict: Option<Verdict>,
     times: Option<LeaseTimes>,
@@ -100,7 +54,7 @@ struct Line<R> {
 }
 
 #[derive(Deserialize)]
-struct Brief {
+struct ReceiptFields {
     unit: String,
     attempt: u32,
     worker: WorkerName,
@@ -108,17 +62,17 @@ struct Brief {
     outcome: Outcome,
     duration_ms: u64,
     #[serde(default)]
-    gpus: Vec<Card>,
+    gpus: Vec<GpuFields>,
     #[serde(default)]
     metrics: Metrics,
 }
 
 #[derive(Deserialize)]
-struct Card {
+struct GpuFields {
     uuid: String,
 }
 
-impl<R> Line<R> {
+impl<R> EventFields<R> {
     fn row(self, ending: Ending, metrics: Metrics, code: Option<Hash>) -> Option<AttemptRow> {
         let LeaseTimes {
             waited_ms,
@@ -140,8 +94,8 @@ impl<R> Line<R> {
     }
 }
 
-fn of_receipt(mut line: Line<Brief>) -> Option<AttemptRow> {
-    let Brief {
+fn of_receipt(mut line: EventFields<ReceiptFields>) -> Option<AttemptRow> {
+    let ReceiptFields {
         unit,
         attempt,
         worker,
@@ -192,10 +146,10 @@ fn ended_after(pool: &Pool, job: JobId, after: u64) -> Result<Attempts> {
         for (seq, line) in &lines {
             let row = match kind(line) {
                 Some(b"receipt") => serde_json::from_slice(line).ok().and_then(of_receipt),
-                Some(b"lease_expired") => serde_json::from_slice::<Line<IgnoredAny>>(line)
+                Some(b"lease_expired") => serde_json::from_slice::<EventFields<IgnoredAny>>(line)
                     .ok()
                     .and_then(|it| it.row(Ending::Lost, Metrics::new(), None)),
-                Some(b"reused") => serde_json::from_slice::<Line<u64>>(line)
+                Some(b"reused") => serde_json::from_slice::<EventFields<u64>>(line)
                     .ok()
                     .and_then(|it| {
                         reused.insert(found.attempts.len(), it.receipt?);

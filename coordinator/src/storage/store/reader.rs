@@ -6,21 +6,20 @@ use muster_proto::ledger::{Entry, Event, Head, LeaseTimes};
 use muster_proto::receipt::Receipt;
 use muster_proto::wire::ShellEnv;
 use muster_proto::{Hash, JobId};
-use redb::{ReadTransaction, ReadableTable};
-use serde::de::DeserializeOwned;
+use redb::{ReadTransaction, ReadableDatabase, ReadableTable};
 
-use super::{BLOBS, EVENTS, FINGERPRINTS, JOB_EVENTS, JOBS, LIVE, META, OUTCOMES, Store, job_key};
+use super::database::Store;
+use super::shells;
+use super::tables::{
+    BLOBS, EVENTS, FINGERPRINTS, JOB_EVENTS, JOBS, LIVE, META, REPLIES, TO_NOTIFY, job_key, parse,
+};
 use crate::storage::error::{Error, Result};
 
 /// The events that a walk over the ledger reads in one transaction.
 const PAGE: usize = 2_000;
 
-pub struct Reader(pub(super) ReadTransaction);
-
-pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8], what: impl std::fmt::Display) -> Result<T> {
-    serde_json::from_slice(bytes)
-        .map_err(|error| Error::Damaged(format!("{what} cannot be read ({error})")))
-}
+/// The store as one commit has left it.
+pub struct Reader(ReadTransaction);
 
 impl Reader {
     fn meta(&self, key: &str) -> Result<Option<Vec<u8>>> {
@@ -46,6 +45,7 @@ impl Reader {
         ))
     }
 
+    /// The pool's workers, tokens and groups.
     pub fn pool(&self) -> Result<PoolRecord> {
         self.meta("pool")?
             .map_or(Ok(PoolRecord::default()), |bytes| {
@@ -60,6 +60,20 @@ impl Reader {
             .open_table(EVENTS)?
             .get(head.seq)?
             .is_some_and(|line| Hash::of(line.value()) == head.hash))
+    }
+
+    /// The line of event `seq`.
+    pub fn line(&self, seq: u64) -> Result<Vec<u8>> {
+        let events = self.0.open_table(EVENTS)?;
+        let line = events
+            .get(seq)?
+            .ok_or_else(|| Error::Damaged(format!("event {seq} is gone")))?;
+        Ok(line.value().to_vec())
+    }
+
+    /// Event `seq`.
+    pub fn entry(&self, seq: u64) -> Result<Entry> {
+        parse(&self.line(seq)?, format_args!("event {seq}"))
     }
 
     /// Up to `most` lines after event `after`: of one job, or of all.
@@ -103,21 +117,20 @@ impl Reader {
         Ok(lines)
     }
 
+    /// The receipt in event `seq`.
     pub fn receipt(&self, seq: u64) -> Result<Receipt> {
         Ok(self.timed_receipt(seq)?.0)
     }
 
+    /// The receipt in event `seq`, with how long its unit waited and was leased.
     pub fn timed_receipt(&self, seq: u64) -> Result<(Receipt, Option<LeaseTimes>)> {
-        let events = self.0.open_table(EVENTS)?;
-        let line = events
-            .get(seq)?
-            .ok_or_else(|| Error::Damaged(format!("event {seq} is gone")))?;
-        match parse::<Entry>(line.value(), format_args!("event {seq}"))?.event {
+        match self.entry(seq)?.event {
             Event::Receipt { receipt, times, .. } => Ok((*receipt, times)),
             _ => Err(Error::Damaged(format!("event {seq} is not a receipt"))),
         }
     }
 
+    /// The jobs that can still move.
     pub fn live_jobs(&self) -> Result<Vec<JobId>> {
         self.0
             .open_table(LIVE)?
@@ -126,6 +139,7 @@ impl Reader {
             .collect()
     }
 
+    /// The status of a job when it last began or ceased to be live.
     pub fn status(&self, job: JobId) -> Result<Option<JobStatus>> {
         self.0
             .open_table(JOBS)?
@@ -134,10 +148,12 @@ impl Reader {
             .transpose()
     }
 
+    /// The environment of the shell that submitted a job, without its secrets.
     pub fn shell(&self, job: JobId) -> Result<Option<ShellEnv>> {
-        super::shells::read(&self.0, job)
+        shells::read(&self.0, job)
     }
 
+    /// The variables that are kept out of stored shells.
     pub fn secret_names(&self) -> Result<std::collections::BTreeSet<String>> {
         self.meta("secret_names")?
             .map_or(Ok(Default::default()), |bytes| {
@@ -147,28 +163,21 @@ impl Reader {
 
     /// Up to `most` of the events after `after` that wait for a `notify`.
     pub fn to_notify(&self, after: u64, most: usize) -> Result<Vec<Entry>> {
-        let mut entries = Vec::new();
-        for waiting in self
-            .0
-            .open_table(super::TO_NOTIFY)?
-            .range(after + 1..)?
-            .take(most)
-        {
-            for (seq, line) in self.lines(None, waiting?.0.value() - 1, 1)? {
-                entries.push(parse(&line, format_args!("event {seq}"))?);
-            }
-        }
-        Ok(entries)
+        let table = self.0.open_table(TO_NOTIFY)?;
+        let waiting = table.range(after + 1..)?.take(most);
+        waiting.map(|row| self.entry(row?.0.value())).collect()
     }
 
-    pub fn outcome(&self, key: Hash) -> Result<Option<Vec<u8>>> {
+    /// The reply to the change that had this idempotency key.
+    pub fn reply(&self, key: Hash) -> Result<Option<Vec<u8>>> {
         Ok(self
             .0
-            .open_table(OUTCOMES)?
+            .open_table(REPLIES)?
             .get(&key.0[..])?
-            .map(|outcome| outcome.value().to_vec()))
+            .map(|reply| reply.value().to_vec()))
     }
 
+    /// The bytes of a small blob.
     pub fn blob(&self, hash: Hash) -> Result<Option<Vec<u8>>> {
         Ok(self
             .0
@@ -192,11 +201,13 @@ impl Reader {
         Ok(blobs)
     }
 
+    /// The event up to which the ledger has been searched for fingerprints.
     pub fn fingerprinted(&self) -> Result<u64> {
         self.meta("fingerprinted")?
             .map_or(Ok(0), |bytes| parse(&bytes, "the index of fingerprints"))
     }
 
+    /// The newest event that made a unit with this fingerprint done.
     pub fn fingerprint(&self, fingerprint: Hash) -> Result<Option<u64>> {
         Ok(self
             .0
@@ -207,6 +218,11 @@ impl Reader {
 }
 
 impl Store {
+    /// Reads from one consistent view. Keep `work` short: the file grows for as long as a reader is open.
+    pub fn read<T>(&self, work: impl FnOnce(&Reader) -> Result<T>) -> Result<T> {
+        self.with(|database| work(&Reader(database.begin_read()?)))
+    }
+
     /// The lines of an export, a page at a time, and the head at which it ends. The last line is the
     /// checkpoint that was signed when that head was committed. Signing now would vouch for whatever
     /// had been done to the store since.

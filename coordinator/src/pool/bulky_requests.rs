@@ -3,13 +3,10 @@
 //! None of this is stored: after a restart, whoever waits asks again.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use muster_proto::wire::SyncReply;
-use muster_proto::{Code, Hash, Refusal, WorkerName, limits};
-
-use crate::pool::Pool;
-use crate::storage::error::missing;
+use muster_proto::{Hash, WorkerName, limits};
 
 /// What one worker is to be told in its next reply, and the files that it has said it lacks.
 #[derive(Default)]
@@ -67,55 +64,24 @@ impl BulkyRequests {
             .collects_garbage = true;
     }
 
+    /// Asks a worker to upload a file. Returns whether it was not being asked for it already.
+    pub fn want(&self, worker: &WorkerName, hash: Hash) -> bool {
+        self.lock()
+            .entry(worker.clone())
+            .or_default()
+            .wanted
+            .insert(hash)
+    }
+
+    /// Returns whether a worker has said, since the last call, that it lacks a file.
+    pub fn take_lack(&self, worker: &WorkerName, hash: Hash) -> bool {
+        self.lock()
+            .get_mut(worker)
+            .is_some_and(|pending| pending.lacks.remove(&hash))
+    }
+
+    /// Has a worker remove these bulky files.
     pub fn drop_from(&self, worker: &WorkerName, hashes: Vec<Hash>) {
         self.lock().entry(worker.clone()).or_default().dropped = hashes;
-    }
-}
-
-impl Pool {
-    /// Whether the pool has a blob yet. If not, `holder` is asked for it; call again until it has.
-    pub async fn summon(
-        self: &Arc<Self>,
-        hash: Hash,
-        holder: Option<WorkerName>,
-    ) -> Result<bool, Refusal> {
-        if self.blocking(move |pool| pool.blobs.has(hash)).await? {
-            if holder.is_some() {
-                self.uploads.end([hash]);
-            }
-            return Ok(true);
-        }
-        let holder = holder.ok_or_else(|| missing(hash))?;
-        let gone = |code, what: &str, remedy: &str| {
-            Err(Refusal::new(
-                code,
-                format!("the bulky file {hash:.12} was left on {holder}, {what}"),
-                remedy,
-            ))
-        };
-        let name = holder.clone();
-        if !self
-            .decide(move |transaction| Ok(transaction.queue.is_present(&name)))
-            .await?
-        {
-            return gone(
-                Code::WrongState,
-                "which is not in the pool now",
-                "start that worker, and try again",
-            );
-        }
-        let mut bulky_requests = self.bulky_requests.lock();
-        let pending = bulky_requests.entry(holder.clone()).or_default();
-        if pending.lacks.remove(&hash) {
-            return gone(
-                Code::EvidenceMissing,
-                "which no longer has it",
-                "`gc` may have dropped it; reproduce the unit that made it",
-            );
-        }
-        if pending.wanted.insert(hash) {
-            self.wake(holder);
-        }
-        Ok(false)
     }
 }

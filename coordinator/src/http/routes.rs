@@ -1,0 +1,85 @@
+//! Every route of the API, with the function that answers it. docs/http.md describes them.
+
+use std::sync::Arc;
+
+use axum::extract::DefaultBodyLimit;
+use axum::response::Html;
+use axum::routing::{get, post};
+use axum::{Router, middleware};
+use muster_proto::Refusal;
+
+use super::extract::BODY_BYTES;
+use super::reply::Refused;
+use super::{
+    access, admin, attempts, blobs, campaigns, dashboard, job_changes, jobs, ledger, logs,
+    monitoring, series, studies, submissions, units, workers,
+};
+use crate::pool::Pool;
+
+/// Returns all routes, behind the check of tokens.
+pub fn app(pool: Arc<Pool>) -> Router {
+    Router::new()
+        .nest("/api/v1", api())
+        .route("/", get(async || Html(dashboard::page(None))))
+        .route("/metrics", get(monitoring::metrics))
+        .fallback(async || {
+            Refused(Refusal::not_found(
+                "there is no such route",
+                "the API is under /api/v1",
+            ))
+        })
+        .layer(DefaultBodyLimit::max(BODY_BYTES))
+        .layer(middleware::from_fn_with_state(pool.clone(), access::guard))
+        .route("/healthz", get(monitoring::health))
+        .with_state(pool)
+}
+
+fn api() -> Router<Arc<Pool>> {
+    Router::new()
+        .route("/pool", get(workers::pool))
+        .route("/stop", post(workers::stop))
+        .route("/workers", get(workers::list))
+        .route("/workers/{name}/drain", post(workers::drain))
+        .route("/workers/{name}/undrain", post(workers::undrain))
+        .route("/jobs", get(jobs::list).post(submissions::submit))
+        .route("/jobs/{job}", get(jobs::status))
+        .route("/jobs/{job}/outline", get(jobs::outline))
+        .route("/jobs/{job}/graph", get(jobs::graph))
+        .route("/jobs/{job}/progress", get(jobs::progress))
+        .route("/jobs/{job}/attempts", get(attempts::list))
+        .route("/jobs/{job}/add", post(submissions::add))
+        .route("/jobs/{job}/retry", post(job_changes::retry))
+        .route("/jobs/{job}/cancel", post(job_changes::cancel))
+        .route("/jobs/{job}/hold", post(job_changes::hold))
+        .route("/jobs/{job}/resume", post(job_changes::resume))
+        .route("/jobs/{job}/units", get(units::list))
+        .route("/jobs/{job}/receipts", get(units::receipts))
+        .route("/jobs/{job}/units/{unit}/why", get(units::why))
+        .route("/jobs/{job}/units/{unit}/receipt", get(units::receipt))
+        .route("/jobs/{job}/units/{unit}/recipe", get(units::recipe))
+        .route("/jobs/{job}/units/{unit}/log", get(logs::part))
+        .route("/jobs/{job}/units/{unit}/series", get(series::of_attempt))
+        .route("/jobs/{job}/units/{unit}/answer", post(job_changes::answer))
+        .route("/groups", get(jobs::groups))
+        .route("/studies", post(studies::start))
+        .route("/jobs/{job}/study", get(studies::view).post(studies::verb))
+        .route("/campaigns", post(campaigns::start))
+        .route(
+            "/jobs/{job}/campaign",
+            get(campaigns::view).post(campaigns::request),
+        )
+        .route("/blobs", post(blobs::put_pack))
+        .route("/blobs/missing", post(blobs::missing))
+        .route("/blobs/{hash}", get(blobs::get).put(blobs::put))
+        .route("/events", get(ledger::events))
+        .route("/ledger", get(ledger::export))
+        .route("/audit", get(ledger::audit))
+        .route("/chain", get(ledger::check))
+        .route("/gc", post(ledger::collect))
+        .route("/tokens", get(admin::tokens).post(admin::create_token))
+        .route("/tokens/{name}/revoke", post(admin::revoke_token))
+        .route("/visit", get(admin::visit_token))
+        .route("/invites", post(admin::invite))
+        .route("/invites/revoke", post(admin::revoke_invite))
+        .route("/backup", get(admin::backup))
+}

@@ -1,0 +1,20 @@
+//! Everything that the decider can be asked. Each command is a struct that implements
+//! [`Command`](super::Command).
+
+mod change_jobs;
+mod manage_pool;
+mod once;
+mod read_jobs;
+mod read_pool;
+mod read_units;
+mod sync_worker;
+mod upkeep;
+
+pub use change_jobs::*;
+pub use manage_pool::*;
+pub use once::*;
+pub use read_jobs::*;
+pub use read_pool::*;
+pub use read_units::*;
+pub use sync_worker::*;
+pub use upkeep::*;

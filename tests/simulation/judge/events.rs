@@ -1,0 +1,155 @@
+//! Checks each event that reaches the disk against what has really happened.
+
+use std::sync::Arc;
+
+use muster_engine::queue::State;
+use muster_proto::ledger::{Entry, Event, Lease, Verdict};
+use muster_proto::receipt::{Outcome, Receipt};
+
+use super::{Judge, Unit};
+use crate::shared::LEASE;
+
+impl Judge {
+    /// Checks a durable event, whose plan is loaded. `before` is the state that the earlier events give.
+    pub fn check_event(&mut self, entry: &Entry, before: &State, now: u64) {
+        if let Some((job, unit)) = self.displaced.take() {
+            let is_replaced = matches!(
+                &entry.event,
+                Event::Leased { job: id, unit: name, lease } if lease.reinstated && *id == job && *name == unit
+            );
+            assert!(
+                is_replaced,
+                "promise 3: {job}/{unit} lost its lease to nobody"
+            );
+        }
+        match &entry.event {
+            Event::JobSubmitted { job, plan, .. } | Event::UnitsAdded { job, plan, .. } => {
+                for block in plan.body.iter().flat_map(|plan| &plan.units) {
+                    self.blocks
+                        .insert((*job, block.id.clone()), Arc::new(block.clone()));
+                }
+            }
+            Event::Cancelled { job, .. } | Event::Retried { job, .. } => {
+                self.untaken.retain(|unit, _| unit.0 != *job)
+            }
+            Event::Leased { job, unit, lease } => {
+                self.check_lease((*job, unit.clone()), lease, before, now)
+            }
+            Event::Receipt {
+                verdict, receipt, ..
+            } => self.check_receipt(receipt, *verdict),
+            Event::ProgressSaved { tree, .. } => {
+                self.saved_checkpoints.insert(*tree);
+                self.count("checkpoint salvaged");
+            }
+            Event::LeaseExpired {
+                job,
+                unit,
+                verdict,
+                reason,
+                ..
+            } => self.check_expiry((*job, unit.clone()), *verdict, reason),
+            Event::LeaseReturned { job, unit } => {
+                let lease = self.leases.remove(&(*job, unit.clone())).unwrap();
+                assert!(
+                    !self.attempts.contains(&lease.token),
+                    "promise 3: {job}/{unit} was taken back after it began"
+                );
+            }
+            _ => {}
+        }
+        if let Err(fault) = self.campaigns.check_entry(entry.clone()) {
+            panic!("promise 8: {fault}");
+        }
+    }
+
+    fn has_locks(&self, unit: &Unit) -> bool {
+        !self.block_of(unit).spec.locks.is_empty()
+    }
+
+    fn check_lease(&mut self, unit: Unit, lease: &Lease, before: &State, now: u64) {
+        self.untaken.remove(&unit);
+        if lease.reinstated {
+            assert!(
+                !self.has_locks(&unit),
+                "promise 4: {unit:?} has locks, and was reinstated"
+            );
+            self.count("lease reinstated");
+        }
+        assert!(
+            !self.done.contains(&unit),
+            "promise 5: {unit:?} was leased after it was done"
+        );
+        assert_eq!(
+            self.unmet_need(&unit, before),
+            None,
+            "promise 5: {unit:?} was leased too early"
+        );
+        self.renewed_at.insert(lease.token, now);
+        assert!(
+            self.leases.insert(unit, lease.clone()).is_none(),
+            "promise 2: a unit has two leases"
+        );
+    }
+
+    fn check_receipt(&mut self, receipt: &Receipt, verdict: Verdict) {
+        let unit = (receipt.job, receipt.unit.clone());
+        let token = self.attempts[receipt.cpu_ms as usize];
+        let lease = self.leases.remove(&unit).map(|lease| lease.token);
+        assert!(
+            lease == Some(token),
+            "promise 2: a receipt from a lost lease has counted, for {unit:?}"
+        );
+        assert!(
+            !self.running.contains_key(&token),
+            "promise 4: an attempt has ended, and its command has not"
+        );
+        assert!(
+            !self.lacks_files(token),
+            "promise 6: a receipt has counted without its files"
+        );
+        self.recorded.insert(token);
+        self.saved_checkpoints.extend(receipt.checkpoint);
+        if verdict == Verdict::Done {
+            assert!(
+                receipt.outcome == Outcome::Succeeded,
+                "promise 2: {unit:?} is done without a success"
+            );
+            assert!(self.done.insert(unit), "promise 2: a unit was done twice");
+        }
+    }
+
+    fn check_expiry(&mut self, unit: Unit, verdict: Verdict, reason: &str) {
+        let lease = self.leases.remove(&unit).unwrap();
+        if reason.contains("was further on") {
+            self.displaced = Some(unit);
+            return self.count("attempt displaced");
+        }
+        self.count("lease expired");
+        if let Some(&checkpoint) = self.found_checkpoints.get(&lease.token)
+            && reason.contains("was restarted")
+            && verdict != Verdict::Void
+        {
+            assert!(
+                self.has_saved(checkpoint),
+                "promise 10: the checkpoint of {unit:?} was left behind"
+            );
+        }
+        // A request that a fault has delayed may be what renewed the lease last.
+        let faulty_until = self.faulty_until.get(&lease.worker);
+        let has_had_fault =
+            faulty_until.is_some_and(|until| until + LEASE >= self.renewed_at[&lease.token]);
+        // A request of a worker that has died since can be granted a lease of which nobody hears.
+        let is_wanted =
+            self.attempts.contains(&lease.token) && !self.given_up.contains(&lease.token);
+        assert!(
+            has_had_fault || !is_wanted,
+            "promises 3 and 11: {unit:?} lost its lease, and {} had no fault of its own",
+            lease.worker
+        );
+        // After a reinstatement, the unit may have the checkpoint of another attempt that was further on.
+        if verdict == Verdict::Again && !self.has_locks(&unit) && !lease.reinstated {
+            self.untaken.insert(unit, lease.token);
+        }
+    }
+}
