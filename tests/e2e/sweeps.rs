@@ -271,7 +271,7 @@ main()
 #[test]
 fn no_two_hydra_cells_share_a_folder_even_across_jobs() {
     let pool = crate::with_tools();
-    let shared = pool.path("../shared");
+    let shared = pool.path("../common");
     pool.write("app.py", WRITER);
     pool.write(
         "config.yaml",

@@ -116,11 +116,13 @@ fn a_seed_always_plays_the_same() {
     assert_eq!(play(1, None), play(1, None));
 }
 
+/// A sabotage can break other promises too, so this looks for a seed on which it breaks `promise`.
 fn assert_is_found(sabotage: Sabotage, promise: &str) {
-    let fault = (0..200)
-        .find_map(|seed| play(seed, Some(sabotage)).err())
-        .expect("no seed found a fault");
-    assert!(fault.contains(promise), "{fault}");
+    let mut faults = (0..300).filter_map(|seed| play(seed, Some(sabotage)).err());
+    assert!(
+        faults.any(|fault| fault.contains(promise)),
+        "no seed broke `{promise}`"
+    );
 }
 
 #[test]
