@@ -32,6 +32,11 @@ pub const MEMORY: &str = "memory/";
 /// The folder in which a snapshot brings the memory. It is moved out before the agent starts.
 pub const MEMORY_IN_SNAPSHOT: &str = ".muster-memory";
 
+/// The metric in which a role's receipt gives the tokens that the role says it has used.
+pub const TOKENS_METRIC: &str = "tokens";
+/// The metric in which a role's receipt gives the money that the role says it has spent.
+pub const COST_METRIC: &str = "cost";
+
 states!(
     /// What a role is asked to do in one turn.
     Task {
