@@ -64,6 +64,10 @@ fn a_zeroed_block_of_the_store_is_named_with_the_way_to_restore() {
     let mut named = 0;
     for &at in used.iter().step_by(used.len() / 12) {
         fs::write(&path, &sound).unwrap();
+        // That has rolled the ledger back, which those who remember its head would rightly report.
+        for heads in ["heads", "worker/heads"] {
+            fs::remove_dir_all(pool.home.join(heads)).ok();
+        }
         fs::File::options()
             .write(true)
             .open(&path)
