@@ -16,6 +16,10 @@ impl AgentRun {
     /// Saves every file that is new or changed, and records those that are gone.
     /// The campaign decides whether the changes are allowed.
     pub(crate) fn save_all_changes(&mut self, before: &Tree) -> Result<()> {
+        // An agent may have copied these back, or written its notes to the wrong place.
+        for folder in [role::MEMORY_IN_SNAPSHOT, role::CONTEXT_IN_SNAPSHOT] {
+            files::remove(&self.work.join(folder))?;
+        }
         let after = snapshot::take_standalone(&self.work)?.tree;
         let removed = before
             .files

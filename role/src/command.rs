@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use muster_proto::limits::ANSWER_BYTES;
 use muster_proto::plan::{Command, Params, template};
-use muster_proto::role::{ANSWER_FILE, last_object};
+use muster_proto::role::ANSWER_FILE;
 use muster_proto::text;
-use serde_json::Value;
 
+use crate::meter::Meter;
+use crate::transcript::Transcript;
 use crate::{AgentRun, Reply, Result, log};
 
 /// How many more parts of its output are read once the command has ended.
@@ -33,9 +34,13 @@ fn tee(mut output: impl Read, parts: &mpsc::SyncSender<Vec<u8>>) {
     }
 }
 
-/// Gives the child its prompt, and returns the end of what it prints.
+/// Gives the child its prompt, and reads what it prints.
 /// A process that it left behind may keep the pipe open, and is not waited for.
-fn exchange(child: &mut process::Child, prompt: String) -> io::Result<Vec<u8>> {
+fn exchange(
+    child: &mut process::Child,
+    prompt: String,
+    meter: &mut Meter,
+) -> io::Result<Transcript> {
     let (sender, parts) = mpsc::sync_channel(16);
     if let Some(mut stdin) = child.stdin.take() {
         std::thread::spawn(move || stdin.write_all(prompt.as_bytes()));
@@ -43,35 +48,21 @@ fn exchange(child: &mut process::Child, prompt: String) -> io::Result<Vec<u8>> {
     if let Some(stdout) = child.stdout.take() {
         std::thread::spawn(move || tee(stdout, &sender));
     }
-    let mut printed = Vec::new();
+    let mut transcript = Transcript::default();
     let mut parts_after_exit = 0;
     while parts_after_exit < PARTS_AFTER_EXIT {
         let has_ended = child.try_wait()?.is_some();
         match parts.recv_timeout(POLL_INTERVAL) {
-            Ok(part) => printed.extend(part),
+            Ok(part) => meter.add_all(transcript.read(&part)),
             Err(mpsc::RecvTimeoutError::Timeout) if !has_ended => {}
             Err(_) => break,
         }
         if has_ended {
             parts_after_exit += 1;
         }
-        if printed.len() > 4 * ANSWER_BYTES {
-            printed.drain(..printed.len() - 2 * ANSWER_BYTES);
-        }
     }
-    Ok(printed)
-}
-
-/// Finds the answer in a command's output. `claude -p --output-format json` prints it inside an object of its own.
-fn answer_in(printed: &[u8]) -> Option<Value> {
-    let object = last_object(printed)?;
-    if object["type"] != "result" {
-        return Some(object);
-    }
-    match object.get("structured_output") {
-        Some(answer) => Some(answer.clone()),
-        None => last_object(object["result"].as_str()?.as_bytes()),
-    }
+    meter.add_all(transcript.finish());
+    Ok(transcript)
 }
 
 fn read_answer_file(file: &Path) -> io::Result<Reply> {
@@ -90,9 +81,9 @@ fn read_answer_file(file: &Path) -> io::Result<Reply> {
 
 impl AgentRun {
     /// Runs the agent's command. Its answer is the file that it wrote, or else the last JSON object that it printed.
-    pub(crate) fn ask_command(&self, run: &Command, prompt: &str) -> Result<Reply> {
+    pub(crate) fn ask_command(&mut self, run: &Command, prompt: &str) -> Result<Reply> {
         let mut child = self.spawn(run)?;
-        let printed = exchange(&mut child, prompt.to_owned())?;
+        let transcript = exchange(&mut child, prompt.to_owned(), &mut self.meter)?;
         let status = child.wait()?;
         if !status.success() {
             let hint = match status.code() {
@@ -101,13 +92,17 @@ impl AgentRun {
                 _ => "",
             };
             let command = text::clip(&run.to_string(), 80);
-            return Err(format!("`{command}` ended with {status}{hint}").into());
+            let cause = transcript
+                .error
+                .map(|error| format!(": {}", text::clip(&error, 400)))
+                .unwrap_or_default();
+            return Err(format!("`{command}` ended with {status}{hint}{cause}").into());
         }
         let file = self.out.join(ANSWER_FILE);
         if file.is_file() {
             Ok(read_answer_file(&file)?)
         } else {
-            Ok(Reply::Given(answer_in(&printed)))
+            Ok(Reply::Given(transcript.answer()))
         }
     }
 
@@ -134,6 +129,9 @@ impl AgentRun {
         }
         if assignment.task.has_memory() {
             command.env("MUSTER_MEMORY", &self.memory);
+        }
+        if assignment.task.is_of_campaign() {
+            command.env("MUSTER_CONTEXT", &self.context);
         }
         command
             .spawn()

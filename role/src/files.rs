@@ -22,6 +22,15 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     fs::write(path, bytes)
 }
 
+/// Moves the folder `from` to `to`. If `from` is no folder, it is removed, and `to` is an empty one.
+pub fn move_folder(from: &Path, to: &Path) -> io::Result<()> {
+    if from.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+        return fs::rename(from, to);
+    }
+    remove(from)?;
+    fs::create_dir(to)
+}
+
 /// Makes `to` a folder that holds these files of `from`, and nothing else.
 pub fn copy<'a>(
     from: &Path,

@@ -10,6 +10,9 @@ mod command;
 mod endpoint;
 mod files;
 mod lineage;
+mod meter;
+mod prompt;
+mod transcript;
 
 use std::fmt::Display;
 use std::fs;
@@ -19,10 +22,15 @@ use std::path::{Path, PathBuf};
 use muster_client::git::Git;
 use muster_client::snapshot::{self, Snapshot};
 use muster_proto::files::to_json;
-use muster_proto::role::{self, Agent, Answer, Assignment, Ending, Record, Task, TaskDecision};
+use muster_proto::role::{
+    self, Agent, Answer, Assignment, Ending, Record, Spending, Task, TaskDecision,
+};
 use muster_proto::study::{PLAN, documents};
-use muster_proto::{Refusal, disk, limits};
+use muster_proto::{Refusal, limits};
 use serde_json::Value;
+
+use meter::Meter;
+use prompt::Prompt;
 
 type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -77,6 +85,11 @@ struct AgentRun {
     out: PathBuf,
     /// The agent's notes to itself. They lie outside the working folder, so that they are no change to the code.
     memory: PathBuf,
+    /// What a campaign shows of earlier candidates. It too lies outside the working folder.
+    context: PathBuf,
+    meter: Meter,
+    /// The size to which an endpoint's message is cut, once the server has found one too long.
+    message_bytes: Option<usize>,
     record: Record,
 }
 
@@ -89,10 +102,13 @@ pub fn run(file: &Path) -> anyhow::Result<bool> {
         ..Record::default()
     };
     let mut agent_run = AgentRun {
+        meter: Meter::new(file.with_file_name(Spending::FILE), assignment.price),
         assignment,
         work: std::env::current_dir()?,
         out: std::env::var_os("MUSTER_OUT").unwrap_or_default().into(),
         memory: file.with_file_name("memory"),
+        context: file.with_file_name("context"),
+        message_bytes: None,
         record,
     };
     let result = agent_run.carry_out();
@@ -117,7 +133,10 @@ impl AgentRun {
     fn carry_out(&mut self) -> Result<()> {
         let task = self.assignment.task;
         if task.has_memory() {
-            self.move_memory_out_of_code()?;
+            files::move_folder(&self.work.join(role::MEMORY_IN_SNAPSHOT), &self.memory)?;
+        }
+        if task.is_of_campaign() {
+            files::move_folder(&self.work.join(role::CONTEXT_IN_SNAPSHOT), &self.context)?;
         }
         if task == Task::Free {
             return self.carry_out_free_task();
@@ -126,20 +145,12 @@ impl AgentRun {
         if task == Task::Propose {
             Git::isolated(&self.work).init_with_commit()?;
             self.get_answer(&before)?;
-            self.save_all_changes(&before.tree)
+            self.save_all_changes(&before.tree)?;
         } else {
             self.get_answer(&before)?;
             self.save_allowed_changes(&before.tree)?;
-            self.save_memory()
         }
-    }
-
-    fn move_memory_out_of_code(&self) -> io::Result<()> {
-        let in_code = self.work.join(role::MEMORY_IN_SNAPSHOT);
-        if disk::if_found(fs::rename(in_code, &self.memory))?.is_none() {
-            fs::create_dir(&self.memory)?;
-        }
-        Ok(())
+        self.save_memory()
     }
 
     /// Carries out a task from a task file of marionette.
@@ -165,32 +176,13 @@ impl AgentRun {
         }
     }
 
-    /// Returns the assignment's prompt, with what the agent must know about its memory and the form of its answer.
-    fn prompt(&self) -> String {
-        let task = self.assignment.task;
-        let mut prompt = self.assignment.prompt.clone();
-        if task.has_memory() {
-            prompt += "\n## Memory\n\nThe folder in `$MUSTER_MEMORY` is yours from turn to turn. Read it first, and note there what you will want to know.\n";
-        }
-        if let Some(schema) = Answer::schema(task) {
-            let place = match self.assignment.agent {
-                Agent::Command { .. } => "Write it to `$MUSTER_OUT/answer.json`, or print it last",
-                Agent::Endpoint(_) => "Reply with it and nothing else",
-            };
-            prompt += &format!(
-                "\n## Your answer\n\nIt is one JSON object. {place}. Its schema:\n\n{schema}\n"
-            );
-        }
-        prompt
-    }
-
     /// Asks the agent, and asks once more if its answer is malformed. A sound answer is left in `$MUSTER_OUT`.
     fn get_answer(&mut self, code: &Snapshot) -> Result<Answer> {
-        let mut prompt = self.prompt();
+        let mut refusal = None;
         let file = self.out.join(role::ANSWER_FILE);
         loop {
             files::remove(&file)?;
-            let why = match self.ask(&prompt, code)? {
+            let why = match self.ask(&self.prompt(refusal.as_deref()), code)? {
                 Reply::Malformed(why) => why,
                 Reply::Given(json) => match self.check(json.as_ref()) {
                     Err(why) => why,
@@ -204,21 +196,37 @@ impl AgentRun {
                 },
             };
             if self.record.asked > 1 {
-                return Err(format!("its answer was malformed twice: {why}").into());
+                return self.give_up(why);
             }
             log(format!(
                 "the answer is malformed, and is asked for again: {why}"
             ));
-            prompt += &format!(
-                "\n## Your last answer was refused\n\nThe reason: {why}. Mend that, and answer again.\n"
-            );
+            refusal = Some(why);
         }
     }
 
-    fn ask(&mut self, prompt: &str, code: &Snapshot) -> Result<Reply> {
+    /// Ends a turn whose second answer was malformed too. Small models often write edits that do not apply, and a
+    /// campaign blocks on a proposer that keeps failing. So such a turn succeeds, with no change.
+    fn give_up(&mut self, why: String) -> Result<Answer> {
+        if !self.answers_with_edits() {
+            return Err(format!("its answer was malformed twice: {why}").into());
+        }
+        log(format!(
+            "the answer is malformed again, so nothing is changed: {why}"
+        ));
+        self.record.unusable = Some(why);
+        Ok(Answer::Files)
+    }
+
+    /// Whether the agent is a proposer that cannot reach the files, so that its edits are made for it.
+    fn answers_with_edits(&self) -> bool {
+        self.assignment.task == Task::Propose && matches!(self.assignment.agent, Agent::Endpoint(_))
+    }
+
+    fn ask(&mut self, prompt: &Prompt, code: &Snapshot) -> Result<Reply> {
         self.record.asked += 1;
         match self.assignment.agent.clone() {
-            Agent::Command { run, .. } => self.ask_command(&run, prompt),
+            Agent::Command { run, .. } => self.ask_command(&run, &prompt.whole()),
             Agent::Endpoint(endpoint) => self.ask_endpoint(&endpoint, prompt, code),
         }
     }

@@ -45,7 +45,7 @@ fn with_reviewer(server: &Server) -> (Sandbox, Ran) {
     start(
         server,
         "reviewer: {model: a, run: sh agent.sh}",
-        "reviewer: {model: m, URL, key_env: THE_KEY, options: {temperature: 0}}",
+        "reviewer: {model: m, URL, key_env: THE_KEY, options: {temperature: 0}, price: {input: 1000, output: 0}}",
     )
 }
 
@@ -99,6 +99,10 @@ fn it_outlasts_429_500_a_cut_off_body_and_prose_and_records_the_model_and_the_to
         json!({"model": "served-1", "prompt_tokens": 200, "completion_tokens": 14, "asked": 2, "dropped": []})
     );
     assert_eq!(pool.json("status last")["counts"]["failed"], 0);
+    assert_eq!(
+        pool.json("units last")[1]["metrics"],
+        json!({"tokens": 214.0, "cost": 0.2})
+    );
 }
 
 #[test]
@@ -137,4 +141,52 @@ fn two_names_for_one_served_model_are_no_panel() {
     );
     ran.exits(1)
         .says("not two distinct models: each answered as `the-only-one`");
+}
+
+#[test]
+fn a_proposer_that_is_an_endpoint_outlasts_a_small_context_and_answers_that_are_of_no_use() {
+    let edit = |old: &str| {
+        format!(
+            "<think>Hm.</think>HYPOTHESIS: more\n<notes>try 3 next</notes>\nvalue\n<<<<<<< SEARCH\n{old}\n=======\n2\n>>>>>>> REPLACE"
+        )
+    };
+    let answers = std::cell::Cell::new(0);
+    let server = Server::start(move |_, request| {
+        let message = request["messages"][0]["content"].as_str().unwrap();
+        if !request["max_tokens"].is_null() {
+            response("400 Bad Request", "Use 'max_completion_tokens' instead.")
+        } else if message.len() > 4_000 {
+            response(
+                "400 Bad Request",
+                "the request exceeds the available context size",
+            )
+        } else if message.contains("there is no line `7`") {
+            completion("m", &edit("1"), "stop")
+        } else {
+            // Six turns of two answers each are more than would block a proposer that fails or changes nothing.
+            match answers.replace(answers.get() + 1) {
+                0..6 => completion("m", "I would raise it.", "stop"),
+                6..12 => completion("m", &edit("1"), "length"),
+                _ => completion("m", &edit("7"), "stop"),
+            }
+        }
+    });
+    let pool = Sandbox::new();
+    pool.write("value", "1\n");
+    pool.write("long.txt", "filler\n".repeat(400));
+    pool.write("score.sh", "echo score: $(cat value) # protected");
+    pool.write("campaign.yaml", format!(
+        "metric: {{name: score, goal: maximize}}\nevaluate: sh score.sh\nprotected: [score.sh]\nkeep: strict\nbudget: {{candidates: 7}}\n\
+         propose: {{model: m, url: '{}/v1', options: {{max_tokens: 5}}}}", server.url));
+    pool.ok("campaign start campaign.yaml --wait");
+    let campaign = pool.json("status last")["campaign"].take();
+    assert_eq!(campaign["best"], 2.0);
+    assert_has(
+        &column(&campaign["candidates"], "/reason")[5],
+        "its answer could not be used",
+    );
+    let first = &server.requests()[0].1;
+    let message = first["messages"][0]["content"].as_str().unwrap();
+    assert_has(message, "<file path=\"value\">\n1\n</file>");
+    assert!(!message.contains("# protected") && first["response_format"].is_null());
 }

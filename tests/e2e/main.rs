@@ -38,6 +38,7 @@ mod released;
 mod restarts;
 mod results;
 mod returning_workers;
+mod roles;
 mod secrets;
 mod shell;
 mod slips;

@@ -203,6 +203,7 @@ impl MoveBuilder<'_> {
         };
         Ok((
             CodeChange {
+                is_unusable: false,
                 base,
                 code,
                 hypothesis,

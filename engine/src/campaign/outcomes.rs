@@ -240,10 +240,17 @@ impl MoveBuilder<'_> {
             .then(|| self.last_lines(receipt))
             .transpose()?
             .map(|printed| format!("it changed nothing{printed}"));
+        let unusable = record.unusable.map(|why| {
+            format!(
+                "its answer could not be used: {}",
+                muster_proto::text::clip(&why, 400)
+            )
+        });
         Ok(CodeChange {
             parent,
             lesson,
-            fault: offer.fault.clone().or(idle),
+            is_unusable: unusable.is_some(),
+            fault: offer.fault.clone().or(unusable).or(idle),
             ..offer
         })
     }

@@ -276,6 +276,8 @@ impl MoveBuilder<'_> {
         let assignment = Assignment {
             stage: "search".to_owned(),
             cycle,
+            editable: self.harness.editable.clone(),
+            protected: self.harness.protected_globs(),
             ..Assignment::new(role::Task::Propose, role.agent.clone(), prompt)
         };
         self.add_unit(

@@ -95,6 +95,7 @@ impl ManualSearch {
 
     pub fn offer(&self, effect: f64, parent: Option<&str>) -> CodeChange {
         CodeChange {
+            is_unusable: false,
             base: self.search.head,
             code: code(
                 truth(&self.search, self.search.head) + effect,

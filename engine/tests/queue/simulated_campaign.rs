@@ -84,6 +84,7 @@ fn play(search: &Search, work: usize, world: World, rng: &mut ChaCha8Rng) -> Inp
             Input::Proposed {
                 work,
                 offer: CodeChange {
+                    is_unusable: false,
                     base: item.version,
                     code,
                     hypothesis: String::new(),

@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 
 use crate::formats::plan::Spec;
+use crate::formats::role::{Agent, Task};
 
 /// The feature of a coordinator that can hand a checkpoint to new code.
 pub const KEEP_CHECKPOINT: &str = "retry --keep-checkpoint";
@@ -21,11 +22,27 @@ type IsNeeded = fn(&Spec) -> bool;
 const OF_UNITS: &[(&str, IsNeeded)] = &[
     ("capture", |spec| !spec.capture),
     ("checkpoint", |spec| spec.checkpoint.is_some()),
+    ("direct", |spec| {
+        spec.role
+            .as_ref()
+            .is_some_and(|role| role.task == Task::Direct)
+    }),
     ("grace", |spec| spec.grace_ms.is_some()),
     ("metrics with named groups", |spec| {
         spec.metrics
             .values()
             .any(|pattern| needs_named_groups(pattern))
+    }),
+    ("price", |spec| {
+        spec.role.as_ref().is_some_and(|role| role.price.is_some())
+    }),
+    ("propose with a memory", |spec| {
+        spec.role.as_ref().is_some_and(|role| role.learns)
+    }),
+    ("propose with a url", |spec| {
+        spec.role.as_ref().is_some_and(|role| {
+            role.task == Task::Propose && matches!(role.agent, Agent::Endpoint(_))
+        })
     }),
     ("strict", |spec| spec.strict),
     ("summary", |spec| !spec.summary.is_empty()),

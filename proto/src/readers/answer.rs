@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::formats::role::{
-    Analysis, Answer, Constraint, ConstraintStatus, Decision, GateDecision, Task, TaskDecision,
-    Verdict,
+    Analysis, Answer, Constraint, ConstraintStatus, Decision, Direction, GateDecision, Idea,
+    Pruning, Task, TaskDecision, Verdict,
 };
 use crate::util::text::{self, is_same_text};
 
@@ -13,6 +13,8 @@ use crate::util::text::{self, is_same_text};
 const ITEMS: usize = 50;
 /// The most bytes that are kept of one item.
 const ITEM_BYTES: usize = 4_000;
+/// The most bytes that are kept of a text that goes into a campaign's tree.
+const TREE_TEXT_BYTES: usize = 1_000;
 
 /// The last JSON object in `text` that is not part of another. If that one is broken, neither a part
 /// of it nor an earlier one stands in for it.
@@ -128,6 +130,66 @@ impl Fields<'_> {
         }
     }
 
+    fn tree_text(&self, key: &str) -> String {
+        text::clip(&self.text(key), TREE_TEXT_BYTES)
+    }
+
+    /// Reads a flag, which is false if it is absent.
+    fn flag(&self, key: &str) -> Result<bool, String> {
+        match self.text(key).to_lowercase().as_str() {
+            "true" | "yes" => Ok(true),
+            "false" | "no" | "" => Ok(false),
+            _ => Err(format!("`{key}` must be true or false")),
+        }
+    }
+
+    /// Reads a list of objects, each of which must have the field `main`. A text stands for an
+    /// object with only that field.
+    fn objects(&self, key: &str, main: &str) -> Result<Vec<Map<String, Value>>, String> {
+        let items = match self.get(key) {
+            None => &[][..],
+            Some(Value::Array(items)) => items,
+            Some(_) => return Err(format!("`{key}` must be a list")),
+        };
+        let mut objects = Vec::new();
+        for item in items.iter().take(ITEMS) {
+            let object = match item {
+                Value::Object(object) => object.clone(),
+                text => Map::from_iter([(main.to_owned(), text.clone())]),
+            };
+            if Fields(&object).text(main).is_empty() {
+                return Err(format!("each of `{key}` must have a `{main}`"));
+            }
+            objects.push(object);
+        }
+        Ok(objects)
+    }
+
+    fn direction(&self) -> Result<Direction, String> {
+        if !["ideas", "prune", "stop"]
+            .iter()
+            .any(|key| self.0.contains_key(*key))
+        {
+            return Err("it must have `ideas`, as an empty list if there is none".to_owned());
+        }
+        let idea = |object| Idea {
+            hypothesis: Fields(object).tree_text("hypothesis"),
+            parent: Some(Fields(object).tree_text("parent")).filter(|key| !key.is_empty()),
+        };
+        let pruning = |object| Pruning {
+            key: Fields(object).tree_text("key"),
+            reason: Fields(object).tree_text("reason"),
+        };
+        let ideas = self.objects("ideas", "hypothesis")?;
+        let prune = self.objects("prune", "key")?;
+        Ok(Direction {
+            ideas: ideas.iter().map(idea).collect(),
+            prune: prune.iter().map(pruning).collect(),
+            lesson: self.tree_text("lesson"),
+            stop: self.flag("stop")?,
+        })
+    }
+
     fn analysis(&self) -> Result<Analysis, String> {
         let known = ["decision", "key_findings", "next_focus", "stop_reason"];
         known
@@ -172,7 +234,7 @@ impl Answer {
                 .cloned()
                 .unwrap_or_default();
             let [hypothesis, parent, lesson] = ["hypothesis", "parent", "lesson"]
-                .map(|key| text::clip(&Fields(&said).text(key), 1_000));
+                .map(|key| text::clip(&Fields(&said).text(key), TREE_TEXT_BYTES));
             return Ok(Answer::Proposal {
                 hypothesis,
                 parent: Some(parent).filter(|it| !it.is_empty()),
@@ -187,6 +249,7 @@ impl Answer {
         Ok(match task {
             Task::CodeReview => fields.review(constraints)?,
             Task::Analyse => Answer::Analysis(fields.analysis()?),
+            Task::Direct => Answer::Direction(fields.direction()?),
             Task::Critique => Answer::Critique {
                 verdict: fields.choice("verdict", Verdict::ALL)?,
                 required_next_focus: fields.list("required_next_focus"),
@@ -238,6 +301,14 @@ impl Answer {
                 "phase_2_skipped_reason": text, "self_rating": rating,
             }),
             Task::Propose => json!({"hypothesis": text, "parent": text, "lesson": text}),
+            Task::Direct => {
+                let idea = object(json!({"hypothesis": text, "parent": text}));
+                let pruning = object(json!({"key": text, "reason": text}));
+                json!({
+                    "lesson": text, "ideas": {"type": "array", "items": idea},
+                    "prune": {"type": "array", "items": pruning}, "stop": {"type": "boolean"},
+                })
+            }
             Task::Critique => json!({"required_next_focus": list, "verdict": choice(Verdict::ALL)}),
             Task::BlindReview => json!({"weaknesses": list, "rating": rating}),
             Task::Free => {

@@ -12,7 +12,6 @@ use crate::formats::campaign::{
 use crate::formats::plan::{
     Cells, CheckError, Command, Goal, Objective, Params, Plan, Spec, globs,
 };
-use crate::formats::role::Agent;
 
 /// The most candidates of a campaign whose budget sets no other limit on its work.
 const DEFAULT_CANDIDATES: u32 = 100;
@@ -299,18 +298,9 @@ fn harness(file: CampaignFile, plan: Plan, units: &UnitReader) -> Result<Harness
     Ok(harness)
 }
 
-/// Refuses a proposer that cannot edit files, and a budget of GPU time that nothing would spend.
+/// Refuses a budget of GPU time that nothing would spend.
 fn check_harness(root: &Node, rules: &Rules, harness: &Harness) -> Result<()> {
     let line = |key| root.get(key).map_or(0, |node| node.line);
-    if let Some(proposer) = &harness.propose
-        && matches!(proposer.agent, Agent::Endpoint(_))
-    {
-        return Err(PlanError::new(
-            line("propose"),
-            "a proposer edits files, which an endpoint cannot",
-            "give `propose` an agent's command as `run`",
-        ));
-    }
     if rules.budget.gpu_ms.is_some() && harness.evaluate.ask.gpus == 0 {
         return Err(PlanError::new(
             line("budget"),

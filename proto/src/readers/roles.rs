@@ -7,7 +7,7 @@ use super::fields::{FromNode, given, unknown_field};
 use super::plan_file::{PlanFile, UnitFields};
 use super::{Options, PlanError, Result, SnapshotSource};
 use crate::formats::plan::{Axis, Block, Cells, CheckError, Command, Plan, Spec};
-use crate::formats::role::{Agent, Endpoint, Experiment, Role, Roles, Task};
+use crate::formats::role::{Agent, Endpoint, Experiment, Price, Role, Roles, Task};
 use crate::formats::study::Stage;
 use crate::util::text::{self, is_same_text};
 
@@ -26,7 +26,7 @@ pub(super) const PLAN_FIELDS: [&str; 9] = [
     "attention",
     "max_follow_ups",
 ];
-const AGENT_FIELDS: [&str; 5] = ["model", "url", "key_env", "context", "options"];
+const AGENT_FIELDS: [&str; 6] = ["model", "url", "key_env", "context", "options", "price"];
 const TIMEOUT_MS: u64 = 2 * 3_600_000;
 /// About 50,000 tokens.
 const CONTEXT_BYTES: u64 = 200_000;
@@ -118,7 +118,30 @@ pub(super) fn role(name: &str, node: &Node, defaults: &UnitFields) -> Result<Rol
         typed.kind = "role".to_owned();
     }
     typed.check(None).map_err(located(node.line, &owner))?;
-    Ok(Role { agent, spec })
+    Ok(Role {
+        agent,
+        spec,
+        price: price(name, node)?,
+    })
+}
+
+fn price(name: &str, node: &Node) -> Result<Option<Price>> {
+    let Some(given) = node.given("price") else {
+        return Ok(None);
+    };
+    let amount = |key| {
+        let amount = f64::from_node(given.given(key)?).ok()?;
+        (0.0..1e9).contains(&amount).then_some(amount)
+    };
+    match (amount("input"), amount("output"), given.fields()) {
+        (Some(input), Some(output), Ok([_, _])) => Ok(Some(Price { input, output })),
+        _ => Err(bad_role(
+            name,
+            given,
+            "has a `price` that is not two amounts",
+            "write what a million tokens cost, as in {input: 0.5, output: 2}",
+        )),
+    }
 }
 
 /// Reads what plays a role: the command `run`, or else an endpoint.
@@ -356,7 +379,7 @@ impl Roles {
     /// itself.
     pub fn check_for_study(&self) -> Result<()> {
         let mut tasks = Task::ALL.to_vec();
-        tasks.retain(|task| ![Task::Free, Task::Propose].contains(task));
+        tasks.retain(|task| task.is_of_study());
         self.check_players(&tasks)?;
         if self.experiments.is_none() {
             let remedy = "add `experiment: {run: 'python3 code/main.py --stage {{stage}}'}`";

@@ -7,6 +7,7 @@ mod ledger;
 mod parsers;
 mod plans;
 mod released_paths;
+mod roles;
 mod sweeps;
 mod templates;
 mod wire;

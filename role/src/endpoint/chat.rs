@@ -31,6 +31,14 @@ enum RequestError {
     Rejected { status: u16, why: String },
 }
 
+/// What a server made of a request.
+pub enum Response {
+    /// The model has answered.
+    Completion(Value),
+    /// The prompt does not fit into the model's context. This holds the message for a turn that fails of it.
+    TooLong(String),
+}
+
 /// A client of one chat endpoint.
 pub struct Chat {
     agent: ureq::Agent,
@@ -56,15 +64,23 @@ impl Chat {
     }
 
     /// Returns the server's completion for `request`.
-    pub fn complete(&self, mut request: Value) -> Result<Value> {
+    pub fn complete(&self, mut request: Value) -> Result<Response> {
         let url = &self.url;
         let mut pauses = BACKOFF.build();
         let mut tries = 0;
         loop {
             let (why, pause) = match self.send(&request) {
-                Ok(completion) => return Ok(completion),
+                Ok(completion) => return Ok(Response::Completion(completion)),
+                Err(RequestError::Rejected { status, why }) if is_about_length(status, &why) => {
+                    let remedy = "give the role a smaller `context`";
+                    return Ok(Response::TooLong(format!("{url} refuses: {why}; {remedy}")));
+                }
                 Err(RequestError::Rejected { status, why }) => {
-                    if !may_be_about_format(&request, status, &why) {
+                    if rename_token_limit(&mut request, &why) {
+                        log("asking again with `max_completion_tokens` in place of `max_tokens`");
+                        continue;
+                    }
+                    if !may_be_about_format(&request, status) {
                         return Err(format!("{url} refuses: {why}; {}", remedy(status)).into());
                     }
                     log(format!(
@@ -127,17 +143,49 @@ impl Chat {
                     retry_after: None,
                 }),
             },
+            // Some servers answer a prompt that is too long with 500, and waiting would not help.
+            500 if is_about_length(500, &why) => Err(RequestError::Rejected { status: 500, why }),
             408 | 429 | 500.. => Err(RequestError::Transient { why, retry_after }),
             status => Err(RequestError::Rejected { status, why }),
         }
     }
 }
 
+/// Whether the server has rejected the request because the prompt is too long.
+fn is_about_length(status: u16, why: &str) -> bool {
+    // These are the words of llama.cpp, OpenAI, vLLM, Anthropic and Gemini.
+    let phrases = [
+        "context size",
+        "context length",
+        "context_length",
+        "context window",
+        "maximum model length",
+        "prompt is too long",
+        "maximum number of tokens",
+    ];
+    let why = why.to_lowercase();
+    status == 413 || phrases.iter().any(|phrase| why.contains(phrase))
+}
+
 /// Whether the server may have rejected the request for its `response_format`.
-fn may_be_about_format(request: &Value, status: u16, why: &str) -> bool {
-    // These are the words of llama.cpp, and of OpenAI and vLLM.
-    let is_about_length = why.contains("context size") || why.contains("context length");
-    matches!(status, 400 | 422) && !request["response_format"].is_null() && !is_about_length
+fn may_be_about_format(request: &Value, status: u16) -> bool {
+    matches!(status, 400 | 422) && !request["response_format"].is_null()
+}
+
+/// Gives `max_tokens` the name that OpenAI's reasoning models require, if the server asks for that. Returns whether
+/// the request has changed.
+fn rename_token_limit(request: &mut Value, why: &str) -> bool {
+    if !why.contains("max_completion_tokens") {
+        return false;
+    }
+    let Some(limit) = request
+        .as_object_mut()
+        .and_then(|fields| fields.remove("max_tokens"))
+    else {
+        return false;
+    };
+    request["max_completion_tokens"] = limit;
+    true
 }
 
 /// Asks for any JSON in place of a schema, and for plain text in place of any JSON.
@@ -153,7 +201,9 @@ fn simplify_format(request: &mut Value) {
 fn remedy(status: u16) -> &'static str {
     match status {
         401 | 403 => "check `key_env`, and that variable on the worker",
-        400 | 413 | 422 => "if the prompt is too long, give the role a smaller `context`",
+        400 | 422 => {
+            "check the role's `options`, and if the prompt is too long, give it a smaller `context`"
+        }
         _ => "check the role's `url` and `model`",
     }
 }

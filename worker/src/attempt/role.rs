@@ -4,9 +4,9 @@
 use std::fs;
 
 use muster_proto::files::to_json;
-use muster_proto::receipt::Outcome;
-use muster_proto::role::{self, Assignment, Ending, Task};
-use muster_proto::{disk, text};
+use muster_proto::receipt::{Metric, Outcome};
+use muster_proto::role::{self, Assignment, Ending, Spending, Task};
+use muster_proto::{disk, limits, text};
 
 use super::environment::path_text;
 use super::{Attempt, AttemptError};
@@ -61,5 +61,27 @@ impl Attempt<'_> {
             self.receipt.captured.clear();
             self.receipt.series = None;
         }
+    }
+
+    /// Adds to a role's receipt what the turn has spent, however it ended.
+    pub(super) fn add_role_spending(&mut self) {
+        if self.grant.spec.role.is_none() {
+            return;
+        }
+        let bytes = fs::read(self.scratch(Spending::FILE)).unwrap_or_default();
+        let spending: Spending = serde_json::from_slice(&bytes).unwrap_or_default();
+        if let Some(tokens) = spending.tokens {
+            self.set_role_metric(role::TOKENS_METRIC.to_owned(), tokens as f64);
+        }
+        if let Some(cost) = spending.cost {
+            self.set_role_metric(role::COST_METRIC.to_owned(), cost);
+        }
+    }
+
+    /// Sets a metric. In a receipt that is full, it takes the place of the last one that was printed.
+    fn set_role_metric(&mut self, name: String, value: f64) {
+        let metrics = &mut self.receipt.metrics;
+        metrics.shift_insert(0, name, Metric(value));
+        metrics.truncate(limits::METRICS);
     }
 }

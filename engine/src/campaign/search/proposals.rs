@@ -134,7 +134,7 @@ impl Search {
         let index = work
             .candidate
             .unwrap_or_else(|| self.add_candidate(parent, &change.hypothesis));
-        let is_idle = change.code == self.versions[work.version].code;
+        let is_idle = change.code == self.versions[work.version].code && !change.is_unusable;
         self.attach_code(
             index,
             &CodeChange {

@@ -146,6 +146,12 @@ impl Harness {
         )
     }
 
+    /// Globs of the files that a proposer has but may not change, whatever `editable` says.
+    pub fn protected_globs(&self) -> Vec<String> {
+        let own_files = self.own_files.iter().map(|path| globset::escape(path));
+        self.protected.iter().cloned().chain(own_files).collect()
+    }
+
     /// Gives a test of whether a path is one that no candidate may change.
     pub fn is_protected(&self) -> impl Fn(&str) -> bool {
         let protected = matcher(&[&self.protected[..], &self.held_out].concat());

@@ -26,6 +26,10 @@ pub struct CodeChange {
     /// Why it may not run, as the comparison of its files' hashes showed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fault: Option<String>,
+    /// Whether it is empty because a model's answer was malformed. That spends a candidate, but is
+    /// no sign of a broken proposer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_unusable: bool,
 }
 
 /// What a trial took, and where that is written.

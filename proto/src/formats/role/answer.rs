@@ -98,6 +98,37 @@ pub struct Analysis {
     pub self_rating: Option<f64>,
 }
 
+/// An idea that a campaign's director wants a proposer to write.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Idea {
+    /// What to change, and why that should help. It is not empty.
+    pub hypothesis: String,
+    /// The key of the node of the idea tree that it builds on, if it names one.
+    pub parent: Option<String>,
+}
+
+/// A subtree that a campaign's director wants closed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pruning {
+    /// The key of the subtree's root. It is not empty, but may name no node.
+    pub key: String,
+    /// Why it is closed. It may be empty.
+    pub reason: String,
+}
+
+/// What a campaign's director has decided in one turn.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Direction {
+    /// The ideas to write, the most promising first.
+    pub ideas: Vec<Idea>,
+    /// The subtrees to close.
+    pub prune: Vec<Pruning>,
+    /// What the director has learnt, for proposers. It may be empty.
+    pub lesson: String,
+    /// Whether the campaign should end.
+    pub stop: bool,
+}
+
 /// A role's answer, checked against the form that its task requires.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -147,6 +178,8 @@ pub enum Answer {
         /// What the proposer has learnt, for later ones. It may be empty.
         lesson: String,
     },
+    /// A director's choices in a campaign.
+    Direction(Direction),
     /// An agent's account of a task of marionette.
     Free {
         /// How the task came out.

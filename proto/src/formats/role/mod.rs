@@ -5,13 +5,16 @@
 
 mod answer;
 mod roles;
+mod spending;
 
 use serde::{Deserialize, Serialize};
 
 pub use answer::{
-    Analysis, Answer, Constraint, ConstraintStatus, Decision, GateDecision, TaskDecision, Verdict,
+    Analysis, Answer, Constraint, ConstraintStatus, Decision, Direction, GateDecision, Idea,
+    Pruning, TaskDecision, Verdict,
 };
 pub use roles::{Experiment, PROMPT_BYTES, Role, Roles};
+pub use spending::{Price, Spending};
 
 use crate::formats::plan::Command;
 use crate::formats::{is_default, states};
@@ -31,6 +34,9 @@ pub const FILES: &str = "files/";
 pub const MEMORY: &str = "memory/";
 /// The folder in which a snapshot brings the memory. It is moved out before the agent starts.
 pub const MEMORY_IN_SNAPSHOT: &str = ".muster-memory";
+/// The folder in which a snapshot brings what a proposer or a director may read of earlier
+/// candidates. It is moved out before the agent starts.
+pub const CONTEXT_IN_SNAPSHOT: &str = ".muster-context";
 
 /// The metric in which a role's receipt gives the tokens that the role says it has used.
 pub const TOKENS_METRIC: &str = "tokens";
@@ -68,6 +74,8 @@ states!(
         BlindReview = "blind_review",
         /// A campaign's proposer changes the code.
         Propose = "propose",
+        /// A campaign's director chooses the ideas to write and to prune. It edits nothing.
+        Direct = "direct",
         /// An agent carries out a task of marionette.
         Free = "task"
     }
@@ -85,6 +93,7 @@ impl Task {
             Task::Critique => "critic",
             Task::BlindReview => "blind",
             Task::Propose => "proposer",
+            Task::Direct => "director",
             Task::Free => "agent",
         }
     }
@@ -98,6 +107,7 @@ impl Task {
             "analyst" => "result-analysis",
             "blind" => "blind-review",
             "proposer" => "propose",
+            "director" => "direct",
             same => same,
         }
     }
@@ -114,7 +124,17 @@ impl Task {
 
     /// Whether the task's role has a folder that follows it from turn to turn. No judge has one.
     pub fn has_memory(self) -> bool {
-        self.edits().is_some()
+        self.edits().is_some() || self.is_of_campaign()
+    }
+
+    /// Whether the task is a turn of a campaign, whose snapshot may bring [`CONTEXT_IN_SNAPSHOT`].
+    pub fn is_of_campaign(self) -> bool {
+        matches!(self, Task::Propose | Task::Direct)
+    }
+
+    /// Whether the task is a turn of a study.
+    pub fn is_of_study(self) -> bool {
+        !self.is_of_campaign() && self != Task::Free
     }
 
     /// Whether the task may change the file at `path` in a study.
@@ -182,6 +202,8 @@ pub struct Assignment {
     /// The prompt, without the form of the answer, which follows from the task.
     pub prompt: String,
     /// For an endpoint: the files and folders that go into the prompt, the most needed first.
+    /// A folder's name ends in `/`. They may lie under [`CONTEXT_IN_SNAPSHOT`]. A proposer is shown
+    /// the files that it may edit before these.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shown: Vec<String>,
     /// The idea's hard constraints, each of which a code review must name.
@@ -193,6 +215,20 @@ pub struct Assignment {
     /// How hard to think on a task of marionette, which the agent gets in `MUSTER_EFFORT`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub effort: Option<String>,
+    /// For a proposer that is an endpoint: globs of the only files that it may edit. None listed
+    /// means all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub editable: Vec<String>,
+    /// For a proposer that is an endpoint: globs of the files that it may not edit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub protected: Vec<String>,
+    /// Whether the snapshot of a campaign's turn may bring a memory and a context. An older worker
+    /// would take those for code, so the unit does not go to one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub learns: bool,
+    /// What the role's tokens cost, where the agent itself reports no cost.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub price: Option<Price>,
 }
 
 impl Assignment {
@@ -208,6 +244,10 @@ impl Assignment {
             constraints: Vec::new(),
             validation: None,
             effort: None,
+            editable: Vec::new(),
+            protected: Vec::new(),
+            learns: task.is_of_campaign(),
+            price: None,
         }
     }
 
@@ -237,6 +277,10 @@ pub struct Record {
     /// changed.
     #[serde(skip_serializing_if = "is_default")]
     pub removed: Vec<String>,
+    /// Why no edit could be made from the answers of a proposer that is an endpoint. Its unit still
+    /// succeeds, with no change.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unusable: Option<String>,
 }
 
 /// Why a role's unit did not succeed, left for the worker to put into its receipt.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Agent, Task};
+use super::{Agent, Assignment, Price, Task};
 use crate::Hash;
+use crate::formats::is_default;
 use crate::formats::plan::{Cells, Plan, Spec};
 
 /// The longest prompt that a roles file may give. A prompt is part of its unit's settings.
@@ -18,6 +19,9 @@ pub struct Role {
     pub agent: Agent,
     /// The settings of its units. Their type is empty unless the file gives one.
     pub spec: Spec,
+    /// What its tokens cost, if the file says.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub price: Option<Price>,
 }
 
 /// What a study runs at one stage.
@@ -59,7 +63,7 @@ impl Roles {
 
 impl Role {
     /// The settings of the unit in which it carries out `assignment`.
-    pub fn spec_for(&self, assignment: crate::formats::role::Assignment) -> Spec {
+    pub fn spec_for(&self, assignment: Assignment) -> Spec {
         let kind = if self.spec.kind.is_empty() {
             assignment.task.kind().to_owned()
         } else {
@@ -67,7 +71,10 @@ impl Role {
         };
         Spec {
             kind,
-            role: Some(Box::new(assignment)),
+            role: Some(Box::new(Assignment {
+                price: self.price,
+                ..assignment
+            })),
             ..self.spec.clone()
         }
     }

@@ -1,0 +1,98 @@
+//! Roles files, the features that their units need, and a director's answer.
+
+use muster_proto::features;
+use muster_proto::plan::document;
+use muster_proto::plan::roles::Roles;
+use muster_proto::role::{Answer, Assignment, Direction, Idea, Price, Pruning, Task};
+use serde_json::json;
+
+fn read(role: &str) -> Result<Roles, String> {
+    let root = document::parse(format!("roles: {{default: {role}}}").as_bytes(), false).unwrap();
+    Roles::read(&root)
+        .map(|(roles, _)| roles)
+        .map_err(|error| error.message)
+}
+
+fn features_of(role: &str, task: Task) -> Vec<&'static str> {
+    let roles = read(role).unwrap();
+    let role = &roles.players(task)[0];
+    let spec = role.spec_for(Assignment::new(task, role.agent.clone(), String::new()));
+    features::needed_by(&spec).collect()
+}
+
+#[test]
+fn a_price_is_two_amounts() {
+    let roles = read("{run: a, price: {input: 0.5, output: 2}}").unwrap();
+    assert_eq!(
+        roles.players(Task::Draft)[0].price,
+        Some(Price {
+            input: 0.5,
+            output: 2.0
+        })
+    );
+    for price in [
+        "3",
+        "{input: 1}",
+        "{input: -1, output: 1}",
+        "{input: $1, output: 1}",
+        "{input: 1, output: 1, cached: 1}",
+    ] {
+        assert!(
+            read(&format!("{{run: a, price: {price}}}"))
+                .unwrap_err()
+                .contains("`price`"),
+            "{price}"
+        );
+    }
+}
+
+#[test]
+fn a_turn_that_an_older_worker_would_get_wrong_needs_a_feature() {
+    assert_eq!(features_of("{run: a}", Task::Draft), [""; 0]);
+    assert_eq!(
+        features_of("{run: a, price: {input: 1, output: 1}}", Task::Draft),
+        ["price"]
+    );
+    assert_eq!(
+        features_of("{run: a}", Task::Direct),
+        ["direct", "propose with a memory"]
+    );
+    assert_eq!(
+        features_of("{model: m, url: 'http://h'}", Task::Propose),
+        ["propose with a memory", "propose with a url"]
+    );
+}
+
+#[test]
+fn a_directors_answer_is_read_leniently_but_never_stops_by_a_slip() {
+    let read = |answer| Answer::read(Task::Direct, Some(&answer), &[]);
+    let idea = |hypothesis: &str, parent: Option<&str>| Idea {
+        hypothesis: hypothesis.to_owned(),
+        parent: parent.map(str::to_owned),
+    };
+    let answer = json!({"ideas": [{"hypothesis": "a", "parent": "1.2"}, {"hypothesis": "b", "parent": ""}, "c"], "prune": [{"key": 3}], "stop": "no"});
+    let direction = Direction {
+        ideas: vec![idea("a", Some("1.2")), idea("b", None), idea("c", None)],
+        prune: vec![Pruning {
+            key: "3".to_owned(),
+            reason: String::new(),
+        }],
+        ..Direction::default()
+    };
+    assert_eq!(read(answer), Ok(Answer::Direction(direction)));
+    assert_eq!(
+        read(json!({"stop": true})),
+        Ok(Answer::Direction(Direction {
+            stop: true,
+            ..Direction::default()
+        }))
+    );
+    for answer in [
+        json!({}),
+        json!({"ideas": [{}]}),
+        json!({"ideas": "a"}),
+        json!({"ideas": [], "stop": "later"}),
+    ] {
+        assert!(read(answer.clone()).is_err(), "{answer}");
+    }
+}
