@@ -8,7 +8,7 @@ use muster_proto::files::{File, Tree, to_json};
 use muster_proto::plan::roles::Roles;
 use muster_proto::plan::{Block, Cells, Params, Plan, Spec, globs};
 use muster_proto::steering::{DriverPhase, DriverStatus};
-use muster_proto::study::{Status, documents};
+use muster_proto::study::{Status, StepKind, documents};
 use muster_proto::{Code, Hash, Refusal, Timestamp, limits, text};
 
 use super::Result;
@@ -254,7 +254,7 @@ impl<'a> MoveBuilder<'a> {
             DriverPhase::Blocked
         } else if study.by_hand {
             DriverPhase::ByHand
-        } else if running.any(|it| it.step.kind == "close") {
+        } else if running.any(|it| it.kind() == StepKind::Close) {
             DriverPhase::Closing
         } else {
             DriverPhase::Going

@@ -2,7 +2,7 @@
 //! experiment's cells.
 
 use muster_proto::role::{Answer, GateDecision, Task};
-use muster_proto::study::{CODE, IDEA, PLAN, RunStatus, Status};
+use muster_proto::study::{CODE, IDEA, PLAN, RunStatus, Status, StepKind};
 use muster_proto::{Refusal, text};
 
 use super::Result;
@@ -45,19 +45,19 @@ impl MoveBuilder<'_> {
         let has_plan = self.study.plan.is_some();
         let step_state = &mut self.study.steps[step_index];
         step_state.step.status = Status::Running;
-        let first = match &step_state.step.kind[..] {
-            "planning" if step_state.step.id == "planner_scale_up" => Task::ScaleUp,
-            "planning" if has_plan => Task::Revise,
-            "planning" => Task::Draft,
-            "coding" => Task::Implement,
-            "review" => Task::CodeReview,
-            "result-analysis" => Task::Analyse,
-            "critic" => Task::Critique,
-            "blind-review" => Task::BlindReview,
-            "run" if step_state.progress.action.is_none() => {
+        let first = match step_state.kind() {
+            StepKind::Planning if step_state.step.id == "planner_scale_up" => Task::ScaleUp,
+            StepKind::Planning if has_plan => Task::Revise,
+            StepKind::Planning => Task::Draft,
+            StepKind::Coding => Task::Implement,
+            StepKind::Review => Task::CodeReview,
+            StepKind::Analysis => Task::Analyse,
+            StepKind::Critic => Task::Critique,
+            StepKind::BlindReview => Task::BlindReview,
+            StepKind::Run if step_state.progress.action.is_none() => {
                 return self.start_action(step_index, StepAction::Run, Vec::new());
             }
-            "run" => Task::Debug,
+            StepKind::Run => Task::Debug,
             _ => return Ok(()),
         };
         let action = step_state
@@ -159,7 +159,7 @@ impl MoveBuilder<'_> {
     fn act_on_answers(&mut self, step_index: usize, task: Task) -> Result<()> {
         self.record_verdicts(step_index, task);
         let step_state = &self.study.steps[step_index];
-        let kind = step_state.step.kind.clone();
+        let kind = step_state.kind();
         let first = step_state
             .progress
             .answers
@@ -203,13 +203,13 @@ impl MoveBuilder<'_> {
                     },
                 )?;
             }
-            _ if kind == "planning" => {
+            _ if kind == StepKind::Planning => {
                 self.start_action(step_index, StepAction::Role(Task::PlanGate), Vec::new())?
             }
-            _ if kind == "coding" => {
+            _ if kind == StepKind::Coding => {
                 self.start_action(step_index, StepAction::Role(Task::CodeGate), Vec::new())?
             }
-            _ if kind == "review" => {
+            _ if kind == StepKind::Review => {
                 self.start_action(step_index, StepAction::Role(Task::CodeReview), Vec::new())?
             }
             _ => self.start_action(step_index, StepAction::Run, Vec::new())?,
@@ -224,8 +224,8 @@ impl MoveBuilder<'_> {
         changes: Vec<String>,
     ) -> Result<()> {
         let step_state = &mut self.study.steps[step_index];
-        let is_run = step_state.step.kind == "run";
-        let editor = if step_state.step.kind == "planning" {
+        let is_run = step_state.kind() == StepKind::Run;
+        let editor = if step_state.kind() == StepKind::Planning {
             Task::Revise
         } else {
             Task::Fix
@@ -276,7 +276,7 @@ impl MoveBuilder<'_> {
         }
         self.study.reviewed = self.study.steps[step_index].progress.code;
         let passed = format!("the code {:.12} has passed its review", self.study.code);
-        if self.study.steps[step_index].step.kind == "run" {
+        if self.study.steps[step_index].kind() == StepKind::Run {
             self.note_on(step_index, passed);
             return self.start_action(step_index, StepAction::Run, Vec::new());
         }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_proto::Hash;
 use muster_proto::api::{Counts, UnitState};
 use muster_proto::role::{Analysis, Answer, Task, Verdict};
-use muster_proto::study::{PASS_MARK, Run, Stage, Start, Status, Step, Summary};
+use muster_proto::study::{PASS_MARK, Run, Stage, Start, Status, Step, StepKind, Summary};
 use serde::{Deserialize, Serialize};
 
 /// The version of the stored format.
@@ -164,6 +164,11 @@ impl StepState {
             lease_seconds: 0,
             reports_at_claim: BTreeMap::new(),
         }
+    }
+
+    /// Returns what the step is for.
+    pub fn kind(&self) -> StepKind {
+        self.step.step_kind()
     }
 
     /// Whether the step is done or skipped.

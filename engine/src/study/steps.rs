@@ -2,14 +2,20 @@
 //! review.
 
 use muster_proto::role::{Analysis, Decision, Verdict};
-use muster_proto::study::{PASS_MARK, Stage, Status};
+use muster_proto::study::{PASS_MARK, Stage, Status, StepKind};
 use muster_proto::text;
 
 use super::Result;
 use super::move_builder::MoveBuilder;
 use super::state::StepState;
 
-const ROUND_KINDS: [&str; 5] = ["planning", "coding", "review", "run", "result-analysis"];
+const ROUND_KINDS: [StepKind; 5] = [
+    StepKind::Planning,
+    StepKind::Coding,
+    StepKind::Review,
+    StepKind::Run,
+    StepKind::Analysis,
+];
 const PILOT_STEPS: [&str; 5] = [
     "plan_gate",
     "code_gate",
@@ -92,7 +98,7 @@ fn rounded(rating: f64) -> f64 {
 
 impl MoveBuilder<'_> {
     /// Adds a step that follows the one at `after`, and gives its position.
-    fn append(&mut self, after: Option<usize>, wanted: &str, kind: &str) -> usize {
+    fn append(&mut self, after: Option<usize>, wanted: &str, kind: StepKind) -> usize {
         let study = &mut self.study;
         let mut ids = std::iter::once(wanted.to_owned())
             .chain((2..).map(|number| format!("{wanted}_{number}")));
@@ -103,7 +109,7 @@ impl MoveBuilder<'_> {
             .collect();
         study.steps.push(StepState::new(
             id,
-            kind,
+            kind.as_str(),
             study.stage,
             study.cycle,
             blocked_by,
@@ -124,7 +130,7 @@ impl MoveBuilder<'_> {
         let first = self
             .study
             .by_hand
-            .then(|| self.append(None, "spawn_agents", "agent"));
+            .then(|| self.append(None, "spawn_agents", StepKind::Agent));
         self.append_round(first, PILOT_STEPS.map(str::to_owned));
     }
 
@@ -137,12 +143,12 @@ impl MoveBuilder<'_> {
     }
 
     /// Adds a step unless one of its kind is pending, as it may be in an adopted queue.
-    fn append_once(&mut self, after: usize, wanted: &str, kind: &str) {
+    fn append_once(&mut self, after: usize, wanted: &str, kind: StepKind) {
         if !self
             .study
             .steps
             .iter()
-            .any(|it| it.step.kind == kind && it.step.status == Status::Pending)
+            .any(|it| it.kind() == kind && it.step.status == Status::Pending)
         {
             self.append(Some(after), wanted, kind);
         }
@@ -155,17 +161,21 @@ impl MoveBuilder<'_> {
             .steps
             .iter()
             .rev()
-            .filter(|it| it.step.kind == "result-analysis" && it.step.status == Status::Done);
+            .filter(|it| it.kind() == StepKind::Analysis && it.step.status == Status::Done);
         let id = analyses
             .map(|it| it.step.id.clone())
             .next()
             .unwrap_or_else(|| "analysis".to_owned());
-        self.append_once(after, &format!("blind_review_after_{id}"), "blind-review");
+        self.append_once(
+            after,
+            &format!("blind_review_after_{id}"),
+            StepKind::BlindReview,
+        );
     }
 
     fn append_close(&mut self, after: usize, reason: String) {
         self.study.closing_reason = Some(reason);
-        self.append_once(after, "close_if_done", "close");
+        self.append_once(after, "close_if_done", StepKind::Close);
     }
 
     /// Marks the step at `step_index` as done, with this result.
@@ -198,7 +208,7 @@ impl MoveBuilder<'_> {
         self.append_once(
             step_index,
             &format!("{CRITIC_AFTER}{}", self.study.steps[step_index].step.id),
-            "critic",
+            StepKind::Critic,
         );
         Ok("critic_appended")
     }

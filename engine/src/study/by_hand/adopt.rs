@@ -2,7 +2,7 @@
 //! are marked as self-reported.
 
 use muster_proto::study::by_hand::{DEFAULT_WORKER, LEASE_SECONDS, QUEUE_FILE};
-use muster_proto::study::{Stage, Status};
+use muster_proto::study::{Stage, Status, StepKind};
 use muster_proto::{Refusal, Timestamp, ids, text};
 use serde_json::Value;
 
@@ -108,7 +108,7 @@ impl MoveBuilder<'_> {
         study.reviewed = study
             .steps
             .iter()
-            .any(|it| it.step.kind == "review" && it.step.status == Status::Done)
+            .any(|it| it.kind() == StepKind::Review && it.step.status == Status::Done)
             .then_some(study.code);
         study.blocked = study
             .steps
@@ -116,7 +116,7 @@ impl MoveBuilder<'_> {
             .find(|it| it.step.status == Status::Blocked)
             .map(|it| format!("{}: it was blocked in the adopted queue", it.step.id));
         study.closed = study.steps.iter().all(StepState::is_over)
-            && study.steps.iter().any(|it| it.step.kind == "close");
+            && study.steps.iter().any(|it| it.kind() == StepKind::Close);
         study.closing_reason = study.closed.then(|| "adopted_closed".to_owned());
         self.note(format!(
             "it has adopted {} from {QUEUE_FILE}",

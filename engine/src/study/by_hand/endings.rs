@@ -3,14 +3,15 @@
 
 use muster_proto::role::{Decision, Verdict};
 use muster_proto::study::by_hand::{Completion, RECEIPTS, Reply};
-use muster_proto::study::{IDEA, Status};
+use muster_proto::study::{IDEA, Status, StepKind};
 use muster_proto::{Hash, text};
 
 use super::{CommandHandler, CommandResult};
 
 /// The kinds of step that only their own `after` command can end, because the engine decides what
 /// follows them.
-pub const ADJUDICATED: [&str; 3] = ["result-analysis", "critic", "blind-review"];
+pub const ADJUDICATED: [StepKind; 3] =
+    [StepKind::Analysis, StepKind::Critic, StepKind::BlindReview];
 
 fn incomplete(unit: &str, missing: &[String]) -> Reply {
     let message = format!("{unit} cannot be completed: {}", text::some_of(missing, 3));
@@ -65,14 +66,15 @@ impl CommandHandler<'_, '_> {
     fn check_allowed(&self, step_index: usize, how: Completion) -> CommandResult<()> {
         let step = &self.builder.study.steps[step_index].step;
         let id = &step.id;
-        let is_required = ["review", "run", "close"].contains(&&step.kind[..]);
+        let is_required =
+            [StepKind::Review, StepKind::Run, StepKind::Close].contains(&step.step_kind());
         let (reason, message, remedy) = match how {
             Completion::Failed => (
                 "required_unit_failure_is_retryable",
                 format!("{id} cannot be ended as failed"),
                 "mend what failed, and end it with `command`".to_owned(),
             ),
-            _ if ADJUDICATED.contains(&&step.kind[..]) => (
+            _ if ADJUDICATED.contains(&step.step_kind()) => (
                 "adjudication_required",
                 format!("the engine decides what follows {id}"),
                 "end it with `command`".to_owned(),
@@ -99,8 +101,8 @@ impl CommandHandler<'_, '_> {
     /// says.
     fn finish(&mut self, step_index: usize, message: Option<String>) -> CommandResult<()> {
         let step = self.builder.study.steps[step_index].step.clone();
-        let result = match &step.kind[..] {
-            "review" => {
+        let result = match step.step_kind() {
+            StepKind::Review => {
                 self.import_project(step_index)?;
                 self.pass_review(step_index)
                     .map_err(|missing| incomplete(&step.id, &missing))?;
@@ -109,14 +111,14 @@ impl CommandHandler<'_, '_> {
                     self.builder.study.code
                 )
             }
-            "run" => match (
+            StepKind::Run => match (
                 &self.problems_with_run(&step.id)?[..],
                 self.last_run(&step.id),
             ) {
                 ([], Some(run)) => run.status.to_string(),
                 (missing, _) => return Err(incomplete(&step.id, missing)),
             },
-            "close" => return self.close(step_index),
+            StepKind::Close => return self.close(step_index),
             _ => {
                 self.builder
                     .finish_step(step_index, message.unwrap_or_else(|| "done".to_owned()));
@@ -274,11 +276,11 @@ impl CommandHandler<'_, '_> {
                 "the last analysis and its critics have not said `stop` and `finish_ok`".to_owned(),
             );
         }
-        let is_work = |kind: &str| !["blind-review", "close"].contains(&kind);
+        let is_work = |kind: StepKind| ![StepKind::BlindReview, StepKind::Close].contains(&kind);
         let own = (0..study.steps.len()).filter(|&step_index| {
             cycle > 0
                 && study.steps[step_index].step.cycle == cycle
-                && is_work(&study.steps[step_index].step.kind)
+                && is_work(study.steps[step_index].kind())
         });
         let open: Vec<usize> = own
             .clone()

@@ -6,7 +6,7 @@
 
 use muster_proto::role::{Decision, Task};
 use muster_proto::study::by_hand::Reply;
-use muster_proto::study::{BLIND, CRITIC, JudgeVerdict, REVIEW, STATE, Status};
+use muster_proto::study::{BLIND, CRITIC, JudgeVerdict, REVIEW, STATE, Status, StepKind};
 
 use super::self_reports::parse_analysis;
 use super::{CommandHandler, CommandResult};
@@ -23,11 +23,19 @@ impl CommandHandler<'_, '_> {
     /// Handles `judge`, which starts the judges of a step, waits for them, or returns their
     /// verdict.
     pub fn judge(&mut self, unit: &str) -> CommandResult {
-        let step_index = self.running_step(unit, &["review", "run", "critic", "blind-review"])?;
+        let step_index = self.running_step(
+            unit,
+            &[
+                StepKind::Review,
+                StepKind::Run,
+                StepKind::Critic,
+                StepKind::BlindReview,
+            ],
+        )?;
         let step_state = &self.builder.study.steps[step_index];
-        let task = match &step_state.step.kind[..] {
-            "critic" => Task::Critique,
-            "blind-review" => Task::BlindReview,
+        let task = match step_state.kind() {
+            StepKind::Critic => Task::Critique,
+            StepKind::BlindReview => Task::BlindReview,
             _ => Task::CodeReview,
         };
         if self
@@ -179,7 +187,7 @@ impl CommandHandler<'_, '_> {
     /// Handles `after-result-analysis`, which reads the agent's analysis and adds the critic's
     /// step.
     pub fn after_analysis(&mut self, unit: &str, decision: Option<Decision>) -> CommandResult {
-        let step_index = self.running_step(unit, &["result-analysis"])?;
+        let step_index = self.running_step(unit, &[StepKind::Analysis])?;
 
         let (analysis, text) = self
             .fresh_report(step_index, STATE)
@@ -204,7 +212,7 @@ impl CommandHandler<'_, '_> {
 
     /// Handles `after-critic`, which reads the critique and decides what follows.
     pub fn after_critic(&mut self, unit: &str) -> CommandResult {
-        let step_index = self.running_step(unit, &["critic"])?;
+        let step_index = self.running_step(unit, &[StepKind::Critic])?;
         let critique = if self.builder.study.steps[step_index].progress.is_judged {
             self.builder.report_critique(step_index)
         } else {
@@ -222,7 +230,7 @@ impl CommandHandler<'_, '_> {
 
     /// Handles `after-blind-review`, which reads the ratings and decides what follows.
     pub fn after_blind_review(&mut self, unit: &str) -> CommandResult {
-        let step_index = self.running_step(unit, &["blind-review"])?;
+        let step_index = self.running_step(unit, &[StepKind::BlindReview])?;
         let BlindReview { mean, weaknesses } =
             if std::mem::take(&mut self.builder.study.steps[step_index].progress.is_judged) {
                 self.builder.report_blind_review(step_index)

@@ -12,8 +12,8 @@ mod prompt;
 mod runs;
 mod self_reports;
 
-use muster_proto::study::Status;
 use muster_proto::study::by_hand::{DEFAULT_WORKER, Project, Reply, Request, Verb};
+use muster_proto::study::{Status, StepKind};
 use muster_proto::{Hash, Refusal, Timestamp, text};
 use serde_json::json;
 
@@ -181,7 +181,7 @@ impl CommandHandler<'_, '_> {
         if trust_reports
             && !study.trusts_reports
             && study.steps.iter().any(|state| {
-                state.step.kind == "review"
+                state.kind() == StepKind::Review
                     && (state.step.status != Status::Pending || !state.step.units.is_empty())
             })
         {
@@ -214,24 +214,24 @@ impl CommandHandler<'_, '_> {
         Ok(study.find(unit).ok_or_else(unknown)?)
     }
 
-    fn step_of_kind(&self, unit: &str, kinds: &[&str]) -> CommandResult<usize> {
+    fn step_of_kind(&self, unit: &str, kinds: &[StepKind]) -> CommandResult<usize> {
         let step_index = self.find(unit)?;
-        match &self.builder.study.steps[step_index].step.kind {
-            kind if kinds.contains(&&kind[..]) => Ok(step_index),
-            kind => Err(self.with_ending_command(
-                step_index,
-                Reply::rejected(
-                    5,
-                    "wrong_unit_type",
-                    format!("{unit} is of the type {kind}, not {}", kinds.join(" or ")),
-                    "use `command`",
-                ),
-            )),
+        let step = &self.builder.study.steps[step_index].step;
+        if kinds.contains(&step.step_kind()) {
+            return Ok(step_index);
         }
+        let wanted: Vec<&str> = kinds.iter().map(|kind| kind.as_str()).collect();
+        let message = format!(
+            "{unit} is of the type {}, not {}",
+            step.kind,
+            wanted.join(" or ")
+        );
+        let refusal = Reply::rejected(5, "wrong_unit_type", message, "use `command`");
+        Err(self.with_ending_command(step_index, refusal))
     }
 
     /// Finds a running step of one of `kinds`, for `judge` and the `after` commands.
-    fn running_step(&self, unit: &str, kinds: &[&str]) -> CommandResult<usize> {
+    fn running_step(&self, unit: &str, kinds: &[StepKind]) -> CommandResult<usize> {
         let step_index = self.step_of_kind(unit, kinds)?;
         match self.builder.study.steps[step_index].step.status {
             Status::Running

@@ -3,7 +3,7 @@
 
 use muster_proto::role::Task;
 use muster_proto::study::by_hand::{ARTIFACTS, DEFAULT_WORKER, DONE_PROMISE, LEASE_SECONDS, Reply};
-use muster_proto::study::{Status, Step};
+use muster_proto::study::{Status, Step, StepKind};
 use muster_proto::text::shell_word;
 
 use super::{CommandHandler, CommandResult};
@@ -41,15 +41,15 @@ impl CommandHandler<'_, '_> {
                 .chain([verb(last)])
                 .collect()
         };
-        match &step.kind[..] {
-            "review" => judged(Task::CodeReview, "complete"),
-            "run" => vec![
+        match step.step_kind() {
+            StepKind::Review => judged(Task::CodeReview, "complete"),
+            StepKind::Run => vec![
                 format!("{} -- COMMAND", verb("execute-run")),
                 verb("complete"),
             ],
-            "result-analysis" => vec![verb("after-result-analysis")],
-            "critic" => judged(Task::Critique, "after-critic"),
-            "blind-review" => judged(Task::BlindReview, "after-blind-review"),
+            StepKind::Analysis => vec![verb("after-result-analysis")],
+            StepKind::Critic => judged(Task::Critique, "after-critic"),
+            StepKind::BlindReview => judged(Task::BlindReview, "after-blind-review"),
             _ => vec![verb("complete")],
         }
     }
@@ -64,13 +64,10 @@ impl CommandHandler<'_, '_> {
     }
 
     fn instructions(&self, step_index: usize) -> String {
+        let step = &self.builder.study.steps[step_index].step;
         let Step {
-            id,
-            cycle,
-            stage,
-            kind,
-            ..
-        } = &self.builder.study.steps[step_index].step;
+            id, cycle, stage, ..
+        } = step;
         let own = |task: Task| {
             self.builder
                 .roles
@@ -90,31 +87,31 @@ impl CommandHandler<'_, '_> {
                 "The study's judges do this step, and write `{report}`. Do not write that file yourself.\n"
             )
         };
-        match &kind[..] {
-            "planning" if id == "planner_scale_up" => brief(Task::ScaleUp, PLAN_FORM),
-            "planning" => brief(if *cycle == 0 { Task::Draft } else { Task::Revise }, PLAN_FORM),
-            "coding" => brief(Task::Implement, ""),
-            "review" if self.has_judges(Task::CodeReview) => by_judges("review.md") + "If it has blockers, mend `code/` and have it judged again.\n",
-            "review" => brief(Task::CodeReview, &format!("Write `review.md`, with the front matter `unit: {id}`, `cycle: {cycle}`, `blockers_count` and `model`, and the rest as prose. Count each constraint that is not satisfied as a blocker. If there is one, mend `code/` and review it again.\n")),
-            "run" => format!(
+        match step.step_kind() {
+            StepKind::Planning if id == "planner_scale_up" => brief(Task::ScaleUp, PLAN_FORM),
+            StepKind::Planning => brief(if *cycle == 0 { Task::Draft } else { Task::Revise }, PLAN_FORM),
+            StepKind::Coding => brief(Task::Implement, ""),
+            StepKind::Review if self.has_judges(Task::CodeReview) => by_judges("review.md") + "If it has blockers, mend `code/` and have it judged again.\n",
+            StepKind::Review => brief(Task::CodeReview, &format!("Write `review.md`, with the front matter `unit: {id}`, `cycle: {cycle}`, `blockers_count` and `model`, and the rest as prose. Count each constraint that is not satisfied as a blocker. If there is one, mend `code/` and review it again.\n")),
+            StepKind::Run => format!(
                 "Run the {stage} experiment of `plan.md`, with its command line in place of COMMAND. It starts in the project's folder. It must \
                  print each result as `METRIC name=value`, and write its files to `{ARTIFACTS}/{id}/`, which is `$MUSTER_OUT`. A `--stage` must be \
                  `{stage}`. Only reviewed code runs, so after a change to `code/` have it reviewed again under this unit. Leave its files as they are.\n"
             ),
-            "result-analysis" => brief(
+            StepKind::Analysis => brief(
                 Task::Analyse,
                 "Write `state.md` anew, with the bullets `- key_findings:`, `- next_focus:`, `- stop_reason:`, `- self_rating:` and, if it applies, \
                  `- phase_2_skipped_reason:`. Separate items with `;`, and write `none` for no item. Unless you decide to continue, add \
                  `--decision revise`, `stop` or `blocked` to the command.\n",
             ),
-            "critic" if self.has_judges(Task::Critique) => by_judges("critic.md"),
-            "critic" => brief(Task::Critique, &format!("Write `critic.md`, with the bullets `- unit: {id}`, `- cycle: {cycle}`, `- verdict:` and `- required_next_focus:`.\n")),
-            "blind-review" if self.has_judges(Task::BlindReview) => by_judges("blind_review.md"),
-            "blind-review" => format!("Give two other models `idea.md`, `plan.md`, `code/` and `results/summary.md`, and nothing else but the prompt below. Write \
+            StepKind::Critic if self.has_judges(Task::Critique) => by_judges("critic.md"),
+            StepKind::Critic => brief(Task::Critique, &format!("Write `critic.md`, with the bullets `- unit: {id}`, `- cycle: {cycle}`, `- verdict:` and `- required_next_focus:`.\n")),
+            StepKind::BlindReview if self.has_judges(Task::BlindReview) => by_judges("blind_review.md"),
+            StepKind::BlindReview => format!("Give two other models `idea.md`, `plan.md`, `code/` and `results/summary.md`, and nothing else but the prompt below. Write \
                  `blind_review.md`, with the bullets `- avg_rating:`, `- n_reviews:`, `- top_weaknesses:` and `- self_claimed_rating:`. If you cannot \
                  ask two, give the true `n_reviews`: never rate it yourself.\n\n{}", own(Task::BlindReview)),
-            "close" => "The study has been decided. The engine now checks its receipts and its files, and closes it.\n".to_owned(),
-            "agent" => "Read `idea.md`, and start the agents that will plan, code and run, if you use any.\n".to_owned(),
+            StepKind::Close => "The study has been decided. The engine now checks its receipts and its files, and closes it.\n".to_owned(),
+            StepKind::Agent => "Read `idea.md`, and start the agents that will plan, code and run, if you use any.\n".to_owned(),
             _ => "Do this unit's work.\n".to_owned(),
         }
     }

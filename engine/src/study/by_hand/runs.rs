@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use muster_proto::files::{File, to_json};
 use muster_proto::plan::{Command, Spec, template};
 use muster_proto::study::by_hand::{ARTIFACTS, EVENT_HASH, Reply, RunReceipt, RunReport};
-use muster_proto::study::{CODE, IDEA, PLAN, Run, RunStatus};
+use muster_proto::study::{CODE, IDEA, PLAN, Run, RunStatus, StepKind};
 use muster_proto::{Hash, Refusal, limits};
 
 use super::{CommandHandler, CommandResult};
@@ -64,7 +64,7 @@ fn only_cell(report: &RunReport, crash: Option<String>) -> CellResult {
 impl CommandHandler<'_, '_> {
     /// Starts a run of a step. With `gpus` it runs on the pool, and otherwise the client runs it.
     pub fn begin_run(&mut self, unit: &str, argv: &[String], gpus: Option<u32>) -> CommandResult {
-        self.step_of_kind(unit, &["run"])?;
+        self.step_of_kind(unit, &[StepKind::Run])?;
         let step_index = self.claimed_step(unit)?;
         if argv.is_empty() || to_json(&argv).len() > limits::UNIT_BYTES / 2 {
             return Err(Refusal::bad_input(
@@ -90,7 +90,7 @@ impl CommandHandler<'_, '_> {
             .study
             .steps
             .iter()
-            .any(|it| it.step.kind == "review")
+            .any(|it| it.kind() == StepKind::Review)
             && self.builder.study.reviewed != Some(self.builder.study.code);
         if is_unreviewed && let Err(missing) = self.pass_review(step_index) {
             let refusal = invalid_run_command(

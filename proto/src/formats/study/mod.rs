@@ -2,10 +2,12 @@
 
 pub mod by_hand;
 mod criterion;
+mod step_kind;
 
 use serde::{Deserialize, Serialize};
 
 pub use criterion::{Criterion, Op};
+pub use step_kind::StepKind;
 
 use crate::formats::files::File;
 use crate::formats::plan::Plan;
