@@ -20,6 +20,7 @@ macro_rules! errln {
     }};
 }
 
+mod budget_args;
 mod commands;
 mod nats_args;
 mod plan_args;

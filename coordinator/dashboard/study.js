@@ -143,6 +143,8 @@ function studyView(model) {
       el,
       studyTiles(study),
       !study.closed && study.reason && h("p.note", {}, `Blocked: ${study.reason}`),
+      study.criteria_lowered && h("p.note", {}, "A success criterion was lowered or dropped."),
+      study.open_objections && h("p.note", {}, "The critics still object, so the study is not accepted."),
       study.hypothesis && card("Hypothesis", h("p", {}, study.hypothesis)),
       studyRuns(model, study),
       rounds.map((round) =>

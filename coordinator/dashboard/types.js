@@ -25,7 +25,7 @@
  *   criteria: {metric: string, op: string, threshold: number, mean: ?Metric, met: boolean}[]}} StudyRun
  * @typedef {{stage: string, cycle: number, max_cycles: number, closed: boolean, accepted: boolean, rating: ?number,
  *   calibration_gap: ?number, self_rating: ?number, reason: ?string, self_reported: boolean, hypothesis: ?string,
- *   steps: Step[], runs: StudyRun[]}} Study
+ *   criteria_lowered?: boolean, open_objections?: boolean, steps: Step[], runs: StudyRun[]}} Study
  * @typedef {{keys: string[], rows: (?string)[][]}} Axis
  * @typedef {{id: string, type: string, needs?: number[], each?: number, cells?: {axes: Axis[]}}} GraphNode
  * @typedef {[string, number, ?string, string[], number, number, number, string, Record<string, Metric>,

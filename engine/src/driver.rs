@@ -142,8 +142,8 @@ pub fn retry(
     if retry.snapshot.is_some() || retry.set.is_some() {
         return Ok(None);
     }
-    if retry.roles.is_some() {
-        return study::retry(job, storage, now, retry.roles).map(Some);
+    if retry.roles.is_some() || !retry.budget.is_unlimited() {
+        return study::retry(job, storage, now, retry).map(Some);
     }
     match &job.driver {
         Some(driver) if job.state() != JobState::Cancelled => driver.unblock(job, storage, now),

@@ -146,30 +146,62 @@ fn eight_processes_racing_over_twelve_units_never_take_one_twice() {
     assert_eq!(engine.ok("claim")["status"], "empty");
 }
 
+/// An agent that follows the prompt for one unit, and then fails.
+const ONE_UNIT_AGENT: &str = r#"
+    prompt=$(muster engine next-prompt)
+    case $prompt in *'Write `state.md`'*) date '+- key_findings: at %s %N' > state.md;; esac
+    echo "$prompt" | grep '^muster engine ' | sed 's/COMMAND/sh code\/main.sh/' | sh -e
+    exit 1"#;
+
 #[test]
-fn a_script_that_only_follows_next_prompt_reaches_a_passing_verify_close() {
-    let engine = Engine::init("--roles roles.yaml");
-    let script = r#"
-        PATH=$(dirname "$0"):$PATH
-        while prompt=$(muster engine next-prompt); do
-            case $prompt in *'<promise>AUTORESEARCH_DONE</promise>'*) exit 0;; *'Write `state.md`'*) date '+- key_findings: at %s %N' > state.md;; esac
-            echo "$prompt" | grep '^muster engine ' | sed 's/COMMAND/sh code\/main.sh/' | sh -e || exit
-        done
-        exit 1"#;
-    let muster = engine.0.command("");
-    let mut shell = std::process::Command::new("sh");
-    shell
-        .args(["-c", script])
-        .arg(muster.get_program())
-        .current_dir(&engine.0.project)
-        .envs(
-            muster
-                .get_envs()
-                .filter_map(|(name, value)| Some((name, value?))),
-        );
+fn supervise_stops_for_an_agent_that_does_nothing_and_for_a_budget_that_is_used_up() {
+    let engine = Engine::init("--trust-reports --max-cost 2");
+    engine.0.write("idle.sh", "echo \"$1\" >> started; exit 3");
+    let supervise = "supervise --max-stalls 2 --pause 10ms -- sh idle.sh {{prompt}}";
+    let reply = engine.exits(supervise, 1);
+    assert_eq!(
+        (&reply["status"], &reply["starts"]),
+        (&json!("stalled"), &json!(2))
+    );
+    assert_has(
+        &engine.0.read("started"),
+        "muster engine next-prompt --project-root",
+    );
+
+    engine.ok("record-spending --tokens 70 --cost 2.5");
+    assert_eq!(engine.exits(supervise, 1)["status"], "blocked");
+    engine
+        .0
+        .run("status j1")
+        .says("spent 70 tokens and a cost of 2.5; the budget is a cost of 2");
+    engine.0.run("retry j1").exits(5).says("--max-cost");
+    engine.0.ok("retry j1 --max-cost 10");
+    assert_eq!(engine.ok("ready")["width"], 1);
+}
+
+#[test]
+fn a_supervised_script_that_only_follows_next_prompt_passes_every_gate_and_verify_close() {
+    let engine = Engine::init("--roles roles.yaml --gates");
+    engine.0.write("one_unit.sh", ONE_UNIT_AGENT);
     assert_eq!(engine.exits("verify-close", 1)["status"], "not_done");
-    Ran::of(&mut shell).exits(0);
-    assert_eq!(engine.ok("verify-close")["status"], "done");
+    let mut supervise = engine
+        .0
+        .command("engine supervise --max-stalls 1 -- sh one_unit.sh");
+    // So that the agent finds no other muster than this one.
+    supervise.env("PATH", "/usr/bin:/bin");
+    let reply = Ran::of(&mut supervise).exits(0).json();
+    assert_eq!(
+        (&reply["status"], &reply["starts"]),
+        (&json!("done"), &json!(15))
+    );
+    assert_eq!(
+        engine
+            .0
+            .read("report.md")
+            .matches("| reviewer | a | approve |")
+            .count(),
+        6
+    );
     let status = engine.0.json("status last");
     assert_eq!(
         (
@@ -191,6 +223,8 @@ fn a_script_that_only_follows_next_prompt_reaches_a_passing_verify_close() {
         &format!("results/run_receipts/{RUN}.json"),
         "blind_review.md",
         "idea.md",
+        "results/summary.md",
+        "report.md",
     ] {
         engine.0.write(name, "forged");
         assert_has(

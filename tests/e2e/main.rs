@@ -7,6 +7,7 @@ mod support;
 mod access;
 mod api;
 mod artifacts;
+mod autoresearch;
 mod backup;
 mod campaigns;
 mod checkpoints;

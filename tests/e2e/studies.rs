@@ -76,6 +76,7 @@ fn one_command_takes_the_example_from_idea_to_close_on_three_workers() {
         "blind_review.md",
         "state.md",
         "decisions.log",
+        "report.md",
     ] {
         assert!(!pool.read(name).is_empty());
     }
@@ -83,6 +84,7 @@ fn one_command_takes_the_example_from_idea_to_close_on_three_workers() {
         "summary.md",
         "run.log",
         "notifications.log",
+        "figures/figure-1.svg",
         "run_artifacts/runner_rerun_c1/cell-0/weights.json",
         "run_receipts/runner_rerun_c1.json",
     ] {

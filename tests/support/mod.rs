@@ -162,7 +162,14 @@ impl Sandbox {
 
     /// `line` is split at spaces.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
+        let mut command = self.program(env!("CARGO_BIN_EXE_muster"));
+        command.args(line.split_whitespace());
+        command
+    }
+
+    /// Returns a command that runs `program` in the project, with this pool as its own.
+    pub fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
         let is_setting = |name: &str| {
             ["MUSTER_", "OTEL_", "TRACEPARENT"]
                 .iter()
@@ -172,10 +179,7 @@ impl Sandbox {
         {
             command.env_remove(name);
         }
-        command
-            .args(line.split_whitespace())
-            .current_dir(&self.project)
-            .stdin(Stdio::null());
+        command.current_dir(&self.project).stdin(Stdio::null());
         // Only what a test declares is a GPU, also on a machine that has some.
         command
             .env("CUDA_VISIBLE_DEVICES", "")

@@ -8,6 +8,7 @@ use muster_proto::plan::{Command, Patch, Spec, parse_patch};
 use muster_proto::{features, text};
 
 use super::{Selection, report_change};
+use crate::budget_args::BudgetArgs;
 use crate::roles_file::RolesFile;
 use crate::show::display_folder;
 use crate::submission::{self, UploadedCode};
@@ -39,6 +40,8 @@ pub struct Args {
     /// For a study: go on with this roles file
     #[arg(long, value_name = "FILE", conflicts_with_all = ["code", "set"])]
     roles: Option<PathBuf>,
+    #[command(flatten)]
+    limits: BudgetArgs,
 }
 
 pub fn run(global: &Global, args: Args) -> CommandResult {
@@ -64,6 +67,7 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
         drop_checkpoint: args.drop_checkpoint,
         set: patch.map(Box::new),
         roles: roles.map(|file| file.upload(&client, None)).transpose()?,
+        budget: args.limits.budget(),
         shell: submission::shell(&client),
     };
     let mut changed: ChangeReply = client.post(&format!("/jobs/{job}/retry"), &retry)?;

@@ -11,6 +11,7 @@ use muster_proto::study::{CODE, DEFAULT_CYCLES, IDEA, Start, View, documents};
 use muster_proto::{Hash, JobId, Refusal};
 
 use super::{parse_id, print_result, report_change};
+use crate::budget_args::BudgetArgs;
 use crate::roles_file::RolesFile;
 use crate::show::display_folder;
 use crate::submission;
@@ -39,6 +40,8 @@ pub struct StartArgs {
     /// It may have the cycles 0 to N-1
     #[arg(long, value_name = "N", default_value_t = DEFAULT_CYCLES, value_parser = clap::value_parser!(u32).range(1..=100))]
     max_cycles: u32,
+    #[command(flatten)]
+    limits: BudgetArgs,
     /// Follow it until it is closed or blocked
     #[arg(long)]
     wait: bool,
@@ -139,6 +142,11 @@ fn start_again(
     }
     project.sync(client, Refresh::New)?;
     let mut notes = vec!["this project's study has been started before".to_owned()];
+    if args.limits.budget().or(view.summary.budget) != view.summary.budget {
+        notes.push(format!(
+            "it keeps its budget; `muster retry {job}` with --max-tokens or --max-cost changes it"
+        ));
+    }
     if project.link.roles_file != Some(file.hash) {
         notes.push(format!(
             "it keeps its roles; `muster retry {job} --roles {}` replaces them",
@@ -185,6 +193,7 @@ fn start_new(
         max_cycles: Some(args.max_cycles),
         folder: root.map(|root| root.to_string_lossy().into_owned()),
         shell: submission::shell(client),
+        budget: args.limits.budget(),
         ..Start::default()
     };
     let started: ChangeReply = client.post("/studies", &start)?;

@@ -6,7 +6,7 @@ use muster_client::Client;
 use muster_proto::api::{JobState, JobStatus};
 use muster_proto::plan::roles::Roles;
 use muster_proto::role::Agent;
-use muster_proto::study::{Run, Stage, View};
+use muster_proto::study::{FINAL_REPORT, Run, Stage, Summary, View};
 use muster_proto::text;
 
 use super::{Table, display_folder, number, plain};
@@ -20,6 +20,8 @@ pub fn print(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
     if let Some(run) = view.runs.last() {
         print_criteria(run)?;
     }
+    print_lowered_criteria(&view)?;
+    print_spending(&view.summary)?;
     if let Some(rating) = view.summary.rating {
         let gap = view
             .summary
@@ -30,6 +32,16 @@ pub fn print(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
     outln!("{}", conclusion(&view, status))?;
     if let Some(folder) = &status.folder {
         outln!("its files are in {}", display_folder(folder))?;
+        if view
+            .files
+            .iter()
+            .any(|file| file.path.as_str() == FINAL_REPORT)
+        {
+            outln!(
+                "read {}",
+                display_folder(&format!("{folder}/{FINAL_REPORT}"))
+            )?;
+        }
     }
     Ok(())
 }
@@ -65,6 +77,31 @@ fn print_criteria(run: &Run) -> io::Result<()> {
             criterion.threshold
         )?;
     }
+    for why in &run.unreadable {
+        outln!("not checked: {}", plain(why))?;
+    }
+    Ok(())
+}
+
+fn print_lowered_criteria(view: &View) -> io::Result<()> {
+    for version in &view.criteria {
+        for criterion in &version.lowered {
+            outln!(
+                "{} was a criterion, until {} lowered or dropped it",
+                plain(&criterion.to_string()),
+                version.step
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn print_spending(summary: &Summary) -> io::Result<()> {
+    if !summary.budget.is_unlimited() {
+        outln!("spent {}; the budget is {}", summary.spent, summary.budget)?;
+    } else if summary.spent != Default::default() {
+        outln!("spent {}", summary.spent)?;
+    }
     Ok(())
 }
 
@@ -75,6 +112,8 @@ fn conclusion(view: &View, status: &JobStatus) -> String {
     if summary.closed {
         let accepted = if summary.accepted {
             "accepted"
+        } else if summary.open_objections {
+            "not accepted, since the critics still object"
         } else {
             "not accepted"
         };
@@ -84,6 +123,13 @@ fn conclusion(view: &View, status: &JobStatus) -> String {
         )
     } else if status.state == JobState::Cancelled {
         format!("next: `muster retry {job}` takes it up again")
+    } else if let Some(reason) = &summary.reason
+        && summary.budget.is_used_up_by(summary.spent)
+    {
+        format!(
+            "blocked: {}\nnext: muster retry {job} [--max-tokens N] [--max-cost AMOUNT]",
+            plain(reason)
+        )
     } else if let Some(reason) = &summary.reason {
         format!(
             "blocked: {}\nnext: muster logs {job} --failed; muster retry {job} [--roles FILE] grants another round",
@@ -127,6 +173,9 @@ pub fn print_roles(roles: &Roles, constraints: &[String]) -> io::Result<()> {
         ]);
     }
     table.print()?;
+    if !roles.budget.is_unlimited() {
+        outln!("budget: {}", roles.budget)?;
+    }
     for constraint in constraints {
         outln!("constraint: {}", plain(constraint))?;
     }

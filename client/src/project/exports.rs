@@ -39,7 +39,11 @@ impl Project {
         self.place(client, files)?;
         self.remove_deleted_code(&view)?;
         self.export_runs(client, &view, refresh)?;
-        let queue = json!({"pool": self.link.pool, "job": job, "max_cycles": view.max_cycles, "study": view.summary, "units": view.steps});
+        let mut queue = json!({"pool": self.link.pool, "job": job, "max_cycles": view.max_cycles, "study": view.summary, "units": view.steps});
+        if view.gates {
+            queue["gates"] = json!(true);
+        }
+        self.export_proof(client, &view)?;
         self.write(QUEUE_FILE, format!("{queue:#}\n").as_bytes())?;
         self.export_events(client)?;
         self.save()?;

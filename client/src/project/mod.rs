@@ -5,6 +5,8 @@
 
 mod exports;
 mod permissions;
+mod proof;
+mod runners_files;
 mod survey;
 
 use std::collections::BTreeMap;
@@ -25,10 +27,12 @@ use crate::Client;
 use crate::terminal::note;
 
 pub use exports::Refresh;
+pub use proof::Proof;
 pub use survey::{Evidence, list_files};
 
 const LINK: &str = ".muster-study.json";
 const REPLACED: &str = ".muster-replaced";
+const PROOF: &str = ".muster-proof";
 const EVENTS_FILE: &str = "workflow_events.jsonl";
 const DECISIONS: &str = "decisions.log";
 const PROVENANCE: &str = "idea_provenance.json";
@@ -36,7 +40,8 @@ const PROVENANCE: &str = "idea_provenance.json";
 /// The content of `.muster-study.json`, which ties a folder to its study and notes what muster wrote there.
 #[derive(Serialize, Deserialize)]
 pub struct Link {
-    pool: PoolKey,
+    /// The key of the study's pool.
+    pub pool: PoolKey,
     /// The study's job.
     pub job: JobId,
     /// The hash of the roles file that was given last.
@@ -75,6 +80,9 @@ pub fn belongs_to_a_study(path: &Path, root: Option<&Path>) -> bool {
     let names = [
         LINK,
         REPLACED,
+        PROOF,
+        study::FINAL_REPORT,
+        study::GATE,
         EVENTS_FILE,
         DECISIONS,
         PROVENANCE,
@@ -148,14 +156,12 @@ impl Folder {
 
     /// Opens the folder's study, which must be in the client's pool.
     pub fn open(self, client: &Client) -> Result<Project, Refusal> {
-        let remedy = "`muster engine init` or `muster study start` begins one";
-        let link = self.link().ok_or_else(|| {
-            Refusal::wrong_state(format!("{} has no study", self.root.display()), remedy)
-        })?;
+        let project = self.open_alone()?;
+        let link = &project.link;
         if client.pool_info()?.key != link.pool {
             let message = format!(
                 "the study of {} is {} of another pool, {:.12}",
-                self.root.display(),
+                project.folder.root.display(),
                 link.job,
                 link.pool
             );
@@ -164,6 +170,15 @@ impl Folder {
                 "set MUSTER_HOME or MUSTER_SERVER as they were when it began",
             ));
         }
+        Ok(project)
+    }
+
+    /// Opens the folder's study without asking any pool.
+    pub fn open_alone(self) -> Result<Project, Refusal> {
+        let remedy = "`muster engine init` or `muster study start` begins one";
+        let link = self.link().ok_or_else(|| {
+            Refusal::wrong_state(format!("{} has no study", self.root.display()), remedy)
+        })?;
         Ok(Project { folder: self, link })
     }
 
@@ -185,7 +200,10 @@ impl Folder {
         };
         let mut project = Project { folder: self, link };
         project.save()?;
-        if let Some(Idea { path, bytes }) = idea {
+        // Another tool may have written the provenance, and check the idea against it.
+        if let Some(Idea { path, bytes }) = idea
+            && !project.path(PROVENANCE).exists()
+        {
             let source = std::path::absolute(path)?.to_string_lossy().into_owned();
             let about = serde_json::json!({"source": source, "sha256": Hash::of(bytes), "bytes": bytes.len(), "job": job, "bound_at": muster_proto::Timestamp::now()});
             project.write(PROVENANCE, format!("{about:#}\n").as_bytes())?;

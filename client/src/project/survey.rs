@@ -7,10 +7,10 @@ use std::path::Path;
 
 use muster_proto::files::{File, InnerPath};
 use muster_proto::study::by_hand::{self, ARTIFACTS, RECEIPTS};
-use muster_proto::study::{CODE, IDEA, PLAN, REPORTS};
+use muster_proto::study::{CODE, FIGURES, FINAL_REPORT, GATE, IDEA, PLAN, REPORTS, SUMMARY};
 use muster_proto::{Hash, limits};
 
-use super::{Folder, permissions};
+use super::{Folder, hash_of, permissions};
 use crate::{Client, snapshot};
 
 /// What a study is told about its folder. It is always sent the reports.
@@ -18,9 +18,11 @@ use crate::{Client, snapshot};
 pub enum Evidence {
     /// Only the reports.
     Reports,
+    /// Also the plan, which is uploaded.
+    Plan,
     /// Also the plan and the code, which are uploaded.
     Code,
-    /// Also the hashes of the artifacts, of the receipts and of the idea, and the agent's unsafe permissions.
+    /// Also the hashes of the artifacts and of the files that the study has written, and the agent's unsafe permissions.
     Artifacts,
 }
 
@@ -78,36 +80,49 @@ impl Folder {
 
     /// Describes the folder for a request to its study.
     pub fn survey(&self, client: &Client, evidence: Evidence) -> anyhow::Result<by_hand::Project> {
-        let reports = REPORTS.iter().filter_map(|name| {
-            let text = String::from_utf8_lossy(&self.read_text(name)?).into_owned();
-            Some(((*name).to_owned(), text))
-        });
-        let mut survey = by_hand::Project {
-            root: self.root.to_string_lossy().into_owned(),
-            reports: reports.collect(),
-            ..Default::default()
-        };
-        match evidence {
-            Evidence::Reports => {}
-            Evidence::Code => {
-                if let Some(plan) = self.read_text(PLAN) {
-                    survey.plan = Some(client.upload_bytes(plan)?);
-                }
-                survey.code = Some(self.upload_code(client)?);
-            }
-            Evidence::Artifacts => self.survey_artifacts(&mut survey)?,
+        if evidence == Evidence::Artifacts {
+            return self.survey_artifacts();
+        }
+        let mut survey = self.survey_reports();
+        if evidence != Evidence::Reports
+            && let Some(plan) = self.read_text(PLAN)
+        {
+            survey.plan = Some(client.upload_bytes(plan)?);
+        }
+        if evidence == Evidence::Code {
+            survey.code = Some(self.upload_code(client)?);
         }
         Ok(survey)
     }
 
-    fn survey_artifacts(&self, survey: &mut by_hand::Project) -> anyhow::Result<()> {
+    fn survey_reports(&self) -> by_hand::Project {
+        let reports = REPORTS.iter().chain(&[GATE]).filter_map(|name| {
+            let text = String::from_utf8_lossy(&self.read_text(name)?).into_owned();
+            Some(((*name).to_owned(), text))
+        });
+        by_hand::Project {
+            root: self.root.to_string_lossy().into_owned(),
+            reports: reports.collect(),
+            ..Default::default()
+        }
+    }
+
+    /// Describes the folder with [`Evidence::Artifacts`], which needs no pool.
+    pub fn survey_artifacts(&self) -> anyhow::Result<by_hand::Project> {
+        let mut survey = self.survey_reports();
         for file in list_files(&self.root.join(ARTIFACTS))? {
             survey.artifacts.insert(file.path.to_string(), file.sha256);
         }
-        for file in list_files(&self.root.join(RECEIPTS))? {
-            survey
-                .copies
-                .insert(format!("{RECEIPTS}/{}", file.path), file.sha256);
+        for folder in [RECEIPTS, FIGURES] {
+            for file in list_files(&self.root.join(folder))? {
+                survey
+                    .copies
+                    .insert(format!("{folder}/{}", file.path), file.sha256);
+            }
+        }
+        for name in [SUMMARY, FINAL_REPORT] {
+            let hash = hash_of(&self.root.join(name)).unwrap_or(Hash::ZERO);
+            survey.copies.insert(name.to_owned(), hash);
         }
         if let Some(idea) = self.read_text(IDEA) {
             survey.copies.insert(IDEA.to_owned(), Hash::of(&idea));
@@ -119,6 +134,6 @@ impl Folder {
                     .extend(permissions::unsafe_rules(&settings));
             }
         }
-        Ok(())
+        Ok(survey)
     }
 }

@@ -49,14 +49,17 @@ pub async fn verb(
         key,
         shell: body.shell.take(),
     };
+    let names_the_state = body.stand_in.is_some();
     let mut reply = drivers::make_move(&pool, job, origin, move |job, storage, now| {
         study::handle_request(job, storage, now, &body)
     })
     .await?;
     // The study knows only the hash of its state. The reply must name the event that recorded it.
-    if let Some(state) = reply.line[EVENT_HASH]
-        .as_str()
-        .and_then(|state| state.parse().ok())
+    // AutoResearch's agents search the ledger for the hash, and only the state's is written there.
+    if !names_the_state
+        && let Some(state) = reply.line[EVENT_HASH]
+            .as_str()
+            .and_then(|state| state.parse().ok())
     {
         let event = pool
             .blocking(move |pool| event_naming(pool, job, state))

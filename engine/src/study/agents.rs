@@ -58,6 +58,7 @@ impl MoveBuilder<'_> {
         only_unanswered: bool,
     ) -> Result<()> {
         let code = self.study.code;
+        let plan = self.study.plan;
         let progress = &mut self.study.steps[step_index].progress;
         progress.answers = one_per_model(&progress.answers)
             .into_iter()
@@ -66,6 +67,7 @@ impl MoveBuilder<'_> {
             .collect();
         progress.action = Some(StepAction::Role(task));
         progress.code = Some(code);
+        progress.plan = plan;
         progress.awaited_units.clear();
         for agent_index in 0..self
             .roles
@@ -268,7 +270,7 @@ impl MoveBuilder<'_> {
         match (task.edits(), allowed.first()) {
             (Some(PLAN), Some(plan)) if plan.size <= limits::STUDY_TEXT_BYTES => {
                 match documents::aims(&self.storage.get(plan.sha256)?) {
-                    Ok(_) => self.study.plan = Some(self.keep(plan.sha256)),
+                    Ok(_) => self.take_plan(step_index, plan.sha256)?,
                     Err(why) => return Ok(Err(why)),
                 }
             }

@@ -1,6 +1,6 @@
 //! A study as the driver of its job.
 
-use muster_proto::api::{JobStatus, UnitRow, UnitState};
+use muster_proto::api::{JobStatus, Retry, UnitRow, UnitState};
 use muster_proto::steering::DriverStatus;
 use muster_proto::study::Status;
 use muster_proto::{Code, JobId, Refusal, Timestamp};
@@ -53,7 +53,7 @@ impl Driver for StudyDriver {
         if !summary.is_some_and(|summary| summary.reason.is_some() && !summary.closed) {
             return Ok(None);
         }
-        super::retry(job, storage, now, None).map(Some)
+        super::retry(job, storage, now, &Retry::default()).map(Some)
     }
 
     fn describe(&self, newest: &DriverStatus, status: &mut JobStatus) {

@@ -12,8 +12,9 @@
 //! Agents do the work, and this module alone decides what counts and what comes next. `steps`
 //! decides which steps to add. A step is carried out in one of two ways. In `pool`, units on the
 //! pool play its roles. In `by_hand`, a user's own agent claims it with `muster engine`. Both
-//! record a run through `results` and a verdict through `reports`, so a rule that must hold for
-//! both belongs there or in `steps`.
+//! take a plan through `criteria`, record a run through `results` and a verdict through `reports`,
+//! and pass a gate through `gates`, so a rule that must hold for both belongs there or in `steps`.
+//! `final_report` writes the account that a closed study leaves.
 //!
 //! Each function here reads the state and the job's receipts from a [`JobStorage`], and returns a
 //! [`JobUpdate`] for the queue to apply. It has no other effect, so an update that was lost to a
@@ -23,25 +24,32 @@
 //!
 //! An agent that fails is tried once more. Revisions, fixes and crashes each have a limit within a
 //! step. Past a limit the study is blocked, until a person grants another round with `muster retry`.
+//! A study that has used up its budget begins no more work, until a person raises it (`spending`).
 
 mod agents;
 mod blind;
 mod by_hand;
+mod criteria;
 mod driver;
+mod final_report;
+mod gates;
+mod logged_metrics;
 mod move_builder;
 mod pool;
 mod reports;
 mod results;
 mod role_inputs;
+mod spending;
 mod state;
 mod steps;
 
+use muster_proto::api::Retry;
 use muster_proto::files::File;
 use muster_proto::plan::Plan;
 use muster_proto::study::{self, DEFAULT_CYCLES, Start, View, documents};
-use muster_proto::{Hash, Refusal, Timestamp};
+use muster_proto::{Refusal, Timestamp};
 
-pub use by_hand::handle_request;
+pub use by_hand::{handle_request, verify_folder};
 pub use driver::StudyDriver;
 pub use steps::{Next, after_critic};
 
@@ -58,7 +66,11 @@ pub fn start(
     now: Timestamp,
     start: &Start,
 ) -> Result<(Plan, JobUpdate)> {
-    let max_cycles = start.max_cycles.unwrap_or(DEFAULT_CYCLES);
+    let adopted_cycles = start.adopt.as_deref().and_then(by_hand::max_cycles_of);
+    let max_cycles = start
+        .max_cycles
+        .or(adopted_cycles)
+        .unwrap_or(DEFAULT_CYCLES);
     if !(1..=100).contains(&max_cycles) {
         return Err(Refusal::bad_input(
             format!("a study cannot have {max_cycles} cycles"),
@@ -76,6 +88,7 @@ pub fn start(
     if let Some(roles) = start.roles {
         builder.set_roles(roles)?;
     }
+    builder.set_budget(start.budget)?;
     if !start.by_hand
         && (start.idea.is_none()
             || start.roles.is_none()
@@ -109,14 +122,15 @@ pub fn advance(job: &Job, storage: &mut dyn JobStorage, now: Timestamp) -> Resul
     Ok(builder.finish())
 }
 
-/// Grants a blocked study another round. `roles` replaces the roles file, also of a study that is
-/// not blocked.
+/// Grants a blocked study another round. The request may replace the roles file and the budget, also
+/// of a study that is not blocked.
 pub fn retry(
     job: &Job,
     storage: &mut dyn JobStorage,
     now: Timestamp,
-    roles: Option<Hash>,
+    request: &Retry,
 ) -> Result<JobUpdate> {
+    let roles = request.roles;
     let mut builder = MoveBuilder::new(move_builder::load(job, storage)?, Some(job), storage, now);
     if builder.study.closed {
         return Err(Refusal::wrong_state(
@@ -132,6 +146,8 @@ pub fn retry(
             "a person has replaced its roles file, with {roles:.12}"
         ));
     }
+    builder.count_spending()?;
+    builder.replace_budget(request.budget)?;
     builder.unblock()?;
     builder.advance()?;
     Ok(builder.finish())
@@ -146,11 +162,11 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
         Timestamp::UNIX_EPOCH,
     );
     let study = &builder.study;
-    let aims = study
+    let hypothesis = study
         .plan
         .map(|plan| builder.storage.get(plan))
         .transpose()?
-        .and_then(|plan| documents::aims(&plan).ok());
+        .and_then(|plan| documents::hypothesis(&plan).ok());
     let mut files: Vec<File> = builder.files_named(&study::REPORTS)?;
     // By hand these are the agent's own, and the study has only copies.
     if !study.by_hand {
@@ -158,6 +174,7 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
     }
     files.extend(builder.files_named(&[study::IDEA, study::SUMMARY])?);
     files.retain(|file| !study.by_hand || !study.self_reports.contains(&file.sha256));
+    files.extend(study.final_report.iter().cloned());
     Ok(View {
         job: job.id,
         summary: study.summary(),
@@ -165,10 +182,13 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
         idea: study.idea,
         max_cycles: study.max_cycles,
         roles: study.roles,
-        hypothesis: aims.map(|aims| aims.hypothesis),
+        hypothesis,
         self_rating: study.self_rating,
         steps: study.steps.iter().map(|it| it.step.clone()).collect(),
         runs: study.runs.clone(),
         files,
+        criteria: builder.criteria_history(),
+        gates: study.has_gates,
+        proof: by_hand::proof(job, study),
     })
 }

@@ -38,14 +38,13 @@ pub fn load(job: &Job, storage: &dyn JobStorage) -> Result<Study> {
             "`muster study start` makes one",
         )
     };
-    let study: Study = storage.decode(
-        job.steering
-            .as_ref()
-            .filter(|it| it.study.is_some())
-            .ok_or_else(no_study)?
-            .state,
-        "the study",
-    )?;
+    let newest = job.steering.as_ref().filter(|it| it.study.is_some());
+    read_state(storage, newest.ok_or_else(no_study)?.state)
+}
+
+/// Reads the stored state of a study that has this hash.
+pub fn read_state(storage: &dyn JobStorage, state: Hash) -> Result<Study> {
+    let study: Study = storage.decode(state, "the study")?;
     if study.format > FORMAT {
         Err(Refusal::wrong_state(
             "a later release has worked on this study",
@@ -76,7 +75,7 @@ impl<'a> MoveBuilder<'a> {
         }
     }
 
-    /// Begins a move from the job's stored state and roles.
+    /// Begins a move from the job's stored state and roles, with its spending brought up to date.
     pub fn open(
         job: &'a Job,
         storage: &'a mut dyn JobStorage,
@@ -87,10 +86,10 @@ impl<'a> MoveBuilder<'a> {
             .roles
             .map(|roles| storage.decode(roles, "its roles"))
             .transpose()?;
-        Ok(MoveBuilder {
-            roles,
-            ..MoveBuilder::new(study, Some(job), storage, now)
-        })
+        let mut builder = MoveBuilder::new(study, Some(job), storage, now);
+        builder.roles = roles;
+        builder.count_spending()?;
+        Ok(builder)
     }
 
     /// Adds a note to the move.
@@ -166,6 +165,7 @@ impl<'a> MoveBuilder<'a> {
                 self.keep_tree(tree)?;
             }
             self.study.roles = Some(self.keep(hash));
+            self.set_budget(roles.budget)?;
         }
         self.roles = Some(Arc::new(roles));
         Ok(())
@@ -250,7 +250,7 @@ impl<'a> MoveBuilder<'a> {
             DriverPhase::Ended
         } else if study.by_hand && (running.next().is_some() || study.ready().next().is_some()) {
             DriverPhase::ByHand
-        } else if study.blocked.is_some() {
+        } else if study.blocked.is_some() || (study.is_over_budget() && running.next().is_none()) {
             DriverPhase::Blocked
         } else if study.by_hand {
             DriverPhase::ByHand

@@ -1,20 +1,17 @@
 //! Carries out a study's steps on the pool: it runs each role, its gate, any fixes, and the
 //! experiment's cells.
 
-use muster_proto::role::{Answer, GateDecision, Task};
+use muster_proto::role::{Answer, Task, Verdict};
 use muster_proto::study::{CODE, IDEA, PLAN, RunStatus, Status, StepKind};
 use muster_proto::{Refusal, text};
 
 use super::Result;
 use super::agents::AnswerStatus;
+use super::gates::{Rework, Ruling, gate_of};
 use super::move_builder::MoveBuilder;
 use super::reports::{BlindReview, Critique};
 use super::state::{AwaitedUnit, StepAction};
 
-/// How often a gate may send the work back within one step.
-const MAX_REVISIONS: u32 = 2;
-/// How often a review may send the code back within one step.
-pub const MAX_FIXES: u32 = 2;
 /// How often a run may crash and be debugged within one step.
 const MAX_CRASHES: u32 = 3;
 
@@ -32,6 +29,10 @@ impl MoveBuilder<'_> {
                 (Some(step_index), _) if !self.conclude(step_index)? => break,
                 (Some(_), _) => {}
                 (None, Some(step_index)) => self.begin(step_index)?,
+                (None, None) if self.study.is_over_budget() => {
+                    self.note_if_over_budget();
+                    break;
+                }
                 (None, None) => {
                     self.block(None, "it has no step left, and is not closed".to_owned())
                 }
@@ -69,6 +70,7 @@ impl MoveBuilder<'_> {
     }
 
     /// Starts an action of a step. A run of code that has not been reviewed becomes a review first.
+    /// If the budget is used up, the step goes back to pending, and later resumes with this action.
     fn start_action(
         &mut self,
         step_index: usize,
@@ -76,6 +78,11 @@ impl MoveBuilder<'_> {
         feedback: Vec<String>,
     ) -> Result<()> {
         self.study.steps[step_index].progress.feedback = feedback;
+        if self.study.is_over_budget() {
+            self.study.steps[step_index].progress.action = Some(action);
+            self.study.steps[step_index].set(Status::Pending, None);
+            return Ok(());
+        }
         match action {
             StepAction::Role(task) => self.assign_task(step_index, task, false),
             StepAction::Run if self.study.reviewed != Some(self.study.code) => {
@@ -114,30 +121,15 @@ impl MoveBuilder<'_> {
         Ok(())
     }
 
-    /// Sends a step back to `action` with feedback. With `stop`, it blocks the step for that reason
-    /// until a person retries it.
-    fn send_back(
-        &mut self,
-        step_index: usize,
-        action: StepAction,
-        feedback: Vec<String>,
-        stop: Option<String>,
-    ) -> Result<()> {
-        let Some(why) = stop else {
-            return self.start_action(step_index, action, feedback);
+    /// Starts the work that must be done again, or blocks the step until a person retries it.
+    fn send_back(&mut self, step_index: usize, rework: Rework) -> Result<()> {
+        let Some(why) = rework.stop else {
+            return self.start_action(step_index, rework.action, rework.feedback);
         };
-        let points = text::some_of(&feedback, 3);
+        self.block_for_rework(step_index, &why, &rework.feedback);
         let progress = &mut self.study.steps[step_index].progress;
-        progress.action = Some(action);
-        progress.feedback = feedback;
-        self.block(
-            Some(step_index),
-            if points.is_empty() {
-                why
-            } else {
-                format!("{why}: {points}")
-            },
-        );
+        progress.action = Some(rework.action);
+        progress.feedback = rework.feedback;
         Ok(())
     }
 
@@ -185,94 +177,33 @@ impl MoveBuilder<'_> {
                 self.report_analysis(&analysis);
                 self.record_analysis(step_index, analysis)?;
             }
-            (
-                _,
-                Some(Answer::Gate {
-                    decision,
-                    reasons,
-                    required_changes,
-                }),
-            ) => {
-                self.act_on_gate(
-                    step_index,
-                    decision,
-                    if required_changes.is_empty() {
-                        reasons
-                    } else {
-                        required_changes
-                    },
-                )?;
+            (_, Some(Answer::Gate { .. })) => self.act_on_gate(step_index)?,
+            _ => {
+                let next = match kind {
+                    StepKind::Run => StepAction::Run,
+                    _ => StepAction::Role(gate_of(kind).unwrap_or(Task::CodeReview)),
+                };
+                self.start_action(step_index, next, Vec::new())?;
             }
-            _ if kind == StepKind::Planning => {
-                self.start_action(step_index, StepAction::Role(Task::PlanGate), Vec::new())?
-            }
-            _ if kind == StepKind::Coding => {
-                self.start_action(step_index, StepAction::Role(Task::CodeGate), Vec::new())?
-            }
-            _ if kind == StepKind::Review => {
-                self.start_action(step_index, StepAction::Role(Task::CodeReview), Vec::new())?
-            }
-            _ => self.start_action(step_index, StepAction::Run, Vec::new())?,
         }
         Ok(())
     }
 
-    fn act_on_gate(
-        &mut self,
-        step_index: usize,
-        decision: GateDecision,
-        changes: Vec<String>,
-    ) -> Result<()> {
-        let step_state = &mut self.study.steps[step_index];
-        let is_run = step_state.kind() == StepKind::Run;
-        let editor = if step_state.kind() == StepKind::Planning {
-            Task::Revise
-        } else {
-            Task::Fix
-        };
-        step_state.progress.revisions += u32::from(decision != GateDecision::Approve);
-        let stop = (step_state.progress.revisions > MAX_REVISIONS).then(|| {
-            format!("its gate has sent it back {MAX_REVISIONS} times, and says {decision} again")
-        });
-        if decision != GateDecision::Approve {
-            self.note_on(step_index, format_args!("its gate says {decision}"));
+    fn act_on_gate(&mut self, step_index: usize) -> Result<()> {
+        if let Ruling::SendBack(rework) = self.rule_on_gate(step_index) {
+            return self.send_back(step_index, rework);
         }
-        match decision {
-            GateDecision::Approve => {
-                self.finish_step(
-                    step_index,
-                    self.study
-                        .runs
-                        .last()
-                        .filter(|_| is_run)
-                        .map_or("approved", |run| run.status.as_str()),
-                );
-                Ok(())
-            }
-            GateDecision::Revise => {
-                self.send_back(step_index, StepAction::Role(editor), changes, stop)
-            }
-            GateDecision::Rerun => self.send_back(step_index, StepAction::Run, Vec::new(), stop),
-            GateDecision::Abandon => self.send_back(
-                step_index,
-                StepAction::Role(editor),
-                changes,
-                Some("its gate says to abandon it".to_owned()),
-            ),
-        }
+        let run = self.study.last_run(&self.study.steps[step_index].step.id);
+        self.finish_step(
+            step_index,
+            run.map_or("approved", |run| run.status.as_str()),
+        );
+        Ok(())
     }
 
     fn act_on_review(&mut self, step_index: usize) -> Result<()> {
-        let blockers = self.report_review(step_index);
-        if !blockers.is_empty() {
-            self.note_on(
-                step_index,
-                format_args!("the review has {}", text::count(blockers.len(), "blocker")),
-            );
-            self.study.steps[step_index].progress.fixes += 1;
-            let stop = (self.study.steps[step_index].progress.fixes > MAX_FIXES)
-                .then(|| format!("the code does not pass its review after {MAX_FIXES} fixes"));
-            return self.send_back(step_index, StepAction::Role(Task::Fix), blockers, stop);
+        if let Ruling::SendBack(rework) = self.rule_on_review(step_index) {
+            return self.send_back(step_index, rework);
         }
         self.study.reviewed = self.study.steps[step_index].progress.code;
         let passed = format!("the code {:.12} has passed its review", self.study.code);
@@ -294,7 +225,8 @@ impl MoveBuilder<'_> {
         if !self.has_ended(&unit) {
             return Ok(false);
         }
-        let cells = self.cells_of(&unit)?;
+        let mut cells = self.cells_of(&unit)?;
+        self.add_logged_metrics(&mut cells)?;
         let code = self.study.code;
         let crashes: Vec<String> = cells
             .iter()
@@ -309,8 +241,12 @@ impl MoveBuilder<'_> {
         self.study.steps[step_index].progress.crashes += 1;
         let stop = (self.study.steps[step_index].progress.crashes > MAX_CRASHES)
             .then(|| format!("the run still crashes after {MAX_CRASHES} goes at it"));
-        self.send_back(step_index, StepAction::Role(Task::Debug), crashes, stop)
-            .map(|()| true)
+        let rework = Rework {
+            action: StepAction::Role(Task::Debug),
+            feedback: crashes,
+            stop,
+        };
+        self.send_back(step_index, rework).map(|()| true)
     }
 
     fn close_when_idle(&mut self, step_index: usize) -> Result<bool> {
@@ -318,7 +254,7 @@ impl MoveBuilder<'_> {
             return Ok(false);
         }
         match &self.storage.audit()?[..] {
-            [] => self.close(step_index),
+            [] => self.close(step_index)?,
             problems => self.block(
                 Some(step_index),
                 format!("it cannot close: {}", text::some_of(problems, 3)),
@@ -327,19 +263,23 @@ impl MoveBuilder<'_> {
         Ok(true)
     }
 
-    /// Closes the study, and ends its closing step at `step_index`.
-    pub fn close(&mut self, step_index: usize) {
-        self.study.closed = true;
-        self.study
+    /// Closes the study, ends its closing step at `step_index`, and writes its final report.
+    pub fn close(&mut self, step_index: usize) -> Result<()> {
+        self.study.criteria = self.criteria_history();
+        let study = &mut self.study;
+        study.closed = true;
+        study.has_open_objections = study.verdict.is_some_and(|it| it != Verdict::FinishOk);
+        study
             .closing_reason
             .get_or_insert_with(|| "no_blind_review".to_owned());
-        self.finish_step(
-            step_index,
-            if self.study.summary().accepted {
-                "accepted"
-            } else {
-                "not accepted"
-            },
-        );
+        let result = if study.summary().accepted {
+            "accepted"
+        } else if study.has_open_objections {
+            "not accepted, since the critics still object"
+        } else {
+            "not accepted"
+        };
+        self.finish_step(step_index, result);
+        self.write_final_report()
     }
 }

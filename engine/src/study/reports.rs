@@ -36,6 +36,15 @@ pub struct BlindReview {
     pub weaknesses: Vec<String>,
 }
 
+/// Returns the critics' joint verdict. One `needs_revision` decides it, and otherwise one
+/// `needs_more_research`.
+pub fn gravest(verdicts: &[Verdict]) -> Verdict {
+    [Verdict::NeedsRevision, Verdict::NeedsMoreResearch]
+        .into_iter()
+        .find(|grave| verdicts.contains(grave))
+        .unwrap_or(Verdict::FinishOk)
+}
+
 /// Joins `items` on one line, as the value of a bullet.
 fn inline(items: &[impl AsRef<str>]) -> String {
     let items: Vec<String> = items
@@ -233,8 +242,7 @@ impl MoveBuilder<'_> {
         self.put_report(STATE, text);
     }
 
-    /// Writes the critics' report, and returns their verdict and all that they require. One
-    /// `needs_revision` decides the verdict, and otherwise one `needs_more_research`.
+    /// Writes the critics' report, and returns their verdict and all that they require.
     pub fn report_critique(&mut self, step_index: usize) -> Result<Critique, String> {
         let step_state = &self.study.steps[step_index];
         let answers: Vec<&AgentAnswer> = step_state.progress.answers.iter().collect();
@@ -254,10 +262,8 @@ impl MoveBuilder<'_> {
             } => Some((*verdict, required_next_focus)),
             _ => None,
         });
-        let gravest = [Verdict::NeedsRevision, Verdict::NeedsMoreResearch]
-            .into_iter()
-            .find(|grave| judged.clone().any(|(given, _)| given == *grave));
-        let verdict = gravest.unwrap_or(Verdict::FinishOk);
+        let verdicts: Vec<Verdict> = judged.clone().map(|(verdict, _)| verdict).collect();
+        let verdict = gravest(&verdicts);
         let focus = judged
             .flat_map(|(_, focus)| focus.clone())
             .collect::<indexmap::IndexSet<_>>();

@@ -8,12 +8,12 @@ use muster_proto::files::File;
 use muster_proto::plan::Params;
 use muster_proto::receipt::{Metric, Metrics};
 use muster_proto::study::by_hand::RunReceipt;
-use muster_proto::study::documents::{self, Criterion};
-use muster_proto::study::{CriterionResult, Run, RunStatus};
+use muster_proto::study::{CriteriaVersion, Criterion, CriterionResult, Run, RunStatus};
 use muster_proto::{Hash, limits, text};
 use serde_json::json;
 
 use super::Result;
+use super::criteria::changes_section;
 use super::move_builder::MoveBuilder;
 use crate::storage::prefix_paths;
 
@@ -49,6 +49,20 @@ pub struct StoredReceipt<'a> {
 }
 
 impl CellResult {
+    /// Whether its metrics count, which they do if it ran to its end.
+    pub fn counts(&self) -> bool {
+        self.crash.is_none() && !self.was_stopped
+    }
+
+    /// Says how it ended.
+    pub fn ending(&self) -> &str {
+        match &self.crash {
+            Some(crash) => crash,
+            None if self.was_stopped => "stopped early",
+            None => "done",
+        }
+    }
+
     /// Returns the cell's number and parameters as a label, which does not reveal the cycle in
     /// which it ran.
     pub fn label(&self) -> String {
@@ -78,12 +92,27 @@ fn mean(cells: &[&CellResult], metric: &str) -> Option<Metric> {
     Some(Metric(first + offset / values.len() as f64))
 }
 
-fn figure(value: Option<Metric>) -> String {
+/// Checks each criterion against the mean over `counted`.
+fn check_criteria(criteria: Vec<Criterion>, counted: &[&CellResult]) -> Vec<CriterionResult> {
+    let check = |criterion: Criterion| {
+        let mean = mean(counted, &criterion.metric);
+        let met = mean.is_some_and(|mean| criterion.is_met_by(mean.0));
+        CriterionResult {
+            criterion,
+            mean,
+            met,
+        }
+    };
+    criteria.into_iter().map(check).collect()
+}
+
+/// Writes a metric's value for a table.
+pub fn figure(value: Option<Metric>) -> String {
     value.map_or("not reported".to_owned(), |it| text::figure(it.0))
 }
 
 /// Makes `text` fit for one cell of a Markdown table.
-fn table_text(text: &str) -> String {
+pub fn table_text(text: &str) -> String {
     text::clip(&text.replace(['|', '\n', '\r'], " "), 200)
 }
 
@@ -124,7 +153,13 @@ fn shown_artifacts(cells: &[CellResult]) -> Vec<File> {
     shown
 }
 
-fn summary(run: &Run, source: &str, cells: &[CellResult], counted: &[&CellResult]) -> String {
+fn summary(
+    run: &Run,
+    history: &[CriteriaVersion],
+    source: &str,
+    cells: &[CellResult],
+    counted: &[&CellResult],
+) -> String {
     let mut out = format!(
         "# Results\n\n- status: {}\n- stage: {}\n- cells: {}\n\nWritten by the engine from {source}.\n",
         run.status,
@@ -155,6 +190,10 @@ fn summary(run: &Run, source: &str, cells: &[CellResult], counted: &[&CellResult
             if *met { "yes" } else { "no" }
         );
     }
+    for why in &run.unreadable {
+        _ = writeln!(out, "\n**Not checked, so not met:** {why}");
+    }
+    out += &changes_section(history);
     out += &cells_table(run, cells, counted);
     out + "\n`metrics.json` has every cell and metric.\n"
 }
@@ -185,11 +224,7 @@ fn cells_table(run: &Run, cells: &[CellResult], counted: &[&CellResult]) -> Stri
     );
     out += &format!("|{}\n", "---|".repeat(names.len() + 2));
     for cell in cells.iter().take(TABLE_ROWS) {
-        let ending = table_text(cell.crash.as_deref().unwrap_or(if cell.was_stopped {
-            "stopped early"
-        } else {
-            "done"
-        }));
+        let ending = table_text(cell.ending());
         out += &row(
             &cell.label(),
             names
@@ -273,14 +308,13 @@ impl MoveBuilder<'_> {
         cells: &[CellResult],
         by_hand: Option<StoredReceipt<'_>>,
     ) -> Result<RunStatus> {
-        let counted: Vec<&CellResult> = cells
-            .iter()
-            .filter(|cell| cell.crash.is_none() && !cell.was_stopped)
-            .collect();
-        let criteria = self.check_criteria(&counted)?;
+        let counted: Vec<&CellResult> = cells.iter().filter(|cell| cell.counts()).collect();
+        self.record_criteria(step_index)?;
+        let plan = self.plan_criteria()?;
+        let criteria = check_criteria(plan.readable, &counted);
         let status = if cells.iter().any(|cell| cell.crash.is_some()) {
             RunStatus::Crashed
-        } else if criteria.iter().all(|result| result.met) {
+        } else if plan.unreadable.is_empty() && criteria.iter().all(|result| result.met) {
             RunStatus::Completed
         } else {
             RunStatus::NotMet
@@ -304,31 +338,13 @@ impl MoveBuilder<'_> {
             plan: self.study.plan,
             results: Hash::ZERO,
             receipt: by_hand.map(|by_hand| by_hand.hash),
+            unreadable: plan.unreadable,
         };
-        let summary = summary(&run, &source, cells, &counted);
+        let summary = summary(&run, &self.study.criteria, &source, cells, &counted);
         run.results = self.put_results(summary, cells)?;
         self.note_run(step_index, &run);
         self.study.runs.push(run);
         Ok(status)
-    }
-
-    /// Checks each of the plan's success criteria against the mean over `counted`.
-    fn check_criteria(&self, counted: &[&CellResult]) -> Result<Vec<CriterionResult>> {
-        let Some(plan) = self.study.plan else {
-            return Ok(Vec::new());
-        };
-        let aims = documents::aims(&self.storage.get(plan)?).unwrap_or_default();
-        let mut results = Vec::new();
-        for criterion in aims.criteria {
-            let mean = mean(counted, &criterion.metric);
-            let met = mean.is_some_and(|mean| criterion.is_met_by(mean.0));
-            results.push(CriterionResult {
-                criterion,
-                mean,
-                met,
-            });
-        }
-        Ok(results)
     }
 
     /// Stores the `results/` folder of a run, and returns the hash of its tree.
@@ -344,25 +360,11 @@ impl MoveBuilder<'_> {
         Ok(self.put_tree(files))
     }
 
-    /// Adds notes on how a run did, and on any change of the criteria since the run before it.
+    /// Adds notes on how a run did, and on the criteria that could not be checked.
     fn note_run(&mut self, step_index: usize, run: &Run) {
         let status = run.status;
-        let criteria_of = |run: &Run| {
-            run.criteria
-                .iter()
-                .map(|result| result.criterion.clone())
-                .collect::<Vec<_>>()
-        };
-        if self
-            .study
-            .runs
-            .last()
-            .is_some_and(|last| last.stage == run.stage && criteria_of(last) != criteria_of(run))
-        {
-            self.note_on(
-                step_index,
-                "its success criteria are not those of the run before it",
-            );
+        if let Some(why) = run.unreadable.first() {
+            self.note_on(step_index, why);
         }
         let measured = run.criteria.iter().map(|result| {
             format!(

@@ -7,6 +7,7 @@ use muster_proto::study::{self, CODE, IDEA, PLAN, RESULTS, REVIEW, STATE, SUMMAR
 use muster_proto::text;
 
 use super::Result;
+use super::criteria::changes_section;
 use super::move_builder::MoveBuilder;
 use crate::storage::{file, prefix_paths};
 
@@ -170,7 +171,7 @@ impl MoveBuilder<'_> {
             cycles - 1
         );
         if study.by_hand {
-            text += "You drive this study yourself. No gate reviews its plan, and a run is one command of your choice, with one cell: \
+            text += "One agent drives this study, and a run is one command of its choice, with one cell: \
                      write that command into the plan, loop over seeds inside the program, and report their mean and spread as metrics.\n";
         } else if let Some(experiment) = self
             .roles
@@ -180,6 +181,7 @@ impl MoveBuilder<'_> {
         {
             text += &describe_experiment(experiment);
         }
+        text += &text::clip(&changes_section(&self.criteria_history()), FEEDBACK_BYTES);
         let sees_focus = task.edits().is_some() || task == Task::PlanGate;
         let lists = [
             ("Hard constraints", &study.constraints[..]),

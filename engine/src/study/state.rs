@@ -5,8 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::Hash;
 use muster_proto::api::{Counts, UnitState};
+use muster_proto::files::File;
 use muster_proto::role::{Analysis, Answer, Task, Verdict};
-use muster_proto::study::{PASS_MARK, Run, Stage, Start, Status, Step, StepKind, Summary};
+use muster_proto::study::{
+    Budget, CriteriaVersion, PASS_MARK, Run, Spending, Stage, Start, Status, Step, StepKind,
+    Summary,
+};
 use serde::{Deserialize, Serialize};
 
 /// The version of the stored format.
@@ -57,6 +61,29 @@ pub struct Study {
     pub blocked: Option<String>,
     pub closing_reason: Option<String>,
     pub closed: bool,
+
+    /// Whether a study that is driven by hand has the plan, code and run gates.
+    #[serde(default)]
+    pub has_gates: bool,
+    /// Each version of the success criteria, oldest first.
+    #[serde(default)]
+    pub criteria: Vec<CriteriaVersion>,
+    /// What the newest critics require.
+    #[serde(default)]
+    pub demands: Vec<String>,
+    /// Whether it closed although the newest critics had asked for more work.
+    #[serde(default)]
+    pub has_open_objections: bool,
+    #[serde(default)]
+    pub budget: Budget,
+    #[serde(default)]
+    pub spent: Spending,
+    /// The newest event whose receipt is counted in `spent`.
+    #[serde(default)]
+    pub spent_through: u64,
+    /// The files of `report.md` and its figures, once it is closed.
+    #[serde(default)]
+    pub final_report: Vec<File>,
 }
 
 /// A step, with what is under way in it.
@@ -70,6 +97,12 @@ pub struct StepState {
     /// The hash that each report had when the step was claimed by hand.
     #[serde(rename = "at_claim")]
     pub reports_at_claim: BTreeMap<String, Hash>,
+    /// Whether its holder keeps it after the lease has run out, until another worker takes it.
+    #[serde(default)]
+    pub outlasts_lease: bool,
+    /// The hash of the summary that the runner added to the artifacts of its run.
+    #[serde(default)]
+    pub runners_account: Option<Hash>,
 }
 
 /// What a step does next.
@@ -111,6 +144,25 @@ pub struct StepProgress {
     pub argv: Option<Vec<String>>,
     /// Whether `answers` has all the judges' answers, in a study that is driven by hand.
     pub is_judged: bool,
+    /// The plan that the current action began with.
+    #[serde(default)]
+    pub plan: Option<Hash>,
+    /// How often the step's lease has run out.
+    #[serde(default)]
+    pub expiries: u32,
+    /// The report that a tool of the user's agent has recorded for the step.
+    #[serde(default)]
+    pub recorded: Option<RecordedReport>,
+}
+
+/// A review or a critique that a tool of the user's agent has bound to a step.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RecordedReport {
+    pub hash: Hash,
+    /// The code that a review is of.
+    pub code: Option<Hash>,
+    /// The models that wrote it.
+    pub models: Vec<String>,
 }
 
 /// A unit whose result has not been collected yet.
@@ -163,6 +215,8 @@ impl StepState {
             progress: StepProgress::default(),
             lease_seconds: 0,
             reports_at_claim: BTreeMap::new(),
+            outlasts_lease: false,
+            runners_account: None,
         }
     }
 
@@ -183,6 +237,7 @@ impl StepState {
         step.result = result;
         step.claimed_by = None;
         step.lease_expires_at = None;
+        self.outlasts_lease = false;
     }
 }
 
@@ -218,6 +273,14 @@ impl Study {
             blocked: None,
             closing_reason: None,
             closed: false,
+            has_gates: start.gates,
+            criteria: Vec::new(),
+            demands: Vec::new(),
+            has_open_objections: false,
+            budget: Budget::default(),
+            spent: Spending::default(),
+            spent_through: 0,
+            final_report: Vec::new(),
         }
     }
 
@@ -226,14 +289,44 @@ impl Study {
         self.steps.iter().position(|it| it.step.id == id)
     }
 
+    /// Returns the newest run of a step.
+    pub fn last_run(&self, step: &str) -> Option<&Run> {
+        self.runs.iter().rfind(|run| run.step == step)
+    }
+
+    /// Whether the budget is used up while there is still work for agents.
+    pub fn is_over_budget(&self) -> bool {
+        let has_work = |state: &StepState| !state.is_over() && state.kind() != StepKind::Close;
+        self.budget.is_used_up_by(self.spent) && self.steps.iter().any(has_work)
+    }
+
+    /// Whether no step may begin. A study that is blocked at one step may go on with others.
+    pub fn is_halted(&self) -> bool {
+        let is_blocked = |state: &StepState| state.step.status == Status::Blocked;
+        self.is_over_budget() || (self.blocked.is_some() && !self.steps.iter().any(is_blocked))
+    }
+
+    /// Returns why the study needs a person, if it does.
+    pub fn obstacle(&self) -> Option<String> {
+        if self.blocked.is_none() && self.is_over_budget() {
+            return Some(format!(
+                "it has spent {}, and its budget is {}; `muster retry` with --max-tokens or --max-cost raises that",
+                self.spent, self.budget
+            ));
+        }
+        self.blocked.clone()
+    }
+
     /// The steps that could begin now.
     pub fn ready(&self) -> impl Iterator<Item = usize> {
         let is_met = |id: &String| {
             self.find(id)
                 .is_some_and(|step_index| self.steps[step_index].is_over())
         };
+        let is_halted = self.is_halted();
         let is_ready = move |step_index: &usize| {
-            self.steps[*step_index].step.status == Status::Pending
+            !is_halted
+                && self.steps[*step_index].step.status == Status::Pending
                 && self.steps[*step_index].step.blocked_by.iter().all(is_met)
         };
         (0..self.steps.len()).filter(is_ready)
@@ -264,17 +357,25 @@ impl Study {
             stage: self.stage,
             cycle: self.cycle,
             closed: self.closed,
-            accepted: self.closed && self.rating.is_some_and(|rating| rating >= PASS_MARK),
+            accepted: self.closed
+                && !self.has_open_objections
+                && self.rating.is_some_and(|rating| rating >= PASS_MARK),
             rating: self.rating,
             calibration_gap: self
                 .self_rating
                 .zip(self.rating)
                 .map(|(own, blind)| own - blind),
             reason: self
-                .blocked
-                .clone()
+                .obstacle()
                 .or(self.closing_reason.clone().filter(|_| self.closed)),
             self_reported: self.steps.iter().any(|it| it.step.self_reported),
+            criteria_lowered: self
+                .criteria
+                .iter()
+                .any(|version| !version.lowered.is_empty()),
+            open_objections: self.has_open_objections,
+            spent: self.spent,
+            budget: self.budget,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Defines the steps of a study, and decides which to add after an analysis, a critique or a blind
 //! review.
 
+use indexmap::IndexSet;
 use muster_proto::role::{Analysis, Decision, Verdict};
 use muster_proto::study::{PASS_MARK, Stage, Status, StepKind};
 use muster_proto::text;
@@ -39,6 +40,8 @@ const CYCLE_STEPS: [&str; 5] = [
 ];
 const CRITIC_AFTER: &str = "external_critic_after_";
 const UNAVAILABLE: &str = "blind_review_unavailable";
+/// The focus of the next plan, if the critics object and do not say what they require.
+const UNNAMED_OBJECTION: &str = "The critics are not satisfied, and list no demand. Read `critic.md`, find the weakest part of the evidence, and strengthen it.";
 
 /// What a study does after its critics have answered.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,7 +57,7 @@ pub enum Next {
 }
 
 /// Decides what follows a critique, from the stage, the analyst's decision and the critics'
-/// verdict. `has_focus` says whether another cycle would have anything to address.
+/// verdict. `has_focus` says whether the analyst has named anything for another cycle to address.
 pub fn after_critic(
     stage: Stage,
     analysis: &Analysis,
@@ -87,7 +90,7 @@ pub fn after_critic(
             blocked("the analysis stops at the pilot, and gives no `phase_2_skipped_reason`")
         }
         (Stage::Main, Decision::Stop) if is_ok => Next::BlindReview,
-        (Stage::Main, _) if has_focus && has_cycle_left => Next::Cycle,
+        (Stage::Main, _) if (has_focus || !is_ok) && has_cycle_left => Next::Cycle,
         (Stage::Main, _) => Next::BlindReview,
     }
 }
@@ -97,7 +100,8 @@ fn rounded(rating: f64) -> f64 {
 }
 
 impl MoveBuilder<'_> {
-    /// Adds a step that follows the one at `after`, and gives its position.
+    /// Adds a step that follows the one at `after`, and gives its position. What was waiting for
+    /// that one, as steps of an adopted queue may be, now waits for the new step.
     fn append(&mut self, after: Option<usize>, wanted: &str, kind: StepKind) -> usize {
         let study = &mut self.study;
         let mut ids = std::iter::once(wanted.to_owned())
@@ -114,7 +118,58 @@ impl MoveBuilder<'_> {
             study.cycle,
             blocked_by,
         ));
-        study.steps.len() - 1
+        let added = study.steps.len() - 1;
+        if let Some(after) = after {
+            self.hand_over(after, added);
+        }
+        added
+    }
+
+    /// Makes the other pending steps that wait for the step at `from` wait for the one at `to`.
+    fn hand_over(&mut self, from: usize, to: usize) {
+        let old = self.study.steps[from].step.id.clone();
+        let new = self.study.steps[to].step.id.clone();
+        for StepState { step, .. } in &mut self.study.steps {
+            if step.status == Status::Pending && step.id != new {
+                for need in step.blocked_by.iter_mut().filter(|need| **need == old) {
+                    need.clone_from(&new);
+                }
+            }
+        }
+    }
+
+    /// Returns the unfinished steps of a main stage that an adopted queue has brought with it.
+    fn adopted_main_steps(&self) -> Vec<usize> {
+        let is_one = |state: &StepState| {
+            state.step.stage == Stage::Main
+                && !state.is_over()
+                && ROUND_KINDS.contains(&state.kind())
+        };
+        (0..self.study.steps.len())
+            .filter(|&index| is_one(&self.study.steps[index]))
+            .collect()
+    }
+
+    /// Goes on to the main stage, whose steps are added unless an adopted queue has them.
+    fn begin_main(&mut self, after: usize) {
+        self.study.stage = Stage::Main;
+        let adopted = self.adopted_main_steps();
+        if adopted.is_empty() {
+            self.append_round(Some(after), MAIN_STEPS.map(str::to_owned));
+        }
+        for step_index in adopted {
+            let step = &mut self.study.steps[step_index].step;
+            step.cycle = step.cycle.max(self.study.cycle);
+        }
+    }
+
+    /// Skips the main stage of an adopted queue, because the study ends at its pilot.
+    fn skip_main(&mut self) {
+        for step_index in self.adopted_main_steps() {
+            self.note_on(step_index, "skipped (the study ends at its pilot)");
+            let result = "the study ends at its pilot".to_owned();
+            self.study.steps[step_index].set(Status::Skipped, Some(result));
+        }
     }
 
     /// Adds one step of each of the [`ROUND_KINDS`] with these ids, each after the one before.
@@ -144,13 +199,16 @@ impl MoveBuilder<'_> {
 
     /// Adds a step unless one of its kind is pending, as it may be in an adopted queue.
     fn append_once(&mut self, after: usize, wanted: &str, kind: StepKind) {
-        if !self
-            .study
-            .steps
+        let steps = &self.study.steps;
+        let pending = steps
             .iter()
-            .any(|it| it.kind() == kind && it.step.status == Status::Pending)
-        {
-            self.append(Some(after), wanted, kind);
+            .position(|it| it.kind() == kind && it.step.status == Status::Pending);
+        match pending {
+            None => drop(self.append(Some(after), wanted, kind)),
+            Some(pending) if steps[pending].step.blocked_by == [steps[after].step.id.clone()] => {
+                self.hand_over(after, pending);
+            }
+            Some(_) => {}
         }
     }
 
@@ -227,43 +285,39 @@ impl MoveBuilder<'_> {
             .analysis
             .clone()
             .unwrap_or_else(super::reports::no_analysis);
-        let has_own_focus = !analysis.next_focus.is_empty() || verdict == Verdict::FinishOk;
-        let mut focus = if has_own_focus {
-            analysis.next_focus.clone()
-        } else {
-            required.clone()
-        };
+        let stage = self.study.steps[step_index].step.stage;
+        let has_focus = !analysis.next_focus.is_empty();
         let next = after_critic(
-            self.study.steps[step_index].step.stage,
+            stage,
             &analysis,
             verdict,
-            !focus.is_empty(),
+            has_focus,
             self.study.has_cycle_left(),
         );
-        if next == Next::Main || matches!(next, Next::Blocked(_)) {
-            focus.extend(
-                required
-                    .into_iter()
-                    .filter(|it| !focus.contains(it))
-                    .collect::<Vec<_>>(),
-            );
+        let mut focus: IndexSet<String> = required.iter().cloned().collect();
+        if required.is_empty() && verdict != Verdict::FinishOk {
+            focus.insert(UNNAMED_OBJECTION.to_owned());
         }
+        focus.extend(analysis.next_focus);
         let outcome = match next {
             Next::Main => "main_appended",
             Next::Cycle => "cycle_appended",
             Next::BlindReview => "blind_review_appended",
             Next::Blocked(_) => "blocked",
         };
-        self.study.focus = focus;
+        self.study.focus = focus.into_iter().collect();
+        self.study.demands = required;
         self.study.verdict = Some(verdict);
         self.finish_step(step_index, format!("{verdict}, so {outcome}"));
         match next {
-            Next::Main => {
-                self.study.stage = Stage::Main;
-                self.append_round(Some(step_index), MAIN_STEPS.map(str::to_owned));
-            }
+            Next::Main => self.begin_main(step_index),
             Next::Cycle => self.append_cycle(Some(step_index)),
-            Next::BlindReview => self.append_blind_review(step_index),
+            Next::BlindReview => {
+                if stage == Stage::Pilot {
+                    self.skip_main();
+                }
+                self.append_blind_review(step_index);
+            }
             Next::Blocked(why) => self.block(None, why),
         }
         Ok(outcome)
@@ -340,6 +394,7 @@ impl MoveBuilder<'_> {
             step_state.progress.revisions = 0;
             step_state.progress.fixes = 0;
             step_state.progress.crashes = 0;
+            step_state.progress.expiries = 0;
         }
         Ok(())
     }

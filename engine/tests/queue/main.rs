@@ -20,6 +20,8 @@ mod scripted;
 mod sim;
 mod simulated_campaign;
 mod studies;
+mod study_accounts;
+mod study_by_hand;
 mod study_cheats;
 mod sweeps;
 mod task_graphs;

@@ -2,8 +2,9 @@
 
 use crate::sim::*;
 use crate::test_pool::*;
-use muster_engine::study;
-use muster_proto::api::JobState;
+use muster_engine::{JobStorage, study};
+use muster_proto::Refusal;
+use muster_proto::api::{JobState, Retry};
 use muster_proto::role::Task::{self};
 use muster_proto::study::View;
 use muster_proto::wire::Grant;
@@ -93,10 +94,33 @@ impl Study {
     }
 
     pub fn retry(mut self) -> Study {
-        self.pool
-            .make_move(|job, storage, now| Ok(((), Some(study::retry(job, storage, now, None)?))))
-            .unwrap();
+        self.retry_with(&Retry::default()).unwrap();
         self
+    }
+
+    pub fn retry_with(&mut self, request: &Retry) -> Result<(), Refusal> {
+        self.pool.make_move(|job, storage, now| {
+            Ok(((), Some(study::retry(job, storage, now, request)?)))
+        })
+    }
+
+    /// Returns the text of one of the files of the study's project.
+    pub fn file(&mut self, path: &str) -> String {
+        let files = self.view().files;
+        let file = files
+            .iter()
+            .find(|file| file.path.as_str() == path)
+            .unwrap();
+        String::from_utf8(self.pool.store.get(file.sha256).unwrap()).unwrap()
+    }
+
+    /// Whether a line of the ledger has these words.
+    pub fn has_recorded(&self, words: &str) -> bool {
+        self.pool
+            .sim
+            .lines
+            .iter()
+            .any(|line| String::from_utf8_lossy(line).contains(words))
     }
 
     pub fn view(&mut self) -> View {

@@ -108,7 +108,7 @@ fn every_row_of_the_table_after_the_critic() {
             3,
             json!({"decision": "stop"}),
             &json!({"verdict": "needs_revision"}),
-            "blind_review_appended",
+            "cycle_appended",
         ),
         (
             "main",

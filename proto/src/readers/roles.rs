@@ -14,7 +14,7 @@ use crate::util::text::{self, is_same_text};
 const ROLES: [&str; 9] = [
     "default", "planner", "coder", "runner", "analyst", "reviewer", "critic", "blind", "agent",
 ];
-const OWN_FIELDS: [&str; 3] = ["roles", "experiment", "prompts"];
+const OWN_FIELDS: [&str; 4] = ["roles", "experiment", "prompts", "budget"];
 pub(super) const PLAN_FIELDS: [&str; 9] = [
     "name",
     "code",
@@ -347,6 +347,7 @@ impl Roles {
             experiments,
             prompts,
             support: None,
+            budget: super::study::budget(root)?,
         };
         Ok((roles, SnapshotSource::named(given(file.code))))
     }

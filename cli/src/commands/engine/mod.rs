@@ -1,7 +1,11 @@
 //! `muster engine`: each verb looks at the project's folder, asks the study, and prints one line of JSON.
 
 mod init;
+mod record;
 mod run;
+mod stand_in;
+mod supervise;
+mod verify;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -12,6 +16,7 @@ use muster_client::Client;
 use muster_client::project::Refresh;
 use muster_client::project::{Evidence, Folder, Project};
 use muster_proto::role::Decision;
+use muster_proto::study::StepKind;
 use muster_proto::study::by_hand::{Completion, LEASE_SECONDS, QUEUE_FILE, Reply, Request, Verb};
 use muster_proto::{Refusal, text};
 
@@ -38,6 +43,9 @@ pub struct Args {
     /// The name under which units are held [default: coordinator]
     #[arg(long, global = true, value_name = "NAME")]
     worker: Option<String>,
+    /// The stand-in script through which the command came. Replies are then those of AutoResearch's engine
+    #[arg(long, global = true, hide = true, value_name = "FILE")]
+    through: Option<String>,
     #[command(subcommand)]
     verb: Command,
 }
@@ -108,28 +116,55 @@ enum Command {
         cycle: u32,
     },
     /// Check that the study is closed, and that all its evidence matches
-    VerifyClose,
+    VerifyClose(verify::Args),
+    /// Write review.md from standard input, and bind it to its unit and to the code as it is now
+    RecordReviewReport(record::ReviewArgs),
+    /// Bind critic.md to its unit and its models, by a JSON receipt on standard input
+    RecordCriticReceipt,
+    /// Add the tokens and the money that your agent has used to what the study has spent
+    RecordSpending(record::SpendingArgs),
+    /// Start an agent again and again, until the study is closed or blocked
+    Supervise(supervise::Args),
+    /// Write the Python script that takes the place of AutoResearch's ar-workflow-engine.py
+    StandIn(stand_in::Args),
 }
 
 /// One call of `muster engine`, with its connection to the pool.
 struct Engine<'a> {
     client: Client,
+    /// The coordinator's address, if one was given.
+    server: Option<&'a str>,
     args: &'a Args,
 }
 
 /// Prints the verb's reply, and exits with its code. Whatever goes wrong is a reply too.
 pub fn run(global: &Global, args: &Args) -> CommandResult {
-    let reply = global
-        .connect()
-        .map_err(anyhow::Error::from)
-        .and_then(|client| Engine { client, args }.run_verb());
-    let reply = reply.unwrap_or_else(|error| crate::as_refusal(error).into());
-    let wants_prose = matches!(args.verb, Command::NextPrompt) && !global.json;
+    let reply = answer(global, args).unwrap_or_else(|error| crate::as_refusal(error).into());
+    let has_prose = match args.verb {
+        Command::NextPrompt => true,
+        Command::Claim { prompt, .. } => prompt && args.through.is_some(),
+        _ => false,
+    };
+    let wants_prose = has_prose && !global.json;
     match reply.line["prompt"].as_str() {
         Some(prose) if wants_prose => outln!("{prose}")?,
         _ => outln!("{}", reply.line)?,
     }
     Ok(ExitCode::from(reply.exit))
+}
+
+/// Carries out the verb. Those that need no pool start none.
+fn answer(global: &Global, args: &Args) -> anyhow::Result<Reply> {
+    match &args.verb {
+        Command::StandIn(own) => stand_in::write(own),
+        Command::VerifyClose(own) if own.folder_only => verify::from_folder(&args.project_root),
+        _ => Engine {
+            client: global.connect()?,
+            server: global.server(),
+            args,
+        }
+        .run_verb(),
+    }
 }
 
 impl Engine<'_> {
@@ -162,14 +197,7 @@ impl Engine<'_> {
                 target,
                 status,
                 result,
-            } => self.send(
-                Verb::Complete {
-                    unit: target.unit.clone(),
-                    status: *status,
-                    result: result.clone(),
-                },
-                self.evidence_for(&target.unit),
-            ),
+            } => self.complete(&target.unit, *status, result.clone()),
             Command::ExecuteRun(args) => self.execute_run(args),
             Command::Judge(target) => self.send_until_done(
                 &Verb::Judge {
@@ -190,27 +218,50 @@ impl Engine<'_> {
                 unit: target.unit.clone(),
             }),
             Command::SkipCycle { cycle } => reports(Verb::SkipCycle { cycle: *cycle }),
-            Command::VerifyClose => self.send(Verb::VerifyClose, Evidence::Artifacts),
+            Command::VerifyClose(_) => self.verify_close(),
+            Command::RecordReviewReport(args) => self.record_review(args),
+            Command::RecordCriticReceipt => self.record_critics(),
+            Command::RecordSpending(args) => self.record_spending(args),
+            Command::Supervise(args) => self.supervise(args),
+            Command::StandIn(args) => stand_in::write(args),
         }
     }
 
-    /// Returns what the study must be shown to complete a unit. An export that misleads about that is refused anyway.
-    fn evidence_for(&self, unit: &str) -> Evidence {
-        match self.exported_type_of(unit).as_deref() {
-            Some("review") => Evidence::Code,
-            Some("run" | "close") | None => Evidence::Artifacts,
-            Some(_) => Evidence::Reports,
+    /// Ends a unit, and shows the study what it needs for that. An export that misleads about the
+    /// unit's type is refused anyway.
+    fn complete(
+        &self,
+        unit: &str,
+        status: Completion,
+        result: Option<String>,
+    ) -> anyhow::Result<Reply> {
+        let mut project = self.open()?;
+        let queue = std::fs::read(project.folder.root.join(QUEUE_FILE))?;
+        let queue: serde_json::Value = serde_json::from_slice(&queue)?;
+        let listed = queue["units"]
+            .as_array()
+            .and_then(|units| units.iter().find(|it| it["id"] == unit));
+        let kind = listed.and_then(|it| it["type"].as_str()?.parse().ok());
+        let evidence = match kind {
+            Some(StepKind::Planning) => Evidence::Plan,
+            Some(StepKind::Coding) if queue["gates"] == true => Evidence::Code,
+            Some(StepKind::Review) => Evidence::Code,
+            Some(StepKind::Run | StepKind::Close) => Evidence::Artifacts,
+            _ => Evidence::Reports,
+        };
+        let verb = Verb::Complete {
+            unit: unit.to_owned(),
+            status,
+            result,
+        };
+        let reply = self.send_from(&mut project, verb, evidence)?;
+        if reply.exit == 0
+            && kind == Some(StepKind::Run)
+            && let Err(error) = project.restore_run_files(&self.client, unit)
+        {
+            errln!("note: the project's folder is not up to date: {error:#}");
         }
-    }
-
-    fn exported_type_of(&self, id: &str) -> Option<String> {
-        let bytes = std::fs::read(self.args.project_root.join(QUEUE_FILE)).ok()?;
-        let queue: serde_json::Value = serde_json::from_slice(&bytes).ok()?;
-        let unit = queue["units"]
-            .as_array()?
-            .iter()
-            .find(|unit| unit["id"] == id)?;
-        Some(unit["type"].as_str()?.to_owned())
+        Ok(reply)
     }
 
     /// Locks the project folder and opens its study.
@@ -246,6 +297,7 @@ impl Engine<'_> {
             worker: self.args.worker.clone(),
             project: project.folder.survey(&self.client, evidence)?,
             shell,
+            stand_in: self.args.through.clone(),
         };
         let reply: Reply = self
             .client

@@ -1,7 +1,7 @@
 //! `muster engine execute-run`: runs a study's reviewed code, and writes its receipt.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -59,13 +59,23 @@ impl Engine<'_> {
         }
         let lease = Duration::from_secs(begun.line["lease_seconds"].as_u64().unwrap_or(1));
         let step = serde_json::from_value(begun.line["step"].clone())?;
-        let report = Some(Box::new(self.run_here(
-            &root,
-            &step,
-            &args.argv,
-            lease / 4,
-        )?));
-        self.send(Verb::EndRun { unit, run, report }, Evidence::Code)
+        // AutoResearch's runner expects the output in a file of its own, and not in its context.
+        let attempt_log = self
+            .args
+            .through
+            .is_some()
+            .then(|| format!("{ARTIFACTS}/{unit}/attempt-{run}.log"));
+        let report = self.run_here(&root, &step, &args.argv, lease / 4, attempt_log.as_deref())?;
+        let end = Verb::EndRun {
+            unit,
+            run,
+            report: Some(Box::new(report)),
+        };
+        let reply = self.send(end, Evidence::Code)?;
+        Ok(match attempt_log {
+            Some(log) => reply.with("attempt", log),
+            None => reply,
+        })
     }
 
     /// Waits for a run on a worker, and adds its log to the project's.
@@ -93,12 +103,14 @@ impl Engine<'_> {
     }
 
     /// Runs the command on this machine, and renews the step's lease meanwhile. It is stopped if that is lost.
+    /// With `attempt_log`, its output goes to that file of the project, and is echoed only to a terminal.
     fn run_here(
         &self,
         root: &Path,
         step: &Step,
         argv: &[String],
         renew_every: Duration,
+        attempt_log: Option<&str>,
     ) -> anyhow::Result<RunReport> {
         let out = root.join(ARTIFACTS).join(&step.id);
         let started = Timestamp::now();
@@ -109,8 +121,14 @@ impl Engine<'_> {
             ("MUSTER_STAGE".to_owned(), step.stage.to_string()),
             ("MUSTER_CYCLE".to_owned(), step.cycle.to_string()),
         ];
+        let echoes = attempt_log.is_none() || std::io::stderr().is_terminal();
         let may_go_on = |output: &[u8]| {
-            std::io::stderr().write_all(output).ok();
+            if echoes {
+                std::io::stderr().write_all(output).ok();
+            }
+            if let Some(log) = attempt_log {
+                project::append(&root.join(log), output).ok();
+            }
             project::append(&root.join(RUN_LOG), output).ok();
             if renewed.elapsed() < renew_every {
                 return true;

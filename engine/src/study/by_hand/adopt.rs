@@ -17,6 +17,16 @@ fn bad(what: impl std::fmt::Display, remedy: &str) -> Refusal {
     Refusal::bad_input(format!("{QUEUE_FILE}: {what}"), remedy)
 }
 
+fn parse_json(queue: &str) -> serde_json::Result<Value> {
+    serde_json::from_str(queue.trim_start_matches('\u{feff}'))
+}
+
+/// Returns the `max_cycles` that the text of a queue gives, if it gives a number.
+pub fn max_cycles_of(queue: &str) -> Option<u32> {
+    let cycles = parse_json(queue).ok()?["max_cycles"].as_u64()?;
+    u32::try_from(cycles).ok().filter(|cycles| *cycles > 0)
+}
+
 fn parse_step(unit: &Value, now: Timestamp) -> Result<StepState> {
     let name = |key: &str| {
         ids::parse_name(unit[key].as_str().unwrap_or_default())
@@ -32,7 +42,7 @@ fn parse_step(unit: &Value, now: Timestamp) -> Result<StepState> {
     let cycle = cycle.ok_or_else(|| wrong("cycle", "give a whole number from 0 to 99"))? as u32;
     let stage = match unit["stage"].as_str() {
         Some("pilot") => Stage::Pilot,
-        None if cycle == 0 && !id.contains("main") => Stage::Pilot,
+        None if cycle == 0 && !id.contains("main") && id != "planner_scale_up" => Stage::Pilot,
         _ => Stage::Main,
     };
     let needs = unit["blocked_by"]
@@ -53,6 +63,7 @@ fn parse_step(unit: &Value, now: Timestamp) -> Result<StepState> {
     step_state.step.status = match unit["status"].as_str() {
         None if unit["status"].is_null() => Status::Pending,
         Some("failed") => Status::Blocked,
+        Some("running-but-incomplete") => Status::Running,
         given => given
             .unwrap_or_default()
             .parse()
@@ -72,7 +83,7 @@ fn parse_step(unit: &Value, now: Timestamp) -> Result<StepState> {
 
 impl MoveBuilder<'_> {
     pub(in crate::study) fn adopt(&mut self, queue: &str) -> Result<()> {
-        let queue: Value = serde_json::from_str(queue.trim_start_matches('\u{feff}'))
+        let queue = parse_json(queue)
             .map_err(|error| bad(error, "correct it, or remove it to begin with the pilot"))?;
         let units = queue["units"]
             .as_array()
@@ -100,7 +111,10 @@ impl MoveBuilder<'_> {
             .map(|it| it.step.cycle)
             .max()
             .unwrap_or_default();
-        study.stage = if study.steps.iter().any(|it| it.step.stage == Stage::Main) {
+        let is_at_pilot = study.steps.iter().any(|it| {
+            it.step.stage == Stage::Pilot && !it.is_over() && it.kind() != StepKind::Close
+        });
+        study.stage = if !is_at_pilot && study.steps.iter().any(|it| it.step.stage == Stage::Main) {
             Stage::Main
         } else {
             Stage::Pilot

@@ -2,18 +2,21 @@
 //! may end.
 
 use muster_proto::role::{Decision, Verdict};
-use muster_proto::study::by_hand::{Completion, RECEIPTS, Reply};
-use muster_proto::study::{IDEA, Status, StepKind};
-use muster_proto::{Hash, text};
+use muster_proto::study::by_hand::{Completion, Reply};
+use muster_proto::study::{RunStatus, Status, StepKind};
+use muster_proto::text;
 
+use super::evidence::{Evidence, account_path};
 use super::{CommandHandler, CommandResult};
+use crate::study::gates::gate_of;
 
 /// The kinds of step that only their own `after` command can end, because the engine decides what
 /// follows them.
 pub const ADJUDICATED: [StepKind; 3] =
     [StepKind::Analysis, StepKind::Critic, StepKind::BlindReview];
 
-fn incomplete(unit: &str, missing: &[String]) -> Reply {
+/// Refuses to end a step, because it lacks these things.
+pub fn incomplete(unit: &str, missing: &[String]) -> Reply {
     let message = format!("{unit} cannot be completed: {}", text::some_of(missing, 3));
     Reply::rejected(
         4,
@@ -66,8 +69,9 @@ impl CommandHandler<'_, '_> {
     fn check_allowed(&self, step_index: usize, how: Completion) -> CommandResult<()> {
         let step = &self.builder.study.steps[step_index].step;
         let id = &step.id;
-        let is_required =
-            [StepKind::Review, StepKind::Run, StepKind::Close].contains(&step.step_kind());
+        let has_gate = self.builder.study.has_gates && gate_of(step.step_kind()).is_some();
+        let is_required = has_gate
+            || [StepKind::Review, StepKind::Run, StepKind::Close].contains(&step.step_kind());
         let (reason, message, remedy) = match how {
             Completion::Failed => (
                 "required_unit_failure_is_retryable",
@@ -104,22 +108,19 @@ impl CommandHandler<'_, '_> {
         let result = match step.step_kind() {
             StepKind::Review => {
                 self.import_project(step_index)?;
-                self.pass_review(step_index)
-                    .map_err(|missing| incomplete(&step.id, &missing))?;
+                if let Err(missing) = self.pass_review(step_index) {
+                    return Err(self.with_way_to_review(step_index, incomplete(&step.id, &missing)));
+                }
                 format!(
                     "the code {:.12} has passed its review",
                     self.builder.study.code
                 )
             }
-            StepKind::Run => match (
-                &self.problems_with_run(&step.id)?[..],
-                self.last_run(&step.id),
-            ) {
-                ([], Some(run)) => run.status.to_string(),
-                (missing, _) => return Err(incomplete(&step.id, missing)),
-            },
+            StepKind::Run => self.check_run(step_index)?.to_string(),
             StepKind::Close => return self.close(step_index),
             _ => {
+                self.import_project(step_index)?;
+                self.pass_gate(step_index)?;
                 self.builder
                     .finish_step(step_index, message.unwrap_or_else(|| "done".to_owned()));
                 return Ok(());
@@ -131,6 +132,33 @@ impl CommandHandler<'_, '_> {
         }
         self.builder.finish_step(step_index, result);
         Ok(())
+    }
+
+    /// Checks the evidence of a step's last run and its gate, and returns how the run came out.
+    fn check_run(&mut self, step_index: usize) -> CommandResult<RunStatus> {
+        let id = self.builder.study.steps[step_index].step.id.clone();
+        // AutoResearch's runner adds a summary of its own after the run. It is no measurement.
+        if self.stand_in.is_some()
+            && let Some(&account) = self.project.artifacts.get(&account_path(&id))
+        {
+            self.builder.study.steps[step_index].runners_account = Some(account);
+            self.builder.note_on(
+                step_index,
+                format_args!("the runner's own summary has the hash {account}"),
+            );
+        }
+        let study = &self.builder.study;
+        let missing = self
+            .evidence()
+            .problems_with_run(&study.steps[step_index])?;
+        let status = match study.last_run(&id) {
+            Some(run) if missing.is_empty() => run.status,
+            _ => {
+                return Err(incomplete(&id, &missing).with("command", self.run_command(step_index)));
+            }
+        };
+        self.pass_gate(step_index)?;
+        Ok(status)
     }
 
     fn unfinished_work(&self, but: Option<usize>) -> Vec<String> {
@@ -151,62 +179,12 @@ impl CommandHandler<'_, '_> {
             .collect()
     }
 
-    /// Returns the names of the idea, run receipts and judges' reports that are missing or altered
-    /// in the agent's folder.
-    fn altered_copies(&self) -> Vec<String> {
-        let study = &self.builder.study;
-        let receipts = study.steps.iter().filter_map(|state| {
-            Some((
-                format!("{RECEIPTS}/{}.json", state.step.id),
-                self.last_run(&state.step.id)?.receipt?,
-            ))
-        });
-        let reports = study
-            .reports
-            .iter()
-            .filter(|(_, hash)| !study.self_reports.contains(hash))
-            .map(|(name, hash)| (name.clone(), *hash));
-        let found = |name: &String| {
-            self.project
-                .copies
-                .get(name)
-                .copied()
-                .or_else(|| Some(Hash::of(self.project.reports.get(name)?.as_bytes())))
-        };
-        let all = study
-            .idea
-            .map(|idea| (IDEA.to_owned(), idea))
-            .into_iter()
-            .chain(receipts)
-            .chain(reports);
-        all.filter(|(name, hash)| found(name) != Some(*hash))
-            .map(|(name, _)| name)
-            .collect()
-    }
-
-    fn problems_with_evidence(&self) -> CommandResult<Vec<String>> {
-        let mut faults = self.builder.storage.audit()?;
-        for step_state in self
-            .builder
-            .study
-            .steps
-            .iter()
-            .filter(|it| it.step.status == Status::Done && self.last_run(&it.step.id).is_some())
-        {
-            faults.extend(self.problems_with_run(&step_state.step.id)?);
+    fn evidence(&self) -> Evidence<'_> {
+        Evidence {
+            study: &self.builder.study,
+            storage: &*self.builder.storage,
+            project: self.project,
         }
-        faults.extend(
-            self.altered_copies()
-                .iter()
-                .map(|name| format!("{name} as the study has it")),
-        );
-        faults.extend(
-            self.project
-                .unsafe_rules
-                .iter()
-                .map(|rule| format!("settings in .claude without {rule}")),
-        );
-        Ok(faults)
     }
 
     fn close(&mut self, step_index: usize) -> CommandResult<()> {
@@ -218,8 +196,8 @@ impl CommandHandler<'_, '_> {
                     .with("active", active),
             );
         }
-        match &self.problems_with_evidence()?[..] {
-            [] => self.builder.close(step_index),
+        match &self.evidence().problems()?[..] {
+            [] => self.builder.close(step_index)?,
             faults => {
                 return Err(incomplete(
                     &self.builder.study.steps[step_index].step.id,
@@ -232,30 +210,7 @@ impl CommandHandler<'_, '_> {
 
     /// Handles `verify-close`, which reports whether the study is closed and its evidence intact.
     pub fn verify_close(&self) -> CommandResult {
-        let mut problems: Vec<String> = self
-            .unfinished_work(None)
-            .iter()
-            .map(|id| format!("not over: {id}"))
-            .collect();
-        if !self.builder.study.closed {
-            problems.push("the study is not closed".to_owned());
-        }
-        problems.extend(
-            self.problems_with_evidence()?
-                .iter()
-                .map(|fault| format!("missing: {fault}")),
-        );
-        let reply = if problems.is_empty() {
-            Reply::new("done")
-        } else {
-            Reply {
-                exit: 1,
-                ..Reply::new("not_done")
-            }
-        };
-        Ok(reply
-            .with("problems", problems)
-            .with("study", self.builder.study.summary()))
+        Ok(self.evidence().verdict(self.unfinished_work(None))?)
     }
 
     /// Handles `skip-cycle`, which skips a cycle that has not run, if the analysis and the critics
@@ -288,7 +243,7 @@ impl CommandHandler<'_, '_> {
             .collect();
         let Some(&last) = open.last().filter(|_| {
             own.into_iter()
-                .all(|step_index| self.last_run(&study.steps[step_index].step.id).is_none())
+                .all(|step_index| study.last_run(&study.steps[step_index].step.id).is_none())
         }) else {
             return refused(
                 "no_cycle_to_skip",

@@ -4,105 +4,146 @@
 //! What the judges have said stands: asking again gives the same verdict, and no report of the
 //! agent's own replaces it.
 
-use muster_proto::role::{Decision, Task};
+use muster_proto::role::{Decision, GateDecision, Task};
 use muster_proto::study::by_hand::Reply;
-use muster_proto::study::{BLIND, CRITIC, JudgeVerdict, REVIEW, STATE, Status, StepKind};
+use muster_proto::study::{
+    BLIND, CRITIC, JudgeVerdict, REVIEW, RunStatus, STATE, Status, StepKind,
+};
 
-use super::self_reports::parse_analysis;
+use super::report_texts::parse_analysis;
 use super::{CommandHandler, CommandResult};
 use crate::study::agents::AnswerStatus;
-use crate::study::pool::MAX_FIXES;
+use crate::study::gates::{Rework, Ruling, gate_of};
 use crate::study::reports::{BlindReview, Critique};
 use crate::study::state::StepAction;
 
-fn pending(name: &str, why: &str) -> Reply {
-    Reply::new("pending").with("reason", format!("{name} does not count: {why}"))
+/// Replies that a step cannot end yet, because its report `name` does not count.
+fn pending(kind: StepKind, name: &str, why: &str) -> Reply {
+    Reply::new("pending")
+        .with("reason", format!("{name} does not count: {why}"))
+        .with(
+            "outcome",
+            format!("{}_pending_artifact", kind.as_str().replace('-', "_")),
+        )
+        .with("required_artifact", name)
 }
 
 impl CommandHandler<'_, '_> {
     /// Handles `judge`, which starts the judges of a step, waits for them, or returns their
     /// verdict.
     pub fn judge(&mut self, unit: &str) -> CommandResult {
-        let step_index = self.running_step(
-            unit,
-            &[
-                StepKind::Review,
-                StepKind::Run,
-                StepKind::Critic,
-                StepKind::BlindReview,
-            ],
-        )?;
-        let step_state = &self.builder.study.steps[step_index];
-        let task = match step_state.kind() {
-            StepKind::Critic => Task::Critique,
-            StepKind::BlindReview => Task::BlindReview,
-            _ => Task::CodeReview,
-        };
-        if self
-            .builder
-            .roles
-            .as_ref()
-            .is_none_or(|roles| roles.players(task).is_empty())
-        {
-            let remedy = format!(
-                "give it a roles file that has `{}`, with `muster engine init --roles FILE`",
-                task.role()
-            );
-            return Err(Reply::rejected(
-                5,
-                "no_judges",
-                format!("the study has no {}", task.role()),
-                remedy,
-            ));
+        let mut kinds = vec![
+            StepKind::Review,
+            StepKind::Run,
+            StepKind::Critic,
+            StepKind::BlindReview,
+        ];
+        if self.builder.study.has_gates {
+            kinds.extend([StepKind::Planning, StepKind::Coding]);
         }
-        let is_same_code = task != Task::CodeReview
-            || self
-                .project
-                .code
-                .is_none_or(|code| Some(code) == step_state.progress.code);
-        if !step_state.progress.awaited_units.is_empty()
-            && step_state.progress.action == Some(StepAction::Role(task))
+        let step_index = self.running_step(unit, &kinds)?;
+        let progress = &self.builder.study.steps[step_index].progress;
+        if let Some(StepAction::Role(task)) = progress.action
+            && !progress.awaited_units.is_empty()
         {
             return self.collect_answers(step_index, task);
         }
-        if step_state.progress.is_judged && is_same_code {
+        let task = self.task_to_judge(step_index);
+        self.check_judges_exist(task)?;
+        if self.has_verdict(step_index, task) {
             return self.verdict(step_index, task);
         }
+        if self.builder.study.is_over_budget() {
+            let why = self.builder.study.obstacle().unwrap_or_default();
+            return Err(Reply::rejected(
+                5,
+                "over_budget",
+                why,
+                "stop, and tell a person",
+            ));
+        }
         self.import_project(step_index)?;
+        self.check_gate_has_subject(step_index, task)?;
         self.builder.study.steps[step_index].progress.is_judged = false;
-        self.builder
-            .assign_task(step_index, task, task != Task::CodeReview)?;
+        let is_panel = matches!(task, Task::Critique | Task::BlindReview);
+        self.builder.assign_task(step_index, task, is_panel)?;
         self.reply_waiting(step_index)
+    }
+
+    /// Returns what the judges of a step are asked. On a run that is the code, unless that code has
+    /// run cleanly and there is a gate.
+    fn task_to_judge(&self, step_index: usize) -> Task {
+        let study = &self.builder.study;
+        let state = &study.steps[step_index];
+        let code = self.project.code.unwrap_or(study.code);
+        let has_run = state.progress.argv.is_none()
+            && study
+                .last_run(&state.step.id)
+                .is_some_and(|run| run.code == code && run.status != RunStatus::Crashed);
+        match state.kind() {
+            StepKind::Critic => Task::Critique,
+            StepKind::BlindReview => Task::BlindReview,
+            StepKind::Run if !(study.has_gates && has_run) => Task::CodeReview,
+            kind => gate_of(kind).unwrap_or(Task::CodeReview),
+        }
+    }
+
+    fn check_judges_exist(&self, task: Task) -> CommandResult<()> {
+        if self.has_players(task) {
+            return Ok(());
+        }
+        let role = task.role();
+        let remedy = format!(
+            "give it a roles file that has `{role}`, with `muster engine init --roles FILE`"
+        );
+        Err(Reply::rejected(
+            5,
+            "no_judges",
+            format!("the study has no {role}"),
+            remedy,
+        ))
+    }
+
+    /// Whether the judges have answered `task` for the plan or the code that the folder has now.
+    pub(super) fn has_verdict(&self, step_index: usize, task: Task) -> bool {
+        let study = &self.builder.study;
+        let progress = &study.steps[step_index].progress;
+        let is_of_this_work = match task {
+            Task::PlanGate => self.project.plan.or(study.plan) == progress.plan,
+            Task::CodeGate | Task::CodeReview => {
+                Some(self.project.code.unwrap_or(study.code)) == progress.code
+            }
+            _ => true,
+        };
+        progress.is_judged && progress.action == Some(StepAction::Role(task)) && is_of_this_work
     }
 
     fn collect_answers(&mut self, step_index: usize, task: Task) -> CommandResult {
         match self.builder.collect_answers(step_index, task)? {
-            AnswerStatus::Waiting => self.reply_waiting(step_index),
-            AnswerStatus::Failure(why) => Ok(Reply::rejected(
-                1,
-                "judge_failed",
-                why,
-                "`muster logs` shows what it printed; mend that, and ask again",
-            )),
-            AnswerStatus::Complete => {
-                self.builder.record_verdicts(step_index, task);
-                self.builder.study.steps[step_index].progress.is_judged = true;
-                let reply = self.verdict(step_index, task)?;
-                if reply.line["verdict"] == "fail" {
-                    self.builder.study.steps[step_index].progress.fixes += 1;
-                }
-                if self.builder.study.steps[step_index].progress.fixes > MAX_FIXES {
-                    self.builder.block(
-                        Some(step_index),
-                        format!("the code does not pass its review after {MAX_FIXES} fixes"),
-                    );
-                }
-                Ok(reply.with(
-                    "blocked",
-                    self.builder.study.steps[step_index].step.status == Status::Blocked,
-                ))
+            AnswerStatus::Waiting => return self.reply_waiting(step_index),
+            AnswerStatus::Failure(why) => {
+                let remedy = "`muster logs` shows what it printed; mend that, and ask again";
+                return Ok(Reply::rejected(1, "judge_failed", why, remedy));
             }
+            AnswerStatus::Complete => {}
         }
+        self.builder.record_verdicts(step_index, task);
+        self.builder.study.steps[step_index].progress.is_judged = true;
+        let ruling = match task {
+            Task::Critique | Task::BlindReview => Ruling::Pass,
+            Task::CodeReview => self.builder.rule_on_review(step_index),
+            _ => self.builder.rule_on_gate(step_index),
+        };
+        if let Ruling::SendBack(Rework {
+            stop: Some(why),
+            feedback,
+            ..
+        }) = ruling
+        {
+            self.builder.block_for_rework(step_index, &why, &feedback);
+        }
+        let is_blocked = self.builder.study.steps[step_index].step.status == Status::Blocked;
+        Ok(self.verdict(step_index, task)?.with("blocked", is_blocked))
     }
 
     /// Writes the report of what the judges have said.
@@ -137,6 +178,17 @@ impl CommandHandler<'_, '_> {
                     .with("avg_rating", mean)
                     .with("top_weaknesses", weaknesses)
             }
+            Task::PlanGate | Task::CodeGate | Task::RunGate => {
+                let (decision, changes) = self.builder.gate_decision(step_index);
+                let changes = if decision == GateDecision::Approve {
+                    Vec::new()
+                } else {
+                    changes
+                };
+                reply
+                    .with("verdict", decision)
+                    .with("required_changes", changes)
+            }
             _ => {
                 let blockers = self.builder.report_review(step_index);
                 reply
@@ -150,28 +202,24 @@ impl CommandHandler<'_, '_> {
     /// Binds the study's code to a review that it has passed, or says what is missing for that.
     pub fn pass_review(&mut self, step_index: usize) -> Result<(), Vec<String>> {
         let code = self.builder.study.code;
-        let progress = &self.builder.study.steps[step_index].progress;
-        match (progress.is_judged, progress.code == Some(code)) {
-            (true, true) => match self.builder.report_review(step_index) {
-                blockers if blockers.is_empty() => {}
-                blockers => {
-                    return Err(blockers
-                        .iter()
-                        .map(|it| format!("a fix for the blocker: {it}"))
-                        .collect());
-                }
-            },
-            (is_judged, _) => {
-                let changed = if is_judged {
-                    "code/ has changed since it was judged, and "
-                } else {
-                    ""
-                };
-                self.accept_self_reported_review(step_index)
-                    .map_err(|why| {
-                        vec![format!("a review of this code ({REVIEW}: {changed}{why})")]
-                    })?;
+        if self.has_verdict(step_index, Task::CodeReview) {
+            let blockers = self.builder.report_review(step_index);
+            if !blockers.is_empty() {
+                return Err(blockers
+                    .iter()
+                    .map(|it| format!("a fix for the blocker: {it}"))
+                    .collect());
             }
+        } else if let Err(why) = self.accept_self_reported_review(step_index) {
+            let was_judged = self.builder.study.steps[step_index].progress.is_judged;
+            let changed = if was_judged {
+                "code/ has changed since it was judged, and "
+            } else {
+                ""
+            };
+            return Err(vec![format!(
+                "a review of this code ({REVIEW}: {changed}{why})"
+            )]);
         }
         self.builder.study.reviewed = Some(code);
         Ok(())
@@ -191,8 +239,8 @@ impl CommandHandler<'_, '_> {
 
         let (analysis, text) = self
             .fresh_report(step_index, STATE)
-            .and_then(|text| Ok((parse_analysis(&text, decision)?, text)))
-            .map_err(|why| pending(STATE, &why))?;
+            .and_then(|text| Ok((parse_analysis(self.bullets(&text), decision)?, text)))
+            .map_err(|why| pending(StepKind::Analysis, STATE, &why))?;
         self.accept_self_report(STATE, text);
         let verdict = analysis.decision.to_string();
         let points = analysis.key_findings.clone();
@@ -221,7 +269,8 @@ impl CommandHandler<'_, '_> {
         let Critique {
             verdict,
             required_focus,
-        } = critique.map_err(|why| pending(CRITIC, &why))?;
+        } = critique.map_err(|why| pending(StepKind::Critic, CRITIC, &why))?;
+        self.stop_at_pilot_if_agreed(step_index, verdict);
         let outcome = self
             .builder
             .record_critique(step_index, verdict, required_focus)?;
@@ -236,7 +285,7 @@ impl CommandHandler<'_, '_> {
                 self.builder.report_blind_review(step_index)
             } else {
                 self.self_reported_blind_review(step_index)
-                    .map_err(|why| pending(BLIND, &why))?
+                    .map_err(|why| pending(StepKind::BlindReview, BLIND, &why))?
             };
         let outcome = self
             .builder

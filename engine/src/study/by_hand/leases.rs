@@ -6,33 +6,61 @@ use muster_proto::study::by_hand::{LEASE_SECONDS, Reply};
 use muster_proto::{Hash, Refusal, Timestamp};
 use serde_json::json;
 
+/// How often a step's lease may run out before the step is blocked.
+const MAX_EXPIRIES: u32 = 3;
+
 impl CommandHandler<'_, '_> {
-    pub(super) fn is_expired(&self, step_index: usize) -> bool {
-        self.builder.study.steps[step_index]
-            .step
-            .lease_expires_at
-            .is_some_and(|end| end <= self.builder.now)
+    fn is_overdue(&self, step_index: usize) -> bool {
+        let end = self.builder.study.steps[step_index].step.lease_expires_at;
+        end.is_some_and(|end| end <= self.builder.now)
     }
 
-    /// Frees the steps whose leases have run out, and gives their ids.
+    /// Whether the step's holder has lost it to the clock.
+    pub(super) fn is_expired(&self, step_index: usize) -> bool {
+        self.is_overdue(step_index) && !self.builder.study.steps[step_index].outlasts_lease
+    }
+
+    /// Frees the steps whose leases have run out, and gives their ids. A step that has outlived too
+    /// many leases is blocked instead.
     pub(super) fn reclaim_expired(&mut self) -> Vec<String> {
         let mut reclaimed = Vec::new();
         for step_index in 0..self.builder.study.steps.len() {
-            if self.is_expired(step_index) {
-                self.builder.note_on(step_index, "its lease has run out");
-                let state = &mut self.builder.study.steps[step_index];
+            if !self.is_expired(step_index) {
+                continue;
+            }
+            let state = &mut self.builder.study.steps[step_index];
+            state.progress.expiries += 1;
+            if state.progress.expiries >= MAX_EXPIRIES {
+                self.builder.block(
+                    Some(step_index),
+                    format!("its lease has run out {MAX_EXPIRIES} times"),
+                );
+            } else {
                 state.set(Status::Pending, None);
                 reclaimed.push(state.step.id.clone());
+                self.builder.note_on(step_index, "its lease has run out");
             }
         }
         reclaimed
     }
 
+    /// Returns the steps that a worker may take: those that are ready, and those that their holder
+    /// keeps only until another worker wants them.
+    pub(super) fn claimable(&self) -> Vec<usize> {
+        let study = &self.builder.study;
+        let mut steps: Vec<usize> = study.ready().collect();
+        if !study.is_halted() {
+            steps.extend((0..study.steps.len()).filter(|&step_index| self.is_overdue(step_index)));
+        }
+        steps
+    }
+
     pub(super) fn ready(&mut self) -> Reply {
         let reclaimed = self.reclaim_expired();
         let study = &self.builder.study;
-        let steps = study
-            .ready()
+        let steps = self
+            .claimable()
+            .into_iter()
             .map(|step_index| &study.steps[step_index].step);
         let ready: Vec<_> = steps
             .map(|it| json!({"id": it.id, "type": it.kind, "cycle": it.cycle}))
@@ -90,7 +118,7 @@ impl CommandHandler<'_, '_> {
         lease_seconds: u32,
     ) -> CommandResult<()> {
         let step_state = &mut self.builder.study.steps[step_index];
-        step_state.step.status = Status::Running;
+        step_state.set(Status::Running, None);
         step_state.step.claimed_by = Some(self.worker.to_owned());
         step_state.reports_at_claim = self
             .project
@@ -111,20 +139,18 @@ impl CommandHandler<'_, '_> {
     ) -> CommandResult {
         let reclaimed = self.reclaim_expired();
         let study = &self.builder.study;
-        let Some(step_index) = study
-            .ready()
-            .find(|&step_index| {
-                types.is_empty() || types.contains(&study.steps[step_index].step.kind)
-            })
-            .filter(|_| !self.is_held())
-        else {
+        let mut wanted = self.claimable();
+        wanted.retain(|&step_index| {
+            types.is_empty() || types.contains(&study.steps[step_index].step.kind)
+        });
+        let Some(&step_index) = wanted.first().filter(|_| !self.is_held()) else {
             let reason = if study.closed {
                 "study_closed"
             } else if self.is_held() {
                 "study_held"
             } else if study.ready().next().is_some() {
                 "no_ready_unit_of_these_types"
-            } else if study.blocked.is_some() {
+            } else if study.obstacle().is_some() {
                 "study_blocked"
             } else {
                 "no_ready_unit"
@@ -137,7 +163,9 @@ impl CommandHandler<'_, '_> {
         self.grant_lease(step_index, lease_seconds)?;
         let reply = Reply::new("claimed")
             .with("unit", &self.builder.study.steps[step_index].step)
-            .with("reclaimed", reclaimed);
+            .with("ready_remaining", wanted.len() - 1)
+            .with("reclaimed", reclaimed)
+            .with("counts", self.builder.study.counts());
         Ok(if with_prompt {
             self.with_prompt(reply, step_index)
         } else {

@@ -5,17 +5,27 @@
 //! that is compared with what the study remembers. A refusal changes nothing.
 
 mod adopt;
+mod autoresearch;
 mod endings;
+mod evidence;
+mod gating;
+mod init;
 mod judging;
 mod leases;
 mod prompt;
+mod recording;
+mod report_texts;
 mod runs;
 mod self_reports;
 
 use muster_proto::study::by_hand::{DEFAULT_WORKER, Project, Reply, Request, Verb};
 use muster_proto::study::{Status, StepKind};
-use muster_proto::{Hash, Refusal, Timestamp, text};
+use muster_proto::{Refusal, Timestamp, text};
 use serde_json::json;
+
+pub(super) use adopt::max_cycles_of;
+pub(super) use evidence::proof;
+pub use evidence::verify_folder;
 
 use super::move_builder::MoveBuilder;
 use crate::JobStorage;
@@ -47,18 +57,25 @@ pub fn handle_request(
             "correct --worker",
         ));
     }
-    let answer = CommandHandler {
+    let was_over_budget = job
+        .status()
+        .study
+        .is_some_and(|it| it.budget.is_used_up_by(it.spent));
+    let mut handler = CommandHandler {
         builder: &mut builder,
         job,
         worker,
         was_worker_named: request.worker.is_some(),
         project: &request.project,
-    }
-    .dispatch(&request.verb);
-    let mut reply = match answer {
-        Ok(reply) => reply,
-        Err(refusal) => return Ok((refusal, None)),
+        stand_in: request.stand_in.as_deref(),
     };
+    let mut reply = match handler.dispatch(&request.verb) {
+        Ok(reply) => handler.in_callers_terms(&request.verb, reply),
+        Err(refusal) => return Ok((handler.in_callers_terms(&request.verb, refusal), None)),
+    };
+    if !was_over_budget {
+        builder.note_if_over_budget();
+    }
     let update = builder.finish();
     if let Some(event_hash) = reply.line.get_mut(muster_proto::study::by_hand::EVENT_HASH) {
         *event_hash = json!(update.steering.state);
@@ -77,6 +94,8 @@ struct CommandHandler<'a, 'builder> {
     worker: &'a str,
     was_worker_named: bool,
     project: &'a Project,
+    /// The script that stands in for AutoResearch's engine, if the command came through it.
+    stand_in: Option<&'a str>,
 }
 
 impl CommandHandler<'_, '_> {
@@ -87,7 +106,16 @@ impl CommandHandler<'_, '_> {
                 max_cycles,
                 roles,
                 trust_reports,
-            } => self.init(*idea, *max_cycles, *roles, *trust_reports),
+                gates,
+                budget,
+            } => self.init(&init::Settings {
+                idea: *idea,
+                max_cycles: *max_cycles,
+                roles: *roles,
+                trusts_reports: *trust_reports,
+                has_gates: *gates,
+                budget: *budget,
+            }),
             Verb::Ready => Ok(self.ready()),
             Verb::Claim {
                 types,
@@ -126,6 +154,13 @@ impl CommandHandler<'_, '_> {
             Verb::AfterBlindReview { unit } => self.after_blind_review(unit),
             Verb::SkipCycle { cycle } => self.skip_cycle(*cycle),
             Verb::VerifyClose => self.verify_close(),
+            Verb::RecordReviewReport {
+                unit,
+                cycle,
+                report,
+            } => self.record_review(unit, *cycle, report),
+            Verb::RecordCriticReceipt { receipt } => self.record_critics(receipt),
+            Verb::RecordSpending { spent } => self.record_spending(*spent),
         }
     }
 
@@ -133,74 +168,6 @@ impl CommandHandler<'_, '_> {
         Reply::new("ok")
             .with("unit", &self.builder.study.steps[step_index].step.id)
             .with("counts", self.builder.study.counts())
-    }
-
-    /// Handles `init` for a study that exists. Running it again cannot loosen the settings that the
-    /// study was begun with.
-    fn init(
-        &mut self,
-        idea: Option<Hash>,
-        max_cycles: Option<u32>,
-        roles: Option<Hash>,
-        trust_reports: bool,
-    ) -> CommandResult {
-        let study = &self.builder.study;
-        let job = self.job.id;
-        let differs = |given: Option<Hash>, own: Option<Hash>| {
-            given.zip(own).is_some_and(|(given, own)| given != own)
-        };
-        let changed = |reason, what: &str, remedy: &str| {
-            Err(Reply::rejected(
-                5,
-                reason,
-                format!("the study {job} was begun {what}"),
-                remedy,
-            ))
-        };
-        if max_cycles.is_some_and(|given| given != study.max_cycles) {
-            return changed(
-                "max_cycles_changed",
-                &format!("with --max-cycles {}", study.max_cycles),
-                "leave the flag out, or use a new project folder",
-            );
-        }
-        if differs(idea, study.idea) {
-            return changed(
-                "idea_changed",
-                "with another idea.md",
-                "put that back, or use a new project folder",
-            );
-        }
-        if differs(roles, study.roles) {
-            return changed(
-                "roles_changed",
-                "with other roles",
-                &format!("a person can replace them with `muster retry {job} --roles FILE`"),
-            );
-        }
-        if trust_reports
-            && !study.trusts_reports
-            && study.steps.iter().any(|state| {
-                state.kind() == StepKind::Review
-                    && (state.step.status != Status::Pending || !state.step.units.is_empty())
-            })
-        {
-            return changed(
-                "trust_changed",
-                "without --trust-reports",
-                "give it judges with --roles, or use a new project folder",
-            );
-        }
-        self.builder.study.trusts_reports |= trust_reports;
-        if let Some(idea) = idea {
-            self.builder.bind_idea(idea)?;
-        }
-        if let Some(roles) = roles {
-            self.builder.set_roles(roles)?;
-        }
-        Ok(Reply::new("ok")
-            .with("job", job)
-            .with("counts", self.builder.study.counts()))
     }
 
     fn find(&self, unit: &str) -> CommandResult<usize> {
@@ -250,20 +217,28 @@ impl CommandHandler<'_, '_> {
         }
     }
 
-    /// Takes the code and the plan of the agent's folder into the study. The plan is not taken once
-    /// the step has run, so its criteria stay.
+    /// Takes the code and the plan of the agent's folder into the study.
     fn import_project(&mut self, step_index: usize) -> CommandResult<()> {
         if let Some(code) = self.project.code {
             self.builder.study.code = self.builder.keep_tree(code)?;
         }
-        if let Some(plan) = self
-            .project
-            .plan
-            .filter(|_| self.builder.study.steps[step_index].progress.runs == 0)
+        if let Some(plan) = self.project.plan
+            && self.may_change_plan(step_index)?
         {
-            self.builder.study.plan = Some(self.builder.keep(plan));
+            self.builder.take_plan(step_index, plan)?;
         }
         Ok(())
+    }
+
+    /// Whether the study takes a new plan during this step. A step's first run fixes its criteria,
+    /// and with gates a plan must pass its gate. A plan that cannot be read may always be mended.
+    fn may_change_plan(&self, step_index: usize) -> CommandResult<bool> {
+        let study = &self.builder.study;
+        let state = &study.steps[step_index];
+        let is_past_gate =
+            study.has_gates && study.plan.is_some() && state.kind() != StepKind::Planning;
+        let is_fixed = is_past_gate || state.progress.runs > 0;
+        Ok(!is_fixed || !self.builder.plan_criteria()?.unreadable.is_empty())
     }
 
     fn is_held(&self) -> bool {

@@ -3,37 +3,106 @@
 
 use muster_proto::role::Task;
 use muster_proto::study::by_hand::{ARTIFACTS, DEFAULT_WORKER, DONE_PROMISE, LEASE_SECONDS, Reply};
-use muster_proto::study::{Status, Step, StepKind};
+use muster_proto::study::{GATE, Status, Step, StepKind};
 use muster_proto::text::shell_word;
 
 use super::{CommandHandler, CommandResult};
+use crate::study::gates::gate_of;
 use crate::study::role_inputs::{PLAN_FORM, built_in_prompt};
 
 impl CommandHandler<'_, '_> {
-    fn has_judges(&self, task: Task) -> bool {
-        !self.builder.study.trusts_reports
-            || self
-                .builder
-                .roles
-                .as_ref()
-                .is_some_and(|roles| !roles.players(task).is_empty())
+    /// Whether the study's roles file has somebody for this task.
+    pub(super) fn has_players(&self, task: Task) -> bool {
+        self.builder
+            .roles
+            .as_ref()
+            .is_some_and(|roles| !roles.players(task).is_empty())
+    }
+
+    /// Whether `judge` is the way to a verdict on this task, and not a report of the agent's own.
+    pub(super) fn has_judges(&self, task: Task) -> bool {
+        !self.builder.study.trusts_reports || self.has_players(task)
+    }
+
+    /// Returns the words with which the caller starts the engine.
+    fn engine(&self) -> String {
+        match self.stand_in {
+            Some(script) => format!("python3 {}", shell_word(script)),
+            None => "muster engine".to_owned(),
+        }
+    }
+
+    /// Returns the command line that applies `verb` to a step.
+    pub(super) fn command(&self, verb: &str, step: &Step) -> String {
+        let engine = self.engine();
+        let root = shell_word(&self.project.root);
+        let command = format!("{engine} {verb} --project-root {root} --unit {}", step.id);
+        match step.claimed_by.as_deref().unwrap_or(self.worker) {
+            DEFAULT_WORKER => command,
+            worker => format!("{command} --worker {}", shell_word(worker)),
+        }
+    }
+
+    /// Returns the command line that runs a step's experiment.
+    pub(super) fn run_command(&self, step_index: usize) -> String {
+        format!(
+            "{} -- COMMAND",
+            self.command("execute-run", &self.builder.study.steps[step_index].step)
+        )
+    }
+
+    /// Adds to a refusal the unit and the cycle for which the code must be reviewed, and the command for that.
+    pub(super) fn with_way_to_review(&self, step_index: usize, refusal: Reply) -> Reply {
+        let step = &self.builder.study.steps[step_index].step;
+        let command = if self.has_judges(Task::CodeReview) {
+            self.command("judge", step)
+        } else {
+            format!(
+                "{} --cycle {} < REVIEW",
+                self.command("record-review-report", step),
+                step.cycle
+            )
+        };
+        refusal
+            .with("unit", &step.id)
+            .with("cycle", step.cycle)
+            .with("command", command)
+    }
+
+    /// Returns the gate of a step, if the study has gates and the step has one.
+    fn gate(&self, step: &Step) -> Option<Task> {
+        gate_of(step.step_kind()).filter(|_| self.builder.study.has_gates)
+    }
+
+    fn own_prompt(&self, task: Task) -> &str {
+        let replaced = self
+            .builder
+            .roles
+            .as_ref()
+            .and_then(|roles| roles.prompts.get(task.as_str()));
+        replaced.map_or(built_in_prompt(task), |own| own)
+    }
+
+    /// Tells the agent how its step passes its gate, if it has one.
+    fn gate_instructions(&self, step: &Step) -> String {
+        match self.gate(step) {
+            None => String::new(),
+            Some(task) if self.has_judges(task) => "\n\nA gate follows, which `judge` runs. Unless its `verdict` is `approve`, \
+                make its `required_changes`, run the experiment again if this is a run, and have it judged again."
+                .to_owned(),
+            Some(task) => format!(
+                "\n\nA gate follows. Give another model the prompt below, and make the changes that it requires until it approves. Then \
+                 write `{GATE}`, with the bullets `- unit: {}`, `- cycle: {}`, `- decision:` and `- model:`.\n\n{}",
+                step.id,
+                step.cycle,
+                self.own_prompt(task).trim_end()
+            ),
+        }
     }
 
     /// Returns the commands that end a step, in the order in which to run them.
     fn commands(&self, step: &Step) -> Vec<String> {
-        let worker = step.claimed_by.as_deref().unwrap_or(self.worker);
-        let named = if worker == DEFAULT_WORKER {
-            String::new()
-        } else {
-            format!(" --worker {}", shell_word(worker))
-        };
-        let verb = |verb: &str| {
-            format!(
-                "muster engine {verb} --project-root {} --unit {}{named}",
-                shell_word(&self.project.root),
-                step.id
-            )
-        };
+        let verb = |verb: &str| self.command(verb, step);
         let judged = |task, last| {
             self.has_judges(task)
                 .then(|| verb("judge"))
@@ -41,16 +110,18 @@ impl CommandHandler<'_, '_> {
                 .chain([verb(last)])
                 .collect()
         };
-        match step.step_kind() {
-            StepKind::Review => judged(Task::CodeReview, "complete"),
-            StepKind::Run => vec![
-                format!("{} -- COMMAND", verb("execute-run")),
-                verb("complete"),
-            ],
-            StepKind::Analysis => vec![verb("after-result-analysis")],
-            StepKind::Critic => judged(Task::Critique, "after-critic"),
-            StepKind::BlindReview => judged(Task::BlindReview, "after-blind-review"),
+        let ending = match (step.step_kind(), self.gate(step)) {
+            (_, Some(gate)) => judged(gate, "complete"),
+            (StepKind::Review, _) => judged(Task::CodeReview, "complete"),
+            (StepKind::Analysis, _) => vec![verb("after-result-analysis")],
+            (StepKind::Critic, _) => judged(Task::Critique, "after-critic"),
+            (StepKind::BlindReview, _) => judged(Task::BlindReview, "after-blind-review"),
             _ => vec![verb("complete")],
+        };
+        if step.step_kind() == StepKind::Run {
+            [vec![format!("{} -- COMMAND", verb("execute-run"))], ending].concat()
+        } else {
+            ending
         }
     }
 
@@ -68,13 +139,7 @@ impl CommandHandler<'_, '_> {
         let Step {
             id, cycle, stage, ..
         } = step;
-        let own = |task: Task| {
-            self.builder
-                .roles
-                .as_ref()
-                .and_then(|roles| roles.prompts.get(task.as_str()))
-                .map_or(built_in_prompt(task), |own| own)
-        };
+        let own = |task| self.own_prompt(task);
         let brief = |task, more: &str| {
             format!(
                 "{}\n{more}{}",
@@ -112,8 +177,24 @@ impl CommandHandler<'_, '_> {
                  ask two, give the true `n_reviews`: never rate it yourself.\n\n{}", own(Task::BlindReview)),
             StepKind::Close => "The study has been decided. The engine now checks its receipts and its files, and closes it.\n".to_owned(),
             StepKind::Agent => "Read `idea.md`, and start the agents that will plan, code and run, if you use any.\n".to_owned(),
-            _ => "Do this unit's work.\n".to_owned(),
+            StepKind::Other => "Do this unit's work.\n".to_owned(),
         }
+    }
+
+    /// Tells the agent to report what it spends, if the study has a budget.
+    fn spending_instructions(&self, step: &Step) -> String {
+        let study = &self.builder.study;
+        if study.budget.is_unlimited() || step.step_kind() == StepKind::Close {
+            return String::new();
+        }
+        format!(
+            "The study has spent {}, and its budget is {}. Report what this unit took with `{} record-spending --project-root {} \
+             --tokens N --cost AMOUNT`.\n\n",
+            study.spent,
+            study.budget,
+            self.engine(),
+            shell_word(&self.project.root)
+        )
     }
 
     /// Adds to `reply` the prompt and the commands for the step at `step_index`.
@@ -121,13 +202,15 @@ impl CommandHandler<'_, '_> {
         let step = &self.builder.study.steps[step_index].step;
         let commands = self.commands(step);
         let prompt = format!(
-            "next_unit = {}\ntype = {}\nstage = {}\ncycle = {}\n\n{}\n\nThen run:\n\n{}\n\nDo only this unit, and then ask for the next prompt.",
+            "next_unit = {}\ntype = {}\nstage = {}\ncycle = {}\n\n{}{}\n\nThen run:\n\n{}\n\n{}Do only this unit, and then ask for the next prompt.",
             step.id,
             step.kind,
             step.stage,
             step.cycle,
             self.instructions(step_index).trim_end(),
-            commands.join("\n")
+            self.gate_instructions(step),
+            commands.join("\n"),
+            self.spending_instructions(step)
         );
         reply.with("prompt", prompt).with("commands", commands)
     }
@@ -139,7 +222,7 @@ impl CommandHandler<'_, '_> {
         let study = &self.builder.study;
         let job = self.job.id;
         let own = (0..study.steps.len()).find(|&step_index| self.holds_lease(step_index));
-        let ready = study.ready().next();
+        let ready = self.claimable().first().copied();
         let reply_with = |status, exit, text: String| {
             Ok(Reply {
                 exit,
@@ -148,11 +231,16 @@ impl CommandHandler<'_, '_> {
             .with("prompt", text)
             .with("study", study.summary()))
         };
-        let step_index = match (own, ready, &study.blocked) {
+        let step_index = match (own, ready, study.obstacle()) {
             _ if study.closed => return reply_with("done", 0, format!("The study is closed, and nothing is left to do.\n{DONE_PROMISE}")),
             (Some(step_index), ..) => self.renew(step_index, None).map(|()| step_index)?,
             _ if self.is_held() => return reply_with("blocked", 1, format!("The study is held. Stop, until a person has run `muster resume {job}`.")),
-(None, Some(step_index), _) => self.grant_lease(step_index, LEASE_SECONDS).map(|()| step_index)?,
+            (None, Some(step_index), _) => {
+                self.grant_lease(step_index, LEASE_SECONDS)?;
+                // AutoResearch's `next-prompt` takes no lease, so its agents send no heartbeats.
+                self.builder.study.steps[step_index].outlasts_lease = self.stand_in.is_some();
+                step_index
+            }
             (.., Some(why)) => return reply_with("blocked", 1, format!("The study is blocked: {why}\nStop, and tell a person. They can grant another round with `muster retry {job}`.")),
             _ if study.steps.iter().any(|it| it.step.status == Status::Running) => return reply_with("waiting", 0, "Other workers hold every unit that can move. Wait, and ask again.".to_owned()),
             _ => return reply_with("blocked", 1, "Every unit is over, and the adopted queue has none that closes the study. Stop, and tell a person.".to_owned()),

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use muster_proto::files::{File, to_json};
 use muster_proto::plan::{Command, Spec, template};
 use muster_proto::study::by_hand::{ARTIFACTS, EVENT_HASH, Reply, RunReceipt, RunReport};
-use muster_proto::study::{CODE, IDEA, PLAN, Run, RunStatus, StepKind};
-use muster_proto::{Hash, Refusal, limits};
+use muster_proto::study::{CODE, IDEA, PLAN, StepKind};
+use muster_proto::{Refusal, limits};
 
 use super::{CommandHandler, CommandResult};
 use crate::study::results::{CellResult, StoredReceipt};
@@ -74,10 +74,11 @@ impl CommandHandler<'_, '_> {
             .into());
         }
         let stage = self.builder.study.steps[step_index].step.stage;
-        if let Some(other) = stages(argv)
-            .into_iter()
-            .find(|given| *given != stage.as_str())
-        {
+        // AutoResearch calls the stage of every later cycle `iteration`.
+        let is_later_cycle = self.builder.study.steps[step_index].step.cycle > 0;
+        let is_own =
+            |given: &str| given == stage.as_str() || (is_later_cycle && given == "iteration");
+        if let Some(other) = stages(argv).into_iter().find(|given| !is_own(given)) {
             return Err(invalid_run_command(
                 format!("the command has --stage {other}, and {unit} is of the stage {stage}"),
                 format!("use --stage {stage}"),
@@ -95,9 +96,12 @@ impl CommandHandler<'_, '_> {
         if is_unreviewed && let Err(missing) = self.pass_review(step_index) {
             let refusal = invalid_run_command(
                 "code/ is not what was reviewed".to_owned(),
-                "put it back, or have this code reviewed as `missing` says",
+                format!(
+                    "have this code reviewed under the unit {unit} and the cycle {}, and then run it again; or put the reviewed code back",
+                    self.builder.study.steps[step_index].step.cycle
+                ),
             );
-            return Err(refusal.with("missing", missing));
+            return Err(self.with_way_to_review(step_index, refusal.with("missing", missing)));
         }
         let awaited_units = gpus
             .map(|gpus| self.send_to_pool(step_index, argv, gpus))
@@ -212,7 +216,9 @@ impl CommandHandler<'_, '_> {
             self.builder.keep(log);
         }
         let crash = crash_of(&report);
-        let cell = only_cell(&report, crash.clone());
+        let mut cells = [only_cell(&report, crash.clone())];
+        self.builder.add_logged_metrics(&mut cells)?;
+        report.metrics.clone_from(&cells[0].metrics);
         let is_reviewed_program = runs_reviewed_code(&argv);
         let receipt = RunReceipt {
             unit: unit.to_owned(),
@@ -229,7 +235,7 @@ impl CommandHandler<'_, '_> {
             step_index,
             on_pool,
             code,
-            &[cell],
+            &cells,
             Some(StoredReceipt {
                 hash: stored,
                 receipt: &receipt,
@@ -246,6 +252,12 @@ impl CommandHandler<'_, '_> {
         }
         .with("unit", unit)
         .with("exit_code", receipt.report.exit_code);
+        let unreadable = self.builder.plan_criteria()?.unreadable;
+        let reply = if unreadable.is_empty() {
+            reply
+        } else {
+            reply.with("unreadable_criteria", unreadable)
+        };
         Ok(reply
             .with(EVENT_HASH, ())
             .with("result", status)
@@ -304,59 +316,5 @@ impl CommandHandler<'_, '_> {
             report.metrics = receipt.metrics;
         }
         Ok((report, row.receipt))
-    }
-
-    /// Returns the newest run of a step.
-    pub fn last_run(&self, step: &str) -> Option<&Run> {
-        self.builder.study.runs.iter().rfind(|run| run.step == step)
-    }
-
-    /// What keeps a step's last run, and its folder of artifacts, from counting.
-    pub fn problems_with_run(&self, step: &str) -> CommandResult<Vec<String>> {
-        let is_open = self
-            .builder
-            .study
-            .steps
-            .iter()
-            .any(|it| it.step.id == step && it.progress.argv.is_some());
-        let Some(stored) = self
-            .last_run(step)
-            .filter(|run| run.status != RunStatus::Crashed && !is_open)
-            .and_then(|run| run.receipt)
-        else {
-            return Ok(vec![format!(
-                "an `execute-run` of {step} that has ended with exit code 0"
-            )]);
-        };
-        let receipt: RunReceipt = self.builder.storage.decode(stored, "a run's receipt")?;
-        let listed: BTreeMap<String, Hash> = receipt
-            .report
-            .files
-            .iter()
-            .map(|it| (format!("{step}/{}", it.path), it.sha256))
-            .collect();
-        let found = &self.project.artifacts;
-        let extra = found
-            .keys()
-            .filter(|path| path.starts_with(&format!("{step}/")) && !listed.contains_key(*path));
-        let is_elsewhere = |path: &str| {
-            receipt.event.is_some()
-                && receipt
-                    .report
-                    .files
-                    .iter()
-                    .any(|it| it.bulky && format!("{step}/{}", it.path) == path)
-        };
-        let altered = listed.iter().filter(|(path, hash)| {
-            found
-                .get(*path)
-                .map_or(!is_elsewhere(path), |found| found != *hash)
-        });
-        let faults = extra
-            .map(|path| format!("a receipt of {ARTIFACTS}/{path}, which the run did not leave"));
-        Ok(faults
-            .chain(altered.map(|(path, _)| format!("{ARTIFACTS}/{path} as the run left it")))
-            .take(50)
-            .collect())
     }
 }

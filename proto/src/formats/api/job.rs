@@ -121,6 +121,9 @@ pub struct Retry {
     pub set: Option<Box<Patch>>,
     /// The hash of an uploaded roles file that replaces a study's own.
     pub roles: Option<Hash>,
+    /// Limits on a study's spending, each of which replaces the study's own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub budget: crate::formats::study::Budget,
     /// The caller's environment, which replaces the job's on a local pool.
     pub shell: Option<ShellEnv>,
 }

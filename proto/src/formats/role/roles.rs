@@ -8,6 +8,7 @@ use super::{Agent, Assignment, Price, Task};
 use crate::Hash;
 use crate::formats::is_default;
 use crate::formats::plan::{Cells, Plan, Spec};
+use crate::formats::study::Budget;
 
 /// The longest prompt that a roles file may give. A prompt is part of its unit's settings.
 pub const PROMPT_BYTES: usize = 16 << 10;
@@ -47,6 +48,9 @@ pub struct Roles {
     pub prompts: BTreeMap<String, String>,
     /// The tree of the files beside the roles file, such as its scripts.
     pub support: Option<Hash>,
+    /// The limits on what a study's roles may spend.
+    #[serde(default, skip_serializing_if = "Budget::is_unlimited")]
+    pub budget: Budget,
 }
 
 impl Roles {

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::{Budget, Spending};
 use crate::formats::files::File;
 use crate::formats::receipt::Metrics;
 use crate::formats::role::Decision;
-use crate::formats::states;
 use crate::formats::wire::ShellEnv;
+use crate::formats::{is_default, states};
 use crate::{Hash, Refusal, Timestamp};
 
 /// The name under which steps are claimed if `--worker` is not given.
@@ -56,6 +57,12 @@ pub enum Verb {
         roles: Option<Hash>,
         /// Whether the agent's own reports count in place of the judges'.
         trust_reports: bool,
+        /// Whether the study is to have the plan, code and run gates.
+        #[serde(default, skip_serializing_if = "is_default")]
+        gates: bool,
+        /// Limits on its spending. A limit that the study already has stays.
+        #[serde(default, skip_serializing_if = "is_default")]
+        budget: Budget,
     },
     /// Lists the steps that can be claimed.
     Ready,
@@ -139,6 +146,51 @@ pub enum Verb {
     },
     /// Checks whether the study is properly closed, and lists the problems if it is not.
     VerifyClose,
+    /// Binds a code review that a tool of the agent has made to its step and to the present code.
+    RecordReviewReport {
+        /// The step of the review, or the step of a run whose code has changed.
+        unit: String,
+        /// The cycle of that step.
+        cycle: u32,
+        /// The text of `review.md`.
+        report: String,
+    },
+    /// Binds the `critic.md` that a tool of the agent has written to its step and to its models.
+    RecordCriticReceipt {
+        /// What the tool says of the report.
+        receipt: CriticReceipt,
+    },
+    /// Adds to what the study has spent.
+    RecordSpending {
+        /// What the agent has spent since it last said so.
+        spent: Spending,
+    },
+}
+
+/// What a tool that has asked the critics says of the `critic.md` that it wrote.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CriticReceipt {
+    /// The step of the critique.
+    pub unit: String,
+    /// The cycle of that step.
+    pub cycle: u32,
+    /// The hash of `critic.md`.
+    pub artifact_sha256: Hash,
+    /// The critics' joint verdict.
+    pub verdict: String,
+    /// Each critic that was asked.
+    pub critics: Vec<AskedCritic>,
+}
+
+/// One critic of a [`CriticReceipt`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AskedCritic {
+    /// The model that answered, as its server names it.
+    pub model_identity: Option<String>,
+    /// Whether it answered, which is `ok` if it did.
+    pub status: String,
+    /// Its own verdict, if it gave one.
+    pub verdict: Option<String>,
 }
 
 /// What the command saw in the project's folder, as far as the verb needs it.
@@ -155,8 +207,8 @@ pub struct Project {
     pub code: Option<Hash>,
     /// The hashes of the files below `results/run_artifacts`, by their paths there.
     pub artifacts: BTreeMap<String, Hash>,
-    /// The hashes of the idea and of the files in `results/run_receipts`, by which edits are
-    /// noticed.
+    /// The hashes of the files that the study has written, by which edits are noticed. A summary
+    /// that is missing is listed with [`Hash::ZERO`].
     pub copies: BTreeMap<String, Hash>,
     /// What `.claude/settings.json` allows and should not.
     pub unsafe_rules: Vec<String>,
@@ -178,6 +230,10 @@ pub struct Request {
     /// The caller's environment, which the study's units get on a local pool.
     #[serde(default)]
     pub shell: Option<ShellEnv>,
+    /// The path of the script that stands in for AutoResearch's engine, if the command came through
+    /// it. The study then answers as that engine would.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stand_in: Option<String>,
 }
 
 /// A run that the client made. Its files and its log are uploaded.

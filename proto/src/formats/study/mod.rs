@@ -2,11 +2,13 @@
 
 pub mod by_hand;
 mod criterion;
+mod spending;
 mod step_kind;
 
 use serde::{Deserialize, Serialize};
 
-pub use criterion::{Criterion, Op};
+pub use criterion::{CriteriaVersion, Criterion, Op};
+pub use spending::{Budget, Spending};
 pub use step_kind::StepKind;
 
 use crate::formats::files::File;
@@ -36,6 +38,12 @@ pub const STATE: &str = "state.md";
 pub const CRITIC: &str = "critic.md";
 /// The file that holds the newest blind review.
 pub const BLIND: &str = "blind_review.md";
+/// The file in which a user's own agent reports the decision of a gate.
+pub const GATE: &str = "gate.md";
+/// The file that gives the account of a closed study.
+pub const FINAL_REPORT: &str = "report.md";
+/// The folder that holds the figures of [`FINAL_REPORT`].
+pub const FIGURES: &str = "results/figures";
 /// The files in which the judges and the analyst report.
 pub const REPORTS: [&str; 4] = [REVIEW, STATE, CRITIC, BLIND];
 
@@ -75,7 +83,8 @@ states!(
     RunStatus {
         /// It ran, and met every success criterion.
         Completed = "completed",
-        /// It ran, but missed a criterion. That is a result, and not a crash.
+        /// It ran, but missed a criterion, or a criterion could not be read. That is a result, and
+/// not a crash.
         NotMet = "not_met",
         /// Its command failed.
         Crashed = "crashed"
@@ -91,7 +100,8 @@ pub struct Summary {
     pub cycle: u32,
     /// Whether it has ended.
     pub closed: bool,
-    /// Whether it closed with two blind scores or more, and a mean of at least [`PASS_MARK`].
+    /// Whether it closed with two blind scores or more, a mean of at least [`PASS_MARK`], and no
+    /// open objection.
     pub accepted: bool,
     /// The mean of the newest blind review, if that had two scores.
     pub rating: Option<f64>,
@@ -101,6 +111,18 @@ pub struct Summary {
     pub reason: Option<String>,
     /// Whether some of its evidence is a client's word, and not a receipt.
     pub self_reported: bool,
+    /// Whether a success criterion was ever lowered or dropped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub criteria_lowered: bool,
+    /// Whether it closed although its last critics had asked for more work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub open_objections: bool,
+    /// What its agents have reported that they spent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spent: Spending,
+    /// How much they may spend.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budget: Budget,
 }
 
 /// One step of a study, such as a review or a run.
@@ -190,6 +212,9 @@ pub struct Run {
     pub results: Hash,
     /// The hash of its [`by_hand::RunReceipt`], in a study that is driven by hand.
     pub receipt: Option<Hash>,
+    /// Why some or all of the plan's criteria could not be checked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unreadable: Vec<String>,
 }
 
 /// All that is shown of a study, from which its project folder is written.
@@ -218,6 +243,16 @@ pub struct View {
     pub runs: Vec<Run>,
     /// The files of the study's making that its project folder should hold.
     pub files: Vec<File>,
+    /// Each version of its success criteria, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub criteria: Vec<CriteriaVersion>,
+    /// Whether a study that is driven by hand has the plan, code and run gates.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gates: bool,
+    /// The stored files with which a closed study that was driven by hand can be verified without
+    /// its pool.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proof: Vec<Hash>,
 }
 
 /// A request to start a study. Every hash in it is of something uploaded.
@@ -244,6 +279,12 @@ pub struct Start {
     pub folder: Option<String>,
     /// The submitter's environment, which the units get on a local pool.
     pub shell: Option<ShellEnv>,
+    /// Whether a study that is driven by hand has the plan, code and run gates.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gates: bool,
+    /// Limits on its spending, which override those of the roles file.
+    #[serde(skip_serializing_if = "is_default")]
+    pub budget: Budget,
 }
 
 impl Start {

@@ -1,9 +1,15 @@
 //! Reads a study's Markdown files: an idea's constraints, a plan's criteria, and a report's bullets.
 
+mod plan;
+
+pub use plan::{Aims, PlanCriteria, aims, criteria, hypothesis};
+
+use super::PlanError;
 use super::document::{self, Node};
+use super::fields::unknown_field;
 use crate::Refusal;
 use crate::formats::limits;
-use crate::formats::study::Criterion;
+use crate::formats::study::Budget;
 use crate::util::text::is_same_text;
 
 /// The YAML between two lines of `---` at the top, if there are such, and the text after it.
@@ -85,91 +91,98 @@ pub fn constraints(idea: &[u8]) -> Result<Vec<String>, Refusal> {
     }
 }
 
-/// What a study's plan sets out to show, from the front matter of `plan.md`.
-#[derive(Clone, Debug, Default)]
-pub struct Aims {
-    /// The claim that the experiment tests.
-    pub hypothesis: String,
-    /// The conditions for success, of which there is at least one.
-    pub criteria: Vec<Criterion>,
-}
-
-/// Reads `plan.md`. An error is written for the planner.
-pub fn aims(plan: &[u8]) -> Result<Aims, String> {
-    let text = str::from_utf8(plan)
-        .ok()
-        .filter(|_| plan.len() as u64 <= limits::STUDY_TEXT_BYTES);
-    let front = front_matter(text.ok_or("plan.md must be UTF-8 text of at most 1 MiB")?)
-        .map_err(|why| format!("plan.md: {why}"))?
-        .0;
-    let front = front.ok_or("plan.md must begin with front matter, between two lines of `---`")?;
-    let text_of = |node: &Node, key: &str| {
-        node.get(key)
-            .filter(|it| !it.is_null())?
-            .as_text()
-            .map(|it| it.trim().to_owned())
+/// Reads the `budget` of a roles file.
+pub(super) fn budget(root: &Node) -> super::Result<Budget> {
+    let mut budget = Budget::default();
+    let Some(node) = root.given("budget") else {
+        return Ok(budget);
     };
-    let hypothesis = text_of(&front, "hypothesis")
-        .filter(|it| !it.is_empty())
-        .ok_or("plan.md's front matter must have a `hypothesis`")?;
-    let criterion = |item: &Node| {
-        let threshold = text_of(item, "threshold")?
+    for field in node.fields()? {
+        let given = field.node.as_text().unwrap_or_default().replace('_', "");
+        let amount = given
             .parse()
             .ok()
-            .filter(|it: &f64| it.is_finite())?;
-        Some(Criterion {
-            metric: text_of(item, "metric")?,
-            op: text_of(item, "op")?.parse().ok()?,
-            threshold,
-        })
-    };
-    let items = front.get("success_criteria").map_or(&[][..], Node::items);
-    let criteria = items
-        .iter()
-        .map(criterion)
-        .collect::<Option<Vec<_>>>()
-        .filter(|all| (1..=50).contains(&all.len()));
-    let form = r#"plan.md's `success_criteria` must be a list of 1 to 50 such as {metric: accuracy, op: ">=", threshold: 0.9}, with `op` in quotes and one of >=, >, <= and <"#;
-    Ok(Aims {
-        hypothesis,
-        criteria: criteria.ok_or(form)?,
-    })
+            .filter(|it: &f64| it.is_finite() && *it > 0.0);
+        let bad = |wanted: &str, remedy: &str| {
+            let message = format!("the budget's `{}` is not {wanted}", field.key);
+            PlanError::new(field.line, message, remedy)
+        };
+        match (&field.key[..], amount) {
+            ("tokens", Some(tokens)) if tokens.fract() == 0.0 => {
+                budget.tokens = Some(tokens as u64)
+            }
+            ("tokens", _) => {
+                return Err(bad("a whole number above 0", "write one such as 2_000_000"));
+            }
+            ("cost", Some(cost)) => budget.cost = Some(cost),
+            ("cost", None) => {
+                return Err(bad(
+                    "a number above 0",
+                    "write one such as 25.50, with no currency",
+                ));
+            }
+            _ => unknown_field(field, &["tokens", "cost"])?,
+        }
+    }
+    Ok(budget)
+}
+
+/// Whether an item of a report says only that there is nothing, as `none` or `n/a (see above)` do.
+pub fn means_nothing(item: &str) -> bool {
+    let first = item
+        .split(['(', '（'])
+        .next()
+        .filter(|it| !it.trim().is_empty());
+    let gist = first.unwrap_or(item);
+    item.is_empty()
+        || ["none", "null", "n/a"]
+            .iter()
+            .any(|word| is_same_text(gist, word))
 }
 
 /// The value of the last bullet `- name: value`, with the bullets indented below it. Names ignore case,
-/// emphasis, and `_` or space. Items split at `;`, and `none` is empty.
+/// emphasis, and `_` or space. Items split at `;`, and one that [`means_nothing`] is left out.
 pub fn bullet(report: &str, name: &str) -> Option<Vec<String>> {
-    let (mut found, mut open): (Option<Vec<&str>>, Option<usize>) = (None, None);
-    for line in report
-        .trim_start_matches('\u{feff}')
-        .lines()
-        .filter(|line| !line.trim().is_empty())
-    {
+    bullets(report, &[name]).pop()
+}
+
+/// The value of every bullet that has one of `names`, in the report's order. Each is read as by [`bullet`].
+pub fn bullets(report: &str, names: &[&str]) -> Vec<Vec<String>> {
+    let mut found: Vec<Vec<&str>> = Vec::new();
+    // The indentation of the bullet that is being read.
+    let mut open: Option<usize> = None;
+    let lines = report.trim_start_matches('\u{feff}').split(['\n', '\r']);
+    for line in lines.filter(|line| !line.trim().is_empty()) {
         let depth = line.len() - line.trim_start().len();
-        let item = ["- ", "* ", "+ "]
-            .iter()
-            .find_map(|mark| line.trim_start().strip_prefix(mark));
-        match (item.and_then(|item| item.split_once([':', '：'])), open) {
-            (_, Some(outer)) if depth > outer => found
-                .iter_mut()
-                .for_each(|all| all.push(item.unwrap_or(line))),
-            (Some((key, value)), _) if is_same_text(key, name) => {
-                (found, open) = (Some(vec![value]), Some(depth))
-            }
-            _ => open = None,
+        let item = line
+            .trim_start()
+            .strip_prefix(['-', '*', '+'])
+            .and_then(|rest| rest.strip_prefix(char::is_whitespace));
+        if let Some(values) = found.last_mut()
+            && open.is_some_and(|outer| depth > outer)
+        {
+            values.push(item.unwrap_or(line));
+        } else if let Some((key, value)) = item.and_then(|item| item.split_once([':', '：']))
+            && names.iter().any(|name| is_same_text(key, name))
+        {
+            found.push(vec![value]);
+            open = Some(depth);
+        } else {
+            open = None;
         }
     }
-    let items = found?
-        .into_iter()
-        .flat_map(|value| value.split([';', '；']));
-    let bare = items
-        .map(|item| item.trim_matches(|it: char| it.is_whitespace() || it == '*' || it == '`'));
-    Some(
-        bare.filter(|item| !item.is_empty() && !is_same_text(item, "none"))
-            .map(|item| crate::util::text::clip(item, 4_000))
-            .take(50)
-            .collect(),
-    )
+    found.iter().map(|values| split_items(values)).collect()
+}
+
+fn split_items(values: &[&str]) -> Vec<String> {
+    values
+        .iter()
+        .flat_map(|value| value.split([';', '；']))
+        .map(|item| item.trim_matches(|it: char| it.is_whitespace() || it == '*' || it == '`'))
+        .filter(|item| !means_nothing(item))
+        .map(|item| crate::util::text::clip(item, 4_000))
+        .take(50)
+        .collect()
 }
 
 #[cfg(test)]
