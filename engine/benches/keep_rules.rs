@@ -1,110 +1,122 @@
 //! How often each keep rule reports a gain where there is none, and how much of a real one it keeps.
+//!
+//! `CAMPAIGNS` sets how many are simulated for each figure. To choose constants, set `FIRST_SEED=0`.
 #![allow(clippy::unwrap_used)]
 
 #[path = "../tests/queue/simulated_campaign.rs"]
 mod simulated_campaign;
+#[path = "../tests/queue/worlds.rs"]
+mod worlds;
 
 use muster_engine::campaign::search::Search;
 use muster_proto::campaign::{Budget, KeepRule, Rules};
 use simulated_campaign::{World, campaign, rules, truth};
+use worlds::Noise;
 
-/// The rule's constants were chosen on the seeds below this one.
+/// The rules' constants were chosen on the seeds below this one.
 const FIRST_SEED: u64 = 1_000_000;
+/// The runs in which progress is measured.
+const RUNS: u32 = 300;
 
-/// Simulates `count` campaigns on two threads, and returns what `measure` gives for each.
-fn simulate<T: Send>(
-    rules: &Rules,
+/// Reads a setting from an environment variable.
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |given| given.parse().unwrap())
+}
+
+/// Simulates `count` campaigns on two threads, and returns the mean of what `measure` gives.
+fn simulate(
+    rules: Rules,
     world: World,
     count: u64,
-    measure: impl Fn(&Search) -> T + Sync,
-) -> Vec<T> {
-    let half = |first: u64| -> Vec<T> {
-        (first..count)
-            .step_by(2)
-            .map(|seed| measure(&campaign(rules.clone(), world, FIRST_SEED + seed)))
-            .collect()
+    measure: impl Fn(&Search) -> f64 + Sync,
+) -> f64 {
+    let first_seed = setting("FIRST_SEED", FIRST_SEED);
+    let half = |first: u64| -> f64 {
+        let seeds = (first..count).step_by(2);
+        seeds
+            .map(|seed| measure(&campaign(rules.clone(), world, first_seed + seed)))
+            .sum()
     };
     std::thread::scope(|scope| {
         let odd = scope.spawn(|| half(1));
-        let mut all = half(0);
-        all.extend(odd.join().unwrap());
-        all
+        (half(0) + odd.join().unwrap()) / count as f64
     })
 }
 
-/// Returns, for each column of the table, how often a gain is reported where no change has any effect.
-fn false_gains(keep: KeepRule, parallel: u32, times: u64) -> Vec<String> {
-    let mut columns = Vec::new();
-    for (candidates, count) in [(100, times), (1_000, times / 4)] {
-        for has_heavy_tails in [false, true] {
-            let budget = Budget {
-                candidates: Some(candidates),
-                ..Budget::default()
-            };
-            let world = World {
-                has_effects: false,
-                has_heavy_tails,
-            };
-            let percents = simulate(&rules(keep, parallel, budget), world, count, |search| {
-                100.0 * f64::from(search.promotions > 0)
-            });
-            columns.push(format!(
-                "{:.1}%",
-                percents.iter().sum::<f64>() / count as f64
-            ));
-        }
-    }
-    columns
-}
-
-/// How far campaigns get in 300 runs, in σ.
-struct Progress {
-    real: f64,
-    claimed: f64,
-}
-
-fn mean_progress(keep: KeepRule, parallel: u32, times: u64) -> Progress {
+/// Returns the percentage of campaigns that report a gain, where no change has any effect.
+fn false_gains(keep: KeepRule, parallel: u32, noise: Noise, candidates: u32, count: u64) -> f64 {
     let budget = Budget {
-        runs: Some(300),
+        candidates: Some(candidates),
+        ..Budget::default()
+    };
+    let world = World {
+        has_effects: false,
+        noise,
+    };
+    simulate(rules(keep, parallel, budget), world, count, |search| {
+        100.0 * f64::from(search.promotions > 0)
+    })
+}
+
+/// Returns the trunk's true gain, in σ.
+fn progress(keep: KeepRule, parallel: u32, noise: Noise, count: u64) -> f64 {
+    let budget = Budget {
+        runs: Some(RUNS),
         ..Budget::default()
     };
     let world = World {
         has_effects: true,
-        has_heavy_tails: false,
+        noise,
     };
-    let all = simulate(&rules(keep, parallel, budget), world, times, |search| {
-        Progress {
-            real: truth(search, search.trunk),
-            claimed: search.score(search.trunk).unwrap() - search.score(0).unwrap(),
+    simulate(rules(keep, parallel, budget), world, count, |search| {
+        truth(search, search.trunk)
+    })
+}
+
+fn print_confirmed(count: u64) {
+    println!(
+        "| Noise | False gain, 1 candidate | 100 | 100, `parallel: 8` | 1,000 | Progress | `parallel: 8` |"
+    );
+    println!("|---|---|---|---|---|---|---|");
+    for noise in Noise::ALL {
+        print!("| {noise:?} |");
+
+        for (candidates, parallel, count) in [
+            (1, 1, count),
+            (100, 1, count),
+            (100, 8, count),
+            (1_000, 1, count / 4),
+        ] {
+            print!(
+                " {:.1}% |",
+                false_gains(KeepRule::Confirmed, parallel, noise, candidates, count)
+            );
         }
-    });
-    Progress {
-        real: all.iter().map(|one| one.real).sum::<f64>() / times as f64,
-        claimed: all.iter().map(|one| one.claimed).sum::<f64>() / times as f64,
+        for parallel in [1, 8] {
+            let share = progress(KeepRule::Confirmed, parallel, noise, count)
+                / progress(KeepRule::Strict, parallel, noise, count);
+            print!(" {:.1}% |", 100.0 * share);
+        }
+        println!();
+    }
+}
+
+fn print_all_rules(count: u64) {
+    println!("| Rule | False gain, 100 candidates | Progress, in σ | `parallel: 8` |");
+    println!("|---|---|---|---|");
+    for keep in [KeepRule::Strict, KeepRule::NoiseFloor, KeepRule::Confirmed] {
+        let false_gains = false_gains(keep, 1, Noise::Gaussian, 100, count);
+        let serial = progress(keep, 1, Noise::Gaussian, count);
+        let parallel = progress(keep, 8, Noise::Gaussian, count);
+        println!("| `{keep}` | {false_gains:.1}% | {serial:.1} | {parallel:.1} |");
     }
 }
 
 fn main() {
-    let times: u64 = std::env::var("CAMPAIGNS").map_or(2_000, |given| given.parse().unwrap());
-    println!(
-        "{times} campaigns a cell, and a quarter of that with 1,000 candidates. Progress is in σ, in 300 runs.\n"
-    );
-    println!(
-        "| Rule | `parallel` | False gain, 100 candidates | heavy tails | 1,000 candidates | with heavy tails | True progress | of `strict`'s | Claimed |"
-    );
-    println!("|---|---|---|---|---|---|---|---|---|");
-    for parallel in [1, 8] {
-        let mut strict_progress = f64::NAN;
-        for keep in [KeepRule::Strict, KeepRule::NoiseFloor, KeepRule::Confirmed] {
-            let false_gains = false_gains(keep, parallel, times).join(" | ");
-            let Progress { real, claimed } = mean_progress(keep, parallel, times);
-            if keep == KeepRule::Strict {
-                strict_progress = real;
-            }
-            let share = 100.0 * real / strict_progress;
-            println!(
-                "| `{keep}` | {parallel} | {false_gains} | {real:.1} | {share:.0}% | {claimed:.1} |"
-            );
-        }
-    }
+    let count = setting("CAMPAIGNS", 2_000);
+    println!("{count} campaigns a cell, and a quarter of that with 1,000 candidates.\n");
+    println!("`confirmed`, with its progress in {RUNS} runs as a part of `strict`'s:\n");
+    print_confirmed(count);
+    println!("\nEach rule, with Gaussian noise:\n");
+    print_all_rules(count);
 }

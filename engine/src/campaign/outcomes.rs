@@ -37,6 +37,7 @@ fn run_details(result: &UnitResult, purpose: Purpose) -> Run {
                 .max())
             .unwrap_or_default();
         run.duration_ms = receipt.duration_ms;
+        run.shared = receipt.gpus.iter().any(|gpu| gpu.shared);
         run.gpu = receipt
             .gpus
             .first()

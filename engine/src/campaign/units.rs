@@ -6,7 +6,7 @@ use muster_proto::api::UnitState;
 use muster_proto::campaign::{Input, Purpose};
 use muster_proto::files::{Tree, to_json};
 use muster_proto::plan::campaign::{matcher, trial_cells};
-use muster_proto::plan::{Block, Command, Plan, Spec};
+use muster_proto::plan::{Block, Command, Plan, Spec, Vram};
 use muster_proto::receipt::{self, Receipt};
 use muster_proto::role::{self, Assignment};
 
@@ -136,6 +136,9 @@ impl MoveBuilder<'_> {
             spec.ask
                 .requires
                 .insert("gpu".to_owned(), vec![format!("={model}")]);
+        }
+        if item.needs_whole_gpu {
+            spec.ask.vram = Vram::Whole;
         }
         spec.priority = spec
             .priority

@@ -7,7 +7,7 @@ use muster_proto::campaign::{KeepRule, ROOT, State};
 use muster_proto::plan::campaign::Harness;
 
 use super::move_builder::search_of;
-use super::search::stats::{Noise, mean};
+use super::search::stats::{self, Noise, mean};
 use super::search::{self, Search, WorkKind};
 use super::{Result, brief, units};
 use crate::JobStorage;
@@ -121,10 +121,12 @@ fn compare(search: &Search, trials: [&[usize]; 2], noise: Option<Noise>) -> Opti
     let baseline = mean(&sides[0]);
     let trunk = mean(&sides[1]);
     let runs = sides.each_ref().map(Vec::len);
-    let ci95 = noise
-        .unwrap_or_else(|| Noise::pooled(sides))
-        .ci95(runs)
-        .filter(|_| trials[0] != trials[1]);
+    let ci95 = if search.follows_version_1() {
+        noise.unwrap_or_else(|| Noise::pooled(sides)).ci95(runs)
+    } else {
+        stats::welch_ci95(&sides[0], &sides[1])
+    };
+    let ci95 = ci95.filter(|_| trials[0] != trials[1]);
     Some(Comparison {
         baseline,
         trunk,
@@ -183,6 +185,10 @@ fn caveats(search: &Search) -> Vec<String> {
         (
             has_gain && !is_confirmed,
             "This keep rule does not test a gain on fresh seeds, so part or all of it may be luck.",
+        ),
+        (
+            search.counts_shared_trials(),
+            "Some trials shared their GPU with other work. No sharing was seen to change a score by more than 5%, so they count.",
         ),
         (
             search.segments.len() > 1,

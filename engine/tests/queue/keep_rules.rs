@@ -1,47 +1,18 @@
 //! What a campaign's search keeps and promotes under each keep rule, given its scores by the test.
 
 use muster_proto::campaign::{
-    Budget, Choice, Input, KeepRule, Order, Purpose, Run, State, StopReason, VerdictKind,
+    Budget, Choice, Input, KeepRule, Order, Purpose, Rules, Run, State, StopReason, VerdictKind,
 };
 
 use crate::manual_search::*;
 use crate::simulated_campaign::*;
-
-#[test]
-fn changes_that_do_nothing_are_seldom_reported_and_real_ones_are() {
-    for parallel in [1, 8] {
-        let gains = |keep, has_effects, has_heavy_tails| {
-            let run = |seed| {
-                campaign(
-                    rules(keep, parallel, candidate_budget(100)),
-                    World {
-                        has_effects,
-                        has_heavy_tails,
-                    },
-                    seed,
-                )
-            };
-            (0..40)
-                .map(run)
-                .filter(|it| it.promotions > 0 && (!has_effects || truth(it, it.trunk) > 0.0))
-                .count()
-        };
-        assert!(
-            gains(KeepRule::Confirmed, false, false) <= 2
-                && gains(KeepRule::Confirmed, false, true) <= 2
-        );
-        assert!(
-            gains(KeepRule::Strict, false, false) >= 36
-                && gains(KeepRule::Confirmed, true, false) >= 38
-        );
-    }
-}
+use crate::worlds::Noise;
 
 #[test]
 fn a_budget_of_runs_is_never_passed_and_eight_slots_are_five_times_sooner() {
     let world = World {
         has_effects: true,
-        has_heavy_tails: false,
+        noise: Noise::Gaussian,
     };
     for (seed, keep) in (0..60).zip(
         [KeepRule::Confirmed, KeepRule::Strict, KeepRule::NoiseFloor]
@@ -87,15 +58,16 @@ fn a_budget_of_runs_is_never_passed_and_eight_slots_are_five_times_sooner() {
 /// Verdicts are recomputed from old ledgers, so these may change only with `RULES_VERSION`.
 #[test]
 fn the_rules_of_version_1_decide_as_they_always_have() {
-    let world = World {
-        has_effects: true,
-        has_heavy_tails: true,
+    let run = |keep, parallel| {
+        let rules = Rules {
+            version: 1,
+            ..rules(keep, parallel, candidate_budget(200))
+        };
+        campaign_with_ideas(rules, Noise::HeavyTails, 1, draw_effect)
     };
     let all = [KeepRule::Confirmed, KeepRule::Strict, KeepRule::NoiseFloor]
         .into_iter()
-        .flat_map(|keep| {
-            [1, 8].map(|parallel| campaign(rules(keep, parallel, candidate_budget(200)), world, 1))
-        });
+        .flat_map(|keep| [run(keep, 1), run(keep, 8)]);
     let essentials: Vec<_> = all
         .flat_map(|it| it.verdicts)
         .map(|it| (it.ruling, it.keys, it.trials))
@@ -110,7 +82,7 @@ fn the_rules_of_version_1_decide_as_they_always_have() {
 }
 
 #[test]
-fn confirmed_keeps_after_two_runs_and_promotes_only_what_holds_on_fresh_seeds() {
+fn confirmed_gives_a_doubtful_gain_a_second_run_and_promotes_only_what_holds_on_fresh_seeds() {
     let mut manual = ManualSearch::new(|_, _| {});
     assert_eq!(
         (
@@ -120,14 +92,14 @@ fn confirmed_keeps_after_two_runs_and_promotes_only_what_holds_on_fresh_seeds() 
         ),
         (1.0, Some(true), 6)
     );
-    manual.try_out(&[0.9, 6.0]);
+    manual.try_out(&[0.8, 1.0, 6.0]);
     assert_eq!(
         (
             manual.states(),
             manual.trials(Purpose::Screen),
             manual.search.trunk
         ),
-        (vec![State::Discarded, State::Kept], 3, 0)
+        (vec![State::Discarded, State::Kept, State::Kept], 4, 0)
     );
     manual.order(Order::Stop { now: false }).unwrap();
     manual.run_all();
@@ -137,7 +109,7 @@ fn confirmed_keeps_after_two_runs_and_promotes_only_what_holds_on_fresh_seeds() 
             manual.search.score(manual.search.trunk),
             manual.search.ended
         ),
-        (State::Promoted, Some(6.0), true)
+        (State::Promoted, Some(7.0), true)
     );
 }
 

@@ -3,6 +3,8 @@
 
 mod campaign_search;
 mod campaigns;
+mod confirming;
+mod conflicts;
 mod dependencies;
 mod features;
 mod fencing;
@@ -26,3 +28,4 @@ mod study_cheats;
 mod sweeps;
 mod task_graphs;
 mod test_pool;
+mod worlds;

@@ -22,6 +22,14 @@ pub const SPREAD: [f64; 5] = [0.0, 1.0, -1.0, 1.0, -1.0];
 
 impl ManualSearch {
     pub fn new(edit: impl FnOnce(&mut Rules, &mut HarnessSummary)) -> ManualSearch {
+        ManualSearch::with_baseline(SPREAD, edit)
+    }
+
+    /// Begins with a baseline that gives these scores on its seeds.
+    pub fn with_baseline(
+        scores: [f64; 5],
+        edit: impl FnOnce(&mut Rules, &mut HarnessSummary),
+    ) -> ManualSearch {
         let mut rules = rules(KeepRule::Confirmed, 8, candidate_budget(99));
         let mut rig = HarnessSummary {
             has_proposer: false,
@@ -38,7 +46,7 @@ impl ManualSearch {
         };
         manual.run(|kind, _| {
             if let WorkKind::Trial { seed, .. } = kind {
-                SPREAD.get(seed as usize).copied()
+                scores.get(seed as usize).copied()
             } else {
                 None
             }
@@ -46,8 +54,8 @@ impl ManualSearch {
         manual
     }
 
-    /// Ends each work for which `score` gives something. It is given the truth of the code.
-    pub fn run(&mut self, score: impl Fn(WorkKind, f64) -> Option<f64>) {
+    /// Ends each work for which `score` gives something. It is given the truth of the code. NaN makes the work fail.
+    pub fn run(&mut self, mut score: impl FnMut(WorkKind, f64) -> Option<f64>) {
         while let Some((work, value)) = self.search.open_work.iter().find_map(|&at| {
             Some((
                 at,
@@ -57,20 +65,11 @@ impl ManualSearch {
                 )?,
             ))
         }) {
-            let item = &self.search.work_items[work];
-            let input = match (
-                item.kind,
-                item.candidate
-                    .and_then(|at| self.search.candidates[at].origin),
-            ) {
-                (WorkKind::Merge, Some(origin)) => {
-                    let effect = truth(&self.search, origin)
-                        - truth(&self.search, self.search.versions[origin].base.unwrap());
-                    Input::Merged {
-                        work,
-                        code: code(truth(&self.search, item.version) + effect, 1_000 + work),
-                    }
-                }
+            let input = match self.search.work_items[work].kind {
+                WorkKind::Merge if !value.is_nan() => Input::Merged {
+                    work,
+                    code: merged_code(&self.search, work),
+                },
                 _ if value.is_nan() => Input::Failed {
                     work,
                     why: "boom".to_owned(),
@@ -94,17 +93,14 @@ impl ManualSearch {
     }
 
     pub fn offer(&self, effect: f64, parent: Option<&str>) -> CodeChange {
+        let head = self.search.head;
+        let code = code(
+            truth(&self.search, head) + effect,
+            self.search.versions.len(),
+        );
         CodeChange {
-            is_unusable: false,
-            base: self.search.head,
-            code: code(
-                truth(&self.search, self.search.head) + effect,
-                self.search.versions.len(),
-            ),
-            hypothesis: String::new(),
             parent: parent.map(str::to_owned),
-            lesson: String::new(),
-            fault: None,
+            ..change(head, code)
         }
     }
 

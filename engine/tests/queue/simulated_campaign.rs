@@ -10,14 +10,14 @@ use muster_proto::campaign::{
 use muster_proto::plan::Goal;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use rand_distr::{Distribution, StandardNormal, StudentT};
+
+use crate::worlds::{Noise, Trial};
 
 #[derive(Clone, Copy)]
 pub struct World {
-    /// A tenth of the ideas gain 1, 2 or 4 σ, and half cost 1 σ. Otherwise none does anything.
+    /// Whether ideas have the effects that [`draw_effect`] gives. Otherwise none does anything.
     pub has_effects: bool,
-    /// Student's t with 3 degrees of freedom, in place of the normal distribution.
-    pub has_heavy_tails: bool,
+    pub noise: Noise,
 }
 
 pub fn rules(keep: KeepRule, parallel: u32, budget: Budget) -> Rules {
@@ -30,6 +30,7 @@ pub fn rules(keep: KeepRule, parallel: u32, budget: Budget) -> Rules {
         goal,
         keep,
         multiple: 1.0,
+        min_gain: None,
         budget,
         parallel,
         max_depth: 3,
@@ -60,95 +61,121 @@ pub fn truth(search: &Search, version: usize) -> f64 {
     f64::from_le_bytes(search.versions[version].code.0[..8].try_into().unwrap())
 }
 
-/// Returns the input that ends a work item.
-fn play(search: &Search, work: usize, world: World, rng: &mut ChaCha8Rng) -> Input {
-    let item = &search.work_items[work];
-    let duration_ms = 60_000;
-    let base = truth(search, item.version);
-    match item.kind {
-        WorkKind::Propose => {
-            let effect = [1.0, 2.0, 4.0]
-                .get(rng.random_range(0..30_usize))
-                .copied()
-                .unwrap_or_else(|| {
-                    if rng.random_range(0..9) < 5 {
-                        -1.0
-                    } else {
-                        0.0
-                    }
-                });
-            let code = code(
-                base + if world.has_effects { effect } else { 0.0 },
-                work + 1,
-            );
-            Input::Proposed {
-                work,
-                offer: CodeChange {
-                    is_unusable: false,
-                    base: item.version,
-                    code,
-                    hypothesis: String::new(),
-                    parent: None,
-                    lesson: String::new(),
-                    fault: None,
-                },
-            }
-        }
-        WorkKind::Merge => {
-            let origin = search.candidates[item.candidate.unwrap()].origin.unwrap();
-            Input::Merged {
-                work,
-                code: code(
-                    base + truth(search, origin)
-                        - truth(search, search.versions[origin].base.unwrap()),
-                    work + 1,
-                ),
-            }
-        }
-        _ => {
-            let noise: f64 = if world.has_heavy_tails {
-                StudentT::new(3.0).unwrap().sample(rng) / 3_f64.sqrt()
-            } else {
-                StandardNormal.sample(rng)
-            };
-            Input::Measured {
-                work,
-                value: base + noise,
-                run: Run {
-                    duration_ms,
-                    ..Run::default()
-                },
-            }
-        }
+/// A tenth of the ideas gain 1, 2 or 4 σ, and half cost 1 σ.
+pub fn draw_effect(rng: &mut ChaCha8Rng) -> f64 {
+    match rng.random_range(0..30_usize) {
+        0 => 1.0,
+        1 => 2.0,
+        2 => 4.0,
+        _ if rng.random_range(0..9) < 5 => -1.0,
+        _ => 0.0,
     }
 }
 
-/// Runs a campaign to its end. Trials take about a minute, and all else no time.
+/// Returns the code that merging a work item's candidate gives, if effects add up.
+pub fn merged_code(search: &Search, work: usize) -> Hash {
+    let item = &search.work_items[work];
+    let origin = search.candidates[item.candidate.unwrap()].origin.unwrap();
+    let effect = truth(search, origin) - truth(search, search.versions[origin].base.unwrap());
+    code(truth(search, item.version) + effect, 1_000 + work)
+}
+
+pub fn change(base: usize, code: Hash) -> CodeChange {
+    CodeChange {
+        base,
+        code,
+        hypothesis: String::new(),
+        parent: None,
+        lesson: String::new(),
+        fault: None,
+        is_unusable: false,
+    }
+}
+
+/// Runs a campaign to its end. With one seed, every rule gets the same ideas in the same order.
 pub fn campaign(rules: Rules, world: World, seed: u64) -> Search {
+    let mut ideas = ChaCha8Rng::seed_from_u64(!seed);
+    campaign_with_ideas(rules, world.noise, seed, |_| {
+        if world.has_effects {
+            draw_effect(&mut ideas)
+        } else {
+            0.0
+        }
+    })
+}
+
+/// Runs a campaign whose ideas have the effects that `idea` gives. Trials take about a minute, and all else no time.
+pub fn campaign_with_ideas(
+    rules: Rules,
+    noise: Noise,
+    seed: u64,
+    mut idea: impl FnMut(&mut ChaCha8Rng) -> f64,
+) -> Search {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
-    let mut ends = BTreeMap::new();
+    let rules = Box::new(Rules {
+        goal: noise.goal(),
+        ..rules
+    });
     let mut search = Search::begin(&Input::Begin {
-        rules: Box::new(rules),
+        rules,
         rig: HARNESS,
         code: code(0.0, 0),
     })
     .unwrap();
+    let mut ends = BTreeMap::new();
     let mut now = 0;
     while !search.ended {
         for &work in &search.open_work {
+            let is_trial = search.work_items[work].purpose().is_some();
             ends.entry(work).or_insert_with(|| {
-                now + search.work_items[work]
-                    .purpose()
-                    .map_or(0, |_| rng.random_range(55_000..65_000))
+                now + if is_trial {
+                    rng.random_range(55_000..65_000)
+                } else {
+                    0
+                }
             });
         }
-        let work = *search
-            .open_work
-            .iter()
-            .min_by_key(|work| ends[*work])
-            .expect("a campaign that has not ended has work");
-        let input = play(&search, work, world, &mut rng);
+        let first_to_end = search.open_work.iter().min_by_key(|work| ends[*work]);
+        let work = *first_to_end.expect("a campaign that has not ended has work");
         now = ends.remove(&work).unwrap();
+        let item = &search.work_items[work];
+        let truth = truth(&search, item.version);
+        let input = match item.kind {
+            WorkKind::Propose => Input::Proposed {
+                work,
+                offer: change(item.version, code(truth + idea(&mut rng), work + 1)),
+            },
+            WorkKind::Merge => Input::Merged {
+                work,
+                code: merged_code(&search, work),
+            },
+            WorkKind::Checks => Input::Passed { work },
+            WorkKind::Trial { seed: own_seed, .. } => {
+                // Campaigns differ in what their seeds and their code do, and in when they begin.
+                let number = u64::from_le_bytes(
+                    search.versions[item.version].code.0[8..16]
+                        .try_into()
+                        .unwrap(),
+                );
+                let trial = Trial {
+                    truth,
+                    code: number * (2 * seed + 1_000_003),
+                    seed: own_seed + 100_000 * seed,
+                    at_ms: now + 7_777_777 * seed,
+                    has_whole_gpu: item.needs_whole_gpu,
+                };
+                let run = Run {
+                    duration_ms: 60_000,
+                    shared: noise.shares_gpu(&trial),
+                    ..Run::default()
+                };
+                Input::Measured {
+                    work,
+                    value: noise.score(&trial, &mut rng),
+                    run,
+                }
+            }
+        };
         search.apply(&input).unwrap();
     }
     search.apply(&Input::Clock { ms: now }).unwrap();

@@ -6,8 +6,8 @@ use super::plan_file::{PlanFile, UnitFields};
 use super::roles::{PLAN_FIELDS, defaults, located, role, suggest_among, unit_fields};
 use super::{PlanError, Result, SnapshotSource};
 use crate::formats::campaign::{
-    Approval, Budget, Harness, KeepRule, MEMORY_METRIC, RULES_VERSION, Rules, SEED_VARIABLES,
-    trial_cells,
+    Approval, Budget, Harness, KeepRule, MEMORY_METRIC, MinGain, RULES_VERSION, Rules,
+    SEED_VARIABLES, trial_cells,
 };
 use crate::formats::plan::{
     Cells, CheckError, Command, Goal, Objective, Params, Plan, Spec, globs,
@@ -71,6 +71,8 @@ fields! {
         keep: String,
         /// How many noise floors a gain must exceed under `noise-floor`. Default: 1.
         multiple: f64,
+        /// The least gain that counts: a number in the unit of the metric, or a percentage.
+        min_gain: MinGain,
         /// The limits at which the campaign stops.
         budget: BudgetFields,
         /// The most units that run at once, proposals included. Default: 1.
@@ -243,6 +245,7 @@ fn rules(file: &mut CampaignFile) -> Result<Rules> {
         goal,
         keep,
         multiple: above_zero(file.multiple.take(), "multiple")?.unwrap_or(1.0),
+        min_gain: given(file.min_gain.take()),
         budget,
         parallel: count(file.parallel.take()).unwrap_or(1).min(1_000),
         max_depth: count(file.max_depth.take()).unwrap_or(3),

@@ -8,6 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use super::document::{Field, Node, Value};
 use super::{PlanError, Result};
 use crate::formats::attention::Action;
+use crate::formats::campaign::MinGain;
 use crate::formats::ids::parse_name;
 use crate::formats::plan::{Aggregate, Command, Goal, GpuIds, Vram, When};
 use crate::util::text;
@@ -211,6 +212,7 @@ scalar!(f64, "a number", {"type": ["number", "string"]}, |text| {
     let number = text.parse().ok().filter(|number: &f64| number.is_finite());
     number.ok_or_else(|| format!("`{text}` is not a number: write one such as 0.1 or 1e-4"))
 });
+scalar!(MinGain, "a number or a percentage", {"type": ["number", "string"], "examples": [0.01, "2%"]}, |text| text.parse());
 scalar!(bool, "true or false", {"type": "boolean"}, |text| choose(text, &[("true", true), ("false", false)]));
 scalar!(When, "done or finished", {"enum": ["done", "finished"]}, |text| {
     choose(text, &[("done", When::Done), ("finished", When::Finished)])

@@ -75,7 +75,10 @@ impl Search {
         self.stop.is_none()
             && has_place
             && self.has_budget_for(
-                unmeasured as u32 + proposals + 1 + u32::from(self.confirms_gains()),
+                unmeasured as u32
+                    + proposals
+                    + 1
+                    + u32::from(self.confirms_gains() && !self.saves_runs()),
             )
     }
 
@@ -169,7 +172,8 @@ impl Search {
             || (has_no_promotion
                 && self.active_candidates.is_empty()
                 && self.count_open(|work| work.kind == WorkKind::Propose) == 0
-                && !self.has_budget_for_candidate())
+                && !self.has_budget_for_candidate()
+                && !self.tests_before_stopping())
         {
             self.begin_to_stop(
                 StopReason::Budget,
@@ -190,7 +194,7 @@ impl Search {
             && self.cannot_afford(1);
         if is_out_of_time || has_no_baseline {
             self.abandon(|_, _| true, "the budget ran out first");
-        } else if has_no_promotion && !self.has_budget_for(1) {
+        } else if has_no_promotion && !self.has_budget_for(1) && !self.tests_before_stopping() {
             self.abandon(needs_a_run, "the budget ran out first");
         }
         if self.trunk_failure.is_some()

@@ -1,36 +1,38 @@
-//! The trials of a promotion: which to start next, and the sequential t-test on their scores.
+//! The trials of a promotion: which have been made, and which to start next.
 
 use super::promotion::{Phase, Promotion};
-use super::stats::{Noise, mean};
-use super::{Search, WorkKind};
+use super::stats::mean;
+use super::{Search, WorkKind, version_1};
 use muster_proto::campaign::Purpose;
-use muster_proto::text::figure;
 
-/// The looks of the sequential test, which are the points at which it may stop.
-/// Each has the number of runs on each side, and the t statistic
-/// at or below which the test gives up.
-pub const LOOKS: [(usize, f64); 4] = [(2, 0.0), (4, 0.7), (6, 1.2), (9, f64::INFINITY)];
-
-/// The chance of any false promotion in a whole campaign. Test k gets the share `SPREAD / ((k + SPREAD - 1)(k + SPREAD))`,
-/// and those add up to 1 however long it runs. A test's share is split evenly among its looks.
-const ERROR_BUDGET: f64 = 0.05;
-
-const SPREAD: f64 = 4.0;
-
+/// The runs of each side on the holdout, if there is noise.
 const HOLDOUT_RUNS: usize = 3;
 
 impl Search {
-    /// The most runs that one promotion takes.
+    /// Returns the runs to keep back for one promotion.
     pub(super) fn promotion_runs(&self) -> u32 {
-        let mut runs_a_side = 0;
-        if self.confirms_gains() {
-            let (runs, _) = LOOKS[LOOKS.len() - 1];
-            runs_a_side += runs;
+        let mut runs = 0;
+        if self.confirms_gains() && self.follows_version_1() {
+            runs += self
+                .runs_at(version_1::LOOKS.len() - 1)
+                .iter()
+                .sum::<usize>();
+        } else if self.confirms_gains() {
+            runs += self.paired_test_runs();
         }
         if self.segment().harness.has_holdout {
-            runs_a_side += self.holdout_runs();
+            runs += 2 * self.holdout_runs();
         }
-        2 * runs_a_side as u32
+        runs as u32
+    }
+
+    /// Returns how many runs the challenger and the trunk must have had at a look.
+    fn runs_at(&self, look: usize) -> [usize; 2] {
+        if self.follows_version_1() {
+            [version_1::LOOKS[look].0; 2]
+        } else {
+            self.paired_runs(look)
+        }
     }
 
     fn holdout_runs(&self) -> usize {
@@ -55,7 +57,9 @@ impl Search {
                 .collect()
         };
         [
-            fresh(&self.versions[promotion.challenger].repeats),
+            fresh(
+                &self.versions[promotion.challenger].repeats[promotion.first_challenger_repeat..],
+            ),
             fresh(&self.versions[self.trunk].repeats[promotion.first_trunk_repeat..]),
         ]
     }
@@ -78,7 +82,7 @@ impl Search {
     pub(super) fn next_of_promotion(&self) -> Option<(WorkKind, usize)> {
         let promotion = self.promotion.as_ref()?;
         match promotion.phase {
-            Phase::Look(look) => self.next_confirmation(promotion, LOOKS[look].0),
+            Phase::Look(look) => self.next_confirmation(promotion, self.runs_at(look)),
             // The trunk goes first, so that a holdout which is itself broken blocks the campaign, and undoes no gain.
             Phase::Holdout if self.versions[self.trunk].held_out.is_empty() => {
                 self.next_holdout(self.trunk)
@@ -98,22 +102,23 @@ impl Search {
         self.open_work.iter().copied().filter(is_selected)
     }
 
-    /// Returns the next confirmation trial and its version. The sides alternate, so that a drift
-    /// affects both.
-    fn next_confirmation(&self, promotion: &Promotion, runs: usize) -> Option<(WorkKind, usize)> {
-        let sides = self
-            .confirmation_trials(promotion)
-            .into_iter()
-            .zip([promotion.challenger, self.trunk]);
-        let begun = sides.map(|(done, version)| {
-            (
-                done.len() + self.open_trials(version, Purpose::Confirm).count(),
-                version,
-            )
-        });
-        let (_, version) = begun
-            .min_by_key(|(begun, _)| *begun)
-            .filter(|(begun, _)| *begun < runs)?;
+    /// Returns the next confirmation trial and its version, until each side has begun its `runs`. The
+    /// sides take turns, so that a drift affects both.
+    fn next_confirmation(
+        &self,
+        promotion: &Promotion,
+        runs: [usize; 2],
+    ) -> Option<(WorkKind, usize)> {
+        let versions = [promotion.challenger, self.trunk];
+        let done = self.confirmation_trials(promotion);
+        let begun = |side: usize| {
+            done[side].len() + self.open_trials(versions[side], Purpose::Confirm).count()
+        };
+        // On every other seed the trunk goes first, so that a steady drift favours neither.
+        let is_trunk_first = !self.follows_version_1() && begun(0) % 2 == 1;
+        let sides = if is_trunk_first { [1, 0] } else { [0, 1] };
+        let unfinished = sides.into_iter().filter(|&side| begun(side) < runs[side]);
+        let version = versions[unfinished.min_by_key(|&side| begun(side))?];
         // A seed on which the trunk crashed is not tried again.
         let kind = |seed| WorkKind::Trial {
             purpose: Purpose::Confirm,
@@ -155,42 +160,5 @@ impl Search {
             after: Some(after),
         };
         (begun.len() < self.holdout_runs()).then_some((kind, version))
-    }
-
-    pub(super) fn conclude_look(&mut self, promotion: &Promotion, look: usize) {
-        let (runs, least_t) = LOOKS[look];
-        let sides = self
-            .confirmation_trials(promotion)
-            .map(|trials| self.values(&trials));
-        let challenger_mean = mean(&sides[0]);
-        let trunk_mean = mean(&sides[1]);
-        let pooled = self.segment().noise;
-        // An outlier among these runs widens their own spread, and so cannot pass for a gain.
-        let noise = Noise {
-            sigma: pooled.sigma.max(Noise::pooled(sides).sigma),
-            ..pooled
-        };
-        let (t, p) = noise.test(self.gain(challenger_mean, trunk_mean), [runs; 2]);
-        let test_number = f64::from(self.promotion_tests);
-        let alpha = ERROR_BUDGET * SPREAD
-            / ((test_number + SPREAD - 1.0) * (test_number + SPREAD))
-            / LOOKS.len() as f64;
-        let test = if noise.sigma > 0.0 {
-            format!("t = {t:.2}, p = {p:.1e}, to be under {alpha:.1e}")
-        } else {
-            "no noise".to_owned()
-        };
-        let found = format!(
-            "{} against {} on {runs} fresh seeds a side ({test})",
-            figure(challenger_mean),
-            figure(trunk_mean)
-        );
-        if p < alpha {
-            self.advance_promotion(Phase::Holdout, Some(found))
-        } else if t <= least_t {
-            self.roll_back(found, Vec::new())
-        } else {
-            self.advance_promotion(Phase::Look(look + 1), None)
-        }
     }
 }

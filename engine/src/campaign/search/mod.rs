@@ -18,7 +18,7 @@
 //!
 //! The same inputs always give the same verdicts, which is how a campaign is replayed, verified and
 //! simulated. So a change to what an existing rule decides needs a new [`RULES_VERSION`], and the
-//! old behaviour must stay for campaigns that began under the old version.
+//! old behaviour must stay for campaigns that began under the old version, as in `version_1`.
 //!
 //! # How it fails
 //!
@@ -27,16 +27,21 @@
 
 mod budget;
 mod confirmation;
+mod conflicts;
 mod keep_rules;
+mod noise;
 mod orders;
+mod paired_test;
 mod promotion;
 mod proposals;
 mod records;
 mod results;
 mod screen;
 mod segments;
+mod shared_gpus;
 pub mod stats;
 mod tree;
+mod version_1;
 
 use std::collections::BTreeSet;
 
@@ -211,6 +216,11 @@ impl Search {
         self.end_if_over();
     }
 
+    /// Whether the campaign began under the first version of the rules, which it then keeps.
+    pub fn follows_version_1(&self) -> bool {
+        self.rules.version == 1
+    }
+
     /// Returns the current segment.
     pub fn segment(&self) -> &Segment {
         &self.segments[self.segments.len() - 1]
@@ -262,6 +272,7 @@ impl Search {
             screens: Vec::new(),
             repeats: Vec::new(),
             held_out: Vec::new(),
+            reverts_to: None,
         });
         self.versions.len() - 1
     }
@@ -310,6 +321,8 @@ impl Search {
             candidate,
             value: None,
             run: Run::default(),
+            needs_whole_gpu: self.needs_whole_gpus(),
+            repeats_shared: None,
         });
         self.open_work.insert(self.work_items.len() - 1);
         self.work_items.len() - 1

@@ -6,15 +6,15 @@
 use muster_proto::campaign::{Approval, Purpose, State, VerdictKind};
 use muster_proto::text::{self, figure};
 
-use super::Search;
+use super::{Search, version_1};
 
 /// The numbers of candidates after which the `confirmed` rule tests its head. The last number
 /// repeats.
-const BATCHES: [u32; 3] = [25, 50, 75];
+const BATCHES: [u32; 2] = [100, 200];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Phase {
-    /// Both sides run fresh seeds, up to the look at this position in `LOOKS`.
+    /// Both sides run fresh seeds, up to the look with this number.
     Look(usize),
     /// Both sides run the holdout.
     Holdout,
@@ -29,6 +29,8 @@ pub struct Promotion {
     pub(super) phase: Phase,
     /// The number of repeats that the trunk had when the test began.
     pub(super) first_trunk_repeat: usize,
+    /// The same for the challenger, whose test may have been postponed before.
+    pub(super) first_challenger_repeat: usize,
     /// The number of work items that existed when the test began.
     pub(super) first_work: usize,
     /// The fresh seeds, which both sides run.
@@ -45,13 +47,51 @@ impl Search {
             .is_some_and(|(target, score)| self.gain(score, target) >= 0.0)
     }
 
+    fn is_batch_full(&self) -> bool {
+        let batches: &[u32] = if self.follows_version_1() {
+            &version_1::BATCHES
+        } else {
+            &BATCHES
+        };
+        let batch = batches[(self.promotion_tests as usize).min(batches.len() - 1)];
+        self.decided_since_test >= batch && !self.saves_runs()
+    }
+
+    /// Whether the head is tested once only the runs for that are left. If it proves steady, it needs few of
+    /// them, and the search goes on with the rest.
+    pub(super) fn tests_before_stopping(&self) -> bool {
+        self.saves_runs()
+            && self.head != self.trunk
+            && !self.is_steady_campaign()
+            && self.stop.is_none()
+    }
+
+    /// Whether the search goes on, so that a gain which is too small to pass now can grow until the next test.
+    pub(super) fn may_postpone_promotion(&self) -> bool {
+        self.stop.is_none()
+            && self.proposer.blocked.is_none()
+            && !self.meets_target(self.head)
+            && !self.saves_runs()
+    }
+
+    /// Ends the test without a verdict. The challenger stays provisional, with `score` as its reference.
+    pub(super) fn postpone_promotion(&mut self, score: f64) {
+        if let Some(promotion) = self.promotion.take() {
+            self.versions[promotion.challenger].reference = Some(score);
+            if !self.reopen_if_drifted(self.trunk, promotion.first_trunk_repeat) {
+                self.set_trunk(self.trunk);
+            }
+        }
+    }
+
+    /// Begins a promotion, if one is due.
     pub(super) fn consider_promotion(&mut self) {
-        let is_batch_full = self.decided_since_test
-            >= BATCHES[(self.promotion_tests as usize).min(BATCHES.len() - 1)];
+        let is_batch_full = self.is_batch_full();
         let is_last_chance = (self.stop.is_some() || self.proposer.blocked.is_some())
             && self.active_candidates.is_empty();
         let is_due = !self.confirms_gains()
             || is_last_chance
+            || (self.tests_before_stopping() && !self.has_budget_for_candidate())
             || self.meets_target(self.head)
             || (is_batch_full && self.stop.is_none() && !self.is_near_the_end());
         if !is_due || self.promotion.is_some() || self.versions[self.trunk].reference.is_none() {
@@ -75,6 +115,7 @@ impl Search {
             challenger: self.head,
             phase,
             first_trunk_repeat,
+            first_challenger_repeat: self.versions[self.head].repeats.len(),
             first_work: self.work_items.len(),
             seeds: Vec::new(),
             evidence: Vec::new(),
@@ -107,7 +148,10 @@ impl Search {
                 Vec::new(),
             ),
             _ if self.next_of_promotion().is_some() => {}
-            Phase::Look(look) => self.conclude_look(&promotion, look),
+            Phase::Look(look) if self.follows_version_1() => {
+                self.conclude_look_as_version_1(&promotion, look)
+            }
+            Phase::Look(look) => self.conclude_paired_look(&promotion, look),
             Phase::Holdout => {
                 let challenger_mean = self.holdout_mean(promotion.challenger);
                 let trunk_mean = self.holdout_mean(self.trunk);

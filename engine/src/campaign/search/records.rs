@@ -1,5 +1,6 @@
 //! The records of which a search consists: candidates, versions, segments and work items.
 
+use super::shared_gpus::Sharing;
 use super::stats;
 use muster_proto::Hash;
 use muster_proto::campaign::{HarnessSummary, Purpose, Run, State};
@@ -35,6 +36,8 @@ pub struct Candidate {
     pub is_undecided: bool,
     /// The total number of runs that a person has asked for.
     pub(super) wanted_runs: usize,
+    /// The candidate whose change this idea is to make again, because it conflicts with the head.
+    pub redoes: Option<usize>,
 }
 
 /// One state of the code, with the trials that measured it.
@@ -61,6 +64,9 @@ pub struct Version {
     pub repeats: Vec<usize>,
     /// The trials that measured it on the holdout.
     pub held_out: Vec<usize>,
+    /// Set if its code was really made from this older version, and conflicts with what was kept
+    /// since. To keep it undoes those changes.
+    pub(super) reverts_to: Option<usize>,
 }
 
 /// A part of a campaign within which scores can be compared. A rebaseline or a drift starts a new
@@ -77,7 +83,7 @@ pub struct Segment {
     pub trunk: usize,
     /// The GPU model that its trials use, once a trial has reported one.
     pub gpu: Option<String>,
-    /// The noise between runs, pooled over repeats of identical code.
+    /// The noise between runs of identical code, at the head's score.
     pub noise: stats::Noise,
     /// The noise floor: the median absolute deviation of the baseline's runs, if it had several.
     pub floor: Option<f64>,
@@ -87,6 +93,8 @@ pub struct Segment {
     pub(super) wanted_repeats: usize,
     /// The number of repeats that the trunk had when it was last known not to have drifted.
     pub(super) steady_repeats: usize,
+    /// What is known of the effect of sharing a GPU on a score.
+    pub(super) sharing: Sharing,
 }
 
 /// The kind of a work item.
@@ -122,6 +130,10 @@ pub struct WorkItem {
     pub value: Option<f64>,
     /// The details of a trial's run, such as its duration, once it has ended.
     pub run: Run,
+    /// Whether a trial must have its GPUs to itself, whatever `vram` says.
+    pub needs_whole_gpu: bool,
+    /// The trial on a shared GPU that this one runs again.
+    pub(super) repeats_shared: Option<usize>,
 }
 
 impl WorkItem {

@@ -41,6 +41,9 @@ impl Search {
         let segment = self.segment_mut();
         segment.gpu = segment.gpu.take().or_else(|| run.gpu.clone());
         let repeats_a_seed = segment.same_seed_trial == Some(work_index);
+        if self.repeat_if_shared(work_index) {
+            return Ok(());
+        }
         let version = &mut self.versions[work.version];
         match work.purpose() {
             Some(Purpose::Screen) => version.screens.push(work_index),
@@ -48,7 +51,7 @@ impl Search {
             _ if repeats_a_seed => {}
             _ => {
                 version.repeats.push(work_index);
-                self.segment_mut().noise = self.pool_noise(None);
+                self.update_noise();
             }
         }
         Ok(())
@@ -63,12 +66,7 @@ impl Search {
         }
         match (work.kind, work.candidate) {
             (WorkKind::Propose, _) => self.proposal_failed(work_index, why),
-            (WorkKind::Merge, Some(candidate)) => self.conclude_candidate(
-                candidate,
-                State::Discarded,
-                format!("it could not be merged with the head: {why}"),
-                trials,
-            ),
+            (WorkKind::Merge, Some(candidate)) => self.resolve_conflict(candidate, why),
             (WorkKind::Checks, Some(candidate)) => {
                 self.conclude_candidate(candidate, State::ChecksFailed, why.to_owned(), trials)
             }

@@ -25,7 +25,7 @@ impl Search {
             if let Some((version, base)) = self.version_and_base(index)
                 && self.versions[base].is_in_head_lineage
                 && !self.is_busy(index)
-                && let Some(reference) = self.versions[base].reference
+                && let Some(reference) = self.score_to_beat(base)
             {
                 self.conclude_screen(index, version, base, reference);
             }
@@ -52,6 +52,8 @@ impl Search {
                     self.threshold_note()
                 );
                 self.conclude_candidate(index, State::Discarded, why, trials);
+                self.give_back_if_outdone(index, version);
+                self.update_noise();
             }
             Judgement::Keep(score) if base == self.head => {
                 self.keep(index, version, score, &comparison())
@@ -96,6 +98,8 @@ impl Search {
             why,
             self.versions[version].screens.clone(),
         );
+        self.retry_undone_changes(version);
+        self.update_noise();
     }
 
     /// Whether the candidate at index `index` needs a person's approval before it runs.

@@ -4,6 +4,7 @@ use muster_proto::campaign::{HarnessSummary, Purpose, StopReason, VerdictKind};
 use muster_proto::text::figure;
 use muster_proto::{Hash, Refusal};
 
+use super::shared_gpus::Sharing;
 use super::stats::{self, Noise};
 use super::{Result, Search, Segment, WorkKind};
 
@@ -30,7 +31,6 @@ impl Search {
             }
         }
         let baseline = self.versions.len();
-        let wanted_repeats = self.baseline_runs();
         self.segments.push(Segment {
             why,
             harness,
@@ -40,11 +40,13 @@ impl Search {
             noise: Noise::default(),
             floor: None,
             same_seed_trial: None,
-            wanted_repeats,
+            wanted_repeats: 0,
             steady_repeats: 0,
+            sharing: Sharing::Harmless(0),
         });
         self.add_version(code, before, None);
         self.versions[baseline].is_in_head_lineage = true;
+        self.segment_mut().wanted_repeats = self.baseline_runs();
         self.head = baseline;
         self.trunk = baseline;
         self.promotion = None;
@@ -75,23 +77,13 @@ impl Search {
         Ok(())
     }
 
-    /// Estimates the noise from the segment's repeats. `split` names a version and a position from
-    /// which its repeats count as a separate group.
-    pub(super) fn pool_noise(&self, split: Option<(usize, usize)>) -> Noise {
-        let mut groups = Vec::new();
-        for version in self.segment().baseline..self.versions.len() {
-            let boundary = match split {
-                Some((split_version, position)) if split_version == version => position,
-                _ => 0,
-            };
-            let (old, new) = self.versions[version].repeats.split_at(boundary);
-            for group in [old, new] {
-                if group.len() > 1 {
-                    groups.push(self.values(group));
-                }
-            }
+    /// Estimates the noise of a version's repeats, whose mean may have moved at the position `first_new`.
+    fn noise_around(&self, version: usize, first_new: usize) -> Noise {
+        if self.follows_version_1() {
+            return self.pooled_noise_of_segment(Some((version, first_new)));
         }
-        Noise::pooled(groups)
+        let (old, new) = self.versions[version].repeats.split_at(first_new);
+        Noise::pooled([self.values(old), self.values(new)])
     }
 
     /// Whether a trial may start. With GPUs, no second trial starts until the first has shown which
@@ -151,6 +143,7 @@ impl Search {
     fn dispatch_same_seed_trial(&mut self) {
         let trunk = self.trunk;
         let is_due = self.confirms_gains()
+            && (self.follows_version_1() || self.needs_noise_estimate())
             && self.segment().same_seed_trial.is_none()
             && self.may_measure()
             && self.affords(1);
@@ -181,6 +174,9 @@ impl Search {
     /// `None` until that has been measured.
     pub fn seed_affects_score(&self) -> Option<bool> {
         let segment = self.segment();
+        if self.is_steady(segment.baseline) {
+            return Some(false);
+        }
         let same_seed_trial = &self.work_items[self.segment().same_seed_trial?];
         let first = self.versions[segment.baseline]
             .repeats
@@ -189,11 +185,19 @@ impl Search {
         self.versions[segment.baseline].reference?;
         Some(
             (self.work_items[*first].value? - same_seed_trial.value?).abs()
-                < segment.noise.sigma / 20.0,
+                < self.baseline_sigma() / 20.0,
         )
     }
 
+    fn baseline_sigma(&self) -> f64 {
+        stats::variance(&self.all_scores(self.segment().baseline)).sqrt()
+    }
+
+    /// Acts on the trunk's repeats, once it has as many as were asked for.
     pub(super) fn conclude_repeats(&mut self) {
+        if self.versions[self.trunk].reference.is_none() {
+            self.segment_mut().wanted_repeats = self.baseline_runs();
+        }
         let trunk = &self.versions[self.trunk];
         let segment = self.segment();
         let steady_repeats = segment.steady_repeats;
@@ -217,8 +221,7 @@ impl Search {
                 if values.len() - steady_repeats < DRIFT_RUNS + 1
                     && values[steady_repeats..].iter().all(|value| {
                         (value - old).abs()
-                            > DRIFT_SIGMAS
-                                * self.pool_noise(Some((self.trunk, steady_repeats))).sigma
+                            > DRIFT_SIGMAS * self.noise_around(self.trunk, steady_repeats).sigma
                     }) =>
             {
                 self.request_drift_check();
@@ -280,7 +283,7 @@ impl Search {
     pub(super) fn reopen_if_drifted(&mut self, version: usize, first: usize) -> bool {
         let values = self.values(&self.versions[version].repeats);
         let (old, new) = values.split_at(first);
-        let noise = self.pool_noise(Some((version, first)));
+        let noise = self.noise_around(version, first);
         let before = stats::mean(old);
         let shift = stats::mean(new) - stats::mean(old);
         let is_far = |value: &f64| (value - before) * shift.signum() > DRIFT_SIGMAS * noise.sigma;

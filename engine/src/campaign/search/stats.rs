@@ -1,4 +1,4 @@
-//! The statistics that the keep rules use: means, deviations and a t-test.
+//! The statistics that the keep rules use: means, deviations and t-tests.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
@@ -7,6 +7,43 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 pub fn mean(values: &[f64]) -> f64 {
     let first = values.first().copied().unwrap_or(f64::NAN);
     first + values.iter().map(|value| value - first).sum::<f64>() / values.len() as f64
+}
+
+/// Returns the variance of a sample, which is 0 for a single value.
+pub fn variance(values: &[f64]) -> f64 {
+    let middle = mean(values);
+    let squares: f64 = values.iter().map(|value| (value - middle).powi(2)).sum();
+    squares / (values.len() - 1).max(1) as f64
+}
+
+/// Returns the chance that Student's t with these degrees of freedom exceeds `t`.
+pub fn p_value(t: f64, degrees_of_freedom: usize) -> f64 {
+    if t.is_infinite() {
+        return f64::from(t < 0.0);
+    }
+    StudentsT::new(0.0, 1.0, degrees_of_freedom as f64)
+        .map_or(1.0, |distribution| distribution.sf(t))
+}
+
+/// Returns half the width of the 95% confidence interval of the difference between two means, by
+/// Welch's method, which allows their noise to differ. Each side needs two values.
+pub fn welch_ci95(one: &[f64], other: &[f64]) -> Option<f64> {
+    if one.len() < 2 || other.len() < 2 {
+        return None;
+    }
+    let error = |side: &[f64]| variance(side) / side.len() as f64;
+    let weight = |side: &[f64]| error(side).powi(2) / (side.len() - 1) as f64;
+    let total = error(one) + error(other);
+    if total == 0.0 {
+        return Some(0.0);
+    }
+    let degrees_of_freedom = total.powi(2) / (weight(one) + weight(other));
+    Some(
+        StudentsT::new(0.0, 1.0, degrees_of_freedom)
+            .ok()?
+            .inverse_cdf(0.975)
+            * total.sqrt(),
+    )
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
@@ -64,13 +101,7 @@ impl Noise {
         } else {
             difference / self.standard_error(runs)
         };
-        let p = if t.is_finite() {
-            self.distribution()
-                .map_or(1.0, |distribution| distribution.sf(t))
-        } else {
-            f64::from(t < 0.0)
-        };
-        (t, p)
+        (t, p_value(t, self.degrees_of_freedom))
     }
 
     /// Returns half the width of the 95% confidence interval of a difference between two means, or

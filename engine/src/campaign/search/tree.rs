@@ -161,6 +161,7 @@ impl Search {
             is_dispatched: false,
             is_undecided: false,
             wanted_runs: 1,
+            redoes: None,
         });
         self.candidates.len() - 1
     }

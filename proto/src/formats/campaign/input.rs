@@ -46,6 +46,9 @@ pub struct Run {
     /// The peak of its GPU memory, or 0 if that is not known.
     #[serde(skip_serializing_if = "is_default")]
     pub memory_mib: u64,
+    /// Whether another attempt was on its GPU meanwhile.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shared: bool,
 }
 
 /// One thing that a campaign is told. All its decisions follow from its inputs.

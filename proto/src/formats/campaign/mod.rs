@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use harness::{Harness, HarnessSummary, MEMORY_METRIC, SEED_VARIABLES, matcher, trial_cells};
 pub use input::{Choice, CodeChange, Input, Order, Run};
-pub use rules::{Approval, Budget, KeepRule, RULES_VERSION, Rules};
+pub use rules::{Approval, Budget, KeepRule, MinGain, RULES_VERSION, Rules};
 
 use crate::formats::{is_default, states};
 

@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::formats::plan::Goal;
-use crate::formats::states;
+use crate::formats::{is_default, states};
 
 /// The version of the rules by which new campaigns decide. A campaign is replayed and verified
 /// under the rules with which it began. A release that changes any decision must count this up, and
 /// keep the old ones.
-pub const RULES_VERSION: u32 = 1;
+pub const RULES_VERSION: u32 = 2;
 
 states!(
     /// The rule by which a campaign decides to keep a candidate.
@@ -52,6 +52,42 @@ pub struct Budget {
     pub target: Option<f64>,
 }
 
+/// The size below which a gain does not count, however sure it is.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MinGain {
+    /// An amount in the metric's own unit.
+    Absolute(f64),
+    /// A percentage of the score that is to be beaten.
+    Percent(f64),
+}
+
+impl MinGain {
+    /// Returns the least gain over the score `reference`, in the metric's unit.
+    pub fn over(self, reference: f64) -> f64 {
+        match self {
+            MinGain::Absolute(amount) => amount,
+            MinGain::Percent(percent) => reference.abs() * percent / 100.0,
+        }
+    }
+}
+
+impl std::str::FromStr for MinGain {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<MinGain, String> {
+        let percent = text.strip_suffix('%');
+        let number = percent.unwrap_or(text).trim().parse::<f64>().ok();
+        match number.filter(|number| number.is_finite() && *number > 0.0) {
+            Some(number) if percent.is_some() => Ok(MinGain::Percent(number)),
+            Some(number) => Ok(MinGain::Absolute(number)),
+            None => Err(format!(
+                "`{text}` is not a size of a gain: write a number above 0, such as 0.01 or 2%"
+            )),
+        }
+    }
+}
+
 /// The settings by which a campaign searches and decides.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rules {
@@ -65,6 +101,9 @@ pub struct Rules {
     pub keep: KeepRule,
     /// How many noise floors a gain must exceed under [`KeepRule::NoiseFloor`].
     pub multiple: f64,
+    /// The least gain that counts, if there is one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min_gain: Option<MinGain>,
     /// The limits at which the campaign stops.
     pub budget: Budget,
     /// The most units that run at once, proposals included.
