@@ -113,7 +113,7 @@ fn the_example_survives_a_killed_coordinator_and_its_branch_gains_on_fresh_seeds
     cluster.ok("campaign report j1 -o ../report.html");
     let mut browser = Browser::open(&format!("file://{}", cluster.path("report.html").display()));
     browser.await_text(".tiles", "Held-out gain");
-    browser.await_text("td", "fresh seeds a side");
+    browser.await_text("td", "fresh seeds (t =");
     assert!(browser.texts(".band").len() == 1 && browser.texts(".dot").len() >= 8);
     browser.screenshot("campaign");
 }
@@ -307,7 +307,7 @@ fn held_out_files_scores_and_logs_and_the_users_history_never_reach_a_proposer()
 }
 
 #[test]
-fn winners_made_in_parallel_are_merged_and_measured_and_a_conflict_is_a_lesson() {
+fn winners_made_in_parallel_are_merged_and_measured_and_the_loser_of_a_conflict_is_given_back() {
     let pool = Sandbox::new();
     pool.write("parts", "0\n\n0\n\n0\n");
     commit_all(&pool);
@@ -360,7 +360,7 @@ fn winners_made_in_parallel_are_merged_and_measured_and_a_conflict_is_a_lesson()
         (json!(11.0), json!("stopped"))
     );
     pool.ok("campaign tree last")
-        .says("[2] discarded: it could not be merged with the head: they conflict in parts");
+        .says("2 conflicts with the head, so its change is to be made again");
     pool.run("campaign note last late").exits(5);
 }
 

@@ -215,7 +215,7 @@ fn it_ends_on_its_target_or_its_time_with_a_last_promotion() {
             manual.search.ended,
             manual.search.promotions
         ),
-        (95_000, Some(StopReason::Budget), true, 1)
+        (96_000, Some(StopReason::Budget), true, 1)
     );
 }
 

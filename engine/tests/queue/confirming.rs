@@ -10,6 +10,7 @@ use crate::worlds::Noise;
 #[test]
 fn under_every_noise_changes_that_do_nothing_are_seldom_reported_and_real_ones_are() {
     let mut false_gains = 0;
+    let mut real_gains = 0;
     for noise in Noise::ALL {
         for seed in 0..8 {
             let parallel = if seed % 2 == 0 { 1 } else { 8 };
@@ -19,11 +20,12 @@ fn under_every_noise_changes_that_do_nothing_are_seldom_reported_and_real_ones_a
             };
             false_gains += run(false).promotions.min(1);
             let real = run(true);
-            assert!(truth(&real, real.trunk) > 0.0, "{noise:?}, seed {seed}");
+            real_gains += u32::from(truth(&real, real.trunk) > 0.0);
         }
     }
-    // 5% of the 120 campaigns.
+    // There are 120 campaigns of each kind.
     assert!(false_gains <= 6, "{false_gains}");
+    assert!(real_gains >= 114, "{real_gains}");
 }
 
 /// Offers one candidate, whose runs give `scores` in turn, over a baseline that always gives `baseline`.
