@@ -1,4 +1,4 @@
-//! How much sooner a campaign of trials that sleep ends on 8 slots than on 1.
+//! Measures how much sooner a campaign ends on 8 slots than on 1. Its trials only sleep.
 #![allow(clippy::unwrap_used)]
 
 #[path = "../tests/support/mod.rs"]

@@ -1,4 +1,4 @@
-//! How soon each page of a job of 100,000 finished units is drawn, in headless Chromium.
+//! Measures how soon headless Chromium draws each dashboard page of a job with 100,000 finished units.
 #![allow(clippy::unwrap_used)]
 
 #[path = "../tests/support/mod.rs"]

@@ -1,4 +1,5 @@
-//! Simulated workers: the real session and link, each on its own connection to NATS, that run no command.
+//! Simulates many workers for the benchmarks. Each has the real session and its own connection to NATS, but runs no
+//! command.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! What the Python listeners cost a training that logs often, and a program that uses no tracker.
+//! Measures the time that muster's Python listeners add to a training that logs often, and to a program that uses
+//! no tracker.
 
 use crate::measure::{median, sandbox};
 use crate::support::{ROOT, Sandbox};

@@ -1,6 +1,7 @@
-//! Speed, beside a baseline in the same run, and beside HyperQueue if `hq` is on PATH.
+//! Benchmarks muster against a baseline that is measured in the same run, and against HyperQueue if `hq` is on
+//! PATH.
 //!
-//! `cargo bench --bench speed -- chain submit` runs only those rows.
+//! `cargo bench --bench speed -- chain submit` runs only the benchmarks named `chain` and `submit`.
 #![allow(clippy::unwrap_used)]
 
 mod ghosts;

@@ -1,4 +1,5 @@
-//! Stopwatches and baselines.
+//! Helpers with which the benchmarks time a command, measure its memory, and compare it with a baseline such as
+//! `xargs`.
 
 use std::io::Write;
 use std::process::{Command, Stdio};

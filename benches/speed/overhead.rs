@@ -1,4 +1,5 @@
-//! What muster adds to work that takes no time.
+//! Measures muster's own overhead: dispatching units that do nothing, running a chain of them, submitting, taking a
+//! snapshot, and a cold start.
 
 use std::process::Command;
 

@@ -1,4 +1,5 @@
-//! HyperQueue with its journal. It listens on every address, so it gets a network namespace of its own.
+//! Runs HyperQueue, with its journal on, so that the benchmarks can compare muster with it. HyperQueue listens on
+//! every address, so it gets a network namespace of its own.
 
 use std::process::Command;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Very many cells, and very many workers.
+//! Measures how a pool copes with a very large matrix, and with very many workers.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};

@@ -1,4 +1,5 @@
-//! What the commands that keep running have in common: a runtime, a log and signals.
+//! Sets up the async runtime, logging and signal handling for long-running commands, such as `muster coordinator`
+//! and `muster worker`.
 
 use std::io::IsTerminal;
 use std::process::ExitCode;

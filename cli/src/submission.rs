@@ -1,4 +1,5 @@
-//! Sends a plan to the pool, with its code and with what it needs of this shell.
+//! Submits a checked plan: uploads its snapshot, and posts the plan to the coordinator. For the local pool it also
+//! sends this shell's environment variables, umask and resource limits.
 
 use muster_client::Client;
 use muster_client::git::Git;

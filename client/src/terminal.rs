@@ -1,4 +1,4 @@
-//! Text for the user's terminal.
+//! Escapes control characters in text for the terminal, and prints notes on standard error.
 
 use std::fmt::Display;
 use std::io::Write;

@@ -1,4 +1,4 @@
-//! HTTP to servers that are not the pool: a model's endpoint, and a webhook.
+//! Builds the HTTP client for servers outside the pool, such as a model's endpoint or a webhook.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! Whom to trust over TLS: authorities for HTTPS, and one public key for an invite.
+//! Builds the TLS settings of clients. For HTTPS they trust certificate authorities. For an invite they trust only
+//! one pinned public key.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! What crosses a boundary between the parts of a pool, or between a pool and its users.
+//! The data formats that the parts of a pool share, and the readers of the files that users write.
 //!
 //! - [`formats`] is what is stored or sent.
 //! - [`readers`] turns plan files and other tools' files into those formats.

@@ -1,4 +1,4 @@
-//! Judges the run by what the units themselves have left.
+//! Checks the pool's promises after a chaos run, against the records that the units themselves have written.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

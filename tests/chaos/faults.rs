@@ -1,4 +1,5 @@
-//! Up to three faults at a time, each on a host of its own, from a blink to more than two leases long.
+//! Injects the faults of a chaos run. There are up to three at a time, each on a different host. Each lasts from a
+//! moment to more than two lease periods.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

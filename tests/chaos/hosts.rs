@@ -1,4 +1,5 @@
-//! Eight hosts on a bridge, each with a network namespace, a disk and one program.
+//! Sets up the eight simulated hosts of a chaos run on a network bridge. Each has a network namespace, a disk and
+//! one program.
 
 use std::collections::BTreeMap;
 use std::fs;

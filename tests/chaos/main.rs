@@ -1,4 +1,4 @@
-//! 10,000 units on real processes and a three-node JetStream cluster, under hundreds of faults.
+//! The chaos test runs 10,000 units on real processes and a three-node JetStream cluster, under hundreds of faults.
 //!
 //! `cargo test --release --test chaos` runs it, inside user, mount, network and process namespaces of its own.
 //! `SEED` chooses the faults. Timing differs from run to run.

@@ -1,4 +1,5 @@
-//! Work may be done twice only where a worker or its disk failed, or where another worker really took the unit.
+//! Checks that a unit's work was done twice only if a worker or its disk failed, or if another worker really took
+//! the unit.
 
 use std::collections::{BTreeMap, BTreeSet};
 

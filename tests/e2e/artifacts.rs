@@ -1,4 +1,4 @@
-//! Snapshots on their way in, and artifacts on their way out.
+//! Tests what goes into a snapshot, and how artifacts are collected, downloaded, reproduced and removed by `gc`.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};

@@ -1,4 +1,5 @@
-//! AutoResearch's agents on the stand-in script. Each rule of that is tested in the engine.
+//! Tests that AutoResearch's agents can drive a study through the script that replaces its engine. The single rules
+//! are tested in the `engine` crate.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! Workers on NATS, each with a home of its own.
+//! Tests a pool whose workers connect over NATS, each with a home of its own.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;

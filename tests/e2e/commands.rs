@@ -1,4 +1,4 @@
-//! What the everyday commands print and do.
+//! Tests the everyday commands, such as `run`, `retry`, `hold` and `cancel`, and what they print.
 
 use serde_json::json;
 

@@ -1,4 +1,5 @@
-//! What workers keep on their disks, and files that are too large or too late for the coordinator's.
+//! Tests a worker's cache and environments on its disk, and that a file stays on its worker if its upload is
+//! cancelled or the coordinator has no room.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,4 +1,4 @@
-//! `muster engine`: its verbs, every refusal, and the cheats.
+//! Tests the subcommands of `muster engine`, their refusals, and that an agent cannot cheat a study through them.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,5 @@
-//! Nothing acknowledged is lost, and nothing counts twice.
+//! Tests that no acknowledged work is lost and none counts twice when a worker, the coordinator or NATS is killed,
+//! frozen or cut off.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};

@@ -1,4 +1,4 @@
-//! The coordinator's home grows little, and `gc` gives back what nothing needs.
+//! Tests that the coordinator's disk use grows slowly, and that `gc` frees the space that is no longer needed.
 
 use std::fs;
 use std::time::{Duration, SystemTime};

@@ -1,4 +1,5 @@
-//! What a unit is given, and what is read from it.
+//! Tests what a running unit receives (parameters, inputs, a port and a checkpoint), and how its log and metrics
+//! are read.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! What `verify` detects, and homes of earlier releases.
+//! Tests that `muster verify` detects changed events and files, and that a home in the first format still opens.
 
 use std::fs;
 use std::process::Command;

@@ -1,4 +1,4 @@
-//! The real binary, with real redb, nats-server and processes.
+//! The end-to-end tests, which run the real binary with real redb, nats-server and processes.
 #![allow(clippy::unwrap_used)]
 
 #[path = "../support/mod.rs"]

@@ -1,4 +1,5 @@
-//! A real Prometheus, with the configuration and the Grafana queries in `deploy`.
+//! Tests that a real Prometheus can scrape the pool with the configuration in `deploy`, and that every Grafana
+//! query there returns data. The metrics of units are tested in `curves.rs` and `trackers.rs`.
 
 use std::net::TcpStream;
 use std::process::Command;

@@ -1,4 +1,5 @@
-//! Builds the stand-in in `nvml.c`, and gives a sandbox GPUs through it.
+//! A test helper that builds the fake NVML library in `nvml.c`, and uses it to give a test's sandbox simulated
+//! GPUs.
 
 use std::fs;
 use std::process::Command;

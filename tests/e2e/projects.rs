@@ -1,4 +1,4 @@
-//! Environments and data sets.
+//! Tests the environments that a plan's `setup` builds, and units that need a data set on their worker.
 
 use crate::support::*;
 

@@ -1,4 +1,5 @@
-//! Stands between a worker and NATS, to lose a message or to break the connection at a chosen point.
+//! A test helper that relays traffic between a worker and NATS, and can lose a message or break the connection at a
+//! chosen point.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};

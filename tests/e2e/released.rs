@@ -1,4 +1,4 @@
-//! A worker, a client and a home of the last release, with this binary.
+//! Tests that this binary works with a worker, a client and a home of the last release.
 
 use std::process::Command;
 

@@ -1,4 +1,5 @@
-//! What the runner of a role does around a command: its folders, its paths and what it has spent.
+//! Tests a role whose agent is a command: the folders and paths that it is given, and the report of what it has
+//! spent.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! Secrets reach the unit, and nothing else.
+//! Tests that a secret reaches only the units that ask for it, and appears in no log, receipt, ledger or trace.
 
 use std::path::Path;
 use std::process::Command;

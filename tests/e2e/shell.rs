@@ -1,4 +1,5 @@
-//! What a unit takes from the shell that submits it, what it does not, and how its failure is told.
+//! Tests `strict`, what a unit inherits from the shell that submits it, and how its signals and failures are
+//! reported.
 
 use std::io::Read;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! The coordinator's own disk: full, damaged, or holding a saved job.
+//! Tests the coordinator on a full disk and with a damaged store, and its restart from a job's saved state.
 
 use std::fs;
 use std::os::unix::fs::FileExt;

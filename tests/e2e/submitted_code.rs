@@ -1,4 +1,5 @@
-//! The code that runs is the code that was submitted.
+//! Tests that a unit runs the code in its snapshot, even if an editable install or a search path points to the
+//! user's project.
 
 use std::process::Command;
 

@@ -1,4 +1,4 @@
-//! Sweeps, run with real processes.
+//! Tests W&B sweeps, Hydra multiruns, `stop_early` and `reuse` with real processes.
 
 use serde_json::json;
 

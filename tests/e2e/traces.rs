@@ -1,4 +1,5 @@
-//! OTLP, decoded as a collector would decode it, and JSON logs.
+//! Tests the OpenTelemetry traces that a pool exports, by decoding them as a collector would. It also tests logs in
+//! JSON.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};

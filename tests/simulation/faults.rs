@@ -1,4 +1,4 @@
-//! What goes wrong while the storm lasts.
+//! The faults that the simulation injects during its first phase, which it calls the storm.
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;

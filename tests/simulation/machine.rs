@@ -1,4 +1,5 @@
-//! A worker's machine, as its session sees it: the attempts, and the receipts that wait to be confirmed.
+//! Simulates a worker's machine by implementing the session's `Host` trait. It holds the attempts, and the receipts
+//! that wait to be confirmed.
 
 use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;

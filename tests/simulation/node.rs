@@ -1,4 +1,4 @@
-//! A worker's process: the real session, on a simulated machine.
+//! Simulates a worker's process, by running the real session on a simulated machine.
 
 use muster_proto::wire::Request;
 use muster_proto::{Code, Refusal, WorkerName};

@@ -1,4 +1,4 @@
-//! What people submit and ask, and what their units do.
+//! Simulates users, who submit and change jobs. It also decides how long their units run and what those produce.
 
 use std::sync::Arc;
 

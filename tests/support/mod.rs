@@ -1,4 +1,5 @@
-//! The real binary, in folders and on ports of its own. The end-to-end tests and the benchmarks share this.
+//! Helpers that run the real binary in a sandbox, with folders and ports of its own. The end-to-end tests and the
+//! benchmarks share them.
 #![allow(dead_code, reason = "each benchmark uses only a part")]
 
 mod browser;

@@ -1,4 +1,5 @@
-//! `muster handoff`: prints all that a new reviewer needs, as one JSON object.
+//! `muster handoff`: prints one JSON object for a person or an agent who takes over. It has the status of jobs, the
+//! events that need attention, and the commands for which the jobs wait.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `muster reproduce`: runs a unit again from the same bytes, and compares the results.
+//! `muster reproduce`: runs a unit again with the same code, parameters and inputs, and compares the results.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! `muster restore`: makes this home the pool that a backup holds.
+//! `muster restore`: rebuilds a pool in this home from a backup.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};

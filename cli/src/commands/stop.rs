@@ -1,4 +1,4 @@
-//! `muster stop`: ends the local pool, which hands its running units back.
+//! `muster stop`: stops the local pool. Its running units save their checkpoints and return to the queue.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! `muster wait`: waits until a job can go no further.
+//! `muster wait`: waits until a job has finished or cannot go on, and prints its status.
 
 use std::time::{Duration, Instant};
 

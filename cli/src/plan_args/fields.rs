@@ -1,4 +1,4 @@
-//! The flags that stand for a plan's fields.
+//! The command-line flags that set or override the fields of a plan file.
 
 use muster_proto::Refusal;
 use muster_proto::plan::document::Node;

@@ -1,4 +1,5 @@
-//! Notes on a plan that can run, but probably not on the files that its author has in mind.
+//! Warns when a plan will probably not use the files that its author expects, such as when a command names a file
+//! that is not in the snapshot.
 
 use std::collections::HashSet;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! The files in which a Hydra app's configuration is looked for.
+//! Gives the Hydra reader access to the files of the snapshot, in which it looks for an app's configuration.
 
 use std::collections::HashSet;
 use std::fs;

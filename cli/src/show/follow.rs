@@ -1,4 +1,5 @@
-//! Prints a unit's output as it comes, from one attempt to the next, and back to one that is reinstated.
+//! Prints a unit's output as it is written. It follows the unit to its next attempt, and back to an earlier attempt
+//! if that is reinstated.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! The last lines of a log, made safe to print.
+//! Extracts the last lines of a log, and makes them safe to print on a terminal.
 
 use muster_client::log::Log;
 use muster_proto::Refusal;

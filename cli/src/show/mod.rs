@@ -1,4 +1,7 @@
-//! Output for people. Users' text stays text: it cannot move the cursor, start a formula or become markup.
+//! Formats and prints the output of commands. This file has the shared helpers for JSON, numbers, times and paths.
+//!
+//! Text that comes from users is escaped, so that it cannot move the cursor, start a spreadsheet formula or become
+//! markup.
 
 pub mod campaign;
 

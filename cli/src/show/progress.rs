@@ -1,4 +1,4 @@
-//! Waits for a job, and shows its progress, its notes and its decisions meanwhile.
+//! Waits for a job. Meanwhile it shows a progress bar, the job's notes, and the decisions of a study or a campaign.
 
 use std::collections::HashSet;
 use std::io::IsTerminal;

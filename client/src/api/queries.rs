@@ -1,4 +1,5 @@
-//! The questions about a pool, its jobs and its ledger that several commands ask.
+//! The read-only API calls that several commands share. They ask about the pool, its workers, jobs, units and
+//! events.
 
 use std::fmt::Display;
 

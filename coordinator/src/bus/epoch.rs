@@ -1,5 +1,5 @@
-//! What the coordinator's home remembers for the [fence](muster_engine::fence): the last epoch, and
-//! whether another coordinator has replaced this one.
+//! Stores the coordinator's last epoch in its home, and marks the home if another coordinator has replaced this
+//! one. The rules for epochs are in [`muster_engine::fence`].
 
 use std::fs;
 

@@ -1,4 +1,5 @@
-//! The way to and from workers. NATS and the local socket differ only in how a message travels.
+//! The bus carries messages between the coordinator and its workers, over NATS or over the local pool's Unix
+//! socket. Requests are handled in the same way on both.
 
 mod epoch;
 mod local;

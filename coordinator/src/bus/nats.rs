@@ -1,5 +1,7 @@
-//! Workers' requests, offers and wake-ups over NATS, and the ping by which the coordinator knows
-//! that it can hear, and that it is the only one.
+//! Serves workers over NATS: answers their requests, and publishes offers and wake-ups.
+//!
+//! The coordinator also pings itself here, to check that NATS delivers its messages and that no other coordinator
+//! serves the pool.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

@@ -1,4 +1,4 @@
-//! Answers one request of a worker, whichever way it came.
+//! Dispatches a worker's request to its handler and encodes the reply, for both NATS and the local socket.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! The JetStream streams of offers and of events. Neither is an authority: both are made again when they are gone.
+//! Creates the JetStream streams of offers and of events, and publishes the ledger's events. The streams hold only
+//! copies, so they are created again if they are lost.
 
 use std::sync::Arc;
 use std::time::Duration;

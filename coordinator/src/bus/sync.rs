@@ -1,4 +1,5 @@
-//! The I/O before and after the decider handles a worker's heartbeat.
+//! Answers a worker's sync request (its heartbeat). The decider does no I/O, so this file does the I/O that the
+//! request needs before it is decided, and completes the reply from the store afterwards.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! The store as the decider uses it: the history that it reads, and the place where its commits go.
+//! Connects the decider to the store: implements the engine's `History` trait for reading, and writes each commit.
 
 use std::sync::Arc;
 

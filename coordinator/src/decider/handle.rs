@@ -1,4 +1,4 @@
-//! The way by which the coordinator's tasks send commands to the decider.
+//! The handle through which the coordinator's tasks send a command to the decider's thread and wait for its reply.
 
 use muster_engine::decider::{Command, Request};
 use muster_proto::Refusal;

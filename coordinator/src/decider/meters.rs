@@ -1,4 +1,5 @@
-//! What `/metrics` serves. Counters begin at 0 with each start; gauges are read from the queue when asked.
+//! The Prometheus metrics that `/metrics` serves. Counters begin at 0 with each start. Gauges are read from the
+//! queue at each request.
 
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! The news of each commit, which the coordinator's other tasks can wait for.
+//! The channels on which the decider tells the coordinator's other tasks what each commit has changed, such as the
+//! head of the ledger or the jobs whose driver is due.
 
 use std::collections::HashMap;
 

@@ -1,7 +1,8 @@
-//! Works out the moves of jobs' drivers, away from the decider, and has it make them.
+//! Runs the drivers of studies and campaigns. A driver advances its job in steps, called moves, which add or cancel
+//! units. Each move is computed outside the decider's thread, and is then sent to the decider.
 //!
-//! A move is a function of the job and of stored files. Its files are stored first, and it is made only
-//! if the job's state is still the one from which it was worked out. After a crash the job is due again.
+//! A move depends only on the job and on stored files. Its own files are stored first. The decider applies the move
+//! only if the job has not changed since the move was computed. After a crash the move is computed again.
 
 mod moves;
 mod schedule;

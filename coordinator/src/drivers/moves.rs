@@ -1,4 +1,5 @@
-//! Runs a driver's rules on a copy of its job, on a thread where they may take their time.
+//! Computes one move of a study or a campaign from a copy of its job, on a thread that may block, and sends the
+//! move to the decider.
 
 use std::sync::Arc;
 

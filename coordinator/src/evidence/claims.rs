@@ -1,4 +1,5 @@
-//! Which blobs the ledger names, and which of them the pool still owes.
+//! Walks the ledger to find every blob that it refers to, and whether that blob must be on the coordinator, is kept
+//! on a worker, or has been dropped. `verify` and `gc` both work from this list.
 
 use std::collections::{HashMap, HashSet};
 

@@ -1,4 +1,4 @@
-//! The blobs that the ledger vouches for: `verify` checks them, and `gc` removes the rest.
+//! Checks and cleans up stored blobs. `verify` checks those that the ledger refers to, and `gc` removes the rest.
 
 mod audit;
 mod claims;

@@ -1,6 +1,7 @@
-//! The dashboard and a report are one page, put together from the files in `coordinator/dashboard`.
+//! Builds the HTML page of the dashboard from the files in `coordinator/dashboard`. `muster report` writes the same
+//! page, with the API's answers embedded.
 //!
-//! Its policy lets only its own script and styles run, and lets it load nothing.
+//! The page's content security policy allows only its own script and styles, and lets it load nothing.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;

@@ -1,4 +1,4 @@
-//! The pool's own certificate, and the API's TLS.
+//! Provides the pool's self-signed certificate, and sets up TLS for the HTTP API.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

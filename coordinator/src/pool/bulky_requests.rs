@@ -1,4 +1,5 @@
-//! Bulky files stay on their worker. When somebody asks for one, that worker is asked to upload it.
+//! Tracks the coordinator's requests to workers about bulky files, which stay on the worker that made them. A
+//! worker is asked to upload such a file when somebody needs it, and to remove it when `gc` has dropped it.
 //!
 //! None of this is stored: after a restart, whoever waits asks again.
 

@@ -1,4 +1,4 @@
-//! The list of what a unit receives from the units that it needs.
+//! Builds the list of a unit's inputs from the receipts of the units that it needs.
 
 use muster_engine::queue::Needed;
 use muster_proto::api::Recipe;

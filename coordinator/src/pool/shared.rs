@@ -1,4 +1,5 @@
-//! The [`Pool`], which every task of a running coordinator holds.
+//! Defines [`Pool`], the shared state through which every task of a running coordinator reaches the store, the
+//! blobs and the decider.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;

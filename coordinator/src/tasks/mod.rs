@@ -1,4 +1,5 @@
-//! Tasks that follow the ledger in the background, for as long as the coordinator runs.
+//! The coordinator's background tasks, which deliver notifications, search for receipts to reuse, and export
+//! traces.
 
 pub mod notify;
 pub mod reuse;

@@ -1,4 +1,4 @@
-//! What the decider's caller tells it: its settings, and the time of each step.
+//! The decider's settings, and the time that its caller passes to each step.
 
 use std::collections::BTreeSet;
 use std::time::Instant;

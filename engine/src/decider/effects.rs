@@ -1,4 +1,5 @@
-//! What is to happen once a commit is durable.
+//! The actions that the coordinator takes once a commit is durable, such as notifying workers and running the
+//! drivers that are due.
 
 use muster_proto::ledger::{Event, Head, Verdict};
 use muster_proto::wire::Offer;

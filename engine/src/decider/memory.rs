@@ -1,4 +1,4 @@
-//! All that the decider keeps between steps, and how it is read from the history at a start.
+//! The state that the decider keeps in memory between steps, and the code that loads it from the store at a start.
 
 use muster_proto::ledger::Head;
 use muster_proto::{Code, JobId, Refusal};

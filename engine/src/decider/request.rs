@@ -1,4 +1,5 @@
-//! Commands on their way to the decider, and their replies on the way back.
+//! Defines the [`Command`] trait, and the types that carry a command to the decider and hold back its reply until
+//! the commit is durable.
 
 use muster_proto::Refusal;
 use muster_proto::ledger::Head;

@@ -1,4 +1,5 @@
-//! What the commands of one step work on, and how their events become a commit.
+//! The transaction through which the commands of one step read and change the decider's state. When it is closed,
+//! their events become one commit.
 
 use std::collections::BTreeSet;
 

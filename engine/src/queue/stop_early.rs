@@ -1,6 +1,7 @@
-//! Stops the weak cells of a matrix early. Asynchronous successive halving. At each rung a cell
-//! goes on only if it is among the best one in `eta` of the cells that have reached that rung so
-//! far, so no cell ever waits for another.
+//! Stops the weak cells of a matrix early, by asynchronous successive halving.
+//!
+//! Cells are compared at certain steps, called rungs. A cell goes on only if it is in the best `1/eta` of the cells
+//! that have reached that rung so far, so no cell ever waits for another.
 
 use muster_proto::ledger::Event;
 use muster_proto::plan::StopEarly;

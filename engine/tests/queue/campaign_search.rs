@@ -1,4 +1,5 @@
-//! The rest of a campaign's search: its tree of ideas, its approvals, its proposer and its endings.
+//! Tests a campaign's tree of ideas, its approvals, its proposer and the ways in which it ends. The keep rules are
+//! tested in `keep_rules.rs`.
 
 use crate::manual_search::*;
 use muster_proto::campaign::{Approval, Choice, Input, Order, Purpose, State, StopReason};

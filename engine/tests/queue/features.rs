@@ -1,4 +1,5 @@
-//! Workers of several releases in one pool, and the share of a job's limit on kept files.
+//! Tests that a unit waits for a worker whose release has the features that it needs, and that the units of a job
+//! share its limit on kept files.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! A campaign's search whose candidates and scores a test supplies one by one.
+//! A test helper that wraps a campaign's search, so that a test can supply its candidates and scores one by one.
 
 use crate::simulated_campaign::*;
 use muster_engine::campaign::search::{Search, WorkKind};

@@ -1,4 +1,5 @@
-//! A study on a pool in memory, whose agents and experiments a test plays.
+//! A test helper that runs a study on a pool in memory. The test supplies the results of its agents and
+//! experiments.
 
 use crate::sim::*;
 use crate::test_pool::*;

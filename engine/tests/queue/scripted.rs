@@ -1,4 +1,4 @@
-//! Stored files in memory, and what scripted units leave there. The simulation shares this.
+//! Test helpers: a file store in memory, and the scripted outputs of units. The simulation uses them too.
 
 use std::collections::{BTreeMap, HashMap};
 

@@ -1,4 +1,5 @@
-//! A queue with a ledger and well-behaved workers. Every step checks the queue's consistency.
+//! The test harness for the queue: a queue, its ledger and well-behaved simulated workers. Every step checks the
+//! queue's consistency.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! The search on simulated trials. The benchmark of the keep rules shares this.
+//! A test helper that runs a campaign's search to its end on simulated trials. The benchmark of the keep rules uses
+//! it too.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,5 @@
-//! What a study must own up to: changed criteria, its critics' objections, its spending, and its final report.
+//! Tests that a study reports its changed criteria and its critics' objections, keeps to its budget, and writes its
+//! final report.
 
 use muster_engine::JobStorage;
 use muster_engine::study;

@@ -1,4 +1,5 @@
-//! The queue's part in sweeps.
+//! Tests the queue's rules for sweeps: stopping weak cells early, and holding a sweep whose first cell lacks its
+//! metric.
 
 use muster_proto::api::{JobState, UnitState};
 use muster_proto::receipt::{Metric, Outcome};

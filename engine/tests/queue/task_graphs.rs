@@ -1,4 +1,4 @@
-//! The features that docs/task-graphs.md describes.
+//! Tests follow-ups, locks, reviews and notifications, which docs/task-graphs.md describes.
 
 use muster_proto::api::{JobState, UnitState};
 use muster_proto::attention::{Review, ReviewReason};

@@ -1,4 +1,4 @@
-//! A pool in memory, on which units are played by the test.
+//! A test helper that keeps a pool in memory. No unit really runs: the test supplies each result.
 
 use muster_engine::JobStorage;
 use muster_engine::queue::{Job, JobUpdate};

@@ -1,4 +1,5 @@
-//! How a job calls for a person, and how a running unit asks one for a review.
+//! The types for involving a person: a job's notification settings, and a running unit's request for a review, with
+//! its answer.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,5 +1,5 @@
-//! What the ledger records of a driver: a study or a campaign, which moves its job by adding units as
-//! results arrive. The queue knows only how far such a job is.
+//! The status of a driver (a study or a campaign), as the ledger records it after each move. The queue knows
+//! nothing else about a driver's progress.
 
 use serde::{Deserialize, Serialize};
 

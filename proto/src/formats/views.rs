@@ -1,4 +1,5 @@
-//! What the dashboard and a report draw. These bodies are compact, since a job may have a million units.
+//! The API's bodies for the dashboard and for `muster report`: a job's graph, progress, attempts and curves. They
+//! are compact, since a job may have a million units.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! What a sampled parameter is drawn from.
+//! Reads the probability distribution of a sampled parameter, and draws values from it.
 
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;

@@ -1,4 +1,5 @@
-//! Reads other tools' logs of experiments as lessons. Their scores are never evidence.
+//! Reads another tool's log of experiments, such as `results.tsv` or `ar.jsonl`, as lessons for a campaign. The
+//! scores in such a log never count as measurements.
 
 use serde_json::Value;
 

@@ -1,4 +1,5 @@
-//! Reads marionette's task files as units that the role `agent` runs.
+//! Converts the task files of marionette, another tool, into units that the role `agent` runs. docs/task-graphs.md
+//! describes them.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! An attempt's GPUs: how its command is told of them, and what a failure says about them.
+//! Tells an attempt's command which GPUs it has, and runs it while they are measured. After a failure, it searches
+//! the log for GPU errors and for a full disk.
 
 use muster_proto::plan::GpuIds;
 use muster_proto::receipt::{GpuError, GpuErrorSource, Outcome};

@@ -1,4 +1,5 @@
-//! An attempt's metrics: how its keeper is to read them, and what is added once the command has ended.
+//! Tells the keeper how to read an attempt's metrics. Once the command has ended, it adds the captured metrics and
+//! those in `metrics.json`.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,5 @@
-//! The folders of an attempt, and what is put into them before it starts.
+//! Names the folders of an attempt, such as its working folder, `$MUSTER_IN` and `$MUSTER_OUT`, and fills them
+//! before the command starts.
 
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};

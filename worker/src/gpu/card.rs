@@ -1,4 +1,4 @@
-//! One GPU of the worker, and the thread that reads it.
+//! The state of one GPU (a card), and the thread that polls the driver for its readings.
 
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};

@@ -1,4 +1,5 @@
-//! The worker's GPUs as the session and the slots see them. No method waits for the driver for long.
+//! Tells the session and the slots which GPUs the worker has, and what each attempt uses of them. No method waits
+//! long for the NVIDIA driver.
 
 use std::collections::BTreeMap;
 use std::io;

@@ -1,4 +1,5 @@
-//! The worker's side of its keepers, and what it does when one of them is lost.
+//! Starts keeper processes from the worker, and exchanges messages with them. If a keeper is lost, the worker kills
+//! the processes that it has left.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader};

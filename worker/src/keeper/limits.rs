@@ -1,4 +1,5 @@
-//! The umask and the resource limits of the shell that submitted a job, which its units get on the local pool.
+//! Records the umask and the resource limits (`ulimit`) of the shell that submits a job, and applies them to the
+//! job's units on the local pool.
 
 use std::io;
 use std::os::unix::process::CommandExt;

@@ -1,7 +1,7 @@
-//! Limits the parts of files that are on their way at once, to as many as the network carries in good time.
+//! Limits how many parts of files are being transferred at once, and adapts that limit to the speed of the network.
 //!
-//! On a fast network several parts hide the round trip. On a slow one they would only wait in a buffer until
-//! their time is up, and be sent again.
+//! On a fast network, several parts at once hide the round trip. On a slow network they would only wait in a
+//! buffer, time out, and be sent again.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;

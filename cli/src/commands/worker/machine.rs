@@ -1,4 +1,5 @@
-//! The flags that say what a worker has to offer, and how it treats its units.
+//! The flags that describe a worker's machine and how it runs units, and their conversion into the worker's
+//! configuration.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};

@@ -1,4 +1,5 @@
-//! How the local pool's shells are stored: each as its differences from a base that many jobs share.
+//! Stores the "shell" of each job on the local pool: the environment variables with which the job was submitted.
+//! Each shell is stored as its differences from a base that many jobs share.
 //!
 //! A shell often has 10 KB of variables, and a failed job keeps its shell for a retry. Jobs that are submitted
 //! one after another differ in a few variables at most. A base is removed with the last job that uses it.

@@ -1,4 +1,5 @@
-//! The command for a worker's one request, which renews its leases, brings its receipts and claims.
+//! The command that handles a worker's sync request, which renews the worker's leases, reports its receipts and
+//! claims new units.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,5 +1,5 @@
-//! Computes the resources that leases take of their workers and that ready units would take,
-//! including the size for `vram: auto`.
+//! Computes how much of a worker's resources its leases use, and how much a ready unit would need. That includes
+//! the GPU memory of a unit with `vram: auto`.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! A queue that is adopted with its main stage already in it.
+//! Tests a study that imports another engine's `workflow_queue.json` in which the main stage is already listed.
 
 use muster_proto::api::Retry;
 use muster_proto::study::{Stage, Start, Status};

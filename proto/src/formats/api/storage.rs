@@ -1,4 +1,4 @@
-//! The bodies of the two requests that go through a pool's stored files: the audit and `gc`.
+//! The API's bodies for checking the stored files against their hashes (the audit), and for removing files (`gc`).
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,5 @@
-//! What the ledger records of a lease: its terms, its times, and what its end means for the unit.
+//! What the ledger records of a lease: the lease itself, its times, and the verdict on the unit when the attempt
+//! ends.
 
 use serde::{Deserialize, Serialize};
 

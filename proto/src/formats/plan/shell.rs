@@ -1,4 +1,5 @@
-//! What muster needs to know of the shell script in a command, and the two changes that it makes to one.
+//! Inspects and rewrites the shell script in a unit's command. It detects scripts that can hide a failure, makes a
+//! script stop at its first failure, and keeps a folder on a search path that the script sets.
 
 use super::Command;
 use super::template::{script_position, syntax_of};

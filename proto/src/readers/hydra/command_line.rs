@@ -1,4 +1,5 @@
-//! Tells the words of a launcher, such as `uv run -m pkg.app`, from the arguments of the Hydra app.
+//! Parses a command that starts a Hydra app. It separates the launcher, such as `uv run -m pkg.app`, from the app's
+//! options and overrides.
 
 use std::fmt;
 

@@ -1,4 +1,5 @@
-//! The settings that an app's config files and its command line give to Hydra.
+//! Merges a Hydra app's config files with its command line, to find Hydra's own settings, such as
+//! `hydra.sweeper.params`.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,5 @@
-//! What a multirun gives to each of its runs, and a plain run lacks: a folder and a number.
+//! Gives each cell its own output folder and its job number, as Hydra's multirun would. A cell is a plain run of
+//! the app, which would otherwise get neither.
 
 use std::sync::Arc;
 

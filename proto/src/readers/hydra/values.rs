@@ -1,4 +1,5 @@
-//! The values of an override that sweeps: `a,b`, `range`, `choice`, `glob`, and the functions around them.
+//! Expands a Hydra override that sweeps into its values. It reads `a,b`, `range`, `choice`, `glob`, and the
+//! functions that wrap them.
 
 use globset::Glob;
 

@@ -1,4 +1,5 @@
-//! The command of a sweep: the file's `program` and `command`, or the one that follows `--`.
+//! Works out the command of a W&B sweep's cells, from the file's `program` and `command` or from the command that
+//! follows `--`.
 
 use super::launch::{MACROS, macro_name};
 use super::scalars::Scalar;

@@ -1,4 +1,5 @@
-//! Starts a cell as `wandb agent` would: the command's macros, and the types of `wandb.config`.
+//! Builds a cell's arguments and its `wandb.config` as `wandb agent` would. It expands the command's macros, and
+//! gives each value its Python type.
 
 use indexmap::IndexMap;
 

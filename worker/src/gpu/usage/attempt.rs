@@ -1,4 +1,5 @@
-//! What one attempt has been measured to use of one card.
+//! Tracks one attempt's use of one GPU: its processes, its peak memory, its load and its energy. It also decides
+//! when the peak has stopped growing.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

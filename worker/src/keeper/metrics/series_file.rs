@@ -1,4 +1,5 @@
-//! The file to which an attempt's series is written, and the reading of an earlier attempt's.
+//! Writes the points of an attempt's metrics to its series file. It also reads an earlier attempt's series, so that
+//! a resumed attempt can continue its curves.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};

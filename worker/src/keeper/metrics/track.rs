@@ -1,4 +1,5 @@
-//! What is known of one metric: who reports it, where its curve stands, and its summaries.
+//! The state of one metric during an attempt: the source whose values count, the position of its curve, and its
+//! running summaries.
 
 use muster_proto::plan::Aggregate;
 use muster_proto::receipt::Metric;

@@ -1,4 +1,5 @@
-//! What must hold of a whole resolved plan. The CLI checks it to name a line, and the pool to be sure.
+//! Validates a whole resolved plan. The CLI runs these checks so that it can name the line at fault, and the
+//! coordinator runs them again before it accepts the plan.
 
 mod graph;
 mod spec;
