@@ -93,6 +93,13 @@ impl Workspace<'_> {
             return Ok(known);
         }
         match &edit.change {
+            Change::Fence(new)
+                if new
+                    .first()
+                    .is_some_and(|first| self.files.contains(&first.trim())) =>
+            {
+                Ok(Some(new[0].trim().to_owned()))
+            }
             Change::Replace { old, .. } if !lines::is_blank(old) => {
                 self.file_with(old, edited).map(Some)
             }
@@ -192,7 +199,11 @@ impl Workspace<'_> {
             Change::Replace { old, new } => {
                 return lines::replace(text, old, new).map_err(|why| format!("in `{path}`, {why}"));
             }
-            Change::Write(new) | Change::Fence(new) => new,
+            // Some models put the path inside the fence.
+            Change::Write(new) | Change::Fence(new) => match &new[..] {
+                [first, rest @ ..] if first.trim() == path => rest,
+                all => all,
+            },
         };
         let remedy = "give SEARCH/REPLACE blocks";
         if self.files.contains(&path) && !self.shown_whole.iter().any(|shown| shown == path) {

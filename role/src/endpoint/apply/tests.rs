@@ -69,6 +69,7 @@ fn one_change_is_understood_in_every_form_that_models_give_it() {
         format!(
             "Here is the new `train.py`:\n\n```python\n{expected}```\nRun:\n```sh\npython train.py\n```"
         ),
+        format!("```\ntrain.py\n{expected}```"),
         format!("Sure!\n```python\n{expected}```"),
     ] {
         let edited = apply_to(TRAIN, &reply);
