@@ -20,6 +20,7 @@ COPY net net
 COPY client client
 COPY role role
 COPY cli cli
+COPY docs docs
 RUN cargo build --release --locked && mv target/release/muster /muster && rm -r target
 
 FROM ${BASE_IMAGE}

@@ -106,13 +106,8 @@ pub fn post(
     plan: &Plan,
     code: UploadedCode,
 ) -> anyhow::Result<ChangeReply> {
-    check_secrets(client, plan.units.iter().map(|block| &*block.spec))?;
-    check_features(
-        client,
-        plan.units
-            .iter()
-            .flat_map(|block| features::needed_by(&block.spec)),
-    )?;
+    check_secrets(client, plan.specs())?;
+    check_features(client, plan.specs().flat_map(features::needed_by))?;
     let bytes = to_json(plan);
     if bytes.len() as u64 > limits::RESOLVED_PLAN_BYTES {
         let message = format!(

@@ -1,6 +1,6 @@
 //! Drivers: the rules that move a job by adding units to it as results arrive.
 //!
-//! A study and a campaign are drivers. The queue and the coordinator know them only through
+//! A study, a campaign and a task graph's director are drivers. The queue and the coordinator know them only through
 //! [`Driver`], so a new kind needs that trait and a variant of [`JobDriver`], and nothing else.
 //!
 //! A driver works out a move from a copy of the job and from stored files, and has no other effect.
@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::JobStorage;
 use crate::campaign::CampaignDriver;
+use crate::director::DirectorDriver;
 use crate::queue::{Job, JobUpdate};
 use crate::study::{self, StudyDriver};
 
@@ -68,6 +69,8 @@ pub trait Driver {
 pub enum JobDriver {
     /// A study.
     Study(StudyDriver),
+    /// The director of a task graph.
+    Director(DirectorDriver),
     /// A campaign. It is never saved, because its limits keep its history short enough to replay.
     #[serde(skip)]
     Campaign(CampaignDriver),
@@ -79,6 +82,7 @@ impl Deref for JobDriver {
     fn deref(&self) -> &Self::Target {
         match self {
             JobDriver::Study(driver) => driver,
+            JobDriver::Director(driver) => driver,
             JobDriver::Campaign(driver) => driver,
         }
     }
@@ -92,6 +96,7 @@ impl JobDriver {
     ) -> Result<JobDriver, Refusal> {
         match (before, &made.campaign) {
             (None, Some(record)) => CampaignDriver::begin(record).map(JobDriver::Campaign),
+            (None, None) if made.director.is_some() => Ok(JobDriver::Director(DirectorDriver)),
             (None, None) => Ok(JobDriver::Study(StudyDriver)),
             (Some(JobDriver::Campaign(driver)), Some(record)) => {
                 driver.replay(&record.inputs).map(JobDriver::Campaign)

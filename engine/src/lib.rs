@@ -5,6 +5,7 @@
 
 pub mod campaign;
 pub mod decider;
+pub mod director;
 pub mod driver;
 pub mod fence;
 pub mod queue;

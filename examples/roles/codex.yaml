@@ -2,15 +2,17 @@
 # With a key instead, add `secrets: [CODEX_API_KEY]` to each role. Name two models that your account has.
 roles:
   # It may edit files and run commands, in its copy of the project and in its two folders.
+  # With `--json`, receipts have its tokens. Codex reports no cost: for that, add `price: {input: …, output: …}`.
+  # The same command can be a campaign's `propose`.
   default:
     run: >-
-      codex exec --skip-git-repo-check --ephemeral --sandbox workspace-write
+      codex exec --json --skip-git-repo-check --ephemeral --sandbox workspace-write
       --add-dir "$MUSTER_OUT" ${MUSTER_MEMORY:+--add-dir "$MUSTER_MEMORY"} -
     timeout: 1h
   # Judges only read, and print their answer.
   reviewer: &judge
     model: gpt-5.6-sol
-    run: codex exec --skip-git-repo-check --ephemeral --sandbox read-only --model "$MUSTER_MODEL" -
+    run: codex exec --json --skip-git-repo-check --ephemeral --sandbox read-only --model "$MUSTER_MODEL" -
     timeout: 20m
   critic: &panel [*judge, {<<: *judge, model: gpt-5.6-terra}]
   blind: *panel

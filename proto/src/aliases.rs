@@ -101,7 +101,7 @@ pub mod receipt {
 /// The formats of an agent's turn, with the reader of its answer.
 pub mod role {
     pub use crate::formats::role::*;
-    pub use crate::readers::answer::last_object;
+    pub use crate::readers::answer::{last_object, self_reported_metrics};
     pub use crate::util::text::is_same_text;
 
     #[doc(hidden)]

@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use muster_proto::role::{ANSWER_FILE, Agent, Answer, Task};
+use muster_proto::role::{ANSWER_FILE, Agent, Answer};
 
 use crate::AgentRun;
 
@@ -70,12 +70,12 @@ impl AgentRun {
                 );
             }
         }
-        if task == Task::Free
+        if task.is_of_graph()
             && let Some(inputs) = std::env::var_os("MUSTER_IN")
             && has_entries(Path::new(&inputs))
         {
             text += &format!(
-                "\n## Earlier tasks\n\nThe answers of the tasks before yours are in `{}/*/{ANSWER_FILE}`.\n",
+                "\n## Earlier tasks\n\nThe answers of the tasks before yours are in `{}/*/{ANSWER_FILE}`. Beside each is `changes.patch`, with its changes.\n",
                 inputs.display()
             );
         }

@@ -55,3 +55,41 @@ echo 2 > value"#,
         "learnt\n"
     );
 }
+
+#[test]
+fn a_director_answers_a_task_that_asks_until_a_self_reported_metric_reaches_the_target() {
+    let pool = Sandbox::new();
+    pool.write(
+        "roles.yaml",
+        "roles: {agent: {run: sh agent.sh}, director: {run: sh director.sh}}\ngoal: {metric: {name: acc, goal: maximize}, target: 0.9}",
+    );
+    pool.write("agent.sh", r#"if grep -q 'Use set B'; then
+  echo '{"decision": "accept", "metric_name": "acc", "metric_value": 0.95, "baseline_value": "0.5", "delta": 0.45}'
+else echo '{"decision": "escalate", "summary": "which data?"}'; fi"#);
+    pool.write("director.sh", r#"grep -q 'which data?' && echo '{"decision": "continue", "next_tasks": [{"task_id": "again", "objective": "Use set B"}]}'"#);
+    pool.write("tasks.json", r#"{"task_id": "ask", "objective": "Train"}"#);
+    pool.ok("submit tasks.json --roles roles.yaml");
+    pool.wait(0)
+        .says("the best acc is 0.95, in again, self-reported");
+    assert_eq!(pool.units("/id"), ["ask", "director-1", "again"]);
+    let claimed = json!({"self_reported.acc": 0.95, "self_reported.acc.baseline": 0.5, "self_reported.acc.delta": 0.45});
+    assert_eq!(pool.json("results last again")[0]["metrics"], claimed);
+    pool.ok("verify");
+}
+
+#[test]
+fn a_skill_is_installed_again_but_edits_are_replaced_only_by_force() {
+    let pool = Sandbox::new();
+    let skill = ".claude/skills/muster/SKILL.md";
+    pool.ok("skill install");
+    let text = pool.read(skill);
+    assert_eq!(pool.json("skill install")["written"], json!([]));
+    pool.write(skill, "mine");
+    pool.run("skill install")
+        .exits(5)
+        .says("SKILL.md")
+        .says("--force");
+    assert_eq!(pool.read(skill), "mine");
+    pool.ok("skill install .claude/skills --force");
+    assert_eq!(pool.read(skill), text);
+}

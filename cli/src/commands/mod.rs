@@ -29,6 +29,7 @@ mod restore;
 mod results;
 mod retry;
 mod run;
+mod skill;
 mod status;
 mod stop;
 mod study;
@@ -135,6 +136,9 @@ pub enum Command {
     Token(token::Command),
     /// Run a worker in the foreground
     Worker(Box<worker::Args>),
+    /// Teach a coding agent to use muster
+    #[command(subcommand)]
+    Skill(skill::Command),
     /// Print a completion script for a shell
     Completions(completions::Args),
     /// Print the JSON Schema of a plan, for editors
@@ -195,6 +199,7 @@ impl Command {
             Command::Answer(args) => answer::run(global, args),
             Command::Handoff(args) => handoff::run(global, &args),
             Command::Study(command) => study::run(global, &command),
+            Command::Skill(command) => skill::run(global, &command),
             Command::Engine(args) => engine::run(global, &args),
             Command::Role { assignment } => muster_role::run(&assignment).map(crate::exit_code),
             Command::Post => webhook::run(),

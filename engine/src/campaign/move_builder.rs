@@ -59,6 +59,7 @@ pub fn is_halted(job: &Job) -> bool {
 pub fn halt(job: &Job, storage: &mut dyn JobStorage, why: &Refusal) -> Result<JobUpdate> {
     let state = Hash::of(&to_json(&job.steering.as_ref().map(|it| it.state)));
     let steering = DriverStatus {
+        director: None,
         course: DriverPhase::Blocked,
         state,
         counts: None,
@@ -215,6 +216,7 @@ impl<'a> MoveBuilder<'a> {
         });
         let seen = self.job.map_or(0, |job| job.steered_ends) + cancels.len() as u64;
         let steering = DriverStatus {
+            director: None,
             course,
             state,
             counts: None,

@@ -59,8 +59,16 @@ fn resolve(
     }
     let root = document::parse(bytes, name.ends_with(".json"))?;
     let spec = job.spec(emitter);
-    let mut blocks = match name {
-        ANSWER_FILE => marionette::follow_ups(&root, &job.unit_name(emitter), spec)?,
+    let director = job
+        .plan
+        .director
+        .as_ref()
+        .filter(|_| job.is_steered(emitter));
+    let mut blocks = match (name, director) {
+        (ANSWER_FILE, Some(director)) => {
+            marionette::directed_tasks(&root, &job.unit_name(emitter), director)?
+        }
+        (ANSWER_FILE, None) => marionette::follow_ups(&root, &job.unit_name(emitter), spec)?,
         _ => plan::follow_ups(&root, job.outlines())?,
     };
     if blocks.is_empty() {

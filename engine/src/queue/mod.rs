@@ -189,7 +189,7 @@ impl Queue {
         std::mem::take(&mut self.events)
     }
 
-    /// Takes the plans that the engine has made, each with its hash. The caller must store them
+    /// Takes the plans and the trees that the engine has made, each with its hash. The caller must store them
     /// with the events that name them.
     pub fn take_blobs(&mut self) -> Vec<(Hash, Vec<u8>)> {
         std::mem::take(&mut self.blobs)

@@ -2,6 +2,7 @@
 //! recording progress.
 
 use muster_proto::api::ChangeReply;
+use muster_proto::files::Tree;
 use muster_proto::ledger::Event;
 use muster_proto::plan::Plan;
 use muster_proto::steering::DriverStatus;
@@ -43,6 +44,14 @@ impl Queue {
         let units = counts.iter().sum();
         self.apply_update(job, first, counts);
         Ok(self.changed(job, units))
+    }
+
+    /// Makes the first move of a submitted job whose plan has a director.
+    pub(super) fn start_director(&mut self, job: JobId) {
+        let no_files = Tree::default().encode();
+        let keeps = Hash::of(&no_files);
+        self.blobs.push((keeps, no_files));
+        self.apply_update(job, crate::director::first_move(keeps), Vec::new());
     }
 
     /// Makes a move that was worked out from the state `from`. Returns false, and does nothing, if

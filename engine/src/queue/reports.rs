@@ -48,8 +48,10 @@ impl Queue {
         // What the command did on its cards, even if its follow-ups then fail it.
         let outcome_on_cards = receipt.outcome;
         let is_steered = self.loaded(job).is_steered(index);
+        // A director's tasks are its follow-ups. Other drivers add all units themselves.
+        let may_add_units = !is_steered || self.loaded(job).plan.director.is_some();
         if let Some((name, bytes)) =
-            next.filter(|_| judgement.verdict == Verdict::Done && !is_steered)
+            next.filter(|_| judgement.verdict == Verdict::Done && may_add_units)
             && let Err(why) = self.add_follow_ups(job, index, &name, &bytes)
         {
             receipt.outcome = Outcome::Failed;

@@ -268,6 +268,7 @@ impl<'a> MoveBuilder<'a> {
         let counts = self.study.by_hand.then(|| self.study.counts());
         let keeps = self.storage.put_list(&self.kept);
         let steering = DriverStatus {
+            director: None,
             course,
             state,
             counts,

@@ -105,7 +105,11 @@ fn verdict_and_points(answer: &Answer) -> Option<(String, Vec<String>)> {
             required_next_focus,
         } => (verdict.to_string(), required_next_focus.clone()),
         Answer::Blind { rating, weaknesses } => (rating.to_string(), weaknesses.clone()),
-        Answer::Files | Answer::Proposal { .. } | Answer::Direction(_) | Answer::Free { .. } => {
+        Answer::Files
+        | Answer::Proposal { .. }
+        | Answer::Direction(_)
+        | Answer::GraphDirection { .. }
+        | Answer::Free { .. } => {
             return None;
         }
     })

@@ -30,7 +30,7 @@ pub fn built_in_prompt(task: Task) -> &'static str {
         Task::Analyse => include_str!("prompts/analyse.md"),
         Task::Critique => include_str!("prompts/critique.md"),
         Task::BlindReview => include_str!("prompts/blind_review.md"),
-        Task::Propose | Task::Direct | Task::Free => "",
+        Task::Propose | Task::Direct | Task::Free | Task::DirectGraph => "",
     }
 }
 
@@ -46,9 +46,12 @@ pub fn files_visible_to(task: Task) -> &'static [&'static str] {
         }
         Task::Implement | Task::Fix | Task::Debug => &[IDEA, PLAN, REVIEW, CODE, RESULTS],
         Task::PlanGate => &[IDEA, PLAN, SUMMARY],
-        Task::CodeGate | Task::CodeReview | Task::Propose | Task::Direct | Task::Free => {
-            &[IDEA, PLAN, CODE]
-        }
+        Task::CodeGate
+        | Task::CodeReview
+        | Task::Propose
+        | Task::Direct
+        | Task::Free
+        | Task::DirectGraph => &[IDEA, PLAN, CODE],
         Task::RunGate | Task::Analyse | Task::BlindReview => &[IDEA, PLAN, SUMMARY, CODE, RESULTS],
         Task::Critique => &[IDEA, PLAN, SUMMARY, STATE, CODE, RESULTS],
     }

@@ -6,6 +6,7 @@ mod campaigns;
 mod confirming;
 mod conflicts;
 mod dependencies;
+mod directors;
 mod features;
 mod fencing;
 mod gpus;

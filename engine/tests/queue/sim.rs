@@ -137,12 +137,12 @@ impl Sim {
     ) -> Result<T, Refusal> {
         let answer = input(self.queue.at(now(self.clock)));
         let events = self.queue.take_events();
-        self.plans.extend(
-            self.queue
-                .take_blobs()
-                .into_iter()
-                .map(|(hash, bytes)| (hash, Arc::new(Plan::decode(&bytes).unwrap()))),
-        );
+        for (hash, bytes) in self.queue.take_blobs() {
+            // A director's first move stores an empty tree.
+            if bytes != muster_proto::files::Tree::default().encode() {
+                self.plans.insert(hash, Arc::new(Plan::decode(&bytes).unwrap()));
+            }
+        }
         assert!(
             answer.is_ok() || events.is_empty(),
             "a refusal left events: {events:?}"

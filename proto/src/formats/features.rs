@@ -27,6 +27,11 @@ const OF_UNITS: &[(&str, IsNeeded)] = &[
             .as_ref()
             .is_some_and(|role| role.task == Task::Direct)
     }),
+    ("director", |spec| {
+        spec.role
+            .as_ref()
+            .is_some_and(|role| role.task == Task::DirectGraph)
+    }),
     ("grace", |spec| spec.grace_ms.is_some()),
     ("metrics with named groups", |spec| {
         spec.metrics

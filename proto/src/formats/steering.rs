@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::formats::api::Counts;
 use crate::formats::campaign::Record;
 use crate::formats::is_default;
+use crate::formats::role::DirectorStatus;
 use crate::formats::study::Summary;
 use crate::{Hash, Timestamp};
 
@@ -45,6 +46,9 @@ pub struct DriverStatus {
     /// The inputs and the verdicts of this move, if it is a campaign.
     #[serde(default, skip_serializing_if = "is_default")]
     pub campaign: Option<Record>,
+    /// How far the director has come, if the job is a task graph that has one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub director: Option<DirectorStatus>,
     /// How many of its units a campaign has seen end.
     #[serde(default, skip_serializing_if = "is_default")]
     pub seen: u64,

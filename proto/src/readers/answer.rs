@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::formats::role::{
-    Analysis, Answer, Constraint, ConstraintStatus, Decision, Direction, GateDecision, Idea,
-    Pruning, Task, TaskDecision, Verdict,
+    Analysis, Answer, Constraint, ConstraintStatus, Decision, Direction, DirectorDecision,
+    GateDecision, Idea, Pruning, SELF_REPORTED, Task, TaskDecision, Verdict,
 };
 use crate::util::text::{self, is_same_text};
 
@@ -13,6 +13,8 @@ use crate::util::text::{self, is_same_text};
 const ITEMS: usize = 50;
 /// The most bytes that are kept of one item.
 const ITEM_BYTES: usize = 4_000;
+/// The most bytes that are kept of a claimed metric's name, which leaves room for what is added.
+const CLAIMED_NAME_BYTES: usize = crate::formats::limits::METRIC_NAME_BYTES - 32;
 /// The most bytes that are kept of a text that goes into a campaign's tree.
 const TREE_TEXT_BYTES: usize = 1_000;
 
@@ -38,6 +40,28 @@ pub fn last_object(text: &[u8]) -> Option<Value> {
         };
     }
     found
+}
+
+/// The metrics that the answer to a task of marionette claims, with names that mark them as claims.
+pub fn self_reported_metrics(answer: &Value) -> Vec<(String, f64)> {
+    let given = answer["metric_name"]
+        .as_str()
+        .map(str::trim)
+        .filter(|name| !name.is_empty());
+    let name =
+        text::clip(given.unwrap_or("value"), CLAIMED_NAME_BYTES).replace(char::is_control, " ");
+    let mut metrics = Vec::new();
+    for (key, suffix) in [
+        ("metric_value", ""),
+        ("baseline_value", ".baseline"),
+        ("delta", ".delta"),
+    ] {
+        let as_text = || answer[key].as_str()?.trim().parse().ok();
+        if let Some(value) = answer[key].as_f64().or_else(as_text) {
+            metrics.push((format!("{SELF_REPORTED}{name}{suffix}"), value));
+        }
+    }
+    metrics
 }
 
 struct Fields<'a>(&'a Map<String, Value>);
@@ -190,6 +214,18 @@ impl Fields<'_> {
         })
     }
 
+    fn graph_direction(&self) -> Result<Answer, String> {
+        let decision = self.choice("decision", DirectorDecision::ALL)?;
+        let has_tasks = !(self.list("next_tasks").is_empty() && self.list("next_task").is_empty());
+        if decision == DirectorDecision::Continue && !has_tasks {
+            return Err("`continue` needs at least one task in `next_tasks`".to_owned());
+        }
+        Ok(Answer::GraphDirection {
+            decision,
+            summary: self.text("summary"),
+        })
+    }
+
     fn analysis(&self) -> Result<Analysis, String> {
         let known = ["decision", "key_findings", "next_focus", "stop_reason"];
         known
@@ -250,6 +286,7 @@ impl Answer {
             Task::CodeReview => fields.review(constraints)?,
             Task::Analyse => Answer::Analysis(fields.analysis()?),
             Task::Direct => Answer::Direction(fields.direction()?),
+            Task::DirectGraph => fields.graph_direction()?,
             Task::Critique => Answer::Critique {
                 verdict: fields.choice("verdict", Verdict::ALL)?,
                 required_next_focus: fields.list("required_next_focus"),
@@ -311,8 +348,20 @@ impl Answer {
             }
             Task::Critique => json!({"required_next_focus": list, "verdict": choice(Verdict::ALL)}),
             Task::BlindReview => json!({"weaknesses": list, "rating": rating}),
+            Task::DirectGraph => {
+                let task = object(json!({
+                    "task_id": text, "objective": text, "instructions": text, "acceptance_gate": text,
+                    "validation_command": text, "depends_on": list,
+                }));
+                json!({"summary": text, "decision": choice(DirectorDecision::ALL), "next_tasks": {"type": "array", "items": task}})
+            }
             Task::Free => {
-                json!({"summary": text, "decision": choice(TaskDecision::ALL), "next_tasks": {"type": "array", "items": {"type": "object"}}})
+                let number = json!({"type": ["number", "null"]});
+                json!({
+                    "summary": text, "metric_name": {"type": ["string", "null"]}, "metric_value": number,
+                    "baseline_value": number, "delta": number,
+                    "decision": choice(TaskDecision::ALL), "next_tasks": {"type": "array", "items": {"type": "object"}},
+                })
             }
             _ => {
                 json!({"reasons": list, "required_changes": list, "decision": choice(&gate_decisions(task))})

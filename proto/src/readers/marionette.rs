@@ -8,10 +8,11 @@ use super::fields::FromNode;
 use super::{PlanError, Result};
 use crate::formats::limits;
 use crate::formats::plan::{Block, Outline, Plan, Spec};
-use crate::formats::role::{Assignment, Roles, Task};
-use crate::util::text;
+use crate::formats::role::{Assignment, Director, DirectorDecision, Roles, Task};
+use crate::util::text::{self, is_same_text};
 
 const PROMPT: &str = include_str!("marionette.md");
+const DIRECTOR_PROMPT: &str = include_str!("director.md");
 /// Where a task's own text begins in its prompt, so that its follow-ups can keep what is before.
 const HEADING: &str = "\n# Your task: ";
 const TOLD: [(&str, &str); 6] = [
@@ -115,7 +116,9 @@ fn block(task: &Node, default_id: String, template: &Spec) -> Result<Block> {
             "add one; a plan with `units` is submitted without --roles",
         ));
     }
-    let id = field::<String>(task, "task_id")?.map_or(default_id, |id| unit_id(&id));
+    // A model that must fill in every field leaves those empty that it does not need.
+    let given_id = field::<String>(task, "task_id")?.filter(|id| !id.is_empty());
+    let id = given_id.map_or(default_id, |id| unit_id(&id));
     let mut spec = template.clone();
     spec.locks = field::<Vec<String>>(task, "conflict_keys")?
         .into_iter()
@@ -148,7 +151,8 @@ fn block(task: &Node, default_id: String, template: &Spec) -> Result<Block> {
             .unwrap_or_default()
             .to_owned()
             + &describe(task, &id);
-        role.validation = field(task, "validation_command")?;
+        role.validation =
+            field::<String>(task, "validation_command")?.filter(|script| !script.is_empty());
         role.effort = field(task, "analyst_reasoning_effort")?;
     }
     let mut needs: Vec<String> = field::<Vec<String>>(task, "depends_on")?
@@ -162,6 +166,44 @@ fn block(task: &Node, default_id: String, template: &Spec) -> Result<Block> {
         needs,
         ..Block::new(id, Arc::new(spec))
     })
+}
+
+/// Makes the director that the roles file names, if it names one. `task` has the role of its tasks.
+fn director(roles: &Roles, task: &Spec) -> Option<Director> {
+    let goal = roles.goal.clone()?;
+    let role = roles.players(Task::DirectGraph).first()?;
+    let own_prompt = roles.prompts.get(Task::DirectGraph.as_str());
+    let prompt = own_prompt
+        .map_or(DIRECTOR_PROMPT, String::as_str)
+        .to_owned();
+    Some(Director {
+        turn: role.spec_for(Assignment::new(
+            Task::DirectGraph,
+            role.agent.clone(),
+            prompt,
+        )),
+        task: task.clone(),
+        goal,
+    })
+}
+
+/// Returns what a task's unit was asked to do, without the words that all tasks share. There is
+/// none for a unit that is no task.
+pub fn task_text(spec: &Spec) -> Option<&str> {
+    let (_, own) = spec.role.as_ref()?.prompt.split_once(HEADING)?;
+    Some(own.split_once('\n')?.1.trim())
+}
+
+/// Makes units of the tasks in a director's answer. There are none unless it goes on.
+pub fn directed_tasks(answer: &Node, emitter: &str, director: &Director) -> Result<Vec<Block>> {
+    let decision = answer
+        .get("decision")
+        .and_then(Node::as_text)
+        .unwrap_or_default();
+    if !is_same_text(decision, DirectorDecision::Continue.as_str()) {
+        return Ok(Vec::new());
+    }
+    follow_ups(answer, emitter, &director.task)
 }
 
 /// Makes a plan of a file that has one task or a list of them, and gives the outline of each entry.
@@ -193,6 +235,7 @@ pub fn import(
     let plan = Plan {
         name: graph.unwrap_or_else(|| default_name.to_owned()),
         units,
+        director: director(roles, &template).map(Box::new),
         ..roles.plan.clone()
     };
     let line = |at: Option<usize>| at.and_then(|at| tasks.get(at)).map_or(0, |task| task.line);

@@ -11,6 +11,7 @@ mod distribution;
 pub mod document;
 mod error;
 mod fields;
+mod graph_goal;
 pub mod history;
 pub mod hydra;
 pub mod inline;

@@ -11,10 +11,11 @@ use crate::formats::role::{Agent, Endpoint, Experiment, Price, Role, Roles, Task
 use crate::formats::study::Stage;
 use crate::util::text::{self, is_same_text};
 
-const ROLES: [&str; 9] = [
+const ROLES: [&str; 10] = [
     "default", "planner", "coder", "runner", "analyst", "reviewer", "critic", "blind", "agent",
+    "director",
 ];
-const OWN_FIELDS: [&str; 4] = ["roles", "experiment", "prompts", "budget"];
+const OWN_FIELDS: [&str; 5] = ["roles", "experiment", "prompts", "budget", "goal"];
 pub(super) const PLAN_FIELDS: [&str; 9] = [
     "name",
     "code",
@@ -342,6 +343,7 @@ impl Roles {
             ]);
         }
         let roles = Roles {
+            goal: super::graph_goal::read(root, roles.contains_key("director"))?,
             plan,
             roles,
             experiments,

@@ -96,3 +96,37 @@ fn a_directors_answer_is_read_leniently_but_never_stops_by_a_slip() {
         assert!(read(answer.clone()).is_err(), "{answer}");
     }
 }
+
+#[test]
+fn a_goal_needs_a_director_and_its_target_a_metric() {
+    for (text, words) in [
+        (
+            "roles: {agent: {run: a}}\ngoal: {rounds: 2}",
+            "nobody would work",
+        ),
+        (
+            "roles: {director: {run: a}}\ngoal: {target: 2}",
+            "no `metric`",
+        ),
+        (
+            "roles: {director: {run: a}}\ngoal: {round: 2}",
+            "unknown field `round`",
+        ),
+    ] {
+        let error = Roles::read(&document::parse(text.as_bytes(), false).unwrap()).unwrap_err();
+        assert!(error.message.contains(words), "{}", error.message);
+    }
+}
+
+#[test]
+fn the_example_roles_files_can_carry_out_a_study() {
+    for name in ["claude-code", "codex", "openai-compatible"] {
+        let text = std::fs::read(format!(
+            "{}/../examples/roles/{name}.yaml",
+            env!("CARGO_MANIFEST_DIR")
+        ))
+        .unwrap();
+        let (roles, _) = Roles::read(&document::parse(&text, false).unwrap()).unwrap();
+        assert!(roles.check_for_study().is_ok(), "{name}");
+    }
+}

@@ -228,6 +228,7 @@ impl<'a> Attempt<'a> {
         self.take_last_review();
         let collected = self.collect(&mut ended, &slot.copy);
         self.trim_role_receipt();
+        self.add_self_reported_metrics();
         self.add_role_spending();
         collected
     }

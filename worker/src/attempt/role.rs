@@ -9,6 +9,7 @@ use muster_proto::role::{self, Assignment, Ending, Spending, Task};
 use muster_proto::{disk, limits, text};
 
 use super::environment::path_text;
+use super::workspace::OUT;
 use super::{Attempt, AttemptError};
 
 impl Attempt<'_> {
@@ -78,10 +79,32 @@ impl Attempt<'_> {
         }
     }
 
-    /// Sets a metric. In a receipt that is full, it takes the place of the last one that was printed.
+    /// Adds to the receipt of a task of marionette the metrics that its answer claims.
+    pub(super) fn add_self_reported_metrics(&mut self) {
+        let role = self.grant.spec.role.as_ref();
+        let file = self.folder.join(OUT).join(role::ANSWER_FILE);
+        let is_an_answer = file
+            .symlink_metadata()
+            .is_ok_and(|found| found.is_file() && found.len() <= limits::ANSWER_BYTES as u64);
+        if role.is_none_or(|role| role.task != Task::Free) || !is_an_answer {
+            return;
+        }
+        let text = self
+            .task
+            .secrets
+            .mask(&fs::read_to_string(file).unwrap_or_default());
+        let answer = serde_json::from_str(&text).unwrap_or_default();
+        for (name, value) in role::self_reported_metrics(&answer) {
+            self.set_role_metric(name, value);
+        }
+    }
+
+    /// Sets a metric. In a receipt that is full, it takes the place of the first one that was printed.
     fn set_role_metric(&mut self, name: String, value: f64) {
         let metrics = &mut self.receipt.metrics;
-        metrics.shift_insert(0, name, Metric(value));
-        metrics.truncate(limits::METRICS);
+        if metrics.len() >= limits::METRICS && !metrics.contains_key(&name) {
+            metrics.shift_remove_index(0);
+        }
+        metrics.insert(name, Metric(value));
     }
 }

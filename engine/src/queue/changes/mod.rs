@@ -52,6 +52,7 @@ impl Queue {
         origin: Origin,
     ) -> Result<ChangeReply, Refusal> {
         let units = count(&check_submitted_plan(&plan, &[])?);
+        let has_director = plan.director.is_some();
         let job = self.emit_submission(
             PlanRef {
                 hash,
@@ -61,6 +62,9 @@ impl Queue {
             snapshot,
             origin,
         );
+        if has_director {
+            self.start_director(job);
+        }
         let mut submitted = self.changed(job, units);
         submitted
             .notes

@@ -25,6 +25,7 @@ pub use spec::{Aggregate, Command, Goal, GpuIds, Resources, Spec, StopEarly, Vra
 
 use crate::formats::attention::{AlertThresholds, Notify};
 use crate::formats::is_default;
+use crate::formats::role::Director;
 use crate::{Hash, Refusal};
 
 /// The format of a resolved plan.
@@ -72,6 +73,10 @@ pub struct Plan {
     /// Whether a study made the plan, and deals with its failures. No submitted plan may say so.
     #[serde(default, skip_serializing_if = "is_default")]
     pub steered: bool,
+    /// The role that is woken whenever the job's tasks have come to rest. Only that of the plan
+    /// which begins a job counts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub director: Option<Box<Director>>,
     /// Its entries, each of which is a unit or a matrix.
     pub units: Vec<Block>,
 }
@@ -91,8 +96,18 @@ impl Plan {
             max_follow_ups: None,
             keep_changes: false,
             steered: false,
+            director: None,
             units,
         }
+    }
+
+    /// The settings of its entries, and of the units that its director may come to have.
+    pub fn specs(&self) -> impl Iterator<Item = &Spec> {
+        let directed = self
+            .director
+            .iter()
+            .flat_map(|director| [&director.turn, &director.task]);
+        self.units.iter().map(|block| &*block.spec).chain(directed)
     }
 
     /// Reads a stored plan, and refuses one of another format. It does not check the plan.

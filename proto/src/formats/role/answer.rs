@@ -72,6 +72,18 @@ states!(
     }
 );
 
+states!(
+    /// What the director of a task graph decides when it is woken.
+    DirectorDecision {
+        /// The graph goes on with the tasks in its answer.
+        Continue = "continue",
+        /// The graph ends.
+        Stop = "stop",
+        /// The graph is blocked until a person has acted.
+        Escalate = "escalate"
+    }
+);
+
 /// A hard constraint of the idea, as a code review judged it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Constraint {
@@ -180,6 +192,13 @@ pub enum Answer {
     },
     /// A director's choices in a campaign.
     Direction(Direction),
+    /// What the director of a task graph has decided. Its tasks become follow-ups.
+    GraphDirection {
+        /// Whether the graph goes on.
+        decision: DirectorDecision,
+        /// Why it decided so, or its question for a person.
+        summary: String,
+    },
     /// An agent's account of a task of marionette.
     Free {
         /// How the task came out.

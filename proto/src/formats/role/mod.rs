@@ -4,15 +4,17 @@
 //! the artifacts named here. The study checks all of that again, since an agent can write there too.
 
 mod answer;
+mod director;
 mod roles;
 mod spending;
 
 use serde::{Deserialize, Serialize};
 
 pub use answer::{
-    Analysis, Answer, Constraint, ConstraintStatus, Decision, Direction, GateDecision, Idea,
-    Pruning, TaskDecision, Verdict,
+    Analysis, Answer, Constraint, ConstraintStatus, Decision, Direction, DirectorDecision,
+    GateDecision, Idea, Pruning, TaskDecision, Verdict,
 };
+pub use director::{Director, DirectorStatus, GraphGoal};
 pub use roles::{Experiment, PROMPT_BYTES, Role, Roles};
 pub use spending::{Price, Spending};
 
@@ -42,6 +44,8 @@ pub const CONTEXT_IN_SNAPSHOT: &str = ".muster-context";
 pub const TOKENS_METRIC: &str = "tokens";
 /// The metric in which a role's receipt gives the money that the role says it has spent.
 pub const COST_METRIC: &str = "cost";
+/// What begins the name of each metric that is taken from the answer to a task of marionette.
+pub const SELF_REPORTED: &str = "self_reported.";
 
 states!(
     /// What a role is asked to do in one turn.
@@ -77,7 +81,9 @@ states!(
         /// A campaign's director chooses the ideas to write and to prune. It edits nothing.
         Direct = "direct",
         /// An agent carries out a task of marionette.
-        Free = "task"
+        Free = "task",
+        /// The director of a task graph reads how it stands, and answers with more tasks or a stop.
+        DirectGraph = "direct_graph"
     }
 );
 
@@ -93,7 +99,7 @@ impl Task {
             Task::Critique => "critic",
             Task::BlindReview => "blind",
             Task::Propose => "proposer",
-            Task::Direct => "director",
+            Task::Direct | Task::DirectGraph => "director",
             Task::Free => "agent",
         }
     }
@@ -134,7 +140,12 @@ impl Task {
 
     /// Whether the task is a turn of a study.
     pub fn is_of_study(self) -> bool {
-        !self.is_of_campaign() && self != Task::Free
+        !self.is_of_campaign() && !self.is_of_graph()
+    }
+
+    /// Whether the task is a turn in a graph of marionette's tasks, whose answer may add tasks.
+    pub fn is_of_graph(self) -> bool {
+        matches!(self, Task::Free | Task::DirectGraph)
     }
 
     /// Whether the task may change the file at `path` in a study.

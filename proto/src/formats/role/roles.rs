@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Agent, Assignment, Price, Task};
+use super::{Agent, Assignment, GraphGoal, Price, Task};
 use crate::Hash;
 use crate::formats::is_default;
 use crate::formats::plan::{Cells, Plan, Spec};
@@ -48,6 +48,9 @@ pub struct Roles {
     pub prompts: BTreeMap<String, String>,
     /// The tree of the files beside the roles file, such as its scripts.
     pub support: Option<Hash>,
+    /// What the director of a task graph works towards. It is there if the role `director` is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub goal: Option<GraphGoal>,
     /// The limits on what a study's roles may spend.
     #[serde(default, skip_serializing_if = "Budget::is_unlimited")]
     pub budget: Budget,
