@@ -11,7 +11,6 @@ use muster_proto::plan::{document, marionette};
 use muster_proto::receipt::Outcome;
 use serde_json::{Value, json};
 
-use crate::sim::*;
 use crate::test_pool::*;
 
 struct Graph(TestPool);
