@@ -80,6 +80,7 @@ impl World {
             let machine = Machine {
                 slots: 3,
                 gpus: (0..gpus).map(gpu).collect(),
+                features: muster_proto::features::of_worker(),
                 ..Machine::default()
             };
             nodes.push(Node::new(

@@ -140,7 +140,8 @@ impl Sim {
         for (hash, bytes) in self.queue.take_blobs() {
             // A director's first move stores an empty tree.
             if bytes != muster_proto::files::Tree::default().encode() {
-                self.plans.insert(hash, Arc::new(Plan::decode(&bytes).unwrap()));
+                self.plans
+                    .insert(hash, Arc::new(Plan::decode(&bytes).unwrap()));
             }
         }
         assert!(

@@ -16,8 +16,10 @@ pub struct TestPool {
 
 impl TestPool {
     pub fn new(slots: u32) -> TestPool {
+        let mut machine = cpus(slots);
+        machine.features = muster_proto::features::of_worker();
         TestPool {
-            sim: Sim::new([("w", cpus(slots))]),
+            sim: Sim::new([("w", machine)]),
             store: Store::default(),
         }
     }
