@@ -4,6 +4,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
+use crate::studies::cast;
 use crate::support::*;
 
 const PLAN: &str = "units:
@@ -83,4 +84,69 @@ fn a_job_that_the_released_local_pool_began_goes_on_from_its_checkpoint() {
     pool.wait(0);
     assert_eq!(pool.marks("found"), ["7"]);
     pool.ok("verify");
+}
+
+#[test]
+#[ignore = "it needs the released binary, which takes minutes to build"]
+fn a_study_that_the_release_began_is_finished_by_its_worker_and_read_by_its_client() {
+    let pool = Sandbox::new();
+    cast(&pool);
+    pool.write("scale_up.sh", "[ -e $MARKS/mended ] || exit 1");
+    let start = "study start idea.md --roles roles.yaml --project-root . --wait";
+    Ran::of(&mut released(&pool.command(start))).exits(1);
+    old_client(&pool, "stop");
+    std::fs::write(pool.path("marks").join("mended"), "").unwrap();
+
+    let cluster = Cluster::on(pool, "30s");
+    let _worker = cluster.join(
+        "w1",
+        &mut released(&cluster.worker_command("w1", cluster.nats_port.0, "")),
+    );
+    cluster.ok("retry j1");
+    old_client(&cluster, "wait j1").says("closed, accepted");
+    assert_has(
+        &cluster.read("report.md"),
+        "### Run 1: `run_pilot_experiment`",
+    );
+    cluster.ok("verify");
+}
+
+#[test]
+#[ignore = "it needs the released binary, which takes minutes to build"]
+fn studies_that_the_released_engine_drove_go_on_and_stay_verified() {
+    let pool = Sandbox::new();
+    let queue = r#"{"units": [{"id": "run", "type": "run"}, {"id": "close", "type": "close", "blocked_by": "run"}]}"#;
+    let old = |root: &str, verbs: &[&str]| {
+        for verb in verbs {
+            old_client(&pool, &format!("engine --project-root {root} {verb}"));
+        }
+    };
+    for root in ["open", "closed"] {
+        pool.write(&format!("{root}/workflow_queue.json"), queue);
+        old(
+            root,
+            &[
+                "init",
+                "claim",
+                "execute-run --unit run -- echo METRIC acc=1",
+                "complete --unit run",
+                "claim",
+            ],
+        );
+    }
+    old("closed", &["complete --unit close"]);
+    old_client(&pool, "stop");
+
+    pool.ok("engine --project-root open complete --unit close");
+    assert_has(
+        &pool.read("open/report.md"),
+        "| acc | 1 | none, from one cell |",
+    );
+    for root in ["open", "closed"] {
+        pool.ok(&format!("engine --project-root {root} verify-close"));
+        pool.ok(&format!(
+            "engine --project-root {root} verify-close --folder-only"
+        ));
+        old(root, &["init", "verify-close"]);
+    }
 }

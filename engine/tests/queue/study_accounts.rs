@@ -4,6 +4,8 @@
 use muster_engine::JobStorage;
 use muster_engine::study;
 use muster_proto::api::{JobState, Retry};
+use muster_proto::files::to_json;
+use muster_proto::plan::{document, marionette, roles::Roles};
 use muster_proto::role::Task::*;
 use muster_proto::role::{COST_METRIC, TOKENS_METRIC};
 use muster_proto::study::{Budget, Spending};
@@ -276,4 +278,39 @@ fn a_study_that_was_stored_without_a_history_of_criteria_takes_it_from_its_runs(
         .view()
         .summary;
     assert!(summary.accepted && summary.criteria_lowered);
+}
+
+#[test]
+fn a_roles_file_gives_a_budget_to_a_study_and_to_nothing_else() {
+    let parse = |text: &str| document::parse(text.as_bytes(), false).unwrap();
+    let read = |budget: &str| Roles::read(&parse(&format!("{ROLES}\nbudget: {budget}")));
+    let (roles, _) = read("{tokens: 2_000, cost: 1.5}").unwrap();
+    assert_eq!(
+        roles.budget,
+        Budget {
+            tokens: Some(2_000),
+            cost: Some(1.5)
+        }
+    );
+    for (budget, words) in [
+        ("{tokens: 0.5}", "whole number"),
+        ("{cost: $5}", "above 0"),
+        ("{token: 5}", "unknown field"),
+    ] {
+        assert!(
+            read(budget).unwrap_err().message.contains(words),
+            "{budget}"
+        );
+    }
+    let mut study = Study::begin(1);
+    let stored = Some(study.pool.store.put(to_json(&roles)));
+    study
+        .retry_with(&Retry {
+            roles: stored,
+            ..Retry::default()
+        })
+        .unwrap();
+    assert_eq!(study.view().summary.budget, roles.budget);
+    let graph = marionette::import(&parse("tasks: [{id: a}]"), &roles, "g", &[]);
+    assert!(graph.err().unwrap().message.contains("only a study"));
 }

@@ -215,6 +215,14 @@ pub fn import(
     existing: &[Outline],
 ) -> Result<(Plan, Vec<Outline>)> {
     roles.check_players(&[Task::Free])?;
+    if !roles.budget.is_unlimited() {
+        let message = "the roles file has a `budget`, which only a study keeps to";
+        return Err(PlanError::new(
+            0,
+            message,
+            "remove it from the roles of a task graph",
+        ));
+    }
     let tasks = root.get("tasks").unwrap_or(root).items();
     let role = &roles.players(Task::Free)[0];
     let prompt = roles

@@ -180,12 +180,10 @@ impl CommandHandler<'_, '_> {
             Some(holder) => format!("{holder} does"),
             None => format!("it is {}", step.status),
         };
-        Reply::rejected(
-            3,
-            "claim_lost",
-            format!("{} does not hold {}: {why}", self.worker, step.id),
-            "drop this work, and claim a unit again",
-        )
+        let message = format!("{} does not hold {}: {why}", self.worker, step.id);
+        let remedy = "drop this work, and claim a unit with `command`; if you claimed this one under another name, give that as --worker";
+        Reply::rejected(3, "claim_lost", message, remedy)
+            .with("command", self.next_prompt_command())
     }
 
     pub(super) fn holds_lease(&self, step_index: usize) -> bool {

@@ -57,6 +57,7 @@ pub fn handle_request(
             "correct --worker",
         ));
     }
+    let was_closed = builder.study.closed;
     let was_over_budget = job
         .status()
         .study
@@ -80,10 +81,12 @@ pub fn handle_request(
     if let Some(event_hash) = reply.line.get_mut(muster_proto::study::by_hand::EVENT_HASH) {
         *event_hash = json!(update.steering.state);
     }
-    let has_changed = job
-        .steering
-        .as_ref()
-        .is_some_and(|newest| newest.state != update.steering.state);
+    // A state that an earlier release stored gains fields here, which is no reason to move a closed study.
+    let has_changed = !was_closed
+        && job
+            .steering
+            .as_ref()
+            .is_some_and(|newest| newest.state != update.steering.state);
     Ok((reply, has_changed.then_some(update)))
 }
 

@@ -32,15 +32,25 @@ impl CommandHandler<'_, '_> {
         }
     }
 
-    /// Returns the command line that applies `verb` to a step.
-    pub(super) fn command(&self, verb: &str, step: &Step) -> String {
-        let engine = self.engine();
+    /// Returns the command line with which `worker` gives the engine a verb, with these flags.
+    fn command_line(&self, verb: &str, flags: &str, worker: &str) -> String {
         let root = shell_word(&self.project.root);
-        let command = format!("{engine} {verb} --project-root {root} --unit {}", step.id);
-        match step.claimed_by.as_deref().unwrap_or(self.worker) {
+        let command = format!("{} {verb} --project-root {root}{flags}", self.engine());
+        match worker {
             DEFAULT_WORKER => command,
             worker => format!("{command} --worker {}", shell_word(worker)),
         }
+    }
+
+    /// Returns the command line that applies `verb` to a step.
+    pub(super) fn command(&self, verb: &str, step: &Step) -> String {
+        let worker = step.claimed_by.as_deref().unwrap_or(self.worker);
+        self.command_line(verb, &format!(" --unit {}", step.id), worker)
+    }
+
+    /// Returns the command line with which the caller gets its next step.
+    pub(super) fn next_prompt_command(&self) -> String {
+        self.command_line("next-prompt", "", self.worker)
     }
 
     /// Returns the command line that runs a step's experiment.
@@ -188,12 +198,10 @@ impl CommandHandler<'_, '_> {
             return String::new();
         }
         format!(
-            "The study has spent {}, and its budget is {}. Report what this unit took with `{} record-spending --project-root {} \
-             --tokens N --cost AMOUNT`.\n\n",
+            "The study has spent {}, and its budget is {}. Report what this unit took with `{}`.\n\n",
             study.spent,
             study.budget,
-            self.engine(),
-            shell_word(&self.project.root)
+            self.command_line("record-spending", " --tokens N --cost AMOUNT", self.worker)
         )
     }
 

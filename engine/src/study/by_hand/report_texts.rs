@@ -1,7 +1,7 @@
 //! Reads the Markdown reports that a user's own agent, or one of its tools, has written.
 
 use muster_proto::role::{Analysis, Decision, Verdict, is_same_text};
-use muster_proto::study::documents::{bullets, front_matter, means_nothing};
+use muster_proto::study::documents::{bullets, front_matter, means_nothing, plain_lines};
 use muster_proto::text;
 
 use crate::study::reports::{BlindReview, Critique};
@@ -209,9 +209,9 @@ fn after_label(item: &str, letter: char) -> Option<&str> {
 
 /// Whether a line of a review lists a blocker, or a constraint that is not satisfied.
 fn is_fault(line: &str) -> bool {
-    let item = line
-        .trim_start_matches(['-', '*', '+', '`', ' ', '\t'])
-        .to_lowercase();
+    let is_list_mark =
+        |it: char| it.is_whitespace() || it.is_ascii_digit() || "-*+#.)`".contains(it);
+    let item = line.trim_start_matches(is_list_mark).to_lowercase();
     if let Some(blocker) = after_label(&item, 'b') {
         return !means_nothing(blocker.trim());
     }
@@ -233,7 +233,8 @@ fn is_fault(line: &str) -> bool {
 
 /// Reads `review.md`. What its text lists counts, whatever its `blockers_count` says.
 pub fn parse_review(text: &str) -> Result<Review, String> {
-    let fields = front_fields(text)?;
+    let text = plain_lines(text);
+    let fields = front_fields(&text)?;
     let field = |name: &str| {
         let (_, value) = fields
             .iter()

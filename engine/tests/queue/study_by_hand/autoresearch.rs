@@ -139,7 +139,7 @@ fn a_unit_from_next_prompt_outlasts_its_lease_until_another_worker_takes_it() {
     agent.reach("planning");
     agent.pass_hours(5);
     assert_eq!(agent.claim("other")["ready_remaining"], 0);
-    assert_refused(&agent.complete("plan_gate"), 3, "claim_lost");
+    assert_refused(&agent.complete("plan_gate"), 3, "engine.py next-prompt");
     agent.pass_hours(1);
     assert_refused(
         &agent.send("heartbeat", json!({"unit": "plan_gate", "worker": "other"})),

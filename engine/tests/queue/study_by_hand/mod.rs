@@ -94,6 +94,8 @@ fn what_a_review_lists_counts_whatever_its_front_matter_says() {
     for fault in [
         "- [B1] <severity:high> The test set leaks.",
         "* **[B2]** The seed is ignored.",
+        "Blockers:\r1. [B3] The baseline is not tuned.",
+        "\x1b[31m-\u{a0}[C3]\u{a0}Two seeds | status:\u{a0}violated\x1b[0m",
         "- [C1] One GPU | status: violated | evidence: main.py:3 | blocker: none",
         "- [C2] No network | Status: NOT_VERIFIED | evidence: none",
     ] {

@@ -2,6 +2,10 @@
 
 mod plan;
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 pub use plan::{Aims, PlanCriteria, aims, criteria, hypothesis};
 
 use super::PlanError;
@@ -127,6 +131,18 @@ pub(super) fn budget(root: &Node) -> super::Result<Budget> {
     Ok(budget)
 }
 
+/// Returns a report as plain lines that end in `\n`. Text that was copied from a terminal or a web page
+/// has colour codes or no-break spaces, behind which a bullet would be missed.
+pub fn plain_lines(report: &str) -> String {
+    static UNSEEN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\x1b\[[0-9;]*[A-Za-z]|[\x00\u{feff}]").expect("the pattern is valid")
+    });
+    let seen = UNSEEN.replace_all(report, "");
+    seen.replace("\r\n", "\n")
+        .replace('\r', "\n")
+        .replace('\u{a0}', " ")
+}
+
 /// Whether an item of a report says only that there is nothing, as `none` or `n/a (see above)` do.
 pub fn means_nothing(item: &str) -> bool {
     let first = item
@@ -151,8 +167,8 @@ pub fn bullets(report: &str, names: &[&str]) -> Vec<Vec<String>> {
     let mut found: Vec<Vec<&str>> = Vec::new();
     // The indentation of the bullet that is being read.
     let mut open: Option<usize> = None;
-    let lines = report.trim_start_matches('\u{feff}').split(['\n', '\r']);
-    for line in lines.filter(|line| !line.trim().is_empty()) {
+    let report = plain_lines(report);
+    for line in report.lines().filter(|line| !line.trim().is_empty()) {
         let depth = line.len() - line.trim_start().len();
         let item = line
             .trim_start()
@@ -187,6 +203,15 @@ fn split_items(values: &[&str]) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_bullet_is_found_behind_colour_codes_and_no_break_spaces() {
+        let report = "# State\r\x1b[1;31m-\u{a0}next_focus: more\u{a0}seeds\x1b[0m\r  - a baseline\r- other: x";
+        assert_eq!(
+            super::bullet(report, "next_focus").unwrap(),
+            ["more seeds", "a baseline"]
+        );
+    }
+
     #[test]
     fn constraints_are_read_with_any_line_ending() {
         for end in ["\n", "\r\n", "\r"] {
