@@ -190,3 +190,51 @@ fn a_proposer_that_is_an_endpoint_outlasts_a_small_context_and_answers_that_are_
     assert_has(message, "<file path=\"value\">\n1\n</file>");
     assert!(!message.contains("# protected") && first["response_format"].is_null());
 }
+
+#[test]
+fn a_director_that_is_an_endpoint_is_shown_its_notes_and_the_context_that_fits_and_leaves_new_notes()
+ {
+    use muster_proto::role::{Agent, Assignment, COMMAND, Endpoint, Task};
+
+    let answer = r#"{"ideas": [{"hypothesis": "h", "parent": ""}], "notes": "new notes"}"#;
+    let server = Server::start(|_, _| completion("m", answer, "stop"));
+    let endpoint = Endpoint {
+        model: "m".to_owned(),
+        url: server.url.clone(),
+        key_env: None,
+        context_bytes: 1_000,
+        options: Default::default(),
+    };
+    let assignment = Assignment {
+        shown: vec![".muster-context/".to_owned()],
+        ..Assignment::new(
+            Task::Direct,
+            Agent::Endpoint(endpoint),
+            "Direct.".to_owned(),
+        )
+    };
+    let turn = Sandbox::new();
+    turn.write("../turn/assignment.json", json!(assignment).to_string());
+    turn.write("../turn/out/answer.json", "");
+    turn.write(".muster-memory/notes.md", "old notes");
+    turn.write(".muster-context/1/diff", "+rate = 2");
+    turn.write(".muster-context/2/diff", "long\n".repeat(300));
+    let mut command = turn.command(COMMAND);
+    command.arg(turn.project.join("../turn/assignment.json"));
+    Ran::of(command.env("MUSTER_OUT", turn.project.join("../turn/out"))).exits(0);
+    let request = &server.requests()[0].1;
+    let message = request["messages"][0]["content"].as_str().unwrap();
+    for words in [
+        "old notes",
+        "+rate = 2",
+        "too long or not text: .muster-context/2/diff",
+    ] {
+        assert_has(message, words);
+    }
+    let schema = &request["response_format"]["json_schema"]["schema"];
+    assert_eq!(
+        schema["required"],
+        json!(["lesson", "ideas", "prune", "stop", "notes"])
+    );
+    assert_eq!(turn.read("../turn/out/memory/notes.md"), "new notes");
+}
