@@ -31,12 +31,13 @@ macro_rules! reference {
 }
 
 /// The skill's files, each with its path in the skill's folder.
-const FILES: [(&str, &str); 11] = [
+const FILES: [(&str, &str); 12] = [
     ("SKILL.md", SKILL),
     reference!("campaigns.md"),
     reference!("commands.md"),
     reference!("engine.md"),
     reference!("files.md"),
+    reference!("keep-rules.md"),
     reference!("metrics.md"),
     reference!("plans.md"),
     reference!("projects.md"),
