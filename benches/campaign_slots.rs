@@ -15,18 +15,26 @@ const TRIAL: &str = r#"sleep 1
 /// A tenth of the ideas help, and half hurt.
 const PROPOSER: &str = "echo $((MUSTER_CYCLE % 10 == 3 ? 1 << MUSTER_CYCLE % 3 : MUSTER_CYCLE % 2 - 1)) > effects/$MUSTER_CYCLE";
 
+/// Runs the campaign with this many slots, and returns its time in seconds.
+fn time_campaign(slots: u32) -> f64 {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("w1", &format!("--slots {slots}"));
+    cluster.write("effects/none", "0\n");
+    cluster.write("trial.sh", TRIAL);
+    cluster.write("propose.sh", PROPOSER);
+    let file =
+        "metric: {name: score, goal: maximize}\nevaluate: sh trial.sh\npropose: sh propose.sh";
+    cluster.write("campaign.yaml", format!("{file}\nparallel: {slots}"));
+    let started = Instant::now();
+    let status = cluster.json("campaign start campaign.yaml --wait");
+    let seconds = started.elapsed().as_secs_f64();
+    let units = column(&cluster.json("units last"), "/id");
+    let runs = units.iter().filter(|id| id.starts_with("trial")).count();
+    let best = &status["campaign"]["best"];
+    println!("{slots} at a time: {seconds:.1} s, {runs} trials, best {best}");
+    seconds
+}
+
 fn main() {
-    let [one, eight] = [1, 8].map(|slots| {
-        let cluster = Cluster::new();
-        let _worker = cluster.worker("w1", &format!("--slots {slots}"));
-        [("effects/none", "0\n"), ("trial.sh", TRIAL), ("propose.sh", PROPOSER)].iter().for_each(|(name, text)| cluster.write(name, text));
-        cluster.write("campaign.yaml", format!("{{metric: {{name: score, goal: maximize}}, evaluate: sh trial.sh, propose: sh propose.sh, parallel: {slots}}}"));
-        let started = Instant::now();
-        let status = cluster.json("campaign start campaign.yaml --wait");
-        let seconds = started.elapsed().as_secs_f64();
-        let runs = column(&cluster.json("units last"), "/id").iter().filter(|id| id.starts_with("trial")).count();
-        println!("{slots} at a time: {seconds:.1} s, {runs} trials, best {}", status["campaign"]["best"]);
-        seconds
-    });
-    println!("{:.1} times sooner", one / eight);
+    println!("{:.1} times sooner", time_campaign(1) / time_campaign(8));
 }

@@ -4,7 +4,7 @@
 //! `cargo bench --bench speed -- chain submit` runs only the benchmarks named `chain` and `submit`.
 #![allow(clippy::unwrap_used)]
 
-mod ghosts;
+mod fake_workers;
 mod listening;
 mod measure;
 mod overhead;

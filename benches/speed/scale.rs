@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::ghosts::Ghosts;
+use crate::fake_workers::Ghosts;
 use crate::measure::{cluster, median, sandbox, seconds};
 use crate::support::{Cluster, wait_until};
 
@@ -29,12 +29,12 @@ fn run_cells(cells: u64) -> f64 {
     let last = if has_join { join } else { "{id: last, run: x}" };
     let cells = cells - u64::from(!has_join);
     cluster.submit(&format!(
-        "code: none\nunits: [{{id: a, type: ghost, matrix: {{n: range({cells})}}, run: x}}, {last}]"
+        "code: none\nunits: [{{id: a, type: fake, matrix: {{n: range({cells})}}, run: x}}, {last}]"
     ));
     let queued = median((0..9).map(|_| seconds(|| cluster.json("status j1"))));
     let early_restart = restart(&mut cluster);
     let started = Instant::now();
-    let ghosts = Ghosts::start(&cluster, 8, 16, true);
+    let fake_workers = Ghosts::start(&cluster, 8, 16, true);
     let mut asked = Vec::new();
     let mut done = 0;
     while done < cells {
@@ -47,7 +47,7 @@ fn run_cells(cells: u64) -> f64 {
     }
     let cost = started.elapsed().as_secs_f64() / cells as f64;
     let peak = cluster.coordinator.peak_mib();
-    drop(ghosts);
+    drop(fake_workers);
     let slowest = asked.iter().copied().fold(0.0, f64::max);
     let late_restart = restart(&mut cluster);
     println!(
@@ -93,9 +93,9 @@ pub fn workers() {
     )
     .unwrap();
     let mut cluster = Cluster::on(sandbox(), "10s");
-    cluster.submit("code: none\nunits: [{id: a, type: ghost, matrix: {n: range(1000)}, run: x}]");
+    cluster.submit("code: none\nunits: [{id: a, type: fake, matrix: {n: range(1000)}, run: x}]");
     let started = Instant::now();
-    let ghosts = Ghosts::start(&cluster, 1000, 1, false);
+    let fake_workers = Ghosts::start(&cluster, 1000, 1, false);
     wait_until("each has a unit", || count(&cluster, "running") == 1000);
     println!(
         "  all have joined and claimed in {:.1} s",
@@ -119,7 +119,7 @@ pub fn workers() {
             cluster.events("lease_expired").len()
         );
     }
-    ghosts.gate.send_replace(true);
+    fake_workers.gate.send_replace(true);
     println!(
         "  all receipts are in after {:.1} s",
         seconds(|| cluster.wait(0))

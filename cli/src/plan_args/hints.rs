@@ -15,7 +15,7 @@ const ENTRIES_READ: usize = 100;
 const WORDS_LOOKED_UP: usize = 200;
 
 /// Returns at most one note of each kind.
-pub fn about(plan: &Plan, snapshot: &Snapshot) -> Vec<String> {
+pub fn for_plan(plan: &Plan, snapshot: &Snapshot) -> Vec<String> {
     let specs = || {
         plan.units
             .iter()

@@ -114,7 +114,7 @@ impl PlanArgs {
         show::notes(&loaded.warnings);
         if let Some(snapshot) = &snapshot {
             show::notes(snapshot.warnings.iter().take(5));
-            show::notes(hints::about(&plan, snapshot));
+            show::notes(hints::for_plan(&plan, snapshot));
         }
         plan.keep_changes = true;
         Ok(PreparedPlan {

@@ -6,7 +6,7 @@ use muster_proto::api::{Audit, BadFile};
 use muster_proto::views::ChainCheck;
 use muster_proto::{JobId, Refusal, ledger};
 
-use super::claims::{self, Claims, Duty};
+use super::references::{self, References, Retention};
 use crate::pool::Pool;
 use crate::storage::error::Result;
 
@@ -33,14 +33,14 @@ pub async fn audit_pool(pool: &Arc<Pool>) -> Result<Audit, Refusal> {
 /// Hashes the blobs that the events of one job name, or those of all. It blocks.
 pub fn audit_blobs(pool: &Pool, job: Option<JobId>) -> Result<Audit> {
     let mut audit = Audit::default();
-    let mut claims = Vec::from_iter(Claims::gather(pool, job, Vec::new())?.blobs);
-    claims.sort_by_key(|(hash, claim)| (claim.event, *hash));
-    for (sha256, claim) in claims {
+    let mut references = Vec::from_iter(References::gather(pool, job, Vec::new())?.blobs);
+    references.sort_by_key(|(hash, reference)| (reference.event, *hash));
+    for (sha256, reference) in references {
         let found = pool.blobs.rehash(sha256)?;
-        match (found, &claim.duty) {
-            (_, Duty::Dropped { artifact, .. }) => audit.dropped += u64::from(*artifact),
-            (None, Duty::Borrowed) => audit.dropped += 1,
-            (None, Duty::OnWorker) => audit.on_workers += 1,
+        match (found, &reference.retention) {
+            (_, Retention::Dropped { artifact, .. }) => audit.dropped += u64::from(*artifact),
+            (None, Retention::Borrowed) => audit.dropped += 1,
+            (None, Retention::OnWorker) => audit.on_workers += 1,
             (Some((hash, size)), _) if hash == sha256 => {
                 audit.files += 1;
                 audit.bytes += size;
@@ -49,8 +49,8 @@ pub fn audit_blobs(pool: &Pool, job: Option<JobId>) -> Result<Audit> {
                 audit.bad += 1;
                 if audit.first_bad.is_none() {
                     audit.first_bad = Some(BadFile {
-                        event: claim.event,
-                        what: claims::describe(pool, claim.event, sha256)?,
+                        event: reference.event,
+                        what: references::describe(pool, reference.event, sha256)?,
                         sha256,
                         missing: found.is_none(),
                     });

@@ -1,4 +1,4 @@
-//! `muster gc`: records that artifacts are dropped, and removes every blob that the ledger no longer claims.
+//! `muster gc`: records that artifacts are dropped, and removes every blob that the ledger no longer references.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use muster_proto::api::{GcReport, GcRequest};
 use muster_proto::{Hash, JobId, Refusal, WorkerName};
 use tokio::sync::RwLockWriteGuard;
 
-use super::claims::{Claims, Duty};
 use super::leftovers;
+use super::references::{References, Retention};
 use crate::pool::Pool;
 use crate::storage::error::Result;
 
@@ -48,7 +48,7 @@ pub async fn collect_garbage(pool: &Arc<Pool>, request: GcRequest) -> Result<GcR
             pool.signals.wake(worker.name);
         }
     }
-    report = remove_unclaimed_blobs(pool, receipts, dry_run, report).await?;
+    report = remove_unreferenced_blobs(pool, receipts, dry_run, report).await?;
     report.leftover_bytes = pool
         .blocking(move |pool| leftovers::remove(pool, job, dry_run))
         .await?;
@@ -60,26 +60,26 @@ pub async fn collect_garbage(pool: &Arc<Pool>, request: GcRequest) -> Result<GcR
     Ok(report)
 }
 
-/// Removes the blobs that nothing claims once `receipts` are dropped. Uploads in progress are spared.
-async fn remove_unclaimed_blobs(
+/// Removes the blobs that nothing references once `receipts` are dropped. Uploads in progress are spared.
+async fn remove_unreferenced_blobs(
     pool: &Arc<Pool>,
     receipts: Vec<(JobId, u64)>,
     dry_run: bool,
     report: GcReport,
 ) -> Result<GcReport, Refusal> {
     // The long walk holds nobody up. Only what was committed meanwhile is read under the locks.
-    let mut claims = pool
-        .blocking(move |pool| Claims::gather(pool, None, receipts))
+    let mut references = pool
+        .blocking(move |pool| References::gather(pool, None, receipts))
         .await?;
     let _no_long_readers = await_long_readers(pool).await;
-    let _no_new_claims = pool.gc_lock.write().await;
+    let _no_new_references = pool.gc_lock.write().await;
     let workers = pool.decider.ask(ListWorkers).await?;
     let idle_workers = workers.into_iter().filter(|worker| worker.running == 0);
     pool.uploads
         .end_for(&idle_workers.map(|worker| worker.name).collect());
     pool.blocking(move |pool| {
-        claims.catch_up(pool)?;
-        sweep(pool, claims, dry_run, report)
+        references.catch_up(pool)?;
+        sweep(pool, references, dry_run, report)
     })
     .await
 }
@@ -98,12 +98,17 @@ async fn await_long_readers(pool: &Pool) -> RwLockWriteGuard<'_, ()> {
     }
 }
 
-fn sweep(pool: &Pool, claims: Claims, dry_run: bool, mut report: GcReport) -> Result<GcReport> {
-    let mut unclaimed = pool.blobs.list()?;
+fn sweep(
+    pool: &Pool,
+    references: References,
+    dry_run: bool,
+    mut report: GcReport,
+) -> Result<GcReport> {
+    let mut unreferenced = pool.blobs.list()?;
     let mut kept = pool.uploads.in_progress();
     let mut on_workers = BTreeMap::<WorkerName, Vec<Hash>>::new();
-    for (hash, claim) in claims.blobs {
-        let Duty::Dropped { holders, .. } = claim.duty else {
+    for (hash, reference) in references.blobs {
+        let Retention::Dropped { holders, .. } = reference.retention else {
             kept.insert(hash);
             continue;
         };
@@ -111,12 +116,12 @@ fn sweep(pool: &Pool, claims: Claims, dry_run: bool, mut report: GcReport) -> Re
             on_workers.entry(worker).or_default().push(hash);
         }
     }
-    unclaimed.retain(|(hash, _)| !kept.contains(hash));
-    report.files = unclaimed.len() as u64;
-    report.bytes = unclaimed.iter().map(|(_, size)| size).sum();
+    unreferenced.retain(|(hash, _)| !kept.contains(hash));
+    report.files = unreferenced.len() as u64;
+    report.bytes = unreferenced.iter().map(|(_, size)| size).sum();
     report.on_workers = on_workers.values().map(|hashes| hashes.len() as u64).sum();
     if !dry_run {
-        let hashes: Vec<Hash> = unclaimed.into_iter().map(|(hash, _)| hash).collect();
+        let hashes: Vec<Hash> = unreferenced.into_iter().map(|(hash, _)| hash).collect();
         pool.remove_blobs(&hashes)?;
         for (worker, hashes) in on_workers {
             pool.bulky_requests.drop_from(&worker, hashes);

@@ -1,9 +1,9 @@
 //! Checks and cleans up stored blobs. `verify` checks those that the ledger refers to, and `gc` removes the rest.
 
 mod audit;
-mod claims;
 mod gc;
 mod leftovers;
+mod references;
 
 pub use audit::{audit_blobs, audit_pool, check_chain};
 pub use gc::collect_garbage;

@@ -88,7 +88,7 @@ impl Pool {
                 remedy: "start that worker, and try again",
             });
         }
-        if self.bulky_requests.take_lack(&holder, hash) {
+        if self.bulky_requests.take_report_of_missing(&holder, hash) {
             return Err(Refusal::new(
                 Code::EvidenceMissing,
                 format!("{whereabouts}, which no longer has it"),

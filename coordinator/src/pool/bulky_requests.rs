@@ -75,7 +75,7 @@ impl BulkyRequests {
     }
 
     /// Returns whether a worker has said, since the last call, that it lacks a file.
-    pub fn take_lack(&self, worker: &WorkerName, hash: Hash) -> bool {
+    pub fn take_report_of_missing(&self, worker: &WorkerName, hash: Hash) -> bool {
         self.lock()
             .get_mut(worker)
             .is_some_and(|pending| pending.lacks.remove(&hash))

@@ -13,7 +13,7 @@ use crate::storage::error::{Result, if_whole};
 
 /// What the pool owes for a blob. Where events give one blob several duties, the last in this list holds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Duty {
+pub enum Retention {
     /// `gc` dropped it, or it is a checkpoint that no attempt will be handed.
     Dropped {
         artifact: bool,
@@ -27,19 +27,19 @@ pub enum Duty {
     Stored,
 }
 
-/// The ledger's claim on one blob.
-pub struct Claim {
-    /// The first event that gave it this duty.
+/// The ledger's reference to one blob.
+pub struct Reference {
+    /// The first event that gave it this retention.
     pub event: u64,
     /// What the pool owes.
-    pub duty: Duty,
+    pub retention: Retention,
 }
 
-/// The claims of the events that have been walked so far.
+/// The references of the events that have been walked so far.
 #[derive(Default)]
-pub struct Claims {
-    /// The claim on each blob.
-    pub blobs: HashMap<Hash, Claim>,
+pub struct References {
+    /// The reference to each blob.
+    pub blobs: HashMap<Hash, Reference>,
     /// Each job's receipts whose artifacts were dropped, each with the event that dropped them.
     dropped: HashMap<(JobId, u64), u64>,
     /// The checkpoint that each unfinished unit would be handed, and the event that saved it.
@@ -59,37 +59,41 @@ fn readable<T: Default>(result: Result<T>) -> Result<T> {
     Ok(if_whole(result)?.unwrap_or_default())
 }
 
-impl Claims {
+impl References {
     /// Walks the events of one job or of all, as if the receipts in `dropping` were dropped too.
-    pub fn gather(pool: &Pool, only: Option<JobId>, dropping: Vec<(JobId, u64)>) -> Result<Claims> {
+    pub fn gather(
+        pool: &Pool,
+        only: Option<JobId>,
+        dropping: Vec<(JobId, u64)>,
+    ) -> Result<References> {
         let dropped = dropping
             .into_iter()
             .map(|receipt| (receipt, u64::MAX))
             .collect();
-        let mut claims = Claims {
+        let mut references = References {
             only,
             dropped,
-            ..Claims::default()
+            ..References::default()
         };
         pool.store.walk(only, 0, |entry| {
             if let Event::ArtifactsDropped { job, receipts } = entry.event {
-                claims
+                references
                     .dropped
                     .extend(receipts.into_iter().map(|seq| ((job, seq), entry.seq)));
             }
             Ok(())
         })?;
-        claims.catch_up(pool)?;
-        Ok(claims)
+        references.catch_up(pool)?;
+        Ok(references)
     }
 
-    /// Adds the claims of the events that were committed since the last walk.
+    /// Adds the references of the events that were committed since the last walk.
     pub fn catch_up(&mut self, pool: &Pool) -> Result<()> {
-        self.walked = pool.store.walk(self.only, self.walked, |entry| {
-            self.claim_event(pool, entry)
-        })?;
+        self.walked = pool
+            .store
+            .walk(self.only, self.walked, |entry| self.add_event(pool, entry))?;
         for (tree, event) in self.checkpoints.values().copied().collect::<Vec<_>>() {
-            self.claim_tree(pool, tree, event)?;
+            self.add_tree(pool, tree, event)?;
         }
         let live = pool.store.read(|reader| reader.live_jobs())?;
         for (_, list, event) in self
@@ -101,46 +105,46 @@ impl Claims {
             for input in readable(pool.stored_inputs(list))? {
                 let files = readable::<Tree>(input.files.tree(|hash| pool.blobs.tree(hash)))?.files;
                 for file in files {
-                    self.claim(file.sha256, event, Duty::Borrowed);
+                    self.add(file.sha256, event, Retention::Borrowed);
                 }
             }
         }
         Ok(())
     }
 
-    fn claim(&mut self, hash: Hash, event: u64, duty: Duty) {
-        let claim = self.blobs.entry(hash).or_insert_with(|| Claim {
+    fn add(&mut self, hash: Hash, event: u64, retention: Retention) {
+        let reference = self.blobs.entry(hash).or_insert_with(|| Reference {
             event,
-            duty: duty.clone(),
+            retention: retention.clone(),
         });
-        match (&mut claim.duty, duty) {
-            (Duty::Dropped { holders, .. }, Duty::Dropped { holders: more, .. }) => {
+        match (&mut reference.retention, retention) {
+            (Retention::Dropped { holders, .. }, Retention::Dropped { holders: more, .. }) => {
                 holders.extend(
                     more.into_iter()
                         .filter(|it| !holders.contains(it))
                         .collect::<Vec<_>>(),
                 );
             }
-            (known, duty) if duty > *known => *claim = Claim { event, duty },
+            (known, retention) if retention > *known => *reference = Reference { event, retention },
             _ => {}
         }
     }
 
-    fn claim_tree(&mut self, pool: &Pool, tree: Hash, event: u64) -> Result<()> {
-        self.claim(tree, event, Duty::Stored);
+    fn add_tree(&mut self, pool: &Pool, tree: Hash, event: u64) -> Result<()> {
+        self.add(tree, event, Retention::Stored);
         let Tree { files, series, .. } = readable(pool.blobs.tree(tree))?;
         let blobs = files
             .iter()
             .map(|file| file.sha256)
             .chain(series.map(|series| series.sha256));
         for hash in blobs {
-            self.claim(hash, event, Duty::Stored);
+            self.add(hash, event, Retention::Stored);
         }
         Ok(())
     }
 
-    /// Claims the files of the receipt in `event` for `job`, which ran it or reused it in event `since`.
-    fn claim_files_of(
+    /// Adds the files of the receipt in `event` for `job`, which ran it or reused it in event `since`.
+    fn add_files_of(
         &mut self,
         pool: &Pool,
         receipt: &Receipt,
@@ -149,14 +153,14 @@ impl Claims {
         since: u64,
     ) -> Result<()> {
         let dropped = self.dropped.contains_key(&(job, event));
-        self.claim_artifacts(pool, &receipt.files, Some(&receipt.worker), event, dropped)?;
+        self.add_artifacts(pool, &receipt.files, Some(&receipt.worker), event, dropped)?;
         // `reuse` does not look at kept files, so they may have been dropped before another job reused it.
         let were_gone = self
             .dropped
             .get(&(receipt.job, event))
             .is_some_and(|&dropped_in| dropped_in < since);
         let is_kept_dropped = dropped || were_gone;
-        self.claim_artifacts(
+        self.add_artifacts(
             pool,
             &receipt.kept.files,
             Some(&receipt.worker),
@@ -165,7 +169,7 @@ impl Claims {
         )
     }
 
-    fn claim_artifacts(
+    fn add_artifacts(
         &mut self,
         pool: &Pool,
         files: &Artifacts,
@@ -174,30 +178,30 @@ impl Claims {
         dropped: bool,
     ) -> Result<()> {
         if let Artifacts::Stored { tree, .. } = files {
-            self.claim(*tree, event, Duty::Stored);
+            self.add(*tree, event, Retention::Stored);
         }
         for file in readable::<Tree>(files.tree(|hash| pool.blobs.tree(hash)))?.files {
-            let duty = match (dropped, file.bulky) {
-                (true, bulky) => Duty::Dropped {
+            let retention = match (dropped, file.bulky) {
+                (true, bulky) => Retention::Dropped {
                     artifact: true,
                     holders: holder.filter(|_| bulky).into_iter().cloned().collect(),
                 },
-                (false, true) => Duty::OnWorker,
-                (false, false) => Duty::Stored,
+                (false, true) => Retention::OnWorker,
+                (false, false) => Retention::Stored,
             };
-            self.claim(file.sha256, event, duty);
+            self.add(file.sha256, event, retention);
         }
         Ok(())
     }
 
-    fn claim_snapshot(&mut self, pool: &Pool, snapshot: Option<Hash>, event: u64) -> Result<()> {
+    fn add_snapshot(&mut self, pool: &Pool, snapshot: Option<Hash>, event: u64) -> Result<()> {
         match snapshot {
-            Some(tree) if self.snapshots.insert(tree) => self.claim_tree(pool, tree, event),
+            Some(tree) if self.snapshots.insert(tree) => self.add_tree(pool, tree, event),
             _ => Ok(()),
         }
     }
 
-    fn claim_event(&mut self, pool: &Pool, Entry { seq, event, .. }: Entry) -> Result<()> {
+    fn add_event(&mut self, pool: &Pool, Entry { seq, event, .. }: Entry) -> Result<()> {
         match event {
             Event::JobSubmitted {
                 job,
@@ -211,22 +215,22 @@ impl Claims {
                 snapshot,
                 ..
             } => {
-                self.claim(plan.hash, seq, Duty::Stored);
+                self.add(plan.hash, seq, Retention::Stored);
                 let pinned = pool
                     .blobs
                     .plan(plan.hash)
                     .map(|plan| plan.units.iter().filter_map(|it| it.inputs).collect());
                 for list in readable::<Vec<Hash>>(pinned)? {
-                    self.claim(list, seq, Duty::Stored);
+                    self.add(list, seq, Retention::Stored);
                     self.pinned.push((job, list, seq));
                 }
-                self.claim_snapshot(pool, snapshot, seq)
+                self.add_snapshot(pool, snapshot, seq)
             }
-            Event::Retried { snapshot, .. } => self.claim_snapshot(pool, snapshot, seq),
-            Event::Steered { keeps, .. } => self.claim_tree(pool, keeps, seq),
+            Event::Retried { snapshot, .. } => self.add_snapshot(pool, snapshot, seq),
+            Event::Steered { keeps, .. } => self.add_tree(pool, keeps, seq),
             Event::ReviewRequested { review, .. } => review
                 .files
-                .map_or(Ok(()), |tree| self.claim_tree(pool, tree, seq)),
+                .map_or(Ok(()), |tree| self.add_tree(pool, tree, seq)),
             Event::ProgressSaved { job, unit, tree } => {
                 self.checkpoints.insert((job, unit), (tree, seq));
                 Ok(())
@@ -235,7 +239,7 @@ impl Claims {
                 verdict, receipt, ..
             } => {
                 for hash in receipt.records() {
-                    self.claim(hash, seq, Duty::Stored);
+                    self.add(hash, seq, Retention::Stored);
                 }
                 let unit = (receipt.job, receipt.unit.clone());
                 match (verdict, receipt.checkpoint) {
@@ -243,7 +247,7 @@ impl Claims {
                     (_, Some(tree)) => drop(self.checkpoints.insert(unit, (tree, seq))),
                     _ => {}
                 }
-                self.claim_files_of(pool, &receipt, seq, receipt.job, seq)
+                self.add_files_of(pool, &receipt, seq, receipt.job, seq)
             }
             Event::Reused {
                 job,
@@ -251,7 +255,7 @@ impl Claims {
                 ..
             } => {
                 let receipt = pool.store.read(|reader| reader.receipt(source))?;
-                self.claim_files_of(pool, &receipt, source, job, seq)
+                self.add_files_of(pool, &receipt, source, job, seq)
             }
             _ => Ok(()),
         }

@@ -18,7 +18,7 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use crate::support::Cluster;
 
-struct Ghost {
+struct FakeWorker {
     name: WorkerName,
     machine: Machine,
     reports: BTreeMap<Token, Report>,
@@ -26,7 +26,7 @@ struct Ghost {
     gate: watch::Receiver<bool>,
 }
 
-impl Host for Ghost {
+impl Host for FakeWorker {
     type Event = Token;
 
     fn now(&self) -> Instant {
@@ -88,7 +88,7 @@ impl Host for Ghost {
     }
 }
 
-async fn haunt(port: u16, name: WorkerName, slots: u32, gate: watch::Receiver<bool>) {
+async fn run_fake_worker(port: u16, name: WorkerName, slots: u32, gate: watch::Receiver<bool>) {
     let (subjects, wake): (Subjects, _) = ("default".parse().unwrap(), Arc::new(Notify::new()));
     let (connected, connections) = watch::channel(0);
     let options = async_nats::ConnectOptions::new()
@@ -103,7 +103,7 @@ async fn haunt(port: u16, name: WorkerName, slots: u32, gate: watch::Receiver<bo
         .connect(format!("127.0.0.1:{port}"))
         .await
         .unwrap();
-    let types = BTreeSet::from(["ghost".to_owned()]);
+    let types = BTreeSet::from(["fake".to_owned()]);
     let link = Link::open(
         Bus::Nats {
             client,
@@ -124,7 +124,7 @@ async fn haunt(port: u16, name: WorkerName, slots: u32, gate: watch::Receiver<bo
     };
     let (news, heard) = mpsc::channel(1024);
     let mut session = Session::new(
-        Ghost {
+        FakeWorker {
             name,
             machine,
             reports: BTreeMap::new(),
@@ -140,7 +140,7 @@ async fn haunt(port: u16, name: WorkerName, slots: u32, gate: watch::Receiver<bo
     .unwrap();
 }
 
-/// They take units of the type `ghost`, which end at once if the gate is open.
+/// They take units of the type `fake`, which end at once if the gate is open.
 pub struct Ghosts {
     _runtime: Runtime,
     pub gate: watch::Sender<bool>,
@@ -155,7 +155,12 @@ impl Ghosts {
             .unwrap();
         let gate = watch::Sender::new(is_open);
         for name in (0..count).map(|n| format!("g{n}").parse().unwrap()) {
-            runtime.spawn(haunt(cluster.nats_port.0, name, slots, gate.subscribe()));
+            runtime.spawn(run_fake_worker(
+                cluster.nats_port.0,
+                name,
+                slots,
+                gate.subscribe(),
+            ));
         }
         Ghosts {
             _runtime: runtime,
