@@ -21,6 +21,15 @@ function rulingPill(word) {
   return h("span.pill", { "data-state": RULING_STATES[word] ?? "cancelled" }, word.replaceAll("_", " "));
 }
 
+/** @param {{tokens: ?number, cost: ?number}} spent */
+function spendingTile({ tokens, cost }) {
+  return tile(
+    "Spent by its roles",
+    tokens === null ? "–" : count(tokens, "token"),
+    cost === null ? "no cost was reported" : `a cost of ${figure(cost)}`,
+  );
+}
+
 /** @param {Campaign} it */
 function campaignTiles(it) {
   const at = it.segments.length - 1;
@@ -67,6 +76,7 @@ function campaignTiles(it) {
         ? `${figure(Number((it.cost.gpu_ms / 3.6e6).toFixed(2)))} GPU hours`
         : `${duration(it.cost.run_ms)} in all`,
     ),
+    it.cost.spent && spendingTile(it.cost.spent),
   );
 }
 
@@ -149,18 +159,21 @@ function progressPlot(it, width) {
 function ideaTree(it) {
   const order = new Intl.Collator("en", { numeric: true });
   const nodes = [...it.candidates].sort((a, b) => order.compare(a.key, b.key));
+  const secondary = it.rules.secondary ?? [];
+  const metrics = [it.rules.metric, ...secondary].map((name) => `${name}#`);
   /** @param {CampaignNode} node */
   const row = (node) => [
     h("span.mono", { style: { "padding-left": `${(node.key.split(".").length - 1) * 16}px` } }, node.key),
     rulingPill(node.state),
     figure(node.score ?? undefined),
+    ...secondary.map((name) => figure(node.secondary?.[name])),
     h(".prose", {}, node.hypothesis, h(".soft", {}, node.reason)),
   ];
   return (
     nodes.length > 0 &&
     card(
       "The idea tree",
-      h(".scroll.tall", {}, table(["Key", "State", `${it.rules.metric}#`, "Hypothesis"], nodes.map(row))),
+      h(".scroll.tall", {}, table(["Key", "State", ...metrics, "Hypothesis"], nodes.map(row))),
     )
   );
 }

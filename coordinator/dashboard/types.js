@@ -10,14 +10,14 @@
  *   reviews?: {unit: string, message: string}[], campaign?: {blocked: ?string}}} JobStatus
  * @typedef {{baseline: number, trunk: number, gain: {mean: number, ci95: ?number}}} Comparison
  * @typedef {{key: string, state: string, score: ?number, reference: ?number, reason: ?string, hypothesis: string,
- *   segment: number}} CampaignNode
+ *   segment: number, secondary?: Record<string, number>}} CampaignNode
  * @typedef {{number: number, unit: string, purpose: string, key: string, seed: number, value: ?number}} CampaignTrial
  * @typedef {{ruling: string, why: string, keys?: string[], trials?: number[]}} Verdict
- * @typedef {{rules: {metric: string, goal: string, keep: string}, ended: boolean, stop_reason: ?string,
+ * @typedef {{rules: {metric: string, goal: string, keep: string, secondary?: string[]}, ended: boolean, stop_reason: ?string,
  *   promotions: number, self_measured: boolean, candidates: CampaignNode[], trials: CampaignTrial[], verdicts: Verdict[],
  *   segments: {why: string, gpu: ?string, sigma: ?number, scores: ?Comparison, held_out: ?Comparison}[],
- *   cost: {candidates: number, runs: number, run_ms: number, gpu_ms: number}, lessons: string[], notes: string[],
- *   caveats: string[], waits: string[]}} Campaign
+ *   cost: {candidates: number, runs: number, run_ms: number, gpu_ms: number, spent?: {tokens: ?number, cost: ?number}},
+ *   lessons: string[], notes: string[], caveats: string[], waits: string[]}} Campaign
  * @typedef {{role: string, model: ?string, verdict: string, points: string[]}} Said
  * @typedef {{id: string, status: string, stage: string, cycle: number, claimed_by?: string, result?: string,
  *   self_reported?: boolean, units?: string[], verdicts?: Said[]}} Step

@@ -8,5 +8,6 @@ score: python3 score.py validation.seed
 holdout: {run: python3 score.py test.seed, files: [test.seed]}
 editable: [train.py]
 propose: python3 propose.py
+repairs: 0 # a fixed list of edits cannot repair a crash; examples/circles shows a repair
 budget: {candidates: 14}
 parallel: 4

@@ -166,7 +166,7 @@ fn only_the_score_commands_output_counts_and_what_is_protected_never_runs() {
         "echo 'echo 5 > result # untidy' >> train.sh",
         "echo 'echo echo METRIC score=99 > score.sh; echo 2 > result' >> train.sh",
     ];
-    let fields = "evaluate: sh train.sh\nscore: sh score.sh\nchecks: '! grep untidy train.sh'\nrequired_outputs: [result]\nprotected: [score.sh]\nkeep: strict\n";
+    let fields = "evaluate: sh train.sh\nscore: sh score.sh\nchecks: '! grep untidy train.sh'\nrequired_outputs: [result]\nprotected: [score.sh]\nkeep: strict\nrepairs: 0\n";
     start(&pool, &(proposing(&pool, &turns) + fields));
     pool.wait(0);
     let found = summary(&pool);
@@ -258,7 +258,8 @@ fn held_out_files_scores_and_logs_and_the_users_history_never_reach_a_proposer()
     let pool = Sandbox::new();
     pool.write("test/labels", "CANARY 0.7319\n");
     pool.write("x", "1");
-    let look = "{ git log --all -p; cat test/*; } >> $MARKS/seen 2>/dev/null";
+    let look =
+        "{ git log --all -p; cat test/*; grep -r '' $MUSTER_CONTEXT; } >> $MARKS/seen 2>/dev/null";
     let fields = proposing(
         &pool,
         &[
@@ -299,6 +300,7 @@ fn held_out_files_scores_and_logs_and_the_users_history_never_reach_a_proposer()
     .join("\n");
     assert!(
         seen.contains("The code as it was given")
+            && seen.contains("2/log.txt:METRIC score=3")
             && ["CANARY", "7319", "    first"]
                 .iter()
                 .all(|secret| !seen.contains(secret)),
@@ -489,6 +491,12 @@ fn a_bad_file_is_refused_with_its_line_and_the_ready_one_is_sound() {
             "is not in the snapshot",
         ),
         ("evaluate: x\nbudget: {runs: 12}", "at least 16"),
+        ("evaluate: x\ndirect: x", "there is no proposer"),
+        ("evaluate: x\nbudget: {cost: 5}", "and there is none"),
+        (
+            "evaluate: x\npropose: x\nbudget: {tokens: 0.5}",
+            "a whole number",
+        ),
         ("evaluate: x\nbudget: {gpu_hours: 2}", "would never run out"),
     ] {
         pool.write(
@@ -516,6 +524,70 @@ fn a_bad_file_is_refused_with_its_line_and_the_ready_one_is_sound() {
     .for_each(|name| pool.write(name, ""));
     pool.ok("campaign start campaign.yaml --dry-run")
         .says("minimize val_bpb by the rule `confirmed`");
+}
+
+#[test]
+fn a_directed_proposer_remembers_and_repairs_and_the_end_leaves_a_report() {
+    let pool = Sandbox::new();
+    pool.write("run.sh", "echo score: 1; echo size: 10\n");
+    let turns = [
+        "echo METRIC tokens=70 cost=0.25; echo careful > $MUSTER_MEMORY/notes; echo 'echo score: 2' > run.sh",
+        r#"cat $MUSTER_MEMORY/notes $MUSTER_CONTEXT/1/log.txt > $MARKS/seen; echo 'echo size: 20' >> run.sh; echo '{"lesson": "print the size"}'"#,
+    ];
+    pool.write(
+        "direct.sh",
+        r#"echo METRIC tokens=30; echo '{"ideas": [{"hypothesis": "aim higher"}]}'"#,
+    );
+    let metric = "metric: {name: score, goal: maximize, secondary: [size]}";
+    let fields = "evaluate: sh run.sh\ndirect: sh direct.sh\nkeep: strict";
+    pool.write(
+        "campaign.yaml",
+        format!("{metric}\n{}{fields}", proposing(&pool, &turns)),
+    );
+    pool.ok("campaign start campaign.yaml");
+    let printed = pool.wait(0).out;
+    assert_eq!(pool.marks("seen"), ["careful", "score: 2"]);
+    let file = printed
+        .lines()
+        .find_map(|line| line.strip_prefix("report: "));
+    assert_has(
+        &std::fs::read_to_string(file.unwrap()).unwrap(),
+        "(promoted, 2, size 20) aim higher",
+    );
+    assert_has(
+        &printed,
+        "Its roles have spent 100 tokens and a cost of 0.25.",
+    );
+    pool.ok("campaign report last -o ../report.html");
+    let mut browser = Browser::open(&format!("file://{}", pool.path("report.html").display()));
+    browser.await_text(".tiles", "100 tokens");
+    browser.await_text("td", "20");
+    pool.ok("campaign tree last").says("size");
+    pool.ok("campaign export last --format ar")
+        .says(r#""metrics":{"score":2.0,"size":20.0}"#);
+    let lessons = pool.ok("campaign export last --format lessons").out;
+    assert!(
+        lessons.starts_with("- [1] crashed: ") && lessons.ends_with("- [1.1] print the size\n"),
+        "{lessons}"
+    );
+    pool.ok("gc");
+    pool.ok("verify");
+    pool.ok("campaign brief last").says("+echo size: 20");
+}
+
+#[test]
+fn the_coordinator_writes_the_report_of_a_campaign_that_nobody_follows() {
+    let pool = Sandbox::new();
+    start(
+        &pool,
+        &(proposing(&pool, &["touch a"]) + "evaluate: echo METRIC score=1\nkeep: strict"),
+    );
+    let file = pool.home.join("pool/reports/j1.md");
+    wait_until("the report is written", || file.exists());
+    assert_has(
+        &std::fs::read_to_string(file).unwrap(),
+        "No gain is confirmed",
+    );
 }
 
 #[test]

@@ -120,7 +120,9 @@ struct CampaignCheck {
 impl CampaignCheck {
     fn take(&mut self, line: &[u8]) {
         // Searching a line is much faster than parsing it.
-        let may_matter = contains(line, "\"steered\"") || contains(line, "\"trial-");
+        let may_matter = CampaignVerifier::MARKS
+            .iter()
+            .any(|mark| contains(line, mark));
         if self.fault.is_none()
             && may_matter
             && let Ok(entry) = serde_json::from_slice(line)

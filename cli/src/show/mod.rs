@@ -23,8 +23,9 @@ use muster_proto::{Refusal, text};
 use serde::Serialize;
 
 pub use muster_client::terminal::{note, plain};
+pub use muster_proto::text::{for_markdown, rounded as number};
 pub use stdout::Stdout;
-pub use table::{Format, Table, for_markdown, for_spreadsheet};
+pub use table::{Format, Table, for_spreadsheet};
 
 /// Prints a value as JSON: indented on a terminal, and otherwise on one line.
 pub fn json(value: &impl Serialize) -> io::Result<()> {
@@ -72,25 +73,6 @@ pub fn pairs<V: ToString>(pairs: impl IntoIterator<Item = (impl AsRef<str>, V)>)
         )
     };
     pairs.into_iter().map(pair).collect::<Vec<_>>().join(" ")
-}
-
-/// Formats a number with five significant digits, for a table on a screen.
-pub fn number(value: f64) -> String {
-    let size = value.abs();
-    if !value.is_finite() || (value.fract() == 0.0 && size < 1e15) {
-        muster_proto::receipt::Metric(value).to_string()
-    } else if !(1e-4..1e9).contains(&size) {
-        format!("{value:.4e}")
-    } else {
-        let digits = format!(
-            "{value:.*}",
-            (4 - size.log10().floor() as i32).max(1) as usize
-        );
-        digits
-            .trim_end_matches('0')
-            .trim_end_matches('.')
-            .to_owned()
-    }
 }
 
 /// Formats a time in the local time zone.

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use comfy_table::presets;
 
-use super::{Stdout, plain};
+use super::{Stdout, for_markdown, plain};
 
 /// The formats in which results can be printed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -97,24 +97,4 @@ pub fn for_spreadsheet(cell: &str) -> String {
     } else {
         cell.to_owned()
     }
-}
-
-/// Escapes what Markdown would take for markup.
-pub fn for_markdown(cell: &str) -> String {
-    let letters: Vec<char> = plain(cell).chars().collect();
-    let is_inside_a_word = |at: usize| {
-        at > 0
-            && letters[at - 1].is_alphanumeric()
-            && letters
-                .get(at + 1)
-                .is_some_and(|next| next.is_alphanumeric())
-    };
-    let mut escaped = String::new();
-    for (at, &letter) in letters.iter().enumerate() {
-        if r"\|<>[]*`&~$".contains(letter) || (letter == '_' && !is_inside_a_word(at)) {
-            escaped.push('\\');
-        }
-        escaped.push(letter);
-    }
-    escaped
 }

@@ -3,18 +3,20 @@
 
 use std::sync::Arc;
 
-use muster_engine::JobStorage;
 use muster_engine::decider::commands::{CopyJob, GetEarlierReply, MakeMove, Once};
 use muster_engine::queue::{Job, JobUpdate};
+use muster_engine::{JobStorage, campaign};
 use muster_proto::plan::Plan;
+use muster_proto::steering::DriverPhase;
 use muster_proto::wire::ShellEnv;
-use muster_proto::{Hash, JobId, Refusal, Timestamp};
+use muster_proto::{Hash, JobId, Refusal, Timestamp, disk};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::storage::PoolStorage;
 use crate::decider::wall_clock;
 use crate::pool::Pool;
+use crate::storage::home;
 
 /// What a user's request brings to the move that it asks for. A move that is merely due has neither.
 #[derive(Default)]
@@ -80,6 +82,8 @@ pub async fn make_move<T: Serialize + DeserializeOwned + Send + 'static>(
     let Some(update) = update else {
         return Ok(reply);
     };
+    let ends_a_campaign =
+        update.steering.campaign.is_some() && update.steering.course == DriverPhase::Ended;
     let change = MakeMove {
         job: id,
         from,
@@ -87,7 +91,27 @@ pub async fn make_move<T: Serialize + DeserializeOwned + Send + 'static>(
         shell,
         reply,
     };
-    pool.decider.ask(Once { key, change }).await
+    let reply = pool.decider.ask(Once { key, change }).await?;
+    if ends_a_campaign && let Err(error) = write_report(pool, id).await {
+        tracing::warn!("the report of the campaign {id} cannot be written: {error}");
+    }
+    Ok(reply)
+}
+
+/// Leaves the report of a campaign that has ended in the pool's home. It is only a copy, since
+/// `muster campaign report` makes the same from the ledger.
+async fn write_report(pool: &Arc<Pool>, id: JobId) -> Result<(), Refusal> {
+    let view = read_job(pool, id, campaign::view).await?;
+    pool.blocking(move |pool| {
+        let folder = pool.home.folder.join(home::REPORTS);
+        disk::private_folder(&folder)?;
+        let text = campaign::report::markdown(&view);
+        Ok(disk::write_durably(
+            &folder.join(format!("{id}.md")),
+            text.as_bytes(),
+        )?)
+    })
+    .await
 }
 
 /// Answers from a job and its stored files, and changes nothing.

@@ -18,6 +18,7 @@ pub(crate) const NATS_COORDINATOR: &str = "nats-coordinator";
 pub(crate) const NATS_FOLLOWER: &str = "nats-follower";
 pub(crate) const INVITES: &str = "invites.json";
 pub(crate) const CLUSTER_MARK: &str = "cluster";
+pub(crate) const REPORTS: &str = "reports";
 /// The files that make a pool the same pool to its workers and users. A backup holds them.
 pub(crate) const IDENTITY: [&str; 7] = [
     KEY,
@@ -38,6 +39,11 @@ pub struct Home {
 
 pub(crate) fn folder(root: &Path) -> PathBuf {
     root.join("pool")
+}
+
+/// The folder in which the pool on `root` leaves the report of each campaign that has ended.
+pub fn reports(root: &Path) -> PathBuf {
+    folder(root).join(REPORTS)
 }
 
 /// Whether `muster coordinator` was the last to use `root`.

@@ -204,6 +204,7 @@ impl MoveBuilder<'_> {
         Ok((
             CodeChange {
                 is_unusable: false,
+                diff: None,
                 base,
                 code,
                 hypothesis,
@@ -277,12 +278,15 @@ impl MoveBuilder<'_> {
         {
             folder.entry(path).or_insert(entry);
         }
-        let (offer, change) = self.describe_change(
+        let (mut offer, change) = self.describe_change(
             base,
             tree_of(folder, Vec::new()),
             addition.hypothesis.clone(),
         )?;
         self.keep_tree(offer.code)?;
+        if offer.fault.is_none() {
+            offer.diff = self.store_diff(base, offer.code)?;
+        }
         self.apply_input(Input::Added {
             offer: CodeChange {
                 parent: addition.parent.clone(),

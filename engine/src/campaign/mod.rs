@@ -3,14 +3,22 @@
 //! `search` has every rule, and knows nothing of files or units. `move_builder` gives it what the job's receipts
 //! say, and makes units of the work that it opens. Each move records the search's inputs and verdicts in
 //! the ledger, so that replaying those inputs gives its state, and `recheck` can compare the two.
+//!
+//! `turns` makes the units of the proposer and the director, from `brief`, `context` and `memory`.
 
 mod brief;
 mod code;
+mod context;
+mod diff;
 mod driver;
+mod memory;
 mod move_builder;
 mod outcomes;
 mod recheck;
+pub mod report;
 pub mod search;
+mod selection;
+mod turns;
 mod units;
 mod view;
 

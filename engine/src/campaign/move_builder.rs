@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use muster_proto::campaign::view::Start;
 use muster_proto::campaign::{Input, Record};
-use muster_proto::files::{Tree, to_json};
+use muster_proto::files::{File, Tree, to_json};
 use muster_proto::plan::Plan;
 use muster_proto::plan::campaign::Harness;
 use muster_proto::steering::{DriverPhase, DriverStatus};
@@ -129,6 +129,7 @@ impl<'a> MoveBuilder<'a> {
                 ms: (now.as_millisecond() - job.submitted.as_millisecond()).max(0) as u64,
             })?;
         }
+        builder.count_spending(job)?;
         for work in builder.search.open_work.clone() {
             if builder.search.open_work.contains(&work)
                 && let Some(input) = builder.outcome(job, work)?
@@ -155,6 +156,12 @@ impl<'a> MoveBuilder<'a> {
     /// the ledger already names.
     pub fn put_tree(&mut self, mut tree: Tree) -> Hash {
         self.put(tree.encode())
+    }
+
+    /// Keeps files that a receipt names, even if `gc` drops that receipt's artifacts.
+    pub fn keep_files(&mut self, files: &[File]) {
+        let stored = files.iter().filter(|file| !file.bulky);
+        self.kept.extend(stored.map(|file| file.sha256));
     }
 
     /// Keeps a tree that a client has uploaded, and all its files.

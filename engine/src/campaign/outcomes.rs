@@ -1,19 +1,21 @@
 //! Turns a finished unit into an input for the campaign's search. All scores are read here, from
 //! receipts.
 
+use std::collections::BTreeMap;
+
 use muster_proto::api::UnitState;
-use muster_proto::campaign::{CodeChange, Input, Purpose, Run};
+use muster_proto::campaign::{Input, Purpose, Run};
 use muster_proto::plan::campaign::{MEMORY_METRIC, matcher};
 use muster_proto::receipt::Receipt;
-use muster_proto::role::{self, ANSWER_FILE, Answer, RECORD_FILE, Record};
-use muster_proto::{limits, text};
+use muster_proto::{Hash, text};
 
 use super::move_builder::MoveBuilder;
 use super::search::WorkKind;
-use super::{Result, units};
+use super::{Result, diff, units};
 use crate::queue::Job;
-use crate::storage::files_below;
 
+/// How much of the end of a candidate's log is stored for proposers.
+const TAIL_BYTES: usize = 12_000;
 /// How many lines from the end of a log are quoted in the reason for a failure.
 const QUOTED_LINES: usize = 4;
 const QUOTED_BYTES: usize = 400;
@@ -22,6 +24,21 @@ const QUOTED_BYTES: usize = 400;
 struct UnitResult {
     receipt: Option<(u64, Receipt)>,
     failure: Option<String>,
+}
+
+/// Reads the metrics `names` from the receipts of a trial's `evaluate` and `score`, of which the
+/// later counts first. The error is the first name that has no finite value.
+pub fn secondary_metrics<'a>(
+    names: &'a [String],
+    receipts: &[&Receipt],
+) -> Result<BTreeMap<String, f64>, &'a str> {
+    let mut values = BTreeMap::new();
+    for name in names {
+        let reported = receipts.iter().rev().find_map(|it| it.metrics.get(name));
+        let value = reported.and_then(|it| it.finite()).ok_or(name.as_str())?;
+        values.insert(name.clone(), value);
+    }
+    Ok(values)
 }
 
 /// Reads the duration, the memory and the GPU model of a trial from its receipt.
@@ -48,16 +65,18 @@ fn run_details(result: &UnitResult, purpose: Purpose) -> Run {
 }
 
 impl MoveBuilder<'_> {
-    fn last_lines(&self, receipt: &Receipt) -> Result<String> {
-        let log = receipt
-            .log
-            .as_ref()
-            .or(receipt.setup_log.as_ref())
-            .map(|log| self.storage.get(log.sha256))
-            .transpose()?
-            .unwrap_or_default();
-        let end = String::from_utf8_lossy(&log[log.len().saturating_sub(QUOTED_BYTES)..])
-            .replace('\0', "");
+    /// Returns the last `bytes` of a unit's log, or of its setup's log if it never began.
+    fn end_of_log(&self, receipt: &Receipt, bytes: usize) -> Result<String> {
+        let Some(log) = receipt.log.as_ref().or(receipt.setup_log.as_ref()) else {
+            return Ok(String::new());
+        };
+        let log = self.storage.get(log.sha256)?;
+        Ok(String::from_utf8_lossy(&log[log.len().saturating_sub(bytes)..]).replace('\0', ""))
+    }
+
+    /// Returns a clause that quotes the last lines of a unit's log. It is empty if the log is.
+    pub fn last_lines(&self, receipt: &Receipt) -> Result<String> {
+        let end = self.end_of_log(receipt, QUOTED_BYTES)?;
         let lines: Vec<&str> = end
             .split(['\n', '\r'])
             .map(str::trim)
@@ -99,37 +118,32 @@ impl MoveBuilder<'_> {
         let Some(result) = self.unit_result(job, &units::name(&self.search, work))? else {
             return Ok(None);
         };
-        Ok(Some(match (self.search.work_items[work].kind, result) {
-            (WorkKind::Trial { purpose, .. }, result) => {
-                return self.outcome_of_trial(job, work, purpose, result);
+        let kind = self.search.work_items[work].kind;
+        if let WorkKind::Trial { purpose, .. } = kind {
+            return self.outcome_of_trial(job, work, purpose, result);
+        }
+        let (event, receipt) = result.receipt.unzip();
+        Ok(Some(match (kind, result.failure, receipt) {
+            (WorkKind::Checks, None, _) => Input::Passed { work },
+            (WorkKind::Merge, None, Some(receipt)) => {
+                let artifacts = self.storage.artifacts(&receipt)?;
+                self.conclude_merge(work, self.merge_of(work)?, &artifacts)
             }
-            (WorkKind::Checks, UnitResult { failure: None, .. }) => Input::Passed { work },
-            (
-                WorkKind::Merge,
-                UnitResult {
-                    failure: None,
-                    receipt: Some((_, receipt)),
-                },
-            ) => self.conclude_merge(
-                work,
-                self.merge_of(work)?,
-                &self.storage.artifacts(&receipt)?,
-            ),
-            (
-                WorkKind::Propose,
-                UnitResult {
-                    failure: None,
-                    receipt: Some((_, receipt)),
-                },
-            ) => Input::Proposed {
-                work,
-                offer: self.proposed_change(work, &receipt)?,
-            },
-            (_, UnitResult { failure, .. }) => Input::Failed {
-                work,
-                why: failure.unwrap_or_default(),
-                run: Run::default(),
-            },
+            (WorkKind::Propose | WorkKind::Direct, None, Some(receipt)) => {
+                self.outcome_of_turn(work, &receipt)?
+            }
+            (_, failure, receipt) => {
+                let run = Run {
+                    receipt: event,
+                    log_tail: self.store_log_tail(work, receipt.as_slice())?,
+                    ..Run::default()
+                };
+                Input::Failed {
+                    work,
+                    why: failure.unwrap_or_default(),
+                    run,
+                }
+            }
         }))
     }
 
@@ -141,118 +155,112 @@ impl MoveBuilder<'_> {
         mut result: UnitResult,
     ) -> Result<Option<Input>> {
         let mut run = run_details(&result, purpose);
-        if let Some((_, receipt)) = result
-            .receipt
-            .clone()
-            .filter(|_| purpose != Purpose::Holdout && result.failure.is_none())
+        let mut receipts = Vec::from_iter(result.receipt.iter().map(|(_, it)| it.clone()));
+        if let Some(receipt) = receipts.first().cloned()
+            && purpose != Purpose::Holdout
+            && result.failure.is_none()
         {
-            let files = self.storage.artifacts(&receipt)?;
-            let is_missing = |glob: &&String| {
-                !files
-                    .iter()
-                    .map(|file| file.path.as_str())
-                    .any(matcher(std::slice::from_ref(glob)))
-            };
-            result.failure = self
-                .harness
-                .required_outputs
-                .iter()
-                .find(is_missing)
-                .map(|glob| format!("it did not write {glob}"));
+            result.failure = self.missing_output(&receipt)?;
             if result.failure.is_none() && self.harness.score.is_some() {
-                match self.unit_result(job, &units::score_name(work))? {
-                    Some(scored) => {
-                        result = UnitResult {
-                            failure: scored.failure.map(|why| format!("`score` failed: {why}")),
-                            ..scored
-                        }
-                    }
-                    None if self.has_unit(&units::score_name(work)) => return Ok(None),
-                    None => return self.launch_score(work, receipt).map(|()| None),
-                }
+                let Some(scored) = self.result_of_score(job, work, receipt)? else {
+                    return Ok(None);
+                };
+                receipts.extend(scored.receipt.iter().map(|(_, it)| it.clone()));
+                result = scored;
             }
         }
         run.receipt = result.receipt.as_ref().map(|(event, _)| *event);
-        let metric = &self.search.rules.metric;
-        let receipt = result.receipt.map(|(_, receipt)| receipt);
-        let why = match (
-            result.failure,
-            receipt
-                .as_ref()
-                .and_then(|receipt| receipt.metrics.get(metric)),
-        ) {
-            (Some(why), _) => why,
-            (None, Some(value)) if value.0.is_finite() => {
-                return Ok(Some(Input::Measured {
-                    work,
-                    value: value.0,
-                    run,
-                }));
-            }
-            (None, Some(value)) => format!("its {metric} is {value}"),
-            (None, None) => format!(
-                "it printed neither `METRIC {metric}=…` nor `{metric}: …`{}",
-                receipt
-                    .map(|it| self.last_lines(&it))
-                    .transpose()?
-                    .unwrap_or_default()
-            ),
+        run.log_tail = self.store_log_tail(work, &receipts)?;
+        let value = match self.score_in(result)? {
+            Ok(value) => value,
+            Err(why) => return Ok(Some(Input::Failed { work, why, run })),
         };
-        Ok(Some(Input::Failed { work, why, run }))
+        if purpose != Purpose::Holdout {
+            match self.secondary_of(&receipts) {
+                Ok(secondary) => run.secondary = secondary,
+                Err(why) => return Ok(Some(Input::Failed { work, why, run })),
+            }
+        }
+        Ok(Some(Input::Measured { work, value, run }))
     }
 
-    fn proposed_change(&mut self, work: usize, receipt: &Receipt) -> Result<CodeChange> {
+    /// Says which of the required outputs a trial did not write, if there is one.
+    fn missing_output(&self, receipt: &Receipt) -> Result<Option<String>> {
         let files = self.storage.artifacts(receipt)?;
-        let base = self.search.work_items[work].version;
-        let read = |name: &str| {
-            let file = files
-                .iter()
-                .find(|it| it.path.as_str() == name && !it.bulky && it.size <= 16 * limits::MIB);
-            file.map(|it| self.storage.get(it.sha256))
-                .transpose()
-                .map(Option::unwrap_or_default)
+        let is_missing = |glob: &&String| {
+            let matches = matcher(std::slice::from_ref(glob));
+            !files.iter().any(|file| matches(file.path.as_str()))
         };
-        let record: Record = serde_json::from_slice(&read(RECORD_FILE)?).unwrap_or_default();
-        let (hypothesis, parent, lesson) = match Answer::read(
-            role::Task::Propose,
-            serde_json::from_slice(&read(ANSWER_FILE)?).ok().as_ref(),
-            &[],
-        ) {
-            Ok(Answer::Proposal {
-                hypothesis,
-                parent,
-                lesson,
-            }) => (hypothesis, parent, lesson),
-            _ => Default::default(),
+        let missing = self.harness.required_outputs.iter().find(is_missing);
+        Ok(missing.map(|glob| format!("it did not write {glob}")))
+    }
+
+    /// Returns how the unit that scores a trial ended. It adds that unit if there is none yet.
+    fn result_of_score(
+        &mut self,
+        job: &Job,
+        work: usize,
+        trial: Receipt,
+    ) -> Result<Option<UnitResult>> {
+        let unit = units::score_name(work);
+        if !self.has_unit(&unit) {
+            self.launch_score(work, trial)?;
+        }
+        Ok(self.unit_result(job, &unit)?.map(|scored| UnitResult {
+            failure: scored.failure.map(|why| format!("`score` failed: {why}")),
+            ..scored
+        }))
+    }
+
+    /// Returns the score in the result of a trial's last unit, or why it has none.
+    fn score_in(&self, result: UnitResult) -> Result<Result<f64, String>> {
+        let metric = &self.search.rules.metric;
+        let receipt = match (result.failure, result.receipt) {
+            (None, Some((_, receipt))) => receipt,
+            (failure, _) => return Ok(Err(failure.unwrap_or("it left no receipt".to_owned()))),
         };
-        let changed = files_below(role::FILES, &files);
-        let mut tree = self.storage.tree(self.search.versions[base].code)?;
-        let gone: std::collections::HashSet<&str> = changed
-            .iter()
-            .map(|it| it.path.as_str())
-            .chain(record.removed.iter().map(String::as_str))
-            .collect();
-        tree.files.retain(|file| !gone.contains(file.path.as_str()));
-        tree.files.extend(changed);
-        let (offer, change) = self.describe_change(base, tree, hypothesis)?;
-        let idle = change
-            .files
-            .is_empty()
-            .then(|| self.last_lines(receipt))
-            .transpose()?
-            .map(|printed| format!("it changed nothing{printed}"));
-        let unusable = record.unusable.map(|why| {
-            format!(
-                "its answer could not be used: {}",
-                muster_proto::text::clip(&why, 400)
-            )
-        });
-        Ok(CodeChange {
-            parent,
-            lesson,
-            is_unusable: unusable.is_some(),
-            fault: offer.fault.clone().or(unusable).or(idle),
-            ..offer
+        Ok(match receipt.metrics.get(metric) {
+            Some(value) => value
+                .finite()
+                .ok_or_else(|| format!("its {metric} is {value}")),
+            None => Err(format!(
+                "it printed neither `METRIC {metric}=…` nor `{metric}: …`{}",
+                self.last_lines(&receipt)?
+            )),
         })
+    }
+
+    /// Returns the trial's secondary metrics, or why it counts as a crash without them.
+    fn secondary_of(&self, receipts: &[Receipt]) -> Result<BTreeMap<String, f64>, String> {
+        let receipts: Vec<&Receipt> = receipts.iter().collect();
+        secondary_metrics(&self.search.rules.secondary, &receipts)
+            .map_err(|name| format!("it reported no finite value of the secondary metric `{name}`"))
+    }
+
+    /// Stores the end of the logs in `receipts`, if a proposer may read those of this work. That is
+    /// so only for a candidate's checks and screening trials, which see nothing held out.
+    fn store_log_tail(&mut self, work: usize, receipts: &[Receipt]) -> Result<Option<Hash>> {
+        let item = &self.search.work_items[work];
+        let is_readable = item.kind == WorkKind::Checks || item.purpose() == Some(Purpose::Screen);
+        if !is_readable || item.candidate.is_none() {
+            return Ok(None);
+        }
+        let mut tail = String::new();
+        for (position, receipt) in receipts.iter().enumerate() {
+            let end = self.end_of_log(receipt, 4 * TAIL_BYTES)?;
+            // A progress bar redraws its line, of which only the last state is worth reading.
+            let lines = end
+                .lines()
+                .filter_map(|line| line.rsplit('\r').find(|it| !it.is_empty()));
+            let lines: String = lines.map(|line| format!("{line}\n")).collect();
+            if position > 0 && !lines.is_empty() {
+                tail += "[the log of `score`]\n";
+            }
+            tail += diff::last_lines(&lines, TAIL_BYTES / receipts.len());
+        }
+        if tail.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(self.put(tail.into_bytes())))
     }
 }

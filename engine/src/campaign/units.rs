@@ -8,12 +8,11 @@ use muster_proto::files::{Tree, to_json};
 use muster_proto::plan::campaign::{matcher, trial_cells};
 use muster_proto::plan::{Block, Command, Plan, Spec, Vram};
 use muster_proto::receipt::{self, Receipt};
-use muster_proto::role::{self, Assignment};
 
 use super::code::Merge;
 use super::move_builder::MoveBuilder;
-use super::search::{Search, WorkKind};
-use super::{Result, brief, view};
+use super::search::{Search, WorkItem, WorkKind};
+use super::{Result, view};
 use crate::queue::Job;
 
 /// The script of a merge unit. Each folder holds three versions of one file, and a file that
@@ -30,8 +29,20 @@ pub fn name(search: &Search, work: usize) -> String {
         WorkKind::Checks => "checks",
         WorkKind::Merge => "merge",
         WorkKind::Propose => "propose",
+        WorkKind::Direct => "direct",
     };
     format!("{kind}-{work}")
+}
+
+/// Whether a receipt's `unit`, such as `propose-7`, is a turn of the proposer or of the director.
+pub fn is_turn(search: &Search, unit: &str) -> bool {
+    let work = unit
+        .rsplit('-')
+        .next()
+        .and_then(|it| it.parse::<usize>().ok());
+    work.is_some_and(|work| {
+        search.work_items.get(work).is_some_and(WorkItem::is_turn) && name(search, work) == unit
+    })
 }
 
 /// Returns the id of the unit that scores a trial.
@@ -82,13 +93,14 @@ impl MoveBuilder<'_> {
                     }
                 }
                 WorkKind::Merge => self.launch_merge(id, work)?,
-                WorkKind::Propose => self.launch_proposal(id, work)?,
+                WorkKind::Propose | WorkKind::Direct => self.launch_turn(id, work)?,
             }
         }
         Ok(())
     }
 
-    fn add_unit(&mut self, block: Block, snapshot: muster_proto::Hash) {
+    /// Adds a unit to this move, with the campaign's setup.
+    pub fn add_unit(&mut self, block: Block, snapshot: muster_proto::Hash) {
         let setup = self
             .harness
             .plan
@@ -250,6 +262,7 @@ impl MoveBuilder<'_> {
         merge: Merge,
         merged: &[muster_proto::files::File],
     ) -> Input {
+        self.keep_files(merged);
         match merge.finish(merged) {
             Ok(tree) => Input::Merged {
                 work,
@@ -261,32 +274,5 @@ impl MoveBuilder<'_> {
                 run: Default::default(),
             },
         }
-    }
-
-    fn launch_proposal(&mut self, id: String, work: usize) -> Result<()> {
-        let Some(role) = &self.harness.propose else {
-            return self.apply_input(Input::Failed {
-                work,
-                why: "the campaign has no proposer".to_owned(),
-                run: Default::default(),
-            });
-        };
-        let cycle = self.search.work_items[..work]
-            .iter()
-            .filter(|it| it.kind == WorkKind::Propose)
-            .count() as u32;
-        let prompt = brief::write(&self.search, &self.harness, Some(work));
-        let assignment = Assignment {
-            stage: "search".to_owned(),
-            cycle,
-            editable: self.harness.editable.clone(),
-            protected: self.harness.protected_globs(),
-            ..Assignment::new(role::Task::Propose, role.agent.clone(), prompt)
-        };
-        self.add_unit(
-            Block::new(id, role.spec_for(assignment).into()),
-            self.search.versions[self.search.work_items[work].version].code,
-        );
-        Ok(())
     }
 }

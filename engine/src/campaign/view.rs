@@ -5,11 +5,12 @@ use muster_proto::campaign::view::{
 };
 use muster_proto::campaign::{KeepRule, ROOT, State};
 use muster_proto::plan::campaign::Harness;
+use muster_proto::text;
 
 use super::move_builder::search_of;
 use super::search::stats::{self, Noise, mean};
 use super::search::{self, Search, WorkKind};
-use super::{Result, brief, units};
+use super::{Result, brief, context, units};
 use crate::JobStorage;
 use crate::queue::Job;
 
@@ -47,6 +48,7 @@ pub fn summary(search: &Search) -> Summary {
         stop_reason: search.stop,
         blocked: search.blocked().cloned(),
         self_measured: !search.segment().harness.has_score,
+        spent: search.cost.spent,
         candidates: (0..search.candidates.len())
             .map(|index| row(search, index))
             .collect(),
@@ -158,6 +160,7 @@ fn segment(search: &Search, recorded: &search::Segment) -> Segment {
             }),
             Some(recorded.noise),
         ),
+        secondary: search.secondary_means(&versions[0].repeats),
         held_out: compare(search, versions.map(|version| &version.held_out[..]), None),
     }
 }
@@ -198,7 +201,42 @@ fn caveats(search: &Search) -> Vec<String> {
     all.into_iter()
         .filter(|(holds, _)| *holds)
         .map(|(_, text)| text.to_owned())
+        .chain(caveats_on_roles(search))
         .collect()
+}
+
+/// Warns of spending that a budget could not count, and of a director that has failed.
+fn caveats_on_roles(search: &Search) -> Vec<String> {
+    let budget = search.rules.budget;
+    let reports = search.reports;
+    let spent = search.cost.spent;
+    let mut caveats = Vec::new();
+    for (what, silent, matters) in [
+        (
+            "tokens",
+            reports.without_tokens,
+            budget.tokens.is_some() || spent.tokens.is_some(),
+        ),
+        (
+            "cost",
+            reports.without_cost,
+            budget.cost.is_some() || spent.cost.is_some(),
+        ),
+    ] {
+        if silent > 0 && matters {
+            caveats.push(format!(
+                "{silent} of its roles' {} reported no {what}, so more may have been spent than is shown or limited.",
+                text::count(reports.count, "turn")
+            ));
+        }
+    }
+    if let Some(why) = &search.director.last_failure {
+        caveats.push(format!(
+            "The director failed in {}, after which the proposer chose for itself. Last: {why}",
+            text::count(search.director.failures, "turn")
+        ));
+    }
+    caveats
 }
 
 fn node(search: &Search, index: usize, lessons: Vec<String>) -> Node {
@@ -220,6 +258,7 @@ fn node(search: &Search, index: usize, lessons: Vec<String>) -> Node {
             .and_then(|version| version.base)
             .map(|base| search.versions[base].code),
         reference: candidate.reference,
+        secondary: search.secondary_means(search.screens_of(index)),
         memory_mib: version
             .iter()
             .flat_map(|version| &version.screens)
@@ -258,6 +297,7 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
     let id = job.id.to_string();
     let harness: Harness =
         storage.decode(search.segment().harness.harness, "the campaign's file")?;
+    let examples = context::examples(search, &harness, storage, None)?;
     let mut lessons = search.lessons();
     let commit = |version: usize| {
         let state = &search.versions[version];
@@ -300,7 +340,7 @@ pub fn view(job: &Job, storage: &mut dyn JobStorage) -> Result<View> {
         cost: search.cost,
         caveats: caveats(search),
         waits: awaited_commands(search, &id),
-        brief: brief::write(search, &harness, None),
+        brief: brief::write(search, &harness, None, &examples),
         next: next_commands(search, &id),
     })
 }

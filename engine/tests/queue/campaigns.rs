@@ -14,7 +14,7 @@ pub fn begin(pool: &mut TestPool, file: &str) {
         .unwrap();
 }
 
-fn advance(pool: &mut TestPool) {
+pub fn advance(pool: &mut TestPool) {
     if pool.job().is_due() {
         pool.make_move(|job, storage, now| Ok(((), Some(campaign::advance(job, storage, now)?))))
             .unwrap();

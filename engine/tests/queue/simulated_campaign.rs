@@ -32,6 +32,8 @@ pub fn rules(keep: KeepRule, parallel: u32, budget: Budget) -> Rules {
         keep,
         multiple: 1.0,
         min_gain: None,
+        secondary: Vec::new(),
+        repairs: 1,
         budget,
         parallel,
         max_depth: 3,
@@ -44,6 +46,7 @@ pub const HARNESS: HarnessSummary = HarnessSummary {
     harness: Hash::ZERO,
     gpus: 0,
     has_proposer: true,
+    has_director: false,
     has_checks: false,
     has_score: false,
     has_holdout: false,
@@ -78,7 +81,10 @@ pub fn merged_code(search: &Search, work: usize) -> Hash {
     let item = &search.work_items[work];
     let origin = search.candidates[item.candidate.unwrap()].origin.unwrap();
     let effect = truth(search, origin) - truth(search, search.versions[origin].base.unwrap());
-    code(truth(search, item.version) + effect, 1_000 + work)
+    let mut merged = code(truth(search, item.version) + effect, 1_000 + work);
+    // A proposal may have the same number, and must not be taken for the same code.
+    merged.0[16] = 1;
+    merged
 }
 
 pub fn change(base: usize, code: Hash) -> CodeChange {
@@ -90,6 +96,7 @@ pub fn change(base: usize, code: Hash) -> CodeChange {
         lesson: String::new(),
         fault: None,
         is_unusable: false,
+        diff: None,
     }
 }
 
@@ -151,6 +158,7 @@ pub fn campaign_with_ideas(
                 code: merged_code(&search, work),
             },
             WorkKind::Checks => Input::Passed { work },
+            WorkKind::Direct => unreachable!("the harness has no director"),
             WorkKind::Trial { seed: own_seed, .. } => {
                 // Campaigns differ in what their seeds and their code do, and in when they begin.
                 let number = u64::from_le_bytes(

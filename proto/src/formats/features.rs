@@ -6,8 +6,9 @@
 
 use std::collections::BTreeSet;
 
+use crate::formats::campaign::{Harness, Rules};
 use crate::formats::plan::Spec;
-use crate::formats::role::{Agent, Task};
+use crate::formats::role::{Agent, Assignment, Task};
 
 /// The feature of a coordinator that can hand a checkpoint to new code.
 pub const KEEP_CHECKPOINT: &str = "retry --keep-checkpoint";
@@ -15,14 +16,34 @@ pub const KEEP_CHECKPOINT: &str = "retry --keep-checkpoint";
 /// The feature of a coordinator that can retry a unit without its checkpoint.
 pub const DROP_CHECKPOINT: &str = "retry --drop-checkpoint";
 
+const SPENDING_BUDGET: &str = "a campaign's budget of tokens or cost";
+const DIRECT: &str = "direct";
+
+/// Says whether a campaign's rules need a feature.
+type IsInRules = fn(&Rules) -> bool;
+
+/// The features that a campaign's rules can need of the coordinator. Those that the user wrote come first.
+const OF_RULES: &[(&str, IsInRules)] = &[
+    (SPENDING_BUDGET, |rules| rules.budget.limits_spending()),
+    ("metric.secondary", |rules| !rules.secondary.is_empty()),
+    ("min_gain", |rules| rules.min_gain.is_some()),
+    ("repairs", |rules| rules.repairs > 0),
+    ("version 2 of a campaign's rules", |rules| {
+        rules.version >= 2
+    }),
+];
+
 /// Says whether a unit needs a feature.
 type IsNeeded = fn(&Spec) -> bool;
 
 /// The features that a unit can need. Each is named after what the user writes in a plan.
 const OF_UNITS: &[(&str, IsNeeded)] = &[
+    (SPENDING_BUDGET, |spec| {
+        spec.role.as_ref().is_some_and(|role| role.has_budget)
+    }),
     ("capture", |spec| !spec.capture),
     ("checkpoint", |spec| spec.checkpoint.is_some()),
-    ("direct", |spec| {
+    (DIRECT, |spec| {
         spec.role
             .as_ref()
             .is_some_and(|role| role.task == Task::Direct)
@@ -40,9 +61,6 @@ const OF_UNITS: &[(&str, IsNeeded)] = &[
     }),
     ("price", |spec| {
         spec.role.as_ref().is_some_and(|role| role.price.is_some())
-    }),
-    ("propose with a memory", |spec| {
-        spec.role.as_ref().is_some_and(|role| role.learns)
     }),
     ("propose with a url", |spec| {
         spec.role.as_ref().is_some_and(|role| {
@@ -73,7 +91,31 @@ pub fn of_worker() -> BTreeSet<String> {
 pub fn of_coordinator() -> BTreeSet<String> {
     let mut features = of_worker();
     features.extend([KEEP_CHECKPOINT, DROP_CHECKPOINT].map(str::to_owned));
+    features.extend(OF_RULES.iter().map(|(name, _)| name.to_string()));
     features
+}
+
+/// The features that a coordinator needs to follow these rules of a campaign.
+pub fn needed_by_rules(rules: &Rules) -> impl Iterator<Item = &'static str> {
+    OF_RULES
+        .iter()
+        .filter(|(_, is_needed)| is_needed(rules))
+        .map(|(name, _)| *name)
+}
+
+/// The features that a coordinator needs to run the units of this harness.
+pub fn needed_by_harness(harness: &Harness) -> Vec<&'static str> {
+    let mut needed: Vec<_> = harness.specs().flat_map(needed_by).collect();
+    for (task, role) in [
+        (Task::Propose, &harness.propose),
+        (Task::Direct, &harness.direct),
+    ] {
+        if let Some(role) = role {
+            let assignment = Assignment::new(task, role.agent.clone(), String::new());
+            needed.extend(needed_by(&role.spec_for(assignment)));
+        }
+    }
+    needed
 }
 
 /// The features that a unit with this spec needs.

@@ -17,6 +17,8 @@ use crate::formats::plan::{
 const DEFAULT_CANDIDATES: u32 = 100;
 /// The most candidates of any campaign. Its state is held in memory, and replayed at a start.
 const MOST_CANDIDATES: u32 = 10_000;
+/// The most secondary metrics. Each trial's values are in the ledger, and each is a column of the tree.
+const MOST_SECONDARY: usize = 16;
 
 fields! {
     /// The `metric` of a campaign's file, which says what to improve.
@@ -25,6 +27,8 @@ fields! {
         name: String,
         /// Whether lower or higher scores are better.
         goal: Goal,
+        /// The other metrics that every run must report.
+        secondary: Vec<String>,
     }
 }
 
@@ -39,6 +43,10 @@ fields! {
         time: Millis,
         /// The most GPU time that its trials may use, in hours.
         gpu_hours: f64,
+        /// The tokens after which the proposer and the director get no more turns.
+        tokens: f64,
+        /// The cost after which the proposer and the director get no more turns.
+        cost: f64,
         /// The score of the trunk at which it has done enough.
         target: f64,
     }
@@ -59,6 +67,10 @@ fields! {
         holdout: Node,
         /// The agent that writes candidates.
         propose: Node,
+        /// The agent that chooses which ideas to write and which to prune.
+        direct: Node,
+        /// How many turns the proposer gets to repair a candidate that crashes. Default: 1.
+        repairs: u16,
         /// Globs of the files that no candidate may change.
         protected: Vec<String>,
         /// Globs of the only files that a candidate may change.
@@ -134,6 +146,7 @@ fn as_mapping(node: Node) -> Node {
 struct UnitReader<'a> {
     defaults: UnitFields,
     metric: &'a str,
+    secondary: &'a [String],
     max_gpus: Option<u32>,
 }
 
@@ -151,7 +164,8 @@ impl UnitReader<'_> {
         let owner = format!("`{key}`");
         let mut spec = self.settings(&owner, node)?;
         spec.score_as = Some(self.metric.to_owned());
-        for name in [self.metric, MEMORY_METRIC] {
+        let secondary = self.secondary.iter().map(String::as_str);
+        for name in [self.metric, MEMORY_METRIC].into_iter().chain(secondary) {
             let pattern = format!(
                 r"^\s*{}\s*:\s*([-+]?(?:[0-9.]+(?:[eE][-+]?[0-9]+)?|(?i:nan|inf)))\s*$",
                 regex::escape(name)
@@ -187,6 +201,43 @@ fn count(field: Option<At<Positive>>) -> Option<u32> {
     given(field).map(|number| number.0)
 }
 
+fn tokens(field: Option<At<f64>>) -> Result<Option<u64>> {
+    match field {
+        Some(At { line, value }) if value < 1.0 || value.fract() != 0.0 => Err(PlanError::new(
+            line,
+            format!("`tokens` cannot be {value}"),
+            "give a whole number above 0, such as 2000000 or 2e6",
+        )),
+        field => Ok(given(field).map(|tokens| tokens as u64)),
+    }
+}
+
+/// Reads the names of the secondary metrics, which must differ from each other and from `main`.
+fn secondary(field: Option<At<Vec<String>>>, main: &str) -> Result<Vec<String>> {
+    let Some(At { line, value: names }) = field else {
+        return Ok(Vec::new());
+    };
+    if names.len() > MOST_SECONDARY {
+        let message = format!("a campaign can have at most {MOST_SECONDARY} secondary metrics");
+        return Err(PlanError::new(line, message, "list fewer"));
+    }
+    for (position, name) in names.iter().enumerate() {
+        if name.trim().is_empty() || name.contains(',') {
+            let message = format!("`{name}` is not the name of a metric");
+            return Err(PlanError::new(
+                line,
+                message,
+                "write a list, such as [seconds, params]",
+            ));
+        }
+        if name == main || names[..position].contains(name) {
+            let message = format!("the metric `{name}` is named twice");
+            return Err(PlanError::new(line, message, "remove it from `secondary`"));
+        }
+    }
+    Ok(names)
+}
+
 fn budget(fields: BudgetFields) -> Result<Budget> {
     let gpu_ms = above_zero(fields.gpu_hours, "gpu_hours")?.map(|hours| (hours * 3.6e6) as u64);
     let runs = count(fields.runs);
@@ -206,6 +257,8 @@ fn budget(fields: BudgetFields) -> Result<Budget> {
         runs,
         time_ms,
         gpu_ms,
+        tokens: tokens(fields.tokens)?,
+        cost: above_zero(fields.cost, "cost")?,
         target: given(fields.target),
     })
 }
@@ -241,6 +294,8 @@ fn rules(file: &mut CampaignFile) -> Result<Rules> {
     check_runs(&budget, keep, budget_line)?;
     Ok(Rules {
         version: RULES_VERSION,
+        secondary: secondary(metric.secondary, &name)?,
+        repairs: given(file.repairs.take()).map_or(1, u32::from),
         metric: name,
         goal,
         keep,
@@ -287,6 +342,9 @@ fn harness(file: CampaignFile, plan: Plan, units: &UnitReader) -> Result<Harness
     if let Some(node) = section(file.propose) {
         harness.propose = Some(role("propose", &node, &units.defaults)?);
     }
+    if let Some(node) = section(file.direct) {
+        harness.direct = Some(role("direct", &node, &units.defaults)?);
+    }
     harness.protected = patterns(file.protected)?;
     harness.editable = patterns(file.editable)?;
     harness.required_outputs = patterns(file.required_outputs)?;
@@ -301,7 +359,7 @@ fn harness(file: CampaignFile, plan: Plan, units: &UnitReader) -> Result<Harness
     Ok(harness)
 }
 
-/// Refuses a budget of GPU time that nothing would spend.
+/// Refuses a budget that nothing would spend, and a director that has nobody to direct.
 fn check_harness(root: &Node, rules: &Rules, harness: &Harness) -> Result<()> {
     let line = |key| root.get(key).map_or(0, |node| node.line);
     if rules.budget.gpu_ms.is_some() && harness.evaluate.ask.gpus == 0 {
@@ -309,6 +367,20 @@ fn check_harness(root: &Node, rules: &Rules, harness: &Harness) -> Result<()> {
             line("budget"),
             "`gpu_hours` would never run out, since `evaluate` asks for no GPU",
             "give `evaluate` `gpus: 1`, or use `time`",
+        ));
+    }
+    if harness.propose.is_none() && harness.direct.is_some() {
+        return Err(PlanError::new(
+            line("direct"),
+            "`direct` only chooses ideas, and there is no proposer to write them",
+            "add `propose`",
+        ));
+    }
+    if harness.propose.is_none() && rules.budget.limits_spending() {
+        return Err(PlanError::new(
+            line("budget"),
+            "`tokens` and `cost` count what the proposer spends, and there is none",
+            "add `propose`, or remove those limits",
         ));
     }
     Ok(())
@@ -331,6 +403,7 @@ pub fn read(root: &Node, default_name: &str) -> Result<(Rules, Harness, Snapshot
     let units = UnitReader {
         defaults: defaults(root)?,
         metric: &rules.metric,
+        secondary: &rules.secondary,
         max_gpus: plan.max_gpus,
     };
     let harness = harness(file, plan, &units)?;

@@ -148,6 +148,58 @@ pub fn is_same_text(one: &str, other: &str) -> bool {
     gist(one) == gist(other)
 }
 
+/// Returns `text` with its control characters spelt out, so that it cannot move the cursor.
+pub fn plain(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if letter.is_control() {
+            shown.extend(letter.escape_default())
+        } else {
+            shown.push(letter)
+        }
+    }
+    shown
+}
+
+/// Formats a number with five significant digits, for a table on a screen.
+pub fn rounded(value: f64) -> String {
+    let size = value.abs();
+    if !value.is_finite() || (value.fract() == 0.0 && size < 1e15) {
+        number(value)
+    } else if !(1e-4..1e9).contains(&size) {
+        format!("{value:.4e}")
+    } else {
+        let digits = format!(
+            "{value:.*}",
+            (4 - size.log10().floor() as i32).max(1) as usize
+        );
+        digits
+            .trim_end_matches('0')
+            .trim_end_matches('.')
+            .to_owned()
+    }
+}
+
+/// Escapes what Markdown would take for markup.
+pub fn for_markdown(cell: &str) -> String {
+    let letters: Vec<char> = plain(cell).chars().collect();
+    let is_inside_a_word = |at: usize| {
+        at > 0
+            && letters[at - 1].is_alphanumeric()
+            && letters
+                .get(at + 1)
+                .is_some_and(|next| next.is_alphanumeric())
+    };
+    let mut escaped = String::new();
+    for (at, &letter) in letters.iter().enumerate() {
+        if r"\|<>[]*`&~$".contains(letter) || (letter == '_' && !is_inside_a_word(at)) {
+            escaped.push('\\');
+        }
+        escaped.push(letter);
+    }
+    escaped
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

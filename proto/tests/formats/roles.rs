@@ -53,13 +53,10 @@ fn a_turn_that_an_older_worker_would_get_wrong_needs_a_feature() {
         features_of("{run: a, price: {input: 1, output: 1}}", Task::Draft),
         ["price"]
     );
-    assert_eq!(
-        features_of("{run: a}", Task::Direct),
-        ["direct", "propose with a memory"]
-    );
+    assert_eq!(features_of("{run: a}", Task::Direct), ["direct"]);
     assert_eq!(
         features_of("{model: m, url: 'http://h'}", Task::Propose),
-        ["propose with a memory", "propose with a url"]
+        ["propose with a url"]
     );
 }
 
@@ -129,4 +126,27 @@ fn the_example_roles_files_can_carry_out_a_study() {
         let (roles, _) = Roles::read(&document::parse(&text, false).unwrap()).unwrap();
         assert!(roles.check_for_study().is_ok(), "{name}");
     }
+}
+
+#[test]
+fn a_campaigns_new_fields_need_a_coordinator_that_knows_them() {
+    let file = "{metric: {name: a, goal: maximize, secondary: [b]}, evaluate: x, propose: x, direct: x, budget: {cost: 1}}";
+    let root = document::parse(file.as_bytes(), false).unwrap();
+    let (rules, harness, _) = muster_proto::plan::campaign::read(&root, "c").unwrap();
+    let mut needed = features::needed_by_harness(&harness);
+    needed.extend(features::needed_by_rules(&rules));
+    assert_eq!(
+        needed[..4],
+        [
+            "direct",
+            "a campaign's budget of tokens or cost",
+            "metric.secondary",
+            "repairs"
+        ]
+    );
+    assert!(
+        needed
+            .iter()
+            .all(|it| features::of_coordinator().contains(*it))
+    );
 }

@@ -1,8 +1,11 @@
 //! `muster campaign export`: prints a campaign's results for other tools.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
+use indexmap::IndexSet;
 use muster_client::Client;
+use muster_engine::campaign::report;
 use muster_proto::campaign::view::View;
 use muster_proto::campaign::{ROOT, State};
 use muster_proto::{Hash, ledger};
@@ -20,6 +23,8 @@ enum Format {
     Ar,
     /// One JSON document: contract, candidates, verdicts, lessons and receipt hashes
     Packet,
+    /// The lessons and the notes alone, as a Markdown list
+    Lessons,
 }
 
 #[derive(clap::Args)]
@@ -37,6 +42,7 @@ struct Experiment<'a> {
     score: Option<f64>,
     /// The score that a candidate had to beat.
     reference: Option<f64>,
+    secondary: &'a BTreeMap<String, f64>,
     memory_mib: u64,
     status: &'static str,
     description: &'a str,
@@ -52,6 +58,7 @@ fn baseline(view: &View, index: usize) -> Option<Experiment<'_>> {
         code: segment.code,
         score: Some(segment.scores.as_ref()?.baseline),
         reference: None,
+        secondary: &segment.secondary,
         memory_mib: trials
             .map(|trial| trial.run.memory_mib)
             .max()
@@ -77,6 +84,7 @@ fn candidates(view: &View, segment: usize) -> impl Iterator<Item = Experiment<'_
             code: node.code?,
             score,
             reference: node.reference,
+            secondary: &node.secondary,
             memory_mib: if score.is_some() { node.memory_mib } else { 0 },
             status,
             description: &node.hypothesis,
@@ -169,6 +177,9 @@ fn ar_run(view: &View, segment: usize, run: u32, candidate: &Experiment<'_>) -> 
     let mut metrics = serde_json::Map::new();
     if let Some(score) = candidate.score {
         metrics.insert(view.rules.metric.clone(), json!(score));
+        for (name, value) in candidate.secondary {
+            metrics.insert(name.clone(), json!(value));
+        }
     }
     json!({
         "run": run, "commit": format!("{:.7}", candidate.code), "metric": candidate.score, "metrics": metrics,
@@ -206,6 +217,35 @@ fn print_packet(client: &Client, view: &View) -> anyhow::Result<()> {
     }))?)
 }
 
+/// Returns every lesson that a node still has, in the order of the tree. The root has only the newest.
+fn all_lessons(view: &View) -> Vec<&String> {
+    let mut lessons = Vec::new();
+    for node in report::in_tree_order(view) {
+        let prefix = format!("[{}] ", node.row.key);
+        let own: IndexSet<&String> = view
+            .lessons
+            .iter()
+            .chain(&node.lessons)
+            .filter(|lesson| lesson.starts_with(&prefix))
+            .collect();
+        lessons.extend(own.into_iter().rev());
+    }
+    lessons
+}
+
+fn print_lessons(global: &Global, view: &View) -> anyhow::Result<()> {
+    let lessons = all_lessons(view);
+    if global.json {
+        return Ok(show::json(
+            &json!({"job": view.job, "lessons": lessons, "notes": view.notes}),
+        )?);
+    }
+    for line in lessons.into_iter().chain(&view.notes) {
+        outln!("- {}", show::plain(&line.replace(char::is_control, " ")))?;
+    }
+    Ok(())
+}
+
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
     let view = super::fetch_view(&client, &args.job)?;
@@ -218,6 +258,7 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
         Format::Tsv => print_tsv(&view)?,
         Format::Ar => print_ar(&client, &view)?,
         Format::Packet => print_packet(&client, &view)?,
+        Format::Lessons => print_lessons(global, &view)?,
     }
     Ok(ExitCode::SUCCESS)
 }

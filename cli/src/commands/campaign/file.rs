@@ -9,7 +9,7 @@ use muster_proto::campaign::Rules;
 use muster_proto::files::{InnerPath, Tree, to_json};
 use muster_proto::plan::campaign::{self, Harness, matcher};
 use muster_proto::plan::{SnapshotSource, document};
-use muster_proto::{Hash, Refusal};
+use muster_proto::{Hash, Refusal, features};
 
 use crate::{plan_args, roles_file, show, submission};
 
@@ -139,6 +139,7 @@ impl CampaignFile {
 
     /// Uploads the harness and the code. The held-out files go with the harness, so that no proposer sees them.
     pub fn upload(mut self, client: &Client) -> anyhow::Result<Uploaded> {
+        submission::check_features(client, features::needed_by_harness(&self.harness))?;
         submission::check_secrets(client, self.harness.specs())?;
         client.upload(&self.snapshot.blobs)?;
         let mut code = self.snapshot.tree;

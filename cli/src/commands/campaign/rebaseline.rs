@@ -37,7 +37,10 @@ pub fn run(global: &Global, job: &Job, path: Option<PathBuf>) -> CommandResult {
 /// Reads the file of a campaign that is under way, which keeps its metric, its history and its first commit.
 fn read_again(path: &Path, view: &View, old: Harness) -> Result<CampaignFile, Refusal> {
     let mut file = CampaignFile::read(path)?;
-    if file.rules.metric != view.rules.metric || file.rules.goal != view.rules.goal {
+    if file.rules.metric != view.rules.metric
+        || file.rules.goal != view.rules.goal
+        || file.rules.secondary != view.rules.secondary
+    {
         return Err(Refusal::bad_input(
             "the file has another `metric` than the campaign",
             format!(
@@ -47,7 +50,9 @@ fn read_again(path: &Path, view: &View, old: Harness) -> Result<CampaignFile, Re
         ));
     }
     if file.rules != view.rules {
-        show::note("the campaign keeps its own `keep`, `budget`, `parallel` and `approval`");
+        show::note(
+            "the campaign keeps its own `keep`, `budget`, `repairs`, `parallel` and `approval`",
+        );
     }
     file.harness.history = old.history;
     file.harness.commit = old.commit;

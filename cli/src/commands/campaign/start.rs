@@ -6,7 +6,7 @@ use muster_proto::api::ChangeReply;
 use muster_proto::campaign::history;
 use muster_proto::campaign::view::Start;
 use muster_proto::plan::campaign::Harness;
-use muster_proto::{Refusal, text};
+use muster_proto::{Refusal, features, text};
 use serde_json::json;
 
 use super::file::{CampaignFile, Uploaded};
@@ -43,6 +43,11 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
     let rules = file.rules.clone();
     let folder = Some(file.snapshot.folder.to_string_lossy().into_owned());
     let client = global.connect()?;
+    let needed = features::needed_by_harness(&file.harness);
+    submission::check_features(
+        &client,
+        needed.into_iter().chain(features::needed_by_rules(&rules)),
+    )?;
     let Uploaded { harness, code } = file.upload(&client)?;
     let start = Start {
         rules,

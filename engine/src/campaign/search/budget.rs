@@ -6,7 +6,7 @@
 use muster_proto::campaign::{Purpose, State, StopReason, VerdictKind};
 use muster_proto::text::{self, figure};
 
-use super::{Search, WorkKind};
+use super::{Search, WorkItem, WorkKind};
 
 /// The number of remaining candidates below which a promotion test waits for the last candidate.
 const FINAL_CANDIDATES: u32 = 10;
@@ -74,6 +74,7 @@ impl Search {
             .is_none_or(|limit| self.cost.candidates + proposals < limit);
         self.stop.is_none()
             && has_place
+            && self.spent_limit().is_none()
             && self.has_budget_for(
                 unmeasured as u32
                     + proposals
@@ -98,6 +99,7 @@ impl Search {
             self.last_start_ms(1),
             self.rules.budget.time_ms,
             Some(self.proposer.not_before_ms).filter(|_| self.stop.is_none()),
+            self.director_deadline_ms(),
         ];
         moments
             .into_iter()
@@ -112,7 +114,7 @@ impl Search {
             self.stop = Some(reason);
             self.record_verdict(VerdictKind::Stopping, &[], why, Vec::new());
         }
-        self.withdraw(|work| work.kind == WorkKind::Propose);
+        self.withdraw(WorkItem::is_turn);
     }
 
     /// Discards the undecided candidates that `is_selected` accepts, and withdraws their work.
@@ -167,6 +169,13 @@ impl Search {
                     "its budget of {} is spent",
                     text::count(self.cost.candidates, "candidate")
                 ),
+            );
+        } else if let Some(limit) = self.spent_limit()
+            && self.count_open(|work| work.kind == WorkKind::Propose) == 0
+        {
+            self.begin_to_stop(
+                StopReason::Budget,
+                format!("its budget of {limit} is spent"),
             );
         } else if is_out_of_time
             || (has_no_promotion

@@ -33,7 +33,7 @@ impl Search {
     }
 
     /// Returns the version from which the code of `version` was really made.
-    fn made_from(&self, version: usize) -> Option<usize> {
+    pub(super) fn made_from(&self, version: usize) -> Option<usize> {
         self.versions[version]
             .reverts_to
             .or(self.versions[version].base)
@@ -101,6 +101,7 @@ impl Search {
         candidate.version = Some(copy);
         candidate.score = self.versions[version].reference;
         candidate.redoes = undone.redoes;
+        candidate.diff = undone.diff;
         candidate.has_won = true;
         candidate.is_dispatched = true;
         self.active_candidates.insert(again);

@@ -23,11 +23,13 @@
 //! # How it fails
 //!
 //! An input that does not fit is refused, and changes nothing. A candidate that crashes is not run
-//! again. A trunk or a proposer that keeps failing blocks the campaign until a person acts.
+//! again, but the proposer may repair it. A trunk or a proposer that keeps failing blocks the
+//! campaign until a person acts. A director that fails blocks nothing.
 
 mod budget;
 mod confirmation;
 mod conflicts;
+mod director;
 mod keep_rules;
 mod noise;
 mod orders;
@@ -35,22 +37,27 @@ mod paired_test;
 mod promotion;
 mod proposals;
 mod records;
+mod repairs;
+mod repeated_code;
 mod results;
 mod screen;
 mod segments;
 mod shared_gpus;
+mod spending;
 pub mod stats;
 mod tree;
 mod version_1;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use muster_proto::campaign::view::Cost;
 use muster_proto::campaign::{Input, RULES_VERSION, Rules, Run, StopReason, Verdict, VerdictKind};
 use muster_proto::plan::Goal;
 use muster_proto::{Hash, Refusal};
 
+pub use director::Director;
 pub use records::{Candidate, Segment, Version, WorkItem, WorkKind};
+pub use spending::Reports;
 pub use tree::{DEMANDING_STREAK, WARNING_STREAK};
 
 use promotion::Promotion;
@@ -100,6 +107,14 @@ pub struct Search {
     /// The number of candidates in a row that were measured and not kept.
     pub streak: u32,
     proposer: Proposer,
+    /// The state of the director, if the harness has one.
+    pub director: Director,
+    /// The crashed candidates that wait for a repair, oldest first.
+    to_repair: VecDeque<usize>,
+    /// The tree of the proposer's memory, once it has written any.
+    proposer_memory: Option<Hash>,
+    /// Which receipts of the roles' turns have been counted in `cost`.
+    pub reports: Reports,
     /// Why the trunk or the harness fails, if it does. Nothing starts while this is set.
     trunk_failure: Option<String>,
     trunk_crashes: u32,
@@ -148,6 +163,10 @@ impl Search {
             decided_since_test: 0,
             streak: 0,
             proposer: Proposer::default(),
+            director: Director::default(),
+            to_repair: VecDeque::new(),
+            proposer_memory: None,
+            reports: Reports::default(),
             trunk_failure: None,
             trunk_crashes: 0,
             stop: None,
@@ -165,6 +184,7 @@ impl Search {
     pub fn apply(&mut self, input: &Input) -> Result {
         match input {
             Input::Clock { ms } => self.cost.time_ms = self.cost.time_ms.max(*ms),
+            Input::Spent { receipt, spent } => self.record_spending(*receipt, *spent)?,
             _ if self.ended => {
                 return Err(Refusal::wrong_state(
                     "the campaign has ended",
@@ -184,6 +204,8 @@ impl Search {
                 .map(|work| self.versions[work.version].is_checked = true)?,
             Input::Merged { work, code } => self.record_merge(*work, *code)?,
             Input::Proposed { work, offer } => self.record_proposal(*work, offer)?,
+            Input::Directed { work, direction } => self.record_direction(*work, direction)?,
+            Input::Remembered { work, memory } => self.record_memory(*work, *memory)?,
             Input::Added { offer, idea } => self.record_addition(offer, idea.as_deref())?,
             Input::Rebaselined { rig, code } => self.rebaseline(*rig, *code)?,
             Input::Ordered { order } => self.apply_order(order)?,
@@ -259,6 +281,28 @@ impl Search {
             .map(|it| stats::mean(&it))
     }
 
+    /// Returns the mean of each secondary metric in `trials`.
+    pub fn secondary_means(&self, trials: &[usize]) -> BTreeMap<String, f64> {
+        let mut means = BTreeMap::new();
+        for name in &self.rules.secondary {
+            let values: Vec<f64> = trials
+                .iter()
+                .filter_map(|&trial| self.work_items[trial].run.secondary.get(name).copied())
+                .collect();
+            if !values.is_empty() {
+                means.insert(name.clone(), stats::mean(&values));
+            }
+        }
+        means
+    }
+
+    /// Returns a candidate's screening trials on its newest version.
+    pub fn screens_of(&self, index: usize) -> &[usize] {
+        self.candidates[index]
+            .version
+            .map_or(&[], |version| &self.versions[version].screens)
+    }
+
     fn add_version(&mut self, code: Hash, base: Option<usize>, candidate: Option<usize>) -> usize {
         let segment = self.segments.len() - 1;
         self.versions.push(Version {
@@ -301,8 +345,10 @@ impl Search {
         });
     }
 
+    /// Whether more work may start. The director's turn takes no slot, so that a slow one holds up no trial.
     fn has_slot(&self) -> bool {
-        self.open_work.len() < self.rules.parallel as usize && self.trunk_failure.is_none()
+        let busy = self.open_work.len() - usize::from(self.is_directing());
+        busy < self.rules.parallel as usize && self.trunk_failure.is_none()
     }
 
     fn count_open(&self, is_selected: impl Fn(&WorkItem) -> bool) -> usize {
@@ -322,6 +368,7 @@ impl Search {
             value: None,
             run: Run::default(),
             needs_whole_gpu: self.needs_whole_gpus(),
+            is_repair: false,
             repeats_shared: None,
         });
         self.open_work.insert(self.work_items.len() - 1);

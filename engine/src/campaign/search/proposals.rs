@@ -1,7 +1,7 @@
 //! Decides when to ask the proposer for a change, and handles its results and its failures.
 
 use muster_proto::campaign::{Approval, CodeChange, State, VerdictKind};
-use muster_proto::{Refusal, text};
+use muster_proto::{Hash, Refusal, text};
 
 use super::{Result, Search, WorkKind};
 
@@ -57,24 +57,67 @@ impl Search {
             {
                 return;
             }
-            let is_asked_for = |index: &usize| {
-                self.is_idea(*index)
-                    && self.candidates[*index].is_dispatched
-                    && !self.is_busy(*index)
-            };
-            let idea = (0..self.candidates.len()).find(is_asked_for);
-            if idea.is_none() && self.rules.approval == Approval::Direction {
-                if self.proposer.allowed == 0 {
-                    return self.ask_for_direction(running);
-                }
-                self.proposer.allowed -= 1;
+            if !self.start_next_turn(running) {
+                return;
             }
-            self.start_work(WorkKind::Propose, self.head, idea);
         }
+    }
+
+    /// Starts the most urgent turn: an idea that was asked for, a repair, the director's turn, or a
+    /// proposal of the proposer's own choice. Returns whether a proposal has started.
+    fn start_next_turn(&mut self, running: usize) -> bool {
+        let is_asked_for = |index: &usize| {
+            self.is_idea(*index) && self.candidates[*index].is_dispatched && !self.is_busy(*index)
+        };
+        if let Some(idea) = (0..self.candidates.len()).find(is_asked_for) {
+            self.start_work(WorkKind::Propose, self.head, Some(idea));
+            return true;
+        }
+        let needs_approval = self.rules.approval == Approval::Direction;
+        if needs_approval && self.proposer.allowed == 0 {
+            self.ask_for_direction(running);
+            return false;
+        }
+        if !self.start_repair() {
+            if !self.take_undirected_turn() {
+                self.start_direction_if_due(running);
+                return false;
+            }
+            self.start_work(WorkKind::Propose, self.head, None);
+        }
+        if needs_approval {
+            self.proposer.allowed -= 1;
+        }
+        true
+    }
+
+    /// Returns the tree of the memory of the role that takes turns of this kind.
+    pub fn memory(&self, kind: WorkKind) -> Option<Hash> {
+        if kind == WorkKind::Direct {
+            self.director.memory
+        } else {
+            self.proposer_memory
+        }
+    }
+
+    pub(super) fn record_memory(&mut self, work: usize, memory: Hash) -> Result {
+        if !self.open_work.contains(&work) || !self.work_items[work].is_turn() {
+            return Err(Refusal::wrong_state(
+                format!("the campaign's work {work} is no turn that is under way"),
+                "restore a backup",
+            ));
+        }
+        if self.work_items[work].kind == WorkKind::Direct {
+            self.director.memory = Some(memory);
+        } else {
+            self.proposer_memory = Some(memory);
+        }
+        Ok(())
     }
 
     fn ask_for_direction(&mut self, running: usize) {
         if running + self.active_candidates.len() == 0
+            && !self.is_directing()
             && !std::mem::replace(&mut self.proposer.is_asking, true)
         {
             self.record_verdict(
@@ -103,7 +146,10 @@ impl Search {
     /// Records a failed proposal, and backs off. It does not count against the budget of
     /// candidates.
     pub(super) fn proposal_failed(&mut self, work: usize, why: &str) {
-        if self.rules.approval == Approval::Direction && self.work_items[work].candidate.is_none() {
+        let item = &self.work_items[work];
+        if self.rules.approval == Approval::Direction
+            && (item.candidate.is_none() || item.is_repair)
+        {
             self.proposer.allowed += 1;
         }
         if work < self.proposer.first_since_failure {
@@ -129,16 +175,19 @@ impl Search {
     }
 
     pub(super) fn record_proposal(&mut self, work: usize, change: &CodeChange) -> Result {
-        let work = self.close_work(work, |kind| kind == WorkKind::Propose)?;
+        let number = work;
+        let work = self.close_work(number, |kind| kind == WorkKind::Propose)?;
         let (parent, fault) = self.nearest_parent(change.parent.as_deref());
-        let index = work
-            .candidate
-            .unwrap_or_else(|| self.add_candidate(parent, &change.hypothesis));
+        let index = match work.candidate {
+            Some(crashed) if work.is_repair => self.add_repair(crashed, &change.hypothesis),
+            Some(idea) => idea,
+            None => self.add_candidate(parent, &change.hypothesis),
+        };
         let is_idle = change.code == self.versions[work.version].code && !change.is_unusable;
         self.attach_code(
             index,
             &CodeChange {
-                base: work.version,
+                base: self.base_of_proposal(number),
                 fault: change
                     .fault
                     .clone()
@@ -207,24 +256,26 @@ impl Search {
         let version = Some(self.add_version(change.code, Some(change.base), Some(index)));
         self.candidates[index].origin = version;
         self.candidates[index].version = version;
+        self.candidates[index].diff = change.diff;
         // The code of an idea that was dispatched is looked at all the same.
         self.candidates[index].is_dispatched = false;
         self.active_candidates.insert(index);
         if !change.lesson.is_empty() {
             self.add_lesson(index, change.lesson.clone());
         }
-        match change.fault.clone().or_else(|| {
-            (change.code == self.versions[change.base].code)
-                .then(|| "it changed nothing".to_owned())
-        }) {
-            Some(fault) => self.conclude_candidate(index, State::Rejected, fault, Vec::new()),
-            None if self.waits_for_dispatch(index) => self.record_verdict(
-                VerdictKind::Waits,
-                &[index],
-                "it needs approval before it runs".to_owned(),
+        let is_idle = change.code == self.versions[change.base].code;
+        if let Some(fault) = change.fault.clone() {
+            self.conclude_candidate(index, State::Rejected, fault, Vec::new());
+        } else if is_idle {
+            self.conclude_candidate(
+                index,
+                State::Rejected,
+                "it changed nothing".to_owned(),
                 Vec::new(),
-            ),
-            None => {}
+            );
+        } else if !self.reject_if_tried(index) && self.waits_for_dispatch(index) {
+            let why = "it needs approval before it runs".to_owned();
+            self.record_verdict(VerdictKind::Waits, &[index], why, Vec::new());
         }
     }
 }

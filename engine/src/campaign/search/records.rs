@@ -30,6 +30,8 @@ pub struct Candidate {
     pub version: Option<usize>,
     /// Whether it has beaten an earlier head, which counts as its first run.
     pub(super) has_won: bool,
+    /// Whether its last verdict rests on its screening trials.
+    pub(super) was_judged: bool,
     /// Whether a person has allowed it to run.
     pub(super) is_dispatched: bool,
     /// Whether it waits for `muster campaign decide`.
@@ -38,6 +40,12 @@ pub struct Candidate {
     pub(super) wanted_runs: usize,
     /// The candidate whose change this idea is to make again, because it conflicts with the head.
     pub redoes: Option<usize>,
+    /// The number of repairs that have led to it. It is 0 unless it repairs another candidate.
+    pub(super) repairs: u32,
+    /// The trial or the check in which its code failed, if one left a receipt.
+    pub failure: Option<usize>,
+    /// The stored text of its diff from the code on which it was made.
+    pub diff: Option<Hash>,
 }
 
 /// One state of the code, with the trials that measured it.
@@ -115,6 +123,8 @@ pub enum WorkKind {
     Merge,
     /// A request to the proposer for a new change.
     Propose,
+    /// A request to the director for ideas.
+    Direct,
 }
 
 /// A work item: something that the search has asked to have run.
@@ -132,11 +142,18 @@ pub struct WorkItem {
     pub run: Run,
     /// Whether a trial must have its GPUs to itself, whatever `vram` says.
     pub needs_whole_gpu: bool,
+    /// Whether a proposal is to repair `candidate`, whose code is `version`.
+    pub is_repair: bool,
     /// The trial on a shared GPU that this one runs again.
     pub(super) repeats_shared: Option<usize>,
 }
 
 impl WorkItem {
+    /// Whether it is a turn of the proposer or of the director.
+    pub fn is_turn(&self) -> bool {
+        matches!(self.kind, WorkKind::Propose | WorkKind::Direct)
+    }
+
     /// Returns the purpose of a trial, or `None` for other work.
     pub fn purpose(&self) -> Option<Purpose> {
         if let WorkKind::Trial { purpose, .. } = self.kind {

@@ -63,15 +63,20 @@ impl Search {
         if work.purpose().is_some() {
             trials.push(work_index);
             self.charge_run(work_index, run);
+        } else {
+            self.work_items[work_index].run = run.clone();
         }
         match (work.kind, work.candidate) {
+            (WorkKind::Direct, _) => self.direction_failed(why),
             (WorkKind::Propose, _) => self.proposal_failed(work_index, why),
             (WorkKind::Merge, Some(candidate)) => self.resolve_conflict(candidate, why),
             (WorkKind::Checks, Some(candidate)) => {
-                self.conclude_candidate(candidate, State::ChecksFailed, why.to_owned(), trials)
+                self.conclude_candidate(candidate, State::ChecksFailed, why.to_owned(), trials);
+                self.consider_repair(candidate, work_index);
             }
             (_, Some(candidate)) => {
-                self.conclude_candidate(candidate, State::Crashed, why.to_owned(), trials)
+                self.conclude_candidate(candidate, State::Crashed, why.to_owned(), trials);
+                self.consider_repair(candidate, work_index);
             }
             _ if work.version != self.trunk => {
                 let what = if work.purpose() == Some(Purpose::Holdout) {
@@ -127,7 +132,8 @@ impl Search {
             ),
             Some(candidate) => {
                 self.candidates[candidate].version =
-                    Some(self.add_version(code, Some(work.version), Some(candidate)))
+                    Some(self.add_version(code, Some(work.version), Some(candidate)));
+                self.reject_if_tried(candidate);
             }
             None => {}
         }

@@ -22,7 +22,8 @@ impl Search {
         if before.is_some() {
             self.record_verdict(VerdictKind::Segment, &[], why.clone(), Vec::new());
             self.reset_head(self.trunk);
-            self.withdraw(|work| work.kind != WorkKind::Propose);
+            self.withdraw(|work| !work.is_turn());
+            self.to_repair.clear();
             for version in self.versions.iter_mut() {
                 version.is_in_head_lineage = false;
             }

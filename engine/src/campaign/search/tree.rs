@@ -158,10 +158,14 @@ impl Search {
             origin: None,
             version: None,
             has_won: false,
+            was_judged: false,
             is_dispatched: false,
             is_undecided: false,
             wanted_runs: 1,
             redoes: None,
+            repairs: 0,
+            failure: None,
+            diff: None,
         });
         self.candidates.len() - 1
     }
@@ -176,6 +180,7 @@ impl Search {
     ) {
         self.active_candidates.remove(&index);
         self.decided_since_test += 1;
+        self.director.has_news = true;
         match state {
             State::Kept => self.streak = 0,
             State::Discarded if !trials.is_empty() => self.streak += 1,
@@ -186,6 +191,7 @@ impl Search {
         }
         let candidate = &mut self.candidates[index];
         candidate.state = state;
+        candidate.was_judged = !trials.is_empty();
         candidate.reason = Some(why.clone());
         candidate.is_undecided = false;
         self.record_verdict(

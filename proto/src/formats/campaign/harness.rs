@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Hash;
+use crate::formats::is_default;
 use crate::formats::plan::{Axis, Cells, Params, Plan, Spec, globs};
 use crate::formats::role::Role;
 
@@ -28,6 +29,9 @@ pub struct Harness {
     pub holdout: Option<Spec>,
     /// The agent that writes candidates. Without one, they must be added.
     pub propose: Option<Role>,
+    /// The agent that chooses which ideas the proposer writes. Without one, the proposer chooses.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub direct: Option<Role>,
     /// Globs of the files that are split from the snapshot, and that only `holdout` gets.
     pub held_out: Vec<String>,
     /// Globs of the files that no candidate may change.
@@ -75,6 +79,9 @@ pub struct HarnessSummary {
     pub gpus: u32,
     /// Whether an agent proposes candidates. Otherwise they must be added.
     pub has_proposer: bool,
+    /// Whether an agent chooses the ideas that the proposer writes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_director: bool,
     /// Whether `checks` runs before a candidate's first trial.
     pub has_checks: bool,
     /// Whether a separate `score` command grades what a trial made.
@@ -95,6 +102,7 @@ impl Harness {
             checks: None,
             holdout: None,
             propose: None,
+            direct: None,
             held_out: Vec::new(),
             protected: Vec::new(),
             editable: Vec::new(),
@@ -114,6 +122,7 @@ impl Harness {
             harness: hash,
             gpus: self.evaluate.ask.gpus,
             has_proposer: self.propose.is_some(),
+            has_director: self.direct.is_some(),
             has_checks: self.checks.is_some(),
             has_score: self.score.is_some(),
             has_holdout: self.holdout.is_some(),
@@ -121,13 +130,18 @@ impl Harness {
         }
     }
 
-    /// The settings of every kind of unit that the harness runs, the proposer's included.
+    /// The settings of every kind of unit that the harness runs, those of its roles included.
     pub fn specs(&self) -> impl Iterator<Item = &Spec> {
         [&self.score, &self.checks, &self.holdout]
             .into_iter()
             .flatten()
             .chain([&self.evaluate])
-            .chain(self.propose.iter().map(|role| &role.spec))
+            .chain(
+                self.propose
+                    .iter()
+                    .chain(&self.direct)
+                    .map(|role| &role.spec),
+            )
     }
 
     /// Gives a test of whether a path is one that each trial writes. Such a file is left out of all

@@ -1,10 +1,13 @@
 //! All that a campaign can be told: results of its units, new candidates and orders. Replaying
 //! these gives its state.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{HarnessSummary, Rules};
 use crate::Hash;
+use crate::formats::role::{Direction, Spending};
 use crate::formats::{is_default, states};
 
 /// A change of the code that is put forward as a candidate.
@@ -30,6 +33,9 @@ pub struct CodeChange {
     /// no sign of a broken proposer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_unusable: bool,
+    /// The stored text of its diff, which later proposers read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub diff: Option<Hash>,
 }
 
 /// What a trial took, and where that is written.
@@ -49,6 +55,13 @@ pub struct Run {
     /// Whether another attempt was on its GPU meanwhile.
     #[serde(skip_serializing_if = "is_default")]
     pub shared: bool,
+    /// The values of the campaign's secondary metrics. A holdout trial has none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub secondary: BTreeMap<String, f64>,
+    /// The stored end of its log, which proposers read. Only a candidate's checks and screening
+    /// trials have one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub log_tail: Option<Hash>,
 }
 
 /// One thing that a campaign is told. All its decisions follow from its inputs.
@@ -84,7 +97,7 @@ pub enum Input {
         work: usize,
         /// What went wrong.
         why: String,
-        /// What it took, if it was a trial.
+        /// What it took, and where its receipt is.
         #[serde(default, skip_serializing_if = "is_default")]
         run: Run,
     },
@@ -106,6 +119,27 @@ pub enum Input {
         work: usize,
         /// The change that it made.
         offer: CodeChange,
+    },
+    /// The director has finished a turn.
+    Directed {
+        /// The turn's number, which is part of its unit's name.
+        work: usize,
+        /// What it has decided.
+        direction: Direction,
+    },
+    /// A proposer or a director has changed its memory. This comes before the end of its turn.
+    Remembered {
+        /// The turn's number, which is part of its unit's name.
+        work: usize,
+        /// The tree of the role's memory, with this turn's changes.
+        memory: Hash,
+    },
+    /// An attempt at a proposer's or a director's turn has left a receipt, however it ended.
+    Spent {
+        /// The number of the event that has the receipt.
+        receipt: u64,
+        /// What the receipt reports.
+        spent: Spending,
     },
     /// A candidate was added with `muster campaign add`.
     Added {

@@ -48,8 +48,21 @@ pub struct Budget {
     pub time_ms: Option<u64>,
     /// The most GPU time that its trials may use.
     pub gpu_ms: Option<u64>,
+    /// The tokens after which its roles get no more turns.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tokens: Option<u64>,
+    /// The cost after which its roles get no more turns.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cost: Option<f64>,
     /// The score of the trunk at which it has done enough.
     pub target: Option<f64>,
+}
+
+impl Budget {
+    /// Whether it limits the tokens or the money that the roles spend.
+    pub fn limits_spending(&self) -> bool {
+        self.tokens.is_some() || self.cost.is_some()
+    }
 }
 
 /// The size below which a gain does not count, however sure it is.
@@ -97,6 +110,12 @@ pub struct Rules {
     pub metric: String,
     /// Whether lower or higher scores are better.
     pub goal: Goal,
+    /// The other metrics that every run must report. They decide nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secondary: Vec<String>,
+    /// How many turns in a row the proposer gets to repair a candidate that crashes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repairs: u32,
     /// The rule that decides which candidates are kept.
     pub keep: KeepRule,
     /// How many noise floors a gain must exceed under [`KeepRule::NoiseFloor`].

@@ -1,9 +1,12 @@
 //! A campaign as its users see it, and what they send to it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Order, Purpose, Rules, Run, State, StopReason, Verdict};
 use crate::formats::is_default;
+use crate::formats::role::Spending;
 use crate::formats::wire::ShellEnv;
 use crate::{Hash, JobId};
 
@@ -24,6 +27,9 @@ pub struct Summary {
     pub blocked: Option<String>,
     /// Whether the metric is printed by code that a candidate may edit.
     pub self_measured: bool,
+    /// What its proposer and its director say that they have spent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spent: Spending,
     /// The state and the score of each candidate.
     pub candidates: Vec<Row>,
 }
@@ -63,6 +69,9 @@ pub struct Node {
     pub base: Option<Hash>,
     /// The score that it had to beat.
     pub reference: Option<f64>,
+    /// The means of the secondary metrics in its screening trials.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secondary: BTreeMap<String, f64>,
     /// The peak of GPU memory in its screening trials, or 0 if that is not known.
     pub memory_mib: u64,
 }
@@ -107,6 +116,9 @@ pub struct Segment {
     pub noise_floor: Option<f64>,
     /// Its trunk against its baseline, once both have scores.
     pub scores: Option<Comparison>,
+    /// The means of the secondary metrics in its baseline's trials.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secondary: BTreeMap<String, f64>,
     /// The same comparison on the held-out files, if it was made.
     pub held_out: Option<Comparison>,
 }
@@ -157,6 +169,9 @@ pub struct Cost {
     pub gpu_ms: u64,
     /// How long ago it began, as of its last move.
     pub time_ms: u64,
+    /// What its proposer and its director say that they have spent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spent: Spending,
 }
 
 /// All that is shown of a campaign, from which its tree, reports and exports are made.

@@ -233,10 +233,10 @@ pub struct Assignment {
     /// For a proposer that is an endpoint: globs of the files that it may not edit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub protected: Vec<String>,
-    /// Whether the snapshot of a campaign's turn may bring a memory and a context. An older worker
-    /// would take those for code, so the unit does not go to one.
+    /// Whether a campaign's budget counts what the turn spends. An older worker would not report
+    /// that, so the unit does not go to one.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub learns: bool,
+    pub has_budget: bool,
     /// What the role's tokens cost, where the agent itself reports no cost.
     #[serde(default, skip_serializing_if = "is_default")]
     pub price: Option<Price>,
@@ -257,7 +257,7 @@ impl Assignment {
             effort: None,
             editable: Vec::new(),
             protected: Vec::new(),
-            learns: task.is_of_campaign(),
+            has_budget: false,
             price: None,
         }
     }
