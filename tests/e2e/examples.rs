@@ -48,3 +48,22 @@ fn the_digits_example_sets_itself_up_and_stops_cells_early() {
             >= 8
     );
 }
+
+#[test]
+#[ignore = "slow: tests/run -- --ignored"]
+fn the_circles_example_repairs_its_solver_and_reports_a_packing_near_the_best_known() {
+    let pool = crate::with_tools().with("PIP_COMPILE", "0");
+    pool.ok(&format!(
+        "campaign start {ROOT}/examples/circles/campaign.yaml"
+    ));
+    pool.ok("wait last --timeout 15m");
+    let campaign = &pool.json("status last")["campaign"];
+    assert!(campaign["best"].as_f64().unwrap() >= 2.63, "{campaign}");
+    let candidates = campaign["candidates"].as_array().unwrap();
+    let score = |row: &&serde_json::Value| row["score"].as_f64().unwrap_or_default();
+    let best = candidates
+        .iter()
+        .max_by(|one, other| score(one).total_cmp(&score(other)));
+    assert_eq!(best.unwrap()["state"], "promoted");
+    assert_eq!(column(&campaign["candidates"], "/key")[2], "2.1");
+}
