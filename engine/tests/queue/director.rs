@@ -1,6 +1,7 @@
 //! A campaign's director: what it chooses, and that it can never stall the search.
 
-use muster_proto::campaign::{State, StopReason};
+use muster_proto::campaign::view::Request;
+use muster_proto::campaign::{Choice, Order, State, StopReason};
 use muster_proto::role::Task::{self, Direct, Propose};
 use serde_json::json;
 
@@ -81,4 +82,22 @@ fn the_proposer_waits_a_quarter_of_an_hour_for_a_director() {
     assert_eq!(tasks(&mut campaign), [Direct]);
     campaign.pass(16 * 60_000);
     assert_eq!(tasks(&mut campaign), [Direct, Propose]);
+}
+
+#[test]
+fn with_approval_each_round_of_a_director_waits_for_a_person() {
+    let mut campaign = PlayedCampaign::new("direct: x, approval: direction");
+    assert_eq!(tasks(&mut campaign), []);
+    campaign.request(&Request::Order(Order::Decide {
+        key: None,
+        choice: Choice::Approve,
+        message: String::new(),
+    }));
+    campaign.play(UnitOutput::answer(
+        json!({"ideas": [{"hypothesis": "a"}, {"hypothesis": "b"}]}),
+    ));
+    campaign.play(writing("1"));
+    campaign.play(writing("2"));
+    assert_eq!(tasks(&mut campaign), []);
+    assert!(campaign.view().waits[0].contains("approve"));
 }

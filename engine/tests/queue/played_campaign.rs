@@ -2,7 +2,7 @@
 
 use muster_engine::campaign::{self, CampaignVerifier};
 use muster_proto::campaign::State;
-use muster_proto::campaign::view::{Summary, View};
+use muster_proto::campaign::view::{Request, Summary, View};
 use muster_proto::receipt::Outcome;
 use muster_proto::role::Assignment;
 use muster_proto::wire::Grant;
@@ -119,6 +119,13 @@ impl PlayedCampaign {
         let turn = self.turns().remove(0);
         self.end(&turn, output);
         turn
+    }
+
+    /// Sends the campaign a user's request.
+    pub fn request(&mut self, request: &Request) {
+        self.pool
+            .make_move(|job, storage, now| campaign::handle_request(job, storage, now, request))
+            .unwrap();
     }
 
     /// Makes the move that is due once `ms` have passed.

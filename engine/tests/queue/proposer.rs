@@ -1,7 +1,10 @@
 //! What a campaign's proposer is shown and remembers, its repairs, and what it may spend.
 
-use muster_proto::campaign::{Choice, Input, Order, State, StopReason};
+use muster_engine::JobStorage;
+use muster_proto::campaign::view::Request;
+use muster_proto::campaign::{Choice, Harness, Input, Order, State, StopReason};
 use muster_proto::features;
+use muster_proto::files::to_json;
 use muster_proto::role::Spending;
 
 use crate::manual_search::ManualSearch;
@@ -50,6 +53,27 @@ fn nothing_from_a_holdout_reaches_a_proposer_or_a_director() {
         !seen.contains("CANARY") && !seen.contains(".7319"),
         "{seen}"
     );
+}
+
+#[test]
+fn a_rebaseline_that_holds_out_more_files_hides_the_earlier_diffs_and_logs() {
+    for (held_out, is_shown) in [(vec![], true), (vec!["labels".to_owned()], false)] {
+        let mut campaign = PlayedCampaign::new("approval: auto");
+        campaign.play(UnitOutput::files([
+            ("files/x", "-1"),
+            ("files/labels", "CANARY"),
+        ]));
+        let segment = campaign.view().segments.remove(0);
+        let store: &mut dyn JobStorage = &mut campaign.pool.store;
+        let mut harness: Harness = store.decode(segment.harness, "the harness").unwrap();
+        harness.held_out = held_out;
+        let harness = store.put(to_json(&harness));
+        campaign.request(&Request::Rebaseline(Some((harness, segment.code))));
+        campaign.play(writing("-2"));
+        let seen = campaign.turns().remove(0).everything();
+        assert_eq!(seen.contains("CANARY"), is_shown);
+        assert_eq!(seen.contains("the log of -1"), is_shown);
+    }
 }
 
 #[test]
