@@ -1,4 +1,5 @@
-//! Leaves what an agent has changed, in the code and in its memory, as artifacts of its unit.
+//! Finds the files that an agent has changed in the code and in its memory folder, and saves them
+//! as artifacts of the agent's unit.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! An agent that is a command line. It gets the prompt on its standard input.
+//! Runs an agent that is given as a command line. The prompt is written to the command's standard
+//! input, and the command's output is copied to the unit's log.
 
 use std::io::{self, Read, Write};
 use std::path::Path;

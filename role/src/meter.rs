@@ -1,4 +1,7 @@
-//! Sums what a turn spends. The sum is written down after each request, so that a turn that is killed has reported it.
+//! Adds up the tokens and the cost of the requests that an agent makes during one unit.
+//!
+//! The sum is written to a file after each request, so the worker can report it even if the unit
+//! is killed.
 
 use std::fs;
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! Brings a project's copies up to date with its study.
+//! Downloads a study's reports, results and ledger events from the pool, and writes those that are
+//! new or changed into the study's folder.
 
 use std::fs;
 

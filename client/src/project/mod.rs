@@ -1,4 +1,5 @@
-//! A study's project folder. The pool has the truth, and the folder has copies of it.
+//! Manages the folder in which a user sees a study. The pool stores the study itself, and the folder
+//! holds copies of its plan, reports and results.
 //!
 //! A small file links the folder to its job, and notes what was written there. So a copy that was
 //! edited is noticed, and a file of the user's is moved aside, never written over.

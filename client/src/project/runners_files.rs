@@ -1,4 +1,5 @@
-//! Deals with an agent that writes its own summary or receipt of a run over the study's.
+//! Restores a run's summary and receipt after an agent has written over them. The agent's versions
+//! are kept in `results/run_accounts/`.
 
 use std::fs;
 

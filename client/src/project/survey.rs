@@ -1,4 +1,5 @@
-//! Looks at a project folder, for a verb of `muster engine` to tell the study what is there.
+//! Reads and hashes the files of a study's folder. Each `muster engine` command sends the result
+//! with its request, because the coordinator cannot see the folder.
 
 use std::fs;
 use std::io::Read;

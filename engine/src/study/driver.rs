@@ -1,4 +1,5 @@
-//! A study as the driver of its job.
+//! Connects a study to the queue. It implements [`Driver`], through which the coordinator advances,
+//! blocks and retries the study's job.
 
 use muster_proto::api::{JobStatus, Retry, UnitRow, UnitState};
 use muster_proto::steering::DriverStatus;

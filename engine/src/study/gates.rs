@@ -1,7 +1,8 @@
-//! The gates of a study, and its code review: what a reviewer's answer means for a step.
+//! Decides whether a step goes on, is done again or is blocked, once a reviewer has judged its work.
 //!
-//! The pool and `muster engine` both get their rulings here. They differ only in who then does the
-//! work that a ruling asks for.
+//! A gate is a reviewer's approval of a plan, of code or of a run. A code review lists the faults
+//! that keep code from running. The pool and `muster engine` both get their rulings here, and differ
+//! only in who then does the work that a ruling asks for.
 
 use muster_proto::role::{Answer, GateDecision, Task};
 use muster_proto::study::StepKind;

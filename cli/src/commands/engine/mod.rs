@@ -1,4 +1,7 @@
-//! `muster engine`: each verb looks at the project's folder, asks the study, and prints one line of JSON.
+//! Implements `muster engine`, the commands with which a user's own agent carries out a study.
+//!
+//! Each subcommand, called a verb, sends the study a request with what it found in the study's
+//! folder, and prints the reply as one line of JSON.
 
 mod init;
 mod record;

@@ -1,7 +1,7 @@
-//! Answers as AutoResearch's own engine would, for a command that came through the stand-in script.
+//! Translates the study's replies into the names and exit codes that AutoResearch's agents expect.
 //!
-//! The rules are the study's in either case. This renames what is said, and keeps muster's word
-//! beside the other, as `muster_reason`.
+//! It applies only to commands that came through the script which `muster engine stand-in` writes.
+//! Where it renames a reply's `reason`, it keeps muster's own name as `muster_reason`.
 
 use muster_proto::role::{Decision, Verdict};
 use muster_proto::study::by_hand::{Reply, Verb};

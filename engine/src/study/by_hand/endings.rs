@@ -1,5 +1,6 @@
-//! Handles `complete`, `skip-cycle` and `verify-close`, which check that a step or the whole study
-//! may end.
+//! Handles `complete`, `skip-cycle` and `verify-close`. The first two end steps, and refuse if the
+//! study lacks the evidence for that. The third reports whether the study is closed and its files
+//! are intact.
 
 use muster_proto::role::{Decision, Verdict};
 use muster_proto::study::by_hand::{Completion, Reply};

@@ -1,4 +1,5 @@
-//! An agent's or a model's turn, run as a unit.
+//! Defines what an agent is given for one turn, and what it must leave behind. A turn is one unit
+//! in which an agent's command or a model carries out one task, such as reviewing code.
 //!
 //! The worker starts its own binary, which gives the agent its prompt, checks the answer, and leaves
 //! the artifacts named here. The study checks all of that again, since an agent can write there too.

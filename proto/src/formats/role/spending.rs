@@ -1,4 +1,5 @@
-//! What a role's turn has spent, by the role's own account.
+//! Counts the tokens and the money that an agent reports for one turn. A turn is one unit in which
+//! the agent carries out one task, and it may make many requests to a model.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,5 @@
-//! Finds a block's lines in a file, and replaces them.
+//! Applies one edit from a model's reply to a file. The edit is a block that quotes the lines to
+//! search for, and gives the lines that replace them.
 //!
 //! Models copy words well and white space badly. So a block that is not found exactly is looked for without regard to
 //! indentation, and its replacement is indented as the file is. Lines that only look alike never match.

@@ -1,4 +1,5 @@
-//! Replies as models write them, applied to a real folder.
+//! Tests that the edits in a model's reply are applied to the files of a real folder, and that bad
+//! edits are refused.
 
 use std::os::unix::fs::symlink;
 
