@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::JobStorage;
 use crate::campaign::CampaignDriver;
-use crate::director::DirectorDriver;
+use crate::director::{self, DirectorDriver};
 use crate::queue::{Job, JobUpdate};
 use crate::study::{self, StudyDriver};
 
@@ -144,6 +144,9 @@ pub fn retry(
     now: Timestamp,
     retry: &Retry,
 ) -> Result<Option<JobUpdate>, Refusal> {
+    if let Some(message) = &retry.message {
+        return director::retry_with_message(job, storage, message).map(Some);
+    }
     if retry.snapshot.is_some() || retry.set.is_some() {
         return Ok(None);
     }

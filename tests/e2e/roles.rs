@@ -78,6 +78,30 @@ else echo '{"decision": "escalate", "summary": "which data?"}'; fi"#);
 }
 
 #[test]
+fn a_person_answers_a_director_in_words() {
+    let pool = Sandbox::new();
+    pool.write(
+        "roles.yaml",
+        "roles: {agent: {run: sh agent.sh}, director: {run: sh director.sh}}",
+    );
+    pool.write("agent.sh", r#"echo '{"decision": "accept"}'"#);
+    pool.write(
+        "director.sh",
+        r#"if grep -q '> enough'; then echo '{"decision": "stop", "summary": "as told"}'
+else echo '{"decision": "escalate", "summary": "more?"}'; fi"#,
+    );
+    pool.write(
+        "tasks.json",
+        r#"{"task_id": "first", "objective": "Train"}"#,
+    );
+    pool.ok("submit tasks.json --roles roles.yaml");
+    pool.wait(1).says("--message");
+    pool.ok("retry j1 --message enough")
+        .says("its director is woken again");
+    pool.wait(0).says("as told");
+}
+
+#[test]
 fn a_skill_is_installed_again_but_edits_are_replaced_only_by_force() {
     let pool = Sandbox::new();
     let skill = ".claude/skills/muster/SKILL.md";

@@ -76,7 +76,10 @@ fn next_commands(status: &JobStatus) -> Vec<String> {
     if status.held.is_some() {
         commands.push(format!("muster resume {job}"));
     } else if matches!(status.state, JobState::Failed | JobState::Blocked) {
-        commands.push(format!("muster retry {job}"));
+        commands.push(match &status.study {
+            Some(study) => study.budget.retry_command(job, study.spent),
+            None => format!("muster retry {job}"),
+        });
     }
     commands
 }

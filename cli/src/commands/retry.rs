@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use muster_client::snapshot;
 use muster_proto::api::{ChangeReply, JobStatus, Retry};
 use muster_proto::plan::{Command, Patch, Spec, parse_patch};
+use muster_proto::study::View;
 use muster_proto::{features, text};
 
 use super::{Selection, report_change};
@@ -40,6 +41,9 @@ pub struct Args {
     /// For a study: go on with this roles file
     #[arg(long, value_name = "FILE", conflicts_with_all = ["code", "set"])]
     roles: Option<PathBuf>,
+    /// For a task graph: answer its director's question. The director's next prompt quotes this
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with_all = ["code", "set", "roles", "max_tokens", "max_cost"])]
+    message: Option<String>,
     #[command(flatten)]
     limits: BudgetArgs,
 }
@@ -68,15 +72,21 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
         set: patch.map(Box::new),
         roles: roles.map(|file| file.upload(&client, None)).transpose()?,
         budget: args.limits.budget(),
+        message: args.message,
         shell: submission::shell(&client),
     };
     let mut changed: ChangeReply = client.post(&format!("/jobs/{job}/retry"), &retry)?;
     if status.is_steered() {
-        return report_change(
-            global,
-            &changed,
-            &format!("{job} goes on\nnext: muster wait {job}"),
-        );
+        let is_by_hand = status.study.is_some()
+            && client
+                .get::<View>(&format!("/jobs/{job}/study"), &[])?
+                .by_hand;
+        let next = if is_by_hand {
+            "muster engine next-prompt, in the study's folder".to_owned()
+        } else {
+            format!("muster wait {job}")
+        };
+        return report_change(global, &changed, &format!("{job} goes on\nnext: {next}"));
     }
     if let Some(note) = note_on_code(&status, &retry) {
         changed.notes.push(note);
@@ -100,15 +110,23 @@ fn needed_features(args: &Args, patch: Option<&Patch>) -> Vec<&'static str> {
     if args.drop_checkpoint {
         needed.push(features::DROP_CHECKPOINT);
     }
+    if args.message.is_some() {
+        needed.push(features::RETRY_MESSAGE);
+    }
     needed
 }
 
 fn describe(status: &JobStatus, retry: &Retry, changed: &ChangeReply) -> String {
     let job = status.job;
-    let mut sentence = format!(
-        "{job}: {} will run again",
-        text::count(changed.units, "unit")
-    );
+    // Only the director of a task graph is retried without any unit or new code.
+    let mut sentence = if changed.units == 0 && retry.snapshot.is_none() {
+        format!("{job}: its director is woken again")
+    } else {
+        format!(
+            "{job}: {} will run again",
+            text::count(changed.units, "unit")
+        )
+    };
     if let Some(hash) = retry.snapshot {
         sentence += &format!(", with the code {hash:.8}");
     }

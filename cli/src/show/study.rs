@@ -127,8 +127,9 @@ fn conclusion(view: &View, status: &JobStatus) -> String {
         && summary.budget.is_used_up_by(summary.spent)
     {
         format!(
-            "blocked: {}\nnext: muster retry {job} [--max-tokens N] [--max-cost AMOUNT]",
-            plain(reason)
+            "blocked: {}\nnext: {}",
+            plain(reason),
+            summary.budget.retry_command(job, summary.spent)
         )
     } else if let Some(reason) = &summary.reason {
         format!(

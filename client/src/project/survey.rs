@@ -23,7 +23,7 @@ pub enum Evidence {
     Plan,
     /// Also the plan and the code, which are uploaded.
     Code,
-    /// Also the hashes of the artifacts and of the files that the study has written, and the agent's unsafe permissions.
+    /// Also the hashes of the plan, the code, the artifacts and the files that the study has written, and the agent's unsafe permissions.
     Artifacts,
 }
 
@@ -79,6 +79,15 @@ impl Folder {
         Ok(code.hash)
     }
 
+    /// Returns the hash that an upload of `code/` would have, or [`Hash::ZERO`] if it cannot be read.
+    fn code_hash(&self) -> Hash {
+        let folder = self.root.join(CODE);
+        if !folder.is_dir() {
+            return Hash::of(&muster_proto::files::Tree::default().encode());
+        }
+        snapshot::take_standalone(&folder).map_or(Hash::ZERO, |code| code.hash)
+    }
+
     /// Describes the folder for a request to its study.
     pub fn survey(&self, client: &Client, evidence: Evidence) -> anyhow::Result<by_hand::Project> {
         if evidence == Evidence::Artifacts {
@@ -125,6 +134,11 @@ impl Folder {
             let hash = hash_of(&self.root.join(name)).unwrap_or(Hash::ZERO);
             survey.copies.insert(name.to_owned(), hash);
         }
+        let plan = self.read_text(PLAN).map(|plan| Hash::of(&plan));
+        survey
+            .copies
+            .insert(PLAN.to_owned(), plan.unwrap_or(Hash::ZERO));
+        survey.copies.insert(CODE.to_owned(), self.code_hash());
         if let Some(idea) = self.read_text(IDEA) {
             survey.copies.insert(IDEA.to_owned(), Hash::of(&idea));
         }

@@ -50,8 +50,9 @@ async fn retry_driver(
     key: Option<Hash>,
     retry: &Retry,
 ) -> Result<Option<ChangeReply>, Refusal> {
-    let is_for_a_study = retry.roles.is_some() || !retry.budget.is_unlimited();
-    if !is_for_a_study && !pool.decider.ask(HasDriver(job)).await? {
+    let is_for_a_driver =
+        retry.roles.is_some() || !retry.budget.is_unlimited() || retry.message.is_some();
+    if !is_for_a_driver && !pool.decider.ask(HasDriver(job)).await? {
         return Ok(None);
     }
     let mut retry = retry.clone();

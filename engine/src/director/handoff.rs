@@ -145,6 +145,12 @@ impl Handoff {
             text::count(goal.stop_after, "round"),
             status.stagnant_rounds
         );
+        if let Some(message) = &status.message {
+            prompt += &format!(
+                "\n## A person's answer to your last turn\n\n> {}\n",
+                message.replace('\n', "\n> ")
+            );
+        }
         prompt + "\n## Handoff\n\nOne unit on each line, the newest first:\n\n" + &self.list()
     }
 

@@ -16,7 +16,7 @@ use muster_proto::files::to_json;
 use muster_proto::plan::{Block, Plan};
 use muster_proto::role::{Answer, Director, DirectorDecision, DirectorStatus, GraphGoal, Task};
 use muster_proto::steering::{DriverPhase, DriverStatus};
-use muster_proto::{Code, Hash, JobId, Refusal, Timestamp, text};
+use muster_proto::{Code, Hash, JobId, Refusal, Timestamp, limits, text};
 use serde::{Deserialize, Serialize};
 
 use crate::JobStorage;
@@ -38,6 +38,35 @@ pub struct DirectorDriver;
 /// Returns the move with which a job begins to wait for its tasks. `keeps` is a stored empty tree.
 pub(crate) fn first_move(keeps: Hash) -> JobUpdate {
     update(DirectorStatus::default(), DriverPhase::Closing, keeps)
+}
+
+/// Returns the move that wakes a blocked director with a person's `message`.
+pub(crate) fn retry_with_message(
+    job: &Job,
+    storage: &mut dyn JobStorage,
+    message: &str,
+) -> Result<JobUpdate> {
+    if job.plan.director.is_none() || job.driver_phase() != Some(DriverPhase::Blocked) {
+        return Err(Refusal::wrong_state(
+            format!("{} has no director that waits for an answer", job.id),
+            "leave out --message; a unit that asks for a review is answered with `muster answer`",
+        ));
+    }
+    if message.trim().is_empty() || message.len() > limits::MESSAGE_BYTES {
+        return Err(Refusal::bad_input(
+            "the message is empty, or longer than 4 KiB",
+            "give a short answer in words",
+        ));
+    }
+    let mut next = Move::new(job, storage)?;
+    next.status.message = Some(message.trim().to_owned());
+    Ok(JobUpdate {
+        notes: vec![format!(
+            "a person has told the director: {}",
+            message.trim()
+        )],
+        ..update(next.status, DriverPhase::Closing, next.keeps)
+    })
 }
 
 fn update(mut status: DirectorStatus, course: DriverPhase, keeps: Hash) -> JobUpdate {
@@ -101,7 +130,11 @@ impl<'a> Move<'a> {
         let goal = &self.director.goal;
         let has_progressed = self.record_results(handoff);
         if std::mem::take(&mut self.status.is_awaiting_turn) {
-            match handoff.outcome_of(&turn_name(self.status.turns)) {
+            let outcome = handoff.outcome_of(&turn_name(self.status.turns));
+            if outcome.is_ok() {
+                self.status.message = None;
+            }
+            match outcome {
                 Ok((DirectorDecision::Continue, _)) => self.count_round(has_progressed),
                 Ok((DirectorDecision::Stop, why)) => {
                     return self.end(&format!("the director has stopped: {why}"), handoff);
@@ -203,7 +236,7 @@ impl<'a> Move<'a> {
         let job = self.job.id;
         self.status.failures = 0;
         self.status.reason = Some(format!(
-            "{}; `muster retry {job}` wakes the director again",
+            "{}; `muster retry {job}` wakes the director again, and `--message TEXT` answers it",
             text::clip(why, 1_000)
         ));
         update(self.status, DriverPhase::Blocked, self.keeps)

@@ -92,6 +92,9 @@ impl MoveBuilder<'_> {
     pub fn take_plan(&mut self, step_index: usize, plan: Hash) -> Result<()> {
         self.study.plan = Some(self.keep(plan));
         if self.plan_criteria()?.unreadable.is_empty() {
+            if self.study.runs.is_empty() {
+                self.study.first_plan.get_or_insert(plan);
+            }
             self.record_criteria(step_index)?;
         }
         Ok(())

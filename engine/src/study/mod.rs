@@ -138,6 +138,8 @@ pub fn retry(
             "start another",
         ));
     }
+    builder.count_spending()?;
+    builder.record_passed_budget();
     if let Some(roles) = roles.or(builder.study.roles) {
         builder.set_roles(roles)?;
     }
@@ -146,7 +148,6 @@ pub fn retry(
             "a person has replaced its roles file, with {roles:.12}"
         ));
     }
-    builder.count_spending()?;
     builder.replace_budget(request.budget)?;
     builder.unblock()?;
     builder.advance()?;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use muster_proto::files::{File, Tree, to_json};
 use muster_proto::plan::roles::Roles;
 use muster_proto::plan::{Block, Cells, Params, Plan, Spec, globs};
+use muster_proto::role::Task;
 use muster_proto::steering::{DriverPhase, DriverStatus};
 use muster_proto::study::{Status, StepKind, documents};
 use muster_proto::{Code, Hash, Refusal, Timestamp, limits, text};
@@ -15,6 +16,9 @@ use super::Result;
 use super::state::{FORMAT, Study};
 use crate::queue::{Job, JobUpdate};
 use crate::storage::{JobStorage, file};
+
+/// The start of a note that says why the study needs a person.
+const BLOCKED: &str = "blocked: ";
 
 /// A study's move while it is being built. Nothing takes effect until the finished move is
 /// committed.
@@ -171,6 +175,18 @@ impl<'a> MoveBuilder<'a> {
         Ok(())
     }
 
+    /// Whether the study's roles file has somebody for this task.
+    pub fn has_players(&self, task: Task) -> bool {
+        self.roles
+            .as_ref()
+            .is_some_and(|roles| !roles.players(task).is_empty())
+    }
+
+    /// Whether `judge` is the way to a verdict on this task, and not a report of the agent's own.
+    pub fn has_judges(&self, task: Task) -> bool {
+        !self.study.trusts_reports || self.has_players(task)
+    }
+
     /// Adds a unit to the step at `step_index`, and gives its id: `wanted`, or that with a number.
     pub fn add_unit(
         &mut self,
@@ -236,15 +252,15 @@ impl<'a> MoveBuilder<'a> {
         let reason = step_index.map_or(reason.clone(), |step_index| {
             format!("{}: {reason}", self.study.steps[step_index].step.id)
         });
-        self.note(format!("blocked: {reason}"));
+        self.note(format!("{BLOCKED}{reason}"));
         self.study.blocked = Some(reason);
     }
 
     fn phase(&self) -> DriverPhase {
         let study = &self.study;
-        let mut running = study
-            .steps
-            .iter()
+        let mut running = (0..study.steps.len())
+            .filter(|&step_index| !self.is_stopped_by_budget(step_index))
+            .map(|step_index| &study.steps[step_index])
             .filter(|it| it.step.status == Status::Running);
         if study.closed {
             DriverPhase::Ended
@@ -261,9 +277,26 @@ impl<'a> MoveBuilder<'a> {
         }
     }
 
+    /// Makes a move of a blocked study say why it is blocked. Such a move calls a person if it has
+    /// any note, and the move that blocks the study must do so.
+    fn note_obstacle(&mut self) {
+        let was_blocked = self.job.and_then(Job::driver_phase) == Some(DriverPhase::Blocked);
+        let is_news = !was_blocked || !self.notes.is_empty();
+        let is_said = self.notes.iter().any(|note| note.starts_with(BLOCKED));
+        if is_news
+            && !is_said
+            && let Some(why) = self.study.obstacle()
+        {
+            self.note(format!("{BLOCKED}{why}"));
+        }
+    }
+
     /// Stores the new state, and returns the finished move.
     pub fn finish(mut self) -> JobUpdate {
         let course = self.phase();
+        if course == DriverPhase::Blocked {
+            self.note_obstacle();
+        }
         let state = self.put(to_json(&self.study));
         let counts = self.study.by_hand.then(|| self.study.counts());
         let keeps = self.storage.put_list(&self.kept);

@@ -29,10 +29,7 @@ impl MoveBuilder<'_> {
                 (Some(step_index), _) if !self.conclude(step_index)? => break,
                 (Some(_), _) => {}
                 (None, Some(step_index)) => self.begin(step_index)?,
-                (None, None) if self.study.is_over_budget() => {
-                    self.note_if_over_budget();
-                    break;
-                }
+                (None, None) if self.study.is_over_budget() => break,
                 (None, None) => {
                     self.block(None, "it has no step left, and is not closed".to_owned())
                 }

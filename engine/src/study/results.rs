@@ -195,7 +195,7 @@ fn summary(
     }
     out += &changes_section(history);
     out += &cells_table(run, cells, counted);
-    out + "\n`metrics.json` has every cell and metric.\n"
+    out + "\nThe study's folder has the receipt of every cell, in `results/run_receipts/`.\n"
 }
 
 /// Writes the table of each cell's metrics, with their means over `counted` as its last row.

@@ -175,7 +175,7 @@ impl MoveBuilder<'_> {
         );
         if study.by_hand {
             text += "One agent drives this study, and a run is one command of its choice, with one cell: \
-                     write that command into the plan, loop over seeds inside the program, and report their mean and spread as metrics.\n";
+                     the plan gives that command, and the program must loop over seeds and report their mean and spread as metrics.\n";
         } else if let Some(experiment) = self
             .roles
             .as_ref()
@@ -183,6 +183,9 @@ impl MoveBuilder<'_> {
             .map(|both| &both[stage as usize])
         {
             text += &describe_experiment(experiment);
+            if matches!(task, Task::Analyse | Task::Critique | Task::RunGate) {
+                text += "`results/metrics.json` has every cell and metric of the newest run.\n";
+            }
         }
         text += &text::clip(&changes_section(&self.criteria_history()), FEEDBACK_BYTES);
         let sees_focus = task.edits().is_some() || task == Task::PlanGate;

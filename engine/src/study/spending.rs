@@ -4,11 +4,14 @@
 //! agents used. It then begins no more work. Only closing needs no budget.
 
 use muster_proto::Refusal;
-use muster_proto::role::{COST_METRIC, TOKENS_METRIC};
-use muster_proto::study::{Budget, Spending};
+use muster_proto::role::{COST_METRIC, GateDecision, TOKENS_METRIC, Task};
+use muster_proto::study::{Budget, Spending, StepKind};
 
 use super::Result;
+use super::gates::gate_of;
 use super::move_builder::MoveBuilder;
+use super::reports::blockers;
+use super::state::{PassedBudget, StepAction};
 
 impl MoveBuilder<'_> {
     /// Adds what the roles' new receipts report, also those of attempts that failed. An experiment's
@@ -77,12 +80,49 @@ impl MoveBuilder<'_> {
         Ok(())
     }
 
-    /// Notes that the study waits for a person, if its budget is used up.
-    pub fn note_if_over_budget(&mut self) {
-        if self.study.is_over_budget()
-            && let Some(why) = self.study.obstacle()
-        {
-            self.note(format!("blocked: {why}"));
+    /// Remembers for the final report that the budget is used up, if it is.
+    pub fn record_passed_budget(&mut self) {
+        let study = &mut self.study;
+        if study.is_over_budget() {
+            study.passed_budgets.push(PassedBudget {
+                budget: study.budget,
+                spent: study.spent,
+            });
+        }
+    }
+
+    /// Whether a step that a user's own agent holds cannot end, because it needs judges and the
+    /// budget allows no more of them.
+    pub fn is_stopped_by_budget(&self, step_index: usize) -> bool {
+        let study = &self.study;
+        let state = &study.steps[step_index];
+        let progress = &state.progress;
+        let is_under_way = !progress.awaited_units.is_empty() || progress.argv.is_some();
+        if !study.by_hand || !study.is_over_budget() || is_under_way {
+            return false;
+        }
+        let task = match state.kind() {
+            StepKind::Review => Some(Task::CodeReview),
+            StepKind::Critic => Some(Task::Critique),
+            StepKind::BlindReview => Some(Task::BlindReview),
+            kind => gate_of(kind).filter(|_| study.has_gates),
+        };
+        task.is_some_and(|task| self.has_judges(task) && !self.has_passed(step_index, task))
+    }
+
+    /// Whether the judges have given the answer to `task` with which the step may end.
+    fn has_passed(&self, step_index: usize, task: Task) -> bool {
+        let progress = &self.study.steps[step_index].progress;
+        if !progress.is_judged || progress.action != Some(StepAction::Role(task)) {
+            return false;
+        }
+        match task {
+            Task::Critique | Task::BlindReview => true,
+            Task::CodeReview => progress
+                .answers
+                .iter()
+                .all(|given| blockers(&given.answer).is_empty()),
+            _ => self.gate_decision(step_index).0 == GateDecision::Approve,
         }
     }
 }

@@ -84,6 +84,22 @@ pub struct Study {
     /// The files of `report.md` and its figures, once it is closed.
     #[serde(default)]
     pub final_report: Vec<File>,
+    /// Each time that it used up its budget and a person raised that, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passed_budgets: Vec<PassedBudget>,
+    /// The first plan whose criteria could be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_plan: Option<Hash>,
+    /// The hash of the `plan.md` that the agent's folder had when the study closed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan_at_close: Option<Hash>,
+}
+
+/// A budget that a study has used up, with what it had spent when a person raised it.
+#[derive(Serialize, Deserialize)]
+pub struct PassedBudget {
+    pub budget: Budget,
+    pub spent: Spending,
 }
 
 /// A step, with what is under way in it.
@@ -281,6 +297,9 @@ impl Study {
             spent: Spending::default(),
             spent_through: 0,
             final_report: Vec::new(),
+            passed_budgets: Vec::new(),
+            first_plan: None,
+            plan_at_close: None,
         }
     }
 

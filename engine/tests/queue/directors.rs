@@ -160,3 +160,50 @@ fn a_director_is_told_why_its_tasks_were_refused_and_blocks_the_graph_if_it_fail
     );
     graph.assert_is(JobState::Blocked, "the director asks: which data?");
 }
+
+#[test]
+fn a_persons_answer_is_quoted_until_the_director_has_read_it() {
+    let mut graph = Graph::submit("{}");
+    let retry = Retry {
+        message: Some("Use set B.".to_owned()),
+        ..Retry::default()
+    };
+    let answer = |graph: &mut Graph| {
+        graph
+            .0
+            .make_move(|job, storage, now| Ok(((), driver::retry(job, storage, now, &retry)?)))
+    };
+    assert!(
+        answer(&mut graph)
+            .unwrap_err()
+            .message
+            .contains("no director that waits")
+    );
+    graph.end("first", UnitOutput::failure());
+    graph.end(
+        "director-1",
+        UnitOutput::answer(json!({"decision": "escalate", "summary": "which data?"})),
+    );
+    answer(&mut graph).unwrap();
+    graph.advance();
+    assert!(
+        graph
+            .end("director-2", UnitOutput::failure())
+            .contains("> Use set B.")
+    );
+    // The schema requires every field, so those that a director does not need are empty.
+    let task = json!({
+        "objective": "More", "task_id": "", "instructions": "", "acceptance_gate": "", "validation_command": "", "depends_on": []
+    });
+    assert!(
+        graph
+            .end("director-3", go_on(task))
+            .contains("> Use set B.")
+    );
+    graph.end("director-3-1", UnitOutput::default());
+    assert!(
+        !graph
+            .end("director-4", UnitOutput::failure())
+            .contains("Use set B.")
+    );
+}

@@ -314,3 +314,26 @@ fn a_roles_file_gives_a_budget_to_a_study_and_to_nothing_else() {
     let graph = marionette::import(&parse("tasks: [{id: a}]"), &roles, "g", &[]);
     assert!(graph.err().unwrap().message.contains("only a study"));
 }
+
+#[test]
+fn the_opening_has_the_first_hypothesis_and_criteria_and_an_interval_that_spans_its_threshold() {
+    let plan =
+        "---\nhypothesis: weaker\nsuccess_criteria: [{metric: acc, threshold: '>= 0.8'}]\n---\n";
+    let mut study = Study::run(1, |unit| match unit.task {
+        Some(ScaleUp) => Some(UnitOutput::files([("files/plan.md", plan)])),
+        Some(_) => None,
+        None => Some(UnitOutput::metric("acc", [0.80, 0.82][unit.nth % 2])),
+    });
+    let report = study.file("report.md");
+    let opening = report.split("## Question").next().unwrap();
+    for words in [
+        "The hypothesis: weaker",
+        "At first it was: h",
+        "acc = 0.81 (95% interval 0.682938 to 0.937062), so acc >= 0.8 is met. **The interval spans",
+        "**does not meet the first criteria**",
+    ] {
+        assert!(opening.contains(words), "{words} in {opening}");
+    }
+    assert!(!opening.contains("self-reported"));
+    assert!(report.contains("run_main_experiment (gate)"));
+}

@@ -16,6 +16,9 @@ pub const KEEP_CHECKPOINT: &str = "retry --keep-checkpoint";
 /// The feature of a coordinator that can retry a unit without its checkpoint.
 pub const DROP_CHECKPOINT: &str = "retry --drop-checkpoint";
 
+/// The feature of a coordinator that can pass a person's answer on to a director.
+pub const RETRY_MESSAGE: &str = "retry --message";
+
 const SPENDING_BUDGET: &str = "a campaign's budget of tokens or cost";
 const DIRECT: &str = "direct";
 
@@ -90,7 +93,7 @@ pub fn of_worker() -> BTreeSet<String> {
 /// The features of this release's coordinator.
 pub fn of_coordinator() -> BTreeSet<String> {
     let mut features = of_worker();
-    features.extend([KEEP_CHECKPOINT, DROP_CHECKPOINT].map(str::to_owned));
+    features.extend([KEEP_CHECKPOINT, DROP_CHECKPOINT, RETRY_MESSAGE].map(str::to_owned));
     features.extend(OF_RULES.iter().map(|(name, _)| name.to_string()));
     features
 }

@@ -292,6 +292,12 @@ fn a_run_on_the_pool_that_is_not_of_the_reviewed_code_is_marked_and_shown_to_the
             is_marked
         );
     }
+    assert!(
+        !engine
+            .0
+            .read("workflow_events.jsonl")
+            .contains("matched no file")
+    );
     assert_has(
         &engine.0.read("results/summary.md"),
         "**the agent's own report** of the command `echo METRIC acc=99`, which is run 2",

@@ -13,6 +13,12 @@ const ONE_UNIT_AGENT: &str = r#"
 fn supervise_stops_for_an_agent_that_does_nothing_and_for_a_budget_that_is_used_up() {
     let engine = Engine::init("--trust-reports --max-cost 2");
     engine.0.write("idle.sh", "echo \"$1\" >> started; exit 3");
+    for program in ["./nope", "no-such-agent", "./idle.sh"] {
+        assert_has(
+            &engine.refuses(&format!("supervise -- {program}"), 2, "bad_input"),
+            "is not executable",
+        );
+    }
     let supervise = "supervise --max-stalls 2 --pause 10ms -- sh idle.sh {{prompt}}";
     let reply = engine.exits(supervise, 1);
     assert_eq!(
@@ -31,7 +37,14 @@ fn supervise_stops_for_an_agent_that_does_nothing_and_for_a_budget_that_is_used_
         .run("status j1")
         .says("spent 70 tokens and a cost of 2.5; the budget is a cost of 2");
     engine.0.run("retry j1").exits(5).says("--max-cost");
-    engine.0.ok("retry j1 --max-cost 10");
+    assert_eq!(
+        engine.0.json("handoff j1")["next"],
+        json!(["muster retry j1 --max-cost AMOUNT"])
+    );
+    engine
+        .0
+        .ok("retry j1 --max-cost 10")
+        .says("next: muster engine next-prompt");
     assert_eq!(engine.ok("ready")["width"], 1);
 }
 
@@ -92,4 +105,19 @@ fn a_supervised_script_that_only_follows_next_prompt_passes_every_gate_and_verif
     engine.0.ok("study sync");
     engine.ok("verify-close");
     engine.0.ok("verify");
+
+    engine.ok("verify-close --folder-only");
+    engine.0.write("code/main.sh", "echo METRIC acc=1");
+    engine.0.write("plan.md", "Another plan.");
+    assert_eq!(
+        engine.ok("verify-close")["changed"],
+        json!(["code/", "plan.md"])
+    );
+    assert_eq!(
+        engine.exits("verify-close --folder-only", 1)["problems"],
+        json!([
+            "missing: code/ as the last run had it",
+            "missing: plan.md as the last run had it"
+        ])
+    );
 }

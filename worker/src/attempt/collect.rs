@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use muster_proto::files::{File, InnerPath, Tree};
 use muster_proto::plan::globs;
 use muster_proto::receipt::{Log, Outcome};
+use muster_proto::study::by_hand::is_run_folder_pattern;
 use muster_proto::wire::Stop;
 use muster_proto::{Hash, limits, log, text};
 
@@ -167,7 +168,7 @@ impl Attempt<'_> {
         for pattern in &self.grant.spec.outputs {
             let glob = globs(std::slice::from_ref(pattern), &self.grant.params)
                 .map_err(AttemptError::Unit)?;
-            if !found.keys().any(|name| glob.is_match(name)) {
+            if !found.keys().any(|name| glob.is_match(name)) && !is_run_folder_pattern(pattern) {
                 self.receipt
                     .warnings
                     .push(format!("`{pattern}` in `outputs` matched no file"));

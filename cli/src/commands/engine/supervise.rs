@@ -13,7 +13,7 @@ use muster_proto::api::JobState;
 use muster_proto::plan::is_pool_variable;
 use muster_proto::study::Status;
 use muster_proto::study::by_hand::{DONE_PROMISE, Reply};
-use muster_proto::text;
+use muster_proto::{Refusal, text};
 use muster_worker::standalone::{self, RunResult};
 
 use super::Engine;
@@ -60,9 +60,30 @@ fn instructions(root: &Path, worker: Option<&str>) -> String {
     format!(
         "Run `{command}`. Do the one unit that it describes, in that folder, and run the commands that it prints, in order. Then \
          ask again, until it prints {DONE_PROMISE}. Each command prints one line of JSON. If its `status` is `rejected` or \
-         `pending`, mend what `reason` and `missing` say, and repeat the command. If the study is blocked, stop. Never edit \
+         `pending`, mend what `reason` and `missing` say, and repeat the command. If a run's `result` is `crashed`, follow its `remedy`. \
+         If the study is blocked, stop. Never edit \
          workflow_queue.json, workflow_events.jsonl or anything in results/. A result that is `not_met` is a result: report it."
     )
+}
+
+/// Refuses a program that cannot be started, since no further start would change that. `path` is
+/// the agent's `PATH`.
+fn check_program(program: &str, path: &str) -> Result<(), Refusal> {
+    let can_run = |file: &Path| {
+        file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()
+    };
+    let is_found = if program.contains('/') {
+        can_run(Path::new(program))
+    } else {
+        std::env::split_paths(path).any(|folder| can_run(&folder.join(program)))
+    };
+    if is_found {
+        return Ok(());
+    }
+    Err(Refusal::bad_input(
+        format!("the agent's program `{program}` does not exist, or is not executable"),
+        "correct the command after `--`; it is looked for from the current directory, or on PATH",
+    ))
 }
 
 fn ending_of(result: &RunResult) -> String {
@@ -194,6 +215,8 @@ impl Engine<'_> {
             .map(|word| word.replace(PROMPT_WORD, &prompt))
             .collect();
         let mut env = self.variables_for_agent()?;
+        let path = env.iter().find(|(name, _)| name == "PATH");
+        check_program(&argv[0], path.map_or("", |(_, value)| value))?;
         env.push(("MUSTER_PROMPT".to_owned(), prompt));
         env.push((
             "MUSTER_PROJECT_ROOT".to_owned(),

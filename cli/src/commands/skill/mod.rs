@@ -66,7 +66,8 @@ pub enum Command {
 pub fn run(global: &Global, command: &Command) -> CommandResult {
     let Command::Install { dir, force } = command;
     let folder = dir.join(NAME);
-    let written = install(&folder, &FILES, *force)?;
+    let files = FILES.map(|(path, text)| (path, without_dead_links(path, text)));
+    let written = install(&folder, &files, *force)?;
     if global.json {
         show::json(&json!({"dir": folder.to_string_lossy(), "written": written}))?;
     } else if written.is_empty() {
@@ -81,11 +82,41 @@ pub fn run(global: &Global, command: &Command) -> CommandResult {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Whether a link in the skill's file `from` leads anywhere once the skill is installed.
+fn is_live(from: &str, target: &str) -> bool {
+    let page = target.split('#').next().unwrap_or_default();
+    let place = Path::new(from).with_file_name(page);
+    page.is_empty()
+        || page.contains("://")
+        || FILES.iter().any(|(path, _)| Path::new(path) == place)
+}
+
+/// Returns the text of the skill's file `path`, with each link to a page that is not installed as plain text.
+fn without_dead_links(path: &str, text: &str) -> String {
+    let mut out = String::new();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once("](") {
+        if let Some((start, label)) = before.rsplit_once('[')
+            && let Some((target, remainder)) = after.split_once(')')
+            && !is_live(path, target)
+        {
+            out += start.trim_end_matches('!');
+            out += label;
+            rest = remainder;
+        } else {
+            out += before;
+            out += "](";
+            rest = after;
+        }
+    }
+    out + rest
+}
+
 /// Writes those of `files` that differ from what is in `folder`, and returns their paths. If a user has edited one
 /// of them, it writes nothing, unless `force` is set.
 fn install<'a>(
     folder: &Path,
-    files: &[(&'a str, &str)],
+    files: &[(&'a str, String)],
     force: bool,
 ) -> anyhow::Result<Vec<&'a str>> {
     let recorded = fs::read(folder.join(HASHES_FILE)).unwrap_or_default();
@@ -93,7 +124,7 @@ fn install<'a>(
     let mut hashes = BTreeMap::new();
     let mut outdated = Vec::new();
     let mut edited = Vec::new();
-    for &(path, text) in files {
+    for &(path, ref text) in files {
         let place = folder.join(path);
         let found = disk::if_found(fs::read(&place))
             .with_context(|| format!("cannot read {}", place.display()))?;
@@ -204,9 +235,33 @@ mod tests {
     }
 
     #[test]
+    fn a_link_to_a_page_that_is_not_installed_becomes_plain_text() {
+        let kept = "[a](plans.md#x) [b](#y) [c](https://example.org/c)";
+        let text = format!("[1] {kept} [the ledger](ledger.md#z), [d](../examples/d).");
+        assert_eq!(
+            without_dead_links("references/roles.md", &text),
+            format!("[1] {kept} the ledger, d.")
+        );
+        for (path, text) in FILES {
+            for after in without_dead_links(path, text).split("](").skip(1) {
+                assert!(
+                    is_live(path, after.split(')').next().unwrap()),
+                    "{path}: {after}"
+                );
+            }
+        }
+    }
+
+    #[test]
     fn a_newer_release_replaces_its_own_text_but_writes_nothing_beside_an_edit() {
         let folder = tempfile::tempdir().unwrap();
-        let install = |text| install(folder.path(), &[("a", text), ("b", text)], false);
+        let install = |text: &str| {
+            install(
+                folder.path(),
+                &[("a", text.into()), ("b", text.into())],
+                false,
+            )
+        };
         install("1").unwrap();
         assert_eq!(install("2").unwrap(), ["a", "b"]);
         fs::write(folder.path().join("b"), "mine").unwrap();

@@ -4,7 +4,7 @@
 
 use muster_proto::role::{Decision, Verdict};
 use muster_proto::study::by_hand::{Completion, Reply};
-use muster_proto::study::{RunStatus, Status, StepKind};
+use muster_proto::study::{PLAN, RunStatus, Status, StepKind};
 use muster_proto::text;
 
 use super::evidence::{Evidence, account_path};
@@ -206,12 +206,15 @@ impl CommandHandler<'_, '_> {
                 ));
             }
         }
+        self.builder.study.plan_at_close = self.project.copies.get(PLAN).copied();
         Ok(())
     }
 
     /// Handles `verify-close`, which reports whether the study is closed and its evidence intact.
     pub fn verify_close(&self) -> CommandResult {
-        Ok(self.evidence().verdict(self.unfinished_work(None))?)
+        let active = self.unfinished_work(None);
+        let problems = active.iter().map(|id| format!("not over: {id}")).collect();
+        Ok(self.evidence().verdict(problems)?)
     }
 
     /// Handles `skip-cycle`, which skips a cycle that has not run, if the analysis and the critics

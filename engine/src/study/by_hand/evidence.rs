@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use muster_proto::study::by_hand::{ARTIFACTS, Project, RECEIPTS, Reply, RunReceipt};
-use muster_proto::study::{IDEA, RunStatus, SUMMARY, Status};
+use muster_proto::study::{CODE, IDEA, PLAN, RunStatus, SUMMARY, Status};
 use muster_proto::{Hash, Refusal};
 
 use crate::JobStorage;
@@ -47,25 +47,31 @@ pub fn proof(job: &Job, study: &Study) -> Vec<Hash> {
 }
 
 /// Answers `verify-close` without a pool. `storage` has the files of the study's proof, of which
-/// `state` is the study's last state.
+/// `state` is the study's last state. No pool has the code and the plan then, so the folder must.
 pub fn verify_folder(
     storage: &dyn JobStorage,
     state: Hash,
     project: &Project,
 ) -> Result<Reply, Refusal> {
     let study = read_state(storage, state)?;
-    Evidence {
+    let evidence = Evidence {
         study: &study,
         storage,
         project,
+    };
+    let mut problems = Vec::new();
+    for name in evidence.changed_since_last_run() {
+        // The report quotes the plan of the last run, so an agent may add to `plan.md` until the close.
+        if name != PLAN || project.copies.get(PLAN) != study.plan_at_close.as_ref() {
+            problems.push(format!("missing: {name} as the last run had it"));
+        }
     }
-    .verdict(Vec::new())
+    evidence.verdict(problems)
 }
 
 impl Evidence<'_> {
-    /// Returns the reply to `verify-close`. `active` names the work that is not over.
-    pub fn verdict(&self, active: Vec<String>) -> Result<Reply> {
-        let mut problems: Vec<String> = active.iter().map(|id| format!("not over: {id}")).collect();
+    /// Returns the reply to `verify-close`. `problems` are those that the caller has found.
+    pub fn verdict(&self, mut problems: Vec<String>) -> Result<Reply> {
         if !self.study.closed {
             problems.push("the study is not closed".to_owned());
         }
@@ -74,7 +80,7 @@ impl Evidence<'_> {
                 .iter()
                 .map(|fault| format!("missing: {fault}")),
         );
-        let reply = if problems.is_empty() {
+        let mut reply = if problems.is_empty() {
             Reply::new("done")
         } else {
             Reply {
@@ -82,9 +88,37 @@ impl Evidence<'_> {
                 ..Reply::new("not_done")
             }
         };
+        let changed = self.changed_since_last_run();
+        if self.study.closed && !changed.is_empty() {
+            let warning = format!(
+                "the report describes the last run, and this folder does not have that run's {}",
+                changed.join(" and ")
+            );
+            reply = reply.with("changed", changed).with("warning", warning);
+        }
         Ok(reply
             .with("problems", problems)
             .with("study", self.study.summary()))
+    }
+
+    /// Returns which of `code/` and `plan.md` differ from what the last run had.
+    fn changed_since_last_run(&self) -> Vec<&'static str> {
+        let Some(run) = self.study.runs.last() else {
+            return Vec::new();
+        };
+        let mut changed = Vec::new();
+        for (name, recorded) in [(CODE, run.code), (PLAN, run.plan.unwrap_or(Hash::ZERO))] {
+            // The command of an earlier release hashes neither.
+            if self
+                .project
+                .copies
+                .get(name)
+                .is_some_and(|found| *found != recorded)
+            {
+                changed.push(name);
+            }
+        }
+        changed
     }
 
     /// Returns all that keeps the study from closing, each as the thing that is missing.

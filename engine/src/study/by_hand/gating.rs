@@ -58,7 +58,7 @@ impl CommandHandler<'_, '_> {
             }
         };
         let step = &self.builder.study.steps[step_index].step;
-        let verb = if self.has_judges(task) {
+        let verb = if self.builder.has_judges(task) {
             "judge"
         } else {
             "complete"

@@ -54,12 +54,14 @@ impl CommandHandler<'_, '_> {
             return self.verdict(step_index, task);
         }
         if self.builder.study.is_over_budget() {
-            let why = self.builder.study.obstacle().unwrap_or_default();
+            let study = &self.builder.study;
+            let why = study.obstacle().unwrap_or_default();
+            let retry = study.budget.retry_command(self.job.id, study.spent);
             return Err(Reply::rejected(
                 5,
                 "over_budget",
                 why,
-                "stop, and tell a person",
+                format!("stop, and tell a person, who can run `{retry}`"),
             ));
         }
         self.import_project(step_index)?;
@@ -89,7 +91,7 @@ impl CommandHandler<'_, '_> {
     }
 
     fn check_judges_exist(&self, task: Task) -> CommandResult<()> {
-        if self.has_players(task) {
+        if self.builder.has_players(task) {
             return Ok(());
         }
         let role = task.role();

@@ -58,10 +58,6 @@ pub fn handle_request(
         ));
     }
     let was_closed = builder.study.closed;
-    let was_over_budget = job
-        .status()
-        .study
-        .is_some_and(|it| it.budget.is_used_up_by(it.spent));
     let mut handler = CommandHandler {
         builder: &mut builder,
         job,
@@ -74,9 +70,6 @@ pub fn handle_request(
         Ok(reply) => handler.in_callers_terms(&request.verb, reply),
         Err(refusal) => return Ok((handler.in_callers_terms(&request.verb, refusal), None)),
     };
-    if !was_over_budget {
-        builder.note_if_over_budget();
-    }
     let update = builder.finish();
     if let Some(event_hash) = reply.line.get_mut(muster_proto::study::by_hand::EVENT_HASH) {
         *event_hash = json!(update.steering.state);
@@ -234,13 +227,15 @@ impl CommandHandler<'_, '_> {
     }
 
     /// Whether the study takes a new plan during this step. A step's first run fixes its criteria,
-    /// and with gates a plan must pass its gate. A plan that cannot be read may always be mended.
+    /// also for its critics and blind reviewers, and with gates a plan must pass its gate.
+    /// A plan that cannot be read may always be mended.
     fn may_change_plan(&self, step_index: usize) -> CommandResult<bool> {
         let study = &self.builder.study;
         let state = &study.steps[step_index];
         let is_past_gate =
             study.has_gates && study.plan.is_some() && state.kind() != StepKind::Planning;
-        let is_fixed = is_past_gate || state.progress.runs > 0;
+        let judges_a_run = matches!(state.kind(), StepKind::Critic | StepKind::BlindReview);
+        let is_fixed = is_past_gate || judges_a_run || state.progress.runs > 0;
         Ok(!is_fixed || !self.builder.plan_criteria()?.unreadable.is_empty())
     }
 

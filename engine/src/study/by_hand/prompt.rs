@@ -2,28 +2,18 @@
 //! end the step.
 
 use muster_proto::role::Task;
-use muster_proto::study::by_hand::{ARTIFACTS, DEFAULT_WORKER, DONE_PROMISE, LEASE_SECONDS, Reply};
+use muster_proto::study::by_hand::{
+    ARTIFACTS, DEFAULT_WORKER, DONE_PROMISE, LEASE_SECONDS, Reply, RunReceipt,
+};
 use muster_proto::study::{GATE, Status, Step, StepKind};
 use muster_proto::text::shell_word;
 
+use super::runs::crash_of;
 use super::{CommandHandler, CommandResult};
 use crate::study::gates::gate_of;
 use crate::study::role_inputs::{PLAN_FORM, built_in_prompt};
 
 impl CommandHandler<'_, '_> {
-    /// Whether the study's roles file has somebody for this task.
-    pub(super) fn has_players(&self, task: Task) -> bool {
-        self.builder
-            .roles
-            .as_ref()
-            .is_some_and(|roles| !roles.players(task).is_empty())
-    }
-
-    /// Whether `judge` is the way to a verdict on this task, and not a report of the agent's own.
-    pub(super) fn has_judges(&self, task: Task) -> bool {
-        !self.builder.study.trusts_reports || self.has_players(task)
-    }
-
     /// Returns the words with which the caller starts the engine.
     fn engine(&self) -> String {
         match self.stand_in {
@@ -61,10 +51,10 @@ impl CommandHandler<'_, '_> {
         )
     }
 
-    /// Adds to a refusal the unit and the cycle for which the code must be reviewed, and the command for that.
-    pub(super) fn with_way_to_review(&self, step_index: usize, refusal: Reply) -> Reply {
+    /// Returns the command line with which changed code is reviewed under a step.
+    pub(super) fn review_command(&self, step_index: usize) -> String {
         let step = &self.builder.study.steps[step_index].step;
-        let command = if self.has_judges(Task::CodeReview) {
+        if self.builder.has_judges(Task::CodeReview) {
             self.command("judge", step)
         } else {
             format!(
@@ -72,11 +62,16 @@ impl CommandHandler<'_, '_> {
                 self.command("record-review-report", step),
                 step.cycle
             )
-        };
+        }
+    }
+
+    /// Adds to a refusal the unit and the cycle for which the code must be reviewed, and the command for that.
+    pub(super) fn with_way_to_review(&self, step_index: usize, refusal: Reply) -> Reply {
+        let step = &self.builder.study.steps[step_index].step;
         refusal
             .with("unit", &step.id)
             .with("cycle", step.cycle)
-            .with("command", command)
+            .with("command", self.review_command(step_index))
     }
 
     /// Returns the gate of a step, if the study has gates and the step has one.
@@ -97,7 +92,7 @@ impl CommandHandler<'_, '_> {
     fn gate_instructions(&self, step: &Step) -> String {
         match self.gate(step) {
             None => String::new(),
-            Some(task) if self.has_judges(task) => "\n\nA gate follows, which `judge` runs. Unless its `verdict` is `approve`, \
+            Some(task) if self.builder.has_judges(task) => "\n\nA gate follows, which `judge` runs. Unless its `verdict` is `approve`, \
                 make its `required_changes`, run the experiment again if this is a run, and have it judged again."
                 .to_owned(),
             Some(task) => format!(
@@ -114,7 +109,8 @@ impl CommandHandler<'_, '_> {
     fn commands(&self, step: &Step) -> Vec<String> {
         let verb = |verb: &str| self.command(verb, step);
         let judged = |task, last| {
-            self.has_judges(task)
+            self.builder
+                .has_judges(task)
                 .then(|| verb("judge"))
                 .into_iter()
                 .chain([verb(last)])
@@ -144,11 +140,50 @@ impl CommandHandler<'_, '_> {
         )
     }
 
-    fn instructions(&self, step_index: usize) -> String {
+    /// Returns why the last run of a step crashed, if it did.
+    fn last_crash(&self, step: &Step) -> Option<String> {
+        let stored = self.builder.study.last_run(&step.id)?.receipt?;
+        let receipt: RunReceipt = self
+            .builder
+            .storage
+            .decode(stored, "a run's receipt")
+            .ok()?;
+        crash_of(&receipt.report)
+    }
+
+    fn run_instructions(&self, step_index: usize) -> String {
         let step = &self.builder.study.steps[step_index].step;
         let Step {
-            id, cycle, stage, ..
+            id, stage, cycle, ..
         } = step;
+        let mut text = String::new();
+        if let Some(cause) = self.last_crash(step) {
+            text += &format!(
+                "The last run of this unit crashed ({cause}), so {}.\n\n",
+                self.remedy_for_crash(step_index)
+            );
+        }
+        text += &format!(
+            "Run the {stage} experiment of `plan.md`, with its command line in place of COMMAND. It starts in the project's folder. It must \
+             print each result as `METRIC name=value`, and write its files to `$MUSTER_OUT`. They end up in `{ARTIFACTS}/{id}/`; leave them \
+             as they are. A `--stage` must be `{stage}`. The first run fixes the success criteria. Read the reply's `result`, which is \
+             `completed`, `not_met` or `crashed`.\n\n\
+             Add `--pool` before the `--` to run it on a worker, with `--gpus N` if it needs any. A run without `--pool`, or one whose \
+             command does not start a file of `code/`, is marked as self-reported.\n\n\
+             Only reviewed code runs, so after a change to `code/` have it reviewed again with `{}`.",
+            self.review_command(step_index)
+        );
+        if !self.builder.has_judges(Task::CodeReview) {
+            text += &format!(
+                " REVIEW is a file with the front matter `unit: {id}`, `cycle: {cycle}`, `blockers_count` and `model`."
+            );
+        }
+        text
+    }
+
+    fn instructions(&self, step_index: usize) -> String {
+        let step = &self.builder.study.steps[step_index].step;
+        let Step { id, cycle, .. } = step;
         let own = |task| self.own_prompt(task);
         let brief = |task, more: &str| {
             format!(
@@ -166,22 +201,18 @@ impl CommandHandler<'_, '_> {
             StepKind::Planning if id == "planner_scale_up" => brief(Task::ScaleUp, PLAN_FORM),
             StepKind::Planning => brief(if *cycle == 0 { Task::Draft } else { Task::Revise }, PLAN_FORM),
             StepKind::Coding => brief(Task::Implement, ""),
-            StepKind::Review if self.has_judges(Task::CodeReview) => by_judges("review.md") + "If it has blockers, mend `code/` and have it judged again.\n",
+            StepKind::Review if self.builder.has_judges(Task::CodeReview) => by_judges("review.md") + "If it has blockers, mend `code/` and have it judged again.\n",
             StepKind::Review => brief(Task::CodeReview, &format!("Write `review.md`, with the front matter `unit: {id}`, `cycle: {cycle}`, `blockers_count` and `model`, and the rest as prose. Count each constraint that is not satisfied as a blocker. If there is one, mend `code/` and review it again.\n")),
-            StepKind::Run => format!(
-                "Run the {stage} experiment of `plan.md`, with its command line in place of COMMAND. It starts in the project's folder. It must \
-                 print each result as `METRIC name=value`, and write its files to `{ARTIFACTS}/{id}/`, which is `$MUSTER_OUT`. A `--stage` must be \
-                 `{stage}`. Only reviewed code runs, so after a change to `code/` have it reviewed again under this unit. Leave its files as they are.\n"
-            ),
+            StepKind::Run => self.run_instructions(step_index),
             StepKind::Analysis => brief(
                 Task::Analyse,
                 "Write `state.md` anew, with the bullets `- key_findings:`, `- next_focus:`, `- stop_reason:`, `- self_rating:` and, if it applies, \
                  `- phase_2_skipped_reason:`. Separate items with `;`, and write `none` for no item. Unless you decide to continue, add \
                  `--decision revise`, `stop` or `blocked` to the command.\n",
             ),
-            StepKind::Critic if self.has_judges(Task::Critique) => by_judges("critic.md"),
+            StepKind::Critic if self.builder.has_judges(Task::Critique) => by_judges("critic.md"),
             StepKind::Critic => brief(Task::Critique, &format!("Write `critic.md`, with the bullets `- unit: {id}`, `- cycle: {cycle}`, `- verdict:` and `- required_next_focus:`.\n")),
-            StepKind::BlindReview if self.has_judges(Task::BlindReview) => by_judges("blind_review.md"),
+            StepKind::BlindReview if self.builder.has_judges(Task::BlindReview) => by_judges("blind_review.md"),
             StepKind::BlindReview => format!("Give two other models `idea.md`, `plan.md`, `code/` and `results/summary.md`, and nothing else but the prompt below. Write \
                  `blind_review.md`, with the bullets `- avg_rating:`, `- n_reviews:`, `- top_weaknesses:` and `- self_claimed_rating:`. If you cannot \
                  ask two, give the true `n_reviews`: never rate it yourself.\n\n{}", own(Task::BlindReview)),
@@ -239,8 +270,16 @@ impl CommandHandler<'_, '_> {
             .with("prompt", text)
             .with("study", study.summary()))
         };
+        let blocked = |why: String| {
+            let retry = study.budget.retry_command(job, study.spent);
+            let text = format!(
+                "The study is blocked: {why}\nStop, and tell a person. They can let it go on with `{retry}`."
+            );
+            reply_with("blocked", 1, text)
+        };
         let step_index = match (own, ready, study.obstacle()) {
             _ if study.closed => return reply_with("done", 0, format!("The study is closed, and nothing is left to do.\n{DONE_PROMISE}")),
+            (Some(step_index), _, Some(why)) if self.builder.is_stopped_by_budget(step_index) => return blocked(why),
             (Some(step_index), ..) => self.renew(step_index, None).map(|()| step_index)?,
             _ if self.is_held() => return reply_with("blocked", 1, format!("The study is held. Stop, until a person has run `muster resume {job}`.")),
             (None, Some(step_index), _) => {
@@ -249,7 +288,7 @@ impl CommandHandler<'_, '_> {
                 self.builder.study.steps[step_index].outlasts_lease = self.stand_in.is_some();
                 step_index
             }
-            (.., Some(why)) => return reply_with("blocked", 1, format!("The study is blocked: {why}\nStop, and tell a person. They can grant another round with `muster retry {job}`.")),
+            (.., Some(why)) => return blocked(why),
             _ if study.steps.iter().any(|it| it.step.status == Status::Running) => return reply_with("waiting", 0, "Other workers hold every unit that can move. Wait, and ask again.".to_owned()),
             _ => return reply_with("blocked", 1, "Every unit is over, and the adopted queue has none that closes the study. Stop, and tell a person.".to_owned()),
         };

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use muster_proto::files::{File, to_json};
 use muster_proto::plan::{Command, Spec, template};
 use muster_proto::study::by_hand::{ARTIFACTS, EVENT_HASH, Reply, RunReceipt, RunReport};
-use muster_proto::study::{CODE, IDEA, PLAN, StepKind};
+use muster_proto::study::{CODE, IDEA, PLAN, RUN_LOG, StepKind, documents};
 use muster_proto::{Refusal, limits};
 
 use super::{CommandHandler, CommandResult};
@@ -41,7 +41,7 @@ fn runs_reviewed_code(argv: &[String]) -> bool {
 }
 
 /// Returns why a run counts as crashed, if it does.
-fn crash_of(report: &RunReport) -> Option<String> {
+pub(super) fn crash_of(report: &RunReport) -> Option<String> {
     match (&report.error, report.exit_code) {
         (Some(error), _) => Some(error.clone()),
         (None, Some(0)) => None,
@@ -252,18 +252,41 @@ impl CommandHandler<'_, '_> {
         }
         .with("unit", unit)
         .with("exit_code", receipt.report.exit_code);
-        let unreadable = self.builder.plan_criteria()?.unreadable;
-        let reply = if unreadable.is_empty() {
-            reply
-        } else {
-            reply.with("unreadable_criteria", unreadable)
-        };
+        let reply = self.with_advice(step_index, reply, crash.is_some())?;
         Ok(reply
             .with(EVENT_HASH, ())
             .with("result", status)
             .with("error", crash)
             .with("metrics", &receipt.report.metrics)
             .with("receipt", stored))
+    }
+
+    /// Adds to the reply of a run what the agent must know before it goes on.
+    fn with_advice(&self, step_index: usize, mut reply: Reply, has_crashed: bool) -> CommandResult {
+        let plan = self.builder.plan_criteria()?;
+        if !plan.unreadable.is_empty() {
+            reply = reply.with("unreadable_criteria", &plan.unreadable);
+        }
+        if let Some(in_folder) = self.project.plan
+            && documents::criteria(&self.builder.storage.get(in_folder)?).readable != plan.readable
+        {
+            let holding: Vec<String> = plan.readable.iter().map(ToString::to_string).collect();
+            let warning = "plan.md has other success criteria now, but the old ones in `criteria` still hold, \
+                and this run was judged by them; the next planning unit can change them";
+            reply = reply.with("criteria", holding).with("warning", warning);
+        }
+        if has_crashed {
+            reply = reply.with("remedy", self.remedy_for_crash(step_index));
+        }
+        Ok(reply)
+    }
+
+    /// Says how to go on after a step's run has crashed.
+    pub(super) fn remedy_for_crash(&self, step_index: usize) -> String {
+        format!(
+            "read the end of {RUN_LOG}, mend the cause, and run it again; if you change code/, first have it reviewed with `{}`",
+            self.review_command(step_index)
+        )
     }
 
     /// Builds a run's report from the pool's unit `pool_unit`, and returns it with the event of that

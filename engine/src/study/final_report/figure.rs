@@ -129,14 +129,22 @@ fn draw_row(row: &Row, axis: &Axis, y: f64) -> String {
     svg + &dot(axis.x(row.estimate.mean), y + 5.0, 5, MEAN_COLOUR)
 }
 
-fn draw_legend(y: f64) -> String {
+fn draw_legend(y: f64, rows: &[Row]) -> String {
     let x = PLOT_LEFT;
+    let (interval, caption) = if rows.iter().any(|row| row.estimate.interval.is_some()) {
+        (
+            line((x + 60.0, y), (x + 90.0, y), MEAN_COLOUR, 2),
+            "mean, with its 95% interval",
+        )
+    } else {
+        (String::new(), "mean")
+    };
     [
         dot(x, y, 3, CELL_COLOUR),
         label(x + 10.0, y + 4.0, "", "cell"),
-        line((x + 60.0, y), (x + 90.0, y), MEAN_COLOUR, 2),
+        interval,
         dot(x + 75.0, y, 5, MEAN_COLOUR),
-        label(x + 98.0, y + 4.0, "", "mean, with its 95% interval"),
+        label(x + 98.0, y + 4.0, "", caption),
         line(
             (x + 295.0, y - 8.0),
             (x + 295.0, y + 8.0),
@@ -181,7 +189,7 @@ fn draw(metric: &str, rows: &[Row]) -> String {
             PLOT_TOP + ROW_HEIGHT * (f64::from(position) + 0.5),
         );
     }
-    svg + &draw_legend(bottom + 42.0) + "</svg>\n"
+    svg + &draw_legend(bottom + 42.0, rows) + "</svg>\n"
 }
 
 fn row_of(run: &MeasuredRun, metric: &str) -> Option<Row> {

@@ -21,6 +21,8 @@ pub struct MeasuredRun {
     pub run: Run,
     /// The file of the project that holds its receipts. A later run of the same step may have taken its place.
     pub receipts_file: Option<String>,
+    /// Whether its numbers are an agent's word.
+    pub is_self_reported: bool,
     pub cells: Vec<MeasuredCell>,
 }
 
@@ -98,7 +100,16 @@ impl MoveBuilder<'_> {
                     .filter(|last| last.receipt == run.receipt)
                     .map(|last| &last.step)
             };
+            let is_self_reported = match run.receipt {
+                Some(hash) => {
+                    self.storage
+                        .decode::<RunReceipt>(hash, "a run's receipt")?
+                        .self_reported
+                }
+                None => false,
+            };
             measured.push(MeasuredRun {
+                is_self_reported,
                 number,
                 run: run.clone(),
                 receipts_file: name.map(|name| format!("{RECEIPTS}/{name}.json")),

@@ -5,10 +5,11 @@
 
 mod figure;
 mod measurements;
+mod opening;
 mod results;
 
 use muster_proto::files::File;
-use muster_proto::study::{FINAL_REPORT, PASS_MARK, Run, RunStatus, Status, StepKind, documents};
+use muster_proto::study::{FINAL_REPORT, JudgeVerdict, Spending, Status, StepKind, documents};
 use muster_proto::{Hash, text};
 
 use super::Result;
@@ -32,56 +33,6 @@ fn bullets(items: &[String]) -> String {
         .collect()
 }
 
-/// Says how the last run came out.
-fn finding(run: &Run) -> String {
-    let met = run.criteria.iter().filter(|it| it.met).count();
-    let of = text::count(run.criteria.len(), "check");
-    let outcome = match run.status {
-        RunStatus::Crashed => "crashed".to_owned(),
-        _ if !run.unreadable.is_empty() => {
-            format!("had criteria that could not be read, and passed {met} of {of}")
-        }
-        _ if run.criteria.is_empty() => "had no success criteria".to_owned(),
-        RunStatus::Completed => "met its success criteria".to_owned(),
-        RunStatus::NotMet => format!("did not meet its success criteria: it passed {met} of {of}"),
-    };
-    format!("The last run, of the {} stage, {outcome}.", run.stage)
-}
-
-fn outcome_section(study: &Study) -> String {
-    let summary = study.summary();
-    let verdict = if summary.accepted {
-        "accepted"
-    } else {
-        "not accepted"
-    };
-    let mut points = vec![match study.runs.last() {
-        Some(run) => finding(run),
-        None => "No run was recorded.".to_owned(),
-    }];
-    points.push(match study.rating {
-        Some(rating) => format!(
-            "The blind reviewers' mean rating is {} of 10. The pass mark is {PASS_MARK}.",
-            text::figure(rating)
-        ),
-        None => "There is no rating from two blind reviewers.".to_owned(),
-    });
-    if summary.criteria_lowered {
-        points.push("**A success criterion was lowered or dropped during the study.**".to_owned());
-    }
-    if summary.open_objections {
-        points.push("**The critics still object.**".to_owned());
-    }
-    if summary.self_reported {
-        points.push("Some of the evidence is self-reported: it is an agent's word, and not a worker's receipt.".to_owned());
-    }
-    format!(
-        "# Report of the study\n\nThe study is closed, and is **{verdict}**. Acceptance is a judgement of the evidence, and does \
-         not say whether the hypothesis held.\n\n{}",
-        bullets(&points)
-    )
-}
-
 fn findings_section(study: &Study) -> String {
     match &study.analysis {
         Some(analysis) if !analysis.key_findings.is_empty() => format!(
@@ -90,6 +41,11 @@ fn findings_section(study: &Study) -> String {
         ),
         _ => String::new(),
     }
+}
+
+/// Whether a verdict is that of a code review. The same role judges gates, in other words.
+fn is_code_review(judged: &JudgeVerdict) -> bool {
+    judged.role == "reviewer" && ["pass", "fail"].contains(&&judged.verdict[..])
 }
 
 fn reviews_section(study: &Study) -> String {
@@ -101,8 +57,15 @@ fn reviews_section(study: &Study) -> String {
                 Some(unit) => format!("unit `{unit}`"),
                 None => "self-reported".to_owned(),
             };
+            let occasion = if is_code_review(judged) {
+                " (code review)"
+            } else if judged.role == "reviewer" {
+                " (gate)"
+            } else {
+                ""
+            };
             rows += &format!(
-                "| {} | {} | {} | {} | {} | {source} |\n",
+                "| {}{occasion} | {} | {} | {} | {} | {source} |\n",
                 step.id,
                 judged.role,
                 inline(&table_text(judged.model.as_deref().unwrap_or("not named"))),
@@ -152,15 +115,33 @@ fn objections_section(study: &Study) -> String {
 }
 
 fn spending_section(study: &Study) -> String {
-    let limit = if study.budget.is_unlimited() {
-        "There was no budget.".to_owned()
+    let mut out = "\n## Spending\n\n".to_owned();
+    if study.spent == Spending::default() {
+        out += "The agents reported no tokens and no cost, so what the study spent is not known.";
+    } else if study.spent.cost == 0.0 {
+        out += &format!(
+            "The agents reported {}, and no cost.",
+            text::count(study.spent.tokens, "token")
+        );
+    } else if study.spent.tokens == 0 {
+        out += &format!(
+            "The agents reported a cost of {}, and no tokens.",
+            text::figure(study.spent.cost)
+        );
     } else {
-        format!("The budget was {}.", study.budget)
-    };
-    format!(
-        "\n## Spending\n\nThe agents reported {}. {limit}\n",
-        study.spent
-    )
+        out += &format!("The agents reported {}.", study.spent);
+    }
+    for passed in &study.passed_budgets {
+        out += &format!(
+            " The study used up a budget of {}, having spent {}, and a person raised it.",
+            passed.budget, passed.spent
+        );
+    }
+    if study.budget.is_unlimited() {
+        out + " There was no budget.\n"
+    } else {
+        out + &format!(" The budget at the close was {}.\n", study.budget)
+    }
 }
 
 impl MoveBuilder<'_> {
@@ -202,19 +183,22 @@ impl MoveBuilder<'_> {
         let last_run = self.study.runs.last();
         let plan = last_run.map_or(self.study.plan, |run| run.plan);
         let mut out = "\n## Method\n\n".to_owned();
-        if let Some(plan) = plan
-            && let Ok(hypothesis) = documents::hypothesis(&self.storage.get(plan)?)
-        {
-            out += &format!("The hypothesis: {}\n\n", inline(&hypothesis));
-        }
         out += &self.quote(plan, "plan.md")?;
         if let Some(run) = last_run {
+            let command = self.command_of(run)?;
             out += &format!(
                 "\nThe last run was {} of `{}`, with the code `{:.12}`.\n",
                 text::count(run.cells, "cell"),
-                self.command_of(run)?.replace(['`', '\n'], " "),
+                command.replace(['`', '\n'], " "),
                 run.code
             );
+            if run.receipt.is_none() && command.contains("{{") {
+                out += &format!(
+                    "In that command, each name in double braces stands for one of the cell's parameters, which are listed under \
+                     [Receipts](#receipts). The parameter `stage` was `{}`.\n",
+                    run.stage
+                );
+            }
         }
         Ok(out)
     }
@@ -224,7 +208,7 @@ impl MoveBuilder<'_> {
         let runs = self.measured_runs()?;
         let figures = figure::draw_all(&runs);
         let sections = [
-            outcome_section(&self.study),
+            self.opening(&runs)?,
             self.question_section()?,
             self.method_section()?,
             results::section(&runs, &figures),

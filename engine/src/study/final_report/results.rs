@@ -43,7 +43,11 @@ fn run_table(run: &MeasuredRun) -> String {
         run.run.status
     );
     if run.run.status == RunStatus::Crashed {
-        return out;
+        let causes = run.cells.iter().filter_map(|cell| {
+            let cause = cell.result.crash.as_ref()?;
+            Some(format!("{}: {}", cell.result.label(), table_text(cause)))
+        });
+        return out + &format!("\nWhat crashed: {}.\n", inline(&text::some_of(causes, 3)));
     }
     out += "\n| Metric | Mean | 95% interval | Criterion | Met |\n|---|---|---|---|---|\n";
     for name in names(run) {
@@ -81,8 +85,12 @@ pub fn section(runs: &[MeasuredRun], figures: &[Figure]) -> String {
     if runs.is_empty() {
         return out + "No run was recorded.\n";
     }
-    out += "A criterion is checked against the mean over a run's cells. The interval is Student's 95% confidence interval of that \
-            mean, which treats the cells as independent repeats.\n";
+    if runs.iter().all(|run| run.run.cells == 1) {
+        out += "Each run is one cell, so a criterion is checked against one value, which has no interval.\n";
+    } else {
+        out += "A criterion is checked against the mean over a run's cells. The interval is Student's 95% confidence interval of that \
+                mean, which treats the cells as independent repeats.\n";
+    }
     for figure in figures {
         let metric = inline(&figure.metric).replace(['[', ']'], " ");
         out += &format!("\n![{metric} in each run]({})\n", figure.path);

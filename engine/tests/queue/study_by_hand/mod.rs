@@ -4,6 +4,7 @@ mod adopted;
 mod agent;
 mod autoresearch;
 mod gates;
+mod telling;
 
 use muster_proto::Hash;
 use muster_proto::api::{JobState, Retry};

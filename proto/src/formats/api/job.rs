@@ -124,6 +124,9 @@ pub struct Retry {
     /// Limits on a study's spending, each of which replaces the study's own.
     #[serde(skip_serializing_if = "is_default")]
     pub budget: crate::formats::study::Budget,
+    /// A person's answer to the blocked director of a task graph, whose next prompt quotes it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: Option<String>,
     /// The caller's environment, which replaces the job's on a local pool.
     pub shell: Option<ShellEnv>,
 }

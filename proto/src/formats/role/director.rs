@@ -52,4 +52,7 @@ pub struct DirectorStatus {
     pub best: Option<f64>,
     /// Why the graph has ended or is blocked, if it has or is.
     pub reason: Option<String>,
+    /// What a person has told the director, until a turn of the director has answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }

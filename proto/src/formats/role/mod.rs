@@ -17,6 +17,7 @@ pub use answer::{
 };
 pub use director::{Director, DirectorStatus, GraphGoal};
 pub use roles::{Experiment, PROMPT_BYTES, Role, Roles};
+pub(crate) use spending::add_costs;
 pub use spending::{Price, Spending};
 
 use crate::formats::plan::Command;

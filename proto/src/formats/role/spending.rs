@@ -19,6 +19,12 @@ impl Price {
     }
 }
 
+/// Adds two costs, and rounds the sum to 12 digits, so that 0.1 and 0.05 make exactly 0.15.
+pub(crate) fn add_costs(first: f64, second: f64) -> f64 {
+    let sum = (first + second).min(f64::MAX);
+    format!("{sum:.11e}").parse().unwrap_or(sum)
+}
+
 /// The tokens and the money that a turn has spent. Each is absent until something reports it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -40,7 +46,7 @@ impl Spending {
             self.tokens = Some(tokens.saturating_add(self.tokens.unwrap_or_default()));
         }
         if let Some(cost) = more.cost.filter(|cost| cost.is_finite() && *cost >= 0.0) {
-            self.cost = Some((cost + self.cost.unwrap_or_default()).min(f64::MAX));
+            self.cost = Some(add_costs(self.cost.unwrap_or_default(), cost));
         }
     }
 }

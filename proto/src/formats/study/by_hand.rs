@@ -193,6 +193,12 @@ pub struct AskedCritic {
     pub verdict: Option<String>,
 }
 
+/// Whether `pattern` is the one with which a run on the pool collects its folder of artifacts.
+/// Such a run may write to `$MUSTER_OUT` instead, so the pattern need not match.
+pub fn is_run_folder_pattern(pattern: &str) -> bool {
+    pattern.starts_with(ARTIFACTS) && pattern.ends_with("/**")
+}
+
 /// What the command saw in the project's folder, as far as the verb needs it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -207,8 +213,8 @@ pub struct Project {
     pub code: Option<Hash>,
     /// The hashes of the files below `results/run_artifacts`, by their paths there.
     pub artifacts: BTreeMap<String, Hash>,
-    /// The hashes of the files that the study has written, by which edits are noticed. A summary
-    /// that is missing is listed with [`Hash::ZERO`].
+    /// The hashes of `plan.md`, of `code/` and of the files that the study has written, by which edits
+    /// are noticed. A summary or a plan that is missing is listed with [`Hash::ZERO`].
     pub copies: BTreeMap<String, Hash>,
     /// What `.claude/settings.json` allows and should not.
     pub unsafe_rules: Vec<String>,

@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::JobId;
 use crate::formats::is_default;
+use crate::formats::role::add_costs;
 use crate::util::text;
 
 /// Tokens and money, as agents have reported them.
@@ -22,7 +24,7 @@ impl Spending {
     pub fn add(&mut self, more: Spending) {
         self.tokens = self.tokens.saturating_add(more.tokens);
         if more.cost.is_finite() && more.cost > 0.0 {
-            self.cost = (self.cost + more.cost).min(f64::MAX);
+            self.cost = add_costs(self.cost, more.cost);
         }
     }
 }
@@ -63,6 +65,19 @@ impl Budget {
             tokens: self.tokens.or(other.tokens),
             cost: self.cost.or(other.cost),
         }
+    }
+
+    /// Returns the command with which a person lets the blocked study `job` go on. It has a flag
+    /// for each limit that `spent` has reached, since a retry is refused without that.
+    pub fn retry_command(&self, job: JobId, spent: Spending) -> String {
+        let mut command = format!("muster retry {job}");
+        if self.tokens.is_some_and(|limit| spent.tokens >= limit) {
+            command += " --max-tokens N";
+        }
+        if self.cost.is_some_and(|limit| spent.cost >= limit) {
+            command += " --max-cost AMOUNT";
+        }
+        command
     }
 
     /// Whether `spent` has reached one of its limits.

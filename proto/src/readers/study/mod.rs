@@ -157,7 +157,7 @@ pub fn means_nothing(item: &str) -> bool {
 }
 
 /// The value of the last bullet `- name: value`, with the bullets indented below it. Names ignore case,
-/// emphasis, and `_` or space. Items split at `;`, and one that [`means_nothing`] is left out.
+/// emphasis, and `_` or space. Items split at a `;` outside brackets, and one that [`means_nothing`] is left out.
 pub fn bullet(report: &str, name: &str) -> Option<Vec<String>> {
     bullets(report, &[name]).pop()
 }
@@ -190,10 +190,34 @@ pub fn bullets(report: &str, names: &[&str]) -> Vec<Vec<String>> {
     found.iter().map(|values| split_items(values)).collect()
 }
 
+/// Splits `text` at each `;` that is outside brackets. A bracket that is never closed does not count.
+fn split_outside_brackets(text: &str) -> Vec<&str> {
+    // Where each `;` is. One is taken back when a bracket closes around it.
+    let mut separators = Vec::new();
+    // For each open bracket, how many of those came before it.
+    let mut open = Vec::new();
+    for (at, character) in text.char_indices() {
+        match character {
+            '(' | '[' | '{' | '（' => open.push(separators.len()),
+            ')' | ']' | '}' | '）' => separators.truncate(open.pop().unwrap_or(usize::MAX)),
+            ';' | '；' => separators.push(at..at + character.len_utf8()),
+            _ => {}
+        }
+    }
+    let mut items = Vec::new();
+    let mut start = 0;
+    for separator in separators {
+        items.push(&text[start..separator.start]);
+        start = separator.end;
+    }
+    items.push(&text[start..]);
+    items
+}
+
 fn split_items(values: &[&str]) -> Vec<String> {
     values
         .iter()
-        .flat_map(|value| value.split([';', '；']))
+        .flat_map(|value| split_outside_brackets(value))
         .map(|item| item.trim_matches(|it: char| it.is_whitespace() || it == '*' || it == '`'))
         .filter(|item| !means_nothing(item))
         .map(|item| crate::util::text::clip(item, 4_000))
@@ -203,6 +227,15 @@ fn split_items(values: &[&str]) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn items_are_not_split_inside_brackets() {
+        let report = "- key_findings: 1.4 (sd 0.05; n [5; 6]); b) in [0; 1)； open (a; b";
+        assert_eq!(
+            super::bullet(report, "key_findings").unwrap(),
+            ["1.4 (sd 0.05; n [5; 6])", "b) in [0; 1)", "open (a", "b"]
+        );
+    }
+
     #[test]
     fn a_bullet_is_found_behind_colour_codes_and_no_break_spaces() {
         let report = "# State\r\x1b[1;31m-\u{a0}next_focus: more\u{a0}seeds\x1b[0m\r  - a baseline\r- other: x";
