@@ -59,10 +59,12 @@ pub fn verify_folder(
         storage,
         project,
     };
+    // A study that an earlier release closed knows only the last plan that it took.
+    let plan_at_close = study.plan_at_close.or(study.plan);
     let mut problems = Vec::new();
     for name in evidence.changed_since_last_run() {
         // The report quotes the plan of the last run, so an agent may add to `plan.md` until the close.
-        if name != PLAN || project.copies.get(PLAN) != study.plan_at_close.as_ref() {
+        if name != PLAN || project.copies.get(PLAN) != plan_at_close.as_ref() {
             problems.push(format!("missing: {name} as the last run had it"));
         }
     }
