@@ -85,7 +85,7 @@ fn print_confirmed(count: u64) {
             (1, 1, count),
             (100, 1, count),
             (100, 8, count),
-            (1_000, 1, count / 4),
+            (1_000, 1, count / 8),
         ] {
             print!(
                 " {:.1}% |",
@@ -114,7 +114,7 @@ fn print_all_rules(count: u64) {
 
 fn main() {
     let count = setting("CAMPAIGNS", 2_000);
-    println!("{count} campaigns a cell, and a quarter of that with 1,000 candidates.\n");
+    println!("{count} campaigns a cell, and an eighth of that with 1,000 candidates.\n");
     println!("`confirmed`, with its progress in {RUNS} runs as a part of `strict`'s:\n");
     print_confirmed(count);
     println!("\nEach rule, with Gaussian noise:\n");

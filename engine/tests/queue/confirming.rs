@@ -104,6 +104,18 @@ fn the_noise_shrinks_with_a_time_that_has_been_cut() {
 }
 
 #[test]
+fn a_small_gain_is_kept_on_a_head_that_is_far_quieter_than_the_baseline() {
+    let mut manual = ManualSearch::new(|_, _| {});
+    let mut wobble = [0.0, 0.01, -0.01].into_iter().cycle();
+    for effect in [25.0, 0.5] {
+        manual.add(effect, None).unwrap();
+        manual.run(|_, truth| Some(truth + wobble.next().unwrap()));
+    }
+    assert_eq!(manual.states(), [State::Kept; 2]);
+    assert!(manual.search.segment().noise.sigma < 0.02);
+}
+
+#[test]
 fn a_gain_below_min_gain_is_discarded_under_every_rule_that_decides() {
     for keep in [KeepRule::Confirmed, KeepRule::Strict, KeepRule::NoiseFloor] {
         for least in [MinGain::Absolute(2.0), MinGain::Percent(4.0)] {

@@ -92,7 +92,7 @@ fn confirmed_gives_a_doubtful_gain_a_second_run_and_promotes_only_what_holds_on_
         ),
         (1.0, Some(true), 6)
     );
-    manual.try_out(&[0.8, 1.0, 6.0]);
+    manual.try_out(&[0.8, 1.0, 4.0]);
     assert_eq!(
         (
             manual.states(),
@@ -109,7 +109,7 @@ fn confirmed_gives_a_doubtful_gain_a_second_run_and_promotes_only_what_holds_on_
             manual.search.score(manual.search.trunk),
             manual.search.ended
         ),
-        (State::Promoted, Some(7.0), true)
+        (State::Promoted, Some(5.0), true)
     );
 }
 

@@ -5,6 +5,7 @@
 //! `baseline_runs` and `threshold_note` give the right answer for it.
 
 use super::Search;
+use super::noise::RUNS_WHEN_FAR;
 use super::stats::mean;
 use muster_proto::campaign::{Choice, KeepRule};
 use muster_proto::text::figure;
@@ -92,7 +93,11 @@ impl Search {
         } else {
             GAIN_IN_TWO_RUNS
         };
-        if gain > least_gain * sigma {
+        let is_gain = gain > least_gain * sigma;
+        if is_gain && scores.len() < RUNS_WHEN_FAR && self.is_noise_unknown_for(index, mean(scores))
+        {
+            Judgement::Promising
+        } else if is_gain {
             // A score that was kept for being good is partly luck, and the more so the smaller its gain is.
             // Taken whole, a few lucky keeps would raise the reference past real gains.
             let half_luck = HALF_LUCK * sigma / (scores.len() as f64).sqrt();

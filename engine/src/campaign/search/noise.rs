@@ -8,6 +8,12 @@ use super::stats::{Noise, mean, variance};
 
 /// The noise is estimated from the newest runs that together have this many degrees of freedom.
 const RECENT_DEGREES: usize = 16;
+/// Runs say little about the noise of code whose score is more than this many σ from theirs.
+const FAR: f64 = 6.0;
+/// Code that far from all repeated runs gets this many before it is kept.
+pub const RUNS_WHEN_FAR: usize = 3;
+/// The runs near the head decide alone if their variance differs by this factor from that of all.
+const OTHER_VARIANCE: f64 = 9.0;
 /// Code is steady once this many of its runs have given the same score.
 const TIES: usize = 2;
 /// The same for a coarse score, such as a count, with which noisy code often ties too.
@@ -25,6 +31,7 @@ pub fn is_coarse(score: f64) -> bool {
 }
 
 /// Some runs of identical code.
+#[derive(Clone, Copy)]
 struct Sample {
     mean: f64,
     variance: f64,
@@ -70,7 +77,38 @@ fn variance_at(score: f64, samples: &[Sample]) -> f64 {
     }
 }
 
+/// Returns the variance at `score`, from the samples near it alone if they show another noise than the
+/// rest. A much better method often has a noise of its own.
+fn local_variance(score: f64, samples: &[Sample]) -> f64 {
+    let overall = variance_at(score, samples);
+    let is_near = |sample: &Sample| (sample.mean - score).abs() <= FAR * overall.sqrt();
+    let near: Vec<Sample> = samples.iter().copied().filter(is_near).collect();
+    if near.iter().map(|it| it.degrees).sum::<f64>() < (RUNS_WHEN_FAR - 1) as f64 {
+        return overall;
+    }
+    let local = variance_at(score, &near);
+    if local.max(overall) > OTHER_VARIANCE * local.min(overall) {
+        local
+    } else {
+        overall
+    }
+}
+
 impl Search {
+    /// Whether a candidate's score is so far from all other code that has been run twice that its noise is unknown.
+    pub(super) fn is_noise_unknown_for(&self, index: usize, score: f64) -> bool {
+        let sigma = self.segment().noise.sigma;
+        let others = self.versions[self.segment().baseline..]
+            .iter()
+            .filter(|it| it.candidate != Some(index));
+        let mut repeated = others
+            .rev()
+            .flat_map(|it| [&it.repeats, &it.screens])
+            .filter(|trials| trials.len() > 1);
+        sigma > 0.0
+            && repeated.all(|trials| (mean(&self.values(trials)) - score).abs() > FAR * sigma)
+    }
+
     /// Returns the scores of all of a version's runs, except those on the holdout.
     pub(super) fn all_scores(&self, version: usize) -> Vec<f64> {
         let version = &self.versions[version];
@@ -123,7 +161,7 @@ impl Search {
         };
         let score = self.versions[self.head].reference.unwrap_or(newest.mean);
         Noise {
-            sigma: variance_at(score, &samples).sqrt(),
+            sigma: local_variance(score, &samples).sqrt(),
             degrees_of_freedom,
         }
     }
