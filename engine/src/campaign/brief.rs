@@ -71,7 +71,15 @@ fn standing(search: &Search, harness: &Harness) -> Vec<String> {
                 "raise"
             },
             rules.metric,
-            text::clip(&harness.evaluate.run.to_string(), 300)
+            text::clip(
+                &harness
+                    .score
+                    .as_ref()
+                    .unwrap_or(&harness.evaluate)
+                    .run
+                    .to_string(),
+                300
+            )
         ),
         format!(
             "Baseline: {}. Confirmed so far: {}. This code: {}.",

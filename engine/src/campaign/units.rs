@@ -16,9 +16,9 @@ use super::{Result, view};
 use crate::queue::Job;
 
 /// The script of a merge unit. Each folder holds three versions of one file, and a file that
-/// conflicts leaves no artifact.
+/// conflicts leaves no artifact. `$FAVOUR` stands for the option that settles conflicts, if there is one.
 const MERGE: &str = r#"command -v git >/dev/null || { echo "git is not on this worker"; exit 127; }
-for file in *; do git merge-file -p "$file/ours" "$file/base" "$file/theirs" >merged && mv merged "$MUSTER_OUT/$file"; done; rm -f merged"#;
+for file in *; do git merge-file -p $FAVOUR "$file/ours" "$file/base" "$file/theirs" >merged && mv merged "$MUSTER_OUT/$file"; done; rm -f merged"#;
 /// The lower limit of the default timeout, which is ten times the baseline's longest run.
 const LEAST_TIMEOUT_MS: u64 = 600_000;
 
@@ -238,11 +238,15 @@ impl MoveBuilder<'_> {
         let merge = self.merge_of(work)?;
         match merge.snapshot() {
             Some(tree) => {
+                let candidate = self.search.work_items[work].candidate;
+                let overrides_head =
+                    candidate.is_some_and(|index| self.search.candidates[index].overrides_head);
+                let script = MERGE.replace("$FAVOUR", if overrides_head { "--theirs" } else { "" });
                 let spec = Spec {
                     kind: self.harness.evaluate.kind.clone(),
                     priority: self.harness.evaluate.priority.saturating_add(1),
                     timeout_ms: Some(LEAST_TIMEOUT_MS),
-                    ..Spec::new(Command::Shell(MERGE.to_owned()))
+                    ..Spec::new(Command::Shell(script))
                 };
                 let snapshot = self.put_tree(tree);
                 self.add_unit(Block::new(id, spec.into()), snapshot);

@@ -194,6 +194,11 @@ fn caveats(search: &Search) -> Vec<String> {
             "Some trials shared their GPU with other work. No sharing was seen to change a score by more than 5%, so they count.",
         ),
         (
+            (0..search.candidates.len())
+                .any(|index| search.is_idea(index) && search.candidates[index].redoes.is_some()),
+            "A change that was a gain on older code conflicts with the head, and has not been made again. It is a pending idea in the tree.",
+        ),
+        (
             search.segments.len() > 1,
             "It has several segments, and scores compare only within one.",
         ),

@@ -107,12 +107,36 @@ fn the_noise_shrinks_with_a_time_that_has_been_cut() {
 fn a_small_gain_is_kept_on_a_head_that_is_far_quieter_than_the_baseline() {
     let mut manual = ManualSearch::new(|_, _| {});
     let mut wobble = [0.0, 0.01, -0.01].into_iter().cycle();
-    for effect in [25.0, 0.5] {
+    for effect in [25.0, 0.5, 0.4, 0.1] {
         manual.add(effect, None).unwrap();
         manual.run(|_, truth| Some(truth + wobble.next().unwrap()));
     }
-    assert_eq!(manual.states(), [State::Kept; 2]);
+    assert_eq!(manual.states(), [State::Kept; 4]);
     assert!(manual.search.segment().noise.sigma < 0.02);
+}
+
+#[test]
+fn a_change_that_crashes_on_the_holdout_does_not_undo_the_gains_before_it() {
+    let mut manual = ManualSearch::new(|_, harness| harness.has_holdout = true);
+    manual.try_out(&[5.0, 5.0, 5.0, 5.0]);
+    manual.order(Order::Stop { now: false }).unwrap();
+    manual.run(|kind, truth| {
+        Some(if is_trial_for(kind, Purpose::Holdout) && truth > 12.0 {
+            f64::NAN
+        } else {
+            truth
+        })
+    });
+    assert_eq!(
+        manual.states(),
+        [
+            State::Promoted,
+            State::Promoted,
+            State::Discarded,
+            State::Discarded
+        ]
+    );
+    assert!(manual.search.ended);
 }
 
 #[test]

@@ -26,10 +26,9 @@ fn try_changes_of_the_baseline(
             let Some(&work) = search.open_work.first() else {
                 break;
             };
-            let origin = search.candidates[search.work_items[work].candidate.unwrap()]
-                .origin
-                .unwrap();
-            let input = if conflicting.contains(&truth(search, origin)) {
+            let candidate = &search.candidates[search.work_items[work].candidate.unwrap()];
+            let is_conflict = conflicting.contains(&truth(search, candidate.origin.unwrap()));
+            let input = if is_conflict && !candidate.overrides_head {
                 Input::Failed {
                     work,
                     why: "they conflict in train.py".to_owned(),
@@ -88,4 +87,11 @@ fn the_lesser_gain_is_given_back_and_a_loss_is_not() {
         ]
     );
     assert_eq!(given_back(&manual), ["2"]);
+}
+
+#[test]
+fn a_change_that_loses_only_for_lack_of_the_others_is_merged_in_its_own_favour() {
+    let manual = try_changes_of_the_baseline(KeepRule::Confirmed, &[1.0, 20.0, 5.0], &[5.0]);
+    assert_eq!(manual.states(), [State::Kept; 3]);
+    assert!(manual.search.candidates[2].overrides_head);
 }

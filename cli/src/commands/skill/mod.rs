@@ -31,7 +31,7 @@ macro_rules! reference {
 }
 
 /// The skill's files, each with its path in the skill's folder.
-const FILES: [(&str, &str); 12] = [
+const FILES: [(&str, &str); 13] = [
     ("SKILL.md", SKILL),
     reference!("campaigns.md"),
     reference!("commands.md"),
@@ -41,6 +41,7 @@ const FILES: [(&str, &str); 12] = [
     reference!("metrics.md"),
     reference!("plans.md"),
     reference!("projects.md"),
+    reference!("proposers.md"),
     reference!("roles.md"),
     reference!("studies.md"),
     reference!("task-graphs.md"),

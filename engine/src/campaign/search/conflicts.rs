@@ -1,8 +1,9 @@
 //! Decides between two changes that cannot be merged, so that the better one is never lost.
 //!
 //! A candidate that conflicts with the head is screened as it is, against the head's score. If it wins, it
-//! replaces what was kept since its base, and those changes are merged into it in turn. Whichever side loses
-//! becomes an idea, for the proposer to make again on top of the winner.
+//! replaces what was kept since its base, and those changes are merged into it in turn. If it loses, that may
+//! be for lack of the head's other changes, so it is merged once more, with its own side taken of the lines that
+//! conflict. Whichever side loses in the end becomes an idea, for the proposer to make again on top of the winner.
 
 use muster_proto::campaign::{Approval, State};
 
@@ -27,9 +28,50 @@ impl Search {
             self.candidates[index].version = Some(rival);
             return;
         }
+        if is_usable && self.may_override(index) {
+            return self.override_head(index);
+        }
         let reason = format!("it could not be merged with the head: {why}");
         self.conclude_candidate(index, State::Discarded, reason, Vec::new());
         self.give_back(index);
+    }
+
+    /// Whether a candidate was a gain on its own base, and the head has gained several changes since.
+    pub(super) fn may_override(&self, index: usize) -> bool {
+        let candidate = &self.candidates[index];
+        let Some(base) = candidate
+            .version
+            .and_then(|version| self.made_from(version))
+        else {
+            return false;
+        };
+        let scores = candidate.score.zip(self.versions[base].reference);
+        // The second try of a change that was undone has lost this comparison already.
+        let is_second_try = candidate
+            .origin
+            .is_some_and(|origin| self.versions[origin].candidate != Some(index));
+        !self.follows_version_1()
+            && !is_second_try
+            && !candidate.overrides_head
+            && scores.is_some_and(|(own, base)| self.counts_as_gain(own, base))
+            && self
+                .lineage(self.head)
+                .take_while(|version| *version != base)
+                .count()
+                > 1
+    }
+
+    /// Has a candidate merged with the head again, in its own favour.
+    pub(super) fn override_head(&mut self, index: usize) {
+        if let Some(version) = self.candidates[index].version {
+            let unmerged = self.add_version(
+                self.versions[version].code,
+                self.made_from(version),
+                Some(index),
+            );
+            self.candidates[index].version = Some(unmerged);
+            self.candidates[index].overrides_head = true;
+        }
     }
 
     /// Returns the version from which the code of `version` was really made.
@@ -45,7 +87,9 @@ impl Search {
             .reverts_to
             .and_then(|base| self.versions[base].reference);
         let scores = self.candidates[index].score.zip(base_score);
-        if scores.is_some_and(|(own, base)| self.counts_as_gain(own, base)) {
+        if self.candidates[index].overrides_head
+            || scores.is_some_and(|(own, base)| self.counts_as_gain(own, base))
+        {
             self.give_back(index);
         }
     }
@@ -59,10 +103,17 @@ impl Search {
         let idea = self.add_candidate(candidate.parent, &candidate.hypothesis);
         self.candidates[idea].redoes = Some(index);
         self.candidates[idea].is_dispatched = self.rules.approval == Approval::Auto;
-        self.candidates[idea].reason = Some(format!(
+        let mut reason = format!(
             "{} conflicts with the head, so its change is to be made again",
             candidate.key
-        ));
+        );
+        if !self.segment().harness.has_proposer {
+            reason += &format!(
+                "; make it in a new checkout, and add that with `--idea {}`",
+                self.candidates[idea].key
+            );
+        }
+        self.candidates[idea].reason = Some(reason);
     }
 
     /// Tries again each change that `winner` has undone by being kept. Those that do not conflict with it
@@ -105,6 +156,9 @@ impl Search {
         candidate.has_won = true;
         candidate.is_dispatched = true;
         self.active_candidates.insert(again);
+        if undone.state == State::Kept {
+            self.candidates[index].state = State::Discarded;
+        }
         let [by, again] = [by, again].map(|it| &self.candidates[it].key);
         self.candidates[index].reason = Some(format!(
             "{by} was better and has replaced it; it is tried again as {again}"

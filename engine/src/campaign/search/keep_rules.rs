@@ -5,7 +5,6 @@
 //! `baseline_runs` and `threshold_note` give the right answer for it.
 
 use super::Search;
-use super::noise::RUNS_WHEN_FAR;
 use super::stats::mean;
 use muster_proto::campaign::{Choice, KeepRule};
 use muster_proto::text::figure;
@@ -93,17 +92,18 @@ impl Search {
         } else {
             GAIN_IN_TWO_RUNS
         };
-        let is_gain = gain > least_gain * sigma;
-        if is_gain && scores.len() < RUNS_WHEN_FAR && self.is_noise_unknown_for(index, mean(scores))
-        {
-            Judgement::Promising
-        } else if is_gain {
+        // While the noise is unknown, the old σ could hide a gain. Two runs that both gain then decide.
+        let is_unknown = self.is_noise_unknown();
+        let always_gains = scores
+            .iter()
+            .all(|score| self.gain(*score, reference) > 0.0);
+        if gain > least_gain * sigma || (is_unknown && always_gains && !is_first_run) {
             // A score that was kept for being good is partly luck, and the more so the smaller its gain is.
             // Taken whole, a few lucky keeps would raise the reference past real gains.
             let half_luck = HALF_LUCK * sigma / (scores.len() as f64).sqrt();
             let luck = gain / (1.0 + (gain / half_luck).powi(2));
             Judgement::Keep(mean(scores) - self.gain(luck, 0.0))
-        } else if is_first_run && gain > PROMISING_GAIN * sigma {
+        } else if is_first_run && (gain > PROMISING_GAIN * sigma || (is_unknown && always_gains)) {
             Judgement::Promising
         } else {
             Judgement::Discard

@@ -100,6 +100,8 @@ pub struct Search {
     /// The number of promotions that have succeeded.
     pub promotions: u32,
     promotion: Option<Promotion>,
+    /// Whether the head is what is left of a failed promotion, and is to be tested at once.
+    is_retest_due: bool,
     /// The number of promotion tests that have begun.
     promotion_tests: u32,
     /// The number of candidates decided since the last promotion test or drift check.
@@ -159,6 +161,7 @@ impl Search {
             cost: Cost::default(),
             promotions: 0,
             promotion: None,
+            is_retest_due: false,
             promotion_tests: 0,
             decided_since_test: 0,
             streak: 0,

@@ -8,12 +8,12 @@ use super::stats::{Noise, mean, variance};
 
 /// The noise is estimated from the newest runs that together have this many degrees of freedom.
 const RECENT_DEGREES: usize = 16;
-/// Runs say little about the noise of code whose score is more than this many σ from theirs.
-const FAR: f64 = 6.0;
-/// Code that far from all repeated runs gets this many before it is kept.
-pub const RUNS_WHEN_FAR: usize = 3;
-/// The runs near the head decide alone if their variance differs by this factor from that of all.
-const OTHER_VARIANCE: f64 = 9.0;
+/// A gain of more than this many σ is a leap. A much better method often has a noise of its own.
+pub const LEAP: f64 = 8.0;
+/// The noise since a leap is known once its runs have this many degrees of freedom.
+const DEGREES_AFTER_LEAP: usize = 2;
+/// Those runs decide alone from then on if their σ differs by this factor from that of all.
+const OTHER_SIGMA: f64 = 3.0;
 /// Code is steady once this many of its runs have given the same score.
 const TIES: usize = 2;
 /// The same for a coarse score, such as a count, with which noisy code often ties too.
@@ -31,7 +31,6 @@ pub fn is_coarse(score: f64) -> bool {
 }
 
 /// Some runs of identical code.
-#[derive(Clone, Copy)]
 struct Sample {
     mean: f64,
     variance: f64,
@@ -77,36 +76,16 @@ fn variance_at(score: f64, samples: &[Sample]) -> f64 {
     }
 }
 
-/// Returns the variance at `score`, from the samples near it alone if they show another noise than the
-/// rest. A much better method often has a noise of its own.
-fn local_variance(score: f64, samples: &[Sample]) -> f64 {
-    let overall = variance_at(score, samples);
-    let is_near = |sample: &Sample| (sample.mean - score).abs() <= FAR * overall.sqrt();
-    let near: Vec<Sample> = samples.iter().copied().filter(is_near).collect();
-    if near.iter().map(|it| it.degrees).sum::<f64>() < (RUNS_WHEN_FAR - 1) as f64 {
-        return overall;
-    }
-    let local = variance_at(score, &near);
-    if local.max(overall) > OTHER_VARIANCE * local.min(overall) {
-        local
-    } else {
-        overall
-    }
+fn degrees_of(samples: &[Sample]) -> usize {
+    samples.iter().map(|sample| sample.degrees as usize).sum()
 }
 
 impl Search {
-    /// Whether a candidate's score is so far from all other code that has been run twice that its noise is unknown.
-    pub(super) fn is_noise_unknown_for(&self, index: usize, score: f64) -> bool {
-        let sigma = self.segment().noise.sigma;
-        let others = self.versions[self.segment().baseline..]
-            .iter()
-            .filter(|it| it.candidate != Some(index));
-        let mut repeated = others
-            .rev()
-            .flat_map(|it| [&it.repeats, &it.screens])
-            .filter(|trials| trials.len() > 1);
-        sigma > 0.0
-            && repeated.all(|trials| (mean(&self.values(trials)) - score).abs() > FAR * sigma)
+    /// Whether the head has made a leap, and too few runs have been repeated since to know its noise.
+    pub(super) fn is_noise_unknown(&self) -> bool {
+        self.segment()
+            .leap
+            .is_some_and(|leap| degrees_of(&self.recent_samples(leap)) < DEGREES_AFTER_LEAP)
     }
 
     /// Returns the scores of all of a version's runs, except those on the holdout.
@@ -126,43 +105,54 @@ impl Search {
 
     /// Brings the segment's noise up to date, after a new score or a new head.
     pub(super) fn update_noise(&mut self) {
-        self.segment_mut().noise = if self.follows_version_1() {
-            self.pooled_noise_of_segment(None)
-        } else {
-            self.noise_at_head()
-        };
-    }
-
-    fn noise_at_head(&self) -> Noise {
-        let mut samples = Vec::new();
-        let mut degrees_of_freedom = 0;
-        for version in (self.segment().baseline..self.versions.len()).rev() {
-            // Screens and repeats lie apart in time, so a drift between them is not taken for noise.
-            for trials in [
-                &self.versions[version].repeats,
-                &self.versions[version].screens,
-            ] {
-                if trials.len() > 1 {
-                    let scores = self.values(trials);
-                    degrees_of_freedom += scores.len() - 1;
-                    samples.push(Sample {
-                        mean: mean(&scores),
-                        variance: variance(&scores),
-                        degrees: (scores.len() - 1) as f64,
-                    });
-                }
-            }
-            if degrees_of_freedom >= RECENT_DEGREES {
-                break;
+        if self.follows_version_1() {
+            self.segment_mut().noise = self.pooled_noise_of_segment(None);
+            return;
+        }
+        let mut noise = self.noise_since(self.segment().noise_begins);
+        if let Some(leap) = self.segment().leap.filter(|_| !self.is_noise_unknown()) {
+            let since_leap = self.noise_since(leap);
+            if since_leap.sigma.max(noise.sigma) > OTHER_SIGMA * since_leap.sigma.min(noise.sigma) {
+                self.segment_mut().noise_begins = leap;
+                noise = since_leap;
             }
         }
+        self.segment_mut().noise = noise;
+    }
+
+    /// Estimates the noise at the head's score, from the versions from `first_version` on.
+    fn noise_since(&self, first_version: usize) -> Noise {
+        let samples = self.recent_samples(first_version);
         let Some(newest) = samples.first() else {
             return Noise::default();
         };
         let score = self.versions[self.head].reference.unwrap_or(newest.mean);
         Noise {
-            sigma: local_variance(score, &samples).sqrt(),
-            degrees_of_freedom,
+            sigma: variance_at(score, &samples).sqrt(),
+            degrees_of_freedom: degrees_of(&samples),
         }
+    }
+
+    /// Returns the newest repeated runs of the versions from `first_version` on, with the newest first.
+    fn recent_samples(&self, first_version: usize) -> Vec<Sample> {
+        let mut samples = Vec::new();
+        for version in self.versions[first_version..].iter().rev() {
+            // Screens and repeats lie apart in time, so a drift between them is not taken for noise.
+            for trials in [&version.repeats, &version.screens]
+                .into_iter()
+                .filter(|it| it.len() > 1)
+            {
+                let scores = self.values(trials);
+                samples.push(Sample {
+                    mean: mean(&scores),
+                    variance: variance(&scores),
+                    degrees: (scores.len() - 1) as f64,
+                });
+            }
+            if degrees_of(&samples) >= RECENT_DEGREES {
+                break;
+            }
+        }
+        samples
     }
 }

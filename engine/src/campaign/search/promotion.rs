@@ -90,6 +90,7 @@ impl Search {
         let is_last_chance = (self.stop.is_some() || self.proposer.blocked.is_some())
             && self.active_candidates.is_empty();
         let is_due = !self.confirms_gains()
+            || self.is_retest_due
             || is_last_chance
             || (self.tests_before_stopping() && !self.has_budget_for_candidate())
             || self.meets_target(self.head)
@@ -97,6 +98,7 @@ impl Search {
         if !is_due || self.promotion.is_some() || self.versions[self.trunk].reference.is_none() {
             return;
         }
+        self.is_retest_due = false;
         if self.head == self.trunk {
             if is_batch_full && self.confirms_gains() && self.stop.is_none() {
                 self.decided_since_test = 0;
@@ -163,7 +165,10 @@ impl Search {
                 if self.gain(challenger_mean, trunk_mean) > 0.0 {
                     self.pass_promotion(Some(found))
                 } else {
-                    self.roll_back(found, Vec::new())
+                    self.roll_back_newer_half(
+                        format!("but it is no better on the holdout: {found}"),
+                        Vec::new(),
+                    )
                 }
             }
             Phase::Approval => {}
@@ -172,13 +177,22 @@ impl Search {
 
     /// Returns the candidates that a promotion tests, from the trunk up to the challenger.
     fn tested_candidates(&self, promotion: &Promotion) -> Vec<usize> {
-        let mut candidates: Vec<usize> = self
-            .lineage(promotion.challenger)
-            .take_while(|version| *version != self.trunk)
+        let versions = self.tested_versions(promotion).into_iter();
+        versions
             .filter_map(|version| self.versions[version].candidate)
+            .collect()
+    }
+
+    /// Returns the versions of those candidates. A change that a later one has undone is not among them.
+    fn tested_versions(&self, promotion: &Promotion) -> Vec<usize> {
+        let lineage = std::iter::successors(Some(promotion.challenger), |&version| {
+            self.made_from(version)
+        });
+        let mut versions: Vec<usize> = lineage
+            .take_while(|version| *version > self.trunk)
             .collect();
-        candidates.reverse();
-        candidates
+        versions.reverse();
+        versions
     }
 
     /// Returns the trials on which a promotion's verdict rests.
@@ -250,13 +264,34 @@ impl Search {
         self.reopen_if_drifted(old, promotion.first_trunk_repeat);
     }
 
-    /// Ends the promotion as failed, and discards its candidates. Proposers are told only that it
-    /// failed, since `why` may contain holdout scores.
+    /// Ends the promotion as failed, and discards its candidates.
     pub(super) fn roll_back(&mut self, why: String, more_trials: Vec<usize>) {
+        self.roll_back_all_but(0, why, more_trials);
+    }
+
+    /// Ends a promotion that has crashed or failed on the holdout. One change can cause that, so only the newer
+    /// half of them is discarded, and the older half is tested again.
+    pub(super) fn roll_back_newer_half(&mut self, why: String, more_trials: Vec<usize>) {
+        let tested = self
+            .promotion
+            .as_ref()
+            .map_or(0, |it| self.tested_versions(it).len());
+        let spared = if self.follows_version_1() {
+            0
+        } else {
+            tested / 2
+        };
+        self.roll_back_all_but(spared, why, more_trials);
+    }
+
+    /// Discards the promotion's candidates, except the `spared` oldest. Proposers are told only that it
+    /// failed, since `why` may contain holdout scores.
+    fn roll_back_all_but(&mut self, spared: usize, why: String, more_trials: Vec<usize>) {
         let Some(promotion) = self.promotion.take() else {
             return;
         };
-        let candidates = self.tested_candidates(&promotion);
+        let new_head = self.tested_versions(&promotion)[..spared].last().copied();
+        let candidates = self.tested_candidates(&promotion).split_off(spared);
         let trials = self.deciding_trials(&promotion);
         let others = if candidates.len() > 1 {
             format!(", with {}", text::count(candidates.len() - 1, "other"))
@@ -267,7 +302,7 @@ impl Search {
             let fate = if more_trials.is_empty() {
                 "that gain did not hold"
             } else {
-                "a run to confirm that crashed"
+                "then a run of that code crashed"
             };
             let reason = format!("it was kept at first{others}, and {fate}");
             self.add_lesson(index, reason.clone());
@@ -281,7 +316,8 @@ impl Search {
             [trials, more_trials].concat(),
         );
         self.withdraw(|work| matches!(work.purpose(), Some(Purpose::Confirm | Purpose::Holdout)));
-        self.reset_head(self.trunk);
+        self.reset_head(new_head.unwrap_or(self.trunk));
+        self.is_retest_due = new_head.is_some();
         if self.confirms_gains()
             && !self.reopen_if_drifted(self.trunk, promotion.first_trunk_repeat)
         {

@@ -40,6 +40,8 @@ pub struct Candidate {
     pub(super) wanted_runs: usize,
     /// The candidate whose change this idea is to make again, because it conflicts with the head.
     pub redoes: Option<usize>,
+    /// Whether its merges take its own side of the lines that conflict.
+    pub overrides_head: bool,
     /// The number of repairs that have led to it. It is 0 unless it repairs another candidate.
     pub(super) repairs: u32,
     /// The trial or the check in which its code failed, if one left a receipt.
@@ -101,6 +103,10 @@ pub struct Segment {
     pub(super) wanted_repeats: usize,
     /// The number of repeats that the trunk had when it was last known not to have drifted.
     pub(super) steady_repeats: usize,
+    /// The oldest version whose runs count for the noise.
+    pub(super) noise_begins: usize,
+    /// The newest kept version whose gain was so large that earlier runs may say nothing of its noise.
+    pub(super) leap: Option<usize>,
     /// What is known of the effect of sharing a GPU on a score.
     pub(super) sharing: Sharing,
 }

@@ -84,7 +84,7 @@ impl Search {
                 } else {
                     "a run of it"
                 };
-                self.roll_back(
+                self.roll_back_newer_half(
                     format!("{what} crashed in trial-{work_index}: {why}"),
                     trials,
                 )

@@ -5,6 +5,7 @@ use muster_proto::campaign::{Approval, KeepRule, Purpose, State, VerdictKind};
 use muster_proto::text::{self, figure};
 
 use super::keep_rules::Judgement;
+use super::noise::LEAP;
 use super::stats::mean;
 use super::{Search, WorkKind};
 
@@ -45,6 +46,11 @@ impl Search {
         };
         match self.judge(index, &scores, reference) {
             Judgement::Unknown => {}
+            Judgement::Discard
+                if self.versions[version].reverts_to.is_some() && self.may_override(index) =>
+            {
+                self.override_head(index)
+            }
             Judgement::Discard => {
                 let why = format!(
                     "{}, which is no gain that counts{}",
@@ -82,6 +88,13 @@ impl Search {
 
     /// Makes a candidate's version the head, with `score` as the new score to beat.
     pub(super) fn keep(&mut self, index: usize, version: usize, score: f64, comparison: &str) {
+        let sigma = self.segment().noise.sigma;
+        let gain = self.versions[self.head]
+            .reference
+            .map_or(0.0, |before| self.gain(score, before));
+        if sigma > 0.0 && gain > LEAP * sigma {
+            self.segment_mut().leap = Some(version);
+        }
         self.head = version;
         self.versions[version].reference = Some(score);
         self.versions[version].is_in_head_lineage = true;

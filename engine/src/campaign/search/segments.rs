@@ -43,6 +43,8 @@ impl Search {
             same_seed_trial: None,
             wanted_repeats: 0,
             steady_repeats: 0,
+            noise_begins: baseline,
+            leap: None,
             sharing: Sharing::Harmless(0),
         });
         self.add_version(code, before, None);

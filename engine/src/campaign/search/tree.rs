@@ -163,6 +163,7 @@ impl Search {
             is_undecided: false,
             wanted_runs: 1,
             redoes: None,
+            overrides_head: false,
             repairs: 0,
             failure: None,
             diff: None,
