@@ -309,7 +309,7 @@ fn held_out_files_scores_and_logs_and_the_users_history_never_reach_a_proposer()
 }
 
 #[test]
-fn winners_made_in_parallel_are_merged_and_measured_and_the_loser_of_a_conflict_is_given_back() {
+fn winners_made_in_parallel_are_merged_and_measured_and_the_better_side_of_a_conflict_stays() {
     let pool = Sandbox::new();
     pool.write("parts", "0\n\n0\n\n0\n");
     commit_all(&pool);
@@ -359,10 +359,10 @@ fn winners_made_in_parallel_are_merged_and_measured_and_the_loser_of_a_conflict_
             summary(&pool)["best"].take(),
             summary(&pool)["stop_reason"].take()
         ),
-        (json!(11.0), json!("stopped"))
+        (json!(15.0), json!("stopped"))
     );
-    pool.ok("campaign tree last")
-        .says("2 conflicts with the head, so its change is to be made again");
+    // Alone it loses to the head, and in place of the change that it conflicts with it wins.
+    assert!(pool.marks("sums").contains(&"5".to_owned()));
     pool.run("campaign note last late").exits(5);
 }
 
