@@ -63,6 +63,8 @@ fn ties_of_a_coarse_score_do_not_prove_that_there_is_no_noise() {
     for (baseline, better, worse) in [
         (40.0, 41.0, 39.0),
         (0.8, 0.81, 0.79),
+        (100.0, 100.333, 99.667),
+        (1234.0, 1234.5, 1233.5),
         (2.0 / 7.0, 3.0 / 7.0, 1.0 / 7.0),
     ] {
         let lucky_first = [[better; 5], [worse; 5]].concat();

@@ -19,15 +19,21 @@ const TIES: usize = 2;
 /// The same for a coarse score, such as a count, with which noisy code often ties too.
 pub const COARSE_TIES: usize = 5;
 
-/// Whether a score has so few possible neighbours that two noisy runs could give it by chance: it has
-/// at most four digits, or is a fraction with a small denominator, like an accuracy on a few samples.
+/// Whether a score has so few possible neighbours that two noisy runs could give it by chance. It has at
+/// most five digits, or may be a rounded fraction with a small denominator, like an accuracy on a few samples.
 pub fn is_coarse(score: f64) -> bool {
-    let has_few_digits = format!("{score:.3e}").parse() == Ok(score);
-    let is_multiple_of_one_over = |denominator: i32| {
-        let steps = score * f64::from(denominator);
-        steps.round() != 0.0 && (steps - steps.round()).abs() < 1e-6 * f64::from(denominator)
+    let has_few_digits = format!("{score:.4e}").parse() == Ok(score);
+    let decimals = score
+        .to_string()
+        .split_once('.')
+        .map_or(0, |(_, digits)| digits.len());
+    // A score that was computed in single precision is off by more than its last digit.
+    let rounding = (0.5 / 10_f64.powi(decimals as i32)).max(1e-6);
+    let is_fraction_of = |denominator: f64| {
+        let numerator = (score * denominator).round();
+        numerator != 0.0 && (score - numerator / denominator).abs() <= rounding
     };
-    has_few_digits || (1..=100).any(is_multiple_of_one_over)
+    has_few_digits || (1..=100).map(f64::from).any(is_fraction_of)
 }
 
 /// Some runs of identical code.

@@ -34,7 +34,7 @@ const PAIRED_LOOKS: [Look; 4] = [
 /// The looks when the trunk is steady. Nothing cancels a skew of the challenger's noise then, and a few
 /// runs could miss its rare bad ones. So the early looks pass only a challenger that is steady too.
 const ONE_SIDED_LOOKS: [Look; 4] = [
-    look(1, f64::NEG_INFINITY),
+    look(3, f64::NEG_INFINITY),
     look(COARSE_TIES + 1, 0.0),
     look(12, 1.0),
     look(18, f64::INFINITY),
@@ -63,11 +63,14 @@ fn smallest_step(mut values: Vec<f64>) -> f64 {
 
 impl Search {
     fn looks(&self) -> [Look; 4] {
-        if self.is_steady(self.trunk) {
-            ONE_SIDED_LOOKS
-        } else {
-            PAIRED_LOOKS
+        if !self.is_steady(self.trunk) {
+            return PAIRED_LOOKS;
         }
+        let mut looks = ONE_SIDED_LOOKS;
+        if self.saves_runs() {
+            looks[0].runs = 1;
+        }
+        looks
     }
 
     /// Returns how many runs the challenger and the trunk must have had at a look.
@@ -111,7 +114,7 @@ impl Search {
     /// Returns the fresh runs in which a version must repeat its score to pass as steady.
     fn steady_runs(&self, version: usize) -> usize {
         let is_coarse = self.all_scores(version).into_iter().any(is_coarse);
-        ONE_SIDED_LOOKS[usize::from(is_coarse)].runs
+        self.looks()[usize::from(is_coarse)].runs
     }
 
     /// Returns the challenger's gain over the trunk on each seed.
