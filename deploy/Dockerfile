@@ -16,6 +16,7 @@ COPY proto proto
 COPY engine engine
 COPY coordinator coordinator
 COPY worker worker
+COPY python python
 COPY net net
 COPY client client
 COPY role role

@@ -34,6 +34,7 @@ mod outside_nats;
 mod processes;
 mod projects;
 mod prometheus;
+mod python;
 mod relay;
 mod released;
 mod restarts;

@@ -3,6 +3,7 @@
 mod add;
 mod answer;
 mod backup;
+mod bridge;
 mod campaign;
 mod cancel;
 mod checkout;
@@ -145,6 +146,8 @@ pub enum Command {
     Schema,
     #[command(name = muster_client::local_pool::COMMAND, hide = true)]
     LocalPool(local_pool::Args),
+    #[command(name = bridge::COMMAND, hide = true)]
+    Bridge,
     #[command(name = muster_net::otlp::DELIVER_COMMAND, hide = true)]
     Span { span: String },
     #[command(name = muster_proto::role::COMMAND, hide = true)]
@@ -202,6 +205,7 @@ impl Command {
             Command::Skill(command) => skill::run(global, &command),
             Command::Engine(args) => engine::run(global, &args),
             Command::Role { assignment } => muster_role::run(&assignment).map(crate::exit_code),
+            Command::Bridge => bridge::run(global),
             Command::Post => webhook::run(),
             Command::Campaign(command) => campaign::run(global, command),
             Command::Health => health::run(global),

@@ -1,6 +1,6 @@
 """What muster adds to each Python process of a unit.
 
-It leads imports into the snapshot, and it listens to trackers once the script has imported them.
+It leads imports into the snapshot, listens to trackers once the script has imported them, and offers `muster.log`.
 
 This module and `snapshot` run at every start of Python, so they import nothing that Python has not
 already loaded. They also keep to the syntax of Python 3.6, which old systems still use for their own tools.
@@ -82,9 +82,26 @@ class ImportWatcher:
         vars(loader)["exec_module"] = execute_and_listen
 
 
+class LogFinder:
+    """Makes `import muster` give a module with only `log`. It is asked last, so an installed package wins."""
+
+    @staticmethod
+    def find_spec(
+        name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name != "muster":
+            return None
+        from importlib.util import spec_from_file_location
+
+        # The worker puts python/muster/_log.py there.
+        return spec_from_file_location(name, os.path.join(os.path.dirname(__file__), "log.py"))
+
+
 def start() -> None:
     """Safe to call twice: an environment that `setup` has made calls this too, from a .pth file."""
     snapshot.lead_imports_into_snapshot()
     if not any(isinstance(finder, ImportWatcher) for finder in sys.meta_path):
         is_listening = "MUSTER_METRICS_PIPE" in os.environ and sys.version_info >= (3, 7)
         sys.meta_path.insert(0, ImportWatcher({INDUCTOR_FOLDERS, *(LISTENERS if is_listening else ())}))
+    if LogFinder not in sys.meta_path and sys.version_info >= (3, 7):
+        sys.meta_path.append(LogFinder)

@@ -28,6 +28,10 @@ const MODULES: &[(&str, &str)] = &[
         include_str!("../../python/muster_unit/__init__.py"),
     ),
     (
+        "muster_unit/log.py",
+        include_str!("../../../python/muster/_log.py"),
+    ),
+    (
         "muster_unit/report.py",
         include_str!("../../python/muster_unit/report.py"),
     ),

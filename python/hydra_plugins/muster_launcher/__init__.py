@@ -1,0 +1,1 @@
+"""The Hydra launcher that `hydra/launcher=muster` selects."""
