@@ -7,7 +7,8 @@ fn the_readmes_command_prints_a_mean_and_a_spread_for_each_learning_rate() {
     let readme = std::fs::read_to_string(format!("{ROOT}/README.md")).unwrap();
     let line = readme
         .lines()
-        .find_map(|line| line.strip_prefix("cargo run --release -- "))
+        .filter_map(|line| line.strip_prefix("muster "))
+        .find(|line| line.starts_with("run examples/charlm"))
         .unwrap();
     let pool = crate::with_tools();
     let printed = Ran::of(
