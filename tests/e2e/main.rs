@@ -32,6 +32,7 @@ mod local_pool;
 mod nvml;
 mod outside_nats;
 mod processes;
+mod progress;
 mod projects;
 mod prometheus;
 mod python;

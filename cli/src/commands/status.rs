@@ -1,9 +1,10 @@
 //! `muster status`: shows the jobs, or one job.
 
 use muster_client::Client;
-use muster_proto::api::{JobState, JobStatus, UnitState};
+use muster_proto::api::{JobState, JobStatus, RunningUnit};
 use muster_proto::attention::GroupRow;
 use muster_proto::{Timestamp, text};
+use serde::Serialize;
 use serde_json::json;
 
 use super::{parse_id, print_result, workers};
@@ -23,6 +24,15 @@ pub struct Args {
     groups: bool,
 }
 
+/// The JSON of `status JOB`.
+#[derive(Serialize)]
+struct JobReport {
+    #[serde(flatten)]
+    status: JobStatus,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    running: Vec<RunningUnit>,
+}
+
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
     let named = client.status_if_named(args.job.as_deref())?;
@@ -34,7 +44,9 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
         return print_result(global, &json!({"groups": groups}), || print_groups(&groups));
     }
     if let Some(status) = named {
-        return print_result(global, &status, || print_job(&client, &status));
+        let running = show::running::fetch(&client, &status)?;
+        let report = JobReport { status, running };
+        return print_result(global, &report, || print_job(&client, &report));
     }
     let jobs: Vec<JobStatus> = client.get("/jobs", &[("limit", Some(args.limit.to_string()))])?;
     let workers = client.workers()?;
@@ -76,27 +88,18 @@ fn print_jobs(jobs: &[JobStatus]) -> std::io::Result<()> {
             job.name.clone(),
             owner,
             state,
-            job.counts.to_string(),
+            job::counts_and_time_left(job),
             format!("{} ago", text::duration(seconds as u64 * 1000)),
         ]);
     }
     table.print()
 }
 
-fn print_job(client: &Client, status: &JobStatus) -> anyhow::Result<()> {
+fn print_job(client: &Client, JobReport { status, running }: &JobReport) -> anyhow::Result<()> {
     outln!("{}", job::summary_line(status))?;
-    if status.counts.running > 0 && status.study.is_none() {
-        let mut table = Table::new(["running", "worker", "attempt", "parameters"]);
-        for row in client.units_in(status.job, UnitState::Running, Some(10))? {
-            table.row([
-                row.id,
-                show::or_empty(row.worker),
-                row.attempts.to_string(),
-                show::pairs(&row.params),
-            ]);
-        }
+    if !running.is_empty() && status.study.is_none() {
         outln!()?;
-        table.print()?;
+        show::running::print_table(status, running)?;
     }
     job::print_details(client, status, true)?;
     show::notes(&status.notes);

@@ -14,7 +14,7 @@ use crate::show;
 const FAILURES_SHOWN: usize = 3;
 const LINES_SHOWN: usize = 8;
 
-/// Returns one line with a job's name, its state, its age and the counts of its units.
+/// Returns one line with a job's name, its state, its age, the counts of its units and the time that it has left.
 pub fn summary_line(status: &JobStatus) -> String {
     let until = if status.state == JobState::Running {
         muster_proto::Timestamp::now()
@@ -28,8 +28,16 @@ pub fn summary_line(status: &JobStatus) -> String {
         "{} ({}): {state} after {time}; {}",
         status.job,
         plain(&status.name),
-        status.counts
+        counts_and_time_left(status)
     )
+}
+
+/// Returns the counts of a job's units, followed by the time that it has left if that is known.
+pub fn counts_and_time_left(status: &JobStatus) -> String {
+    match status.time_left {
+        Some(time_left) => format!("{}; {time_left}", status.counts),
+        None => status.counts.to_string(),
+    }
 }
 
 /// Returns the exit code of a command that has waited for this job.

@@ -3,6 +3,7 @@
 //! Text that comes from users is escaped, so that it cannot move the cursor, start a spreadsheet formula or become
 //! markup.
 
+mod bar;
 pub mod campaign;
 
 pub mod follow;
@@ -10,6 +11,7 @@ pub mod job;
 pub mod log;
 pub mod progress;
 pub mod results;
+pub mod running;
 
 pub mod stdout;
 pub mod study;

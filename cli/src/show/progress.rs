@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use muster_client::project::{Project, Refresh};
 use muster_client::{Client, response};
-use muster_proto::api::{Counts, JobStatus};
+use muster_proto::api::JobStatus;
 use muster_proto::{Code, JobId, Refusal, text};
 use signal_hook::consts::SIGINT;
 
+use super::bar::Bar;
+use super::job::counts_and_time_left;
 use super::{note, plain};
 
 /// How long the pool holds a request for a job's status if the job does not come to rest.
@@ -37,7 +38,7 @@ pub fn wait_for_rest(
     deadline: Option<Instant>,
     shown_notes: &[String],
 ) -> Result<JobStatus, Refusal> {
-    let bar = new_bar(job);
+    let mut bar = Bar::new(job);
     let mut interval = if std::io::stderr().is_terminal() {
         UPDATE_INTERVAL_WITH_BAR
     } else {
@@ -71,12 +72,13 @@ pub fn wait_for_rest(
                 Code::TimedOut,
                 format!(
                     "--timeout has passed, and {job} is still {} ({})",
-                    status.state, status.counts
+                    status.state,
+                    counts_and_time_left(&status)
                 ),
                 format!("it goes on; `muster wait {job}` waits again"),
             ));
         }
-        update_bar(&bar, status.counts);
+        bar.update(client, &status)?;
     }
 }
 
@@ -96,21 +98,6 @@ fn next_status(
         &format!("/jobs/{job}"),
         &[("wait_ms", Some(wait.as_millis().to_string()))],
     )
-}
-
-fn new_bar(job: JobId) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("{prefix} {bar:30} {pos}/{len}  {elapsed}  {wide_msg}");
-    ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())
-        .with_prefix(job.to_string())
-        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-        .with_finish(ProgressFinish::AndClear)
-}
-
-fn update_bar(bar: &ProgressBar, counts: Counts) {
-    bar.set_length(counts.total().into());
-    bar.set_position((counts.total() - counts.pending - counts.running).into());
-    bar.set_message(counts.to_string());
 }
 
 /// Prints what a study or a campaign has decided since the event `after`, and returns the number of its last event.

@@ -15,6 +15,7 @@ mod logs;
 mod monitoring;
 mod reply;
 mod routes;
+mod running;
 mod series;
 mod server;
 mod strict;

@@ -12,7 +12,7 @@ use super::extract::BODY_BYTES;
 use super::reply::Refused;
 use super::{
     access, admin, attempts, blobs, campaigns, dashboard, job_changes, jobs, ledger, logs,
-    monitoring, series, studies, submissions, units, workers,
+    monitoring, running, series, studies, submissions, units, workers,
 };
 use crate::pool::Pool;
 
@@ -46,6 +46,7 @@ fn api() -> Router<Arc<Pool>> {
         .route("/jobs/{job}/outline", get(jobs::outline))
         .route("/jobs/{job}/graph", get(jobs::graph))
         .route("/jobs/{job}/progress", get(jobs::progress))
+        .route("/jobs/{job}/running", get(running::list))
         .route("/jobs/{job}/attempts", get(attempts::list))
         .route("/jobs/{job}/add", post(submissions::add))
         .route("/jobs/{job}/retry", post(job_changes::retry))

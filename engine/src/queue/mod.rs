@@ -32,6 +32,7 @@ mod schedule;
 mod state;
 mod stop_early;
 mod sync;
+mod time_left;
 mod verdict;
 mod why;
 
@@ -51,6 +52,7 @@ pub use moves::JobUpdate;
 pub use state::{InconsistentLedger, PoolRecord, State};
 
 use presence::{Presence, TrackedLease};
+use time_left::FinalStep;
 
 /// The time of an input.
 #[derive(Clone, Copy, Debug)]
@@ -80,6 +82,8 @@ pub struct Queue {
     visible_devices: BTreeMap<JobId, String>,
     /// The CUDA errors that each job has had on several cards, and that are therefore its own.
     job_gpu_errors: BTreeMap<JobId, BTreeSet<String>>,
+    /// The step at which the finished cells of each block of a job have ended.
+    final_steps: BTreeMap<JobId, BTreeMap<u32, FinalStep>>,
     /// Whether something has changed that may let an idle worker claim.
     needs_offers: bool,
     /// The jobs that have been running at some time since events were last taken, and have changed.
@@ -129,6 +133,7 @@ impl Queue {
             presence,
             visible_devices: BTreeMap::new(),
             job_gpu_errors: BTreeMap::new(),
+            final_steps: BTreeMap::new(),
             needs_offers: true,
             moved: BTreeSet::new(),
             blobs: Vec::new(),
@@ -218,6 +223,7 @@ impl Queue {
         self.expired.retain(|_, (job, _)| *job != id);
         self.visible_devices.remove(&id);
         self.job_gpu_errors.remove(&id);
+        self.final_steps.remove(&id);
         self.state.jobs.remove(&id).is_some()
     }
 

@@ -20,8 +20,8 @@ impl Queue {
             rungs,
             review,
             next,
+            step,
             is_salvage,
-            ..
         }: Report,
     ) -> Confirmation {
         #[cfg(feature = "sabotage")]
@@ -72,6 +72,9 @@ impl Queue {
         let hold = (verdict == Verdict::Done)
             .then(|| self.missing_metric(job, index, &receipt))
             .flatten();
+        if matches!(verdict, Verdict::Done | Verdict::Skipped) {
+            self.note_final_step(job, index, step);
+        }
         let outcome = receipt.outcome;
         let times = Some(self.lease_record(token).times(self.now.wall));
         self.untrack_lease(token);

@@ -18,6 +18,7 @@ impl Queue {
         let mut status = job.status();
         if status.state == JobState::Running {
             status.notes.extend(self.placement_notes(job));
+            status.time_left = self.time_left(job);
         }
         Ok(status)
     }

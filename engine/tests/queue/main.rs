@@ -32,4 +32,5 @@ mod study_cheats;
 mod sweeps;
 mod task_graphs;
 mod test_pool;
+mod time_left;
 mod worlds;

@@ -69,6 +69,10 @@ pub const METRIC_NAME_BYTES: usize = 128;
 /// The largest series of one attempt's metrics. Past this the series stops growing. The last value
 /// of each metric still counts.
 pub const SERIES_BYTES: u64 = 64 * MIB;
+/// How many running units of a job are listed with their newest metrics. That many fit any terminal.
+pub const RUNNING_UNITS_LISTED: usize = 10;
+/// How much of the end of a running unit's series is searched for its newest metrics. A waiting command asks every second.
+pub const NEWEST_METRICS_BYTES: u64 = 128 * KIB;
 
 /// How many lost leases block a unit.
 pub const EXPIRIES: u8 = 3;

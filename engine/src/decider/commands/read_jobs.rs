@@ -1,7 +1,7 @@
 //! The commands that ask about jobs.
 
 use muster_proto::access::Caller;
-use muster_proto::api::{Counts, JobState, JobStatus};
+use muster_proto::api::{Counts, JobState, JobStatus, RunningUnit};
 use muster_proto::attention::{GroupRow, GroupState};
 use muster_proto::plan::Outline;
 use muster_proto::views::{Node, Progress};
@@ -157,6 +157,17 @@ impl Command for GetProgress {
     fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
         let now = transaction.time.wall;
         Ok(transaction.job(self.0)?.progress(now))
+    }
+}
+
+/// Lists the first of a job's running units.
+pub struct ListRunning(pub JobId);
+
+impl Command for ListRunning {
+    type Reply = Vec<RunningUnit>;
+
+    fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
+        Ok(transaction.job(self.0)?.running_units())
     }
 }
 

@@ -148,6 +148,7 @@ impl Job {
             rungs: Default::default(),
             bulkiest: None,
             has_metrics: None,
+            recent_run_ms: Default::default(),
         })
     }
 }

@@ -19,7 +19,7 @@ mod saved;
 mod unit;
 mod view;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -159,6 +159,8 @@ pub(super) struct Block {
     bulkiest: Option<(u64, u16)>,
     /// Whether any of its units that ran to the end reported a metric. Absent until one has.
     has_metrics: Option<bool>,
+    /// How long each of its last finished cells took, from which the time left is estimated.
+    pub recent_run_ms: VecDeque<u64>,
 }
 
 impl Block {

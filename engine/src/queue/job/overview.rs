@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::Timestamp;
-use muster_proto::api::Counts;
+use muster_proto::api::{Counts, RunningUnit, UnitState};
 use muster_proto::ledger::LeaseTimes;
 use muster_proto::views::{AttemptRow, Ending, Node, Progress};
+use muster_proto::{Timestamp, limits};
 
 use super::{Block, Job, LeaseRecord, UnitIndex};
 
@@ -59,6 +59,23 @@ impl Job {
             states: runs.map(|run| (run[0].state, run.len() as u32)).collect(),
             running: self.leases.iter().map(row).collect(),
         }
+    }
+
+    /// Returns the first of its running units, without their metrics, which the queue does not know.
+    pub fn running_units(&self) -> Vec<RunningUnit> {
+        self.leases
+            .iter()
+            .filter(|(index, _)| self.unit_state(**index) == UnitState::Running)
+            .take(limits::RUNNING_UNITS_LISTED)
+            .map(|(&index, leased)| RunningUnit {
+                unit: self.unit_name(index),
+                attempt: leased.lease.attempt,
+                worker: leased.lease.worker.clone(),
+                params: self.params(index),
+                step: None,
+                metrics: Default::default(),
+            })
+            .collect()
     }
 
     /// Adds its units to `counts`, by type.

@@ -10,6 +10,8 @@ use muster_proto::receipt::{Outcome, Receipt};
 /// The duration under which an attempt counts as quick. Its slot spends much of its time waiting
 /// for the next lease.
 const QUICK_MS: u64 = 50;
+/// For how many of its finished cells a block remembers how long they took.
+const RECENT_RUNS: usize = 64;
 
 /// Whether a unit with this verdict has its result, and so never runs again.
 fn is_final(verdict: Verdict) -> bool {
@@ -29,6 +31,9 @@ impl Job {
         let cards = cards_of(&self.leased_mut(&receipt.unit)?.lease);
         if receipt.checkpoint.is_some() {
             self.note_checkpoint_work(index, Some(receipt.duration_ms));
+        }
+        if is_final(verdict) {
+            self.record_run_time(index);
         }
         let is_free_failure = verdict == Verdict::Again && receipt.outcome == Outcome::Failed;
         self.end_lease(index, Some(verdict), reason, |job, index| {
@@ -72,6 +77,17 @@ impl Job {
             history.checkpoint = receipt.checkpoint.or(history.checkpoint);
             history.series = receipt.series.or(history.series);
         }
+    }
+
+    /// Remembers how long a cell has taken that is finishing. That includes fetching and uploading its files.
+    fn record_run_time(&mut self, index: UnitIndex) {
+        let worked_ms = self.leases[&index].worked_ms(self.updated);
+        let block_index = self.unit(index).block as usize;
+        let recent = &mut self.blocks[block_index].recent_run_ms;
+        if recent.len() == RECENT_RUNS {
+            recent.pop_front();
+        }
+        recent.push_back(worked_ms);
     }
 
     /// Counts very short attempts in a row, after which such units are granted ahead.

@@ -95,6 +95,11 @@ pub(in crate::queue) struct LeaseRecord {
 }
 
 impl LeaseRecord {
+    /// Returns how long the unit has taken so far, with the work in the checkpoint from which the attempt began.
+    pub fn worked_ms(&self, now: Timestamp) -> u64 {
+        self.head_start_ms + self.times(now).leased_ms
+    }
+
     pub fn times(&self, now: Timestamp) -> LeaseTimes {
         LeaseTimes {
             waited_ms: self.waited_ms,

@@ -85,6 +85,7 @@ impl Job {
             name: self.name.clone(),
             owner: self.owner.clone(),
             trace: self.trace,
+            time_left: None,
             state: self.state(),
             counts: self.counts,
             study: None,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Counts, JobState};
+use super::{Counts, JobState, TimeLeft};
 use crate::formats::access::ADMIN;
 use crate::formats::attention::OpenReview;
 use crate::formats::is_default;
@@ -59,6 +59,9 @@ pub struct JobStatus {
     /// Some of the requests for a review that wait for an answer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reviews: Vec<OpenReview>,
+    /// How long it will still run. It is absent unless the job runs and there is something to go by.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub time_left: Option<TimeLeft>,
     /// The trace to which the job's spans belong.
     pub trace: Option<Trace>,
     /// Remarks on the job that its owner would want to see.

@@ -1,12 +1,14 @@
 //! The bodies and headers of the coordinator's HTTP API. docs/http.md lists its routes.
 
 mod job;
+mod live;
 mod pool;
 mod state;
 mod storage;
 mod unit;
 
 pub use job::{Cancel, ChangeReply, JobStatus, Resume, Retry, Submission};
+pub use live::{RunningUnit, TimeLeft};
 pub use pool::{Drain, Endpoint, GpuLoad, PoolInfo, WorkerRow};
 pub use state::{Counts, JobState, UnitState, WorkerState};
 pub use storage::{Audit, BadFile, GcReport, GcRequest};
