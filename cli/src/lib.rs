@@ -24,6 +24,7 @@ mod budget_args;
 mod commands;
 mod nats_args;
 mod plan_args;
+mod report_images;
 mod roles_file;
 mod service;
 mod show;

@@ -42,16 +42,20 @@ function svg(tag, attributes = {}, ...children) {
 }
 
 /**
- * Replaces what `el` holds, unless it is the same, so that a selection survives.
+ * Replaces what `el` holds, unless it is the same, so that a selection survives. A control that is replaced by
+ * one of the same name keeps the focus.
  * @param {HTMLElement} el
  * @param {Child[]} children
  */
 function fill(el, ...children) {
   const [fresh, old] = [[...h("div", {}, ...children).childNodes], [...el.childNodes]];
+  const focused = el.contains(document.activeElement) && document.activeElement?.getAttribute("name");
   fresh.forEach((node, at) =>
     old[at] ? old[at].isEqualNode(node) || old[at].replaceWith(node) : el.append(node),
   );
   old.slice(fresh.length).forEach((node) => node.remove());
+  const successor = focused && el.querySelector(`[name="${CSS.escape(focused)}"]`);
+  if (successor instanceof HTMLElement) successor.focus({ preventScroll: true });
 }
 
 /**

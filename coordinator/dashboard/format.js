@@ -2,6 +2,9 @@
 
 const grouped = new Intl.NumberFormat("en");
 
+/** Compares texts so that `step_9` comes before `step_10`. */
+const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
+
 /** @param {number} n @param {string} [noun] */
 function count(n, noun) {
   return grouped.format(n) + (noun ? ` ${noun}${n === 1 ? "" : "s"}` : "");

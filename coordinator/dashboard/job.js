@@ -1,10 +1,36 @@
 // What all pages of a job share: its heading, its progress and its tabs.
 
 /**
- * The job last shown, so that moving between its pages fetches nothing again.
- * @type {?Model}
+ * The jobs last shown, so that moving between their pages fetches nothing again.
+ * @type {Model[]}
  */
-let openModel = null;
+let openModels = [];
+
+/** @param {string[]} jobs */
+async function openJobs(jobs) {
+  const open = async (/** @type {string} */ job) =>
+    openModels.find((model) => model.job === job) ?? new Model(await source.status(job));
+  const models = await Promise.all(jobs.map(open));
+  // A look at one unit of a comparison keeps the other jobs.
+  if (models.some((model) => !openModels.includes(model))) openModels = models;
+  return models;
+}
+
+/**
+ * The links keep the address's choices, so that a filter holds from page to page.
+ * @param {string} jobs
+ * @param {string[]} pages
+ * @param {string} shown
+ */
+function tabLinks(jobs, pages, shown) {
+  return pages.map((page) =>
+    h(
+      "a",
+      { href: address.of(`#/jobs/${jobs}/${page}`), "aria-current": page === shown && "page" },
+      page[0].toUpperCase() + page.slice(1),
+    ),
+  );
+}
 
 /** @param {Model} model @returns {View} */
 function evidenceView(model) {
@@ -48,8 +74,12 @@ const JOB_PAGES = {
   study: studyView,
   campaign: campaignView,
   overview: overviewView,
-  results: (model, filter = "") => resultsView(model, filter),
-  curves: curvesView,
+  ...Object.fromEntries(
+    Object.entries(ANALYSIS_PAGES).map(([page, view]) => [
+      page,
+      (/** @type {Model} */ model) => view(new Workspace([model])),
+    ]),
+  ),
   timeline: timelineView,
   ...(answers && { evidence: evidenceView }),
   units: (model, name = "", attempt = "") => unitView(model, name, Number(attempt)),
@@ -88,9 +118,9 @@ function jobHeading(model) {
 function jobView(job, page = "", ...rest) {
   const [heading, tabs, body] = [h(".job-head"), h("nav.tabs"), h("div")];
   /** @type {?View} */ let inner = null;
-  /** @type {?Model} */ let model = openModel?.job === job ? openModel : null;
+  /** @type {?Model} */ let model = null;
   const update = async () => {
-    openModel = model ??= new Model(await source.status(job));
+    model ??= (await openJobs([job]))[0];
     await model.update();
     const { job: id, name, study, campaign } = model.status;
     const pages = Object.keys(JOB_PAGES).filter(
@@ -99,14 +129,8 @@ function jobView(job, page = "", ...rest) {
     if (page !== "units" && !pages.includes(page)) page = pages[0];
     document.title = `${id} ${name} · muster`;
     fill(heading, jobHeading(model));
-    const tab = (/** @type {string} */ it) =>
-      h(
-        "a",
-        { href: `#/jobs/${id}/${it}`, "aria-current": it === page && "page" },
-        it[0].toUpperCase() + it.slice(1),
-      );
     const own = page === "units" && h("a.mono", { href: location.hash, "aria-current": "page" }, rest[0]);
-    fill(tabs, pages.map(tab), own);
+    fill(tabs, tabLinks(id, pages, page), own);
     if (!inner) body.append((inner = JOB_PAGES[page](model, ...rest)).el);
     await inner.update();
     if (model.isBehind) app.refresh();

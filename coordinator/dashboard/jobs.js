@@ -52,11 +52,25 @@ function poolTiles(jobs, workers) {
 }
 
 /** @param {JobStatus} job */
+function jobLink({ job, name }) {
+  return h("a.job", { href: `#/jobs/${job}` }, h("span.soft.mono", {}, job), name);
+}
+
+/** The button that compares the jobs which are ticked. */
+function compareButton() {
+  const jobs = address.all("compare").sort(naturalOrder);
+  const click = () => (location.hash = `#/jobs/${address.all("compare").sort(naturalOrder).join(",")}`);
+  if (jobs.length < 2) return h("span.soft.compare", {}, "Tick two or more jobs to compare them.");
+  return h("button.primary.compare", { click }, `Compare ${jobs.length} jobs`);
+}
+
+/** @param {JobStatus} job */
 function jobRow(job) {
   const { counts } = job;
+  const isTicked = address.all("compare").includes(job.job);
   const trouble = counts.failed + counts.blocked;
   return [
-    h("a.job", { href: `#/jobs/${job.job}` }, h("span.soft.mono", {}, job.job), job.name),
+    [checkbox(`Compare ${job.job}`, isTicked, () => address.toggle("compare", job.job)), jobLink(job)],
     pill(job.held ? "held" : job.state),
     progressBar(counts),
     [
@@ -71,15 +85,13 @@ function jobRow(job) {
 
 /** @returns {View} */
 function jobsView() {
-  const [tiles, list] = [h(".tiles"), h("section.card.flush.jobs")];
-  let limit = 50;
-  const more = () => {
-    limit *= 4;
-    app.refresh();
-  };
+  const [heading, tiles, list] = [h(".heading"), h(".tiles"), h("section.card.flush.jobs")];
+  const limit = () => address.number("limit", 1e9) || 50;
+  const more = () => address.set({ limit: String(4 * limit()) });
   const update = async () => {
     /** @type {[JobStatus[], WorkerRow[]]} */
-    const [jobs, workers] = await Promise.all([ask(`/jobs?limit=${limit}`), source.workers()]);
+    const [jobs, workers] = await Promise.all([ask(`/jobs?limit=${limit()}`), source.workers()]);
+    fill(heading, h("h1.grow", {}, "Jobs"), jobs.length > 1 && compareButton());
     fill(tiles, poolTiles(jobs, workers));
     if (!jobs.length)
       return fill(list, nothing("No job yet", "Submit one with ", code("muster run plan.yaml"), "."));
@@ -94,5 +106,5 @@ function jobsView() {
         h(".pager", {}, h("button", { click: more }, "Show older jobs")),
     );
   };
-  return { el: h("div", {}, h("h1", {}, "Jobs"), tiles, list), update };
+  return { el: h("div", {}, heading, tiles, list), update };
 }

@@ -11,6 +11,12 @@ const app = {
   /** An element that is replaced between press and release gets no click. */ isPressed: false,
   timer: 0,
 
+  /** Shows a choice that the user has just made, even if a slider or a menu is still pressed. */
+  redraw() {
+    app.isPressed = false;
+    app.refresh();
+  },
+
   /** Updates the page now, or as soon as the update that is under way has ended. */
   async refresh() {
     app.isDue = true;
@@ -45,7 +51,7 @@ async function updatePage() {
     app.pool = pool;
     // After a restore, what this page has gathered may never have happened.
     if (before && (before.key !== pool.key || before.restored !== pool.restored)) {
-      openModel = null;
+      openModels = [];
       return route();
     }
     const who = answers
@@ -79,7 +85,7 @@ async function updatePage() {
 /** @param {string} complaint */
 function signIn(complaint) {
   kept.set("token", "");
-  [app.view, app.pool, openModel, banner.hidden] = [null, null, null, true];
+  [app.view, app.pool, openModels, banner.hidden] = [null, null, [], true];
   const input = /** @type {HTMLInputElement} */ (
     h("input", {
       type: "password",
@@ -124,13 +130,22 @@ function route() {
   }
   if (!answers && !kept.get("token")) return signIn("");
   // Only names go on into the API's routes.
-  const parts = location.hash
+  const parts = address
+    .path()
+    .replaceAll(/%2C/gi, ",")
     .split("/")
     .slice(1)
-    .filter((part) => /^[\w-]+(\.\d+)?$/.test(part));
+    .filter((part) => /^[\w-]+(\.\d+|(,[\w-]+)+)?$/.test(part));
   const [section = "jobs", job = answers?.status.job, ...rest] = parts;
   document.title = "muster";
-  if (answers || (section === "jobs" && job)) app.view = jobView(job ?? "", ...rest);
+  const jobs = [...new Set(job?.split(","))];
+  // Earlier releases put the filter of Results in the path.
+  if (rest[0] === "results" && rest[1]) {
+    history.replaceState(null, "", address.of(`#/jobs/${job}/results`, { filter: rest[1] }));
+  }
+  address.editing = "";
+  if (!answers && section === "jobs" && jobs.length > 1) app.view = comparisonView(jobs, rest[0]);
+  else if (answers || (section === "jobs" && job)) app.view = jobView(jobs[0], ...rest);
   else app.view = section === "workers" ? workersView() : section === "ledger" ? ledgerView() : jobsView();
   const link = (/** @type {string} */ name) =>
     h(
@@ -170,6 +185,7 @@ function start() {
     tooltip,
   );
   addEventListener("hashchange", route);
+  addEventListener("click", closeMenus);
   addEventListener("resize", restyle);
   prefersDark.addEventListener("change", restyle);
   document.addEventListener("visibilitychange", app.refresh);

@@ -50,7 +50,7 @@ function graphNode(model, entry, style) {
     ["failed", "blocked", "running", "pending", "cancelled", "done"].find(
       (it) => counts[/** @type {UnitState} */ (it)],
     ) ?? "skipped";
-  const href = entry.isMatrix ? `#/jobs/${model.job}/results/${entry.id}` : model.link(entry.first);
+  const href = entry.isMatrix ? `#/jobs/${model.job}/results?filter=${entry.id}` : model.link(entry.first);
   const words = entry.isMatrix
     ? `${count(counts.done + counts.skipped)} of ${count(entry.size, "cell")}`
     : state;

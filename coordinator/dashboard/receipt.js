@@ -38,10 +38,7 @@ function phaseChart({ times, phases = {}, duration_ms }) {
 /** @param {Artifact} file @param {string} worker */
 async function download(file, worker) {
   try {
-    const get = () => call(`/blobs/${file.sha256}${file.bulky ? `?holder=${worker}` : ""}`);
-    let response = await get();
-    for (; response.status === 202; response = await get()) await new Promise((go) => setTimeout(go, 500));
-    const href = URL.createObjectURL(await response.blob());
+    const href = URL.createObjectURL(await source.file(file, worker));
     h("a", { href, download: file.path.split("/").pop() }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60000);
   } catch (error) {
@@ -95,7 +92,7 @@ function gpuUse({ model, uuid, peak_vram_mib, utilisation, energy_joules, shared
 function receiptCard(it) {
   const hash = (/** @type {string|null|undefined} */ text) =>
     text && h("code", { title: text }, text.slice(0, 16));
-  const quoted = it.command.map((word) =>
+  const words = it.command.map((word) =>
     /^[\w+=.,/:@%-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`,
   );
   const ending =
@@ -116,6 +113,6 @@ function receiptCard(it) {
       ["In the ledger", `event ${count(it.event)}`],
       ["Warnings", it.warnings?.map((text) => h("div", {}, text))],
     ]),
-    quoted.length > 0 && h("pre.command", {}, quoted.join(" ")),
+    words.length > 0 && h("pre.command", {}, words.join(" ")),
   );
 }

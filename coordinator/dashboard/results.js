@@ -5,25 +5,30 @@ const METRIC_COLUMNS = 40;
 
 /** @typedef {{id: string, title: string, kind: string, value: (unit: number) => Metric|undefined, cell?: (unit: number) => Child}} Column */
 
-/** @param {Model} model @returns {Column[]} */
-function resultColumns(model) {
-  const metrics = [...new Set([model.status.objective?.metric ?? "", ...model.metrics])].filter((name) =>
-    model.metrics.has(name),
-  );
+/** @param {Workspace} space @returns {Column[]} */
+function resultColumns(space) {
+  const picked = address.all("pick");
   const length = (/** @type {number} */ unit) =>
-    model.result(unit)?.worker ? model.result(unit)?.length : undefined;
-  const codeOf = (/** @type {number} */ unit) => model.result(unit)?.code ?? undefined;
+    space.result(unit)?.worker ? space.result(unit)?.length : undefined;
+  const codeOf = (/** @type {number} */ unit) => space.result(unit)?.code ?? undefined;
+  const nameCell = (/** @type {number} */ unit) => {
+    const name = space.name(unit);
+    return [
+      checkbox(`Draw ${name}`, picked.includes(name), () => address.toggle("pick", name)),
+      space.anchor(unit),
+    ];
+  };
   /** @type {Column[]} */
   const own = [
-    { id: "unit", title: "Unit", kind: "", value: (unit) => unit, cell: (unit) => model.anchor(unit) },
+    { id: "unit", title: "Unit", kind: "", value: (unit) => unit, cell: nameCell },
     {
       id: "state",
       title: "State",
       kind: "",
-      value: (unit) => model.states[unit],
-      cell: (unit) => pill(model.state(unit)),
+      value: (unit) => STATES.indexOf(space.state(unit)),
+      cell: (unit) => pill(space.state(unit)),
     },
-    { id: "worker", title: "Worker", kind: "soft", value: (unit) => model.result(unit)?.worker ?? undefined },
+    { id: "worker", title: "Worker", kind: "soft", value: (unit) => space.result(unit)?.worker ?? undefined },
     {
       id: "time",
       title: "Time",
@@ -34,41 +39,42 @@ function resultColumns(model) {
   ];
   /** @type {(name: string) => Column} */
   const ofMetric = (name) => ({
-    id: `metric ${name}`,
+    id: `metric.${name}`,
     title: name,
     kind: "number.metric",
-    value: (unit) => model.metric(unit, name),
-    cell: (unit) => figure(model.metric(unit, name)),
+    value: (unit) => space.metric(unit, name),
+    cell: (unit) => figure(space.metric(unit, name)),
   });
   /** @type {(key: string) => Column} */
   const ofParam = (key) => ({
-    id: `param ${key}`,
+    id: `param.${key}`,
     title: key,
     kind: "mono.param",
-    value: (unit) => model.param(unit, key),
+    value: (unit) => space.param(unit, key),
   });
+  const codes = new Set(space.models.flatMap((model) => [...model.codes]));
   return [
     ...own.slice(0, 2),
-    ...[...model.keys].map(ofParam),
-    ...metrics.slice(0, METRIC_COLUMNS).map(ofMetric),
+    ...space.keys.map(ofParam),
+    ...space.metrics.slice(0, METRIC_COLUMNS).map(ofMetric),
     ...own.slice(2),
-    ...(model.codes.size > 1 ? [{ id: "code", title: "Code", kind: "mono", value: codeOf }] : []),
+    ...(codes.size > 1 ? [{ id: "code", title: "Code", kind: "mono", value: codeOf }] : []),
   ];
 }
 
 /**
  * Text that spells a number sorts as one. What is missing or not finite never ranks, and by a metric
  * the cells that are done come first, since the others have not had the same chance.
- * @param {Model} model @param {number[]} units @param {Column} column @param {number} sign
+ * @param {Workspace} space @param {number[]} units @param {Column} column @param {number} sign
  */
-function sortUnits(model, units, column, sign) {
-  const isMetric = column.id.startsWith("metric ");
-  const [tiers, numbers, texts] = [new Uint8Array(model.total), new Float64Array(model.total), new Map()];
+function sortUnits(space, units, column, sign) {
+  const isMetric = column.id.startsWith("metric.");
+  const [tiers, numbers, texts] = [new Uint8Array(space.total), new Float64Array(space.total), new Map()];
   for (const unit of units) {
     const value = column.value(unit);
     const number = value === "" ? NaN : Number(value);
     if (Number.isFinite(number))
-      [tiers[unit], numbers[unit]] = [isMetric && model.state(unit) !== "done" ? 1 : 0, number];
+      [tiers[unit], numbers[unit]] = [isMetric && space.state(unit) !== "done" ? 1 : 0, number];
     else if (isMetric || value === undefined) tiers[unit] = 3;
     else tiers[unit] = texts.set(unit, value) && 2;
   }
@@ -81,131 +87,63 @@ function sortUnits(model, units, column, sign) {
 }
 
 /**
- * A word is a matrix's id, `key=value`, a state, or a part of a name or of a value.
- * @param {Model} model
- * @param {string} word
- * @returns {(unit: number) => boolean}
- */
-function matcher(model, word) {
-  const [key, ...value] = word.split("=");
-  if (value.length && model.keys.has(key)) return (unit) => model.param(unit, key) === value.join("=");
-  if (model.byId.has(word)) return (unit) => model.entry(unit).id === word;
-  if (STATES.some((state) => state === word)) return (unit) => model.state(unit) === word;
-  const keys = [...model.keys];
-  return (unit) =>
-    model.name(unit).includes(word) ||
-    model.result(unit)?.worker === word ||
-    keys.some((it) => model.param(unit, it)?.includes(word));
-}
-
-/**
- * The column by which a job is shown at first, and its direction.
- * @param {Model} model
+ * The column by which units are ordered, and the direction. Unless the address names one, the best come first.
+ * @param {Workspace} space
  * @returns {[string, number]}
  */
-function firstOrder({ status: { objective } }) {
-  return objective ? [`metric ${objective.metric}`, objective.goal === "maximize" ? -1 : 1] : ["unit", 1];
+function chosenOrder({ objective }) {
+  const chosen = address.get("sort");
+  if (chosen) return chosen[0] === "-" ? [chosen.slice(1), -1] : [chosen, 1];
+  return objective ? [`metric.${objective.metric}`, objective.goal === "maximize" ? -1 : 1] : ["unit", 1];
 }
 
-/**
- * The order last chosen in each job, which its curves follow too.
- * @type {Map<string, [string, number]>}
- */
-const orders = new Map();
-
-/** @param {Model} model @param {number[]} units */
-function inChosenOrder(model, units) {
-  const [[id, sign], columns] = [orders.get(model.job) ?? firstOrder(model), resultColumns(model)];
-  return sortUnits(model, units, columns.find((it) => it.id === id) ?? columns[0], sign);
+/** @param {Workspace} space @param {number[]} units */
+function inChosenOrder(space, units) {
+  const [id, sign] = chosenOrder(space);
+  const column = resultColumns(space).find((it) => it.id === id);
+  return column ? sortUnits(space, units, column, sign) : units;
 }
 
-/** @param {Model} model @param {string} filter @returns {View} */
-function resultsView(model, filter) {
-  const [body, pager, summary] = [h(".scroll"), h(".pager"), h("span.soft")];
-  let [page, sorted, units] = [0, "", /** @type {number[]} */ ([])];
-  /** @param {Column} column */
-  const heading = (column) => {
-    const [id, sign] = orders.get(model.job) ?? firstOrder(model);
-    const click = () => turn(0, orders.set(model.job, [column.id, id === column.id ? -sign : 1]));
+/** @param {Workspace} space @param {Column[]} columns @param {number[]} units */
+function resultsTable(space, columns, units) {
+  const [id, sign] = chosenOrder(space);
+  const heading = (/** @type {Column} */ column) => {
     const order = id !== column.id ? null : sign > 0 ? "ascending" : "descending";
-    return h(`th.${column.kind}`, { "aria-sort": order }, h("button.sort", { click }, column.title));
-  };
-  /** @type {(to: number, cause?: unknown) => void} */
-  const turn = (to) => {
-    page = to;
-    update();
-  };
-  /** @param {Column} column */
-  const isUsed = (column) => units.some((unit) => column.value(unit) !== undefined);
-  const update = () => {
-    const key = JSON.stringify([model.version, search.value, orders.get(model.job)]);
-    if (key !== sorted) {
-      const tests = search.value
-        .split(/\s+/)
-        .filter(Boolean)
-        .map((word) => matcher(model, word));
-      [units, sorted] = [
-        inChosenOrder(
-          model,
-          model.select((unit) => tests.every((test) => test(unit))),
-        ),
-        key,
-      ];
-    }
-    const [columns, last] = [
-      resultColumns(model).filter(isUsed),
-      Math.max(0, Math.ceil(units.length / PAGE_ROWS) - 1),
-    ];
-    page = Math.min(page, last);
-    /** @type {(unit: number) => HTMLElement} */
-    const row = (unit) =>
-      h(
-        "tr",
-        {},
-        columns.map((it) =>
-          h(
-            `td.${it.kind}`,
-            { title: it.kind.includes(".") ? it.value(unit) : null },
-            (it.cell ?? it.value)(unit),
-          ),
-        ),
-      );
-    const rows = units.slice(page * PAGE_ROWS, (page + 1) * PAGE_ROWS).map(row);
-    fill(
-      body,
-      rows.length
-        ? h("table.results", {}, h("thead", {}, h("tr", {}, columns.map(heading))), h("tbody", {}, rows))
-        : nothing("No unit matches"),
-    );
-    const hidden =
-      model.metrics.size > METRIC_COLUMNS
-        ? `; ${METRIC_COLUMNS} of ${count(model.metrics.size)} metrics`
-        : "";
-    fill(
-      summary,
-      (units.length < model.total ? `${count(units.length)} of ` : "") + count(model.total, "unit") + hidden,
-    );
-    /** @type {(label: string, to: () => number) => HTMLElement} */
-    const step = (label, to) =>
-      h("button", { click: () => turn(to()), disabled: to() === page || to() < 0 || to() > last }, label);
-    const middle = h("span.soft", {}, `Page ${count(page + 1)} of ${count(last + 1)}`);
-    fill(
-      pager,
-      last > 0 && [
-        step("First", () => 0),
-        step("Previous", () => page - 1),
-        middle,
-        step("Next", () => page + 1),
-        step("Last", () => Math.ceil(units.length / PAGE_ROWS) - 1),
-      ],
+    const click = () => address.set({ sort: order === "ascending" ? `-${column.id}` : column.id });
+    return h(
+      `th.${column.kind}`,
+      { "aria-sort": order },
+      h("button.sort", { click, name: column.id }, column.title),
     );
   };
-  const placeholder = "Filter: a name, key=value, a state, a worker";
-  const search = /** @type {HTMLInputElement} */ (
-    h("input", { type: "search", value: filter, placeholder, "aria-label": "Filter", input: () => turn(0) })
-  );
-  return {
-    el: h("section.card.flush", {}, h(".toolbar", {}, search, h(".grow"), summary), body, pager),
-    update,
-  };
+  /** @type {(unit: number, column: Column) => HTMLElement} */
+  const cell = (unit, { kind, value, cell = value }) =>
+    h(`td.${kind}`, { title: kind.includes(".") ? value(unit) : null }, cell(unit));
+  const rows = units.map((unit) => h("tr", {}, ...columns.map((column) => cell(unit, column))));
+  return h("table.results", {}, h("thead", {}, h("tr", {}, columns.map(heading))), h("tbody", {}, rows));
+}
+
+/** @param {Workspace} space @param {number} matching */
+function matchCount(space, matching) {
+  return (matching < space.total ? `${count(matching)} of ` : "") + count(space.total, "unit");
+}
+
+/** @param {Workspace} space @returns {View} */
+function resultsView(space) {
+  const [body, pager, summary] = [h(".scroll"), h(".pager"), h("span.control")];
+  const search = filterControl();
+  const update = whenChanged(space, () => {
+    const filter = filterOf(space);
+    const units = inChosenOrder(space, space.select(filter.passes));
+    const columns = resultColumns(space).filter((it) => units.some((unit) => it.value(unit) !== undefined));
+    const page = paged(units, PAGE_ROWS);
+    const metrics = space.metrics.length;
+    const hidden = metrics > METRIC_COLUMNS ? `; ${METRIC_COLUMNS} of ${count(metrics)} metrics` : "";
+    search.update(filter);
+    fill(body, units.length ? resultsTable(space, columns, page.units) : nothing("No unit matches"));
+    fill(summary, pickNote(), h("span.soft", {}, matchCount(space, units.length) + hidden));
+    fill(pager, page.buttons);
+  });
+  const toolbar = h(".toolbar", {}, search.el, h(".grow"), summary, search.problems);
+  return { el: h("section.card.flush", {}, toolbar, body, pager), update };
 }

@@ -73,6 +73,20 @@ function carried(unit) {
   return answers && Object.hasOwn(answers.units, unit) ? answers.units[unit] : undefined;
 }
 
+/**
+ * Calls `work` for each item, with as many under way as a browser has connections to one server.
+ * @template T
+ * @param {T[]} items
+ * @param {(item: T) => Promise<void>} work
+ */
+async function inParallel(items, work) {
+  const queue = items.values();
+  const drain = async () => {
+    for (const item of queue) await work(item);
+  };
+  await Promise.all(Array.from({ length: 6 }, drain));
+}
+
 const source = {
   /** @type {() => Promise<PoolInfo>} */
   pool: async () => answers?.pool ?? ask("/pool"),
@@ -98,9 +112,24 @@ const source = {
   /** @type {(job: string, unit: string, attempt?: number) => Promise<?Receipt>} */
   receipt: async (job, unit, attempt) =>
     answers ? (carried(unit)?.receipt ?? null) : ask(unitRoute(job, unit, "receipt", attempt)),
-  /** @type {(job: string, unit: string, attempt?: number) => Promise<Series>} */
-  series: async (job, unit, attempt) =>
-    answers ? (carried(unit)?.series ?? {}) : ask(unitRoute(job, unit, "series", attempt)),
+  /** @type {(job: string, unit: string, attempt?: number, points?: number) => Promise<Series>} */
+  series: async (job, unit, attempt, points = 1000) =>
+    answers
+      ? (carried(unit)?.series ?? {})
+      : ask(`${unitRoute(job, unit, "series", attempt)}&points=${points}`),
+  /** @type {(files: Files) => Promise<Artifact[]>} */
+  async files(files) {
+    if (Array.isArray(files)) return files;
+    return answers ? (answers.images.lists[files.tree] ?? []) : (await ask(`/blobs/${files.tree}`)).files;
+  },
+  /** @type {(file: Artifact, worker: string) => Promise<Blob>} */
+  async file(file, worker) {
+    const get = () => call(`/blobs/${file.sha256}${file.bulky ? `?holder=${worker}` : ""}`);
+    let response = await get();
+    for (; response.status === 202; response = await get()) await new Promise((go) => setTimeout(go, 500));
+    // With this type a browser only saves the file, whatever it holds.
+    return new Blob([await response.blob()], { type: "application/octet-stream" });
+  },
   /** @type {(job: string, unit: string, attempt: number|undefined, where: string) => Promise<LogPart>} */
   async log(job, unit, attempt, where) {
     if (answers) {

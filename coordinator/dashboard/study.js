@@ -57,7 +57,9 @@ function unitLink(model, id) {
   const entry = model.byId.get(id);
   return h(
     "a.mono",
-    { href: entry?.isMatrix ? `#/jobs/${model.job}/results/${id}` : `#/jobs/${model.job}/units/${id}` },
+    {
+      href: entry?.isMatrix ? `#/jobs/${model.job}/results?filter=${id}` : `#/jobs/${model.job}/units/${id}`,
+    },
     id,
   );
 }

@@ -133,7 +133,13 @@ function drawLane(pen, model, lane, x, right, colours) {
 /** @param {Model} model @returns {View} */
 function timelineView(model) {
   let [plan, laidOut, drawn] = [lanesOf(model, []), "", ""];
-  /** @type {?number[]} */ let zoom = null;
+  const given = address.all("zoom").map(Number);
+  /** @type {?number[]} */ let zoom = given[0] < given[1] ? given : null;
+  const zoomTo = (/** @type {?number[]} */ times) => {
+    zoom = times;
+    address.set({ zoom: times?.map(String) ?? [] });
+    draw();
+  };
   /** @type {?number} */ let dragFrom = null;
   const span = () => zoom ?? [plan.start, Math.max(plan.end, plan.start + 1)];
   let scale = 1;
@@ -182,8 +188,7 @@ function timelineView(model) {
     letGo();
     if (Math.abs(event.offsetX - from) > 6) {
       const [start, end] = [time(from), time(event.offsetX)].sort((a, b) => a - b);
-      zoom = [start, Math.max(end, start + 5)];
-      draw();
+      zoomTo([start, Math.max(end, start + 5)].map(Math.round));
     } else if (it) location.hash = `${model.link(it.unit)}/${it.number}`;
   };
   const letGo = () => {
@@ -195,7 +200,7 @@ function timelineView(model) {
     h("canvas.timeline", { mousemove, mouseup, mousedown, mouseleave: letGo })
   );
   const [brush, key, empty] = [h(".brush"), h(".grow"), h("div")];
-  const reset = h("button", { hidden: true, click: () => ((zoom = null), draw()) }, "Show all");
+  const reset = h("button", { hidden: true, click: () => zoomTo(null) }, "Show all");
   const update = async () => {
     const content = `${model.version} ${model.running.length && model.now}`;
     if (content !== laidOut) [plan, laidOut] = [lanesOf(model, await source.workers()), content];

@@ -45,21 +45,22 @@
  * @typedef {{files: number, bytes: number, on_workers: number, bad: number,
  *   first_bad: ?{event: number, what: string, missing: boolean}}} Audit
  * @typedef {{path: string, sha256: string, size: number, bulky?: boolean}} Artifact
+ * @typedef {Artifact[]|{tree: string, count: number, size: number}} Files A long list is stored by itself.
  * @typedef {{uuid: string, model: string, peak_vram_mib: ?number, utilisation: ?number, energy_joules: ?number,
  *   shared: boolean}} GpuUse
  * @typedef {{event: number, job: string, unit: string, attempt: number, worker: string, host: string,
  *   command: string[], snapshot: ?string, inputs?: string, outcome: string, exit_code: ?number, signal?: number,
  *   error?: string, started: string, duration_ms: number, cpu_ms: number, peak_memory_kib: number, gpus?: GpuUse[],
  *   metrics: Record<string, Metric>, log: ?{sha256: string, size: number}, dropped?: boolean, warnings?: string[],
- *   files: Artifact[]|{count: number, size: number}, times?: {waited_ms: number, leased_ms: number},
- *   kept?: {files: Artifact[]|{count: number, size: number}}, git?: {commit: string, dirty: boolean},
+ *   files: Files, times?: {waited_ms: number, leased_ms: number},
+ *   kept?: {files: Files}, git?: {commit: string, dirty: boolean},
  *   phases?: Record<string, number|undefined>}} Receipt
  * @typedef {{state: UnitState, attempts: number, reasons: string[]}} Why
  * @typedef {{offset: number, bytes: Uint8Array, complete: boolean}} LogPart
  * @typedef {{why: Why, receipt: ?Receipt, series: Series, log: {offset: number, text: string}}} UnitDetails
  * @typedef {{pool: PoolInfo, chain: ChainCheck, status: JobStatus, graph: GraphNode[], progress: Progress,
  *   attempts: AttemptRow[], workers: WorkerRow[], units: Record<string, UnitDetails>, study: ?Study,
- *   campaign: ?Campaign}} Answers
+ *   campaign: ?Campaign, images: {lists: Record<string, Artifact[]>, contents: Record<string, string>}}} Answers
  * @typedef {Node|string|number|null|undefined|false} Leaf
  * @typedef {Leaf|Leaf[]|Leaf[][]} Child
  * @typedef {{el: HTMLElement, update: () => Promise<void>|void}} View

@@ -75,13 +75,9 @@ function attemptLinks(model, unit, attempts, shown) {
  * @returns {View}
  */
 function unitView(model, name, wanted) {
-  const [head, tiles, charts, logs, proof] = [
-    h("section.card"),
-    h(".tiles"),
-    h(".charts"),
-    h("div"),
-    h("div"),
-  ];
+  const [head, tiles, images, logs, proof] = [h("section.card"), h(".tiles"), h("div"), h("div"), h("div")];
+  const panel = chartPanel(220);
+  const toolbar = h(".toolbar", { hidden: true }, panel.controls);
   /** @type {?View} */ let log = null;
   /** @type {Series} */ let series = {};
   let [logOf, receiptOf, listed, ended] = [-1, "", -1, /** @type {Attempt[]} */ ([])];
@@ -143,10 +139,11 @@ function unitView(model, name, wanted) {
           receipt && [h(".pair", {}, receiptCard(receipt), phaseChart(receipt)), ...artifacts(receipt)],
         ),
       );
+      images.replaceChildren((receipt && (await imageCard(model, receipt))) || "");
       receiptOf = `${shown.number} ${shown.ending}`;
     }
-    drawCurves(charts, [[name, series]], false);
+    toolbar.hidden = !panel.draw([{ label: name, colour: shade(0), members: [series], isGroup: false }]);
     await log?.update();
   };
-  return { el: h("div", {}, head, tiles, charts, logs, proof), update };
+  return { el: h("div", {}, head, tiles, toolbar, panel.el, images, logs, proof), update };
 }

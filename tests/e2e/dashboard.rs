@@ -3,11 +3,11 @@
 use crate::nvml::with_cards;
 use crate::support::*;
 
-fn open(pool: &Sandbox) -> Browser {
+pub fn open(pool: &Sandbox) -> Browser {
     Browser::open(pool.ok("dashboard").out.trim())
 }
 
-fn visit(browser: &mut Browser, route: &str) {
+pub fn visit(browser: &mut Browser, route: &str) {
     browser.eval(&format!("location.hash = '#/{route}'"));
 }
 
@@ -243,7 +243,7 @@ fn a_page_of_100_000_units_draws_a_hundred_rows_and_sorts_them_all() {
                 .as_u64()
                 < Some(2_000)
     );
-    browser.type_into("input", "x=99 y=7");
+    browser.type_into("input[type=search]", "x=99 y=7");
     browser.await_text(".toolbar", "1 of 100,000 units");
     assert_eq!(browser.texts("tbody td:first-child"), ["a.99007"]);
 }

@@ -15,6 +15,8 @@ mod cluster;
 mod commands;
 mod curves;
 mod dashboard;
+mod dashboard_analysis;
+mod dashboard_importance;
 mod disks;
 mod endpoint;
 mod engine;

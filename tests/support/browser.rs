@@ -156,6 +156,42 @@ impl Browser {
         });
     }
 
+    /// Waits until the elements hold exactly these texts.
+    #[track_caller]
+    pub fn await_texts(&mut self, selector: &str, texts: &[&str]) {
+        wait_until(&format!("`{selector}` are {texts:?}"), || {
+            assert_eq!(self.complaints, [""; 0]);
+            self.texts(selector) == texts
+        });
+    }
+
+    /// Waits until an expression is true.
+    #[track_caller]
+    pub fn await_true(&mut self, expression: &str) {
+        wait_until(expression, || {
+            assert_eq!(self.complaints, [""; 0]);
+            self.eval(expression) == true
+        });
+    }
+
+    /// Sets a menu or a slider.
+    #[track_caller]
+    pub fn choose(&mut self, name: &str, value: &str) {
+        self.await_true(&format!(
+            "{{ const it = document.querySelector('[name={name}]');
+                it.value = {value:?};
+                ['input', 'change'].forEach(kind => it.dispatchEvent(new Event(kind)));
+                it.value == {value:?} }}"
+        ));
+    }
+
+    /// Loads the page anew, and waits until the old one is gone.
+    pub fn reload(&mut self) {
+        self.eval("window.isOld = true");
+        self.call("Page.reload", json!({}));
+        self.await_true("!window.isOld");
+    }
+
     /// A place in the first element that holds `words`, in parts of its width and pixels from its top.
     #[track_caller]
     pub fn place(&mut self, selector: &str, words: &str, across: f64, down: f64) -> [f64; 2] {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use indexmap::IndexMap;
 use muster_client::{Client, response};
-use muster_proto::api::JobStatus;
+use muster_proto::api::{JobStatus, StoredReceipt};
 use muster_proto::plan::Goal;
 use muster_proto::receipt::Metrics;
 use muster_proto::views::{AttemptRow, Attempts, Ending, Progress};
@@ -15,6 +15,7 @@ use muster_proto::{Code, JobId, Refusal, WorkerName, text};
 use serde_json::{Value, json};
 
 use super::{Job, print_result};
+use crate::report_images::Images;
 use crate::{CommandResult, Global};
 
 /// How much of the end of a unit's log the page holds.
@@ -26,7 +27,7 @@ pub const DEFAULT_DETAILS: usize = 200;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "The page needs no server and loads nothing. It holds logs, commands and the names of hosts."
+    after_help = "The page needs no server and loads nothing. It holds logs, images, commands and the names of hosts."
 )]
 pub struct Args {
     #[command(flatten)]
@@ -34,7 +35,7 @@ pub struct Args {
     /// Where to write it [default: JOB.html]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// For how many units it holds the receipt, the curves and the end of the log: failures, then the best
+    /// For how many units it holds the receipt, the curves, the images and the end of the log: failures, then the best
     #[arg(long, default_value_t = DEFAULT_DETAILS, value_name = "N")]
     details: usize,
 }
@@ -76,6 +77,8 @@ struct Page {
     detailed: usize,
     /// How many units have had an attempt.
     attempted: usize,
+    /// How many images of the units with details it lacks.
+    images_left_out: usize,
 }
 
 /// Writes a job's report, with the details of up to `limit` units, and prints where it is.
@@ -92,6 +95,7 @@ pub fn write(
         html,
         detailed,
         attempted,
+        images_left_out,
     } = build_page(client, &status, limit)?;
     let file = output.unwrap_or_else(|| format!("{job}.html").into());
     crate::show::check_replaceable(&file)?;
@@ -102,6 +106,11 @@ pub fn write(
         if detailed < attempted {
             errln!(
                 "note: it has every result, and the receipt, curves and log of {detailed} of {attempted} units; --details N takes more"
+            );
+        }
+        if images_left_out > 0 {
+            errln!(
+                "note: it lacks {images_left_out} of these units' images; `muster get {job}` fetches them all"
             );
         }
         Ok(())
@@ -124,8 +133,9 @@ fn build_page(client: &Client, status: &JobStatus, limit: usize) -> Result<Page,
         .map(|attempt| (attempt.unit, attempt))
         .collect();
     let mut units = IndexMap::new();
+    let mut images = Images::default();
     for unit in choose_units(status, newest.values().copied(), limit) {
-        units.insert(unit, details(client, job, unit)?);
+        units.insert(unit, details(client, job, unit, &mut images)?);
     }
     let used: HashSet<_> = attempts
         .iter()
@@ -149,11 +159,13 @@ fn build_page(client: &Client, status: &JobStatus, limit: usize) -> Result<Page,
     let answers = json!({
         "pool": pool, "chain": chain, "status": status, "graph": graph, "progress": progress,
         "attempts": ended, "workers": workers, "units": units, "study": study, "campaign": campaign,
+        "images": images,
     });
     Ok(Page {
         html: muster_coordinator::dashboard::page(Some(&answers.to_string())),
         detailed: units.len(),
         attempted: newest.len(),
+        images_left_out: images.left_out,
     })
 }
 
@@ -202,13 +214,16 @@ fn choose_units<'a>(
     chosen.take(limit).map(|attempt| attempt.unit).collect()
 }
 
-/// Returns what the page shows when a unit is opened.
-fn details(client: &Client, job: JobId, unit: &str) -> Result<Value, Refusal> {
+/// Returns what the page shows when a unit is opened, and adds the unit's images to `images`.
+fn details(client: &Client, job: JobId, unit: &str, images: &mut Images) -> Result<Value, Refusal> {
     let route = |what: &str| format!("/jobs/{job}/units/{unit}/{what}");
-    let receipt = match client.get::<Value>(&route("receipt"), &[]) {
-        Err(refusal) if refusal.code == Code::EvidenceMissing => Value::Null,
-        receipt => receipt?,
+    let receipt = match client.get::<StoredReceipt>(&route("receipt"), &[]) {
+        Err(refusal) if refusal.code == Code::EvidenceMissing => None,
+        receipt => Some(receipt?),
     };
+    if let Some(receipt) = &receipt {
+        images.add(client, receipt);
+    }
     let why: Value = client.get(&route("why"), &[])?;
     let series: Value = client.get(&route("series"), &[("points", Some(POINTS.to_string()))])?;
     let log = client.fetch(&route("log"), &[("tail", Some(LOG_BYTES.to_string()))])?;

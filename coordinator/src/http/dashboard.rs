@@ -11,23 +11,36 @@ macro_rules! joined {
     ($($file:literal),*) => { concat!($(include_str!(concat!("../../dashboard/", $file))),*) };
 }
 
-const STYLE: &str = joined!("theme.css", "widgets.css", "views.css");
+const STYLE: &str = joined!("theme.css", "widgets.css", "views.css", "analysis.css");
 /// The files share one scope, in this order.
 const SCRIPT: &str = joined!(
     "types.js",
     "dom.js",
     "format.js",
     "source.js",
+    "address.js",
     "model.js",
+    "workspace.js",
+    "filter.js",
+    "statistics.js",
+    "forest.js",
     "widgets.js",
+    "controls.js",
     "chart.js",
+    "charts.js",
     "jobs.js",
     "workers.js",
     "ledger.js",
     "overview.js",
     "timeline.js",
     "results.js",
+    "series.js",
     "curves.js",
+    "parallel.js",
+    "importance.js",
+    "parameters.js",
+    "images.js",
+    "compare.js",
     "receipt.js",
     "unit.js",
     "study.js",

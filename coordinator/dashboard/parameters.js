@@ -1,0 +1,63 @@
+// The page that relates parameters to one metric: parallel coordinates, and each parameter's importance.
+
+/** How many parameters get an axis until the user chooses. */
+const FIRST_AXES = 10;
+
+/** @param {Workspace} space @param {number[]} units The parameters in which the units differ. */
+function variedKeys(space, units) {
+  return space.keys.filter((key) =>
+    units.some((unit) => space.param(unit, key) !== space.param(units[0], key)),
+  );
+}
+
+/** @param {Workspace} space @param {string} metric @param {number} selected */
+function parallelLegend(space, metric, selected) {
+  const ends = space.objective?.metric === metric ? ["best", "worst"] : ["lowest", "highest"];
+  const background = `linear-gradient(to right, ${[0, 0.25, 0.5, 0.75, 1].map(strandColour)})`;
+  const sample = selected > STRANDS ? ` A random ${count(STRANDS)} units are drawn.` : "";
+  return [
+    h(
+      "span.soft.grow",
+      {},
+      `Drag along an axis to filter, and click it to undo that. A line leads to its unit.${sample}`,
+    ),
+    h("span.control.soft", {}, `${ends[0]} ${metric}`, h("i.ramp", { style: { background } }), ends[1]),
+  ];
+}
+
+/** @param {Workspace} space @returns {View} */
+function parametersView(space) {
+  const [choice, summary, plot, key] = [h(".controls"), h("span.soft"), h(".parallel"), h(".row")];
+  const importance = h("section.card.importance");
+  const search = filterControl();
+  const axes = menuControl("axis", "Axes");
+  const update = whenChanged(space, () => {
+    const { keys: params, metrics } = space;
+    const metric = metrics.find((it) => it === address.get("metric")) ?? metrics[0];
+    const filter = filterOf(space);
+    const measured = space.select((unit) => space.metric(unit, metric) !== undefined);
+    const options = [...new Set([...params, ...metrics])].filter((it) => it !== metric);
+    const chosen = address.all("axis").filter((it) => options.includes(it));
+    const shown = chosen.length ? chosen : variedKeys(space, measured).slice(0, FIRST_AXES);
+    const keys = [...shown, metric];
+    // Units that only a brush excludes stay in the picture, greyed, so that the axes keep their scale.
+    const unbrushed = filter.terms.filter((term) => !term.operator || !keys.includes(term.key));
+    const units = measured.filter(filterOf(space, unbrushed).passes);
+    const selected = units.filter(filter.passes);
+    /** @type {[string, string][]} */
+    const names = metrics.map((it) => [it, it]);
+    search.update(filter);
+    axes.update(options, shown);
+    fill(choice, metrics.length > 0 && selectControl("metric", "Metric", names, metric));
+    fill(summary, matchCount(space, selected.length));
+    key.hidden = importance.hidden = !units.length || !shown.length;
+    if (!measured.length) return fill(plot, nothing("No unit has ended with a metric yet"));
+    if (!units.length) return fill(plot, nothing(`No unit that matches has ${metric}`));
+    if (!shown.length) return fill(plot, nothing(`The units with ${metric} do not differ in any parameter`));
+    drawParallel(plot, space, { units, keys, metric, filter });
+    fill(key, parallelLegend(space, metric, selected.length));
+    fill(importance, h("h2", {}, `Importance for ${metric}`), importanceTable(space, selected, metric));
+  });
+  const toolbar = h(".toolbar", {}, search.el, choice, axes.el, h(".grow"), summary, search.problems);
+  return { el: h("div", {}, h("section.card", {}, toolbar, plot, key), importance), update };
+}
