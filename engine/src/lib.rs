@@ -10,6 +10,7 @@ pub mod driver;
 pub mod fence;
 pub mod queue;
 pub mod study;
+pub mod svg;
 
 mod storage;
 

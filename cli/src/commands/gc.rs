@@ -146,7 +146,13 @@ fn beaten_families(
         desc: args.desc,
         ..TableOptions::default()
     };
-    let ranked = Results::new(rows.to_vec(), &options, status.objective.clone())?.rows;
+    let results = Results::of_job(
+        status.job,
+        rows.to_vec(),
+        &options,
+        status.objective.clone(),
+    )?;
+    let ranked: Vec<UnitRow> = results.rows.into_iter().map(|row| row.unit).collect();
     let has_score = |row: &&UnitRow| {
         row.metrics
             .get(metric)

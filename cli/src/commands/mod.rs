@@ -20,9 +20,11 @@ mod handoff;
 mod health;
 mod hold;
 mod invite;
+mod job_list;
 mod ledger;
 mod local_pool;
 mod logs;
+mod plot;
 mod receipt;
 mod report;
 mod reproduce;
@@ -67,8 +69,10 @@ pub enum Command {
     Why(Unit),
     /// Print a unit's output, or the last lines of all failures
     Logs(logs::Args),
-    /// Print a job's parameters and metrics as a table
-    Results(results::Args),
+    /// Print the parameters and metrics of jobs as a table, and compare groups of cells
+    Results(Box<results::Args>),
+    /// Draw a metric's curves, with bands over seeds, as an SVG file
+    Plot(Box<plot::Args>),
     /// Download artifacts
     Get(get::Args),
     /// Run failed and blocked units again, in place
@@ -173,7 +177,8 @@ impl Command {
             Command::Units(args) => units::run(global, args),
             Command::Why(args) => why::run(global, &args),
             Command::Logs(args) => logs::run(global, &args),
-            Command::Results(args) => results::run(global, args),
+            Command::Results(args) => results::run(global, *args),
+            Command::Plot(args) => plot::run(global, &args),
             Command::Get(args) => get::run(global, &args),
             Command::Retry(args) => retry::run(global, args),
             Command::Cancel(args) => cancel::run(global, args),

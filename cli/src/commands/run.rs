@@ -92,14 +92,14 @@ fn fetch_results(
 ) -> Result<Results, Refusal> {
     let rows: Vec<UnitRow> = client.get(&format!("/jobs/{}/units", status.job), &[])?;
     // The job has run, so a metric that `--sort` or `--columns` mistyped must not hide its results.
-    Results::new(rows.clone(), table, status.objective.clone()).or_else(|refusal| {
+    Results::of_job(status.job, rows.clone(), table, status.objective.clone()).or_else(|refusal| {
         show::note(refusal);
         let without_metrics = TableOptions {
             sort: None,
             columns: Vec::new(),
             ..table.clone()
         };
-        Results::new(rows, &without_metrics, None)
+        Results::of_job(status.job, rows, &without_metrics, None)
     })
 }
 

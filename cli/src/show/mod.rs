@@ -8,7 +8,9 @@ pub mod campaign;
 
 pub mod follow;
 pub mod job;
+mod latex;
 pub mod log;
+pub mod plot;
 pub mod progress;
 pub mod results;
 pub mod running;

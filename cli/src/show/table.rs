@@ -1,10 +1,10 @@
-//! Prints a table for a screen, as CSV or as Markdown.
+//! Prints a table for a screen, or as CSV, Markdown or LaTeX.
 
 use std::io::{self, Write};
 
 use comfy_table::presets;
 
-use super::{Stdout, for_markdown, plain};
+use super::{Stdout, for_markdown, latex, plain};
 
 /// The formats in which results can be printed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -14,6 +14,7 @@ pub enum Format {
     Csv,
     Json,
     Markdown,
+    Latex,
 }
 
 /// A header and rows of text, which are escaped when they are printed.
@@ -52,6 +53,8 @@ impl Table {
         let mut out = io::BufWriter::new(Stdout);
         if format == Format::Csv {
             out.write_all(&self.to_csv()?)?;
+        } else if format == Format::Latex {
+            out.write_all(latex::tabular(&self.header, &self.rows).as_bytes())?;
         } else {
             for line in self.lay_out(format).lines() {
                 writeln!(out, "{}", line.trim_end())?;

@@ -24,6 +24,8 @@ pub struct SeriesQuery {
     attempt: Option<u32>,
     /// About how many points of each metric to give.
     points: Option<usize>,
+    /// The one metric to give, if not all.
+    metric: Option<String>,
 }
 
 /// Answers with the curve of each metric.
@@ -42,7 +44,7 @@ pub async fn of_attempt(
         .await?;
     let most = query.points.unwrap_or(1_000).max(4);
     Ok(Json(
-        pool.blocking(move |pool| read(source(pool, &output)?, most))
+        pool.blocking(move |pool| read(source(pool, &output)?, query.metric, most))
             .await?,
     ))
 }
@@ -73,7 +75,7 @@ fn source(pool: &Pool, output: &AttemptOutput) -> Result<Box<dyn Read>> {
     }
 }
 
-fn read(source: impl Read, most: usize) -> Result<Series> {
+fn read(source: impl Read, metric: Option<String>, most: usize) -> Result<Series> {
     let shown = |(name, curve): (String, Vec<Sample>)| {
         let points: Vec<_> = curve
             .iter()
@@ -88,7 +90,9 @@ fn read(source: impl Read, most: usize) -> Result<Series> {
             },
         )
     };
-    Ok(series::read(source)?.into_iter().map(shown).collect())
+    let mut curves = series::read(source)?;
+    curves.retain(|name, _| metric.as_ref().is_none_or(|wanted| wanted == name));
+    Ok(curves.into_iter().map(shown).collect())
 }
 
 /// Keeps both ends, and the lowest and the highest of each stretch, so that no spike is lost.

@@ -31,8 +31,9 @@ macro_rules! reference {
 }
 
 /// The skill's files, each with its path in the skill's folder.
-const FILES: [(&str, &str); 13] = [
+const FILES: [(&str, &str); 14] = [
     ("SKILL.md", SKILL),
+    reference!("analysis.md"),
     reference!("campaigns.md"),
     reference!("commands.md"),
     reference!("engine.md"),

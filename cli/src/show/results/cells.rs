@@ -2,80 +2,90 @@
 
 use std::io;
 
-use muster_proto::receipt::Metric;
 use serde_json::json;
 
-use super::{Results, finite, format_value, short_hash};
+use super::row::{Column, Row};
+use super::{Results, finite, format_value};
 use crate::show::{self, Format, Table, number};
-
-/// The headings that the table has of its own. A parameter or a metric of the same name gets a prefix.
-const OWN_HEADINGS: [&str; 3] = ["unit", "state", "code"];
 
 impl Results {
     /// Prints up to `limit` cells. JSON has them all.
     pub fn print_cells(&self, format: Format, limit: usize) -> io::Result<()> {
+        let rows = self.best_of(self.rows.iter(), |row, metric| row.metric(metric));
         if format == Format::Json {
-            let rows = self.rows.iter().map(|row| {
-                json!({"unit": row.id, "state": row.state, "params": row.params, "metrics": finite(&row.metrics), "snapshot": row.snapshot})
-            });
-            return show::json(&rows.collect::<Vec<_>>());
+            return show::json(&Vec::from_iter(
+                rows.iter().map(|row| self.cell_as_json(row)),
+            ));
         }
-        let metrics = self.shown_metrics(format, false);
+        let columns = self.cell_columns(format);
         let unrounded = self.metric_that_rounding_blurs();
-        let mut table = Table::new(self.cell_headings(&metrics));
-        for row in self.rows.iter().take(limit) {
-            let mut line = vec![row.id.clone()];
-            for key in &self.parameters {
-                line.push(row.params.get(key).cloned().unwrap_or_default());
-            }
-            for name in &metrics {
-                line.push(match row.metrics.get(name) {
-                    None => String::new(),
-                    Some(value) if Some(name) == unrounded => value.to_string(),
-                    Some(value) => format_value(format, value.0),
-                });
-            }
-            line.push(row.state.to_string());
-            if self.has_several_snapshots() {
-                line.push(short_hash(&row.snapshot));
-            }
-            table.row(line);
+        let mut table = Table::new(columns.iter().map(|column| self.heading(column)));
+        for row in rows.iter().take(limit) {
+            table.row(columns.iter().map(|column| {
+                let text = match column {
+                    Column::Metric(name) if Some(name) != unrounded => {
+                        row.metric(name).map(|value| format_value(format, value))
+                    }
+                    _ => row.text(column),
+                };
+                text.unwrap_or_default()
+            }));
         }
         table.print_as(format)
     }
 
-    fn cell_headings(&self, metrics: &indexmap::IndexSet<String>) -> Vec<String> {
-        let mut headings = vec!["unit".to_owned()];
-        for key in &self.parameters {
-            let clashes = OWN_HEADINGS.contains(&key.as_str());
-            headings.push(if clashes {
-                format!("param:{key}")
-            } else {
-                key.clone()
-            });
+    fn cell_as_json(&self, row: &Row) -> serde_json::Value {
+        let unit = &row.unit;
+        let mut cell = json!({"unit": unit.id, "state": unit.state, "params": unit.params, "metrics": finite(&unit.metrics), "snapshot": unit.snapshot});
+        if self.has_several_jobs {
+            cell["job"] = json!(row.job);
         }
-        for name in metrics {
-            let clashes = OWN_HEADINGS.contains(&name.as_str()) || self.parameters.contains(name);
-            headings.push(if clashes {
-                format!("metric:{name}")
-            } else {
-                name.clone()
-            });
+        if !row.joined.is_empty() {
+            cell["joined"] = json!(row.joined);
         }
-        headings.push("state".to_owned());
+        cell
+    }
+
+    fn cell_columns(&self, format: Format) -> Vec<Column> {
+        if let Some(columns) = &self.exact_columns {
+            return Vec::from_iter(columns.iter().cloned());
+        }
+        let mut columns = Vec::new();
+        if self.has_several_jobs {
+            columns.push(Column::Job);
+        }
+        columns.push(Column::Unit);
+        columns.extend(self.parameters.iter().cloned().map(Column::Parameter));
+        let metrics = self.shown_metrics(format, false);
+        columns.extend(metrics.into_iter().map(Column::Metric));
+        columns.push(Column::State);
         if self.has_several_snapshots() {
-            headings.push("code".to_owned());
+            columns.push(Column::Code);
         }
-        headings
+        columns
+    }
+
+    /// A parameter or a metric gets a prefix if another column has its name.
+    fn heading(&self, column: &Column) -> String {
+        let name = column.name();
+        let is_own_heading =
+            ["unit", "state", "code"].contains(&name) || (name == "job" && self.has_several_jobs);
+        let is_parameter_too =
+            matches!(column, Column::Metric(_)) && self.parameters.contains(name);
+        if is_own_heading || is_parameter_too {
+            column.full_name()
+        } else {
+            name.to_owned()
+        }
     }
 
     /// Returns the metric by which the rows are ordered, if rounding would hide a difference that ordered them.
     fn metric_that_rounding_blurs(&self) -> Option<&String> {
         let metric = &self.order.as_ref()?.metric;
-        let values: Vec<&Metric> = self
+        let values: Vec<_> = self
             .rows
             .iter()
-            .filter_map(|row| row.metrics.get(metric))
+            .filter_map(|row| row.unit.metrics.get(metric))
             .collect();
         values
             .windows(2)

@@ -1,9 +1,9 @@
 //! Chooses the metrics that a table on a screen shows. A framework reports more of them than fit.
 
 use indexmap::IndexSet;
-use muster_proto::api::UnitRow;
 use muster_proto::series::is_bookkeeping;
 
+use super::row::Row;
 use crate::show::number;
 
 /// How many metrics a kind of table has room for.
@@ -23,7 +23,7 @@ pub const TABLE_OF_GROUPS: Room = Room { all: 4, chosen: 3 };
 /// Returns the metrics that matter most, in their own order. `pinned` is always among them.
 pub fn choose(
     all: &IndexSet<String>,
-    rows: &[UnitRow],
+    rows: &[Row],
     pinned: Option<&String>,
     room: Room,
 ) -> IndexSet<String> {
@@ -58,10 +58,10 @@ fn is_of_held_out_data(name: &str) -> bool {
 }
 
 /// Whether two names are of one metric. A framework and its tracker spell one metric in two ways, such as `eval_loss` and `eval/loss`.
-fn is_same_metric(one: &str, other: &str, rows: &[UnitRow]) -> bool {
+fn is_same_metric(one: &str, other: &str, rows: &[Row]) -> bool {
     let is_part_of =
         |part: &str, whole: &str| words(part).all(|word| words(whole).any(|own| own == word));
-    let shown = |row: &UnitRow, name: &str| row.metrics.get(name).map(|value| number(value.0));
+    let shown = |row: &Row, name: &str| row.metric(name).map(number);
     (is_part_of(one, other) || is_part_of(other, one))
         && rows.iter().all(|row| shown(row, one) == shown(row, other))
 }

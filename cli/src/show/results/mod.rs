@@ -1,11 +1,20 @@
-//! A job's results: which rows and metrics they have, and in which order.
+//! The results of one or more jobs: which rows and columns they have, and in which order.
+//!
+//! The flags apply in this order: --join, --where, --by, --sort, --against and --best.
 
+mod against;
 mod cells;
 mod columns;
+mod filter;
 mod groups;
+mod join;
+mod options;
+mod row;
 mod stats;
+mod summaries;
 
 use std::cmp::Ordering;
+use std::fmt::Display;
 
 use indexmap::{IndexMap, IndexSet};
 use muster_proto::api::{UnitRow, UnitState};
@@ -13,57 +22,37 @@ use muster_proto::plan::{Goal, Objective};
 use muster_proto::receipt::{Metric, Metrics};
 use muster_proto::{Hash, JobId, Refusal, text};
 
+pub use against::Baseline;
+pub use groups::Group;
+pub use join::Leaders;
+pub use options::{RowOptions, TableOptions};
+pub use row::{Row, matrix_id};
+pub use stats::t_for_95;
+
 use super::{Format, number};
+use row::Column;
 
-/// The flags that choose the order, the grouping and the columns of results.
-#[derive(Clone, Default, clap::Args)]
-#[command(next_help_heading = "Results")]
-pub struct TableOptions {
-    /// Group cells by these parameters, and show n, mean, std and the 95% interval
-    #[arg(long, value_delimiter = ',', value_name = "KEY,…")]
-    pub by: Vec<String>,
-    /// Order by this metric, lowest first
-    #[arg(long, value_name = "METRIC")]
-    pub sort: Option<String>,
-    /// Highest first
-    #[arg(long, requires = "sort")]
-    pub desc: bool,
-    /// Show these metrics in the table; `*` stands for any text [default: those that matter most]
-    #[arg(long, value_delimiter = ',', value_name = "METRIC,…")]
-    pub columns: Vec<String>,
-    /// Show every metric in the table
-    #[arg(long, conflicts_with = "columns")]
-    pub all_metrics: bool,
-}
-
-impl TableOptions {
-    /// Returns the order that --sort and --desc ask for.
-    fn order(&self) -> Option<Objective> {
-        let goal = if self.desc {
-            Goal::Maximize
-        } else {
-            Goal::Minimize
-        };
-        self.sort.clone().map(|metric| Objective { metric, goal })
-    }
-}
-
-/// A job's cells with their parameters and metrics, ready to print.
+/// Cells with their parameters and metrics, ready to print.
 pub struct Results {
     /// The cells, the best first if there is an order.
-    pub rows: Vec<UnitRow>,
+    pub rows: Vec<Row>,
     parameters: IndexSet<String>,
+    /// The parameters that tell the repeats of an experiment apart.
+    seeds: Vec<String>,
     metrics: IndexSet<String>,
-    /// Every snapshot that made a row. More than one means that the code was changed by a retry.
+    /// Every snapshot that made a row.
     snapshots: IndexSet<Option<Hash>>,
     order: Option<Objective>,
+    /// How many of the best cells or groups are wanted, if not all.
+    best: Option<usize>,
+    /// The columns of the table, if --columns names more than metrics.
+    exact_columns: Option<IndexSet<Column>>,
     /// Whether the user has said which metrics to show.
     has_chosen_metrics: bool,
-}
-
-/// Returns the id of a cell's matrix, or the unit's own id if it is in none.
-pub fn matrix_id(row: &UnitRow) -> &str {
-    row.id.split('.').next().unwrap_or_default()
+    /// Whether several jobs were asked for, even if only one has rows.
+    has_several_jobs: bool,
+    /// Whether --where has chosen rows by a metric or by their state.
+    is_filtered_by_outcome: bool,
 }
 
 /// Returns metrics for JSON, which has no NaN or infinity.
@@ -75,7 +64,7 @@ pub fn finite(metrics: &Metrics) -> IndexMap<&String, Option<f64>> {
 }
 
 /// Orders two values, the better first. One that is missing or not finite comes last.
-fn compare(goal: Goal, one: Option<f64>, other: Option<f64>) -> Ordering {
+fn best_first(goal: Goal, one: Option<f64>, other: Option<f64>) -> Ordering {
     let one = one.filter(|value| value.is_finite());
     let other = other.filter(|value| value.is_finite());
     match (one, other) {
@@ -85,62 +74,34 @@ fn compare(goal: Goal, one: Option<f64>, other: Option<f64>) -> Ordering {
     }
 }
 
-fn sort_best_first(rows: &mut [UnitRow], objective: &Objective) {
-    let value = |row: &UnitRow| row.metrics.get(&objective.metric)?.finite();
+fn sort_best_first(rows: &mut [Row], objective: &Objective) {
+    let value = |row: &Row| row.unit.metrics.get(&objective.metric)?.finite();
     // A cell that failed or was stopped has not had the same chance.
-    let is_partial = |row: &UnitRow| row.state != UnitState::Done;
+    let is_partial = |row: &Row| row.unit.state != UnitState::Done;
     rows.sort_by(|a, b| {
         let by_presence = value(a).is_none().cmp(&value(b).is_none());
         by_presence
             .then(is_partial(a).cmp(&is_partial(b)))
-            .then(compare(objective.goal, value(a), value(b)))
+            .then(best_first(objective.goal, value(a), value(b)))
     });
 }
 
 /// Whether `name` matches a pattern in which each `*` stands for any text.
 fn matches_stars(pattern: &str, name: &str) -> bool {
-    let glob = pattern
-        .split('*')
-        .map(globset::escape)
-        .collect::<Vec<_>>()
-        .join("*");
-    globset::Glob::new(&glob).is_ok_and(|glob| glob.compile_matcher().is_match(name))
-}
-
-/// Returns the metrics that match the patterns of --columns, in the order of the patterns.
-fn select_metrics(
-    metrics: &IndexSet<String>,
-    patterns: &[String],
-) -> Result<IndexSet<String>, Refusal> {
-    let mut selected = IndexSet::new();
-    for pattern in patterns {
-        let matching: Vec<&String> = metrics
-            .iter()
-            .filter(|name| matches_stars(pattern, name))
-            .collect();
-        if matching.is_empty() {
-            return Err(unknown("metric", pattern, metrics));
-        }
-        selected.extend(matching.into_iter().cloned());
-    }
-    Ok(selected)
-}
-
-fn unknown(kind: &str, name: &str, known: &IndexSet<String>) -> Refusal {
-    Refusal::bad_input(
-        format!("this job has no {kind} `{name}`"),
-        text::suggest(name, known.iter().map(String::as_str)),
-    )
+    let mut parts = pattern.split('*');
+    let rest = name.strip_prefix(parts.next().unwrap_or_default());
+    let Some(end) = parts.next_back() else {
+        return pattern == name;
+    };
+    let after = |rest, part| Some(str::split_once(rest, part)?.1);
+    rest.and_then(|rest| parts.try_fold(rest, after))
+        .is_some_and(|rest| rest.ends_with(end))
 }
 
 /// Returns each name once, and copies only those, since a job may have a million rows.
 fn distinct<'a>(names: impl Iterator<Item = &'a String>) -> IndexSet<String> {
     let names: IndexSet<&String> = names.collect();
     names.into_iter().cloned().collect()
-}
-
-fn short_hash(snapshot: &Option<Hash>) -> String {
-    snapshot.map_or("none".to_owned(), |hash| format!("{hash:.8}"))
 }
 
 /// Formats a metric's value. Only CSV has every digit.
@@ -153,45 +114,72 @@ fn format_value(format: Format, value: f64) -> String {
 }
 
 impl Results {
-    /// Takes the cells, and any other unit with metrics. Unless `options` says otherwise they are
+    /// Takes one job's cells, and any other unit with metrics. Unless `options` says otherwise they are
     /// ordered by `objective`, if the plan has one.
-    pub fn new(
-        mut rows: Vec<UnitRow>,
+    pub fn of_job(
+        job: JobId,
+        units: Vec<UnitRow>,
         options: &TableOptions,
         objective: Option<Objective>,
     ) -> Result<Results, Refusal> {
-        let is_result = |row: &UnitRow| !row.params.is_empty() || !row.metrics.is_empty();
+        let rows = Row::all_of(job, units);
+        Results::new(rows, false, options, &RowOptions::default(), objective)
+    }
+
+    /// Does the same for the rows of one or several jobs, and keeps those that `choice` asks for.
+    pub fn new(
+        mut rows: Vec<Row>,
+        has_several_jobs: bool,
+        options: &TableOptions,
+        choice: &RowOptions,
+        objective: Option<Objective>,
+    ) -> Result<Results, Refusal> {
+        let is_result = |row: &Row| !row.unit.params.is_empty() || !row.unit.metrics.is_empty();
         if rows.iter().any(is_result) {
             rows.retain(is_result);
         }
-        let parameters = distinct(rows.iter().flat_map(|row| row.params.keys()));
-        let mut metrics = distinct(rows.iter().flat_map(|row| row.metrics.keys()));
-        if let Some(key) = options.by.iter().find(|key| !parameters.contains(*key)) {
-            return Err(unknown("parameter", key, &parameters));
+        if has_several_jobs {
+            groups::unify_spellings(&mut rows);
         }
-        // A job that has no metric yet may still report the ones that are asked for.
-        if !metrics.is_empty() {
-            if let Some(metric) = &options.sort
-                && !metrics.contains(metric)
-            {
-                return Err(unknown("metric", metric, &metrics));
-            }
-            if !options.columns.is_empty() {
-                metrics = select_metrics(&metrics, &options.columns)?;
-            }
-        }
-        let order = options.order().or(objective);
-        if let Some(order) = &order {
-            sort_best_first(&mut rows, order);
-        }
-        Ok(Results {
-            snapshots: rows.iter().map(|row| row.snapshot).collect(),
-            rows,
+        let parameters = distinct(rows.iter().flat_map(|row| row.unit.params.keys()));
+        let mut results = Results {
+            seeds: groups::seed_keys(&parameters, &choice.seed),
             parameters,
-            metrics,
-            order,
+            metrics: distinct(rows.iter().flat_map(|row| row.unit.metrics.keys())),
+            rows,
+            snapshots: IndexSet::new(),
+            order: options.order().or(objective),
+            best: choice.best.map(usize::from),
+            exact_columns: None,
             has_chosen_metrics: options.all_metrics || !options.columns.is_empty(),
-        })
+            has_several_jobs,
+            is_filtered_by_outcome: false,
+        };
+        results.check(options)?;
+        results.keep_where(&choice.conditions)?;
+        results.choose_columns(options)?;
+        if !choice.conditions.is_empty() {
+            results.drop_empty_columns(options);
+        }
+        if let Some(order) = &results.order {
+            sort_best_first(&mut results.rows, order);
+        }
+        results.snapshots = results.rows.iter().map(|row| row.unit.snapshot).collect();
+        Ok(results)
+    }
+
+    /// Keeps what --best asks for of cells or groups that are in order. One without a finite value never ranks.
+    pub fn best_of<T>(
+        &self,
+        ranked: impl IntoIterator<Item = T>,
+        value: impl Fn(&T, &str) -> Option<f64>,
+    ) -> Vec<T> {
+        let ranked = ranked.into_iter();
+        let (Some(count), Some(order)) = (self.best, &self.order) else {
+            return ranked.collect();
+        };
+        let ranks = |item: &T| value(item, &order.metric).is_some_and(f64::is_finite);
+        ranked.filter(ranks).take(count).collect()
     }
 
     /// Returns the metrics that a table shows. Only a table for a screen leaves some out by itself.
@@ -215,7 +203,7 @@ impl Results {
     /// Says how to see the metrics that a table has left out.
     pub fn note_on_hidden_metrics(
         &self,
-        job: JobId,
+        job: impl Display,
         format: Format,
         is_grouped: bool,
     ) -> Option<String> {
@@ -239,17 +227,9 @@ impl Results {
         self.snapshots.len() > 1
     }
 
-    /// Returns the parameters by which to group repeats with different seeds, if there are such repeats.
-    pub fn parameters_but_seed(&self) -> Option<Vec<String>> {
-        let is_repeat = |key: &str| key == "seed" || key == "hydra.job.num";
-        let others: Vec<String> = self
-            .parameters
-            .iter()
-            .filter(|key| !is_repeat(key))
-            .cloned()
-            .collect();
-        (self.parameters.contains("seed") && !others.is_empty() && self.has_metrics())
-            .then_some(others)
+    fn has_unfinished_rows(&self) -> bool {
+        let is_unfinished = |row: &Row| row.unit.state != UnitState::Done;
+        self.rows.iter().any(is_unfinished)
     }
 
     /// Returns a warning if the rows were not all made by the same code.

@@ -18,16 +18,20 @@ pub struct Spread {
     pub ci95: f64,
 }
 
+/// Returns how many standard errors a 95% interval reaches to each side. It is NaN without degrees of freedom.
+pub fn t_for_95(freedom: f64) -> f64 {
+    StudentsT::new(0.0, 1.0, freedom).map_or(f64::NAN, |t| t.inverse_cdf(0.975))
+}
+
 impl Spread {
     pub fn of(values: &[f64]) -> Spread {
         let n = values.len();
         let std = values.std_dev();
-        let t = StudentsT::new(0.0, 1.0, n as f64 - 1.0).map_or(f64::NAN, |t| t.inverse_cdf(0.975));
         Spread {
             n,
             mean: values.iter().sum::<f64>() / n as f64,
             std,
-            ci95: t * std / (n as f64).sqrt(),
+            ci95: t_for_95(n as f64 - 1.0) * std / (n as f64).sqrt(),
         }
     }
 }

@@ -6,6 +6,7 @@ use muster_proto::study::{FIGURES, RunStatus};
 use muster_proto::text;
 
 use super::measurements::{Estimate, MeasuredRun};
+use crate::svg::{label, line, round_step};
 
 const MAX_FIGURES: usize = 8;
 /// The most runs in a figure. The newest are drawn.
@@ -69,11 +70,7 @@ impl Axis {
         // Labels have six digits, so a narrower axis would repeat them. Equal values need some width too.
         let span = (most - least).max(most.abs() * 1e-3);
         let span = if span > 0.0 { span } else { 1.0 };
-        let power = 10_f64.powf((span / 5.0).log10().floor());
-        let factor = [1.0, 2.0, 5.0]
-            .into_iter()
-            .find(|factor| factor * power * 5.0 >= span);
-        let step = factor.unwrap_or(10.0) * power;
+        let step = round_step(span, 5.0);
         let low = ((least - span / 20.0) / step).floor();
         let high = ((most + span / 20.0) / step).ceil();
         Axis {
@@ -87,22 +84,6 @@ impl Axis {
         let share = (value - self.low) / (self.step * f64::from(self.steps));
         PLOT_LEFT + share * (PLOT_RIGHT - PLOT_LEFT)
     }
-}
-
-fn label(x: f64, y: f64, attributes: &str, words: &str) -> String {
-    let escaped = words
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace(char::is_control, " ");
-    format!("<text x='{x:.1}' y='{y:.1}' {attributes}>{escaped}</text>\n")
-}
-
-fn line(from: (f64, f64), to: (f64, f64), colour: &str, width: u32) -> String {
-    format!(
-        "<line x1='{:.1}' y1='{:.1}' x2='{:.1}' y2='{:.1}' stroke='{colour}' stroke-width='{width}'/>\n",
-        from.0, from.1, to.0, to.1
-    )
 }
 
 fn dot(x: f64, y: f64, radius: u32, colour: &str) -> String {
