@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.singleton import Singleton
 from hydra.core.utils import JobReturn, JobRuntime, JobStatus, filter_overrides, run_job, setup_globals
@@ -62,7 +63,12 @@ class Multirun:
     def __init__(
         self, context: HydraContext, function: TaskFunction, config: DictConfig, fields: Mapping[str, Any]
     ) -> None:
-        singletons: dict[type, Any] = {kind: kind() for kind in (GlobalHydra, JobRuntime, VersionBase)}
+        self.loader = context.config_loader
+        kinds = (ConfigStore, GlobalHydra, JobRuntime, VersionBase)
+        singletons: dict[type, Any] = {kind: kind() for kind in kinds}
+        # The config loader refers to the store too, so it is replaced wherever it stands.
+        store = ConfigStore.instance()
+        context, singletons = copy.deepcopy((context, singletons), {id(store): without_plugins(store)})
         self.task = Task(function, context, singletons, BaseContainer._resolvers)
         self.config = config
         self.executor = muster.Executor(**fields)
@@ -81,7 +87,7 @@ class Multirun:
         return [self.collect(future, config, sweep_folder) for future, config in zip(futures, configs)]
 
     def compose(self, overrides: Sequence[str], number: int) -> DictConfig:
-        config = self.task.context.config_loader.load_sweep_config(self.config, list(overrides))
+        config = self.loader.load_sweep_config(self.config, list(overrides))
         with open_dict(config.hydra):
             config.hydra.job.id = number
             config.hydra.job.num = number
@@ -115,6 +121,16 @@ class Multirun:
         except muster.MusterError as refusal:
             logger.warning("The output folder of %s was not fetched: %s", future.unit, refusal)
         return ended
+
+
+def without_plugins(store: ConfigStore) -> ConfigStore:
+    """A copy of the store that lacks the settings of launchers and sweepers, whose classes a worker may lack."""
+    own = dict(store.repo["hydra"])
+    for group in ("launcher", "sweeper"):
+        own[group] = {"basic.yaml": own[group]["basic.yaml"]}
+    reduced = copy.copy(store)
+    reduced.repo = {**store.repo, "hydra": own}
+    return reduced
 
 
 def parameters(overrides: Sequence[str]) -> dict[str, str]:
