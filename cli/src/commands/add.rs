@@ -17,7 +17,7 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
-    let job = client.status(&args.job.job)?.job;
+    let job = client.status_for_change(&args.job.job)?.job;
     let prepared = args
         .plan
         .prepare(client.get(&format!("/jobs/{job}/outline"), &[])?)?;

@@ -1,5 +1,6 @@
 //! `muster cancel`: cancels a job, or some of its units.
 
+use muster_client::job_route;
 use muster_proto::api::{Cancel, ChangeReply};
 use muster_proto::text;
 
@@ -14,7 +15,7 @@ pub struct Args {
 
 pub fn run(global: &Global, args: Args) -> CommandResult {
     let changed: ChangeReply = global.connect()?.post(
-        &format!("/jobs/{}/cancel", args.selection.job),
+        &format!("{}/cancel", job_route(&args.selection.job)),
         &Cancel {
             unit: args.selection.unit,
         },

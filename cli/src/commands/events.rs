@@ -7,13 +7,13 @@ use muster_client::response;
 use muster_proto::api::REACHED_HEADER;
 use muster_proto::ledger::Entry;
 
-use super::parse_id;
+use super::parse_job;
 use crate::{CommandResult, Global, show};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Only the events of this job
-    #[arg(value_parser = parse_id)]
+    #[arg(value_parser = parse_job)]
     job: Option<String>,
     /// Keep printing: until the job stops moving, or for ever without one
     #[arg(short, long)]

@@ -6,7 +6,7 @@ use muster_client::Client;
 use muster_proto::api::{GcReport, GcRequest, JobStatus, UnitRow, UnitState};
 use muster_proto::{Refusal, text};
 
-use super::{parse_id, print_result};
+use super::{parse_job, print_result};
 use crate::show::results::{Results, TableOptions, matrix_id};
 use crate::{CommandResult, Global};
 
@@ -20,7 +20,7 @@ Example:
 )]
 pub struct Args {
     /// The job whose artifacts to drop
-    #[arg(value_parser = parse_id, requires = "keep_best")]
+    #[arg(value_parser = parse_job, requires = "keep_best")]
     job: Option<String>,
     /// Keep the artifacts of this many cells; 0 drops all of the job's
     #[arg(long, value_name = "N", requires = "job")]
@@ -38,7 +38,11 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
-    let status = client.status_if_named(args.job.as_deref())?;
+    let status = args
+        .job
+        .as_deref()
+        .map(|job| client.status_for_change(job))
+        .transpose()?;
     let units = match &status {
         Some(status) => units_to_drop(&client, status, args)?,
         None => Vec::new(),

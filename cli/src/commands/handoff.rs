@@ -10,7 +10,7 @@ use muster_proto::attention::{GroupRow, GroupState};
 use muster_proto::{JobId, Refusal};
 use serde_json::{Value, json};
 
-use super::parse_id;
+use super::parse_job;
 use crate::show::log::last_lines;
 use crate::{CommandResult, Global, show};
 
@@ -21,7 +21,7 @@ const EVENTS_SHOWN: usize = 50;
 #[derive(clap::Args)]
 pub struct Args {
     /// Only this job [default: the newest, and all that can still move]
-    #[arg(value_parser = parse_id)]
+    #[arg(value_parser = parse_job)]
     job: Option<String>,
 }
 

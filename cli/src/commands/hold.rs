@@ -1,5 +1,6 @@
 //! `muster hold` and `muster resume`: stop and resume starting the units of a job.
 
+use muster_client::job_route;
 use muster_proto::api::{ChangeReply, Resume};
 use muster_proto::text;
 
@@ -10,7 +11,7 @@ use crate::{CommandResult, Global};
 pub fn hold(global: &Global, args: &Job) -> CommandResult {
     let changed: ChangeReply = global
         .connect()?
-        .post(&format!("/jobs/{}/hold", args.job), &())?;
+        .post(&format!("{}/hold", job_route(&args.job)), &())?;
     let job = changed.job;
     let units = text::count(changed.units, "pending unit");
     report_change(
@@ -25,7 +26,7 @@ pub fn resume(global: &Global, args: &Job) -> CommandResult {
     let resume = Resume {
         shell: submission::shell(&client),
     };
-    let changed: ChangeReply = client.post(&format!("/jobs/{}/resume", args.job), &resume)?;
+    let changed: ChangeReply = client.post(&format!("{}/resume", job_route(&args.job)), &resume)?;
     let job = changed.job;
     let units = text::count(changed.units, "pending unit");
     report_change(

@@ -21,6 +21,7 @@ mod health;
 mod hold;
 mod invite;
 mod job_list;
+mod jobs;
 mod ledger;
 mod local_pool;
 mod logs;
@@ -42,12 +43,14 @@ mod units;
 mod verify;
 mod wait;
 mod webhook;
+mod which;
 mod why;
 mod worker;
 mod workers;
 
 use std::process::ExitCode;
 
+use muster_client::job_route;
 use muster_proto::api::ChangeReply;
 
 use crate::{CommandResult, Global, show};
@@ -63,6 +66,8 @@ pub enum Command {
     Wait(wait::Args),
     /// Show the jobs and the workers, or one job
     Status(status::Args),
+    /// Search the jobs by name, owner and age
+    Jobs(jobs::Args),
     /// List a job's units
     Units(units::Args),
     /// Say what a unit waits for, or how it failed
@@ -99,6 +104,8 @@ pub enum Command {
     Engine(engine::Args),
     /// Show what an attempt ran, where, and what it made
     Receipt(receipt::Args),
+    /// Name the unit, the code and the command that made a file
+    Which(which::Args),
     /// Run a unit again from the same bytes, and compare
     Reproduce(Unit),
     /// Lay out a unit's code and inputs in a folder, and print its command
@@ -174,6 +181,8 @@ impl Command {
             Command::Submit(args) => submit::run(global, &args),
             Command::Wait(args) => wait::run(global, &args),
             Command::Status(args) => status::run(global, &args),
+            Command::Jobs(args) => jobs::run(global, args),
+            Command::Which(args) => which::run(global, &args),
             Command::Units(args) => units::run(global, args),
             Command::Why(args) => why::run(global, &args),
             Command::Logs(args) => logs::run(global, &args),
@@ -227,31 +236,36 @@ impl Command {
     }
 }
 
-/// Checks the name of a job, a unit or a worker, which becomes part of a URL.
+/// Checks what names a job. A job's name may be any line of text.
+fn parse_job(text: &str) -> Result<String, String> {
+    if text.is_empty() || text.contains(char::is_control) {
+        return Err("give a job's id such as j3, its name, or `last`".to_owned());
+    }
+    Ok(text.to_owned())
+}
+
+/// Checks the name of a unit or a worker, which becomes part of a URL.
 fn parse_id(text: &str) -> Result<String, String> {
     if text.split('.').all(muster_proto::ids::is_name) {
         Ok(text.to_owned())
     } else {
-        Err(
-            "names have only letters, digits, `_`, `-` and `.`, as in j3, last or train.0"
-                .to_owned(),
-        )
+        Err("names have only letters, digits, `_`, `-` and `.`, as in prep or train.0".to_owned())
     }
 }
 
 /// The argument that names a job.
 #[derive(clap::Args)]
 pub struct Job {
-    /// A job's id, or `last`
-    #[arg(value_parser = parse_id)]
+    /// A job's id or name, or `last`
+    #[arg(value_parser = parse_job)]
     job: String,
 }
 
 /// The arguments that name a job, or some of its units.
 #[derive(clap::Args)]
 pub struct Selection {
-    /// A job's id, or `last`
-    #[arg(value_parser = parse_id)]
+    /// A job's id or name, or `last`
+    #[arg(value_parser = parse_job)]
     job: String,
     /// Only this unit, or the cells of this matrix
     #[arg(value_parser = parse_id)]
@@ -261,8 +275,8 @@ pub struct Selection {
 /// The arguments that name one unit.
 #[derive(clap::Args)]
 pub struct Unit {
-    /// A job's id, or `last`
-    #[arg(value_parser = parse_id)]
+    /// A job's id or name, or `last`
+    #[arg(value_parser = parse_job)]
     job: String,
     /// A unit's id, such as prep or train.0
     #[arg(value_parser = parse_id)]
@@ -272,7 +286,7 @@ pub struct Unit {
 impl Unit {
     /// Returns the path in the API of one of the unit's resources, such as its `receipt`.
     fn route(&self, what: &str) -> String {
-        format!("/jobs/{}/units/{}/{what}", self.job, self.unit)
+        format!("{}/units/{}/{what}", job_route(&self.job), self.unit)
     }
 }
 

@@ -41,7 +41,7 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
 }
 
 /// Prints one line of the receipt, unless it has nothing to say.
-fn field(label: &str, text: impl ToString) -> io::Result<()> {
+pub fn field(label: &str, text: impl ToString) -> io::Result<()> {
     let text = text.to_string();
     if text.is_empty() {
         return Ok(());
@@ -130,7 +130,7 @@ fn describe_file(file: &File, is_dropped: bool) -> String {
     )
 }
 
-fn describe_revision(Revision { commit, dirty }: &Revision) -> String {
+pub fn describe_revision(Revision { commit, dirty }: &Revision) -> String {
     format!(
         "{commit}, {}",
         if *dirty {

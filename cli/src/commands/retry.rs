@@ -57,7 +57,7 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
     let snapshot = args.code.as_deref().map(snapshot::take).transpose()?;
     let roles = args.roles.as_deref().map(RolesFile::read).transpose()?;
     let client = global.connect()?;
-    let status = client.status(&args.selection.job)?;
+    let status = client.status_for_change(&args.selection.job)?;
     let job = status.job;
     submission::check_features(&client, needed_features(&args, patch.as_ref()))?;
     let code = UploadedCode::upload(&client, snapshot.as_ref())?;

@@ -7,14 +7,14 @@ use muster_proto::{Timestamp, text};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{parse_id, print_result, workers};
+use super::{parse_job, print_result, workers};
 use crate::show::{self, Table, job};
 use crate::{CommandResult, Global};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A job's id, or `last`
-    #[arg(value_parser = parse_id)]
+    /// A job's id or name, or `last`
+    #[arg(value_parser = parse_job)]
     job: Option<String>,
     /// How many of the newest jobs to list, beside all that can still move
     #[arg(long, default_value_t = 20, value_name = "N")]
@@ -64,7 +64,7 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
     })
 }
 
-fn print_jobs(jobs: &[JobStatus]) -> std::io::Result<()> {
+pub fn print_jobs(jobs: &[JobStatus]) -> std::io::Result<()> {
     if jobs.is_empty() {
         return outln!("no job yet; `muster run PLAN` submits one");
     }

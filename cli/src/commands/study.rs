@@ -10,7 +10,7 @@ use muster_proto::api::{ChangeReply, JobStatus};
 use muster_proto::study::{CODE, DEFAULT_CYCLES, IDEA, Start, View, documents};
 use muster_proto::{Hash, JobId, Refusal};
 
-use super::{parse_id, print_result, report_change};
+use super::{parse_job, print_result, report_change};
 use crate::budget_args::BudgetArgs;
 use crate::roles_file::RolesFile;
 use crate::show::display_folder;
@@ -53,7 +53,7 @@ pub struct StartArgs {
 #[derive(clap::Args)]
 pub struct SyncArgs {
     /// A study's job [default: the folder's own]
-    #[arg(value_parser = parse_id)]
+    #[arg(value_parser = parse_job)]
     job: Option<String>,
     /// The folder [default: the job's own, or the current one]
     #[arg(long, value_name = "DIR")]

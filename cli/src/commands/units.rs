@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use muster_client::job_route;
 use muster_proto::api::{UnitRow, UnitState};
 use muster_proto::text;
 
@@ -26,7 +27,7 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
     ];
     let rows: Vec<UnitRow> = global
         .connect()?
-        .get(&format!("/jobs/{}/units", args.selection.job), &query)?;
+        .get(&format!("{}/units", job_route(&args.selection.job)), &query)?;
     if global.json {
         let with_nulls = |row: &UnitRow| {
             let mut value = serde_json::json!(row);

@@ -5,6 +5,7 @@
 mod fields;
 mod hints;
 mod hydra_files;
+mod own_file;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -117,6 +118,11 @@ impl PlanArgs {
             show::notes(hints::for_plan(&plan, snapshot));
         }
         plan.keep_changes = true;
+        if let (Some(path), Some(snapshot)) = (&self.plan, &snapshot)
+            && plan.specs().any(|spec| spec.reuse)
+        {
+            plan.own_file = own_file::unread_copy(path, snapshot);
+        }
         Ok(PreparedPlan {
             plan,
             outlines: loaded.outlines,

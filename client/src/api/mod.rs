@@ -20,6 +20,7 @@ use ureq::{Agent, RequestBuilder};
 use response::{ErrorBody, Response};
 
 pub use blobs::Source;
+pub use queries::job_route;
 
 /// How long a request is repeated while the pool is unavailable.
 const RETRY_PERIOD: Duration = Duration::from_secs(3);

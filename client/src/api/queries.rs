@@ -5,8 +5,15 @@ use std::fmt::Display;
 
 use muster_proto::api::{JobStatus, PoolInfo, REACHED_HEADER, UnitRow, UnitState, WorkerRow};
 use muster_proto::{JobId, Refusal};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{Client, response};
+
+/// Returns the path in the API of a job, which is named by its id, by its name or as `last`.
+pub fn job_route(job: impl Display) -> String {
+    let job = job.to_string();
+    format!("/jobs/{}", utf8_percent_encode(&job, NON_ALPHANUMERIC))
+}
 
 impl Client {
     /// Returns the pool's key, its version and the head of its ledger.
@@ -19,9 +26,15 @@ impl Client {
         self.get("/workers", &[])
     }
 
-    /// Returns the status of a job, which is named by its id or as `last`.
+    /// Returns the status of a job, which is named by its id, as `last`, or by its name. Of several jobs with that
+    /// name it takes the newest.
     pub fn status(&self, job: impl Display) -> Result<JobStatus, Refusal> {
-        self.get(&format!("/jobs/{job}"), &[])
+        self.get(&job_route(job), &[])
+    }
+
+    /// Returns the status of a job that is about to be changed. It refuses a name that several jobs have.
+    pub fn status_for_change(&self, job: &str) -> Result<JobStatus, Refusal> {
+        self.get(&job_route(job), &[("unique", Some("true".to_owned()))])
     }
 
     /// Returns the status of the job that a user has named, if one was named.

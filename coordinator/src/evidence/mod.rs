@@ -3,8 +3,10 @@
 mod audit;
 mod gc;
 mod leftovers;
+mod makers;
 mod references;
 
 pub use audit::{audit_blobs, audit_pool, check_chain};
 pub use gc::collect_garbage;
 pub use leftovers::tidy;
+pub use makers::find_makers;

@@ -14,12 +14,13 @@ use axum::response::{Html, IntoResponse, Response};
 use muster_engine::decider::commands::{GetLastJob, GetOwner};
 use muster_proto::access::{Caller, Role};
 use muster_proto::{Code, Hash, JobId, Refusal};
+use serde::Deserialize;
 use subtle::ConstantTimeEq;
 
-use super::extract::{caller_of, unreadable};
+use super::extract::{QueryOf, caller_of, unreadable};
 use super::reply::{Refused, Shared};
 use super::{dashboard, strict};
-use crate::pool::Pool;
+use crate::pool::{Pool, SharedName};
 
 /// Whether a browser has sent the request for another site's page.
 fn is_foreign(headers: &HeaderMap) -> bool {
@@ -126,14 +127,30 @@ impl<S: Sync> FromRequestParts<S> for Admin {
     }
 }
 
-/// The id that `name` stands for: `j3`, `3` or `last`.
-pub async fn job_id(pool: &Pool, caller: &Caller, name: &str) -> Result<JobId, Refusal> {
+/// The id that `name` stands for: `j3`, `3`, `last`, or else a job's name.
+pub async fn job_id(
+    pool: &Arc<Pool>,
+    caller: &Caller,
+    name: String,
+    shared: SharedName,
+) -> Result<JobId, Refusal> {
     if name == "last" {
         return pool.decider.ask(GetLastJob(caller.clone())).await;
     }
-    name.parse().map_err(|why| {
-        Refusal::bad_input(why, "`muster status` lists the jobs; `last` is your newest")
-    })
+    match name.parse() {
+        Ok(id) => Ok(id),
+        Err(_) => {
+            pool.blocking(move |pool| pool.job_named(&name, shared))
+                .await
+        }
+    }
+}
+
+/// The query with which a client that reads a job says that it is about to change it.
+#[derive(Deserialize)]
+struct UniqueQuery {
+    #[serde(default)]
+    unique: bool,
 }
 
 /// The job in a route, and the unit if it has one.
@@ -153,8 +170,14 @@ impl FromRequestParts<Arc<Pool>> for JobPath {
             .map_err(unreadable)?;
         let job = names.remove("job").unwrap_or_default();
         let unit = names.remove("unit").unwrap_or_default();
+        let QueryOf(UniqueQuery { unique }) = QueryOf::from_request_parts(parts, pool).await?;
+        let shared = if parts.method.is_safe() && !unique {
+            SharedName::Newest
+        } else {
+            SharedName::Refused
+        };
         Ok(JobPath {
-            job: job_id(pool, caller_of(parts), &job).await?,
+            job: job_id(pool, caller_of(parts), job, shared).await?,
             unit,
         })
     }

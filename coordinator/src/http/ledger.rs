@@ -8,13 +8,14 @@ use muster_proto::access::{Caller, Role};
 use muster_proto::api::{Audit, GcReport, GcRequest, REACHED_HEADER};
 use muster_proto::ledger::Entry;
 use muster_proto::views::ChainCheck;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::access::{job_id, must_own};
 use super::extract::{ChangeRequest, QueryOf, wait_deadline};
 use super::reply::{Refused, Reply, Shared, streamed};
 use crate::evidence;
 use crate::pool::Pool;
+use crate::pool::SharedName;
 
 const JSON_LINES: &str = "application/jsonl";
 /// The events of one answer.
@@ -48,7 +49,7 @@ pub async fn events(
         wait_ms,
     } = query;
     let job = match job {
-        Some(name) => Some(job_id(&pool, &caller, &name).await?),
+        Some(name) => Some(job_id(&pool, &caller, name, SharedName::Newest).await?),
         None => None,
     };
     let mut head = pool.signals.head.subscribe();
@@ -107,12 +108,30 @@ pub async fn audit(State(pool): Shared) -> Reply<Audit> {
     Ok(Json(evidence::audit_pool(&pool).await?))
 }
 
+/// A [`GcRequest`] whose job may also be given by its name.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GcBody {
+    job: Option<String>,
+    units: Vec<String>,
+    dry_run: bool,
+}
+
 /// Drops artifacts, and frees what nothing needs.
 pub async fn collect(
     State(pool): Shared,
     Extension(caller): Extension<Caller>,
-    ChangeRequest { body, .. }: ChangeRequest<GcRequest>,
+    ChangeRequest { body, .. }: ChangeRequest<GcBody>,
 ) -> Reply<GcReport> {
+    let job = match body.job {
+        Some(name) => Some(job_id(&pool, &caller, name, SharedName::Refused).await?),
+        None => None,
+    };
+    let body = GcRequest {
+        job,
+        units: body.units,
+        dry_run: body.dry_run,
+    };
     match body.job {
         Some(job) => must_own(&pool, caller, job).await?,
         None => caller.must_be(Role::Admin, "sweep the whole pool")?,

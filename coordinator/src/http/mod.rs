@@ -16,6 +16,7 @@ mod monitoring;
 mod reply;
 mod routes;
 mod running;
+mod search;
 mod series;
 mod server;
 mod strict;

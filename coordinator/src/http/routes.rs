@@ -12,7 +12,7 @@ use super::extract::BODY_BYTES;
 use super::reply::Refused;
 use super::{
     access, admin, attempts, blobs, campaigns, dashboard, job_changes, jobs, ledger, logs,
-    monitoring, running, series, studies, submissions, units, workers,
+    monitoring, running, search, series, studies, submissions, units, workers,
 };
 use crate::pool::Pool;
 
@@ -61,6 +61,8 @@ fn api() -> Router<Arc<Pool>> {
         .route("/jobs/{job}/units/{unit}/log", get(logs::part))
         .route("/jobs/{job}/units/{unit}/series", get(series::of_attempt))
         .route("/jobs/{job}/units/{unit}/answer", post(job_changes::answer))
+        .route("/search/jobs", get(search::jobs))
+        .route("/search/files", get(search::files))
         .route("/groups", get(jobs::groups))
         .route("/studies", post(studies::start))
         .route("/jobs/{job}/study", get(studies::view).post(studies::verb))

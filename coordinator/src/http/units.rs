@@ -90,7 +90,10 @@ pub async fn list(
         if let Some(receipt) = row.receipt.map(|seq| reader.receipt(seq)).transpose()? {
             row.metrics = receipt.metrics;
             row.worker = Some(receipt.worker);
-            row.snapshot = receipt.snapshot;
+            // The snapshot of a reused receipt can differ only in its plan file, which is not other code.
+            if receipt.job == job.id {
+                row.snapshot = receipt.snapshot;
+            }
             row.duration_ms = Some(receipt.duration_ms);
         }
         Ok(Some(row))
@@ -160,6 +163,7 @@ fn pin_code_and_inputs(pool: &Pool, unit: UnitRecipe) -> Result<Recipe> {
         mut recipe,
         needed,
         receipt,
+        ..
     } = unit;
     if let Some(seq) = receipt {
         let receipt = pool.store.read(|reader| reader.receipt(seq))?;

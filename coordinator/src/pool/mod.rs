@@ -2,6 +2,7 @@
 
 mod blobs;
 mod bulky_requests;
+mod catalogue;
 mod inputs;
 mod job_locks;
 pub mod runtimes;
@@ -10,5 +11,6 @@ mod shared;
 mod uploads;
 
 pub use blobs::Availability;
+pub use catalogue::{CatalogueEntry, SharedName};
 pub use settings::Settings;
 pub use shared::Pool;

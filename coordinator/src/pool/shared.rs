@@ -12,6 +12,7 @@ use muster_proto::{Refusal, disk};
 use tokio::sync::{Notify, RwLock, mpsc, watch};
 
 use super::bulky_requests::BulkyRequests;
+use super::catalogue::Catalogue;
 use super::job_locks::JobLocks;
 use super::settings::Settings;
 use super::uploads::Uploads;
@@ -67,6 +68,7 @@ pub struct Pool {
     pub stop: Notify,
     /// Why it must stop, once it has met another coordinator to which it gives way.
     pub fenced: watch::Sender<Option<Refusal>>,
+    pub(super) catalogue: Catalogue,
     last_request: Mutex<Instant>,
 }
 
@@ -119,6 +121,7 @@ impl Pool {
             job_locks: JobLocks::default(),
             stop: Notify::new(),
             fenced: watch::Sender::new(None),
+            catalogue: Catalogue::default(),
             last_request: Mutex::new(Instant::now()),
         };
         Ok((Arc::new(pool), notices))

@@ -2,5 +2,6 @@
 //! traces.
 
 pub mod notify;
+mod plan_edits;
 pub mod reuse;
 pub mod tracer;

@@ -3,16 +3,17 @@
 //! The index of fingerprints is brought up to date only when it is needed, so a pool that never
 //! reuses pays nothing for it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use muster_engine::decider::commands::{
     IndexFingerprints, ListReuseSearches, RecordReuseSearches, ReusableReceipt, ReuseSearch,
     UnitRecipe,
 };
-use muster_proto::Refusal;
 use muster_proto::ledger::{Event, Verdict};
 use muster_proto::receipt::{Receipt, fingerprint};
+use muster_proto::{Hash, Refusal};
 
+use super::plan_edits::PlanEdits;
 use crate::pool::Pool;
 use crate::storage::error::{Result, if_whole};
 
@@ -23,9 +24,10 @@ const FINGERPRINTS_AT_ONCE: usize = 10_000;
 
 /// Searches for each unit that waits, for as long as the coordinator runs.
 pub async fn search(pool: Arc<Pool>) {
+    let edits = Arc::default();
     loop {
         pool.signals.reuse_search_needed.notified().await;
-        if let Err(refusal) = search_for_some(&pool).await {
+        if let Err(refusal) = search_for_some(&pool, Arc::clone(&edits)).await {
             tracing::warn!(
                 "the search for receipts to reuse failed, and will be repeated: {refusal}"
             );
@@ -34,7 +36,7 @@ pub async fn search(pool: Arc<Pool>) {
     }
 }
 
-async fn search_for_some(pool: &Arc<Pool>) -> Result<(), Refusal> {
+async fn search_for_some(pool: &Arc<Pool>, edits: Arc<Mutex<PlanEdits>>) -> Result<(), Refusal> {
     let _no_gc = pool.long_gc_lock.read().await;
     let units = pool
         .decider
@@ -42,9 +44,10 @@ async fn search_for_some(pool: &Arc<Pool>) -> Result<(), Refusal> {
         .await?;
     let search_each = move |pool: &Pool| {
         update_index(pool)?;
+        let mut edits = edits.lock().unwrap_or_else(PoisonError::into_inner);
         let mut searches = Vec::new();
         for unit in units {
-            let found = find(pool, &unit)?;
+            let found = find(pool, &unit, &mut edits)?;
             searches.push(ReuseSearch {
                 recipe: unit.recipe,
                 found,
@@ -85,20 +88,31 @@ fn update_index(pool: &Pool) -> Result<()> {
     })?)
 }
 
-fn find(pool: &Pool, unit: &UnitRecipe) -> Result<Option<ReusableReceipt>> {
+fn find(pool: &Pool, unit: &UnitRecipe, edits: &mut PlanEdits) -> Result<Option<ReusableReceipt>> {
     let recipe = &unit.recipe;
     // What a data set holds now is known only on a worker.
     if !recipe.spec.ask.data.is_empty() {
         return Ok(None);
     }
     let inputs = pool.inputs(recipe, &unit.needed)?;
-    let wanted = fingerprint(
-        &recipe.spec,
-        &recipe.params,
-        recipe.snapshot,
-        recipe.setup.as_ref(),
-        &inputs,
-    );
+    let setup = recipe.setup.as_ref();
+    let in_snapshot = |snapshot| {
+        let wanted = fingerprint(&recipe.spec, &recipe.params, snapshot, setup, &inputs);
+        whole_receipt(pool, wanted)
+    };
+    if let Some(found) = in_snapshot(recipe.snapshot)? {
+        return Ok(Some(found));
+    }
+    for &snapshot in edits.equal_snapshots(pool, unit)? {
+        if let Some(found) = in_snapshot(Some(snapshot))? {
+            return Ok(Some(found));
+        }
+    }
+    Ok(None)
+}
+
+/// Returns the newest receipt with this fingerprint, if none of its files is lost.
+fn whole_receipt(pool: &Pool, wanted: Hash) -> Result<Option<ReusableReceipt>> {
     let Some(event) = pool.store.read(|reader| reader.fingerprint(wanted))? else {
         return Ok(None);
     };

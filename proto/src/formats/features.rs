@@ -19,6 +19,12 @@ pub const DROP_CHECKPOINT: &str = "retry --drop-checkpoint";
 /// The feature of a coordinator that can pass a person's answer on to a director.
 pub const RETRY_MESSAGE: &str = "retry --message";
 
+/// The feature of a coordinator that can search its jobs.
+pub const SEARCH_JOBS: &str = "muster jobs";
+
+/// The feature of a coordinator that can find the attempts that made a file.
+pub const SEARCH_FILES: &str = "muster which";
+
 const SPENDING_BUDGET: &str = "a campaign's budget of tokens or cost";
 const DIRECT: &str = "direct";
 
@@ -94,6 +100,7 @@ pub fn of_worker() -> BTreeSet<String> {
 pub fn of_coordinator() -> BTreeSet<String> {
     let mut features = of_worker();
     features.extend([KEEP_CHECKPOINT, DROP_CHECKPOINT, RETRY_MESSAGE].map(str::to_owned));
+    features.extend([SEARCH_JOBS, SEARCH_FILES].map(str::to_owned));
     features.extend(OF_RULES.iter().map(|(name, _)| name.to_string()));
     features
 }

@@ -107,3 +107,6 @@ pub const LABEL_BYTES: usize = 200;
 pub const ANSWER_BYTES: usize = 256 << 10;
 /// The largest idea or plan of a study. Both are part of every role's prompt.
 pub const STUDY_TEXT_BYTES: u64 = MIB;
+
+/// The newest jobs whose snapshots `reuse` compares with that of an edited plan. Each comparison reads a list of files.
+pub const JOBS_SEARCHED_FOR_PLAN_EDITS: usize = 1_000;

@@ -104,6 +104,15 @@ pub(crate) fn nearest<'a>(wrong: &str, known: &[&'a str]) -> Option<&'a str> {
     (distance(name) <= (name.len() / 3).max(1)).then_some(name)
 }
 
+/// Those of `known` that `wrong` may have been meant for: the nearest, and then each that contains it.
+pub fn near_names<'a>(wrong: &str, known: &'a [&'a str]) -> impl Iterator<Item = &'a str> {
+    let slip = nearest(wrong, known);
+    let part = wrong.to_lowercase();
+    let has_part = move |name: &&str| Some(*name) != slip && name.to_lowercase().contains(&part);
+    slip.into_iter()
+        .chain(known.iter().copied().filter(has_part))
+}
+
 /// The remedy for a name that is none of `known`: the nearest one, or else the list.
 pub fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();

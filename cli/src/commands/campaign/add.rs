@@ -48,7 +48,7 @@ pub struct Args {
 pub fn run(global: &Global, args: Args) -> CommandResult {
     let snapshot = snapshot::take(&args.dir)?;
     let client = global.connect()?;
-    let job = client.status(&args.job.job)?.job;
+    let job = client.status_for_change(&args.job.job)?.job;
     client.upload(&snapshot.blobs)?;
     let addition = Addition {
         code: Some(snapshot.hash),

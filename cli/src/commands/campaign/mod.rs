@@ -11,7 +11,7 @@ mod start;
 
 use std::path::PathBuf;
 
-use muster_client::Client;
+use muster_client::{Client, job_route};
 use muster_proto::campaign::view::{Reply, Request, View};
 use muster_proto::campaign::{Choice, Order};
 use muster_proto::plan::campaign::Harness;
@@ -120,7 +120,7 @@ pub struct Key {
 }
 
 fn fetch_view(client: &Client, job: &Job) -> Result<View, Refusal> {
-    client.get(&format!("/jobs/{}/campaign", job.job), &[])
+    client.get(&format!("{}/campaign", job_route(&job.job)), &[])
 }
 
 /// Downloads the harness with which one of the campaign's segments measures.
@@ -159,7 +159,7 @@ fn print_reply(global: &Global, job: JobId, reply: &Reply) -> CommandResult {
 pub fn run(global: &Global, command: Command) -> CommandResult {
     let order = |job: &Job, order| {
         let client = global.connect()?;
-        let job = client.status(&job.job)?.job;
+        let job = client.status_for_change(&job.job)?.job;
         let reply = send(&client, job, &Request::Order(order), None)?;
         print_reply(global, job, &reply)
     };

@@ -12,7 +12,8 @@ use crate::{CommandResult, Global, show, submission};
 
 pub fn run(global: &Global, job: &Job, path: Option<PathBuf>) -> CommandResult {
     let client = global.connect()?;
-    let view = super::fetch_view(&client, job)?;
+    let job = client.status_for_change(&job.job)?.job.to_string();
+    let view = super::fetch_view(&client, &Job { job })?;
     let old = super::fetch_harness(&client, &view, view.segments.len() - 1)?;
     let original_path = old
         .file

@@ -148,6 +148,16 @@ impl Reader {
             .transpose()
     }
 
+    /// The stored statuses of up to `most` of the jobs after `after`, oldest first.
+    pub fn statuses(&self, after: JobId, most: usize) -> Result<Vec<JobStatus>> {
+        let mut statuses = Vec::new();
+        for row in self.0.open_table(JOBS)?.range(after.0 + 1..)?.take(most) {
+            let (job, status) = row?;
+            statuses.push(parse(status.value(), JobId(job.value()))?);
+        }
+        Ok(statuses)
+    }
+
     /// The environment of the shell that submitted a job, without its secrets.
     pub fn shell(&self, job: JobId) -> Result<Option<ShellEnv>> {
         shells::read(&self.0, job)
@@ -250,13 +260,26 @@ impl Store {
     pub fn walk(
         &self,
         job: Option<JobId>,
+        after: u64,
+        visit: impl FnMut(Entry) -> Result<()>,
+    ) -> Result<u64> {
+        self.walk_where(job, after, |_| true, visit)
+    }
+
+    /// Does the same, but parses and visits only the lines that `is_wanted` accepts.
+    pub fn walk_where(
+        &self,
+        job: Option<JobId>,
         mut after: u64,
+        is_wanted: impl Fn(&[u8]) -> bool,
         mut visit: impl FnMut(Entry) -> Result<()>,
     ) -> Result<u64> {
         loop {
             let lines = self.read(|reader| reader.lines(job, after, PAGE))?;
             for (seq, line) in &lines {
-                visit(parse(line, format_args!("event {seq}"))?)?;
+                if is_wanted(line) {
+                    visit(parse(line, format_args!("event {seq}"))?)?;
+                }
                 after = *seq;
             }
             if lines.len() < PAGE {

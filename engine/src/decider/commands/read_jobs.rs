@@ -50,6 +50,18 @@ impl Command for GetStatus {
     }
 }
 
+/// Returns the statuses of these jobs, in the same order.
+pub struct GetStatuses(pub Vec<JobId>);
+
+impl Command for GetStatuses {
+    type Reply = Vec<JobStatus>;
+
+    fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
+        let statuses = self.0.into_iter().map(|id| transaction.status(id));
+        statuses.filter_map(Result::transpose).collect()
+    }
+}
+
 /// Returns the newest job of this caller, which `last` stands for.
 pub struct GetLastJob(pub Caller);
 

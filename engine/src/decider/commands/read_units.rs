@@ -1,6 +1,7 @@
 //! The commands that ask about one unit or one attempt.
 
 use muster_proto::api::{Recipe, UnitExplanation, UnitState};
+use muster_proto::plan::PlanFileCopy;
 use muster_proto::{Code, JobId, Refusal, Token, WorkerName, text};
 
 use crate::decider::request::Command;
@@ -26,6 +27,8 @@ pub struct UnitRecipe {
     pub needed: Vec<Needed>,
     /// The event of its newest receipt, if it has ended.
     pub receipt: Option<u64>,
+    /// The file of its plan, if `reuse` may disregard that.
+    pub plan_file: Option<PlanFileCopy>,
 }
 
 impl UnitRecipe {
@@ -34,6 +37,7 @@ impl UnitRecipe {
             recipe: job.recipe(unit),
             needed: job.needed(unit).collect(),
             receipt: job.row(unit).receipt,
+            plan_file: job.plan_file(unit).cloned(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use muster_proto::api::{JobState, JobStatus, Recipe, UnitRow, UnitState};
 use muster_proto::attention::OpenReview;
 use muster_proto::ledger::Event;
-use muster_proto::plan::{Outline, Params, Setup};
+use muster_proto::plan::{Outline, Params, PlanFileCopy, Setup};
 use muster_proto::steering::DriverPhase;
 use muster_proto::{Hash, Refusal, Timestamp, Token, text};
 
@@ -174,6 +174,11 @@ impl Job {
 
     pub(in crate::queue) fn setup(&self, index: UnitIndex) -> Option<&Setup> {
         self.block_of(index).plan.setup.as_ref()
+    }
+
+    /// Returns the file of a unit's plan, if `reuse` may disregard that.
+    pub fn plan_file(&self, index: UnitIndex) -> Option<&PlanFileCopy> {
+        self.block_of(index).plan.own_file.as_ref()
     }
 
     /// Returns what is needed to run a unit again. The recipe's `inputs` are only those that the

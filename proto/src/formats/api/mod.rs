@@ -2,6 +2,7 @@
 
 mod job;
 mod live;
+mod makers;
 mod pool;
 mod state;
 mod storage;
@@ -9,6 +10,7 @@ mod unit;
 
 pub use job::{Cancel, ChangeReply, JobStatus, Resume, Retry, Submission};
 pub use live::{RunningUnit, TimeLeft};
+pub use makers::{FileMaker, FileMakers};
 pub use pool::{Drain, Endpoint, GpuLoad, PoolInfo, WorkerRow};
 pub use state::{Counts, JobState, UnitState, WorkerState};
 pub use storage::{Audit, BadFile, GcReport, GcRequest};

@@ -5,6 +5,7 @@
 
 mod cells;
 mod check;
+mod file_copy;
 mod launch;
 mod patch;
 mod paths;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use cells::{Axis, Cells, Params};
 pub use check::{CheckError, Outline};
+pub use file_copy::PlanFileCopy;
 pub use launch::Launch;
 pub use patch::Patch;
 pub use paths::{checkpoint_folder, globs};
@@ -77,6 +79,9 @@ pub struct Plan {
     /// which begins a job counts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub director: Option<Box<Director>>,
+    /// The plan's own file in its snapshot, if `reuse` may disregard that file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub own_file: Option<PlanFileCopy>,
     /// Its entries, each of which is a unit or a matrix.
     pub units: Vec<Block>,
 }
@@ -97,6 +102,7 @@ impl Plan {
             keep_changes: false,
             steered: false,
             director: None,
+            own_file: None,
             units,
         }
     }
