@@ -6,6 +6,7 @@ mod support;
 
 mod access;
 mod analysis;
+mod across_jobs;
 mod api;
 mod artifacts;
 mod autoresearch;

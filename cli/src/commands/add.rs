@@ -18,9 +18,8 @@ pub struct Args {
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
     let job = client.status_for_change(&args.job.job)?.job;
-    let prepared = args
-        .plan
-        .prepare(client.get(&format!("/jobs/{job}/outline"), &[])?)?;
+    let existing = client.get(&format!("/jobs/{job}/outline"), &[])?;
+    let prepared = args.plan.prepare(global, Some((job, existing)))?;
     if prepared.plan.max_parallel.is_some() || prepared.plan.max_gpus.is_some() {
         show::note(
             "an added plan's `max_parallel` and `max_gpus` are not used: the job keeps its own",

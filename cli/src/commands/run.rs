@@ -35,7 +35,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> CommandResult {
-    let prepared = args.plan.prepare(Vec::new())?;
+    let prepared = args.plan.prepare(global, None)?;
     check_keys(&prepared, &args.table)?;
     let client = global.connect()?;
     let submitted = prepared.submit(&client)?;

@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> CommandResult {
-    let prepared = args.plan.prepare(Vec::new())?;
+    let prepared = args.plan.prepare(global, None)?;
     if args.dry_run {
         return list_units(global, &prepared);
     }

@@ -5,8 +5,10 @@
 mod fields;
 mod hints;
 mod hydra_files;
+mod other_jobs;
 mod own_file;
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -15,11 +17,11 @@ use muster_proto::plan::document::Node;
 use muster_proto::plan::{
     self, LoadedPlan, Options, Outline, Params, Plan, SnapshotSource, hydra, inline, wandb,
 };
-use muster_proto::{Refusal, limits};
+use muster_proto::{JobId, Refusal, limits};
 
 use crate::roles_file::RolesFile;
-use crate::show;
 use crate::submission::PreparedPlan;
+use crate::{Global, show};
 use fields::Fields;
 use hydra_files::SnapshotFiles;
 
@@ -99,15 +101,23 @@ struct PlanWithCode {
 
 impl PlanArgs {
     /// Reads and checks the plan, takes its snapshot, and prints the notes on both.
-    /// `existing` are the units of the job to which it will be added.
-    pub fn prepare(&self, existing: Vec<Outline>) -> Result<PreparedPlan, Refusal> {
+    /// `added_to` is the job to which it will be added, with that job's units.
+    pub fn prepare(
+        &self,
+        global: &Global,
+        added_to: Option<(JobId, Vec<Outline>)>,
+    ) -> anyhow::Result<PreparedPlan> {
+        let (own_job, existing) = added_to.unzip();
         let source = self
             .plan
             .as_ref()
             .map_or(COMMAND_LINE.to_owned(), |path| path.display().to_string());
-        let options = self.options(existing)?;
+        let options = self.options(existing.unwrap_or_default())?;
         let PlanWithCode { loaded, snapshot } = match &self.plan {
-            Some(path) => self.load_file(path, options, &source)?,
+            Some(path) => {
+                let look_up = |root: &Node| other_jobs::look_up(global, root, own_job);
+                self.load_file(path, options, &source, look_up)?
+            }
             None => self.load_command(&options)?,
         };
         let mut plan = loaded.plan;
@@ -159,6 +169,7 @@ impl PlanArgs {
             count: self.count,
             seed: self.sample_seed,
             existing,
+            other_jobs: BTreeMap::new(),
         })
     }
 
@@ -184,7 +195,8 @@ impl PlanArgs {
         path: &Path,
         mut options: Options,
         source: &str,
-    ) -> Result<PlanWithCode, Refusal> {
+        look_up_needs: impl FnOnce(&Node) -> anyhow::Result<BTreeMap<String, Outline>>,
+    ) -> anyhow::Result<PlanWithCode> {
         let is_json = path
             .extension()
             .is_some_and(|extension| extension == "json");
@@ -196,10 +208,9 @@ impl PlanArgs {
             if !is_sweep || self.hydra {
                 let remedy =
                     "give one of them; only a W&B sweep file takes a command, and without --hydra";
-                return Err(Refusal::bad_input(
-                    "both a plan and a command are given",
-                    remedy,
-                ));
+                return Err(
+                    Refusal::bad_input("both a plan and a command are given", remedy).into(),
+                );
             }
             options.unit.push(("run", inline::command(&self.command)));
         }
@@ -211,9 +222,13 @@ impl PlanArgs {
                 return Err(Refusal::bad_input(
                     format!("{source} is a task file of marionette"),
                     "add --roles FILE, with the role `agent`",
-                ));
+                )
+                .into());
             }
-            None => plan::resolve(&root, &options).map_err(|error| error.in_file(source))?,
+            None => {
+                options.other_jobs = look_up_needs(&root)?;
+                plan::resolve(&root, &options).map_err(|error| error.in_file(source))?
+            }
         };
         loaded.warnings.splice(..0, notes);
         let beside_plan = path.parent().unwrap_or(Path::new(""));

@@ -58,6 +58,7 @@ fn api() -> Router<Arc<Pool>> {
         .route("/jobs/{job}/units/{unit}/why", get(units::why))
         .route("/jobs/{job}/units/{unit}/receipt", get(units::receipt))
         .route("/jobs/{job}/units/{unit}/recipe", get(units::recipe))
+        .route("/jobs/{job}/units/{unit}/outline", get(units::outline))
         .route("/jobs/{job}/units/{unit}/log", get(logs::part))
         .route("/jobs/{job}/units/{unit}/series", get(series::of_attempt))
         .route("/jobs/{job}/units/{unit}/answer", post(job_changes::answer))

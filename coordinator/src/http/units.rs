@@ -6,11 +6,12 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
 use muster_engine::decider::commands::{
-    CopyJob, ExplainUnit, FindReceipt, GetRecipe, ReceiptLocation, UnitRecipe,
+    CopyJob, ExplainUnit, FindReceipt, GetImport, GetRecipe, ReceiptLocation, UnitRecipe,
 };
 use muster_engine::queue::{Job, UnitIndex};
 use muster_proto::api::{Recipe, StoredReceipt, UnitExplanation, UnitRow, UnitState};
 use muster_proto::files::to_json;
+use muster_proto::plan::Outline;
 use muster_proto::{Hash, JobId};
 use serde::{Deserialize, Serialize};
 
@@ -146,6 +147,11 @@ pub async fn receipt(
 /// Says why a unit is in its state.
 pub async fn why(State(pool): Shared, JobPath { job, unit }: JobPath) -> Reply<UnitExplanation> {
     ask(&pool, ExplainUnit { job, unit }).await
+}
+
+/// Answers with the outline with which another job's plan imports a unit or a matrix.
+pub async fn outline(State(pool): Shared, JobPath { job, unit }: JobPath) -> Reply<Outline> {
+    ask(&pool, GetImport { job, unit }).await
 }
 
 /// Answers with all that is needed to run a unit again.

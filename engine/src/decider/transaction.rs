@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use muster_proto::api::{JobState, JobStatus};
 use muster_proto::attention::AlertKind;
 use muster_proto::ledger::Event;
+use muster_proto::plan::Plan;
 use muster_proto::wire::ShellEnv;
 use muster_proto::{JobId, Refusal};
 
@@ -15,7 +16,7 @@ use super::effects::EndedAttempt;
 use super::history::History;
 use super::memory::Memory;
 use super::shells::visible_devices;
-use crate::queue::{Job, Queue};
+use crate::queue::{Job, Queue, sources_of};
 
 /// The decider's state, lent to each command of a step. What they change is committed at once.
 ///
@@ -62,6 +63,36 @@ impl Transaction<'_> {
         Ok(self.queue())
     }
 
+    /// Returns the queue, with the jobs loaded whose units `plan` needs.
+    pub(super) fn queue_for(&mut self, plan: &Plan) -> Result<&mut Queue, Refusal> {
+        for source in sources_of(plan) {
+            self.load(source)?;
+        }
+        Ok(self.queue())
+    }
+
+    /// Loads the jobs that need units of `source`, but not those that are done and so need nothing any more.
+    /// One that cannot be loaded does not keep the others out.
+    pub(super) fn load_dependants(&mut self, source: JobId) -> Result<(), Refusal> {
+        let mut result = Ok(());
+        for id in self.job(source)?.dependants() {
+            let is_done = |status: JobStatus| status.state == JobState::Done;
+            if self.memory.queue.find_job(id).is_none() && !self.status(id)?.is_some_and(is_done) {
+                result = result.and(self.load(id));
+            }
+        }
+        result
+    }
+
+    /// Passes each change of a job on to the jobs that need its units, and from those to theirs.
+    fn tell_dependants(&mut self) {
+        while let Some((source, change)) = self.queue().take_changed_source() {
+            // A dependant that cannot be loaded now catches up when its source next starts or stops.
+            self.load_dependants(source).ok();
+            self.queue().tell_dependants(source, &change);
+        }
+    }
+
     /// Returns the status of a job, if there is such a job. An idle job is not replayed for this.
     pub(super) fn status(&self, id: JobId) -> Result<Option<JobStatus>, Refusal> {
         let queue = &self.memory.queue;
@@ -87,6 +118,7 @@ impl Transaction<'_> {
 
     /// Adds the commands' events to the commit, with all that follows from them.
     pub(super) fn close(mut self) -> (Commit, EventSummary) {
+        self.tell_dependants();
         let mut summary = EventSummary::default();
         let mut changed_jobs = BTreeSet::new();
         let mut has_pool_changed = false;

@@ -24,6 +24,7 @@ mod follow_ups;
 mod job;
 mod joining;
 mod moves;
+mod other_jobs;
 mod presence;
 mod quarantine;
 mod reinstate;
@@ -49,6 +50,7 @@ pub use changes::Origin;
 pub use clock::{LeaseClock, ping_period};
 pub use job::{Job, Needed, Source, UnitIndex};
 pub use moves::JobUpdate;
+pub use other_jobs::{SourceChange, sources_of};
 pub use state::{InconsistentLedger, PoolRecord, State};
 
 use presence::{Presence, TrackedLease};
@@ -88,6 +90,8 @@ pub struct Queue {
     needs_offers: bool,
     /// The jobs that have been running at some time since events were last taken, and have changed.
     moved: BTreeSet<JobId>,
+    /// The jobs that other jobs need, and that have changed since those were last told.
+    changed_sources: BTreeMap<JobId, SourceChange>,
     /// Plans that were made here, to be stored with the events that name them.
     blobs: Vec<(Hash, Vec<u8>)>,
     /// A test switch that makes a receipt count for whichever lease its unit has now. The
@@ -136,6 +140,7 @@ impl Queue {
             final_steps: BTreeMap::new(),
             needs_offers: true,
             moved: BTreeSet::new(),
+            changed_sources: BTreeMap::new(),
             blobs: Vec::new(),
             #[cfg(feature = "sabotage")]
             is_unfenced: false,
@@ -183,14 +188,19 @@ impl Queue {
     }
 
     /// Takes the events emitted since the last call, for the caller to commit. It first adds the
-    /// events for groups that have changed and jobs that have stopped running.
+    /// events for needs and groups that have changed, and for jobs that have stopped running.
     pub fn take_events(&mut self) -> Vec<(Timestamp, Event)> {
+        while let Some((source, change)) = self.take_changed_source() {
+            self.tell_dependants(source, &change);
+        }
         for id in std::mem::take(&mut self.moved) {
             self.update_groups(id);
             if let Some(settled) = self.loaded(id).settled_event(self.now.wall) {
                 self.emit(settled);
             }
         }
+        // Those last events change no unit.
+        self.changed_sources.clear();
         std::mem::take(&mut self.events)
     }
 
@@ -251,7 +261,10 @@ impl Queue {
                 .get(job)
                 .is_none_or(|job| job.state() == JobState::Running)
         };
-        let is_own = matches!(event, Event::Grouped { .. } | Event::Attention { .. });
+        let is_own = matches!(
+            event,
+            Event::Grouped { .. } | Event::Attention { .. } | Event::Needed { .. }
+        );
         let adds_units = matches!(event, Event::UnitsAdded { .. });
         self.moved.extend(
             event
@@ -261,6 +274,7 @@ impl Queue {
         if let Err(broken) = self.state.apply(self.now.wall, &event) {
             panic!("{broken}, in {event:?}");
         }
+        self.note_source_change(&event);
         self.events.push((self.now.wall, event));
         self.needs_offers = true;
     }

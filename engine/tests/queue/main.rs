@@ -14,6 +14,7 @@ mod gpus;
 mod keep_rules;
 mod leases;
 mod manual_search;
+mod other_jobs;
 mod played_campaign;
 mod played_study;
 mod proposer;

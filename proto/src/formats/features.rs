@@ -25,6 +25,12 @@ pub const SEARCH_JOBS: &str = "muster jobs";
 /// The feature of a coordinator that can find the attempts that made a file.
 pub const SEARCH_FILES: &str = "muster which";
 
+/// The feature of a coordinator that lets a unit need those of another job. Workers need none for that.
+pub const NEEDS_OTHER_JOBS: &str = "needs in other jobs";
+
+/// The feature of a coordinator that can add cells to a matrix.
+pub const EXTEND: &str = "muster extend";
+
 const SPENDING_BUDGET: &str = "a campaign's budget of tokens or cost";
 const DIRECT: &str = "direct";
 
@@ -100,7 +106,7 @@ pub fn of_worker() -> BTreeSet<String> {
 pub fn of_coordinator() -> BTreeSet<String> {
     let mut features = of_worker();
     features.extend([KEEP_CHECKPOINT, DROP_CHECKPOINT, RETRY_MESSAGE].map(str::to_owned));
-    features.extend([SEARCH_JOBS, SEARCH_FILES].map(str::to_owned));
+    features.extend([SEARCH_JOBS, SEARCH_FILES, NEEDS_OTHER_JOBS, EXTEND].map(str::to_owned));
     features.extend(OF_RULES.iter().map(|(name, _)| name.to_string()));
     features
 }

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::document::{Field, Node, Value};
+use super::needs::parse_need;
 use super::{PlanError, Result};
 use crate::formats::attention::Action;
 use crate::formats::campaign::MinGain;
@@ -159,6 +160,9 @@ macro_rules! scalar {
 /// A name that has passed [`crate::formats::ids::is_name`].
 #[derive(Clone, Debug)]
 pub struct Name(pub String);
+/// A unit or a matrix that is needed, of the same job or of another.
+#[derive(Clone, Debug)]
+pub struct Need(pub String);
 /// A duration, in milliseconds.
 #[derive(Clone, Copy, Debug)]
 pub struct Millis(pub u64);
@@ -199,6 +203,7 @@ scalar!(String, "text", {"type": ["string", "number", "boolean"]}, |text| match 
     false => Ok(text.to_owned()),
 });
 scalar!(Name, "a name", {"type": ["string", "integer"], "pattern": "^[A-Za-z0-9_-]+$"}, |text| parse_name(text).map(Name));
+scalar!(Need, "a name", {"type": ["string", "integer"], "pattern": "^([A-Za-z0-9_-]+|.+/[A-Za-z0-9_-]+([.][0-9]+)?)$"}, |text| parse_need(text).map(Need));
 scalar!(Millis, "a duration", {"type": "string", "examples": ["90s", "2h"]}, |text| match text::parse_duration(text)? {
     0 => Err("no time at all is too short: give a longer duration, or leave it out".to_owned()),
     millis => Ok(Millis(millis)),

@@ -17,6 +17,7 @@ pub mod hydra;
 pub mod inline;
 pub mod marionette;
 mod matrix;
+mod needs;
 mod patch;
 mod plan_file;
 mod range;
@@ -26,6 +27,7 @@ pub mod study;
 pub mod wandb;
 
 pub use error::PlanError;
+pub use needs::needs_in_other_jobs;
 pub use patch::parse_patch;
 pub use plan_file::schema;
 pub use resolve::{LoadedPlan, Options, SnapshotSource, follow_ups, resolve};

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use super::document::{Node, Value};
-use super::fields::{At, FromNode, Mib, Millis, Name, Positive, fields, given, required};
+use super::fields::{At, FromNode, Mib, Millis, Name, Need, Positive, fields, given, required};
 use super::matrix::Matrix;
 use super::{PlanError, Result};
 use crate::formats::attention::{Action, AlertThresholds, Notify, ReviewTimeout};
@@ -61,12 +61,12 @@ fields! {
         r#type: Name,
         /// Text goes to `sh -c`; a list is executed as it is. {{name}} stands for a parameter.
         run: Command,
-        /// The units that must be done first. A matrix's id means all its cells.
-        needs: Vec<Name>,
+        /// The units that must be done first. A matrix's id means all its cells. JOB/ID names one of another job.
+        needs: Vec<Need>,
         /// `finished` also accepts needed units that failed or were cancelled.
         when: When,
         /// One cell for each cell of that unit, with its parameters, needing only that cell.
-        each: Name,
+        each: Need,
         /// Parameters to cross, with `include`, `exclude`, `zip` and `sample`.
         matrix: Matrix,
         /// Environment variables.

@@ -1,12 +1,13 @@
 //! Turns the document of a plan file into a resolved plan, with what the command line adds to it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::document::{Node, Value};
 use super::fields::{FromNode, given, required};
 use super::matrix::{Matrix, Sample};
 use super::plan_file::{PlanFile, UnitFields};
-use super::{PlanError, Result, wandb};
+use super::{PlanError, Result, needs, wandb};
 use crate::formats::limits;
 use crate::formats::plan::{
     Block, Cells, CheckError, Command, Objective, Outline, Plan, Spec, shell,
@@ -30,6 +31,8 @@ pub struct Options {
     pub seed: Option<u64>,
     /// The units of the job to which the plan is added.
     pub existing: Vec<Outline>,
+    /// The outline of each need that names a job, by the text with which the plan names it.
+    pub other_jobs: BTreeMap<String, Outline>,
 }
 
 /// Which folder a plan's snapshot is taken of.
@@ -73,6 +76,7 @@ pub fn resolve(root: &Node, options: &Options) -> Result<LoadedPlan> {
     };
     let mut plan = Plan::new(options.default_name.clone(), draft.blocks);
     plan.objective = draft.objective;
+    needs::import(&mut plan, &options.other_jobs);
     draft.file.move_into(&mut plan)?;
     PlanFile::from_node(&Node::map(options.plan.clone()))?.move_into(&mut plan)?;
     let outlines = plan

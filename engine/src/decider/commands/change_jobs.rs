@@ -27,7 +27,7 @@ impl Command for SubmitJob {
 
     fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
         transaction
-            .queue()
+            .queue_for(&self.plan.1)?
             .submit(self.plan, self.snapshot, self.origin)
     }
 }
@@ -68,7 +68,8 @@ impl Command for AddUnits {
     type Reply = ChangeReply;
 
     fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
-        let queue = transaction.queue_with(self.job)?;
+        transaction.load(self.job)?;
+        let queue = transaction.queue_for(&self.plan.1)?;
         queue.add(self.job, self.plan, self.snapshot, self.source)
     }
 }

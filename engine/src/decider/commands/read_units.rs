@@ -1,7 +1,7 @@
 //! The commands that ask about one unit or one attempt.
 
 use muster_proto::api::{Recipe, UnitExplanation, UnitState};
-use muster_proto::plan::PlanFileCopy;
+use muster_proto::plan::{Outline, PlanFileCopy};
 use muster_proto::{Code, JobId, Refusal, Token, WorkerName, text};
 
 use crate::decider::request::Command;
@@ -55,6 +55,25 @@ impl Command for ExplainUnit {
 
     fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
         transaction.queue_with(self.job)?.why(self.job, &self.unit)
+    }
+}
+
+/// Returns the outline with which a plan of another job imports a unit, a matrix or one cell.
+pub struct GetImport {
+    /// The job.
+    pub job: JobId,
+    /// The name of the unit or the matrix.
+    pub unit: String,
+}
+
+impl Command for GetImport {
+    type Reply = Outline;
+
+    fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
+        Ok(Outline {
+            cells: transaction.job(self.job)?.cells_named(&self.unit)?,
+            id: format!("{}/{}", self.job, self.unit),
+        })
     }
 }
 

@@ -75,7 +75,8 @@ impl Command for DropArtifacts {
     type Reply = DroppedArtifacts;
 
     fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
-        let queue = transaction.queue_with(self.job)?;
+        transaction.load_dependants(self.job)?;
+        let queue = transaction.queue();
         let (receipts, still_needed) = queue.droppable(self.job, &self.units)?;
         if !self.dry_run {
             queue.drop_artifacts(self.job, &receipts);

@@ -19,7 +19,7 @@ impl Queue {
         let mut needed = 0;
         for name in units {
             let index = job.find(name)?;
-            if job.is_still_needed(index) {
+            if job.is_still_needed(index) || self.is_needed_elsewhere(job, index) {
                 needed += 1;
             } else {
                 receipts.extend(

@@ -36,11 +36,9 @@ pub(super) fn count(outlines: &[Outline]) -> u64 {
 
 impl Queue {
     pub(super) fn changed(&self, job: JobId, units: u64) -> ChangeReply {
-        ChangeReply {
-            job,
-            units,
-            notes: self.placement_notes(self.loaded(job)),
-        }
+        let mut notes = self.placement_notes(self.loaded(job));
+        notes.extend(self.loaded(job).stalled_imports().take(5));
+        ChangeReply { job, units, notes }
     }
 
     /// Checks a plan and creates a job from it. `hash` is the hash of the stored plan, and
@@ -52,6 +50,7 @@ impl Queue {
         origin: Origin,
     ) -> Result<ChangeReply, Refusal> {
         let units = count(&check_submitted_plan(&plan, &[])?);
+        self.check_imports(JobId(self.state.pool.jobs + 1), &plan.imports)?;
         let has_director = plan.director.is_some();
         let job = self.emit_submission(
             PlanRef {
@@ -62,6 +61,7 @@ impl Queue {
             snapshot,
             origin,
         );
+        self.follow_sources(job);
         if has_director {
             self.start_director(job);
         }
@@ -139,6 +139,7 @@ impl Queue {
             block.spec.check_cap(existing.plan.max_gpus)?;
             check_inputs_exist(existing, block)?;
         }
+        self.check_imports(job, &plan.imports)?;
         self.emit(Event::UnitsAdded {
             job,
             units,
@@ -151,6 +152,7 @@ impl Queue {
             git,
             emitter: None,
         });
+        self.follow_sources(job);
         Ok(self.changed(job, units))
     }
 

@@ -39,6 +39,7 @@ impl Job {
         let first_block = self.blocks.len();
         let first_unit = self.units.len();
         self.cancelled = false;
+        self.add_imports(&plan.imports)?;
         let ids = plan
             .units
             .iter()
@@ -91,6 +92,12 @@ impl Job {
                     .dependants
                     .push(block_index as u32);
             }
+            let block = &self.blocks[block_index];
+            for &import in block.imports.iter().chain(&block.each_import) {
+                self.imports[import as usize]
+                    .dependants
+                    .push(block_index as u32);
+            }
             if let Some(leader_block) = self.blocks[block_index].each {
                 self.blocks[leader_block as usize]
                     .followers
@@ -116,6 +123,10 @@ impl Job {
         let mut cells = source.cells.clone();
         let mut each = source.each.as_ref();
         while let Some(id) = each {
+            if let Some(import) = self.import_named(id) {
+                cells = self.imports[import as usize].outline.cells.clone();
+                break;
+            }
             let leader_block = find(id)? as usize;
             (cells, each) = match self.blocks.get(leader_block) {
                 Some(block) => (block.cells.clone(), None),
@@ -125,6 +136,7 @@ impl Job {
                 ),
             };
         }
+        let is_own = |id: &&String| self.import_named(id).is_none();
         let start = self.units.len() as u32;
         let count = cells.as_ref().map_or(1, |cells| cells.count() as u32);
         Ok(Block {
@@ -132,8 +144,19 @@ impl Job {
             position: position as u32,
             cells,
             units: start..start + count,
-            needs: source.needs.iter().map(find).collect::<Result<_, _>>()?,
-            each: source.each.as_ref().map(find).transpose()?,
+            needs: source
+                .needs
+                .iter()
+                .filter(is_own)
+                .map(find)
+                .collect::<Result<_, _>>()?,
+            each: source.each.as_ref().filter(is_own).map(find).transpose()?,
+            imports: source
+                .needs
+                .iter()
+                .filter_map(|id| self.import_named(id))
+                .collect(),
+            each_import: source.each.as_ref().and_then(|id| self.import_named(id)),
             dependants: Vec::new(),
             followers: Vec::new(),
             emitter: None,

@@ -53,6 +53,8 @@ impl Job {
             plan: loaded_plan(plan)?.clone(),
             blocks: Vec::new(),
             blocks_by_id: Arc::default(),
+            imports: Vec::new(),
+            dependants: Default::default(),
             units: Vec::new(),
             histories: Default::default(),
             specs: Vec::new(),
@@ -102,6 +104,10 @@ impl Job {
         } = event
         {
             return self.record_alert(at, *call, unit.as_deref(), message);
+        }
+        if let Event::Needed { by, .. } = event {
+            self.dependants.insert(*by);
+            return Ok(());
         }
         self.updated = at;
         self.was_reported_stuck = false;
@@ -218,6 +224,12 @@ impl Job {
                     job.unit_mut(index).is_reuse_checked = true
                 });
             }
+            Event::NeedChanged {
+                position,
+                moving,
+                units,
+                ..
+            } => self.update_import(*position, *moving, units)?,
             Event::FailureVoided {
                 unit, worker, gpu, ..
             } => self.void_failure(self.unit_named(unit)?, worker, gpu.as_deref()),

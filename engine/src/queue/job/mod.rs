@@ -8,6 +8,7 @@
 mod add_units;
 mod apply;
 mod follow_ups;
+mod imports;
 mod leases;
 mod names;
 mod notes;
@@ -33,6 +34,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::driver::JobDriver;
 
+pub(super) use imports::Import;
 pub(super) use ready::ReadyClass;
 pub(super) use unit::{LeaseRecord, StopCause, Unit, UnitHistory};
 pub use view::Needed;
@@ -62,6 +64,10 @@ pub struct Job {
     pub plan: Arc<Plan>,
     pub(super) blocks: Vec<Block>,
     blocks_by_id: Arc<HashMap<String, u32>>,
+    /// The units and matrices of other jobs that its plans need.
+    pub(super) imports: Vec<Import>,
+    /// The jobs that need units of this one.
+    pub(super) dependants: BTreeSet<JobId>,
     pub(super) units: Vec<Unit>,
     #[serde(rename = "extras")]
     pub(super) histories: BTreeMap<UnitIndex, UnitHistory>,
@@ -137,6 +143,10 @@ pub(super) struct Block {
     pub units: Range<u32>,
     pub needs: Vec<u32>,
     pub each: Option<u32>,
+    /// What it needs of other jobs, as positions in the job's `imports`.
+    pub imports: Vec<u32>,
+    /// The import that it follows with `each`.
+    each_import: Option<u32>,
     /// The blocks that name this one in `needs`.
     dependants: Vec<u32>,
     /// The blocks that name this one in `each`.
@@ -293,9 +303,20 @@ impl Job {
         self.has_work() || self.is_due() || self.wake_at().is_some()
     }
 
-    /// Whether any unit is leased, is ready, or waits for a search for a receipt to reuse.
+    /// Whether any unit is leased, is ready, or waits for a search for a receipt to reuse or for a running job.
     pub fn has_work(&self) -> bool {
         !(self.leases.is_empty() && self.ready.is_empty() && self.awaiting_reuse_check.is_empty())
+            || self.waits_for_running_job()
+    }
+
+    /// Returns the jobs whose units it needs.
+    pub fn sources(&self) -> BTreeSet<JobId> {
+        self.imports.iter().map(|import| import.job).collect()
+    }
+
+    /// Returns the jobs that need units of this one.
+    pub fn dependants(&self) -> BTreeSet<JobId> {
+        self.dependants.clone()
     }
 
     /// Returns when the job's driver moves next, or `None` for a plain job.

@@ -1,8 +1,10 @@
 //! Converts between a unit's index and its name, such as `train` or `train.3`.
 
 use super::{Job, UnitIndex};
+use muster_proto::plan::Cells;
 use muster_proto::{Refusal, text};
 use std::ops::Range;
+use std::sync::Arc;
 
 impl Job {
     /// Returns a unit's name: its id in the plan, followed by `.N` for cell N of a matrix.
@@ -49,6 +51,18 @@ impl Job {
             }
         };
         Ok(range.map(UnitIndex))
+    }
+
+    /// The cells that `name` stands for: those of a matrix, or one of them. A single unit has none.
+    pub fn cells_named(&self, name: &str) -> Result<Option<Arc<Cells>>, Refusal> {
+        let first = self.select(name)?.next();
+        Ok(match first {
+            Some(index) if name.contains('.') => {
+                let recipe = self.recipe(index);
+                Some(Arc::new(Cells::only(&recipe.params, &recipe.absent)))
+            }
+            _ => first.and_then(|index| self.block_of(index).cells.clone()),
+        })
     }
 
     /// Whether the job has a unit or a matrix with this id.

@@ -51,6 +51,7 @@ impl Job {
     pub(in crate::queue) fn needs_are_met(&self, index: UnitIndex) -> bool {
         let block = self.block_of(index);
         block.open_needs == 0
+            && self.imports_are_met(index)
             && self
                 .history(index)
                 .awaited_follow_ups
@@ -105,7 +106,7 @@ impl Job {
             .insert(index);
     }
 
-    fn requeue(&mut self, index: UnitIndex) {
+    pub(super) fn requeue(&mut self, index: UnitIndex) {
         self.dequeue(index);
         self.enqueue(index);
     }

@@ -19,6 +19,7 @@ const CODE: u64 = {
         include_str!("apply.rs"),
         include_str!("follow_ups.rs"),
         include_str!("add_units.rs"),
+        include_str!("imports.rs"),
         include_str!("leases.rs"),
         include_str!("names.rs"),
         include_str!("notes.rs"),
@@ -84,7 +85,10 @@ impl Job {
                     .map(|leader_block| leader_block as usize)
             })
             .last()?;
-            job.blocks[at].cells = job.blocks[leader].source().cells.clone();
+            job.blocks[at].cells = match job.blocks[leader].each_import {
+                Some(import) => job.imports[import as usize].outline.cells.clone(),
+                None => job.blocks[leader].source().cells.clone(),
+            };
         }
         Some(job)
     }

@@ -35,7 +35,8 @@ impl Job {
                 .any(|&index| self.unit(index).state == UnitState::Pending)
         };
         let could_start = !(self.ready.is_empty() && self.awaiting_reuse_check.is_empty())
-            || waiting_for_old_attempt();
+            || waiting_for_old_attempt()
+            || self.waits_for_running_job();
         if self.counts.running > 0 || (could_start && self.held.is_none()) {
             JobState::Running
         } else if self.cancelled {
@@ -50,6 +51,8 @@ impl Job {
             JobState::Blocked
         } else if self.counts.failed > 0 {
             JobState::Failed
+        } else if self.counts.pending > 0 && self.stalled_imports().next().is_some() {
+            JobState::Blocked
         } else if self.counts.cancelled > 0 {
             JobState::Cancelled
         } else {
@@ -106,6 +109,7 @@ impl Job {
                 .notes_on_results()
                 .into_iter()
                 .chain(self.notify_failure.clone())
+                .chain(self.stalled_imports().take(5))
                 .chain(asking)
                 .collect(),
             reviews,
@@ -215,6 +219,8 @@ impl Job {
             || block.each.is_some()
             || block.emitter.is_some()
             || !block.needs.is_empty()
+            || block.each_import.is_some()
+            || !block.imports.is_empty()
     }
 
     /// Returns the units whose results this unit receives.
@@ -251,6 +257,7 @@ impl Job {
         leader
             .into_iter()
             .chain(others.map(move |index| needed(index, self.unit_name(index))))
+            .chain(self.needed_imports(index))
     }
 
     /// Whether a unit that may yet run receives this one's artifacts.
@@ -378,5 +385,6 @@ impl Job {
                 Some(_) => format!("waits for {} ({})", needed.source().id, needed.counts),
                 None => one(UnitIndex(needed.units.start)),
             }))
+            .chain(self.unmet_imports(index))
     }
 }

@@ -166,6 +166,17 @@ impl Event {
                 unit, step, value, ..
             } => format!("{unit} passed step {step} with {value}"),
             Event::Reused { unit, from, .. } => format!("{unit} done: reused from {from}"),
+            Event::Needed { by, .. } => format!("{by} needs units of it"),
+            Event::NeedChanged {
+                need,
+                moving,
+                units,
+                ..
+            } => match (units.len(), moving) {
+                (0, true) => format!("the job of {need}, which it needs, is running"),
+                (0, false) => format!("the job of {need}, which it needs, has stopped"),
+                (count, _) => format!("took note of {} of {need}", text::count(count, "unit")),
+            },
             Event::NothingToReuse { unit, .. } => format!("{unit} has no earlier receipt to reuse"),
             Event::FailureVoided {
                 unit,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Lease, LeaseTimes, Verdict};
 use crate::formats::access::NewToken;
-use crate::formats::api::JobState;
+use crate::formats::api::{JobState, UnitState};
 use crate::formats::attention::{AlertKind, Response, Review};
 use crate::formats::ids::{HomeId, PoolKey, Signature};
 use crate::formats::is_default;
@@ -298,6 +298,26 @@ pub enum Event {
         /// The unit that must run.
         unit: String,
     },
+    /// Another job has come to need units of this one.
+    Needed {
+        /// The job whose units are needed.
+        job: JobId,
+        /// The job that needs them.
+        by: JobId,
+    },
+    /// Units that a job needs of another job have ended or are pending again, or that job has stopped or started.
+    NeedChanged {
+        /// The job that needs them.
+        job: JobId,
+        /// The need, such as `j3/train`.
+        need: String,
+        /// Its position among the imports of all of the job's plans.
+        position: u32,
+        /// Whether the other job is running.
+        moving: bool,
+        /// The units that have changed.
+        units: Vec<NeededUnit>,
+    },
     /// A failure on a worker or a GPU that turned out to be broken is struck out.
     FailureVoided {
         /// The unit's job.
@@ -407,6 +427,8 @@ impl Event {
             | Event::RungReached { job, .. }
             | Event::Reused { job, .. }
             | Event::NothingToReuse { job, .. }
+            | Event::Needed { job, .. }
+            | Event::NeedChanged { job, .. }
             | Event::FailureVoided { job, .. }
             | Event::Retried { job, .. }
             | Event::Cancelled { job, .. }
@@ -424,6 +446,10 @@ impl Event {
         }
     }
 }
+
+/// One unit of a need in another job: its position in that need, its state, and the event with its receipt.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct NeededUnit(pub u32, pub UnitState, pub Option<u64>);
 
 /// A resolved plan. The ledger holds its hash, and whoever replays the event loads the body.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use std::str::FromStr;
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 
-pub use event::{Event, PlanRef};
+pub use event::{Event, NeededUnit, PlanRef};
 pub use lease::{Lease, LeaseTimes, RetryVram, Verdict};
 pub use verify::{Fault, Verified, Verifier, check, lines};
 

@@ -6,6 +6,7 @@
 mod cells;
 mod check;
 mod file_copy;
+mod imports;
 mod launch;
 mod patch;
 mod paths;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use cells::{Axis, Cells, Params};
 pub use check::{CheckError, Outline};
 pub use file_copy::PlanFileCopy;
+pub use imports::{imported_need, split_need};
 pub use launch::Launch;
 pub use patch::Patch;
 pub use paths::{checkpoint_folder, globs};
@@ -82,6 +84,9 @@ pub struct Plan {
     /// The plan's own file in its snapshot, if `reuse` may disregard that file.
     #[serde(default, skip_serializing_if = "is_default")]
     pub own_file: Option<PlanFileCopy>,
+    /// The units and matrices of other jobs that its entries need, with ids such as `j3/train`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub imports: Vec<Outline>,
     /// Its entries, each of which is a unit or a matrix.
     pub units: Vec<Block>,
 }
@@ -103,6 +108,7 @@ impl Plan {
             steered: false,
             director: None,
             own_file: None,
+            imports: Vec::new(),
             units,
         }
     }

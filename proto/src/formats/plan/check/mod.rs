@@ -4,9 +4,11 @@
 mod graph;
 mod spec;
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Block, Cells, Params, Plan, globs, template};
+use super::{Block, Cells, Params, Plan, globs, imported_need, template};
 use crate::Refusal;
 use crate::formats::files::to_json;
 use crate::formats::ids::parse_name;
@@ -112,7 +114,9 @@ impl Plan {
     }
 
     fn check_units(&self, existing: &[Outline]) -> Result<Vec<Outline>, CheckError> {
-        let mut outlines = existing.to_vec();
+        self.check_imports()?;
+        let existing = [&self.imports[..], existing].concat();
+        let mut outlines = existing.clone();
         outlines.extend(self.units.iter().map(|block| Outline {
             id: block.id.clone(),
             cells: block.cells.clone(),
@@ -127,7 +131,7 @@ impl Plan {
             self.check_block(block, cells)
                 .map_err(|error| self.blame(index, error))?;
         }
-        let total = outlines
+        let total = outlines[self.imports.len()..]
             .iter()
             .map(Outline::count)
             .fold(0, u64::saturating_add);
@@ -139,6 +143,18 @@ impl Plan {
             return refuse("units", message, "split it into several jobs");
         }
         Ok(outlines.split_off(existing.len()))
+    }
+
+    fn check_imports(&self) -> Result<(), CheckError> {
+        let mut seen = HashSet::new();
+        for import in &self.imports {
+            if imported_need(&import.id).is_none() || !seen.insert(&import.id) {
+                let message = format!("the import `{}` is malformed", import.id);
+                return refuse("needs", message, "submit it with `muster`");
+            }
+            import.cells.as_deref().map_or(Ok(()), check_cells)?;
+        }
+        Ok(())
     }
 
     fn blame(&self, index: usize, error: CheckError) -> CheckError {
