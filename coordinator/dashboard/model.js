@@ -19,6 +19,11 @@ class Model {
   /** @type {Entry[]} */ entries = [];
   /** @type {Map<string, Entry>} */ byId = new Map();
   /**
+   * The entries that add cells to an earlier one with the same id.
+   * @type {Entry[]}
+   */
+  extensions = [];
+  /**
    * Those that have ended.
    * @type {Attempt[]}
    */
@@ -78,7 +83,8 @@ class Model {
         keys.forEach((key, column) => this.keys.add(key) && entry.params.set(key, { rows, column, stride }));
       }
       this.entries.push(entry);
-      this.byId.set(entry.id, entry);
+      if (entry.first_cell) this.extensions.push(entry);
+      else this.byId.set(entry.id, entry);
       this.total += size;
     }
   }
@@ -118,8 +124,10 @@ class Model {
    */
   find(name) {
     const [id, cell = "0"] = name.split(".");
-    const entry = this.byId.get(id);
-    return entry && Number(cell) < entry.size ? entry.first + Number(cell) : -1;
+    const extension = this.extensions.filter((it) => it.id === id && Number(it.first_cell) <= Number(cell)).pop();
+    const entry = extension ?? this.byId.get(id);
+    const offset = Number(cell) - (entry?.first_cell ?? 0);
+    return entry && offset < entry.size ? entry.first + offset : -1;
   }
 
   /** @param {number} unit */
@@ -136,7 +144,7 @@ class Model {
   /** @param {number} unit */
   name(unit) {
     const entry = this.entry(unit);
-    return entry.isMatrix ? `${entry.id}.${unit - entry.first}` : entry.id;
+    return entry.isMatrix ? `${entry.id}.${(entry.first_cell ?? 0) + unit - entry.first}` : entry.id;
   }
 
   /** @param {number} unit */

@@ -27,7 +27,8 @@
  *   calibration_gap: ?number, self_rating: ?number, reason: ?string, self_reported: boolean, hypothesis: ?string,
  *   criteria_lowered?: boolean, open_objections?: boolean, steps: Step[], runs: StudyRun[]}} Study
  * @typedef {{keys: string[], rows: (?string)[][]}} Axis
- * @typedef {{id: string, type: string, needs?: number[], each?: number, cells?: {axes: Axis[]}}} GraphNode
+ * @typedef {{id: string, type: string, needs?: number[], each?: number, cells?: {axes: Axis[]},
+ *   first_cell?: number}} GraphNode
  * @typedef {[string, number, ?string, string[], number, number, number, string, Record<string, Metric>,
  *   ?string]} AttemptRow
  * @typedef {{attempts: AttemptRow[], reached: number, more: boolean}} AttemptPage

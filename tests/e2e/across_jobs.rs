@@ -185,3 +185,35 @@ fn which_knows_a_file_by_its_content() {
         .says("no unit of this pool made");
     pool.run("which .").exits(2).says("cannot read");
 }
+
+#[test]
+fn extend_runs_the_jobs_own_code_for_the_new_cells() {
+    let pool = Sandbox::new();
+    pool.write("t.sh", "echo METRIC loss=$1; echo $1 > $MUSTER_OUT/f");
+    pool.finish(
+        "name: sweep
+units:
+  - {id: t, matrix: {lr: [1e-3], seed: [1, 2]}, run: 'sh t.sh {{seed}}'}
+  - {id: e, each: t, run: 'cat $MUSTER_IN/t/f'}",
+    );
+    pool.write("t.sh", "exit 1");
+    pool.ok("stop");
+    pool.ok("extend sweep -m seed=3 --dry-run").says("t.2");
+    pool.ok("extend sweep -m seed=range(2,5) -m lr=0.001")
+        .says("added 2 cells to t (t.2 to t.3), and 2 to e");
+    pool.wait(0);
+    pool.ok("extend sweep -m seed=3,4")
+        .says("nothing was added");
+    assert_eq!(pool.ok("logs j1 e.3").out, "4\n");
+    let groups = pool.json("results j1 t --by lr");
+    assert_eq!(column(&groups, "/metrics/loss/mean"), ["2.5"]);
+    pool.run("extend j1 e -m seed=5")
+        .exits(2)
+        .says("extend `t`");
+    pool.run("extend j1 -m lr=uniform(0,1)")
+        .exits(2)
+        .says("list its values");
+    pool.finish("units: [{id: x, each: j1/t, run: 'cat $MUSTER_IN/t/f'}]");
+    assert_eq!(pool.ok("logs j2 x.3").out, "4\n");
+    pool.ok("verify");
+}

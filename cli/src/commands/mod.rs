@@ -14,6 +14,7 @@ mod doctor;
 mod drain;
 mod engine;
 mod events;
+mod extend;
 mod gc;
 mod get;
 mod handoff;
@@ -90,6 +91,8 @@ pub enum Command {
     Resume(Job),
     /// Add the units of a plan to a job
     Add(Box<add::Args>),
+    /// Add the cells that are new to a job's matrix, such as more seeds
+    Extend(extend::Args),
     /// Answer a unit that waits for a review
     Answer(answer::Args),
     /// Print all that a new reviewer needs, as one JSON object
@@ -194,6 +197,7 @@ impl Command {
             Command::Hold(args) => hold::hold(global, &args),
             Command::Resume(args) => hold::resume(global, &args),
             Command::Add(args) => add::run(global, &args),
+            Command::Extend(args) => extend::run(global, args),
             Command::Receipt(args) => receipt::run(global, &args),
             Command::Reproduce(args) => reproduce::run(global, &args),
             Command::Checkout(args) => checkout::run(global, &args),

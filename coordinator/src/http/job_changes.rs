@@ -1,21 +1,21 @@
-//! The routes that change a job which exists: retry, cancel, hold, resume, and the answer to a review.
+//! The routes that change a job which exists: retry, extend, cancel, hold, resume, and the answer to a review.
 
 use std::sync::Arc;
 
 use axum::extract::State;
 use axum::{Extension, Json};
 use muster_engine::decider::commands::{
-    AnswerReview, CancelUnits, HasDriver, HoldJob, ResumeJob, RetryUnits,
+    AnswerReview, CancelUnits, ExtendJob, HasDriver, HoldJob, Once, ResumeJob, RetryUnits,
 };
 use muster_engine::driver;
 use muster_proto::access::Caller;
-use muster_proto::api::{Cancel, ChangeReply, Resume, Retry};
+use muster_proto::api::{Cancel, ChangeReply, Extend, Extended, Resume, Retry};
 use muster_proto::attention::Response;
 use muster_proto::{Hash, JobId, Refusal};
 
 use super::access::{JobPath, OwnedJob};
 use super::extract::ChangeRequest;
-use super::reply::{Reply, Shared};
+use super::reply::{Reply, Shared, ask};
 use super::strict::NoBody;
 use super::submissions::{change_job, check_snapshot};
 use crate::drivers::{self, MoveOrigin};
@@ -70,6 +70,16 @@ async fn retry_driver(
         Ok((reply, update))
     })
     .await
+}
+
+/// Adds the cells that are new to a job's matrices.
+pub async fn extend(
+    State(pool): Shared,
+    OwnedJob(job): OwnedJob,
+    ChangeRequest { body, key }: ChangeRequest<Extend>,
+) -> Reply<Extended> {
+    let change = ExtendJob { job, request: body };
+    ask(&pool, Once { key, change }).await
 }
 
 /// Cancels a job, or one of its units.

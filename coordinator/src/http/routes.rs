@@ -49,6 +49,7 @@ fn api() -> Router<Arc<Pool>> {
         .route("/jobs/{job}/running", get(running::list))
         .route("/jobs/{job}/attempts", get(attempts::list))
         .route("/jobs/{job}/add", post(submissions::add))
+        .route("/jobs/{job}/extend", post(job_changes::extend))
         .route("/jobs/{job}/retry", post(job_changes::retry))
         .route("/jobs/{job}/cancel", post(job_changes::cancel))
         .route("/jobs/{job}/hold", post(job_changes::hold))

@@ -30,7 +30,7 @@ impl Queue {
         };
         let snapshot = job.snapshot(emitter);
         let emitter = Some(job.unit_name(emitter));
-        let plan = self.store(plan);
+        let plan = self.store(job.with_later_parts(&plan).unwrap_or(plan));
         self.emit(Event::UnitsAdded {
             job: id,
             units,

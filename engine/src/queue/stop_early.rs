@@ -31,7 +31,7 @@ impl Queue {
             else {
                 return;
             };
-            let others = job.block_of(index).rungs.get(&step);
+            let others = job.matrix_of(index).rungs.get(&step);
             if !rule.rungs.contains(&step)
                 || others.is_some_and(|others| others.contains_key(&index))
             {
@@ -64,7 +64,7 @@ impl Queue {
     ) -> Option<String> {
         let job = self.loaded(id);
         let rule = job.spec(index).stop_early.as_ref()?;
-        let counts = job.block_of(index).counts;
+        let counts = job.matrix_of(index).counts;
         let is_first =
             counts.done + counts.skipped == 0 && job.held.is_none() && counts.pending > 0;
         (is_first && !receipt.metrics.contains_key(&rule.metric)).then(|| {

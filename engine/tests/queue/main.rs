@@ -8,6 +8,7 @@ mod conflicts;
 mod dependencies;
 mod director;
 mod directors;
+mod extending;
 mod features;
 mod fencing;
 mod gpus;

@@ -110,3 +110,6 @@ pub const STUDY_TEXT_BYTES: u64 = MIB;
 
 /// The newest jobs whose snapshots `reuse` compares with that of an edited plan. Each comparison reads a list of files.
 pub const JOBS_SEARCHED_FOR_PLAN_EDITS: usize = 1_000;
+
+/// The cells of a matrix that `extend` works on, and those that it considers adding. The decider spells each out.
+pub const EXTENDED_CELLS: u64 = 100_000;

@@ -31,6 +31,9 @@ pub struct Node {
     /// `each`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cells: Option<Arc<Cells>>,
+    /// The number of its first cell. It is above 0 if the entry extends an earlier one with the same id.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub first_cell: u32,
 }
 
 /// The states of a job's units, and its running attempts, at one moment.

@@ -1,6 +1,10 @@
 //! Makes a plan from a command line and no file, with `-m` lists or Hydra's multirun overrides.
 
+use indexmap::IndexMap;
+
 use super::document::Node;
+use super::fields::FromNode;
+use super::matrix::{Matrix, Values};
 use super::{PlanError, Result, hydra, range};
 
 /// The id of the one unit, or matrix, of such a plan.
@@ -101,6 +105,24 @@ pub fn axis(entry: &str) -> Result<(String, Node)> {
         ),
     };
     Ok((key.to_owned(), node))
+}
+
+/// The values of each `-m`, with ranges spelt out. Those of a key that is given twice are joined.
+pub fn listed_values(entries: &[String]) -> Result<IndexMap<String, Vec<String>>> {
+    let mut listed = IndexMap::<String, Vec<String>>::new();
+    for entry in entries {
+        for (key, values) in Matrix::from_node(&Node::map([axis(entry)?]))?.keys {
+            let Values::Listed(values) = values.value else {
+                return Err(PlanError::new(
+                    0,
+                    format!("`{key}` is a distribution"),
+                    "list its values",
+                ));
+            };
+            listed.entry(key).or_default().extend(values);
+        }
+    }
+    Ok(listed)
 }
 
 pub(super) fn unquote(value: &str) -> String {

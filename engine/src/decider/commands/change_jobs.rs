@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_proto::api::{ChangeReply, Retry};
+use muster_proto::api::{ChangeReply, Extend, Extended, Retry};
 use muster_proto::attention::Response;
 use muster_proto::plan::Plan;
 use muster_proto::wire::ShellEnv;
@@ -71,6 +71,30 @@ impl Command for AddUnits {
         transaction.load(self.job)?;
         let queue = transaction.queue_for(&self.plan.1)?;
         queue.add(self.job, self.plan, self.snapshot, self.source)
+    }
+}
+
+/// Adds the cells that are new to a job's matrices.
+pub struct ExtendJob {
+    /// The job.
+    pub job: JobId,
+    /// Which matrices, and with what values.
+    pub request: Extend,
+}
+
+impl Command for ExtendJob {
+    type Reply = Extended;
+
+    fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
+        let ExtendJob { job, request } = self;
+        for source in transaction.job(job)?.sources() {
+            transaction.load(source)?;
+        }
+        let mut extended = transaction.queue().extend(job, &request)?;
+        if !request.dry_run && extended.change.units > 0 {
+            take_shell(transaction, &mut extended.change, request.shell)?;
+        }
+        Ok(extended)
     }
 }
 
@@ -166,18 +190,28 @@ impl<C: Command<Reply = ChangeReply>> Command for WithShell<C> {
 
     fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
         let mut reply = self.change.run(transaction)?;
-        let Some(shell) = self.shell.filter(|_| transaction.config.is_local) else {
-            return Ok(reply);
-        };
-        // The shell decides which GPUs the job may have, and so whether any worker can run it.
-        let outdated = placement_notes(transaction, reply.job)?;
-        transaction.keep_shell(reply.job, shell)?;
-        reply.notes.retain(|note| !outdated.contains(note));
-        reply
-            .notes
-            .splice(..0, placement_notes(transaction, reply.job)?);
+        take_shell(transaction, &mut reply, self.shell)?;
         Ok(reply)
     }
+}
+
+/// Gives a job that has just been changed the environment `shell`, and brings the notes on that change up to date.
+fn take_shell(
+    transaction: &mut Transaction,
+    reply: &mut ChangeReply,
+    shell: Option<ShellEnv>,
+) -> Result<(), Refusal> {
+    let Some(shell) = shell.filter(|_| transaction.config.is_local) else {
+        return Ok(());
+    };
+    // The shell decides which GPUs the job may have, and so whether any worker can run it.
+    let outdated = placement_notes(transaction, reply.job)?;
+    transaction.keep_shell(reply.job, shell)?;
+    reply.notes.retain(|note| !outdated.contains(note));
+    reply
+        .notes
+        .splice(..0, placement_notes(transaction, reply.job)?);
+    Ok(())
 }
 
 fn placement_notes(transaction: &Transaction, id: JobId) -> Result<Vec<String>, Refusal> {

@@ -1,6 +1,8 @@
 //! Handles users' requests to change the queue: submit, add, cancel, hold, resume and drain.
 
+mod extend;
 mod gc;
+mod new_cells;
 mod retry;
 mod reuse;
 
@@ -140,13 +142,17 @@ impl Queue {
             check_inputs_exist(existing, block)?;
         }
         self.check_imports(job, &plan.imports)?;
-        self.emit(Event::UnitsAdded {
-            job,
-            units,
-            plan: PlanRef {
+        let plan = match existing.with_later_parts(&plan) {
+            Some(completed) => self.store(completed),
+            None => PlanRef {
                 hash,
                 body: Some(plan),
             },
+        };
+        self.emit(Event::UnitsAdded {
+            job,
+            units,
+            plan,
             snapshot,
             folder,
             git,
@@ -269,7 +275,7 @@ impl Queue {
 }
 
 fn check_submitted_plan(plan: &Plan, existing: &[Outline]) -> Result<Vec<Outline>, Refusal> {
-    if plan.steered {
+    if plan.steered || plan.units.iter().any(|block| block.first_cell > 0) {
         Err(Refusal::bad_input(
             "this plan is marked as one that the pool has made itself",
             "submit it with `muster submit`",

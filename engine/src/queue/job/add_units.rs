@@ -43,8 +43,9 @@ impl Job {
         let ids = plan
             .units
             .iter()
-            .map(|source| source.id.clone())
-            .zip(first_block as u32..);
+            .zip(first_block as u32..)
+            .filter(|(source, _)| source.first_cell == 0)
+            .map(|(source, block)| (source.id.clone(), block));
         Arc::make_mut(&mut self.blocks_by_id).extend(ids);
         for position in 0..plan.units.len() {
             let block = self.new_block(plan, position, first_block)?;
@@ -74,6 +75,7 @@ impl Job {
             self.shapes[self.specs[spec as usize].1 as usize].pending += block.counts.pending;
             self.blocks.push(block);
         }
+        self.link_parts(first_block);
         self.link_dependencies(first_block);
         for index in self.unit_indexes().skip(first_unit) {
             self.enqueue(index);
@@ -121,7 +123,7 @@ impl Job {
         let source = &plan.units[position];
         // `each` may lead through blocks that come later in the plan.
         let mut cells = source.cells.clone();
-        let mut each = source.each.as_ref();
+        let mut each = source.each.as_ref().filter(|_| source.first_cell == 0);
         while let Some(id) = each {
             if let Some(import) = self.import_named(id) {
                 cells = self.imports[import as usize].outline.cells.clone();
@@ -144,6 +146,8 @@ impl Job {
             position: position as u32,
             cells,
             units: start..start + count,
+            matrix: find(&source.id)?,
+            later_parts: Vec::new(),
             needs: source
                 .needs
                 .iter()

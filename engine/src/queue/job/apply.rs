@@ -330,7 +330,7 @@ impl Job {
 
     /// Records a value for `stop_early`. With `stop`, the attempt is to be stopped for that reason.
     fn record_rung(&mut self, index: UnitIndex, step: u64, value: Metric, stop: Option<String>) {
-        let block = self.unit(index).block as usize;
+        let block = self.block_of(index).matrix as usize;
         self.blocks[block]
             .rungs
             .entry(step)

@@ -13,6 +13,7 @@ mod leases;
 mod names;
 mod notes;
 mod overview;
+mod parts;
 mod ready;
 mod receipts;
 mod retries;
@@ -141,6 +142,10 @@ pub(super) struct Block {
     #[serde(skip)]
     pub cells: Option<Arc<Cells>>,
     pub units: Range<u32>,
+    /// The first part of its matrix. That is the block itself, unless it extends another.
+    pub matrix: u32,
+    /// The blocks that extend this one, in order.
+    later_parts: Vec<u32>,
     pub needs: Vec<u32>,
     pub each: Option<u32>,
     /// What it needs of other jobs, as positions in the job's `imports`.
@@ -152,7 +157,7 @@ pub(super) struct Block {
     /// The blocks that name this one in `each`.
     followers: Vec<u32>,
     /// The unit that added this block as a follow-up.
-    emitter: Option<UnitIndex>,
+    pub emitter: Option<UnitIndex>,
     /// The blocks that this block's units added as follow-ups.
     follow_ups: Vec<u32>,
     /// Cells that followed its emitter with `each`.

@@ -1,9 +1,8 @@
 //! Converts between a unit's index and its name, such as `train` or `train.3`.
 
-use super::{Job, UnitIndex};
+use super::{Block, Job, UnitIndex};
 use muster_proto::plan::Cells;
 use muster_proto::{Refusal, text};
-use std::ops::Range;
 use std::sync::Arc;
 
 impl Job {
@@ -11,7 +10,11 @@ impl Job {
     pub fn unit_name(&self, index: UnitIndex) -> String {
         let block = self.block_of(index);
         match block.cells {
-            Some(_) => format!("{}.{}", block.source().id, index.0 - block.units.start),
+            Some(_) => format!(
+                "{}.{}",
+                block.source().id,
+                block.first_cell() + index.0 - block.units.start
+            ),
             None => block.source().id.clone(),
         }
     }
@@ -36,21 +39,25 @@ impl Job {
                 self.blocks.iter().map(|block| &block.source().id[..]),
             )));
         };
-        let Range { start, end } = block.units;
-        let range = match cell.map(str::parse::<u32>) {
-            None => start..end,
+        let cell = match cell.map(str::parse::<u32>) {
+            None => {
+                return Ok(
+                    Vec::from_iter(self.parts(block).flat_map(Block::unit_indexes)).into_iter(),
+                );
+            }
             Some(_) if block.cells.is_none() => {
                 return Err(unknown(format!("`{id}` is not a matrix, so write `{id}`")));
             }
-            Some(Ok(cell)) if cell < end - start => start + cell..start + cell + 1,
-            Some(_) => {
-                return Err(unknown(format!(
-                    "its cells are {id}.0 to {id}.{}",
-                    end - start - 1
-                )));
-            }
+            Some(cell) => cell.unwrap_or(u32::MAX),
         };
-        Ok(range.map(UnitIndex))
+        let part = &self.blocks[self.part_with_cell(block, cell) as usize];
+        match part.units.clone().nth((cell - part.first_cell()) as usize) {
+            Some(index) => Ok(vec![UnitIndex(index)].into_iter()),
+            None => {
+                let last = part.first_cell() as usize + part.units.len() - 1;
+                Err(unknown(format!("its cells are {id}.0 to {id}.{last}")))
+            }
+        }
     }
 
     /// The cells that `name` stands for: those of a matrix, or one of them. A single unit has none.
@@ -61,7 +68,7 @@ impl Job {
                 let recipe = self.recipe(index);
                 Some(Arc::new(Cells::only(&recipe.params, &recipe.absent)))
             }
-            _ => first.and_then(|index| self.block_of(index).cells.clone()),
+            _ => first.and_then(|index| self.all_cells(self.block_of(index))),
         })
     }
 

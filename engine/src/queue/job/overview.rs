@@ -23,6 +23,7 @@ impl Job {
                 .chain(block.emitter.map(|it| self.unit(it).block))
                 .collect(),
             each: block.each,
+            first_cell: block.first_cell(),
             cells: block.source().cells.clone(),
         };
         self.blocks.iter().skip(from).map(node).collect()

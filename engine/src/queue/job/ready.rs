@@ -12,7 +12,7 @@ use super::{Job, UnitIndex, satisfies};
 pub struct ReadyClass {
     /// The units' resource request, as a position in the job's `shapes`.
     pub shape: u32,
-    /// The units' block, if they have `vram: auto`. Each such block has a size of its own.
+    /// The first block of the units' matrix, if they have `vram: auto`. Each such matrix has a size of its own.
     #[serde(rename = "measured")]
     pub auto_vram_block: Option<u32>,
     /// The worker that has their bulky inputs, as a position in the job's `holders`.
@@ -34,7 +34,7 @@ impl Job {
             || !history.failed_on.is_empty();
         ReadyClass {
             shape: *shape,
-            auto_vram_block: (spec.ask.vram == Vram::Auto).then_some(unit.block),
+            auto_vram_block: (spec.ask.vram == Vram::Auto).then_some(self.block_of(index).matrix),
             preferred_worker: unit.preferred_worker,
             single_unit: has_history.then_some(index),
         }

@@ -109,7 +109,7 @@ impl Job {
         if let (Verdict::MoreRoom(_), Some(peak)) = (verdict, peak) {
             self.history_mut(index).outgrown_mib = peak;
         }
-        let block_index = self.unit(index).block as usize;
+        let block_index = self.block_of(index).matrix as usize;
         let block = &mut self.blocks[block_index];
         // A run that broke off may not have reached its peak, so it can only raise a known one.
         if is_final(verdict) || block.peak_vram_mib.is_some() {

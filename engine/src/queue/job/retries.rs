@@ -102,7 +102,7 @@ impl Job {
             history.has_checkpoint_of_other_code = false;
             history.series = None;
         }
-        let block = self.unit(index).block as usize;
+        let block = self.block_of(index).matrix as usize;
         for rung in self.blocks[block].rungs.values_mut() {
             rung.remove(&index);
         }

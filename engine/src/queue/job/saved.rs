@@ -23,6 +23,7 @@ const CODE: u64 = {
         include_str!("leases.rs"),
         include_str!("names.rs"),
         include_str!("notes.rs"),
+        include_str!("parts.rs"),
         include_str!("ready.rs"),
         include_str!("receipts.rs"),
         include_str!("retries.rs"),

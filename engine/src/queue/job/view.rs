@@ -159,9 +159,10 @@ impl Job {
     pub fn outlines(&self) -> Vec<Outline> {
         self.blocks
             .iter()
+            .filter(|block| block.first_cell() == 0)
             .map(|block| Outline {
                 id: block.source().id.clone(),
-                cells: block.cells.clone(),
+                cells: self.all_cells(block),
             })
             .collect()
     }

@@ -21,10 +21,11 @@ impl Queue {
     /// Returns the peak GPU memory of a block's cells, once one has finished or its use has stopped
     /// growing.
     pub(in crate::queue) fn measured_peak(&self, job: &Job, index: UnitIndex) -> Option<u64> {
-        let block = job.block_of(index);
-        let siblings = job
-            .leases
-            .range(UnitIndex(block.units.start)..UnitIndex(block.units.end));
+        let block = job.matrix_of(index);
+        let siblings = job.parts(block).flat_map(|part| {
+            job.leases
+                .range(UnitIndex(part.units.start)..UnitIndex(part.units.end))
+        });
         let live =
             siblings.filter_map(|(_, leased)| self.tracked_leases.get(&leased.lease.token)?.vram);
         let is_measured = block.peak_vram_mib.is_some() || live.clone().any(|vram| vram.steady);

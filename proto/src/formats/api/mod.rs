@@ -1,5 +1,6 @@
 //! The bodies and headers of the coordinator's HTTP API. docs/http.md lists its routes.
 
+mod extend;
 mod job;
 mod live;
 mod makers;
@@ -8,6 +9,7 @@ mod state;
 mod storage;
 mod unit;
 
+pub use extend::{Extend, Extended, NewCells};
 pub use job::{Cancel, ChangeReply, JobStatus, Resume, Retry, Submission};
 pub use live::{RunningUnit, TimeLeft};
 pub use makers::{FileMaker, FileMakers};

@@ -156,6 +156,10 @@ pub struct Block {
     /// The cells of its own matrix. They are absent for a single unit, and with `each`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cells: Option<Arc<Cells>>,
+    /// If it is above 0, the entry adds its `cells` to the job's matrix with the same id, and this is the number of the
+    /// first. Only the pool makes such entries.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub first_cell: u32,
     /// A stored list of inputs in place of `needs`, by which `reproduce` gives a unit the same bytes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inputs: Option<Hash>,
@@ -172,6 +176,7 @@ impl Block {
             when: When::Done,
             each: None,
             cells: None,
+            first_cell: 0,
             inputs: None,
             spec,
         }

@@ -12,6 +12,8 @@ mod defaults;
 mod output;
 mod values;
 
+pub use output::JOB_NUMBER;
+
 use std::sync::Arc;
 
 use indexmap::IndexMap;

@@ -15,7 +15,8 @@ const SWEEP_FOLDER: &str = "hydra.sweep.dir";
 const SWEEP_SUBFOLDER: &str = "hydra.sweep.subdir";
 const DEFAULT_RUN_FOLDER: &str = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}";
 const DEFAULT_SUBFOLDER: &str = "${hydra.job.num}";
-const JOB_NUMBER: &str = "hydra.job.num";
+/// The parameter that holds a cell's number, if the app may read that.
+pub const JOB_NUMBER: &str = "hydra.job.num";
 
 /// Sets `hydra.run.dir` so that no other cell, of this job or another, writes to the same folder.
 pub fn separate_folders(
