@@ -71,6 +71,10 @@ fn read_input(reader: &Reader, needed: Needed) -> Result<Input> {
         return Ok(input);
     };
     let receipt = reader.receipt(seq)?;
+    // A cell of another job may have been given its values only after it came to be needed.
+    if input.params.is_empty() {
+        input.params = receipt.params;
+    }
     input.metrics = receipt.metrics;
     if !needed.dropped {
         input.worker = (receipt.files.bulky_size() > 0).then_some(receipt.worker);

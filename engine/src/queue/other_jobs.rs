@@ -46,12 +46,8 @@ pub fn sources_of(plan: &Plan) -> BTreeSet<JobId> {
 
 impl Queue {
     /// Refuses imports that the job `dependant` cannot have.
-    pub(super) fn check_imports(
-        &self,
-        dependant: JobId,
-        imports: &[Outline],
-    ) -> Result<(), Refusal> {
-        for outline in imports {
+    pub(super) fn check_imports(&self, dependant: JobId, plan: &Plan) -> Result<(), Refusal> {
+        for outline in &plan.imports {
             let need = &outline.id;
             let (id, name) = plan::imported_need(need).ok_or_else(|| {
                 Refusal::bad_input(
@@ -70,6 +66,10 @@ impl Queue {
                     format!("`{need}` has other cells than the plan expects"),
                     "submit the plan again",
                 ));
+            }
+            let is_followed = plan.units.iter().any(|it| it.each.as_ref() == Some(need));
+            if is_followed {
+                check_has_values(source, outline, &units)?;
             }
             let is_final = |&index: &UnitIndex| {
                 matches!(
@@ -175,6 +175,24 @@ impl Queue {
         let mut dependants = source.dependants.iter().filter_map(|&it| self.find_job(it));
         dependants.any(|job| job.still_needs(source.id, &source.unit_name(index)))
     }
+}
+
+/// Refuses `each` for cells whose values a driver has not chosen.
+fn check_has_values(source: &Job, outline: &Outline, units: &[UnitIndex]) -> Result<(), Refusal> {
+    let is_blank = |&index: &UnitIndex| source.params(index).is_empty();
+    if source.driver.is_none() || !units.iter().any(is_blank) {
+        return Ok(());
+    }
+    Err(Refusal::wrong_state(
+        format!(
+            "`each` names `{}`, some of whose cells have no values",
+            outline.id
+        ),
+        format!(
+            "add the plan to that job with `muster add {}`, or use `needs`",
+            source.id
+        ),
+    ))
 }
 
 /// Returns those of `cells` that stand otherwise in the source than in the import.

@@ -52,7 +52,7 @@ impl Queue {
         origin: Origin,
     ) -> Result<ChangeReply, Refusal> {
         let units = count(&check_submitted_plan(&plan, &[])?);
-        self.check_imports(JobId(self.state.pool.jobs + 1), &plan.imports)?;
+        self.check_imports(JobId(self.state.pool.jobs + 1), &plan)?;
         let has_director = plan.director.is_some();
         let job = self.emit_submission(
             PlanRef {
@@ -141,7 +141,7 @@ impl Queue {
             block.spec.check_cap(existing.plan.max_gpus)?;
             check_inputs_exist(existing, block)?;
         }
-        self.check_imports(job, &plan.imports)?;
+        self.check_imports(job, &plan)?;
         let plan = match existing.with_later_parts(&plan) {
             Some(completed) => self.store(completed),
             None => PlanRef {

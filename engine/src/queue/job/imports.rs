@@ -254,6 +254,8 @@ impl Job {
         followed
             .into_iter()
             .chain(others)
+            // A cell that a driver has skipped without running it has no results.
+            .filter(|needed| needed.state != UnitState::Skipped || needed.receipt.is_some())
             .filter(move |needed| folders.insert(needed.folder.clone()))
     }
 

@@ -44,7 +44,8 @@ impl Job {
     /// Returns the cells of all parts of a matrix, given the first.
     pub(in crate::queue) fn all_cells(&self, first: &Block) -> Option<Arc<Cells>> {
         let own = first.cells.as_ref()?;
-        if first.later_parts.is_empty() {
+        // A driver may have given cells their values since the plan was written.
+        if first.later_parts.is_empty() && self.driver.is_none() {
             return Some(own.clone());
         }
         let keys: Vec<String> = own.keys().map(str::to_owned).collect();

@@ -162,7 +162,10 @@ impl Job {
             .filter(|block| block.first_cell() == 0)
             .map(|block| Outline {
                 id: block.source().id.clone(),
-                cells: self.all_cells(block),
+                cells: match block.later_parts[..] {
+                    [] => block.cells.clone(),
+                    _ => self.all_cells(block),
+                },
             })
             .collect()
     }
