@@ -5,8 +5,8 @@
 mod support;
 
 mod access;
-mod analysis;
 mod across_jobs;
+mod analysis;
 mod api;
 mod artifacts;
 mod autoresearch;

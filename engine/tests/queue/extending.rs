@@ -70,7 +70,7 @@ fn new_cells_get_followers_and_hold_back_a_join_that_has_not_started() {
     );
     sim.sync("w1");
     assert_eq!(extend(&mut sim, "n=2").unwrap().change.units, 2);
-    assert_eq!(sim.finish("w1", "t.0"), ["t.1", "e.0"]);
+    assert_eq!(sim.finish("w1", "t.0"), ["e.0", "t.1"]);
     assert_eq!(sim.finish("w1", "e.0"), NOTHING);
     sim.restart_coordinator();
     assert_eq!(sim.finish("w1", "t.1"), ["e.1"]);

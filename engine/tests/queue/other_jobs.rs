@@ -45,12 +45,14 @@ fn each_cell_starts_when_its_own_is_done_and_a_join_when_all_are() {
     let mut sim =
         two_jobs("units: [{id: e, each: j1/t, run: x}, {id: sum, needs: [j1/t], run: x}]");
     assert_eq!(sim.job_state(J2), JobState::Running);
-    assert_eq!(sim.finish("w1", "t.1"), ["e.1"]);
+    sim.finish("w1", "t.1");
+    assert_eq!(sim.claim("w1"), ["e.1"]);
     sim.assert_why(J2, "sum", "waits for j1/t (1 done, 1 pending)");
     let job = sim.queue.job(J2).unwrap();
     assert_eq!(Job::restore(&job.save().unwrap()).as_ref(), Some(job));
     sim.restart_coordinator();
-    assert_eq!(sim.finish("w1", "t.0"), ["e.0", "sum"]);
+    sim.finish("w1", "t.0");
+    assert_eq!(sim.claim("w1"), ["e.0", "sum"]);
 }
 
 #[test]
@@ -66,7 +68,8 @@ fn a_failure_blocks_the_dependant_until_the_source_is_retried() {
     assert_eq!(sim.job_state(J2), JobState::Blocked);
     sim.input(|queue| queue.resume(J1)).unwrap();
     assert_eq!(sim.claim("w1"), ["t.1"]);
-    assert_eq!(sim.finish("w1", "t.1"), ["sum"]);
+    sim.finish("w1", "t.1");
+    assert_eq!(sim.claim("w1"), ["sum"]);
 }
 
 #[test]
