@@ -70,7 +70,7 @@ class Executor(concurrent.futures.Executor):
         #: Held while calls are submitted. It guards the fields below.
         self._lock = threading.RLock()
         self._snapshot: dict[str, Any] | None = None
-        self._numbers = itertools.count()
+        self._cell_counts: collections.Counter[str] | None = None
         self._is_shut_down = False
         is_local = self._watcher.connect()
         weakref.finalize(self, self._watcher.close_when_idle).atexit = False
@@ -178,29 +178,39 @@ class Executor(concurrent.futures.Executor):
         if self._snapshot is None and self._code is not None:
             self._snapshot = watcher.requests.ask("snapshot", folder=str(self._code))
             watcher.show_new_notes(self._snapshot.pop("notes"))
-        units = [unit_of(f"{name}-{next(self._numbers)}", call) for call in calls]
-        run = f'exec {shlex.join(self._python or [])} "$MUSTER_IN/call/{_calls.RUNNER}"'
-        plan = {"name": name, **self._plan, "defaults": {**self._unit_fields, "run": run}, "units": units}
-        futures = watcher.expect(f"{unit['id']}.0" if "matrix" in unit else unit["id"] for unit in units)
+        cell_counts = self._count_cells()
+        first = cell_counts[name]
+        batch = {"plan": self._plan_of(name, calls), "matrix": name, "first_cell": first, "inputs": inputs}
+        futures = watcher.expect(f"{name}.{cell}" for cell in range(first, first + len(calls)))
         try:
-            added = watcher.requests.ask(
-                "add",
-                job=watcher.job or None,
-                plan=_command.to_json(plan),
-                code=self._snapshot,
-                inputs=inputs,
-            )
+            added = watcher.requests.ask("add", job=watcher.job or None, code=self._snapshot, **batch)
         except BaseException:
             watcher.forget(futures)
+            # The pool may have taken a batch that was interrupted.
+            self._cell_counts = None
             raise
+        cell_counts[name] += len(calls)
         watcher.start(added["job"])
         watcher.show_new_notes(added["notes"])
         return futures
 
+    def _count_cells(self) -> collections.Counter[str]:
+        """How many cells each of the job's matrices has."""
+        if self._cell_counts is None:
+            job = self._watcher.job
+            rows = self._watcher.requests.ask("units", job=job) if job else []
+            self._cell_counts = collections.Counter(row["id"].partition(".")[0] for row in rows)
+        return self._cell_counts
 
-def unit_of(unit_id: str, call: Call) -> dict[str, Any]:
-    """A call with parameters is a matrix of one cell. `include` takes its values as they are."""
-    return {"id": unit_id, "matrix": {"include": [call.params]}} if call.params else {"id": unit_id}
+    def _plan_of(self, name: str, calls: Sequence[Call]) -> str:
+        run = f'exec {shlex.join(self._python or [])} "$MUSTER_IN/call/{_calls.RUNNER}"'
+        # `include` takes values as they are, where a matrix would read `range(3)` as three.
+        units = [
+            {"id": f"{name}-{number}" if number else name, "matrix": {"include": [call.params]}}
+            for number, call in enumerate(calls)
+        ]
+        defaults = {**self._unit_fields, "run": run}
+        return _command.to_json({"name": name, **self._plan, "defaults": defaults, "units": units})
 
 
 def say_that_job_goes_on(watcher: Watcher) -> None:

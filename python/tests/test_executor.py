@@ -11,7 +11,7 @@ import threading
 
 import muster
 import pytest
-from support import cli, events, states, wait_until, write
+from support import ROOT, cli, events, states, wait_until, write
 
 
 def scale(value, factor=1):
@@ -167,3 +167,50 @@ def test_what_is_wrong_with_a_call_is_raised_at_once_and_starts_nothing():
             pool.map(scale, [1, threading.Lock()])
         with pytest.raises(muster.MusterError, match="no job yet"):
             _ = pool.job
+
+
+def test_vram_auto_packs_calls_that_were_submitted_one_by_one(own_pool, gate, tmp_path, monkeypatch):
+    driver = tmp_path / "nvml"
+    (driver / "procs").mkdir(parents=True)
+    (driver / "cards").write_text("GPU-aaaa 81920 1 -1\n")
+    library = driver / "libnvidia-ml.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, ROOT / "tests/e2e/nvml.c"], check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver))
+    monkeypatch.setenv("FAKE_NVML", str(driver))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-aaaa")
+
+    def train(seed):
+        (driver / f"new{seed}").write_text("GPU-aaaa 20000\n")
+        (driver / f"new{seed}").rename(driver / "procs" / str(os.getpid()))
+        return gate(os.environ.get("MUSTER_VRAM_MIB"))
+
+    with muster.Executor(vram="auto") as pool:
+        futures = [pool.submit(train, seed) for seed in range(4)]
+        try:
+            wait_until(futures[2].running)
+            assert states(pool.job) == ["running", "running", "running", "pending"]
+        finally:
+            gate.open()
+    assert [future.result() for future in futures] == [None, "24256", "24256", "24256"]
+
+
+def test_stop_early_compares_the_calls_of_one_function(gate):
+    def train(loss):
+        muster.log(loss=loss, step=1)
+        return loss if loss < 1 else gate()
+
+    with muster.Executor(stop_early={"metric": "loss", "goal": "minimize"}) as pool:
+        assert pool.submit(train, 0.5).result() == 0.5
+        try:
+            stopped = pool.submit(train, 9).exception(timeout=120)
+        finally:
+            gate.open()
+    assert isinstance(stopped, muster.StoppedEarly) and stopped.metrics == {"loss": 9}
+
+
+def test_results_group_the_calls_of_one_function():
+    with muster.Executor() as pool:
+        for value in (1, 3):
+            pool.submit(scale, value, 2)
+    (group,) = pool.job.results(by="factor")
+    assert (group["n"], group["metrics"]["result"]["mean"]) == (2, 4)

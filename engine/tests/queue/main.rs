@@ -12,6 +12,7 @@ mod extending;
 mod features;
 mod fencing;
 mod gpus;
+mod growing;
 mod keep_rules;
 mod leases;
 mod manual_search;

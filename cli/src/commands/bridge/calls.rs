@@ -1,6 +1,6 @@
 //! Carries the files of Python calls to the pool and back.
 //!
-//! A call is an ordinary unit. Its pickles are pinned inputs, like those that `reproduce` gives a unit, so all
+//! A call is a cell of a matrix that grows. Its pickles are pinned inputs, like those that `reproduce` gives a unit, so all
 //! calls of a job share one snapshot, and `reuse`, `reproduce`, `checkout` and `gc` know of them.
 
 use std::collections::{BTreeMap, HashMap};
@@ -12,7 +12,7 @@ use muster_proto::api::{ChangeReply, StoredReceipt, UnitState};
 use muster_proto::files::{Artifacts, File, InnerPath, Tree, to_json};
 use muster_proto::plan::{self, Options, Plan, document};
 use muster_proto::receipt::{Input, Revision};
-use muster_proto::{Code, Hash, JobId, Refusal};
+use muster_proto::{Code, Hash, JobId, Refusal, features};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -28,6 +28,10 @@ pub struct Batch {
     job: Option<JobId>,
     /// The text of a plan file, with an entry for each call.
     plan: String,
+    /// The matrix whose cells the calls become, whatever ids their entries have.
+    matrix: String,
+    /// The number of the first call's cell.
+    first_cell: u32,
     code: Option<StoredSnapshot>,
     /// For each entry, the names of its files, and where they are on this machine.
     inputs: Vec<BTreeMap<InnerPath, PathBuf>>,
@@ -53,8 +57,14 @@ impl Batch {
     /// Uploads the calls' files, and submits their units.
     pub fn submit(self, client: &Client) -> anyhow::Result<ChangeReply> {
         let mut plan = self.resolve_plan()?;
+        if self.job.is_none() {
+            submission::check_features(client, [features::EXTEND])?;
+        }
         let mut uploads = Uploads::default();
-        for (block, files) in plan.units.iter_mut().zip(self.inputs) {
+        let calls = plan.units.iter_mut().zip(self.inputs);
+        for ((block, files), cell) in calls.zip(self.first_cell..) {
+            block.id.clone_from(&self.matrix);
+            block.first_cell = cell;
             block.inputs = Some(uploads.add_inputs(files)?);
         }
         client.upload(&uploads.blobs)?;

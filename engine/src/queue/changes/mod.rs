@@ -2,6 +2,7 @@
 
 mod extend;
 mod gc;
+mod growth;
 mod new_cells;
 mod retry;
 mod reuse;
@@ -51,7 +52,7 @@ impl Queue {
         snapshot: Option<Hash>,
         origin: Origin,
     ) -> Result<ChangeReply, Refusal> {
-        let units = count(&check_submitted_plan(&plan, &[])?);
+        let units = check_submitted_plan(&plan, None)?;
         self.check_imports(JobId(self.state.pool.jobs + 1), &plan)?;
         let has_director = plan.director.is_some();
         let job = self.emit_submission(
@@ -136,7 +137,7 @@ impl Queue {
                 format!("submit them as a new job, or first run `muster retry {job}`"),
             ));
         }
-        let units = count(&check_submitted_plan(&plan, &existing.outlines())?);
+        let units = check_submitted_plan(&plan, Some(existing))?;
         for block in &plan.units {
             block.spec.check_cap(existing.plan.max_gpus)?;
             check_inputs_exist(existing, block)?;
@@ -274,14 +275,18 @@ impl Queue {
     }
 }
 
-fn check_submitted_plan(plan: &Plan, existing: &[Outline]) -> Result<Vec<Outline>, Refusal> {
-    if plan.steered || plan.units.iter().any(|block| block.first_cell > 0) {
+/// Checks a plan, as a new job or as an addition to `job`, and returns the number of its units.
+fn check_submitted_plan(plan: &Plan, job: Option<&Job>) -> Result<u64, Refusal> {
+    if plan.steered {
         Err(Refusal::bad_input(
             "this plan is marked as one that the pool has made itself",
             "submit it with `muster submit`",
         ))
+    } else if growth::has_later_parts(plan) {
+        growth::check_growth(plan, job)
     } else {
-        Ok(plan.check(existing)?)
+        let existing = job.map(Job::outlines).unwrap_or_default();
+        Ok(count(&plan.check(&existing)?))
     }
 }
 

@@ -41,6 +41,14 @@ impl Job {
         earlier.last().copied().unwrap_or(first.matrix)
     }
 
+    /// Whether `id` is new, or is a matrix that can take a part with no other entry taking one too.
+    pub(in crate::queue) fn can_grow_alone(&self, id: &str) -> bool {
+        self.blocks_by_id.get(id).is_none_or(|&first| {
+            let first = &self.blocks[first as usize];
+            first.source().cells.is_some() && first.followers.is_empty() && first.emitter.is_none()
+        })
+    }
+
     /// Returns the cells of all parts of a matrix, given the first.
     pub(in crate::queue) fn all_cells(&self, first: &Block) -> Option<Arc<Cells>> {
         let own = first.cells.as_ref()?;

@@ -157,7 +157,7 @@ pub struct Block {
     #[serde(default, skip_serializing_if = "is_default")]
     pub cells: Option<Arc<Cells>>,
     /// If it is above 0, the entry adds its `cells` to the job's matrix with the same id, and this is the number of the
-    /// first. Only the pool makes such entries.
+    /// first. `muster extend` and the Python executor make such entries.
     #[serde(default, skip_serializing_if = "is_default")]
     pub first_cell: u32,
     /// A stored list of inputs in place of `needs`, by which `reproduce` gives a unit the same bytes.
