@@ -71,8 +71,7 @@ class Muster:
         self.sampler = sampler
         self.space = problem.space
         matrix = {
-            key: it if isinstance(it, list) else f"uniform({it[0]},{it[1]})"
-            for key, it in self.space.items()
+            key: it if isinstance(it, list) else f"uniform({it[0]},{it[1]})" for key, it in self.space.items()
         }
         search = {"metric": "loss", "goal": "minimize", "count": max(BUDGETS), "seed": seed}
         unit = {"id": "train", "run": "true", "matrix": matrix, "search": search}

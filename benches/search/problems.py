@@ -16,7 +16,7 @@ Point = dict[str, Any]
 class Problem:
     name: str
     # For each parameter, a list of values or the two bounds of a uniform range.
-    space: dict[str, list[Any] | tuple[float, float]]
+    space: dict[str, Any]
     # The results of a point, one for each seed with which it was trained.
     results: Callable[[Point], Sequence[float]]
     optimum: float
@@ -55,7 +55,7 @@ def branin(x: float, y: float) -> float:
 
 
 def rosenbrock(*xs: float) -> float:
-    return sum(100 * (b - a**2) ** 2 + (1 - a) ** 2 for a, b in zip(xs, xs[1:], strict=False))
+    return sum(100 * (b - a**2) ** 2 + (1 - a) ** 2 for a, b in zip(xs, xs[1:]))
 
 
 def styblinski_tang(*xs: float) -> float:

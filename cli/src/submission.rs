@@ -108,6 +108,7 @@ pub fn post(
 ) -> anyhow::Result<ChangeReply> {
     check_secrets(client, plan.specs())?;
     check_features(client, plan.specs().flat_map(features::needed_by))?;
+    check_features(client, plan.search.as_ref().map(|_| features::SEARCH))?;
     let bytes = to_json(plan);
     if bytes.len() as u64 > limits::RESOLVED_PLAN_BYTES {
         let message = format!(

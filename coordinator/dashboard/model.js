@@ -59,7 +59,12 @@ class Model {
     if (hasChanged || status.state === "running") {
       const page = await source.attempts(this.job, this.reached);
       const progress = await source.progress(this.job);
-      if (progress.states.reduce((sum, [, length]) => sum + length, 0) > this.total) {
+      if (status.search && hasChanged) {
+        // A search gives values to cells that the graph already has.
+        const nodes = await source.graph(this.job, 0);
+        [this.entries, this.total] = [[], 0];
+        this.grow(nodes);
+      } else if (progress.states.reduce((sum, [, length]) => sum + length, 0) > this.total) {
         this.grow(await source.graph(this.job, this.entries.length));
       }
       this.take(page, progress);

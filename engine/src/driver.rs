@@ -1,7 +1,8 @@
 //! Drivers: the rules that move a job by adding units to it as results arrive.
 //!
 //! A study, a campaign and a task graph's director are drivers. The queue and the coordinator know them only through
-//! [`Driver`], so a new kind needs that trait and a variant of [`JobDriver`], and nothing else.
+//! [`Driver`], so a new kind needs that trait and a variant of [`JobDriver`], and nothing else. A search is a driver
+//! too, but it adds no units: it gives values to cells that its job already has.
 //!
 //! A driver works out a move from a copy of the job and from stored files, and has no other effect.
 //! The queue then makes the move, unless the job has moved on meanwhile. So a move that was lost to
@@ -18,6 +19,7 @@ use crate::JobStorage;
 use crate::campaign::CampaignDriver;
 use crate::director::{self, DirectorDriver};
 use crate::queue::{Job, JobUpdate};
+use crate::search::SearchDriver;
 use crate::study::{self, StudyDriver};
 
 /// What the queue and the coordinator need of whatever drives a job.
@@ -50,8 +52,10 @@ pub trait Driver {
     /// Adds how far the driver has come to a job's status. `newest` is its newest move.
     fn describe(&self, newest: &DriverStatus, status: &mut JobStatus);
 
-    /// Explains why `retry` may not change the code or the settings of the job's units.
-    fn refuse_changes(&self, job: JobId) -> Refusal;
+    /// Explains why `retry` may not change the code or the settings of the job's units, unless it may.
+    fn refuse_changes(&self, _: JobId) -> Option<Refusal> {
+        None
+    }
 
     /// Whether it makes a move for each unit that ends while the job is blocked.
     fn moves_while_blocked(&self) -> bool {
@@ -71,6 +75,8 @@ pub enum JobDriver {
     Study(StudyDriver),
     /// The director of a task graph.
     Director(DirectorDriver),
+    /// An adaptive search.
+    Search(SearchDriver),
     /// A campaign. It is never saved, because its limits keep its history short enough to replay.
     #[serde(skip)]
     Campaign(CampaignDriver),
@@ -83,6 +89,7 @@ impl Deref for JobDriver {
         match self {
             JobDriver::Study(driver) => driver,
             JobDriver::Director(driver) => driver,
+            JobDriver::Search(driver) => driver,
             JobDriver::Campaign(driver) => driver,
         }
     }
@@ -97,6 +104,7 @@ impl JobDriver {
         match (before, &made.campaign) {
             (None, Some(record)) => CampaignDriver::begin(record).map(JobDriver::Campaign),
             (None, None) if made.director.is_some() => Ok(JobDriver::Director(DirectorDriver)),
+            (None, None) if made.search.is_some() => Ok(JobDriver::Search(SearchDriver)),
             (None, None) => Ok(JobDriver::Study(StudyDriver)),
             (Some(JobDriver::Campaign(driver)), Some(record)) => {
                 driver.replay(&record.inputs).map(JobDriver::Campaign)

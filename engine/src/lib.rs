@@ -9,6 +9,7 @@ pub mod director;
 pub mod driver;
 pub mod fence;
 pub mod queue;
+pub mod search;
 pub mod study;
 pub mod svg;
 

@@ -46,6 +46,7 @@ mod restarts;
 mod results;
 mod returning_workers;
 mod roles;
+mod searches;
 mod secrets;
 mod shell;
 mod slips;

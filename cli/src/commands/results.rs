@@ -68,6 +68,9 @@ pub fn run(global: &Global, mut args: Args) -> CommandResult {
         show::notes(results.note_on_hidden_metrics(jobs.ids(), format, !by.is_empty()));
         show::notes(results.note_on_snapshots());
     }
+    if format == Format::Table {
+        jobs.statuses.iter().try_for_each(show::search::print)?;
+    }
     show::notes(results.note_on_ungrouped_cells(by));
     if results.rows.is_empty() && !args.rows.conditions.is_empty() {
         show::note("no cell meets the conditions of --where");

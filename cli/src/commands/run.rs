@@ -22,6 +22,7 @@ const UNITS_FETCHED: u32 = 2_000;
   muster run plan.yaml --by lr
   muster run --gpus 1 -m lr=1e-3,3e-4 -m 'seed=range(3)' -- python3 train.py --lr {{lr}} --seed {{seed}}
   muster run --checkpoint out --retries 2 -- 'python3 train.py ${MUSTER_RESUMED:+--resume}'
+  muster run -m 'lr=loguniform(1e-5,1e-1)' --minimize loss --count 60 -- python3 train.py --lr {{lr}}
   muster run sweep.yaml --count 20
   muster run sweep.yaml -- python3 train.py
   muster run --hydra -- python3 app.py lr=1,2 '+seed=range(3)'
@@ -115,6 +116,9 @@ fn print_results(client: &Client, status: &JobStatus, table: &TableOptions) -> a
     let asks_for_groups = !table.by.is_empty();
     let by = if asks_for_groups {
         Some(table.by.clone())
+    } else if status.search.as_ref().is_some_and(|search| search.confirms) {
+        // A mean over a leader's seeds would count its lucky run too.
+        None
     } else {
         results.parameters_but_seed()
     };

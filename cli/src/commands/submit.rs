@@ -85,6 +85,13 @@ fn list_units(global: &Global, prepared: &PreparedPlan) -> CommandResult {
         ]);
     }
     table.print()?;
+    show::notes(
+        prepared
+            .plan
+            .search
+            .as_deref()
+            .and_then(show::search::note_on_dry_run),
+    );
     outln!("\n{}; nothing was submitted", prepared.describe())?;
     Ok(ExitCode::SUCCESS)
 }

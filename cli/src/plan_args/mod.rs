@@ -7,6 +7,7 @@ mod hints;
 mod hydra_files;
 mod other_jobs;
 mod own_file;
+mod search;
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -24,6 +25,7 @@ use crate::submission::PreparedPlan;
 use crate::{Global, show};
 use fields::Fields;
 use hydra_files::SnapshotFiles;
+use search::SearchArgs;
 
 /// What a refusal names in place of a file.
 const COMMAND_LINE: &str = "the command line";
@@ -43,7 +45,7 @@ pub struct PlanArgs {
     /// Run the command's Hydra multirun, such as lr=1,2 or hydra.sweeper.params, as cells
     #[arg(long, requires = "command")]
     hydra: bool,
-    /// Draw this many cells at random
+    /// Draw this many cells: at random, or in a search
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     count: Option<u32>,
     /// The seed of that draw [default: 0]
@@ -52,6 +54,8 @@ pub struct PlanArgs {
     /// The plan is a task file of marionette, whose tasks the role `agent` of this file carries out
     #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "matrix", "count"])]
     roles: Option<PathBuf>,
+    #[command(flatten)]
+    search: SearchArgs,
     #[command(flatten)]
     fields: Fields,
 }
@@ -162,7 +166,7 @@ impl PlanArgs {
         Ok(Options {
             default_name: name_after(named_after, "job"),
             plan: self.fields.of_plan(),
-            unit: self.fields.of_units()?,
+            unit: [self.fields.of_units()?, self.search.of_units()].concat(),
             values: values
                 .collect::<Result<_, _>>()
                 .map_err(|error| error.in_file(COMMAND_LINE))?,

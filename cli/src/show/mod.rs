@@ -14,6 +14,7 @@ pub mod plot;
 pub mod progress;
 pub mod results;
 pub mod running;
+pub mod search;
 
 pub mod stdout;
 pub mod study;

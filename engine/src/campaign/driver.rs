@@ -80,12 +80,12 @@ impl Driver for CampaignDriver {
         status.campaign = Some(view::summary(&self.search));
     }
 
-    fn refuse_changes(&self, job: JobId) -> Refusal {
-        Refusal::new(
+    fn refuse_changes(&self, job: JobId) -> Option<Refusal> {
+        Some(Refusal::new(
             Code::NotAllowed,
             "a campaign compares only what one harness has measured",
             format!("`muster campaign rebaseline {job}` takes a changed harness"),
-        )
+        ))
     }
 
     fn moves_while_blocked(&self) -> bool {

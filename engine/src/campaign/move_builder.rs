@@ -60,6 +60,7 @@ pub fn halt(job: &Job, storage: &mut dyn JobStorage, why: &Refusal) -> Result<Jo
     let state = Hash::of(&to_json(&job.steering.as_ref().map(|it| it.state)));
     let steering = DriverStatus {
         director: None,
+        search: None,
         course: DriverPhase::Blocked,
         state,
         counts: None,
@@ -224,6 +225,7 @@ impl<'a> MoveBuilder<'a> {
         let seen = self.job.map_or(0, |job| job.steered_ends) + cancels.len() as u64;
         let steering = DriverStatus {
             director: None,
+            search: None,
             course,
             state,
             counts: None,

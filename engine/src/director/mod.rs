@@ -81,6 +81,7 @@ fn update(mut status: DirectorStatus, course: DriverPhase, keeps: Hash) -> JobUp
             study: None,
             campaign: None,
             director: Some(status),
+            search: None,
             seen: 0,
             wake_at: None,
         },
@@ -325,11 +326,11 @@ impl Driver for DirectorDriver {
         );
     }
 
-    fn refuse_changes(&self, job: JobId) -> Refusal {
-        Refusal::new(
+    fn refuse_changes(&self, job: JobId) -> Option<Refusal> {
+        Some(Refusal::new(
             Code::NotAllowed,
             "the tasks of a graph with a director keep their code and their settings",
             format!("`muster add {job} TASKS --roles FILE` adds others"),
-        )
+        ))
     }
 }

@@ -132,8 +132,10 @@ impl Job {
             ensure(runs == (state == UnitState::Running), || {
                 format!("{} is {state}, against its lease", self.unit_name(index))
             })?;
-            let could_start =
-                state == UnitState::Pending && leased.is_none() && self.needs_are_met(index);
+            let could_start = state == UnitState::Pending
+                && leased.is_none()
+                && self.needs_are_met(index)
+                && self.is_drawn(index);
             let is_queued = self.awaiting_reuse_check.contains(&index)
                 || self
                     .ready

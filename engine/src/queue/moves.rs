@@ -46,12 +46,12 @@ impl Queue {
         Ok(self.changed(job, units))
     }
 
-    /// Makes the first move of a submitted job whose plan has a director.
-    pub(super) fn start_director(&mut self, job: JobId) {
+    /// Makes the first move of a submitted job whose plan has a director or a search.
+    pub(super) fn start_driver(&mut self, job: JobId, first_move: impl FnOnce(Hash) -> JobUpdate) {
         let no_files = Tree::default().encode();
         let keeps = Hash::of(&no_files);
         self.blobs.push((keeps, no_files));
-        self.apply_update(job, crate::director::first_move(keeps), Vec::new());
+        self.apply_update(job, first_move(keeps), Vec::new());
     }
 
     /// Makes a move that was worked out from the state `from`. Returns false, and does nothing, if
@@ -88,12 +88,20 @@ impl Queue {
         }: JobUpdate,
         counts: Vec<u64>,
     ) {
+        let hold = steering.search.as_ref().and_then(|made| made.hold.clone());
         self.emit(Event::Steered {
             job,
             notes,
             steering: Box::new(steering),
             keeps,
         });
+        if let Some(reason) = hold.filter(|_| self.loaded(job).held.is_none()) {
+            self.emit(Event::Held {
+                job,
+                reason,
+                automatic: true,
+            });
+        }
         cancels.into_iter().for_each(|unit| {
             self.emit(Event::Cancelled {
                 job,

@@ -65,14 +65,14 @@ impl Driver for StudyDriver {
         }
     }
 
-    fn refuse_changes(&self, job: JobId) -> Refusal {
-        Refusal::new(
+    fn refuse_changes(&self, job: JobId) -> Option<Refusal> {
+        Some(Refusal::new(
             Code::NotAllowed,
             "a study runs only the code that was reviewed, as its roles file says",
             format!(
                 "`muster retry {job} --roles FILE` changes its roles and its experiment's settings"
             ),
-        )
+        ))
     }
 
     fn manual_steps(&self, job: &Job, storage: &mut dyn JobStorage) -> Result<Vec<UnitRow>> {

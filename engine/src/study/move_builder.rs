@@ -302,6 +302,7 @@ impl<'a> MoveBuilder<'a> {
         let keeps = self.storage.put_list(&self.kept);
         let steering = DriverStatus {
             director: None,
+            search: None,
             course,
             state,
             counts,

@@ -26,6 +26,7 @@ mod random_steps;
 mod reinstating;
 mod scheduling;
 mod scripted;
+mod searches;
 mod sim;
 mod simulated_campaign;
 mod studies;

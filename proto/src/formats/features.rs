@@ -31,6 +31,9 @@ pub const NEEDS_OTHER_JOBS: &str = "needs in other jobs";
 /// The feature of a coordinator that can add cells to a matrix.
 pub const EXTEND: &str = "muster extend";
 
+/// The feature of a coordinator that can drive a search. Its cells need nothing new of a worker.
+pub const SEARCH: &str = "search";
+
 const SPENDING_BUDGET: &str = "a campaign's budget of tokens or cost";
 const DIRECT: &str = "direct";
 
@@ -107,6 +110,7 @@ pub fn of_coordinator() -> BTreeSet<String> {
     let mut features = of_worker();
     features.extend([KEEP_CHECKPOINT, DROP_CHECKPOINT, RETRY_MESSAGE].map(str::to_owned));
     features.extend([SEARCH_JOBS, SEARCH_FILES, NEEDS_OTHER_JOBS, EXTEND].map(str::to_owned));
+    features.insert(SEARCH.to_owned());
     features.extend(OF_RULES.iter().map(|(name, _)| name.to_string()));
     features
 }

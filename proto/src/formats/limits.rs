@@ -33,6 +33,11 @@ pub const ALIAS_BYTES: usize = 128 << 20;
 /// together with others.
 pub const UNIT_BYTES: usize = 64 << 10;
 
+/// The most cells of a search. Each draw reads the results of all cells before it.
+pub const SEARCH_CELLS: u32 = 10_000;
+/// The most runs that confirm a search's leaders. One event holds the parameters of them all.
+pub const CONFIRMING_CELLS: u32 = 200;
+
 /// The largest snapshot. A snapshot is copied for each attempt. Data sets belong in `data`.
 pub const SNAPSHOT_BYTES: u64 = 512 * MIB;
 /// The most files in a snapshot or of an attempt. Their list is held in memory.

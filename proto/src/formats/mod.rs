@@ -19,6 +19,7 @@ pub mod plan;
 pub mod receipt;
 pub mod refusal;
 pub mod role;
+pub mod search;
 pub mod series;
 mod states;
 pub mod steering;

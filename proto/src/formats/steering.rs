@@ -7,6 +7,7 @@ use crate::formats::api::Counts;
 use crate::formats::campaign::Record;
 use crate::formats::is_default;
 use crate::formats::role::DirectorStatus;
+use crate::formats::search::SearchMove;
 use crate::formats::study::Summary;
 use crate::{Hash, Timestamp};
 
@@ -49,7 +50,10 @@ pub struct DriverStatus {
     /// How far the director has come, if the job is a task graph that has one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub director: Option<DirectorStatus>,
-    /// How many of its units a campaign has seen end.
+    /// The draws of this move and how far the search has come, if the job has one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub search: Option<SearchMove>,
+    /// How many of its units a campaign or a search has seen end.
     #[serde(default, skip_serializing_if = "is_default")]
     pub seen: u64,
     /// When it is steered again even if no unit has ended.

@@ -1,12 +1,10 @@
-//! Reads the probability distribution of a sampled parameter, and draws values from it.
-
-use rand::RngExt;
-use rand_chacha::ChaCha8Rng;
-use rand_distr::{Beta, StandardNormal};
+//! Reads the probability distribution of a sampled parameter.
 
 use super::document::Node;
 use super::fields::{FromNode, fields, given, required};
 use super::{PlanError, Result};
+pub use crate::formats::search::Distribution;
+use crate::formats::search::{Base, show};
 use crate::util::text;
 
 fields! {
@@ -43,28 +41,9 @@ const NAMES: &[&str] = &[
     "q_log_normal",
 ];
 
-#[derive(Clone, Debug)]
-enum Base {
-    /// Both bounds included.
-    Whole(i64, i64),
-    Uniform(f64, f64),
-    Normal(f64, f64),
-    Beta(Beta<f64>),
-}
-
-/// A distribution from which the values of a parameter are drawn.
-#[derive(Clone, Debug)]
-pub struct Distribution {
-    base: Base,
-    /// The value is e to the power of the draw.
-    exponential: bool,
-    /// It is rounded to a multiple of this.
-    step: Option<f64>,
-}
-
 impl Distribution {
     /// Reads `uniform(a,b)` and its like. Any other name is not a distribution.
-    pub fn from_call(name: &str, arguments: &[&str], line: u32) -> Option<Result<Self>> {
+    pub(super) fn from_call(name: &str, arguments: &[&str], line: u32) -> Option<Result<Self>> {
         let (named, keys) = match name {
             "uniform" => ("uniform", ["min", "max"]),
             "loguniform" => ("log_uniform_values", ["min", "max"]),
@@ -90,7 +69,7 @@ impl Distribution {
     }
 
     /// Reads a distribution that is written as in a W&B sweep file.
-    pub fn from_mapping(node: &Node) -> Result<Self> {
+    pub(super) fn from_mapping(node: &Node) -> Result<Self> {
         let DistributionFields {
             line,
             distribution,
@@ -165,18 +144,18 @@ impl Distribution {
     }
 
     /// W&B's `beta`, or with a step its `q_beta`. Gives nothing unless all three are above 0.
-    pub fn beta(a: f64, b: f64, step: Option<f64>) -> Option<Self> {
-        let base = Base::Beta(Beta::new(a, b).ok()?);
-        step.is_none_or(|step| step > 0.0).then_some(Distribution {
-            base,
+    pub(super) fn beta(a: f64, b: f64, step: Option<f64>) -> Option<Self> {
+        let distribution = Distribution {
+            base: Base::Beta(a, b),
             exponential: false,
             step,
-        })
+        };
+        distribution.is_valid().then_some(distribution)
     }
 
     /// Every value, if there are few enough to list: how a W&B grid reads a range. Whole numbers include
     /// `max`, but steps of `q` stop before it, as NumPy's `arange` does.
-    pub fn values(&self) -> Option<Vec<String>> {
+    pub(super) fn values(&self) -> Option<Vec<String>> {
         let fits = |count: f64| count < crate::formats::limits::UNITS_PER_JOB as f64;
         match (&self.base, self.step) {
             (&Base::Whole(min, max), _) if fits(max as f64 - min as f64) => {
@@ -200,30 +179,5 @@ impl Distribution {
             }
             _ => None,
         }
-    }
-
-    /// Draws one value, as a parameter's text.
-    pub fn draw(&self, rng: &mut ChaCha8Rng) -> String {
-        let drawn = match self.base {
-            Base::Whole(min, max) => return rng.random_range(min..=max).to_string(),
-            Base::Uniform(min, max) => min + (max - min) * rng.random::<f64>(),
-            Base::Normal(mean, sigma) => mean + sigma * rng.sample::<f64, _>(StandardNormal),
-            Base::Beta(beta) => rng.sample(beta),
-        };
-        let value = if self.exponential { drawn.exp() } else { drawn };
-        match self.step {
-            Some(step) => show((value / step).round() * step, step.fract() == 0.0, 12),
-            None => show(value, false, 6),
-        }
-    }
-}
-
-/// Rounded to `digits` significant ones, which hides the noise of binary fractions.
-fn show(value: f64, is_whole: bool, digits: usize) -> String {
-    let rounded = format!("{value:.*e}", digits - 1).parse().unwrap_or(value) + 0.0;
-    if is_whole {
-        format!("{rounded:.0}")
-    } else {
-        format!("{rounded:?}")
     }
 }

@@ -23,6 +23,7 @@ mod plan_file;
 mod range;
 mod resolve;
 mod roles;
+mod search;
 pub mod study;
 pub mod wandb;
 

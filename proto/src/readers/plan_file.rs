@@ -8,6 +8,7 @@ use schemars::{Schema, SchemaGenerator, json_schema};
 use super::document::{Node, Value};
 use super::fields::{At, FromNode, Mib, Millis, Name, Need, Positive, fields, given, required};
 use super::matrix::Matrix;
+use super::search::SearchFields;
 use super::{PlanError, Result};
 use crate::formats::attention::{Action, AlertThresholds, Notify, ReviewTimeout};
 use crate::formats::plan::{
@@ -69,6 +70,8 @@ fields! {
         each: Need,
         /// Parameters to cross, with `include`, `exclude`, `zip` and `sample`.
         matrix: Matrix,
+        /// Chooses each cell of the matrix from the results of those before it.
+        search: SearchFields,
         /// Environment variables.
         env: IndexMap<String, String>,
         /// Variables that are taken from the worker's environment, masked in logs, and never stored.

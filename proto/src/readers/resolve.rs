@@ -7,11 +7,13 @@ use super::document::{Node, Value};
 use super::fields::{FromNode, given, required};
 use super::matrix::{Matrix, Sample};
 use super::plan_file::{PlanFile, UnitFields};
+use super::search::{ReadSearch, SearchFields};
 use super::{PlanError, Result, needs, wandb};
 use crate::formats::limits;
 use crate::formats::plan::{
     Block, Cells, CheckError, Command, Objective, Outline, Plan, Spec, shell,
 };
+use crate::formats::search::Search;
 use crate::util::text;
 
 /// What the command line adds to a plan.
@@ -62,6 +64,7 @@ struct Draft {
     file: PlanFile,
     blocks: Vec<Block>,
     objective: Option<Objective>,
+    search: Option<Search>,
     warnings: Vec<String>,
 }
 
@@ -76,6 +79,7 @@ pub fn resolve(root: &Node, options: &Options) -> Result<LoadedPlan> {
     };
     let mut plan = Plan::new(options.default_name.clone(), draft.blocks);
     plan.objective = draft.objective;
+    plan.search = draft.search.map(Box::new);
     needs::import(&mut plan, &options.other_jobs);
     draft.file.move_into(&mut plan)?;
     PlanFile::from_node(&Node::map(options.plan.clone()))?.move_into(&mut plan)?;
@@ -91,18 +95,26 @@ pub fn resolve(root: &Node, options: &Options) -> Result<LoadedPlan> {
 }
 
 fn read_sweep(root: &Node, mut overrides: UnitFields, options: &Options) -> Result<Draft> {
+    if overrides.search.is_some() {
+        return Err(PlanError::new(
+            0,
+            "the flags of a search do not go with a W&B sweep file",
+            "write `method: bayes` and `metric` in the file",
+        ));
+    }
     let mut sweep = wandb::import(root, options)?;
     // The sweep has already worked a command from the command line into its own.
     overrides.run = None;
     overrides.move_into(&mut sweep.spec)?;
     let block = Block {
         cells: Some(Arc::new(sweep.cells)),
-        ..Block::new("sweep".into(), Arc::new(sweep.spec))
+        ..Block::new(wandb::UNIT_ID.into(), Arc::new(sweep.spec))
     };
     Ok(Draft {
         file: sweep.file,
         blocks: vec![block],
         objective: sweep.objective,
+        search: sweep.search,
         warnings: sweep.warnings,
     })
 }
@@ -121,7 +133,7 @@ fn read_plan(root: &Node, overrides: &UnitFields, options: &Options) -> Result<D
     let mut file = PlanFile::from_node(root)?;
     let defaults = given(file.defaults.take()).unwrap_or_default();
     let entries = root.get("units").map_or(&[][..], Node::items);
-    let blocks = blocks(entries, &defaults, overrides, options)?;
+    let (mut blocks, search) = blocks(entries, &defaults, overrides, options)?;
     let mut warnings = Vec::new();
     if defaults.strict.is_none()
         && overrides.strict.is_none()
@@ -132,14 +144,20 @@ fn read_plan(root: &Node, overrides: &UnitFields, options: &Options) -> Result<D
     let rule = blocks
         .iter()
         .find_map(|block| block.spec.stop_early.as_ref());
-    let objective = rule.map(|rule| Objective {
+    let mut objective = rule.map(|rule| Objective {
         metric: rule.metric.clone(),
         goal: rule.goal,
     });
+    if let Some(read) = &search {
+        read.add_confirmation(&mut blocks);
+        objective = Some(read.search.objective.clone());
+        warnings.extend(read.notes.clone());
+    }
     Ok(Draft {
         file,
         blocks,
         objective,
+        search: search.map(|read| read.search),
         warnings,
     })
 }
@@ -199,12 +217,21 @@ fn blocks(
     defaults: &UnitFields,
     overrides: &UnitFields,
     options: &Options,
-) -> Result<Vec<Block>> {
+) -> Result<(Vec<Block>, Option<ReadSearch>)> {
     let mut blocks = Vec::with_capacity(entries.len());
+    let mut search = None;
     let mut units = 0;
     let mut bytes = 0;
     for entry in entries {
-        let block = block(entry, defaults, overrides, options)?;
+        let (block, own_search) = block(entry, defaults, overrides, options)?;
+        if own_search.is_some_and(|own| search.replace(own).is_some()) {
+            let remedy = "submit each search as a job of its own";
+            return Err(PlanError::new(
+                entry.line,
+                "a second unit has a `search`",
+                remedy,
+            ));
+        }
         units += block.cells.as_ref().map_or(1, |cells| cells.count());
         bytes += crate::formats::files::json_size(&block);
         let too_large = |message| {
@@ -228,7 +255,11 @@ fn blocks(
         }
         blocks.push(block);
     }
-    Ok(blocks)
+    if overrides.search.is_some() && search.is_none() {
+        let remedy = "give it parameters, as in -m 'lr=loguniform(1e-5,1e-1)'";
+        return Err(PlanError::new(0, "there is no matrix to search", remedy));
+    }
+    Ok((blocks, search))
 }
 
 fn block(
@@ -236,7 +267,7 @@ fn block(
     defaults: &UnitFields,
     overrides: &UnitFields,
     options: &Options,
-) -> Result<Block> {
+) -> Result<(Block, Option<ReadSearch>)> {
     if let Some(id) = &defaults.id {
         return Err(PlanError::new(
             id.line,
@@ -253,7 +284,27 @@ fn block(
     let id = required(unit.id, entry.line, "this unit", "id")?.0;
     let each = given(unit.each.or(defaults.each)).map(|name| name.0);
     let matrix = given(unit.matrix.or(defaults.matrix.filter(|_| each.is_none())));
-    let cells = matrix.map(|matrix| cells(matrix, options)).transpose()?;
+    if let (Some(search), None) = (&unit.search, &matrix) {
+        let remedy = "give this unit a `matrix`, or move `search` to the unit that has one";
+        return Err(PlanError::new(
+            search.line,
+            "there is no matrix to search",
+            remedy,
+        ));
+    }
+    let search = [overrides.search.clone(), unit.search, defaults.search];
+    let search = search
+        .into_iter()
+        .filter_map(given)
+        .reduce(SearchFields::or);
+    let (cells, search) = match (matrix, search) {
+        (Some(matrix), Some(search)) => {
+            let read = search.read(&id, with_values(matrix, options)?, options)?;
+            (Some(read.cells.clone()), Some(read))
+        }
+        (Some(matrix), None) => (Some(cells(matrix, options)?), None),
+        (None, _) => (None, None),
+    };
     // A need from `defaults` applies to every unit but the needed one.
     let inherited =
         given(defaults.needs).map(|needs| needs.into_iter().filter(|name| name.0 != id).collect());
@@ -266,20 +317,27 @@ fn block(
     let mut seen = std::collections::HashSet::new();
     needs.retain(|name| seen.insert(name.clone()));
     let when = given(unit.when.or(defaults.when)).unwrap_or_default();
-    Ok(Block {
+    let block = Block {
         needs,
         when,
         each,
         cells: cells.map(Arc::new),
         ..Block::new(id, Arc::new(spec))
-    })
+    };
+    Ok((block, search))
 }
 
-/// The cells of a matrix, with what the command line says of its values and its sample.
-pub(super) fn cells(mut matrix: Matrix, options: &Options) -> Result<Cells> {
+/// A matrix with the values that the command line gives to its keys.
+fn with_values(mut matrix: Matrix, options: &Options) -> Result<Matrix> {
     for (key, values) in Matrix::from_node(&Node::map(options.values.clone()))?.keys {
         matrix.keys.entry(key).and_modify(|own| *own = values);
     }
+    Ok(matrix)
+}
+
+/// The cells of a matrix, with what the command line says of its values and its sample.
+pub(super) fn cells(matrix: Matrix, options: &Options) -> Result<Cells> {
+    let mut matrix = with_values(matrix, options)?;
     if let Some(count) = options.count {
         matrix.sample.get_or_insert(Sample { count, seed: 0 }).count = count;
     }

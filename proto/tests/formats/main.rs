@@ -8,6 +8,7 @@ mod parsers;
 mod plans;
 mod released_paths;
 mod roles;
+mod searches;
 mod sweeps;
 mod templates;
 mod wire;

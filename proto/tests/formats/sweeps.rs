@@ -360,7 +360,7 @@ fn what_cannot_be_run_is_refused_by_name() {
     for (sweep, words) in [
         (
             GRID.replace("grid", "bayes"),
-            "line 2: the method `bayes` is not supported; write `method: random`",
+            "line 2: a Bayesian sweep has no end; add `run_cap: 20`",
         ),
         (
             GRID.replace("max: 2", "max: 2.5"),

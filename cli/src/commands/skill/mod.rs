@@ -44,6 +44,7 @@ const FILES: [(&str, &str); 14] = [
     reference!("projects.md"),
     reference!("proposers.md"),
     reference!("roles.md"),
+    reference!("search.md"),
     reference!("studies.md"),
     reference!("task-graphs.md"),
 ];

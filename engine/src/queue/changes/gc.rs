@@ -9,7 +9,7 @@ impl Queue {
     /// are spared because their artifacts are still needed.
     pub fn droppable(&self, id: JobId, units: &[String]) -> Result<(Vec<u64>, u64), Refusal> {
         let job = self.job(id)?;
-        if job.driver.is_some() && !units.is_empty() {
+        if job.adds_own_units() && !units.is_empty() {
             return Err(Refusal::wrong_state(
                 format!("{id} adds its own units, and their files are its evidence"),
                 "keep large outputs on workers with `bulky`",

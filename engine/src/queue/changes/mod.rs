@@ -19,6 +19,7 @@ use muster_proto::trace::Trace;
 use muster_proto::{Hash, JobId, Refusal, WorkerName, text};
 
 use super::{Job, Queue, Source};
+use crate::{director, search};
 
 /// Where a job comes from.
 #[derive(Clone, Debug, Default)]
@@ -55,6 +56,7 @@ impl Queue {
         let units = check_submitted_plan(&plan, None)?;
         self.check_imports(JobId(self.state.pool.jobs + 1), &plan)?;
         let has_director = plan.director.is_some();
+        let search = plan.search.clone();
         let job = self.emit_submission(
             PlanRef {
                 hash,
@@ -66,7 +68,9 @@ impl Queue {
         );
         self.follow_sources(job);
         if has_director {
-            self.start_director(job);
+            self.start_driver(job, director::first_move);
+        } else if let Some(search) = search {
+            self.start_driver(job, |keeps| search::first_move(&search, keeps));
         }
         let mut submitted = self.changed(job, units);
         submitted
@@ -128,7 +132,7 @@ impl Queue {
         Source { folder, git }: Source,
     ) -> Result<ChangeReply, Refusal> {
         let existing = self.job(job)?;
-        if existing.cancelled && existing.driver.is_some() {
+        if existing.cancelled && existing.adds_own_units() {
             let message = format!(
                 "{job} adds its own units and was cancelled, and new units would start it again"
             );
@@ -179,6 +183,7 @@ impl Queue {
         };
         let units = states.iter().filter(is_open).count() as u64;
         let is_still_driven = unit.is_none()
+            && job.adds_own_units()
             && job
                 .driver_phase()
                 .is_some_and(|course| course != DriverPhase::Ended);

@@ -16,7 +16,7 @@ fn nothing_to_retry(job: &Job, unit: Option<String>, has_patch: bool) -> Refusal
         _ if has_patch && job.counts.pending > 0 => {
             "to change units that wait, name their id after the job"
         }
-        _ if job.driver.is_some() => {
+        _ if job.adds_own_units() => {
             "it deals with its own failures, and is retried only once it is blocked"
         }
         0 => "what is done stays done; `muster reproduce` runs a unit again as a new job",
@@ -89,8 +89,9 @@ impl Queue {
         } = retry;
         if let Some(driver) = &job.driver
             && (snapshot.is_some() || set.is_some())
+            && let Some(refusal) = driver.refuse_changes(id)
         {
-            return Err(driver.refuse_changes(id));
+            return Err(refusal);
         }
         // Naming one cancelled unit, or retrying a cancelled job, leaves no doubt about what is meant.
         let selection = job.selection(unit.as_deref())?;

@@ -77,9 +77,13 @@ impl Job {
         }
         self.link_parts(first_block);
         self.link_dependencies(first_block);
+        if plan.search.is_some() {
+            self.find_undrawn_cells();
+        }
         for index in self.unit_indexes().skip(first_unit) {
             self.enqueue(index);
         }
+        self.skip_followers_of_unwanted();
         Ok(())
     }
 

@@ -76,6 +76,7 @@ impl Job {
             steered_open: 0,
             steered_ends: 0,
             driver: None,
+            draws: Default::default(),
             follow_ups: 0,
             groups: Default::default(),
             was_reported_stuck: false,
@@ -132,6 +133,9 @@ impl Job {
                     .map_err(|refusal| InconsistentLedger(refusal.message))?;
                 self.driver = Some(driver);
                 self.steering = Some((**steering).clone());
+                if let Some(made) = &steering.search {
+                    self.apply_search_move(made)?;
+                }
             }
             Event::ReviewRequested { unit, review, .. } => {
                 let leased = self.leased_mut(unit)?;

@@ -18,6 +18,7 @@ mod ready;
 mod receipts;
 mod retries;
 mod saved;
+mod search;
 mod unit;
 mod view;
 
@@ -98,16 +99,19 @@ pub struct Job {
     pub(super) last_grant_by_class: BTreeMap<ReadyClass, u64>,
     /// The workers that hold its bulky files.
     pub(super) holders: Vec<WorkerName>,
-    pub(super) held: Option<String>,
+    /// Why the job is held, if it is.
+    pub held: Option<String>,
     pub(super) cancelled: bool,
     /// The record of its driver's newest move.
     pub steering: Option<DriverStatus>,
     /// How many of the units that its driver added are pending or running.
     steered_open: u32,
-    /// The number of times that a unit added by its driver has ended.
+    /// The number of times that a unit added by its driver, or a cell of its search, has ended.
     pub steered_ends: u64,
     /// What moves the job by adding units to it, unless it is a plain job.
     pub driver: Option<JobDriver>,
+    /// The cells that its search has drawn, and those that it has yet to draw.
+    draws: search::Draws,
     /// How many of its units are follow-ups.
     pub(super) follow_ups: u64,
     pub(super) groups: BTreeMap<String, Counts>,
@@ -308,10 +312,11 @@ impl Job {
         self.has_work() || self.is_due() || self.wake_at().is_some()
     }
 
-    /// Whether any unit is leased, is ready, or waits for a search for a receipt to reuse or for a running job.
+    /// Whether any unit is leased, is ready, could be drawn, or waits for a search for a receipt to reuse or for a running job.
     pub fn has_work(&self) -> bool {
         !(self.leases.is_empty() && self.ready.is_empty() && self.awaiting_reuse_check.is_empty())
             || self.waits_for_running_job()
+            || self.has_cell_to_draw()
     }
 
     /// Returns the jobs whose units it needs.
@@ -332,6 +337,9 @@ impl Job {
     /// Whether the job's driver has a move to make because of how its units stand.
     pub fn is_due(&self) -> bool {
         match self.driver_phase().filter(|_| !self.cancelled) {
+            Some(_) if self.plan.search.is_some() => {
+                self.has_unseen_ends() || (self.held.is_none() && self.has_cell_to_draw())
+            }
             Some(DriverPhase::Going) => self.steered_open == 0,
             Some(DriverPhase::Closing) => !self.has_work(),
             Some(DriverPhase::Searching) => self.has_unseen_ends(),
@@ -358,6 +366,11 @@ impl Job {
     /// Whether the job is due for a move, or has reached its wake-up time by `now`.
     pub fn is_due_at(&self, now: Timestamp) -> bool {
         self.is_due() || self.wake_at().is_some_and(|at| at <= now)
+    }
+
+    /// Whether the job has a driver that adds units, and that deals with their failures.
+    pub fn adds_own_units(&self) -> bool {
+        self.driver.is_some() && self.plan.search.is_none()
     }
 
     /// Whether the job's driver added this unit.

@@ -11,7 +11,7 @@ use super::{Block, Job, LeaseRecord, UnitIndex};
 
 impl Job {
     /// Returns the nodes of the job's dependency graph, from position `from` on. Earlier nodes
-    /// never change, except that they may gain needs on follow-ups.
+    /// never change, except that they may gain needs on follow-ups, and values that a search has drawn.
     pub fn graph(&self, from: usize) -> Vec<Node> {
         let node = |block: &Block| Node {
             id: block.source().id.clone(),
@@ -24,7 +24,7 @@ impl Job {
                 .collect(),
             each: block.each,
             first_cell: block.first_cell(),
-            cells: block.source().cells.clone(),
+            cells: self.cells_with_draws(block),
         };
         self.blocks.iter().skip(from).map(node).collect()
     }

@@ -72,6 +72,7 @@ impl Job {
             self.ready.remove(&class);
         }
         self.awaiting_reuse_check.remove(&index);
+        self.draws.waiting.remove(&index);
     }
 
     /// Queues a unit if it can start. A unit that was cancelled and retried waits until its old
@@ -82,6 +83,10 @@ impl Job {
             || !self.needs_are_met(index)
             || self.leases.contains_key(&index)
         {
+            return;
+        }
+        if !self.is_drawn(index) {
+            self.draws.waiting.insert(index);
             return;
         }
         if self.spec(index).reuse && !unit.is_reuse_checked {
@@ -162,6 +167,7 @@ impl Job {
         let now_open = is_open(after);
         self.steered_open = self.steered_open + now_open - was_open;
         self.steered_ends += u64::from(was_open > now_open);
+        self.steered_ends += u64::from(self.is_searched(index) && !self.is_unfinished(index));
         let cell = index.0 - self.blocks[block_index].units.start;
         for follower in self.blocks[block_index].followers.clone() {
             self.requeue(UnitIndex(self.blocks[follower as usize].units.start + cell));

@@ -28,6 +28,7 @@ const CODE: u64 = {
         include_str!("receipts.rs"),
         include_str!("retries.rs"),
         include_str!("saved.rs"),
+        include_str!("search.rs"),
         include_str!("unit.rs"),
         include_str!("../../driver.rs"),
     );

@@ -36,12 +36,15 @@ impl Job {
         };
         let could_start = !(self.ready.is_empty() && self.awaiting_reuse_check.is_empty())
             || waiting_for_old_attempt()
-            || self.waits_for_running_job();
-        if self.counts.running > 0 || (could_start && self.held.is_none()) {
+            || self.waits_for_running_job()
+            || self.has_cell_to_draw();
+        let search_is_due = self.plan.search.is_some() && self.is_due();
+        let phase = self.driver_phase().filter(|_| self.adds_own_units());
+        if self.counts.running > 0 || (could_start && self.held.is_none()) || search_is_due {
             JobState::Running
         } else if self.cancelled {
             JobState::Cancelled
-        } else if let Some(course) = self.driver_phase().filter(|_| !could_start) {
+        } else if let Some(course) = phase.filter(|_| !could_start) {
             match course {
                 DriverPhase::Ended => JobState::Done,
                 _ if course == DriverPhase::Blocked || self.held.is_some() => JobState::Blocked,
@@ -93,6 +96,7 @@ impl Job {
             counts: self.counts,
             study: None,
             campaign: None,
+            search: None,
             groups: self.groups.clone(),
             submitted: self.submitted,
             updated: self.updated,
@@ -172,6 +176,9 @@ impl Job {
 
     /// Returns a unit's matrix parameters. They are empty for a unit that is not a cell.
     pub fn params(&self, index: UnitIndex) -> Params {
+        if let Some(params) = self.drawn_params(index) {
+            return params.clone();
+        }
         let block = self.block_of(index);
         block
             .cells
@@ -257,7 +264,8 @@ impl Job {
             .chain(&self.history(index).awaited_follow_ups);
         let others = emitter
             .into_iter()
-            .chain(blocks.flat_map(|&block| self.blocks[block as usize].unit_indexes()));
+            .chain(blocks.flat_map(|&block| self.blocks[block as usize].unit_indexes()))
+            .filter(|&index| !self.is_unwanted(index));
         leader
             .into_iter()
             .chain(others.map(move |index| needed(index, self.unit_name(index))))
@@ -383,8 +391,11 @@ impl Job {
             .chain(&self.history(index).awaited_follow_ups)
             .map(|&needed| &self.blocks[needed as usize])
             .filter(move |it| !it.satisfies(when));
+        let draw =
+            (!self.is_drawn(index)).then(|| "waits for the search to draw its values".to_owned());
         leader
             .into_iter()
+            .chain(draw)
             .chain(open.map(move |needed| match needed.cells {
                 Some(_) => format!("waits for {} ({})", needed.source().id, needed.counts),
                 None => one(UnitIndex(needed.units.start)),

@@ -129,7 +129,7 @@ impl Job {
         let classes = self
             .ready
             .iter()
-            .filter(|_| self.held.is_none() && !self.is_at_cap());
+            .filter(|_| self.held.is_none() && !self.is_at_cap() && !self.awaits_target_check());
         classes.filter_map(|(&class, units)| {
             Some(Candidate {
                 job: self,

@@ -10,6 +10,7 @@ use crate::formats::attention::OpenReview;
 use crate::formats::is_default;
 use crate::formats::plan::{Objective, Patch};
 use crate::formats::receipt::Revision;
+use crate::formats::search::SearchSummary;
 use crate::formats::study::Summary;
 use crate::formats::trace::Trace;
 use crate::formats::wire::ShellEnv;
@@ -53,6 +54,9 @@ pub struct JobStatus {
     /// How far the campaign has come, if the job is one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub campaign: Option<crate::formats::campaign::view::Summary>,
+    /// How far the search has come, if the job has one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub search: Option<SearchSummary>,
     /// For each group that its units name, how many of them are in each state.
     #[serde(default, skip_serializing_if = "is_default")]
     pub groups: BTreeMap<String, Counts>,

@@ -45,6 +45,9 @@ impl Event {
         if let Some(record) = &steering.campaign {
             decisions.extend(record.verdicts.iter().map(ToString::to_string));
         }
+        if let Some(made) = &steering.search {
+            decisions.extend(made.draws.iter().map(ToString::to_string));
+        }
         decisions
     }
 

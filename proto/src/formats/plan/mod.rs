@@ -30,6 +30,7 @@ pub use spec::{Aggregate, Command, Goal, GpuIds, Resources, Spec, StopEarly, Vra
 use crate::formats::attention::{AlertThresholds, Notify};
 use crate::formats::is_default;
 use crate::formats::role::Director;
+use crate::formats::search::Search;
 use crate::{Hash, Refusal};
 
 /// The format of a resolved plan.
@@ -87,6 +88,9 @@ pub struct Plan {
     /// The units and matrices of other jobs that its entries need, with ids such as `j3/train`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub imports: Vec<Outline>,
+    /// The search that draws the cells of one of its matrices.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub search: Option<Box<Search>>,
     /// Its entries, each of which is a unit or a matrix.
     pub units: Vec<Block>,
 }
@@ -109,6 +113,7 @@ impl Plan {
             director: None,
             own_file: None,
             imports: Vec::new(),
+            search: None,
             units,
         }
     }

@@ -162,7 +162,7 @@ impl Matrix {
     }
 
     /// An axis for each listed key. Zipped keys share the axis of whichever comes first.
-    fn axes(&self) -> Result<Vec<Axis>> {
+    pub(super) fn axes(&self) -> Result<Vec<Axis>> {
         self.check_zips()?;
         let mut axes: Vec<Axis> = Vec::new();
         for key in self.keys.keys() {
@@ -187,7 +187,7 @@ impl Matrix {
 
     /// Each `exclude` as values in the columns `keys`. Values match as text, so one that matches
     /// nothing is refused.
-    fn exclusions(&self, keys: &[String]) -> Result<Vec<Vec<ColumnValue<'_>>>> {
+    pub(super) fn exclusions(&self, keys: &[String]) -> Result<Vec<Vec<ColumnValue<'_>>>> {
         let mut exclusions = Vec::new();
         for At {
             line,
@@ -245,7 +245,7 @@ impl Matrix {
 
 /// One value that an `include` or an `exclude` names, with its column in the table of cells.
 #[derive(Clone, Copy)]
-struct ColumnValue<'a> {
+pub(super) struct ColumnValue<'a> {
     column: usize,
     value: &'a str,
 }

@@ -1,6 +1,7 @@
 //! Reads the `matrix` of a unit: its keys with their values, and the settings that choose its cells.
 
 mod expand;
+mod space;
 
 use indexmap::IndexMap;
 use rand::distr::weighted::WeightedIndex;

@@ -3,6 +3,7 @@
 //! W&B warns of what its schema lacks, and creates the sweep all the same. So here too an unknown key
 //! gets a note, and a file is refused only if its cells cannot be worked out.
 
+mod cells;
 mod command;
 mod hyperband;
 mod launch;
@@ -11,12 +12,15 @@ pub mod released;
 mod scalars;
 
 use super::document::{self, Node, Value};
-use super::fields::{At, FromNode, Positive, required};
-use super::matrix::{Matrix, Sample};
+use super::fields::{At, FromNode};
 use super::plan_file::PlanFile;
-use super::{Options, PlanError, Result};
-use crate::formats::plan::{Cells, Command, Goal, Launch, Objective, Spec};
+use super::{Options, Result};
+use crate::formats::plan::{Cells, Command, Goal, Objective, Spec};
+use crate::formats::search::Search;
 use crate::util::text;
+
+/// The id of a sweep's matrix.
+pub(super) const UNIT_ID: &str = "sweep";
 
 /// The keys of a sweep file that are used, and then those that mean something only to W&B's server.
 const KEYS: &[&str] = &[
@@ -79,17 +83,20 @@ pub(super) struct Sweep {
     pub spec: Spec,
     pub cells: Cells,
     pub objective: Option<Objective>,
+    pub search: Option<Search>,
     pub warnings: Vec<String>,
 }
 
 pub(super) fn import(root: &Node, options: &Options) -> Result<Sweep> {
     let mut notes = Vec::new();
     let sweep = known_fields(root, KEYS, &mut notes)?;
-    let (cells, launch) = cells(&sweep, options, &mut notes)?;
+    let parameters = cells::read(&sweep, &mut notes)?;
     let objective = match sweep.get("metric").filter(|node| !node.is_null()) {
         Some(metric) => objective(metric, &mut notes)?,
         None => None,
     };
+    let launch = parameters.launch.clone();
+    let (cells, search) = parameters.cells(&sweep, objective.as_ref(), options, &mut notes)?;
     let given_command = options.unit.iter().find(|(key, _)| *key == "run");
     let given_command = given_command
         .map(|(_, node)| Command::from_node(node))
@@ -108,70 +115,9 @@ pub(super) fn import(root: &Node, options: &Options) -> Result<Sweep> {
         spec,
         cells,
         objective,
+        search,
         warnings: notes,
     })
-}
-
-fn cells(sweep: &Node, options: &Options, notes: &mut Vec<String>) -> Result<(Cells, Launch)> {
-    let method = field::<String>(sweep, "method")?;
-    let line = method.as_ref().map_or(sweep.line, |method| method.line);
-    let is_grid = is_grid(&required(method, line, "the sweep", "method")?, line)?;
-    let mut reader = parameters::Reader {
-        is_grid,
-        matrix: Matrix::at(line),
-        launch: Launch::default(),
-        notes,
-    };
-    reader.parameters(
-        &required(
-            field(sweep, "parameters")?,
-            sweep.line,
-            "the sweep",
-            "parameters",
-        )?,
-        &[],
-    )?;
-    let parameters::Reader {
-        mut matrix, launch, ..
-    } = reader;
-    let run_cap = field::<Positive>(&scalars::respelt(sweep), "run_cap")?;
-    let count = options.count.or(run_cap.map(|cap| cap.value.0));
-    if !is_grid {
-        let endless = || {
-            PlanError::new(
-                line,
-                "a random sweep has no end",
-                "add `run_cap: 20`, or pass --count 20",
-            )
-        };
-        matrix.sample = Some(Sample {
-            count: count.ok_or_else(endless)?,
-            seed: options.seed.unwrap_or(0),
-        });
-    }
-    let cells = match (matrix.cells()?, count) {
-        (cells, Some(count)) if u64::from(count) < cells.count() => cells.first(count.into()),
-        (cells, _) => cells,
-    };
-    Ok((cells, launch))
-}
-
-/// Whether `method` lists every cell. Otherwise it draws cells at random, or is refused.
-fn is_grid(method: &str, line: u32) -> Result<bool> {
-    let remedy = match method {
-        "grid" => return Ok(true),
-        "random" => return Ok(false),
-        "bayes" => {
-            "write `method: random` to draw from the same parameters, with `run_cap` or --count"
-                .to_owned()
-        }
-        other => text::suggest(other, ["grid", "random"]),
-    };
-    Err(PlanError::new(
-        line,
-        format!("the method `{method}` is not supported"),
-        remedy,
-    ))
 }
 
 fn objective(metric: &Node, notes: &mut Vec<String>) -> Result<Option<Objective>> {
@@ -184,9 +130,6 @@ fn objective(metric: &Node, notes: &mut Vec<String>) -> Result<Option<Objective>
         return Ok(None);
     };
     let metric = known_fields(metric, METRIC_KEYS, notes)?;
-    if metric.get("target").is_some_and(|target| !target.is_null()) {
-        notes.push("`metric.target` is not used: every cell runs".to_owned());
-    }
     let goal = match field::<Goal>(&metric, "goal") {
         Ok(goal) => goal.map_or(Goal::Minimize, |goal| goal.value),
         Err(error) => {

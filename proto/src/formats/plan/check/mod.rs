@@ -2,6 +2,7 @@
 //! coordinator runs them again before it accepts the plan.
 
 mod graph;
+mod search;
 mod spec;
 
 use std::collections::HashSet;
@@ -78,6 +79,9 @@ impl Plan {
             );
         }
         self.check_settings()?;
+        if let Some(search) = &self.search {
+            self.check_search(search, !existing.is_empty())?;
+        }
         self.check_units(existing)
     }
 
