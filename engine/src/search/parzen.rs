@@ -22,7 +22,7 @@ const RANK_POWER: f64 = 3.0;
 const PRIOR_WEIGHT: f64 = 1.0;
 /// A kernel's width is this times the spread of its density's trials.
 const SPREAD_FACTOR: f64 = 0.4;
-/// The least width of a kernel is this over the number of results.
+/// The least width of a kernel is this over the number of trials that have ended.
 const LEAST_WIDTH: f64 = 3.0;
 /// The least width of a kernel, in steps of a dimension that has steps.
 const LEAST_STEPS: f64 = 0.5;
@@ -201,16 +201,19 @@ pub struct Estimator {
 
 impl Estimator {
     /// `ranked` are the trials that have a result, best first. There must be at least one.
+    /// `failures` is how many of `avoided` have ended.
     pub fn fit(
         is_ordered: &[bool],
         mut ranked: Vec<Vec<Place>>,
         avoided: Vec<Vec<Place>>,
+        failures: usize,
     ) -> Estimator {
         let results = ranked.len() as f64;
         let good_count = ((GOOD_SHARE * results).ceil() as usize).min(MOST_GOOD);
         let mut rest = ranked.split_off(good_count);
         rest.extend(avoided);
-        let least_width = LEAST_WIDTH / results;
+        // If failures did not narrow the kernels, a search could stay among them for ever.
+        let least_width = LEAST_WIDTH / (results + failures as f64);
         let mut good = Density::fit(is_ordered, &ranked, least_width);
         good.weigh_by_rank();
         let rest = Density::fit(is_ordered, &rest, least_width);

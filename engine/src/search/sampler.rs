@@ -110,7 +110,8 @@ impl<'a> Sampler<'a> {
         results.sort_by(|a, b| best_first(a.0, b.0));
         let ranked = results.into_iter().map(|(_, places)| places).collect();
         let is_ordered: Vec<bool> = self.scales.iter().map(Scale::is_ordered).collect();
-        Some(Estimator::fit(&is_ordered, ranked, avoided))
+        let failed = trials.iter().filter(|it| it.standing == Standing::Failed);
+        Some(Estimator::fit(&is_ordered, ranked, avoided, failed.count()))
     }
 
     fn best_candidate(
