@@ -31,7 +31,7 @@ macro_rules! reference {
 }
 
 /// The skill's files, each with its path in the skill's folder.
-const FILES: [(&str, &str); 14] = [
+const FILES: [(&str, &str); 15] = [
     ("SKILL.md", SKILL),
     reference!("analysis.md"),
     reference!("campaigns.md"),
