@@ -84,7 +84,7 @@ pub struct Queue {
     visible_devices: BTreeMap<JobId, String>,
     /// The CUDA errors that each job has had on several cards, and that are therefore its own.
     job_gpu_errors: BTreeMap<JobId, BTreeSet<String>>,
-    /// The step at which the finished cells of each block of a job have ended.
+    /// The step at which the finished cells of each matrix of a job have ended.
     final_steps: BTreeMap<JobId, BTreeMap<u32, FinalStep>>,
     /// Whether something has changed that may let an idle worker claim.
     needs_offers: bool,

@@ -70,13 +70,13 @@ impl Lanes {
 impl Queue {
     /// Remembers the step at which a unit has finished.
     pub(super) fn note_final_step(&mut self, job: JobId, index: UnitIndex, step: Option<u64>) {
-        let block = self.loaded(job).unit(index).block;
+        let matrix = self.loaded(job).block_of(index).matrix;
         let ended = match step {
             Some(step) if step >= FEWEST_STEPS => FinalStep::Always(step),
             _ => FinalStep::Varies,
         };
         let of_job = self.final_steps.entry(job).or_default();
-        let known = of_job.entry(block).or_insert(ended);
+        let known = of_job.entry(matrix).or_insert(ended);
         if *known != ended {
             *known = FinalStep::Varies;
         }
@@ -85,7 +85,7 @@ impl Queue {
     /// Estimates the time that a job has left. There is no estimate if nothing of the job runs, if it is held, if a
     /// driver may add any number of units, or if no unfinished unit can be estimated.
     pub(super) fn time_left(&self, job: &Job) -> Option<TimeLeft> {
-        if job.counts.running == 0 || job.held.is_some() || job.driver.is_some() {
+        if job.counts.running == 0 || job.held.is_some() || job.adds_own_units() {
             return None;
         }
         let mut lanes: BTreeMap<u32, Lanes> = BTreeMap::new();
@@ -105,17 +105,18 @@ impl Queue {
                 continue;
             };
             known_units += 1;
-            let of_block = projections.entry(job.unit(index).block).or_default();
-            of_block.count += 1;
-            of_block.total_ms += worked_ms + left_ms;
+            let of_matrix = projections.entry(job.block_of(index).matrix).or_default();
+            of_matrix.count += 1;
+            of_matrix.total_ms += worked_ms + left_ms;
         }
-        for (position, block) in (0..).zip(&job.blocks) {
+        for block in &job.blocks {
             let waiting = cells_to_run(job, block);
-            if block.recent_run_ms.is_empty() {
+            let matrix = &job.blocks[block.matrix as usize];
+            if matrix.recent_run_ms.is_empty() {
                 unknown_units += waiting;
             } else if let Some(first) = block.unit_indexes().next().filter(|_| waiting > 0) {
                 known_units += waiting;
-                let each_ms = usual_ms(block, projections.get(&position));
+                let each_ms = usual_ms(matrix, projections.get(&block.matrix));
                 let of_shape = lanes.entry(job.class(first).shape).or_default();
                 of_shape.deal(waiting, each_ms);
             }
@@ -138,13 +139,13 @@ impl Queue {
         if leased.stop_cause.is_some() || progress.is_some_and(|progress| progress.has_succeeded) {
             return Some(0.0);
         }
-        let block = job.block_of(index);
-        let run_ms = || block.recent_run_ms.iter().map(|&ms| ms as f64);
+        let matrix = job.matrix_of(index);
+        let run_ms = || matrix.recent_run_ms.iter().map(|&ms| ms as f64);
         let usual_ms = mean(run_ms())?;
         let final_step = self
             .final_steps
             .get(&job.id)
-            .and_then(|steps| steps.get(&job.unit(index).block));
+            .and_then(|steps| steps.get(&matrix.matrix));
         if let Some(&FinalStep::Always(last)) = final_step
             && let Some(Progress {
                 step: Some(step),
@@ -172,9 +173,9 @@ fn left_by_steps(fraction: f64, ran_ms: f64, usual_ms: f64) -> f64 {
 }
 
 /// Returns how long a pending cell will take. The running cells count too, because the quick ones finish first.
-fn usual_ms(block: &Block, running: Option<&Projections>) -> f64 {
-    let mut count = block.recent_run_ms.len() as f64;
-    let mut total_ms = block.recent_run_ms.iter().sum::<u64>() as f64;
+fn usual_ms(matrix: &Block, running: Option<&Projections>) -> f64 {
+    let mut count = matrix.recent_run_ms.len() as f64;
+    let mut total_ms = matrix.recent_run_ms.iter().sum::<u64>() as f64;
     if let Some(running) = running {
         count += f64::from(running.count);
         total_ms += running.total_ms;

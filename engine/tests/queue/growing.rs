@@ -47,3 +47,18 @@ fn a_single_unit_or_a_matrix_with_a_follower_takes_no_submitted_cells() {
         assert!(refusal.message.contains("cannot take more cells"));
     }
 }
+
+#[test]
+fn cells_that_were_added_one_by_one_are_estimated_together() {
+    let mut sim = Sim::new([("w", cpus(1))]);
+    sim.submit("units: [{id: t, matrix: {n: [1]}, run: x}]");
+    add_cells(&mut sim, &[1, 2]).unwrap();
+    sim.sync("w");
+    for _ in 0..10 {
+        sim.advance(1_000);
+        sim.sync("w");
+    }
+    sim.finish("w", "t.0");
+    let left = sim.queue.status(J1).unwrap().time_left.unwrap();
+    assert_eq!((left.ms, left.unknown_units), (20_000, 0));
+}

@@ -332,3 +332,17 @@ fn every_distribution_of_a_sweep_file_is_searched_within_its_bounds() {
     }
     assert!(high >= 16, "{high}");
 }
+
+#[test]
+fn the_time_left_counts_the_cells_that_are_not_drawn_yet() {
+    let mut pool = searching(1, LINE, "count: 20", "");
+    let first = pool.fill().remove(0);
+    for _ in 0..10 {
+        pool.sim.advance(1_000);
+        pool.sim.sync("w");
+    }
+    pool.end_with_loss(&first, Some(1.0));
+    pool.fill();
+    let left = pool.sim.queue.status(J1).unwrap().time_left.unwrap();
+    assert_eq!((left.ms, left.unknown_units), (190_000, 0));
+}

@@ -19,7 +19,8 @@ pub(super) fn has_later_parts(plan: &Plan) -> bool {
 /// Checks such a plan, as a new job or as an addition to `job`, and returns the number of its units.
 pub(super) fn check_growth(plan: &Plan, job: Option<&Job>) -> Result<u64, Refusal> {
     let is_linked = |block: &Block| !block.needs.is_empty() || block.each.is_some();
-    let is_driven = plan.director.is_some() || job.is_some_and(|job| job.driver.is_some());
+    let has_driver = plan.director.is_some() || plan.search.is_some();
+    let is_driven = has_driver || job.is_some_and(|job| job.driver.is_some());
     if is_driven || plan.units.iter().any(is_linked) {
         return Err(malformed("has a driver, `needs` or `each`"));
     }

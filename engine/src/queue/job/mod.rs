@@ -178,7 +178,7 @@ pub(super) struct Block {
     bulkiest: Option<(u64, u16)>,
     /// Whether any of its units that ran to the end reported a metric. Absent until one has.
     has_metrics: Option<bool>,
-    /// How long each of its last finished cells took, from which the time left is estimated.
+    /// How long the last finished cells of its matrix took, from which the time left is estimated. Only the first part has them.
     pub recent_run_ms: VecDeque<u64>,
 }
 

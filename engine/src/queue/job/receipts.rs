@@ -82,8 +82,8 @@ impl Job {
     /// Remembers how long a cell has taken that is finishing. That includes fetching and uploading its files.
     fn record_run_time(&mut self, index: UnitIndex) {
         let worked_ms = self.leases[&index].worked_ms(self.updated);
-        let block_index = self.unit(index).block as usize;
-        let recent = &mut self.blocks[block_index].recent_run_ms;
+        let first_part = self.block_of(index).matrix as usize;
+        let recent = &mut self.blocks[first_part].recent_run_ms;
         if recent.len() == RECENT_RUNS {
             recent.pop_front();
         }
