@@ -1,6 +1,8 @@
 // Several jobs at once: a summary of how they differ, and the pages that analyse their units together.
 
 const COMPARED_JOBS = 20;
+/** The summary has no more rows than this for one metric. */
+const METRIC_ROWS = 12;
 
 /**
  * The pages that work on one job or on several.
@@ -49,8 +51,54 @@ function bestInShort(space, done) {
   const scored = done.filter((unit) => Number.isFinite(score(unit)));
   if (!scored.length) return "–";
   const best = scored.reduce((a, b) => (score(b) < score(a) ? b : a));
-  const params = h(".soft", {}, pairs(space.params(best)));
-  return [h("strong", {}, figure(space.metric(best, metric))), " ", space.anchor(best), params];
+  const confirmed = space.ask(best, (model, own) =>
+    leadersBy(model, metric).find((leader) => leader.unit === model.name(own)),
+  )?.confirmed;
+  return [
+    h("strong", {}, figure(space.metric(best, metric))),
+    " ",
+    space.anchor(best),
+    confirmed && h("div", {}, `${confirmedFigure(confirmed)} on ${count(confirmed.n, "fresh seed")}`),
+    h(".soft", {}, pairs(space.params(best))),
+  ];
+}
+
+/** @param {Model} model @param {string} metric The leaders of the job's search, if it optimises this metric. */
+function leadersBy({ status }, metric) {
+  return status.objective?.metric === metric ? (status.search?.leaders ?? []) : [];
+}
+
+/** @param {Model} model @param {string} metric The leader with the best mean on fresh seeds. */
+function confirmedInShort(model, metric) {
+  const best = leadersBy(model, metric).length > 0 && confirmedBest(model.status);
+  if (!best) return "–";
+  return [
+    h("strong", {}, confirmedFigure(best.confirmed)),
+    " ",
+    h("a.mono", { href: model.link(model.find(best.unit)) }, `${model.job}/${best.unit}`),
+    h(".soft", {}, confirmedParams(best)),
+  ];
+}
+
+/**
+ * The rows that a metric needs. A training's `loss` is not its evaluation's, so where a job has the metric under
+ * several ids, each id gets a row. Units outside any matrix share a row if they are too many for one each.
+ * @param {Workspace} space
+ * @param {number[][]} done Each job's units.
+ * @param {string} metric
+ * @returns {{title: string, units: number[][]}[]}
+ */
+function rowsOfMetric(space, done, metric) {
+  const measured = done.map((own) => own.filter((unit) => space.metric(unit, metric) !== undefined));
+  const areMany = new Set(measured.flat().map((unit) => space.entry(unit).id)).size > METRIC_ROWS;
+  const partOf = (/** @type {number} */ unit) =>
+    areMany && !space.entry(unit).isMatrix ? "single units" : space.entry(unit).id;
+  const parts = measured.map((own) => [...new Set(own.map(partOf))]);
+  if (parts.every((own) => own.length <= 1)) return [{ title: metric, units: measured }];
+  return [...new Set(parts.flat())].slice(0, METRIC_ROWS).map((part) => ({
+    title: `${metric} of ${part}`,
+    units: measured.map((own) => own.filter((unit) => partOf(unit) === part)),
+  }));
 }
 
 /** @param {Workspace} space @param {Filter} filter A column for each job. */
@@ -73,11 +121,25 @@ function summaryTable(space, filter) {
       key,
       units.map((own) => distinctValues(own.flatMap((unit) => space.param(unit, key) ?? []))),
     );
-  const metricRow = (/** @type {string} */ name) =>
-    row(
-      name,
-      done.map((own) => metricInShort(space, own, name)),
+  const metricRows = (/** @type {string} */ name) =>
+    rowsOfMetric(space, done, name).map(({ title, units }) =>
+      row(
+        title,
+        units.map((own) => metricInShort(space, own, name)),
+      ),
     );
+  const bestRows = (/** @type {string} */ metric) => {
+    const confirming = space.models.map(confirmingId);
+    const searched = done.map((own, at) => own.filter((unit) => space.entry(unit).id !== confirming[at]));
+    const rows = rowsOfMetric(space, searched, metric).map(({ title, units }) =>
+      row(
+        `Best ${title}`,
+        units.map((own) => bestInShort(space, own)),
+      ),
+    );
+    const confirmed = space.models.map((model) => confirmedInShort(model, metric));
+    return [...rows, confirming.some(Boolean) && row(`Best ${metric} on fresh seeds`, confirmed)];
+  };
   const statuses = space.models.map((model) => model.status);
   const keys = space.keys.filter((key) => space.models.some((model) => model.keys.has(key)));
   return h(
@@ -96,14 +158,10 @@ function summaryTable(space, filter) {
       "Code",
       statuses.map((status) => [status.snapshot?.slice(0, 8) ?? "none"]),
     ),
-    space.objective &&
-      row(
-        `Best ${space.objective.metric}`,
-        done.map((own) => bestInShort(space, own)),
-      ),
+    space.objective && bestRows(space.objective.metric),
     keys.length > 0 && [heading("Parameters, marked where the jobs differ"), ...keys.map(paramRow)],
     space.metrics.length > 0 && heading("Metrics: the median and range of the units that are done"),
-    space.metrics.slice(0, METRIC_COLUMNS).map(metricRow),
+    space.metrics.slice(0, METRIC_COLUMNS).flatMap(metricRows),
   );
 }
 

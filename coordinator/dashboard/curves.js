@@ -16,7 +16,7 @@ const CURVE_UNITS = 1000;
  * @returns {Group[]}
  */
 function groupsOf(space, units, keys) {
-  const matrixOf = (/** @type {number} */ unit) => (space.entry(unit).size > 1 ? space.entry(unit).id : "");
+  const matrixOf = (/** @type {number} */ unit) => (space.entry(unit).isMatrix ? space.entry(unit).id : "");
   const isMixed = new Set(units.map(matrixOf).filter(Boolean)).size > 1;
   /** @type {Map<string, Group>} */
   const groups = new Map();

@@ -186,10 +186,12 @@ class Model {
     return metrics && Object.hasOwn(metrics, name) ? metrics[name] : undefined;
   }
 
-  /** @param {Entry} entry */
-  counts(entry) {
+  /** @param {Entry[]} entries */
+  counts(entries) {
     const tally = STATES.map(() => 0);
-    for (const state of this.states.subarray(entry.first, entry.first + entry.size)) tally[state] += 1;
+    for (const { first, size } of entries) {
+      for (const state of this.states.subarray(first, first + size)) tally[state] += 1;
+    }
     return /** @type {Counts} */ (Object.fromEntries(STATES.map((state, at) => [state, tally[at]])));
   }
 

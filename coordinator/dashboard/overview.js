@@ -4,14 +4,36 @@ const GRAPH_NODES = 300;
 const [NODE_WIDTH, NODE_HEIGHT] = [188, 72];
 
 /**
- * Each entry's column is one past the last of what it waits for.
- * @param {Entry[]} entries
+ * A node of the graph: the entries that share an id, the nodes that they wait for, and the one that they follow.
+ * @typedef {{entries: Entry[], parents: number[], each?: number}} Vertex
  */
-function layOut(entries) {
-  const parents = entries.map((it) =>
-    [...(it.needs ?? []), ...(it.each === undefined ? [] : [it.each])].filter((at) => at < entries.length),
-  );
-  const columns = entries.map(() => 0);
+
+/** @param {Model} model @returns {Vertex[]} A matrix and its extensions are one node. */
+function verticesOf(model) {
+  const positions = new Map([...model.byId.keys()].map((id, at) => [id, at]));
+  const positionOf = (/** @type {number} */ entry) => positions.get(model.entries[entry].id) ?? 0;
+  /** @type {Vertex[]} */
+  const vertices = Array.from(positions, () => ({ entries: [], parents: [] }));
+  model.entries.forEach((entry, at) => vertices[positionOf(at)].entries.push(entry));
+  const confirming = confirmingId(model);
+  vertices.forEach((vertex, at) => {
+    // An extension waits for the same ids as its matrix does.
+    const { id, needs = [], each } = vertex.entries[0];
+    vertex.each = each === undefined ? undefined : positionOf(each);
+    const searched = id === confirming ? positions.get(model.status.search?.unit ?? "") : undefined;
+    const parents = new Set([...needs.map(positionOf), vertex.each, searched]);
+    vertex.parents = [...parents].flatMap((parent) => (parent === undefined || parent === at ? [] : parent));
+  });
+  return vertices;
+}
+
+/**
+ * Each node's column is one past the last of what it waits for.
+ * @param {Vertex[]} vertices
+ */
+function layOut(vertices) {
+  const parents = vertices.map((it) => it.parents.filter((at) => at < vertices.length));
+  const columns = vertices.map(() => 0);
   for (let moved = true; moved; ) {
     moved = false;
     parents.forEach((all, at) => {
@@ -23,7 +45,7 @@ function layOut(entries) {
   /** @type {number[][]} */
   const stacks = [];
   columns.forEach((column, at) => (stacks[column] ??= []).push(at));
-  const [rows, tallest] = [entries.map(() => 0), Math.max(...stacks.map((stack) => stack.length))];
+  const [rows, tallest] = [vertices.map(() => 0), Math.max(...stacks.map((stack) => stack.length))];
   for (const stack of stacks) {
     const pull = (/** @type {number} */ at) =>
       parents[at].reduce((total, parent) => total + rows[parent], 0) / (parents[at].length || 1);
@@ -43,16 +65,17 @@ function layOut(entries) {
   };
 }
 
-/** @param {Model} model @param {Entry} entry @param {Record<string, string>} style */
-function graphNode(model, entry, style) {
-  const counts = model.counts(entry);
+/** @param {Model} model @param {Vertex} vertex @param {Record<string, string>} style */
+function graphNode(model, { entries }, style) {
+  const [entry] = entries;
+  const counts = model.counts(entries);
   const state =
     ["failed", "blocked", "running", "pending", "cancelled", "done"].find(
       (it) => counts[/** @type {UnitState} */ (it)],
     ) ?? "skipped";
   const href = entry.isMatrix ? `#/jobs/${model.job}/results?filter=${entry.id}` : model.link(entry.first);
   const words = entry.isMatrix
-    ? `${count(counts.done + counts.skipped)} of ${count(entry.size, "cell")}`
+    ? `${count(counts.done + counts.skipped)} of ${count(sum(counts), "cell")}`
     : state;
   const title = h(
     ".row",
@@ -66,13 +89,13 @@ function graphNode(model, entry, style) {
 /** @param {Model} model */
 function dependencyGraph(model) {
   if (!model.total) return nothing("No unit has run on the pool");
-  const entries = model.entries.slice(0, GRAPH_NODES);
-  const { parents, place, width, height } = layOut(entries);
-  if (entries.length > 4 && parents.every((all) => !all.length)) {
+  const vertices = verticesOf(model).slice(0, GRAPH_NODES);
+  const { parents, place, width, height } = layOut(vertices);
+  if (vertices.length > 4 && parents.every((all) => !all.length)) {
     return h(
       ".nodes",
       {},
-      entries.map((entry) => graphNode(model, entry, {})),
+      vertices.map((vertex) => graphNode(model, vertex, {})),
     );
   }
   const edges = parents.flatMap((all, at) =>
@@ -81,13 +104,13 @@ function dependencyGraph(model) {
       const [x1, y1, x2, y2] = [from.x + NODE_WIDTH, from.y + NODE_HEIGHT / 2, to.x, to.y + NODE_HEIGHT / 2];
       const d = `M${x1} ${y1}C${x1 + 36} ${y1} ${x2 - 42} ${y2} ${x2 - 2} ${y2}`;
       return [
-        svg("path", { d, class: entries[at].each === parent ? "each" : null }),
+        svg("path", { d, class: vertices[at].each === parent ? "each" : null }),
         svg("path", { d: `M${x2 - 7} ${y2 - 4}l5 4l-5 4` }),
       ];
     }),
   );
-  const nodes = entries.map((entry, at) =>
-    graphNode(model, entry, { position: "absolute", left: `${place(at).x}px`, top: `${place(at).y}px` }),
+  const nodes = vertices.map((vertex, at) =>
+    graphNode(model, vertex, { position: "absolute", left: `${place(at).x}px`, top: `${place(at).y}px` }),
   );
   return h(
     ".graph",
@@ -178,19 +201,21 @@ function overviewView(model) {
     h("div"),
     unitMap(model),
   ];
+  const leaders = h("div");
   let drawn = "";
   const update = async () => {
     const key = `${model.version} ${app.looks}`;
     if (key === drawn) return;
+    fill(leaders, leadersCard(model));
     fill(graph, dependencyGraph(model));
-    const isCut = model.entries.length > GRAPH_NODES;
+    const isCut = model.byId.size > GRAPH_NODES;
     fill(
       graphNote,
       isCut &&
         h(
           "p.soft",
           {},
-          `The first ${GRAPH_NODES} of ${count(model.entries.length)} entries. Results lists every unit.`,
+          `The first ${GRAPH_NODES} of ${count(model.byId.size)} entries. Results lists every unit.`,
         ),
     );
     const each = map.draw();
@@ -198,8 +223,6 @@ function overviewView(model) {
     fill(trouble, await troubles(model));
     drawn = key;
   };
-  return {
-    el: h("div", {}, card("Dependencies", graph, graphNote), card("Units", map.canvas, mapNote), trouble),
-    update,
-  };
+  const cards = [card("Dependencies", graph, graphNote), leaders, card("Units", map.canvas, mapNote), trouble];
+  return { el: h("div", {}, cards), update };
 }

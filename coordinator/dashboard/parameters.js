@@ -10,6 +10,37 @@ function variedKeys(space, units) {
   );
 }
 
+/**
+ * The units to relate to the metric, and the control that chooses their matrix. Matrices are not mixed: a search's
+ * confirming runs would add `seed` as an axis, and an evaluation's `loss` is not its training's. Until the user
+ * chooses, each job shows its first matrix that has the metric.
+ * @param {Workspace} space
+ * @param {string} metric
+ * @param {Filter} filter
+ */
+function chooseMatrix(space, metric, filter) {
+  const naming = filter.terms.filter((term) => !term.operator || term.key === "unit");
+  const isNamed = filterOf(space, naming).passes;
+  const all = space.select((unit) => space.metric(unit, metric) !== undefined);
+  const cells = all.filter((unit) => space.entry(unit).isMatrix && isNamed(unit));
+  const idOf = (/** @type {number} */ unit) => space.entry(unit).id;
+  const modelOf = (/** @type {number} */ unit) => space.ask(unit, (model) => model);
+  const ids = [...new Set(cells.map(idOf))];
+  if (ids.length < 2) return { measured: cells.length ? cells : all, control: null };
+  /** @type {Map<Model, string>} */
+  const firstIds = new Map();
+  for (const unit of cells) if (!firstIds.has(modelOf(unit))) firstIds.set(modelOf(unit), idOf(unit));
+  const usual = [...new Set(firstIds.values())].join(", ");
+  const others = ids.filter((id) => id !== usual);
+  const chosen = others.find((id) => id === address.get("matrix"));
+  /** @type {[string, string][]} */
+  const options = others.map((id) => [id, id]);
+  return {
+    measured: cells.filter((unit) => idOf(unit) === (chosen ?? firstIds.get(modelOf(unit)))),
+    control: selectControl("matrix", "Matrix", [["", usual], ...options], chosen ?? ""),
+  };
+}
+
 /** @param {Workspace} space @param {string} metric @param {number} selected */
 function parallelLegend(space, metric, selected) {
   const ends = space.objective?.metric === metric ? ["best", "worst"] : ["lowest", "highest"];
@@ -35,7 +66,7 @@ function parametersView(space) {
     const { keys: params, metrics } = space;
     const metric = metrics.find((it) => it === address.get("metric")) ?? metrics[0];
     const filter = filterOf(space);
-    const measured = space.select((unit) => space.metric(unit, metric) !== undefined);
+    const { measured, control } = chooseMatrix(space, metric, filter);
     const options = [...new Set([...params, ...metrics])].filter((it) => it !== metric);
     const chosen = address.all("axis").filter((it) => options.includes(it));
     const shown = chosen.length ? chosen : variedKeys(space, measured).slice(0, FIRST_AXES);
@@ -48,7 +79,7 @@ function parametersView(space) {
     const names = metrics.map((it) => [it, it]);
     search.update(filter);
     axes.update(options, shown);
-    fill(choice, metrics.length > 0 && selectControl("metric", "Metric", names, metric));
+    fill(choice, metrics.length > 0 && selectControl("metric", "Metric", names, metric), control);
     fill(summary, matchCount(space, selected.length));
     key.hidden = importance.hidden = !units.length || !shown.length;
     if (!measured.length) return fill(plot, nothing("No unit has ended with a metric yet"));

@@ -7,7 +7,10 @@
  * @typedef {{job: string, name: string, owner: string, state: string, counts: Counts, submitted: string,
  *   updated: string, held: ?string, snapshot: ?string, notes: string[], trace: ?{id: string},
  *   objective: ?{metric: string, goal: string}, study?: {closed: boolean, reason: ?string},
- *   reviews?: {unit: string, message: string}[], campaign?: {blocked: ?string}, search?: {unit: string}}} JobStatus
+ *   reviews?: {unit: string, message: string}[], campaign?: {blocked: ?string},
+ *   search?: {unit: string, reason: ?string, confirms: boolean, leaders: Leader[]}}} JobStatus
+ * @typedef {{seeds: number, n: number, mean: ?number, ci95: ?number}} Confirmed
+ * @typedef {{unit: string, params: Record<string, string>, value: number, confirmed?: Confirmed}} Leader
  * @typedef {{baseline: number, trunk: number, gain: {mean: number, ci95: ?number}}} Comparison
  * @typedef {{key: string, state: string, score: ?number, reference: ?number, reason: ?string, hypothesis: string,
  *   segment: number, secondary?: Record<string, number>}} CampaignNode

@@ -235,3 +235,33 @@ fn images_are_shown_side_by_side_and_in_a_report_and_never_run() {
             .any(|url| url.ends_with("outside.png"))
     );
 }
+
+/// Writes a PNG of 3 by 2 pixels, all of the colour (200, 100, 50).
+const MAKE_PNG: &str = r#"import os, struct, zlib
+def chunk(kind, data):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+header = chunk(b"IHDR", struct.pack(">IIBBBBB", 3, 2, 8, 2, 0, 0, 0))
+pixels = chunk(b"IDAT", zlib.compress(bytes([0] + [200, 100, 50] * 3) * 2))
+with open(os.environ["MUSTER_OUT"] + "/sample.png", "wb") as file:
+    file.write(b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND", b""))
+"#;
+
+#[test]
+fn a_png_is_shown_with_its_own_pixels() {
+    let pool = Sandbox::new();
+    pool.write("make_png.py", MAKE_PNG);
+    pool.finish("units: [{id: a, run: python3 -S make_png.py}]");
+    let mut browser = open(&pool);
+    browser.await_text(".jobs a", "j1");
+    for (page, caption) in [("units/a", "sample.png"), ("images", "a")] {
+        visit(&mut browser, &format!("jobs/j1/{page}"));
+        browser.await_texts("figcaption a", &[caption]);
+        browser.await_true(
+            "{ const image = document.querySelector('.gallery img');
+               const pen = new OffscreenCanvas(3, 2).getContext('2d');
+               pen.drawImage(image, 0, 0);
+               image.naturalWidth == 3 && image.clientWidth > 3
+                 && pen.getImageData(2, 1, 1, 1).data.join() == '200,100,50,255' }",
+        );
+    }
+}

@@ -19,6 +19,7 @@ mod curves;
 mod dashboard;
 mod dashboard_analysis;
 mod dashboard_importance;
+mod dashboard_matrices;
 mod disks;
 mod endpoint;
 mod engine;

@@ -31,6 +31,7 @@ const SCRIPT: &str = joined!(
     "jobs.js",
     "workers.js",
     "ledger.js",
+    "search.js",
     "overview.js",
     "timeline.js",
     "results.js",
