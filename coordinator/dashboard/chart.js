@@ -202,6 +202,7 @@ function lineChart(curves, width, height, isLog) {
   // The first curves are the best, so they are drawn last, on top.
   const shapes = curves.map((curve) => curveShapes(curve, x, y, lower)).reverse();
   const attributes = { class: "chart", width, height, role: "img", mousemove, mouseleave };
-  const chart = svg("svg", attributes, rules, labels, cursor, shapes);
+  const axisName = svg("text", { x: 0, y: height - 6 }, "step");
+  const chart = svg("svg", attributes, rules, labels, axisName, cursor, shapes);
   return chart;
 }
