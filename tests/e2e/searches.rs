@@ -82,3 +82,50 @@ fn a_sweep_file_ends_at_its_target_with_any_method() {
             .says("6 done, 6 skipped");
     }
 }
+
+#[test]
+fn a_search_says_why_its_results_tell_nothing() {
+    let pool = Sandbox::new();
+    let search =
+        "run -m lr=uniform(0,1) --minimize loss --count 2 --confirm-top 1 --confirm-seeds 2";
+    pool.ok(&format!("{search} -- echo METRIC loss=nan"))
+        .says("finite value of `loss`, so there is no best cell, and nothing to confirm");
+    pool.ok(&format!("{search} -- echo METRIC loss=0.1"))
+        .says("all 2 cells that are done have loss=0.1")
+        .says("such as {{lr}}")
+        .says("every seed gave the same `loss`");
+}
+
+#[test]
+fn the_flags_of_a_search_go_with_a_bayesian_sweep_file() {
+    let pool = Sandbox::new();
+    pool.write("train.sh", "echo METRIC loss=$((${2#--seed=} + 1))");
+    let sweep = "command: [sh, train.sh, '${args}']\nmetric: {name: loss}\nparameters: {n: {min: 1, max: 99}}";
+    pool.write("sweep.yaml", format!("method: bayes\n{sweep}"));
+    let flags = "--count 5 --max-parallel 1 --target 1 --confirm-top 1 --confirm-seeds 2";
+    let ran = pool.ok(&format!("run sweep.yaml {flags}"));
+    assert!(!ran.err.contains("every seed"), "{}", ran.err);
+    ran.says("every cell gets the parameter `seed`")
+        .says("has reached the target of 1");
+    let best = &pool.json("status last")["search"]["leaders"][0];
+    assert_eq!(best["confirmed"]["mean"], 2.5);
+
+    pool.write("grid.yaml", format!("method: grid\n{sweep}"));
+    pool.run("submit --dry-run grid.yaml --confirm-top 1")
+        .says("write `method: bayes` in the file");
+    pool.run("submit --dry-run sweep.yaml --maximize loss")
+        .says("leave the flag out");
+}
+
+#[test]
+fn a_dry_run_speaks_of_flags_and_shows_undrawn_values_by_name() {
+    let pool = Sandbox::new();
+    let line = "submit --dry-run -m lr=uniform(0,1) --count 5";
+    pool.run(&format!("{line} --target 1 -- true"))
+        .says("--target needs a metric to go by")
+        .says("add --minimize METRIC");
+    pool.ok(&format!("{line} --minimize loss -- echo lr={{{{lr}}}}"))
+        .says("lr={{lr}}");
+    pool.ok("submit --dry-run -m wd=log_uniform(1e-3,1) -- true")
+        .says("did you mean `loguniform(1e-3,1)`?");
+}

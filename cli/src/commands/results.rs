@@ -69,7 +69,9 @@ pub fn run(global: &Global, mut args: Args) -> CommandResult {
         show::notes(results.note_on_snapshots());
     }
     if format == Format::Table {
-        jobs.statuses.iter().try_for_each(show::search::print)?;
+        for status in &jobs.statuses {
+            show::search::print(&client, status)?;
+        }
     }
     show::notes(results.note_on_ungrouped_cells(by));
     if results.rows.is_empty() && !args.rows.conditions.is_empty() {

@@ -75,13 +75,14 @@ fn list_units(global: &Global, prepared: &PreparedPlan) -> CommandResult {
     }
     let mut table = Table::new(["unit", "type", "asks for", "needs", "parameters", "command"]);
     for PlannedUnit { id, params, block } in planned_units(prepared) {
+        let is_undrawn = prepared.plan.search.is_some() && params.is_empty();
         table.row([
             id,
             block.spec.kind.clone(),
             block.spec.ask.to_string(),
             text::some_of(block.each.iter().chain(&block.needs), 4),
             show::pairs(&params),
-            describe_command(block, &params),
+            describe_command(block, &params, is_undrawn),
         ]);
     }
     table.print()?;
@@ -96,10 +97,11 @@ fn list_units(global: &Global, prepared: &PreparedPlan) -> CommandResult {
     Ok(ExitCode::SUCCESS)
 }
 
-fn describe_command(block: &Block, params: &Params) -> String {
+fn describe_command(block: &Block, params: &Params, is_undrawn: bool) -> String {
     match &block.spec.run {
         Command::Shell(script) => script.trim().to_owned(),
         Command::Exec(words) if block.spec.wandb.is_some() => words.join(" "),
+        Command::Exec(words) if is_undrawn => show::command_line(words.iter().cloned()),
         Command::Exec(words) => show::command_line(
             words
                 .iter()

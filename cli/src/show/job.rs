@@ -81,7 +81,7 @@ pub fn print_details(client: &Client, status: &JobStatus, with_logs: bool) -> an
     } else if status.campaign.is_some() {
         super::campaign::print(client, status)?;
     } else {
-        super::search::print(status)?;
+        super::search::print(client, status)?;
         return print_failures(client, status, with_logs);
     }
     if let Some(reason) = &status.held {

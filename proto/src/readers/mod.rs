@@ -17,6 +17,7 @@ pub mod hydra;
 pub mod inline;
 pub mod marionette;
 mod matrix;
+mod misspelt_calls;
 mod needs;
 mod patch;
 mod plan_file;

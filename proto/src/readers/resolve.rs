@@ -7,8 +7,8 @@ use super::document::{Node, Value};
 use super::fields::{FromNode, given, required};
 use super::matrix::{Matrix, Sample};
 use super::plan_file::{PlanFile, UnitFields};
-use super::search::{ReadSearch, SearchFields};
-use super::{PlanError, Result, needs, wandb};
+use super::search::{ReadSearch, SearchFields, add_confirmation};
+use super::{PlanError, Result, misspelt_calls, needs, wandb};
 use crate::formats::limits;
 use crate::formats::plan::{
     Block, Cells, CheckError, Command, Objective, Outline, Plan, Spec, shell,
@@ -95,14 +95,8 @@ pub fn resolve(root: &Node, options: &Options) -> Result<LoadedPlan> {
 }
 
 fn read_sweep(root: &Node, mut overrides: UnitFields, options: &Options) -> Result<Draft> {
-    if overrides.search.is_some() {
-        return Err(PlanError::new(
-            0,
-            "the flags of a search do not go with a W&B sweep file",
-            "write `method: bayes` and `metric` in the file",
-        ));
-    }
-    let mut sweep = wandb::import(root, options)?;
+    let search_flags = given(overrides.search.take()).unwrap_or_default();
+    let mut sweep = wandb::import(root, search_flags, options)?;
     // The sweep has already worked a command from the command line into its own.
     overrides.run = None;
     overrides.move_into(&mut sweep.spec)?;
@@ -110,9 +104,13 @@ fn read_sweep(root: &Node, mut overrides: UnitFields, options: &Options) -> Resu
         cells: Some(Arc::new(sweep.cells)),
         ..Block::new(wandb::UNIT_ID.into(), Arc::new(sweep.spec))
     };
+    let mut blocks = vec![block];
+    if let Some(search) = &sweep.search {
+        add_confirmation(search, sweep.top, &mut blocks);
+    }
     Ok(Draft {
         file: sweep.file,
-        blocks: vec![block],
+        blocks,
         objective: sweep.objective,
         search: sweep.search,
         warnings: sweep.warnings,
@@ -134,7 +132,7 @@ fn read_plan(root: &Node, overrides: &UnitFields, options: &Options) -> Result<D
     let defaults = given(file.defaults.take()).unwrap_or_default();
     let entries = root.get("units").map_or(&[][..], Node::items);
     let (mut blocks, search) = blocks(entries, &defaults, overrides, options)?;
-    let mut warnings = Vec::new();
+    let mut warnings = misspelt_calls::notes(root, options);
     if defaults.strict.is_none()
         && overrides.strict.is_none()
         && let Some(hint) = hint_of_strict(entries, &blocks)
@@ -149,7 +147,7 @@ fn read_plan(root: &Node, overrides: &UnitFields, options: &Options) -> Result<D
         goal: rule.goal,
     });
     if let Some(read) = &search {
-        read.add_confirmation(&mut blocks);
+        add_confirmation(&read.search, read.top, &mut blocks);
         objective = Some(read.search.objective.clone());
         warnings.extend(read.notes.clone());
     }
@@ -300,6 +298,7 @@ fn block(
     let (cells, search) = match (matrix, search) {
         (Some(matrix), Some(search)) => {
             let read = search.read(&id, with_values(matrix, options)?, options)?;
+            read.check_goal(&spec, entry.line)?;
             (Some(read.cells.clone()), Some(read))
         }
         (Some(matrix), None) => (Some(cells(matrix, options)?), None),

@@ -10,8 +10,11 @@ use super::fields::{At, Positive, fields, given, required};
 use super::matrix::{Matrix, Values};
 use super::{Options, PlanError, Result};
 use crate::formats::limits;
-use crate::formats::plan::{Axis, Block, Cells, Goal, Objective};
+use crate::formats::plan::{Axis, Block, Cells, Goal, Objective, Spec};
 use crate::formats::search::{Confirm, SEED_KEY, Search, Space};
+
+/// The line of a field that only flags have given.
+const COMMAND_LINE: u32 = 0;
 
 fields! {
     /// Chooses each cell of the matrix from the results of those before it.
@@ -77,6 +80,19 @@ impl SearchFields {
     /// Makes the search of `matrix`, which belongs to the unit `id`.
     pub fn read(self, id: &str, mut matrix: Matrix, options: &Options) -> Result<ReadSearch> {
         let line = self.line;
+        if line == COMMAND_LINE && self.metric.is_none() {
+            let flags = if self.target.is_some() {
+                "--target needs"
+            } else {
+                "--confirm-top and --confirm-seeds need"
+            };
+            let remedy = "add --minimize METRIC or --maximize METRIC";
+            return Err(PlanError::new(
+                line,
+                format!("{flags} a metric to go by"),
+                remedy,
+            ));
+        }
         let count = options.count.or(given(self.count).map(|count| count.0));
         let count = check_count(count, line)?;
         let objective = Objective {
@@ -118,7 +134,10 @@ fn check_count(count: Option<u32>, line: u32) -> Result<u32> {
         None => Err(PlanError::new(
             line,
             "nothing says how many cells the search runs",
-            "add `count: 60` to `search`, or pass --count 60",
+            match line {
+                COMMAND_LINE => "pass --count 60",
+                _ => "add `count: 60` to `search`, or pass --count 60",
+            },
         )),
         Some(count) if count > limits::SEARCH_CELLS => Err(PlanError::new(
             line,
@@ -140,10 +159,14 @@ impl ConfirmFields {
         let seeds = given(self.seeds).map_or(5, |seeds| seeds.0);
         if top.saturating_mul(seeds) > limits::CONFIRMING_CELLS {
             let message = format!(
-                "`confirm` runs {top} cells on {seeds} seeds, and the limit is {} runs",
+                "the confirmation runs {top} cells on {seeds} seeds, and the limit is {} runs",
                 limits::CONFIRMING_CELLS
             );
-            return Err(PlanError::new(line, message, "lower `top` or `seeds`"));
+            let remedy = match line {
+                COMMAND_LINE => "lower --confirm-top or --confirm-seeds",
+                _ => "lower `top` or `seeds`",
+            };
+            return Err(PlanError::new(line, message, remedy));
         }
         let value = Values::Listed(vec!["0".to_owned()]);
         let own = matrix.keys.entry(SEED_KEY.to_owned());
@@ -155,7 +178,7 @@ impl ConfirmFields {
         let searched_seed = searched_seed.map(u64::from).ok_or_else(|| {
             PlanError::new(
                 own.line,
-                "`confirm` chooses fresh seeds, so `seed` cannot be searched",
+                "the confirmation chooses fresh seeds, so `seed` cannot be searched",
                 "remove `seed` from the matrix, or give it one whole number",
             )
         })?;
@@ -198,21 +221,41 @@ fn padded(space: &Space, mut rows: Vec<Vec<Option<String>>>, count: usize) -> Ce
 }
 
 impl ReadSearch {
-    /// Gives the searched unit among `blocks` its seed, and adds the unit that confirms its leaders.
-    pub fn add_confirmation(&self, blocks: &mut Vec<Block>) {
-        let searched = blocks.iter_mut().find(|it| it.id == self.search.unit);
-        let Some((searched, confirm)) = searched.zip(self.search.confirm.as_ref()) else {
-            return;
+    /// Refuses a `stop_early` that would stop the very cells which the search looks for.
+    pub fn check_goal(&self, spec: &Spec, line: u32) -> Result<()> {
+        let Objective { metric, goal } = &self.search.objective;
+        let rule = spec.stop_early.as_ref();
+        if rule.is_none_or(|rule| rule.metric != *metric || rule.goal == *goal) {
+            return Ok(());
+        }
+        let (sought, kept) = match goal {
+            Goal::Minimize => ("lowest", "highest"),
+            Goal::Maximize => ("highest", "lowest"),
         };
-        let spec = Arc::make_mut(&mut searched.spec);
-        spec.env
-            .insert("MUSTER_SEED".to_owned(), format!("{{{{{SEED_KEY}}}}}"));
-        let mut confirming = searched.clone();
-        confirming.id.clone_from(&confirm.unit);
-        // A mean over only the seeds that were not stopped would be lucky again.
-        Arc::make_mut(&mut confirming.spec).stop_early = None;
-        let count = self.top as usize * confirm.seeds.len();
-        confirming.cells = Some(Arc::new(padded(&self.search.space, Vec::new(), count)));
-        blocks.push(confirming);
+        Err(PlanError::new(
+            line,
+            format!(
+                "the search looks for the {sought} `{metric}`, but `stop_early` keeps the cells with the {kept}"
+            ),
+            "give both the same `goal`",
+        ))
     }
+}
+
+/// Gives the searched unit among `blocks` its seed, and adds the unit that confirms its `top` leaders.
+pub fn add_confirmation(search: &Search, top: u32, blocks: &mut Vec<Block>) {
+    let searched = blocks.iter_mut().find(|it| it.id == search.unit);
+    let Some((searched, confirm)) = searched.zip(search.confirm.as_ref()) else {
+        return;
+    };
+    let spec = Arc::make_mut(&mut searched.spec);
+    spec.env
+        .insert("MUSTER_SEED".to_owned(), format!("{{{{{SEED_KEY}}}}}"));
+    let mut confirming = searched.clone();
+    confirming.id.clone_from(&confirm.unit);
+    // A mean over only the seeds that were not stopped would be lucky again.
+    Arc::make_mut(&mut confirming.spec).stop_early = None;
+    let count = top as usize * confirm.seeds.len();
+    confirming.cells = Some(Arc::new(padded(&search.space, Vec::new(), count)));
+    blocks.push(confirming);
 }

@@ -1,7 +1,7 @@
 //! Reading a unit's `search`, and W&B's `method: bayes` and `metric.target`.
 
 use muster_proto::files::to_json;
-use muster_proto::plan::Plan;
+use muster_proto::plan::{self, Options, Plan, document};
 
 use crate::{cells, load};
 
@@ -83,6 +83,11 @@ fn a_search_that_cannot_work_is_refused_with_a_remedy() {
             "the limit is 200",
         ),
         (
+            "defaults: {stop_early: {metric: loss, goal: maximize}}\n".to_owned()
+                + &unit("{x: [1]}", &five),
+            "the lowest `loss`, but `stop_early` keeps the cells with the highest",
+        ),
+        (
             unit("{x: [1]}", &five) + &second,
             "a second unit has a `search`",
         ),
@@ -97,5 +102,44 @@ fn a_search_that_cannot_work_is_refused_with_a_remedy() {
     ] {
         let error = load(&plan).unwrap_err().to_string();
         assert!(error.contains(words), "{plan}: {error}");
+    }
+}
+
+#[test]
+fn stop_early_may_have_the_other_goal_for_another_metric() {
+    let searched = unit("{x: [1]}", &format!("{SEARCH}, count: 5"));
+    let defaults = "defaults: {stop_early: {metric: accuracy, goal: maximize}}";
+    assert!(
+        load(format!("{defaults}\n{searched}"))
+            .unwrap()
+            .search
+            .is_some()
+    );
+}
+
+#[test]
+fn a_misspelt_distribution_stays_text_and_gets_a_note() {
+    for (value, meant) in [
+        ("log_uniform(1e-3,1)", Some("`loguniform(1e-3,1)`?")),
+        ("tune.loguniform(1,2)", Some("`loguniform(1,2)`?")),
+        ("int_uniform(1,8)", Some("`randint(1,8)`?")),
+        ("unifrom(0,1)", Some("`uniform(0,1)`?")),
+        ("Range(3)", Some("`range(3)`?")),
+        ("Linear(4,8)", None),
+        ("Normal(a,b)", None),
+    ] {
+        let text = format!("units: [{{id: t, run: x, matrix: {{x: '{value}'}}}}]");
+        let options = Options {
+            default_name: "test".to_owned(),
+            ..Options::default()
+        };
+        let root = document::parse(text.as_bytes(), false).unwrap();
+        let loaded = plan::resolve(&root, &options).unwrap();
+        assert_eq!(cells(&loaded.plan), [format!("x={value}")]);
+        let suggested = loaded
+            .warnings
+            .first()
+            .and_then(|note| note.split("did you mean ").nth(1));
+        assert_eq!(suggested, meant, "{value}");
     }
 }

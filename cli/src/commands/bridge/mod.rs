@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use muster_client::Client;
 use muster_client::log::Log;
-use muster_proto::api::{Cancel, ChangeReply};
+use muster_proto::api::{Cancel, ChangeReply, Recipe};
 use muster_proto::{Code, JobId, Refusal};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -46,6 +46,8 @@ enum Request {
     },
     /// Lists units, with the values that are not finite, which `muster units` leaves out.
     Units { job: JobId, unit: Option<String> },
+    /// Gives a unit's command.
+    Command { job: JobId, unit: String },
     /// Gives a unit's curves.
     Series {
         job: JobId,
@@ -96,6 +98,10 @@ fn answer(client: &Client, line: &str) -> anyhow::Result<Value> {
         } => json!(calls::save_artifacts(client, job, &unit, &folder, &to)?),
         Request::Units { job, unit } => {
             client.get(&format!("/jobs/{job}/units"), &[("unit", unit)])?
+        }
+        Request::Command { job, unit } => {
+            let recipe: Recipe = client.get(&format!("/jobs/{job}/units/{unit}/recipe"), &[])?;
+            json!(recipe.spec.run.to_string())
         }
         Request::Series { job, unit, points } => client.get(
             &format!("/jobs/{job}/units/{unit}/series"),

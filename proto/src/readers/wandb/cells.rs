@@ -3,7 +3,7 @@
 use super::{UNIT_ID, field, parameters, scalars};
 use crate::formats::limits;
 use crate::formats::plan::{Cells, Launch, Objective};
-use crate::formats::search::{Search, Space};
+use crate::formats::search::{SEED_KEY, Search, Space};
 use crate::readers::document::Node;
 use crate::readers::fields::{At, Positive, given, required};
 use crate::readers::matrix::{Matrix, Sample};
@@ -23,6 +23,24 @@ pub struct Parameters {
     method: Method,
     matrix: Matrix,
     pub launch: Launch,
+}
+
+/// A sweep's cells, with the search that draws them or that watches for their target.
+pub struct SweepCells {
+    pub cells: Cells,
+    pub search: Option<Search>,
+    /// How many leaders the search confirms.
+    pub top: u32,
+}
+
+impl SweepCells {
+    fn unconfirmed(cells: Cells, search: Option<Search>) -> SweepCells {
+        SweepCells {
+            cells,
+            search,
+            top: 0,
+        }
+    }
 }
 
 pub fn read(sweep: &Node, notes: &mut Vec<String>) -> Result<Parameters> {
@@ -57,17 +75,41 @@ pub fn read(sweep: &Node, notes: &mut Vec<String>) -> Result<Parameters> {
 }
 
 impl Parameters {
-    /// Returns the cells, with the search that draws them or that watches for their target.
+    /// Refuses the flags of a search that this sweep cannot follow.
+    fn check_flags(&self, flags: &SearchFields, objective: Option<&Objective>) -> Result<()> {
+        let write_metric = "write `metric: {name: loss, goal: minimize}` in the file";
+        let (message, remedy) = if flags.metric.is_some() {
+            (
+                "--minimize and --maximize do not go with a W&B sweep file",
+                "leave the flag out; the file's `metric` and `method: bayes` make a search",
+            )
+        } else if flags.confirm.is_some() && self.method != Method::Bayes {
+            (
+                "--confirm-top and --confirm-seeds go only with a search",
+                "write `method: bayes` in the file",
+            )
+        } else if flags.target.is_some() && objective.is_none() {
+            ("--target needs a metric to go by", write_metric)
+        } else {
+            return Ok(());
+        };
+        Err(PlanError::new(0, message, remedy))
+    }
+
+    /// Makes the cells. `flags` holds what the command line says of the search.
     pub fn cells(
         mut self,
         sweep: &Node,
         objective: Option<&Objective>,
+        mut flags: SearchFields,
         options: &Options,
         notes: &mut Vec<String>,
-    ) -> Result<(Cells, Option<Search>)> {
+    ) -> Result<SweepCells> {
+        self.check_flags(&flags, objective)?;
         let run_cap = field::<Positive>(&scalars::respelt(sweep), "run_cap")?;
         let count = options.count.or(run_cap.map(|cap| cap.value.0));
-        let target = objective.and_then(|_| target(sweep, notes));
+        let target =
+            given(flags.target.take()).or_else(|| objective.and_then(|_| target(sweep, notes)));
         let endless = |kind: &str| {
             let remedy = "add `run_cap: 20`, or pass --count 20";
             PlanError::new(
@@ -79,7 +121,7 @@ impl Parameters {
         match self.method {
             Method::Bayes => {
                 let count = count.ok_or_else(|| endless("Bayesian"))?;
-                return self.search(objective, count, target, options, notes);
+                return self.search(objective, count, target, flags, options, notes);
             }
             Method::Random => {
                 self.matrix.sample = Some(Sample {
@@ -94,14 +136,14 @@ impl Parameters {
             (cells, _) => cells,
         };
         let Some((objective, target)) = objective.zip(target) else {
-            return Ok((cells, None));
+            return Ok(SweepCells::unconfirmed(cells, None));
         };
         if cells.count() > limits::SEARCH_CELLS.into() || !options.existing.is_empty() {
             notes.push(format!(
-                "every cell runs, since `metric.target` is used only in a new job of up to {} cells",
+                "every cell runs, since a target is used only in a new job of up to {} cells",
                 limits::SEARCH_CELLS
             ));
-            return Ok((cells, None));
+            return Ok(SweepCells::unconfirmed(cells, None));
         }
         let search = Search {
             unit: UNIT_ID.to_owned(),
@@ -111,7 +153,7 @@ impl Parameters {
             space: Space::default(),
             confirm: None,
         };
-        Ok((cells, Some(search)))
+        Ok(SweepCells::unconfirmed(cells, Some(search)))
     }
 
     fn search(
@@ -119,9 +161,10 @@ impl Parameters {
         objective: Option<&Objective>,
         count: u32,
         target: Option<f64>,
+        flags: SearchFields,
         options: &Options,
         notes: &mut Vec<String>,
-    ) -> Result<(Cells, Option<Search>)> {
+    ) -> Result<SweepCells> {
         let line = self.matrix.line;
         let Some(Objective { metric, goal }) = objective.cloned() else {
             return Err(PlanError::new(
@@ -130,6 +173,11 @@ impl Parameters {
                 "add `metric: {name: loss, goal: minimize}`",
             ));
         };
+        if flags.confirm.is_some() && !self.matrix.keys.contains_key(SEED_KEY) {
+            notes.push(format!(
+                "to confirm the leaders, every cell gets the parameter `{SEED_KEY}`, which the program must accept"
+            ));
+        }
         let fields = SearchFields {
             line,
             metric: Some(At {
@@ -142,11 +190,15 @@ impl Parameters {
                 value: Positive(count),
             }),
             target: target.map(|value| At { line, value }),
-            ..SearchFields::default()
+            ..flags
         };
         let read = fields.read(UNIT_ID, self.matrix, options)?;
         notes.extend(read.notes);
-        Ok((read.cells, Some(read.search)))
+        Ok(SweepCells {
+            cells: read.cells,
+            search: Some(read.search),
+            top: read.top,
+        })
     }
 }
 

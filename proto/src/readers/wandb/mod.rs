@@ -14,6 +14,7 @@ mod scalars;
 use super::document::{self, Node, Value};
 use super::fields::{At, FromNode};
 use super::plan_file::PlanFile;
+use super::search::SearchFields;
 use super::{Options, Result};
 use crate::formats::plan::{Cells, Command, Goal, Objective, Spec};
 use crate::formats::search::Search;
@@ -84,10 +85,13 @@ pub(super) struct Sweep {
     pub cells: Cells,
     pub objective: Option<Objective>,
     pub search: Option<Search>,
+    /// How many leaders the search confirms.
+    pub top: u32,
     pub warnings: Vec<String>,
 }
 
-pub(super) fn import(root: &Node, options: &Options) -> Result<Sweep> {
+/// `flags` holds what the command line says of the search.
+pub(super) fn import(root: &Node, flags: SearchFields, options: &Options) -> Result<Sweep> {
     let mut notes = Vec::new();
     let sweep = known_fields(root, KEYS, &mut notes)?;
     let parameters = cells::read(&sweep, &mut notes)?;
@@ -96,7 +100,8 @@ pub(super) fn import(root: &Node, options: &Options) -> Result<Sweep> {
         None => None,
     };
     let launch = parameters.launch.clone();
-    let (cells, search) = parameters.cells(&sweep, objective.as_ref(), options, &mut notes)?;
+    let cells::SweepCells { cells, search, top } =
+        parameters.cells(&sweep, objective.as_ref(), flags, options, &mut notes)?;
     let given_command = options.unit.iter().find(|(key, _)| *key == "run");
     let given_command = given_command
         .map(|(_, node)| Command::from_node(node))
@@ -116,6 +121,7 @@ pub(super) fn import(root: &Node, options: &Options) -> Result<Sweep> {
         cells,
         objective,
         search,
+        top,
         warnings: notes,
     })
 }
