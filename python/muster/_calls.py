@@ -19,6 +19,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from muster import _nested
 from muster._pickling import Pickler
 from muster._runner import own_python
 
@@ -63,21 +64,19 @@ def named_arguments(
 
 
 def parameters(arguments: Mapping[str, object]) -> dict[str, str]:
-    """The arguments that fit a table's cell, as text. A dict or a dataclass gives its own entries."""
+    """The arguments that fit a table's cell, as text. A configuration, such as a dict, gives its own entries."""
     entries: dict[object, object] = {}
     for name, value in arguments.items():
-        if isinstance(value, dict) and len(value) <= MOST_PARAMETERS:
-            entries.update({key: entry for key, entry in value.items() if key not in arguments})
-        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-            names = (field.name for field in dataclasses.fields(value) if field.name not in arguments)
-            entries.update({key: getattr(value, key, None) for key in names})
-        else:
+        parts = _nested.entries_of(value, MOST_PARAMETERS)
+        if parts is None:
             entries[name] = value
-    shown = {}
-    for key, value in entries.items():
+        else:
+            entries.update({key: part for key, part in parts.items() if key not in arguments})
+    shown: dict[str, str] = {}
+    for key, value in _nested.leaves(entries, MOST_PARAMETERS):
         text = as_parameter(value)
-        if isinstance(key, str) and PARAMETER_NAME.fullmatch(key) and text is not None:
-            shown[key] = text
+        if PARAMETER_NAME.fullmatch(key) and text is not None:
+            shown.setdefault(key, text)
     return dict(list(shown.items())[:MOST_PARAMETERS])
 
 

@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 PLAN_FIELDS = ("name", "setup", "max_parallel", "max_gpus", "notify", "attention", "max_follow_ups")
 # The calls themselves decide these.
-OWN_FIELDS = ("id", "run", "matrix", "each", "needs", "when", "units", "defaults")
+OWN_FIELDS = ("id", "run", "matrix", "each", "needs", "when", "search", "units", "defaults")
 # The calls that are submitted in one request. The first can start while the rest are uploaded.
 BATCH = 500
 

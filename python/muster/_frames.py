@@ -17,28 +17,27 @@ Row = Mapping[str, Any]
 # `007` is a label, and would not be written the same way again.
 NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 TRUTHS = {"true": True, "True": True, "false": False, "False": False}
+# Both kinds of frame keep all of these free, so that a parameter has one heading in both.
+OWN_COLUMNS = ("unit", "state", "step")
 
 
 def of_results(rows: Sequence[Row]) -> pandas.DataFrame:
-    rows = [row for row in rows if row["params"] or row["metrics"]]
-    own = ["unit", "state"]
-    parameters = parameter_columns(rows, own)
+    parameters = parameter_columns(rows, OWN_COLUMNS)
     columns = dict(parameters)
     for name in dict.fromkeys(name for row in rows for name in row["metrics"]):
         values = [float(row["metrics"].get(name, "nan")) for row in rows]
-        columns[heading("metric", name, [*own, *parameters])] = pandas.Series(values, dtype=float)
+        columns[heading("metric", name, [*OWN_COLUMNS, *parameters])] = pandas.Series(values, dtype=float)
     columns["state"] = pandas.Series([row["state"] for row in rows], dtype=str)
     return pandas.DataFrame(columns).set_axis(pandas.Index([row["id"] for row in rows], name="unit"))
 
 
 def of_curves(rows: Sequence[Row], series: Sequence[Row]) -> pandas.DataFrame:
-    own = ["unit", "step"]
-    parameters = parameter_columns(rows, own)
+    parameters = parameter_columns(rows, OWN_COLUMNS)
     records = []
     for row, curves in zip(rows, series):
         by_step: dict[int, dict[str, float]] = {}
         for name, points in curves.items():
-            column = heading("metric", name, [*own, *parameters])
+            column = heading("metric", name, [*OWN_COLUMNS, *parameters])
             for step, value in points:
                 by_step.setdefault(step, {})[column] = float(value)
         records += [{"unit": row["id"], "step": step, **by_step[step]} for step in sorted(by_step)]

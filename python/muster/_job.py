@@ -6,11 +6,12 @@ import contextlib
 import dataclasses
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from muster import _command
+from muster import _calls, _command
 from muster._errors import MusterError
 from muster._futures import Future, Watcher
 
@@ -23,16 +24,24 @@ def submit(
     *,
     name: str | None = None,
     code: str | os.PathLike[str] | None = None,
+    count: int | None = None,
 ) -> Job:
     """Submits a plan or a W&B sweep, as a file or as a dict, and returns at once.
 
     The snapshot is of `code`, or else of the file's folder, or for a dict of the current folder.
+    `count` is how many cells to draw, at random or in a search.
     """
-    flags = as_flags(name=name, code=code)
-    if isinstance(plan, Mapping):
-        return Job(_command.run("submit", *flags, "-", stdin=_command.to_json(plan))["job"])
-    path = os.fspath(plan)
-    return Job(_command.run("submit", *flags, f"./{path}" if path.startswith("-") else path)["job"])
+    flags = as_flags(name=name, code=code, count=count)
+    try:
+        if isinstance(plan, Mapping):
+            return Job(_command.run("submit", *flags, "-", stdin=_command.to_json(plan))["job"])
+        path = os.fspath(plan)
+        return Job(_command.run("submit", *flags, f"./{path}" if path.startswith("-") else path)["job"])
+    except MusterError as refusal:
+        # The caller has written no standard input and no flags.
+        message = re.sub(r"^-(:\d+)?: ", "in the plan: ", refusal.message)
+        remedy = re.sub(r"pass --count ?(\d*)", r"pass count=\1", refusal.remedy)
+        raise MusterError(message, remedy, refusal.code) from None
 
 
 def job(name: str | int = "last") -> Job:
@@ -92,7 +101,17 @@ class Job:
         return _frames.of_curves(started, series)
 
     def logs(self, unit: str | None = None, *, attempt: int | None = None) -> str:
-        """What a unit has printed so far. A job of one unit needs no `unit`."""
+        """What a unit has printed so far. A job of one unit needs no `unit`.
+
+        For a matrix it is the log of each cell that has had that attempt, under a line such as `==> train.0 <==`.
+        """
+        rows = [] if unit is None else self.units(unit)
+        if all(row["id"] == unit for row in rows):
+            return self._log(unit, attempt)
+        cells = [row["id"] for row in rows if attempt is None or row["attempts"] >= attempt]
+        return "\n".join(f"==> {cell} <==\n{self._log(cell, attempt)}" for cell in cells)
+
+    def _log(self, unit: str | None, attempt: int | None) -> str:
         return str(self._run("logs", unit, attempt=attempt)["log"])
 
     def get(self, unit: str | None = None, *, to: str | os.PathLike[str] | None = None) -> list[Path]:
@@ -114,7 +133,11 @@ class Job:
         """
         watcher = Watcher()
         try:
-            futures = watcher.expect(row["id"] for row in watcher.requests.ask("units", job=self.id))
+            units = [row["id"] for row in watcher.requests.ask("units", job=self.id)]
+            if not units or _calls.RUNNER not in watcher.requests.ask("command", job=self.id, unit=units[0]):
+                message = f"{self.id} was not made by an Executor, so its units return no values"
+                raise MusterError(message, "use wait(), and then results() or dataframe()", "bad_input")
+            futures = watcher.expect(units)
             watcher.start(self.id)
         finally:
             watcher.close_when_idle()

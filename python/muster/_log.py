@@ -20,15 +20,21 @@ NAME_LETTERS = 256
 
 
 def log(metrics: Mapping[str, object] | None = None, step: object = None, **more: object) -> None:
-    """Adds a point to the curve of each metric. Outside a unit it does nothing.
+    """Adds a point to the curve of each metric. Outside a unit it reports nothing.
 
     `log(loss=0.31, step=200)` and `log({"val/loss": 0.4})` both work. A value is a number or a tensor with one
     element, and a nested mapping gives dotted names. Other values are left out. With no `step`, the reports
     of each metric are counted from 1.
     """
+    # This comes first, so that a mistake shows on the laptop and not only on the pool.
+    if metrics is not None and not hasattr(metrics, "keys"):
+        raise TypeError(
+            f"muster.log takes metrics by name, but its first argument is of type {type(metrics).__name__}: "
+            'write muster.log(loss=0.31) or muster.log({"loss": 0.31})'
+        )
     if "MUSTER_UNIT" not in os.environ:
         return
-    given = {**(metrics or {}), **more}
+    given = more if metrics is None else {**metrics, **more}
     named_step = given.pop("step", None)
     position = as_number(named_step if step is None else step)
     whole_step = int(position) if position is not None and 0 <= position < 2**63 else None

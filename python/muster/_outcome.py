@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import numbers
 import pickle
 import sys
 import traceback
@@ -13,7 +12,9 @@ from typing import Any
 
 import cloudpickle
 
+from muster import _nested
 from muster._errors import RemoteError, RemoteTraceback
+from muster._log import as_number
 
 # The inputs of a call.
 FUNCTION = "function.pickle"
@@ -66,15 +67,17 @@ def save_value(value: object, folder: Path) -> None:
 
 
 def save_metrics(value: object, path: Path) -> None:
-    """Puts a returned number, or the numbers of a returned dict, into the job's results."""
-    named = value if isinstance(value, dict) else {"result": value}
-    if len(named) > MOST_RETURNED_METRICS or path.exists():
+    """Puts a returned number, or the numbers of a returned dict at any depth, into the job's results."""
+    if path.exists():
         return
-    metrics = {}
-    for name, number in named.items():
-        if isinstance(name, str) and isinstance(number, numbers.Real):
-            with contextlib.suppress(OverflowError):
-                metrics[name] = float(number)
+    named = _nested.entries_of(value, MOST_RETURNED_METRICS)
+    metrics: dict[str, float] = {}
+    for name, leaf in _nested.leaves({"result": value} if named is None else named, MOST_RETURNED_METRICS):
+        # The call has succeeded, whatever one of its values does when it is read as a number.
+        with contextlib.suppress(Exception):
+            number = as_number(leaf)
+            if number is not None and len(metrics) < MOST_RETURNED_METRICS:
+                metrics.setdefault(name, number)
     if metrics:
         path.write_text(json.dumps(metrics), encoding="utf-8")
 

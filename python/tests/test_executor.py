@@ -1,5 +1,6 @@
 """The executor keeps the contract of concurrent.futures."""
 
+import argparse
 import asyncio
 import concurrent.futures
 import datetime
@@ -11,7 +12,7 @@ import threading
 
 import muster
 import pytest
-from support import ROOT, cli, events, states, wait_until, write
+from support import BINARY, ROOT, cli, events, states, wait_until, write
 
 
 def scale(value, factor=1):
@@ -214,3 +215,23 @@ def test_results_group_the_calls_of_one_function():
             pool.submit(scale, value, 2)
     (group,) = pool.job.results(by="factor")
     assert (group["n"], group["metrics"]["result"]["mean"]) == (2, 4)
+
+
+def test_nested_arguments_and_values_get_dotted_names():
+    endless = {}
+    endless["again"] = endless
+    with muster.Executor() as pool:
+        config = argparse.Namespace(wd=0.1, opt={"wd": 0.2, "endless": endless})
+        pool.submit(lambda config: {"nested": {"a": 1}, "endless": endless}, config)
+    (row,) = pool.job.results()
+    assert (row["params"], row["metrics"]) == ({"wd": "0.1", "opt.wd": "0.2"}, {"nested.a": 1})
+
+
+def test_futures_raise_when_the_pool_is_stopped_and_the_job_can_be_followed_again(own_pool, gate):
+    pool = muster.Executor()
+    future = pool.submit(gate, 7)
+    wait_until(future.running)
+    subprocess.run([BINARY, "stop"], check=True)
+    assert isinstance(future.exception(timeout=120), muster.MusterError)
+    gate.open()
+    assert pool.job.values() == [7]

@@ -45,7 +45,9 @@ def multirun(*overrides, code=0):
 
 
 def test_the_basic_sweeper_runs_each_job_as_a_unit_and_a_failure_fails_the_multirun():
-    printed = multirun("x=3,-1", "model=large", "hydra.launcher.cpus=2", code=1)
+    printed = multirun(
+        "x=3,-1", "model=large", "hydra.launcher.cpus=2", "hydra.launcher.max_workers=1", code=1
+    )
     assert "Error executing job with overrides: ['x=-1', 'model=large']" in printed
     assert "x is negative" in printed
     assert pathlib.Path("out/0/model.txt").read_text() == "label 6"

@@ -43,6 +43,10 @@ def test_a_plan_gives_results_curves_logs_and_files_with_no_package_on_the_worke
         [2, 10, 0.2],
         [2, 20, 0.1],
     ]
+    assert curves["param:state"].all()
+    assert (
+        job.logs("train") == f"==> train.0 <==\n{job.logs('train.0')}\n==> train.1 <==\n{job.logs('train.1')}"
+    )
     assert (job.logs("train.0") == "trained\n") == capture
     assert [path.read_text() for path in job.get(to="out")] == ["1.0", "2.0"]
 
@@ -52,9 +56,12 @@ def test_a_plan_file_can_be_waited_for_cancelled_and_retried(gate):
     job = muster.submit(pathlib.Path("plans/plan.yaml"))
     with pytest.raises(TimeoutError):
         job.wait(timeout=0.05)
-    assert job.dataframe().empty and job.curves().empty
+    assert list(job.dataframe().index) == ["a"] and job.curves().empty
     assert job.cancel() == 1
     assert job.wait()["state"] == "cancelled"
+    assert job.dataframe()["state"].to_dict() == {"a": "cancelled"}
+    with pytest.raises(muster.MusterError, match="not made by an Executor"):
+        job.values()
     gate.open()
     assert job.retry() == 1
     assert job.wait()["state"] == "done"
@@ -84,3 +91,22 @@ def test_the_binary_of_the_wheel_is_found_with_no_path(tmp_path, bare_python):
     env = {"PYTHONPATH": f"{PACKAGE}:{packages}", "PATH": ""}
     found = subprocess.check_output([bare_python, "-c", script], env=env, text=True)
     assert found.strip() == str(tmp_path / "prefix/bin/muster")
+
+
+def test_refusals_speak_of_what_the_caller_wrote():
+    with pytest.raises(muster.MusterError, match="^in the plan: unknown field `run`"):
+        muster.submit({"run": "true"})
+    with pytest.raises(TypeError, match="takes no `search`"):
+        muster.Executor(search={"metric": "loss"})
+    write("sweep.yaml", "command: ['true']\nmethod: random\nparameters: {n: {min: 1, max: 99}}")
+    with pytest.raises(muster.MusterError, match="pass count=20"):
+        muster.submit("sweep.yaml")
+    assert muster.submit("sweep.yaml", count=2).wait()["counts"]["done"] == 2
+
+
+@pytest.mark.parametrize("is_in_unit", [True, False])
+def test_log_refuses_a_name_and_a_value_inside_a_unit_and_outside(is_in_unit, monkeypatch):
+    if is_in_unit:
+        monkeypatch.setenv("MUSTER_UNIT", "train")
+    with pytest.raises(TypeError, match=r"write muster.log\(loss=0.31\)"):
+        muster.log("loss", 1)
