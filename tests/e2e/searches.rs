@@ -18,6 +18,17 @@ fn flags_make_a_search_whose_leaders_are_confirmed_on_fresh_seeds() {
         .says("best on fresh seeds: run.");
     pool.ok("results last").says("on fresh seeds (95%)");
     pool.ok("status last").says("3 of 3");
+    let ranked = column(&pool.json("results last --best 18"), "/unit");
+    assert!(
+        ranked.iter().all(|unit| unit.starts_with("run.")),
+        "{ranked:?}"
+    );
+    let sorted = column(&pool.json("results last --sort loss"), "/unit");
+    assert!(
+        sorted[..12].iter().all(|unit| unit.starts_with("run.")),
+        "{sorted:?}"
+    );
+    pool.ok("results j1,last").says("the search of j1");
     let best = &pool.json("status last")["search"]["leaders"][0];
     assert_eq!(
         best["confirmed"]["mean"],

@@ -42,6 +42,7 @@ pub fn check_empty(dir: &Path) -> Result<(), Refusal> {
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     check_empty(&args.dir)?;
     let client = global.connect()?;
+    super::job_names::note_if_shared(&client, &args.unit.job);
     let recipe: Recipe = client.get(&args.unit.route("recipe"), &[])?;
     let folder = std::path::absolute(&args.dir)?;
     let own = folder.join(".muster");

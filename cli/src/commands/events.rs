@@ -28,9 +28,8 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
-    let job = client
-        .status_if_named(args.job.as_deref())?
-        .map(|status| status.job);
+    let job =
+        super::job_names::find_if_named(&client, args.job.as_deref())?.map(|status| status.job);
     if args.follow {
         client.retry_until(None);
     }

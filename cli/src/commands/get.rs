@@ -39,7 +39,7 @@ struct Saved {
 
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
-    let status = client.status(&args.selection.job)?;
+    let status = super::job_names::find(&client, &args.selection.job)?;
     let job = status.job;
     let folder = args
         .output

@@ -27,7 +27,7 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
-    let named = client.status_if_named(args.job.as_deref())?;
+    let named = super::job_names::find_if_named(&client, args.job.as_deref())?;
     let id = named.as_ref().map(|status| status.job);
     let jobs: Vec<JobStatus> = match named {
         Some(status) => vec![status],

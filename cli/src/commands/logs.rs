@@ -45,7 +45,7 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
-    let job = client.status(&args.job.job)?.job;
+    let job = super::job_names::find(&client, &args.job.job)?.job;
     if args.failed {
         return print_failures(global, &client, job, args.lines);
     }

@@ -22,6 +22,7 @@ mod health;
 mod hold;
 mod invite;
 mod job_list;
+pub mod job_names;
 mod jobs;
 mod ledger;
 mod local_pool;

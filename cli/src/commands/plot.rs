@@ -1,5 +1,6 @@
 //! `muster plot`: draws a metric's curves, with a line and a band for each group of cells.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -14,7 +15,9 @@ use serde_json::json;
 use super::job_list::{JobArgs, Jobs};
 use super::print_result;
 use crate::show::plot::{self, Curve, FigureOptions, GroupCurves};
-use crate::show::results::{Group, Results, Row, RowOptions, TableOptions};
+use crate::show::results::{
+    Group, Results, Row, RowOptions, TableOptions, count_versions, each_run_once, trimmed,
+};
 use crate::show::{self, plain};
 use crate::{CommandResult, Global};
 
@@ -34,7 +37,7 @@ pub struct Args {
     #[arg(long)]
     metric: Option<String>,
     /// Draw a line for each value of these parameters, or of `job` [default: all that vary, but the seed]
-    #[arg(long, value_delimiter = ',', value_name = "KEY,…")]
+    #[arg(long, value_delimiter = ',', value_parser = trimmed, value_name = "KEY,…")]
     by: Vec<String>,
     /// The SVG file to write
     #[arg(short, long, default_value = "curves.svg", value_name = "FILE")]
@@ -63,9 +66,15 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
         desc: args.desc,
         ..TableOptions::default()
     };
-    let mut results = Results::new(rows, jobs.are_several, &table, &args.rows, jobs.objective())?;
+    let mut choice = args.rows.clone();
+    choice.name_jobs_by_id(&jobs.statuses, &rows)?;
+    let mut results = Results::new(rows, jobs.are_several, &table, &choice, jobs.objective())?;
     let metric = choose_metric(args, &jobs, &results)?;
     keep_cells_that_may_have(&metric, &mut results)?;
+    keep_matrices_with_curves(&client, &metric, &mut results)?;
+    if args.rows.best.is_some() || args.sort.is_some() {
+        show::notes(results.notes_on_ranking());
+    }
     let by = keys(args, &results);
     let groups = results.best_of(results.groups_with_gaps(&by), Group::mean);
     let curves = fetch_groups(&client, &results, &groups, &metric, &args.figure)?;
@@ -141,6 +150,44 @@ fn keep_cells_that_may_have(metric: &str, results: &mut Results) -> Result<(), R
     Ok(())
 }
 
+/// Leaves out a matrix whose cells report the metric once, as an evaluation does, if another has curves.
+fn keep_matrices_with_curves(
+    client: &Client,
+    metric: &str,
+    results: &mut Results,
+) -> Result<(), Refusal> {
+    let mut without_curves: IndexSet<String> = results
+        .rows
+        .iter()
+        .map(|row| row.matrix().to_owned())
+        .collect();
+    let matrices = without_curves.len();
+    if matrices == 1 {
+        return Ok(());
+    }
+    let mut asked = HashMap::new();
+    for row in &results.rows {
+        let count = asked.entry(row.matrix()).or_insert(0);
+        *count += 1;
+        // A matrix with more cells than a plot takes is kept, and refused later.
+        if without_curves.contains(row.matrix())
+            && (*count > MOST_CELLS || fetch_series(client, row, metric)?.len() > 1)
+        {
+            without_curves.shift_remove(row.matrix());
+        }
+    }
+    if (1..matrices).contains(&without_curves.len()) {
+        results
+            .rows
+            .retain(|row| !without_curves.contains(row.matrix()));
+        show::note(format!(
+            "left out, since no cell has more than one point of `{metric}`: {}; name a matrix after the job to draw it alone",
+            text::some_of(&without_curves, 5)
+        ));
+    }
+    Ok(())
+}
+
 /// Returns the keys of --by, or else all that tell the cells apart other than by seed.
 fn keys(args: &Args, results: &Results) -> Vec<String> {
     if !args.by.is_empty() {
@@ -155,18 +202,21 @@ fn keys(args: &Args, results: &Results) -> Vec<String> {
 
 /// Returns every point of a row's metric. In a joined row that may be a follower's, and named after it.
 fn fetch_series(client: &Client, row: &Row, metric: &str) -> Result<Vec<(u64, Metric)>, Refusal> {
-    for unit in std::iter::once(&row.unit.id).chain(&row.joined) {
-        let prefix = format!("{}.", unit.split('.').next().unwrap_or_default());
+    for (job, unit) in row.units() {
+        let mut prefix = format!("{}.", unit.split('.').next().unwrap_or_default());
+        if job != row.job {
+            prefix = format!("{job}.{prefix}");
+        }
         let own_name = metric
             .strip_prefix(&prefix)
-            .filter(|_| *unit != row.unit.id);
+            .filter(|_| job != row.job || unit != row.unit.id);
         for name in [Some(metric), own_name].into_iter().flatten() {
             // The pool's own thinning keeps the extremes, which would bias a mean.
             let query = [
                 ("metric", Some(name.to_owned())),
                 ("points", Some(u32::MAX.to_string())),
             ];
-            let path = format!("/jobs/{}/units/{unit}/series", row.job);
+            let path = format!("/jobs/{job}/units/{unit}/series");
             match client.get::<Series>(&path, &query) {
                 Ok(mut series) if series.contains_key(name) => {
                     return Ok(series.swap_remove(name).unwrap_or_default());
@@ -201,7 +251,7 @@ fn fetch_groups(
     let mut all = Vec::new();
     for group in groups {
         let mut curves = Vec::new();
-        for row in &group.rows {
+        for row in each_run_once(group.rows.iter().copied()) {
             curves.push(Curve::new(
                 fetch_series(client, row, metric)?,
                 options.treatment(),
@@ -265,17 +315,16 @@ fn note_what_is_drawn(results: &Results, groups: &[Group<'_>]) {
             text::some_of(&varying, 5)
         ));
     }
-    let mixes_code = |group: &Group<'_>| {
-        group
-            .rows
-            .iter()
-            .any(|it| it.unit.snapshot != group.rows[0].unit.snapshot)
-    };
+    let mixes_code =
+        |group: &Group<'_>| count_versions(group.rows.iter().map(|it| it.unit.snapshot)) > 1;
     if groups.iter().any(mixes_code) {
         show::note("the cells of a line come from different versions of the code");
     }
     let mut counts = Counts::default();
-    for row in groups.iter().flat_map(|group| &group.rows) {
+    for row in groups
+        .iter()
+        .flat_map(|group| each_run_once(group.rows.iter().copied()))
+    {
         counts[row.unit.state] += 1;
     }
     if counts.done < counts.total() {

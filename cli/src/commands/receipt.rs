@@ -23,6 +23,7 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
+    super::job_names::note_if_shared(&client, &args.unit.job);
     let query = [("attempt", args.attempt.map(|attempt| attempt.to_string()))];
     let mut stored: StoredReceipt = client.get(&args.unit.route("receipt"), &query)?;
     // A long list of files is stored apart from its receipt.

@@ -89,7 +89,7 @@ pub fn write(
     output: Option<PathBuf>,
     limit: usize,
 ) -> CommandResult {
-    let status = client.status(job)?;
+    let status = super::job_names::find(client, job)?;
     let job = status.job;
     let Page {
         html,

@@ -34,6 +34,7 @@ struct Compared {
 /// Exits with 1 if the ending, a metric, a file or a data set differs. Logs and times are not compared.
 pub fn run(global: &Global, args: &Unit) -> CommandResult {
     let client = global.connect()?;
+    super::job_names::note_if_shared(&client, &args.job);
     let recipe: Recipe = client.get(&args.route("recipe"), &[])?;
     let original = format!("{}/{}", recipe.job, recipe.unit);
     let first = receipt_of(&client, recipe.job, &recipe.unit)?;

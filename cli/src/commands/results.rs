@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use muster_client::Client;
 use muster_proto::api::JobState;
 
 use super::job_list::{JobArgs, Jobs};
@@ -37,6 +38,7 @@ pub fn run(global: &Global, mut args: Args) -> CommandResult {
     let client = global.connect()?;
     let jobs = args.jobs.find(&client)?;
     let rows = args.jobs.rows(&client, &jobs, args.rows.join)?;
+    args.rows.name_jobs_by_id(&jobs.statuses, &rows)?;
     let format = if global.json {
         Format::Json
     } else {
@@ -67,11 +69,10 @@ pub fn run(global: &Global, mut args: Args) -> CommandResult {
         }
         show::notes(results.note_on_hidden_metrics(jobs.ids(), format, !by.is_empty()));
         show::notes(results.note_on_snapshots());
+        show::notes(results.notes_on_ranking());
     }
     if format == Format::Table {
-        for status in &jobs.statuses {
-            show::search::print(&client, status)?;
-        }
+        print_searches(&client, &jobs)?;
     }
     show::notes(results.note_on_ungrouped_cells(by));
     if results.rows.is_empty() && !args.rows.conditions.is_empty() {
@@ -79,6 +80,21 @@ pub fn run(global: &Global, mut args: Args) -> CommandResult {
     }
     note_unfinished_jobs(&jobs, !by.is_empty());
     Ok(ExitCode::SUCCESS)
+}
+
+/// Prints what each job's search has found. Among several jobs, it says whose search that is.
+fn print_searches(client: &Client, jobs: &Jobs) -> anyhow::Result<()> {
+    for status in &jobs.statuses {
+        if jobs.are_several && status.search.is_some() {
+            outln!(
+                "\nthe search of {} ({}):",
+                status.job,
+                show::plain(&status.name)
+            )?;
+        }
+        show::search::print(client, status)?;
+    }
+    Ok(())
 }
 
 /// Lets `--against job=…` give a job's name, unless `job` is a parameter.

@@ -7,7 +7,7 @@ use muster_proto::plan::Cells;
 use muster_proto::{Refusal, text};
 
 use crate::plan_args::PlanArgs;
-use crate::show::results::{Results, TableOptions};
+use crate::show::results::{Results, Row, RowOptions, TableOptions};
 use crate::show::{self, Format, job};
 use crate::submission::PreparedPlan;
 use crate::{CommandResult, Global};
@@ -92,15 +92,19 @@ fn fetch_results(
     table: &TableOptions,
 ) -> Result<Results, Refusal> {
     let rows: Vec<UnitRow> = client.get(&format!("/jobs/{}/units", status.job), &[])?;
+    let results = |table: &TableOptions, objective| {
+        let rows = Row::all_with_search(status, rows.clone());
+        Results::new(rows, false, table, &RowOptions::default(), objective)
+    };
     // The job has run, so a metric that `--sort` or `--columns` mistyped must not hide its results.
-    Results::of_job(status.job, rows.clone(), table, status.objective.clone()).or_else(|refusal| {
+    results(table, status.objective.clone()).or_else(|refusal| {
         show::note(refusal);
         let without_metrics = TableOptions {
             sort: None,
             columns: Vec::new(),
             ..table.clone()
         };
-        Results::of_job(status.job, rows, &without_metrics, None)
+        results(&without_metrics, None)
     })
 }
 

@@ -35,7 +35,7 @@ struct JobReport {
 
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
-    let named = client.status_if_named(args.job.as_deref())?;
+    let named = super::job_names::find_if_named(&client, args.job.as_deref())?;
     if args.groups {
         let mut groups: Vec<GroupRow> = client.get("/groups", &[])?;
         if let Some(status) = named {

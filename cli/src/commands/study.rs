@@ -209,7 +209,7 @@ fn start_new(
 
 fn sync(global: &Global, args: &SyncArgs) -> CommandResult {
     let client = global.connect()?;
-    let mut project = match client.status_if_named(args.job.as_deref())? {
+    let mut project = match super::job_names::find_if_named(&client, args.job.as_deref())? {
         Some(status) => {
             let root = match &args.project_root {
                 Some(root) => root.clone(),

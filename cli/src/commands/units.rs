@@ -25,9 +25,10 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
         ("unit", args.selection.unit),
         ("state", args.state.map(|state| state.to_string())),
     ];
-    let rows: Vec<UnitRow> = global
-        .connect()?
-        .get(&format!("{}/units", job_route(&args.selection.job)), &query)?;
+    let client = global.connect()?;
+    super::job_names::note_if_shared(&client, &args.selection.job);
+    let rows: Vec<UnitRow> =
+        client.get(&format!("{}/units", job_route(&args.selection.job)), &query)?;
     if global.json {
         let with_nulls = |row: &UnitRow| {
             let mut value = serde_json::json!(row);

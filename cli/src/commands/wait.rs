@@ -23,7 +23,7 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
         .timeout
         .and_then(|millis| Instant::now().checked_add(Duration::from_millis(millis)));
     let client = global.connect()?;
-    let id = client.status(&args.job.job)?.job;
+    let id = super::job_names::find(&client, &args.job.job)?.job;
     wait_and_print(global, &client, id, deadline, &[])
 }
 

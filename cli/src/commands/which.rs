@@ -4,7 +4,9 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use muster_proto::api::{FileMaker, FileMakers};
+use muster_client::Client;
+use muster_proto::api::{FileMaker, FileMakers, Recipe};
+use muster_proto::plan::{Command, template};
 use muster_proto::receipt::Outcome;
 use muster_proto::{Hash, Refusal, features, text};
 
@@ -36,7 +38,9 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
         .into());
     };
     print_result(global, &found, || {
-        print_maker(first, &client.status(first.job)?.name)?;
+        let command =
+            filled_command(&client, first).unwrap_or_else(|| show::command_line(&first.command));
+        print_maker(first, &client.status(first.job)?.name, &command)?;
         if !others.is_empty() {
             let names = others.iter().map(|it| format!("{}/{}", it.job, it.unit));
             let attempts = text::count(found.count - 1, "later attempt");
@@ -68,7 +72,24 @@ fn hash_file(path: &Path) -> Result<Hash, Refusal> {
     Ok(sha256)
 }
 
-fn print_maker(maker: &FileMaker, job_name: &str) -> io::Result<()> {
+/// Returns the command with its parameters' values in place of the variables that carry them. There is none if the unit's
+/// command has changed since, or if a value would need quotes.
+fn filled_command(client: &Client, maker: &FileMaker) -> Option<String> {
+    let path = format!("/jobs/{}/units/{}/recipe", maker.job, maker.unit);
+    let recipe: Recipe = client.get(&path, &[]).ok()?;
+    let rendered = template::render(&recipe.spec.run, &maker.params).ok()?;
+    let needs_quotes = |(_, value): &(String, String)| text::shell_word(value) != *value;
+    if rendered.argv != maker.command || rendered.env.iter().any(needs_quotes) {
+        return None;
+    }
+    let fill = |text: &String| template::fill(text, &maker.params, str::to_owned);
+    Some(match &recipe.spec.run {
+        Command::Shell(script) => fill(script),
+        Command::Exec(words) => show::command_line(words.iter().map(fill)),
+    })
+}
+
+fn print_maker(maker: &FileMaker, job_name: &str, command: &str) -> io::Result<()> {
     let FileMaker {
         job, unit, attempt, ..
     } = maker;
@@ -79,7 +100,7 @@ fn print_maker(maker: &FileMaker, job_name: &str) -> io::Result<()> {
     field("unit", format!("{job}/{unit}, attempt {attempt}{ending}"))?;
     field("job", job_name)?;
     field("file", &maker.path)?;
-    field("command", show::command_line(&maker.command))?;
+    field("command", command)?;
     field("parameters", show::pairs(&maker.params))?;
     field("snapshot", show::or_empty(maker.snapshot))?;
     field(

@@ -10,6 +10,7 @@ use crate::{CommandResult, Global, show};
 
 pub fn run(global: &Global, args: &Unit) -> CommandResult {
     let client = global.connect()?;
+    super::job_names::note_if_shared(&client, &args.job);
     let why: UnitExplanation = client.get(&args.route("why"), &[])?;
     print_result(global, &why, || {
         let UnitExplanation {

@@ -70,7 +70,7 @@ pub struct Fields {
     /// Higher runs first
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<String>,
-    /// Files in the working folder to keep [default: all that the unit writes there]
+    /// Files in the working folder to store, and to pass to units that need this one [default: all that it writes there are stored, and none is passed on]
     #[arg(long, value_name = "GLOB", alias = "output")]
     outputs: Vec<String>,
     /// Keep no files of the working folder, as `outputs: []` does

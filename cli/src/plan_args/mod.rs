@@ -127,6 +127,9 @@ impl PlanArgs {
         let mut plan = loaded.plan;
         check_setup_files(&plan, snapshot.as_ref(), &source)?;
         show::notes(&loaded.warnings);
+        if own_job.is_none() {
+            crate::commands::job_names::note_if_unusable(&plan.name);
+        }
         if let Some(snapshot) = &snapshot {
             show::notes(snapshot.warnings.iter().take(5));
             show::notes(hints::for_plan(&plan, snapshot));
@@ -231,7 +234,8 @@ impl PlanArgs {
             }
             None => {
                 options.other_jobs = look_up_needs(&root)?;
-                plan::resolve(&root, &options).map_err(|error| error.in_file(source))?
+                plan::resolve(&root, &options)
+                    .map_err(|error| other_jobs::with_hint(&root, error.in_file(source)))?
             }
         };
         loaded.warnings.splice(..0, notes);

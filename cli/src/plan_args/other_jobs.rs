@@ -34,6 +34,32 @@ pub fn look_up(
     Ok(outlines)
 }
 
+/// Adds to the refusal of a need that is no unit of the plan how another job's unit is named.
+pub fn with_hint(root: &Node, mut refusal: Refusal) -> Refusal {
+    let units = root.get("units").map_or(&[][..], Node::items);
+    let is_unit = |name: &str| {
+        units
+            .iter()
+            .any(|unit| unit.get("id").and_then(Node::as_text) == Some(name))
+    };
+    let entries = units.iter().chain(root.get("defaults"));
+    let fields = entries.flat_map(|entry| [entry.get("needs"), entry.get("each")]);
+    let mut needs = fields
+        .flatten()
+        .flat_map(Node::items)
+        .filter_map(Node::as_text);
+    let is_refused = |need: &&str| {
+        !need.contains('/') && refusal.message.contains(&format!("`{need}`")) && !is_unit(need)
+    };
+    if let Some(need) = needs.find(is_refused)
+        && !refusal.remedy.starts_with("did you mean")
+    {
+        refusal.remedy +=
+            &format!("; if `{need}` is a job, name one of its units, as in `{need}/train`");
+    }
+    refusal
+}
+
 fn outline_of(client: &Client, need: &str, own_job: Option<JobId>) -> Result<Outline, Refusal> {
     let (named, unit) = plan::split_need(need).unwrap_or_default();
     let job = client.status(named)?.job;

@@ -1,5 +1,6 @@
 //! Tables across jobs, comparisons with a baseline, and plots.
 
+mod across_jobs;
 mod against;
 mod plots;
 mod tables;

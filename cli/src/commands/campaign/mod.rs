@@ -120,6 +120,7 @@ pub struct Key {
 }
 
 fn fetch_view(client: &Client, job: &Job) -> Result<View, Refusal> {
+    super::job_names::note_if_shared(client, &job.job);
     client.get(&format!("{}/campaign", job_route(&job.job)), &[])
 }
 

@@ -126,7 +126,10 @@ fn rename(lines: &mut [Line], names: &[String]) -> Result<(), Refusal> {
             ),
             format!(
                 "give one --label for each line, in this order: {}",
-                text::some_of(&labels, MOST_ENTRIES)
+                text::some_of(
+                    labels.iter().map(|label| format!("`{label}`")),
+                    MOST_ENTRIES
+                )
             ),
         ));
     }

@@ -4,27 +4,40 @@ use std::io;
 
 use serde_json::json;
 
-use super::row::{Column, Row};
-use super::{Results, finite, format_value};
-use crate::show::{self, Format, Table, number};
+use super::row::{Column, Row, each_run_once};
+use super::{Results, digits, finite, format_value};
+use crate::show::{self, Format, Table};
 
 impl Results {
     /// Prints up to `limit` cells. JSON has them all.
     pub fn print_cells(&self, format: Format, limit: usize) -> io::Result<()> {
-        let rows = self.best_of(self.rows.iter(), |row, metric| row.metric(metric));
+        let rows = match self.best {
+            Some(_) => self.best_of(each_run_once(&self.rows), |row, metric| row.metric(metric)),
+            None => Vec::from_iter(&self.rows),
+        };
         if format == Format::Json {
             return show::json(&Vec::from_iter(
                 rows.iter().map(|row| self.cell_as_json(row)),
             ));
         }
         let columns = self.cell_columns(format);
-        let unrounded = self.metric_that_rounding_blurs();
+        let ranking = self.order.as_ref().map(|order| &order.metric);
+        let ranked = rows
+            .iter()
+            .take(limit)
+            .filter_map(|row| row.metric(ranking?));
+        let longer = digits::for_ties(ranked.collect());
         let mut table = Table::new(columns.iter().map(|column| self.heading(column)));
         for row in rows.iter().take(limit) {
             table.row(columns.iter().map(|column| {
                 let text = match column {
-                    Column::Metric(name) if Some(name) != unrounded => {
-                        row.metric(name).map(|value| format_value(format, value))
+                    Column::Metric(name) if format != Format::Csv => {
+                        row.metric(name).map(|value| {
+                            let tied = longer
+                                .get(&value.to_bits())
+                                .filter(|_| Some(name) == ranking);
+                            tied.cloned().unwrap_or_else(|| format_value(format, value))
+                        })
                     }
                     _ => row.text(column),
                 };
@@ -77,19 +90,5 @@ impl Results {
         } else {
             name.to_owned()
         }
-    }
-
-    /// Returns the metric by which the rows are ordered, if rounding would hide a difference that ordered them.
-    fn metric_that_rounding_blurs(&self) -> Option<&String> {
-        let metric = &self.order.as_ref()?.metric;
-        let values: Vec<_> = self
-            .rows
-            .iter()
-            .filter_map(|row| row.unit.metrics.get(metric))
-            .collect();
-        values
-            .windows(2)
-            .any(|pair| pair[0] != pair[1] && number(pair[0].0) == number(pair[1].0))
-            .then_some(metric)
     }
 }

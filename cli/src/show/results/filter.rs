@@ -2,7 +2,8 @@
 
 use std::str::FromStr;
 
-use muster_proto::Refusal;
+use muster_proto::api::JobStatus;
+use muster_proto::{JobId, Refusal, text};
 
 use super::row::{Column, Row};
 use super::{Results, matches_stars};
@@ -33,10 +34,10 @@ enum Test {
 impl FromStr for Conditions {
     type Err = String;
 
-    /// A comma or ` and ` begins another condition if a comparison follows it, and is otherwise part of a value.
+    /// A comma, a space or ` and ` begins another condition if a comparison follows it, and is otherwise part of a value.
     fn from_str(text: &str) -> Result<Conditions, String> {
         let mut conditions: Vec<String> = Vec::new();
-        for clause in text.split(" and ") {
+        for clause in text.split(" and ").flat_map(split_at_spaces) {
             let mut separator = " and ";
             for piece in clause.split(',') {
                 match conditions.last_mut() {
@@ -52,6 +53,74 @@ impl FromStr for Conditions {
         let parsed = conditions.iter().map(|condition| condition.parse());
         parsed.collect::<Result<_, _>>().map(Conditions)
     }
+}
+
+/// Splits `lr<0.01 loss<2` before each later comparison. A space in quotes is part of a value.
+fn split_at_spaces(clause: &str) -> Vec<&str> {
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    for (space, _) in clause.match_indices(' ') {
+        let (before, after) = (clause[start..space].trim_end(), &clause[space + 1..]);
+        let is_whole = before.contains(['<', '>', '='])
+            && !before.ends_with(OPERATOR_LETTERS)
+            && !before.ends_with(',')
+            && !before.ends_with(" or")
+            && before.matches(['"', '\'']).count().is_multiple_of(2);
+        let name = after
+            .find(OPERATOR_LETTERS)
+            .map_or("", |end| after[..end].trim_end());
+        if is_whole && !name.is_empty() && !name.contains([' ', ',']) {
+            pieces.push(before);
+            start = space + 1;
+        }
+    }
+    pieces.push(&clause[start..]);
+    pieces
+}
+
+impl Conditions {
+    /// Replaces the names in each condition on `job` by the ids of those `jobs` that have them.
+    pub(super) fn name_jobs_by_id(&mut self, jobs: &[JobStatus]) -> Result<(), Refusal> {
+        for condition in self.0.iter_mut().filter(|it| it.name == "job") {
+            let (Test::OneOf(list) | Test::NoneOf(list)) = &mut condition.test else {
+                continue;
+            };
+            let is_whole_name = jobs.iter().any(|job| job.name == *list);
+            let wanted = if is_whole_name {
+                vec![&list[..]]
+            } else {
+                list.split(',').collect()
+            };
+            let mut ids = Vec::new();
+            for name in wanted {
+                ids.extend(ids_of(name.trim().trim_matches(['"', '\'']), jobs)?);
+            }
+            *list = ids.join(",");
+        }
+        Ok(())
+    }
+}
+
+/// Returns the ids that an id, a name or a pattern stands for among `jobs`.
+fn ids_of(name: &str, jobs: &[JobStatus]) -> Result<Vec<String>, Refusal> {
+    if let Ok(id) = name.parse::<JobId>() {
+        return Ok(vec![id.to_string()]);
+    }
+    let matches = |job: &&JobStatus| {
+        matches_stars(name, &job.name) || matches_stars(name, &job.job.to_string())
+    };
+    let ids = Vec::from_iter(jobs.iter().filter(matches).map(|job| job.job.to_string()));
+    if ids.is_empty() {
+        let known = jobs.iter().map(|job| format!("{} ({})", job.job, job.name));
+        return Err(Refusal::bad_input(
+            format!("--where names the job `{name}`, which is not in the table"),
+            format!(
+                "give the id or the name of one of: {}",
+                text::some_of(known, 10)
+            ),
+        ));
+    }
+    Ok(ids)
 }
 
 impl FromStr for Condition {
@@ -180,6 +249,7 @@ mod tests {
             "lr==0.001",
             "lr>-1,lr<1",
             "lr>0 and lr!=2",
+            "lr>0 lr < 1  lr=1,0.001 lr!=2",
         ] {
             assert!(meets(condition, Some("1e-3")), "{condition}");
         }

@@ -8,7 +8,7 @@ use muster_proto::plan::{Objective, Params};
 use muster_proto::text;
 
 use super::filter::is_same_value;
-use super::row::{Column, Row};
+use super::row::{Column, Row, each_run_once};
 use super::{Results, best_first};
 
 /// The parameter in which a Hydra cell gets its own number. It says nothing of the experiment.
@@ -28,9 +28,17 @@ impl<'a> Group<'a> {
         rows.filter(|row| row.unit.state == UnitState::Done)
     }
 
-    /// Returns a metric's values in the cells that are done.
+    /// Returns the cells that are done, without those that only reuse another's run.
+    pub fn runs(&self) -> impl Iterator<Item = &'a Row> {
+        each_run_once(self.done())
+    }
+
+    /// Returns a metric's value in each run that is done.
     pub fn values(&self, metric: &str) -> Vec<f64> {
-        self.done().filter_map(|row| row.metric(metric)).collect()
+        let reporting = self.done().filter(|row| row.metric(metric).is_some());
+        each_run_once(reporting)
+            .filter_map(|row| row.metric(metric))
+            .collect()
     }
 
     pub fn mean(&self, metric: &str) -> Option<f64> {
@@ -113,6 +121,7 @@ impl Results {
         }
         if let Some(Objective { metric, goal }) = &self.order {
             groups.sort_by(|a, b| best_first(*goal, a.mean(metric), b.mean(metric)));
+            groups.sort_by_key(|group| group.rows[0].is_confirming);
         }
         groups
     }
@@ -165,7 +174,7 @@ impl Results {
         let mut repeated = 0;
         for group in self.groups(by) {
             let mut first_jobs = HashMap::new();
-            for row in group.done() {
+            for row in group.runs() {
                 let mut params = Vec::from_iter(&row.unit.params);
                 params.sort();
                 repeated += usize::from(*first_jobs.entry(params).or_insert(row.job) != row.job);

@@ -5,6 +5,7 @@
 mod against;
 mod cells;
 mod columns;
+mod digits;
 mod filter;
 mod groups;
 mod join;
@@ -14,6 +15,7 @@ mod stats;
 mod summaries;
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
 use std::fmt::Display;
 
 use indexmap::{IndexMap, IndexSet};
@@ -25,8 +27,8 @@ use muster_proto::{Hash, JobId, Refusal, text};
 pub use against::Baseline;
 pub use groups::Group;
 pub use join::Leaders;
-pub use options::{RowOptions, TableOptions};
-pub use row::{Row, matrix_id};
+pub use options::{RowOptions, TableOptions, trimmed};
+pub use row::{Row, count_versions, each_run_once, matrix_id};
 pub use stats::t_for_95;
 
 use super::{Format, number};
@@ -53,6 +55,8 @@ pub struct Results {
     has_several_jobs: bool,
     /// Whether --where has chosen rows by a metric or by their state.
     is_filtered_by_outcome: bool,
+    /// How many confirming runs of a search --best has left out.
+    unranked_runs: usize,
 }
 
 /// Returns metrics for JSON, which has no NaN or infinity.
@@ -81,6 +85,7 @@ fn sort_best_first(rows: &mut [Row], objective: &Objective) {
     rows.sort_by(|a, b| {
         let by_presence = value(a).is_none().cmp(&value(b).is_none());
         by_presence
+            .then(a.is_confirming.cmp(&b.is_confirming))
             .then(is_partial(a).cmp(&is_partial(b)))
             .then(best_first(objective.goal, value(a), value(b)))
     });
@@ -154,10 +159,12 @@ impl Results {
             has_chosen_metrics: options.all_metrics || !options.columns.is_empty(),
             has_several_jobs,
             is_filtered_by_outcome: false,
+            unranked_runs: 0,
         };
         results.check(options)?;
         results.keep_where(&choice.conditions)?;
         results.choose_columns(options)?;
+        results.leave_out_confirming_runs();
         if !choice.conditions.is_empty() {
             results.drop_empty_columns(options);
         }
@@ -166,6 +173,50 @@ impl Results {
         }
         results.snapshots = results.rows.iter().map(|row| row.unit.snapshot).collect();
         Ok(results)
+    }
+
+    /// The best of a leader's seeds is luck, so --best ranks confirming runs only if there are no other rows.
+    fn leave_out_confirming_runs(&mut self) {
+        let confirming = self.rows.iter().filter(|row| row.is_confirming).count();
+        if self.best.is_some() && confirming < self.rows.len() {
+            self.rows.retain(|row| !row.is_confirming);
+            self.unranked_runs = confirming;
+        }
+    }
+
+    /// Says what the ranking has left out, and warns if it mixes a training with its evaluation.
+    pub fn notes_on_ranking(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.unranked_runs > 0 {
+            notes.push(format!(
+                "--best leaves out a search's {}; name their matrix after the job to rank them",
+                text::count(self.unranked_runs, "confirming run")
+            ));
+        }
+        if let Some(Objective { metric, .. }) = &self.order
+            && let Some((one, other)) = self.matrices_with_the_same_cells(metric)
+        {
+            notes.push(format!(
+                "`{one}` and `{other}` both report `{metric}`, and are ranked together; name one of them after the job, or add --join if one follows the other"
+            ));
+        }
+        notes
+    }
+
+    /// Returns two matrices that report `metric` for the same parameters.
+    fn matrices_with_the_same_cells(&self, metric: &str) -> Option<(&str, &str)> {
+        let mut first_matrices = HashMap::new();
+        for row in &self.rows {
+            if row.is_confirming || row.unit.params.is_empty() || row.metric(metric).is_none() {
+                continue;
+            }
+            let params = Vec::from_iter(&row.unit.params);
+            let first = *first_matrices.entry(params).or_insert(row.matrix());
+            if first != row.matrix() {
+                return Some((first, row.matrix()));
+            }
+        }
+        None
     }
 
     /// Keeps what --best asks for of cells or groups that are in order. One without a finite value never ranks.
@@ -224,7 +275,7 @@ impl Results {
     }
 
     fn has_several_snapshots(&self) -> bool {
-        self.snapshots.len() > 1
+        count_versions(self.snapshots.iter().copied()) > 1
     }
 
     fn has_unfinished_rows(&self) -> bool {
@@ -234,7 +285,7 @@ impl Results {
 
     /// Returns a warning if the rows were not all made by the same code.
     pub fn note_on_snapshots(&self) -> Option<String> {
-        let versions = self.snapshots.len();
+        let versions = count_versions(self.snapshots.iter().copied());
         self.has_several_snapshots().then(|| {
             format!(
                 "these rows come from {versions} versions of the code; the `code` column says which made each"

@@ -1,21 +1,28 @@
 //! The flags that choose rows and columns, and the names that they may use.
 
+use std::convert::Infallible;
 use std::num::NonZeroUsize;
 
 use indexmap::IndexSet;
+use muster_proto::api::JobStatus;
 use muster_proto::plan::{Goal, Objective};
 use muster_proto::{Refusal, text};
 
 use super::filter::Conditions;
-use super::row::Column;
+use super::row::{Column, Row};
 use super::{Results, matches_stars};
+
+/// Reads one name of a list, which may have spaces around its commas.
+pub fn trimmed(name: &str) -> Result<String, Infallible> {
+    Ok(name.trim().to_owned())
+}
 
 /// The flags that choose the order, the grouping and the columns of results.
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Results")]
 pub struct TableOptions {
     /// Group cells by these parameters, and show n, mean, std and the 95% interval
-    #[arg(long, value_delimiter = ',', value_name = "KEY,…")]
+    #[arg(long, value_delimiter = ',', value_parser = trimmed, value_name = "KEY,…")]
     pub by: Vec<String>,
     /// Order by this metric, lowest first
     #[arg(long, value_name = "METRIC")]
@@ -24,7 +31,7 @@ pub struct TableOptions {
     #[arg(long, requires = "sort")]
     pub desc: bool,
     /// Show these metrics; `*` stands for any text. Name a parameter too, and the table has no other column
-    #[arg(long, value_delimiter = ',', value_name = "NAME,…")]
+    #[arg(long, value_delimiter = ',', value_parser = trimmed, value_name = "NAME,…")]
     pub columns: Vec<String>,
     /// Show every metric in the table
     #[arg(long, conflicts_with = "columns")]
@@ -57,8 +64,22 @@ pub struct RowOptions {
     #[arg(long)]
     pub join: bool,
     /// The parameters that tell repeats apart [default: seed, and names that end in it]
-    #[arg(long, value_delimiter = ',', value_name = "KEY,…")]
+    #[arg(long, value_delimiter = ',', value_parser = trimmed, value_name = "KEY,…")]
     pub seed: Vec<String>,
+}
+
+impl RowOptions {
+    /// Lets `--where job=…` give a job's name, unless `job` is a parameter or a metric.
+    pub fn name_jobs_by_id(&mut self, jobs: &[JobStatus], rows: &[Row]) -> Result<(), Refusal> {
+        let has_own =
+            |row: &Row| row.unit.params.contains_key("job") || row.metric("job").is_some();
+        if rows.iter().any(has_own) {
+            return Ok(());
+        }
+        self.conditions
+            .iter_mut()
+            .try_for_each(|it| it.name_jobs_by_id(jobs))
+    }
 }
 
 impl Results {

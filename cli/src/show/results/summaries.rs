@@ -18,7 +18,7 @@ use crate::show::{self, Format, Table, number};
 struct Summary<'a> {
     unit: &'a str,
     params: &'a Params,
-    /// How many of the cells are done. Only they count.
+    /// How many runs are done. Only they count, and one that was reused counts once.
     n: usize,
     metrics: IndexMap<&'a str, Spread>,
     snapshots: IndexSet<Option<Hash>>,
@@ -121,9 +121,9 @@ impl Results {
         Summary {
             unit: group.unit,
             params: &group.params,
-            n: group.done().count(),
+            n: group.runs().count(),
             metrics,
-            snapshots: group.done().map(|row| row.unit.snapshot).collect(),
+            snapshots: group.runs().map(|row| row.unit.snapshot).collect(),
             jobs,
         }
     }

@@ -152,10 +152,11 @@ fn matrices_to_extend<'a>(job: &'a Job, request: &Extend) -> Result<Vec<&'a Bloc
     };
     if matrices.is_empty() {
         let message = format!("{id} has no matrix of its own");
-        return Err(Refusal::wrong_state(
-            message,
-            format!("`muster add {id} PLAN` adds any units"),
-        ));
+        let remedy = match job.blocks.iter().find_map(|it| it.source().each.as_deref()) {
+            Some(leader) => how_to_extend(leader),
+            None => format!("`muster add {id} PLAN` adds any units"),
+        };
+        return Err(Refusal::wrong_state(message, remedy));
     }
     let keys_of = |matrix: &'a Block| matrix.cells.iter().flat_map(|cells| cells.keys());
     let known: BTreeSet<&str> = matrices.iter().copied().flat_map(keys_of).collect();
@@ -184,6 +185,17 @@ fn matrices_to_extend<'a>(job: &'a Job, request: &Extend) -> Result<Vec<&'a Bloc
     Ok(matrices)
 }
 
+/// Says how a matrix that follows `leader` with `each` gets more cells.
+fn how_to_extend(leader: &str) -> String {
+    match plan::imported_need(leader) {
+        Some((job, name)) => format!(
+            "run `muster extend {job} {} -m …`, and then submit this job's plan again; with `reuse: true` in both submissions, only the new cells run",
+            name.split('.').next().unwrap_or(name)
+        ),
+        None => format!("extend `{leader}`"),
+    }
+}
+
 fn named_matrix<'a>(job: &'a Job, name: &str) -> Result<&'a Block, Refusal> {
     let first = job.select(name)?.next().filter(|_| !name.contains('.'));
     let matrix = first
@@ -202,7 +214,7 @@ fn named_matrix<'a>(job: &'a Job, name: &str) -> Result<&'a Block, Refusal> {
     match &matrix.source().each {
         Some(leader) => Err(Refusal::bad_input(
             format!("`{name}` has the cells of `{leader}`"),
-            format!("extend `{leader}`"),
+            how_to_extend(leader),
         )),
         None => Ok(matrix),
     }

@@ -53,6 +53,54 @@ fn respell(existing: &Cells, key: &str, values: &[String]) -> Vec<String> {
     values.iter().map(spell).collect()
 }
 
+/// Whether a value is numbers with the punctuation of a list or a range, as `[6`, `5..7` and `5-7` are.
+fn is_misspelt_list(value: &str) -> bool {
+    const PUNCTUATION: &str = "[](){}:;- ";
+    let is_allowed =
+        |it: char| it.is_ascii_digit() || PUNCTUATION.contains(it) || ".,=+eE".contains(it);
+    value.parse::<f64>().is_err()
+        && value.chars().all(is_allowed)
+        && value.contains(|it: char| it.is_ascii_digit())
+        && (value.contains("..") || value.contains(|it| PUNCTUATION.contains(it)))
+}
+
+/// Refuses a list or a range in another tool's spelling for a parameter that has only had numbers. A word such as `none` passes.
+fn check_spelling(existing: &Cells, key: &str, values: &[String]) -> Result<(), Refusal> {
+    let has_only_numbers = || existing.values(key).all(|it| it.parse::<f64>().is_ok());
+    let Some(wrong) = values
+        .iter()
+        .find(|it| is_misspelt_list(it))
+        .filter(|_| has_only_numbers())
+    else {
+        return Ok(());
+    };
+    let ends = ["..=", "..", "-", ":"].into_iter().find_map(|mark| {
+        let (first, last) = wrong.split_once(mark)?;
+        Some((first.parse::<u32>().ok()?, last.parse::<u32>().ok()?))
+    });
+    let typed = values.join(",");
+    let remedy = match ends {
+        Some((first, last)) => format!(
+            "for {first} to {last}, write -m '{key}=range({first},{})'",
+            u64::from(last) + 1
+        ),
+        None => {
+            let pieces = typed.split(|it| "[](){},; ".contains(it));
+            let numbers = Vec::from_iter(pieces.filter(|it| !it.is_empty()));
+            if numbers.iter().all(|it| it.parse::<f64>().is_ok()) {
+                format!("write -m {key}={}", numbers.join(","))
+            } else {
+                format!("write -m {key}=A,B or -m '{key}=range(START,STOP,STEP)'")
+            }
+        }
+    };
+    let message = format!(
+        "every value of `{key}` is a number, and `{}` is not",
+        text::clip(&typed, 200)
+    );
+    Err(Refusal::bad_input(message, remedy))
+}
+
 /// Returns the combinations of `values`. Keys that `zip` has joined in `written` are paired, and all others are crossed.
 fn combinations(written: &Cells, values: &Values) -> Result<Cells, Refusal> {
     let mut axes = Vec::new();
@@ -99,6 +147,9 @@ fn is_zipped(written: &Cells, axis: &Axis) -> bool {
 /// Returns the cells that come of giving each of `existing` each combination of `values`, and that are not among them.
 /// `written` are the cells with which the matrix was submitted.
 pub fn new_cells(written: &Cells, existing: &Cells, values: &Values) -> Result<Cells, Refusal> {
+    for (key, values) in values {
+        check_spelling(existing, key, values)?;
+    }
     let respelt =
         |(key, values): (&String, &Vec<String>)| (key.clone(), respell(existing, key, values));
     let combinations = combinations(written, &values.iter().map(respelt).collect())?;

@@ -36,7 +36,9 @@ impl Job {
         else {
             return Err(unknown(text::suggest(
                 id,
-                self.blocks.iter().map(|block| &block.source().id[..]),
+                (self.blocks.iter())
+                    .filter(|block| block.first_cell() == 0)
+                    .map(|block| &block.source().id[..]),
             )));
         };
         let cell = match cell.map(str::parse::<u32>) {

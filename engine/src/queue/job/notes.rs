@@ -149,8 +149,25 @@ impl Job {
         if has_stopped {
             notes.extend(self.silent_matrix_note());
             notes.extend(self.kept_note());
+            notes.extend(self.reuse_note());
         }
         notes
+    }
+
+    /// Says how many units did not run, because an earlier receipt stood in for them.
+    fn reuse_note(&self) -> Option<String> {
+        let reasons = self
+            .histories
+            .values()
+            .filter_map(|it| it.reason.as_deref());
+        let reused = reasons.filter(|it| it.starts_with("reused from ")).count();
+        (reused > 0).then(|| {
+            format!(
+                "reused {reused} of {}; `muster units {}` says from where",
+                text::count(self.units.len(), "unit"),
+                self.id
+            )
+        })
     }
 
     fn missing_metric_note(

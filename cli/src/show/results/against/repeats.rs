@@ -27,8 +27,8 @@ impl Procedure {
     /// Asks the pool, since `retry --set` can give one cell a command of its own.
     fn of(client: &Client, row: &Row) -> Result<Procedure, Refusal> {
         let mut procedure = Procedure::default();
-        for unit in std::iter::once(&row.unit.id).chain(&row.joined) {
-            let path = format!("/jobs/{}/units/{unit}/recipe", row.job);
+        for (job, unit) in row.units() {
+            let path = format!("/jobs/{job}/units/{unit}/recipe");
             let Recipe {
                 snapshot,
                 spec,
