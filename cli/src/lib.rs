@@ -22,6 +22,7 @@ macro_rules! errln {
 
 mod budget_args;
 mod commands;
+mod console;
 mod nats_args;
 mod plan_args;
 mod report_images;

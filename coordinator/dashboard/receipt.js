@@ -111,6 +111,7 @@ function receiptCard(it) {
       ["Inputs", hash(it.inputs)],
       ["Log", it.log && [hash(it.log.sha256), ` ${bytes(it.log.size)}`]],
       ["In the ledger", `event ${count(it.event)}`],
+      ["Run inside it", it.execs?.map((exec) => h("div", {}, `${exec.by}: ${exec.command || "other commands"}`))],
       ["Warnings", it.warnings?.map((text) => h("div", {}, text))],
     ]),
     words.length > 0 && h("pre.command", {}, words.join(" ")),

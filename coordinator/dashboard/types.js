@@ -57,7 +57,7 @@
  *   error?: string, started: string, duration_ms: number, cpu_ms: number, peak_memory_kib: number, gpus?: GpuUse[],
  *   metrics: Record<string, Metric>, log: ?{sha256: string, size: number}, dropped?: boolean, warnings?: string[],
  *   files: Files, times?: {waited_ms: number, leased_ms: number},
- *   kept?: {files: Files}, git?: {commit: string, dirty: boolean},
+ *   kept?: {files: Files}, git?: {commit: string, dirty: boolean}, execs?: {by: string, command: string}[],
  *   phases?: Record<string, number|undefined>}} Receipt
  * @typedef {{state: UnitState, attempts: number, reasons: string[]}} Why
  * @typedef {{offset: number, bytes: Uint8Array, complete: boolean}} LogPart

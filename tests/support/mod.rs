@@ -6,6 +6,7 @@ mod browser;
 mod cluster;
 mod process;
 mod server;
+mod terminal;
 
 use std::ffi::OsString;
 use std::fs;
@@ -21,6 +22,7 @@ pub use {
     cluster::{Cluster, http, nats_server},
     process::{Port, Process, inside, is_alive, peak_mib, signal},
     server::{Server, response},
+    terminal::Terminal,
 };
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");

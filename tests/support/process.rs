@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal};
 
 /// A child that is killed when the test is done with it.
-pub struct Process(Child);
+pub struct Process(pub(super) Child);
 
 impl Process {
     pub fn start(command: &mut Command, log: &Path) -> Process {

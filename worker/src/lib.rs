@@ -31,7 +31,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 
 pub use link::{Bus, Link, LinkError};
-pub use os::{host_name, memory_mib};
+pub use os::{host_name, machine_id, memory_mib};
 pub use storage::home;
 
 use session::Signal;
@@ -85,6 +85,7 @@ struct Worker {
     data_sets: attempt::DataSets,
     keepers: keeper::Keepers,
     runtime: tokio::runtime::Handle,
+    call_targets: link::CallTargets,
 }
 
 impl Worker {
@@ -161,10 +162,12 @@ pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Res
         environments: Default::default(),
         data_sets: Default::default(),
         runtime: tokio::runtime::Handle::current(),
+        call_targets: Default::default(),
         keepers,
         config,
         home,
     });
+    tokio::spawn(link::serve_calls(worker.clone()));
     let (sender, events) = mpsc::channel(1024);
     let mut term = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;

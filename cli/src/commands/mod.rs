@@ -2,6 +2,7 @@
 
 mod add;
 mod answer;
+mod attach;
 mod backup;
 mod bridge;
 mod campaign;
@@ -14,6 +15,7 @@ mod doctor;
 mod drain;
 mod engine;
 mod events;
+mod exec;
 mod extend;
 mod gc;
 mod get;
@@ -35,6 +37,7 @@ mod restore;
 mod results;
 mod retry;
 mod run;
+mod shell;
 mod skill;
 mod status;
 mod stop;
@@ -64,6 +67,12 @@ pub enum Command {
     Run(Box<run::Args>),
     /// Submit a plan or a command, and return at once
     Submit(Box<submit::Args>),
+    /// Open a terminal on a worker, with the GPUs that you ask for
+    Shell(Box<shell::Args>),
+    /// Return to a shell that was detached
+    Attach(attach::Args),
+    /// Run a command in the folder and the environment of a running unit
+    Exec(exec::Args),
     /// Wait until a job stops moving
     Wait(wait::Args),
     /// Show the jobs and the workers, or one job
@@ -183,6 +192,9 @@ impl Command {
         match self {
             Command::Run(args) => run::run(global, &args),
             Command::Submit(args) => submit::run(global, &args),
+            Command::Shell(args) => shell::run(global, &args),
+            Command::Attach(args) => attach::run(global, &args),
+            Command::Exec(args) => exec::run(global, args),
             Command::Wait(args) => wait::run(global, &args),
             Command::Status(args) => status::run(global, &args),
             Command::Jobs(args) => jobs::run(global, args),

@@ -4,6 +4,7 @@ use std::io;
 
 use muster_client::Client;
 use muster_proto::api::StoredReceipt;
+use muster_proto::channel::Exec;
 use muster_proto::files::{Artifacts, File};
 use muster_proto::receipt::{GpuUse, Input, Receipt, Revision};
 use muster_proto::text;
@@ -66,6 +67,9 @@ fn print_what_ran(client: &Client, stored: &StoredReceipt) -> anyhow::Result<()>
     field("ended", receipt.ending())?;
     field("worker", format!("{} on {}", receipt.worker, receipt.host))?;
     field("command", show::command_line(&receipt.command))?;
+    for exec in &receipt.execs {
+        field("exec", describe_exec(exec))?;
+    }
     field("parameters", show::pairs(&receipt.params))?;
     field("snapshot", show::or_empty(receipt.snapshot))?;
     if let Some(revision) = &receipt.git {
@@ -113,6 +117,18 @@ fn print_what_it_made(stored: &StoredReceipt, files: &[File], kept: &[File]) -> 
         field("warning", warning)?;
     }
     Ok(())
+}
+
+fn describe_exec(exec: &Exec) -> String {
+    let command = match exec.command.as_str() {
+        "" => "other commands",
+        command => command,
+    };
+    let when = match exec.times {
+        1 => "at".to_owned(),
+        times => format!("{times} times from"),
+    };
+    format!("{command} (by {}, {when} {})", exec.by, show::time(exec.at))
 }
 
 fn describe_file(file: &File, is_dropped: bool) -> String {

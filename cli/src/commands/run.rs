@@ -48,6 +48,11 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
         prepared.describe()
     );
     show::notes(&submitted.notes);
+    if prepared.plan.specs().any(|spec| spec.interactive) {
+        show::note(format!(
+            "an interactive unit has no log; `muster attach {job}` opens its terminal"
+        ));
+    }
     // With a single unit there is nothing to compare, and its output is what the user came for.
     let is_single = submitted.units == 1 && !global.json;
     if is_single {

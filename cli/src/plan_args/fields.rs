@@ -64,6 +64,9 @@ pub struct Fields {
     /// Fail a unit when any line of its command, or any part of a pipe, fails
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     strict: Option<String>,
+    /// Give each unit a terminal, for `muster attach`, in place of a log
+    #[arg(long)]
+    interactive: bool,
     /// How often a failure is tried again
     #[arg(long, value_name = "N")]
     retries: Option<String>,
@@ -166,6 +169,9 @@ impl Fields {
         }
         if self.reuse {
             given.push(("reuse", Node::text("true")));
+        }
+        if self.interactive {
+            given.push(("interactive", Node::text("true")));
         }
         if self.no_capture {
             given.push(("capture", Node::text("false")));

@@ -8,6 +8,7 @@ mod hydra_files;
 mod other_jobs;
 mod own_file;
 mod search;
+mod shell;
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -26,6 +27,7 @@ use crate::{Global, show};
 use fields::Fields;
 use hydra_files::SnapshotFiles;
 use search::SearchArgs;
+pub use shell::{SHELL_UNIT, ShellArgs};
 
 /// What a refusal names in place of a file.
 const COMMAND_LINE: &str = "the command line";

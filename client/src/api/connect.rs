@@ -13,6 +13,8 @@ use crate::terminal::note;
 use crate::{home, local_pool};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A terminal and its forwarded ports make many calls at once, and each new connection costs a handshake.
+const IDLE_CONNECTIONS: usize = 10;
 
 impl Client {
     /// Returns a client of `server`, or else of the coordinator on this home, or else of a local pool that it starts.
@@ -98,6 +100,7 @@ impl Client {
             // A proxy from the environment must never see the token.
             .proxy(None)
             .max_redirects(0)
+            .max_idle_connections_per_host(IDLE_CONNECTIONS)
             .tls_config(tls)
             .timeout_connect(Some(CONNECT_TIMEOUT));
         Client {

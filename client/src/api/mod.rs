@@ -1,6 +1,7 @@
 //! Calls to the coordinator's HTTP API. Each is safe to repeat, and is repeated for a while if the pool does not answer.
 
 mod blobs;
+pub mod channel;
 mod connect;
 pub mod log;
 mod queries;
@@ -35,7 +36,8 @@ const RESPONSE_TIMEOUT: Duration = Duration::from_secs(120);
 /// The parameters in a URL's query. One whose value is `None` is left out.
 pub type Query<'a> = [(&'a str, Option<String>)];
 
-/// A client of one pool's HTTP API. Its calls block.
+/// A client of one pool's HTTP API. Its calls block. A clone, for another thread, shares its connections.
+#[derive(Clone)]
 pub struct Client {
     agent: Agent,
     address: RefCell<Address>,
@@ -46,6 +48,7 @@ pub struct Client {
 }
 
 /// The URL of a coordinator, and the token that it takes.
+#[derive(Clone)]
 pub(crate) struct Address {
     pub url: String,
     pub token: String,

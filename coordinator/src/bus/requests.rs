@@ -101,6 +101,14 @@ async fn dispatch(pool: &Arc<Pool>, worker: WorkerName, frame: Bytes) -> Result<
             offset,
             holder,
         } => read_part(pool, hash, offset, holder).await,
+        Request::Calls { relay, after } => {
+            let (calls, frames) = pool.relay.take(&worker, relay, after).await;
+            Ok(reply_with_bytes(calls, &frames))
+        }
+        Request::Answer { relay, call } => {
+            pool.relay.answer(&worker, relay, call, bytes);
+            Ok(reply(()))
+        }
     }
 }
 

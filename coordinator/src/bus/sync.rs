@@ -57,6 +57,7 @@ pub async fn answer(
     }
     let mut reply = complete_reply(pool, outcome?)?;
     reply.unsaved = missing.checkpoints;
+    reply.has_calls = pool.relay.has_calls_for(&worker);
     pool.bulky_requests
         .exchange(&worker, lacks, brings_bulky, &mut reply);
     Ok(reply)

@@ -5,6 +5,7 @@ mod admin;
 mod attempts;
 mod blobs;
 mod campaigns;
+mod channels;
 mod connections;
 pub mod dashboard;
 mod extract;

@@ -11,8 +11,8 @@ use muster_proto::Refusal;
 use super::extract::BODY_BYTES;
 use super::reply::Refused;
 use super::{
-    access, admin, attempts, blobs, campaigns, dashboard, job_changes, jobs, ledger, logs,
-    monitoring, running, search, series, studies, submissions, units, workers,
+    access, admin, attempts, blobs, campaigns, channels, dashboard, job_changes, jobs, ledger,
+    logs, monitoring, running, search, series, studies, submissions, units, workers,
 };
 use crate::pool::Pool;
 
@@ -63,6 +63,7 @@ fn api() -> Router<Arc<Pool>> {
         .route("/jobs/{job}/units/{unit}/log", get(logs::part))
         .route("/jobs/{job}/units/{unit}/series", get(series::of_attempt))
         .route("/jobs/{job}/units/{unit}/answer", post(job_changes::answer))
+        .route("/jobs/{job}/units/{unit}/channel", post(channels::call))
         .route("/search/jobs", get(search::jobs))
         .route("/search/files", get(search::files))
         .route("/groups", get(jobs::groups))

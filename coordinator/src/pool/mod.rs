@@ -5,6 +5,7 @@ mod bulky_requests;
 mod catalogue;
 mod inputs;
 mod job_locks;
+mod relay;
 pub mod runtimes;
 mod settings;
 mod shared;

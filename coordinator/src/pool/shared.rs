@@ -14,6 +14,7 @@ use tokio::sync::{Notify, RwLock, mpsc, watch};
 use super::bulky_requests::BulkyRequests;
 use super::catalogue::Catalogue;
 use super::job_locks::JobLocks;
+use super::relay::Relay;
 use super::settings::Settings;
 use super::uploads::Uploads;
 use crate::decider::{self, DeciderHandle, Disk, Signals, stopping};
@@ -56,6 +57,8 @@ pub struct Pool {
     pub live_logs: LiveLogs,
     /// What workers are to be asked about the files on their disks.
     pub bulky_requests: BulkyRequests,
+    /// Users' calls on their way to running attempts.
+    pub relay: Relay,
     /// Held for reading from the check that blobs are there until the event that names them is
     /// committed, and for writing while `gc` removes blobs.
     pub gc_lock: RwLock<()>,
@@ -116,6 +119,7 @@ impl Pool {
             blobs,
             uploads: Uploads::default(),
             bulky_requests: BulkyRequests::default(),
+            relay: Relay::new(u64::from_be_bytes(home::random()?)),
             gc_lock: RwLock::new(()),
             long_gc_lock: RwLock::new(()),
             job_locks: JobLocks::default(),

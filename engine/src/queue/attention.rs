@@ -96,7 +96,9 @@ impl Queue {
         ]
         .into_iter()
         .find(|(period, _)| silent_ms >= *period);
-        let Some((_, call)) = level.filter(|_| leased.open_review.is_none()) else {
+        // An interactive unit has no log, so it always seems silent.
+        let should_print = leased.open_review.is_none() && !leased.spec.interactive;
+        let Some((_, call)) = level.filter(|_| should_print) else {
             return;
         };
         // It is the same silence if it began before the last notification.

@@ -76,6 +76,7 @@ impl Queue {
             self.note_final_step(job, index, step);
         }
         let outcome = receipt.outcome;
+        let was_a_shell = self.lease_record(token).spec.interactive && receipt.has_run();
         let times = Some(self.lease_record(token).times(self.now.wall));
         self.untrack_lease(token);
         self.emit(Event::Receipt {
@@ -91,6 +92,10 @@ impl Queue {
                 reason,
                 automatic: true,
             });
+        }
+        // How a person leaves a shell says nothing of its worker or its cards.
+        if was_a_shell {
+            return Confirmation::Recorded;
         }
         if !matches!(verdict, Verdict::Void | Verdict::Skipped) {
             self.update_card_health(&attempt, outcome_on_cards, blames_card);

@@ -55,6 +55,8 @@ impl Queue {
             (_, Outcome::Escalated) => (Verdict::Blocked, ending),
             (_, Outcome::Succeeded) => return without_reason(Verdict::Done),
             (Some(StopCause::Outranked(reason)), _) => (Verdict::Skipped, reason.clone()),
+            // Another attempt would be a new shell, which holds GPUs that nobody has asked for.
+            _ if leased.spec.interactive && receipt.has_run() => (Verdict::Failed, ending),
             (_, Outcome::HandedBack | Outcome::Stopped)
                 if history.hand_backs < limits::HAND_BACKS =>
             {

@@ -16,6 +16,7 @@ use crate::sim::*;
 fn a_unit_with_a_new_field_waits_for_a_worker_that_knows_it() {
     let fields = [
         "strict: true",
+        "interactive: true",
         "grace: 1m",
         "capture: false",
         "checkpoint: out",

@@ -13,6 +13,7 @@ mod features;
 mod fencing;
 mod gpus;
 mod growing;
+mod interactive;
 mod keep_rules;
 mod leases;
 mod manual_search;

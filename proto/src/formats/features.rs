@@ -34,6 +34,9 @@ pub const EXTEND: &str = "muster extend";
 /// The feature of a coordinator that can drive a search. Its cells need nothing new of a worker.
 pub const SEARCH: &str = "search";
 
+/// The feature of a coordinator and a worker that have channels, for `shell`, `attach` and `exec`.
+pub const INTERACTIVE: &str = "interactive";
+
 const SPENDING_BUDGET: &str = "a campaign's budget of tokens or cost";
 const DIRECT: &str = "direct";
 
@@ -72,6 +75,7 @@ const OF_UNITS: &[(&str, IsNeeded)] = &[
             .is_some_and(|role| role.task == Task::DirectGraph)
     }),
     ("grace", |spec| spec.grace_ms.is_some()),
+    (INTERACTIVE, |spec| spec.interactive),
     ("metrics with named groups", |spec| {
         spec.metrics
             .values()

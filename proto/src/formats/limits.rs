@@ -79,6 +79,30 @@ pub const RUNNING_UNITS_LISTED: usize = 10;
 /// How much of the end of a running unit's series is searched for its newest metrics. A waiting command asks every second.
 pub const NEWEST_METRICS_BYTES: u64 = 128 * KIB;
 
+/// How long `muster shell` lasts without `--for`: a working day.
+pub const SHELL_MS: u64 = 8 * 3_600_000;
+/// How long an interactive unit may go unused before it gives its GPUs back.
+pub const SHELL_IDLE_MS: u64 = 3_600_000;
+/// The most channels of one attempt: its terminal, its `exec`s and its forwarded connections. Each
+/// has threads in the keeper.
+pub const CHANNELS: usize = 64;
+/// How much of each output of a channel its keeper holds. More would only delay the effect of Ctrl-C.
+pub const CHANNEL_BUFFER_BYTES: usize = 256 << 10;
+/// The most bytes of a stream in one call or answer.
+pub const CHANNEL_PART_BYTES: usize = 128 << 10;
+/// The largest call: a part of a stream, or a command line, with the JSON around it.
+pub const CALL_BYTES: usize = 2 * CHANNEL_PART_BYTES;
+/// How long a keeper holds a call back while it has nothing to answer.
+pub const CALL_WAIT_MS: u64 = 10_000;
+/// The most calls that wait in the coordinator. Each takes one of the API's connections.
+pub const WAITING_CALLS: usize = 384;
+/// The most of those that are one person's.
+pub const WAITING_CALLS_PER_CALLER: usize = 160;
+/// The most different commands of `exec` that a receipt lists. It must fit one message.
+pub const EXECS_LISTED: usize = 100;
+/// How much of each of those commands it holds.
+pub const EXEC_COMMAND_BYTES: usize = 200;
+
 /// How many lost leases block a unit.
 pub const EXPIRIES: u8 = 3;
 /// How many attempts may end through no fault of the unit before it is blocked.

@@ -7,6 +7,7 @@ pub mod access;
 pub mod api;
 pub mod attention;
 pub mod campaign;
+pub mod channel;
 pub mod features;
 pub mod files;
 pub mod ids;

@@ -90,6 +90,8 @@ fields! {
         data: Vec<Name>,
         /// A failure of any line of `run`, or of any part of a pipe, fails the unit. Default: false.
         strict: bool,
+        /// Its command gets a terminal, for `muster attach`, and has no log. Default: false.
+        interactive: bool,
         /// How long a unit that is being stopped has between TERM and KILL. Default: the worker's --grace.
         grace: Millis,
         /// How long one attempt may run.
@@ -341,6 +343,7 @@ impl UnitFields {
             .map(|it| it.0)
             .or(spec.checkpoint_every_ms);
         spec.reuse = given(self.reuse.take()).unwrap_or(spec.reuse);
+        spec.interactive = given(self.interactive.take()).unwrap_or(spec.interactive);
         spec.group = given(self.group.take()).or(spec.group.take());
         if let Some(locks) = given(self.locks.take()) {
             spec.locks = locks.into_iter().collect();

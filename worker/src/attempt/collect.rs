@@ -82,8 +82,10 @@ impl Attempt<'_> {
         if !is_last_attempt {
             self.pack_checkpoint()?;
         }
-        // Another attempt will make the files.
-        if matches!(self.receipt.outcome, Outcome::HandedBack | Outcome::Fault) {
+        // Another attempt will make the files, unless a person made them.
+        if matches!(self.receipt.outcome, Outcome::HandedBack | Outcome::Fault)
+            && !self.grant.spec.interactive
+        {
             self.complete_metrics(ended, None);
             return Ok(());
         }

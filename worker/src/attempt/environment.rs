@@ -88,7 +88,8 @@ impl Attempt<'_> {
     ) -> Result<Run, AttemptError> {
         let grant = self.grant;
         let spec = &self.grant.spec;
-        let mut run = self.base_run(&self.folder.join(WORK), LOG);
+        let work = self.folder.join(WORK);
+        let mut run = self.base_run(self.users_folder().unwrap_or(&work), LOG);
         // Numerical libraries start a thread for every core, however many units share the machine.
         run.set_default("OMP_NUM_THREADS", spec.ask.cpus);
         for (name, value) in &spec.env {
@@ -111,12 +112,13 @@ impl Attempt<'_> {
             .as_ref()
             .and_then(|setup| setup.activate.as_ref())
         {
-            run.argv.splice(..0, activation(activate));
+            run.activation = activation(activate).into();
         }
         run.timeout_ms = spec.timeout_ms;
         run.memory_mib = Some(spec.ask.memory_mib).filter(|&limit| limit > 0);
         self.prepare_metrics(&mut run);
         self.give_temporary_folder(&mut run);
+        self.prepare_channels(&mut run);
         Ok(run)
     }
 

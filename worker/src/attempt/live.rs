@@ -34,6 +34,11 @@ impl Attempt<'_> {
             events,
             is_over,
         };
+        if !is_setup {
+            worker
+                .call_targets
+                .add(task.grant.token, self.channels_folder());
+        }
         thread::scope(|scope| {
             let mut helpers = Vec::new();
             let mut saver = None;
@@ -59,6 +64,7 @@ impl Attempt<'_> {
                     saver = Some(scope.spawn(move || checkpoints.run(every, events, is_over)));
                 }
             });
+            worker.call_targets.remove(task.grant.token);
             is_over.store(true, Ordering::Relaxed);
             for helper in &helpers {
                 helper.thread().unpark();

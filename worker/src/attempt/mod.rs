@@ -6,7 +6,7 @@
 //! |---|---|
 //! | prepare the folders | `workspace`, `working_copy`, `data`, `checkpoint` |
 //! | build the `setup` environment | `setup`, `installed_project` |
-//! | build the command | `environment`, `python`, `temporary`, `metrics`, `role`, `wandb` |
+//! | build the command | `environment`, `python`, `temporary`, `metrics`, `role`, `wandb`, `interactive` |
 //! | run the command | `live`, `live_output`, `gpus`, `gpu_record`, `review`, `checkpoint/periodic` |
 //! | collect the files | `collect`, `kept`, `listing` |
 //!
@@ -21,6 +21,7 @@ pub mod gpu_record;
 mod gpus;
 mod inherit;
 mod installed_project;
+mod interactive;
 mod kept;
 mod listing;
 mod live;
@@ -222,6 +223,7 @@ impl<'a> Attempt<'a> {
         self.receipt.peak_memory_kib = ended.peak_memory_kib;
         self.receipt.metrics = std::mem::take(&mut ended.metrics);
         self.receipt.warnings.append(&mut ended.warnings);
+        self.receipt.execs = std::mem::take(&mut ended.execs);
         if self.task.control.is_lost() {
             return Err(AttemptError::Stopped);
         }
@@ -252,6 +254,10 @@ impl<'a> Attempt<'a> {
                 self.receipt.error = Some(why.to_owned());
             }
             (Some(StopCause::Timeout), ..) => self.receipt.outcome = Outcome::TimedOut,
+            (Some(StopCause::Unused), ..) => {
+                self.receipt.outcome = Outcome::TimedOut;
+                self.receipt.error = Some("ended, because nobody used it".to_owned());
+            }
             (Some(StopCause::Memory), ..) => self.fail(&AttemptError::Unit(memory())),
             (_, Some(fault), _) => self.fail(&AttemptError::Machine(fault.clone())),
             (_, _, Some(why)) => self.fail(&AttemptError::Unit(why.clone())),

@@ -69,6 +69,7 @@ impl Attempt<'_> {
         run.set("MUSTER_WORK", path_text(&work));
         if let Some(live) = &self.grant.folder
             && self.grant.snapshot.is_some()
+            && self.users_folder().is_none()
         {
             run.set("MUSTER_SUBMITTED_FROM", live);
             for name in ["PATH", "PYTHONPATH"] {

@@ -378,6 +378,9 @@ impl Host for WorkerHost {
             }
         }
         self.last_contact.record(pool, reply.bookmark(), is_first);
+        if reply.has_calls {
+            self.worker.call_targets.note_waiting_calls();
+        }
         if reply.collects_garbage {
             let worker = self.worker.clone();
             std::thread::spawn(move || {

@@ -48,7 +48,7 @@ pub(crate) struct Record {
 impl Handover {
     /// Writes the record, and returns the socket on which a later worker will call.
     pub(super) fn begin(&self) -> io::Result<UnixListener> {
-        let listener = at_socket(&self.folder, |path| UnixListener::bind(path))?;
+        let listener = at_socket(&self.folder, SOCKET, |path| UnixListener::bind(path))?;
         let record = Record {
             keeper: std::process::id(),
             boot: os::boot_id(),
@@ -81,14 +81,18 @@ pub(crate) fn withdraw(folder: &Path) {
 
 /// Connects to the keeper that listens in `folder`.
 pub(super) fn connect(folder: &Path) -> io::Result<UnixStream> {
-    at_socket(folder, |path| UnixStream::connect(path))
+    at_socket(folder, SOCKET, |path| UnixStream::connect(path))
 }
 
-/// Calls `open` with the path of the socket in `folder`. A socket's path may have only 107 bytes,
+/// Calls `open` with the path of the socket `name` in `folder`. A socket's path may have only 107 bytes,
 /// so the folder is named by a descriptor.
-fn at_socket<T>(folder: &Path, open: impl FnOnce(&str) -> io::Result<T>) -> io::Result<T> {
+pub(super) fn at_socket<T>(
+    folder: &Path,
+    name: &str,
+    open: impl FnOnce(&str) -> io::Result<T>,
+) -> io::Result<T> {
     let folder = File::open(folder)?;
-    open(&format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()))
+    open(&format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))
 }
 
 fn write(path: &Path, value: &impl Serialize) -> io::Result<()> {

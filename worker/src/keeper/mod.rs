@@ -6,6 +6,7 @@
 //! first, waits out the grace period, sends KILL, and reaps. It answers only once it has no child left.
 //! Where it has been told to linger, it first waits for another worker to [take the unit over](handover).
 
+pub(crate) mod channels;
 mod handle;
 pub(crate) mod handover;
 mod limits;
@@ -16,6 +17,7 @@ mod poll;
 mod spawn;
 mod stopping;
 mod supervise;
+pub mod terminal;
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
@@ -24,6 +26,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use muster_proto::channel::Exec;
 use muster_proto::files::to_json;
 use muster_proto::receipt::Metrics;
 use muster_proto::wire::{Rung, ShellEnv};
@@ -65,6 +68,8 @@ pub(crate) struct LeaseDeadlines {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub argv: Vec<String>,
+    /// The words before `argv`, and before each command of `exec`, that activate the environment of `setup`.
+    pub activation: Vec<String>,
     pub folder: PathBuf,
     /// The environment of the submitting shell, which replaces the keeper's own.
     pub shell: Option<Arc<ShellEnv>>,
@@ -89,6 +94,10 @@ pub(crate) struct Run {
     pub temporary_folder: Option<PathBuf>,
     /// What to leave for a later worker. If absent, no later worker takes the command over.
     pub handover: Option<handover::Handover>,
+    /// How to take calls from `attach` and `exec`. If absent, none are taken.
+    pub channels: Option<channels::Settings>,
+    /// The value of `HISTFILE` for a command on a terminal.
+    pub history_file: Option<String>,
 }
 
 /// A message from a keeper to its worker, sent as a line of JSON.
@@ -115,6 +124,8 @@ pub(crate) enum StopCause {
     LeaseEnded,
     /// Its worker went away, and none came in time.
     Abandoned,
+    /// It is interactive, and nobody has used it for too long.
+    Unused,
 }
 
 /// A keeper's report of how a command ended, what it used, and which metrics it gave.
@@ -139,6 +150,8 @@ pub(crate) struct Ended {
     pub captured: Metrics,
     pub has_series: bool,
     pub warnings: Vec<String>,
+    /// The commands that `muster exec` ran beside it.
+    pub execs: Vec<Exec>,
     /// Whether this report has also been written to disk for a later worker.
     pub is_recorded: bool,
 }
@@ -204,6 +217,7 @@ pub fn main() -> io::Result<()> {
     };
     while let Some(order) = connection.next_order() {
         let Order::Run(run) = order else { continue };
+        let run = Arc::<Run>::from(run);
         let ended = supervise::run(&run, &mut connection);
         if let Some(link) = &run.temporary_folder {
             crate::attempt::remove_temporary_folder(link);

@@ -1,5 +1,5 @@
-//! The one place where a keeper waits while its command runs: for an order, a new worker, a signal,
-//! output, or a deadline.
+//! The one place where a keeper waits while its command runs: for an order, a new worker, a call,
+//! a signal, output, or a deadline.
 
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::WorkerConnection;
+use super::channels::Channels;
 use super::linger::Linger;
 use super::output::Output;
 
@@ -18,6 +19,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 pub(super) struct Readable {
     pub order: bool,
     pub new_worker: bool,
+    pub call: bool,
     pub signal: bool,
     /// In the order of [`Output::pipes`].
     pub pipes: [bool; 3],
@@ -28,6 +30,7 @@ pub(super) fn wait(
     connection: &WorkerConnection,
     linger: &Linger<'_>,
     output: &Output,
+    channels: &Channels<'_>,
     deadline: Option<Instant>,
 ) -> Readable {
     if !connection.orders.buffer().is_empty() {
@@ -45,6 +48,8 @@ pub(super) fn wait(
     let inputs = [
         orders,
         listener,
+        // A worker that takes the command over is greeted first, and its calls are then known to be its own.
+        channels.listener().filter(|_| !linger.is_worker_gone()),
         Some(connection.signals.as_fd()),
         out,
         err,
@@ -62,11 +67,12 @@ pub(super) fn wait(
     // A signal interrupts this wait, and then its pipe ends the next.
     rustix::event::poll(&mut polled, timeout.as_ref()).ok();
     let mut results = polled.iter().map(|polled| !polled.revents().is_empty());
-    let [order, new_worker, signal, pipes @ ..] =
+    let [order, new_worker, call, signal, pipes @ ..] =
         inputs.map(|input| input.is_some() && results.next().unwrap_or(false));
     Readable {
         order,
         new_worker,
+        call,
         signal,
         pipes,
     }

@@ -5,23 +5,44 @@ use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
+use muster_proto::channel::Window;
 use muster_proto::wire::SHELL_LIMITS;
 
-use super::{Ended, Run, ShellLimits};
+use super::{Ended, Run, ShellLimits, terminal};
+
+/// What a command's standard input, output and error are.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Streams {
+    /// It has no input, and its output goes to the unit's log.
+    Log,
+    /// All three are pipes to a client.
+    Pipes,
+    Terminal(Window),
+}
+
+/// A command to start in a unit's folder and environment: the unit's own, or one of `muster exec`.
+pub(super) struct Launch<'a> {
+    pub argv: &'a [String],
+    pub streams: Streams,
+    /// The value of `TERM`, in place of the unit's.
+    pub term: Option<&'a str>,
+}
 
 /// A command that has just been started.
 pub(super) struct Spawned {
     /// The id of its first process, which leads a new process group.
     pub leader: u32,
-    /// Its standard output and standard error.
+    /// Its standard input, if it has one.
+    pub input: Option<OwnedFd>,
+    /// Its standard output and standard error. A terminal has both in the first.
     pub pipes: [Option<OwnedFd>; 2],
     /// Says which limit of the submitting shell the command could not be given, if any.
     pub warning: Option<String>,
 }
 
-/// Starts `run` with its environment, its folder and the limits of its shell.
-pub(super) fn spawn(run: &Run) -> io::Result<Spawned> {
-    let (program, arguments) = run.argv.split_first().ok_or(io::ErrorKind::NotFound)?;
+/// Starts a command with the environment, the folder and the limits of `run`.
+pub(super) fn spawn(run: &Run, launch: &Launch<'_>) -> io::Result<Spawned> {
+    let (program, arguments) = launch.argv.split_first().ok_or(io::ErrorKind::NotFound)?;
     let mut command = Command::new(program);
     let mut warning = None;
     if let Some(shell) = &run.shell {
@@ -39,30 +60,51 @@ pub(super) fn spawn(run: &Run) -> io::Result<Spawned> {
     command
         .args(arguments)
         .envs(run.env.iter().cloned())
-        .current_dir(&run.folder)
-        .process_group(0);
+        .envs(launch.term.map(|term| ("TERM", term)))
+        .current_dir(&run.folder);
+    let master = connect_streams(&mut command, run, launch.streams)?;
     #[allow(
         clippy::zombie_processes,
         reason = "`os::reap` collects it, with every other child"
     )]
-    let mut child = command
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()?;
+    let mut child = command.spawn()?;
+    let second_master = master.as_ref().map(OwnedFd::try_clone).transpose()?;
     Ok(Spawned {
         leader: child.id(),
+        input: master.or(child.stdin.take().map(Into::into)),
         pipes: [
-            child.stdout.take().map(Into::into),
+            second_master.or(child.stdout.take().map(Into::into)),
             child.stderr.take().map(Into::into),
         ],
         warning,
     })
 }
 
+/// Gives a command its streams and a process group. Returns the master of its terminal, if it gets one.
+fn connect_streams(
+    command: &mut Command,
+    run: &Run,
+    streams: Streams,
+) -> io::Result<Option<OwnedFd>> {
+    let input = match streams {
+        Streams::Log => Stdio::null(),
+        Streams::Pipes => Stdio::piped(),
+        Streams::Terminal(window) => {
+            command.envs(run.history_file.iter().map(|path| ("HISTFILE", path)));
+            return terminal::start_on_terminal(command, window).map(Some);
+        }
+    };
+    command
+        .process_group(0)
+        .stdin(input)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    Ok(None)
+}
+
 /// Returns the report for a command that [`spawn`] could not start.
-pub(super) fn not_started(run: &Run, error: &io::Error) -> Ended {
-    let program = run.argv.first().map_or("", String::as_str);
+pub(super) fn not_started(argv: &[String], error: &io::Error) -> Ended {
+    let program = argv.first().map_or("", String::as_str);
     let hint = match error.kind() {
         io::ErrorKind::NotFound if program.contains('/') => {
             "it, or the interpreter on its first line, is not there"

@@ -3,14 +3,17 @@
 use std::io::BufReader;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use muster_proto::wire::Rung;
 use rustix::process::Signal;
 
+use super::channels::Channels;
 use super::linger::Linger;
 use super::output::Output;
+use super::spawn::{Launch, Streams};
 use super::stopping::Stopping;
 use super::{
     Ended, KeeperMessage, LeaseDeadlines, Order, Run, StopCause, WorkerConnection, poll, spawn,
@@ -23,6 +26,8 @@ const KILL_EVERY: Duration = Duration::from_millis(20);
 /// How often it is checked whether a main program that got TERM has ended.
 const STOPPING_CHECK_EVERY: Duration = Duration::from_millis(20);
 const MEMORY_CHECK_EVERY: Duration = Duration::from_millis(500);
+/// How long an attempt that has ended waits for clients to fetch the last output, unless it is a shell that ended by itself.
+const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(2);
 
 /// The stage of stopping a command: the next signal, and when it is due.
 #[derive(Clone, Copy)]
@@ -39,9 +44,12 @@ struct Supervisor<'a> {
     leader: u32,
     started: Instant,
     leader_has_ended: bool,
+    /// Whether its worker has ordered a stop, also after the command had ended.
+    is_told_to_stop: bool,
     phase: Phase,
     stopping: Stopping,
     linger: Linger<'a>,
+    channels: Channels<'a>,
     next_memory_check: Option<Instant>,
     /// Every rung so far, which a later worker is told again.
     rungs: Vec<Rung>,
@@ -54,7 +62,7 @@ struct Supervisor<'a> {
 }
 
 /// Runs a command, and carries out the worker's orders, until no process of the command is left.
-pub(super) fn run(run: &Run, connection: &mut WorkerConnection) -> Ended {
+pub(super) fn run(run: &Arc<Run>, connection: &mut WorkerConnection) -> Ended {
     connection.terminated.store(false, Ordering::Relaxed);
     if run
         .lease_deadlines
@@ -67,35 +75,54 @@ pub(super) fn run(run: &Run, connection: &mut WorkerConnection) -> Ended {
     }
     let mut output = Output::new(run);
     let started = Instant::now();
-    let spawned = match spawn::spawn(run) {
-        Ok(spawned) => spawned,
-        Err(error) => return spawn::not_started(run, &error),
+    let launch = Launch {
+        argv: &[&run.activation[..], &run.argv].concat(),
+        streams: match run.console() {
+            None => Streams::Log,
+            Some(console) if console.is_piped => Streams::Pipes,
+            Some(console) => Streams::Terminal(console.window),
+        },
+        term: None,
     };
-    output.connect(spawned.pipes);
+    let mut spawned = match spawn::spawn(run, &launch) {
+        Ok(spawned) => spawned,
+        Err(error) => return spawn::not_started(launch.argv, &error),
+    };
     let mut supervisor = Supervisor::new(run, spawned.leader, started);
+    supervisor.ended.warnings.extend(spawned.warning.take());
+    if launch.streams == Streams::Log {
+        output.connect(spawned.pipes);
+    } else if let Err(error) = supervisor.channels.connect_console(spawned, launch.streams) {
+        supervisor
+            .ended
+            .warnings
+            .push(format!("nobody can attach to it: {error}"));
+        supervisor.stop(StopCause::Unused);
+    }
     while !supervisor.step(connection, &mut output) {}
     output.drain();
+    supervisor.serve_last_output(connection, &mut output);
 
     let mut ended = supervisor.ended;
     ended.cpu_ms = supervisor.cpu_us / 1000;
-    if let Some(warning) = spawned.warning {
-        ended.warnings.push(warning);
-    }
+    supervisor.channels.finish(&mut ended);
     connection.send_rungs(&output.finish(&mut ended));
     ended.is_recorded = supervisor.linger.record_end(&ended);
     ended
 }
 
 impl<'a> Supervisor<'a> {
-    fn new(run: &'a Run, leader: u32, started: Instant) -> Self {
+    fn new(run: &'a Arc<Run>, leader: u32, started: Instant) -> Self {
         Supervisor {
             run,
             leader,
             started,
             leader_has_ended: false,
+            is_told_to_stop: false,
             phase: Phase::Running,
             stopping: Stopping::default(),
             linger: Linger::new(run.handover.as_ref(), started),
+            channels: Channels::new(run),
             next_memory_check: run.memory_mib.map(|_| started + MEMORY_CHECK_EVERY),
             rungs: Vec::new(),
             lease_deadlines: run.lease_deadlines,
@@ -108,7 +135,13 @@ impl<'a> Supervisor<'a> {
 
     /// Waits for something to happen and deals with it. Returns whether all processes are gone.
     fn step(&mut self, connection: &mut WorkerConnection, output: &mut Output) -> bool {
-        let readable = poll::wait(connection, &self.linger, output, self.next_deadline(output));
+        let readable = poll::wait(
+            connection,
+            &self.linger,
+            output,
+            &self.channels,
+            self.next_deadline(output),
+        );
         let rungs = output.read(readable.pipes);
         connection.send_rungs(&rungs);
         self.rungs.extend(rungs);
@@ -124,21 +157,47 @@ impl<'a> Supervisor<'a> {
                 return true;
             }
         }
+        self.serve_worker(&readable, connection);
+        let now = Instant::now();
+        self.linger.write_record_if_due(now);
+        // Without its socket a unit runs all the same, and only `exec` cannot reach it.
+        self.channels.listen_if_due().ok();
+        self.check_deadlines(now);
+        self.check_memory(now);
+        self.send_due_signals(now);
+        false
+    }
+
+    /// Takes the order, the call or the new worker that has come.
+    fn serve_worker(&mut self, readable: &poll::Readable, connection: &mut WorkerConnection) {
         if readable.order {
             match connection.next_order() {
                 Some(order) => self.handle_order(order),
                 None => self.linger.lose_worker(self.frozen_since.is_some()),
             }
         }
+        if readable.call {
+            self.channels.accept(connection.orders.get_ref());
+        }
         if readable.new_worker {
             self.greet_new_worker(connection);
         }
-        let now = Instant::now();
-        self.linger.write_record_if_due(now);
-        self.check_deadlines(now);
-        self.check_memory(now);
-        self.send_due_signals(now);
-        false
+    }
+
+    /// Goes on taking calls after the last process has ended, until clients have their output and exit codes.
+    fn serve_last_output(&mut self, connection: &mut WorkerConnection, output: &mut Output) {
+        let deadline = Instant::now() + LAST_OUTPUT_WAIT;
+        while self.channels.is_any_command_watched() && !self.linger.is_worker_gone() {
+            let is_hurried = self.is_told_to_stop || connection.terminated.load(Ordering::Relaxed);
+            if deadline <= Instant::now() && (is_hurried || !self.channels.is_console_watched()) {
+                return;
+            }
+            let next_check = Some(Instant::now() + STOPPING_CHECK_EVERY);
+            let readable = poll::wait(connection, &self.linger, output, &self.channels, next_check);
+            connection.send_rungs(&output.read(readable.pipes));
+            rustix::io::read(&connection.signals, &mut [0; 64]).ok();
+            self.serve_worker(&readable, connection);
+        }
     }
 
     fn handle_order(&mut self, order: Order) {
@@ -147,7 +206,10 @@ impl<'a> Supervisor<'a> {
             Order::Freeze => self.freeze(),
             Order::Thaw => self.thaw(),
             Order::Linger(millis) => self.linger.set_period(Duration::from_millis(millis)),
-            Order::Stop | Order::Run(_) => self.stop(StopCause::Ordered),
+            Order::Stop | Order::Run(_) => {
+                self.is_told_to_stop = true;
+                self.stop(StopCause::Ordered);
+            }
         }
     }
 
@@ -203,6 +265,7 @@ impl<'a> Supervisor<'a> {
             self.lease_signal_at(),
             output.next_tick(),
             self.linger.next_deadline(),
+            self.channels.next_deadline(),
         ];
         match self.phase {
             Phase::Running => deadlines.extend([self.timeout_at(), self.next_memory_check]),
@@ -217,7 +280,7 @@ impl<'a> Supervisor<'a> {
     /// Reaps the children that have ended. Returns whether no child is left.
     fn reap(&mut self) -> bool {
         loop {
-            match os::reap() {
+            match self.channels.reap() {
                 Reaped::NoneYet => return false,
                 Reaped::NoChildren => return true,
                 Reaped::Child {
@@ -270,6 +333,9 @@ impl<'a> Supervisor<'a> {
         if self.timeout_at().is_some_and(|due| due <= now) {
             self.stop(StopCause::Timeout);
         }
+        if self.channels.check_limits(self.timeout_at()) {
+            self.stop(StopCause::Unused);
+        }
         if let Some(lease) = self.lease_deadlines {
             let now_ms = os::monotonic_ms();
             if lease.term_ms <= now_ms {
@@ -298,7 +364,7 @@ impl<'a> Supervisor<'a> {
     fn send_due_signals(&mut self, now: Instant) {
         match self.phase {
             Phase::Term(due) if due <= Instant::now() => {
-                self.stopping.advance(self.leader);
+                self.advance_stopping();
                 self.phase = Phase::Kill(now + Duration::from_millis(self.run.grace_ms));
             }
             // Again and again, for processes that were started while the last signals were sent.
@@ -306,8 +372,17 @@ impl<'a> Supervisor<'a> {
                 os::signal_unit(self.leader, Signal::KILL);
                 self.phase = Phase::Kill(now + KILL_EVERY);
             }
-            Phase::Kill(_) if self.stopping.is_waiting() => self.stopping.advance(self.leader),
+            Phase::Kill(_) if self.stopping.is_waiting() => self.advance_stopping(),
             _ => {}
+        }
+    }
+
+    /// Sends the next round of TERM. Shells on terminals are hung up last, since they pass that on to their jobs.
+    fn advance_stopping(&mut self) {
+        self.channels.refuse_new_commands();
+        self.stopping.advance(self.leader);
+        if !self.stopping.is_waiting() {
+            self.channels.hang_up();
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! It has two connections. Heartbeats have one to themselves, so that they never queue behind a file or a log.
 
+mod calls;
 mod epoch;
 mod error;
 mod local;
@@ -23,6 +24,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
 use crate::mutex::lock;
+pub(crate) use calls::{CallTargets, serve_calls};
 use epoch::NewestEpoch;
 pub use error::LinkError;
 pub(crate) use transfer::Transfer;

@@ -6,6 +6,7 @@ mod processes;
 mod procfs;
 
 use std::fs;
+use std::os::unix::net::UnixStream;
 
 pub use self::procfs::{
     available_memory_mib, files_open_for_writing, memory_kib, parent, processes_with_variable,
@@ -59,4 +60,18 @@ pub fn sync_file_system(path: &std::path::Path) -> std::io::Result<()> {
 /// other releases, so it keeps its final newline, which the `procfs` crate would trim.
 pub fn boot_id() -> Option<String> {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
+}
+
+/// Returns a text that tells this machine, or container, from others.
+pub fn machine_id() -> String {
+    format!("{} {}", host_name(), boot_id().unwrap_or_default().trim())
+}
+
+/// Whether one process is at the other end of both sockets. Only Linux tells, and elsewhere it is assumed.
+pub fn have_same_peer(one: &UnixStream, other: &UnixStream) -> bool {
+    #[cfg(target_os = "linux")]
+    let peer = |socket| Some(rustix::net::sockopt::socket_peercred(socket).ok()?.pid);
+    #[cfg(not(target_os = "linux"))]
+    let peer = |_| Some(());
+    peer(one).is_some() && peer(one) == peer(other)
 }

@@ -1,12 +1,13 @@
 //! The commands that ask about one unit or one attempt.
 
+use muster_proto::access::Caller;
 use muster_proto::api::{Recipe, UnitExplanation, UnitState};
 use muster_proto::plan::{Outline, PlanFileCopy};
 use muster_proto::{Code, JobId, Refusal, Token, WorkerName, text};
 
 use crate::decider::request::Command;
 use crate::decider::transaction::Transaction;
-use crate::queue::{Job, Needed, UnitIndex};
+use crate::queue::{Job, LiveAttempt, Needed, UnitIndex};
 
 /// Names one attempt. The unit's name is one that the queue gave, so it is safe in a path.
 #[derive(Clone)]
@@ -146,6 +147,25 @@ fn leased_unit<'a>(
         ));
     };
     Ok((queue.job(job)?, unit))
+}
+
+/// Returns a unit's running attempt, if the caller may work in it.
+pub struct GetLiveAttempt {
+    /// Who asks.
+    pub caller: Caller,
+    /// The job.
+    pub job: JobId,
+    /// The name of the unit.
+    pub unit: String,
+}
+
+impl Command for GetLiveAttempt {
+    type Reply = LiveAttempt;
+
+    fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
+        let queue = transaction.queue_with(self.job)?;
+        queue.live_attempt(&self.caller, self.job, &self.unit)
+    }
 }
 
 /// Finds where an attempt's log and metrics are.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Launch;
 use crate::formats::attention::ReviewTimeout;
+use crate::formats::channel::Console;
 use crate::formats::is_default;
 use crate::formats::role::Assignment;
 use crate::util::text;
@@ -84,6 +85,12 @@ pub struct Spec {
     /// Whether a failure of any line, or of any part of a pipe, fails the unit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub strict: bool,
+    /// Whether a person works in it. Its command then talks to whoever attaches, and has no log.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interactive: bool,
+    /// How its command is connected to that person, if it is interactive.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub console: Console,
     /// The time between TERM and KILL, in place of the worker's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub grace_ms: Option<u64>,
@@ -162,6 +169,8 @@ impl Spec {
             summary: BTreeMap::new(),
             checkpoint: None,
             strict: false,
+            interactive: false,
+            console: Console::default(),
             grace_ms: None,
             stop_early: None,
             reuse: false,

@@ -61,5 +61,9 @@ pub fn fingerprint(
             &spec.summary,
         )));
     }
+    // What a person did in a terminal must not stand in for a run of its command alone.
+    if spec.interactive {
+        described.extend(b"interactive");
+    }
     Hash::of(&described)
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use inputs::{Input, fingerprint};
 pub use metric::{Metric, Metrics, Point};
 
+use crate::formats::channel::Exec;
 use crate::formats::files::Artifacts;
 use crate::formats::is_default;
 use crate::formats::plan::Params;
@@ -228,6 +229,9 @@ pub struct Receipt {
     /// Some of the files that it made and that nothing collected.
     #[serde(default, skip_serializing_if = "is_default")]
     pub uncollected: Vec<String>,
+    /// The commands that `muster exec` ran in it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub execs: Vec<Exec>,
     /// Problems that the worker noticed and that did not fail the attempt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
@@ -276,6 +280,7 @@ impl Receipt {
             kept: KeptFiles::default(),
             checkpoint: None,
             uncollected: Vec::new(),
+            execs: Vec::new(),
             warnings: Vec::new(),
         }
     }
@@ -296,6 +301,11 @@ impl Receipt {
             (_, _, Some(signal)) => exit::describe_signal(signal),
             (_, None, None) => "did not start".to_owned(),
         }
+    }
+
+    /// Whether its command started.
+    pub fn has_run(&self) -> bool {
+        self.exit_code.is_some() || self.signal.is_some()
     }
 
     /// Its two lists of files: the artifacts, and what was kept of the working folder.

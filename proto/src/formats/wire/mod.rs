@@ -91,6 +91,21 @@ pub enum Request {
         /// The worker that has the blob, if it is a bulky file.
         holder: Option<WorkerName>,
     },
+    /// Asks for users' calls to this worker's attempts, and waits a while if there are none. The
+    /// answer is a [`Calls`](crate::formats::channel::Calls).
+    Calls {
+        /// The `relay` of the last answer. If it is not this coordinator's, `after` does not count.
+        relay: u64,
+        /// The number of the last call that the worker has received.
+        after: u64,
+    },
+    /// Brings a keeper's answer to a call, in the raw bytes. The answer is empty.
+    Answer {
+        /// The `relay` with which the call came.
+        relay: u64,
+        /// The call's number.
+        call: u64,
+    },
 }
 
 /// The coordinator's answer to [`Request::Hello`].

@@ -42,6 +42,9 @@ pub struct SyncReply {
     /// Whether `gc` has run, so that the worker removes the environments that it has no room for.
     #[serde(skip_serializing_if = "is_default")]
     pub collects_garbage: bool,
+    /// Whether users' calls wait for the worker, which should ask for them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_calls: bool,
     /// By job, the environment of the shell that submitted it. Only the local worker gets these.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shells: Vec<(JobId, Arc<ShellEnv>)>,
