@@ -109,6 +109,7 @@ async fn run_fake_worker(port: u16, name: WorkerName, slots: u32, gate: watch::R
             client,
             connections,
             transfers: None,
+            wrong_key: tokio::sync::watch::channel(None).1,
             subjects,
         },
         &name,

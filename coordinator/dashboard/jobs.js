@@ -21,7 +21,7 @@ function poolTiles(jobs, workers) {
     ? `${Math.round(loads.reduce((a, b) => a + b) / loads.length)}% mean load`
     : "no load reported";
   const unwell = ["draining", "quarantined", "lost"].map((state) => [
-    workers.filter((it) => it.state === state).length,
+    workers.filter((it) => it.state === state && !it.stopped).length,
     state,
   ]);
   const ofWhole = (/** @type {number} */ part, /** @type {number} */ whole) => [

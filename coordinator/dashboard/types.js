@@ -41,6 +41,7 @@
  * @typedef {{units: number, promised_mib: number, outside_mib: number, used_mib: ?number, utilisation: ?number,
  *   problem?: string, note?: string}} GpuLoad
  * @typedef {{name: string, state: string, host: string, version: string, types: string[], slots: number,
+ *   stopped?: boolean,
  *   slots_used: number, memory_mib: number, running: number, units: string[], reason: ?string, gpus: Gpu[],
  *   gpu_use: GpuLoad[], labels?: Record<string, string>, data?: string[], except_types?: string[]}} WorkerRow
  * @typedef {{version: string, key: string, head: string, local: boolean, restored: ?string,

@@ -59,7 +59,7 @@ function workerCard(worker) {
   return h(
     "section.card.worker",
     {},
-    h(".row", {}, h("h2.grow", {}, worker.name), pill(worker.state)),
+    h(".row", {}, h("h2.grow", {}, worker.name), workerPill(worker)),
     h(".soft", {}, `${worker.host} · ${mib(worker.memory_mib)} · muster ${worker.version}`),
     worker.reason && h("p.note", {}, worker.reason),
     h(
@@ -81,6 +81,11 @@ function workerCard(worker) {
   );
 }
 
+/** @param {WorkerRow} worker */
+function workerPill(worker) {
+  return pill(worker.stopped ? "stopped" : worker.state);
+}
+
 /** @returns {View} */
 function workersView() {
   const [grid, rest] = [h(".workers"), h("div")];
@@ -93,7 +98,7 @@ function workersView() {
       `${it.gpu_use.filter((load) => load.units).length} / ${it.gpus.length}`;
     const others = workers
       .slice(WORKER_CARDS)
-      .map((it) => [it.name, pill(it.state), it.host, `${it.slots_used} / ${it.slots}`, busy(it)]);
+      .map((it) => [it.name, workerPill(it), it.host, `${it.slots_used} / ${it.slots}`, busy(it)]);
     fill(
       rest,
       !workers.length &&

@@ -7,7 +7,7 @@
 //! 2. `network`: addresses, TLS, and the coordinator's own nats-server.
 //! 3. `decider`: that thread.
 //! 4. `pool`: what all tasks share.
-//! 5. `evidence`: `verify` and `gc`.
+//! 5. `evidence`: `verify`, `gc` and `disk`.
 //! 6. `backup`, `drivers` and `tasks`: backups, the moves of studies and campaigns, and what follows the ledger.
 //! 7. `bus` and `http`: the requests of workers, and those of users.
 
@@ -38,14 +38,14 @@ use tokio::net::TcpListener;
 pub use bus::Bus;
 pub use http::dashboard;
 pub use network::{broker, tls};
-pub use pool::Settings;
+pub use pool::{BackupSchedule, Settings};
 pub use storage::home;
 pub use storage::store::is_in_store;
 
 use home::Home;
 use network::addresses::reachable;
 use pool::Pool;
-use tasks::{notify, reuse, tracer};
+use tasks::{disk_watch, invites, notify, reuse, tracer};
 
 /// A coordinator that is serving. It stops when it is closed, and its threads end with the process.
 pub struct Coordinator {
@@ -67,12 +67,15 @@ impl Coordinator {
         })?;
         let (pool, notices) = Pool::open(home, settings, matches!(bus, Bus::Local))?;
         pool.mark_home().await?;
+        invites::start_expiry(&pool).await;
         bus.serve(pool.clone(), notices).await?;
         tokio::spawn(reuse::search(pool.clone()));
         drivers::start(pool.clone())?;
         tokio::spawn(notify::follow(pool.clone()));
         tokio::spawn(evidence::tidy(pool.clone()));
         tracer::start(&pool);
+        disk_watch::start(&pool).await;
+        backup::start_schedule(&pool)?;
         let server = http::Server::start(pool.clone())?;
         let mut public = None;
         if let Some(acceptor) = acceptor {

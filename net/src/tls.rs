@@ -54,10 +54,15 @@ pub fn for_https(file: Option<&Path>) -> Result<TlsConfig, Refusal> {
 }
 
 /// Returns TLS settings that trust whoever proves to have the public key with this hash, under any name.
-pub(crate) fn pinned(pin: Hash) -> Result<ClientConfig, Refusal> {
+/// `on_key` is told of each server whether it has that key.
+pub(crate) fn pinned(
+    pin: Hash,
+    on_key: impl Fn(bool) + Send + Sync + 'static,
+) -> Result<ClientConfig, Refusal> {
     let provider = provider();
     let verifier = Arc::new(Pinned {
         pin,
+        on_key: Box::new(on_key),
         algorithms: provider.signature_verification_algorithms,
     });
     let builder =
@@ -71,10 +76,16 @@ pub(crate) fn pinned(pin: Hash) -> Result<ClientConfig, Refusal> {
 }
 
 /// A verifier that knows a server by the hash of its public key.
-#[derive(Debug)]
 struct Pinned {
     pin: Hash,
+    on_key: Box<dyn Fn(bool) + Send + Sync>,
     algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl std::fmt::Debug for Pinned {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Pinned({})", self.pin)
+    }
 }
 
 impl ServerCertVerifier for Pinned {
@@ -87,7 +98,9 @@ impl ServerCertVerifier for Pinned {
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let public_key = ParsedCertificate::try_from(cert)?.subject_public_key_info();
-        if Hash::of(&public_key) == self.pin {
+        let has_the_key = Hash::of(&public_key) == self.pin;
+        (self.on_key)(has_the_key);
+        if has_the_key {
             Ok(ServerCertVerified::assertion())
         } else {
             Err(CertificateError::ApplicationVerificationFailure.into())

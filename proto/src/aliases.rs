@@ -7,7 +7,7 @@ pub use crate::formats::{
     access, channel, features, files, ids, limits, log, machine, refusal, search, series, subjects,
     trace, views,
 };
-pub use crate::util::{credentials, disk, text};
+pub use crate::util::{credentials, disk, space, text};
 
 /// The bodies and headers of the HTTP API.
 pub mod api {

@@ -36,6 +36,7 @@ mod ledger;
 mod limits;
 mod local_pool;
 mod nvml;
+mod operating;
 mod outside_nats;
 mod processes;
 mod progress;

@@ -65,6 +65,13 @@ fn a_released_worker_and_client_work_with_this_coordinator_and_a_late_result_cou
     // This release's worker then takes over that worker's home.
     worker.signal(Signal::TERM);
     worker.await_end();
+    // The released client reads past the kinds of event that it does not know.
+    cluster.ok("workers forget w1");
+    cluster.ok("token create ada --expires 1h");
+    old_client(&cluster, "events").says("worker_forgotten");
+    for line in ["verify", "handoff", "token list", "wait last"] {
+        old_client(&cluster, line);
+    }
     let _worker = cluster.worker("w1", "");
     cluster.finish("units: [{id: a, run: 'true'}]");
 }

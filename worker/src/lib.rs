@@ -168,6 +168,7 @@ pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Res
         home,
     });
     tokio::spawn(link::serve_calls(worker.clone()));
+    tokio::spawn(host::report_wrong_keys(worker.clone()));
     let (sender, events) = mpsc::channel(1024);
     let mut term = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;

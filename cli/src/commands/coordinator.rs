@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use muster_client::Client;
 use muster_coordinator::broker::Broker;
 use muster_coordinator::home::Home;
-use muster_coordinator::{Bus, Coordinator, Settings, tls};
+use muster_coordinator::{BackupSchedule, Bus, Coordinator, Settings, tls};
 use muster_net::nats::{Connection, Connector, Server};
 use muster_net::otlp::Otlp;
 use muster_proto::invite::parse_host;
-use muster_proto::{Refusal, text};
+use muster_proto::{Refusal, disk, limits, text};
 
 use super::stop;
 use crate::CommandResult;
@@ -58,10 +58,59 @@ pub struct Args {
     /// A file with a token that opens /metrics and nothing else
     #[arg(long, value_name = "FILE")]
     metrics_token_file: Option<PathBuf>,
+    /// Warn when its disk or a worker's has less than this free [default: 5% of the disk, from 1GiB to 50GiB]
+    #[arg(long, value_name = "SIZE", value_parser = text::parse_mib)]
+    disk_warning: Option<u64>,
+    #[command(flatten)]
+    backups: BackupArgs,
     #[command(flatten)]
     log: LogArgs,
     #[command(flatten)]
     bus: NatsArgs,
+}
+
+#[derive(clap::Args)]
+struct BackupArgs {
+    /// Take backups into this folder, best on another disk. They hold the pool's keys
+    #[arg(long, value_name = "DIR")]
+    backup_dir: Option<PathBuf>,
+    /// The time from one backup to the next
+    #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = parse_period, requires = "backup_dir")]
+    backup_every: Duration,
+    /// How many of the newest backups to keep
+    #[arg(long, default_value_t = 7, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000), requires = "backup_dir")]
+    backup_keep: u16,
+}
+
+impl BackupArgs {
+    /// Returns the schedule, if there is one, and makes its folder.
+    fn schedule(&self) -> Result<Option<BackupSchedule>, Refusal> {
+        let Some(given) = &self.backup_dir else {
+            return Ok(None);
+        };
+        let folder = disk::private_folder(given)
+            .and_then(|()| std::path::absolute(given))
+            .map_err(|error| {
+                Refusal::bad_input(
+                    format!("cannot keep backups in {}: {error}", given.display()),
+                    "give --backup-dir a folder that you can write to",
+                )
+            })?;
+        Ok(Some(BackupSchedule {
+            folder,
+            every: self.backup_every,
+            keep: self.backup_keep.into(),
+        }))
+    }
+}
+
+/// A backup's name gives its time to the second.
+fn parse_period(given: &str) -> Result<Duration, String> {
+    let millis = text::parse_duration(given)?;
+    if millis < 1000 {
+        return Err("backups are at least 1s apart".to_owned());
+    }
+    Ok(Duration::from_millis(millis))
 }
 
 fn parse_lease(given: &str) -> Result<u64, String> {
@@ -102,6 +151,8 @@ impl Args {
             tls,
             lease_ms: self.lease,
             metrics_token,
+            low_disk_bytes: self.disk_warning.map(|mib| mib.saturating_mul(limits::MIB)),
+            backups: self.backups.schedule()?,
             ..Settings::default()
         })
     }

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::time::Instant;
 
-use muster_proto::api::{PoolInfo, WorkerRow, WorkerState};
+use muster_proto::api::{PoolInfo, Warning, WarningKind, WorkerRow, WorkerState};
+use muster_proto::space::DiskSpace;
 use muster_proto::{Refusal, disk, limits, text};
 use serde::Serialize;
 use serde_json::json;
@@ -107,25 +108,34 @@ impl Findings {
     }
 
     fn check_disk(&mut self, root: &Path) {
-        if let Ok(disk) = rustix::fs::statvfs(root) {
-            let free = disk.f_bavail * disk.f_frsize;
-            if free < limits::GIB {
-                self.add(
-                    "disk",
-                    Level::Problem,
-                    format!("only {} free; see `muster gc`", text::bytes(free)),
-                );
-            } else {
-                self.add("disk", Level::Ok, format!("{} free", text::bytes(free)));
-            }
+        let Ok(space) = DiskSpace::of(root) else {
+            return;
+        };
+        let free = text::bytes(space.free_bytes);
+        if space.free_bytes < limits::GIB {
+            self.add(
+                "disk",
+                Level::Problem,
+                format!("only {free} free; see `muster disk`"),
+            );
+        } else {
+            self.add("disk", Level::Ok, format!("{free} free"));
         }
-        #[cfg(target_os = "linux")]
-        if rustix::fs::statfs(root).is_ok_and(|disk| disk.f_type == rustix::fs::NFS_SUPER_MAGIC) {
+        if space.is_nfs {
             self.add(
                 "disk",
                 Level::Problem,
                 "the home is on NFS, where machines would share it; set MUSTER_HOME to a local disk",
             );
+        }
+    }
+
+    fn check_warnings(&mut self, warnings: Vec<Warning>) {
+        for warning in warnings {
+            match warning.kind {
+                WarningKind::BackupFailed => self.add("backup", Level::Problem, warning.message),
+                _ => self.add("disk", Level::Note, warning.message),
+            }
         }
     }
 
@@ -189,6 +199,7 @@ impl Findings {
         let jobs = client.live_jobs()?;
         self.check_coordinator(&info, &client.url());
         self.check_workers(&workers, &info.version);
+        self.check_warnings(super::disk::warnings(&client)?);
         for job in jobs {
             for note in job.notes.iter().chain(&job.held) {
                 self.add("job", Level::Note, format!("{}: {note}", job.job));

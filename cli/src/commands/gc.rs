@@ -1,21 +1,23 @@
-//! `muster gc`: removes stored files that nothing needs, or the artifacts of a job's worse cells.
+//! `muster gc`: removes stored files that nothing needs, or the artifacts of old jobs or of a job's worse cells.
 
 use std::collections::HashSet;
 
 use muster_client::Client;
 use muster_proto::api::{GcReport, GcRequest, JobStatus, UnitRow, UnitState};
-use muster_proto::{Refusal, text};
+use muster_proto::ids::parse_name;
+use muster_proto::{Refusal, features, text};
 
 use super::{parse_job, print_result};
 use crate::show::results::{Results, TableOptions, matrix_id};
-use crate::{CommandResult, Global};
+use crate::{CommandResult, Global, submission};
 
 #[derive(clap::Args)]
 #[command(
     after_help = "Receipts always stay, with their logs and metrics, and the ledger records what is dropped.
 The store's own file shrinks only if no unit is running.
 
-Example:
+Examples:
+  muster gc --older-than 30d --dry-run
   muster gc j3 --keep-best 2 --sort accuracy --desc"
 )]
 pub struct Args {
@@ -31,6 +33,12 @@ pub struct Args {
     /// Highest first
     #[arg(long, requires = "sort")]
     desc: bool,
+    /// Drop the artifacts of every job that ended this long ago, such as 30d. For a member, only its own jobs
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration, conflicts_with = "job")]
+    older_than: Option<u64>,
+    /// Only the jobs of this token
+    #[arg(long, value_name = "NAME", value_parser = parse_name, requires = "older_than", conflicts_with = "job")]
+    owner: Option<String>,
     /// Say what would go, and remove nothing
     #[arg(long)]
     dry_run: bool,
@@ -38,6 +46,7 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
+    submission::check_features(&client, args.older_than.map(|_| features::GC_OLDER_THAN))?;
     let status = args
         .job
         .as_deref()
@@ -51,6 +60,8 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
         job: status.map(|status| status.job),
         units,
         dry_run: args.dry_run,
+        older_than_ms: args.older_than,
+        owner: args.owner.clone(),
     };
     client.disable_timeout();
     let collected: GcReport = client.post("/gc", &request)?;
@@ -73,6 +84,16 @@ fn print(collected: &GcReport, args: &Args) -> anyhow::Result<()> {
             "{dropped} the artifacts of {}",
             text::count(collected.units, "unit")
         )?;
+    }
+    if args.older_than.is_some() {
+        let units = text::count(collected.units, "unit");
+        match &collected.jobs[..] {
+            [] => outln!("no job that is that old has artifacts to drop")?,
+            jobs => {
+                let jobs = text::some_of(jobs.iter().map(ToString::to_string), 20);
+                outln!("{dropped} the artifacts of {units} of {jobs}")?
+            }
+        }
     }
     if collected.needed > 0 {
         let units = text::count(collected.needed, "more unit");

@@ -48,7 +48,10 @@ fn check(global: &Global) -> Result<Health, Refusal> {
             Some(age) if age < CONTACT_TIMEOUT => {
                 Health::good("the worker is in contact with its coordinator")
             }
-            _ => Health::bad("the worker runs, but no coordinator answers it"),
+            _ => Health::bad(
+                home::wrong_key(&root)
+                    .unwrap_or_else(|| "the worker runs, but no coordinator answers it".to_owned()),
+            ),
         });
     }
     let Some(client) = global.connect_if_running()? else {

@@ -11,11 +11,13 @@ mod checkout;
 mod completions;
 mod coordinator;
 mod dashboard;
+mod disk;
 mod doctor;
 mod drain;
 mod engine;
 mod events;
 mod exec;
+mod expiry;
 mod extend;
 mod gc;
 mod get;
@@ -29,6 +31,7 @@ mod jobs;
 mod ledger;
 mod local_pool;
 mod logs;
+mod owners_jobs;
 mod plot;
 mod receipt;
 mod report;
@@ -93,12 +96,12 @@ pub enum Command {
     Get(get::Args),
     /// Run failed and blocked units again, in place
     Retry(retry::Args),
-    /// Cancel a job, or some of its units
+    /// Cancel a job, some of its units, or all jobs of an owner
     Cancel(cancel::Args),
     /// Start no more units of a job. Those that run go on
-    Hold(Job),
+    Hold(hold::Args),
     /// Let a held job go on
-    Resume(Job),
+    Resume(hold::Args),
     /// Add the units of a plan to a job
     Add(Box<add::Args>),
     /// Add the cells that are new to a job's matrix, such as more seeds
@@ -129,8 +132,8 @@ pub enum Command {
     Dashboard,
     /// Show the ledger's events
     Events(events::Args),
-    /// List the workers
-    Workers,
+    /// List the workers, or forget one that is gone
+    Workers(workers::Args),
     /// Give a worker no more units
     Drain(drain::Args),
     /// End a worker's drain or quarantine
@@ -140,7 +143,9 @@ pub enum Command {
     Ledger(ledger::Command),
     /// Check the ledger's chain and signature, and every stored file
     Verify(verify::Args),
-    /// Remove stored files that nothing needs, or the artifacts of all but a job's best cells
+    /// Say what takes the space on the coordinator and the workers, by owner and job
+    Disk(disk::Args),
+    /// Remove stored files that nothing needs, or the artifacts of old jobs or of all but a job's best cells
     Gc(gc::Args),
     /// Write the pool's keys, ledger and files to one file, while it runs
     Backup(backup::Args),
@@ -215,11 +220,12 @@ impl Command {
             Command::Reproduce(args) => reproduce::run(global, &args),
             Command::Checkout(args) => checkout::run(global, &args),
             Command::Events(args) => events::run(global, &args),
-            Command::Workers => workers::run(global),
+            Command::Workers(args) => workers::run(global, args),
             Command::Drain(args) => drain::drain(global, &args),
             Command::Undrain(args) => drain::undrain(global, &args),
             Command::Ledger(command) => ledger::run(global, &command),
             Command::Verify(args) => verify::run(global, &args),
+            Command::Disk(args) => disk::run(global, &args),
             Command::Gc(args) => gc::run(global, &args),
             Command::Doctor => doctor::run(global),
             Command::Stop => stop::run(global),

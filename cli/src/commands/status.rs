@@ -7,7 +7,7 @@ use muster_proto::{Timestamp, text};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{parse_job, print_result, workers};
+use super::{disk, parse_job, print_result, workers};
 use crate::show::{self, Table, job};
 use crate::{CommandResult, Global};
 
@@ -50,7 +50,9 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
     }
     let jobs: Vec<JobStatus> = client.get("/jobs", &[("limit", Some(args.limit.to_string()))])?;
     let workers = client.workers()?;
-    print_result(global, &json!({"jobs": jobs, "workers": workers}), || {
+    let warnings = disk::warnings(&client)?;
+    let report = json!({"jobs": jobs, "workers": workers, "warnings": warnings});
+    print_result(global, &report, || {
         print_jobs(&jobs)?;
         outln!()?;
         workers::print(&workers)?;
@@ -60,6 +62,7 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
         let notes =
             running.filter_map(|status| Some(format!("{}: {}", status.job, status.notes.last()?)));
         show::notes(notes.take(5));
+        disk::print_warnings(&warnings);
         Ok(())
     })
 }

@@ -1,19 +1,83 @@
-//! `muster workers`: lists the pool's workers and their GPUs.
+//! `muster workers`: lists the pool's workers and their GPUs, and forgets a worker that is gone.
 
-use muster_proto::api::{WorkerRow, WorkerState};
-use muster_proto::text;
+use muster_client::Client;
+use muster_proto::api::{Forget, Forgotten, PoolInfo, WorkerRow, WorkerState};
+use muster_proto::{features, text};
 
-use super::print_result;
+use super::{parse_id, print_result};
 use crate::show::{self, Table};
-use crate::{CommandResult, Global};
+use crate::{CommandResult, Global, submission};
 
-pub fn run(global: &Global) -> CommandResult {
-    let rows = global.connect()?.workers()?;
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Remove a worker that is stopped or lost from the list. If it starts again, it joins like a new one
+    Forget {
+        /// A worker's name
+        #[arg(value_parser = parse_id)]
+        name: String,
+        /// Do so even if it has the only copy of a bulky file
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+pub fn run(global: &Global, args: Args) -> CommandResult {
+    let client = global.connect()?;
+    if let Some(Command::Forget { name, force }) = args.command {
+        return forget(global, &client, &name, force);
+    }
+    let rows = client.workers()?;
     print_result(global, &rows, || {
         print(&rows)?;
         print_gpus(&rows)?;
-        print_gpu_remarks(&rows)
+        print_gpu_remarks(&rows)?;
+        note_older_workers(&rows, &client.pool_info()?);
+        Ok(())
     })
+}
+
+fn forget(global: &Global, client: &Client, name: &str, force: bool) -> CommandResult {
+    submission::check_features(client, [features::FORGET_WORKERS])?;
+    client.disable_timeout();
+    let forgotten: Forgotten =
+        client.post(&format!("/workers/{name}/forget"), &Forget { force })?;
+    let outcome = print_result(global, &forgotten, || {
+        if forgotten.bulky_files == 0 {
+            return Ok(outln!("{name} is forgotten")?);
+        }
+        let files = text::count(forgotten.bulky_files, "bulky file");
+        Ok(outln!(
+            "{name} is forgotten, with the only copy of {files}"
+        )?)
+    });
+    show::notes(&forgotten.notes);
+    outcome
+}
+
+/// Names the workers that are behind their coordinator. Two builds may have one version, so features count too.
+fn note_older_workers(rows: &[WorkerRow], pool: &PoolInfo) {
+    let expected = &features::of_worker() & &pool.features;
+    let present = rows.iter().filter(|row| row.state != WorkerState::Lost);
+    let notes = present.filter_map(|WorkerRow { name, machine, .. }| {
+        if !machine.features.is_superset(&expected) {
+            let lacking = text::some_of(expected.difference(&machine.features), 3);
+            return Some(format!(
+                "{name} runs an older muster, and is given no unit that needs {lacking}"
+            ));
+        }
+        let versions = format!(
+            "{name} runs muster {}, and the coordinator {}",
+            machine.version, pool.version
+        );
+        (machine.version != pool.version).then_some(versions)
+    });
+    show::notes(notes.take(5));
 }
 
 /// Prints the table of workers.
@@ -28,6 +92,7 @@ pub fn print(rows: &[WorkerRow]) -> anyhow::Result<()> {
     for WorkerRow {
         name,
         state,
+        stopped,
         units,
         reason,
         slots_used,
@@ -39,7 +104,11 @@ pub fn print(rows: &[WorkerRow]) -> anyhow::Result<()> {
         let busy = gpu_use.iter().filter(|card| card.units > 0).count();
         table.row([
             name.to_string(),
-            state.to_string(),
+            if *stopped {
+                "stopped".to_owned()
+            } else {
+                state.to_string()
+            },
             machine.version.clone(),
             machine.host.clone(),
             machine.describe_types(),

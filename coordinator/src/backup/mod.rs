@@ -3,10 +3,12 @@
 mod format;
 mod read;
 mod restore;
+mod schedule;
 mod unpack;
 mod write;
 
 pub use format::Manifest;
 pub use read::{Contents, check};
 pub use restore::{Restored, record_in_place, restore};
+pub(crate) use schedule::{kept, start_schedule};
 pub(crate) use write::write;

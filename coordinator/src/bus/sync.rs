@@ -37,6 +37,8 @@ pub async fn answer(
         (sync, attached, missing) = pool.blocking(check).await?;
     }
     let lacks = std::mem::take(&mut sync.lacks);
+    let space = sync.disk.take();
+    let home_parts = sync.home_parts.take();
     let brings_bulky = sync
         .reports
         .iter()
@@ -58,6 +60,7 @@ pub async fn answer(
     let mut reply = complete_reply(pool, outcome?)?;
     reply.unsaved = missing.checkpoints;
     reply.has_calls = pool.relay.has_calls_for(&worker);
+    reply.measure_home = pool.disks.exchange(&worker, space, home_parts);
     pool.bulky_requests
         .exchange(&worker, lacks, brings_bulky, &mut reply);
     Ok(reply)

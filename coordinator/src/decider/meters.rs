@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use muster_engine::decider::EndedAttempt;
 use muster_engine::decider::commands::Census;
-use muster_proto::api::{UnitState, WorkerRow, WorkerState};
+use muster_proto::api::{UnitState, Warning, WarningKind, WorkerRow, WorkerState};
 use muster_proto::ledger::Verdict;
 use muster_proto::limits;
 use prometheus_client::metrics::counter::Counter;
@@ -64,7 +64,7 @@ impl Meters {
     }
 
     /// Returns every metric: the counters, and gauges made from `census`.
-    pub fn gather(&self, census: &Census) -> Registry {
+    pub fn gather(&self, census: &Census, warnings: &[Warning]) -> Registry {
         let mut registry = Registry::with_prefix("muster");
         registry.register(
             "attempts",
@@ -94,6 +94,7 @@ impl Meters {
         gather_queue(&mut registry, census);
         gather_workers(&mut registry, &census.workers);
         gather_gpus(&mut registry, &census.workers);
+        gather_warnings(&mut registry, warnings);
         registry
     }
 }
@@ -174,6 +175,24 @@ fn gather_workers(registry: &mut Registry, workers: &[WorkerRow]) {
         "worker_slots_used",
         "Those that leases hold",
         each(|row| row.slots_used),
+    );
+}
+
+fn gather_warnings(registry: &mut Registry, warnings: &[Warning]) {
+    let kinds = [
+        (WarningKind::DiskLow, "disk_low"),
+        (WarningKind::Nfs, "nfs"),
+        (WarningKind::BackupFailed, "backup_failed"),
+    ];
+    let counts = kinds.map(|(kind, label)| {
+        let count = warnings.iter().filter(|it| it.kind == kind).count();
+        (vec![("kind", label.to_owned())], count as f64)
+    });
+    gauges(
+        registry,
+        "warnings",
+        "What the operator should attend to",
+        counts,
     );
 }
 

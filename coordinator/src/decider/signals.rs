@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use muster_engine::decider::{Effects, Notice};
 use muster_engine::queue::PoolRecord;
-use muster_proto::access::Caller;
+use muster_proto::access::NewToken;
 use muster_proto::ledger::Head;
 use muster_proto::{Hash, JobId, Timestamp, WorkerName};
 use tokio::sync::{Notify, mpsc, watch};
@@ -27,8 +27,8 @@ pub struct Signals {
     pub reuse_search_needed: Notify,
     /// An event waits to be given to its job's `notify`.
     pub notification_queued: Notify,
-    /// Whom each named token stands for, by the token's hash.
-    pub callers: watch::Sender<HashMap<Hash, Caller>>,
+    /// The named tokens, by their hashes. Some may have expired.
+    pub tokens: watch::Sender<HashMap<Hash, NewToken>>,
     /// When the pool was last restored.
     pub restored: watch::Sender<Option<Timestamp>>,
     /// The counters that `/metrics` serves.
@@ -46,7 +46,7 @@ impl Signals {
             due_jobs: Default::default(),
             reuse_search_needed: Notify::new(),
             notification_queued: Notify::new(),
-            callers: Default::default(),
+            tokens: Default::default(),
             restored: Default::default(),
             meters: Meters::default(),
             notices,
@@ -87,18 +87,9 @@ impl Signals {
     }
 
     fn publish_pool(&self, pool: &PoolRecord) {
-        let mut callers = HashMap::new();
-        for row in pool.tokens.values() {
-            let token = &row.token;
-            callers.insert(
-                token.sha256,
-                Caller {
-                    name: token.name.clone(),
-                    role: token.role,
-                },
-            );
-        }
-        self.callers.send_replace(callers);
+        let tokens = pool.tokens.values().map(|row| &row.token);
+        let by_hash = tokens.map(|token| (token.sha256, token.clone()));
+        self.tokens.send_replace(by_hash.collect());
         self.restored.send_replace(pool.restored);
     }
 }

@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_engine::decider::commands::{CompactStore, DropArtifacts, ListWorkers};
+use muster_engine::decider::commands::{
+    CompactStore, DropArtifacts, DropOldArtifacts, ListWorkers,
+};
 use muster_proto::api::{GcReport, GcRequest};
-use muster_proto::{Hash, JobId, Refusal, WorkerName};
+use muster_proto::{Hash, JobId, Refusal, Timestamp, WorkerName};
 use tokio::sync::RwLockWriteGuard;
 
 use super::leftovers;
 use super::references::{References, Retention};
+use crate::decider::wall_clock;
 use crate::pool::Pool;
 use crate::storage::error::Result;
 
@@ -19,28 +22,30 @@ const LOOK_AGAIN: Duration = Duration::from_millis(20);
 
 /// Carries out a request for `gc`, on the coordinator and on its workers.
 pub async fn collect_garbage(pool: &Arc<Pool>, request: GcRequest) -> Result<GcReport, Refusal> {
-    let GcRequest {
-        job,
-        units,
-        dry_run,
-    } = request;
-    let mut report = GcReport {
-        units: units.len() as u64,
-        ..GcReport::default()
-    };
+    let dry_run = request.dry_run;
+    let mut report = GcReport::default();
     let mut receipts = Vec::new();
-    if let Some(job) = job {
-        let dropped = pool
-            .decider
-            .ask(DropArtifacts {
-                job,
-                units,
-                dry_run,
-            })
-            .await?;
-        report.units -= dropped.still_needed;
+    // The jobs whose lost attempts' logs may go. Without a list, those of all jobs may.
+    let mut chosen = request.job.map(|job| vec![job]);
+    if let Some(job) = request.job {
+        let named = request.units.len() as u64;
+        let drop = DropArtifacts {
+            job,
+            units: request.units,
+            dry_run,
+        };
+        let dropped = pool.decider.ask(drop).await?;
+        report.units = named - dropped.still_needed;
         report.needed = dropped.still_needed;
         receipts.extend(dropped.receipts.into_iter().map(|seq| (job, seq)));
+    } else if let Some(age_ms) = request.older_than_ms {
+        let before = wall_clock()
+            .as_millisecond()
+            .saturating_sub_unsigned(age_ms);
+        let before = Timestamp::from_millisecond(before).unwrap_or(Timestamp::MIN);
+        let jobs = submitted_before(pool, before, request.owner.clone()).await?;
+        receipts = drop_old_artifacts(pool, &jobs, before, dry_run, &mut report).await?;
+        chosen = request.owner.is_some().then_some(jobs);
     }
     if !dry_run {
         for worker in pool.decider.ask(ListWorkers).await? {
@@ -50,7 +55,7 @@ pub async fn collect_garbage(pool: &Arc<Pool>, request: GcRequest) -> Result<GcR
     }
     report = remove_unreferenced_blobs(pool, receipts, dry_run, report).await?;
     report.leftover_bytes = pool
-        .blocking(move |pool| leftovers::remove(pool, job, dry_run))
+        .blocking(move |pool| leftovers::remove(pool, chosen.as_deref(), dry_run))
         .await?;
     if !dry_run {
         let before = pool.store.file_size()?;
@@ -58,6 +63,49 @@ pub async fn collect_garbage(pool: &Arc<Pool>, request: GcRequest) -> Result<GcR
         report.store_bytes = before.saturating_sub(pool.store.file_size()?);
     }
     Ok(report)
+}
+
+/// Returns the jobs that were submitted by `before`: those of one owner, or all.
+async fn submitted_before(
+    pool: &Arc<Pool>,
+    before: Timestamp,
+    owner: Option<String>,
+) -> Result<Vec<JobId>, Refusal> {
+    pool.blocking(move |pool| {
+        pool.search_jobs(|entries| {
+            let old = entries.iter().filter(|entry| entry.submitted <= before);
+            let owned = old.filter(|entry| owner.as_ref().is_none_or(|it| *it == entry.owner));
+            owned.map(|entry| entry.job).collect()
+        })
+    })
+    .await
+}
+
+/// Drops the artifacts of those `jobs` that have been at rest since `before`, and returns their receipts. Each job
+/// has a command of its own, so that heartbeats are answered in between.
+async fn drop_old_artifacts(
+    pool: &Pool,
+    jobs: &[JobId],
+    before: Timestamp,
+    dry_run: bool,
+    report: &mut GcReport,
+) -> Result<Vec<(JobId, u64)>, Refusal> {
+    let mut receipts = Vec::new();
+    for &job in jobs {
+        let drop = DropOldArtifacts {
+            job,
+            before,
+            dry_run,
+        };
+        let (units, dropped) = pool.decider.ask(drop).await?;
+        report.units += units - dropped.still_needed;
+        report.needed += dropped.still_needed;
+        if !dropped.receipts.is_empty() {
+            report.jobs.push(job);
+        }
+        receipts.extend(dropped.receipts.into_iter().map(|seq| (job, seq)));
+    }
+    Ok(receipts)
 }
 
 /// Removes the blobs that nothing references once `receipts` are dropped. Uploads in progress are spared.

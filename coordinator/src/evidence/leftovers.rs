@@ -30,12 +30,12 @@ pub async fn tidy(pool: Arc<Pool>) {
 
 /// Removes stalled uploads and the logs of lost attempts, and returns their bytes. With `only`, the logs of
 /// other jobs stay.
-pub fn remove(pool: &Pool, only: Option<JobId>, dry_run: bool) -> Result<u64> {
+pub fn remove(pool: &Pool, only: Option<&[JobId]>, dry_run: bool) -> Result<u64> {
     let mut bytes =
         pool.blobs
             .remove_drafts(STALLED_UPLOAD, &pool.uploads.in_progress(), dry_run)?;
     for log in pool.live_logs.list()? {
-        if only.is_some_and(|job| job != log.job) {
+        if only.is_some_and(|jobs| !jobs.contains(&log.job)) {
             continue;
         }
         let is_unwanted = match pool.store.read(|reader| reader.status(log.job))? {

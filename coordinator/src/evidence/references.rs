@@ -1,7 +1,7 @@
 //! Walks the ledger to find every blob that it refers to, and whether that blob must be on the coordinator, is kept
 //! on a worker, or has been dropped. `verify` and `gc` both work from this list.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use muster_proto::files::{Artifacts, Tree};
 use muster_proto::ledger::{Entry, Event, Verdict};
@@ -31,8 +31,28 @@ pub enum Retention {
 pub struct Reference {
     /// The first event that gave it this retention.
     pub event: u64,
+    /// The job that has this claim on it through that event.
+    pub job: JobId,
+    /// Whether it is only an artifact or a kept file, which `gc` can drop.
+    pub is_artifact: bool,
     /// What the pool owes.
     pub retention: Retention,
+}
+
+/// The event that names a blob, and the job for which it does. They differ in their job if a receipt is reused.
+#[derive(Clone, Copy)]
+struct Claim {
+    event: u64,
+    job: JobId,
+    is_artifact: bool,
+}
+
+/// A bulky file that has not been dropped.
+pub struct BulkyFile {
+    /// Its length in bytes.
+    pub size: u64,
+    /// The workers that have made it.
+    pub holders: BTreeSet<WorkerName>,
 }
 
 /// The references of the events that have been walked so far.
@@ -40,12 +60,14 @@ pub struct Reference {
 pub struct References {
     /// The reference to each blob.
     pub blobs: HashMap<Hash, Reference>,
+    /// Those of the blobs that are bulky files, and have not been dropped.
+    pub bulky: HashMap<Hash, BulkyFile>,
     /// Each job's receipts whose artifacts were dropped, each with the event that dropped them.
     dropped: HashMap<(JobId, u64), u64>,
     /// The checkpoint that each unfinished unit would be handed, and the event that saved it.
-    checkpoints: HashMap<(JobId, String), (Hash, u64)>,
-    /// The lists of inputs that plans pin, each with its job and event.
-    pinned: Vec<(JobId, Hash, u64)>,
+    checkpoints: HashMap<(JobId, String), (Hash, Claim)>,
+    /// The lists of inputs that plans pin, each with its claim.
+    pinned: Vec<(Hash, Claim)>,
     /// The snapshots whose files have been claimed already.
     snapshots: HashSet<Hash>,
     /// The job whose events are walked. Without one, all are.
@@ -92,31 +114,35 @@ impl References {
         self.walked = pool
             .store
             .walk(self.only, self.walked, |entry| self.add_event(pool, entry))?;
-        for (tree, event) in self.checkpoints.values().copied().collect::<Vec<_>>() {
-            self.add_tree(pool, tree, event)?;
+        for (tree, claim) in self.checkpoints.values().copied().collect::<Vec<_>>() {
+            self.add_tree(pool, tree, claim)?;
         }
         let live = pool.store.read(|reader| reader.live_jobs())?;
-        for (_, list, event) in self
+        for (list, claim) in self
             .pinned
             .clone()
             .into_iter()
-            .filter(|(job, ..)| live.contains(job))
+            .filter(|(_, claim)| live.contains(&claim.job))
         {
             for input in readable(pool.stored_inputs(list))? {
                 let files = readable::<Tree>(input.files.tree(|hash| pool.blobs.tree(hash)))?.files;
                 for file in files {
-                    self.add(file.sha256, event, Retention::Borrowed);
+                    self.add(file.sha256, claim, Retention::Borrowed);
                 }
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, hash: Hash, event: u64, retention: Retention) {
-        let reference = self.blobs.entry(hash).or_insert_with(|| Reference {
-            event,
-            retention: retention.clone(),
-        });
+    fn add(&mut self, hash: Hash, claim: Claim, retention: Retention) {
+        let claimed = |retention| Reference {
+            event: claim.event,
+            job: claim.job,
+            is_artifact: claim.is_artifact,
+            retention,
+        };
+        let entry = self.blobs.entry(hash);
+        let reference = entry.or_insert_with(|| claimed(retention.clone()));
         match (&mut reference.retention, retention) {
             (Retention::Dropped { holders, .. }, Retention::Dropped { holders: more, .. }) => {
                 holders.extend(
@@ -125,20 +151,20 @@ impl References {
                         .collect::<Vec<_>>(),
                 );
             }
-            (known, retention) if retention > *known => *reference = Reference { event, retention },
-            _ => {}
+            (known, retention) if retention > *known => *reference = claimed(retention),
+            _ => reference.is_artifact &= claim.is_artifact,
         }
     }
 
-    fn add_tree(&mut self, pool: &Pool, tree: Hash, event: u64) -> Result<()> {
-        self.add(tree, event, Retention::Stored);
+    fn add_tree(&mut self, pool: &Pool, tree: Hash, claim: Claim) -> Result<()> {
+        self.add(tree, claim, Retention::Stored);
         let Tree { files, series, .. } = readable(pool.blobs.tree(tree))?;
         let blobs = files
             .iter()
             .map(|file| file.sha256)
             .chain(series.map(|series| series.sha256));
         for hash in blobs {
-            self.add(hash, event, Retention::Stored);
+            self.add(hash, claim, Retention::Stored);
         }
         Ok(())
     }
@@ -152,8 +178,13 @@ impl References {
         job: JobId,
         since: u64,
     ) -> Result<()> {
+        let claim = Claim {
+            event,
+            job,
+            is_artifact: false,
+        };
         let dropped = self.dropped.contains_key(&(job, event));
-        self.add_artifacts(pool, &receipt.files, Some(&receipt.worker), event, dropped)?;
+        self.add_artifacts(pool, &receipt.files, Some(&receipt.worker), claim, dropped)?;
         // `reuse` does not look at kept files, so they may have been dropped before another job reused it.
         let were_gone = self
             .dropped
@@ -164,7 +195,7 @@ impl References {
             pool,
             &receipt.kept.files,
             Some(&receipt.worker),
-            event,
+            claim,
             is_kept_dropped,
         )
     }
@@ -174,11 +205,11 @@ impl References {
         pool: &Pool,
         files: &Artifacts,
         holder: Option<&WorkerName>,
-        event: u64,
+        claim: Claim,
         dropped: bool,
     ) -> Result<()> {
         if let Artifacts::Stored { tree, .. } = files {
-            self.add(*tree, event, Retention::Stored);
+            self.add(*tree, claim, Retention::Stored);
         }
         for file in readable::<Tree>(files.tree(|hash| pool.blobs.tree(hash)))?.files {
             let retention = match (dropped, file.bulky) {
@@ -189,62 +220,71 @@ impl References {
                 (false, true) => Retention::OnWorker,
                 (false, false) => Retention::Stored,
             };
-            self.add(file.sha256, event, retention);
+            if retention == Retention::OnWorker {
+                let bulky = self.bulky.entry(file.sha256).or_insert(BulkyFile {
+                    size: file.size,
+                    holders: BTreeSet::new(),
+                });
+                bulky.holders.extend(holder.cloned());
+            }
+            let of_artifact = Claim {
+                is_artifact: true,
+                ..claim
+            };
+            self.add(file.sha256, of_artifact, retention);
         }
         Ok(())
     }
 
-    fn add_snapshot(&mut self, pool: &Pool, snapshot: Option<Hash>, event: u64) -> Result<()> {
+    fn add_snapshot(&mut self, pool: &Pool, snapshot: Option<Hash>, claim: Claim) -> Result<()> {
         match snapshot {
-            Some(tree) if self.snapshots.insert(tree) => self.add_tree(pool, tree, event),
+            Some(tree) if self.snapshots.insert(tree) => self.add_tree(pool, tree, claim),
             _ => Ok(()),
         }
     }
 
     fn add_event(&mut self, pool: &Pool, Entry { seq, event, .. }: Entry) -> Result<()> {
+        let Some(job) = event.job() else {
+            return Ok(());
+        };
+        let claim = Claim {
+            event: seq,
+            job,
+            is_artifact: false,
+        };
         match event {
-            Event::JobSubmitted {
-                job,
-                plan,
-                snapshot,
-                ..
-            }
-            | Event::UnitsAdded {
-                job,
-                plan,
-                snapshot,
-                ..
-            } => {
-                self.add(plan.hash, seq, Retention::Stored);
+            Event::JobSubmitted { plan, snapshot, .. }
+            | Event::UnitsAdded { plan, snapshot, .. } => {
+                self.add(plan.hash, claim, Retention::Stored);
                 let pinned = pool
                     .blobs
                     .plan(plan.hash)
                     .map(|plan| plan.units.iter().filter_map(|it| it.inputs).collect());
                 for list in readable::<Vec<Hash>>(pinned)? {
-                    self.add(list, seq, Retention::Stored);
-                    self.pinned.push((job, list, seq));
+                    self.add(list, claim, Retention::Stored);
+                    self.pinned.push((list, claim));
                 }
-                self.add_snapshot(pool, snapshot, seq)
+                self.add_snapshot(pool, snapshot, claim)
             }
-            Event::Retried { snapshot, .. } => self.add_snapshot(pool, snapshot, seq),
-            Event::Steered { keeps, .. } => self.add_tree(pool, keeps, seq),
+            Event::Retried { snapshot, .. } => self.add_snapshot(pool, snapshot, claim),
+            Event::Steered { keeps, .. } => self.add_tree(pool, keeps, claim),
             Event::ReviewRequested { review, .. } => review
                 .files
-                .map_or(Ok(()), |tree| self.add_tree(pool, tree, seq)),
+                .map_or(Ok(()), |tree| self.add_tree(pool, tree, claim)),
             Event::ProgressSaved { job, unit, tree } => {
-                self.checkpoints.insert((job, unit), (tree, seq));
+                self.checkpoints.insert((job, unit), (tree, claim));
                 Ok(())
             }
             Event::Receipt {
                 verdict, receipt, ..
             } => {
                 for hash in receipt.records() {
-                    self.add(hash, seq, Retention::Stored);
+                    self.add(hash, claim, Retention::Stored);
                 }
                 let unit = (receipt.job, receipt.unit.clone());
                 match (verdict, receipt.checkpoint) {
                     (Verdict::Done | Verdict::Skipped, _) => drop(self.checkpoints.remove(&unit)),
-                    (_, Some(tree)) => drop(self.checkpoints.insert(unit, (tree, seq))),
+                    (_, Some(tree)) => drop(self.checkpoints.insert(unit, (tree, claim))),
                     _ => {}
                 }
                 self.add_files_of(pool, &receipt, seq, receipt.job, seq)

@@ -13,13 +13,14 @@ use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Response};
 use muster_engine::decider::commands::{GetLastJob, GetOwner};
 use muster_proto::access::{Caller, Role};
-use muster_proto::{Code, Hash, JobId, Refusal};
+use muster_proto::{Code, Hash, JobId, Refusal, text};
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
 
 use super::extract::{QueryOf, caller_of, unreadable};
 use super::reply::{Refused, Shared};
 use super::{dashboard, strict};
+use crate::decider::wall_clock;
 use crate::pool::{Pool, SharedName};
 
 /// Whether a browser has sent the request for another site's page.
@@ -40,18 +41,44 @@ fn is_foreign(headers: &HeaderMap) -> bool {
     }
 }
 
-fn identify(pool: &Pool, given: &[u8], path: &str) -> Option<Caller> {
+/// Returns whom a token stands for, or says why it is not accepted.
+fn identify(pool: &Pool, given: Option<&[u8]>, path: &str) -> Result<Caller, String> {
+    let given = given.ok_or("the pool wants a token")?;
     let is = |token: &String| bool::from(given.ct_eq(token.as_bytes()));
     if is(&pool.token) || is(&pool.visit_token) {
-        return Some(Caller::admin());
+        return Ok(Caller::admin());
     }
     if path == "/metrics" && pool.settings.metrics_token.as_ref().is_some_and(is) {
-        return Some(Caller {
+        return Ok(Caller {
             name: "metrics".to_owned(),
             role: Role::ReadOnly,
         });
     }
-    pool.signals.callers.borrow().get(&Hash::of(given)).cloned()
+    let token = pool.signals.tokens.borrow().get(&Hash::of(given)).cloned();
+    let token = token.ok_or("the pool does not know this token, or it was revoked")?;
+    match token.expires {
+        Some(at) if token.has_expired(wall_clock()) => Err(format!(
+            "the token `{}` expired at {}",
+            token.name,
+            text::utc(at)
+        )),
+        _ => Ok(Caller {
+            name: token.name,
+            role: token.role,
+        }),
+    }
+}
+
+/// Answers a request whose token is not accepted. A browser gets the page, which asks for one.
+fn unauthorized(message: String, is_page: bool) -> Response {
+    let remedy = "set MUSTER_TOKEN to one that `muster token create NAME` makes on the coordinator's machine";
+    let body = if is_page {
+        Html(dashboard::page(None)).into_response()
+    } else {
+        Refused(Refusal::new(Code::NotAllowed, message, remedy)).into_response()
+    };
+    let headers = [(header::WWW_AUTHENTICATE, "Bearer")];
+    (StatusCode::UNAUTHORIZED, headers, body).into_response()
 }
 
 /// Stands before every route that needs a token.
@@ -86,24 +113,9 @@ async fn admit(pool: &Pool, mut request: Request, next: Next) -> Result<Response
         .headers()
         .get(header::AUTHORIZATION)
         .and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
-    let Some(caller) = given.and_then(|given| identify(pool, given, request.uri().path())) else {
-        let message = if given.is_some() {
-            "the pool does not know this token, or it was revoked"
-        } else {
-            "the pool wants a token"
-        };
-        let remedy = "set MUSTER_TOKEN to one that `muster token create NAME` makes on the coordinator's machine";
-        let body = if is_page {
-            Html(dashboard::page(None)).into_response()
-        } else {
-            Refused(Refusal::new(Code::NotAllowed, message, remedy)).into_response()
-        };
-        return Ok((
-            StatusCode::UNAUTHORIZED,
-            [(header::WWW_AUTHENTICATE, "Bearer")],
-            body,
-        )
-            .into_response());
+    let caller = match identify(pool, given, request.uri().path()) {
+        Ok(caller) => caller,
+        Err(message) => return Ok(unauthorized(message, is_page)),
     };
     if !only_reads {
         caller.must_be(Role::Member, "change anything")?;

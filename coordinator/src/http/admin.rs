@@ -1,23 +1,19 @@
 //! The admin's routes for tokens, invites and backups.
 
-use std::sync::Arc;
-
-use axum::Json;
 use axum::extract::{Path, State};
 use axum::response::Response;
-use muster_engine::decider::commands::{
-    CreateToken, ListTokens, MarkWorkerGone, Once, RevokeToken,
-};
+use axum::{Extension, Json};
+use muster_engine::decider::commands::{CreateToken, ListTokens, Once, RevokeToken};
 use muster_proto::Refusal;
-use muster_proto::access::{NewToken, TokenRow};
-use muster_proto::invite::{InviteReply, InviteRequest, parse_host};
+use muster_proto::access::{Caller, NewToken, TokenRow};
+use muster_proto::invite::{InviteReply, InviteRequest, InviteRow, parse_host};
 
 use super::access::Admin;
 use super::extract::ChangeRequest;
 use super::reply::{Reply, Shared, ask, streamed};
 use super::strict::NoBody;
-use crate::network::broker::Broker;
-use crate::pool::Pool;
+use crate::decider::stopping;
+use crate::tasks::invites;
 
 /// Lists the named tokens.
 pub async fn tokens(State(pool): Shared, _: Admin) -> Reply<Vec<TokenRow>> {
@@ -51,47 +47,38 @@ pub async fn visit_token(State(pool): Shared, _: Admin) -> Reply<Option<String>>
     Ok(Json(pool.is_local.then(|| pool.visit_token.clone())))
 }
 
-fn broker(pool: &Pool) -> Result<Arc<Broker>, Refusal> {
-    match &pool.settings.broker {
-        Some(broker) => Ok(broker.clone()),
-        None if pool.is_local => Err(Refusal::wrong_state(
-            "this is the local pool, which other machines cannot join",
-            "run `muster coordinator --nats-listen 0.0.0.0:4222` on this home first; it keeps the history",
-        )),
-        None => Err(Refusal::wrong_state(
-            "this coordinator uses an outside NATS, whose users it does not manage",
-            "on the machine, run `muster worker --nats URL` with that server's credentials for workers",
-        )),
-    }
+/// Lists the invites that work now, without their passwords.
+pub async fn invites(State(pool): Shared, _: Admin) -> Reply<Vec<InviteRow>> {
+    Ok(Json(invites::list(&pool).await?))
 }
 
 /// Makes an invite, with which a machine joins the pool.
 pub async fn invite(
     State(pool): Shared,
     _: Admin,
+    Extension(caller): Extension<Caller>,
     ChangeRequest { mut body, .. }: ChangeRequest<InviteRequest>,
 ) -> Reply<InviteReply> {
-    let broker = broker(&pool)?;
     let host = body.host.as_deref().map(parse_host).transpose();
     body.host = host.map_err(|why| Refusal::bad_input(why, "correct it"))?;
-    Ok(Json(pool.blocking(move |_| broker.invite(body)).await?))
+    Ok(Json(invites::make(&pool, body, caller.name).await?))
 }
 
 /// Revokes an invite.
 pub async fn revoke_invite(
     State(pool): Shared,
     _: Admin,
+    Extension(caller): Extension<Caller>,
     ChangeRequest { body, .. }: ChangeRequest<InviteRequest>,
 ) -> Reply<()> {
-    let broker = broker(&pool)?;
-    let named = body.worker.clone();
-    pool.blocking(move |_| broker.revoke(body.worker.as_ref()))
-        .await?;
-    if let Some(worker) = named {
-        let why = "its invite was revoked";
-        pool.decider.ask(MarkWorkerGone { worker, why }).await?;
+    if body.expires.is_some() {
+        let remedy = "leave it out, or give it to POST /invites; nothing was changed";
+        return Err(Refusal::bad_input("a revocation takes no `expires`", remedy).into());
     }
-    Ok(Json(()))
+    // A task of its own: were the user to hang up, the revocation must still be recorded.
+    let revoking =
+        tokio::spawn(async move { invites::revoke(&pool, body.worker, caller.name).await });
+    Ok(Json(revoking.await.map_err(|_| stopping())??))
 }
 
 /// Answers with a backup of the pool.

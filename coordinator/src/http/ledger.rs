@@ -4,6 +4,7 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use muster_proto::Refusal;
 use muster_proto::access::{Caller, Role};
 use muster_proto::api::{Audit, GcReport, GcRequest, REACHED_HEADER};
 use muster_proto::ledger::Entry;
@@ -115,6 +116,8 @@ pub struct GcBody {
     job: Option<String>,
     units: Vec<String>,
     dry_run: bool,
+    older_than_ms: Option<u64>,
+    owner: Option<String>,
 }
 
 /// Drops artifacts, and frees what nothing needs.
@@ -127,18 +130,37 @@ pub async fn collect(
         Some(name) => Some(job_id(&pool, &caller, name, SharedName::Refused).await?),
         None => None,
     };
-    let body = GcRequest {
+    let mut body = GcRequest {
         job,
         units: body.units,
         dry_run: body.dry_run,
+        older_than_ms: body.older_than_ms,
+        owner: body.owner,
     };
-    match body.job {
-        Some(job) => must_own(&pool, caller, job).await?,
-        None => caller.must_be(Role::Admin, "sweep the whole pool")?,
+    match (body.job, body.older_than_ms) {
+        (None, Some(_)) if body.units.is_empty() => limit_to_own_jobs(&mut body, caller)?,
+        (Some(job), None) if body.owner.is_none() => must_own(&pool, caller, job).await?,
+        (None, None) if body.owner.is_none() => {
+            caller.must_be(Role::Admin, "sweep the whole pool")?
+        }
+        _ => {
+            let message = "`older_than_ms` goes with neither `job` nor `units`, and `owner` only with `older_than_ms`";
+            return Err(Refusal::bad_input(message, "correct it; nothing was removed").into());
+        }
     }
     // A task of its own: were the user to hang up, its lock must not go while blobs are being removed.
     let collected = tokio::spawn(async move { evidence::collect_garbage(&pool, body).await }).await;
     Ok(Json(collected.map_err(|error| {
-        muster_proto::Refusal::unavailable(error.to_string(), "try again")
+        Refusal::unavailable(error.to_string(), "try again")
     })??))
+}
+
+/// Keeps a member's `gc --older-than` to that member's jobs.
+fn limit_to_own_jobs(request: &mut GcRequest, caller: Caller) -> Result<(), Refusal> {
+    if caller.role != Role::Admin
+        && *request.owner.get_or_insert(caller.name.clone()) != caller.name
+    {
+        return caller.must_be(Role::Admin, "drop the artifacts of another's jobs");
+    }
+    Ok(())
 }

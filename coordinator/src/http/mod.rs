@@ -8,6 +8,7 @@ mod campaigns;
 mod channels;
 mod connections;
 pub mod dashboard;
+mod disk;
 mod extract;
 mod job_changes;
 mod jobs;

@@ -13,7 +13,8 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 /// Answers with the pool's metrics, in the OpenMetrics format.
 pub async fn metrics(State(pool): Shared) -> Result<Response, Refused> {
     let census = pool.decider.ask(GetCensus).await?;
-    let registry = pool.signals.meters.gather(&census);
+    let warnings = pool.warnings().await?;
+    let registry = pool.signals.meters.gather(&census, &warnings);
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)
         .map_err(|error| Refusal::unavailable(error.to_string(), "try again"))?;

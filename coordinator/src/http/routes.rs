@@ -11,8 +11,8 @@ use muster_proto::Refusal;
 use super::extract::BODY_BYTES;
 use super::reply::Refused;
 use super::{
-    access, admin, attempts, blobs, campaigns, channels, dashboard, job_changes, jobs, ledger,
-    logs, monitoring, running, search, series, studies, submissions, units, workers,
+    access, admin, attempts, blobs, campaigns, channels, dashboard, disk, job_changes, jobs,
+    ledger, logs, monitoring, running, search, series, studies, submissions, units, workers,
 };
 use crate::pool::Pool;
 
@@ -41,6 +41,7 @@ fn api() -> Router<Arc<Pool>> {
         .route("/workers", get(workers::list))
         .route("/workers/{name}/drain", post(workers::drain))
         .route("/workers/{name}/undrain", post(workers::undrain))
+        .route("/workers/{name}/forget", post(workers::forget))
         .route("/jobs", get(jobs::list).post(submissions::submit))
         .route("/jobs/{job}", get(jobs::status))
         .route("/jobs/{job}/outline", get(jobs::outline))
@@ -82,10 +83,12 @@ fn api() -> Router<Arc<Pool>> {
         .route("/audit", get(ledger::audit))
         .route("/chain", get(ledger::check))
         .route("/gc", post(ledger::collect))
+        .route("/disk", get(disk::report))
+        .route("/warnings", get(disk::warnings))
         .route("/tokens", get(admin::tokens).post(admin::create_token))
         .route("/tokens/{name}/revoke", post(admin::revoke_token))
         .route("/visit", get(admin::visit_token))
-        .route("/invites", post(admin::invite))
+        .route("/invites", get(admin::invites).post(admin::invite))
         .route("/invites/revoke", post(admin::revoke_invite))
         .route("/backup", get(admin::backup))
 }

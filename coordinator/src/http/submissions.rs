@@ -10,7 +10,7 @@ use muster_engine::decider::Command;
 use muster_engine::decider::commands::{AddUnits, Once, StartDrivenJob, SubmitJob, WithShell};
 use muster_engine::queue::{JobUpdate, Origin, Source};
 use muster_proto::access::{Caller, Role};
-use muster_proto::api::{ChangeReply, Submission};
+use muster_proto::api::{ChangeReply, Submission, WarningKind};
 use muster_proto::attention::Notify;
 use muster_proto::plan::Plan;
 use muster_proto::trace::{TRACEPARENT, Trace, TraceId};
@@ -42,7 +42,12 @@ pub async fn submit(
         snapshot: body.snapshot,
         origin,
     };
-    change_job(&pool, key, body.shell, command).await
+    let mut reply = change_job(&pool, key, body.shell, command).await?;
+    // Whoever only submits, as on a local pool, would see it nowhere else.
+    let warnings = pool.own_disk_warnings().into_iter();
+    let low = warnings.filter(|warning| warning.kind == WarningKind::DiskLow);
+    reply.notes.extend(low.map(|warning| warning.message));
+    Ok(reply)
 }
 
 /// Adds a plan's units to a job.

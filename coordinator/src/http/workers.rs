@@ -1,16 +1,20 @@
-//! The routes that describe and stop the pool, and that list and drain its workers.
+//! The routes that describe and stop the pool, and that list, drain and forget its workers.
 
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use muster_engine::decider::commands::{ListWorkers, Once, SetDrain};
+use muster_engine::decider::commands::{
+    ForgetWorker, GetEarlierReply, GetForgettableWorker, ListWorkers, Once, SetDrain,
+};
 use muster_proto::access::Caller;
-use muster_proto::api::{Drain, PoolInfo, WorkerRow};
-use muster_proto::{Code, Refusal};
+use muster_proto::api::{Drain, Forget, Forgotten, PoolInfo, WorkerRow};
+use muster_proto::{Code, Refusal, WorkerName, text};
 
 use super::access::Admin;
 use super::extract::ChangeRequest;
 use super::reply::{Reply, Shared, ask};
 use super::strict::NoBody;
+use crate::evidence::{self, OnlyCopies};
+use crate::pool::Pool;
 
 /// Describes the pool, and says whom the caller's token stands for.
 pub async fn pool(State(pool): Shared, Extension(caller): Extension<Caller>) -> Json<PoolInfo> {
@@ -45,7 +49,7 @@ pub async fn stop(State(pool): Shared, _: Admin, _: ChangeRequest<NoBody>) -> Re
     Ok(Json(()))
 }
 
-/// Lists every worker that has ever joined.
+/// Lists every worker that has joined, and has not been forgotten.
 pub async fn list(State(pool): Shared) -> Reply<Vec<WorkerRow>> {
     ask(&pool, ListWorkers).await
 }
@@ -76,4 +80,50 @@ pub async fn undrain(
         drain: None,
     };
     ask(&pool, Once { key, change }).await
+}
+
+/// Removes a worker that is gone from the list of workers.
+pub async fn forget(
+    State(pool): Shared,
+    _: Admin,
+    Path(name): Path<String>,
+    ChangeRequest { body, key }: ChangeRequest<Forget>,
+) -> Reply<Forgotten> {
+    if let Some(key) = key
+        && let Some(earlier) = pool.decider.ask(GetEarlierReply::new(key)).await?
+    {
+        return Ok(Json(earlier));
+    }
+    let worker = pool.decider.ask(GetForgettableWorker(name)).await?;
+    let holder = worker.clone();
+    let inspect = move |pool: &Pool| {
+        let broker = pool.settings.broker.as_ref();
+        let is_invited = broker.is_some_and(|broker| broker.invited().contains(&holder));
+        Ok((evidence::only_copies(pool, &holder)?, is_invited))
+    };
+    let (copies, is_invited) = pool.blocking(inspect).await?;
+    if copies.files > 0 && !body.force {
+        return Err(would_lose(&worker, &copies).into());
+    }
+    let note = is_invited.then(|| {
+        format!("its invite still admits it; `muster invite {worker} --revoke` ends that")
+    });
+    let change = ForgetWorker(Forgotten {
+        worker,
+        bulky_files: copies.files,
+        notes: note.into_iter().collect(),
+    });
+    ask(&pool, Once { key, change }).await
+}
+
+fn would_lose(worker: &WorkerName, copies: &OnlyCopies) -> Refusal {
+    Refusal::wrong_state(
+        format!(
+            "{worker} has the only copy of {} ({}) of {}",
+            text::count(copies.files, "bulky file"),
+            text::bytes(copies.bytes),
+            text::some_of(copies.jobs.iter().map(ToString::to_string), 8)
+        ),
+        "start it again and run `muster get JOB`, which brings them to the pool; or give them up with --force",
+    )
 }

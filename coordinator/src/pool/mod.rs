@@ -3,6 +3,7 @@
 mod blobs;
 mod bulky_requests;
 mod catalogue;
+mod disks;
 mod inputs;
 mod job_locks;
 mod relay;
@@ -13,5 +14,5 @@ mod uploads;
 
 pub use blobs::Availability;
 pub use catalogue::{CatalogueEntry, SharedName};
-pub use settings::Settings;
+pub use settings::{BackupSchedule, Settings};
 pub use shared::Pool;

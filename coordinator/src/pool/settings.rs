@@ -1,7 +1,9 @@
 //! The settings with which a coordinator is started.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use muster_proto::trace::Collector;
 
@@ -23,6 +25,21 @@ pub struct Settings {
     pub metrics_token: Option<String>,
     /// Where spans are sent, if traces are exported.
     pub collector: Option<Arc<dyn Collector>>,
+    /// A disk with less room than this is nearly full. Without it, that depends on the disk's size.
+    pub low_disk_bytes: Option<u64>,
+    /// When and where it takes backups by itself, if it does.
+    pub backups: Option<BackupSchedule>,
+}
+
+/// When and where a coordinator takes backups by itself.
+#[derive(Clone)]
+pub struct BackupSchedule {
+    /// The folder that they go into.
+    pub folder: PathBuf,
+    /// The time from one to the next.
+    pub every: Duration,
+    /// How many of the newest are kept. It is at least 1.
+    pub keep: usize,
 }
 
 impl Default for Settings {
@@ -35,6 +52,8 @@ impl Default for Settings {
             broker: None,
             metrics_token: None,
             collector: None,
+            low_disk_bytes: None,
+            backups: None,
         }
     }
 }

@@ -13,6 +13,7 @@ use tokio::sync::{Notify, RwLock, mpsc, watch};
 
 use super::bulky_requests::BulkyRequests;
 use super::catalogue::Catalogue;
+use super::disks::Disks;
 use super::job_locks::JobLocks;
 use super::relay::Relay;
 use super::settings::Settings;
@@ -59,6 +60,12 @@ pub struct Pool {
     pub bulky_requests: BulkyRequests,
     /// Users' calls on their way to running attempts.
     pub relay: Relay,
+    /// What is known of the workers' disks, and of the scheduled backups.
+    pub disks: Disks,
+    /// Held while an invite is made or ended, which changes both the ledger and the broker.
+    pub invites_lock: tokio::sync::Mutex<()>,
+    /// Notified when an invite is handed out, since it may be the next to expire.
+    pub invite_made: Notify,
     /// Held for reading from the check that blobs are there until the event that names them is
     /// committed, and for writing while `gc` removes blobs.
     pub gc_lock: RwLock<()>,
@@ -120,6 +127,9 @@ impl Pool {
             uploads: Uploads::default(),
             bulky_requests: BulkyRequests::default(),
             relay: Relay::new(u64::from_be_bytes(home::random()?)),
+            disks: Disks::default(),
+            invites_lock: Default::default(),
+            invite_made: Notify::new(),
             gc_lock: RwLock::new(()),
             long_gc_lock: RwLock::new(()),
             job_locks: JobLocks::default(),

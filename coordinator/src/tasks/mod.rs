@@ -1,6 +1,8 @@
-//! The coordinator's background tasks, which deliver notifications, search for receipts to reuse, and export
-//! traces.
+//! The coordinator's background tasks, which deliver notifications, search for receipts to reuse, export traces,
+//! watch the disks, and end invites that expire.
 
+pub mod disk_watch;
+pub mod invites;
 pub mod notify;
 mod plan_edits;
 pub mod reuse;

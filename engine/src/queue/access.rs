@@ -1,15 +1,17 @@
 //! Creates and revokes named access tokens, and finds the job that `last` means for a caller.
 
-use muster_proto::access::{ADMIN, Caller, NewToken, Role};
+use muster_proto::access::{ADMIN, Caller, NewToken, Role, TokenRow};
 use muster_proto::ids::parse_name;
 use muster_proto::ledger::Event;
-use muster_proto::{JobId, Refusal, limits, text};
+use muster_proto::{JobId, Refusal, Timestamp, limits, text};
 
 use super::Queue;
 
 impl Queue {
-    /// Registers a named access token. It refuses a name or a secret that is already in use.
+    /// Registers a named access token. It refuses a name or a secret that is already in use, but replaces an
+    /// expired token of the same name.
     pub fn create_token(&mut self, token: NewToken) -> Result<(), Refusal> {
+        self.check_expiry(token.expires)?;
         let name = &token.name;
         let tokens = &self.state.pool.tokens;
         parse_name(name).map_err(|why| Refusal::bad_input(why, "name it after its user"))?;
@@ -19,9 +21,12 @@ impl Queue {
                 "choose another name",
             ));
         }
-        if let Some(existing) = tokens
-            .values()
-            .find(|it| it.token.name == *name || it.token.sha256 == token.sha256)
+        let is_replaced =
+            |row: &TokenRow| row.token.name == *name && row.token.has_expired(self.now.wall);
+        let mut others = tokens.values().filter(|row| !is_replaced(row));
+        let has_room = others.clone().count() < limits::TOKENS;
+        if let Some(existing) =
+            others.find(|it| it.token.name == *name || it.token.sha256 == token.sha256)
         {
             let name = &existing.token.name;
             let remedy = format!(
@@ -32,7 +37,7 @@ impl Queue {
                 remedy,
             ));
         }
-        if tokens.len() >= limits::TOKENS {
+        if !has_room {
             return Err(Refusal::wrong_state(
                 format!("the pool has {} tokens", limits::TOKENS),
                 "revoke some",
@@ -40,6 +45,21 @@ impl Queue {
         }
         self.emit(Event::TokenCreated { token });
         Ok(())
+    }
+
+    /// Refuses a token or an invite that would have expired already.
+    pub(super) fn check_expiry(&self, expires: Option<Timestamp>) -> Result<(), Refusal> {
+        match expires {
+            Some(at) if at <= self.now.wall => Err(Refusal::bad_input(
+                format!(
+                    "it would expire at {}, and the coordinator's clock says {}",
+                    text::utc(at),
+                    text::utc(self.now.wall)
+                ),
+                "give a later --expires",
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Revokes the access token with this name. The admin token cannot be revoked.

@@ -21,8 +21,10 @@ mod clock;
 mod consistency;
 mod expiry;
 mod follow_ups;
+mod invites;
 mod job;
 mod joining;
+mod leaving;
 mod live_attempt;
 mod moves;
 mod other_jobs;
@@ -121,8 +123,8 @@ impl Queue {
         let presence = state
             .pool
             .workers
-            .keys()
-            .map(|name| (name.clone(), Presence::new(now.lease_clock)))
+            .iter()
+            .map(|(name, worker)| (name.clone(), Presence::of_known(worker, now.lease_clock)))
             .collect();
         let rng = ChaCha20Rng::from_seed(seed);
         let events = Vec::new();
@@ -182,6 +184,11 @@ impl Queue {
             format: ledger::FORMAT,
             key,
         });
+    }
+
+    /// Records that a scheduled backup has failed.
+    pub fn record_failed_backup(&mut self, reason: String) {
+        self.emit(Event::BackupFailed { reason });
     }
 
     /// Returns the state that the events so far have built.

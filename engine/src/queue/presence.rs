@@ -12,7 +12,7 @@ use super::job::LeaseRecord;
 use super::quarantine::FailureStreak;
 use super::schedule::Reservation;
 use super::schedule::fit::Load;
-use super::state::Restriction;
+use super::state::{Restriction, Worker};
 use super::{Queue, UnitIndex};
 
 /// What the coordinator has heard from one worker. Times are on the lease clock.
@@ -45,9 +45,16 @@ pub(super) struct Presence {
 }
 
 impl Presence {
-    pub fn new(last_heard_ms: u64) -> Presence {
+    /// What is assumed of a worker when the coordinator starts: that it was just heard, unless it had said goodbye.
+    pub fn of_known(worker: &Worker, last_heard_ms: u64) -> Presence {
+        let intent = if worker.is_stopped {
+            Intent::Leave
+        } else {
+            Intent::Claim
+        };
         Presence {
             last_heard_ms,
+            intent,
             ..Presence::default()
         }
     }
@@ -239,6 +246,7 @@ impl Queue {
             WorkerRow {
                 name: name.clone(),
                 state,
+                stopped: state == WorkerState::Lost && self.state.pool.workers[name].is_stopped,
                 running: leases.len() as u32,
                 units: leases.iter().take(64).map(unit).map(label).collect(),
                 reason,

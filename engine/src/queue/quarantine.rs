@@ -122,7 +122,11 @@ impl Queue {
         index: UnitIndex,
         outcome: Outcome,
     ) {
-        let streak = &mut self.presence_mut(suspect).streak;
+        // The suspect may have been forgotten meanwhile.
+        let Some(presence) = self.presence.get_mut(suspect) else {
+            return;
+        };
+        let streak = &mut presence.streak;
         match outcome {
             _ if streak.len() < streak.threshold() => {}
             Outcome::Succeeded => {

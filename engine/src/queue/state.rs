@@ -5,6 +5,7 @@ use std::fmt;
 
 use muster_proto::access::{ADMIN, TokenRow};
 use muster_proto::ids::{HomeId, PoolKey};
+use muster_proto::invite::{self, InviteRow};
 use muster_proto::ledger::Event;
 use muster_proto::machine::Machine;
 use muster_proto::{JobId, Timestamp, WorkerName};
@@ -49,6 +50,9 @@ pub struct PoolRecord {
     /// The named access tokens that have not been revoked.
     #[serde(default)]
     pub tokens: BTreeMap<String, TokenRow>,
+    /// The invites that were handed out and have not ended, by the name of their NATS user.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub invites: BTreeMap<String, InviteRow>,
     /// Each owner's newest job, unless that is the pool's newest.
     #[serde(default)]
     earlier: BTreeMap<String, JobId>,
@@ -82,6 +86,9 @@ pub struct Worker {
     /// at once.
     #[serde(default)]
     pub is_from_backup: bool,
+    /// Whether it has said goodbye since it last joined.
+    #[serde(default)]
+    pub is_stopped: bool,
 }
 
 /// Why a worker is granted nothing.
@@ -159,6 +166,23 @@ impl PoolRecord {
                     .insert(*job, *done)
             }
             Event::TokenRevoked { name } => drop(self.tokens.remove(name)),
+            Event::InviteCreated {
+                worker,
+                by,
+                expires,
+            } => {
+                let row = self.invites.entry(invite::user(worker.as_ref()));
+                let row = row.or_insert_with(|| InviteRow {
+                    worker: worker.clone(),
+                    created: Some(at),
+                    by: Some(by.clone()),
+                    expires: None,
+                });
+                row.expires = *expires;
+            }
+            Event::InviteRevoked { worker, .. } => {
+                self.invites.remove(&invite::user(worker.as_ref()));
+            }
             Event::PoolCreated { key, .. } => self.key = Some(*key),
             Event::WorkerJoined {
                 worker,
@@ -178,6 +202,7 @@ impl PoolRecord {
                     machine: (**machine).clone(),
                     restriction,
                     is_from_backup: false,
+                    is_stopped: false,
                 };
                 self.workers.insert(worker.clone(), joined);
             }
@@ -190,6 +215,8 @@ impl PoolRecord {
                 });
             }
             Event::WorkerUndrained { worker } => self.worker(worker)?.restriction = None,
+            Event::WorkerStopped { worker } => self.worker(worker)?.is_stopped = true,
+            Event::WorkerForgotten { worker, .. } => drop(self.workers.remove(worker)),
             Event::Checkpoint { .. } => {
                 return Err(InconsistentLedger(
                     "a checkpoint stands inside the chain".to_owned(),

@@ -51,6 +51,9 @@ impl Queue {
         reply
             .grants
             .extend(granted.into_iter().map(|token| self.grant_of(token)));
+        if sync.intent == Intent::Leave {
+            self.record_stop(worker);
+        }
         Ok(reply)
     }
 

@@ -17,6 +17,7 @@ mod interactive;
 mod keep_rules;
 mod leases;
 mod manual_search;
+mod operating;
 mod other_jobs;
 mod played_campaign;
 mod played_study;

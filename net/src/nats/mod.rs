@@ -176,7 +176,7 @@ fn warning_about(event: Event) -> Option<String> {
         // A denied permission looks like a timeout everywhere else.
         Event::ServerError(error) => Some(format!("NATS says: {error}")),
         Event::ClientError(error) if error.to_string().contains("uthoriz") => Some(
-            "NATS no longer takes these credentials; if they were revoked, stop this process"
+            "NATS no longer takes these credentials; if they have expired or were revoked, stop this process"
                 .to_owned(),
         ),
         Event::SlowConsumer(_) => {

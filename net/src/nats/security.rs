@@ -74,7 +74,7 @@ impl Security {
         server: &Server,
     ) -> Result<ConnectOptions, Refusal> {
         if let Some(pin) = server.pin {
-            return Ok(options.tls_client_config(tls::pinned(pin)?));
+            return Ok(options.tls_client_config(tls::pinned(pin, server.key_listener())?));
         }
         // Each file is read here first, so that the refusal names the one that is missing.
         if let Some(authority) = &self.authority {

@@ -3,6 +3,7 @@
 use async_nats::{ConnectError, ConnectErrorKind, ServerAddr};
 use muster_proto::invite::{self, Invite};
 use muster_proto::{Code, Hash, Refusal};
+use tokio::sync::watch;
 
 use crate::read_setting;
 
@@ -13,6 +14,8 @@ pub struct Server {
     pub(super) pin: Option<Hash>,
     /// The invite from which the address was taken, if there was one.
     pub invite: Option<Invite>,
+    /// Why the server that last answered was not trusted, if it had another key than `pin`.
+    wrong_key: watch::Sender<Option<Refusal>>,
 }
 
 impl Server {
@@ -63,7 +66,39 @@ impl Server {
             addresses,
             pin,
             invite: None,
+            wrong_key: watch::Sender::new(None),
         })
+    }
+
+    /// Returns a channel that holds a refusal while the server that last answered has another TLS key than the
+    /// invite names. The client says of a failed reconnection only that it has failed.
+    pub fn wrong_key(&self) -> watch::Receiver<Option<Refusal>> {
+        self.wrong_key.subscribe()
+    }
+
+    /// Returns the function that is told, in each TLS handshake, whether the server has the pinned key.
+    pub(super) fn key_listener(&self) -> impl Fn(bool) + Send + Sync + 'static {
+        let sender = self.wrong_key.clone();
+        // The right server may come back, so a worker that has joined goes on trying.
+        let refusal = self.refuse_key(Code::Unavailable);
+        move |has_the_key| {
+            sender.send_if_modified(|known| {
+                let has_changed = known.is_none() != has_the_key;
+                *known = (!has_the_key).then(|| refusal.clone());
+                has_changed
+            });
+        }
+    }
+
+    fn refuse_key(&self, code: Code) -> Refusal {
+        Refusal::new(
+            code,
+            format!(
+                "the server at {} has another TLS key, so it is not the one that made this invite",
+                self.hosts()
+            ),
+            "if the pool was made anew, join with what `muster invite` prints now; otherwise check who listens there",
+        )
     }
 
     /// Returns the hosts and ports, without credentials, for messages.
@@ -101,7 +136,9 @@ impl Server {
             |message: String, remedy: &str| Some(Refusal::new(Code::NotAllowed, message, remedy));
         if is_about_credentials && is_invited {
             refuse(
-                format!("the pool at {hosts} does not take this invite; it may have been revoked"),
+                format!(
+                    "the pool at {hosts} does not take this invite; it may have expired or been revoked"
+                ),
                 "get another with `muster invite`",
             )
         } else if is_about_credentials {
@@ -110,10 +147,7 @@ impl Server {
                 "put them in the address, as in nats://USER:PASSWORD@HOST, or give --nats-creds or --nats-cert",
             )
         } else if is_about_certificates && is_invited {
-            refuse(
-                format!("the server at {hosts} is not the one that made this invite"),
-                "check its address, or get another with `muster invite`",
-            )
+            Some(self.refuse_key(Code::NotAllowed))
         } else if is_about_certificates {
             refuse(
                 format!("TLS with NATS at {hosts} failed: {error}"),

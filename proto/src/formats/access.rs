@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::formats::states;
+use crate::formats::{is_default, states};
 use crate::{Code, Hash, JobId, Refusal, Timestamp};
 
 /// The name of the token in the coordinator's home. It owns the jobs that name no owner.
@@ -78,6 +78,16 @@ pub struct NewToken {
     pub role: Role,
     /// The hash of the token's text.
     pub sha256: Hash,
+    /// From when the token is no longer accepted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expires: Option<Timestamp>,
+}
+
+impl NewToken {
+    /// Whether the token has expired by `now`.
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires.is_some_and(|expires| expires <= now)
+    }
 }
 
 /// One entry in the list of a pool's tokens.

@@ -37,6 +37,21 @@ pub const SEARCH: &str = "search";
 /// The feature of a coordinator and a worker that have channels, for `shell`, `attach` and `exec`.
 pub const INTERACTIVE: &str = "interactive";
 
+/// The feature of a coordinator whose tokens and invites can expire.
+pub const EXPIRES: &str = "--expires";
+
+/// The feature of a coordinator that can list its invites.
+pub const LIST_INVITES: &str = "invite --list";
+
+/// The feature of a coordinator that can forget a worker.
+pub const FORGET_WORKERS: &str = "workers forget";
+
+/// The feature of a coordinator that can say what takes the space on the pool's disks.
+pub const DISK: &str = "muster disk";
+
+/// The feature of a coordinator that can drop the artifacts of old jobs.
+pub const GC_OLDER_THAN: &str = "gc --older-than";
+
 const SPENDING_BUDGET: &str = "a campaign's budget of tokens or cost";
 const DIRECT: &str = "direct";
 
@@ -115,6 +130,8 @@ pub fn of_coordinator() -> BTreeSet<String> {
     features.extend([KEEP_CHECKPOINT, DROP_CHECKPOINT, RETRY_MESSAGE].map(str::to_owned));
     features.extend([SEARCH_JOBS, SEARCH_FILES, NEEDS_OTHER_JOBS, EXTEND].map(str::to_owned));
     features.insert(SEARCH.to_owned());
+    features
+        .extend([EXPIRES, LIST_INVITES, FORGET_WORKERS, DISK, GC_OLDER_THAN].map(str::to_owned));
     features.extend(OF_RULES.iter().map(|(name, _)| name.to_string()));
     features
 }

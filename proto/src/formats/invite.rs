@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::formats::ids::is_name;
 use crate::formats::subjects::Subjects;
-use crate::{Hash, WorkerName};
+use crate::{Hash, Timestamp, WorkerName};
 
 /// The text with which every invite begins.
 pub const SCHEME: &str = "muster://";
@@ -109,6 +109,9 @@ pub struct InviteRequest {
     pub worker: Option<WorkerName>,
     /// The host name by which the new machine reaches the coordinator's machine.
     pub host: Option<String>,
+    /// When the invite ends by itself. If it is absent, an invite that exists keeps its expiry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Timestamp>,
 }
 
 /// The answer to a request for an invite.
@@ -120,4 +123,17 @@ pub struct InviteReply {
     pub invite: String,
     /// Remarks for the person who asked.
     pub notes: Vec<String>,
+}
+
+/// One entry in the list of a pool's invites. It holds no password.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InviteRow {
+    /// The one worker that the invite admits. If it is absent, the invite admits any name.
+    pub worker: Option<WorkerName>,
+    /// When it was first handed out. It is absent if the ledger does not record that.
+    pub created: Option<Timestamp>,
+    /// The name of the token that first asked for it.
+    pub by: Option<String>,
+    /// When it ends by itself.
+    pub expires: Option<Timestamp>,
 }

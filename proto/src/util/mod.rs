@@ -3,4 +3,5 @@
 pub mod credentials;
 pub mod disk;
 pub(crate) mod exit;
+pub mod space;
 pub mod text;

@@ -40,6 +40,11 @@ pub fn duration(millis: u64) -> String {
     }
 }
 
+/// Writes a time for people whose time zone is not known, as in `2025-03-01 14:05 UTC`.
+pub fn utc(at: jiff::Timestamp) -> String {
+    at.strftime("%F %R UTC").to_string()
+}
+
 /// Writes a number of bytes for people, as in `512 B` or `1.5 GiB`.
 pub fn bytes(size: u64) -> String {
     let (unit, name) = match size {

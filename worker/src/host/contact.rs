@@ -65,3 +65,25 @@ impl LastContact {
         }
     }
 }
+
+/// Says so, in the log and to `muster health`, whenever the server turns out to have another TLS key.
+pub async fn report_wrong_keys(worker: Arc<Worker>) {
+    let mut wrong_key = worker.link.wrong_key.clone();
+    loop {
+        let why = wrong_key
+            .borrow_and_update()
+            .as_ref()
+            .map(ToString::to_string);
+        if let Some(why) = &why {
+            tracing::error!("{why}");
+        }
+        let worker = worker.clone();
+        // The log has it, also if the home cannot be written.
+        tokio::task::spawn_blocking(move || worker.home.note_wrong_key(why))
+            .await
+            .ok();
+        if wrong_key.changed().await.is_err() {
+            return;
+        }
+    }
+}

@@ -3,6 +3,7 @@
 
 mod bulky;
 mod contact;
+mod disk;
 mod events;
 mod slots;
 
@@ -17,6 +18,7 @@ use muster_proto::machine::Machine;
 use muster_proto::wire::{Grant, LeaseRenewal, Report, Stop, Sync, SyncReply};
 use muster_proto::{Hash, Token, text};
 
+pub use contact::report_wrong_keys;
 pub use events::{Event, Events};
 
 use crate::Worker;
@@ -27,6 +29,7 @@ use crate::slot::{Control, Task};
 use crate::storage::outbox::FinishedAttempt;
 use bulky::BulkyFiles;
 use contact::LastContact;
+use disk::DiskWatch;
 use slots::Slots;
 
 /// How often the pool may find a receipt's files missing before they count as lost.
@@ -51,6 +54,7 @@ pub struct WorkerHost {
     upload_rounds: HashMap<Token, u32>,
     slots: Slots,
     bulky: BulkyFiles,
+    disk: DiskWatch,
     last_contact: LastContact,
 }
 
@@ -68,6 +72,7 @@ impl WorkerHost {
             upload_rounds: HashMap::new(),
             slots: Slots::new(worker.clone(), events.clone()),
             bulky: BulkyFiles::new(worker.clone(), events.clone()),
+            disk: DiskWatch::start(&worker, events.clone()),
             last_contact: LastContact::new(worker.clone()),
             worker,
             events,
@@ -364,6 +369,7 @@ impl Host for WorkerHost {
         };
         sync.starts = starts.iter().take(wanted).copied().collect();
         sync.lacks = self.bulky.take_failed();
+        self.disk.describe(sync);
     }
 
     /// Notes the bookmark, and uploads or removes what the reply asks for. The bulky files of the
@@ -381,6 +387,7 @@ impl Host for WorkerHost {
         if reply.has_calls {
             self.worker.call_targets.note_waiting_calls();
         }
+        self.disk.ask(reply.measure_home);
         if reply.collects_garbage {
             let worker = self.worker.clone();
             std::thread::spawn(move || {

@@ -100,7 +100,9 @@ fn start_delivery(
         // A task, since the worker may be ending, and a thread could not then wait on its runtime.
         worker.runtime.clone().spawn(async move {
             let send = || worker.link.ask::<()>(&reply, &answer, REQUEST_TIMEOUT);
-            let is_cut_off = |error: &LinkError| matches!(error, LinkError::Unreachable(_));
+            let is_cut_off = |error: &LinkError| {
+                matches!(error, LinkError::Unreachable(_) | LinkError::WrongKey(_))
+            };
             send.retry(ANSWER_RETRIES).when(is_cut_off).await.ok();
             drop(permit);
         });

@@ -8,6 +8,8 @@ pub enum LinkError {
     TimedOut,
     /// The connection is down or broke, for this reason. The request may have been carried out.
     Unreachable(String),
+    /// The connection is down, because the server at its address has another TLS key than the invite names.
+    WrongKey(Refusal),
     /// The coordinator refused the request, or its answer cannot be read.
     Refused(Refusal),
 }
@@ -31,7 +33,7 @@ impl From<LinkError> for Refusal {
         match error {
             LinkError::TimedOut => no_answer(Code::TimedOut, "timed out"),
             LinkError::Unreachable(cause) => no_answer(Code::Unavailable, &cause),
-            LinkError::Refused(refusal) => refusal,
+            LinkError::WrongKey(refusal) | LinkError::Refused(refusal) => refusal,
         }
     }
 }

@@ -45,6 +45,8 @@ pub enum Bus {
         transfers: Option<(async_nats::Client, watch::Receiver<u64>)>,
         /// The names of the pool's subjects.
         subjects: Subjects,
+        /// Holds a refusal while the server that answers has another TLS key than the worker's invite names.
+        wrong_key: watch::Receiver<Option<Refusal>>,
     },
 }
 
@@ -67,6 +69,8 @@ pub struct Link {
     new_coordinator: Notify,
     /// Limits the parts of files that are on their way at once.
     pub(crate) window: Window,
+    /// Holds a refusal while the server that answers has another TLS key than the worker's invite names.
+    pub(crate) wrong_key: watch::Receiver<Option<Refusal>>,
 }
 
 /// Returns the policy of trying again for ever, with the same pause each time.
@@ -82,6 +86,10 @@ impl Link {
         types: &BTreeSet<String>,
         wake: Arc<Notify>,
     ) -> anyhow::Result<Link> {
+        let wrong_key = match &bus {
+            Bus::Local => watch::channel(None).1,
+            Bus::Nats { wrong_key, .. } => wrong_key.clone(),
+        };
         let heartbeats;
         let transfers;
         match bus {
@@ -96,6 +104,7 @@ impl Link {
                 connections,
                 transfers: second,
                 subjects,
+                ..
             } => {
                 offers::listen(&client, &connections, &subjects, name, types, wake).await?;
                 let connection = |(client, connections)| Connection::Nats {
@@ -114,6 +123,7 @@ impl Link {
             epoch: Mutex::default(),
             new_coordinator: Notify::new(),
             window: Window::new(),
+            wrong_key,
         })
     }
 
@@ -142,7 +152,10 @@ impl Link {
             }
             return Err(LinkError::TimedOut);
         };
-        let (frame, headers) = answered?;
+        let (frame, headers) = answered.map_err(|error| match self.wrong_key.borrow().clone() {
+            Some(refusal) => LinkError::WrongKey(refusal),
+            None => error,
+        })?;
         if is_heartbeat && lock(&self.epoch).hear(headers.as_ref()) {
             self.new_coordinator.notify_waiters();
         }

@@ -128,7 +128,7 @@ impl Transfer<'_> {
                 timeout.set(LONGEST_TIMEOUT.min(timeout.get() * 2));
                 Err(TryError::Again)
             }
-            Err(LinkError::Unreachable(_)) => Err(TryError::Again),
+            Err(LinkError::Unreachable(_) | LinkError::WrongKey(_)) => Err(TryError::Again),
             Err(LinkError::Refused(refusal)) => match refusal.code {
                 Code::Unavailable | Code::TimedOut => Err(TryError::Again),
                 _ => Err(TryError::Failed(refusal.into())),

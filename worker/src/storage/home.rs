@@ -23,6 +23,8 @@ const FORMAT: u32 = 1;
 const CLUSTER_MARK: &str = "cluster";
 /// The file whose modification time says when the coordinator last answered.
 const CONTACT: &str = "contact";
+/// The file that says why the worker does not trust the server that answers it, for as long as that is so.
+const WRONG_KEY: &str = "wrong-key";
 /// The file that holds the period of a lease, as the coordinator last gave it.
 const LEASE: &str = "lease-ms";
 const INVITE: &str = "invite";
@@ -113,6 +115,11 @@ pub fn restartable_incarnation(root: &Path) -> Option<u64> {
 pub fn last_contact(root: &Path) -> Option<Duration> {
     let contact = root.join("worker").join(CONTACT).metadata().ok()?;
     Some(contact.modified().ok()?.elapsed().unwrap_or_default())
+}
+
+/// Why the worker on `root` does not trust the server that answers it, if that is so.
+pub fn wrong_key(root: &Path) -> Option<String> {
+    fs::read_to_string(root.join("worker").join(WRONG_KEY)).ok()
 }
 
 /// Whether a worker runs on `root` and belongs to a cluster, not to the local pool.
@@ -225,6 +232,15 @@ impl Home {
     /// Records that the coordinator has just answered, for [`last_contact`] to read.
     pub(crate) fn note_contact(&self) -> io::Result<()> {
         File::create(self.folder.join(CONTACT))?.set_modified(SystemTime::now())
+    }
+
+    /// Records why the server is not trusted, or that it is, for [`wrong_key`] to read.
+    pub(crate) fn note_wrong_key(&self, why: Option<String>) -> io::Result<()> {
+        let path = self.folder.join(WRONG_KEY);
+        match why {
+            Some(why) => disk::write_durably(&path, why.as_bytes()),
+            None => if_found(fs::remove_file(path)).map(drop),
+        }
     }
 
     /// Returns the invite with which a worker on this home last joined a pool.

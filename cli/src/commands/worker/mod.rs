@@ -205,6 +205,7 @@ async fn connect(
         client,
         connections,
         transfers: Some((transfers.client, transfers.connections)),
+        wrong_key: server.wrong_key(),
         subjects,
     })
 }

@@ -127,7 +127,7 @@ impl Broker {
 
     pub(crate) fn invite(
         &self,
-        InviteRequest { worker, host }: InviteRequest,
+        InviteRequest { worker, host, .. }: InviteRequest,
     ) -> Result<InviteReply> {
         let note = match self.listen.ip() {
             _ if host.is_some() => None,
@@ -151,16 +151,18 @@ impl Broker {
         })
     }
 
-    /// The server drops the connections that used it.
+    /// Ends an invite, if there is one. The server drops the connections that used it.
     pub(crate) fn revoke(&self, worker: Option<&WorkerName>) -> Result<()> {
         self.change(|invites| {
-            let (false, Some(name)) = (invites.remove(worker), worker) else {
-                return Ok(());
-            };
-            let remedy =
-                "`muster invite --revoke`, with no name, ends the invite that admits any name";
-            Err(Refusal::not_found(format!("`{name}` has no invite of its own"), remedy).into())
+            invites.remove(worker);
+            Ok(())
         })
+    }
+
+    /// Returns the workers that have an invite of their own.
+    pub(crate) fn invited(&self) -> Vec<WorkerName> {
+        let invites = self.invites.lock().unwrap_or_else(PoisonError::into_inner);
+        invites.named.keys().cloned().collect()
     }
 
     /// Returns once the change is on disk, and the server has taken it.

@@ -51,11 +51,11 @@ impl Invites {
         })
     }
 
-    /// Returns whether there was such an invite.
-    pub fn remove(&mut self, worker: Option<&WorkerName>) -> bool {
-        worker
-            .map_or_else(|| self.any.take(), |name| self.named.remove(name))
-            .is_some()
+    pub fn remove(&mut self, worker: Option<&WorkerName>) {
+        match worker {
+            Some(name) => drop(self.named.remove(name)),
+            None => self.any = None,
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 mod change_jobs;
 mod manage_pool;
 mod once;
+mod operate;
 mod read_jobs;
 mod read_pool;
 mod read_units;
@@ -13,6 +14,7 @@ mod upkeep;
 pub use change_jobs::*;
 pub use manage_pool::*;
 pub use once::*;
+pub use operate::*;
 pub use read_jobs::*;
 pub use read_pool::*;
 pub use read_units::*;

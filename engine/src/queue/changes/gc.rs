@@ -1,8 +1,8 @@
 //! Decides which artifacts `muster gc` may drop, and records that they were dropped.
 
-use crate::queue::Queue;
+use crate::queue::{Queue, UnitIndex};
 use muster_proto::ledger::Event;
-use muster_proto::{JobId, Refusal};
+use muster_proto::{JobId, Refusal, Timestamp};
 
 impl Queue {
     /// Returns the receipts of `units` whose artifacts may be dropped, and the number of units that
@@ -30,6 +30,25 @@ impl Queue {
             }
         }
         Ok((receipts, needed))
+    }
+
+    /// Returns the units that still have a claim on their artifacts, if the job has been at rest since `before`.
+    /// A job that is held has none, and neither has a study or a campaign, whose files are its evidence.
+    pub fn units_at_rest_since(
+        &self,
+        id: JobId,
+        before: Timestamp,
+    ) -> Result<Vec<String>, Refusal> {
+        let job = self.job(id)?;
+        let status = job.status();
+        let may_move = job.is_live() || !status.at_rest() || status.held.is_some();
+        if may_move || job.adds_own_units() || status.updated > before {
+            return Ok(Vec::new());
+        }
+        let has_claim =
+            |&index: &UnitIndex| job.receipts(index).any(|(_, seq)| !job.has_dropped(seq));
+        let units = job.unit_indexes().filter(has_claim);
+        Ok(units.map(|index| job.unit_name(index)).collect())
     }
 
     /// Records that the artifacts of these receipts have been dropped.

@@ -16,7 +16,7 @@ use muster_proto::plan::{Block, Outline, Plan};
 use muster_proto::receipt::Revision;
 use muster_proto::steering::DriverPhase;
 use muster_proto::trace::Trace;
-use muster_proto::{Hash, JobId, Refusal, WorkerName, text};
+use muster_proto::{Hash, JobId, Refusal};
 
 use super::{Job, Queue, Source};
 use crate::{director, search};
@@ -252,18 +252,7 @@ impl Queue {
     /// `Some(true)` also has its running attempts handed back, and `Some(false)` lets them finish.
     /// `None` ends a drain or a quarantine, and brings back cards that were set aside.
     pub fn drain(&mut self, name: &str, drain: Option<bool>) -> Result<(), Refusal> {
-        let workers = &self.state.pool.workers;
-        let Some(worker) = workers
-            .keys()
-            .find(|worker| worker.as_str() == name)
-            .cloned()
-        else {
-            let remedy = text::suggest(name, workers.keys().map(WorkerName::as_str));
-            return Err(Refusal::not_found(
-                format!("there is no worker `{name}`"),
-                remedy,
-            ));
-        };
+        let worker = self.worker_named(name)?;
         self.presence_mut(&worker).streak = Default::default();
         if drain.is_none() {
             self.presence_mut(&worker).card_health.clear();

@@ -157,7 +157,10 @@ impl Queue {
     }
 
     fn accepts_grants(&self, worker: &WorkerName) -> bool {
-        let presence = &self.presence[worker];
+        // A unit may prefer a worker that has been forgotten.
+        let Some(presence) = self.presence.get(worker) else {
+            return false;
+        };
         self.is_up(worker)
             && !presence.runs_lost_attempts
             && presence.backoff_until <= self.now.lease_clock

@@ -1,5 +1,6 @@
 //! The bodies and headers of the coordinator's HTTP API. docs/http.md lists its routes.
 
+mod disk;
 mod extend;
 mod job;
 mod live;
@@ -9,11 +10,14 @@ mod state;
 mod storage;
 mod unit;
 
+pub use disk::{
+    BackupsKept, DiskReport, HomeDisk, JobDisk, OwnerDisk, Taken, Warning, WarningKind,
+};
 pub use extend::{Extend, Extended, NewCells};
 pub use job::{Cancel, ChangeReply, JobStatus, Resume, Retry, Submission};
 pub use live::{RunningUnit, TimeLeft};
 pub use makers::{FileMaker, FileMakers};
-pub use pool::{Drain, Endpoint, GpuLoad, PoolInfo, WorkerRow};
+pub use pool::{Drain, Endpoint, Forget, Forgotten, GpuLoad, PoolInfo, WorkerRow};
 pub use state::{Counts, JobState, UnitState, WorkerState};
 pub use storage::{Audit, BadFile, GcReport, GcRequest};
 pub use unit::{Recipe, StoredReceipt, UnitExplanation, UnitRow};

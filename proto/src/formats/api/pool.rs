@@ -54,6 +54,9 @@ pub struct WorkerRow {
     pub name: WorkerName,
     /// Whether it is given units.
     pub state: WorkerState,
+    /// Whether it is `lost` because it was told to stop, and not because it fell silent.
+    #[serde(default)]
+    pub stopped: bool,
     /// How many attempts it holds.
     pub running: u32,
     /// Some of the units that it holds, as `JOB/UNIT`.
@@ -96,4 +99,23 @@ pub struct GpuLoad {
 pub struct Drain {
     /// Whether its running units are handed back at once, and not left to finish.
     pub now: bool,
+}
+
+/// A request to remove a worker that is gone from the list of workers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Forget {
+    /// Whether to do so even if it has the only copy of a bulky file.
+    pub force: bool,
+}
+
+/// The answer to [`Forget`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Forgotten {
+    /// The worker's name.
+    pub worker: WorkerName,
+    /// How many bulky files had their only copy on it.
+    pub bulky_files: u64,
+    /// Remarks for the person who asked.
+    pub notes: Vec<String>,
 }

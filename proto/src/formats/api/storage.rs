@@ -45,6 +45,12 @@ pub struct GcRequest {
     pub units: Vec<String>,
     /// Whether to only count what would be removed.
     pub dry_run: bool,
+    /// In place of `job`: the artifacts of every job that has been at rest for this long may go.
+    #[serde(skip_serializing_if = "is_default")]
+    pub older_than_ms: Option<u64>,
+    /// With `older_than_ms`: only the jobs of this owner.
+    #[serde(skip_serializing_if = "is_default")]
+    pub owner: Option<String>,
 }
 
 /// What `gc` has removed, or in a dry run would remove.
@@ -66,4 +72,7 @@ pub struct GcReport {
     /// By how much the store's file has shrunk.
     #[serde(default, skip_serializing_if = "is_default")]
     pub store_bytes: u64,
+    /// The jobs whose artifacts were dropped for their age.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub jobs: Vec<JobId>,
 }

@@ -5,6 +5,7 @@ use crate::formats::api::JobState;
 use crate::formats::receipt::Receipt;
 use crate::formats::steering::DriverPhase;
 use crate::util::text;
+use crate::{Timestamp, WorkerName};
 
 impl Event {
     /// Whether a person should look at it.
@@ -28,6 +29,7 @@ impl Event {
             },
             // Whatever blocked or cancelled it has had its own event.
             Event::JobSettled { state, .. } => matches!(state, JobState::Done | JobState::Failed),
+            Event::BackupFailed { .. } => true,
             Event::WorkerQuarantined { .. } | Event::Attention { .. } => true,
             _ => false,
         }
@@ -73,6 +75,18 @@ impl Event {
             Event::WorkerQuarantined { worker, reason } => {
                 format!("{worker} is quarantined: {reason}")
             }
+            Event::WorkerStopped { worker } => format!("{worker} was stopped"),
+            Event::WorkerForgotten {
+                worker,
+                bulky_files: 0,
+            } => format!("{worker} is forgotten"),
+            Event::WorkerForgotten {
+                worker,
+                bulky_files,
+            } => format!(
+                "{worker} is forgotten, with the only copy of {}",
+                text::count(*bulky_files, "bulky file")
+            ),
             Event::Restored { leases } => {
                 format!(
                     "restored to the event before this, voiding {}",
@@ -80,9 +94,20 @@ impl Event {
                 )
             }
             Event::TokenCreated { token } => {
-                format!("{} has a token, as {}", token.name, token.role)
+                let until = until(token.expires);
+                format!("{} has a token, as {}{until}", token.name, token.role)
             }
             Event::TokenRevoked { name } => format!("the token of {name} is revoked"),
+            Event::InviteCreated {
+                worker,
+                by,
+                expires,
+            } => format!("{by} has invited {}{}", invited(worker), until(*expires)),
+            Event::InviteRevoked { worker, by } => match by {
+                Some(by) => format!("{by} has revoked the invite for {}", invited(worker)),
+                None => format!("the invite for {} has expired", invited(worker)),
+            },
+            Event::BackupFailed { reason } => format!("a scheduled backup failed: {reason}"),
             Event::JobSubmitted {
                 name, units, owner, ..
             } => {
@@ -234,4 +259,12 @@ fn describe_receipt(receipt: &Receipt, verdict: Verdict, reason: Option<&str>) -
         text::duration(receipt.duration_ms),
         receipt.worker
     )
+}
+
+fn invited(worker: &Option<WorkerName>) -> &str {
+    worker.as_ref().map_or("any worker", WorkerName::as_str)
+}
+
+fn until(expires: Option<Timestamp>) -> String {
+    expires.map_or(String::new(), |at| format!(", until {}", text::utc(at)))
 }

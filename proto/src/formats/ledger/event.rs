@@ -15,7 +15,7 @@ use crate::formats::plan::{Patch, Plan};
 use crate::formats::receipt::{Metric, Receipt, Revision};
 use crate::formats::steering::DriverStatus;
 use crate::formats::trace::Trace;
-use crate::{Hash, JobId, WorkerName};
+use crate::{Hash, JobId, Timestamp, WorkerName};
 
 /// One change of a pool's state, as the ledger records it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,6 +61,19 @@ pub enum Event {
         /// What made it seem broken.
         reason: String,
     },
+    /// A worker was told to stop, and has said goodbye.
+    WorkerStopped {
+        /// The worker's name.
+        worker: WorkerName,
+    },
+    /// An admin has removed a worker that is gone from the list of workers.
+    WorkerForgotten {
+        /// The worker's name.
+        worker: WorkerName,
+        /// How many bulky files had their only copy on it.
+        #[serde(default, skip_serializing_if = "is_default")]
+        bulky_files: u64,
+    },
     /// An operator put back an earlier state. What happened between that and now is lost.
     Restored {
         /// How many leases the events after this one void.
@@ -76,6 +89,30 @@ pub enum Event {
     TokenRevoked {
         /// The token's name.
         name: String,
+    },
+    /// An invite was handed out for the first time, or was given another expiry. Its password is not recorded.
+    InviteCreated {
+        /// The one worker that it admits. If it is absent, it admits any name.
+        #[serde(default, skip_serializing_if = "is_default")]
+        worker: Option<WorkerName>,
+        /// The name of the token that asked for it.
+        by: String,
+        /// When it ends by itself.
+        #[serde(default, skip_serializing_if = "is_default")]
+        expires: Option<Timestamp>,
+    },
+    /// An invite admits nobody any more.
+    InviteRevoked {
+        /// The one worker that it admitted. If it is absent, it admitted any name.
+        #[serde(default, skip_serializing_if = "is_default")]
+        worker: Option<WorkerName>,
+        /// The name of the token that revoked it. It is absent if the invite has expired.
+        by: Option<String>,
+    },
+    /// A scheduled backup has failed, and the one before it had not.
+    BackupFailed {
+        /// Why, for people.
+        reason: String,
     },
     /// A plan was submitted, and has become a job.
     JobSubmitted {
@@ -407,9 +444,14 @@ impl Event {
             | Event::WorkerDrained { .. }
             | Event::WorkerUndrained { .. }
             | Event::WorkerQuarantined { .. }
+            | Event::WorkerStopped { .. }
+            | Event::WorkerForgotten { .. }
             | Event::Restored { .. }
             | Event::TokenCreated { .. }
             | Event::TokenRevoked { .. }
+            | Event::InviteCreated { .. }
+            | Event::InviteRevoked { .. }
+            | Event::BackupFailed { .. }
             | Event::Checkpoint { .. } => None,
             Event::Receipt { receipt, .. } => Some(receipt.job),
             Event::JobSubmitted { job, .. }

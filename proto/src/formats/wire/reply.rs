@@ -45,6 +45,9 @@ pub struct SyncReply {
     /// Whether users' calls wait for the worker, which should ask for them.
     #[serde(skip_serializing_if = "is_default")]
     pub has_calls: bool,
+    /// Asks the worker to measure its home, for `muster disk`. The number is repeated until it is answered.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub measure_home: Option<u64>,
     /// By job, the environment of the shell that submitted it. Only the local worker gets these.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shells: Vec<(JobId, Arc<ShellEnv>)>,

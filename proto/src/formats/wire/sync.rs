@@ -11,6 +11,7 @@ use crate::formats::is_default;
 use crate::formats::ledger::Head;
 use crate::formats::machine::Machine;
 use crate::formats::receipt::{Metric, Outcome, Receipt};
+use crate::util::space::DiskSpace;
 use crate::{Hash, JobId, Timestamp, Token};
 
 /// The one request behind claims, heartbeats and receipts. A worker has one in flight at a time.
@@ -68,6 +69,12 @@ pub struct Sync {
     /// By GPU, what decides whether it can be granted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gpu_status: BTreeMap<String, GpuStatus>,
+    /// The disk that the worker's home is on, as it was last measured.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disk: Option<DiskSpace>,
+    /// The answer to the last reply's `measure_home`, once the worker has it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub home_parts: Option<HomeParts>,
 }
 
 impl Sync {
@@ -92,8 +99,19 @@ impl Sync {
             lacks_secrets: BTreeSet::new(),
             readings: BTreeMap::new(),
             gpu_status: BTreeMap::new(),
+            disk: None,
+            home_parts: None,
         }
     }
+}
+
+/// What takes the space in a worker's home.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HomeParts {
+    /// The number with which the coordinator asked for this measurement.
+    pub number: u64,
+    /// The bytes in each part of the home, such as `cache`.
+    pub bytes: BTreeMap<String, u64>,
 }
 
 /// What the driver says of a GPU at this moment.

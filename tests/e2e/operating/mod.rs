@@ -1,0 +1,5 @@
+//! An operator's chores.
+
+mod people;
+mod space;
+mod workers;
