@@ -5,6 +5,7 @@ use muster_client::Client;
 use muster_client::git::Git;
 use muster_client::snapshot::Snapshot;
 use muster_proto::api::{ChangeReply, Submission};
+use muster_proto::attention::AlertThresholds;
 use muster_proto::files::to_json;
 use muster_proto::plan::{self, Outline, Plan};
 use muster_proto::receipt::Revision;
@@ -109,6 +110,8 @@ pub fn post(
     check_secrets(client, plan.specs())?;
     check_features(client, plan.specs().flat_map(features::needed_by))?;
     check_features(client, plan.search.as_ref().map(|_| features::SEARCH))?;
+    let sets_idle_gpu = plan.attention.idle_gpu_ms != AlertThresholds::default().idle_gpu_ms;
+    check_features(client, sets_idle_gpu.then_some(features::IDLE_GPU))?;
     let bytes = to_json(plan);
     if bytes.len() as u64 > limits::RESOLVED_PLAN_BYTES {
         let message = format!(

@@ -51,7 +51,7 @@ function poolTiles(jobs, workers) {
   ];
 }
 
-/** @param {JobStatus} job */
+/** @param {{job: string, name: string}} job */
 function jobLink({ job, name }) {
   return h("a.job", { href: `#/jobs/${job}` }, h("span.soft.mono", {}, job), name);
 }

@@ -146,6 +146,7 @@ function route() {
   address.editing = "";
   if (!answers && section === "jobs" && jobs.length > 1) app.view = comparisonView(jobs, rest[0]);
   else if (answers || (section === "jobs" && job)) app.view = jobView(jobs[0], ...rest);
+  else if (section === "usage") app.view = usageView();
   else app.view = section === "workers" ? workersView() : section === "ledger" ? ledgerView() : jobsView();
   const link = (/** @type {string} */ name) =>
     h(
@@ -153,7 +154,7 @@ function route() {
       { href: `#/${name.toLowerCase()}`, "aria-current": name.toLowerCase() === section && "page" },
       name,
     );
-  fill(sections, !answers && ["Jobs", "Workers", "Ledger"].map(link));
+  fill(sections, !answers && ["Jobs", "Workers", "Usage", "Ledger"].map(link));
   stage.replaceChildren(app.view.el);
   [app.isPressed, tooltip.hidden] = [false, true];
   app.refresh();

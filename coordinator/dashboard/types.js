@@ -46,6 +46,11 @@
  *   gpu_use: GpuLoad[], labels?: Record<string, string>, data?: string[], except_types?: string[]}} WorkerRow
  * @typedef {{version: string, key: string, head: string, local: boolean, restored: ?string,
  *   caller: {name: string, role: string}}} PoolInfo
+ * @typedef {{attempts: number, running: number, lost: number, gpu_hours: number, gpu_busy_percent: ?number,
+ *   cpu_hours: ?number, energy_kwh: ?number,
+ *   unmeasured: {busy_gpu_hours: number, energy_gpu_hours: number, cpu_attempts: number}}} Usage
+ * @typedef {Usage & {owner?: string, job?: string, name?: string, worker?: string}} UsageRow
+ * @typedef {{by: string, rows: UsageRow[], total: Usage, notes: string[]}} UsageReport
  * @typedef {{head: string, fault: ?string}} ChainCheck
  * @typedef {{files: number, bytes: number, on_workers: number, bad: number,
  *   first_bad: ?{event: number, what: string, missing: boolean}}} Audit

@@ -12,6 +12,7 @@ pub mod queue;
 pub mod search;
 pub mod study;
 pub mod svg;
+pub mod usage;
 
 mod storage;
 

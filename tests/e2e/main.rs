@@ -60,9 +60,11 @@ mod submitted_code;
 mod sweeps;
 mod task_graphs;
 mod terminals;
+mod top;
 mod traces;
 mod trackers;
 mod two_coordinators;
+mod usage;
 
 /// A program that `tests/run` installs for the tests, such as a Python with wandb and Hydra.
 fn tool(name: &str) -> String {

@@ -31,7 +31,7 @@ pub struct Args {
 const JOBS_SHOWN: usize = 50;
 
 /// Reads a span before now, or a date or a time, which is local unless it has an offset.
-fn parse_since(when: &str) -> Result<Timestamp, String> {
+pub(super) fn parse_since(when: &str) -> Result<Timestamp, String> {
     if let Ok(millis) = text::parse_duration(when) {
         let start = Timestamp::now().as_millisecond() - millis as i64;
         return Timestamp::from_millisecond(start.max(0)).map_err(|error| error.to_string());

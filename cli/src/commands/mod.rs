@@ -47,7 +47,9 @@ mod stop;
 mod study;
 mod submit;
 mod token;
+mod top;
 mod units;
+mod usage;
 mod verify;
 mod wait;
 mod webhook;
@@ -130,6 +132,10 @@ pub enum Command {
     Report(report::Args),
     /// Print the address of the live dashboard
     Dashboard,
+    /// Show every GPU, who has it and how busy it is, and the queue, live
+    Top,
+    /// Show who has used how many GPU hours, and how busy those GPUs were
+    Usage(usage::Args),
     /// Show the ledger's events
     Events(events::Args),
     /// List the workers, or forget one that is gone
@@ -234,6 +240,8 @@ impl Command {
             Command::Token(command) => token::run(global, command),
             Command::Report(args) => report::run(global, &args),
             Command::Dashboard => dashboard::run(global),
+            Command::Top => top::run(global),
+            Command::Usage(args) => usage::run(global, &args),
             Command::Backup(args) => backup::run(global, &args),
             Command::Restore(args) => restore::run(global, &args),
             Command::Answer(args) => answer::run(global, args),

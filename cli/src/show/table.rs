@@ -38,6 +38,19 @@ impl Table {
 
     /// Prints the table for a screen, without the columns that have nothing in them.
     pub fn print(mut self) -> io::Result<()> {
+        self.drop_empty_columns();
+        self.print_as(Format::Table)
+    }
+
+    /// Returns the lines that [`Table::print`] would print.
+    pub fn into_lines(mut self) -> Vec<String> {
+        self.drop_empty_columns();
+        let table = self.lay_out(Format::Table);
+        let lines = table.lines();
+        lines.map(|line| line.trim_end().to_owned()).collect()
+    }
+
+    fn drop_empty_columns(&mut self) {
         let is_used: Vec<bool> = (0..self.header.len())
             .map(|at| self.rows.iter().any(|row| !row[at].is_empty()))
             .collect();
@@ -45,7 +58,6 @@ impl Table {
             let mut is_used = is_used.iter();
             row.retain(|_| is_used.next() == Some(&true));
         }
-        self.print_as(Format::Table)
     }
 
     /// Prints the table with all its columns. JSON has another shape, so callers print that themselves.

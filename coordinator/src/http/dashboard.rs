@@ -30,6 +30,7 @@ const SCRIPT: &str = joined!(
     "charts.js",
     "jobs.js",
     "workers.js",
+    "usage.js",
     "ledger.js",
     "search.js",
     "overview.js",

@@ -25,6 +25,7 @@ mod strict;
 mod studies;
 mod submissions;
 mod units;
+mod usage;
 mod workers;
 
 pub use server::Server;

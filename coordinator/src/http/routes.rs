@@ -12,7 +12,7 @@ use super::extract::BODY_BYTES;
 use super::reply::Refused;
 use super::{
     access, admin, attempts, blobs, campaigns, channels, dashboard, disk, job_changes, jobs,
-    ledger, logs, monitoring, running, search, series, studies, submissions, units, workers,
+    ledger, logs, monitoring, running, search, series, studies, submissions, units, usage, workers,
 };
 use crate::pool::Pool;
 
@@ -67,6 +67,8 @@ fn api() -> Router<Arc<Pool>> {
         .route("/jobs/{job}/units/{unit}/channel", post(channels::call))
         .route("/search/jobs", get(search::jobs))
         .route("/search/files", get(search::files))
+        .route("/usage", get(usage::report))
+        .route("/activity", get(usage::activity))
         .route("/groups", get(jobs::groups))
         .route("/studies", post(studies::start))
         .route("/jobs/{job}/study", get(studies::view).post(studies::verb))

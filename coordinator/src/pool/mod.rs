@@ -11,6 +11,7 @@ pub mod runtimes;
 mod settings;
 mod shared;
 mod uploads;
+mod usage;
 
 pub use blobs::Availability;
 pub use catalogue::{CatalogueEntry, SharedName};

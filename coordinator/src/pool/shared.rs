@@ -18,6 +18,7 @@ use super::job_locks::JobLocks;
 use super::relay::Relay;
 use super::settings::Settings;
 use super::uploads::Uploads;
+use super::usage::UsageBookmarks;
 use crate::decider::{self, DeciderHandle, Disk, Signals, stopping};
 use crate::storage::blobs::Blobs;
 use crate::storage::error::Result;
@@ -79,6 +80,7 @@ pub struct Pool {
     /// Why it must stop, once it has met another coordinator to which it gives way.
     pub fenced: watch::Sender<Option<Refusal>>,
     pub(super) catalogue: Catalogue,
+    pub(super) usage_bookmarks: UsageBookmarks,
     last_request: Mutex<Instant>,
 }
 
@@ -136,6 +138,7 @@ impl Pool {
             stop: Notify::new(),
             fenced: watch::Sender::new(None),
             catalogue: Catalogue::default(),
+            usage_bookmarks: UsageBookmarks::default(),
             last_request: Mutex::new(Instant::now()),
         };
         Ok((Arc::new(pool), notices))

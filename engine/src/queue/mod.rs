@@ -13,6 +13,7 @@
 //! names, and may unload it afterwards.
 
 mod access;
+mod activity;
 mod attention;
 mod bad_cards;
 mod cards;
@@ -21,6 +22,7 @@ mod clock;
 mod consistency;
 mod expiry;
 mod follow_ups;
+mod idle_gpus;
 mod invites;
 mod job;
 mod joining;

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::api::{GpuLoad, WorkerRow, WorkerState};
-use muster_proto::wire::{GpuReading, GpuStatus, Intent, LiveVram, Progress};
+use muster_proto::wire::{GpuReading, GpuStatus, Intent, LiveGpuUse, LiveVram, Progress};
 use muster_proto::{JobId, Token, WorkerName, text};
 
 use super::bad_cards::CardHealth;
@@ -69,6 +69,8 @@ pub(super) struct TrackedLease {
     pub since: u64,
     pub deadline: u64,
     pub vram: Option<LiveVram>,
+    /// What its worker has last said of each of its GPUs, by UUID.
+    pub gpu_use: BTreeMap<String, LiveGpuUse>,
     /// The attempt's progress, as its worker last reported it.
     pub progress: Option<Progress>,
     /// Whether its worker has been told to stop it, or woken to be told.
@@ -125,6 +127,7 @@ impl Queue {
                 since,
                 deadline: self.deadline(job, unit),
                 vram: None,
+                gpu_use: BTreeMap::new(),
                 progress: None,
                 was_told_to_stop: false,
                 has_new_answer: false,

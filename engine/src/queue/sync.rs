@@ -79,6 +79,7 @@ impl Queue {
                 reply.answers.push((token, review.number, answer));
             }
             self.check_silence(token, renewal.silent_s.saturating_mul(1_000));
+            self.check_idle_gpus(token);
         }
         self.presence_mut(worker).runs_lost_attempts =
             reply.stop.iter().any(|(_, stop)| *stop == Stop::ClaimLost);
@@ -147,6 +148,7 @@ impl Queue {
         tracked.progress = renewal.progress;
         tracked.deadline = deadline;
         tracked.vram = renewal.vram;
+        tracked.gpu_use.clone_from(&renewal.gpu_use);
         tracked.was_told_to_stop = stop.is_some();
         tracked.has_new_answer = false;
         stop

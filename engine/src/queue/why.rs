@@ -18,6 +18,7 @@ impl Queue {
         let mut status = job.status();
         if status.state == JobState::Running {
             status.notes.extend(self.placement_notes(job));
+            status.notes.extend(self.idle_gpu_notes(job));
             status.time_left = self.time_left(job);
         }
         Ok(status)
@@ -111,6 +112,7 @@ impl Queue {
                 .collect(),
             UnitState::Running => [self.describe_running_attempt(job, index)]
                 .into_iter()
+                .chain(self.describe_idle_gpus(job, index))
                 .chain(before)
                 .collect(),
             _ => last.into_iter().collect(),

@@ -39,4 +39,5 @@ mod sweeps;
 mod task_graphs;
 mod test_pool;
 mod time_left;
+mod usage;
 mod worlds;

@@ -47,7 +47,11 @@ states!(
         /// All units of a group are done.
         Synthesis = "ready_for_synthesis",
         /// A notification could not be delivered.
-        Undelivered = "undelivered"
+        Undelivered = "undelivered",
+        /// An attempt has held a GPU without using it for the `idle_gpu` period.
+        IdleGpu = "idle_gpu",
+        /// That attempt uses its GPUs again. This ends the call, and needs no person.
+        GpuInUse = "gpu_in_use"
     }
 );
 
@@ -116,6 +120,20 @@ pub struct AlertThresholds {
     pub stale_ms: u64,
     /// How long nothing of the job may run although some of it could.
     pub stuck_ms: u64,
+    /// How long an attempt may hold a GPU without using it.
+    #[serde(
+        default = "default_idle_gpu_ms",
+        skip_serializing_if = "is_default_idle_gpu"
+    )]
+    pub idle_gpu_ms: u64,
+}
+
+fn default_idle_gpu_ms() -> u64 {
+    30 * 60_000
+}
+
+fn is_default_idle_gpu(period_ms: &u64) -> bool {
+    *period_ms == default_idle_gpu_ms()
 }
 
 impl Default for AlertThresholds {
@@ -124,6 +142,7 @@ impl Default for AlertThresholds {
             idle_ms: 30 * 60_000,
             stale_ms: 120 * 60_000,
             stuck_ms: 120 * 60_000,
+            idle_gpu_ms: default_idle_gpu_ms(),
         }
     }
 }

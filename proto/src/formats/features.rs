@@ -22,6 +22,15 @@ pub const RETRY_MESSAGE: &str = "retry --message";
 /// The feature of a coordinator that can search its jobs.
 pub const SEARCH_JOBS: &str = "muster jobs";
 
+/// The feature of a coordinator that can report who has used the pool.
+pub const USAGE: &str = "muster usage";
+
+/// The feature of a coordinator that can say who has each GPU.
+pub const TOP: &str = "muster top";
+
+/// The feature of a coordinator that calls the owner of a unit which does not use its GPU.
+pub const IDLE_GPU: &str = "attention.idle_gpu";
+
 /// The feature of a coordinator that can find the attempts that made a file.
 pub const SEARCH_FILES: &str = "muster which";
 
@@ -128,6 +137,7 @@ pub fn of_worker() -> BTreeSet<String> {
 pub fn of_coordinator() -> BTreeSet<String> {
     let mut features = of_worker();
     features.extend([KEEP_CHECKPOINT, DROP_CHECKPOINT, RETRY_MESSAGE].map(str::to_owned));
+    features.extend([USAGE, TOP, IDLE_GPU].map(str::to_owned));
     features.extend([SEARCH_JOBS, SEARCH_FILES, NEEDS_OTHER_JOBS, EXTEND].map(str::to_owned));
     features.insert(SEARCH.to_owned());
     features

@@ -137,6 +137,11 @@ pub const ANSWER_BYTES: usize = 256 << 10;
 /// The largest idea or plan of a study. Both are part of every role's prompt.
 pub const STUDY_TEXT_BYTES: u64 = MIB;
 
+/// The rows of a usage report. A pool can have a million jobs, and the smallest are of no interest.
+pub const USAGE_ROWS: usize = 1_000;
+/// The jobs that `muster top` lists. It asks for them every second.
+pub const QUEUED_JOBS_LISTED: usize = 200;
+
 /// The newest jobs whose snapshots `reuse` compares with that of an edited plan. Each comparison reads a list of files.
 pub const JOBS_SEARCHED_FOR_PLAN_EDITS: usize = 1_000;
 

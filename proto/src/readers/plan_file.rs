@@ -148,6 +148,8 @@ fields! {
         stale: Millis,
         /// Nothing of the job has run for this long, though it could. Default: 2h.
         stuck: Millis,
+        /// An attempt has held a GPU without using it for this long. Default: 30m.
+        idle_gpu: Millis,
     }
 }
 
@@ -198,15 +200,25 @@ impl PlanFile {
         }
         plan.notify = given(self.notify.take()).or(plan.notify.take());
         if let Some(AttentionFields {
-            idle, stale, stuck, ..
+            idle,
+            stale,
+            stuck,
+            idle_gpu,
+            ..
         }) = given(self.attention.take())
         {
             let AlertThresholds {
                 idle_ms,
                 stale_ms,
                 stuck_ms,
+                idle_gpu_ms,
             } = &mut plan.attention;
-            for (field, period) in [(idle, idle_ms), (stale, stale_ms), (stuck, stuck_ms)] {
+            for (field, period) in [
+                (idle, idle_ms),
+                (stale, stale_ms),
+                (stuck, stuck_ms),
+                (idle_gpu, idle_gpu_ms),
+            ] {
                 *period = given(field).map_or(*period, |it| it.0);
             }
         }

@@ -230,7 +230,7 @@ impl Card {
             let extras = Extras {
                 energy_and_mode: is_wanted
                     || extras_read_at.is_none_or(|at| began - at >= WHILE_IDLE),
-                active_processes: state.usage.is_measuring() && state.usage.has_other_load(),
+                active_processes: state.usage.wants_active_processes(),
             };
             if extras.energy_and_mode {
                 extras_read_at = Some(began);

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use muster_proto::machine::Gpu;
 use muster_proto::plan::Vram;
 use muster_proto::receipt::GpuUse;
-use muster_proto::wire::{Grant, LiveVram, Sync};
+use muster_proto::wire::{Grant, LiveGpuUse, LiveVram, Sync};
 use muster_proto::{Token, text};
 use tokio::sync::Notify;
 
@@ -180,6 +180,14 @@ impl Monitor {
             .max_by_key(|vram| vram.peak_mib)
     }
 
+    /// Returns what a heartbeat says of each of an attempt's cards.
+    pub fn live_use(&self, token: Token) -> BTreeMap<String, LiveGpuUse> {
+        let by_card = self.measured(token).into_iter();
+        by_card
+            .map(|(uuid, measured)| (uuid, measured.for_heartbeat()))
+            .collect()
+    }
+
     /// Returns what has been measured of an attempt so far. It is empty unless the attempt's command runs on a GPU.
     pub fn measured(&self, token: Token) -> MeasurementsByCard {
         let mut by_card = MeasurementsByCard::new();
@@ -261,7 +269,7 @@ impl Monitor {
                 driver: lock(&self.known).found.driver.clone(),
                 peak_vram_mib: Some(measured.peak_mib).filter(|&peak| peak > 0),
                 utilisation: measured.mean_load(),
-                energy_joules: measured.energy_mj.map(|energy| energy.round() / 1000.0),
+                energy_joules: measured.energy_joules(),
                 shared: measured.is_shared,
             });
         }

@@ -7,7 +7,7 @@
 
 mod attempt;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use muster_proto::Token;
@@ -66,6 +66,11 @@ impl CardUsage {
     /// Whether the card's load may be somebody else's than that of the attempt which is measured.
     pub fn has_other_load(&self) -> bool {
         self.attempts.len() > 1 || !self.external_processes.is_empty() || self.idle_load > 0
+    }
+
+    /// Whether the next reading should say which processes cause the card's load.
+    pub fn wants_active_processes(&self) -> bool {
+        self.attempts.len() > 1 || (self.is_measuring() && self.has_other_load())
     }
 
     /// Starts to measure an attempt.
@@ -139,15 +144,40 @@ impl CardUsage {
         self.divide_energy();
         let used = self.divide_memory();
         let other_load = self.has_other_load().then_some(self.idle_load);
+        let computing = self.computing_attempts();
         let mut is_notable = false;
         for (token, attempt) in &mut self.attempts {
             let computed_for = time_computing(&self.reading, attempt, other_load, elapsed);
             is_notable |= attempt.measure(used.get(token).copied().unwrap_or(0), computed_for);
             if let Some(load) = self.reading.utilisation {
                 attempt.measured.add_load(load, elapsed);
+                attempt.measured.add_use(computing.contains(token), elapsed);
             }
         }
         is_notable
+    }
+
+    /// Returns the attempts that may be causing the card's load. An owner is called about the others, so where the
+    /// load cannot be traced to attempts, all are taken to cause it.
+    fn computing_attempts(&self) -> BTreeSet<Token> {
+        let desktop_load = Some(self.idle_load).filter(|&load| load < COMPUTING_LOAD);
+        if self.reading.utilisation.unwrap_or(0) <= desktop_load.unwrap_or(0) {
+            return BTreeSet::new();
+        }
+        let listed = self.reading.processes.keys().copied();
+        let suspects: Vec<u32> = match &self.reading.active {
+            Some(active) if !active.is_empty() => active.iter().copied().collect(),
+            _ => listed.collect(),
+        };
+        // A process that is no attempt's may still work for one, as the MPS server or a container does.
+        let owner = |pid: &u32| {
+            let mut attempts = self.attempts.iter();
+            attempts.find_map(|(token, attempt)| attempt.pids.contains(pid).then_some(*token))
+        };
+        let owners: Option<BTreeSet<Token>> = suspects.iter().map(owner).collect();
+        owners
+            .filter(|owners| !owners.is_empty())
+            .unwrap_or_else(|| self.tokens().collect())
     }
 
     /// Splits the energy since the last reading evenly among the attempts.

@@ -322,6 +322,7 @@ impl Host for WorkerHost {
     fn hold(&self, token: Token) -> LeaseRenewal {
         LeaseRenewal {
             vram: self.worker.gpus.live(token),
+            gpu_use: self.worker.gpus.live_use(token),
             ..self.control(token).hold()
         }
     }

@@ -8,6 +8,7 @@ mod operate;
 mod read_jobs;
 mod read_pool;
 mod read_units;
+mod read_usage;
 mod sync_worker;
 mod upkeep;
 
@@ -18,5 +19,6 @@ pub use operate::*;
 pub use read_jobs::*;
 pub use read_pool::*;
 pub use read_units::*;
+pub use read_usage::*;
 pub use sync_worker::*;
 pub use upkeep::*;

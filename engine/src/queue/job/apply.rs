@@ -325,6 +325,9 @@ impl Job {
             (AlertKind::Idle | AlertKind::Stale, Some(unit)) => {
                 self.leased_mut(unit)?.silence = Some((call, at))
             }
+            (AlertKind::IdleGpu | AlertKind::GpuInUse, Some(unit)) => {
+                self.leased_mut(unit)?.was_reported_idle_gpu = call == AlertKind::IdleGpu
+            }
             (AlertKind::Stuck, _) => self.was_reported_stuck = true,
             (AlertKind::Undelivered, _) => self.notify_failure = Some(message.to_owned()),
             _ => {}

@@ -52,6 +52,7 @@ impl Job {
             open_review: None,
             response: None,
             silence: None,
+            was_reported_idle_gpu: false,
         };
         self.update_unit(index, UnitState::Running, |job| {
             job.unit_mut(index).attempts = lease.attempt;

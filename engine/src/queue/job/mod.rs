@@ -14,6 +14,7 @@ mod names;
 mod notes;
 mod overview;
 mod parts;
+mod queued;
 mod ready;
 mod receipts;
 mod retries;

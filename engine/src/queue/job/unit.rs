@@ -92,6 +92,8 @@ pub(in crate::queue) struct LeaseRecord {
     pub response: Option<Response>,
     /// The last notification that the attempt was silent, and its time.
     pub silence: Option<(AlertKind, Timestamp)>,
+    /// Whether its owner has been told that it holds a GPU without using it, and it has not used that GPU since.
+    pub was_reported_idle_gpu: bool,
 }
 
 impl LeaseRecord {

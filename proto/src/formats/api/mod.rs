@@ -1,5 +1,6 @@
 //! The bodies and headers of the coordinator's HTTP API. docs/http.md lists its routes.
 
+mod activity;
 mod disk;
 mod extend;
 mod job;
@@ -9,7 +10,9 @@ mod pool;
 mod state;
 mod storage;
 mod unit;
+mod usage;
 
+pub use activity::{Activity, CardActivity, CardHolder, NextUnit, QueuedJob};
 pub use disk::{
     BackupsKept, DiskReport, HomeDisk, JobDisk, OwnerDisk, Taken, Warning, WarningKind,
 };
@@ -21,6 +24,7 @@ pub use pool::{Drain, Endpoint, Forget, Forgotten, GpuLoad, PoolInfo, WorkerRow}
 pub use state::{Counts, JobState, UnitState, WorkerState};
 pub use storage::{Audit, BadFile, GcReport, GcRequest};
 pub use unit::{Recipe, StoredReceipt, UnitExplanation, UnitRow};
+pub use usage::{Unmeasured, Usage, UsageGrouping, UsageReport, UsageRow};
 
 /// The headers that go with a part of a log.
 pub mod log_header {

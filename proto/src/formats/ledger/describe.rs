@@ -2,6 +2,7 @@
 
 use super::{Event, Verdict};
 use crate::formats::api::JobState;
+use crate::formats::attention::AlertKind;
 use crate::formats::receipt::Receipt;
 use crate::formats::steering::DriverPhase;
 use crate::util::text;
@@ -30,7 +31,8 @@ impl Event {
             // Whatever blocked or cancelled it has had its own event.
             Event::JobSettled { state, .. } => matches!(state, JobState::Done | JobState::Failed),
             Event::BackupFailed { .. } => true,
-            Event::WorkerQuarantined { .. } | Event::Attention { .. } => true,
+            Event::Attention { call, .. } => *call != AlertKind::GpuInUse,
+            Event::WorkerQuarantined { .. } => true,
             _ => false,
         }
     }

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 pub use frame::{Pack, VERSION, altered, decode, encode, local, unpack};
 pub use reply::{Confirmation, Grant, LOST_VARIABLES, SHELL_LIMITS, ShellEnv, Stop, SyncReply};
 pub use sync::{
-    GpuReading, GpuStatus, HomeParts, Intent, LeaseRenewal, LiveVram, Progress, Report, Rung, Sync,
+    GpuReading, GpuStatus, HomeParts, Intent, LeaseRenewal, LiveGpuUse, LiveVram, Progress, Report,
+    Rung, Sync,
 };
 
 use crate::formats::ids::PoolKey;

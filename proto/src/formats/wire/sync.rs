@@ -174,6 +174,9 @@ pub struct LeaseRenewal {
     /// How far the attempt has come. It is absent until its command has started.
     #[serde(default, skip_serializing_if = "is_default")]
     pub progress: Option<Progress>,
+    /// What has been measured so far of each of the attempt's GPUs, by UUID.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gpu_use: BTreeMap<String, LiveGpuUse>,
 }
 
 /// How far an attempt has come. Where two attempts of one unit run, the one that is further on is kept.
@@ -202,6 +205,7 @@ impl LeaseRenewal {
             review: None,
             silent_s: 0,
             progress: None,
+            gpu_use: BTreeMap::new(),
         }
     }
 
@@ -230,6 +234,18 @@ pub struct LiveVram {
     pub peak_mib: u64,
     /// Whether the peak has stopped growing, so that it may stand for the unit's need.
     pub steady: bool,
+}
+
+/// How a running attempt has used one of its GPUs so far. What the driver does not report is absent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LiveGpuUse {
+    /// The card's mean load in percent, as in a receipt.
+    pub utilisation: Option<f64>,
+    /// The attempt's part of the card's energy, as in a receipt.
+    pub energy_joules: Option<f64>,
+    /// For how long the attempt has not computed on the card.
+    pub unused_ms: Option<u64>,
 }
 
 /// A worker's report that an attempt has ended.

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use muster_proto::wire::LiveGpuUse;
 use serde::{Deserialize, Serialize};
 
 /// A peak is steady once the attempt has computed for this long without it growing. Time at no load
@@ -27,6 +28,8 @@ pub struct Measurements {
     pub energy_mj: Option<f64>,
     /// Whether another attempt was on the card at any time.
     pub is_shared: bool,
+    /// For how long the attempt has not computed on the card, if the card reports its load.
+    unused_ms: Option<u64>,
 }
 
 impl Measurements {
@@ -34,6 +37,26 @@ impl Measurements {
     pub(super) fn add_load(&mut self, percent: u32, time: Duration) {
         self.load_sum += f64::from(percent) * time.as_secs_f64();
         self.load_seconds += time.as_secs_f64();
+    }
+
+    /// Records whether the attempt has computed on the card during the last `time`.
+    pub(super) fn add_use(&mut self, has_computed: bool, time: Duration) {
+        let unused_ms = self.unused_ms.unwrap_or(0) + time.as_millis() as u64;
+        self.unused_ms = Some(if has_computed { 0 } else { unused_ms });
+    }
+
+    /// Returns the attempt's share of the card's energy, if the card reports that.
+    pub fn energy_joules(&self) -> Option<f64> {
+        self.energy_mj.map(|energy| energy.round() / 1000.0)
+    }
+
+    /// Returns the figures that the coordinator is told while the attempt runs.
+    pub fn for_heartbeat(&self) -> LiveGpuUse {
+        LiveGpuUse {
+            utilisation: self.mean_load(),
+            energy_joules: self.energy_joules(),
+            unused_ms: self.unused_ms,
+        }
     }
 
     /// Returns the card's mean load in percent, to one decimal.

@@ -175,3 +175,37 @@ fn an_exclusive_card_is_barred_by_any_outsider_but_opened_by_an_mps_server() {
     assert_eq!(status(&[(HOST_PID, computing(Some(400)))]), (true, true));
     assert_eq!(status(&[(HOST_PID, computing(Some(28)))]), (false, false));
 }
+
+fn unused_ms(card: &TestCard, token: Token) -> Option<u64> {
+    card.usage.measured(token)?.for_heartbeat().unused_ms
+}
+
+#[test]
+fn an_attempt_does_not_use_a_card_that_has_only_a_desktops_load() {
+    let mut card = TestCard::new();
+    card.read(300, 3, &[(HOST_PID, drawing(300))]);
+    card.start(FIRST, 4_000);
+    let processes = [
+        (HOST_PID, drawing(300)),
+        (std::process::id(), computing(Some(2_000))),
+    ];
+    for (load, expected) in [(0, 1_000), (3, 2_000), (4, 0), (0, 1_000)] {
+        card.read(2_300, load, &processes);
+        assert_eq!(unused_ms(&card, FIRST), Some(expected), "at {load}%");
+    }
+}
+
+#[test]
+fn a_neighbours_load_is_not_an_attempts_use_unless_it_cannot_be_traced() {
+    let mut card = TestCard::new();
+    card.read(0, 0, &[]);
+    card.start(FIRST, 4_000);
+    card.usage
+        .add(SECOND, AttemptUsage::new(HOST_PID, 4_000, false));
+    let own = (std::process::id(), computing(Some(2_000)));
+    let unused = |card: &TestCard| [FIRST, SECOND].map(|token| unused_ms(card, token));
+    card.read(2_000, 90, &[own]);
+    assert_eq!(unused(&card), [Some(0), Some(1_000)]);
+    card.read(3_000, 90, &[own, (HOST_PID + 1, computing(Some(1_000)))]);
+    assert_eq!(unused(&card), [Some(0), Some(0)]);
+}
