@@ -45,6 +45,15 @@ pub struct NatsArgs {
 }
 
 impl NatsArgs {
+    /// Returns the files with which anyone could connect as this process does.
+    pub fn credential_files(&self) -> Vec<PathBuf> {
+        self.nats_key
+            .iter()
+            .chain(&self.nats_creds)
+            .cloned()
+            .collect()
+    }
+
     /// Returns the credentials and the TLS settings that the flags give.
     pub fn security(&self) -> Security {
         let certificate_and_key = self.nats_cert.clone().zip(self.nats_key.clone());

@@ -9,6 +9,7 @@ use muster_proto::attention::AlertThresholds;
 use muster_proto::files::to_json;
 use muster_proto::plan::{self, Outline, Plan};
 use muster_proto::receipt::Revision;
+use muster_proto::secrets::SecretRow;
 use muster_proto::wire::{SHELL_LIMITS, ShellEnv};
 use muster_proto::{Hash, Refusal, features, limits, text};
 use muster_worker::keeper::ShellLimits;
@@ -34,7 +35,7 @@ pub fn shell(client: &Client) -> Option<ShellEnv> {
     Some(shell)
 }
 
-/// Refuses units whose secrets are not set in this shell, if that is where they will come from.
+/// Refuses units whose secrets are neither stored nor set in this shell, if they can come from nowhere else.
 pub fn check_secrets<'a>(
     client: &Client,
     specs: impl Iterator<Item = &'a plan::Spec>,
@@ -43,14 +44,20 @@ pub fn check_secrets<'a>(
         return Ok(());
     }
     for name in specs.flat_map(|spec| &spec.secrets) {
-        if std::env::var(name).unwrap_or_default().trim().is_empty() {
+        if std::env::var(name).unwrap_or_default().trim().is_empty() && !is_stored(client, name) {
             return Err(Refusal::bad_input(
                 format!("the secret {name} is not set"),
-                "export it first: on the local pool, secrets come from the shell that submits",
+                format!("export it in this shell, or store it with `muster secret set {name}`"),
             ));
         }
     }
     Ok(())
+}
+
+/// Whether the caller has stored this secret. An older pool has no such route, and stores none.
+fn is_stored(client: &Client, name: &str) -> bool {
+    let stored = client.get::<Vec<SecretRow>>("/secrets", &[]);
+    stored.is_ok_and(|rows| rows.iter().any(|row| row.name == name))
 }
 
 /// Refuses what needs a feature that the coordinator lacks. An older one would ignore it in silence.

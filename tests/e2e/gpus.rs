@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::nvml::with_cards;
 use crate::support::*;
 
-const ONE_CARD: &str = "GPU-aaaa 81920 1 -1\n";
+pub const ONE_CARD: &str = "GPU-aaaa 81920 1 -1\n";
 const TWO_CARDS: &str = "GPU-aaaa 81920 1 -1\nGPU-bbbb 81920 2 -1\n";
 const GIVEN: &str = "echo $CUDA_VISIBLE_DEVICES >> $MARKS/given";
 const LOG: &str = "echo $MUSTER_UNIT >> $MARKS/runs";

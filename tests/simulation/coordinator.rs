@@ -138,6 +138,7 @@ impl Coordinator {
             }
         }
         let command = SyncWorker {
+            secret_names: Default::default(),
             worker,
             sync,
             attached: Vec::new(),
@@ -153,6 +154,7 @@ impl Coordinator {
     /// Takes the first request of a worker on a copy of a home. It goes first, while the original is known to be there.
     pub fn receive_copy(&mut self, worker: WorkerName, sync: Sync) {
         let command = SyncWorker {
+            secret_names: Default::default(),
             worker,
             sync,
             attached: Vec::new(),

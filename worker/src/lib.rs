@@ -10,6 +10,7 @@
 mod attempt;
 pub mod gpu;
 mod host;
+pub mod isolation;
 pub mod keeper;
 mod link;
 mod mutex;
@@ -68,6 +69,8 @@ pub struct Config {
     /// The names of environment variables that hold secrets. Only a unit that names one gets it,
     /// and its value is masked for every unit.
     pub secrets: BTreeSet<String>,
+    /// What is hidden from units, if they are isolated.
+    pub isolation: Option<isolation::Isolation>,
     /// The receiver of trace spans, if traces are exported.
     pub collector: Option<Arc<dyn Collector>>,
 }
@@ -104,6 +107,7 @@ impl Worker {
             no_gpus: found.none_because,
             labels: self.config.labels.clone(),
             data: self.config.data.keys().cloned().collect(),
+            isolated: self.config.isolation.is_some(),
             features: muster_proto::features::of_worker(),
         }
     }

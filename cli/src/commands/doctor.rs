@@ -54,6 +54,7 @@ pub fn run(global: &Global) -> CommandResult {
     findings.check_home(&root);
     findings.check_gpus()?;
     findings.check_nats_server();
+    findings.check_isolation();
     if let Err(refusal) = findings.check_pool(global, &root) {
         findings.add("pool", Level::Problem, refusal);
     }
@@ -181,6 +182,18 @@ impl Findings {
         }
     }
 
+    fn check_isolation(&mut self) {
+        let (level, detail) = match muster_worker::isolation::check() {
+            Err(refusal) => (Level::Note, format!("{}; {}", refusal.message, refusal.remedy)),
+            Ok(()) if rustix::process::geteuid().is_root() => (
+                Level::Note,
+                "`muster worker --isolate` works here, but run it as another user: root's units can read the disk itself".to_owned(),
+            ),
+            Ok(()) => (Level::Ok, "`muster worker --isolate` works here".to_owned()),
+        };
+        self.add("isolation", level, detail);
+    }
+
     fn check_pool(&mut self, global: &Global, root: &Path) -> Result<(), Refusal> {
         if global.server.is_none() && muster_worker::home::serves_a_cluster(root) {
             self.add(
@@ -260,6 +273,11 @@ impl Findings {
             if let Some(reason) = &worker.reason {
                 detail += &format!(": {reason}");
             }
+            detail += if worker.machine.isolated {
+                "; its units are isolated"
+            } else {
+                "; its units are not isolated"
+            };
             self.add("worker", level, detail);
         }
     }

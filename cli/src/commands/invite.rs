@@ -22,6 +22,9 @@ pub struct Args {
     /// End the invite, and cut off the workers that used it
     #[arg(long, conflicts_with = "host")]
     revoke: bool,
+    /// Print a command whose worker isolates its units, as a pool of several people should
+    #[arg(long, conflicts_with_all = ["revoke", "list"])]
+    isolate: bool,
     /// End it by itself after this span, such as 12h or 90d, or on this date. That cuts off its workers too
     #[arg(long, value_name = "WHEN", value_parser = expiry::parse, conflicts_with = "revoke")]
     expires: Option<Timestamp>,
@@ -57,6 +60,9 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
         });
     }
     let mut invited: InviteReply = client.post("/invites", &inviting)?;
+    if args.isolate {
+        invited.command += " --isolate";
+    }
     if name.is_some_and(|name| name.as_str() == "list") {
         let slip = "this is a live invite for a worker named `list`; `muster invite --list` lists the invites, and `muster invite list --revoke` ends this one";
         invited.notes.push(slip.to_owned());

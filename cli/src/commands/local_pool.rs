@@ -11,7 +11,7 @@ use muster_net::otlp::Otlp;
 use muster_proto::{Refusal, disk, text};
 use rustix::process::{Pid, Signal};
 
-use super::worker::MachineArgs;
+use super::worker::{IsolationArgs, MachineArgs};
 use crate::CommandResult;
 use crate::service::{self, LogArgs};
 
@@ -26,6 +26,8 @@ pub struct Args {
     #[command(flatten)]
     machine: MachineArgs,
     #[command(flatten)]
+    isolation: IsolationArgs,
+    #[command(flatten)]
     log: LogArgs,
 }
 
@@ -35,6 +37,7 @@ pub fn run(args: &Args) -> CommandResult {
     // Checked here, where the command that started the pool is still listening.
     args.machine
         .config(WORKER_NAME.parse().map_err(anyhow::Error::msg)?)?;
+    args.isolation.check()?;
     let root = muster_client::home()?;
     let program = std::env::current_exe()?;
     let started_in = std::env::current_dir()?;

@@ -40,6 +40,7 @@ mod restore;
 mod results;
 mod retry;
 mod run;
+mod secret;
 mod shell;
 mod skill;
 mod status;
@@ -170,6 +171,9 @@ pub enum Command {
     /// Make, list and revoke users' tokens
     #[command(subcommand)]
     Token(token::Command),
+    /// Set, list and remove your own secrets, which only your units get
+    #[command(subcommand)]
+    Secret(secret::Command),
     /// Run a worker in the foreground
     Worker(Box<worker::Args>),
     /// Teach a coding agent to use muster
@@ -238,6 +242,7 @@ impl Command {
             Command::Coordinator(args) => coordinator::run(*args),
             Command::Invite(args) => invite::run(global, args),
             Command::Token(command) => token::run(global, command),
+            Command::Secret(command) => secret::run(global, command),
             Command::Report(args) => report::run(global, &args),
             Command::Dashboard => dashboard::run(global),
             Command::Top => top::run(global),

@@ -72,6 +72,11 @@ fn print(restored: &Restored, root: &Path) -> anyhow::Result<()> {
     } else {
         outln!("next: muster status")?;
     }
+    if restored.taken.is_some() {
+        errln!(
+            "note: a backup holds no secrets, so whoever has used `muster secret set` must run it again"
+        );
+    }
     let tokens = &restored.tokens;
     if restored.is_cluster || !tokens.is_empty() {
         let names = if tokens.is_empty() {

@@ -6,12 +6,15 @@ use std::sync::Arc;
 use muster_engine::decider::commands::{MarkWorkerGone, SyncOutcome, SyncWorker};
 use muster_engine::decider::restore_secrets;
 use muster_proto::files::to_json;
+use muster_proto::secrets::{GrantedSecrets, PrivateKey};
 use muster_proto::wire::{LeaseRenewal, Sync, SyncReply, unpack};
 use muster_proto::{Code, Refusal, WorkerName, limits};
 
 use super::receipt_files::{self, Attached, Missing};
 use crate::pool::Pool;
 use crate::storage::error::Result;
+use crate::storage::home::random;
+use crate::storage::secrets::AllSecrets;
 
 /// Answers a heartbeat. `bytes` holds the small blobs that came with it.
 pub async fn answer(
@@ -44,11 +47,13 @@ pub async fn answer(
         .iter()
         .flat_map(|report| report.receipt.file_lists())
         .any(|files| files.bulky_size() > 0);
+    let personal_secrets = pool.secrets.current();
     let command = SyncWorker {
         worker: worker.clone(),
         sync,
         attached: attached.into_iter().collect(),
         incomplete: missing.receipts,
+        secret_names: personal_secrets.names.clone(),
     };
     let outcome = pool.decider.ask(command).await;
     if outcome
@@ -57,7 +62,7 @@ pub async fn answer(
     {
         report_rollback(pool, &worker).await?;
     }
-    let mut reply = complete_reply(pool, outcome?)?;
+    let mut reply = complete_reply(pool, outcome?, &personal_secrets)?;
     reply.unsaved = missing.checkpoints;
     reply.has_calls = pool.relay.has_calls_for(&worker);
     reply.measure_home = pool.disks.exchange(&worker, space, home_parts);
@@ -95,11 +100,16 @@ async fn report_rollback(pool: &Pool, worker: &WorkerName) -> Result<(), Refusal
 }
 
 /// Adds to the decider's reply what must be read from the store.
-fn complete_reply(pool: &Arc<Pool>, outcome: SyncOutcome) -> Result<SyncReply> {
+fn complete_reply(
+    pool: &Arc<Pool>,
+    outcome: SyncOutcome,
+    personal_secrets: &AllSecrets,
+) -> Result<SyncReply> {
     let SyncOutcome {
         mut reply,
         logged_attempts,
         secrets,
+        secrets_to_seal,
         needs,
     } = outcome;
     if !logged_attempts.is_empty() {
@@ -117,6 +127,16 @@ fn complete_reply(pool: &Arc<Pool>, outcome: SyncOutcome) -> Result<SyncReply> {
             .and_then(|needed| pool.receipts_as_inputs(needed).ok());
         let list = inputs.and_then(|inputs| serde_json::to_string(&inputs).ok());
         grant.inputs = list.filter(|list| list.len() as u64 <= limits::SMALL_BLOB_BYTES);
+        if let Some(to_seal) = secrets_to_seal.get(&grant.token) {
+            let values = personal_secrets.values(&grant.owner, &to_seal.names);
+            let fresh = PrivateKey(random()?);
+            grant.secrets = Some(GrantedSecrets::seal(
+                &values,
+                grant.token,
+                to_seal.key,
+                fresh,
+            ));
+        }
     }
     fit_into_a_message(&mut reply);
     for (job, secrets) in secrets {
@@ -137,8 +157,10 @@ fn complete_reply(pool: &Arc<Pool>, outcome: SyncOutcome) -> Result<SyncReply> {
 
 /// Grants that are left out are repeated, since the worker will not name them.
 fn fit_into_a_message(reply: &mut SyncReply) {
-    // No grant is larger than a unit's settings, its parameters and its setup together, and a few inputs.
-    if reply.grants.len() * 3 * limits::UNIT_BYTES <= limits::PART_BYTES {
+    // No grant is larger than a unit's settings, its parameters and its setup together, and a few inputs,
+    // unless it carries secrets.
+    let has_secrets = reply.grants.iter().any(|grant| grant.secrets.is_some());
+    if !has_secrets && reply.grants.len() * 3 * limits::UNIT_BYTES <= limits::PART_BYTES {
         return;
     }
     let mut bytes = 0;

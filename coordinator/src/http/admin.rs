@@ -38,7 +38,12 @@ pub async fn revoke_token(
     ChangeRequest { key, .. }: ChangeRequest<NoBody>,
 ) -> Reply<()> {
     let change = RevokeToken(name);
-    ask(&pool, Once { key, change }).await
+    let revoked = ask(&pool, Once { key, change }).await?;
+    // No unit gets them any more, whether or not they can be erased now.
+    if let Err(refusal) = super::secrets::erase_revoked(&pool).await {
+        tracing::warn!("the secrets of a revoked token are not yet erased: {refusal}");
+    }
+    Ok(revoked)
 }
 
 /// Gives the token with which a browser opens the local pool's dashboard.

@@ -19,6 +19,7 @@ mod reply;
 mod routes;
 mod running;
 mod search;
+mod secrets;
 mod series;
 mod server;
 mod strict;

@@ -12,7 +12,8 @@ use super::extract::BODY_BYTES;
 use super::reply::Refused;
 use super::{
     access, admin, attempts, blobs, campaigns, channels, dashboard, disk, job_changes, jobs,
-    ledger, logs, monitoring, running, search, series, studies, submissions, units, usage, workers,
+    ledger, logs, monitoring, running, search, secrets, series, studies, submissions, units, usage,
+    workers,
 };
 use crate::pool::Pool;
 
@@ -89,6 +90,8 @@ fn api() -> Router<Arc<Pool>> {
         .route("/warnings", get(disk::warnings))
         .route("/tokens", get(admin::tokens).post(admin::create_token))
         .route("/tokens/{name}/revoke", post(admin::revoke_token))
+        .route("/secrets", get(secrets::list).post(secrets::set))
+        .route("/secrets/{name}/remove", post(secrets::remove))
         .route("/visit", get(admin::visit_token))
         .route("/invites", get(admin::invites).post(admin::invite))
         .route("/invites/revoke", post(admin::revoke_invite))

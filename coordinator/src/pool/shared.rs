@@ -25,6 +25,7 @@ use crate::storage::error::Result;
 use crate::storage::home::{self, Home};
 use crate::storage::live_logs::LiveLogs;
 use crate::storage::saved_jobs::SavedJobs;
+use crate::storage::secrets::SecretsFile;
 use crate::storage::store::{Store, Writer};
 
 /// How many jobs that cannot move stay in memory.
@@ -53,6 +54,8 @@ pub struct Pool {
     pub store: Arc<Store>,
     /// The stored files.
     pub blobs: Arc<Blobs>,
+    /// People's own secrets.
+    pub secrets: SecretsFile,
     /// The blobs that are being uploaded.
     pub uploads: Uploads,
     /// The logs of attempts that have no receipt.
@@ -97,6 +100,7 @@ impl Pool {
         let writer = Writer::open(&home.folder).map_err(Refusal::from)?;
         let store = writer.store().clone();
         let blobs = Arc::new(Blobs::open(&home.folder, store.clone()).map_err(Refusal::from)?);
+        let secrets = SecretsFile::open(&home.folder)?;
         let secret_names = std::env::var("MUSTER_SECRETS").unwrap_or_default();
         let config = Config {
             key,
@@ -126,6 +130,7 @@ impl Pool {
             signals,
             store,
             blobs,
+            secrets,
             uploads: Uploads::default(),
             bulky_requests: BulkyRequests::default(),
             relay: Relay::new(u64::from_be_bytes(home::random()?)),

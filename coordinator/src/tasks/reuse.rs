@@ -6,9 +6,10 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use muster_engine::decider::commands::{
-    IndexFingerprints, ListReuseSearches, RecordReuseSearches, ReusableReceipt, ReuseSearch,
-    UnitRecipe,
+    GetOwner, IndexFingerprints, ListReuseSearches, RecordReuseSearches, ReusableReceipt,
+    ReuseSearch, UnitRecipe,
 };
+use muster_proto::api::Recipe;
 use muster_proto::ledger::{Event, Verdict};
 use muster_proto::receipt::{Receipt, fingerprint};
 use muster_proto::{Hash, Refusal};
@@ -98,7 +99,7 @@ fn find(pool: &Pool, unit: &UnitRecipe, edits: &mut PlanEdits) -> Result<Option<
     let setup = recipe.setup.as_ref();
     let in_snapshot = |snapshot| {
         let wanted = fingerprint(&recipe.spec, &recipe.params, snapshot, setup, &inputs);
-        whole_receipt(pool, wanted)
+        whole_receipt(pool, wanted, recipe)
     };
     if let Some(found) = in_snapshot(recipe.snapshot)? {
         return Ok(Some(found));
@@ -111,13 +112,13 @@ fn find(pool: &Pool, unit: &UnitRecipe, edits: &mut PlanEdits) -> Result<Option<
     Ok(None)
 }
 
-/// Returns the newest receipt with this fingerprint, if none of its files is lost.
-fn whole_receipt(pool: &Pool, wanted: Hash) -> Result<Option<ReusableReceipt>> {
+/// Returns the newest receipt with this fingerprint, if none of its files is lost and it may stand in for `unit`.
+fn whole_receipt(pool: &Pool, wanted: Hash, unit: &Recipe) -> Result<Option<ReusableReceipt>> {
     let Some(event) = pool.store.read(|reader| reader.fingerprint(wanted))? else {
         return Ok(None);
     };
     let receipt = pool.store.read(|reader| reader.receipt(event))?;
-    if !has_all_files(pool, &receipt)? {
+    if is_for_another_account(pool, &receipt, unit)? || !has_all_files(pool, &receipt)? {
         return Ok(None);
     }
     Ok(Some(ReusableReceipt {
@@ -125,6 +126,17 @@ fn whole_receipt(pool: &Pool, wanted: Hash) -> Result<Option<ReusableReceipt>> {
         attempt: receipt.attempt,
         origin: format!("{}/{}", receipt.job, receipt.unit),
     }))
+}
+
+/// Whether `unit` would get a secret of its owner, and the receipt is another person's. A fingerprint holds no
+/// secret, and what a command did with one person's account it has not done with another's.
+fn is_for_another_account(pool: &Pool, receipt: &Receipt, unit: &Recipe) -> Result<bool> {
+    if unit.spec.secrets.is_empty() {
+        return Ok(false);
+    }
+    let owner = pool.decider.ask_blocking(GetOwner(unit.job))?;
+    let own_secrets = pool.secrets.current().values(&owner, &unit.spec.secrets);
+    Ok(!own_secrets.is_empty() && pool.decider.ask_blocking(GetOwner(receipt.job))? != owner)
 }
 
 /// Whether a receipt's artifacts and records are all stored and unaltered.

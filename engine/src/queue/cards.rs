@@ -190,7 +190,7 @@ impl Queue {
         index: UnitIndex,
         excluded: Vec<usize>,
     ) -> bool {
-        if !self.is_up(worker) || self.misfit(worker, job.spec(index)).is_some() {
+        if !self.is_up(worker) || self.misfit(worker, job, job.spec(index)).is_some() {
             return false;
         }
         let budget = GpuBudget {

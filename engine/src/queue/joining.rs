@@ -14,6 +14,14 @@ fn is_from_a_copy(known: &Worker, sync: &Sync) -> bool {
     sync.incarnation >= known.incarnation && known.start.is_some_and(is_unknown)
 }
 
+/// Whether a request names another key than the one for which the leases of `known` were granted. Under a shared
+/// invite anyone can use a worker's name, and the ledger shows its home and its start. So only the key tells such a
+/// request from the worker's own. A worker that is upgraded in place gains a key, and keeps its leases.
+fn has_another_key(known: &Worker, sync: &Sync) -> bool {
+    let is_upgrade = known.key.is_none() && sync.incarnation > known.incarnation;
+    known.key != sync.key && !is_upgrade
+}
+
 impl Queue {
     /// Refuses a request that was overtaken, or whose name is taken, and records a new incarnation
     /// or a change of its machine.
@@ -28,6 +36,7 @@ impl Queue {
             self.check_name_is_free(worker, known, sync)?;
             let is_same_start = known.home == sync.home
                 && known.incarnation == sync.incarnation
+                && known.key == sync.key
                 && !is_from_a_copy(known, sync);
             if is_same_start {
                 if sync.seq <= self.presence[worker].seq {
@@ -53,7 +62,10 @@ impl Queue {
             ));
         };
         // Incarnations of two homes cannot be compared, so the leases of the other home end here.
-        if known.is_some_and(|known| known.home != sync.home || is_from_a_copy(known, sync)) {
+        let is_replaced = |known: &Worker| {
+            known.home != sync.home || is_from_a_copy(known, sync) || has_another_key(known, sync)
+        };
+        if known.is_some_and(is_replaced) {
             for token in self.presence[worker].leases.clone() {
                 self.expire(
                     token,
@@ -70,6 +82,7 @@ impl Queue {
             incarnation,
             machine: Box::new(machine),
             start: sync.starts.first().copied(),
+            key: sync.key,
         });
         let presence = self.presence_mut(worker);
         presence.is_full = false;
@@ -88,7 +101,11 @@ impl Queue {
         sync: &Sync,
     ) -> Result<(), Refusal> {
         let host = &known.machine.host;
-        if known.home != sync.home {
+        let keys_differ = known
+            .key
+            .zip(sync.key)
+            .is_some_and(|(known, named)| known != named);
+        if known.home != sync.home || keys_differ {
             if self.is_present(worker) {
                 return Err(Refusal::wrong_state(
                     format!("another worker is called {worker}, on {host}"),

@@ -35,6 +35,7 @@ mod quarantine;
 mod reinstate;
 mod reports;
 mod schedule;
+mod secrets;
 mod state;
 mod stop_early;
 mod sync;
@@ -43,6 +44,7 @@ mod verdict;
 mod why;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use muster_proto::api::JobState;
 use muster_proto::ids::PoolKey;
@@ -57,6 +59,7 @@ pub use job::{Job, Needed, Source, UnitIndex};
 pub use live_attempt::LiveAttempt;
 pub use moves::JobUpdate;
 pub use other_jobs::{SourceChange, sources_of};
+pub use secrets::{PersonalSecrets, SecretNames, SecretsToSeal};
 pub use state::{InconsistentLedger, PoolRecord, State};
 
 use presence::{Presence, TrackedLease};
@@ -88,6 +91,8 @@ pub struct Queue {
     /// The `CUDA_VISIBLE_DEVICES` of the shell that submitted each job to a local pool, if it was
     /// set.
     visible_devices: BTreeMap<JobId, String>,
+    /// The names of the secrets that each person has set.
+    secret_names: Arc<SecretNames>,
     /// The CUDA errors that each job has had on several cards, and that are therefore its own.
     job_gpu_errors: BTreeMap<JobId, BTreeSet<String>>,
     /// The step at which the finished cells of each matrix of a job have ended.
@@ -142,6 +147,7 @@ impl Queue {
             displaced_on: Vec::new(),
             presence,
             visible_devices: BTreeMap::new(),
+            secret_names: Arc::default(),
             job_gpu_errors: BTreeMap::new(),
             final_steps: BTreeMap::new(),
             needs_offers: true,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use muster_proto::access::{ADMIN, TokenRow};
-use muster_proto::ids::{HomeId, PoolKey};
+use muster_proto::ids::{HomeId, PoolKey, SealingKey};
 use muster_proto::invite::{self, InviteRow};
 use muster_proto::ledger::Event;
 use muster_proto::machine::Machine;
@@ -77,6 +77,9 @@ pub struct Worker {
     /// The random number of that start, if the worker has one.
     #[serde(default)]
     pub start: Option<u64>,
+    /// The key to which the secrets of its leases are sealed. An older worker has none.
+    #[serde(default)]
+    pub key: Option<SealingKey>,
     /// The machine, as the worker last described it.
     pub machine: Machine,
     /// Why the worker is granted nothing, if that is so. This outlasts a restart of the worker.
@@ -190,6 +193,7 @@ impl PoolRecord {
                 incarnation,
                 machine,
                 start,
+                key,
             } => {
                 let restriction = self
                     .workers
@@ -199,6 +203,7 @@ impl PoolRecord {
                     home: *home,
                     incarnation: *incarnation,
                     start: *start,
+                    key: *key,
                     machine: (**machine).clone(),
                     restriction,
                     is_from_backup: false,

@@ -237,6 +237,8 @@ impl Queue {
             earlier_series: job.history(index).series,
             keep_bytes: job.keep_bytes(index),
             trace: job.trace,
+            owner: job.owner.clone(),
+            secrets: None,
         }
     }
 }

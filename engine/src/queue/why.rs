@@ -38,7 +38,7 @@ impl Queue {
             (state, Some(reason)) => Some(format!("is {state} ({reason})")),
             (_, None) => None,
         };
-        self.misfit(worker, spec)
+        self.misfit(worker, self.loaded(job), spec)
             .or_else(|| self.shell_misfit(worker, job, spec))
             .or_else(unavailable)
             .or_else(|| self.outage_misfit(worker, job, spec))

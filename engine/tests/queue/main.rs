@@ -29,6 +29,7 @@ mod reinstating;
 mod scheduling;
 mod scripted;
 mod searches;
+mod secrets;
 mod sim;
 mod simulated_campaign;
 mod studies;

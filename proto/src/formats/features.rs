@@ -61,6 +61,9 @@ pub const DISK: &str = "muster disk";
 /// The feature of a coordinator that can drop the artifacts of old jobs.
 pub const GC_OLDER_THAN: &str = "gc --older-than";
 
+/// The feature of a coordinator that keeps people's own secrets. A worker that can receive them names a key.
+pub const PERSONAL_SECRETS: &str = "muster secret";
+
 const SPENDING_BUDGET: &str = "a campaign's budget of tokens or cost";
 const DIRECT: &str = "direct";
 
@@ -142,6 +145,7 @@ pub fn of_coordinator() -> BTreeSet<String> {
     features.insert(SEARCH.to_owned());
     features
         .extend([EXPIRES, LIST_INVITES, FORGET_WORKERS, DISK, GC_OLDER_THAN].map(str::to_owned));
+    features.insert(PERSONAL_SECRETS.to_owned());
     features.extend(OF_RULES.iter().map(|(name, _)| name.to_string()));
     features
 }

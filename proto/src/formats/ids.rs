@@ -86,6 +86,10 @@ hex_bytes!(
     PoolKey, 32, "a pool's key"
 );
 hex_bytes!(
+    /// A public X25519 key, to which [secrets](super::secrets) are sealed.
+    SealingKey, 32, "a sealing key"
+);
+hex_bytes!(
     /// An Ed25519 signature.
     Signature, 64, "a signature"
 );

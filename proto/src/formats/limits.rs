@@ -117,6 +117,9 @@ pub const LEASE_MS: u64 = 30_000;
 /// The shortest secret that is looked for in files. A shorter secret is masked in logs but not in
 /// files, where its bytes could stand by chance.
 pub const SECRET_BYTES_IN_FILES: usize = 6;
+/// The size of one person's secrets together, with their names. A grant may carry them all, and
+/// must fit into a message.
+pub const PERSONAL_SECRETS_BYTES: usize = 32 << 10;
 /// The most tokens that a pool has. Every token is part of the pool's record, which is written
 /// whole.
 pub const TOKENS: usize = 1_000;

@@ -118,6 +118,9 @@ pub struct Machine {
     /// The names of its data sets.
     #[serde(skip_serializing_if = "is_default")]
     pub data: BTreeSet<String>,
+    /// Whether it runs its units isolated from its own files and from each other.
+    #[serde(skip_serializing_if = "is_default")]
+    pub isolated: bool,
     /// What the worker can do that an older release cannot. See [`crate::formats::features`].
     #[serde(skip_serializing_if = "is_default")]
     pub features: BTreeSet<String>,

@@ -21,6 +21,7 @@ pub mod receipt;
 pub mod refusal;
 pub mod role;
 pub mod search;
+pub mod secrets;
 pub mod series;
 mod states;
 pub mod steering;

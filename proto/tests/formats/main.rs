@@ -9,6 +9,7 @@ mod plans;
 mod released_paths;
 mod roles;
 mod searches;
+mod secrets;
 mod sweeps;
 mod templates;
 mod wire;

@@ -37,8 +37,8 @@ impl Attempt<'_> {
                 .data
                 .get(name)
                 .ok_or_else(|| unusable("it is not declared".to_owned()))?;
-            fs::create_dir_all(self.scratch("data"))?;
-            std::os::unix::fs::symlink(path, self.scratch("data").join(name))?;
+            fs::create_dir_all(self.exchange("data"))?;
+            std::os::unix::fs::symlink(path, self.exchange("data").join(name))?;
             let mut known = lock(&self.worker.data_sets.0);
             let started = Instant::now();
             if known.get(name).is_none_or(|(_, until)| *until <= started) {

@@ -73,6 +73,7 @@ impl Attempt<'_> {
             secrets: self.task.secrets.values.clone(),
             ..Run::default()
         };
+        run.env.extend(self.task.secrets.personal.clone());
         run.set("PWD", path_text(folder));
         run.set("MUSTER_WORKER", &self.worker.config.name);
         // Without it Python holds its output back, and logs and metrics come only at the end.
@@ -119,6 +120,7 @@ impl Attempt<'_> {
         self.prepare_metrics(&mut run);
         self.give_temporary_folder(&mut run);
         self.prepare_channels(&mut run);
+        self.isolate_command(&mut run, env_folder.and_then(Path::parent))?;
         Ok(run)
     }
 
@@ -142,6 +144,12 @@ impl Attempt<'_> {
             ));
         }
         self.receipt.command.clone_from(&run.argv);
+        if spec.wandb.is_some() {
+            // A sweep's command can hold the values of variables.
+            for word in &mut self.receipt.command {
+                *word = self.task.secrets.mask(word);
+            }
+        }
         if let Some(role) = &spec.role {
             self.receipt.command = role.shown_command();
             run.argv = self.launch_role(role)?;
@@ -173,10 +181,10 @@ impl Attempt<'_> {
             run.set("MUSTER_RESUMED", 1);
         }
         if grant.has_inputs {
-            run.set("MUSTER_INPUTS", path_text(&self.scratch("inputs.json")));
+            run.set("MUSTER_INPUTS", path_text(&self.exchange("inputs.json")));
         }
         if !grant.spec.ask.data.is_empty() {
-            run.set("MUSTER_DATA", path_text(&self.scratch("data")));
+            run.set("MUSTER_DATA", path_text(&self.exchange("data")));
         }
         self.describe_gpus(run, port);
     }

@@ -32,7 +32,7 @@ use crate::storage::outbox::SavedBlobBatch;
 const WRITTEN_BACK_MS: i64 = 60_000;
 
 /// What a later worker must know to finish an attempt. It is stored as JSON and read by later
-/// releases. It holds no secret.
+/// releases. The secrets in its grant are still sealed.
 #[derive(Serialize, Deserialize)]
 struct AttemptRecord<G, R> {
     grant: G,
@@ -204,6 +204,7 @@ impl Attempt<'_> {
             },
         };
         restored?;
+        self.check_secrets_are_readable()?;
         if let Some(name) = self.task.secrets.lacking.first() {
             return Err(AttemptError::Machine(format!(
                 "the restarted worker lacks the secret {name}, and cannot mask it"

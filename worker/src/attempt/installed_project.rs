@@ -14,6 +14,7 @@ use muster_proto::disk::if_found;
 use muster_proto::files::Tree;
 
 use super::python::START_LINE;
+use crate::storage::folders::{self, is_inside};
 
 /// The name of the .pth file that is added to the environment. Python reads .pth files in the order
 /// of their names, and this one must follow those of editable installs.
@@ -23,7 +24,7 @@ const PATH_FILE: &str = "zz_muster.pth";
 pub fn detach(env: &Path, code: &Path, snapshot: &Tree) -> io::Result<()> {
     for site_packages in entries(&env.join("lib"))
         .map(|python| python.join("site-packages"))
-        .filter(|folder| folder.is_dir())
+        .filter(|folder| folder.is_dir() && is_inside(env, &folder.join(PATH_FILE)))
     {
         let mut roots = BTreeSet::new();
         for metadata in entries(&site_packages).filter(|entry| is_plain_install_from(code, entry)) {
@@ -35,14 +36,18 @@ pub fn detach(env: &Path, code: &Path, snapshot: &Tree) -> io::Result<()> {
             .iter()
             .map(|root| format!("{}\n", root.display()))
             .collect();
+        folders::remove(&site_packages.join(PATH_FILE))?;
         fs::write(
             site_packages.join(PATH_FILE),
             format!("{lines}{START_LINE}\n"),
         )?;
     }
-    // `setup` may have removed a file, or put a folder in its place.
+    // `setup` may have removed a file, or put a folder or a link in its place.
     for file in &snapshot.files {
-        fs::remove_file(code.join(&file.path)).ok();
+        let place = code.join(&file.path);
+        if is_inside(code, &place) {
+            fs::remove_file(place).ok();
+        }
     }
     Ok(())
 }
@@ -76,7 +81,8 @@ fn make_editable(
     code: &Path,
     snapshot: &Tree,
 ) -> io::Result<Option<PathBuf>> {
-    let installed = installed_files(metadata)?;
+    let mut installed = installed_files(metadata)?;
+    installed.retain(|path| is_inside(site_packages, &site_packages.join(path)));
 
     let mut by_content = HashMap::<Hash, Vec<&str>>::new();
     for file in &snapshot.files {
@@ -110,7 +116,10 @@ fn make_editable(
         let built = root.join(path);
         if *own_prefix == Some(prefix) {
             if_found(fs::remove_file(site_packages.join(path)))?;
-        } else if !built.exists() && built.parent().is_some_and(Path::is_dir) {
+        } else if !built.exists()
+            && built.parent().is_some_and(Path::is_dir)
+            && is_inside(code, &built)
+        {
             // What the build made, such as a compiled extension, is looked for beside its sources.
             std::os::unix::fs::symlink(site_packages.join(path), built)?;
         }

@@ -33,7 +33,7 @@ impl Attempt<'_> {
         }
         // All members share the worker's Unix user, and would otherwise share its history.
         if !self.worker.is_local && !spec.env.contains_key("HISTFILE") {
-            run.history_file = Some(path_text(&self.scratch("shell-history")));
+            run.history_file = Some(path_text(&self.exchange("shell-history")));
         }
     }
 }

@@ -85,7 +85,7 @@ impl Attempt<'_> {
         };
         let submitted = event_files(&self.snapshot, &self.folder.join(WORK));
         Capture {
-            pipe: self.scratch("metrics"),
+            pipe: self.exchange("metrics"),
             folders: [WORK, OUT, CHECKPOINT]
                 .map(|name| self.folder.join(name))
                 .into(),

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | prepare the folders | `workspace`, `working_copy`, `data`, `checkpoint` |
 //! | build the `setup` environment | `setup`, `installed_project` |
-//! | build the command | `environment`, `python`, `temporary`, `metrics`, `role`, `wandb`, `interactive` |
+//! | build the command | `environment`, `python`, `temporary`, `metrics`, `role`, `wandb`, `interactive`, `isolate` |
 //! | run the command | `live`, `live_output`, `gpus`, `gpu_record`, `review`, `checkpoint/periodic` |
 //! | collect the files | `collect`, `kept`, `listing` |
 //!
@@ -22,6 +22,7 @@ mod gpus;
 mod inherit;
 mod installed_project;
 mod interactive;
+mod isolate;
 mod kept;
 mod listing;
 mod live;
@@ -91,6 +92,8 @@ struct Attempt<'a> {
     reviews: AtomicU32,
     /// Keeps `gc` from removing the environment in which it runs.
     environment_pin: Option<Pin>,
+    /// The same for its owner's caches, if it is isolated.
+    _caches_pin: Option<Pin>,
     /// See [`Report::is_salvage`].
     is_salvage: bool,
 }
@@ -172,14 +175,16 @@ impl<'a> Attempt<'a> {
             stopwatch,
             reviews: AtomicU32::new(0),
             environment_pin: None,
+            _caches_pin: setup::pin_caches(worker, grant),
             is_salvage: false,
         }
     }
 
     fn prepare_and_run(&mut self, slot: &mut Slot) -> Result<(), AttemptError> {
+        self.check_secrets_are_readable()?;
         if let Some(name) = self.task.secrets.lacking.first() {
             return Err(AttemptError::Unit(format!(
-                "the secret {name} has no value: export it, and run `muster retry`"
+                "the secret {name} has no value: export it or use `muster secret set`, and run `muster retry`"
             )));
         }
         let prepared = self.prepare(&mut slot.copy);
@@ -198,6 +203,14 @@ impl<'a> Attempt<'a> {
         let ended = self.run_on_gpus(slot, run, MeasurementsByCard::new());
         self.stopwatch.lap("execute");
         self.conclude(slot, ended?)
+    }
+
+    fn check_secrets_are_readable(&self) -> Result<(), AttemptError> {
+        if self.task.secrets.are_unreadable {
+            let why = "its secrets were sealed to another key than that of this worker's home";
+            return Err(AttemptError::Machine(why.to_owned()));
+        }
+        Ok(())
     }
 
     /// Waits until the lease has been renewed, or the attempt is stopped. A grant may be an old one

@@ -16,7 +16,7 @@ use super::workspace::WORK;
 use crate::keeper::Run;
 
 /// The folder of the modules in the worker's home.
-const FOLDER: &str = "python";
+pub const FOLDER: &str = "python";
 const FOLDER_VARIABLE: &str = "MUSTER_PYTHON_MODULES";
 const MODULES: &[(&str, &str)] = &[
     (

@@ -2,7 +2,7 @@
 //! frozen until the answer arrives.
 
 use std::fs;
-use std::io::Read;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::thread;
@@ -34,17 +34,7 @@ const ARTIFACTS: usize = 20;
 
 /// The text of the request, if there is one. Only a regular file counts, since a pipe would never end.
 fn read_request(slot: &Path) -> Option<Vec<u8>> {
-    let path = slot.join(OUT).join(REQUEST_FILE);
-    let mut bytes = Vec::new();
-    path.symlink_metadata()
-        .ok()
-        .filter(|found| found.is_file())?;
-    fs::File::open(path)
-        .ok()?
-        .take(limits::MIB)
-        .read_to_end(&mut bytes)
-        .ok()?;
-    Some(bytes)
+    folders::read_inside(slot, &slot.join(OUT).join(REQUEST_FILE), limits::MIB).ok()
 }
 
 /// Parses a request and removes its file, so that the unit can write another. A request that cannot
@@ -151,13 +141,25 @@ impl ReviewWatcher<'_> {
     /// Writes the response for the unit, and lets the unit go on.
     fn respond(&self, response: &Response) {
         let control = &self.task.control;
-        let written =
-            disk::write_durably(&self.slot.join(OUT).join(RESPONSE_FILE), &to_json(response));
+        let written = self.write_response(response);
         control.order(&Order::Thaw);
         let is_aborted = response.action == Action::Abort;
         if written.is_err() || (is_aborted && self.outlasts_grace_period()) {
             control.stop(Stop::HandBack);
         }
+    }
+
+    /// Writes the response among the worker's own files, where the unit can have put no link, and moves it.
+    fn write_response(&self, response: &Response) -> io::Result<()> {
+        let draft = self.slot.join(SCRATCH).join(RESPONSE_FILE);
+        let place = self.slot.join(OUT).join(RESPONSE_FILE);
+        if !folders::is_inside(self.slot, &place) {
+            return Err(io::Error::other(
+                "$MUSTER_OUT is no longer the unit's folder",
+            ));
+        }
+        disk::write_durably(&draft, &to_json(response))?;
+        fs::rename(draft, place)
     }
 
     /// Gives a unit that was told to abort the grace period to do so by itself, and at least a moment to notice.
@@ -200,7 +202,9 @@ impl ReviewWatcher<'_> {
             if let Some(parent) = place.parent() {
                 fs::create_dir_all(parent)?;
             }
-            fs::copy(path, &place)?;
+            let mut original = folders::open_inside(self.slot, &path)?;
+            io::copy(&mut original, &mut fs::File::create(&place)?)?;
+            fs::set_permissions(&place, original.metadata()?.permissions())?;
             self.task.secrets.mask_file(&place)?;
             room = left;
         }

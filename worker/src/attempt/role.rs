@@ -2,6 +2,7 @@
 //! the model.
 
 use std::fs;
+use std::path::Path;
 
 use muster_proto::files::to_json;
 use muster_proto::receipt::{Metric, Outcome};
@@ -11,17 +12,25 @@ use muster_proto::{disk, limits, text};
 use super::environment::path_text;
 use super::workspace::OUT;
 use super::{Attempt, AttemptError};
+use crate::isolation::PROGRAM_DESCRIPTOR;
+use crate::storage::folders;
 
 impl Attempt<'_> {
     /// Writes the role's assignment to a file, and returns the command that carries it out.
     pub(super) fn launch_role(&self, assignment: &Assignment) -> Result<Vec<String>, AttemptError> {
-        let file = self.scratch("assignment.json");
+        let file = self.exchange("assignment.json");
         fs::write(&file, to_json(assignment))?;
-        Ok(vec![
-            path_text(&disk::own_program()),
-            role::COMMAND.to_owned(),
-            path_text(&file),
-        ])
+        let program = if self.is_isolated() {
+            format!("/proc/self/fd/{PROGRAM_DESCRIPTOR}")
+        } else {
+            path_text(&disk::own_program())
+        };
+        Ok(vec![program, role::COMMAND.to_owned(), path_text(&file)])
+    }
+
+    /// Reads a file that the role has left in its slot. Gives nothing if there is none.
+    fn read_small_file(&self, path: &Path) -> Vec<u8> {
+        folders::read_inside(&self.folder, path, limits::MIB).unwrap_or_default()
     }
 
     /// Copies into the receipt the reason that a role has given for its failure. Returns whether
@@ -30,7 +39,7 @@ impl Attempt<'_> {
         if self.grant.spec.role.is_none() {
             return false;
         }
-        let bytes = fs::read(self.scratch(Ending::FILE)).unwrap_or_default();
+        let bytes = self.read_small_file(&self.exchange(Ending::FILE));
         let Ok(Ending {
             needs_a_person,
             why,
@@ -69,7 +78,7 @@ impl Attempt<'_> {
         if self.grant.spec.role.is_none() {
             return;
         }
-        let bytes = fs::read(self.scratch(Spending::FILE)).unwrap_or_default();
+        let bytes = self.read_small_file(&self.exchange(Spending::FILE));
         let spending: Spending = serde_json::from_slice(&bytes).unwrap_or_default();
         if let Some(tokens) = spending.tokens {
             self.set_role_metric(role::TOKENS_METRIC.to_owned(), tokens as f64);
@@ -92,7 +101,7 @@ impl Attempt<'_> {
         let text = self
             .task
             .secrets
-            .mask(&fs::read_to_string(file).unwrap_or_default());
+            .mask(&String::from_utf8_lossy(&self.read_small_file(&file)));
         let answer = serde_json::from_str(&text).unwrap_or_default();
         for (name, value) in role::self_reported_metrics(&answer) {
             self.set_role_metric(name, value);

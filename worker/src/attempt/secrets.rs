@@ -8,7 +8,8 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use muster_proto::limits::SECRET_BYTES_IN_FILES;
-use muster_proto::wire::ShellEnv;
+use muster_proto::secrets::{PrivateKey, Values};
+use muster_proto::wire::{Grant, ShellEnv};
 
 /// The secrets that concern one attempt.
 #[derive(Default)]
@@ -19,42 +20,75 @@ pub struct Secrets {
     pub lacking: Vec<String>,
     /// The worker's own secrets that the unit does not ask for.
     pub hidden_variables: Vec<String>,
+    /// The secrets of the job's owner, which came sealed in the grant.
+    pub personal: Values,
+    /// Whether the grant has secrets that this home's key does not open.
+    pub are_unreadable: bool,
 }
 
 impl Secrets {
-    /// Looks up the secrets that are `named` by the unit or `declared` by the worker, in `shell` or
-    /// else in the worker's environment.
+    /// Looks up the secrets that are `named` by the unit or `declared` by the worker. A named one comes from
+    /// the `personal` ones of the job's owner if it is there, and otherwise from `shell` or the worker's environment.
     pub fn find(
         named: &BTreeSet<String>,
         declared: &BTreeSet<String>,
         shell: Option<&ShellEnv>,
+        personal: Values,
     ) -> Secrets {
         let mut secrets = Secrets {
             hidden_variables: declared.difference(named).cloned().collect(),
             ..Secrets::default()
         };
         for name in named.union(declared) {
-            let value = shell.map_or_else(
+            let inherited = shell.map_or_else(
                 || std::env::var(name).ok(),
                 |shell| shell.get(name).cloned(),
             );
-            match value
-                .as_deref()
-                .map(str::trim)
+            let values = [personal.get(name), inherited.as_ref()]
+                .into_iter()
+                .flatten();
+            let mut has_value = false;
+            for value in values
+                .map(|value| value.trim())
                 .filter(|value| !value.is_empty())
             {
-                Some(value) => {
-                    let json = serde_json::Value::from(value).to_string();
-                    let spellings = BTreeSet::from([value, &json[1..json.len() - 1]]);
-                    secrets
-                        .values
-                        .extend(spellings.into_iter().map(str::to_owned));
-                }
-                None if named.contains(name) => secrets.lacking.push(name.clone()),
-                None => {}
+                secrets.mask_also(value);
+                has_value = true;
+            }
+            if !has_value && named.contains(name) {
+                secrets.lacking.push(name.clone());
             }
         }
+        secrets.personal = personal;
         secrets
+    }
+
+    /// Returns the secrets of a grant, with those of its owner opened by `key`.
+    pub fn of_grant(
+        grant: &Grant,
+        key: Option<&PrivateKey>,
+        declared: &BTreeSet<String>,
+        shell: Option<&ShellEnv>,
+    ) -> Secrets {
+        let personal = match &grant.secrets {
+            Some(sealed) => key.and_then(|key| sealed.open(grant.token, key)),
+            None => Some(Values::new()),
+        };
+        Secrets {
+            are_unreadable: personal.is_none(),
+            ..Secrets::find(
+                &grant.spec.secrets,
+                declared,
+                shell,
+                personal.unwrap_or_default(),
+            )
+        }
+    }
+
+    fn mask_also(&mut self, value: &str) {
+        let json = serde_json::Value::from(value).to_string();
+        let spellings = BTreeSet::from([value, &json[1..json.len() - 1]]);
+        self.values.extend(spellings.into_iter().map(str::to_owned));
     }
 
     /// Returns `text` with `***` in place of each secret.

@@ -1,5 +1,8 @@
 //! Runs a plan's `setup` to build an environment. A worker reuses the environment for as long as
 //! the command and the files on which it depends are the same.
+//!
+//! People share an environment, unless the worker isolates its units or `setup` gets a person's own secrets. An isolating
+//! worker also keeps each person's caches among the environments, so that `gc` removes them by the same rule.
 
 use std::collections::HashMap;
 use std::fs;
@@ -10,6 +13,7 @@ use std::time::SystemTime;
 
 use muster_proto::files::to_json;
 use muster_proto::plan::{Params, Setup, globs, template};
+use muster_proto::wire::Grant;
 use muster_proto::{Hash, JobId, disk};
 
 use super::listing::list;
@@ -74,7 +78,10 @@ impl Attempt<'_> {
             .iter()
             .filter(|file| named.is_match(&file.path))
             .collect();
-        let key = Hash::of(&to_json(&(&setup.run, files)));
+        let mut key = Hash::of(&to_json(&(&setup.run, files)));
+        if self.is_isolated() || self.grant.secrets.is_some() {
+            key = Hash::of(&to_json(&(key, self.is_isolated(), owner_of(self.grant))));
+        }
         Ok(Some((
             key,
             self.worker
@@ -154,7 +161,13 @@ impl Attempt<'_> {
             self.grant.job,
             env.display()
         );
-        let ended = self.run_live(slot, run, true)?;
+        self.isolate_setup(&mut run, root)?;
+        let ended = self.run_live(slot, run, true);
+        if self.is_isolated() {
+            // The worker works in this folder next, and must follow no link that `setup` has left there.
+            folders::keep_only(root, &["env", CODE, "log"])?;
+        }
+        let ended = ended?;
         if ended.exit_code != Some(0) {
             folders::remove(&code)?;
         }
@@ -189,6 +202,41 @@ impl Attempt<'_> {
             )),
         }
     }
+}
+
+/// Returns whose environments and caches an attempt may use. An older coordinator names no owner, and then each job has its own.
+fn owner_of(grant: &Grant) -> String {
+    if grant.owner.is_empty() {
+        format!("the owner of {}", grant.job)
+    } else {
+        grant.owner.clone()
+    }
+}
+
+fn caches_name(grant: &Grant) -> String {
+    format!(
+        "caches-{}",
+        folder_name(Hash::of(owner_of(grant).as_bytes()))
+    )
+}
+
+/// Returns a pin that keeps `gc` from removing the caches of an attempt's owner, if the worker has such caches.
+pub fn pin_caches(worker: &Worker, grant: &Grant) -> Option<Pin> {
+    let pin = || {
+        worker
+            .environments
+            .pins
+            .pin(vec![pin_of(&caches_name(grant))])
+    };
+    worker.config.isolation.is_some().then(pin)
+}
+
+/// Returns the folder for the caches of an attempt's owner, and marks it as just used.
+pub fn open_caches(worker: &Worker, grant: &Grant) -> io::Result<PathBuf> {
+    let root = worker.home.folder.join("envs").join(caches_name(grant));
+    fs::create_dir_all(root.join("files"))?;
+    fs::write(root.join("ready"), READY)?;
+    Ok(root.join("files"))
 }
 
 /// Returns the name of an environment's folder. It is short, because the first line of each script

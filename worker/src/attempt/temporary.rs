@@ -2,6 +2,7 @@
 //!
 //! It is not in the slot, because programs put sockets there, whose paths may have only 107 bytes. The slot
 //! has a link to it, by which the keeper, the worker or the next worker on this home removes it.
+//! An isolated command has a folder in place of that link, and sees it as `/tmp`.
 
 use std::fs;
 use std::io;
@@ -16,14 +17,15 @@ use crate::storage::folders;
 /// The name of the link from a slot's folder to the temporary folder.
 pub const LINK: &str = "tmp";
 const PREFIX: &str = "muster-";
-const USUAL_PLACE: &str = "/tmp";
+/// Where programs put temporary files unless they are told otherwise.
+pub const USUAL_PLACE: &str = "/tmp";
 /// Below a longer `TMPDIR`, the folder is reached through a link in [`USUAL_PLACE`].
 const SHORT_BYTES: usize = 30;
 
 impl Attempt<'_> {
-    /// Sets `TMPDIR` for `run`, unless the plan has set it.
+    /// Sets `TMPDIR` for `run`, unless the plan has set it, or the command has a `/tmp` of its own.
     pub(super) fn give_temporary_folder(&mut self, run: &mut Run) {
-        if self.grant.spec.env.contains_key("TMPDIR") {
+        if self.grant.spec.env.contains_key("TMPDIR") || self.is_isolated() {
             return;
         }
         let inherited = run
@@ -73,7 +75,7 @@ fn make(shared: &Path, link: &Path) -> io::Result<PathBuf> {
 
 /// Points the caches that default to the temporary folder at `shared`, so that they outlive the
 /// attempt.
-fn keep_caches_shared(run: &mut Run, shared: &Path) {
+pub fn keep_caches_shared(run: &mut Run, shared: &Path) {
     let user = ["LOGNAME", "USER"]
         .iter()
         .find_map(|name| run.get(name).filter(|user| !user.is_empty()));
@@ -97,7 +99,7 @@ fn keep_caches_shared(run: &mut Run, shared: &Path) {
 /// Removes the temporary folder to which a slot's `link` leads, and the link. There may be none.
 pub fn remove_temporary_folder(link: &Path) {
     let Ok(given) = fs::read_link(link) else {
-        return;
+        return remove_or_warn(link);
     };
     // A unit can change these links, and only what was made here may be removed.
     let is_ours = |path: &PathBuf| {
@@ -113,8 +115,12 @@ pub fn remove_temporary_folder(link: &Path) {
     paths.retain(is_ours);
     paths.push(link.to_owned());
     for path in paths {
-        if let Err(error) = folders::remove(&path) {
-            tracing::warn!("cannot remove {}: {error}", path.display());
-        }
+        remove_or_warn(&path);
+    }
+}
+
+fn remove_or_warn(path: &Path) {
+    if let Err(error) = folders::remove(path) {
+        tracing::warn!("cannot remove {}: {error}", path.display());
     }
 }

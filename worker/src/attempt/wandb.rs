@@ -17,7 +17,7 @@ impl Attempt<'_> {
         words: &[String],
         run: &mut Run,
     ) -> Result<Vec<String>, AttemptError> {
-        let folder = self.scratch("wandb");
+        let folder = self.exchange("wandb");
         let params = &self.grant.params;
         let config = folder.join("config.yaml");
         let json = folder.join("config.json");

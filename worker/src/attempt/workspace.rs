@@ -25,6 +25,8 @@ pub const IN: &str = "in";
 pub const CHECKPOINT: &str = "checkpoint";
 /// The worker's own files for the attempt: its logs, its series, links to data sets.
 pub const SCRATCH: &str = "scratch";
+/// The files that the worker and an isolated command pass to each other, since that cannot see [`SCRATCH`].
+pub const EXCHANGE: &str = "exchange";
 /// The folder in [`SCRATCH`] to which the keeper writes the command's output.
 pub const LOG: &str = "log";
 /// The file in [`SCRATCH`] to which the keeper writes every value of its metrics.
@@ -43,8 +45,19 @@ impl Attempt<'_> {
         self.folder.join(SCRATCH).join(name)
     }
 
+    /// Returns the path of a file that the worker and the command pass to each other.
+    pub(super) fn exchange(&self, name: &str) -> PathBuf {
+        let folder = if self.is_isolated() {
+            EXCHANGE
+        } else {
+            SCRATCH
+        };
+        self.folder.join(folder).join(name)
+    }
+
     /// Lays out the snapshot, the checkpoint, the inputs and the data sets.
     pub(super) fn prepare(&mut self, copy: &mut WorkingCopy) -> Result<(), AttemptError> {
+        self.clear_isolated_slot()?;
         clear(&self.folder)?;
         let worker = self.worker.clone();
         let grant = self.grant;
@@ -108,7 +121,7 @@ impl Attempt<'_> {
         let list = self.fetch_list_of_inputs(transfer)?;
         let inputs: Vec<Input> = serde_json::from_slice(&list)
             .map_err(|error| AttemptError::Unit(format!("its inputs: {error}")))?;
-        fs::write(self.scratch("inputs.json"), &list)?;
+        fs::write(self.exchange("inputs.json"), &list)?;
         self.receipt.inputs = Some(self.blobs.add_bytes(list)?);
 
         let trees: Vec<Tree> = inputs

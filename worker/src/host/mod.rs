@@ -12,7 +12,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use muster_proto::ids::{HomeId, PoolKey};
+use muster_proto::ids::{HomeId, PoolKey, SealingKey};
 use muster_proto::ledger::Bookmark;
 use muster_proto::machine::Machine;
 use muster_proto::wire::{Grant, LeaseRenewal, Report, Stop, Sync, SyncReply};
@@ -56,6 +56,8 @@ pub struct WorkerHost {
     bulky: BulkyFiles,
     disk: DiskWatch,
     last_contact: LastContact,
+    /// The public half of the home's key.
+    sealing_key: Option<SealingKey>,
 }
 
 impl WorkerHost {
@@ -74,6 +76,7 @@ impl WorkerHost {
             bulky: BulkyFiles::new(worker.clone(), events.clone()),
             disk: DiskWatch::start(&worker, events.clone()),
             last_contact: LastContact::new(worker.clone()),
+            sealing_key: worker.home.identity.key.as_ref().map(|key| key.public()),
             worker,
             events,
         };
@@ -128,7 +131,8 @@ impl WorkerHost {
             claimed,
         } = granted;
         let config = &self.worker.config;
-        let secrets = Secrets::find(&grant.spec.secrets, &config.secrets, shell.as_deref());
+        let key = self.worker.home.identity.key.as_ref();
+        let secrets = Secrets::of_grant(&grant, key, &config.secrets, shell.as_deref());
         let grace = grant
             .spec
             .grace_ms
@@ -342,7 +346,17 @@ impl Host for WorkerHost {
         if self.worker.is_local {
             return Vec::new();
         }
-        Secrets::find(&grant.spec.secrets, &BTreeSet::new(), None).lacking
+        let mut lacking = Secrets::find(
+            &grant.spec.secrets,
+            &BTreeSet::new(),
+            None,
+            Default::default(),
+        )
+        .lacking;
+        if let Some(personal) = &grant.secrets {
+            lacking.retain(|name| !personal.names.contains(name));
+        }
+        lacking
     }
 
     fn save_receipts(&mut self) {
@@ -369,6 +383,7 @@ impl Host for WorkerHost {
             1
         };
         sync.starts = starts.iter().take(wanted).copied().collect();
+        sync.key = self.sealing_key;
         sync.lacks = self.bulky.take_failed();
         self.disk.describe(sync);
     }

@@ -98,6 +98,8 @@ pub(crate) struct Run {
     pub channels: Option<channels::Settings>,
     /// The value of `HISTFILE` for a command on a terminal.
     pub history_file: Option<String>,
+    /// The files that the command sees, if it is isolated.
+    pub view: Option<crate::isolation::View>,
 }
 
 /// A message from a keeper to its worker, sent as a line of JSON.

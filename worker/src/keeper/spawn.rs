@@ -9,6 +9,7 @@ use muster_proto::channel::Window;
 use muster_proto::wire::SHELL_LIMITS;
 
 use super::{Ended, Run, ShellLimits, terminal};
+use crate::os::namespace::{self, Steps};
 
 /// What a command's standard input, output and error are.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,6 +27,8 @@ pub(super) struct Launch<'a> {
     pub streams: Streams,
     /// The value of `TERM`, in place of the unit's.
     pub term: Option<&'a str>,
+    /// The unit's first process, if this command is started beside it.
+    pub beside: Option<u32>,
 }
 
 /// A command that has just been started.
@@ -39,6 +42,11 @@ pub(super) struct Spawned {
     /// Says which limit of the submitting shell the command could not be given, if any.
     pub warning: Option<String>,
 }
+
+/// Why a command could not be isolated. That is the machine's fault, and the command is not started.
+#[derive(Debug, thiserror::Error)]
+#[error("it could not be isolated: {0}")]
+struct NotIsolated(String);
 
 /// Starts a command with the environment, the folder and the limits of `run`.
 pub(super) fn spawn(run: &Run, launch: &Launch<'_>) -> io::Result<Spawned> {
@@ -63,11 +71,17 @@ pub(super) fn spawn(run: &Run, launch: &Launch<'_>) -> io::Result<Spawned> {
         .envs(launch.term.map(|term| ("TERM", term)))
         .current_dir(&run.folder);
     let master = connect_streams(&mut command, run, launch.streams)?;
+    let steps = isolate(&mut command, run, launch, master.as_ref())
+        .map_err(|error| io::Error::other(NotIsolated(error.to_string())))?;
+    let explain = |error: io::Error| match steps.and_then(|steps| steps.explain(&error)) {
+        Some(why) => io::Error::other(NotIsolated(why)),
+        None => error,
+    };
     #[allow(
         clippy::zombie_processes,
         reason = "`os::reap` collects it, with every other child"
     )]
-    let mut child = command.spawn()?;
+    let mut child = command.spawn().map_err(explain)?;
     let second_master = master.as_ref().map(OwnedFd::try_clone).transpose()?;
     Ok(Spawned {
         leader: child.id(),
@@ -78,6 +92,21 @@ pub(super) fn spawn(run: &Run, launch: &Launch<'_>) -> io::Result<Spawned> {
         ],
         warning,
     })
+}
+
+/// Has the command start isolated, if its unit is. One of `exec` enters the unit's own namespaces, so that it
+/// shares the unit's `/dev/shm`, and a debugger may read the unit's processes.
+fn isolate(
+    command: &mut Command,
+    run: &Run,
+    launch: &Launch<'_>,
+    terminal: Option<&OwnedFd>,
+) -> io::Result<Option<Steps>> {
+    match (&run.view, launch.beside) {
+        (None, _) => Ok(None),
+        (Some(_), Some(leader)) => namespace::join(command, leader, &run.folder).map(Some),
+        (Some(view), None) => namespace::confine(command, view, &run.folder, terminal).map(Some),
+    }
 }
 
 /// Gives a command its streams and a process group. Returns the master of its terminal, if it gets one.
@@ -104,6 +133,15 @@ fn connect_streams(
 
 /// Returns the report for a command that [`spawn`] could not start.
 pub(super) fn not_started(argv: &[String], error: &io::Error) -> Ended {
+    if error
+        .get_ref()
+        .is_some_and(|inner| inner.is::<NotIsolated>())
+    {
+        return Ended {
+            fault: Some(error.to_string()),
+            ..Ended::default()
+        };
+    }
     let program = argv.first().map_or("", String::as_str);
     let hint = match error.kind() {
         io::ErrorKind::NotFound if program.contains('/') => {

@@ -83,6 +83,7 @@ pub(super) fn run(run: &Arc<Run>, connection: &mut WorkerConnection) -> Ended {
             Some(console) => Streams::Terminal(console.window),
         },
         term: None,
+        beside: None,
     };
     let mut spawned = match spawn::spawn(run, &launch) {
         Ok(spawned) => spawned,
@@ -122,7 +123,7 @@ impl<'a> Supervisor<'a> {
             phase: Phase::Running,
             stopping: Stopping::default(),
             linger: Linger::new(run.handover.as_ref(), started),
-            channels: Channels::new(run),
+            channels: Channels::new(run, leader),
             next_memory_check: run.memory_mib.map(|_| started + MEMORY_CHECK_EVERY),
             rungs: Vec::new(),
             lease_deadlines: run.lease_deadlines,

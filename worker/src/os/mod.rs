@@ -1,6 +1,8 @@
 //! The code that depends on the operating system. Without Linux's `/proc` and subreapers, as on
 //! macOS, a unit's processes are known only by their process group.
 
+#[cfg_attr(not(target_os = "linux"), path = "no_namespace.rs")]
+pub mod namespace;
 mod processes;
 #[cfg_attr(not(target_os = "linux"), path = "no_procfs.rs")]
 mod procfs;

@@ -11,6 +11,7 @@ use muster_proto::disk::{self, if_found};
 use muster_proto::files::to_json;
 use muster_proto::ids::{HomeId, PoolKey};
 use muster_proto::ledger::Bookmark;
+use muster_proto::secrets::PrivateKey;
 use muster_proto::{Hash, Refusal};
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,8 @@ const WRONG_KEY: &str = "wrong-key";
 /// The file that holds the period of a lease, as the coordinator last gave it.
 const LEASE: &str = "lease-ms";
 const INVITE: &str = "invite";
+/// Lists the paths that `--hide` named. It is there if the worker that was given the invite isolated its units.
+const ISOLATION: &str = "isolation.json";
 const IDENTITY: &str = "identity.json";
 /// Holds the incarnation of the last worker that was ready to restart on USR2. An older release would die of it.
 const CAN_RESTART: &str = "can-restart";
@@ -46,6 +49,10 @@ pub struct Identity {
     /// A random number for each of the last starts, the newest first.
     #[serde(default)]
     pub starts: Vec<u64>,
+    /// The key that opens the secrets in this home's grants. It outlasts a start, because the next
+    /// worker must mask the secrets of the attempts that it takes over.
+    #[serde(default)]
+    pub(crate) key: Option<PrivateKey>,
 }
 
 impl Identity {
@@ -58,6 +65,7 @@ impl Identity {
                 id: HomeId(getrandom::u64().map_err(io::Error::other)?.to_be_bytes()),
                 incarnation: 0,
                 starts: Vec::new(),
+                key: None,
             });
         };
         if identity.format > FORMAT {
@@ -73,6 +81,11 @@ impl Identity {
         let number = getrandom::u64().map_err(io::Error::other)? >> 11;
         self.starts.insert(0, number);
         self.starts.truncate(STARTS_REMEMBERED);
+        if self.key.is_none() {
+            let mut key = PrivateKey([0; 32]);
+            getrandom::fill(&mut key.0).map_err(io::Error::other)?;
+            self.key = Some(key);
+        }
         Ok(())
     }
 
@@ -246,6 +259,23 @@ impl Home {
     /// Returns the invite with which a worker on this home last joined a pool.
     pub fn invite(&self) -> Option<String> {
         fs::read_to_string(self.folder.join(INVITE)).ok()
+    }
+
+    /// Returns the paths that were hidden, if the last worker on this home isolated its units.
+    pub fn isolation(&self) -> io::Result<Option<Vec<PathBuf>>> {
+        let bytes = if_found(fs::read(self.folder.join(ISOLATION)))?;
+        Ok(bytes
+            .map(|bytes| serde_json::from_slice(&bytes))
+            .transpose()?)
+    }
+
+    /// Records what [`Home::isolation`] is to return.
+    pub fn keep_isolation(&self, hidden: Option<&[PathBuf]>) -> io::Result<()> {
+        let file = self.folder.join(ISOLATION);
+        match hidden {
+            Some(hidden) => disk::write_durably(&file, &serde_json::to_vec(hidden)?),
+            None => if_found(fs::remove_file(file)).map(drop),
+        }
     }
 
     /// Saves `invite` durably, for later starts.

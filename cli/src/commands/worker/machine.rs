@@ -91,6 +91,7 @@ impl MachineArgs {
                 .filter(|name| !name.is_empty())
                 .cloned()
                 .collect(),
+            isolation: None,
             collector: None,
         })
     }

@@ -1,6 +1,7 @@
 //! `muster worker`: runs units for a pool.
 
 mod invocation;
+mod isolate;
 mod machine;
 mod restart;
 
@@ -23,6 +24,7 @@ use crate::service::{self, LogArgs};
 use crate::{CommandResult, Global};
 use invocation::Invocation;
 
+pub use isolate::IsolationArgs;
 pub use machine::MachineArgs;
 
 const JOIN: &str = "MUSTER_JOIN";
@@ -56,6 +58,8 @@ pub struct Args {
     restart: bool,
     #[command(flatten)]
     machine: MachineArgs,
+    #[command(flatten)]
+    isolation: IsolationArgs,
     #[command(flatten)]
     log: LogArgs,
     #[command(flatten)]
@@ -153,6 +157,17 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
     let mut config = args.machine.config(args.name(invite, &root, &home)?)?;
     config.types = args.types.iter().cloned().collect();
     config.except_types = args.except_types.iter().cloned().collect();
+    let addresses: Vec<&String> = [&args.join, &args.nats].into_iter().flatten().collect();
+    let is_invite_remembered = !args.local && addresses.iter().all(|text| text.is_empty());
+    let mut credentials = args.bus.credential_files();
+    credentials.extend(
+        addresses
+            .iter()
+            .filter_map(|text| Some(text.strip_prefix('@')?.into())),
+    );
+    config.isolation = args
+        .isolation
+        .start(&root, &home, is_invite_remembered, credentials)?;
     service::run(args.log, async {
         let taken_over = muster_worker::take_over(home)?;
         let bus = match &server {

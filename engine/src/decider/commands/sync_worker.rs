@@ -13,7 +13,7 @@ use muster_proto::{Code, Hash, JobId, Refusal, Token, WorkerName};
 use super::read_units::AttemptId;
 use crate::decider::request::Command;
 use crate::decider::transaction::Transaction;
-use crate::queue::{Needed, Queue};
+use crate::queue::{Needed, Queue, SecretNames, SecretsToSeal};
 
 /// A unit that needs at most this many others gets its inputs with its grant, which saves a request.
 const FEW_NEEDS: usize = 4;
@@ -29,6 +29,8 @@ pub struct SyncWorker {
     /// The receipts whose blobs are not all stored, each with some that are missing. They only
     /// renew their leases.
     pub incomplete: BTreeMap<Token, Vec<Hash>>,
+    /// The secrets that people have now. They are not in the store, so they come with each request.
+    pub secret_names: Arc<SecretNames>,
 }
 
 /// The reply to [`SyncWorker`].
@@ -39,6 +41,8 @@ pub struct SyncOutcome {
     pub logged_attempts: Vec<AttemptId>,
     /// On the local pool, the secrets of each granted job's shell.
     pub secrets: BTreeMap<JobId, Arc<ShellEnv>>,
+    /// The secrets of its owner that each grant must carry.
+    pub secrets_to_seal: BTreeMap<Token, SecretsToSeal>,
     /// What each granted unit needs, if its inputs may go with its grant.
     pub needs: BTreeMap<Token, Vec<Needed>>,
 }
@@ -52,7 +56,9 @@ impl Command for SyncWorker {
             mut sync,
             attached,
             incomplete,
+            secret_names,
         } = self;
+        transaction.queue().set_secret_names(secret_names);
         check_ledger(transaction, &sync)?;
         let is_incomplete = |report: &mut Report| incomplete.contains_key(&report.token);
         for report in sync.reports.extract_if(.., is_incomplete) {
@@ -71,10 +77,14 @@ impl Command for SyncWorker {
             reply.confirmed.push((token, confirmation));
         }
         let mut secrets = BTreeMap::new();
+        let mut secrets_to_seal = BTreeMap::new();
         let mut needs = BTreeMap::new();
         for grant in &reply.grants {
             if transaction.config.is_local {
                 secrets.insert(grant.job, transaction.memory.secrets.of(grant.job));
+            }
+            if let Some(to_seal) = transaction.queue().secrets_to_seal(&worker, grant) {
+                secrets_to_seal.insert(grant.token, to_seal);
             }
             if let Some(needed) = few_needs(transaction.queue(), grant) {
                 needs.insert(grant.token, needed);
@@ -84,12 +94,25 @@ impl Command for SyncWorker {
             reply,
             logged_attempts,
             secrets,
+            secrets_to_seal,
             needs,
         })
     }
 
     fn add_head(outcome: &mut SyncOutcome, head: Head) {
         outcome.reply.head = Some(head);
+    }
+}
+
+/// Tells the queue that a person's secrets have changed, so that units which wait for one are offered.
+pub struct NoteSecretNames(pub Arc<SecretNames>);
+
+impl Command for NoteSecretNames {
+    type Reply = ();
+
+    fn run(self, transaction: &mut Transaction) -> Result<(), Refusal> {
+        transaction.queue().set_secret_names(self.0);
+        Ok(())
     }
 }
 

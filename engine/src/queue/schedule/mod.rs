@@ -146,14 +146,9 @@ impl Queue {
     }
 
     /// Why `worker` cannot run units of this spec, as the end of a sentence that begins with its name.
-    pub(super) fn misfit(&self, worker: &WorkerName, spec: &Spec) -> Option<String> {
-        fit::misfit(self.machine(worker), spec).or_else(|| {
-            let name = spec
-                .secrets
-                .intersection(&self.presence[worker].lacks_secrets)
-                .next()?;
-            Some(format!("lacks the secret {name} in its environment"))
-        })
+    pub(super) fn misfit(&self, worker: &WorkerName, job: &Job, spec: &Spec) -> Option<String> {
+        fit::misfit(self.machine(worker), spec)
+            .or_else(|| self.secrets_misfit(worker, &job.owner, spec))
     }
 
     fn accepts_grants(&self, worker: &WorkerName) -> bool {
@@ -186,7 +181,8 @@ impl Queue {
                 .filter(|worker| self.is_up(worker))
         };
         let fits = |worker, spec| {
-            self.misfit(worker, spec).is_none() && self.shell_misfit(worker, job.id, spec).is_none()
+            self.misfit(worker, job, spec).is_none()
+                && self.shell_misfit(worker, job.id, spec).is_none()
         };
         let suits =
             |ready: Candidate<'_>| workers().any(|worker| fits(worker, job.spec(ready.unit)));
@@ -267,7 +263,9 @@ impl Queue {
             let has_room = |preferred_worker: &WorkerName| {
                 self.accepts_grants(preferred_worker)
                     && self.presence[preferred_worker].reservation.is_none()
-                    && self.misfit(preferred_worker, candidate.spec()).is_none()
+                    && self
+                        .misfit(preferred_worker, candidate.job, candidate.spec())
+                        .is_none()
                     && self
                         .place(
                             preferred_worker,
@@ -285,7 +283,8 @@ impl Queue {
         };
         let mut candidates: Vec<_> = self.state.jobs.values().flat_map(Job::candidates).collect();
         candidates.retain(|candidate| {
-            self.misfit(worker, candidate.spec()).is_none()
+            self.misfit(worker, candidate.job, candidate.spec())
+                .is_none()
                 && self.lock_holder(&candidate.spec().locks).is_none()
                 && !is_avoided_here(candidate)
                 && !is_better_placed(candidate)

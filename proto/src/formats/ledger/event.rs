@@ -8,7 +8,7 @@ use super::{Lease, LeaseTimes, Verdict};
 use crate::formats::access::NewToken;
 use crate::formats::api::{JobState, UnitState};
 use crate::formats::attention::{AlertKind, Response, Review};
-use crate::formats::ids::{HomeId, PoolKey, Signature};
+use crate::formats::ids::{HomeId, PoolKey, SealingKey, Signature};
 use crate::formats::is_default;
 use crate::formats::machine::Machine;
 use crate::formats::plan::{Patch, Plan};
@@ -41,6 +41,9 @@ pub enum Event {
         /// The random number of this start of the worker.
         #[serde(default, skip_serializing_if = "is_default")]
         start: Option<u64>,
+        /// The key to which the secrets of its leases are sealed. An older worker has none.
+        #[serde(default, skip_serializing_if = "is_default")]
+        key: Option<SealingKey>,
     },
     /// A worker is given no more units.
     WorkerDrained {

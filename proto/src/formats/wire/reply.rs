@@ -10,6 +10,7 @@ use crate::formats::attention::Response;
 use crate::formats::is_default;
 use crate::formats::ledger::{Bookmark, Head};
 use crate::formats::plan::{Params, Setup, Spec};
+use crate::formats::secrets::GrantedSecrets;
 use crate::formats::trace::Trace;
 use crate::{Hash, JobId, Timestamp, Token};
 
@@ -161,4 +162,10 @@ pub struct Grant {
     /// The trace to which the attempt's spans belong.
     #[serde(default, skip_serializing_if = "is_default")]
     pub trace: Option<Trace>,
+    /// The owner of the unit's job. It is empty if the coordinator is of an older release.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub owner: String,
+    /// The owner's own secrets that the unit names, if there are any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secrets: Option<GrantedSecrets>,
 }

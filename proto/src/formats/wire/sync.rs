@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Pack;
 use crate::formats::attention::Review;
-use crate::formats::ids::{HomeId, PoolKey};
+use crate::formats::ids::{HomeId, PoolKey, SealingKey};
 use crate::formats::is_default;
 use crate::formats::ledger::Head;
 use crate::formats::machine::Machine;
@@ -33,6 +33,10 @@ pub struct Sync {
     /// draws other numbers.
     #[serde(default, skip_serializing_if = "is_default")]
     pub starts: Vec<u64>,
+    /// The key of the worker's home, to which the secrets of its leases are sealed. Every request
+    /// names it, so that no lease which it claims is sealed to another.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<SealingKey>,
     /// The request's number among those of this incarnation. One that was overtaken is ignored.
     pub seq: u64,
     /// What the worker has to offer. It is sent until it has been answered once, and again whenever
@@ -87,6 +91,7 @@ impl Sync {
             home,
             incarnation,
             starts: Vec::new(),
+            key: None,
             seq,
             machine: None,
             intent: Intent::Claim,

@@ -144,7 +144,8 @@ impl<'a> CheckpointSaver<'a> {
             folders::remove(&scratch.join(SERIES))?;
         }
         for (number, (path, found)) in changed.iter().enumerate() {
-            let mut original = fs::File::open(self.place.folder.join(path))?.take(found.len());
+            let place = self.place.folder.join(path);
+            let mut original = folders::open_inside(&self.place.slot, &place)?.take(found.len());
             io::copy(
                 &mut original,
                 &mut fs::File::create(scratch.join(number.to_string()))?,

@@ -102,8 +102,8 @@ pub(super) struct Channels<'a> {
 }
 
 impl<'a> Channels<'a> {
-    /// Returns the channels of a command that has just been started.
-    pub fn new(run: &'a Arc<Run>) -> Self {
+    /// Returns the channels of a command that has just been started, as the process `leader`.
+    pub fn new(run: &'a Arc<Run>, leader: u32) -> Self {
         let countdown = run.console().map(|console| {
             let idle_limit =
                 Duration::from_millis(console.idle_ms.unwrap_or(limits::SHELL_IDLE_MS));
@@ -116,7 +116,7 @@ impl<'a> Channels<'a> {
         };
         Channels {
             run,
-            table: Arc::new(Table::new(run.clone())),
+            table: Arc::new(Table::new(run.clone(), leader)),
             listen_at: run.channels.as_ref().map(|_| Instant::now() + delay),
             listener: None,
             countdown,

@@ -92,14 +92,17 @@ impl Entries {
 /// The channels of the attempt whose command is `run`.
 pub struct Table {
     run: Arc<Run>,
+    /// The unit's first process.
+    leader: u32,
     entries: Mutex<Entries>,
 }
 
 impl Table {
     /// Returns a table with no channel.
-    pub fn new(run: Arc<Run>) -> Table {
+    pub fn new(run: Arc<Run>, leader: u32) -> Table {
         Table {
             run,
+            leader,
             entries: Mutex::default(),
         }
     }
@@ -160,6 +163,7 @@ impl Table {
                         argv: &[&self.run.activation[..], argv].concat(),
                         streams: window.map_or(Streams::Pipes, Streams::Terminal),
                         term: term.as_deref(),
+                        beside: Some(self.leader),
                     };
                     self.start_command(&launch)?
                 }

@@ -86,7 +86,7 @@ impl Spec {
     fn check_secret(&self, name: &str) -> Result<(), CheckError> {
         // The text is not repeated, in case it is the secret itself.
         if !crate::formats::ids::is_name(name) || name.contains('-') {
-            let remedy = "give only names, as in `secrets: [HF_TOKEN]`, and set the values where the worker runs";
+            let remedy = "give only names, as in `secrets: [HF_TOKEN]`, and set the values with `muster secret set`, or where the worker runs";
             return refuse(
                 "secrets",
                 "an entry of `secrets` is not a variable's name",
