@@ -115,7 +115,10 @@ pub fn post(
     code: UploadedCode,
 ) -> anyhow::Result<ChangeReply> {
     check_secrets(client, plan.specs())?;
-    check_features(client, plan.specs().flat_map(features::needed_by))?;
+    check_features(
+        client,
+        plan.specs().flat_map(features::needed_of_coordinator),
+    )?;
     check_features(client, plan.search.as_ref().map(|_| features::SEARCH))?;
     let sets_idle_gpu = plan.attention.idle_gpu_ms != AlertThresholds::default().idle_gpu_ms;
     check_features(client, sets_idle_gpu.then_some(features::IDLE_GPU))?;

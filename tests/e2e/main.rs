@@ -53,6 +53,7 @@ mod returning_workers;
 mod roles;
 mod searches;
 mod secrets;
+mod sharing;
 mod shell;
 mod slips;
 mod slow_transfers;

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
+use crate::sharing::{RESUMING, with_gpus};
 use crate::studies::cast;
 use crate::support::*;
 
@@ -156,4 +157,19 @@ fn studies_that_the_released_engine_drove_go_on_and_stay_verified() {
         ));
         old(root, &["init", "verify-close"]);
     }
+}
+
+#[test]
+#[ignore = "it needs the released binary, which takes minutes to build"]
+fn a_unit_on_a_released_worker_is_preempted_and_resumes() {
+    let cluster = with_gpus(1);
+    let command = cluster.worker_command("w1", cluster.nats_port.0, "");
+    let _worker = cluster.join("w1", &mut released(&command));
+    cluster.submit(RESUMING);
+    cluster.await_marks("started", 1);
+    old_client(&cluster, "run --code none --gpus 1 --priority 1 -- true");
+    old_client(&cluster, "wait j1");
+    assert_eq!(cluster.events("preempted").len(), 1);
+    assert_eq!(cluster.marks("started").len(), 1);
+    old_client(&cluster, "status j1");
 }

@@ -40,7 +40,7 @@ enum CoordinatorFault {
 }
 
 /// Each is as likely as the others.
-const FAULTS: [Fault; 19] = [
+const FAULTS: [Fault; 20] = [
     Fault::Worker(WorkerFault::Killed),
     Fault::Worker(WorkerFault::Stopped),
     Fault::Worker(WorkerFault::Frozen),
@@ -58,6 +58,7 @@ const FAULTS: [Fault; 19] = [
     Fault::User(UserAction::Cancel),
     Fault::User(UserAction::Hold),
     Fault::User(UserAction::Drain),
+    Fault::User(UserAction::SetQuota),
     Fault::User(UserAction::Mend),
     Fault::User(UserAction::Mend),
 ];

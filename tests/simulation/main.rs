@@ -33,7 +33,7 @@ use world::World;
 const MOST_FAULTS: usize = 10;
 /// What a run of this many seeds must have met, so that its being clean means something.
 const ENOUGH_SEEDS: u64 = 60;
-const HARD_CASES: [&str; 13] = [
+const HARD_CASES: [&str; 15] = [
     "study closed",
     "campaign ended",
     "lease expired",
@@ -47,6 +47,8 @@ const HARD_CASES: [&str; 13] = [
     "upload outlasted a lease",
     "coordinator gave way",
     "copy of a worker refused",
+    "unit pre-empted",
+    "lease under a quota",
 ];
 
 fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<Tally, String> {

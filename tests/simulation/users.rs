@@ -12,6 +12,7 @@ use muster_engine::queue::{Job, JobUpdate, Origin};
 use muster_proto::api::{JobState, Retry};
 use muster_proto::files::to_json;
 use muster_proto::plan::{self, Options, Plan, document};
+use muster_proto::quota::{Quota, RemoveQuota, SetQuota};
 use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::role::Task;
 use muster_proto::wire::Grant;
@@ -22,14 +23,18 @@ use rand::seq::IndexedRandom;
 use crate::scripted::{Store, UnitOutput};
 use crate::shared::{LEASE, NAMES, Shared};
 
-const PLANS: [&str; 6] = [
+const PLANS: [&str; 9] = [
     "[{id: a, matrix: {n: range(30)}, run: quick}]",
     "[{id: a, matrix: {n: range(4)}, gpus: 1, run: long}, {id: b, gpus: 2, run: x}]",
     "[{id: a, matrix: {n: range(4)}, locks: [l], run: x}, {id: b, locks: [l, m], run: long}]",
     "[{id: a, matrix: {n: range(3)}, retries: 1, run: flaky}, {id: b, each: a, gpus: 1, run: x}, {id: c, needs: b, run: x}]",
     "[{id: a, run: long}, {id: b, needs: a, cpus: 2, run: flaky}, {id: c, needs: [a, b], when: finished, run: x}]",
     "[{id: a, matrix: {n: range(5)}, gpus: 1, locks: [m], run: flaky}]",
+    "[{id: a, matrix: {n: range(5)}, gpus: 1, preemptible: true, run: long}]",
+    "[{id: a, matrix: {n: range(2)}, gpus: 2, preemptible: true, run: long}, {id: b, gpus: 1, preemptible: true, locks: [l], run: long}]",
+    "[{id: a, matrix: {n: range(2)}, gpus: 1, priority: 1, run: x}]",
 ];
+const OWNERS: [Option<&str>; 3] = [None, Some("ada"), Some("bob")];
 const CAMPAIGN: &str = "{metric: {name: n, goal: maximize}, evaluate: trial, propose: x, budget: {candidates: 3}, parallel: 3}";
 
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +45,8 @@ pub enum UserAction {
     Cancel,
     Hold,
     Drain,
-    /// Undrains, resumes and retries all that needs it.
+    SetQuota,
+    /// Undrains, removes quotas, resumes and retries all that needs it.
     Mend,
 }
 
@@ -82,8 +88,8 @@ pub fn fill_in_receipt(grant: &Grant, receipt: &mut Receipt, shared: &mut Shared
     }
 }
 
-/// Returns the submissions with which a run begins.
-pub fn first_jobs(shared: &mut Shared) -> [UserAction; 3] {
+/// Returns the requests with which a run begins.
+pub fn first_actions(shared: &mut Shared) -> [UserAction; 4] {
     let choices = [
         UserAction::Study,
         UserAction::Campaign,
@@ -91,6 +97,7 @@ pub fn first_jobs(shared: &mut Shared) -> [UserAction; 3] {
         UserAction::Submit,
     ];
     [
+        UserAction::SetQuota,
         UserAction::Submit,
         UserAction::Submit,
         *choices.choose(&mut shared.rng).unwrap(),
@@ -129,8 +136,21 @@ pub fn requests(action: UserAction, shared: &mut Shared) -> Vec<Request> {
                 drain: Some(shared.rng.random()),
             })]
         }
+        UserAction::SetQuota => {
+            let quota = Quota {
+                gpus: Some(shared.rng.random_range(0..4)),
+                max_priority: shared.rng.random::<bool>().then_some(0),
+                weight: Some(shared.rng.random_range(1..4).into()),
+            };
+            let owner = some_owner(shared);
+            vec![request(SetQuota { owner, quota })]
+        }
         UserAction::Mend => mend(shared),
     }
+}
+
+fn some_owner(shared: &mut Shared) -> Option<String> {
+    OWNERS.choose(&mut shared.rng).unwrap().map(str::to_owned)
 }
 
 /// The submission is sent twice with one idempotency key, as by a client whose first try has timed out.
@@ -146,11 +166,15 @@ fn submit(shared: &mut Shared) -> Vec<Request> {
     shared.disk.plans.insert(hash, plan.clone());
     shared.judge.job_is_submitted();
     let key = Some(Hash(shared.rng.random()));
+    let owner = some_owner(shared);
     let submission = || {
         let change = SubmitJob {
             plan: (hash, plan.clone()),
             snapshot: None,
-            origin: Origin::default(),
+            origin: Origin {
+                owner: owner.clone(),
+                ..Origin::default()
+            },
         };
         request(Once { key, change })
     };
@@ -169,6 +193,10 @@ fn mend(shared: &mut Shared) -> Vec<Request> {
     let now = shared.wall();
     let state = &shared.disk.replayed;
     let mut requests = Vec::new();
+    let owners = state.pool.quotas.keys().cloned().map(Some);
+    for owner in owners.chain(state.pool.default_quota.map(|_| None)) {
+        requests.push(request(RemoveQuota { owner }));
+    }
     for (name, worker) in &state.pool.workers {
         if worker.restriction.is_some() {
             requests.push(request(SetDrain {

@@ -120,8 +120,8 @@ impl World {
     /// Plays the seed to its end, and returns how often each kind of thing has happened.
     pub fn run(mut self) -> Tally {
         self.at(0, Happening::StartCoordinator);
-        let first_jobs = users::first_jobs(&mut self.shared());
-        for action in first_jobs {
+        let first_actions = users::first_actions(&mut self.shared());
+        for action in first_actions {
             self.at(0, Happening::User(action));
         }
         self.at(0, Happening::Ping);

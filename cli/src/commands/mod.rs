@@ -33,6 +33,7 @@ mod local_pool;
 mod logs;
 mod owners_jobs;
 mod plot;
+mod quota;
 mod receipt;
 mod report;
 mod reproduce;
@@ -145,6 +146,9 @@ pub enum Command {
     Drain(drain::Args),
     /// End a worker's drain or quarantine
     Undrain(drain::Name),
+    /// Set, list and remove limits on what each person gets of the pool
+    #[command(subcommand)]
+    Quota(quota::Command),
     /// Export the ledger
     #[command(subcommand)]
     Ledger(ledger::Command),
@@ -233,6 +237,7 @@ impl Command {
             Command::Workers(args) => workers::run(global, args),
             Command::Drain(args) => drain::drain(global, &args),
             Command::Undrain(args) => drain::undrain(global, &args),
+            Command::Quota(command) => quota::run(global, command),
             Command::Ledger(command) => ledger::run(global, &command),
             Command::Verify(args) => verify::run(global, &args),
             Command::Disk(args) => disk::run(global, &args),

@@ -103,7 +103,7 @@ fn needed_features(args: &Args, patch: Option<&Patch>) -> Vec<&'static str> {
     if let Some(patch) = patch {
         patch.apply(&mut patched);
     }
-    let mut needed: Vec<_> = features::needed_by(&patched).collect();
+    let mut needed: Vec<_> = features::needed_of_coordinator(&patched).collect();
     if args.keep_checkpoint {
         needed.push(features::KEEP_CHECKPOINT);
     }

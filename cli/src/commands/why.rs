@@ -19,6 +19,7 @@ pub fn run(global: &Global, args: &Unit) -> CommandResult {
             state,
             attempts,
             reasons,
+            ..
         } = &why;
         let after = if *attempts > 0 && *state != UnitState::Running {
             format!(" after {}", text::count(*attempts, "attempt"))

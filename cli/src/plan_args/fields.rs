@@ -73,6 +73,9 @@ pub struct Fields {
     /// Higher runs first
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<String>,
+    /// Use idle GPUs past your share and quota, and hand them back when a better claim waits
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    preemptible: Option<String>,
     /// Files in the working folder to store, and to pass to units that need this one [default: all that it writes there are stored, and none is passed on]
     #[arg(long, value_name = "GLOB", alias = "output")]
     outputs: Vec<String>,
@@ -154,6 +157,7 @@ impl Fields {
             ("checkpoint_every", &self.checkpoint_every),
             ("retries", &self.retries),
             ("priority", &self.priority),
+            ("preemptible", &self.preemptible),
         ]);
         let lists = [
             ("requires", &self.requires),

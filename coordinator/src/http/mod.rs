@@ -15,6 +15,7 @@ mod jobs;
 mod ledger;
 mod logs;
 mod monitoring;
+mod quotas;
 mod reply;
 mod routes;
 mod running;

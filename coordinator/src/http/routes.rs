@@ -12,8 +12,8 @@ use super::extract::BODY_BYTES;
 use super::reply::Refused;
 use super::{
     access, admin, attempts, blobs, campaigns, channels, dashboard, disk, job_changes, jobs,
-    ledger, logs, monitoring, running, search, secrets, series, studies, submissions, units, usage,
-    workers,
+    ledger, logs, monitoring, quotas, running, search, secrets, series, studies, submissions,
+    units, usage, workers,
 };
 use crate::pool::Pool;
 
@@ -70,6 +70,8 @@ fn api() -> Router<Arc<Pool>> {
         .route("/search/files", get(search::files))
         .route("/usage", get(usage::report))
         .route("/activity", get(usage::activity))
+        .route("/quotas", get(quotas::list).post(quotas::set))
+        .route("/quotas/remove", post(quotas::remove))
         .route("/groups", get(jobs::groups))
         .route("/studies", post(studies::start))
         .route("/jobs/{job}/study", get(studies::view).post(studies::verb))

@@ -190,6 +190,7 @@ fn is_news_for_workers(event: &Event) -> bool {
         event,
         Event::Cancelled { .. }
             | Event::WorkerDrained { .. }
+            | Event::Preempted { .. }
             | Event::LeaseExpired { .. }
             | Event::ReviewAnswered { .. }
     )

@@ -33,6 +33,9 @@ impl Queue {
         ensure(tokens.iter().eq(self.tracked_leases.keys()), || {
             "the watched leases are not the leases".to_owned()
         })?;
+        ensure(self.accounts_match_leases(), || {
+            "people are not charged for what their leases hold".to_owned()
+        })?;
         let mut locks = BTreeSet::new();
         let mut held = tokens
             .iter()

@@ -18,8 +18,8 @@ pub(super) enum LeaseLoss {
 }
 
 impl Queue {
-    /// Ends every lease whose deadline has passed, answers reviews that have timed out, and reports
-    /// stuck jobs.
+    /// Ends every lease whose deadline has passed, answers reviews that have timed out, reports
+    /// stuck jobs, and pre-empts units.
     pub fn tick(&mut self) {
         let overdue = self
             .tracked_leases
@@ -33,6 +33,7 @@ impl Queue {
             self.expire(token, &cause, LeaseLoss::Silence);
         }
         self.check_timeouts();
+        self.preempt();
         // Time alone can end a worker's backoff, or an invitation that was lost.
         self.needs_offers = true;
     }

@@ -36,6 +36,7 @@ mod reinstate;
 mod reports;
 mod schedule;
 mod secrets;
+mod shares;
 mod state;
 mod stop_early;
 mod sync;
@@ -63,6 +64,7 @@ pub use secrets::{PersonalSecrets, SecretNames, SecretsToSeal};
 pub use state::{InconsistentLedger, PoolRecord, State};
 
 use presence::{Presence, TrackedLease};
+use shares::Accounts;
 use time_left::FinalStep;
 
 /// The time of an input.
@@ -88,6 +90,8 @@ pub struct Queue {
     /// Workers whose attempts have lost to reinstated ones, and that have not been woken yet.
     displaced_on: Vec<WorkerName>,
     presence: BTreeMap<WorkerName, Presence>,
+    /// What each person holds and has used.
+    accounts: Accounts,
     /// The `CUDA_VISIBLE_DEVICES` of the shell that submitted each job to a local pool, if it was
     /// set.
     visible_devices: BTreeMap<JobId, String>,
@@ -146,6 +150,7 @@ impl Queue {
             expired: BTreeMap::new(),
             displaced_on: Vec::new(),
             presence,
+            accounts: Accounts::default(),
             visible_devices: BTreeMap::new(),
             secret_names: Arc::default(),
             job_gpu_errors: BTreeMap::new(),
@@ -167,6 +172,7 @@ impl Queue {
         for (job, unit) in leases.collect::<Vec<_>>() {
             queue.track_lease(job, unit);
         }
+        queue.recall_use();
         queue
             .tracked_leases
             .values_mut()
@@ -205,8 +211,9 @@ impl Queue {
     }
 
     /// Takes the events emitted since the last call, for the caller to commit. It first adds the
-    /// events for needs and groups that have changed, and for jobs that have stopped running.
+    /// events for use, needs and groups that have changed, and for jobs that have stopped running.
     pub fn take_events(&mut self) -> Vec<(Timestamp, Event)> {
+        self.record_use();
         while let Some((source, change)) = self.take_changed_source() {
             self.tell_dependants(source, &change);
         }

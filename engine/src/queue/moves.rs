@@ -1,6 +1,7 @@
 //! Applies the moves of a job's [driver](crate::driver): adding units, cancelling units and
 //! recording progress.
 
+use muster_proto::access::ADMIN;
 use muster_proto::api::ChangeReply;
 use muster_proto::files::Tree;
 use muster_proto::ledger::Event;
@@ -36,6 +37,11 @@ impl Queue {
     ) -> Result<ChangeReply, Refusal> {
         plan.check_settings()?;
         let counts = check(&first, &plan, Vec::new())?;
+        // A driver sets priorities itself, so those are only lowered.
+        let owner = origin.owner.as_deref().unwrap_or(ADMIN);
+        for block in first.plans.iter().flat_map(|(plan, _)| &plan.units) {
+            self.check_width(owner, &block.id, &block.spec)?;
+        }
         let plan = self.store(Plan {
             steered: true,
             ..plan

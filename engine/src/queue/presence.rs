@@ -8,10 +8,11 @@ use muster_proto::wire::{GpuReading, GpuStatus, Intent, LiveGpuUse, LiveVram, Pr
 use muster_proto::{JobId, Token, WorkerName, text};
 
 use super::bad_cards::CardHealth;
-use super::job::LeaseRecord;
+use super::job::{LeaseRecord, ReadyClass};
 use super::quarantine::FailureStreak;
 use super::schedule::Reservation;
 use super::schedule::fit::Load;
+use super::shares::Holding;
 use super::state::{Restriction, Worker};
 use super::{Queue, UnitIndex};
 
@@ -41,6 +42,8 @@ pub(super) struct Presence {
     /// The time until which it is granted nothing, after a fault of its machine.
     pub backoff_until: u64,
     pub reservation: Option<Reservation>,
+    /// One entry for each waiting unit that is due the GPUs of units which were pre-empted here.
+    pub promises: Vec<(JobId, ReadyClass)>,
     pub streak: FailureStreak,
 }
 
@@ -66,6 +69,8 @@ impl Presence {
 pub(super) struct TrackedLease {
     pub job: JobId,
     pub unit: UnitIndex,
+    /// What its owner is charged for.
+    pub holding: Holding,
     pub since: u64,
     pub deadline: u64,
     pub vram: Option<LiveVram>,
@@ -119,11 +124,13 @@ impl Queue {
         let token = lease.token;
         let worker = lease.worker.clone();
         let since = self.now.lease_clock;
+        let holding = self.begin_charging(job, unit);
         self.tracked_leases.insert(
             token,
             TrackedLease {
                 job,
                 unit,
+                holding,
                 since,
                 deadline: self.deadline(job, unit),
                 vram: None,
@@ -140,6 +147,7 @@ impl Queue {
     /// Stops tracking a lease that is about to end.
     pub(super) fn untrack_lease(&mut self, token: Token) {
         let worker = self.lease_record(token).lease.worker.clone();
+        self.stop_charging(token);
         self.tracked_leases.remove(&token);
         let presence = self.presence_mut(&worker);
         presence.leases.remove(&token);

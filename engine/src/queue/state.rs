@@ -8,10 +8,14 @@ use muster_proto::ids::{HomeId, PoolKey, SealingKey};
 use muster_proto::invite::{self, InviteRow};
 use muster_proto::ledger::Event;
 use muster_proto::machine::Machine;
+use muster_proto::quota::{Quota, RecordedUse};
 use muster_proto::{JobId, Timestamp, WorkerName};
 use serde::{Deserialize, Serialize};
 
 use super::Job;
+
+/// A recorded use is dropped after 30 days, by when nothing is left of it.
+const USE_KEPT_S: i64 = 30 * 24 * 3_600;
 
 /// The error for an event that does not fit the state to which it is applied. It holds a
 /// description.
@@ -65,6 +69,15 @@ pub struct PoolRecord {
     /// For each group, the jobs that have units of it, and whether those are all done.
     #[serde(default)]
     pub groups: BTreeMap<String, BTreeMap<JobId, bool>>,
+    /// The quotas that people have of their own.
+    #[serde(default)]
+    pub quotas: BTreeMap<String, Quota>,
+    /// The quota for whatever a person's own does not set.
+    #[serde(default)]
+    pub default_quota: Option<Quota>,
+    /// Each person's recent use of GPUs, as it was last recorded.
+    #[serde(default)]
+    pub recent_use: BTreeMap<String, RecordedUse>,
 }
 
 /// What the ledger records about a worker.
@@ -185,6 +198,21 @@ impl PoolRecord {
             }
             Event::InviteRevoked { worker, .. } => {
                 self.invites.remove(&invite::user(worker.as_ref()));
+            }
+            Event::QuotaSet { owner, quota } => match owner {
+                Some(owner) => _ = self.quotas.insert(owner.clone(), *quota),
+                None => self.default_quota = Some(*quota),
+            },
+            Event::QuotaRemoved { owner } => match owner {
+                Some(owner) => _ = self.quotas.remove(owner),
+                None => self.default_quota = None,
+            },
+            Event::UseRecorded { owner, gpu_ms } => {
+                self.recent_use
+                    .retain(|_, last| at.as_second() - last.at.as_second() < USE_KEPT_S);
+                let gpu_ms = *gpu_ms;
+                self.recent_use
+                    .insert(owner.clone(), RecordedUse { gpu_ms, at });
             }
             Event::PoolCreated { key, .. } => self.key = Some(*key),
             Event::WorkerJoined {

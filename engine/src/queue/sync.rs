@@ -163,7 +163,7 @@ impl Queue {
             (Some(StopCause::Cancelled), _) => Some(Stop::Cancelled),
             (Some(StopCause::Outranked(_)), _) => Some(Stop::Outranked),
             (None, Some(Restriction::Drained { now: true })) => Some(Stop::HandBack),
-            (None, _) => None,
+            (None, _) => leased.preemption.as_ref().map(|_| Stop::HandBack),
         }
     }
 

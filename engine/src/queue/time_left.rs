@@ -128,7 +128,7 @@ impl Queue {
 
     /// Estimates the milliseconds that a running attempt has left: by its steps if they tell, and otherwise by the
     /// finished cells that took longer than it has so far.
-    fn left_of_attempt(
+    pub(super) fn left_of_attempt(
         &self,
         job: &Job,
         index: UnitIndex,

@@ -58,6 +58,11 @@ impl Queue {
             // Another attempt would be a new shell, which holds GPUs that nobody has asked for.
             _ if leased.spec.interactive && receipt.has_run() => (Verdict::Failed, ending),
             (_, Outcome::HandedBack | Outcome::Stopped)
+                if let Some(reason) = &leased.preemption =>
+            {
+                (Verdict::HandedBack, reason.clone())
+            }
+            (_, Outcome::HandedBack | Outcome::Stopped)
                 if history.hand_backs < limits::HAND_BACKS =>
             {
                 (Verdict::HandedBack, format!("handed back by {worker}"))

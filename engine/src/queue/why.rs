@@ -82,7 +82,7 @@ impl Queue {
                 text::some_of(refusals, 3)
             ))
         });
-        unfit.take(5).collect()
+        unfit.take(5).chain(self.quota_note(job)).collect()
     }
 
     pub(super) fn idle_gpus_note(&self, job: &Job) -> Option<String> {
@@ -104,12 +104,18 @@ impl Queue {
         let state = job.unit_state(index);
         let last = job.history(index).reason.clone();
         let before = last.iter().map(|reason| format!("before: {reason}"));
+        let mut starts_in_ms = None;
         let reasons = match state {
-            UnitState::Pending => self
-                .reasons_for_waiting(job, index)
-                .into_iter()
-                .chain(before)
-                .collect(),
+            UnitState::Pending => {
+                let mut reasons = self.obstacles(job, index);
+                if reasons.is_empty() {
+                    let estimate;
+                    (starts_in_ms, estimate) = self.estimate_start(job, index);
+                    reasons = self.reasons_for_waiting(job, index);
+                    reasons.extend(estimate);
+                }
+                reasons.into_iter().chain(before).collect()
+            }
             UnitState::Running => [self.describe_running_attempt(job, index)]
                 .into_iter()
                 .chain(self.describe_idle_gpus(job, index))
@@ -123,6 +129,7 @@ impl Queue {
             state,
             attempts: job.attempts(index),
             reasons,
+            starts_in_ms,
         })
     }
 
@@ -140,15 +147,18 @@ impl Queue {
                 review.message
             )
         });
+        let preemption = job.leases[&index].preemption.as_ref();
+        let preemption = preemption.map(|reason| format!(", and is being {reason}"));
         format!(
             "attempt {} has been on {} for {time}{gpus}{}",
             lease.attempt,
             lease.worker,
-            review.unwrap_or_default()
+            preemption.or(review).unwrap_or_default()
         )
     }
 
-    fn reasons_for_waiting(&self, job: &Job, index: UnitIndex) -> Vec<String> {
+    /// Says what keeps a pending unit from even competing for a worker.
+    fn obstacles(&self, job: &Job, index: UnitIndex) -> Vec<String> {
         let mut reasons: Vec<String> = job.unmet_needs(index).take(20).collect();
         reasons.extend(job.held.iter().map(|why| {
             format!(
@@ -178,13 +188,15 @@ impl Queue {
                 text::count(job.leases.len(), "unit")
             ));
         }
-        if !reasons.is_empty() {
-            return reasons;
-        }
+        reasons
+    }
+
+    fn reasons_for_waiting(&self, job: &Job, index: UnitIndex) -> Vec<String> {
         let demand = self.demand(job, index);
-        reasons.push(format!("waits for a worker with {}", demand.ask));
+        let mut reasons = vec![format!("waits for a worker with {}", demand.ask)];
         reasons.extend(self.vram_note(job, index, demand));
         reasons.extend(self.units_ahead(job, index));
+        reasons.extend(self.share_reasons(job, index));
         reasons.extend(
             self.present_workers()
                 .take(WORKERS_SHOWN)
@@ -219,17 +231,7 @@ impl Queue {
     }
 
     fn units_ahead(&self, job: &Job, index: UnitIndex) -> Vec<String> {
-        let priority = job.spec(index).priority;
-        let jobs = self.state.jobs.values().filter(|job| job.held.is_none());
-        let classes = jobs.flat_map(|job| {
-            job.ready
-                .iter()
-                .map(|(class, units)| (&job.shapes[class.shape as usize].spec, units))
-        });
-        let urgent: usize = classes
-            .filter(|(spec, _)| spec.priority > priority)
-            .map(|(_, units)| units.len())
-            .sum();
+        let urgent = self.units_of_higher_priority(&job.owner, job.spec(index));
         let earlier = job
             .ready
             .get(&job.class(index))
@@ -288,6 +290,9 @@ impl Queue {
             }
             _ if presence.backoff_until > self.now.lease_clock => {
                 facts.push("rests after a fault".to_owned())
+            }
+            Ok(_) if self.is_barred_by_quota(worker, job, index) => {
+                facts.push("has room, which its owner's quota does not allow it".to_owned())
             }
             Ok(_) if facts.is_empty() => facts.push("has room, and is about to claim".to_owned()),
             Ok(_) => {}

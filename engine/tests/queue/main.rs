@@ -30,6 +30,7 @@ mod scheduling;
 mod scripted;
 mod searches;
 mod secrets;
+mod sharing;
 mod sim;
 mod simulated_campaign;
 mod studies;

@@ -64,6 +64,12 @@ pub const GC_OLDER_THAN: &str = "gc --older-than";
 /// The feature of a coordinator that keeps people's own secrets. A worker that can receive them names a key.
 pub const PERSONAL_SECRETS: &str = "muster secret";
 
+/// The feature of a coordinator that keeps quotas.
+pub const QUOTAS: &str = "muster quota";
+
+/// The feature of a coordinator that can pre-empt units. To a worker, that is an ordinary hand-back.
+pub const PREEMPTIBLE: &str = "preemptible";
+
 const SPENDING_BUDGET: &str = "a campaign's budget of tokens or cost";
 const DIRECT: &str = "direct";
 
@@ -146,6 +152,7 @@ pub fn of_coordinator() -> BTreeSet<String> {
     features
         .extend([EXPIRES, LIST_INVITES, FORGET_WORKERS, DISK, GC_OLDER_THAN].map(str::to_owned));
     features.insert(PERSONAL_SECRETS.to_owned());
+    features.extend([QUOTAS, PREEMPTIBLE].map(str::to_owned));
     features.extend(OF_RULES.iter().map(|(name, _)| name.to_string()));
     features
 }
@@ -160,7 +167,7 @@ pub fn needed_by_rules(rules: &Rules) -> impl Iterator<Item = &'static str> {
 
 /// The features that a coordinator needs to run the units of this harness.
 pub fn needed_by_harness(harness: &Harness) -> Vec<&'static str> {
-    let mut needed: Vec<_> = harness.specs().flat_map(needed_by).collect();
+    let mut needed: Vec<_> = harness.specs().flat_map(needed_of_coordinator).collect();
     for (task, role) in [
         (Task::Propose, &harness.propose),
         (Task::Direct, &harness.direct),
@@ -171,6 +178,11 @@ pub fn needed_by_harness(harness: &Harness) -> Vec<&'static str> {
         }
     }
     needed
+}
+
+/// The features that a coordinator needs to take a unit with this spec.
+pub fn needed_of_coordinator(spec: &Spec) -> impl Iterator<Item = &'static str> {
+    needed_by(spec).chain(spec.preemptible.then_some(PREEMPTIBLE))
 }
 
 /// The features that a unit with this spec needs.

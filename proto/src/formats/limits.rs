@@ -123,6 +123,16 @@ pub const PERSONAL_SECRETS_BYTES: usize = 32 << 10;
 /// The most tokens that a pool has. Every token is part of the pool's record, which is written
 /// whole.
 pub const TOKENS: usize = 1_000;
+/// The most people who have a quota of their own. Quotas are part of the pool's record too.
+pub const QUOTAS: usize = 1_000;
+/// The weights that a quota may give. Use is divided by the weight, so it cannot be 0.
+pub const WEIGHTS: std::ops::RangeInclusive<f64> = 0.001..=1_000.0;
+/// The time after which a use of GPUs counts half. Last night's sweep still counts, and last week's does not.
+pub const USE_HALF_LIFE_MS: u64 = 12 * 3_600_000;
+/// How long a unit runs undisturbed after its first pre-emption. Each further one doubles that.
+pub const FIRST_PROTECTION_MS: u64 = 5 * 60_000;
+/// The longest that a pre-emptible unit is kept from being pre-empted, since others wait meanwhile.
+pub const LONGEST_PROTECTION_MS: u64 = 3_600_000;
 
 /// The most units that a job's follow-ups may add, unless its plan says otherwise. Agents that keep
 /// adding to their own work cost money.

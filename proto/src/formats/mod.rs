@@ -17,6 +17,7 @@ pub mod limits;
 pub mod log;
 pub mod machine;
 pub mod plan;
+pub mod quota;
 pub mod receipt;
 pub mod refusal;
 pub mod role;

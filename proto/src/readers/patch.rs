@@ -20,6 +20,7 @@ pub fn parse_patch(pairs: &[String]) -> Result<Patch> {
         "timeout",
         "retries",
         "priority",
+        "preemptible",
         "outputs",
         "secrets",
         "capture",

@@ -100,6 +100,8 @@ fields! {
         retries: u16,
         /// Higher runs first. Default: 0.
         priority: i32,
+        /// Lets it use idle GPUs past its owner's share and quota. It is handed back when a better claim waits. Default: false.
+        preemptible: bool,
         /// Globs in the working folder to keep as artifacts, beside all of $MUSTER_OUT. Default: what it writes there.
         outputs: Vec<String>,
         /// Globs of artifacts that are hashed, but stay on the worker until they are asked for.
@@ -322,6 +324,7 @@ impl UnitFields {
             timeout_ms: given(self.timeout.take()).map(|millis| millis.0),
             retries: given(self.retries.take()),
             priority: given(self.priority.take()),
+            preemptible: given(self.preemptible.take()),
             outputs: given(self.outputs.take()),
             capture: given(self.capture.take()),
             summary: given(self.summary.take()).into_iter().flatten().collect(),

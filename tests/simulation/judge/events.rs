@@ -38,6 +38,14 @@ impl Judge {
             Event::Receipt {
                 verdict, receipt, ..
             } => self.check_receipt(receipt, *verdict),
+            Event::Preempted { job, unit, .. } => {
+                let unit = (*job, unit.clone());
+                assert!(
+                    self.block_of(&unit).spec.preemptible && self.leases.contains_key(&unit),
+                    "{unit:?} was pre-empted, and is not a running pre-emptible unit"
+                );
+                self.count("unit pre-empted");
+            }
             Event::ProgressSaved { tree, .. } => {
                 self.saved_checkpoints.insert(*tree);
                 self.count("checkpoint salvaged");
@@ -67,8 +75,30 @@ impl Judge {
         !self.block_of(unit).spec.locks.is_empty()
     }
 
+    /// Checks a new lease against its owner's quota of GPUs.
+    fn check_quota(&mut self, unit: &Unit, lease: &Lease, before: &State) {
+        let owner_of = |unit: &Unit| &before.jobs[&unit.0].owner;
+        let counts = |other: &Unit| {
+            owner_of(other) == owner_of(unit) && !self.block_of(other).spec.preemptible
+        };
+        let Some(quota) = before.pool.quota_of(owner_of(unit)).gpus else {
+            return;
+        };
+        if lease.reinstated || lease.gpus.is_empty() || !counts(unit) {
+            return;
+        }
+        let others = self.leases.iter().filter(|(other, _)| counts(other));
+        let held: usize = others.map(|(_, lease)| lease.gpus.len()).sum();
+        assert!(
+            held + lease.gpus.len() <= quota as usize,
+            "{unit:?} was leased past its owner's quota"
+        );
+        self.count("lease under a quota");
+    }
+
     fn check_lease(&mut self, unit: Unit, lease: &Lease, before: &State, now: u64) {
         self.untaken.remove(&unit);
+        self.check_quota(&unit, lease, before);
         if lease.reinstated {
             assert!(
                 !self.has_locks(&unit),

@@ -54,6 +54,7 @@ impl Queue {
         origin: Origin,
     ) -> Result<ChangeReply, Refusal> {
         let units = check_submitted_plan(&plan, None)?;
+        self.check_quota(origin.owner.as_deref(), &plan)?;
         self.check_imports(JobId(self.state.pool.jobs + 1), &plan)?;
         let has_director = plan.director.is_some();
         let search = plan.search.clone();
@@ -142,6 +143,7 @@ impl Queue {
             ));
         }
         let units = check_submitted_plan(&plan, Some(existing))?;
+        self.check_quota(Some(&existing.owner), &plan)?;
         for block in &plan.units {
             block.spec.check_cap(existing.plan.max_gpus)?;
             check_inputs_exist(existing, block)?;

@@ -58,7 +58,12 @@ fn checkpoint_note(
     })
 }
 
-fn check_patch(job: &Job, units: &[UnitIndex], patch: &Patch) -> Result<(), Refusal> {
+fn check_patch(
+    queue: &Queue,
+    job: &Job,
+    units: &[UnitIndex],
+    patch: &Patch,
+) -> Result<(), Refusal> {
     let mut seen = HashSet::new();
     for &index in units
         .iter()
@@ -68,6 +73,14 @@ fn check_patch(job: &Job, units: &[UnitIndex], patch: &Patch) -> Result<(), Refu
         patch.apply(&mut spec);
         spec.check(job.block_of(index).cells.as_deref())?;
         spec.check_cap(job.plan.max_gpus)?;
+        // A quota that came after the submission does not stand in the way of other changes.
+        let id = &job.block_of(index).source().id;
+        if patch.priority.is_some() {
+            queue.check_priority(&job.owner, id, &spec)?;
+        }
+        if patch.gpus.is_some() || patch.vram.is_some() || patch.preemptible.is_some() {
+            queue.check_width(&job.owner, id, &spec)?;
+        }
     }
     Ok(())
 }
@@ -110,7 +123,7 @@ impl Queue {
             return Err(nothing_to_retry(job, unit, set.is_some()));
         }
         if let Some(patch) = &set {
-            check_patch(job, &changed, patch)?;
+            check_patch(self, job, &changed, patch)?;
         }
         let checkpoints =
             snapshot.and_then(|code| checkpoint_note(job, &changed, code, keep_checkpoint));

@@ -15,6 +15,7 @@ impl Job {
             kind: spec.kind.clone(),
             ask: spec.ask.clone(),
             priority: spec.priority,
+            preemptible: spec.preemptible,
             locks: spec.locks.clone(),
             features: features::needed_by(&spec).map(str::to_owned).collect(),
         };

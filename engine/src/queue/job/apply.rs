@@ -194,6 +194,9 @@ impl Job {
                 receipt,
                 ..
             } => self.apply_receipt(seq, *verdict, reason.as_ref(), receipt)?,
+            Event::Preempted { unit, reason, .. } => {
+                self.leased_mut(unit)?.preemption = Some(reason.clone())
+            }
             Event::ProgressSaved { unit, tree, .. } => {
                 let index = self.unit_named(unit)?;
                 self.note_checkpoint_work(index, None);

@@ -44,6 +44,7 @@ impl Job {
             seq,
             spec: self.spec(index).clone(),
             stop_cause: None,
+            preemption: None,
             at: self.updated,
             waited_ms: millis_since(self.unit(index).ready_ms, self.updated),
             head_start_ms: self.history(index).checkpoint_work_ms,
@@ -139,6 +140,7 @@ impl Job {
             )));
         };
         let worker = leased.lease.worker.clone();
+        let was_preempted = leased.preemption.is_some();
         let is_void = leased.stop_cause == Some(StopCause::Cancelled);
         let state = match verdict {
             _ if is_void => self.unit(index).state,
@@ -154,8 +156,12 @@ impl Job {
             let is_worth_noting =
                 !is_void && (reason.is_some() || job.histories.contains_key(&index));
             if let Some(verdict) = verdict.filter(|_| is_worth_noting) {
-                job.history_mut(index)
-                    .apply_verdict(verdict, reason.cloned(), worker);
+                job.history_mut(index).apply_verdict(
+                    verdict,
+                    reason.cloned(),
+                    worker,
+                    was_preempted,
+                );
             }
         });
         Ok(())

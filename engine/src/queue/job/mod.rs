@@ -214,6 +214,7 @@ struct ShapeKey {
     kind: String,
     ask: Resources,
     priority: i32,
+    preemptible: bool,
     locks: BTreeSet<String>,
     features: Vec<String>,
 }

@@ -40,6 +40,8 @@ pub(in crate::queue) struct UnitHistory {
     pub expiries: u8,
     pub free_attempts: u8,
     pub hand_backs: u8,
+    /// How often it has made room for a better claim. Those are not among its `hand_backs`.
+    pub preemptions: u32,
     /// Whether it has lost a lease. If so, it is never granted ahead.
     #[serde(rename = "lost")]
     pub has_lost_lease: bool,
@@ -78,6 +80,8 @@ pub(in crate::queue) struct LeaseRecord {
     pub spec: Arc<Spec>,
     #[serde(rename = "ending")]
     pub stop_cause: Option<StopCause>,
+    /// For whom the attempt is being handed back, if it has been pre-empted. Its work still counts.
+    pub preemption: Option<String>,
     pub at: Timestamp,
     pub(super) waited_ms: u64,
     /// The working time that is already in the checkpoint from which the attempt starts.
@@ -143,6 +147,7 @@ impl UnitHistory {
         verdict: Verdict,
         reason: Option<String>,
         worker: WorkerName,
+        was_preempted: bool,
     ) {
         self.reason = reason;
         self.avoided_worker = (verdict == Verdict::Elsewhere).then_some(worker);
@@ -154,6 +159,7 @@ impl UnitHistory {
             Verdict::Again | Verdict::Elsewhere => {
                 self.free_attempts = self.free_attempts.saturating_add(1)
             }
+            Verdict::HandedBack if was_preempted => self.preemptions += 1,
             Verdict::HandedBack => self.hand_backs = self.hand_backs.saturating_add(1),
             Verdict::MoreRoom(room) => self.retry_vram = Some(room),
             Verdict::Done | Verdict::Skipped | Verdict::Blocked | Verdict::Void => {}

@@ -67,7 +67,7 @@ impl Queue {
     /// Returns the resources that a lease takes now. A unit that uses more than its share is
     /// counted at what it uses. One that was given a whole card to be measured on shrinks to its
     /// share once that is known.
-    fn placement_of(&self, token: Token) -> Placement {
+    pub(super) fn placement_of(&self, token: Token) -> Placement {
         let (tracked, leased) = self.leased(token);
         let lease = &leased.lease;
         let ask = &leased.spec.ask;

@@ -1,19 +1,19 @@
 //! The scheduler, which decides which unit a worker gets next.
 //!
-//! Ready units are ranked by priority, then by how few resources their job holds, then by which job
-//! has waited longest for a grant. The best one that fits is granted.
+//! Ready units are ranked by priority, then by their owners' shares, then by how few resources their
+//! job holds ([`order`]). The best one that fits is granted.
 //!
 //! When a better unit does not fit yet and a worse one would overtake it, the worker is reserved for
 //! the better one. From then on, other units start there only if they cannot delay it, or if their
 //! timeouts say that they will not. So a large unit starts, at the latest, when the units that were
-//! running at that moment have ended, unless one of a higher priority comes.
+//! running at that moment have ended, unless one of a higher priority comes, or one that can [`preempt`].
 
 pub(super) mod fit;
 mod load;
 mod offers;
+mod order;
+mod preempt;
 mod reservations;
-
-use std::cmp::Reverse;
 
 use muster_proto::ledger::{Event, Lease};
 use muster_proto::machine::Machine;
@@ -24,6 +24,7 @@ use rand::RngExt;
 use super::job::ReadyClass;
 use super::{Job, Queue, UnitIndex};
 use fit::{Load, Placement};
+use order::Ranked;
 
 /// The number of very short attempts in a row after which units of a shape are granted ahead.
 const QUICK_RUNS: u32 = 8;
@@ -41,14 +42,14 @@ pub(super) struct Reservation {
 
 /// The first unit of a class of ready units.
 #[derive(Clone, Copy)]
-struct Candidate<'a> {
+pub(super) struct Candidate<'a> {
     job: &'a Job,
     class: ReadyClass,
     unit: UnitIndex,
 }
 
 impl<'a> Candidate<'a> {
-    fn spec(&self) -> &'a Spec {
+    pub(super) fn spec(&self) -> &'a Spec {
         self.job.spec(self.unit)
     }
 
@@ -60,36 +61,6 @@ impl<'a> Candidate<'a> {
         self.class
             .preferred_worker
             .map(|at| &self.job.holders[usize::from(at)])
-    }
-
-    /// Returns the sort key, of which the lowest goes first. Jobs share GPUs by the GPUs that they
-    /// hold, and slots by their slots.
-    fn rank(&self, worker: &WorkerName) -> impl Ord + use<> {
-        let asks = self.job.leases.values().map(|leased| &leased.spec.ask);
-        let held: u32 = asks
-            .map(|ask| {
-                if self.spec().ask.gpus > 0 {
-                    ask.gpus
-                } else {
-                    ask.cpus
-                }
-            })
-            .sum();
-        let class_grant_seq = self
-            .job
-            .last_grant_by_class
-            .get(&self.class)
-            .copied()
-            .unwrap_or(0);
-        (
-            Reverse(self.spec().priority),
-            held,
-            self.job.last_grant_seq,
-            self.job.id,
-            self.preferred_worker() != Some(worker),
-            class_grant_seq,
-            self.unit,
-        )
     }
 
     /// Whether it may wait on the worker for a slot.
@@ -125,7 +96,7 @@ impl Job {
             .is_some_and(|cap| self.leases.len() >= cap as usize)
     }
 
-    fn candidates(&self) -> impl Iterator<Item = Candidate<'_>> {
+    pub(super) fn candidates(&self) -> impl Iterator<Item = Candidate<'_>> {
         let classes = self
             .ready
             .iter()
@@ -183,6 +154,7 @@ impl Queue {
         let fits = |worker, spec| {
             self.misfit(worker, job, spec).is_none()
                 && self.shell_misfit(worker, job.id, spec).is_none()
+                && self.quota_passed_by(&job.owner, spec).is_none()
         };
         let suits =
             |ready: Candidate<'_>| workers().any(|worker| fits(worker, job.spec(ready.unit)));
@@ -204,6 +176,13 @@ impl Queue {
             let Some(choice) = choice else {
                 break;
             };
+            let promises = &mut self.presence_mut(worker).promises;
+            if let Some(kept) = promises
+                .iter()
+                .position(|it| *it == (choice.job, choice.class))
+            {
+                promises.remove(kept);
+            }
             let token = self.grant(worker, choice);
             granted.push(token);
         }
@@ -248,17 +227,20 @@ impl Queue {
         token
     }
 
-    /// Returns the ready units that `worker` could run if it had room, best first.
-    fn candidates(&self, worker: &WorkerName) -> Vec<Candidate<'_>> {
-        let is_avoided_here = |candidate: &Candidate<'_>| {
-            candidate
-                .job
-                .history(candidate.unit)
-                .avoided_worker
-                .as_ref()
-                == Some(worker)
-                && self.fits_elsewhere(worker, candidate.job, candidate.unit)
+    /// Whether `worker` could run the unit now if it had room.
+    fn may_run_on(&self, worker: &WorkerName, candidate: &Candidate<'_>) -> bool {
+        let Candidate { job, unit, .. } = *candidate;
+        let is_avoided = || {
+            job.history(unit).avoided_worker.as_ref() == Some(worker)
+                && self.fits_elsewhere(worker, job, unit)
         };
+        self.misfit(worker, job, candidate.spec()).is_none()
+            && self.lock_holder(&candidate.spec().locks).is_none()
+            && !is_avoided()
+    }
+
+    /// Returns the ready units that `worker` could run if it had room, best first.
+    fn candidates(&self, worker: &WorkerName) -> Vec<Ranked<'_>> {
         let is_better_placed = |candidate: &Candidate<'_>| {
             let has_room = |preferred_worker: &WorkerName| {
                 self.accepts_grants(preferred_worker)
@@ -282,15 +264,8 @@ impl Queue {
                     })
         };
         let mut candidates: Vec<_> = self.state.jobs.values().flat_map(Job::candidates).collect();
-        candidates.retain(|candidate| {
-            self.misfit(worker, candidate.job, candidate.spec())
-                .is_none()
-                && self.lock_holder(&candidate.spec().locks).is_none()
-                && !is_avoided_here(candidate)
-                && !is_better_placed(candidate)
-        });
-        candidates.sort_by_cached_key(|candidate| candidate.rank(worker));
-        candidates
+        candidates.retain(|it| self.may_run_on(worker, it) && !is_better_placed(it));
+        self.in_order(worker, candidates)
     }
 
     fn place(
@@ -306,20 +281,41 @@ impl Queue {
         )
     }
 
+    /// Whether the worker is so full that no ready unit could start there, and has no reservation to review. Most
+    /// heartbeats in a busy pool are from such a worker, and this spares them the ranking of every waiting job.
+    fn has_nothing_to_decide(&self, worker: &WorkerName, load: &Load) -> bool {
+        let machine = self.machine(worker);
+        let has_free_slot = load.cpus < machine.slots;
+        let mut cards = load.cards.iter().zip(&machine.gpus);
+        let has_free_card = cards.any(|(card, gpu)| card.units == 0 || card.free_mib(gpu) > 0);
+        let might_start = |candidate: Candidate<'_>| {
+            if has_free_slot {
+                has_free_card || candidate.spec().ask.gpus == 0
+            } else {
+                candidate.may_go_ahead()
+            }
+        };
+        let mut candidates = self.state.jobs.values().flat_map(Job::candidates);
+        self.presence[worker].reservation.is_none() && !candidates.any(might_start)
+    }
+
     /// The next grant for `worker`, and the reservation that it has after that.
     fn choose(&self, worker: &WorkerName) -> Decision {
-        if !self.accepts_grants(worker) {
+        let load = self.load_of(worker, 0);
+        if !self.accepts_grants(worker) || self.has_nothing_to_decide(worker, &load) {
             return Decision {
                 choice: None,
                 reservation: None,
             };
         }
         let mut candidates = self.candidates(worker);
-        let load = self.load_of(worker, 0);
+        if let Some(decision) = self.choose_promised(worker, &load, &candidates) {
+            return decision;
+        }
         let standing = self.put_reserved_first(worker, &mut candidates);
         let mut waiting: Option<(Candidate<'_>, Reservation)> = None;
         let mut kept = standing;
-        for candidate in candidates {
+        for Ranked { candidate, .. } in candidates {
             let choice = |placement, ahead| {
                 Some(Choice {
                     job: candidate.job.id,

@@ -2,26 +2,27 @@
 //! meanwhile (backfill).
 
 use super::fit::{Demand, Load, Placement};
+use super::order::Ranked;
 use super::{Candidate, Reservation};
 use crate::queue::Queue;
 use muster_proto::WorkerName;
 
 impl Queue {
     /// Moves the unit that has reserved `worker` before all others of its priority, whatever the
-    /// jobs' shares are by now. Returns the reservation if it still stands.
+    /// shares are by now. Returns the reservation if it still stands.
     pub(super) fn put_reserved_first(
         &self,
         worker: &WorkerName,
-        candidates: &mut [Candidate<'_>],
+        candidates: &mut [Ranked<'_>],
     ) -> Option<Reservation> {
         let reserved = self.presence[worker].reservation?;
-        let position = candidates.iter().position(|candidate| {
+        let position = candidates.iter().position(|Ranked { candidate, .. }| {
             candidate.is_reserved_by(&reserved) && self.is_worth_waiting_for(worker, candidate)
         })?;
-        let priority = candidates[position].spec().priority;
+        let urgency = candidates[position].urgency;
         let first = candidates
             .iter()
-            .position(|candidate| candidate.spec().priority == priority)?;
+            .position(|other| other.urgency == urgency)?;
         candidates[first..=position].rotate_right(1);
         Some(reserved)
     }

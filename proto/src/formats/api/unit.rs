@@ -52,6 +52,9 @@ pub struct UnitExplanation {
     pub attempts: u32,
     /// What keeps it waiting, or what brought it to its state, in words for people.
     pub reasons: Vec<String>,
+    /// An estimate of the time until a waiting unit starts, if there is one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub starts_in_ms: Option<u64>,
 }
 
 /// A receipt, with what the pool knows about it besides.

@@ -3,6 +3,7 @@
 use super::{Event, Verdict};
 use crate::formats::api::JobState;
 use crate::formats::attention::AlertKind;
+use crate::formats::quota;
 use crate::formats::receipt::Receipt;
 use crate::formats::steering::DriverPhase;
 use crate::util::text;
@@ -110,6 +111,18 @@ impl Event {
                 None => format!("the invite for {} has expired", invited(worker)),
             },
             Event::BackupFailed { reason } => format!("a scheduled backup failed: {reason}"),
+            Event::QuotaSet { owner, quota } => {
+                format!("{} is now: {quota}", quota::subject(owner.as_deref()))
+            }
+            Event::QuotaRemoved { owner } => {
+                format!("{} is removed", quota::subject(owner.as_deref()))
+            }
+            Event::UseRecorded { owner, gpu_ms } => {
+                format!(
+                    "the recent use of {owner} is {} of a GPU",
+                    text::duration(*gpu_ms)
+                )
+            }
             Event::JobSubmitted {
                 name, units, owner, ..
             } => {
@@ -186,6 +199,7 @@ impl Event {
                 receipt,
                 ..
             } => describe_receipt(receipt, *verdict, reason.as_deref()),
+            Event::Preempted { unit, reason, .. } => format!("{unit} is {reason}"),
             Event::ProgressSaved { unit, .. } => format!("{unit} saved a checkpoint"),
             Event::RungReached {
                 unit,

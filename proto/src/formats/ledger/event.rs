@@ -12,6 +12,7 @@ use crate::formats::ids::{HomeId, PoolKey, SealingKey, Signature};
 use crate::formats::is_default;
 use crate::formats::machine::Machine;
 use crate::formats::plan::{Patch, Plan};
+use crate::formats::quota::Quota;
 use crate::formats::receipt::{Metric, Receipt, Revision};
 use crate::formats::steering::DriverStatus;
 use crate::formats::trace::Trace;
@@ -116,6 +117,28 @@ pub enum Event {
     BackupFailed {
         /// Why, for people.
         reason: String,
+    },
+    /// A quota was set or changed.
+    QuotaSet {
+        /// Whose it is. It is absent for the default quota.
+        #[serde(default, skip_serializing_if = "is_default")]
+        owner: Option<String>,
+        /// All the terms that it now sets.
+        #[serde(flatten)]
+        quota: Quota,
+    },
+    /// A quota was removed.
+    QuotaRemoved {
+        /// Whose it was. It is absent for the default quota.
+        #[serde(default, skip_serializing_if = "is_default")]
+        owner: Option<String>,
+    },
+    /// A person's recent use of GPUs was written down, so that it outlasts a restart.
+    UseRecorded {
+        /// The person.
+        owner: String,
+        /// Their use until now in GPU milliseconds, with its decay.
+        gpu_ms: u64,
     },
     /// A plan was submitted, and has become a job.
     JobSubmitted {
@@ -295,6 +318,15 @@ pub enum Event {
         /// What the worker reported.
         receipt: Box<Receipt>,
     },
+    /// A running attempt is to be handed back, because a unit with a better claim waits for its GPUs.
+    Preempted {
+        /// The unit's job.
+        job: JobId,
+        /// The unit that makes room.
+        unit: String,
+        /// For whom it does, for people.
+        reason: String,
+    },
     /// A running attempt uploaded `$MUSTER_CHECKPOINT`.
     ProgressSaved {
         /// The unit's job.
@@ -455,6 +487,9 @@ impl Event {
             | Event::InviteCreated { .. }
             | Event::InviteRevoked { .. }
             | Event::BackupFailed { .. }
+            | Event::QuotaSet { .. }
+            | Event::QuotaRemoved { .. }
+            | Event::UseRecorded { .. }
             | Event::Checkpoint { .. } => None,
             Event::Receipt { receipt, .. } => Some(receipt.job),
             Event::JobSubmitted { job, .. }
@@ -468,6 +503,7 @@ impl Event {
             | Event::Leased { job, .. }
             | Event::LeaseReturned { job, .. }
             | Event::LeaseExpired { job, .. }
+            | Event::Preempted { job, .. }
             | Event::ProgressSaved { job, .. }
             | Event::RungReached { job, .. }
             | Event::Reused { job, .. }

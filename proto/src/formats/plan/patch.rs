@@ -50,6 +50,9 @@ pub struct Patch {
     /// A new priority.
     #[serde(skip_serializing_if = "is_default")]
     pub priority: Option<i32>,
+    /// Whether the unit can now be pre-empted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub preemptible: Option<bool>,
     /// New globs of the artifacts. An empty list keeps nothing of the working folder.
     #[serde(skip_serializing_if = "is_default")]
     pub outputs: Option<Vec<String>>,
@@ -97,6 +100,7 @@ impl Patch {
         spec.timeout_ms = self.timeout_ms.or(spec.timeout_ms);
         set(&mut spec.retries, &self.retries);
         set(&mut spec.priority, &self.priority);
+        set(&mut spec.preemptible, &self.preemptible);
         set(&mut spec.outputs, &self.outputs);
         set(
             &mut spec.no_outputs,

@@ -60,6 +60,9 @@ pub struct Spec {
     /// The unit's place in the queue. Higher runs first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority: i32,
+    /// Whether it may use idle GPUs past its owner's quota, and is handed back for a better claim.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub preemptible: bool,
     /// Globs of the files in the working folder that are artifacts, beside all of `$MUSTER_OUT`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub outputs: Vec<String>,
@@ -161,6 +164,7 @@ impl Spec {
             timeout_ms: None,
             retries: 0,
             priority: 0,
+            preemptible: false,
             outputs: Vec::new(),
             no_outputs: false,
             bulky: Vec::new(),
