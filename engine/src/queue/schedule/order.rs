@@ -25,6 +25,11 @@ pub(super) struct Ranked<'a> {
 }
 
 impl Candidate<'_> {
+    /// Whether this is a person's shell, and `other` is their batch work.
+    pub(super) fn is_shell_before(&self, other: &Candidate<'_>) -> bool {
+        self.spec().interactive && !other.spec().interactive && self.job.owner == other.job.owner
+    }
+
     /// Returns the sort key among the units of one person, of which the lowest goes first. Jobs share GPUs by the
     /// GPUs that they hold, and slots by their slots.
     pub(super) fn rank_among_own(&self, worker: Option<&WorkerName>) -> impl Ord + use<> {
@@ -35,6 +40,7 @@ impl Candidate<'_> {
             .sum();
         let class_grant_seq = self.job.last_grant_by_class.get(&self.class).copied();
         (
+            !self.spec().interactive,
             Reverse(self.spec().priority),
             held,
             self.job.last_grant_seq,
@@ -71,6 +77,7 @@ impl Queue {
                 });
             }
         }
+        raise_shells(&mut ranked);
         ranked.sort_by_cached_key(|it| {
             let among_own = it.candidate.rank_among_own(Some(worker));
             (Reverse(it.urgency), it.slot_rank, among_own)
@@ -79,6 +86,19 @@ impl Queue {
             sort_gpu_units(&mut ranked);
         }
         ranked
+    }
+}
+
+/// Makes each shell as urgent as the most urgent of its owner's units, so that it goes before them all.
+fn raise_shells(ranked: &mut [Ranked<'_>]) {
+    for position in 0..ranked.len() {
+        let shell = ranked[position];
+        if shell.candidate.spec().interactive && shell.urgency != Urgency::PastQuota {
+            let batch = ranked
+                .iter()
+                .filter(|it| shell.candidate.is_shell_before(&it.candidate));
+            ranked[position].urgency = batch.map(|it| it.urgency).fold(shell.urgency, Urgency::max);
+        }
     }
 }
 

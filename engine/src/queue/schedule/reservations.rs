@@ -9,7 +9,8 @@ use muster_proto::WorkerName;
 
 impl Queue {
     /// Moves the unit that has reserved `worker` before all others of its priority, whatever the
-    /// shares are by now. Returns the reservation if it still stands.
+    /// shares are by now, but not before its owner's shells.
+    /// Returns the reservation if it still stands.
     pub(super) fn put_reserved_first(
         &self,
         worker: &WorkerName,
@@ -23,6 +24,10 @@ impl Queue {
         let first = candidates
             .iter()
             .position(|other| other.urgency == urgency)?;
+        let waiting = candidates[position].candidate;
+        let own_shell =
+            (first..position).rfind(|&it| candidates[it].candidate.is_shell_before(&waiting));
+        let first = own_shell.map_or(first, |shell| shell + 1);
         candidates[first..=position].rotate_right(1);
         Some(reserved)
     }

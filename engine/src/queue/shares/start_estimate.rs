@@ -94,7 +94,13 @@ impl Model<'_> {
             let gpu_rank = (self.resource == Resource::Gpus).then(|| share.gpu_rank());
             let of_person = (Reverse(urgency), gpu_rank, share.slot_rank());
             let held = self.resource.in_holding(job.held);
-            let of_job = (Reverse(class.spec.priority), held, job.last_grant_seq);
+            let is_batch = !class.spec.interactive;
+            let of_job = (
+                is_batch,
+                Reverse(class.spec.priority),
+                held,
+                job.last_grant_seq,
+            );
             Some((of_person, of_job, position))
         };
         let best = self.waiting.iter().enumerate().filter_map(rank).min();

@@ -291,3 +291,34 @@ fn the_estimate_of_a_start_comes_true_when_units_are_alike() {
     }
     assert!(sim.holds("w1").contains(&"bob.4".to_owned()));
 }
+
+/// A worker with one GPU that can run shells.
+fn shell_host() -> Sim {
+    let mut machine = gpus(8, 1);
+    machine.features = muster_proto::features::of_worker();
+    Sim::new([("w1", machine)])
+}
+
+const SHELL: &str = "id: shell, gpus: 1, interactive: true";
+
+#[test]
+fn a_shell_goes_before_its_owners_batch_work_and_counts_as_theirs() {
+    let mut sim = shell_host();
+    sim.quota(Some("ada"), gpu_quota(1));
+    sim.sweep("ada", 9, "gpus: 1, priority: 5");
+    sim.sync("w1");
+    sim.try_as("ada", SHELL).unwrap();
+    assert_eq!(sim.finish("w1", "ada.0"), ["shell"]);
+    sim.assert_why(J1, "ada.1", "who may hold 1 GPU and holds 1 GPU");
+    sim.pass(HOUR);
+    assert!(sim.recent_hours("ada") > 0.9);
+
+    sim.input(|queue| queue.cancel(J1, None)).unwrap();
+    sim.try_as("ada", SHELL).unwrap();
+    sim.sweep("bob", 1, "gpus: 1");
+    assert_eq!(
+        sim.finish("w1", "shell"),
+        ["bob.0"],
+        "it does not go before other people's shares"
+    );
+}

@@ -167,3 +167,15 @@ fn a_preempted_unit_is_left_alone_for_a_while_and_is_never_blocked() {
     sim.finish("w1", "ada.0");
     assert_eq!(sim.state("ada.0"), UnitState::Done);
 }
+
+#[test]
+fn a_shell_preempts_other_peoples_units_and_its_owners() {
+    for owner in ["bob", "ada"] {
+        let mut sim = shell_host();
+        sim.sweep("ada", 9, SPARE);
+        sim.sync("w1");
+        sim.try_as(owner, SHELL).unwrap();
+        assert_eq!(sim.victims("w1"), ["ada.0"]);
+        assert_eq!(sim.hand_back("w1", "ada.0"), ["shell"]);
+    }
+}

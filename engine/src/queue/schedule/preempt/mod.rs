@@ -214,7 +214,9 @@ impl<'a> Planner<'a> {
         let mut claims = Vec::from_iter(workers.filter_map(|worker| self.claim(candidate, worker)));
         claims.retain(|claim| {
             let rival = self.reserving_rival(claim);
-            rival.is_none_or(|rival| self.rank(&candidate) < self.rank(&rival))
+            rival.is_none_or(|rival| {
+                self.rank(&candidate) < self.rank(&rival) || candidate.is_shell_before(&rival)
+            })
         });
         let has_room = |claim: &&Claim<'_>| {
             self.reserving_rival(claim).is_none() && self.place(claim, &[]).is_some()
@@ -278,6 +280,7 @@ fn fares_no_better(other: &Candidate<'_>, failed: &Candidate<'_>) -> bool {
     is_ordinary
         && theirs.ask == ours.ask
         && theirs.kind == ours.kind
+        && theirs.interactive == ours.interactive
         && theirs.secrets == ours.secrets
         && (theirs.preemptible || !ours.preemptible)
 }

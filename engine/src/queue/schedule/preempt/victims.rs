@@ -64,6 +64,9 @@ impl Planner<'_> {
             return true;
         }
         if owner == claim.candidate.job.owner {
+            if spec.interactive != leased.spec.interactive {
+                return spec.interactive;
+            }
             // A driver's priorities only order its own queue.
             let job = claim.candidate.job;
             let is_of_same_driver = job.id == tracked.job && job.adds_own_units();
