@@ -5,7 +5,8 @@ use axum::extract::State;
 use muster_proto::api::{DiskReport, Warning};
 
 use super::reply::{Reply, Shared};
-use crate::{backup, evidence};
+use crate::backup;
+use crate::evidence;
 
 /// Measures the homes of the coordinator and of the workers, and each job's files.
 pub async fn report(State(pool): Shared) -> Reply<DiskReport> {
