@@ -116,7 +116,7 @@ fn a_revoked_token_ends_at_once_and_no_token_is_stored() {
     cluster
         .run("token create ada")
         .exits(5)
-        .says("muster token revoke ada");
+        .says("`muster token revoke ada`, which erases the secrets");
     cluster.run("token create admin").exits(2);
     cluster
         .run("token revoke adda")

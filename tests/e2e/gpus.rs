@@ -198,6 +198,7 @@ fn an_inventory_declares_cards_by_hand() {
         .ok("run --gpus 1 --requires gpu=4090 -- printenv CUDA_VISIBLE_DEVICES")
         .says("GPU-by-hand");
     cluster.ok("run -- true").says("asks for no GPU");
+    assert!(!cluster.ok("shell -- true").err.contains("asks for no GPU"));
 }
 
 #[test]

@@ -16,7 +16,11 @@ pub fn with_cards(cards: &str) -> Sandbox {
 
 /// The same, with these flags for the compiler of the stand-in.
 pub fn with_driver(cards: &str, flags: &[&str]) -> Sandbox {
-    let sandbox = Sandbox::new();
+    add_driver(Sandbox::new(), cards, flags)
+}
+
+/// The same, in a sandbox that is there already.
+pub fn add_driver(sandbox: Sandbox, cards: &str, flags: &[&str]) -> Sandbox {
     let folder = sandbox.path("nvml");
     fs::create_dir_all(folder.join("procs")).unwrap();
     fs::write(folder.join("cards"), cards).unwrap();

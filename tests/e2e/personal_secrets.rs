@@ -202,6 +202,14 @@ fn the_local_pool_takes_a_stored_secret_in_place_of_the_shells() {
             .err,
         ""
     );
+    for name in ["PATH", "HOME", "LD_PRELOAD"] {
+        pool.run(&format!("secret set {name}"))
+            .exits(2)
+            .says("cannot be a secret");
+    }
+    pool.run("secret set my-token")
+        .exits(2)
+        .says("letters, digits and `_`");
     pool.finish(&format!("units: [{{id: a, secrets: KEY, run: '{NOTE}'}}]"));
     assert_eq!(pool.marks("j1"), [BOBS]);
 }

@@ -209,6 +209,9 @@ fn on_the_local_pool_a_command_runs_in_the_current_folder_with_exact_streams() {
         .exits(1)
         .says("setup");
     pool.run("shell --port 0").exits(2).says("9000:8888");
+    pool.run("shell python3 a.py")
+        .exits(2)
+        .says("muster shell -- python3 a.py");
 
     let mut waiting = Terminal::start(pool.command("shell --requires rack=none"));
     waiting.expect("Ctrl-C gives up");
@@ -243,6 +246,11 @@ fn a_port_is_forwarded_in_both_directions() {
     let mut received = String::new();
     socket.read_to_string(&mut received).unwrap();
     assert!(received == sent.to_uppercase());
+    terminal.press("~d");
+    let again = format!("attach j1 --port {}:{}", here.0, there.0);
+    terminal.expect(&format!("next: muster {again};"));
+    assert_eq!(terminal.process.await_end(), Some(0));
+    let mut terminal = connected(&cluster, &again);
     terminal.press("\r");
     assert_eq!(terminal.process.await_end(), Some(0));
 }

@@ -122,9 +122,13 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new() -> Sandbox {
+        Sandbox::within(&std::env::temp_dir())
+    }
+
+    pub fn within(parent: &Path) -> Sandbox {
         let root = tempfile::Builder::new()
             .prefix("muster-")
-            .tempdir()
+            .tempdir_in(parent)
             .unwrap();
         let project = root.path().join("projet d'été");
         let marks = root.path().join("marks");

@@ -7,7 +7,7 @@ use muster_proto::api::{GcReport, GcRequest, JobStatus, UnitRow, UnitState};
 use muster_proto::ids::parse_name;
 use muster_proto::{Refusal, features, text};
 
-use super::{parse_job, print_result};
+use super::{owners_jobs, parse_job, print_result};
 use crate::show::results::{Results, TableOptions, matrix_id};
 use crate::{CommandResult, Global, submission};
 
@@ -47,6 +47,10 @@ pub struct Args {
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
     submission::check_features(&client, args.older_than.map(|_| features::GC_OLDER_THAN))?;
+    if let Some(owner) = &args.owner {
+        // This refuses a name that owns no job.
+        owners_jobs::unfinished(&client, owner)?;
+    }
     let status = args
         .job
         .as_deref()

@@ -57,7 +57,7 @@ pub fn change(global: &Global, client: &Client, owner: &str, change: &Change) ->
 
 /// Returns an owner's jobs that are running or blocked, newest first. A name that owns no job at all is refused,
 /// since it is more likely misspelt.
-fn unfinished(client: &Client, owner: &str) -> Result<Vec<JobStatus>, Refusal> {
+pub fn unfinished(client: &Client, owner: &str) -> Result<Vec<JobStatus>, Refusal> {
     submission::check_features(client, [features::SEARCH_JOBS])?;
     let query = [
         ("owner", Some(owner.to_owned())),

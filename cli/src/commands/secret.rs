@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal, Read};
 
 use muster_client::Client;
+use muster_proto::plan::is_pool_variable;
 use muster_proto::secrets::{NewSecret, SecretRow, SecretSet, check_name};
 use muster_proto::{Refusal, features, limits, text};
 use serde_json::json;
@@ -37,7 +38,15 @@ pub enum Command {
 
 pub fn run(global: &Global, command: Command) -> CommandResult {
     if let Command::Set { name, .. } | Command::Remove { name } = &command {
-        check_name(name)?;
+        check_name(name).map_err(|mut refusal| {
+            if !is_pool_variable(name) {
+                refusal.remedy = format!(
+                    "a name may hold only letters, digits and `_`; {}",
+                    refusal.remedy
+                );
+            }
+            refusal
+        })?;
     }
     let client = global.connect()?;
     check_features(&client, [features::PERSONAL_SECRETS])?;

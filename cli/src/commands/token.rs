@@ -27,7 +27,7 @@ pub enum Command {
     },
     /// List the named tokens
     List,
-    /// End a token at once. Its jobs go on
+    /// End a token at once, and erase its secrets. Its jobs go on
     Revoke {
         #[arg(value_parser = parse_name)]
         name: String,
@@ -61,6 +61,7 @@ fn revoke(global: &Global, client: &Client, name: &str) -> CommandResult {
         &json!({"name": name, "revoked": true, "jobs": jobs}),
         || {
             outln!("the token `{name}` is revoked")?;
+            outln!("any secrets of {name} are erased; with a new token they must be set again")?;
             if jobs.is_empty() {
                 return Ok(outln!(
                     "{name} has no job that runs or waits; finished jobs and their files stay"

@@ -87,7 +87,7 @@ pub fn print(rows: &[WorkerRow]) -> anyhow::Result<()> {
     }
     let mut table = Table::new([
         "worker", "state", "version", "host", "types", "slots", "GPUs", "labels", "data",
-        "running", "reason",
+        "isolated", "running", "reason",
     ]);
     for WorkerRow {
         name,
@@ -120,6 +120,7 @@ pub fn print(rows: &[WorkerRow]) -> anyhow::Result<()> {
             },
             show::pairs(&machine.labels),
             text::some_of(&machine.data, 6),
+            if machine.isolated { "yes" } else { "no" }.to_owned(),
             text::some_of(units, 3),
             reason.clone().unwrap_or_default(),
         ]);

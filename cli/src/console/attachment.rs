@@ -82,7 +82,11 @@ impl Attachment<'_> {
                 if client.unit(job, unit).is_ok_and(|row| !is_unfinished(&row)) {
                     return self.report_end();
                 }
-                refusal.remedy = format!("{}; `muster attach {job}` goes on", refusal.remedy);
+                refusal.remedy = format!(
+                    "{}; `muster attach {job}{}` goes on",
+                    refusal.remedy,
+                    self.ports.flags()
+                );
                 Err(refusal.into())
             }
         }
@@ -167,7 +171,10 @@ impl Attachment<'_> {
                 .post::<ChangeReply>(&route, &Cancel { unit: None })?;
             errln!("{job} is cancelled");
         } else {
-            errln!("detached; {job} goes on\nnext: muster attach {job}; muster cancel {job}");
+            errln!(
+                "detached; {job} goes on\nnext: muster attach {job}{}; muster cancel {job}",
+                self.ports.flags()
+            );
         }
         Ok(code)
     }

@@ -51,6 +51,18 @@ pub struct Ports {
 }
 
 impl Ports {
+    /// Returns the flags that ask for the same ports again, each after a space.
+    pub fn flags(&self) -> String {
+        let flag = |&Forward { here, there }: &Forward| {
+            if here == there {
+                format!(" --port {here}")
+            } else {
+                format!(" --port {here}:{there}")
+            }
+        };
+        self.forwards.iter().map(flag).collect()
+    }
+
     /// Refuses a port that is taken. It is not held yet, since the shell may come to run on this machine.
     pub fn check(&self) -> Result<(), Refusal> {
         self.forwards

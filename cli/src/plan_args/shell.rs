@@ -28,6 +28,9 @@ pub struct ShellArgs {
     /// A plan whose `setup` prepares the environment [default: plan.yaml, if there is one]
     #[arg(conflicts_with = "setup")]
     plan: Option<PathBuf>,
+    /// Catches the rest of a command that lacks its `--`
+    #[arg(hide = true)]
+    stray: Vec<String>,
     /// The command to run in place of a shell. muster exits with its code
     #[arg(last = true)]
     command: Vec<String>,
@@ -52,6 +55,7 @@ impl ShellArgs {
     /// Makes the plan, and takes its snapshot. On the local pool the shell stays in the current folder,
     /// unless --code names one.
     pub fn prepare(&self, is_local: bool) -> anyhow::Result<PreparedPlan> {
+        self.refuse_command_without_dashes()?;
         let window = terminal::window();
         let in_place = is_local && self.fields.code.is_none();
         let mut loaded = plan::resolve(&self.document(), &self.options()?)
@@ -86,6 +90,20 @@ impl ShellArgs {
             outlines: loaded.outlines,
             snapshot,
         })
+    }
+
+    fn refuse_command_without_dashes(&self) -> Result<(), Refusal> {
+        let Some(first) = self.plan.as_ref().filter(|_| !self.stray.is_empty()) else {
+            return Ok(());
+        };
+        Err(Refusal::bad_input(
+            "`muster shell` takes at most one plan before `--`",
+            format!(
+                "put `--` before a command: muster shell -- {} {}",
+                first.display(),
+                self.stray.join(" ")
+            ),
+        ))
     }
 
     fn document(&self) -> Node {

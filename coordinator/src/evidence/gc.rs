@@ -1,6 +1,6 @@
 //! `muster gc`: records that artifacts are dropped, and removes every blob that the ledger no longer references.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,14 +28,13 @@ pub async fn collect_garbage(pool: &Arc<Pool>, request: GcRequest) -> Result<GcR
     // The jobs whose lost attempts' logs may go. Without a list, those of all jobs may.
     let mut chosen = request.job.map(|job| vec![job]);
     if let Some(job) = request.job {
-        let named = request.units.len() as u64;
         let drop = DropArtifacts {
             job,
             units: request.units,
             dry_run,
         };
         let dropped = pool.decider.ask(drop).await?;
-        report.units = named - dropped.still_needed;
+        report.units = count_units_with_files(pool, dropped.receipts.clone()).await?;
         report.needed = dropped.still_needed;
         receipts.extend(dropped.receipts.into_iter().map(|seq| (job, seq)));
     } else if let Some(age_ms) = request.older_than_ms {
@@ -84,7 +83,7 @@ async fn submitted_before(
 /// Drops the artifacts of those `jobs` that have been at rest since `before`, and returns their receipts. Each job
 /// has a command of its own, so that heartbeats are answered in between.
 async fn drop_old_artifacts(
-    pool: &Pool,
+    pool: &Arc<Pool>,
     jobs: &[JobId],
     before: Timestamp,
     dry_run: bool,
@@ -97,15 +96,31 @@ async fn drop_old_artifacts(
             before,
             dry_run,
         };
-        let (units, dropped) = pool.decider.ask(drop).await?;
-        report.units += units - dropped.still_needed;
+        let dropped = pool.decider.ask(drop).await?;
+        let units = count_units_with_files(pool, dropped.receipts.clone()).await?;
+        report.units += units;
         report.needed += dropped.still_needed;
-        if !dropped.receipts.is_empty() {
+        if units > 0 {
             report.jobs.push(job);
         }
         receipts.extend(dropped.receipts.into_iter().map(|seq| (job, seq)));
     }
     Ok(receipts)
+}
+
+/// Counts the units that have a file in one of `receipts`.
+async fn count_units_with_files(pool: &Arc<Pool>, receipts: Vec<u64>) -> Result<u64, Refusal> {
+    let count = move |pool: &Pool| -> Result<u64> {
+        let mut units = BTreeSet::new();
+        for seq in receipts {
+            let receipt = pool.store.read(|reader| reader.receipt(seq))?;
+            if receipt.files.count() + receipt.kept.files.count() > 0 {
+                units.insert((receipt.job, receipt.unit));
+            }
+        }
+        Ok(units.len() as u64)
+    };
+    pool.blocking(count).await
 }
 
 /// Removes the blobs that nothing references once `receipts` are dropped. Uploads in progress are spared.

@@ -71,7 +71,7 @@ fn identify(pool: &Pool, given: Option<&[u8]>, path: &str) -> Result<Caller, Str
 
 /// Answers a request whose token is not accepted. A browser gets the page, which asks for one.
 fn unauthorized(message: String, is_page: bool) -> Response {
-    let remedy = "set MUSTER_TOKEN to one that `muster token create NAME` makes on the coordinator's machine";
+    let remedy = "ask an admin for a token, and set MUSTER_TOKEN to it; an admin makes one with `muster token create NAME`";
     let body = if is_page {
         Html(dashboard::page(None)).into_response()
     } else {

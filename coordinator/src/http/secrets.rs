@@ -81,6 +81,7 @@ pub async fn set(
 ) -> Reply<SecretSet> {
     let NewSecret { name, value } = body;
     check_name(&name)?;
+    refuse_system_variable(&name)?;
     check_value(&value)?;
     let mut answer = SecretSet {
         name: name.clone(),
@@ -119,6 +120,27 @@ pub async fn remove(
         Ok(own.is_some_and(|own| own.secrets.remove(&name).is_some()))
     };
     Ok(Json(change(&pool, remove).await?))
+}
+
+/// Refuses a variable on which a unit's programs depend, or which the worker sets.
+fn refuse_system_variable(name: &str) -> Result<(), Refusal> {
+    const NAMES: [&str; 8] = [
+        "PATH",
+        "HOME",
+        "USER",
+        "SHELL",
+        "PWD",
+        "TMPDIR",
+        "PYTHONPATH",
+        "CUDA_VISIBLE_DEVICES",
+    ];
+    if NAMES.contains(&name) || name.starts_with("LD_") {
+        return Err(Refusal::bad_input(
+            format!("{name} decides how a unit's programs run, so it cannot be a secret"),
+            "use the name under which your program reads the secret, such as HF_TOKEN",
+        ));
+    }
+    Ok(())
 }
 
 fn check_value(value: &str) -> Result<(), Refusal> {

@@ -30,7 +30,7 @@ impl Queue {
         {
             let name = &existing.token.name;
             let remedy = format!(
-                "to replace it, first run `muster token revoke {name}`; its jobs stay with the name"
+                "to replace it, first run `muster token revoke {name}`, which erases the secrets of {name}; its jobs stay with the name"
             );
             return Err(Refusal::wrong_state(
                 format!("there already is the token `{name}`"),

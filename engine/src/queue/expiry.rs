@@ -129,7 +129,7 @@ impl Queue {
         if may_return {
             self.expired.insert(token, (tracked.job, tracked.unit));
         }
-        self.untrack_lease(token);
+        self.untrack_lease(token, true);
         self.emit(event);
     }
 }

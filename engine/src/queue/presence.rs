@@ -144,10 +144,10 @@ impl Queue {
         self.presence_mut(&worker).leases.insert(token);
     }
 
-    /// Stops tracking a lease that is about to end.
-    pub(super) fn untrack_lease(&mut self, token: Token) {
+    /// Stops tracking a lease that is about to end. It `is_cut_short` if it was handed back, lost or never used.
+    pub(super) fn untrack_lease(&mut self, token: Token, is_cut_short: bool) {
         let worker = self.lease_record(token).lease.worker.clone();
-        self.stop_charging(token);
+        self.stop_charging(token, is_cut_short);
         self.tracked_leases.remove(&token);
         let presence = self.presence_mut(&worker);
         presence.leases.remove(&token);

@@ -78,7 +78,7 @@ impl Queue {
         let outcome = receipt.outcome;
         let was_a_shell = self.lease_record(token).spec.interactive && receipt.has_run();
         let times = Some(self.lease_record(token).times(self.now.wall));
-        self.untrack_lease(token);
+        self.untrack_lease(token, outcome == Outcome::HandedBack);
         self.emit(Event::Receipt {
             verdict,
             reason,

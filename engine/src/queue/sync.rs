@@ -196,7 +196,7 @@ impl Queue {
             job: tracked.job,
             unit: self.loaded(tracked.job).unit_name(tracked.unit),
         };
-        self.untrack_lease(token);
+        self.untrack_lease(token, true);
         self.emit(event);
     }
 

@@ -91,7 +91,8 @@ impl Queue {
             .flat_map(|worker| self.load_of(worker, 0).cards)
             .filter(|card| card.units == 0)
             .count();
-        (idle > 0 && job.shapes.iter().all(|shape| shape.spec.ask.gpus == 0)).then(|| {
+        let mut specs = job.shapes.iter().map(|shape| &shape.spec);
+        (idle > 0 && specs.all(|spec| spec.ask.gpus == 0 && !spec.interactive)).then(|| {
             format!("this job asks for no GPU and so sees none, while the pool has {idle} idle; `gpus: 1` asks for one")
         })
     }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::nvml::with_cards;
+use crate::nvml::add_driver;
 use crate::support::*;
 
 const PROBE: &str = include_str!("probe.sh");
@@ -15,9 +15,16 @@ fn show_sandbox(pool: &Sandbox) -> String {
     format!("all={}", pool.path("").display())
 }
 
-/// Returns a local pool that isolates its units.
-fn isolating(pool: Sandbox) -> Sandbox {
-    let data_set = show_sandbox(&pool);
+/// Returns a sandbox outside `/tmp`, so that isolated units can leave marks in it.
+fn open_sandbox() -> Sandbox {
+    Sandbox::within("/var/tmp".as_ref())
+}
+
+/// Returns a local pool that isolates its units, and has the data set `all`.
+fn isolating() -> Sandbox {
+    let pool = open_sandbox();
+    pool.write("../data/numbers", "42\n");
+    let data_set = format!("all={}", pool.path("data").display());
     pool.with("MUSTER_ISOLATE", "1")
         .with("MUSTER_DATA_SETS", data_set)
 }
@@ -34,7 +41,7 @@ struct Lab {
 
 impl Lab {
     fn new(drops_root: bool) -> Lab {
-        let pool = Sandbox::new();
+        let pool = open_sandbox();
         pool.write("../private", "private");
         if drops_root {
             // The folder in which it was built may be closed to that user.
@@ -90,8 +97,7 @@ impl Lab {
 
     /// Starts a worker that takes the units of the type `name`.
     fn start_worker(&mut self, name: &str, line: &str) {
-        let data_set = show_sandbox(&self.pool);
-        let line = format!("{line} --name {name} --types {name} --data {data_set}");
+        let line = format!("{line} --name {name} --types {name}");
         let worker = self.pool.join(name, &mut self.service(name, &line));
         self.pool
             .write(&format!("../marks/{name}.pid"), worker.pid().to_string());
@@ -168,6 +174,17 @@ fn check_what_a_unit_can_read(drops_root: bool) {
     lab.processes.truncate(1);
     lab.start_worker("isolated", "worker");
     assert_eq!(lab.probe(&bob, "isolated"), [""; 0]);
+
+    let has_warned = |lab: &Lab| {
+        lab.pool
+            .read("../isolated.log")
+            .contains("ISOLATION HAS ENDED")
+    };
+    assert!(!has_warned(&lab));
+    lab.pool.ok("workers").says(" yes");
+    lab.processes.truncate(1);
+    lab.start_worker("isolated", &lab.invite(""));
+    assert!(has_warned(&lab));
 }
 
 #[test]
@@ -220,14 +237,14 @@ units:
 
 #[test]
 fn gpus_data_checkpoints_metrics_and_a_restart_work_under_isolation_and_no_process_is_left() {
-    let pool = isolating(with_cards(crate::gpus::ONE_CARD));
-    pool.write("../numbers", "42\n");
+    let pool = add_driver(isolating(), crate::gpus::ONE_CARD, &[]);
     pool.write(
         "train.sh",
         format!(
             r#"set -e
             test -n "$MUSTER_RESUMED" || {{ cp $MUSTER_DATA/all/numbers $MUSTER_CHECKPOINT/state; exit 1; }}
             test ! -e $MUSTER_WORKER_HOME/identity.json
+            touch $MUSTER_DATA/all/numbers 2>&1 | grep -q Read-only
             env -i setsid sleep 600 & echo $! > $MARKS/stray
             mib=3000; . ./use.sh; {GATE}
             python3 -c 'import os; from muster_unit.log import log; log(x=1); os.rename("use.sh", os.environ["MUSTER_OUT"] + "/moved")'
@@ -294,7 +311,7 @@ fn a_shell_and_exec_are_as_isolated_as_their_unit_and_no_unit_opens_anothers_ter
 
 #[test]
 fn a_role_runs_under_isolation_and_reports_what_it_spent() {
-    let pool = isolating(Sandbox::new());
+    let pool = isolating();
     pool.write(
         "roles.yaml",
         "roles: {agent: {run: 'echo METRIC tokens=10; ls $MUSTER_WORKER_HOME > $MARKS/seen'}}",

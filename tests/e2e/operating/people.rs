@@ -31,6 +31,7 @@ fn an_owners_jobs_are_held_resumed_and_cancelled_together() {
     cluster.ok("hold j1");
     cluster
         .ok("token revoke ada")
+        .says("secrets of ada are erased")
         .says("not stopped: j1")
         .says("j3")
         .says("muster cancel --owner ada");
@@ -53,7 +54,8 @@ fn a_token_expires_also_across_a_restart_and_its_name_can_be_used_again() {
     wait_until("it expires", || cluster.run_as(&brief, "status").code == 6);
     cluster
         .run_as(&brief, "status")
-        .says("the token `ada` expired at");
+        .says("the token `ada` expired at")
+        .says("ask an admin");
     cluster.run_as(&lasting, "status").exits(0);
     cluster.ok("token list").says("(expired)");
     let renewed = cluster.new_token("ada", "member");

@@ -57,6 +57,18 @@ fn disk_counts_each_owners_files_and_gc_drops_those_of_old_jobs() {
     assert_eq!(foreseen["bytes"], 700_000);
     cluster.run("gc --owner ada").exits(2);
     cluster
+        .run("gc --older-than 0s --owner adda")
+        .exits(2)
+        .says("no job belongs");
+    cluster.ok("run -- true");
+    assert_eq!(
+        cluster.json("gc --older-than 0s --dry-run")["units"],
+        foreseen["units"]
+    );
+    cluster
+        .ok("gc j3 --keep-best 0")
+        .says("artifacts of 0 units");
+    cluster
         .run_as(&ada, "gc --older-than 0s --owner admin")
         .exits(6);
     cluster

@@ -103,8 +103,8 @@ impl Attempt<'_> {
         view.give_memory(Path::new("/dev/shm"));
         view.give_terminals();
         for data_set in self.worker.config.data.values() {
-            if view.covers(data_set) && data_set.exists() {
-                view.show(data_set);
+            if let Ok(real) = data_set.canonicalize() {
+                view.show_read_only(&real);
             }
         }
         view.show_read_only(&self.worker.home.folder.join(python::FOLDER));

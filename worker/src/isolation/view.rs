@@ -127,12 +127,29 @@ impl View {
         )
     }
 
+    /// Whether `path` lies in a folder that is shown for reading only.
+    fn is_read_only(&self, path: &Path) -> bool {
+        let above = self
+            .layers
+            .iter()
+            .filter(|layer| path.starts_with(&layer.path));
+        above.max().is_some_and(|top| {
+            matches!(
+                top.kind,
+                LayerKind::Show {
+                    is_writable: false,
+                    ..
+                }
+            )
+        })
+    }
+
     /// Puts the layers in order. Call it when all have been added.
     pub fn finish(&mut self) {
         // A mount point cannot be renamed.
         for folder in std::mem::take(&mut self.pinned) {
             let is_mount_point = self.layers.iter().any(|layer| layer.path == folder);
-            if !is_mount_point && !self.covers(&folder) {
+            if !is_mount_point && !self.covers(&folder) && !self.is_read_only(&folder) {
                 self.show(&folder);
             }
         }

@@ -291,8 +291,9 @@ impl Leases {
         let grant = &granted.grant;
         let lacking = host.lacking_secrets(&granted.grant);
         if let Some(name) = lacking.first() {
-            tracing::warn!(
-                "{}/{} names the secret {name}, which is not set here",
+            // This is no fault: it is how the coordinator learns which secrets a worker lacks.
+            tracing::info!(
+                "{}/{} is given back unstarted: it waits until its owner runs `muster secret set {name}`, or for a worker that has {name}",
                 grant.job,
                 grant.unit
             );

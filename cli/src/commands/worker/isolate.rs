@@ -62,6 +62,13 @@ impl IsolationArgs {
         let is_isolated = self.isolate || remembered.is_some();
         let mut hidden = self.hidden_paths(is_isolated)?;
         if !is_isolated {
+            if home.isolation()?.is_some() {
+                // The log has not been set up yet.
+                errln!(
+                    "warning: ISOLATION HAS ENDED: this home's last worker isolated its units, and this one does not, so units can read \
+                     its credentials and each other's files and secrets; to keep isolation, stop it and start it with --isolate and any --hide"
+                );
+            }
             home.keep_isolation(None)?;
             return Ok(None);
         }

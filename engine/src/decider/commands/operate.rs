@@ -82,8 +82,7 @@ impl Command for ForgetWorker {
     }
 }
 
-/// Drops a job's artifacts if it has been at rest since `before`. Replies also with the number of units that had any
-/// claim left.
+/// Drops a job's artifacts if it has been at rest since `before`.
 pub struct DropOldArtifacts {
     /// The job.
     pub job: JobId,
@@ -94,18 +93,17 @@ pub struct DropOldArtifacts {
 }
 
 impl Command for DropOldArtifacts {
-    type Reply = (u64, DroppedArtifacts);
+    type Reply = DroppedArtifacts;
 
     fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
         let queue = transaction.queue_with(self.job)?;
         let units = queue.units_at_rest_since(self.job, self.before)?;
-        let count = units.len() as u64;
         let drop = DropArtifacts {
             job: self.job,
             units,
             dry_run: self.dry_run,
         };
-        Ok((count, drop.run(transaction)?))
+        drop.run(transaction)
     }
 }
 

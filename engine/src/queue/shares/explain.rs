@@ -84,6 +84,12 @@ impl Queue {
         }
         reasons.extend(self.turn_among_jobs(job, spec));
         reasons.extend(self.preemption_for(job, index));
+        reasons.extend(self.wait_for_protection_ms(job, index).map(|ms| {
+            format!(
+                "the work that would make room for it was pre-empted before, and its protection from that ends in {}",
+                text::duration(ms)
+            )
+        }));
         reasons
     }
 

@@ -223,8 +223,8 @@ impl Queue {
         holding
     }
 
-    /// Stops charging for a lease that is about to end.
-    pub(super) fn stop_charging(&mut self, token: Token) {
+    /// Stops charging for a lease that is about to end. One that `is_cut_short` says nothing of how long units take.
+    pub(super) fn stop_charging(&mut self, token: Token, is_cut_short: bool) {
         let (tracked, leased) = self.leased(token);
         let holding = tracked.holding;
         let lasted_ms = leased.times(self.now.wall).leased_ms as f64;
@@ -237,7 +237,9 @@ impl Queue {
         } else {
             &mut account.usual_cpu_lease_ms
         };
-        *usual = Some(usual.map_or(lasted_ms, |ms| 0.8 * ms + 0.2 * lasted_ms));
+        if !is_cut_short {
+            *usual = Some(usual.map_or(lasted_ms, |ms| 0.8 * ms + 0.2 * lasted_ms));
+        }
         self.accounts.by_owner.insert(owner, account);
     }
 

@@ -223,7 +223,10 @@ impl Queue {
                 }
             })
         };
-        match wait_ms {
+        let by_preemption = self
+            .wait_for_protection_ms(job, index)
+            .map(|ms| ms + limits::GRACE_MS);
+        match wait_ms.into_iter().chain(by_preemption).min() {
             Some(0) => (None, None),
             Some(ms) => {
                 let words = format!(

@@ -151,6 +151,16 @@ fn a_preempted_unit_is_left_alone_for_a_while_and_is_never_blocked() {
         sim.sweep("bob", 1, "gpus: 1, priority: 1");
         if round > 0 {
             let minutes = [5, 10, 20, 40].get(round - 1).unwrap_or(&60);
+            let job = JobId(round as u64 + 2);
+            let left_ms = minutes * MINUTE;
+            let left = muster_proto::text::duration(left_ms);
+            sim.assert_why(
+                job,
+                "bob.0",
+                &format!("protection from that ends in {left}"),
+            );
+            let estimate = sim.queue.why(job, "bob.0").unwrap().starts_in_ms;
+            assert_eq!(estimate, Some(left_ms + limits::GRACE_MS));
             sim.pass(minutes * MINUTE - 1_500);
             assert_eq!(sim.victims("w1"), NOTHING);
         }

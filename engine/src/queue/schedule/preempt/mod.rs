@@ -66,6 +66,8 @@ struct Planner<'a> {
     served: Vec<Candidate<'a>>,
     /// The leases to pre-empt, each with the unit for which it makes room.
     victims: Vec<(Token, Candidate<'a>)>,
+    /// A protection that ends within this time counts as ended. It is zero except in explaining a wait.
+    foresight_ms: u64,
 }
 
 impl<'a> Planner<'a> {
@@ -76,6 +78,7 @@ impl<'a> Planner<'a> {
             shares: BTreeMap::new(),
             served: Vec::new(),
             victims: Vec::new(),
+            foresight_ms: 0,
         };
         for (worker, presence) in &queue.presence {
             let mut room = Room {

@@ -9,6 +9,7 @@ use muster_proto::{Token, limits};
 
 use super::{Candidate, Claim, Planner};
 use crate::queue::shares::Share;
+use crate::queue::{Job, Queue, UnitIndex};
 
 /// How long a unit runs undisturbed after it has been pre-empted so many times.
 fn protected_ms(preemptions: u32) -> u64 {
@@ -16,6 +17,45 @@ fn protected_ms(preemptions: u32) -> u64 {
         return 0;
     };
     (limits::FIRST_PROTECTION_MS << earlier.min(16)).min(limits::LONGEST_PROTECTION_MS)
+}
+
+impl Queue {
+    /// For how much longer a lease is left alone because its unit has been pre-empted before.
+    fn protection_left_ms(&self, token: Token) -> u64 {
+        let (tracked, leased) = self.leased(token);
+        let history = self.loaded(tracked.job).history(tracked.unit);
+        protected_ms(history.preemptions).saturating_sub(leased.times(self.now.wall).leased_ms)
+    }
+
+    /// Returns the time until a ready unit can pre-empt others, if only their protection keeps it from that now.
+    pub(in crate::queue) fn wait_for_protection_ms(
+        &self,
+        job: &Job,
+        index: UnitIndex,
+    ) -> Option<u64> {
+        let leases = self.tracked_leases.keys();
+        let mut ends = Vec::from_iter(leases.map(|&token| self.protection_left_ms(token)));
+        ends.retain(|&left_ms| left_ms > 0);
+        ends.sort_unstable();
+        let class = job.class(index);
+        let position = job.ready.get(&class)?.range(..index).count();
+        let has_room_after = |foresight_ms| {
+            let mut planner = Planner::new(self);
+            planner.foresight_ms = foresight_ms;
+            planner.renew_promises();
+            planner.serve_waiting_units();
+            let served = planner.served.iter();
+            served
+                .filter(|it| (it.job.id, it.class) == (job.id, class))
+                .count()
+                > position
+        };
+        if ends.is_empty() || has_room_after(0) {
+            return None;
+        }
+        let first = ends.partition_point(|&left_ms| !has_room_after(left_ms));
+        ends.get(first).copied()
+    }
 }
 
 /// Whether fair shares give `claim` the GPUs of another person, whose share would then be `theirs`.
@@ -43,12 +83,11 @@ impl Planner<'_> {
     /// Whether an attempt can be pre-empted at all just now.
     fn is_exposed(&self, token: Token) -> bool {
         let (tracked, leased) = self.queue.leased(token);
-        let history = self.queue.loaded(tracked.job).history(tracked.unit);
         leased.spec.preemptible
             && tracked.holding.gpus > 0
             && !tracked.is_inherited
             && !tracked.progress.is_some_and(|it| it.has_succeeded)
-            && leased.times(self.queue.now.wall).leased_ms >= protected_ms(history.preemptions)
+            && self.queue.protection_left_ms(token) <= self.foresight_ms
     }
 
     /// Whether `claim` is better than that of the lease `token`, once the leases `taken` are gone.
