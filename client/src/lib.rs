@@ -6,6 +6,7 @@
 #![warn(missing_docs)]
 
 mod api;
+pub mod data_set;
 pub mod git;
 mod home;
 pub mod local_pool;

@@ -310,6 +310,6 @@ fn too_large(root: &Path, mut files: Vec<File>, size: &str) -> Refusal {
             root.display(),
             largest.join(", ")
         ),
-        "list them in .musterignore, give data sets to workers with `data`, or name a smaller folder with `code`",
+        "list them in .musterignore, store data sets with `muster data add`, or name a smaller folder with `code`",
     )
 }

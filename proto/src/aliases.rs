@@ -4,8 +4,8 @@
 //! this file. `tests/formats/released_paths.rs` checks that none is lost.
 
 pub use crate::formats::{
-    access, channel, features, files, ids, limits, log, machine, quota, refusal, search, secrets,
-    series, subjects, trace, views,
+    access, channel, data, features, files, ids, limits, log, machine, quota, refusal, search,
+    secrets, series, subjects, trace, views,
 };
 pub use crate::util::{credentials, disk, space, text};
 

@@ -20,6 +20,7 @@ mod dashboard;
 mod dashboard_analysis;
 mod dashboard_importance;
 mod dashboard_matrices;
+mod data_sets;
 mod disks;
 mod endpoint;
 mod engine;

@@ -37,6 +37,7 @@ pub use storage::home;
 
 use session::Signal;
 use storage::cache::Cache;
+use storage::data_sets::DataCopies;
 
 /// A worker's settings, which do not change while it runs.
 pub struct Config {
@@ -61,8 +62,8 @@ pub struct Config {
     /// How long units keep running after the worker has crashed, so that the next worker on the
     /// same home can take them over.
     pub linger: Duration,
-    /// The size limit of the blob cache. The `setup` environments have a separate limit of the same
-    /// size.
+    /// The size limit of the blob cache. The `setup` environments and the copies of data sets each
+    /// have a separate limit of the same size.
     pub cache_bytes: u64,
     /// If set, the worker exits when it has had no coordinator and no work for this long.
     pub exit_when_alone: Option<Duration>,
@@ -86,6 +87,7 @@ struct Worker {
     gpus: Arc<gpu::Monitor>,
     environments: attempt::Environments,
     data_sets: attempt::DataSets,
+    data_copies: DataCopies,
     keepers: keeper::Keepers,
     runtime: tokio::runtime::Handle,
     call_targets: link::CallTargets,
@@ -165,6 +167,7 @@ pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Res
         gpus,
         environments: Default::default(),
         data_sets: Default::default(),
+        data_copies: DataCopies::open(&home.folder, config.cache_bytes)?,
         runtime: tokio::runtime::Handle::current(),
         call_targets: Default::default(),
         keepers,

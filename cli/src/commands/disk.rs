@@ -42,6 +42,10 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
             outln!("and {more}; --limit lists more")?;
         }
         outln!()?;
+        if report.data_bytes > 0 {
+            let size = text::bytes(report.data_bytes);
+            outln!("data sets take {size}; `muster data list` shows them")?;
+        }
         if let Some(backups) = &report.backups {
             print_backups(backups)?;
         }

@@ -11,6 +11,7 @@ mod checkout;
 mod completions;
 mod coordinator;
 mod dashboard;
+mod data;
 mod disk;
 mod doctor;
 mod drain;
@@ -114,6 +115,9 @@ pub enum Command {
     Answer(answer::Args),
     /// Print all that a new reviewer needs, as one JSON object
     Handoff(handoff::Args),
+    /// Store data sets in the pool, so that any worker can run the units that read them
+    #[command(subcommand)]
+    Data(data::Command),
     /// Have agents take an idea through experiments and reviews
     #[command(subcommand)]
     Study(study::Command),
@@ -237,6 +241,7 @@ impl Command {
             Command::Workers(args) => workers::run(global, args),
             Command::Drain(args) => drain::drain(global, &args),
             Command::Undrain(args) => drain::undrain(global, &args),
+            Command::Data(command) => data::run(global, command),
             Command::Quota(command) => quota::run(global, command),
             Command::Ledger(command) => ledger::run(global, &command),
             Command::Verify(args) => verify::run(global, &args),

@@ -46,7 +46,7 @@ pub struct Fields {
     /// A label that the worker must have, or gpu=MODEL
     #[arg(long, value_name = "KEY=VALUE")]
     requires: Vec<String>,
-    /// A data set that the worker must have
+    /// A data set that the pool stores or the worker declares
     #[arg(long, value_name = "NAME")]
     data: Vec<String>,
     /// An environment variable

@@ -46,6 +46,11 @@ impl Source {
 impl Client {
     /// Uploads those of `blobs` that the pool lacks.
     pub fn upload(&self, blobs: &BTreeMap<Hash, Source>) -> anyhow::Result<()> {
+        self.upload_missing(blobs).map(drop)
+    }
+
+    /// Uploads those of `blobs` that the pool lacks, and returns their hashes.
+    pub fn upload_missing(&self, blobs: &BTreeMap<Hash, Source>) -> anyhow::Result<Vec<Hash>> {
         let missing: Vec<Hash> = self.post("/blobs/missing", &blobs.keys().collect::<Vec<_>>())?;
         let mut pack = Pack::new();
         let mut contents = Vec::new();
@@ -65,7 +70,7 @@ impl Client {
         if !pack.is_empty() {
             self.post_bytes::<()>("/blobs", &wire::encode(&pack, &contents))?;
         }
-        Ok(())
+        Ok(missing)
     }
 
     /// Uploads one blob unless the pool has it, and returns its hash.

@@ -1,8 +1,9 @@
 //! Walks the ledger to find every blob that it refers to, and whether that blob must be on the coordinator, is kept
 //! on a worker, or has been dropped. `verify` and `gc` both work from this list.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use muster_proto::api::JobState;
 use muster_proto::files::{Artifacts, Tree};
 use muster_proto::ledger::{Entry, Event, Verdict};
 use muster_proto::receipt::Receipt;
@@ -19,7 +20,8 @@ pub enum Retention {
         artifact: bool,
         holders: Vec<WorkerName>,
     },
-    /// Dropped, but kept if it is still here, because an unfinished `reproduce` receives it.
+    /// Dropped, but kept if it is still here, because an unfinished job receives it: an input of `reproduce`, or
+    /// a file of a data set that has been replaced or removed.
     Borrowed,
     /// It is a bulky file, which its worker keeps.
     OnWorker,
@@ -31,8 +33,8 @@ pub enum Retention {
 pub struct Reference {
     /// The first event that gave it this retention.
     pub event: u64,
-    /// The job that has this claim on it through that event.
-    pub job: JobId,
+    /// The job that has this claim on it through that event. A file of a data set has none.
+    pub job: Option<JobId>,
     /// Whether it is only an artifact or a kept file, which `gc` can drop.
     pub is_artifact: bool,
     /// What the pool owes.
@@ -43,7 +45,7 @@ pub struct Reference {
 #[derive(Clone, Copy)]
 struct Claim {
     event: u64,
-    job: JobId,
+    job: Option<JobId>,
     is_artifact: bool,
 }
 
@@ -68,6 +70,10 @@ pub struct References {
     checkpoints: HashMap<(JobId, String), (Hash, Claim)>,
     /// The lists of inputs that plans pin, each with its claim.
     pinned: Vec<(Hash, Claim)>,
+    /// The content of each data set, with the event that added it.
+    data_sets: BTreeMap<String, (Hash, u64)>,
+    /// The content of data sets that each job has pinned, with the first event that did.
+    pinned_data: BTreeMap<(JobId, Hash), u64>,
     /// The snapshots whose files have been claimed already.
     snapshots: HashSet<Hash>,
     /// The job whose events are walked. Without one, all are.
@@ -122,7 +128,7 @@ impl References {
             .pinned
             .clone()
             .into_iter()
-            .filter(|(_, claim)| live.contains(&claim.job))
+            .filter(|(_, claim)| claim.job.is_some_and(|job| live.contains(&job)))
         {
             for input in readable(pool.stored_inputs(list))? {
                 let files = readable::<Tree>(input.files.tree(|hash| pool.blobs.tree(hash)))?.files;
@@ -131,7 +137,43 @@ impl References {
                 }
             }
         }
+        self.add_data_sets(pool, &live)
+    }
+
+    /// Adds the files of the data sets, and of the earlier content that running or blocked jobs have pinned.
+    fn add_data_sets(&mut self, pool: &Pool, live: &[JobId]) -> Result<()> {
+        let mut trees = BTreeMap::new();
+        for (&(job, tree), &event) in &self.pinned_data {
+            let status = pool.store.read(|reader| reader.status(job))?;
+            let may_go_on =
+                status.is_some_and(|it| matches!(it.state, JobState::Running | JobState::Blocked));
+            if may_go_on || live.contains(&job) {
+                trees.insert(tree, (event, Retention::Borrowed));
+            }
+        }
+        for &(tree, event) in self.data_sets.values() {
+            trees.insert(tree, (event, Retention::Stored));
+        }
+        for (tree, (event, retention)) in trees {
+            let claim = Claim {
+                event,
+                job: None,
+                is_artifact: false,
+            };
+            for hash in readable(pool.blobs.tree(tree))?
+                .stored_blobs()
+                .chain([tree])
+            {
+                self.add(hash, claim, retention.clone());
+            }
+        }
         Ok(())
+    }
+
+    fn note_pinned_data(&mut self, job: JobId, event: u64, pins: &BTreeMap<String, Hash>) {
+        for &tree in pins.values() {
+            self.pinned_data.entry((job, tree)).or_insert(event);
+        }
     }
 
     fn add(&mut self, hash: Hash, claim: Claim, retention: Retention) {
@@ -180,7 +222,7 @@ impl References {
     ) -> Result<()> {
         let claim = Claim {
             event,
-            job,
+            job: Some(job),
             is_artifact: false,
         };
         let dropped = self.dropped.contains_key(&(job, event));
@@ -245,28 +287,41 @@ impl References {
 
     fn add_event(&mut self, pool: &Pool, Entry { seq, event, .. }: Entry) -> Result<()> {
         let Some(job) = event.job() else {
+            match event {
+                Event::DataSetAdded { set, .. } => {
+                    self.data_sets.insert(set.name, (set.tree, seq));
+                }
+                Event::DataSetRemoved { name, .. } => _ = self.data_sets.remove(&name),
+                _ => {}
+            }
             return Ok(());
         };
         let claim = Claim {
             event: seq,
-            job,
+            job: Some(job),
             is_artifact: false,
         };
         match event {
             Event::JobSubmitted { plan, snapshot, .. }
             | Event::UnitsAdded { plan, snapshot, .. } => {
                 self.add(plan.hash, claim, Retention::Stored);
-                let pinned = pool
-                    .blobs
-                    .plan(plan.hash)
-                    .map(|plan| plan.units.iter().filter_map(|it| it.inputs).collect());
-                for list in readable::<Vec<Hash>>(pinned)? {
-                    self.add(list, claim, Retention::Stored);
-                    self.pinned.push((list, claim));
+                if let Some(plan) = if_whole(pool.blobs.plan(plan.hash))? {
+                    for list in plan.units.iter().filter_map(|it| it.inputs) {
+                        self.add(list, claim, Retention::Stored);
+                        self.pinned.push((list, claim));
+                    }
+                    for spec in plan.specs() {
+                        self.note_pinned_data(job, seq, &spec.ask.stored_data);
+                    }
                 }
                 self.add_snapshot(pool, snapshot, claim)
             }
-            Event::Retried { snapshot, .. } => self.add_snapshot(pool, snapshot, claim),
+            Event::Retried { snapshot, set, .. } => {
+                if let Some(patch) = set {
+                    self.note_pinned_data(job, seq, &patch.stored_data);
+                }
+                self.add_snapshot(pool, snapshot, claim)
+            }
             Event::Steered { keeps, .. } => self.add_tree(pool, keeps, claim),
             Event::ReviewRequested { review, .. } => review
                 .files
@@ -329,6 +384,11 @@ pub fn describe(pool: &Pool, seq: u64, hash: Hash) -> Result<String> {
         .unwrap_or_default();
     Ok(match &entry.event {
         Event::Receipt { receipt, .. } => of_receipt(receipt)?,
+        Event::DataSetAdded { set, .. } => format!(
+            "{} in the data set {}",
+            path_in(pool.blobs.tree(set.tree))?.unwrap_or("the list of files".to_owned()),
+            set.name
+        ),
         Event::JobSubmitted { plan, .. } | Event::UnitsAdded { plan, .. } if plan.hash == hash => {
             format!("the plan of {job}")
         }

@@ -23,6 +23,7 @@ const PARTS: [&str; 6] = ["blobs", "store.redb", "logs", "uploads", "nats", "sav
 struct Tally {
     jobs: BTreeMap<JobId, Taken>,
     bulky_bytes: BTreeMap<WorkerName, u64>,
+    data_bytes: u64,
     gc_bytes: u64,
 }
 
@@ -81,6 +82,7 @@ fn measure_coordinator(pool: &Pool, workers: &BTreeSet<WorkerName>) -> Result<Di
         workers: workers.iter().map(home_of).collect(),
         owners: by_owner(&jobs),
         jobs,
+        data_bytes: tally.data_bytes,
         gc_bytes: tally.gc_bytes,
         backups: None,
         warnings: Vec::new(),
@@ -100,7 +102,11 @@ fn tally(pool: &Pool, workers: &BTreeSet<WorkerName>) -> Result<Tally> {
     for (hash, size) in stored {
         match references.blobs.get(&hash) {
             Some(reference) if !matches!(reference.retention, Retention::Dropped { .. }) => {
-                let taken = tally.jobs.entry(reference.job).or_default();
+                let Some(job) = reference.job else {
+                    tally.data_bytes += size;
+                    continue;
+                };
+                let taken = tally.jobs.entry(job).or_default();
                 if reference.is_artifact {
                     taken.artifact_bytes += size;
                 } else {
@@ -114,7 +120,9 @@ fn tally(pool: &Pool, workers: &BTreeSet<WorkerName>) -> Result<Tally> {
     for (hash, file) in &references.bulky {
         let job = references.blobs[hash].job;
         for holder in file.holders.intersection(workers) {
-            tally.jobs.entry(job).or_default().bulky_bytes += file.size;
+            if let Some(job) = job {
+                tally.jobs.entry(job).or_default().bulky_bytes += file.size;
+            }
             *tally.bulky_bytes.entry(holder.clone()).or_default() += file.size;
         }
     }
@@ -155,7 +163,7 @@ pub fn only_copies(pool: &Pool, worker: &WorkerName) -> Result<OnlyCopies> {
         if is_only_holder && !pool.blobs.has(*hash)? {
             copies.files += 1;
             copies.bytes += file.size;
-            copies.jobs.insert(references.blobs[hash].job);
+            copies.jobs.extend(references.blobs[hash].job);
         }
     }
     Ok(copies)

@@ -8,6 +8,7 @@ mod campaigns;
 mod channels;
 mod connections;
 pub mod dashboard;
+mod data_sets;
 mod disk;
 mod extract;
 mod job_changes;

@@ -11,8 +11,8 @@ use muster_proto::Refusal;
 use super::extract::BODY_BYTES;
 use super::reply::Refused;
 use super::{
-    access, admin, attempts, blobs, campaigns, channels, dashboard, disk, job_changes, jobs,
-    ledger, logs, monitoring, quotas, running, search, secrets, series, studies, submissions,
+    access, admin, attempts, blobs, campaigns, channels, dashboard, data_sets, disk, job_changes,
+    jobs, ledger, logs, monitoring, quotas, running, search, secrets, series, studies, submissions,
     units, usage, workers,
 };
 use crate::pool::Pool;
@@ -72,6 +72,8 @@ fn api() -> Router<Arc<Pool>> {
         .route("/activity", get(usage::activity))
         .route("/quotas", get(quotas::list).post(quotas::set))
         .route("/quotas/remove", post(quotas::remove))
+        .route("/data", get(data_sets::list).post(data_sets::add))
+        .route("/data/{name}/remove", post(data_sets::remove))
         .route("/groups", get(jobs::groups))
         .route("/studies", post(studies::start))
         .route("/jobs/{job}/study", get(studies::view).post(studies::verb))

@@ -159,6 +159,7 @@ async fn stored_plan(pool: &Arc<Pool>, submission: &Submission) -> Result<Arc<Pl
     pool.blocking(move |pool| {
         check_snapshot(pool, snapshot)?;
         let plan = pool.blobs.plan(hash)?;
+        super::data_sets::check_pins(pool, &plan)?;
         for inputs in plan.units.iter().filter_map(|block| block.inputs) {
             pool.stored_inputs(inputs)?;
         }

@@ -91,8 +91,8 @@ fn update_index(pool: &Pool) -> Result<()> {
 
 fn find(pool: &Pool, unit: &UnitRecipe, edits: &mut PlanEdits) -> Result<Option<ReusableReceipt>> {
     let recipe = &unit.recipe;
-    // What a data set holds now is known only on a worker.
-    if !recipe.spec.ask.data.is_empty() {
+    // What a folder that a worker declares holds now is known only there.
+    if recipe.spec.ask.declared_data().next().is_some() {
         return Ok(None);
     }
     let inputs = pool.inputs(recipe, &unit.needed)?;

@@ -20,6 +20,7 @@ mod cards;
 mod changes;
 mod clock;
 mod consistency;
+mod data_sets;
 mod expiry;
 mod follow_ups;
 mod idle_gpus;
@@ -278,7 +279,8 @@ impl Queue {
 
     /// Applies an event that was just decided. One that cannot be applied is a fault of this
     /// crate, and stops the program before anything is committed.
-    fn emit(&mut self, event: Event) {
+    fn emit(&mut self, mut event: Event) {
+        self.pin_data_sets(&mut event);
         let is_running = |job: &JobId| {
             self.state
                 .jobs

@@ -37,6 +37,8 @@ pub(super) struct Presence {
     /// The health of each card whose last attempt failed, by UUID.
     pub card_health: BTreeMap<String, CardHealth>,
     pub lacks_secrets: BTreeSet<String>,
+    /// The stored data sets of which it has a copy, or is fetching one.
+    pub data_sets: BTreeSet<muster_proto::Hash>,
     /// When an offer last invited it, unless it has answered since.
     pub invited: Option<u64>,
     /// The time until which it is granted nothing, after a fault of its machine.

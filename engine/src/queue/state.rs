@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use muster_proto::access::{ADMIN, TokenRow};
+use muster_proto::data::DataSet;
 use muster_proto::ids::{HomeId, PoolKey, SealingKey};
 use muster_proto::invite::{self, InviteRow};
 use muster_proto::ledger::Event;
@@ -69,6 +70,9 @@ pub struct PoolRecord {
     /// For each group, the jobs that have units of it, and whether those are all done.
     #[serde(default)]
     pub groups: BTreeMap<String, BTreeMap<JobId, bool>>,
+    /// The data sets that the pool stores, each with the time at which it got its content.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub data_sets: BTreeMap<String, (DataSet, Timestamp)>,
     /// The quotas that people have of their own.
     #[serde(default)]
     pub quotas: BTreeMap<String, Quota>,
@@ -199,6 +203,10 @@ impl PoolRecord {
             Event::InviteRevoked { worker, .. } => {
                 self.invites.remove(&invite::user(worker.as_ref()));
             }
+            Event::DataSetAdded { set, .. } => {
+                self.data_sets.insert(set.name.clone(), (set.clone(), at));
+            }
+            Event::DataSetRemoved { name, .. } => drop(self.data_sets.remove(name)),
             Event::QuotaSet { owner, quota } => match owner {
                 Some(owner) => _ = self.quotas.insert(owner.clone(), *quota),
                 None => self.default_quota = Some(*quota),

@@ -26,6 +26,7 @@ impl Queue {
         presence.gone_because = None;
         presence.readings = sync.readings;
         presence.lacks_secrets = sync.lacks_secrets;
+        presence.data_sets = sync.data_sets;
         presence.gpu_status = sync.gpu_status;
 
         let mut reply = SyncReply {

@@ -5,6 +5,7 @@ mod campaign_search;
 mod campaigns;
 mod confirming;
 mod conflicts;
+mod data_sets;
 mod dependencies;
 mod director;
 mod directors;

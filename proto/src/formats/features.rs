@@ -70,6 +70,9 @@ pub const QUOTAS: &str = "muster quota";
 /// The feature of a coordinator that can pre-empt units. To a worker, that is an ordinary hand-back.
 pub const PREEMPTIBLE: &str = "preemptible";
 
+/// The feature of a coordinator that stores data sets, and of a worker that can fetch them.
+pub const STORED_DATA: &str = "muster data";
+
 const SPENDING_BUDGET: &str = "a campaign's budget of tokens or cost";
 const DIRECT: &str = "direct";
 
@@ -122,6 +125,7 @@ const OF_UNITS: &[(&str, IsNeeded)] = &[
             role.task == Task::Propose && matches!(role.agent, Agent::Endpoint(_))
         })
     }),
+    (STORED_DATA, |spec| !spec.ask.stored_data.is_empty()),
     ("strict", |spec| spec.strict),
     ("summary", |spec| !spec.summary.is_empty()),
     (".inf and .nan in a W&B sweep", |spec| {

@@ -8,6 +8,7 @@ pub mod api;
 pub mod attention;
 pub mod campaign;
 pub mod channel;
+pub mod data;
 pub mod features;
 pub mod files;
 pub mod ids;

@@ -86,7 +86,7 @@ fields! {
         vram: Vram,
         /// Labels that the worker must have. `gpu` is matched against the GPU's model.
         requires: Requires,
-        /// Data sets that the worker must have. They appear in $MUSTER_DATA.
+        /// Data sets that the pool stores or the worker declares. They appear in $MUSTER_DATA.
         data: Vec<Name>,
         /// A failure of any line of `run`, or of any part of a pipe, fails the unit. Default: false.
         strict: bool,
@@ -321,6 +321,7 @@ impl UnitFields {
             requires: given(self.requires.take()).map(|labels| labels.0),
             data: given(self.data.take())
                 .map(|names| names.into_iter().map(|name| name.0).collect()),
+            stored_data: Default::default(),
             timeout_ms: given(self.timeout.take()).map(|millis| millis.0),
             retries: given(self.retries.take()),
             priority: given(self.priority.take()),

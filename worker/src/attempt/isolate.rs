@@ -5,6 +5,7 @@
 //! | its slot, without the worker's own files there | writes | |
 //! | its environment | reads | writes |
 //! | its owner's caches | writes | writes |
+//! | the stored data sets that its unit names | reads | reads |
 //! | muster's Python modules | reads | reads |
 //!
 //! The slot is one mount, so that a file can be renamed from the working folder into `$MUSTER_OUT`. Each command also has
@@ -106,6 +107,9 @@ impl Attempt<'_> {
             if let Ok(real) = data_set.canonicalize() {
                 view.show_read_only(&real);
             }
+        }
+        for copy in self.stored_data_folders() {
+            view.show_read_only(&copy);
         }
         view.show_read_only(&self.worker.home.folder.join(python::FOLDER));
         let caches = setup::open_caches(&self.worker, self.grant)?;

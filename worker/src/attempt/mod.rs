@@ -94,6 +94,8 @@ struct Attempt<'a> {
     environment_pin: Option<Pin>,
     /// The same for its owner's caches, if it is isolated.
     _caches_pin: Option<Pin>,
+    /// The same for the copies of its stored data sets.
+    _data_pin: Pin,
     /// See [`Report::is_salvage`].
     is_salvage: bool,
 }
@@ -176,6 +178,7 @@ impl<'a> Attempt<'a> {
             reviews: AtomicU32::new(0),
             environment_pin: None,
             _caches_pin: setup::pin_caches(worker, grant),
+            _data_pin: data::pin_copies(worker, grant),
             is_salvage: false,
         }
     }

@@ -97,7 +97,8 @@ impl Attempt<'_> {
             grant.setup.as_ref(),
             &inputs,
         ));
-        self.link_data()
+        self.link_stored_data(&transfer)?;
+        self.link_declared_data()
     }
 
     /// Returns the JSON that lists the unit's inputs. A short list comes with the grant.

@@ -17,7 +17,7 @@ use crate::Worker;
 use crate::mutex::lock;
 
 /// The folders of the home that can grow large.
-const PARTS: [&str; 5] = ["bulky", "cache", "envs", "slots", "outbox"];
+const PARTS: [&str; 6] = ["bulky", "cache", "data", "envs", "slots", "outbox"];
 const MEASURE_ROOM_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(Default)]

@@ -385,6 +385,7 @@ impl Host for WorkerHost {
         sync.starts = starts.iter().take(wanted).copied().collect();
         sync.key = self.sealing_key;
         sync.lacks = self.bulky.take_failed();
+        sync.data_sets = self.worker.data_copies.held();
         self.disk.describe(sync);
     }
 
@@ -407,6 +408,9 @@ impl Host for WorkerHost {
         if reply.collects_garbage {
             let worker = self.worker.clone();
             std::thread::spawn(move || {
+                if let Err(error) = worker.data_copies.remove_old(None) {
+                    tracing::warn!("cannot remove old copies of data sets: {error}");
+                }
                 if let Err(error) = remove_old_environments(&worker) {
                     tracing::warn!("cannot remove old environments: {error}");
                 }

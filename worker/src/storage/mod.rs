@@ -2,6 +2,7 @@
 //! coordinator has not yet confirmed.
 
 pub mod cache;
+pub mod data_sets;
 pub mod folders;
 pub mod home;
 pub mod outbox;

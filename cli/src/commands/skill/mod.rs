@@ -31,7 +31,7 @@ macro_rules! reference {
 }
 
 /// The skill's files, each with its path in the skill's folder.
-const FILES: [(&str, &str); 15] = [
+const FILES: [(&str, &str); 16] = [
     ("SKILL.md", SKILL),
     reference!("analysis.md"),
     reference!("campaigns.md"),
@@ -42,6 +42,7 @@ const FILES: [(&str, &str); 15] = [
     reference!("metrics.md"),
     reference!("plans.md"),
     reference!("projects.md"),
+    reference!("data.md"),
     reference!("proposers.md"),
     reference!("roles.md"),
     reference!("search.md"),

@@ -38,7 +38,7 @@ pub struct MachineArgs {
     /// How long its units go on after it has crashed, for the next worker on its home to take them over
     #[arg(long, env = "MUSTER_LINGER", value_name = "DURATION", value_parser = text::parse_duration)]
     linger: Option<u64>,
-    /// How much it keeps of the snapshots and artifacts that it has fetched, and after `gc` of environments
+    /// How much it keeps of the snapshots and artifacts that it has fetched, of stored data sets, and after `gc` of environments
     #[arg(long, env = "MUSTER_CACHE", default_value = "20GiB", value_name = "SIZE", value_parser = text::parse_mib)]
     cache: u64,
 }

@@ -2,6 +2,7 @@
 //! [`Command`](super::Command).
 
 mod change_jobs;
+mod data_sets;
 mod manage_pool;
 mod once;
 mod operate;
@@ -14,6 +15,7 @@ mod sync_worker;
 mod upkeep;
 
 pub use change_jobs::*;
+pub use data_sets::*;
 pub use manage_pool::*;
 pub use once::*;
 pub use operate::*;

@@ -10,6 +10,7 @@
 
 pub(super) mod fit;
 mod load;
+mod locality;
 mod offers;
 mod order;
 mod preempt;
@@ -265,6 +266,7 @@ impl Queue {
         };
         let mut candidates: Vec<_> = self.state.jobs.values().flat_map(Job::candidates).collect();
         candidates.retain(|it| self.may_run_on(worker, it) && !is_better_placed(it));
+        candidates.retain(|it| !self.is_nearer_its_data_elsewhere(worker, it));
         self.in_order(worker, candidates)
     }
 

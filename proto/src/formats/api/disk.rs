@@ -18,6 +18,9 @@ pub struct DiskReport {
     pub owners: Vec<OwnerDisk>,
     /// The files of each job that has any, the largest job first.
     pub jobs: Vec<JobDisk>,
+    /// The size of the stored data sets, with the earlier content that unfinished jobs still use.
+    #[serde(default)]
+    pub data_bytes: u64,
     /// What `muster gc` would free on the coordinator, without dropping any artifact.
     pub gc_bytes: u64,
     /// The scheduled backups, if the coordinator takes any.

@@ -111,6 +111,13 @@ impl Event {
                 None => format!("the invite for {} has expired", invited(worker)),
             },
             Event::BackupFailed { reason } => format!("a scheduled backup failed: {reason}"),
+            Event::DataSetAdded { set, by } => format!(
+                "{by} has added the data set {} ({}, {:.12})",
+                set.name,
+                text::bytes(set.bytes),
+                set.tree
+            ),
+            Event::DataSetRemoved { name, by } => format!("{by} has removed the data set {name}"),
             Event::QuotaSet { owner, quota } => {
                 format!("{} is now: {quota}", quota::subject(owner.as_deref()))
             }

@@ -8,6 +8,7 @@ use super::{Lease, LeaseTimes, Verdict};
 use crate::formats::access::NewToken;
 use crate::formats::api::{JobState, UnitState};
 use crate::formats::attention::{AlertKind, Response, Review};
+use crate::formats::data::DataSet;
 use crate::formats::ids::{HomeId, PoolKey, SealingKey, Signature};
 use crate::formats::is_default;
 use crate::formats::machine::Machine;
@@ -117,6 +118,21 @@ pub enum Event {
     BackupFailed {
         /// Why, for people.
         reason: String,
+    },
+    /// A data set was stored, or was given new content.
+    DataSetAdded {
+        /// The data set.
+        #[serde(flatten)]
+        set: DataSet,
+        /// The name of the token that added this content.
+        by: String,
+    },
+    /// A data set was removed.
+    DataSetRemoved {
+        /// Its name.
+        name: String,
+        /// The name of the token that removed it.
+        by: String,
     },
     /// A quota was set or changed.
     QuotaSet {
@@ -487,6 +503,8 @@ impl Event {
             | Event::InviteCreated { .. }
             | Event::InviteRevoked { .. }
             | Event::BackupFailed { .. }
+            | Event::DataSetAdded { .. }
+            | Event::DataSetRemoved { .. }
             | Event::QuotaSet { .. }
             | Event::QuotaRemoved { .. }
             | Event::UseRecorded { .. }

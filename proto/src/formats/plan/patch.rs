@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Aggregate, Command, GpuIds, Spec, Vram};
+use crate::Hash;
 use crate::formats::is_default;
 
 /// The settings that `retry --set` changes. A field that is absent leaves the unit's own.
@@ -38,9 +39,12 @@ pub struct Patch {
     /// A new set of labels that the worker must have.
     #[serde(skip_serializing_if = "is_default")]
     pub requires: Option<BTreeMap<String, Vec<String>>>,
-    /// A new list of the data sets that the worker must have.
+    /// A new list of the data sets that it reads.
     #[serde(skip_serializing_if = "is_default")]
     pub data: Option<BTreeSet<String>>,
+    /// The content of each of those that the pool stores. The coordinator fills this in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stored_data: BTreeMap<String, Hash>,
     /// A new time limit for one attempt.
     #[serde(skip_serializing_if = "is_default")]
     pub timeout_ms: Option<u64>,
@@ -97,6 +101,9 @@ impl Patch {
         }
         set(&mut spec.ask.requires, &self.requires);
         set(&mut spec.ask.data, &self.data);
+        if self.data.is_some() {
+            spec.ask.stored_data.clone_from(&self.stored_data);
+        }
         spec.timeout_ms = self.timeout_ms.or(spec.timeout_ms);
         set(&mut spec.retries, &self.retries);
         set(&mut spec.priority, &self.priority);

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::Launch;
+use crate::Hash;
 use crate::formats::attention::ReviewTimeout;
 use crate::formats::channel::Console;
 use crate::formats::is_default;
@@ -208,9 +209,20 @@ pub struct Resources {
     /// Labels, each with the values that will do. The label `gpu` is part of the GPU's model.
     #[serde(skip_serializing_if = "is_default")]
     pub requires: BTreeMap<String, Vec<String>>,
-    /// The names of the data sets that its worker must have.
+    /// The names of the data sets that it reads. Its worker must declare those that are not in `stored_data`.
     #[serde(skip_serializing_if = "is_default")]
     pub data: BTreeSet<String>,
+    /// The content of each of those that the pool stores. The coordinator fills this in at submission.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stored_data: BTreeMap<String, Hash>,
+}
+
+impl Resources {
+    /// The names of the data sets that its worker must declare with `--data`.
+    pub fn declared_data(&self) -> impl Iterator<Item = &String> {
+        let names = self.data.iter();
+        names.filter(|name| !self.stored_data.contains_key(*name))
+    }
 }
 
 impl Default for Resources {
@@ -222,6 +234,7 @@ impl Default for Resources {
             vram: Vram::Whole,
             requires: BTreeMap::new(),
             data: BTreeSet::new(),
+            stored_data: BTreeMap::new(),
         }
     }
 }

@@ -61,6 +61,9 @@ pub fn fingerprint(
             &spec.summary,
         )));
     }
+    if !spec.ask.stored_data.is_empty() {
+        described.extend(to_json(&spec.ask.stored_data));
+    }
     // What a person did in a terminal must not stand in for a run of its command alone.
     if spec.interactive {
         described.extend(b"interactive");

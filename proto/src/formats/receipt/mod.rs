@@ -169,7 +169,8 @@ pub struct Receipt {
     /// The checkpoint that it was handed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resumed_from: Option<Hash>,
-    /// For each data set, a hash of the names and sizes of its files.
+    /// For each stored data set, the hash of its content. For one that the worker declares, a hash of the
+    /// names and sizes of its files.
     #[serde(default, skip_serializing_if = "is_default")]
     pub data: BTreeMap<String, Hash>,
     /// The hash by which `reuse` finds this receipt. See [`fingerprint`].

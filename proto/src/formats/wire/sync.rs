@@ -67,6 +67,9 @@ pub struct Sync {
     /// Secrets that units have named and that its environment does not hold.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lacks_secrets: BTreeSet<String>,
+    /// The stored data sets of which it has a copy, or is fetching one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub data_sets: BTreeSet<Hash>,
     /// The memory in use and the load of each GPU. They are only shown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub readings: BTreeMap<String, GpuReading>,
@@ -102,6 +105,7 @@ impl Sync {
             outside_mib: BTreeMap::new(),
             lacks: Vec::new(),
             lacks_secrets: BTreeSet::new(),
+            data_sets: BTreeSet::new(),
             readings: BTreeMap::new(),
             gpu_status: BTreeMap::new(),
             disk: None,
