@@ -302,6 +302,10 @@ fn free_disk_space(home: &Path) -> io::Result<()> {
     clear_slots(home, has_unfinished_attempt)?;
     let has_room =
         || fs::write(home.join(CONTACT), "-").and_then(|()| fs::remove_file(home.join(CONTACT)));
+    // A copy of a data set can be fetched again, and the checkpoint of an unfinished attempt cannot.
+    if has_room().is_err() {
+        remove(&home.join(super::data_sets::FOLDER))?;
+    }
     has_room().or_else(|_| clear_slots(home, |_| false))
 }
 
