@@ -74,6 +74,7 @@ impl Coordinator {
         tokio::spawn(notify::follow(pool.clone()));
         tokio::spawn(evidence::tidy(pool.clone()));
         tracer::start(&pool);
+        tasks::slurm::start(&pool).await?;
         disk_watch::start(&pool).await;
         backup::start_schedule(&pool)?;
         let server = http::Server::start(pool.clone())?;

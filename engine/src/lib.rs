@@ -3,6 +3,7 @@
 
 #![warn(missing_docs)]
 
+pub mod allocator;
 pub mod campaign;
 pub mod decider;
 pub mod director;

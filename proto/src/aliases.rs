@@ -5,7 +5,7 @@
 
 pub use crate::formats::{
     access, channel, data, features, files, ids, limits, log, machine, quota, refusal, search,
-    secrets, series, subjects, trace, views,
+    secrets, series, slurm, subjects, trace, views,
 };
 pub use crate::util::{credentials, disk, space, text};
 

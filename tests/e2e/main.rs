@@ -58,6 +58,7 @@ mod sharing;
 mod shell;
 mod slips;
 mod slow_transfers;
+mod slurm;
 mod store;
 mod studies;
 mod submitted_code;

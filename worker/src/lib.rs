@@ -17,6 +17,7 @@ mod mutex;
 mod os;
 pub mod session;
 mod slot;
+pub mod slurm;
 pub mod standalone;
 mod storage;
 
@@ -67,6 +68,8 @@ pub struct Config {
     pub cache_bytes: u64,
     /// If set, the worker exits when it has had no coordinator and no work for this long.
     pub exit_when_alone: Option<Duration>,
+    /// When the worker ends by itself.
+    pub term: session::Term,
     /// The names of environment variables that hold secrets. Only a unit that names one gets it,
     /// and its value is masked for every unit.
     pub secrets: BTreeSet<String>,
@@ -110,6 +113,7 @@ impl Worker {
             labels: self.config.labels.clone(),
             data: self.config.data.keys().cloned().collect(),
             isolated: self.config.isolation.is_some(),
+            temporary: self.config.term.is_limited(),
             features: muster_proto::features::of_worker(),
         }
     }
@@ -143,7 +147,7 @@ pub fn take_over(home: home::Home) -> anyhow::Result<TakenOver> {
 
 /// The reason why [`run`] returned.
 pub enum Exit {
-    /// The worker got TERM or INT, or was without a coordinator for [`Config::exit_when_alone`].
+    /// The worker got TERM, INT or USR1, reached the end of its [`Config::term`], or was without a coordinator for [`Config::exit_when_alone`].
     Stopped,
     /// The worker got USR2. Its units keep running, and wait for the worker that replaces it.
     Restart,
@@ -179,6 +183,7 @@ pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Res
     let (sender, events) = mpsc::channel(1024);
     let mut term = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut usr1 = signal(SignalKind::user_defined1())?;
     let mut usr2 = signal(SignalKind::user_defined2())?;
     if let Err(error) = worker.home.mark_as_restartable() {
         tracing::warn!("`muster worker --restart` will refuse this worker: {error}");
@@ -187,10 +192,12 @@ pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Res
         host::WorkerHost::recover(worker.clone(), host::Events(sender), inherited)?;
     let mut session = session::Session::new(host, recovered);
     session.exit_when_alone = worker.config.exit_when_alone;
+    session.term = worker.config.term;
     let signalled = async || {
         tokio::select! {
             _ = term.recv() => Signal::Stop,
             _ = interrupt.recv() => Signal::Stop,
+            _ = usr1.recv() => Signal::Drain,
             _ = usr2.recv() => Signal::Restart,
         }
     };

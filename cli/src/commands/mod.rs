@@ -45,6 +45,7 @@ mod run;
 mod secret;
 mod shell;
 mod skill;
+mod slurm;
 mod status;
 mod stop;
 mod study;
@@ -146,6 +147,9 @@ pub enum Command {
     Events(events::Args),
     /// List the workers, or forget one that is gone
     Workers(workers::Args),
+    /// Get workers from a Slurm cluster while units wait
+    #[command(subcommand)]
+    Slurm(slurm::Command),
     /// Give a worker no more units
     Drain(drain::Args),
     /// End a worker's drain or quarantine
@@ -239,6 +243,7 @@ impl Command {
             Command::Checkout(args) => checkout::run(global, &args),
             Command::Events(args) => events::run(global, &args),
             Command::Workers(args) => workers::run(global, args),
+            Command::Slurm(command) => slurm::run(global, command),
             Command::Drain(args) => drain::drain(global, &args),
             Command::Undrain(args) => drain::undrain(global, &args),
             Command::Data(command) => data::run(global, command),

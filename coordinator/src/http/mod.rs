@@ -24,6 +24,7 @@ mod search;
 mod secrets;
 mod series;
 mod server;
+mod slurm;
 mod strict;
 mod studies;
 mod submissions;

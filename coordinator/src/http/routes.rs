@@ -12,8 +12,8 @@ use super::extract::BODY_BYTES;
 use super::reply::Refused;
 use super::{
     access, admin, attempts, blobs, campaigns, channels, dashboard, data_sets, disk, job_changes,
-    jobs, ledger, logs, monitoring, quotas, running, search, secrets, series, studies, submissions,
-    units, usage, workers,
+    jobs, ledger, logs, monitoring, quotas, running, search, secrets, series, slurm, studies,
+    submissions, units, usage, workers,
 };
 use crate::pool::Pool;
 
@@ -74,6 +74,8 @@ fn api() -> Router<Arc<Pool>> {
         .route("/quotas/remove", post(quotas::remove))
         .route("/data", get(data_sets::list).post(data_sets::add))
         .route("/data/{name}/remove", post(data_sets::remove))
+        .route("/slurm", get(slurm::list).post(slurm::add))
+        .route("/slurm/{name}/remove", post(slurm::remove))
         .route("/groups", get(jobs::groups))
         .route("/studies", post(studies::start))
         .route("/jobs/{job}/study", get(studies::view).post(studies::verb))

@@ -4,6 +4,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
+use muster_engine::allocator::Allocator;
 use muster_engine::decider::commands::HasLiveJobs;
 use muster_engine::decider::{Config, Notice};
 use muster_proto::ids::PoolKey;
@@ -78,6 +79,8 @@ pub struct Pool {
     pub long_gc_lock: RwLock<()>,
     /// Lets one move of each job be worked out at a time.
     pub job_locks: JobLocks,
+    /// The allocators. The lock is held while Slurm is called for one.
+    pub allocators: tokio::sync::Mutex<Vec<Allocator>>,
     /// Notified by `muster stop`.
     pub stop: Notify,
     /// Why it must stop, once it has met another coordinator to which it gives way.
@@ -140,6 +143,7 @@ impl Pool {
             gc_lock: RwLock::new(()),
             long_gc_lock: RwLock::new(()),
             job_locks: JobLocks::default(),
+            allocators: Default::default(),
             stop: Notify::new(),
             fenced: watch::Sender::new(None),
             catalogue: Catalogue::default(),

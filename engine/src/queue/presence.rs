@@ -23,6 +23,10 @@ pub(super) struct Presence {
     /// The newest request of its current incarnation.
     pub seq: u64,
     pub intent: Intent,
+    /// How long it will still run units, if it has a lifetime.
+    pub time_left_ms: Option<u64>,
+    /// Whether it has been granted a lease since the coordinator started.
+    pub was_used: bool,
     /// Why it has gone, if it was not simply stopped.
     pub gone_because: Option<String>,
     pub leases: BTreeSet<Token>,
@@ -144,6 +148,7 @@ impl Queue {
             },
         );
         self.presence_mut(&worker).leases.insert(token);
+        self.presence_mut(&worker).was_used = true;
     }
 
     /// Stops tracking a lease that is about to end. It `is_cut_short` if it was handed back, lost or never used.

@@ -21,6 +21,7 @@ impl Queue {
         presence.last_heard_ms = now;
         presence.seq = sync.seq;
         presence.intent = sync.intent;
+        presence.time_left_ms = sync.time_left_ms;
         presence.external_mib = sync.outside_mib;
         presence.invited = None;
         presence.gone_because = None;

@@ -63,7 +63,7 @@ impl Queue {
                 (Verdict::HandedBack, reason.clone())
             }
             (_, Outcome::HandedBack | Outcome::Stopped)
-                if history.hand_backs < limits::HAND_BACKS =>
+                if history.hand_backs < limits::HAND_BACKS || receipt.has_saved_progress() =>
             {
                 (Verdict::HandedBack, format!("handed back by {worker}"))
             }

@@ -40,6 +40,7 @@ mod study_by_hand;
 mod study_cheats;
 mod sweeps;
 mod task_graphs;
+mod temporary_workers;
 mod test_pool;
 mod time_left;
 mod usage;

@@ -64,6 +64,9 @@ pub const GC_OLDER_THAN: &str = "gc --older-than";
 /// The feature of a coordinator that keeps people's own secrets. A worker that can receive them names a key.
 pub const PERSONAL_SECRETS: &str = "muster secret";
 
+/// The feature of a coordinator that can get workers from Slurm.
+pub const SLURM: &str = "muster slurm";
+
 /// The feature of a coordinator that keeps quotas.
 pub const QUOTAS: &str = "muster quota";
 
@@ -153,6 +156,7 @@ pub fn of_coordinator() -> BTreeSet<String> {
     features.extend([USAGE, TOP, IDLE_GPU].map(str::to_owned));
     features.extend([SEARCH_JOBS, SEARCH_FILES, NEEDS_OTHER_JOBS, EXTEND].map(str::to_owned));
     features.insert(SEARCH.to_owned());
+    features.insert(SLURM.to_owned());
     features
         .extend([EXPIRES, LIST_INVITES, FORGET_WORKERS, DISK, GC_OLDER_THAN].map(str::to_owned));
     features.insert(PERSONAL_SECRETS.to_owned());

@@ -87,6 +87,14 @@ fn named_uuids<'a>(cards: &'a [HostCard], entry: &str) -> Option<Vec<&'a str>> {
     }
 }
 
+/// For how much of its lifetime a worker runs units. The rest is for saving and uploading their checkpoints.
+pub fn working_ms(lifetime_ms: u64) -> u64 {
+    lifetime_ms
+        - (lifetime_ms / 20)
+            .clamp(60_000, 600_000)
+            .min(lifetime_ms / 4)
+}
+
 /// A worker's resources, and the kinds of unit that it takes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -121,6 +129,9 @@ pub struct Machine {
     /// Whether it runs its units isolated from its own files and from each other.
     #[serde(skip_serializing_if = "is_default")]
     pub isolated: bool,
+    /// Whether it ends by itself, for good. It then keeps no file, and is forgotten once it has ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub temporary: bool,
     /// What the worker can do that an older release cannot. See [`crate::formats::features`].
     #[serde(skip_serializing_if = "is_default")]
     pub features: BTreeSet<String>,

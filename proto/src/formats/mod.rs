@@ -25,6 +25,7 @@ pub mod role;
 pub mod search;
 pub mod secrets;
 pub mod series;
+pub mod slurm;
 mod states;
 pub mod steering;
 pub mod study;

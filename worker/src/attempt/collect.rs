@@ -295,7 +295,7 @@ impl Attempt<'_> {
         for (path, Source { place, metadata }) in found {
             let (sha256, size, bulky) = match stored.get(&place) {
                 Some(&known) => known,
-                None if is_bulky(&path) => {
+                None if is_bulky(&path) && !self.worker.config.term.is_limited() => {
                     let (sha256, size) = self.blobs.add_bulky(&self.worker, &place)?;
                     (sha256, size, true)
                 }

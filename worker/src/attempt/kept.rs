@@ -81,6 +81,9 @@ impl Attempt<'_> {
         found: FoundFiles,
         mut upload_bytes: u64,
     ) -> Result<KeptFiles, AttemptError> {
+        if self.worker.config.term.is_limited() {
+            upload_bytes = u64::MAX;
+        }
         let mut found = in_upload_order(self.make_readable_and_mask(found)?);
         if found.len() > limits::FILES {
             let left_out = text::count(found.len() - limits::FILES, "file");

@@ -69,7 +69,9 @@ pub(super) fn search(
 ) -> io::Result<(Discovered, mpsc::Receiver<Discovered>)> {
     let settings = Settings {
         inventory,
-        visible_devices: std::env::var("CUDA_VISIBLE_DEVICES").ok(),
+        visible_devices: std::env::var("CUDA_VISIBLE_DEVICES")
+            .ok()
+            .or_else(crate::slurm::visible_devices),
     };
     let (sender, results) = mpsc::sync_channel(1);
     let own_settings = settings.clone();

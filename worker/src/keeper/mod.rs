@@ -31,7 +31,7 @@ use muster_proto::files::to_json;
 use muster_proto::receipt::Metrics;
 use muster_proto::wire::{Rung, ShellEnv};
 use serde::{Deserialize, Serialize};
-use signal_hook::consts::{SIGCHLD, SIGTERM};
+use signal_hook::consts::{SIGCHLD, SIGTERM, SIGUSR1};
 
 pub(crate) use handle::{Keeper, Keepers, kill_with_variable};
 pub use limits::ShellLimits;
@@ -208,6 +208,8 @@ pub fn main() -> io::Result<()> {
     signals.set_nonblocking(true)?;
     let terminated = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register(SIGTERM, terminated.clone())?;
+    // A USR1 to a whole job is meant for the worker, and must not end its keepers.
+    signal_hook::flag::register(SIGUSR1, Arc::default())?;
     signal_hook::low_level::pipe::register(SIGTERM, alarm.try_clone()?)?;
     signal_hook::low_level::pipe::register(SIGCHLD, alarm)?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);

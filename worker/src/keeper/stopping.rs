@@ -94,6 +94,12 @@ impl Stopping {
         self.paused = above;
     }
 
+    /// Notes that every process has had its TERM from elsewhere, and wakes those that are paused.
+    pub fn note_all_terminated(&mut self) {
+        self.awaited.clear();
+        os::signal(&std::mem::take(&mut self.paused), Signal::CONT);
+    }
+
     /// Sends TERM to those of `pids` that have not had it, and wakes them if they are paused.
     fn terminate(&mut self, pids: &[u32]) {
         let remaining: Vec<u32> = pids

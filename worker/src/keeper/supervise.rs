@@ -19,6 +19,7 @@ use super::{
     Ended, KeeperMessage, LeaseDeadlines, Order, Run, StopCause, WorkerConnection, poll, spawn,
 };
 use crate::os::{self, Reaped};
+use crate::slurm;
 
 /// How long the processes that a command leaves behind, such as a `tee`, have to end by themselves.
 const LEFTOVERS_END_WITHIN: Duration = Duration::from_millis(200);
@@ -46,6 +47,8 @@ struct Supervisor<'a> {
     leader_has_ended: bool,
     /// Whether its worker has ordered a stop, also after the command had ended.
     is_told_to_stop: bool,
+    /// Whether Slurm has sent TERM to every process, so that none must get a second.
+    has_term_from_slurm: bool,
     phase: Phase,
     stopping: Stopping,
     linger: Linger<'a>,
@@ -101,6 +104,9 @@ pub(super) fn run(run: &Arc<Run>, connection: &mut WorkerConnection) -> Ended {
         supervisor.stop(StopCause::Unused);
     }
     while !supervisor.step(connection, &mut output) {}
+    if slurm::has_stopped(&supervisor.ended, &connection.terminated) {
+        supervisor.ended.stopped = Some(StopCause::Ordered);
+    }
     output.drain();
     supervisor.serve_last_output(connection, &mut output);
 
@@ -120,6 +126,7 @@ impl<'a> Supervisor<'a> {
             started,
             leader_has_ended: false,
             is_told_to_stop: false,
+            has_term_from_slurm: false,
             phase: Phase::Running,
             stopping: Stopping::default(),
             linger: Linger::new(run.handover.as_ref(), started),
@@ -149,6 +156,7 @@ impl<'a> Supervisor<'a> {
         // This comes before reaping. A TERM to the whole service may already have ended the command,
         // which has then not finished.
         if connection.terminated.load(Ordering::Relaxed) {
+            self.has_term_from_slurm = slurm::is_in_job();
             self.stop(StopCause::Ordered);
         }
         if readable.signal {
@@ -320,6 +328,8 @@ impl<'a> Supervisor<'a> {
             self.ended.stopped = Some(cause);
             self.phase = if cause == StopCause::Memory {
                 Phase::Kill(Instant::now())
+            } else if cause == StopCause::Ordered && slurm::is_in_job() {
+                Phase::Term(Instant::now() + slurm::TERM_SPREADS_WITHIN)
             } else {
                 Phase::Term(Instant::now())
             };
@@ -381,7 +391,11 @@ impl<'a> Supervisor<'a> {
     /// Sends the next round of TERM. Shells on terminals are hung up last, since they pass that on to their jobs.
     fn advance_stopping(&mut self) {
         self.channels.refuse_new_commands();
-        self.stopping.advance(self.leader);
+        if self.has_term_from_slurm {
+            self.stopping.note_all_terminated();
+        } else {
+            self.stopping.advance(self.leader);
+        }
         if !self.stopping.is_waiting() {
             self.channels.hang_up();
         }

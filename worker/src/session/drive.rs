@@ -26,6 +26,8 @@ async fn send(
 pub enum Signal {
     /// Hand the running units back, and exit. A second `Stop` exits at once.
     Stop,
+    /// Take no more units, hand back those that have a checkpoint, and exit when the others have ended.
+    Drain,
     /// Exit as soon as the next worker can take the running units over.
     Restart,
 }
@@ -58,6 +60,7 @@ pub async fn drive<H: Host>(
             }
             () = wake.notified() => session.wake(),
             signal = signal() => match signal {
+                Signal::Drain => session.begin_to_drain(),
                 Signal::Restart => session.begin_to_restart(),
                 Signal::Stop if session.begin_to_stop() => {
                     tracing::warn!("stopping at once; running units lose their leases");

@@ -22,6 +22,8 @@ struct Running {
     /// names the lease, and so renews it.
     locked_since: Option<Instant>,
     is_lost: bool,
+    /// Whether its plan says that it has a checkpoint.
+    has_checkpoint: bool,
 }
 
 /// The worker's leases by state: waiting for a slot, running, finished, or being given back.
@@ -92,6 +94,7 @@ impl Leases {
                     cpus: spec.ask.cpus,
                     locked_since,
                     is_lost: false,
+                    has_checkpoint: spec.declares_checkpoint(),
                 },
             );
             host.start(granted)?;
@@ -132,6 +135,16 @@ impl Leases {
             host.tell(token, Instruction::Stop(Stop::HandBack));
         }
         self.running.len()
+    }
+
+    /// Stops the attempts that have a checkpoint, and gives back the leases that have not started.
+    pub fn hand_back_resumable(&mut self, host: &mut impl Host) {
+        self.return_waiting();
+        for (&token, running) in &self.running {
+            if running.has_checkpoint {
+                host.tell(token, Instruction::Stop(Stop::HandBack));
+            }
+        }
     }
 
     /// Prepares each attempt for the next worker, and gives back the leases that have not started.

@@ -10,6 +10,7 @@
 mod drive;
 mod host;
 mod leases;
+mod term;
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -21,6 +22,7 @@ use muster_proto::{Code, Refusal, Token, limits, text};
 
 pub use drive::{Signal, drive};
 pub use host::{Granted, Host, Instruction, Recovered};
+pub use term::{Lifetime, Term};
 
 use leases::Leases;
 
@@ -62,6 +64,14 @@ pub struct Session<H> {
     pub host: H,
     /// If set, the session ends when it has had no coordinator and no work for this long.
     pub exit_when_alone: Option<Duration>,
+    /// When the session ends by itself.
+    pub term: Term,
+    /// Since when it has held no lease.
+    idle_since: Option<Instant>,
+    /// Whether its lifetime has made it hand its units back.
+    is_time_up: bool,
+    /// Whether it is ending without having been told to stop, so that the next such signal is the first.
+    is_draining: bool,
     leases: Leases,
     /// The pool that it has greeted.
     pool: Option<PoolKey>,
@@ -86,6 +96,10 @@ impl<H: Host> Session<H> {
             lease_ms: recovered.lease_ms.unwrap_or(limits::LEASE_MS),
             leases: Leases::new(host.machine().slots, recovered),
             exit_when_alone: None,
+            term: Term::default(),
+            idle_since: None,
+            is_time_up: false,
+            is_draining: false,
             pool: None,
             described_revision: None,
             bookmark: None,
@@ -108,20 +122,22 @@ impl<H: Host> Session<H> {
     pub fn step(&mut self) -> io::Result<Option<OutgoingRequest>> {
         self.leases.start_what_fits(&mut self.host)?;
         let now = self.host.now();
+        self.end_if_due(now);
         if self.leases.return_stale(now) {
             self.due = now;
         }
         Ok((self.in_flight.is_none() && self.due <= now).then(|| self.next_request(now)))
     }
 
-    /// Returns when [`Session::step`] next has something to do, or `None` while a request is in
+    /// Returns when [`Session::step`] next has something to do, apart from the reply to a request in
     /// flight.
     pub fn due(&self) -> Option<Instant> {
-        self.in_flight.is_none().then(|| {
+        let next_request = self.in_flight.is_none().then(|| {
             self.leases
                 .next_return()
                 .map_or(self.due, |due| due.min(self.due))
-        })
+        });
+        next_request.into_iter().chain(self.next_end()).min()
     }
 
     /// Makes the next request due now.
@@ -145,7 +161,8 @@ impl<H: Host> Session<H> {
     /// to stop before.
     pub fn begin_to_stop(&mut self) -> bool {
         let was_restarting = std::mem::take(&mut self.is_restarting);
-        if std::mem::replace(&mut self.intent, Intent::Finish) != Intent::Claim && !was_restarting {
+        let is_first = std::mem::take(&mut self.is_draining) || was_restarting;
+        if std::mem::replace(&mut self.intent, Intent::Finish) != Intent::Claim && !is_first {
             return true;
         }
         let running = text::count(self.leases.hand_back_all(&mut self.host), "unit");
@@ -208,6 +225,7 @@ impl<H: Host> Session<H> {
             machine: (self.described_revision != Some(machine_revision))
                 .then(|| self.host.machine()),
             intent: if is_last { Intent::Leave } else { self.intent },
+            time_left_ms: self.term.time_left_ms(now),
             ..Sync::new(pool, self.host.identity(), self.seq)
         };
         self.host.describe(&mut sync);
@@ -311,6 +329,8 @@ impl<H: Host> Session<H> {
         self.due = now + pause.mul_f64(share);
         let timeout = if self.intent == Intent::Claim {
             self.exit_when_alone
+        } else if self.must_deliver(now) {
+            None
         } else {
             Some(STOP_WITHOUT_REPLY_AFTER)
         };

@@ -40,7 +40,8 @@ impl Invocation {
     }
 
     /// Starts again in this process, so that a service manager sees no change. It returns only if that fails.
-    pub fn repeat(&self) -> io::Error {
+    /// `variable` is added to its environment.
+    pub fn repeat(&self, variable: Option<(&str, String)>) -> io::Error {
         let start = |program: &Path| {
             let mut command = Command::new(program);
             if let Some(folder) = &self.folder
@@ -51,6 +52,7 @@ impl Invocation {
             command
                 .arg0(&self.program)
                 .args(env::args_os().skip(1))
+                .envs(variable.clone())
                 .exec()
         };
         let error = start(&self.program);

@@ -8,16 +8,16 @@ use std::time::Duration;
 use muster_proto::ids::parse_name;
 use muster_proto::machine::Gpu;
 use muster_proto::{Refusal, WorkerName, text};
-use muster_worker::Config;
+use muster_worker::{Config, slurm};
 
 /// The flags that describe a worker's machine. The local pool takes them from the environment of the command that
 /// starts it.
 #[derive(clap::Args)]
 pub struct MachineArgs {
-    /// How many cpus it promises at once [default: one for each core]
+    /// How many cpus it promises at once [default: one for each core, or those of its Slurm job]
     #[arg(long, env = "MUSTER_SLOTS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
     slots: Option<u32>,
-    /// How much memory it promises at once [default: all of the machine's]
+    /// How much memory it promises at once [default: all of the machine's, or of its Slurm job's]
     #[arg(long, env = "MUSTER_MEMORY", value_name = "SIZE", value_parser = text::parse_mib)]
     memory: Option<u64>,
     /// A label that `requires` can ask for
@@ -70,10 +70,13 @@ impl MachineArgs {
             name,
             types: Default::default(),
             except_types: Default::default(),
-            slots: self.slots.unwrap_or_else(|| {
+            slots: self.slots.or_else(slurm::cpus).unwrap_or_else(|| {
                 std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
             }),
-            memory_mib: self.memory.unwrap_or_else(muster_worker::memory_mib),
+            memory_mib: self
+                .memory
+                .or_else(slurm::memory_mib)
+                .unwrap_or_else(muster_worker::memory_mib),
             labels: self.label.iter().cloned().collect(),
             data: self.data_sets()?,
             inventory: self
@@ -85,6 +88,7 @@ impl MachineArgs {
             linger: Duration::from_millis(self.linger.unwrap_or(0)),
             cache_bytes: self.cache.saturating_mul(1 << 20),
             exit_when_alone: None,
+            term: Default::default(),
             secrets: self
                 .secret
                 .iter()

@@ -4,6 +4,7 @@ mod invocation;
 mod isolate;
 mod machine;
 mod restart;
+mod term;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -35,6 +36,7 @@ const LOCAL_POOL_TIMEOUT: Duration = Duration::from_secs(20);
 #[command(
     after_help = "Its files are under MUSTER_HOME, and each worker needs a home of its own.
 TERM or Ctrl-C hands its units back with their checkpoints. A second one stops it at once.
+USR1 drains it: it hands back the units that have a checkpoint, and exits when the others have ended.
 USR2 does what --restart does."
 )]
 pub struct Args {
@@ -56,6 +58,8 @@ pub struct Args {
     /// Replace the worker that runs on this home with the binary that is now on disk. Its units go on
     #[arg(long)]
     restart: bool,
+    #[command(flatten)]
+    term: term::TermArgs,
     #[command(flatten)]
     machine: MachineArgs,
     #[command(flatten)]
@@ -155,6 +159,8 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
     home.mark(server.is_some())?;
     let invite = server.as_ref().and_then(|server| server.invite.as_ref());
     let mut config = args.machine.config(args.name(invite, &root, &home)?)?;
+    let term = args.term.term()?;
+    config.term = term;
     config.types = args.types.iter().cloned().collect();
     config.except_types = args.except_types.iter().cloned().collect();
     let addresses: Vec<&String> = [&args.join, &args.nats].into_iter().flatten().collect();
@@ -171,7 +177,10 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
     service::run(args.log, async {
         let taken_over = muster_worker::take_over(home)?;
         let bus = match &server {
-            Some(server) => connect(&args.bus, server, &config.name, &taken_over.home).await?,
+            Some(server) => {
+                let connecting = connect(&args.bus, server, &config.name, &taken_over.home);
+                term::connect_within(term, connecting).await?
+            }
             None => {
                 std::env::set_current_dir(&root)?;
                 config.exit_when_alone = Some(LOCAL_POOL_TIMEOUT);
@@ -186,7 +195,8 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
         }
         match exit? {
             Exit::Stopped => Ok(()),
-            Exit::Restart => Err(invocation.repeat()).context("cannot start the worker again"),
+            Exit::Restart => Err(invocation.repeat(term::for_restart(term)))
+                .context("cannot start the worker again"),
         }
     })
 }

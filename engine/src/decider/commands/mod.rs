@@ -1,6 +1,7 @@
 //! Everything that the decider can be asked. Each command is a struct that implements
 //! [`Command`](super::Command).
 
+mod allocate;
 mod change_jobs;
 mod data_sets;
 mod manage_pool;
@@ -14,6 +15,7 @@ mod read_usage;
 mod sync_worker;
 mod upkeep;
 
+pub use allocate::*;
 pub use change_jobs::*;
 pub use data_sets::*;
 pub use manage_pool::*;

@@ -17,6 +17,7 @@ impl Job {
             priority: spec.priority,
             preemptible: spec.preemptible,
             locks: spec.locks.clone(),
+            unbroken_ms: spec.unbroken_ms(),
             features: features::needed_by(&spec).map(str::to_owned).collect(),
         };
         let shape = *self.shapes_by_ask.entry(key).or_insert_with(|| {

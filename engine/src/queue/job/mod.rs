@@ -217,6 +217,8 @@ struct ShapeKey {
     preemptible: bool,
     locks: BTreeSet<String>,
     features: Vec<String>,
+    /// It decides whether a worker with a lifetime may take the unit.
+    unbroken_ms: Option<u64>,
 }
 
 /// The units of a job that have the same [`ShapeKey`].

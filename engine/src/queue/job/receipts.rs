@@ -36,12 +36,18 @@ impl Job {
             self.record_run_time(index);
         }
         let is_free_failure = verdict == Verdict::Again && receipt.outcome == Outcome::Failed;
+        let hand_backs = self.history(index).hand_backs;
         self.end_lease(index, Some(verdict), reason, |job, index| {
             job.record_receipt(index, seq, verdict, receipt);
             if is_free_failure && !cards.is_empty() {
                 job.history_mut(index).failed_on.push(cards);
             }
-        })
+        })?;
+        // The limit on hand-backs is for a unit that gets nowhere.
+        if verdict == Verdict::HandedBack && receipt.has_saved_progress() {
+            self.history_mut(index).hand_backs = hand_backs;
+        }
+        Ok(())
     }
 
     pub(super) fn push_receipt(&mut self, index: UnitIndex, attempt: u32, seq: u64) {

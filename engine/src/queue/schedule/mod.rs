@@ -15,6 +15,7 @@ mod offers;
 mod order;
 mod preempt;
 mod reservations;
+mod temporary;
 
 use muster_proto::ledger::{Event, Lease};
 use muster_proto::machine::Machine;
@@ -121,6 +122,7 @@ impl Queue {
     pub(super) fn misfit(&self, worker: &WorkerName, job: &Job, spec: &Spec) -> Option<String> {
         fit::misfit(self.machine(worker), spec)
             .or_else(|| self.secrets_misfit(worker, &job.owner, spec))
+            .or_else(|| self.lifetime_misfit(worker, spec))
     }
 
     fn accepts_grants(&self, worker: &WorkerName) -> bool {

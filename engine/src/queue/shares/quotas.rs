@@ -181,6 +181,12 @@ impl Queue {
         (!spec.preemptible && spec.ask.gpus > most && is_sure).then_some(most)
     }
 
+    /// Returns how many more whole GPUs the quota of `owner` allows, if it limits those.
+    pub(in crate::queue) fn gpus_left_in_quota(&self, owner: &str) -> Option<u32> {
+        let most = self.state.pool.quota_of(owner).gpus?;
+        Some(most.saturating_sub(in_gpus(self.share_of(owner).held.gpus).ceil() as u32))
+    }
+
     /// Says so if pending units of `job` can never start under its owner's quota.
     pub(in crate::queue) fn quota_note(&self, job: &Job) -> Option<String> {
         let most = self.state.pool.quota_of(&job.owner).gpus?;

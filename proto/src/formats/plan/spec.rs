@@ -154,6 +154,16 @@ pub enum Aggregate {
 }
 
 impl Spec {
+    /// Whether the plan says that the unit has a checkpoint, from which another attempt goes on.
+    pub fn declares_checkpoint(&self) -> bool {
+        self.checkpoint.is_some() || self.checkpoint_every_ms.is_some()
+    }
+
+    /// How long the unit may need a worker without a break, if that is known.
+    pub fn unbroken_ms(&self) -> Option<u64> {
+        self.timeout_ms.filter(|_| !self.declares_checkpoint())
+    }
+
     /// Makes the settings of a unit that gives nothing but its command.
     pub fn new(run: Command) -> Spec {
         Spec {

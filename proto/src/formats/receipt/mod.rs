@@ -227,6 +227,10 @@ pub struct Receipt {
     /// The checkpoint that it left for the next attempt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Hash>,
+    /// Whether it saved nothing in the checkpoint that it was handed. The hash may differ all the same, since a
+    /// checkpoint also holds the metrics so far.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checkpoint_unchanged: bool,
     /// Some of the files that it made and that nothing collected.
     #[serde(default, skip_serializing_if = "is_default")]
     pub uncollected: Vec<String>,
@@ -239,6 +243,13 @@ pub struct Receipt {
 }
 
 impl Receipt {
+    /// Whether the attempt left another checkpoint than the one that it was handed.
+    pub fn has_saved_progress(&self) -> bool {
+        self.checkpoint.is_some()
+            && self.checkpoint != self.resumed_from
+            && !self.checkpoint_unchanged
+    }
+
     /// The receipt of an attempt that has not run yet.
     pub fn blank(
         job: JobId,
@@ -280,6 +291,7 @@ impl Receipt {
             files: Artifacts::default(),
             kept: KeptFiles::default(),
             checkpoint: None,
+            checkpoint_unchanged: false,
             uncollected: Vec::new(),
             execs: Vec::new(),
             warnings: Vec::new(),

@@ -46,6 +46,9 @@ pub struct Sync {
     /// Whether the worker wants more units.
     #[serde(default, skip_serializing_if = "is_default")]
     pub intent: Intent,
+    /// How long it will still run units, if it has a lifetime.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub time_left_ms: Option<u64>,
     /// The leases that it holds, besides those in `reports` and `returned`. Only those named are renewed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<LeaseRenewal>,
@@ -98,6 +101,7 @@ impl Sync {
             seq,
             machine: None,
             intent: Intent::Claim,
+            time_left_ms: None,
             holds: Vec::new(),
             reports: Vec::new(),
             returned: Vec::new(),

@@ -237,6 +237,9 @@ impl Attempt<'_> {
         }
         if let Some(mut tree) = place.tree(&listing, files, self.receipt.series) {
             self.receipt.checkpoint = Some(self.blobs.add_bytes(tree.encode())?);
+            // A checkpoint arrives with the times of its files.
+            self.receipt.checkpoint_unchanged = self.receipt.resumed_from.is_some()
+                && saved_at_ms(&listing) < self.receipt.started.as_millisecond();
         } else if self.receipt.outcome != Outcome::Fault
             && let Some(warning) = place.warning_of_nothing_saved()
         {

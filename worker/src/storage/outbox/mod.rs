@@ -126,6 +126,10 @@ impl FinishedAttempt {
             worker,
             should_stop: &is_lost,
         };
+        // What stayed on a temporary worker would be lost with it.
+        if worker.config.term.is_limited() {
+            return self.blobs.upload(&until_lost);
+        }
         self.fit_to_coordinator_disk(&until_lost)?;
         // A unit that was cancelled while it ran has only what it saved on TERM, and that is uploaded.
         let has_ended_by_itself = self.report.receipt.outcome != Outcome::Stopped;
