@@ -65,7 +65,7 @@ impl Coordinator {
                 "choose another address with --listen",
             )
         })?;
-        let (pool, notices) = Pool::open(home, settings, matches!(bus, Bus::Local))?;
+        let (pool, notices) = Pool::open(home, settings, bus.is_local())?;
         pool.mark_home().await?;
         invites::start_expiry(&pool).await;
         bus.serve(pool.clone(), notices).await?;

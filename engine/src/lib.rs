@@ -18,3 +18,6 @@ pub mod usage;
 mod storage;
 
 pub use storage::JobStorage;
+
+/// The name of the local pool's own worker. Only its units get the environment of the shell that submitted them.
+pub const LOCAL_WORKER: &str = "local";

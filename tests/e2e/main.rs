@@ -30,6 +30,7 @@ mod faults;
 mod frameworks;
 mod gpus;
 mod growth;
+mod hosts;
 mod inside_a_unit;
 mod isolation;
 mod joining;

@@ -8,12 +8,13 @@ use muster_client::Client;
 use muster_coordinator::broker::Broker;
 use muster_coordinator::home::Home;
 use muster_coordinator::{BackupSchedule, Bus, Coordinator, Settings, tls};
-use muster_net::nats::{Connection, Connector, Server};
+use muster_net::nats::{Connection, Connector, Security, Server};
 use muster_net::otlp::Otlp;
 use muster_proto::invite::parse_host;
+use muster_proto::subjects::Subjects;
 use muster_proto::{Refusal, disk, limits, text};
 
-use super::stop;
+use super::{hosts, stop};
 use crate::CommandResult;
 use crate::nats_args::NatsArgs;
 use crate::service::{self, LogArgs};
@@ -186,11 +187,17 @@ async fn serve(
             server
         }
     };
-    let bus = connect(&args.bus, &server).await?;
+    let bus = connect(&args.bus.pool, args.bus.security(), &server).await?;
     settings.collector = Otlp::start("muster-coordinator").map(Otlp::into_collector);
     let signalled = service::on_signal()?;
     let coordinator = Coordinator::start(home, bus, settings).await?;
     log_start(args, &coordinator, has_own_nats);
+    if has_own_nats {
+        tokio::spawn(hosts::keep_tunnels(
+            muster_client::home()?,
+            args.nats_listen,
+        ));
+    }
     tokio::select! {
         () = signalled => {}
         refusal = coordinator.fenced() => {
@@ -203,11 +210,12 @@ async fn serve(
     Ok(())
 }
 
-async fn connect(args: &NatsArgs, server: &Server) -> Result<Bus, Refusal> {
+/// Opens a coordinator's connections to NATS.
+pub async fn connect(pool: &Subjects, security: Security, server: &Server) -> Result<Bus, Refusal> {
     let connector = Connector {
         server,
-        security: args.security(),
-        inbox: args.pool.coordinator_inbox(),
+        security,
+        inbox: pool.coordinator_inbox(),
         timeout: Some(NATS_TIMEOUT),
     };
     let Connection {
@@ -219,7 +227,7 @@ async fn connect(args: &NatsArgs, server: &Server) -> Result<Bus, Refusal> {
         client,
         connections,
         transfers,
-        subjects: args.pool.clone(),
+        subjects: pool.clone(),
     })
 }
 

@@ -59,9 +59,11 @@ fn check(global: &Global) -> Result<Health, Refusal> {
     };
     // This passes through the coordinator's decider, so it shows that more than the HTTP server is alive.
     client.workers()?;
-    Ok(Health::good(if client.is_local() {
-        "the local pool serves, and takes no other machine's workers"
-    } else {
-        "the coordinator serves"
-    }))
+    Ok(Health::good(
+        if client.is_local() && !super::hosts::any_on(&root) {
+            "the local pool serves, and takes no other machine's workers"
+        } else {
+            "the coordinator serves"
+        },
+    ))
 }

@@ -25,6 +25,7 @@ mod get;
 mod handoff;
 mod health;
 mod hold;
+mod hosts;
 mod invite;
 mod job_list;
 pub mod job_names;
@@ -180,6 +181,9 @@ pub enum Command {
     Coordinator(Box<coordinator::Args>),
     /// Print the one command that joins a machine to the pool
     Invite(invite::Args),
+    /// Make workers of machines that you reach by SSH
+    #[command(subcommand)]
+    Hosts(hosts::Command),
     /// Make, list and revoke users' tokens
     #[command(subcommand)]
     Token(token::Command),
@@ -197,6 +201,8 @@ pub enum Command {
     Schema,
     #[command(name = muster_client::local_pool::COMMAND, hide = true)]
     LocalPool(local_pool::Args),
+    #[command(name = hosts::on_host::COMMAND, hide = true, subcommand)]
+    OnHost(hosts::on_host::Command),
     #[command(name = bridge::COMMAND, hide = true)]
     Bridge,
     #[command(name = muster_net::otlp::DELIVER_COMMAND, hide = true)]
@@ -256,6 +262,8 @@ impl Command {
             Command::Stop => stop::run(global),
             Command::Coordinator(args) => coordinator::run(*args),
             Command::Invite(args) => invite::run(global, args),
+            Command::Hosts(command) => hosts::run(global, command),
+            Command::OnHost(command) => hosts::on_host::run(command),
             Command::Token(command) => token::run(global, command),
             Command::Secret(command) => secret::run(global, command),
             Command::Report(args) => report::run(global, &args),

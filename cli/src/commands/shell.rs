@@ -44,7 +44,9 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
     refuse_json(global)?;
     args.ports.check()?;
     let client = global.connect()?;
-    let submitted = args.shell.prepare(client.is_local())?.submit(&client)?;
+    // A host does not have the current folder, and needs a snapshot of it.
+    let is_one_machine = client.is_local() && !super::hosts::any_on(&muster_client::home()?);
+    let submitted = args.shell.prepare(is_one_machine)?.submit(&client)?;
     let signals = catch_signals()?;
     show::notes(&submitted.notes);
     let attachment = Attachment {

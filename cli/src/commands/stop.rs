@@ -36,11 +36,17 @@ pub fn run(global: &Global) -> CommandResult {
 /// Stops the local pool, and waits until it has let go of its home. Returns the number of units that it handed back.
 pub fn stop(client: &Client) -> Result<u32, Refusal> {
     // A worker's own count would include cancelled units that are still ending, which do not run again.
-    let running = client
+    let running: u32 = client
         .live_jobs()?
         .iter()
         .map(|job| job.counts.running)
         .sum();
+    // The units of hosts go on, and report when the pool is back.
+    let workers = client.workers()?;
+    let hosts = workers
+        .iter()
+        .filter(|row| row.name.as_str() != muster_engine::LOCAL_WORKER);
+    let on_hosts = hosts.map(|row| row.running).sum();
     let pid = client.pool_info()?.pid;
     client.post::<()>("/stop", &())?;
     let root = muster_client::home()?;
@@ -54,5 +60,5 @@ pub fn stop(client: &Client) -> Result<u32, Refusal> {
         }
         std::thread::sleep(Duration::from_millis(10));
     }
-    Ok(running)
+    Ok(running.saturating_sub(on_hosts))
 }

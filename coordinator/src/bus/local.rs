@@ -23,19 +23,22 @@ use crate::pool::Pool;
 /// A worker says its name as soon as it has connected. A connection that does not is closed after this long.
 const GREETING: Duration = Duration::from_secs(20);
 
+/// Lets lease time pass for as long as the decider answers.
+pub fn start_pings(pool: Arc<Pool>) {
+    tokio::spawn(async move {
+        loop {
+            // A store that refuses is a gap like any other: no lease time passes.
+            pool.decider.ask(RecordPing).await.ok();
+            tokio::time::sleep(ping_period(pool.settings.lease_ms)).await;
+        }
+    });
+}
+
 /// Makes the socket, and answers on it from now on.
 pub fn serve(pool: Arc<Pool>, mut notices: mpsc::Receiver<Notice>) -> anyhow::Result<()> {
     disk::if_found(std::fs::remove_file(SOCKET))?;
     let listener = UnixListener::bind(SOCKET).context("cannot make the local pool's socket")?;
     let transfers = Transfers::start()?;
-    let pinged = pool.clone();
-    tokio::spawn(async move {
-        loop {
-            // A store that refuses is a gap like any other: no lease time passes.
-            pinged.decider.ask(RecordPing).await.ok();
-            tokio::time::sleep(ping_period(pinged.settings.lease_ms)).await;
-        }
-    });
     tokio::spawn(async move {
         let wake = watch::Sender::new(());
         loop {
@@ -43,7 +46,7 @@ pub fn serve(pool: Arc<Pool>, mut notices: mpsc::Receiver<Notice>) -> anyhow::Re
                 Ok((stream, _)) = listener.accept() => {
                     tokio::spawn(serve_worker(pool.clone(), transfers.clone(), stream, wake.subscribe()));
                 }
-                // There is one worker, so every notice is for it.
+                // One worker uses the socket, so any notice may be for it.
                 Some(_) = notices.recv() => wake.send_replace(()),
             }
         }

@@ -23,6 +23,8 @@ use crate::pool::Pool;
 pub enum Bus {
     /// A socket in the home, which must be the current folder.
     Local,
+    /// That socket for the local pool's own worker, and this NATS server for its hosts.
+    LocalAnd(Box<Bus>),
     /// A NATS server.
     Nats {
         /// The connection for heartbeats and offers.
@@ -36,14 +38,30 @@ pub enum Bus {
     },
 }
 
+/// How many notices wait for each of two buses. Further ones are dropped, which is harmless since offers are repeated.
+const WAITING_NOTICES: usize = 1024;
+
 impl Bus {
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self, Bus::Local | Bus::LocalAnd(_))
+    }
+
     pub(crate) async fn serve(
         self,
         pool: Arc<Pool>,
         notices: mpsc::Receiver<Notice>,
     ) -> anyhow::Result<()> {
         match self {
-            Bus::Local => local::serve(pool, notices),
+            Bus::Local => {
+                local::start_pings(pool.clone());
+                local::serve(pool, notices)
+            }
+            // Lease time follows the pings through NATS, so that hosts lose nothing while that is away.
+            Bus::LocalAnd(nats) => {
+                let (for_socket, for_nats) = duplicate(notices);
+                Box::pin(nats.serve(pool.clone(), for_nats)).await?;
+                local::serve(pool, for_socket)
+            }
             Bus::Nats {
                 client,
                 connections,
@@ -52,4 +70,18 @@ impl Bus {
             } => nats::serve(pool, notices, client, connections, transfers, subjects).await,
         }
     }
+}
+
+fn duplicate(
+    mut notices: mpsc::Receiver<Notice>,
+) -> (mpsc::Receiver<Notice>, mpsc::Receiver<Notice>) {
+    let (to_first, first) = mpsc::channel(WAITING_NOTICES);
+    let (to_second, second) = mpsc::channel(WAITING_NOTICES);
+    tokio::spawn(async move {
+        while let Some(notice) = notices.recv().await {
+            to_first.try_send(notice.clone()).ok();
+            to_second.try_send(notice).ok();
+        }
+    });
+    (first, second)
 }

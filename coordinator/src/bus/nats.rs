@@ -178,6 +178,10 @@ impl Responder {
         if !self.may_answer_at(&reply, &worker) || self.is_behind(request.headers.as_ref()) {
             return;
         }
+        // That name would get the environments of the user's shells.
+        if self.pool.is_local && worker.as_str() == muster_engine::LOCAL_WORKER {
+            return;
+        }
         let pool = self.pool.clone();
         if is_heartbeat(&request.payload) {
             let client = self.client.clone();

@@ -62,7 +62,12 @@ pub async fn answer(
     {
         report_rollback(pool, &worker).await?;
     }
-    let mut reply = complete_reply(pool, outcome?, &personal_secrets)?;
+    let mut outcome = outcome?;
+    // A shell's environment, with its secrets, never leaves the local pool's machine.
+    if pool.settings.broker.is_some() && worker.as_str() != muster_engine::LOCAL_WORKER {
+        outcome.secrets.clear();
+    }
+    let mut reply = complete_reply(pool, outcome, &personal_secrets)?;
     reply.unsaved = missing.checkpoints;
     reply.has_calls = pool.relay.has_calls_for(&worker);
     reply.measure_home = pool.disks.exchange(&worker, space, home_parts);

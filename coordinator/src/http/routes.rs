@@ -43,6 +43,7 @@ fn api() -> Router<Arc<Pool>> {
         .route("/workers/{name}/drain", post(workers::drain))
         .route("/workers/{name}/undrain", post(workers::undrain))
         .route("/workers/{name}/forget", post(workers::forget))
+        .route("/workers/{name}/only-copies", get(workers::only_copies))
         .route("/jobs", get(jobs::list).post(submissions::submit))
         .route("/jobs/{job}", get(jobs::status))
         .route("/jobs/{job}/outline", get(jobs::outline))

@@ -116,6 +116,23 @@ pub async fn forget(
     ask(&pool, Once { key, change }).await
 }
 
+/// Counts the bulky files that would be lost with a worker.
+pub async fn only_copies(
+    State(pool): Shared,
+    _: Admin,
+    Path(name): Path<String>,
+) -> Reply<serde_json::Value> {
+    let worker: WorkerName = name
+        .parse()
+        .map_err(|error: String| Refusal::bad_input(error, "`muster workers` lists the names"))?;
+    let OnlyCopies { files, bytes, jobs } = pool
+        .blocking(move |pool| evidence::only_copies(pool, &worker))
+        .await?;
+    Ok(Json(
+        serde_json::json!({"files": files, "bytes": bytes, "jobs": jobs}),
+    ))
+}
+
 fn would_lose(worker: &WorkerName, copies: &OnlyCopies) -> Refusal {
     Refusal::wrong_state(
         format!(

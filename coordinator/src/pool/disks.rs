@@ -92,11 +92,12 @@ impl Pool {
             worker: None,
             message: format!("the last scheduled backup failed: {reason}"),
         }));
-        // The local pool's worker has the coordinator's home.
-        if self.is_local {
+        if self.is_local && self.settings.broker.is_none() {
             return Ok(warnings);
         }
-        let rows = self.decider.ask(ListWorkers).await?;
+        let mut rows = self.decider.ask(ListWorkers).await?;
+        // The local pool's own worker has the coordinator's home.
+        rows.retain(|row| !self.is_local || row.name.as_str() != muster_engine::LOCAL_WORKER);
         let disks = self.disks.workers();
         for row in rows.iter().filter(|row| row.state != WorkerState::Lost) {
             if let Some(disk) = disks.get(&row.name) {

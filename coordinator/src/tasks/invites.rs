@@ -23,7 +23,7 @@ fn broker(pool: &Pool) -> Result<Arc<Broker>, Refusal> {
         Some(broker) => Ok(broker.clone()),
         None if pool.is_local => Err(Refusal::wrong_state(
             "this is the local pool, which other machines cannot join",
-            "run `muster coordinator --nats-listen 0.0.0.0:4222` on this home first; it keeps the history",
+            "add them with `muster hosts add HOST`, or run `muster coordinator --nats-listen 0.0.0.0:4222` on this home first; it keeps the history",
         )),
         None => Err(Refusal::wrong_state(
             "this coordinator uses an outside NATS, whose users it does not manage",

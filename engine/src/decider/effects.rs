@@ -31,6 +31,7 @@ pub struct Effects {
 }
 
 /// A message for workers. A lost one costs only time: every heartbeat claims, and learns what to stop.
+#[derive(Clone)]
 pub enum Notice {
     /// There are units for idle workers.
     Offer(Offer),

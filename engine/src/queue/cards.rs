@@ -36,10 +36,21 @@ impl Queue {
         self.needs_offers = true;
     }
 
+    /// The job's `CUDA_VISIBLE_DEVICES`, unless the worker is one that has joined the local pool from another machine.
+    fn visible_devices_on(&self, job: JobId, worker: &WorkerName) -> Option<&String> {
+        let list = self.visible_devices.get(&job)?;
+        let is_local = |name: &WorkerName| name.as_str() == crate::LOCAL_WORKER;
+        let is_elsewhere = !is_local(worker) && self.presence.keys().any(is_local);
+        (!is_elsewhere).then_some(list)
+    }
+
     fn is_hidden(&self, job: JobId, worker: &WorkerName, uuid: &str) -> bool {
         // A worker of an older release does not say how its host numbers the cards.
         let cards = &self.machine(worker).host_cards;
-        let Some(list) = self.visible_devices.get(&job).filter(|_| !cards.is_empty()) else {
+        let Some(list) = self
+            .visible_devices_on(job, worker)
+            .filter(|_| !cards.is_empty())
+        else {
             return false;
         };
         !visible_uuids(cards, list).contains(uuid)
@@ -107,8 +118,7 @@ impl Queue {
         spec: &Spec,
     ) -> Option<String> {
         let list = self
-            .visible_devices
-            .get(&job)
+            .visible_devices_on(job, worker)
             .filter(|_| spec.ask.gpus > 0)?;
         let machine = self.machine(worker);
         let fitting = machine.gpus.iter().filter(|gpu| suits(gpu, &spec.ask));

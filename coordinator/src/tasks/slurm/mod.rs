@@ -33,7 +33,7 @@ fn now_ms() -> u64 {
     wall_clock().as_millisecond().max(0) as u64
 }
 
-/// Reads the stored allocators, and starts the task. The local pool has no workers but its own.
+/// Reads the stored allocators, and starts the task. The local pool has none.
 pub async fn start(pool: &Arc<Pool>) -> anyhow::Result<()> {
     if pool.is_local {
         return Ok(());
@@ -193,12 +193,19 @@ async fn invite(
     settings: &Settings,
     by: &str,
 ) -> Result<Option<String>, Refusal> {
+    // With SSH hosts it has invites, but its nats-server is out of the nodes' reach.
+    if pool.is_local {
+        return Err(Refusal::wrong_state(
+            "this is the local pool, which Slurm's nodes cannot join",
+            "run `muster coordinator --nats-listen 0.0.0.0:4222` on this home first; it keeps the history",
+        ));
+    }
     let names_the_pool =
         |flag: &String| matches!(flag.split('=').next(), Some("--nats" | "--join"));
-    if !pool.is_local && settings.worker_flags.iter().any(names_the_pool) {
+    if settings.worker_flags.iter().any(names_the_pool) {
         return Ok(None);
     }
-    if !pool.is_local && pool.settings.broker.is_none() {
+    if pool.settings.broker.is_none() {
         return Err(Refusal::wrong_state(
             "this coordinator uses an outside NATS, so it cannot invite workers",
             "add --worker-flag=--nats=@FILE, where FILE holds that server's URL and the nodes can read it",
