@@ -15,6 +15,7 @@ mod campaigns;
 mod checkpoints;
 mod cluster;
 mod commands;
+mod containers;
 mod curves;
 mod dashboard;
 mod dashboard_analysis;

@@ -8,6 +8,7 @@
 #![warn(missing_docs)]
 
 mod attempt;
+mod container;
 pub mod gpu;
 mod host;
 pub mod isolation;
@@ -32,6 +33,7 @@ use muster_proto::trace::Collector;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 
+pub use container::RuntimeKind;
 pub use link::{Bus, Link, LinkError};
 pub use os::{host_name, machine_id, memory_mib};
 pub use storage::home;
@@ -73,6 +75,8 @@ pub struct Config {
     /// The names of environment variables that hold secrets. Only a unit that names one gets it,
     /// and its value is masked for every unit.
     pub secrets: BTreeSet<String>,
+    /// The container runtimes that the worker may use, in the order of preference.
+    pub container_runtimes: Vec<RuntimeKind>,
     /// What is hidden from units, if they are isolated.
     pub isolation: Option<isolation::Isolation>,
     /// The receiver of trace spans, if traces are exported.
@@ -89,6 +93,7 @@ struct Worker {
     cache: Cache,
     gpus: Arc<gpu::Monitor>,
     environments: attempt::Environments,
+    images: attempt::Images,
     data_sets: attempt::DataSets,
     data_copies: DataCopies,
     keepers: keeper::Keepers,
@@ -100,6 +105,7 @@ impl Worker {
     /// Returns the description of this machine for the coordinator.
     fn machine(&self) -> Machine {
         let found = self.gpus.found();
+        let runtimes = self.config.container_runtimes.iter();
         Machine {
             host: self.host.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -112,6 +118,7 @@ impl Worker {
             no_gpus: found.none_because,
             labels: self.config.labels.clone(),
             data: self.config.data.keys().cloned().collect(),
+            container_runtimes: runtimes.map(|it| it.program().to_owned()).collect(),
             isolated: self.config.isolation.is_some(),
             temporary: self.config.term.is_limited(),
             features: muster_proto::features::of_worker(),
@@ -170,6 +177,7 @@ pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Res
         cache: Cache::open(&home.folder, config.cache_bytes)?,
         gpus,
         environments: Default::default(),
+        images: Default::default(),
         data_sets: Default::default(),
         data_copies: DataCopies::open(&home.folder, config.cache_bytes)?,
         runtime: tokio::runtime::Handle::current(),

@@ -80,6 +80,7 @@ fn print_what_ran(client: &Client, stored: &StoredReceipt) -> anyhow::Result<()>
         let units = text::some_of(inputs.iter().map(|input| &input.unit), 5);
         field("inputs", format!("{hash} ({units})"))?;
     }
+    field("image", show::or_empty(receipt.image.as_ref()))?;
     field("resumed", show::or_empty(receipt.resumed_from))?;
     Ok(field("data", show::pairs(&receipt.data))?)
 }

@@ -186,6 +186,9 @@ fn facts(client: &Client, receipt: &Receipt) -> anyhow::Result<Facts> {
             .iter()
             .map(|(name, hash)| (format!("data {name}"), hash.to_string())),
     );
+    if let Some(image) = &receipt.image {
+        facts.insert("image".to_owned(), image.digest.clone());
+    }
     let files = receipt.files.tree(|hash| client.tree(hash))?.files;
     facts.extend(
         files

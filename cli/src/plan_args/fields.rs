@@ -28,6 +28,9 @@ pub struct Fields {
     /// The type of worker
     #[arg(long = "type", value_name = "TYPE")]
     kind: Option<String>,
+    /// The container image in which each unit and `setup` run
+    #[arg(long, value_name = "NAME")]
+    image: Option<String>,
     /// Slots for each unit
     #[arg(long, value_name = "N")]
     cpus: Option<String>,
@@ -144,6 +147,7 @@ impl Fields {
     pub fn of_units(&self) -> Result<Overrides, Refusal> {
         let mut given = scalars([
             ("type", &self.kind),
+            ("image", &self.image),
             ("cpus", &self.cpus),
             ("memory", &self.memory),
             ("gpus", &self.gpus),

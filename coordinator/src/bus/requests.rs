@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use muster_engine::decider::commands::{GetLeasedAttempt, GetLeasedRecipe};
+use muster_engine::decider::commands::{GetLeasedAttempt, GetLeasedRecipe, PinImage};
 use muster_proto::wire::{self, Hello, Pack, Request, unpack};
 use muster_proto::{Hash, Refusal, WorkerName, limits};
 use serde::Serialize;
@@ -54,6 +54,14 @@ async fn dispatch(pool: &Arc<Pool>, worker: WorkerName, frame: Bytes) -> Result<
             .await
             .map(reply),
         Request::Inputs { token } => list_inputs(pool, GetLeasedRecipe { worker, token }).await,
+        Request::Image { token, found } => {
+            let pin = PinImage {
+                worker,
+                token,
+                found,
+            };
+            pool.decider.ask(pin).await.map(reply)
+        }
         Request::Log {
             token,
             setup,

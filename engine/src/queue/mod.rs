@@ -24,6 +24,7 @@ mod data_sets;
 mod expiry;
 mod follow_ups;
 mod idle_gpus;
+mod images;
 mod invites;
 mod job;
 mod joining;

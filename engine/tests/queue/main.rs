@@ -14,6 +14,7 @@ mod features;
 mod fencing;
 mod gpus;
 mod growing;
+mod images;
 mod interactive;
 mod keep_rules;
 mod leases;

@@ -114,6 +114,7 @@ const OF_UNITS: &[(&str, IsNeeded)] = &[
             .is_some_and(|role| role.task == Task::DirectGraph)
     }),
     ("grace", |spec| spec.grace_ms.is_some()),
+    ("image", |spec| spec.image.is_some()),
     (INTERACTIVE, |spec| spec.interactive),
     ("metrics with named groups", |spec| {
         spec.metrics

@@ -126,6 +126,9 @@ pub struct Machine {
     /// The names of its data sets.
     #[serde(skip_serializing_if = "is_default")]
     pub data: BTreeSet<String>,
+    /// The container runtimes that it has found, such as `podman`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub container_runtimes: Vec<String>,
     /// Whether it runs its units isolated from its own files and from each other.
     #[serde(skip_serializing_if = "is_default")]
     pub isolated: bool,

@@ -12,6 +12,7 @@ pub mod data;
 pub mod features;
 pub mod files;
 pub mod ids;
+pub mod image;
 pub mod invite;
 pub mod ledger;
 pub mod limits;

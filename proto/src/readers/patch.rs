@@ -11,6 +11,7 @@ pub fn parse_patch(pairs: &[String]) -> Result<Patch> {
     const SETTABLE: &[&str] = &[
         "type",
         "run",
+        "image",
         "cpus",
         "memory",
         "gpus",

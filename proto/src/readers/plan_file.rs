@@ -72,6 +72,8 @@ fields! {
         matrix: Matrix,
         /// Chooses each cell of the matrix from the results of those before it.
         search: SearchFields,
+        /// The container image in which it and `setup` run, under Podman, Docker or Apptainer.
+        image: String,
         /// Environment variables.
         env: IndexMap<String, String>,
         /// Variables that are taken from the worker's environment, masked in logs, and never stored.
@@ -312,6 +314,7 @@ impl UnitFields {
         Patch {
             kind: given(self.r#type.take()).map(|name| name.0),
             run: given(self.run.take()),
+            image: given(self.image.take()),
             env: given(self.env.take()).into_iter().flatten().collect(),
             secrets: given(self.secrets.take()).map(|names| names.into_iter().collect()),
             cpus: given(self.cpus.take()).map(|cpus| cpus.0),

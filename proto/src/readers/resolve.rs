@@ -139,6 +139,7 @@ fn read_plan(root: &Node, overrides: &UnitFields, options: &Options) -> Result<D
     {
         warnings.push(hint);
     }
+    warnings.extend(hint_of_image(&blocks));
     let rule = blocks
         .iter()
         .find_map(|block| block.spec.stop_early.as_ref());
@@ -158,6 +159,22 @@ fn read_plan(root: &Node, overrides: &UnitFields, options: &Options) -> Result<D
         search: search.map(|read| read.search),
         warnings,
     })
+}
+
+/// Names the first unit that starts a container itself, which would outlive the unit.
+fn hint_of_image(blocks: &[Block]) -> Option<String> {
+    let starts_a_container = |block: &&Block| {
+        let command = block.spec.run.to_string();
+        ["docker run ", "docker container run ", "podman run "]
+            .iter()
+            .any(|words| command.contains(words))
+    };
+    let block = blocks.iter().find(starts_a_container)?;
+    Some(format!(
+        "`{}` starts a container itself, which can outlive `cancel` and `timeout` while its GPUs count as free; \
+         with `image: NAME` (or --image) muster runs the container, and ends it",
+        block.id
+    ))
 }
 
 /// Names the first unit that looks as if it needs `strict`, and that does not say whether it wants that.

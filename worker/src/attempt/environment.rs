@@ -24,6 +24,7 @@ impl Run {
     /// A variable as the command would see it now.
     pub(super) fn get(&self, name: &str) -> Option<String> {
         let inherited = || match &self.shell {
+            _ if self.container.is_some() => None,
             Some(shell) => shell.get(name).cloned(),
             None => std::env::var(name).ok().filter(|_| !is_pool_variable(name)),
         };
@@ -43,6 +44,11 @@ impl Run {
 
     /// Puts `folder` first in a search path such as `PATH`.
     pub(super) fn prepend(&mut self, name: &str, folder: &Path) {
+        if self.get(name).is_none()
+            && let Some(container) = &mut self.container
+        {
+            container.continued_paths.insert(name.to_owned());
+        }
         let rest = self
             .get(name)
             .filter(|rest| !rest.is_empty())
@@ -52,7 +58,9 @@ impl Run {
 
     /// Points the shell, pip and uv at an environment.
     pub(super) fn use_environment(&mut self, env: &Path) {
-        self.set_default("PATH", "/usr/local/bin:/usr/bin:/bin");
+        if self.container.is_none() {
+            self.set_default("PATH", "/usr/local/bin:/usr/bin:/bin");
+        }
         self.prepend("PATH", &env.join("bin"));
         for name in ["MUSTER_ENV", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"] {
             self.set(name, path_text(env));
@@ -74,6 +82,7 @@ impl Attempt<'_> {
             ..Run::default()
         };
         run.env.extend(self.task.secrets.personal.clone());
+        self.enter_container(&mut run);
         run.set("PWD", path_text(folder));
         run.set("MUSTER_WORKER", &self.worker.config.name);
         // Without it Python holds its output back, and logs and metrics come only at the end.
@@ -113,7 +122,7 @@ impl Attempt<'_> {
             .as_ref()
             .and_then(|setup| setup.activate.as_ref())
         {
-            run.activation = activation(activate).into();
+            run.activation = activation(activate, self.bash()).into();
         }
         run.timeout_ms = spec.timeout_ms;
         run.memory_mib = Some(spec.ask.memory_mib).filter(|&limit| limit > 0);
@@ -121,6 +130,7 @@ impl Attempt<'_> {
         self.give_temporary_folder(&mut run);
         self.prepare_channels(&mut run);
         self.isolate_command(&mut run, env_folder.and_then(Path::parent))?;
+        self.contain_command(&mut run, env_folder.and_then(Path::parent))?;
         Ok(run)
     }
 
@@ -135,7 +145,7 @@ impl Attempt<'_> {
             None => rendered.argv,
         };
         if spec.strict {
-            shell::make_strict(&mut run.argv, bash());
+            shell::make_strict(&mut run.argv, self.bash());
         }
         // A receipt that does not fit a message could never be delivered.
         if to_json(&run.argv).len() > 2 * limits::UNIT_BYTES {
@@ -188,23 +198,27 @@ impl Attempt<'_> {
         }
         self.describe_gpus(run, port);
     }
-}
 
-fn bash() -> Option<&'static str> {
-    ["/bin/bash", "/usr/bin/bash"]
-        .into_iter()
-        .find(|path| Path::new(path).exists())
+    /// Returns the bash for the unit's command. An image is taken to have one.
+    fn bash(&self) -> Option<&'static str> {
+        if self.container.is_some() {
+            return Some("bash");
+        }
+        ["/bin/bash", "/usr/bin/bash"]
+            .into_iter()
+            .find(|path| Path::new(path).exists())
+    }
 }
 
 /// The words that run `activate`, a script's path or lines of shell, and then the words after them.
 /// It runs in a function, because conda's scripts would take the command's words as their own.
-fn activation(activate: &str) -> [String; 4] {
+fn activation(activate: &str, bash: Option<&str>) -> [String; 4] {
     let source = if activate.trim().contains(char::is_whitespace) {
         ""
     } else {
         ". "
     };
-    let shell = bash().unwrap_or("sh");
+    let shell = bash.unwrap_or("sh");
     let script = format!(
         "muster_activate() {{\n{source}{activate}\n}}\nmuster_activate || exit\nexec \"$@\""
     );

@@ -5,6 +5,7 @@
 //! | Phase | Files |
 //! |---|---|
 //! | prepare the folders | `workspace`, `working_copy`, `data`, `checkpoint` |
+//! | prepare the container | `image`, `contain` |
 //! | build the `setup` environment | `setup`, `installed_project` |
 //! | build the command | `environment`, `python`, `temporary`, `metrics`, `role`, `wandb`, `interactive`, `isolate` |
 //! | run the command | `live`, `live_output`, `gpus`, `gpu_record`, `review`, `checkpoint/periodic` |
@@ -14,11 +15,13 @@
 
 mod checkpoint;
 mod collect;
+mod contain;
 mod data;
 mod environment;
 mod error;
 pub mod gpu_record;
 mod gpus;
+mod image;
 mod inherit;
 mod installed_project;
 mod interactive;
@@ -51,6 +54,7 @@ use muster_proto::{Timestamp, text};
 
 pub use data::DataSets;
 pub use error::AttemptError;
+pub use image::Images;
 pub use inherit::{InheritedAttempt, has_unfinished_attempt};
 pub use listing::is_cache_or_environment;
 pub use metrics::{add_captured, read_metrics};
@@ -61,6 +65,7 @@ pub use working_copy::WorkingCopy;
 pub use workspace::{WORK, clear};
 
 use crate::Worker;
+use crate::container::Container;
 use crate::gpu::MeasurementsByCard;
 use crate::keeper::metrics::EarlierSeries;
 use crate::keeper::{Ended, StopCause, handover};
@@ -85,6 +90,8 @@ struct Attempt<'a> {
     /// The checkpoint from which it starts. Empty if it has none.
     restored: Tree,
     earlier_series: Option<EarlierSeries>,
+    /// The container in which its commands run, once its image is there.
+    container: Option<Container>,
     receipt: Receipt,
     blobs: BlobBatch,
     stopwatch: Stopwatch,
@@ -172,6 +179,7 @@ impl<'a> Attempt<'a> {
             checkpoint: Default::default(),
             restored: Tree::default(),
             earlier_series: None,
+            container: None,
             receipt,
             blobs: BlobBatch::for_receipt(worker, grant.token),
             stopwatch,
@@ -191,6 +199,7 @@ impl<'a> Attempt<'a> {
             )));
         }
         let prepared = self.prepare(&mut slot.copy);
+        let prepared = prepared.and_then(|()| self.prepare_image(slot));
         self.receipt.phases.fetch_ms = self.stopwatch.lap("fetch");
         let env_folder = prepared.and_then(|()| self.set_up(slot));
         self.receipt.phases.setup_ms = self.stopwatch.lap("setup");

@@ -82,6 +82,9 @@ impl Attempt<'_> {
         if self.is_isolated() || self.grant.secrets.is_some() {
             key = Hash::of(&to_json(&(key, self.is_isolated(), owner_of(self.grant))));
         }
+        if let Some(image) = &self.receipt.image {
+            key = Hash::of(&to_json(&(key, &image.digest)));
+        }
         Ok(Some((
             key,
             self.worker
@@ -162,6 +165,7 @@ impl Attempt<'_> {
             env.display()
         );
         self.isolate_setup(&mut run, root)?;
+        self.contain_setup(&mut run, root)?;
         let ended = self.run_live(slot, run, true);
         if self.is_isolated() {
             // The worker works in this folder next, and must follow no link that `setup` has left there.
@@ -228,15 +232,21 @@ pub fn pin_caches(worker: &Worker, grant: &Grant) -> Option<Pin> {
             .pins
             .pin(vec![pin_of(&caches_name(grant))])
     };
-    worker.config.isolation.is_some().then(pin)
+    (worker.config.isolation.is_some() || grant.spec.image.is_some()).then(pin)
 }
 
 /// Returns the folder for the caches of an attempt's owner, and marks it as just used.
 pub fn open_caches(worker: &Worker, grant: &Grant) -> io::Result<PathBuf> {
+    let folder = caches_folder(worker, grant);
+    fs::create_dir_all(&folder)?;
+    fs::write(folder.with_file_name("ready"), READY)?;
+    Ok(folder)
+}
+
+/// Returns the path of the folder for the caches of an attempt's owner.
+pub fn caches_folder(worker: &Worker, grant: &Grant) -> PathBuf {
     let root = worker.home.folder.join("envs").join(caches_name(grant));
-    fs::create_dir_all(root.join("files"))?;
-    fs::write(root.join("ready"), READY)?;
-    Ok(root.join("files"))
+    root.join("files")
 }
 
 /// Returns the name of an environment's folder. It is short, because the first line of each script

@@ -30,6 +30,11 @@ impl Attempt<'_> {
         }
         let inherited = run
             .get("TMPDIR")
+            .or_else(|| {
+                std::env::var("TMPDIR")
+                    .ok()
+                    .filter(|_| run.container.is_some())
+            })
             .map(PathBuf::from)
             .filter(|folder| folder.is_absolute() && folder.is_dir());
         let shared = inherited.unwrap_or_else(|| USUAL_PLACE.into());
@@ -38,7 +43,9 @@ impl Attempt<'_> {
             Ok(folder) => {
                 run.set("TMPDIR", path_text(&folder));
                 run.temporary_folder = Some(link);
-                keep_caches_shared(run, &shared);
+                if run.container.is_none() {
+                    keep_caches_shared(run, &shared);
+                }
             }
             Err(error) => self.receipt.warnings.push(format!(
                 "it had no temporary folder of its own ({error}); set TMPDIR to a folder that the worker can write to"

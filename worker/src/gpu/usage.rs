@@ -206,10 +206,7 @@ impl CardUsage {
             {
                 continue;
             }
-            let ancestors: Vec<u32> =
-                std::iter::successors(os::parent(pid), |&pid| os::parent(pid))
-                    .take(64)
-                    .collect();
+            let ancestors = os::containers::ancestors(pid);
             if let Some(owner) = self
                 .attempts
                 .values_mut()

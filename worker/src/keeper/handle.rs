@@ -19,7 +19,7 @@ use crate::os;
 
 /// The environment variable that names the worker's home. In the environment of keepers and units,
 /// so that a later start can find survivors.
-const HOME_VARIABLE: &str = "MUSTER_WORKER_HOME";
+pub(crate) const HOME_VARIABLE: &str = "MUSTER_WORKER_HOME";
 
 /// A process that KILL has not ended by then is stuck in the kernel.
 const KILL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -126,7 +126,8 @@ impl Keepers {
 pub(crate) fn kill_with_variable(name: &str, value: &Path, spared: &[u32]) -> Vec<u32> {
     let deadline = Instant::now() + KILL_TIMEOUT;
     let is_spared = |pid: u32| {
-        std::iter::successors(Some(pid), |&pid| os::parent(pid))
+        std::iter::once(pid)
+            .chain(os::containers::ancestors(pid))
             .any(|ancestor| spared.contains(&ancestor))
     };
     loop {

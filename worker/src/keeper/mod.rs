@@ -33,7 +33,7 @@ use muster_proto::wire::{Rung, ShellEnv};
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGCHLD, SIGTERM, SIGUSR1};
 
-pub(crate) use handle::{Keeper, Keepers, kill_with_variable};
+pub(crate) use handle::{HOME_VARIABLE, Keeper, Keepers, kill_with_variable};
 pub use limits::ShellLimits;
 
 /// The hidden first argument with which the `muster` binary becomes a keeper.
@@ -100,6 +100,8 @@ pub(crate) struct Run {
     pub history_file: Option<String>,
     /// The files that the command sees, if it is isolated.
     pub view: Option<crate::isolation::View>,
+    /// The container in which the command runs, if it has one.
+    pub container: Option<crate::container::Container>,
 }
 
 /// A message from a keeper to its worker, sent as a line of JSON.

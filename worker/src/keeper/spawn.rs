@@ -9,6 +9,7 @@ use muster_proto::channel::Window;
 use muster_proto::wire::SHELL_LIMITS;
 
 use super::{Ended, Run, ShellLimits, terminal};
+use crate::container::Inner;
 use crate::os::namespace::{self, Steps};
 
 /// What a command's standard input, output and error are.
@@ -51,7 +52,14 @@ struct NotIsolated(String);
 /// Starts a command with the environment, the folder and the limits of `run`.
 pub(super) fn spawn(run: &Run, launch: &Launch<'_>) -> io::Result<Spawned> {
     let (program, arguments) = launch.argv.split_first().ok_or(io::ErrorKind::NotFound)?;
-    let mut command = Command::new(program);
+    let mut command = match &run.container {
+        Some(container) => container.command(&in_container(run, launch)),
+        None => {
+            let mut command = Command::new(program);
+            command.args(arguments);
+            command
+        }
+    };
     let mut warning = None;
     if let Some(shell) = &run.shell {
         command
@@ -65,11 +73,11 @@ pub(super) fn spawn(run: &Run, launch: &Launch<'_>) -> io::Result<Spawned> {
     for name in &run.hidden_variables {
         command.env_remove(name);
     }
-    command
-        .args(arguments)
-        .envs(run.env.iter().cloned())
-        .envs(launch.term.map(|term| ("TERM", term)))
-        .current_dir(&run.folder);
+    if run.container.is_none() {
+        command.envs(run.env.iter().cloned());
+        command.envs(launch.term.map(|term| ("TERM", term)));
+    }
+    command.current_dir(&run.folder);
     let master = connect_streams(&mut command, run, launch.streams)?;
     let steps = isolate(&mut command, run, launch, master.as_ref())
         .map_err(|error| io::Error::other(NotIsolated(error.to_string())))?;
@@ -92,6 +100,24 @@ pub(super) fn spawn(run: &Run, launch: &Launch<'_>) -> io::Result<Spawned> {
         ],
         warning,
     })
+}
+
+/// Describes a command for the container in which it is to run.
+fn in_container<'a>(run: &'a Run, launch: &Launch<'a>) -> Inner<'a> {
+    let has_terminal = matches!(launch.streams, Streams::Terminal(_));
+    let history = run.history_file.as_deref().filter(|_| has_terminal);
+    let own = run.env.iter().map(|(name, value)| (&**name, &**value));
+    Inner {
+        argv: launch.argv,
+        folder: &run.folder,
+        variables: own
+            .chain(launch.term.map(|term| ("TERM", term)))
+            .chain(history.map(|path| ("HISTFILE", path)))
+            .collect(),
+        has_input: launch.streams != Streams::Log,
+        has_terminal,
+        is_beside: launch.beside.is_some(),
+    }
 }
 
 /// Has the command start isolated, if its unit is. One of `exec` enters the unit's own namespaces, so that it

@@ -57,19 +57,20 @@ impl Stopping {
         !self.awaited.is_empty()
     }
 
-    /// Sends the next signals, unless a main program is still saving. `leader` is the unit's first process.
-    pub fn advance(&mut self, leader: u32) {
+    /// Sends the next signals, unless a main program is still saving. `leader` is the unit's first process,
+    /// and `list` returns those that are to be stopped.
+    pub fn advance(&mut self, leader: u32, list: impl FnOnce() -> Vec<u32>) {
         self.awaited.retain(|&pid| os::is_running(pid));
         if self.is_waiting() {
             return;
         }
         let released = std::mem::take(&mut self.paused);
         self.terminate(&released);
-        let pids = os::descendants(std::process::id(), &[]);
+        let pids = list();
         let remaining = pids.iter().filter(|pid| !self.terminated.contains(pid));
         let processes: Vec<Process> = remaining.filter_map(|&pid| os::read_process(pid)).collect();
         // Without /proc, as on macOS, only the process group is known.
-        if pids.is_empty() {
+        if !cfg!(target_os = "linux") {
             os::signal_unit(leader, Signal::TERM);
             os::signal_unit(leader, Signal::CONT);
         }

@@ -18,6 +18,7 @@ use super::stopping::Stopping;
 use super::{
     Ended, KeeperMessage, LeaseDeadlines, Order, Run, StopCause, WorkerConnection, poll, spawn,
 };
+use crate::container::Watch;
 use crate::os::{self, Reaped};
 use crate::slurm;
 
@@ -45,6 +46,8 @@ struct Supervisor<'a> {
     leader: u32,
     started: Instant,
     leader_has_ended: bool,
+    has_children: bool,
+    container: Option<Watch>,
     /// Whether its worker has ordered a stop, also after the command had ended.
     is_told_to_stop: bool,
     /// Whether Slurm has sent TERM to every process, so that none must get a second.
@@ -112,10 +115,21 @@ pub(super) fn run(run: &Arc<Run>, connection: &mut WorkerConnection) -> Ended {
 
     let mut ended = supervisor.ended;
     ended.cpu_ms = supervisor.cpu_us / 1000;
+    if let Some(container) = supervisor.container {
+        container.finish(&mut ended);
+    }
     supervisor.channels.finish(&mut ended);
     connection.send_rungs(&output.finish(&mut ended));
     ended.is_recorded = supervisor.linger.record_end(&ended);
     ended
+}
+
+/// Returns the processes of the command, without those of its container's runtime.
+fn processes(container: &mut Option<Watch>) -> Vec<u32> {
+    match container {
+        Some(container) => container.programs(),
+        None => os::descendants(std::process::id(), &[]),
+    }
 }
 
 impl<'a> Supervisor<'a> {
@@ -125,6 +139,8 @@ impl<'a> Supervisor<'a> {
             leader,
             started,
             leader_has_ended: false,
+            has_children: true,
+            container: run.container.as_ref().map(Watch::new),
             is_told_to_stop: false,
             has_term_from_slurm: false,
             phase: Phase::Running,
@@ -162,9 +178,16 @@ impl<'a> Supervisor<'a> {
         if readable.signal {
             // The bytes mean nothing. Reading them only resets the alarm.
             rustix::io::read(&connection.signals, &mut [0; 64]).ok();
-            if self.reap() {
-                return true;
-            }
+            self.has_children = !self.reap();
+        }
+        // A container can outlive its client.
+        if !self.has_children
+            && self
+                .container
+                .as_mut()
+                .is_none_or(|it| it.processes().is_empty())
+        {
+            return true;
         }
         self.serve_worker(&readable, connection);
         let now = Instant::now();
@@ -173,6 +196,9 @@ impl<'a> Supervisor<'a> {
         self.channels.listen_if_due().ok();
         self.check_deadlines(now);
         self.check_memory(now);
+        if let Some(container) = &mut self.container {
+            container.measure_if_due(now);
+        }
         self.send_due_signals(now);
         false
     }
@@ -227,7 +253,7 @@ impl<'a> Supervisor<'a> {
             self.frozen_since.get_or_insert_with(Instant::now);
             // Repeated, for a process that was started while the first signals were sent.
             for _ in 0..3 {
-                os::signal_unit(self.leader, Signal::STOP);
+                self.signal(Signal::STOP);
             }
         }
     }
@@ -236,7 +262,16 @@ impl<'a> Supervisor<'a> {
         if let Some(since) = self.frozen_since.take() {
             self.frozen_for += since.elapsed();
         }
-        os::signal_unit(self.leader, Signal::CONT);
+        self.signal(Signal::CONT);
+    }
+
+    /// Sends a signal to every process of the command.
+    fn signal(&mut self, signal: Signal) {
+        match &mut self.container {
+            Some(container) if signal == Signal::KILL => container.kill(self.leader),
+            Some(container) => os::signal(&container.programs(), signal),
+            None => os::signal_unit(self.leader, signal),
+        }
     }
 
     fn greet_new_worker(&mut self, connection: &mut WorkerConnection) {
@@ -275,6 +310,9 @@ impl<'a> Supervisor<'a> {
             output.next_tick(),
             self.linger.next_deadline(),
             self.channels.next_deadline(),
+            self.container
+                .as_ref()
+                .map(|container| container.next_check),
         ];
         match self.phase {
             Phase::Running => deadlines.extend([self.timeout_at(), self.next_memory_check]),
@@ -364,7 +402,7 @@ impl<'a> Supervisor<'a> {
         if self.next_memory_check.is_none_or(|due| due > now) {
             return;
         }
-        let used_mib = os::memory_kib(&os::descendants(std::process::id(), &[])) >> 10;
+        let used_mib = os::memory_kib(&processes(&mut self.container)) >> 10;
         // Measuring a large process takes a while, and holds it up meanwhile.
         self.next_memory_check = Some(Instant::now() + MEMORY_CHECK_EVERY.max(now.elapsed() * 50));
         if self.run.memory_mib.is_some_and(|limit| used_mib > limit) {
@@ -380,7 +418,7 @@ impl<'a> Supervisor<'a> {
             }
             // Again and again, for processes that were started while the last signals were sent.
             Phase::Kill(due) if due <= now => {
-                os::signal_unit(self.leader, Signal::KILL);
+                self.signal(Signal::KILL);
                 self.phase = Phase::Kill(now + KILL_EVERY);
             }
             Phase::Kill(_) if self.stopping.is_waiting() => self.advance_stopping(),
@@ -391,10 +429,15 @@ impl<'a> Supervisor<'a> {
     /// Sends the next round of TERM. Shells on terminals are hung up last, since they pass that on to their jobs.
     fn advance_stopping(&mut self) {
         self.channels.refuse_new_commands();
-        if self.has_term_from_slurm {
+        let is_outside_slurm = self
+            .container
+            .as_ref()
+            .is_some_and(Watch::is_under_a_daemon);
+        if self.has_term_from_slurm && !is_outside_slurm {
             self.stopping.note_all_terminated();
         } else {
-            self.stopping.advance(self.leader);
+            self.stopping
+                .advance(self.leader, || processes(&mut self.container));
         }
         if !self.stopping.is_waiting() {
             self.channels.hang_up();

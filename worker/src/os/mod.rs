@@ -1,6 +1,7 @@
 //! The code that depends on the operating system. Without Linux's `/proc` and subreapers, as on
 //! macOS, a unit's processes are known only by their process group.
 
+pub mod containers;
 #[cfg_attr(not(target_os = "linux"), path = "no_namespace.rs")]
 pub mod namespace;
 mod processes;
@@ -11,11 +12,11 @@ use std::fs;
 use std::os::unix::net::UnixStream;
 
 pub use self::procfs::{
-    available_memory_mib, files_open_for_writing, memory_kib, parent, processes_with_variable,
-    read_process,
+    available_memory_mib, files_open_for_writing, memory_kib, processes_with_variable,
+    read_process, usage,
 };
 pub use processes::{
-    Process, Reaped, become_subreaper, descendants, is_running, reap, signal, signal_unit,
+    Process, Reaped, Usage, become_subreaper, descendants, is_running, reap, signal, signal_unit,
 };
 
 /// Returns the machine's host name.

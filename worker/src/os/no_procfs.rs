@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use super::Process;
+use super::{Process, Usage};
 
 pub fn all_with_parents() -> impl Iterator<Item = (u32, u32)> {
     std::iter::empty()
@@ -21,6 +21,18 @@ pub fn read_process(_pid: u32) -> Option<Process> {
 
 pub fn processes_with_variable(_name: &str, _value: &OsStr) -> Vec<u32> {
     Vec::new()
+}
+
+pub fn variable(_pid: u32, _name: &str) -> Option<String> {
+    None
+}
+
+pub fn namespace_ids(_pid: u32) -> Vec<u32> {
+    Vec::new()
+}
+
+pub fn usage(_pid: u32) -> Option<Usage> {
+    None
 }
 
 pub fn files_open_for_writing(_pids: &[u32]) -> HashSet<PathBuf> {

@@ -20,6 +20,14 @@ pub struct Process {
     pub has_handlers_of_a_data_loader: bool,
 }
 
+/// What a running process has used so far.
+pub struct Usage {
+    /// The most memory that it has had at once.
+    pub peak_kib: u64,
+    /// Its CPU time, with that of the children that it has reaped.
+    pub cpu_ms: u64,
+}
+
 /// Whether a process has not yet ended. One that only waits for its parent to collect it has.
 pub fn is_running(pid: u32) -> bool {
     procfs::read_process(pid).is_some()

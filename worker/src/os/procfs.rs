@@ -10,7 +10,7 @@ use procfs::process::{FDPermissions, FDTarget, Process as ProcEntry};
 use procfs::{Current, Meminfo};
 use rustix::process::Signal;
 
-use super::Process;
+use super::{Process, Usage};
 
 fn open(pid: u32) -> Option<ProcEntry> {
     ProcEntry::new(pid as i32).ok()
@@ -81,6 +81,37 @@ pub fn processes_with_variable(name: &str, value: &OsStr) -> Vec<u32> {
         }
     }
     found
+}
+
+/// Returns the value with which a process was started for this variable.
+pub fn variable(pid: u32, name: &str) -> Option<String> {
+    let mut environment = open(pid)?.environ().ok()?;
+    environment.remove(OsStr::new(name))?.into_string().ok()
+}
+
+/// Returns the numbers on one line of a process's `status`. The crate's `status` fails on a name that is not UTF-8.
+fn status_numbers(pid: u32, label: &str) -> Vec<u64> {
+    let bytes = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&bytes);
+    let line = status.lines().find_map(|line| line.strip_prefix(label));
+    let words = line.unwrap_or_default().split_whitespace();
+    words.filter_map(|word| word.parse().ok()).collect()
+}
+
+/// Returns a process's id in each of its PID namespaces, the outermost first.
+pub fn namespace_ids(pid: u32) -> Vec<u32> {
+    let ids = status_numbers(pid, "NSpid:");
+    ids.into_iter().map(|id| id as u32).collect()
+}
+
+/// Returns what a process has used so far.
+pub fn usage(pid: u32) -> Option<Usage> {
+    let stat = open(pid)?.stat().ok()?;
+    let ticks = stat.utime + stat.stime + (stat.cutime + stat.cstime).unsigned_abs();
+    Some(Usage {
+        peak_kib: *status_numbers(pid, "VmHWM:").first()?,
+        cpu_ms: ticks * 1000 / procfs::ticks_per_second(),
+    })
 }
 
 /// Returns the files that these processes have open for writing.

@@ -142,6 +142,7 @@ impl Slot {
             // The processes of a keeper that is not this worker's child do not become its own.
             if ended.is_err() {
                 kill_with_variable("MUSTER_WORK", &self.folder.join(attempt::WORK), &[]);
+                crate::os::containers::kill_those_of(keeper.pid());
             }
             self.worker.keepers.kill_and_reap(keeper);
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use muster_proto::ids::parse_name;
 use muster_proto::machine::Gpu;
 use muster_proto::{Refusal, WorkerName, text};
-use muster_worker::{Config, slurm};
+use muster_worker::{Config, RuntimeKind, slurm};
 
 /// The flags that describe a worker's machine. The local pool takes them from the environment of the command that
 /// starts it.
@@ -32,6 +32,9 @@ pub struct MachineArgs {
     /// Its GPUs as JSON, [{"uuid", "name", "memory_mib"}], in place of what NVML finds. CUDA_VISIBLE_DEVICES still applies
     #[arg(long, env = "MUSTER_GPU_INVENTORY", value_name = "FILE")]
     gpu_inventory: Option<PathBuf>,
+    /// What runs units with an `image`: podman, docker or apptainer [default: the first of these that works]
+    #[arg(long, env = "MUSTER_CONTAINER_RUNTIME", value_name = "NAME", value_parser = parse_runtime)]
+    container_runtime: Option<RuntimeKind>,
     /// The time between TERM and KILL when a unit is stopped
     #[arg(long, env = "MUSTER_GRACE", default_value = "10s", value_name = "DURATION", value_parser = text::parse_duration)]
     grace: u64,
@@ -49,6 +52,15 @@ fn parse_secret(given: &str) -> Result<String, String> {
         Ok(String::new())
     } else {
         parse_name(given)
+    }
+}
+
+fn parse_runtime(given: &str) -> Result<RuntimeKind, String> {
+    let mut kinds = RuntimeKind::ALL.into_iter();
+    match kinds.find(|kind| kind.program() == given) {
+        Some(kind) if kind.is_installed() => Ok(kind),
+        Some(_) => Err("it is not on PATH".to_owned()),
+        None => Err("write podman, docker or apptainer".to_owned()),
     }
 }
 
@@ -95,6 +107,13 @@ impl MachineArgs {
                 .filter(|name| !name.is_empty())
                 .cloned()
                 .collect(),
+            container_runtimes: match self.container_runtime {
+                Some(kind) => vec![kind],
+                None => RuntimeKind::ALL
+                    .into_iter()
+                    .filter(|kind| kind.is_installed())
+                    .collect(),
+            },
             isolation: None,
             collector: None,
         })

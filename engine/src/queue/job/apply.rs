@@ -70,6 +70,7 @@ impl Job {
             last_grant_seq: 0,
             last_grant_by_class: Default::default(),
             holders: Vec::new(),
+            images: Default::default(),
             held: None,
             cancelled: false,
             steering: None,
@@ -196,6 +197,9 @@ impl Job {
             } => self.apply_receipt(seq, *verdict, reason.as_ref(), receipt)?,
             Event::Preempted { unit, reason, .. } => {
                 self.leased_mut(unit)?.preemption = Some(reason.clone())
+            }
+            Event::ImagePinned { image, .. } => {
+                self.images.insert(image.name.clone(), image.clone());
             }
             Event::ProgressSaved { unit, tree, .. } => {
                 let index = self.unit_named(unit)?;

@@ -28,6 +28,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use muster_proto::api::{Counts, UnitState};
+use muster_proto::image::Image;
 use muster_proto::plan::{self, Cells, Plan, Resources, Spec, When};
 use muster_proto::receipt::{Metric, Revision};
 use muster_proto::steering::{DriverPhase, DriverStatus};
@@ -100,6 +101,8 @@ pub struct Job {
     pub(super) last_grant_by_class: BTreeMap<ReadyClass, u64>,
     /// The workers that hold its bulky files.
     pub(super) holders: Vec<WorkerName>,
+    /// What the name of each of its container images stands for.
+    pub(super) images: BTreeMap<String, Image>,
     /// Why the job is held, if it is.
     pub held: Option<String>,
     pub(super) cancelled: bool,

@@ -118,6 +118,10 @@ pub fn misfit(machine: &Machine, spec: &Spec) -> Option<String> {
         Some(format!(
             "runs a release of muster that does not know `{feature}`, and must be upgraded"
         ))
+    } else if spec.image.is_some() && machine.isolated {
+        Some("runs with --isolate, and so takes no unit with an `image`".to_owned())
+    } else if spec.image.is_some() && machine.container_runtimes.is_empty() {
+        Some("had no podman, docker or apptainer on its PATH when it started".to_owned())
     } else if ask.cpus > machine.slots {
         Some(format!("has only {}", text::count(machine.slots, "slot")))
     } else if ask.memory_mib > machine.memory_mib {

@@ -207,6 +207,7 @@ impl Event {
                 ..
             } => describe_receipt(receipt, *verdict, reason.as_deref()),
             Event::Preempted { unit, reason, .. } => format!("{unit} is {reason}"),
+            Event::ImagePinned { image, .. } => format!("uses the image {image}"),
             Event::ProgressSaved { unit, .. } => format!("{unit} saved a checkpoint"),
             Event::RungReached {
                 unit,

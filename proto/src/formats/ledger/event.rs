@@ -10,6 +10,7 @@ use crate::formats::api::{JobState, UnitState};
 use crate::formats::attention::{AlertKind, Response, Review};
 use crate::formats::data::DataSet;
 use crate::formats::ids::{HomeId, PoolKey, SealingKey, Signature};
+use crate::formats::image::Image;
 use crate::formats::is_default;
 use crate::formats::machine::Machine;
 use crate::formats::plan::{Patch, Plan};
@@ -343,6 +344,13 @@ pub enum Event {
         /// For whom it does, for people.
         reason: String,
     },
+    /// An attempt has found what an image's name stands for. All units of the job with that name run this image.
+    ImagePinned {
+        /// The job that uses the image.
+        job: JobId,
+        /// Its name and its digest.
+        image: Image,
+    },
     /// A running attempt uploaded `$MUSTER_CHECKPOINT`.
     ProgressSaved {
         /// The unit's job.
@@ -522,6 +530,7 @@ impl Event {
             | Event::LeaseReturned { job, .. }
             | Event::LeaseExpired { job, .. }
             | Event::Preempted { job, .. }
+            | Event::ImagePinned { job, .. }
             | Event::ProgressSaved { job, .. }
             | Event::RungReached { job, .. }
             | Event::Reused { job, .. }

@@ -18,6 +18,9 @@ pub struct Patch {
     /// A new command.
     #[serde(skip_serializing_if = "is_default")]
     pub run: Option<Command>,
+    /// A new container image.
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<String>,
     /// Environment variables that are added to the unit's own.
     #[serde(skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
@@ -90,6 +93,7 @@ impl Patch {
         }
         set(&mut spec.kind, &self.kind);
         set(&mut spec.run, &self.run);
+        spec.image = self.image.clone().or(spec.image.take());
         spec.env.extend(self.env.clone());
         set(&mut spec.secrets, &self.secrets);
         set(&mut spec.ask.cpus, &self.cpus);

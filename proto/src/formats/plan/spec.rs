@@ -43,6 +43,9 @@ pub struct Spec {
     pub kind: String,
     /// The command to run.
     pub run: Command,
+    /// The container image in which the command and the plan's `setup` run, if there is one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image: Option<String>,
     /// Environment variables to set. Their values may hold `{{name}}`s.
     #[serde(default, skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
@@ -169,6 +172,7 @@ impl Spec {
         Spec {
             kind: DEFAULT_TYPE.to_owned(),
             run,
+            image: None,
             env: BTreeMap::new(),
             secrets: BTreeSet::new(),
             ask: Resources::default(),

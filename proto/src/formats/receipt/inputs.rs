@@ -64,6 +64,9 @@ pub fn fingerprint(
     if !spec.ask.stored_data.is_empty() {
         described.extend(to_json(&spec.ask.stored_data));
     }
+    if let Some(image) = &spec.image {
+        described.extend(to_json(&("image", image)));
+    }
     // What a person did in a terminal must not stand in for a run of its command alone.
     if spec.interactive {
         described.extend(b"interactive");

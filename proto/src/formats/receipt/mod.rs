@@ -12,6 +12,7 @@ pub use metric::{Metric, Metrics, Point};
 
 use crate::formats::channel::Exec;
 use crate::formats::files::Artifacts;
+use crate::formats::image::Image;
 use crate::formats::is_default;
 use crate::formats::plan::Params;
 use crate::util::{exit, text};
@@ -163,6 +164,9 @@ pub struct Receipt {
     /// The git commit at which the snapshot was taken. The coordinator fills this in.
     #[serde(default, skip_serializing_if = "is_default")]
     pub git: Option<Revision>,
+    /// The container image in which it ran, if it had one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image: Option<Image>,
     /// The hash of the stored list of its [`Input`]s, if it had any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inputs: Option<Hash>,
@@ -268,6 +272,7 @@ impl Receipt {
             params: Params::new(),
             snapshot: None,
             git: None,
+            image: None,
             inputs: None,
             resumed_from: None,
             data: BTreeMap::new(),

@@ -17,6 +17,7 @@ pub use sync::{
 };
 
 use crate::formats::ids::PoolKey;
+use crate::formats::image::Image;
 use crate::{Hash, JobId, Token, WorkerName};
 
 /// What a worker can ask of the coordinator. Every answer is a `Result<_, Refusal>` of the type
@@ -34,6 +35,13 @@ pub enum Request {
     Inputs {
         /// The unit's lease.
         token: Token,
+    },
+    /// Asks which image a leased unit must run. The answer is the [`Image`] that its job has pinned, or `null`.
+    Image {
+        /// The unit's lease.
+        token: Token,
+        /// What the worker has found under the image's name. The job pins that, unless it has pinned another.
+        found: Option<Image>,
     },
     /// Sends the next part of a running attempt's log, in the raw bytes. The answer is empty.
     Log {

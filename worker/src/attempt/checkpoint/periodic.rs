@@ -202,7 +202,9 @@ impl<'a> CheckpointSaver<'a> {
     /// Finds a changed file that a process is still writing. A writer that has paused, as to fetch
     /// the next tensor from its GPU, would look like one that has finished.
     fn being_written<'f>(&self, changed: &[&'f (InnerPath, Metadata)]) -> Option<&'f InnerPath> {
-        let open = os::files_open_for_writing(&os::descendants(std::process::id(), &[]));
+        let mut pids = os::descendants(std::process::id(), &[]);
+        pids.extend(os::containers::processes(|_| true));
+        let open = os::files_open_for_writing(&pids);
         let is_being_written = |(path, found): &&&(InnerPath, Metadata)| {
             let is_recent = found
                 .modified()

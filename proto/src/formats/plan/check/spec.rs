@@ -3,6 +3,7 @@
 use super::{CheckError, parsed, refuse};
 use crate::formats::files::json_size;
 use crate::formats::ids::parse_name;
+use crate::formats::image;
 use crate::formats::limits;
 use crate::formats::plan::{
     Cells, Command, Params, Spec, checkpoint_folder, globs, is_pool_variable, template,
@@ -167,6 +168,24 @@ impl Spec {
     }
 
     fn check_resources(&self) -> Result<(), CheckError> {
+        if self
+            .image
+            .as_ref()
+            .is_some_and(|name| !image::is_name(name))
+        {
+            return refuse(
+                "image",
+                "it is neither an image's name nor an absolute path, or it exceeds 512 bytes",
+                "write it as in pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime or /images/train.sif, with no {{parameter}}",
+            );
+        }
+        if self.image.is_some() && self.role.is_some() {
+            return refuse(
+                "image",
+                "an agent's turn cannot run in a container",
+                "remove `image` from this unit",
+            );
+        }
         for name in &self.ask.data {
             parsed("data", parse_name(name))?;
         }
