@@ -187,6 +187,8 @@ impl Sandbox {
             command.env_remove(name);
         }
         command.current_dir(&self.project).stdin(Stdio::null());
+        // What commands print must not depend on how full this machine's disk is.
+        command.env("MUSTER_DISK_WARNING", "1MiB");
         // Only what a test declares is a GPU, also on a machine that has some.
         command
             .env("CUDA_VISIBLE_DEVICES", "")

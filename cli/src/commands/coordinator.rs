@@ -59,15 +59,27 @@ pub struct Args {
     /// A file with a token that opens /metrics and nothing else
     #[arg(long, value_name = "FILE")]
     metrics_token_file: Option<PathBuf>,
-    /// Warn when its disk or a worker's has less than this free [default: 5% of the disk, from 1GiB to 50GiB]
-    #[arg(long, value_name = "SIZE", value_parser = text::parse_mib)]
-    disk_warning: Option<u64>,
+    #[command(flatten)]
+    disk_warning: DiskWarningArgs,
     #[command(flatten)]
     backups: BackupArgs,
     #[command(flatten)]
     log: LogArgs,
     #[command(flatten)]
     bus: NatsArgs,
+}
+
+#[derive(clap::Args)]
+pub struct DiskWarningArgs {
+    /// Warn when its disk or a worker's has less than this free [default: 5% of the disk, from 1GiB to 50GiB]
+    #[arg(long, env = "MUSTER_DISK_WARNING", value_name = "SIZE", value_parser = text::parse_mib)]
+    disk_warning: Option<u64>,
+}
+
+impl DiskWarningArgs {
+    pub fn bytes(&self) -> Option<u64> {
+        self.disk_warning.map(|mib| mib.saturating_mul(limits::MIB))
+    }
 }
 
 #[derive(clap::Args)]
@@ -152,7 +164,7 @@ impl Args {
             tls,
             lease_ms: self.lease,
             metrics_token,
-            low_disk_bytes: self.disk_warning.map(|mib| mib.saturating_mul(limits::MIB)),
+            low_disk_bytes: self.disk_warning.bytes(),
             backups: self.backups.schedule()?,
             ..Settings::default()
         })

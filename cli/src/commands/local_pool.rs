@@ -38,6 +38,8 @@ pub struct Args {
     #[command(flatten)]
     isolation: IsolationArgs,
     #[command(flatten)]
+    disk_warning: coordinator::DiskWarningArgs,
+    #[command(flatten)]
     log: LogArgs,
 }
 
@@ -67,7 +69,7 @@ pub fn run(args: &Args) -> CommandResult {
     disk::if_found(std::fs::remove_file(STOPPED_MARK))?;
     service::run(args.log, async {
         let worker = keep_a_worker(&root, program.clone(), started_in.clone());
-        match serve(home, &root, Duration::from_millis(args.idle), worker).await? {
+        match serve(home, &root, args, worker).await? {
             Ending::Stopped => Ok(()),
             Ending::GainedHosts => {
                 std::env::set_current_dir(&started_in).ok();
@@ -112,12 +114,14 @@ async fn await_first_host(root: &Path) {
 async fn serve(
     home: Home,
     root: &Path,
-    idle_period: Duration,
+    args: &Args,
     worker: impl Future<Output = std::io::Result<()>>,
 ) -> anyhow::Result<Ending> {
+    let idle_period = Duration::from_millis(args.idle);
     let signalled = service::on_signal()?;
     let mut settings = Settings {
         collector: Otlp::start("muster-coordinator").map(Otlp::into_collector),
+        low_disk_bytes: args.disk_warning.bytes(),
         ..Settings::default()
     };
     let has_hosts = hosts::any_on(root);
