@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -51,7 +52,7 @@ impl OtherHomes {
             let mut folders = known.folders.clone();
             let open_files = namespace::files_of_lock_holders();
             folders.extend(open_files.iter().filter_map(|file| folder_of_lock(file)));
-            folders.retain(|folder| folder.is_dir());
+            folders.retain(|folder| is_own_folder(folder));
             if folders != known.folders
                 && let Err(error) = self.save(&folders)
             {
@@ -75,4 +76,30 @@ fn folder_of_lock(file: &Path) -> Option<PathBuf> {
     file.parent()
         .filter(|_| is_lock_of_a_home)
         .map(Path::to_owned)
+}
+
+/// Root also finds other users' homes. A unit cannot enter those, so it can neither read them nor mount over them.
+fn is_own_folder(folder: &Path) -> bool {
+    let user = rustix::process::geteuid().as_raw();
+    fs::metadata(folder).is_ok_and(|found| found.is_dir() && found.uid() == user)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_users_home_is_not_among_those_to_hide() {
+        let own = tempfile::tempdir().unwrap();
+        let mut others = PathBuf::from("/");
+        if rustix::process::geteuid().is_root() {
+            others = own.path().join("others");
+            fs::create_dir(&others).unwrap();
+            std::os::unix::fs::chown(&others, Some(65534), None).unwrap();
+        }
+        let file = own.path().join("homes.json");
+        fs::write(&file, serde_json::to_vec(&[own.path(), &others]).unwrap()).unwrap();
+        let found = OtherHomes::remembered_in(file).find();
+        assert!(found.contains(own.path()) && !found.contains(&others));
+    }
 }

@@ -33,9 +33,9 @@ fn now_ms() -> u64 {
     wall_clock().as_millisecond().max(0) as u64
 }
 
-/// Reads the stored allocators, and starts the task. The local pool has none.
+/// Reads the stored allocators, and starts the task. A local pool needs it only once other workers can join.
 pub async fn start(pool: &Arc<Pool>) -> anyhow::Result<()> {
-    if pool.is_local {
+    if pool.is_local && pool.settings.broker.is_none() {
         return Ok(());
     }
     let path = pool.home.folder.join(FILE);
