@@ -104,7 +104,7 @@ function receiptCard(it) {
       ["Ran as", `${it.job}/${it.unit}, attempt ${it.attempt}`],
       ["Worker", `${it.worker}, on ${it.host}`],
       ["Started", `${moment(it.started)}, for ${duration(it.duration_ms)}`],
-      ["Used", `${duration(it.cpu_ms)} of CPU, ${bytes(it.peak_memory_kib * 1024)} at peak`],
+      ["Used", it.peak_memory_kib ? `${duration(it.cpu_ms)} of CPU, ${bytes(it.peak_memory_kib * 1024)} at peak` : "not measured"],
       ["GPUs", it.gpus?.map(gpuUse)],
       ["Snapshot", hash(it.snapshot)],
       ["Git", it.git && [hash(it.git.commit), it.git.dirty ? ", with uncommitted changes" : ""]],

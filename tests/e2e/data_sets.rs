@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 
+use crate::relay::{self, Fate};
 use crate::support::*;
 
 /// A unit that prints a file of the data set, and then where the large file really is.
@@ -134,4 +135,29 @@ fn an_isolated_unit_reads_its_data_set_and_cannot_change_it() {
         .exits(2)
         .says("not a folder");
     pool.run("data remove c5").says("no data set `c5`");
+}
+
+#[test]
+fn a_fetch_that_is_killed_half_way_leaves_no_copy_that_counts_as_whole() {
+    let cluster = Cluster::new();
+    write_data(&cluster, "one");
+    let tree = cluster.json("data add c4 ../c4")["tree"].clone();
+    let copy = cluster.path("w1/worker/data").join(tree.as_str().unwrap());
+    let port = relay::start(cluster.nats_port.0, |payload| {
+        let request = String::from_utf8_lossy(payload);
+        if request.contains("get_part") && !request.contains(r#""offset":0"#) {
+            return Fate::Lose;
+        }
+        Fate::Pass
+    });
+    let mut worker = cluster.join("w1", &mut cluster.worker_command("w1", port, ""));
+    cluster.submit("units: [{id: a, data: [c4], run: 'diff -r $MUSTER_DATA/c4/ $MARKS/../c4'}]");
+    let fetched = || fs::metadata(copy.join("files/large")).map_or(0, |found| found.len());
+    wait_until("a part has arrived", || fetched() > 0);
+    worker.kill();
+    assert!(fetched() < 1_200_000 && !copy.join("ready").exists());
+
+    let _worker = cluster.worker("w1", "");
+    cluster.wait(0);
+    assert!(fetched() == 1_200_000 && copy.join("ready").exists());
 }

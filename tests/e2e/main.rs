@@ -6,6 +6,7 @@ mod support;
 
 mod access;
 mod across_jobs;
+mod advice;
 mod analysis;
 mod api;
 mod artifacts;

@@ -1,14 +1,19 @@
 //! `muster events`: shows the ledger's events.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::process::ExitCode;
 
 use muster_client::response;
-use muster_proto::api::REACHED_HEADER;
-use muster_proto::ledger::Entry;
+use muster_proto::api::{JobState, REACHED_HEADER};
+use muster_proto::ledger::{Entry, Event};
+use muster_proto::{JobId, text};
 
 use super::parse_job;
 use crate::{CommandResult, Global, show};
+
+/// How many failed attempts of one job the list for the whole pool shows.
+const FAILURES_SHOWN: u64 = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,6 +39,8 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
         client.retry_until(None);
     }
     let mut after = args.after;
+    let is_overview = args.attention && job.is_none() && !args.follow;
+    let mut overview = Overview::default();
     loop {
         // Looked at first, so that no event from before the end is missed.
         let goes_on = match job {
@@ -54,11 +61,63 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
             std::io::stdout().write_all(&lines)?;
         } else {
             for line in lines.split_inclusive(|byte| *byte == b'\n') {
-                print_event(line)?;
+                if !is_overview || overview.shows(line) {
+                    print_event(line)?;
+                }
             }
         }
         if !goes_on && after >= head {
+            overview.note_the_rest();
             return Ok(ExitCode::SUCCESS);
+        }
+    }
+}
+
+/// Counts what would bury the other calls in a list for the whole pool: jobs that went well, and a sweep's many failures.
+#[derive(Default)]
+struct Overview {
+    done_jobs: u64,
+    failures: BTreeMap<JobId, u64>,
+}
+
+impl Overview {
+    /// Counts an event, and returns whether it gets a line of its own.
+    fn shows(&mut self, line: &[u8]) -> bool {
+        let Ok(Entry { event, .. }) = serde_json::from_slice::<Entry>(line) else {
+            return true;
+        };
+        match (&event, event.job()) {
+            (
+                Event::JobSettled {
+                    state: JobState::Done,
+                    ..
+                },
+                _,
+            ) => {
+                self.done_jobs += 1;
+                false
+            }
+            (Event::Receipt { .. } | Event::LeaseExpired { .. }, Some(job)) => {
+                let failures = self.failures.entry(job).or_default();
+                *failures += 1;
+                *failures <= FAILURES_SHOWN
+            }
+            _ => true,
+        }
+    }
+
+    fn note_the_rest(&self) {
+        for (job, &failures) in &self.failures {
+            if failures > FAILURES_SHOWN {
+                let rest = text::count(failures - FAILURES_SHOWN, "more failure");
+                show::note(format!(
+                    "{job} has {rest}; `muster events {job} --attention` shows all"
+                ));
+            }
+        }
+        if self.done_jobs > 0 {
+            let jobs = text::count(self.done_jobs, "job");
+            show::note(format!("{jobs} ended well; `muster jobs` lists them"));
         }
     }
 }

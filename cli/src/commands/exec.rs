@@ -7,7 +7,7 @@ use muster_client::channel::Channel;
 use muster_proto::channel::{Opened, Target};
 use muster_proto::{Refusal, features};
 
-use super::Unit;
+use super::unit_choice::UnitChoice;
 use crate::console::{self, Ending, terminal};
 use crate::submission::check_features;
 use crate::{CommandResult, Global};
@@ -25,7 +25,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 Only the job's owner or an admin may. The unit's receipt lists the command.")]
 pub struct Args {
     #[command(flatten)]
-    unit: Unit,
+    unit: UnitChoice,
     /// The command to run. muster exits with its code
     #[arg(last = true, required = true)]
     command: Vec<String>,
@@ -35,8 +35,9 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
     console::refuse_json(global)?;
     let client = global.connect()?;
     check_features(&client, [features::INTERACTIVE])?;
-    let job = client.status_for_change(&args.unit.job)?.job;
-    let channel = Channel::new(&client, job, &args.unit.unit)?;
+    let chosen = args.unit.or_running(global)?;
+    let job = client.status_for_change(&chosen.job)?.job;
+    let channel = Channel::new(&client, job, &chosen.unit)?;
     let argv = match &args.command[..] {
         [script] if script.contains(char::is_whitespace) => {
             ["sh", "-c", script].map(str::to_owned).into()

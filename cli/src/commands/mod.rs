@@ -53,6 +53,7 @@ mod study;
 mod submit;
 mod token;
 mod top;
+mod unit_choice;
 mod units;
 mod usage;
 mod verify;
@@ -92,7 +93,7 @@ pub enum Command {
     /// List a job's units
     Units(units::Args),
     /// Say what a unit waits for, or how it failed
-    Why(Unit),
+    Why(unit_choice::UnitChoice),
     /// Print a unit's output, or the last lines of all failures
     Logs(logs::Args),
     /// Print the parameters and metrics of jobs as a table, and compare groups of cells
@@ -133,7 +134,7 @@ pub enum Command {
     /// Name the unit, the code and the command that made a file
     Which(which::Args),
     /// Run a unit again from the same bytes, and compare
-    Reproduce(Unit),
+    Reproduce(unit_choice::UnitChoice),
     /// Lay out a unit's code and inputs in a folder, and print its command
     Checkout(checkout::Args),
     /// Write a job's results, curves, timeline and receipts as one HTML file
@@ -233,7 +234,7 @@ impl Command {
             Command::Jobs(args) => jobs::run(global, args),
             Command::Which(args) => which::run(global, &args),
             Command::Units(args) => units::run(global, args),
-            Command::Why(args) => why::run(global, &args),
+            Command::Why(args) => why::run(global, &args.or_troubled(global)?),
             Command::Logs(args) => logs::run(global, &args),
             Command::Results(args) => results::run(global, *args),
             Command::Plot(args) => plot::run(global, &args),
@@ -245,7 +246,7 @@ impl Command {
             Command::Add(args) => add::run(global, &args),
             Command::Extend(args) => extend::run(global, args),
             Command::Receipt(args) => receipt::run(global, &args),
-            Command::Reproduce(args) => reproduce::run(global, &args),
+            Command::Reproduce(args) => reproduce::run(global, &args.or_only(global)?),
             Command::Checkout(args) => checkout::run(global, &args),
             Command::Events(args) => events::run(global, &args),
             Command::Workers(args) => workers::run(global, args),

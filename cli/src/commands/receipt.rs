@@ -9,14 +9,15 @@ use muster_proto::files::{Artifacts, File};
 use muster_proto::receipt::{GpuUse, Input, Receipt, Revision};
 use muster_proto::text;
 
-use super::{Unit, print_result};
+use super::print_result;
+use super::unit_choice::UnitChoice;
 use crate::show::results::finite;
 use crate::{CommandResult, Global, show};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    unit: Unit,
+    unit: UnitChoice,
     /// An earlier attempt, counted from 1
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
@@ -24,9 +25,10 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     let client = global.connect()?;
-    super::job_names::note_if_shared(&client, &args.unit.job);
+    let unit = args.unit.or_only(global)?;
+    super::job_names::note_if_shared(&client, &unit.job);
     let query = [("attempt", args.attempt.map(|attempt| attempt.to_string()))];
-    let mut stored: StoredReceipt = client.get(&args.unit.route("receipt"), &query)?;
+    let mut stored: StoredReceipt = client.get(&unit.route("receipt"), &query)?;
     // A long list of files is stored apart from its receipt.
     let receipt = &mut stored.receipt;
     let files = receipt.files.tree(|hash| client.tree(hash))?.files;
@@ -88,12 +90,16 @@ fn print_what_ran(client: &Client, stored: &StoredReceipt) -> anyhow::Result<()>
 fn print_usage(receipt: &Receipt) -> io::Result<()> {
     let time = text::duration(receipt.duration_ms);
     let cpu = text::duration(receipt.cpu_ms);
-    let memory = text::bytes(receipt.peak_memory_kib << 10);
+    // A container may end before it is first measured.
+    let used = match receipt.peak_memory_kib {
+        0 => "its CPU time and memory not measured".to_owned(),
+        peak => format!(
+            "{cpu} of CPU and at most {} of memory",
+            text::bytes(peak << 10)
+        ),
+    };
     field("started", receipt.started)?;
-    field(
-        "took",
-        format!("{time}, with {cpu} of CPU and at most {memory} of memory"),
-    )?;
+    field("took", format!("{time}, with {used}"))?;
     for gpu in &receipt.gpus {
         field("GPU", describe_gpu(gpu))?;
     }

@@ -43,6 +43,7 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
 }
 
 fn forget(global: &Global, client: &Client, name: &str, force: bool) -> CommandResult {
+    super::hosts::refuse_to_forget(global, name)?;
     submission::check_features(client, [features::FORGET_WORKERS])?;
     client.disable_timeout();
     let forgotten: Forgotten =

@@ -2,6 +2,7 @@
 //!
 //! The plan comes from a file, or is made of a command that follows `--`.
 
+mod field_hints;
 mod fields;
 mod hints;
 mod hydra_files;
@@ -129,6 +130,7 @@ impl PlanArgs {
         let mut plan = loaded.plan;
         check_setup_files(&plan, snapshot.as_ref(), &source)?;
         show::notes(&loaded.warnings);
+        show::notes(field_hints::for_plan(&plan));
         if own_job.is_none() {
             crate::commands::job_names::note_if_unusable(&plan.name);
         }

@@ -18,9 +18,10 @@ pub(crate) const NATS_COORDINATOR: &str = "nats-coordinator";
 pub(crate) const NATS_FOLLOWER: &str = "nats-follower";
 pub(crate) const INVITES: &str = "invites.json";
 pub(crate) const CLUSTER_MARK: &str = "cluster";
+pub(crate) const SLURM_ALLOCATORS: &str = "slurm.json";
 pub(crate) const REPORTS: &str = "reports";
 /// The files that make a pool the same pool to its workers and users. A backup holds them.
-pub(crate) const IDENTITY: [&str; 7] = [
+pub(crate) const IDENTITY: [&str; 8] = [
     KEY,
     TOKEN,
     TLS_KEY,
@@ -28,6 +29,7 @@ pub(crate) const IDENTITY: [&str; 7] = [
     NATS_FOLLOWER,
     INVITES,
     CLUSTER_MARK,
+    SLURM_ALLOCATORS,
 ];
 
 /// A home that this process has locked.

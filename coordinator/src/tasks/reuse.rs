@@ -12,7 +12,7 @@ use muster_engine::decider::commands::{
 use muster_proto::api::Recipe;
 use muster_proto::ledger::{Event, Verdict};
 use muster_proto::receipt::{Receipt, fingerprint};
-use muster_proto::{Hash, Refusal};
+use muster_proto::{Hash, Refusal, image};
 
 use super::plan_edits::PlanEdits;
 use crate::pool::Pool;
@@ -93,6 +93,15 @@ fn find(pool: &Pool, unit: &UnitRecipe, edits: &mut PlanEdits) -> Result<Option<
     let recipe = &unit.recipe;
     // What a folder that a worker declares holds now is known only there.
     if recipe.spec.ask.declared_data().next().is_some() {
+        return Ok(None);
+    }
+    // So is what an image's tag or path stands for.
+    if recipe
+        .spec
+        .image
+        .as_ref()
+        .is_some_and(|name| !image::is_named_by_digest(name))
+    {
         return Ok(None);
     }
     let inputs = pool.inputs(recipe, &unit.needed)?;

@@ -14,7 +14,7 @@ use muster_proto::data::{DataSet, DataSetChange, DataSetRow, MOST_IN_POOL};
 use muster_proto::ids::parse_name;
 use muster_proto::ledger::Event;
 use muster_proto::plan::{Plan, Spec};
-use muster_proto::{Code, Hash, Refusal, WorkerName, text};
+use muster_proto::{Code, Hash, JobId, Refusal, WorkerName, text};
 
 use super::{Job, Queue};
 
@@ -106,6 +106,23 @@ impl Queue {
             previous: Some(set.tree),
             set,
             notes,
+        })
+    }
+
+    /// Says so if units of `spec` wait for a data set that no worker declares, and that their job has not pinned.
+    pub(super) fn missing_data_note(&self, job: JobId, spec: &Spec) -> Option<String> {
+        let mut names = spec.ask.declared_data();
+        let name = names.find(|name| self.declaring(name).next().is_none())?;
+        let retry = format!("`muster retry {job} UNIT --set data={name}`");
+        Some(if self.state.pool.data_sets.contains_key(name) {
+            format!(
+                "its job was submitted without the pool's data set `{name}`, and no worker declares that name; {retry} gives it the pool's"
+            )
+        } else {
+            format!(
+                "neither the pool nor any worker has the data set `{name}`; `muster data list` shows the pool's. \
+                 Store it with `muster data add {name} DIR` and then run {retry}, or start a worker with `--data {name}=DIR`"
+            )
         })
     }
 

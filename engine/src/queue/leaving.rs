@@ -24,6 +24,7 @@ impl Queue {
         if !self.state.pool.workers[worker].is_stopped {
             self.emit(Event::WorkerStopped {
                 worker: worker.clone(),
+                reason: self.presence[worker].gone_because.clone(),
             });
         }
     }

@@ -256,7 +256,7 @@ impl PoolRecord {
                 });
             }
             Event::WorkerUndrained { worker } => self.worker(worker)?.restriction = None,
-            Event::WorkerStopped { worker } => self.worker(worker)?.is_stopped = true,
+            Event::WorkerStopped { worker, .. } => self.worker(worker)?.is_stopped = true,
             Event::WorkerForgotten { worker, .. } => drop(self.workers.remove(worker)),
             Event::Checkpoint { .. } => {
                 return Err(InconsistentLedger(

@@ -3,7 +3,7 @@
 
 use muster_proto::ledger::Event;
 use muster_proto::wire::{Grant, Intent, LeaseRenewal, Stop, Sync, SyncReply};
-use muster_proto::{Refusal, Token, WorkerName};
+use muster_proto::{Refusal, Token, WorkerName, text};
 
 use super::Queue;
 use super::expiry::LeaseLoss;
@@ -24,7 +24,8 @@ impl Queue {
         presence.time_left_ms = sync.time_left_ms;
         presence.external_mib = sync.outside_mib;
         presence.invited = None;
-        presence.gone_because = None;
+        let ends_because = sync.ends_because.filter(|_| sync.intent == Intent::Leave);
+        presence.gone_because = ends_because.map(|why| text::clip(&why, 200));
         presence.readings = sync.readings;
         presence.lacks_secrets = sync.lacks_secrets;
         presence.data_sets = sync.data_sets;

@@ -77,9 +77,11 @@ impl Queue {
             };
             let id = &job.block_of(job.unit_indexes().find(waits)?).source().id;
             let ask = &shape.spec.ask;
+            let why = self
+                .missing_data_note(job.id, &shape.spec)
+                .unwrap_or_else(|| text::some_of(refusals, 3));
             Some(format!(
-                "no worker here can run `{id}` ({ask}), so it waits: {}",
-                text::some_of(refusals, 3)
+                "no worker here can run `{id}` ({ask}), so it waits: {why}"
             ))
         });
         unfit.take(5).chain(self.quota_note(job)).collect()
@@ -195,6 +197,7 @@ impl Queue {
     fn reasons_for_waiting(&self, job: &Job, index: UnitIndex) -> Vec<String> {
         let demand = self.demand(job, index);
         let mut reasons = vec![format!("waits for a worker with {}", demand.ask)];
+        reasons.extend(self.missing_data_note(job.id, job.spec(index)));
         reasons.extend(self.vram_note(job, index, demand));
         reasons.extend(self.units_ahead(job, index));
         reasons.extend(self.share_reasons(job, index));

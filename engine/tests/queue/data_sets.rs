@@ -65,7 +65,18 @@ fn a_job_and_its_later_units_keep_the_content_of_its_submission() {
 fn retry_gives_a_waiting_unit_a_data_set_that_was_added_later() {
     let mut sim = Sim::new([("w1", fetching(1))]);
     sim.submit("units: [{id: a, data: [c4], run: x}]");
+    sim.assert_why(
+        J1,
+        "a",
+        "neither the pool nor any worker has the data set `c4`",
+    );
+    let note = &sim.queue.status(J1).unwrap().notes[0];
+    assert!(
+        note.contains("`muster data add c4 DIR`") && !note.contains("w1"),
+        "{note}"
+    );
     add(&mut sim, b"late");
+    sim.assert_why(J1, "a", "--set data=c4` gives it the pool's");
     assert!(sim.claim("w1").is_empty());
     let retry = Retry {
         unit: Some("a".to_owned()),

@@ -40,9 +40,55 @@ impl fmt::Display for Image {
 
 /// Whether `name` can name an image, or an absolute path of one. No runtime takes such a name for a flag.
 pub fn is_name(name: &str) -> bool {
-    let is_usual = |letter: char| letter.is_ascii_alphanumeric() || "._-/:@+".contains(letter);
-    let is_path = name.starts_with('/') && !name.contains(char::is_control);
-    let is_reference =
-        name.starts_with(|first: char| first.is_ascii_alphanumeric()) && name.chars().all(is_usual);
-    name.len() <= NAME_BYTES && (is_path || is_reference)
+    fault_of_name(name).is_none()
+}
+
+/// Says what keeps `name` from naming an image.
+pub fn fault_of_name(name: &str) -> Option<String> {
+    let is_path = name.starts_with('/');
+    let is_allowed = |letter: &char| {
+        letter.is_ascii_alphanumeric()
+            || "._-/:@+".contains(*letter)
+            || (is_path && !letter.is_control())
+    };
+    let Some(first) = name.chars().next() else {
+        return Some("the image's name is empty".to_owned());
+    };
+    if name.len() > NAME_BYTES {
+        return Some(format!("the image's name exceeds {NAME_BYTES} bytes"));
+    }
+    let fault = if !is_path && name.contains("{{") {
+        "cannot hold a {{parameter}}".to_owned()
+    } else if matches!(first, '.' | '~') {
+        "is a path, which must be absolute".to_owned()
+    } else if let Some(letter) = name.chars().find(|letter| !is_allowed(letter)) {
+        format!("cannot hold the character {letter:?}")
+    } else if !is_path && !first.is_ascii_alphanumeric() {
+        format!("cannot begin with {first:?}")
+    } else {
+        return None;
+    };
+    Some(format!("the image {name:?} {fault}"))
+}
+
+/// Whether `name` ends in a digest, so that it stands for the same content on every worker and at any time.
+pub fn is_named_by_digest(name: &str) -> bool {
+    let digest = name.rsplit_once("@sha256:").map(|(_, digest)| digest);
+    !name.starts_with('/') && digest.is_some_and(|digest| digest.parse::<crate::Hash>().is_ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_digest_of_a_registrys_image_fixes_its_content() {
+        let digest = "ab".repeat(32);
+        assert!(is_named_by_digest(&format!("lab/tiny@sha256:{digest}")));
+        assert!(!is_named_by_digest(&format!(
+            "/images/tiny@sha256:{digest}"
+        )));
+        assert!(!is_named_by_digest("lab/tiny@sha256:ab"));
+        assert!(!is_named_by_digest("lab/tiny:1.0"));
+    }
 }

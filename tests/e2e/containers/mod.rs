@@ -14,9 +14,18 @@ use rig::{NOBODY, Rig, SECRET};
 #[test]
 fn a_name_that_is_no_image_is_refused_and_a_plan_that_calls_docker_is_told_of_image() {
     let pool = Sandbox::new();
-    pool.run("submit --dry-run --image=--privileged -- true")
-        .exits(2)
-        .says("neither an image's name nor an absolute path");
+    for (name, fault) in [
+        ("--privileged", "cannot begin with '-'"),
+        ("./train.sif", "must be absolute"),
+        ("tiny:{{tag}}", "cannot hold a {{parameter}}"),
+        ("tiny,large", "cannot hold the character ','"),
+    ] {
+        pool.run(&format!("submit --dry-run --image={name} -- true"))
+            .exits(2)
+            .says(fault);
+    }
+    pool.ok("submit --dry-run --reuse --image tiny -- true")
+        .says("`reuse` does not apply");
     pool.ok("submit --dry-run -- docker run tiny true")
         .says("`image: NAME`");
 }
@@ -88,6 +97,8 @@ fn a_unit_has_its_folders_variables_and_setup(rig: Rig) {
     );
     assert_eq!(rig.units("/state"), ["done", "done", "failed"]);
     assert_eq!(rig.json("receipt last failing")["exit_code"], 7);
+    rig.ok("why last failing")
+        .says(&format!("(in the image `{}`)", rig.image));
     assert_eq!(rig.got("a"), ["result"]);
     assert_eq!(rig.metrics("a")["loss"], 0.5);
     assert!(!rig.marks("calls").concat().contains(SECRET));
@@ -209,16 +220,23 @@ fn a_job_keeps_its_image_when_the_name_moves(mut rig: Rig) {
     let old_edition = rig.ok("logs last a").out;
     assert!(first["digest"].as_str().unwrap().starts_with("sha256:"));
 
+    let reusing = "units: [{id: a, image: IMAGE, reuse: true, run: 'cat /etc/edition'}]";
+    rig.submit_in_image(reusing);
+    rig.wait(0);
+
     fs::write(rig.path("root/etc/edition"), "second\n").unwrap();
     rig.build_image();
-    rig.ok("retry last");
+    rig.ok("retry j1");
+    let retried = rig.run("wait j1 --timeout 120s").exits(1);
     if rig.runtime == "apptainer" {
-        rig.wait(1).says("but on w1 that name stands for");
+        retried.says("but on w1 that name stands for");
     } else {
-        rig.wait(1);
-        assert_eq!(rig.json("receipt last a --attempt 2")["image"], first);
-        assert_eq!(rig.ok("logs last a").out, old_edition);
+        assert_eq!(rig.json("receipt j1 a --attempt 2")["image"], first);
+        assert_eq!(rig.ok("logs j1 a").out, old_edition);
     }
+    rig.submit_in_image(reusing);
+    rig.wait(0);
+    assert_eq!(rig.ok("logs last a").out, "second\n");
     rig.submit_in_image(plan);
     rig.wait(1);
     assert_eq!(rig.ok("logs last a").out, "second\n");

@@ -49,13 +49,52 @@ fn a_host_that_cannot_be_used_changes_nothing() {
     assert!(!pool.home.exists());
     pool.run("hosts add local")
         .exits(5)
-        .says("has a worker named local");
+        .says("kept for the local pool's own worker");
     pool.run("hosts add box other")
         .exits(8)
         .says("cannot reach box: Could not resolve")
         .says("cannot reach other");
+    pool.run("hosts add 127.0.0.1")
+        .exits(8)
+        .says("`muster hosts add 127.0.0.1 --name NAME`");
     pool.ok("hosts list").says("no host yet");
     pool.run("invite").exits(5).says("this is the local pool");
+}
+
+#[test]
+fn a_binary_that_is_not_installed_is_explained_and_leaves_nothing() {
+    let pool = with_ssh(r#"for script; do :; done; cd $D && exec sh -c "$script""#);
+    pool.run("hosts add box --binary /bin/true --home bin/ssh/below")
+        .exits(5)
+        .says("cannot write to ./bin/ssh/below")
+        .says("Not a directory");
+    pool.run("hosts add box --binary /bin/true")
+        .exits(2)
+        .says("/bin/true runs on box, but does not answer as muster does");
+    pool.run("hosts add box --binary /bin/false")
+        .exits(5)
+        .says("it exited with 1, and the host is");
+    let left = fs::read_dir(pool.path("ssh/.muster-hosts")).unwrap();
+    assert_eq!(left.count(), 0);
+}
+
+#[test]
+fn a_local_pool_with_a_host_forgets_an_ended_temporary_worker_but_not_the_host() {
+    let pool = with_ssh("exit 255");
+    pool.write(
+        "../home/hosts/box.json",
+        r#"{"worker": "box", "host": "box", "home": "/none", "tunnel": false, "starts_at_boot": false}"#,
+    );
+    let invite = pool.json("invite --host 127.0.0.1")["invite"].clone();
+    let mut worker = pool.elsewhere("lent", "worker --name lent --idle-exit 1s");
+    Ran::of(worker.env("MUSTER_JOIN", invite.as_str().unwrap())).exits(0);
+    wait_until("the worker is forgotten", || {
+        column(&pool.json("workers"), "/name") == ["local"]
+    });
+    assert_eq!(pool.events("worker_forgotten")[0]["worker"], "lent");
+    pool.run("workers forget box")
+        .exits(5)
+        .says("`muster hosts remove box`");
 }
 
 #[test]
@@ -232,10 +271,28 @@ fn cron_brings_a_clusters_host_back_and_one_that_is_gone_needs_force() {
         "echo 'You (ada) are not allowed to use this program' >&2; exit 1",
     );
     pool.ok("hosts add box --name second")
-        .says("cron cannot start second after a reboot (You (ada) are not allowed");
+        .says("second seems to be on the same machine as box");
+    assert_eq!(pool.json("hosts list")[1]["starts_at_boot"], true);
     let tunnel = host.tunnel().to_string();
     pool.ok("hosts remove second");
     wait_until("its tunnel has ended", || !is_alive(&tunnel));
+    let calls = pool.read(host.home.join("systemd-calls"));
+    for words in [
+        "--user enable /",
+        "enable-linger",
+        "--user disable muster-host-",
+    ] {
+        assert_has(&calls, words);
+    }
+
+    write_script(
+        &pool.path("ssh/host-bin/loginctl"),
+        "echo 'Access denied' >&2; exit 1",
+    );
+    pool.ok("hosts add box --name third")
+        .says("neither cron nor systemd can start third after a reboot (You (ada) are not allowed")
+        .says("loginctl: Access denied");
+    pool.ok("hosts remove third");
 
     host.cut();
     pool.run("hosts remove box").exits(8).says("add --force");

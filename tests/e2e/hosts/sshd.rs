@@ -1,7 +1,7 @@
 //! A real sshd on loopback, and an `ssh` that knows it as `box`.
 //!
-//! The server runs in a user namespace, as a user whose home is in the sandbox. Its logins find a stand-in for `crontab`
-//! first, so no test reaches the machine's own.
+//! The server runs in a user namespace, as a user whose home is in the sandbox. Its logins find stand-ins for `crontab`,
+//! `systemctl` and `loginctl` first, so no test reaches the machine's own.
 
 use std::fs;
 use std::net::TcpStream;
@@ -72,6 +72,10 @@ echo "$$ $*" >> $D/calls; exec /usr/bin/ssh -F $D/config "$@""#,
             .exits(0);
         }
         write_script(&folder.join("host-bin/crontab"), CRONTAB);
+        for program in ["systemctl", "loginctl"] {
+            let script = format!(r#"echo "{program} $*" >> "$HOME/systemd-calls""#);
+            write_script(&folder.join("host-bin").join(program), &script);
+        }
         let (dir, number) = (folder.display(), port.0);
         let write = |name: &str, text: String| fs::write(folder.join(name), text).unwrap();
         write(

@@ -2,6 +2,8 @@
 
 mod real;
 
+use std::os::unix::fs::PermissionsExt;
+
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -42,6 +44,10 @@ fn a_training_runs_to_its_end_across_short_lifetimes() {
     assert!(cluster.marks("starts").len() > 1);
     assert_eq!(steps(&cluster, "a"), Vec::from_iter(1..=30));
     assert_eq!(cluster.units("/attempts")[1], "0");
+    assert_eq!(
+        cluster.events("worker_stopped")[0]["reason"],
+        "its --lifetime was over"
+    );
     wait_until("the workers are forgotten", || {
         cluster.worker_states().is_empty()
     });
@@ -54,6 +60,9 @@ fn an_idle_worker_exits_and_has_kept_nothing() {
     Ran::of(&mut cluster.worker_command("w", cluster.nats_port.0, "--idle-exit 2s")).exits(0);
     std::fs::remove_dir_all(cluster.path("w")).unwrap();
     assert_eq!(cluster.got("a"), ["model.pt"]);
+    cluster
+        .ok("events")
+        .says("it had nothing to do for its --idle-exit");
 }
 
 #[test]
@@ -126,4 +135,27 @@ fn an_allocator_that_could_not_work_is_refused() {
         .says("not an absolute path");
     add("--time 1h").exits(5).says("muster coordinator");
     pool.ok("slurm list").says("no workers from Slurm");
+}
+
+#[test]
+fn a_restored_pool_has_its_allocators() {
+    let sandbox = Sandbox::new();
+    let stand_ins = sandbox.path("bin");
+    std::fs::create_dir(&stand_ins).unwrap();
+    for program in ["sbatch", "squeue", "scancel"] {
+        let file = stand_ins.join(program);
+        std::fs::write(&file, "#!/bin/sh\ncat > /dev/null\n").unwrap();
+        std::fs::set_permissions(file, PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    let path = format!("{}:{}", stand_ins.display(), std::env::var("PATH").unwrap());
+    let mut cluster = Cluster::on(sandbox.with("PATH", path), "30s");
+    cluster.ok("slurm add gpu --time 1h --max-workers 2 --worker-flag=--nats=@/url");
+    let before = cluster.json("slurm list");
+    cluster.ok("backup ../backup.tar");
+    cluster.coordinator.kill();
+    std::fs::remove_dir_all(cluster.home.join("pool")).unwrap();
+    cluster.ok("restore ../backup.tar");
+    cluster.restart_coordinator();
+    assert_eq!(before.as_array().unwrap().len(), 1);
+    assert_eq!(cluster.json("slurm list"), before);
 }

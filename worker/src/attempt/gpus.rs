@@ -97,7 +97,7 @@ impl Attempt<'_> {
                 self.receipt.error = Some(format!(
                     "{}: the program cannot read the UUIDs in CUDA_VISIBLE_DEVICES; give it indexes with \
                      `gpu_ids: index`, or with `muster retry {} --set gpu_ids=index`",
-                    self.receipt.ending(),
+                    self.receipt.ending_without_image(),
                     grant.job
                 ));
             }

@@ -239,6 +239,7 @@ impl<'a> Attempt<'a> {
         self.receipt.exit_code = ended.exit_code;
         self.receipt.signal = ended.signal;
         self.set_outcome(&ended);
+        self.blame_misplaced_environment();
         self.task.control.end_command(
             self.receipt.outcome == Outcome::Succeeded,
             ended.is_recorded,

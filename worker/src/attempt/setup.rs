@@ -13,6 +13,7 @@ use std::time::SystemTime;
 
 use muster_proto::files::to_json;
 use muster_proto::plan::{Params, Setup, globs, template};
+use muster_proto::receipt::Outcome;
 use muster_proto::wire::Grant;
 use muster_proto::{Hash, JobId, disk};
 
@@ -40,6 +41,8 @@ const USUAL_FILES: [&str; 7] = [
 ];
 /// The content of the file `ready`. An environment with another may hold old code of the project, and is made anew.
 const READY: &[u8] = b"2";
+/// How the warning begins about an environment that units do not get.
+const MISPLACED: &str = "`setup` made the environment";
 
 /// The state that all slots share about `setup` environments.
 #[derive(Default)]
@@ -131,7 +134,21 @@ impl Attempt<'_> {
             .and_then(|mark| mark.set_modified(SystemTime::now()))
             .ok();
         self.receipt.setup_log = self.store_log(&root.join("log"))?;
+        self.receipt
+            .warnings
+            .extend(misplaced_environment(&root.join(CODE)));
         result.map(|()| Some(root.join("env")))
+    }
+
+    /// Adds the warning about a misplaced environment to the error of a command that has failed, since it is the likely cause.
+    pub(super) fn blame_misplaced_environment(&mut self) {
+        let receipt = &mut self.receipt;
+        let mut warnings = receipt.warnings.iter();
+        if receipt.outcome == Outcome::Failed
+            && let Some(warning) = warnings.find(|it| it.starts_with(MISPLACED))
+        {
+            receipt.error = Some(format!("{}; {warning}", receipt.ending_without_image()));
+        }
     }
 
     /// Returns why `setup` has already failed for this job and this attempt number, if it has.
@@ -206,6 +223,21 @@ impl Attempt<'_> {
             )),
         }
     }
+}
+
+/// Returns a warning if `setup` has made a virtual or conda environment in `code`, where it ran.
+fn misplaced_environment(code: &Path) -> Option<String> {
+    let is_environment = |entry: &fs::DirEntry| {
+        let has = |mark: &&str| entry.path().join(mark).exists();
+        entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && ["pyvenv.cfg", "conda-meta"].iter().any(has)
+    };
+    let found = fs::read_dir(code).ok()?.flatten().find(is_environment)?;
+    Some(format!(
+        "{MISPLACED} {} in its working folder, which units do not get; \
+         make it in $MUSTER_ENV, as in `python3 -m venv \"$MUSTER_ENV\"`",
+        found.file_name().to_string_lossy()
+    ))
 }
 
 /// Returns whose environments and caches an attempt may use. An older coordinator names no owner, and then each job has its own.

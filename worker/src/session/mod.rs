@@ -70,6 +70,8 @@ pub struct Session<H> {
     idle_since: Option<Instant>,
     /// Whether its lifetime has made it hand its units back.
     is_time_up: bool,
+    /// Why the session ends, if it was not told to stop.
+    ends_because: Option<&'static str>,
     /// Whether it is ending without having been told to stop, so that the next such signal is the first.
     is_draining: bool,
     leases: Leases,
@@ -99,6 +101,7 @@ impl<H: Host> Session<H> {
             term: Term::default(),
             idle_since: None,
             is_time_up: false,
+            ends_because: None,
             is_draining: false,
             pool: None,
             described_revision: None,
@@ -226,6 +229,7 @@ impl<H: Host> Session<H> {
                 .then(|| self.host.machine()),
             intent: if is_last { Intent::Leave } else { self.intent },
             time_left_ms: self.term.time_left_ms(now),
+            ends_because: self.ends_because.map(str::to_owned),
             ..Sync::new(pool, self.host.identity(), self.seq)
         };
         self.host.describe(&mut sync);

@@ -55,7 +55,7 @@ impl Term {
 impl<H: Host> Session<H> {
     /// Claims nothing more, and hands back the units that have a checkpoint. The session ends when the others have.
     pub fn begin_to_drain(&mut self) {
-        if self.stop_claiming() {
+        if self.stop_claiming("it was drained by the signal USR1") {
             tracing::info!(
                 "draining: units with a checkpoint are handed back, and the others may finish"
             );
@@ -64,10 +64,13 @@ impl<H: Host> Session<H> {
     }
 
     /// Returns false if the session was already on its way out.
-    fn stop_claiming(&mut self) -> bool {
+    fn stop_claiming(&mut self, why: &'static str) -> bool {
         let was_staying = std::mem::take(&mut self.is_restarting) || self.intent == Intent::Claim;
         self.intent = Intent::Finish;
         self.is_draining |= was_staying;
+        if was_staying {
+            self.ends_because = Some(why);
+        }
         self.wake();
         was_staying
     }
@@ -98,12 +101,12 @@ impl<H: Host> Session<H> {
             .then(|| self.idle_since.unwrap_or(now));
         if self.hand_back_at().is_some_and(|due| due <= now) {
             self.is_time_up = true;
-            self.stop_claiming();
+            self.stop_claiming("its --lifetime was over");
             let running = text::count(self.leases.hand_back_all(&mut self.host), "unit");
             tracing::info!("its --lifetime is nearly over; stopping, and handing back {running}");
         } else if self.idle_exit_at().is_some_and(|due| due <= now) {
             tracing::info!("it has had nothing to do for its --idle-exit; stopping");
-            self.stop_claiming();
+            self.stop_claiming("it had nothing to do for its --idle-exit");
         }
     }
 

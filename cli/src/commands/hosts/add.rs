@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 use muster_client::Client;
 use muster_coordinator::broker;
+use muster_proto::api::WorkerState;
 use muster_proto::invite::{Invite, InviteReply, InviteRequest, InviteRow};
-use muster_proto::{Code, Refusal, WorkerName};
+use muster_proto::{Code, Refusal, WorkerName, text};
 
 use super::on_host::{self, Joined, Settings};
 use super::record::{self, Host};
@@ -152,6 +153,7 @@ pub fn run(global: &Global, root: &Path, args: &Args) -> CommandResult {
                 host.worker, host.home
             ),
         )?;
+        note_same_machine(&client, &host.worker)?;
         Ok(host)
     })?;
     print_result(global, &list::rows(&client, root, added)?, || Ok(()))
@@ -163,6 +165,12 @@ fn add(client: &Client, root: &Path, args: &Args, destination: &str) -> anyhow::
         None => default_name(destination)?,
     };
     check_room(client, root, &worker)?;
+    let address = worker.as_str().replace('-', ".");
+    if args.name.is_none() && address.parse::<std::net::Ipv4Addr>().is_ok() {
+        show::note(format!(
+            "the worker is named {worker} after its address; `muster hosts add {destination} --name NAME` chooses a name instead"
+        ));
+    }
     // Hosts may share their disks, and one host may serve several pools.
     let pool = client.pool_info()?.key.to_string();
     let home = format!("{}/{worker}-{pool:.8}", args.home);
@@ -196,6 +204,28 @@ fn add(client: &Client, root: &Path, args: &Args, destination: &str) -> anyhow::
     Err(error)
 }
 
+/// Says so if another worker's machine has the same host name as that of `worker`.
+fn note_same_machine(client: &Client, worker: &WorkerName) -> Result<(), Refusal> {
+    let rows = client.workers()?;
+    let Some(own) = rows.iter().find(|row| row.name == *worker) else {
+        return Ok(());
+    };
+    let others: Vec<&str> = rows
+        .iter()
+        .filter(|row| row.name != *worker && row.machine.host == own.machine.host)
+        .map(|row| row.name.as_str())
+        .collect();
+    if !others.is_empty() {
+        show::note(format!(
+            "{worker} seems to be on the same machine as {} ({}), which can then be given more than it can run; \
+             `muster hosts remove {worker}` undoes this",
+            text::some_of(others, 3),
+            own.machine.host
+        ));
+    }
+    Ok(())
+}
+
 fn check_room(client: &Client, root: &Path, worker: &WorkerName) -> anyhow::Result<()> {
     let hosts = record::all(root)?;
     let refusal = if hosts.iter().any(|host| host.worker == *worker) {
@@ -205,15 +235,17 @@ fn check_room(client: &Client, root: &Path, worker: &WorkerName) -> anyhow::Resu
                 "`muster hosts upgrade {worker}` starts its worker if none runs; for another machine, give --name"
             ),
         )
-    } else if worker.as_str() == muster_engine::LOCAL_WORKER
-        || client.workers()?.iter().any(|row| row.name == *worker)
-    {
+    } else if worker.as_str() == muster_engine::LOCAL_WORKER {
         Refusal::wrong_state(
-            format!("the pool has a worker named {worker}"),
-            format!(
-                "choose another name with --name, or run `muster workers forget {worker}` if it is gone"
-            ),
+            format!("the name {worker} is kept for the local pool's own worker"),
+            "choose another name with --name",
         )
+    } else if let Some(row) = client.workers()?.iter().find(|row| row.name == *worker) {
+        let mut remedy = "choose another name with --name".to_owned();
+        if row.state == WorkerState::Lost {
+            remedy += &format!(", or run `muster workers forget {worker}` if it is gone for good");
+        }
+        Refusal::wrong_state(format!("the pool has a worker named {worker}"), remedy)
     } else if hosts.len() >= MOST_HOSTS {
         Refusal::wrong_state(
             format!("a pool has at most {MOST_HOSTS} hosts"),
@@ -247,7 +279,7 @@ fn join(client: &Client, root: &Path, host: &mut Host, flags: &[String]) -> anyh
             format!("run `muster hosts upgrade {}` then", host.worker)
         };
         show::note(format!(
-            "cron cannot start {} after a reboot ({cause}); {instead}",
+            "neither cron nor systemd can start {} after a reboot ({cause}); {instead}",
             host.worker
         ));
     }

@@ -51,6 +51,22 @@ pub fn run(global: &Global, command: Command) -> CommandResult {
     }
 }
 
+/// Refuses to forget the worker of a host, which would only join again.
+pub fn refuse_to_forget(global: &Global, worker: &str) -> anyhow::Result<()> {
+    if global.server().is_some() {
+        return Ok(());
+    }
+    let hosts = record::all(&muster_client::home()?)?;
+    if hosts.iter().any(|host| host.worker.as_str() == worker) {
+        return Err(Refusal::wrong_state(
+            format!("{worker} is an SSH host, whose worker would join again"),
+            format!("run `muster hosts remove {worker}`, with --force if the machine is gone"),
+        )
+        .into());
+    }
+    Ok(())
+}
+
 /// Acts on every host, also after one has failed. It returns the results, or else the last failure, and prints the
 /// earlier failures.
 fn for_each<H, T>(

@@ -18,7 +18,7 @@ pub struct Host {
     pub home: String,
     /// Whether it reaches the pool through a tunnel.
     pub tunnel: bool,
-    /// Whether its crontab starts the worker after a reboot.
+    /// Whether cron or systemd starts the worker after a reboot.
     pub starts_at_boot: bool,
     /// The `SSH_AUTH_SOCK` of the shell that added it, which the coordinator's process may lack.
     pub agent: Option<PathBuf>,

@@ -61,7 +61,7 @@ fn remove(client: &Client, root: &Path, host: &Host, force: bool) -> anyhow::Res
     let erased = ssh::erase(host);
     if let Err(error) = &erased {
         show::note(format!(
-            "{} is left on {}, and perhaps a worker and a line in its crontab: {error:#}",
+            "{} is left on {}, and perhaps a worker and a line in its crontab or a systemd unit: {error:#}",
             host.home, host.host
         ));
     }

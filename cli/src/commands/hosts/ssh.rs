@@ -18,6 +18,9 @@ use super::record::Host;
 
 /// The exit code with which `ssh` says that it failed itself.
 const SSH_FAILED: i32 = 255;
+/// The exit codes of the script that installs a binary, if it cannot be stored, and if it runs but is another program.
+const NOT_STORED: i32 = 73;
+const NOT_MUSTER: i32 = 74;
 const OPTIONS: [&str; 7] = [
     "ConnectTimeout=20",
     "ServerAliveInterval=5",
@@ -134,22 +137,44 @@ pub fn install(host: &str, home: &str, binary: Option<&Path>) -> anyhow::Result<
     let bytes = file.metadata()?.len();
     let folder = shell_word(home);
     let verb = on_host::COMMAND;
+    // A copy that has installed itself is no longer under its first name.
     let script = format!(
-        "umask 077; new={folder}/muster.$$; mkdir -p {folder} && cat > \"$new\" && chmod 700 \"$new\" && \
-         \"$new\" {verb} install {bytes} --json && exit; \
-         rm -f \"$new\"; rmdir {folder} 2>/dev/null; echo \"the host is $(uname -sm)\" >&2; exit 1"
+        "umask 077; new={folder}/muster.$$; code={NOT_STORED}; \
+         if mkdir -p {folder} && cat > \"$new\" && chmod 700 \"$new\"; then \
+         \"$new\" {verb} install {bytes} --json; ended=$?; test -e \"$new\" || exit $ended; \
+         if test $ended = 0; then code={NOT_MUSTER}; else code=1; \
+         echo \"it exited with $ended, and the host is $(uname -sm)\" >&2; fi; fi; \
+         rm -f \"$new\" 2>/dev/null; rmdir {folder} 2>/dev/null; exit $code"
     );
     let output = run(host, &script, file.into())?;
-    let installed = answer(host, &output).ok_or_else(|| {
-        Refusal::wrong_state(
-            format!("muster cannot run in {home} on {host}: {}", last_lines(&output.stderr)),
-            "give a build for that system with --binary FILE, or add the host with --home DIR, a folder that has room and allows programs",
-        )
-    })?;
+    let installed =
+        answer(host, &output).ok_or_else(|| not_installed(host, home, &path, &output))?;
     Ok(installed?)
 }
 
-/// Removes the host's line from its crontab, and its folder. Units may have left folders that cannot be written to.
+/// Says why the script of [`install`] has given no answer.
+fn not_installed(host: &str, home: &str, binary: &Path, output: &Output) -> Refusal {
+    let cause = last_lines(&output.stderr);
+    match output.status.code() {
+        Some(NOT_STORED) => Refusal::wrong_state(
+            format!("cannot write to {home} on {host}: {cause}"),
+            "the host needs a folder that you may write to and that has room; `muster hosts add --home DIR` chooses it",
+        ),
+        Some(0 | NOT_MUSTER) => Refusal::bad_input(
+            format!(
+                "{} runs on {host}, but does not answer as muster does",
+                binary.display()
+            ),
+            "give --binary a build of muster, or leave the flag out to copy this one",
+        ),
+        _ => Refusal::wrong_state(
+            format!("muster cannot run in {home} on {host}: {cause}"),
+            "give a build of muster for that system with --binary FILE, or add the host with --home DIR, a folder that allows programs",
+        ),
+    }
+}
+
+/// Removes the host's line from its crontab or its systemd unit, and its folder. Units may have left folders that cannot be written to.
 pub fn erase(host: &Host) -> anyhow::Result<()> {
     let home = shell_word(&host.home);
     let verb = on_host::COMMAND;

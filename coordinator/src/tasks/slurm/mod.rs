@@ -1,8 +1,7 @@
 //! Gets workers from Slurm while units wait, and forgets temporary workers that have ended.
 //!
 //! The engine's [`Allocator`] decides, and this task makes the calls. The allocators are stored in one file of the
-//! home, which is written before each submission and after each change. They are not in the ledger or in a backup,
-//! since they describe the machine that the coordinator runs on.
+//! home, which is written before each submission and after each change. They are not in the ledger, but a backup holds that file.
 
 mod commands;
 
@@ -23,9 +22,9 @@ use super::invites;
 use crate::decider::wall_clock;
 use crate::evidence;
 use crate::pool::Pool;
+use crate::storage::home::SLURM_ALLOCATORS;
 use commands::Slurm;
 
-const FILE: &str = "slurm.json";
 /// How often the pool's own queue is looked at. Slurm is called far less often.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
@@ -38,7 +37,7 @@ pub async fn start(pool: &Arc<Pool>) -> anyhow::Result<()> {
     if pool.is_local && pool.settings.broker.is_none() {
         return Ok(());
     }
-    let path = pool.home.folder.join(FILE);
+    let path = pool.home.folder.join(SLURM_ALLOCATORS);
     if let Some(bytes) = disk::if_found(std::fs::read(&path))? {
         let damaged = || {
             format!(
@@ -64,8 +63,13 @@ pub async fn start(pool: &Arc<Pool>) -> anyhow::Result<()> {
 
 async fn store(pool: &Arc<Pool>, allocators: &[Allocator]) -> Result<(), Refusal> {
     let bytes = to_json(&allocators);
-    pool.blocking(move |pool| Ok(disk::write_durably(&pool.home.folder.join(FILE), &bytes)?))
-        .await
+    pool.blocking(move |pool| {
+        Ok(disk::write_durably(
+            &pool.home.folder.join(SLURM_ALLOCATORS),
+            &bytes,
+        )?)
+    })
+    .await
 }
 
 /// Lets each allocator act, and forgets the workers that have ended. `holders` are those that have a file's only copy.
@@ -260,7 +264,7 @@ pub async fn add(
 /// Lists the allocators as they were last stored, so that a slow Slurm does not hold up the answer.
 pub async fn list(pool: &Arc<Pool>) -> Result<Vec<AllocatorRow>, Refusal> {
     let read = |pool: &Pool| {
-        let bytes = disk::if_found(std::fs::read(pool.home.folder.join(FILE)))?;
+        let bytes = disk::if_found(std::fs::read(pool.home.folder.join(SLURM_ALLOCATORS)))?;
         let stored = serde_json::from_slice(bytes.as_deref().unwrap_or(b"[]"));
         Ok(stored.map_err(std::io::Error::other)?)
     };

@@ -132,7 +132,7 @@ pub fn misfit(machine: &Machine, spec: &Spec) -> Option<String> {
     } else if let Some((key, values)) = ask.requires.iter().find(lacks_label) {
         Some(format!("lacks the label {key}={}", values.join("|")))
     } else if let Some(name) = ask.declared_data().find(|it| !machine.data.contains(*it)) {
-        Some(format!("lacks the data set `{name}`"))
+        Some(format!("does not declare the data set `{name}`"))
     } else if machine.gpus.iter().filter(|gpu| suits(gpu, ask)).count() >= ask.gpus as usize {
         None
     } else if !machine.gpus.is_empty() {

@@ -78,7 +78,10 @@ impl Event {
             Event::WorkerQuarantined { worker, reason } => {
                 format!("{worker} is quarantined: {reason}")
             }
-            Event::WorkerStopped { worker } => format!("{worker} was stopped"),
+            Event::WorkerStopped { worker, reason } => match reason {
+                Some(reason) => format!("{worker} has ended: {reason}"),
+                None => format!("{worker} was stopped"),
+            },
             Event::WorkerForgotten {
                 worker,
                 bulky_files: 0,

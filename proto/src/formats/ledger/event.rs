@@ -67,10 +67,13 @@ pub enum Event {
         /// What made it seem broken.
         reason: String,
     },
-    /// A worker was told to stop, and has said goodbye.
+    /// A worker was told to stop or has ended by itself, and has said goodbye.
     WorkerStopped {
         /// The worker's name.
         worker: WorkerName,
+        /// Why it ended, if nobody told it to stop.
+        #[serde(default, skip_serializing_if = "is_default")]
+        reason: Option<String>,
     },
     /// An admin has removed a worker that is gone from the list of workers.
     WorkerForgotten {

@@ -305,6 +305,17 @@ impl Receipt {
 
     /// How the attempt ended, in a few words.
     pub fn ending(&self) -> String {
+        let ending = self.ending_without_image();
+        match &self.image {
+            Some(image) if self.outcome == Outcome::Failed => {
+                format!("{ending} (in the image `{}`)", image.name)
+            }
+            _ => ending,
+        }
+    }
+
+    /// The same, for a sentence that becomes the receipt's `error`.
+    pub fn ending_without_image(&self) -> String {
         if let Some(error) = &self.error {
             return error.clone();
         }

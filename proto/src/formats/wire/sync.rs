@@ -49,6 +49,9 @@ pub struct Sync {
     /// How long it will still run units, if it has a lifetime.
     #[serde(default, skip_serializing_if = "is_default")]
     pub time_left_ms: Option<u64>,
+    /// Why it ends, if nobody has told it to stop.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ends_because: Option<String>,
     /// The leases that it holds, besides those in `reports` and `returned`. Only those named are renewed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<LeaseRenewal>,
@@ -102,6 +105,7 @@ impl Sync {
             machine: None,
             intent: Intent::Claim,
             time_left_ms: None,
+            ends_because: None,
             holds: Vec::new(),
             reports: Vec::new(),
             returned: Vec::new(),

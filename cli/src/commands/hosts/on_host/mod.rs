@@ -6,6 +6,7 @@
 mod cron;
 mod relay;
 mod supervisor;
+mod systemd;
 
 use std::io::{self, Read};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -30,7 +31,7 @@ const INVITE: &str = "invite";
 const SETTINGS: &str = "settings.json";
 /// The `PATH` of a login by SSH, which cron does not give.
 const SEARCH_PATH: &str = "path";
-/// While this file is there, neither a tunnel nor cron starts the worker.
+/// While this file is there, neither a tunnel nor a reboot starts the worker.
 const STOPPED_MARK: &str = "held";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A forward is in place before the session's command starts, but the pool's machine may be slow to answer.
@@ -52,7 +53,7 @@ pub enum Command {
     Tunnel { port: u16 },
     /// Stop the worker, which hands its units back
     Stop,
-    /// Stop the worker for good, and take it out of the crontab
+    /// Stop the worker for good, and take it out of the crontab and of systemd
     Retire,
     /// Keep the worker running
     Supervise(LogArgs),
@@ -145,7 +146,14 @@ fn join(home: &Path) -> anyhow::Result<Joined> {
     disk::write_durably(&home.join(SETTINGS), &serde_json::to_vec(&settings)?)?;
     start(home)?;
     Ok(Joined {
-        no_boot_because: cron::add(home).err().map(|error| format!("{error:#}")),
+        no_boot_because: start_at_boot(home).err(),
+    })
+}
+
+/// Has cron start the worker after a reboot, or else systemd. The error says what each has answered.
+fn start_at_boot(home: &Path) -> Result<(), String> {
+    cron::add(home).or_else(|of_cron| {
+        systemd::add(home).map_err(|of_systemd| format!("{of_cron:#}; {of_systemd:#}"))
     })
 }
 
@@ -187,6 +195,7 @@ fn hold_tunnel(home: &Path, port: u16) -> CommandResult {
 fn retire(home: &Path) -> anyhow::Result<()> {
     supervisor::stop(home)?;
     cron::remove(home)?;
+    systemd::remove(home)?;
     disk::if_found(fs::remove_file(home.join(INVITE)))?;
     Ok(())
 }

@@ -168,15 +168,11 @@ impl Spec {
     }
 
     fn check_resources(&self) -> Result<(), CheckError> {
-        if self
-            .image
-            .as_ref()
-            .is_some_and(|name| !image::is_name(name))
-        {
+        if let Some(fault) = self.image.as_deref().and_then(image::fault_of_name) {
             return refuse(
                 "image",
-                "it is neither an image's name nor an absolute path, or it exceeds 512 bytes",
-                "write it as in pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime or /images/train.sif, with no {{parameter}}",
+                fault,
+                "write it as in pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime or /images/train.sif",
             );
         }
         if self.image.is_some() && self.role.is_some() {
