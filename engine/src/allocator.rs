@@ -39,6 +39,8 @@ pub struct Prospect {
     pub machine: Option<Machine>,
     /// The GPUs that the allocation asks for.
     pub gpus: u32,
+    /// The most workers that the allocator may have at once.
+    pub most_workers: u32,
     /// How long the worker would run units.
     pub working_ms: u64,
 }
@@ -126,6 +128,7 @@ impl Allocator {
         Prospect {
             machine: recent.map(|(machine, _)| machine.clone()),
             gpus: self.settings.gpus,
+            most_workers: self.settings.max_workers,
             working_ms: working_ms(self.settings.time_ms).saturating_sub(START_MS),
         }
     }

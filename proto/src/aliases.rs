@@ -4,8 +4,8 @@
 //! this file. `tests/formats/released_paths.rs` checks that none is lost.
 
 pub use crate::formats::{
-    access, channel, data, features, files, ids, image, limits, log, machine, quota, refusal,
-    search, secrets, series, slurm, subjects, trace, views,
+    access, channel, data, features, files, ids, image, limits, log, machine, nodes, quota,
+    refusal, search, secrets, series, slurm, subjects, trace, views,
 };
 pub use crate::util::{credentials, disk, space, text};
 

@@ -1,5 +1,6 @@
 //! One attempt on a simulated machine: what its slot and its keeper do, with time in place of processes.
 
+use muster_proto::nodes::NodeNews;
 use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::wire::{Grant, LeaseRenewal, Progress, Report, Stop};
 use muster_proto::{Hash, WorkerName};
@@ -46,6 +47,10 @@ pub struct Attempt {
     pub abandoned_at: Option<u64>,
     /// Whether its command is stopped because its worker is gone.
     is_orphaned: bool,
+    /// For one of several nodes: whether it is prepared.
+    is_ready: bool,
+    /// For one of several nodes: whether it has been told that all are.
+    pub has_met: bool,
 }
 
 impl Attempt {
@@ -63,6 +68,8 @@ impl Attempt {
             lingers,
             abandoned_at: None,
             is_orphaned: false,
+            is_ready: false,
+            has_met: false,
         }
     }
 
@@ -105,6 +112,17 @@ impl Attempt {
         !self.grant.spec.locks.is_empty() && self.lapse.is_none() && self.stop.is_none()
     }
 
+    /// Notes that a node whose preparation is due is ready. Returns false if it already was, or is no node.
+    pub fn becomes_ready(&mut self) -> bool {
+        self.grant.node.is_some()
+            && self.phase == Phase::Preparing
+            && !std::mem::replace(&mut self.is_ready, true)
+    }
+
+    fn awaits_other_nodes(&self) -> bool {
+        self.is_ready && !self.has_met && self.stop.is_none()
+    }
+
     /// Returns when its phase ends. Only keepers go on while the worker is not awake.
     pub fn due(&self, is_awake: bool) -> Option<u64> {
         match self.phase {
@@ -117,7 +135,7 @@ impl Attempt {
                 ];
                 ends.into_iter().flatten().min()
             }
-            Phase::Preparing if self.awaits_renewal() => None,
+            Phase::Preparing if self.awaits_renewal() || self.awaits_other_nodes() => None,
             _ => is_awake.then_some(self.until),
         }
     }
@@ -132,6 +150,11 @@ impl Attempt {
         };
         LeaseRenewal {
             progress: (self.phase != Phase::Preparing).then_some(progress),
+            node: self.grant.node.as_ref().map(|_| NodeNews {
+                port: self.is_ready.then_some(20_000),
+                is_handed_back: matches!(self.stop, Some((Stop::HandBack, _))),
+                ..NodeNews::default()
+            }),
             ..LeaseRenewal::new(self.grant.token)
         }
     }
@@ -169,6 +192,9 @@ impl Attempt {
 
     fn end_command(&mut self, shared: &mut Shared) {
         shared.judge.command_ends(self.grant.token);
+        if self.stop.is_some() {
+            shared.judge.command_is_cut_short(self.grant.token);
+        }
         if users::saves_checkpoints(&self.grant) {
             let ran_ms = shared.now - self.started;
             self.checkpoint_ms = ran_ms - ran_ms % CHECKPOINT_EVERY;
@@ -182,6 +208,8 @@ impl Attempt {
             Some((Stop::HandBack, _)) => Outcome::HandedBack,
             Some(_) if self.is_orphaned => Outcome::HandedBack,
             Some(_) => Outcome::Stopped,
+            // As in a collective whose peer has gone.
+            None if shared.judge.has_broken_peer(grant) => Outcome::Failed,
             None => Outcome::Succeeded,
         };
         let mut receipt = Receipt {

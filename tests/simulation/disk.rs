@@ -92,6 +92,14 @@ impl Disk {
 }
 
 impl History for Disk {
+    /// No multi-node unit of the simulation has a list of files that is stored by itself.
+    fn blob(&self, hash: muster_proto::Hash, _: usize) -> Result<Vec<u8>, Refusal> {
+        Err(Refusal::unavailable(
+            format!("{hash} is not stored"),
+            "store it",
+        ))
+    }
+
     fn reopen(&self) -> Result<(), Refusal> {
         Ok(())
     }

@@ -37,6 +37,8 @@ pub struct Computer {
     outbox: BTreeMap<Token, Unconfirmed>,
     /// When each repeated upload ends.
     repeated_uploads: BTreeMap<Token, u64>,
+    /// Whether a node has become ready, which its worker says at once.
+    pub has_news: bool,
     bookmark: Option<Bookmark>,
     /// The period of a lease, once a worker on this home has learnt it.
     lease_ms: Option<u64>,
@@ -53,6 +55,7 @@ impl Computer {
             attempts: BTreeMap::new(),
             outbox: BTreeMap::new(),
             repeated_uploads: BTreeMap::new(),
+            has_news: false,
             bookmark: None,
             lease_ms: None,
         }
@@ -175,6 +178,8 @@ impl Computer {
             }
             if attempt.phase == Phase::Uploading {
                 ready.push(token);
+            } else if attempt.becomes_ready() {
+                self.has_news = true;
             } else if let Some(report) = attempt.end_phase(shared) {
                 // A keeper writes down how a command has ended, for the next worker. A quick result is not worth a write.
                 let has_no_worker = attempt.abandoned_at.take().is_some();
@@ -245,6 +250,7 @@ impl Host for Computer {
             Instruction::Renewed { left, .. } => {
                 attempt.lapse = Some(shared.now + left.as_millis() as u64)
             }
+            Instruction::Meet(_) => attempt.has_met = true,
             Instruction::Answer(..) | Instruction::CheckpointLost => {}
         }
     }

@@ -33,7 +33,7 @@ use world::World;
 const MOST_FAULTS: usize = 10;
 /// What a run of this many seeds must have met, so that its being clean means something.
 const ENOUGH_SEEDS: u64 = 60;
-const HARD_CASES: [&str; 15] = [
+const HARD_CASES: [&str; 19] = [
     "study closed",
     "campaign ended",
     "lease expired",
@@ -49,6 +49,10 @@ const HARD_CASES: [&str; 15] = [
     "copy of a worker refused",
     "unit pre-empted",
     "lease under a quota",
+    "multi-node unit done",
+    "node lost",
+    "node failed for a lost peer",
+    "multi-node unit pre-empted",
 ];
 
 fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<Tally, String> {

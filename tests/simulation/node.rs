@@ -91,6 +91,9 @@ impl Node {
         for token in session.host.step(is_awake) {
             session.handle_event(token);
         }
+        if std::mem::take(&mut session.host.has_news) {
+            session.wake();
+        }
         if !is_awake || session.host.holds_up_heartbeats() {
             return None;
         }

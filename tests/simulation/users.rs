@@ -23,7 +23,7 @@ use rand::seq::IndexedRandom;
 use crate::scripted::{Store, UnitOutput};
 use crate::shared::{LEASE, NAMES, Shared};
 
-const PLANS: [&str; 9] = [
+const PLANS: [&str; 12] = [
     "[{id: a, matrix: {n: range(30)}, run: quick}]",
     "[{id: a, matrix: {n: range(4)}, gpus: 1, run: long}, {id: b, gpus: 2, run: x}]",
     "[{id: a, matrix: {n: range(4)}, locks: [l], run: x}, {id: b, locks: [l, m], run: long}]",
@@ -33,6 +33,9 @@ const PLANS: [&str; 9] = [
     "[{id: a, matrix: {n: range(5)}, gpus: 1, preemptible: true, run: long}]",
     "[{id: a, matrix: {n: range(2)}, gpus: 2, preemptible: true, run: long}, {id: b, gpus: 1, preemptible: true, locks: [l], run: long}]",
     "[{id: a, matrix: {n: range(2)}, gpus: 1, priority: 1, run: x}]",
+    "[{id: a, matrix: {n: range(2)}, nodes: 2, gpus: 1, preemptible: true, run: wide}]",
+    "[{id: a, nodes: 3, cpus: 2, retries: 1, run: flaky}, {id: b, nodes: 2, cpus: 3, run: wide}]",
+    "[{id: a, nodes: 2, gpus: 1, priority: 1, locks: [m], run: wide}, {id: b, needs: a, nodes: 2, run: x}]",
 ];
 const OWNERS: [Option<&str>; 3] = [None, Some("ada"), Some("bob")];
 const CAMPAIGN: &str = "{metric: {name: n, goal: maximize}, evaluate: trial, propose: x, budget: {candidates: 3}, parallel: 3}";
@@ -55,6 +58,7 @@ pub fn duration(grant: &Grant, shared: &mut Shared) -> u64 {
     shared.draw(match &grant.spec.run.to_string()[..] {
         "quick" => 1..40,
         "long" => LEASE..3 * LEASE,
+        "wide" => LEASE..2 * LEASE,
         _ => 100..1_200,
     })
 }

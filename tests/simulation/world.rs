@@ -79,6 +79,7 @@ impl World {
         for (name, gpus) in NAMES.into_iter().zip(GPUS) {
             let machine = Machine {
                 slots: 3,
+                address: Some(name.to_owned()),
                 gpus: (0..gpus).map(gpu).collect(),
                 features: muster_proto::features::of_worker(),
                 ..Machine::default()

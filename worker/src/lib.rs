@@ -35,6 +35,7 @@ use tokio::sync::{Notify, mpsc};
 
 pub use container::RuntimeKind;
 pub use link::{Bus, Link, LinkError};
+pub use os::network::default_address;
 pub use os::{host_name, machine_id, memory_mib};
 pub use storage::home;
 
@@ -46,6 +47,8 @@ use storage::data_sets::DataCopies;
 pub struct Config {
     /// The name by which the pool knows this worker.
     pub name: WorkerName,
+    /// The address at which the other nodes of a multi-node unit reach this worker.
+    pub address: Option<String>,
     /// The unit types that the worker accepts. An empty set means all types.
     pub types: BTreeSet<String>,
     /// The unit types that the worker does not accept.
@@ -108,6 +111,7 @@ impl Worker {
         let runtimes = self.config.container_runtimes.iter();
         Machine {
             host: self.host.clone(),
+            address: self.config.address.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             types: self.config.types.clone(),
             except_types: self.config.except_types.clone(),

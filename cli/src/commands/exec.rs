@@ -26,6 +26,9 @@ Only the job's owner or an admin may. The unit's receipt lists the command.")]
 pub struct Args {
     #[command(flatten)]
     unit: UnitChoice,
+    /// The node of a multi-node unit, counted from 0 [default: 0]
+    #[arg(long, value_name = "N")]
+    node: Option<u32>,
     /// The command to run. muster exits with its code
     #[arg(last = true, required = true)]
     command: Vec<String>,
@@ -37,7 +40,10 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
     check_features(&client, [features::INTERACTIVE])?;
     let chosen = args.unit.or_running(global)?;
     let job = client.status_for_change(&chosen.job)?.job;
-    let channel = Channel::new(&client, job, &chosen.unit)?;
+    let mut channel = Channel::new(&client, job, &chosen.unit)?;
+    if let Some(node) = args.node {
+        channel = channel.to_node(node);
+    }
     let argv = match &args.command[..] {
         [script] if script.contains(char::is_whitespace) => {
             ["sh", "-c", script].map(str::to_owned).into()

@@ -26,11 +26,14 @@ pub struct Args {
     /// An earlier attempt, counted from 1
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
+    /// One node of a multi-node unit, counted from 0 [default: each in turn, or node 0 with --follow]
+    #[arg(long, value_name = "N")]
+    node: Option<u32>,
     /// The log of the plan's `setup` on the unit's worker
     #[arg(long)]
     setup: bool,
     /// The last lines of every failed or blocked unit
-    #[arg(long, conflicts_with_all = ["unit", "follow", "attempt", "setup"])]
+    #[arg(long, conflicts_with_all = ["unit", "follow", "attempt", "node", "setup"])]
     failed: bool,
     /// How many lines of each
     #[arg(
@@ -61,8 +64,19 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
         job,
         unit: &unit,
         attempt: args.attempt,
+        node: args.node,
         setup: args.setup,
     };
+    let nodes = match args.node {
+        Some(_) => 1,
+        None => log.tail(0)?.nodes,
+    };
+    if nodes > 1 && !args.follow {
+        return print_each_node(global, log, nodes);
+    }
+    if nodes > 1 {
+        errln!("note: this is node 0 of {nodes}; --node chooses another");
+    }
     if global.json {
         let mut bytes = Vec::new();
         let attempt = log.copy(0, &mut bytes, &|| args.follow)?.attempt;
@@ -78,6 +92,29 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
                 "note: {unit} has not started; `muster why {job} {unit}` says why, and -f waits for it"
             );
         }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Prints the log of each node under a heading. In JSON, `log` is that of node 0.
+fn print_each_node(global: &Global, mut log: Log<'_>, nodes: u32) -> CommandResult {
+    let mut texts = Vec::new();
+    let mut attempt = 0;
+    for node in 0..nodes {
+        log.node = Some(node);
+        if global.json {
+            let mut bytes = Vec::new();
+            attempt = log.copy(0, &mut bytes, &|| false)?.attempt;
+            texts.push(String::from_utf8_lossy(&bytes).into_owned());
+        } else {
+            outln!("{}==> node {node} <==", if node > 0 { "\n" } else { "" })?;
+            log.copy(0, &mut std::io::stdout(), &|| false)?;
+        }
+    }
+    if global.json {
+        show::json(
+            &json!({"job": log.job, "unit": log.unit, "attempt": attempt, "log": texts[0], "nodes": texts}),
+        )?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -67,7 +67,20 @@ fn print_what_ran(client: &Client, stored: &StoredReceipt) -> anyhow::Result<()>
         format!("{attempt}; event {} of the ledger", stored.event),
     )?;
     field("ended", receipt.ending())?;
-    field("worker", format!("{} on {}", receipt.worker, receipt.host))?;
+    if receipt.nodes.is_empty() {
+        field("worker", format!("{} on {}", receipt.worker, receipt.host))?;
+    }
+    for (rank, node) in receipt.nodes.iter().enumerate() {
+        let log = node
+            .log
+            .as_ref()
+            .map(|log| format!("; log {} ({})", log.sha256, text::bytes(log.size)));
+        let place = format!("{} on {}", node.worker, node.host);
+        field(
+            &format!("node {rank}"),
+            format!("{place}: {}{}", node.ending, log.unwrap_or_default()),
+        )?;
+    }
     field("command", show::command_line(&receipt.command))?;
     for exec in &receipt.execs {
         field("exec", describe_exec(exec))?;
@@ -109,7 +122,7 @@ fn print_usage(receipt: &Receipt) -> io::Result<()> {
 fn print_what_it_made(stored: &StoredReceipt, files: &[File], kept: &[File]) -> io::Result<()> {
     let receipt = &stored.receipt;
     field("metrics", show::pairs(&receipt.metrics))?;
-    if let Some(log) = &receipt.log {
+    if let Some(log) = receipt.log.as_ref().filter(|_| receipt.nodes.is_empty()) {
         field("log", format!("{} ({})", log.sha256, text::bytes(log.size)))?;
     }
     field("checkpoint", show::or_empty(receipt.checkpoint))?;

@@ -87,8 +87,8 @@ pub fn print(rows: &[WorkerRow]) -> anyhow::Result<()> {
         return Ok(outln!("no worker yet; `muster invite` says how one joins")?);
     }
     let mut table = Table::new([
-        "worker", "state", "version", "host", "types", "slots", "GPUs", "labels", "data",
-        "isolated", "running", "reason",
+        "worker", "state", "version", "host", "address", "types", "slots", "GPUs", "labels",
+        "data", "isolated", "running", "reason",
     ]);
     for WorkerRow {
         name,
@@ -112,6 +112,7 @@ pub fn print(rows: &[WorkerRow]) -> anyhow::Result<()> {
             },
             machine.version.clone(),
             machine.host.clone(),
+            machine.address.clone().unwrap_or_default(),
             machine.describe_types(),
             format!("{slots_used}/{}", machine.slots),
             if gpu_use.is_empty() {

@@ -31,6 +31,9 @@ pub struct Fields {
     /// The container image in which each unit and `setup` run
     #[arg(long, value_name = "NAME")]
     image: Option<String>,
+    /// On how many workers each unit runs at once, each with the cpus, memory and GPUs asked for
+    #[arg(long, value_name = "N")]
+    nodes: Option<String>,
     /// Slots for each unit
     #[arg(long, value_name = "N")]
     cpus: Option<String>,
@@ -148,6 +151,7 @@ impl Fields {
         let mut given = scalars([
             ("type", &self.kind),
             ("image", &self.image),
+            ("nodes", &self.nodes),
             ("cpus", &self.cpus),
             ("memory", &self.memory),
             ("gpus", &self.gpus),

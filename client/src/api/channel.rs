@@ -44,6 +44,12 @@ impl Channel {
         })
     }
 
+    /// Leads the channel to one node of a multi-node unit, in place of node 0.
+    pub fn to_node(mut self, node: u32) -> Channel {
+        self.route += &format!("?node={node}");
+        self
+    }
+
     /// Tries once to connect the channel. Gives nothing if the attempt's command does not run at this moment.
     pub fn open(&self, target: &Target) -> Result<Option<Opened>, Refusal> {
         match self.call_once(&Action::Open(target.clone()), &[])?.0 {

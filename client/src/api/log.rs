@@ -22,6 +22,8 @@ pub struct Log<'a> {
     pub unit: &'a str,
     /// The attempt's number. `None` is the current attempt: the one that runs or that counted, or else the newest.
     pub attempt: Option<u32>,
+    /// The node of a multi-node unit. `None` is node 0, but for the tail of a failure it is the node that failed.
+    pub node: Option<u32>,
     /// Whether this is the output of the plan's `setup`, and not of the unit's command.
     pub setup: bool,
 }
@@ -36,6 +38,8 @@ pub struct Part {
     pub bytes: Vec<u8>,
     /// Whether the attempt has ended, and its log with these bytes.
     pub is_last: bool,
+    /// How many nodes the unit has, each with a log of its own.
+    pub nodes: u32,
 }
 
 /// A place in the logs of a unit.
@@ -55,6 +59,7 @@ impl<'a> Log<'a> {
             job,
             unit,
             attempt: None,
+            node: None,
             setup: false,
         }
     }
@@ -102,6 +107,7 @@ impl<'a> Log<'a> {
     fn read(&self, parameter: &str, bytes: u64) -> Result<Part, Refusal> {
         let query = [
             ("attempt", self.attempt.map(|attempt| attempt.to_string())),
+            ("node", self.node.map(|node| node.to_string())),
             ("setup", Some(self.setup.to_string())),
             (parameter, Some(bytes.to_string())),
         ];
@@ -111,6 +117,8 @@ impl<'a> Log<'a> {
             attempt: response::header(&answer, log_header::ATTEMPT)?,
             offset: response::header(&answer, log_header::OFFSET)?,
             is_last: response::header(&answer, log_header::COMPLETE)?,
+            // An older coordinator does not say.
+            nodes: response::header(&answer, log_header::NODES).unwrap_or(1),
             bytes: response::bytes(answer)?,
         })
     }

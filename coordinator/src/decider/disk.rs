@@ -78,6 +78,10 @@ impl History for Disk {
         self.read(|reader| reader.reply(key))
     }
 
+    fn blob(&self, hash: Hash, most: usize) -> Result<Vec<u8>, Refusal> {
+        Ok(self.blobs.part(hash, 0, most)?.0)
+    }
+
     fn contains(&self, head: Head) -> Result<bool, Refusal> {
         self.read(|reader| reader.contains(head))
     }

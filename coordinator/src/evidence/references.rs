@@ -49,6 +49,14 @@ struct Claim {
     is_artifact: bool,
 }
 
+/// The checkpoint folder and the files of one node.
+#[derive(Clone)]
+struct NodeUploads {
+    claim: Claim,
+    folder: Option<Hash>,
+    lists: Vec<Artifacts>,
+}
+
 /// A bulky file that has not been dropped.
 pub struct BulkyFile {
     /// Its length in bytes.
@@ -68,6 +76,8 @@ pub struct References {
     dropped: HashMap<(JobId, u64), u64>,
     /// The checkpoint that each unfinished unit would be handed, and the event that saved it.
     checkpoints: HashMap<(JobId, String), (Hash, Claim)>,
+    /// What each node of a running attempt has uploaded, and the attempt's receipt or checkpoint may come to name.
+    of_nodes: HashMap<(JobId, String), BTreeMap<u32, NodeUploads>>,
     /// The lists of inputs that plans pin, each with its claim.
     pinned: Vec<(Hash, Claim)>,
     /// The content of each data set, with the event that added it.
@@ -122,6 +132,20 @@ impl References {
             .walk(self.only, self.walked, |entry| self.add_event(pool, entry))?;
         for (tree, claim) in self.checkpoints.values().copied().collect::<Vec<_>>() {
             self.add_tree(pool, tree, claim)?;
+        }
+        let nodes = self.of_nodes.values().flat_map(BTreeMap::values);
+        for NodeUploads {
+            claim,
+            folder,
+            lists,
+        } in nodes.cloned().collect::<Vec<_>>()
+        {
+            if let Some(tree) = folder {
+                self.add_tree(pool, tree, claim)?;
+            }
+            for list in lists {
+                self.add_artifacts(pool, &list, None, claim, false)?;
+            }
         }
         let live = pool.store.read(|reader| reader.live_jobs())?;
         for (list, claim) in self
@@ -285,6 +309,53 @@ impl References {
         }
     }
 
+    /// Keeps what the nodes of an attempt upload until the attempt has ended, and their logs for good.
+    fn follow_nodes(&mut self, job: JobId, event: &Event, claim: Claim) {
+        let (unit, node, folder, lists) = match event {
+            Event::NodeSaved {
+                unit, node, tree, ..
+            } => (unit, *node, *tree, Vec::new()),
+            Event::NodeEnded {
+                unit, node, end, ..
+            } => {
+                let Some(receipt) = end.receipt() else { return };
+                for hash in receipt.records() {
+                    self.add(hash, claim, Retention::Stored);
+                }
+                (
+                    unit,
+                    *node,
+                    receipt.checkpoint,
+                    receipt.file_lists().map(Clone::clone).into(),
+                )
+            }
+            // The nodes' folders are joined against the list of the checkpoint that they were handed.
+            Event::Leased { unit, lease, .. } if !lease.peers.is_empty() => {
+                if let Some(&(tree, claim)) = self.checkpoints.get(&(job, unit.clone())) {
+                    self.add(tree, claim, Retention::Stored);
+                }
+                return;
+            }
+            _ if self.of_nodes.is_empty() => return,
+            Event::LeaseExpired { unit, .. } => {
+                return drop(self.of_nodes.remove(&(job, unit.clone())));
+            }
+            Event::Receipt { receipt, .. } => {
+                return drop(self.of_nodes.remove(&(job, receipt.unit.clone())));
+            }
+            _ => return,
+        };
+        let nodes = self.of_nodes.entry((job, unit.clone())).or_default();
+        nodes.insert(
+            node,
+            NodeUploads {
+                claim,
+                folder,
+                lists,
+            },
+        );
+    }
+
     fn add_event(&mut self, pool: &Pool, Entry { seq, event, .. }: Entry) -> Result<()> {
         let Some(job) = event.job() else {
             match event {
@@ -301,6 +372,7 @@ impl References {
             job: Some(job),
             is_artifact: false,
         };
+        self.follow_nodes(job, &event, claim);
         match event {
             Event::JobSubmitted { plan, snapshot, .. }
             | Event::UnitsAdded { plan, snapshot, .. } => {

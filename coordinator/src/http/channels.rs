@@ -9,24 +9,39 @@ use muster_engine::decider::commands::GetLiveAttempt;
 use muster_proto::access::Caller;
 use muster_proto::channel::{Call, Delivery};
 use muster_proto::{Refusal, limits, text, wire};
+use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::access::JobPath;
-use super::extract::{unreadable, unreadable_body};
+use super::extract::{QueryOf, unreadable, unreadable_body};
 use super::reply::{Refused, Shared};
 use super::strict;
+
+/// The query of a call.
+#[derive(Deserialize)]
+pub struct CallQuery {
+    /// The node of a multi-node unit.
+    #[serde(default)]
+    node: u32,
+}
 
 /// Passes a call to the keeper of the unit's attempt, and answers with the keeper's frame.
 pub async fn call(
     State(pool): Shared,
     Extension(caller): Extension<Caller>,
     JobPath { job, unit }: JobPath,
+    QueryOf(CallQuery { node }): QueryOf<CallQuery>,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Bytes, Refused> {
     let name = caller.name.clone();
     let attempt = pool
         .decider
-        .ask(GetLiveAttempt { caller, job, unit })
+        .ask(GetLiveAttempt {
+            caller,
+            job,
+            unit,
+            node,
+        })
         .await?;
     let body = body.map_err(unreadable_body)?;
     if body.len() > limits::CALL_BYTES {

@@ -23,6 +23,8 @@ use crate::storage::live_logs::Stream;
 pub struct LogQuery {
     /// The default is the attempt that counts.
     attempt: Option<u32>,
+    /// The default is node 0. For the `tail` of an attempt with a receipt, it is the node that decided the outcome.
+    node: Option<u32>,
     #[serde(default)]
     offset: u64,
     /// This many bytes from the end, in place of `offset`.
@@ -58,9 +60,11 @@ pub async fn part(
             job,
             unit,
             attempt: query.attempt,
+            node: query.node.unwrap_or(0),
         })
         .await?;
     let number = output.attempt.number;
+    let nodes = output.nodes;
     let part = pool
         .blocking(move |pool| read(pool, &output, query))
         .await?;
@@ -71,6 +75,7 @@ pub async fn part(
         ),
         (log_header::OFFSET, part.offset.to_string()),
         (log_header::ATTEMPT, number.to_string()),
+        (log_header::NODES, nodes.to_string()),
         (log_header::COMPLETE, part.is_last.to_string()),
     ];
     Ok((headers, part.bytes).into_response())
@@ -81,7 +86,7 @@ fn read(pool: &Pool, output: &AttemptOutput, query: LogQuery) -> Result<Part> {
         return read_live(pool, output, query);
     };
     let receipt = pool.store.read(|reader| reader.receipt(seq))?;
-    match log_of(receipt, query.setup) {
+    match log_of(receipt, query) {
         Some(log) => read_stored(pool, log, query),
         None => Ok(Part {
             offset: query.offset,
@@ -91,10 +96,18 @@ fn read(pool: &Pool, output: &AttemptOutput, query: LogQuery) -> Result<Part> {
     }
 }
 
-fn log_of(receipt: Receipt, of_setup: bool) -> Option<Log> {
+fn log_of(mut receipt: Receipt, query: LogQuery) -> Option<Log> {
+    let rank = query.node.or(query.tail.is_none().then_some(0));
+    if let Some(node) = rank
+        .and_then(|rank| receipt.nodes.get(rank as usize))
+        .cloned()
+    {
+        receipt.log = node.log;
+        receipt.setup_log = node.setup_log;
+    }
     // An attempt whose setup failed has no other output.
     let has_only_setup = receipt.command.is_empty() && receipt.log.is_none();
-    if of_setup || has_only_setup {
+    if query.setup || has_only_setup {
         receipt.setup_log
     } else {
         receipt.log

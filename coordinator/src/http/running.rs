@@ -30,6 +30,7 @@ fn with_newest_metrics(pool: &Pool, job: JobId, mut unit: RunningUnit) -> Result
         job,
         unit: unit.unit.clone(),
         number: unit.attempt,
+        node: 0,
     };
     let end = pool.live_logs.end(&attempt, Stream::Series)?;
     let mut offset = end.saturating_sub(limits::NEWEST_METRICS_BYTES);

@@ -40,6 +40,7 @@ pub async fn of_attempt(
             job,
             unit,
             attempt: query.attempt,
+            node: 0,
         })
         .await?;
     let most = query.points.unwrap_or(1_000).max(4);

@@ -79,13 +79,23 @@ impl LiveLogs {
     }
 
     fn folder(&self, attempt: &AttemptId, stream: Stream) -> PathBuf {
-        let AttemptId { job, unit, number } = attempt;
+        let AttemptId {
+            job,
+            unit,
+            number,
+            node,
+        } = attempt;
+        let node = match node {
+            0 => String::new(),
+            node => format!(".node{node}"),
+        };
         let suffix = match stream {
             Stream::Log => "",
             Stream::Setup => ".setup",
             Stream::Series => ".series",
         };
-        self.root.join(format!("{job}.{unit}.{number}{suffix}"))
+        self.root
+            .join(format!("{job}.{unit}.{number}{node}{suffix}"))
     }
 
     /// Writes a part that a worker has sent. A repeated part changes nothing.

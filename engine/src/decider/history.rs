@@ -24,6 +24,8 @@ pub trait History {
     fn shell(&self, id: JobId) -> Result<Option<ShellEnv>, Refusal>;
     /// Reads the reply to the change that had this idempotency key.
     fn reply(&self, key: Hash) -> Result<Option<Vec<u8>>, Refusal>;
+    /// Reads up to `most` bytes of a stored blob.
+    fn blob(&self, hash: Hash, most: usize) -> Result<Vec<u8>, Refusal>;
     /// Whether `head` is an event of the ledger.
     fn contains(&self, head: Head) -> Result<bool, Refusal>;
 }

@@ -146,7 +146,7 @@ impl Step<'_> {
 fn effects_of(memory: &mut Memory, commit: Commit, summary: EventSummary) -> Effects {
     let queue = &mut memory.queue;
     let mut notices = Vec::new();
-    if summary.has_news_for_workers {
+    if summary.has_news_for_workers || queue.has_workers_to_wake() {
         notices.extend(queue.workers_to_wake().into_iter().map(Notice::Wake));
     }
     notices.extend(queue.offers().into_iter().map(Notice::Offer));

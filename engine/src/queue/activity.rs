@@ -53,14 +53,15 @@ impl Queue {
         let mut holders = Vec::new();
         for &token in &self.presence[worker].leases {
             let (tracked, leased) = self.leased(token);
-            if leased.lease.gpus.contains(uuid) {
+            let lease = leased.node(tracked.rank);
+            if lease.gpus.contains(uuid) {
                 let job = self.loaded(tracked.job);
                 holders.push(CardHolder {
                     owner: job.owner.clone(),
                     job: job.id,
                     unit: job.unit_name(tracked.unit),
                     held_ms: leased.times(self.now.wall).leased_ms,
-                    vram_mib: leased.lease.vram_mib,
+                    vram_mib: lease.vram_mib,
                     unused_ms: tracked.gpu_use.get(uuid).and_then(|gpu| gpu.unused_ms),
                 });
             }

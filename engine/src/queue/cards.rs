@@ -239,7 +239,7 @@ impl Queue {
             choices.push(avoid(BTreeSet::from([card])));
         }
         choices.into_iter().find(|avoidance| {
-            let has_place = |worker| {
+            let has_place = |worker: &&WorkerName| {
                 self.could_run(
                     worker,
                     job,
@@ -247,7 +247,8 @@ impl Queue {
                     self.excluded_cards(worker, job.id, avoidance),
                 )
             };
-            self.state.pool.workers.keys().any(has_place)
+            let places = self.state.pool.workers.keys().filter(has_place);
+            self.are_enough_for(places, job.spec(index))
         })
     }
 

@@ -27,7 +27,7 @@ impl Queue {
                 .jobs
                 .values()
                 .flat_map(|job| job.leases.values())
-                .map(|leased| &leased.lease)
+                .flat_map(|leased| leased.lease.nodes())
         };
         let tokens: BTreeSet<_> = leases().map(|lease| lease.token).collect();
         ensure(tokens.iter().eq(self.tracked_leases.keys()), || {
@@ -39,6 +39,7 @@ impl Queue {
         let mut locks = BTreeSet::new();
         let mut held = tokens
             .iter()
+            .filter(|&&token| self.rank_of(token) == 0)
             .flat_map(|&token| &self.lease_record(token).spec.locks);
         ensure(held.all(|lock| locks.insert(lock)), || {
             "a lock is held twice".to_owned()
@@ -75,16 +76,13 @@ impl Queue {
         for gpu in gpus {
             let on_card: Vec<_> = tokens
                 .iter()
-                .map(|&it| self.lease_record(it))
-                .filter(|it| it.lease.gpus.contains(&gpu.uuid) && !it.lease.reinstated)
+                .map(|&it| (self.lease_of(it), &self.lease_record(it).spec))
+                .filter(|(lease, _)| lease.gpus.contains(&gpu.uuid) && !lease.reinstated)
                 .collect();
-            let promised: u64 = on_card
-                .iter()
-                .filter_map(|leased| leased.lease.vram_mib)
-                .sum();
+            let promised: u64 = on_card.iter().filter_map(|(lease, _)| lease.vram_mib).sum();
             let is_whole = on_card
                 .iter()
-                .any(|leased| leased.spec.ask.vram == muster_proto::plan::Vram::Whole);
+                .any(|(_, spec)| spec.ask.vram == muster_proto::plan::Vram::Whole);
             ensure(
                 promised <= gpu.memory_mib && (on_card.len() == 1 || !is_whole),
                 || format!("{} is overbooked", gpu.uuid),
@@ -162,7 +160,8 @@ impl Job {
         // A reinstated attempt has been running all along, whatever was granted in its place.
         let granted = || self.leases.values().filter(|it| !it.lease.reinstated);
         let cards: BTreeSet<_> = granted()
-            .flat_map(|it| it.lease.gpus.iter().map(|uuid| (&it.lease.worker, uuid)))
+            .flat_map(|it| it.lease.nodes())
+            .flat_map(|it| it.gpus.iter().map(|uuid| (&it.worker, uuid)))
             .collect();
         let is_within = |cap: Option<u32>, used: usize| cap.is_none_or(|cap| used <= cap as usize);
         ensure(

@@ -1,6 +1,7 @@
 //! Ends leases that were not renewed in time or that the pool has revoked.
 
 use muster_proto::ledger::{Event, Verdict};
+use muster_proto::nodes::NodeEnd;
 use muster_proto::{Token, limits};
 
 use super::Queue;
@@ -28,10 +29,11 @@ impl Queue {
         for token in overdue.map(|(token, _)| *token).collect::<Vec<_>>() {
             let cause = format!(
                 "{} stopped answering while it ran",
-                self.lease_record(token).lease.worker
+                self.lease_of(token).worker
             );
             self.expire(token, &cause, LeaseLoss::Silence);
         }
+        self.end_attempts_of_nodes(&|_, _| None);
         self.check_timeouts();
         self.preempt();
         // Time alone can end a worker's backoff, or an invitation that was lost.
@@ -70,6 +72,7 @@ impl Queue {
         for token in tokens {
             self.expire(token, "the pool was restored", LeaseLoss::Revoked);
         }
+        self.end_attempts_of_nodes(&|_, _| None);
         let unheld = self
             .state
             .jobs
@@ -86,11 +89,27 @@ impl Queue {
         leases
     }
 
-    /// Ends a lease without a receipt.
+    /// Ends a lease without a receipt. Among several nodes, that ends only its own.
     pub(super) fn expire(&mut self, token: Token, cause: &str, loss: LeaseLoss) {
+        let Some(nodes) = self.nodes_of(token) else {
+            return self.expire_attempt(token, cause, loss);
+        };
+        // A node is granted without being asked for, so its worker may have been gone before that.
+        let tracked = &self.tracked_leases[&token];
+        let was_taken = nodes.port.is_some() || tracked.news.is_some();
+        let end = NodeEnd::Lost {
+            cause: cause.to_owned(),
+            counted: loss != LeaseLoss::Revoked && was_taken,
+            salvaged: None,
+        };
+        self.end_node(token, end);
+    }
+
+    /// Ends an attempt without a receipt, because of the worker that has the lease `token`.
+    pub(super) fn expire_attempt(&mut self, token: Token, cause: &str, loss: LeaseLoss) {
         let (tracked, leased) = self.leased(token);
         let job = self.loaded(tracked.job);
-        let lease = &leased.lease;
+        let lease = leased.node(tracked.rank);
         // A lease granted ahead may never have started.
         let counted = loss != LeaseLoss::Revoked && leased.stop_cause.is_none() && !lease.ahead;
         // The keeper of a unit with locks has killed it by now, so that another may take the locks.

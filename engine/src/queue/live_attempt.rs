@@ -17,16 +17,18 @@ pub struct LiveAttempt {
 }
 
 impl Queue {
-    /// Returns a unit's running attempt. It refuses a caller who is neither its owner nor an admin.
+    /// Returns one node of a unit's running attempt. It refuses a caller who is neither its owner nor an admin.
     pub fn live_attempt(
         &self,
         caller: &Caller,
         id: JobId,
         unit: &str,
+        rank: u32,
     ) -> Result<LiveAttempt, Refusal> {
         let job = self.job(id)?;
         caller.must_own(id, &job.owner)?;
         let index = job.find(unit)?;
+        job.check_node(index, rank)?;
         let Some(leased) = job.leases.get(&index) else {
             return Err(Refusal::wrong_state(
                 format!(
@@ -36,7 +38,7 @@ impl Queue {
                 format!("`muster why {id} {unit}` says more"),
             ));
         };
-        let worker = leased.lease.worker.clone();
+        let worker = leased.node(rank).worker.clone();
         if !self
             .machine(&worker)
             .features
@@ -49,7 +51,7 @@ impl Queue {
         }
         Ok(LiveAttempt {
             worker,
-            token: leased.lease.token,
+            token: leased.node(rank).token,
             is_owner: caller.name == job.owner,
         })
     }

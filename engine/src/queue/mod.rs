@@ -31,6 +31,7 @@ mod joining;
 mod leaving;
 mod live_attempt;
 mod moves;
+mod nodes;
 mod other_jobs;
 mod presence;
 mod quarantine;
@@ -61,6 +62,7 @@ pub use clock::{LeaseClock, ping_period};
 pub use job::{Job, Needed, Source, UnitIndex};
 pub use live_attempt::LiveAttempt;
 pub use moves::JobUpdate;
+pub use nodes::ReadBlob;
 pub use other_jobs::{SourceChange, sources_of};
 pub use secrets::{PersonalSecrets, SecretNames, SecretsToSeal};
 pub use state::{InconsistentLedger, PoolRecord, State};
@@ -89,8 +91,11 @@ pub struct Queue {
     tracked_leases: BTreeMap<Token, TrackedLease>,
     /// The units of the expired leases whose attempts may still be running.
     expired: BTreeMap<Token, (JobId, UnitIndex)>,
-    /// Workers whose attempts have lost to reinstated ones, and that have not been woken yet.
-    displaced_on: Vec<WorkerName>,
+    /// Workers that have not been woken yet, and whose attempts have lost to reinstated ones or have news of their
+    /// other nodes.
+    to_wake: Vec<WorkerName>,
+    /// A token of each multi-node attempt whose last node has just ended.
+    ended_nodes: Vec<Token>,
     presence: BTreeMap<WorkerName, Presence>,
     /// What each person holds and has used.
     accounts: Accounts,
@@ -150,7 +155,8 @@ impl Queue {
             events,
             tracked_leases,
             expired: BTreeMap::new(),
-            displaced_on: Vec::new(),
+            to_wake: Vec::new(),
+            ended_nodes: Vec::new(),
             presence,
             accounts: Accounts::default(),
             visible_devices: BTreeMap::new(),

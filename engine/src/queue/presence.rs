@@ -4,6 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::api::{GpuLoad, WorkerRow, WorkerState};
+use muster_proto::ledger::Lease;
+use muster_proto::nodes::NodeNews;
 use muster_proto::wire::{GpuReading, GpuStatus, Intent, LiveGpuUse, LiveVram, Progress};
 use muster_proto::{JobId, Token, WorkerName, text};
 
@@ -75,6 +77,10 @@ impl Presence {
 pub(super) struct TrackedLease {
     pub job: JobId,
     pub unit: UnitIndex,
+    /// The number of its node. That of an ordinary attempt is 0.
+    pub rank: u32,
+    /// What it has last said as one of several nodes.
+    pub news: Option<NodeNews>,
     /// What its owner is charged for.
     pub holding: Holding,
     pub since: u64,
@@ -126,16 +132,25 @@ impl Queue {
 
     /// Starts tracking the lease that a unit was just granted.
     pub(super) fn track_lease(&mut self, job: JobId, unit: UnitIndex) {
-        let lease = &self.loaded(job).leases[&unit].lease;
+        let peers = self.loaded(job).leases[&unit].lease.peers.len() as u32;
+        for rank in 0..=peers {
+            self.track_node(job, unit, rank);
+        }
+    }
+
+    fn track_node(&mut self, job: JobId, unit: UnitIndex, rank: u32) {
+        let lease = self.loaded(job).leases[&unit].node(rank);
         let token = lease.token;
         let worker = lease.worker.clone();
         let since = self.now.lease_clock;
-        let holding = self.begin_charging(job, unit);
+        let holding = self.begin_charging(job, unit, rank);
         self.tracked_leases.insert(
             token,
             TrackedLease {
                 job,
                 unit,
+                rank,
+                news: None,
                 holding,
                 since,
                 deadline: self.deadline(job, unit),
@@ -153,7 +168,16 @@ impl Queue {
 
     /// Stops tracking a lease that is about to end. It `is_cut_short` if it was handed back, lost or never used.
     pub(super) fn untrack_lease(&mut self, token: Token, is_cut_short: bool) {
-        let worker = self.lease_record(token).lease.worker.clone();
+        if self.nodes_of(token).is_none() {
+            return self.untrack_node(token, is_cut_short);
+        }
+        for node in self.tokens_of_attempt(token) {
+            self.untrack_node(node, is_cut_short);
+        }
+    }
+
+    fn untrack_node(&mut self, token: Token, is_cut_short: bool) {
+        let worker = self.lease_of(token).worker.clone();
         self.stop_charging(token, is_cut_short);
         self.tracked_leases.remove(&token);
         let presence = self.presence_mut(&worker);
@@ -173,12 +197,18 @@ impl Queue {
         record
     }
 
+    /// Returns the terms of the lease `token`. Among several nodes, the record's own `lease` is that of node 0.
+    pub(super) fn lease_of(&self, token: Token) -> &Lease {
+        let (tracked, leased) = self.leased(token);
+        leased.node(tracked.rank)
+    }
+
     /// The unit that `worker` runs under `token`, if that lease still stands.
     pub fn leased_unit(&self, worker: &WorkerName, token: Token) -> Option<(JobId, UnitIndex)> {
         let tracked = self
             .tracked_leases
             .get(&token)
-            .filter(|_| self.lease_record(token).lease.worker == *worker)?;
+            .filter(|_| self.lease_of(token).worker == *worker && !self.has_node_ended(token))?;
         Some((tracked.job, tracked.unit))
     }
 

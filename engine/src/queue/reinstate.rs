@@ -94,7 +94,7 @@ impl Queue {
 
     /// Ends the lease of an attempt that is no longer needed, and has its worker told soon.
     fn displace(&mut self, token: Token, cause: &str) {
-        self.displaced_on
+        self.to_wake
             .push(self.lease_record(token).lease.worker.clone());
         self.expire(token, cause, LeaseLoss::Revoked);
     }
@@ -161,7 +161,7 @@ impl Queue {
         let others = self.presence[&expired.lease.worker]
             .leases
             .iter()
-            .map(|&token| &self.lease_record(token).lease);
+            .map(|&token| self.lease_of(token));
         let mut granted_since = others.filter(|lease| {
             !lease.reinstated && self.lease_record(lease.token).seq > expired.expired_in
         });

@@ -2,19 +2,30 @@
 //! work.
 
 use muster_proto::ledger::Event;
+use muster_proto::nodes::NodeEnd;
 use muster_proto::wire::{Grant, Intent, LeaseRenewal, Stop, Sync, SyncReply};
 use muster_proto::{Refusal, Token, WorkerName, text};
 
-use super::Queue;
 use super::expiry::LeaseLoss;
 use super::job::StopCause;
 use super::state::Restriction;
+use super::{Queue, ReadBlob};
 
 impl Queue {
     /// Handles one request of a worker: records its receipts, renews the leases that it names, and
     /// grants new ones. The caller must first check that every blob which the request names is
     /// stored.
     pub fn sync(&mut self, worker: &WorkerName, sync: Sync) -> Result<SyncReply, Refusal> {
+        self.sync_with_blobs(worker, sync, &|_, _| None)
+    }
+
+    /// Does what [`Queue::sync`] does, and can `read` the lists of files that it must join for a multi-node unit.
+    pub fn sync_with_blobs(
+        &mut self,
+        worker: &WorkerName,
+        sync: Sync,
+        read: ReadBlob<'_>,
+    ) -> Result<SyncReply, Refusal> {
         self.admit(worker, &sync)?;
         let now = self.now.lease_clock;
         let presence = self.presence_mut(worker);
@@ -47,13 +58,15 @@ impl Queue {
                 self.return_unstarted_lease(token);
             }
         }
-        self.renew_all(worker, &sync.holds, &mut reply);
+        self.renew_all(worker, &sync.holds, &mut reply, read);
         reply.grants =
             self.settle_unnamed_leases(worker, &sync.holds, sync.incarnation, sync.intent);
+        self.end_attempts_of_nodes(read);
         let granted = self.grant_leases(worker);
         reply
             .grants
             .extend(granted.into_iter().map(|token| self.grant_of(token)));
+        reply.awaits_peers = self.awaits_peers(worker);
         if sync.intent == Intent::Leave {
             self.record_stop(worker);
         }
@@ -62,18 +75,34 @@ impl Queue {
 
     /// Renews the leases that a request names. It adds to `reply` which attempts must stop, and the
     /// answers to the others' requests for a review.
-    fn renew_all(&mut self, worker: &WorkerName, renewals: &[LeaseRenewal], reply: &mut SyncReply) {
+    fn renew_all(
+        &mut self,
+        worker: &WorkerName,
+        renewals: &[LeaseRenewal],
+        reply: &mut SyncReply,
+        read: ReadBlob<'_>,
+    ) {
         for renewal in renewals {
             self.reinstate_held(worker, renewal);
         }
         for renewal in renewals {
-            if let Some(stop) = self.renew(worker, renewal) {
+            if let Some(stop) = self.renew(worker, renewal, read) {
                 reply.stop.push((renewal.token, stop));
             }
         }
         for renewal in renewals {
             let token = renewal.token;
             if reply.stop.iter().any(|(stopped, _)| *stopped == token) {
+                continue;
+            }
+            reply
+                .meetings
+                .extend(self.meeting(token).map(|it| (token, it)));
+            // Node 0 speaks for all nodes, so the request of another is let go on at once.
+            if self.rank_of(token) > 0 {
+                reply
+                    .answers
+                    .extend(renewal.review.as_ref().map(|it| (token, it.number, None)));
                 continue;
             }
             if let Some(review) = &renewal.review
@@ -100,9 +129,10 @@ impl Queue {
         let mut grants = Vec::new();
         let mut unnamed = self.presence[worker].leases.clone();
         unnamed.retain(|token| renewals.iter().all(|renewal| renewal.token != *token));
+        unnamed.retain(|&token| !self.has_node_ended(token));
         for token in unnamed {
             let (tracked, leased) = self.leased(token);
-            if leased.lease.incarnation != incarnation {
+            if leased.node(tracked.rank).incarnation != incarnation {
                 self.expire(
                     token,
                     &format!("{worker} was restarted while it ran"),
@@ -118,7 +148,12 @@ impl Queue {
                     );
                 }
             } else if intent == Intent::Claim && self.stop_order(token).is_none() {
-                grants.push(self.repeat_grant(token));
+                // A node was granted without its worker's asking, perhaps on the GPUs of an attempt that is lost.
+                let must_wait = leased.nodes.is_some() && self.presence[worker].runs_lost_attempts;
+                let grant = self.repeat_grant(token);
+                if !must_wait {
+                    grants.push(grant);
+                }
             } else if intent != Intent::Claim || !self.tracked_leases[&token].is_inherited {
                 self.return_unstarted_lease(token);
             }
@@ -127,21 +162,26 @@ impl Queue {
     }
 
     /// Renews a lease and takes in its news. Says so if the attempt must stop.
-    fn renew(&mut self, worker: &WorkerName, renewal: &LeaseRenewal) -> Option<Stop> {
+    fn renew(
+        &mut self,
+        worker: &WorkerName,
+        renewal: &LeaseRenewal,
+        read: ReadBlob<'_>,
+    ) -> Option<Stop> {
         let Some((job, index)) = self.leased_unit(worker, renewal.token) else {
             return Some(Stop::ClaimLost);
         };
-        self.record_rungs(job, index, &renewal.rungs, true);
-        let is_wanted = self.lease_record(renewal.token).stop_cause.is_none();
-        if let Some(tree) = renewal
-            .checkpoint
-            .filter(|&tree| is_wanted && self.loaded(job).history(index).checkpoint != Some(tree))
-        {
-            self.emit(Event::ProgressSaved {
-                job,
-                unit: self.loaded(job).unit_name(index),
-                tree,
-            });
+        if !renewal.rungs.is_empty() && self.rank_of(renewal.token) == 0 {
+            let was_stopped = self.stop_order(renewal.token).is_some();
+            self.record_rungs(job, index, &renewal.rungs, true);
+            if !was_stopped && self.stop_order(renewal.token).is_some() {
+                self.wake_other_nodes(renewal.token);
+            }
+        }
+        if self.nodes_of(renewal.token).is_some() {
+            self.hear_node(renewal, read);
+        } else if let Some(tree) = renewal.checkpoint {
+            self.save_progress(renewal.token, tree);
         }
         let stop = self.stop_order(renewal.token);
         let deadline = self.deadline(job, index);
@@ -165,9 +205,16 @@ impl Queue {
         ) {
             (Some(StopCause::Cancelled), _) => Some(Stop::Cancelled),
             (Some(StopCause::Outranked(_)), _) => Some(Stop::Outranked),
+            (None, _) if leased.preemption.is_some() => Some(Stop::HandBack),
+            (None, _) if leased.nodes.is_some() => self.stop_of_nodes(token),
             (None, Some(Restriction::Drained { now: true })) => Some(Stop::HandBack),
-            (None, _) => leased.preemption.as_ref().map(|_| Stop::HandBack),
+            (None, _) => None,
         }
+    }
+
+    /// Whether there is news for a worker that no event stands for.
+    pub fn has_workers_to_wake(&self) -> bool {
+        !self.to_wake.is_empty()
     }
 
     /// Returns the workers that have not yet been told to stop an attempt or to take an answer.
@@ -177,16 +224,15 @@ impl Queue {
             tracked.has_new_answer
                 || (!tracked.was_told_to_stop && self.stop_order(**token).is_some())
         });
-        let mut workers = self.displaced_on.clone();
+        let mut workers = std::mem::take(&mut self.to_wake);
         for token in untold.map(|(token, _)| *token).collect::<Vec<_>>() {
-            workers.push(self.lease_record(token).lease.worker.clone());
+            workers.push(self.lease_of(token).worker.clone());
             let is_stopped = self.stop_order(token).is_some();
             self.tracked_leases.entry(token).and_modify(|tracked| {
                 tracked.was_told_to_stop = is_stopped;
                 tracked.has_new_answer = false;
             });
         }
-        self.displaced_on.clear();
         workers.sort();
         workers.dedup();
         workers
@@ -194,6 +240,15 @@ impl Queue {
 
     /// Ends a lease under which nothing was started.
     fn return_unstarted_lease(&mut self, token: Token) {
+        if self.nodes_of(token).is_some() {
+            self.end_node(token, NodeEnd::Returned);
+        } else {
+            self.return_attempt(token);
+        }
+    }
+
+    /// Ends an attempt of which nothing was started on any node.
+    pub(super) fn return_attempt(&mut self, token: Token) {
         let tracked = &self.tracked_leases[&token];
         let event = Event::LeaseReturned {
             job: tracked.job,
@@ -220,7 +275,7 @@ impl Queue {
         let (tracked, leased) = self.leased(token);
         let job = self.loaded(tracked.job);
         let index = tracked.unit;
-        let lease = &leased.lease;
+        let lease = leased.node(tracked.rank);
         Grant {
             token,
             job: job.id,
@@ -237,11 +292,12 @@ impl Queue {
             has_inputs: job.has_inputs(index),
             inputs: None,
             checkpoint: job.history(index).checkpoint,
-            earlier_series: job.history(index).series,
+            earlier_series: job.history(index).series.filter(|_| tracked.rank == 0),
             keep_bytes: job.keep_bytes(index),
             trace: job.trace,
             owner: job.owner.clone(),
             secrets: None,
+            node: self.node_of_grant(token),
         }
     }
 }

@@ -29,7 +29,7 @@ impl Queue {
         card_verdict: Option<(Verdict, String)>,
     ) -> Judgement {
         let (tracked, leased) = self.leased(token);
-        let worker = &leased.lease.worker;
+        let worker = &self.lease_of(token).worker;
         let ending = receipt.ending();
         let history = self.loaded(tracked.job).history(tracked.unit);
         let without_reason = |verdict| Judgement {
@@ -91,7 +91,8 @@ impl Queue {
     /// unit is tried again. Returns the verdict and its reason.
     fn judge_failure(&self, token: Token, receipt: &Receipt) -> (Verdict, String) {
         let (tracked, leased) = self.leased(token);
-        let worker = &leased.lease.worker;
+        let lease = self.lease_of(token);
+        let worker = &lease.worker;
         let ending = receipt.ending();
         let history = self.loaded(tracked.job).history(tracked.unit);
         let has_free_attempts = history.free_attempts < limits::FREE_ATTEMPTS;
@@ -115,19 +116,14 @@ impl Queue {
             Outcome::OutOfVram
                 if was_sharing && history.retry_vram != Some(RetryVram::WholeGpu) =>
             {
-                retry_with_more_vram(history.retry_vram, leased.lease.vram_mib, receipt)
+                retry_with_more_vram(history.retry_vram, lease.vram_mib, receipt)
             }
             _ if has_free_attempts && is_quarantined => (
                 Verdict::Again,
                 format!("{ending} on {worker}, which is quarantined"),
             ),
             _ if has_free_attempts
-                && self.should_probe_worker(
-                    worker,
-                    tracked.job,
-                    tracked.unit,
-                    &leased.lease.gpus,
-                ) =>
+                && self.should_probe_worker(worker, tracked.job, tracked.unit, &lease.gpus) =>
             {
                 (
                     Verdict::Elsewhere,

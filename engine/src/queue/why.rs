@@ -45,6 +45,14 @@ impl Queue {
             .map(|why| format!("{worker} {why}"))
     }
 
+    /// Says so if too few workers would take the nodes of a unit of `spec`, however long it waited.
+    fn too_few_nodes(&self, job: &Job, spec: &Spec) -> Option<String> {
+        let workers = self.present_workers();
+        let suitable =
+            Vec::from_iter(workers.filter(|it| self.lasting_obstacle(it, job.id, spec).is_none()));
+        self.lack_of_nodes(&suitable, spec.ask.nodes)
+    }
+
     /// Returns notes on the job's pending units that no present worker can take.
     pub fn placement_notes(&self, job: &Job) -> Vec<String> {
         let shapes = || {
@@ -68,20 +76,33 @@ impl Queue {
             return notes;
         }
         let unfit = shapes().filter_map(|(position, shape)| {
-            let refusals: Vec<String> = self
-                .present_workers()
-                .map(|it| self.lasting_obstacle(it, job.id, &shape.spec))
-                .collect::<Option<_>>()?;
+            let refusals: Vec<String> = if shape.spec.ask.is_multi_node() {
+                let mut refusals = vec![self.too_few_nodes(job, &shape.spec)?];
+                let workers = self.present_workers();
+                refusals.extend(
+                    workers.filter_map(|it| self.lasting_obstacle(it, job.id, &shape.spec)),
+                );
+                refusals
+            } else {
+                self.present_workers()
+                    .map(|it| self.lasting_obstacle(it, job.id, &shape.spec))
+                    .collect::<Option<_>>()?
+            };
             let waits = |&index: &UnitIndex| {
                 job.unit_state(index) == UnitState::Pending && job.class(index).shape == position
             };
             let id = &job.block_of(job.unit_indexes().find(waits)?).source().id;
             let ask = &shape.spec.ask;
+            let nobody = if ask.is_multi_node() {
+                "this pool cannot"
+            } else {
+                "no worker here can"
+            };
             let why = self
                 .missing_data_note(job.id, &shape.spec)
                 .unwrap_or_else(|| text::some_of(refusals, 3));
             Some(format!(
-                "no worker here can run `{id}` ({ask}), so it waits: {why}"
+                "{nobody} run `{id}` ({ask}), so it waits: {why}"
             ))
         });
         unfit.take(5).chain(self.quota_note(job)).collect()
@@ -121,6 +142,7 @@ impl Queue {
             }
             UnitState::Running => [self.describe_running_attempt(job, index)]
                 .into_iter()
+                .chain(self.describe_nodes(job.leases[&index].lease.token))
                 .chain(self.describe_idle_gpus(job, index))
                 .chain(before)
                 .collect(),
@@ -141,6 +163,7 @@ impl Queue {
         let time = text::duration(self.now.lease_clock - self.tracked_leases[&lease.token].since);
         let gpus = match (&lease.gpus[..], lease.vram_mib) {
             ([], _) => String::new(),
+            _ if !lease.peers.is_empty() => String::new(),
             (gpus, None) => format!(", on {}", gpus.join(", ")),
             (gpus, Some(share)) => format!(", with {} of {}", text::mib(share), gpus.join(", ")),
         };
@@ -155,7 +178,7 @@ impl Queue {
         format!(
             "attempt {} has been on {} for {time}{gpus}{}",
             lease.attempt,
-            lease.worker,
+            lease.workers(),
             preemption.or(review).unwrap_or_default()
         )
     }
@@ -196,7 +219,13 @@ impl Queue {
 
     fn reasons_for_waiting(&self, job: &Job, index: UnitIndex) -> Vec<String> {
         let demand = self.demand(job, index);
-        let mut reasons = vec![format!("waits for a worker with {}", demand.ask)];
+        let mut reasons = Vec::new();
+        if demand.ask.is_multi_node() {
+            reasons.push(format!("waits for room for {}, all at once", demand.ask));
+            reasons.extend(self.too_few_nodes(job, job.spec(index)));
+        } else {
+            reasons.push(format!("waits for a worker with {}", demand.ask));
+        }
         reasons.extend(self.missing_data_note(job.id, job.spec(index)));
         reasons.extend(self.vram_note(job, index, demand));
         reasons.extend(self.units_ahead(job, index));
@@ -298,6 +327,7 @@ impl Queue {
             Ok(_) if self.is_barred_by_quota(worker, job, index) => {
                 facts.push("has room, which its owner's quota does not allow it".to_owned())
             }
+            Ok(_) if demand.ask.is_multi_node() => facts.push("has room for one node".to_owned()),
             Ok(_) if facts.is_empty() => facts.push("has room, and is about to claim".to_owned()),
             Ok(_) => {}
             Err(short) => {

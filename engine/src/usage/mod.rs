@@ -29,6 +29,8 @@ pub type LiveUse = BTreeMap<Token, BTreeMap<String, LiveGpuUse>>;
 struct Attempt {
     job: JobId,
     lease: Lease,
+    /// The number of its node. Each node of a multi-node attempt is added by itself, under its own worker.
+    rank: usize,
     start_ms: i64,
     /// For how long it has held each of its GPUs within the window, before its present lease.
     held_ms: BTreeMap<String, f64>,
@@ -65,7 +67,7 @@ pub struct Tally {
     /// The latest time of any event so far. A clock that is set back takes no time away.
     now_ms: i64,
     cards: Cards,
-    leased: BTreeMap<(JobId, String), Attempt>,
+    leased: BTreeMap<(JobId, String), Vec<Attempt>>,
     /// The attempts whose leases have expired and may be reinstated, each with the time of the expiry.
     expired: BTreeMap<Token, (Attempt, i64)>,
     sums: BTreeMap<(JobId, WorkerName), Sums>,
@@ -100,7 +102,7 @@ impl Tally {
             ..Tally::new(since)
         };
         let expired = tally.expired.values_mut().map(|(attempt, _)| attempt);
-        for attempt in tally.leased.values_mut().chain(expired) {
+        for attempt in tally.leased.values_mut().flatten().chain(expired) {
             attempt.held_ms.clear();
         }
         tally
@@ -121,16 +123,18 @@ impl Tally {
                 unit,
                 may_return,
                 ..
-            } => match self.end(*job, unit) {
-                Some(attempt) if *may_return => {
-                    self.expired
-                        .insert(attempt.lease.token, (attempt, self.now_ms));
+            } => {
+                for attempt in self.end(*job, unit) {
+                    if *may_return {
+                        self.expired
+                            .insert(attempt.lease.token, (attempt, self.now_ms));
+                    } else {
+                        self.count(&attempt, self.now_ms, Ending::Lost);
+                    }
                 }
-                Some(attempt) => self.count(&attempt, self.now_ms, Ending::Lost),
-                None => {}
-            },
+            }
             Event::Receipt { receipt, .. } => {
-                if let Some(attempt) = self.end(receipt.job, &receipt.unit) {
+                for attempt in self.end(receipt.job, &receipt.unit) {
                     self.count(&attempt, self.now_ms, Ending::Reported(receipt));
                 }
             }
@@ -143,10 +147,10 @@ impl Tally {
         self.now_ms = self.now_ms.max(until.as_millisecond());
         for (job, unit) in self.leased.keys().cloned().collect::<Vec<_>>() {
             // A forced restore can leave out a job, whose leases then have no end in the ledger.
-            if let Some(attempt) = self.end(job, &unit)
-                && let Some(gpus) = live.get(&attempt.lease.token)
-            {
-                self.count(&attempt, self.now_ms, Ending::Running(gpus));
+            for attempt in self.end(job, &unit) {
+                if let Some(gpus) = live.get(&attempt.lease.token) {
+                    self.count(&attempt, self.now_ms, Ending::Running(gpus));
+                }
             }
         }
         for (attempt, expired_ms) in std::mem::take(&mut self.expired).into_values() {
@@ -161,6 +165,14 @@ impl Tally {
     }
 
     fn begin(&mut self, job: JobId, unit: &str, lease: &Lease) {
+        let nodes = lease.nodes().enumerate();
+        let attempts = nodes
+            .map(|(rank, node)| self.begin_node(job, rank, node))
+            .collect();
+        self.leased.insert((job, unit.to_owned()), attempts);
+    }
+
+    fn begin_node(&mut self, job: JobId, rank: usize, lease: &Lease) -> Attempt {
         let attempt = match self.expired.remove(&lease.token) {
             Some((mut attempt, expired_ms)) => {
                 let gap_ms = self.within_window(expired_ms, self.now_ms);
@@ -173,24 +185,30 @@ impl Tally {
             None => Attempt {
                 job,
                 lease: lease.clone(),
+                rank,
                 start_ms: self.now_ms,
                 held_ms: BTreeMap::new(),
             },
         };
         self.cards.take(lease, self.since_ms, self.now_ms);
-        self.leased.insert((job, unit.to_owned()), attempt);
+        attempt
     }
 
-    /// Ends a unit's lease, and returns its attempt.
-    fn end(&mut self, job: JobId, unit: &str) -> Option<Attempt> {
-        let mut attempt = self.leased.remove(&(job, unit.to_owned()))?;
-        let released = self
-            .cards
-            .release(&attempt.lease, self.since_ms, self.now_ms);
-        for (uuid, held_ms) in released {
-            *attempt.held_ms.entry(uuid).or_default() += held_ms;
+    /// Ends a unit's lease, and returns each node of its attempt.
+    fn end(&mut self, job: JobId, unit: &str) -> Vec<Attempt> {
+        let mut nodes = self
+            .leased
+            .remove(&(job, unit.to_owned()))
+            .unwrap_or_default();
+        for attempt in &mut nodes {
+            let released = self
+                .cards
+                .release(&attempt.lease, self.since_ms, self.now_ms);
+            for (uuid, held_ms) in released {
+                *attempt.held_ms.entry(uuid).or_default() += held_ms;
+            }
         }
-        Some(attempt)
+        nodes
     }
 
     /// Adds the part of an attempt that lies in the window to the sums.
@@ -205,9 +223,16 @@ impl Tally {
         };
         let key = (attempt.job, attempt.lease.worker.clone());
         let sums = self.sums.entry(key).or_default();
-        sums.attempts += 1;
+        let is_first_node = attempt.rank == 0;
+        if is_first_node {
+            sums.attempts += 1;
+        }
         match ending {
-            Ending::Reported(receipt) => sums.cpu_ms += part * receipt.cpu_ms as f64,
+            Ending::Reported(receipt) => {
+                let node = receipt.nodes.get(attempt.rank);
+                sums.cpu_ms += part * node.map_or(receipt.cpu_ms, |node| node.cpu_ms) as f64;
+            }
+            _ if !is_first_node => {}
             Ending::Running(_) => sums.running += 1,
             Ending::Lost => sums.lost += 1,
         }

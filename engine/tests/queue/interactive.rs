@@ -62,7 +62,7 @@ fn a_call_needs_the_owner_or_an_admin_a_running_unit_and_a_worker_with_channels(
             name: "bob".to_owned(),
             role,
         };
-        sim.queue.live_attempt(&caller, J1, unit)
+        sim.queue.live_attempt(&caller, J1, unit, 0)
     };
     assert_eq!(find(Role::Member, "a").unwrap_err().code, Code::NotAllowed);
     let attempt = find(Role::Admin, "a").unwrap();

@@ -80,6 +80,7 @@ fn workers_are_wanted_only_for_units_that_would_start_on_them() {
     for (top, fields, machine, wanted) in cases {
         let mut sim = Sim::new([]);
         let prospect = Prospect {
+            most_workers: 8,
             machine: machine.clone(),
             gpus: 4,
             working_ms: 60 * MINUTE,

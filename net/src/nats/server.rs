@@ -101,6 +101,12 @@ impl Server {
         )
     }
 
+    /// Returns the host and the port of its first server.
+    pub fn first_address(&self) -> Option<(String, u16)> {
+        let first = self.addresses.first()?;
+        Some((first.host().to_owned(), first.port()))
+    }
+
     /// Returns the hosts and ports, without credentials, for messages.
     pub(super) fn hosts(&self) -> String {
         let hosts: Vec<String> = self

@@ -121,6 +121,7 @@ const OF_UNITS: &[(&str, IsNeeded)] = &[
             .values()
             .any(|pattern| needs_named_groups(pattern))
     }),
+    ("nodes", |spec| spec.ask.is_multi_node()),
     ("price", |spec| {
         spec.role.as_ref().is_some_and(|role| role.price.is_some())
     }),

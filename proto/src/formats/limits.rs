@@ -33,6 +33,11 @@ pub const ALIAS_BYTES: usize = 128 << 20;
 /// together with others.
 pub const UNIT_BYTES: usize = 64 << 10;
 
+/// The most nodes of one unit. One event holds the leases of them all, and one receipt all their GPUs.
+pub const NODES: u32 = 64;
+/// How long past its `--idle-exit` a worker stays for a multi-node unit that lacks other workers.
+pub const PEER_WAIT_MS: u64 = 3_600_000;
+
 /// The most cells of a search. Each draw reads the results of all cells before it.
 pub const SEARCH_CELLS: u32 = 10_000;
 /// The most runs that confirm a search's leaders. One event holds the parameters of them all.

@@ -101,6 +101,9 @@ pub fn working_ms(lifetime_ms: u64) -> u64 {
 pub struct Machine {
     /// The name of the host that the worker runs on.
     pub host: String,
+    /// The address at which the other nodes of a multi-node unit reach it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub address: Option<String>,
     /// The release of muster that the worker runs.
     pub version: String,
     /// The types of unit that it takes. None listed means all.
@@ -141,6 +144,14 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// Whether its address leads to it only from its own host.
+    pub fn has_loopback_address(&self) -> bool {
+        self.address.as_ref().is_some_and(|address| {
+            let ip = address.parse::<std::net::IpAddr>();
+            address == "localhost" || ip.is_ok_and(|ip| ip.is_loopback())
+        })
+    }
+
     /// Whether the worker takes units of the type `kind`.
     pub fn takes(&self, kind: &str) -> bool {
         (self.types.is_empty() || self.types.contains(kind)) && !self.except_types.contains(kind)

@@ -18,6 +18,7 @@ pub mod ledger;
 pub mod limits;
 pub mod log;
 pub mod machine;
+pub mod nodes;
 pub mod plan;
 pub mod quota;
 pub mod receipt;

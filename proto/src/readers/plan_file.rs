@@ -78,6 +78,8 @@ fields! {
         env: IndexMap<String, String>,
         /// Variables that are taken from the worker's environment, masked in logs, and never stored.
         secrets: Vec<String>,
+        /// On how many workers it runs at once, each with the `cpus`, `memory` and `gpus` asked for. Default: 1.
+        nodes: Positive,
         /// The slots that it takes. Default: 1.
         cpus: Positive,
         /// The memory that it is promised, and past which it is stopped.
@@ -361,6 +363,7 @@ impl UnitFields {
         spec.checkpoint_every_ms = given(self.checkpoint_every.take())
             .map(|it| it.0)
             .or(spec.checkpoint_every_ms);
+        spec.ask.nodes = given(self.nodes.take()).map_or(spec.ask.nodes, |nodes| nodes.0);
         spec.reuse = given(self.reuse.take()).unwrap_or(spec.reuse);
         spec.interactive = given(self.interactive.take()).unwrap_or(spec.interactive);
         spec.group = given(self.group.take()).or(spec.group.take());

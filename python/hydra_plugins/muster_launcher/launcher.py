@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 # The arguments of `muster.Executor`. They are listed so that an override needs no `+`.
 FIELDS = """
     python setup max_workers max_parallel max_gpus notify attention max_follow_ups
-    type image env secrets cpus memory gpus vram gpu_ids requires data priority preemptible locks group
+    type image env secrets nodes cpus memory gpus vram gpu_ids requires data priority preemptible locks group
     strict timeout retries grace reuse stop_early metrics summary capture outputs bulky checkpoint checkpoint_every
 """.split()  # noqa: SIM905
 

@@ -1,5 +1,6 @@
 //! Checks each event that reaches the disk against what has really happened.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use muster_engine::queue::State;
@@ -21,6 +22,9 @@ impl Judge {
                 is_replaced,
                 "promise 3: {job}/{unit} lost its lease to nobody"
             );
+        }
+        if self.check_event_of_nodes(&entry.event) {
+            return;
         }
         match &entry.event {
             Event::JobSubmitted { job, plan, .. } | Event::UnitsAdded { job, plan, .. } => {
@@ -45,6 +49,9 @@ impl Judge {
                     "{unit:?} was pre-empted, and is not a running pre-emptible unit"
                 );
                 self.count("unit pre-empted");
+                if self.block_of(&unit).spec.ask.is_multi_node() {
+                    self.count("multi-node unit pre-empted");
+                }
             }
             Event::ProgressSaved { tree, .. } => {
                 self.saved_checkpoints.insert(*tree);
@@ -87,10 +94,11 @@ impl Judge {
         if lease.reinstated || lease.gpus.is_empty() || !counts(unit) {
             return;
         }
+        let gpus = |lease: &Lease| lease.nodes().map(|node| node.gpus.len()).sum::<usize>();
         let others = self.leases.iter().filter(|(other, _)| counts(other));
-        let held: usize = others.map(|(_, lease)| lease.gpus.len()).sum();
+        let held: usize = others.map(|(_, lease)| gpus(lease)).sum();
         assert!(
-            held + lease.gpus.len() <= quota as usize,
+            held + gpus(lease) <= quota as usize,
             "{unit:?} was leased past its owner's quota"
         );
         self.count("lease under a quota");
@@ -115,7 +123,14 @@ impl Judge {
             None,
             "promise 5: {unit:?} was leased too early"
         );
-        self.renewed_at.insert(lease.token, now);
+        let workers = BTreeSet::from_iter(lease.nodes().map(|node| &node.worker));
+        let nodes = self.block_of(&unit).spec.ask.nodes as usize;
+        assert!(
+            workers.len() == nodes && lease.nodes().count() == nodes,
+            "{unit:?} was not leased to one worker for each of its nodes"
+        );
+        self.renewed_at
+            .extend(lease.nodes().map(|node| (node.token, now)));
         assert!(
             self.leases.insert(unit, lease.clone()).is_none(),
             "promise 2: a unit has two leases"
@@ -165,6 +180,14 @@ impl Judge {
                 "promise 10: the checkpoint of {unit:?} was left behind"
             );
         }
+        self.check_loss_had_a_cause(&unit, &lease);
+        // After a reinstatement, the unit may have the checkpoint of another attempt that was further on.
+        if verdict == Verdict::Again && !self.has_locks(&unit) && !lease.reinstated {
+            self.untaken.insert(unit, lease.token);
+        }
+    }
+
+    pub(super) fn check_loss_had_a_cause(&self, unit: &Unit, lease: &Lease) {
         // A request that a fault has delayed may be what renewed the lease last.
         let faulty_until = self.faulty_until.get(&lease.worker);
         let has_had_fault =
@@ -177,9 +200,5 @@ impl Judge {
             "promises 3 and 11: {unit:?} lost its lease, and {} had no fault of its own",
             lease.worker
         );
-        // After a reinstatement, the unit may have the checkpoint of another attempt that was further on.
-        if verdict == Verdict::Again && !self.has_locks(&unit) && !lease.reinstated {
-            self.untaken.insert(unit, lease.token);
-        }
     }
 }

@@ -2,6 +2,7 @@
 //! checked here, and it sees each event that reaches the disk, which `events.rs` checks.
 
 mod events;
+mod nodes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use muster_engine::campaign::CampaignVerifier;
 use muster_engine::queue::State;
 use muster_proto::api::UnitState;
 use muster_proto::ledger::Lease;
+use muster_proto::nodes::NodeEnd;
 use muster_proto::plan::{Block, When};
 use muster_proto::wire::{Grant, Report};
 use muster_proto::{Hash, JobId, Token, WorkerName};
@@ -40,7 +42,14 @@ pub struct Judge {
     /// The unit whose lease the last event has ended in favour of another. That other must follow at once.
     displaced: Option<Unit>,
 
+    /// How the nodes of attempts have ended.
+    node_ends: BTreeMap<Token, NodeEnd>,
+    /// The nodes that the ledger has called ready to start.
+    ready_nodes: BTreeSet<Token>,
+
     // What really happens.
+    /// The leases whose commands were stopped before their ends.
+    cut_short: BTreeSet<Token>,
     /// The lease of each attempt. A receipt's `cpu_ms` is its place here.
     attempts: Vec<Token>,
     running: BTreeMap<Token, (WorkerName, Grant)>,
@@ -90,7 +99,11 @@ impl Judge {
     }
 
     pub fn command_starts(&mut self, worker: &WorkerName, grant: &Grant) {
+        self.check_node_may_start(grant);
         for (other_worker, other) in self.running.values() {
+            let is_of_same_attempt = grant.node.is_some()
+                && (grant.job, &grant.unit, grant.attempt)
+                    == (other.job, &other.unit, other.attempt);
             let both = || {
                 format!(
                     "{}/{} started beside {}/{}",
@@ -98,7 +111,7 @@ impl Judge {
                 )
             };
             assert!(
-                grant.spec.locks.is_disjoint(&other.spec.locks),
+                is_of_same_attempt || grant.spec.locks.is_disjoint(&other.spec.locks),
                 "promise 4: {}, with its lock",
                 both()
             );
@@ -157,7 +170,12 @@ impl Judge {
             "promise 1: a worker was told wrongly of its receipt"
         );
         assert!(
-            self.leases.values().all(|lease| lease.token != token),
+            self.node_ends.contains_key(&token)
+                || self
+                    .leases
+                    .values()
+                    .flat_map(Lease::nodes)
+                    .all(|lease| lease.token != token),
             "promise 1: a good receipt was thrown away"
         );
         self.given_up.insert(token);

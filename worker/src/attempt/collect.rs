@@ -152,7 +152,8 @@ impl Attempt<'_> {
                 "only regular files with UTF-8 names are artifacts, so not {names}"
             ));
         }
-        if self.receipt.outcome == Outcome::Succeeded {
+        // Often only node 0 writes.
+        if self.receipt.outcome == Outcome::Succeeded && !self.is_later_node() {
             self.warn_of_unmatched_outputs(&found)?;
         }
         if found.len() > limits::FILES {
@@ -230,6 +231,7 @@ impl Attempt<'_> {
         skipped.extend(others.filter(|name| named.is_match(name)));
         if self.receipt.outcome == Outcome::Succeeded
             && !found.keys().any(is_in_checkpoint)
+            && !self.is_later_node()
             && let Some(warning) = self.checkpoint.warning_of_nothing_saved()
         {
             self.receipt.warnings.push(warning);
@@ -295,7 +297,7 @@ impl Attempt<'_> {
         for (path, Source { place, metadata }) in found {
             let (sha256, size, bulky) = match stored.get(&place) {
                 Some(&known) => known,
-                None if is_bulky(&path) && !self.worker.config.term.is_limited() => {
+                None if is_bulky(&path) && !self.must_upload_everything() => {
                     let (sha256, size) = self.blobs.add_bulky(&self.worker, &place)?;
                     (sha256, size, true)
                 }

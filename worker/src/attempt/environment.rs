@@ -197,6 +197,7 @@ impl Attempt<'_> {
             run.set("MUSTER_DATA", path_text(&self.exchange("data")));
         }
         self.describe_gpus(run, port);
+        self.describe_nodes(run);
     }
 
     /// Returns the bash for the unit's command. An image is taken to have one.

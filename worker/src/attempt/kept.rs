@@ -81,7 +81,7 @@ impl Attempt<'_> {
         found: FoundFiles,
         mut upload_bytes: u64,
     ) -> Result<KeptFiles, AttemptError> {
-        if self.worker.config.term.is_limited() {
+        if self.must_upload_everything() {
             upload_bytes = u64::MAX;
         }
         let mut found = in_upload_order(self.make_readable_and_mask(found)?);

@@ -61,7 +61,18 @@ impl Attempt<'_> {
                 if let Some(every_ms) = self.grant.spec.checkpoint_every_ms {
                     let every = Duration::from_millis(every_ms);
                     let checkpoints = CheckpointSaver::new(worker, task, &self.checkpoint);
-                    saver = Some(scope.spawn(move || checkpoints.run(every, events, is_over)));
+                    let started_ms = self.receipt.started.as_millisecond();
+                    let is_taken_over = self.master_port.is_none();
+                    saver = Some(scope.spawn(move || match task.grant.node {
+                        Some(_) => checkpoints.run_in_rounds(
+                            every,
+                            events,
+                            is_over,
+                            started_ms,
+                            is_taken_over,
+                        ),
+                        None => checkpoints.run(every, events, is_over),
+                    }));
                 }
             });
             worker.call_targets.remove(task.grant.token);

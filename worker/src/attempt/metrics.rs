@@ -25,6 +25,10 @@ impl Attempt<'_> {
         &mut self,
         transfer: &Transfer<'_>,
     ) -> Result<Option<EarlierSeries>, AttemptError> {
+        // The curves of a multi-node unit are those of node 0.
+        if self.is_later_node() {
+            return Ok(None);
+        }
         let saved = self.restored.series;
         let Some(hash) = saved
             .map(|saved| saved.sha256)

@@ -8,6 +8,7 @@
 //! | prepare the container | `image`, `contain` |
 //! | build the `setup` environment | `setup`, `installed_project` |
 //! | build the command | `environment`, `python`, `temporary`, `metrics`, `role`, `wandb`, `interactive`, `isolate` |
+//! | wait for the other nodes | `nodes` |
 //! | run the command | `live`, `live_output`, `gpus`, `gpu_record`, `review`, `checkpoint/periodic` |
 //! | collect the files | `collect`, `kept`, `listing` |
 //!
@@ -31,6 +32,7 @@ mod listing;
 mod live;
 mod live_output;
 mod metrics;
+mod nodes;
 mod python;
 mod review;
 mod role;
@@ -92,6 +94,8 @@ struct Attempt<'a> {
     earlier_series: Option<EarlierSeries>,
     /// The container in which its commands run, once its image is there.
     container: Option<Container>,
+    /// The port on node 0, once this worker has seen all the attempt's nodes meet.
+    master_port: Option<u16>,
     receipt: Receipt,
     blobs: BlobBatch,
     stopwatch: Stopwatch,
@@ -180,6 +184,7 @@ impl<'a> Attempt<'a> {
             restored: Tree::default(),
             earlier_series: None,
             container: None,
+            master_port: None,
             receipt,
             blobs: BlobBatch::for_receipt(worker, grant.token),
             stopwatch,
@@ -203,7 +208,10 @@ impl<'a> Attempt<'a> {
         self.receipt.phases.fetch_ms = self.stopwatch.lap("fetch");
         let env_folder = prepared.and_then(|()| self.set_up(slot));
         self.receipt.phases.setup_ms = self.stopwatch.lap("setup");
-        let mut run = self.command(env_folder?.as_deref(), slot.port()?)?;
+        let env_folder = env_folder?;
+        let port = slot.port()?;
+        self.meet_other_nodes(slot, port)?;
+        let mut run = self.command(env_folder.as_deref(), port)?;
         if !self.grant.spec.locks.is_empty() {
             self.wait_for_renewal();
         }

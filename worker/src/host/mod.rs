@@ -138,6 +138,9 @@ impl WorkerHost {
             .grace_ms
             .map_or(config.grace, Duration::from_millis);
         let control = Control::new(grant.token, grace);
+        if grant.node.is_some() {
+            control.update_node(|news| *news = Default::default());
+        }
         if let Some(inherited) = &inherited {
             // Before the first request, which decides whether an expired lease is reinstated.
             inherited.connect(&control, config.linger);
@@ -250,6 +253,7 @@ impl Host for WorkerHost {
             Instruction::HandOver => {
                 control.prepare_handover(RESTART_LINGER.max(self.worker.config.linger))
             }
+            Instruction::Meet(meeting) => control.set_meeting(meeting),
             Instruction::CheckpointLost => control.set_checkpoint(None),
         }
     }

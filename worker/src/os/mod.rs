@@ -4,6 +4,7 @@
 pub mod containers;
 #[cfg_attr(not(target_os = "linux"), path = "no_namespace.rs")]
 pub mod namespace;
+pub mod network;
 mod processes;
 #[cfg_attr(not(target_os = "linux"), path = "no_procfs.rs")]
 mod procfs;

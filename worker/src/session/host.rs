@@ -10,6 +10,7 @@ use muster_proto::attention::Response;
 use muster_proto::ids::{HomeId, PoolKey};
 use muster_proto::ledger::Bookmark;
 use muster_proto::machine::Machine;
+use muster_proto::nodes::Meeting;
 use muster_proto::wire::{Grant, LeaseRenewal, Report, ShellEnv, Stop, Sync, SyncReply};
 use muster_proto::{Hash, Token};
 
@@ -51,6 +52,8 @@ pub enum Instruction {
     /// The coordinator lacks the checkpoint that the attempt last reported, so it must be saved
     /// again.
     CheckpointLost,
+    /// All nodes of a multi-node attempt are prepared, and have come this far since.
+    Meet(Meeting),
     /// The worker is about to restart. An attempt that the next one could not take over is handed back.
     HandOver,
 }

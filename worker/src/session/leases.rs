@@ -219,6 +219,9 @@ impl Leases {
         for (token, number, answer) in reply.answers {
             self.tell_if_running(host, token, Instruction::Answer(number, answer));
         }
+        for (token, meeting) in reply.meetings {
+            self.tell_if_running(host, token, Instruction::Meet(meeting));
+        }
         for token in reply.unsaved {
             self.tell_if_running(host, token, Instruction::CheckpointLost);
         }

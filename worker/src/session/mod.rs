@@ -68,6 +68,8 @@ pub struct Session<H> {
     pub term: Term,
     /// Since when it has held no lease.
     idle_since: Option<Instant>,
+    /// Whether a multi-node unit waits for more workers like it.
+    awaits_peers: bool,
     /// Whether its lifetime has made it hand its units back.
     is_time_up: bool,
     /// Why the session ends, if it was not told to stop.
@@ -100,6 +102,7 @@ impl<H: Host> Session<H> {
             exit_when_alone: None,
             term: Term::default(),
             idle_since: None,
+            awaits_peers: false,
             is_time_up: false,
             ends_because: None,
             is_draining: false,
@@ -284,6 +287,7 @@ impl<H: Host> Session<H> {
         self.host.observe_reply(pool, &mut reply, is_first);
         self.bookmark = reply.bookmark();
         self.lease_ms = reply.lease_ms;
+        self.awaits_peers = reply.awaits_peers;
         let has_more_to_receive = reply.more;
         let is_staying = self.intent == Intent::Claim;
         let has_more_to_send =

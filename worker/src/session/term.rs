@@ -6,8 +6,8 @@
 use std::time::{Duration, Instant};
 
 use muster_proto::machine::working_ms;
-use muster_proto::text;
 use muster_proto::wire::Intent;
+use muster_proto::{limits, text};
 
 use super::{Host, Session};
 
@@ -77,7 +77,14 @@ impl<H: Host> Session<H> {
 
     fn idle_exit_at(&self) -> Option<Instant> {
         let since = self.idle_since.filter(|_| self.intent == Intent::Claim)?;
-        since.checked_add(self.term.idle_exit?)
+        let for_peers_ms = if self.awaits_peers {
+            limits::PEER_WAIT_MS
+        } else {
+            0
+        };
+        since
+            .checked_add(self.term.idle_exit?)?
+            .checked_add(Duration::from_millis(for_peers_ms))
     }
 
     fn hand_back_at(&self) -> Option<Instant> {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use muster_proto::attention::{Response, Review};
+use muster_proto::nodes::{Meeting, NodeNews, SavedRound};
 use muster_proto::wire::{LeaseRenewal, Progress, Report, Rung, Stop};
 use muster_proto::{Hash, JobId, Token};
 
@@ -41,6 +42,8 @@ struct Shared {
     lease_deadlines: Option<LeaseDeadlines>,
     /// The answer to `hold.review`, until it is taken.
     answer: Option<Option<Response>>,
+    /// What the coordinator has last said of the attempt's other nodes.
+    meeting: Option<Meeting>,
 }
 
 impl Shared {
@@ -84,6 +87,7 @@ impl Control {
             last_output: Instant::now(),
             lease_deadlines: None,
             answer: None,
+            meeting: None,
         })))
     }
 
@@ -187,6 +191,10 @@ impl Control {
         };
         LeaseRenewal {
             silent_s,
+            node: shared.hold.node.map(|news| NodeNews {
+                is_handed_back: shared.stop == Some(Stop::HandBack),
+                ..news
+            }),
             progress: shared.progress(),
             ..shared.hold.clone()
         }
@@ -280,6 +288,28 @@ impl Control {
     /// is answered with no response.
     pub fn take_answer(&self) -> Option<Option<Response>> {
         lock(&self.0).answer.take()
+    }
+
+    /// Changes what the attempt says of itself as one of several nodes.
+    pub fn update_node(&self, change: impl FnOnce(&mut NodeNews)) {
+        change(lock(&self.0).hold.node.get_or_insert_default());
+    }
+
+    /// Sets the round in which this node has last saved, together with the folder that it saved.
+    pub fn set_saved_round(&self, saved: SavedRound, tree: Option<Hash>) {
+        let hold = &mut lock(&self.0).hold;
+        hold.node.get_or_insert_default().saved = Some(saved);
+        hold.checkpoint = tree;
+    }
+
+    /// Takes in what the coordinator says of the other nodes.
+    pub fn set_meeting(&self, meeting: Meeting) {
+        lock(&self.0).meeting = Some(meeting);
+    }
+
+    /// Returns what is known of the other nodes, once all are prepared.
+    pub fn meeting(&self) -> Option<Meeting> {
+        lock(&self.0).meeting
     }
 
     /// Sets the uploaded checkpoint that is reported, or clears it.

@@ -20,6 +20,9 @@ pub struct MachineArgs {
     /// How much memory it promises at once [default: all of the machine's, or of its Slurm job's]
     #[arg(long, env = "MUSTER_MEMORY", value_name = "SIZE", value_parser = text::parse_mib)]
     memory: Option<u64>,
+    /// The IP address or host name at which the other nodes of a multi-node unit reach it [default: the address from which it reaches NATS, or else that of its default route]
+    #[arg(long, env = "MUSTER_ADDRESS", value_name = "HOST", value_parser = parse_address)]
+    address: Option<String>,
     /// A label that `requires` can ask for
     #[arg(long, env = "MUSTER_LABELS", value_delimiter = ',', value_name = "KEY=VALUE", value_parser = parse_pair)]
     label: Vec<(String, String)>,
@@ -55,6 +58,24 @@ fn parse_secret(given: &str) -> Result<String, String> {
     }
 }
 
+fn parse_address(given: &str) -> Result<String, String> {
+    let is_label = |label: &str| {
+        label.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && label
+                .chars()
+                .all(|it| it.is_ascii_alphanumeric() || "-_".contains(it))
+    };
+    let is_usable = match given.parse::<std::net::IpAddr>() {
+        Ok(address) => !address.is_unspecified(),
+        Err(_) => given.len() <= 253 && given.split('.').all(is_label),
+    };
+    if is_usable {
+        Ok(given.to_owned())
+    } else {
+        Err("write one IP address or host name of this machine, with no port".to_owned())
+    }
+}
+
 fn parse_runtime(given: &str) -> Result<RuntimeKind, String> {
     let mut kinds = RuntimeKind::ALL.into_iter();
     match kinds.find(|kind| kind.program() == given) {
@@ -80,6 +101,7 @@ impl MachineArgs {
         }
         Ok(Config {
             name,
+            address: self.address.clone(),
             types: Default::default(),
             except_types: Default::default(),
             slots: self.slots.or_else(slurm::cpus).unwrap_or_else(|| {

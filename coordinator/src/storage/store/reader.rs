@@ -3,6 +3,7 @@
 use muster_engine::queue::PoolRecord;
 use muster_proto::api::JobStatus;
 use muster_proto::ledger::{Entry, Event, Head, LeaseTimes};
+use muster_proto::nodes::NodeEnd;
 use muster_proto::receipt::Receipt;
 use muster_proto::wire::ShellEnv;
 use muster_proto::{Hash, JobId};
@@ -126,6 +127,10 @@ impl Reader {
     pub fn timed_receipt(&self, seq: u64) -> Result<(Receipt, Option<LeaseTimes>)> {
         match self.entry(seq)?.event {
             Event::Receipt { receipt, times, .. } => Ok((*receipt, times)),
+            Event::NodeEnded {
+                end: NodeEnd::Reported(receipt),
+                ..
+            } => Ok((*receipt, None)),
             _ => Err(Error::Damaged(format!("event {seq} is not a receipt"))),
         }
     }

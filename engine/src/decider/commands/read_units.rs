@@ -18,6 +18,8 @@ pub struct AttemptId {
     pub unit: String,
     /// The number of the attempt, counted from 1.
     pub number: u32,
+    /// The node, for a unit that has several. Otherwise it is 0.
+    pub node: u32,
 }
 
 /// How a unit is run, and what it receives.
@@ -129,6 +131,7 @@ impl Command for GetLeasedAttempt {
             job: job.id,
             unit: job.unit_name(unit),
             number: job.current_attempt(unit),
+            node: transaction.memory.queue.rank_of(self.token),
         })
     }
 }
@@ -157,6 +160,8 @@ pub struct GetLiveAttempt {
     pub job: JobId,
     /// The name of the unit.
     pub unit: String,
+    /// The node, counted from 0.
+    pub node: u32,
 }
 
 impl Command for GetLiveAttempt {
@@ -164,7 +169,7 @@ impl Command for GetLiveAttempt {
 
     fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
         let queue = transaction.queue_with(self.job)?;
-        queue.live_attempt(&self.caller, self.job, &self.unit)
+        queue.live_attempt(&self.caller, self.job, &self.unit, self.node)
     }
 }
 
@@ -176,6 +181,8 @@ pub struct FindOutput {
     pub unit: String,
     /// The number of the attempt. The default is the one that counts.
     pub attempt: Option<u32>,
+    /// The node, counted from 0.
+    pub node: u32,
 }
 
 impl Command for FindOutput {
@@ -184,6 +191,7 @@ impl Command for FindOutput {
     fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
         let job = transaction.job(self.job)?;
         let index = job.find(&self.unit)?;
+        job.check_node(index, self.node)?;
         let attempts = job.attempts(index);
         if let Some(attempt) = self
             .attempt
@@ -212,6 +220,7 @@ impl Command for FindOutput {
                 Some(number)
             },
         );
+        let receipt = receipt.or_else(|| job.node_receipt(index, number, self.node));
         // An attempt whose lease has expired may be reinstated while its unit waits.
         let may_return = state == UnitState::Pending && receipt.is_none();
         let is_running = job.token(index).is_some();
@@ -221,7 +230,9 @@ impl Command for FindOutput {
                 job: job.id,
                 unit: job.unit_name(index),
                 number,
+                node: self.node,
             },
+            nodes: job.spec(index).ask.nodes,
             receipt,
             may_grow: is_yet_to_start || (number == current && (is_running || may_return)),
         })
@@ -232,7 +243,9 @@ impl Command for FindOutput {
 pub struct AttemptOutput {
     /// The attempt.
     pub attempt: AttemptId,
-    /// The event of its receipt. Without one, there is only what its worker has streamed.
+    /// How many nodes its unit has.
+    pub nodes: u32,
+    /// The event of its receipt, or else of its node's own. Without one, there is only what its worker has streamed.
     pub receipt: Option<u64>,
     /// Whether its worker may stream more.
     pub may_grow: bool,

@@ -66,7 +66,16 @@ impl Command for SyncWorker {
         }
         load_named_jobs(transaction, &sync)?;
         let logged_attempts = logged_attempts(transaction.queue(), &worker, &sync.reports);
-        let mut reply = transaction.queue().sync(&worker, sync)?;
+        let (history, uncommitted) = (transaction.history, &transaction.commit.blobs);
+        let read =
+            |hash, most: usize| match attached.iter().chain(uncommitted).find(|it| it.0 == hash) {
+                Some((_, bytes)) => Some(bytes[..most.min(bytes.len())].to_vec()),
+                None => history.blob(hash, most).ok(),
+            };
+        let mut reply = transaction
+            .memory
+            .queue
+            .sync_with_blobs(&worker, sync, &read)?;
         transaction.commit.blobs.extend(attached);
         for (token, missing) in incomplete {
             let confirmation = if reply.stop.contains(&(token, Stop::ClaimLost)) {
@@ -175,6 +184,7 @@ fn logged_attempts(queue: &Queue, worker: &WorkerName, reports: &[Report]) -> Ve
                 job: receipt.job,
                 unit: receipt.unit.clone(),
                 number: receipt.attempt,
+                node: queue.rank_of(*token),
             });
         }
     }

@@ -73,6 +73,7 @@ impl Queue {
         job: &Job,
         index: UnitIndex,
         leased: &LeaseRecord,
+        rank: u32,
         receipt: &Receipt,
     ) -> GpuAttempt {
         let is_own = |error: &GpuError| {
@@ -83,7 +84,7 @@ impl Queue {
         GpuAttempt {
             job: job.id,
             index,
-            cards: cards_of(&leased.lease),
+            cards: cards_of(leased.node(rank)),
             granted_at_seq: leased.seq,
             earlier: job.history(index).failed_on.clone(),
             error: receipt.gpu_error.clone().filter(|error| !is_own(error)),

@@ -195,6 +195,17 @@ impl Job {
                 receipt,
                 ..
             } => self.apply_receipt(seq, *verdict, reason.as_ref(), receipt)?,
+            Event::NodesReady { unit, port, .. } => self.start_nodes(unit, *port)?,
+            Event::NodeSaved {
+                unit,
+                node,
+                tree,
+                has_written,
+                ..
+            } => self.save_node(unit, *node, *tree, *has_written)?,
+            Event::NodeEnded {
+                unit, node, end, ..
+            } => self.end_node(seq, unit, *node, end)?,
             Event::Preempted { unit, reason, .. } => {
                 self.leased_mut(unit)?.preemption = Some(reason.clone())
             }

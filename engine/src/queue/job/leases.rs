@@ -5,7 +5,7 @@ use muster_proto::api::UnitState;
 use muster_proto::ledger::{Lease, Verdict};
 use muster_proto::{JobId, Token};
 
-use super::{Job, LeaseRecord, ReadyClass, StopCause, UnitIndex, millis_since};
+use super::{Job, LeaseRecord, NodesRecord, ReadyClass, StopCause, UnitIndex, millis_since};
 use crate::queue::InconsistentLedger;
 
 /// The number of expired leases that a unit remembers. Three that count block it, so more are rare.
@@ -54,6 +54,7 @@ impl Job {
             response: None,
             silence: None,
             was_reported_idle_gpu: false,
+            nodes: NodesRecord::of(lease, self.history(index).checkpoint),
         };
         self.update_unit(index, UnitState::Running, |job| {
             job.unit_mut(index).attempts = lease.attempt;

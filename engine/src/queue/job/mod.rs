@@ -11,6 +11,7 @@ mod follow_ups;
 mod imports;
 mod leases;
 mod names;
+mod nodes;
 mod notes;
 mod overview;
 mod parts;
@@ -39,6 +40,7 @@ use serde::{Deserialize, Serialize};
 use crate::driver::JobDriver;
 
 pub(super) use imports::Import;
+pub(super) use nodes::NodesRecord;
 pub(super) use ready::ReadyClass;
 pub(super) use unit::{LeaseRecord, StopCause, Unit, UnitHistory};
 pub use view::Needed;

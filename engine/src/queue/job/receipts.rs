@@ -28,7 +28,12 @@ impl Job {
         receipt: &Receipt,
     ) -> Result<(), InconsistentLedger> {
         let index = self.unit_named(&receipt.unit)?;
-        let cards = cards_of(&self.leased_mut(&receipt.unit)?.lease);
+        let lease = &mut self.leased_mut(&receipt.unit)?.lease;
+        // What the verdict says of a worker or of its cards, it says of the node that has decided the outcome.
+        if let Some(node) = lease.peers.iter().find(|it| it.worker == receipt.worker) {
+            *lease = node.clone();
+        }
+        let cards = cards_of(lease);
         if receipt.checkpoint.is_some() {
             self.note_checkpoint_work(index, Some(receipt.duration_ms));
         }

@@ -101,6 +101,7 @@ impl Job {
             history.expired.clear();
             history.has_checkpoint_of_other_code = false;
             history.series = None;
+            history.saving_nodes.clear();
         }
         let block = self.block_of(index).matrix as usize;
         for rung in self.blocks[block].rungs.values_mut() {

@@ -1,6 +1,7 @@
 //! The state of one unit: the few numbers that every unit has, the history that only some have, and
 //! the lease of a running attempt.
 
+use super::nodes::{NodesRecord, ReportedNode};
 use super::{millis_since, saved};
 use crate::queue::bad_cards::CardId;
 use muster_proto::api::UnitState;
@@ -9,6 +10,7 @@ use muster_proto::ledger::{Lease, LeaseTimes, RetryVram, Verdict};
 use muster_proto::plan::Spec;
 use muster_proto::{Hash, Timestamp, WorkerName};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,6 +69,12 @@ pub(in crate::queue) struct UnitHistory {
     /// The follow-ups of the cell that it follows.
     #[serde(rename = "waits")]
     pub(super) awaited_follow_ups: Vec<u32>,
+    /// The nodes of all its attempts that have been reported, if it has several nodes.
+    #[serde(default)]
+    pub(super) reported_nodes: Vec<ReportedNode>,
+    /// Those of its nodes that are known to write a part of its checkpoint.
+    #[serde(default)]
+    pub saving_nodes: BTreeSet<u32>,
 }
 
 /// A lease, with the state of the attempt that runs under it.
@@ -98,9 +106,20 @@ pub(in crate::queue) struct LeaseRecord {
     pub silence: Option<(AlertKind, Timestamp)>,
     /// Whether its owner has been told that it holds a GPU without using it, and it has not used that GPU since.
     pub was_reported_idle_gpu: bool,
+    /// The state of its nodes, if it has several.
+    #[serde(default)]
+    pub nodes: Option<Box<NodesRecord>>,
 }
 
 impl LeaseRecord {
+    /// Returns the lease of one of its nodes. An ordinary attempt has only node 0.
+    pub fn node(&self, rank: u32) -> &Lease {
+        match rank.checked_sub(1) {
+            Some(peer) => &self.lease.peers[peer as usize],
+            None => &self.lease,
+        }
+    }
+
     /// Returns how long the unit has taken so far, with the work in the checkpoint from which the attempt began.
     pub fn worked_ms(&self, now: Timestamp) -> u64 {
         self.head_start_ms + self.times(now).leased_ms
@@ -138,6 +157,8 @@ impl UnitHistory {
             earlier_receipts: before.earlier_receipts,
             has_lost_lease: before.has_lost_lease,
             awaited_follow_ups: before.awaited_follow_ups,
+            reported_nodes: before.reported_nodes,
+            saving_nodes: before.saving_nodes,
             ..UnitHistory::default()
         };
     }

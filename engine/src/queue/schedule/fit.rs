@@ -118,6 +118,11 @@ pub fn misfit(machine: &Machine, spec: &Spec) -> Option<String> {
         Some(format!(
             "runs a release of muster that does not know `{feature}`, and must be upgraded"
         ))
+    } else if ask.is_multi_node() && machine.address.is_none() {
+        Some(
+            "has no address at which other nodes can reach it; start it with `--address`"
+                .to_owned(),
+        )
     } else if spec.image.is_some() && machine.isolated {
         Some("runs with --isolate, and so takes no unit with an `image`".to_owned())
     } else if spec.image.is_some() && machine.container_runtimes.is_empty() {

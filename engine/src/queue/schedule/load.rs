@@ -69,7 +69,7 @@ impl Queue {
     /// share once that is known.
     pub(super) fn placement_of(&self, token: Token) -> Placement {
         let (tracked, leased) = self.leased(token);
-        let lease = &leased.lease;
+        let lease = leased.node(tracked.rank);
         let ask = &leased.spec.ask;
         let machine = &self.state.pool.workers[&lease.worker].machine;
         let share_mib = match (lease.vram_mib, ask.vram) {
@@ -134,7 +134,7 @@ impl Queue {
                 ..GpuBudget::UNLIMITED
             };
         };
-        let leases = job.leases.values().map(|leased| &leased.lease);
+        let leases = job.leases.values().flat_map(|leased| leased.lease.nodes());
         let used: BTreeSet<_> = leases
             .flat_map(|lease| lease.gpus.iter().map(|uuid| (&lease.worker, uuid)))
             .collect();

@@ -14,6 +14,9 @@ impl Queue {
     ) -> bool {
         let spec = candidate.spec();
         let held_here = self.data_sets_held(worker, spec);
+        if candidate.is_multi_node() {
+            return false;
+        }
         // The others leave a unit to the holder of its bulky inputs, so that worker must not leave it to them.
         if held_here == spec.ask.stored_data.len() || candidate.preferred_worker() == Some(worker) {
             return false;

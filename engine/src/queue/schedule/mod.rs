@@ -11,6 +11,7 @@
 pub(super) mod fit;
 mod load;
 mod locality;
+mod nodes;
 mod offers;
 mod order;
 mod preempt;
@@ -70,6 +71,7 @@ impl<'a> Candidate<'a> {
         let ask = &self.spec().ask;
         (ask.cpus, ask.gpus, ask.memory_mib, self.class.single_unit) == (1, 0, 0, None)
             && self.spec().locks.is_empty()
+            && !self.is_multi_node()
             && self.job.shapes[self.class.shape as usize].quick_runs >= QUICK_RUNS
     }
 }
@@ -138,11 +140,24 @@ impl Queue {
     pub(super) fn fits_elsewhere(&self, worker: &WorkerName, job: &Job, index: UnitIndex) -> bool {
         let fits =
             |other| self.could_run(other, job, index, self.withheld_cards(other, job, index));
-        self.state
-            .pool
-            .workers
-            .keys()
-            .any(|other| other != worker && fits(other))
+        let others = self.state.pool.workers.keys();
+        self.are_enough_for(
+            others.filter(|other| *other != worker && fits(other)),
+            job.spec(index),
+        )
+    }
+
+    /// Whether `workers` are enough for all the nodes of a unit of `spec`.
+    pub(super) fn are_enough_for<'a>(
+        &self,
+        mut workers: impl Iterator<Item = &'a WorkerName>,
+        spec: &Spec,
+    ) -> bool {
+        if spec.ask.is_multi_node() {
+            self.most_on_one_network(&Vec::from_iter(workers)) >= spec.ask.nodes as usize
+        } else {
+            workers.next().is_some()
+        }
     }
 
     /// Whether any ready unit of `job` suits a worker that is up.
@@ -159,8 +174,10 @@ impl Queue {
                 && self.shell_misfit(worker, job.id, spec).is_none()
                 && self.quota_passed_by(&job.owner, spec).is_none()
         };
-        let suits =
-            |ready: Candidate<'_>| workers().any(|worker| fits(worker, job.spec(ready.unit)));
+        let suits = |ready: Candidate<'_>| {
+            let spec = job.spec(ready.unit);
+            self.are_enough_for(workers().filter(|worker| fits(*worker, spec)), spec)
+        };
         job.is_due()
             || (job.wake_at().is_some() && job.state() == muster_proto::api::JobState::Running)
             || job.candidates().any(suits)
@@ -179,13 +196,7 @@ impl Queue {
             let Some(choice) = choice else {
                 break;
             };
-            let promises = &mut self.presence_mut(worker).promises;
-            if let Some(kept) = promises
-                .iter()
-                .position(|it| *it == (choice.job, choice.class))
-            {
-                promises.remove(kept);
-            }
+            self.keep_promise(worker, choice.job, choice.class);
             let token = self.grant(worker, choice);
             granted.push(token);
         }
@@ -194,20 +205,53 @@ impl Queue {
         granted
     }
 
-    /// Grants `worker` a lease on the chosen unit, and returns its token.
+    fn keep_promise(&mut self, worker: &WorkerName, job: JobId, class: ReadyClass) {
+        let promises = &mut self.presence_mut(worker).promises;
+        if let Some(kept) = promises.iter().position(|it| *it == (job, class)) {
+            promises.remove(kept);
+        }
+    }
+
+    /// Grants `worker` a lease on the chosen unit, and returns its token. The unit's other nodes are granted with it.
     fn grant(&mut self, worker: &WorkerName, choice: Choice) -> Token {
         let Choice {
-            job,
-            unit,
-            placement,
-            ahead,
-            ..
+            job, class, unit, ..
         } = choice;
+        let candidate = Candidate {
+            job: self.loaded(job),
+            class,
+            unit,
+        };
+        let peers = self.peers_with_room(worker, &candidate).unwrap_or_default();
+        let mut lease = self.new_lease(worker, &choice, &choice.placement);
+        for (peer, placement) in &peers {
+            lease.peers.push(self.new_lease(peer, &choice, placement));
+            self.keep_promise(peer, job, class);
+            self.to_wake.push(peer.clone());
+        }
+        if !peers.is_empty() {
+            for presence in self.presence.values_mut() {
+                presence
+                    .reservation
+                    .take_if(|it| (it.job, it.class) == (job, class));
+            }
+        }
+        let token = lease.token;
+        self.emit(Event::Leased {
+            job,
+            unit: self.loaded(job).unit_name(unit),
+            lease,
+        });
+        self.track_lease(job, unit);
+        token
+    }
+
+    fn new_lease(&mut self, worker: &WorkerName, choice: &Choice, placement: &Placement) -> Lease {
         let token = Token(self.rng.random());
         let record = &self.state.pool.workers[worker];
-        let source = self.loaded(job);
-        let lease = Lease {
-            attempt: source.attempts(unit) + 1,
+        let job = self.loaded(choice.job);
+        Lease {
+            attempt: job.attempts(choice.unit) + 1,
             worker: worker.clone(),
             incarnation: record.incarnation,
             token,
@@ -217,17 +261,11 @@ impl Queue {
                 .map(|&at| record.machine.gpus[at].uuid.clone())
                 .collect(),
             vram_mib: placement.vram_mib,
-            ahead,
-            alone: self.demand(source, unit).alone,
+            ahead: choice.ahead,
+            alone: self.demand(job, choice.unit).alone,
             reinstated: false,
-        };
-        self.emit(Event::Leased {
-            job,
-            unit: source.unit_name(unit),
-            lease,
-        });
-        self.track_lease(job, unit);
-        token
+            peers: Vec::new(),
+        }
     }
 
     /// Whether `worker` could run the unit now if it had room.
@@ -260,6 +298,7 @@ impl Queue {
                         .is_ok()
             };
             candidate.class.single_unit.is_none()
+                && !candidate.is_multi_node()
                 && candidate
                     .preferred_worker()
                     .is_some_and(|preferred_worker| {
@@ -318,7 +357,8 @@ impl Queue {
         }
         let standing = self.put_reserved_first(worker, &mut candidates);
         let mut waiting: Option<(Candidate<'_>, Reservation)> = None;
-        let mut kept = standing;
+        // A worker joins those of a multi-node unit only when another unit would take its room.
+        let mut kept = standing.filter(|_| self.presence[worker].reservation.is_some());
         for Ranked { candidate, .. } in candidates {
             let choice = |placement, ahead| {
                 Some(Choice {
@@ -329,7 +369,7 @@ impl Queue {
                     ahead,
                 })
             };
-            match (self.place(worker, &load, &candidate), &waiting) {
+            match (self.place_with_peers(worker, &load, &candidate), &waiting) {
                 (Ok(placement), None) => {
                     return Decision {
                         choice: choice(placement, false),

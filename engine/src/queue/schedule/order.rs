@@ -36,7 +36,7 @@ impl Candidate<'_> {
         let wants_gpus = self.spec().ask.gpus > 0;
         let asks = self.job.leases.values().map(|leased| &leased.spec.ask);
         let held: u32 = asks
-            .map(|ask| if wants_gpus { ask.gpus } else { ask.cpus })
+            .map(|ask| ask.nodes * if wants_gpus { ask.gpus } else { ask.cpus })
             .sum();
         let class_grant_seq = self.job.last_grant_by_class.get(&self.class).copied();
         (

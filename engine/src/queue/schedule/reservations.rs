@@ -16,7 +16,8 @@ impl Queue {
         worker: &WorkerName,
         candidates: &mut [Ranked<'_>],
     ) -> Option<Reservation> {
-        let reserved = self.presence[worker].reservation?;
+        let own = self.presence[worker].reservation;
+        let reserved = own.or_else(|| self.reservation_to_join(worker, candidates))?;
         let position = candidates.iter().position(|Ranked { candidate, .. }| {
             candidate.is_reserved_by(&reserved) && self.is_worth_waiting_for(worker, candidate)
         })?;
@@ -32,7 +33,7 @@ impl Queue {
         Some(reserved)
     }
 
-    /// Whether the unit would fit once the worker's own units ended.
+    /// Whether the unit would fit once the worker's own units ended, and may reserve the worker until then.
     pub(super) fn is_worth_waiting_for(
         &self,
         worker: &WorkerName,
@@ -40,6 +41,8 @@ impl Queue {
     ) -> bool {
         self.place(worker, &self.load_of(worker, u64::MAX), candidate)
             .is_ok()
+            && self.has_enough_peers(worker, candidate)
+            && !self.gives_way_to_other_nodes(candidate)
     }
 
     /// Whether other workers are already reserved for every unit of this class. One wide unit
@@ -52,7 +55,13 @@ impl Queue {
         let others = self
             .presence
             .iter()
-            .filter(|(other, _)| *other != worker && self.is_up(other));
+            .filter(|(other, _)| *other != worker && self.is_up(other))
+            .filter(|(other, _)| !candidate.is_multi_node() || self.share_a_network(worker, other));
+        // Multi-node units gather their workers one unit at a time.
+        let enough = match candidate.nodes() {
+            1 => candidate.job.ready[&candidate.class].len(),
+            nodes => nodes,
+        };
         others
             .filter(|(_, other)| {
                 other
@@ -60,7 +69,7 @@ impl Queue {
                     .is_some_and(|reserved| candidate.is_reserved_by(&reserved))
             })
             .count()
-            >= candidate.job.ready[&candidate.class].len()
+            >= enough
     }
 
     /// Whether `candidate` may start although the better unit `waiting` has reserved the worker.
@@ -87,11 +96,18 @@ impl Queue {
             .timeout_ms
             .zip(first_end)
             .is_some_and(|(timeout, end)| self.now.lease_clock + timeout <= end)
+            && !(waiting.is_multi_node() && self.place(worker, load, waiting).is_ok())
         {
             return true;
         }
         let demand: Demand<'_> = self.demand(waiting.job, waiting.unit);
         let short = self.place(worker, load, waiting).err().unwrap_or_default();
+        // A node that has room here, and waits only for the others, must keep that room.
+        if waiting.is_multi_node() && short == Default::default() {
+            let mut with_it = load.clone();
+            with_it.add(placement);
+            return self.place(worker, &with_it, waiting).is_ok();
+        }
         let mut newer = self.load_of(worker, reserved.since);
         newer.add(placement);
         let budget = self.gpu_budget(waiting.job, waiting.unit, worker);

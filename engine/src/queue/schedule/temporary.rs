@@ -45,11 +45,39 @@ impl Queue {
                 };
                 let at_once = at_once.min(self.allowed_by_gpu_limits(&candidate));
                 may_start -= at_once;
-                wanted += share * at_once as f64;
+                wanted += if candidate.is_multi_node() {
+                    self.nodes_wanted(prospect, &candidate, at_once, share)
+                } else {
+                    share * at_once as f64
+                };
             }
         }
         // Three thirds must not round up to two workers.
         (wanted - 1e-9_f64).ceil() as u32
+    }
+
+    /// Returns how many more workers so many multi-node `units` need, if each node takes `share` of one. A unit that
+    /// the allocator could never give enough workers needs none.
+    fn nodes_wanted(
+        &self,
+        prospect: &Prospect,
+        candidate: &Candidate<'_>,
+        units: usize,
+        share: f64,
+    ) -> f64 {
+        let nodes = candidate.nodes();
+        let suitable = || {
+            self.presence
+                .keys()
+                .filter(|it| self.could_be_node(it, candidate))
+        };
+        let lasting = suitable().filter(|it| !self.machine(it).temporary).count();
+        if units == 0 || lasting + (prospect.most_workers as usize) < nodes {
+            return 0.0;
+        }
+        let with_room = suitable().filter(|it| self.room_for_node(it, candidate).is_some());
+        let needed = nodes as f64 * (share * units as f64).max(1.0);
+        (needed - with_room.count() as f64).max(0.0)
     }
 
     /// Whether the unit lacks nothing but room.
@@ -60,7 +88,7 @@ impl Queue {
                 && self.presence[worker].reservation.is_none()
                 && self.may_run_on(worker, candidate)
                 && self
-                    .place(worker, &self.load_of(worker, 0), candidate)
+                    .place_with_peers(worker, &self.load_of(worker, 0), candidate)
                     .is_ok()
         };
         self.lock_holder(&spec.locks).is_none() && !self.state.pool.workers.keys().any(has_room)
@@ -69,7 +97,7 @@ impl Queue {
     /// Returns how many more such units their job's `max_gpus` and their owner's quota leave whole GPUs for.
     fn allowed_by_gpu_limits(&self, candidate: &Candidate<'_>) -> usize {
         let (job, spec) = (candidate.job, candidate.spec());
-        let leases = job.leases.values().map(|leased| &leased.lease);
+        let leases = job.leases.values().flat_map(|leased| leased.lease.nodes());
         let cards: BTreeSet<_> = leases.flat_map(|lease| &lease.gpus).collect();
         let of_job = job
             .plan
@@ -79,7 +107,7 @@ impl Queue {
             .gpus_left_in_quota(&job.owner)
             .filter(|_| !spec.preemptible);
         let gpus = of_job.into_iter().chain(of_owner).min();
-        let units = gpus.and_then(|gpus| gpus.checked_div(spec.ask.gpus));
+        let units = gpus.and_then(|gpus| gpus.checked_div(spec.ask.total_gpus()));
         units.map_or(usize::MAX, |units| units as usize)
     }
 

@@ -41,7 +41,7 @@ impl Queue {
     pub(super) fn least_gpus_asked(&self, job: &Job, index: UnitIndex) -> u64 {
         let workers = self.state.pool.workers.keys();
         let asked = workers.map(|worker| self.gpus_asked(worker, job, index));
-        let whole = u64::from(job.spec(index).ask.gpus) * WHOLE_GPU;
+        let whole = u64::from(job.spec(index).ask.total_gpus()) * WHOLE_GPU;
         asked.min().unwrap_or(whole)
     }
 
@@ -104,7 +104,7 @@ impl Queue {
             }
             let share = self.share_of(&other.owner);
             let competes = |theirs: &Spec| {
-                let gpus = u64::from(theirs.ask.gpus) * WHOLE_GPU;
+                let gpus = u64::from(theirs.ask.total_gpus()) * WHOLE_GPU;
                 (gpus > 0) == wants_gpus && share.urgency_of(theirs, gpus) == urgency
             };
             if other.candidates().any(|ready| competes(ready.spec())) {

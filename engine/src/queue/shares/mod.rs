@@ -184,7 +184,7 @@ impl Queue {
         }
     }
 
-    /// The thousandths of a GPU that a ready unit would hold on `worker`, at the most.
+    /// The thousandths of a GPU that a ready unit would hold on `worker` and on other nodes like it, at the most.
     pub(super) fn gpus_asked(&self, worker: &WorkerName, job: &Job, index: UnitIndex) -> u64 {
         let ask = &job.spec(index).ask;
         if ask.gpus == 0 {
@@ -195,11 +195,11 @@ impl Queue {
         let parts = cards
             .filter(|gpu| fit::suits(gpu, ask))
             .map(|gpu| part_of_card(share_mib, gpu.memory_mib));
-        u64::from(ask.gpus) * parts.max().unwrap_or(WHOLE_GPU)
+        u64::from(ask.total_gpus()) * parts.max().unwrap_or(WHOLE_GPU)
     }
 
-    fn holding_of(&self, leased: &LeaseRecord) -> Holding {
-        let lease = &leased.lease;
+    fn holding_of(&self, leased: &LeaseRecord, rank: u32) -> Holding {
+        let lease = leased.node(rank);
         let part = |uuid: &String| {
             let mut cards = self.machine(&lease.worker).gpus.iter();
             let card = cards.find(|gpu| gpu.uuid == *uuid);
@@ -211,10 +211,10 @@ impl Queue {
     }
 
     /// Begins to charge the owner of a unit for its lease, and returns what the lease holds.
-    pub(super) fn begin_charging(&mut self, job: JobId, unit: UnitIndex) -> Holding {
+    pub(super) fn begin_charging(&mut self, job: JobId, unit: UnitIndex, rank: u32) -> Holding {
         let job = self.loaded(job);
         let leased = &job.leases[&unit];
-        let holding = self.holding_of(leased);
+        let holding = self.holding_of(leased, rank);
         let mut account = self.account(&job.owner);
         account.held.add(holding);
         account.last_grant_seq = account.last_grant_seq.max(leased.seq);

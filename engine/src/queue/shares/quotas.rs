@@ -164,11 +164,11 @@ impl Queue {
             Code::NotAllowed,
             format!(
                 "`{id}` asks for {}, and the quota of {owner} is {most}",
-                text::count(spec.ask.gpus, "GPU")
+                text::count(spec.ask.total_gpus(), "GPU")
             ),
             format!(
                 "make it `preemptible`, so that it runs on idle GPUs, or ask an admin for `muster quota set {owner} --gpus {}`",
-                spec.ask.gpus
+                spec.ask.total_gpus()
             ),
         ))
     }
@@ -178,7 +178,7 @@ impl Queue {
     pub(in crate::queue) fn quota_passed_by(&self, owner: &str, spec: &Spec) -> Option<u32> {
         let most = self.state.pool.quota_of(owner).gpus?;
         let is_sure = spec.ask.vram == Vram::Whole || most == 0;
-        (!spec.preemptible && spec.ask.gpus > most && is_sure).then_some(most)
+        (!spec.preemptible && spec.ask.total_gpus() > most && is_sure).then_some(most)
     }
 
     /// Returns how many more whole GPUs the quota of `owner` allows, if it limits those.
@@ -194,7 +194,7 @@ impl Queue {
             .filter(|shape| {
                 shape.pending > 0 && self.quota_passed_by(&job.owner, &shape.spec).is_some()
             })
-            .map(|shape| shape.spec.ask.gpus)
+            .map(|shape| shape.spec.ask.total_gpus())
             .collect();
         Some(format!(
             "units that ask for {} wait, because the quota of {} is {most}; `muster retry {} UNIT --set preemptible=true` lets them use idle GPUs",

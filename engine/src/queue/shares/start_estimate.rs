@@ -202,7 +202,10 @@ impl Queue {
         let workers: Vec<&WorkerName> = (self.state.pool.workers.keys())
             .filter(|worker| self.is_up(worker) && self.misfit(worker, job, spec).is_none())
             .collect();
-        if workers.is_empty() || self.quota_passed_by(&job.owner, spec).is_some() {
+        if workers.is_empty()
+            || spec.ask.is_multi_node()
+            || self.quota_passed_by(&job.owner, spec).is_some()
+        {
             return (None, None);
         }
         let play = |resource| {

@@ -35,6 +35,8 @@ pub mod log_header {
     pub const ATTEMPT: &str = "muster-attempt";
     /// The header that is `true` if the attempt has ended and this part reaches the end of its log.
     pub const COMPLETE: &str = "muster-complete";
+    /// The header with the number of nodes of the unit, each of which has a log.
+    pub const NODES: &str = "muster-nodes";
 }
 
 /// The header that says up to which event a page of events reaches.

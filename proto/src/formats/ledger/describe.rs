@@ -193,7 +193,8 @@ impl Event {
             Event::Leased { unit, lease, .. } => {
                 format!(
                     "{unit} leased to {} for attempt {}",
-                    lease.worker, lease.attempt
+                    lease.workers(),
+                    lease.attempt
                 )
             }
             Event::LeaseReturned { unit, .. } => format!("{unit} returned before it started"),
@@ -209,6 +210,13 @@ impl Event {
                 receipt,
                 ..
             } => describe_receipt(receipt, *verdict, reason.as_deref()),
+            Event::NodesReady { unit, .. } => format!("all nodes of {unit} are ready to start"),
+            Event::NodeSaved { unit, node, .. } => {
+                format!("node {node} of {unit} uploaded its part of a checkpoint")
+            }
+            Event::NodeEnded {
+                unit, node, end, ..
+            } => format!("node {node} of {unit} has ended: {}", end.ending()),
             Event::Preempted { unit, reason, .. } => format!("{unit} is {reason}"),
             Event::ImagePinned { image, .. } => format!("uses the image {image}"),
             Event::ProgressSaved { unit, .. } => format!("{unit} saved a checkpoint"),

@@ -13,6 +13,7 @@ use crate::formats::ids::{HomeId, PoolKey, SealingKey, Signature};
 use crate::formats::image::Image;
 use crate::formats::is_default;
 use crate::formats::machine::Machine;
+use crate::formats::nodes::NodeEnd;
 use crate::formats::plan::{Patch, Plan};
 use crate::formats::quota::Quota;
 use crate::formats::receipt::{Metric, Receipt, Revision};
@@ -338,6 +339,39 @@ pub enum Event {
         /// What the worker reported.
         receipt: Box<Receipt>,
     },
+    /// Every node of a multi-node attempt is prepared, so their commands may start.
+    NodesReady {
+        /// The unit's job.
+        job: JobId,
+        /// The unit that was leased.
+        unit: String,
+        /// The port at which they meet on node 0.
+        port: u16,
+    },
+    /// One node has uploaded its checkpoint folder. It counts only once it is joined with those of the others.
+    NodeSaved {
+        /// The unit's job.
+        job: JobId,
+        /// The unit that was leased.
+        unit: String,
+        /// The node's number.
+        node: u32,
+        /// The tree of its folder. It is absent if that holds nothing to resume from.
+        tree: Option<Hash>,
+        /// Whether its command has written any of that.
+        has_written: bool,
+    },
+    /// One node has ended. The end of the last is followed by the event that ends the attempt's lease.
+    NodeEnded {
+        /// The unit's job.
+        job: JobId,
+        /// The unit that was leased.
+        unit: String,
+        /// The node's number.
+        node: u32,
+        /// How it has ended.
+        end: NodeEnd,
+    },
     /// A running attempt is to be handed back, because a unit with a better claim waits for its GPUs.
     Preempted {
         /// The unit's job.
@@ -532,6 +566,9 @@ impl Event {
             | Event::Leased { job, .. }
             | Event::LeaseReturned { job, .. }
             | Event::LeaseExpired { job, .. }
+            | Event::NodesReady { job, .. }
+            | Event::NodeSaved { job, .. }
+            | Event::NodeEnded { job, .. }
             | Event::Preempted { job, .. }
             | Event::ImagePinned { job, .. }
             | Event::ProgressSaved { job, .. }

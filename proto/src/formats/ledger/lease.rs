@@ -32,6 +32,21 @@ pub struct Lease {
     /// Whether it had expired, and its worker has come back with the attempt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reinstated: bool,
+    /// The leases of the other nodes, from node 1 on, if this is node 0 of a multi-node attempt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub peers: Vec<Lease>,
+}
+
+impl Lease {
+    /// The lease of each node of the attempt, beginning with this one.
+    pub fn nodes(&self) -> impl Iterator<Item = &Lease> + Clone {
+        std::iter::once(self).chain(&self.peers)
+    }
+
+    /// The workers of all its nodes, for people.
+    pub fn workers(&self) -> String {
+        crate::util::text::some_of(self.nodes().map(|node| &node.worker), 8)
+    }
 }
 
 /// How long an attempt waited and was leased, by the coordinator's clock.

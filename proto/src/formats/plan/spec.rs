@@ -138,6 +138,10 @@ fn yes() -> bool {
     true
 }
 
+fn is_one(value: &u32) -> bool {
+    *value == 1
+}
+
 fn is_yes(value: &bool) -> bool {
     *value
 }
@@ -209,6 +213,9 @@ impl Spec {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Resources {
+    /// On how many workers it runs at once. It takes the other resources on each of them.
+    #[serde(skip_serializing_if = "is_one")]
+    pub nodes: u32,
     /// How many of its worker's slots it takes.
     pub cpus: u32,
     /// The memory that it is promised, and past which it is stopped. 0 means neither.
@@ -232,6 +239,16 @@ pub struct Resources {
 }
 
 impl Resources {
+    /// Whether it runs on several workers at once.
+    pub fn is_multi_node(&self) -> bool {
+        self.nodes > 1
+    }
+
+    /// How many GPUs it gets on all its nodes together.
+    pub fn total_gpus(&self) -> u32 {
+        self.gpus.saturating_mul(self.nodes)
+    }
+
     /// The names of the data sets that its worker must declare with `--data`.
     pub fn declared_data(&self) -> impl Iterator<Item = &String> {
         let names = self.data.iter();
@@ -242,6 +259,7 @@ impl Resources {
 impl Default for Resources {
     fn default() -> Self {
         Resources {
+            nodes: 1,
             cpus: 1,
             memory_mib: 0,
             gpus: 0,
@@ -263,10 +281,14 @@ impl fmt::Display for Resources {
             write!(f, ", {}", text::count(self.gpus, "GPU"))?;
         }
         match self.vram {
-            Vram::Mib(size) if self.gpus > 0 => write!(f, " ({})", text::mib(size)),
-            Vram::Auto if self.gpus > 0 => f.write_str(" (auto)"),
-            _ => Ok(()),
+            Vram::Mib(size) if self.gpus > 0 => write!(f, " ({})", text::mib(size))?,
+            Vram::Auto if self.gpus > 0 => f.write_str(" (auto)")?,
+            _ => {}
         }
+        if self.is_multi_node() {
+            write!(f, " on each of {} nodes", self.nodes)?;
+        }
+        Ok(())
     }
 }
 

@@ -67,6 +67,9 @@ pub fn fingerprint(
     if let Some(image) = &spec.image {
         described.extend(to_json(&("image", image)));
     }
+    if spec.ask.is_multi_node() {
+        described.extend(to_json(&("nodes", spec.ask.nodes)));
+    }
     // What a person did in a terminal must not stand in for a run of its command alone.
     if spec.interactive {
         described.extend(b"interactive");

@@ -14,6 +14,7 @@ use crate::formats::channel::Exec;
 use crate::formats::files::Artifacts;
 use crate::formats::image::Image;
 use crate::formats::is_default;
+use crate::formats::nodes::NodeReceipt;
 use crate::formats::plan::Params;
 use crate::util::{exit, text};
 use crate::{Hash, JobId, Timestamp, WorkerName};
@@ -235,6 +236,13 @@ pub struct Receipt {
     /// checkpoint also holds the metrics so far.
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint_unchanged: bool,
+    /// For one node of an attempt: how long its command had run when it last wrote to its checkpoint, if it did.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub saved_after_ms: Option<u64>,
+    /// Each node of a multi-node attempt, in order. `worker`, `log` and the ending are then those of the node
+    /// that decided the outcome, which is node 0 after a success.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub nodes: Vec<NodeReceipt>,
     /// Some of the files that it made and that nothing collected.
     #[serde(default, skip_serializing_if = "is_default")]
     pub uncollected: Vec<String>,
@@ -297,6 +305,8 @@ impl Receipt {
             kept: KeptFiles::default(),
             checkpoint: None,
             checkpoint_unchanged: false,
+            saved_after_ms: None,
+            nodes: Vec::new(),
             uncollected: Vec::new(),
             execs: Vec::new(),
             warnings: Vec::new(),
@@ -345,7 +355,10 @@ impl Receipt {
     /// The hashes of its logs, its series and its list of inputs: the blobs that it names other
     /// than trees and their files.
     pub fn records(&self) -> impl Iterator<Item = Hash> {
-        let logs = [&self.log, &self.setup_log].map(|log| log.as_ref().map(|log| log.sha256));
-        logs.into_iter().chain([self.series, self.inputs]).flatten()
+        let of_nodes = self.nodes.iter().flat_map(|it| [&it.log, &it.setup_log]);
+        let logs = [&self.log, &self.setup_log].into_iter().chain(of_nodes);
+        let mut hashes = Vec::from_iter(logs.flatten().map(|log| log.sha256));
+        hashes.extend(self.series.into_iter().chain(self.inputs));
+        hashes.into_iter()
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::formats::attention::Response;
 use crate::formats::is_default;
 use crate::formats::ledger::{Bookmark, Head};
+use crate::formats::nodes::{Meeting, Node};
 use crate::formats::plan::{Params, Setup, Spec};
 use crate::formats::secrets::GrantedSecrets;
 use crate::formats::trace::Trace;
@@ -34,6 +35,12 @@ pub struct SyncReply {
     /// Leases whose newest checkpoint the pool does not have whole.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unsaved: Vec<Token>,
+    /// For each node of a multi-node attempt whose nodes are all prepared, what it must know of the others.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub meetings: Vec<(Token, Meeting)>,
+    /// Whether a multi-node unit waits for more workers like this one, which should therefore not exit as idle.
+    #[serde(skip_serializing_if = "is_default")]
+    pub awaits_peers: bool,
     /// Bulky files to upload.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub wanted: Vec<Hash>,
@@ -168,4 +175,7 @@ pub struct Grant {
     /// The owner's own secrets that the unit names, if there are any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secrets: Option<GrantedSecrets>,
+    /// Its place among the nodes, if the unit has several.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node: Option<Node>,
 }

@@ -10,6 +10,7 @@ use crate::formats::ids::{HomeId, PoolKey, SealingKey};
 use crate::formats::is_default;
 use crate::formats::ledger::Head;
 use crate::formats::machine::Machine;
+use crate::formats::nodes::NodeNews;
 use crate::formats::receipt::{Metric, Outcome, Receipt};
 use crate::util::space::DiskSpace;
 use crate::{Hash, JobId, Timestamp, Token};
@@ -194,6 +195,9 @@ pub struct LeaseRenewal {
     /// What has been measured so far of each of the attempt's GPUs, by UUID.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gpu_use: BTreeMap<String, LiveGpuUse>,
+    /// What it says as one node of a multi-node attempt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node: Option<NodeNews>,
 }
 
 /// How far an attempt has come. Where two attempts of one unit run, the one that is further on is kept.
@@ -223,6 +227,7 @@ impl LeaseRenewal {
             silent_s: 0,
             progress: None,
             gpu_use: BTreeMap::new(),
+            node: None,
         }
     }
 

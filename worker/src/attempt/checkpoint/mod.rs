@@ -4,6 +4,7 @@
 //! with its times, its empty folders and its links, because scripts choose what to load by those.
 
 mod periodic;
+mod rounds;
 
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
@@ -240,7 +241,12 @@ impl Attempt<'_> {
             // A checkpoint arrives with the times of its files.
             self.receipt.checkpoint_unchanged = self.receipt.resumed_from.is_some()
                 && saved_at_ms(&listing) < self.receipt.started.as_millisecond();
+            if self.grant.node.is_some() && !self.receipt.checkpoint_unchanged {
+                let after_ms = saved_at_ms(&listing) - self.receipt.started.as_millisecond();
+                self.receipt.saved_after_ms = Some(after_ms.max(0) as u64);
+            }
         } else if self.receipt.outcome != Outcome::Fault
+            && !self.is_later_node()
             && let Some(warning) = place.warning_of_nothing_saved()
         {
             self.receipt.warnings.push(warning);

@@ -16,7 +16,7 @@ use muster_proto::files::{File, InnerPath};
 
 use super::{CheckpointFolder, is_named_like_a_log, secret_in};
 use crate::attempt::AttemptError;
-use crate::attempt::listing::{Listing, is_executable, list};
+use crate::attempt::listing::{Listing, is_executable};
 use crate::attempt::workspace::{SCRATCH, SERIES};
 use crate::host::{Event, Events};
 use crate::link::Transfer;
@@ -30,7 +30,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(10);
 /// A file that is open for writing, and was written to this recently, is taken to be incomplete.
 const STILL_WRITING: Duration = Duration::from_secs(30);
 /// After this many rounds in a row that could not save, the unit's owner is told.
-const ROUNDS_BEFORE_WARNING: u32 = 5;
+pub(super) const ROUNDS_BEFORE_WARNING: u32 = 5;
 
 /// A file's inode, size and modification time, by which a change is detected.
 type Stamp = (u64, u64, Option<SystemTime>);
@@ -40,7 +40,7 @@ fn stamp(found: &Metadata) -> Stamp {
 }
 
 /// The result of one try at saving the checkpoint.
-enum SaveOutcome {
+pub(super) enum SaveOutcome {
     Saved(Hash),
     NothingNew,
     /// Nothing could be saved, for this reason.
@@ -49,9 +49,9 @@ enum SaveOutcome {
 
 /// Uploads the checkpoint of a running attempt at regular intervals.
 pub struct CheckpointSaver<'a> {
-    worker: &'a Worker,
-    task: &'a Task,
-    place: &'a CheckpointFolder,
+    pub(super) worker: &'a Worker,
+    pub(super) task: &'a Task,
+    pub(super) place: &'a CheckpointFolder,
     /// The files of the last checkpoint that was uploaded. Those that have not changed are not copied again.
     saved: HashMap<InnerPath, (Stamp, File)>,
 }
@@ -81,12 +81,8 @@ impl<'a> CheckpointSaver<'a> {
             if Instant::now() < due {
                 continue;
             }
-            // The pool has said that it lacks the last one.
-            if self.task.control.hold().checkpoint.is_none() {
-                self.saved.clear();
-            }
             let round = self
-                .save(&transfer)
+                .save(&transfer, &|| ())
                 .unwrap_or_else(|error| SaveOutcome::Blocked(error.to_string()));
             due = Instant::now() + every.min(RETRY_AFTER);
             match round {
@@ -101,9 +97,7 @@ impl<'a> CheckpointSaver<'a> {
                 SaveOutcome::Blocked(why) => {
                     blocked_rounds += 1;
                     if blocked_rounds == ROUNDS_BEFORE_WARNING {
-                        let message = format!("`checkpoint_every` could not save: {why}");
-                        tracing::warn!(job = %self.task.grant.job, unit = self.task.grant.unit, "{message}");
-                        warning = Some(message);
+                        warning = Some(self.warn(&why));
                     }
                 }
             }
@@ -111,8 +105,28 @@ impl<'a> CheckpointSaver<'a> {
         warning
     }
 
-    /// Makes one try at saving the checkpoint.
-    fn save(&mut self, transfer: &Transfer<'_>) -> Result<SaveOutcome, AttemptError> {
+    /// Whether it has uploaded a checkpoint.
+    pub(super) fn has_saved_files(&self) -> bool {
+        !self.saved.is_empty()
+    }
+
+    /// Logs that nothing could be saved for a long time, and returns that as a warning for the receipt.
+    pub(super) fn warn(&self, why: &str) -> String {
+        let message = format!("`checkpoint_every` could not save: {why}");
+        tracing::warn!(job = %self.task.grant.job, unit = self.task.grant.unit, "{message}");
+        message
+    }
+
+    /// Makes one try at saving the checkpoint. The folder must also stand still while `wait` runs.
+    pub(super) fn save(
+        &mut self,
+        transfer: &Transfer<'_>,
+        wait: &dyn Fn(),
+    ) -> Result<SaveOutcome, AttemptError> {
+        // The pool has said that it lacks the last one.
+        if self.task.control.hold().checkpoint.is_none() {
+            self.saved.clear();
+        }
         let scratch = self.place.slot.join(SCRATCH).join("checkpoint");
         let before = self.place.list()?;
         let is_saved = |(path, found): &&(InnerPath, Metadata)| {
@@ -121,7 +135,8 @@ impl<'a> CheckpointSaver<'a> {
                 .is_some_and(|(saved, _)| *saved == stamp(found))
         };
         let changed: Vec<_> = before.files.iter().filter(|file| !is_saved(file)).collect();
-        if changed.is_empty() && before.files.len() == self.saved.len() {
+        let has_news = !changed.is_empty() || before.files.len() != self.saved.len();
+        if !has_news && self.task.grant.node.is_none() {
             return Ok(SaveOutcome::NothingNew);
         }
         if let Some(path) = self.being_written(&changed) {
@@ -129,8 +144,12 @@ impl<'a> CheckpointSaver<'a> {
         }
 
         self.copy_to(&scratch, &changed)?;
+        wait();
         if let Some(path) = self.changed_since(&before)? {
             return Ok(SaveOutcome::Blocked(explain_busy_file(&path)));
+        }
+        if !has_news {
+            return Ok(SaveOutcome::NothingNew);
         }
         self.upload_copies(transfer, &scratch, &before, &changed)
     }
@@ -221,7 +240,7 @@ impl<'a> CheckpointSaver<'a> {
             .iter()
             .map(|(path, found)| (path, found))
             .collect();
-        for (path, now) in list(&self.place.folder)?.files {
+        for (path, now) in self.place.list()?.files {
             let is_sound = match earlier.remove(&path) {
                 Some(then) if stamp(then) == stamp(&now) => true,
                 Some(then) => {

@@ -7,6 +7,7 @@
 //! A pre-emption is an event, and the worker hears of it as an ordinary hand-back. Promises are soft state. After a
 //! restart the planner makes them again, because it finds the room that the victims are about to leave.
 
+mod nodes;
 mod victims;
 
 use std::cmp::Reverse;
@@ -174,26 +175,53 @@ impl<'a> Planner<'a> {
 
     /// Gives a unit its room in the plan. A unit that would not get that room anyway needs a promise.
     fn serve(&mut self, claim: &Claim<'a>, victims: &[Token], needs_promise: bool) {
-        let queue = self.queue;
+        if self.take_room(claim, victims, needs_promise) {
+            self.note_served(claim);
+        }
+    }
+
+    fn note_served(&mut self, claim: &Claim<'a>) {
+        self.share_mut(&claim.candidate.job.owner)
+            .held
+            .add(claim.holding);
+        self.served.push(claim.candidate);
+    }
+
+    /// Takes the room on the worker of `claim`, and returns whether there is any.
+    fn take_room(&mut self, claim: &Claim<'a>, victims: &[Token], needs_promise: bool) -> bool {
         let candidate = claim.candidate;
         let placement = self.place(claim, victims);
         let Some((placement, room)) = placement.zip(self.rooms.get_mut(claim.worker)) else {
-            return;
+            return false;
         };
-        room.staying.retain(|(token, _)| !victims.contains(token));
         room.incoming.add(&placement);
         room.is_clearing |= !victims.is_empty();
         if needs_promise || room.is_clearing {
             room.promises.push((candidate.job.id, candidate.class));
         }
         for &token in victims {
-            let tracked = &queue.tracked_leases[&token];
+            self.evict(token, candidate);
+        }
+        true
+    }
+
+    /// Takes an attempt out of the plan, with all its nodes.
+    fn evict(&mut self, token: Token, claimant: Candidate<'a>) {
+        let queue = self.queue;
+        let lease = &queue.lease_record(token).lease;
+        if self.victims.iter().any(|(other, _)| *other == lease.token) {
+            return;
+        }
+        self.victims.push((lease.token, claimant));
+        for node in lease.nodes() {
+            let tracked = &queue.tracked_leases[&node.token];
             let owner = &queue.loaded(tracked.job).owner;
             self.share_mut(owner).held.remove(tracked.holding);
-            self.victims.push((token, candidate));
+            if let Some(room) = self.rooms.get_mut(&node.worker) {
+                room.staying.retain(|(other, _)| *other != node.token);
+                room.is_clearing = true;
+            }
         }
-        self.share_mut(&candidate.job.owner).held.add(claim.holding);
-        self.served.push(candidate);
     }
 
     /// Keeps the promises whose units still wait and will still fit.
@@ -203,7 +231,7 @@ impl<'a> Planner<'a> {
             for &(job, class) in &queue.presence[worker].promises {
                 let waiting = queue
                     .candidate(job, class)
-                    .filter(|it| self.has_another(it));
+                    .filter(|it| !it.is_multi_node() && self.has_another(it));
                 if let Some(claim) = waiting.and_then(|it| self.claim(it, worker)) {
                     self.serve(&claim, &[], true);
                 }
@@ -221,6 +249,9 @@ impl<'a> Planner<'a> {
                 self.rank(&candidate) < self.rank(&rival) || candidate.is_shell_before(&rival)
             })
         });
+        if candidate.is_multi_node() {
+            return self.find_room_for_nodes(candidate, &claims);
+        }
         let has_room = |claim: &&Claim<'_>| {
             self.reserving_rival(claim).is_none() && self.place(claim, &[]).is_some()
         };
@@ -290,7 +321,7 @@ fn fares_no_better(other: &Candidate<'_>, failed: &Candidate<'_>) -> bool {
 
 impl Queue {
     /// The first unit of a class, if it could be granted now.
-    fn candidate(&self, job: JobId, class: ReadyClass) -> Option<Candidate<'_>> {
+    pub(super) fn candidate(&self, job: JobId, class: ReadyClass) -> Option<Candidate<'_>> {
         self.find_job(job)?
             .candidates()
             .find(|it| it.class == class)
@@ -359,7 +390,7 @@ impl Queue {
                     job: candidate.job.id,
                     class: candidate.class,
                     unit: candidate.unit,
-                    placement: self.place(worker, load, &candidate).ok()?,
+                    placement: self.place_with_peers(worker, load, &candidate).ok()?,
                     ahead: false,
                 })
             });

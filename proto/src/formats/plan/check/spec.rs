@@ -71,14 +71,14 @@ pub(super) fn check_command(command: &Command, cells: Option<&Cells>) -> Result<
 impl Spec {
     /// Refuses a unit that asks for more GPUs than its job's `max_gpus`.
     pub fn check_cap(&self, max_gpus: Option<u32>) -> Result<(), CheckError> {
-        let Some(cap) = max_gpus.filter(|&cap| cap < self.ask.gpus) else {
+        let Some(cap) = max_gpus.filter(|&cap| cap < self.ask.total_gpus()) else {
             return Ok(());
         };
         refuse(
             "gpus",
             format!(
                 "it asks for {} GPUs, but `max_gpus` is {cap}",
-                self.ask.gpus
+                self.ask.total_gpus()
             ),
             "raise the cap",
         )
@@ -133,6 +133,7 @@ impl Spec {
             check_metric_pattern(name, pattern)?;
         }
         self.check_resources()?;
+        self.check_nodes()?;
         if self.stop_early.as_ref().is_some_and(|rule| rule.eta < 2) {
             return refuse(
                 "stop_early",
@@ -165,6 +166,31 @@ impl Spec {
             parsed("checkpoint", checkpoint_folder(pattern, &any_cell))?;
         }
         Ok(())
+    }
+
+    fn check_nodes(&self) -> Result<(), CheckError> {
+        if !(1..=limits::NODES).contains(&self.ask.nodes) {
+            let message = format!("it asks for {} nodes", self.ask.nodes);
+            return refuse("nodes", message, format!("use 1 to {}", limits::NODES));
+        }
+        let (message, remedy) = if !self.ask.is_multi_node() {
+            return Ok(());
+        } else if self.interactive {
+            (
+                "an interactive unit has one terminal, and so one node",
+                "remove `nodes`; `muster exec --node` reaches each node of a running unit",
+            )
+        } else if self.role.is_some() {
+            ("an agent's turn has one node", "remove `nodes`")
+        } else if self.wandb.is_some() {
+            (
+                "each node would start the run of a W&B sweep's cell",
+                "remove `nodes`, or write the sweep as a plan with a `matrix`",
+            )
+        } else {
+            return Ok(());
+        };
+        refuse("nodes", message, remedy)
     }
 
     fn check_resources(&self) -> Result<(), CheckError> {
