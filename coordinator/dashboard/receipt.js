@@ -103,6 +103,7 @@ function receiptCard(it) {
       ["Outcome", [it.outcome.replaceAll("_", " "), ending].filter(Boolean).join(", ")],
       ["Ran as", `${it.job}/${it.unit}, attempt ${it.attempt}`],
       ["Worker", `${it.worker}, on ${it.host}`],
+      ["Nodes", it.nodes?.map((node, rank) => h("div", {}, `${rank}: ${node.worker}, ${node.ending}`))],
       ["Started", `${moment(it.started)}, for ${duration(it.duration_ms)}`],
       ["Used", it.peak_memory_kib ? `${duration(it.cpu_ms)} of CPU, ${bytes(it.peak_memory_kib * 1024)} at peak` : "not measured"],
       ["GPUs", it.gpus?.map(gpuUse)],

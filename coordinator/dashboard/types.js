@@ -64,6 +64,7 @@
  *   metrics: Record<string, Metric>, log: ?{sha256: string, size: number}, dropped?: boolean, warnings?: string[],
  *   files: Files, times?: {waited_ms: number, leased_ms: number},
  *   kept?: {files: Files}, git?: {commit: string, dirty: boolean}, execs?: {by: string, command: string}[],
+ *   nodes?: {worker: string, ending: string}[],
  *   phases?: Record<string, number|undefined>}} Receipt
  * @typedef {{state: UnitState, attempts: number, reasons: string[]}} Why
  * @typedef {{offset: number, bytes: Uint8Array, complete: boolean}} LogPart

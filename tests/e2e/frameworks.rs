@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::support::*;
 
 /// A sandbox whose `python` has the frameworks, with one of the scripts in `trainings/` as `train.py`.
-fn with_script(name: &str) -> Sandbox {
+pub fn with_script(name: &str) -> Sandbox {
     let folder = format!("{ROOT}/target/frameworks/bin");
     assert!(
         Path::new(&folder).exists(),

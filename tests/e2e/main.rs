@@ -40,6 +40,7 @@ mod kept_files;
 mod ledger;
 mod limits;
 mod local_pool;
+mod nodes;
 mod nvml;
 mod operating;
 mod outside_nats;

@@ -220,11 +220,11 @@ impl Queue {
     /// Returns the workers that have not yet been told to stop an attempt or to take an answer.
     /// Each piece of news is returned only once.
     pub fn workers_to_wake(&mut self) -> Vec<WorkerName> {
+        let mut workers = std::mem::take(&mut self.to_wake);
         let untold = self.tracked_leases.iter().filter(|(token, tracked)| {
             tracked.has_new_answer
                 || (!tracked.was_told_to_stop && self.stop_order(**token).is_some())
         });
-        let mut workers = std::mem::take(&mut self.to_wake);
         for token in untold.map(|(token, _)| *token).collect::<Vec<_>>() {
             workers.push(self.lease_of(token).worker.clone());
             let is_stopped = self.stop_order(token).is_some();

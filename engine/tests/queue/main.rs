@@ -19,6 +19,7 @@ mod interactive;
 mod keep_rules;
 mod leases;
 mod manual_search;
+mod nodes;
 mod operating;
 mod other_jobs;
 mod played_campaign;

@@ -34,6 +34,8 @@ pub struct Sim {
     pub clock: u64,
     head: Head,
     pub plans: BTreeMap<Hash, Arc<Plan>>,
+    /// The stored lists of files.
+    pub trees: BTreeMap<Hash, Vec<u8>>,
 }
 
 pub fn cpus(slots: u32) -> Machine {
@@ -112,6 +114,7 @@ impl Sim {
             clock: 0,
             head: Head::EMPTY,
             plans: BTreeMap::new(),
+            trees: BTreeMap::new(),
         };
         for (name, machine) in workers {
             sim.workers.insert(
@@ -138,8 +141,9 @@ impl Sim {
         let answer = input(self.queue.at(now(self.clock)));
         let events = self.queue.take_events();
         for (hash, bytes) in self.queue.take_blobs() {
-            // A director's first move stores an empty tree.
-            if bytes != muster_proto::files::Tree::default().encode() {
+            if muster_proto::files::Tree::decode(&bytes).is_ok() {
+                self.trees.insert(hash, bytes);
+            } else {
                 self.plans
                     .insert(hash, Arc::new(Plan::decode(&bytes).unwrap()));
             }
@@ -209,7 +213,9 @@ impl Sim {
 
     /// Delivers a request, but not its reply.
     pub fn deliver(&mut self, name: &str, request: Sync) -> Result<SyncReply, Refusal> {
-        self.input(|queue| queue.sync(&name.parse().unwrap(), request))
+        let trees = self.trees.clone();
+        let read = |hash, _| trees.get(&hash).cloned();
+        self.input(|queue| queue.sync_with_blobs(&name.parse().unwrap(), request, &read))
     }
 
     pub fn exchange(&mut self, name: &str, request: Sync) -> SyncReply {

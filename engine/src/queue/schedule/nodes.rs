@@ -225,7 +225,7 @@ impl Queue {
             .filter(|it| self.machine(it).has_loopback_address());
         Some(format!(
             "it needs {nodes} workers that can reach each other, and the address of {} is a loopback one; start a worker with `--address`",
-            text::some_of(hidden, 3)
+            text::some_of(hidden.map(|it| it.as_str()), 3)
         ))
     }
 }

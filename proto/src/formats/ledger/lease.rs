@@ -45,7 +45,7 @@ impl Lease {
 
     /// The workers of all its nodes, for people.
     pub fn workers(&self) -> String {
-        crate::util::text::some_of(self.nodes().map(|node| &node.worker), 8)
+        crate::util::text::some_of(self.nodes().map(|node| node.worker.as_str()), 8)
     }
 }
 
