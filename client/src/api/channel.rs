@@ -46,7 +46,7 @@ impl Channel {
 
     /// Leads the channel to one node of a multi-node unit, in place of node 0.
     pub fn to_node(mut self, node: u32) -> Channel {
-        self.route += &format!("?node={node}");
+        self.route += &format!("/{node}");
         self
     }
 

@@ -3,8 +3,8 @@
 
 use axum::Extension;
 use axum::body::Bytes;
-use axum::extract::State;
-use axum::extract::rejection::BytesRejection;
+use axum::extract::rejection::{BytesRejection, PathRejection};
+use axum::extract::{Path, State};
 use muster_engine::decider::commands::GetLiveAttempt;
 use muster_proto::access::Caller;
 use muster_proto::channel::{Call, Delivery};
@@ -13,13 +13,13 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::access::JobPath;
-use super::extract::{QueryOf, unreadable, unreadable_body};
+use super::extract::{unreadable, unreadable_body};
 use super::reply::{Refused, Shared};
 use super::strict;
 
-/// The query of a call.
+/// What the route of a call names besides its unit.
 #[derive(Deserialize)]
-pub struct CallQuery {
+pub struct NodePath {
     /// The node of a multi-node unit.
     #[serde(default)]
     node: u32,
@@ -30,9 +30,10 @@ pub async fn call(
     State(pool): Shared,
     Extension(caller): Extension<Caller>,
     JobPath { job, unit }: JobPath,
-    QueryOf(CallQuery { node }): QueryOf<CallQuery>,
+    path: Result<Path<NodePath>, PathRejection>,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Bytes, Refused> {
+    let Path(NodePath { node }) = path.map_err(unreadable)?;
     let name = caller.name.clone();
     let attempt = pool
         .decider

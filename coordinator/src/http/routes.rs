@@ -67,6 +67,10 @@ fn api() -> Router<Arc<Pool>> {
         .route("/jobs/{job}/units/{unit}/series", get(series::of_attempt))
         .route("/jobs/{job}/units/{unit}/answer", post(job_changes::answer))
         .route("/jobs/{job}/units/{unit}/channel", post(channels::call))
+        .route(
+            "/jobs/{job}/units/{unit}/channel/{node}",
+            post(channels::call),
+        )
         .route("/search/jobs", get(search::jobs))
         .route("/search/files", get(search::files))
         .route("/usage", get(usage::report))
