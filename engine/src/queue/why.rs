@@ -101,9 +101,7 @@ impl Queue {
             let why = self
                 .missing_data_note(job.id, &shape.spec)
                 .unwrap_or_else(|| text::some_of(refusals, 3));
-            Some(format!(
-                "{nobody} run `{id}` ({ask}), so it waits: {why}"
-            ))
+            Some(format!("{nobody} run `{id}` ({ask}), so it waits: {why}"))
         });
         unfit.take(5).chain(self.quota_note(job)).collect()
     }
