@@ -13,7 +13,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use muster_proto::machine::{Machine, working_ms};
 use muster_proto::slurm::{Allocation, AllocatorRow, Settings};
-use muster_proto::{Timestamp, WorkerName};
+use muster_proto::{Timestamp, WorkerName, text};
 use serde::{Deserialize, Serialize};
 
 /// The most allocations that have no worker in the pool yet.
@@ -22,6 +22,7 @@ pub const QUEUED: u32 = 4;
 pub const FAILURES: u32 = 5;
 /// Slurm's word for a job that waits.
 pub const PENDING: &str = "PENDING";
+const RUNNING: &str = "RUNNING";
 const LONGEST_WAIT_MS: u64 = 1_800_000;
 /// How long a submission that the coordinator's end interrupted may take to show in Slurm's queue.
 const UNCONFIRMED_MS: u64 = 60_000;
@@ -43,6 +44,34 @@ pub struct Prospect {
     pub most_workers: u32,
     /// How long the worker would run units.
     pub working_ms: u64,
+}
+
+/// What the queue knows of an allocator. It lacks Slurm's messages, which only admins may read.
+#[derive(Clone, Debug)]
+pub struct Outlook {
+    /// The allocator's name.
+    pub name: String,
+    /// What is known of its next worker.
+    pub prospect: Prospect,
+    /// Whether it submits nothing until it is added again.
+    pub is_paused: bool,
+    /// Whether its last call to Slurm, or its last job, has failed.
+    pub is_failing: bool,
+}
+
+/// Returns the id of the job in which `worker` runs, if it is named as a worker of `allocator` is.
+pub(crate) fn job_of_worker(allocator: &str, worker: &WorkerName) -> Option<u64> {
+    let id = worker.as_str().strip_prefix(allocator)?;
+    id.strip_prefix('-')?.parse().ok()
+}
+
+/// Records that an allocation's worker has joined, which proves that the job no longer waits.
+fn mark_joined(allocation: &mut Allocation) {
+    allocation.has_joined = true;
+    if allocation.state == PENDING {
+        allocation.state = RUNNING.to_owned();
+        allocation.reason = None;
+    }
 }
 
 /// A temporary worker that the pool knows.
@@ -116,8 +145,7 @@ impl Allocator {
 
     /// Returns the allocation in which `worker` runs, if that is one of this allocator's.
     pub fn allocation_of(&self, worker: &WorkerName) -> Option<usize> {
-        let id = worker.as_str().strip_prefix(&self.settings.name)?;
-        let id: u64 = id.strip_prefix('-')?.parse().ok()?;
+        let id = job_of_worker(&self.settings.name, worker)?;
         self.allocations.iter().position(|it| it.id == id)
     }
 
@@ -133,6 +161,16 @@ impl Allocator {
         }
     }
 
+    /// Returns what the queue must know of it.
+    pub fn outlook(&self, now_ms: u64) -> Outlook {
+        Outlook {
+            name: self.settings.name.clone(),
+            prospect: self.prospect(now_ms),
+            is_paused: self.is_paused(),
+            is_failing: self.message.is_some(),
+        }
+    }
+
     /// Notes which of its workers have joined, and which have had work.
     pub fn observe_workers(&mut self, workers: &[SeenWorker], now_ms: u64) {
         for worker in workers {
@@ -141,7 +179,8 @@ impl Allocator {
             };
             let allocation = &mut self.allocations[position];
             let id = allocation.id;
-            if !std::mem::replace(&mut allocation.has_joined, true) {
+            if !allocation.has_joined {
+                mark_joined(allocation);
                 self.machine = Some((worker.machine.clone(), now_ms));
                 self.failures = 0;
                 self.message = None;
@@ -206,7 +245,9 @@ impl Allocator {
         let mut failed = Vec::new();
         for known in std::mem::take(&mut self.allocations) {
             if let Some(same) = listed.iter_mut().find(|it| it.id == known.id) {
-                same.has_joined = known.has_joined;
+                if known.has_joined {
+                    mark_joined(same);
+                }
                 continue;
             }
             self.ended.push_back(known.id);
@@ -263,6 +304,23 @@ impl Allocator {
         (self.ended.len() > LOGS).then(|| self.ended.pop_front())?
     }
 
+    /// Says so if the worker that stands for the next one has found fewer GPUs than its allocation asked for.
+    fn missing_gpus(&self, now_ms: u64) -> Option<String> {
+        let machine = self.prospect(now_ms).machine?;
+        let Settings { name, gpus, .. } = &self.settings;
+        if machine.gpus.len() >= *gpus as usize {
+            return None;
+        }
+        let found = text::count(machine.gpus.len(), "GPU");
+        let why = machine
+            .no_gpus
+            .map_or(String::new(), |why| format!(" ({why})"));
+        Some(format!(
+            "its last worker found {found}{why}, although --gpus is {gpus}, so for up to an hour it submits nothing for units that need more; \
+             check the partition and the nodes' driver, and run `muster slurm add {name}` again"
+        ))
+    }
+
     /// Describes the allocator for `muster slurm list`.
     pub fn row(&self, now_ms: u64) -> AllocatorRow {
         let is_backing_off = !self.is_paused() && now_ms < self.submits_from_ms;
@@ -272,7 +330,11 @@ impl Allocator {
         AllocatorRow {
             settings: self.settings.clone(),
             paused: self.is_paused(),
-            message: self.message.clone().or_else(of_unused),
+            message: self
+                .message
+                .clone()
+                .or_else(|| self.missing_gpus(now_ms))
+                .or_else(of_unused),
             retry_at: Timestamp::from_millisecond(self.submits_from_ms as i64)
                 .ok()
                 .filter(|_| is_backing_off),

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use muster_proto::api::{PoolInfo, Warning, WarningKind, WorkerRow, WorkerState};
+use muster_proto::slurm::AllocatorRow;
 use muster_proto::space::DiskSpace;
 use muster_proto::{Refusal, disk, limits, text};
 use serde::Serialize;
@@ -211,7 +212,7 @@ impl Findings {
         let workers = client.workers()?;
         let jobs = client.live_jobs()?;
         self.check_coordinator(&info, &client.url());
-        self.check_workers(&workers, &info.version);
+        self.check_workers(&workers, &info.version, &client);
         self.check_warnings(super::disk::warnings(&client)?);
         for job in jobs {
             for note in job.notes.iter().chain(&job.held) {
@@ -252,8 +253,20 @@ impl Findings {
         }
     }
 
-    fn check_workers(&mut self, workers: &[WorkerRow], pool_version: &str) {
-        if workers.iter().all(|worker| worker.state != WorkerState::Up) {
+    fn check_workers(
+        &mut self,
+        workers: &[WorkerRow],
+        pool_version: &str,
+        client: &muster_client::Client,
+    ) {
+        let is_none_up = workers.iter().all(|worker| worker.state != WorkerState::Up);
+        if is_none_up && has_working_allocator(client) {
+            self.add(
+                "workers",
+                Level::Note,
+                "none is up; Slurm starts some while units wait",
+            );
+        } else if is_none_up {
             self.add("workers", Level::Problem, "none is up, so nothing runs");
         }
         let present = workers
@@ -281,4 +294,10 @@ impl Findings {
             self.add("worker", level, detail);
         }
     }
+}
+
+/// Whether the pool has a Slurm allocator that is in no trouble. Only an admin can find that out.
+fn has_working_allocator(client: &muster_client::Client) -> bool {
+    let rows: Vec<AllocatorRow> = client.get("/slurm", &[]).unwrap_or_default();
+    rows.iter().any(|row| !row.paused && row.message.is_none())
 }

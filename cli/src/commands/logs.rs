@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 
 use muster_client::Client;
-use muster_client::log::Log;
-use muster_proto::api::{UnitRow, UnitState};
-use muster_proto::{JobId, Refusal};
+use muster_client::log::{Log, Position};
+use muster_proto::api::{StoredReceipt, UnitRow, UnitState};
+use muster_proto::{Code, JobId, Refusal};
 use serde_json::json;
 
 use super::{Job, parse_id};
@@ -71,10 +71,12 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
         Some(_) => 1,
         None => log.tail(0)?.nodes,
     };
-    if nodes > 1 && !args.follow {
+    let has_begun =
+        || Ok::<_, Refusal>(log.tail(0)?.attempt > 0 || client.unit(job, &unit)?.receipt.is_some());
+    if nodes > 1 && !args.follow && (global.json || has_begun()?) {
         return print_each_node(global, log, nodes);
     }
-    if nodes > 1 {
+    if nodes > 1 && args.follow {
         errln!("note: this is node 0 of {nodes}; --node chooses another");
     }
     if global.json {
@@ -87,13 +89,41 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
         show::follow::follow(log)?;
     } else {
         let end = log.copy(0, &mut std::io::stdout(), &|| args.follow)?;
-        if end.attempt == 0 && client.unit(job, &unit)?.receipt.is_none() {
+        explain_if_empty(log, end)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Says why a log that was read up to `end` is empty, unless its command has simply printed nothing.
+fn explain_if_empty(log: Log<'_>, end: Position) -> Result<(), Refusal> {
+    let Log {
+        client, job, unit, ..
+    } = log;
+    if end.offset > 0 {
+        return Ok(());
+    }
+    let row = client.unit(job, unit)?;
+    let attempt = end.attempt;
+    if attempt == 0 {
+        if row.receipt.is_none() {
             errln!(
                 "note: {unit} has not started; `muster why {job} {unit}` says why, and -f waits for it"
             );
         }
+        return Ok(());
     }
-    Ok(ExitCode::SUCCESS)
+    if row.state == UnitState::Running && attempt == row.attempts {
+        return Ok(());
+    }
+    let route = format!("/jobs/{job}/units/{unit}/receipt");
+    let receipt: Result<StoredReceipt, _> =
+        client.get(&route, &[("attempt", Some(attempt.to_string()))]);
+    if receipt.is_err_and(|refusal| refusal.code == Code::EvidenceMissing) {
+        errln!(
+            "note: attempt {attempt} left no receipt, and the pool has none of this output: either none reached it, or `muster gc` has removed it"
+        );
+    }
+    Ok(())
 }
 
 /// Prints the log of each node under a heading. In JSON, `log` is that of node 0.
@@ -108,7 +138,8 @@ fn print_each_node(global: &Global, mut log: Log<'_>, nodes: u32) -> CommandResu
             texts.push(String::from_utf8_lossy(&bytes).into_owned());
         } else {
             outln!("{}==> node {node} <==", if node > 0 { "\n" } else { "" })?;
-            log.copy(0, &mut std::io::stdout(), &|| false)?;
+            let end = log.copy(0, &mut std::io::stdout(), &|| false)?;
+            explain_if_empty(log, end)?;
         }
     }
     if global.json {

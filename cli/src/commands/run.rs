@@ -64,9 +64,22 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
     } else {
         print_results(&client, &status, &args.table)?;
         outln!("{}", job::summary_line(&status))?;
-        job::print_details(&client, &status, !is_single)?;
+        let with_logs = !is_single || has_unseen_failure(&client, &status)?;
+        job::print_details(&client, &status, with_logs)?;
     }
     Ok(job::exit_code(&status))
+}
+
+/// Whether the job's unit has failed on another node than node 0, whose output is the one that is followed.
+fn has_unseen_failure(client: &Client, status: &JobStatus) -> Result<bool, Refusal> {
+    if status.counts.failed + status.counts.blocked == 0 {
+        return Ok(false);
+    }
+    let query = [("limit", Some("1".to_owned()))];
+    let rows: Vec<UnitRow> = client.get(&format!("/jobs/{}/units", status.job), &query)?;
+    Ok(rows
+        .iter()
+        .any(|row| !row.nodes.is_empty() && row.nodes.first() != row.worker.as_ref()))
 }
 
 /// Refuses a mistyped `--by`, which must not wait until the job has run.

@@ -131,9 +131,12 @@ fn list(rows: &[AllocatorRow]) -> anyhow::Result<()> {
             Some(at) => format!("waits until {}", show::time(at)),
             None => "active".to_owned(),
         };
-        let allocations = row.allocations.iter().map(|it| match &it.reason {
-            Some(reason) => format!("{} {} ({})", it.id, it.state, reason),
-            None => format!("{} {}", it.id, it.state),
+        let allocations = row.allocations.iter().map(|it| {
+            let job = format!("job {} {}", it.id, it.state.to_lowercase());
+            match &it.reason {
+                Some(reason) => format!("{job} ({reason})"),
+                None => job,
+            }
         });
         table.row([
             row.settings.name.clone(),

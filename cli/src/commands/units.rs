@@ -62,7 +62,7 @@ fn print_table(rows: &[UnitRow]) -> std::io::Result<()> {
             row.kind.clone(),
             row.state.to_string(),
             row.attempts.to_string(),
-            show::or_empty(row.worker.as_ref()),
+            show::job::workers(row.worker.as_ref(), &row.nodes),
             row.duration_ms.map(text::duration).unwrap_or_default(),
             show::pairs(&row.params),
             show::pairs(

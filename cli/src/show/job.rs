@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use muster_client::Client;
 use muster_client::log::Log;
 use muster_proto::api::{JobState, JobStatus, UnitRow, UnitState};
-use muster_proto::{JobId, text};
+use muster_proto::{JobId, WorkerName, text};
 
 use super::log::last_lines;
 use super::{display_folder, pairs, plain};
@@ -38,6 +38,14 @@ pub fn counts_and_time_left(status: &JobStatus) -> String {
         Some(time_left) => format!("{}; {time_left}", status.counts),
         None => status.counts.to_string(),
     }
+}
+
+/// Names the workers of a unit's `nodes`, or its one `worker`.
+pub fn workers(worker: Option<&WorkerName>, nodes: &[WorkerName]) -> String {
+    if nodes.is_empty() {
+        return show::or_empty(worker);
+    }
+    text::some_of(nodes.iter().map(WorkerName::as_str), 4)
 }
 
 /// Returns the exit code of a command that has waited for this job.

@@ -51,11 +51,13 @@ pub fn wait_for_rest(
         .collect();
     loop {
         let status = next_status(client, job, interval, deadline)?;
+        // Notes that come together are all shown, even if only a number, such as a node's, tells them apart.
         for remark in &status.notes {
-            if shown_notes.insert(without_numbers(remark)) {
+            if !shown_notes.contains(&without_numbers(remark)) {
                 bar.suspend(|| note(remark));
             }
         }
+        shown_notes.extend(status.notes.iter().map(|remark| without_numbers(remark)));
         if status.is_steered() {
             interval = interval.min(UPDATE_INTERVAL_WITH_DECISIONS);
             let newest = bar.suspend(|| print_decisions(client, &status, last_event))?;

@@ -32,6 +32,7 @@ fn fetch_without_metrics(client: &Client, status: &JobStatus) -> Result<Vec<Runn
             unit: row.id,
             attempt: row.attempts,
             worker: row.worker?,
+            nodes: row.nodes,
             params: row.params,
             step: None,
             metrics: row.metrics,
@@ -53,7 +54,7 @@ pub fn print_table(status: &JobStatus, running: &[RunningUnit]) -> std::io::Resu
     for unit in running {
         table.row([
             unit.unit.clone(),
-            unit.worker.to_string(),
+            super::job::workers(Some(&unit.worker), &unit.nodes),
             unit.attempt.to_string(),
             pairs(&unit.params),
             or_empty(unit.step),

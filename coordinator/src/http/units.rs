@@ -91,6 +91,7 @@ pub async fn list(
         if let Some(receipt) = row.receipt.map(|seq| reader.receipt(seq)).transpose()? {
             row.metrics = receipt.metrics;
             row.worker = Some(receipt.worker);
+            row.nodes = receipt.nodes.into_iter().map(|node| node.worker).collect();
             // The snapshot of a reused receipt can differ only in its plan file, which is not other code.
             if receipt.job == job.id {
                 row.snapshot = receipt.snapshot;

@@ -67,6 +67,7 @@ pub use other_jobs::{SourceChange, sources_of};
 pub use secrets::{PersonalSecrets, SecretNames, SecretsToSeal};
 pub use state::{InconsistentLedger, PoolRecord, State};
 
+use crate::allocator::Outlook;
 use presence::{Presence, TrackedLease};
 use shares::Accounts;
 use time_left::FinalStep;
@@ -104,6 +105,8 @@ pub struct Queue {
     visible_devices: BTreeMap<JobId, String>,
     /// The names of the secrets that each person has set.
     secret_names: Arc<SecretNames>,
+    /// The pool's Slurm allocators, as the coordinator has last described them.
+    allocators: Vec<Outlook>,
     /// The CUDA errors that each job has had on several cards, and that are therefore its own.
     job_gpu_errors: BTreeMap<JobId, BTreeSet<String>>,
     /// The step at which the finished cells of each matrix of a job have ended.
@@ -161,6 +164,7 @@ impl Queue {
             accounts: Accounts::default(),
             visible_devices: BTreeMap::new(),
             secret_names: Arc::default(),
+            allocators: Vec::new(),
             job_gpu_errors: BTreeMap::new(),
             final_steps: BTreeMap::new(),
             needs_offers: true,

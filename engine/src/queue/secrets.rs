@@ -78,6 +78,19 @@ impl Queue {
         None
     }
 
+    /// Says so if a worker may lack a secret that another is known to lack, as the end of a sentence about the worker.
+    /// A worker tells only when it is granted the unit, and a multi-node unit is granted only to enough of them.
+    pub(super) fn doubt_about_secrets(&self, owner: &str, spec: &Spec) -> Option<String> {
+        let is_in_doubt = |name: &&String| {
+            let mut workers = self.presence.values();
+            !self.has_secret(owner, name) && workers.any(|it| it.lacks_secrets.contains(*name))
+        };
+        let name = spec.secrets.iter().find(is_in_doubt)?;
+        Some(format!(
+            "may lack the secret {name} too, which shows only when it is given a node; `muster secret set {name}` serves every worker"
+        ))
+    }
+
     /// Returns which of its owner's secrets must go with a grant to `worker`, if any.
     pub fn secrets_to_seal(&self, worker: &WorkerName, grant: &Grant) -> Option<SecretsToSeal> {
         let named = grant.spec.secrets.iter();

@@ -55,14 +55,12 @@ impl Queue {
 
     /// Returns notes on the job's pending units that no present worker can take.
     pub fn placement_notes(&self, job: &Job) -> Vec<String> {
-        let shapes = || {
-            (0..)
-                .zip(&job.shapes)
-                .filter(|(_, shape)| shape.pending > 0)
-        };
-        if self.present_workers().next().is_none() {
+        let mut shapes = (0..)
+            .zip(&job.shapes)
+            .filter(|(_, shape)| shape.pending > 0);
+        if self.present_workers().next().is_none() && self.allocators.is_empty() {
             let note = "no worker is in the pool, so nothing runs until one joins (`muster invite` says how)";
-            if shapes().next().is_none() {
+            if shapes.next().is_none() {
                 return Vec::new();
             }
             let mut notes = Vec::new();
@@ -75,35 +73,51 @@ impl Queue {
             notes.push(note.to_owned());
             return notes;
         }
-        let unfit = shapes().filter_map(|(position, shape)| {
-            let refusals: Vec<String> = if shape.spec.ask.is_multi_node() {
-                let mut refusals = vec![self.too_few_nodes(job, &shape.spec)?];
-                let workers = self.present_workers();
-                refusals.extend(
-                    workers.filter_map(|it| self.lasting_obstacle(it, job.id, &shape.spec)),
-                );
-                refusals
-            } else {
-                self.present_workers()
-                    .map(|it| self.lasting_obstacle(it, job.id, &shape.spec))
-                    .collect::<Option<_>>()?
-            };
+        let unfit = shapes.filter_map(|(position, shape)| {
             let waits = |&index: &UnitIndex| {
                 job.unit_state(index) == UnitState::Pending && job.class(index).shape == position
             };
+            let refusals = self.refusals_of_workers(job, &shape.spec)?;
             let id = &job.block_of(job.unit_indexes().find(waits)?).source().id;
-            let ask = &shape.spec.ask;
-            let nobody = if ask.is_multi_node() {
-                "this pool cannot"
-            } else {
-                "no worker here can"
-            };
-            let why = self
-                .missing_data_note(job.id, &shape.spec)
-                .unwrap_or_else(|| text::some_of(refusals, 3));
-            Some(format!("{nobody} run `{id}` ({ask}), so it waits: {why}"))
+            Some(self.unplaced_note(job, id, &shape.spec, refusals))
         });
         unfit.take(5).chain(self.quota_note(job)).collect()
+    }
+
+    /// Returns why the present workers cannot run units of `spec`, if they cannot.
+    fn refusals_of_workers(&self, job: &Job, spec: &Spec) -> Option<Vec<String>> {
+        let obstacles = self
+            .present_workers()
+            .map(|it| self.lasting_obstacle(it, job.id, spec));
+        if !spec.ask.is_multi_node() {
+            return obstacles.collect();
+        }
+        let mut refusals = vec![self.too_few_nodes(job, spec)?];
+        refusals.extend(obstacles.flatten());
+        Some(refusals)
+    }
+
+    /// Says what becomes of the unit `id`, which the present workers cannot run.
+    fn unplaced_note(&self, job: &Job, id: &str, spec: &Spec, refusals: Vec<String>) -> String {
+        let ask = &spec.ask;
+        let workers = self.present_workers();
+        let suitable = workers.filter(|it| self.lasting_obstacle(it, job.id, spec).is_none());
+        // More workers are no remedy if there are enough, which cannot reach each other.
+        if suitable.count() < ask.nodes as usize
+            && let Some(promise) = self.allocator_promise(job, spec)
+        {
+            return format!("`{id}` ({ask}) waits for Slurm: {promise}");
+        }
+        let nobody = if ask.is_multi_node() {
+            "this pool cannot"
+        } else {
+            "no worker here can"
+        };
+        let why = self.missing_data_note(job.id, spec).unwrap_or_else(|| {
+            let of_allocators = self.allocator_obstacles(job, spec);
+            text::some_of(of_allocators.into_iter().chain(refusals), 3)
+        });
+        format!("{nobody} run `{id}` ({ask}), so it waits: {why}")
     }
 
     pub(super) fn idle_gpus_note(&self, job: &Job) -> Option<String> {
@@ -240,6 +254,8 @@ impl Queue {
             }
             _ => {}
         }
+        reasons.extend(self.allocator_promise(job, job.spec(index)));
+        reasons.extend(self.allocator_obstacles(job, job.spec(index)));
         reasons
     }
 
@@ -325,7 +341,10 @@ impl Queue {
             Ok(_) if self.is_barred_by_quota(worker, job, index) => {
                 facts.push("has room, which its owner's quota does not allow it".to_owned())
             }
-            Ok(_) if demand.ask.is_multi_node() => facts.push("has room for one node".to_owned()),
+            Ok(_) if demand.ask.is_multi_node() => {
+                let doubt = self.doubt_about_secrets(&job.owner, job.spec(index));
+                facts.push(doubt.unwrap_or_else(|| "has room for one node".to_owned()))
+            }
             Ok(_) if facts.is_empty() => facts.push("has room, and is about to claim".to_owned()),
             Ok(_) => {}
             Err(short) => {

@@ -93,6 +93,7 @@ fn row_of(state::StepState { step, .. }: state::StepState) -> UnitRow {
         state: step.status.as_str().parse().unwrap_or(UnitState::Blocked),
         attempts: u32::from(step.status != Status::Pending),
         worker: step.claimed_by.and_then(|name| name.parse().ok()),
+        nodes: Vec::new(),
         id: step.id,
         kind: step.kind,
         params: Default::default(),

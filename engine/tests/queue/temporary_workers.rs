@@ -176,3 +176,36 @@ fn a_submission_that_a_crash_interrupted_is_found_and_not_repeated() {
     assert_eq!(restarted.allocations, allocator.allocations);
     assert_eq!(restarted.to_submit(1, MINUTE), 0);
 }
+
+#[test]
+fn a_worker_that_joins_shows_that_its_job_runs() {
+    let mut allocator = allocator(5);
+    allocator.note_submitted(1);
+    let listed_before = allocator.allocations.clone();
+    allocator.observe_workers(&[worker(1, false)], 0);
+    assert_eq!(allocator.allocations[0].state, "RUNNING");
+    allocator.observe_queue(listed_before, 0);
+    assert_eq!(allocator.allocations[0].state, "RUNNING");
+}
+
+#[test]
+fn an_allocator_whose_worker_finds_no_gpu_says_so() {
+    let mut allocator = allocator(5);
+    allocator.settings.gpus = 2;
+    let mut sim = Sim::new([]);
+    sim.queue.set_allocators(vec![allocator.outlook(0)]);
+    let notes = sim.submit("units: [{id: a, run: x, gpus: 1}, {id: b, run: x, gpus: 3}]");
+    assert!(
+        notes.join(" ").contains("allocator s will start workers"),
+        "{notes:?}"
+    );
+    sim.assert_why(J1, "b", "with more --gpus");
+
+    allocator.note_submitted(1);
+    allocator.observe_workers(&[worker(1, false)], 0);
+    sim.queue.set_allocators(vec![allocator.outlook(0)]);
+    sim.assert_why(J1, "a", "its last worker has no GPU");
+    sim.assert_why(J1, "a", "run `muster slurm add s` again");
+    let message = allocator.row(0).message.unwrap();
+    assert!(message.contains("found 0 GPUs"), "{message}");
+}

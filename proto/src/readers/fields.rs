@@ -11,6 +11,7 @@ use super::{PlanError, Result};
 use crate::formats::attention::Action;
 use crate::formats::campaign::MinGain;
 use crate::formats::ids::parse_name;
+use crate::formats::limits;
 use crate::formats::plan::{Aggregate, Command, Goal, GpuIds, Vram, When};
 use crate::util::text;
 
@@ -173,6 +174,10 @@ pub struct Mib(pub u64);
 #[derive(Clone, Copy, Debug)]
 pub struct Positive(pub u32);
 
+/// The number of a unit's nodes.
+#[derive(Clone, Copy, Debug)]
+pub struct NodeCount(pub u32);
+
 fn whole<T: TryFrom<i128>>(text: &str, least: i128, most: i128) -> Result<T, String> {
     // A program that writes a plan may write 2 as 2.0.
     let number = text
@@ -210,6 +215,7 @@ scalar!(Millis, "a duration", {"type": "string", "examples": ["90s", "2h"]}, |te
 });
 scalar!(Mib, "a size", {"type": "string", "examples": ["8GiB"]}, |text| text::parse_mib(text).map(Mib));
 scalar!(Positive, "a number", {"type": "integer", "minimum": 1}, |text| whole(text, 1, 1 << 30).map(Positive));
+scalar!(NodeCount, "a number", {"type": "integer", "minimum": 1, "maximum": limits::NODES}, |text| whole(text, 1, limits::NODES.into()).map(NodeCount));
 scalar!(u16, "a number", {"type": "integer", "minimum": 0, "maximum": 1000}, |text| whole(text, 0, 1000));
 scalar!(i32, "a number", {"type": "integer"}, |text| whole(text, -1_000_000, 1_000_000));
 scalar!(u64, "a number", {"type": "integer", "minimum": 0}, |text| whole(text, 0, u64::MAX.into()));

@@ -6,7 +6,9 @@ use indexmap::IndexMap;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use super::document::{Node, Value};
-use super::fields::{At, FromNode, Mib, Millis, Name, Need, Positive, fields, given, required};
+use super::fields::{
+    At, FromNode, Mib, Millis, Name, Need, NodeCount, Positive, fields, given, required,
+};
 use super::matrix::Matrix;
 use super::search::SearchFields;
 use super::{PlanError, Result};
@@ -79,7 +81,7 @@ fields! {
         /// Variables that are taken from the worker's environment, masked in logs, and never stored.
         secrets: Vec<String>,
         /// On how many workers it runs at once, each with the `cpus`, `memory` and `gpus` asked for. Default: 1.
-        nodes: Positive,
+        nodes: NodeCount,
         /// The slots that it takes. Default: 1.
         cpus: Positive,
         /// The memory that it is promised, and past which it is stopped.

@@ -82,6 +82,14 @@ fn a_failure_of_one_node_stops_the_other_and_is_shown_with_that_nodes_log() {
     ));
     cluster.wait(1).says("(node 1, on").says("broken");
     assert_eq!(cluster.json("receipt last t")["exit_code"], 7);
+    cluster.write(
+        "fails.sh",
+        "test $MUSTER_NODE_RANK = 0 || { echo broken; exit 7; }",
+    );
+    cluster
+        .run("run --nodes 2 -- sh fails.sh")
+        .exits(1)
+        .says("| broken");
 
     cluster.submit(&format!(
         "units: [{{id: t, nodes: 2, timeout: 300ms, run: '{GATE}'}}]"
@@ -175,8 +183,9 @@ fn one_node_is_an_ordinary_unit_and_what_cannot_work_is_refused() {
     pool.ok("run --code none --nodes 1 -- true");
     assert_eq!(pool.events("job_submitted")[1]["plan"], plain);
     for (flags, words) in [
-        ("--nodes 0", "nodes"),
-        ("--nodes 65", "use 1 to 64"),
+        ("--nodes 0", "from 1 to 64"),
+        ("--nodes two", "from 1 to 64"),
+        ("--nodes 65", "from 1 to 64"),
         ("--nodes 2 --interactive", "one terminal"),
         ("--nodes 2 --gpus 2 --max-gpus 3", "4 GPUs"),
     ] {
@@ -187,4 +196,53 @@ fn one_node_is_an_ordinary_unit_and_what_cannot_work_is_refused() {
     pool.run("worker --address 10.0.0.1:80")
         .exits(2)
         .says("with no port");
+}
+
+#[test]
+fn clashing_files_all_get_a_name_and_every_worker_is_named() {
+    let (cluster, _workers) = two_workers("30s");
+    cluster.submit(
+        "units:
+  - id: t
+    nodes: 2
+    run: |
+      cd $MUSTER_OUT; echo $MUSTER_NODE_RANK > r
+      if test $MUSTER_NODE_RANK = 0; then mkdir node-1 e; touch node-1/r d e/x node-1-2; else mkdir d; touch d/x e; fi",
+    );
+    cluster.wait(0);
+    let mut files = cluster.got("t");
+    files.sort();
+    assert_eq!(
+        files,
+        [
+            "d",
+            "e/x",
+            "node-1-2",
+            "node-1-3/d/x",
+            "node-1-3/e",
+            "node-1-3/r",
+            "node-1/r",
+            "r"
+        ]
+    );
+    let workers = column(&cluster.json("receipt last t")["nodes"], "/worker").join(", ");
+    cluster.ok("units last").says(&workers);
+    cluster.ok("events").says(&format!(" on {workers}"));
+}
+
+#[test]
+fn an_empty_log_is_explained() {
+    let (cluster, [mut a, _b]) = two_workers("2s");
+    cluster.submit("units: [{id: t, nodes: 3, run: 'true'}]");
+    cluster.ok("logs last t").says("t has not started");
+    cluster.ok("cancel last");
+    cluster.submit(&format!(
+        "units: [{{id: t, nodes: 2, run: 'echo >> $MARKS/starts; {GATE}'}}]"
+    ));
+    cluster.await_marks("starts", 2);
+    a.kill();
+    wait_until("the attempt is lost", || {
+        cluster.units("/state") == ["pending"]
+    });
+    cluster.ok("logs last t").says("attempt 1 left no receipt");
 }

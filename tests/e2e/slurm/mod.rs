@@ -137,18 +137,45 @@ fn an_allocator_that_could_not_work_is_refused() {
     pool.ok("slurm list").says("no workers from Slurm");
 }
 
-#[test]
-fn a_restored_pool_has_its_allocators() {
+/// Returns a cluster in which each of Slurm's commands is this shell script.
+fn with_stand_ins(script: &str) -> Cluster {
     let sandbox = Sandbox::new();
     let stand_ins = sandbox.path("bin");
     std::fs::create_dir(&stand_ins).unwrap();
     for program in ["sbatch", "squeue", "scancel"] {
         let file = stand_ins.join(program);
-        std::fs::write(&file, "#!/bin/sh\ncat > /dev/null\n").unwrap();
+        std::fs::write(&file, format!("#!/bin/sh\ncat > /dev/null\n{script}\n")).unwrap();
         std::fs::set_permissions(file, PermissionsExt::from_mode(0o755)).unwrap();
     }
     let path = format!("{}:{}", stand_ins.display(), std::env::var("PATH").unwrap());
-    let mut cluster = Cluster::on(sandbox.with("PATH", path), "30s");
+    Cluster::on(sandbox.with("PATH", path), "30s")
+}
+
+#[test]
+fn users_are_told_what_an_allocator_does_and_what_slurm_says() {
+    let cluster = with_stand_ins(
+        "case $* in *--bogus*) echo one >&2; echo two >&2; exit 1;; *--parsable) echo 3;; esac",
+    );
+    let add = "slurm add gpu --time 1h --max-workers 1 --worker-flag=--nats=@/url";
+    cluster
+        .run(&format!("{add} -- --bogus"))
+        .exits(2)
+        .says("one; two");
+    cluster.ok(add);
+    cluster.run("doctor").says("Slurm starts some");
+    cluster
+        .ok("submit --code none -- true")
+        .says("the Slurm allocator gpu will start workers");
+    wait_until("the job is listed", || {
+        cluster.ok("slurm list").out.contains("job 3 pending")
+    });
+    cluster.ok("slurm remove gpu");
+    cluster.ok("status last").says("no worker is in the pool");
+}
+
+#[test]
+fn a_restored_pool_has_its_allocators() {
+    let mut cluster = with_stand_ins("");
     cluster.ok("slurm add gpu --time 1h --max-workers 2 --worker-flag=--nats=@/url");
     let before = cluster.json("slurm list");
     cluster.ok("backup ../backup.tar");

@@ -33,6 +33,12 @@ fn is_the_coordinators(name: &str) -> bool {
         || ["CUDA_VISIBLE_DEVICES", "TMPDIR"].contains(&name)
 }
 
+/// Puts what a program has printed on one line, as messages are shown.
+fn join_lines(printed: &str) -> String {
+    let lines = printed.lines().map(str::trim).filter(|it| !it.is_empty());
+    Vec::from_iter(lines).join("; ").replace('\t', " ")
+}
+
 /// Runs one of Slurm's commands, and returns what it printed.
 async fn call(program: &str, arguments: Vec<String>, input: &str) -> Result<String, String> {
     let mut command = Command::new(program);
@@ -63,7 +69,7 @@ async fn call(program: &str, arguments: Vec<String>, input: &str) -> Result<Stri
     }
     match String::from_utf8_lossy(&output.stderr).trim() {
         "" => Err(format!("{program} failed with {}", output.status)),
-        said => Err(text::clip(said, MESSAGE_BYTES)),
+        said => Err(text::clip(&join_lines(said), MESSAGE_BYTES)),
     }
 }
 
@@ -129,7 +135,7 @@ impl Slurm {
         let unread = || {
             format!(
                 "sbatch printed no job id: {}",
-                text::clip(&printed, MESSAGE_BYTES)
+                text::clip(&join_lines(&printed), MESSAGE_BYTES)
             )
         };
         printed.lines().rev().find_map(id).ok_or_else(unread)
@@ -233,7 +239,7 @@ exit "$status"
             std::io::Result::Ok(end)
         };
         let why = match read_end.await {
-            Ok(end) => String::from_utf8_lossy(&end).trim().to_owned(),
+            Ok(end) => join_lines(&String::from_utf8_lossy(&end)),
             Err(_) => format!(
                 "it left no {}, so it was cancelled or the nodes lack that folder; --logs names another",
                 path.display()

@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use muster_engine::allocator::{Allocator, SeenWorker};
-use muster_engine::decider::commands::{CountWantedWorkers, ForgetWorker, ListTemporaryWorkers};
+use muster_engine::decider::commands::{
+    CountWantedWorkers, ForgetWorker, ListTemporaryWorkers, SetAllocators,
+};
 use muster_proto::api::Forgotten;
 use muster_proto::files::to_json;
 use muster_proto::invite::{InviteRequest, parse_host};
@@ -49,6 +51,7 @@ pub async fn start(pool: &Arc<Pool>) -> anyhow::Result<()> {
     }
     let pool = pool.clone();
     tokio::spawn(async move {
+        tell_queue(&pool, &pool.allocators.lock().await).await;
         let mut holders = BTreeSet::new();
         while pool.fenced.borrow().is_none() {
             tokio::time::sleep(LOOK_EVERY).await;
@@ -72,6 +75,12 @@ async fn store(pool: &Arc<Pool>, allocators: &[Allocator]) -> Result<(), Refusal
     .await
 }
 
+/// Tells the queue how the allocators stand. If that fails, the next look makes up for it.
+async fn tell_queue(pool: &Pool, allocators: &[Allocator]) {
+    let outlooks = Vec::from_iter(allocators.iter().map(|it| it.outlook(now_ms())));
+    pool.decider.ask(SetAllocators(outlooks)).await.ok();
+}
+
 /// Lets each allocator act, and forgets the workers that have ended. `holders` are those that have a file's only copy.
 async fn look(pool: &Arc<Pool>, holders: &mut BTreeSet<WorkerName>) -> Result<(), Refusal> {
     let mut allocators = pool.allocators.lock().await;
@@ -85,6 +94,7 @@ async fn look(pool: &Arc<Pool>, holders: &mut BTreeSet<WorkerName>) -> Result<()
             run_round(pool, &mut allocators, position).await?;
         }
     }
+    tell_queue(pool, &allocators).await;
     if *allocators != before {
         store(pool, &allocators).await?;
     }
@@ -258,6 +268,7 @@ pub async fn add(
     changed[position].configure(settings, by);
     store(pool, &changed).await?;
     *allocators = changed;
+    tell_queue(pool, &allocators).await;
     Ok(allocators[position].row(now_ms()))
 }
 
@@ -292,5 +303,6 @@ pub async fn remove(pool: &Arc<Pool>, name: &str) -> Result<AllocatorRow, Refusa
     }
     store(pool, &changed).await?;
     *allocators = changed;
+    tell_queue(pool, &allocators).await;
     Ok(removed.row(now_ms()))
 }

@@ -2,7 +2,7 @@
 
 use muster_proto::Refusal;
 
-use crate::allocator::{Prospect, SeenWorker};
+use crate::allocator::{Outlook, Prospect, SeenWorker};
 use crate::decider::request::Command;
 use crate::decider::transaction::Transaction;
 
@@ -25,5 +25,17 @@ impl Command for ListTemporaryWorkers {
 
     fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
         Ok(transaction.queue().temporary_workers())
+    }
+}
+
+/// Tells the queue which allocators the pool has now.
+pub struct SetAllocators(pub Vec<Outlook>);
+
+impl Command for SetAllocators {
+    type Reply = ();
+
+    fn run(self, transaction: &mut Transaction) -> Result<Self::Reply, Refusal> {
+        transaction.queue().set_allocators(self.0);
+        Ok(())
     }
 }

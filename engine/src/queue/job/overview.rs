@@ -72,6 +72,7 @@ impl Job {
                 unit: self.unit_name(index),
                 attempt: leased.lease.attempt,
                 worker: leased.lease.worker.clone(),
+                nodes: leased.lease.workers_of_nodes(),
                 params: self.params(index),
                 step: None,
                 metrics: Default::default(),

@@ -355,6 +355,11 @@ impl Job {
                 .leases
                 .get(&index)
                 .map(|leased| leased.lease.worker.clone()),
+            nodes: self
+                .leases
+                .get(&index)
+                .map(|leased| leased.lease.workers_of_nodes())
+                .unwrap_or_default(),
             reason: waits
                 .or_else(|| {
                     self.leases

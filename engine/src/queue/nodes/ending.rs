@@ -9,7 +9,7 @@ use muster_proto::ledger::Event;
 use muster_proto::nodes::{NodeEnd, NodeReceipt};
 use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::wire::Report;
-use muster_proto::{Token, limits};
+use muster_proto::{Token, limits, text};
 
 use super::files::{ReadBlob, read_tree, unite_files};
 use crate::queue::Queue;
@@ -43,6 +43,24 @@ fn deciding_node(ends: &[NodeEnd]) -> Option<(usize, &Receipt)> {
         .min_by_key(|(_, receipt)| depth_of_cause(receipt))
 }
 
+/// Returns each of the nodes' warnings once, with all the nodes that gave it.
+fn warnings_of_nodes(ends: &[NodeEnd]) -> Vec<String> {
+    let mut given: Vec<(&String, Vec<String>)> = Vec::new();
+    for (rank, end) in ends.iter().enumerate() {
+        for warning in end.receipt().into_iter().flat_map(|it| &it.warnings) {
+            match given.iter_mut().find(|(known, _)| *known == warning) {
+                Some((_, ranks)) => ranks.push(rank.to_string()),
+                None => given.push((warning, vec![rank.to_string()])),
+            }
+        }
+    }
+    let describe = |(warning, ranks): (&String, Vec<String>)| {
+        let nodes = if ranks.len() > 1 { "nodes" } else { "node" };
+        format!("{nodes} {}: {warning}", text::some_of(ranks, 8))
+    };
+    given.into_iter().map(describe).collect()
+}
+
 /// Adds to `whole` what all the nodes have used and measured. The curves are those of node 0, and another node's
 /// metric counts only under a name that no lower node has reported.
 fn add_up(whole: &mut Receipt, ends: &[NodeEnd]) {
@@ -53,9 +71,8 @@ fn add_up(whole: &mut Receipt, ends: &[NodeEnd]) {
     whole.metrics.clear();
     whole.captured.clear();
     whole.execs.clear();
-    whole.warnings.clear();
-    for (rank, end) in ends.iter().enumerate() {
-        let Some(node) = end.receipt() else { continue };
+    whole.warnings = warnings_of_nodes(ends);
+    for node in ends.iter().filter_map(NodeEnd::receipt) {
         whole.cpu_ms += node.cpu_ms;
         whole.duration_ms = whole.duration_ms.max(node.duration_ms);
         whole.peak_memory_kib = whole.peak_memory_kib.max(node.peak_memory_kib);
@@ -69,10 +86,6 @@ fn add_up(whole: &mut Receipt, ends: &[NodeEnd]) {
                     .extend(node.captured.iter().find(|it| *it == name).cloned());
             }
         }
-        let warnings = node.warnings.iter();
-        whole
-            .warnings
-            .extend(warnings.map(|it| format!("node {rank}: {it}")));
     }
     whole.execs.truncate(limits::EXECS_LISTED);
     whole.warnings.truncate(20);

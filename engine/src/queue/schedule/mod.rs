@@ -8,6 +8,7 @@
 //! timeouts say that they will not. So a large unit starts, at the latest, when the units that were
 //! running at that moment have ended, unless one of a higher priority comes, or one that can [`preempt`].
 
+mod allocators;
 pub(super) mod fit;
 mod load;
 mod locality;

@@ -202,7 +202,11 @@ impl Queue {
         let mut ready = self.state.jobs.values().flat_map(Job::candidates);
         self.machine(worker).temporary
             && self.presence[worker].leases.is_empty()
-            && ready.any(|it| it.is_multi_node() && self.could_be_node(worker, &it))
+            && ready.any(|it| {
+                it.is_multi_node()
+                    && self.could_be_node(worker, &it)
+                    && !self.would_wait_in_vain(worker, &it)
+            })
     }
 
     /// Says so if too few of the `suitable` workers can reach each other for a unit with so many `nodes`.

@@ -139,3 +139,11 @@ fn the_survivors_folder_alone_is_no_checkpoint() {
         (UnitState::Pending, "s0=1 s1=1")
     );
 }
+
+#[test]
+fn where_one_node_has_a_file_and_another_a_folder_the_lowest_counts() {
+    let mut sim = running("checkpoint_every: 1m");
+    sim.save_round("a", 1, "d=1 e/x=1");
+    sim.save_round("b", 1, "d/x=2 e=2 s1=2");
+    assert_eq!(sim.checkpoint(), "d=1 e/x=1 s1=2");
+}

@@ -227,3 +227,17 @@ fn a_node_that_its_worker_gives_back_costs_the_unit_nothing() {
     sim.assert_why(J1, "t", "b did not start its node");
     assert_eq!(sim.state("t"), UnitState::Running);
 }
+
+#[test]
+fn a_warning_names_every_node_that_gave_it() {
+    let mut sim = running("");
+    for worker in ["a", "b"] {
+        sim.end_with(worker, "t", Outcome::Succeeded, |receipt| {
+            receipt.warnings.push("a secret was overwritten".to_owned());
+        });
+    }
+    assert_eq!(
+        sim.whole_receipts()[0].warnings,
+        ["nodes 0, 1: a secret was overwritten"]
+    );
+}

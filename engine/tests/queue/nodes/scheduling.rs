@@ -1,6 +1,6 @@
 //! Which workers a multi-node unit gets, and when.
 
-use muster_engine::allocator::Prospect;
+use muster_engine::allocator::{Outlook, Prospect};
 use muster_proto::quota::Quota;
 
 use super::*;
@@ -151,4 +151,42 @@ fn it_asks_for_an_allocation_for_each_node_that_it_lacks() {
     sim.submit(plan);
     assert!(sim.sync("a").awaits_peers);
     assert_eq!(sim.queue.workers_wanted(&prospect(Some(temporary), 8)), 2);
+}
+
+#[test]
+fn an_allocation_does_not_stay_for_a_unit_that_its_allocator_is_too_small_for() {
+    let temporary = Machine {
+        temporary: true,
+        ..node("10.0.0.1")
+    };
+    let allocator = |most_workers| Outlook {
+        name: "g".to_owned(),
+        prospect: Prospect {
+            machine: None,
+            gpus: 2,
+            most_workers,
+            working_ms: 3_600_000,
+        },
+        is_paused: false,
+        is_failing: false,
+    };
+    let mut sim = Sim::new([("g-1", temporary)]);
+    sim.queue.set_allocators(vec![allocator(3)]);
+    let notes = sim.submit("units: [{id: t, nodes: 3, run: x}]").join(" ");
+    assert!(notes.contains("waits for Slurm"), "{notes}");
+    assert!(sim.sync("g-1").awaits_peers);
+    sim.queue.set_allocators(vec![allocator(2)]);
+    assert!(!sim.sync("g-1").awaits_peers);
+    sim.assert_why(J1, "t", "has --max-workers 2, which is too few for 3 nodes");
+}
+
+#[test]
+fn a_worker_that_has_not_been_asked_for_a_secret_is_not_said_to_have_room() {
+    let mut sim = two_workers();
+    let mut request = sim.request("a");
+    request.lacks_secrets.insert("KEY".to_owned());
+    sim.exchange("a", request);
+    sim.submit("units: [{id: t, nodes: 2, secrets: [KEY], run: x}]");
+    sim.assert_why(J1, "t", "a lacks the secret KEY");
+    sim.assert_why(J1, "t", "b may lack the secret KEY too");
 }

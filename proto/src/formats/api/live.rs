@@ -44,6 +44,9 @@ pub struct RunningUnit {
     pub attempt: u32,
     /// The worker that runs it.
     pub worker: WorkerName,
+    /// The worker of each node, if it has several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<WorkerName>,
     /// The parameters of its cell.
     pub params: Params,
     /// The highest step of its metrics. It is absent until the attempt has reported one.

@@ -29,6 +29,9 @@ pub struct UnitRow {
     pub attempts: u32,
     /// The worker that runs it, or that ran it last.
     pub worker: Option<WorkerName>,
+    /// The worker of each node, if it has several. `worker` is then that of node 0, or of the node that failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<WorkerName>,
     /// Why it is in its state, where there is something to say.
     pub reason: Option<String>,
     /// The snapshot that it ran, or will run.

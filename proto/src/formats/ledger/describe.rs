@@ -287,12 +287,16 @@ fn describe_receipt(receipt: &Receipt, verdict: Verdict, reason: Option<&str>) -
             pairs.join(" ")
         }
     };
+    let workers = if receipt.nodes.is_empty() {
+        receipt.worker.to_string()
+    } else {
+        text::some_of(receipt.nodes.iter().map(|node| node.worker.as_str()), 8)
+    };
     let colon = if detail.is_empty() { "" } else { ": " };
     format!(
-        "{} {verdict} after {} on {}{colon}{detail}",
+        "{} {verdict} after {} on {workers}{colon}{detail}",
         receipt.unit,
-        text::duration(receipt.duration_ms),
-        receipt.worker
+        text::duration(receipt.duration_ms)
     )
 }
 

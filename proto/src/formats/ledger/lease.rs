@@ -43,6 +43,14 @@ impl Lease {
         std::iter::once(self).chain(&self.peers)
     }
 
+    /// The worker of each node, or none if the attempt has only one.
+    pub fn workers_of_nodes(&self) -> Vec<WorkerName> {
+        if self.peers.is_empty() {
+            return Vec::new();
+        }
+        self.nodes().map(|node| node.worker.clone()).collect()
+    }
+
     /// The workers of all its nodes, for people.
     pub fn workers(&self) -> String {
         crate::util::text::some_of(self.nodes().map(|node| node.worker.as_str()), 8)
