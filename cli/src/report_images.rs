@@ -46,9 +46,8 @@ impl Images {
             return;
         }
         for artifacts in [&stored.receipt.files, &stored.receipt.kept.files] {
-            for file in self.list(client, artifacts) {
-                self.fetch(client, &file);
-            }
+            let files = self.list(client, artifacts);
+            self.fetch(client, &files);
         }
     }
 
@@ -67,19 +66,28 @@ impl Images {
         }
     }
 
-    fn fetch(&mut self, client: &Client, file: &File) {
-        if self.contents.contains_key(&file.sha256) {
-            return;
+    fn fetch(&mut self, client: &Client, files: &[File]) {
+        let mut wanted: Vec<&File> = Vec::new();
+        for file in files {
+            let is_wanted = wanted.iter().any(|other| other.sha256 == file.sha256);
+            if is_wanted || self.contents.contains_key(&file.sha256) {
+                continue;
+            }
+            if file.bulky || file.size > IMAGE_BYTES || self.bytes + file.size > TOTAL_BYTES {
+                self.left_out += 1;
+            } else {
+                self.bytes += file.size;
+                wanted.push(file);
+            }
         }
-        let fits = file.size <= IMAGE_BYTES && self.bytes + file.size <= TOTAL_BYTES;
-        if fits
-            && !file.bulky
-            && let Ok(content) = client.blob(file.sha256)
-        {
-            self.bytes += file.size;
-            self.contents.insert(file.sha256, STANDARD.encode(content));
-        } else {
-            self.left_out += 1;
+        let contents = client.blobs(wanted.iter().map(|file| file.sha256));
+        for (file, content) in wanted.iter().zip(contents) {
+            if let Ok(content) = content {
+                self.contents.insert(file.sha256, STANDARD.encode(content));
+            } else {
+                self.bytes -= file.size;
+                self.left_out += 1;
+            }
         }
     }
 }

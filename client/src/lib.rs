@@ -14,5 +14,5 @@ pub mod project;
 pub mod snapshot;
 pub mod terminal;
 
-pub use api::{Client, Query, Source, channel, job_route, log, response};
+pub use api::{Client, Destination, Query, Source, channel, job_route, log, response};
 pub use home::{default_home, home};

@@ -24,6 +24,7 @@ mod dashboard_importance;
 mod dashboard_matrices;
 mod data_sets;
 mod disks;
+mod downloads;
 mod endpoint;
 mod engine;
 mod examples;

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
+use crate::downloads;
 use crate::sharing::{RESUMING, with_gpus};
 use crate::studies::cast;
 use crate::support::*;
@@ -172,4 +173,17 @@ fn a_unit_on_a_released_worker_is_preempted_and_resumes() {
     assert_eq!(cluster.events("preempted").len(), 1);
     assert_eq!(cluster.marks("started").len(), 1);
     old_client(&cluster, "status j1");
+}
+
+#[test]
+#[ignore = "it needs the released binary, which takes minutes to build"]
+fn this_client_gets_many_files_from_a_released_coordinator() {
+    let pool = Sandbox::new();
+    pool.write("plan.yaml", downloads::PLAN);
+    old_client(&pool, "submit plan.yaml");
+    old_client(&pool, "wait last");
+    let coordinator = pool.holder("pool");
+    pool.ok("get j1 -o got");
+    downloads::assert_has_all_files(&pool);
+    assert_eq!(pool.holder("pool"), coordinator);
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
-use muster_client::Client;
+use muster_client::{Client, Destination};
 use muster_proto::api::Recipe;
 use muster_proto::files::{InnerPath, to_json};
 use muster_proto::plan::{self, Command, template};
@@ -77,13 +77,19 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
 /// Downloads a unit's inputs below `own`, and returns the path of the file that lists them.
 fn download_inputs(client: &Client, inputs: Hash, own: &Path) -> anyhow::Result<PathBuf> {
     let list = client.blob(inputs)?;
-    for input in serde_json::from_slice::<Vec<Input>>(&list)? {
+    let inputs: Vec<Input> = serde_json::from_slice(&list)?;
+    let trees = client.trees(inputs.iter().map(|input| &input.files))?;
+    let mut destinations = Vec::new();
+    for (input, tree) in inputs.iter().zip(&trees) {
         let folder: InnerPath = input.folder.parse().map_err(anyhow::Error::msg)?;
-        let place = own.join("in").join(folder);
-        fs::create_dir_all(&place)?;
-        let tree = input.files.tree(|hash| client.tree(hash))?;
-        client.save(&tree, input.worker.as_ref(), &place)?;
+        let root = own.join("in").join(folder);
+        fs::create_dir_all(&root)?;
+        let holder = input.worker.as_ref();
+        destinations.push(Destination { tree, holder, root });
     }
+    client
+        .save_all(&destinations)
+        .collect::<anyhow::Result<()>>()?;
     let path = own.join("inputs.json");
     fs::write(&path, list)?;
     Ok(path)

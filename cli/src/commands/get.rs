@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use muster_client::Client;
+use muster_client::{Client, Destination};
 use muster_proto::api::{JobStatus, StoredReceipt};
 use muster_proto::files::{InnerPath, Tree};
 use muster_proto::{Code, JobId, Refusal, WorkerName, text};
@@ -59,7 +59,7 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
     if downloads.is_empty() {
         return Err(nothing_to_get(job, dropped > 0).into());
     }
-    let Saved { paths, bytes } = save(&client, downloads, &folder)?;
+    let Saved { paths, bytes } = save(&client, &downloads, &folder)?;
     if dropped > 0 {
         show::note(format!(
             "`gc` has dropped the artifacts of {}",
@@ -85,16 +85,24 @@ fn artifacts<'a>(
     client: &Client,
     receipts: &'a [StoredReceipt],
 ) -> anyhow::Result<Vec<Download<'a>>> {
+    let mut lists = Vec::new();
+    for stored in receipts.iter().filter(|stored| !stored.dropped) {
+        lists.push((stored, &stored.receipt.files, false));
+        lists.push((stored, &stored.receipt.kept.files, true));
+    }
+    let trees = client.trees(lists.iter().map(|(_, files, _)| *files))?;
     let mut downloads = Vec::new();
-    for StoredReceipt { name, receipt, .. } in receipts.iter().filter(|stored| !stored.dropped) {
-        for (files, is_optional) in [(&receipt.files, false), (&receipt.kept.files, true)] {
-            downloads.push(Download {
-                unit: name,
-                tree: files.tree(|hash| client.tree(hash))?,
-                holder: Some(&receipt.worker),
-                is_optional,
-            });
+    for ((stored, _, is_optional), mut tree) in lists.into_iter().zip(trees) {
+        if is_optional {
+            // Bulky files come last, since their worker may be gone.
+            tree.files.sort_by_key(|file| file.bulky);
         }
+        downloads.push(Download {
+            unit: &stored.name,
+            tree,
+            holder: Some(&stored.receipt.worker),
+            is_optional,
+        });
     }
     Ok(downloads)
 }
@@ -144,17 +152,22 @@ fn nothing_to_get(job: JobId, were_dropped: bool) -> Refusal {
 }
 
 /// Saves each unit's files in a folder of its own. If an optional file cannot be had, all others are saved first.
-fn save(client: &Client, downloads: Vec<Download<'_>>, folder: &Path) -> anyhow::Result<Saved> {
+fn save(client: &Client, downloads: &[Download<'_>], folder: &Path) -> anyhow::Result<Saved> {
+    let mut destinations = Vec::new();
+    for download in downloads {
+        let unit: InnerPath = download.unit.parse().map_err(anyhow::Error::msg)?;
+        destinations.push(Destination {
+            tree: &download.tree,
+            holder: download.holder,
+            root: folder.join(unit),
+        });
+    }
     let mut saved = Saved::default();
     let mut first_refusal = None;
-    for mut download in downloads {
-        let unit: InnerPath = download.unit.parse().map_err(anyhow::Error::msg)?;
-        let root = folder.join(unit);
-        if download.is_optional {
-            // Bulky files come last, since their worker may be gone.
-            download.tree.files.sort_by_key(|file| file.bulky);
-        }
-        match client.save(&download.tree, download.holder, &root) {
+    for (position, result) in client.save_all(&destinations).enumerate() {
+        let download = &downloads[position];
+        let root = &destinations[position].root;
+        match result {
             Ok(()) => {}
             Err(error) if download.is_optional => {
                 first_refusal.get_or_insert(error.downcast::<Refusal>()?);

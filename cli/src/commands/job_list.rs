@@ -135,12 +135,13 @@ fn add_leaders(
         return Ok(());
     }
     // A graph ends at its job's edge, so only the plans say what is followed beyond it.
-    for entry in response::ledger_entries(&client.events(Some(job), 0)?) {
-        let (Event::JobSubmitted { plan, .. } | Event::UnitsAdded { plan, .. }) = entry.event
-        else {
-            continue;
-        };
-        let plan: Plan = serde_json::from_slice(&client.blob(plan.hash)?)?;
+    let events = client.events(Some(job), 0)?;
+    let plans = response::ledger_entries(&events).filter_map(|entry| match entry.event {
+        Event::JobSubmitted { plan, .. } | Event::UnitsAdded { plan, .. } => Some(plan.hash),
+        _ => None,
+    });
+    for plan in client.blobs(plans) {
+        let plan: Plan = serde_json::from_slice(&plan?)?;
         for block in &plan.units {
             let Some((other, name)) = block.each.as_deref().and_then(imported_need) else {
                 continue;

@@ -2,14 +2,12 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
-use muster_proto::files::{File, Tree};
+use muster_proto::files::Tree;
 use muster_proto::ids::Hashing;
 use muster_proto::wire::{self, Pack, altered};
 use muster_proto::{Hash, Refusal, WorkerName, limits};
@@ -91,7 +89,7 @@ impl Client {
     }
 
     /// Streams a blob to `out`, and checks its hash. `holder` is the worker that has the blob, if it is bulky.
-    fn download(
+    pub(super) fn download(
         &self,
         hash: Hash,
         holder: Option<&WorkerName>,
@@ -123,39 +121,5 @@ impl Client {
     /// Downloads a list of files, such as that of a snapshot.
     pub fn tree(&self, hash: Hash) -> anyhow::Result<Tree> {
         Tree::decode(&self.blob(hash)?).map_err(anyhow::Error::msg)
-    }
-
-    /// Downloads a tree's files into `root`. A file gets its name only once it is whole and checked. `holder` is
-    /// the worker that has the bulky files.
-    pub fn save(
-        &self,
-        tree: &Tree,
-        holder: Option<&WorkerName>,
-        root: &Path,
-    ) -> anyhow::Result<()> {
-        tree.lay_out(root, |file, place| self.save_file(file, holder, place))
-            .with_context(|| format!("cannot write to {}", root.display()))
-    }
-
-    fn save_file(
-        &self,
-        file: &File,
-        holder: Option<&WorkerName>,
-        place: &Path,
-    ) -> anyhow::Result<()> {
-        let draft = tempfile::NamedTempFile::new_in(place.parent().unwrap_or(place))?;
-        let holder = if file.bulky { holder } else { None };
-        if let Err(mut error) = self.download(file.sha256, holder, draft.as_file()) {
-            if let Some(refusal) = error.downcast_mut::<Refusal>() {
-                refusal.message = format!("{}: {}", file.path, refusal.message);
-            }
-            return Err(error);
-        }
-        let mode = if file.executable { 0o755 } else { 0o644 };
-        draft
-            .as_file()
-            .set_permissions(Permissions::from_mode(mode))?;
-        draft.persist(place)?;
-        Ok(())
     }
 }

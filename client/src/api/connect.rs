@@ -110,6 +110,7 @@ impl Client {
             retry_period: Cell::new(RETRY_PERIOD),
             response_timeout: Cell::new(Some(RESPONSE_TIMEOUT)),
             traceparent: RefCell::new(None),
+            lacks_packs: Default::default(),
         }
     }
 

@@ -3,11 +3,14 @@
 mod blobs;
 pub mod channel;
 mod connect;
+mod downloads;
 pub mod log;
 mod queries;
 pub mod response;
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use backon::{BlockingRetryable, ConstantBuilder};
@@ -21,6 +24,7 @@ use ureq::{Agent, RequestBuilder};
 use response::{ErrorBody, Response};
 
 pub use blobs::Source;
+pub use downloads::Destination;
 pub use queries::job_route;
 
 /// How long a request is repeated while the pool is unavailable.
@@ -45,6 +49,8 @@ pub struct Client {
     retry_period: Cell<Duration>,
     response_timeout: Cell<Option<Duration>>,
     traceparent: RefCell<Option<String>>,
+    /// True once the coordinator has refused to send many blobs in one answer, as an older one does.
+    lacks_packs: Arc<AtomicBool>,
 }
 
 /// The URL of a coordinator, and the token that it takes.

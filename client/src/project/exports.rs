@@ -115,13 +115,8 @@ impl Project {
         Ok(())
     }
 
-    /// Downloads a run's artifacts into `folder`. Bulky files stay on their workers.
-    fn place_artifacts(
-        &mut self,
-        client: &Client,
-        folder: &str,
-        files: Vec<File>,
-    ) -> anyhow::Result<()> {
+    /// Makes the folder for a run's artifacts, and returns them with their paths in it. Bulky files stay on their workers.
+    fn artifacts_in(&self, folder: &str, files: Vec<File>) -> anyhow::Result<Vec<File>> {
         fs::create_dir_all(self.path(&format!("{ARTIFACTS}/{folder}")))?;
         let moved = |file: File| {
             Some(File {
@@ -129,24 +124,15 @@ impl Project {
                 ..file
             })
         };
-        self.place(
-            client,
-            files
-                .into_iter()
-                .filter(|file| !file.bulky)
-                .filter_map(moved)
-                .collect(),
-        )
+        let stored = files.into_iter().filter(|file| !file.bulky);
+        Ok(stored.filter_map(moved).collect())
     }
 
     fn export_run(&mut self, client: &Client, run: &Run) -> anyhow::Result<()> {
         if let Some(stored) = run.receipt {
             let bytes = client.blob(stored)?;
-            self.place_artifacts(
-                client,
-                &run.step,
-                serde_json::from_slice::<RunReceipt>(&bytes)?.report.files,
-            )?;
+            let files = serde_json::from_slice::<RunReceipt>(&bytes)?.report.files;
+            self.place(client, self.artifacts_in(&run.step, files)?)?;
             return self.write(&format!("{RECEIPTS}/{}.json", run.step), &bytes);
         }
         let unit = run.unit.clone().unwrap_or_default();
@@ -154,10 +140,12 @@ impl Project {
             &format!("/jobs/{}/receipts", self.link.job),
             &[("unit", Some(unit.clone()))],
         )?;
-        for cell in &cells {
-            let files = cell.receipt.files.tree(|hash| client.tree(hash))?.files;
-            self.place_artifacts(client, &cell.name.replace('.', "/cell-"), files)?;
+        let trees = client.trees(cells.iter().map(|cell| &cell.receipt.files))?;
+        let mut files = Vec::new();
+        for (cell, tree) in cells.iter().zip(trees) {
+            files.extend(self.artifacts_in(&cell.name.replace('.', "/cell-"), tree.files)?);
         }
+        self.place(client, files)?;
         let receipt = json!({"unit": unit, "status": run.status, "code": run.code, "criteria": run.criteria, "cells": cells});
         self.write(
             &format!("{RECEIPTS}/{unit}.json"),

@@ -36,11 +36,11 @@ impl Proof {
 impl Project {
     /// Downloads the files of the study's proof that the folder does not have as they are.
     pub(super) fn export_proof(&mut self, client: &Client, view: &View) -> anyhow::Result<()> {
-        for &hash in &view.proof {
-            let name = format!("{PROOF}/{hash}");
-            if hash_of(&self.path(&name)) != Some(hash) {
-                self.write(&name, &client.blob(hash)?)?;
-            }
+        let name = |hash: Hash| format!("{PROOF}/{hash}");
+        let mut lacking = view.proof.clone();
+        lacking.retain(|&hash| hash_of(&self.path(&name(hash))) != Some(hash));
+        for (&hash, content) in lacking.iter().zip(client.blobs(lacking.clone())) {
+            self.write(&name(hash), &content?)?;
         }
         Ok(())
     }

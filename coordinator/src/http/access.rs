@@ -118,7 +118,10 @@ async fn admit(pool: &Pool, mut request: Request, next: Next) -> Result<Response
         Err(message) => return Ok(unauthorized(message, is_page)),
     };
     if !only_reads {
-        caller.must_be(Role::Member, "change anything")?;
+        // That route is a POST only because its list of hashes is too long for a URL.
+        if request.uri().path() != "/api/v1/blobs/read" {
+            caller.must_be(Role::Member, "change anything")?;
+        }
         strict::refuse_query(request.uri())?;
     }
     pool.note_request();

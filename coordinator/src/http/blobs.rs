@@ -1,6 +1,6 @@
 //! The routes by which users upload and download stored files.
 
-use std::io;
+use std::io::{self, Read};
 
 use axum::Json;
 use axum::body::{Body, Bytes};
@@ -10,7 +10,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::TryStreamExt;
 use muster_proto::wire::{self, Pack};
-use muster_proto::{Code, Hash, Refusal, WorkerName};
+use muster_proto::{Code, Hash, Refusal, WorkerName, limits};
 use serde::Deserialize;
 use tokio::fs::File;
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
@@ -20,6 +20,11 @@ use super::reply::{CHUNK_BYTES, Refused, Reply, Shared};
 use crate::pool::{Availability, Pool};
 use crate::storage::blobs::Blob;
 use crate::storage::error;
+
+/// The largest blob that is sent in a pack.
+const PACKED_BLOB_BYTES: u64 = limits::MIB;
+/// The most that a pack holds, and so the memory that its request takes.
+const PACK_BYTES: u64 = 4 * limits::MIB;
 
 fn parse(hash: &str) -> Result<Hash, Refusal> {
     hash.parse()
@@ -44,6 +49,28 @@ pub async fn put_pack(State(pool): Shared, body: Result<Bytes, BytesRejection>) 
         pool.store_blobs(&wire::unpack(&pack, bytes)?)
     };
     Ok(Json(pool.blocking(put).await?))
+}
+
+/// Answers with a [`Pack`] of these blobs, from the first on. It ends before one that is missing or large, or does not fit.
+pub async fn get_pack(
+    State(pool): Shared,
+    ChangeRequest { body, .. }: ChangeRequest<Vec<Hash>>,
+) -> Result<Response, Refused> {
+    let read = move |pool: &Pool| {
+        let mut pack = Pack::new();
+        let mut bytes = Vec::new();
+        for hash in body.into_iter().take(limits::HASHES_PER_REQUEST) {
+            let room = PACKED_BLOB_BYTES.min(PACK_BYTES - bytes.len() as u64);
+            let Some((blob, size)) = pool.blobs.find(hash)?.filter(|(_, size)| *size <= room)
+            else {
+                break;
+            };
+            pack.push((hash, blob.take(size).read_to_end(&mut bytes)? as u64));
+        }
+        Ok(wire::encode(&pack, &bytes))
+    };
+    let frame = pool.blocking(read).await?;
+    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], frame).into_response())
 }
 
 /// Stores one blob of any size.

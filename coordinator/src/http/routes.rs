@@ -91,6 +91,7 @@ fn api() -> Router<Arc<Pool>> {
         )
         .route("/blobs", post(blobs::put_pack))
         .route("/blobs/missing", post(blobs::missing))
+        .route("/blobs/read", post(blobs::get_pack))
         .route("/blobs/{hash}", get(blobs::get).put(blobs::put))
         .route("/events", get(ledger::events))
         .route("/ledger", get(ledger::export))

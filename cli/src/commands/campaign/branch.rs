@@ -84,11 +84,12 @@ fn write_changes(
         .iter()
         .map(|file| (&file.path, file.sha256, file.executable))
         .collect();
-    for file in new
+    let changed = new
         .files
         .iter()
-        .filter(|file| !known.contains(&(&file.path, file.sha256, file.executable)))
-    {
+        .filter(|file| !known.contains(&(&file.path, file.sha256, file.executable)));
+    let contents = client.blobs(changed.clone().map(|file| file.sha256));
+    for (file, content) in changed.zip(contents) {
         writeln!(
             stream,
             "M {} inline {}",
@@ -96,7 +97,7 @@ fn write_changes(
             quoted(&format!("{prefix}{}", file.path))
         )?;
 
-        write_data(stream, &client.blob(file.sha256)?)?;
+        write_data(stream, &content?)?;
     }
     for link in new.links.iter().filter(|link| !old.links.contains(link)) {
         writeln!(
