@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod fake_workers;
+mod files;
 mod listening;
 mod measure;
 mod overhead;
@@ -13,12 +14,14 @@ mod scale;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-const ROWS: [(&str, fn()); 8] = [
+const ROWS: [(&str, fn()); 10] = [
     ("dispatch", overhead::dispatch),
     ("chain", overhead::chain),
     ("submit", overhead::submit),
     ("snapshot", overhead::snapshot),
     ("cold", overhead::cold),
+    ("input", files::input),
+    ("get", files::get),
     ("listening", listening::listening),
     ("cells", scale::cells),
     ("workers", scale::workers),

@@ -59,6 +59,7 @@ mod returning_workers;
 mod roles;
 mod searches;
 mod secrets;
+mod shared_inputs;
 mod sharing;
 mod shell;
 mod slips;

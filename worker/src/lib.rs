@@ -42,6 +42,7 @@ pub use storage::home;
 use session::Signal;
 use storage::cache::Cache;
 use storage::data_sets::DataCopies;
+use storage::shared_inputs::SharedInputs;
 
 /// A worker's settings, which do not change while it runs.
 pub struct Config {
@@ -99,6 +100,7 @@ struct Worker {
     images: attempt::Images,
     data_sets: attempt::DataSets,
     data_copies: DataCopies,
+    shared_inputs: SharedInputs,
     keepers: keeper::Keepers,
     runtime: tokio::runtime::Handle,
     call_targets: link::CallTargets,
@@ -184,6 +186,7 @@ pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Res
         images: Default::default(),
         data_sets: Default::default(),
         data_copies: DataCopies::open(&home.folder, config.cache_bytes)?,
+        shared_inputs: SharedInputs::open(&home.folder)?,
         runtime: tokio::runtime::Handle::current(),
         call_targets: Default::default(),
         keepers,

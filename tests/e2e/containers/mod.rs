@@ -8,6 +8,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
+use crate::shared_inputs::{MAKER, can_clone};
 use crate::support::*;
 use rig::{NOBODY, Rig, SECRET};
 
@@ -57,6 +58,7 @@ macro_rules! under_each_runtime {
 under_each_runtime!(
     a_unit_has_its_folders_variables_and_setup,
     a_running_container_is_measured_entered_and_handed_over,
+    a_unit_that_changes_a_shared_input_changes_only_its_own,
     no_container_outlives_its_attempt,
     a_job_keeps_its_image_when_the_name_moves,
     an_image_is_pulled_once_and_outside_the_timeout
@@ -106,6 +108,22 @@ fn a_unit_has_its_folders_variables_and_setup(rig: Rig) {
     let mut find = Command::new("find");
     let found = Ran::of(find.arg(rig.path("w1")).args(["-name", "cached"]));
     assert_eq!(fs::metadata(found.out.trim()).unwrap().uid(), NOBODY);
+    rig.await_no_container();
+}
+
+fn a_unit_that_changes_a_shared_input_changes_only_its_own(rig: Rig) {
+    let _worker = rig.start_worker();
+    let script = "M=$MUSTER_IN/make/d/model; wc -c < $M; chmod u+w $M; echo more >> $M; tail -1 $M";
+    rig.submit_in_image(&format!(
+        "units: [{MAKER}, {{id: use, needs: make, image: IMAGE, matrix: {{n: range(2)}}, run: '{script}'}}]"
+    ));
+    rig.wait(0);
+    for cell in 0..2 {
+        let log = rig.ok(&format!("logs last use.{cell}")).out;
+        assert_eq!(log, "20000000\nmore\n");
+    }
+    let was_shared = rig.units("/attempts").contains(&"2".to_owned());
+    assert_eq!(was_shared, !can_clone(&rig));
     rig.await_no_container();
 }
 

@@ -17,6 +17,7 @@ use muster_proto::receipt::{Outcome, Receipt};
 use muster_proto::wire::Grant;
 use serde::{Deserialize, Serialize};
 
+use super::shared_inputs::SharedFile;
 use super::workspace::{LOG, SCRATCH, SERIES};
 use super::{Attempt, AttemptError, gpu_record, now};
 use crate::keeper::handover::{self, Handover, Record};
@@ -40,6 +41,8 @@ struct AttemptRecord<G, R> {
     receipt: R,
     #[serde(rename = "parcel")]
     blobs: SavedBlobBatch,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    shared_inputs: Vec<SharedFile>,
 }
 
 /// An attempt that an earlier worker left in a slot.
@@ -49,6 +52,7 @@ pub struct InheritedAttempt {
     pub grant: Grant,
     receipt: Receipt,
     blobs: SavedBlobBatch,
+    shared_inputs: Vec<SharedFile>,
     state: State,
 }
 
@@ -116,6 +120,7 @@ impl InheritedAttempt {
             grant,
             receipt,
             blobs,
+            shared_inputs,
         } = serde_json::from_str(&record.attempt).ok()?;
 
         let state = State::find(&scratch, &record);
@@ -124,6 +129,7 @@ impl InheritedAttempt {
             grant,
             receipt,
             blobs,
+            shared_inputs,
             state,
         })
     }
@@ -170,6 +176,7 @@ impl Attempt<'_> {
             grant: self.grant,
             receipt: &self.receipt,
             blobs: self.blobs.to_saved(),
+            shared_inputs: self.shared.to_saved(),
         };
         Some(Handover {
             folder: self.folder.join(SCRATCH),
@@ -189,7 +196,8 @@ impl Attempt<'_> {
             .store(inherited.age().as_secs() as u32 + 1, Ordering::Relaxed);
         self.receipt = inherited.receipt;
         // Whatever goes wrong with the rest, a command that runs is seen to its end first.
-        let restored = self.restore_state(inherited.blobs);
+        let guarded = self.resume_sharing(inherited.shared_inputs);
+        let restored = guarded.and(self.restore_state(inherited.blobs));
         let has_died = matches!(inherited.state, State::Unknown);
         let ended = match inherited.state {
             State::Running(keeper) => self.wait_for_adopted(slot, keeper)?,
@@ -253,6 +261,9 @@ impl Attempt<'_> {
         self.receipt.outcome = Outcome::HandedBack;
         if self.scratch(SERIES).exists() {
             self.receipt.series = Some(self.blobs.add_file(&self.scratch(SERIES))?.0);
+        }
+        if !self.shared.are_unchanged() {
+            return Ok(());
         }
         let saved_at_ms = self.checkpoint.saved_at_ms()?;
         // With `checkpoint_every` the pool has a whole checkpoint, which half of a newer one must not replace.

@@ -60,7 +60,8 @@ impl Attempt<'_> {
                 }
                 if let Some(every_ms) = self.grant.spec.checkpoint_every_ms {
                     let every = Duration::from_millis(every_ms);
-                    let checkpoints = CheckpointSaver::new(worker, task, &self.checkpoint);
+                    let checkpoints =
+                        CheckpointSaver::new(worker, task, &self.checkpoint, &self.shared);
                     let started_ms = self.receipt.started.as_millisecond();
                     let is_taken_over = self.master_port.is_none();
                     saver = Some(scope.spawn(move || match task.grant.node {

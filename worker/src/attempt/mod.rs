@@ -4,7 +4,7 @@
 //!
 //! | Phase | Files |
 //! |---|---|
-//! | prepare the folders | `workspace`, `working_copy`, `data`, `checkpoint` |
+//! | prepare the folders | `workspace`, `working_copy`, `shared_inputs`, `data`, `checkpoint` |
 //! | prepare the container | `image`, `contain` |
 //! | build the `setup` environment | `setup`, `installed_project` |
 //! | build the command | `environment`, `python`, `temporary`, `metrics`, `role`, `wandb`, `interactive`, `isolate` |
@@ -38,6 +38,7 @@ mod review;
 mod role;
 pub mod secrets;
 mod setup;
+mod shared_inputs;
 pub mod stopwatch;
 mod temporary;
 mod wandb;
@@ -107,6 +108,8 @@ struct Attempt<'a> {
     _caches_pin: Option<Pin>,
     /// The same for the copies of its stored data sets.
     _data_pin: Pin,
+    /// The input files that it shares with other attempts.
+    shared: shared_inputs::SharedFiles,
     /// See [`Report::is_salvage`].
     is_salvage: bool,
 }
@@ -120,7 +123,9 @@ pub fn run(slot: &mut Slot, task: &Task, inherited: Option<InheritedAttempt>) ->
     };
     if let Err(error) = result {
         attempt.fail(&error);
+        attempt.hand_back_if_disturbed();
     }
+    attempt.discard_if_inputs_changed();
     // The keeper has done this, unless it was lost or the command never started.
     remove_temporary_folder(&slot.folder.join(TEMPORARY_LINK));
     attempt.warn_of_lost_variables();
@@ -192,6 +197,7 @@ impl<'a> Attempt<'a> {
             environment_pin: None,
             _caches_pin: setup::pin_caches(worker, grant),
             _data_pin: data::pin_copies(worker, grant),
+            shared: Default::default(),
             is_salvage: false,
         }
     }
@@ -248,6 +254,7 @@ impl<'a> Attempt<'a> {
         self.receipt.signal = ended.signal;
         self.set_outcome(&ended);
         self.blame_misplaced_environment();
+        self.hand_back_if_disturbed();
         self.task.control.end_command(
             self.receipt.outcome == Outcome::Succeeded,
             ended.is_recorded,

@@ -115,7 +115,7 @@ impl Attempt<'_> {
         }
     }
 
-    /// Copies the files of the units that this one needs into `$MUSTER_IN`, and returns their list.
+    /// Puts the files of the units that this one needs into `$MUSTER_IN`, and returns their list.
     fn fetch_inputs(&mut self, transfer: &Transfer<'_>) -> Result<Vec<Input>, AttemptError> {
         let cache = &transfer.worker.cache;
         let root = self.folder.join(IN);
@@ -134,29 +134,26 @@ impl Attempt<'_> {
             .zip(&trees)
             .flat_map(|(input, tree)| tree.files.iter().map(|file| (file, input.worker.as_ref())));
         let _pin = cache.fetch(transfer, files)?;
-        for (input, tree) in inputs.iter().zip(&trees) {
-            let folder = root.join(
-                input
-                    .folder
-                    .parse::<InnerPath>()
-                    .map_err(AttemptError::Unit)?,
-            );
-            fs::create_dir(&folder)?;
-            cache.lay_out(&self.worker.home, tree, &folder, false)?;
-            make_folders_read_only(&folder, tree)?;
+        for (input, mut tree) in inputs.iter().zip(trees) {
+            let name: InnerPath = input.folder.parse().map_err(AttemptError::Unit)?;
+            let folder = root.join(&name);
+            let inner_folders = folders_of(&tree);
+            self.share_input(name.as_ref(), &mut tree)?;
+            cache.lay_out(&self.worker.home, &tree, &folder, false)?;
+            for inner in inner_folders {
+                fs::set_permissions(folder.join(inner), Permissions::from_mode(0o555))?;
+            }
         }
+        self.watch_shared_files()?;
         Ok(inputs)
     }
 }
 
-/// Takes the permission to write from `root`, and from each folder that holds a file of `tree`.
-fn make_folders_read_only(root: &Path, tree: &Tree) -> std::io::Result<()> {
-    let mut inner_folders = BTreeSet::from([Path::new("")]);
+/// Returns the paths of the folders that hold the files of `tree`. That of the top is empty.
+fn folders_of(tree: &Tree) -> Vec<PathBuf> {
+    let mut folders = BTreeSet::from([""]);
     for file in &tree.files {
-        inner_folders.extend(Path::new(file.path.as_str()).ancestors().skip(1));
+        folders.extend(file.path.parents());
     }
-    for inner in inner_folders {
-        fs::set_permissions(root.join(inner), Permissions::from_mode(0o555))?;
-    }
-    Ok(())
+    folders.into_iter().map(PathBuf::from).collect()
 }

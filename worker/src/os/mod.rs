@@ -8,6 +8,7 @@ pub mod network;
 mod processes;
 #[cfg_attr(not(target_os = "linux"), path = "no_procfs.rs")]
 mod procfs;
+pub mod write_barrier;
 
 use std::fs;
 use std::os::unix::net::UnixStream;
@@ -58,6 +59,15 @@ pub fn sync_file_system(path: &std::path::Path) -> std::io::Result<()> {
     #[cfg(not(target_os = "linux"))]
     rustix::fs::sync();
     Ok(())
+}
+
+/// Gives `copy` the bytes of `original` without writing them, as btrfs and XFS can.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub fn clone_file(original: &fs::File, copy: &fs::File) -> std::io::Result<()> {
+    #[cfg(target_os = "linux")]
+    return Ok(rustix::fs::ioctl_ficlone(copy, original)?);
+    #[cfg(not(target_os = "linux"))]
+    Err(std::io::ErrorKind::Unsupported.into())
 }
 
 /// Returns an id that changes with each boot, if the system has one. It is stored, and compared by

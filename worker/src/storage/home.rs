@@ -299,6 +299,7 @@ fn already_in_use(root: &Path) -> Refusal {
 /// Makes room on a full disk. The cache can be fetched again, and an attempt's checkpoint cannot, so that goes last.
 fn free_disk_space(home: &Path) -> io::Result<()> {
     remove(&home.join("cache"))?;
+    remove(&home.join(super::shared_inputs::FOLDER))?;
     clear_slots(home, has_unfinished_attempt)?;
     let has_room =
         || fs::write(home.join(CONTACT), "-").and_then(|()| fs::remove_file(home.join(CONTACT)));

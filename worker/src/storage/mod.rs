@@ -4,6 +4,8 @@
 pub mod cache;
 pub mod data_sets;
 pub mod folders;
+pub mod guarded_file;
 pub mod home;
 pub mod outbox;
 pub mod pins;
+pub mod shared_inputs;

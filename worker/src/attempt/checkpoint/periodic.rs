@@ -17,6 +17,7 @@ use muster_proto::files::{File, InnerPath};
 use super::{CheckpointFolder, is_named_like_a_log, secret_in};
 use crate::attempt::AttemptError;
 use crate::attempt::listing::{Listing, is_executable};
+use crate::attempt::shared_inputs::SharedFiles;
 use crate::attempt::workspace::{SCRATCH, SERIES};
 use crate::host::{Event, Events};
 use crate::link::Transfer;
@@ -52,17 +53,24 @@ pub struct CheckpointSaver<'a> {
     pub(super) worker: &'a Worker,
     pub(super) task: &'a Task,
     pub(super) place: &'a CheckpointFolder,
+    inputs: &'a SharedFiles,
     /// The files of the last checkpoint that was uploaded. Those that have not changed are not copied again.
     saved: HashMap<InnerPath, (Stamp, File)>,
 }
 
 impl<'a> CheckpointSaver<'a> {
     /// Returns a saver for the checkpoint in `place`, of which nothing has been uploaded yet.
-    pub fn new(worker: &'a Worker, task: &'a Task, place: &'a CheckpointFolder) -> Self {
+    pub fn new(
+        worker: &'a Worker,
+        task: &'a Task,
+        place: &'a CheckpointFolder,
+        inputs: &'a SharedFiles,
+    ) -> Self {
         CheckpointSaver {
             worker,
             task,
             place,
+            inputs,
             saved: HashMap::new(),
         }
     }
@@ -147,6 +155,9 @@ impl<'a> CheckpointSaver<'a> {
         wait();
         if let Some(path) = self.changed_since(&before)? {
             return Ok(SaveOutcome::Blocked(explain_busy_file(&path)));
+        }
+        if !self.inputs.are_unchanged() {
+            return Ok(SaveOutcome::Blocked("an input has changed".to_owned()));
         }
         if !has_news {
             return Ok(SaveOutcome::NothingNew);
