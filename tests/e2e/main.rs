@@ -41,6 +41,7 @@ mod kept_files;
 mod ledger;
 mod limits;
 mod local_pool;
+mod manual;
 mod nodes;
 mod nvml;
 mod operating;
