@@ -258,7 +258,7 @@ fn only_measured_short_units_are_granted_ahead_and_those_spend_nothing() {
     for cell in 0..8 {
         assert_eq!(sim.holds("w1").len(), 1);
         sim.end_with("w1", &format!("a.{cell}"), Outcome::Succeeded, |receipt| {
-            receipt.duration_ms = 2
+            receipt.duration_ms = 49
         });
     }
     let ahead: Vec<bool> = sim.workers["w1"]
@@ -283,6 +283,21 @@ fn only_measured_short_units_are_granted_ahead_and_those_spend_nothing() {
         .iter()
         .filter(|line| String::from_utf8_lossy(line).contains(r#""counted":true"#));
     assert_eq!(counted.count(), 1);
+}
+
+#[test]
+fn the_shorter_units_are_the_more_are_granted_ahead_up_to_a_limit() {
+    for (duration_ms, ahead) in [(49, 4), (19, 10), (0, 64)] {
+        let mut sim = Sim::new([("w1", cpus(1))]);
+        sim.submit("units: [{id: a, matrix: {n: range(99)}, run: x}]");
+        sim.sync("w1");
+        for cell in 0..8 {
+            sim.end_with("w1", &format!("a.{cell}"), Outcome::Succeeded, |receipt| {
+                receipt.duration_ms = duration_ms
+            });
+        }
+        assert_eq!(sim.holds("w1").len(), 1 + ahead);
+    }
 }
 
 #[test]

@@ -25,6 +25,7 @@ impl Job {
                 spec: spec.clone(),
                 pending: 0,
                 quick_runs: 0,
+                quick_ms: 0,
             });
             self.shapes.len() as u32 - 1
         });

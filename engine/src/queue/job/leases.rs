@@ -107,7 +107,7 @@ impl Job {
             }
             // It waited too long for a slot, so units of its shape are not all short.
             let shape = job.class(index).shape as usize;
-            job.shapes[shape].quick_runs = 0;
+            job.shapes[shape].forget_quick_runs();
         })
     }
 

@@ -234,6 +234,17 @@ pub(super) struct Shape {
     pub pending: u32,
     /// How many of its attempts in a row were very short.
     pub quick_runs: u32,
+    /// How long those attempts took in all.
+    #[serde(default)]
+    pub quick_ms: u64,
+}
+
+impl Shape {
+    /// Starts the count of very short attempts again.
+    fn forget_quick_runs(&mut self) {
+        self.quick_runs = 0;
+        self.quick_ms = 0;
+    }
 }
 
 /// Returns the milliseconds from `earlier_ms` to `now`, or 0 if the wall clock was set back.

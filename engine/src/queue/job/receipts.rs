@@ -106,8 +106,10 @@ impl Job {
         let shape = self.class(index).shape as usize;
         if receipt.outcome == Outcome::Succeeded && receipt.duration_ms < QUICK_MS {
             self.shapes[shape].quick_runs += 1;
+            // A receipt's duration is rounded down.
+            self.shapes[shape].quick_ms += receipt.duration_ms + 1;
         } else {
-            self.shapes[shape].quick_runs = 0;
+            self.shapes[shape].forget_quick_runs();
         }
     }
 

@@ -32,8 +32,12 @@ use order::Ranked;
 
 /// The number of very short attempts in a row after which units of a shape are granted ahead.
 const QUICK_RUNS: u32 = 8;
-/// The leases that may wait for each slot.
+/// The leases that may wait for each slot, however long their very short units take.
 const AHEAD_PER_SLOT: u32 = 4;
+/// More may wait if a slot gets through them in this time. Then more receipts share a request and its commit.
+const AHEAD_MS: u64 = 200;
+/// The most leases on one worker that wait for that reason. Each request names them all.
+const AHEAD_PER_WORKER: u64 = 64;
 
 /// A worker that is being cleared for the first unit of a class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -387,7 +391,8 @@ impl Queue {
                     }
                 }
                 (Err(_), None)
-                    if candidate.may_go_ahead() && self.has_room_ahead(worker, &load) =>
+                    if candidate.may_go_ahead()
+                        && self.has_room_ahead(worker, &load, &candidate) =>
                 {
                     return Decision {
                         choice: choice(Placement::default(), true),
@@ -424,7 +429,7 @@ impl Queue {
 
     /// Whether the worker can take another lease ahead. Leases wait only behind units that are very
     /// short themselves.
-    fn has_room_ahead(&self, worker: &WorkerName, load: &Load) -> bool {
+    fn has_room_ahead(&self, worker: &WorkerName, load: &Load, candidate: &Candidate<'_>) -> bool {
         let is_quick = |&token: &Token| {
             let (tracked, leased) = self.leased(token);
             let job = self.loaded(tracked.job);
@@ -440,6 +445,9 @@ impl Queue {
             .machine(worker)
             .slots
             .saturating_sub(load.cpus.saturating_sub(quick));
-        quick < quick_slots * (1 + AHEAD_PER_SLOT)
+        let shape = &candidate.job.shapes[candidate.class.shape as usize];
+        let per_slot = AHEAD_MS * u64::from(shape.quick_runs) / shape.quick_ms.max(1);
+        let by_time = (per_slot * u64::from(quick_slots)).min(AHEAD_PER_WORKER) as u32;
+        quick < quick_slots + by_time.max(quick_slots * AHEAD_PER_SLOT)
     }
 }
