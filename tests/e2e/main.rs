@@ -44,6 +44,7 @@ mod local_pool;
 mod manual;
 mod nodes;
 mod nvml;
+mod one_after_another;
 mod operating;
 mod outside_nats;
 mod personal_secrets;

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use muster_proto::files::InnerPath;
 
+use crate::storage::empty_folders::is_empty;
+
 /// The entries below a folder, by kind. Links are not followed.
 #[derive(Default)]
 pub struct Listing {
@@ -27,7 +29,8 @@ pub fn list(root: &Path) -> io::Result<Listing> {
 pub fn list_without(root: &Path, is_skipped: impl Fn(&Path) -> bool) -> io::Result<Listing> {
     let mut listing = Listing::default();
     // A unit may have removed the folder, or put a link in its place.
-    if !root.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+    let has_entries = |found: Metadata| found.is_dir() && !is_empty(root, &found);
+    if !root.symlink_metadata().is_ok_and(has_entries) {
         return Ok(listing);
     }
     let mut folders: Vec<PathBuf> = vec![root.to_owned()];

@@ -11,7 +11,7 @@ use muster_proto::receipt::{Metric, Metrics};
 use muster_proto::role::last_object;
 
 use super::environment::path_text;
-use super::workspace::{CHECKPOINT, OUT, SERIES, WORK};
+use super::workspace::{CHECKPOINT, METRICS_PIPE, OUT, SERIES, WORK};
 use super::{Attempt, AttemptError};
 use crate::keeper::metrics::{Capture, EarlierSeries, Settings, is_event_file, is_metric_name};
 use crate::keeper::{Ended, Run};
@@ -89,7 +89,7 @@ impl Attempt<'_> {
         };
         let submitted = event_files(&self.snapshot, &self.folder.join(WORK));
         Capture {
-            pipe: self.exchange("metrics"),
+            pipe: self.folder.join(METRICS_PIPE),
             folders: [WORK, OUT, CHECKPOINT]
                 .map(|name| self.folder.join(name))
                 .into(),

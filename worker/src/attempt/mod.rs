@@ -63,7 +63,7 @@ pub use listing::is_cache_or_environment;
 pub use metrics::{add_captured, read_metrics};
 pub use python::install_python_modules;
 pub use setup::{Environments, remove_old_environments};
-pub use temporary::{LINK as TEMPORARY_LINK, remove_temporary_folder};
+pub use temporary::{LINK as TEMPORARY_LINK, remove_temporary_folder, unused_temporary_folder};
 pub use working_copy::WorkingCopy;
 pub use workspace::{WORK, clear};
 
@@ -97,6 +97,8 @@ struct Attempt<'a> {
     container: Option<Container>,
     /// The port on node 0, once this worker has seen all the attempt's nodes meet.
     master_port: Option<u16>,
+    /// Its `TMPDIR`. Until it is given one, this is the folder that the slot's last attempt has left unused.
+    temporary_folder: Option<PathBuf>,
     receipt: Receipt,
     blobs: BlobBatch,
     stopwatch: Stopwatch,
@@ -126,8 +128,7 @@ pub fn run(slot: &mut Slot, task: &Task, inherited: Option<InheritedAttempt>) ->
         attempt.hand_back_if_disturbed();
     }
     attempt.discard_if_inputs_changed();
-    // The keeper has done this, unless it was lost or the command never started.
-    remove_temporary_folder(&slot.folder.join(TEMPORARY_LINK));
+    slot.temporary_folder = attempt.release_temporary_folder();
     attempt.warn_of_lost_variables();
     attempt.mask_receipt();
 
@@ -190,6 +191,7 @@ impl<'a> Attempt<'a> {
             earlier_series: None,
             container: None,
             master_port: None,
+            temporary_folder: slot.temporary_folder.clone(),
             receipt,
             blobs: BlobBatch::for_receipt(worker, grant.token),
             stopwatch,

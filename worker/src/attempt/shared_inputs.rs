@@ -22,8 +22,9 @@ use muster_proto::receipt::Outcome;
 use muster_proto::wire::Stop;
 use serde::{Deserialize, Serialize};
 
-use super::workspace::IN;
+use super::workspace::{IN, SPARE};
 use super::{Attempt, AttemptError};
+use crate::storage::folders;
 use crate::storage::guarded_file::GuardedFile;
 use crate::storage::shared_inputs::Share;
 
@@ -100,7 +101,10 @@ impl Attempt<'_> {
             Share::take(&self.worker, self.grant.job, tree, &place, earlier)?
         };
         let Some(share) = share else {
-            return Ok(fs::create_dir(place)?);
+            return Ok(folders::create_from_spare(
+                &place,
+                &self.folder.join(SPARE),
+            )?);
         };
         for (file, guard) in share.files() {
             tree.files.retain(|other| other.path != file.path);

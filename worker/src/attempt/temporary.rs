@@ -3,15 +3,19 @@
 //! It is not in the slot, because programs put sockets there, whose paths may have only 107 bytes. The slot
 //! has a link to it, by which the keeper, the worker or the next worker on this home removes it.
 //! An isolated command has a folder in place of that link, and sees it as `/tmp`.
+//!
+//! Making and removing a folder costs a quarter as much as a short command. So one that a command has left empty
+//! is kept for a moment, and serves the slot's next attempt.
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use super::Attempt;
 use super::environment::path_text;
 use crate::keeper::Run;
+use crate::storage::empty_folders::is_empty;
 use crate::storage::folders;
 
 /// The name of the link from a slot's folder to the temporary folder.
@@ -39,9 +43,12 @@ impl Attempt<'_> {
             .filter(|folder| folder.is_absolute() && folder.is_dir());
         let shared = inherited.unwrap_or_else(|| USUAL_PLACE.into());
         let link = self.folder.join(LINK);
-        match make(&shared, &link) {
+        let kept = self.temporary_folder.take();
+        let kept = kept.filter(|folder| folder.parent() == Some(&shared) && is_unused(folder));
+        match kept.map_or_else(|| make(&shared, &link), Ok) {
             Ok(folder) => {
                 run.set("TMPDIR", path_text(&folder));
+                self.temporary_folder = Some(folder);
                 run.temporary_folder = Some(link);
                 if run.container.is_none() {
                     keep_caches_shared(run, &shared);
@@ -52,10 +59,41 @@ impl Attempt<'_> {
             )),
         }
     }
+
+    /// Returns the temporary folder if it can serve the next attempt, and removes it otherwise. The keeper has
+    /// already removed a used one, unless it was lost or the command never started.
+    pub(super) fn release_temporary_folder(&mut self) -> Option<PathBuf> {
+        let link = self.folder.join(LINK);
+        let own = self.temporary_folder.take();
+        if own.is_some() && own == unused_temporary_folder(&link) {
+            return own;
+        }
+        remove_temporary_folder(&link);
+        None
+    }
+}
+
+/// Whether a temporary folder is as it was made.
+fn is_unused(folder: &Path) -> bool {
+    let found = folder.symlink_metadata();
+    found.is_ok_and(|found| found.mode() & 0o7777 == 0o700 && is_empty(folder, &found))
+}
+
+/// Returns the temporary folder to which a slot's `link` leads, if that is as it was made.
+pub fn unused_temporary_folder(link: &Path) -> Option<PathBuf> {
+    let folder = fs::read_link(link).ok()?;
+    (is_ours(&folder) && is_unused(&folder)).then_some(folder)
+}
+
+/// A unit can change the links to its folder, and only what was made here may be removed.
+fn is_ours(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
 }
 
 /// Makes a temporary folder in `shared`, and `link` to it. Returns the path that the unit is given.
 fn make(shared: &Path, link: &Path) -> io::Result<PathBuf> {
+    remove_temporary_folder(link);
     let mut builder = tempfile::Builder::new();
     builder
         .prefix(PREFIX)
@@ -108,18 +146,13 @@ pub fn remove_temporary_folder(link: &Path) {
     let Ok(given) = fs::read_link(link) else {
         return remove_or_warn(link);
     };
-    // A unit can change these links, and only what was made here may be removed.
-    let is_ours = |path: &PathBuf| {
-        path.file_name()
-            .is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
-    };
     let mut paths = Vec::new();
     // Under a long `TMPDIR`, the path that the unit was given is itself a link.
     if let Ok(folder) = fs::read_link(&given) {
         paths.push(folder);
     }
     paths.push(given);
-    paths.retain(is_ours);
+    paths.retain(|path| is_ours(path));
     paths.push(link.to_owned());
     for path in paths {
         remove_or_warn(&path);

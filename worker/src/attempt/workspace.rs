@@ -31,9 +31,15 @@ pub const EXCHANGE: &str = "exchange";
 pub const LOG: &str = "log";
 /// The file in [`SCRATCH`] to which the keeper writes every value of its metrics.
 pub const SERIES: &str = "series";
+/// The named pipe on which the Python listeners report. It serves one attempt after another.
+pub const METRICS_PIPE: &str = "metrics";
+/// The folder of an earlier input, which is kept empty for the next.
+pub const SPARE: &str = "spare";
 
 /// Empties the folders of a slot, except the working copy.
 pub fn clear(slot: &Path) -> std::io::Result<()> {
+    // Without a spare, the next input only gets a new folder.
+    folders::keep_spare(&slot.join(IN), &slot.join(SPARE)).ok();
     [OUT, IN, CHECKPOINT, SCRATCH]
         .into_iter()
         .try_for_each(|name| folders::empty(&slot.join(name)))
@@ -59,6 +65,10 @@ impl Attempt<'_> {
     pub(super) fn prepare(&mut self, copy: &mut WorkingCopy) -> Result<(), AttemptError> {
         self.clear_isolated_slot()?;
         clear(&self.folder)?;
+        if self.is_isolated() {
+            // A folder's attributes would pass from one person's unit to another's.
+            folders::remove(&self.folder.join(SPARE))?;
+        }
         let worker = self.worker.clone();
         let grant = self.grant;
         let control = self.task.control.clone();

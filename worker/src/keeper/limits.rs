@@ -59,13 +59,17 @@ impl ShellLimits {
         String::from_utf8_lossy(&to_json(self)).into_owned()
     }
 
+    /// Returns the limits in `encoded`, unless a command would inherit just those from this process.
+    pub(super) fn if_different(encoded: &str) -> Option<ShellLimits> {
+        let wanted = serde_json::from_str::<ShellLimits>(encoded).ok()?;
+        (wanted != *ShellLimits::own()).then_some(wanted)
+    }
+
     /// Has `command` start with the limits in `encoded`. Returns a warning if one of them cannot be reached.
     #[allow(unsafe_code)]
     pub(super) fn impose(encoded: &str, command: &mut Command) -> Option<String> {
         // Starting a process is slower with `pre_exec`, and most jobs come from a shell like the pool's own.
-        let wanted = serde_json::from_str::<ShellLimits>(encoded)
-            .ok()
-            .filter(|wanted| wanted != ShellLimits::own())?;
+        let wanted = ShellLimits::if_different(encoded)?;
         let mut changes = Vec::new();
         let mut warning = None;
         for (option, current, maximum) in wanted.limits {

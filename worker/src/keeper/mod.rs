@@ -33,6 +33,7 @@ use muster_proto::wire::{Rung, ShellEnv};
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGCHLD, SIGTERM, SIGUSR1};
 
+use crate::attempt::{remove_temporary_folder, unused_temporary_folder};
 pub(crate) use handle::{HOME_VARIABLE, Keeper, Keepers, kill_with_variable};
 pub use limits::ShellLimits;
 
@@ -221,18 +222,26 @@ pub fn main() -> io::Result<()> {
         terminated,
         was_taken_over: false,
     };
+    let mut unused_folder = None;
     while let Some(order) = connection.next_order() {
         let Order::Run(run) = order else { continue };
         let run = Arc::<Run>::from(run);
         let ended = supervise::run(&run, &mut connection);
         if let Some(link) = &run.temporary_folder {
-            crate::attempt::remove_temporary_folder(link);
+            unused_folder = unused_temporary_folder(link);
+            if unused_folder.is_none() {
+                remove_temporary_folder(link);
+            }
         }
         let sent = connection.send(&KeeperMessage::Ended(Box::new(ended)));
         // A worker that has taken the command over may be of another release, and starts its own keepers.
         if sent.is_err() || connection.was_taken_over {
             break;
         }
+    }
+    // The slot has kept this for its next attempt, and may have removed it since.
+    if let Some(folder) = unused_folder {
+        std::fs::remove_dir(folder).ok();
     }
     Ok(())
 }

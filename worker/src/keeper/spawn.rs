@@ -1,16 +1,25 @@
 //! Starts the first process of a command in the keeper, or explains why it cannot be started.
 
-use std::io;
-use std::os::fd::OwnedFd;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, PipeWriter};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 use muster_proto::channel::Window;
 use muster_proto::wire::SHELL_LIMITS;
 
 use super::{Ended, Run, ShellLimits, terminal};
 use crate::container::Inner;
+use crate::os;
 use crate::os::namespace::{self, Steps};
+
+/// The keeper's environment, which never changes.
+static OWN_VARIABLES: LazyLock<Vec<(OsString, OsString)>> =
+    LazyLock::new(|| std::env::vars_os().collect());
 
 /// What a command's standard input, output and error are.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,6 +49,8 @@ pub(super) struct Spawned {
     pub input: Option<OwnedFd>,
     /// Its standard output and standard error. A terminal has both in the first.
     pub pipes: [Option<OwnedFd>; 2],
+    /// The other ends of those pipes. While the keeper holds them, a command that ends wakes it once, and not three times.
+    pub writers: Option<[PipeWriter; 2]>,
     /// Says which limit of the submitting shell the command could not be given, if any.
     pub warning: Option<String>,
 }
@@ -51,6 +62,11 @@ struct NotIsolated(String);
 
 /// Starts a command with the environment, the folder and the limits of `run`.
 pub(super) fn spawn(run: &Run, launch: &Launch<'_>) -> io::Result<Spawned> {
+    if is_plain(run, launch)
+        && let Some(spawned) = spawn_plain(run, launch)
+    {
+        return Ok(spawned);
+    }
     let (program, arguments) = launch.argv.split_first().ok_or(io::ErrorKind::NotFound)?;
     let mut command = match &run.container {
         Some(container) => container.command(&in_container(run, launch)),
@@ -98,8 +114,58 @@ pub(super) fn spawn(run: &Run, launch: &Launch<'_>) -> io::Result<Spawned> {
             second_master.or(child.stdout.take().map(Into::into)),
             child.stderr.take().map(Into::into),
         ],
+        writers: None,
         warning,
     })
+}
+
+/// Whether a command needs nothing of its own but variables, a folder and pipes to its log.
+fn is_plain(run: &Run, launch: &Launch<'_>) -> bool {
+    let limits = run.shell.as_ref().and_then(|shell| shell.get(SHELL_LIMITS));
+    launch.streams == Streams::Log
+        && launch.term.is_none()
+        && run.container.is_none()
+        && run.view.is_none()
+        && limits.is_none_or(|limits| ShellLimits::if_different(limits).is_none())
+}
+
+/// Starts a plain command in the cheapest way. If that gives nothing, the command has not run.
+fn spawn_plain(run: &Run, launch: &Launch<'_>) -> Option<Spawned> {
+    let input = File::open("/dev/null").ok()?;
+    let (output, output_writer) = io::pipe().ok()?;
+    let (errors, errors_writer) = io::pipe().ok()?;
+    let streams = [input.as_fd(), output_writer.as_fd(), errors_writer.as_fd()];
+    let leader = os::spawn_quickly(launch.argv, &variables(run), &run.folder, streams)?;
+    Some(Spawned {
+        leader,
+        input: None,
+        pipes: [Some(output.into()), Some(errors.into())],
+        writers: Some([output_writer, errors_writer]),
+        warning: None,
+    })
+}
+
+/// Returns the whole environment of a plain command.
+fn variables(run: &Run) -> BTreeMap<&OsStr, &OsStr> {
+    let mut variables: BTreeMap<&OsStr, &OsStr> = match &run.shell {
+        Some(shell) => {
+            let passed_on = shell.iter().filter(|(name, _)| *name != SHELL_LIMITS);
+            passed_on
+                .map(|(name, value)| (name.as_ref(), value.as_ref()))
+                .collect()
+        }
+        None => {
+            let own = OWN_VARIABLES.iter();
+            own.map(|(name, value)| (&**name, &**value)).collect()
+        }
+    };
+    for name in &run.hidden_variables {
+        variables.remove(OsStr::new(name));
+    }
+    for (name, value) in &run.env {
+        variables.insert(name.as_ref(), value.as_ref());
+    }
+    variables
 }
 
 /// Describes a command for the container in which it is to run.

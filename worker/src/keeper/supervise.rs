@@ -97,6 +97,7 @@ pub(super) fn run(run: &Arc<Run>, connection: &mut WorkerConnection) -> Ended {
     };
     let mut supervisor = Supervisor::new(run, spawned.leader, started);
     supervisor.ended.warnings.extend(spawned.warning.take());
+    let writers = spawned.writers.take();
     if launch.streams == Streams::Log {
         output.connect(spawned.pipes);
     } else if let Err(error) = supervisor.channels.connect_console(spawned, launch.streams) {
@@ -110,6 +111,7 @@ pub(super) fn run(run: &Arc<Run>, connection: &mut WorkerConnection) -> Ended {
     if slurm::has_stopped(&supervisor.ended, &connection.terminated) {
         supervisor.ended.stopped = Some(StopCause::Ordered);
     }
+    drop(writers);
     output.drain();
     supervisor.serve_last_output(connection, &mut output);
 

@@ -8,6 +8,8 @@ pub mod network;
 mod processes;
 #[cfg_attr(not(target_os = "linux"), path = "no_procfs.rs")]
 mod procfs;
+#[cfg_attr(not(target_os = "linux"), path = "no_spawn.rs")]
+mod spawn;
 pub mod write_barrier;
 
 use std::fs;
@@ -20,6 +22,7 @@ pub use self::procfs::{
 pub use processes::{
     Process, Reaped, Usage, become_subreaper, descendants, is_running, reap, signal, signal_unit,
 };
+pub use spawn::spawn_quickly;
 
 /// Returns the machine's host name.
 pub fn host_name() -> String {

@@ -26,6 +26,9 @@ const LONG_RUNNING_AFTER: Duration = Duration::from_millis(200);
 /// A slot that has had no task for this long gives up its copy of the last snapshot.
 const KEEP_COPY_FOR: Duration = Duration::from_secs(60);
 
+/// The same for a temporary folder that its last attempt has left unused.
+const KEEP_TEMPORARY_FOLDER_FOR: Duration = Duration::from_millis(200);
+
 /// An attempt that has been assigned to a slot.
 pub struct Task {
     pub grant: Grant,
@@ -45,6 +48,8 @@ pub struct Slot {
     pub folder: PathBuf,
     /// The slot's copy of the last snapshot, in which commands run.
     pub copy: WorkingCopy,
+    /// The temporary folder of the last attempt, if that has left it unused.
+    pub temporary_folder: Option<PathBuf>,
     keeper: Option<Keeper>,
     port: Option<ReservedPort>,
 }
@@ -60,6 +65,7 @@ pub fn start(worker: Arc<Worker>, number: usize, events: Events) -> io::Result<m
         events,
         folder,
         copy,
+        temporary_folder: None,
         keeper: None,
         port: None,
     };
@@ -76,6 +82,13 @@ pub fn start(worker: Arc<Worker>, number: usize, events: Events) -> io::Result<m
 impl Slot {
     /// Waits for the next task. Returns `None` once the worker is ending.
     fn next_task(&mut self, tasks: &mpsc::Receiver<Task>) -> Option<Task> {
+        if self.temporary_folder.is_some() {
+            if let Ok(task) = tasks.recv_timeout(KEEP_TEMPORARY_FOLDER_FOR) {
+                return Some(task);
+            }
+            self.temporary_folder = None;
+            attempt::remove_temporary_folder(&self.folder.join(attempt::TEMPORARY_LINK));
+        }
         if !self.copy.is_empty() {
             if let Ok(task) = tasks.recv_timeout(KEEP_COPY_FOR) {
                 return Some(task);

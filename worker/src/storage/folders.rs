@@ -9,6 +9,8 @@ use std::path::Path;
 
 use muster_proto::disk::if_found;
 
+use super::empty_folders::is_empty;
+
 /// Removes whatever is at `path`, even where a unit has taken away the permission to.
 pub fn remove(path: &Path) -> io::Result<()> {
     let Some(found) = if_found(path.symlink_metadata())? else {
@@ -40,14 +42,41 @@ fn restore_permissions(root: &Path) -> io::Result<()> {
 
 /// Leaves an empty folder at `path`. A usable one is kept, since making a folder is slow.
 pub fn empty(path: &Path) -> io::Result<()> {
-    let is_usable = path
-        .symlink_metadata()
-        .is_ok_and(|found| found.is_dir() && found.permissions().mode() & 0o700 == 0o700);
-    if is_usable {
+    if let Ok(found) = path.symlink_metadata()
+        && found.is_dir()
+        && found.permissions().mode() & 0o700 == 0o700
+    {
+        if is_empty(path, &found) {
+            return Ok(());
+        }
         return fs::read_dir(path)?.try_for_each(|entry| remove(&entry?.path()));
     }
     remove(path)?;
     fs::create_dir_all(path)
+}
+
+/// Moves one of the folders in `parent` to `spare`, and empties it. Making and removing a folder costs several times as much
+/// as renaming it twice, and on a disk that is mounted with `discard` it also waits for the device.
+pub fn keep_spare(parent: &Path, spare: &Path) -> io::Result<()> {
+    let found = parent.symlink_metadata()?;
+    if !found.is_dir() || is_empty(parent, &found) {
+        return Ok(());
+    }
+    for entry in fs::read_dir(parent)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            fs::set_permissions(entry.path(), Permissions::from_mode(0o700))?;
+            fs::rename(entry.path(), spare)?;
+            return empty(spare);
+        }
+    }
+    Ok(())
+}
+
+/// Makes an empty folder at `path`, where nothing is yet. It takes the one that [`keep_spare`] has kept, if there is one.
+pub fn create_from_spare(path: &Path, spare: &Path) -> io::Result<()> {
+    empty(spare)?;
+    fs::rename(spare, path)
 }
 
 /// Leaves a usable folder at `path`, with nothing in it but the folders that have these `names`.

@@ -3,6 +3,7 @@
 
 pub mod cache;
 pub mod data_sets;
+pub mod empty_folders;
 pub mod folders;
 pub mod guarded_file;
 pub mod home;

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use muster_proto::plan::Aggregate;
@@ -12,6 +13,7 @@ use serde::Deserialize;
 use super::recorder::Recorder;
 use super::tensorboard::EventFiles;
 use super::track::{Origin, Source};
+use crate::storage::folders;
 
 /// A report from a Python listener, sent as one line of JSON.
 #[derive(Deserialize)]
@@ -51,14 +53,18 @@ impl Value {
     }
 }
 
-/// Makes the pipe. It is opened for writing too, so that it does not end each time that a listener closes it.
+/// Opens the pipe, and makes it unless an earlier attempt has left it. A pipe holds nothing once it has been closed.
+/// It is opened for writing too, so that it does not end each time that a listener closes it.
 pub fn open_pipe(path: &Path) -> io::Result<OwnedFd> {
-    rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?;
-    Ok(rustix::fs::open(
-        path,
-        OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?)
+    if !path
+        .symlink_metadata()
+        .is_ok_and(|found| found.file_type().is_fifo() && found.mode() & 0o777 == 0o600)
+    {
+        folders::remove(path)?;
+        rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?;
+    }
+    let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(path, flags, Mode::empty())?)
 }
 
 /// Records one line that a Python listener has sent.

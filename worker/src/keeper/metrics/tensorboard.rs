@@ -16,6 +16,7 @@ use super::event_file::{self, Scalar};
 use super::recorder::Recorder;
 use super::track::{Origin, Source};
 use crate::attempt::is_cache_or_environment;
+use crate::storage::empty_folders::is_empty;
 
 const READ_EVERY: Duration = Duration::from_millis(250);
 /// The folders are searched for new files this often at most, and for at most a 500th of the time.
@@ -198,6 +199,11 @@ impl Scanner {
 
     fn search(&mut self) {
         let mut folders = self.folders.clone();
+        folders.retain(|folder| {
+            !folder
+                .symlink_metadata()
+                .is_ok_and(|found| is_empty(folder, &found))
+        });
         while let Some(folder) = folders.pop() {
             for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
                 let Ok(kind) = entry.file_type() else {
