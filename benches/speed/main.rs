@@ -2,8 +2,10 @@
 //! PATH.
 //!
 //! `cargo bench --bench speed -- chain submit` runs only the benchmarks named `chain` and `submit`.
+//! With `SYNC_MS=5` they run as on a disk whose sync takes 5 ms.
 #![allow(clippy::unwrap_used)]
 
+mod dispatch;
 mod fake_workers;
 mod files;
 mod listening;
@@ -11,12 +13,13 @@ mod measure;
 mod overhead;
 mod peer;
 mod scale;
+mod slow_disk;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
 const ROWS: [(&str, fn()); 10] = [
-    ("dispatch", overhead::dispatch),
-    ("chain", overhead::chain),
+    ("dispatch", dispatch::dispatch),
+    ("chain", dispatch::chain),
     ("submit", overhead::submit),
     ("snapshot", overhead::snapshot),
     ("cold", overhead::cold),

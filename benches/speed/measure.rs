@@ -5,11 +5,12 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use crate::slow_disk;
 use crate::support::{Cluster, Ran, Sandbox, peak_mib};
 
 /// Cargo's library path would slow every start of /bin/true, and so flatter the ratios.
 pub fn sandbox() -> Sandbox {
-    Sandbox::new().with("LD_LIBRARY_PATH", "")
+    slow_disk::apply(Sandbox::new().with("LD_LIBRARY_PATH", ""))
 }
 
 pub fn cluster() -> Cluster {
@@ -33,9 +34,8 @@ pub fn sync_millis() -> f64 {
     let mut file = tempfile::tempfile().unwrap();
     median((0..200).map(|_| {
         seconds(|| {
-            file.write_all(&[0; 4096])
-                .and_then(|()| file.sync_data())
-                .unwrap()
+            file.write_all(&[0; 4096]).unwrap();
+            slow_disk::sync(&file);
         }) * 1000.0
     }))
 }

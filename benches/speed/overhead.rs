@@ -1,91 +1,10 @@
-//! Measures muster's own overhead: dispatching units that do nothing, running a chain of them, submitting, taking a
-//! snapshot, and a cold start.
-
-use std::process::Command;
+//! Measures muster's own overhead: submitting, taking a snapshot, and a cold start.
 
 use muster_proto::Timestamp;
 
+use crate::dispatch::chain_of;
 use crate::measure::{cluster, compare, median, sandbox, seconds, watch, xargs};
-use crate::peer::HyperQueue;
-use crate::support::Cluster;
-
-const QUIET: &str = "--stdout none --stderr none";
-
-fn run_plan(cluster: &Cluster, units: u32) -> Option<f64> {
-    Some(seconds(|| {
-        assert_eq!(cluster.json("run plan.yaml")["counts"]["done"], units)
-    }))
-}
-
-fn chain_of(units: u32) -> String {
-    let hops: String = (1..units)
-        .map(|n| format!("- {{id: u{n}, needs: u{}, run: [/bin/true]}}\n", n - 1))
-        .collect();
-    format!("units:\n- {{id: u0, run: [/bin/true]}}\n{hops}")
-}
-
-pub fn dispatch() {
-    println!("5,000 × /bin/true on 2 workers × 2 slots");
-    let cluster = cluster();
-    let peer = HyperQueue::start(2);
-    let _workers = ["w1", "w2"].map(|name| cluster.worker(name, "--slots 2"));
-    cluster.write(
-        "plan.yaml",
-        "code: none\nunits: [{id: t, matrix: {n: range(5000)}, run: [/bin/true]}]",
-    );
-    let mut theirs = || {
-        peer.as_ref().map(|it| {
-            seconds(|| it.run(&format!("submit --wait --array 1-5000 {QUIET} /bin/true")))
-        })
-    };
-    compare(
-        7,
-        ("xargs -P4", &|| xargs(5000)),
-        &mut [
-            ("muster", &mut || run_plan(&cluster, 5000)),
-            ("HyperQueue", &mut theirs),
-        ],
-    );
-    cluster.ok("verify");
-}
-
-pub fn chain() {
-    println!("500 × /bin/true, each after the last");
-    let cluster = cluster();
-    let peer = HyperQueue::start(2);
-    let _workers = ["w1", "w2"].map(|name| cluster.worker(name, "--slots 2"));
-    cluster.write("plan.yaml", format!("code: none\n{}", chain_of(500)));
-    let task = |n: u32| {
-        format!(
-            "command = [\"/bin/true\"]\ndeps = {:?}",
-            Vec::from_iter(n.checked_sub(1))
-        )
-    };
-    peer.iter().for_each(|it| it.define(500, task));
-    let spawn = |_| {
-        assert!(
-            Command::new("/bin/true")
-                .env_remove("LD_LIBRARY_PATH")
-                .status()
-                .unwrap()
-                .success()
-        )
-    };
-    let mut theirs = || {
-        peer.as_ref().map(|it| {
-            seconds(|| ["job submit-file job.toml", "job wait last"].map(|line| it.run(line)))
-        })
-    };
-    let bare = || seconds(|| (0..500).for_each(spawn));
-    compare(
-        3,
-        ("bare spawns", &bare),
-        &mut [
-            ("muster", &mut || run_plan(&cluster, 500)),
-            ("HyperQueue", &mut theirs),
-        ],
-    );
-}
+use crate::peer::{HyperQueue, NO_OUTPUT};
 
 pub fn submit() {
     println!("100,000 distinct commands, beside 1,000 spawns");
@@ -167,7 +86,8 @@ pub fn cold() {
     println!("  muster       {:>7.3} s", median((0..9).map(own)));
     let theirs = |_| {
         seconds(|| {
-            HyperQueue::start(1).inspect(|it| it.run(&format!("submit --wait {QUIET} /bin/true")))
+            HyperQueue::start(1)
+                .inspect(|it| it.run(&format!("submit --wait {NO_OUTPUT} /bin/true")))
         })
     };
     crate::peer::version()

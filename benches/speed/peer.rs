@@ -7,6 +7,9 @@ use std::time::Duration;
 use crate::measure::sandbox;
 use crate::support::{Process, Ran, Sandbox, inside};
 
+/// The flags with which a task keeps no output. By default each gets two files.
+pub const NO_OUTPUT: &str = "--stdout none --stderr none";
+
 pub fn version() -> Option<String> {
     let output = Command::new("hq").arg("--version").output().ok()?;
     Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
@@ -21,7 +24,7 @@ pub struct HyperQueue {
 fn hq(folder: &Sandbox, line: &str) -> Command {
     let mut command = Command::new("hq");
     command
-        .args(line.split(' '))
+        .args(line.split_whitespace())
         .current_dir(folder.path(""))
         .envs(folder.env.iter().cloned());
     command.env("HQ_SERVER_DIR", folder.path("server"));
@@ -57,10 +60,10 @@ impl HyperQueue {
             folder,
         };
         let worker = |_| {
-            Process::start(
-                &mut peer.command("worker start --cpus 2 --detect-resources none"),
-                &peer.folder.path("worker.log"),
-            )
+            let mut command = peer.command("worker start --cpus 2 --detect-resources none");
+            // A worker syncs nothing, and its tasks would inherit the library of a slow disk.
+            command.env_remove("LD_PRELOAD");
+            Process::start(&mut command, &peer.folder.path("worker.log"))
         };
         peer.workers = (0..workers).map(worker).collect();
         Some(peer)
