@@ -16,8 +16,9 @@ mod scale;
 mod slow_disk;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+mod workers;
 
-const ROWS: [(&str, fn()); 10] = [
+const ROWS: &[(&str, fn())] = &[
     ("dispatch", dispatch::dispatch),
     ("chain", dispatch::chain),
     ("submit", overhead::submit),
@@ -27,7 +28,9 @@ const ROWS: [(&str, fn()); 10] = [
     ("get", files::get),
     ("listening", listening::listening),
     ("cells", scale::cells),
-    ("workers", scale::workers),
+    ("restart", scale::restart),
+    ("workers", workers::restarts),
+    ("per_worker", workers::per_worker),
 ];
 
 fn main() {
@@ -35,7 +38,7 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let names = ROWS.map(|(name, _)| name);
+    let names = Vec::from_iter(ROWS.iter().map(|(name, _)| *name));
     assert!(
         wanted.iter().all(|word| names.contains(&&word[..])),
         "the rows are {names:?}"

@@ -8,6 +8,9 @@ use std::time::{Duration, Instant};
 use crate::slow_disk;
 use crate::support::{Cluster, Ran, Sandbox, peak_mib};
 
+/// An unoptimised build only shows that the largest rows work, so it divides their sizes by this.
+pub const SHRINK: u64 = if cfg!(debug_assertions) { 25 } else { 1 };
+
 /// Cargo's library path would slow every start of /bin/true, and so flatter the ratios.
 pub fn sandbox() -> Sandbox {
     slow_disk::apply(Sandbox::new().with("LD_LIBRARY_PATH", ""))
@@ -15,6 +18,12 @@ pub fn sandbox() -> Sandbox {
 
 pub fn cluster() -> Cluster {
     Cluster::on(sandbox(), "30s")
+}
+
+/// How many of a job's units are in `state`.
+pub fn count(cluster: &Cluster, job: &str, state: &str) -> u64 {
+    let status = cluster.json(&format!("status {job}"));
+    status["counts"][state].as_u64().unwrap_or(0)
 }
 
 pub fn seconds<T>(work: impl FnOnce() -> T) -> f64 {

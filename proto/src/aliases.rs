@@ -62,7 +62,7 @@ pub mod plan {
     pub use crate::formats::plan::*;
     pub use crate::readers::{
         LoadedPlan, Options, PlanError, SnapshotSource, document, follow_ups, hydra, inline,
-        marionette, needs_in_other_jobs, parse_patch, resolve, schema,
+        marionette, needs_in_other_jobs, parse_patch, resolve, resolve_packed, schema,
     };
 
     /// A campaign's harness, with the reader of a campaign's file.

@@ -114,3 +114,20 @@ fn a_long_job_restarts_the_same_from_its_saved_form_and_without_it() {
         assert_eq!(cluster.json("units last"), units);
     }
 }
+
+#[test]
+fn units_that_share_their_settings_keep_their_own_commands_through_a_restart_and_a_retry() {
+    let mut cluster = Cluster::new();
+    cluster.submit(
+        "code: none\nunits: [{id: a, run: 'echo a$X; test $X'}, {id: b, run: 'echo b$X; test $X'}]",
+    );
+    cluster.restart_coordinator();
+    let _worker = cluster.worker("w1", "");
+    cluster.wait(1);
+    cluster.ok("retry j1 --set env.X=1");
+    cluster.wait(0);
+    for unit in ["a", "b"] {
+        let log = cluster.ok(&format!("logs j1 {unit}")).out;
+        assert_eq!(log.trim(), format!("{unit}1"));
+    }
+}

@@ -45,8 +45,16 @@ impl Disk {
             self.replayed.apply(entry.at, &entry.event).unwrap();
             self.chain.push(Hash::of(&line.bytes));
         }
-        if let Some(pool) = &commit.pool {
-            self.pool = pool.clone();
+        if let Some(change) = &commit.pool {
+            let mut workers = std::mem::take(&mut self.pool.workers);
+            for (name, worker) in change.workers.clone() {
+                match worker {
+                    Some(worker) => workers.insert(name, worker),
+                    None => workers.remove(&name),
+                };
+            }
+            self.pool = change.rest.clone();
+            self.pool.workers = workers;
         }
         for row in &commit.jobs {
             let id = row.status.job;

@@ -68,7 +68,7 @@ fn list_units(global: &Global, prepared: &PreparedPlan) -> CommandResult {
     if global.json {
         let mut list = Vec::new();
         for PlannedUnit { id, params, block } in planned_units(prepared) {
-            list.push(json!({"id": id, "type": block.spec.kind, "params": params, "needs": block.needs, "each": block.each, "run": block.spec.run}));
+            list.push(json!({"id": id, "type": block.spec.kind, "params": params, "needs": block.needs, "each": block.each, "run": block.command()}));
         }
         show::json(&json!({"job": null, "units": list.len(), "list": list}))?;
         return Ok(ExitCode::SUCCESS);
@@ -98,7 +98,7 @@ fn list_units(global: &Global, prepared: &PreparedPlan) -> CommandResult {
 }
 
 fn describe_command(block: &Block, params: &Params, is_undrawn: bool) -> String {
-    match &block.spec.run {
+    match block.command() {
         Command::Shell(script) => script.trim().to_owned(),
         Command::Exec(words) if block.spec.wandb.is_some() => words.join(" "),
         Command::Exec(words) if is_undrawn => show::command_line(words.iter().cloned()),

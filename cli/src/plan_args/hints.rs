@@ -6,7 +6,7 @@ use std::path::Path;
 
 use muster_client::snapshot::Snapshot;
 use muster_proto::files::InnerPath;
-use muster_proto::plan::{Command, Params, Plan, checkpoint_folder};
+use muster_proto::plan::{Block, Command, Params, Plan, checkpoint_folder};
 
 /// The commands of a plan with more entries than this were written by a program, and repeat themselves.
 const ENTRIES_READ: usize = 100;
@@ -16,14 +16,9 @@ const WORDS_LOOKED_UP: usize = 200;
 
 /// Returns at most one note of each kind.
 pub fn for_plan(plan: &Plan, snapshot: &Snapshot) -> Vec<String> {
-    let specs = || {
-        plan.units
-            .iter()
-            .take(ENTRIES_READ)
-            .map(|block| &block.spec)
-    };
-    let commands = specs()
-        .map(|spec| &spec.run)
+    let entries = || plan.units.iter().take(ENTRIES_READ);
+    let commands = entries()
+        .map(Block::command)
         .chain(plan.setup.iter().map(|setup| &setup.run));
     let mut seen = HashSet::new();
     let words: Vec<&str> = commands
@@ -34,7 +29,7 @@ pub fn for_plan(plan: &Plan, snapshot: &Snapshot) -> Vec<String> {
         .iter()
         .find_map(|word| file_outside(word, &snapshot.folder));
     let live = words.iter().find_map(|word| live_script(word, snapshot));
-    let stale = specs().find_map(|spec| stale_checkpoint(spec.checkpoint.as_ref()?, snapshot));
+    let stale = entries().find_map(|it| stale_checkpoint(it.spec.checkpoint.as_ref()?, snapshot));
     let ignored = words
         .iter()
         .take(WORDS_LOOKED_UP)

@@ -212,8 +212,9 @@ impl PlanArgs {
             .extension()
             .is_some_and(|extension| extension == "json");
         let remedy = "name a plan file, or put `--` before a command, as in `muster run -- python3 train.py`";
-        let (root, notes) = wandb::parse(&read(path, "plan", remedy)?, is_json)
-            .map_err(|error| error.in_file(source))?;
+        let bytes = read(path, "plan", remedy)?;
+        let parse = || wandb::parse(&bytes, is_json).map_err(|error| error.in_file(source));
+        let (root, notes) = parse()?;
         let is_sweep = wandb::is_sweep(&root);
         if !self.command.is_empty() {
             if !is_sweep || self.hydra {
@@ -238,8 +239,14 @@ impl PlanArgs {
             }
             None => {
                 options.other_jobs = look_up_needs(&root)?;
-                plan::resolve(&root, &options)
-                    .map_err(|error| other_jobs::with_hint(&root, error.in_file(source)))?
+                match plan::resolve_packed(root, &options) {
+                    Some(loaded) => loaded,
+                    None => {
+                        let (root, _) = parse()?;
+                        plan::resolve(&root, &options)
+                            .map_err(|error| other_jobs::with_hint(&root, error.in_file(source)))?
+                    }
+                }
             }
         };
         loaded.warnings.splice(..0, notes);
@@ -267,7 +274,7 @@ impl PlanArgs {
         let command: String = plan
             .units
             .iter()
-            .map(|block| block.spec.run.to_string())
+            .map(|block| block.command().to_string())
             .collect();
         let has_program = |folder: &Path| {
             let is_there = |word: &str| {

@@ -1,5 +1,6 @@
 //! Builds a store and a folder of blobs from the contents of a backup. No decider runs yet, so it writes the store itself.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 
 use muster_engine::decider::{Commit, JobRow, LedgerLine};
@@ -53,6 +54,7 @@ impl Unpacker {
     fn write_lines(&mut self, lines: Vec<&[u8]>) -> Result<()> {
         let mut commit = Commit::default();
         let mut checkpoint = None;
+        let mut changed_workers = BTreeSet::new();
         for line in lines {
             let Entry { seq, at, event, .. } = serde_json::from_slice(line).map_err(|error| {
                 Refusal::wrong_state(
@@ -64,6 +66,7 @@ impl Unpacker {
                 checkpoint = Some(line);
             } else {
                 self.record.apply(at, &event)?;
+                changed_workers.extend(self.record.workers_changed_by(&event));
                 commit.lines.push(LedgerLine {
                     seq,
                     job: event.job(),
@@ -71,7 +74,7 @@ impl Unpacker {
                 });
             }
         }
-        commit.pool = Some(self.record.clone());
+        commit.pool = Some(self.record.change(changed_workers));
         self.writer.write(&commit, checkpoint)
     }
 

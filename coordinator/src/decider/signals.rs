@@ -13,7 +13,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use super::meters::Meters;
 
 /// Past this many notices that wait to be sent to workers, further ones are dropped.
-const WAITING_NOTICES: usize = 4096;
+const WAITING_NOTICES: usize = 65_536;
 
 /// What the decider's thread publishes after each commit.
 pub struct Signals {

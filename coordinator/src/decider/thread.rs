@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use super::disk::Disk;
 use super::handle::DeciderHandle;
 use super::signals::Signals;
+use crate::storage::store::FreePages;
 
 /// The most commands that share one commit.
 const BATCH: usize = 512;
@@ -34,6 +35,7 @@ pub fn start(config: Config, disk: Disk, signals: Arc<Signals>) -> anyhow::Resul
         decider: Decider::open(config, &disk, now())?,
         disk,
         signals,
+        free_pages: FreePages::default(),
     };
     // The first step creates a new pool, and publishes the signals of an old one.
     thread.step(Vec::new())?;
@@ -48,6 +50,7 @@ struct Thread {
     decider: Decider,
     disk: Disk,
     signals: Arc<Signals>,
+    free_pages: FreePages,
 }
 
 impl Thread {
@@ -81,6 +84,9 @@ impl Thread {
         if written.is_ok() && step.commit().head.is_some() {
             self.signals.meters.time_commit(started.elapsed());
         }
+        if !step.commit().is_empty() || step.commit().compacts {
+            self.free_pages.note_write();
+        }
         let (effects, answers) = step.finish(written.clone());
         if let Some(mut effects) = effects {
             for job in effects.jobs_to_save.drain(..) {
@@ -89,6 +95,9 @@ impl Thread {
             self.signals.publish(effects);
         }
         answers.send();
+        if self.decider.queue().is_some() {
+            self.free_pages.record_if_calm(self.disk.writer.store());
+        }
         written
     }
 }

@@ -165,7 +165,7 @@ impl Blobs {
 
     /// Reads a blob as a resolved plan.
     pub fn plan(&self, hash: Hash) -> Result<Arc<Plan>> {
-        let plan = Plan::decode(&self.document(hash)?).map_err(Error::BadBlob)?;
+        let plan = Plan::decode_packed(&self.document(hash)?).map_err(Error::BadBlob)?;
         Ok(Arc::new(plan))
     }
 

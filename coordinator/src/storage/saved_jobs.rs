@@ -7,10 +7,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, SyncSender};
 
+use crc32c::crc32c;
 use muster_engine::decider::ReplayedJob;
 use muster_engine::queue::Job;
+use muster_proto::JobId;
 use muster_proto::ledger::Head;
-use muster_proto::{Hash, JobId};
 
 use crate::storage::blobs::Blobs;
 use crate::storage::error::Result;
@@ -84,8 +85,8 @@ impl SavedJobs {
     pub fn read(&self, store: &Store, id: JobId) -> Option<SavedJob> {
         let bytes = fs::read(self.folder.join(id.to_string())).ok()?;
         let (line, body) = bytes.split_at(bytes.iter().position(|byte| *byte == b'\n')? + 1);
-        let (head, hash): (Head, Hash) = serde_json::from_slice(line).ok()?;
-        if Hash::of(body) != hash || !store.read(|reader| reader.contains(head)).ok()? {
+        let (head, checksum): (Head, u32) = serde_json::from_slice(line).ok()?;
+        if crc32c(body) != checksum || !store.read(|reader| reader.contains(head)).ok()? {
             return None;
         }
         Some(SavedJob {
@@ -108,7 +109,7 @@ fn write(folder: &Path, head: Head, job: &Job) -> io::Result<()> {
     let draft = folder.join("draft");
     let write_and_rename = || {
         let mut file = fs::File::create(&draft)?;
-        writeln!(file, "{}", serde_json::to_string(&(head, Hash::of(&body)))?)?;
+        writeln!(file, "{}", serde_json::to_string(&(head, crc32c(&body)))?)?;
         file.write_all(&body)?;
         fs::rename(&draft, folder.join(job.id.to_string()))
     };

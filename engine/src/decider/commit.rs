@@ -7,7 +7,7 @@ use muster_proto::ledger::Head;
 use muster_proto::wire::ShellEnv;
 use muster_proto::{Hash, JobId};
 
-use crate::queue::{Job, PoolRecord};
+use crate::queue::{Job, PoolChange};
 
 /// What one transaction writes. The ledger's lines are the authority, and the rest saves replaying
 /// them or has no place in them.
@@ -18,7 +18,7 @@ pub struct Commit {
     /// The head after those lines, if there are any. The writer signs it.
     pub head: Option<Head>,
     /// The pool's record of its workers, tokens and groups, if it has changed.
-    pub pool: Option<PoolRecord>,
+    pub pool: Option<PoolChange>,
     /// The jobs that have begun or ceased to be live.
     pub jobs: Vec<JobRow>,
     /// The environment of each job's shell, without its secrets. `None` removes it.

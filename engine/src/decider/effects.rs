@@ -12,7 +12,7 @@ use crate::queue::{Job, PoolRecord, Queue};
 pub struct Effects {
     /// The head of the ledger.
     pub head: Head,
-    /// The pool's record, if it has changed or has just been read.
+    /// The pool's record without its workers, if it has changed or has just been read.
     pub pool: Option<PoolRecord>,
     /// Whether a job has stopped running, which somebody may be waiting for.
     pub has_job_stopped: bool,

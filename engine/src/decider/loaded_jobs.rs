@@ -15,6 +15,8 @@ pub struct LoadedJobs {
     idle: VecDeque<JobId>,
     /// The number of each job's events since it was last saved.
     unsaved_events: BTreeMap<JobId, u64>,
+    /// The jobs whose number has grown since they were last considered for saving.
+    grown: BTreeSet<JobId>,
 }
 
 impl LoadedJobs {
@@ -24,12 +26,14 @@ impl LoadedJobs {
             live: live.iter().copied().collect(),
             idle: VecDeque::new(),
             unsaved_events: BTreeMap::new(),
+            grown: BTreeSet::new(),
         }
     }
 
     /// Counts events that a replay of the job would have to apply.
     pub fn add_unsaved_events(&mut self, id: JobId, events: u64) {
         *self.unsaved_events.entry(id).or_default() += events;
+        self.grown.insert(id);
     }
 
     /// Notes that a job was used, so that it is the last to be unloaded.
@@ -54,15 +58,14 @@ impl LoadedJobs {
     /// Returns copies of the jobs that have had enough events to be worth saving.
     pub fn take_jobs_to_save(&mut self, queue: &Queue) -> Vec<Job> {
         let mut jobs = Vec::new();
-        self.unsaved_events
-            .retain(|&id, events| match queue.find_job(id) {
-                Some(job) if *events >= job.save_every() => {
-                    jobs.push(job.clone());
-                    false
-                }
-                Some(_) => true,
-                None => false,
-            });
+        for id in std::mem::take(&mut self.grown) {
+            if let Some(job) = queue.find_job(id)
+                && self.unsaved_events.get(&id) >= Some(&job.save_every())
+            {
+                jobs.push(job.clone());
+                self.unsaved_events.remove(&id);
+            }
+        }
         jobs
     }
 

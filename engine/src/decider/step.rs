@@ -18,6 +18,9 @@ use crate::queue::Queue;
 /// After a failure, the store is left alone for this long. Reading the state back can take seconds, and
 /// a full disk would otherwise have every request pay for that.
 const RECOVERY_PAUSE: Duration = Duration::from_millis(500);
+/// An offer is delivered to every worker of its type. In a pool with more workers than this, each that it invites is
+/// woken instead.
+const MOST_WORKERS_FOR_OFFERS: usize = 256;
 
 /// The owner of a pool's queue, and the source of every write to its store.
 pub struct Decider {
@@ -149,15 +152,21 @@ fn effects_of(memory: &mut Memory, commit: Commit, summary: EventSummary) -> Eff
     if summary.has_news_for_workers || queue.has_workers_to_wake() {
         notices.extend(queue.workers_to_wake().into_iter().map(Notice::Wake));
     }
-    notices.extend(queue.offers().into_iter().map(Notice::Offer));
+    for offer in queue.offers() {
+        if queue.state().pool.workers.len() <= MOST_WORKERS_FOR_OFFERS {
+            notices.push(Notice::Offer(offer));
+        } else {
+            notices.extend(offer.invited.into_iter().map(Notice::Wake));
+        }
+    }
     // A commit that seemed to fail may have been durable, and then its effects were never applied.
     let is_fresh = std::mem::take(&mut memory.is_fresh);
     Effects {
         head: memory.head,
         pool: if is_fresh {
-            Some(queue.state().pool.clone())
+            Some(queue.pool_change(Default::default()).rest)
         } else {
-            commit.pool
+            commit.pool.map(|change| change.rest)
         },
         has_job_stopped: is_fresh || summary.has_job_stopped,
         needs_reuse_search: queue.awaiting_reuse_search().next().is_some(),

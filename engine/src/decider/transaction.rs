@@ -122,18 +122,20 @@ impl Transaction<'_> {
         let mut summary = EventSummary::default();
         let mut changed_jobs = BTreeSet::new();
         let mut has_pool_changed = false;
+        let mut changed_workers = BTreeSet::new();
         for (at, event) in self.memory.queue.take_events() {
             let bytes = self.memory.head.append(at, &event);
             self.add_line(&event, bytes);
             changed_jobs.extend(event.job());
             has_pool_changed |= changes_pool_record(&event);
+            changed_workers.extend(self.memory.queue.state().pool.workers_changed_by(&event));
             summary.has_news_for_workers |= is_news_for_workers(&event);
             summary
                 .ended_attempts
                 .extend(EndedAttempt::in_event(&self.memory.queue, &event));
         }
         if has_pool_changed {
-            self.commit.pool = Some(self.memory.queue.state().pool.clone());
+            self.commit.pool = Some(self.memory.queue.pool_change(changed_workers));
         }
         self.commit.blobs.extend(self.memory.queue.take_blobs());
         for id in changed_jobs {

@@ -36,6 +36,9 @@ impl Queue {
         ensure(self.accounts_match_leases(), || {
             "people are not charged for what their leases hold".to_owned()
         })?;
+        ensure(self.job_lists_are_whole(), || {
+            "a list of jobs lacks one".to_owned()
+        })?;
         let mut locks = BTreeSet::new();
         let mut held = tokens
             .iter()
@@ -100,6 +103,12 @@ impl Job {
     }
 
     fn check_counts(&self) -> Result<(), String> {
+        let slots = self.leases.values().map(|it| it.slots()).sum();
+        let gpus = self.leases.values().map(|it| it.gpus()).sum();
+        ensure(
+            (self.leased_slots, self.leased_gpus) == (slots, gpus),
+            || "it miscounts what its leases hold".to_owned(),
+        )?;
         let mut counts = Counts::default();
         for block in &self.blocks {
             let mut own = Counts::default();

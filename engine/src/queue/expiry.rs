@@ -38,6 +38,7 @@ impl Queue {
         self.preempt();
         // Time alone can end a worker's backoff, or an invitation that was lost.
         self.needs_offers = true;
+        self.offer_debt = 0;
     }
 
     /// Gives every lease a full period, so that workers can reconnect after the coordinator could

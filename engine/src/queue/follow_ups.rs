@@ -58,7 +58,7 @@ fn resolve(
         ));
     }
     let root = document::parse(bytes, name.ends_with(".json"))?;
-    let spec = job.spec(emitter);
+    let spec = &job.whole_spec(emitter);
     let director = job
         .plan
         .director

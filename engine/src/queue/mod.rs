@@ -27,6 +27,7 @@ mod idle_gpus;
 mod images;
 mod invites;
 mod job;
+mod job_lists;
 mod joining;
 mod leaving;
 mod live_attempt;
@@ -65,9 +66,10 @@ pub use moves::JobUpdate;
 pub use nodes::ReadBlob;
 pub use other_jobs::{SourceChange, sources_of};
 pub use secrets::{PersonalSecrets, SecretNames, SecretsToSeal};
-pub use state::{InconsistentLedger, PoolRecord, State};
+pub use state::{InconsistentLedger, PoolChange, PoolRecord, State};
 
 use crate::allocator::Outlook;
+use job_lists::JobLists;
 use presence::{Presence, TrackedLease};
 use shares::Accounts;
 use time_left::FinalStep;
@@ -98,6 +100,7 @@ pub struct Queue {
     /// A token of each multi-node attempt whose last node has just ended.
     ended_nodes: Vec<Token>,
     presence: BTreeMap<WorkerName, Presence>,
+    job_lists: JobLists,
     /// What each person holds and has used.
     accounts: Accounts,
     /// The `CUDA_VISIBLE_DEVICES` of the shell that submitted each job to a local pool, if it was
@@ -113,6 +116,8 @@ pub struct Queue {
     final_steps: BTreeMap<JobId, BTreeMap<u32, FinalStep>>,
     /// Whether something has changed that may let an idle worker claim.
     needs_offers: bool,
+    /// How much more work the searches for workers to invite have done than the steps since have paid for.
+    offer_debt: usize,
     /// The jobs that have been running at some time since events were last taken, and have changed.
     moved: BTreeSet<JobId>,
     /// The jobs that other jobs need, and that have changed since those were last told.
@@ -161,6 +166,7 @@ impl Queue {
             to_wake: Vec::new(),
             ended_nodes: Vec::new(),
             presence,
+            job_lists: JobLists::default(),
             accounts: Accounts::default(),
             visible_devices: BTreeMap::new(),
             secret_names: Arc::default(),
@@ -168,6 +174,7 @@ impl Queue {
             job_gpu_errors: BTreeMap::new(),
             final_steps: BTreeMap::new(),
             needs_offers: true,
+            offer_debt: 0,
             moved: BTreeSet::new(),
             changed_sources: BTreeMap::new(),
             blobs: Vec::new(),
@@ -176,6 +183,7 @@ impl Queue {
             #[cfg(feature = "sabotage")]
             never_reinstates: false,
         };
+        queue.job_lists.changed.extend(queue.state.jobs.keys());
         let leases = queue
             .state
             .jobs
@@ -237,7 +245,13 @@ impl Queue {
         }
         // Those last events change no unit.
         self.changed_sources.clear();
+        self.update_job_lists();
         std::mem::take(&mut self.events)
+    }
+
+    /// Returns the pool's record as a change to the stored one. Of the workers, it has only `changed_workers`.
+    pub fn pool_change(&mut self, changed_workers: BTreeSet<WorkerName>) -> PoolChange {
+        self.state.pool.change(changed_workers)
     }
 
     /// Takes the plans and the trees that the engine has made, each with its hash. The caller must store them
@@ -250,6 +264,7 @@ impl Queue {
     pub fn load(&mut self, job: Job) {
         if !self.state.jobs.contains_key(&job.id) {
             self.expired.extend(job.expired_tokens());
+            self.job_lists.changed.insert(job.id);
             self.state.jobs.insert(job.id, job);
         }
     }
@@ -270,6 +285,7 @@ impl Queue {
         self.visible_devices.remove(&id);
         self.job_gpu_errors.remove(&id);
         self.final_steps.remove(&id);
+        self.job_lists.changed.insert(id);
         self.state.jobs.remove(&id).is_some()
     }
 
@@ -311,6 +327,7 @@ impl Queue {
         if let Err(broken) = self.state.apply(self.now.wall, &event) {
             panic!("{broken}, in {event:?}");
         }
+        self.job_lists.changed.extend(event.job());
         self.note_source_change(&event);
         self.events.push((self.now.wall, event));
         self.needs_offers = true;

@@ -10,6 +10,7 @@ use muster_proto::steering::DriverStatus;
 use muster_proto::{Hash, JobId, Refusal};
 
 use super::changes::count;
+use super::job_lists::JobList;
 use super::{Job, Origin, Queue};
 
 /// The changes that a driver makes to its job in one step.
@@ -133,9 +134,7 @@ impl Queue {
 
     /// Returns the jobs whose driver is due for a move.
     pub fn due(&self) -> impl Iterator<Item = &Job> {
-        self.state
-            .jobs
-            .values()
+        self.jobs_on(JobList::Driven)
             .filter(|job| job.is_due_at(self.now.wall))
     }
 }

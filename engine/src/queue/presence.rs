@@ -36,6 +36,8 @@ pub(super) struct Presence {
     pub runs_lost_attempts: bool,
     /// Whether all its slots are taken.
     pub is_full: bool,
+    /// Whether it can take only units without GPUs, until one of its leases ends.
+    pub has_no_card_left: bool,
     /// The memory of each GPU that processes outside the pool use, by UUID.
     pub external_mib: BTreeMap<String, u64>,
     pub readings: BTreeMap<String, GpuReading>,
@@ -183,6 +185,7 @@ impl Queue {
         let presence = self.presence_mut(&worker);
         presence.leases.remove(&token);
         presence.is_full = false;
+        presence.has_no_card_left = false;
     }
 
     /// Returns what has been heard about a lease that has not ended, and its record in the ledger.

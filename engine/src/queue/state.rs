@@ -1,6 +1,6 @@
 //! The durable state of a pool, which is rebuilt by applying the ledger's events in order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use muster_proto::access::{ADMIN, TokenRow};
@@ -42,7 +42,7 @@ pub struct State {
     pub jobs: BTreeMap<JobId, Job>,
 }
 
-/// The state of a pool that belongs to no job. It is small, and stored whole so that a start need
+/// The state of a pool that belongs to no job. It is stored beside the ledger, so that a start need
 /// not replay history.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PoolRecord {
@@ -51,6 +51,7 @@ pub struct PoolRecord {
     /// The number of jobs that have been submitted, which is also the newest job's number.
     pub jobs: u64,
     /// Every worker that has joined, by name.
+    #[serde(default)]
     pub workers: BTreeMap<WorkerName, Worker>,
     /// The named access tokens that have not been revoked.
     #[serde(default)]
@@ -82,6 +83,14 @@ pub struct PoolRecord {
     /// Each person's recent use of GPUs, as it was last recorded.
     #[serde(default)]
     pub recent_use: BTreeMap<String, RecordedUse>,
+}
+
+/// A change to the stored [`PoolRecord`]. A pool may have very many workers, so it names only those that have changed.
+pub struct PoolChange {
+    /// The whole record, but for its workers.
+    pub rest: PoolRecord,
+    /// The workers that have changed. One that was forgotten is `None`.
+    pub workers: BTreeMap<WorkerName, Option<Worker>>,
 }
 
 /// What the ledger records about a worker.
@@ -150,6 +159,32 @@ impl PoolRecord {
         is_newest
             .then_some(JobId(self.jobs))
             .or_else(|| self.earlier.get(owner).copied())
+    }
+
+    /// Returns the workers whose records `event` has changed.
+    pub fn workers_changed_by(&self, event: &Event) -> Vec<WorkerName> {
+        match event {
+            Event::Restored { .. } => self.workers.keys().cloned().collect(),
+            Event::WorkerJoined { worker, .. }
+            | Event::WorkerDrained { worker, .. }
+            | Event::WorkerQuarantined { worker, .. }
+            | Event::WorkerUndrained { worker }
+            | Event::WorkerStopped { worker, .. }
+            | Event::WorkerForgotten { worker, .. } => vec![worker.clone()],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Returns the record as a change to the stored one. It sets the workers aside meanwhile, so as not to copy them all.
+    pub fn change(&mut self, changed_workers: BTreeSet<WorkerName>) -> PoolChange {
+        let all_workers = std::mem::take(&mut self.workers);
+        let rest = self.clone();
+        self.workers = all_workers;
+        let row = |name: WorkerName| (name.clone(), self.workers.get(&name).cloned());
+        PoolChange {
+            rest,
+            workers: changed_workers.into_iter().map(row).collect(),
+        }
     }
 
     /// Applies whatever part of an event belongs to no job.

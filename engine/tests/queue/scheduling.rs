@@ -190,3 +190,28 @@ fn a_dependant_goes_where_its_bulky_input_is_unless_that_worker_is_full() {
     assert_eq!(sim.claim("w1"), ["b.0"]);
     assert_eq!(sim.claim("v2"), ["b.1"]);
 }
+
+#[test]
+fn a_large_pool_that_has_searched_much_still_invites_at_the_next_tick() {
+    let names = (0..80).map(|number| &*format!("w{number}").leak());
+    let mut sim = Sim::new(names.map(|name| (name, cpus(1))));
+    sim.submit("units: [{id: unwanted, gpus: 1, run: x}, {id: wide, cpus: 2, run: x}]");
+    // Each of these calls for a search, which finds nothing.
+    for _ in 0..40 {
+        sim.queue.set_visible_devices(J1, None);
+        assert_eq!(sim.queue.offers(), []);
+    }
+    sim.submit("units: [{id: t, run: x}]");
+    sim.advance(100);
+    assert_eq!(sim.queue.offers()[0].invited.len(), 1);
+}
+
+#[test]
+fn a_worker_without_a_free_card_is_still_offered_units_without_gpus() {
+    let mut sim = Sim::new([("w1", gpus(4, 1))]);
+    sim.submit("units: [{id: t, gpus: 1, matrix: {n: range(2)}, run: x}]");
+    assert_eq!(sim.claim("w1"), ["t.0"]);
+    assert_eq!(sim.queue.offers(), []);
+    sim.submit("units: [{id: plot, run: x}]");
+    assert_eq!(sim.queue.offers()[0].invited.len(), 1);
+}

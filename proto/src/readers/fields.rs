@@ -124,7 +124,7 @@ macro_rules! fields {
                 let mut read = Self { line: node.line, ..Self::default() };
                 for field in node.fields()? {
                     match &field.key[..] {
-                        $(key if key == stringify!($field).trim_start_matches("r#") => {
+                        $(key if key == stringify!($field).strip_prefix("r#").unwrap_or(stringify!($field)) => {
                             read.$field = $crate::readers::fields::At::read(field)?;
                         })*
                         _ => $crate::readers::fields::unknown_field(field, &[$(stringify!($field)),*])?,

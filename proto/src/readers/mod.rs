@@ -9,6 +9,7 @@ pub mod answer;
 pub mod campaign;
 mod distribution;
 pub mod document;
+mod entries;
 mod error;
 mod fields;
 mod graph_goal;
@@ -32,6 +33,6 @@ pub use error::PlanError;
 pub use needs::needs_in_other_jobs;
 pub use patch::parse_patch;
 pub use plan_file::schema;
-pub use resolve::{LoadedPlan, Options, SnapshotSource, follow_ups, resolve};
+pub use resolve::{LoadedPlan, Options, SnapshotSource, follow_ups, resolve, resolve_packed};
 
 type Result<T, E = PlanError> = std::result::Result<T, E>;

@@ -1,18 +1,16 @@
 //! Turns the document of a plan file into a resolved plan, with what the command line adds to it.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::document::{Node, Value};
-use super::fields::{FromNode, given, required};
-use super::matrix::{Matrix, Sample};
+use super::entries::{self, Entries};
+use super::fields::{FromNode, given};
 use super::plan_file::{PlanFile, UnitFields};
-use super::search::{ReadSearch, SearchFields, add_confirmation};
+use super::search::add_confirmation;
 use super::{PlanError, Result, misspelt_calls, needs, wandb};
-use crate::formats::limits;
-use crate::formats::plan::{
-    Block, Cells, CheckError, Command, Objective, Outline, Plan, Spec, shell,
-};
+use crate::formats::plan::{Block, CheckError, Objective, Outline, Packer, Plan};
 use crate::formats::search::Search;
 use crate::util::text;
 
@@ -70,12 +68,35 @@ struct Draft {
 
 /// Resolves a plan file or a W&B sweep file.
 pub fn resolve(root: &Node, options: &Options) -> Result<LoadedPlan> {
+    let entries = root.get("units").map_or(&[][..], Node::items);
+    resolve_entries(root, entries.iter(), None, options)
+}
+
+/// Does what [`resolve`] does in far less memory: it frees each entry once that is read, and [packs](Plan::packed) the
+/// plan. It returns `None` for a plan with a fault, whose line it no longer knows. [`resolve`] names that fault.
+pub fn resolve_packed(mut root: Node, options: &Options) -> Option<LoadedPlan> {
+    let mut entries = Vec::new();
+    if let Some(units) = root.list_mut("units") {
+        // The checks of `-m` and the notes on values look these up in the document.
+        let matrices = units.iter().filter(|entry| entry.get("matrix").is_some());
+        let matrices = matrices.cloned().collect();
+        entries = std::mem::replace(units, matrices);
+    }
+    resolve_entries(&root, entries.into_iter(), Some(Packer::default()), options).ok()
+}
+
+fn resolve_entries(
+    root: &Node,
+    entries: impl ExactSizeIterator<Item = impl Borrow<Node>>,
+    packer: Option<Packer>,
+    options: &Options,
+) -> Result<LoadedPlan> {
     let overrides = UnitFields::from_node(&Node::map(options.unit.clone()))?;
     check_values(root, options)?;
     let mut draft = if wandb::is_sweep(root) {
         read_sweep(root, overrides, options)?
     } else {
-        read_plan(root, &overrides, options)?
+        read_plan(root, entries, packer, &overrides, options)?
     };
     let mut plan = Plan::new(options.default_name.clone(), draft.blocks);
     plan.objective = draft.objective;
@@ -117,7 +138,13 @@ fn read_sweep(root: &Node, mut overrides: UnitFields, options: &Options) -> Resu
     })
 }
 
-fn read_plan(root: &Node, overrides: &UnitFields, options: &Options) -> Result<Draft> {
+fn read_plan(
+    root: &Node,
+    entries: impl ExactSizeIterator<Item = impl Borrow<Node>>,
+    packer: Option<Packer>,
+    overrides: &UnitFields,
+    options: &Options,
+) -> Result<Draft> {
     if let Some(setup) = root.given("setup")
         && setup.as_text().is_some()
     {
@@ -130,16 +157,16 @@ fn read_plan(root: &Node, overrides: &UnitFields, options: &Options) -> Result<D
     }
     let mut file = PlanFile::from_node(root)?;
     let defaults = given(file.defaults.take()).unwrap_or_default();
-    let entries = root.get("units").map_or(&[][..], Node::items);
-    let (mut blocks, search) = blocks(entries, &defaults, overrides, options)?;
+    let Entries {
+        mut blocks,
+        search,
+        hint_of_strict,
+    } = entries::read(entries, packer, &defaults, overrides, options)?;
     let mut warnings = misspelt_calls::notes(root, options);
-    if defaults.strict.is_none()
-        && overrides.strict.is_none()
-        && let Some(hint) = hint_of_strict(entries, &blocks)
-    {
-        warnings.push(hint);
+    if defaults.strict.is_none() && overrides.strict.is_none() {
+        warnings.extend(hint_of_strict);
     }
-    warnings.extend(hint_of_image(&blocks));
+    warnings.extend(entries::hint_of_image(&blocks));
     let rule = blocks
         .iter()
         .find_map(|block| block.spec.stop_early.as_ref());
@@ -159,34 +186,6 @@ fn read_plan(root: &Node, overrides: &UnitFields, options: &Options) -> Result<D
         search: search.map(|read| read.search),
         warnings,
     })
-}
-
-/// Names the first unit that starts a container itself, which would outlive the unit.
-fn hint_of_image(blocks: &[Block]) -> Option<String> {
-    let starts_a_container = |block: &&Block| {
-        let command = block.spec.run.to_string();
-        ["docker run ", "docker container run ", "podman run "]
-            .iter()
-            .any(|words| command.contains(words))
-    };
-    let block = blocks.iter().find(starts_a_container)?;
-    Some(format!(
-        "`{}` starts a container itself, which can outlive `cancel` and `timeout` while its GPUs count as free; \
-         with `image: NAME` (or --image) muster runs the container, and ends it",
-        block.id
-    ))
-}
-
-/// Names the first unit that looks as if it needs `strict`, and that does not say whether it wants that.
-fn hint_of_strict(entries: &[Node], blocks: &[Block]) -> Option<String> {
-    let (_, block) = entries.iter().zip(blocks).find(|(entry, block)| {
-        entry.get("strict").is_none() && shell::can_hide_a_failure(&block.spec.run)
-    })?;
-    Some(format!(
-        "the shell reports only the last command of `{}`, so a failure on an earlier line or before a pipe \
-         would go unseen; `strict: true` (or --strict) fails the unit instead, and `strict: false` hides this note",
-        block.id
-    ))
 }
 
 impl SnapshotSource {
@@ -223,144 +222,6 @@ pub fn follow_ups(root: &Node, existing: Vec<Outline>) -> Result<Vec<Block>> {
             "begin each with `- id: NAME`",
         )),
     }
-}
-
-/// Resolves the entries of `units`. It stops at the first that is past a limit, since a short file can
-/// stand for a very large plan.
-fn blocks(
-    entries: &[Node],
-    defaults: &UnitFields,
-    overrides: &UnitFields,
-    options: &Options,
-) -> Result<(Vec<Block>, Option<ReadSearch>)> {
-    let mut blocks = Vec::with_capacity(entries.len());
-    let mut search = None;
-    let mut units = 0;
-    let mut bytes = 0;
-    for entry in entries {
-        let (block, own_search) = block(entry, defaults, overrides, options)?;
-        if own_search.is_some_and(|own| search.replace(own).is_some()) {
-            let remedy = "submit each search as a job of its own";
-            return Err(PlanError::new(
-                entry.line,
-                "a second unit has a `search`",
-                remedy,
-            ));
-        }
-        units += block.cells.as_ref().map_or(1, |cells| cells.count());
-        bytes += crate::formats::files::json_size(&block);
-        let too_large = |message| {
-            Err(PlanError::new(
-                entry.line,
-                message,
-                "split it into several jobs",
-            ))
-        };
-        if units > limits::UNITS_PER_JOB {
-            return too_large(format!(
-                "the job would have {units} units by here, and the limit is {}",
-                limits::UNITS_PER_JOB
-            ));
-        }
-        if bytes > limits::RESOLVED_PLAN_BYTES {
-            return too_large(format!(
-                "with its `defaults` and its cells spelt out, the plan is larger than {}",
-                text::bytes(limits::RESOLVED_PLAN_BYTES)
-            ));
-        }
-        blocks.push(block);
-    }
-    if overrides.search.is_some() && search.is_none() {
-        let remedy = "give it parameters, as in -m 'lr=loguniform(1e-5,1e-1)'";
-        return Err(PlanError::new(0, "there is no matrix to search", remedy));
-    }
-    Ok((blocks, search))
-}
-
-fn block(
-    entry: &Node,
-    defaults: &UnitFields,
-    overrides: &UnitFields,
-    options: &Options,
-) -> Result<(Block, Option<ReadSearch>)> {
-    if let Some(id) = &defaults.id {
-        return Err(PlanError::new(
-            id.line,
-            "`defaults` cannot give an `id`",
-            "move it into a unit",
-        ));
-    }
-    let mut defaults = defaults.clone();
-    let mut unit = UnitFields::from_node(entry)?;
-    let mut spec = Spec::new(Command::Exec(Vec::new()));
-    for fields in [&mut defaults, &mut unit, &mut overrides.clone()] {
-        fields.move_into(&mut spec)?;
-    }
-    let id = required(unit.id, entry.line, "this unit", "id")?.0;
-    let each = given(unit.each.or(defaults.each)).map(|name| name.0);
-    let matrix = given(unit.matrix.or(defaults.matrix.filter(|_| each.is_none())));
-    if let (Some(search), None) = (&unit.search, &matrix) {
-        let remedy = "give this unit a `matrix`, or move `search` to the unit that has one";
-        return Err(PlanError::new(
-            search.line,
-            "there is no matrix to search",
-            remedy,
-        ));
-    }
-    let search = [overrides.search.clone(), unit.search, defaults.search];
-    let search = search
-        .into_iter()
-        .filter_map(given)
-        .reduce(SearchFields::or);
-    let (cells, search) = match (matrix, search) {
-        (Some(matrix), Some(search)) => {
-            let read = search.read(&id, with_values(matrix, options)?, options)?;
-            read.check_goal(&spec, entry.line)?;
-            (Some(read.cells.clone()), Some(read))
-        }
-        (Some(matrix), None) => (Some(cells(matrix, options)?), None),
-        (None, _) => (None, None),
-    };
-    // A need from `defaults` applies to every unit but the needed one.
-    let inherited =
-        given(defaults.needs).map(|needs| needs.into_iter().filter(|name| name.0 != id).collect());
-    let mut needs: Vec<String> = given(unit.needs)
-        .or(inherited)
-        .into_iter()
-        .flatten()
-        .map(|name| name.0)
-        .collect();
-    let mut seen = std::collections::HashSet::new();
-    needs.retain(|name| seen.insert(name.clone()));
-    let when = given(unit.when.or(defaults.when)).unwrap_or_default();
-    let block = Block {
-        needs,
-        when,
-        each,
-        cells: cells.map(Arc::new),
-        ..Block::new(id, Arc::new(spec))
-    };
-    Ok((block, search))
-}
-
-/// A matrix with the values that the command line gives to its keys.
-fn with_values(mut matrix: Matrix, options: &Options) -> Result<Matrix> {
-    for (key, values) in Matrix::from_node(&Node::map(options.values.clone()))?.keys {
-        matrix.keys.entry(key).and_modify(|own| *own = values);
-    }
-    Ok(matrix)
-}
-
-/// The cells of a matrix, with what the command line says of its values and its sample.
-pub(super) fn cells(matrix: Matrix, options: &Options) -> Result<Cells> {
-    let mut matrix = with_values(matrix, options)?;
-    if let Some(count) = options.count {
-        matrix.sample.get_or_insert(Sample { count, seed: 0 }).count = count;
-    }
-    if let Some(sample) = &mut matrix.sample {
-        sample.seed = options.seed.unwrap_or(sample.seed);
-    }
-    matrix.cells()
 }
 
 /// Refuses a `-m` whose key is in no matrix of the plan.

@@ -302,7 +302,7 @@ fn experiment(
         axes: vec![Axis::single("stage".to_owned(), vec![stage.to_string()])],
     };
     if let Some(matrix) = matrix {
-        let own = super::resolve::cells(matrix, &Options::default())?;
+        let own = super::entries::cells(matrix, &Options::default())?;
         if own.count() > CELLS || own.keys().any(|key| key == "stage") {
             return Err(PlanError::new(
                 node.line,

@@ -14,14 +14,28 @@ mod sweeps;
 mod templates;
 mod wire;
 
-use muster_proto::plan::{self, Options, Plan, PlanError, document};
+use muster_proto::files::to_json;
+use muster_proto::plan::{self, LoadedPlan, Options, Plan, PlanError, document};
 
 fn load_with(text: impl AsRef<[u8]>, options: Options) -> Result<Plan, PlanError> {
     let options = Options {
         default_name: "test".to_owned(),
         ..options
     };
-    Ok(plan::resolve(&document::parse(text.as_ref(), false)?, &options)?.plan)
+    let root = document::parse(text.as_ref(), false)?;
+    let loaded = plan::resolve(&root, &options);
+    assert_packs_the_same(loaded.as_ref().ok(), plan::resolve_packed(root, &options));
+    Ok(loaded?.plan)
+}
+
+/// Every plan of these tests is also read packed, and must then have the same bytes and notes, or be refused too.
+fn assert_packs_the_same(whole: Option<&LoadedPlan>, packed: Option<LoadedPlan>) {
+    let summary = |it: &LoadedPlan| (to_json(&it.plan), it.warnings.clone(), it.outlines.clone());
+    assert_eq!(whole.map(summary), packed.as_ref().map(summary));
+    if let Some(whole) = whole {
+        let bytes = to_json(&whole.plan);
+        assert_eq!(to_json(&Plan::decode_packed(&bytes).unwrap()), bytes);
+    }
 }
 
 fn load(text: impl AsRef<[u8]>) -> Result<Plan, PlanError> {

@@ -232,3 +232,26 @@ fn the_form_with_no_file_is_a_plan_like_any_other() {
         load(written).unwrap()
     );
 }
+
+#[test]
+fn units_share_their_settings_in_a_packed_plan_only_if_those_are_written_the_same() {
+    let plan = load(
+        "units:
+          - {id: a, run: one, metrics: {x: (1), y: (2)}}
+          - {id: b, run: two, metrics: {y: (2), x: (1)}}
+          - {id: c, run: three, metrics: {x: (1), y: (2)}}",
+    );
+    let packed = std::sync::Arc::new(plan.unwrap()).packed();
+    let settings = |at: usize| std::sync::Arc::as_ptr(&packed.units[at].spec);
+    assert!(settings(0) == settings(2) && settings(0) != settings(1));
+    let commands = packed.units.iter().map(|it| it.command().to_string());
+    assert_eq!(Vec::from_iter(commands), ["one", "two", "three"]);
+}
+
+#[test]
+fn each_command_is_checked_although_its_settings_have_been() {
+    for command in ["''", "'x {{n}}'", &"x".repeat(70_000)] {
+        let text = format!("units:\n- {{id: a, run: x}}\n- {{id: b, run: {command}}}");
+        assert_eq!(load(text).unwrap_err().line, 3);
+    }
+}

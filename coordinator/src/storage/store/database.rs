@@ -8,7 +8,7 @@ use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
 
 use redb::{CompactionMode, Database};
 
-use super::{shells, tables};
+use super::{pool_record, shells, tables};
 use crate::storage::error::{Error, Result};
 
 /// The name of the store's file in the coordinator's folder.
@@ -48,6 +48,7 @@ impl Store {
                 .create(&self.path)?;
             let transaction = database.begin_write()?;
             tables::prepare(&transaction)?;
+            pool_record::prepare(&transaction)?;
             shells::prepare(&transaction)?;
             transaction.commit()?;
             Ok(database)

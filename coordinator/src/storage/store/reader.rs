@@ -10,10 +10,10 @@ use muster_proto::{Hash, JobId};
 use redb::{ReadTransaction, ReadableDatabase, ReadableTable};
 
 use super::database::Store;
-use super::shells;
 use super::tables::{
     BLOBS, EVENTS, FINGERPRINTS, JOB_EVENTS, JOBS, LIVE, META, REPLIES, TO_NOTIFY, job_key, parse,
 };
+use super::{pool_record, shells};
 use crate::storage::error::{Error, Result};
 
 /// The events that a walk over the ledger reads in one transaction.
@@ -48,10 +48,7 @@ impl Reader {
 
     /// The pool's workers, tokens and groups.
     pub fn pool(&self) -> Result<PoolRecord> {
-        self.meta("pool")?
-            .map_or(Ok(PoolRecord::default()), |bytes| {
-                parse(&bytes, "the list of workers")
-            })
+        pool_record::read(&self.0)
     }
 
     /// Whether `head` is an event of this ledger.

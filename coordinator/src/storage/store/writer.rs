@@ -10,10 +10,10 @@ use muster_proto::files::to_json;
 use redb::WriteTransaction;
 
 use super::database::Store;
-use super::shells;
 use super::tables::{
     BLOBS, EVENTS, FINGERPRINTS, JOB_EVENTS, JOBS, LIVE, META, REPLIES, TO_NOTIFY, job_key,
 };
+use super::{pool_record, shells};
 use crate::storage::error::{Error, Result};
 
 /// The right to write a store. It cannot be copied, so each store has one writer.
@@ -46,6 +46,9 @@ impl Writer {
                 let transaction = database.begin_write()?;
                 write_lines(&transaction, &commit.lines)?;
                 write_single_values(&transaction, commit, checkpoint)?;
+                if let Some(change) = &commit.pool {
+                    pool_record::write(&transaction, change)?;
+                }
                 write_jobs(&transaction, &commit.jobs)?;
                 write_blobs(&transaction, commit)?;
                 write_indexes(&transaction, commit)?;
@@ -88,9 +91,6 @@ fn write_single_values(
     let mut meta = transaction.open_table(META)?;
     if let Some(checkpoint) = checkpoint {
         meta.insert("checkpoint", checkpoint)?;
-    }
-    if let Some(pool) = &commit.pool {
-        meta.insert("pool", &to_json(pool)[..])?;
     }
     if let Some(names) = &commit.secret_names {
         meta.insert("secret_names", &to_json(names)[..])?;

@@ -67,9 +67,9 @@ fn check_patch(
     let mut seen = HashSet::new();
     for &index in units
         .iter()
-        .filter(|&&index| seen.insert(Arc::as_ptr(job.spec(index))))
+        .filter(|&&index| seen.insert((job.unit(index).block, Arc::as_ptr(job.spec(index)))))
     {
-        let mut spec = Spec::clone(job.spec(index));
+        let mut spec = Spec::clone(&job.whole_spec(index));
         patch.apply(&mut spec);
         spec.check(job.block_of(index).cells.as_deref())?;
         spec.check_cap(job.plan.max_gpus)?;

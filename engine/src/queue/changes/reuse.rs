@@ -1,6 +1,7 @@
 //! Lets an earlier receipt stand in for a unit that has `reuse: true`. The coordinator searches for
 //! that receipt, because the search reads the store.
 
+use crate::queue::job_lists::JobList;
 use crate::queue::{Job, Queue, UnitIndex};
 use muster_proto::ledger::Event;
 
@@ -8,7 +9,9 @@ impl Queue {
     /// Returns the units that wait for a search for an earlier receipt to reuse. The caller reports
     /// each result with [`Queue::reuse`].
     pub fn awaiting_reuse_search(&self) -> impl Iterator<Item = (&Job, UnitIndex)> {
-        let jobs = self.state.jobs.values().filter(|job| job.held.is_none());
+        let jobs = self
+            .jobs_on(JobList::AwaitingReuse)
+            .filter(|job| job.held.is_none());
         jobs.flat_map(|job| {
             job.awaiting_reuse_check
                 .iter()
@@ -31,7 +34,7 @@ impl Queue {
             return;
         };
         if job.awaiting_reuse_check.contains(&index)
-            && *job.spec(index) == searched.spec
+            && job.whole_spec(index) == searched.spec
             && job.snapshot(index) == searched.snapshot
         {
             let job = searched.job;

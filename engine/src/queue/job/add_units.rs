@@ -11,6 +11,13 @@ use crate::queue::InconsistentLedger;
 
 impl Job {
     pub(super) fn add_spec(&mut self, spec: Arc<Spec>) -> u32 {
+        if self
+            .specs
+            .last()
+            .is_some_and(|(last, _)| last.is_same(&spec))
+        {
+            return self.specs.len() as u32 - 1;
+        }
         let key = ShapeKey {
             kind: spec.kind.clone(),
             ask: spec.ask.clone(),
@@ -43,6 +50,8 @@ impl Job {
         let first_unit = self.units.len();
         self.cancelled = false;
         self.add_imports(&plan.imports)?;
+        self.blocks.reserve(plan.units.len());
+        Arc::make_mut(&mut self.blocks_by_id).reserve(plan.units.len());
         let ids = plan
             .units
             .iter()

@@ -16,9 +16,10 @@ use super::{Job, LeaseRecord, Source, StopCause, UnitHistory, UnitIndex};
 use crate::driver::JobDriver;
 use crate::queue::InconsistentLedger;
 
-fn loaded_plan(plan: &PlanRef) -> Result<&Arc<Plan>, InconsistentLedger> {
+fn loaded_plan(plan: &PlanRef) -> Result<Arc<Plan>, InconsistentLedger> {
     plan.body
         .as_ref()
+        .map(Plan::packed)
         .ok_or_else(|| InconsistentLedger(format!("the plan {} was not loaded", plan.hash)))
 }
 
@@ -50,7 +51,7 @@ impl Job {
             trace: *trace,
             rounds: 0,
             moving_since: Some(at),
-            plan: loaded_plan(plan)?.clone(),
+            plan: loaded_plan(plan)?,
             blocks: Vec::new(),
             blocks_by_id: Arc::default(),
             imports: Vec::new(),
@@ -58,6 +59,7 @@ impl Job {
             units: Vec::new(),
             histories: Default::default(),
             specs: Vec::new(),
+            has_patched_specs: false,
             shapes: Vec::new(),
             shapes_by_ask: HashMap::new(),
             snapshots: Vec::new(),
@@ -67,6 +69,8 @@ impl Job {
             ready: Default::default(),
             awaiting_reuse_check: Default::default(),
             leases: Default::default(),
+            leased_slots: 0,
+            leased_gpus: 0,
             last_grant_seq: 0,
             last_grant_by_class: Default::default(),
             holders: Vec::new(),
@@ -87,7 +91,7 @@ impl Job {
             findings: Default::default(),
         };
         job.add_snapshot(*snapshot, folder, git);
-        job.add_units(loaded_plan(plan)?, 0)?;
+        job.add_units(&job.plan.clone(), 0)?;
         Ok(job)
     }
 
@@ -156,7 +160,7 @@ impl Job {
             } => {
                 let emitter = self.unit_named(unit)?;
                 let first = self.blocks.len() as u32;
-                self.add_units(loaded_plan(plan)?, self.unit(emitter).snapshot)?;
+                self.add_units(&loaded_plan(plan)?, self.unit(emitter).snapshot)?;
                 self.link_follow_ups(emitter, first);
             }
             Event::JobSettled { round, .. } => {
@@ -171,7 +175,7 @@ impl Job {
                 ..
             } => {
                 self.add_snapshot(*snapshot, folder, git);
-                self.add_units(loaded_plan(plan)?, self.snapshots.len() as u32 - 1)?;
+                self.add_units(&loaded_plan(plan)?, self.snapshots.len() as u32 - 1)?;
             }
             Event::Leased { unit, lease, .. } => self.lease(self.unit_named(unit)?, seq, lease)?,
             Event::LeaseReturned { unit, .. } => self.return_lease(self.unit_named(unit)?)?,

@@ -11,6 +11,18 @@ use crate::queue::InconsistentLedger;
 /// The number of expired leases that a unit remembers. Three that count block it, so more are rare.
 const EXPIRED_KEPT: usize = 4;
 
+impl LeaseRecord {
+    /// The slots that it takes on all its nodes.
+    pub(in crate::queue) fn slots(&self) -> u64 {
+        u64::from(self.spec.ask.nodes) * u64::from(self.spec.ask.cpus)
+    }
+
+    /// The GPUs that it takes on all its nodes.
+    pub(in crate::queue) fn gpus(&self) -> u64 {
+        self.spec.ask.total_gpus().into()
+    }
+}
+
 impl Job {
     /// Grants a lease, or reinstates one.
     pub(super) fn lease(
@@ -42,7 +54,7 @@ impl Job {
         let leased = LeaseRecord {
             lease: lease.clone(),
             seq,
-            spec: self.spec(index).clone(),
+            spec: self.whole_spec(index),
             stop_cause: None,
             preemption: None,
             at: self.updated,
@@ -58,9 +70,22 @@ impl Job {
         };
         self.update_unit(index, UnitState::Running, |job| {
             job.unit_mut(index).attempts = lease.attempt;
-            job.leases.insert(index, leased);
+            job.insert_lease(index, leased);
         });
         Ok(())
+    }
+
+    fn insert_lease(&mut self, index: UnitIndex, leased: LeaseRecord) {
+        self.leased_slots += leased.slots();
+        self.leased_gpus += leased.gpus();
+        self.leases.insert(index, leased);
+    }
+
+    fn remove_lease(&mut self, index: UnitIndex) {
+        if let Some(leased) = self.leases.remove(&index) {
+            self.leased_slots -= leased.slots();
+            self.leased_gpus -= leased.gpus();
+        }
     }
 
     /// Undoes the expiry of a lease.
@@ -86,7 +111,7 @@ impl Job {
                 "its lease had expired, and was reinstated when {} came back",
                 lease.worker
             ));
-            job.leases.insert(
+            job.insert_lease(
                 index,
                 LeaseRecord {
                     lease: lease.clone(),
@@ -152,7 +177,7 @@ impl Job {
             _ => UnitState::Pending,
         };
         self.update_unit(index, state, |job| {
-            job.leases.remove(&index);
+            job.remove_lease(index);
             edit(job, index);
             let is_worth_noting =
                 !is_void && (reason.is_some() || job.histories.contains_key(&index));

@@ -74,11 +74,14 @@ pub struct Job {
     pub(super) imports: Vec<Import>,
     /// The jobs that need units of this one.
     pub(super) dependants: BTreeSet<JobId>,
+    #[serde(skip)]
     pub(super) units: Vec<Unit>,
     #[serde(rename = "extras")]
     pub(super) histories: BTreeMap<UnitIndex, UnitHistory>,
     /// The specs of its units, each with its position in `shapes`.
     specs: Vec<(Arc<Spec>, u32)>,
+    /// Whether `retry --set` has given any unit other settings than its block has.
+    has_patched_specs: bool,
     pub(super) shapes: Vec<Shape>,
     #[serde(with = "saved::pairs")]
     shapes_by_ask: HashMap<ShapeKey, u32>,
@@ -95,6 +98,10 @@ pub struct Job {
     #[serde(rename = "unchecked")]
     pub(super) awaiting_reuse_check: BTreeSet<UnitIndex>,
     pub(super) leases: BTreeMap<UnitIndex, LeaseRecord>,
+    /// The slots of all its leases.
+    pub(super) leased_slots: u64,
+    /// The GPUs of all its leases.
+    pub(super) leased_gpus: u64,
     /// The event that last granted the job a lease.
     #[serde(rename = "turn")]
     pub(super) last_grant_seq: u64,
@@ -271,9 +278,14 @@ impl Job {
         self.histories.get(&index).unwrap_or(&NONE)
     }
 
-    /// Returns a unit's spec: its command and its settings.
+    /// Returns a unit's settings. A job's plans are [packed](Plan::packed), so they may lack its command.
     pub fn spec(&self, index: UnitIndex) -> &Arc<Spec> {
         &self.specs[self.unit(index).spec as usize].0
+    }
+
+    /// Returns a unit's settings with its command.
+    pub fn whole_spec(&self, index: UnitIndex) -> Arc<Spec> {
+        self.block_of(index).source().with_command(self.spec(index))
     }
 
     /// Returns the hash of the code that a unit runs, if it has a snapshot.

@@ -83,7 +83,7 @@ impl Job {
     /// Adds its units to `counts`, by type.
     pub fn add_counts_by_type<'a>(&'a self, counts: &mut BTreeMap<&'a str, Counts>) {
         // Only `retry --set` gives the cells of one matrix different types.
-        if self.specs.len() > self.blocks.len() {
+        if self.has_patched_specs {
             for index in self.unit_indexes() {
                 counts.entry(&self.spec(index).kind).or_default()[self.unit_state(index)] += 1;
             }

@@ -76,6 +76,7 @@ impl Job {
                 let spec = *patched.entry(job.unit(index).spec).or_insert_with(|| {
                     let mut spec = Spec::clone(job.spec(index));
                     patch.apply(&mut spec);
+                    job.has_patched_specs = true;
                     job.add_spec(Arc::new(spec))
                 });
                 job.unit_mut(index).spec = spec;

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use muster_proto::api::UnitState;
 use muster_proto::files::to_json;
 use muster_proto::plan::Plan;
-use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::{Job, Unit};
 
@@ -45,10 +45,10 @@ const CODE: u64 = {
 impl Job {
     /// Returns the number of events after which saving the job costs less than replaying them.
     pub fn save_every(&self) -> u64 {
-        (self.units.len() / 8 + self.blocks.len() / 2).max(2_000) as u64
+        (self.units.len() / 32 + self.blocks.len() / 2 + self.leases.len()).max(2_000) as u64
     }
 
-    /// Serialises the job's state. Returns `None` if its driver cannot be saved.
+    /// Serialises the job's state: a line of JSON, and then its units. Returns `None` if its driver cannot be saved.
     pub fn save(&self) -> Option<Vec<u8>> {
         if self
             .driver
@@ -64,15 +64,35 @@ impl Job {
             .map(|block| &block.plan);
         let added = firsts.skip(usize::from(!self.plan.units.is_empty()));
         let plans: Vec<_> = [&self.plan].into_iter().chain(added).collect();
-        Some(to_json(&(CODE, plans, self)))
+        let mut bytes = to_json(&(CODE, plans, self));
+        bytes.reserve_exact(1 + self.units.len() * UNIT_WORDS * size_of::<u32>());
+        bytes.push(b'\n');
+        for unit in &self.units {
+            bytes.extend(unit.to_words().map(u32::to_le_bytes).as_flattened());
+        }
+        Some(bytes)
     }
 
     /// Reads a job from the bytes of [`Job::save`]. Returns `None` if they are unreadable or were
     /// written by other code.
     pub fn restore(bytes: &[u8]) -> Option<Job> {
         let is_own = bytes.starts_with(format!("[{CODE},").as_bytes());
-        let (_, plans, mut job): (u64, Vec<Arc<Plan>>, Job) =
-            is_own.then(|| serde_json::from_slice(bytes).ok())??;
+        let mut line = serde_json::Deserializer::from_slice(bytes).into_iter();
+        let (_, plans, mut job): (u64, Vec<&RawValue>, Job) =
+            is_own.then(|| line.next()?.ok())??;
+        let (words, _) = bytes.get(line.byte_offset() + 1..)?.as_chunks();
+        let (units, _) = words.as_chunks();
+        let read_unit = |words: &[_; UNIT_WORDS]| Unit::from_words(words.map(u32::from_le_bytes));
+        job.units = units.iter().map(read_unit).collect::<Option<_>>()?;
+        if job.units.len() != job.blocks.last().map_or(0, |it| it.units.end as usize) {
+            return None;
+        }
+        let read_plan = |plan: &RawValue| {
+            Plan::decode_packed(plan.get().as_bytes())
+                .ok()
+                .map(Arc::new)
+        };
+        let plans: Vec<_> = plans.into_iter().map(read_plan).collect::<Option<_>>()?;
         job.plan = plans.first()?.clone();
         let sources = plans
             .iter()
@@ -103,20 +123,17 @@ pub(super) fn no_plan() -> Arc<Plan> {
     NONE.clone()
 }
 
-/// A unit without the names of its fields, since there may be a million.
-#[derive(Serialize, Deserialize)]
-pub(super) struct PackedUnit(
-    UnitState,
-    [u32; 4],
-    Option<(u32, u64)>,
-    [Option<u16>; 2],
-    bool,
-    i64,
-);
+/// A saved unit is this many numbers of 32 bits. JSON would take most of a start's time, since there may be a million.
+const UNIT_WORDS: usize = 11;
+/// Where the flags of a saved unit are in its first word, above its state.
+const IS_REUSE_CHECKED: u32 = 1 << 8;
+const HAS_RECEIPT: u32 = 1 << 9;
+const HAS_HOLDER: u32 = 1 << 10;
+const HAS_PREFERRED_WORKER: u32 = 1 << 11;
 
-impl From<Unit> for PackedUnit {
-    fn from(
-        Unit {
+impl Unit {
+    fn to_words(&self) -> [u32; UNIT_WORDS] {
+        let Unit {
             state,
             block,
             spec,
@@ -127,42 +144,56 @@ impl From<Unit> for PackedUnit {
             preferred_worker,
             is_reuse_checked,
             ready_ms,
-        }: Unit,
-    ) -> Self {
-        PackedUnit(
-            state,
-            [block, spec, snapshot, attempts],
-            receipt,
-            [holder, preferred_worker],
-            is_reuse_checked,
-            ready_ms,
-        )
+        } = *self;
+        let flag = |is_set: bool, bit: u32| if is_set { bit } else { 0 };
+        let flags = flag(is_reuse_checked, IS_REUSE_CHECKED)
+            | flag(receipt.is_some(), HAS_RECEIPT)
+            | flag(holder.is_some(), HAS_HOLDER)
+            | flag(preferred_worker.is_some(), HAS_PREFERRED_WORKER);
+        let (attempt, seq) = receipt.unwrap_or_default();
+        [
+            flags | state as u32,
+            block,
+            spec,
+            snapshot,
+            attempts,
+            attempt,
+            (seq >> 32) as u32,
+            seq as u32,
+            u32::from(holder.unwrap_or(0)) << 16 | u32::from(preferred_worker.unwrap_or(0)),
+            (ready_ms >> 32) as u32,
+            ready_ms as u32,
+        ]
     }
-}
 
-impl From<PackedUnit> for Unit {
-    fn from(
-        PackedUnit(
-            state,
-            [block, spec, snapshot, attempts],
-            receipt,
-            [holder, preferred_worker],
-            is_reuse_checked,
-            ready_ms,
-        ): PackedUnit,
-    ) -> Self {
-        Unit {
-            state,
+    fn from_words(words: [u32; UNIT_WORDS]) -> Option<Unit> {
+        let [
+            flags,
             block,
             spec,
             snapshot,
             attempts,
-            receipt,
-            holder,
-            preferred_worker,
-            is_reuse_checked,
-            ready_ms,
-        }
+            attempt,
+            seq_high,
+            seq_low,
+            workers,
+            ready_high,
+            ready_low,
+        ] = words;
+        let has = |bit: u32| flags & bit != 0;
+        let join = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+        Some(Unit {
+            state: *UnitState::ALL.iter().find(|it| **it as u8 == flags as u8)?,
+            block,
+            spec,
+            snapshot,
+            attempts,
+            receipt: has(HAS_RECEIPT).then_some((attempt, join(seq_high, seq_low))),
+            holder: has(HAS_HOLDER).then_some((workers >> 16) as u16),
+            preferred_worker: has(HAS_PREFERRED_WORKER).then_some(workers as u16),
+            is_reuse_checked: has(IS_REUSE_CHECKED),
+            ready_ms: join(ready_high, ready_low) as i64,
+        })
     }
 }
 

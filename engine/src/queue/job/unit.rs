@@ -1,8 +1,8 @@
 //! The state of one unit: the few numbers that every unit has, the history that only some have, and
 //! the lease of a running attempt.
 
+use super::millis_since;
 use super::nodes::{NodesRecord, ReportedNode};
-use super::{millis_since, saved};
 use crate::queue::bad_cards::CardId;
 use muster_proto::api::UnitState;
 use muster_proto::attention::{AlertKind, Response, Review};
@@ -13,8 +13,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "saved::PackedUnit", into = "saved::PackedUnit")]
+#[derive(Clone, Debug, PartialEq)]
 pub(in crate::queue) struct Unit {
     pub state: UnitState,
     pub block: u32,

@@ -29,6 +29,9 @@ pub struct Needed {
 impl Job {
     /// Returns the job's overall state, which follows from its units and from its driver.
     pub fn state(&self) -> JobState {
+        if self.counts.running > 0 {
+            return JobState::Running;
+        }
         let waiting_for_old_attempt = || {
             self.leases
                 .keys()
@@ -40,7 +43,7 @@ impl Job {
             || self.has_cell_to_draw();
         let search_is_due = self.plan.search.is_some() && self.is_due();
         let phase = self.driver_phase().filter(|_| self.adds_own_units());
-        if self.counts.running > 0 || (could_start && self.held.is_none()) || search_is_due {
+        if (could_start && self.held.is_none()) || search_is_due {
             JobState::Running
         } else if self.cancelled {
             JobState::Cancelled
@@ -215,7 +218,7 @@ impl Job {
                 .collect(),
             job: self.id,
             unit: self.unit_name(index),
-            spec: self.spec(index).clone(),
+            spec: self.whole_spec(index),
             params,
             snapshot: self.snapshot(index),
             setup: self.setup(index).cloned(),

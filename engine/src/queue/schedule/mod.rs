@@ -21,11 +21,12 @@ mod temporary;
 
 use muster_proto::ledger::{Event, Lease};
 use muster_proto::machine::Machine;
-use muster_proto::plan::Spec;
+use muster_proto::plan::{Spec, Vram};
 use muster_proto::{JobId, Token, WorkerName};
 use rand::RngExt;
 
 use super::job::ReadyClass;
+use super::job_lists::JobList;
 use super::{Job, Queue, UnitIndex};
 use fit::{Load, Placement};
 use order::Ranked;
@@ -72,7 +73,7 @@ impl<'a> Candidate<'a> {
     }
 
     /// Whether it may wait on the worker for a slot.
-    fn may_go_ahead(&self) -> bool {
+    pub(super) fn may_go_ahead(&self) -> bool {
         let ask = &self.spec().ask;
         (ask.cpus, ask.gpus, ask.memory_mib, self.class.single_unit) == (1, 0, 0, None)
             && self.spec().locks.is_empty()
@@ -207,7 +208,22 @@ impl Queue {
         }
         self.presence_mut(worker).is_full =
             self.load_of(worker, 0).cpus >= self.machine(worker).slots;
+        self.presence_mut(worker).has_no_card_left = self.has_no_card_left(worker);
         granted
+    }
+
+    /// Whether each of the worker's cards is taken whole, so that only the end of a lease can make room on one.
+    fn has_no_card_left(&self, worker: &WorkerName) -> bool {
+        let leases = self.presence[worker].leases.iter();
+        let whole = leases.filter(|&&it| self.lease_record(it).spec.ask.vram == Vram::Whole);
+        let taken = Vec::from_iter(whole.flat_map(|&it| &self.lease_of(it).gpus));
+        let mut cards = self.machine(worker).gpus.iter();
+        cards.all(|gpu| taken.contains(&&gpu.uuid))
+    }
+
+    /// The first unit of each class that could be granted now, over all jobs.
+    fn all_candidates(&self) -> impl Iterator<Item = Candidate<'_>> {
+        self.jobs_on(JobList::Ready).flat_map(Job::candidates)
     }
 
     fn keep_promise(&mut self, worker: &WorkerName, job: JobId, class: ReadyClass) {
@@ -310,7 +326,7 @@ impl Queue {
                         preferred_worker != worker && has_room(preferred_worker)
                     })
         };
-        let mut candidates: Vec<_> = self.state.jobs.values().flat_map(Job::candidates).collect();
+        let mut candidates: Vec<_> = self.all_candidates().collect();
         candidates.retain(|it| self.may_run_on(worker, it) && !is_better_placed(it));
         candidates.retain(|it| !self.is_nearer_its_data_elsewhere(worker, it));
         self.in_order(worker, candidates)
@@ -336,15 +352,12 @@ impl Queue {
         let has_free_slot = load.cpus < machine.slots;
         let mut cards = load.cards.iter().zip(&machine.gpus);
         let has_free_card = cards.any(|(card, gpu)| card.units == 0 || card.free_mib(gpu) > 0);
-        let might_start = |candidate: Candidate<'_>| {
-            if has_free_slot {
-                has_free_card || candidate.spec().ask.gpus == 0
-            } else {
-                candidate.may_go_ahead()
-            }
+        let might_start = match (has_free_slot, has_free_card) {
+            (true, true) => JobList::Ready,
+            (true, false) => JobList::ReadyWithoutGpus,
+            (false, _) => JobList::ReadyAhead,
         };
-        let mut candidates = self.state.jobs.values().flat_map(Job::candidates);
-        self.presence[worker].reservation.is_none() && !candidates.any(might_start)
+        self.presence[worker].reservation.is_none() && !self.has_job_on(might_start)
     }
 
     /// The next grant for `worker`, and the reservation that it has after that.

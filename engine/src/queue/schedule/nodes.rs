@@ -15,7 +15,7 @@ use muster_proto::{WorkerName, text};
 use super::fit::{Load, Placement, Shortage};
 use super::order::Ranked;
 use super::{Candidate, Reservation};
-use crate::queue::{Job, Queue};
+use crate::queue::Queue;
 
 impl Candidate<'_> {
     pub(super) fn nodes(&self) -> usize {
@@ -199,7 +199,7 @@ impl Queue {
 
     /// Whether a temporary worker that has nothing to do should stay, because a multi-node unit could use it.
     pub(in crate::queue) fn awaits_peers(&self, worker: &WorkerName) -> bool {
-        let mut ready = self.state.jobs.values().flat_map(Job::candidates);
+        let mut ready = self.all_candidates();
         self.machine(worker).temporary
             && self.presence[worker].leases.is_empty()
             && ready.any(|it| {

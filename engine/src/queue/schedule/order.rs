@@ -33,11 +33,10 @@ impl Candidate<'_> {
     /// Returns the sort key among the units of one person, of which the lowest goes first. Jobs share GPUs by the
     /// GPUs that they hold, and slots by their slots.
     pub(super) fn rank_among_own(&self, worker: Option<&WorkerName>) -> impl Ord + use<> {
-        let wants_gpus = self.spec().ask.gpus > 0;
-        let asks = self.job.leases.values().map(|leased| &leased.spec.ask);
-        let held: u32 = asks
-            .map(|ask| ask.nodes * if wants_gpus { ask.gpus } else { ask.cpus })
-            .sum();
+        let held = match self.spec().ask.gpus {
+            0 => self.job.leased_slots,
+            _ => self.job.leased_gpus,
+        };
         let class_grant_seq = self.job.last_grant_by_class.get(&self.class).copied();
         (
             !self.spec().interactive,

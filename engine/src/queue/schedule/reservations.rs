@@ -55,6 +55,11 @@ impl Queue {
         let others = self
             .presence
             .iter()
+            .filter(|(_, other)| {
+                other
+                    .reservation
+                    .is_some_and(|it| candidate.is_reserved_by(&it))
+            })
             .filter(|(other, _)| *other != worker && self.is_up(other))
             .filter(|(other, _)| !candidate.is_multi_node() || self.share_a_network(worker, other));
         // Multi-node units gather their workers one unit at a time.
@@ -62,14 +67,7 @@ impl Queue {
             1 => candidate.job.ready[&candidate.class].len(),
             nodes => nodes,
         };
-        others
-            .filter(|(_, other)| {
-                other
-                    .reservation
-                    .is_some_and(|reserved| candidate.is_reserved_by(&reserved))
-            })
-            .count()
-            >= enough
+        enough < self.presence.len() && others.take(enough).count() == enough
     }
 
     /// Whether `candidate` may start although the better unit `waiting` has reserved the worker.

@@ -161,7 +161,7 @@ impl MoveBuilder<'_> {
             (None, Some(job), Some(unit)) => job
                 .select(unit)?
                 .next()
-                .map(|index| job.spec(index).run.to_string())
+                .map(|index| job.whole_spec(index).run.to_string())
                 .unwrap_or_default(),
             _ => String::new(),
         };

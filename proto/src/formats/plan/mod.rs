@@ -8,6 +8,7 @@ mod check;
 mod file_copy;
 mod imports;
 mod launch;
+mod packed;
 mod patch;
 mod paths;
 pub mod shell;
@@ -23,6 +24,7 @@ pub use check::{CheckError, Outline};
 pub use file_copy::PlanFileCopy;
 pub use imports::{imported_need, split_need};
 pub use launch::Launch;
+pub(crate) use packed::Packer;
 pub use patch::Patch;
 pub use paths::{checkpoint_folder, globs};
 pub use spec::{Aggregate, Command, Goal, GpuIds, Resources, Spec, StopEarly, Vram};
@@ -92,6 +94,7 @@ pub struct Plan {
     #[serde(default, skip_serializing_if = "is_default")]
     pub search: Option<Box<Search>>,
     /// Its entries, each of which is a unit or a matrix.
+    #[serde(serialize_with = "packed::serialize_units")]
     pub units: Vec<Block>,
 }
 
@@ -170,6 +173,10 @@ pub struct Block {
     pub inputs: Option<Hash>,
     /// The command and the settings that all its cells share.
     pub spec: Arc<Spec>,
+    /// The command of a single unit in a [packed](Plan::packed) plan, whose `spec` then has none. [`Block::command`]
+    /// reads either.
+    #[serde(skip)]
+    pub own_command: Option<Command>,
 }
 
 impl Block {
@@ -184,6 +191,7 @@ impl Block {
             first_cell: 0,
             inputs: None,
             spec,
+            own_command: None,
         }
     }
 }

@@ -150,6 +150,11 @@ fn too_deep(line: u32) -> PlanError {
 }
 
 fn refuse_duplicates(fields: &[Field]) -> Result<()> {
+    // Most mappings have a few keys, and comparing those costs less than hashing them.
+    let is_new = |at: usize| fields[..at].iter().all(|it| it.key != fields[at].key);
+    if fields.len() <= 8 && (0..fields.len()).all(is_new) {
+        return Ok(());
+    }
     let mut lines = std::collections::HashMap::new();
     for field in fields {
         if let Some(first) = lines.insert(&field.key, field.line) {
@@ -224,6 +229,17 @@ impl Node {
                 .iter()
                 .find(|field| field.key == key)
                 .map(|field| &field.node),
+            _ => None,
+        }
+    }
+
+    /// The items of the list under `key`, if there is such a list.
+    pub(super) fn list_mut(&mut self, key: &str) -> Option<&mut Vec<Node>> {
+        let Value::Map(fields) = &mut self.value else {
+            return None;
+        };
+        match &mut fields.iter_mut().find(|field| field.key == key)?.node.value {
+            Value::List(items) => Some(items),
             _ => None,
         }
     }

@@ -19,9 +19,9 @@ use muster_proto::{JobId, Token, WorkerName};
 use super::fit::{Load, Placement};
 use super::order::Ranked;
 use super::{Candidate, Choice, Decision};
+use crate::queue::Queue;
 use crate::queue::job::ReadyClass;
 use crate::queue::shares::{Holding, Share, Urgency};
-use crate::queue::{Job, Queue};
 
 /// The most waiting units that one tick looks for room for. The next tick goes on.
 const MOST_CLAIMS: usize = 64;
@@ -273,7 +273,7 @@ impl<'a> Planner<'a> {
 
     /// Gives room to as many waiting units as can get it, best first.
     fn serve_waiting_units(&mut self) {
-        let ready = self.queue.state.jobs.values().flat_map(Job::candidates);
+        let ready = self.queue.all_candidates();
         let mut ready = Vec::from_iter(ready.filter(|it| it.spec().ask.gpus > 0));
         ready.sort_by_cached_key(|candidate| candidate.rank_among_own(None));
         let mut by_owner = BTreeMap::<&str, VecDeque<Candidate<'a>>>::new();

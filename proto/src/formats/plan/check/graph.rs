@@ -49,6 +49,9 @@ impl Plan {
         edges: &[Vec<usize>],
         first: usize,
     ) -> Result<Vec<usize>, CheckError> {
+        if edges.iter().all(Vec::is_empty) {
+            return Ok((0..edges.len()).collect());
+        }
         let within_plan = |positions: &Vec<usize>| {
             positions
                 .iter()

@@ -15,7 +15,7 @@ use crate::formats::files::to_json;
 use crate::formats::ids::parse_name;
 use crate::formats::limits;
 use crate::util::text;
-use spec::check_command;
+use spec::{SoundSettings, check_command};
 
 /// What is wrong, and with which field of which entry of `units`.
 #[derive(Clone, Debug)]
@@ -126,13 +126,16 @@ impl Plan {
             cells: block.cells.clone(),
         }));
         let edges = self.edges(&outlines)?;
+        let mut sound = SoundSettings::default();
         for index in self.order(&edges, existing.len())? {
             let block = &self.units[index];
             if block.each.is_some() {
                 outlines[existing.len() + index].cells = outlines[edges[index][0]].cells.clone();
             }
             let cells = outlines[existing.len() + index].cells.as_deref();
-            self.check_block(block, cells)
+            check_block(block, cells)
+                .and_then(|()| sound.check(block, cells))
+                .and_then(|()| block.spec.check_cap(self.max_gpus))
                 .map_err(|error| self.blame(index, error))?;
         }
         let total = outlines[self.imports.len()..]
@@ -146,7 +149,8 @@ impl Plan {
             );
             return refuse("units", message, "split it into several jobs");
         }
-        Ok(outlines.split_off(existing.len()))
+        outlines.drain(..existing.len());
+        Ok(outlines)
     }
 
     fn check_imports(&self) -> Result<(), CheckError> {
@@ -168,46 +172,46 @@ impl Plan {
             ..error
         }
     }
+}
 
-    fn check_block(&self, block: &Block, cells: Option<&Cells>) -> Result<(), CheckError> {
-        parsed("id", parse_name(&block.id))?;
-        if let Some(own) = &block.cells {
-            check_cells(own)?;
-        }
-        match &block.each {
-            Some(_) if block.cells.is_some() => {
-                return refuse(
-                    "each",
-                    "it has both `each` and a `matrix`",
-                    "remove one: `each` brings its own cells",
-                );
-            }
-            Some(id) if cells.is_none() => {
-                return refuse(
-                    "each",
-                    format!("`{id}` has no cells"),
-                    format!("write `needs: [{id}]` instead"),
-                );
-            }
-            Some(id) if block.needs.contains(id) => {
-                return refuse(
-                    "needs",
-                    format!("`{id}` is in both `each` and `needs`"),
-                    "remove it from `needs`",
-                );
-            }
-            _ => {}
-        }
-        if block.spec.stop_early.is_some() && cells.is_none() {
+/// Checks an entry's id and its cells.
+fn check_block(block: &Block, cells: Option<&Cells>) -> Result<(), CheckError> {
+    parsed("id", parse_name(&block.id))?;
+    if let Some(own) = &block.cells {
+        check_cells(own)?;
+    }
+    match &block.each {
+        Some(_) if block.cells.is_some() => {
             return refuse(
-                "stop_early",
-                "`stop_early` compares cells, and it has none",
-                "give it a `matrix`",
+                "each",
+                "it has both `each` and a `matrix`",
+                "remove one: `each` brings its own cells",
             );
         }
-        block.spec.check(cells)?;
-        block.spec.check_cap(self.max_gpus)
+        Some(id) if cells.is_none() => {
+            return refuse(
+                "each",
+                format!("`{id}` has no cells"),
+                format!("write `needs: [{id}]` instead"),
+            );
+        }
+        Some(id) if block.needs.contains(id) => {
+            return refuse(
+                "needs",
+                format!("`{id}` is in both `each` and `needs`"),
+                "remove it from `needs`",
+            );
+        }
+        _ => {}
     }
+    if block.spec.stop_early.is_some() && cells.is_none() {
+        return refuse(
+            "stop_early",
+            "`stop_early` compares cells, and it has none",
+            "give it a `matrix`",
+        );
+    }
+    Ok(())
 }
 
 impl Outline {

@@ -1,12 +1,15 @@
 //! Checks one unit's command and settings.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use super::{CheckError, parsed, refuse};
 use crate::formats::files::json_size;
 use crate::formats::ids::parse_name;
 use crate::formats::image;
 use crate::formats::limits;
 use crate::formats::plan::{
-    Cells, Command, Params, Spec, checkpoint_folder, globs, is_pool_variable, template,
+    Block, Cells, Command, Params, Spec, checkpoint_folder, globs, is_pool_variable, template,
 };
 use crate::util::text;
 
@@ -54,6 +57,9 @@ pub(super) fn check_command(command: &Command, cells: Option<&Cells>) -> Result<
     if words.first().is_none_or(|first| first.trim().is_empty()) {
         return refuse("run", "it has no command", "add `run: COMMAND`");
     }
+    if !words.iter().any(|word| word.contains("{{")) {
+        return Ok(());
+    }
     for word in words {
         check_names("run", word, cells)?;
     }
@@ -66,6 +72,27 @@ pub(super) fn check_command(command: &Command, cells: Option<&Cells>) -> Result<
         }
     }
     Ok(())
+}
+
+/// The settings that units of a packed plan share and that have passed their checks, each with the size of its JSON.
+#[derive(Default)]
+pub(super) struct SoundSettings(HashMap<*const Spec, u64>);
+
+impl SoundSettings {
+    /// Checks an entry's command, and its settings unless an earlier entry had the same.
+    pub(super) fn check(&mut self, block: &Block, cells: Option<&Cells>) -> Result<(), CheckError> {
+        let Some(command) = &block.own_command else {
+            return block.spec.check(cells);
+        };
+        let settings = Arc::as_ptr(&block.spec);
+        let size = self.0.get(&settings).map(|size| size + json_size(command));
+        if size.is_some_and(|size| size <= limits::UNIT_BYTES as u64) {
+            return check_command(command, cells);
+        }
+        block.with_command(&block.spec).check(cells)?;
+        self.0.insert(settings, json_size(&block.spec));
+        Ok(())
+    }
 }
 
 impl Spec {
