@@ -149,7 +149,8 @@ impl World {
             "the work does not finish: {:?}",
             unfinished.map(|job| job.status())
         );
-        unfinished.is_none() && self.nodes.iter().all(Node::is_idle)
+        // A campaign can be done while a trial that it has cancelled still has a lease.
+        unfinished.is_none() && !shared.judge.has_leases() && self.nodes.iter().all(Node::is_idle)
     }
 
     /// Moves the time on to the next thing that happens, and has all happen that is due then.

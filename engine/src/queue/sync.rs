@@ -58,9 +58,10 @@ impl Queue {
                 self.return_unstarted_lease(token);
             }
         }
+        // This comes first, so that a lease which nobody uses keeps no other from being reinstated.
+        self.expire_leases_of_earlier_starts(worker, &sync.holds, sync.incarnation);
         self.renew_all(worker, &sync.holds, &mut reply, read);
-        reply.grants =
-            self.settle_unnamed_leases(worker, &sync.holds, sync.incarnation, sync.intent);
+        reply.grants = self.settle_unnamed_leases(worker, &sync.holds, sync.intent);
         self.end_attempts_of_nodes(read);
         let granted = self.grant_leases(worker);
         reply
@@ -117,28 +118,43 @@ impl Queue {
             reply.stop.iter().any(|(_, stop)| *stop == Stop::ClaimLost);
     }
 
-    /// Deals with the leases of `worker` that its request does not name. Returns the grants to
+    /// Returns the leases of `worker` that its request does not name.
+    fn unnamed_leases(&self, worker: &WorkerName, renewals: &[LeaseRenewal]) -> Vec<Token> {
+        let is_unnamed = |token: &Token| renewals.iter().all(|renewal| renewal.token != *token);
+        let leases = self.presence[worker].leases.iter().copied();
+        leases
+            .filter(|token| is_unnamed(token) && !self.has_node_ended(*token))
+            .collect()
+    }
+
+    /// Ends the leases that were granted before the worker was restarted, and that it has not taken over.
+    fn expire_leases_of_earlier_starts(
+        &mut self,
+        worker: &WorkerName,
+        renewals: &[LeaseRenewal],
+        incarnation: u64,
+    ) {
+        for token in self.unnamed_leases(worker, renewals) {
+            let (tracked, leased) = self.leased(token);
+            if leased.node(tracked.rank).incarnation != incarnation {
+                let cause = format!("{worker} was restarted while it ran");
+                self.expire(token, &cause, LeaseLoss::Crash);
+            }
+        }
+    }
+
+    /// Deals with the other leases of `worker` that its request does not name. Returns the grants to
     /// repeat, and ends the leases that the worker cannot or will not use.
     fn settle_unnamed_leases(
         &mut self,
         worker: &WorkerName,
         renewals: &[LeaseRenewal],
-        incarnation: u64,
         intent: Intent,
     ) -> Vec<Grant> {
         let mut grants = Vec::new();
-        let mut unnamed = self.presence[worker].leases.clone();
-        unnamed.retain(|token| renewals.iter().all(|renewal| renewal.token != *token));
-        unnamed.retain(|&token| !self.has_node_ended(token));
-        for token in unnamed {
+        for token in self.unnamed_leases(worker, renewals) {
             let (tracked, leased) = self.leased(token);
-            if leased.node(tracked.rank).incarnation != incarnation {
-                self.expire(
-                    token,
-                    &format!("{worker} was restarted while it ran"),
-                    LeaseLoss::Crash,
-                );
-            } else if leased.lease.reinstated {
+            if leased.lease.reinstated {
                 // Its grant must not be repeated, since an attempt has been made under it.
                 if !tracked.is_inherited {
                     self.expire(
@@ -148,8 +164,10 @@ impl Queue {
                     );
                 }
             } else if intent == Intent::Claim && self.stop_order(token).is_none() {
-                // A node was granted without its worker's asking, perhaps on the GPUs of an attempt that is lost.
-                let must_wait = leased.nodes.is_some() && self.presence[worker].runs_lost_attempts;
+                // A lost attempt may still be on the GPUs of a lease that was granted to a stale request,
+                // or of a node, which is granted without its worker's asking.
+                let may_collide = leased.nodes.is_some() || !leased.lease.gpus.is_empty();
+                let must_wait = may_collide && self.presence[worker].runs_lost_attempts;
                 let grant = self.repeat_grant(token);
                 if !must_wait {
                     grants.push(grant);

@@ -146,3 +146,41 @@ fn a_checkpoint_that_is_found_on_a_disk_goes_to_the_next_attempt() {
     request.reports[0].is_salvage = true;
     assert_eq!(sim.exchange("w1", request).grants[0].checkpoint, tree);
 }
+
+/// The lease of `a` has expired, and a request from before its grant has had its GPU given to `b`.
+fn after_a_stale_grant() -> (Sim, Token) {
+    let mut sim = Sim::new([("w1", gpus(2, 1))]);
+    sim.submit("units: [{id: a, run: x, gpus: 1}]");
+    let stale = sim.request("w1");
+    let token = sim.sync("w1").grants[0].token;
+    sim.sync("w1");
+    sim.advance(LEASE * 3);
+    sim.submit("units: [{id: b, run: x, gpus: 1, priority: 1}]");
+    sim.restart_coordinator();
+    assert_eq!(units(&sim.deliver("w1", stale).unwrap()), ["b"]);
+    (sim, token)
+}
+
+#[test]
+fn a_grant_is_not_repeated_while_a_lost_attempt_may_be_on_its_gpu() {
+    let (mut sim, token) = after_a_stale_grant();
+    let reply = sim.sync("w1");
+    assert_eq!(reply.stop, [(token, Stop::ClaimLost)]);
+    assert!(reply.grants.is_empty());
+
+    let mut stopped = sim.request("w1");
+    stopped.holds.clear();
+    assert_eq!(units(&sim.exchange("w1", stopped)), ["b"]);
+}
+
+#[test]
+fn a_grant_that_a_restarted_worker_never_heard_of_does_not_cost_it_an_attempt() {
+    let (mut sim, _) = after_a_stale_grant();
+    let holds = sim.request("w1").holds;
+    sim.restart_worker("w1");
+    let mut request = sim.request("w1");
+    request.holds = holds;
+    let reply = sim.exchange("w1", request);
+    assert_eq!(reply.stop, []);
+    assert!(reply.grants.is_empty());
+}

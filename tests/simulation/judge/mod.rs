@@ -132,6 +132,10 @@ impl Judge {
         self.found_checkpoints.insert(token, checkpoint);
     }
 
+    pub fn has_leases(&self) -> bool {
+        !self.leases.is_empty()
+    }
+
     pub fn has_saved(&self, checkpoint: Hash) -> bool {
         self.saved_checkpoints.contains(&checkpoint)
     }
