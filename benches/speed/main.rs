@@ -5,9 +5,11 @@
 //! With `SYNC_MS=5` they run as on a disk whose sync takes 5 ms.
 #![allow(clippy::unwrap_used)]
 
+mod delay_line;
 mod dispatch;
 mod fake_workers;
 mod files;
+mod large_files;
 mod listening;
 mod measure;
 mod overhead;
@@ -27,6 +29,8 @@ const ROWS: &[(&str, fn())] = &[
     ("input", files::input),
     ("get", files::get),
     ("listening", listening::listening),
+    ("artifact", large_files::artifact),
+    ("distant", large_files::distant),
     ("cells", scale::cells),
     ("restart", scale::restart),
     ("workers", workers::restarts),

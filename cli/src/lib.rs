@@ -20,6 +20,7 @@ macro_rules! errln {
     }};
 }
 
+mod blob_args;
 mod budget_args;
 mod commands;
 mod console;

@@ -3,7 +3,7 @@
 //! One thread, the decider, owns the queue and makes every write to the store. Everything else sends it
 //! commands. Each folder uses only those that stand before it here:
 //!
-//! 1. `storage`: the home, the store and the blobs.
+//! 1. `storage`: the home, the store, the blobs and their bucket.
 //! 2. `network`: addresses, TLS, and the coordinator's own nats-server.
 //! 3. `decider`: that thread.
 //! 4. `pool`: what all tasks share.
@@ -24,7 +24,7 @@ mod pool;
 mod storage;
 mod tasks;
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,11 +39,13 @@ pub use bus::Bus;
 pub use http::dashboard;
 pub use network::{broker, tls};
 pub use pool::{BackupSchedule, Settings};
+pub use storage::bucket::BlobPlace;
 pub use storage::home;
 pub use storage::store::is_in_store;
 
 use home::Home;
 use network::addresses::reachable;
+use network::tickets::Tickets;
 use pool::Pool;
 use tasks::{disk_watch, invites, notify, reuse, tracer};
 
@@ -54,20 +56,48 @@ pub struct Coordinator {
     pub endpoint: Endpoint,
 }
 
+async fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener, Refusal> {
+    TcpListener::bind(address).await.map_err(|error| {
+        Refusal::bad_input(
+            format!("cannot listen on {address}: {error}"),
+            format!("choose another address with {flag}"),
+        )
+    })
+}
+
+/// Begins to take and give workers' large blobs on `listener`.
+fn serve_transfers(
+    pool: &Arc<Pool>,
+    server: &http::Server,
+    listener: TcpListener,
+) -> anyhow::Result<()> {
+    let address = listener.local_addr()?;
+    // A worker knows best by which name it reaches the machine of the pool's own nats-server.
+    let has_own_nats = pool.settings.broker.is_some();
+    let host = (!has_own_nats).then(|| pool.settings.host.clone());
+    let (tickets, acceptor) = Tickets::new(address, host)?;
+    server.listen_for_transfers(pool.clone(), listener, acceptor)?;
+    pool.tickets.get_or_init(|| tickets);
+    tracing::info!("workers put and get large files at {address}, over TLS");
+    Ok(())
+}
+
 impl Coordinator {
     /// Opens the store, and begins to answer workers and users.
     pub async fn start(home: Home, bus: Bus, settings: Settings) -> anyhow::Result<Coordinator> {
         let acceptor = settings.tls.as_ref().map(tls::acceptor).transpose()?;
-        let listen = settings.listen;
-        let mut listener = TcpListener::bind(listen).await.map_err(|error| {
-            Refusal::bad_input(
-                format!("cannot listen on {listen}: {error}"),
-                "choose another address with --listen",
-            )
-        })?;
+        let mut listener = bind(settings.listen, "--listen").await?;
+        let for_transfers = match settings.transfer_listen {
+            Some(address) => Some(bind(address, "--transfer-listen").await?),
+            None => None,
+        };
         let (pool, notices) = Pool::open(home, settings, bus.is_local())?;
         pool.mark_home().await?;
         invites::start_expiry(&pool).await;
+        let server = http::Server::start(pool.clone())?;
+        if let Some(listener) = for_transfers {
+            serve_transfers(&pool, &server, listener)?;
+        }
         bus.serve(pool.clone(), notices).await?;
         tokio::spawn(reuse::search(pool.clone()));
         drivers::start(pool.clone())?;
@@ -77,7 +107,7 @@ impl Coordinator {
         tasks::slurm::start(&pool).await?;
         disk_watch::start(&pool).await;
         backup::start_schedule(&pool)?;
-        let server = http::Server::start(pool.clone())?;
+        tasks::mover::start(&pool)?;
         let mut public = None;
         if let Some(acceptor) = acceptor {
             public = Some(format!(

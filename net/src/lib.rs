@@ -1,12 +1,14 @@
-//! Connections from muster to other servers: NATS, a model's endpoint, a webhook, and a collector of traces.
+//! Connections from muster to other servers: NATS, an S3 store, a model's endpoint, a webhook, and a collector of traces.
 //!
-//! The coordinator and the worker are handed their connections, so neither knows about addresses, credentials or TLS.
+//! The coordinator and the worker are handed their connections to NATS, so neither knows its address or credentials.
 
 #![warn(missing_docs)]
 
+pub mod direct;
 pub mod http;
 pub mod nats;
 pub mod otlp;
+pub mod s3;
 pub mod tls;
 
 use std::path::Path;

@@ -4,6 +4,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use muster_proto::{Hash, Refusal};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
@@ -43,14 +45,34 @@ pub fn for_https(file: Option<&Path>) -> Result<TlsConfig, Refusal> {
         Some(path) => read_certificates(path)?,
         None => rustls_native_certs::load_native_certs().certs,
     };
+    Ok(trusting(&roots))
+}
+
+/// Returns TLS settings for HTTPS that trust only the certificates in `pem`.
+pub(crate) fn trusting_pem(pem: &str) -> TlsConfig {
+    let roots = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten();
+    trusting(&roots.collect::<Vec<_>>())
+}
+
+fn trusting(roots: &[CertificateDer<'_>]) -> TlsConfig {
     let roots: Vec<_> = roots
         .iter()
         .map(|der| Certificate::from_der(der).to_owned())
         .collect();
-    let config = TlsConfig::builder().root_certs(RootCerts::Specific(Arc::new(roots)));
-    Ok(config
+    TlsConfig::builder()
+        .root_certs(RootCerts::Specific(Arc::new(roots)))
         .unversioned_rustls_crypto_provider(provider())
-        .build())
+        .build()
+}
+
+/// Returns the certificates of a PEM file, without any key that it holds too.
+pub(crate) fn certificates_as_pem(path: &Path) -> Result<String, Refusal> {
+    let mut pem = String::new();
+    for certificate in read_certificates(path)? {
+        let encoded = BASE64_STANDARD.encode(certificate);
+        pem += &format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n");
+    }
+    Ok(pem)
 }
 
 /// Returns TLS settings that trust whoever proves to have the public key with this hash, under any name.

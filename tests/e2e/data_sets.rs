@@ -139,7 +139,7 @@ fn an_isolated_unit_reads_its_data_set_and_cannot_change_it() {
 
 #[test]
 fn a_fetch_that_is_killed_half_way_leaves_no_copy_that_counts_as_whole() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::with_files_on_nats();
     write_data(&cluster, "one");
     let tree = cluster.json("data add c4 ../c4")["tree"].clone();
     let copy = cluster.path("w1/worker/data").join(tree.as_str().unwrap());

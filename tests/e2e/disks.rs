@@ -63,7 +63,7 @@ fn gc_removes_the_oldest_environments_but_none_that_is_in_use() {
 
 #[test]
 fn a_cancel_ends_an_upload_and_the_file_stays_on_the_worker() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::with_files_on_nats();
     let has_begun = Arc::new(AtomicBool::new(false));
     let seen = has_begun.clone();
     // Every part is lost, so the upload would never end.

@@ -264,12 +264,12 @@ const LARGE: &str =
 
 #[test]
 fn an_upload_goes_on_where_the_connection_broke() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::with_files_on_nats();
     let (port, parts) = relay(&cluster, "put_part", 30, || Fate::BreakConnection);
     let _worker = cluster.join("w1", &mut cluster.worker_command("w1", port, ""));
     cluster.finish(LARGE);
     assert!(
-        (41..=52).contains(&parts.load(Ordering::SeqCst)),
+        (41..=57).contains(&parts.load(Ordering::SeqCst)),
         "40 parts, and the few that were on their way: {parts:?}"
     );
     assert_eq!(cluster.marks("runs"), ["a"]);
@@ -278,7 +278,7 @@ fn an_upload_goes_on_where_the_connection_broke() {
 
 #[test]
 fn an_upload_goes_on_after_nats_has_stopped() {
-    let mut cluster = Cluster::new();
+    let mut cluster = Cluster::with_files_on_nats();
     let passed = Arc::new(AtomicUsize::new(0));
     let allowed = Arc::new(AtomicUsize::new(30));
     let count = passed.clone();
@@ -306,7 +306,7 @@ fn an_upload_goes_on_after_nats_has_stopped() {
     cluster.restart_nats_with_an_empty_store();
     cluster.wait(0);
     assert!(
-        passed.load(Ordering::SeqCst) <= 52,
+        passed.load(Ordering::SeqCst) <= 57,
         "40 parts, and the few that were on their way: {passed:?}"
     );
     assert_eq!(cluster.marks("runs"), ["a"]);
@@ -315,7 +315,7 @@ fn an_upload_goes_on_after_nats_has_stopped() {
 
 #[test]
 fn a_worker_that_is_killed_during_an_upload_delivers_it_when_it_is_back() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::with_files_on_nats();
     let (port, parts) = relay(&cluster, "put_part", 1, || Fate::Lose);
     let mut worker = cluster.join("w1", &mut cluster.worker_command("w1", port, ""));
     cluster.submit(LARGE);

@@ -9,6 +9,8 @@ pub enum Fate {
     Pass,
     Lose,
     BreakConnection,
+    /// It passes with this text at this offset.
+    Overwrite(usize, String),
 }
 
 /// Relays to the nats-server at `target`, and returns its own port. `judge` sees the payload of each
@@ -58,9 +60,13 @@ fn pump(from: &TcpStream, mut to: &TcpStream, judge: &dyn Fn(&[u8]) -> Fate) -> 
         let mut payload = vec![0; length];
         from.read_exact(&mut payload).ok()?;
         match judge(&payload[..length.min(2_000)]) {
-            Fate::Pass => to.write_all(&[line.as_bytes(), &payload].concat()).ok()?,
-            Fate::Lose => {}
+            Fate::Pass => {}
+            Fate::Overwrite(at, text) => {
+                payload[at..][..text.len()].copy_from_slice(text.as_bytes())
+            }
+            Fate::Lose => continue,
             Fate::BreakConnection => return None,
         }
+        to.write_all(&[line.as_bytes(), &payload].concat()).ok()?;
     }
 }

@@ -14,7 +14,7 @@ const PLAN: &str = "units:
   - {id: test, needs: train, run: 'test -s $MUSTER_IN/train/model'}";
 
 /// The same command, run by the released binary.
-fn released(command: &Command) -> Command {
+pub fn released(command: &Command) -> Command {
     let binary = format!("{ROOT}/target/released-f43fd6b/muster");
     assert!(
         std::path::Path::new(&binary).exists(),

@@ -55,10 +55,12 @@ fn start_coordinator(sandbox: &Sandbox, nats: u16, api: u16, lease: &str) -> Pro
 impl Sandbox {
     /// Starts a coordinator on this home, and waits until it serves.
     pub fn serve(&self, flags: &str) -> Process {
-        let mut process = Process::start(
-            &mut self.command(&format!("coordinator {flags}")),
-            &self.path("coordinator.log"),
-        );
+        self.serve_with(&mut self.command(&format!("coordinator {flags}")))
+    }
+
+    /// The same, given the whole command.
+    pub fn serve_with(&self, command: &mut Command) -> Process {
+        let mut process = Process::start(command, &self.path("coordinator.log"));
         let announced = format!("\"pid\":{}}}", process.pid());
         wait_until("the coordinator serves", || {
             assert!(!process.has_ended(), "the coordinator has ended");
@@ -149,6 +151,11 @@ impl Cluster {
     /// For tests in which leases must run out. Shorter ones would also run out on a busy machine.
     pub fn hasty() -> Cluster {
         Cluster::on(Sandbox::new(), "2s")
+    }
+
+    /// For tests that interfere with the parts of a large file on NATS.
+    pub fn with_files_on_nats() -> Cluster {
+        Cluster::on(Sandbox::new().with("MUSTER_TRANSFER_LISTEN", "off"), "30s")
     }
 
     pub fn on(sandbox: Sandbox, lease: &'static str) -> Cluster {

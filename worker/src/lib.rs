@@ -27,6 +27,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use muster_net::direct::Direct;
 use muster_proto::WorkerName;
 use muster_proto::machine::{Gpu, Machine};
 use muster_proto::trace::Collector;
@@ -50,6 +51,8 @@ pub struct Config {
     pub name: WorkerName,
     /// The address at which the other nodes of a multi-node unit reach this worker.
     pub address: Option<String>,
+    /// The host at which the worker reaches NATS. A coordinator that runs that server takes large files there too.
+    pub nats_host: Option<String>,
     /// The unit types that the worker accepts. An empty set means all types.
     pub types: BTreeSet<String>,
     /// The unit types that the worker does not accept.
@@ -94,6 +97,7 @@ struct Worker {
     is_local: bool,
     home: home::Home,
     link: Link,
+    direct: Direct,
     cache: Cache,
     gpus: Arc<gpu::Monitor>,
     environments: attempt::Environments,
@@ -180,6 +184,7 @@ pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Res
         host: host_name(),
         is_local: matches!(bus, Bus::Local),
         link: Link::open(bus, &config.name, &config.types, wake.clone()).await?,
+        direct: Direct::new(config.nats_host.clone()),
         cache: Cache::open(&home.folder, config.cache_bytes)?,
         gpus,
         environments: Default::default(),

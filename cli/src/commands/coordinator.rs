@@ -16,6 +16,7 @@ use muster_proto::{Refusal, disk, limits, text};
 
 use super::{hosts, stop};
 use crate::CommandResult;
+use crate::blob_args::BlobArgs;
 use crate::nats_args::NatsArgs;
 use crate::service::{self, LogArgs};
 
@@ -41,6 +42,9 @@ pub struct Args {
     /// Where the HTTP API and the dashboard listen
     #[arg(long, default_value = "127.0.0.1:7420", value_name = "ADDR")]
     listen: SocketAddr,
+    /// Where workers put and get large files, over TLS. `off` sends them over NATS [default: a free port at the address of its own nats-server, or else at that of --listen]
+    #[arg(long, env = "MUSTER_TRANSFER_LISTEN", value_name = "ADDR")]
+    transfer_listen: Option<String>,
     /// How long a worker may be silent before its units go to others
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = parse_lease)]
     lease: u64,
@@ -65,6 +69,8 @@ pub struct Args {
     backups: BackupArgs,
     #[command(flatten)]
     log: LogArgs,
+    #[command(flatten)]
+    blobs: BlobArgs,
     #[command(flatten)]
     bus: NatsArgs,
 }
@@ -146,6 +152,25 @@ fn read_metrics_token(path: &Path) -> Result<String, Refusal> {
 }
 
 impl Args {
+    fn transfer_listen(&self) -> Result<Option<SocketAddr>, Refusal> {
+        let has_own_nats = self.nats.as_deref().is_none_or(str::is_empty);
+        let beside = if has_own_nats {
+            self.nats_listen
+        } else {
+            self.listen
+        };
+        match self.transfer_listen.as_deref() {
+            None | Some("") => Ok(Some(SocketAddr::new(beside.ip(), 0))),
+            Some("off") => Ok(None),
+            Some(given) => given.parse().map(Some).map_err(|_| {
+                Refusal::bad_input(
+                    format!("`{given}` is not an address to listen on"),
+                    "give --transfer-listen one such as 0.0.0.0:7421, or `off`",
+                )
+            }),
+        }
+    }
+
     fn settings(&self, home: &Home) -> anyhow::Result<Settings> {
         let host = self.host.clone().unwrap_or_else(muster_worker::host_name);
         let tls = match self.tls_cert.clone().zip(self.tls_key.clone()) {
@@ -160,6 +185,8 @@ impl Args {
             .transpose()?;
         Ok(Settings {
             listen: self.listen,
+            transfer_listen: self.transfer_listen()?,
+            blobs: self.blobs.place()?,
             host,
             tls,
             lease_ms: self.lease,

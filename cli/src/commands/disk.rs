@@ -1,7 +1,7 @@
 //! `muster disk`: says what takes the space on the coordinator and the workers, and what `gc` would free.
 
 use muster_client::Client;
-use muster_proto::api::{BackupsKept, DiskReport, HomeDisk, Taken, Warning};
+use muster_proto::api::{BackupsKept, BucketUse, DiskReport, HomeDisk, Taken, Warning};
 use muster_proto::{Code, Refusal, features, text};
 
 use super::print_result;
@@ -45,6 +45,9 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
         if report.data_bytes > 0 {
             let size = text::bytes(report.data_bytes);
             outln!("data sets take {size}; `muster data list` shows them")?;
+        }
+        if let Some(bucket) = &report.bucket {
+            print_bucket(bucket)?;
         }
         if let Some(backups) = &report.backups {
             print_backups(backups)?;
@@ -147,6 +150,19 @@ fn print_owners_and_jobs(report: &DiskReport) -> std::io::Result<()> {
         table.print()?;
     }
     Ok(())
+}
+
+fn print_bucket(bucket: &BucketUse) -> std::io::Result<()> {
+    let still = match bucket.files_to_move {
+        0 => String::new(),
+        count => format!("; {} still to be moved", text::count(count, "file")),
+    };
+    outln!(
+        "{} ({}) in {}{still}",
+        text::count(bucket.files, "file"),
+        text::bytes(bucket.bytes),
+        show::plain(&bucket.place)
+    )
 }
 
 fn print_backups(backups: &BackupsKept) -> std::io::Result<()> {

@@ -136,6 +136,7 @@ impl Findings {
         for warning in warnings {
             match warning.kind {
                 WarningKind::BackupFailed => self.add("backup", Level::Problem, warning.message),
+                WarningKind::Bucket => self.add("bucket", Level::Problem, warning.message),
                 _ => self.add("disk", Level::Note, warning.message),
             }
         }

@@ -7,6 +7,7 @@ use muster_coordinator::backup::{self, Restored};
 use muster_proto::{Refusal, text};
 
 use super::print_result;
+use crate::blob_args::BlobArgs;
 use crate::{CommandResult, Global, show};
 
 #[derive(clap::Args)]
@@ -24,6 +25,8 @@ pub struct Args {
     /// Go on even if the backup lacks a whole copy of some files
     #[arg(long, requires = "file")]
     force: bool,
+    #[command(flatten)]
+    blobs: BlobArgs,
 }
 
 fn open(file: &Path) -> Result<Box<dyn Read>, Refusal> {
@@ -41,11 +44,12 @@ fn open(file: &Path) -> Result<Box<dyn Read>, Refusal> {
 
 pub fn run(global: &Global, args: &Args) -> CommandResult {
     let root = muster_client::home()?;
+    let blobs = args.blobs.place()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     let restored = match &args.file {
-        Some(file) => runtime.block_on(backup::restore(&root, open(file)?, args.force))?,
+        Some(file) => runtime.block_on(backup::restore(&root, open(file)?, args.force, &blobs))?,
         None => runtime.block_on(backup::record_in_place(&root))?,
     };
     print_result(global, &restored, || print(&restored, &root))

@@ -1,16 +1,19 @@
 //! Uploads files to the pool and downloads them from it. Each is named by its hash, and checked against it.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use muster_net::direct::Uploaded;
+use muster_proto::api::ADDRESS_HEADER;
 use muster_proto::files::Tree;
 use muster_proto::ids::Hashing;
-use muster_proto::wire::{self, Pack, altered};
-use muster_proto::{Hash, Refusal, WorkerName, limits};
+use muster_proto::wire::{self, Pack, UploadStep, altered, goes_directly};
+use muster_proto::{Code, Hash, Refusal, WorkerName, limits};
 
 use super::{Client, response};
 
@@ -29,6 +32,15 @@ pub enum Source {
 }
 
 impl Source {
+    /// Opens the file, if a pool with a bucket keeps it there.
+    fn open_if_direct(&self) -> io::Result<Option<fs::File>> {
+        let Source::File(path) = self else {
+            return Ok(None);
+        };
+        let file = fs::File::open(path)?;
+        Ok(goes_directly(file.metadata()?.len(), &file)?.then_some(file))
+    }
+
     /// Returns the content, if it is small enough to share a request with others.
     fn read_if_small(&self) -> io::Result<Option<Cow<'_, [u8]>>> {
         Ok(match self {
@@ -52,7 +64,14 @@ impl Client {
         let missing: Vec<Hash> = self.post("/blobs/missing", &blobs.keys().collect::<Vec<_>>())?;
         let mut pack = Pack::new();
         let mut contents = Vec::new();
+        let mut may_have_bucket = true;
         for (&hash, source) in missing.iter().filter_map(|hash| blobs.get_key_value(hash)) {
+            if may_have_bucket && let Some(file) = source.open_if_direct()? {
+                may_have_bucket = self.upload_to_bucket(hash, &file)?;
+                if may_have_bucket {
+                    continue;
+                }
+            }
             let Some(content) = source.read_if_small()? else {
                 self.upload_alone(hash, source)?;
                 continue;
@@ -78,6 +97,17 @@ impl Client {
         Ok(hash)
     }
 
+    /// Uploads a file straight to the pool's bucket. Returns false if there is none, or it cannot be reached.
+    fn upload_to_bucket(&self, hash: Hash, file: &fs::File) -> anyhow::Result<bool> {
+        let next_step = |upload| match self.post(&format!("/blobs/{hash}/upload"), &upload) {
+            // An older coordinator has no such route.
+            Err(refusal) if refusal.code == Code::NotFound => Ok(UploadStep::NoAddress),
+            step => anyhow::Ok(step?),
+        };
+        let uploaded = self.direct.upload(file, next_step, &|| false)?;
+        Ok(matches!(uploaded, Uploaded::Stored))
+    }
+
     fn upload_alone(&self, hash: Hash, source: &Source) -> Result<(), Refusal> {
         let send = |url| match source {
             Source::Bytes(bytes) => self.prepare(self.agent.put(url)).send(bytes),
@@ -95,19 +125,49 @@ impl Client {
         holder: Option<&WorkerName>,
         out: impl Write,
     ) -> anyhow::Result<()> {
-        let path = format!("/blobs/{hash}");
-        let query = [("holder", holder.map(ToString::to_string))];
-        let mut answer = self.fetch(&path, &query)?;
-        while answer.status() == ureq::http::StatusCode::ACCEPTED {
-            std::thread::sleep(POLL_INTERVAL);
-            answer = self.fetch(&path, &query)?;
-        }
         let mut out = Hashing::new(out);
-        io::copy(&mut response::reader(answer), &mut out)?;
+        let with_bytes = Cell::new(None);
+        let locate = || {
+            let answer = self.fetch_blob(hash, holder, true)?;
+            if answer.headers().contains_key(ADDRESS_HEADER) {
+                return anyhow::Ok(Some(response::json(answer)?));
+            }
+            with_bytes.set(Some(answer));
+            Ok(None)
+        };
+        if !self.direct.download(&mut out, locate, &|| false)? {
+            let mut bytes = response::reader(match with_bytes.take() {
+                Some(answer) => answer,
+                None => self.fetch_blob(hash, holder, false)?,
+            });
+            // The bucket has given the first of them.
+            io::copy(&mut bytes.by_ref().take(out.size()), &mut io::sink())?;
+            io::copy(&mut bytes, &mut out)?;
+        }
         if out.finish().0 == hash {
             Ok(())
         } else {
             Err(altered(hash).into())
+        }
+    }
+
+    /// Asks for a blob until the pool has it. With `direct`, the answer may be its address in the bucket.
+    fn fetch_blob(
+        &self,
+        hash: Hash,
+        holder: Option<&WorkerName>,
+        direct: bool,
+    ) -> Result<response::Response, Refusal> {
+        let query = [
+            ("holder", holder.map(ToString::to_string)),
+            ("direct", direct.then(|| "true".to_owned())),
+        ];
+        loop {
+            let answer = self.fetch(&format!("/blobs/{hash}"), &query)?;
+            if answer.status() != ureq::http::StatusCode::ACCEPTED {
+                return Ok(answer);
+            }
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 

@@ -105,6 +105,7 @@ impl Client {
             .timeout_connect(Some(CONNECT_TIMEOUT));
         Client {
             agent: config.build().into(),
+            direct: Default::default(),
             address: RefCell::new(address),
             location,
             retry_period: Cell::new(RETRY_PERIOD),

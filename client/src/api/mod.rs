@@ -14,6 +14,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use backon::{BlockingRetryable, ConstantBuilder};
+use muster_net::direct::Direct;
 use muster_proto::files::to_json;
 use muster_proto::trace::TRACEPARENT;
 use muster_proto::{Code, Refusal};
@@ -44,6 +45,8 @@ pub type Query<'a> = [(&'a str, Option<String>)];
 #[derive(Clone)]
 pub struct Client {
     agent: Agent,
+    /// The transfers to and from the pool's bucket, which never see the token.
+    direct: Arc<Direct>,
     address: RefCell<Address>,
     location: Location,
     retry_period: Cell<Duration>,

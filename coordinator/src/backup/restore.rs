@@ -15,6 +15,7 @@ use serde::Serialize;
 use super::unpack::unpack;
 use crate::evidence;
 use crate::pool::{Pool, Settings};
+use crate::storage::bucket::BlobPlace;
 use crate::storage::home::{self, Home};
 use crate::storage::store;
 
@@ -38,7 +39,12 @@ pub struct Restored {
 }
 
 /// Makes a pool in the home `root` from a backup. With `force`, it does so even if some of the files that its ledger names are not whole.
-pub async fn restore(root: &Path, archive: impl Read, force: bool) -> anyhow::Result<Restored> {
+pub async fn restore(
+    root: &Path,
+    archive: impl Read,
+    force: bool,
+    blobs: &BlobPlace,
+) -> anyhow::Result<Restored> {
     let place = home::folder(root);
     let staging = root.join("restoring");
     if !is_unused(&place)? || home::holder(root).is_some() {
@@ -57,7 +63,7 @@ pub async fn restore(root: &Path, archive: impl Read, force: bool) -> anyhow::Re
     fs::remove_dir_all(&staging)?;
     let home = Home::lock(&staging)?;
     let built = async {
-        let taken = unpack(&home, archive).map_err(Refusal::from)?;
+        let taken = unpack(&home, archive, blobs).map_err(Refusal::from)?;
         let restored = Restored {
             taken: Some(taken),
             ..record(home, true).await?
@@ -121,7 +127,11 @@ pub async fn record_in_place(root: &Path) -> anyhow::Result<Restored> {
 
 async fn record(home: Home, is_from_backup: bool) -> anyhow::Result<Restored> {
     let is_cluster = home.folder.join(home::CLUSTER_MARK).exists();
-    let (pool, _) = Pool::open(home, Settings::default(), false)?;
+    let settings = Settings {
+        blobs: BlobPlace::AsBefore,
+        ..Settings::default()
+    };
+    let (pool, _) = Pool::open(home, settings, false)?;
     let head = pool.head();
     let files = evidence::audit_pool(&pool).await?;
     let has_lost_shells = is_from_backup && !is_cluster;

@@ -5,11 +5,13 @@ use std::io::Read;
 
 use muster_engine::decider::{Commit, JobRow, LedgerLine};
 use muster_engine::queue::PoolRecord;
+use muster_net::direct::Direct;
 use muster_proto::ledger::{Entry, Event};
 use muster_proto::{Hash, JobId, Refusal, Timestamp, disk, limits};
 
 use super::read::{self, Part};
 use crate::storage::blobs::Blobs;
+use crate::storage::bucket::{BlobPlace, Bucket};
 use crate::storage::error::{Result, if_whole};
 use crate::storage::home::Home;
 use crate::storage::saved_jobs::replay;
@@ -19,10 +21,12 @@ use crate::storage::store::Writer;
 const BLOBS_AT_ONCE: usize = 1_000;
 
 /// Fills an empty home, and returns when the backup was taken.
-pub fn unpack(home: &Home, archive: impl Read) -> Result<Timestamp> {
+pub fn unpack(home: &Home, archive: impl Read, place: &BlobPlace) -> Result<Timestamp> {
+    let bucket = Bucket::open(&home.folder, place)?;
     let writer = Writer::open(&home.folder)?;
     let mut unpacker = Unpacker {
-        blobs: Blobs::open(&home.folder, writer.store().clone())?,
+        blobs: Blobs::open(&home.folder, writer.store().clone(), bucket)?,
+        direct: Direct::default(),
         writer,
         record: PoolRecord::default(),
         small_blobs: Vec::new(),
@@ -44,6 +48,7 @@ pub fn unpack(home: &Home, archive: impl Read) -> Result<Timestamp> {
 struct Unpacker {
     writer: Writer,
     blobs: Blobs,
+    direct: Direct,
     /// The pool's record, as the events so far have left it.
     record: PoolRecord,
     /// The blobs that wait for the next commit.
@@ -81,7 +86,10 @@ impl Unpacker {
     /// Stores a blob if it has its hash, and returns whether it has.
     fn write_blob(&mut self, hash: Hash, size: u64, content: &mut dyn Read) -> Result<bool> {
         if size > limits::SMALL_BLOB_BYTES {
-            return Ok(if_whole(self.blobs.put_stream(hash, content))?.is_some());
+            let is_whole = if_whole(self.blobs.put_stream(hash, content))?.is_some();
+            // With a bucket, the disk needs room for only one large blob at a time.
+            self.blobs.move_blob(hash, &self.direct)?;
+            return Ok(is_whole);
         }
         let mut bytes = Vec::new();
         content.read_to_end(&mut bytes)?;

@@ -179,6 +179,10 @@ impl Files<'_> {
         };
         let bytes = match self.attached.get(&file.sha256) {
             Some(bytes) => bytes.clone(),
+            // It is too large, and no heartbeat waits for the bucket to learn that.
+            None if self.pool.blobs.is_in_bucket(file.sha256)? => {
+                vec![b' '; limits::FOLLOW_UP_BYTES as usize + 1]
+            }
             None => {
                 self.pool
                     .blobs

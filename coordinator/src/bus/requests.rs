@@ -91,12 +91,19 @@ async fn dispatch(pool: &Arc<Pool>, worker: WorkerName, frame: Bytes) -> Result<
             reply_from_disk(pool, |pool| pool.wanted_blobs(hashes)).await
         }
         Request::Room => reply_from_disk(pool, |pool| pool.blobs.room()).await,
+        Request::DirectRoom => reply_from_disk(pool, Pool::direct_room).await,
+        Request::Upload { hash, upload } => {
+            reply_from_disk(pool, move |pool| pool.step_of_worker(worker, hash, upload)).await
+        }
+        Request::Locate { hash } => {
+            reply_from_disk(pool, move |pool| pool.locate_for_worker(hash)).await
+        }
         Request::PutPack { pack } => {
             reply_from_disk(pool, move |pool| pool.store_blobs(&unpack(&pack, &bytes)?)).await
         }
         Request::PutPart { hash, offset } => {
             reply_from_disk(pool, move |pool| {
-                pool.blobs.put_part(&worker, hash, offset, &bytes)
+                pool.blobs.put_part(&worker, hash, offset, &bytes, false)
             })
             .await
         }

@@ -79,6 +79,11 @@ impl History for Disk {
     }
 
     fn blob(&self, hash: Hash, most: usize) -> Result<Vec<u8>, Refusal> {
+        // The decider never waits for the network. What it may read is never in the bucket.
+        if self.blobs.is_in_bucket(hash)? {
+            let message = format!("the file {hash:.12} is too large");
+            return Err(Refusal::bad_input(message, "make it smaller"));
+        }
         Ok(self.blobs.part(hash, 0, most)?.0)
     }
 

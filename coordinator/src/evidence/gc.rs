@@ -53,9 +53,11 @@ pub async fn collect_garbage(pool: &Arc<Pool>, request: GcRequest) -> Result<GcR
         }
     }
     report = remove_unreferenced_blobs(pool, receipts, dry_run, report).await?;
-    report.leftover_bytes = pool
-        .blocking(move |pool| leftovers::remove(pool, chosen.as_deref(), dry_run))
-        .await?;
+    let remove_leftovers = move |pool: &Pool| {
+        let on_disk = leftovers::remove(pool, chosen.as_deref(), dry_run)?;
+        Ok(on_disk + leftovers::remove_from_bucket(pool, dry_run)?)
+    };
+    report.leftover_bytes = pool.blocking(remove_leftovers).await?;
     if !dry_run {
         let before = pool.store.file_size()?;
         pool.decider.ask(CompactStore).await?;

@@ -22,7 +22,7 @@ pub async fn tidy(pool: Arc<Pool>) {
     loop {
         tokio::time::sleep(TIDY_EVERY).await;
         pool.uploads.expire();
-        if let Err(refusal) = pool.blocking(|pool| Ok(pool.blobs.sweep_uploads()?)).await {
+        if let Err(refusal) = pool.blocking(|pool| pool.blobs.sweep_uploads()).await {
             tracing::warn!("abandoned uploads could not be removed: {refusal}");
         }
     }
@@ -51,4 +51,14 @@ pub fn remove(pool: &Pool, only: Option<&[JobId]>, dry_run: bool) -> Result<u64>
         }
     }
     Ok(bytes)
+}
+
+/// Removes from the bucket stalled uploads and the objects that are no blobs, and returns their bytes.
+pub fn remove_from_bucket(pool: &Pool, dry_run: bool) -> Result<u64> {
+    let Some(bucket) = &pool.blobs.bucket else {
+        return Ok(0);
+    };
+    let spared = pool.uploads.in_progress();
+    let in_parts = bucket.abort_uploads(STALLED_UPLOAD, &spared, dry_run)?;
+    Ok(in_parts + bucket.remove_strays(&spared, dry_run)?)
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use muster_engine::decider::commands::ListWorkers;
-use muster_proto::api::{DiskReport, HomeDisk, JobDisk, OwnerDisk, Taken, WorkerState};
+use muster_proto::api::{BucketUse, DiskReport, HomeDisk, JobDisk, OwnerDisk, Taken, WorkerState};
 use muster_proto::space::{DiskSpace, measure_parts};
 use muster_proto::{JobId, Refusal, WorkerName};
 
@@ -84,9 +84,24 @@ fn measure_coordinator(pool: &Pool, workers: &BTreeSet<WorkerName>) -> Result<Di
         jobs,
         data_bytes: tally.data_bytes,
         gc_bytes: tally.gc_bytes,
+        bucket: bucket_use(pool)?,
         backups: None,
         warnings: Vec::new(),
     })
+}
+
+fn bucket_use(pool: &Pool) -> Result<Option<BucketUse>> {
+    let Some(bucket) = &pool.blobs.bucket else {
+        return Ok(None);
+    };
+    let files_to_move = bucket.to_move().len() as u64;
+    let entries = bucket.entries()?;
+    Ok(Some(BucketUse {
+        place: bucket.url(),
+        files: entries.len() as u64,
+        bytes: entries.iter().map(|(_, entry)| entry.size).sum(),
+        files_to_move,
+    }))
 }
 
 /// Adds up the files. Bulky files count only on `workers`, so not on one that was forgotten.
@@ -95,8 +110,10 @@ fn tally(pool: &Pool, workers: &BTreeSet<WorkerName>) -> Result<Tally> {
     let stored = pool.blobs.list()?;
     let arriving = pool.uploads.in_progress();
     let references = References::gather(pool, None, Vec::new())?;
+    // A bucket that does not answer is among the report's warnings.
+    let in_bucket = leftovers::remove_from_bucket(pool, true).unwrap_or(0);
     let mut tally = Tally {
-        gc_bytes: leftovers::remove(pool, None, true)?,
+        gc_bytes: leftovers::remove(pool, None, true)? + in_bucket,
         ..Tally::default()
     };
     for (hash, size) in stored {

@@ -1,22 +1,24 @@
 //! The routes by which users upload and download stored files.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
-use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use futures_util::TryStreamExt;
-use muster_proto::wire::{self, Pack};
+use muster_proto::access::Caller;
+use muster_proto::api::ADDRESS_HEADER;
+use muster_proto::wire::{self, Pack, Upload, UploadStep};
 use muster_proto::{Code, Hash, Refusal, WorkerName, limits};
 use serde::Deserialize;
 use tokio::fs::File;
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
 use super::extract::{ChangeRequest, QueryOf, unreadable_body};
-use super::reply::{CHUNK_BYTES, Refused, Reply, Shared};
+use super::reply::{CHUNK_BYTES, Refused, Reply, Shared, streamed};
 use crate::pool::{Availability, Pool};
 use crate::storage::blobs::Blob;
 use crate::storage::error;
@@ -25,6 +27,7 @@ use crate::storage::error;
 const PACKED_BLOB_BYTES: u64 = limits::MIB;
 /// The most that a pack holds, and so the memory that its request takes.
 const PACK_BYTES: u64 = 4 * limits::MIB;
+const OCTETS: &str = "application/octet-stream";
 
 fn parse(hash: &str) -> Result<Hash, Refusal> {
     hash.parse()
@@ -61,16 +64,16 @@ pub async fn get_pack(
         let mut bytes = Vec::new();
         for hash in body.into_iter().take(limits::HASHES_PER_REQUEST) {
             let room = PACKED_BLOB_BYTES.min(PACK_BYTES - bytes.len() as u64);
-            let Some((blob, size)) = pool.blobs.find(hash)?.filter(|(_, size)| *size <= room)
-            else {
-                break;
+            let mut reader = match pool.blobs.open_blob(hash)? {
+                Some(blob) if blob.size()? <= room => blob.read(hash, 0, room)?,
+                _ => break,
             };
-            pack.push((hash, blob.take(size).read_to_end(&mut bytes)? as u64));
+            pack.push((hash, reader.read_to_end(&mut bytes)? as u64));
         }
         Ok(wire::encode(&pack, &bytes))
     };
     let frame = pool.blocking(read).await?;
-    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], frame).into_response())
+    Ok(([(header::CONTENT_TYPE, OCTETS)], frame).into_response())
 }
 
 /// Stores one blob of any size.
@@ -89,11 +92,26 @@ pub async fn put(State(pool): Shared, Path(hash): Path<String>, body: Body) -> R
     ))
 }
 
+/// Says what the user does next to upload a large blob straight to the pool's bucket.
+pub async fn next_step(
+    State(pool): Shared,
+    Extension(caller): Extension<Caller>,
+    Path(hash): Path<String>,
+    ChangeRequest { body, .. }: ChangeRequest<Upload>,
+) -> Reply<UploadStep> {
+    let hash = parse(&hash)?;
+    let step = move |pool: &Pool| pool.step_of_user(&caller.name, hash, body);
+    Ok(Json(pool.blocking(step).await?))
+}
+
 /// The query of a download.
 #[derive(Deserialize)]
 pub struct HolderQuery {
     /// The worker that has it, if it is bulky.
     holder: Option<WorkerName>,
+    /// Whether a blob in the bucket is to be answered with its signed address.
+    #[serde(default)]
+    direct: bool,
 }
 
 /// Answers with a blob, or with 202 while a bulky file is being fetched from its worker.
@@ -122,6 +140,17 @@ pub async fn get(
             File::from_std(file),
             CHUNK_BYTES,
         )),
+        Blob::Object(bucket, entry) if query.direct => {
+            let address = Json(bucket.sign_download(&entry));
+            return Ok(([(ADDRESS_HEADER, "true")], address).into_response());
+        }
+        object @ Blob::Object(..) => {
+            let open = move |_: &Pool| object.read(hash, 0, u64::MAX);
+            let mut reader = pool.blocking(open).await?;
+            let copy =
+                move |_: &Pool, out: &mut dyn Write| Ok(io::copy(&mut reader, out).map(drop)?);
+            return Ok(streamed(pool, OCTETS, copy));
+        }
     };
-    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], body).into_response())
+    Ok(([(header::CONTENT_TYPE, OCTETS)], body).into_response())
 }

@@ -13,7 +13,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, getrlimit};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_io_timeout::TimeoutWriter;
@@ -29,6 +29,9 @@ const FILES_PER_CONNECTION: u64 = 2;
 /// With fewer, one browser would keep every command waiting.
 const FEWEST_CONNECTIONS: usize = 8;
 
+/// TLS by itself would make a system call for every few kilobytes of an upload.
+const TLS_READ_BYTES: usize = 128 << 10;
+
 /// For a handshake, and for the headers of each request. It is longer than the command line keeps an idle connection.
 const IDLE: Duration = Duration::from_secs(20);
 /// The same while over half of the connections are taken, so that silent ones soon make way.
@@ -43,6 +46,8 @@ const STALLED_ANSWER: Duration = Duration::from_secs(300);
 pub struct Connections {
     free: Arc<Semaphore>,
     limit: usize,
+    /// The part of that room which one listener may take.
+    share: Arc<Semaphore>,
 }
 
 impl Connections {
@@ -54,6 +59,15 @@ impl Connections {
         Connections {
             free: Arc::new(Semaphore::new(limit)),
             limit,
+            share: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)),
+        }
+    }
+
+    /// Returns the same room for a listener that may take only a quarter of it.
+    pub fn quarter(&self) -> Connections {
+        Connections {
+            share: Arc::new(Semaphore::new(self.limit / 4)),
+            ..self.clone()
         }
     }
 
@@ -62,6 +76,9 @@ impl Connections {
         loop {
             // Unlike tokio's, this `accept` waits out errors such as a lack of files.
             let (stream, _) = Listener::accept(&mut listener).await;
+            let Ok(share) = self.share.clone().acquire_owned().await else {
+                return;
+            };
             let Ok(permit) = self.free.clone().acquire_owned().await else {
                 return;
             };
@@ -74,13 +91,14 @@ impl Connections {
                 match tls {
                     None => answer_requests(stream, app, idle).await,
                     Some(tls) => {
+                        let stream = BufReader::with_capacity(TLS_READ_BYTES, stream);
                         if let Ok(Ok(stream)) = tokio::time::timeout(idle, tls.accept(stream)).await
                         {
                             answer_requests(stream, app, idle).await;
                         }
                     }
                 }
-                drop(permit);
+                drop((permit, share));
             });
         }
     }

@@ -28,6 +28,7 @@ mod slurm;
 mod strict;
 mod studies;
 mod submissions;
+mod transfers;
 mod units;
 mod usage;
 mod workers;

@@ -93,6 +93,7 @@ fn api() -> Router<Arc<Pool>> {
         .route("/blobs/missing", post(blobs::missing))
         .route("/blobs/read", post(blobs::get_pack))
         .route("/blobs/{hash}", get(blobs::get).put(blobs::put))
+        .route("/blobs/{hash}/upload", post(blobs::next_step))
         .route("/events", get(ledger::events))
         .route("/ledger", get(ledger::export))
         .route("/audit", get(ledger::audit))

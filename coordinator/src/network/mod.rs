@@ -2,4 +2,5 @@
 
 pub mod addresses;
 pub mod broker;
+pub mod tickets;
 pub mod tls;

@@ -84,12 +84,25 @@ pub fn acceptor(Files { cert, key }: &Files) -> Result<TlsAcceptor, Refusal> {
     let chain: Vec<_> = chain.map_err(|error| unusable(cert, error.to_string()))?;
     let private =
         PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, error.to_string()))?;
+    acceptor_with(chain, private).map_err(|error| unusable(cert, error.to_string()))
+}
+
+/// Makes a certificate for `name` whose key is never stored. Returns it as PEM, with its acceptor.
+pub(crate) fn for_one_start(name: &str) -> anyhow::Result<(String, TlsAcceptor)> {
+    let key = KeyPair::generate()?;
+    let certificate = CertificateParams::new([name.to_owned()])?.self_signed(&key)?;
+    let private = PrivateKeyDer::from_pem_slice(key.serialize_pem().as_bytes())?;
+    let acceptor = acceptor_with(vec![certificate.der().clone()], private)?;
+    Ok((certificate.pem(), acceptor))
+}
+
+fn acceptor_with(
+    chain: Vec<CertificateDer<'static>>,
+    private: PrivateKeyDer<'static>,
+) -> Result<TlsAcceptor, rustls::Error> {
     let config = rustls::ServerConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| {
-            builder
-                .with_no_client_auth()
-                .with_single_cert(chain, private)
-        });
-    Ok(Arc::new(config.map_err(|error| unusable(cert, error.to_string()))?).into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, private)?;
+    Ok(Arc::new(config).into())
 }

@@ -63,6 +63,9 @@ impl Pool {
         let altered = self.blobs.find_altered(&hashes)?;
         if !altered.is_empty() {
             tracing::warn!("the stored copies of {altered:?} were altered, and are replaced");
+            if let Some(bucket) = &self.blobs.bucket {
+                altered.iter().try_for_each(|&hash| bucket.remove(hash))?;
+            }
             self.remove_blobs(&altered)?;
         }
         self.blobs.lacking(hashes)

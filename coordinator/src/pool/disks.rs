@@ -92,6 +92,13 @@ impl Pool {
             worker: None,
             message: format!("the last scheduled backup failed: {reason}"),
         }));
+        let bucket = self.blobs.bucket.as_ref();
+        let trouble = bucket.and_then(|bucket| bucket.trouble());
+        warnings.extend(trouble.map(|Refusal { message, remedy, .. }| Warning {
+            kind: WarningKind::Bucket,
+            worker: None,
+            message: format!("{message}, so its files cannot be read, and new ones wait on the coordinator's disk; {remedy}"),
+        }));
         if self.is_local && self.settings.broker.is_none() {
             return Ok(warnings);
         }

@@ -1,5 +1,6 @@
 //! What all of the coordinator's tasks share, and the operations on files that several of them need.
 
+mod addresses;
 mod blobs;
 mod bulky_requests;
 mod catalogue;

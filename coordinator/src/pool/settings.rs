@@ -8,11 +8,16 @@ use std::time::Duration;
 use muster_proto::trace::Collector;
 
 use crate::network::{broker, tls};
+use crate::storage::bucket::BlobPlace;
 
 /// What a coordinator is started with.
 pub struct Settings {
     /// The address of the HTTP API.
     pub listen: SocketAddr,
+    /// The address at which workers put and get large blobs. Without one, those go over the bus.
+    pub transfer_listen: Option<SocketAddr>,
+    /// Where large blobs are kept.
+    pub blobs: BlobPlace,
     /// The name by which other machines reach this one.
     pub host: String,
     /// The API's certificate. Without one, it serves plain HTTP.
@@ -46,6 +51,8 @@ impl Default for Settings {
     fn default() -> Self {
         Settings {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            transfer_listen: None,
+            blobs: BlobPlace::Unstated,
             host: Ipv4Addr::LOCALHOST.to_string(),
             tls: None,
             lease_ms: muster_proto::limits::LEASE_MS,

@@ -1,7 +1,7 @@
 //! Defines [`Pool`], the shared state through which every task of a running coordinator reaches the store, the
 //! blobs and the decider.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
 use muster_engine::allocator::Allocator;
@@ -21,7 +21,9 @@ use super::settings::Settings;
 use super::uploads::Uploads;
 use super::usage::UsageBookmarks;
 use crate::decider::{self, DeciderHandle, Disk, Signals, stopping};
+use crate::network::tickets::Tickets;
 use crate::storage::blobs::Blobs;
+use crate::storage::bucket::Bucket;
 use crate::storage::error::Result;
 use crate::storage::home::{self, Home};
 use crate::storage::live_logs::LiveLogs;
@@ -55,6 +57,8 @@ pub struct Pool {
     pub store: Arc<Store>,
     /// The stored files.
     pub blobs: Arc<Blobs>,
+    /// The signer of the addresses of the listener for transfers, once there is one.
+    pub tickets: OnceLock<Tickets>,
     /// People's own secrets.
     pub secrets: SecretsFile,
     /// The blobs that are being uploaded.
@@ -100,9 +104,11 @@ impl Pool {
         let signing_key = home.signing_key()?;
         let token = home.secret(home::TOKEN)?;
         let key = PoolKey(signing_key.verifying_key().to_bytes());
+        let bucket = Bucket::open(&home.folder, &settings.blobs).map_err(Refusal::from)?;
         let writer = Writer::open(&home.folder).map_err(Refusal::from)?;
         let store = writer.store().clone();
-        let blobs = Arc::new(Blobs::open(&home.folder, store.clone()).map_err(Refusal::from)?);
+        let blobs = Blobs::open(&home.folder, store.clone(), bucket).map_err(Refusal::from)?;
+        let blobs = Arc::new(blobs);
         let secrets = SecretsFile::open(&home.folder)?;
         let secret_names = std::env::var("MUSTER_SECRETS").unwrap_or_default();
         let config = Config {
@@ -133,6 +139,7 @@ impl Pool {
             signals,
             store,
             blobs,
+            tickets: OnceLock::new(),
             secrets,
             uploads: Uploads::default(),
             bulky_requests: BulkyRequests::default(),

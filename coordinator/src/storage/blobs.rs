@@ -1,31 +1,33 @@
-//! Content-addressed storage. Small blobs live in the store and large ones in files.
+//! Content-addressed storage. Small blobs live in the store, and others in files or in the pool's bucket.
 //!
 //! A file gets its name only after its bytes have been checked and synced, so a blob that is there
 //! is whole and durable. Small blobs are only read here, since the decider makes every write to the store.
 
-use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::JoinHandle;
-use std::time::Duration;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use muster_proto::disk::{self, if_found};
+use muster_proto::disk::if_found;
 use muster_proto::files::Tree;
 use muster_proto::ids::Hashing;
 use muster_proto::plan::Plan;
 use muster_proto::{Hash, Refusal, WorkerName, limits};
 
-use crate::storage::error::{Error, Result, altered, missing};
+use crate::storage::bucket::{Bucket, Entry};
+use crate::storage::checks::Checks;
+use crate::storage::drafts::Drafts;
+use crate::storage::error::{Error, Result, altered, if_whole, missing};
+use crate::storage::hash_folder::HashFolder;
 use crate::storage::store::Store;
 
 /// An upload that has not grown for this long was given up.
 const ABANDONED: Duration = Duration::from_secs(24 * 3600);
 
-/// Large uploads leave this much of the disk free, or a tenth of a small disk, so that the store and other jobs go on.
-const RESERVE_BYTES: u64 = 256 * limits::MIB;
+/// For how long one request asks the bucket whether it still has the blobs that an uploader offers.
+const ASKING_THE_BUCKET: Duration = Duration::from_secs(2);
 
 /// A blob that has been found.
 pub enum Blob {
@@ -33,68 +35,108 @@ pub enum Blob {
     Small(Vec<u8>),
     /// One that has a file of its own.
     File(File),
+    /// One in the bucket, which has not been asked for it yet.
+    Object(Arc<Bucket>, Entry),
 }
 
 /// The bytes of a blob, wherever they are.
-pub trait BlobReader: Read + Seek + Send {}
-impl<T: Read + Seek + Send> BlobReader for T {}
+pub type BlobReader = Box<dyn Read + Send>;
+
+impl Blob {
+    /// Its size.
+    pub fn size(&self) -> io::Result<u64> {
+        Ok(match self {
+            Blob::Small(bytes) => bytes.len() as u64,
+            Blob::File(file) => file.metadata()?.len(),
+            Blob::Object(_, entry) => entry.size,
+        })
+    }
+
+    /// Opens up to `most` of its bytes, from `offset` on.
+    pub fn read(self, hash: Hash, offset: u64, most: u64) -> Result<BlobReader> {
+        let offset = offset.min(self.size()?);
+        Ok(match self {
+            Blob::Small(bytes) => {
+                let mut cursor = Cursor::new(bytes);
+                cursor.set_position(offset);
+                Box::new(cursor.take(most))
+            }
+            Blob::File(mut file) => {
+                file.seek(SeekFrom::Start(offset))?;
+                Box::new(file.take(most))
+            }
+            Blob::Object(bucket, entry) => Box::new(bucket.read(hash, entry, offset, most)?),
+        })
+    }
+}
 
 /// The pool's blobs, and the drafts of those that are being uploaded.
 pub struct Blobs {
     store: Arc<Store>,
-    files: PathBuf,
-    uploads: PathBuf,
-    /// The threads that check uploaded drafts, by the path of the draft.
-    sealing: Mutex<HashMap<PathBuf, JoinHandle<Result<()>>>>,
+    pub(super) files: HashFolder,
+    /// The bucket, if the pool has one.
+    pub bucket: Option<Arc<Bucket>>,
+    drafts: Arc<Drafts>,
+    checks: Checks,
 }
 
 impl Blobs {
     /// Opens the blobs in the coordinator's `folder`.
-    pub fn open(folder: &Path, store: Arc<Store>) -> Result<Blobs> {
-        let files = folder.join("blobs");
-        let uploads = folder.join("uploads");
-        fs::create_dir_all(&files)?;
-        fs::create_dir_all(&uploads)?;
+    pub fn open(folder: &Path, store: Arc<Store>, bucket: Option<Arc<Bucket>>) -> Result<Blobs> {
         let blobs = Blobs {
             store,
-            files,
-            uploads,
-            sealing: Mutex::default(),
+            files: HashFolder::open(folder.join("blobs"))?,
+            bucket,
+            drafts: Arc::new(Drafts::open(folder.join("uploads"))?),
+            checks: Checks::default(),
         };
-        blobs.sweep_uploads()?;
+        blobs.remove_drafts(ABANDONED, &HashSet::new(), false)?;
         Ok(blobs)
     }
 
-    fn path(&self, hash: Hash) -> PathBuf {
-        self.files.join(format!("{hash:.2}")).join(hash.to_string())
+    /// The bucket, if new large blobs are to be kept there.
+    pub fn bucket_for_uploads(&self) -> Option<&Arc<Bucket>> {
+        self.bucket.as_ref().filter(|it| !it.is_being_emptied)
     }
 
-    /// Opens a blob, if it is stored.
+    /// Opens a blob, if it is stored. It reads only the coordinator's disk.
     pub fn open_blob(&self, hash: Hash) -> Result<Option<Blob>> {
         if let Some(bytes) = self.store.read(|reader| reader.blob(hash))? {
             return Ok(Some(Blob::Small(bytes)));
         }
-        Ok(if_found(File::open(self.path(hash)))?.map(Blob::File))
+        self.open_large(hash)
+    }
+
+    fn open_large(&self, hash: Hash) -> Result<Option<Blob>> {
+        let as_file = || Ok(if_found(File::open(self.files.path(hash)))?.map(Blob::File));
+        match (as_file()?, &self.bucket) {
+            (None, Some(bucket)) => match bucket.entry(hash)? {
+                Some(entry) => Ok(Some(Blob::Object(bucket.clone(), entry))),
+                // It may have been brought back from the bucket just now.
+                None => as_file(),
+            },
+            (file, _) => Ok(file),
+        }
     }
 
     /// Returns a reader of a blob, and its size.
-    pub fn find(&self, hash: Hash) -> Result<Option<(Box<dyn BlobReader>, u64)>> {
-        Ok(match self.open_blob(hash)? {
-            Some(Blob::Small(bytes)) => {
-                let size = bytes.len() as u64;
-                Some((Box::new(Cursor::new(bytes)), size))
-            }
-            Some(Blob::File(file)) => {
-                let size = file.metadata()?.len();
-                Some((Box::new(file), size))
-            }
-            None => None,
-        })
+    pub fn find(&self, hash: Hash) -> Result<Option<(BlobReader, u64)>> {
+        let Some(blob) = self.open_blob(hash)? else {
+            return Ok(None);
+        };
+        let size = blob.size()?;
+        let reader = if_whole(blob.read(hash, 0, u64::MAX))?;
+        Ok(reader.map(|reader| (reader, size)))
     }
 
     /// Whether a blob is stored.
     pub fn has(&self, hash: Hash) -> Result<bool> {
         Ok(self.open_blob(hash)?.is_some())
+    }
+
+    /// Whether a blob is in the bucket alone, so that reading it may wait for the network.
+    pub fn is_in_bucket(&self, hash: Hash) -> Result<bool> {
+        Ok(self.bucket.is_some() && matches!(self.open_large(hash)?, Some(Blob::Object(..))))
     }
 
     /// Returns those of `hashes` that are not stored.
@@ -113,19 +155,42 @@ impl Blobs {
         let Some((reader, _)) = self.find(hash)? else {
             return Ok(None);
         };
-        Ok(Some(Hash::of_reader(reader)?))
+        let (found, size) = Hash::of_reader(reader)?;
+        if let Some(bucket) = self.bucket.as_ref().filter(|_| found != hash) {
+            bucket.note_altered(hash);
+        }
+        Ok(Some((found, size)))
     }
 
-    /// Returns those of `hashes` whose stored copies have gone bad. It reads no more than a request has time for.
+    /// Whether a blob is stored and unaltered. Of one in the bucket, the store's word is taken.
+    pub fn is_intact(&self, hash: Hash) -> Result<bool> {
+        match self.open_blob(hash)? {
+            None => Ok(false),
+            Some(Blob::Object(bucket, entry)) => bucket.seems_intact(hash, &entry),
+            Some(blob) => Ok(Hash::of_reader(blob.read(hash, 0, u64::MAX)?)?.0 == hash),
+        }
+    }
+
+    /// Returns those of `hashes` whose stored copies have gone bad. It looks at no more than a request has time for.
     pub fn find_altered(&self, hashes: &[Hash]) -> Result<Vec<Hash>> {
+        let started = Instant::now();
         let mut budget = limits::GIB;
         let mut altered = Vec::new();
         for &hash in hashes {
-            if let Some((reader, size)) = self.find(hash)?.filter(|(_, size)| *size <= budget) {
-                budget -= size;
-                if Hash::of_reader(reader)?.0 != hash {
-                    altered.push(hash);
+            let is_altered = match self.open_blob(hash)? {
+                Some(Blob::Object(bucket, entry)) => {
+                    started.elapsed() < ASKING_THE_BUCKET
+                        && bucket.trouble().is_none()
+                        && matches!(bucket.seems_intact(hash, &entry), Ok(false))
                 }
+                Some(blob) if blob.size()? <= budget => {
+                    budget -= blob.size()?;
+                    !self.is_intact(hash)?
+                }
+                _ => false,
+            };
+            if is_altered {
+                altered.push(hash);
             }
         }
         Ok(altered)
@@ -133,10 +198,11 @@ impl Blobs {
 
     /// Up to `most` bytes from `offset` on, and the blob's size.
     pub fn part(&self, hash: Hash, offset: u64, most: usize) -> Result<(Vec<u8>, u64)> {
-        let (mut source, size) = self.find(hash)?.ok_or_else(|| missing(hash))?;
+        let blob = self.open_blob(hash)?.ok_or_else(|| missing(hash))?;
+        let size = blob.size()?;
         let mut bytes = Vec::with_capacity(most.min(size as usize));
-        source.seek(SeekFrom::Start(offset.min(size)))?;
-        source.take(most as u64).read_to_end(&mut bytes)?;
+        blob.read(hash, offset, most as u64)?
+            .read_to_end(&mut bytes)?;
         Ok((bytes, size))
     }
 
@@ -171,111 +237,127 @@ impl Blobs {
 
     /// Stores a blob as a file, and checks its hash on the way.
     pub fn put_stream(&self, hash: Hash, mut source: impl Read) -> Result<()> {
-        let mut draft = tempfile::NamedTempFile::new_in(&self.uploads)?;
+        let mut draft = tempfile::NamedTempFile::new_in(&self.drafts.folder)?;
         let mut hashing = Hashing::new(&mut draft);
         io::copy(&mut source, &mut hashing)?;
         if hashing.finish().0 != hash {
             return Err(altered(hash));
         }
-        Ok(publish_draft(
-            draft.as_file(),
-            draft.path(),
-            &self.path(hash),
-        )?)
+        self.files.publish(hash, draft.as_file(), draft.path())?;
+        if let Some(bucket) = self.bucket_for_uploads() {
+            bucket.to_move().insert(hash);
+        }
+        Ok(())
     }
 
     /// How many bytes of large blobs the disk can still take.
     pub fn room(&self) -> Result<u64> {
-        let disk = rustix::fs::statvfs(&self.uploads).map_err(io::Error::from)?;
-        let reserve = RESERVE_BYTES.min(disk.f_blocks * disk.f_frsize / 10);
-        Ok((disk.f_bavail * disk.f_frsize).saturating_sub(reserve))
+        Ok(self.drafts.room()?)
     }
 
-    /// Each worker has its own draft of a blob, so that one's fault cannot spoil another's upload.
-    fn draft(&self, worker: &WorkerName, hash: Hash) -> PathBuf {
-        self.uploads.join(format!("{hash}.{worker}"))
-    }
-
-    /// Writes one part of a worker's upload into its draft.
-    pub fn put_part(
-        &self,
-        worker: &WorkerName,
-        hash: Hash,
-        offset: u64,
-        bytes: &[u8],
-    ) -> Result<()> {
-        if self.room()? < bytes.len() as u64 {
+    pub(super) fn must_have_room(&self, bytes: u64) -> Result<()> {
+        if self.room()? < bytes {
             return Err(Refusal::unavailable(
                 "the coordinator's disk is nearly full",
                 "make room, as with `muster gc`",
             )
             .into());
         }
-        let draft = self.draft(worker, hash);
-        // A part that was delayed must not write into a draft that is being checked, or has been.
-        let sealing = self.sealing.lock().unwrap_or_else(PoisonError::into_inner);
-        if sealing.contains_key(&draft) || self.path(hash).exists() {
-            return Ok(());
-        }
-        Ok(File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(draft)?
-            .write_all_at(bytes, offset)?)
+        Ok(())
     }
 
-    /// Whether a blob that was sent in parts is durable yet. Checking a large one takes longer than
+    /// Writes one part of a worker's upload into its draft. With `is_in_order`, it has sent all bytes before it.
+    pub fn put_part(
+        &self,
+        worker: &WorkerName,
+        hash: Hash,
+        offset: u64,
+        bytes: &[u8],
+        is_in_order: bool,
+    ) -> Result<()> {
+        self.must_have_room(bytes.len() as u64)?;
+        let draft = self.drafts.path(worker, hash);
+        // A part that was delayed must not wait for a draft that is being checked, or begin a new one.
+        if self.checks.is_running(&draft) || self.open_large(hash)?.is_some() {
+            return Ok(());
+        }
+        Ok(self.drafts.write(&draft, offset, bytes, is_in_order)?)
+    }
+
+    /// How many of a blob's first bytes a worker has uploaded.
+    pub fn arrived(&self, worker: &WorkerName, hash: Hash) -> u64 {
+        self.drafts.arrived(&self.drafts.path(worker, hash))
+    }
+
+    /// Whether a worker's draft is being checked. If that has failed, this says so once.
+    pub fn is_sealing(&self, worker: &WorkerName, hash: Hash) -> Result<bool> {
+        self.checks.poll(&self.drafts.path(worker, hash))
+    }
+
+    /// Whether a blob that was sent in parts is durable yet. Checking and syncing a large one may take longer than
     /// a request may, so it goes on between calls.
     pub fn seal(&self, worker: &WorkerName, hash: Hash) -> Result<bool> {
-        let draft = self.draft(worker, hash);
-        let place = self.path(hash);
-        let mut sealing = self.sealing.lock().unwrap_or_else(PoisonError::into_inner);
-        let check = match sealing.remove(&draft) {
-            Some(check) => check,
-            None if place.exists() => return Ok(true),
-            None => {
-                let draft = draft.clone();
-                std::thread::spawn(move || check_draft(hash, &draft, &place))
-            }
-        };
-        if !check.is_finished() {
-            sealing.insert(draft, check);
+        if self.is_sealing(worker, hash)? {
             return Ok(false);
         }
-        let broke_off = |_| Error::Damaged("a check of an upload broke off".to_owned());
-        check.join().map_err(broke_off)??;
-        Ok(true)
+        if self.open_large(hash)?.is_some() {
+            self.remove_draft(worker, hash)?;
+            return Ok(true);
+        }
+        let draft = self.drafts.path(worker, hash);
+        let (drafts, files) = (self.drafts.clone(), self.files.clone());
+        let bucket = self.bucket_for_uploads().cloned();
+        self.checks.start(&draft.clone(), move || {
+            drafts.publish(&draft, hash, &files)?;
+            if let Some(bucket) = bucket {
+                bucket.to_move().insert(hash);
+            }
+            Ok(())
+        });
+        Ok(false)
+    }
+
+    /// Removes a worker's draft of a blob that has been stored in another way.
+    pub fn remove_draft(&self, worker: &WorkerName, hash: Hash) -> Result<()> {
+        Ok(self.drafts.remove(&self.drafts.path(worker, hash))?)
     }
 
     /// Every blob, with its size.
     pub fn list(&self) -> Result<Vec<(Hash, u64)>> {
-        let mut blobs = self.store.read(|reader| reader.blobs())?;
-        for folder in fs::read_dir(&self.files)? {
-            for entry in fs::read_dir(folder?.path())? {
-                let entry = entry?;
-                let hash = entry
-                    .file_name()
-                    .to_str()
-                    .and_then(|name| name.parse::<Hash>().ok());
-                blobs.extend(hash.zip(Some(entry.metadata()?.len())));
+        let mut large = BTreeMap::from_iter(self.files.list()?);
+        if let Some(bucket) = &self.bucket {
+            let entries = bucket.entries()?.into_iter();
+            large.extend(entries.map(|(hash, entry)| (hash, entry.size)));
+            // One may have been brought back from the bucket between the two listings.
+            if bucket.is_being_emptied {
+                large.extend(self.files.list()?);
             }
         }
+        let mut blobs = self.store.read(|reader| reader.blobs())?;
+        blobs.extend(large);
         Ok(blobs)
     }
 
-    /// Removes those of `hashes` that are stored as files.
+    /// Removes those of `hashes` that are not in the store. It does not wait for the bucket, whose objects are
+    /// removed later.
     pub fn remove_files(&self, hashes: &[Hash]) -> Result<()> {
         for &hash in hashes {
-            if_found(fs::remove_file(self.path(hash)))?;
+            self.files.remove(hash)?;
+            if let Some(bucket) = &self.bucket {
+                bucket.forget(hash)?;
+            }
         }
-        Ok(self.sweep_uploads()?)
+        self.remove_drafts(ABANDONED, &HashSet::new(), false)?;
+        Ok(())
     }
 
-    /// Removes the drafts of uploads that were given up long ago.
-    pub fn sweep_uploads(&self) -> io::Result<()> {
-        self.remove_drafts(ABANDONED, &HashSet::new(), false)
-            .map(drop)
+    /// Removes the uploads that were given up long ago.
+    pub fn sweep_uploads(&self) -> Result<()> {
+        self.remove_drafts(ABANDONED, &HashSet::new(), false)?;
+        if let Some(bucket) = &self.bucket {
+            bucket.abort_uploads(ABANDONED, &HashSet::new(), false)?;
+        }
+        Ok(())
     }
 
     /// Removes the drafts that have not grown for `idle`, except those of `spared`, and returns their bytes.
@@ -285,46 +367,6 @@ impl Blobs {
         spared: &HashSet<Hash>,
         dry_run: bool,
     ) -> io::Result<u64> {
-        let mut bytes = 0;
-        for entry in fs::read_dir(&self.uploads)? {
-            let path = entry?.path();
-            let Some(found) = if_found(path.metadata())? else {
-                continue;
-            };
-            let hash = path
-                .file_prefix()
-                .and_then(|name| name.to_str()?.parse::<Hash>().ok());
-            let is_spared = hash.is_some_and(|hash| spared.contains(&hash));
-            if is_spared || found.modified()?.elapsed().unwrap_or_default() <= idle {
-                continue;
-            }
-            bytes += found.len();
-            if !dry_run {
-                if_found(fs::remove_file(path))?;
-            }
-        }
-        Ok(bytes)
+        self.drafts.remove_idle(idle, spared, dry_run)
     }
-}
-
-fn check_draft(hash: Hash, draft: &Path, place: &Path) -> Result<()> {
-    let Some(file) = if_found(File::open(draft))? else {
-        return Err(altered(hash));
-    };
-    if Hash::of_reader(&file)?.0 != hash {
-        fs::remove_file(draft)?;
-        return Err(altered(hash));
-    }
-    Ok(publish_draft(&file, draft, place)?)
-}
-
-/// Gives a checked file its name, durably.
-fn publish_draft(file: &File, draft: &Path, place: &Path) -> io::Result<()> {
-    file.sync_all()?;
-    if let Some(folder) = place.parent().filter(|folder| !folder.exists()) {
-        fs::create_dir_all(folder)?;
-        disk::sync_parent(folder)?;
-    }
-    fs::rename(draft, place)?;
-    disk::sync_parent(place)
 }

@@ -21,13 +21,30 @@ pub enum Error {
     Closed,
     /// A file cannot be read or written.
     #[error("the coordinator's disk failed: {0}")]
-    Disk(#[from] std::io::Error),
+    Disk(std::io::Error),
     /// redb cannot read or write its file.
     #[error("the coordinator's store failed: {0}")]
     Store(redb::Error),
     /// The store holds something that muster cannot have written.
     #[error("the coordinator's store is damaged: {0}")]
     Damaged(String),
+}
+
+/// A reader of an object in the bucket brings its own explanation.
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        match error.downcast::<Refusal>() {
+            Ok(refusal) => Error::Refused(refusal),
+            Err(error) => Error::Disk(error),
+        }
+    }
+}
+
+/// Once the coordinator runs, whatever is wrong with the S3 store may be mended, and no unit is to fail for it.
+impl From<muster_net::s3::S3Error> for Error {
+    fn from(error: muster_net::s3::S3Error) -> Self {
+        Error::Refused(Refusal::unavailable(error.0.message, error.0.remedy))
+    }
 }
 
 macro_rules! from_store {

@@ -19,6 +19,7 @@ pub(crate) const NATS_FOLLOWER: &str = "nats-follower";
 pub(crate) const INVITES: &str = "invites.json";
 pub(crate) const CLUSTER_MARK: &str = "cluster";
 pub(crate) const SLURM_ALLOCATORS: &str = "slurm.json";
+pub(crate) const BUCKET: &str = "bucket";
 pub(crate) const REPORTS: &str = "reports";
 /// The files that make a pool the same pool to its workers and users. A backup holds them.
 pub(crate) const IDENTITY: [&str; 8] = [

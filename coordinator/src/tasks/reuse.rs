@@ -159,11 +159,7 @@ fn has_all_files(pool: &Pool, receipt: &Receipt) -> Result<bool> {
         .map(|file| file.sha256)
         .chain(receipt.records())
     {
-        if pool
-            .blobs
-            .rehash(hash)?
-            .is_none_or(|(found, _)| found != hash)
-        {
+        if !pool.blobs.is_intact(hash)? {
             return Ok(false);
         }
     }

@@ -135,6 +135,11 @@ impl<W: Write> Hashing<W> {
         }
     }
 
+    /// The length of all that was written so far.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
     /// The hash and the length of all that was written.
     pub fn finish(self) -> (Hash, u64) {
         (Hash(self.hasher.finalize().into()), self.size)

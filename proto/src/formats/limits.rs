@@ -56,6 +56,13 @@ pub const SMALL_BLOB_BYTES: u64 = 16 * KIB;
 /// The largest payload of one message. NATS allows 1 MiB, and the rest is room for the JSON around
 /// it.
 pub const PART_BYTES: usize = 512 << 10;
+/// A larger blob is moved at a signed address, and kept in the pool's bucket if there is one. For a smaller one,
+/// asking for the address would take longer than sending it.
+pub const LARGE_BLOB_BYTES: u64 = MIB;
+/// For how long a transfer may begin at a signed address.
+pub const SIGNED_ADDRESS_MS: u64 = 15 * 60_000;
+/// The largest blob in a bucket, which is the largest object that every S3 store takes.
+pub const BUCKET_BLOB_BYTES: u64 = 5 << 40;
 /// The most hashes that one request names.
 pub const HASHES_PER_REQUEST: usize = 2_000;
 

@@ -5,6 +5,7 @@
 mod calls;
 mod epoch;
 mod error;
+mod large_blobs;
 mod local;
 mod offers;
 mod transfer;

@@ -1,16 +1,19 @@
 //! Limits how many parts of files are being transferred at once, and adapts that limit to the speed of the network.
 //!
 //! On a fast network, several parts at once hide the round trip. On a slow network they would only wait in a
-//! buffer, time out, and be sent again.
+//! buffer, time out, and be sent again. The widest window is only for a network whose round trip is what limits it,
+//! since parts that queue at NATS stand before other workers' requests.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use muster_proto::limits::PART_BYTES;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// The most parts that are on their way at once.
-const WIDEST: u32 = 8;
+pub const WIDEST: u32 = 16;
+/// The same while parts take longer than they could, because they wait for each other.
+const WHILE_QUEUEING: u32 = 8;
 /// The same before anything is known of the network.
 const AT_FIRST: u32 = 4;
 /// After a part that took this long, parts go one at a time.
@@ -23,6 +26,8 @@ pub struct Window {
     permits: Semaphore,
     /// How many of the [`WIDEST`] permits one part takes.
     cost: AtomicU32,
+    /// The shortest time that a large part has taken, in microseconds.
+    quickest: AtomicU64,
 }
 
 impl Window {
@@ -31,6 +36,7 @@ impl Window {
         Window {
             permits: Semaphore::new(WIDEST as usize),
             cost: AtomicU32::new(WIDEST / AT_FIRST),
+            quickest: AtomicU64::new(u64::MAX),
         }
     }
 
@@ -47,8 +53,13 @@ impl Window {
         if took >= SLOW {
             self.cost.store(WIDEST, Ordering::Relaxed);
         } else if took < QUICK && bytes >= PART_BYTES / 2 {
-            let cost = self.cost.load(Ordering::Relaxed);
-            self.cost.store(cost.div_ceil(2), Ordering::Relaxed);
+            let took = took.as_micros() as u64;
+            let quickest = self.quickest.fetch_min(took, Ordering::Relaxed).min(took);
+            let is_queueing = took > 3 * quickest;
+            let widest = if is_queueing { WHILE_QUEUEING } else { WIDEST };
+            let cost = self.cost.load(Ordering::Relaxed).div_ceil(2);
+            self.cost
+                .store(cost.max(WIDEST / widest), Ordering::Relaxed);
         }
     }
 }
@@ -72,8 +83,17 @@ mod tests {
         assert_eq!(width(&window), 1);
         window.observe(100, Duration::ZERO);
         assert_eq!(width(&window), 1);
-        for expected in [2, 4, 8, 8] {
+        for expected in [2, 4, 8, 16, 16] {
             window.observe(PART_BYTES, Duration::ZERO);
+            assert_eq!(width(&window), expected);
+        }
+    }
+
+    #[test]
+    fn it_is_widest_only_while_parts_do_not_queue() {
+        let window = Window::new();
+        for (millis, expected) in [(50, 8), (60, 16), (200, 8), (200, 8), (60, 16)] {
+            window.observe(PART_BYTES, Duration::from_millis(millis));
             assert_eq!(width(&window), expected);
         }
     }

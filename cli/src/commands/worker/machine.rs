@@ -102,6 +102,7 @@ impl MachineArgs {
         Ok(Config {
             name,
             address: self.address.clone(),
+            nats_host: None,
             types: Default::default(),
             except_types: Default::default(),
             slots: self.slots.or_else(slurm::cpus).unwrap_or_else(|| {

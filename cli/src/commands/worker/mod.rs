@@ -187,10 +187,11 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
                 Bus::Local
             }
         };
-        config.address.get_or_insert_with(|| {
-            let nats = server.as_ref().and_then(Server::first_address);
-            muster_worker::default_address(nats).to_string()
-        });
+        let nats = server.as_ref().and_then(Server::first_address);
+        config.nats_host = nats.clone().map(|(host, _)| host);
+        config
+            .address
+            .get_or_insert_with(|| muster_worker::default_address(nats).to_string());
         let otlp = Otlp::start("muster-worker");
         config.collector = otlp.clone().map(Otlp::into_collector);
         let exit = muster_worker::run(config, taken_over, bus).await;

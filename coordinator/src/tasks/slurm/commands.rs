@@ -22,6 +22,8 @@ pub struct Slurm {
     /// The name of all the allocator's jobs. It names the pool too, since one user may run several.
     job_name: String,
     logs: PathBuf,
+    /// Further variables that must not reach a job.
+    hidden: &'static [&'static str],
 }
 
 /// Whether a variable describes the coordinator or its own machine, and so must not reach a job.
@@ -40,11 +42,17 @@ fn join_lines(printed: &str) -> String {
 }
 
 /// Runs one of Slurm's commands, and returns what it printed.
-async fn call(program: &str, arguments: Vec<String>, input: &str) -> Result<String, String> {
+async fn call(
+    program: &str,
+    arguments: Vec<String>,
+    input: &str,
+    hidden: &[&str],
+) -> Result<String, String> {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
-        if is_the_coordinators(&name.to_string_lossy()) {
-            command.env_remove(name);
+        let text = name.to_string_lossy();
+        if is_the_coordinators(&text) || hidden.contains(&&*text) {
+            command.env_remove(&name);
         }
     }
     command.args(arguments).kill_on_drop(true);
@@ -81,6 +89,10 @@ impl Slurm {
             settings: settings.clone(),
             job_name: format!("muster-{}-{key:.8}", settings.name),
             logs: settings.logs.as_ref().map_or_else(in_home, PathBuf::from),
+            hidden: match pool.blobs.bucket {
+                Some(_) => &muster_net::s3::KEY_VARIABLES,
+                None => &[],
+            },
         }
     }
 
@@ -106,7 +118,7 @@ impl Slurm {
                 has_joined: false,
             })
         };
-        let listed = call("squeue", arguments, "").await?;
+        let listed = call("squeue", arguments, "", self.hidden).await?;
         Ok(listed.lines().filter_map(read).collect())
     }
 
@@ -114,12 +126,14 @@ impl Slurm {
     pub async fn cancel_waiting(&self) -> Result<(), String> {
         let mut arguments = self.own_jobs();
         arguments.push(format!("--state={PENDING}"));
-        call("scancel", arguments, "").await.map(drop)
+        call("scancel", arguments, "", self.hidden).await.map(drop)
     }
 
     /// Cancels all the allocator's jobs.
     pub async fn cancel_all(&self) -> Result<(), String> {
-        call("scancel", self.own_jobs(), "").await.map(drop)
+        call("scancel", self.own_jobs(), "", self.hidden)
+            .await
+            .map(drop)
     }
 
     /// Asks Slurm whether it would accept a job, without submitting one.
@@ -163,7 +177,7 @@ impl Slurm {
             format!("--time={}", settings.time_ms.div_ceil(60_000)),
             mode.to_owned(),
         ]);
-        call("sbatch", arguments, &self.script(invite)?).await
+        call("sbatch", arguments, &self.script(invite)?, self.hidden).await
     }
 
     /// Returns the job's script. The invite is in it, and so on no command line.

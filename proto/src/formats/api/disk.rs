@@ -23,6 +23,9 @@ pub struct DiskReport {
     pub data_bytes: u64,
     /// What `muster gc` would free on the coordinator, without dropping any artifact.
     pub gc_bytes: u64,
+    /// The bucket that holds the large files, if the pool has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bucket: Option<BucketUse>,
     /// The scheduled backups, if the coordinator takes any.
     pub backups: Option<BackupsKept>,
     /// What the operator should attend to.
@@ -92,6 +95,19 @@ pub struct JobDisk {
     pub taken: Taken,
 }
 
+/// What the pool keeps in its S3 bucket.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BucketUse {
+    /// The pool's own folder there, as `s3://BUCKET/PREFIX/ID`.
+    pub place: String,
+    /// How many files are there.
+    pub files: u64,
+    /// Their size together.
+    pub bytes: u64,
+    /// How many files are still to be moved there, or back from there.
+    pub files_to_move: u64,
+}
+
 /// The backups that the coordinator has taken on its schedule, and still keeps.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BackupsKept {
@@ -115,6 +131,8 @@ pub enum WarningKind {
     Nfs,
     /// The last scheduled backup has failed.
     BackupFailed,
+    /// The pool's S3 bucket cannot be used.
+    Bucket,
     /// A kind of a later release.
     #[serde(other)]
     Other,

@@ -14,7 +14,7 @@ mod usage;
 
 pub use activity::{Activity, CardActivity, CardHolder, NextUnit, QueuedJob};
 pub use disk::{
-    BackupsKept, DiskReport, HomeDisk, JobDisk, OwnerDisk, Taken, Warning, WarningKind,
+    BackupsKept, BucketUse, DiskReport, HomeDisk, JobDisk, OwnerDisk, Taken, Warning, WarningKind,
 };
 pub use extend::{Extend, Extended, NewCells};
 pub use job::{Cancel, ChangeReply, JobStatus, Resume, Retry, Submission};
@@ -41,3 +41,6 @@ pub mod log_header {
 
 /// The header that says up to which event a page of events reaches.
 pub const REACHED_HEADER: &str = "muster-reached";
+
+/// The header of an answer that has the signed address of a blob in place of its bytes.
+pub const ADDRESS_HEADER: &str = "muster-address";

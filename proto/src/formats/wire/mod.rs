@@ -3,12 +3,16 @@
 //! A worker asks and the coordinator answers. Any request may be lost, delayed or repeated, and each
 //! is safe to repeat.
 
+mod direct;
 mod frame;
 mod reply;
 mod sync;
 
 use serde::{Deserialize, Serialize};
 
+pub use direct::{
+    Download, LISTENER_NAME, Listener, Piece, Route, Upload, UploadStep, goes_directly,
+};
 pub use frame::{Pack, VERSION, altered, decode, encode, local, unpack};
 pub use reply::{Confirmation, Grant, LOST_VARIABLES, SHELL_LIMITS, ShellEnv, Stop, SyncReply};
 pub use sync::{
@@ -66,6 +70,20 @@ pub enum Request {
     },
     /// Asks how many bytes of blobs the coordinator's disk can still take.
     Room,
+    /// Asks the same for a worker that reaches the signed addresses. A bucket has room for anything.
+    DirectRoom,
+    /// Asks how a large blob's upload to signed addresses goes on. The answer is an [`UploadStep`].
+    Upload {
+        /// The hash of the whole blob.
+        hash: Hash,
+        /// Its size, and how the upload has fared.
+        upload: Upload,
+    },
+    /// Asks for a signed address of a blob. The answer is a [`Download`], or `null` if there is none.
+    Locate {
+        /// The blob that is wanted.
+        hash: Hash,
+    },
     /// Uploads whole blobs, in the raw bytes. The answer is empty, and comes once they are durable.
     PutPack {
         /// The hash and the size of each blob.

@@ -160,7 +160,12 @@ impl FinishedAttempt {
         if self.blobs.size() < WORTH_ASKING_BYTES {
             return Ok(());
         }
-        let room = match transfer.ask::<u64>(&Request::Room) {
+        let request = if transfer.worker.direct.is_failing() {
+            Request::Room
+        } else {
+            Request::DirectRoom
+        };
+        let room = match transfer.ask::<u64>(&request) {
             Ok((room, _)) => room,
             // An older coordinator does not know this request.
             Err(AttemptError::Refused(_)) => return Ok(()),

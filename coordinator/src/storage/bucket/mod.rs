@@ -1,0 +1,163 @@
+//! The pool's large blobs in an S3 bucket.
+//!
+//! An object is a blob only once the index, on the coordinator's disk, names it. It gets there only after its hash
+//! has been checked. So whether the pool has a blob is known without the store, and no heartbeat waits for that.
+//!
+//! The objects of one home are in a folder with a random name, which no other pool uses, not even one that was
+//! restored from this pool's backup. Any object there that the index does not name is garbage.
+
+mod opening;
+mod reader;
+mod sweep;
+mod uploads;
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
+
+use muster_net::s3::S3;
+use muster_proto::disk::{self, if_found};
+use muster_proto::files::to_json;
+use muster_proto::wire::Download;
+use muster_proto::{Hash, Refusal};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::storage::checks::Checks;
+use crate::storage::error::{Error, Result};
+use crate::storage::hash_folder::HashFolder;
+pub use opening::BlobPlace;
+
+/// What the index says of a blob.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    /// The name of its object in the pool's folder.
+    name: String,
+    /// Its size.
+    pub size: u64,
+}
+
+/// A pool's folder in a bucket, and the index of what is there.
+pub struct Bucket {
+    s3: S3,
+    /// The name of the pool's folder.
+    id: String,
+    /// Whether the store refuses an object that lacks the hash in its signed address.
+    checks_hashes: bool,
+    /// Whether the blobs are being brought back to the coordinator's disk. No new one is put here then.
+    pub is_being_emptied: bool,
+    index: HashFolder,
+    /// The folder with a file for each multipart upload.
+    uploads: PathBuf,
+    checks: Checks,
+    /// Held for reading from the sight of an object until the index names it, and for writing while one is removed.
+    naming: RwLock<()>,
+    /// The blobs that are yet to be moved here, or away from here.
+    to_move: Mutex<BTreeSet<Hash>>,
+    /// The blobs whose objects `verify` has found to be altered.
+    altered: Mutex<HashSet<Hash>>,
+    /// The objects that the index no longer names, and whose size `gc` has counted already.
+    dropped: Mutex<HashSet<String>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn read_json<T: DeserializeOwned>(path: &std::path::Path) -> Result<Option<T>> {
+    let Some(bytes) = if_found(fs::read(path))? else {
+        return Ok(None);
+    };
+    serde_json::from_slice(&bytes)
+        .map_err(|error| Error::Damaged(format!("{}: {error}", path.display())))
+}
+
+impl Bucket {
+    fn path(&self, name: &str) -> String {
+        format!("{}/{name}", self.id)
+    }
+
+    /// The pool's folder, as `s3://BUCKET/PREFIX/ID`.
+    pub fn url(&self) -> String {
+        format!("{}/{}", self.s3.place(), self.id)
+    }
+
+    /// Why the latest request to the store failed, if it did.
+    pub fn trouble(&self) -> Option<Refusal> {
+        self.s3.trouble()
+    }
+
+    /// Makes a cheap request, so that [`Bucket::trouble`] is up to date.
+    pub fn probe(&self) {
+        self.s3.list(&self.path(""), 1).ok();
+    }
+
+    /// The blobs that are yet to be moved.
+    pub fn to_move(&self) -> MutexGuard<'_, BTreeSet<Hash>> {
+        lock(&self.to_move)
+    }
+
+    /// Looks a blob up in the index.
+    pub fn entry(&self, hash: Hash) -> Result<Option<Entry>> {
+        read_json(&self.index.path(hash))
+    }
+
+    /// Every blob of the index.
+    pub fn entries(&self) -> Result<Vec<(Hash, Entry)>> {
+        let mut entries = Vec::new();
+        for (hash, _) in self.index.list()? {
+            entries.extend(self.entry(hash)?.map(|entry| (hash, entry)));
+        }
+        Ok(entries)
+    }
+
+    /// Signs an address from which a blob can be read.
+    pub fn sign_download(&self, entry: &Entry) -> Download {
+        self.s3.sign_download(&self.path(&entry.name), entry.size)
+    }
+
+    /// Notes that a blob's object does not have its hash, so that the next upload of it is taken.
+    pub fn note_altered(&self, hash: Hash) {
+        lock(&self.altered).insert(hash);
+    }
+
+    /// Whether a blob's object is there and seems unchanged. It does not read the object.
+    pub fn seems_intact(&self, hash: Hash, entry: &Entry) -> Result<bool> {
+        if lock(&self.altered).contains(&hash) {
+            return Ok(false);
+        }
+        let object = self.s3.head(&self.path(&entry.name))?;
+        let was_put_with_hash = self.checks_hashes && entry.name == hash.to_string();
+        Ok(object.is_some_and(|object| {
+            object.size == entry.size && (!was_put_with_hash || object.hash == Some(hash))
+        }))
+    }
+
+    /// Enters a blob into the index, if its object is there. Returns whether it has.
+    ///
+    /// Unless the object `was_read_back`, the store must say that it has the hash.
+    fn admit(&self, hash: Hash, name: &str, was_read_back: bool) -> Result<bool> {
+        let _not_removed = self.naming.read().unwrap_or_else(PoisonError::into_inner);
+        let object = self.s3.head(&self.path(name))?;
+        let Some(object) = object.filter(|it| was_read_back || it.hash == Some(hash)) else {
+            return Ok(false);
+        };
+        let entry = Entry {
+            name: name.to_owned(),
+            size: object.size,
+        };
+        disk::write_durably(&self.index.prepare(hash)?, &to_json(&entry))?;
+        lock(&self.altered).remove(&hash);
+        Ok(true)
+    }
+
+    /// Takes a blob out of the index. Its object stays until [`Bucket::remove_strays`] runs.
+    pub fn forget(&self, hash: Hash) -> Result<()> {
+        if let Some(entry) = self.entry(hash)? {
+            self.index.remove(hash)?;
+            lock(&self.dropped).insert(entry.name);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! A store that is wrongly named, goes away, breaks connections, or loses a file.
+
+use std::fs;
+
+use super::minio::{Minio, coordinator, on_disk, restart_with};
+use super::{MB, assert_get_brings_the_model};
+use crate::large_files::{handed_on, two_workers};
+use crate::support::*;
+
+#[test]
+#[ignore = "it needs MinIO"]
+fn a_start_with_wrong_keys_a_missing_bucket_or_no_store_says_so() {
+    let minio = Minio::start();
+    let mut cluster = Cluster::new();
+    cluster.coordinator.kill();
+    let start = |flags: &str| coordinator(&cluster, flags);
+    let right = minio.flags("s3://lab/pools");
+    let wrong_key = Ran::of(start(&right).env("AWS_SECRET_ACCESS_KEY", "not-the-secret"));
+    let wrong_key = wrong_key.says("refuses the keys for s3://lab/pools");
+    assert!(wrong_key.code != 0 && !wrong_key.err.contains("not-the-secret"));
+    Ran::of(start(&right).env_remove("AWS_ACCESS_KEY_ID"))
+        .exits(2)
+        .says("there are no keys");
+    Ran::of(&mut start(&minio.flags("s3://absent/pools")))
+        .says("the bucket of s3://absent/pools does not exist");
+    let closed = Port::free();
+    let nowhere = format!("http://127.0.0.1:{}", closed.0);
+    Ran::of(start("--blobs s3://lab/pools").env("AWS_ENDPOINT_URL", &nowhere))
+        .exits(8)
+        .says(&format!("the S3 store at {nowhere} does not answer"));
+    for place in ["lab/pools", "s3://", "s3://lab/a//b", "s3://lab/../other"] {
+        Ran::of(&mut start(&minio.flags(place)))
+            .exits(2)
+            .says("is not a place in a bucket");
+    }
+    // None of that has bound the pool to a bucket.
+    cluster.restart_coordinator();
+}
+
+#[test]
+#[ignore = "it needs MinIO"]
+fn a_store_that_goes_away_in_mid_upload_costs_no_result_and_gets_the_file_later() {
+    let mut minio = Minio::start();
+    let mut cluster = minio.pool();
+    let (_workers, _) = two_workers(&cluster);
+    minio.relay.to_server.hold_after(10 * MB);
+    cluster.submit(&handed_on(40 * MB));
+    minio.relay.to_server.await_hold();
+    assert_eq!(cluster.units("/state")[0], "running");
+    minio.process.kill();
+    minio.relay.to_server.cut();
+    cluster.wait(0);
+    assert_eq!((cluster.marks("runs").len(), on_disk(&cluster)), (1, 1));
+
+    restart_with(&mut cluster, &minio.flags("s3://lab/pools"));
+    cluster
+        .ok("disk")
+        .says("does not answer")
+        .says("1 file still to be moved");
+    cluster.run("doctor").says("bucket").says("does not answer");
+    minio.start_again();
+    wait_until("the file has been moved", || on_disk(&cluster) == 0);
+    assert_eq!(cluster.json("disk")["warnings"], serde_json::json!([]));
+    cluster.ok("verify");
+    assert_get_brings_the_model(&cluster, "j1");
+}
+
+#[test]
+#[ignore = "it needs MinIO"]
+fn a_unit_waits_for_its_input_while_the_store_is_away() {
+    let mut minio = Minio::start();
+    let cluster = minio.pool();
+    let _maker = cluster.worker("make", "--types make");
+    cluster.submit(&handed_on(3 * MB));
+    wait_until("it is stored", || cluster.units("/state")[0] == "done");
+    minio.process.kill();
+    let _user = cluster.worker("use", "--types use");
+    wait_until("the download has failed", || {
+        cluster
+            .read(cluster.path("use.log"))
+            .contains("the bucket cannot be used")
+    });
+    cluster.run("verify").exits(8).says("does not answer");
+    cluster.run("get j1 make -o ../got").says("does not answer");
+    minio.start_again();
+    cluster.wait(0);
+    assert_eq!(cluster.events("leased").len(), 2);
+}
+
+#[test]
+#[ignore = "it needs MinIO"]
+fn transfers_go_on_where_their_connections_broke() {
+    let minio = Minio::start();
+    let cluster = minio.pool();
+    let (to_store, from_store) = (&minio.relay.to_server, &minio.relay.from_server);
+    let _maker = cluster.worker("make", "--types make");
+    // The first break makes it an upload in parts, of which the second costs at most the four on their way.
+    to_store.hold_after(MB);
+    cluster.submit(&handed_on(200 * MB));
+    to_store.await_hold();
+    to_store.cut_and_hold_after(180 * MB);
+    to_store.await_hold();
+    to_store.cut();
+    wait_until("it is stored", || cluster.units("/state")[0] == "done");
+    assert!(to_store.passed() < 275 * MB, "{}", to_store.passed());
+    assert_eq!((on_disk(&cluster), minio.unfinished_uploads()), (0, 0));
+
+    let before = from_store.passed();
+    from_store.hold_after(150 * MB);
+    let _user = cluster.worker("use", "--types use");
+    from_store.await_hold();
+    from_store.cut();
+    cluster.wait(0);
+    assert!(from_store.passed() - before < 250 * MB);
+}
+
+#[test]
+#[ignore = "it needs MinIO"]
+fn verify_finds_a_lost_object_and_the_next_upload_mends_it() {
+    let minio = Minio::start();
+    let cluster = minio.pool();
+    let _worker = cluster.worker("w1", "");
+    let plan = "units: [{id: a, reuse: true, run: 'head -c 3000000 /dev/zero > $MUSTER_OUT/x'}]";
+    cluster.finish(plan);
+    cluster.finish(plan);
+    assert_eq!(cluster.events("leased").len(), 1);
+    fs::remove_dir_all(&minio.objects()[0]).unwrap();
+    assert_ne!(cluster.run("verify").says("missing").code, 0);
+    cluster.finish(plan);
+    assert_eq!(cluster.events("leased").len(), 2);
+    cluster.ok("verify");
+}
