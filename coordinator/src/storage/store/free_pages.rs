@@ -1,8 +1,8 @@
 //! Decides when to record which pages of the store are free, so that a start after a crash need not read them all.
 //!
 //! redb trusts that record, which it calls quick repair, only if the very last commit wrote it. Writing it takes two
-//! syncs, and longer as the file grows. So no commit that somebody waits for has it. Instead an empty commit follows
-//! when the store is calm. After a crash amid a stream of commits, redb still reads the whole file.
+//! syncs, and more time as the file grows. So ordinary commits leave the record out, and an empty commit writes it
+//! once the store is calm. After a crash amid a stream of commits, redb still reads the whole file.
 
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,8 @@ use crate::storage::error::Result;
 const LARGE_STORE_BYTES: u64 = 64 << 20;
 /// The store is calm once nothing has been written for this long.
 const CALM_AFTER: Duration = Duration::from_millis(100);
-/// It must also have been calm for this many times as long as the last record took, which bounds their share of the time.
+/// The store must also have been calm for this many times as long as the last record took to write.
+/// So writing records takes at most about a twentieth of the time.
 const CALM_PER_RECORD: u32 = 20;
 
 /// Knows whether the store's record of its free pages is current.
