@@ -146,6 +146,42 @@ fn cells_go_on_through_a_restart_of_their_worker() {
 }
 
 #[test]
+fn a_cell_that_has_removed_its_jobs_copy_of_an_input_goes_on_through_two_restarts() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("w1", "--slots 2");
+    // The first job has the cache's file, so the second gets a copy.
+    for (runs, script) in [(1, ""), (2, "chmod u+w $MUSTER_IN/make/d; rm -f $M;")] {
+        cluster.submit(&plan(1, &format!("{script} echo >> $MARKS/runs; {GATE}")));
+        cluster.await_marks("runs", runs);
+    }
+    for _ in 0..2 {
+        Ran::of(&mut cluster.elsewhere("w1", "worker --restart")).exits(0);
+    }
+    cluster.open_gate();
+    cluster.ok("wait j1");
+    cluster.ok("wait j2");
+    assert_eq!(cluster.marks("runs").len(), 2);
+}
+
+#[test]
+fn the_attributes_that_a_unit_gives_its_input_do_not_reach_the_next_job() {
+    let pool = Sandbox::within("/var/tmp".as_ref());
+    let python = |code: &str| {
+        plan(
+            1,
+            &format!("python3 -c 'import os, sys; m = sys.argv[1]; {code}' $M"),
+        )
+    };
+    pool.finish(&python(
+        r#"os.chmod(m, 0o644); os.setxattr(m, "user.note", b"x"); os.utime(m, (1, 1))"#,
+    ));
+    pool.finish(&python(
+        r#"print("user.note" in os.listxattr(m), os.stat(m).st_mtime == 1, oct(os.stat(m).st_mode))"#,
+    ));
+    assert_eq!(log(&pool, 0).trim(), "False False 0o100444");
+}
+
+#[test]
 fn a_change_while_no_worker_runs_leaves_neither_a_result_nor_a_checkpoint() {
     let cluster = Cluster::new();
     let mut worker = cluster.worker("w1", "--linger 5m");

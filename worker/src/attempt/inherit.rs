@@ -9,6 +9,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -28,6 +29,7 @@ use crate::os;
 use crate::slot::Control;
 use crate::slot::{Slot, Task};
 use crate::storage::outbox::SavedBlobBatch;
+use crate::storage::shared_inputs::EarlierLinks;
 
 /// The time after a file's last change within which Linux has written it to the disk.
 const WRITTEN_BACK_MS: i64 = 60_000;
@@ -53,6 +55,7 @@ pub struct InheritedAttempt {
     receipt: Receipt,
     blobs: SavedBlobBatch,
     shared_inputs: Vec<SharedFile>,
+    earlier_links: Arc<EarlierLinks>,
     state: State,
 }
 
@@ -102,18 +105,24 @@ pub(super) fn send_salvaged_log(slot: &Slot, task: &Task) {
 impl InheritedAttempt {
     /// Finds the attempts in the slots of `home`, and connects to those keepers that still run.
     pub fn find_all(home: &Path) -> Vec<InheritedAttempt> {
+        let links = Arc::new(EarlierLinks::find(home));
         let slots = fs::read_dir(home.join("slots"))
             .into_iter()
             .flatten()
             .flatten();
         slots
             .filter_map(|entry| {
-                InheritedAttempt::find(entry.file_name().to_str()?.parse().ok()?, &entry.path())
+                let slot = entry.file_name().to_str()?.parse().ok()?;
+                InheritedAttempt::find(slot, &entry.path(), links.clone())
             })
             .collect()
     }
 
-    fn find(slot: usize, folder: &Path) -> Option<InheritedAttempt> {
+    fn find(
+        slot: usize,
+        folder: &Path,
+        earlier_links: Arc<EarlierLinks>,
+    ) -> Option<InheritedAttempt> {
         let scratch = folder.join(SCRATCH);
         let record = handover::read_record(&scratch)?;
         let AttemptRecord {
@@ -130,6 +139,7 @@ impl InheritedAttempt {
             receipt,
             blobs,
             shared_inputs,
+            earlier_links,
             state,
         })
     }
@@ -196,7 +206,7 @@ impl Attempt<'_> {
             .store(inherited.age().as_secs() as u32 + 1, Ordering::Relaxed);
         self.receipt = inherited.receipt;
         // Whatever goes wrong with the rest, a command that runs is seen to its end first.
-        let guarded = self.resume_sharing(inherited.shared_inputs);
+        let guarded = self.resume_sharing(inherited.shared_inputs, inherited.earlier_links);
         let restored = guarded.and(self.restore_state(inherited.blobs));
         let has_died = matches!(inherited.state, State::Unknown);
         let ended = match inherited.state {

@@ -8,8 +8,7 @@
 //! Linux does not always tell who the writer is, so this happens to every attempt that has the file. The next attempts
 //! of their job get copies, which they may change.
 
-use std::fs;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -26,7 +25,7 @@ use super::workspace::{IN, SPARE};
 use super::{Attempt, AttemptError};
 use crate::storage::folders;
 use crate::storage::guarded_file::GuardedFile;
-use crate::storage::shared_inputs::Share;
+use crate::storage::shared_inputs::{EarlierLinks, Share};
 
 /// How often the files are checked for a writer.
 const CHECK_EVERY: Duration = Duration::from_millis(100);
@@ -41,6 +40,14 @@ pub struct SharedFile {
     modified: (i64, i64),
 }
 
+impl SharedFile {
+    /// Whether the guarded file still has the modification time with which it was shared.
+    fn has_same_time(&self, guard: &GuardedFile) -> bool {
+        let found = guard.file().metadata();
+        found.is_ok_and(|found| (found.mtime(), found.mtime_nsec()) == self.modified)
+    }
+}
+
 /// The input files that an attempt shares.
 #[derive(Default)]
 pub struct SharedFiles {
@@ -49,6 +56,8 @@ pub struct SharedFiles {
     /// The thread that checks them, which ends when the sender is dropped.
     watcher: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
     shares: Vec<Share>,
+    /// Keeps the links to its files, if an earlier worker began the attempt.
+    _earlier_links: Option<Arc<EarlierLinks>>,
 }
 
 impl SharedFiles {
@@ -144,17 +153,22 @@ impl Attempt<'_> {
     }
 
     /// Guards again the files that an earlier worker shared with this attempt.
-    pub(super) fn resume_sharing(&mut self, files: Vec<SharedFile>) -> Result<(), AttemptError> {
+    pub(super) fn resume_sharing(
+        &mut self,
+        files: Vec<SharedFile>,
+        links: Arc<EarlierLinks>,
+    ) -> Result<(), AttemptError> {
         for file in files {
-            // The unit may have moved or removed its own link.
-            let places = [
-                self.folder.join(IN).join(&file.path),
-                self.worker.cache.path(file.sha256),
-            ];
-            let guard = places
-                .iter()
-                .find_map(|place| guard_if_unchanged(&file, place));
-            self.shared.files.push((file, guard.map(Arc::new)));
+            let own_link = self.folder.join(IN).join(&file.path);
+            let guard = links
+                .guard(file.inode, &own_link)
+                .filter(|(hash, guard)| *hash == file.sha256 && file.has_same_time(guard));
+            self.shared
+                .files
+                .push((file, guard.map(|(_, guard)| guard)));
+        }
+        if !self.shared.files.is_empty() {
+            self.shared._earlier_links = Some(links);
         }
         self.watch_shared_files()
     }
@@ -187,20 +201,4 @@ impl Attempt<'_> {
             self.receipt.series = None;
         }
     }
-}
-
-/// Guards the file at `place` if it is `file`, with the same bytes and the same modification time.
-fn guard_if_unchanged(file: &SharedFile, place: &Path) -> Option<GuardedFile> {
-    // A pipe would block.
-    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-    let opened = fs::File::options()
-        .read(true)
-        .custom_flags(flags)
-        .open(place);
-    let guard = GuardedFile::new(opened.ok()?, 0o400).ok()?;
-    let found = guard.file().metadata().ok()?;
-    let is_unchanged = found.ino() == file.inode
-        && (found.mtime(), found.mtime_nsec()) == file.modified
-        && Hash::of_reader(guard.file()).ok()?.0 == file.sha256;
-    is_unchanged.then_some(guard)
 }

@@ -91,9 +91,9 @@ impl Cache {
         };
         let is_trusted = match checked.get(&hash) {
             Some(Trust::Ctime(known)) => *known == ctime,
-            Some(Trust::Lent(guarded)) if guarded.is_unchanged() => true,
+            Some(Trust::Lent(guarded)) if guarded.is_unchanged() && guarded.is_usable() => true,
             Some(Trust::Lent(_)) => {
-                // A writer has got through, and may not have finished.
+                // A writer has got through and may not have finished, or a unit has made the file unreadable.
                 checked.remove(&hash);
                 fs::remove_file(self.path(hash)).ok();
                 return false;
@@ -124,7 +124,11 @@ impl Cache {
             last_access: time(UTIME_NOW),
             last_modification: time(UTIME_OMIT),
         };
-        rustix::fs::utimensat(CWD, self.path(hash), &times, AtFlags::empty()).ok();
+        // An attempt of an earlier worker may have another name of it, and `tar` there must not see its ctime move.
+        let found = self.path(hash).metadata();
+        if found.is_ok_and(|found| found.nlink() == 1 || found.len() < SHARED_FROM_BYTES) {
+            rustix::fs::utimensat(CWD, self.path(hash), &times, AtFlags::empty()).ok();
+        }
         if let Some(ctime) = self.ctime(hash) {
             checked.insert(hash, Trust::Ctime(ctime));
         }
@@ -339,7 +343,7 @@ impl Cache {
         if !is_free || fs::hard_link(self.path(hash), link).is_err() {
             return Ok(None);
         }
-        guarded.set_mode()?;
+        guarded.reset_attributes()?;
         let guarded = Arc::new(guarded);
         checked.insert(hash, Trust::Lent(guarded.clone()));
         Ok(Some(guarded))

@@ -7,13 +7,16 @@ use std::fs::{File, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::mutex::lock;
 use crate::os::write_barrier;
 
 /// What is taken off the time for which a writer waits, since the kernel counts that on a coarser clock.
 const CLOCK_MARGIN: Duration = Duration::from_secs(1);
+
+/// The longest list of a file's extended attributes that Linux gives.
+const ATTRIBUTE_NAMES_BYTES: usize = 64 << 10;
 
 /// A file's ctime, which moves with every change and which no process can set.
 pub type Ctime = (i64, i64);
@@ -65,17 +68,35 @@ impl GuardedFile {
     }
 
     /// Gives the file the permissions that its readers need, and no others.
-    pub fn set_mode(&self) -> io::Result<()> {
+    fn set_mode(&self) -> io::Result<()> {
         self.file.set_permissions(Permissions::from_mode(self.mode))
+    }
+
+    /// Removes what the file's earlier readers may have left on it: extended attributes, an ACL, and another time or mode.
+    pub fn reset_attributes(&self) -> io::Result<()> {
+        // Only a file that may be written to can lose an attribute.
+        self.file.set_permissions(Permissions::from_mode(0o600))?;
+        let mut names = vec![0_u8; ATTRIBUTE_NAMES_BYTES];
+        let length = rustix::fs::flistxattr(&self.file, &mut names[..]).unwrap_or(0);
+        for name in names[..length].split(|byte| *byte == 0) {
+            // Those that the system has set, such as a security label, cannot be removed.
+            rustix::fs::fremovexattr(&self.file, name).ok();
+        }
+        self.file.set_modified(SystemTime::now())?;
+        self.set_mode()
+    }
+
+    /// Whether the file still has the permissions that its readers need.
+    pub fn is_usable(&self) -> bool {
+        // All units run as the file's owner.
+        let needed = self.mode & 0o700;
+        let found = self.file.metadata();
+        found.is_ok_and(|found| found.mode() & needed == needed)
     }
 
     /// Whether a process has tried to write to the file, or has taken away a permission that its readers need.
     pub fn is_disturbed(&self) -> bool {
-        let found = self.file.metadata();
-        // All units run as the file's owner.
-        let needed = self.mode & 0o700;
-        let is_usable = found.is_ok_and(|found| found.mode() & needed == needed);
-        !self.is_unchanged() || !write_barrier::is_untried(&self.file) || !is_usable
+        !self.is_unchanged() || !write_barrier::is_untried(&self.file) || !self.is_usable()
     }
 
     /// Whether it is certain that the bytes have not changed since the file was guarded. Once a writer has come, that is

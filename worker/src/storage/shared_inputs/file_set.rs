@@ -29,6 +29,8 @@ pub struct FileSet {
     worker: Arc<Worker>,
     folder: PathBuf,
     pub files: Vec<(File, Arc<GuardedFile>)>,
+    /// What it has added to the worker's count of open files.
+    counted_files: usize,
     /// The folders that no attempt has now.
     spare_folders: Mutex<Vec<PathBuf>>,
     next_name: AtomicU64,
@@ -36,26 +38,33 @@ pub struct FileSet {
 }
 
 impl FileSet {
-    /// Makes a set in `folder`, of those of `files` that can be guarded.
-    pub fn make(worker: &Arc<Worker>, folder: PathBuf, files: &[&File]) -> io::Result<FileSet> {
-        folders::empty(&folder)?;
+    /// Makes an empty set, and counts `files` among those that the worker has open.
+    pub fn new(worker: &Arc<Worker>, files: &[&File]) -> io::Result<FileSet> {
+        let shared = &worker.shared_inputs;
+        let folder = tempfile::tempdir_in(&shared.folder)?.keep();
+        shared.open_files.fetch_add(files.len(), Ordering::SeqCst);
         let hashes = files.iter().map(|file| file.sha256).collect();
-        let mut set = FileSet {
+        Ok(FileSet {
             worker: worker.clone(),
             folder,
             files: Vec::new(),
+            counted_files: files.len(),
             spare_folders: Mutex::default(),
             next_name: AtomicU64::new(0),
             _pin: worker.cache.pins.pin(hashes),
-        };
+        })
+    }
+
+    /// Adds those of `files` that can be guarded, and makes a folder of links for each slot.
+    pub fn fill(&mut self, files: &[&File]) -> io::Result<()> {
         for &file in files {
-            set.add(file)?;
+            self.add(file)?;
         }
-        for _ in 0..worker.config.slots {
-            let spare = set.make_folder()?;
-            lock(&set.spare_folders).push(spare);
+        for _ in 0..self.worker.config.slots {
+            let spare = self.make_folder()?;
+            lock(&self.spare_folders).push(spare);
         }
-        Ok(set)
+        Ok(())
     }
 
     /// Adds the cache's own file if that is free, and otherwise a copy.
@@ -147,6 +156,8 @@ impl Drop for FileSet {
         for (file, guarded) in &self.files {
             self.worker.cache.take_back(file.sha256, guarded);
         }
+        let open_files = &self.worker.shared_inputs.open_files;
+        open_files.fetch_sub(self.counted_files, Ordering::SeqCst);
     }
 }
 

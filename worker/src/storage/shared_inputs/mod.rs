@@ -7,21 +7,23 @@
 //! The file is the cache's own, so it is not written at all. If another job has that, the job gets one copy for all its
 //! attempts. So what a unit does to an input never reaches another job, or another person.
 
+mod earlier;
 mod file_set;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use muster_proto::files::{File, Tree, to_json};
 use muster_proto::{Hash, JobId, limits};
 
-use super::folders;
 use super::guarded_file::GuardedFile;
 use crate::mutex::{KeyedMutex, lock};
 use crate::os::write_barrier;
 use crate::{Worker, os};
+pub use earlier::EarlierLinks;
 use file_set::FileSet;
 
 /// The folder of the home that holds the links which no attempt has now.
@@ -38,8 +40,10 @@ pub struct SharedInputs {
     /// Holds a folder for each [`FileSet`].
     folder: PathBuf,
     is_enabled: bool,
-    /// The sets, by a hash of their job and their files, each with its number of files.
-    sets: Mutex<HashMap<Hash, (Weak<FileSet>, usize)>>,
+    /// The sets, by a hash of their job and their files.
+    sets: Mutex<HashMap<Hash, Weak<FileSet>>>,
+    /// How many files the sets have, with those that are being made.
+    open_files: AtomicUsize,
     /// A lock for each set, so that only one slot makes or removes it.
     locks: KeyedMutex,
     /// The jobs in which a unit has tried to change an input, oldest first.
@@ -47,14 +51,15 @@ pub struct SharedInputs {
 }
 
 impl SharedInputs {
-    /// Removes what an earlier worker has left in `home`, and finds out whether files can be shared there.
+    /// Finds out whether files can be shared in `home`.
     pub fn open(home: &Path) -> io::Result<SharedInputs> {
         let folder = home.join(FOLDER);
-        folders::empty(&folder)?;
+        std::fs::create_dir_all(&folder)?;
         Ok(SharedInputs {
             is_enabled: is_sharing_useful(&folder).unwrap_or(false),
             folder,
             sets: Mutex::default(),
+            open_files: AtomicUsize::new(0),
             locks: KeyedMutex::default(),
             copying_jobs: Mutex::default(),
         })
@@ -79,21 +84,21 @@ impl SharedInputs {
         files: &[&File],
     ) -> io::Result<Option<Arc<FileSet>>> {
         let mut sets = lock(&self.sets);
-        sets.retain(|_, (set, _)| set.strong_count() > 0);
-        if let Some(set) = sets.get(&key).and_then(|(set, _)| set.upgrade()) {
+        sets.retain(|_, set| set.strong_count() > 0);
+        if let Some(set) = sets.get(&key).and_then(Weak::upgrade) {
             return Ok(Some(set));
         }
-        let open_files: usize = sets.values().map(|(_, count)| count).sum();
-        drop(sets);
-        let count = files
-            .len()
-            .min(MOST_SHARED_FILES.saturating_sub(open_files));
-        if count == 0 {
+        let room = MOST_SHARED_FILES - self.open_files.load(Ordering::SeqCst);
+        let files = &files[..files.len().min(room)];
+        if files.is_empty() {
             return Ok(None);
         }
-        let folder = self.folder.join(key.to_string());
-        let set = Arc::new(FileSet::make(worker, folder, &files[..count])?);
-        lock(&self.sets).insert(key, (Arc::downgrade(&set), count));
+        // The set counts its files from now on, so that a slot which comes meanwhile finds less room.
+        let mut set = FileSet::new(worker, files)?;
+        drop(sets);
+        set.fill(files)?;
+        let set = Arc::new(set);
+        lock(&self.sets).insert(key, Arc::downgrade(&set));
         Ok(Some(set))
     }
 }
