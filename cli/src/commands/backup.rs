@@ -140,7 +140,7 @@ fn key_in(file: &Path) -> Option<PoolKey> {
 
 fn altered(contents: &Contents, outcome: &str) -> Refusal {
     let message = format!(
-        "the pool's copy of {} is altered; {outcome}",
+        "the pool's copy of {} is missing or altered; {outcome}",
         text::count(contents.altered, "file")
     );
     Refusal::new(

@@ -64,13 +64,11 @@ impl Client {
         let missing: Vec<Hash> = self.post("/blobs/missing", &blobs.keys().collect::<Vec<_>>())?;
         let mut pack = Pack::new();
         let mut contents = Vec::new();
-        let mut may_have_bucket = true;
         for (&hash, source) in missing.iter().filter_map(|hash| blobs.get_key_value(hash)) {
-            if may_have_bucket && let Some(file) = source.open_if_direct()? {
-                may_have_bucket = self.upload_to_bucket(hash, &file)?;
-                if may_have_bucket {
-                    continue;
-                }
+            if let Some(file) = source.open_if_direct()?
+                && self.upload_to_bucket(hash, &file)?
+            {
+                continue;
             }
             let Some(content) = source.read_if_small()? else {
                 self.upload_alone(hash, source)?;

@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::unpack::unpack;
 use crate::evidence;
 use crate::pool::{Pool, Settings};
-use crate::storage::bucket::BlobPlace;
+use crate::storage::bucket::{BlobPlace, Bucket};
 use crate::storage::home::{self, Home};
 use crate::storage::store;
 
@@ -88,9 +88,22 @@ pub async fn restore(
         disk::sync_parent(&place)?;
         anyhow::Ok(restored)
     };
-    let restored = built.await;
+    let mut restored = built.await;
+    if let Err(error) = &mut restored
+        && let Some(url) = remove_uploads(&home::folder(&staging))
+        && let Some(refusal) = error.downcast_mut::<Refusal>()
+    {
+        refusal.remedy += &format!("; remove {url}, which holds what this try has uploaded");
+    }
     fs::remove_dir_all(&staging).ok();
     restored
+}
+
+/// Removes what a failed restore has put into a bucket, where no `gc` would find it. If the store does not let it,
+/// this returns the place of those objects.
+fn remove_uploads(folder: &Path) -> Option<String> {
+    let bucket = Bucket::open(folder, &BlobPlace::AsBefore).ok()??;
+    bucket.remove_all().is_err().then(|| bucket.url())
 }
 
 /// Whether it holds no more than a coordinator that could not start leaves: keys that have signed nothing.

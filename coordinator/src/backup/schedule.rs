@@ -159,7 +159,7 @@ impl Backups<'_> {
             fs::rename(&draft, &path)?;
             let files = text::count(contents.altered, "file");
             bail!(
-                "the pool's copy of {files} is altered, so it is kept apart as {}; `muster verify` names the first",
+                "the pool's copy of {files} is missing or altered, so it is kept apart as {}; `muster verify` names the first",
                 path.display()
             );
         }

@@ -39,8 +39,13 @@ pub(crate) fn write(pool: &Pool, out: &mut dyn Write) -> Result<()> {
     }
     // Blobs are listed after the head is fixed, so all that it names are there.
     for (hash, _) in pool.blobs.list()? {
-        if let Some((reader, size)) = pool.blobs.find(hash)? {
-            archive.add(&format!("blobs/{hash}"), size, reader)?;
+        // One that is lost or too short is written all the same, so that the backup's check counts it as altered.
+        let path = format!("blobs/{hash}");
+        match pool.blobs.find(hash)? {
+            Some((reader, size)) => {
+                archive.add(&path, size, reader.chain(io::repeat(0)).take(size))?
+            }
+            None => archive.add_bytes(&path, &[])?,
         }
     }
     archive.add_bytes(END, &[])?;

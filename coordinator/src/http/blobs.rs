@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use axum::body::{Body, Bytes};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
@@ -80,11 +80,15 @@ pub async fn get_pack(
 pub async fn put(State(pool): Shared, Path(hash): Path<String>, body: Body) -> Reply<()> {
     let hash = parse(&hash)?;
     pool.uploads.begin(None, [hash]);
+    let stated_size = body.size_hint().lower();
     let source = SyncIoBridge::new(StreamReader::new(
         body.into_data_stream().map_err(io::Error::other),
     ));
     Ok(Json(
         pool.blocking(move |pool| {
+            if stated_size > limits::LARGE_BLOB_BYTES {
+                pool.blobs.must_have_room(stated_size)?;
+            }
             pool.blobs
                 .put_stream(hash, io::BufReader::with_capacity(CHUNK_BYTES, source))
         })

@@ -15,7 +15,11 @@ impl Pool {
     /// Says what a user does next to upload a blob. It blocks.
     pub fn step_of_user(&self, user: &str, hash: Hash, upload: Upload) -> Result<UploadStep> {
         self.uploads.begin(None, [hash]);
-        self.step_into_bucket(&format!("user {user}"), hash, upload)
+        let step = self.step_into_bucket(&format!("user {user}"), hash, upload)?;
+        if matches!(step, UploadStep::NoAddress | UploadStep::BucketIsAway) {
+            self.blobs.must_have_room(upload.size)?;
+        }
+        Ok(step)
     }
 
     /// Says what a worker does next to upload a blob. It blocks.
@@ -41,7 +45,9 @@ impl Pool {
                 self.blobs.remove_draft(&worker, hash)?;
                 Ok(UploadStep::Stored)
             }
-            (UploadStep::NoAddress, Some(tickets)) if length <= self.blobs.room()? => {
+            (UploadStep::NoAddress | UploadStep::BucketIsAway, Some(tickets))
+                if length <= self.blobs.room()? =>
+            {
                 let url = tickets.sign(&Ticket::Put {
                     worker,
                     hash,
@@ -72,7 +78,7 @@ impl Pool {
         };
         match bucket.next_step(uploader, hash, upload) {
             // The blob waits in the coordinator's folder until the store is back.
-            Err(Error::Refused(_)) => Ok(UploadStep::NoAddress),
+            Err(Error::Refused(_)) => Ok(UploadStep::BucketIsAway),
             step => step,
         }
     }

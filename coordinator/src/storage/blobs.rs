@@ -121,12 +121,21 @@ impl Blobs {
 
     /// Returns a reader of a blob, and its size.
     pub fn find(&self, hash: Hash) -> Result<Option<(BlobReader, u64)>> {
-        let Some(blob) = self.open_blob(hash)? else {
-            return Ok(None);
+        if_whole(self.read(hash, 0, u64::MAX))
+    }
+
+    /// Returns a reader of up to `most` bytes of a blob from `offset` on, and the blob's size.
+    fn read(&self, hash: Hash, offset: u64, most: u64) -> Result<(BlobReader, u64)> {
+        let open = || {
+            let blob = self.open_blob(hash)?.ok_or_else(|| missing(hash))?;
+            let size = blob.size()?;
+            Ok((blob.read(hash, offset, most)?, size))
         };
-        let size = blob.size()?;
-        let reader = if_whole(blob.read(hash, 0, u64::MAX))?;
-        Ok(reader.map(|reader| (reader, size)))
+        match open() {
+            // Its object may have been brought back to the folder since the index was read.
+            Err(Error::BadBlob(_)) if self.bucket.is_some() => open(),
+            opened => opened,
+        }
     }
 
     /// Whether a blob is stored.
@@ -152,14 +161,12 @@ impl Blobs {
 
     /// Returns the hash and the size that a stored blob's bytes have now.
     pub fn rehash(&self, hash: Hash) -> Result<Option<(Hash, u64)>> {
-        let Some((reader, _)) = self.find(hash)? else {
-            return Ok(None);
-        };
-        let (found, size) = Hash::of_reader(reader)?;
-        if let Some(bucket) = self.bucket.as_ref().filter(|_| found != hash) {
-            bucket.note_altered(hash);
+        let reader = self.find(hash)?.map(|(reader, _)| reader);
+        let found = reader.map(Hash::of_reader).transpose()?;
+        if let Some(bucket) = &self.bucket {
+            bucket.note_check(hash, found.is_some_and(|(found, _)| found == hash));
         }
-        Ok(Some((found, size)))
+        Ok(found)
     }
 
     /// Whether a blob is stored and unaltered. Of one in the bucket, the store's word is taken.
@@ -178,6 +185,7 @@ impl Blobs {
         let mut altered = Vec::new();
         for &hash in hashes {
             let is_altered = match self.open_blob(hash)? {
+                Some(Blob::Object(bucket, _)) if bucket.has_failed_check(hash) => true,
                 Some(Blob::Object(bucket, entry)) => {
                     started.elapsed() < ASKING_THE_BUCKET
                         && bucket.trouble().is_none()
@@ -198,11 +206,9 @@ impl Blobs {
 
     /// Up to `most` bytes from `offset` on, and the blob's size.
     pub fn part(&self, hash: Hash, offset: u64, most: usize) -> Result<(Vec<u8>, u64)> {
-        let blob = self.open_blob(hash)?.ok_or_else(|| missing(hash))?;
-        let size = blob.size()?;
+        let (mut reader, size) = self.read(hash, offset, most as u64)?;
         let mut bytes = Vec::with_capacity(most.min(size as usize));
-        blob.read(hash, offset, most as u64)?
-            .read_to_end(&mut bytes)?;
+        reader.read_to_end(&mut bytes)?;
         Ok((bytes, size))
     }
 
@@ -255,7 +261,8 @@ impl Blobs {
         Ok(self.drafts.room()?)
     }
 
-    pub(super) fn must_have_room(&self, bytes: u64) -> Result<()> {
+    /// Refuses a large blob for which the disk has no room.
+    pub fn must_have_room(&self, bytes: u64) -> Result<()> {
         if self.room()? < bytes {
             return Err(Refusal::unavailable(
                 "the coordinator's disk is nearly full",

@@ -52,10 +52,11 @@ fn keep_moving(blobs: &Blobs, bucket: &Arc<Bucket>) {
     let mut last = Hash::ZERO;
     let mut probed = Instant::now();
     let mut is_first_round = !bucket.to_move().is_empty();
+    let mut left_behind = 0;
     loop {
         let Some(hash) = next_after(bucket, last) else {
             if std::mem::take(&mut is_first_round) {
-                tracing::info!("all large files have been moved");
+                report_end(left_behind);
             }
             probe_when_due(bucket, &mut probed);
             std::thread::sleep(IDLE_PAUSE);
@@ -64,9 +65,10 @@ fn keep_moving(blobs: &Blobs, bucket: &Arc<Bucket>) {
         last = hash;
         match blobs.move_blob(hash, &direct) {
             Ok(()) => retry_pause = RETRY_PAUSES.0,
-            Err(Error::BadBlob(_)) => tracing::error!(
-                "the file {hash:.12} is missing or altered, and is not moved; `muster verify` says whose it is"
-            ),
+            Err(Error::BadBlob(_)) => {
+                left_behind += 1;
+                tracing::error!("the file {hash:.12} is missing or altered, and is not moved");
+            }
             Err(error) => {
                 tracing::warn!("the file {hash:.12} cannot be moved yet: {error}");
                 std::thread::sleep(retry_pause);
@@ -78,6 +80,16 @@ fn keep_moving(blobs: &Blobs, bucket: &Arc<Bucket>) {
         }
         bucket.to_move().remove(&hash);
     }
+}
+
+fn report_end(left_behind: usize) {
+    if left_behind == 0 {
+        return tracing::info!("all large files have been moved");
+    }
+    tracing::error!(
+        "the move has left {} behind; `muster verify` names each one's job, and `muster gc JOB --keep-best 0` gives up that job's files",
+        text::count(left_behind, "damaged file")
+    );
 }
 
 fn next_after(bucket: &Bucket, last: Hash) -> Option<Hash> {

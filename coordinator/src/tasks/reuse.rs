@@ -47,17 +47,22 @@ async fn search_for_some(pool: &Arc<Pool>, edits: Arc<Mutex<PlanEdits>>) -> Resu
         update_index(pool)?;
         let mut edits = edits.lock().unwrap_or_else(PoisonError::into_inner);
         let mut searches = Vec::new();
+        let mut outcome = Ok(());
         for unit in units {
-            let found = find(pool, &unit, &mut edits)?;
-            searches.push(ReuseSearch {
-                recipe: unit.recipe,
-                found,
-            });
+            // A unit whose earlier files are in a bucket that is away must not hold up the others.
+            match find(pool, &unit, &mut edits) {
+                Ok(found) => searches.push(ReuseSearch {
+                    recipe: unit.recipe,
+                    found,
+                }),
+                Err(error) => outcome = Err(Refusal::from(error)),
+            }
         }
-        Ok(searches)
+        Ok((searches, outcome))
     };
-    let searches = pool.blocking(search_each).await?;
-    pool.decider.ask(RecordReuseSearches(searches)).await
+    let (searches, outcome) = pool.blocking(search_each).await?;
+    pool.decider.ask(RecordReuseSearches(searches)).await?;
+    outcome
 }
 
 /// Indexes the receipts that have been committed since the last search.

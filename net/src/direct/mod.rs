@@ -85,6 +85,14 @@ impl Direct {
             let (route, pieces) = match next_step(upload)? {
                 UploadStep::Send { route, pieces } => (route, pieces),
                 UploadStep::NoAddress => return Ok(Uploaded::UpTo(0)),
+                UploadStep::BucketIsAway => {
+                    self.fail(
+                        &Route::default(),
+                        Instant::now(),
+                        "it does not answer the coordinator",
+                    );
+                    return Ok(Uploaded::UpTo(0));
+                }
                 UploadStep::Stored => {
                     self.pause.succeed();
                     return Ok(Uploaded::Stored);

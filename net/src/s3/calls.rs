@@ -23,6 +23,15 @@ pub(super) type Response = ureq::http::Response<Body>;
 #[derive(Clone, Debug)]
 pub struct S3Error(pub Refusal);
 
+/// How a store says that an object or an upload does not exist.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Absence {
+    /// With a 404 whose body names what is lacking. Any other 404 may come from a proxy whose store is away.
+    Named,
+    /// With any 404, since the answer to a `HEAD` has no body.
+    BareNotFound,
+}
+
 impl S3 {
     /// Returns why the latest request failed, if it did.
     pub fn trouble(&self) -> Option<Refusal> {
@@ -35,13 +44,21 @@ impl S3 {
         &self,
         send: impl Fn() -> Result<Response, ureq::Error>,
     ) -> Result<Option<Response>, S3Error> {
+        self.call_expecting(Absence::Named, send)
+    }
+
+    pub(super) fn call_expecting(
+        &self,
+        absence: Absence,
+        send: impl Fn() -> Result<Response, ureq::Error>,
+    ) -> Result<Option<Response>, S3Error> {
         // While the store fails, one thread at a time waits for it.
         let _alone = match self.trouble() {
             Some(trouble) => Some(self.trying_again.try_lock().map_err(|_| S3Error(trouble))?),
             None => None,
         };
         let try_once = || match send() {
-            Ok(answer) if answer.status().is_server_error() => Err(Ok(Box::new(answer))),
+            Ok(answer) if may_pass(answer.status()) => Err(Ok(Box::new(answer))),
             Ok(answer) => Ok(answer),
             Err(error) => Err(Err(error)),
         };
@@ -52,7 +69,7 @@ impl S3 {
             .or_else(|failure| failure.map(|answer| *answer));
         let outcome = match answer {
             Ok(answer) if answer.status().is_success() => Ok(Some(answer)),
-            Ok(answer) => self.explain(answer).map_or(Ok(None), Err),
+            Ok(answer) => self.explain(answer, absence).map_or(Ok(None), Err),
             Err(error) => Err(self.unreachable(error)),
         };
         *self.trouble.lock().unwrap_or_else(PoisonError::into_inner) =
@@ -102,7 +119,7 @@ impl S3 {
     }
 
     /// Says why the store has refused, unless it only lacks the object or the upload.
-    fn explain(&self, mut answer: Response) -> Option<S3Error> {
+    fn explain(&self, mut answer: Response, absence: Absence) -> Option<S3Error> {
         let status = answer.status();
         let region = answer.headers().get("x-amz-bucket-region").cloned();
         let xml = answer.body_mut().read_to_string().unwrap_or_default();
@@ -119,8 +136,12 @@ impl S3 {
                 format!("the bucket of {place} does not exist at {store}"),
                 "make it first, or correct --blobs",
             ),
-            _ if status == StatusCode::NOT_FOUND => return None,
-            _ if status.is_server_error() => return Some(self.unreachable(said)),
+            _ if status == StatusCode::NOT_FOUND => {
+                let is_absent = absence == Absence::BareNotFound
+                    || ["NoSuchKey", "NoSuchUpload"].contains(&code);
+                return (!is_absent).then(|| self.not_s3("it answered 404"));
+            }
+            _ if may_pass(status) => return Some(self.unreachable(said)),
             Some(region) if status != StatusCode::FORBIDDEN => Refusal::bad_input(
                 format!("{place} is not in the region {}", place.region),
                 format!("give the coordinator --s3-region {region:.100}"),
@@ -137,6 +158,11 @@ impl S3 {
         };
         Some(S3Error(refusal))
     }
+}
+
+/// Whether a status stands for a fault of the store that may pass. With 501 a store refuses a header that it lacks.
+fn may_pass(status: StatusCode) -> bool {
+    status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED
 }
 
 /// Returns the text of an element of an error's XML, which rusty-s3 does not read.

@@ -24,6 +24,7 @@ use ureq::Agent;
 use ureq::http::StatusCode;
 
 use crate::direct::{agent_for, put_bytes};
+use calls::Absence;
 pub use calls::S3Error;
 pub use place::Place;
 
@@ -179,15 +180,20 @@ impl S3 {
         }
     }
 
-    /// Describes an object, if it exists.
-    pub fn head(&self, name: &str) -> Result<Option<Object>> {
-        const MODE: (&str, &str) = ("x-amz-checksum-mode", "ENABLED");
+    /// Describes an object, if it exists. A store that keeps no hashes may refuse the request `with_hash`.
+    pub fn head(&self, name: &str, with_hash: bool) -> Result<Option<Object>> {
+        let mode = with_hash.then_some(("x-amz-checksum-mode", "ENABLED"));
         let key = self.place.key(name);
         let mut head = self.bucket.head_object(Some(&self.keys), &key);
-        head.headers_mut().insert(MODE.0, MODE.1);
+        if let Some((header, value)) = mode {
+            head.headers_mut().insert(header, value);
+        }
         let url = head.sign(VALID_FOR);
-        let send = || self.agent.head(url.as_str()).header(MODE.0, MODE.1).call();
-        let Some(answer) = self.call(send)? else {
+        let send = || match mode {
+            Some((header, value)) => self.agent.head(url.as_str()).header(header, value).call(),
+            None => self.agent.head(url.as_str()).call(),
+        };
+        let Some(answer) = self.call_expecting(Absence::BareNotFound, send)? else {
             return Ok(None);
         };
         let header = |name| answer.headers().get(name)?.to_str().ok();
@@ -331,14 +337,14 @@ impl S3 {
         self.is_strict.store(is_strict, Ordering::Relaxed);
 
         let piece = sign();
-        match self.call(|| put_bytes(&self.agent, &piece, right)) {
-            // It does not know the header.
+        let put = self.call(|| put_bytes(&self.agent, &piece, right));
+        let reports_hash = match put.and_then(|_| self.head(name, true)) {
+            // It does not know one of the two headers.
             Err(error) if error.0.code == muster_proto::Code::BadInput => {
                 return self.remove(name).map(|()| false);
             }
-            outcome => outcome?,
+            object => object?.is_some_and(|it| it.hash == Some(hash)),
         };
-        let reports_hash = self.head(name)?.is_some_and(|it| it.hash == Some(hash));
         let refuses_wrong = status_of(&piece, wrong)? == StatusCode::BAD_REQUEST;
         self.remove(name)?;
         Ok(reports_hash && refuses_wrong)

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::minio::{Minio, coordinator, on_disk, restart_with};
+use super::minio::{Minio, coordinator, on_disk, restart_with, with_keys};
 use super::{MB, assert_get_brings_the_model};
 use crate::large_files::{handed_on, two_workers};
 use crate::support::*;
@@ -126,7 +126,61 @@ fn verify_finds_a_lost_object_and_the_next_upload_mends_it() {
     assert_eq!(cluster.events("leased").len(), 1);
     fs::remove_dir_all(&minio.objects()[0]).unwrap();
     assert_ne!(cluster.run("verify").says("missing").code, 0);
+    let backup = cluster.run("backup ../pool.tar");
+    assert_ne!(backup.says("1 file is missing or altered").code, 0);
     cluster.finish(plan);
     assert_eq!(cluster.events("leased").len(), 2);
     cluster.ok("verify");
+}
+
+#[test]
+#[ignore = "it needs MinIO"]
+fn a_restore_that_fails_leaves_nothing_in_the_bucket() {
+    let minio = Minio::start();
+    let cluster = Cluster::new();
+    let (_workers, _) = two_workers(&cluster);
+    cluster.finish(&handed_on(3 * MB));
+    cluster.ok("backup ../pool.tar");
+    let archive = fs::read(cluster.path("pool.tar")).unwrap();
+    // Only the entry that marks its end is cut off.
+    cluster.write("../cut.tar", &archive[..archive.len() - 3 * 512]);
+    let line = format!("restore ../cut.tar {}", minio.flags("s3://lab/pools"));
+    Ran::of(&mut with_keys(cluster.elsewhere("copy", &line))).says("it is cut off");
+    assert!(minio.relay.to_server.passed() > 3 * MB);
+    assert_eq!(minio.objects().len(), 0);
+}
+
+#[test]
+#[ignore = "it needs MinIO"]
+fn a_proxy_that_answers_404_for_a_store_that_is_away_loses_no_file() {
+    let mut minio = Minio::start();
+    let cluster = minio.pool();
+    let _worker = cluster.worker("w1", "");
+    cluster.write("weights", vec![2; 2 * MB as usize]);
+    let plan = "units: [{id: a, run: 'true'}]";
+    cluster.finish(plan);
+    let proxy = minio.replace_with_bare_404s();
+    cluster.run("verify").exits(8).says("it answered 404");
+    cluster.run("backup ../pool.tar").says("broke off");
+    cluster.finish(plan);
+    drop(proxy);
+    minio.start_again();
+    wait_until("the store is back", || cluster.run("verify").code == 0);
+    assert_eq!((minio.objects().len(), on_disk(&cluster)), (1, 0));
+}
+
+#[test]
+#[ignore = "it needs MinIO"]
+fn a_unit_whose_reuse_waits_for_the_store_holds_up_no_other() {
+    let mut minio = Minio::start();
+    let cluster = minio.pool();
+    let _worker = cluster.worker("w1", "");
+    let large = "units: [{id: a, reuse: true, run: 'head -c 3000000 /dev/zero > $MUSTER_OUT/x'}]";
+    cluster.finish(large);
+    minio.process.kill();
+    let waiting = cluster.submit(large);
+    cluster.finish("units: [{id: b, reuse: true, run: 'true'}]");
+    minio.start_again();
+    cluster.ok(&format!("wait {waiting}"));
+    assert_eq!(cluster.events("leased").len(), 2);
 }

@@ -57,6 +57,21 @@ impl Minio {
         self.process = start_server(&self.folder, &self.port);
     }
 
+    /// Stops it, and starts at its port a web server that has no files.
+    pub fn replace_with_bare_404s(&mut self) -> Process {
+        self.process.kill();
+        fs::create_dir(self.folder.path("empty")).unwrap();
+        let mut command = Command::new("python3");
+        command.args(["-m", "http.server", "--bind", "127.0.0.1"]);
+        command.arg(self.port.0.to_string());
+        command.current_dir(self.folder.path("empty"));
+        let server = Process::start(&mut command, &self.folder.path("proxy.log"));
+        wait_until("it serves", || {
+            std::net::TcpStream::connect(("127.0.0.1", self.port.0)).is_ok()
+        });
+        server
+    }
+
     /// The flags that name a place in it.
     pub fn flags(&self, place: &str) -> String {
         format!(

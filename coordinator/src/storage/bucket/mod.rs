@@ -16,7 +16,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 
-use muster_net::s3::S3;
+use muster_net::s3::{Object, S3};
 use muster_proto::disk::{self, if_found};
 use muster_proto::files::to_json;
 use muster_proto::wire::Download;
@@ -55,8 +55,8 @@ pub struct Bucket {
     naming: RwLock<()>,
     /// The blobs that are yet to be moved here, or away from here.
     to_move: Mutex<BTreeSet<Hash>>,
-    /// The blobs whose objects `verify` has found to be altered.
-    altered: Mutex<HashSet<Hash>>,
+    /// The blobs whose objects `verify` has found to be missing or altered.
+    failed_checks: Mutex<HashSet<Hash>>,
     /// The objects that the index no longer names, and whose size `gc` has counted already.
     dropped: Mutex<HashSet<String>>,
 }
@@ -117,21 +117,39 @@ impl Bucket {
         self.s3.sign_download(&self.path(&entry.name), entry.size)
     }
 
-    /// Notes that a blob's object does not have its hash, so that the next upload of it is taken.
-    pub fn note_altered(&self, hash: Hash) {
-        lock(&self.altered).insert(hash);
+    /// Notes whether a blob was whole when it was read. If it was not, the next upload of it is taken.
+    pub fn note_check(&self, hash: Hash, is_whole: bool) {
+        if is_whole {
+            lock(&self.failed_checks).remove(&hash);
+        } else {
+            lock(&self.failed_checks).insert(hash);
+        }
+    }
+
+    /// Whether a blob was missing or altered when it was last read whole.
+    pub fn has_failed_check(&self, hash: Hash) -> bool {
+        lock(&self.failed_checks).contains(&hash)
+    }
+
+    /// Describes the object with this name, if it exists.
+    fn head(&self, name: &str) -> Result<Option<Object>> {
+        Ok(self.s3.head(&self.path(name), self.checks_hashes)?)
     }
 
     /// Whether a blob's object is there and seems unchanged. It does not read the object.
     pub fn seems_intact(&self, hash: Hash, entry: &Entry) -> Result<bool> {
-        if lock(&self.altered).contains(&hash) {
+        if self.has_failed_check(hash) {
             return Ok(false);
         }
-        let object = self.s3.head(&self.path(&entry.name))?;
-        let was_put_with_hash = self.checks_hashes && entry.name == hash.to_string();
-        Ok(object.is_some_and(|object| {
-            object.size == entry.size && (!was_put_with_hash || object.hash == Some(hash))
-        }))
+        let Some(object) = self.head(&entry.name)? else {
+            // That answer has no body, so it may have come from a proxy whose store is away. A listing fails then.
+            let listed = self.s3.list(&self.path(&entry.name), 1)?;
+            return Ok(listed == [(String::new(), entry.size)]);
+        };
+        // A copy that was made with the store's own tools may have lost its recorded hash.
+        let was_put_whole = entry.name == hash.to_string();
+        let has_other_hash = was_put_whole && object.hash.is_some_and(|found| found != hash);
+        Ok(object.size == entry.size && !has_other_hash)
     }
 
     /// Enters a blob into the index, if its object is there. Returns whether it has.
@@ -139,7 +157,7 @@ impl Bucket {
     /// Unless the object `was_read_back`, the store must say that it has the hash.
     fn admit(&self, hash: Hash, name: &str, was_read_back: bool) -> Result<bool> {
         let _not_removed = self.naming.read().unwrap_or_else(PoisonError::into_inner);
-        let object = self.s3.head(&self.path(name))?;
+        let object = self.head(name)?;
         let Some(object) = object.filter(|it| was_read_back || it.hash == Some(hash)) else {
             return Ok(false);
         };
@@ -148,7 +166,7 @@ impl Bucket {
             size: object.size,
         };
         disk::write_durably(&self.index.prepare(hash)?, &to_json(&entry))?;
-        lock(&self.altered).remove(&hash);
+        self.note_check(hash, true);
         Ok(true)
     }
 

@@ -85,7 +85,7 @@ impl Bucket {
             checks: Default::default(),
             naming: Default::default(),
             to_move: Default::default(),
-            altered: Default::default(),
+            failed_checks: Default::default(),
             dropped: Default::default(),
         };
         if let (Some(earlier), None) = (&record, known) {

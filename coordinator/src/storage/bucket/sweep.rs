@@ -82,6 +82,15 @@ impl Bucket {
         Ok(())
     }
 
+    /// Removes everything that the pool has in the bucket.
+    pub fn remove_all(&self) -> Result<()> {
+        for (hash, _) in self.entries()? {
+            self.forget(hash)?;
+        }
+        self.abort_uploads(Duration::ZERO, &HashSet::new(), false)?;
+        self.remove_strays(&HashSet::new(), false).map(drop)
+    }
+
     /// Removes a blob and its object now.
     pub fn remove(&self, hash: Hash) -> Result<()> {
         let Some(entry) = self.entry(hash)? else {

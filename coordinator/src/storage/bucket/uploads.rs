@@ -104,7 +104,7 @@ impl Bucket {
                     return Ok(self.start_check(record, hash, multipart, Some(parts)));
                 }
                 // An earlier check has joined the parts, and was cut short.
-                None if self.s3.head(&path)?.is_some() => {
+                None if self.head(&multipart.name)?.is_some() => {
                     return Ok(self.start_check(record, hash, multipart, None));
                 }
                 _ => self.s3.abort_upload(&path, &multipart.id)?,
@@ -164,7 +164,7 @@ impl Bucket {
 
     /// Reads back the object that a multipart upload has made.
     fn has_hash(self: &Arc<Self>, multipart: &Multipart, hash: Hash) -> Result<bool> {
-        let Some(object) = self.s3.head(&self.path(&multipart.name))? else {
+        let Some(object) = self.head(&multipart.name)? else {
             let size = text::bytes(multipart.size);
             let message = format!("{} has lost an upload of {size}", self.url());
             return Err(Refusal::unavailable(message, "try again").into());

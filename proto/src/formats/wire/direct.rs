@@ -68,6 +68,8 @@ pub enum UploadStep {
     },
     /// Send the blob through the coordinator.
     NoAddress,
+    /// The same, but ask again after a while: the pool has a bucket, which does not answer now.
+    BucketIsAway,
 }
 
 /// A range of a blob, and where to send it with `PUT`.
