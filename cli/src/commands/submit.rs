@@ -29,14 +29,11 @@ pub fn run(global: &Global, args: &Args) -> CommandResult {
     let submitted = prepared.submit(&global.connect()?)?;
     let job = submitted.job;
     let name = show::plain(&prepared.plan.name);
-    report_change(
-        global,
-        &submitted,
-        &format!(
-            "{job} ({name}): {}\nnext: muster wait {job}",
-            prepared.describe()
-        ),
-    )
+    let units = prepared.describe();
+    let report = format!("{job} ({name}): {units}\nnext: muster wait {job}");
+    // The process is about to end, and freeing a large plan piece by piece would only delay that.
+    std::mem::forget((prepared.plan, prepared.outlines));
+    report_change(global, &submitted, &report)
 }
 
 /// One of the units that a plan would make.

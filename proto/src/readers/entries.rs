@@ -4,11 +4,12 @@ use std::borrow::Borrow;
 use std::sync::Arc;
 
 use super::document::Node;
-use super::fields::{FromNode, given, required};
+use super::fields::{FromNode, Name, given, required};
 use super::matrix::{Matrix, Sample};
 use super::plan_file::UnitFields;
 use super::search::{ReadSearch, SearchFields};
 use super::{Options, PlanError, Result};
+use crate::formats::files::json_size;
 use crate::formats::limits;
 use crate::formats::plan::{Block, Cells, Command, Packer, Spec, shell};
 use crate::util::text;
@@ -35,19 +36,33 @@ pub(super) fn read(
     let mut units = 0;
     let mut bytes = 0;
     let mut hint = None;
+    let mut pattern: Option<Pattern> = None;
+    // A need from `defaults` depends on the unit's id, and a command from the command line replaces its own.
+    let may_repeat = defaults.needs.is_none() && overrides.run.is_none();
     for entry in entries {
         let entry = entry.borrow();
-        let (block, own_search) = block(entry, defaults, overrides, options)?;
-        if own_search.is_some_and(|own| search.replace(own).is_some()) {
-            let remedy = "submit each search as a job of its own";
-            return Err(PlanError::new(
-                entry.line,
-                "a second unit has a `search`",
-                remedy,
-            ));
-        }
+        let (block, size) = match pattern.as_ref().and_then(|it| it.repeat(entry)) {
+            Some(repeated) => repeated,
+            None => {
+                let (block, own_search) = block(entry, defaults, overrides, options)?;
+                if own_search.is_some_and(|own| search.replace(own).is_some()) {
+                    return Err(PlanError::new(
+                        entry.line,
+                        "a second unit has a `search`",
+                        "submit each search as a job of its own",
+                    ));
+                }
+                let size = json_size(&block);
+                let block = match &mut packer {
+                    Some(packer) => packer.pack(block),
+                    None => block,
+                };
+                pattern = Pattern::of(entry, &block, size).filter(|_| may_repeat);
+                (block, size)
+            }
+        };
         units += block.cells.as_ref().map_or(1, |cells| cells.count());
-        bytes += crate::formats::files::json_size(&block);
+        bytes += size;
         let too_large = |message| {
             Err(PlanError::new(
                 entry.line,
@@ -68,10 +83,7 @@ pub(super) fn read(
             ));
         }
         hint = hint.or_else(|| hint_of_strict(entry, &block));
-        blocks.push(match &mut packer {
-            Some(packer) => packer.pack(block),
-            None => block,
-        });
+        blocks.push(block);
     }
     if overrides.search.is_some() && search.is_none() {
         let remedy = "give it parameters, as in -m 'lr=loguniform(1e-5,1e-1)'";
@@ -82,6 +94,47 @@ pub(super) fn read(
         search,
         hint_of_strict: hint,
     })
+}
+
+/// A single unit that has been resolved and packed. In a plan that a program wrote, the entries after it mostly
+/// differ only in `id` and `run`, so their other fields need not be resolved again.
+struct Pattern {
+    entry: Node,
+    /// Its block, without the id and the command.
+    rest: Block,
+    /// The size of its JSON, without those two.
+    size_of_rest: u64,
+}
+
+impl Pattern {
+    fn of(entry: &Node, block: &Block, size: u64) -> Option<Pattern> {
+        let size_of_own = json_size(block.own_command.as_ref()?) + json_size(&block.id);
+        Some(Pattern {
+            entry: entry.clone(),
+            rest: Block {
+                id: String::new(),
+                own_command: None,
+                ..block.clone()
+            },
+            size_of_rest: size - size_of_own,
+        })
+    }
+
+    /// Returns the block of an entry that follows this pattern, with the size of its JSON.
+    fn repeat(&self, entry: &Node) -> Option<(Block, u64)> {
+        if !entry.says_the_same(&self.entry, &["id", "run"]) {
+            return None;
+        }
+        let id = Name::from_node(entry.given("id")?).ok()?.0;
+        let command = Command::from_node(entry.given("run")?).ok()?;
+        let size = self.size_of_rest + json_size(&id) + json_size(&command);
+        let block = Block {
+            id,
+            own_command: Some(command),
+            ..self.rest.clone()
+        };
+        Some((block, size))
+    }
 }
 
 fn block(
@@ -174,9 +227,10 @@ pub(super) fn cells(matrix: Matrix, options: &Options) -> Result<Cells> {
 pub(super) fn hint_of_image(blocks: &[Block]) -> Option<String> {
     let starts_a_container = |block: &&Block| {
         let command = block.command().to_string();
-        ["docker run ", "docker container run ", "podman run "]
-            .iter()
-            .any(|words| command.contains(words))
+        command.contains(" run ")
+            && ["docker run ", "docker container run ", "podman run "]
+                .iter()
+                .any(|words| command.contains(words))
     };
     let block = blocks.iter().find(starts_a_container)?;
     Some(format!(

@@ -264,7 +264,11 @@ impl FromNode for Command {
 /// A list, or one item with no brackets.
 impl<T: FromNode> FromNode for Vec<T> {
     fn from_node(node: &Node) -> Result<Self> {
-        node.items().iter().map(T::from_node).collect()
+        let mut items = Vec::with_capacity(node.items().len());
+        for item in node.items() {
+            items.push(T::from_node(item)?);
+        }
+        Ok(items)
     }
 
     fn schema(generator: &mut SchemaGenerator) -> Schema {

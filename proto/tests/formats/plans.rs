@@ -255,3 +255,37 @@ fn each_command_is_checked_although_its_settings_have_been() {
         assert_eq!(load(text).unwrap_err().line, 3);
     }
 }
+
+#[test]
+fn an_entry_that_repeats_the_last_ones_settings_is_resolved_as_if_it_stood_alone() {
+    let plan = load(
+        "units:
+          - {id: a, run: one, env: {X: 1}}
+          - {id: b, run: [two], env: {X: 1}}
+          - {id: c, run: three, env: {X: 2}}
+          - {id: d, run: four, env: {X: 2}, needs: a}
+          - {id: e, run: five, env: {X: 2}, needs: b}",
+    );
+    let summary = |it: &plan::Block| {
+        let needs = it.needs.concat();
+        format!("{} {} {} {needs}", it.id, it.command(), it.spec.env["X"])
+    };
+    assert_eq!(
+        Vec::from_iter(plan.unwrap().units.iter().map(summary)),
+        [
+            "a one 1 ",
+            "b two 1 ",
+            "c three 2 ",
+            "d four 2 a",
+            "e five 2 b"
+        ]
+    );
+
+    let units = "units: [{id: a, run: one}, {id: b, run: two}, {id: c, run: null}]";
+    let plan = load(format!("defaults: {{needs: b, run: usual}}\n{units}")).unwrap();
+    let needs = plan.units.iter().map(|it| it.needs.concat());
+    assert_eq!(Vec::from_iter(needs), ["b", "", "b"]);
+    let plan = load(format!("defaults: {{run: usual}}\n{units}")).unwrap();
+    assert_eq!(plan.units[2].command().to_string(), "usual");
+    assert!(load("units: [{id: a, run: one}, {id: 'b c', run: two}]").is_err());
+}

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use muster_proto::api::{Counts, UnitState};
 use muster_proto::features;
 use muster_proto::plan::{Plan, Spec};
+use thin_vec::ThinVec;
 
 use super::{Block, Job, Shape, ShapeKey, Unit};
 use crate::queue::InconsistentLedger;
@@ -163,7 +164,7 @@ impl Job {
             cells,
             units: start..start + count,
             matrix: find(&source.id)?,
-            later_parts: Vec::new(),
+            later_parts: ThinVec::new(),
             needs: source
                 .needs
                 .iter()
@@ -177,11 +178,11 @@ impl Job {
                 .filter_map(|id| self.import_named(id))
                 .collect(),
             each_import: source.each.as_ref().and_then(|id| self.import_named(id)),
-            dependants: Vec::new(),
-            followers: Vec::new(),
+            dependants: ThinVec::new(),
+            followers: ThinVec::new(),
             emitter: None,
-            follow_ups: Vec::new(),
-            waiting_cells: Vec::new(),
+            follow_ups: ThinVec::new(),
+            waiting_cells: ThinVec::new(),
             open_needs: 0,
             counts: Counts {
                 pending: count,

@@ -38,8 +38,8 @@ impl Job {
         self.blocks[from].follow_ups.extend(new.clone());
         for block in &mut self.blocks[first as usize..] {
             block.emitter = Some(emitter);
-            block.dependants.extend(&dependants);
-            block.waiting_cells.extend(&cells);
+            block.dependants.extend_from_slice(&dependants);
+            block.waiting_cells.extend_from_slice(&cells);
             self.follow_ups += block.units.len() as u64;
         }
         for dependant in dependants {

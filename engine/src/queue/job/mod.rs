@@ -36,6 +36,7 @@ use muster_proto::steering::{DriverPhase, DriverStatus};
 use muster_proto::trace::Trace;
 use muster_proto::{Hash, JobId, Timestamp, WorkerName, limits};
 use serde::{Deserialize, Serialize};
+use thin_vec::ThinVec;
 
 use crate::driver::JobDriver;
 
@@ -150,7 +151,7 @@ pub struct Source {
     pub git: Option<Revision>,
 }
 
-/// One entry of a plan's `units`.
+/// One entry of a plan's `units`. A job may have 100,000, whose lists are mostly empty, so each list is one pointer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Block {
     #[serde(skip, default = "saved::no_plan")]
@@ -162,23 +163,23 @@ pub(super) struct Block {
     /// The first part of its matrix. That is the block itself, unless it extends another.
     pub matrix: u32,
     /// The blocks that extend this one, in order.
-    later_parts: Vec<u32>,
-    pub needs: Vec<u32>,
+    later_parts: ThinVec<u32>,
+    pub needs: ThinVec<u32>,
     pub each: Option<u32>,
     /// What it needs of other jobs, as positions in the job's `imports`.
-    pub imports: Vec<u32>,
+    pub imports: ThinVec<u32>,
     /// The import that it follows with `each`.
     each_import: Option<u32>,
     /// The blocks that name this one in `needs`.
-    dependants: Vec<u32>,
+    dependants: ThinVec<u32>,
     /// The blocks that name this one in `each`.
-    followers: Vec<u32>,
+    followers: ThinVec<u32>,
     /// The unit that added this block as a follow-up.
     pub emitter: Option<UnitIndex>,
     /// The blocks that this block's units added as follow-ups.
-    follow_ups: Vec<u32>,
+    follow_ups: ThinVec<u32>,
     /// Cells that followed its emitter with `each`.
-    waiting_cells: Vec<UnitIndex>,
+    waiting_cells: ThinVec<UnitIndex>,
     /// How many of `needs` are not yet satisfied.
     pub open_needs: u32,
     pub counts: Counts,

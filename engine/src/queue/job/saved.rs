@@ -22,6 +22,7 @@ const CODE: u64 = {
         include_str!("imports.rs"),
         include_str!("leases.rs"),
         include_str!("names.rs"),
+        include_str!("nodes.rs"),
         include_str!("notes.rs"),
         include_str!("parts.rs"),
         include_str!("ready.rs"),

@@ -233,6 +233,25 @@ impl Node {
         }
     }
 
+    /// Whether both nodes say the same, wherever they stand. The values of a mapping's `keys_ignored` may differ.
+    pub(super) fn says_the_same(&self, other: &Node, keys_ignored: &[&str]) -> bool {
+        match (&self.value, &other.value) {
+            (Value::List(own), Value::List(others)) => {
+                let is_same = |(own, other): (&Node, &Node)| own.says_the_same(other, &[]);
+                own.len() == others.len() && own.iter().zip(others).all(is_same)
+            }
+            (Value::Map(own), Value::Map(others)) => {
+                let is_same = |(own, other): (&Field, &Field)| {
+                    own.key == other.key
+                        && (keys_ignored.contains(&&own.key[..])
+                            || own.node.says_the_same(&other.node, &[]))
+                };
+                own.len() == others.len() && own.iter().zip(others).all(is_same)
+            }
+            (own, other) => own == other,
+        }
+    }
+
     /// The items of the list under `key`, if there is such a list.
     pub(super) fn list_mut(&mut self, key: &str) -> Option<&mut Vec<Node>> {
         let Value::Map(fields) = &mut self.value else {

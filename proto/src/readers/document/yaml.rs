@@ -108,7 +108,8 @@ impl Builder {
                     Node {
                         line,
                         value: Value::Text {
-                            text: text.into_owned(),
+                            // The parser's own string has room for over 128 bytes, however short it is.
+                            text: text.as_ref().to_owned(),
                             quoted,
                         },
                     },
