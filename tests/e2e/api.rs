@@ -130,3 +130,21 @@ fn a_job_is_accepted_whole_or_not_at_all() {
     );
     assert_eq!(send("GET", "/jobs", "").1, json!([]));
 }
+
+#[test]
+fn an_upload_for_which_the_disk_has_no_room_is_refused_before_its_first_byte() {
+    use std::io::{BufRead, BufReader, Write};
+
+    let cluster = Cluster::new();
+    let port = cluster.api_port.0;
+    let mut connection = std::net::TcpStream::connect(("127.0.0.1", port)).unwrap();
+    let head = format!(
+        "PUT /api/v1/blobs/{} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nAuthorization: Bearer {}\r\nContent-Length: {}\r\n\r\n",
+        muster_proto::Hash::of(b"x"),
+        cluster.token(),
+        1_u64 << 60
+    );
+    connection.write_all(head.as_bytes()).unwrap();
+    let status = BufReader::new(connection).lines().next().unwrap().unwrap();
+    assert_eq!(status, "HTTP/1.1 503 Service Unavailable");
+}

@@ -84,3 +84,21 @@ fn a_reader_gets_many_files_with_few_requests_and_a_damaged_one_is_named() {
     fs::remove_file(stored).unwrap();
     cluster.run("get j1 -o again").exits(4).says("medium: ");
 }
+
+#[test]
+fn a_second_get_removes_what_an_interrupted_one_left_and_names_a_folder_in_its_way() {
+    let pool = Sandbox::new();
+    pool.finish("units: [{id: a, run: 'cd $MUSTER_OUT; mkdir d; echo 1 > d/x; echo 2 > y'}]");
+    pool.write("got/a/d/.muster-download-3kQz8a", "half");
+    pool.write("got/a/y/mine", "kept");
+    let refused = pool.run("get last -o got").exits(2);
+    refused.says("the folder got/a/y has its name");
+    fs::rename(pool.project.join("got/a/y"), pool.project.join("moved")).unwrap();
+    pool.ok("get last -o got");
+    assert_eq!(pool.read("got/a/y"), "2\n");
+    let left = fs::read_dir(pool.project.join("got/a/d")).unwrap();
+    assert_eq!(
+        Vec::from_iter(left.map(|it| it.unwrap().file_name())),
+        ["x"]
+    );
+}

@@ -73,6 +73,17 @@ fn a_shared_input_is_a_plain_file_to_scripts() {
 }
 
 #[test]
+fn a_large_compressed_input_can_be_unpacked_where_it_is() {
+    let pool = Sandbox::new();
+    pool.finish(
+        "units:
+          - {id: make, run: 'head -c 17000000 /dev/urandom | gzip -1 > $MUSTER_OUT/data.gz'}
+          - {id: use, needs: make, run: 'cd $MUSTER_IN/make && chmod u+w . && gunzip data.gz && wc -c < data'}",
+    );
+    assert_eq!(pool.ok("logs last use").out, "17000000\n");
+}
+
+#[test]
 fn a_unit_that_changes_its_input_changes_only_its_own() {
     let changes = [
         "touch -r $M time; chmod u+w $M; printf X | dd of=$M conv=notrunc status=none; touch -r time $M",
@@ -93,6 +104,11 @@ fn a_unit_that_changes_its_input_changes_only_its_own() {
                 ),
             ));
             assert_ne!(log(&pool, 0).trim(), CHECKSUM, "{change}");
+            let names_the_file = pool
+                .ok("events last")
+                .out
+                .contains("shared input make/d/model");
+            assert_eq!(names_the_file, !can_clone(&pool), "{change}");
             for cell in 1..5 {
                 // Not even an attempt that does not count has read a changed byte.
                 let seen = pool.marks(&format!("seen.{cell}"));

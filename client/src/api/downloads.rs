@@ -25,6 +25,8 @@ const PACK_BYTES: u64 = 4 << 20;
 const PACK_BLOBS: usize = 500;
 /// How many packs are fetched and written at a time.
 const PACKS_AT_ONCE: usize = 4;
+/// How the name of a file begins while it is being written.
+const DRAFT_PREFIX: &str = ".muster-download-";
 
 /// A list of files, and where to save them.
 pub struct Destination<'a> {
@@ -121,6 +123,7 @@ impl Client {
         &self,
         destinations: &[Destination<'_>],
     ) -> impl Iterator<Item = anyhow::Result<()>> {
+        destinations.iter().for_each(remove_old_drafts);
         let saved = self.save_in_packs(&small_files(destinations));
         destinations.iter().map(move |destination| {
             let save_unless_saved = |file: &File, place: &Path| {
@@ -203,14 +206,35 @@ fn write_file(
     place: &Path,
     fill: impl FnOnce(&fs::File) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let draft = tempfile::NamedTempFile::new_in(place.parent().unwrap_or(place))?;
+    let folder = place.parent().unwrap_or(place);
+    let draft = tempfile::NamedTempFile::with_prefix_in(DRAFT_PREFIX, folder)?;
     fill(draft.as_file())?;
     let mode = if file.executable { 0o755 } else { 0o644 };
     draft
         .as_file()
         .set_permissions(Permissions::from_mode(mode))?;
-    draft.persist(place)?;
+    if place.is_dir() {
+        let message = format!("the folder {} has its name", place.display());
+        return Err(Refusal::bad_input(message, "move that folder, or save elsewhere").into());
+    }
+    draft.persist(place).map_err(|failed| failed.error)?;
     Ok(())
+}
+
+/// Removes the half-written files that an interrupted download has left in a destination.
+fn remove_old_drafts(Destination { tree, root, .. }: &Destination<'_>) {
+    let paths = tree.files.iter().map(|file| Path::new(&file.path));
+    let folders: HashSet<&Path> = paths.filter_map(Path::parent).collect();
+    let listings = folders.iter().flat_map(|it| fs::read_dir(root.join(it)));
+    for entry in listings.flatten().flatten() {
+        if entry
+            .file_name()
+            .to_string_lossy()
+            .starts_with(DRAFT_PREFIX)
+        {
+            fs::remove_file(entry.path()).ok();
+        }
+    }
 }
 
 /// Returns the files that can come in packs. Packs arrive in any order, so a path that two trees have is left out.

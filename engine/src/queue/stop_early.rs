@@ -31,7 +31,7 @@ impl Queue {
             else {
                 return;
             };
-            let others = job.matrix_of(index).rungs.get(&step);
+            let others = job.matrix_of(index).measured().rungs.get(&step);
             if !rule.rungs.contains(&step)
                 || others.is_some_and(|others| others.contains_key(&index))
             {

@@ -112,7 +112,7 @@ impl Queue {
         for block in &job.blocks {
             let waiting = cells_to_run(job, block);
             let matrix = &job.blocks[block.matrix as usize];
-            if matrix.recent_run_ms.is_empty() {
+            if matrix.measured().recent_run_ms.is_empty() {
                 unknown_units += waiting;
             } else if let Some(first) = block.unit_indexes().next().filter(|_| waiting > 0) {
                 known_units += waiting;
@@ -140,7 +140,7 @@ impl Queue {
             return Some(0.0);
         }
         let matrix = job.matrix_of(index);
-        let run_ms = || matrix.recent_run_ms.iter().map(|&ms| ms as f64);
+        let run_ms = || matrix.measured().recent_run_ms.iter().map(|&ms| ms as f64);
         let usual_ms = mean(run_ms())?;
         let final_step = self
             .final_steps
@@ -174,8 +174,8 @@ fn left_by_steps(fraction: f64, ran_ms: f64, usual_ms: f64) -> f64 {
 
 /// Returns how long a pending cell will take. The running cells count too, because the quick ones finish first.
 fn usual_ms(matrix: &Block, running: Option<&Projections>) -> f64 {
-    let mut count = matrix.recent_run_ms.len() as f64;
-    let mut total_ms = matrix.recent_run_ms.iter().sum::<u64>() as f64;
+    let mut count = matrix.measured().recent_run_ms.len() as f64;
+    let mut total_ms = matrix.measured().recent_run_ms.iter().sum::<u64>() as f64;
     if let Some(running) = running {
         count += f64::from(running.count);
         total_ms += running.total_ms;

@@ -65,7 +65,9 @@ impl Queue {
             (_, Outcome::HandedBack | Outcome::Stopped)
                 if history.hand_backs < limits::HAND_BACKS || receipt.has_saved_progress() =>
             {
-                (Verdict::HandedBack, format!("handed back by {worker}"))
+                let cause = receipt.error.as_ref().map(|error| format!(": {error}"));
+                let reason = format!("handed back by {worker}{}", cause.unwrap_or_default());
+                (Verdict::HandedBack, reason)
             }
             (_, Outcome::HandedBack | Outcome::Stopped) => (
                 Verdict::Blocked,

@@ -168,7 +168,8 @@ impl Direct {
         if self.pause.fail(began.elapsed()) {
             match self.listener_address(route) {
                 Some(address) => tracing::info!(
-                    "large files go over NATS for now, since {address} cannot be used ({why})"
+                    "large files go over NATS for now, since {address} cannot be used ({why}); \
+                     for more speed, give the coordinator a --transfer-listen that this machine can reach"
                 ),
                 None => tracing::warn!(
                     "large files stay with the coordinator or pass through it for now, since the bucket cannot be used ({why})"

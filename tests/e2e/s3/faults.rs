@@ -135,6 +135,26 @@ fn verify_finds_a_lost_object_and_the_next_upload_mends_it() {
 
 #[test]
 #[ignore = "it needs MinIO"]
+fn an_object_that_another_tool_wrote_is_used_if_it_is_whole_and_found_out_if_it_is_cut() {
+    let minio = Minio::start();
+    let cluster = minio.pool();
+    let _worker = cluster.worker("w1", "");
+    let plan = "units: [{id: a, reuse: true, run: 'head -c 3000000 /dev/zero > $MUSTER_OUT/x'}]";
+    cluster.finish(plan);
+    minio.overwrite(&minio.objects()[0], &vec![0; 3_000_000]);
+    cluster.finish(plan);
+    assert_eq!(cluster.events("leased").len(), 1);
+    cluster.ok("verify");
+    minio.overwrite(&minio.objects()[0], &vec![0; 2_000_000]);
+    let backup = cluster.run("backup ../pool.tar");
+    assert_ne!(backup.says("1 file is missing or altered").code, 0);
+    cluster.finish(plan);
+    assert_eq!(cluster.events("leased").len(), 2);
+    cluster.ok("verify");
+}
+
+#[test]
+#[ignore = "it needs MinIO"]
 fn a_restore_that_fails_leaves_nothing_in_the_bucket() {
     let minio = Minio::start();
     let cluster = Cluster::new();

@@ -1,7 +1,7 @@
 //! A real MinIO on loopback, and a pool that keeps its large files there.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::support::*;
@@ -92,6 +92,19 @@ impl Minio {
             entries.map(|entry| entry.unwrap().path())
         };
         inside(self.path("lab/pools")).flat_map(inside).collect()
+    }
+
+    /// Writes over one of [`Minio::objects`] as another tool would, with no hash recorded.
+    pub fn overwrite(&self, object: &Path, bytes: &[u8]) {
+        self.folder.write("object", bytes);
+        let name = object.strip_prefix(self.path("")).unwrap().display();
+        let mut curl = Command::new("curl");
+        curl.args(["--fail", "--noproxy", "*", "--user"]);
+        curl.arg(format!("{KEY}:{SECRET}"));
+        curl.args(["--aws-sigv4", "aws:amz:us-east-1:s3"]);
+        curl.args(["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]);
+        curl.arg("--upload-file").arg(self.folder.path("object"));
+        Ran::of(curl.arg(format!("http://127.0.0.1:{}/{name}", self.port.0))).exits(0);
     }
 
     /// How many multipart uploads are unfinished.

@@ -184,7 +184,8 @@ impl Attempt<'_> {
         if self.receipt.outcome != Outcome::Stopped {
             self.receipt.outcome = Outcome::HandedBack;
             self.receipt.error = Some(format!(
-                "a unit tried to change the shared input {}, so this unit starts again with a copy of its own",
+                "a unit tried to change the shared input {}, so this unit starts again with a copy of its own; \
+                 to avoid that, have the script copy the file before it changes it",
                 path.display()
             ));
         }

@@ -188,11 +188,8 @@ impl Job {
                 pending: count,
                 ..Counts::default()
             },
-            peak_vram_mib: None,
-            rungs: Default::default(),
-            bulkiest: None,
             has_metrics: None,
-            recent_run_ms: Default::default(),
+            measured: None,
         })
     }
 }

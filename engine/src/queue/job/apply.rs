@@ -361,6 +361,7 @@ impl Job {
     fn record_rung(&mut self, index: UnitIndex, step: u64, value: Metric, stop: Option<String>) {
         let block = self.block_of(index).matrix as usize;
         self.blocks[block]
+            .measured_mut()
             .rungs
             .entry(step)
             .or_default()

@@ -26,7 +26,7 @@ mod view;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use muster_proto::api::{Counts, UnitState};
 use muster_proto::image::Image;
@@ -183,6 +183,15 @@ pub(super) struct Block {
     /// How many of `needs` are not yet satisfied.
     pub open_needs: u32,
     pub counts: Counts,
+    /// Whether any of its units that ran to the end reported a metric. Absent until one has.
+    has_metrics: Option<bool>,
+    /// Absent until one of its units has run.
+    measured: Option<Box<Measurements>>,
+}
+
+/// What the runs of a block's units have shown.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Measurements {
     /// The most GPU memory that a whole run of one of its cells has used.
     pub peak_vram_mib: Option<u64>,
     /// The value that each cell had at each step, for `stop_early`.
@@ -190,13 +199,20 @@ pub(super) struct Block {
     /// The size of its largest bulky output, and the worker that has it, as a position in
     /// `holders`.
     bulkiest: Option<(u64, u16)>,
-    /// Whether any of its units that ran to the end reported a metric. Absent until one has.
-    has_metrics: Option<bool>,
     /// How long the last finished cells of its matrix took, from which the time left is estimated. Only the first part has them.
     pub recent_run_ms: VecDeque<u64>,
 }
 
 impl Block {
+    pub fn measured(&self) -> &Measurements {
+        static NONE: LazyLock<Measurements> = LazyLock::new(Measurements::default);
+        self.measured.as_deref().unwrap_or(&NONE)
+    }
+
+    fn measured_mut(&mut self) -> &mut Measurements {
+        self.measured.get_or_insert_default()
+    }
+
     pub fn source(&self) -> &plan::Block {
         &self.plan.units[self.position as usize]
     }
@@ -274,8 +290,7 @@ impl Job {
     }
 
     pub(super) fn history(&self, index: UnitIndex) -> &UnitHistory {
-        static NONE: std::sync::LazyLock<UnitHistory> =
-            std::sync::LazyLock::new(UnitHistory::default);
+        static NONE: LazyLock<UnitHistory> = LazyLock::new(UnitHistory::default);
         self.histories.get(&index).unwrap_or(&NONE)
     }
 

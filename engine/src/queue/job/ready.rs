@@ -97,7 +97,7 @@ impl Job {
             .block_of(index)
             .needs
             .iter()
-            .filter_map(|&needed| self.blocks[needed as usize].bulkiest)
+            .filter_map(|&needed| self.blocks[needed as usize].measured().bulkiest)
             .max();
         let preferred_worker = self
             .leader(index)

@@ -94,7 +94,7 @@ impl Job {
     fn record_run_time(&mut self, index: UnitIndex) {
         let worked_ms = self.leases[&index].worked_ms(self.updated);
         let first_part = self.block_of(index).matrix as usize;
-        let recent = &mut self.blocks[first_part].recent_run_ms;
+        let recent = &mut self.blocks[first_part].measured_mut().recent_run_ms;
         if recent.len() == RECENT_RUNS {
             recent.pop_front();
         }
@@ -123,10 +123,10 @@ impl Job {
             self.history_mut(index).outgrown_mib = peak;
         }
         let block_index = self.block_of(index).matrix as usize;
-        let block = &mut self.blocks[block_index];
+        let measured = self.blocks[block_index].measured_mut();
         // A run that broke off may not have reached its peak, so it can only raise a known one.
-        if is_final(verdict) || block.peak_vram_mib.is_some() {
-            block.peak_vram_mib = block.peak_vram_mib.max(peak);
+        if is_final(verdict) || measured.peak_vram_mib.is_some() {
+            measured.peak_vram_mib = measured.peak_vram_mib.max(peak);
         }
     }
 
@@ -149,7 +149,7 @@ impl Job {
         } as u16;
         self.unit_mut(index).holder = Some(holder);
         let block_index = self.unit(index).block as usize;
-        let block = &mut self.blocks[block_index];
-        block.bulkiest = block.bulkiest.max(Some((size, holder)));
+        let measured = self.blocks[block_index].measured_mut();
+        measured.bulkiest = measured.bulkiest.max(Some((size, holder)));
     }
 }

@@ -105,7 +105,7 @@ impl Job {
             history.saving_nodes.clear();
         }
         let block = self.block_of(index).matrix as usize;
-        for rung in self.blocks[block].rungs.values_mut() {
+        for rung in self.blocks[block].measured_mut().rungs.values_mut() {
             rung.remove(&index);
         }
     }

@@ -122,7 +122,7 @@ impl Job {
 
     /// The last step at which `stop_early` compared a cell, and the cell's value there.
     pub fn last_rung(&self, index: UnitIndex) -> Option<(u64, f64)> {
-        let mut rungs = self.block_of(index).rungs.iter().rev();
+        let mut rungs = self.block_of(index).measured().rungs.iter().rev();
         rungs.find_map(|(&step, values)| Some((step, values.get(&index)?.0)))
     }
 

@@ -28,9 +28,10 @@ impl Queue {
         });
         let live =
             siblings.filter_map(|(_, leased)| self.tracked_leases.get(&leased.lease.token)?.vram);
-        let is_measured = block.peak_vram_mib.is_some() || live.clone().any(|vram| vram.steady);
+        let is_measured =
+            block.measured().peak_vram_mib.is_some() || live.clone().any(|vram| vram.steady);
         live.map(|vram| vram.peak_mib)
-            .chain(block.peak_vram_mib)
+            .chain(block.measured().peak_vram_mib)
             .max()
             .filter(|_| is_measured)
     }

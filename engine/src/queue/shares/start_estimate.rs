@@ -349,7 +349,7 @@ impl Queue {
 
     /// How long a unit is likely to run: as the finished cells of its matrix did, or else as its owner's last attempts.
     fn usual_run_ms(&self, job: &Job, index: UnitIndex) -> Option<u64> {
-        let finished = &job.matrix_of(index).recent_run_ms;
+        let finished = &job.matrix_of(index).measured().recent_run_ms;
         finished
             .iter()
             .sum::<u64>()

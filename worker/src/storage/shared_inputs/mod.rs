@@ -30,6 +30,10 @@ use file_set::FileSet;
 pub const FOLDER: &str = "shared-inputs";
 /// A smaller file is copied, which takes a few milliseconds.
 pub const SHARED_FROM_BYTES: u64 = 16 * limits::MIB;
+/// Files with these endings are copied, since `gunzip`, `bunzip2` and `unxz` refuse a file that has other hard links.
+const COMPRESSED_ENDINGS: [&str; 8] = [
+    ".gz", ".tgz", ".bz2", ".tbz", ".tbz2", ".xz", ".txz", ".lzma",
+];
 /// The most files that a worker shares at a time. It keeps each open, and may be allowed only 1,024 in all.
 const MOST_SHARED_FILES: usize = 256;
 /// How many of the jobs that get copies are remembered.
@@ -122,6 +126,11 @@ pub struct Share {
     place: PathBuf,
 }
 
+fn can_be_shared(file: &File) -> bool {
+    let is_compressed = || COMPRESSED_ENDINGS.iter().any(|it| file.path.ends_with(it));
+    file.size >= SHARED_FROM_BYTES && !is_compressed()
+}
+
 impl Share {
     /// Makes the folder `place` with the large files of `tree`, which have been fetched. It makes nothing and returns
     /// `None` if all files are to be copied. `earlier` are the attempt's other shares.
@@ -133,8 +142,7 @@ impl Share {
         earlier: &[Share],
     ) -> io::Result<Option<Share>> {
         let shared = &worker.shared_inputs;
-        let is_large = |file: &&File| file.size >= SHARED_FROM_BYTES;
-        let mut files: Vec<&File> = tree.files.iter().filter(is_large).collect();
+        let mut files: Vec<&File> = tree.files.iter().filter(|it| can_be_shared(it)).collect();
         if files.is_empty() || !shared.is_enabled || lock(&shared.copying_jobs).contains(&job) {
             return Ok(None);
         }
