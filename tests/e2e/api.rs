@@ -133,7 +133,7 @@ fn a_job_is_accepted_whole_or_not_at_all() {
 
 #[test]
 fn an_upload_for_which_the_disk_has_no_room_is_refused_before_its_first_byte() {
-    use std::io::{BufRead, BufReader, Write};
+    use std::io::{Read, Write};
 
     let cluster = Cluster::new();
     let port = cluster.api_port.0;
@@ -145,6 +145,8 @@ fn an_upload_for_which_the_disk_has_no_room_is_refused_before_its_first_byte() {
         1_u64 << 60
     );
     connection.write_all(head.as_bytes()).unwrap();
-    let status = BufReader::new(connection).lines().next().unwrap().unwrap();
-    assert_eq!(status, "HTTP/1.1 503 Service Unavailable");
+    let mut answer = String::new();
+    connection.read_to_string(&mut answer).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 503"), "{answer}");
+    assert!(answer.contains("disk is nearly full"), "{answer}");
 }

@@ -72,7 +72,9 @@ fn print(restored: &Restored, root: &Path) -> anyhow::Result<()> {
     let leases = text::count(restored.leases_voided, "lease");
     outln!("the restore is recorded, and voids {leases}")?;
     if restored.is_cluster {
-        outln!("next: muster coordinator, with the flags that it had")?;
+        outln!(
+            "next: muster coordinator, with the flags that it had, but with this restore's --blobs if any"
+        )?;
     } else {
         outln!("next: muster status")?;
     }

@@ -255,7 +255,7 @@ fn audit_files(client: &Client) -> Result<Audit, Refusal> {
         message += &format!("; {} files are bad in all", audit.bad);
     }
     let remedy = format!(
-        "the ledger itself is intact; put back {} from a backup, which holds it under blobs/",
+        "the ledger itself is intact; put back {} from a backup, which holds it under blobs/, or run its unit again",
         bad.sha256
     );
     Err(Refusal::new(code, message, remedy))

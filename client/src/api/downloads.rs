@@ -223,7 +223,7 @@ fn write_file(
 
 /// Removes the half-written files that an interrupted download has left in a destination.
 fn remove_old_drafts(Destination { tree, root, .. }: &Destination<'_>) {
-    let paths = tree.files.iter().map(|file| Path::new(&file.path));
+    let paths = tree.files.iter().map(|file| Path::new(file.path.as_str()));
     let folders: HashSet<&Path> = paths.filter_map(Path::parent).collect();
     let listings = folders.iter().flat_map(|it| fs::read_dir(root.join(it)));
     for entry in listings.flatten().flatten() {

@@ -24,9 +24,10 @@ const BLOBS_AT_ONCE: usize = 1_000;
 pub fn unpack(home: &Home, archive: impl Read, place: &BlobPlace) -> Result<Timestamp> {
     let bucket = Bucket::open(&home.folder, place)?;
     let writer = Writer::open(&home.folder)?;
+    let direct = bucket.as_ref().map(|bucket| bucket.own_transfers());
     let mut unpacker = Unpacker {
         blobs: Blobs::open(&home.folder, writer.store().clone(), bucket)?,
-        direct: Direct::default(),
+        direct: direct.unwrap_or_default(),
         writer,
         record: PoolRecord::default(),
         small_blobs: Vec::new(),

@@ -10,7 +10,7 @@ use muster_proto::invite::{InviteReply, InviteRequest, InviteRow, parse_host};
 
 use super::access::Admin;
 use super::extract::ChangeRequest;
-use super::reply::{Reply, Shared, ask, streamed};
+use super::reply::{Refused, Reply, Shared, ask, streamed};
 use super::strict::NoBody;
 use crate::decider::stopping;
 use crate::tasks::invites;
@@ -87,9 +87,12 @@ pub async fn revoke_invite(
 }
 
 /// Answers with a backup of the pool.
-pub async fn backup(State(pool): Shared, _: Admin) -> Response {
-    streamed(pool, "application/x-tar", |pool, out| {
+pub async fn backup(State(pool): Shared, _: Admin) -> Result<Response, Refused> {
+    // Once the archive has begun, a failure can only break the connection.
+    pool.blocking(|pool| pool.blobs.must_reach_bucket()).await?;
+    Ok(streamed(pool, "application/x-tar", |pool, out| {
         let _no_gc = pool.long_gc_lock.blocking_read();
         crate::backup::write(pool, out)
-    })
+            .inspect_err(|error| tracing::warn!("a backup broke off: {error}"))
+    }))
 }

@@ -2,10 +2,10 @@
 
 use std::io::{self, Read, Write};
 
-use axum::body::{Body, Bytes, HttpBody};
+use axum::body::{Body, Bytes};
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{Path, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use futures_util::TryStreamExt;
@@ -77,10 +77,18 @@ pub async fn get_pack(
 }
 
 /// Stores one blob of any size.
-pub async fn put(State(pool): Shared, Path(hash): Path<String>, body: Body) -> Reply<()> {
+pub async fn put(
+    State(pool): Shared,
+    Path(hash): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply<()> {
     let hash = parse(&hash)?;
     pool.uploads.begin(None, [hash]);
-    let stated_size = body.size_hint().lower();
+    let length = headers.get(header::CONTENT_LENGTH);
+    let stated_size = length
+        .and_then(|it| it.to_str().ok()?.parse().ok())
+        .unwrap_or(0);
     let source = SyncIoBridge::new(StreamReader::new(
         body.into_data_stream().map_err(io::Error::other),
     ));

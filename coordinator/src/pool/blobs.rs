@@ -62,7 +62,9 @@ impl Pool {
     pub fn wanted_blobs(&self, hashes: Vec<Hash>) -> Result<Vec<Hash>> {
         let altered = self.blobs.find_altered(&hashes)?;
         if !altered.is_empty() {
-            tracing::warn!("the stored copies of {altered:?} were altered, and are replaced");
+            tracing::warn!(
+                "the stored copies of {altered:?} were missing or altered, and are replaced"
+            );
             if let Some(bucket) = &self.blobs.bucket {
                 altered.iter().try_for_each(|&hash| bucket.remove(hash))?;
             }

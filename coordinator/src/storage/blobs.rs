@@ -261,6 +261,14 @@ impl Blobs {
         Ok(self.drafts.room()?)
     }
 
+    /// Fails if any blob is in a bucket that does not answer.
+    pub fn must_reach_bucket(&self) -> Result<()> {
+        match &self.bucket {
+            Some(bucket) => bucket.must_answer(),
+            None => Ok(()),
+        }
+    }
+
     /// Refuses a large blob for which the disk has no room.
     pub fn must_have_room(&self, bytes: u64) -> Result<()> {
         if self.room()? < bytes {

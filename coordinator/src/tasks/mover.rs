@@ -7,7 +7,6 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use muster_net::direct::Direct;
 use muster_proto::{Hash, Refusal, text};
 
 use crate::pool::Pool;
@@ -47,7 +46,7 @@ pub fn start(pool: &Pool) -> anyhow::Result<()> {
 
 /// Takes the blobs in turn, so that one which cannot be moved holds up no other.
 fn keep_moving(blobs: &Blobs, bucket: &Arc<Bucket>) {
-    let mut direct = Direct::default();
+    let mut direct = bucket.own_transfers();
     let mut retry_pause = RETRY_PAUSES.0;
     let mut last = Hash::ZERO;
     let mut probed = Instant::now();
@@ -74,7 +73,7 @@ fn keep_moving(blobs: &Blobs, bucket: &Arc<Bucket>) {
                 std::thread::sleep(retry_pause);
                 retry_pause = RETRY_PAUSES.1.min(retry_pause * 2);
                 // That has been the pause, so the next try is to be made.
-                direct = Direct::default();
+                direct = bucket.own_transfers();
                 continue;
             }
         }
@@ -87,7 +86,8 @@ fn report_end(left_behind: usize) {
         return tracing::info!("all large files have been moved");
     }
     tracing::error!(
-        "the move has left {} behind; `muster verify` names each one's job, and `muster gc JOB --keep-best 0` gives up that job's files",
+        "the move has left {} behind, which `muster verify` names; put each back from a backup and restart the coordinator, \
+         or give up its job's files with `muster gc JOB --keep-best 0`",
         text::count(left_behind, "damaged file")
     );
 }

@@ -54,6 +54,14 @@ impl Direct {
         }
     }
 
+    /// Returns transfers that use `agent` for `route`.
+    pub(crate) fn with_agent(route: Route, agent: Agent) -> Direct {
+        Direct {
+            agents: Mutex::new(vec![(route, agent)]),
+            ..Direct::default()
+        }
+    }
+
     /// Whether the latest transfer got nowhere.
     pub fn is_failing(&self) -> bool {
         self.pause.is_failing()

@@ -97,15 +97,22 @@ impl S3 {
         let cause = cause.to_string();
         let store = self.place.store();
         S3Error(if cause.contains("certificate") {
+            let remedy = if cause.contains("CaUsedAsEndEntity") {
+                "give the store a certificate that is no authority itself; with `openssl req -x509`, add `-addext basicConstraints=CA:FALSE`"
+            } else if cause.contains("not valid for name") {
+                "give --s3-endpoint a name that the certificate has"
+            } else {
+                "check its dates, and that the file in AWS_CA_BUNDLE holds the authority that signed it"
+            };
             Refusal::new(
                 Code::NotAllowed,
                 format!("the S3 store at {store} is not trusted ({cause})"),
-                "set AWS_CA_BUNDLE to its authority's certificate",
+                remedy,
             )
         } else {
             Refusal::unavailable(
                 format!("the S3 store at {store} does not answer ({cause})"),
-                "check that it runs, and that --s3-endpoint or AWS_ENDPOINT_URL names it",
+                "check that it runs, and that --s3-endpoint or AWS_ENDPOINT_URL names it, with the right one of http:// and https://",
             )
         })
     }
@@ -149,11 +156,11 @@ impl S3 {
             _ if status == StatusCode::FORBIDDEN || code.contains("Token") => Refusal::new(
                 Code::NotAllowed,
                 format!("{store} refuses the keys for {place} ({said})"),
-                "check the coordinator's AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, what they may do there, and its clock",
+                "check the coordinator's AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, what they may do there, and its clock",
             ),
             _ => Refusal::bad_input(
                 format!("{store} refuses a request for {place} ({said})"),
-                "check --blobs, --s3-endpoint and --s3-region",
+                "check --blobs, --s3-region, and whether --s3-endpoint needs http:// or https://",
             ),
         };
         Some(S3Error(refusal))

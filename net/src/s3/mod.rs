@@ -23,7 +23,7 @@ use rusty_s3::{Bucket, Credentials, S3Action};
 use ureq::Agent;
 use ureq::http::StatusCode;
 
-use crate::direct::{agent_for, put_bytes};
+use crate::direct::{Direct, agent_for, put_bytes};
 use calls::Absence;
 pub use calls::S3Error;
 pub use place::Place;
@@ -67,6 +67,8 @@ pub struct Object {
     pub size: u64,
     /// The SHA-256 with which it was put, if it was put whole and with one.
     pub hash: Option<Hash>,
+    /// Its `ETag`, which changes when other bytes are written to it.
+    pub tag: Option<String>,
 }
 
 /// A part of a multipart upload that has arrived.
@@ -81,21 +83,36 @@ pub struct Part {
 impl S3 {
     /// Reads the keys and `AWS_CA_BUNDLE`. It makes no request.
     pub fn new(place: Place) -> std::result::Result<S3, Refusal> {
-        let keys = Credentials::from_env().ok_or_else(|| {
-            Refusal::bad_input(
+        // A key that was read from a file often ends with a line break.
+        let read = |name| Some(std::env::var(name).ok()?.trim().to_owned());
+        let [Some(id), Some(secret), token] =
+            KEY_VARIABLES.map(|name| read(name).filter(|value| !value.is_empty()))
+        else {
+            return Err(Refusal::bad_input(
                 format!("there are no keys for {place}"),
                 "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; muster looks nowhere else",
-            )
-        })?;
+            ));
+        };
+        let keys = match token {
+            Some(token) => Credentials::new_with_token(id, secret, token),
+            None => Credentials::new(id, secret),
+        };
         let mut route = Route::default();
         if let Some(path) = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()) {
-            route.certificates = Some(crate::tls::certificates_as_pem(path.as_ref())?);
+            let pem = crate::tls::certificates_as_pem(path.as_ref()).map_err(|refusal| {
+                Refusal::bad_input(refusal.message, "set AWS_CA_BUNDLE to a PEM file")
+            })?;
+            route.certificates = Some(pem);
         }
         let bucket = place.bucket()?;
         let agent = agent_for(&route, bucket.base_url().as_str(), None)?;
-        route
-            .certificates
-            .take_if(|pem| pem.len() > CERTIFICATES_BYTES);
+        let is_too_large = |pem: &mut String| pem.len() > CERTIFICATES_BYTES;
+        if route.certificates.take_if(is_too_large).is_some() {
+            tracing::warn!(
+                "AWS_CA_BUNDLE is larger than 32 KiB, so workers and users trust only their systems' authorities; \
+                 if the store has a private one, name a file with only its certificate"
+            );
+        }
         Ok(S3 {
             place,
             bucket,
@@ -116,6 +133,11 @@ impl S3 {
     /// How others reach the store.
     pub fn route(&self) -> Route {
         self.route.clone()
+    }
+
+    /// Returns transfers for this process itself, which trust all of `AWS_CA_BUNDLE`.
+    pub fn own_transfers(&self) -> Direct {
+        Direct::with_agent(self.route(), self.agent.clone())
     }
 
     /// Whether objects would cross a network without TLS.
@@ -202,6 +224,7 @@ impl S3 {
         Ok(Some(Object {
             size: size.ok_or_else(|| self.not_s3("an object has no size"))?,
             hash: checksum.and_then(|bytes| bytes.try_into().ok()).map(Hash),
+            tag: header("etag").map(str::to_owned),
         }))
     }
 

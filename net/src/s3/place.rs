@@ -34,7 +34,7 @@ impl Place {
             Refusal::bad_input(
                 format!("`{url}` is not a place in a bucket"),
                 format!(
-                    "write s3://BUCKET/PREFIX, with letters, digits, `.`, `_` and `-`, and a prefix of at most {PREFIX_BYTES} bytes"
+                    "write `folder`, or s3://BUCKET/PREFIX with ASCII letters, digits, `.`, `_` and `-` between single slashes, and a prefix of at most {PREFIX_BYTES} bytes"
                 ),
             )
         };
@@ -79,7 +79,7 @@ impl Place {
     }
 
     /// Returns the URL of the store.
-    pub(super) fn store(&self) -> String {
+    pub fn store(&self) -> String {
         let amazon = || format!("https://s3.{}.amazonaws.com", self.region);
         self.endpoint.clone().unwrap_or_else(amazon)
     }
@@ -95,6 +95,9 @@ impl Place {
         let store = self.store();
         if store.contains(['@', '?', '#']) {
             return Err(wrong(&"it has more than a host, a port and a path"));
+        }
+        if !store.contains("://") {
+            return Err(wrong(&"it does not begin with http:// or https://"));
         }
         // Amazon's certificates do not cover a bucket with a dot in its name.
         let style = if self.endpoint.is_some() || self.bucket.contains('.') {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::minio::{Minio, coordinator, on_disk, restart_with, with_keys};
+use super::minio::{Minio, SECRET, bytes_written, coordinator, on_disk, restart_with, with_keys};
 use super::{MB, assert_get_brings_the_model};
 use crate::large_files::{handed_on, two_workers};
 use crate::support::*;
@@ -135,21 +135,51 @@ fn verify_finds_a_lost_object_and_the_next_upload_mends_it() {
 
 #[test]
 #[ignore = "it needs MinIO"]
-fn an_object_that_another_tool_wrote_is_used_if_it_is_whole_and_found_out_if_it_is_cut() {
+fn an_object_that_another_tool_wrote_is_used_if_it_is_whole_and_replaced_if_it_is_not() {
     let minio = Minio::start();
     let cluster = minio.pool();
     let _worker = cluster.worker("w1", "");
-    let plan = "units: [{id: a, reuse: true, run: 'head -c 3000000 /dev/zero > $MUSTER_OUT/x'}]";
+    let plan = "units: [{id: a, reuse: true, run: 'yes | head -c 3000000 > $MUSTER_OUT/x'}]";
     cluster.finish(plan);
-    minio.overwrite(&minio.objects()[0], &vec![0; 3_000_000]);
+    minio.overwrite(&minio.objects()[0], &b"y\n".repeat(1_500_000));
     cluster.finish(plan);
     assert_eq!(cluster.events("leased").len(), 1);
     cluster.ok("verify");
-    minio.overwrite(&minio.objects()[0], &vec![0; 2_000_000]);
+    minio.overwrite(&minio.objects()[0], &b"y\n".repeat(1_000_000));
     let backup = cluster.run("backup ../pool.tar");
     assert_ne!(backup.says("1 file is missing or altered").code, 0);
     cluster.finish(plan);
     assert_eq!(cluster.events("leased").len(), 2);
+    minio.overwrite(&minio.objects()[0], &b"n\n".repeat(1_500_000));
+    cluster.finish(&plan.replace("reuse: true, ", ""));
+    cluster.ok("verify");
+}
+
+#[test]
+#[ignore = "it needs MinIO"]
+fn a_store_with_a_private_authority_is_trusted_through_a_bundle_of_any_size() {
+    let mut minio = Minio::start();
+    let authority = minio.switch_to_tls();
+    let mut cluster = Cluster::new();
+    let (_workers, _) = two_workers(&cluster);
+    cluster.coordinator.kill();
+    let flags = minio.flags("s3://lab/pools").replace("http:", "https:");
+    Ran::of(&mut coordinator(&cluster, &flags)).says("AWS_CA_BUNDLE");
+    // The larger bundle is not passed on, so that the file goes through the coordinator.
+    for (copies, objects) in [(1, 1), (100, 2)] {
+        cluster.write("../bundle.pem", authority.repeat(copies));
+        let mut command = coordinator(&cluster, &flags);
+        command.env("AWS_CA_BUNDLE", cluster.path("bundle.pem"));
+        command.env("AWS_SECRET_ACCESS_KEY", format!("{SECRET}\r\n"));
+        cluster.coordinator.kill();
+        cluster.coordinator = cluster.serve_with(&mut command);
+        cluster.finish(&handed_on(20 * MB));
+        let passed_through = bytes_written(&cluster.coordinator) > 20 * MB;
+        assert_eq!(passed_through, copies > 1);
+        wait_until("the file is in the bucket", || {
+            (minio.objects().len(), on_disk(&cluster)) == (objects, 0)
+        });
+    }
     cluster.ok("verify");
 }
 
@@ -181,7 +211,10 @@ fn a_proxy_that_answers_404_for_a_store_that_is_away_loses_no_file() {
     cluster.finish(plan);
     let proxy = minio.replace_with_bare_404s();
     cluster.run("verify").exits(8).says("it answered 404");
-    cluster.run("backup ../pool.tar").says("broke off");
+    cluster
+        .run("backup ../pool.tar")
+        .exits(8)
+        .says("it answered 404");
     cluster.finish(plan);
     drop(proxy);
     minio.start_again();

@@ -31,10 +31,15 @@ fn start_server(folder: &Sandbox, port: &Port) -> Process {
         ("MINIO_CALLHOME_ENABLE", "off"),
     ]);
     let process = Process::start(&mut command, &folder.path("minio.log"));
-    wait_until("MinIO serves", || {
-        std::net::TcpStream::connect(("127.0.0.1", port.0)).is_ok()
-            && http(port, "GET", "/minio/health/cluster", &[], "").0 == 200
-    });
+    let has_tls = folder.path("certs/public.crt").exists();
+    let scheme = if has_tls { "https" } else { "http" };
+    let mut check = Command::new("curl");
+    check.args(["--fail", "--noproxy", "*", "--insecure"]);
+    check.arg(format!(
+        "{scheme}://127.0.0.1:{}/minio/health/cluster",
+        port.0
+    ));
+    wait_until("MinIO serves", || Ran::of(&mut check).code == 0);
     process
 }
 
@@ -55,6 +60,18 @@ impl Minio {
 
     pub fn start_again(&mut self) {
         self.process = start_server(&self.folder, &self.port);
+    }
+
+    /// Starts it again with TLS, and returns the certificate of its private authority.
+    pub fn switch_to_tls(&mut self) -> String {
+        self.process.kill();
+        let folder = self.folder.path("certs");
+        fs::create_dir_all(&folder).unwrap();
+        crate::outside_nats::make_certificates(&folder);
+        fs::rename(folder.join("cert.pem"), folder.join("public.crt")).unwrap();
+        fs::rename(folder.join("key.pem"), folder.join("private.key")).unwrap();
+        self.start_again();
+        fs::read_to_string(folder.join("ca.pem")).unwrap()
     }
 
     /// Stops it, and starts at its port a web server that has no files.
@@ -96,7 +113,7 @@ impl Minio {
 
     /// Writes over one of [`Minio::objects`] as another tool would, with no hash recorded.
     pub fn overwrite(&self, object: &Path, bytes: &[u8]) {
-        self.folder.write("object", bytes);
+        fs::write(self.folder.path("object"), bytes).unwrap();
         let name = object.strip_prefix(self.path("")).unwrap().display();
         let mut curl = Command::new("curl");
         curl.args(["--fail", "--noproxy", "*", "--user"]);

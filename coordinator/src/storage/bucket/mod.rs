@@ -14,13 +14,14 @@ mod uploads;
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 
+use muster_net::direct::Direct;
 use muster_net::s3::{Object, S3};
 use muster_proto::disk::{self, if_found};
 use muster_proto::files::to_json;
 use muster_proto::wire::Download;
-use muster_proto::{Hash, Refusal};
+use muster_proto::{Hash, Refusal, limits};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,9 @@ use crate::storage::error::{Error, Result};
 use crate::storage::hash_folder::HashFolder;
 pub use opening::BlobPlace;
 
+/// A larger object is read back only by `verify`, since a request may be waiting.
+const READ_BACK_BYTES: u64 = limits::GIB;
+
 /// What the index says of a blob.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Entry {
@@ -36,6 +40,8 @@ pub struct Entry {
     name: String,
     /// Its size.
     pub size: u64,
+    /// The object's `ETag` when its hash was checked.
+    tag: Option<String>,
 }
 
 /// A pool's folder in a bucket, and the index of what is there.
@@ -93,6 +99,19 @@ impl Bucket {
         self.s3.list(&self.path(""), 1).ok();
     }
 
+    /// Fails if the store does not answer, unless it has none of the pool's blobs.
+    pub fn must_answer(&self) -> Result<()> {
+        if !self.index.list()?.is_empty() {
+            self.s3.list(&self.path(""), 1)?;
+        }
+        Ok(())
+    }
+
+    /// Returns transfers with which the coordinator itself uploads blobs.
+    pub fn own_transfers(&self) -> Direct {
+        self.s3.own_transfers()
+    }
+
     /// The blobs that are yet to be moved.
     pub fn to_move(&self) -> MutexGuard<'_, BTreeSet<Hash>> {
         lock(&self.to_move)
@@ -136,8 +155,8 @@ impl Bucket {
         Ok(self.s3.head(&self.path(name), self.checks_hashes)?)
     }
 
-    /// Whether a blob's object is there and seems unchanged. It does not read the object.
-    pub fn seems_intact(&self, hash: Hash, entry: &Entry) -> Result<bool> {
+    /// Whether a blob's object is there and seems unchanged. It reads the object only if that has been written again.
+    pub fn seems_intact(self: &Arc<Self>, hash: Hash, entry: &Entry) -> Result<bool> {
         if self.has_failed_check(hash) {
             return Ok(false);
         }
@@ -146,10 +165,19 @@ impl Bucket {
             let listed = self.s3.list(&self.path(&entry.name), 1)?;
             return Ok(listed == [(String::new(), entry.size)]);
         };
-        // A copy that was made with the store's own tools may have lost its recorded hash.
+        if object.size != entry.size {
+            return Ok(false);
+        }
         let was_put_whole = entry.name == hash.to_string();
-        let has_other_hash = was_put_whole && object.hash.is_some_and(|found| found != hash);
-        Ok(object.size == entry.size && !has_other_hash)
+        if let Some(recorded) = object.hash.filter(|_| was_put_whole) {
+            return Ok(recorded == hash);
+        }
+        if object.tag == entry.tag || entry.size > READ_BACK_BYTES {
+            return Ok(true);
+        }
+        // It may be a true copy that was made with the store's own tools. Its new tag is recorded then.
+        let (found, _) = Hash::of_reader(self.read(hash, entry.clone(), 0, u64::MAX)?)?;
+        Ok(found == hash && self.admit(hash, &entry.name, true)?)
     }
 
     /// Enters a blob into the index, if its object is there. Returns whether it has.
@@ -164,6 +192,7 @@ impl Bucket {
         let entry = Entry {
             name: name.to_owned(),
             size: object.size,
+            tag: object.tag,
         };
         disk::write_durably(&self.index.prepare(hash)?, &to_json(&entry))?;
         self.note_check(hash, true);

@@ -100,11 +100,18 @@ impl Bucket {
         let objects = self.s3.list(&self.path(""), usize::MAX).map_err(refused)?;
         let objects: HashSet<(String, u64)> = objects.into_iter().collect();
         let entries = self.entries()?.into_iter();
-        let lacking = entries
-            .filter(|(_, entry)| !objects.contains(&(entry.name.clone(), entry.size)))
-            .count();
-        if lacking > 0 {
-            let but = format!(", and {} lacks {lacking} of them", self.url());
+        let lacking: Vec<_> = entries
+            .map(|(_, entry)| (entry.name, entry.size))
+            .filter(|object| !objects.contains(object))
+            .collect();
+        if let Some((first, _)) = lacking.first() {
+            let but = format!(
+                " at {}, and {} at {} lacks {} of them, such as {first}",
+                earlier.place.store(),
+                self.url(),
+                self.s3.place().store(),
+                lacking.len()
+            );
             return Err(files_are_elsewhere(earlier, count, &but).into());
         }
         Ok(())

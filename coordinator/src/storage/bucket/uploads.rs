@@ -172,6 +172,7 @@ impl Bucket {
         let entry = Entry {
             name: multipart.name.clone(),
             size: object.size,
+            tag: object.tag,
         };
         Ok(Hash::of_reader(self.read(hash, entry, 0, u64::MAX)?)?.0 == hash)
     }

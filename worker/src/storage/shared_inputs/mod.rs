@@ -127,7 +127,11 @@ pub struct Share {
 }
 
 fn can_be_shared(file: &File) -> bool {
-    let is_compressed = || COMPRESSED_ENDINGS.iter().any(|it| file.path.ends_with(it));
+    let is_compressed = || {
+        COMPRESSED_ENDINGS
+            .iter()
+            .any(|it| file.path.as_str().ends_with(it))
+    };
     file.size >= SHARED_FROM_BYTES && !is_compressed()
 }
 
